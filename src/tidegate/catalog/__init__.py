@@ -1,0 +1,1 @@
+"""What servers offer, made fit to list: repaired, named and addressable."""

@@ -1,0 +1,5 @@
+"""The error that a person caused and can mend."""
+
+
+class UserError(Exception):
+    """Shown as its message alone, which names the cause and the remedy, with no traceback."""

@@ -1,0 +1,1 @@
+"""JSON-RPC, SSE and the protocol revisions. Nothing here does I/O."""

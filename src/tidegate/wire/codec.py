@@ -1,0 +1,91 @@
+"""JSON that keeps every value: long integers, long decimals and halves of surrogate pairs."""
+
+import json
+from decimal import Decimal
+from typing import Any, NoReturn
+
+import msgspec
+
+Object = dict[str, Any]
+
+_ALWAYS_EXACT_LENGTH = 16
+
+
+class MalformedJson(ValueError):
+    pass
+
+
+class TooDeep(MalformedJson):
+    def __init__(self, limit: int) -> None:
+        super().__init__(f"nested more than {limit} levels deep")
+
+
+def _number(text: str) -> float | Decimal:
+    value = float(text)
+    if len(text) <= _ALWAYS_EXACT_LENGTH and "e" not in text and "E" not in text:
+        return value
+    if repr(value) == text:
+        return value
+    exact = Decimal(text)
+    return value if exact == Decimal(repr(value)) else exact
+
+
+def _refuse_constant(name: str) -> NoReturn:
+    raise ValueError(f"{name} is not JSON")
+
+
+_decode = msgspec.json.Decoder(float_hook=_number).decode
+_encode = msgspec.json.Encoder(decimal_format="number").encode
+
+
+def decode(data: bytes, max_depth: int) -> Any:
+    """Parse JSON. A number that a float would round becomes a `Decimal`."""
+    try:
+        try:
+            value = _decode(data)
+        except msgspec.DecodeError:
+            if b"\\ud" not in data and b"\\uD" not in data:
+                raise
+            # JavaScript that cuts a string inside an emoji sends half a pair: legal JSON, which
+            # msgspec refuses.
+            value = json.loads(data.decode(), parse_float=_number, parse_constant=_refuse_constant)
+    except RecursionError:
+        raise TooDeep(max_depth) from None
+    except (ValueError, ArithmeticError) as error:
+        raise MalformedJson(str(error)) from None
+    if data.count(b"{") + data.count(b"[") > max_depth and is_deeper(value, max_depth):
+        raise TooDeep(max_depth)
+    return value
+
+
+def is_deeper(value: Any, limit: int) -> bool:
+    level = [value] if type(value) in (dict, list) else []
+    for _ in range(limit):
+        level = [
+            child
+            for parent in level
+            for child in (parent.values() if type(parent) is dict else parent)
+            if type(child) in (dict, list)
+        ]
+        if not level:
+            return False
+    return True
+
+
+def encode(value: Any) -> bytes:
+    """Write JSON on one line."""
+    try:
+        return _encode(value)
+    except UnicodeEncodeError:
+        return _encode_escaped(value)
+
+
+def _encode_escaped(value: Any) -> bytes:
+    if isinstance(value, str):
+        return json.dumps(value).encode()
+    if isinstance(value, list):
+        return b"[%b]" % b",".join(map(_encode_escaped, value))
+    if isinstance(value, dict):
+        members = zip(map(_encode_escaped, value), map(_encode_escaped, value.values()), strict=True)
+        return b"{%b}" % b",".join(map(b":".join, members))
+    return _encode(value)
