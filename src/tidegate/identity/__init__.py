@@ -1,0 +1,1 @@
+"""Credentials, and the principals that they stand for."""

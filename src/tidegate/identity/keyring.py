@@ -1,0 +1,131 @@
+"""Every valid key in memory, kept in step with the database."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Self
+
+from tidegate.config.model import KeyConfig
+from tidegate.core.principal import Principal
+from tidegate.identity.keys import KEY_PREFIX, create_first_key, key_digest
+from tidegate.store.database import Database
+from tidegate.store.keys import KeyRecord, count_key_changes, select_keys
+
+log = logging.getLogger(__name__)
+
+POLL_SECONDS = 0.4
+"""With the pause, this bounds how long a revoked key goes on working."""
+PAUSE_SECONDS = 0.05
+"""The least time between two reads, however many unknown keys arrive."""
+
+
+class Keyring:
+    """Tells whose a bearer token is. While it is entered, one task does all of its reading."""
+
+    def __init__(
+        self,
+        database: Database,
+        configured: Sequence[KeyConfig],
+        on_revoked: Callable[[Principal], None],
+    ) -> None:
+        self._database = database
+        self._configured = {key_digest(key.key.encode()): _principal_of(key) for key in configured}
+        self._on_revoked = on_revoked
+        self._principals = dict(self._configured)
+        self._changes_seen = 0
+        self._following = False
+        self._failing = False
+        self._read_wanted = asyncio.Event()
+        self._next_read_done = asyncio.Event()
+
+    async def __aenter__(self) -> Self:
+        await self._read()
+        self._following = True
+        self._follower = asyncio.create_task(self._follow())
+        return self
+
+    async def __aexit__(self, *_exception: object) -> None:
+        # Asked to stop, not cancelled: a query cut short costs its connection and logs an error.
+        self._following = False
+        self._read_wanted.set()
+        self._next_read_done.set()
+        await self._follower
+
+    def find(self, token: bytes) -> Principal | None:
+        # Looking up a digest, not the token, leaves nothing to learn from the time it takes.
+        return self._principals.get(key_digest(token))
+
+    async def find_fresh(self, token: bytes) -> Principal | None:
+        """`find`, after a read that began later than this call and is shared with other callers."""
+        if self._following and token.startswith(KEY_PREFIX.encode()):
+            self._read_wanted.set()
+            await self._next_read_done.wait()
+        return self.find(token)
+
+    async def make_owner_key(self) -> str | None:
+        """The secret of a key for `owner`, on a first run that would otherwise let nobody in."""
+        if self._configured or self._changes_seen:
+            return None
+        secret = await create_first_key(self._database, "owner")
+        if secret:
+            await self.find_fresh(secret.encode())
+        return secret
+
+    async def _follow(self) -> None:
+        while self._following:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._read_wanted.wait(), POLL_SECONDS)
+            if not self._following:
+                return
+            self._read_wanted.clear()
+            done, self._next_read_done = self._next_read_done, asyncio.Event()
+            try:
+                await self._read_or_warn()
+            finally:
+                done.set()
+            await asyncio.sleep(PAUSE_SECONDS)
+
+    async def _read_or_warn(self) -> None:
+        try:
+            await self._read()
+        except Exception as error:
+            if not self._failing:
+                log.warning("Keys stay as they were until they can be read again. %s", error)
+            self._failing = True
+        else:
+            self._failing = False
+
+    async def _read(self) -> None:
+        async with self._database.read() as connection:
+            changes = await count_key_changes(connection)
+            if changes == self._changes_seen:
+                return
+            keys = await select_keys(connection)
+        self._changes_seen = changes
+        self._adopt(keys)
+
+    def _adopt(self, keys: list[KeyRecord]) -> None:
+        before = self._principals
+        stored = {
+            key.digest: before.get(key.digest) or Principal(key.user, key.id, key.groups)
+            for key in keys
+        }
+        # A revoked key stays revoked even where it was also copied into the config.
+        revoked = {key.digest for key in keys if key.revoked_at}
+        self._principals = {
+            digest: principal
+            for digest, principal in (stored | self._configured).items()
+            if digest not in revoked
+        }
+        for digest in before.keys() - self._principals.keys():
+            try:
+                self._on_revoked(before[digest])
+            except Exception:
+                log.exception("Could not end the work of revoked key %s", before[digest].client)
+
+
+def _principal_of(key: KeyConfig) -> Principal:
+    # Made from the key, so that the id survives restarts and any reordering of the config.
+    fingerprint = key_digest(b"client id:" + key.key.encode())[:12]
+    return Principal(key.user, f"config-{fingerprint}", key.groups)

@@ -1,0 +1,101 @@
+"""Making, listing and revoking the bearer keys that the database holds."""
+
+import hashlib
+import secrets
+from collections.abc import Iterable
+from dataclasses import replace
+from datetime import UTC, datetime
+
+from tidegate.core.errors import UserError
+from tidegate.store.database import Database
+from tidegate.store.keys import KeyRecord as KeyRecord
+from tidegate.store.keys import count_key_changes, insert_key, mark_revoked, select_keys
+
+KEY_PREFIX = "tg_"
+"""Lets people and secret scanners recognise a key."""
+
+_LONGEST_LABEL = 256
+
+
+def key_digest(secret: bytes) -> str:
+    # A key is 256 random bits, so a salt or a slow hash would add nothing.
+    return hashlib.sha256(secret).hexdigest()
+
+
+async def create_key(
+    database: Database, user: str, groups: Iterable[str] = (), name: str | None = None
+) -> tuple[KeyRecord, str]:
+    """The new key's record, and its secret, which cannot be had again."""
+    key, secret = _new_key(user, frozenset(groups), name)
+    async with database.write() as connection:
+        await insert_key(connection, key)
+    return key, secret
+
+
+async def create_first_key(database: Database, user: str) -> str | None:
+    """The secret of a new key, or None if the database has ever held one."""
+    key, secret = _new_key(user, frozenset(), name=user)
+    async with database.write() as connection:
+        if await count_key_changes(connection):
+            return None
+        await insert_key(connection, key)
+    return secret
+
+
+async def list_keys(database: Database) -> list[KeyRecord]:
+    """Oldest first, with the revoked ones."""
+    async with database.read() as connection:
+        return await select_keys(connection)
+
+
+async def revoke_key(database: Database, id_or_name: str) -> KeyRecord:
+    """Revoking a key for the second time changes nothing."""
+    async with database.write() as connection:
+        key = _choose(await select_keys(connection), id_or_name)
+        if key.revoked_at:
+            return key
+        now = datetime.now(UTC)
+        await mark_revoked(connection, key.id, now)
+    return replace(key, revoked_at=now)
+
+
+def _new_key(user: str, groups: frozenset[str], name: str | None) -> tuple[KeyRecord, str]:
+    _check_label("user", user)
+    for group in groups:
+        _check_label("group", group)
+    if name is not None:
+        _check_label("name", name)
+    secret = KEY_PREFIX + secrets.token_urlsafe(32)
+    key = KeyRecord(
+        id=f"key-{secrets.token_hex(6)}",
+        digest=key_digest(secret.encode()),
+        name=name,
+        user=user,
+        groups=groups,
+        created_at=datetime.now(UTC),
+    )
+    return key, secret
+
+
+def _check_label(kind: str, label: str) -> None:
+    if not (0 < len(label) <= _LONGEST_LABEL and label.isprintable() and label == label.strip()):
+        raise UserError(
+            f"A key's {kind} must be 1 to {_LONGEST_LABEL} printable characters, "
+            "with no space at either end."
+        )
+
+
+def _choose(keys: list[KeyRecord], id_or_name: str) -> KeyRecord:
+    matches = [key for key in keys if key.id == id_or_name]
+    matches = matches or [key for key in keys if key.name == id_or_name]
+    if not matches:
+        # What was typed is not repeated, since it may be the secret itself.
+        raise UserError(
+            "No key has that id or name; `tidegate keys list` shows them. "
+            "A key under `auth.keys` is revoked by removing it from the config."
+        )
+    active = [key for key in matches if not key.revoked_at]
+    if len(active) > 1:
+        ids = ", ".join(key.id for key in active)
+        raise UserError(f"{len(active)} keys are named {id_or_name!r}. Give one id: {ids}.")
+    return active[0] if active else matches[-1]

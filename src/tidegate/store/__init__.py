@@ -1,0 +1,1 @@
+"""What outlives a process: SQL tables, their queries and their migrations."""

@@ -1,0 +1,25 @@
+"""Brings a database to today's schema. Importing this imports Alembic, which is slow.
+
+To change the schema, edit `tables.py`, add the next file to `versions/` and raise `REVISION`.
+"""
+
+from pathlib import Path
+
+from alembic import command
+from alembic.config import Config
+from alembic.script import ScriptDirectory
+from sqlalchemy import Connection
+
+_FOLDER = str(Path(__file__).parent)
+
+
+def revisions() -> list[str]:
+    """Newest first."""
+    return [script.revision for script in ScriptDirectory(_FOLDER).walk_revisions()]
+
+
+def upgrade(connection: Connection) -> None:
+    """Runs inside the caller's transaction, so an interrupted upgrade leaves nothing behind."""
+    config = Config(attributes={"connection": connection})
+    config.set_main_option("script_location", _FOLDER.replace("%", "%%"))
+    command.upgrade(config, "head")

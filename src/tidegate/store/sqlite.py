@@ -1,0 +1,87 @@
+"""All that is particular to SQLite: its files, its settings and its one write lock."""
+
+import asyncio
+import os
+import sqlite3
+from contextlib import suppress
+from pathlib import Path
+
+from sqlalchemy import URL, Connection, event
+from sqlalchemy.engine.interfaces import DBAPIConnection
+from sqlalchemy.exc import OperationalError
+from sqlalchemy.ext.asyncio import AsyncEngine, create_async_engine
+
+_LOCK_WAIT_SECONDS = 10
+
+
+def prepare_files(path: Path) -> None:
+    """Leaves a database file that its owner alone can use. SQLite gives its logs the same mode."""
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    # Never open a file that exists: closing it would drop this process's SQLite locks on it.
+    with suppress(FileExistsError):
+        path.touch(mode=0o600, exist_ok=False)
+    if not path.is_file() or not os.access(path, os.R_OK | os.W_OK):
+        raise PermissionError("it is not a file that this user can read and write")
+    for file in (path, Path(f"{path}-wal"), Path(f"{path}-shm")):
+        with suppress(FileNotFoundError):
+            if file.stat().st_mode & 0o077:
+                file.chmod(0o600)
+
+
+def create_engine(path: Path) -> AsyncEngine:
+    # With `mode=rw` SQLite does not replace a deleted file by an empty one that all can read.
+    url = URL.create(
+        "sqlite+aiosqlite", database=path.absolute().as_uri(), query={"uri": "true", "mode": "rw"}
+    )
+    engine = create_async_engine(
+        url,
+        # The driver's own BEGIN leaves reads and DDL outside the transaction; `_begin` does not.
+        connect_args={"isolation_level": None, "timeout": _LOCK_WAIT_SECONDS},
+        hide_parameters=True,
+    )
+    event.listen(engine.sync_engine, "connect", _enforce_foreign_keys)
+    event.listen(engine.sync_engine, "begin", _begin)
+    return engine
+
+
+async def use_write_ahead_log(engine: AsyncEngine) -> None:
+    """Lets readers go on while another process writes. The file remembers the setting."""
+    clock = asyncio.get_running_loop().time
+    deadline = clock() + _LOCK_WAIT_SECONDS
+    async with engine.connect() as connection:
+        while True:
+            try:
+                await connection.exec_driver_sql("PRAGMA journal_mode = WAL")
+                return
+            except OperationalError as error:
+                # When two processes switch at once, SQLite refuses one instead of making it wait.
+                if _code(error.orig) != sqlite3.SQLITE_BUSY or clock() > deadline:
+                    raise
+                await asyncio.sleep(0.01)
+
+
+def remedy(error: BaseException | None) -> str:
+    match _code(error):
+        case sqlite3.SQLITE_BUSY:
+            return "Another program is holding it; close that program and try again."
+        case sqlite3.SQLITE_CORRUPT | sqlite3.SQLITE_NOTADB | sqlite3.SQLITE_ERROR:
+            return "Restore it from a backup, or move it away to start again without its keys."
+        case _:
+            return "Check its folder's permissions and free space, or choose another with --data."
+
+
+def _code(error: BaseException | None) -> int:
+    """The primary result code, which is the low byte of the extended one."""
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF
+
+
+def _enforce_foreign_keys(connection: DBAPIConnection, _record: object) -> None:
+    cursor = connection.cursor()
+    cursor.execute("PRAGMA foreign_keys = ON")
+    cursor.close()
+
+
+def _begin(connection: Connection) -> None:
+    # A writer takes the lock first, so that what it has read stays true until it commits.
+    if connection.get_execution_options().get("writes"):
+        connection.exec_driver_sql("BEGIN IMMEDIATE")

@@ -1,0 +1,173 @@
+import asyncio
+import os
+import shutil
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing
+
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+from sqlalchemy import text
+
+from tidegate.core.errors import UserError
+from tidegate.store import migrations
+from tidegate.store.database import FILE_NAME, open_database
+from tidegate.store.tables import REVISION, metadata
+
+pytestmark = pytest.mark.anyio
+
+OPEN_ON_CUE = """
+import asyncio, pathlib, sys
+from tidegate.store.database import open_database
+
+async def main():
+    async with open_database(pathlib.Path(sys.argv[1])):
+        print("alembic" in sys.modules)
+
+print("ready", flush=True)
+sys.stdin.read()
+asyncio.run(main())
+"""
+
+
+async def open_and_close(folder):
+    async with open_database(folder):
+        pass
+
+
+def run_sql(folder, statement):
+    with closing(sqlite3.connect(folder / FILE_NAME)) as connection, connection:
+        return connection.execute(statement).fetchall()
+
+
+def modes(folder):
+    return {file.name: file.stat().st_mode & 0o777 for file in folder.iterdir()}
+
+
+def open_in_processes(folder, count):
+    """Whether each one imported Alembic."""
+    command = [sys.executable, "-c", OPEN_ON_CUE, folder]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    processes = [subprocess.Popen(command, **pipes) for _ in range(count)]
+    assert [process.stdout.readline() for process in processes] == ["ready\n"] * count
+    for process in processes:
+        process.stdin.close()
+    assert [process.wait() for process in processes] == [0] * count
+    return [process.stdout.read() == "True\n" for process in processes]
+
+
+async def test_the_migrations_produce_the_declared_tables(tmp_path):
+    def differences(connection):
+        return compare_metadata(MigrationContext.configure(connection), metadata)
+
+    async with open_database(tmp_path) as database, database.read() as connection:
+        assert await connection.run_sync(differences) == []
+
+
+def test_the_declared_revision_is_the_newest_migration():
+    assert migrations.revisions()[0] == REVISION
+
+
+def test_only_a_first_open_imports_alembic(tmp_path):
+    assert open_in_processes(tmp_path, 1) == [True]
+    assert open_in_processes(tmp_path, 1) == [False]
+
+
+def test_processes_that_start_together_all_open_it(tmp_path):
+    open_in_processes(tmp_path / "new", 3)
+    assert run_sql(tmp_path / "new", "SELECT * FROM alembic_version") == [(REVISION,)]
+
+
+async def test_a_first_open_waits_for_a_process_that_is_writing(tmp_path):
+    with closing(sqlite3.connect(tmp_path / FILE_NAME)) as other:
+        other.execute("BEGIN IMMEDIATE")
+        asyncio.get_running_loop().call_later(0.2, other.rollback)
+        await open_and_close(tmp_path)
+    assert run_sql(tmp_path, "PRAGMA journal_mode") == [("wal",)]
+
+
+async def test_a_failed_migration_leaves_nothing_behind(tmp_path):
+    run_sql(tmp_path, "CREATE TABLE api_keys (unrelated)")
+    with pytest.raises(UserError, match="already exists"):
+        await open_and_close(tmp_path)
+    assert run_sql(tmp_path, "SELECT name FROM sqlite_master") == [("api_keys",)]
+
+
+async def test_the_folder_and_its_files_are_private(tmp_path):
+    async with open_database(tmp_path / "data"):
+        assert modes(tmp_path) == {"data": 0o700}
+        assert modes(tmp_path / "data") == {FILE_NAME + end: 0o600 for end in ("", "-wal", "-shm")}
+
+
+async def test_a_file_that_others_could_read_is_made_private(tmp_path):
+    await open_and_close(tmp_path)
+    (tmp_path / FILE_NAME).chmod(0o644)
+    async with open_database(tmp_path):
+        assert set(modes(tmp_path).values()) == {0o600}
+
+
+async def test_the_folder_may_have_any_name(tmp_path):
+    folder = tmp_path / "50%25 off? #1 é"
+    await open_and_close(folder)
+    assert run_sql(folder, "SELECT * FROM alembic_version") == [(REVISION,)]
+
+
+async def test_a_write_that_raises_is_undone(tmp_path):
+    async with open_database(tmp_path) as database:
+        with pytest.raises(LookupError):
+            async with database.write() as connection:
+                await connection.execute(text("DELETE FROM alembic_version"))
+                raise LookupError
+    assert run_sql(tmp_path, "SELECT * FROM alembic_version") == [(REVISION,)]
+
+
+async def test_foreign_keys_are_enforced(tmp_path):
+    async with open_database(tmp_path) as database, database.read() as connection:
+        assert await connection.scalar(text("PRAGMA foreign_keys")) == 1
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda _: b"not a database" * 100, lambda content: content[:5000]]
+)
+async def test_a_corrupt_database_is_named_and_left_alone(tmp_path, damage):
+    await open_and_close(tmp_path)
+    file = tmp_path / FILE_NAME
+    file.write_bytes(damaged := damage(file.read_bytes()))
+    with pytest.raises(UserError, match="Restore it from a backup") as raised:
+        await open_and_close(tmp_path)
+    assert str(file) in str(raised.value)
+    assert file.read_bytes() == damaged
+
+
+async def test_a_newer_database_asks_for_an_upgrade(tmp_path):
+    await open_and_close(tmp_path)
+    run_sql(tmp_path, "UPDATE alembic_version SET version_num = '9999'")
+    with pytest.raises(UserError, match=r"newer version.*Upgrade"):
+        await open_and_close(tmp_path)
+
+
+async def test_a_folder_that_cannot_be_made_suggests_another(tmp_path):
+    (tmp_path / "file").touch()
+    with pytest.raises(UserError, match="--data"):
+        await open_and_close(tmp_path / "file" / "data")
+
+
+async def test_a_database_that_cannot_be_written_suggests_another_folder(tmp_path):
+    if os.geteuid() == 0:  # No mode stops root.
+        (tmp_path / FILE_NAME).mkdir()
+    else:
+        (tmp_path / FILE_NAME).touch(mode=0o400)
+    with pytest.raises(UserError, match=r"read and write.*--data"):
+        await open_and_close(tmp_path)
+
+
+async def test_a_deleted_database_is_not_replaced_by_an_empty_one(tmp_path):
+    async with open_database(tmp_path / "data") as database, database.read():
+        shutil.rmtree(tmp_path / "data")
+        (tmp_path / "data").mkdir()
+        with pytest.raises(UserError, match="unable to open"):
+            async with database.read():
+                pass
+        assert modes(tmp_path / "data") == {}
