@@ -1,0 +1,1 @@
+"""JSON Schema as servers write it, made fit for clients to read and for calls to be checked."""

@@ -1,0 +1,92 @@
+"""How much work a check may take, worked out beforehand: the validator cannot be interrupted."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from tidegate.catalog.schema.tree import applied, applied_in_place, bottom_up, walk
+from tidegate.wire.codec import Object
+
+MAX_PASSES = 100
+MAX_NESTING = 200
+MAX_EXPANDED = 20_000
+
+_CHARACTERS_A_STEP = 1_000
+_UNEVALUATED = ("unevaluatedProperties", "unevaluatedItems")
+
+
+def is_linear(root: Object) -> bool:
+    """Whether no value, in any arguments, can meet more than `MAX_PASSES` subschemas."""
+    passes: dict[int, int] = {}
+    heights: dict[int, int] = {}
+    for node in bottom_up(walk(root, applied), applied):
+        # A value lies under one property at most, so only the dearest of those counts.
+        named = [passes.get(id(sub), 1) for sub in node.get("properties", {}).values()]
+        total = sum(passes[id(sub)] for sub in applied(node))
+        booleans = sum(isinstance(sub, bool) for sub in node.get("properties", {}).values())
+        count = 1 + total + booleans - sum(named) + max(named, default=0)
+        passes[id(node)] = min(count * _repeats(node), MAX_PASSES + 1)
+        heights[id(node)] = 1 + max((heights[id(sub)] for sub in applied(node)), default=0)
+    return (
+        id(root) in passes and passes[id(root)] <= MAX_PASSES and heights[id(root)] <= MAX_NESTING
+    )
+
+
+def compiles_quickly(root: Object) -> bool:
+    """For each `unevaluated…` keyword, the compiler expands every branch and reference in reach."""
+    nodes = list(walk(root, applied))
+    if all(_repeats(node) == 1 for node in nodes):
+        return True
+    sizes: dict[int, int] = {}
+    for node in bottom_up(nodes, applied):
+        sizes[id(node)] = _repeats(node) * (1 + sum(sizes[id(sub)] for sub in applied(node)))
+    return sizes.get(id(root), MAX_EXPANDED + 1) <= MAX_EXPANDED
+
+
+def fits(root: Object, arguments: Object, steps: int) -> bool:
+    """Whether checking these arguments takes at most `steps`, if no branch ends early."""
+    pending: list[tuple[Object, Any, int, int]] = [(root, arguments, 0, 1)]
+    while pending:
+        node, value, nesting, times = pending.pop()
+        times *= _repeats(node)
+        steps -= times * _own_steps(node, value)
+        for schema, part in _applications(node, value):
+            steps -= times
+            if steps < 0:
+                break
+            if isinstance(schema, dict):
+                pending.append((schema, part, nesting + 1, times))
+        if steps < 0 or nesting > MAX_NESTING:
+            return False
+    return True
+
+
+def _repeats(node: Object) -> int:
+    """Finding what is unevaluated runs the node's subschemas again."""
+    return 1 if node.keys().isdisjoint(_UNEVALUATED) else 3
+
+
+def _own_steps(node: Object, value: Any) -> int:
+    steps = len(node.get("required", ())) + len(node.get("enum", ())) // 10
+    if isinstance(value, str):
+        return steps + len(value) // _CHARACTERS_A_STEP
+    return steps + (len(value) if isinstance(value, dict | list) else 0)
+
+
+def _applications(node: Object, value: Any) -> Iterator[tuple[Any, Any]]:
+    for schema in applied_in_place(node):
+        yield schema, value
+    if isinstance(value, dict):
+        properties = node.get("properties", {})
+        others = [node[k] for k in ("additionalProperties", "unevaluatedProperties") if k in node]
+        for name, member in value.items():
+            for schema in [properties[name]] if name in properties else others:
+                yield schema, member
+            for schema in node.get("patternProperties", {}).values():
+                yield schema, member
+            if "propertyNames" in node:
+                yield node["propertyNames"], name
+    elif isinstance(value, list):
+        yield from zip(node.get("prefixItems", ()), value, strict=False)
+        for keyword in ("items", "contains", "unevaluatedItems"):
+            if keyword in node:
+                yield from ((node[keyword], item) for item in value)

@@ -1,0 +1,201 @@
+"""Validation errors in words from which a model can correct its call."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from difflib import get_close_matches
+from itertools import islice
+from typing import TYPE_CHECKING, Any
+
+from tidegate.catalog.schema.mending import type_names
+from tidegate.catalog.schema.tree import conjoined, plain, target_of, walk
+from tidegate.core.text import printable, shortened
+from tidegate.wire.codec import Object, encode
+
+if TYPE_CHECKING:
+    from jsonschema_rs import ValidationError
+
+MAX_PROBLEMS = 8
+MAX_SENTENCE = 400
+
+_MAX_ECHOED = 40
+_MAX_CHOICES = 20
+_EXPECTATIONS = {
+    "const": "must be {}",
+    "minimum": "must be at least {}",
+    "maximum": "must be at most {}",
+    "exclusiveMinimum": "must be greater than {}",
+    "exclusiveMaximum": "must be less than {}",
+    "multipleOf": "must be a multiple of {}",
+    "minLength": "must have a length of at least {}",
+    "maxLength": "must have a length of at most {}",
+    "minItems": "must have a length of at least {}",
+    "maxItems": "must have a length of at most {}",
+    "minProperties": "must have at least {} properties",
+    "maxProperties": "must have at most {} properties",
+    "pattern": "must match the pattern {}",
+    "uniqueItems": "must not repeat an item",
+    "contains": "must have enough items that match {}",
+    "minContains": "must have at least {} items that match its `contains` schema",
+    "maxContains": "must have at most {} items that match its `contains` schema",
+    "not": "must not match {}",
+}
+
+
+def explain(root: Object, errors: Iterable["ValidationError"]) -> str:
+    sentences: dict[str, None] = {}
+    for sentence in _sentences(root, errors):
+        if len(sentences) == MAX_PROBLEMS:
+            return " ".join([*sentences, "There are more problems."])
+        sentences[shortened(printable(sentence), MAX_SENTENCE) + "."] = None
+    return " ".join(sentences)
+
+
+def _sentences(root: Object, errors: Iterable["ValidationError"]) -> Iterator[str]:
+    for error in errors:
+        node, keyword = _origin(root, error)
+        path, kind = error.instance_path, error.kind.name
+        details: Object = error.kind.as_dict()
+        if kind == "required":
+            name = details["property"]
+            yield f"{_subject([*path, name])} is required{_hint(node, name)}"
+        elif "unexpected" in details and kind.endswith("Properties"):
+            for name in details["unexpected"][: MAX_PROBLEMS + 1]:
+                yield f"{_subject([*path, name])} is not allowed{_known_names(node, name)}"
+        elif kind in ("anyOf", "oneOf"):
+            yield from _alternatives(root, error, node.get(kind, []), details.get("context", []))
+        elif kind == "propertyNames":
+            rule = _json(node.get(kind), 200)
+            yield f"{_subject(path)} may only have property names that match {rule}"
+        elif keyword == "additionalProperties" and isinstance(error.instance, dict) and not path:
+            yield "The tool takes no arguments"
+        else:
+            yield f"{_subject(path)} {_expectation(node, keyword)} (got {_given(error.instance)})"
+
+
+def _alternatives(
+    root: Object, error: "ValidationError", branches: list[Any], failures: list[Any]
+) -> Iterator[str]:
+    subject = _subject(error.instance_path)
+    if not all(failures):
+        forms = " or ".join(map(_form, branches[:_MAX_CHOICES]))
+        yield f"{subject} must match exactly one of these, not several: {forms}"
+        return
+    # A branch for another type, or with another tag, is not the one that the caller meant.
+    depth = len(error.instance_path)
+    typed = [found for found in failures if not _fails(found, depth, ("type", "const", "enum"))]
+    meant = [found for found in typed if not _fails(found, depth + 1, ("const",))] or typed
+    if len(meant) == 1:
+        yield from _sentences(root, meant[0])
+    elif meant:
+        fixes = (" and ".join(islice(_sentences(root, found), 2)) for found in meant[:4])
+        yield f"{subject} must match one of several forms: either {', or '.join(fixes)}"
+    else:
+        forms = " or ".join(dict.fromkeys(map(_form, branches[:_MAX_CHOICES])))
+        yield f"{subject} must be {forms} (got {_given(error.instance)})"
+
+
+def _fails(errors: list["ValidationError"], depth: int, kinds: tuple[str, ...]) -> bool:
+    return any(len(error.instance_path) == depth and error.kind.name in kinds for error in errors)
+
+
+def _origin(root: Object, error: "ValidationError") -> tuple[Object, str]:
+    """The subschema and keyword that failed, found by retracing the validator's steps."""
+    node, keyword = root, ""
+    steps = iter(error.evaluation_path)
+    for step in steps:
+        keyword = str(step)
+        value = target_of(node) if keyword == "$ref" else node.get(keyword)
+        if keyword in ("properties", "patternProperties", "dependentSchemas") and value:
+            value = value.get(str(next(steps, "")))
+        elif isinstance(value, list) and isinstance(index := next(steps, None), int):
+            value = value[index]
+        if not isinstance(value, dict) or keyword in ("not", "const", "contains", "propertyNames"):
+            break
+        node = value
+    return node, keyword
+
+
+def _expectation(node: Object, keyword: str) -> str:
+    if keyword == "type":
+        return f"must be {_types(node)}"
+    if keyword == "enum":
+        return f"must be one of {_choices(node[keyword])}"
+    if keyword == "not" and (branches := _opaque_alternatives(node)):
+        return f"must be {' or '.join(map(_form, branches[:_MAX_CHOICES]))}"
+    if keyword in _EXPECTATIONS and node.get(keyword, {}) != {}:
+        value = node[keyword]
+        return _EXPECTATIONS[keyword].format(value if keyword == "pattern" else _json(value, 200))
+    return "is not allowed"
+
+
+def _opaque_alternatives(node: Object) -> Any:
+    inner = node["not"].get("not") if isinstance(node["not"], dict) else None
+    return isinstance(inner, dict) and (inner.get("anyOf") or inner.get("oneOf"))
+
+
+def _form(schema: Any) -> str:
+    if not isinstance(schema, dict):
+        return "anything" if schema else "nothing"
+    for node in walk(schema, conjoined):
+        if "const" in node or "enum" in node:
+            return _choices([node["const"]] if "const" in node else node["enum"])
+        if node.get("required"):
+            return f"an object with {_names(node['required'])}"
+        if "type" in node:
+            items = node.get("items")
+            each = (
+                f" (each item {_types(items)})"
+                if isinstance(items, dict) and "type" in items
+                else ""
+            )
+            return _types(node) + each
+    return _json(schema, 100)
+
+
+def _types(node: Object) -> str:
+    articles = {"null": "", "integer": "an ", "array": "an ", "object": "an "}
+    return " or ".join(articles.get(name, "a ") + name for name in type_names(node))
+
+
+def _hint(node: Object, name: str) -> str:
+    schema = node.get("properties", {}).get(name)
+    if not isinstance(schema, dict) or not schema:
+        return ""
+    return f" ({' or '.join(map(_form, schema.get('anyOf', [schema])[:_MAX_CHOICES]))})"
+
+
+def _known_names(node: Object, name: str) -> str:
+    known = list(node.get("properties", ()))
+    if close := get_close_matches(name[:_MAX_ECHOED], known[:200], n=1):
+        return f"; the nearest name is {_names(close)}"
+    return f"; the names are {_names(known)}" if known else ""
+
+
+def _names(names: list[str]) -> str:
+    return _listing([f"`{shortened(name, 60)}`" for name in names[:_MAX_CHOICES]], len(names))
+
+
+def _choices(values: list[Any]) -> str:
+    return _listing([_json(value, 60) for value in values[:_MAX_CHOICES]], len(values))
+
+
+def _listing(shown: list[str], total: int) -> str:
+    return ", ".join(shown) + (f" and {total - len(shown)} more" if total > len(shown) else "")
+
+
+def _subject(path: Sequence[str | int]) -> str:
+    steps = (f"[{step}]" if isinstance(step, int) else f".{shortened(step, 60)}" for step in path)
+    return f"`{shortened(''.join(steps).removeprefix('.'), 150)}`" if path else "The arguments"
+
+
+def _given(value: Any) -> str:
+    if isinstance(value, dict):
+        return "an object"
+    if isinstance(value, list):
+        return f"an array of length {len(value):,}"
+    if isinstance(value, str) and len(value) > _MAX_ECHOED:
+        return f"a string of length {len(value):,}"
+    return _json(value, _MAX_ECHOED + 2)
+
+
+def _json(value: Any, limit: int) -> str:
+    return shortened(encode(plain(value)).decode(), limit)

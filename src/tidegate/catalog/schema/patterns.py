@@ -1,0 +1,157 @@
+"""Regular expressions that JavaScript compiles under its `u` flag, as Ajv does with each one."""
+
+import re
+import warnings
+from functools import lru_cache
+
+from tidegate.catalog.schema.tree import words
+
+MAX_LENGTH = 5_000
+_MAX_NESTING = 50
+
+_ESCAPE = r"\\(?:[pP]\{[^}]*\}|u\{[0-9a-fA-F]+\}|u[0-9a-fA-F]{4}|x[0-9a-fA-F]{2}|c[A-Za-z]|0\d?|.)"
+_TOKEN = re.compile(
+    rf"""(?P<backreference>\\[1-9]\d*|\\k<\w+>) | (?P<escape>{_ESCAPE})
+    | (?P<set>\[(?:\\.|[^\]\\])*\]) | (?P<open>\((?:\?(?:[:=!]|<[=!]|P?<[A-Za-z_]\w*>))?)
+    | (?P<repeat>(?:[*+?]|\{{\d+(?:,\d*)?\}})\??) | (?P<ambiguous>\{{,\d*\}}|[\[\\]) | (?P<other>.)
+    """,
+    re.VERBOSE | re.DOTALL | re.ASCII,
+)
+_SET_MEMBER = re.compile(f"{_ESCAPE}|.", re.DOTALL | re.ASCII)
+_ANCHORS = {r"\A": "^", r"\Z": "$", r"\z": "$", r"\b": r"\b", r"\B": r"\B", "^": "^", "$": "$"}
+_CONTROLS = {"b": 8, "t": 9, "n": 10, "v": 11, "f": 12, "r": 13, "0": 0}
+_SYNTAX = r"^$\.*+?()[]{}|/"
+_PROPERTIES = words(
+    "L Lu Ll Lt Lm Lo M Mn Mc Me N Nd Nl No P Pc Pd Ps Pe Pi Pf Po S Sm Sc Sk So Z Zs Zl Zp "
+    "C Cc Cf Co Cn Letter Lowercase_Letter Uppercase_Letter Mark Number Decimal_Number Punctuation "
+    "Symbol Separator Alphabetic Lowercase Uppercase White_Space ASCII Any ID_Start ID_Continue "
+    "Emoji Emoji_Component Emoji_Presentation Extended_Pictographic"
+) | {
+    f"{key}={script}"
+    for key in ("sc", "Script", "scx", "Script_Extensions")
+    for script in words(
+        "Latin Greek Cyrillic Han Hiragana Katakana Hangul Arabic Hebrew Thai Devanagari"
+    )
+}
+
+
+class _Foreign(Exception):
+    """The pattern uses something that has no certain equivalent in JavaScript."""
+
+
+@lru_cache(maxsize=512)
+def for_javascript(pattern: str) -> str | None:
+    """The pattern, respelt if it must be. None when that would take a guess."""
+    try:
+        respelt = _respell(pattern) if len(pattern) <= MAX_LENGTH else None
+    except _Foreign:
+        return None
+    return respelt if respelt is not None and len(respelt) <= MAX_LENGTH else None
+
+
+def for_every_sdk(pattern: str) -> str | None:
+    """As `for_javascript`, but the Python SDK must be able to compile it too."""
+    respelt = for_javascript(pattern)
+    if respelt is None:
+        return None
+    with warnings.catch_warnings(action="ignore"):
+        try:
+            re.compile(respelt)
+        except (re.error, OverflowError, ValueError):
+            return None
+    return respelt
+
+
+def _respell(pattern: str) -> str:
+    parts = []
+    opened: list[str] = []
+    captures: list[str] = []
+    backreferences = []
+    repeatable = False
+    for token in _TOKEN.finditer(pattern):
+        text, kind = token[0], token.lastgroup
+        may_repeat, repeatable = repeatable, True
+        if text in _ANCHORS or text == "|":
+            text, repeatable = _ANCHORS.get(text, text), False
+        elif kind == "open":
+            text, repeatable = "(" if text.startswith("(?P") else text, False
+            _require(len(opened) < _MAX_NESTING and (text == "(" or text not in captures))
+            opened.append(text)
+            if text == "(" or text.endswith(">"):
+                captures.append(text)
+        elif text == ")":
+            _require(bool(opened))
+            repeatable = not opened.pop().endswith(("=", "!"))
+        elif kind == "repeat":
+            counts = [float(count) for count in re.findall(r"\d+", text)]
+            _require(may_repeat and counts == sorted(counts))
+            repeatable = False
+        elif kind == "backreference":
+            backreferences.append(text)
+        elif kind == "escape":
+            text = _escape(text, _SYNTAX)
+        elif kind == "set":
+            text = _set(text)
+        elif text in "{}]":
+            text = "\\" + text
+        _require(kind != "ambiguous")
+        parts.append(text)
+    groups = {rf"\{n + 1}" for n in range(len(captures))} | {rf"\k{c[2:]}" for c in captures}
+    _require(not opened and groups.issuperset(backreferences))
+    return "".join(parts)
+
+
+def _set(text: str) -> str:
+    # Other engines read `[[:alpha:]]` and `[]a]` as one set; JavaScript ends it at the first `]`.
+    _require(not re.search(r"\[:\^?[a-z]+:\]$", text) and text != "[]")
+    opening = "[^" if text.startswith("[^") else "["
+    members = [
+        _escape(member, _SYNTAX + "-b") if member.startswith("\\") else member
+        for member in _SET_MEMBER.findall(text[len(opening) : -1])
+    ]
+    at = 0
+    while at + 2 < len(members):
+        if members[at + 1] != "-":
+            at += 1
+            continue
+        low, high = _code_point(members[at]), _code_point(members[at + 2])
+        if low is None or high is None:
+            members[at + 1] = r"\-"
+            at += 2
+        else:
+            _require(low <= high)
+            at += 3
+    return f"{opening}{''.join(members)}]"
+
+
+def _escape(text: str, escapable: str) -> str:
+    letter, rest = text[1], text[2:]
+    if letter in "pP":
+        _require(rest[1:-1] in _PROPERTIES)
+    elif letter in "uxc":
+        _require(bool(rest))
+        point = _code_point(text) or 0
+        _require(point <= 0x10FFFF and not 0xD800 <= point <= 0xDFFF)
+    elif letter not in escapable and not letter.isalnum():
+        # Needless, and forbidden. In hex, the character cannot join what stands before it.
+        return letter if letter not in ",^" else rf"\x{ord(letter):02x}"
+    else:
+        _require(not rest and letter in escapable + "dDsSwWtnvfr0")
+    return text
+
+
+def _code_point(member: str) -> int | None:
+    """The one character that a member of a set stands for; None for a class such as `\\d`."""
+    if len(member) == 1:
+        return ord(member)
+    letter = member[1]
+    if letter in "dDsSwWpP":
+        return None
+    if letter in "ux":
+        return int(member[2:].strip("{}"), 16)
+    return ord(member[2]) % 32 if letter == "c" else _CONTROLS.get(letter, ord(letter))
+
+
+def _require(condition: bool) -> None:
+    if not condition:
+        raise _Foreign
