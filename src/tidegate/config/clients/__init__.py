@@ -1,0 +1,1 @@
+"""Reads the MCP configs of other programs, as those programs do."""

@@ -1,0 +1,128 @@
+"""A parsed file as a tree whose every value knows its line, whatever the file's format."""
+
+import re
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass, field
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Literal
+
+from tidegate.core.errors import UserError
+from tidegate.core.text import printable, shortened
+
+Kind = Literal["mapping", "list", "string", "number", "boolean", "null"]
+
+
+class ConfigError(UserError):
+    """Reads `FILE:LINE: cause. Remedy.`, and never repeats a value that could be a secret."""
+
+    def __init__(self, path: Path, line: int | None, cause: str, remedy: str) -> None:
+        place = path if line is None else f"{path}:{line}"
+        super().__init__(printable(f"{place}: {cause}. {remedy}."))
+
+
+@dataclass(frozen=True)
+class Node:
+    path: Path
+    line: int
+    key: str | None
+    """What the value is filed under. A list's items share its key; the root has none."""
+    kind: Kind
+    spelling: str = field(default="", repr=False)
+    """A scalar as it was written, so that `1.10` and `007` stay themselves."""
+    children: Callable[[], Iterable["Node"]] = field(default=tuple, repr=False)
+    """Made on demand: most of an editor's settings file is never looked at."""
+
+    @property
+    def name(self) -> str:
+        return self.key or ""
+
+    @property
+    def label(self) -> str:
+        return "the file" if self.key is None else f"`{shortened(self.key, 80)}`"
+
+    def error(self, cause: str, remedy: str) -> ConfigError:
+        return ConfigError(self.path, self.line, cause, remedy)
+
+    def note(self, remark: str) -> str:
+        return printable(f"{self.path}:{self.line}: {remark}.")
+
+    def scalar(self) -> str:
+        if self.kind == "null":
+            raise self.error(f"{self.label} lacks a value", 'Give one, or "" for empty text')
+        if self.kind in ("mapping", "list"):
+            raise self.error(
+                f"{self.label} has a {self.kind} where a single value belongs",
+                "Give one value, in quotes if it holds a colon or brackets",
+            )
+        return self.spelling
+
+    def items(self) -> list["Node"]:
+        if self.kind != "list":
+            raise self.error(f"{self.label} is not a list", 'Write it as ["first", "second"]')
+        return list(self.children())
+
+    def members(self) -> list["Node"]:
+        """A mapping's values in order, those of a repeated key included."""
+        if self.kind not in ("mapping", "null"):
+            raise self.error(
+                f"{self.label} holds a {self.kind} where a mapping belongs",
+                "Write it as names, each with its value",
+            )
+        return list(self.children())
+
+    def mapping(self) -> dict[str, "Node"]:
+        return by_name(self.members())
+
+    def get(self, *keys: str) -> "Node | None":
+        """The value of the first of these keys that has one. Null counts as absent."""
+        found = by_name(member for member in self.members() if member.name in keys)
+        return next(
+            (found[key] for key in keys if key in found and found[key].kind != "null"), None
+        )
+
+    def section(self, key: str) -> "Node":
+        """The mapping under a key, which is empty if the key is absent."""
+        return self.get(key) or Node(self.path, self.line, key, "null")
+
+    def listed(self, *keys: str) -> list["Node"]:
+        """The list under a key, which is empty if the key is absent."""
+        found = self.get(*keys)
+        return found.items() if found else []
+
+    def allow_only(self, known: Collection[str], unsupported: Collection[str] = ()) -> None:
+        self.refuse(unsupported)
+        for member in self.mapping().values():
+            if member.name not in known:
+                raise _unknown_key(member, known)
+
+    def refuse(self, unsupported: Collection[str]) -> None:
+        """A key that asks for protection which this version cannot give must not pass unseen."""
+        for member in self.members():
+            if member.name in unsupported:
+                raise member.error(
+                    f"the key {member.label} is not supported by this version", "Remove it"
+                )
+
+
+def by_name(nodes: Iterable[Node]) -> dict[str, Node]:
+    found: dict[str, Node] = {}
+    for node in nodes:
+        if first := found.get(node.name):
+            raise node.error(
+                f"duplicate key {node.label}, first given on line {first.line}",
+                "Rename or remove one of the two",
+            )
+        found[node.name] = node
+    return found
+
+
+def _unknown_key(node: Node, known: Collection[str]) -> ConfigError:
+    # With no space after its colon, YAML takes `key:value` for one key, secret and all.
+    word, *rest = re.split("[:= ]", node.name, maxsplit=1)
+    cause = f"unknown key `{shortened(word, 40)}{'…' if rest else ''}`"
+    if word in known:
+        return node.error(cause, f"Write `{word}: VALUE`, with a space after the colon")
+    if nearest := get_close_matches(word.lower(), known, n=1):
+        return node.error(cause, f"Did you mean `{nearest[0]}`? Correct or remove it")
+    return node.error(cause, f"Use one of {', '.join(known)}")

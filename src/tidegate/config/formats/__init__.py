@@ -1,0 +1,70 @@
+"""Tells a file's format from its text, and imports only that format's parser."""
+
+import re
+from pathlib import Path
+from typing import Literal
+
+from tidegate.config.document import ConfigError, Node
+
+Format = Literal["json", "toml", "yaml"]
+
+_MAX_BYTES = 100_000_000
+_FIRST_STATEMENT = re.compile(r"^[ \t]*([^#\s].*)", re.MULTILINE)
+_TOML_OPENING = re.compile(r"""\[+[\w."' -]+\]|\[\w+\.|[\w."'-]+ *=""")
+_JSON_OPENING = re.compile(r'\s*\{\s*["/]')
+_YAML_OPENING = re.compile(r"---|[\w-]+:")
+
+
+def read_text(path: Path) -> str:
+    """Raises OSError, which the caller can better explain."""
+    with path.open("rb") as file:
+        data = file.read(_MAX_BYTES + 1)
+    if len(data) > _MAX_BYTES:
+        raise ConfigError(path, None, "the file is over 100 MB", "Check that it is the right one")
+    try:
+        return re.sub("\r\n?", "\n", data.decode("utf-8-sig"))
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise ConfigError(path, line, "this is not UTF-8 text", "Save the file as UTF-8") from None
+
+
+def parse(path: Path, text: str) -> tuple[Node, Format]:
+    opening = _FIRST_STATEMENT.search(text)
+    if opening is None:
+        raise ConfigError(path, 1, "the file is empty", "Add a server under `servers`")
+    written_in = _format_of(path, opening[1])
+    try:
+        return _parse_as(written_in, path, text), written_in
+    except ConfigError:
+        # YAML in flow style opens as JSON does.
+        if written_in == "json" and path.suffix in (".yaml", ".yml") and opening[1][0] == "{":
+            try:
+                return _parse_as("yaml", path, text), "yaml"
+            except ConfigError:
+                if not _JSON_OPENING.match(text):
+                    raise
+        raise
+
+
+def _format_of(path: Path, opening: str) -> Format:
+    if opening.startswith(("{", "//", "/*")):
+        return "json"
+    if _TOML_OPENING.match(opening):
+        return "toml"
+    if _YAML_OPENING.match(opening):
+        return "yaml"
+    by_suffix: dict[str, Format] = {".json": "json", ".jsonc": "json", ".toml": "toml"}
+    return by_suffix.get(path.suffix, "yaml")
+
+
+def _parse_as(written_in: Format, path: Path, text: str) -> Node:
+    if written_in == "json":
+        from tidegate.config.formats.jsonc import parse as parser
+    elif written_in == "toml":
+        from tidegate.config.formats.toml import parse as parser
+    else:
+        from tidegate.config.formats.yaml import parse as parser
+    try:
+        return parser(path, text)
+    except RecursionError:
+        raise ConfigError(path, 1, "the file is nested too deeply", "Flatten it") from None

@@ -1,0 +1,112 @@
+"""From a path to a Config: decides whose file it is, then reads it that way."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from tidegate.config import formats
+from tidegate.config.clients.entries import read_client_server, reason_to_skip
+from tidegate.config.clients.layout import ROOT_KEYS, find_entries
+from tidegate.config.document import ConfigError, Node
+from tidegate.config.locations import FILE_NAME
+from tidegate.config.model import Command, Config, ServerConfig
+from tidegate.config.servers import check_names, read_server
+from tidegate.config.settings import SETTINGS, UNSUPPORTED_SETTINGS, with_settings
+from tidegate.config.variables import Variables
+
+
+def load_config(path: Path, environ: Mapping[str, str] = os.environ) -> Config:
+    try:
+        text = formats.read_text(path)
+    except OSError as error:
+        raise ConfigError(
+            path, None, f"cannot read the file: {error.strerror}", "Check its path and permissions"
+        ) from None
+    root, written_in = formats.parse(path, text)
+    variables = Variables(environ, path.absolute().parent)
+    if _is_tidegates_own(root, written_in):
+        return with_settings(_read_own(root, variables), root, variables)
+    return with_settings(_read_clients(root, environ), _own_settings_in(root), variables)
+
+
+def _is_tidegates_own(root: Node, written_in: formats.Format) -> bool:
+    keys = {member.name for member in root.members()}
+    if "servers" not in keys and not keys.isdisjoint(ROOT_KEYS):
+        return False
+    if written_in == "yaml" or root.path.stem == "tidegate":
+        return True
+    # VS Code says `servers` too.
+    has_settings = not keys.isdisjoint((*SETTINGS, *UNSUPPORTED_SETTINGS))
+    return "servers" in keys and has_settings and "inputs" not in keys
+
+
+def _read_own(root: Node, variables: Variables) -> Config:
+    root.allow_only(("servers", *SETTINGS), UNSUPPORTED_SETTINGS)
+    if "servers" not in root.mapping():
+        raise root.error("the file has no `servers`", "Add that key, with a server under it")
+    servers: dict[str, ServerConfig] = {}
+    notes: list[str] = []
+    for entry in root.section("servers").mapping().values():
+        _admit(entry, read_server(entry, replace(variables)), servers, notes)
+    return Config(servers, root.path.absolute(), notes=tuple(notes))
+
+
+def _read_clients(root: Node, environ: Mapping[str, str]) -> Config:
+    # A client's config pasted into tidegate.yaml is read in its dialect, but held to our rules.
+    is_strict = root.path.stem == "tidegate"
+    if is_strict:
+        root.allow_only((*ROOT_KEYS, *SETTINGS), UNSUPPORTED_SETTINGS)
+    servers: dict[str, ServerConfig] = {}
+    failures: dict[str, ConfigError] = {}
+    notes: list[str] = []
+    for entry in find_entries(root, environ, notes):
+        try:
+            if reason := reason_to_skip(entry):
+                notes.append(entry.node.note(f"skipped server {entry.node.label}: {reason}"))
+            else:
+                _admit(entry.node, read_client_server(entry, notes), servers, notes)
+        except ConfigError as error:
+            failures[entry.node.name] = error
+    if failures and (is_strict or not servers):
+        raise next(iter(failures.values()))
+    unusable = {name: str(error) for name, error in failures.items()}
+    return Config(servers, root.path.absolute(), unusable=unusable, notes=tuple(notes))
+
+
+def _own_settings_in(root: Node) -> Node:
+    """What was added for Tidegate to a client's file, where `auth` could also be the client's."""
+    if root.get("servers") or root.path.stem == "tidegate":
+        root.refuse(UNSUPPORTED_SETTINGS)
+        return root
+    root.refuse(("access", "guard"))
+
+    def is_ours(member: Node) -> bool:
+        if member.name in ("auth", "limits"):
+            return any(child.name.startswith(("keys", "max_")) for child in member.children())
+        return True
+
+    return replace(root, children=list(filter(is_ours, root.members())).copy)
+
+
+def _admit(
+    entry: Node, server: ServerConfig, servers: dict[str, ServerConfig], notes: list[str]
+) -> None:
+    if isinstance(server.address, Command) and _serves(server.address, entry.path):
+        notes.append(entry.note(f"skipped server {entry.label}: it is this gateway"))
+    else:
+        check_names(entry, server, servers.values())
+        servers[server.name] = server
+
+
+def _serves(command: Command, path: Path) -> bool:
+    """Whether a command starts a gateway on this file, which would start another, without end."""
+    words = [command.program, *command.args]
+    for index, word in enumerate(words):
+        if word in ("stdio", "serve") and any("tidegate" in Path(w).name for w in words[:index]):
+            given = [argument.removeprefix("--config=") for argument in words[index + 1 :]]
+            if not given:
+                given = [command.env.get("TIDEGATE_CONFIG") or FILE_NAME]
+            folder = command.cwd or Path()
+            return os.path.realpath(path) in (os.path.realpath(folder / name) for name in given)
+    return False

@@ -1,0 +1,149 @@
+"""An entry under `servers`, and the settings that Tidegate adds to any client's entry."""
+
+import re
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from typing import Any, get_args
+
+from tidegate.config import addresses, units
+from tidegate.config.document import Node
+from tidegate.config.model import Command, Isolation, Remote, ServerConfig, ToolConfig
+from tidegate.config.secrets import secrets_of
+from tidegate.config.variables import Variables
+
+_Reader = Callable[[Node, Variables], Any]
+
+_ALIAS = re.compile("[A-Za-z0-9_-]{1,64}")
+_OWN_PREFIX = "tidegate"
+
+
+def read_duration(node: Node, variables: Variables) -> float:
+    return units.seconds(node, variables.text(node))
+
+
+def _isolation(node: Node, variables: Variables) -> str:
+    mode = variables.text(node)
+    if mode not in get_args(Isolation):
+        raise node.error("`isolation` is not a known mode", "Use client, user or shared")
+    return mode
+
+
+def _alias(node: Node, variables: Variables) -> str:
+    alias = variables.text(node)
+    if not _ALIAS.fullmatch(alias):
+        raise node.error(
+            "this `alias` is a name that clients refuse", "Use 1 to 64 letters, digits, _ and -"
+        )
+    if alias.startswith(f"{_OWN_PREFIX}__"):
+        raise node.error(f"the alias `{alias}` has the reserved prefix", "Choose another")
+    return alias
+
+
+# Each key is the field of that name in the model.
+SERVER_OPTIONS: dict[str, _Reader] = {
+    "prefix": lambda node, variables: variables.text(node),
+    "isolation": _isolation,
+    "timeout": read_duration,
+    "max_timeout": read_duration,
+    "start_timeout": read_duration,
+    "idle_timeout": read_duration,
+}
+_TOOL_OPTIONS: dict[str, _Reader] = {
+    "alias": _alias,
+    "hide": lambda node, variables: variables.flag(node),
+}
+_COMMAND_KEYS = ("command", "args", "env", "cwd")
+_REMOTE_KEYS = ("url", "headers")
+UNSUPPORTED_SERVER_KEYS = ("sandbox", "reads")
+_UNSUPPORTED_TOOL_KEYS = (
+    *("effect", "reads", "destinations", "approve", "rate", "max_output"),
+    *("from", "parameters", "arguments"),
+)
+
+
+def read_server(entry: Node, variables: Variables) -> ServerConfig:
+    """An entry of `tidegate.yaml`, where nothing is passed over."""
+    known = (*_COMMAND_KEYS, *_REMOTE_KEYS, "type", "tools", *SERVER_OPTIONS)
+    entry.allow_only(known, UNSUPPORTED_SERVER_KEYS)
+    for tool in entry.section("tools").members():
+        tool.allow_only(_TOOL_OPTIONS, _UNSUPPORTED_TOOL_KEYS)
+    address = _read_address(entry, variables)
+    options = read_options(entry, SERVER_OPTIONS, variables)
+    options["tools"] = read_tools(entry.section("tools"), variables)
+    return build_server(entry, address, options, variables)
+
+
+def _read_address(entry: Node, variables: Variables) -> Command | Remote:
+    command, url = entry.get("command"), entry.get("url")
+    addresses.check_transport(entry, command, url)
+    if stray := entry.get(*(_REMOTE_KEYS if command else _COMMAND_KEYS)):
+        raise stray.error(
+            f"{stray.label} has no effect on a server with a `{'command' if command else 'url'}`",
+            "Remove it: a command takes `env`, and a URL takes `headers`",
+        )
+    if command:
+        args = map(variables.text, entry.listed("args"))
+        env = addresses.read_env(entry.section("env").mapping().values(), variables)
+        return addresses.read_command(command, args, env, entry.get("cwd"), variables)
+    return Remote(
+        addresses.read_url(entry.section("url"), variables),
+        addresses.read_headers(entry.section("headers").members(), variables),
+    )
+
+
+def read_options(
+    section: Node, readers: Mapping[str, _Reader], variables: Variables
+) -> dict[str, Any]:
+    # A copy, as a prefix or a timeout that comes from a variable is no secret.
+    public = replace(variables)
+    return {key: read(node, public) for key, read in readers.items() if (node := section.get(key))}
+
+
+def read_tools(section: Node, variables: Variables) -> dict[str, ToolConfig]:
+    tools = {}
+    for name, tool in section.mapping().items():
+        tool.refuse(_UNSUPPORTED_TOOL_KEYS)
+        tools[name] = ToolConfig(**read_options(tool, _TOOL_OPTIONS, variables))
+    return tools
+
+
+def build_server(
+    entry: Node, address: Command | Remote, options: Mapping[str, Any], variables: Variables
+) -> ServerConfig:
+    if not entry.name.strip():
+        raise entry.error("a server has no name", "Give it one")
+    secrets = secrets_of(address, variables.looked_up)
+    server = replace(ServerConfig(entry.name, address, entry.name, secrets=secrets), **options)
+    if server.timeout <= server.max_timeout:
+        return server
+    if "max_timeout" not in options:
+        return replace(server, max_timeout=server.timeout)
+    if "timeout" not in options:
+        return replace(server, timeout=server.max_timeout)
+    raise entry.section("max_timeout").error("`max_timeout` is below `timeout`", "Raise it")
+
+
+def check_names(entry: Node, server: ServerConfig, earlier: Iterable[ServerConfig]) -> None:
+    """No two servers, and no two tools, may claim one name at `/mcp`."""
+    prefix = entry.get("prefix") or entry
+    if server.prefix == _OWN_PREFIX:
+        raise prefix.error(
+            f"the prefix `{_OWN_PREFIX}` is reserved for the gateway's own tools",
+            f"Give server {entry.label} another `prefix`",
+        )
+    owners: dict[str | None, str] = {}
+    for other in earlier:
+        if server.prefix and server.prefix == other.prefix:
+            raise prefix.error(
+                f"servers `{other.name}` and {entry.label} have the same prefix `{server.prefix}`",
+                "Give one of them another `prefix`",
+            )
+        owners |= {tool.alias: f"`{name}` of `{other.name}`" for name, tool in other.tools.items()}
+    for name, tool in server.tools.items():
+        if tool.alias and tool.alias in owners:
+            place = entry.section("tools").section(name).section("alias")
+            raise place.error(
+                f"the alias `{tool.alias}` already belongs to tool {owners[tool.alias]}",
+                "Choose another",
+            )
+        owners[tool.alias] = f"`{name}` of {entry.label}"

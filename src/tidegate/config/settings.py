@@ -1,0 +1,130 @@
+"""The gateway's own settings: everything at the top of a config but its servers."""
+
+import re
+from dataclasses import replace
+
+from tidegate.config import units
+from tidegate.config.addresses import split_url
+from tidegate.config.document import Node
+from tidegate.config.model import Config, KeyConfig, Limits
+from tidegate.config.servers import read_options
+from tidegate.config.variables import Variables
+
+UNSUPPORTED_SETTINGS = ("access", "guard", "profiles", "database", "cache")
+
+_BEARER_KEY = re.compile("[!-~]+")
+_ADVISED_KEY_LENGTH = 16
+_KEY_FIELDS = ("key", "user", "groups")
+_DEFAULT_PORTS = {"http": 80, "https": 443}
+
+
+def _public_url(node: Node, variables: Variables) -> str:
+    url = variables.text(node).strip()
+    if "@" in split_url(node, url).netloc or re.search("[?#]", url):
+        raise node.error("`public_url` has a user, a query or a fragment", "Remove that part")
+    return url.rstrip("/")
+
+
+def _one_or_more(node: Node) -> list[Node]:
+    return node.items() if node.kind == "list" else [node]
+
+
+def _host(node: Node, text: str) -> str:
+    if re.search("[/*@?#]", text):
+        raise node.error(
+            "an item of `allowed_hosts` is not a host name",
+            "Write each host in full, like mcp.example.com, with no scheme, path or wildcard",
+        )
+    is_bare_ipv6 = text.count(":") > 1 and not text.startswith("[")
+    return split_url(node, f"http://[{text}]" if is_bare_ipv6 else f"http://{text}").hostname or ""
+
+
+def _origin(node: Node, text: str) -> str:
+    # Not only http: editors and browser extensions have origins too.
+    origin = re.fullmatch(r"([a-z][a-z0-9+.-]*)://([\w.:\[\]-]+)/?", text.lower(), re.ASCII)
+    if not origin:
+        raise node.error(
+            "an item of `allowed_origins` is not an origin",
+            "Write each in full, like https://app.example.com, with no path or wildcard",
+        )
+    scheme, host = origin.groups()
+    split_url(node, f"http://{host}")
+    # A browser leaves the default port out.
+    return f"{scheme}://{host}".removesuffix(f":{_DEFAULT_PORTS.get(scheme)}")
+
+
+def _hosts(node: Node, variables: Variables) -> tuple[str, ...]:
+    return tuple(_host(item, variables.text(item).strip()) for item in _one_or_more(node))
+
+
+def _origins(node: Node, variables: Variables) -> tuple[str, ...]:
+    return tuple(_origin(item, variables.text(item).strip()) for item in _one_or_more(node))
+
+
+def _limits(node: Node, variables: Variables) -> Limits:
+    node.allow_only(_LIMITS, unsupported=("max_output",))
+    return Limits(**read_options(node, _LIMITS, variables))
+
+
+# Each key is the field of that name in the model.
+_LIMITS = {
+    "max_message": lambda node, variables: units.size(node, variables.text(node)),
+    "max_name": lambda node, variables: units.count(node, variables.text(node), 16, 128),
+}
+_OPTIONS = {
+    "public_url": _public_url,
+    "allowed_hosts": _hosts,
+    "allowed_origins": _origins,
+    "limits": _limits,
+}
+SETTINGS = (*_OPTIONS, "auth")
+
+
+def with_settings(config: Config, root: Node, variables: Variables) -> Config:
+    auth = root.section("auth")
+    auth.allow_only(("keys",), unsupported=("oidc", "saml", "scim", "admins", "clients"))
+    keys: dict[str, KeyConfig] = {}
+    notes = list(config.notes)
+    for entry in auth.listed("keys"):
+        key = _read_key(entry, variables)
+        if key.key in keys:
+            raise entry.section("key").error(
+                f"duplicate key: user `{keys[key.key].user}` already has it",
+                "Give each entry a key of its own",
+            )
+        keys[key.key] = key
+        if len(key.key) < _ADVISED_KEY_LENGTH:
+            notes.append(
+                entry.section("key").note(
+                    f"the key of user `{key.user}` is easy to guess. "
+                    f"Use {_ADVISED_KEY_LENGTH} or more random characters"
+                )
+            )
+    options = read_options(root, _OPTIONS, variables)
+    return replace(config, keys=tuple(keys.values()), notes=tuple(notes), **options)
+
+
+def _read_key(entry: Node, variables: Variables) -> KeyConfig:
+    # Before any name is shown: in `- SECRET: alice`, the name is the secret.
+    if entry.kind != "mapping" or not entry.get(*_KEY_FIELDS):
+        raise entry.error(
+            "an item of `keys` has no `key` and `user`",
+            'Write it like {key: "${CI_KEY}", user: ci}',
+        )
+    entry.allow_only(_KEY_FIELDS)
+    key, user = (_required(entry, name, variables) for name in ("key", "user"))
+    if not _BEARER_KEY.fullmatch(key):
+        raise entry.section("key").error(
+            "this key cannot travel in a Bearer header", "Use visible ASCII, with no spaces"
+        )
+    groups = entry.get("groups")
+    names = map(variables.text, _one_or_more(groups) if groups else ())
+    return KeyConfig(key, user, frozenset(names))
+
+
+def _required(entry: Node, name: str, variables: Variables) -> str:
+    node = entry.get(name)
+    value = variables.text(node).strip() if node else ""
+    if not value:
+        raise (node or entry).error(f"an item of `keys` has no `{name}`, or an empty one", "Add it")
+    return value

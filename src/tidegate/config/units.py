@@ -1,0 +1,44 @@
+"""Durations, sizes and counts."""
+
+import re
+from collections.abc import Mapping
+
+from tidegate.config.document import Node
+
+_SECONDS = {"": 1, "ms": 0.001, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
+_BYTES = {"": 1, "b": 1, "kb": 10**3, "mb": 10**6, "gb": 10**9}
+_BYTES |= {"kib": 2**10, "mib": 2**20, "gib": 2**30}
+_QUANTITY = re.compile(r"([0-9]{1,15}(?:\.[0-9]+)?(?:e[+-]?[0-9])?|\.[0-9]+)\s*([a-z]*)")
+
+
+def seconds(node: Node, text: str) -> float:
+    amount = _amount(text, _SECONDS)
+    if not amount:
+        raise node.error(
+            f"{node.label} is not a duration above zero", "Write it like 500ms, 60s, 5m or 1h"
+        )
+    return amount
+
+
+def size(node: Node, text: str) -> int:
+    amount = round(_amount(text, _BYTES))
+    if not amount:
+        raise node.error(
+            f"{node.label} is not a size above zero", "Write it like 100kB, 32MB or 1MiB"
+        )
+    return amount
+
+
+def count(node: Node, text: str, least: int, most: int) -> int:
+    amount = _amount(text, {"": 1})
+    if not least <= amount <= most or amount % 1:
+        raise node.error(
+            f"{node.label} is out of range", f"Give a whole number from {least} to {most}"
+        )
+    return int(amount)
+
+
+def _amount(text: str, units: Mapping[str, float]) -> float:
+    """Zero for anything that cannot be read."""
+    quantity = _QUANTITY.fullmatch(text.strip().lower().replace("_", ""))
+    return float(quantity[1]) * units.get(quantity[2], 0) if quantity else 0

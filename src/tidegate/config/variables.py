@@ -1,0 +1,176 @@
+"""Turns what a config says into what it means: placeholders, `~` and relative paths."""
+
+import os.path
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from pathlib import Path
+
+from tidegate.config.document import ConfigError, Node
+from tidegate.config.formats import read_text
+from tidegate.config.secrets import is_plain_path
+
+_NAME = r"[A-Za-z_][A-Za-z0-9_]*"
+_PLACEHOLDER = re.compile(
+    r"(?P<escape>\$\$\{)"
+    r"|\$\{(?P<body>(?:[^{}]|\{[^{}]*\})*)\}"
+    r"|(?P<unclosed>\$\{)"
+    rf"|\$(?P<bare>{_NAME})"
+)
+_VARIABLE = re.compile(rf"(?:env:)?(?P<name>{_NAME})(?::-(?P<default>.*))?", re.DOTALL)
+_WHOLE_VALUE = re.compile(r"\$([A-Z_][A-Z0-9_]*)|%([A-Z_][A-Z0-9_]*)%")
+_UNSENDABLE = re.compile("[\x00\ud800-\udfff]")
+_ESCAPE_REMEDY = "Write ${NAME}, ${NAME:-default} or ${file:PATH}, or $${ for a literal ${"
+
+
+class Bare(Enum):
+    """Where `$NAME`, with no braces, is a variable."""
+
+    NOWHERE = auto()
+    AS_WHOLE_ENV_VALUE = auto()
+    EVERYWHERE = auto()
+
+
+@dataclass(frozen=True)
+class Variables:
+    """Reads the values of one entry, and remembers those that came from outside the file."""
+
+    environ: Mapping[str, str] = field(repr=False)
+    folder: Path
+    """Where relative paths start."""
+    bare: Bare = Bare.NOWHERE
+    inputs: Mapping[str, Node] = field(default_factory=dict)
+    looked_up: set[str] = field(default_factory=set, init=False, repr=False)
+
+    def text(self, node: Node) -> str:
+        return self._expand(node, node.scalar())
+
+    def env_value(self, node: Node) -> str:
+        whole = _WHOLE_VALUE.fullmatch(node.scalar())
+        if whole and self.bare is not Bare.NOWHERE:
+            return self.required(node, whole[1] or whole[2])
+        return self.text(node)
+
+    def script(self, node: Node, own_names: Mapping[str, object]) -> str:
+        """A shell's script, in which the shell's own variables are left for the shell."""
+
+        def replace(match: re.Match[str]) -> str:
+            body = match["body"] or match["bare"] or ""
+            variable = _VARIABLE.fullmatch(body)
+            is_ours = (
+                match["escape"]
+                or body.startswith(("env:", "file:", "input:"))
+                or body in self._editor_variables()
+                or (variable and variable["name"] in self.environ.keys() - own_names.keys())
+            )
+            return self._resolve(node, match) if is_ours else match[0]
+
+        return sendable(node, _PLACEHOLDER.sub(replace, node.scalar()))
+
+    def flag(self, node: Node) -> bool:
+        word = self.text(node).lower()
+        if word not in ("true", "false", "yes", "no", "on", "off"):
+            raise node.error(f"{node.label} is neither true nor false", "Write one of the two")
+        return word in ("true", "yes", "on")
+
+    def path(self, node: Node) -> Path:
+        return self.folder / self.with_home(self.text(node))
+
+    def with_home(self, text: str) -> str:
+        if text == "~" or text.startswith("~/"):
+            return (self.environ.get("HOME") or str(Path.home())) + text[1:]
+        return text
+
+    def optional(self, name: str) -> str | None:
+        value = self.environ.get(name)
+        return None if value is None else self.remember(name, value)
+
+    def required(self, node: Node, name: str) -> str:
+        value = self.optional(name)
+        if value is None:
+            raise node.error(
+                f"the environment variable {name} is not set",
+                "Set it where the gateway starts",
+            )
+        return value
+
+    def remember(self, name: str, value: str) -> str:
+        if not is_plain_path(name, value):
+            self.looked_up.add(value)
+        return value
+
+    def file(self, node: Node, path: Path) -> str:
+        try:
+            return sendable(node, read_text(path))
+        except OSError as error:
+            raise node.error(
+                f"cannot read {path}: {error.strerror}", "Create the file or correct its path"
+            ) from None
+        except ConfigError:
+            raise node.error(f"{path} is not plain UTF-8 text", "Save it as UTF-8") from None
+
+    def _expand(self, node: Node, text: str) -> str:
+        sendable(node, text)
+        return sendable(node, _PLACEHOLDER.sub(lambda match: self._resolve(node, match), text))
+
+    def _resolve(self, node: Node, match: re.Match[str]) -> str:
+        if match["escape"]:
+            return "${"
+        if match["unclosed"]:
+            raise node.error(f"{node.label} has a ${{ that is never closed", _ESCAPE_REMEDY)
+        if name := match["bare"]:
+            # The tail of `pa$word` is no variable, and must not be named in an error.
+            is_variable = self.bare is Bare.EVERYWHERE and (name.isupper() or name in self.environ)
+            return self.required(node, name) if is_variable else match[0]
+        return self._braced(node, match["body"])
+
+    def _braced(self, node: Node, body: str) -> str:
+        if (value := self._editor_variables().get(body)) is not None:
+            return value
+        if variable := _VARIABLE.fullmatch(body):
+            if variable["default"] is not None and not self.environ.get(variable["name"]):
+                return self._expand(node, variable["default"])
+            return self.required(node, variable["name"])
+        source, _, argument = body.partition(":")
+        if source == "file":
+            path = self.folder / self.with_home(self._expand(node, argument))
+            content = self.file(node, path).rstrip("\n")
+            self.looked_up.add(content)
+            return content
+        if source == "input":
+            return self._input(node, argument)
+        shown = f" ${{{body}}}" if re.fullmatch(r"[A-Za-z_]+[:.][\w.-]{1,60}", body) else ""
+        raise node.error(f"{node.label} has an unknown placeholder{shown}", _ESCAPE_REMEDY)
+
+    def _input(self, node: Node, input_id: str) -> str:
+        name = "TIDEGATE_INPUT_" + re.sub("[^A-Z0-9]", "_", input_id.upper())
+        if (value := self.optional(name)) is not None:
+            return value
+        declared = self.inputs.get(input_id)
+        if declared and (default := declared.get("default")):
+            # Without the inputs, so that a default cannot lead back to itself.
+            plain = Variables(self.environ, self.folder)
+            value = plain.text(default)
+            self.looked_up.update(plain.looked_up)
+            return self.remember(input_id, value)
+        raise node.error(
+            f"${{input:{input_id}}} has no value, as the gateway cannot prompt for one",
+            f"Set the environment variable {name}",
+        )
+
+    def _editor_variables(self) -> dict[str, str]:
+        return {
+            "userHome": self.with_home("~"),
+            "workspaceFolder": str(self.folder),
+            "workspaceRoot": str(self.folder),
+            "workspaceFolderBasename": self.folder.name,
+            "pathSeparator": os.path.sep,
+            "/": os.path.sep,
+        }
+
+
+def sendable(node: Node, text: str) -> str:
+    if _UNSENDABLE.search(text):
+        raise node.error(f"{node.label} holds a NUL or an invalid character", "Remove it")
+    return text
