@@ -78,6 +78,7 @@ def test_the_default_of_one_timeout_gives_way_to_the_other(load, line, both):
         ("command: x", "type: sse", "does not go with"),
         ("command: x", "headers: {A: b}", "no effect"),
         ("url: http://h", 'headers: {A: "b\\r\\nC: d"}', "line break"),
+        ("url: http://h", "headers: {A: Bearer\xa0b}", "invisible"),
         ("url: http://h", "headers: {A: b, a: c}", "duplicate header"),
         ("type: http", "url: ws://h", "ws://, which is not supported"),
         ("type: http", "url: localhost:80/mcp", "not an HTTP URL"),

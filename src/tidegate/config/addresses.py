@@ -10,12 +10,11 @@ from urllib.parse import SplitResult, quote, urlsplit
 
 from tidegate.config.document import Node
 from tidegate.config.model import Command
-from tidegate.config.variables import Variables, sendable
+from tidegate.config.variables import Variables
 
 _LOCAL_TYPES = ("stdio", "local")
 _REMOTE_TYPES = ("http", "https", "sse", "streamablehttp", "streamable", "remote")
 _HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
-_CONTROL = re.compile("[\x00-\x08\x0a-\x1f\x7f-\x9f]")
 
 
 def check_transport(entry: Node, command: Node | None, url: Node | None) -> None:
@@ -93,10 +92,10 @@ def header(node: Node, name: str, value: str) -> tuple[str, str]:
             "a header's name is not valid",
             "Use letters, digits and hyphens, and give the value apart from the name",
         )
-    value = sendable(node, value).strip()
-    if _CONTROL.search(value):
+    value = value.strip()
+    if not value.replace("\t", " ").isprintable():
         raise node.error(
-            f"the header `{name}` holds a line break or another control character", "Remove it"
+            f"the header `{name}` holds a line break or an invisible character", "Type it again"
         )
     return name, value
 
@@ -119,9 +118,9 @@ def read_url(node: Node, variables: Variables) -> str:
 
 
 def split_url(node: Node, url: str) -> SplitResult:
-    if re.search(r"\s", url) or _CONTROL.search(url):
+    if " " in url or not url.isprintable():
         raise node.error(
-            f"{node.label} holds a space or a control character", "Remove or percent-encode it"
+            f"{node.label} holds a space or an invisible character", "Remove or percent-encode it"
         )
     scheme = re.match("([A-Za-z]{1,8})://", url)
     if not scheme or scheme[1].lower() not in ("http", "https"):

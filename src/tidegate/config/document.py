@@ -19,6 +19,7 @@ class ConfigError(UserError):
     def __init__(self, path: Path, line: int | None, cause: str, remedy: str) -> None:
         place = path if line is None else f"{path}:{line}"
         super().__init__(printable(f"{place}: {cause}. {remedy}."))
+        self.line = line
 
 
 @dataclass(frozen=True)

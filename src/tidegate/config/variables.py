@@ -66,7 +66,7 @@ class Variables:
             )
             return self._resolve(node, match) if is_ours else match[0]
 
-        return sendable(node, _PLACEHOLDER.sub(replace, node.scalar()))
+        return _sendable(node, _PLACEHOLDER.sub(replace, node.scalar()))
 
     def flag(self, node: Node) -> bool:
         word = self.text(node).lower()
@@ -102,7 +102,7 @@ class Variables:
 
     def file(self, node: Node, path: Path) -> str:
         try:
-            return sendable(node, read_text(path))
+            return _sendable(node, read_text(path))
         except OSError as error:
             raise node.error(
                 f"cannot read {path}: {error.strerror}", "Create the file or correct its path"
@@ -111,8 +111,8 @@ class Variables:
             raise node.error(f"{path} is not plain UTF-8 text", "Save it as UTF-8") from None
 
     def _expand(self, node: Node, text: str) -> str:
-        sendable(node, text)
-        return sendable(node, _PLACEHOLDER.sub(lambda match: self._resolve(node, match), text))
+        _sendable(node, text)
+        return _sendable(node, _PLACEHOLDER.sub(lambda match: self._resolve(node, match), text))
 
     def _resolve(self, node: Node, match: re.Match[str]) -> str:
         if match["escape"]:
@@ -170,7 +170,7 @@ class Variables:
         }
 
 
-def sendable(node: Node, text: str) -> str:
+def _sendable(node: Node, text: str) -> str:
     if _UNSENDABLE.search(text):
         raise node.error(f"{node.label} holds a NUL or an invalid character", "Remove it")
     return text

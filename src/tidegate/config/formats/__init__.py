@@ -13,6 +13,11 @@ _FIRST_STATEMENT = re.compile(r"^[ \t]*([^#\s].*)", re.MULTILINE)
 _TOML_OPENING = re.compile(r"""\[+[\w."' -]+\]|\[\w+\.|[\w."'-]+ *=""")
 _JSON_OPENING = re.compile(r'\s*\{\s*["/]')
 _YAML_OPENING = re.compile(r"---|[\w-]+:")
+_PASTE_DAMAGE = (
+    ("^```", "a Markdown fence", "Remove it, and the one that closes it"),
+    ("(^|[:=,]) *\xa0|\xa0[:=]", "a no-break space", "Replace it with an ordinary space"),
+    ("(^|[:=,{[]) *[\u201c\u201d]", "curly quotes", 'Replace them with straight ones (")'),
+)
 
 
 def read_text(path: Path) -> str:
@@ -68,3 +73,14 @@ def _parse_as(written_in: Format, path: Path, text: str) -> Node:
         return parser(path, text)
     except RecursionError:
         raise ConfigError(path, 1, "the file is nested too deeply", "Flatten it") from None
+    except ConfigError as error:
+        raise _paste_damage(path, text, error.line or 1) or error from None
+
+
+def _paste_damage(path: Path, text: str, line: int) -> ConfigError | None:
+    """The true cause of a syntax error in text from a web page, on its line or the one before."""
+    for number, content in list(enumerate(text.split("\n"), 1))[max(line - 2, 0) : line]:
+        for pattern, cause, remedy in _PASTE_DAMAGE:
+            if re.search(pattern, content):
+                return ConfigError(path, number, f"the line has {cause}", remedy)
+    return None
