@@ -86,6 +86,8 @@ def _encode_escaped(value: Any) -> bytes:
     if isinstance(value, list):
         return b"[%b]" % b",".join(map(_encode_escaped, value))
     if isinstance(value, dict):
-        members = zip(map(_encode_escaped, value), map(_encode_escaped, value.values()), strict=True)
+        members = zip(
+            map(_encode_escaped, value), map(_encode_escaped, value.values()), strict=True
+        )
         return b"{%b}" % b",".join(map(b":".join, members))
     return _encode(value)

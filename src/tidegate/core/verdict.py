@@ -1,0 +1,36 @@
+"""What the gateway says when it stops a call."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from tidegate.wire.codec import Object
+from tidegate.wire.revisions import GATEWAY_META
+
+VERDICT_KEY = GATEWAY_META + "verdict"
+
+
+class Reason(StrEnum):
+    INVALID_ARGUMENTS = "invalid_arguments"
+    TOO_MANY_CALLS = "too_many_calls"
+    GUARD_FAILED = "guard_failed"
+    SERVER_UNAVAILABLE = "server_unavailable"
+    SERVER_TIMEOUT = "server_timeout"
+    SERVER_FAILED = "server_failed"
+
+
+@dataclass(frozen=True, slots=True)
+class Deny:
+    reason: Reason
+    advice: str
+    """For the model: what happened, and what to do next."""
+    may_have_run: bool = False
+
+    def meta(self) -> Object:
+        verdict: Object = {"decision": "deny", "reason": self.reason.value}
+        if self.may_have_run:
+            verdict["mayHaveRun"] = True
+        return {VERDICT_KEY: verdict}
+
+
+Verdict = Deny | None
+"""None lets the call go on."""

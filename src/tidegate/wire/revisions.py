@@ -1,0 +1,28 @@
+"""The protocol's revisions, and the envelope that the stateless one puts on each message."""
+
+from enum import StrEnum
+
+from tidegate import __version__
+
+MODERN = "2026-07-28"
+LEGACY = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
+SUPPORTED = (MODERN, *LEGACY)
+WITH_BATCHES = "2025-03-26"
+
+RESERVED = "io.modelcontextprotocol/"
+PROTOCOL_VERSION = RESERVED + "protocolVersion"
+CLIENT_CAPABILITIES = RESERVED + "clientCapabilities"
+CLIENT_INFO = RESERVED + "clientInfo"
+LOG_LEVEL = RESERVED + "logLevel"
+SERVER_INFO = RESERVED + "serverInfo"
+SUBSCRIPTION_ID = RESERVED + "subscriptionId"
+
+GATEWAY_META = "tidegate/"
+GATEWAY_INFO = {"name": "tidegate", "title": "Tidegate", "version": __version__}
+
+
+class Era(StrEnum):
+    MODERN = "modern"
+    """No handshake and no session: each request says who sends it."""
+    LEGACY = "legacy"
+    """A session that opens with `initialize`."""
