@@ -1,0 +1,49 @@
+"""The names under which a server's tools and prompts appear among everyone else's.
+
+A name depends on nothing but the prefix, the original name and the length budget, so adding,
+removing or reordering servers renames nothing. Whatever had to be altered ends in a digest of
+what it was, which keeps `a.b` apart from `a_b`.
+"""
+
+import hashlib
+import re
+
+SEPARATOR = "__"
+
+_UNSAFE = re.compile(r"[^A-Za-z0-9_-]+")
+_SAFE_PREFIX = re.compile(r"[A-Za-z0-9-]+(_[A-Za-z0-9-]+)*")
+_DIGEST_LENGTH = 8
+_SHORT_STEM_LENGTH = 12
+
+
+def public_name(prefix: str, name: str, budget: int) -> str:
+    if not prefix:
+        return name
+    plain = prefix + SEPARATOR + name
+    if len(plain) <= budget and _SAFE_PREFIX.fullmatch(prefix) and not _UNSAFE.search(name):
+        return plain
+    ending = "_" + _digest(f"{len(prefix)}:{prefix}{name}")
+    room = budget - len(ending)
+    # The tool's name tells a model more than the server's, so the prefix gives way first.
+    stem, short_stem = stems(prefix)
+    readable = SEPARATOR + _UNSAFE.sub("_", name)
+    if len(stem + readable) > room:
+        stem = short_stem
+    return (stem + readable)[:room] + ending
+
+
+def stems(prefix: str) -> tuple[str, str]:
+    """What may stand before the separator in this prefix's names: in full, and cut short."""
+    stem = re.sub("_+", "_", _UNSAFE.sub("_", prefix)).strip("_") or "server"
+    return stem, stem[:_SHORT_STEM_LENGTH].rstrip("_")
+
+
+def label(prefix: str) -> str:
+    """The prefix as one part of a URI, different for each prefix even where case is ignored."""
+    if _SAFE_PREFIX.fullmatch(prefix) and prefix == prefix.lower():
+        return prefix
+    return f"{stems(prefix)[0].lower()}.{_digest(prefix)}"
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:_DIGEST_LENGTH]

@@ -1,0 +1,72 @@
+"""The URIs under which a server's resources appear among everyone else's.
+
+`file:///a` on `docs` becomes `tidegate://docs/file:///a`. The original is kept whole, so the
+mapping needs no table, and holds for templates and for URIs that no list mentions.
+"""
+
+import re
+
+from tidegate.wire.codec import Object
+from tidegate.wire.results import content_blocks
+
+_WRAPPER = "tidegate://"
+_APP = "ui://"  # Hosts of MCP Apps insist on this scheme, so it stays in front.
+_FLAT_APP_KEY = "ui/resourceUri"
+
+
+def public_uri(label: str, uri: str) -> str:
+    if not label:
+        return uri
+    if uri.startswith(_APP):
+        return f"{_APP}{label}/{uri.removeprefix(_APP)}"
+    return f"{_WRAPPER}{label}/{uri}"
+
+
+def split_uri(uri: str) -> tuple[str, str] | None:
+    """The label and the original URI, if this has the form of a public one."""
+    for scheme, restored in ((_WRAPPER, ""), (_APP, _APP)):
+        if uri.startswith(scheme):
+            label, slash, rest = uri.removeprefix(scheme).partition("/")
+            return (label, restored + rest) if slash and label else None
+    return None
+
+
+def could_expand_to(template: str, uri: str) -> bool:
+    """Whether the template's literal parts appear in the URI, in order. The server has the say."""
+    first, *others = re.split(r"\{[^{}]*\}", template)
+    if not uri.startswith(first):
+        return False
+    position = len(first)
+    for literal in others:
+        position = uri.find(literal, position)
+        if position < 0:
+            return False
+        position += len(literal)
+    return bool(others) or uri == first
+
+
+def with_public_app_uri(label: str, holder: Object) -> Object:
+    """A tool or result whose `_meta` points at its app by the public URI."""
+    meta = holder.get("_meta")
+    if not meta:
+        return holder
+    meta = dict(meta)
+    if isinstance(meta.get(_FLAT_APP_KEY), str):
+        meta[_FLAT_APP_KEY] = public_uri(label, meta[_FLAT_APP_KEY])
+    app = meta.get("ui")
+    if isinstance(app, dict) and isinstance(app.get("resourceUri"), str):
+        meta["ui"] = app | {"resourceUri": public_uri(label, app["resourceUri"])}
+    return holder | {"_meta": meta}
+
+
+def with_public_uris(label: str, method: str, result: Object) -> Object:
+    """Rewrite every URI that the protocol knows of in a result. Text is never touched."""
+    holders = list(result["contents"]) if method == "resources/read" else []
+    for block in content_blocks(method, result):
+        if block["type"] == "resource_link":
+            holders.append(block)
+        elif block["type"] == "resource":
+            holders.append(block["resource"])
+    for holder in holders:
+        holder["uri"] = public_uri(label, holder["uri"])
+    return with_public_app_uri(label, result)
