@@ -1,0 +1,44 @@
+"""How reaching a server goes wrong. Each message completes a sentence about "the server"."""
+
+from tidegate.core.verdict import Reason
+
+
+class UpstreamError(Exception):
+    """The request left the gateway, so it is never sent again."""
+
+    reason = Reason.SERVER_FAILED
+    may_have_run = True
+
+
+class TimedOut(UpstreamError):
+    reason = Reason.SERVER_TIMEOUT
+
+
+class Disconnected(UpstreamError):
+    """The process or stream ended with the request unanswered."""
+
+
+class Unavailable(UpstreamError):
+    """The request never reached the server's code."""
+
+    reason = Reason.SERVER_UNAVAILABLE
+    may_have_run = False
+
+
+class Stale(Unavailable):
+    """Turned away because the connection is no more. A new one may carry the same request."""
+
+
+class Refused(UpstreamError):
+    """An HTTP error that holds no answer to the request."""
+
+    def __init__(self, status: int, detail: str = "") -> None:
+        if status in (401, 403):
+            detail = "check the credentials in its headers"
+        super().__init__(f"answered HTTP {status}" + (f": {detail}" if detail else ""))
+        self.status = status
+        self.may_have_run = status >= 500
+
+
+def too_large(limit: int) -> UpstreamError:
+    return UpstreamError(f"sent a message over limits.max_message ({limit:,} bytes)")

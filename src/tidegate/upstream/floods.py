@@ -1,0 +1,25 @@
+"""Keeping a server that floods us with short lines from taking the other servers' time."""
+
+import asyncio
+
+BURST = 4096
+"""A read smaller than this is never a flood."""
+
+_LINES_A_SECOND = 20_000
+_FREE_LINES = 200
+
+
+def pause_if_flooded(transport: asyncio.ReadTransport, chunk: bytes) -> None:
+    lines = chunk.count(b"\n")
+    if lines > _FREE_LINES:
+        pause(transport, min(lines / _LINES_A_SECOND, 1.0))
+
+
+def pause(transport: asyncio.ReadTransport, seconds: float) -> None:
+    def resume() -> None:
+        if not transport.is_closing():
+            transport.resume_reading()
+
+    if not transport.is_closing():
+        transport.pause_reading()
+        asyncio.get_running_loop().call_later(seconds, resume)

@@ -1,0 +1,216 @@
+"""Requests to one origin, over a pool of kept connections."""
+
+import asyncio
+import base64
+import os
+import ssl
+import time
+from collections import deque
+from collections.abc import Mapping
+from functools import cache
+from urllib.parse import SplitResult, quote, unquote, urljoin, urlsplit
+from urllib.request import getproxies_environment, proxy_bypass
+
+from tidegate import __version__
+from tidegate.core.hosts import is_loopback
+from tidegate.upstream.errors import Unavailable, UpstreamError
+from tidegate.upstream.http.connection import Headers, HttpConnection, Reader
+
+_CONNECT_TIMEOUT = 10
+# Under the 5 s after which Node and uvicorn hang up: a call written as they do cannot be retried.
+_KEEP_FOR = 4.0
+_DEFAULT_PORTS = {"http": 80, "https": 443}
+_SET_BY_THE_PROTOCOL = frozenset(
+    {"accept", "accept-encoding", "connection", "content-length", "content-type"}
+    | {"transfer-encoding", "mcp-protocol-version", "mcp-session-id", "mcp-method", "mcp-name"}
+)
+
+
+class HttpClient:
+    def __init__(self, url: str, headers: Mapping[str, str]) -> None:
+        self._url = urlsplit(url)
+        self._host, self._port = _address(self._url)
+        self._secure = self._url.scheme == "https"
+        self._proxy = _proxy_for(self._url)
+        self._idle: deque[HttpConnection] = deque()
+        self._sweep: asyncio.TimerHandle | None = None
+        self._closed = False
+        self.target = _target(self._url)
+
+        host = f"[{self._host}]" if ":" in self._host else self._host
+        self._authority = f"{host}:{self._port}"
+        fixed = {"host": self._authority if self._url.port else host}
+        fixed |= {"user-agent": f"tidegate/{__version__}", "accept-encoding": "identity"}
+        fixed |= _basic("authorization", self._url)
+        self._target_prefix = ""
+        if self._proxy and not self._secure:
+            fixed |= _basic("proxy-authorization", self._proxy)
+            self._target_prefix = f"http://{self._authority}"
+        for name, value in headers.items():
+            if name.lower() not in _SET_BY_THE_PROTOCOL:
+                fixed[name.lower()] = value
+        self._fixed_headers = _lines(fixed)
+
+    def resolve(self, base: str, reference: bytes) -> str | None:
+        """The target that a reference names, unless it would take our credentials elsewhere."""
+        try:
+            url = urlsplit(
+                urljoin(f"{self._url.scheme}://{self._authority}{base}", reference.decode())
+            )
+            host, port = _address(url)
+        except (ValueError, KeyError):
+            return None
+        # A server behind a proxy that ends TLS often names itself by http. We stay on https.
+        behind_proxy = self._secure and (url.scheme, port) == ("http", 80)
+        same = (url.scheme, port) == (self._url.scheme, self._port) or behind_proxy
+        return _target(url) if same and host == self._host else None
+
+    async def send(
+        self, method: str, target: str, headers: Mapping[str, str], body: bytes, reader: Reader
+    ) -> HttpConnection:
+        """Write one request. If this raises, nothing was written."""
+        connection = self._kept_connection() or await self._connect()
+        length = f"content-length: {len(body)}\r\n" if body else ""
+        head = (
+            f"{method} {self._target_prefix}{target} HTTP/1.1\r\n"
+            f"{self._fixed_headers}{_lines(headers)}{length}\r\n"
+        )
+        connection.start(head.encode() + body, reader)
+        return connection
+
+    def close(self) -> None:
+        self._closed = True
+        if self._sweep:
+            self._sweep.cancel()
+        while self._idle:
+            self._idle.pop().transport.abort()
+
+    def _kept_connection(self) -> HttpConnection | None:
+        while self._idle:
+            connection = self._idle.pop()
+            if not connection.transport.is_closing():
+                return connection
+        return None
+
+    def _keep(self, connection: HttpConnection) -> None:
+        if self._closed:
+            connection.transport.abort()
+            return
+        connection.idle_since = time.monotonic()
+        self._idle.append(connection)
+        if self._sweep is None:
+            self._close_expired()
+
+    def _close_expired(self) -> None:
+        self._sweep = None
+        now = time.monotonic()
+        while self._idle and self._idle[0].idle_since + _KEEP_FOR <= now:
+            self._idle.popleft().transport.abort()
+        if self._idle:
+            wait = max(self._idle[0].idle_since + _KEEP_FOR - now, 0.05)
+            self._sweep = asyncio.get_running_loop().call_later(wait, self._close_expired)
+
+    async def _connect(self) -> HttpConnection:
+        loop = asyncio.get_running_loop()
+        connection = HttpConnection(self._keep)
+        try:
+            async with asyncio.timeout(_CONNECT_TIMEOUT):
+                if self._proxy and self._secure:
+                    await self._tunnel(self._proxy, connection)
+                else:
+                    first_hop = self._proxy or self._url
+                    tls = _tls() if first_hop.scheme == "https" else None
+                    await loop.create_connection(lambda: connection, *_address(first_hop), ssl=tls)
+        except OSError as error:
+            raise Unavailable(f"could not be reached: {_cause(error)}") from None
+        if connection.transport.is_closing():
+            raise Unavailable("could not be reached: it hung up at once")
+        return connection
+
+    async def _tunnel(self, proxy: SplitResult, connection: HttpConnection) -> None:
+        loop = asyncio.get_running_loop()
+        plain, answer = HttpConnection(lambda _: None), StatusReader()
+        tls = _tls() if proxy.scheme == "https" else None
+        await loop.create_connection(lambda: plain, *_address(proxy), ssl=tls)
+        try:
+            headers = _lines({"host": self._authority} | _basic("proxy-authorization", proxy))
+            plain.start(f"CONNECT {self._authority} HTTP/1.1\r\n{headers}\r\n".encode(), answer)
+            if (status := await answer.status) != 200:
+                raise OSError(f"the proxy answered {status or 'nothing'}")
+            secured = await loop.start_tls(
+                plain.transport, connection, _tls(), server_hostname=self._host
+            )
+        except BaseException:
+            plain.transport.abort()
+            raise
+        assert secured
+        connection.connection_made(secured)
+
+
+class StatusReader:
+    """Reads a response for its status alone, which is 0 if none comes."""
+
+    def __init__(self) -> None:
+        self.status: asyncio.Future[int] = asyncio.get_running_loop().create_future()
+
+    def on_head(self, status: int, headers: Headers) -> None:
+        if not self.status.done():
+            self.status.set_result(status)
+
+    def on_data(self, chunk: bytes) -> None:
+        pass
+
+    def on_end(self, error: UpstreamError | None) -> None:
+        self.on_head(0, {})
+
+
+@cache
+def _tls() -> ssl.SSLContext:
+    return ssl.create_default_context()
+
+
+def _proxy_for(url: SplitResult) -> SplitResult | None:
+    proxies = getproxies_environment()
+    proxy = proxies.get(url.scheme) or proxies.get("all")
+    host, port = _address(url)
+    if not proxy or is_loopback(host) or proxy_bypass(f"{host}:{port}"):
+        return None
+    parsed = urlsplit(proxy if "://" in proxy else f"http://{proxy}")
+    if parsed.scheme not in _DEFAULT_PORTS:
+        raise Unavailable(f"is behind a {parsed.scheme} proxy, and only HTTP proxies are supported")
+    return parsed
+
+
+def _address(url: SplitResult) -> tuple[str, int]:
+    return (url.hostname or "").encode("idna").decode(), url.port or _DEFAULT_PORTS[url.scheme]
+
+
+def _target(url: SplitResult) -> str:
+    target = (url.path or "/") + (f"?{url.query}" if url.query else "")
+    return quote(target, safe="!$%&'()*+,/:;=?@[]")
+
+
+def _basic(header: str, url: SplitResult) -> dict[str, str]:
+    if url.username is None:
+        return {}
+    pair = f"{unquote(url.username)}:{unquote(url.password or '')}"
+    return {header: "Basic " + base64.b64encode(pair.encode()).decode()}
+
+
+def _lines(headers: Mapping[str, str]) -> str:
+    return "".join([f"{name}: {value}\r\n" for name, value in headers.items()])
+
+
+def _cause(error: OSError) -> str:
+    """Why a connection failed, without the address: callers see this."""
+    if isinstance(error, ssl.SSLCertVerificationError):
+        return "its certificate is not trusted (for a private CA, set SSL_CERT_FILE)"
+    if isinstance(error, ssl.SSLError):
+        return "the TLS handshake failed"
+    if isinstance(error, TimeoutError):
+        return f"no connection within {_CONNECT_TIMEOUT} s"
+    if error.errno:
+        return os.strerror(error.errno).lower() if error.errno > 0 else "its name does not resolve"
+    return (
+        "connection refused" if "Multiple exceptions" in str(error) else str(error) or "it hung up"
+    )

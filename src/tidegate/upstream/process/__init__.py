@@ -1,0 +1,1 @@
+"""Child processes: what they inherit, what they print, and that they end."""

@@ -1,0 +1,38 @@
+"""Ends the servers' process groups when the gateway is gone, even after `kill -9`.
+
+It runs as a small process of its own, and reads `+GROUP` and `-GROUP` lines from a pipe. The
+kernel closes that pipe however the gateway ends.
+"""
+
+import os
+import signal
+import sys
+import time
+
+_GRACE = 1.0
+
+
+def signal_group(group: int, number: int) -> bool:
+    """Signal every process of a group, and say whether there was one."""
+    try:
+        os.killpg(group, number)
+    except (ProcessLookupError, PermissionError):
+        return False
+    return True
+
+
+def main() -> None:
+    groups: set[int] = set()
+    for line in sys.stdin:
+        (groups.add if line[0] == "+" else groups.discard)(int(line[1:]))
+    groups = {group for group in groups if signal_group(group, signal.SIGTERM)}
+    deadline = time.monotonic() + _GRACE
+    while groups and time.monotonic() < deadline:
+        time.sleep(0.02)
+        groups = {group for group in groups if signal_group(group, 0)}
+    for group in groups:
+        signal_group(group, signal.SIGKILL)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""Ways of carrying messages to one server and back."""

@@ -1,0 +1,126 @@
+"""A child process, with one message a line on its stdin and stdout."""
+
+import asyncio
+import signal
+import subprocess
+from collections.abc import Callable, Mapping
+from typing import IO, cast
+
+from tidegate.config.model import Command
+from tidegate.core.background import Background
+from tidegate.upstream.errors import Disconnected, Stale, Unavailable, too_large
+from tidegate.upstream.floods import BURST, pause, pause_if_flooded
+from tidegate.upstream.process.launcher import Launcher, exited
+from tidegate.upstream.process.output import OutputTail
+from tidegate.upstream.transports.base import Duplex, Receiver, answered_id, deliver
+from tidegate.wire.codec import Object, encode
+from tidegate.wire.lines import LineSplitter, Overlong
+
+_CHECK_ALIVE_EVERY = 1.0
+_NOISE_PAUSE = 0.01
+
+
+class StdioTransport(Duplex):
+    _stdin: asyncio.WriteTransport
+
+    def __init__(
+        self, launcher: Launcher, output: OutputTail, limit: int, receiver: Receiver
+    ) -> None:
+        self._launcher = launcher
+        self._output = output
+        self._limit = limit
+        self._receiver = receiver
+        self._lines = LineSplitter(limit)
+        self._has_spoken = False
+        self._stdout_closed = asyncio.Event()
+        self._process: subprocess.Popen[bytes] | None = None
+        self._pipes: list[asyncio.BaseTransport] = []
+        self._background = Background()
+
+    async def open(self, command: Command) -> None:
+        process = self._process = self._launcher.start(command)
+        loop = asyncio.get_running_loop()
+        self._stdin, _ = await loop.connect_write_pipe(asyncio.Protocol, process.stdin)
+        self._pipes.append(self._stdin)
+        await self._read(process.stderr, _Pipe(self._take_stderr, lambda: None))
+        await self._read(process.stdout, _Pipe(self._take_stdout, self._stdout_closed.set))
+        self._background.spawn(self._report_exit(process))
+
+    async def send(self, message: Object, headers: Mapping[str, str] | None = None) -> None:
+        if self._stdin.is_closing() or self._stdout_closed.is_set():
+            raise Stale("has exited")
+        if self._stdin.get_write_buffer_size() > 2 * self._limit:
+            raise Unavailable("is not reading its input")
+        self._stdin.write(encode(message) + b"\n")
+
+    async def close(self) -> None:
+        await self._background.cancel()
+        try:
+            if self._pipes:
+                self._stdin.close()
+            if self._process:
+                await self._launcher.stop(self._process)
+        finally:
+            for pipe in self._pipes:
+                pipe.close()
+
+    async def _read(self, pipe: IO[bytes] | None, protocol: "_Pipe") -> None:
+        transport, _ = await asyncio.get_running_loop().connect_read_pipe(lambda: protocol, pipe)
+        self._pipes.append(transport)
+
+    def _take_stderr(self, pipe: asyncio.ReadTransport, chunk: bytes) -> None:
+        self._output.write(chunk)
+        pause(pipe, _NOISE_PAUSE)
+
+    def _take_stdout(self, pipe: asyncio.ReadTransport, chunk: bytes) -> None:
+        if len(chunk) > BURST:
+            pause_if_flooded(pipe, chunk)
+        for line in self._lines.feed(chunk):
+            if isinstance(line, Overlong):
+                self._receiver.fail(answered_id(line.start), too_large(self._limit))
+            elif self._is_message(line):
+                self._has_spoken = True
+            elif line.strip():
+                self._output.write(b"(stdout) %b\n" % line[:BURST])
+
+    def _is_message(self, line: bytes) -> bool:
+        # A banner with no newline of its own runs into the first reply.
+        start = line.find(b'{"') if not self._has_spoken and line[:1] != b"{" else 0
+        return b"{" in line and deliver(line[max(start, 0) :], self._receiver)
+
+    async def _report_exit(self, process: subprocess.Popen[bytes]) -> None:
+        # A child of the server can hold the pipe open after the server has died.
+        while process.poll() is None and not self._stdout_closed.is_set():
+            try:
+                await asyncio.wait_for(self._stdout_closed.wait(), _CHECK_ALIVE_EVERY)
+            except TimeoutError:
+                continue
+        status = await exited(process, within=0.5)
+        await asyncio.sleep(2 * _NOISE_PAUSE)  # Its last words may still be in the pipes.
+        self._take_stdout(cast(asyncio.ReadTransport, self._pipes[-1]), b"\n")
+        self._receiver.end(Disconnected(_describe(status)))
+
+
+def _describe(status: int | None) -> str:
+    if status is None:
+        return "closed its output"
+    if status < 0:
+        return f"was ended by a signal ({signal.strsignal(-status)})"
+    return f"exited with status {status}"
+
+
+class _Pipe(asyncio.Protocol):
+    def __init__(
+        self, on_data: Callable[[asyncio.ReadTransport, bytes], None], on_end: Callable[[], None]
+    ) -> None:
+        self._on_data = on_data
+        self._on_end = on_end
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.ReadTransport, transport)
+
+    def data_received(self, data: bytes) -> None:
+        self._on_data(self._transport, data)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._on_end()
