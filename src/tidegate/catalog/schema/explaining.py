@@ -65,8 +65,6 @@ def _sentences(root: Object, errors: Iterable["ValidationError"]) -> Iterator[st
         elif kind == "propertyNames":
             rule = _json(node.get(kind), 200)
             yield f"{_subject(path)} may only have property names that match {rule}"
-        elif keyword == "additionalProperties" and isinstance(error.instance, dict) and not path:
-            yield "The tool takes no arguments"
         else:
             yield f"{_subject(path)} {_expectation(node, keyword)} (got {_given(error.instance)})"
 

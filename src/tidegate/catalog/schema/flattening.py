@@ -106,7 +106,7 @@ def _guaranteed(root: Object, own: Callable[[Object], set[str]]) -> set[str]:
 
 
 def _object_branches(node: Object, keyword: str) -> list[Object]:
-    branches = [{} if branch is True else branch for branch in node.get(keyword, ())]
+    branches: list[Any] = [{} if branch is True else branch for branch in node.get(keyword, ())]
     return [branch for branch in branches if branch is not False and may_be_object(branch)]
 
 

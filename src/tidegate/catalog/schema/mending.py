@@ -88,6 +88,8 @@ def _mend_properties(document: Document, node: Object) -> None:
     if not isinstance(properties, dict):
         return
     if properties.get("type") == "object" and isinstance(properties.get("properties"), dict):
+        if "required" in properties:
+            node.setdefault("required", properties["required"])
         node["properties"] = properties = properties["properties"]
         document.loosen(node, "unwrapped a whole schema given as properties")
     flagged = [
