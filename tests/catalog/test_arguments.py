@@ -4,6 +4,7 @@ from decimal import Decimal
 import pytest
 
 from tidegate.catalog.arguments import ArgumentChecker
+from tidegate.catalog.definitions import Withheld, repair_tool
 
 TEXT = {"type": "string"}
 NULL = {"type": "null"}
@@ -112,6 +113,11 @@ def test_a_reference_is_never_fetched_or_read(tmp_path):
         for address in (url, file.as_uri()):
             assert problem({"$ref": address}, 1, **{"$schema": address}) is None
             assert "at most 0" in problem({"$ref": address, "maximum": 0}, 1)
+            schema = {"properties": {"x": {"$ref": address}}}
+            with pytest.raises(Withheld, match="never fetched"):
+                repair_tool({"name": "t", "inputSchema": schema})
+            tool = repair_tool({"name": "t", "outputSchema": schema}).definition
+            assert "outputSchema" not in tool
         listener.setblocking(False)
         with pytest.raises(BlockingIOError):
             listener.accept()
@@ -122,6 +128,21 @@ def test_a_pattern_cannot_backtrack():
     assert problem({"pattern": r"^(a+)+\1$"}, "a" * 100_000 + "b") is None
 
 
+@pytest.mark.parametrize("pattern", ["a[ab]{2000}c", "a(([ab]){40}){50}c", "(?i)a[ab]{2000}c"])
+def test_a_wide_pattern_is_matched_only_against_short_text(pattern):
+    assert "must match" in problem({"pattern": pattern}, "a" * 100)
+    assert problem({"pattern": pattern}, "a" * 100_000) is None
+    names = {"patternProperties": {pattern: {}}, "additionalProperties": False}
+    assert "not allowed" in problem(names, {"a" * 100: 1})
+    assert problem(names, {"a" * 100_000: 1}) is None
+
+
+def test_a_long_enum_is_searched_only_for_few_values():
+    schema = {"items": {"enum": [{"id": n} for n in range(5_000)]}}
+    assert "must be one of" in problem(schema, [{}])
+    assert problem(schema, [{}] * 5_000) is None
+
+
 @pytest.mark.parametrize("extra", [{}, {"unevaluatedProperties": False}])
 def test_references_that_multiply_leave_only_the_outline_checked(extra):
     levels = {
@@ -130,6 +151,12 @@ def test_references_that_multiply_leave_only_the_outline_checked(extra):
     schema = {"properties": {"x": {"$ref": "#/$defs/d0"}}, "required": ["x"], "$defs": levels}
     assert ArgumentChecker(schema).problem({"x": 1}) is None
     assert "`x` is required" in ArgumentChecker(schema).problem({})
+
+
+def test_many_references_to_a_wide_object_leave_only_the_outline_checked():
+    wide = {"$defs": {"wide": {"type": "object", "properties": {f"p{n}": {} for n in range(500)}}}}
+    assert problem({"anyOf": [{"$ref": "#/$defs/wide"}] * 5}, 1, **wide)
+    assert problem({"anyOf": [{"$ref": "#/$defs/wide"}] * 500}, 1, **wide) is None
 
 
 def test_a_recursive_schema_is_checked_as_deep_as_is_affordable():

@@ -5,6 +5,7 @@ import pytest
 
 from tests.support.paths import shared_data
 from tidegate.catalog.definitions import (
+    Repaired,
     Withheld,
     repair_prompt,
     repair_resource,
@@ -68,12 +69,21 @@ def test_an_empty_input_schema_becomes_an_object_without_properties(schema):
         ({"name": "t", "inputSchema": {"type": "string"}}, "describes string"),
         ({"name": "t", "inputSchema": nest(490)}, "100 levels"),
         ({"name": "t", "inputSchema": {"anyOf": [{}] * 10_001}}, "10,000 subschemas"),
+        ({"name": "t", "inputSchema": {"title": "a" * 1_000_000}}, "1,000,000 bytes"),
+        ({"name": "t", "inputSchema": {"anyOf": [{}] * 1_000}}, "too many alternatives"),
         ({"name": "t", "inputSchema": {"properties": {"a": {"$ref": "a.json"}}}}, "never fetched"),
     ],
 )
 def test_what_cannot_be_repaired_is_withheld_with_the_reason(raw, reason):
     with pytest.raises(Withheld, match=reason):
         repair_tool(raw)
+
+
+def test_references_into_one_large_unknown_keyword_cannot_multiply_it():
+    properties = {f"p{n}": {"$ref": "#/x-models" + "/not" * n} for n in range(3)}
+    schema = {"properties": properties, "x-models": {"not": {"not": {"title": "a" * 400_000}}}}
+    with pytest.raises(Withheld, match="copied for its references"):
+        repair_tool({"name": "t", "inputSchema": schema})
 
 
 def test_unusable_optional_fields_cost_only_themselves():
@@ -132,10 +142,11 @@ def test_a_resource_without_an_address_is_withheld(repair):
         repair({"name": "n"})
 
 
-def test_every_real_tool_is_listed_and_valid_in_every_revision():
+def test_every_real_tool_is_repaired_once_and_valid_in_every_revision():
     servers = json.loads(shared_data("real-tools.json").read_text())
     tools = [repair_tool(tool).definition for server in servers for tool in server["tools"]]
     assert len(tools) == 6_044
+    assert [repair_tool(tool) for tool in tools] == [Repaired(tool, ()) for tool in tools]
     assert all(jsonschema_rs.meta.is_valid(tool["inputSchema"]) for tool in tools)
     for path in shared_data("mcp-schema").glob("*.json"):
         revision = json.loads(path.read_text())

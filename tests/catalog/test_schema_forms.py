@@ -51,6 +51,16 @@ def test_a_careless_property_is_listed_as_it_was_meant(given, listed):
     assert as_input(holding(x=given)) == holding(x=listed)
 
 
+def test_an_input_that_is_only_a_label_becomes_an_object():
+    assert as_input(DRAFT_7) == DRAFT_7 | holding()
+
+
+def test_a_draft_4_input_is_listed_in_2020_12():
+    label = {"$schema": "http://json-schema.org/draft-04/schema#"}
+    schema = holding(x={"maximum": 9, "exclusiveMaximum": True})
+    assert as_input(label | schema) == holding(x={"exclusiveMaximum": 9})
+
+
 def test_required_on_a_property_moves_to_its_object():
     schema = holding(a=TEXT | {"required": True}, b=TEXT | {"required": False})
     assert as_input(schema) == holding(a=TEXT, b=TEXT) | {"required": ["a"]}

@@ -3,27 +3,31 @@
 from collections.abc import Iterator
 from typing import Any
 
-from tidegate.catalog.schema.tree import applied, applied_in_place, bottom_up, walk
+from tidegate.catalog.schema.patterns import positions
+from tidegate.catalog.schema.tree import applied, applied_in_place, bottom_up, target_of, walk
 from tidegate.wire.codec import Object
 
 MAX_PASSES = 100
 MAX_NESTING = 200
 MAX_EXPANDED = 20_000
+MAX_REFERRED_PROPERTIES = 200_000
 
 _CHARACTERS_A_STEP = 1_000
 _UNEVALUATED = ("unevaluatedProperties", "unevaluatedItems")
 
 
 def is_linear(root: Object) -> bool:
-    """Whether no value, in any arguments, can meet more than `MAX_PASSES` subschemas."""
+    """Whether no value, in any arguments, can take more than `MAX_PASSES` cheap steps."""
     passes: dict[int, int] = {}
     heights: dict[int, int] = {}
     for node in bottom_up(walk(root, applied), applied):
+        if "pattern" in node or "patternProperties" in node:
+            return False
         # A value lies under one property at most, so only the dearest of those counts.
         named = [passes.get(id(sub), 1) for sub in node.get("properties", {}).values()]
         total = sum(passes[id(sub)] for sub in applied(node))
         booleans = sum(isinstance(sub, bool) for sub in node.get("properties", {}).values())
-        count = 1 + total + booleans - sum(named) + max(named, default=0)
+        count = 1 + _own_steps(node, None) + total + booleans - sum(named) + max(named, default=0)
         passes[id(node)] = min(count * _repeats(node), MAX_PASSES + 1)
         heights[id(node)] = 1 + max((heights[id(sub)] for sub in applied(node)), default=0)
     return (
@@ -32,8 +36,12 @@ def is_linear(root: Object) -> bool:
 
 
 def compiles_quickly(root: Object) -> bool:
-    """For each `unevaluated…` keyword, the compiler expands every branch and reference in reach."""
+    """The compiler reads a target's properties again for each reference to it, and expands every
+    branch and reference in reach of an `unevaluated…` keyword."""
     nodes = list(walk(root, applied))
+    targets = filter(None, map(target_of, nodes))
+    if sum(len(target.get("properties", ())) for target in targets) > MAX_REFERRED_PROPERTIES:
+        return False
     if all(_repeats(node) == 1 for node in nodes):
         return True
     sizes: dict[int, int] = {}
@@ -68,7 +76,11 @@ def _repeats(node: Object) -> int:
 def _own_steps(node: Object, value: Any) -> int:
     steps = len(node.get("required", ())) + len(node.get("enum", ())) // 10
     if isinstance(value, str):
-        return steps + len(value) // _CHARACTERS_A_STEP
+        passes = 1 + positions(node.get("pattern", ""))
+        return steps + len(value) * passes // _CHARACTERS_A_STEP
+    if isinstance(value, dict) and "patternProperties" in node:
+        passes = sum(map(positions, node["patternProperties"]))
+        steps += sum(map(len, value)) * passes // _CHARACTERS_A_STEP
     return steps + (len(value) if isinstance(value, dict | list) else 0)
 
 

@@ -7,11 +7,12 @@ from typing import Any
 
 from tidegate.catalog.schema.tree import Path, applied, copied, nested_or_linked, places, walk
 from tidegate.core.text import shortened
-from tidegate.wire.codec import Object, is_deeper
+from tidegate.wire.codec import Object, encode, is_deeper
 
 # The Python SDK's parser gives up on a whole message at 200 levels.
 MAX_DEPTH = 100
 MAX_SUBSCHEMAS = 10_000
+MAX_BYTES = 1_000_000
 
 
 class Unusable(Exception):
@@ -21,6 +22,8 @@ class Unusable(Exception):
 class Document:
     def __init__(self, schema: Object) -> None:
         _refuse_deep(schema)
+        if len(encode(schema)) > MAX_BYTES:
+            raise Unusable(f"is larger than {MAX_BYTES:,} bytes")
         self.root: Object = copied(schema)
         self.repairs: list[str] = []
         self._loosened: list[Object] = []

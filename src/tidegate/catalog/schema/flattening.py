@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
-from tidegate.catalog.schema.document import Document, refill
+from tidegate.catalog.schema.document import Document, Unusable, refill
 from tidegate.catalog.schema.inlining import body_of
 from tidegate.catalog.schema.mending import type_names
 from tidegate.catalog.schema.tree import (
@@ -22,6 +22,7 @@ from tidegate.core.text import shortened
 from tidegate.wire.codec import Object
 
 MAX_NOTE = 1_000
+MAX_MERGE_STEPS = 1_000_000
 
 _CONDITIONS = ("if", "then", "else", "not", "dependentRequired")
 _QUANTITIES = {"oneOf": "exactly one", "anyOf": "at least one"}
@@ -40,6 +41,7 @@ def flatten(document: Document) -> str:
         document.note(root, "inlined the $ref at the root")
     if not is_composite(root):
         return ""
+    _refuse_wide(root)
     certain = list(walk(root, conjoined))
     note = " ".join(sentence for node in certain for sentence in _rules(node, node is root))
     properties = _merged_properties(root, certain)
@@ -53,6 +55,14 @@ def flatten(document: Document) -> str:
     if required:
         root["required"] = required
     return shortened(note, MAX_NOTE)
+
+
+def _refuse_wide(root: Object) -> None:
+    """Merging may carry every name through every alternative."""
+    parts = list(walk(root, combined))
+    names = {name for part in parts for k in ("properties", "required") for name in part.get(k, ())}
+    if len(parts) * (len(parts) + len(names)) > MAX_MERGE_STEPS:
+        raise Unusable("has too many alternatives and properties at its root to merge")
 
 
 def _only_refers(root: Object) -> bool:

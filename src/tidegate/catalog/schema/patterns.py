@@ -8,6 +8,8 @@ from tidegate.catalog.schema.tree import words
 
 MAX_LENGTH = 5_000
 _MAX_NESTING = 50
+# About as many as fit in the size that the validator is allowed for one pattern.
+_MAX_POSITIONS = 30_000
 
 _ESCAPE = r"\\(?:[pP]\{[^}]*\}|u\{[0-9a-fA-F]+\}|u[0-9a-fA-F]{4}|x[0-9a-fA-F]{2}|c[A-Za-z]|0\d?|.)"
 _TOKEN = re.compile(
@@ -56,10 +58,29 @@ def for_every_sdk(pattern: str) -> str | None:
         return None
     with warnings.catch_warnings(action="ignore"):
         try:
-            re.compile(respelt)
+            # Python compiles a range one character at a time, and these are known to be sound.
+            re.compile(respelt.replace("-", "_"))
         except (re.error, OverflowError, ValueError):
             return None
     return respelt
+
+
+@lru_cache(maxsize=512)
+def positions(pattern: str) -> int:
+    """Its length with each repeat written out: at worst, the work for one character of text."""
+    if for_javascript(pattern) is None:
+        return _MAX_POSITIONS
+    groups, last = [0], 0
+    for token in _TOKEN.finditer(pattern):
+        if token.lastgroup == "open":
+            groups.append(0)
+        elif token.lastgroup == "repeat":
+            times = max([1, *map(float, re.findall(r"\d+", token[0]))])
+            groups[-1] += last * (int(min(times, _MAX_POSITIONS)) - 1)
+        else:
+            last = groups.pop() if token[0] == ")" else 1
+            groups[-1] += last
+    return min(groups[0], _MAX_POSITIONS)
 
 
 def _respell(pattern: str) -> str:

@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any
 from urllib.parse import quote, unquote, urljoin
 
-from tidegate.catalog.schema.document import Document, Unusable
+from tidegate.catalog.schema.document import MAX_BYTES, Document, Unusable
 from tidegate.catalog.schema.tree import (
     DEFINITIONS,
     Link,
@@ -19,10 +19,11 @@ from tidegate.catalog.schema.tree import (
     nested,
     nested_or_linked,
     places,
+    plain,
     target_of,
     walk,
 )
-from tidegate.wire.codec import Object
+from tidegate.wire.codec import Object, encode
 
 MAX_CHAIN = 32
 MAX_ADDRESS = 2_000
@@ -69,6 +70,7 @@ class _Index:
         self._addressed = {_BASE: root}
         self._defined: defaultdict[str, list[Object]] = defaultdict(list)
         self._adopted: dict[int, Object] = {}
+        self._adopted_bytes = 0
         self._original = {id(node): node for node in walk(root)}
         for node in self._original.values():
             self._enter(node, id_keyword)
@@ -110,6 +112,9 @@ class _Index:
     def _adopt(self, stray: Object, base: str, pending: list[Object]) -> Object:
         """Copy a target from under an unknown keyword, which must itself stay as it is."""
         if id(stray) not in self._adopted:
+            self._adopted_bytes += len(encode(plain(stray)))
+            if self._adopted_bytes > MAX_BYTES:
+                raise Unusable(f"needs more than {MAX_BYTES:,} bytes copied for its references")
             self._adopted[id(stray)] = copy = copied(stray)
             for node in walk(copy):
                 self._bases[id(node)] = base
