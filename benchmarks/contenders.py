@@ -1,0 +1,87 @@
+"""How each contender is launched: one process, a bearer key, one HTTP upstream."""
+
+import shutil
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from benchmarks import BenchmarkError
+from benchmarks.client import KEY
+from benchmarks.workload import TOOL
+
+ROOT = Path(__file__).parent.parent
+
+Command = list[str | int | Path]
+
+
+@dataclass(frozen=True)
+class Contender:
+    name: str
+    command: Callable[[int, int, Path], Command]
+    """From its port, the upstream's port and a folder of its own."""
+    tool: str = TOOL["name"]
+    ready_path: str | None = None
+    """Answers 200 once calls can be made, where listening does not already mean that."""
+
+
+def _upstream(port: int, upstream: int, folder: Path) -> Command:
+    return [sys.executable, "-m", "benchmarks.upstream", port]
+
+
+def _nginx(port: int, upstream: int, folder: Path) -> Command:
+    if not shutil.which("nginx"):
+        raise BenchmarkError(
+            "nginx is not on PATH. Install it (apt install nginx, brew install nginx),"
+            " or choose the other contenders with --only."
+        )
+    config = folder / "nginx.conf"
+    config.write_text(f"""
+        daemon off;
+        master_process off;
+        pid nginx.pid;
+        error_log stderr;
+        events {{}}
+        http {{
+            access_log off;
+            keepalive_requests 1000000000;
+            client_body_temp_path temp; proxy_temp_path temp;
+            fastcgi_temp_path temp; scgi_temp_path temp; uwsgi_temp_path temp;
+            upstream bench {{
+                server 127.0.0.1:{upstream};
+                keepalive 64;
+                keepalive_requests 1000000000;
+            }}
+            server {{
+                listen 127.0.0.1:{port};
+                location / {{
+                    if ($http_authorization != "Bearer {KEY}") {{ return 401; }}
+                    proxy_pass http://bench;
+                    proxy_http_version 1.1;
+                    proxy_set_header Connection "";
+                    proxy_set_header Authorization "";
+                }}
+            }}
+        }}
+    """)
+    return ["nginx", "-e", "stderr", "-p", folder, "-c", config]
+
+
+def _fastmcp(port: int, upstream: int, folder: Path) -> Command:
+    python = ROOT / ".tools/fastmcp/bin/python"
+    return [python, "-m", "benchmarks.fastmcp_proxy", port, f"http://127.0.0.1:{upstream}/mcp", KEY]
+
+
+def _tidegate(port: int, upstream: int, folder: Path) -> Command:
+    config = folder / "tidegate.yaml"
+    config.write_text(
+        f'servers: {{bench: {{url: "http://127.0.0.1:{upstream}/mcp"}}}}\n'
+        f"auth: {{keys: [{{key: {KEY}, user: bench}}]}}\n"
+    )
+    return [ROOT / ".venv/bin/tidegate", "serve", config, "--port", port, "--data", folder / "data"]
+
+
+DIRECT = Contender("direct", _upstream)
+NGINX = Contender("nginx", _nginx)
+FASTMCP = Contender("fastmcp", _fastmcp)
+TIDEGATE = Contender("tidegate", _tidegate, tool=f"bench__{TOOL['name']}", ready_path="/readyz")
