@@ -33,8 +33,9 @@ def main() -> None:
         parser.error("--rounds and --seconds must be above zero")
     contenders = {name: scenario.CONTENDERS[name] for name in names}
 
-    # Unwind as on Ctrl-C, so that no server is left running.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # Unwind as on Ctrl-C, even as a background job, so that no server is left running.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     try:
         tables = uvloop.run(scenario.run(contenders, options.rounds, options.seconds))
     except BenchmarkError as error:
