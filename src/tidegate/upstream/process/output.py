@@ -15,6 +15,9 @@ class OutputTail:
 
     def __init__(self, secrets: Collection[str]) -> None:
         self._secrets = secrets
+        self.clear()
+
+    def clear(self) -> None:
         self._chunks: deque[bytes] = deque()
         self._size = 0
         self._is_cut = False

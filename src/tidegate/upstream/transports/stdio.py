@@ -1,8 +1,10 @@
 """A child process, with one message a line on its stdin and stdout."""
 
 import asyncio
+import fcntl
 import signal
 import subprocess
+import termios
 from collections.abc import Callable, Mapping
 from typing import IO, cast
 
@@ -52,6 +54,11 @@ class StdioTransport(Duplex):
         if self._stdin.get_write_buffer_size() > 2 * self._limit:
             raise Unavailable("is not reading its input")
         self._stdin.write(encode(message) + b"\n")
+
+    def has_unread_input(self) -> bool:
+        if self._stdin.is_closing():
+            return False
+        return any(fcntl.ioctl(self._stdin.get_extra_info("pipe"), termios.FIONREAD, bytes(4)))
 
     async def close(self) -> None:
         await self._background.cancel()

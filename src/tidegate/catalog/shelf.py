@@ -1,0 +1,108 @@
+"""One list of one server, repaired and named, ready to be served from memory."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from tidegate.catalog import definitions, naming, uris
+from tidegate.catalog.arguments import ArgumentChecker
+from tidegate.catalog.definitions import Withheld
+from tidegate.catalog.kinds import Kind
+from tidegate.catalog.mirrors import InvalidMirror, mirrors_of, with_only
+from tidegate.config.model import ServerConfig, ToolConfig
+from tidegate.core.text import printable, shortened
+from tidegate.wire.codec import Object
+from tidegate.wire.routing import Mirrors
+
+log = logging.getLogger(__name__)
+
+_REPAIR = {
+    Kind.TOOLS: definitions.repair_tool,
+    Kind.PROMPTS: definitions.repair_prompt,
+    Kind.RESOURCES: definitions.repair_resource,
+    Kind.TEMPLATES: definitions.repair_template,
+}
+_UNCONFIGURED = ToolConfig()
+
+
+@dataclass(frozen=True, slots=True)
+class Item:
+    name: str
+    """The name, URI or template by which its server knows it."""
+    public_name: str
+    definition: Object
+    """As listed on its server's own endpoint."""
+    public_definition: Object
+    """As listed among everyone else's."""
+    repairs: tuple[str, ...] = ()
+    checker: ArgumentChecker | None = None
+    mirrors: Mirrors = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Shelf:
+    raw: Sequence[Any] = ()
+    by_name: Mapping[str, Item] = field(default_factory=dict)
+    by_public_name: Mapping[str, Item] = field(default_factory=dict)
+    withheld: Mapping[str, str] = field(default_factory=dict)
+    """Why each item that could not be repaired is not listed."""
+
+
+def uri_label(server: ServerConfig) -> str:
+    return naming.label(server.prefix) if server.prefix else ""
+
+
+@dataclass(frozen=True)
+class Shelver:
+    server: ServerConfig
+    max_name: int
+    reads_headers: bool
+    """Whether the server expects `Mcp-Param-*` headers, and so refuses a call without them."""
+
+    def shelve(self, kind: Kind, raw: Sequence[Any]) -> Shelf:
+        items: dict[str, Item] = {}
+        withheld = {}
+        for position, entry in enumerate(raw, 1):
+            name = entry.get(kind.key) if isinstance(entry, dict) else None
+            if kind is Kind.TOOLS and isinstance(name, str) and self._is_hidden(name):
+                continue
+            try:
+                item = self._item(kind, entry)
+                if items.setdefault(item.public_name, item) is not item:
+                    raise Withheld("an earlier one has the same name")
+            except Exception as fault:
+                if not isinstance(fault, Withheld):
+                    log.exception("A definition from %s could not be read.", self.server.name)
+                label = shortened(name, 80) if isinstance(name, str) and name else f"#{position}"
+                withheld[printable(label)] = printable(str(fault))
+        return Shelf(raw, {item.name: item for item in items.values()}, items, withheld)
+
+    def _is_hidden(self, tool: str) -> bool:
+        only = self.server.only_tools
+        is_left_out = only is not None and tool not in only
+        return is_left_out or self.server.tools.get(tool, _UNCONFIGURED).hide
+
+    def _item(self, kind: Kind, raw: Any) -> Item:
+        repaired = _REPAIR[kind](raw)
+        definition, name = repaired.definition, repaired.definition[kind.key]
+        if kind is Kind.TOOLS:
+            return self._tool(name, definition, repaired.repairs, raw.get("inputSchema"))
+        if kind is Kind.PROMPTS:
+            public = naming.public_name(self.server.prefix, name, self.max_name)
+        else:
+            public = uris.public_uri(uri_label(self.server), name)
+        return Item(name, public, definition, definition | {kind.key: public}, repaired.repairs)
+
+    def _tool(self, name: str, tool: Object, repairs: tuple[str, ...], own_schema: Any) -> Item:
+        try:
+            mirrors = mirrors_of(own_schema)
+        except InvalidMirror as fault:
+            if self.reads_headers:
+                raise Withheld(str(fault)) from None
+            mirrors, repairs = {}, (*repairs, f"removed header annotations: {fault}")
+        tool = tool | {"inputSchema": with_only(mirrors, tool["inputSchema"])}
+        alias = self.server.tools.get(name, _UNCONFIGURED).alias
+        public = alias or naming.public_name(self.server.prefix, name, self.max_name)
+        public_tool = uris.with_public_app_uri(uri_label(self.server), tool | {"name": public})
+        return Item(name, public, tool, public_tool, repairs, ArgumentChecker(own_schema), mirrors)

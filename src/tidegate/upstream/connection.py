@@ -1,0 +1,196 @@
+"""Requests and their answers on one transport, under ids of the gateway's own."""
+
+import asyncio
+import itertools
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import lru_cache
+from typing import Any
+
+from tidegate.core.background import Background
+from tidegate.core.call import ignore
+from tidegate.upstream.errors import Disconnected, Stale, UpstreamError
+from tidegate.upstream.exchange import Exchange, Patience
+from tidegate.upstream.transports.base import Transport
+from tidegate.wire import jsonrpc, revisions
+from tidegate.wire.codec import Object, decode
+from tidegate.wire.jsonrpc import RequestId, RpcError
+from tidegate.wire.revisions import MODERN, Era
+
+_NEVER_CANCELLED = ("initialize", "server/discover")
+_MAX_UNSENT = 1000
+
+
+class Connection:
+    transport: Transport
+
+    def __init__(self, on_notification: Callable[[str, Object], None]) -> None:
+        self.revision: str | None = None
+        self.offers: Object = {}
+        """The server's capabilities."""
+        self.instructions = ""
+        self._loop = asyncio.get_running_loop()
+        self.ended: asyncio.Future[UpstreamError] = self._loop.create_future()
+        self._on_notification = on_notification
+        self._ids = itertools.count(1)
+        self._waiting: dict[RequestId | None, Exchange] = {}
+        self._unsent = Background()
+
+    @property
+    def era(self) -> Era:
+        return Era.MODERN if self.revision == MODERN else Era.LEGACY
+
+    def agree(self, revision: str | None) -> None:
+        self.revision = revision
+        self.transport.agree(revision)
+
+    async def request(
+        self,
+        method: str,
+        params: Object,
+        patience: Patience | None,
+        capabilities: bytes = b"{}",
+        notify: Callable[[Object], None] = ignore,
+        headers: Mapping[str, str] | None = None,
+    ) -> Any:
+        """Send a request, once, and wait for its result. Cancelling this cancels it there."""
+        if self.ended.done():
+            raise Stale(str(self.ended.result()))
+        exchange = Exchange(next(self._ids), method, self._loop)
+        exchange.notify = notify
+        message = jsonrpc.request(
+            exchange.id, method, self._addressed(params, exchange, capabilities)
+        )
+        self._waiting[exchange.id] = exchange
+        try:
+            await self.transport.send(message, headers)
+        except BaseException:
+            self._forget(exchange, answered=False)
+            raise
+        try:
+            if patience and not exchange.answer.done():
+                exchange.start_clock(patience, self._give_up)
+            return await exchange.answer
+        finally:
+            if exchange.id in self._waiting:
+                self._cancel(exchange, "The caller no longer wants the result.")
+
+    def tell(self, message: Object) -> None:
+        """Send a notification or a response, without waiting."""
+        if len(self._unsent) < _MAX_UNSENT and not self.ended.done():
+            self._unsent.spawn(self._send_quietly(message))
+
+    async def drain(self) -> None:
+        if self._waiting:
+            await asyncio.wait([exchange.answer for exchange in self._waiting.values()])
+
+    async def close(self) -> None:
+        self.end(Disconnected("was stopped"))
+        try:
+            await self._unsent.finish(within=0.5)
+        finally:
+            await self.transport.close()
+
+    # The transport calls the next three.
+
+    def receive(self, message: Object, during: RequestId | None) -> None:
+        method = message.get("method")
+        if method is None:
+            self._take_answer(message, during)
+        elif message.get("id") is not None:
+            self._take_request(method, message["id"])
+        elif type(method) is str:
+            params = message.get("params")
+            self._take_notification(method, params if type(params) is dict else {})
+
+    def fail(self, request_id: RequestId | None, error: UpstreamError) -> None:
+        for key in list(self._waiting) if request_id is None else [request_id]:
+            if exchange := self._waiting.get(key):
+                self._forget(exchange, answered=False)
+                _settle(exchange, error)
+
+    def end(self, error: UpstreamError) -> None:
+        if not self.ended.done():
+            self.ended.set_result(error)
+        # Requests that were taken before the session went stale may still be running.
+        if not isinstance(error, Stale):
+            self.fail(None, error)
+
+    def _addressed(self, params: Object, exchange: Exchange, capabilities: bytes) -> Object:
+        meta = dict(params.get("_meta") or ())
+        exchange.progress_token = meta.pop("progressToken", None)
+        # Progress keeps a long call alive, so it is asked for even if the caller has no use for it.
+        if exchange.progress_token is not None or exchange.method == "tools/call":
+            meta["progressToken"] = exchange.id
+        if self.revision == MODERN:
+            meta |= _envelope(capabilities)
+        return params | {"_meta": meta} if meta else params
+
+    def _take_answer(self, message: Object, during: RequestId | None) -> None:
+        # An error about a request that could not be read has no id, but comes on its stream.
+        exchange = self._find(during if message.get("id") is None else message["id"])
+        if exchange is None:
+            return
+        self._forget(exchange, answered=True)
+        if message.get("error") is not None:
+            _settle(exchange, RpcError.relayed(message["error"]))
+        elif not exchange.answer.done():
+            exchange.answer.set_result(message.get("result"))
+
+    def _take_request(self, method: Any, request_id: Any) -> None:
+        if method == "ping":
+            self.tell(jsonrpc.response(request_id, {}))
+        else:
+            refusal = RpcError(jsonrpc.METHOD_NOT_FOUND, "The client does not offer this.")
+            self.tell(jsonrpc.error_response(request_id, refusal))
+
+    def _take_notification(self, method: str, params: Object) -> None:
+        if method == "notifications/progress":
+            if exchange := self._find(params.get("progressToken")):
+                exchange.take_progress(params)
+        elif method == "notifications/cancelled":
+            exchange = self._find(params.get("requestId"))
+            if exchange and exchange.method == "subscriptions/listen":
+                self.fail(exchange.id, Disconnected("ended the subscription"))
+        else:
+            self._on_notification(method, params)
+
+    def _find(self, key: Any) -> Exchange | None:
+        if type(key) is str and key.isdecimal() and len(key) < 19:
+            key = int(key)  # Some servers turn every id into text.
+        return self._waiting.get(key) if type(key) in (int, float) else None
+
+    def _give_up(self, exchange: Exchange, error: UpstreamError) -> None:
+        self._cancel(exchange, "The request timed out.")
+        _settle(exchange, error)
+
+    def _cancel(self, exchange: Exchange, reason: str) -> None:
+        self._forget(exchange, answered=False)
+        closing_cancels = self.revision == MODERN and self.transport.has_streams
+        if not closing_cancels and exchange.method not in _NEVER_CANCELLED:
+            params = {"requestId": exchange.id, "reason": reason}
+            self.tell(jsonrpc.notification("notifications/cancelled", params))
+
+    def _forget(self, exchange: Exchange, *, answered: bool) -> None:
+        self._waiting.pop(exchange.id, None)
+        exchange.stop_clock()
+        self.transport.release(exchange.id, answered=answered)
+
+    async def _send_quietly(self, message: Object) -> None:
+        with suppress(UpstreamError):
+            await self.transport.send(message)
+
+
+def _settle(exchange: Exchange, error: Exception) -> None:
+    if not exchange.answer.done():
+        exchange.answer.set_exception(error)
+        exchange.answer.exception()  # Its caller may have left, which is no cause for a warning.
+
+
+@lru_cache(maxsize=256)
+def _envelope(capabilities: bytes) -> Object:
+    return {
+        revisions.PROTOCOL_VERSION: MODERN,
+        revisions.CLIENT_INFO: revisions.GATEWAY_INFO,
+        revisions.CLIENT_CAPABILITIES: decode(capabilities, jsonrpc.MAX_REQUEST_DEPTH),
+    }

@@ -1,0 +1,18 @@
+"""What an operator is told about a server. Callers see none of it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Health:
+    name: str
+    state: Literal["starting", "ready", "failed"]
+    revision: str | None = None
+    counts: Mapping[str, int] = field(default_factory=dict)
+    problem: str | None = None
+    output: tuple[str, ...] = ()
+    """The last lines that it printed, where they may explain something."""
+    repaired: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    withheld: Mapping[str, str] = field(default_factory=dict)

@@ -1,0 +1,162 @@
+"""Keeping one of a server's lists in memory, and current."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from tidegate.catalog.kinds import Kind
+from tidegate.catalog.shelf import Shelf, Shelver
+from tidegate.core.background import Background
+from tidegate.core.text import shortened
+from tidegate.upstream.connection import Connection
+from tidegate.upstream.errors import Stale, UpstreamError
+from tidegate.upstream.exchange import Patience
+from tidegate.wire import jsonrpc
+from tidegate.wire.codec import Object
+from tidegate.wire.jsonrpc import RpcError
+
+MAX_PAGES = 2_000
+MAX_ITEMS = 50_000
+
+_PAGE_PATIENCE = Patience.of(15.0)
+_SHORTEST_LIFE, _LONGEST_LIFE = 5.0, 300.0
+_DEBOUNCE, _BETWEEN_FETCHES = 0.02, 0.5
+_WAIT_FOR_A_CHANGE = 2.0
+_WORTH_A_SECOND_LOOK = 1.0
+
+
+class LiveList:
+    def __init__(
+        self,
+        kind: Kind,
+        capabilities: bytes,
+        on_fetched: Callable[["LiveList", bool], None],
+        background: Background,
+    ) -> None:
+        self.kind = kind
+        self.capabilities = capabilities
+        self.shelf: Shelf | None = None
+        self.error: UpstreamError | None = None
+        self.is_first = True
+        """Whether the shelf took the place of none."""
+        self.fresh_until = 0.0
+        """How long the server said that its answer holds."""
+        self.settled = asyncio.Event()
+        """Clear until the first answer or failure, and while a known change is being fetched."""
+        self._on_fetched = on_fetched
+        self._background = background
+        self._source: tuple[Connection, Shelver] | None = None
+        self._fetched_at = self._awaited_until = 0.0
+        self._is_fetching = self._is_wanted = self._was_told = False
+
+    def follow(self, connection: Connection, shelver: Shelver) -> None:
+        self._source = connection, shelver
+        self._expect_change()
+
+    def fail(self, error: UpstreamError) -> None:
+        self.error = error
+        self.settled.set()
+
+    def take_notice(self) -> None:
+        self._was_told = True
+        self._expect_change()
+
+    def look_again(self) -> None:
+        """Something was not found, and not every server says when its list grows."""
+        if time.monotonic() > self._fetched_at + _WORTH_A_SECOND_LOOK and not self._is_fetching:
+            self._expect_change()
+
+    def refresh_if_stale(self, life: float = _SHORTEST_LIFE) -> None:
+        is_stale = time.monotonic() > max(self._fetched_at + life, self.fresh_until)
+        if is_stale and not self._is_fetching:
+            self._refresh()
+
+    async def caught_up(self, until: float = 0.0) -> None:
+        """Wait for an expected change, but no server gets to make every caller wait."""
+        wait = max(until, self._awaited_until) - time.monotonic()
+        if wait > 0 and not self.settled.is_set():
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self.settled.wait(), wait)
+
+    def _expect_change(self) -> None:
+        if self._source is None:
+            return
+        if self.settled.is_set() and not self.error:
+            self._awaited_until = time.monotonic() + _WAIT_FOR_A_CHANGE
+        self.settled.clear()
+        self._refresh()
+
+    def _refresh(self) -> None:
+        self._is_wanted = True
+        if self._source and not self._is_fetching:
+            self._is_fetching = True
+            self._background.spawn(self._fetch_while_wanted())
+
+    async def _fetch_while_wanted(self) -> None:
+        try:
+            pause = _DEBOUNCE if self._was_told else 0
+            while self._is_wanted:
+                await asyncio.sleep(pause)
+                before, was_told = self.shelf, self._was_told
+                self._is_wanted = self._was_told = False
+                await self._fetch()
+                self.is_first = before is None
+                self._on_fetched(self, was_told or self.shelf is not before)
+                pause = min(pause * 2 + _DEBOUNCE, _BETWEEN_FETCHES)
+        finally:
+            self._is_fetching = False
+            self.settled.set()
+
+    async def _fetch(self) -> None:
+        assert self._source
+        connection, shelver = self._source
+        try:
+            raw, life = await _all_pages(connection, self.kind, self.capabilities)
+        except UpstreamError as error:
+            self.error, life = error, 0.0
+            if isinstance(error, Stale):
+                connection.end(error)
+        else:
+            if self.shelf is None or raw != self.shelf.raw:
+                # A long list takes seconds to repair, in which calls must go on.
+                self.shelf = await asyncio.to_thread(shelver.shelve, self.kind, raw)
+            self.error = None
+        self._fetched_at = time.monotonic()
+        self.fresh_until = self._fetched_at + life
+
+
+async def _all_pages(
+    connection: Connection, kind: Kind, capabilities: bytes
+) -> tuple[list[Any], float]:
+    """Every item, and the seconds for which the server says that they hold."""
+    items: list[Any] = []
+    life = _LONGEST_LIFE
+    # A server that declares nothing at all has usually just forgotten to.
+    if connection.offers and kind.capability not in connection.offers:
+        return items, life
+    cursors: set[str] = set()
+    params: Object = {}
+    while True:
+        try:
+            page = await connection.request(kind.method, params, _PAGE_PATIENCE, capabilities)
+        except RpcError as error:
+            if error.code == jsonrpc.METHOD_NOT_FOUND and not cursors:
+                return items, life
+            raise UpstreamError(f"refused {kind.method}: {shortened(error.message, 200)}") from None
+        if type(page) is not dict or type(page.get(kind) or []) is not list:
+            raise UpstreamError(f"answered {kind.method} with no list")
+        ttl, cursor = page.get("ttlMs"), page.get("nextCursor")
+        life = min(life * 1000, max(ttl, 0)) / 1000 if type(ttl) is int else 0.0
+        found = page.get(kind) or []
+        # A server that ends its list with an empty cursor takes that for the first page.
+        if cursors and found and found == items[: len(found)]:
+            return items, life
+        items += found
+        if type(cursor) is not str or cursor in cursors:
+            return items, life
+        if len(cursors) >= MAX_PAGES or len(items) > MAX_ITEMS:
+            raise UpstreamError(f"lists over {MAX_ITEMS:,} {kind} or {MAX_PAGES:,} pages")
+        cursors.add(cursor)
+        params = {"cursor": cursor}

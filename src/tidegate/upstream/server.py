@@ -1,0 +1,233 @@
+"""One configured server, as the pipeline sees it."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from tidegate.catalog.kinds import Kind
+from tidegate.catalog.shelf import Item, Shelf, uri_label
+from tidegate.config.model import Limits, Remote, ServerConfig
+from tidegate.core.call import Call, Caller, Traits
+from tidegate.core.text import printable, redacted
+from tidegate.upstream import answers
+from tidegate.upstream.connection import Connection
+from tidegate.upstream.dialer import Dialer
+from tidegate.upstream.errors import Stale, Unavailable, UpstreamError
+from tidegate.upstream.health import Health
+from tidegate.upstream.instance import Instance
+from tidegate.upstream.lists import LiveList
+from tidegate.upstream.pool import NOBODY_YET, Pool
+from tidegate.upstream.process.launcher import Launcher
+from tidegate.upstream.watchers import Watchers
+from tidegate.wire.codec import Object
+from tidegate.wire.jsonrpc import HEADER_MISMATCH, RpcError
+
+_EMPTY = Shelf()
+_GREETING_WAIT = 3.0
+_LISTS_WAIT = 3.0
+_UNASKED_LIFE = 60.0
+
+
+class Server:
+    def __init__(
+        self,
+        config: ServerConfig,
+        limits: Limits,
+        launcher: Launcher,
+        watchers: Watchers,
+        on_health: Callable[["Server"], None],
+    ) -> None:
+        self.config = config
+        self.name = config.name
+        self.uri_label = uri_label(config)
+        self.max_name = limits.max_name
+        self.dialer = Dialer(config, limits.max_message, launcher)
+        self.offers: Object = {}
+        self.instructions = ""
+        self.has_settled = False
+        """Whether it has started or failed, once."""
+        self._watchers = watchers
+        self._on_health = on_health
+        self._pool = Pool(self)
+        self._revision: str | None = None
+        self._problem: str | None = None
+        self._first_outcome = asyncio.Event()
+        # What a new instance lists. Callers who only look need no process of their own.
+        self._samples: dict[Traits, dict[Kind, Shelf]] = {}
+
+    def start(self, traits: Traits, awaited_for: float) -> None:
+        self._first = self._pool.start_spare(traits, awaited_for)
+        self._greeting_until = time.monotonic() + _GREETING_WAIT
+
+    async def settle(self) -> None:
+        await self._first_outcome.wait()
+        until = time.monotonic() + _LISTS_WAIT
+        for live in self._first.all_lists():
+            await live.caught_up(until)
+        self.has_settled = True
+        self._on_health(self)
+
+    async def greeted(self) -> None:
+        await self._await_first_outcome(self._greeting_until)
+
+    async def shelf(self, caller: Caller, kind: Kind) -> Shelf:
+        """The caller's list, from memory. Only a list that is just arriving is waited for."""
+        await self._await_first_outcome(self._first.awaited_until)
+        if self._revision is None:
+            self._first.supervisor.hurry()
+            return _EMPTY
+        instance = self._pool.existing(caller)
+        has_sample = kind in self._samples.get(self._as_served(caller.traits), ())
+        if instance is None and (isinstance(self.config.address, Remote) or not has_sample):
+            with suppress(Unavailable):
+                instance = self._pool.for_caller(caller)
+        if instance:
+            live = instance.lists(caller.traits.capabilities)[kind]
+            await live.caught_up(instance.awaited_until if live.shelf is None else 0)
+            live.refresh_if_stale()
+        return self.shelf_at_hand(caller, kind)
+
+    def shelf_at_hand(self, caller: Caller, kind: Kind) -> Shelf:
+        instance = self._pool.routed(caller)
+        if instance and (own := instance.lists(caller.traits.capabilities)[kind].shelf):
+            return own
+        samples = self._samples.get(self._as_served(caller.traits), {})
+        return samples.get(kind) or self._first_shelf(kind)
+
+    async def find(self, caller: Caller, kind: Kind, name: str) -> Item | None:
+        """Look a name up in the list of the very instance that would be called."""
+        instance = self._pool.routed(caller) or await self._instance_for(caller)
+        live = instance.lists(caller.traits.capabilities)[kind]
+        if live.shelf is None:
+            await instance.connected()
+            live.look_again()
+            await live.settled.wait()
+        elif not live.settled.is_set():
+            await live.caught_up()
+        if (item := _named(live, caller, name)) is None:
+            live.look_again()
+            await live.caught_up()
+            item = _named(live, caller, name)
+        return item
+
+    async def send(self, call: Call, params: Object, item: Item | None) -> Object:
+        """Send a call. It goes a second time only if the server turned it away unread."""
+        try:
+            try:
+                result = await self._send_once(call, params, item)
+            except Stale:
+                result = await self._send_once(call, params, item)
+            except RpcError as error:
+                if error.code != HEADER_MISMATCH or not (newer := await self._relisted(call, item)):
+                    raise
+                result = await self._send_once(call, params, newer)
+        except RpcError as error:
+            raise answers.relayed_error(error, call.method, self.config.secrets) from None
+        return answers.checked_result(call.method, result)
+
+    def tend(self) -> None:
+        if self._revision is None:
+            return  # It goes on trying, so that clients hear when it is there.
+        self._pool.reap(self._watchers.has)
+        for instance in self._pool:
+            for live in instance.all_lists():
+                live.refresh_if_stale(_UNASKED_LIFE)
+
+    async def close(self) -> None:
+        await self._pool.close()
+
+    def explain(self, error: UpstreamError) -> str:
+        return printable(redacted(str(error), self.config.secrets))
+
+    def health(self) -> Health:
+        shelves = {kind: self._first_shelf(kind) for kind in Kind}
+        items = [item for shelf in shelves.values() for item in shelf.by_name.values()]
+        is_well = self.has_settled and not self._problem
+        return Health(
+            self.name,
+            "failed" if self._problem else "ready" if self.has_settled else "starting",
+            self._revision,
+            {kind.value: len(shelf.by_name) for kind, shelf in shelves.items()},
+            self._problem,
+            () if is_well else tuple(self.dialer.output.lines()),
+            {printable(item.name): item.repairs for item in items if item.repairs},
+            {name: why for shelf in shelves.values() for name, why in shelf.withheld.items()},
+        )
+
+    # Its instances call the next three.
+
+    def take_start(self, instance: Instance, connection: Connection) -> None:
+        if not self._pool.may_be_shared(instance):
+            connection.end(Stale("has begun to keep sessions"))
+            self._pool.stop(instance)
+        self._revision = connection.revision
+        self.offers, self.instructions = connection.offers, connection.instructions
+        self._first_outcome.set()
+
+    def take_failure(self, instance: Instance, error: UpstreamError) -> None:
+        self._first_outcome.set()
+        if not isinstance(error, Stale):
+            self._set_problem(self.explain(error))
+
+    def take_list(self, instance: Instance, fetched: LiveList, has_changed: bool) -> None:
+        kind, shelf = fetched.kind, fetched.shelf
+        if kind is Kind.TOOLS and not isinstance(fetched.error, Stale):
+            problem = self.explain(fetched.error) if fetched.error else None
+        else:
+            problem = self._problem
+        if shelf and instance.is_untouched:
+            traits = instance.traits._replace(capabilities=fetched.capabilities)
+            self._samples.setdefault(traits, {})[kind] = shelf
+        self._set_problem(problem)
+        if shelf and has_changed and (not fetched.is_first or self._was_listed_without(instance)):
+            self._watchers.tell(self.name, kind.changed, lambda who: self._concerns(instance, who))
+
+    def _was_listed_without(self, instance: Instance) -> bool:
+        return time.monotonic() > instance.awaited_until or instance.supervisor.failures > 0
+
+    def _concerns(self, instance: Instance, caller: Caller) -> bool:
+        routed = self._pool.routed(caller)
+        return routed is instance or (routed is None and instance.scope == NOBODY_YET)
+
+    def _set_problem(self, problem: str | None) -> None:
+        if problem != self._problem:
+            self._problem = problem
+            if self.has_settled:
+                self._on_health(self)
+
+    def _as_served(self, traits: Traits) -> Traits:
+        return Traits(self.dialer.era_for(traits.era), traits.capabilities)
+
+    def _first_shelf(self, kind: Kind) -> Shelf:
+        return next((sample[kind] for sample in self._samples.values() if kind in sample), _EMPTY)
+
+    async def _await_first_outcome(self, until: float) -> None:
+        if not self._first_outcome.is_set() and until > time.monotonic():
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._first_outcome.wait(), until - time.monotonic())
+
+    async def _instance_for(self, caller: Caller) -> Instance:
+        # Until the server has come up once, one instance does the trying for everybody.
+        if self._revision is None:
+            await self._first.connected()
+        return self._pool.for_caller(caller)
+
+    async def _send_once(self, call: Call, params: Object, item: Item | None) -> object:
+        instance = self._pool.routed(call.caller) or await self._instance_for(call.caller)
+        return await instance.send(call, params, item.mirrors if item else {})
+
+    async def _relisted(self, call: Call, item: Item | None) -> Item | None:
+        """The tool as it is now, if it asks for other headers than it did."""
+        instance = await self._instance_for(call.caller)
+        live = instance.lists(call.caller.traits.capabilities)[Kind.TOOLS]
+        live.take_notice()
+        await live.caught_up()
+        newer = live.shelf.by_name.get(item.name) if live.shelf and item else None
+        return newer if newer and item and newer.mirrors != item.mirrors else None
+
+
+def _named(live: LiveList, caller: Caller, name: str) -> Item | None:
+    if live.shelf is None:
+        raise Unavailable(str(live.error))
+    return (live.shelf.by_name if caller.server else live.shelf.by_public_name).get(name)

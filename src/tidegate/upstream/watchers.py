@@ -1,0 +1,51 @@
+"""The clients that have a stream open for news."""
+
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from tidegate.core.call import Caller
+from tidegate.core.principal import Principal
+from tidegate.wire import jsonrpc
+from tidegate.wire.codec import Object
+
+
+@dataclass(eq=False, slots=True)
+class Watcher:
+    caller: Caller
+    methods: Collection[str]
+    """The notifications that it asked for."""
+    notify: Callable[[Object], None]
+
+
+class Watchers:
+    def __init__(self) -> None:
+        self._by_principal: dict[Principal, set[Watcher]] = {}
+
+    @contextmanager
+    def adding(self, watcher: Watcher) -> Iterator[None]:
+        principal = watcher.caller.principal
+        self._by_principal.setdefault(principal, set()).add(watcher)
+        try:
+            yield
+        finally:
+            self._by_principal[principal].discard(watcher)
+            if not self._by_principal[principal]:
+                del self._by_principal[principal]
+
+    def has(self, principal: Principal) -> bool:
+        return principal in self._by_principal
+
+    def count(self, principal: Principal) -> int:
+        return len(self._by_principal.get(principal, ()))
+
+    def tell(self, server: str, method: str, concerns: Callable[[Caller], bool]) -> None:
+        for watchers in self._by_principal.values():
+            for watcher in watchers:
+                caller = watcher.caller
+                if (
+                    method in watcher.methods
+                    and caller.server in (None, server)
+                    and concerns(caller)
+                ):
+                    watcher.notify(jsonrpc.notification(method))
