@@ -1,0 +1,46 @@
+"""The `tidegate` command. Results go to stdout, and everything else to stderr."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from tidegate import __version__
+from tidegate.cli import call, check, demo, keys, serve, stdio, tools
+from tidegate.cli.terminal import say, send_logs_to_stderr
+from tidegate.core.errors import UserError
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (serve.serve, stdio.stdio, demo.demo, check.check, tools.tools, call.call):
+    app.command()(command)
+app.add_typer(keys.app, name="keys")
+
+
+def _show_version(is_asked: bool) -> None:
+    if is_asked:
+        print(f"tidegate {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _tidegate(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
+) -> None:
+    """An MCP gateway: every server behind one endpoint."""
+
+
+def main() -> None:
+    send_logs_to_stderr()
+    try:
+        app(prog_name="tidegate")
+    except UserError as error:
+        say(f"error: {error}")
+        sys.exit(1)

@@ -1,0 +1,21 @@
+"""`tidegate check`"""
+
+from tidegate.cli import options
+from tidegate.cli.terminal import counted, show
+from tidegate.core.errors import UserError
+from tidegate.core.text import printable
+
+
+def check(
+    file: options.File = None, config_file: options.ConfigFile = None, data: options.Data = None
+) -> None:
+    """Validate a config, and start nothing."""
+    config = options.read_config(file, config_file)
+    if config.unusable:
+        raise UserError("\n".join(config.unusable.values()))
+    names = f": {', '.join(config.servers)}" if config.servers else ""
+    show(
+        printable(
+            f"{config.path} is valid. It has {counted(len(config.servers), 'server')}{names}."
+        )
+    )

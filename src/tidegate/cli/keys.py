@@ -1,0 +1,104 @@
+"""`tidegate keys`"""
+
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, TypeVar
+
+import typer
+
+from tidegate.cli import lifetime, options
+from tidegate.cli.terminal import say, show, show_json, show_table
+from tidegate.core.errors import UserError
+
+if TYPE_CHECKING:
+    from tidegate.identity.keys import KeyRecord
+    from tidegate.store.database import Database
+
+T = TypeVar("T")
+
+app = typer.Typer(no_args_is_help=True, help="Make, list and revoke bearer keys.")
+
+
+@app.command()
+def create(
+    user_argument: Annotated[
+        str | None, typer.Argument(metavar="[USER]", help="Whose key it is. Default: owner.")
+    ] = None,
+    user: Annotated[str | None, typer.Option(help="The same as USER.")] = None,
+    groups: Annotated[
+        list[str] | None, typer.Option("--group", help="A group of that user. May be repeated.")
+    ] = None,
+    name: Annotated[str | None, typer.Option(help="What the key is for.")] = None,
+    as_json: options.Json = False,
+    config_file: options.ConfigFile = None,
+    data: options.Data = None,
+) -> None:
+    """Make a key, and print it this once."""
+    from tidegate.identity.keys import create_key
+
+    if user and user_argument:
+        raise UserError("Name the user once: as USER, or with --user.")
+    owner = next((given for given in (user, user_argument) if given is not None), "owner")
+    key, secret = _with_database(
+        config_file, data, lambda database: create_key(database, owner, groups or (), name)
+    )
+    if as_json:
+        show_json(_described(key) | {"key": secret})
+    else:
+        show(secret)
+    say(f"Made {key.id} for {key.user}. Send it as `Authorization: Bearer KEY`.")
+
+
+@app.command("list")
+def list_(
+    as_json: options.Json = False, config_file: options.ConfigFile = None, data: options.Data = None
+) -> None:
+    """List the stored keys. Those under auth.keys are in the config."""
+    from tidegate.identity.keys import list_keys
+
+    keys = _with_database(config_file, data, list_keys)
+    if as_json:
+        show_json([_described(key) for key in keys])
+    else:
+        show_table([("ID", "USER", "NAME", "GROUPS", "CREATED", "STATE"), *map(_row, keys)])
+
+
+@app.command()
+def revoke(
+    key: Annotated[str, typer.Argument(metavar="ID", help="The key's id or name.")],
+    config_file: options.ConfigFile = None,
+    data: options.Data = None,
+) -> None:
+    """Revoke a key. A running gateway ends its calls and streams within a second."""
+    from tidegate.identity.keys import revoke_key
+
+    revoked = _with_database(config_file, data, lambda database: revoke_key(database, key))
+    say(f"Revoked {revoked.id} of {revoked.user}.")
+
+
+def _with_database(
+    config_file: Path | None, data: Path | None, work: Callable[["Database"], Awaitable[T]]
+) -> T:
+    from tidegate.store.database import open_database
+
+    async def run() -> T:
+        async with open_database(options.data_folder(config_file, data)) as database:
+            return await work(database)
+
+    return lifetime.run(run())
+
+
+def _described(key: "KeyRecord") -> dict[str, object]:
+    return {
+        "id": key.id,
+        "user": key.user,
+        "name": key.name,
+        "groups": sorted(key.groups),
+        "created_at": key.created_at,
+        "revoked_at": key.revoked_at,
+    }
+
+
+def _row(key: "KeyRecord") -> tuple[str, ...]:
+    created, state = f"{key.created_at:%Y-%m-%d %H:%M}", "revoked" if key.revoked_at else "active"
+    return key.id, key.user, key.name or "", ",".join(sorted(key.groups)), created, state

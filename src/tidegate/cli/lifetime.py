@@ -1,0 +1,44 @@
+"""Running a command's coroutine so that a signal ends it tidily."""
+
+import asyncio
+import resource
+import signal
+from collections.abc import Coroutine
+from contextlib import suppress
+from typing import Any, TypeVar
+
+import typer
+import uvloop
+
+T = TypeVar("T")
+
+_MOST_OPEN_FILES = 65_536
+
+
+def run(work: Coroutine[Any, Any, T], *, is_service: bool = False) -> T:
+    """A signal is how a service is meant to end. Any other command reports it in its status."""
+    _raise_file_limit()
+    return uvloop.run(_until_signalled(work, is_service))
+
+
+async def _until_signalled(work: Coroutine[Any, Any, T], is_service: bool) -> T:
+    task = asyncio.create_task(work)
+    received: list[int] = []
+
+    def stop(number: int) -> None:
+        received.append(number)
+        task.cancel()
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, stop, number)
+    with suppress(asyncio.CancelledError):
+        return await task
+    raise typer.Exit(0 if is_service else 128 + received[0])
+
+
+def _raise_file_limit() -> None:
+    """Each stream and each pipe is an open file, and the usual soft limit is 256 or 1,024."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = _MOST_OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, _MOST_OPEN_FILES)
+    with suppress(ValueError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))

@@ -1,0 +1,65 @@
+"""The arguments that several commands take, and the config that they name."""
+
+import os
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tidegate.cli.terminal import say
+from tidegate.config import Config, data_directory, find_config, load_config
+from tidegate.core.errors import UserError
+
+File = Annotated[
+    Path | None,
+    typer.Argument(help="tidegate.yaml, or any client's own MCP config.", show_default=False),
+]
+ConfigFile = Annotated[
+    Path | None,
+    typer.Option(
+        "--config",
+        metavar="FILE",
+        help="The config. Default: TIDEGATE_CONFIG, ./tidegate.yaml, then the user's own.",
+    ),
+]
+Data = Annotated[
+    Path | None,
+    typer.Option(
+        "--data", metavar="DIR", help="The data folder. Default: TIDEGATE_DATA, or one per config."
+    ),
+]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Host = Annotated[str, typer.Option(help="The address to listen on.")]
+Port = Annotated[int, typer.Option(min=0, max=65535, help="The port. 0 takes any free one.")]
+NoAuth = Annotated[bool, typer.Option("--no-auth", help="Ask for no key. For loopback only.")]
+
+DEFAULT_HOST, DEFAULT_PORT = "127.0.0.1", 8720
+
+
+def read_config(file: Path | None, option: Path | None) -> Config:
+    if file and option and file != option:
+        raise UserError("Name the config once: as FILE, or with --config.")
+    config = load_config(find_config(file or option))
+    for note in config.notes:
+        say(f"note: {note}")
+    return config
+
+
+def read_usable_config(file: Path | None, option: Path | None) -> Config:
+    """A client's file may hold an entry that only that client can use. The others still work."""
+    config = read_config(file, option)
+    for name, problem in config.unusable.items():
+        say(f"{name}: skipped. {problem}")
+    if config.unusable and not config.servers:
+        raise UserError("No server in this config can be used.")
+    return config
+
+
+def data_folder(config_file: Path | None, data: Path | None) -> Path:
+    """The folder alone, which must be within reach while the config is broken."""
+    if data or os.environ.get("TIDEGATE_DATA"):
+        return data_directory(data, None)
+    path = find_config(config_file)
+    if not path.exists():
+        raise UserError(f"There is no config at {path}. Name it, or its data folder with --data.")
+    return data_directory(None, path)

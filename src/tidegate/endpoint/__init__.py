@@ -1,0 +1,1 @@
+"""What listens: HTTP and stdio, in every revision."""

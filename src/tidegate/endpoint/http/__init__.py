@@ -1,0 +1,1 @@
+"""Streamable HTTP, as a plain ASGI app: a framework would cost more than the rest of a call."""

@@ -1,0 +1,198 @@
+"""An MCP endpoint's three methods, and which era a request belongs to."""
+
+import asyncio
+from functools import lru_cache, partial
+from typing import Any
+
+from tidegate.core.principal import Principal
+from tidegate.endpoint import modern
+from tidegate.endpoint.http.reply import Reply
+from tidegate.endpoint.http.request import HttpError, Request
+from tidegate.endpoint.http.sessions import Sessions
+from tidegate.endpoint.legacy import Session
+from tidegate.endpoint.running import Running
+from tidegate.pipeline import Pipeline
+from tidegate.wire import jsonrpc, routing
+from tidegate.wire.codec import Object
+from tidegate.wire.jsonrpc import RpcError
+from tidegate.wire.revisions import LEGACY, MODERN
+
+_MODERN_STATUS = {
+    jsonrpc.HEADER_MISMATCH: 400,
+    jsonrpc.MISSING_CAPABILITY: 400,
+    jsonrpc.UNSUPPORTED_VERSION: 400,
+    jsonrpc.METHOD_NOT_FOUND: 404,
+}
+
+
+class McpEndpoint:
+    def __init__(self, pipeline: Pipeline, max_message: int) -> None:
+        self.sessions = Sessions()
+        self._pipeline = pipeline
+        self._max_message = max_message
+        self._modern = modern.Modern(pipeline)
+        self._running: dict[Principal, Running] = {}
+
+    async def handle(self, request: Request, principal: Principal, server: str | None) -> None:
+        if request.method == "POST":
+            await self._post(request, principal, server)
+        elif request.method not in ("GET", "DELETE") or "mcp-session-id" not in request.headers:
+            raise HttpError(405, "Send MCP messages here with POST.", None, [(b"allow", b"POST")])
+        elif request.method == "GET":
+            await self._stream(request, self._session(request, principal, server))
+        else:
+            self._session(request, principal, server)
+            self.sessions.end(principal, request.headers["mcp-session-id"])
+            await request.respond(200)
+
+    def cut_off(self, principal: Principal) -> None:
+        self.sessions.end_all_of(principal)
+        self._running.pop(principal, Running()).cancel_all()
+
+    def end_streams(self) -> None:
+        self._modern.end_streams()
+        for session in self.sessions:
+            session.end_stream()
+
+    async def _post(self, request: Request, principal: Principal, server: str | None) -> None:
+        if not _is_json(request.headers.get("content-type", "")):
+            raise HttpError(415, "Content-Type must be application/json.")
+        if not any(_accepted(request.headers.get("accept"))):
+            raise HttpError(406, "Accept must name application/json and text/event-stream.")
+        message = None
+        try:
+            message = jsonrpc.parse(await request.body(self._max_message))
+            if type(message) is list:
+                return await self._batch(request, principal, server, message)
+            jsonrpc.check(message)
+            version = request.headers.get("mcp-protocol-version")
+            if modern.has_envelope(message):
+                await self._stateless(request, principal, server, message)
+            elif message.get("method") == "initialize" and "id" in message:
+                await self._initialize(request, principal, server, message)
+            elif version == MODERN:
+                await self._stateless(request, principal, server, message)
+            else:
+                await self._in_session(request, principal, server, message)
+        except RpcError as error:
+            raise HttpError(400, error, jsonrpc.id_of(message)) from None
+
+    async def _stateless(
+        self, request: Request, principal: Principal, server: str | None, message: Object
+    ) -> None:
+        if "id" not in message or "method" not in message:
+            return await request.respond(202)
+        running = self._running.get(principal)
+        if running is None:
+            running = self._running[principal] = Running()
+        reply = _reply(request)
+        try:
+            call = modern.read_call(message, principal, server, reply.notify, request.headers)
+            reply.on_hang_up = partial(running.cancel_task, asyncio.current_task())
+            answer = await running.respond(message["id"], self._modern.answer(call, message["id"]))
+            is_error = answer and "error" in answer
+            await reply.finish(
+                _MODERN_STATUS.get(answer["error"]["code"], 200) if answer and is_error else 200,
+                answer,
+            )
+        finally:
+            reply.close()
+
+    async def _initialize(
+        self, request: Request, principal: Principal, server: str | None, message: Object
+    ) -> None:
+        session = Session(self._pipeline, principal, server, message)
+        greeting = await session.greet()
+        request.response_headers.append((b"mcp-session-id", self.sessions.add(session).encode()))
+        await request.respond(200, jsonrpc.response(message["id"], greeting))
+
+    async def _in_session(
+        self, request: Request, principal: Principal, server: str | None, message: Object
+    ) -> None:
+        session = self._session(request, principal, server, message)
+        reply = _reply(request)
+        try:
+            if "method" in message:
+                params = message.get("params") or {}
+                routing.check_headers(request.headers, message["method"], params, required=False)
+            # Hanging up does not cancel: in these revisions, only a notification does.
+            answer = await session.take(message, reply.notify)
+            if "method" in message and "id" in message:
+                await reply.finish(200, answer)
+            else:
+                await request.respond(202)
+        finally:
+            reply.close()
+
+    async def _batch(
+        self, request: Request, principal: Principal, server: str | None, batch: list[Any]
+    ) -> None:
+        if "mcp-session-id" not in request.headers:
+            raise HttpError(400, "A batch needs a session of revision 2025-03-26.")
+        session = self._session(request, principal, server)
+        reply = _reply(request)
+        try:
+            answers = await session.take_batch(batch, reply.notify)
+            if answers or any(
+                type(one) is dict and "method" in one and "id" in one for one in batch
+            ):
+                await reply.finish(200, answers or None)
+            else:
+                await request.respond(202)
+        finally:
+            reply.close()
+
+    async def _stream(self, request: Request, session: Session) -> None:
+        if not _accepted(request.headers.get("accept"))[1]:
+            raise HttpError(406, "Accept must name text/event-stream.")
+        reply = _reply(request)
+        stream = asyncio.create_task(session.stream(reply.notify))
+        try:
+            reply.on_hang_up = partial(_cancel, stream)
+            reply.keep_alive()
+            await asyncio.wait([stream])
+            await reply.finish(200, None)
+        finally:
+            stream.cancel()
+            reply.close()
+
+    def _session(
+        self, request: Request, principal: Principal, server: str | None, message: Any = None
+    ) -> Session:
+        version = request.headers.get("mcp-protocol-version")
+        if version is not None and version not in LEGACY:
+            raise HttpError(400, modern.unsupported(version), jsonrpc.id_of(message))
+        session_id = request.headers.get("mcp-session-id")
+        if session_id is None:
+            raise HttpError(
+                400,
+                "The request has neither an Mcp-Session-Id, which initialize gives, nor the _meta "
+                f"of revision {MODERN}.",
+                jsonrpc.id_of(message),
+            )
+        if session := self.sessions.find(principal, server, session_id):
+            return session
+        raise HttpError(404, "Session not found. Send initialize again.", jsonrpc.id_of(message))
+
+
+def _cancel(task: asyncio.Task[None]) -> None:
+    task.cancel()
+
+
+def _reply(request: Request) -> Reply:
+    return Reply(request, may_stream=_accepted(request.headers.get("accept"))[1])
+
+
+@lru_cache(maxsize=32)
+def _is_json(content_type: str) -> bool:
+    return content_type.partition(";")[0].strip().lower() == "application/json"
+
+
+@lru_cache(maxsize=32)
+def _accepted(accept: str | None) -> tuple[bool, bool]:
+    """Whether the client takes JSON, and whether it takes a stream."""
+    types = {part.partition(";")[0].strip().lower() for part in (accept or "*/*").split(",")}
+    return (
+        not types.isdisjoint(("*/*", "application/*", "application/json")),
+        not types.isdisjoint(("*/*", "text/*", "text/event-stream")),
+    )

@@ -1,0 +1,64 @@
+"""Keeping web pages out, unless the config invites them: Host, Origin and CORS."""
+
+from functools import lru_cache
+from urllib.parse import urlsplit
+
+from tidegate.config.model import Config
+from tidegate.core.hosts import is_loopback
+from tidegate.endpoint.http.request import HttpError, Request
+
+_EXPOSED = b"WWW-Authenticate, Mcp-Session-Id, MCP-Protocol-Version, Retry-After"
+_DEFAULT_PORTS = {"http": ":80", "https": ":443"}
+
+
+class Origins:
+    def __init__(self, config: Config, own_host: str) -> None:
+        self._hosts = {*config.allowed_hosts, own_host.lower()}
+        self._origins = set(config.allowed_origins)
+        if config.public_url:
+            public = urlsplit(config.public_url.lower())
+            self._hosts.add(public.hostname or "")
+            netloc = public.netloc.removesuffix(_DEFAULT_PORTS[public.scheme])
+            self._origins.add(f"{public.scheme}://{netloc}")
+
+    def check(self, request: Request) -> None:
+        """A page that rebinds its name to our address still sends that name, as Host and Origin."""
+        host, is_local = _host_of("//" + request.headers.get("host", ""))
+        if not (is_local or host in self._hosts or host == (request.scope.get("server") or [0])[0]):
+            raise HttpError(
+                421,
+                "This Host is not the gateway's. Set `public_url`, or add it to `allowed_hosts`.",
+            )
+        origin = request.headers.get("origin")
+        if origin is None:
+            return
+        if origin.lower() not in self._origins and not _host_of(origin)[1]:
+            raise HttpError(403, "This Origin is not allowed. Add it to `allowed_origins`.")
+        request.response_headers += [
+            (b"access-control-allow-origin", origin.encode("latin-1")),
+            (b"access-control-expose-headers", _EXPOSED),
+            (b"vary", b"Origin"),
+        ]
+
+
+async def answer_preflight(request: Request) -> None:
+    asked = request.headers.get("access-control-request-headers", "")
+    request.response_headers += [
+        (b"access-control-allow-methods", b"GET, POST, DELETE"),
+        (b"access-control-allow-headers", asked.encode("latin-1")),
+        (b"access-control-max-age", b"600"),
+    ]
+    await request.respond(204)
+
+
+@lru_cache(maxsize=64)
+def _host_of(url: str) -> tuple[str | None, bool]:
+    """The host that a header names, if it names nothing else, and whether it is this machine."""
+    try:
+        parts = urlsplit(url)
+        parts.port  # noqa: B018 - raises if there is more than a number after the colon
+    except ValueError:
+        return None, False
+    if not parts.hostname or "@" in parts.netloc or not url.endswith(parts.netloc):
+        return None, False
+    return parts.hostname, is_loopback(parts.hostname)

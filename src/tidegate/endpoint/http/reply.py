@@ -1,0 +1,98 @@
+"""The answer to an MCP request: one JSON body if it is quick and quiet, and a stream if not."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Any
+
+from tidegate.endpoint.http.request import Request
+from tidegate.wire import sse
+from tidegate.wire.codec import Object
+
+_WATCH_AFTER = 0.05
+_STREAM_AFTER = 1.0
+_KEEP_ALIVE_EVERY = 15.0
+_MAX_BACKLOG = 8_000_000
+_STREAM_HEADERS = [
+    (b"content-type", b"text/event-stream"),
+    (b"cache-control", b"no-cache, no-transform"),
+    (b"x-accel-buffering", b"no"),
+]
+
+
+class Reply:
+    # Most replies need none of this, so it is set only on those that do.
+    _is_streaming = _has_begun = _is_over = False
+    _watcher: asyncio.Task[None] | None = None
+    _writer: asyncio.Task[None] | None = None
+    _backlog: bytearray
+    on_hang_up: Callable[[], None] | None = None
+
+    def __init__(self, request: Request, *, may_stream: bool) -> None:
+        self._request = request
+        self._may_stream = may_stream
+        self._loop = asyncio.get_running_loop()
+        self._timer = self._loop.call_later(_WATCH_AFTER, self._watch)
+
+    def notify(self, message: Object) -> None:
+        self._write(sse.frame(message))
+
+    def keep_alive(self) -> None:
+        """Balancers cut a silent stream, and some hold its headers back until it has a body."""
+        self._write(sse.KEEP_ALIVE)
+
+    async def finish(self, status: int, answer: Any) -> None:
+        """Send the last message. With None, the request was cancelled and gets no response."""
+        if answer is None:
+            self.keep_alive()
+        self._is_over = True
+        if self._is_streaming:
+            if self._writer:
+                await self._writer
+            last = b"" if answer is None else sse.frame(answer)
+            await self._request.send({"type": "http.response.body", "body": last})
+        else:
+            await self._request.respond(202 if answer is None else status, answer)
+
+    def close(self) -> None:
+        self._is_over = True
+        self._timer.cancel()
+        if self._watcher:
+            self._watcher.cancel()
+        if self._writer:
+            self._writer.cancel()
+
+    def _write(self, data: bytes) -> None:
+        if self._is_over or not self._may_stream:
+            return
+        if not self._is_streaming:
+            self._is_streaming, self._backlog = True, bytearray()
+        # A client that has stopped reading loses notifications, and holds nobody up.
+        if len(self._backlog) < _MAX_BACKLOG:
+            self._backlog += data
+        if self._writer is None:
+            self._writer = self._loop.create_task(self._flush())
+
+    async def _flush(self) -> None:
+        send = self._request.send
+        if not self._has_begun:
+            self._has_begun = True
+            headers = self._request.response_headers + _STREAM_HEADERS
+            await send({"type": "http.response.start", "status": 200, "headers": headers})
+        while self._backlog:
+            body, self._backlog = bytes(self._backlog), bytearray()
+            await send({"type": "http.response.body", "body": body, "more_body": True})
+        self._writer = None
+
+    def _watch(self) -> None:
+        self._watcher = self._loop.create_task(self._await_hang_up())
+        self._timer = self._loop.call_later(_STREAM_AFTER, self._tick)
+
+    def _tick(self) -> None:
+        self.keep_alive()
+        self._timer = self._loop.call_later(_KEEP_ALIVE_EVERY, self._tick)
+
+    async def _await_hang_up(self) -> None:
+        while (await self._request.receive())["type"] != "http.disconnect":
+            pass
+        if self.on_hang_up and not self._is_over:
+            self.on_hang_up()

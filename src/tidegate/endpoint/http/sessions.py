@@ -1,0 +1,61 @@
+"""The sessions of legacy clients. Many never say goodbye, so sessions are cheap and expire."""
+
+import secrets
+import time
+from collections import OrderedDict
+from collections.abc import Iterator
+
+from tidegate.core.principal import Principal
+from tidegate.endpoint.http.request import HttpError
+from tidegate.endpoint.legacy import Session
+
+MAX_FOR_ONE_PRINCIPAL = 2_000
+IDLE_SECONDS = 24 * 3600
+
+
+class Sessions:
+    def __init__(self) -> None:
+        # Least recently used first, each with the time of that use.
+        self._owned: dict[Principal, OrderedDict[str, tuple[Session, float]]] = {}
+
+    def __iter__(self) -> Iterator[Session]:
+        return (session for owned in self._owned.values() for session, _ in owned.values())
+
+    def add(self, session: Session) -> str:
+        owned = self._owned.setdefault(session.caller.principal, OrderedDict())
+        if len(owned) >= MAX_FOR_ONE_PRINCIPAL:
+            idle = next((key for key, (old, _) in owned.items() if not old.is_busy), None)
+            if idle is None:
+                raise HttpError(429, f"All {len(owned)} of your sessions are in use. End some.")
+            del owned[idle]
+        session_id = secrets.token_urlsafe(24)
+        owned[session_id] = session, time.monotonic()
+        return session_id
+
+    def find(self, principal: Principal, server: str | None, session_id: str) -> Session | None:
+        """Someone else's session is no more to be found than one that never was."""
+        owned = self._owned.get(principal)
+        found = owned and owned.get(session_id)
+        if not owned or not found or found[0].caller.server != server:
+            return None
+        owned[session_id] = found[0], time.monotonic()
+        owned.move_to_end(session_id)
+        return found[0]
+
+    def end(self, principal: Principal, session_id: str) -> None:
+        self._owned[principal].pop(session_id)[0].end()
+
+    def end_all_of(self, principal: Principal) -> None:
+        for session, _ in self._owned.pop(principal, OrderedDict()).values():
+            session.end()
+
+    def expire(self) -> None:
+        long_ago = time.monotonic() - IDLE_SECONDS
+        for principal, owned in list(self._owned.items()):
+            for session_id, (session, used_at) in list(owned.items()):
+                if used_at > long_ago:
+                    break
+                if not session.is_busy:
+                    self.end(principal, session_id)
+            if not owned:
+                del self._owned[principal]

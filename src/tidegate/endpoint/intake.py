@@ -1,0 +1,33 @@
+"""Taking from a client's request what the pipeline may see, and nothing else."""
+
+from tidegate.core.call import Traits
+from tidegate.wire.codec import Object
+from tidegate.wire.jsonrpc import is_id
+from tidegate.wire.revisions import GATEWAY_META, Era
+
+_ENVELOPE = frozenset(
+    f"io.modelcontextprotocol/{name}"
+    for name in ("protocolVersion", "clientCapabilities", "clientInfo", "logLevel")
+)
+
+
+def traits_of(era: Era, capabilities: Object) -> Traits:
+    return Traits(era)
+
+
+def plain_params(message: Object) -> Object:
+    """The params without the envelope, unset fields, or claims in the gateway's name."""
+    params: Object = message.get("params") or {}
+    if meta := params.pop("_meta", None):
+        kept = {
+            key: value
+            for key, value in meta.items()
+            if key not in _ENVELOPE and not key.startswith(GATEWAY_META)
+        }
+        if not is_id(kept.get("progressToken", 0)):
+            del kept["progressToken"]
+        if kept:
+            params["_meta"] = kept
+    if None in params.values():
+        return {key: value for key, value in params.items() if value is not None}
+    return params

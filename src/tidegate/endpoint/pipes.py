@@ -1,0 +1,83 @@
+"""Messages on this process's stdin and stdout, which may be pipes, files or a terminal."""
+
+import asyncio
+import os
+import queue
+import sys
+import threading
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from typing import Any
+
+from tidegate.wire import jsonrpc
+from tidegate.wire.codec import Object, encode
+from tidegate.wire.jsonrpc import RpcError
+from tidegate.wire.lines import LineSplitter, Overlong
+
+_MAX_UNWRITTEN = 10_000
+
+
+class Pipes:
+    """Threads do the waiting, since an event loop cannot watch a file."""
+
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
+        self._loop = asyncio.get_running_loop()
+        self._chunks: asyncio.Queue[bytes] = asyncio.Queue()
+        self._may_read = threading.Semaphore()
+        self._unwritten: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
+        self._writer = threading.Thread(target=self._write, daemon=True)
+        self._writer.start()
+
+    async def messages(self) -> AsyncIterator[Any]:
+        """Each line as JSON, until the end of input. Any other line is answered with an error."""
+        threading.Thread(target=self._read, daemon=True).start()
+        splitter = LineSplitter(self._limit)
+        is_open = True
+        while is_open:
+            chunk = await self._chunks.get()
+            self._may_read.release()
+            is_open = bool(chunk)
+            for line in splitter.feed(chunk or b"\n"):
+                try:
+                    if isinstance(line, Overlong):
+                        problem = f"The message is over limits.max_message ({self._limit:,} bytes)."
+                        raise RpcError(jsonrpc.INVALID_REQUEST, problem)
+                    if line.strip():
+                        yield jsonrpc.parse(line)
+                except RpcError as error:
+                    self.write(jsonrpc.error_response(None, error))
+
+    def write(self, message: Object | list[Object]) -> None:
+        self._unwritten.put(encode(message) + b"\n")
+
+    def notify(self, message: Object) -> None:
+        """Write, unless the host has stopped reading."""
+        if self._unwritten.qsize() < _MAX_UNWRITTEN:
+            self.write(message)
+
+    async def close(self) -> None:
+        self._unwritten.put(None)
+        await asyncio.to_thread(self._writer.join, 5)
+
+    def _read(self) -> None:
+        chunk = b"start"
+        while chunk and self._may_read.acquire():
+            try:
+                chunk = os.read(sys.stdin.fileno(), 1 << 20)
+            except OSError:
+                chunk = b""
+            self._hand_over(chunk)
+
+    def _write(self) -> None:
+        try:
+            while line := self._unwritten.get():
+                unsent = memoryview(line)
+                while unsent:
+                    unsent = unsent[os.write(sys.stdout.fileno(), unsent) :]
+        except OSError:
+            self._hand_over(b"")  # The host has gone.
+
+    def _hand_over(self, chunk: bytes) -> None:
+        with suppress(RuntimeError):  # The loop has closed.
+            self._loop.call_soon_threadsafe(self._chunks.put_nowait, chunk)

@@ -1,0 +1,52 @@
+"""Requests being answered, which their sender may cancel."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Hashable
+from typing import Any
+
+from tidegate.wire import jsonrpc
+from tidegate.wire.codec import Object
+from tidegate.wire.jsonrpc import RequestId, RpcError
+
+log = logging.getLogger(__name__)
+
+
+class Running:
+    def __init__(self) -> None:
+        self._tasks: dict[asyncio.Task[Any], Hashable] = {}
+
+    def __len__(self) -> int:
+        return len(self._tasks)
+
+    async def respond(self, request_id: RequestId, result: Awaitable[Object]) -> Object | None:
+        """The response to a request, or None if it was cancelled and so gets none."""
+        task = asyncio.current_task()
+        assert task
+        self._tasks[task] = request_id
+        try:
+            return jsonrpc.response(request_id, await result)
+        except RpcError as error:
+            return jsonrpc.error_response(request_id, error)
+        except asyncio.CancelledError:
+            if task in self._tasks or task.uncancel():
+                raise  # Not by us: the gateway is stopping.
+            return None
+        except Exception:
+            log.exception("A request failed inside the gateway.")
+            failure = RpcError(jsonrpc.INTERNAL_ERROR, "The gateway failed; its log says why.")
+            return jsonrpc.error_response(request_id, failure)
+        finally:
+            self._tasks.pop(task, None)
+
+    def cancel(self, request_id: object) -> None:
+        for task in [task for task, known in self._tasks.items() if known == request_id]:
+            self.cancel_task(task)
+
+    def cancel_task(self, task: asyncio.Task[Any] | None) -> None:
+        if task and self._tasks.pop(task, None) is not None:
+            task.cancel()
+
+    def cancel_all(self) -> None:
+        for task in list(self._tasks):
+            self.cancel_task(task)

@@ -1,0 +1,89 @@
+"""The gateway as a stdio server, for the one host that launched it."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Any
+
+from tidegate.core.background import Background
+from tidegate.core.call import Traits
+from tidegate.core.principal import LOCAL
+from tidegate.endpoint import modern
+from tidegate.endpoint.legacy import Session
+from tidegate.endpoint.pipes import Pipes
+from tidegate.endpoint.running import Running
+from tidegate.pipeline import Pipeline
+from tidegate.wire import jsonrpc
+from tidegate.wire.codec import Object
+from tidegate.wire.jsonrpc import RpcError
+
+FINISH_WITHIN = 10
+
+
+class StdioEndpoint:
+    def __init__(self, pipeline: Pipeline, pipes: Pipes, start: Callable[[Traits], None]) -> None:
+        """`start` is called once, when the host has said what kind of client it is."""
+        self._pipeline = pipeline
+        self._pipes = pipes
+        self._start: Callable[[Traits], None] | None = start
+        self._modern = modern.Modern(pipeline)
+        self._running = Running()
+        self._session: Session | None = None
+        self._background = Background()
+
+    async def serve(self) -> None:
+        try:
+            async for message in self._pipes.messages():
+                self._background.spawn(self._take(message))
+                await asyncio.sleep(0)  # Lets it begin before the message that may cancel it.
+            # Input that came from a file or a shell pipe still gets its answers.
+            self._modern.end_streams()
+            if self._session:
+                self._session.end_stream()
+            await self._background.finish(FINISH_WITHIN)
+        finally:
+            await self._background.cancel()
+
+    async def _take(self, message: Any) -> None:
+        try:
+            if type(message) is list and self._session:
+                answer: Any = await self._session.take_batch(message, self._pipes.notify)
+            else:
+                jsonrpc.check(message)
+                answer = await self._answer(message)
+        except RpcError as error:
+            answer = jsonrpc.error_response(jsonrpc.id_of(message), error)
+        if answer:
+            self._pipes.write(answer)
+
+    async def _answer(self, message: Object) -> Object | None:
+        method = message.get("method")
+        is_request = method is not None and "id" in message
+        if method == "notifications/cancelled":
+            self._running.cancel((message.get("params") or {}).get("requestId"))
+        if not is_request or not modern.has_envelope(message):
+            if is_request and method == "initialize":
+                await self._initialize(message)
+                return None
+            if self._session:
+                return await self._session.take(message, self._pipes.notify)
+            if not is_request:
+                return None
+            if method == "ping":
+                return jsonrpc.response(message["id"], {})
+        call = modern.read_call(message, LOCAL, None, self._pipes.notify)
+        self._start_servers(call.caller.traits)
+        return await self._running.respond(message["id"], self._modern.answer(call, message["id"]))
+
+    async def _initialize(self, message: Object) -> None:
+        session = Session(self._pipeline, LOCAL, None, message)
+        if self._session:
+            self._session.end()
+        self._session = session
+        self._start_servers(session.caller.traits)
+        self._pipes.write(jsonrpc.response(message["id"], await session.greet()))
+        await session.stream(self._pipes.notify)
+
+    def _start_servers(self, traits: Traits) -> None:
+        if self._start:
+            start, self._start = self._start, None
+            start(traits)
