@@ -1,5 +1,10 @@
+import itertools
+from contextlib import ExitStack
+
 import pytest
 from hypothesis import settings
+
+from tests.support.gateway import Gateway
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")
@@ -8,3 +13,17 @@ settings.load_profile("seeded")
 @pytest.fixture(scope="session")
 def anyio_backend():
     return "asyncio"
+
+
+@pytest.fixture
+def serve(tmp_path):
+    """Starts a gateway on these servers and settings, for one test."""
+    with ExitStack() as stack:
+        folders = (tmp_path / f"gateway-{number}" for number in itertools.count())
+
+        def start(servers, *, ready=True, **settings):
+            gateway = Gateway(next(folders), servers, **settings)
+            stack.callback(gateway.stop)
+            return gateway.start(ready=ready)
+
+        yield start

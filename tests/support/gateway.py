@@ -1,0 +1,121 @@
+"""A real `tidegate serve` process, started as a user would start it."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import httpx2
+import psutil
+
+TIDEGATE = str(Path(sys.executable).with_name("tidegate"))
+
+KEYS = {
+    "alice": "alice-key-0123456789",
+    "alice-other-app": "alice-other-key-0123456789",
+    "bob": "bob-key-0123456789",
+}
+_AUTH = {"keys": [{"key": key, "user": name.split("-")[0]} for name, key in KEYS.items()]}
+
+
+def eventually(condition, within=15):
+    """The first true value of `condition()`. The limit is for a hang, and measures nothing."""
+    deadline = time.monotonic() + within
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.02)
+    return value
+
+
+def run_tidegate(*arguments, env=None, **options):
+    options = {"capture_output": True, "text": True, "timeout": 60} | options
+    if "input" not in options:
+        options.setdefault("stdin", subprocess.DEVNULL)
+    return subprocess.run([TIDEGATE, *map(str, arguments)], env=os.environ | (env or {}), **options)
+
+
+def command(argv, **options):
+    """The config entry of a stdio server."""
+    return {"command": str(argv[0]), "args": [str(word) for word in argv[1:]]} | options
+
+
+class Gateway:
+    """Has the three `KEYS`, unless the settings say otherwise."""
+
+    def __init__(self, folder, servers, *, flags=(), env=None, **settings):
+        folder.mkdir(parents=True, exist_ok=True)
+        self.config = folder / "tidegate.yaml"
+        self.data = folder / "data"
+        self.port = 0
+        self.process = None
+        self._log = folder / "stderr.log"
+        self._flags = flags
+        self._env = env or {}
+        self.configure(servers, **settings)
+
+    def __enter__(self):
+        return self.start()
+
+    def __exit__(self, *exception):
+        self.stop()
+
+    @property
+    def log(self):
+        return self._log.read_text(errors="replace")
+
+    def configure(self, servers, **settings):
+        self.config.write_text(json.dumps({"servers": servers, "auth": _AUTH} | settings, indent=1))
+
+    def url(self, path="/mcp"):
+        return f"http://127.0.0.1:{self.port}{path}"
+
+    def start(self, *, ready=True):
+        """Start, or start again on the same port."""
+        arguments = ["serve", self.config, "--data", self.data, "--port", self.port, *self._flags]
+        with self._log.open("w") as log:
+            self.process = subprocess.Popen(
+                [TIDEGATE, *map(str, arguments)],
+                stdin=subprocess.DEVNULL,
+                stderr=log,
+                env=os.environ | self._env,
+            )
+        try:
+            self.port = int(self.await_log(r"listening on http://\S+:(\d+)/mcp", within=60)[1])
+            if ready:
+                self.await_log("Ready: ", within=90)
+        except BaseException:
+            self.stop()
+            raise
+        return self
+
+    def stop(self):
+        if self.process is None:
+            return
+        self.process.terminate()
+        try:
+            self.process.wait(30)
+        finally:
+            self.process.kill()
+        assert "Traceback" not in self.log, self.log
+
+    def await_log(self, pattern, within=15):
+        def found():
+            assert self.process.poll() is None, self.log
+            return re.search(pattern, self.log)
+
+        return eventually(found, within)
+
+    def cli(self, *arguments, **options):
+        """Run another command on the same config and data."""
+        where = {"TIDEGATE_CONFIG": str(self.config), "TIDEGATE_DATA": str(self.data)}
+        return run_tidegate(*arguments, env=self._env | where, **options)
+
+    def http(self, user="alice"):
+        headers = {"authorization": f"Bearer {KEYS.get(user, user)}"} if user else {}
+        return httpx2.Client(base_url=self.url(""), headers=headers, timeout=30, trust_env=False)
+
+    def children(self):
+        return psutil.Process(self.process.pid).children(recursive=True)

@@ -1,0 +1,48 @@
+"""Checking the gateway's messages against the specification's own JSON Schemas."""
+
+import json
+from functools import cache
+
+import jsonschema_rs
+
+from tests.support.paths import DATA
+
+_RESULTS = {
+    "initialize": "InitializeResult",
+    "server/discover": "DiscoverResult",
+    "tools/list": "ListToolsResult",
+    "tools/call": "CallToolResult",
+    "prompts/list": "ListPromptsResult",
+    "prompts/get": "GetPromptResult",
+    "resources/list": "ListResourcesResult",
+    "resources/templates/list": "ListResourceTemplatesResult",
+    "resources/read": "ReadResourceResult",
+    "completion/complete": "CompleteResult",
+    "subscriptions/listen": "SubscriptionsListenResult",
+}
+
+
+def check_message(message, revision, method):
+    """Check a message on the stream of a `method` request, where the schemas are at hand."""
+    if not (DATA / "mcp-schema").is_dir():
+        return
+    # The older schemas demand an id even of the answer to a request whose id could not be read.
+    if "id" not in message and "error" in message:
+        revision = max(revision, "2025-11-25")
+    _validator(revision, "JSONRPCMessage").validate(message)
+    if "method" in message:
+        kind = "ServerRequest" if "id" in message else "ServerNotification"
+        _validator(revision, kind).validate(message)
+    elif "result" in message:
+        needs_input = message["result"].get("resultType") == "input_required"
+        kind = "InputRequiredResult" if needs_input else _RESULTS.get(method, "Result")
+        _validator(revision, kind).validate(message["result"])
+
+
+@cache
+def _validator(revision, definition):
+    schema = json.loads((DATA / "mcp-schema" / f"{revision}.json").read_text())
+    section = "$defs" if "$defs" in schema else "definitions"
+    return jsonschema_rs.validator_for(
+        schema | {"$ref": f"#/{section}/{definition}"}, offline=True, validate_formats=False
+    )
