@@ -5,6 +5,7 @@ import pytest
 from hypothesis import settings
 
 from tests.support.gateway import Gateway
+from tests.support.mock import MockServer
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")
@@ -27,3 +28,10 @@ def serve(tmp_path):
             return gateway.start(ready=ready)
 
         yield start
+
+
+@pytest.fixture
+def mock():
+    """Makes mock servers, for one test."""
+    with ExitStack() as stack:
+        yield lambda *arguments, **options: stack.enter_context(MockServer(*arguments, **options))

@@ -39,6 +39,14 @@ def check_message(message, revision, method):
         _validator(revision, kind).validate(message["result"])
 
 
+def check_sent_upstream(message, revision):
+    if (DATA / "mcp-schema" / f"{revision}.json").exists():
+        if "id" in message:
+            _validator(revision, "ClientRequest").validate(message)
+        else:
+            _validator(revision, "ClientNotification").validate(message)
+
+
 @cache
 def _validator(revision, definition):
     schema = json.loads((DATA / "mcp-schema" / f"{revision}.json").read_text())
