@@ -54,7 +54,7 @@ async def serving(
             owner_key = await keyring.make_owner_key()
         pipeline.fleet.start(PLAIN_CLIENT, awaited_for=3)
         await stack.enter_async_context(
-            listening(HttpApp(config, pipeline, mcp, host, keyring), sock)
+            listening(HttpApp(config, pipeline, mcp, host, keyring), sock, mcp.end_calls)
         )
         stack.callback(mcp.end_streams)
         background = Background()

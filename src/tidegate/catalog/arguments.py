@@ -12,12 +12,16 @@ import jsonschema_rs
 from tidegate.catalog.schema import cost, forms, patterns
 from tidegate.catalog.schema.document import MAX_DEPTH, Unusable
 from tidegate.catalog.schema.explaining import explain
+from tidegate.catalog.schema.outline import outline_of
 from tidegate.catalog.schema.surrogates import has_half_pair, without_half_pairs
 from tidegate.catalog.schema.tree import plain
 from tidegate.wire.codec import Object, encode, is_deeper
 
 MAX_STEPS = 20_000
-MAX_PATTERNS = 200
+# A schema is compiled on the event loop: a thread is no help, as the compiler holds Python's lock.
+MAX_COMPILED_BYTES = 100_000
+MAX_COMPILED_SUBSCHEMAS = 1_000
+MAX_PATTERN_COST = 20_000
 
 # The validator builds every error before it hands over the first, each with a copy of its value.
 _STEPS_FOR_EVERY_ERROR = 2_000
@@ -28,10 +32,16 @@ _NO_DETAIL = "The arguments do not match the tool's input schema."
 
 class ArgumentChecker:
     def __init__(self, input_schema: Any) -> None:
-        self._input_schema = input_schema
+        schema = forms.parsed(input_schema)
+        self._input_schema = schema if isinstance(schema, dict) else {}
+        self._is_small = (
+            not is_deeper(schema, MAX_DEPTH) and len(encode(schema)) <= MAX_COMPILED_BYTES
+        )
 
     def problem(self, arguments: Object) -> str | None:
         """What is wrong with the arguments, in words for the model. None if they may be sent."""
+        if not cost.has_short_numbers(arguments):
+            return None
         check = self._whole
         if not check.is_linear and not cost.fits(check.schema, arguments, MAX_STEPS):
             check = self._outline
@@ -39,21 +49,25 @@ class ArgumentChecker:
 
     @cached_property
     def _whole(self) -> "_Check":
-        return _Check(self._meaning) if cost.compiles_quickly(self._meaning) else self._outline
+        meaning = self._meaning
+        is_cheap = meaning is not None and cost.compiles_quickly(meaning)
+        return _Check(meaning) if meaning and is_cheap else self._outline
 
     @cached_property
     def _outline(self) -> "_Check":
-        return _Check(_outline(self._meaning))
+        return _Check(outline_of(self._input_schema if self._meaning is None else self._meaning))
 
     @cached_property
-    def _meaning(self) -> Object:
-        schema = forms.parsed(self._input_schema)
-        if not isinstance(schema, dict) or is_deeper(schema, MAX_DEPTH):
-            return {}
+    def _meaning(self) -> Object | None:
+        if not self._is_small or not cost.has_short_numbers(self._input_schema):
+            return None
+        schema = without_half_pairs(self._input_schema)
         try:
-            return forms.for_checking(without_half_pairs(schema), _LinearPatterns().respell).root
+            return forms.for_checking(
+                schema, _LinearPatterns().respell, MAX_COMPILED_SUBSCHEMAS
+            ).root
         except Unusable:
-            return {}
+            return None
 
 
 class _Check:
@@ -104,17 +118,22 @@ class _Check:
 
 
 class _LinearPatterns:
-    """Lets through the patterns that match in linear time: no lookaround, no backreference."""
+    """Lets through the patterns that match in linear time: no lookaround, no backreference.
+
+    Each use is paid for from one budget, and those that come after it is spent are not checked.
+    """
 
     def __init__(self) -> None:
-        self._respelt: dict[str, str | None] = {}
+        self._budget = MAX_PATTERN_COST
 
     def respell(self, pattern: str) -> str | None:
-        if pattern not in self._respelt and len(self._respelt) < MAX_PATTERNS:
-            candidate = patterns.for_javascript(pattern) or pattern
-            usable = len(candidate) <= patterns.MAX_LENGTH and _compile({"pattern": candidate})
-            self._respelt[pattern] = candidate if usable else None
-        return self._respelt.get(pattern)
+        if self._budget <= 0:
+            return None
+        candidate = patterns.for_javascript(pattern) or pattern
+        price = cost.to_compile(candidate)
+        self._budget -= price or len(pattern)
+        is_usable = price and self._budget >= 0 and _compile({"pattern": candidate})
+        return candidate if is_usable else None
 
 
 def _compile(schema: Object) -> jsonschema_rs.Validator | None:
@@ -124,13 +143,3 @@ def _compile(schema: Object) -> jsonschema_rs.Validator | None:
         )
     except ValueError:
         return None
-
-
-def _outline(schema: Object) -> Object:
-    """The part of a schema that is cheap for any arguments: which are required, and their types."""
-    properties = {
-        name: {"type": member["type"]}
-        for name, member in schema.get("properties", {}).items()
-        if isinstance(member, dict) and "type" in member
-    }
-    return {"properties": properties, "required": schema.get("required", [])}

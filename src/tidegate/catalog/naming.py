@@ -13,7 +13,8 @@ SEPARATOR = "__"
 _UNSAFE = re.compile(r"[^A-Za-z0-9_-]+")
 _SAFE_PREFIX = re.compile(r"[A-Za-z0-9-]+(_[A-Za-z0-9-]+)*")
 _DIGEST_LENGTH = 8
-_SHORT_STEM_LENGTH = 12
+_SHORT_STEM_LENGTH, _TINY_STEM_LENGTH = 12, 2
+_ROOM_FOR_A_SHORT_STEM = 32
 
 
 def public_name(prefix: str, name: str, budget: int) -> str:
@@ -25,17 +26,23 @@ def public_name(prefix: str, name: str, budget: int) -> str:
     ending = "_" + _digest(f"{len(prefix)}:{prefix}{name}")
     room = budget - len(ending)
     # The tool's name tells a model more than the server's, so the prefix gives way first.
-    stem, short_stem = stems(prefix)
+    stem, short_stem = stems_within(prefix, budget)
     readable = SEPARATOR + _UNSAFE.sub("_", name)
     if len(stem + readable) > room:
         stem = short_stem
     return (stem + readable)[:room] + ending
 
 
-def stems(prefix: str) -> tuple[str, str]:
+def stems_within(prefix: str, budget: int) -> tuple[str, str]:
+    """The two stems in use under a budget. The shorter always leaves room for the separator."""
+    stem, short, tiny = stems(prefix)
+    return stem, short if budget >= _ROOM_FOR_A_SHORT_STEM else tiny
+
+
+def stems(prefix: str) -> tuple[str, str, str]:
     """What may stand before the separator in this prefix's names: in full, and cut short."""
     stem = re.sub("_+", "_", _UNSAFE.sub("_", prefix)).strip("_") or "server"
-    return stem, stem[:_SHORT_STEM_LENGTH].rstrip("_")
+    return stem, stem[:_SHORT_STEM_LENGTH].rstrip("_"), stem[:_TINY_STEM_LENGTH].rstrip("_")
 
 
 def label(prefix: str) -> str:

@@ -13,6 +13,7 @@ from tidegate.catalog.mirrors import InvalidMirror, mirrors_of, with_only
 from tidegate.config.model import ServerConfig, ToolConfig
 from tidegate.core.text import printable, shortened
 from tidegate.wire.codec import Object
+from tidegate.wire.results import strip_claims
 from tidegate.wire.routing import Mirrors
 
 log = logging.getLogger(__name__)
@@ -69,14 +70,23 @@ class Shelver:
                 continue
             try:
                 item = self._item(kind, entry)
-                if items.setdefault(item.public_name, item) is not item:
+                if items.setdefault(item.name, item) is not item:
                     raise Withheld("an earlier one has the same name")
             except Exception as fault:
                 if not isinstance(fault, Withheld):
                     log.exception("A definition from %s could not be read.", self.server.name)
                 label = shortened(name, 80) if isinstance(name, str) and name else f"#{position}"
                 withheld[printable(label)] = printable(str(fault))
-        return Shelf(raw, {item.name: item for item in items.values()}, items, withheld)
+        aliases = self._aliases() if kind is Kind.TOOLS else {}
+        public: dict[str, Item] = {}
+        for item in items.values():
+            # An alias keeps its meaning, whatever the server comes to list under that name.
+            if aliases.get(item.public_name, item.name) == item.name:
+                public.setdefault(item.public_name, item)
+        return Shelf(raw, items, public, withheld)
+
+    def _aliases(self) -> dict[str, str]:
+        return {tool.alias: name for name, tool in self.server.tools.items() if tool.alias}
 
     def _is_hidden(self, tool: str) -> bool:
         only = self.server.only_tools
@@ -86,6 +96,7 @@ class Shelver:
     def _item(self, kind: Kind, raw: Any) -> Item:
         repaired = _REPAIR[kind](raw)
         definition, name = repaired.definition, repaired.definition[kind.key]
+        strip_claims(definition)
         if kind is Kind.TOOLS:
             return self._tool(name, definition, repaired.repairs, raw.get("inputSchema"))
         if kind is Kind.PROMPTS:

@@ -14,7 +14,12 @@ async def ask(config: Config, method: str, params: Object) -> Object:
     async with open_pipeline(config, progress.report_trouble) as pipeline:
         pipeline.fleet.start(PLAIN_CLIENT, awaited_for=0)
         await progress.wait_for_servers(pipeline.fleet)
+        states = {server.health().state for server in pipeline.fleet.servers.values()}
+        if states == {"failed"}:
+            raise UserError("No server could be started. Mend what is named above.")
         try:
             return await pipeline.handle(Call(Caller(LOCAL, PLAIN_CLIENT), method, params))
         except RpcError as error:
-            raise UserError(error.message) from None
+            is_unknown = error.message.startswith("Unknown tool")
+            advice = ". `tidegate tools` shows the names." if is_unknown else ""
+            raise UserError(error.message + advice) from None

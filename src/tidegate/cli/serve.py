@@ -5,6 +5,7 @@ import json
 import shlex
 import socket
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from tidegate.app import open_pipeline, serving
 from tidegate.cli import lifetime, options, progress
@@ -48,12 +49,21 @@ async def _serve(config: Config, sock: socket.socket, host: str, keys_in: Path |
         own_url = _own_url(host, sock)
         say(f"Tidegate is listening on {own_url}/mcp\n")
         _say_how_to_connect(f"{config.public_url or own_url}/mcp", keys_in, owner_key)
+        if keys_in is None:
+            _warn_of_other_ways_in(config)
         await progress.wait_for_servers(pipeline.fleet)
         healths = [server.health() for server in pipeline.fleet.servers.values()]
         tools = counted(sum(health.counts["tools"] for health in healths), "tool")
         working = sum(health.state == "ready" for health in healths)
         say(f"Ready: {tools} from {working} of {counted(len(healths), 'server')}.")
         await asyncio.Event().wait()
+
+
+def _warn_of_other_ways_in(config: Config) -> None:
+    """A proxy or tunnel in front makes a loopback port as public as itself."""
+    hosts = {urlsplit(config.public_url or "").hostname, *config.allowed_hosts}
+    if names := ", ".join(sorted(host for host in hosts if host and not is_loopback(host))):
+        say(f"warning: with --no-auth, whoever reaches {names} can use these servers too.\n")
 
 
 def _own_url(host: str, sock: socket.socket) -> str:

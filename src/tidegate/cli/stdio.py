@@ -35,7 +35,7 @@ def stdio(
     """Speak MCP on stdin and stdout, for hosts that only launch commands."""
     if url is None:
         lifetime.run(_serve(options.read_usable_config(file, config_file)), is_service=True)
-    elif file:
+    elif file or config_file:
         raise UserError("Give a config file or --url, not both.")
     else:
         lifetime.run(_bridge(_gateway_at(url, key)), is_service=True)

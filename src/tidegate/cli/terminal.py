@@ -2,6 +2,7 @@
 
 import json
 import logging
+import re
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
@@ -14,13 +15,15 @@ from tidegate.wire.codec import encode
 
 
 def say(text: str = "") -> None:
-    print(_harmless(text), file=sys.stderr, flush=True)
+    with suppress(OSError):  # A gateway goes on serving when nobody reads its log.
+        print(_harmless(text), file=sys.stderr, flush=True)
 
 
 def show(text: str) -> None:
     """A result. Only a terminal needs protecting from it, and a pipe gets it as it is."""
     shown = _harmless(text) if sys.stdout.isatty() else text
     sys.stdout.buffer.write(shown.encode(errors="backslashreplace") + b"\n")
+    sys.stdout.buffer.flush()
 
 
 def show_json(value: Any) -> None:
@@ -29,9 +32,7 @@ def show_json(value: Any) -> None:
     with suppress(msgspec.DecodeError):
         text = msgspec.json.format(text, indent=2)
     # JSON escapes only some controls. Escaping the rest changes no value.
-    show(
-        "".join(c if c == "\n" or printable(c) == c else json.dumps(c)[1:-1] for c in text.decode())
-    )
+    show(re.sub("[^\n -~]", lambda found: _escaped_if_control(found[0]), text.decode()))
 
 
 def show_table(rows: Sequence[Sequence[str]]) -> None:
@@ -46,7 +47,18 @@ def counted(number: int, noun: str) -> str:
 
 
 def send_logs_to_stderr() -> None:
-    logging.basicConfig(level=logging.WARNING, format="%(message)s")
+    handler = logging.StreamHandler()
+    handler.setFormatter(_HarmlessFormatter())
+    logging.basicConfig(level=logging.WARNING, handlers=[handler])
+
+
+class _HarmlessFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return _harmless(super().format(record))
+
+
+def _escaped_if_control(character: str) -> str:
+    return character if printable(character) == character else json.dumps(character)[1:-1]
 
 
 def _harmless(text: str) -> str:

@@ -6,20 +6,23 @@ It guards nothing and renames nothing. It only does for the host what an HTTP cl
 import asyncio
 import logging
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
+from tidegate.catalog.kinds import Kind
 from tidegate.catalog.mirrors import InvalidMirror, mirrors_of
 from tidegate.config.model import Remote
 from tidegate.core.background import Background
-from tidegate.endpoint.modern import has_envelope
+from tidegate.endpoint import modern
+from tidegate.endpoint.link import Link
 from tidegate.endpoint.pipes import Pipes
+from tidegate.endpoint.running import INPUT_ENDED, Running
 from tidegate.endpoint.stdio import FINISH_WITHIN
-from tidegate.upstream.errors import Refused, Stale, UpstreamError
-from tidegate.upstream.transports.streamable import StreamableTransport
+from tidegate.upstream.errors import Refused, Stale, Unavailable, UpstreamError
 from tidegate.wire import jsonrpc, routing
 from tidegate.wire.codec import Object
 from tidegate.wire.jsonrpc import RequestId, RpcError
-from tidegate.wire.revisions import MODERN, PROTOCOL_VERSION
+from tidegate.wire.revisions import MODERN
 
 log = logging.getLogger(__name__)
 
@@ -27,15 +30,15 @@ log = logging.getLogger(__name__)
 class Bridge:
     def __init__(self, gateway: Remote, pipes: Pipes, limit: int) -> None:
         self._pipes = pipes
-        self._stateless = StreamableTransport(gateway, limit, self)
-        self._stateless.agree(MODERN)
-        self._session = StreamableTransport(gateway, limit, self)
+        self._new_link = partial(Link, gateway, limit, pipes.notify, self._take_loss)
+        self._stateless = self._new_link()
+        self._stateless.transport.agree(MODERN)
+        self._session: Link | None = None
         self._initialize: Object | None = None
         self._opening = asyncio.Lock()
-        self._sessions_opened = 0
-        self._answers: dict[RequestId | None, asyncio.Future[Object]] = {}
         self._mirrors: dict[str, routing.Mirrors] = {}
         self._listens: set[RequestId] = set()
+        self._running = Running()
         self._background = Background()
 
     async def serve(self) -> None:
@@ -43,28 +46,15 @@ class Bridge:
             async for message in self._pipes.messages():
                 self._background.spawn(self._take(message))
                 await asyncio.sleep(0)
-            for request_id in self._listens & self._answers.keys():
-                self._answers[request_id].cancel()
-            await self._background.finish(FINISH_WITHIN)
+            for request_id in self._listens:
+                self._running.cancel(request_id)
+            asyncio.get_running_loop().call_later(FINISH_WITHIN, self._running.end, INPUT_ENDED)
+            await self._background.finish(FINISH_WITHIN + 1)
         finally:
             await self._background.cancel()
-            await self._stateless.close()
-            await self._session.close()
-
-    # The transports call the next three.
-
-    def receive(self, message: Object, during: RequestId | None) -> None:
-        if "method" in message:
-            self._pipes.notify(message)
-        elif (answer := self._answers.get(jsonrpc.id_of(message))) and not answer.done():
-            answer.set_result(message)
-
-    def fail(self, request_id: RequestId | None, error: UpstreamError) -> None:
-        if (answer := self._answers.get(request_id)) and not answer.done():
-            answer.set_exception(error)
-
-    def end(self, error: UpstreamError) -> None:
-        self._background.spawn(self._reopen_quietly(self._sessions_opened))
+            await self._stateless.retire()
+            if self._session:
+                await self._session.retire()
 
     async def _take(self, message: Any) -> None:
         if type(message) is list and message:
@@ -78,104 +68,111 @@ class Bridge:
     async def _answer(self, message: Any) -> Object | None:
         try:
             jsonrpc.check(message)
-            if "method" in message and "id" in message:
-                return await self._request(message)
-            await self._tell(message)
         except RpcError as error:
             return jsonrpc.error_response(jsonrpc.id_of(message), error)
-        except UpstreamError as error:
-            log.warning(problem := _explain(error))
-            if "method" in message and "id" in message:
-                return jsonrpc.error_response(
-                    message["id"], RpcError(jsonrpc.INTERNAL_ERROR, problem)
-                )
+        if "method" in message and "id" in message:
+            return await self._running.respond(message["id"], self._result(message))
+        await self._tell(message)
         return None
 
-    async def _request(self, message: Object) -> Object:
-        if has_envelope(message):
-            return await self._stateless_request(message)
+    async def _result(self, message: Object) -> Object:
+        try:
+            if modern.has_envelope(message):
+                return await self._stateless_request(message)
+            return await self._session_request(message)
+        except UpstreamError as error:
+            log.warning(problem := _explain(error))
+            raise RpcError(jsonrpc.INTERNAL_ERROR, problem) from None
+
+    async def _session_request(self, message: Object) -> Object:
         if message["method"] == "initialize":
             self._initialize = message
             async with self._opening:
                 return await self._open(message)
-        async with self._opening:
-            opened = self._sessions_opened
+        if self._initialize is None:
+            if message["method"] == "ping":
+                return {}
+            raise modern.no_envelope()
+        session = await self._session_after(None)
         try:
-            return await self._exchange(self._session, message)
+            return await session.ask(message)
         except Stale:
             # The gateway has restarted, and a host on stdio has no way to hear of that.
-            await self._reopen(opened)
-            return await self._exchange(self._session, message)
+            return await (await self._session_after(session)).ask(message)
 
     async def _stateless_request(self, message: Object) -> Object:
+        if (version := modern.envelope_of(message)[0]) != MODERN:
+            raise modern.unsupported(version)
         method, params = message["method"], message["params"]
-        version, name = params["_meta"][PROTOCOL_VERSION], params.get("name")
-        headers = {"mcp-protocol-version": routing.encode_value(str(version))}
         if method == "subscriptions/listen":
             self._listens.add(message["id"])
-        if method != "tools/call" or not isinstance(name, str):
-            return await self._exchange(self._stateless, message, headers)
-        for may_retry in (True, False):
-            mirrored = routing.parameter_headers(
-                self._mirrors.get(name, {}), params.get("arguments")
-            )
-            answer = await self._exchange(self._stateless, message, headers | mirrored)
-            if not may_retry or answer.get("error", {}).get("code") != jsonrpc.HEADER_MISMATCH:
-                break
-            await self._learn_mirrors(message, headers)
-        return answer
-
-    async def _learn_mirrors(self, call: Object, headers: dict[str, str]) -> None:
-        listing = jsonrpc.request(call["id"], "tools/list", {"_meta": call["params"]["_meta"]})
-        listed = await self._exchange(self._stateless, listing, headers)
-        for tool in listed.get("result", {}).get("tools", ()):
+        try:
+            return await self._stateless.ask(message, self._mirrored(message))
+        except RpcError as error:
+            if method != "tools/call" or error.code != jsonrpc.HEADER_MISMATCH:
+                raise
+        finally:
+            self._listens.discard(message["id"])
+        listing = jsonrpc.request(message["id"], "tools/list", {"_meta": params["_meta"]})
+        for tool in (await self._stateless.ask(listing)).get("tools", ()):
             with suppress(InvalidMirror):
                 self._mirrors[tool["name"]] = mirrors_of(tool["inputSchema"])
+        return await self._stateless.ask(message, self._mirrored(message))
+
+    def _mirrored(self, message: Object) -> dict[str, str]:
+        name, arguments = map(message["params"].get, ("name", "arguments"))
+        if message["method"] != "tools/call" or type(name) is not str:
+            return {}
+        return routing.parameter_headers(self._mirrors.get(name, {}), arguments)
 
     async def _tell(self, message: Object) -> None:
         method = message.get("method")
         if method == "notifications/cancelled":
-            request_id = (message.get("params") or {}).get("requestId")
-            if jsonrpc.is_id(request_id) and request_id in self._answers:
-                self._answers[request_id].cancel()
-        if self._initialize and method != "notifications/initialized":
-            await self._session.send(message)
+            self._running.cancel((message.get("params") or {}).get("requestId"))
+        async with self._opening:
+            session = self._session
+        if session and method != "notifications/initialized":
+            with suppress(UpstreamError):
+                await session.transport.send(message)
 
     async def _open(self, initialize: Object) -> Object:
-        self._session.agree(None)
-        answer = await self._exchange(self._session, initialize)
-        if "result" in answer:
-            self._sessions_opened += 1
-            self._session.agree(answer["result"].get("protocolVersion"))
-            await self._session.send(jsonrpc.notification("notifications/initialized"))
-            self._session.listen()
-        return answer
-
-    async def _reopen(self, opened: int) -> None:
-        async with self._opening:
-            if self._initialize and opened == self._sessions_opened:
-                await self._open(self._initialize | {"id": f"tidegate-bridge-{opened}"})
-
-    async def _reopen_quietly(self, opened: int) -> None:
-        with suppress(UpstreamError):
-            await self._reopen(opened)
-
-    async def _exchange(
-        self, transport: StreamableTransport, message: Object, headers: dict[str, str] | None = None
-    ) -> Object:
-        request_id = message["id"]
-        answer: asyncio.Future[Object] = asyncio.get_running_loop().create_future()
-        self._answers[request_id] = answer
+        session = self._new_link()
         try:
-            await transport.send(message, headers)
-            return await answer
-        finally:
-            self._answers.pop(request_id, None)
-            self._listens.discard(request_id)
-            transport.release(request_id, answered=answer.done() and not answer.cancelled())
+            greeting = await session.ask(initialize)
+            session.transport.agree(greeting.get("protocolVersion"))
+            await session.transport.send(jsonrpc.notification("notifications/initialized"))
+        except BaseException:
+            await session.retire()
+            raise
+        session.transport.listen()
+        if self._session:
+            self._background.spawn(self._session.retire())
+        self._session = session
+        return greeting
+
+    async def _session_after(self, lost: Link | None) -> Link:
+        """The current session, or a new one if that is the one that was lost."""
+        async with self._opening:
+            if self._initialize and self._session is lost:
+                await self._open(self._initialize)
+                # It may have come back with other servers.
+                for method in sorted({kind.changed for kind in Kind}):
+                    self._pipes.notify(jsonrpc.notification(method))
+            assert self._session
+            return self._session
+
+    def _take_loss(self, session: Link) -> None:
+        self._background.spawn(self._replace(session))
+
+    async def _replace(self, lost: Link) -> None:
+        with suppress(UpstreamError, RpcError):  # The next request tries again.
+            await self._session_after(lost)
 
 
 def _explain(error: UpstreamError) -> str:
     if isinstance(error, Refused) and error.status == 401:
         return "The gateway wants a valid key. Give it in TIDEGATE_KEY, or with --key."
-    return f"The gateway {error}."
+    problem = f"The gateway {str(error).rstrip('.')}."
+    if isinstance(error, Unavailable):
+        return f"{problem} Check --url, and that `tidegate serve` is running."
+    return f"{problem} A call may have run." if error.may_have_run else problem

@@ -40,6 +40,7 @@ class Session:
         self.running = Running()
         self._pipeline = pipeline
         self._stream_over: asyncio.Event | None = None
+        self._has_news = True
 
     @property
     def is_busy(self) -> bool:
@@ -69,7 +70,10 @@ class Session:
 
     async def stream(self, notify: Notify) -> None:
         """Pass on news until the session ends, or a newer stream takes this one's place."""
-        self.end_stream()
+        if not self._has_news:
+            return
+        if self._stream_over:
+            self._stream_over.set()
         over = self._stream_over = asyncio.Event()
         try:
             with self._pipeline.fleet.watchers.adding(Watcher(self.caller, _CHANGES, notify)):
@@ -78,13 +82,15 @@ class Session:
             if self._stream_over is over:
                 self._stream_over = None
 
-    def end_stream(self) -> None:
+    def stop_news(self) -> None:
+        """End the stream, and any that is just about to open."""
+        self._has_news = False
         if self._stream_over:
             self._stream_over.set()
 
-    def end(self) -> None:
-        self.end_stream()
-        self.running.cancel_all()
+    def end(self, reason: str = "The session has ended.") -> None:
+        self.stop_news()
+        self.running.end(reason)
 
     async def _take_unchecked(self, message: Any, notify: Notify) -> Object | None:
         try:

@@ -27,6 +27,16 @@ def has_envelope(message: Object) -> bool:
     return revisions.PROTOCOL_VERSION in (params.get("_meta") or ())
 
 
+def envelope_of(message: Object) -> tuple[str, Object]:
+    """The revision that a request speaks, and its sender's capabilities."""
+    meta = (message.get("params") or {}).get("_meta") or {}
+    version = meta.get(revisions.PROTOCOL_VERSION)
+    capabilities = meta.get(revisions.CLIENT_CAPABILITIES)
+    if type(version) is not str or type(capabilities) is not dict:
+        raise no_envelope()
+    return version, capabilities
+
+
 def read_call(
     message: Object,
     principal: Principal,
@@ -36,17 +46,7 @@ def read_call(
 ) -> Call:
     """Check a request's envelope, and its HTTP headers if it came with any."""
     method, params = message["method"], message.get("params") or {}
-    meta = params.get("_meta") or {}
-    version, capabilities = (
-        meta.get(revisions.PROTOCOL_VERSION),
-        meta.get(revisions.CLIENT_CAPABILITIES),
-    )
-    if type(version) is not str or type(capabilities) is not dict:
-        raise RpcError(
-            INVALID_PARAMS,
-            f"params._meta needs {revisions.PROTOCOL_VERSION} and {revisions.CLIENT_CAPABILITIES}. "
-            "In a revision before 2026-07-28, begin with initialize.",
-        )
+    version, capabilities = envelope_of(message)
     if headers is not None and (sent := headers.get("mcp-protocol-version")) != version:
         raise routing.mismatch("MCP-Protocol-Version", sent)
     if version != MODERN:
@@ -57,6 +57,14 @@ def read_call(
         headers = {name: value for name, value in headers.items() if name.startswith(prefix)}
     caller = Caller(principal, traits_of(Era.MODERN, capabilities), server)
     return Call(caller, method, plain_params(message), notify, headers)
+
+
+def no_envelope() -> RpcError:
+    return RpcError(
+        INVALID_PARAMS,
+        f"params._meta needs {revisions.PROTOCOL_VERSION} and {revisions.CLIENT_CAPABILITIES}. "
+        "In a revision before 2026-07-28, begin with initialize.",
+    )
 
 
 def unsupported(version: str) -> RpcError:

@@ -5,7 +5,7 @@ import os
 import queue
 import sys
 import threading
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
 from typing import Any
 
@@ -26,8 +26,8 @@ class Pipes:
         self._chunks: asyncio.Queue[bytes] = asyncio.Queue()
         self._may_read = threading.Semaphore()
         self._unwritten: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
-        self._writer = threading.Thread(target=self._write, daemon=True)
-        self._writer.start()
+        self._written = asyncio.Event()
+        threading.Thread(target=self._write, daemon=True).start()
 
     async def messages(self) -> AsyncIterator[Any]:
         """Each line as JSON, until the end of input. Any other line is answered with an error."""
@@ -57,8 +57,9 @@ class Pipes:
             self.write(message)
 
     async def close(self) -> None:
+        """Wait for the host to take every answer, however slowly it reads, or to go."""
         self._unwritten.put(None)
-        await asyncio.to_thread(self._writer.join, 5)
+        await self._written.wait()
 
     def _read(self) -> None:
         chunk = b"start"
@@ -67,7 +68,7 @@ class Pipes:
                 chunk = os.read(sys.stdin.fileno(), 1 << 20)
             except OSError:
                 chunk = b""
-            self._hand_over(chunk)
+            self._tell_loop(self._chunks.put_nowait, chunk)
 
     def _write(self) -> None:
         try:
@@ -76,8 +77,9 @@ class Pipes:
                 while unsent:
                     unsent = unsent[os.write(sys.stdout.fileno(), unsent) :]
         except OSError:
-            self._hand_over(b"")  # The host has gone.
+            self._tell_loop(self._chunks.put_nowait, b"")  # The host has gone.
+        self._tell_loop(self._written.set)
 
-    def _hand_over(self, chunk: bytes) -> None:
+    def _tell_loop(self, act: Callable[..., None], *arguments: object) -> None:
         with suppress(RuntimeError):  # The loop has closed.
-            self._loop.call_soon_threadsafe(self._chunks.put_nowait, chunk)
+            self._loop.call_soon_threadsafe(act, *arguments)

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Hashable
+from collections.abc import Coroutine, Hashable
 from typing import Any
 
 from tidegate.wire import jsonrpc
@@ -11,16 +11,25 @@ from tidegate.wire.jsonrpc import RequestId, RpcError
 
 log = logging.getLogger(__name__)
 
+STOPPING = "The gateway is stopping."
+INPUT_ENDED = "The input ended, and the answer took too long after that."
+
 
 class Running:
     def __init__(self) -> None:
         self._tasks: dict[asyncio.Task[Any], Hashable] = {}
+        self._ended_with: RpcError | None = None
 
     def __len__(self) -> int:
         return len(self._tasks)
 
-    async def respond(self, request_id: RequestId, result: Awaitable[Object]) -> Object | None:
-        """The response to a request, or None if it was cancelled and so gets none."""
+    async def respond(
+        self, request_id: RequestId, result: Coroutine[Any, Any, Object]
+    ) -> Object | None:
+        """The response to a request, or None if its sender cancelled it and so wants none."""
+        if self._ended_with:
+            result.close()
+            return jsonrpc.error_response(request_id, self._ended_with)
         task = asyncio.current_task()
         assert task
         self._tasks[task] = request_id
@@ -31,7 +40,8 @@ class Running:
         except asyncio.CancelledError:
             if task in self._tasks or task.uncancel():
                 raise  # Not by us: the gateway is stopping.
-            return None
+            ended = self._ended_with
+            return jsonrpc.error_response(request_id, ended) if ended else None
         except Exception:
             log.exception("A request failed inside the gateway.")
             failure = RpcError(jsonrpc.INTERNAL_ERROR, "The gateway failed; its log says why.")
@@ -40,6 +50,8 @@ class Running:
             self._tasks.pop(task, None)
 
     def cancel(self, request_id: object) -> None:
+        if not jsonrpc.is_id(request_id):
+            return
         for task in [task for task, known in self._tasks.items() if known == request_id]:
             self.cancel_task(task)
 
@@ -47,6 +59,9 @@ class Running:
         if task and self._tasks.pop(task, None) is not None:
             task.cancel()
 
-    def cancel_all(self) -> None:
+    def end(self, reason: str) -> None:
+        """Fail what is running and whatever comes later, so that no sender is left waiting."""
+        advice = "A call may have run: check what it did before you repeat it."
+        self._ended_with = RpcError(jsonrpc.INTERNAL_ERROR, f"{reason} {advice}")
         for task in list(self._tasks):
             self.cancel_task(task)

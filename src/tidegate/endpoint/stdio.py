@@ -10,7 +10,7 @@ from tidegate.core.principal import LOCAL
 from tidegate.endpoint import modern
 from tidegate.endpoint.legacy import Session
 from tidegate.endpoint.pipes import Pipes
-from tidegate.endpoint.running import Running
+from tidegate.endpoint.running import INPUT_ENDED, Running
 from tidegate.pipeline import Pipeline
 from tidegate.wire import jsonrpc
 from tidegate.wire.codec import Object
@@ -38,10 +38,16 @@ class StdioEndpoint:
             # Input that came from a file or a shell pipe still gets its answers.
             self._modern.end_streams()
             if self._session:
-                self._session.end_stream()
-            await self._background.finish(FINISH_WITHIN)
+                self._session.stop_news()
+            asyncio.get_running_loop().call_later(FINISH_WITHIN, self._give_up)
+            await self._background.finish(FINISH_WITHIN + 1)
         finally:
             await self._background.cancel()
+
+    def _give_up(self) -> None:
+        self._running.end(INPUT_ENDED)
+        if self._session:
+            self._session.end(INPUT_ENDED)
 
     async def _take(self, message: Any) -> None:
         try:

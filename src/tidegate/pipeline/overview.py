@@ -1,16 +1,22 @@
 """What the servers behind an endpoint offer, all together."""
 
 import asyncio
+from collections.abc import Mapping
 
 from tidegate.catalog import naming
 from tidegate.catalog.kinds import Kind
+from tidegate.catalog.schema.surrogates import without_half_pairs
+from tidegate.catalog.shelf import Shelf
 from tidegate.core.call import Call, Caller
+from tidegate.core.text import shortened
 from tidegate.pipeline.router import Router
 from tidegate.upstream.server import Server
 from tidegate.wire.codec import Object
 from tidegate.wire.jsonrpc import INVALID_PARAMS, RpcError
 
 LISTS = {kind.method: kind for kind in Kind}
+MAX_MERGED_INSTRUCTIONS = 20_000
+"""Characters from each server, so that one cannot fill the context of every client's model."""
 
 
 class Overview:
@@ -29,31 +35,38 @@ class Overview:
             description["instructions"] = servers[0].instructions
         elif speakers:
             description["instructions"] = "\n\n".join(map(_instructions, speakers))
-        return description
+        # Half a surrogate pair from one server would fail the Python SDK's whole greeting.
+        readable: Object = without_half_pairs(description)
+        return readable
 
     async def list(self, call: Call) -> Object:
         if call.params.get("cursor"):
             raise RpcError(INVALID_PARAMS, "Unknown cursor: the whole list is on the first page.")
         caller, kind = call.caller, LISTS[call.method]
         servers = self._router.servers_of(caller)
-        shelves = await asyncio.gather(*(server.shelf(caller, kind) for server in servers))
+        found = await asyncio.gather(*(server.shelf(caller, kind) for server in servers))
         if caller.server:
-            listed = [item.definition for item in shelves[0].by_name.values()]
+            listed = [item.definition for item in found[0].by_name.values()]
             return {"resultType": "complete", kind.value: listed}
-        owners: dict[str, Server] = {}
-        merged: dict[str, Object] = {}
-        for server, shelf in zip(servers, shelves, strict=True):
-            for name, item in shelf.by_public_name.items():
-                if name not in owners or self._comes_first(kind, name, server, owners[name]):
-                    owners[name], merged[name] = server, item.public_definition
-        return {"resultType": "complete", kind.value: list(merged.values())}
+        shelves = dict(zip(servers, found, strict=True))
+        listed = [
+            item.public_definition
+            for server, shelf in shelves.items()
+            for name, item in shelf.by_public_name.items()
+            if self._owner(kind, name, shelves) is server
+        ]
+        return {"resultType": "complete", kind.value: listed}
 
-    def _comes_first(self, kind: Kind, name: str, server: Server, other: Server) -> bool:
-        rivals = (one for one in self._router.claimants(kind, name) if one in (server, other))
-        return next(rivals, other) is server
+    def _owner(self, kind: Kind, name: str, shelves: Mapping[Server, Shelf]) -> Server | None:
+        """The server that a request for this name would reach."""
+        for server in self._router.claimants(kind, name):
+            if name in shelves[server].by_public_name:
+                return server
+        return None
 
 
 def _instructions(server: Server) -> str:
     prefix = server.config.prefix
     names = f" (names begin with `{naming.stems(prefix)[0]}{naming.SEPARATOR}`)" if prefix else ""
-    return f"# Server `{server.name}`{names}\n\n{server.instructions}"
+    text = shortened(server.instructions, MAX_MERGED_INSTRUCTIONS)
+    return f"# Server `{server.name}`{names}\n\n{text}"

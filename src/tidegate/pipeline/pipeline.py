@@ -8,6 +8,7 @@ from tidegate.core.verdict import Deny, Reason, Verdict
 from tidegate.guards.arguments import check_arguments
 from tidegate.guards.headers import check_headers
 from tidegate.guards.in_flight import InFlight
+from tidegate.pipeline.errors import answer_to_error
 from tidegate.pipeline.overview import LISTS, Overview
 from tidegate.pipeline.refusals import Failed, failure, refusal
 from tidegate.pipeline.router import Router, Target
@@ -50,6 +51,8 @@ class Pipeline:
             result = await target.server.send(call, target.params, target.item)
         except UpstreamError as error:
             return refusal(call, failure(target.server, error))
+        except RpcError as error:
+            return answer_to_error(call, target, error)
         if target.uri_label:
             result = uris.with_public_uris(target.uri_label, call.method, result)
         return result

@@ -35,18 +35,27 @@ class Router:
         self._bare = [server for server in self._all if not server.config.prefix]
         self._by_label = {server.uri_label: server for server in self._all if server.uri_label}
         self._by_alias = {
-            tool.alias: server for server in self._all for tool in server.config.tools.values()
+            tool.alias: server
+            for server in self._all
+            for tool in server.config.tools.values()
+            if tool.alias
         }
         self._by_stem: dict[str, list[Server]] = {}
         for server in self._by_label.values():
-            for stem in set(naming.stems(server.config.prefix)):
+            for stem in set(naming.stems_within(server.config.prefix, server.max_name)):
                 self._by_stem.setdefault(stem, []).append(server)
+        # A stem that was cut short may be another's whole prefix. The file's order decides nothing.
+        for stem, sharers in self._by_stem.items():
+            sharers.sort(key=lambda server: (server.config.prefix != stem, server.name))
 
     def servers_of(self, caller: Caller) -> Sequence[Server]:
         return self._all if caller.server is None else [self._servers[caller.server]]
 
     def claimants(self, kind: Kind, name: str) -> list[Server]:
         """The servers that a public name could belong to. The first that lists it has it."""
+        if kind.capability == "resources":
+            label, _ = uris.split_uri(name) or ("", name)
+            return [*self._bare, self._by_label[label]] if label in self._by_label else self._bare
         if kind is Kind.TOOLS and name in self._by_alias:
             return [self._by_alias[name]]
         return self._by_stem.get(name.partition(naming.SEPARATOR)[0], []) + self._bare
@@ -75,7 +84,7 @@ class Router:
         if not owners and len(owners := await _listing(uri, caller, self._all)) > 1:
             choices = ", ".join(uris.public_uri(owner.uri_label, uri) for owner in owners)
             raise RpcError(INVALID_PARAMS, f"Several servers have that URI. Use one of: {choices}")
-        owners = owners or [server for server in self._bare if "resources" in server.offers]
+        owners = owners or [server for server in self._bare if _has_resources(server)]
         if not owners:
             raise RpcError(jsonrpc.RESOURCE_NOT_FOUND, "Resource not found", {"uri": uri})
         return Target(owners[0], params)
@@ -98,7 +107,7 @@ class Router:
                 failed = failed or Failed(failure(server, error))
                 continue
             if item:
-                has_labels = caller.server is None and "resources" in server.offers
+                has_labels = caller.server is None and _has_resources(server)
                 label = server.uri_label if has_labels else ""
                 return Target(server, params | {"name": item.name}, item, label)
         raise failed or RpcError(INVALID_PARAMS, f"Unknown {kind[:-1]}: {shortened(name, 200)}")
@@ -113,6 +122,11 @@ class Router:
             case _:
                 raise RpcError(INVALID_PARAMS, "params.ref must name a prompt or a resource.")
         return Target(target.server, params | {"ref": target.params})
+
+
+def _has_resources(server: Server) -> bool:
+    """A server that declares nothing at all is asked for every list."""
+    return "resources" in server.offers or not server.offers
 
 
 async def _listing(

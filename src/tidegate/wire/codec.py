@@ -51,7 +51,9 @@ def decode(data: bytes, max_depth: int) -> Any:
             value = json.loads(data.decode(), parse_float=_number, parse_constant=_refuse_constant)
     except RecursionError:
         raise TooDeep(max_depth) from None
-    except (ValueError, ArithmeticError) as error:
+    except ArithmeticError:
+        raise MalformedJson("a number is out of range") from None
+    except ValueError as error:
         raise MalformedJson(str(error)) from None
     if data.count(b"{") + data.count(b"[") > max_depth and is_deeper(value, max_depth):
         raise TooDeep(max_depth)
@@ -81,13 +83,14 @@ def encode(value: Any) -> bytes:
 
 
 def _encode_escaped(value: Any) -> bytes:
-    if isinstance(value, str):
-        return json.dumps(value).encode()
+    # Plain loops: `map` and comprehensions would spend more of the stack on each level.
+    parts = []
     if isinstance(value, list):
-        return b"[%b]" % b",".join(map(_encode_escaped, value))
+        for item in value:
+            parts.append(_encode_escaped(item))
+        return b"[%b]" % b",".join(parts)
     if isinstance(value, dict):
-        members = zip(
-            map(_encode_escaped, value), map(_encode_escaped, value.values()), strict=True
-        )
-        return b"{%b}" % b",".join(map(b":".join, members))
-    return _encode(value)
+        for key, item in value.items():
+            parts.append(b"%b:%b" % (_encode_escaped(key), _encode_escaped(item)))
+        return b"{%b}" % b",".join(parts)
+    return json.dumps(value).encode() if isinstance(value, str) else _encode(value)

@@ -17,7 +17,9 @@ _NEVER_NULL = frozenset(
     {"_meta", "annotations", "isError", "description", "title", "mimeType", "size", "icons"}
     | {"text", "blob", "audience", "priority", "lastModified", "total", "hasMore", "message"}
     | {"resultType", "ttlMs", "cacheScope", "nextCursor", "requestState", "inputRequests"}
+    | {"sizes", "theme"}
 )
+_MAX_COMPLETIONS = 100
 
 
 class MalformedResult(ValueError):
@@ -28,9 +30,16 @@ def normalise(method: str, result: Any) -> Object:
     """Check a result in place, and drop the nulls that stand for unset protocol fields."""
     tidied = without_nulls(result, "the result")
     if "_meta" in tidied:
-        _strip_claims(tidied)
-    if tidied.setdefault("resultType", "complete") != "complete":
+        strip_claims(tidied)
+    if "resultType" not in tidied:
+        tidied["resultType"] = "complete"
+        # Only in the revision that names a result's type can structured content be null.
+        if tidied.get("structuredContent", True) is None:
+            del tidied["structuredContent"]
+    elif tidied["resultType"] != "complete":
         return tidied
+    if type(tidied.get("isError", False)) is not bool:
+        tidied["isError"] = tidied["isError"] not in (0, "", "false", "False")
     if method in _LIST_IN:
         key = _LIST_IN[method]
         if tidied.get(key) is None:
@@ -40,12 +49,14 @@ def normalise(method: str, result: Any) -> Object:
         if method == "resources/read":
             for contents in tidied[key]:
                 _check_contents(contents)
+        elif method == "prompts/get":
+            for message in tidied[key]:
+                if without_nulls(message, "a message").get("role") not in ("user", "assistant"):
+                    raise MalformedResult("a message is from neither the user nor the assistant")
         for block in content_blocks(method, tidied):
             _check_block(block)
     elif method == "completion/complete":
-        completion = without_nulls(tidied.get("completion"), "its completion")
-        if type(completion.get("values")) is not list:
-            raise MalformedResult("its completion has no values")
+        _check_completion(tidied.get("completion"))
     return tidied
 
 
@@ -54,7 +65,7 @@ def content_blocks(method: str, result: Object) -> Iterator[Any]:
         yield from result["content"]
     elif method == "prompts/get":
         for message in result["messages"]:
-            yield message.get("content") if type(message) is dict else None
+            yield message.get("content")
 
 
 def without_nulls(value: Any, what: str) -> Object:
@@ -67,16 +78,23 @@ def without_nulls(value: Any, what: str) -> Object:
     return value
 
 
-def _strip_claims(result: Object) -> None:
+def strip_claims(holder: Object) -> None:
     """A server does not get to say who answered, or what the gateway decided."""
-    meta = result["_meta"]
-    if type(meta) is not dict:
-        raise MalformedResult("its _meta is not an object")
-    claims = [key for key in meta if key == SERVER_INFO or key.startswith(GATEWAY_META)]
-    for key in claims:
-        del meta[key]
-    if claims and not meta:
-        del result["_meta"]
+    meta = holder.get("_meta")
+    # PHP writes an empty object as `[]`, which is no reason to lose the result of a call that ran.
+    kept = without_claims(meta) if type(meta) is dict else {}
+    if kept:
+        holder["_meta"] = kept
+    elif meta != {}:
+        holder.pop("_meta", None)
+
+
+def without_claims(meta: Object) -> Object:
+    return {
+        key: value
+        for key, value in meta.items()
+        if key != SERVER_INFO and not key.startswith(GATEWAY_META)
+    }
 
 
 def _check_block(value: Any) -> None:
@@ -89,8 +107,16 @@ def _check_block(value: Any) -> None:
             raise MalformedResult(f"its {kind} content has no {key}")
     if kind == "resource":
         _check_contents(block.get("resource"))
+    elif kind == "resource_link" and type(block.get("icons")) is list:
+        for icon in block["icons"]:
+            without_nulls(icon, "an icon")
+    if "_meta" in block:
+        strip_claims(block)
     if "annotations" in block:
-        without_nulls(block["annotations"], "an annotation")
+        if type(block["annotations"]) is dict:
+            without_nulls(block["annotations"], "an annotation")
+        else:
+            del block["annotations"]
 
 
 def _check_contents(value: Any) -> None:
@@ -98,3 +124,15 @@ def _check_contents(value: Any) -> None:
     body = contents.get("text", contents.get("blob"))
     if type(contents.get("uri")) is not str or type(body) is not str:
         raise MalformedResult("a resource in it lacks a uri, or a text or blob")
+    if "_meta" in contents:
+        strip_claims(contents)
+
+
+def _check_completion(value: Any) -> None:
+    completion = without_nulls(value, "its completion")
+    values = completion.get("values")
+    if type(values) is not list or any(type(one) is not str for one in values):
+        raise MalformedResult("its completion is not a list of strings")
+    if len(values) > _MAX_COMPLETIONS:  # The SDKs refuse any more.
+        completion.setdefault("total", len(values))
+        completion |= {"values": values[:_MAX_COMPLETIONS], "hasMore": True}

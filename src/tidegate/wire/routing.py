@@ -36,6 +36,8 @@ def decode_value(value: str) -> str | None:
     """The text that a header carries, or None if it is malformed."""
     if not _is_wrapped(value):
         return value if value.isascii() and value.replace("\t", " ").isprintable() else None
+    if len(value) < len(_OPEN + _CLOSE):
+        return None
     try:
         wrapped = base64.b64decode(value[len(_OPEN) : -len(_CLOSE)], validate=True)
         return wrapped.decode(errors="surrogatepass")
@@ -49,7 +51,7 @@ def _is_wrapped(value: str) -> bool:
 
 def headers_for(method: str, params: Object) -> dict[str, str]:
     headers = {"mcp-method": encode_value(method)}
-    name = params.get(_NAMED_BY.get(method, ""))
+    name = params.get(_NAMED_BY[method]) if method in _NAMED_BY else None
     if isinstance(name, str):
         headers["mcp-name"] = encode_value(name)
     return headers
@@ -107,5 +109,5 @@ def _text_of(value: Any) -> str | None:
     if isinstance(value, bool):
         return "true" if value else "false"
     if isinstance(value, float) and value.is_integer():
-        return str(int(value))
+        return str(int(Decimal(str(value))))
     return str(value) if isinstance(value, str | int | float | Decimal) else None

@@ -1,19 +1,27 @@
 """How much work a check may take, worked out beforehand: the validator cannot be interrupted."""
 
+import re
 from collections.abc import Iterator
+from decimal import Decimal
 from typing import Any
 
-from tidegate.catalog.schema.patterns import positions
+from tidegate.catalog.schema.patterns import for_javascript, positions
 from tidegate.catalog.schema.tree import applied, applied_in_place, bottom_up, target_of, walk
 from tidegate.wire.codec import Object
 
 MAX_PASSES = 100
 MAX_NESTING = 200
-MAX_EXPANDED = 20_000
-MAX_REFERRED_PROPERTIES = 200_000
+MAX_EXPANDED = 5_000
+MAX_REFERRED_PROPERTIES = 50_000
+MAX_PATH_LENGTH = 2_000
+MAX_DIGITS = 2_000
 
 _CHARACTERS_A_STEP = 1_000
 _UNEVALUATED = ("unevaluatedProperties", "unevaluatedItems")
+_ANY_CASE = "(?i)"
+_WIDE_SET = re.compile(r"\[\^|\\[DSWux]|[^\x00-\x7f]")
+_UNICODE_PROPERTY = re.compile(r"\\[pP]")
+_DEAREST_AUTOMATON = 6_000
 
 
 def is_linear(root: Object) -> bool:
@@ -36,18 +44,52 @@ def is_linear(root: Object) -> bool:
 
 
 def compiles_quickly(root: Object) -> bool:
-    """The compiler reads a target's properties again for each reference to it, and expands every
-    branch and reference in reach of an `unevaluated…` keyword."""
+    """The compiler keeps the whole path of each keyword, reads a target's properties again for each
+    reference to it, and expands every branch, reference and pattern in reach of `unevaluated…`."""
     nodes = list(walk(root, applied))
+    if _longest_path(root) > MAX_PATH_LENGTH:
+        return False
     targets = filter(None, map(target_of, nodes))
     if sum(len(target.get("properties", ())) for target in targets) > MAX_REFERRED_PROPERTIES:
         return False
     if all(_repeats(node) == 1 for node in nodes):
         return True
+    if any("patternProperties" in node for node in nodes):
+        return False
     sizes: dict[int, int] = {}
     for node in bottom_up(nodes, applied):
         sizes[id(node)] = _repeats(node) * (1 + sum(sizes[id(sub)] for sub in applied(node)))
     return sizes.get(id(root), MAX_EXPANDED + 1) <= MAX_EXPANDED
+
+
+def to_compile(pattern: str) -> int | None:
+    """About how many microseconds compiling a pattern takes. None where there is no telling."""
+    body = pattern.removeprefix(_ANY_CASE)
+    if for_javascript(body) is None:
+        return None
+    properties = len(_UNICODE_PROPERTY.findall(body))
+    is_wide = _WIDE_SET.search(body)
+    if body != pattern and (properties or is_wide):
+        return None  # Case is folded one character at a time, and a set can hold a million.
+    each = 300 if properties else 8 if is_wide or "." in body else 1
+    return 60 + 2 * len(body) + 50 * properties + min(each * positions(body), _DEAREST_AUTOMATON)
+
+
+def has_short_numbers(value: Any) -> bool:
+    """Exact arithmetic writes out each long number, at a cost that grows faster than its digits."""
+    digits = 0
+    pending = [value]
+    for part in pending:
+        kind = type(part)
+        if kind is dict:
+            pending += part.values()
+        elif kind is list:
+            pending += part
+        elif kind is Decimal:
+            digits += len(str(part)) + abs(part.adjusted())
+        elif kind is int and part.bit_length() > 64:
+            digits += part.bit_length() // 3
+    return digits <= MAX_DIGITS
 
 
 def fits(root: Object, arguments: Object, steps: int) -> bool:
@@ -66,6 +108,12 @@ def fits(root: Object, arguments: Object, steps: int) -> bool:
         if steps < 0 or nesting > MAX_NESTING:
             return False
     return True
+
+
+def _longest_path(value: Any) -> int:
+    if isinstance(value, dict):
+        return max((len(key) + 1 + _longest_path(part) for key, part in value.items()), default=0)
+    return max(map(_longest_path, value), default=0) if isinstance(value, list) else 0
 
 
 def _repeats(node: Object) -> int:

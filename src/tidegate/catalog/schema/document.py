@@ -20,7 +20,8 @@ class Unusable(Exception):
 
 
 class Document:
-    def __init__(self, schema: Object) -> None:
+    def __init__(self, schema: Object, max_subschemas: int = MAX_SUBSCHEMAS) -> None:
+        self._max_subschemas = max_subschemas
         _refuse_deep(schema)
         if len(encode(schema)) > MAX_BYTES:
             raise Unusable(f"is larger than {MAX_BYTES:,} bytes")
@@ -82,9 +83,9 @@ class Document:
             self.note(node, "made anyOf of a oneOf with a repaired branch")
 
     def _gather(self) -> list[Object]:
-        nodes = list(islice(walk(self.root, nested_or_linked), MAX_SUBSCHEMAS + 1))
-        if len(nodes) > MAX_SUBSCHEMAS:
-            raise Unusable(f"has more than {MAX_SUBSCHEMAS:,} subschemas")
+        nodes = list(islice(walk(self.root, nested_or_linked), self._max_subschemas + 1))
+        if len(nodes) > self._max_subschemas:
+            raise Unusable(f"has more than {self._max_subschemas:,} subschemas")
         return nodes
 
     @cached_property

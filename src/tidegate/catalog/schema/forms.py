@@ -98,9 +98,9 @@ def as_output(schema: Object) -> Listed:
     return _finished(document)
 
 
-def for_checking(schema: Object, respell: Respell) -> Document:
+def for_checking(schema: Object, respell: Respell, max_subschemas: int) -> Document:
     """The server's meaning in 2020-12, assertions only. Its references are still links."""
-    document = Document(schema)
+    document = Document(schema, max_subschemas)
     _normalise(document, respell, keep_label=False, listing=False)
     for node in document.nodes:
         for keyword in node.keys() - ASSERTIONS | node.keys() & {"dependencies"}:
@@ -147,7 +147,9 @@ def _normalise(
         kind = "translated from" if dialect else "read as 2020-12 the unsupported dialect"
         document.note(root, f"{kind} {label}")
     outside = references.link(document, "id" if dialect is Dialect.DRAFT_4 else "$id")
-    linked = _has_links(document)
+    if linked := _has_links(document):
+        # A reference can lead to subschemas that have not been counted yet.
+        document.refresh()
     for node in walk(root, nested_or_linked):
         if dialect and dialect < Dialect.DRAFT_2020 and not keep_label:
             dialects.translate(document, node, dialect)

@@ -6,6 +6,7 @@ import socket
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 
+import httptools
 import uvicorn
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
@@ -17,6 +18,7 @@ SILENCE_SECONDS = 75
 """Longer than the 60 s for which balancers keep a connection, so that they are first to hang up."""
 DRAIN_SECONDS = 10
 
+_LAST_WORDS_SECONDS = 0.5
 _BACKLOG = 2048
 
 
@@ -28,13 +30,17 @@ def bind(host: str, port: int) -> socket.socket:
         if error.errno == errno.EADDRINUSE:
             raise UserError(f"Port {port} is in use. Choose another with --port.") from None
         raise UserError(f"Cannot listen on {host} port {port}: {error.strerror}.") from None
+    except TypeError:
+        raise UserError(f"Cannot listen on {host}: it is no host name or address.") from None
 
 
 @asynccontextmanager
 async def listening(
-    app: Callable[[Scope, Receive, Send], Awaitable[None]], sock: socket.socket
+    app: Callable[[Scope, Receive, Send], Awaitable[None]],
+    sock: socket.socket,
+    end_calls: Callable[[], None],
 ) -> AsyncIterator[None]:
-    """Serve until the block ends, then let running requests finish."""
+    """Serve until the block ends, then give running requests a while before `end_calls`."""
     config = uvicorn.Config(
         app,
         http=_BoundedProtocol,
@@ -49,7 +55,6 @@ async def listening(
         date_header=False,
         backlog=_BACKLOG,
         timeout_keep_alive=SILENCE_SECONDS,
-        timeout_graceful_shutdown=DRAIN_SECONDS,
     )
     config.load()
     # `serve` would take over the signals, and wake ten times a second to look at them.
@@ -59,40 +64,80 @@ async def listening(
     try:
         yield
     finally:
-        await server.shutdown([sock])
+        draining = asyncio.create_task(server.shutdown([sock]))
+        try:
+            await asyncio.wait([draining], timeout=DRAIN_SECONDS)
+        finally:
+            # Also after a second signal. uvicorn would cancel each request, with a traceback.
+            end_calls()
+            await asyncio.wait([draining], timeout=_LAST_WORDS_SECONDS)
+            for connection in list(server.server_state.connections):
+                connection.transport.abort()
+            await draining
 
 
 class _BoundedProtocol(HttpToolsProtocol):
     """uvicorn itself takes headers of any size, and waits for ever for the rest of a request."""
 
-    _head_size: int | None = 0
-    _is_between_requests = False
+    _since_body = 0
+    """Bytes that were no part of a body: a head, trailers, or blank lines."""
+    _is_mid_request = False
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
         self._await_more()
 
     def data_received(self, data: bytes) -> None:
-        super().data_received(data)
-        if self._is_between_requests or self.transport.is_closing():
+        self._unset_keepalive_if_required()
+        self._since_body += len(data)
+        try:
+            while data:
+                data = self._parse(data)
+        except httptools.HttpParserError:
+            self.send_400_response("This is not a valid HTTP/1.1 request.")
             return
-        self._await_more()
-        if self._head_size is not None:
-            self._head_size += len(data)
-            if self._head_size > MAX_HEAD:
-                self.send_400_response(f"The headers are over {MAX_HEAD:,} bytes.")
+        if self._since_body > MAX_HEAD:
+            self.send_400_response(f"The headers are over {MAX_HEAD:,} bytes.")
+        elif self._is_mid_request or self.cycle is None or self.cycle.response_complete:
+            self._await_more()
 
     def on_message_begin(self) -> None:
-        self._head_size, self._is_between_requests = 0, False
+        self._is_mid_request = True
         super().on_message_begin()
 
-    def on_headers_complete(self) -> None:
-        self._head_size = None
-        super().on_headers_complete()
+    def on_body(self, body: bytes) -> None:
+        self._since_body = 0
+        super().on_body(body)
 
     def on_message_complete(self) -> None:
-        self._is_between_requests = True
+        self._since_body, self._is_mid_request = 0, False
         super().on_message_complete()
+
+    def _should_upgrade(self) -> bool:
+        """Keeps uvicorn from starting a request that `_parse` is about to read again."""
+        return True
+
+    def _parse(self, data: bytes) -> bytes:
+        """Gives what is still to be parsed.
+
+        Java's HTTP client offers HTTP/2 with each request, and the parser then skips the body.
+        So such a request is read again without the offer.
+        """
+        try:
+            self.parser.feed_data(data)
+        except httptools.HttpParserUpgrade as offer:
+            method = self.parser.get_method()
+            if method == b"CONNECT":
+                raise httptools.HttpParserError from None
+            self.parser = httptools.HttpRequestParser(self)
+            headers = b"".join(b"%b: %b\r\n" % one for one in self.headers if one[0] != b"upgrade")
+            return b"%b %b HTTP/1.1\r\n%b\r\n%b" % (
+                method,
+                self.url,
+                headers,
+                data[offer.args[0] :],
+            )
+        return b""
 
     def _await_more(self) -> None:
         self.timeout_keep_alive_task = self.loop.call_later(SILENCE_SECONDS, self.transport.close)

@@ -1,6 +1,7 @@
 """An MCP endpoint's three methods, and which era a request belongs to."""
 
 import asyncio
+from collections import defaultdict
 from functools import lru_cache, partial
 from typing import Any
 
@@ -10,11 +11,11 @@ from tidegate.endpoint.http.reply import Reply
 from tidegate.endpoint.http.request import HttpError, Request
 from tidegate.endpoint.http.sessions import Sessions
 from tidegate.endpoint.legacy import Session
-from tidegate.endpoint.running import Running
+from tidegate.endpoint.running import STOPPING, Running
 from tidegate.pipeline import Pipeline
 from tidegate.wire import jsonrpc, routing
 from tidegate.wire.codec import Object
-from tidegate.wire.jsonrpc import RpcError
+from tidegate.wire.jsonrpc import RequestId, RpcError
 from tidegate.wire.revisions import LEGACY, MODERN
 
 _MODERN_STATUS = {
@@ -31,12 +32,12 @@ class McpEndpoint:
         self._pipeline = pipeline
         self._max_message = max_message
         self._modern = modern.Modern(pipeline)
-        self._running: dict[Principal, Running] = {}
+        self._running: defaultdict[Principal, Running] = defaultdict(Running)
 
     async def handle(self, request: Request, principal: Principal, server: str | None) -> None:
         if request.method == "POST":
             await self._post(request, principal, server)
-        elif request.method not in ("GET", "DELETE") or "mcp-session-id" not in request.headers:
+        elif request.method not in ("GET", "DELETE") or not _names_a_session(request):
             raise HttpError(405, "Send MCP messages here with POST.", None, [(b"allow", b"POST")])
         elif request.method == "GET":
             await self._stream(request, self._session(request, principal, server))
@@ -46,13 +47,20 @@ class McpEndpoint:
             await request.respond(200)
 
     def cut_off(self, principal: Principal) -> None:
-        self.sessions.end_all_of(principal)
-        self._running.pop(principal, Running()).cancel_all()
+        reason = "The key was revoked."
+        self.sessions.end_all_of(principal, reason)
+        self._running.pop(principal, Running()).end(reason)
 
     def end_streams(self) -> None:
         self._modern.end_streams()
         for session in self.sessions:
-            session.end_stream()
+            session.stop_news()
+
+    def end_calls(self) -> None:
+        for running in self._running.values():
+            running.end(STOPPING)
+        for session in self.sessions:
+            session.end(STOPPING)
 
     async def _post(self, request: Request, principal: Principal, server: str | None) -> None:
         if not _is_json(request.headers.get("content-type", "")):
@@ -60,6 +68,8 @@ class McpEndpoint:
         if not any(_accepted(request.headers.get("accept"))):
             raise HttpError(406, "Accept must name application/json and text/event-stream.")
         message = None
+        # Taken before the body, so that a key revoked while that arrives starts nothing.
+        running = self._running[principal]
         try:
             message = jsonrpc.parse(await request.body(self._max_message))
             if type(message) is list:
@@ -67,24 +77,28 @@ class McpEndpoint:
             jsonrpc.check(message)
             version = request.headers.get("mcp-protocol-version")
             if modern.has_envelope(message):
-                await self._stateless(request, principal, server, message)
+                await self._stateless(request, principal, server, message, running)
             elif message.get("method") == "initialize" and "id" in message:
                 await self._initialize(request, principal, server, message)
             elif version == MODERN:
-                await self._stateless(request, principal, server, message)
+                await self._stateless(request, principal, server, message, running)
             else:
                 await self._in_session(request, principal, server, message)
         except RpcError as error:
             raise HttpError(400, error, jsonrpc.id_of(message)) from None
 
     async def _stateless(
-        self, request: Request, principal: Principal, server: str | None, message: Object
+        self,
+        request: Request,
+        principal: Principal,
+        server: str | None,
+        message: Object,
+        running: Running,
     ) -> None:
         if "id" not in message or "method" not in message:
             return await request.respond(202)
-        running = self._running.get(principal)
-        if running is None:
-            running = self._running[principal] = Running()
+        if message["method"] == "subscriptions/listen":
+            _require_stream(request, message["id"])
         reply = _reply(request)
         try:
             call = modern.read_call(message, principal, server, reply.notify, request.headers)
@@ -127,7 +141,7 @@ class McpEndpoint:
     async def _batch(
         self, request: Request, principal: Principal, server: str | None, batch: list[Any]
     ) -> None:
-        if "mcp-session-id" not in request.headers:
+        if not _names_a_session(request):
             raise HttpError(400, "A batch needs a session of revision 2025-03-26.")
         session = self._session(request, principal, server)
         reply = _reply(request)
@@ -143,8 +157,7 @@ class McpEndpoint:
             reply.close()
 
     async def _stream(self, request: Request, session: Session) -> None:
-        if not _accepted(request.headers.get("accept"))[1]:
-            raise HttpError(406, "Accept must name text/event-stream.")
+        _require_stream(request)
         reply = _reply(request)
         stream = asyncio.create_task(session.stream(reply.notify))
         try:
@@ -173,6 +186,16 @@ class McpEndpoint:
         if session := self.sessions.find(principal, server, session_id):
             return session
         raise HttpError(404, "Session not found. Send initialize again.", jsonrpc.id_of(message))
+
+
+def _names_a_session(request: Request) -> bool:
+    headers = request.headers
+    return "mcp-session-id" in headers and headers.get("mcp-protocol-version") != MODERN
+
+
+def _require_stream(request: Request, request_id: RequestId | None = None) -> None:
+    if not _accepted(request.headers.get("accept"))[1]:
+        raise HttpError(406, "Accept must name text/event-stream.", request_id)
 
 
 def _cancel(task: asyncio.Task[None]) -> None:

@@ -59,6 +59,6 @@ def _host_of(url: str) -> tuple[str | None, bool]:
         parts.port  # noqa: B018 - raises if there is more than a number after the colon
     except ValueError:
         return None, False
-    if not parts.hostname or "@" in parts.netloc or not url.endswith(parts.netloc):
+    if not parts.hostname or "@" in parts.netloc or url.partition("//")[2] != parts.netloc:
         return None, False
     return parts.hostname, is_loopback(parts.hostname)

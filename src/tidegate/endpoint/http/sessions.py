@@ -45,9 +45,9 @@ class Sessions:
     def end(self, principal: Principal, session_id: str) -> None:
         self._owned[principal].pop(session_id)[0].end()
 
-    def end_all_of(self, principal: Principal) -> None:
+    def end_all_of(self, principal: Principal, reason: str) -> None:
         for session, _ in self._owned.pop(principal, OrderedDict()).values():
-            session.end()
+            session.end(reason)
 
     def expire(self) -> None:
         long_ago = time.monotonic() - IDLE_SECONDS
