@@ -1,0 +1,108 @@
+import asyncio
+from contextlib import asynccontextmanager
+
+import pytest
+
+from tests.endpoint.shop import Wait, raw_connection, raw_post
+from tests.support.gateway import eventually
+from tests.support.wire import text_of
+from tidegate.endpoint.http import listener, reply
+from tidegate.endpoint.http.request import Request
+
+
+def test_a_silent_call_gets_a_comment_and_then_its_answer(modern, shop):
+    wait = Wait(shop, with_progress=False)
+    with modern.stream(wait.message(modern)):
+        assert modern.response.headers["x-accel-buffering"] == "no"
+        lines = modern.response.iter_lines()
+        assert next(lines).startswith(":")
+        wait.let_go()
+        assert "let go" in "".join(lines)
+
+
+def test_a_sessions_stream_opens_with_a_comment(legacy):
+    with legacy.stream():
+        assert legacy.response.headers["content-type"] == "text/event-stream"
+        assert next(legacy.response.iter_lines()).startswith(":")
+
+
+def test_progress_comes_before_the_answer_which_ends_the_stream(legacy, shop):
+    wait = Wait(shop)
+    with legacy.stream(wait.message(legacy)) as messages:
+        assert next(messages)["method"] == "notifications/progress"
+        wait.let_go()
+        assert [text_of(message["result"]) for message in messages] == ["let go"]
+
+
+@pytest.mark.parametrize("is_streaming", [True, False])
+def test_hanging_up_cancels_a_stateless_call(gateway, modern, shop, is_streaming):
+    wait = Wait(shop, with_progress=is_streaming)
+    with raw_connection(gateway) as connection:
+        connection.sendall(b"".join(raw_post(modern, wait.message(modern))))
+        eventually(wait.arrivals)
+    assert wait.is_cancelled()
+
+
+def test_hanging_up_does_not_cancel_a_call_in_a_session(legacy, shop):
+    wait = Wait(shop)
+    with legacy.stream(wait.message(legacy)) as messages:
+        next(messages)
+    assert not wait.is_cancelled(within=0.3)
+    wait.let_go()
+    assert text_of(legacy.call("shop__echo")) == "{}"
+
+
+# The real periods are too long to sit through, so the rest run in this process with short ones.
+
+
+@asynccontextmanager
+async def connected_to(answer):
+    async def app(scope, receive, send):
+        await answer(Request(scope, receive, send))
+
+    with listener.bind("127.0.0.1", 0) as sock:
+        async with listener.listening(app, sock, lambda: None), asyncio.timeout(5):
+            reader, writer = await asyncio.open_connection(*sock.getsockname())
+            try:
+                yield reader, writer
+            finally:
+                writer.close()
+
+
+@pytest.mark.anyio
+async def test_comments_keep_coming_and_a_stream_outlasts_the_limit_on_silence(monkeypatch):
+    monkeypatch.setattr(listener, "SILENCE_SECONDS", 0.2)
+    monkeypatch.setattr(reply, "_STREAM_AFTER", 0.01)
+    monkeypatch.setattr(reply, "_KEEP_ALIVE_EVERY", 0.05)
+
+    async def stay_silent(request):
+        stream, hung_up = reply.Reply(request, may_stream=True), asyncio.Event()
+        stream.on_hang_up = hung_up.set
+        await hung_up.wait()
+        stream.close()
+
+    async with connected_to(stay_silent) as (reader, writer):
+        writer.write(b"GET / HTTP/1.1\r\n\r\n")
+        comments = [await reader.readuntil(b"\n\n") for _ in range(8)]
+    assert all(comment.endswith(b": keep-alive\n\n") for comment in comments)
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize(
+    "pieces",
+    [
+        [],
+        [b"POST / HT"],
+        [b"GET / HTTP/1.1\r\n\r\n", b"\r\n"],
+        [b"POST / HTTP/1.1\r\ncontent-length: 2\r\n\r\n", b"{}"],
+    ],
+    ids=["nothing", "half a head", "a stray line", "a body after its refusal"],
+)
+async def test_a_connection_that_falls_silent_is_closed(monkeypatch, pieces):
+    monkeypatch.setattr(listener, "SILENCE_SECONDS", 0.2)
+    async with connected_to(lambda request: request.respond(401)) as (reader, writer):
+        for piece in pieces:
+            writer.write(piece)
+            await asyncio.sleep(0.03)
+        await reader.read()
+        assert reader.at_eof()
