@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from typing import Any
 
-from tidegate.core.text import redacted, shortened
+from tidegate.core.text import redacted
 from tidegate.upstream.errors import UpstreamError
 from tidegate.wire import jsonrpc, results
 from tidegate.wire.codec import Object
@@ -24,7 +24,7 @@ def checked_result(method: str, result: object) -> Object:
 
 def relayed_error(error: RpcError, method: str, secrets: Collection[str]) -> Exception:
     if error.code in _ABOUT_OUR_REQUEST:
-        return UpstreamError(f"refused the gateway's request: {shortened(error.message, 200)}")
+        return UpstreamError(f"refused the gateway's request: {error.message}")
     # Servers like to quote the credential that they are unhappy with.
     error = RpcError.relayed(_without_secrets(error.body, secrets))
     is_missing = method == "resources/read" and error.code == jsonrpc.INVALID_PARAMS

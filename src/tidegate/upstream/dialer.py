@@ -18,7 +18,7 @@ from tidegate.upstream.transports.streamable import StreamableTransport
 from tidegate.wire.revisions import Era
 
 _STDIO_SILENCE = 1.0
-_HTTP_SILENCE = Patience.of(5.0)
+_HTTP_SILENCE = 5.0
 _NOT_STREAMABLE = (400, 404, 405)
 _NOT_LET_IN = (401, 403)
 
@@ -33,6 +33,7 @@ class Dialer:
         self._server = server
         self._limit = limit
         self._launcher = launcher
+        self._probe_patience = Patience.of(min(_HTTP_SILENCE, server.start_timeout / 2))
 
     def era_for(self, wanted: Era) -> Era:
         """The caller's own era where the server has it, since some features are only in one."""
@@ -95,7 +96,7 @@ class Dialer:
             if not _says_other_era(refusal):
                 raise
             try:
-                begin_modern(connection, await discover(connection, _HTTP_SILENCE))
+                begin_modern(connection, await discover(connection, self._probe_patience))
             except UpstreamError:
                 raise refusal from None
             self.speaks[Era.LEGACY] = False
@@ -113,7 +114,7 @@ class Dialer:
             connection = new()
             old_sse = connection.transport = OldSseTransport(remote, self._limit, connection)
             async with self._opening(connection):
-                await old_sse.open()
+                await old_sse.open(refusal.detail or "its url is no MCP endpoint")
                 await initialize(connection, traits.capabilities)
         if traits.era is Era.MODERN:
             self.speaks[Era.MODERN] = connection.era is Era.MODERN
@@ -123,7 +124,7 @@ class Dialer:
         was_modern = self.speaks.get(Era.MODERN)
         try:
             begin_modern(
-                connection, await discover(connection, None if was_modern else _HTTP_SILENCE)
+                connection, await discover(connection, None if was_modern else self._probe_patience)
             )
         except UpstreamError as error:
             is_shut_out = isinstance(error, Refused) and error.status in _NOT_LET_IN

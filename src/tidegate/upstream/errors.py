@@ -25,6 +25,10 @@ class Unavailable(UpstreamError):
     may_have_run = False
 
 
+class Unreachable(Unavailable):
+    """No connection could be made."""
+
+
 class Stale(Unavailable):
     """Turned away because the connection is no more. A new one may carry the same request."""
 
@@ -35,9 +39,13 @@ class Refused(UpstreamError):
     def __init__(self, status: int, detail: str = "") -> None:
         if status in (401, 403):
             detail = "check the credentials in its headers"
+        elif 300 <= status < 400:
+            detail = "put its final address in the config"
         super().__init__(f"answered HTTP {status}" + (f": {detail}" if detail else ""))
         self.status = status
-        self.may_have_run = status >= 500
+        self.detail = detail
+        # A 302 or 303 is also how a server says "done, now look there".
+        self.may_have_run = status >= 500 or status in (302, 303)
 
 
 def too_large(limit: int) -> UpstreamError:

@@ -10,6 +10,13 @@ from tidegate.upstream.errors import TimedOut
 from tidegate.wire import jsonrpc
 from tidegate.wire.codec import Object
 
+_NUMBERS = (int, float, Decimal)
+_PROGRESS_TYPES: dict[str, tuple[type, ...]] = {
+    "total": _NUMBERS,
+    "message": (str,),
+    "_meta": (dict,),
+}
+
 
 class Patience(NamedTuple):
     silence: float
@@ -61,9 +68,9 @@ class Exchange:
 
     def take_progress(self, params: Object) -> None:
         self._heard_at = self._loop.time()
-        if self.progress_token is None or type(params.get("progress")) not in (int, float, Decimal):
+        if self.progress_token is None or type(params.get("progress")) not in _NUMBERS:
             return
-        told = {key: value for key, value in params.items() if value is not None}
+        told = {key: value for key, value in params.items() if _may_be_told(key, value)}
         told["progressToken"] = self.progress_token
         self.notify(jsonrpc.notification("notifications/progress", told))
 
@@ -76,3 +83,7 @@ class Exchange:
             self._give_up(self, TimedOut(f"did not finish within {total:g} s"))
         else:
             self._give_up(self, TimedOut(f"did not answer within {silence:g} s"))
+
+
+def _may_be_told(key: str, value: Any) -> bool:
+    return type(value) in _PROGRESS_TYPES[key] if key in _PROGRESS_TYPES else value is not None

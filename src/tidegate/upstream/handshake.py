@@ -3,7 +3,6 @@
 import re
 from typing import Any
 
-from tidegate.core.text import shortened
 from tidegate.upstream.connection import Connection
 from tidegate.upstream.errors import UpstreamError
 from tidegate.upstream.exchange import Patience
@@ -24,7 +23,7 @@ async def discover(connection: Connection, patience: Patience | None = None) -> 
     try:
         result = await connection.request("server/discover", {}, patience)
     except RpcError as error:
-        raise OtherEra(f"refused server/discover: {shortened(error.message, 200)}") from None
+        raise OtherEra(f"refused server/discover: {error.message}") from None
     # Some legacy servers answer any method with an empty result.
     versions = result.get("supportedVersions") if type(result) is dict else None
     if type(versions) is not list or MODERN not in versions:
@@ -67,7 +66,7 @@ async def _initialize_with_any_revision(
         # A server should answer a revision that it lacks with one that it has. Some refuse.
         if refusal.code == jsonrpc.UNSUPPORTED_VERSION or "version" not in refusal.message.lower():
             break
-    raise OtherEra(f"refused initialize: {shortened(refusal.message, 200)}")
+    raise OtherEra(f"refused initialize: {refusal.message}")
 
 
 def _take_greeting(connection: Connection, greeting: Object) -> None:

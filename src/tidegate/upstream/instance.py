@@ -73,6 +73,17 @@ class Instance:
             max(self._patience.silence, _SHORTEST_WAIT_FOR_A_START)
         )
 
+    async def first_list(self, live: LiveList) -> None:
+        """Wait for a list that a call cannot do without."""
+        self.calls += 1
+        try:
+            await self.connected()
+            live.look_again()
+            await live.caught_up(time.monotonic() + self._patience.silence)
+        finally:
+            self.calls -= 1
+            self.used_at = time.monotonic()
+
     def lists(self, capabilities: bytes) -> dict[Kind, LiveList]:
         lists = self._lists.get(capabilities)
         if lists is None:

@@ -9,7 +9,6 @@ from typing import Any
 from tidegate.catalog.kinds import Kind
 from tidegate.catalog.shelf import Shelf, Shelver
 from tidegate.core.background import Background
-from tidegate.core.text import shortened
 from tidegate.upstream.connection import Connection
 from tidegate.upstream.errors import Stale, UpstreamError
 from tidegate.upstream.exchange import Patience
@@ -144,7 +143,7 @@ async def _all_pages(
         except RpcError as error:
             if error.code == jsonrpc.METHOD_NOT_FOUND and not cursors:
                 return items, life
-            raise UpstreamError(f"refused {kind.method}: {shortened(error.message, 200)}") from None
+            raise UpstreamError(f"refused {kind.method}: {error.message}") from None
         if type(page) is not dict or type(page.get(kind) or []) is not list:
             raise UpstreamError(f"answered {kind.method} with no list")
         ttl, cursor = page.get("ttlMs"), page.get("nextCursor")

@@ -9,11 +9,11 @@ from tidegate.catalog.kinds import Kind
 from tidegate.catalog.shelf import Item, Shelf, uri_label
 from tidegate.config.model import Limits, Remote, ServerConfig
 from tidegate.core.call import Call, Caller, Traits
-from tidegate.core.text import printable, redacted
+from tidegate.core.text import printable, redacted, shortened
 from tidegate.upstream import answers
 from tidegate.upstream.connection import Connection
 from tidegate.upstream.dialer import Dialer
-from tidegate.upstream.errors import Stale, Unavailable, UpstreamError
+from tidegate.upstream.errors import Stale, Unavailable, Unreachable, UpstreamError
 from tidegate.upstream.health import Health
 from tidegate.upstream.instance import Instance
 from tidegate.upstream.lists import LiveList
@@ -27,6 +27,8 @@ _EMPTY = Shelf()
 _GREETING_WAIT = 3.0
 _LISTS_WAIT = 3.0
 _UNASKED_LIFE = 60.0
+_RETRIES_WHEN_STALE = 2
+_LONGEST_EXPLANATION = 300
 
 
 class Server:
@@ -52,6 +54,7 @@ class Server:
         self._pool = Pool(self)
         self._revision: str | None = None
         self._problem: str | None = None
+        self._was_unreachable = False
         self._first_outcome = asyncio.Event()
         # What a new instance lists. Callers who only look need no process of their own.
         self._samples: dict[Traits, dict[Kind, Shelf]] = {}
@@ -65,6 +68,8 @@ class Server:
         until = time.monotonic() + _LISTS_WAIT
         for live in self._first.all_lists():
             await live.caught_up(until)
+            if live.kind is Kind.TOOLS and not live.settled.is_set():
+                self._problem = self._problem or _unlisted(live)
         self.has_settled = True
         self._on_health(self)
 
@@ -100,9 +105,7 @@ class Server:
         instance = self._pool.routed(caller) or await self._instance_for(caller)
         live = instance.lists(caller.traits.capabilities)[kind]
         if live.shelf is None:
-            await instance.connected()
-            live.look_again()
-            await live.settled.wait()
+            await instance.first_list(live)
         elif not live.settled.is_set():
             await live.caught_up()
         if (item := _named(live, caller, name)) is None:
@@ -115,8 +118,6 @@ class Server:
         """Send a call. It goes a second time only if the server turned it away unread."""
         try:
             try:
-                result = await self._send_once(call, params, item)
-            except Stale:
                 result = await self._send_once(call, params, item)
             except RpcError as error:
                 if error.code != HEADER_MISMATCH or not (newer := await self._relisted(call, item)):
@@ -138,7 +139,8 @@ class Server:
         await self._pool.close()
 
     def explain(self, error: UpstreamError) -> str:
-        return printable(redacted(str(error), self.config.secrets))
+        # Cut only afterwards: half a secret would not be recognised.
+        return printable(shortened(redacted(str(error), self.config.secrets), _LONGEST_EXPLANATION))
 
     def health(self) -> Health:
         shelves = {kind: self._first_shelf(kind) for kind in Kind}
@@ -167,7 +169,7 @@ class Server:
 
     def take_failure(self, instance: Instance, error: UpstreamError) -> None:
         self._first_outcome.set()
-        if not isinstance(error, Stale):
+        if not isinstance(error, Stale) or instance.supervisor.failures > 1:
             self._set_problem(self.explain(error))
 
     def take_list(self, instance: Instance, fetched: LiveList, has_changed: bool) -> None:
@@ -178,10 +180,17 @@ class Server:
             problem = self._problem
         if shelf and instance.is_untouched:
             traits = instance.traits._replace(capabilities=fetched.capabilities)
-            self._samples.setdefault(traits, {})[kind] = shelf
+            sample = self._samples.setdefault(traits, {})
+            before, sample[kind] = sample.get(kind), shelf
+            if before and fetched.is_first and before.raw != shelf.raw:
+                self._tell(kind, lambda who: self._pool.routed(who) in (None, instance))
         self._set_problem(problem)
-        if shelf and has_changed and (not fetched.is_first or self._was_listed_without(instance)):
-            self._watchers.tell(self.name, kind.changed, lambda who: self._concerns(instance, who))
+        is_late = shelf and shelf.by_name and self._was_listed_without(instance)
+        if shelf and has_changed and (not fetched.is_first or is_late):
+            self._tell(kind, lambda who: self._concerns(instance, who))
+
+    def _tell(self, kind: Kind, concerns: Callable[[Caller], bool]) -> None:
+        self._watchers.tell(self.name, kind.changed, concerns)
 
     def _was_listed_without(self, instance: Instance) -> bool:
         return time.monotonic() > instance.awaited_until or instance.supervisor.failures > 0
@@ -214,8 +223,24 @@ class Server:
         return self._pool.for_caller(caller)
 
     async def _send_once(self, call: Call, params: Object, item: Item | None) -> object:
-        instance = self._pool.routed(call.caller) or await self._instance_for(call.caller)
-        return await instance.send(call, params, item.mirrors if item else {})
+        retries = _RETRIES_WHEN_STALE
+        while True:
+            instance = self._pool.routed(call.caller) or await self._instance_for(call.caller)
+            try:
+                result = await instance.send(call, params, item.mirrors if item else {})
+            except Stale:
+                if not retries:
+                    raise
+                retries -= 1
+            except Unreachable as error:
+                self._was_unreachable = True
+                self._set_problem(self.explain(error))
+                raise
+            else:
+                if self._was_unreachable:
+                    self._was_unreachable = False
+                    self._set_problem(None)
+                return result
 
     async def _relisted(self, call: Call, item: Item | None) -> Item | None:
         """The tool as it is now, if it asks for other headers than it did."""
@@ -227,7 +252,11 @@ class Server:
         return newer if newer and item and newer.mirrors != item.mirrors else None
 
 
+def _unlisted(live: LiveList) -> str:
+    return f"has yet to list its {live.kind}"
+
+
 def _named(live: LiveList, caller: Caller, name: str) -> Item | None:
     if live.shelf is None:
-        raise Unavailable(str(live.error))
+        raise Unavailable(str(live.error or _unlisted(live)))
     return (live.shelf.by_name if caller.server else live.shelf.by_public_name).get(name)

@@ -13,12 +13,14 @@ from urllib.request import getproxies_environment, proxy_bypass
 
 from tidegate import __version__
 from tidegate.core.hosts import is_loopback
-from tidegate.upstream.errors import Unavailable, UpstreamError
-from tidegate.upstream.http.connection import Headers, HttpConnection, Reader
+from tidegate.upstream.errors import Unavailable, Unreachable
+from tidegate.upstream.http.connection import HttpConnection, Reader
 
 _CONNECT_TIMEOUT = 10
 # Under the 5 s after which Node and uvicorn hang up: a call written as they do cannot be retried.
 _KEEP_FOR = 4.0
+_MAX_TUNNEL_HEAD = 64_000
+_BY_VERIFY_CODE = {10: "has expired", 62: "is for another host", 64: "is for another host"}
 _DEFAULT_PORTS = {"http": 80, "https": 443}
 _SET_BY_THE_PROTOCOL = frozenset(
     {"accept", "accept-encoding", "connection", "content-length", "content-type"}
@@ -122,46 +124,44 @@ class HttpClient:
                     tls = _tls() if first_hop.scheme == "https" else None
                     await loop.create_connection(lambda: connection, *_address(first_hop), ssl=tls)
         except OSError as error:
-            raise Unavailable(f"could not be reached: {_cause(error)}") from None
+            raise Unreachable(f"could not be reached: {_cause(error)}") from None
         if connection.transport.is_closing():
-            raise Unavailable("could not be reached: it hung up at once")
+            raise Unreachable("could not be reached: it hung up at once")
         return connection
 
     async def _tunnel(self, proxy: SplitResult, connection: HttpConnection) -> None:
         loop = asyncio.get_running_loop()
-        plain, answer = HttpConnection(lambda _: None), StatusReader()
         tls = _tls() if proxy.scheme == "https" else None
-        await loop.create_connection(lambda: plain, *_address(proxy), ssl=tls)
+        plain, answer = await loop.create_connection(_TunnelAnswer, *_address(proxy), ssl=tls)
         try:
             headers = _lines({"host": self._authority} | _basic("proxy-authorization", proxy))
-            plain.start(f"CONNECT {self._authority} HTTP/1.1\r\n{headers}\r\n".encode(), answer)
+            plain.write(f"CONNECT {self._authority} HTTP/1.1\r\n{headers}\r\n".encode())
             if (status := await answer.status) != 200:
                 raise OSError(f"the proxy answered {status or 'nothing'}")
-            secured = await loop.start_tls(
-                plain.transport, connection, _tls(), server_hostname=self._host
-            )
+            secured = await loop.start_tls(plain, connection, _tls(), server_hostname=self._host)
         except BaseException:
-            plain.transport.abort()
+            plain.abort()
             raise
         assert secured
         connection.connection_made(secured)
 
 
-class StatusReader:
-    """Reads a response for its status alone, which is 0 if none comes."""
+class _TunnelAnswer(asyncio.Protocol):
+    """Reads a proxy's status, which is 0 if none comes. Whatever follows the head is not HTTP."""
 
     def __init__(self) -> None:
         self.status: asyncio.Future[int] = asyncio.get_running_loop().create_future()
+        self._head = b""
 
-    def on_head(self, status: int, headers: Headers) -> None:
+    def data_received(self, data: bytes) -> None:
+        self._head += data
+        if b"\r\n\r\n" in self._head or len(self._head) > _MAX_TUNNEL_HEAD:
+            self.connection_lost(None)
+
+    def connection_lost(self, exc: Exception | None) -> None:
         if not self.status.done():
-            self.status.set_result(status)
-
-    def on_data(self, chunk: bytes) -> None:
-        pass
-
-    def on_end(self, error: UpstreamError | None) -> None:
-        self.on_head(0, {})
+            status = self._head[9:12]
+            self.status.set_result(int(status) if status.isdigit() else 0)
 
 
 @cache
@@ -175,7 +175,11 @@ def _proxy_for(url: SplitResult) -> SplitResult | None:
     host, port = _address(url)
     if not proxy or is_loopback(host) or proxy_bypass(f"{host}:{port}"):
         return None
-    parsed = urlsplit(proxy if "://" in proxy else f"http://{proxy}")
+    try:
+        parsed = urlsplit(proxy if "://" in proxy else f"http://{proxy}")
+        _address(parsed)
+    except (ValueError, KeyError):
+        raise Unavailable("is behind a proxy whose setting is no HTTP address") from None
     if parsed.scheme not in _DEFAULT_PORTS:
         raise Unavailable(f"is behind a {parsed.scheme} proxy, and only HTTP proxies are supported")
     return parsed
@@ -204,7 +208,8 @@ def _lines(headers: Mapping[str, str]) -> str:
 def _cause(error: OSError) -> str:
     """Why a connection failed, without the address: callers see this."""
     if isinstance(error, ssl.SSLCertVerificationError):
-        return "its certificate is not trusted (for a private CA, set SSL_CERT_FILE)"
+        untrusted = "is not trusted (for a private CA, set SSL_CERT_FILE)"
+        return f"its certificate {_BY_VERIFY_CODE.get(error.verify_code, untrusted)}"
     if isinstance(error, ssl.SSLError):
         return "the TLS handshake failed"
     if isinstance(error, TimeoutError):

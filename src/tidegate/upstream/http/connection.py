@@ -62,8 +62,10 @@ class HttpConnection(asyncio.Protocol):
                 self._fail(UpstreamError("answered with endless headers"))
 
     def connection_lost(self, exc: Exception | None) -> None:
+        if self.reader is None:
+            return
         framed = b"content-length" in self._headers or b"transfer-encoding" in self._headers
-        if self.reader and self._in_body and not framed and exc is None:
+        if self._in_body and not framed and exc is None:
             reader, self.reader = self.reader, None
             reader.on_end(None)
         self._fail(Disconnected("closed the connection before it had answered"))

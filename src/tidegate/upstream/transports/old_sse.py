@@ -25,7 +25,7 @@ class OldSseTransport(Duplex):
         self._post_to = ""
         self._background = Background()
 
-    async def open(self) -> None:
+    async def open(self, if_refused: str) -> None:
         target = self._client.target
         try:
             async with asyncio.timeout(_OPEN_WITHIN):
@@ -37,7 +37,7 @@ class OldSseTransport(Duplex):
         except TimeoutError:
             endpoint = None
         if endpoint is None:
-            raise Refused(self._stream.status, "its url is no MCP endpoint")
+            raise Refused(self._stream.status, if_refused)
         self._post_to = self._client.resolve(target, endpoint) or ""
         if not self._post_to:
             raise Unavailable("asks for messages on another origin, where its headers may not go")

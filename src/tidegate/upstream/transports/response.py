@@ -91,3 +91,12 @@ class AwaitedResponse(Response):
             await self._over.wait()
         finally:
             self.drop()
+
+
+class Acknowledgement(AwaitedResponse):
+    """A response of which only the status matters. Some servers open a stream and keep it."""
+
+    def on_head(self, status: int, headers: Headers) -> None:
+        super().on_head(status, headers)
+        if self.events:
+            self._over.set()

@@ -32,7 +32,7 @@ class StdioTransport(Duplex):
         self._output = output
         self._limit = limit
         self._receiver = receiver
-        self._lines = LineSplitter(limit)
+        self._lines = LineSplitter(limit, self._take_overlong)
         self._has_spoken = False
         self._stdout_closed = asyncio.Event()
         self._process: subprocess.Popen[bytes] | None = None
@@ -84,11 +84,18 @@ class StdioTransport(Duplex):
             pause_if_flooded(pipe, chunk)
         for line in self._lines.feed(chunk):
             if isinstance(line, Overlong):
-                self._receiver.fail(answered_id(line.start), too_large(self._limit))
+                if (request_id := answered_id(line.start)) is not None:
+                    self._receiver.fail(request_id, too_large(self._limit))
             elif self._is_message(line):
                 self._has_spoken = True
             elif line.strip():
                 self._output.write(b"(stdout) %b\n" % line[:BURST])
+
+    def _take_overlong(self, ends: bytes) -> None:
+        request_id = answered_id(ends)
+        # An answer that names nobody could be anybody's, and none of them must be left waiting.
+        if request_id is not None or (ends.startswith(b"{") and b'"result"' in ends):
+            self._receiver.fail(request_id, too_large(self._limit))
 
     def _is_message(self, line: bytes) -> bool:
         # A banner with no newline of its own runs into the first reply.

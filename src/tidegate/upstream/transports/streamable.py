@@ -7,12 +7,11 @@ from contextlib import suppress
 
 from tidegate.config.model import Remote
 from tidegate.core.background import Background
-from tidegate.core.text import shortened
 from tidegate.upstream.errors import Disconnected, Refused, Stale, Unavailable, UpstreamError
 from tidegate.upstream.http.client import HttpClient
 from tidegate.upstream.http.connection import Headers
 from tidegate.upstream.transports.base import Receiver, deliver, read_messages, unreadable
-from tidegate.upstream.transports.response import AwaitedResponse, Response
+from tidegate.upstream.transports.response import Acknowledgement, AwaitedResponse, Response
 from tidegate.wire import jsonrpc, routing
 from tidegate.wire.codec import MalformedJson, Object, encode
 from tidegate.wire.jsonrpc import RequestId
@@ -25,6 +24,8 @@ _NO_SESSION = re.compile(
     r"session.?id|(invalid|unknown) session|session not|not initiali[sz]ed|protocol version", re.I
 )
 _TRANSPORT_CODES = (jsonrpc.INVALID_REQUEST, -32000, -32001)
+_OPENINGS = ("initialize", "server/discover")
+_SESSION_LOST = "no longer knows the gateway's session"
 _MAX_REDIRECTS = 3
 _ACKNOWLEDGE_WITHIN = 10
 _STREAM_ENDS_WITHIN = 1
@@ -39,7 +40,6 @@ class StreamableTransport:
         self.limit = limit
         self._client = HttpClient(remote.url, remote.headers)
         self._target = self._client.target
-        self._redirects = 0
         self._revision: str | None = None
         self._session: dict[str, str] = {}
         self._posts: dict[RequestId, _Post] = {}
@@ -53,13 +53,11 @@ class StreamableTransport:
             self._session["mcp-protocol-version"] = revision
 
     async def send(self, message: Object, headers: Mapping[str, str] | None = None) -> None:
-        sent = _POST | self._session
-        if self._revision == MODERN and "method" in message:
-            sent |= routing.headers_for(message["method"], message.get("params") or {})
+        sent = self._headers_for(message)
         if headers:
             sent |= headers
         if "method" in message and "id" in message:
-            post = self._posts[message["id"]] = _Post(self, message, headers, self._target)
+            post = self._posts[message["id"]] = _Post(self, message, sent, self._target)
             await post.request(self._client, "POST", self._target, sent, encode(message))
         else:
             await self._acknowledged("POST", sent, encode(message), _ACKNOWLEDGE_WITHIN)
@@ -112,6 +110,12 @@ class StreamableTransport:
         except UpstreamError as failure:
             self.receiver.fail(post.id, failure)
 
+    def _headers_for(self, message: Object) -> dict[str, str]:
+        headers = _POST | self._session
+        if self._revision == MODERN and "method" in message:
+            headers |= routing.headers_for(message["method"], message.get("params") or {})
+        return headers
+
     def _take_body(self, post: "_Post", body: bytes) -> None:
         try:
             messages = read_messages(body)
@@ -130,41 +134,60 @@ class StreamableTransport:
             message, error = {}, None
         said = error.message if error else body[:200].decode(errors="replace")
         is_answer = message.get("id") == post.id
-        if self._is_stale(post, error, said, is_answer):
-            raise Stale("no longer knows the gateway's session")
-        if error and (is_answer or self._revision == MODERN) and post.status not in (401, 403):
+        if self._seems_stale(post, error, said, is_answer):
+            if not (error and is_answer) or error.code == jsonrpc.UNSUPPORTED_VERSION:
+                raise Stale(_SESSION_LOST)
+            post.follow_up = self._background.spawn(self._confirm_loss(post, error))
+        elif error and (is_answer or self._revision == MODERN) and post.status not in (401, 403):
             self.receiver.receive(jsonrpc.error_response(post.id, error), post.id)
         else:
-            raise Refused(post.status, shortened(error.message, 200) if error else "")
+            raise Refused(post.status, error.message if error else "")
 
-    def _is_stale(
+    def _seems_stale(
         self, post: "_Post", error: jsonrpc.RpcError | None, said: str, is_answer: bool
     ) -> bool:
         """Whether the server turned the request away unread, having restarted or been replaced."""
-        if post.message["method"] in ("initialize", "server/discover"):
+        if post.message["method"] in _OPENINGS:
             return False
         if error and error.code == jsonrpc.UNSUPPORTED_VERSION:
             return post.status == 400
-        # A tool's own error may speak of sessions too, and the tool has run.
         if error and is_answer and error.code not in _TRANSPORT_CODES:
             return False
         if post.status == 404 and "mcp-session-id" in self._session:
             return True
         return post.status == 400 and _NO_SESSION.search(said) is not None
 
+    async def _confirm_loss(self, post: "_Post", error: jsonrpc.RpcError) -> None:
+        """A tool's own error may speak of sessions too, and then it has run. A ping tells."""
+        if self._revision == MODERN:
+            meta = post.message["params"]["_meta"]
+            probe = jsonrpc.request("probe", "server/discover", {"_meta": meta})
+        else:
+            probe = jsonrpc.request("probe", "ping", {})
+        status = 0
+        with suppress(UpstreamError):
+            headers, body = self._headers_for(probe), encode(probe)
+            status = await self._acknowledged("POST", headers, body, _ACKNOWLEDGE_WITHIN)
+        if status == post.status:
+            self.receiver.fail(post.id, Stale(_SESSION_LOST))
+        else:
+            self.receiver.receive(jsonrpc.error_response(post.id, error), post.id)
+
     def _redirect(self, post: "_Post", location: bytes) -> None:
-        if post.target == self._target:
-            target = self._client.resolve(post.target, location)
-            self._redirects += 1
-            if target is None or self._redirects > _MAX_REDIRECTS:
-                raise Unavailable("redirects elsewhere: put its final address in the config")
+        target = self._client.resolve(post.target, location)
+        if target is None or post.redirects >= _MAX_REDIRECTS:
+            raise Unavailable("redirects elsewhere: put its final address in the config")
+        # Where the handshake is sent on to, as for a trailing slash, everything would be.
+        if post.status == 308 or post.message["method"] in _OPENINGS:
             self._target = target
-        self._background.spawn(self._send_again(post))
+        again = self._posts[post.id] = _Post(self, post.message, post.sent_headers, target)
+        again.redirects = post.redirects + 1
+        again.follow_up = self._background.spawn(self._send_again(again))
 
     async def _send_again(self, post: "_Post") -> None:
         try:
-            if self._posts.get(post.id) is post:
-                await self.send(post.message, post.extra_headers)
+            body = encode(post.message)
+            await post.request(self._client, "POST", post.target, post.sent_headers, body)
         except UpstreamError as error:
             self.receiver.fail(post.id, error)
 
@@ -197,7 +220,7 @@ class StreamableTransport:
                 self.receiver.fail(during, lost)
                 return
             elif has_opened and stream.status in (400, 404) and not last_id:
-                self.receiver.end(Stale("no longer knows the gateway's session"))
+                self.receiver.end(Stale(_SESSION_LOST))
                 return
             elif stream.status == 0 or stream.status >= 500 or last_id or stream.events:
                 wait, last_id = min(max(wait * 2, _USUAL_RETRY), _LONGEST_RETRY), b""
@@ -206,29 +229,31 @@ class StreamableTransport:
 
     async def _acknowledged(
         self, method: str, headers: Mapping[str, str], body: bytes, within: float
-    ) -> None:
-        response = AwaitedResponse(self.limit)
+    ) -> int:
+        response = Acknowledgement(self.limit)
         with suppress(TimeoutError):
             async with asyncio.timeout(within):
                 await response.fetch(self._client, method, self._target, headers, body)
+        return response.status
 
 
 class _Post(Response):
     """The response to one request."""
 
     follow_up: asyncio.Task[None] | None = None
+    redirects = 0
 
     def __init__(
         self,
         transport: StreamableTransport,
         message: Object,
-        extra_headers: Mapping[str, str] | None,
+        sent_headers: Mapping[str, str],
         target: str,
     ) -> None:
         super().__init__(transport.limit)
         self.id: RequestId = message["id"]
         self.message = message
-        self.extra_headers = extra_headers
+        self.sent_headers = sent_headers
         self.target = target
         self._transport = transport
 
@@ -240,6 +265,9 @@ class _Post(Response):
     def take_event(self, event: Event) -> None:
         if event.name == b"message" and event.data:
             deliver(event.data, self._transport.receiver, self.id)
+        elif event.name == b"endpoint" and self.message["method"] in _OPENINGS:
+            # An HTTP+SSE server that opens its stream whatever the verb.
+            self._transport.receiver.fail(self.id, Refused(405))
 
     def take_end(self, body: bytes, error: UpstreamError | None) -> None:
         self._transport.conclude(self, body, error)
