@@ -10,8 +10,10 @@ from pathlib import Path
 from tidegate.config.model import Config
 from tidegate.core.background import Background
 from tidegate.core.call import Traits
+from tidegate.endpoint.front import Front
 from tidegate.endpoint.http.app import HttpApp
 from tidegate.endpoint.http.mcp import McpEndpoint
+from tidegate.identity.secret import load_secret
 from tidegate.pipeline import Pipeline
 from tidegate.upstream.fleet import Fleet
 from tidegate.upstream.health import Health
@@ -45,7 +47,7 @@ async def serving(
     from tidegate.identity.keyring import Keyring
     from tidegate.store.database import open_database
 
-    mcp = McpEndpoint(pipeline, config.limits.max_message)
+    mcp = McpEndpoint(Front(pipeline, load_secret(keys_in)), config.limits.max_message)
     async with AsyncExitStack() as stack:
         keyring = owner_key = None
         if keys_in:

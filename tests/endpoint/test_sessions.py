@@ -1,4 +1,5 @@
 import time
+from types import SimpleNamespace
 
 import pytest
 
@@ -180,7 +181,8 @@ def test_a_session_expires_a_day_after_its_last_use(monkeypatch):
     table, other = sessions.Sessions(), Principal("bob", "app")
     initialize = {"params": {"protocolVersion": LEGACY}}
     used, unused, others = (
-        table.add(Session(None, owner, None, initialize)) for owner in (LOCAL, LOCAL, other)
+        table.add(Session(SimpleNamespace(pipeline=None), owner, None, initialize))
+        for owner in (LOCAL, LOCAL, other)
     )
     pass_hours(23)
     assert table.find(LOCAL, None, used)

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from difflib import get_close_matches
 from typing import Any
 
 from tidegate.catalog import definitions, naming, uris
@@ -25,6 +26,7 @@ _REPAIR = {
     Kind.TEMPLATES: definitions.repair_template,
 }
 _UNCONFIGURED = ToolConfig()
+_REMEMBERED = 4
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,6 +41,8 @@ class Item:
     repairs: tuple[str, ...] = ()
     checker: ArgumentChecker | None = None
     mirrors: Mirrors = field(default_factory=dict)
+    task_support: str | None = None
+    """`optional` or `required`, where a legacy server will run the tool as a task."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,6 +52,8 @@ class Shelf:
     by_public_name: Mapping[str, Item] = field(default_factory=dict)
     withheld: Mapping[str, str] = field(default_factory=dict)
     """Why each item that could not be repaired is not listed."""
+    unmatched: Mapping[str, str | None] = field(default_factory=dict)
+    """Tools that the config names and the list does not, each with the nearest that it has."""
 
 
 def uri_label(server: ServerConfig) -> str:
@@ -60,8 +66,16 @@ class Shelver:
     max_name: int
     reads_headers: bool
     """Whether the server expects `Mcp-Param-*` headers, and so refuses a call without them."""
+    _recent: dict[Kind, list[Shelf]] = field(default_factory=dict)
 
     def shelve(self, kind: Kind, raw: Sequence[Any]) -> Shelf:
+        """Most instances of a server list the same, and then share one shelf."""
+        recent = self._recent.get(kind, [])
+        shelf = next((one for one in recent if one.raw == raw), None) or self._fill(kind, raw)
+        self._recent[kind] = [shelf, *(one for one in recent if one is not shelf)][:_REMEMBERED]
+        return shelf
+
+    def _fill(self, kind: Kind, raw: Sequence[Any]) -> Shelf:
         items: dict[str, Item] = {}
         withheld = {}
         for position, entry in enumerate(raw, 1):
@@ -83,7 +97,17 @@ class Shelver:
             # An alias keeps its meaning, whatever the server comes to list under that name.
             if aliases.get(item.public_name, item.name) == item.name:
                 public.setdefault(item.public_name, item)
-        return Shelf(raw, items, public, withheld)
+        return Shelf(
+            raw, items, public, withheld, self._unmatched(raw) if kind is Kind.TOOLS else {}
+        )
+
+    def _unmatched(self, raw: Sequence[Any]) -> dict[str, str | None]:
+        """A mistyped `hide` hides nothing."""
+        names = [str(entry.get("name")) for entry in raw if isinstance(entry, dict)]
+        return {
+            name: next(iter(get_close_matches(name, names, n=1)), None)
+            for name in self.server.tools.keys() - set(names)
+        }
 
     def _aliases(self) -> dict[str, str]:
         return {tool.alias: name for name, tool in self.server.tools.items() if tool.alias}
@@ -113,7 +137,13 @@ class Shelver:
                 raise Withheld(str(fault)) from None
             mirrors, repairs = {}, (*repairs, f"removed header annotations: {fault}")
         tool = tool | {"inputSchema": with_only(mirrors, tool["inputSchema"])}
+        execution = tool.get("execution")
+        support = execution.get("taskSupport") if isinstance(execution, dict) else None
+        if support == "required":  # Not of our callers: the gateway follows the task for them.
+            tool["execution"] = tool["execution"] | {"taskSupport": "optional"}
         alias = self.server.tools.get(name, _UNCONFIGURED).alias
         public = alias or naming.public_name(self.server.prefix, name, self.max_name)
         public_tool = uris.with_public_app_uri(uri_label(self.server), tool | {"name": public})
-        return Item(name, public, tool, public_tool, repairs, ArgumentChecker(own_schema), mirrors)
+        checker = ArgumentChecker(own_schema)
+        support = support if support in ("optional", "required") else None
+        return Item(name, public, tool, public_tool, repairs, checker, mirrors, support)

@@ -6,8 +6,9 @@ from tidegate.config import Config
 from tidegate.core.call import Call, Caller
 from tidegate.core.errors import UserError
 from tidegate.core.principal import LOCAL
+from tidegate.endpoint.rounds import converse
 from tidegate.wire.codec import Object
-from tidegate.wire.jsonrpc import RpcError
+from tidegate.wire.jsonrpc import INTERNAL_ERROR, RpcError
 
 
 async def ask(config: Config, method: str, params: Object) -> Object:
@@ -18,8 +19,13 @@ async def ask(config: Config, method: str, params: Object) -> Object:
         if states == {"failed"}:
             raise UserError("No server could be started. Mend what is named above.")
         try:
-            return await pipeline.handle(Call(Caller(LOCAL, PLAIN_CLIENT), method, params))
+            call = Call(Caller(LOCAL, PLAIN_CLIENT), method, params)
+            return await converse(pipeline, call, await pipeline.handle(call), _refuse)
         except RpcError as error:
             is_unknown = error.message.startswith("Unknown tool")
             advice = ". `tidegate tools` shows the names." if is_unknown else ""
             raise UserError(error.message + advice) from None
+
+
+async def _refuse(question: Object) -> Object:
+    raise RpcError(INTERNAL_ERROR, "The command line answers no questions.")

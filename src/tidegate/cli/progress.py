@@ -29,10 +29,13 @@ def report(health: Health) -> None:
         say(f"    withheld {item}: {reason}")
     if len(health.withheld) > _SHOWN_WITHHELD:
         say(f"    and {len(health.withheld) - _SHOWN_WITHHELD:,} more withheld")
+    for tool, nearest in sorted(health.unmatched.items()):
+        guess = f". Did you mean `{printable(nearest)}`?" if nearest else ""
+        say(f"    warning: it lists no tool `{printable(tool)}`, which the config names{guess}")
 
 
 def report_trouble(health: Health) -> None:
-    if health.state == "failed" or health.withheld:
+    if health.state == "failed" or health.withheld or health.unmatched:
         report(health)
 
 

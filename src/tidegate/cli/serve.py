@@ -37,6 +37,8 @@ def run_gateway(config: Config, data: Path, host: str, port: int, *, no_auth: bo
             f"--no-auth is for loopback only, and {host} is open to other machines. "
             "Leave out --host, or use keys."
         )
+    if not is_loopback(host) or _other_hosts(config):
+        config = config.for_other_machines()
     with bind(host, port) as sock:
         lifetime.run(_serve(config, sock, host, None if no_auth else data), is_service=True)
 
@@ -49,8 +51,8 @@ async def _serve(config: Config, sock: socket.socket, host: str, keys_in: Path |
         own_url = _own_url(host, sock)
         say(f"Tidegate is listening on {own_url}/mcp\n")
         _say_how_to_connect(f"{config.public_url or own_url}/mcp", keys_in, owner_key)
-        if keys_in is None:
-            _warn_of_other_ways_in(config)
+        if keys_in is None and (names := _other_hosts(config)):
+            say(f"warning: with --no-auth, whoever reaches {names} can use these servers too.\n")
         await progress.wait_for_servers(pipeline.fleet)
         healths = [server.health() for server in pipeline.fleet.servers.values()]
         tools = counted(sum(health.counts["tools"] for health in healths), "tool")
@@ -59,11 +61,10 @@ async def _serve(config: Config, sock: socket.socket, host: str, keys_in: Path |
         await asyncio.Event().wait()
 
 
-def _warn_of_other_ways_in(config: Config) -> None:
+def _other_hosts(config: Config) -> str:
     """A proxy or tunnel in front makes a loopback port as public as itself."""
     hosts = {urlsplit(config.public_url or "").hostname, *config.allowed_hosts}
-    if names := ", ".join(sorted(host for host in hosts if host and not is_loopback(host))):
-        say(f"warning: with --no-auth, whoever reaches {names} can use these servers too.\n")
+    return ", ".join(sorted(host for host in hosts if host and not is_loopback(host)))
 
 
 def _own_url(host: str, sock: socket.socket) -> str:

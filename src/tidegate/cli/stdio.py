@@ -12,8 +12,10 @@ from tidegate.cli import lifetime, options, progress
 from tidegate.config import Config, Limits, Remote
 from tidegate.core.errors import UserError
 from tidegate.endpoint.bridge import Bridge
+from tidegate.endpoint.front import Front
 from tidegate.endpoint.pipes import Pipes
 from tidegate.endpoint.stdio import StdioEndpoint
+from tidegate.identity.secret import load_secret
 
 # Many hosts read the lists only once, so the first ones wait longer than they do over HTTP.
 _LISTS_WAIT = 10
@@ -45,7 +47,7 @@ async def _serve(config: Config) -> None:
     pipes = Pipes(config.limits.max_message)
     async with open_pipeline(config, progress.report) as pipeline:
         start = partial(pipeline.fleet.start, awaited_for=_LISTS_WAIT)
-        await StdioEndpoint(pipeline, pipes, start).serve()
+        await StdioEndpoint(Front(pipeline, load_secret(None)), pipes, start).serve()
         await pipes.close()
 
 

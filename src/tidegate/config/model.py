@@ -1,9 +1,11 @@
 """A config as the rest of the gateway sees it, whichever dialect it was written in."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
+
+from tidegate.wire.capabilities import ASKABLE
 
 Isolation = Literal["client", "user", "shared"]
 
@@ -46,6 +48,9 @@ class ServerConfig:
     """Seconds that a call may take, whatever its progress. Never below `timeout`."""
     start_timeout: float = 120.0
     idle_timeout: float = 1800.0
+    may_ask: frozenset[str] = ASKABLE
+    """Which of `sampling`, `elicitation` and `roots` it may ask of clients."""
+    is_may_ask_given: bool = False
     tools: Mapping[str, ToolConfig] = field(default_factory=dict)
     only_tools: frozenset[str] | None = None
     """From a client's allow-list: every other tool is hidden."""
@@ -65,6 +70,8 @@ class Limits:
     max_message: int = 32_000_000
     max_name: int = 48
     """Leaves room under the model APIs' 64 characters for a client's own `mcp__tidegate__`."""
+    input_timeout: float = 900.0
+    """Seconds that a client has to answer a server's question."""
 
 
 @dataclass(frozen=True)
@@ -83,3 +90,13 @@ class Config:
     """Entries of a client's file that cannot be served, each with its file, line and remedy."""
     notes: tuple[str, ...] = ()
     """What was passed over on purpose, such as a disabled entry."""
+
+    def for_other_machines(self) -> "Config":
+        """Their roots are no paths here, and a command might take them as leave to go there."""
+        servers = {
+            name: replace(server, may_ask=server.may_ask - {"roots"})
+            if isinstance(server.address, Command) and not server.is_may_ask_given
+            else server
+            for name, server in self.servers.items()
+        }
+        return replace(self, servers=servers)

@@ -9,11 +9,13 @@ from urllib.parse import unquote, unquote_plus
 from tidegate.config.model import Command, Remote
 
 _SECRET_NAME = re.compile(
-    r"token|secret|passw|passphrase|credential|auth(?!or\b)|bearer|cookie|key(?![a-z])"
+    r"token|secret|passw|passphrase|credential|auth(?!or\b)|bearer|cookie|keys?(?![a-z])"
     r"|(?<![a-z])(?:pass|pwd|pat|dsn)(?![a-z])",
     re.IGNORECASE,
 )
 _NAMED_VALUE = re.compile(r"([\w.-]+)(?:=|: ?)(?!//)(.+)", re.DOTALL)
+# Inside JSON or a connection string.
+_INNER_VALUE = re.compile(r'"([\w.-]{1,100})"\s*:\s*"([^"]*)"|(?:^|;) *([\w .-]{1,100})=([^;]*)')
 _URL_USER = re.compile(r"://([^/\s:@]*)(?::([^/\s]*))?@")
 _QUERY_VALUE = re.compile(r"[?&;][^=&;?\s]*=([^&;#\s]+)")
 
@@ -47,6 +49,7 @@ def _in_command(command: Command) -> Iterator[str]:
     ]
     for text in (*command.args, *filter(None, command.env.values())):
         yield from _in_url(text)
+        named += [(a or c, b or d) for a, b, c, d in _INNER_VALUE.findall(text)]
         # Twice over, for `--env=TOKEN=x` and `--header=Authorization: x`.
         if outer := _NAMED_VALUE.fullmatch(text):
             named.append((outer[1], outer[2]))

@@ -10,6 +10,7 @@ from tidegate.config.document import Node
 from tidegate.config.model import Command, Isolation, Remote, ServerConfig, ToolConfig
 from tidegate.config.secrets import secrets_of
 from tidegate.config.variables import Variables
+from tidegate.wire.capabilities import ASKABLE
 
 _Reader = Callable[[Node, Variables], Any]
 
@@ -26,6 +27,17 @@ def _isolation(node: Node, variables: Variables) -> str:
     if mode not in get_args(Isolation):
         raise node.error("`isolation` is not a known mode", "Use client, user or shared")
     return mode
+
+
+def _may_ask(node: Node, variables: Variables) -> frozenset[str]:
+    items = node.items() if node.kind == "list" else [node]
+    for item in items:
+        if variables.text(item) not in ASKABLE:
+            raise item.error(
+                "`may_ask` names something that servers do not ask for",
+                "List any of elicitation, sampling and roots, or write [] for none",
+            )
+    return frozenset(map(variables.text, items))
 
 
 def _alias(node: Node, variables: Variables) -> str:
@@ -47,6 +59,7 @@ SERVER_OPTIONS: dict[str, _Reader] = {
     "max_timeout": read_duration,
     "start_timeout": read_duration,
     "idle_timeout": read_duration,
+    "may_ask": _may_ask,
 }
 _TOOL_OPTIONS: dict[str, _Reader] = {
     "alias": _alias,
@@ -114,6 +127,7 @@ def build_server(
         raise entry.error("a server has no name", "Give it one")
     secrets = secrets_of(address, variables.looked_up)
     server = replace(ServerConfig(entry.name, address, entry.name, secrets=secrets), **options)
+    server = replace(server, is_may_ask_given="may_ask" in options)
     if server.timeout <= server.max_timeout:
         return server
     if "max_timeout" not in options:

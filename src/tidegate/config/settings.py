@@ -7,7 +7,7 @@ from tidegate.config import units
 from tidegate.config.addresses import split_url
 from tidegate.config.document import Node
 from tidegate.config.model import Config, KeyConfig, Limits
-from tidegate.config.servers import read_options
+from tidegate.config.servers import read_duration, read_options
 from tidegate.config.variables import Variables
 
 UNSUPPORTED_SETTINGS = ("access", "guard", "profiles", "database", "cache")
@@ -70,6 +70,7 @@ def _limits(node: Node, variables: Variables) -> Limits:
 _LIMITS = {
     "max_message": lambda node, variables: units.size(node, variables.text(node)),
     "max_name": lambda node, variables: units.count(node, variables.text(node), 16, 128),
+    "input_timeout": read_duration,
 }
 _OPTIONS = {
     "public_url": _public_url,

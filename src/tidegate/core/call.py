@@ -6,7 +6,11 @@ from typing import NamedTuple
 
 from tidegate.core.principal import Principal
 from tidegate.wire.codec import Object
+from tidegate.wire.jsonrpc import RpcError
 from tidegate.wire.revisions import Era
+
+Notify = Callable[[Object], bool | None]
+"""Takes a message for a client, and never blocks. False says that it has no way to get there."""
 
 
 class Traits(NamedTuple):
@@ -28,18 +32,47 @@ class Caller:
     """The one server behind the caller's endpoint, or None where all are merged."""
 
 
-def ignore(message: Object) -> None:
+class Continuation(NamedTuple):
+    """Where a call stands between two rounds. Inside the gateway, this is its `requestState`."""
+
+    server: str | None
+    """None where the call starts afresh, once the person has been to a link."""
+    round: int
+    """The number of the one to come."""
+    ticket: str | None = None
+    """Of a call that is still running at its server."""
+    server_state: str | None = None
+
+
+class TaskNews(NamedTuple):
+    message: str | None
+    ttl_ms: int | None
+    poll_ms: int
+
+
+def ignore(message: Object) -> bool:
     """Where notifications go when nobody listens."""
+    return False
 
 
 @dataclass(slots=True)
 class Call:
-    """A request in the 2026-07-28 shape, less its envelope: no id, token or claim of the caller."""
+    """One round of a request, in the 2026-07-28 shape, with no id, token or claim of the caller."""
 
     caller: Caller
     method: str
     params: Object
-    notify: Callable[[Object], None] = ignore
-    """Takes each notification that belongs to this call. It never blocks."""
+    notify: Notify = ignore
     headers: Mapping[str, str] | None = None
     """The request's HTTP headers, where its transport repeats arguments in them."""
+    log_level: str | None = None
+    """The lowest level of the server's log that the caller wants to see, if any."""
+    resumes: Continuation | None = None
+    refusals: Mapping[str, RpcError] | None = None
+    """Beside `inputResponses`: the questions to which the caller answered with an error."""
+    on_task: Callable[[TaskNews], None] | None = None
+    """Told when the server makes a task of the call, and how that task is doing."""
+    takes_tasks: bool = False
+    """Whether the caller can follow a task, should the server make one."""
+    wants_task: bool = False
+    """Whether it has asked for one."""

@@ -1,18 +1,19 @@
 """Taking from a client's request what the pipeline may see, and nothing else."""
 
 from tidegate.core.call import Traits
+from tidegate.wire.capabilities import understood
 from tidegate.wire.codec import Object
 from tidegate.wire.jsonrpc import is_id
 from tidegate.wire.revisions import GATEWAY_META, Era
 
 _ENVELOPE = frozenset(
     f"io.modelcontextprotocol/{name}"
-    for name in ("protocolVersion", "clientCapabilities", "clientInfo", "logLevel")
+    for name in ("protocolVersion", "clientCapabilities", "clientInfo", "logLevel", "related-task")
 )
 
 
 def traits_of(era: Era, capabilities: Object) -> Traits:
-    return Traits(era)
+    return Traits(era, understood(capabilities))
 
 
 def plain_params(message: Object) -> Object:

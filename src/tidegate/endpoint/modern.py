@@ -1,24 +1,24 @@
 """Towards clients of the stateless revision, whose every request stands alone."""
 
 import asyncio
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Mapping
 
 from tidegate.catalog.kinds import Kind
-from tidegate.core.call import Call, Caller
+from tidegate.core.call import Call, Caller, Continuation, Notify, ignore
 from tidegate.core.principal import Principal
+from tidegate.endpoint.front import Front
 from tidegate.endpoint.intake import plain_params, traits_of
-from tidegate.pipeline import Pipeline
-from tidegate.upstream.watchers import Watcher
-from tidegate.wire import jsonrpc, revisions, routing
+from tidegate.endpoint.listen import Listen
+from tidegate.endpoint.tasks import modern as tasks
+from tidegate.wire import capabilities, jsonrpc, levels, questions, revisions, routing
 from tidegate.wire.codec import Object
 from tidegate.wire.jsonrpc import INVALID_PARAMS, RequestId, RpcError
 from tidegate.wire.revisions import MODERN, Era
-
-MAX_LISTENERS = 20_000
+from tidegate.wire.upgrade import permitted
 
 _CACHEABLE = frozenset({"server/discover", "resources/read", *(kind.method for kind in Kind)})
-_FILTERS = {f"{kind.capability}ListChanged": kind.changed for kind in Kind}
+_LONGEST_TTL_MS = 60_000
+"""A client's cache also keeps what its caller has since lost the right to see."""
 _SIGNATURE = {revisions.SERVER_INFO: revisions.GATEWAY_INFO}
 
 
@@ -31,22 +31,22 @@ def envelope_of(message: Object) -> tuple[str, Object]:
     """The revision that a request speaks, and its sender's capabilities."""
     meta = (message.get("params") or {}).get("_meta") or {}
     version = meta.get(revisions.PROTOCOL_VERSION)
-    capabilities = meta.get(revisions.CLIENT_CAPABILITIES)
-    if type(version) is not str or type(capabilities) is not dict:
+    declared = meta.get(revisions.CLIENT_CAPABILITIES)
+    if type(version) is not str or type(declared) is not dict:
         raise no_envelope()
-    return version, capabilities
+    return version, declared
 
 
 def read_call(
     message: Object,
     principal: Principal,
     server: str | None,
-    notify: Callable[[Object], None],
+    notify: Notify,
     headers: Mapping[str, str] | None = None,
 ) -> Call:
     """Check a request's envelope, and its HTTP headers if it came with any."""
     method, params = message["method"], message.get("params") or {}
-    version, capabilities = envelope_of(message)
+    version, declared = envelope_of(message)
     if headers is not None and (sent := headers.get("mcp-protocol-version")) != version:
         raise routing.mismatch("MCP-Protocol-Version", sent)
     if version != MODERN:
@@ -55,8 +55,13 @@ def read_call(
         routing.check_headers(headers, method, params, required=True)
         prefix = routing.PARAMETER_PREFIX
         headers = {name: value for name, value in headers.items() if name.startswith(prefix)}
-    caller = Caller(principal, traits_of(Era.MODERN, capabilities), server)
-    return Call(caller, method, plain_params(message), notify, headers)
+    caller = Caller(principal, traits_of(Era.MODERN, declared), server)
+    level = params["_meta"].get(revisions.LOG_LEVEL)
+    level = level if level is None else levels.checked_level(level)
+    call = Call(caller, method, plain_params(message), notify, headers, level)
+    call.params.pop("task", None)
+    call.takes_tasks = capabilities.has_tasks(declared)
+    return call
 
 
 def no_envelope() -> RpcError:
@@ -75,8 +80,9 @@ def unsupported(version: str) -> RpcError:
 
 
 class Modern:
-    def __init__(self, pipeline: Pipeline) -> None:
-        self._pipeline = pipeline
+    def __init__(self, front: Front) -> None:
+        self._front = front
+        self._pipeline = front.pipeline
         self._stopping = asyncio.Event()
 
     def end_streams(self) -> None:
@@ -87,51 +93,72 @@ class Modern:
             if call.method == "server/discover":
                 result = await self._discover(call.caller)
             elif call.method == "subscriptions/listen":
-                result = await self._listen(call, request_id)
+                result = await Listen(self._front, call, request_id).run(self._stopping)
+            elif call.method not in tasks.METHODS:
+                result = await self._round(call)
+            elif call.takes_tasks:
+                result = tasks.answer(self._front.jobs, call)
             else:
-                result = await self._pipeline.handle(call)
+                raise capabilities.missing_tasks()
         except RpcError as error:
-            raise _permitted(error) from None
+            raise permitted(error) from None
+        finally:
+            call.notify = ignore  # The call may go on, but this request's stream is over.
         if call.method in _CACHEABLE and result["resultType"] == "complete":
             # What a caller gets depends on who they are, whatever the server thinks.
-            ttl = result.get("ttlMs")
-            result["ttlMs"] = ttl if type(ttl) is int and ttl > 0 else 0
+            ttl = 0 if call.resumes else result.get("ttlMs")
+            result["ttlMs"] = min(ttl, _LONGEST_TTL_MS) if type(ttl) is int and ttl > 0 else 0
             result["cacheScope"] = "private"
         result["_meta"] = result["_meta"] | _SIGNATURE if "_meta" in result else _SIGNATURE
         return result
 
     async def _discover(self, caller: Caller) -> Object:
         description = await self._pipeline.overview.describe(caller)
+        description["capabilities"].setdefault("extensions", {})[capabilities.TASKS] = {}
         return {"resultType": "complete", "supportedVersions": revisions.SUPPORTED} | description
 
-    async def _listen(self, call: Call, request_id: RequestId) -> Object:
-        wanted: Any = call.params.get("notifications")
-        if type(wanted) is not dict:
-            raise RpcError(INVALID_PARAMS, "params.notifications must be an object.")
-        watchers = self._pipeline.fleet.watchers
-        if watchers.count(call.caller.principal) >= MAX_LISTENERS:
-            raise RpcError(jsonrpc.INTERNAL_ERROR, "Too many subscriptions. Close some first.")
-        honoured = {name: True for name in _FILTERS if wanted.get(name) is True}
-        stamp = {revisions.SUBSCRIPTION_ID: request_id}
+    async def _round(self, call: Call) -> Object:
+        params = call.params
+        if "inputResponses" in params:
+            questions.checked_answers(params["inputResponses"])
+        if "requestState" in params:
+            call.resumes = self._front.seal.open(call, params.pop("requestState"))
+            if call.resumes.server is None:
+                call.resumes = None
+                if not _has_agreed(params.pop("inputResponses", {})):
+                    return _declined(call)
+        try:
+            if call.takes_tasks and call.method == "tools/call":
+                result = await tasks.call_or_begin(self._pipeline, self._front.jobs, call)
+            else:
+                result = await self._pipeline.handle(call)
+        except RpcError as error:
+            result = _links_to_visit(call, error)
+        if result["resultType"] == "input_required":
+            result["requestState"] = self._front.seal.close(call, result["requestState"])
+            for key, question in result.get("inputRequests", {}).items():
+                result["inputRequests"][key] = questions.for_client(question, MODERN)
+        return result
 
-        def tell(message: Object) -> None:
-            params = message.get("params") or {}
-            stamped = params | {"_meta": (params.get("_meta") or {}) | stamp}
-            call.notify(jsonrpc.notification(message["method"], stamped))
 
-        tell(
-            jsonrpc.notification(
-                "notifications/subscriptions/acknowledged", {"notifications": honoured}
-            )
-        )
-        with watchers.adding(Watcher(call.caller, {_FILTERS[name] for name in honoured}, tell)):
-            await self._stopping.wait()
-        return {"resultType": "complete", "_meta": stamp}
+def _links_to_visit(call: Call, error: RpcError) -> Object:
+    """A legacy server fails a call until the person has been to its links. Here that is a round."""
+    links = questions.links_in(error) if call.method in questions.MAY_ASK else []
+    if not links:
+        raise error
+    if required := capabilities.lacking(call.caller.traits.capabilities, links[0]):
+        raise capabilities.missing(required)
+    asked = {f"link{number}": link for number, link in enumerate(links, 1)}
+    afresh = Continuation(None, 1)
+    return {"resultType": "input_required", "inputRequests": asked, "requestState": afresh}
 
 
-def _permitted(error: RpcError) -> RpcError:
-    """The error under a code that this revision allows."""
-    if error.code == jsonrpc.RESOURCE_NOT_FOUND:
-        return error.recoded(INVALID_PARAMS)
-    is_reserved = -32099 <= error.code < jsonrpc.UNSUPPORTED_VERSION
-    return error.recoded(jsonrpc.INTERNAL_ERROR) if is_reserved else error
+def _has_agreed(answers: Object) -> bool:
+    return all(answer.get("action") == "accept" for answer in answers.values())
+
+
+def _declined(call: Call) -> Object:
+    said = "The server needs the user to open a link first, and the user declined."
+    if call.method != "tools/call":
+        raise RpcError(jsonrpc.INTERNAL_ERROR, said)
+    return {"resultType": "complete", "content": [{"type": "text", "text": said}], "isError": True}

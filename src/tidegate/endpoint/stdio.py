@@ -8,10 +8,10 @@ from tidegate.core.background import Background
 from tidegate.core.call import Traits
 from tidegate.core.principal import LOCAL
 from tidegate.endpoint import modern
+from tidegate.endpoint.front import Front
 from tidegate.endpoint.legacy import Session
 from tidegate.endpoint.pipes import Pipes
 from tidegate.endpoint.running import INPUT_ENDED, Running
-from tidegate.pipeline import Pipeline
 from tidegate.wire import jsonrpc
 from tidegate.wire.codec import Object
 from tidegate.wire.jsonrpc import RpcError
@@ -20,12 +20,12 @@ FINISH_WITHIN = 10
 
 
 class StdioEndpoint:
-    def __init__(self, pipeline: Pipeline, pipes: Pipes, start: Callable[[Traits], None]) -> None:
+    def __init__(self, front: Front, pipes: Pipes, start: Callable[[Traits], None]) -> None:
         """`start` is called once, when the host has said what kind of client it is."""
-        self._pipeline = pipeline
+        self._front = front
         self._pipes = pipes
         self._start: Callable[[Traits], None] | None = start
-        self._modern = modern.Modern(pipeline)
+        self._modern = modern.Modern(front)
         self._running = Running()
         self._session: Session | None = None
         self._background = Background()
@@ -42,6 +42,7 @@ class StdioEndpoint:
             asyncio.get_running_loop().call_later(FINISH_WITHIN, self._give_up)
             await self._background.finish(FINISH_WITHIN + 1)
         finally:
+            self._front.jobs.close()
             await self._background.cancel()
 
     def _give_up(self) -> None:
@@ -81,7 +82,7 @@ class StdioEndpoint:
         return await self._running.respond(message["id"], self._modern.answer(call, message["id"]))
 
     async def _initialize(self, message: Object) -> None:
-        session = Session(self._pipeline, LOCAL, None, message)
+        session = Session(self._front, LOCAL, None, message)
         if self._session:
             self._session.end()
         self._session = session

@@ -11,6 +11,7 @@ from tidegate.core.call import Call, Caller
 from tidegate.core.text import shortened
 from tidegate.pipeline.router import Router
 from tidegate.upstream.server import Server
+from tidegate.wire.capabilities import APPS
 from tidegate.wire.codec import Object
 from tidegate.wire.jsonrpc import INVALID_PARAMS, RpcError
 
@@ -29,7 +30,12 @@ class Overview:
         await asyncio.gather(*(server.greeted() for server in servers))
         # Whatever is up now, any kind of list may fill later in the client's session.
         capabilities: Object = {kind.capability: {"listChanged": True} for kind in Kind}
-        description: Object = {"capabilities": capabilities | {"completions": {}}}
+        capabilities["resources"]["subscribe"] = True
+        for server in servers:
+            if type(extensions := server.offers.get("extensions")) is dict and APPS in extensions:
+                settings = extensions[APPS]
+                capabilities["extensions"] = {APPS: settings if type(settings) is dict else {}}
+        description: Object = {"capabilities": capabilities | {"completions": {}, "logging": {}}}
         speakers = [server for server in servers if server.instructions]
         if len(servers) == 1 and speakers and (caller.server or not servers[0].config.prefix):
             description["instructions"] = servers[0].instructions
@@ -45,9 +51,10 @@ class Overview:
         caller, kind = call.caller, LISTS[call.method]
         servers = self._router.servers_of(caller)
         found = await asyncio.gather(*(server.shelf(caller, kind) for server in servers))
+        fresh_for = min((server.fresh_for(caller, kind) for server in servers), default=0)
+        result: Object = {"resultType": "complete", "ttlMs": int(fresh_for * 1000)}
         if caller.server:
-            listed = [item.definition for item in found[0].by_name.values()]
-            return {"resultType": "complete", kind.value: listed}
+            return result | {kind.value: [item.definition for item in found[0].by_name.values()]}
         shelves = dict(zip(servers, found, strict=True))
         listed = [
             item.public_definition
@@ -55,7 +62,7 @@ class Overview:
             for name, item in shelf.by_public_name.items()
             if self._owner(kind, name, shelves) is server
         ]
-        return {"resultType": "complete", kind.value: listed}
+        return result | {kind.value: listed}
 
     def _owner(self, kind: Kind, name: str, shelves: Mapping[Server, Shelf]) -> Server | None:
         """The server that a request for this name would reach."""

@@ -1,43 +1,81 @@
 """What a server's result or error becomes inside the gateway."""
 
-from collections.abc import Collection
+from collections.abc import Awaitable, Collection
 from typing import Any
 
-from tidegate.core.text import redacted
-from tidegate.upstream.errors import UpstreamError
-from tidegate.wire import jsonrpc, results
+from tidegate.core.text import redacted, shortened
+from tidegate.upstream.errors import Unavailable, UpstreamError
+from tidegate.wire import capabilities, jsonrpc, questions, results
 from tidegate.wire.codec import Object
 from tidegate.wire.jsonrpc import RpcError
 
 _ABOUT_OUR_REQUEST = (jsonrpc.HEADER_MISMATCH, jsonrpc.UNSUPPORTED_VERSION)
 
 
-def checked_result(method: str, result: object) -> Object:
+def checked_result(method: str, result: object, told: bytes, secrets: Collection[str]) -> Object:
+    """`told` is what the server knows of the caller's capabilities."""
     try:
         checked = results.normalise(method, result)
     except results.MalformedResult as fault:
         raise UpstreamError(f"sent a malformed result: {fault}") from None
-    if checked["resultType"] != "complete":
+    if checked["resultType"] == "complete":
+        if secrets and checked.get("isError") and method == "tools/call":
+            checked["content"] = without_secrets(checked["content"], secrets)
+        return checked
+    if checked["resultType"] != "input_required" or method not in questions.MAY_ASK:
         raise UpstreamError("sent a kind of result that was not asked for")
+    if asked := checked_questions(checked.pop("inputRequests", None), told):
+        checked["inputRequests"] = asked
+    if type(checked.get("requestState", "" if asked else None)) is not str:
+        raise UpstreamError("sent a malformed result: it wants input, but does not say which")
     return checked
 
 
-def relayed_error(error: RpcError, method: str, secrets: Collection[str]) -> Exception:
+def checked_questions(requests: Any, told: bytes) -> dict[str, Object]:
+    try:
+        if type(requests or {}) is not dict:
+            raise results.MalformedResult("its inputRequests are not an object")
+        asked = {key: questions.checked_question(one) for key, one in (requests or {}).items()}
+    except results.MalformedResult as fault:
+        raise UpstreamError(f"sent a malformed result: {fault}") from None
+    required: Object = {}
+    for question in asked.values():
+        required |= capabilities.lacking(told, question) or {}
+    if required:
+        raise capabilities.missing(required)
+    return asked
+
+
+def unanswerable(refusal: RpcError) -> RpcError:
+    """The stateless revision has no way to tell a server that its question was refused."""
+    problem = f"The server had a question, which got no answer: {shortened(refusal.message, 300)}"
+    return RpcError(jsonrpc.INTERNAL_ERROR, problem)
+
+
+async def unsent_if_failed(preparation: Awaitable[Any]) -> None:
+    """Whatever goes wrong in the run-up to a call, the call itself has not run."""
+    try:
+        await preparation
+    except Unavailable:
+        raise
+    except UpstreamError as error:
+        raise Unavailable(str(error)) from None
+
+
+def relayed_error(error: RpcError, secrets: Collection[str]) -> Exception:
     if error.code in _ABOUT_OUR_REQUEST:
         return UpstreamError(f"refused the gateway's request: {error.message}")
-    # Servers like to quote the credential that they are unhappy with.
-    error = RpcError.relayed(_without_secrets(error.body, secrets))
-    is_missing = method == "resources/read" and error.code == jsonrpc.INVALID_PARAMS
-    return error.recoded(jsonrpc.RESOURCE_NOT_FOUND) if is_missing else error
+    return RpcError.relayed(without_secrets(error.body, secrets))
 
 
-def _without_secrets(value: Any, secrets: Collection[str], depth: int = 0) -> Any:
+def without_secrets(value: Any, secrets: Collection[str], depth: int = 0) -> Any:
+    """Servers like to quote the credential that they are unhappy with."""
     if not secrets:
         return value
     if depth > jsonrpc.MAX_REQUEST_DEPTH:
         return None
     if isinstance(value, dict):
-        return {key: _without_secrets(part, secrets, depth + 1) for key, part in value.items()}
+        return {key: without_secrets(part, secrets, depth + 1) for key, part in value.items()}
     if isinstance(value, list):
-        return [_without_secrets(part, secrets, depth + 1) for part in value]
+        return [without_secrets(part, secrets, depth + 1) for part in value]
     return redacted(value, secrets) if isinstance(value, str) else value

@@ -8,12 +8,14 @@ from functools import lru_cache
 from typing import Any
 
 from tidegate.core.background import Background
-from tidegate.core.call import ignore
 from tidegate.upstream.errors import Disconnected, Stale, UpstreamError
 from tidegate.upstream.exchange import Exchange, Patience
+from tidegate.upstream.inquiries import Ask, Inquiries
+from tidegate.upstream.party import Party
 from tidegate.upstream.transports.base import Transport
 from tidegate.wire import jsonrpc, revisions
-from tidegate.wire.codec import Object, decode
+from tidegate.wire.capabilities import parsed
+from tidegate.wire.codec import Object
 from tidegate.wire.jsonrpc import RequestId, RpcError
 from tidegate.wire.revisions import MODERN, Era
 
@@ -24,11 +26,17 @@ _MAX_UNSENT = 1000
 class Connection:
     transport: Transport
 
-    def __init__(self, on_notification: Callable[[str, Object], None]) -> None:
+    def __init__(
+        self, on_notification: Callable[[str, Object, Party | None], None], ask: Ask
+    ) -> None:
         self.revision: str | None = None
         self.offers: Object = {}
         """The server's capabilities."""
         self.instructions = ""
+        self.messages = 0
+        """How many the server has sent."""
+        self.log_level: str | None = None
+        self.inquiries = Inquiries(ask, self.tell)
         self._loop = asyncio.get_running_loop()
         self.ended: asyncio.Future[UpstreamError] = self._loop.create_future()
         self._on_notification = on_notification
@@ -50,14 +58,13 @@ class Connection:
         params: Object,
         patience: Patience | None,
         capabilities: bytes = b"{}",
-        notify: Callable[[Object], None] = ignore,
+        party: Party | None = None,
         headers: Mapping[str, str] | None = None,
     ) -> Any:
         """Send a request, once, and wait for its result. Cancelling this cancels it there."""
         if self.ended.done():
             raise Stale(str(self.ended.result()))
-        exchange = Exchange(next(self._ids), method, self._loop)
-        exchange.notify = notify
+        exchange = Exchange(next(self._ids), method, party, self._loop)
         message = jsonrpc.request(
             exchange.id, method, self._addressed(params, exchange, capabilities)
         )
@@ -94,14 +101,15 @@ class Connection:
     # The transport calls the next three.
 
     def receive(self, message: Object, during: RequestId | None) -> None:
+        self.messages += 1
         method = message.get("method")
         if method is None:
             self._take_answer(message, during)
         elif message.get("id") is not None:
-            self._take_request(method, message["id"])
+            self.inquiries.take(message, self._party_of(during), self.revision)
         elif type(method) is str:
             params = message.get("params")
-            self._take_notification(method, params if type(params) is dict else {})
+            self._take_notification(method, params if type(params) is dict else {}, during)
 
     def fail(self, request_id: RequestId | None, error: UpstreamError) -> None:
         for key in list(self._waiting) if request_id is None else [request_id]:
@@ -112,18 +120,21 @@ class Connection:
     def end(self, error: UpstreamError) -> None:
         if not self.ended.done():
             self.ended.set_result(error)
+        self.inquiries.withdraw_all()
         # Requests that were taken before the session went stale may still be running.
         if not isinstance(error, Stale):
             self.fail(None, error)
 
     def _addressed(self, params: Object, exchange: Exchange, capabilities: bytes) -> Object:
         meta = dict(params.get("_meta") or ())
-        exchange.progress_token = meta.pop("progressToken", None)
+        is_wanted = meta.pop("progressToken", None) is not None
         # Progress keeps a long call alive, so it is asked for even if the caller has no use for it.
-        if exchange.progress_token is not None or exchange.method == "tools/call":
-            meta["progressToken"] = exchange.id
+        if (party := exchange.party) and (is_wanted or exchange.method == "tools/call"):
+            meta["progressToken"] = party.request_id = exchange.id
         if self.revision == MODERN:
             meta |= _envelope(capabilities)
+            if party and party.call.log_level:
+                meta[revisions.LOG_LEVEL] = party.call.log_level
         return params | {"_meta": meta} if meta else params
 
     def _take_answer(self, message: Object, during: RequestId | None) -> None:
@@ -137,23 +148,25 @@ class Connection:
         elif not exchange.answer.done():
             exchange.answer.set_result(message.get("result"))
 
-    def _take_request(self, method: Any, request_id: Any) -> None:
-        if method == "ping":
-            self.tell(jsonrpc.response(request_id, {}))
-        else:
-            refusal = RpcError(jsonrpc.METHOD_NOT_FOUND, "The client does not offer this.")
-            self.tell(jsonrpc.error_response(request_id, refusal))
-
-    def _take_notification(self, method: str, params: Object) -> None:
-        if method == "notifications/progress":
-            if exchange := self._find(params.get("progressToken")):
-                exchange.take_progress(params)
-        elif method == "notifications/cancelled":
+    def _take_notification(self, method: str, params: Object, during: RequestId | None) -> None:
+        if method == "notifications/cancelled":
             exchange = self._find(params.get("requestId"))
-            if exchange and exchange.method == "subscriptions/listen":
+            if self.revision != MODERN:
+                self.inquiries.withdraw(params.get("requestId"))
+            elif exchange and exchange.method == "subscriptions/listen":
                 self.fail(exchange.id, Disconnected("ended the subscription"))
-        else:
-            self._on_notification(method, params)
+        elif method == "notifications/progress" and (
+            exchange := self._find(params.get("progressToken"))
+        ):
+            exchange.take_progress(params)
+        elif during is None or during in self._waiting:
+            self._on_notification(method, params, self._party_of(during))
+        elif method != "notifications/message":  # That of a call that is over has no reader.
+            self._on_notification(method, params, None)
+
+    def _party_of(self, request_id: RequestId | None) -> Party | None:
+        exchange = self._waiting.get(request_id)
+        return exchange.party if exchange else None
 
     def _find(self, key: Any) -> Exchange | None:
         if type(key) is str and key.isdecimal() and len(key) < 19:
@@ -192,5 +205,5 @@ def _envelope(capabilities: bytes) -> Object:
     return {
         revisions.PROTOCOL_VERSION: MODERN,
         revisions.CLIENT_INFO: revisions.GATEWAY_INFO,
-        revisions.CLIENT_CAPABILITIES: decode(capabilities, jsonrpc.MAX_REQUEST_DEPTH),
+        revisions.CLIENT_CAPABILITIES: parsed(capabilities),
     }

@@ -20,6 +20,7 @@ from tidegate.wire.revisions import Era
 _STDIO_SILENCE = 1.0
 _HTTP_SILENCE = 5.0
 _NOT_STREAMABLE = (400, 404, 405)
+_HICCUPS_THAT_PROVE = 3
 _NOT_LET_IN = (401, 403)
 
 NewConnection = Callable[[], Connection]
@@ -33,6 +34,7 @@ class Dialer:
         self._server = server
         self._limit = limit
         self._launcher = launcher
+        self._hiccups = 0
         self._probe_patience = Patience.of(min(_HTTP_SILENCE, server.start_timeout / 2))
 
     def era_for(self, wanted: Era) -> Era:
@@ -116,7 +118,7 @@ class Dialer:
             async with self._opening(connection):
                 await old_sse.open(refusal.detail or "its url is no MCP endpoint")
                 await initialize(connection, traits.capabilities)
-        if traits.era is Era.MODERN:
+        if traits.era is Era.MODERN and self._hiccups not in range(1, _HICCUPS_THAT_PROVE):
             self.speaks[Era.MODERN] = connection.era is Era.MODERN
         return connection
 
@@ -133,7 +135,10 @@ class Dialer:
             # A 500 proves nothing, but it is how some legacy servers meet an unknown method.
             if was_modern and not _says_other_era(error):
                 raise
+            is_hiccup = isinstance(error, Refused) and not _says_other_era(error)
+            self._hiccups = self._hiccups + 1 if is_hiccup else 0
             return False
+        self._hiccups = 0
         return True
 
     @asynccontextmanager

@@ -2,6 +2,8 @@
 
 from tidegate.core.verdict import Reason
 
+_TURNED_AWAY_UNREAD = (301, 401, 403, 404, 405, 406, 407, 408, 411, 413, 415, 421, 429, 431)
+
 
 class UpstreamError(Exception):
     """The request left the gateway, so it is never sent again."""
@@ -25,6 +27,10 @@ class Unavailable(UpstreamError):
     may_have_run = False
 
 
+class TooMany(UpstreamError):
+    reason = Reason.TOO_MANY_CALLS
+
+
 class Unreachable(Unavailable):
     """No connection could be made."""
 
@@ -44,8 +50,7 @@ class Refused(UpstreamError):
         super().__init__(f"answered HTTP {status}" + (f": {detail}" if detail else ""))
         self.status = status
         self.detail = detail
-        # A 302 or 303 is also how a server says "done, now look there".
-        self.may_have_run = status >= 500 or status in (302, 303)
+        self.may_have_run = status not in _TURNED_AWAY_UNREAD
 
 
 def too_large(limit: int) -> UpstreamError:

@@ -2,25 +2,16 @@
 
 import asyncio
 from collections.abc import Callable
-from decimal import Decimal
 from typing import Any, NamedTuple
 
-from tidegate.core.call import ignore
 from tidegate.upstream.errors import TimedOut
-from tidegate.wire import jsonrpc
+from tidegate.upstream.party import Party
 from tidegate.wire.codec import Object
-
-_NUMBERS = (int, float, Decimal)
-_PROGRESS_TYPES: dict[str, tuple[type, ...]] = {
-    "total": _NUMBERS,
-    "message": (str,),
-    "_meta": (dict,),
-}
 
 
 class Patience(NamedTuple):
     silence: float
-    """Seconds without an answer or progress."""
+    """Seconds without an answer or progress, while no question is open."""
     total: float
 
     @classmethod
@@ -39,17 +30,16 @@ class Exchange:
         "answer",
         "id",
         "method",
-        "notify",
-        "progress_token",
+        "party",
     )
 
-    def __init__(self, request_id: int, method: str, loop: asyncio.AbstractEventLoop) -> None:
+    def __init__(
+        self, request_id: int, method: str, party: Party | None, loop: asyncio.AbstractEventLoop
+    ) -> None:
         self.id = request_id
         self.method = method
+        self.party = party
         self.answer: asyncio.Future[Any] = loop.create_future()
-        self.notify: Callable[[Object], None] = ignore
-        self.progress_token: Any = None
-        """The caller's own, which the server never sees."""
         self._loop = loop
         self._timer: asyncio.TimerHandle | None = None
 
@@ -68,22 +58,17 @@ class Exchange:
 
     def take_progress(self, params: Object) -> None:
         self._heard_at = self._loop.time()
-        if self.progress_token is None or type(params.get("progress")) not in _NUMBERS:
-            return
-        told = {key: value for key, value in params.items() if _may_be_told(key, value)}
-        told["progressToken"] = self.progress_token
-        self.notify(jsonrpc.notification("notifications/progress", told))
+        if self.party:
+            self.party.take_progress(params)
 
     def _check_clock(self) -> None:
-        silence, total = self._patience
-        left = min(self._heard_at + silence, self._ends_at) - self._loop.time()
+        (silence, total), now = self._patience, self._loop.time()
+        if party := self.party:
+            self._heard_at = now if party.is_being_asked else max(self._heard_at, party.answered_at)
+        left = min(self._heard_at + silence, self._ends_at) - now
         if left > 0.002:
             self._timer = self._loop.call_later(left, self._check_clock)
         elif self._ends_at < self._heard_at + silence:
             self._give_up(self, TimedOut(f"did not finish within {total:g} s"))
         else:
             self._give_up(self, TimedOut(f"did not answer within {silence:g} s"))
-
-
-def _may_be_told(key: str, value: Any) -> bool:
-    return type(value) in _PROGRESS_TYPES[key] if key in _PROGRESS_TYPES else value is not None

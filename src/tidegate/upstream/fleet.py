@@ -7,6 +7,7 @@ from tidegate.config.model import Config
 from tidegate.core.background import Background
 from tidegate.core.call import Traits
 from tidegate.upstream.health import Health
+from tidegate.upstream.parking import Parking
 from tidegate.upstream.process.launcher import Launcher
 from tidegate.upstream.server import Server
 from tidegate.upstream.watchers import Watchers
@@ -17,6 +18,7 @@ _TEND_EVERY = 5.0
 class Fleet:
     def __init__(self, config: Config, on_health: Callable[[Health], None]) -> None:
         self.watchers = Watchers()
+        self.parking = Parking(config.limits.input_timeout)
         self._launcher = Launcher()
         self.servers = {
             name: Server(
@@ -24,6 +26,7 @@ class Fleet:
                 config.limits,
                 self._launcher,
                 self.watchers,
+                self.parking,
                 lambda changed: on_health(changed.health()),
             )
             for name, server in config.servers.items()
@@ -48,6 +51,7 @@ class Fleet:
         return self.is_ready
 
     async def close(self) -> None:
+        self.parking.close()
         await self._background.cancel()
         await asyncio.gather(*(server.close() for server in self.servers.values()))
         await self._launcher.close()

@@ -7,7 +7,8 @@ from tidegate.upstream.connection import Connection
 from tidegate.upstream.errors import UpstreamError
 from tidegate.upstream.exchange import Patience
 from tidegate.wire import jsonrpc
-from tidegate.wire.codec import Object, decode
+from tidegate.wire.capabilities import parsed
+from tidegate.wire.codec import Object
 from tidegate.wire.jsonrpc import RpcError
 from tidegate.wire.revisions import GATEWAY_INFO, LEGACY, MODERN
 
@@ -38,6 +39,7 @@ def begin_modern(connection: Connection, discovered: Object) -> None:
 
 
 async def initialize(connection: Connection, capabilities: bytes) -> None:
+    connection.inquiries.declared = capabilities
     asked, result = await _initialize_with_any_revision(connection, capabilities)
     if type(result) is not dict:
         raise OtherEra("answered initialize with no result")
@@ -53,7 +55,7 @@ async def _initialize_with_any_revision(
     connection: Connection, capabilities: bytes
 ) -> tuple[str, Any]:
     params = {
-        "capabilities": decode(capabilities, jsonrpc.MAX_REQUEST_DEPTH),
+        "capabilities": parsed(capabilities),
         "clientInfo": GATEWAY_INFO,
     }
     for revision in LEGACY:

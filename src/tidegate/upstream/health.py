@@ -16,3 +16,5 @@ class Health:
     """The last lines that it printed, where they may explain something."""
     repaired: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     withheld: Mapping[str, str] = field(default_factory=dict)
+    unmatched: Mapping[str, str | None] = field(default_factory=dict)
+    """Tools that the config names and the server does not, each with the nearest that it has."""

@@ -48,6 +48,7 @@ class LiveList:
         self._background = background
         self._source: tuple[Connection, Shelver] | None = None
         self._fetched_at = self._awaited_until = 0.0
+        self._life: float | None = None
         self._is_fetching = self._is_wanted = self._was_told = False
 
     def follow(self, connection: Connection, shelver: Shelver) -> None:
@@ -55,11 +56,11 @@ class LiveList:
         self._expect_change()
 
     def fail(self, error: UpstreamError) -> None:
-        self.error = error
+        self.error, self.fresh_until = error, 0
         self.settled.set()
 
     def take_notice(self) -> None:
-        self._was_told = True
+        self._was_told, self.fresh_until = True, 0
         self._expect_change()
 
     def look_again(self) -> None:
@@ -67,10 +68,20 @@ class LiveList:
         if time.monotonic() > self._fetched_at + _WORTH_A_SECOND_LOOK and not self._is_fetching:
             self._expect_change()
 
-    def refresh_if_stale(self, life: float = _SHORTEST_LIFE) -> None:
+    def refresh_if_stale(self, life: float) -> None:
         is_stale = time.monotonic() > max(self._fetched_at + life, self.fresh_until)
         if is_stale and not self._is_fetching:
             self._refresh()
+
+    async def made_fresh(self) -> None:
+        """For a caller who lists. Only a list that has outlived its own `ttlMs` is awaited."""
+        if self._is_fetching or time.monotonic() <= self.fresh_until:
+            return
+        if self._life and not self.error:
+            self._expect_change()
+            await self.caught_up()
+        else:
+            self.refresh_if_stale(_SHORTEST_LIFE if self._life is None else _WORTH_A_SECOND_LOOK)
 
     async def caught_up(self, until: float = 0.0) -> None:
         """Wait for an expected change, but no server gets to make every caller wait."""
@@ -114,7 +125,7 @@ class LiveList:
         try:
             raw, life = await _all_pages(connection, self.kind, self.capabilities)
         except UpstreamError as error:
-            self.error, life = error, 0.0
+            self.error, life = error, None
             if isinstance(error, Stale):
                 connection.end(error)
         else:
@@ -123,15 +134,15 @@ class LiveList:
                 self.shelf = await asyncio.to_thread(shelver.shelve, self.kind, raw)
             self.error = None
         self._fetched_at = time.monotonic()
-        self.fresh_until = self._fetched_at + life
+        self._life, self.fresh_until = life, self._fetched_at + (life or 0)
 
 
 async def _all_pages(
     connection: Connection, kind: Kind, capabilities: bytes
-) -> tuple[list[Any], float]:
-    """Every item, and the seconds for which the server says that they hold."""
+) -> tuple[list[Any], float | None]:
+    """Every item, and the seconds for which the server says that they hold, if it says."""
     items: list[Any] = []
-    life = _LONGEST_LIFE
+    life: float | None = _LONGEST_LIFE
     # A server that declares nothing at all has usually just forgotten to.
     if connection.offers and kind.capability not in connection.offers:
         return items, life
@@ -147,15 +158,16 @@ async def _all_pages(
         if type(page) is not dict or type(page.get(kind) or []) is not list:
             raise UpstreamError(f"answered {kind.method} with no list")
         ttl, cursor = page.get("ttlMs"), page.get("nextCursor")
-        life = min(life * 1000, max(ttl, 0)) / 1000 if type(ttl) is int else 0.0
+        if life is not None:
+            life = min(life * 1000, max(ttl, 0)) / 1000 if type(ttl) is int else None
         found = page.get(kind) or []
         # A server that ends its list with an empty cursor takes that for the first page.
         if cursors and found and found == items[: len(found)]:
             return items, life
         items += found
-        if type(cursor) is not str or cursor in cursors:
-            return items, life
         if len(cursors) >= MAX_PAGES or len(items) > MAX_ITEMS:
             raise UpstreamError(f"lists over {MAX_ITEMS:,} {kind} or {MAX_PAGES:,} pages")
+        if type(cursor) is not str or cursor in cursors:
+            return items, life
         cursors.add(cursor)
         params = {"cursor": cursor}

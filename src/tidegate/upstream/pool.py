@@ -2,7 +2,8 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterator
+from typing import NamedTuple
 
 from tidegate.config.model import Remote
 from tidegate.core.background import Background
@@ -10,6 +11,7 @@ from tidegate.core.call import Caller, Traits
 from tidegate.core.principal import Principal
 from tidegate.upstream.errors import Unavailable
 from tidegate.upstream.instance import Instance, Owner
+from tidegate.wire.capabilities import NONE, can_be_asked, narrowed
 from tidegate.wire.revisions import Era
 
 MAX_PROCESSES = 100
@@ -21,6 +23,11 @@ NOBODY_YET = "nobody yet"
 """The scope of the instance that start-up made, until the first caller whom it fits takes it."""
 
 _AWAITED_FOR = 5.0
+
+
+class _Own(NamedTuple):
+    user: str
+    client: str
 
 
 class Pool:
@@ -37,7 +44,7 @@ class Pool:
         return iter(list(self._tasks))
 
     def start_spare(self, traits: Traits, awaited_for: float) -> Instance:
-        return self._start(NOBODY_YET, traits, awaited_for)
+        return self._start(NOBODY_YET, self.served(traits), awaited_for)
 
     def routed(self, caller: Caller) -> Instance | None:
         return self._routes.get((caller.principal, caller.traits))
@@ -47,8 +54,9 @@ class Pool:
             return instance
         scope = self._scope(caller)
         for instance in [*self._scopes.get(scope, ()), *self._scopes.get(NOBODY_YET, ())]:
-            if self._fits(instance, caller.traits):
-                self._move(instance, scope)
+            if self._fits(instance, self.served(caller.traits)):
+                self._leave_scope(instance)
+                self._enter_scope(instance, scope)
                 return self._route(caller, instance)
         return None
 
@@ -59,23 +67,38 @@ class Pool:
         if not self._is_remote:
             for spare in list(self._scopes.get(NOBODY_YET, ())):
                 self.stop(spare)
-        self._make_room(self._scopes.get(scope, []), MAX_FOR_ONE_SCOPE)
-        self._make_room(list(self), MAX_SESSIONS if self._is_remote else MAX_PROCESSES)
-        traits = caller.traits._replace(era=self._owner.dialer.era_for(caller.traits.era))
-        return self._route(caller, self._start(scope, traits, _AWAITED_FOR))
+        return self._route(caller, self._add(scope, self.served(caller.traits)))
+
+    def apart(self, caller: Caller) -> Instance:
+        """One of the caller's own, for a call that cannot go to the one that it shares."""
+        scope, traits = (
+            _Own(caller.principal.user, caller.principal.client),
+            self.served(caller.traits),
+        )
+        fitting = (one for one in self._scopes.get(scope, ()) if self._fits(one, traits))
+        return next(fitting, None) or self._add(scope, traits)
+
+    def users(self, instance: Instance) -> Collection[tuple[Principal, Traits]]:
+        return self._users.get(instance, ())
+
+    def served(self, traits: Traits) -> Traits:
+        """The era in which the server meets such a client, and what it is told of it."""
+        era = self._owner.dialer.era_for(traits.era)
+        stateless = Era.MODERN if Era.MODERN in (era, traits.era) else Era.LEGACY
+        return Traits(era, narrowed(traits.capabilities, self._owner.config.may_ask, stateless))
 
     def may_be_shared(self, instance: Instance) -> bool:
         """False where a server that had no sessions has come back with them."""
         is_stateless = instance.traits.era is Era.MODERN
-        return (
-            instance.scope != EVERYONE or is_stateless or self._owner.config.isolation == "shared"
-        )
+        is_meant = self._owner.config.isolation == "shared"
+        is_asked = self._is_remote and can_be_asked(instance.traits.capabilities)
+        return instance.scope != EVERYONE or is_stateless or (is_meant and not is_asked)
 
-    def reap(self, is_watching: Callable[[Principal], bool]) -> None:
+    def reap(self, is_watching: Callable[[Principal], object]) -> None:
         """Stop what is idle. A session, which is cheap, stays to tell its clients of changes."""
         long_ago = time.monotonic() - self._owner.config.idle_timeout
         for instance in self:
-            if instance.calls or instance.used_at > long_ago:
+            if instance.is_in_use or instance.used_at > long_ago:
                 continue
             if not (self._is_remote and any(is_watching(who) for who, _ in self._users[instance])):
                 self.stop(instance)
@@ -96,10 +119,13 @@ class Pool:
         is_modern = dialer.era_for(caller.traits.era) is Era.MODERN and dialer.speaks.get(
             Era.MODERN
         )
-        if isolation == "shared" or (self._is_remote and is_modern):
+        if self._is_remote and is_modern:
             return EVERYONE
-        principal = caller.principal
-        return (principal.user,) if isolation == "user" else (principal.user, principal.client)
+        # A session costs little, and one that is shared could not say whom its questions are for.
+        is_asked = self._is_remote and can_be_asked(self.served(caller.traits).capabilities)
+        if isolation == "client" or is_asked:
+            return _Own(caller.principal.user, caller.principal.client)
+        return EVERYONE if isolation == "shared" else (caller.principal.user,)
 
     def _fits(self, instance: Instance, traits: Traits) -> bool:
         era, capabilities = instance.traits
@@ -108,13 +134,18 @@ class Pool:
             return False
         # Sharing a process matters more than the era, unless the server may have to ask questions.
         is_shared_process = not self._is_remote and self._owner.config.isolation != "client"
-        if is_shared_process and traits.capabilities == b"{}":
+        if is_shared_process and traits.capabilities == NONE:
             return True
-        return era is self._owner.dialer.era_for(traits.era)
+        return era is traits.era
+
+    def _add(self, scope: Hashable, traits: Traits) -> Instance:
+        self._make_room(self._scopes.get(scope, []), MAX_FOR_ONE_SCOPE)
+        self._make_room(list(self), MAX_SESSIONS if self._is_remote else MAX_PROCESSES)
+        return self._start(scope, traits, _AWAITED_FOR)
 
     def _start(self, scope: Hashable, traits: Traits, awaited_for: float) -> Instance:
         instance = Instance(self._owner, scope, traits, awaited_for)
-        self._scopes.setdefault(scope, []).append(instance)
+        self._enter_scope(instance, scope)
         self._users[instance] = set()
         self._tasks[instance] = self._background.spawn(instance.run())
         return instance
@@ -125,9 +156,12 @@ class Pool:
         self._users[instance].add(route)
         return instance
 
-    def _move(self, instance: Instance, scope: Hashable) -> None:
-        self._leave_scope(instance)
+    def _enter_scope(self, instance: Instance, scope: Hashable) -> None:
         instance.scope = scope
+        instance.switchboard.is_private = isinstance(scope, _Own)
+        instance.switchboard.is_unclaimed = (
+            scope == NOBODY_YET and self._owner.config.isolation == "client"
+        )
         self._scopes.setdefault(scope, []).append(instance)
 
     def _leave_scope(self, instance: Instance) -> None:
@@ -138,7 +172,9 @@ class Pool:
     def _make_room(self, instances: list[Instance], limit: int) -> None:
         if len(instances) < limit:
             return
-        idle = [one for one in instances if not one.calls and one.awaited_until < time.monotonic()]
+        idle = [
+            one for one in instances if not one.is_in_use and one.awaited_until < time.monotonic()
+        ]
         if not idle:
             raise Unavailable(f"is busy with {limit} processes or sessions, which is the limit")
         self.stop(min(idle, key=lambda instance: instance.used_at))

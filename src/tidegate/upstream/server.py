@@ -6,28 +6,27 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from tidegate.catalog.kinds import Kind
-from tidegate.catalog.shelf import Item, Shelf, uri_label
+from tidegate.catalog.shelf import Item, Shelf, Shelver, uri_label
 from tidegate.config.model import Limits, Remote, ServerConfig
-from tidegate.core.call import Call, Caller, Traits
+from tidegate.core.call import Caller, Traits
 from tidegate.core.text import printable, redacted, shortened
-from tidegate.upstream import answers
+from tidegate.upstream.calling import Calls
 from tidegate.upstream.connection import Connection
 from tidegate.upstream.dialer import Dialer
-from tidegate.upstream.errors import Stale, Unavailable, Unreachable, UpstreamError
+from tidegate.upstream.errors import Stale, TimedOut, Unavailable, UpstreamError
 from tidegate.upstream.health import Health
 from tidegate.upstream.instance import Instance
 from tidegate.upstream.lists import LiveList
+from tidegate.upstream.parking import Parking
 from tidegate.upstream.pool import NOBODY_YET, Pool
 from tidegate.upstream.process.launcher import Launcher
-from tidegate.upstream.watchers import Watchers
+from tidegate.upstream.watchers import Watcher, Watchers
 from tidegate.wire.codec import Object
-from tidegate.wire.jsonrpc import HEADER_MISMATCH, RpcError
 
 _EMPTY = Shelf()
 _GREETING_WAIT = 3.0
 _LISTS_WAIT = 3.0
 _UNASKED_LIFE = 60.0
-_RETRIES_WHEN_STALE = 2
 _LONGEST_EXPLANATION = 300
 
 
@@ -38,6 +37,7 @@ class Server:
         limits: Limits,
         launcher: Launcher,
         watchers: Watchers,
+        parking: Parking,
         on_health: Callable[["Server"], None],
     ) -> None:
         self.config = config
@@ -52,9 +52,11 @@ class Server:
         self._watchers = watchers
         self._on_health = on_health
         self._pool = Pool(self)
+        self.calls = Calls(self, self._pool, parking)
+        self._shelvers = {reads: Shelver(config, limits.max_name, reads) for reads in (False, True)}
+        self._unlisted: dict[str, str] = {}
         self._revision: str | None = None
         self._problem: str | None = None
-        self._was_unreachable = False
         self._first_outcome = asyncio.Event()
         # What a new instance lists. Callers who only look need no process of their own.
         self._samples: dict[Traits, dict[Kind, Shelf]] = {}
@@ -83,27 +85,27 @@ class Server:
             self._first.supervisor.hurry()
             return _EMPTY
         instance = self._pool.existing(caller)
-        has_sample = kind in self._samples.get(self._as_served(caller.traits), ())
+        has_sample = kind in self._samples.get(self._pool.served(caller.traits), ())
         if instance is None and (isinstance(self.config.address, Remote) or not has_sample):
             with suppress(Unavailable):
                 instance = self._pool.for_caller(caller)
         if instance:
-            live = instance.lists(caller.traits.capabilities)[kind]
+            live = instance.lists(caller.traits)[kind]
             await live.caught_up(instance.awaited_until if live.shelf is None else 0)
-            live.refresh_if_stale()
+            await live.made_fresh()
         return self.shelf_at_hand(caller, kind)
 
     def shelf_at_hand(self, caller: Caller, kind: Kind) -> Shelf:
         instance = self._pool.routed(caller)
-        if instance and (own := instance.lists(caller.traits.capabilities)[kind].shelf):
+        if instance and (own := instance.lists(caller.traits)[kind].shelf):
             return own
-        samples = self._samples.get(self._as_served(caller.traits), {})
+        samples = self._samples.get(self._pool.served(caller.traits), {})
         return samples.get(kind) or self._first_shelf(kind)
 
     async def find(self, caller: Caller, kind: Kind, name: str) -> Item | None:
         """Look a name up in the list of the very instance that would be called."""
-        instance = self._pool.routed(caller) or await self._instance_for(caller)
-        live = instance.lists(caller.traits.capabilities)[kind]
+        instance = self._pool.routed(caller) or await self.instance_for(caller)
+        live = instance.lists(caller.traits)[kind]
         if live.shelf is None:
             await instance.first_list(live)
         elif not live.settled.is_set():
@@ -114,23 +116,20 @@ class Server:
             item = _named(live, caller, name)
         return item
 
-    async def send(self, call: Call, params: Object, item: Item | None) -> Object:
-        """Send a call. It goes a second time only if the server turned it away unread."""
-        try:
-            try:
-                result = await self._send_once(call, params, item)
-            except RpcError as error:
-                if error.code != HEADER_MISMATCH or not (newer := await self._relisted(call, item)):
-                    raise
-                result = await self._send_once(call, params, newer)
-        except RpcError as error:
-            raise answers.relayed_error(error, call.method, self.config.secrets) from None
-        return answers.checked_result(call.method, result)
+    def fresh_for(self, caller: Caller, kind: Kind) -> float:
+        """The seconds for which the server says that the caller's list still holds."""
+        instance = self._pool.routed(caller)
+        until = instance.lists(caller.traits)[kind].fresh_until if instance else 0
+        return max(until - time.monotonic(), 0)
+
+    def tell_of_new_roots(self, caller: Caller) -> None:
+        if instance := self._pool.routed(caller):
+            instance.tell_of_new_roots()
 
     def tend(self) -> None:
         if self._revision is None:
             return  # It goes on trying, so that clients hear when it is there.
-        self._pool.reap(self._watchers.has)
+        self._pool.reap(self._watchers.of)
         for instance in self._pool:
             for live in instance.all_lists():
                 live.refresh_if_stale(_UNASKED_LIFE)
@@ -154,10 +153,32 @@ class Server:
             self._problem,
             () if is_well else tuple(self.dialer.output.lines()),
             {printable(item.name): item.repairs for item in items if item.repairs},
-            {name: why for shelf in shelves.values() for name, why in shelf.withheld.items()},
+            {name: why for shelf in shelves.values() for name, why in shelf.withheld.items()}
+            | self._unlisted,
+            shelves[Kind.TOOLS].unmatched,
         )
 
-    # Its instances call the next three.
+    # Its calls and instances use what follows.
+
+    async def instance_for(self, caller: Caller) -> Instance:
+        # Until the server has come up once, one instance does the trying for everybody.
+        if self._revision is None:
+            await self._first.connected()
+        return self._pool.for_caller(caller)
+
+    def shelver(self, *, reads_headers: bool) -> Shelver:
+        return self._shelvers[reads_headers]
+
+    def streams_to(self, instance: Instance) -> list[Watcher]:
+        return [
+            watcher
+            for principal, traits in self._pool.users(instance)
+            for watcher in self._watchers.of(principal)
+            if watcher.caller.traits == traits and watcher.caller.server in (None, self.name)
+        ]
+
+    def take_reach(self, error: UpstreamError | None) -> None:
+        self._set_problem(self.explain(error) if error else None)
 
     def take_start(self, instance: Instance, connection: Connection) -> None:
         if not self._pool.may_be_shared(instance):
@@ -174,10 +195,15 @@ class Server:
 
     def take_list(self, instance: Instance, fetched: LiveList, has_changed: bool) -> None:
         kind, shelf = fetched.kind, fetched.shelf
-        if kind is Kind.TOOLS and not isinstance(fetched.error, Stale):
-            problem = self.explain(fetched.error) if fetched.error else None
-        else:
-            problem = self._problem
+        error, problem = fetched.error, self._problem
+        # A server with one thread lists nothing while it is at work.
+        if not (isinstance(error, Stale) or (isinstance(error, TimedOut) and instance.calls)):
+            if kind is Kind.TOOLS:
+                problem = self.explain(error) if error else None
+            elif error:
+                self._unlisted[f"its {kind}"] = f"it {self.explain(error)}"
+            else:
+                self._unlisted.pop(f"its {kind}", None)
         if shelf and instance.is_untouched:
             traits = instance.traits._replace(capabilities=fetched.capabilities)
             sample = self._samples.setdefault(traits, {})
@@ -205,9 +231,6 @@ class Server:
             if self.has_settled:
                 self._on_health(self)
 
-    def _as_served(self, traits: Traits) -> Traits:
-        return Traits(self.dialer.era_for(traits.era), traits.capabilities)
-
     def _first_shelf(self, kind: Kind) -> Shelf:
         return next((sample[kind] for sample in self._samples.values() if kind in sample), _EMPTY)
 
@@ -215,41 +238,6 @@ class Server:
         if not self._first_outcome.is_set() and until > time.monotonic():
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._first_outcome.wait(), until - time.monotonic())
-
-    async def _instance_for(self, caller: Caller) -> Instance:
-        # Until the server has come up once, one instance does the trying for everybody.
-        if self._revision is None:
-            await self._first.connected()
-        return self._pool.for_caller(caller)
-
-    async def _send_once(self, call: Call, params: Object, item: Item | None) -> object:
-        retries = _RETRIES_WHEN_STALE
-        while True:
-            instance = self._pool.routed(call.caller) or await self._instance_for(call.caller)
-            try:
-                result = await instance.send(call, params, item.mirrors if item else {})
-            except Stale:
-                if not retries:
-                    raise
-                retries -= 1
-            except Unreachable as error:
-                self._was_unreachable = True
-                self._set_problem(self.explain(error))
-                raise
-            else:
-                if self._was_unreachable:
-                    self._was_unreachable = False
-                    self._set_problem(None)
-                return result
-
-    async def _relisted(self, call: Call, item: Item | None) -> Item | None:
-        """The tool as it is now, if it asks for other headers than it did."""
-        instance = await self._instance_for(call.caller)
-        live = instance.lists(call.caller.traits.capabilities)[Kind.TOOLS]
-        live.take_notice()
-        await live.caught_up()
-        newer = live.shelf.by_name.get(item.name) if live.shelf and item else None
-        return newer if newer and item and newer.mirrors != item.mirrors else None
 
 
 def _unlisted(live: LiveList) -> str:

@@ -1,10 +1,10 @@
 """The clients that have a stream open for news."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Awaitable, Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from tidegate.core.call import Caller
+from tidegate.core.call import Caller, Notify
 from tidegate.core.principal import Principal
 from tidegate.wire import jsonrpc
 from tidegate.wire.codec import Object
@@ -15,29 +15,29 @@ class Watcher:
     caller: Caller
     methods: Collection[str]
     """The notifications that it asked for."""
-    notify: Callable[[Object], None]
+    notify: Notify
+    ask: Callable[[Object], Awaitable[Object]] | None = None
+    """Only a session can be asked between calls."""
 
 
 class Watchers:
     def __init__(self) -> None:
-        self._by_principal: dict[Principal, set[Watcher]] = {}
+        self._by_principal: dict[Principal, dict[Watcher, None]] = {}
 
     @contextmanager
     def adding(self, watcher: Watcher) -> Iterator[None]:
         principal = watcher.caller.principal
-        self._by_principal.setdefault(principal, set()).add(watcher)
+        self._by_principal.setdefault(principal, {})[watcher] = None
         try:
             yield
         finally:
-            self._by_principal[principal].discard(watcher)
+            del self._by_principal[principal][watcher]
             if not self._by_principal[principal]:
                 del self._by_principal[principal]
 
-    def has(self, principal: Principal) -> bool:
-        return principal in self._by_principal
-
-    def count(self, principal: Principal) -> int:
-        return len(self._by_principal.get(principal, ()))
+    def of(self, principal: Principal) -> Collection[Watcher]:
+        """Oldest first."""
+        return self._by_principal.get(principal, ())
 
     def tell(self, server: str, method: str, concerns: Callable[[Caller], bool]) -> None:
         for watchers in self._by_principal.values():

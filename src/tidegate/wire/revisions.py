@@ -16,6 +16,7 @@ CLIENT_INFO = RESERVED + "clientInfo"
 LOG_LEVEL = RESERVED + "logLevel"
 SERVER_INFO = RESERVED + "serverInfo"
 SUBSCRIPTION_ID = RESERVED + "subscriptionId"
+RELATED_TASK = RESERVED + "related-task"
 
 GATEWAY_META = "tidegate/"
 GATEWAY_INFO = {"name": "tidegate", "title": "Tidegate", "version": __version__}

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from tidegate.config.model import Config
 from tidegate.core.principal import LOCAL, Principal
+from tidegate.endpoint.http.card import CARD_PATH, CATALOG_PATH, answer_discovery
 from tidegate.endpoint.http.mcp import McpEndpoint
 from tidegate.endpoint.http.origins import Origins, answer_preflight
 from tidegate.endpoint.http.request import Gone, HttpError, Receive, Request, Scope, Send
@@ -28,6 +29,7 @@ class HttpApp:
         self._mcp = mcp
         self._origins = Origins(config, host)
         self._keyring = keyring
+        self._public_url = config.public_url
         self._endpoints: dict[str, str | None] = {"/mcp": None}
         self._endpoints |= {f"/servers/{name}/mcp": name for name in config.servers}
 
@@ -49,7 +51,10 @@ class HttpApp:
             return await request.respond(200, {"status": "alive"})
         if path == "/readyz":
             return await self._readiness(request)
-        self._origins.check(request)
+        self._origins.check_host(request)
+        if path in (CARD_PATH, CATALOG_PATH):
+            return await answer_discovery(request, path, self._public_url)
+        self._origins.check_origin(request)
         if request.method == "OPTIONS":
             return await answer_preflight(request)
         # Which servers exist is told only to those who may use them.

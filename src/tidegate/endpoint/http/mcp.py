@@ -7,13 +7,13 @@ from typing import Any
 
 from tidegate.core.principal import Principal
 from tidegate.endpoint import modern
+from tidegate.endpoint.front import Front
 from tidegate.endpoint.http.reply import Reply
 from tidegate.endpoint.http.request import HttpError, Request
 from tidegate.endpoint.http.sessions import Sessions
 from tidegate.endpoint.legacy import Session
 from tidegate.endpoint.running import STOPPING, Running
-from tidegate.pipeline import Pipeline
-from tidegate.wire import jsonrpc, routing
+from tidegate.wire import jsonrpc, questions, routing
 from tidegate.wire.codec import Object
 from tidegate.wire.jsonrpc import RequestId, RpcError
 from tidegate.wire.revisions import LEGACY, MODERN
@@ -27,11 +27,11 @@ _MODERN_STATUS = {
 
 
 class McpEndpoint:
-    def __init__(self, pipeline: Pipeline, max_message: int) -> None:
+    def __init__(self, front: Front, max_message: int) -> None:
         self.sessions = Sessions()
-        self._pipeline = pipeline
+        self._front = front
         self._max_message = max_message
-        self._modern = modern.Modern(pipeline)
+        self._modern = modern.Modern(front)
         self._running: defaultdict[Principal, Running] = defaultdict(Running)
 
     async def handle(self, request: Request, principal: Principal, server: str | None) -> None:
@@ -50,6 +50,7 @@ class McpEndpoint:
         reason = "The key was revoked."
         self.sessions.end_all_of(principal, reason)
         self._running.pop(principal, Running()).end(reason)
+        self._front.cut_off(principal)
 
     def end_streams(self) -> None:
         self._modern.end_streams()
@@ -61,6 +62,7 @@ class McpEndpoint:
             running.end(STOPPING)
         for session in self.sessions:
             session.end(STOPPING)
+        self._front.jobs.close()
 
     async def _post(self, request: Request, principal: Principal, server: str | None) -> None:
         if not _is_json(request.headers.get("content-type", "")):
@@ -106,8 +108,7 @@ class McpEndpoint:
             answer = await running.respond(message["id"], self._modern.answer(call, message["id"]))
             is_error = answer and "error" in answer
             await reply.finish(
-                _MODERN_STATUS.get(answer["error"]["code"], 200) if answer and is_error else 200,
-                answer,
+                _status_of(call.method, answer) if answer and is_error else 200, answer
             )
         finally:
             reply.close()
@@ -115,7 +116,8 @@ class McpEndpoint:
     async def _initialize(
         self, request: Request, principal: Principal, server: str | None, message: Object
     ) -> None:
-        session = Session(self._pipeline, principal, server, message)
+        routing.check_headers(request.headers, "initialize", {}, required=False)
+        session = Session(self._front, principal, server, message)
         greeting = await session.greet()
         request.response_headers.append((b"mcp-session-id", self.sessions.add(session).encode()))
         await request.respond(200, jsonrpc.response(message["id"], greeting))
@@ -186,6 +188,12 @@ class McpEndpoint:
         if session := self.sessions.find(principal, server, session_id):
             return session
         raise HttpError(404, "Session not found. Send initialize again.", jsonrpc.id_of(message))
+
+
+def _status_of(method: str, error_response: Object) -> int:
+    status = _MODERN_STATUS.get(error_response["error"]["code"], 200)
+    # A tool's own "method not found" must not say that the gateway has no tools/call.
+    return 200 if status == 404 and method in questions.MAY_ASK else status
 
 
 def _names_a_session(request: Request) -> bool:

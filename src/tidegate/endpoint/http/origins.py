@@ -21,7 +21,7 @@ class Origins:
             netloc = public.netloc.removesuffix(_DEFAULT_PORTS[public.scheme])
             self._origins.add(f"{public.scheme}://{netloc}")
 
-    def check(self, request: Request) -> None:
+    def check_host(self, request: Request) -> None:
         """A page that rebinds its name to our address still sends that name, as Host and Origin."""
         host, is_local = _host_of("//" + request.headers.get("host", ""))
         if not (is_local or host in self._hosts or host == (request.scope.get("server") or [0])[0]):
@@ -29,6 +29,8 @@ class Origins:
                 421,
                 "This Host is not the gateway's. Set `public_url`, or add it to `allowed_hosts`.",
             )
+
+    def check_origin(self, request: Request) -> None:
         origin = request.headers.get("origin")
         if origin is None:
             return

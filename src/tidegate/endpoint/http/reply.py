@@ -21,7 +21,7 @@ _STREAM_HEADERS = [
 
 class Reply:
     # Most replies need none of this, so it is set only on those that do.
-    _is_streaming = _has_begun = _is_over = False
+    _is_streaming = _has_begun = _is_over = _is_hung_up = False
     _watcher: asyncio.Task[None] | None = None
     _writer: asyncio.Task[None] | None = None
     _backlog: bytearray
@@ -33,8 +33,8 @@ class Reply:
         self._loop = asyncio.get_running_loop()
         self._timer = self._loop.call_later(_WATCH_AFTER, self._watch)
 
-    def notify(self, message: Object) -> None:
-        self._write(sse.frame(message))
+    def notify(self, message: Object) -> bool:
+        return self._write(sse.frame(message))
 
     def keep_alive(self) -> None:
         """Balancers cut a silent stream, and some hold its headers back until it has a body."""
@@ -61,16 +61,17 @@ class Reply:
         if self._writer:
             self._writer.cancel()
 
-    def _write(self, data: bytes) -> None:
-        if self._is_over or not self._may_stream:
-            return
+    def _write(self, data: bytes) -> bool:
+        if self._is_over or not self._may_stream or self._is_hung_up:
+            return False
         if not self._is_streaming:
             self._is_streaming, self._backlog = True, bytearray()
         # A client that has stopped reading loses notifications, and holds nobody up.
-        if len(self._backlog) < _MAX_BACKLOG:
+        if has_room := len(self._backlog) < _MAX_BACKLOG:
             self._backlog += data
         if self._writer is None:
             self._writer = self._loop.create_task(self._flush())
+        return has_room
 
     async def _flush(self) -> None:
         send = self._request.send
@@ -94,5 +95,6 @@ class Reply:
     async def _await_hang_up(self) -> None:
         while (await self._request.receive())["type"] != "http.disconnect":
             pass
+        self._is_hung_up = True
         if self.on_hang_up and not self._is_over:
             self.on_hang_up()

@@ -12,7 +12,7 @@ Receive = Callable[[], Awaitable[MutableMapping[str, Any]]]
 Send = Callable[[MutableMapping[str, Any]], Awaitable[None]]
 Header = tuple[bytes, bytes]
 
-_JSON = (b"content-type", b"application/json")
+_JSON = b"application/json"
 
 
 class HttpError(Exception):
@@ -67,13 +67,13 @@ class Request:
             if not event.get("more_body"):
                 return b"".join(chunks)
 
-    async def respond(self, status: int, value: Any = None) -> None:
+    async def respond(self, status: int, value: Any = None, media_type: bytes = _JSON) -> None:
         body = b"" if value is None else encode(value)
         headers = self.response_headers
-        if status != 204:
+        if status not in (204, 304):
             headers.append((b"content-length", b"%d" % len(body)))
         if body:
-            headers.append(_JSON)
+            headers.append((b"content-type", media_type))
         await self.send({"type": "http.response.start", "status": status, "headers": headers})
         await self.send({"type": "http.response.body", "body": body})
 

@@ -11,6 +11,8 @@ from tidegate.endpoint.legacy import Session
 
 MAX_FOR_ONE_PRINCIPAL = 2_000
 IDLE_SECONDS = 24 * 3600
+UNHEARD_SECONDS = 1800
+"""After this long with no stream, a session's subscriptions no longer keep a server running."""
 
 
 class Sessions:
@@ -27,7 +29,7 @@ class Sessions:
             idle = next((key for key, (old, _) in owned.items() if not old.is_busy), None)
             if idle is None:
                 raise HttpError(429, f"All {len(owned)} of your sessions are in use. End some.")
-            del owned[idle]
+            owned.pop(idle)[0].end()
         session_id = secrets.token_urlsafe(24)
         owned[session_id] = session, time.monotonic()
         return session_id
@@ -50,12 +52,16 @@ class Sessions:
             session.end(reason)
 
     def expire(self) -> None:
-        long_ago = time.monotonic() - IDLE_SECONDS
+        now = time.monotonic()
         for principal, owned in list(self._owned.items()):
             for session_id, (session, used_at) in list(owned.items()):
-                if used_at > long_ago:
+                if used_at > now - UNHEARD_SECONDS:
                     break
-                if not session.is_busy:
+                if session.is_busy:
+                    self.find(principal, session.caller.server, session_id)
+                elif used_at > now - IDLE_SECONDS:
+                    session.drop_subscriptions()
+                else:
                     self.end(principal, session_id)
             if not owned:
                 del self._owned[principal]

@@ -2,6 +2,7 @@
 
 import asyncio
 import fcntl
+import re
 import signal
 import subprocess
 import termios
@@ -20,6 +21,7 @@ from tidegate.wire.lines import LineSplitter, Overlong
 
 _CHECK_ALIVE_EVERY = 1.0
 _NOISE_PAUSE = 0.01
+_ANSWER_BEGINS = re.compile(rb'\{\s*"(jsonrpc|id|result|error)"')
 
 
 class StdioTransport(Duplex):
@@ -33,7 +35,6 @@ class StdioTransport(Duplex):
         self._limit = limit
         self._receiver = receiver
         self._lines = LineSplitter(limit, self._take_overlong)
-        self._has_spoken = False
         self._stdout_closed = asyncio.Event()
         self._process: subprocess.Popen[bytes] | None = None
         self._pipes: list[asyncio.BaseTransport] = []
@@ -86,9 +87,7 @@ class StdioTransport(Duplex):
             if isinstance(line, Overlong):
                 if (request_id := answered_id(line.start)) is not None:
                     self._receiver.fail(request_id, too_large(self._limit))
-            elif self._is_message(line):
-                self._has_spoken = True
-            elif line.strip():
+            elif not self._is_message(line) and line.strip():
                 self._output.write(b"(stdout) %b\n" % line[:BURST])
 
     def _take_overlong(self, ends: bytes) -> None:
@@ -98,9 +97,12 @@ class StdioTransport(Duplex):
             self._receiver.fail(request_id, too_large(self._limit))
 
     def _is_message(self, line: bytes) -> bool:
-        # A banner with no newline of its own runs into the first reply.
-        start = line.find(b'{"') if not self._has_spoken and line[:1] != b"{" else 0
-        return b"{" in line and deliver(line[max(start, 0) :], self._receiver)
+        if line.lstrip()[:1] in (b"{", b"[") and deliver(line, self._receiver):
+            return True
+        # What is printed with no newline of its own runs into the next answer.
+        start = _ANSWER_BEGINS.search(line, 1, BURST)
+        answer = line[start.start() :] if start and line[:1] != b"{" else b""
+        return answered_id(answer) is not None and deliver(answer, self._receiver)
 
     async def _report_exit(self, process: subprocess.Popen[bytes]) -> None:
         # A child of the server can hold the pipe open after the server has died.

@@ -134,14 +134,21 @@ class StreamableTransport:
             message, error = {}, None
         said = error.message if error else body[:200].decode(errors="replace")
         is_answer = message.get("id") == post.id
-        if self._seems_stale(post, error, said, is_answer):
-            if not (error and is_answer) or error.code == jsonrpc.UNSUPPORTED_VERSION:
-                raise Stale(_SESSION_LOST)
-            post.follow_up = self._background.spawn(self._confirm_loss(post, error))
-        elif error and (is_answer or self._revision == MODERN) and post.status not in (401, 403):
+        is_outdated = error and error.code == jsonrpc.UNSUPPORTED_VERSION
+        if not self._seems_stale(post, error, said, is_answer):
+            self._pass_on_refusal(post, error, is_answer)
+        elif is_outdated or (post.status == 404 and not is_answer):
+            raise Stale(_SESSION_LOST)
+        else:
+            post.follow_up = self._background.spawn(self._confirm_loss(post, error, is_answer))
+
+    def _pass_on_refusal(
+        self, post: "_Post", error: jsonrpc.RpcError | None, is_answer: bool
+    ) -> None:
+        if error and (is_answer or self._revision == MODERN) and post.status not in (401, 403):
             self.receiver.receive(jsonrpc.error_response(post.id, error), post.id)
         else:
-            raise Refused(post.status, error.message if error else "")
+            self.receiver.fail(post.id, Refused(post.status, error.message if error else ""))
 
     def _seems_stale(
         self, post: "_Post", error: jsonrpc.RpcError | None, said: str, is_answer: bool
@@ -157,7 +164,9 @@ class StreamableTransport:
             return True
         return post.status == 400 and _NO_SESSION.search(said) is not None
 
-    async def _confirm_loss(self, post: "_Post", error: jsonrpc.RpcError) -> None:
+    async def _confirm_loss(
+        self, post: "_Post", error: jsonrpc.RpcError | None, is_answer: bool
+    ) -> None:
         """A tool's own error may speak of sessions too, and then it has run. A ping tells."""
         if self._revision == MODERN:
             meta = post.message["params"]["_meta"]
@@ -171,7 +180,7 @@ class StreamableTransport:
         if status == post.status:
             self.receiver.fail(post.id, Stale(_SESSION_LOST))
         else:
-            self.receiver.receive(jsonrpc.error_response(post.id, error), post.id)
+            self._pass_on_refusal(post, error, is_answer)
 
     def _redirect(self, post: "_Post", location: bytes) -> None:
         target = self._client.resolve(post.target, location)

@@ -1,0 +1,59 @@
+"""The questions of one call that are waiting for their answers."""
+
+import asyncio
+import itertools
+from collections.abc import Callable, Mapping
+from functools import partial
+
+from tidegate.wire.codec import Object
+from tidegate.wire.jsonrpc import INTERNAL_ERROR, RpcError
+
+MAX_OPEN = 100
+
+
+class Questions:
+    def __init__(self, on_change: Callable[[], None]) -> None:
+        """`on_change` is called when a question is asked or withdrawn."""
+        self._on_change = on_change
+        self._numbers = itertools.count(1)
+        self._open: dict[str, tuple[Object, asyncio.Future[Object]]] = {}
+
+    def __len__(self) -> int:
+        return len(self._open)
+
+    def by_key(self) -> dict[str, Object]:
+        """No key is ever used twice."""
+        return {key: question for key, (question, _) in self._open.items()}
+
+    def ask(self, question: Object) -> asyncio.Future[Object]:
+        """The answer, or the client's refusal as `RpcError`. Cancel it to withdraw the question."""
+        if len(self._open) >= MAX_OPEN:
+            raise RpcError(INTERNAL_ERROR, f"{MAX_OPEN} questions of this call are still open.")
+        key = f"q{next(self._numbers)}"
+        answer: asyncio.Future[Object] = asyncio.get_running_loop().create_future()
+        self._open[key] = question, answer
+        answer.add_done_callback(partial(self._forget, key))
+        self._on_change()
+        return answer
+
+    def settle(self, outcomes: Mapping[str, Object | RpcError]) -> None:
+        """What was not asked, or has been answered, is ignored."""
+        for key in [key for key in self._open if key in outcomes]:
+            answer, outcome = self._open.pop(key)[1], outcomes[key]
+            if answer.done():
+                continue
+            if isinstance(outcome, RpcError):
+                answer.set_exception(outcome)
+            else:
+                answer.set_result(outcome)
+
+    def withdraw_all(self) -> None:
+        for _, answer in self._open.values():
+            answer.cancel()
+        self._open.clear()
+
+    def _forget(self, key: str, answer: asyncio.Future[Object]) -> None:
+        if not answer.cancelled():
+            answer.exception()  # Whoever asked may have left, which is no cause for a warning.
+        if self._open.pop(key, None):
+            self._on_change()

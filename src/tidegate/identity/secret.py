@@ -1,0 +1,58 @@
+"""The gateway's own secret, and a key from it for each purpose."""
+
+import os
+import secrets
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+from tidegate.core.errors import UserError
+
+SHORTEST = 32
+
+_FILE = "secret"
+
+
+class Secret:
+    def __init__(self, text: str) -> None:
+        self._material = text.encode(errors="surrogateescape")
+
+    def key_for(self, purpose: str) -> bytes:
+        # Imported on first use, like all of `cryptography`: it costs start-up time and memory.
+        from cryptography.hazmat.primitives.hashes import SHA256
+        from cryptography.hazmat.primitives.kdf.hkdf import HKDF
+
+        return HKDF(SHA256(), 32, None, f"tidegate {purpose}".encode()).derive(self._material)
+
+
+def load_secret(folder: Path | None) -> Secret:
+    """`TIDEGATE_SECRET`, or else the data folder's. With no folder, one for this run alone."""
+    if given := os.environ.get("TIDEGATE_SECRET", "").strip():
+        return _checked(given, "TIDEGATE_SECRET")
+    if folder is None:
+        return Secret(secrets.token_urlsafe(32))
+    path = folder / _FILE
+    try:
+        if not path.exists():
+            _create(path)
+        return _checked(path.read_text(errors="surrogateescape").strip(), str(path))
+    except OSError as error:
+        raise UserError(f"Cannot use {path}: {error.strerror}.") from None
+
+
+def _checked(text: str, source: str) -> Secret:
+    if len(text) < SHORTEST:
+        raise UserError(
+            f"{source} is too short a secret. Use {SHORTEST} or more random characters."
+        )
+    return Secret(text)
+
+
+def _create(path: Path) -> None:
+    """Whole or not at all, and only once if two processes start together."""
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with tempfile.NamedTemporaryFile("w", dir=path.parent) as draft:
+        print(secrets.token_urlsafe(32), file=draft, flush=True)
+        os.fsync(draft.fileno())
+        with suppress(FileExistsError):
+            os.link(draft.name, path)

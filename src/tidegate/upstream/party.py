@@ -1,0 +1,42 @@
+"""The caller's end of a call, for whatever the server says before its result."""
+
+from decimal import Decimal
+from typing import Any
+
+from tidegate.core.call import Call
+from tidegate.wire import jsonrpc
+from tidegate.wire.codec import Object
+
+_NUMBERS = (int, float, Decimal)
+_PROGRESS_TYPES: dict[str, tuple[type, ...]] = {
+    "total": _NUMBERS,
+    "message": (str,),
+    "_meta": (dict,),
+}
+
+
+class Party:
+    request_id: int | None = None
+    """What the server knows the call by, and its progress too."""
+    task_id: str | None = None
+    answered_at = 0.0
+    """When the call was made or, later, last brought answers."""
+
+    def __init__(self, call: Call) -> None:
+        self.call = call
+        """The latest round."""
+
+    @property
+    def is_being_asked(self) -> bool:
+        return False
+
+    def take_progress(self, params: Object) -> None:
+        token = self.call.params.get("_meta", {}).get("progressToken")
+        if token is not None and type(params.get("progress")) in _NUMBERS:
+            told = {key: value for key, value in params.items() if _may_be_told(key, value)}
+            told["progressToken"] = token
+            self.call.notify(jsonrpc.notification("notifications/progress", told))
+
+
+def _may_be_told(key: str, value: Any) -> bool:
+    return type(value) in _PROGRESS_TYPES[key] if key in _PROGRESS_TYPES else value is not None

@@ -1,0 +1,143 @@
+"""Whom a server's questions and log messages are for.
+
+Only a Streamable HTTP server says which call caused them. Otherwise they go to a running call, if
+all running calls are one principal's; and between calls to the session of the instance's owner.
+"""
+
+import asyncio
+import time
+from collections.abc import Callable, Collection
+from functools import partial
+
+from tidegate.core.principal import Principal
+from tidegate.upstream.answers import without_secrets
+from tidegate.upstream.conversation import Conversation
+from tidegate.upstream.party import Party
+from tidegate.upstream.roots import HeldRoots
+from tidegate.upstream.watchers import Watcher
+from tidegate.wire import capabilities, jsonrpc, levels, questions
+from tidegate.wire.codec import Object
+from tidegate.wire.jsonrpc import RpcError
+from tidegate.wire.results import strip_claims
+from tidegate.wire.revisions import RELATED_TASK, Era
+
+_JUST_NOW = 0.25
+_MAX_LINKS = 1000
+_LINK_DONE = "notifications/elicitation/complete"
+
+
+class Switchboard:
+    def __init__(self, streams: Callable[[], list[Watcher]], secrets: Collection[str]) -> None:
+        """`streams` gives the open streams of the sessions that use the instance, oldest first."""
+        self.parties: dict[Party, None] = {}
+        """The running calls, oldest first."""
+        self.is_private = False
+        """Whether the instance is one principal's alone."""
+        self.is_unclaimed = False
+        """Whether it is waiting for its first caller."""
+        self.has_asked = False
+        self.roots = HeldRoots()
+        self._streams = streams
+        self._secrets = secrets
+        self._links: dict[str, Party] = {}
+        self._asking_tools: set[str] = set()
+        self._left_behind: dict[Principal, float] = {}
+
+    def note_abandoned(self, party: Party, seconds: float) -> None:
+        """A call that was given up may run on for so long, and ask when it is another's turn."""
+        if not self.is_private:
+            self._left_behind[party.call.caller.principal] = time.monotonic() + seconds
+
+    def may_still_run_for_another(self, principal: Principal) -> bool:
+        now = time.monotonic()
+        self._left_behind = {who: until for who, until in self._left_behind.items() if until > now}
+        return any(who != principal for who in self._left_behind)
+
+    def note_link(self, party: Party, params: Object) -> None:
+        """The server will say when the person is done at this link."""
+        link_id = params.get("elicitationId")
+        if type(link_id) is str and party.call.caller.traits.era is Era.LEGACY:
+            self._links[link_id] = party
+            if len(self._links) > _MAX_LINKS:
+                del self._links[next(iter(self._links))]
+
+    def take_question(
+        self, question: Object, party: Party | None, task_id: object
+    ) -> asyncio.Future[Object]:
+        is_for_roots = question["method"] == capabilities.ROOTS
+        self.has_asked |= not is_for_roots
+        party = party or self._following(task_id) or self._likely_asker()
+        if isinstance(party, Conversation):
+            if questions.is_link(question):
+                self.note_link(party, question["params"])
+            answer = party.questions.ask(question)
+            return self.roots.hold_unless(answer) if is_for_roots and self.is_private else answer
+        if self.is_private or (is_for_roots and self.is_unclaimed):
+            ask = next((one.ask for one in reversed(self._streams()) if one.ask), None)
+            if is_for_roots:
+                return self.roots.hold_unless(asyncio.ensure_future(ask(question)) if ask else None)
+            if ask:
+                return asyncio.ensure_future(ask(question))
+        raise RpcError(jsonrpc.INTERNAL_ERROR, "No client can be told to be the one to ask.")
+
+    def take_notification(self, method: str, params: Object, party: Party | None) -> None:
+        if method == "notifications/message":
+            self._take_log(params, party)
+        elif method == "notifications/progress":
+            # That of a task, whose request was answered when it began.
+            for one in self.parties:
+                if one.task_id and one.request_id == params.get("progressToken"):
+                    one.take_progress(params)
+        elif method == _LINK_DONE and (link_id := str(params.get("elicitationId"))) in self._links:
+            # Once a session's call is over, this goes to that session's own stream.
+            done = jsonrpc.notification(_LINK_DONE, {"elicitationId": link_id})
+            self._links.pop(link_id).call.notify(done)
+
+    def _take_log(self, params: Object, party: Party | None) -> None:
+        level = params.get("level")
+        if type(level) is not str or level not in levels.LEVELS:
+            return
+        params = {"data": None} | {key: value for key, value in params.items() if value is not None}
+        strip_claims(params)
+        params.get("_meta", {}).pop(RELATED_TASK, None)
+        message = jsonrpc.notification(
+            "notifications/message", without_secrets(params, self._secrets)
+        )
+        candidates = [party] if party else self._of_one_principal()
+        if candidates:
+            wanting = (
+                one for one in reversed(candidates) if levels.admits(one.call.log_level, level)
+            )
+            if listener := next(wanting, None):
+                listener.call.notify(message)
+        elif self.is_private:
+            for stream in self._streams():
+                if "notifications/message" in stream.methods:
+                    stream.notify(message)
+
+    def _following(self, task_id: object) -> Party | None:
+        return next((one for one in self.parties if task_id and one.task_id == task_id), None)
+
+    def _of_one_principal(self) -> list[Party]:
+        principals = {party.call.caller.principal for party in self.parties}
+        if len(principals) != 1 or self.may_still_run_for_another(principals.pop()):
+            return []
+        return list(self.parties)
+
+    def _likely_asker(self) -> Party | None:
+        """A guess among one principal's calls, where there are several."""
+        candidates = [one for one in self._of_one_principal() if isinstance(one, Conversation)]
+        if len(candidates) == 1 and len(self._asking_tools) < _MAX_LINKS:
+            self._asking_tools.add(_name_of(candidates[0]))
+        now = asyncio.get_running_loop().time()
+        return min(candidates, key=partial(self._unlikelihood, now), default=None)
+
+    def _unlikelihood(self, now: float, party: Party) -> tuple[bool, bool, bool, float]:
+        # Calls that came together ask in their order. Otherwise the latest to stir is asking.
+        is_old = party.answered_at < now - _JUST_NOW
+        order = -party.answered_at if is_old else party.answered_at
+        return _name_of(party) not in self._asking_tools, party.is_being_asked, is_old, order
+
+
+def _name_of(party: Party) -> str:
+    return str(party.call.params.get("name"))
