@@ -9,11 +9,13 @@ from pathlib import Path
 from tests.support.paths import ROOT
 
 NODE: str
-"""The path of Node 20 or later."""
+"""The path of Node 22 or later."""
 PEERS: Path
 """The folder from which a script can import the TypeScript SDKs."""
 OLD_SDK_PYTHON: str
 """The path of a Python that has `mcp<2`."""
+CONFORMANCE_SERVER: Path
+"""The folder that holds the module `mcp_everything_server`."""
 
 _MODULES = ROOT / "tests" / "peers" / "node_modules"
 
@@ -32,6 +34,8 @@ def __getattr__(name):
             return _installed(_MODULES).parent
         case "OLD_SDK_PYTHON":
             return str(_installed(ROOT / ".tools" / "old-sdk" / "bin" / "python"))
+        case "CONFORMANCE_SERVER":
+            return _installed(ROOT / ".tools" / "conformance-server")
     raise AttributeError(name)
 
 

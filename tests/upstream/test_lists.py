@@ -46,17 +46,6 @@ def grow(mock, name):
     mock.tool(name)(lambda request: name)
 
 
-@pytest.mark.parametrize("revision", ERAS)
-@pytest.mark.parametrize("name", LINKS)
-def test_a_change_is_fetched_and_then_told(rig, name, revision):
-    with watching(rig, name, revision) as news:
-        eventually(lambda: rig[name].listens or rig[name].peers[-1].channel)
-        grow(rig[name], f"new-{revision}")
-        rig[name].announce(CHANGED)
-        assert next(news) == CHANGED
-    assert f"new-{revision}" in rig.tools(name)
-
-
 def test_a_server_that_is_slow_to_list_is_shown_so_and_told_of_when_it_has(rig):
     assert "stuck: failed: it has yet to list its tools" in rig.gateway.log
     assert rig.tools("quiet") >= {"who"}
@@ -66,6 +55,17 @@ def test_a_server_that_is_slow_to_list_is_shown_so_and_told_of_when_it_has(rig):
         assert next(news) == CHANGED
     assert rig.tools("stuck") == {"who", "act"}
     rig.gateway.await_log("stuck: ready, 2 tools")
+
+
+@pytest.mark.parametrize("revision", ERAS)
+@pytest.mark.parametrize("name", LINKS)
+def test_a_change_is_fetched_and_then_told(rig, name, revision):
+    with watching(rig, name, revision) as news:
+        eventually(lambda: rig[name].listens or rig[name].peers[-1].channel)
+        grow(rig[name], f"new-{revision}")
+        rig[name].announce(CHANGED)
+        assert next(news) == CHANGED
+    assert f"new-{revision}" in rig.tools(name)
 
 
 def test_listing_does_not_ask_the_server_each_time(rig):

@@ -1,4 +1,4 @@
-"""An MCP server over a SQLite database of orders: two tools, a resource and a prompt.
+"""An MCP server over a SQLite database of orders: four tools, a resource and a prompt.
 
     python -m tidegate.examples.orders [DATABASE]
 
@@ -6,6 +6,7 @@ It speaks stdio. A new database is filled with sample orders; without a path it 
 """
 
 import argparse
+import asyncio
 import sqlite3
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
@@ -14,7 +15,14 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Annotated, Literal, get_args
 
-from mcp.server.mcpserver import MCPServer
+from mcp.server.mcpserver import (
+    AcceptedElicitation,
+    Context,
+    Elicit,
+    ElicitationResult,
+    MCPServer,
+    Resolve,
+)
 from mcp.server.mcpserver.exceptions import ToolError
 from mcp.types import ToolAnnotations
 from pydantic import BaseModel, Field
@@ -23,8 +31,10 @@ DEFAULT_LIMIT = 20
 MAX_LIMIT = 100
 RECENT_COUNT = 10
 READ_ONLY = ToolAnnotations(read_only_hint=True, open_world_hint=False)
+DESTRUCTIVE = ToolAnnotations(destructive_hint=True, open_world_hint=False)
 
 Status = Literal["pending", "shipped", "delivered", "cancelled"]
+STATUSES = get_args(Status)
 # Models send 1001 as readily as "1001", so the schema allows both.
 Id = int | str
 
@@ -45,6 +55,10 @@ class OrderPage(BaseModel):
     truncated: bool = Field(description="True only if more orders match than were returned.")
 
 
+class Confirmation(BaseModel):
+    confirm: bool = Field(title="Cancel the order")
+
+
 def create_server(database: Path) -> MCPServer:
     prepare(database)
     server = MCPServer(
@@ -59,10 +73,7 @@ def create_server(database: Path) -> MCPServer:
         order_id: Annotated[Id, Field(description="An id from query_orders, such as 1001.")],
     ) -> Order:
         """Look up one order: its status, customer, item, total and date."""
-        found = find_orders(database, order_id=order_id, limit=1).orders
-        if not found:
-            raise ToolError(f"There is no order {order_id!r}. query_orders lists valid ids.")
-        return found[0]
+        return one_order(database, order_id)
 
     @server.tool(title="Query orders", annotations=READ_ONLY)
     def query_orders(
@@ -78,6 +89,43 @@ def create_server(database: Path) -> MCPServer:
         # The server holds the cap: a description is only advice to a model.
         limit = min(limit, MAX_LIMIT)
         return find_orders(database, customer_id=customer_id, status=status_filter, limit=limit)
+
+    # As a resolver, the question reaches clients of every revision. It may run more than once.
+    def ask_to_confirm(order_id: Id) -> Elicit[Confirmation]:
+        order = one_order(database, order_id)
+        if order.status != "pending":
+            raise ToolError(
+                f"Order {order_id} is {order.status}. Only pending ones can be cancelled."
+            )
+        return Elicit(f"Cancel order {order_id} ({order.item})?", Confirmation)
+
+    @server.tool(title="Cancel an order", annotations=DESTRUCTIVE)
+    def cancel_order(
+        order_id: Annotated[Id, Field(description="The id of a pending order, such as 1001.")],
+        answer: Annotated[ElicitationResult[Confirmation], Resolve(ask_to_confirm)],
+    ) -> Order:
+        """Ask the user, and cancel a pending order if they agree. Gives the order as it is."""
+        if isinstance(answer, AcceptedElicitation) and answer.data.confirm:
+            with closing(sqlite3.connect(database)) as connection, connection:
+                connection.execute(
+                    "UPDATE orders SET status = 'cancelled'"
+                    " WHERE order_id = ? AND status = 'pending'",
+                    [str(order_id)],
+                )
+        return one_order(database, order_id)
+
+    @server.tool(title="Sales report", annotations=READ_ONLY)
+    async def sales_report(
+        context: Context,
+        seconds: Annotated[float, Field(ge=0, le=600, description="How long to take.")] = 2,
+    ) -> dict[str, int]:
+        """Add up the orders in each status, in cents. Slow on purpose, it reports progress."""
+        totals = {}
+        for done, status in enumerate(STATUSES, 1):
+            await asyncio.sleep(seconds / len(STATUSES))
+            totals[status] = await asyncio.to_thread(total_cents, database, status)
+            await context.report_progress(done, len(STATUSES), f"Added up the {status} orders.")
+        return totals
 
     @server.resource("orders://recent", title="Recent orders", mime_type="application/json")
     def recent_orders() -> str:
@@ -95,6 +143,19 @@ def create_server(database: Path) -> MCPServer:
         )
 
     return server
+
+
+def one_order(database: Path, order_id: Id) -> Order:
+    found = find_orders(database, order_id=order_id, limit=1).orders
+    if not found:
+        raise ToolError(f"There is no order {order_id!r}. query_orders lists valid ids.")
+    return found[0]
+
+
+def total_cents(database: Path, status: str) -> int:
+    with closing(sqlite3.connect(database)) as connection:
+        query = "SELECT total(total_cents) FROM orders WHERE status = ?"
+        return int(connection.execute(query, [status]).fetchone()[0])
 
 
 def find_orders(
@@ -156,11 +217,10 @@ def sample_orders() -> Iterator[tuple[int | str, ...]]:
     }
     customers = [1, 1, 2, 1, 1, 1, 3, 1, 1, 1, 2, 1, 1, 1, 4, 1]
     items = [("Desk lamp", 3400), ("Notebook", 650), ("Office chair", 18900), ("Kettle", 2750)]
-    statuses = get_args(Status)
     for n in range(160):
         customer = customers[n % len(customers)]
         item, price = items[n // 5 % len(items)]
-        status = statuses[n // 10 % len(statuses)]
+        status = STATUSES[n // 10 % len(STATUSES)]
         placed_on = date(2026, 1, 1) + timedelta(days=n)
         yield 1001 + n, customer, emails[customer], item, price, status, placed_on.isoformat()
 
