@@ -6,6 +6,7 @@ from hypothesis import settings
 
 from tests.support.gateway import Gateway
 from tests.support.mock import MockServer
+from tests.support.rig import Rig
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")
@@ -35,3 +36,15 @@ def mock():
     """Makes mock servers, for one test."""
     with ExitStack() as stack:
         yield lambda *arguments, **options: stack.enter_context(MockServer(*arguments, **options))
+
+
+@pytest.fixture(scope="module")
+def shared_rig(tmp_path_factory):
+    with Rig(tmp_path_factory.mktemp("rig")) as rig:
+        yield rig
+
+
+@pytest.fixture
+def own_rig(tmp_path):
+    with Rig(tmp_path) as rig:
+        yield rig

@@ -7,6 +7,7 @@ from contextlib import closing
 
 import jsonschema
 import pytest
+from mcp.types import ElicitResult
 
 from tidegate.examples import orders
 
@@ -138,3 +139,34 @@ def test_a_file_that_is_no_database_is_refused_in_a_sentence(tmp_path):
     ended = subprocess.run(command, input="", capture_output=True, text=True)
     assert ended.returncode == 2
     assert ended.stderr.endswith(f"cannot use {notes}: file is not a database\n")
+
+
+@pytest.mark.parametrize(
+    ("answer", "status"),
+    [
+        (ElicitResult(action="accept", content={"confirm": True}), "cancelled"),
+        (ElicitResult(action="accept", content={"confirm": False}), "pending"),
+        (ElicitResult(action="decline"), "pending"),
+    ],
+)
+async def test_an_order_is_cancelled_only_if_the_user_agrees(launch, answer, status):
+    async def ask(context, params):
+        assert "1001" in params.message
+        return answer
+
+    async with launch("orders", elicitation_callback=ask) as client:
+        result = await client.call_tool("cancel_order", {"order_id": 1001})
+        assert result.structured_content["status"] == status
+        assert "is shipped" in await refusal(client, "cancel_order", order_id=1011)
+
+
+async def test_the_report_tells_its_progress_and_adds_up_each_status(client):
+    steps = []
+
+    async def note(progress, total, message):
+        steps.append((progress, total))
+
+    result = await client.call_tool("sales_report", {"seconds": 0.1}, progress_callback=note)
+    pending = (await query(client, status_filter="pending", limit=100))["orders"]
+    assert result.structured_content["pending"] == sum(order["total_cents"] for order in pending)
+    assert steps == [(1, 4), (2, 4), (3, 4), (4, 4)]

@@ -30,16 +30,28 @@ def check_message(message, revision, method):
     if "id" not in message and "error" in message:
         revision = max(revision, "2025-11-25")
     _validator(revision, "JSONRPCMessage").validate(message)
+    if _is_of_the_tasks_extension(message, revision):
+        return
     if "method" in message:
         kind = "ServerRequest" if "id" in message else "ServerNotification"
         _validator(revision, kind).validate(message)
     elif "result" in message:
         needs_input = message["result"].get("resultType") == "input_required"
         kind = "InputRequiredResult" if needs_input else _RESULTS.get(method, "Result")
+        if method == "tools/call" and "task" in message["result"]:
+            kind = "CreateTaskResult"
         _validator(revision, kind).validate(message["result"])
 
 
+def _is_of_the_tasks_extension(message, revision):
+    """The core schema does not know it, and the conformance suite checks it."""
+    is_task = message.get("result", {}).get("resultType") == "task"
+    return revision >= "2026-07-28" and (is_task or "tasks" in message.get("method", ""))
+
+
 def check_sent_upstream(message, revision):
+    if _is_of_the_tasks_extension(message, revision):
+        return
     if (DATA / "mcp-schema" / f"{revision}.json").exists():
         if "id" in message:
             _validator(revision, "ClientRequest").validate(message)

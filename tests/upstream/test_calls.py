@@ -7,8 +7,8 @@ import pytest
 
 from tests.support.gateway import KEYS, eventually
 from tests.support.mock import NO_ANSWER
+from tests.support.rig import LINKS, answer_to, hang, outcome
 from tests.support.wire import ERAS, LEGACY, MODERN, WireClient, text_of
-from tests.upstream.rig import LINKS, answer_to, hang, outcome
 
 each_link = pytest.mark.parametrize("name", LINKS)
 

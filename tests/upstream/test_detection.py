@@ -5,8 +5,8 @@ import threading
 import pytest
 
 from tests.support.mock import NO_ANSWER, Fault
+from tests.support.rig import hang, hang_up, on_method
 from tests.support.wire import ERAS, LEGACY, MODERN, text_of
-from tests.upstream.rig import hang, hang_up, on_method
 
 DISCOVER = "server/discover"
 STREAM = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\n\r\n"

@@ -4,8 +4,8 @@ import pytest
 
 from tests.support.gateway import eventually
 from tests.support.mock import NO_ANSWER
+from tests.support.rig import LINKS, answer_to, hang_up, on_method, outcome
 from tests.support.wire import LEGACY, MODERN, text_of
-from tests.upstream.rig import LINKS, answer_to, hang_up, on_method, outcome
 
 REMOTE = ["http-legacy", "http-modern", "sse"]
 STREAMABLE = REMOTE[:2]

@@ -8,8 +8,8 @@ import psutil
 import pytest
 
 from tests.support.gateway import KEYS, eventually
+from tests.support.rig import LINKS, hang, hang_up, is_running, outcome
 from tests.support.wire import ERAS, LEGACY, MODERN, WireClient, text_of
-from tests.upstream.rig import LINKS, hang, hang_up, is_running, outcome
 
 STATEFUL = ["stdio-legacy", "stdio-modern", "http-legacy", "sse"]
 SHARING = {"client": [0, 1, 2], "user": [0, 0, 2], "shared": [0, 0, 0]}
@@ -147,8 +147,8 @@ def test_a_process_is_not_idle_while_a_call_waits_for_it_to_start(rig):
 
 def test_restarts_come_ever_more_slowly(rig):
     log = rig.folder / "never.py.starts"
-    eventually(lambda: len(log.read_text().split()) >= 6)
-    # The first two starts are one attempt, in each era.
-    starts = [float(line) for line in log.read_text().split()[1:6]]
+    eventually(lambda: len(log.read_text().split()) >= 10)
+    # An attempt is a start in each era.
+    starts = [float(line) for line in log.read_text().split()[:10:2]]
     for restart, (earlier, later) in enumerate(pairwise(starts)):
         assert later - earlier >= 0.2 * 2**restart

@@ -5,7 +5,7 @@ import signal
 import pytest
 
 from tests.support.gateway import eventually
-from tests.upstream.rig import is_running
+from tests.support.rig import is_running
 
 
 @pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL], ids=lambda one: one.name)

@@ -7,8 +7,8 @@ import pytest
 
 from tests.support.gateway import eventually
 from tests.support.mock import Fault
+from tests.support.rig import LINKS, hang_up
 from tests.support.wire import ERAS, LEGACY, MODERN, WireClient, text_of
-from tests.upstream.rig import LINKS, hang_up
 
 CHANGED = "notifications/tools/list_changed"
 

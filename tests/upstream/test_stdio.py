@@ -8,8 +8,8 @@ import pytest
 
 from tests.support.gateway import eventually
 from tests.support.mock import NO_ANSWER, Fault
+from tests.support.rig import answer_to, hang, outcome
 from tests.support.wire import WireClient, text_of
-from tests.upstream.rig import answer_to, hang, outcome
 
 LIMIT = 6_000_000
 SECRET = "s3cret-0123456789-abcdefghij"

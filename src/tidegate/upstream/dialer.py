@@ -66,12 +66,18 @@ class Dialer:
                 else:
                     await self._initialize_or_discover(connection, traits)
                 return connection
-        except Disconnected:
-            if traits.era is Era.LEGACY or Era.MODERN in self.speaks:
+        except (Disconnected, OtherEra) as error:
+            # Some legacy servers exit when the first message is not `initialize`, and the Python
+            # SDK keeps a process to the era of its first message, even if it refused that one.
+            cause = Disconnected if traits.era is Era.MODERN else OtherEra
+            if not isinstance(error, cause) or traits.era in self.speaks:
                 raise
-        # Some legacy servers exit when the first message is not `initialize`.
-        self.speaks[Era.MODERN] = False
-        return await self._launch(command, traits._replace(era=Era.LEGACY), new)
+        self.speaks[traits.era] = False
+        try:
+            return await self._launch(command, traits._replace(era=self.era_for(traits.era)), new)
+        except UpstreamError:
+            del self.speaks[traits.era]  # It works in neither, which says nothing of its eras.
+            raise
 
     async def _probe(self, connection: Connection, stdio: StdioTransport, traits: Traits) -> None:
         """Try the modern era on a process, which may turn it down or say nothing at all."""

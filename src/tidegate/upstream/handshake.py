@@ -22,7 +22,7 @@ class OtherEra(UpstreamError):
 async def discover(connection: Connection, patience: Patience | None = None) -> Object:
     connection.agree(MODERN)
     try:
-        result = await connection.request("server/discover", {}, patience)
+        result = await _ask_to_discover(connection, patience)
     except RpcError as error:
         raise OtherEra(f"refused server/discover: {error.message}") from None
     # Some legacy servers answer any method with an empty result.
@@ -31,6 +31,18 @@ async def discover(connection: Connection, patience: Patience | None = None) -> 
         raise OtherEra("speaks no revision of MCP that the gateway knows")
     greeting: Object = result
     return greeting
+
+
+async def _ask_to_discover(connection: Connection, patience: Patience | None) -> Any:
+    try:
+        return await connection.request("server/discover", {}, patience)
+    except RpcError as error:
+        data = error.body.get("data") if error.code == jsonrpc.UNSUPPORTED_VERSION else None
+        supported = data.get("supported") if type(data) is dict else None
+        if type(supported) is not list or MODERN not in supported:
+            raise
+    # It names the revision that it has just refused, as a balancer may in mid-upgrade.
+    return await connection.request("server/discover", {}, patience)
 
 
 def begin_modern(connection: Connection, discovered: Object) -> None:

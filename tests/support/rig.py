@@ -69,6 +69,10 @@ class Rig(ExitStack):
             self._clients[revision, user] = self.enter_context(client)
         return self._clients[revision, user]
 
+    def new_client(self, revision=MODERN, capabilities=None, **options):
+        client = WireClient(self.gateway, revision, capabilities=capabilities, **options)
+        return self.enter_context(client)
+
     def who(self, name, user="alice", revision=MODERN):
         result = self.client(revision, user).call(f"{name}__who")
         assert not result.get("isError"), result
