@@ -6,9 +6,9 @@ import sys
 
 import uvloop
 
-from benchmarks import BenchmarkError, calls, report, startup
+from benchmarks import BenchmarkError, calls, report, startup, streams
 
-SCENARIOS = {"calls": calls, "startup": startup}
+SCENARIOS = {"calls": calls, "startup": startup, "streams": streams}
 
 
 def main() -> None:

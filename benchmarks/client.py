@@ -87,6 +87,17 @@ class Client:
         if result.get("isError") or result.get("content") != content_for(arguments):
             raise BenchmarkError(f"{tool} answered {arguments} with {result}")
 
+    async def listen(self) -> None:
+        """Opens a stream for news, and leaves it open once it is acknowledged."""
+        params = {"notifications": {"toolsListChanged": True}, "_meta": MODERN_META}
+        message = {"jsonrpc": "2.0", "id": 1, "method": "subscriptions/listen", "params": params}
+        self._write("POST /mcp", message, {"Mcp-Method": "subscriptions/listen"})
+        await self._reader.readuntil(b"notifications/subscriptions/acknowledged")
+
+    @property
+    def is_open(self) -> bool:
+        return not self._writer.is_closing() and not self._reader.at_eof()
+
     async def request(self, method: str, params: Json) -> Json:
         routing = {}
         if self._modern:
@@ -104,11 +115,7 @@ class Client:
     async def http(
         self, line: str, message: Json | None = None, headers: Json | None = None
     ) -> Response:
-        body = msgspec.json.encode(message) if message else b""
-        fields = {**self.headers, **(headers or {}), "Content-Length": len(body)}
-        head = "".join(f"{name}: {value}\r\n" for name, value in fields.items())
-        self._writer.write(f"{line} HTTP/1.1\r\n{head}\r\n".encode() + body)
-
+        self._write(line, message, headers)
         response = Response()
         parser = httptools.HttpResponseParser(response)
         while not response.complete:
@@ -117,6 +124,12 @@ class Client:
             parser.feed_data(data)
         response.status = parser.get_status_code()
         return response
+
+    def _write(self, line: str, message: Json | None, headers: Json | None) -> None:
+        body = msgspec.json.encode(message) if message else b""
+        fields = {**self.headers, **(headers or {}), "Content-Length": len(body)}
+        head = "".join(f"{name}: {value}\r\n" for name, value in fields.items())
+        self._writer.write(f"{line} HTTP/1.1\r\n{head}\r\n".encode() + body)
 
 
 @asynccontextmanager

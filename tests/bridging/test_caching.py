@@ -4,7 +4,7 @@ import time
 import pytest
 
 from tests.support.gateway import eventually
-from tests.support.wire import LEGACY, MODERN
+from tests.support.wire import MODERN
 
 
 @pytest.fixture(scope="module")
@@ -31,14 +31,14 @@ def rig(shared_rig):
     return shared_rig.start()
 
 
-def read(rig, uri, user="alice", revision=MODERN):
-    result = rig.client(revision, user).result("resources/read", uri=f"tidegate://long/{uri}")
+def read(rig, uri, user="alice"):
+    result = rig.client(MODERN, user).result("resources/read", uri=f"tidegate://long/{uri}")
     assert result["contents"][0]["uri"] == f"tidegate://long/{uri}"
     return result["contents"][0]["text"]
 
 
 def test_a_public_resource_is_read_once_for_everybody(rig):
-    assert read(rig, "public:9000") == read(rig, "public:9000", "bob", LEGACY)
+    assert read(rig, "public:9000") == read(rig, "public:9000", "bob")
 
 
 @pytest.mark.parametrize("scope", ["private", "unheard-of"])

@@ -174,3 +174,21 @@ def test_a_remotes_secrets_are_collected_and_kept_out_of_its_repr(load):
 )
 def test_an_error_never_repeats_a_secret(refusal, lines):
     assert "hunter2" not in refusal(server_with(*lines))
+
+
+@pytest.mark.parametrize(
+    "entry",
+    [
+        """args: [--config, '{"apiKey":"s-hidden"}']""",
+        """env: {HEADERS: '{"Authorization": "Bearer s-hidden"}'}""",
+        "env: {DATABASE: 'Server=db;User Id=sa;Password=s-hidden;'}",
+        "env: {API_KEYS: s-hidden}",
+    ],
+)
+def test_a_secret_is_found_inside_a_longer_value(load, entry):
+    assert "s-hidden" in load(f"servers: {{a: {{command: x, {entry}}}}}").servers["a"].secrets
+
+
+def test_may_ask_takes_the_three_capabilities_and_nothing_else(load, refusal):
+    assert load("servers: {a: {command: x, may_ask: []}}").servers["a"].may_ask == set()
+    assert "elicitation, sampling" in str(refusal("servers: {a: {command: x, may_ask: [root]}}"))

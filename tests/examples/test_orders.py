@@ -30,14 +30,14 @@ async def refusal(client, tool, **arguments):
     return result.content[0].text
 
 
-async def test_both_tools_are_read_only_and_describe_their_output(client):
+async def test_each_tool_says_whether_it_only_reads_and_describes_its_output(client):
     tools = (await client.list_tools()).tools
-    assert [tool.name for tool in tools] == ["order_status", "query_orders"]
-    assert all(tool.annotations.read_only_hint and tool.output_schema for tool in tools)
+    assert [tool.name for tool in tools if not tool.annotations.read_only_hint] == ["cancel_order"]
+    assert all(tool.output_schema for tool in tools)
 
 
 async def test_the_schemas_let_through_all_that_the_server_accepts(client):
-    status, search = (tool.input_schema for tool in (await client.list_tools()).tools)
+    status, search, *_ = (tool.input_schema for tool in (await client.list_tools()).tools)
     for some_id in (1, "1"):
         jsonschema.validate({"order_id": some_id}, status)
         jsonschema.validate({"customer_id": some_id, "limit": 5000}, search)

@@ -6,7 +6,7 @@ from tests.support.gateway import Gateway, command, eventually
 from tests.support.peers import npm_server
 from tests.support.questions import EVERYTHING, accept, call_answering, respond
 from tests.support.typescript import SDKS, drive
-from tests.support.wire import ERAS, LEGACY, MODERN, WireClient, text_of
+from tests.support.wire import LEGACY, MODERN, WireClient, text_of
 
 SAMPLED = {"role": "assistant", "content": {"type": "text", "text": "A thought."}, "model": "m"}
 
@@ -67,7 +67,7 @@ def test_a_client_without_tasks_gets_a_report_that_needs_one_and_a_question_on_t
     assert "snake" in text_of(response["result"])
 
 
-@pytest.mark.parametrize(("revision", "user"), zip(ERAS, ("alice", "bob"), strict=True))
+@pytest.mark.parametrize(("revision", "user"), [(MODERN, "alice"), (LEGACY, "bob")])
 def test_the_filesystem_server_has_its_roots_by_the_first_call(gateway, tmp_path, revision, user):
     with WireClient(gateway, revision, user=user, capabilities={"roots": {}}) as client:
         response = call_answering(

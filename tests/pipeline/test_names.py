@@ -47,6 +47,11 @@ def test_an_alias_renames_and_a_hidden_tool_is_like_none(serve, mock):
     assert len(server.received()) == 1
 
 
+def test_a_mistyped_tool_in_the_config_draws_a_warning(serve, mock):
+    gateway = serve({"s": offering(mock, ["purge"]).entry | {"tools": {"prge": {"hide": True}}}})
+    assert "no tool `prge`, which the config names. Did you mean `purge`?" in gateway.log
+
+
 def test_with_no_prefixes_a_shared_name_is_listed_once_and_goes_to_the_first(serve, mock):
     servers = {
         name: offering(mock, ["same", name], name).entry | {"prefix": ""} for name in ("a", "b")

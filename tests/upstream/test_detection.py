@@ -66,6 +66,10 @@ def rig(shared_rig):
         rig.add(f"dual-{transport}", transport, [MODERN, LEGACY])
     rig.add("slow", "stdio", [MODERN, LEGACY], shell='sleep 1.5; exec "$@"')
     insist_on_an_old_revision(rig.add("picky", revisions=["2025-03-26"]))
+    busy = [429]
+    rig.add("was-busy", revisions=[MODERN, LEGACY]).intercept = on_method(
+        DISCOVER, lambda http: busy and http.reply(busy.pop())
+    )
     rig.add("older", revisions=["2025-06-18"])
     rig.add("no-get").intercept = lambda http: http.command == "GET" and http.reply(405)
     rig.add("streams-all", start_timeout="4s").intercept = on_method(
@@ -120,6 +124,11 @@ def test_what_was_found_out_is_remembered_for_the_next_client(rig, name):
 def test_a_server_of_both_eras_is_spoken_to_in_the_callers(rig, name, revision):
     rig.who(name, revision=revision)
     assert rig[name].received()[-1].is_modern == (revision == MODERN)
+
+
+def test_one_refusal_for_load_does_not_decide_a_servers_era(rig):
+    rig.who("was-busy")
+    assert rig["was-busy"].received()[-1].is_modern
 
 
 def test_a_slow_starter_is_not_taken_for_a_silent_legacy_server(rig):

@@ -94,6 +94,14 @@ def test_a_tools_own_error_is_never_taken_for_a_lost_session(rig, name, status, 
     assert len(rig.acts(name)) == before + 1
 
 
+@pytest.mark.parametrize("name", STREAMABLE)
+def test_nor_is_a_bare_400_that_speaks_of_a_session(rig, name):
+    before = len(rig.acts(name))
+    result = rig.act(name, reply_with(400, {"error": "paid, but the session_id has expired"}))
+    assert outcome(result) == ("server_failed", True)
+    assert len(rig.acts(name)) == before + 1
+
+
 @pytest.mark.parametrize("name", ["http-legacy", "sse"])
 def test_a_lost_session_is_opened_again_and_the_call_runs_once(rig, name):
     lost, before = rig.who(name), len(rig[name].received())

@@ -32,6 +32,7 @@ def rig(shared_rig):
     for name in ("kept", "raced", "crashing", "killed", "dropped"):
         rig.add(name, "stdio")
     rig.add("shared-dual", "stdio", [MODERN, LEGACY], isolation="shared")
+    rig.add("hung", "stdio", timeout="200ms").on("ping")(hang)
     rig.add("busy", "stdio", idle_timeout="200ms")
     rig.add("sluggish", "stdio", shell='sleep 0.5; exec "$@"', idle_timeout="200ms")
     rig.add("outlived", "stdio", shell='sleep 60 & exec "$@"')
@@ -109,6 +110,13 @@ def test_a_process_that_is_killed_is_replaced_unasked(rig):
     psutil.Process(rig["killed"].peers[0].pid).kill()
     rig.gateway.await_log(r"(?s)killed: failed: it was ended by a signal.*killed: ready")
     assert rig.who("killed") == rig["killed"].peers[1].id
+
+
+def test_a_process_that_has_stopped_answering_is_replaced(rig):
+    stuck = rig.who("hung")
+    assert outcome(rig.act("hung", hang)) == ("server_timeout", True)
+    rig.gateway.await_log(r"(?s)hung: failed: it stopped answering.*hung: ready")
+    assert rig.who("hung") != stuck
 
 
 def test_a_death_is_noticed_while_a_grandchild_holds_the_pipes(rig):

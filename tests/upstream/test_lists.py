@@ -42,6 +42,12 @@ def watching(rig, name, revision=MODERN, user="alice"):
             yield (message["method"] for message in messages)
 
 
+def is_heard(mock):
+    if mock.transport == "stdio" and MODERN in mock.revisions:
+        return mock.peers[-1] in [listen.peer for listen in mock.listens]
+    return mock.listens or mock.peers[-1].channel
+
+
 def grow(mock, name):
     mock.tool(name)(lambda request: name)
 
@@ -61,7 +67,7 @@ def test_a_server_that_is_slow_to_list_is_shown_so_and_told_of_when_it_has(rig):
 @pytest.mark.parametrize("name", LINKS)
 def test_a_change_is_fetched_and_then_told(rig, name, revision):
     with watching(rig, name, revision) as news:
-        eventually(lambda: rig[name].listens or rig[name].peers[-1].channel)
+        eventually(lambda: is_heard(rig[name]))
         grow(rig[name], f"new-{revision}")
         rig[name].announce(CHANGED)
         assert next(news) == CHANGED

@@ -78,6 +78,7 @@ def test_a_line_that_is_no_message_is_skipped(rig, noise):
     "spoil",
     [
         pytest.param(lambda line: line + b"\r", id="CRLF"),
+        pytest.param(lambda line: b"[1/2] working..." + line, id="after noise"),
         pytest.param(lambda line: b"[%b]" % line, id="batch"),
         pytest.param(lambda line: line + b"\n" + line, id="twice"),
         pytest.param(lambda line: line.replace(b'"jsonrpc": "2.0", ', b""), id="no version"),
@@ -118,10 +119,11 @@ def test_an_answer_over_the_limit_fails_its_own_call_and_no_other(rig, keys):
         request.write({key: answer[key] for key in keys})
         return NO_ANSWER
 
-    before, rig["plain"].act = len(rig.acts("plain")), hang
+    hanging = []
+    rig["plain"].act = lambda request: hanging.append(request) or hang(request)
     with ThreadPoolExecutor() as pool, WireClient(rig.gateway) as client:
         pending = pool.submit(client.call, "plain__act")
-        (waiting,) = eventually(lambda: rig.acts("plain")[before:])
+        (waiting,) = eventually(lambda: hanging)
         result = rig.act("plain", too_much)
         waiting.write(answer_to(waiting, "unharmed"))
         assert "limits.max_message" in text_of(result)
@@ -185,3 +187,8 @@ def test_a_secret_is_hidden_in_a_relayed_error(rig):
     error = rig.client().error("tools/call", name="plain__act")
     assert error["data"] == {"token": "[hidden]"}
     assert SECRET not in error["message"]
+
+
+def test_a_secret_is_hidden_in_a_tools_report_of_an_error(rig):
+    failed = {"content": [{"type": "text", "text": f"401 for {SECRET}"}], "isError": True}
+    assert text_of(rig.act("plain", lambda request: failed)) == "401 for [hidden]"

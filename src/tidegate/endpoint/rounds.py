@@ -10,7 +10,7 @@ from tidegate.pipeline import Pipeline
 from tidegate.wire.codec import Object
 from tidegate.wire.jsonrpc import INTERNAL_ERROR, RpcError
 
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.01, 0.1
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.005, 0.05
 
 Ask = Callable[[Object], Awaitable[Object]]
 """Puts a question to the client. Its refusal is raised as `RpcError`."""
@@ -34,14 +34,14 @@ async def converse(
         while result["resultType"] == "input_required":
             state: Continuation = result["requestState"]
             ticket, questions = state.ticket, result.get("inputRequests", {})
-            for withdrawn in asking.keys() - questions.keys():
-                asking.pop(withdrawn).cancel()
+            _withdraw_all_but(questions, asking)
             for key in [key for key in questions if key not in asking]:
                 asking[key] = asyncio.ensure_future(ask(questions[key]))
             if conversation := parking.find(principal, ticket):
                 await _await_any(asking, conversation.moved)
                 if not parking.find(principal, ticket):
                     raise _too_late(parking.seconds)
+                _withdraw_all_but(conversation.questions.by_key(), asking)
             elif asking:
                 await _await_all(asking, parking.seconds)
             else:
@@ -52,9 +52,14 @@ async def converse(
         return result
     finally:
         parking.abandon(principal, ticket)
-        for unanswered in asking.values():
-            if not unanswered.cancel() and not unanswered.cancelled():
-                unanswered.exception()
+        _withdraw_all_but({}, asking)
+
+
+def _withdraw_all_but(questions: Object, asking: dict[str, asyncio.Future[Object]]) -> None:
+    for key in asking.keys() - questions.keys():
+        asked = asking.pop(key)
+        if not asked.cancel() and not asked.cancelled():
+            asked.exception()  # A refusal that came too late is no cause for a warning.
 
 
 def _answered(call: Call, state: Continuation, asking: dict[str, asyncio.Future[Object]]) -> Call:

@@ -133,7 +133,7 @@ def _needs_turns(instance: Instance) -> bool:
 
 
 async def _read(instance: Instance, party: Party, params: Object) -> Any:
-    call, reads = party.call, instance.reads
+    call, reads = party.opening, instance.reads
     if call.resumes or instance.traits.era is Era.LEGACY or not params.keys() <= {"uri", "_meta"}:
         return await instance.send(party, params, None)
     if kept := reads.find(call.caller, params["uri"]):

@@ -230,9 +230,9 @@ class Instance:
     def _take_connection(self, connection: Connection) -> None:
         self.traits = self.traits._replace(era=connection.era)
         self._has_had_time_to_ask = False
-        self._follow(connection, self.all_lists())
         self.reads.forget()
-        self.subscriptions.follow(connection)
+        self.subscriptions.follow(connection)  # First, so that no change slips in after the lists.
+        self._follow(connection, self.all_lists())
         self._owner.take_start(self, connection)
 
     def _take_failure(self, error: UpstreamError) -> None:

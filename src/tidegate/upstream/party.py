@@ -23,6 +23,8 @@ class Party:
     """When the call was made or, later, last brought answers."""
 
     def __init__(self, call: Call) -> None:
+        self.opening = call
+        """The round that is sent to the server. Later ones only bring answers."""
         self.call = call
         """The latest round."""
 

@@ -5,13 +5,11 @@ Servers ask as they start, which is often between calls, and when a stateless cl
 
 import asyncio
 import time
-from contextlib import suppress
 from functools import partial
 
 from tidegate.upstream.conversation import Conversation
 from tidegate.wire.capabilities import ROOTS
 from tidegate.wire.codec import Object
-from tidegate.wire.jsonrpc import RpcError
 
 _TIME_TO_APPLY = 0.1
 """Nothing in the protocol says when a server has taken its roots in."""
@@ -37,8 +35,9 @@ class HeldRoots:
         """Before a call is sent, since its server may confine it to the roots."""
         if self._held and not conversation.is_being_asked:
             asked = conversation.questions.ask({"method": ROOTS, "params": {}})
-            with suppress(RpcError):
-                await asked
+            # A session may have been asked on its own stream too, and answer there.
+            await asyncio.wait([asked, *self._held], return_when=asyncio.FIRST_COMPLETED)
+            asked.cancel()
             self._pass_on(set(self._held), asked)
         if (left := self._applied_at - time.monotonic()) > 0:
             await asyncio.sleep(left)

@@ -33,7 +33,7 @@ class Sender:
         self, connection: Connection, party: Party, params: Object, item: Item | None, told: bytes
     ) -> Any:
         """`told` is what the server is to know of the caller's capabilities."""
-        call = party.call
+        call = party.opening
         if call.resumes or "inputResponses" in params:
             params = _next_round(call, params)
         headers = None
@@ -63,7 +63,7 @@ class Sender:
     async def legacy(
         self, connection: Connection, party: Party, params: Object, item: Item | None
     ) -> Any:
-        call = party.call
+        call = party.opening
         if call.resumes or "inputResponses" in params:
             # To send it would be to run the tool a second time.
             raise RpcError(INVALID_PARAMS, "These inputResponses belong to no running call.")
