@@ -24,8 +24,7 @@ class Traits(NamedTuple):
     """Canonical JSON."""
 
 
-@dataclass(frozen=True, slots=True)
-class Caller:
+class Caller(NamedTuple):
     principal: Principal
     traits: Traits
     server: str | None = None

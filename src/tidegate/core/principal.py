@@ -1,10 +1,9 @@
 """Who is calling."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 
-@dataclass(frozen=True, slots=True)
-class Principal:
+class Principal(NamedTuple):
     """A user working through one app. The app is told by its credential, never by its own word."""
 
     user: str

@@ -47,18 +47,19 @@ class Router:
         # A stem that was cut short may be another's whole prefix. The file's order decides nothing.
         for stem, sharers in self._by_stem.items():
             sharers.sort(key=lambda server: (server.config.prefix != stem, server.name))
+            sharers += self._bare
 
     def servers_of(self, caller: Caller) -> Sequence[Server]:
         return self._all if caller.server is None else [self._servers[caller.server]]
 
     def claimants(self, kind: Kind, name: str) -> list[Server]:
         """The servers that a public name could belong to. The first that lists it has it."""
-        if kind.capability == "resources":
+        if kind is Kind.RESOURCES or kind is Kind.TEMPLATES:
             label, _ = uris.split_uri(name) or ("", name)
             return [*self._bare, self._by_label[label]] if label in self._by_label else self._bare
         if kind is Kind.TOOLS and name in self._by_alias:
             return [self._by_alias[name]]
-        return self._by_stem.get(name.partition(naming.SEPARATOR)[0], []) + self._bare
+        return self._by_stem.get(name.partition(naming.SEPARATOR)[0], self._bare)
 
     async def resolve(self, call: Call) -> Target:
         match call.method:

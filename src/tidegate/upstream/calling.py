@@ -46,7 +46,8 @@ class Calls:
         """One round of a call: its result, or its server's questions."""
         caller = call.caller
         if call.resumes is None and not capabilities.can_be_asked(caller.traits.capabilities):
-            return self._rounds.continued(call, await self._outcome(params, item, Party(call)))
+            result = await self._outcome(params, item, Party(call))
+            return self._rounds.continued(call, result)
         instance = self._pool.routed(caller) or await self._server.instance_for(caller)
         may_be_interrupted = (
             call.method in questions.MAY_ASK

@@ -90,7 +90,11 @@ class Reply:
 
     def _tick(self) -> None:
         self.keep_alive()
-        self._timer = self._loop.call_later(_KEEP_ALIVE_EVERY, self._tick)
+        # All streams keep the same beat, so that an idle gateway wakes once for them all.
+        now = self._loop.time()
+        beat = (now // _KEEP_ALIVE_EVERY + 1) * _KEEP_ALIVE_EVERY
+        is_this_one = beat - now < _KEEP_ALIVE_EVERY / 100
+        self._timer = self._loop.call_at(beat + is_this_one * _KEEP_ALIVE_EVERY, self._tick)
 
     async def _await_hang_up(self) -> None:
         while (await self._request.receive())["type"] != "http.disconnect":
