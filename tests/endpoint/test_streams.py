@@ -76,7 +76,7 @@ async def test_comments_keep_coming_and_a_stream_outlasts_the_limit_on_silence(m
     monkeypatch.setattr(reply, "_KEEP_ALIVE_EVERY", 0.05)
 
     async def stay_silent(request):
-        stream, hung_up = reply.Reply(request, may_stream=True), asyncio.Event()
+        stream, hung_up = reply.Reply(request, reply.Nursery(), may_stream=True), asyncio.Event()
         stream.on_hang_up = hung_up.set
         await hung_up.wait()
         stream.close()

@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import math
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import lru_cache
@@ -21,6 +22,7 @@ from tidegate.wire.revisions import MODERN, Era
 
 _NEVER_CANCELLED = ("initialize", "server/discover")
 _MAX_UNSENT = 1000
+_CLOCK_GRAIN = 0.002
 
 
 class Connection:
@@ -43,6 +45,8 @@ class Connection:
         self._ids = itertools.count(1)
         self._waiting: dict[RequestId | None, Exchange] = {}
         self._unsent = Background()
+        self._alarm: asyncio.TimerHandle | None = None
+        self._alarm_at = math.inf
 
     @property
     def era(self) -> Era:
@@ -75,8 +79,10 @@ class Connection:
             self._forget(exchange, answered=False)
             raise
         try:
-            if patience and not exchange.answer.done():
-                exchange.start_clock(patience, self._give_up)
+            if patience:
+                exchange.patience = patience
+                if (due := exchange.heard_at + patience.silence) < self._alarm_at:
+                    self._set_alarm(due)
             return await exchange.answer
         finally:
             if exchange.id in self._waiting:
@@ -93,6 +99,7 @@ class Connection:
 
     async def close(self) -> None:
         self.end(Disconnected("was stopped"))
+        self._set_alarm(math.inf)
         try:
             await self._unsent.finish(within=0.5)
         finally:
@@ -158,7 +165,9 @@ class Connection:
         elif method == "notifications/progress" and (
             exchange := self._find(params.get("progressToken"))
         ):
-            exchange.take_progress(params)
+            exchange.heard_at = self._loop.time()
+            if exchange.party:
+                exchange.party.take_progress(params)
         elif during is None or during in self._waiting:
             self._on_notification(method, params, self._party_of(during))
         elif method != "notifications/message":  # That of a call that is over has no reader.
@@ -173,9 +182,24 @@ class Connection:
             key = int(key)  # Some servers turn every id into text.
         return self._waiting.get(key) if type(key) in (int, float) else None
 
-    def _give_up(self, exchange: Exchange, error: UpstreamError) -> None:
-        self._cancel(exchange, "The request timed out.")
-        _settle(exchange, error)
+    def _set_alarm(self, moment: float) -> None:
+        """One timer for all requests, since most are answered long before it rings."""
+        if self._alarm:
+            self._alarm.cancel()
+        self._alarm_at = moment
+        self._alarm = (
+            self._loop.call_at(moment, self._give_up_overdue) if moment < math.inf else None
+        )
+
+    def _give_up_overdue(self) -> None:
+        now, soonest = self._loop.time(), math.inf
+        for exchange in list(self._waiting.values()):
+            if (due := exchange.due_at(now)) > now + _CLOCK_GRAIN:
+                soonest = min(soonest, due)
+            else:
+                self._cancel(exchange, "The request timed out.")
+                _settle(exchange, exchange.timed_out())
+        self._set_alarm(soonest)
 
     def _cancel(self, exchange: Exchange, reason: str) -> None:
         self._forget(exchange, answered=False)
@@ -186,7 +210,6 @@ class Connection:
 
     def _forget(self, exchange: Exchange, *, answered: bool) -> None:
         self._waiting.pop(exchange.id, None)
-        exchange.stop_clock()
         self.transport.release(exchange.id, answered=answered)
 
     async def _send_quietly(self, message: Object) -> None:

@@ -1,12 +1,11 @@
 """One request that a server has yet to answer."""
 
 import asyncio
-from collections.abc import Callable
+import math
 from typing import Any, NamedTuple
 
 from tidegate.upstream.errors import TimedOut
 from tidegate.upstream.party import Party
-from tidegate.wire.codec import Object
 
 
 class Patience(NamedTuple):
@@ -20,18 +19,7 @@ class Patience(NamedTuple):
 
 
 class Exchange:
-    __slots__ = (
-        "_ends_at",
-        "_give_up",
-        "_heard_at",
-        "_loop",
-        "_patience",
-        "_timer",
-        "answer",
-        "id",
-        "method",
-        "party",
-    )
+    __slots__ = ("_began_at", "answer", "heard_at", "id", "method", "party", "patience")
 
     def __init__(
         self, request_id: int, method: str, party: Party | None, loop: asyncio.AbstractEventLoop
@@ -40,35 +28,19 @@ class Exchange:
         self.method = method
         self.party = party
         self.answer: asyncio.Future[Any] = loop.create_future()
-        self._loop = loop
-        self._timer: asyncio.TimerHandle | None = None
+        self.patience: Patience | None = None
+        self.heard_at = self._began_at = loop.time()
 
-    def start_clock(
-        self, patience: Patience, give_up: Callable[["Exchange", TimedOut], None]
-    ) -> None:
-        self._patience, self._give_up = patience, give_up
-        self._heard_at = self._loop.time()
-        self._ends_at = self._heard_at + patience.total
-        self._timer = self._loop.call_later(patience.silence, self._check_clock)
-
-    def stop_clock(self) -> None:
-        if self._timer:
-            self._timer.cancel()
-            self._timer = None
-
-    def take_progress(self, params: Object) -> None:
-        self._heard_at = self._loop.time()
-        if self.party:
-            self.party.take_progress(params)
-
-    def _check_clock(self) -> None:
-        (silence, total), now = self._patience, self._loop.time()
+    def due_at(self, now: float) -> float:
+        if self.patience is None:
+            return math.inf
         if party := self.party:
-            self._heard_at = now if party.is_being_asked else max(self._heard_at, party.answered_at)
-        left = min(self._heard_at + silence, self._ends_at) - now
-        if left > 0.002:
-            self._timer = self._loop.call_later(left, self._check_clock)
-        elif self._ends_at < self._heard_at + silence:
-            self._give_up(self, TimedOut(f"did not finish within {total:g} s"))
-        else:
-            self._give_up(self, TimedOut(f"did not answer within {silence:g} s"))
+            self.heard_at = now if party.is_being_asked else max(self.heard_at, party.answered_at)
+        return min(self.heard_at + self.patience.silence, self._began_at + self.patience.total)
+
+    def timed_out(self) -> TimedOut:
+        assert self.patience
+        silence, total = self.patience
+        if self._began_at + total < self.heard_at + silence:
+            return TimedOut(f"did not finish within {total:g} s")
+        return TimedOut(f"did not answer within {silence:g} s")

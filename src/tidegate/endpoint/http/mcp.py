@@ -8,7 +8,7 @@ from typing import Any
 from tidegate.core.principal import Principal
 from tidegate.endpoint import modern
 from tidegate.endpoint.front import Front
-from tidegate.endpoint.http.reply import Reply
+from tidegate.endpoint.http.reply import Nursery, Reply
 from tidegate.endpoint.http.request import HttpError, Request
 from tidegate.endpoint.http.sessions import Sessions
 from tidegate.endpoint.legacy import Session
@@ -30,6 +30,7 @@ class McpEndpoint:
     def __init__(self, front: Front, max_message: int) -> None:
         self.sessions = Sessions()
         self._front = front
+        self._nursery = Nursery()
         self._max_message = max_message
         self._modern = modern.Modern(front)
         self._running: defaultdict[Principal, Running] = defaultdict(Running)
@@ -101,7 +102,7 @@ class McpEndpoint:
             return await request.respond(202)
         if message["method"] == "subscriptions/listen":
             _require_stream(request, message["id"])
-        reply = _reply(request)
+        reply = self._reply(request)
         try:
             call = modern.read_call(message, principal, server, reply.notify, request.headers)
             reply.on_hang_up = partial(running.cancel_task, asyncio.current_task())
@@ -126,7 +127,7 @@ class McpEndpoint:
         self, request: Request, principal: Principal, server: str | None, message: Object
     ) -> None:
         session = self._session(request, principal, server, message)
-        reply = _reply(request)
+        reply = self._reply(request)
         try:
             if "method" in message:
                 params = message.get("params") or {}
@@ -146,7 +147,7 @@ class McpEndpoint:
         if not _names_a_session(request):
             raise HttpError(400, "A batch needs a session of revision 2025-03-26.")
         session = self._session(request, principal, server)
-        reply = _reply(request)
+        reply = self._reply(request)
         try:
             answers = await session.take_batch(batch, reply.notify)
             if answers or any(
@@ -160,7 +161,7 @@ class McpEndpoint:
 
     async def _stream(self, request: Request, session: Session) -> None:
         _require_stream(request)
-        reply = _reply(request)
+        reply = self._reply(request)
         stream = asyncio.create_task(session.stream(reply.notify))
         try:
             reply.on_hang_up = partial(_cancel, stream)
@@ -170,6 +171,9 @@ class McpEndpoint:
         finally:
             stream.cancel()
             reply.close()
+
+    def _reply(self, request: Request) -> Reply:
+        return Reply(request, self._nursery, may_stream=_accepted(request.headers.get("accept"))[1])
 
     def _session(
         self, request: Request, principal: Principal, server: str | None, message: Any = None
@@ -208,10 +212,6 @@ def _require_stream(request: Request, request_id: RequestId | None = None) -> No
 
 def _cancel(task: asyncio.Task[None]) -> None:
     task.cancel()
-
-
-def _reply(request: Request) -> Reply:
-    return Reply(request, may_stream=_accepted(request.headers.get("accept"))[1])
 
 
 @lru_cache(maxsize=32)

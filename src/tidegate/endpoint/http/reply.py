@@ -8,7 +8,7 @@ from tidegate.endpoint.http.request import Request
 from tidegate.wire import sse
 from tidegate.wire.codec import Object
 
-_WATCH_AFTER = 0.05
+_WATCH_AFTER = 0.03
 _STREAM_AFTER = 1.0
 _KEEP_ALIVE_EVERY = 15.0
 _MAX_BACKLOG = 8_000_000
@@ -19,19 +19,44 @@ _STREAM_HEADERS = [
 ]
 
 
+class Nursery:
+    """One timer for all new replies, since most are over before they need looking after."""
+
+    def __init__(self) -> None:
+        self._newest: set[Reply] = set()
+        self._older: set[Reply] = set()
+        self._is_ticking = False
+
+    def add(self, reply: "Reply") -> set["Reply"]:
+        """Gives the set that the reply is to leave when it is over."""
+        self._newest.add(reply)
+        if not self._is_ticking:
+            self._is_ticking = True
+            asyncio.get_running_loop().call_later(_WATCH_AFTER, self._tick)
+        return self._newest
+
+    def _tick(self) -> None:
+        for reply in self._older:
+            reply.watch()
+        self._older, self._newest = self._newest, set()
+        self._is_ticking = bool(self._older)
+        if self._is_ticking:
+            asyncio.get_running_loop().call_later(_WATCH_AFTER, self._tick)
+
+
 class Reply:
     # Most replies need none of this, so it is set only on those that do.
     _is_streaming = _has_begun = _is_over = _is_hung_up = False
     _watcher: asyncio.Task[None] | None = None
     _writer: asyncio.Task[None] | None = None
+    _timer: asyncio.TimerHandle | None = None
     _backlog: bytearray
     on_hang_up: Callable[[], None] | None = None
 
-    def __init__(self, request: Request, *, may_stream: bool) -> None:
+    def __init__(self, request: Request, nursery: Nursery, *, may_stream: bool) -> None:
         self._request = request
         self._may_stream = may_stream
-        self._loop = asyncio.get_running_loop()
-        self._timer = self._loop.call_later(_WATCH_AFTER, self._watch)
+        self._young = nursery.add(self)
 
     def notify(self, message: Object) -> bool:
         return self._write(sse.frame(message))
@@ -55,7 +80,9 @@ class Reply:
 
     def close(self) -> None:
         self._is_over = True
-        self._timer.cancel()
+        self._young.discard(self)
+        if self._timer:
+            self._timer.cancel()
         if self._watcher:
             self._watcher.cancel()
         if self._writer:
@@ -70,7 +97,7 @@ class Reply:
         if has_room := len(self._backlog) < _MAX_BACKLOG:
             self._backlog += data
         if self._writer is None:
-            self._writer = self._loop.create_task(self._flush())
+            self._writer = asyncio.create_task(self._flush())
         return has_room
 
     async def _flush(self) -> None:
@@ -84,17 +111,19 @@ class Reply:
             await send({"type": "http.response.body", "body": body, "more_body": True})
         self._writer = None
 
-    def _watch(self) -> None:
-        self._watcher = self._loop.create_task(self._await_hang_up())
-        self._timer = self._loop.call_later(_STREAM_AFTER, self._tick)
+    def watch(self) -> None:
+        self._young = set()
+        self._watcher = asyncio.create_task(self._await_hang_up())
+        self._timer = asyncio.get_running_loop().call_later(_STREAM_AFTER, self._tick)
 
     def _tick(self) -> None:
         self.keep_alive()
         # All streams keep the same beat, so that an idle gateway wakes once for them all.
-        now = self._loop.time()
+        loop = asyncio.get_running_loop()
+        now = loop.time()
         beat = (now // _KEEP_ALIVE_EVERY + 1) * _KEEP_ALIVE_EVERY
         is_this_one = beat - now < _KEEP_ALIVE_EVERY / 100
-        self._timer = self._loop.call_at(beat + is_this_one * _KEEP_ALIVE_EVERY, self._tick)
+        self._timer = loop.call_at(beat + is_this_one * _KEEP_ALIVE_EVERY, self._tick)
 
     async def _await_hang_up(self) -> None:
         while (await self._request.receive())["type"] != "http.disconnect":
