@@ -333,3 +333,24 @@ def test_an_answer_of_several_blocks_is_joined_for_an_older_server(rig):
     answer = SAMPLED | {"content": [SAMPLED["content"]] * 2}
     response = converse(rig, "june", MODERN, lambda call: put(call, sampling()), lambda _: answer)
     assert answer_got(response)["content"] == {"type": "text", "text": "Hi.\nHi."}
+
+
+@each_era
+def test_a_question_outlasts_another_call_that_it_was_taken_for(own_rig, revision):
+    mock, other_began, was_asked = own_rig.add("s", "stdio"), threading.Event(), threading.Event()
+    mock.tool("other")(lambda call: other_began.set() or str(was_asked.wait(10)))
+    client = own_rig.start().new_client(revision, EVERYTHING)
+
+    def act(request):
+        time.sleep(0.4)
+        threading.Thread(target=call_answering, args=[client, "s__other", dither]).start()
+        other_began.wait(10)
+        return put(request, form())
+
+    def dither(question):
+        was_asked.set()
+        time.sleep(0.5)
+        return accept(name="too late")
+
+    response = converse(own_rig, "s", revision, act, lambda _: accept(name="in time"))
+    assert answer_got(response) == accept(name="in time")

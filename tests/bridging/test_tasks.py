@@ -196,3 +196,11 @@ def test_a_task_outlives_a_poll_that_fails(rig):
     rig["http-modern"].job = lambda task: "done"
     assert text_of(rig.client().call("http-modern__job")) == "done"
     assert failures == []
+
+
+@pytest.mark.parametrize("revision", ERAS)
+def test_a_task_that_its_server_cancels_is_shown_so(rig, revision):
+    owner = Owner(rig, revision)
+    task_id = owner.begin("http-modern", lambda task: str(task.cancelled.wait(30)))
+    rig["http-modern"].tasks.last.cancelled.set()
+    owner.await_status(task_id, "cancelled")

@@ -45,6 +45,7 @@ def test_progress_comes_under_the_callers_token_and_never_after_the_result(rig, 
 def test_malformed_progress_is_mended_or_dropped(rig):
     def act(request):
         request.progress("soon")
+        request.progress(10**400)
         request.notify("notifications/progress", progressToken=[], progress=1)
         request.progress(1, total=None, message=None)
         request.progress(2, total="ten", message=5, _meta="x")

@@ -47,6 +47,7 @@ class TaskNews(NamedTuple):
     message: str | None
     ttl_ms: int | None
     poll_ms: int
+    is_cancelled: bool
 
 
 def ignore(message: Object) -> bool:

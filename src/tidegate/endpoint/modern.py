@@ -10,6 +10,7 @@ from tidegate.endpoint.front import Front
 from tidegate.endpoint.intake import plain_params, traits_of
 from tidegate.endpoint.listen import Listen
 from tidegate.endpoint.tasks import modern as tasks
+from tidegate.upstream.rounds import MAX_ROUNDS
 from tidegate.wire import capabilities, jsonrpc, levels, questions, revisions, routing
 from tidegate.wire.codec import Object
 from tidegate.wire.jsonrpc import INVALID_PARAMS, RequestId, RpcError
@@ -118,13 +119,13 @@ class Modern:
         return {"resultType": "complete", "supportedVersions": revisions.SUPPORTED} | description
 
     async def _round(self, call: Call) -> Object:
-        params = call.params
+        params, number = call.params, 1
         if "inputResponses" in params:
             questions.checked_answers(params["inputResponses"])
         if "requestState" in params:
             call.resumes = self._front.seal.open(call, params.pop("requestState"))
             if call.resumes.server is None:
-                call.resumes = None
+                number, call.resumes = call.resumes.round, None
                 if not _has_agreed(params.pop("inputResponses", {})):
                     return _declined(call)
         try:
@@ -133,7 +134,7 @@ class Modern:
             else:
                 result = await self._pipeline.handle(call)
         except RpcError as error:
-            result = _links_to_visit(call, error)
+            result = _links_to_visit(call, error, number)
         if result["resultType"] == "input_required":
             result["requestState"] = self._front.seal.close(call, result["requestState"])
             for key, question in result.get("inputRequests", {}).items():
@@ -141,20 +142,20 @@ class Modern:
         return result
 
 
-def _links_to_visit(call: Call, error: RpcError) -> Object:
+def _links_to_visit(call: Call, error: RpcError, number: int) -> Object:
     """A legacy server fails a call until the person has been to its links. Here that is a round."""
     links = questions.links_in(error) if call.method in questions.MAY_ASK else []
-    if not links:
+    if not links or number >= MAX_ROUNDS:
         raise error
     if required := capabilities.lacking(call.caller.traits.capabilities, links[0]):
         raise capabilities.missing(required)
-    asked = {f"link{number}": link for number, link in enumerate(links, 1)}
-    afresh = Continuation(None, 1)
+    asked = {f"link{at}": link for at, link in enumerate(links, 1)}
+    afresh = Continuation(None, number + 1)
     return {"resultType": "input_required", "inputRequests": asked, "requestState": afresh}
 
 
 def _has_agreed(answers: Object) -> bool:
-    return all(answer.get("action") == "accept" for answer in answers.values())
+    return bool(answers) and all(answer.get("action") == "accept" for answer in answers.values())
 
 
 def _declined(call: Call) -> Object:

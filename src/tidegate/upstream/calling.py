@@ -11,7 +11,7 @@ from tidegate.config.model import ServerConfig
 from tidegate.core.call import Call, Caller
 from tidegate.upstream import answers
 from tidegate.upstream.conversation import Conversation
-from tidegate.upstream.errors import Stale, Unavailable, Unreachable, UpstreamError
+from tidegate.upstream.errors import Stale, Unreachable, UpstreamError
 from tidegate.upstream.instance import Instance
 from tidegate.upstream.parking import Parking
 from tidegate.upstream.party import Party
@@ -24,6 +24,7 @@ from tidegate.wire.jsonrpc import HEADER_MISMATCH, RpcError
 from tidegate.wire.revisions import Era
 
 _RETRIES_WHEN_STALE = 2
+_LONGEST_WAIT_FOR_A_TURN = 10.0
 
 
 class Host(Protocol):
@@ -109,7 +110,7 @@ class Calls:
     ) -> Any:
         """Rather than wait for another person to answer, a caller gets a process of its own."""
         caller, board = party.call.caller, instance.switchboard
-        deadline = time.monotonic() + self._config.timeout
+        deadline = time.monotonic() + min(self._config.timeout, _LONGEST_WAIT_FOR_A_TURN)
 
         def is_held_up() -> bool:
             return any(other.is_being_asked or other.task_id for other in board.parties)
@@ -120,12 +121,10 @@ class Calls:
             )
         if has_turn:
             try:
-                if not (board.has_asked and board.may_still_run_for_another(caller.principal)):
+                if not board.could_be_mistaken(party):
                     return await instance.send(party, params, item)
             finally:
                 instance.turns.leave()
-        elif not is_held_up():
-            raise Unavailable("is busy with the calls of other people")
         return await self._pool.apart(caller).send(party, params, item)
 
 

@@ -144,7 +144,7 @@ class Instance:
             if not is_modern and isinstance(party, Conversation):
                 await self._supply_roots(connection, party)
             self.is_untouched = False
-            parties[party] = None
+            parties[party], party.secrets = None, self._owner.config.secrets
             if is_modern:
                 told = self.told_of(party.call.caller.traits)
                 result = await self._sender.modern(connection, party, params, item, told)
@@ -169,6 +169,7 @@ class Instance:
             self.calls -= 1
             self.used_at = time.monotonic()
         self.supervisor.failures = 0
+        self.switchboard.note_finished(party)
         return result
 
     async def subscribe(self, uri: str, subscriber: Subscriber) -> None:

@@ -159,9 +159,8 @@ class Pool:
     def _enter_scope(self, instance: Instance, scope: Hashable) -> None:
         instance.scope = scope
         instance.switchboard.is_private = isinstance(scope, _Own)
-        instance.switchboard.is_unclaimed = (
-            scope == NOBODY_YET and self._owner.config.isolation == "client"
-        )
+        is_shared = self._owner.config.isolation == "shared"
+        instance.switchboard.holds_roots = isinstance(scope, _Own) or not is_shared
         self._scopes.setdefault(scope, []).append(instance)
 
     def _leave_scope(self, instance: Instance) -> None:

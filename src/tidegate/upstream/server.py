@@ -18,7 +18,7 @@ from tidegate.upstream.health import Health
 from tidegate.upstream.instance import Instance
 from tidegate.upstream.lists import LiveList
 from tidegate.upstream.parking import Parking
-from tidegate.upstream.pool import NOBODY_YET, Pool
+from tidegate.upstream.pool import EVERYONE, NOBODY_YET, Pool
 from tidegate.upstream.process.launcher import Launcher
 from tidegate.upstream.watchers import Watcher, Watchers
 from tidegate.wire.codec import Object
@@ -223,7 +223,7 @@ class Server:
 
     def _concerns(self, instance: Instance, caller: Caller) -> bool:
         routed = self._pool.routed(caller)
-        return routed is instance or (routed is None and instance.scope == NOBODY_YET)
+        return routed is instance or (routed is None and instance.scope in (NOBODY_YET, EVERYONE))
 
     def _set_problem(self, problem: str | None) -> None:
         if problem != self._problem:

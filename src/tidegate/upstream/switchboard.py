@@ -22,6 +22,7 @@ from tidegate.wire.results import strip_claims
 from tidegate.wire.revisions import RELATED_TASK, Era
 
 _JUST_NOW = 0.25
+_LATELY = 60.0
 _MAX_LINKS = 1000
 _LINK_DONE = "notifications/elicitation/complete"
 
@@ -33,22 +34,40 @@ class Switchboard:
         """The running calls, oldest first."""
         self.is_private = False
         """Whether the instance is one principal's alone."""
-        self.is_unclaimed = False
-        """Whether it is waiting for its first caller."""
-        self.has_asked = False
+        self.holds_roots = False
+        """Whether it is one person's, whose roots it may therefore keep."""
         self.roots = HeldRoots()
         self._streams = streams
         self._secrets = secrets
         self._links: dict[str, Party] = {}
         self._asking_tools: set[str] = set()
+        self._quiet_tools: set[str] = set()
         self._left_behind: dict[Principal, float] = {}
+        self._last_heard_for: dict[Principal, float] = {}
+
+    def note_finished(self, party: Party) -> None:
+        if not self.is_private:
+            if len(self._quiet_tools) < _MAX_LINKS:
+                self._quiet_tools.add(_name_of(party))
+            # The latest two tell whether anyone but a given principal was here lately.
+            self._last_heard_for.pop(party.call.caller.principal, None)
+            self._last_heard_for[party.call.caller.principal] = time.monotonic()
+            if len(self._last_heard_for) > 2:
+                del self._last_heard_for[next(iter(self._last_heard_for))]
+
+    def could_be_mistaken(self, party: Party) -> bool:
+        """Whether this call may ask, at a time when its question could be another's."""
+        is_quiet = (
+            _name_of(party) in self._quiet_tools and _name_of(party) not in self._asking_tools
+        )
+        return not is_quiet and self._may_still_run_for_another(party.call.caller.principal)
 
     def note_abandoned(self, party: Party, seconds: float) -> None:
         """A call that was given up may run on for so long, and ask when it is another's turn."""
         if not self.is_private:
             self._left_behind[party.call.caller.principal] = time.monotonic() + seconds
 
-    def may_still_run_for_another(self, principal: Principal) -> bool:
+    def _may_still_run_for_another(self, principal: Principal) -> bool:
         now = time.monotonic()
         self._left_behind = {who: until for who, until in self._left_behind.items() if until > now}
         return any(who != principal for who in self._left_behind)
@@ -65,14 +84,18 @@ class Switchboard:
         self, question: Object, party: Party | None, task_id: object
     ) -> asyncio.Future[Object]:
         is_for_roots = question["method"] == capabilities.ROOTS
-        self.has_asked |= not is_for_roots
-        party = party or self._following(task_id) or self._likely_asker()
+        known = party or self._following(task_id)
+        party = known or self._likely_asker()
         if isinstance(party, Conversation):
             if questions.is_link(question):
                 self.note_link(party, question["params"])
             answer = party.questions.ask(question)
-            return self.roots.hold_unless(answer) if is_for_roots and self.is_private else answer
-        if self.is_private or (is_for_roots and self.is_unclaimed):
+            if is_for_roots and self.holds_roots:
+                return self.roots.hold_unless(answer)
+            if not known and len(self.parties) > 1:
+                return asyncio.ensure_future(self._outlasting(answer, question))
+            return answer
+        if self.is_private or (is_for_roots and self.holds_roots):
             ask = next((one.ask for one in reversed(self._streams()) if one.ask), None)
             if is_for_roots:
                 return self.roots.hold_unless(asyncio.ensure_future(ask(question)) if ask else None)
@@ -93,6 +116,18 @@ class Switchboard:
             done = jsonrpc.notification(_LINK_DONE, {"elicitationId": link_id})
             self._links.pop(link_id).call.notify(done)
 
+    async def _outlasting(self, answer: asyncio.Future[Object], question: Object) -> Object:
+        """If the call that was guessed ends first, the guess was wrong, and another is asked."""
+        try:
+            await asyncio.wait([answer])
+        finally:
+            answer.cancel()
+        return (
+            await self.take_question(question, None, None)
+            if answer.cancelled()
+            else answer.result()
+        )
+
     def _take_log(self, params: Object, party: Party | None) -> None:
         level = params.get("level")
         if type(level) is not str or level not in levels.LEVELS:
@@ -103,7 +138,9 @@ class Switchboard:
         message = jsonrpc.notification(
             "notifications/message", without_secrets(params, self._secrets)
         )
-        candidates = [party] if party else self._of_one_principal()
+        candidates = [party] if party else self._of_one_principal(list(self.parties))
+        if candidates and not party and self._was_used_by_another(candidates[0]):
+            return  # It may be the last word of a call that is over.
         if candidates:
             wanting = (
                 one for one in reversed(candidates) if levels.admits(one.call.log_level, level)
@@ -118,15 +155,21 @@ class Switchboard:
     def _following(self, task_id: object) -> Party | None:
         return next((one for one in self.parties if task_id and one.task_id == task_id), None)
 
-    def _of_one_principal(self) -> list[Party]:
-        principals = {party.call.caller.principal for party in self.parties}
-        if len(principals) != 1 or self.may_still_run_for_another(principals.pop()):
+    def _of_one_principal(self, parties: list[Party]) -> list[Party]:
+        principals = {party.call.caller.principal for party in parties}
+        if len(principals) != 1 or self._may_still_run_for_another(principals.pop()):
             return []
-        return list(self.parties)
+        return parties
+
+    def _was_used_by_another(self, party: Party) -> bool:
+        lately, principal = time.monotonic() - _LATELY, party.call.caller.principal
+        return any(who != principal and at > lately for who, at in self._last_heard_for.items())
 
     def _likely_asker(self) -> Party | None:
         """A guess among one principal's calls, where there are several."""
-        candidates = [one for one in self._of_one_principal() if isinstance(one, Conversation)]
+        candidates = self._of_one_principal(
+            [one for one in self.parties if isinstance(one, Conversation)]
+        )
         if len(candidates) == 1 and len(self._asking_tools) < _MAX_LINKS:
             self._asking_tools.add(_name_of(candidates[0]))
         now = asyncio.get_running_loop().time()

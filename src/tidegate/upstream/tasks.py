@@ -8,6 +8,7 @@ from typing import Any
 
 from tidegate.core.background import Background
 from tidegate.core.call import TaskNews
+from tidegate.core.text import redacted
 from tidegate.upstream import answers
 from tidegate.upstream.conversation import Conversation
 from tidegate.upstream.errors import TimedOut, UpstreamError
@@ -153,9 +154,10 @@ class Follower:
             message, ttl = task.get("statusMessage"), task.get("ttlMs", task.get("ttl"))
             on_task(
                 TaskNews(
-                    message if type(message) is str else None,
+                    redacted(message, self._party.secrets) if type(message) is str else None,
                     ttl if type(ttl) is int and ttl > 0 else None,
                     round(self._poll_after * 1000),
+                    task.get("status") == "cancelled",
                 )
             )
 

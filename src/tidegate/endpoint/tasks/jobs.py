@@ -121,6 +121,8 @@ class Job:
         self.announce()
 
     def _take_news(self, news: TaskNews) -> None:
+        if news.is_cancelled and self.expiry:
+            self.cancel()
         self._has_begun.set()
         self.poll_ms = news.poll_ms
         if news.ttl_ms and not self._is_ttl_given:
