@@ -343,7 +343,7 @@ def test_a_question_outlasts_another_call_that_it_was_taken_for(own_rig, revisio
 
     def act(request):
         time.sleep(0.4)
-        threading.Thread(target=call_answering, args=[client, "s__other", dither]).start()
+        other.start()
         other_began.wait(10)
         return put(request, form())
 
@@ -352,5 +352,7 @@ def test_a_question_outlasts_another_call_that_it_was_taken_for(own_rig, revisio
         time.sleep(0.5)
         return accept(name="too late")
 
+    other = threading.Thread(target=call_answering, args=[client, "s__other", dither])
     response = converse(own_rig, "s", revision, act, lambda _: accept(name="in time"))
+    other.join()
     assert answer_got(response) == accept(name="in time")

@@ -118,7 +118,9 @@ class WireClient:
         return self.result("tools/call", name=name, arguments=arguments or {}, **params)
 
     def tools(self):
-        return {tool["name"]: tool for tool in self.result("tools/list")["tools"]}
+        """The servers' tools, without the gateway's own."""
+        listed = self.result("tools/list")["tools"]
+        return {tool["name"]: tool for tool in listed if not tool["name"].startswith("tidegate__")}
 
     def notify(self, method, **params):
         response = self.post({"jsonrpc": "2.0", "method": method, "params": params})

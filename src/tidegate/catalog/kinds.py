@@ -1,6 +1,7 @@
 """The four things that a server can list."""
 
 from enum import StrEnum
+from typing import Literal
 
 
 class Kind(StrEnum):
@@ -22,6 +23,12 @@ class Kind(StrEnum):
     @property
     def changed(self) -> str:
         return f"notifications/{self.capability}/list_changed"
+
+    @property
+    def subject(self) -> Literal["tool", "prompt", "resource", "template"]:
+        if self.capability == "resources":
+            return "resource" if self is Kind.RESOURCES else "template"
+        return "tool" if self is Kind.TOOLS else "prompt"
 
     @property
     def key(self) -> str:

@@ -2,16 +2,17 @@
 
 import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from typing import Any
 
-from tidegate.catalog import definitions, naming, uris
+from tidegate.catalog import definitions, naming, narrow, uris
 from tidegate.catalog.arguments import ArgumentChecker
 from tidegate.catalog.definitions import Withheld
 from tidegate.catalog.kinds import Kind
 from tidegate.catalog.mirrors import InvalidMirror, mirrors_of, with_only
-from tidegate.config.model import ServerConfig, ToolConfig
+from tidegate.config.model import Narrowing, ServerConfig, ToolConfig
+from tidegate.core.subject import Subject
 from tidegate.core.text import printable, shortened
 from tidegate.wire.codec import Object
 from tidegate.wire.results import strip_claims
@@ -33,6 +34,7 @@ _REMEMBERED = 4
 class Item:
     name: str
     """The name, URI or template by which its server knows it."""
+    subject: Subject
     public_name: str
     definition: Object
     """As listed on its server's own endpoint."""
@@ -43,6 +45,9 @@ class Item:
     mirrors: Mirrors = field(default_factory=dict)
     task_support: str | None = None
     """`optional` or `required`, where a legacy server will run the tool as a task."""
+    narrowing: Narrowing | None = None
+    source: "Item | None" = None
+    """The tool that a narrow one calls."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,9 +83,11 @@ class Shelver:
     def _fill(self, kind: Kind, raw: Sequence[Any]) -> Shelf:
         items: dict[str, Item] = {}
         withheld = {}
+        sources = {tool.narrowing.source for tool in self.server.tools.values() if tool.narrowing}
         for position, entry in enumerate(raw, 1):
             name = entry.get(kind.key) if isinstance(entry, dict) else None
-            if kind is Kind.TOOLS and isinstance(name, str) and self._is_hidden(name):
+            is_tool = kind is Kind.TOOLS and isinstance(name, str)
+            if is_tool and self.server.hides(str(name)) and name not in sources:
                 continue
             try:
                 item = self._item(kind, entry)
@@ -91,6 +98,8 @@ class Shelver:
                     log.exception("A definition from %s could not be read.", self.server.name)
                 label = shortened(name, 80) if isinstance(name, str) and name else f"#{position}"
                 withheld[printable(label)] = printable(str(fault))
+        if kind is Kind.TOOLS:
+            items = self._as_configured(items)
         aliases = self._aliases() if kind is Kind.TOOLS else {}
         public: dict[str, Item] = {}
         for item in items.values():
@@ -104,18 +113,36 @@ class Shelver:
     def _unmatched(self, raw: Sequence[Any]) -> dict[str, str | None]:
         """A mistyped `hide` hides nothing."""
         names = [str(entry.get("name")) for entry in raw if isinstance(entry, dict)]
+        named = {
+            t.narrowing.source if t.narrowing else name for name, t in self.server.tools.items()
+        }
         return {
             name: next(iter(get_close_matches(name, names, n=1)), None)
-            for name in self.server.tools.keys() - set(names)
+            for name in named - set(names)
         }
 
     def _aliases(self) -> dict[str, str]:
         return {tool.alias: name for name, tool in self.server.tools.items() if tool.alias}
 
-    def _is_hidden(self, tool: str) -> bool:
-        only = self.server.only_tools
-        is_left_out = only is not None and tool not in only
-        return is_left_out or self.server.tools.get(tool, _UNCONFIGURED).hide
+    def _as_configured(self, own: dict[str, Item]) -> dict[str, Item]:
+        """With the narrow tools, each of which takes the place of any that has its name."""
+        tools = dict(own)
+        for name, tool in self.server.tools.items():
+            if tool.narrowing:
+                tools.pop(name, None)
+                if source := own.get(tool.narrowing.source):
+                    tools[name] = self._narrow(name, tool.narrowing, source)
+        return {name: item for name, item in tools.items() if not self.server.hides(name)}
+
+    def _narrow(self, name: str, narrowing: Narrowing, source: Item) -> Item:
+        item = self._item(Kind.TOOLS, narrow.definition_of(name, narrowing, source.definition))
+        return replace(
+            item,
+            subject=item.subject._replace(source=source.name),
+            checker=narrow.StrictChecker(narrowing.schema),
+            narrowing=narrowing,
+            source=source,
+        )
 
     def _item(self, kind: Kind, raw: Any) -> Item:
         repaired = _REPAIR[kind](raw)
@@ -127,7 +154,10 @@ class Shelver:
             public = naming.public_name(self.server.prefix, name, self.max_name)
         else:
             public = uris.public_uri(uri_label(self.server), name)
-        return Item(name, public, definition, definition | {kind.key: public}, repaired.repairs)
+        subject = Subject(self.server.name, kind.subject, name)
+        return Item(
+            name, subject, public, definition, definition | {kind.key: public}, repaired.repairs
+        )
 
     def _tool(self, name: str, tool: Object, repairs: tuple[str, ...], own_schema: Any) -> Item:
         try:
@@ -141,9 +171,12 @@ class Shelver:
         support = execution.get("taskSupport") if isinstance(execution, dict) else None
         if support == "required":  # Not of our callers: the gateway follows the task for them.
             tool["execution"] = tool["execution"] | {"taskSupport": "optional"}
-        alias = self.server.tools.get(name, _UNCONFIGURED).alias
-        public = alias or naming.public_name(self.server.prefix, name, self.max_name)
+        configured = self.server.tools.get(name, _UNCONFIGURED)
+        if configured.description is not None:
+            tool["description"] = configured.description
+        subject = Subject(self.server.name, "tool", name)
+        public = configured.alias or naming.public_name(self.server.prefix, name, self.max_name)
         public_tool = uris.with_public_app_uri(uri_label(self.server), tool | {"name": public})
         checker = ArgumentChecker(own_schema)
         support = support if support in ("optional", "required") else None
-        return Item(name, public, tool, public_tool, repairs, checker, mirrors, support)
+        return Item(name, subject, public, tool, public_tool, repairs, checker, mirrors, support)

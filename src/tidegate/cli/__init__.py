@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from tidegate import __version__
-from tidegate.cli import call, check, demo, keys, serve, stdio, tools
+from tidegate.cli import access, audit, block, call, check, demo, keys, running, serve, stdio, tools
 from tidegate.cli.terminal import say, send_logs_to_stderr
 from tidegate.core.errors import UserError
 
@@ -19,7 +19,12 @@ app = typer.Typer(
 )
 for command in (serve.serve, stdio.stdio, demo.demo, check.check, tools.tools, call.call):
     app.command()(command)
+for operation in (running.status, running.logs, running.reload, running.stop):
+    app.command()(operation)
+for act in (access.access, block.block, block.unblock):
+    app.command()(act)
 app.add_typer(keys.app, name="keys")
+app.add_typer(audit.app, name="audit")
 
 
 def _show_version(is_asked: bool) -> None:
@@ -42,5 +47,5 @@ def main() -> None:
     try:
         app(prog_name="tidegate")
     except UserError as error:
-        say(f"error: {error}")
+        say(f"error: {error}", level="error")
         sys.exit(1)

@@ -28,9 +28,9 @@ def call(
     data: options.Data = None,
 ) -> None:
     """Call a tool. Exits with 1 if the result is an error."""
-    params = {"name": tool, "arguments": _parsed(arguments)}
+    params = {"name": tool, "arguments": parsed_arguments(arguments)}
     config = _only_claimants(options.read_usable_config(None, config_file), tool)
-    result = lifetime.run(ask(config, "tools/call", params))
+    result = lifetime.run(ask(config, data, "tools/call", params))
     del result["resultType"]
     if as_json:
         show_json(result)
@@ -39,7 +39,7 @@ def call(
     raise typer.Exit(1 if result.get("isError") else 0)
 
 
-def _parsed(arguments: str) -> Object:
+def parsed_arguments(arguments: str) -> Object:
     example = """like '{"order_id": 1001}'"""
     try:
         value = jsonrpc.parse(

@@ -21,9 +21,11 @@ def demo(
         "orders": _example("orders", folder / "orders.db"),
         "mail": _example("mail", folder / "outbox.jsonl"),
     }
-    run_gateway(Config(servers), folder, host, port, no_auth=no_auth)
+    run_gateway(lambda: Config(servers), lambda _: folder, host, port, no_auth=no_auth)
 
 
 def _example(name: str, file: Path) -> ServerConfig:
     command = Command(sys.executable, ("-P", "-m", f"tidegate.examples.{name}", str(file)))
-    return ServerConfig(name, command, prefix=name, isolation="shared")
+    return ServerConfig(
+        name, command, prefix=name, isolation="shared", wants_identity=name == "orders"
+    )

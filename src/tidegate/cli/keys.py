@@ -1,20 +1,16 @@
 """`tidegate keys`"""
 
-from collections.abc import Awaitable, Callable
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, TypeVar
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from tidegate.cli import lifetime, options
+from tidegate.cli import options
+from tidegate.cli.administering import Desk, administer
 from tidegate.cli.terminal import say, show, show_json, show_table
 from tidegate.core.errors import UserError
 
 if TYPE_CHECKING:
     from tidegate.identity.keys import KeyRecord
-    from tidegate.store.database import Database
-
-T = TypeVar("T")
 
 app = typer.Typer(no_args_is_help=True, help="Make, list and revoke bearer keys.")
 
@@ -39,9 +35,13 @@ def create(
     if user and user_argument:
         raise UserError("Name the user once: as USER, or with --user.")
     owner = next((given for given in (user, user_argument) if given is not None), "owner")
-    key, secret = _with_database(
-        config_file, data, lambda database: create_key(database, owner, groups or (), name)
-    )
+
+    async def creating(desk: Desk) -> tuple["KeyRecord", str]:
+        key, secret = await create_key(desk.database, owner, groups or (), name)
+        await desk.record("keys.create", id=key.id, of=key.user, groups=sorted(key.groups))
+        return key, secret
+
+    key, secret = administer(options.data_folder(config_file, data), creating)
     if as_json:
         show_json(_described(key) | {"key": secret})
     else:
@@ -56,7 +56,7 @@ def list_(
     """List the stored keys. Those under auth.keys are in the config."""
     from tidegate.identity.keys import list_keys
 
-    keys = _with_database(config_file, data, list_keys)
+    keys = administer(options.data_folder(config_file, data), lambda desk: list_keys(desk.database))
     if as_json:
         show_json([_described(key) for key in keys])
     else:
@@ -72,20 +72,13 @@ def revoke(
     """Revoke a key. A running gateway ends its calls and streams within a second."""
     from tidegate.identity.keys import revoke_key
 
-    revoked = _with_database(config_file, data, lambda database: revoke_key(database, key))
+    async def revoking(desk: Desk) -> "KeyRecord":
+        revoked = await revoke_key(desk.database, key)
+        await desk.record("keys.revoke", id=revoked.id, of=revoked.user)
+        return revoked
+
+    revoked = administer(options.data_folder(config_file, data), revoking)
     say(f"Revoked {revoked.id} of {revoked.user}.")
-
-
-def _with_database(
-    config_file: Path | None, data: Path | None, work: Callable[["Database"], Awaitable[T]]
-) -> T:
-    from tidegate.store.database import open_database
-
-    async def run() -> T:
-        async with open_database(options.data_folder(config_file, data)) as database:
-            return await work(database)
-
-    return lifetime.run(run())
 
 
 def _described(key: "KeyRecord") -> dict[str, object]:

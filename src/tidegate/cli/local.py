@@ -1,18 +1,23 @@
 """Asking a gateway of our own, started for one command."""
 
-from tidegate.app import PLAIN_CLIENT, open_pipeline
+from pathlib import Path
+
 from tidegate.cli import progress
-from tidegate.config import Config
+from tidegate.config import Config, data_directory
 from tidegate.core.call import Call, Caller
 from tidegate.core.errors import UserError
 from tidegate.core.principal import LOCAL
-from tidegate.endpoint.rounds import converse
 from tidegate.wire.codec import Object
 from tidegate.wire.jsonrpc import INTERNAL_ERROR, RpcError
 
 
-async def ask(config: Config, method: str, params: Object) -> Object:
-    async with open_pipeline(config, progress.report_trouble) as pipeline:
+async def ask(config: Config, data: Path | None, method: str, params: Object) -> Object:
+    from tidegate.app import PLAIN_CLIENT, open_gateway
+    from tidegate.endpoint.rounds import converse
+
+    folder = data_directory(data, config.path)
+    async with open_gateway(config, folder, progress.report_trouble) as gateway:
+        pipeline = gateway.pipeline
         pipeline.fleet.start(PLAIN_CLIENT, awaited_for=0)
         await progress.wait_for_servers(pipeline.fleet)
         states = {server.health().state for server in pipeline.fleet.servers.values()}

@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -32,6 +32,10 @@ Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Host = Annotated[str, typer.Option(help="The address to listen on.")]
 Port = Annotated[int, typer.Option(min=0, max=65535, help="The port. 0 takes any free one.")]
 NoAuth = Annotated[bool, typer.Option("--no-auth", help="Ask for no key. For loopback only.")]
+Watch = Annotated[bool, typer.Option("--watch", help="Reload when the config file changes.")]
+LogFormat = Annotated[
+    Literal["text", "json"], typer.Option(envvar="TIDEGATE_LOG_FORMAT", help="What stderr gets.")
+]
 
 DEFAULT_HOST, DEFAULT_PORT = "127.0.0.1", 8720
 

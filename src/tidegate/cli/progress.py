@@ -2,6 +2,7 @@
 
 import time
 
+from tidegate.cli.logbook import events
 from tidegate.cli.terminal import counted, say
 from tidegate.core.text import printable
 from tidegate.upstream.fleet import Fleet
@@ -14,10 +15,15 @@ _FIRST_NEWS, _LONGEST_SILENCE = 2.0, 15.0
 
 def report(health: Health) -> None:
     name = printable(health.name)
+    fields = {"server": health.name, "state": health.state, "output": health.output}
     if health.state == "failed":
-        say(f"{name}: failed: it {health.problem}")
+        events.warning("%s: failed: it %s", name, health.problem, extra={"fields": fields})
+    else:
+        events.info("%s: %s", name, health.state, extra={"fields": fields})
+    if health.state == "failed":
+        say(f"{name}: failed: it {health.problem}", is_logged=True)
         for line in health.output:
-            say(f"    | {line}")
+            say(f"    | {line}", is_logged=True)
         return
     counts = [counted(health.counts["tools"], "tool")]
     counts += [

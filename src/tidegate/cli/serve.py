@@ -4,14 +4,16 @@ import asyncio
 import json
 import shlex
 import socket
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from tidegate.app import open_pipeline, serving
 from tidegate.cli import lifetime, options, progress
+from tidegate.cli.operating import Operator, administrator
 from tidegate.cli.options import DEFAULT_HOST, DEFAULT_PORT
-from tidegate.cli.terminal import counted, say
-from tidegate.config import Config, data_directory
+from tidegate.cli.terminal import counted, say, speak_json, speaks_json
+from tidegate.config import Config, data_directory, find_config
 from tidegate.core.errors import UserError
 from tidegate.core.hosts import is_loopback
 
@@ -21,44 +23,76 @@ def serve(
     host: options.Host = DEFAULT_HOST,
     port: options.Port = DEFAULT_PORT,
     no_auth: options.NoAuth = False,
+    watch: options.Watch = False,
+    log_format: options.LogFormat = "text",
     config_file: options.ConfigFile = None,
     data: options.Data = None,
 ) -> None:
     """Run the gateway."""
-    config = options.read_usable_config(file, config_file)
-    run_gateway(config, data_directory(data, config.path), host, port, no_auth=no_auth)
+    if log_format == "json":
+        speak_json()
+    path = file or find_config(config_file)
+
+    def folder(config: Config) -> Path:
+        return data_directory(data, config.path)
+
+    read = partial(options.read_usable_config, path, config_file)
+    run_gateway(read, folder, host, port, no_auth=no_auth, watches=watch)
 
 
-def run_gateway(config: Config, data: Path, host: str, port: int, *, no_auth: bool) -> None:
+def run_gateway(
+    read: Callable[[], Config],
+    folder: Callable[[Config], Path],
+    host: str,
+    port: int,
+    *,
+    no_auth: bool,
+    watches: bool = False,
+) -> None:
+    from tidegate.app import open_gateway, serving
+    from tidegate.audit.trail import admin_entry
     from tidegate.endpoint.http.listener import bind
 
+    def read_for_this_host() -> Config:
+        config = read()
+        is_local = is_loopback(host) and not _other_hosts(config)
+        return config if is_local else config.for_other_machines()
+
+    async def run(sock: socket.socket) -> None:
+        own_url = _own_url(host, sock)
+        async with (
+            open_gateway(config, data, progress.report) as gateway,
+            Operator(gateway, read_for_this_host, own_url).on_duty(data, watches=watches),
+            serving(gateway, sock, host, asks_for_keys=not no_auth) as keyring,
+        ):
+            # Where stderr is a log, it is no place for a key.
+            owner_key = await keyring.make_owner_key() if keyring and not speaks_json() else None
+            if owner_key:
+                gateway.keeper.trail.note(admin_entry("keys.create", administrator(), of="owner"))
+            say(f"Tidegate is listening on {own_url}/mcp\n")
+            _say_how_to_connect(
+                f"{config.public_url or own_url}/mcp", data if keyring else None, owner_key
+            )
+            if no_auth and (names := _other_hosts(config)):
+                say(
+                    f"warning: with --no-auth, whoever reaches {names} can use these servers too.\n"
+                )
+            await progress.wait_for_servers(gateway.pipeline.fleet)
+            healths = [server.health() for server in gateway.pipeline.fleet.servers.values()]
+            tools = counted(sum(health.counts["tools"] for health in healths), "tool")
+            working = sum(health.state == "ready" for health in healths)
+            say(f"Ready: {tools} from {working} of {counted(len(healths), 'server')}.")
+            await asyncio.Event().wait()
+
+    config = read_for_this_host()
+    data = folder(config)
     if no_auth and not is_loopback(host):
         raise UserError(
             f"--no-auth is for loopback only, and {host} is open to other machines. "
             "Leave out --host, or use keys."
         )
-    if not is_loopback(host) or _other_hosts(config):
-        config = config.for_other_machines()
     with bind(host, port) as sock:
-        lifetime.run(_serve(config, sock, host, None if no_auth else data), is_service=True)
-
-
-async def _serve(config: Config, sock: socket.socket, host: str, keys_in: Path | None) -> None:
-    async with (
-        open_pipeline(config, progress.report) as pipeline,
-        serving(config, pipeline, sock, host, keys_in) as owner_key,
-    ):
-        own_url = _own_url(host, sock)
-        say(f"Tidegate is listening on {own_url}/mcp\n")
-        _say_how_to_connect(f"{config.public_url or own_url}/mcp", keys_in, owner_key)
-        if keys_in is None and (names := _other_hosts(config)):
-            say(f"warning: with --no-auth, whoever reaches {names} can use these servers too.\n")
-        await progress.wait_for_servers(pipeline.fleet)
-        healths = [server.health() for server in pipeline.fleet.servers.values()]
-        tools = counted(sum(health.counts["tools"] for health in healths), "tool")
-        working = sum(health.state == "ready" for health in healths)
-        say(f"Ready: {tools} from {working} of {counted(len(healths), 'server')}.")
-        await asyncio.Event().wait()
+        lifetime.run(run(sock), is_service=True)
 
 
 def _other_hosts(config: Config) -> str:

@@ -1,21 +1,19 @@
 """`tidegate stdio`"""
 
 import re
+from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Annotated
 from urllib.parse import urlsplit
 
 import typer
 
-from tidegate.app import open_pipeline
 from tidegate.cli import lifetime, options, progress
-from tidegate.config import Config, Limits, Remote
+from tidegate.cli.operating import Operator
+from tidegate.config import Config, Limits, Remote, data_directory
 from tidegate.core.errors import UserError
-from tidegate.endpoint.bridge import Bridge
-from tidegate.endpoint.front import Front
 from tidegate.endpoint.pipes import Pipes
-from tidegate.endpoint.stdio import StdioEndpoint
-from tidegate.identity.secret import load_secret
 
 # Many hosts read the lists only once, so the first ones wait longer than they do over HTTP.
 _LISTS_WAIT = 10
@@ -36,22 +34,33 @@ def stdio(
 ) -> None:
     """Speak MCP on stdin and stdout, for hosts that only launch commands."""
     if url is None:
-        lifetime.run(_serve(options.read_usable_config(file, config_file)), is_service=True)
+        lifetime.run(
+            _serve(partial(options.read_usable_config, file, config_file), data), is_service=True
+        )
     elif file or config_file:
         raise UserError("Give a config file or --url, not both.")
     else:
         lifetime.run(_bridge(_gateway_at(url, key)), is_service=True)
 
 
-async def _serve(config: Config) -> None:
-    pipes = Pipes(config.limits.max_message)
-    async with open_pipeline(config, progress.report) as pipeline:
-        start = partial(pipeline.fleet.start, awaited_for=_LISTS_WAIT)
-        await StdioEndpoint(Front(pipeline, load_secret(None)), pipes, start).serve()
+async def _serve(read: Callable[[], Config], data: Path | None) -> None:
+    from tidegate.app import open_gateway
+    from tidegate.endpoint.stdio import StdioEndpoint
+
+    config = read()
+    folder, pipes = data_directory(data, config.path), Pipes(config.limits.max_message)
+    async with (
+        open_gateway(config, folder, progress.report) as gateway,
+        Operator(gateway, read, None).on_duty(folder, watches=False),
+    ):
+        start = partial(gateway.pipeline.fleet.start, awaited_for=_LISTS_WAIT)
+        await StdioEndpoint(gateway.front, pipes, start).serve()
         await pipes.close()
 
 
 async def _bridge(gateway: Remote) -> None:
+    from tidegate.endpoint.bridge import Bridge
+
     pipes = Pipes(_BRIDGE_LIMIT)
     await Bridge(gateway, pipes, _BRIDGE_LIMIT).serve()
     await pipes.close()

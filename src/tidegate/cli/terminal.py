@@ -10,13 +10,30 @@ from typing import Any
 
 import msgspec
 
+from tidegate.cli.logbook import JsonFormatter, events, hidden
+from tidegate.core.clock import timestamp
 from tidegate.core.text import printable
 from tidegate.wire.codec import encode
 
+_stderr = logging.StreamHandler()
 
-def say(text: str = "") -> None:
+
+def say(text: str = "", *, level: str = "info", is_logged: bool = False) -> None:
+    """What is logged too is not said twice where stderr is the log."""
+    if speaks_json():
+        if is_logged or not text.strip():
+            return
+        text = json.dumps({"time": timestamp(), "level": level, "message": text.strip()})
     with suppress(OSError):  # A gateway goes on serving when nobody reads its log.
         print(_harmless(text), file=sys.stderr, flush=True)
+
+
+def speak_json() -> None:
+    _stderr.setFormatter(JsonFormatter())
+
+
+def speaks_json() -> bool:
+    return isinstance(_stderr.formatter, JsonFormatter)
 
 
 def show(text: str) -> None:
@@ -31,6 +48,14 @@ def show_json(value: Any) -> None:
     # Half a surrogate pair is printed unindented rather than changed.
     with suppress(msgspec.DecodeError):
         text = msgspec.json.format(text, indent=2)
+    _show_json_text(text)
+
+
+def show_json_line(value: Any) -> None:
+    _show_json_text(encode(value))
+
+
+def _show_json_text(text: bytes) -> None:
     # JSON escapes only some controls. Escaping the rest changes no value.
     show(re.sub("[^\n -~]", lambda found: _escaped_if_control(found[0]), text.decode()))
 
@@ -47,14 +72,14 @@ def counted(number: int, noun: str) -> str:
 
 
 def send_logs_to_stderr() -> None:
-    handler = logging.StreamHandler()
-    handler.setFormatter(_HarmlessFormatter())
-    logging.basicConfig(level=logging.WARNING, handlers=[handler])
+    _stderr.setFormatter(_HarmlessFormatter())
+    _stderr.addFilter(lambda record: record.name != events.name or speaks_json())
+    logging.basicConfig(level=logging.WARNING, handlers=[_stderr])
 
 
 class _HarmlessFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        return _harmless(super().format(record))
+        return _harmless(hidden(super().format(record)))
 
 
 def _escaped_if_control(character: str) -> str:

@@ -14,7 +14,8 @@ def tools(
 ) -> None:
     """List the tools of all servers."""
     config = options.read_usable_config(file, config_file)
-    listed = lifetime.run(ask(config, "tools/list", {}))["tools"]
+    listed = lifetime.run(ask(config, data, "tools/list", {}))["tools"]
+    listed = [tool for tool in listed if not tool["name"].startswith("tidegate__")]
     if as_json:
         show_json(listed)
     else:

@@ -63,6 +63,9 @@ class Node:
             raise self.error(f"{self.label} is not a list", 'Write it as ["first", "second"]')
         return list(self.children())
 
+    def one_or_more(self) -> list["Node"]:
+        return self.items() if self.kind == "list" else [self]
+
     def members(self) -> list["Node"]:
         """A mapping's values in order, those of a repeated key included."""
         if self.kind not in ("mapping", "null"):

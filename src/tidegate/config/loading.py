@@ -79,11 +79,16 @@ def _own_settings_in(root: Node) -> Node:
     if root.get("servers") or root.path.stem == "tidegate":
         root.refuse(UNSUPPORTED_SETTINGS)
         return root
-    root.refuse(("access", "guard"))
+    root.refuse(("guard",))
 
     def is_ours(member: Node) -> bool:
         if member.name in ("auth", "limits"):
-            return any(child.name.startswith(("keys", "max_")) for child in member.children())
+            return any(
+                child.name.startswith(("keys", "admins", "max_", "rate", "input_"))
+                for child in member.children()
+            )
+        if member.name == "profiles":  # Codex has its own, which are tables.
+            return all(child.kind != "mapping" for child in member.children())
         return True
 
     return replace(root, children=list(filter(is_ours, root.members())).copy)

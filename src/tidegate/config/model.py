@@ -2,10 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
+from tidegate.config.conditions import Condition
 from tidegate.wire.capabilities import ASKABLE
+from tidegate.wire.codec import Object
 
 Isolation = Literal["client", "user", "shared"]
 
@@ -29,11 +32,39 @@ class Remote:
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
 
 
+class Rate(NamedTuple):
+    calls: int
+    seconds: int
+
+    def __str__(self) -> str:
+        return f"{self.calls} calls in {self.seconds} s"
+
+
+@dataclass(frozen=True)
+class Slot:
+    """Where a narrow tool's parameter goes among its source's arguments."""
+
+    parameter: str
+
+
+@dataclass(frozen=True)
+class Narrowing:
+    source: str
+    schema: Object
+    arguments: Object = field(repr=False)
+
+
 @dataclass(frozen=True)
 class ToolConfig:
     alias: str | None = None
     """The tool's whole name at `/mcp`, in place of `PREFIX__NAME`."""
     hide: bool = False
+    description: str | None = None
+    rate: Rate | None = None
+    """For each user."""
+    total_rate: Rate | None = None
+    max_output: int | None = None
+    narrowing: Narrowing | None = None
 
 
 @dataclass(frozen=True)
@@ -56,6 +87,52 @@ class ServerConfig:
     """From a client's allow-list: every other tool is hidden."""
     secrets: frozenset[str] = field(default=frozenset(), repr=False)
     """Values given to this server that must not be shown."""
+    rate: Rate | None = None
+    """For each user."""
+    total_rate: Rate | None = None
+    max_output: int | None = None
+    owner: str | None = None
+    wants_identity: bool = False
+
+    @cached_property
+    def has_rates(self) -> bool:
+        tools = self.tools.values()
+        return bool(self.rate or self.total_rate or any(t.rate or t.total_rate for t in tools))
+
+    @property
+    def launch(self) -> tuple[object, ...]:
+        """What its processes and sessions depend on. The rest can change while they run."""
+        timeouts = self.timeout, self.max_timeout, self.start_timeout
+        return self.address, self.isolation, self.may_ask, self.secrets, timeouts
+
+    def hides(self, name: str) -> bool:
+        tool = self.tools.get(name, ToolConfig())
+        is_left_out = self.only_tools is not None and name not in self.only_tools
+        return tool.hide or (is_left_out and not tool.narrowing)
+
+
+class Pattern(NamedTuple):
+    server: str
+    kind: str
+    """`any`, `resource`, `tool`, `prompt`, or `named` for both of the last two."""
+    glob: str
+
+
+@dataclass(frozen=True, eq=False)
+class Rule:
+    allows: bool
+    patterns: tuple[Pattern, ...]
+    to: frozenset[str]
+    when: Condition | None
+    line: int
+
+
+@dataclass(frozen=True)
+class AuditConfig:
+    has_arguments: bool = True
+    keep: float | None = None
+    """Seconds, or None for ever."""
+    checkpoints: Path | None = None
 
 
 @dataclass(frozen=True)
@@ -63,6 +140,7 @@ class KeyConfig:
     key: str = field(repr=False)
     user: str
     groups: frozenset[str] = frozenset()
+    client: str | None = None
 
 
 @dataclass(frozen=True)
@@ -72,6 +150,10 @@ class Limits:
     """Leaves room under the model APIs' 64 characters for a client's own `mcp__tidegate__`."""
     input_timeout: float = 900.0
     """Seconds that a client has to answer a server's question."""
+    max_output: int = 100_000
+    max_in_flight: int = 1024
+    rate: Rate | None = None
+    """This and the calls in flight are for each user."""
 
 
 @dataclass(frozen=True)
@@ -85,11 +167,24 @@ class Config:
     allowed_origins: tuple[str, ...] = ()
     """Lower-case `scheme://host[:port]`."""
     keys: tuple[KeyConfig, ...] = ()
+    admins: frozenset[str] | None = None
+    access: tuple[Rule, ...] | None = None
+    """None lets every caller use everything."""
+    profiles: Mapping[str, tuple[Pattern, ...]] = field(default_factory=dict)
+    audit: AuditConfig = AuditConfig()
     limits: Limits = Limits()
     unusable: Mapping[str, str] = field(default_factory=dict)
     """Entries of a client's file that cannot be served, each with its file, line and remedy."""
     notes: tuple[str, ...] = ()
     """What was passed over on purpose, such as a disabled entry."""
+
+    @property
+    def issuer(self) -> str:
+        return self.public_url or "tidegate"
+
+    def secrets(self) -> set[str]:
+        given = {secret for server in self.servers.values() for secret in server.secrets}
+        return given | {key.key for key in self.keys}
 
     def for_other_machines(self) -> "Config":
         """Their roots are no paths here, and a command might take them as leave to go there."""

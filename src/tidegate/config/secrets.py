@@ -8,7 +8,7 @@ from urllib.parse import unquote, unquote_plus
 
 from tidegate.config.model import Command, Remote
 
-_SECRET_NAME = re.compile(
+SECRET_NAME = re.compile(
     r"token|secret|passw|passphrase|credential|auth(?!or\b)|bearer|cookie|keys?(?![a-z])"
     r"|(?<![a-z])(?:pass|pwd|pat|dsn)(?![a-z])",
     re.IGNORECASE,
@@ -23,7 +23,7 @@ _QUERY_VALUE = re.compile(r"[?&;][^=&;?\s]*=([^&;#\s]+)")
 def is_plain_path(name: str, value: str) -> bool:
     # A random token can open with a slash too, so a secret-looking name needs a real file.
     return value.startswith(("/", "~/", "./")) and (
-        not _SECRET_NAME.search(name) or os.path.exists(value)  # noqa: PTH110 (never raises)
+        not SECRET_NAME.search(name) or os.path.exists(value)  # noqa: PTH110 (never raises)
     )
 
 
@@ -56,7 +56,7 @@ def _in_command(command: Command) -> Iterator[str]:
             if inner := _NAMED_VALUE.fullmatch(outer[2]):
                 named.append((inner[1], inner[2]))
     for name, value in named:
-        if _SECRET_NAME.search(name) and not is_plain_path(name, value):
+        if SECRET_NAME.search(name) and not is_plain_path(name, value):
             yield from _with_token(value)
 
 

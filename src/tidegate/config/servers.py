@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any, get_args
 
-from tidegate.config import addresses, units
+from tidegate.config import addresses, narrow, units
 from tidegate.config.document import Node
-from tidegate.config.model import Command, Isolation, Remote, ServerConfig, ToolConfig
+from tidegate.config.model import Command, Isolation, Rate, Remote, ServerConfig, ToolConfig
 from tidegate.config.secrets import secrets_of
 from tidegate.config.variables import Variables
 from tidegate.wire.capabilities import ASKABLE
@@ -22,6 +22,14 @@ def read_duration(node: Node, variables: Variables) -> float:
     return units.seconds(node, variables.text(node))
 
 
+def read_size(node: Node, variables: Variables) -> int:
+    return units.size(node, variables.text(node))
+
+
+def read_rate(node: Node, variables: Variables) -> Rate:
+    return units.rate(node, variables.text(node))
+
+
 def _isolation(node: Node, variables: Variables) -> str:
     mode = variables.text(node)
     if mode not in get_args(Isolation):
@@ -30,7 +38,7 @@ def _isolation(node: Node, variables: Variables) -> str:
 
 
 def _may_ask(node: Node, variables: Variables) -> frozenset[str]:
-    items = node.items() if node.kind == "list" else [node]
+    items = node.one_or_more()
     for item in items:
         if variables.text(item) not in ASKABLE:
             raise item.error(
@@ -52,7 +60,9 @@ def _alias(node: Node, variables: Variables) -> str:
 
 
 # Each key is the field of that name in the model.
+_LIMITS: dict[str, _Reader] = {"rate": read_rate, "total_rate": read_rate, "max_output": read_size}
 SERVER_OPTIONS: dict[str, _Reader] = {
+    **_LIMITS,
     "prefix": lambda node, variables: variables.text(node),
     "isolation": _isolation,
     "timeout": read_duration,
@@ -62,27 +72,30 @@ SERVER_OPTIONS: dict[str, _Reader] = {
     "may_ask": _may_ask,
 }
 _TOOL_OPTIONS: dict[str, _Reader] = {
+    **_LIMITS,
     "alias": _alias,
+    "description": lambda node, variables: node.scalar(),
     "hide": lambda node, variables: variables.flag(node),
 }
 _COMMAND_KEYS = ("command", "args", "env", "cwd")
 _REMOTE_KEYS = ("url", "headers")
 UNSUPPORTED_SERVER_KEYS = ("sandbox", "reads")
-_UNSUPPORTED_TOOL_KEYS = (
-    *("effect", "reads", "destinations", "approve", "rate", "max_output"),
-    *("from", "parameters", "arguments"),
-)
+_UNSUPPORTED_TOOL_KEYS = ("effect", "reads", "destinations", "approve")
 
 
 def read_server(entry: Node, variables: Variables) -> ServerConfig:
     """An entry of `tidegate.yaml`, where nothing is passed over."""
-    known = (*_COMMAND_KEYS, *_REMOTE_KEYS, "type", "tools", *SERVER_OPTIONS)
+    known = (*_COMMAND_KEYS, *_REMOTE_KEYS, "type", "tools", "owner", "identity", *SERVER_OPTIONS)
     entry.allow_only(known, UNSUPPORTED_SERVER_KEYS)
     for tool in entry.section("tools").members():
-        tool.allow_only(_TOOL_OPTIONS, _UNSUPPORTED_TOOL_KEYS)
+        tool.allow_only((*_TOOL_OPTIONS, *narrow.KEYS), _UNSUPPORTED_TOOL_KEYS)
     address = _read_address(entry, variables)
     options = read_options(entry, SERVER_OPTIONS, variables)
     options["tools"] = read_tools(entry.section("tools"), variables)
+    if owner := entry.get("owner"):
+        options["owner"] = replace(variables).text(owner)
+    if identity := entry.get("identity"):
+        options["wants_identity"] = replace(variables).flag(identity)
     return build_server(entry, address, options, variables)
 
 
@@ -116,7 +129,12 @@ def read_tools(section: Node, variables: Variables) -> dict[str, ToolConfig]:
     tools = {}
     for name, tool in section.mapping().items():
         tool.refuse(_UNSUPPORTED_TOOL_KEYS)
-        tools[name] = ToolConfig(**read_options(tool, _TOOL_OPTIONS, variables))
+        narrowing = narrow.read_narrowing(tool, variables)
+        if narrowing and section.section(narrowing.source).get("from") and narrowing.source != name:
+            raise tool.section("from").error("`from` names a narrow tool", "Name the server's own")
+        tools[name] = ToolConfig(
+            **read_options(tool, _TOOL_OPTIONS, variables), narrowing=narrowing
+        )
     return tools
 
 

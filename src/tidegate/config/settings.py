@@ -3,18 +3,18 @@
 import re
 from dataclasses import replace
 
-from tidegate.config import units
+from tidegate.config import access, units
 from tidegate.config.addresses import split_url
-from tidegate.config.document import Node
-from tidegate.config.model import Config, KeyConfig, Limits
-from tidegate.config.servers import read_duration, read_options
+from tidegate.config.document import Node, by_name
+from tidegate.config.model import AuditConfig, Config, KeyConfig, Limits
+from tidegate.config.servers import read_duration, read_options, read_rate, read_size
 from tidegate.config.variables import Variables
 
-UNSUPPORTED_SETTINGS = ("access", "guard", "profiles", "database", "cache")
+UNSUPPORTED_SETTINGS = ("guard", "database", "cache")
 
 _BEARER_KEY = re.compile("[!-~]+")
 _ADVISED_KEY_LENGTH = 16
-_KEY_FIELDS = ("key", "user", "groups")
+_KEY_FIELDS = ("key", "user", "groups", "client")
 _DEFAULT_PORTS = {"http": 80, "https": 443}
 
 
@@ -23,10 +23,6 @@ def _public_url(node: Node, variables: Variables) -> str:
     if "@" in split_url(node, url).netloc or re.search("[?#]", url):
         raise node.error("`public_url` has a user, a query or a fragment", "Remove that part")
     return url.rstrip("/")
-
-
-def _one_or_more(node: Node) -> list[Node]:
-    return node.items() if node.kind == "list" else [node]
 
 
 def _host(node: Node, text: str) -> str:
@@ -54,21 +50,39 @@ def _origin(node: Node, text: str) -> str:
 
 
 def _hosts(node: Node, variables: Variables) -> tuple[str, ...]:
-    return tuple(_host(item, variables.text(item).strip()) for item in _one_or_more(node))
+    return tuple(_host(item, variables.text(item).strip()) for item in node.one_or_more())
 
 
 def _origins(node: Node, variables: Variables) -> tuple[str, ...]:
-    return tuple(_origin(item, variables.text(item).strip()) for item in _one_or_more(node))
+    return tuple(_origin(item, variables.text(item).strip()) for item in node.one_or_more())
 
 
 def _limits(node: Node, variables: Variables) -> Limits:
-    node.allow_only(_LIMITS, unsupported=("max_output",))
+    node.allow_only(_LIMITS)
     return Limits(**read_options(node, _LIMITS, variables))
+
+
+def _audit(node: Node, variables: Variables) -> AuditConfig:
+    node.allow_only(("arguments", "keep", "checkpoints"))
+    arguments, keep, checkpoints = map(node.get, ("arguments", "keep", "checkpoints"))
+    mode = variables.text(arguments) if arguments else "redacted"
+    if arguments and mode not in ("redacted", "none"):
+        raise arguments.error("`arguments` is not a known mode", "Use redacted or none")
+    if keep and variables.text(keep).strip().isdigit():
+        raise keep.error("`keep` has no unit", "Write it like 90d")
+    return AuditConfig(
+        mode == "redacted",
+        read_duration(keep, variables) if keep else None,
+        variables.path(checkpoints) if checkpoints else None,
+    )
 
 
 # Each key is the field of that name in the model.
 _LIMITS = {
-    "max_message": lambda node, variables: units.size(node, variables.text(node)),
+    "max_message": read_size,
+    "max_output": read_size,
+    "rate": read_rate,
+    "max_in_flight": lambda node, variables: units.count(node, variables.text(node), 1, 100_000),
     "max_name": lambda node, variables: units.count(node, variables.text(node), 16, 128),
     "input_timeout": read_duration,
 }
@@ -77,13 +91,14 @@ _OPTIONS = {
     "allowed_hosts": _hosts,
     "allowed_origins": _origins,
     "limits": _limits,
+    "audit": _audit,
 }
-SETTINGS = (*_OPTIONS, "auth")
+SETTINGS = (*_OPTIONS, "auth", "access", "profiles")
 
 
 def with_settings(config: Config, root: Node, variables: Variables) -> Config:
     auth = root.section("auth")
-    auth.allow_only(("keys",), unsupported=("oidc", "saml", "scim", "admins", "clients"))
+    auth.allow_only(("keys", "admins"), unsupported=("oidc", "saml", "scim", "clients"))
     keys: dict[str, KeyConfig] = {}
     notes = list(config.notes)
     for entry in auth.listed("keys"):
@@ -102,6 +117,15 @@ def with_settings(config: Config, root: Node, variables: Variables) -> Config:
                 )
             )
     options = read_options(root, _OPTIONS, variables)
+    servers = [*config.servers, *config.unusable]
+    options["profiles"] = access.read_profiles(root.section("profiles"), servers, variables)
+    if admins := auth.get("admins"):
+        options["admins"] = access.read_people(admins, variables)
+    # An `access` whose rules are all commented out must not open everything.
+    if rules := by_name(one for one in root.members() if one.name == "access").get("access"):
+        options["access"] = access.read_rules(rules, servers, variables)
+        if not any(rule.allows for rule in options["access"]):
+            notes.append(rules.note("`access` has no `allow` rule, so nobody may use anything"))
     return replace(config, keys=tuple(keys.values()), notes=tuple(notes), **options)
 
 
@@ -119,8 +143,9 @@ def _read_key(entry: Node, variables: Variables) -> KeyConfig:
             "this key cannot travel in a Bearer header", "Use visible ASCII, with no spaces"
         )
     groups = entry.get("groups")
-    names = map(variables.text, _one_or_more(groups) if groups else ())
-    return KeyConfig(key, user, frozenset(names))
+    names = map(variables.text, groups.one_or_more() if groups else ())
+    client = _required(entry, "client", variables) if entry.get("client") else None
+    return KeyConfig(key, user, frozenset(names), client)
 
 
 def _required(entry: Node, name: str, variables: Variables) -> str:

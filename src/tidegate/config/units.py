@@ -1,18 +1,39 @@
-"""Durations, sizes and counts."""
+"""Durations, sizes, counts and rates."""
 
 import re
 from collections.abc import Mapping
 
 from tidegate.config.document import Node
+from tidegate.config.model import Rate
 
 _SECONDS = {"": 1, "ms": 0.001, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 _BYTES = {"": 1, "b": 1, "kb": 10**3, "mb": 10**6, "gb": 10**9}
 _BYTES |= {"kib": 2**10, "mib": 2**20, "gib": 2**30}
+_PERIODS = {"s": 1, "sec": 1, "second": 1, "m": 60, "min": 60, "minute": 60}
+_PERIODS |= {"h": 3600, "hour": 3600, "d": 86400, "day": 86400}
+_RATE = re.compile(r"([0-9]{1,9})\s*(?:/|per)\s*([0-9]{0,6})\s*(?!ms$)([a-z]+)")
 _QUANTITY = re.compile(r"([0-9]{1,15}(?:\.[0-9]+)?(?:e[+-]?[0-9])?|\.[0-9]+)\s*([a-z]*)")
 
 
+def duration(text: str) -> float:
+    """In seconds, and zero if it is none."""
+    return _amount(text, _SECONDS)
+
+
+def rate(node: Node, text: str) -> Rate:
+    found = _RATE.fullmatch(text.strip().lower())
+    length = (
+        _PERIODS.get(found[3] if found[3] in _PERIODS else found[3].removesuffix("s"))
+        if found
+        else None
+    )
+    if not (found and length and int(found[1]) and int(found[2] or 1)):
+        raise node.error(f"{node.label} is not a rate", "Write it like 10/minute or 5/30s")
+    return Rate(int(found[1]), int(found[2] or 1) * length)
+
+
 def seconds(node: Node, text: str) -> float:
-    amount = _amount(text, _SECONDS)
+    amount = duration(text)
     if not amount:
         raise node.error(
             f"{node.label} is not a duration above zero", "Write it like 500ms, 60s, 5m or 1h"

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from tidegate.core.principal import Principal
+from tidegate.core.subject import Subject
 from tidegate.wire.codec import Object
 from tidegate.wire.jsonrpc import RpcError
 from tidegate.wire.revisions import Era
@@ -29,6 +30,12 @@ class Caller(NamedTuple):
     traits: Traits
     server: str | None = None
     """The one server behind the caller's endpoint, or None where all are merged."""
+    profile: str | None = None
+
+    @property
+    def endpoint(self) -> tuple[str | None, str | None]:
+        """Sessions, tasks and states belong to the one at which they began."""
+        return self.server, self.profile
 
 
 class Continuation(NamedTuple):
@@ -38,6 +45,7 @@ class Continuation(NamedTuple):
     """None where the call starts afresh, once the person has been to a link."""
     round: int
     """The number of the one to come."""
+    call_id: str
     ticket: str | None = None
     """Of a call that is still running at its server."""
     server_state: str | None = None
@@ -76,3 +84,6 @@ class Call:
     """Whether the caller can follow a task, should the server make one."""
     wants_task: bool = False
     """Whether it has asked for one."""
+    id: str = ""
+    """The same in all its rounds. The pipeline sets this and the subject."""
+    subject: Subject | None = None

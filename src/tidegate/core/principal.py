@@ -10,6 +10,12 @@ class Principal(NamedTuple):
     client: str
     groups: frozenset[str] = frozenset()
 
+    @property
+    def tags(self) -> set[str]:
+        """The ways in which a rule can name it. Only a client's id has a case."""
+        groups = (f"group:{group.lower()}" for group in self.groups)
+        return {"*", f"user:{self.user.lower()}", f"client:{self.client}", *groups}
+
 
 LOCAL = Principal(user="local", client="local")
 """Whoever reaches the gateway over stdio, from its command line, or under `--no-auth`."""

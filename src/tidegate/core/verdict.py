@@ -12,6 +12,10 @@ VERDICT_KEY = GATEWAY_META + "verdict"
 class Reason(StrEnum):
     INVALID_ARGUMENTS = "invalid_arguments"
     TOO_MANY_CALLS = "too_many_calls"
+    ACCESS_DENIED = "access_denied"
+    RATE_LIMITED = "rate_limited"
+    BLOCKED = "blocked"
+    AUDIT_FAILED = "audit_failed"
     GUARD_FAILED = "guard_failed"
     SERVER_UNAVAILABLE = "server_unavailable"
     SERVER_TIMEOUT = "server_timeout"
@@ -24,12 +28,23 @@ class Deny:
     advice: str
     """For the model: what happened, and what to do next."""
     may_have_run: bool = False
+    retry_after: int | None = None
+    """In seconds."""
+    rule_line: int | None = None
+    """Where the config has the rule that decided. Only the audit is told."""
 
-    def meta(self) -> Object:
-        verdict: Object = {"decision": "deny", "reason": self.reason.value}
+    def meta(self, call_id: str) -> Object:
+        verdict: Object = {"decision": "deny", "reason": self.reason.value, "callId": call_id}
+        if self.retry_after:
+            verdict["retryAfter"] = self.retry_after
         if self.may_have_run:
             verdict["mayHaveRun"] = True
         return {VERDICT_KEY: verdict}
+
+
+class Stopped(Exception):
+    def __init__(self, verdict: Deny) -> None:
+        self.verdict = verdict
 
 
 Verdict = Deny | None

@@ -3,17 +3,17 @@
 from tidegate.core.principal import Principal
 from tidegate.endpoint.seal import Seal
 from tidegate.endpoint.tasks.jobs import Jobs
-from tidegate.identity.secret import Secret
 from tidegate.pipeline import Pipeline
+from tidegate.store.secret import Secret
 
 
 class Front:
     def __init__(self, pipeline: Pipeline, secret: Secret) -> None:
         self.pipeline = pipeline
-        self.seal = Seal(secret, pipeline.fleet.parking.seconds)
+        self.seal = Seal(secret, lambda: pipeline.fleet.parking.seconds)
         self.jobs = Jobs()
 
     def cut_off(self, principal: Principal) -> None:
         """End the calls that go on while their caller is away."""
         self.jobs.end_all_of(principal)
-        self.pipeline.fleet.parking.abandon_all_of(principal)
+        self.pipeline.fleet.parking.abandon_where(lambda call: call.caller.principal == principal)

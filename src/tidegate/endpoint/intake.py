@@ -1,11 +1,13 @@
 """Taking from a client's request what the pipeline may see, and nothing else."""
 
-from tidegate.core.call import Traits
+from tidegate.core.call import Caller, Traits
+from tidegate.core.principal import Principal
 from tidegate.wire.capabilities import understood
 from tidegate.wire.codec import Object
 from tidegate.wire.jsonrpc import is_id
 from tidegate.wire.revisions import GATEWAY_META, Era
 
+_UNKNOWN_TRAITS = Traits(Era.MODERN)
 _ENVELOPE = frozenset(
     f"io.modelcontextprotocol/{name}"
     for name in ("protocolVersion", "clientCapabilities", "clientInfo", "logLevel", "related-task")
@@ -32,3 +34,10 @@ def plain_params(message: Object) -> Object:
     if None in params.values():
         return {key: value for key, value in params.items() if value is not None}
     return params
+
+
+def origin_of(
+    principal: Principal, server: str | None = None, profile: str | None = None
+) -> Caller:
+    """Who has come to which endpoint. Their request has yet to tell their traits."""
+    return Caller(principal, _UNKNOWN_TRAITS, server, profile)

@@ -7,7 +7,6 @@ from typing import Any
 
 from tidegate.catalog.kinds import Kind
 from tidegate.core.call import Call, Caller, Notify
-from tidegate.core.principal import Principal
 from tidegate.endpoint.asking import Asking
 from tidegate.endpoint.front import Front
 from tidegate.endpoint.intake import plain_params, traits_of
@@ -32,16 +31,14 @@ _OF_THE_OTHER_ERA = ("inputResponses", "requestState")
 class Session:
     """One client's session: what it said of itself, what it asked to hear, and what is running."""
 
-    def __init__(
-        self, front: Front, principal: Principal, server: str | None, initialize: Object
-    ) -> None:
+    def __init__(self, front: Front, origin: Caller, initialize: Object) -> None:
         params = initialize.get("params") or {}
         asked, capabilities = params.get("protocolVersion"), params.get("capabilities")
         if type(asked) is not str:
             raise RpcError(jsonrpc.INVALID_PARAMS, "params.protocolVersion must be a string.")
         self.revision = asked if asked in LEGACY else LEGACY[0]
         traits = traits_of(Era.LEGACY, capabilities if type(capabilities) is dict else {})
-        self.caller = Caller(principal, traits, server)
+        self.caller = origin._replace(traits=traits)
         self.running = Running()
         self._pipeline = front.pipeline
         self._asking = Asking(self.revision)
@@ -60,7 +57,7 @@ class Session:
 
     async def greet(self) -> Object:
         greeting = {"protocolVersion": self.revision, "serverInfo": revisions.GATEWAY_INFO}
-        description = await self._pipeline.overview.describe(self.caller)
+        description = await self._pipeline.snapshot.overview.describe(self.caller)
         if self._tasks:
             description["capabilities"]["tasks"] = tasks.CAPABILITY
         return greeting | description

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 
 from tidegate.catalog.kinds import Kind
 from tidegate.core.call import Call, Caller, Continuation, Notify, ignore
-from tidegate.core.principal import Principal
 from tidegate.endpoint.front import Front
 from tidegate.endpoint.intake import plain_params, traits_of
 from tidegate.endpoint.listen import Listen
@@ -40,8 +39,7 @@ def envelope_of(message: Object) -> tuple[str, Object]:
 
 def read_call(
     message: Object,
-    principal: Principal,
-    server: str | None,
+    origin: Caller,
     notify: Notify,
     headers: Mapping[str, str] | None = None,
 ) -> Call:
@@ -56,7 +54,9 @@ def read_call(
         routing.check_headers(headers, method, params, required=True)
         prefix = routing.PARAMETER_PREFIX
         headers = {name: value for name, value in headers.items() if name.startswith(prefix)}
-    caller = Caller(principal, traits_of(Era.MODERN, declared), server)
+    caller = Caller(
+        origin.principal, traits_of(Era.MODERN, declared), origin.server, origin.profile
+    )
     level = params["_meta"].get(revisions.LOG_LEVEL)
     level = level if level is None else levels.checked_level(level)
     call = Call(caller, method, plain_params(message), notify, headers, level)
@@ -114,7 +114,7 @@ class Modern:
         return result
 
     async def _discover(self, caller: Caller) -> Object:
-        description = await self._pipeline.overview.describe(caller)
+        description = await self._pipeline.snapshot.overview.describe(caller)
         description["capabilities"].setdefault("extensions", {})[capabilities.TASKS] = {}
         return {"resultType": "complete", "supportedVersions": revisions.SUPPORTED} | description
 
@@ -150,7 +150,7 @@ def _links_to_visit(call: Call, error: RpcError, number: int) -> Object:
     if required := capabilities.lacking(call.caller.traits.capabilities, links[0]):
         raise capabilities.missing(required)
     asked = {f"link{at}": link for at, link in enumerate(links, 1)}
-    afresh = Continuation(None, number + 1)
+    afresh = Continuation(None, number + 1, call.id)
     return {"resultType": "input_required", "inputRequests": asked, "requestState": afresh}
 
 

@@ -4,11 +4,12 @@ import base64
 import json
 import os
 import time
+from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from tidegate.core.call import Call, Continuation
-from tidegate.identity.secret import Secret
+from tidegate.store.secret import Secret
 from tidegate.wire.codec import decode, encode
 from tidegate.wire.jsonrpc import INVALID_PARAMS, MAX_REQUEST_DEPTH, RpcError
 
@@ -19,12 +20,12 @@ _NONCE = 12
 
 
 class Seal:
-    def __init__(self, secret: Secret, seconds: float) -> None:
+    def __init__(self, secret: Secret, seconds: Callable[[], float]) -> None:
         self._secret = secret
         self._seconds = seconds
 
     def close(self, call: Call, state: Continuation) -> str:
-        nonce, plain = os.urandom(_NONCE), encode([time.time() + self._seconds, *state])
+        nonce, plain = os.urandom(_NONCE), encode([time.time() + self._seconds(), *state])
         return _as_text(nonce + self._cipher.encrypt(nonce, plain, _identity(call)))
 
     def open(self, call: Call, text: Any) -> Continuation:
@@ -40,7 +41,9 @@ class Seal:
             raise RpcError(INVALID_PARAMS, problem) from None
         expires_at, *state = decode(plain, MAX_REQUEST_DEPTH)
         if time.time() > expires_at:
-            problem = f"This requestState has expired: answers are awaited for {self._seconds:g} s."
+            problem = (
+                f"This requestState has expired: answers are awaited for {self._seconds():g} s."
+            )
             raise RpcError(INVALID_PARAMS, problem)
         return Continuation(*state)
 
@@ -58,5 +61,5 @@ def _as_text(sealed: bytes) -> str:
 def _identity(call: Call) -> bytes:
     who, params = call.caller.principal, call.params
     what = [call.method, params.get("name"), params.get("uri"), params.get("arguments") or {}]
-    identity = [who.user, who.client, call.caller.server, *what]
+    identity = [who.user, who.client, call.caller.endpoint, *what]
     return json.dumps(identity, sort_keys=True, default=lambda number: [str(number)]).encode()

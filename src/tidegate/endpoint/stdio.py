@@ -9,6 +9,7 @@ from tidegate.core.call import Traits
 from tidegate.core.principal import LOCAL
 from tidegate.endpoint import modern
 from tidegate.endpoint.front import Front
+from tidegate.endpoint.intake import origin_of
 from tidegate.endpoint.legacy import Session
 from tidegate.endpoint.pipes import Pipes
 from tidegate.endpoint.running import INPUT_ENDED, Running
@@ -77,12 +78,12 @@ class StdioEndpoint:
                 return None
             if method == "ping":
                 return jsonrpc.response(message["id"], {})
-        call = modern.read_call(message, LOCAL, None, self._pipes.notify)
+        call = modern.read_call(message, origin_of(LOCAL), self._pipes.notify)
         self._start_servers(call.caller.traits)
         return await self._running.respond(message["id"], self._modern.answer(call, message["id"]))
 
     async def _initialize(self, message: Object) -> None:
-        session = Session(self._front, LOCAL, None, message)
+        session = Session(self._front, origin_of(LOCAL), message)
         if self._session:
             self._session.end()
         self._session = session

@@ -1,4 +1,4 @@
-"""An MCP server over a SQLite database of orders: four tools, a resource and a prompt.
+"""An MCP server over a SQLite database of orders: five tools, a resource and a prompt.
 
     python -m tidegate.examples.orders [DATABASE]
 
@@ -7,6 +7,7 @@ It speaks stdio. A new database is filled with sample orders; without a path it 
 
 import argparse
 import asyncio
+import os
 import sqlite3
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
@@ -15,6 +16,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Annotated, Literal, get_args
 
+import jwt
 from mcp.server.mcpserver import (
     AcceptedElicitation,
     Context,
@@ -57,6 +59,30 @@ class OrderPage(BaseModel):
 
 class Confirmation(BaseModel):
     confirm: bool = Field(title="Cancel the order")
+
+
+class Person(BaseModel):
+    user: str
+    groups: list[str]
+
+
+def verified_caller(context: Context) -> Person:
+    """With `identity: true`, the gateway signs who is calling, and gives a command its keys."""
+    assertion = (context.request_context.meta or {}).get("tidegate/identity")
+    if not isinstance(assertion, str) or "TIDEGATE_JWKS" not in os.environ:
+        raise ToolError("Nobody vouches for this call. Set `identity: true` for this server.")
+    try:
+        keys = jwt.PyJWKSet.from_json(os.environ["TIDEGATE_JWKS"])
+        claims = jwt.decode(
+            assertion,
+            keys[jwt.get_unverified_header(assertion)["kid"]],
+            algorithms=["ES256"],
+            issuer=os.environ["TIDEGATE_ISSUER"],
+            audience=os.environ["TIDEGATE_AUDIENCE"],
+        )
+    except (jwt.PyJWTError, KeyError):
+        raise ToolError("The caller's identity does not verify.") from None
+    return Person(user=claims["sub"], groups=claims["groups"])
 
 
 def create_server(database: Path) -> MCPServer:
@@ -126,6 +152,11 @@ def create_server(database: Path) -> MCPServer:
             totals[status] = await asyncio.to_thread(total_cents, database, status)
             await context.report_progress(done, len(STATUSES), f"Added up the {status} orders.")
         return totals
+
+    @server.tool(title="Who am I", annotations=READ_ONLY)
+    def whoami(context: Context) -> Person:
+        """Say for whom the gateway is calling."""
+        return verified_caller(context)
 
     @server.resource("orders://recent", title="Recent orders", mime_type="application/json")
     def recent_orders() -> str:

@@ -1,1 +1,1 @@
-"""The checks on a tool call, one to a file. Each is a function of the call and the tool."""
+"""The checks on a call, one to a file. Each is a function from a `Case` to a verdict."""

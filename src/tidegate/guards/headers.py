@@ -1,14 +1,14 @@
 """Headers that repeat arguments must repeat them truly, since a balancer may have acted on them."""
 
-from tidegate.catalog.shelf import Item
-from tidegate.core.call import Call
 from tidegate.core.verdict import Verdict
+from tidegate.guards.case import Case
 from tidegate.wire import routing
 
 
-def check_headers(call: Call, tool: Item) -> Verdict:
+def check_headers(case: Case) -> Verdict:
     """A mismatch is the client's fault and not the model's, so it is raised as a protocol error."""
-    if tool.mirrors and call.headers is not None:
+    call, tool = case.call, case.tool
+    if tool and tool.mirrors and call.headers is not None:
         arguments = call.params.get("arguments") or {}
         routing.check_parameter_headers(call.headers, tool.mirrors, arguments)
     return None

@@ -30,7 +30,8 @@ class Keyring:
         on_revoked: Callable[[Principal], None],
     ) -> None:
         self._database = database
-        self._configured = {key_digest(key.key.encode()): _principal_of(key) for key in configured}
+        self._configured = _by_digest(configured)
+        self._stored: list[KeyRecord] = []
         self._on_revoked = on_revoked
         self._principals = dict(self._configured)
         self._changes_seen = 0
@@ -51,6 +52,10 @@ class Keyring:
         self._read_wanted.set()
         self._next_read_done.set()
         await self._follower
+
+    def reconfigure(self, configured: Sequence[KeyConfig]) -> None:
+        self._configured = _by_digest(configured)
+        self._adopt(self._stored)
 
     def find(self, token: bytes) -> Principal | None:
         # Looking up a digest, not the token, leaves nothing to learn from the time it takes.
@@ -106,11 +111,8 @@ class Keyring:
         self._adopt(keys)
 
     def _adopt(self, keys: list[KeyRecord]) -> None:
-        before = self._principals
-        stored = {
-            key.digest: before.get(key.digest) or Principal(key.user, key.id, key.groups)
-            for key in keys
-        }
+        before, self._stored = self._principals, keys
+        stored = {key.digest: Principal(key.user, key.id, key.groups) for key in keys}
         # A revoked key stays revoked even where it was also copied into the config.
         revoked = {key.digest for key in keys if key.revoked_at}
         self._principals = {
@@ -118,14 +120,19 @@ class Keyring:
             for digest, principal in (stored | self._configured).items()
             if digest not in revoked
         }
-        for digest in before.keys() - self._principals.keys():
+        # A key whose user or groups have changed is a new principal, and the old one's work ends.
+        for principal in set(before.values()) - set(self._principals.values()):
             try:
-                self._on_revoked(before[digest])
+                self._on_revoked(principal)
             except Exception:
-                log.exception("Could not end the work of revoked key %s", before[digest].client)
+                log.exception("Could not end the work of revoked key %s", principal.client)
 
 
-def _principal_of(key: KeyConfig) -> Principal:
+def _by_digest(keys: Sequence[KeyConfig]) -> dict[str, Principal]:
+    return {key_digest(key.key.encode()): principal_of(key) for key in keys}
+
+
+def principal_of(key: KeyConfig) -> Principal:
     # Made from the key, so that the id survives restarts and any reordering of the config.
     fingerprint = key_digest(b"client id:" + key.key.encode())[:12]
-    return Principal(key.user, f"config-{fingerprint}", key.groups)
+    return Principal(key.user, key.client or f"config-{fingerprint}", key.groups)

@@ -48,6 +48,10 @@ async def list_keys(database: Database) -> list[KeyRecord]:
         return await select_keys(connection)
 
 
+async def find_key(database: Database, id_or_name: str) -> KeyRecord:
+    return _choose(await list_keys(database), id_or_name)
+
+
 async def revoke_key(database: Database, id_or_name: str) -> KeyRecord:
     """Revoking a key for the second time changes nothing."""
     async with database.write() as connection:

@@ -1,19 +1,22 @@
 """What a caller gets when a server answers with a protocol error."""
 
 from tidegate.core.call import Call
+from tidegate.pipeline.refusals import no_resource
 from tidegate.pipeline.router import Target
 from tidegate.wire.codec import Object
-from tidegate.wire.jsonrpc import METHOD_NOT_FOUND, RESOURCE_NOT_FOUND, RpcError
+from tidegate.wire.jsonrpc import INVALID_PARAMS, METHOD_NOT_FOUND, RESOURCE_NOT_FOUND, RpcError
 from tidegate.wire.results import without_claims
 
 
-def answer_to_error(call: Call, target: Target, error: RpcError) -> Object:
+def answer_to_error(call: Call, target: Target, error: RpcError, *, is_discreet: bool) -> Object:
     """Raises the error that the caller is to see, unless a result says the same better."""
     # The gateway declares these for all its servers, so it cannot say that it lacks them.
     if error.code == METHOD_NOT_FOUND and call.method == "completion/complete":
         return {"resultType": "complete", "completion": {"values": []}}
-    if error.code == METHOD_NOT_FOUND and call.method == "resources/read":
-        raise RpcError(RESOURCE_NOT_FOUND, "Resource not found", {"uri": call.params["uri"]})
+    # Where resources can be withheld, a missing one must look the same as those.
+    is_missing = is_discreet and error.code in (RESOURCE_NOT_FOUND, INVALID_PARAMS)
+    if call.method.startswith("resources/") and (is_missing or error.code == METHOD_NOT_FOUND):
+        raise no_resource(call.params["uri"])
     if type(error.body.get("data")) is dict:
         data = error.body["data"] = without_claims(error.body["data"])
         if call.method == "resources/read" and data.get("uri") == target.params["uri"]:

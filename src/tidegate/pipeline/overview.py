@@ -1,14 +1,16 @@
 """What the servers behind an endpoint offer, all together."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from tidegate.catalog import naming
 from tidegate.catalog.kinds import Kind
 from tidegate.catalog.schema.surrogates import without_half_pairs
-from tidegate.catalog.shelf import Shelf
+from tidegate.catalog.shelf import Item, Shelf
 from tidegate.core.call import Call, Caller
 from tidegate.core.text import shortened
+from tidegate.guards.access import Access
+from tidegate.pipeline.output.cap import READ_MORE
 from tidegate.pipeline.router import Router
 from tidegate.upstream.server import Server
 from tidegate.wire.capabilities import APPS
@@ -21,7 +23,8 @@ MAX_MERGED_INSTRUCTIONS = 20_000
 
 
 class Overview:
-    def __init__(self, router: Router) -> None:
+    def __init__(self, router: Router, access: Access) -> None:
+        self._access = access
         self._router = router
 
     async def describe(self, caller: Caller) -> Object:
@@ -53,21 +56,40 @@ class Overview:
         found = await asyncio.gather(*(server.shelf(caller, kind) for server in servers))
         fresh_for = min((server.fresh_for(caller, kind) for server in servers), default=0)
         result: Object = {"resultType": "complete", "ttlMs": int(fresh_for * 1000)}
+        shelves, is_open = (
+            dict(zip(servers, found, strict=True)),
+            self._access.is_unrestricted(caller),
+        )
+
+        def is_shown(item: Item) -> bool:
+            return is_open or self._access.sees(caller, item.subject)
+
         if caller.server:
-            return result | {kind.value: [item.definition for item in found[0].by_name.values()]}
-        shelves = dict(zip(servers, found, strict=True))
-        listed = [
-            item.public_definition
-            for server, shelf in shelves.items()
-            for name, item in shelf.by_public_name.items()
-            if self._owner(kind, name, shelves) is server
-        ]
+            listed = [
+                one.definition for shelf in found for one in shelf.by_name.values() if is_shown(one)
+            ]
+        else:
+            listed = [
+                item.public_definition
+                for server, shelf in shelves.items()
+                for name, item in shelf.by_public_name.items()
+                if self._owner(kind, name, shelves, is_shown) is server
+            ]
+        if kind is Kind.TOOLS and listed:
+            listed = [*(tool for tool in listed if tool["name"] != READ_MORE["name"]), READ_MORE]
         return result | {kind.value: listed}
 
-    def _owner(self, kind: Kind, name: str, shelves: Mapping[Server, Shelf]) -> Server | None:
+    def _owner(
+        self,
+        kind: Kind,
+        name: str,
+        shelves: Mapping[Server, Shelf],
+        is_shown: Callable[[Item], bool],
+    ) -> Server | None:
         """The server that a request for this name would reach."""
         for server in self._router.claimants(kind, name):
-            if name in shelves[server].by_public_name:
+            item = shelves[server].by_public_name.get(name) if server in shelves else None
+            if item and is_shown(item):
                 return server
         return None
 

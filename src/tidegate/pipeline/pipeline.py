@@ -1,80 +1,189 @@
 """The life of a call."""
 
+import asyncio
 import logging
+import time
 from collections.abc import Callable
 
+from tidegate.audit.trail import Trail, Unrecorded
 from tidegate.catalog import uris
+from tidegate.config.model import Config
 from tidegate.core.call import Call, Caller, Notify
-from tidegate.core.verdict import Deny, Reason, Verdict
+from tidegate.core.clock import new_id
+from tidegate.core.text import shortened
+from tidegate.core.verdict import Deny, Reason, Stopped, Verdict
 from tidegate.guards.arguments import check_arguments
+from tidegate.guards.blocks import Blocks
+from tidegate.guards.budgets import Budgets
+from tidegate.guards.case import Case
+from tidegate.guards.conditions import check_conditions
 from tidegate.guards.headers import check_headers
-from tidegate.guards.in_flight import InFlight
+from tidegate.guards.rates import check_rates
+from tidegate.identity.assertions import META_KEY, Assertions
+from tidegate.pipeline import provenance, refusals
 from tidegate.pipeline.errors import answer_to_error
-from tidegate.pipeline.overview import LISTS, Overview
-from tidegate.pipeline.refusals import Failed, failure, refusal
-from tidegate.pipeline.router import Router, Target
+from tidegate.pipeline.flights import Flight, Flights
+from tidegate.pipeline.output.cap import NO_SUCH_PAGE, READ_MORE, OutputCap, limit_for
+from tidegate.pipeline.overview import LISTS
+from tidegate.pipeline.recorder import Recorder
+from tidegate.pipeline.router import Target
+from tidegate.pipeline.snapshot import Snapshot
 from tidegate.pipeline.subscriptions import Subscriptions
+from tidegate.pipeline.tracing import Tracing
 from tidegate.upstream.errors import UpstreamError
 from tidegate.upstream.fleet import Fleet
 from tidegate.wire.codec import Object
-from tidegate.wire.jsonrpc import RpcError
+from tidegate.wire.jsonrpc import METHOD_NOT_FOUND, RpcError
 
 log = logging.getLogger(__name__)
 
-ON_CALL = (check_headers, check_arguments)
+ON_CALL = (check_headers, check_arguments, check_conditions, check_rates)
+
+_RELAYED = frozenset({"tools/call", "prompts/get", "resources/read", "completion/complete"})
 
 
 class Pipeline:
-    def __init__(self, fleet: Fleet) -> None:
+    def __init__(
+        self,
+        config: Config,
+        fleet: Fleet,
+        trail: Trail,
+        assertions: Assertions,
+        tracing: Tracing | None,
+    ) -> None:
         self.fleet = fleet
-        self._router = Router(fleet.servers)
-        self.overview = Overview(self._router)
-        self._in_flight = InFlight()
-        self._subscriptions = Subscriptions(self._router)
+        self.assertions = assertions
+        self.blocks = Blocks()
+        self.snapshot = Snapshot(config, fleet.servers, self.blocks)
+        self.flights = Flights()
+        self.recorder = Recorder(trail)
+        self.subscriptions = Subscriptions(lambda: self.snapshot)
+        self._budgets = Budgets()
+        self._cap = OutputCap()
+        self._tracing = tracing
 
-    async def handle(self, call: Call) -> Object:
+    async def handle(
+        self, call: Call, on_subscribed: list[Callable[[], None]] | None = None
+    ) -> Object:
         """The result of a request. A protocol error is raised as `RpcError`."""
+        snapshot = self.snapshot
         if call.method in LISTS:
-            return await self.overview.list(call)
-        principal = call.caller.principal
-        if verdict := self._in_flight.enter(principal):
-            return refusal(call, verdict)
+            return await snapshot.overview.list(call)
+        if call.method not in _RELAYED and on_subscribed is None:
+            raise RpcError(METHOD_NOT_FOUND, f"Unknown method: {shortened(call.method, 100)}")
+        call.id = call.resumes.call_id if call.resumes else new_id()
+        flight, span = Flight(call, time.monotonic()), self._tracing and self._tracing.begin(call)
+        outcome, verdict = "gateway_error", None
         try:
-            return await self._relay(call)
-        except Failed as failed:
-            return refusal(call, failed.verdict)
+            self.flights.enter(flight, snapshot.config.limits.max_in_flight)
+            result = await self._relay(snapshot, flight, on_subscribed)
+            outcome = refusals.outcome_of(result)
+            return result
+        except Stopped as stopped:
+            verdict = stopped.verdict
+        except RpcError as error:
+            outcome = refusals.outcome_of_error(error, was_sent=flight.is_recorded)
+            raise
+        except asyncio.CancelledError:
+            outcome = Reason.BLOCKED if flight.was_cut_off else "cancelled"
+            if not (flight.was_cut_off and flight.task) or flight.task.uncancel():
+                raise
+            verdict = refusals.blocked(may_have_run=flight.is_recorded)
         finally:
-            self._in_flight.leave(principal)
+            self.flights.leave(flight)
+            outcome = str(verdict.reason if verdict else outcome)
+            self.recorder.end(snapshot, flight, outcome, verdict)
+            if span and self._tracing:
+                self._tracing.end(span, call, outcome)
+        return refusals.refusal(call, verdict)
+
+    async def _relay(
+        self, snapshot: Snapshot, flight: Flight, on_subscribed: list[Callable[[], None]] | None
+    ) -> Object:
+        call, config = flight.call, snapshot.config
+        if self.blocks.stop_principal(call.caller.principal):
+            raise Stopped(refusals.blocked(may_have_run=False))
+        if call.method == "tools/call" and call.params.get("name") == READ_MORE["name"]:
+            return await self._read_more(snapshot, flight)
+        target = await snapshot.router.resolve(call)
+        flight.server, server = target.server, target.server.config
+        tool = target.item if call.method == "tools/call" else None
+        policy = snapshot.access.policy
+        if verdict := _judge(
+            Case(call, target.subject, server, tool, config.limits, policy, self._budgets)
+        ):
+            raise Stopped(verdict)
+        await self._record_intent(snapshot, flight)
+        result = await self._send(snapshot, call, target, on_subscribed)
+        if result["resultType"] != "complete":
+            return result
+        if target.uri_label:
+            result = uris.with_public_uris(target.uri_label, call.method, result)
+        if tool:
+            result = self._cap.apply(call, tool, limit_for(tool, server, config.limits), result)
+        provenance.stamp(call, server, result)
+        return result
+
+    async def _record_intent(self, snapshot: Snapshot, flight: Flight) -> None:
+        try:
+            await self.recorder.begin(snapshot, flight.call)
+        except Unrecorded:
+            advice = "The call was not made, because the gateway cannot record it. Tell the user."
+            raise Stopped(Deny(Reason.AUDIT_FAILED, advice)) from None
+        flight.is_recorded = True
+
+    async def _send(
+        self,
+        snapshot: Snapshot,
+        call: Call,
+        target: Target,
+        on_subscribed: list[Callable[[], None]] | None,
+    ) -> Object:
+        server, (params, item) = target.server, target.as_its_server_knows_it()
+        if server.config.wants_identity:
+            assertion = self.assertions.of(
+                call.caller.principal, snapshot.config.issuer, server.name
+            )
+            params = params | {"_meta": params.get("_meta", {}) | {META_KEY: assertion}}
+        try:
+            if on_subscribed is None:
+                return await server.calls.send(call, params, item)
+            on_subscribed.append(await self.subscriptions.add(call, target))
+        except UpstreamError as error:
+            raise Stopped(refusals.failure(server, error)) from None
+        except RpcError as error:
+            is_discreet = not snapshot.access.is_unrestricted(call.caller)
+            return answer_to_error(call, target, error, is_discreet=is_discreet)
+        return {"resultType": "complete"}
+
+    async def _read_more(self, snapshot: Snapshot, flight: Flight) -> Object:
+        call, found = flight.call, self._cap.find(flight.call)
+        server = snapshot.config.servers.get(found[0].subject.server) if found else None
+        if not (found and server and snapshot.access.sees(call.caller, found[0].subject)):
+            raise Stopped(Deny(Reason.INVALID_ARGUMENTS, NO_SUCH_PAGE))
+        await self._record_intent(snapshot, flight)
+        provenance.stamp(call, server, found[1])
+        return found[1]
 
     async def subscribe(self, caller: Caller, uri: object, notify: Notify) -> Callable[[], None]:
         """Have updates of a resource told, until the function that this gives is called."""
-        return await self._subscriptions.add(caller, uri, notify)
+        ends: list[Callable[[], None]] = []
+        await self.handle(Call(caller, "resources/subscribe", {"uri": uri}, notify), ends)
+        return ends[0]
+
+    def still_allows(self, call: Call) -> bool:
+        """For what a call has left behind, such as a task's result."""
+        return call.subject is None or self.snapshot.access.sees(call.caller, call.subject)
 
     def tell_of_new_roots(self, caller: Caller) -> None:
-        for server in self._router.servers_of(caller):
+        for server in self.snapshot.router.servers_of(caller):
             server.tell_of_new_roots(caller)
 
-    async def _relay(self, call: Call) -> Object:
-        target = await self._router.resolve(call)
-        if verdict := _judge(call, target):
-            return refusal(call, verdict)
-        try:
-            result = await target.server.calls.send(call, target.params, target.item)
-        except UpstreamError as error:
-            return refusal(call, failure(target.server, error))
-        except RpcError as error:
-            return answer_to_error(call, target, error)
-        if target.uri_label and result["resultType"] == "complete":
-            result = uris.with_public_uris(target.uri_label, call.method, result)
-        return result
 
-
-def _judge(call: Call, target: Target) -> Verdict:
-    if call.method != "tools/call" or target.item is None:
-        return None
+def _judge(case: Case) -> Verdict:
     try:
         for guard in ON_CALL:
-            if verdict := guard(call, target.item):
+            if verdict := guard(case):
                 return verdict
     except RpcError:
         raise

@@ -1,16 +1,25 @@
-"""What a caller gets in place of a server's result."""
+"""What a caller gets in place of a server's result, and what the records call each ending."""
+
+from typing import Any
 
 from tidegate.core.call import Call
-from tidegate.core.verdict import Deny
+from tidegate.core.verdict import Deny, Reason
 from tidegate.upstream.errors import UpstreamError
 from tidegate.upstream.server import Server
 from tidegate.wire.codec import Object
-from tidegate.wire.jsonrpc import INTERNAL_ERROR, RpcError
+from tidegate.wire.jsonrpc import INTERNAL_ERROR, RESOURCE_NOT_FOUND, RpcError
 
 
-class Failed(Exception):
-    def __init__(self, verdict: Deny) -> None:
-        self.verdict = verdict
+class Unknown(RpcError):
+    """Only the audit learns whether it does not exist, or only not for this caller."""
+
+    def __init__(self, code: int, message: str, data: Any = None, *, is_withheld: bool) -> None:
+        super().__init__(code, message, data)
+        self.is_withheld = is_withheld
+
+
+def no_resource(uri: str, *, is_withheld: bool = False) -> Unknown:
+    return Unknown(RESOURCE_NOT_FOUND, "Resource not found", {"uri": uri}, is_withheld=is_withheld)
 
 
 def failure(server: Server, error: UpstreamError) -> Deny:
@@ -23,13 +32,30 @@ def failure(server: Server, error: UpstreamError) -> Deny:
     return Deny(error.reason, advice, error.may_have_run)
 
 
+def blocked(*, may_have_run: bool) -> Deny:
+    advice = "An administrator has blocked this. Do not try again: tell the user."
+    return Deny(Reason.BLOCKED, advice, may_have_run)
+
+
 def refusal(call: Call, verdict: Deny) -> Object:
     """A tool's result can tell the model what to do next. Other requests can only fail."""
     if call.method != "tools/call":
-        raise RpcError(INTERNAL_ERROR, verdict.advice, verdict.meta())
+        raise RpcError(INTERNAL_ERROR, verdict.advice, verdict.meta(call.id))
     return {
         "resultType": "complete",
         "content": [{"type": "text", "text": verdict.advice}],
         "isError": True,
-        "_meta": verdict.meta(),
+        "_meta": verdict.meta(call.id),
     }
+
+
+def outcome_of(result: Object) -> str:
+    if result["resultType"] != "complete":
+        return "input_required"
+    return "tool_error" if result.get("isError") else "ok"
+
+
+def outcome_of_error(error: RpcError, *, was_sent: bool) -> str:
+    if isinstance(error, Unknown):
+        return "not_allowed" if error.is_withheld else "unknown"
+    return "error" if was_sent else "invalid_request"

@@ -1,4 +1,4 @@
-"""From the name or URI in a request to the server that it belongs to."""
+"""From the name or URI in a request to its server, among those that exist for the caller."""
 
 import asyncio
 from collections.abc import Mapping, Sequence
@@ -7,13 +7,16 @@ from typing import Any
 
 from tidegate.catalog import naming, uris
 from tidegate.catalog.kinds import Kind
+from tidegate.catalog.narrow import widened
 from tidegate.catalog.shelf import Item
 from tidegate.core.call import Call, Caller
+from tidegate.core.subject import Subject
 from tidegate.core.text import shortened
-from tidegate.pipeline.refusals import Failed, failure
+from tidegate.core.verdict import Stopped
+from tidegate.guards.access import Access
+from tidegate.pipeline.refusals import Unknown, failure, no_resource
 from tidegate.upstream.errors import UpstreamError
 from tidegate.upstream.server import Server
-from tidegate.wire import jsonrpc
 from tidegate.wire.codec import Object
 from tidegate.wire.jsonrpc import INVALID_PARAMS, RpcError
 
@@ -21,16 +24,25 @@ from tidegate.wire.jsonrpc import INVALID_PARAMS, RpcError
 @dataclass(slots=True)
 class Target:
     server: Server
+    subject: Subject
     params: Object
     """With the server's own names in them."""
     item: Item | None = None
     uri_label: str = ""
     """What URIs in the result are to be labelled with, if anything."""
 
+    def as_its_server_knows_it(self) -> tuple[Object, Item | None]:
+        item = self.item
+        if not (item and item.narrowing and item.source):
+            return self.params, item
+        arguments = widened(item.narrowing, self.params.get("arguments") or {})
+        return self.params | {"name": item.source.name, "arguments": arguments}, item.source
+
 
 class Router:
-    def __init__(self, servers: Mapping[str, Server]) -> None:
+    def __init__(self, servers: Mapping[str, Server], access: Access) -> None:
         self._servers = servers
+        self._access = access
         self._all = list(servers.values())
         self._bare = [server for server in self._all if not server.config.prefix]
         self._by_label = {server.uri_label: server for server in self._all if server.uri_label}
@@ -50,7 +62,7 @@ class Router:
             sharers += self._bare
 
     def servers_of(self, caller: Caller) -> Sequence[Server]:
-        return self._all if caller.server is None else [self._servers[caller.server]]
+        return self._reached(caller, self._behind(caller))
 
     def claimants(self, kind: Kind, name: str) -> list[Server]:
         """The servers that a public name could belong to. The first that lists it has it."""
@@ -62,88 +74,124 @@ class Router:
         return self._by_stem.get(name.partition(naming.SEPARATOR)[0], self._bare)
 
     async def resolve(self, call: Call) -> Target:
+        """Also notes the subject in the call, even one that the caller may not use."""
         match call.method:
             case "tools/call":
-                return await self._named(call.caller, Kind.TOOLS, call.params)
+                return await self._named(call, Kind.TOOLS, call.params)
             case "prompts/get":
-                return await self._named(call.caller, Kind.PROMPTS, call.params)
-            case "resources/read":
-                return await self.resource(call.caller, call.params)
+                return await self._named(call, Kind.PROMPTS, call.params)
             case "completion/complete":
-                return await self._completed(call.caller, call.params)
-        raise RpcError(jsonrpc.METHOD_NOT_FOUND, f"Unknown method: {shortened(call.method, 100)}")
+                return await self._completed(call)
+        return await self._resource(call, call.params)
 
-    async def resource(self, caller: Caller, params: Object) -> Target:
+    def _behind(self, caller: Caller) -> Sequence[Server]:
+        if caller.server is None:
+            return self._all
+        return [self._servers[caller.server]] if caller.server in self._servers else []
+
+    def _reached(self, caller: Caller, servers: Sequence[Server]) -> Sequence[Server]:
+        if self._access.is_unrestricted(caller):
+            return servers
+        return [server for server in servers if self._access.reaches(caller, server.name)]
+
+    async def _resource(self, call: Call, params: Object) -> Target:
         uri = _text(params, "uri")
+        server, original, label = await self._owner_of(call.caller, uri)
+        is_template = call.method == "completion/complete" and "{" in original
+        subject = Subject(server.name, "template" if is_template else "resource", original)
+        call.subject = subject
+        if not self._access.sees(call.caller, subject):
+            raise no_resource(uri, is_withheld=True)
+        return Target(server, subject, params | {"uri": original}, uri_label=label)
+
+    async def _owner_of(self, caller: Caller, uri: str) -> tuple[Server, str, str]:
+        """The server, its own URI, and the label that was on it."""
+        servers, bare = self.servers_of(caller), self._reached(caller, self._bare)
+        if caller.server is not None and servers:
+            return servers[0], uri, ""
         if caller.server is not None:
-            return Target(self._servers[caller.server], params)
+            raise no_resource(uri)
         label, original = uris.split_uri(uri) or ("", uri)
-        if label in self._by_label and not await _listing(uri, caller, self._bare, exactly=True):
-            return Target(self._by_label[label], params | {"uri": original}, uri_label=label)
+        labelled = self._by_label.get(label)
+        if (
+            labelled in servers
+            and labelled
+            and not await self._listing(uri, caller, bare, exactly=True)
+        ):
+            return labelled, original, label
         # A URI that a model met in a text has no label. It will do while only one server has it.
-        owners = await _listing(uri, caller, self._bare)
-        if not owners and len(owners := await _listing(uri, caller, self._all)) > 1:
+        owners = await self._listing(uri, caller, bare)
+        if not owners and len(owners := await self._listing(uri, caller, servers)) > 1:
             choices = ", ".join(uris.public_uri(owner.uri_label, uri) for owner in owners)
             raise RpcError(INVALID_PARAMS, f"Several servers have that URI. Use one of: {choices}")
-        owners = owners or [server for server in self._bare if _has_resources(server)]
+        owners = owners or [server for server in bare if _has_resources(server)]
         if not owners:
-            raise RpcError(jsonrpc.RESOURCE_NOT_FOUND, "Resource not found", {"uri": uri})
-        return Target(owners[0], params)
+            raise no_resource(uri)
+        return owners[0], uri, ""
 
-    async def _named(self, caller: Caller, kind: Kind, params: Object) -> Target:
-        name = _text(params, "name")
+    async def _named(self, call: Call, kind: Kind, params: Object) -> Target:
+        caller, name = call.caller, _text(params, "name")
         arguments = params.get("arguments")
         if arguments is not None and type(arguments) is not dict:
             raise RpcError(INVALID_PARAMS, "params.arguments must be an object.")
-        servers = self.servers_of(caller) if caller.server else self.claimants(kind, name)
+        claimants = self._behind(caller) if caller.server else self.claimants(kind, name)
+        servers, is_open = self._reached(caller, claimants), self._access.is_unrestricted(caller)
+        failed, is_withheld = None, len(servers) < len(claimants)
         if len(servers) > 1:
             # To ask a server is to start it, so those known to have the name come alone.
             known = [s for s in servers if name in s.shelf_at_hand(caller, kind).by_public_name]
             servers = known or servers
-        failed = None
         for server in servers:
             try:
                 item = await server.find(caller, kind, name)
             except UpstreamError as error:
-                failed = failed or Failed(failure(server, error))
+                failed = failed or Stopped(failure(server, error))
                 continue
-            if item:
-                has_labels = caller.server is None and _has_resources(server)
-                label = server.uri_label if has_labels else ""
-                return Target(server, params | {"name": item.name}, item, label)
-        raise failed or RpcError(INVALID_PARAMS, f"Unknown {kind[:-1]}: {shortened(name, 200)}")
+            if item is None:
+                continue
+            call.subject = item.subject
+            if (is_open and not self._access.blocks.targets) or self._access.sees(
+                caller, item.subject
+            ):
+                label = server.uri_label if caller.server is None and _has_resources(server) else ""
+                return Target(server, item.subject, params | {"name": item.name}, item, label)
+            is_withheld = True
+        problem = f"Unknown {kind[:-1]}: {shortened(name, 200)}"
+        raise failed or Unknown(INVALID_PARAMS, problem, is_withheld=is_withheld)
 
-    async def _completed(self, caller: Caller, params: Object) -> Target:
-        reference: Any = params.get("ref")
+    async def _completed(self, call: Call) -> Target:
+        reference: Any = call.params.get("ref")
         match reference.get("type") if type(reference) is dict else None:
             case "ref/prompt":
-                target = await self._named(caller, Kind.PROMPTS, reference)
+                target = await self._named(call, Kind.PROMPTS, reference)
             case "ref/resource":
-                target = await self.resource(caller, reference)
+                target = await self._resource(call, reference)
             case _:
                 raise RpcError(INVALID_PARAMS, "params.ref must name a prompt or a resource.")
-        return Target(target.server, params | {"ref": target.params})
+        return Target(target.server, target.subject, call.params | {"ref": target.params})
+
+    async def _listing(
+        self, uri: str, caller: Caller, servers: Sequence[Server], *, exactly: bool = False
+    ) -> list[Server]:
+        """The servers that show the caller a URI or, failing that, a template for it."""
+        servers = [
+            s for s in servers if self._access.sees(caller, Subject(s.name, "resource", uri))
+        ]
+        resources = await asyncio.gather(*(one.shelf(caller, Kind.RESOURCES) for one in servers))
+        found = [one for one, shelf in zip(servers, resources, strict=True) if uri in shelf.by_name]
+        if found or exactly:
+            return found
+        templates = await asyncio.gather(*(one.shelf(caller, Kind.TEMPLATES) for one in servers))
+        return [
+            server
+            for server, shelf in zip(servers, templates, strict=True)
+            if any(uris.could_expand_to(template, uri) for template in shelf.by_name)
+        ]
 
 
 def _has_resources(server: Server) -> bool:
     """A server that declares nothing at all is asked for every list."""
     return "resources" in server.offers or not server.offers
-
-
-async def _listing(
-    uri: str, caller: Caller, servers: Sequence[Server], *, exactly: bool = False
-) -> list[Server]:
-    """The servers that list a URI or, failing that, a template for it."""
-    resources = await asyncio.gather(*(server.shelf(caller, Kind.RESOURCES) for server in servers))
-    found = [one for one, shelf in zip(servers, resources, strict=True) if uri in shelf.by_name]
-    if found or exactly:
-        return found
-    templates = await asyncio.gather(*(server.shelf(caller, Kind.TEMPLATES) for server in servers))
-    return [
-        server
-        for server, shelf in zip(servers, templates, strict=True)
-        if any(uris.could_expand_to(template, uri) for template in shelf.by_name)
-    ]
 
 
 def _text(params: Object, field: str) -> str:

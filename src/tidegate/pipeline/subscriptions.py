@@ -1,14 +1,16 @@
-"""A caller's wish to hear when a resource changes, taken to the server that has it."""
+"""A caller's wish to hear when a resource changes, held at the server that has it."""
 
-from collections import Counter
 from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
 
 from tidegate.catalog import uris
-from tidegate.core.call import Caller, Notify
+from tidegate.core.call import Call
 from tidegate.core.principal import Principal
-from tidegate.pipeline.refusals import failure
-from tidegate.pipeline.router import Router
+from tidegate.pipeline.router import Target
+from tidegate.pipeline.snapshot import Snapshot
 from tidegate.upstream.errors import UpstreamError
+from tidegate.upstream.server import Server
 from tidegate.wire import jsonrpc
 from tidegate.wire.codec import Object
 from tidegate.wire.jsonrpc import INTERNAL_ERROR, INVALID_PARAMS, RpcError
@@ -17,39 +19,66 @@ MAX_FOR_ONE_PRINCIPAL = 10_000
 LONGEST_URI = 8_000
 
 
-class Subscriptions:
-    def __init__(self, router: Router) -> None:
-        self._router = router
-        self._counts: Counter[Principal] = Counter()
+@dataclass(eq=False)
+class _Subscription:
+    call: Call
+    target: Target
+    end_at_server: Callable[[], None] = lambda: None
 
-    async def add(self, caller: Caller, uri: object, notify: Notify) -> Callable[[], None]:
-        if type(uri) is str and len(uri) > LONGEST_URI:
+
+class Subscriptions:
+    def __init__(self, current: Callable[[], Snapshot]) -> None:
+        self._current = current
+        self._owned: dict[Principal, set[_Subscription]] = {}
+
+    async def add(self, call: Call, target: Target) -> Callable[[], None]:
+        """Gives what ends the subscription."""
+        if len(target.subject.name) > LONGEST_URI:
             raise RpcError(INVALID_PARAMS, f"The URI is over {LONGEST_URI:,} characters.")
-        target, principal = await self._router.resource(caller, {"uri": uri}), caller.principal
-        if self._counts[principal] >= MAX_FOR_ONE_PRINCIPAL:
+        owned = self._owned.setdefault(call.caller.principal, set())
+        if len(owned) >= MAX_FOR_ONE_PRINCIPAL:
             problem = f"You have {MAX_FOR_ONE_PRINCIPAL:,} subscriptions. End some first."
             raise RpcError(INTERNAL_ERROR, problem)
-
-        def tell(update: Object) -> None:
-            public = update | {"uri": uris.public_uri(target.uri_label, update["uri"])}
-            notify(jsonrpc.notification("notifications/resources/updated", public))
-
-        def end() -> None:
-            self._release(principal)
-            end_at_server()
-
-        self._counts[principal] += 1
+        owned.add(subscription := _Subscription(call, target))
         try:
-            end_at_server = await target.server.calls.subscribe(caller, target.params["uri"], tell)
-        except BaseException as error:
-            self._release(principal)
-            if isinstance(error, UpstreamError):
-                verdict = failure(target.server, error)
-                raise RpcError(INTERNAL_ERROR, verdict.advice, verdict.meta()) from None
+            await self._hold(subscription)
+        except BaseException:
+            self._end(subscription)
             raise
-        return end
+        return lambda: self._end(subscription)
 
-    def _release(self, principal: Principal) -> None:
-        self._counts[principal] -= 1
-        if not self._counts[principal]:
-            del self._counts[principal]
+    async def move(self, old: Server, new: Server) -> None:
+        """To the server that a reload has put in another's place."""
+        for held in [one for owned in self._owned.values() for one in owned]:
+            if held.target.server is old and self._is_held(held):
+                held.end_at_server()
+                held.target.server, held.end_at_server = new, lambda: None
+                with suppress(UpstreamError, RpcError):
+                    await self._hold(held)
+                    self._tell(held, {"uri": held.target.subject.name})
+                if not self._is_held(held):
+                    held.end_at_server()
+
+    async def _hold(self, held: _Subscription) -> None:
+        held.end_at_server = await held.target.server.calls.subscribe(
+            held.call.caller, held.target.subject.name, lambda update: self._tell(held, update)
+        )
+
+    def _tell(self, held: _Subscription, update: Object) -> None:
+        # The rules may have changed, and a part of a resource may have rules of its own.
+        access, caller = self._current().access, held.call.caller
+        subject = held.target.subject._replace(name=update["uri"])
+        is_allowed = access.policy.decide(caller.principal, subject, {"uri": subject.name})[0]
+        if is_allowed and access.sees(caller, subject):
+            public = update | {"uri": uris.public_uri(held.target.uri_label, update["uri"])}
+            held.call.notify(jsonrpc.notification("notifications/resources/updated", public))
+
+    def _is_held(self, held: _Subscription) -> bool:
+        return held in self._owned.get(held.call.caller.principal, ())
+
+    def _end(self, held: _Subscription) -> None:
+        principal = held.call.caller.principal
+        self._owned[principal].remove(held)
+        if not self._owned[principal]:
+            del self._owned[principal]
+        held.end_at_server()

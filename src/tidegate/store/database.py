@@ -10,7 +10,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine
 
 from tidegate.core.errors import UserError
 from tidegate.store import sqlite
-from tidegate.store.tables import REVISION
+from tidegate.store.tables import REVISION, metadata
 
 FILE_NAME = "tidegate.db"
 
@@ -67,6 +67,10 @@ async def _migrate(database: Database) -> None:
         if await connection.run_sync(_revision) == REVISION:
             return
 
+    async with database.write() as connection:
+        if await connection.run_sync(_create_if_empty):
+            return
+
     from tidegate.store import migrations
 
     # Of two processes that start together, the second waits here and then finds nothing to do.
@@ -78,6 +82,17 @@ async def _migrate(database: Database) -> None:
                 "Upgrade Tidegate, or choose another folder with --data.",
             )
         await connection.run_sync(migrations.upgrade)
+
+
+def _create_if_empty(connection: Connection) -> bool:
+    """A first run is spared Alembic's import. Says whether the database is now current."""
+    if not inspect(connection).get_table_names():
+        metadata.create_all(connection)
+        connection.execute(
+            text("CREATE TABLE alembic_version (version_num VARCHAR(32) PRIMARY KEY)")
+        )
+        connection.execute(text("INSERT INTO alembic_version VALUES (:it)"), {"it": REVISION})
+    return _revision(connection) == REVISION
 
 
 def _revision(connection: Connection) -> str | None:

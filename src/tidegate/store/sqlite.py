@@ -85,3 +85,7 @@ def _begin(connection: Connection) -> None:
     # A writer takes the lock first, so that what it has read stays true until it commits.
     if connection.get_execution_options().get("writes"):
         connection.exec_driver_sql("BEGIN IMMEDIATE")
+
+
+def is_busy(error: BaseException) -> bool:
+    return _code(error) == sqlite3.SQLITE_BUSY

@@ -2,9 +2,20 @@
 
 from datetime import UTC, datetime
 
-from sqlalchemy import JSON, Column, DateTime, Dialect, MetaData, String, Table, TypeDecorator
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    Column,
+    DateTime,
+    Dialect,
+    Integer,
+    MetaData,
+    String,
+    Table,
+    TypeDecorator,
+)
 
-REVISION = "0001"
+REVISION = "0002"
 """The newest migration, repeated here so that a current database opens without Alembic."""
 
 
@@ -36,4 +47,43 @@ api_keys = Table(
     Column("group_names", JSON, nullable=False),
     Column("created_at", Moment, nullable=False),
     Column("revoked_at", Moment),
+)
+
+# Times are text here: a record's hash covers them exactly as they were written.
+audit = Table(
+    "audit",
+    metadata,
+    Column(
+        "seq", BigInteger().with_variant(Integer, "sqlite"), primary_key=True, autoincrement=False
+    ),
+    Column("time", String, nullable=False),
+    Column("event", String, nullable=False),
+    Column("call_id", String),
+    Column("user", String),
+    Column("client", String),
+    Column("action", String, nullable=False),
+    Column("server", String),
+    Column("tool", String),
+    Column("outcome", String),
+    Column("detail", String, nullable=False),
+    Column("hash", String, nullable=False),
+)
+
+audit_checkpoints = Table(
+    "audit_checkpoints",
+    metadata,
+    Column("kind", String, primary_key=True),
+    Column("seq", BigInteger, primary_key=True),
+    Column("hash", String, nullable=False),
+    Column("time", String, nullable=False),
+    Column("key", String, nullable=False),
+    Column("signature", String, nullable=False),
+)
+
+blocks = Table(
+    "blocks",
+    metadata,
+    Column("target", String, primary_key=True),
+    Column("reason", String),
+    Column("created_at", Moment, nullable=False),
 )

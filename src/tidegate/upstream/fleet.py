@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable
 
-from tidegate.config.model import Config
+from tidegate.config.model import Config, ServerConfig
 from tidegate.core.background import Background
 from tidegate.core.call import Traits
 from tidegate.upstream.health import Health
@@ -20,30 +20,48 @@ class Fleet:
         self.watchers = Watchers()
         self.parking = Parking(config.limits.input_timeout)
         self._launcher = Launcher()
-        self.servers = {
-            name: Server(
-                server,
-                config.limits,
-                self._launcher,
-                self.watchers,
-                self.parking,
-                lambda changed: on_health(changed.health()),
-            )
-            for name, server in config.servers.items()
-        }
+        self._on_health = on_health
+        self._limits = config.limits
+        self.servers = {name: self._new(server) for name, server in config.servers.items()}
+        self._alive = set(self.servers.values())
+        """With those that a reload has taken away, until their calls are over."""
+        self._started_as: tuple[Traits, float] | None = None
         self._settling: list[asyncio.Task[None]] = []
         self._background = Background()
 
     @property
     def is_ready(self) -> bool:
-        return all(server.has_settled for server in self.servers.values())
+        """A server that a reload adds does not take the gateway out of its balancer."""
+        return self._started_as is not None and all(task.done() for task in self._settling)
 
     def start(self, traits: Traits, awaited_for: float) -> None:
         """Start each server as a client with these traits would. Lists wait that long for it."""
+        self._started_as = traits, awaited_for
         for server in self.servers.values():
             server.start(traits, awaited_for)
             self._settling.append(self._background.spawn(server.settle()))
         self._background.spawn(self._tend())
+
+    def reconfigure(self, config: Config) -> dict[str, Server]:
+        """The servers from now on. Those that are left out run on until they are dismissed."""
+        servers, is_same_size = {}, config.limits.max_message == self._limits.max_message
+        self._limits, self.parking.seconds = config.limits, config.limits.input_timeout
+        for name, wanted in config.servers.items():
+            server = self.servers.get(name)
+            if server and is_same_size and server.config.launch == wanted.launch:
+                server.reconfigure(wanted, config.limits.max_name)
+            else:
+                self._alive.add(server := self._new(wanted))
+                if self._started_as:
+                    server.start(*self._started_as)
+                    self._background.spawn(server.settle())
+            servers[name] = server
+        self.servers = servers
+        return servers
+
+    async def dismiss(self, server: Server) -> None:
+        await server.close()
+        self._alive.discard(server)
 
     async def settle(self, within: float | None = None) -> bool:
         if self._settling:
@@ -53,8 +71,15 @@ class Fleet:
     async def close(self) -> None:
         self.parking.close()
         await self._background.cancel()
-        await asyncio.gather(*(server.close() for server in self.servers.values()))
+        await asyncio.gather(*(server.close() for server in self._alive))
         await self._launcher.close()
+
+    def _new(self, config: ServerConfig) -> Server:
+        def tell(server: Server) -> None:
+            if self.servers.get(server.name) is server:
+                self._on_health(server.health())
+
+        return Server(config, self._limits, self._launcher, self.watchers, self.parking, tell)
 
     async def _tend(self) -> None:
         while True:

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -54,6 +54,12 @@ class LiveList:
     def follow(self, connection: Connection, shelver: Shelver) -> None:
         self._source = connection, shelver
         self._expect_change()
+
+    def reshelve(self, shelvers: Mapping[bool, Shelver]) -> None:
+        if self._source:
+            connection, shelver = self._source[0], shelvers[self._source[1].reads_headers]
+            self._source = connection, shelver
+            self.shelf = self.shelf and shelver.shelve(self.kind, self.shelf.raw)
 
     def fail(self, error: UpstreamError) -> None:
         self.error, self.fresh_until = error, 0
@@ -121,7 +127,7 @@ class LiveList:
 
     async def _fetch(self) -> None:
         assert self._source
-        connection, shelver = self._source
+        connection = self._source[0]
         try:
             raw, life = await _all_pages(connection, self.kind, self.capabilities)
         except UpstreamError as error:
@@ -131,7 +137,12 @@ class LiveList:
         else:
             if self.shelf is None or raw != self.shelf.raw:
                 # A long list takes seconds to repair, in which calls must go on.
-                self.shelf = await asyncio.to_thread(shelver.shelve, self.kind, raw)
+                shelver = self._source[1]
+                shelf = await asyncio.to_thread(shelver.shelve, self.kind, raw)
+                is_current = (
+                    shelver is self._source[1]
+                )  # A reload may have hidden a tool meanwhile.
+                self.shelf = shelf if is_current else self._source[1].shelve(self.kind, raw)
             self.error = None
         self._fetched_at = time.monotonic()
         self._life, self.fresh_until = life, self._fetched_at + (life or 0)

@@ -2,7 +2,9 @@
 
 import asyncio
 import secrets
+from collections.abc import Callable
 
+from tidegate.core.call import Call
 from tidegate.core.principal import Principal
 from tidegate.upstream.conversation import Conversation
 from tidegate.upstream.errors import TooMany
@@ -45,10 +47,10 @@ class Parking:
         if conversation := self.take(principal, ticket):
             conversation.abandon()
 
-    def abandon_all_of(self, principal: Principal) -> None:
-        for ticket in list(self._owned.get(principal, ())):
-            self.abandon(principal, ticket)
+    def abandon_where(self, is_meant: Callable[[Call], bool]) -> None:
+        for principal, owned in list(self._owned.items()):
+            for ticket in [ticket for ticket in owned if is_meant(owned[ticket][0].call)]:
+                self.abandon(principal, ticket)
 
     def close(self) -> None:
-        for principal in list(self._owned):
-            self.abandon_all_of(principal)
+        self.abandon_where(lambda call: True)

@@ -39,7 +39,9 @@ class Rounds:
         if (result := await conversation.outcome()) is not None:
             return self.continued(call, result)
         try:
-            state = Continuation(self._server, _next_round(call), self._parking.park(conversation))
+            state = Continuation(
+                self._server, _next_round(call), call.id, self._parking.park(conversation)
+            )
         except UpstreamError:
             conversation.abandon()
             raise
@@ -49,7 +51,9 @@ class Rounds:
     def continued(self, call: Call, result: Object) -> Object:
         if result["resultType"] == "input_required":
             theirs = result.get("requestState")
-            result["requestState"] = Continuation(self._server, _next_round(call), None, theirs)
+            result["requestState"] = Continuation(
+                self._server, _next_round(call), call.id, None, theirs
+            )
         return result
 
 

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from typing import Literal
 
 from tidegate.catalog.kinds import Kind
 from tidegate.catalog.shelf import Item, Shelf, Shelver, uri_label
@@ -22,6 +23,7 @@ from tidegate.upstream.pool import EVERYONE, NOBODY_YET, Pool
 from tidegate.upstream.process.launcher import Launcher
 from tidegate.upstream.watchers import Watcher, Watchers
 from tidegate.wire.codec import Object
+from tidegate.wire.revisions import Era
 
 _EMPTY = Shelf()
 _GREETING_WAIT = 3.0
@@ -60,6 +62,30 @@ class Server:
         self._first_outcome = asyncio.Event()
         # What a new instance lists. Callers who only look need no process of their own.
         self._samples: dict[Traits, dict[Kind, Shelf]] = {}
+
+    @property
+    def state(self) -> Literal["starting", "ready", "failed"]:
+        return "failed" if self._problem else "ready" if self.has_settled else "starting"
+
+    @property
+    def is_busy(self) -> bool:
+        return any(instance.calls for instance in self._pool)
+
+    def reconfigure(self, config: ServerConfig, max_name: int) -> None:
+        """For what can change while its processes run."""
+        shown = [(one.prefix, one.tools, one.only_tools) for one in (self.config, config)]
+        is_same = shown[0] == shown[1] and max_name == self.max_name
+        self.config, self.max_name, self.uri_label = config, max_name, uri_label(config)
+        if is_same:
+            return
+        self._shelvers = {reads: Shelver(config, max_name, reads) for reads in (False, True)}
+        for traits, sample in self._samples.items():
+            reads_headers = traits.era is Era.MODERN and isinstance(config.address, Remote)
+            for kind, shelf in sample.items():
+                sample[kind] = self._shelvers[reads_headers].shelve(kind, shelf.raw)
+        for instance in self._pool:
+            for live in instance.all_lists():
+                live.reshelve(self._shelvers)
 
     def start(self, traits: Traits, awaited_for: float) -> None:
         self._first = self._pool.start_spare(traits, awaited_for)
@@ -135,6 +161,7 @@ class Server:
                 live.refresh_if_stale(_UNASKED_LIFE)
 
     async def close(self) -> None:
+        self._first_outcome.set()
         await self._pool.close()
 
     def explain(self, error: UpstreamError) -> str:
@@ -147,7 +174,7 @@ class Server:
         is_well = self.has_settled and not self._problem
         return Health(
             self.name,
-            "failed" if self._problem else "ready" if self.has_settled else "starting",
+            self.state,
             self._revision,
             {kind.value: len(shelf.by_name) for kind, shelf in shelves.items()},
             self._problem,

@@ -4,10 +4,13 @@ from collections.abc import Awaitable, Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+from tidegate.catalog.kinds import Kind
 from tidegate.core.call import Caller, Notify
 from tidegate.core.principal import Principal
 from tidegate.wire import jsonrpc
 from tidegate.wire.codec import Object
+
+_CHANGES = tuple(dict.fromkeys(kind.changed for kind in Kind))
 
 
 @dataclass(eq=False, slots=True)
@@ -38,6 +41,13 @@ class Watchers:
     def of(self, principal: Principal) -> Collection[Watcher]:
         """Oldest first."""
         return self._by_principal.get(principal, ())
+
+    def tell_all_changed(self) -> None:
+        for watchers in self._by_principal.values():
+            for watcher in watchers:
+                for method in _CHANGES:
+                    if method in watcher.methods:
+                        watcher.notify(jsonrpc.notification(method))
 
     def tell(self, server: str, method: str, concerns: Callable[[Caller], bool]) -> None:
         for watchers in self._by_principal.values():

@@ -1,6 +1,5 @@
 """The routes, and who is let through to them."""
 
-from dataclasses import asdict
 from typing import TYPE_CHECKING
 
 from tidegate.config.model import Config
@@ -9,6 +8,7 @@ from tidegate.endpoint.http.card import CARD_PATH, CATALOG_PATH, answer_discover
 from tidegate.endpoint.http.mcp import McpEndpoint
 from tidegate.endpoint.http.origins import Origins, answer_preflight
 from tidegate.endpoint.http.request import Gone, HttpError, Receive, Request, Scope, Send
+from tidegate.endpoint.intake import origin_of
 from tidegate.pipeline import Pipeline
 
 if TYPE_CHECKING:
@@ -17,21 +17,21 @@ if TYPE_CHECKING:
 
 class HttpApp:
     def __init__(
-        self,
-        config: Config,
-        pipeline: Pipeline,
-        mcp: McpEndpoint,
-        host: str,
-        keyring: "Keyring | None",
+        self, pipeline: Pipeline, mcp: McpEndpoint, host: str, keyring: "Keyring | None"
     ) -> None:
         """With no keyring, everybody is let in."""
-        self._fleet = pipeline.fleet
+        self._pipeline = pipeline
         self._mcp = mcp
-        self._origins = Origins(config, host)
+        self._host = host
         self._keyring = keyring
-        self._public_url = config.public_url
-        self._endpoints: dict[str, str | None] = {"/mcp": None}
-        self._endpoints |= {f"/servers/{name}/mcp": name for name in config.servers}
+        self.reconfigure(pipeline.snapshot.config)
+
+    def reconfigure(self, config: Config) -> None:
+        self._config = config
+        self._origins = Origins(config, self._host)
+        self._endpoints: dict[str, tuple[str | None, str | None]] = {"/mcp": (None, None)}
+        self._endpoints |= {f"/servers/{name}/mcp": (name, None) for name in config.servers}
+        self._endpoints |= {f"/profiles/{name}/mcp": (None, name) for name in config.profiles}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -53,18 +53,49 @@ class HttpApp:
             return await self._readiness(request)
         self._origins.check_host(request)
         if path in (CARD_PATH, CATALOG_PATH):
-            return await answer_discovery(request, path, self._public_url)
+            return await answer_discovery(request, path, self._config.public_url)
         self._origins.check_origin(request)
         if request.method == "OPTIONS":
             return await answer_preflight(request)
         # Which servers exist is told only to those who may use them.
-        if path == "/mcp" or path.startswith("/servers/"):
-            principal = await self._identify(request)
-            if principal is None:
-                raise _unauthorised(request)
+        if path == "/mcp" or path.startswith(("/servers/", "/profiles/")):
+            principal = await self._admit(request)
             if path in self._endpoints:
-                return await self._mcp.handle(request, principal, self._endpoints[path])
-        raise HttpError(404, "Nothing is here. The endpoints are /mcp and /servers/NAME/mcp.")
+                origin = origin_of(principal, *self._endpoints[path])
+                if self._pipeline.snapshot.has_endpoint(origin):
+                    return await self._mcp.handle(request, origin)
+            self._note_refusal(request, "unknown_endpoint", principal)
+        elif path == "/metrics":
+            return await self._metrics(request, await self._admit(request))
+        elif path == "/.well-known/jwks.json":
+            return await request.respond(200, self._pipeline.assertions.public_keys())
+        raise HttpError(
+            404,
+            "Nothing is here. The endpoints are /mcp, /servers/NAME/mcp and /profiles/NAME/mcp.",
+        )
+
+    async def _admit(self, request: Request) -> Principal:
+        principal = await self._identify(request)
+        if principal is None:
+            self._note_refusal(request, "unauthenticated", None)
+            raise _unauthorised(request)
+        if self._pipeline.blocks.stop_principal(principal):
+            self._note_refusal(request, "blocked", principal)
+            raise HttpError(403, "An administrator has blocked this user or key.")
+        return principal
+
+    def _note_refusal(self, request: Request, outcome: str, principal: Principal | None) -> None:
+        address = (request.scope.get("client") or [""])[0]
+        self._pipeline.recorder.turn_away("http", outcome, principal and principal[:2], address)
+
+    async def _metrics(self, request: Request, reader: Principal) -> None:
+        from tidegate.endpoint.http.metrics import MEDIA_TYPE, exposition
+
+        admins = self._config.admins
+        if admins is not None and admins.isdisjoint(reader.tags):
+            raise HttpError(403, "The metrics are for those under `auth.admins`.")
+        shown = exposition(self._pipeline, origin_of(reader) if admins is None else None)
+        await request.respond(200, shown, MEDIA_TYPE)
 
     async def _identify(self, request: Request) -> Principal | None:
         if self._keyring is None:
@@ -76,12 +107,16 @@ class HttpApp:
         return self._keyring.find(token) or await self._keyring.find_fresh(token)
 
     async def _readiness(self, request: Request) -> None:
-        is_ready = self._fleet.is_ready
-        body: dict[str, object] = {"status": "ready" if is_ready else "starting"}
-        if self._keyring and await self._identify(request):
+        pipeline = self._pipeline
+        state = "ready" if pipeline.fleet.is_ready else "starting"
+        body: dict[str, object] = {"status": "failing" if pipeline.recorder.trail.fault else state}
+        is_ready = body["status"] == "ready"
+        if self._keyring and (principal := await self._identify(request)):
+            access, caller = pipeline.snapshot.access, origin_of(principal)
             body["servers"] = {
-                name: {field: asdict(server.health())[field] for field in ("state", "counts")}
-                for name, server in self._fleet.servers.items()
+                server.name: {"state": server.state}
+                | ({"counts": server.health().counts} if access.is_unrestricted(caller) else {})
+                for server in pipeline.snapshot.router.servers_of(caller)
             }
         await request.respond(200 if is_ready else 503, body)
 

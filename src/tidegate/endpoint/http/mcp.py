@@ -2,9 +2,11 @@
 
 import asyncio
 from collections import defaultdict
+from collections.abc import Callable
 from functools import lru_cache, partial
 from typing import Any
 
+from tidegate.core.call import Caller
 from tidegate.core.principal import Principal
 from tidegate.endpoint import modern
 from tidegate.endpoint.front import Front
@@ -27,31 +29,35 @@ _MODERN_STATUS = {
 
 
 class McpEndpoint:
-    def __init__(self, front: Front, max_message: int) -> None:
+    def __init__(self, front: Front) -> None:
         self.sessions = Sessions()
         self._front = front
         self._nursery = Nursery()
-        self._max_message = max_message
         self._modern = modern.Modern(front)
-        self._running: defaultdict[Principal, Running] = defaultdict(Running)
+        self._running: defaultdict[Caller, Running] = defaultdict(Running)
 
-    async def handle(self, request: Request, principal: Principal, server: str | None) -> None:
+    async def handle(self, request: Request, origin: Caller) -> None:
         if request.method == "POST":
-            await self._post(request, principal, server)
+            await self._post(request, origin)
         elif request.method not in ("GET", "DELETE") or not _names_a_session(request):
             raise HttpError(405, "Send MCP messages here with POST.", None, [(b"allow", b"POST")])
         elif request.method == "GET":
-            await self._stream(request, self._session(request, principal, server))
+            await self._stream(request, self._session(request, origin))
         else:
-            self._session(request, principal, server)
-            self.sessions.end(principal, request.headers["mcp-session-id"])
+            self._session(request, origin)
+            self.sessions.end(origin.principal, request.headers["mcp-session-id"])
             await request.respond(200)
 
     def cut_off(self, principal: Principal) -> None:
-        reason = "The key was revoked."
-        self.sessions.end_all_of(principal, reason)
-        self._running.pop(principal, Running()).end(reason)
+        self.shut_out(lambda caller: caller.principal == principal, "The key was revoked.")
         self._front.cut_off(principal)
+
+    def shut_out(
+        self, is_meant: Callable[[Caller], bool], reason: str = "An administrator has blocked this."
+    ) -> None:
+        self.sessions.end_where(is_meant, reason)
+        for origin in list(filter(is_meant, self._running)):
+            self._running.pop(origin).end(reason)
 
     def end_streams(self) -> None:
         self._modern.end_streams()
@@ -65,36 +71,39 @@ class McpEndpoint:
             session.end(STOPPING)
         self._front.jobs.close()
 
-    async def _post(self, request: Request, principal: Principal, server: str | None) -> None:
+    async def _post(self, request: Request, origin: Caller) -> None:
         if not _is_json(request.headers.get("content-type", "")):
             raise HttpError(415, "Content-Type must be application/json.")
         if not any(_accepted(request.headers.get("accept"))):
             raise HttpError(406, "Accept must name application/json and text/event-stream.")
         message = None
         # Taken before the body, so that a key revoked while that arrives starts nothing.
-        running = self._running[principal]
+        running = self._running[origin]
         try:
-            message = jsonrpc.parse(await request.body(self._max_message))
+            message = jsonrpc.parse(
+                await request.body(self._front.pipeline.snapshot.config.limits.max_message)
+            )
             if type(message) is list:
-                return await self._batch(request, principal, server, message)
+                return await self._batch(request, origin, message)
             jsonrpc.check(message)
+            if "traceparent" in request.headers and message.get("params"):
+                _take_trace_context(request, message["params"])
             version = request.headers.get("mcp-protocol-version")
             if modern.has_envelope(message):
-                await self._stateless(request, principal, server, message, running)
+                await self._stateless(request, origin, message, running)
             elif message.get("method") == "initialize" and "id" in message:
-                await self._initialize(request, principal, server, message)
+                await self._initialize(request, origin, message)
             elif version == MODERN:
-                await self._stateless(request, principal, server, message, running)
+                await self._stateless(request, origin, message, running)
             else:
-                await self._in_session(request, principal, server, message)
+                await self._in_session(request, origin, message)
         except RpcError as error:
             raise HttpError(400, error, jsonrpc.id_of(message)) from None
 
     async def _stateless(
         self,
         request: Request,
-        principal: Principal,
-        server: str | None,
+        origin: Caller,
         message: Object,
         running: Running,
     ) -> None:
@@ -104,7 +113,7 @@ class McpEndpoint:
             _require_stream(request, message["id"])
         reply = self._reply(request)
         try:
-            call = modern.read_call(message, principal, server, reply.notify, request.headers)
+            call = modern.read_call(message, origin, reply.notify, request.headers)
             reply.on_hang_up = partial(running.cancel_task, asyncio.current_task())
             answer = await running.respond(message["id"], self._modern.answer(call, message["id"]))
             is_error = answer and "error" in answer
@@ -114,19 +123,15 @@ class McpEndpoint:
         finally:
             reply.close()
 
-    async def _initialize(
-        self, request: Request, principal: Principal, server: str | None, message: Object
-    ) -> None:
+    async def _initialize(self, request: Request, origin: Caller, message: Object) -> None:
         routing.check_headers(request.headers, "initialize", {}, required=False)
-        session = Session(self._front, principal, server, message)
+        session = Session(self._front, origin, message)
         greeting = await session.greet()
         request.response_headers.append((b"mcp-session-id", self.sessions.add(session).encode()))
         await request.respond(200, jsonrpc.response(message["id"], greeting))
 
-    async def _in_session(
-        self, request: Request, principal: Principal, server: str | None, message: Object
-    ) -> None:
-        session = self._session(request, principal, server, message)
+    async def _in_session(self, request: Request, origin: Caller, message: Object) -> None:
+        session = self._session(request, origin, message)
         reply = self._reply(request)
         try:
             if "method" in message:
@@ -141,12 +146,10 @@ class McpEndpoint:
         finally:
             reply.close()
 
-    async def _batch(
-        self, request: Request, principal: Principal, server: str | None, batch: list[Any]
-    ) -> None:
+    async def _batch(self, request: Request, origin: Caller, batch: list[Any]) -> None:
         if not _names_a_session(request):
             raise HttpError(400, "A batch needs a session of revision 2025-03-26.")
-        session = self._session(request, principal, server)
+        session = self._session(request, origin)
         reply = self._reply(request)
         try:
             answers = await session.take_batch(batch, reply.notify)
@@ -175,9 +178,7 @@ class McpEndpoint:
     def _reply(self, request: Request) -> Reply:
         return Reply(request, self._nursery, may_stream=_accepted(request.headers.get("accept"))[1])
 
-    def _session(
-        self, request: Request, principal: Principal, server: str | None, message: Any = None
-    ) -> Session:
+    def _session(self, request: Request, origin: Caller, message: Any = None) -> Session:
         version = request.headers.get("mcp-protocol-version")
         if version is not None and version not in LEGACY:
             raise HttpError(400, modern.unsupported(version), jsonrpc.id_of(message))
@@ -189,9 +190,20 @@ class McpEndpoint:
                 f"of revision {MODERN}.",
                 jsonrpc.id_of(message),
             )
-        if session := self.sessions.find(principal, server, session_id):
+        if session := self.sessions.find(origin, session_id):
             return session
         raise HttpError(404, "Session not found. Send initialize again.", jsonrpc.id_of(message))
+
+
+def _take_trace_context(request: Request, params: Object) -> None:
+    """MCP has it in `_meta`, but an instrumented HTTP client sends it in headers."""
+    meta = params["_meta"] = params.get("_meta") or {}
+    if "traceparent" not in meta:
+        meta |= {
+            key: request.headers[key]
+            for key in ("traceparent", "tracestate")
+            if key in request.headers
+        }
 
 
 def _status_of(method: str, error_response: Object) -> int:

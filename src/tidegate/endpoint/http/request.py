@@ -68,7 +68,7 @@ class Request:
                 return b"".join(chunks)
 
     async def respond(self, status: int, value: Any = None, media_type: bytes = _JSON) -> None:
-        body = b"" if value is None else encode(value)
+        body = b"" if value is None else value if type(value) is bytes else encode(value)
         headers = self.response_headers
         if status not in (204, 304):
             headers.append((b"content-length", b"%d" % len(body)))

@@ -3,8 +3,9 @@
 import secrets
 import time
 from collections import OrderedDict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
+from tidegate.core.call import Caller
 from tidegate.core.principal import Principal
 from tidegate.endpoint.http.request import HttpError
 from tidegate.endpoint.legacy import Session
@@ -34,11 +35,11 @@ class Sessions:
         owned[session_id] = session, time.monotonic()
         return session_id
 
-    def find(self, principal: Principal, server: str | None, session_id: str) -> Session | None:
+    def find(self, origin: Caller, session_id: str) -> Session | None:
         """Someone else's session is no more to be found than one that never was."""
-        owned = self._owned.get(principal)
+        owned = self._owned.get(origin.principal)
         found = owned and owned.get(session_id)
-        if not owned or not found or found[0].caller.server != server:
+        if not owned or not found or found[0].caller.endpoint != origin.endpoint:
             return None
         owned[session_id] = found[0], time.monotonic()
         owned.move_to_end(session_id)
@@ -47,9 +48,10 @@ class Sessions:
     def end(self, principal: Principal, session_id: str) -> None:
         self._owned[principal].pop(session_id)[0].end()
 
-    def end_all_of(self, principal: Principal, reason: str) -> None:
-        for session, _ in self._owned.pop(principal, OrderedDict()).values():
-            session.end(reason)
+    def end_where(self, is_meant: Callable[[Caller], bool], reason: str) -> None:
+        for owned in self._owned.values():
+            for session_id in [key for key, (one, _) in owned.items() if is_meant(one.caller)]:
+                owned.pop(session_id)[0].end(reason)
 
     def expire(self) -> None:
         now = time.monotonic()
@@ -58,7 +60,7 @@ class Sessions:
                 if used_at > now - UNHEARD_SECONDS:
                     break
                 if session.is_busy:
-                    self.find(principal, session.caller.server, session_id)
+                    self.find(session.caller, session_id)
                 elif used_at > now - IDLE_SECONDS:
                     session.drop_subscriptions()
                 else:

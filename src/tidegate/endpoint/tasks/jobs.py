@@ -59,6 +59,9 @@ class Job:
             return "cancelled" if self.is_cancelled else "failed" if has_failed else "completed"
         return "input_required" if self.questions else "working"
 
+    def is_open_to(self, owner: Caller) -> bool:
+        return owner.endpoint == self.caller.endpoint and self._pipeline.still_allows(self._call)
+
     async def begun(self, within: float | None = None) -> None:
         """Wait until the first round is over, or the server has made a task of it."""
         try:
@@ -154,12 +157,12 @@ class Jobs:
 
     def of(self, caller: Caller) -> Iterator[Job]:
         owned = self._owned.get(caller.principal, {})
-        return (job for job in owned.values() if job.caller.server == caller.server)
+        return (job for job in owned.values() if job.is_open_to(caller))
 
     def find(self, caller: Caller, task_id: Any) -> Job:
         """Someone else's task is no more to be found than one that never was."""
         job = self._owned.get(caller.principal, {}).get(task_id) if type(task_id) is str else None
-        if job is None or job.caller.server != caller.server:
+        if job is None or not job.is_open_to(caller):
             raise RpcError(INVALID_PARAMS, "Task not found. It may have expired.")
         if not job.is_over:
             self._keep(job)

@@ -25,12 +25,10 @@ class Secret:
         return HKDF(SHA256(), 32, None, f"tidegate {purpose}".encode()).derive(self._material)
 
 
-def load_secret(folder: Path | None) -> Secret:
-    """`TIDEGATE_SECRET`, or else the data folder's. With no folder, one for this run alone."""
+def load_secret(folder: Path) -> Secret:
+    """`TIDEGATE_SECRET`, or else the data folder's."""
     if given := os.environ.get("TIDEGATE_SECRET", "").strip():
         return _checked(given, "TIDEGATE_SECRET")
-    if folder is None:
-        return Secret(secrets.token_urlsafe(32))
     path = folder / _FILE
     try:
         if not path.exists():

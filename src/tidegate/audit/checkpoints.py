@@ -1,0 +1,77 @@
+"""Signed statements of how far the chain had come. Kept elsewhere, they show what was cut off."""
+
+import base64
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+import msgspec
+
+from tidegate.core.clock import timestamp
+from tidegate.store.secret import Secret
+from tidegate.wire.codec import encode
+
+if TYPE_CHECKING:
+    from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+HEAD_FILE = "audit.checkpoint"
+
+Kind = Literal["reached", "pruned"]
+
+
+class Checkpoint(msgspec.Struct, frozen=True):
+    kind: Kind
+    """`pruned` says that the records up to this one were removed on purpose."""
+    seq: int
+    hash: str
+    time: str
+    key: str
+    signature: str
+
+    def is_signed_by(self, keys: frozenset[str]) -> bool:
+        from cryptography.exceptions import InvalidSignature
+        from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
+
+        try:
+            key = Ed25519PublicKey.from_public_bytes(base64.b64decode(self.key))
+            said = _statement(self.kind, self.seq, self.hash, self.time)
+            key.verify(base64.b64decode(self.signature), said)
+        except (InvalidSignature, ValueError, TypeError):
+            return False
+        return self.key in keys
+
+
+class Signer:
+    def __init__(self, secret: Secret) -> None:
+        self._secret = secret
+
+    @cached_property
+    def public_key(self) -> str:
+        return base64.b64encode(self._key.public_key().public_bytes_raw()).decode()
+
+    def sign(self, kind: Kind, seq: int, hash_: str) -> Checkpoint:
+        time = timestamp()
+        signature = base64.b64encode(self._key.sign(_statement(kind, seq, hash_, time))).decode()
+        return Checkpoint(kind, seq, hash_, time, self.public_key, signature)
+
+    @cached_property
+    def _key(self) -> "Ed25519PrivateKey":
+        from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+        return Ed25519PrivateKey.from_private_bytes(self._secret.key_for("audit checkpoints 1"))
+
+
+def read_checkpoints(path: Path) -> Iterator[Checkpoint]:
+    """A file with one on each line. Raises `ValueError`, naming the line."""
+    with path.open(encoding="utf-8-sig") as lines:
+        for number, line in enumerate(lines, 1):
+            if line.strip():
+                try:
+                    yield msgspec.json.decode(line, type=Checkpoint)
+                except msgspec.DecodeError:
+                    raise ValueError(f"line {number} is no checkpoint") from None
+
+
+def _statement(kind: str, seq: int, hash_: str, time: str) -> bytes:
+    return encode(["tidegate audit checkpoint", kind, seq, hash_, time])

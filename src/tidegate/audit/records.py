@@ -1,0 +1,66 @@
+"""One record, and the hash that ties it to the one before."""
+
+from hashlib import sha256
+from typing import Any, NamedTuple
+
+import msgspec
+
+from tidegate.wire.codec import MalformedJson, Object, decode, encode
+from tidegate.wire.jsonrpc import MAX_REPLY_DEPTH
+
+FIRST_HASH = "0" * 64
+
+
+class Entry(NamedTuple):
+    time: str
+    event: str
+    """`call` before a server is asked, `outcome` after it, `refusal` instead, or `admin`."""
+    call_id: str | None
+    user: str | None
+    client: str | None
+    action: str
+    """The request's method, or the administrative act."""
+    server: str | None
+    tool: str | None
+    outcome: str | None
+    detail: str
+    """A JSON object."""
+
+
+Record = tuple[Any, ...]
+"""Its number, the fields of an `Entry`, and its hash."""
+
+FIELDS = ("seq", *Entry._fields, "hash")
+
+
+def chained(previous_hash: str, seq: int, entry: tuple[Any, ...]) -> str:
+    return sha256(encode((previous_hash, seq, *entry))).hexdigest()
+
+
+def as_object(record: Record) -> Object:
+    """For reading. The detail keeps its very bytes, so that an export can be verified."""
+    shown: Object = dict(zip(FIELDS, record, strict=True))
+    try:
+        detail = str(shown["detail"]).encode()
+        if type(decode(detail, MAX_REPLY_DEPTH)) is dict and b"\n" not in detail:
+            shown["detail"] = msgspec.Raw(detail)
+    except MalformedJson:
+        pass  # It was tampered with, and is shown as the text that it is.
+    return shown
+
+
+def from_line(line: bytes) -> Record:
+    """A line of an export. Raises `ValueError` if it is none."""
+    try:
+        raw = msgspec.json.decode(line, type=dict[str, msgspec.Raw])
+    except msgspec.DecodeError as error:
+        raise ValueError(str(error)) from None
+    if raw.keys() != set(FIELDS):
+        raise ValueError("its fields are not those of a record")
+    values = {name: decode(bytes(raw[name]), MAX_REPLY_DEPTH) for name in FIELDS}
+    if type(values["seq"]) is not int:
+        raise ValueError("its seq is no number")
+    # Written anew, so that a tool that only respaced the line has changed nothing.
+    return tuple(
+        encode(values[name]).decode() if name == "detail" else values[name] for name in FIELDS
+    )

@@ -1,0 +1,107 @@
+"""Taking secrets out of what is recorded, and keeping it short."""
+
+import re
+from collections.abc import Iterable
+from typing import Any
+
+from tidegate.config.secrets import SECRET_NAME
+from tidegate.core.text import redacted
+from tidegate.wire.codec import encode
+
+HIDDEN = "[hidden]"
+LONGEST_TEXT = 2_000
+MAX_BYTES = 32_000
+
+_LOOK_AHEAD = 4_000
+_MAX_DEPTH = 30
+_CREDENTIALS = re.compile(
+    r"-----BEGIN [A-Z ]{0,30}PRIVATE KEY-----[^-]*"
+    r"|\beyJ[\w-]{8,}\.[\w-]+\.[\w-]*"
+    r"|\b(?:tg_|sk[-_]|rk_|gh[pousr]_|github_pat_|glpat-|xox[a-z]-|npm_|hf_|ntn_|AIza)[\w-]{10,}"
+    r"|\b(?:AKIA|ASIA)[0-9A-Z]{16}"
+    r"|(?i:(?<=\bbearer )|(?<=\bbasic ))(?=[\w.~+/=-]*[0-9=_.-])[\w.~+/=-]{8,}"
+    r"|(?<=://)[^/\s:@]{0,200}:[^/\s@]+(?=@)"
+)
+_ASSIGNED = re.compile(r"""(?<![\w-])([\w-]{1,60})(\\?["']?\s{0,3}[=:]\s{0,3})""")
+_VALUE = re.compile(r"""\\?"[^"]*"?|'[^']*'?|(?:(?i:bearer|basic) )?[^\s&;,]+""")
+_CAMEL_HUMP = re.compile("(?<=[a-z])(?=[A-Z])")
+_CLUES = (
+    *("token", "secret", "pass", "pwd", "credential", "auth", "bearer", "basic ", "cookie", "key"),
+    *("pat", "dsn", "eyj", "tg_", "sk-", "sk_", "rk_", "gh", "xox", "npm_", "hf_", "ntn_"),
+    *("aiza", "akia", "asia", "://", "\\u"),
+)
+_ANY_CLUE = re.compile("|".join(map(re.escape, _CLUES)))
+
+
+class Redactor:
+    def __init__(self, secrets: Iterable[str]) -> None:
+        """The secrets are those that the gateway holds, which are hidden wherever they appear."""
+        self._secrets = frozenset(secret for secret in secrets if len(secret) >= 6)
+        self._in_json = [encode(secret)[1:-1].decode() for secret in self._secrets]
+
+    def json(self, value: Any) -> str:
+        whole = encode(value)
+        if len(whole) <= LONGEST_TEXT and not self._has_clue(text := whole.decode()):
+            return text
+        return encode(self._cleaned(value, [MAX_BYTES], 0)).decode()
+
+    def text(self, text: str, longest: int = LONGEST_TEXT) -> str:
+        # Cut only afterwards: half a secret would not be recognised.
+        start = text[: longest + _LOOK_AHEAD]
+        cleaned = _without_assigned(_CREDENTIALS.sub(HIDDEN, redacted(start, self._secrets)))
+        if len(text) > len(start):
+            longest = min(longest, max(len(cleaned) - _LOOK_AHEAD, 0))
+        elif len(cleaned) <= longest:
+            return _storable(cleaned)
+        return _storable(f"{cleaned[:longest]}… [{len(text)} characters]")
+
+    def _has_clue(self, text: str) -> bool:
+        """Most arguments are short and plainly harmless, and cost only this."""
+        return _ANY_CLUE.search(text.lower()) is not None or any(s in text for s in self._in_json)
+
+    def _cleaned(self, value: Any, room: list[int], depth: int) -> Any:
+        room[0] -= 8
+        if type(value) not in (dict, list):
+            if (
+                type(value) is not str
+                and len(text := str(value)) <= 30
+                and text not in self._secrets
+            ):
+                return value
+            text = self.text(str(value))
+            room[0] -= len(text)
+            return text
+        if depth > _MAX_DEPTH:
+            return "[nested too deep]"
+        # A header or variable as a pair: {"name": "Authorization", "value": …}.
+        is_pair = type(value) is dict and _is_secret_name(value.get("name"))
+        kept: dict[Any, Any] = {}
+        for key, part in value.items() if type(value) is dict else enumerate(value):
+            if room[0] < 0:
+                kept["…"] = f"[{len(value) - len(kept)} more]"
+                break
+            is_secret = _is_secret_name(key) or (is_pair and key == "value")
+            is_hidden = is_secret and part is not None and type(part) is not bool
+            name = self._cleaned(key, room, depth) if type(key) is str else key
+            kept[name] = HIDDEN if is_hidden else self._cleaned(part, room, depth + 1)
+        return kept if type(value) is dict else list(kept.values())
+
+
+def _is_secret_name(name: Any) -> bool:
+    return type(name) is str and SECRET_NAME.search(_CAMEL_HUMP.sub("_", name[:200])) is not None
+
+
+def _without_assigned(text: str) -> str:
+    """As in `password=…`, `"token": "…"` or `Authorization: …`."""
+    parts, position = [], 0
+    for found in _ASSIGNED.finditer(text):
+        if found.start() >= position and _is_secret_name(found[1]):
+            value = _VALUE.match(text, found.end())
+            parts += [text[position : found.end()], HIDDEN if value else ""]
+            position = value.end() if value else found.end()
+    return "".join(parts) + text[position:]
+
+
+def _storable(text: str) -> str:
+    """No database takes half a surrogate pair, and some take no NUL."""
+    return text.encode(errors="replace").decode().replace("\0", "\ufffd")

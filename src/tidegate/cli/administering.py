@@ -1,0 +1,40 @@
+"""Running a command's work on the data folder, with the audit at hand to record it."""
+
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+
+from tidegate.cli import lifetime
+from tidegate.cli.operating import administrator
+
+if TYPE_CHECKING:
+    from tidegate.audit.keeper import Keeper
+    from tidegate.store.database import Database
+
+T = TypeVar("T")
+
+
+class Desk(NamedTuple):
+    database: "Database"
+    keeper: "Keeper"
+
+    async def record(self, action: str, **detail: Any) -> None:
+        from tidegate.audit.trail import admin_entry
+
+        await self.keeper.trail.write(admin_entry(action, administrator(), **detail))
+
+
+def administer(folder: Path, work: Callable[[Desk], Awaitable[T]]) -> T:
+    from tidegate.audit.keeper import open_audit
+    from tidegate.config.model import AuditConfig
+    from tidegate.store.database import open_database
+    from tidegate.store.secret import load_secret
+
+    async def run() -> T:
+        async with (
+            open_database(folder) as database,
+            open_audit(database.path, load_secret(folder), AuditConfig()) as keeper,
+        ):
+            return await work(Desk(database, keeper))
+
+    return lifetime.run(run())

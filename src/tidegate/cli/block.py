@@ -1,0 +1,103 @@
+"""`tidegate block` and `unblock`"""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tidegate.cli import options
+from tidegate.cli.administering import Desk, administer
+from tidegate.cli.terminal import say, show_json, show_table
+from tidegate.config import Config, find_config, load_config
+from tidegate.config.access import parse_patterns
+from tidegate.core.errors import UserError
+from tidegate.guards.blocks import KINDS
+
+Words = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="[KIND NAME]", help=f"KIND is one of {', '.join(KINDS)}. Or KIND:NAME."),
+]
+
+
+def block(
+    words: Words = None,
+    reason: Annotated[str | None, typer.Option(help="Why, for the audit.")] = None,
+    undo: Annotated[bool, typer.Option("--undo", help="The same as `tidegate unblock`.")] = False,
+    as_json: options.Json = False,
+    config_file: options.ConfigFile = None,
+    data: options.Data = None,
+) -> None:
+    """Cut off a user, key, client, server or tool within a second. Alone, lists the blocks."""
+    from tidegate.store.blocks import put_block, select_blocks
+
+    async def listing(desk: Desk) -> None:
+        async with desk.database.read() as connection:
+            blocks = await select_blocks(connection)
+        if as_json:
+            return show_json([one._asdict() for one in blocks])
+        rows = [
+            (one.target, f"{one.created_at:%Y-%m-%d %H:%M}", one.reason or "") for one in blocks
+        ]
+        return show_table([("BLOCKED", "SINCE", "REASON"), *rows])
+
+    async def adding(desk: Desk) -> None:
+        target = await _target(desk, words, _config_if_any(config_file))
+        async with desk.database.write() as connection:
+            await put_block(connection, target, reason)
+        say(f"Blocked {target}. `tidegate unblock` undoes that.")
+        await desk.record("block", target=target, reason=reason)
+
+    if undo:
+        return unblock(words, config_file, data)
+    return administer(
+        options.data_folder(config_file, data), adding if words and words != ["list"] else listing
+    )
+
+
+def unblock(
+    words: Words = None, config_file: options.ConfigFile = None, data: options.Data = None
+) -> None:
+    """Undo a block."""
+    from tidegate.store.blocks import delete_block, select_blocks
+
+    async def removing(desk: Desk) -> None:
+        async with desk.database.read() as connection:
+            blocked = {one.target for one in await select_blocks(connection)}
+        if (target := ":".join(words or ())) not in blocked:
+            target = await _target(desk, words, _config_if_any(config_file))
+        if target not in blocked:
+            raise UserError(f"{target} is not blocked. `tidegate block` lists what is.")
+        await desk.record("unblock", target=target)
+        async with desk.database.write() as connection:
+            await delete_block(connection, target)
+        say(f"Unblocked {target}.")
+
+    administer(options.data_folder(config_file, data), removing)
+
+
+def _config_if_any(config_file: Path | None) -> Config | None:
+    """In an emergency, a config that cannot be read from here must not stand in the way."""
+    with suppress(UserError):
+        return load_config(find_config(config_file))
+    return None
+
+
+async def _target(desk: Desk, words: list[str] | None, config: Config | None) -> str:
+    from tidegate.identity.keys import find_key
+
+    kind, _, name = ":".join(words or ()).partition(":")
+    if kind not in KINDS or not name or not name.isprintable():
+        raise UserError(
+            f"Name what to block as KIND NAME, where KIND is one of {', '.join(KINDS)}."
+        )
+    if kind == "key":
+        is_configured = config and any(key.client == name for key in config.keys)
+        name = name if is_configured else (await find_key(desk.database, name)).id
+    elif kind == "server" and config and name not in config.servers:
+        raise UserError(f"The config has no such server. It has: {', '.join(config.servers)}.")
+    elif kind == "tool" and (
+        "__" not in name or (config and not parse_patterns(name, config.servers))
+    ):
+        raise UserError("Name the tool as SERVER__TOOL, with the server's name and not its prefix.")
+    return f"{kind}:{name.lower() if kind == 'user' else name}"

@@ -1,0 +1,46 @@
+"""The gateway's log: JSON lines in its data folder, and on stderr if that is asked for."""
+
+import json
+import logging
+from collections.abc import Iterable
+from logging.handlers import RotatingFileHandler
+from pathlib import Path
+
+from tidegate.core.clock import timestamp
+from tidegate.core.text import redacted
+
+FILE_NAME = "gateway.log"
+
+events = logging.getLogger("tidegate.events")
+"""For what the terminal is told in other words."""
+
+events.setLevel(logging.CRITICAL)  # Until there is a log to keep them in.
+
+_MAX_BYTES = 5_000_000
+_secrets: set[str] = set()
+
+
+class JsonFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        line = {"time": timestamp(record.created), "level": record.levelname.lower()}
+        line |= {"message": hidden(record.getMessage())} | getattr(record, "fields", {})
+        if record.exc_info:
+            line["exception"] = hidden(self.formatException(record.exc_info))
+        return json.dumps(line | {"pid": record.process})
+
+
+def hide(secrets: Iterable[str]) -> None:
+    _secrets.update(secrets)
+
+
+def hidden(text: str) -> str:
+    return redacted(text, _secrets)
+
+
+def keep_in(data: Path) -> None:
+    (data / FILE_NAME).touch(mode=0o600)
+    handler = RotatingFileHandler(data / FILE_NAME, maxBytes=_MAX_BYTES, backupCount=1, delay=True)
+    handler.setFormatter(JsonFormatter())
+    logging.getLogger().addHandler(handler)
+    events.setLevel(logging.INFO)
+    logging.raiseExceptions = False  # A full disk is reported by the audit, once.

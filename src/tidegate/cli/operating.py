@@ -1,0 +1,118 @@
+"""What makes a running gateway answer to `status`, `reload` and `stop`, SIGHUP and `--watch`."""
+
+import asyncio
+import getpass
+import os
+import signal
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from tidegate import __version__
+from tidegate.cli import logbook
+from tidegate.cli.logbook import events
+from tidegate.cli.terminal import say
+from tidegate.config import Config
+from tidegate.core.clock import timestamp
+from tidegate.core.errors import UserError
+from tidegate.endpoint.control import controlled
+from tidegate.wire.codec import Object
+
+if TYPE_CHECKING:
+    from tidegate.app import Gateway
+
+_WATCH_EVERY = 0.3
+
+
+def administrator() -> str:
+    """Who acts from a terminal, as the audit names them."""
+    with suppress(KeyError, OSError):
+        return f"os:{getpass.getuser()}"
+    return f"os:{os.getuid()}"
+
+
+class Operator:
+    def __init__(self, gateway: "Gateway", read: Callable[[], Config], url: str | None) -> None:
+        self._gateway = gateway
+        self._read = read
+        self._url = url
+        self._started_at = timestamp()
+
+    @asynccontextmanager
+    async def on_duty(self, data: Path, *, watches: bool) -> AsyncIterator[None]:
+        from tidegate.audit.trail import admin_entry
+
+        gateway, config = self._gateway, self._gateway.pipeline.snapshot.config
+        logbook.hide(config.secrets())
+        logbook.keep_in(data)
+        events.info("Started.", extra={"fields": {"url": self._url, "version": __version__}})
+        await gateway.keeper.trail.write(admin_entry("start", administrator(), version=__version__))
+        loop = asyncio.get_running_loop()
+        loop.add_signal_handler(
+            signal.SIGHUP, lambda: gateway.background.spawn(self._reload_unasked())
+        )
+        if watches and config.path:
+            gateway.background.spawn(self._watch(config.path))
+        try:
+            async with controlled(data, self._obey):
+                yield
+        finally:
+            events.info("Stopped.")
+            gateway.keeper.trail.note(admin_entry("stop", administrator()))
+
+    async def _obey(self, command: Object) -> Object:
+        answer: Object = {"pid": os.getpid(), "url": self._url}
+        if command["do"] == "reload":
+            return answer | await self._reload(command["user"])
+        if command["do"] == "stop":
+            signal.raise_signal(signal.SIGTERM)
+            return answer
+        pipeline, fault = self._gateway.pipeline, self._gateway.keeper.trail.fault
+        servers = [
+            asdict(server.health()) | {"output": server.dialer.output.lines()}
+            for server in pipeline.fleet.servers.values()
+        ]
+        return answer | {
+            "version": __version__,
+            "started_at": self._started_at,
+            "config": str(pipeline.snapshot.config.path or "") or None,
+            "calls_in_flight": len(list(pipeline.flights)),
+            "blocks": sorted(pipeline.blocks.targets),
+            "audit": str(fault) if fault else "ok",
+            "servers": servers,
+        }
+
+    async def _reload(self, user: str | None) -> Object:
+        try:
+            changes = await self._gateway.reload(self._read, user)
+        except UserError as error:
+            say(f"The reload failed, and changed nothing. {error}", is_logged=True)
+            events.error("The reload failed, and changed nothing. %s", error)
+            raise
+        logbook.hide(self._gateway.pipeline.snapshot.config.secrets())
+        say("Reloaded the config.", is_logged=True)
+        events.info("Reloaded the config.", extra={"fields": changes})
+        return dict(changes)
+
+    async def _reload_unasked(self) -> None:
+        with suppress(UserError):
+            await self._reload(None)
+
+    async def _watch(self, path: Path) -> None:
+        loaded = previous = _version_of(path)
+        while True:
+            await asyncio.sleep(_WATCH_EVERY)
+            # Only once it has stood still: half of a file can be a valid config with no rules.
+            if (version := _version_of(path)) == previous != loaded:
+                loaded = version
+                await self._reload_unasked()
+            previous = version
+
+
+def _version_of(path: Path) -> tuple[int, int, int] | None:
+    with suppress(OSError):
+        status = path.stat()
+        return status.st_ino, status.st_mtime_ns, status.st_size
+    return None

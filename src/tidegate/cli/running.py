@@ -1,0 +1,120 @@
+"""`tidegate status`, `reload`, `stop` and `logs`: the commands that act on a running gateway."""
+
+import json
+import time
+from collections import deque
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tidegate.cli import lifetime, logbook, options
+from tidegate.cli.operating import administrator
+from tidegate.cli.terminal import say, show, show_json, show_table
+from tidegate.core.errors import UserError
+from tidegate.core.text import printable
+from tidegate.endpoint.control import command_all
+from tidegate.wire.codec import Object
+
+_STOP_WITHIN = 30
+
+
+def status(
+    as_json: options.Json = False, config_file: options.ConfigFile = None, data: options.Data = None
+) -> None:
+    """Show the running gateway and its servers."""
+    first, *others = _command(options.data_folder(config_file, data), "status")
+    if as_json:
+        return show_json(first | {"others": others})
+    for gateway in (first, *others):
+        where = gateway["url"] or "stdio"
+        show(f"Running on {where} since {gateway['started_at']}, as pid {gateway['pid']}.")
+        show(f"Calls in flight: {gateway['calls_in_flight']}. Audit: {gateway['audit']}")
+        if gateway["blocks"]:
+            show(printable(f"Blocked: {', '.join(gateway['blocks'])}"))
+        rows = [
+            (
+                one["name"],
+                one["state"],
+                str(one["counts"]["tools"]),
+                one["revision"] or "",
+                one["problem"] or "",
+            )
+            for one in gateway["servers"]
+        ]
+        show_table([("SERVER", "STATE", "TOOLS", "REVISION", "PROBLEM"), *rows])
+    return None
+
+
+def reload(config_file: options.ConfigFile = None, data: options.Data = None) -> None:
+    """Have the running gateway read its config again. A bad file changes nothing."""
+    for answer in _command(options.data_folder(config_file, data), "reload"):
+        changes = (kind for kind in ("added", "restarted", "removed") if answer[kind])
+        say(
+            "Reloaded."
+            + "".join(f" {kind.title()}: {', '.join(answer[kind])}." for kind in changes)
+        )
+
+
+def stop(config_file: options.ConfigFile = None, data: options.Data = None) -> None:
+    """Stop the running gateway, once its calls have finished."""
+    folder = options.data_folder(config_file, data)
+    _command(folder, "stop")
+    deadline = time.monotonic() + _STOP_WITHIN
+    while lifetime.run(command_all(folder, {"do": "status"})):
+        if time.monotonic() > deadline:
+            raise UserError(f"The gateway is still running after {_STOP_WITHIN} s.")
+        time.sleep(0.1)
+    say("Stopped.")
+
+
+def logs(
+    server: Annotated[str | None, typer.Argument(help="Show this server's last output.")] = None,
+    lines: Annotated[int, typer.Option("--lines", "-n", min=0, help="How many.")] = 100,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on as lines come.")] = False,
+    as_json: options.Json = False,
+    config_file: options.ConfigFile = None,
+    data: options.Data = None,
+) -> None:
+    """Show the gateway's log. Calls are in `tidegate audit`."""
+    folder = options.data_folder(config_file, data)
+    if server is not None:
+        found = [one for one in _command(folder, "status")[0]["servers"] if one["name"] == server]
+        if not found:
+            raise UserError("The gateway has no such server. `tidegate status` lists them.")
+        return show_json(found[0]["output"]) if as_json else show("\n".join(found[0]["output"]))
+    path, position = folder / logbook.FILE_NAME, 0
+    if not path.exists():
+        raise UserError(f"No gateway has run with the data folder {folder}.")
+    while True:
+        with path.open("rb") as log:
+            log.seek(position if position <= path.stat().st_size else 0)
+            for line in deque(log, None if position else lines):
+                show(line.decode(errors="replace").strip() if as_json else _readable(line))
+            position = log.tell()
+        if not follow:
+            return None
+        time.sleep(0.3)
+
+
+def _readable(line: bytes) -> str:
+    try:
+        entry = json.loads(line)
+    except ValueError:
+        return printable(line.decode(errors="replace").strip())
+    details = [*entry.get("output", ()), *entry.get("exception", "").splitlines()]
+    heading = f"{entry['time']} {entry['level']}: {entry['message']}"
+    return "\n    | ".join(map(printable, [heading, *details]))
+
+
+def _command(folder: Path, verb: str) -> list[Object]:
+    answers = lifetime.run(command_all(folder, {"do": verb, "user": administrator()}))
+    if not answers:
+        raise UserError(
+            f"No gateway is running with the data folder {folder}. "
+            "Start one with `tidegate serve`, or name its config with --config."
+        )
+    for answer in answers:
+        if "error" in answer:
+            raise UserError(f"{answer['error']} The gateway goes on as it was.")
+    return answers

@@ -1,0 +1,121 @@
+"""A rule's `when`: a CEL expression, checked as far as it can be when the config is read."""
+
+import re
+from dataclasses import dataclass, field
+from difflib import get_close_matches
+from typing import Any
+
+from tidegate.config.document import Node
+from tidegate.wire.codec import Object, encode
+
+MAX_VALUES = 10_000
+MAX_BYTES = 4_000_000
+"""Of the arguments that a condition reads. CEL has no budget of its own."""
+
+_VARIABLES = ("args", "user", "client", "tool")
+_TYPES = ("int", "uint", "double", "bool", "string", "bytes", "list", "map", "type", "null_type")
+_FUNCTIONS = (
+    *("size", "contains", "startsWith", "endsWith", "matches", "duration", "timestamp", "dyn"),
+    *("getFullYear", "getMonth", "getDate", "getDayOfWeek", "getHours", "getMinutes", *_TYPES),
+)
+_EXTENSIONS = ("lowerAscii", "upperAscii", "trim", "split", "join", "replace", "substring")
+_TEXT = re.compile(r"""[rR](?:"[^"]*"|'[^']*')|"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'""", re.DOTALL)
+_LOOP = re.compile(r"\.\s*(?:all|exists|exists_one|map|filter)\s*\(\s*(\w+)\s*,")
+_USE = re.compile(r"(?<![\w.])(args|user|client|tool)\b(?:\s*\.\s*(\w+)\b(?!\s*\())?")
+
+
+class Undecided(Exception):
+    """The condition gave neither true nor false. The message holds no argument."""
+
+
+@dataclass(frozen=True)
+class Condition:
+    source: str
+    reads_arguments: bool
+    reads_call: bool
+    """Whether it reads the arguments or the tool, and not only who is calling."""
+    argument_names: frozenset[str] | None
+    """Those that it names, or None if it may read any."""
+    program: Any = field(repr=False, compare=False)
+    functions: dict[str, Any] = field(repr=False, compare=False)
+
+    def holds(self, facts: Object, arguments: Object) -> bool:
+        if self.argument_names is not None:
+            arguments = {name: arguments[name] for name in self.argument_names if name in arguments}
+        if _is_too_large(arguments):
+            raise Undecided("the arguments are too large to be checked")
+        try:
+            outcome = self.program.execute(facts | self.functions | {"args": arguments})
+        except KeyError:
+            raise Undecided("an argument that it reads is missing") from None
+        except Exception:
+            raise Undecided("a value is of a type that it cannot work with") from None
+        if type(outcome) is not bool:
+            raise Undecided("it gives neither true nor false")
+        return outcome
+
+
+def read_condition(node: Node) -> Condition:
+    import cel  # Only a config with conditions pays its 17 MB.
+    from cel.stdlib import STDLIB_FUNCTIONS
+
+    source = node.scalar()
+    try:
+        program = cel.compile(source)
+    except ValueError as error:
+        place = re.search(r"<input>:\d+:(\d+)", str(error))
+        near = f" near its character {place[1]}" if place else ""
+        raise node.error(
+            f"this condition is not valid CEL{near}", 'Write it like args.repo == "docs"'
+        ) from None
+    code = _TEXT.sub('""', source)
+    _check_names(node, "variable", program.variables(), _VARIABLES, (*_TYPES, *_LOOP.findall(code)))
+    called = [name for name in program.functions() if name[0].isalpha()]
+    _check_names(node, "function", called, (*_FUNCTIONS, *_EXTENSIONS), ())
+    uses = _USE.findall(code)
+    _check_fields(node, uses)
+    names = frozenset(name for variable, name in uses if variable == "args")
+    functions = {name: STDLIB_FUNCTIONS[name] for name in called if name in _EXTENSIONS}
+    reads_arguments = "args" in program.variables()
+    is_known = "" not in names and bool(names) == reads_arguments
+    reads_call = reads_arguments or "tool" in program.variables()
+    return Condition(
+        source, reads_arguments, reads_call, names if is_known else None, program, functions
+    )
+
+
+def _check_names(
+    node: Node, what: str, used: list[str], offered: tuple[str, ...], also: tuple[str, ...]
+) -> None:
+    for name in used:
+        if name not in offered and name not in also:
+            nearest = get_close_matches(name, offered, n=1)
+            remedy = f"Did you mean `{nearest[0]}`? Correct it" if nearest else None
+            raise node.error(
+                f"this condition names an unknown {what} `{name}`",
+                remedy or f"Use one of {', '.join(offered)}",
+            )
+
+
+def _check_fields(node: Node, uses: list[tuple[str, str]]) -> None:
+    """CEL calls `user == "x"` false and says nothing, which would switch a `deny` off."""
+    for variable, name in uses:
+        if variable == "user" and name not in ("name", "groups"):
+            raise node.error("this condition misuses `user`", "Write user.name or user.groups")
+        if variable in ("client", "tool") and name:
+            raise node.error(
+                f"`{variable}` is text, and has no `{name}`", f'Write it like {variable} == "…"'
+            )
+
+
+def _is_too_large(arguments: Object) -> bool:
+    size = len(encode(arguments))
+    if size <= MAX_VALUES or size > MAX_BYTES:
+        return size > MAX_BYTES
+    values: list[Any] = [arguments]
+    for value in values:
+        if type(value) in (dict, list):
+            values.extend(value.values() if type(value) is dict else value)
+            if len(values) > MAX_VALUES:
+                return True
+    return False

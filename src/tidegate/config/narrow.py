@@ -1,0 +1,95 @@
+"""A narrow tool: a server's tool with most of its arguments fixed in the config."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from tidegate.config.document import Node
+from tidegate.config.model import Narrowing, Slot
+from tidegate.config.variables import Variables
+from tidegate.wire.codec import MalformedJson, Object, decode
+
+KEYS = ("from", "parameters", "required", "arguments")
+
+_SLOT = "$arg"
+_MAX_DEPTH = 50
+
+
+def read_narrowing(tool: Node, variables: Variables) -> Narrowing | None:
+    if not (source := tool.get("from")):
+        if stray := tool.get(*KEYS):
+            raise stray.error(f"{stray.label} has no effect without `from`", "Name the source tool")
+        return None
+    parameters = tool.section("parameters").mapping()
+    schemas = {name: _schema(node, replace(variables)) for name, node in parameters.items()}
+    unused = set(parameters)
+
+    def slot(node: Node) -> Slot:
+        if (name := node.scalar()) not in parameters:
+            raise node.error(f"`{name}` is not under `parameters`", "Declare it there")
+        unused.discard(name)
+        return Slot(name)
+
+    given = tool.section("arguments")
+    arguments = {name: _value(node, variables, slot) for name, node in given.mapping().items()}
+    for name in unused:
+        raise parameters[name].error(
+            f"no argument uses the parameter `{name}`",
+            f"Put {{{_SLOT}: {name}}} under `arguments`, as a whole value: text is never spliced",
+        )
+    schema = {"type": "object", "properties": schemas, "additionalProperties": False}
+    return Narrowing(source.scalar(), schema | {"required": _required(tool, schemas)}, arguments)
+
+
+def _required(tool: Node, schemas: dict[str, Object]) -> list[str]:
+    if not (listed := tool.get("required")):
+        return [name for name, schema in schemas.items() if "default" not in schema]
+    for item in listed.one_or_more():
+        if item.scalar() not in schemas:
+            raise item.error(f"`{item.scalar()}` is not under `parameters`", "Declare it there")
+    return [item.scalar() for item in listed.one_or_more()]
+
+
+def _schema(node: Node, variables: Variables) -> Object:
+    import jsonschema_rs
+
+    if node.kind != "mapping":
+        raise node.error(f"the parameter {node.label} is no schema", "Write it like {type: string}")
+    schema: Object = _value(node, variables, None)
+    try:
+        jsonschema_rs.validator_for(
+            schema, offline=True, pattern_options=jsonschema_rs.RegexOptions()
+        )
+    except ValueError as error:
+        problem = str(error).partition("\n")[0]
+        raise node.error(
+            f"the schema of {node.label} is not valid: {problem}",
+            "Correct it. A pattern may have no lookaround or backreference",
+        ) from None
+    return schema
+
+
+def _value(
+    node: Node, variables: Variables, slot: Callable[[Node], Slot] | None, depth: int = 0
+) -> Any:
+    if depth > _MAX_DEPTH:
+        raise node.error(f"this is nested over {_MAX_DEPTH} levels deep", "Flatten it")
+    match node.kind:
+        case "mapping":
+            members = node.mapping()
+            if slot and _SLOT in members:
+                node.allow_only((_SLOT,))
+                return slot(members[_SLOT])
+            return {key: _value(one, variables, slot, depth + 1) for key, one in members.items()}
+        case "list":
+            return [_value(item, variables, slot, depth + 1) for item in node.items()]
+        case "string":
+            return variables.text(node)
+        case "null":
+            return None
+    try:
+        return decode(node.spelling.lower().encode(), 1)
+    except MalformedJson:
+        raise node.error(
+            f"`{node.spelling}` could be a number or text", "Write it as in JSON, or quote it"
+        ) from None

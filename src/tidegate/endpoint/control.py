@@ -1,0 +1,62 @@
+"""How a command reaches a data folder's running gateways: a socket that only its owner can open."""
+
+import asyncio
+import os
+import tempfile
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+
+from tidegate.core.errors import UserError
+from tidegate.wire import jsonrpc
+from tidegate.wire.codec import Object, encode
+
+_FOLDER = "running"
+_ANSWER_WITHIN = 60
+
+
+@asynccontextmanager
+async def controlled(
+    data: Path, obey: Callable[[Object], Awaitable[Object]]
+) -> AsyncIterator[None]:
+    async def serve(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        with suppress(OSError, jsonrpc.RpcError):
+            try:
+                answer = await obey(jsonrpc.parse(await reader.readline()))
+            except UserError as error:
+                answer = {"error": str(error)}
+            writer.write(encode(answer))
+            await writer.drain()
+        writer.close()
+
+    link = data / _FOLDER / str(os.getpid())
+    link.parent.mkdir(mode=0o700, exist_ok=True)
+    # A socket's path is limited to about 100 bytes, which a data folder's may exceed.
+    with tempfile.TemporaryDirectory(prefix="tidegate-", dir="/tmp") as private:
+        server = await asyncio.start_unix_server(serve, path := Path(private, "control"))
+        link.unlink(missing_ok=True)
+        link.symlink_to(path)
+        try:
+            yield
+        finally:
+            link.unlink(missing_ok=True)
+            server.close()
+
+
+async def command_all(data: Path, command: Object) -> list[Object]:
+    """The answer of each gateway. There may be several, as each `tidegate stdio` is one."""
+    answers = []
+    for link in sorted((data / _FOLDER).glob("*")):
+        try:
+            async with asyncio.timeout(_ANSWER_WITHIN):
+                reader, writer = await asyncio.open_unix_connection(link.readlink())
+                writer.write(encode(command) + b"\n")
+                answer = await reader.read()
+                writer.close()
+        except (ConnectionError, FileNotFoundError):
+            link.unlink(missing_ok=True)  # It was killed.
+        except TimeoutError:
+            raise UserError(f"The gateway with pid {link.name} does not answer.") from None
+        else:
+            answers += [jsonrpc.parse(answer)] if answer else []
+    return answers

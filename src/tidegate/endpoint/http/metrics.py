@@ -1,0 +1,68 @@
+"""`/metrics`, in Prometheus's text format. It names only what its reader may use."""
+
+from collections.abc import Iterator
+from itertools import accumulate
+
+from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
+from prometheus_client.core import (
+    CounterMetricFamily,
+    GaugeMetricFamily,
+    HistogramMetricFamily,
+    Metric,
+)
+from prometheus_client.registry import Collector
+
+from tidegate.core.call import Caller
+from tidegate.core.text import printable
+from tidegate.pipeline import Pipeline
+from tidegate.pipeline.metrics import BUCKETS
+
+MEDIA_TYPE = b"text/plain; version=0.0.4; charset=utf-8"
+
+
+def exposition(pipeline: Pipeline, reader: Caller | None) -> bytes:
+    """With no reader, everything is shown."""
+    registry = CollectorRegistry()
+    ProcessCollector(registry=registry)
+    registry.register(_Gateway(pipeline, reader))
+    return generate_latest(registry)
+
+
+class _Gateway(Collector):
+    def __init__(self, pipeline: Pipeline, reader: Caller | None) -> None:
+        self._pipeline = pipeline
+        self._reader = reader
+
+    def collect(self) -> Iterator[Metric]:
+        pipeline, reader = self._pipeline, self._reader
+        access, counts, trail = (
+            pipeline.snapshot.access,
+            pipeline.recorder.metrics,
+            pipeline.recorder.trail,
+        )
+        calls = CounterMetricFamily(
+            "tidegate_calls", "Calls.", labels=["server", "tool", "outcome"]
+        )
+        for (subject, outcome), count in counts.calls.items():
+            if subject is None:
+                calls.add_metric(["", "", outcome], count)
+            elif reader is None or access.sees(reader, subject):
+                calls.add_metric([subject.server, printable(str(subject)), outcome], count)
+        seconds = HistogramMetricFamily(
+            "tidegate_call_seconds", "Time to answer.", labels=["server"]
+        )
+        up = GaugeMetricFamily("tidegate_server_up", "Whether it is ready.", labels=["server"])
+        for name, server in pipeline.fleet.servers.items():
+            if reader is None or access.reaches(reader, name):
+                up.add_metric([name], server.state == "ready")
+                if row := counts.durations.get(name):
+                    bounds = [*map(str, BUCKETS), "+Inf"]
+                    seconds.add_metric(
+                        [name], list(zip(bounds, accumulate(row[:-1]), strict=True)), row[-1]
+                    )
+        yield from (calls, seconds, up)
+        yield GaugeMetricFamily(
+            "tidegate_calls_in_flight", "Running now.", len(list(pipeline.flights))
+        )
+        yield CounterMetricFamily("tidegate_audit_records", "Written.", trail.written)
+        yield CounterMetricFamily("tidegate_audit_failures", "Writes that failed.", trail.failures)

@@ -1,0 +1,61 @@
+"""Short-lived, signed statements of who is calling, for the servers that ask to know."""
+
+import time
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from tidegate.core.principal import Principal
+from tidegate.store.secret import Secret
+from tidegate.wire.codec import Object
+from tidegate.wire.revisions import GATEWAY_META
+
+if TYPE_CHECKING:
+    from joserfc.jwk import ECKey
+
+META_KEY = GATEWAY_META + "identity"
+TYPE = "tidegate-identity+jwt"
+LIFE_SECONDS = 120
+
+_REUSED_FOR = 30
+
+
+class Assertions:
+    def __init__(self, secret: Secret) -> None:
+        self._secret = secret
+        self._signed: dict[tuple[Principal, str, str], str] = {}
+        self._signed_at = 0
+
+    def public_keys(self) -> Object:
+        key = self._key.as_dict(private=False, kid=self._key.thumbprint(), use="sig", alg="ES256")
+        return {"keys": [key]}
+
+    def of(self, principal: Principal, issuer: str, server: str) -> str:
+        """One signature serves for a while, so that a call does not pay for its own."""
+        now = int(time.time())
+        if not self._signed_at <= now < self._signed_at + _REUSED_FOR:
+            self._signed, self._signed_at = {}, now
+        key = principal, issuer, server
+        if key not in self._signed:
+            self._signed[key] = self._sign(principal, issuer, server, now)
+        return self._signed[key]
+
+    def _sign(self, principal: Principal, issuer: str, server: str, now: int) -> str:
+        from joserfc import jwt
+
+        header = {"alg": "ES256", "typ": TYPE, "kid": self._key.thumbprint()}
+        who = {
+            "sub": principal.user,
+            "client_id": principal.client,
+            "groups": sorted(principal.groups),
+        }
+        claims = {"iss": issuer, "aud": server, "iat": now, "exp": now + LIFE_SECONDS}
+        return jwt.encode(header, claims | who, self._key)
+
+    @cached_property
+    def _key(self) -> "ECKey":
+        from cryptography.hazmat.primitives.asymmetric import ec
+        from joserfc.jwk import ECKey
+
+        # 31 bytes are always below the order of the curve.
+        scalar = int.from_bytes(self._secret.key_for("identity 1")[:31]) + 1
+        return ECKey.import_key(ec.derive_private_key(scalar, ec.SECP256R1()))

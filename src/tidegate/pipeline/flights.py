@@ -1,0 +1,47 @@
+"""The calls that are running now: how many each user has, and a way to cut them off."""
+
+import asyncio
+from collections.abc import Callable, Iterator
+
+from tidegate.core.call import Call
+from tidegate.core.verdict import Deny, Reason, Stopped
+from tidegate.upstream.server import Server
+
+
+class Flight:
+    server: Server | None = None
+    is_recorded = was_cut_off = False
+    """`is_recorded` says that the intent was written, so the server may have been asked."""
+
+    def __init__(self, call: Call, began_at: float) -> None:
+        self.call = call
+        self.began_at = began_at
+        self.task = asyncio.current_task()
+
+
+class Flights:
+    def __init__(self) -> None:
+        self._by_user: dict[str, set[Flight]] = {}
+
+    def __iter__(self) -> Iterator[Flight]:
+        return iter([flight for flights in self._by_user.values() for flight in flights])
+
+    def enter(self, flight: Flight, limit: int) -> None:
+        flights = self._by_user.setdefault(flight.call.caller.principal.user, set())
+        if len(flights) >= limit:
+            advice = f"{len(flights)} of your calls are still running. Retry when one has ended."
+            raise Stopped(Deny(Reason.TOO_MANY_CALLS, advice, retry_after=1))
+        flights.add(flight)
+
+    def leave(self, flight: Flight) -> None:
+        user = flight.call.caller.principal.user
+        if flights := self._by_user.get(user):
+            flights.discard(flight)
+            if not flights:
+                del self._by_user[user]
+
+    def cut_off(self, is_meant: Callable[[Call], bool]) -> None:
+        for flight in self:
+            if flight.task and not flight.was_cut_off and is_meant(flight.call):
+                flight.was_cut_off = True
+                flight.task.cancel()

@@ -1,0 +1,96 @@
+"""What is kept of a call: its audit records, its metrics and its span."""
+
+import asyncio
+import time
+
+from tidegate.audit.records import Entry
+from tidegate.audit.trail import Trail
+from tidegate.core.call import Call
+from tidegate.core.clock import timestamp
+from tidegate.core.verdict import Deny
+from tidegate.pipeline.flights import Flight
+from tidegate.pipeline.metrics import Metrics
+from tidegate.pipeline.snapshot import Snapshot
+from tidegate.wire.codec import encode
+
+_LONGEST_NAME = 300
+_STRANGERS_A_SECOND = 10
+
+
+class Recorder:
+    def __init__(self, trail: Trail) -> None:
+        self.trail = trail
+        self.metrics = Metrics()
+        self._second = self._strangers = self._left_out = 0
+
+    def begin(self, snapshot: Snapshot, call: Call) -> asyncio.Future[None]:
+        return self.trail.write(_entry(snapshot, call, "call", None, _request(snapshot, call)))
+
+    def end(self, snapshot: Snapshot, flight: Flight, outcome: str, verdict: Deny | None) -> None:
+        call, seconds = flight.call, time.monotonic() - flight.began_at
+        if flight.is_recorded:
+            event, detail = "outcome", [f'"ms":{int(seconds * 1000)}']
+        else:
+            event, detail = "refusal", _request(snapshot, call)
+        if verdict and verdict.rule_line:
+            detail.append(f'"rule_line":{verdict.rule_line}')
+        if verdict and verdict.may_have_run:
+            detail.append('"may_have_run":true')
+        self.trail.note(_entry(snapshot, call, event, outcome, detail))
+        self.metrics.count(call.subject if flight.server else None, outcome, seconds)
+
+    def turn_away(
+        self, action: str, outcome: str, call_by: tuple[str, str] | None, address: str
+    ) -> None:
+        """A request that got no further than the door. Strangers must not fill the disk."""
+        self.metrics.count(None, outcome, 0)
+        if (second := int(time.monotonic())) != self._second:
+            self._second, self._strangers = second, 0
+        self._strangers += 1
+        if self._strangers > _STRANGERS_A_SECOND:
+            self._left_out += 1
+            return
+        detail = {"address": address} | (
+            {"others_before": self._left_out} if self._left_out else {}
+        )
+        user, client = call_by or (None, None)
+        self._left_out, described = 0, encode(detail).decode()
+        self.trail.note(
+            Entry(
+                timestamp(), "refusal", None, user, client, action, None, None, outcome, described
+            )
+        )
+
+
+def _request(snapshot: Snapshot, call: Call) -> list[str]:
+    detail = []
+    if call.resumes:
+        detail.append(f'"round":{call.resumes.round}')
+    if call.caller.profile:
+        detail.append(f'"profile":{encode(call.caller.profile).decode()}')
+    if snapshot.config.audit.has_arguments and (arguments := call.params.get("arguments")):
+        detail.append(f'"arguments":{snapshot.redactor.json(arguments)}')
+    return detail
+
+
+def _entry(
+    snapshot: Snapshot, call: Call, event: str, outcome: str | None, detail: list[str]
+) -> Entry:
+    who, subject = call.caller.principal, call.subject
+    name = str(subject or call.params.get("name") or call.params.get("uri") or "")
+    # A caller makes up URIs and unknown names, so those may hold anything.
+    if not (subject and subject.kind == "tool" and name.isascii() and name.isprintable()):
+        name = snapshot.redactor.text(name, _LONGEST_NAME)
+    server, described = subject.server if subject else None, f"{{{','.join(detail)}}}"
+    return Entry(
+        timestamp(),
+        event,
+        call.id,
+        who.user,
+        who.client,
+        call.method,
+        server,
+        name,
+        outcome,
+        described,
+    )

@@ -1,0 +1,30 @@
+"""One config, and all that was built from it. A call keeps the one that it began with."""
+
+from collections.abc import Mapping
+
+from tidegate.audit.redaction import Redactor
+from tidegate.config.model import Config
+from tidegate.core.call import Caller
+from tidegate.guards.access import Access
+from tidegate.guards.blocks import Blocks
+from tidegate.guards.policy import Policy
+from tidegate.pipeline.overview import Overview
+from tidegate.pipeline.router import Router
+from tidegate.upstream.server import Server
+
+
+class Snapshot:
+    def __init__(self, config: Config, servers: Mapping[str, Server], blocks: Blocks) -> None:
+        self.config = config
+        self.access = Access(Policy(config.access), config.profiles, blocks)
+        self.router = Router(servers, self.access)
+        self.overview = Overview(self.router, self.access)
+        self.redactor = Redactor(config.secrets())
+
+    def has_endpoint(self, caller: Caller) -> bool:
+        """A server of which the caller may use nothing has none for them."""
+        if caller.server is not None:
+            return caller.server in self.config.servers and self.access.reaches(
+                caller, caller.server
+            )
+        return caller.profile is None or caller.profile in self.config.profiles

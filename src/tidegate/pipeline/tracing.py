@@ -1,0 +1,75 @@
+"""An OpenTelemetry span for each call, between the caller's and the server's."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from tidegate import __version__
+from tidegate.core.call import Call
+from tidegate.core.errors import UserError
+
+if TYPE_CHECKING:
+    from opentelemetry.trace import Span, Tracer
+
+_ENDPOINTS = ("OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")
+_CONTEXT = ("traceparent", "tracestate")
+_WELL = ("ok", "input_required")
+
+
+class Tracing:
+    def __init__(self, tracer: "Tracer") -> None:
+        from opentelemetry import trace
+        from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+
+        self._trace, self._tracer = trace, tracer
+        self._propagator = TraceContextTextMapPropagator()
+
+    def begin(self, call: Call) -> "Span":
+        meta = call.params.get("_meta", {})
+        theirs = {key: meta[key] for key in _CONTEXT if type(meta.get(key)) is str}
+        parent = self._propagator.extract(theirs)
+        span = self._tracer.start_span(call.method, parent, self._trace.SpanKind.SERVER)
+        ours: dict[str, str] = {}
+        self._propagator.inject(ours, self._trace.set_span_in_context(span))
+        call.params = call.params | {"_meta": meta | ours}
+        return span
+
+    def end(self, span: "Span", call: Call, outcome: str) -> None:
+        """A span holds no argument and no URI."""
+        about = {"mcp.method.name": call.method, "enduser.id": call.caller.principal.user}
+        span.set_attributes(about | {"tidegate.call_id": call.id, "tidegate.outcome": outcome})
+        if subject := call.subject:
+            span.set_attribute("tidegate.server", subject.server)
+            if subject.kind in ("tool", "prompt"):
+                span.update_name(f"{call.method} {subject}")
+                span.set_attribute(f"gen_ai.{subject.kind}.name", str(subject))
+        if outcome not in _WELL:
+            span.set_attribute("error.type", outcome)
+            span.set_status(self._trace.StatusCode.ERROR)
+        span.end()
+
+
+@contextmanager
+def open_tracing() -> Iterator[Tracing | None]:
+    """None unless OpenTelemetry's own variables name a collector."""
+    if not any(map(os.environ.get, _ENDPOINTS)) or os.environ.get("OTEL_SDK_DISABLED") == "true":
+        yield None
+        return
+    try:
+        from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+        from opentelemetry.sdk.resources import Resource
+        from opentelemetry.sdk.trace import TracerProvider
+        from opentelemetry.sdk.trace.export import BatchSpanProcessor
+    except ImportError:
+        raise UserError(
+            f"{_ENDPOINTS[0]} asks for traces. Install tidegate[tracing], "
+            "or set OTEL_SDK_DISABLED=true."
+        ) from None
+    name = os.environ.get("OTEL_SERVICE_NAME") or "tidegate"
+    provider = TracerProvider(resource=Resource.create({"service.name": name}))
+    provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
+    try:
+        yield Tracing(provider.get_tracer("tidegate", __version__))
+    finally:
+        provider.shutdown()
