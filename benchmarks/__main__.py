@@ -6,9 +6,15 @@ import sys
 
 import uvloop
 
-from benchmarks import BenchmarkError, calls, report, startup, streams
+from benchmarks import BenchmarkError, calls, report, rules, startup, streams, verify
 
-SCENARIOS = {"calls": calls, "startup": startup, "streams": streams}
+SCENARIOS = {
+    "calls": calls,
+    "startup": startup,
+    "streams": streams,
+    "rules": rules,
+    "verify": verify,
+}
 
 
 def main() -> None:

@@ -72,11 +72,11 @@ def _fastmcp(port: int, upstream: int, folder: Path) -> Command:
     return [python, "-m", "benchmarks.fastmcp_proxy", port, f"http://127.0.0.1:{upstream}/mcp", KEY]
 
 
-def _tidegate(port: int, upstream: int, folder: Path) -> Command:
+def tidegate(port: int, upstream: int, folder: Path, more_config: str = "") -> Command:
     config = folder / "tidegate.yaml"
     config.write_text(
         f'servers: {{bench: {{url: "http://127.0.0.1:{upstream}/mcp"}}}}\n'
-        f"auth: {{keys: [{{key: {KEY}, user: bench}}]}}\n"
+        f"auth: {{keys: [{{key: {KEY}, user: bench}}]}}\n{more_config}"
     )
     return [ROOT / ".venv/bin/tidegate", "serve", config, "--port", port, "--data", folder / "data"]
 
@@ -84,4 +84,4 @@ def _tidegate(port: int, upstream: int, folder: Path) -> Command:
 DIRECT = Contender("direct", _upstream)
 NGINX = Contender("nginx", _nginx)
 FASTMCP = Contender("fastmcp", _fastmcp)
-TIDEGATE = Contender("tidegate", _tidegate, tool=f"bench__{TOOL['name']}", ready_path="/readyz")
+TIDEGATE = Contender("tidegate", tidegate, tool=f"bench__{TOOL['name']}", ready_path="/readyz")

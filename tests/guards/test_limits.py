@@ -1,0 +1,159 @@
+import json
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.support.gateway import eventually
+from tests.support.questions import FORMS, accept, form, put
+from tests.support.rig import hang
+from tests.support.sdk import sdk_client
+from tests.support.typescript import SDKS, drive
+from tests.support.wire import ERAS, MODERN, text_of, verdict_of
+from tidegate.pipeline.output.cutting import Place, size_of, take
+
+LONG = "é😀a\n" * 2_000
+ROWS = {"rows": [{"id": n, "note": "n" * 30} for n in range(500)]}
+IMAGE = {"type": "image", "data": "A" * 8_000, "mimeType": "image/png"}
+
+
+def rows_schema(**more):
+    rows = {"type": "array", "items": {"type": "object", "required": ["id", "note"]}} | more
+    return {"type": "object", "properties": {"rows": rows}, "required": ["rows"]}
+
+
+@pytest.fixture(scope="module")
+def rig(shared_rig):
+    narrow = {"from": "who", "description": "Who, narrowly."}
+    shared_rig.add("each", tools={"who": {"rate": "2/hour"}, "narrow": narrow})
+    shared_rig.add("all", total_rate="2 per hour")
+    shared_rig.add("asks", "http", [MODERN], rate="1/hour").act = lambda call: put(call, form())
+    shared_rig.add("slow").act = hang
+    big = shared_rig.add("big", max_output="3kB", tools={"roomy": {"max_output": "1MB"}})
+    big.tool("roomy")(lambda call: LONG)
+    both = {"content": [{"type": "text", "text": json.dumps(ROWS)}], "structuredContent": ROWS}
+    big.tool("rows", outputSchema=rows_schema())(lambda call: both)
+    big.tool("every_row", outputSchema=rows_schema(minItems=500))(lambda call: both)
+    return shared_rig.start(limits={"max_in_flight": 3})
+
+
+def reason(result):
+    return verdict_of(result)["reason"] if result.get("isError") else "ran"
+
+
+def test_a_rate_is_each_users_whatever_their_key_and_a_narrow_tool_spends_its_sources(rig):
+    calls = [("alice", "who"), ("alice-other-app", "narrow"), ("alice", "narrow"), ("bob", "who")]
+    results = [rig.client(user=user).call(f"each__{tool}") for user, tool in calls]
+    assert list(map(reason, results)) == ["ran", "ran", "rate_limited", "ran"]
+    wait = verdict_of(results[2])["retryAfter"]
+    assert 3500 < wait <= 3600
+    assert f"Retry in {wait} s" in text_of(results[2])
+    assert rig.gateway.cli("reload").returncode == 0
+    assert reason(rig.client().call("each__who")) == "rate_limited"
+
+
+def test_a_total_rate_is_everybodys(rig):
+    results = [rig.client(user=user).call("all__who") for user in ("alice", "bob", "bob")]
+    assert list(map(reason, results)) == ["ran", "ran", "rate_limited"]
+
+
+def test_a_calls_rounds_count_once_and_a_round_sent_again_counts_anew(rig):
+    client = rig.new_client(MODERN, FORMS)
+    retry = {
+        "requestState": client.call("asks__act")["requestState"],
+        "inputResponses": {"it": accept()},
+    }
+    assert [reason(client.call("asks__act", **retry)) for _ in range(2)] == ["ran", "rate_limited"]
+
+
+def test_a_user_with_too_many_calls_running_holds_up_nobody_else(rig):
+    with ThreadPoolExecutor() as pool:
+        for _ in range(3):
+            pool.submit(rig.new_client().call, "slow__act")
+        eventually(lambda: len(rig.acts("slow")) == 3)
+        refused = rig.client(user="alice-other-app").call("slow__who")
+        rig.who("slow", "bob")
+        for call in rig.acts("slow"):
+            call.cancelled.set()
+    assert reason(refused) == "too_many_calls"
+
+
+def all_pages(client, result):
+    blocks = []
+    while cursor := result["_meta"].get("tidegate/truncated", {}).get("cursor"):
+        *content, note = result["content"]
+        assert "truncated" in note["text"]
+        assert cursor in note["text"]
+        blocks += content
+        result = client.call("tidegate__read_more", {"cursor": cursor})
+    return blocks + result["content"]
+
+
+@pytest.mark.parametrize("path", ["/mcp", "/servers/big/mcp"])
+@pytest.mark.parametrize("revision", ERAS)
+def test_a_long_result_is_cut_and_its_pages_add_up_with_the_image_whole(rig, revision, path):
+    texts = [{"type": "text", "text": text} for text in (LONG, "end")]
+    rig["big"].act = lambda call: {"content": [texts[0], IMAGE, texts[1]]}
+    client = rig.new_client(revision, path=path)
+    assert "tidegate__read_more" in json.dumps(client.result("tools/list"))
+    first = client.call("big__act" if path == "/mcp" else "act")
+    assert len(text_of(first).encode()) <= 3_000
+    blocks = all_pages(client, first)
+    assert text_of({"content": blocks}) == LONG + "end"
+    assert IMAGE in blocks
+
+
+def test_the_rest_is_for_the_same_key_alone_and_a_tool_may_have_more_room(rig):
+    rig["big"].act = lambda call: LONG
+    cursor = rig.client().call("big__act")["_meta"]["tidegate/truncated"]["cursor"]
+    for user, given_cursor in [
+        ("bob", cursor),
+        ("alice-other-app", cursor),
+        ("alice", "0-0-0"),
+        ("alice", 5),
+    ]:
+        assert (
+            reason(rig.client(user=user).call("tidegate__read_more", {"cursor": given_cursor}))
+            != "ran"
+        )
+    assert text_of(rig.client().call("big__roomy")) == LONG
+
+
+def test_structure_without_a_text_is_not_lost(rig):
+    rig["big"].act = lambda call: {"content": [], "structuredContent": ROWS}
+    assert (
+        json.loads(text_of({"content": all_pages(rig.client(), rig.client().call("big__act"))}))
+        == ROWS
+    )
+
+
+@pytest.mark.parametrize("sdk", SDKS)
+def test_the_typescript_sdks_accept_a_capped_result_with_an_output_schema(rig, sdk):
+    calls = [
+        ["callTool", {"name": name, "arguments": {}}] for name in ("big__rows", "big__every_row")
+    ]
+    _, shortened, impossible = drive(rig.gateway, sdk, [["listTools", {}], *calls])
+    rows = shortened["structuredContent"]["rows"]
+    assert rows == ROWS["rows"][: len(rows)] != []
+    assert "truncated" in json.dumps(shortened["structuredContent"])
+    assert "The call succeeded" in text_of(impossible)
+
+
+@pytest.mark.anyio
+async def test_so_does_the_python_sdk(rig):
+    async with sdk_client(rig.gateway) as client:
+        assert not (await client.call_tool("big__rows")).is_error
+
+
+@given(st.lists(st.text("aé😀\ud83d", max_size=40) | st.none(), max_size=6), st.integers(0, 90))
+def test_any_content_is_paged_to_its_end_with_nothing_lost(texts, room):
+    blocks = [IMAGE if text is None else {"type": "text", "text": text} for text in texts]
+    place, pages = Place(), []
+    while place is not None:
+        page, place = take(blocks, place, room, at_least_one=True)
+        assert page or not blocks
+        assert size_of(page) <= max(room, 4) or page == [IMAGE]
+        pages += page
+    assert text_of({"content": pages}) == "".join(filter(None, texts))
+    assert pages.count(IMAGE) == texts.count(None)
