@@ -92,6 +92,8 @@ def test_an_app_is_whole_at_its_servers_endpoint_for_a_client_that_hosts_apps(ri
     greeting = host.result("server/discover") if revision == MODERN else host.greeting
     assert APPS in greeting["capabilities"]["extensions"]
     assert host.tools()["draw"]["_meta"] == APP_META
-    assert host.result("resources/read", uri=PAGE["uri"])["contents"] == [PAGE]
+    (page,) = host.result("resources/read", uri=PAGE["uri"])["contents"]
+    del page["_meta"]["tidegate/provenance"]
+    assert page == PAGE
     assert host.call("draw")["_meta"]["view"] == 1
     assert rig.new_client(revision, path=path).tools() == {}

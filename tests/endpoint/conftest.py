@@ -21,7 +21,7 @@ def gateway(tmp_path_factory, shop):
         public_url="https://gw.example",
         allowed_hosts=["inner.example"],
         allowed_origins=["https://app.example"],
-        limits={"max_message": "1MB"},
+        limits={"max_message": "1MB", "max_output": "2MB"},
     ) as started:
         yield started
 

@@ -8,6 +8,7 @@ from tests.support.gateway import KEYS
 from tests.support.wire import LEGACY, REVISIONS, WireClient, text_of
 from tidegate.core.principal import LOCAL, Principal
 from tidegate.endpoint.http import sessions
+from tidegate.endpoint.intake import origin_of
 from tidegate.endpoint.legacy import Session
 
 WITH_BATCHES = "2025-03-26"
@@ -21,7 +22,7 @@ def ping(client, **headers):
 def test_a_session_lasts_from_initialize_to_delete(gateway, revision):
     with WireClient(gateway, revision) as client:
         assert client.greeting["protocolVersion"] == revision
-        assert client.call("shop__echo") == {"content": [{"type": "text", "text": "{}"}]}
+        assert client.call("shop__echo")["content"] == [{"type": "text", "text": "{}"}]
         assert ping(client, **{"mcp-protocol-version": None}).json()["result"] == {}
         assert client.http.delete("/mcp", headers=client.headers()).status_code == 200
         assert ping(client).status_code == 404
@@ -181,7 +182,7 @@ def test_a_session_expires_a_day_after_its_last_use(monkeypatch):
     table, other = sessions.Sessions(), Principal("bob", "app")
     initialize = {"params": {"protocolVersion": LEGACY}}
     used, unused, others = (
-        table.add(Session(SimpleNamespace(pipeline=None), owner, None, initialize))
+        table.add(Session(SimpleNamespace(pipeline=None), origin_of(owner), initialize))
         for owner in (LOCAL, LOCAL, other)
     )
     pass_hours(23)

@@ -58,7 +58,13 @@ async def test_the_python_sdk_uses_every_server(gateway, folder, revision):
             return result.content[0].text
 
         names = [tool.name for tool in (await client.list_tools()).tools]
-        assert {name.split("__")[0] for name in names} == {"everything", "files", "memory", *OLD}
+        assert {name.split("__")[0] for name in names} == {
+            "everything",
+            "files",
+            "memory",
+            "tidegate",
+            *OLD,
+        }
         assert await said("everything__echo", message="hé") == "Echo: hé"
         await said("files__write_file", path=f"{folder}/{revision}", content="written")
         assert await said("files__read_text_file", path=f"{folder}/{revision}") == "written"

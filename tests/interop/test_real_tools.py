@@ -33,7 +33,7 @@ def gateway(tmp_path_factory, tools):
 @pytest.mark.parametrize("sdk", SDKS)
 def test_the_typescript_sdks_accept_every_tool(gateway, tools, sdk):
     (listed,) = drive(gateway, sdk, [["listTools", {}]])
-    assert len({tool["name"] for tool in listed["tools"]}) == len(tools)
+    assert len({tool["name"] for tool in listed["tools"]} - {"tidegate__read_more"}) == len(tools)
 
 
 @pytest.mark.parametrize("revision", REVISIONS)

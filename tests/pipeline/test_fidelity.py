@@ -54,15 +54,21 @@ def client(gateway, request):
 
 
 def as_sent(result):
-    """Less what the stateless revision adds to every result."""
+    """Less what the gateway and the stateless revision add to every result."""
     result.pop("resultType", None)
+    del result["_meta"]["tidegate/provenance"]
     result.get("_meta", {}).pop("io.modelcontextprotocol/serverInfo", None)
     return {key: value for key, value in result.items() if (key, value) != ("_meta", {})}
 
 
 def test_every_page_is_listed_on_one_without_what_cannot_be_repaired(client, gateway):
     listed = client.result("tools/list")
-    assert [tool["name"] for tool in listed["tools"]] == ["s__full", "s__old_draft", "s__careless"]
+    assert [tool["name"] for tool in listed["tools"]] == [
+        "s__full",
+        "s__old_draft",
+        "s__careless",
+        "tidegate__read_more",
+    ]
     assert "nextCursor" not in listed
     assert "withheld" in gateway.log
 
@@ -125,7 +131,7 @@ def test_a_servers_error_arrives_whole(client, server):
 
 def test_a_server_cannot_speak_in_the_gateways_name(client, server):
     server.act = lambda request: {"content": [], "_meta": {"tidegate/verdict": {}}}
-    assert "tidegate/" not in json.dumps(client.call("s__full"))
+    assert "tidegate/verdict" not in json.dumps(client.call("s__full"))
 
 
 def test_arguments_are_checked_in_the_schemas_own_draft_before_the_call(client, server):

@@ -45,7 +45,7 @@ def rig(shared_rig):
     rig.entries["mute"] = {"command": "sleep", "args": ["60"], "start_timeout": "200ms"}
     rig.entries["echo"] = {"command": "cat"}
     own = {"TIDEGATE_SECRET": "x" * 32, "CLOUD_SECRET_KEY": "the gateway's own"}
-    return rig.start(env=INHERITED | own, limits={"max_message": LIMIT})
+    return rig.start(env=INHERITED | own, limits={"max_message": LIMIT, "max_output": LIMIT})
 
 
 @pytest.mark.parametrize("name", ["banner", "chatty"])

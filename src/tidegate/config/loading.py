@@ -87,8 +87,8 @@ def _own_settings_in(root: Node) -> Node:
                 child.name.startswith(("keys", "admins", "max_", "rate", "input_"))
                 for child in member.children()
             )
-        if member.name == "profiles":  # Codex has its own, which are tables.
-            return all(child.kind != "mapping" for child in member.children())
+        if member.name == "profiles":  # Editors have their own, of other shapes.
+            return member.kind == "mapping" and all(one.kind == "list" for one in member.children())
         return True
 
     return replace(root, children=list(filter(is_ours, root.members())).copy)

@@ -30,13 +30,13 @@ class RpcError(Exception):
         if data is not None:
             self.body["data"] = data
 
-    @classmethod
-    def relayed(cls, body: Any) -> "RpcError":
+    @staticmethod
+    def relayed(body: Any) -> "RpcError":
         """A peer's error with all its fields, made well-formed if it was not."""
         if not isinstance(body, dict):
             body = {"message": body}
         code, message = body.get("code"), body.get("message")
-        error = cls(
+        error = RpcError(
             code if type(code) is int else INTERNAL_ERROR,
             message if isinstance(message, str) else "The peer gave no reason.",
         )
