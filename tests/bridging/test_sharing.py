@@ -59,7 +59,9 @@ def test_people_who_answer_promptly_take_turns_on_the_one_process(rig):
     users = list(KEYS) * 5
     with ThreadPoolExecutor(len(users)) as pool:
         outcomes = pool.map(lambda user: asks_and_answers(rig, "calm", MODERN, user), users)
-        assert list(outcomes) == [([user], user) for user in users]
+        # Which of one key's parallel calls a question goes with is a guess. Whose it is, is not.
+        for user, (asked, answered_by) in zip(users, outcomes, strict=True):
+            assert {*asked, answered_by} == {user}
     assert len({call.peer for call in rig.acts("calm")}) == 1
 
 

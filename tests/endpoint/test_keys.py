@@ -71,7 +71,7 @@ def test_a_new_key_works_at_once_and_revoking_it_ends_all_that_it_began(gateway,
 def test_the_owner_key_is_shown_on_the_first_run_only_and_stored_hashed(serve, shop):
     gateway = serve({"shop": shop.entry}, auth={})
     (key,) = re.findall(r"Bearer (tg_[\w-]+)", gateway.log)
-    stored = b"".join(file.read_bytes() for file in gateway.data.iterdir())
+    stored = b"".join(file.read_bytes() for file in gateway.data.iterdir() if file.is_file())
     assert b"owner" in stored
     assert key[3:].encode() not in stored
     gateway.stop()

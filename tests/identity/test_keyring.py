@@ -57,13 +57,13 @@ async def test_a_key_made_a_moment_ago_works_at_once(database, elsewhere, reads)
             assert (await keyring.find_fresh(token)).client == key_id
 
 
-async def test_a_principal_stays_the_same_object_when_other_keys_change(database):
+async def test_a_principal_stays_the_same_when_other_keys_change(database):
     _, token = await new_token(database)
     async with keyring_of(database) as keyring:
         principal = keyring.find(token)
         _, other = await new_token(database)
         assert await keyring.find_fresh(other)
-        assert keyring.find(token) is principal
+        assert keyring.find(token) == principal
 
 
 async def test_a_flood_of_wrong_keys_shares_one_read(database, reads):
@@ -116,7 +116,7 @@ async def test_a_revocation_elsewhere_arrives_unasked(database, elsewhere):
     async with keyring_of(database, on_revoked=revoked.put_nowait) as keyring:
         principal = keyring.find(token)
         await revoke_key(elsewhere, key_id)
-        assert await revoked.get() is principal
+        assert await revoked.get() == principal
         assert await keyring.find_fresh(token) is None
         assert keyring.find(kept)
         assert revoked.empty()

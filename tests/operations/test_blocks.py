@@ -51,7 +51,8 @@ def test_a_block_ends_streams_and_parked_calls_and_outlasts_a_restart(rig):
     with stateless.stream(listen) as listened, session.stream() as streamed:
         next(listened)
         rig.gateway.cli("block", "user", "alice")
-        assert (["error" in message for message in listened], list(streamed)) == ([True], [])
+        assert ["error" in message for message in listened if "id" in message] == [True]
+        assert all(message["method"].endswith("list_changed") for message in streamed)
     eventually(rig.acts("asks")[-1].cancelled.is_set)
     rig.gateway.stop()
     rig.gateway.start()

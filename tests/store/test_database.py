@@ -9,7 +9,7 @@ from contextlib import closing
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
-from sqlalchemy import text
+from sqlalchemy import NullPool, create_engine, text
 
 from tidegate.core.errors import UserError
 from tidegate.store import migrations
@@ -58,19 +58,32 @@ def open_in_processes(folder, count):
     return [process.stdout.read() == "True\n" for process in processes]
 
 
-async def test_the_migrations_produce_the_declared_tables(tmp_path):
+def create_at(folder, revision):
+    with create_engine(f"sqlite:///{folder / FILE_NAME}", poolclass=NullPool).begin() as connection:
+        migrations.upgrade(connection, revision)
+
+
+@pytest.mark.parametrize("revision", migrations.revisions())
+async def test_the_migrations_produce_the_declared_tables_and_keep_the_keys(tmp_path, revision):
     def differences(connection):
         return compare_metadata(MigrationContext.configure(connection), metadata)
 
+    create_at(tmp_path, revision)
+    run_sql(
+        tmp_path, "INSERT INTO api_keys VALUES ('k', 'd', NULL, 'ann', '[]', '2026-01-01', NULL)"
+    )
     async with open_database(tmp_path) as database, database.read() as connection:
         assert await connection.run_sync(differences) == []
+    assert run_sql(tmp_path, "SELECT user_name FROM api_keys") == [("ann",)]
 
 
 def test_the_declared_revision_is_the_newest_migration():
     assert migrations.revisions()[0] == REVISION
 
 
-def test_only_a_first_open_imports_alembic(tmp_path):
+def test_only_an_upgrade_imports_alembic(tmp_path):
+    assert open_in_processes(tmp_path / "new", 1) == [False]
+    create_at(tmp_path, "0001")
     assert open_in_processes(tmp_path, 1) == [True]
     assert open_in_processes(tmp_path, 1) == [False]
 
@@ -89,10 +102,12 @@ async def test_a_first_open_waits_for_a_process_that_is_writing(tmp_path):
 
 
 async def test_a_failed_migration_leaves_nothing_behind(tmp_path):
-    run_sql(tmp_path, "CREATE TABLE api_keys (unrelated)")
+    create_at(tmp_path, "0001")
+    run_sql(tmp_path, "CREATE TABLE blocks (unrelated)")
+    before = run_sql(tmp_path, "SELECT name FROM sqlite_master")
     with pytest.raises(UserError, match="already exists"):
         await open_and_close(tmp_path)
-    assert run_sql(tmp_path, "SELECT name FROM sqlite_master") == [("api_keys",)]
+    assert run_sql(tmp_path, "SELECT name FROM sqlite_master") == before
 
 
 async def test_the_folder_and_its_files_are_private(tmp_path):

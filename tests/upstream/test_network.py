@@ -49,7 +49,8 @@ def rig(shared_rig):
     greetings = {"terse.test": b"HTTP/1.0 200 OK\r\nContent-Length: 0\r\n\r\n"}
     port = rig.enter_context(proxy(ports, greetings, rig.heads))
     env = proxy_variables(f"http://gate:p%40ss-word@127.0.0.1:{port}")
-    return rig.start(env=env | {"SSL_CERT_FILE": str(rig.folder / "ca.pem")})
+    env["SSL_CERT_FILE"] = str(rig.folder / "ca.pem")
+    return rig.start(env=env, limits={"max_output": "1MB"})
 
 
 @pytest.mark.parametrize("name", ["secure", "secure-sse", "tunnel", "terse"])

@@ -1,6 +1,7 @@
 """The calls that are running now: how many each user has, and a way to cut them off."""
 
 import asyncio
+import time
 from collections.abc import Callable, Iterator
 
 from tidegate.core.call import Call
@@ -12,11 +13,12 @@ class Flight:
     server: Server | None = None
     is_recorded = was_cut_off = False
     """`is_recorded` says that the intent was written, so the server may have been asked."""
+    task: asyncio.Task[object] | None = None
+    unsubscribe: Callable[[], None]
 
-    def __init__(self, call: Call, began_at: float) -> None:
+    def __init__(self, call: Call) -> None:
         self.call = call
-        self.began_at = began_at
-        self.task = asyncio.current_task()
+        self.began_at = time.monotonic()
 
 
 class Flights:

@@ -15,7 +15,7 @@ from tidegate.pipeline.router import Router
 from tidegate.upstream.server import Server
 from tidegate.wire.capabilities import APPS
 from tidegate.wire.codec import Object
-from tidegate.wire.jsonrpc import INVALID_PARAMS, RpcError
+from tidegate.wire.jsonrpc import INVALID_PARAMS, METHOD_NOT_FOUND, RpcError
 
 LISTS = {kind.method: kind for kind in Kind}
 MAX_MERGED_INSTRUCTIONS = 20_000
@@ -49,6 +49,8 @@ class Overview:
         return readable
 
     async def list(self, call: Call) -> Object:
+        if call.method not in LISTS:
+            raise RpcError(METHOD_NOT_FOUND, f"Unknown method: {shortened(call.method, 100)}")
         if call.params.get("cursor"):
             raise RpcError(INVALID_PARAMS, "Unknown cursor: the whole list is on the first page.")
         caller, kind = call.caller, LISTS[call.method]

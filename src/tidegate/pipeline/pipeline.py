@@ -2,15 +2,13 @@
 
 import asyncio
 import logging
-import time
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 
 from tidegate.audit.trail import Trail, Unrecorded
 from tidegate.catalog import uris
 from tidegate.config.model import Config
 from tidegate.core.call import Call, Caller, Notify
 from tidegate.core.clock import new_id
-from tidegate.core.text import shortened
 from tidegate.core.verdict import Deny, Reason, Stopped, Verdict
 from tidegate.guards.arguments import check_arguments
 from tidegate.guards.blocks import Blocks
@@ -24,7 +22,6 @@ from tidegate.pipeline import provenance, refusals
 from tidegate.pipeline.errors import answer_to_error
 from tidegate.pipeline.flights import Flight, Flights
 from tidegate.pipeline.output.cap import NO_SUCH_PAGE, READ_MORE, OutputCap, limit_for
-from tidegate.pipeline.overview import LISTS
 from tidegate.pipeline.recorder import Recorder
 from tidegate.pipeline.router import Target
 from tidegate.pipeline.snapshot import Snapshot
@@ -33,13 +30,14 @@ from tidegate.pipeline.tracing import Tracing
 from tidegate.upstream.errors import UpstreamError
 from tidegate.upstream.fleet import Fleet
 from tidegate.wire.codec import Object
-from tidegate.wire.jsonrpc import METHOD_NOT_FOUND, RpcError
+from tidegate.wire.jsonrpc import RpcError
 
 log = logging.getLogger(__name__)
 
 ON_CALL = (check_headers, check_arguments, check_conditions, check_rates)
 
 _RELAYED = frozenset({"tools/call", "prompts/get", "resources/read", "completion/complete"})
+_SUBSCRIBE = "resources/subscribe"
 
 
 class Pipeline:
@@ -62,21 +60,34 @@ class Pipeline:
         self._cap = OutputCap()
         self._tracing = tracing
 
-    async def handle(
-        self, call: Call, on_subscribed: list[Callable[[], None]] | None = None
-    ) -> Object:
+    def handle(self, call: Call) -> Coroutine[None, None, Object]:
         """The result of a request. A protocol error is raised as `RpcError`."""
-        snapshot = self.snapshot
-        if call.method in LISTS:
-            return await snapshot.overview.list(call)
-        if call.method not in _RELAYED and on_subscribed is None:
-            raise RpcError(METHOD_NOT_FOUND, f"Unknown method: {shortened(call.method, 100)}")
+        if call.method in _RELAYED:
+            return self._fly(Flight(call))
+        return self.snapshot.overview.list(call)
+
+    async def subscribe(self, caller: Caller, uri: object, notify: Notify) -> Callable[[], None]:
+        """Have updates of a resource told, until the function that this gives is called."""
+        flight = Flight(Call(caller, _SUBSCRIBE, {"uri": uri}, notify))
+        await self._fly(flight)
+        return flight.unsubscribe
+
+    def still_allows(self, call: Call) -> bool:
+        """For what a call has left behind, such as a task's result."""
+        return call.subject is None or self.snapshot.access.sees(call.caller, call.subject)
+
+    def tell_of_new_roots(self, caller: Caller) -> None:
+        for server in self.snapshot.router.servers_of(caller):
+            server.tell_of_new_roots(caller)
+
+    async def _fly(self, flight: Flight) -> Object:
+        snapshot, call = self.snapshot, flight.call
         call.id = call.resumes.call_id if call.resumes else new_id()
-        flight, span = Flight(call, time.monotonic()), self._tracing and self._tracing.begin(call)
+        flight.task, span = asyncio.current_task(), self._tracing and self._tracing.begin(call)
         outcome, verdict = "gateway_error", None
         try:
             self.flights.enter(flight, snapshot.config.limits.max_in_flight)
-            result = await self._relay(snapshot, flight, on_subscribed)
+            result = await self._relay(snapshot, flight)
             outcome = refusals.outcome_of(result)
             return result
         except Stopped as stopped:
@@ -97,9 +108,7 @@ class Pipeline:
                 self._tracing.end(span, call, outcome)
         return refusals.refusal(call, verdict)
 
-    async def _relay(
-        self, snapshot: Snapshot, flight: Flight, on_subscribed: list[Callable[[], None]] | None
-    ) -> Object:
+    async def _relay(self, snapshot: Snapshot, flight: Flight) -> Object:
         call, config = flight.call, snapshot.config
         if self.blocks.stop_principal(call.caller.principal):
             raise Stopped(refusals.blocked(may_have_run=False))
@@ -114,7 +123,7 @@ class Pipeline:
         ):
             raise Stopped(verdict)
         await self._record_intent(snapshot, flight)
-        result = await self._send(snapshot, call, target, on_subscribed)
+        result = await self._send(snapshot, flight, target)
         if result["resultType"] != "complete":
             return result
         if target.uri_label:
@@ -132,23 +141,17 @@ class Pipeline:
             raise Stopped(Deny(Reason.AUDIT_FAILED, advice)) from None
         flight.is_recorded = True
 
-    async def _send(
-        self,
-        snapshot: Snapshot,
-        call: Call,
-        target: Target,
-        on_subscribed: list[Callable[[], None]] | None,
-    ) -> Object:
-        server, (params, item) = target.server, target.as_its_server_knows_it()
+    async def _send(self, snapshot: Snapshot, flight: Flight, target: Target) -> Object:
+        call, server, (params, item) = flight.call, target.server, target.as_its_server_knows_it()
         if server.config.wants_identity:
             assertion = self.assertions.of(
                 call.caller.principal, snapshot.config.issuer, server.name
             )
             params = params | {"_meta": params.get("_meta", {}) | {META_KEY: assertion}}
         try:
-            if on_subscribed is None:
+            if call.method != _SUBSCRIBE:
                 return await server.calls.send(call, params, item)
-            on_subscribed.append(await self.subscriptions.add(call, target))
+            flight.unsubscribe = await self.subscriptions.add(call, target)
         except UpstreamError as error:
             raise Stopped(refusals.failure(server, error)) from None
         except RpcError as error:
@@ -164,20 +167,6 @@ class Pipeline:
         await self._record_intent(snapshot, flight)
         provenance.stamp(call, server, found[1])
         return found[1]
-
-    async def subscribe(self, caller: Caller, uri: object, notify: Notify) -> Callable[[], None]:
-        """Have updates of a resource told, until the function that this gives is called."""
-        ends: list[Callable[[], None]] = []
-        await self.handle(Call(caller, "resources/subscribe", {"uri": uri}, notify), ends)
-        return ends[0]
-
-    def still_allows(self, call: Call) -> bool:
-        """For what a call has left behind, such as a task's result."""
-        return call.subject is None or self.snapshot.access.sees(call.caller, call.subject)
-
-    def tell_of_new_roots(self, caller: Caller) -> None:
-        for server in self.snapshot.router.servers_of(caller):
-            server.tell_of_new_roots(caller)
 
 
 def _judge(case: Case) -> Verdict:

@@ -18,8 +18,8 @@ def revisions() -> list[str]:
     return [script.revision for script in ScriptDirectory(_FOLDER).walk_revisions()]
 
 
-def upgrade(connection: Connection) -> None:
+def upgrade(connection: Connection, revision: str = "head") -> None:
     """Runs inside the caller's transaction, so an interrupted upgrade leaves nothing behind."""
     config = Config(attributes={"connection": connection})
     config.set_main_option("script_location", _FOLDER.replace("%", "%%"))
-    command.upgrade(config, "head")
+    command.upgrade(config, revision)
