@@ -16,6 +16,7 @@ from tests.support.gateway import KEYS, eventually, run_tidegate
 from tests.support.mock import Fault
 from tests.support.wire import verdict_of
 from tidegate.audit.records import chained
+from tidegate.audit.redaction import Redactor
 
 PLANTED = "planted-0123456789-secret"
 
@@ -127,6 +128,9 @@ TAMPERING = {
     "Record 1 was removed": ["DELETE FROM audit WHERE seq < 3"],
     "Record 8 was removed": ["DELETE FROM audit WHERE seq > 7", "DELETE FROM audit_checkpoints"],
     "Record 4 is out of order": SWAP,
+    "Record 0 was added": [
+        "INSERT INTO audit VALUES (0, '', 'call', '', 'mallory', '', '', '', '', '', '{}', '')"
+    ],
     "no known key signed": ["UPDATE audit_checkpoints SET kind = 'pruned'", "DELETE FROM audit"],
     "was rewritten": rehash_from_4,
 }
@@ -179,6 +183,52 @@ def test_what_pruning_leaves_still_verifies(data):
         in run_tidegate("audit", "prune", "--before", moment, "--data", data).stderr
     )
     assert "3 records, 9 to 11" in run_tidegate("audit", "verify", "--data", data).stdout
+
+
+def test_an_export_of_what_pruning_leaves_verifies_and_an_empty_one_does_not(data, tmp_path):
+    run_tidegate("audit", "prune", "--before", "1ms", "--data", data)
+    export = tmp_path / "export"
+    export.write_text(run_tidegate("audit", "export", "--data", data).stdout)
+    assert run_tidegate("audit", "verify", export, "--data", data).returncode == 0
+    export.write_text("")
+    assert "is empty" in run_tidegate("audit", "verify", export, "--data", data).stderr
+
+
+def test_pruning_does_not_vouch_for_records_that_were_backdated(data):
+    sql(data, "UPDATE audit SET time = '2001-01-01T00:00:00.000Z' WHERE seq <= 5")
+    pruning = ["audit", "prune", "--before", "90d", "--data", data]
+    assert "Nothing was pruned. Record 1 was changed" in run_tidegate(*pruning).stderr
+    assert "Removed 5 records" in run_tidegate(*pruning, "--force").stderr
+
+
+def test_a_chain_without_any_checkpoint_does_not_verify(data):
+    sql(data, "DELETE FROM audit WHERE seq > 5", "DELETE FROM audit_checkpoints")
+    (data / "audit.checkpoint").unlink()
+    assert run_tidegate("audit", "verify", "--data", data).returncode == 1
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["--password", "hunter2"],
+        [["Authorization", "hunter2"]],
+        {"key": "DB_PASSWORD", "value": "hunter2"},
+        *("deploy --token hunter2", "curl -u bob:hunter2", "Cookie: a=1; session=hunter2"),
+        "-----BEGIN RSA PRIVATE KEY-----\nProc-Type: 4,ENCRYPTED\n\nhunter2\n-----END",
+    ],
+)
+def test_a_secret_is_hidden_however_it_is_labelled_and_an_objects_id_is_not(arguments):
+    recorded = Redactor([]).json({"it": arguments, "issue_key": "AB-1", "authorId": "u7"})
+    assert "hunter2" not in recorded
+    assert '"issue_key":"AB-1","authorId":"u7"' in recorded
+
+
+def test_a_request_that_is_refused_at_the_door_is_recorded(own_rig):
+    own_rig.add("s")
+    client = own_rig.start().client()
+    client.post(client.message("tools/call", name="s__who"), {"mcp-name": "other"})
+    (record,) = eventually(lambda: exported(own_rig.gateway, "--event", "refusal"))
+    assert (record["user"], record["outcome"]) == ("alice", "invalid_request")
 
 
 def test_one_setting_leaves_arguments_out_and_another_removes_old_records(own_rig):

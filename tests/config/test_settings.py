@@ -32,7 +32,6 @@ def test_the_gateways_settings_are_read_and_normalised(load):
     [
         ("public-url: x", "Did you mean `public_url`?"),
         ("guard: {}", "not supported"),
-        ("auth: {oidc: {}}", "not supported"),
         ("limits: {max_message: big}", "not a size"),
         ("limits: {max_name: 2}", "from 16 to 128"),
         ("allowed_hosts: ['*']", "not a host name"),

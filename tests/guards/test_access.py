@@ -185,3 +185,25 @@ def test_the_command_says_what_a_user_reaches_and_which_rule_decided(rig):
     assert done.returncode == 1
     assert "deny rule at" in done.stdout
     assert "size(args.to) > 2" in done.stdout
+
+
+def test_a_deny_holds_for_an_alias_a_folders_contents_and_each_reading_of_a_uri(own_rig):
+    mock = own_rig.add("s", tools={"act": {"alias": "wipe"}})
+    own_rig.add("gone")
+    mock.lists["resources"] = [{"uri": "file:///d/", "name": "d"}]
+    contents = [{"uri": f"file:///d/{name}", "text": name} for name in ("open", "secret")]
+    mock.on("resources/read")(lambda call: {"contents": contents})
+    access = [
+        {"allow": ["s__*", "gone__who"], "to": "*"},
+        {"deny": ["s__wipe", "s__whoo", "s__resource:file:///d/secret", "gone__w*"], "to": "*"},
+        {"deny": "s__resource:*", "to": "*", "when": 'args.uri.startsWith("file:///etc/")'},
+    ]
+    client = own_rig.start(access=access).new_client(path="/servers/s/mcp")
+    assert list(client.tools()) == ["who"]
+    assert "no tool `whoo`, which the config names. Did you mean `who`?" in own_rig.gateway.log
+    assert [
+        one["text"] for one in client.result("resources/read", uri="file:///d/")["contents"]
+    ] == ["open"]
+    for uri in ("file:///d/../etc/passwd", "file:///%65tc/passwd"):
+        assert "access rule" in client.error("resources/read", uri=uri)["message"]
+    assert client.http.post("/servers/gone/mcp", json={}).status_code == 404

@@ -35,6 +35,12 @@ def rig(shared_rig):
     both = {"content": [{"type": "text", "text": json.dumps(ROWS)}], "structuredContent": ROWS}
     big.tool("rows", outputSchema=rows_schema())(lambda call: both)
     big.tool("every_row", outputSchema=rows_schema(minItems=500))(lambda call: both)
+    for name, field in {"uri": {"format": "uri"}, "blob": {"contentEncoding": "base64"}}.items():
+        schema = {"type": "object", "properties": {"it": {"type": "string"} | field}}
+        value = {"it": "https://example.com/" * (name == "uri") + "QUJD" * 5_000, "id": 7}
+        big.tool(name, outputSchema=schema)(
+            lambda _, v=value: {"content": [], "structuredContent": v}
+        )
     return shared_rig.start(limits={"max_in_flight": 3})
 
 
@@ -138,6 +144,17 @@ def test_the_typescript_sdks_accept_a_capped_result_with_an_output_schema(rig, s
     assert rows == ROWS["rows"][: len(rows)] != []
     assert "truncated" in json.dumps(shortened["structuredContent"])
     assert "The call succeeded" in text_of(impossible)
+
+
+def test_a_value_with_a_format_is_left_out_and_never_cut(rig):
+    calls = [["callTool", {"name": name, "arguments": {}}] for name in ("big__uri", "big__blob")]
+    for result in drive(rig.gateway, "v1", [["listTools", {}], *calls])[1:]:
+        assert result["structuredContent"].keys() == {"id", "tidegate/truncated"}
+
+
+def test_the_command_line_reads_on_to_the_end(rig):
+    rig["big"].act = lambda call: LONG
+    assert rig.gateway.cli("call", "big__act").stdout == LONG + "\n"
 
 
 @pytest.mark.anyio

@@ -109,3 +109,18 @@ def test_status_and_stop_reach_the_running_gateway(own_rig):
     assert gateway.cli("stop").returncode == 0
     assert gateway.process.wait(10) == 0
     assert "No gateway is running" in gateway.cli("status").stderr
+
+
+def test_a_change_of_a_keys_groups_lets_its_calls_finish_and_then_ends_its_sessions(own_rig):
+    may_end = threading.Event()
+    own_rig.add("s").act = lambda request: str(may_end.wait(30))
+    session = own_rig.start().new_client("2025-11-25")
+    with ThreadPoolExecutor() as pool, session.stream() as news:
+        running = pool.submit(own_rig.new_client().call, "s__act")
+        eventually(lambda: own_rig.acts("s"))
+        own_rig.gateway.reload(
+            auth={"keys": [{"key": KEYS["alice"], "user": "alice", "groups": "new"}]}
+        )
+        may_end.set()
+        assert text_of(running.result()) == "True"
+        list(news)

@@ -18,7 +18,7 @@ KEYS = {
     "alice-other-app": "alice-other-key-0123456789",
     "bob": "bob-key-0123456789",
 }
-_AUTH = {"keys": [{"key": key, "user": name.split("-")[0]} for name, key in KEYS.items()]}
+AUTH = {"keys": [{"key": key, "user": name.split("-")[0]} for name, key in KEYS.items()]}
 
 
 def eventually(condition, within=15):
@@ -67,7 +67,22 @@ class Gateway:
         return self._log.read_text(errors="replace")
 
     def configure(self, servers, **settings):
-        self.config.write_text(json.dumps({"servers": servers, "auth": _AUTH} | settings, indent=1))
+        self.servers, self.settings = servers, settings
+        self.config.write_text(json.dumps({"servers": servers, "auth": AUTH} | settings, indent=1))
+
+    def reload(self, **settings):
+        self.configure(self.servers, **self.settings | settings)
+        done = self.cli("reload")
+        assert done.returncode == 0, done.stderr
+
+    def audit(self, *filters):
+        lines = self.cli("audit", "export", *filters).stdout.splitlines()
+        return [json.loads(line) for line in lines]
+
+    def stored(self):
+        """All that is in the data folder, and the log."""
+        files = [self._log, *filter(Path.is_file, self.data.iterdir())]
+        return "".join(file.read_text("latin-1") for file in files)
 
     def url(self, path="/mcp"):
         return f"http://127.0.0.1:{self.port}{path}"
@@ -112,6 +127,12 @@ class Gateway:
         """Run another command on the same config and data."""
         where = {"TIDEGATE_CONFIG": str(self.config), "TIDEGATE_DATA": str(self.data)}
         return run_tidegate(*arguments, env=self._env | where, **options)
+
+    def spawn(self, *arguments):
+        """Like `cli`, for a command that goes on running."""
+        command = [TIDEGATE, *arguments, "--config", self.config, "--data", self.data]
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        return subprocess.Popen(command, env=os.environ | self._env, **pipes)
 
     def http(self, user="alice"):
         headers = {"authorization": f"Bearer {KEYS.get(user, user)}"} if user else {}

@@ -16,6 +16,8 @@ OLD_SDK_PYTHON: str
 """The path of a Python that has `mcp<2`."""
 CONFORMANCE_SERVER: Path
 """The folder that holds the module `mcp_everything_server`."""
+SIMPLESAMLPHP: Path
+"""The folder that PHP is to serve."""
 
 _MODULES = ROOT / "tests" / "peers" / "node_modules"
 
@@ -36,6 +38,8 @@ def __getattr__(name):
             return str(_installed(ROOT / ".tools" / "old-sdk" / "bin" / "python"))
         case "CONFORMANCE_SERVER":
             return _installed(ROOT / ".tools" / "conformance-server")
+        case "SIMPLESAMLPHP":
+            return _installed(ROOT / ".tools/simplesamlphp/usr/share/simplesamlphp/www")
     raise AttributeError(name)
 
 

@@ -50,6 +50,11 @@ class Signer:
     def public_key(self) -> str:
         return base64.b64encode(self._key.public_key().public_bytes_raw()).decode()
 
+    @property
+    def trusted_keys(self) -> frozenset[str]:
+        former = [Signer(self._secret.former)] if self._secret.former else []
+        return frozenset(signer.public_key for signer in (self, *former))
+
     def sign(self, kind: Kind, seq: int, hash_: str) -> Checkpoint:
         time = timestamp()
         signature = base64.b64encode(self._key.sign(_statement(kind, seq, hash_, time))).decode()

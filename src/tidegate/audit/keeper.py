@@ -12,8 +12,10 @@ import msgspec
 
 from tidegate.audit.checkpoints import HEAD_FILE, Checkpoint, Signer, read_checkpoints
 from tidegate.audit.trail import Trail, admin_entry
+from tidegate.audit.verifying import Broken, verify_stored
 from tidegate.config.model import AuditConfig
 from tidegate.core.clock import timestamp
+from tidegate.core.errors import UserError
 from tidegate.store.database import DatabaseError
 from tidegate.store.ledger import Ledger
 from tidegate.store.secret import Secret
@@ -57,7 +59,7 @@ class Keeper:
                 ):
                     self._pruned_at = time.monotonic()
                     await self.prune(timestamp(max(time.time() - self.config.keep, 0)), None)
-            except (DatabaseError, OSError) as error:
+            except (UserError, OSError) as error:
                 if not self._is_failing:
                     log.error("The audit's upkeep failed. %s", error)
                 self._is_failing = True
@@ -75,18 +77,36 @@ class Keeper:
             starts = [Checkpoint(*row) for row in self._ledger.checkpoints("pruned")]
         return [*starts[-1:], self.signer.sign("reached", *max(last or (0, ""), self.trail.head))]
 
-    async def prune(self, before: str, user: str | None) -> int:
+    async def prune(self, before: str, user: str | None, *, is_forced: bool = False) -> int:
         """Remove the records before that time. A signed statement of that takes their place."""
         async with self._one_at_a_time:
             if (last := await asyncio.to_thread(self._last, before)) is None:
                 return 0
-            await self.trail.write(admin_entry("audit.prune", user, up_to=last[0], before=before))
-            await asyncio.to_thread(self._store, self.signer.sign("pruned", *last))
+            if not is_forced:
+                await asyncio.to_thread(self._check, last[0])
+            detail = {"up_to": last[0], "before": before, "forced": is_forced}
+            await self.trail.write(admin_entry("audit.prune", user, "ok", **detail))
             total = 0
             while removed := await asyncio.to_thread(self._remove_some, last[0]):
                 total += removed
                 await asyncio.sleep(0.01)  # Lets calls have the lock.
+            await asyncio.to_thread(self._store, self.signer.sign("pruned", *last))
         return total
+
+    def sign_start(self) -> None:
+        """So that a chain with no checkpoint at all is one that was tampered with."""
+        if not self._head_file.exists() and not self._ledger.newest():
+            with suppress(OSError):
+                self._replace_head(self.signer.sign("reached", *self.trail.head))
+
+    def _check(self, up_to: int) -> None:
+        """To sign for the removal of records is to vouch for them."""
+        head = list(read_checkpoints(self._head_file)) if _head_in(self._head_file) else []
+        try:
+            verify_stored(self._ledger, head, self.signer.trusted_keys, up_to)
+        except Broken as broken:
+            advice = "Once you have looked into it, `tidegate audit prune --force` goes ahead."
+            raise UserError(f"Nothing was pruned. {broken} {advice}") from None
 
     async def _save(self, *, is_last: bool) -> None:
         head = self.trail.head
@@ -114,7 +134,11 @@ class Keeper:
 
     def _remove_some(self, up_to: int) -> int:
         with self._ledger.transaction(writes=True):
-            return self._ledger.remove(up_to, _REMOVED_AT_ONCE)
+            removed, last = self._ledger.remove(up_to, _REMOVED_AT_ONCE)
+            if last:
+                start = self.signer.sign("pruned", *last)
+                self._ledger.add_checkpoint(msgspec.structs.astuple(start))
+            return removed
 
     def _store(self, checkpoint: Checkpoint) -> None:
         with self._ledger.transaction(writes=True):
@@ -144,6 +168,7 @@ async def open_audit(database: Path, secret: Secret, config: AuditConfig) -> Asy
         trail = Trail(quick, _head_in(database.parent / HEAD_FILE))
         keeper, stopping = Keeper(trail, patient, Signer(secret), database.parent), asyncio.Event()
         keeper.config = config
+        keeper.sign_start()
         upkeep = asyncio.create_task(keeper.keep_up(stopping))
         try:
             yield keeper

@@ -15,20 +15,30 @@ MAX_BYTES = 32_000
 _LOOK_AHEAD = 4_000
 _MAX_DEPTH = 30
 _CREDENTIALS = re.compile(
-    r"-----BEGIN [A-Z ]{0,30}PRIVATE KEY-----[^-]*"
+    r"-----BEGIN [A-Z ]{0,30}PRIVATE KEY[A-Z ]{0,6}-----(?:[^-]|-(?!----))*"
     r"|\beyJ[\w-]{8,}\.[\w-]+\.[\w-]*"
     r"|\b(?:tg_|sk[-_]|rk_|gh[pousr]_|github_pat_|glpat-|xox[a-z]-|npm_|hf_|ntn_|AIza)[\w-]{10,}"
     r"|\b(?:AKIA|ASIA)[0-9A-Z]{16}"
     r"|(?i:(?<=\bbearer )|(?<=\bbasic ))(?=[\w.~+/=-]*[0-9=_.-])[\w.~+/=-]{8,}"
+    r"|(?i:(?<=\bcookie: ))[^\r\n]+|(?<= -u )[^\s:]{1,200}:\S+"
     r"|(?<=://)[^/\s:@]{0,200}:[^/\s@]+(?=@)"
 )
-_ASSIGNED = re.compile(r"""(?<![\w-])([\w-]{1,60})(\\?["']?\s{0,3}[=:]\s{0,3})""")
+_ASSIGNED = re.compile(
+    r"""(?<![\w-])(?:([\w-]{1,60})\\?["']?\s{0,3}[=:]\s{0,3}|(--[\w-]{1,60}) +(?!-))"""
+)
 _VALUE = re.compile(r"""\\?"[^"]*"?|'[^']*'?|(?:(?i:bearer|basic) )?[^\s&;,]+""")
 _CAMEL_HUMP = re.compile("(?<=[a-z])(?=[A-Z])")
+_LABEL = re.compile(r"[A-Za-z_-]{1,60}")
+# They say which object was touched, or how much of it.
+_HARMLESS = re.compile(
+    r"author(?!i[sz])|(?:max|num|page|next)_tokens?"
+    r"|(?:issue|project|space|object|primary|foreign|sort|partition|idempotency)_keys?",
+    re.IGNORECASE,
+)
 _CLUES = (
     *("token", "secret", "pass", "pwd", "credential", "auth", "bearer", "basic ", "cookie", "key"),
     *("pat", "dsn", "eyj", "tg_", "sk-", "sk_", "rk_", "gh", "xox", "npm_", "hf_", "ntn_"),
-    *("aiza", "akia", "asia", "://", "\\u"),
+    *("aiza", "akia", "asia", "://", "\\u", " -u "),
 )
 _ANY_CLUE = re.compile("|".join(map(re.escape, _CLUES)))
 
@@ -74,13 +84,15 @@ class Redactor:
         if depth > _MAX_DEPTH:
             return "[nested too deep]"
         # A header or variable as a pair: {"name": "Authorization", "value": …}.
-        is_pair = type(value) is dict and _is_secret_name(value.get("name"))
+        is_pair = type(value) is dict and "value" in value and any(map(_is_label, value.values()))
         kept: dict[Any, Any] = {}
         for key, part in value.items() if type(value) is dict else enumerate(value):
             if room[0] < 0:
                 kept["…"] = f"[{len(value) - len(kept)} more]"
                 break
             is_secret = _is_secret_name(key) or (is_pair and key == "value")
+            # As in ["--password", …] or ["Authorization", …].
+            is_secret |= type(key) is int and key > 0 and _is_label(value[key - 1])
             is_hidden = is_secret and part is not None and type(part) is not bool
             name = self._cleaned(key, room, depth) if type(key) is str else key
             kept[name] = HIDDEN if is_hidden else self._cleaned(part, room, depth + 1)
@@ -88,14 +100,21 @@ class Redactor:
 
 
 def _is_secret_name(name: Any) -> bool:
-    return type(name) is str and SECRET_NAME.search(_CAMEL_HUMP.sub("_", name[:200])) is not None
+    if type(name) is not str:
+        return False
+    words = _HARMLESS.sub("", _CAMEL_HUMP.sub("_", name[:200]))
+    return SECRET_NAME.search(words) is not None
+
+
+def _is_label(text: Any) -> bool:
+    return type(text) is str and _LABEL.fullmatch(text) is not None and _is_secret_name(text)
 
 
 def _without_assigned(text: str) -> str:
     """As in `password=…`, `"token": "…"` or `Authorization: …`."""
     parts, position = [], 0
     for found in _ASSIGNED.finditer(text):
-        if found.start() >= position and _is_secret_name(found[1]):
+        if found.start() >= position and _is_secret_name(found[1] or found[2]):
             value = _VALUE.match(text, found.end())
             parts += [text[position : found.end()], HIDDEN if value else ""]
             position = value.end() if value else found.end()

@@ -6,7 +6,22 @@ from typing import Annotated
 import typer
 
 from tidegate import __version__
-from tidegate.cli import access, audit, block, call, check, demo, keys, running, serve, stdio, tools
+from tidegate.cli import (
+    access,
+    accounts,
+    audit,
+    block,
+    call,
+    check,
+    demo,
+    keys,
+    login,
+    people,
+    running,
+    serve,
+    stdio,
+    tools,
+)
 from tidegate.cli.terminal import say, send_logs_to_stderr
 from tidegate.core.errors import UserError
 
@@ -19,11 +34,13 @@ app = typer.Typer(
 )
 for command in (serve.serve, stdio.stdio, demo.demo, check.check, tools.tools, call.call):
     app.command()(command)
-for operation in (running.status, running.logs, running.reload, running.stop):
+for operation in (running.status, running.logs, running.reload, running.stop, login.login):
     app.command()(operation)
 for act in (access.access, block.block, block.unblock):
     app.command()(act)
 app.add_typer(keys.app, name="keys")
+app.add_typer(people.app, name="people")
+app.add_typer(accounts.app, name="accounts")
 app.add_typer(audit.app, name="audit")
 
 

@@ -10,9 +10,10 @@ from tidegate.cli import lifetime, options, progress
 from tidegate.cli.call import parsed_arguments
 from tidegate.cli.terminal import say, show, show_json, show_table
 from tidegate.config import Config, data_directory
-from tidegate.config.access import parse_patterns
+from tidegate.config.access import aliases_of, parse_patterns
 from tidegate.core.call import Caller
 from tidegate.core.errors import UserError
+from tidegate.core.names import folded
 from tidegate.core.principal import LOCAL, Principal
 from tidegate.core.subject import Subject
 from tidegate.core.text import printable
@@ -21,7 +22,7 @@ from tidegate.guards.policy import Decision
 from tidegate.wire.codec import Object
 
 if TYPE_CHECKING:
-    from tidegate.app import Gateway
+    from tidegate.app.gateway import Gateway
 
 
 def access(
@@ -42,7 +43,7 @@ def access(
     data: options.Data = None,
 ) -> None:
     """Show what a user can reach, or which rule decides one call. Exits with 1 if it is denied."""
-    from tidegate.app import PLAIN_CLIENT, open_gateway
+    from tidegate.app.gateway import PLAIN_CLIENT, open_gateway
 
     config = options.read_usable_config(None, config_file)
     if profile is not None and profile not in config.profiles:
@@ -52,6 +53,8 @@ def access(
         async with open_gateway(config, folder, progress.report_trouble) as gateway:
             decisions = gateway.pipeline.snapshot.access
             principals = await _principals(gateway, user, groups, client)
+            if gateway.pipeline.directory.has_left(user):
+                raise UserError("The directory has deactivated this user, who can reach nothing.")
             callers = [Caller(who, PLAIN_CLIENT, None, profile) for who in principals]
             if tool is not None:
                 subject, given = _subject(config, tool), parsed_arguments(arguments)
@@ -77,22 +80,27 @@ async def _principals(
 ) -> list[Principal]:
     from tidegate.identity.keyring import principal_of
     from tidegate.identity.keys import list_keys
+    from tidegate.store.grants import select_grants
+    from tidegate.store.tables import oauth_grants
 
     known = [LOCAL, *map(principal_of, gateway.pipeline.snapshot.config.keys)]
     stored = await list_keys(gateway.database)
     known += [Principal(key.user, key.id, key.groups) for key in stored if not key.revoked_at]
+    async with gateway.database.read() as connection:
+        grants = await select_grants(connection, oauth_grants.c.person == folded(user))
+    known += dict.fromkeys(grant.principal for grant in grants if grant.is_live)
     theirs = [
-        one for one in known if one.user.lower() == user.lower() and client in (None, one.client)
+        one for one in known if folded(one.user) == folded(user) and client in (None, one.client)
     ]
-    if not theirs and not groups:
-        say("note: no key has this user, so they are in no group. --group names some.")
+    if not theirs and not groups and not gateway.pipeline.directory.is_active(user):
+        say("note: no key or sign-in has this user, so they are in no group. --group names some.")
     if groups or not theirs:
         return [Principal(user, client or "-", frozenset(groups or ()))]
     return theirs
 
 
 async def _everything(gateway: "Gateway") -> list[Subject]:
-    from tidegate.app import PLAIN_CLIENT
+    from tidegate.app.gateway import PLAIN_CLIENT
 
     fleet = gateway.pipeline.fleet
     fleet.start(PLAIN_CLIENT, awaited_for=0)
@@ -110,9 +118,10 @@ def _subject(config: Config, name: str) -> Subject:
             own = name.removeprefix(f"{server.prefix}__")
         if own is not None and not name.startswith(tuple(f"{one}__" for one in config.servers)):
             name = f"{server.name}__{own}"
-    if len(patterns := parse_patterns(name, config.servers)) != 1:
+    patterns = parse_patterns(name, aliases_of(config))
+    if len({pattern.server for pattern in patterns}) != 1:
         raise UserError("Name the tool as SERVER__TOOL, with a server of the config.")
-    server_name, kind, own = patterns[0]
+    server_name, kind, own = patterns[-1]
     if kind == "resource" or kind == "prompt":
         return Subject(server_name, "prompt" if kind == "prompt" else "resource", own)
     tool = config.servers[server_name].tools.get(own)
@@ -126,11 +135,12 @@ def _explained(
 ) -> Object:
     """Without arguments, a decision may be `conditional`."""
     who, standing = caller.principal, access.policy.standing(caller.principal, subject)
-    if arguments is not None and subject.kind == "resource":
-        arguments = {"uri": subject.name}
-    decision = (
-        standing.decision if arguments is None else access.policy.decide(who, subject, arguments)
-    )
+    if arguments is None:
+        decision = standing.decision
+    elif subject.kind == "resource":
+        decision = access.policy.decide_read(who, subject)
+    else:
+        decision = access.policy.decide(who, subject, arguments)
     verdict, why = "allow" if decision.is_allowed else "deny", _why(config, decision)
     if subject.kind == "tool" and config.servers[subject.server].hides(subject.name):
         verdict, why, decision = "deny", "the config hides it", Decision(False)

@@ -10,6 +10,7 @@ from tidegate.cli.operating import administrator
 if TYPE_CHECKING:
     from tidegate.audit.keeper import Keeper
     from tidegate.store.database import Database
+    from tidegate.store.secret import Secret
 
 T = TypeVar("T")
 
@@ -17,6 +18,7 @@ T = TypeVar("T")
 class Desk(NamedTuple):
     database: "Database"
     keeper: "Keeper"
+    secret: "Secret"
 
     async def record(self, action: str, **detail: Any) -> None:
         from tidegate.audit.trail import admin_entry
@@ -33,8 +35,8 @@ def administer(folder: Path, work: Callable[[Desk], Awaitable[T]]) -> T:
     async def run() -> T:
         async with (
             open_database(folder) as database,
-            open_audit(database.path, load_secret(folder), AuditConfig()) as keeper,
+            open_audit(database.path, secret := load_secret(folder), AuditConfig()) as keeper,
         ):
-            return await work(Desk(database, keeper))
+            return await work(Desk(database, keeper, secret))
 
     return lifetime.run(run())

@@ -10,8 +10,10 @@ from tidegate.cli import options
 from tidegate.cli.administering import Desk, administer
 from tidegate.cli.terminal import say, show_json, show_table
 from tidegate.config import Config, find_config, load_config
-from tidegate.config.access import parse_patterns
+from tidegate.config.access import aliases_of, parse_patterns
 from tidegate.core.errors import UserError
+from tidegate.core.names import folded
+from tidegate.core.text import printable
 from tidegate.guards.blocks import KINDS
 
 Words = Annotated[
@@ -44,7 +46,7 @@ def block(
     async def adding(desk: Desk) -> None:
         target = await _target(desk, words, _config_if_any(config_file))
         async with desk.database.write() as connection:
-            await put_block(connection, target, reason)
+            await put_block(connection, target, reason and printable(reason))
         say(f"Blocked {target}. `tidegate unblock` undoes that.")
         await desk.record("block", target=target, reason=reason)
 
@@ -96,8 +98,12 @@ async def _target(desk: Desk, words: list[str] | None, config: Config | None) ->
         name = name if is_configured else (await find_key(desk.database, name)).id
     elif kind == "server" and config and name not in config.servers:
         raise UserError(f"The config has no such server. It has: {', '.join(config.servers)}.")
-    elif kind == "tool" and (
-        "__" not in name or (config and not parse_patterns(name, config.servers))
-    ):
-        raise UserError("Name the tool as SERVER__TOOL, with the server's name and not its prefix.")
-    return f"{kind}:{name.lower() if kind == 'user' else name}"
+    elif kind == "tool":
+        patterns = parse_patterns(name, aliases_of(config)) if config else []
+        if "__" not in name or (config and not patterns):
+            raise UserError(
+                "Name the tool as SERVER__TOOL, with the server's name, not its prefix."
+            )
+        if patterns and "*" not in name:
+            name = f"{patterns[-1].server}__{patterns[-1].glob}"
+    return f"{kind}:{folded(name) if kind == 'user' else name}"

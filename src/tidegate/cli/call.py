@@ -30,7 +30,7 @@ def call(
     """Call a tool. Exits with 1 if the result is an error."""
     params = {"name": tool, "arguments": parsed_arguments(arguments)}
     config = _only_claimants(options.read_usable_config(None, config_file), tool)
-    result = lifetime.run(ask(config, data, "tools/call", params))
+    result = lifetime.run(ask(config, data, "tools/call", params, reads_on=not as_json))
     del result["resultType"]
     if as_json:
         show_json(result)

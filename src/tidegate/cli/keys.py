@@ -6,13 +6,15 @@ import typer
 
 from tidegate.cli import options
 from tidegate.cli.administering import Desk, administer
-from tidegate.cli.terminal import say, show, show_json, show_table
+from tidegate.cli.terminal import counted, say, show, show_json, show_table
 from tidegate.core.errors import UserError
 
 if TYPE_CHECKING:
     from tidegate.identity.keys import KeyRecord
 
-app = typer.Typer(no_args_is_help=True, help="Make, list and revoke bearer keys.")
+app = typer.Typer(
+    no_args_is_help=True, help="Make, list and revoke bearer keys; rotate the gateway's own."
+)
 
 
 @app.command()
@@ -79,6 +81,28 @@ def revoke(
 
     revoked = administer(options.data_folder(config_file, data), revoking)
     say(f"Revoked {revoked.id} of {revoked.user}.")
+
+
+@app.command()
+def rotate(
+    now: Annotated[bool, typer.Option("--now", help="End the old key's tokens at once.")] = False,
+    config_file: options.ConfigFile = None,
+    data: options.Data = None,
+) -> None:
+    """Replace the key that signs access tokens, and the one that encrypts people's accounts."""
+    from tidegate.identity.passes import SIGNING, TOKEN_SECONDS
+    from tidegate.identity.vault import Vault
+    from tidegate.store.wrapped_keys import WrappedKeys
+
+    async def rotating(desk: Desk) -> int:
+        async with desk.database.write() as connection:
+            entries = await Vault(desk.database, desk.secret).rotate(connection)
+            await WrappedKeys(desk.secret, SIGNING).rotate(connection, 0 if now else TOKEN_SECONDS)
+        await desk.record("keys.rotate", at_once=now, entries=entries)
+        return entries
+
+    entries = administer(options.data_folder(config_file, data), rotating)
+    say(f"Made new keys, and encrypted {counted(entries, 'credential')} again.")
 
 
 def _described(key: "KeyRecord") -> dict[str, object]:

@@ -21,7 +21,7 @@ from tidegate.endpoint.control import controlled
 from tidegate.wire.codec import Object
 
 if TYPE_CHECKING:
-    from tidegate.app import Gateway
+    from tidegate.app.gateway import Gateway
 
 _WATCH_EVERY = 0.3
 
@@ -48,7 +48,8 @@ class Operator:
         logbook.hide(config.secrets())
         logbook.keep_in(data)
         events.info("Started.", extra={"fields": {"url": self._url, "version": __version__}})
-        await gateway.keeper.trail.write(admin_entry("start", administrator(), version=__version__))
+        started = admin_entry("start", administrator(), version=__version__, config=config.digest)
+        await gateway.keeper.trail.write(started)
         loop = asyncio.get_running_loop()
         loop.add_signal_handler(
             signal.SIGHUP, lambda: gateway.background.spawn(self._reload_unasked())
@@ -75,6 +76,7 @@ class Operator:
             for server in pipeline.fleet.servers.values()
         ]
         return answer | {
+            "public_url": self._url and (pipeline.snapshot.config.public_url or self._url),
             "version": __version__,
             "started_at": self._started_at,
             "config": str(pipeline.snapshot.config.path or "") or None,

@@ -25,6 +25,9 @@ def report(health: Health) -> None:
         for line in health.output:
             say(f"    | {line}", is_logged=True)
         return
+    if health.state == "personal":
+        say(f"{name}: each user connects their own account, as with `tidegate login {name}`")
+        return
     counts = [counted(health.counts["tools"], "tool")]
     counts += [
         counted(health.counts[kind], noun) for kind, noun in _NOUNS.items() if health.counts[kind]
@@ -41,7 +44,7 @@ def report(health: Health) -> None:
 
 
 def report_trouble(health: Health) -> None:
-    if health.state == "failed" or health.withheld or health.unmatched:
+    if health.state in ("failed", "personal") or health.withheld or health.unmatched:
         report(health)
 
 

@@ -49,9 +49,10 @@ def run_gateway(
     no_auth: bool,
     watches: bool = False,
 ) -> None:
-    from tidegate.app import open_gateway, serving
+    from tidegate.app.gateway import open_gateway
+    from tidegate.app.serving import serving
     from tidegate.audit.trail import admin_entry
-    from tidegate.endpoint.http.listener import bind
+    from tidegate.endpoint.http.listener import bind, own_url
 
     def read_for_this_host() -> Config:
         config = read()
@@ -59,20 +60,25 @@ def run_gateway(
         return config if is_local else config.for_other_machines()
 
     async def run(sock: socket.socket) -> None:
-        own_url = _own_url(host, sock)
+        url = own_url(host, sock)
         async with (
             open_gateway(config, data, progress.report) as gateway,
-            Operator(gateway, read_for_this_host, own_url).on_duty(data, watches=watches),
-            serving(gateway, sock, host, asks_for_keys=not no_auth) as keyring,
+            Operator(gateway, read_for_this_host, url).on_duty(data, watches=watches),
+            serving(gateway, sock, host, asks_for_keys=not no_auth) as served,
         ):
+            keyring = served.keyring
             # Where stderr is a log, it is no place for a key.
-            owner_key = await keyring.make_owner_key() if keyring and not speaks_json() else None
+            is_company = bool(config.auth.oidc or config.auth.saml or config.auth.issuers)
+            makes_key = keyring and not speaks_json() and not is_company
+            owner_key = await keyring.make_owner_key() if keyring and makes_key else None
             if owner_key:
                 gateway.keeper.trail.note(admin_entry("keys.create", administrator(), of="owner"))
-            say(f"Tidegate is listening on {own_url}/mcp\n")
-            _say_how_to_connect(
-                f"{config.public_url or own_url}/mcp", data if keyring else None, owner_key
-            )
+            say(f"Tidegate is listening on {url}/mcp\n")
+            if keyring and is_company:
+                say(f"Give clients {config.public_url or url}/mcp. People sign in from there.\n")
+            else:
+                keys_in = data if keyring else None
+                _say_how_to_connect(f"{config.public_url or url}/mcp", keys_in, owner_key)
             if no_auth and (names := _other_hosts(config)):
                 say(
                     f"warning: with --no-auth, whoever reaches {names} can use these servers too.\n"
@@ -80,7 +86,7 @@ def run_gateway(
             await progress.wait_for_servers(gateway.pipeline.fleet)
             healths = [server.health() for server in gateway.pipeline.fleet.servers.values()]
             tools = counted(sum(health.counts["tools"] for health in healths), "tool")
-            working = sum(health.state == "ready" for health in healths)
+            working = sum(health.state in ("ready", "personal") for health in healths)
             say(f"Ready: {tools} from {working} of {counted(len(healths), 'server')}.")
             await asyncio.Event().wait()
 
@@ -99,12 +105,6 @@ def _other_hosts(config: Config) -> str:
     """A proxy or tunnel in front makes a loopback port as public as itself."""
     hosts = {urlsplit(config.public_url or "").hostname, *config.allowed_hosts}
     return ", ".join(sorted(host for host in hosts if host and not is_loopback(host)))
-
-
-def _own_url(host: str, sock: socket.socket) -> str:
-    reachable = {"0.0.0.0": "127.0.0.1", "::": "::1", "": "127.0.0.1"}.get(host, host)
-    authority = f"[{reachable}]" if ":" in reachable else reachable
-    return f"http://{authority}:{sock.getsockname()[1]}"
 
 
 def _say_how_to_connect(url: str, keys_in: Path | None, owner_key: str | None) -> None:

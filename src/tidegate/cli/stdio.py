@@ -44,7 +44,7 @@ def stdio(
 
 
 async def _serve(read: Callable[[], Config], data: Path | None) -> None:
-    from tidegate.app import open_gateway
+    from tidegate.app.gateway import open_gateway
     from tidegate.endpoint.stdio import StdioEndpoint
 
     config = read()

@@ -1,26 +1,49 @@
 """`access` and `profiles`: who may use what."""
 
-from collections.abc import Collection
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from difflib import get_close_matches
 
 from tidegate.config.conditions import read_condition
 from tidegate.config.document import Node
-from tidegate.config.model import Pattern, Rule
+from tidegate.config.model import Config, Pattern, Rule, ServerConfig
 from tidegate.config.variables import Variables
 from tidegate.core import globs
+from tidegate.core.names import folded
 from tidegate.core.text import shortened
 
 _SEPARATOR = "__"
 _WHO = ("user", "group", "client")
 
+Servers = Mapping[str, Mapping[str, str]]
+"""By name, each with its tools' own names by alias."""
 
-def read_rules(section: Node, servers: Collection[str], variables: Variables) -> tuple[Rule, ...]:
+
+def aliases_of(config: Config) -> Servers:
+    return {name: dict[str, str]() for name in config.unusable} | {
+        name: {tool.alias: own for own, tool in server.tools.items() if tool.alias}
+        for name, server in config.servers.items()
+    }
+
+
+def with_denied_names(
+    servers: Mapping[str, ServerConfig], rules: Iterable[Rule]
+) -> dict[str, ServerConfig]:
+    denied = [one for rule in rules if not rule.allows for one in rule.patterns]
+    named = [one for one in denied if one.kind in ("named", "tool") and "*" not in one.glob]
+    return {
+        name: replace(server, denied_names=frozenset(p.glob for p in named if p.server == name))
+        for name, server in servers.items()
+    }
+
+
+def read_rules(section: Node, servers: Servers, variables: Variables) -> tuple[Rule, ...]:
     entries = [] if section.kind == "null" else section.items()
     return tuple(_rule(entry, servers, variables) for entry in entries)
 
 
 def read_profiles(
-    section: Node, servers: Collection[str], variables: Variables
+    section: Node, servers: Servers, variables: Variables
 ) -> dict[str, tuple[Pattern, ...]]:
     for profile in section.members():
         if not profile.name or "/" in profile.name:
@@ -43,12 +66,12 @@ def read_people(node: Node, variables: Variables) -> frozenset[str]:
                 f"`{shortened(text, 60)}` names nobody",
                 'Write user:NAME, group:NAME, client:ID or "*"',
             )
-        name = name.strip() if kind == "client" else name.strip().lower()
+        name = name.strip() if kind == "client" else folded(name.strip())
         tags.add("*" if text == "*" else f"{kind}:{name}")
     return frozenset(tags)
 
 
-def parse_patterns(text: str, servers: Collection[str]) -> list[Pattern]:
+def parse_patterns(text: str, servers: Servers) -> list[Pattern]:
     """One for each server that the text names. A server's own name may hold the separator."""
     if text == "*":
         return [Pattern(server, "any", "*") for server in servers]
@@ -59,10 +82,16 @@ def parse_patterns(text: str, servers: Collection[str]) -> list[Pattern]:
     if kind not in ("resource", "prompt", "tool"):
         kind, glob = "any" if rest == "*" else "named", rest
     chosen = [s for s in servers if globs.matches(which, s)] if named is None else [named]
-    return [Pattern(server, kind, glob) for server in chosen if glob]
+    patterns = [Pattern(server, kind, glob) for server in chosen if glob]
+    # People write the name that they see, which may be an alias.
+    return patterns + [
+        one._replace(glob=servers[one.server][glob])
+        for one in patterns
+        if kind in ("named", "tool") and glob in servers[one.server]
+    ]
 
 
-def _rule(entry: Node, servers: Collection[str], variables: Variables) -> Rule:
+def _rule(entry: Node, servers: Servers, variables: Variables) -> Rule:
     entry.allow_only(("allow", "deny", "to", "when"))
     given = entry.mapping()
     if ("allow" in given) == ("deny" in given):
@@ -78,7 +107,7 @@ def _rule(entry: Node, servers: Collection[str], variables: Variables) -> Rule:
     )
 
 
-def _patterns(node: Node, servers: Collection[str], variables: Variables) -> tuple[Pattern, ...]:
+def _patterns(node: Node, servers: Servers, variables: Variables) -> tuple[Pattern, ...]:
     found = []
     for item in node.one_or_more():
         text = variables.text(item).strip()
@@ -89,7 +118,7 @@ def _patterns(node: Node, servers: Collection[str], variables: Variables) -> tup
     return tuple(found)
 
 
-def _unknown(item: Node, text: str, servers: Collection[str]) -> Exception:
+def _unknown(item: Node, text: str, servers: Servers) -> Exception:
     server, _, rest = text.partition(_SEPARATOR)
     if not rest or server in servers:
         return item.error(

@@ -3,12 +3,15 @@
 import re
 from dataclasses import dataclass, field
 from difflib import get_close_matches
+from itertools import accumulate, pairwise
 from typing import Any
 
 from tidegate.config.document import Node
+from tidegate.core.names import folded
 from tidegate.wire.codec import Object, encode
 
 MAX_VALUES = 10_000
+MAX_VALUES_IN_NESTED_LOOPS = 300
 MAX_BYTES = 4_000_000
 """Of the arguments that a condition reads. CEL has no budget of its own."""
 
@@ -21,6 +24,10 @@ _FUNCTIONS = (
 _EXTENSIONS = ("lowerAscii", "upperAscii", "trim", "split", "join", "replace", "substring")
 _TEXT = re.compile(r"""[rR](?:"[^"]*"|'[^']*')|"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'""", re.DOTALL)
 _LOOP = re.compile(r"\.\s*(?:all|exists|exists_one|map|filter)\s*\(\s*(\w+)\s*,")
+_COMPARED_TO_USER = re.compile(
+    r"""(?:"([^"]*)"|'([^']*)')\s*(?:in|[=!]=)\s*user\.\w+\b(?!\.)"""
+    r"""|user\.name\s*(?:in|[=!]=)\s*("[^"]*"|'[^']*'|\[[^\]]*\])(?!\.)"""
+)
 _USE = re.compile(r"(?<![\w.])(args|user|client|tool)\b(?:\s*\.\s*(\w+)\b(?!\s*\())?")
 
 
@@ -36,13 +43,14 @@ class Condition:
     """Whether it reads the arguments or the tool, and not only who is calling."""
     argument_names: frozenset[str] | None
     """Those that it names, or None if it may read any."""
+    max_values: int
     program: Any = field(repr=False, compare=False)
     functions: dict[str, Any] = field(repr=False, compare=False)
 
     def holds(self, facts: Object, arguments: Object) -> bool:
         if self.argument_names is not None:
             arguments = {name: arguments[name] for name in self.argument_names if name in arguments}
-        if _is_too_large(arguments):
+        if _is_too_large(arguments, self.max_values):
             raise Undecided("the arguments are too large to be checked")
         try:
             outcome = self.program.execute(facts | self.functions | {"args": arguments})
@@ -74,14 +82,15 @@ def read_condition(node: Node) -> Condition:
     _check_names(node, "function", called, (*_FUNCTIONS, *_EXTENSIONS), ())
     uses = _USE.findall(code)
     _check_fields(node, uses)
+    _check_literals(node, source)
     names = frozenset(name for variable, name in uses if variable == "args")
     functions = {name: STDLIB_FUNCTIONS[name] for name in called if name in _EXTENSIONS}
     reads_arguments = "args" in program.variables()
     is_known = "" not in names and bool(names) == reads_arguments
     reads_call = reads_arguments or "tool" in program.variables()
-    return Condition(
-        source, reads_arguments, reads_call, names if is_known else None, program, functions
-    )
+    max_values = MAX_VALUES_IN_NESTED_LOOPS if _has_nested_loops(code) else MAX_VALUES
+    known = names if is_known else None
+    return Condition(source, reads_arguments, reads_call, known, max_values, program, functions)
 
 
 def _check_names(
@@ -108,14 +117,32 @@ def _check_fields(node: Node, uses: list[tuple[str, str]]) -> None:
             )
 
 
-def _is_too_large(arguments: Object) -> bool:
+def _check_literals(node: Node, source: str) -> None:
+    if any(text != folded(text) for texts in _COMPARED_TO_USER.findall(source) for text in texts):
+        raise node.error(
+            "this condition compares `user` to a name with capitals, which never matches",
+            "Write it in lower case",
+        )
+
+
+def _has_nested_loops(code: str) -> bool:
+    """Only loops over arguments count, since a caller chooses their length."""
+    loops = [found.end() for found in _LOOP.finditer(code) if code[found.start() - 1] != "]"]
+    for start, following in pairwise(loops):
+        depths = accumulate((char == "(") - (char == ")") for char in code[start : following - 1])
+        if min(depths) >= 0:
+            return True
+    return False
+
+
+def _is_too_large(arguments: Object, max_values: int) -> bool:
     size = len(encode(arguments))
-    if size <= MAX_VALUES or size > MAX_BYTES:
+    if size <= max_values or size > MAX_BYTES:
         return size > MAX_BYTES
     values: list[Any] = [arguments]
     for value in values:
         if type(value) in (dict, list):
             values.extend(value.values() if type(value) is dict else value)
-            if len(values) > MAX_VALUES:
+            if len(values) > max_values:
                 return True
     return False

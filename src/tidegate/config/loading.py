@@ -3,9 +3,11 @@
 import os
 from collections.abc import Mapping
 from dataclasses import replace
+from hashlib import sha256
 from pathlib import Path
 
 from tidegate.config import formats
+from tidegate.config.auth.section import KEYS as AUTH_KEYS
 from tidegate.config.clients.entries import read_client_server, reason_to_skip
 from tidegate.config.clients.layout import ROOT_KEYS, find_entries
 from tidegate.config.document import ConfigError, Node
@@ -26,8 +28,10 @@ def load_config(path: Path, environ: Mapping[str, str] = os.environ) -> Config:
     root, written_in = formats.parse(path, text)
     variables = Variables(environ, path.absolute().parent)
     if _is_tidegates_own(root, written_in):
-        return with_settings(_read_own(root, variables), root, variables)
-    return with_settings(_read_clients(root, environ), _own_settings_in(root), variables)
+        config = with_settings(_read_own(root, variables), root, variables)
+    else:
+        config = with_settings(_read_clients(root, environ), _own_settings_in(root), variables)
+    return replace(config, digest=sha256(text.encode(errors="replace")).hexdigest())
 
 
 def _is_tidegates_own(root: Node, written_in: formats.Format) -> bool:
@@ -84,7 +88,7 @@ def _own_settings_in(root: Node) -> Node:
     def is_ours(member: Node) -> bool:
         if member.name in ("auth", "limits"):
             return any(
-                child.name.startswith(("keys", "admins", "max_", "rate", "input_"))
+                child.name.startswith((*AUTH_KEYS, "max_", "rate", "input_"))
                 for child in member.children()
             )
         if member.name == "profiles":  # Editors have their own, of other shapes.

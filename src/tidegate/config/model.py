@@ -1,11 +1,12 @@
 """A config as the rest of the gateway sees it, whichever dialect it was written in."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from tidegate.config.auth.model import Account, Auth
 from tidegate.config.conditions import Condition
 from tidegate.wire.capabilities import ASKABLE
 from tidegate.wire.codec import Object
@@ -85,7 +86,7 @@ class ServerConfig:
     tools: Mapping[str, ToolConfig] = field(default_factory=dict)
     only_tools: frozenset[str] | None = None
     """From a client's allow-list: every other tool is hidden."""
-    secrets: frozenset[str] = field(default=frozenset(), repr=False)
+    secrets: Set[str] = field(default=frozenset(), repr=False)
     """Values given to this server that must not be shown."""
     rate: Rate | None = None
     """For each user."""
@@ -93,6 +94,9 @@ class ServerConfig:
     max_output: int | None = None
     owner: str | None = None
     wants_identity: bool = False
+    denied_names: frozenset[str] = frozenset()
+    """What `deny` rules name in full. A mistyped one would deny nothing."""
+    account: Account | None = None
 
     @cached_property
     def has_rates(self) -> bool:
@@ -103,7 +107,7 @@ class ServerConfig:
     def launch(self) -> tuple[object, ...]:
         """What its processes and sessions depend on. The rest can change while they run."""
         timeouts = self.timeout, self.max_timeout, self.start_timeout
-        return self.address, self.isolation, self.may_ask, self.secrets, timeouts
+        return self.address, self.isolation, self.may_ask, self.secrets, self.account, timeouts
 
     def hides(self, name: str) -> bool:
         tool = self.tools.get(name, ToolConfig())
@@ -160,6 +164,8 @@ class Limits:
 class Config:
     servers: Mapping[str, ServerConfig]
     path: Path | None = None
+    digest: str | None = None
+    """The SHA-256 of the file's text, by which the audit says what was in force."""
     public_url: str | None = None
     """Without a trailing slash."""
     allowed_hosts: tuple[str, ...] = ()
@@ -167,6 +173,7 @@ class Config:
     allowed_origins: tuple[str, ...] = ()
     """Lower-case `scheme://host[:port]`."""
     keys: tuple[KeyConfig, ...] = ()
+    auth: Auth = field(default_factory=Auth)
     admins: frozenset[str] | None = None
     access: tuple[Rule, ...] | None = None
     """None lets every caller use everything."""
@@ -178,13 +185,16 @@ class Config:
     notes: tuple[str, ...] = ()
     """What was passed over on purpose, such as a disabled entry."""
 
+    own_secrets: frozenset[str] = field(default=frozenset(), repr=False)
+    """The gateway's, from its environment."""
+
     @property
     def issuer(self) -> str:
         return self.public_url or "tidegate"
 
     def secrets(self) -> set[str]:
         given = {secret for server in self.servers.values() for secret in server.secrets}
-        return given | {key.key for key in self.keys}
+        return given | {key.key for key in self.keys} | self.auth.secrets() | self.own_secrets
 
     def for_other_machines(self) -> "Config":
         """Their roots are no paths here, and a command might take them as leave to go there."""

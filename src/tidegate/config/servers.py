@@ -6,6 +6,8 @@ from dataclasses import replace
 from typing import Any, get_args
 
 from tidegate.config import addresses, narrow, units
+from tidegate.config.auth.accounts import read_account
+from tidegate.config.auth.model import Account
 from tidegate.config.document import Node
 from tidegate.config.model import Command, Isolation, Rate, Remote, ServerConfig, ToolConfig
 from tidegate.config.secrets import secrets_of
@@ -85,13 +87,14 @@ _UNSUPPORTED_TOOL_KEYS = ("effect", "reads", "destinations", "approve")
 
 def read_server(entry: Node, variables: Variables) -> ServerConfig:
     """An entry of `tidegate.yaml`, where nothing is passed over."""
-    known = (*_COMMAND_KEYS, *_REMOTE_KEYS, "type", "tools", "owner", "identity", *SERVER_OPTIONS)
-    entry.allow_only(known, UNSUPPORTED_SERVER_KEYS)
+    own = ("type", "tools", "owner", "identity", "auth", *SERVER_OPTIONS)
+    entry.allow_only((*_COMMAND_KEYS, *_REMOTE_KEYS, *own), UNSUPPORTED_SERVER_KEYS)
     for tool in entry.section("tools").members():
         tool.allow_only((*_TOOL_OPTIONS, *narrow.KEYS), _UNSUPPORTED_TOOL_KEYS)
     address = _read_address(entry, variables)
     options = read_options(entry, SERVER_OPTIONS, variables)
     options["tools"] = read_tools(entry.section("tools"), variables)
+    options["account"] = read_account(entry, address, variables)
     if owner := entry.get("owner"):
         options["owner"] = replace(variables).text(owner)
     if identity := entry.get("identity"):
@@ -143,7 +146,9 @@ def build_server(
 ) -> ServerConfig:
     if not entry.name.strip():
         raise entry.error("a server has no name", "Give it one")
-    secrets = secrets_of(address, variables.looked_up)
+    account = options.get("account") or Account()
+    given = filter(None, (account.client_secret, account.private_key))
+    secrets = secrets_of(address, [*variables.looked_up, *given])
     server = replace(ServerConfig(entry.name, address, entry.name, secrets=secrets), **options)
     server = replace(server, is_may_ask_given="may_ask" in options)
     if server.timeout <= server.max_timeout:

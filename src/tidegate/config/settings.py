@@ -5,24 +5,26 @@ from dataclasses import replace
 
 from tidegate.config import access, units
 from tidegate.config.addresses import split_url
+from tidegate.config.auth.section import with_auth
 from tidegate.config.document import Node, by_name
-from tidegate.config.model import AuditConfig, Config, KeyConfig, Limits
+from tidegate.config.model import AuditConfig, Config, Limits
 from tidegate.config.servers import read_duration, read_options, read_rate, read_size
 from tidegate.config.variables import Variables
 
 UNSUPPORTED_SETTINGS = ("guard", "database", "cache")
 
-_BEARER_KEY = re.compile("[!-~]+")
-_ADVISED_KEY_LENGTH = 16
-_KEY_FIELDS = ("key", "user", "groups", "client")
 _DEFAULT_PORTS = {"http": 80, "https": 443}
 
 
 def _public_url(node: Node, variables: Variables) -> str:
     url = variables.text(node).strip()
-    if "@" in split_url(node, url).netloc or re.search("[?#]", url):
-        raise node.error("`public_url` has a user, a query or a fragment", "Remove that part")
-    return url.rstrip("/")
+    parts = split_url(node, url)
+    if "@" in parts.netloc or re.search(r'[?#"\\]', url) or not url.isascii():
+        raise node.error(
+            "`public_url` has a user, a query, a fragment or an odd character", "Remove it"
+        )
+    # People give the URL that they would paste into a client.
+    return url.rstrip("/").removesuffix("/mcp") if parts.path.strip("/") else url.rstrip("/")
 
 
 def _host(node: Node, text: str) -> str:
@@ -70,6 +72,8 @@ def _audit(node: Node, variables: Variables) -> AuditConfig:
         raise arguments.error("`arguments` is not a known mode", "Use redacted or none")
     if keep and variables.text(keep).strip().isdigit():
         raise keep.error("`keep` has no unit", "Write it like 90d")
+    if checkpoints and not variables.path(checkpoints).parent.is_dir():
+        raise checkpoints.error("the folder of `checkpoints` does not exist", "Create it")
     return AuditConfig(
         mode == "redacted",
         read_duration(keep, variables) if keep else None,
@@ -97,60 +101,15 @@ SETTINGS = (*_OPTIONS, "auth", "access", "profiles")
 
 
 def with_settings(config: Config, root: Node, variables: Variables) -> Config:
-    auth = root.section("auth")
-    auth.allow_only(("keys", "admins"), unsupported=("oidc", "saml", "scim", "clients"))
-    keys: dict[str, KeyConfig] = {}
-    notes = list(config.notes)
-    for entry in auth.listed("keys"):
-        key = _read_key(entry, variables)
-        if key.key in keys:
-            raise entry.section("key").error(
-                f"duplicate key: user `{keys[key.key].user}` already has it",
-                "Give each entry a key of its own",
-            )
-        keys[key.key] = key
-        if len(key.key) < _ADVISED_KEY_LENGTH:
-            notes.append(
-                entry.section("key").note(
-                    f"the key of user `{key.user}` is easy to guess. "
-                    f"Use {_ADVISED_KEY_LENGTH} or more random characters"
-                )
-            )
-    options = read_options(root, _OPTIONS, variables)
-    servers = [*config.servers, *config.unusable]
+    options, notes = read_options(root, _OPTIONS, variables), list(config.notes)
+    servers = access.aliases_of(config)
     options["profiles"] = access.read_profiles(root.section("profiles"), servers, variables)
-    if admins := auth.get("admins"):
-        options["admins"] = access.read_people(admins, variables)
     # An `access` whose rules are all commented out must not open everything.
     if rules := by_name(one for one in root.members() if one.name == "access").get("access"):
         options["access"] = access.read_rules(rules, servers, variables)
         if not any(rule.allows for rule in options["access"]):
             notes.append(rules.note("`access` has no `allow` rule, so nobody may use anything"))
-    return replace(config, keys=tuple(keys.values()), notes=tuple(notes), **options)
-
-
-def _read_key(entry: Node, variables: Variables) -> KeyConfig:
-    # Before any name is shown: in `- SECRET: alice`, the name is the secret.
-    if entry.kind != "mapping" or not entry.get(*_KEY_FIELDS):
-        raise entry.error(
-            "an item of `keys` has no `key` and `user`",
-            'Write it like {key: "${CI_KEY}", user: ci}',
-        )
-    entry.allow_only(_KEY_FIELDS)
-    key, user = (_required(entry, name, variables) for name in ("key", "user"))
-    if not _BEARER_KEY.fullmatch(key):
-        raise entry.section("key").error(
-            "this key cannot travel in a Bearer header", "Use visible ASCII, with no spaces"
-        )
-    groups = entry.get("groups")
-    names = map(variables.text, groups.one_or_more() if groups else ())
-    client = _required(entry, "client", variables) if entry.get("client") else None
-    return KeyConfig(key, user, frozenset(names), client)
-
-
-def _required(entry: Node, name: str, variables: Variables) -> str:
-    node = entry.get(name)
-    value = variables.text(node).strip() if node else ""
-    if not value:
-        raise (node or entry).error(f"an item of `keys` has no `{name}`, or an empty one", "Add it")
-    return value
+        options["servers"] = access.with_denied_names(config.servers, options["access"])
+    own = (variables.environ.get(name, "") for name in ("TIDEGATE_SECRET", "TIDEGATE_OLD_SECRET"))
+    options["own_secrets"] = frozenset(filter(None, map(str.strip, own)))
+    return with_auth(replace(config, notes=tuple(notes), **options), root, variables)

@@ -1,6 +1,8 @@
-"""Telling this machine's own addresses from the rest."""
+"""Telling this machine's addresses, and those of private networks, from the rest."""
 
-from ipaddress import ip_address
+from ipaddress import IPv4Address, IPv6Address, IPv6Network, ip_address
+
+_GLOBAL_UNICAST, _NAT64 = IPv6Network("2000::/3"), IPv6Network("64:ff9b::/96")
 
 
 def is_loopback(host: str) -> bool:
@@ -8,3 +10,13 @@ def is_loopback(host: str) -> bool:
         return ip_address(host).is_loopback
     except ValueError:
         return host.lower() == "localhost"
+
+
+def is_public(address: str) -> bool:
+    ip = ip_address(address)
+    if isinstance(ip, IPv6Address):
+        inner = (
+            IPv4Address(int(ip) & 0xFFFFFFFF) if ip in _NAT64 else ip.ipv4_mapped or ip.sixtofour
+        )
+        return is_public(str(inner)) if inner else ip.is_global and ip in _GLOBAL_UNICAST
+    return ip.is_global and not ip.is_multicast

@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from tidegate.core.names import folded
+
 
 class Principal(NamedTuple):
     """A user working through one app. The app is told by its credential, never by its own word."""
@@ -13,9 +15,16 @@ class Principal(NamedTuple):
     @property
     def tags(self) -> set[str]:
         """The ways in which a rule can name it. Only a client's id has a case."""
-        groups = (f"group:{group.lower()}" for group in self.groups)
-        return {"*", f"user:{self.user.lower()}", f"client:{self.client}", *groups}
+        groups = (f"group:{folded(group)}" for group in self.groups)
+        return {"*", f"user:{folded(self.user)}", f"client:{self.client}", *groups}
 
 
 LOCAL = Principal(user="local", client="local")
 """Whoever reaches the gateway over stdio, from its command line, or under `--no-auth`."""
+OWNER = "owner"
+"""The user of a first run's key, and of the links that the command line makes."""
+
+
+def person_of(user: str) -> str:
+    """Whose accounts a user has. On a laptop, stdio and HTTP are one person."""
+    return OWNER if user == LOCAL.user else folded(user)

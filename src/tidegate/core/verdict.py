@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import NamedTuple
 
 from tidegate.wire.codec import Object
 from tidegate.wire.revisions import GATEWAY_META
@@ -17,9 +18,19 @@ class Reason(StrEnum):
     BLOCKED = "blocked"
     AUDIT_FAILED = "audit_failed"
     GUARD_FAILED = "guard_failed"
+    SIGN_IN_REQUIRED = "sign_in_required"
     SERVER_UNAVAILABLE = "server_unavailable"
     SERVER_TIMEOUT = "server_timeout"
     SERVER_FAILED = "server_failed"
+
+
+class Link(NamedTuple):
+    """A page at which a person can clear the way for a call."""
+
+    url: str
+    message: str
+    awaited: str
+    """What the gateway waits for meanwhile, as `KIND WHICH`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,6 +43,7 @@ class Deny:
     """In seconds."""
     rule_line: int | None = None
     """Where the config has the rule that decided. Only the audit is told."""
+    link: Link | None = None
 
     def meta(self, call_id: str) -> Object:
         verdict: Object = {"decision": "deny", "reason": self.reason.value, "callId": call_id}
@@ -39,6 +51,8 @@ class Deny:
             verdict["retryAfter"] = self.retry_after
         if self.may_have_run:
             verdict["mayHaveRun"] = True
+        if self.link:
+            verdict["url"] = self.link.url
         return {VERDICT_KEY: verdict}
 
 

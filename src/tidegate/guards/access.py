@@ -44,6 +44,13 @@ class Access:
                 return False
         return self.policy.standing(caller.principal, subject).is_visible
 
+    def may_read(self, caller: Caller, server: str, uri: str) -> bool:
+        """For a part of what was asked for, which may have rules of its own."""
+        resource = Subject(server, "resource", uri)
+        return (
+            self.sees(caller, resource) and self.policy.decide_read(caller.principal, resource)[0]
+        )
+
     def _is_covered(self, profile: str, subject: Subject) -> bool:
         patterns = self._profiles.get(profile, ())
         return any(one.server == subject.server and grants(one, subject) for one in patterns)

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from tidegate.core import globs
+from tidegate.core.names import folded
 from tidegate.core.principal import Principal
 from tidegate.core.subject import Subject
 
@@ -22,7 +23,7 @@ class Blocks:
 
     def stop_principal(self, who: Principal) -> bool:
         return bool(self.targets) and not self.targets.isdisjoint(
-            (f"user:{who.user.lower()}", f"client:{who.client}", f"key:{who.client}")
+            (f"user:{folded(who.user)}", f"client:{who.client}", f"key:{who.client}")
         )
 
     def stop_server(self, server: str) -> bool:

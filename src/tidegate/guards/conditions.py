@@ -8,11 +8,11 @@ def check_conditions(case: Case) -> Verdict:
     # As in a list, there are no arguments yet to judge.
     if case.policy.is_open or case.call.method == "completion/complete":
         return None
-    subject = case.subject
-    arguments = (
-        {"uri": subject.name} if subject.kind == "resource" else case.call.params.get("arguments")
-    )
-    decision = case.policy.decide(case.call.caller.principal, subject, arguments or {})
+    who, subject = case.call.caller.principal, case.subject
+    if subject.kind == "resource":
+        decision = case.policy.decide_read(who, subject)
+    else:
+        decision = case.policy.decide(who, subject, case.call.params.get("arguments") or {})
     if decision.is_allowed:
         return None
     line = decision.rule.line if decision.rule else None

@@ -37,6 +37,18 @@ def forbids(pattern: Pattern, subject: Subject) -> bool:
     )
 
 
+def covers(wider: Pattern, other: Pattern) -> bool:
+    is_akin = wider.kind == other.kind or (
+        wider.kind == "named" and other.kind in ("tool", "prompt")
+    )
+    return wider.kind == "any" or (is_akin and globs.matches(wider.glob, other.glob))
+
+
+def readings_of(uri: str) -> list[str]:
+    """As it is written, and as a server may read it."""
+    return list(dict.fromkeys([uri, "".join(_resolved(uri))]))
+
+
 def _covers_name(pattern: Pattern, subject: Subject) -> bool:
     is_named = pattern.kind == "named" and subject.kind in ("tool", "prompt")
     return pattern.kind == "any" or (

@@ -7,9 +7,11 @@ from typing import NamedTuple
 
 from tidegate.config.conditions import Undecided
 from tidegate.config.model import Pattern, Rule
+from tidegate.core.names import folded
 from tidegate.core.principal import Principal
 from tidegate.core.subject import Subject
-from tidegate.guards.patterns import forbids, grants
+from tidegate.guards.patterns import covers, forbids, grants, readings_of
+from tidegate.identity.directory import Directory
 from tidegate.wire.codec import Object
 
 _REMEMBERED = 100_000
@@ -40,8 +42,9 @@ OPEN = Standing(Decision(True))
 
 
 class Policy:
-    def __init__(self, rules: Sequence[Rule] | None) -> None:
+    def __init__(self, rules: Sequence[Rule] | None, directory: Directory) -> None:
         self.is_open = rules is None
+        self._with_groups = directory.with_groups
         self._by_server: dict[str, list[tuple[Rule, Pattern]]] = defaultdict(list)
         for rule in rules or ():
             for pattern in rule.patterns:
@@ -49,27 +52,34 @@ class Policy:
         # So that a call costs the same however many rules there are.
         self._rules_for = lru_cache(_REMEMBERED)(self._rules_of)
         self._remembered = lru_cache(_REMEMBERED)(self._standing)
-        self.reaches = lru_cache(_REMEMBERED)(self._reaches)
+        self._remembered_reach = lru_cache(_REMEMBERED)(self._reaches)
+
+    def reaches(self, principal: Principal, server: str) -> bool:
+        """Whether anything of the server could be allowed."""
+        return self.is_open or self._remembered_reach(self._with_groups(principal), server)
 
     def standing(self, principal: Principal, subject: Subject) -> Standing:
         if self.is_open:
             return OPEN
         is_short = len(subject.name) <= _LONGEST_REMEMBERED_NAME
-        return (self._remembered if is_short else self._standing)(principal, subject)
+        standing = self._remembered if is_short else self._standing
+        return standing(self._with_groups(principal), subject)
 
     def decide(self, principal: Principal, subject: Subject, arguments: Object) -> Decision:
         decision, conditional = self.standing(principal, subject)
-        return (
-            _apply(conditional, principal, subject, arguments, decision)
-            if conditional
-            else decision
-        )
+        if not conditional:
+            return decision
+        return _apply(conditional, self._with_groups(principal), subject, arguments, decision)
+
+    def decide_read(self, principal: Principal, resource: Subject) -> Decision:
+        """A condition must hold for every reading of the URI."""
+        uris = [] if self.is_open else readings_of(resource.name)
+        decisions = [self.decide(principal, resource, {"uri": uri}) for uri in uris]
+        return min(decisions, key=lambda one: one.is_allowed, default=OPEN.decision)
 
     def _reaches(self, principal: Principal, server: str) -> bool:
-        """Whether anything of the server could be allowed."""
-        if self.is_open:
-            return True
-        allowed = False
+        allowed: list[Pattern] = []
+        denied: list[Pattern] = []
         for rule, pattern in self._rules_for(principal, server):
             if not rule.when or not rule.when.reads_call:
                 decision = _apply(
@@ -77,10 +87,11 @@ class Policy:
                 )
                 if decision.rule is None:
                     continue
-                if not decision.is_allowed and pattern.kind == "any":
-                    return False
-            allowed |= rule.allows
-        return allowed
+                if not decision.is_allowed:
+                    denied.append(pattern)
+            if rule.allows:
+                allowed.append(pattern)
+        return any(not any(covers(wider, one) for wider in denied) for one in allowed)
 
     def _rules_of(self, principal: Principal, server: str) -> list[tuple[Rule, Pattern]]:
         tags = principal.tags
@@ -105,7 +116,7 @@ def _apply(
     arguments: Object,
     decision: Decision,
 ) -> Decision:
-    user = {"name": principal.user.lower(), "groups": sorted(map(str.lower, principal.groups))}
+    user = {"name": folded(principal.user), "groups": sorted(map(folded, principal.groups))}
     facts = {"user": user, "client": principal.client, "tool": str(subject)}
     for rule in rules:
         try:

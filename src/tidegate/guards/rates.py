@@ -3,6 +3,7 @@
 import math
 
 from tidegate.config.model import Rate
+from tidegate.core.names import folded
 from tidegate.core.verdict import Deny, Reason, Verdict
 from tidegate.guards.budgets import Budget
 from tidegate.guards.case import Case
@@ -28,7 +29,7 @@ def check_rates(case: Case) -> Verdict:
 
 
 def _budgets_of(case: Case) -> list[Budget]:
-    server, user = case.server, case.call.caller.principal.user.lower()
+    server, user = case.server, folded(case.call.caller.principal.user)
     rates: list[tuple[Rate | None, tuple[str, ...]]] = [
         (case.limits.rate, ("user", user)),
         (server.rate, ("server", server.name, user)),

@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from tidegate.core.principal import Principal
+from tidegate.identity.signing import ALGORITHM, public_part, signing_key
 from tidegate.store.secret import Secret
 from tidegate.wire.codec import Object
 from tidegate.wire.revisions import GATEWAY_META
@@ -26,8 +27,7 @@ class Assertions:
         self._signed_at = 0
 
     def public_keys(self) -> Object:
-        key = self._key.as_dict(private=False, kid=self._key.thumbprint(), use="sig", alg="ES256")
-        return {"keys": [key]}
+        return {"keys": [public_part(self._key, self._key.thumbprint())]}
 
     def of(self, principal: Principal, issuer: str, server: str) -> str:
         """One signature serves for a while, so that a call does not pay for its own."""
@@ -42,7 +42,7 @@ class Assertions:
     def _sign(self, principal: Principal, issuer: str, server: str, now: int) -> str:
         from joserfc import jwt
 
-        header = {"alg": "ES256", "typ": TYPE, "kid": self._key.thumbprint()}
+        header = {"alg": ALGORITHM, "typ": TYPE, "kid": self._key.thumbprint()}
         who = {
             "sub": principal.user,
             "client_id": principal.client,
@@ -53,9 +53,4 @@ class Assertions:
 
     @cached_property
     def _key(self) -> "ECKey":
-        from cryptography.hazmat.primitives.asymmetric import ec
-        from joserfc.jwk import ECKey
-
-        # 31 bytes are always below the order of the curve.
-        scalar = int.from_bytes(self._secret.key_for("identity 1")[:31]) + 1
-        return ECKey.import_key(ec.derive_private_key(scalar, ec.SECP256R1()))
+        return signing_key(self._secret.key_for("identity 1"))

@@ -57,9 +57,18 @@ class Keyring:
         self._configured = _by_digest(configured)
         self._adopt(self._stored)
 
+    def find_digest(self, digest: str) -> Principal | None:
+        return self._principals.get(digest)
+
+    def knows(self, user: str, client: str) -> bool:
+        return any(one[:2] == (user, client) for one in self._principals.values())
+
+    def has(self, principal: Principal) -> bool:
+        return principal in self._principals.values()
+
     def find(self, token: bytes) -> Principal | None:
         # Looking up a digest, not the token, leaves nothing to learn from the time it takes.
-        return self._principals.get(key_digest(token))
+        return self.find_digest(key_digest(token))
 
     async def find_fresh(self, token: bytes) -> Principal | None:
         """`find`, after a read that began later than this call and is shared with other callers."""

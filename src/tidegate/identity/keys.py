@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from datetime import UTC, datetime
 
+from tidegate.core import names
 from tidegate.core.errors import UserError
 from tidegate.store.database import Database
 from tidegate.store.keys import KeyRecord as KeyRecord
@@ -13,8 +14,6 @@ from tidegate.store.keys import count_key_changes, insert_key, mark_revoked, sel
 
 KEY_PREFIX = "tg_"
 """Lets people and secret scanners recognise a key."""
-
-_LONGEST_LABEL = 256
 
 
 def key_digest(secret: bytes) -> str:
@@ -82,9 +81,9 @@ def _new_key(user: str, groups: frozenset[str], name: str | None) -> tuple[KeyRe
 
 
 def _check_label(kind: str, label: str) -> None:
-    if not (0 < len(label) <= _LONGEST_LABEL and label.isprintable() and label == label.strip()):
+    if not names.is_well_formed(label):
         raise UserError(
-            f"A key's {kind} must be 1 to {_LONGEST_LABEL} printable characters, "
+            f"A key's {kind} must be 1 to {names.LONGEST} printable characters, "
             "with no space at either end."
         )
 

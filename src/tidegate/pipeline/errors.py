@@ -1,11 +1,15 @@
 """What a caller gets when a server answers with a protocol error."""
 
 from tidegate.core.call import Call
+from tidegate.core.text import shortened
 from tidegate.pipeline.refusals import no_resource
 from tidegate.pipeline.router import Target
 from tidegate.wire.codec import Object
 from tidegate.wire.jsonrpc import INVALID_PARAMS, METHOD_NOT_FOUND, RESOURCE_NOT_FOUND, RpcError
 from tidegate.wire.results import without_claims
+
+LONGEST_MESSAGE = 20_000
+"""A model reads it, as it would a result."""
 
 
 def answer_to_error(call: Call, target: Target, error: RpcError, *, is_discreet: bool) -> Object:
@@ -17,6 +21,7 @@ def answer_to_error(call: Call, target: Target, error: RpcError, *, is_discreet:
     is_missing = is_discreet and error.code in (RESOURCE_NOT_FOUND, INVALID_PARAMS)
     if call.method.startswith("resources/") and (is_missing or error.code == METHOD_NOT_FOUND):
         raise no_resource(call.params["uri"])
+    error.body["message"] = shortened(error.message, LONGEST_MESSAGE)
     if type(error.body.get("data")) is dict:
         data = error.body["data"] = without_claims(error.body["data"])
         if call.method == "resources/read" and data.get("uri") == target.params["uri"]:

@@ -4,7 +4,8 @@ import asyncio
 import time
 from collections.abc import Callable, Iterator
 
-from tidegate.core.call import Call
+from tidegate.core.call import Call, Continuation
+from tidegate.core.names import folded
 from tidegate.core.verdict import Deny, Reason, Stopped
 from tidegate.upstream.server import Server
 
@@ -14,6 +15,8 @@ class Flight:
     is_recorded = was_cut_off = False
     """`is_recorded` says that the intent was written, so the server may have been asked."""
     task: asyncio.Task[object] | None = None
+    came_from: Continuation | None = None
+    """The detour from which it has just returned."""
     unsubscribe: Callable[[], None]
 
     def __init__(self, call: Call) -> None:
@@ -29,14 +32,14 @@ class Flights:
         return iter([flight for flights in self._by_user.values() for flight in flights])
 
     def enter(self, flight: Flight, limit: int) -> None:
-        flights = self._by_user.setdefault(flight.call.caller.principal.user, set())
+        flights = self._by_user.setdefault(folded(flight.call.caller.principal.user), set())
         if len(flights) >= limit:
             advice = f"{len(flights)} of your calls are still running. Retry when one has ended."
             raise Stopped(Deny(Reason.TOO_MANY_CALLS, advice, retry_after=1))
         flights.add(flight)
 
     def leave(self, flight: Flight) -> None:
-        user = flight.call.caller.principal.user
+        user = folded(flight.call.caller.principal.user)
         if flights := self._by_user.get(user):
             flights.discard(flight)
             if not flights:

@@ -10,6 +10,7 @@ from tidegate.catalog.shelf import Item, Shelf
 from tidegate.core.call import Call, Caller
 from tidegate.core.text import shortened
 from tidegate.guards.access import Access
+from tidegate.pipeline import connecting
 from tidegate.pipeline.output.cap import READ_MORE
 from tidegate.pipeline.router import Router
 from tidegate.upstream.server import Server
@@ -18,6 +19,7 @@ from tidegate.wire.codec import Object
 from tidegate.wire.jsonrpc import INVALID_PARAMS, METHOD_NOT_FOUND, RpcError
 
 LISTS = {kind.method: kind for kind in Kind}
+OWN_TOOLS = (READ_MORE["name"], connecting.CONNECT)
 MAX_MERGED_INSTRUCTIONS = 20_000
 """Characters from each server, so that one cannot fill the context of every client's model."""
 
@@ -29,7 +31,7 @@ class Overview:
 
     async def describe(self, caller: Caller) -> Object:
         """The capabilities and instructions with which the endpoint greets a client."""
-        servers = self._router.servers_of(caller)
+        servers = [server.of(caller) for server in self._router.servers_of(caller)]
         await asyncio.gather(*(server.greeted() for server in servers))
         # Whatever is up now, any kind of list may fill later in the client's session.
         capabilities: Object = {kind.capability: {"listChanged": True} for kind in Kind}
@@ -55,8 +57,9 @@ class Overview:
             raise RpcError(INVALID_PARAMS, "Unknown cursor: the whole list is on the first page.")
         caller, kind = call.caller, LISTS[call.method]
         servers = self._router.servers_of(caller)
-        found = await asyncio.gather(*(server.shelf(caller, kind) for server in servers))
-        fresh_for = min((server.fresh_for(caller, kind) for server in servers), default=0)
+        asked = [server.of(caller) for server in servers]
+        found = await asyncio.gather(*(server.shelf(caller, kind) for server in asked))
+        fresh_for = min((server.fresh_for(caller, kind) for server in asked), default=0)
         result: Object = {"resultType": "complete", "ttlMs": int(fresh_for * 1000)}
         shelves, is_open = (
             dict(zip(servers, found, strict=True)),
@@ -77,8 +80,9 @@ class Overview:
                 for name, item in shelf.by_public_name.items()
                 if self._owner(kind, name, shelves, is_shown) is server
             ]
-        if kind is Kind.TOOLS and listed:
-            listed = [*(tool for tool in listed if tool["name"] != READ_MORE["name"]), READ_MORE]
+        if kind is Kind.TOOLS:
+            listed = [tool for tool in listed if tool["name"] not in OWN_TOOLS]
+            listed += [READ_MORE] * bool(listed) + connecting.definition(servers, caller)
         return result | {kind.value: listed}
 
     def _owner(

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Callable, Coroutine
+from functools import partial
 
 from tidegate.audit.trail import Trail, Unrecorded
 from tidegate.catalog import uris
@@ -18,10 +19,12 @@ from tidegate.guards.conditions import check_conditions
 from tidegate.guards.headers import check_headers
 from tidegate.guards.rates import check_rates
 from tidegate.identity.assertions import META_KEY, Assertions
-from tidegate.pipeline import provenance, refusals
+from tidegate.identity.directory import Directory
+from tidegate.pipeline import connecting, detours, provenance, refusals
 from tidegate.pipeline.errors import answer_to_error
 from tidegate.pipeline.flights import Flight, Flights
 from tidegate.pipeline.output.cap import NO_SUCH_PAGE, READ_MORE, OutputCap, limit_for
+from tidegate.pipeline.overview import OWN_TOOLS
 from tidegate.pipeline.recorder import Recorder
 from tidegate.pipeline.router import Target
 from tidegate.pipeline.snapshot import Snapshot
@@ -52,13 +55,15 @@ class Pipeline:
         self.fleet = fleet
         self.assertions = assertions
         self.blocks = Blocks()
-        self.snapshot = Snapshot(config, fleet.servers, self.blocks)
+        self.directory = Directory()
+        self.snapshot = Snapshot(config, fleet.servers, self.blocks, self.directory)
         self.flights = Flights()
         self.recorder = Recorder(trail)
         self.subscriptions = Subscriptions(lambda: self.snapshot)
         self._budgets = Budgets()
         self._cap = OutputCap()
         self._tracing = tracing
+        self._waiters = {connecting.AWAITED: partial(connecting.await_account, fleet.book)}
 
     def handle(self, call: Call) -> Coroutine[None, None, Object]:
         """The result of a request. A protocol error is raised as `RpcError`."""
@@ -78,7 +83,7 @@ class Pipeline:
 
     def tell_of_new_roots(self, caller: Caller) -> None:
         for server in self.snapshot.router.servers_of(caller):
-            server.tell_of_new_roots(caller)
+            server.of(caller).tell_of_new_roots(caller)
 
     async def _fly(self, flight: Flight) -> Object:
         snapshot, call = self.snapshot, flight.call
@@ -87,6 +92,10 @@ class Pipeline:
         outcome, verdict = "gateway_error", None
         try:
             self.flights.enter(flight, snapshot.config.limits.max_in_flight)
+            if detours.is_returning(call):
+                seconds = snapshot.config.limits.input_timeout
+                flight.came_from = await detours.come_back(call, self._waiters, seconds)
+                snapshot = self.snapshot
             result = await self._relay(snapshot, flight)
             outcome = refusals.outcome_of(result)
             return result
@@ -106,14 +115,15 @@ class Pipeline:
             self.recorder.end(snapshot, flight, outcome, verdict)
             if span and self._tracing:
                 self._tracing.end(span, call, outcome)
-        return refusals.refusal(call, verdict)
+        detour = verdict.link and detours.offer(call, verdict.link, flight.came_from)
+        return detour or refusals.refusal(call, verdict)
 
     async def _relay(self, snapshot: Snapshot, flight: Flight) -> Object:
         call, config = flight.call, snapshot.config
         if self.blocks.stop_principal(call.caller.principal):
             raise Stopped(refusals.blocked(may_have_run=False))
-        if call.method == "tools/call" and call.params.get("name") == READ_MORE["name"]:
-            return await self._read_more(snapshot, flight)
+        if call.method == "tools/call" and call.params.get("name") in OWN_TOOLS:
+            return await self._own_tool(snapshot, flight)
         target = await snapshot.router.resolve(call)
         flight.server, server = target.server, target.server.config
         tool = target.item if call.method == "tools/call" else None
@@ -126,6 +136,11 @@ class Pipeline:
         result = await self._send(snapshot, flight, target)
         if result["resultType"] != "complete":
             return result
+        if call.method == "resources/read" and not snapshot.access.is_unrestricted(call.caller):
+            may_read = partial(snapshot.access.may_read, call.caller, server.name)
+            result["contents"] = [
+                one for one in result["contents"] if may_read(str(one.get("uri")))
+            ]
         if target.uri_label:
             result = uris.with_public_uris(target.uri_label, call.method, result)
         if tool:
@@ -144,26 +159,32 @@ class Pipeline:
     async def _send(self, snapshot: Snapshot, flight: Flight, target: Target) -> Object:
         call, server, (params, item) = flight.call, target.server, target.as_its_server_knows_it()
         if server.config.wants_identity:
-            assertion = self.assertions.of(
-                call.caller.principal, snapshot.config.issuer, server.name
-            )
+            who = self.directory.with_groups(call.caller.principal)
+            assertion = self.assertions.of(who, snapshot.config.issuer, server.name)
             params = params | {"_meta": params.get("_meta", {}) | {META_KEY: assertion}}
         try:
             if call.method != _SUBSCRIBE:
-                return await server.calls.send(call, params, item)
+                return await server.of(call.caller).calls.send(call, params, item)
             flight.unsubscribe = await self.subscriptions.add(call, target)
         except UpstreamError as error:
-            raise Stopped(refusals.failure(server, error)) from None
+            raise Stopped(refusals.failure(server, call.caller, error)) from None
         except RpcError as error:
             is_discreet = not snapshot.access.is_unrestricted(call.caller)
             return answer_to_error(call, target, error, is_discreet=is_discreet)
         return {"resultType": "complete"}
+
+    async def _own_tool(self, snapshot: Snapshot, flight: Flight) -> Object:
+        if flight.call.params["name"] == READ_MORE["name"]:
+            return await self._read_more(snapshot, flight)
+        await self._record_intent(snapshot, flight)
+        return connecting.connect(snapshot.router.servers_of(flight.call.caller), flight.call)
 
     async def _read_more(self, snapshot: Snapshot, flight: Flight) -> Object:
         call, found = flight.call, self._cap.find(flight.call)
         server = snapshot.config.servers.get(found[0].subject.server) if found else None
         if not (found and server and snapshot.access.sees(call.caller, found[0].subject)):
             raise Stopped(Deny(Reason.INVALID_ARGUMENTS, NO_SUCH_PAGE))
+        call.subject = found[0].subject._replace(name=READ_MORE["name"], source=None)
         await self._record_intent(snapshot, flight)
         provenance.stamp(call, server, found[1])
         return found[1]

@@ -14,14 +14,14 @@ from tidegate.pipeline.snapshot import Snapshot
 from tidegate.wire.codec import encode
 
 _LONGEST_NAME = 300
-_STRANGERS_A_SECOND = 10
+_STRANGERS_A_MINUTE = 600
 
 
 class Recorder:
     def __init__(self, trail: Trail) -> None:
         self.trail = trail
         self.metrics = Metrics()
-        self._second = self._strangers = self._left_out = 0
+        self._minute = self._strangers = self._left_out = 0
 
     def begin(self, snapshot: Snapshot, call: Call) -> asyncio.Future[None]:
         return self.trail.write(_entry(snapshot, call, "call", None, _request(snapshot, call)))
@@ -40,19 +40,22 @@ class Recorder:
         self.metrics.count(call.subject if flight.server else None, outcome, seconds)
 
     def turn_away(
-        self, action: str, outcome: str, call_by: tuple[str, str] | None, address: str
+        self,
+        action: str,
+        outcome: str,
+        call_by: tuple[str | None, str | None] | None,
+        **detail: object,
     ) -> None:
         """A request that got no further than the door. Strangers must not fill the disk."""
         self.metrics.count(None, outcome, 0)
-        if (second := int(time.monotonic())) != self._second:
-            self._second, self._strangers = second, 0
+        if (minute := int(time.monotonic() / 60)) != self._minute:
+            self._minute, self._strangers = minute, 0
         self._strangers += 1
-        if self._strangers > _STRANGERS_A_SECOND:
+        if self._strangers > _STRANGERS_A_MINUTE:
             self._left_out += 1
             return
-        detail = {"address": address} | (
-            {"others_before": self._left_out} if self._left_out else {}
-        )
+        if self._left_out:
+            detail["others_before"] = self._left_out
         user, client = call_by or (None, None)
         self._left_out, described = 0, encode(detail).decode()
         self.trail.note(
@@ -77,7 +80,8 @@ def _entry(
     snapshot: Snapshot, call: Call, event: str, outcome: str | None, detail: list[str]
 ) -> Entry:
     who, subject = call.caller.principal, call.subject
-    name = str(subject or call.params.get("name") or call.params.get("uri") or "")
+    is_own = subject and subject.name.startswith("tidegate__")
+    name = str((not is_own and subject) or call.params.get("name") or call.params.get("uri") or "")
     # A caller makes up URIs and unknown names, so those may hold anything.
     if not (subject and subject.kind == "tool" and name.isascii() and name.isprintable()):
         name = snapshot.redactor.text(name, _LONGEST_NAME)

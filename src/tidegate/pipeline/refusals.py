@@ -2,9 +2,10 @@
 
 from typing import Any
 
-from tidegate.core.call import Call
+from tidegate.core.call import Call, Caller
 from tidegate.core.verdict import Deny, Reason
-from tidegate.upstream.errors import UpstreamError
+from tidegate.pipeline import connecting
+from tidegate.upstream.errors import SignInNeeded, UpstreamError
 from tidegate.upstream.server import Server
 from tidegate.wire.codec import Object
 from tidegate.wire.jsonrpc import INTERNAL_ERROR, RESOURCE_NOT_FOUND, RpcError
@@ -22,13 +23,16 @@ def no_resource(uri: str, *, is_withheld: bool = False) -> Unknown:
     return Unknown(RESOURCE_NOT_FOUND, "Resource not found", {"uri": uri}, is_withheld=is_withheld)
 
 
-def failure(server: Server, error: UpstreamError) -> Deny:
+def failure(server: Server, caller: Caller, error: UpstreamError) -> Deny:
+    if isinstance(error, SignInNeeded):
+        return connecting.sign_in(server, caller, error)
     next_step = (
         "The call may have run: check what it did before you repeat it."
         if error.may_have_run
         else "The call was not made. Try again later, or tell the user."
     )
-    advice = f"The server `{server.name}` {server.explain(error).rstrip('.')}. {next_step}"
+    cause = server.of(caller).explain(error).rstrip(".")
+    advice = f"The server `{server.name}` {cause}. {next_step}"
     return Deny(error.reason, advice, error.may_have_run)
 
 

@@ -139,13 +139,17 @@ class Router:
         failed, is_withheld = None, len(servers) < len(claimants)
         if len(servers) > 1:
             # To ask a server is to start it, so those known to have the name come alone.
-            known = [s for s in servers if name in s.shelf_at_hand(caller, kind).by_public_name]
+            known = [
+                s
+                for s in servers
+                if name in s.of(caller).shelf_at_hand(caller, kind).by_public_name
+            ]
             servers = known or servers
         for server in servers:
             try:
-                item = await server.find(caller, kind, name)
+                item = await server.of(caller).find(caller, kind, name)
             except UpstreamError as error:
-                failed = failed or Stopped(failure(server, error))
+                failed = failed or Stopped(failure(server, caller, error))
                 continue
             if item is None:
                 continue
@@ -177,11 +181,12 @@ class Router:
         servers = [
             s for s in servers if self._access.sees(caller, Subject(s.name, "resource", uri))
         ]
-        resources = await asyncio.gather(*(one.shelf(caller, Kind.RESOURCES) for one in servers))
+        asked = [server.of(caller) for server in servers]
+        resources = await asyncio.gather(*(one.shelf(caller, Kind.RESOURCES) for one in asked))
         found = [one for one, shelf in zip(servers, resources, strict=True) if uri in shelf.by_name]
         if found or exactly:
             return found
-        templates = await asyncio.gather(*(one.shelf(caller, Kind.TEMPLATES) for one in servers))
+        templates = await asyncio.gather(*(one.shelf(caller, Kind.TEMPLATES) for one in asked))
         return [
             server
             for server, shelf in zip(servers, templates, strict=True)

@@ -8,15 +8,18 @@ from tidegate.core.call import Caller
 from tidegate.guards.access import Access
 from tidegate.guards.blocks import Blocks
 from tidegate.guards.policy import Policy
+from tidegate.identity.directory import Directory
 from tidegate.pipeline.overview import Overview
 from tidegate.pipeline.router import Router
 from tidegate.upstream.server import Server
 
 
 class Snapshot:
-    def __init__(self, config: Config, servers: Mapping[str, Server], blocks: Blocks) -> None:
+    def __init__(
+        self, config: Config, servers: Mapping[str, Server], blocks: Blocks, directory: Directory
+    ) -> None:
         self.config = config
-        self.access = Access(Policy(config.access), config.profiles, blocks)
+        self.access = Access(Policy(config.access, directory), config.profiles, blocks)
         self.router = Router(servers, self.access)
         self.overview = Overview(self.router, self.access)
         self.redactor = Redactor(config.secrets())

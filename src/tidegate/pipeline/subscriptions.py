@@ -60,16 +60,14 @@ class Subscriptions:
                     held.end_at_server()
 
     async def _hold(self, held: _Subscription) -> None:
-        held.end_at_server = await held.target.server.calls.subscribe(
+        held.end_at_server = await held.target.server.of(held.call.caller).calls.subscribe(
             held.call.caller, held.target.subject.name, lambda update: self._tell(held, update)
         )
 
     def _tell(self, held: _Subscription, update: Object) -> None:
-        # The rules may have changed, and a part of a resource may have rules of its own.
-        access, caller = self._current().access, held.call.caller
-        subject = held.target.subject._replace(name=update["uri"])
-        is_allowed = access.policy.decide(caller.principal, subject, {"uri": subject.name})[0]
-        if is_allowed and access.sees(caller, subject):
+        if self._current().access.may_read(
+            held.call.caller, held.target.server.name, update["uri"]
+        ):
             public = update | {"uri": uris.public_uri(held.target.uri_label, update["uri"])}
             held.call.notify(jsonrpc.notification("notifications/resources/updated", public))
 

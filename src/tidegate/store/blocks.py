@@ -6,6 +6,7 @@ from typing import NamedTuple
 from sqlalchemy import select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
+from tidegate.store.following import next_version
 from tidegate.store.tables import blocks
 
 
@@ -27,4 +28,5 @@ async def put_block(connection: AsyncConnection, target: str, reason: str | None
 
 
 async def delete_block(connection: AsyncConnection, target: str) -> bool:
+    await next_version(connection)
     return (await connection.execute(blocks.delete().where(blocks.c.target == target))).rowcount > 0

@@ -93,14 +93,16 @@ class Ledger:
         with self._explained():
             yield from self._connection.execute(query, [value for _, value in conditions])
 
-    def remove(self, up_to: int, at_most: int) -> int:
+    def remove(self, up_to: int, at_most: int) -> tuple[int, tuple[int, str] | None]:
+        """How many went, and the number and hash of the last of them."""
         removed = self._connection.execute(
             "DELETE FROM audit WHERE seq IN"
-            " (SELECT seq FROM audit WHERE seq <= ? ORDER BY seq LIMIT ?)",
+            " (SELECT seq FROM audit WHERE seq <= ? ORDER BY seq LIMIT ?) RETURNING seq, hash",
             [up_to, at_most],
-        ).rowcount
-        self._connection.execute("DELETE FROM audit_checkpoints WHERE seq < ?", [up_to])
-        return removed
+        ).fetchall()
+        if last := max(removed, default=None):
+            self._connection.execute("DELETE FROM audit_checkpoints WHERE seq < ?", [last[0]])
+        return len(removed), last
 
     def add_checkpoint(self, checkpoint: Row) -> None:
         self._connection.execute(

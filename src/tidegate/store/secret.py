@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from tidegate.core.errors import UserError
+from tidegate.store.box import Box
 
 SHORTEST = 32
 
@@ -14,7 +15,8 @@ _FILE = "secret"
 
 
 class Secret:
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, former: "Secret | None" = None) -> None:
+        self.former = former
         self._material = text.encode(errors="surrogateescape")
 
     def key_for(self, purpose: str) -> bytes:
@@ -23,6 +25,9 @@ class Secret:
         from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
         return HKDF(SHA256(), 32, None, f"tidegate {purpose}".encode()).derive(self._material)
+
+    def box_for(self, purpose: str) -> Box:
+        return Box(lambda: self.key_for(purpose))
 
 
 def load_secret(folder: Path) -> Secret:
@@ -43,7 +48,8 @@ def _checked(text: str, source: str) -> Secret:
         raise UserError(
             f"{source} is too short a secret. Use {SHORTEST} or more random characters."
         )
-    return Secret(text)
+    former = os.environ.get("TIDEGATE_OLD_SECRET", "").strip()
+    return Secret(text, Secret(former) if former else None)
 
 
 def _create(path: Path) -> None:

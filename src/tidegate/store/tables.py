@@ -5,9 +5,11 @@ from datetime import UTC, datetime
 from sqlalchemy import (
     JSON,
     BigInteger,
+    Boolean,
     Column,
     DateTime,
     Dialect,
+    Float,
     Integer,
     MetaData,
     String,
@@ -15,7 +17,7 @@ from sqlalchemy import (
     TypeDecorator,
 )
 
-REVISION = "0002"
+REVISION = "0003"
 """The newest migration, repeated here so that a current database opens without Alembic."""
 
 
@@ -34,7 +36,11 @@ class Moment(TypeDecorator[datetime]):
 
 # Constraints are named because a later migration cannot alter a nameless one on SQLite.
 metadata = MetaData(
-    naming_convention={"pk": "pk_%(table_name)s", "uq": "uq_%(table_name)s_%(column_0_name)s"}
+    naming_convention={
+        "pk": "pk_%(table_name)s",
+        "uq": "uq_%(table_name)s_%(column_0_name)s",
+        "ix": "ix_%(table_name)s_%(column_0_name)s",
+    }
 )
 
 api_keys = Table(
@@ -86,4 +92,112 @@ blocks = Table(
     Column("target", String, primary_key=True),
     Column("reason", String),
     Column("created_at", Moment, nullable=False),
+)
+
+# From here on, a time is in seconds since 1970, and a `person` is a folded user name.
+
+# One row: the last number given to a change that running gateways must notice.
+versions = Table(
+    "versions",
+    metadata,
+    Column("id", Integer, primary_key=True, autoincrement=False),
+    Column("last", BigInteger, nullable=False),
+)
+
+# Codes, links, sign-ins under way and browser sessions, each under the hash of its secret.
+tickets = Table(
+    "tickets",
+    metadata,
+    Column("digest", String, primary_key=True),
+    Column("person", String, index=True),
+    Column("sealed", String, nullable=False),
+    Column("is_spent", Boolean, nullable=False),
+    Column("expires_at", Float, nullable=False, index=True),
+)
+
+wrapped_keys = Table(
+    "wrapped_keys",
+    metadata,
+    Column("id", String, primary_key=True),
+    Column("purpose", String, nullable=False),
+    Column("sealed", String, nullable=False),
+    Column("retired_at", Float),
+    Column("version", BigInteger, nullable=False),
+)
+
+oauth_clients = Table(
+    "oauth_clients",
+    metadata,
+    Column("id", String, primary_key=True),
+    Column("name", String, nullable=False),
+    Column("redirect_uris", JSON, nullable=False),
+    Column("secret_digest", String),
+    Column("created_at", Float, nullable=False),
+    Column("used_at", Float),
+)
+
+oauth_grants = Table(
+    "oauth_grants",
+    metadata,
+    Column("id", String, primary_key=True),
+    Column("person", String, nullable=False, index=True),
+    Column("user_name", String, nullable=False),
+    Column("group_names", JSON, nullable=False),
+    Column("client", String, nullable=False),
+    Column("redirect_uri", String),
+    Column("is_clients_own", Boolean, nullable=False),
+    Column("endpoint", String, nullable=False),
+    Column("generation", Integer, nullable=False),
+    Column("created_at", Float, nullable=False),
+    Column("rotated_at", Float, nullable=False),
+    Column("expires_at", Float, nullable=False),
+    Column("revoked_in", BigInteger, index=True),
+)
+
+# Which of an issuer's subjects has each name.
+identities = Table(
+    "identities",
+    metadata,
+    Column("issuer", String, primary_key=True),
+    Column("person", String, primary_key=True),
+    Column("subject", String, nullable=False, index=True),
+)
+
+accounts = Table(
+    "accounts",
+    metadata,
+    Column("person", String, primary_key=True),
+    Column("server", String, primary_key=True),
+    Column("sealed", String),
+    Column("key_id", String),
+    Column("leased_until", Float, nullable=False),
+    Column("version", BigInteger, nullable=False, index=True),
+)
+
+scim_resources = Table(
+    "scim_resources",
+    metadata,
+    Column("id", String, primary_key=True),
+    Column("kind", String, nullable=False),
+    Column("name", String, nullable=False, index=True),
+    Column("external_id", String, index=True),
+    Column("document", JSON, nullable=False),
+)
+
+scim_members = Table(
+    "scim_members",
+    metadata,
+    Column("group_id", String, primary_key=True),
+    Column("member_id", String, primary_key=True, index=True),
+)
+
+# Every name that a user or group of the directory has, or once had.
+directory_names = Table(
+    "directory_names",
+    metadata,
+    Column("name", String, primary_key=True),
+    Column("kind", String, primary_key=True),
+    Column("holder", String, primary_key=True, index=True),
+    Column("is_open", Boolean, nullable=False),
+    Column("version", BigInteger, nullable=False, index=True),
 )

@@ -10,6 +10,7 @@ from tidegate.upstream.connection import Connection
 from tidegate.upstream.errors import Disconnected, Refused, Stale, Unavailable, UpstreamError
 from tidegate.upstream.exchange import Patience
 from tidegate.upstream.handshake import OtherEra, begin_modern, discover, initialize
+from tidegate.upstream.http.credential import Credential
 from tidegate.upstream.process.launcher import Launcher
 from tidegate.upstream.process.output import OutputTail
 from tidegate.upstream.transports.old_sse import OldSseTransport
@@ -27,13 +28,16 @@ NewConnection = Callable[[], Connection]
 
 
 class Dialer:
-    def __init__(self, server: ServerConfig, limit: int, launcher: Launcher) -> None:
+    def __init__(
+        self, server: ServerConfig, limit: int, launcher: Launcher, credential: Credential | None
+    ) -> None:
         self.speaks: dict[Era, bool] = {}
         """What is known so far. Many servers speak both eras."""
         self.output = OutputTail(server.secrets)
         self._server = server
         self._limit = limit
         self._launcher = launcher
+        self._credential = credential
         self._hiccups = 0
         self._probe_patience = Patience.of(min(_HTTP_SILENCE, server.start_timeout / 2))
 
@@ -111,7 +115,9 @@ class Dialer:
 
     async def _call(self, remote: Remote, traits: Traits, new: NewConnection) -> Connection:
         connection = new()
-        connection.transport = StreamableTransport(remote, self._limit, connection)
+        connection.transport = StreamableTransport(
+            remote, self._limit, connection, self._credential
+        )
         try:
             async with self._opening(connection):
                 if traits.era is Era.LEGACY or not await self._is_modern(connection):
@@ -120,7 +126,8 @@ class Dialer:
             if refusal.status not in _NOT_STREAMABLE:
                 raise
             connection = new()
-            old_sse = connection.transport = OldSseTransport(remote, self._limit, connection)
+            old_sse = OldSseTransport(remote, self._limit, connection, self._credential)
+            connection.transport = old_sse
             async with self._opening(connection):
                 await old_sse.open(refusal.detail or "its url is no MCP endpoint")
                 await initialize(connection, traits.capabilities)

@@ -35,6 +35,13 @@ class Unreachable(Unavailable):
     """No connection could be made."""
 
 
+class SignInNeeded(Unavailable):
+    reason = Reason.SIGN_IN_REQUIRED
+
+    def __init__(self, problem: str = "needs the user's own account") -> None:
+        super().__init__(problem)
+
+
 class Stale(Unavailable):
     """Turned away because the connection is no more. A new one may carry the same request."""
 
@@ -51,6 +58,11 @@ class Refused(UpstreamError):
         self.status = status
         self.detail = detail
         self.may_have_run = status not in _TURNED_AWAY_UNREAD
+
+
+def unavailable(cause: UpstreamError | str | None) -> Unavailable:
+    """For a request that was not sent, because of what went wrong before it."""
+    return (SignInNeeded if isinstance(cause, SignInNeeded) else Unavailable)(str(cause))
 
 
 def too_large(limit: int) -> UpstreamError:

@@ -6,17 +6,25 @@ from collections.abc import Callable
 from tidegate.config.model import Config, ServerConfig
 from tidegate.core.background import Background
 from tidegate.core.call import Traits
+from tidegate.core.principal import person_of
+from tidegate.identity.vault import Drawer
+from tidegate.upstream.accounts.book import AccountBook
 from tidegate.upstream.health import Health
 from tidegate.upstream.parking import Parking
 from tidegate.upstream.process.launcher import Launcher
 from tidegate.upstream.server import Server
+from tidegate.upstream.surroundings import Surroundings
 from tidegate.upstream.watchers import Watchers
 
 _TEND_EVERY = 5.0
 
 
 class Fleet:
-    def __init__(self, config: Config, on_health: Callable[[Health], None]) -> None:
+    def __init__(
+        self, config: Config, book: AccountBook, on_health: Callable[[Health], None]
+    ) -> None:
+        self.book = book
+        book.on_changed.append(self._take_account)
         self.watchers = Watchers()
         self.parking = Parking(config.limits.input_timeout)
         self._launcher = Launcher()
@@ -48,7 +56,7 @@ class Fleet:
         self._limits, self.parking.seconds = config.limits, config.limits.input_timeout
         for name, wanted in config.servers.items():
             server = self.servers.get(name)
-            if server and is_same_size and server.config.launch == wanted.launch:
+            if server and is_same_size and server.launch == wanted.launch:
                 server.reconfigure(wanted, config.limits.max_name)
             else:
                 self._alive.add(server := self._new(wanted))
@@ -72,6 +80,7 @@ class Fleet:
         self.parking.close()
         await self._background.cancel()
         await asyncio.gather(*(server.close() for server in self._alive))
+        await self.book.background.finish(within=5)
         await self._launcher.close()
 
     def _new(self, config: ServerConfig) -> Server:
@@ -79,7 +88,13 @@ class Fleet:
             if self.servers.get(server.name) is server:
                 self._on_health(server.health())
 
-        return Server(config, self._limits, self._launcher, self.watchers, self.parking, tell)
+        around = Surroundings(self._launcher, self.watchers, self.parking, self.book)
+        return Server(config, self._limits, around, tell)
+
+    def _take_account(self, drawer: Drawer) -> None:
+        concerned = [one.tenants.take_change(drawer) for one in self._alive if one.tenants]
+        if any(concerned):
+            self.watchers.tell_all_changed(lambda who: person_of(who.user) == drawer.person)
 
     async def _tend(self) -> None:
         while True:

@@ -4,11 +4,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
+State = Literal["starting", "ready", "failed", "personal"]
+"""`personal` says that it answers only to each person's own account."""
+
 
 @dataclass(frozen=True)
 class Health:
     name: str
-    state: Literal["starting", "ready", "failed"]
+    state: State
     revision: str | None = None
     counts: Mapping[str, int] = field(default_factory=dict)
     problem: str | None = None

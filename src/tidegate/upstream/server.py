@@ -4,24 +4,27 @@ import asyncio
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Literal
+from dataclasses import replace
+from difflib import get_close_matches
 
 from tidegate.catalog.kinds import Kind
 from tidegate.catalog.shelf import Item, Shelf, Shelver, uri_label
 from tidegate.config.model import Limits, Remote, ServerConfig
 from tidegate.core.call import Caller, Traits
+from tidegate.core.principal import person_of
 from tidegate.core.text import printable, redacted, shortened
+from tidegate.upstream.accounts.credentials import Anonymous, Renewing, credential_for
 from tidegate.upstream.calling import Calls
 from tidegate.upstream.connection import Connection
 from tidegate.upstream.dialer import Dialer
-from tidegate.upstream.errors import Stale, TimedOut, Unavailable, UpstreamError
-from tidegate.upstream.health import Health
+from tidegate.upstream.errors import Stale, TimedOut, Unavailable, UpstreamError, unavailable
+from tidegate.upstream.health import Health, State
 from tidegate.upstream.instance import Instance
 from tidegate.upstream.lists import LiveList
-from tidegate.upstream.parking import Parking
 from tidegate.upstream.pool import EVERYONE, NOBODY_YET, Pool
-from tidegate.upstream.process.launcher import Launcher
-from tidegate.upstream.watchers import Watcher, Watchers
+from tidegate.upstream.surroundings import Surroundings
+from tidegate.upstream.tenants import Tenants
+from tidegate.upstream.watchers import Watcher
 from tidegate.wire.codec import Object
 from tidegate.wire.revisions import Era
 
@@ -37,24 +40,30 @@ class Server:
         self,
         config: ServerConfig,
         limits: Limits,
-        launcher: Launcher,
-        watchers: Watchers,
-        parking: Parking,
+        around: Surroundings,
         on_health: Callable[["Server"], None],
+        person: str | None = None,
     ) -> None:
-        self.config = config
+        """With a person, it is the server as their own account sees it."""
+        self.launch = config.launch
+        self.credential = credential_for(config, around.book, person)
+        self.config = self._with_tokens_hidden(config)
+        self.tenants: Tenants | None = None
+        if config.account and person is None and isinstance(self.credential, Anonymous):
+            self.tenants = Tenants(around.book, config.name, config.account, self._new_tenant)
+        self._limits, self._around, self._person = limits, around, person
         self.name = config.name
         self.uri_label = uri_label(config)
         self.max_name = limits.max_name
-        self.dialer = Dialer(config, limits.max_message, launcher)
+        self.dialer = Dialer(self.config, limits.max_message, around.launcher, self.credential)
         self.offers: Object = {}
         self.instructions = ""
         self.has_settled = False
         """Whether it has started or failed, once."""
-        self._watchers = watchers
+        self._watchers = around.watchers
         self._on_health = on_health
         self._pool = Pool(self)
-        self.calls = Calls(self, self._pool, parking)
+        self.calls = Calls(self, self._pool, around.parking)
         self._shelvers = {reads: Shelver(config, limits.max_name, reads) for reads in (False, True)}
         self._unlisted: dict[str, str] = {}
         self._revision: str | None = None
@@ -64,18 +73,36 @@ class Server:
         self._samples: dict[Traits, dict[Kind, Shelf]] = {}
 
     @property
-    def state(self) -> Literal["starting", "ready", "failed"]:
+    def state(self) -> State:
+        if self._problem and self.wants_sign_in:
+            return "personal"
         return "failed" if self._problem else "ready" if self.has_settled else "starting"
 
     @property
     def is_busy(self) -> bool:
-        return any(instance.calls for instance in self._pool)
+        tenants = self.tenants or ()
+        return any(one.calls for one in self._pool) or any(one.is_busy for one in tenants)
+
+    @property
+    def is_deserted(self) -> bool:
+        return self._revision is None or not any(self._pool)
+
+    @property
+    def wants_sign_in(self) -> bool:
+        return self.credential is not None and self.credential.wants_sign_in
+
+    def of(self, caller: Caller) -> "Server":
+        """The one to ask on this caller's behalf."""
+        return (self.tenants.find(caller) or self) if self.tenants else self
 
     def reconfigure(self, config: ServerConfig, max_name: int) -> None:
         """For what can change while its processes run."""
         shown = [(one.prefix, one.tools, one.only_tools) for one in (self.config, config)]
         is_same = shown[0] == shown[1] and max_name == self.max_name
-        self.config, self.max_name, self.uri_label = config, max_name, uri_label(config)
+        self.config = self._with_tokens_hidden(config)
+        self.max_name, self.uri_label = max_name, uri_label(config)
+        for tenant in self.tenants or ():
+            tenant.reconfigure(config, max_name)
         if is_same:
             return
         self._shelvers = {reads: Shelver(config, max_name, reads) for reads in (False, True)}
@@ -153,6 +180,8 @@ class Server:
             instance.tell_of_new_roots()
 
     def tend(self) -> None:
+        if self.tenants:
+            self.tenants.tend(self.config.idle_timeout)
         if self._revision is None:
             return  # It goes on trying, so that clients hear when it is there.
         self._pool.reap(self._watchers.of)
@@ -162,7 +191,7 @@ class Server:
 
     async def close(self) -> None:
         self._first_outcome.set()
-        await self._pool.close()
+        await asyncio.gather(self._pool.close(), *([self.tenants.close()] if self.tenants else ()))
 
     def explain(self, error: UpstreamError) -> str:
         # Cut only afterwards: half a secret would not be recognised.
@@ -182,8 +211,15 @@ class Server:
             {printable(item.name): item.repairs for item in items if item.repairs},
             {name: why for shelf in shelves.values() for name, why in shelf.withheld.items()}
             | self._unlisted,
-            shelves[Kind.TOOLS].unmatched,
+            {**self._denied_in_vain(shelves), **shelves[Kind.TOOLS].unmatched},
         )
+
+    def _denied_in_vain(self, shelves: dict[Kind, Shelf]) -> dict[str, str | None]:
+        tools, configured = shelves[Kind.TOOLS].by_name, self.config.tools
+        known = {*tools, *shelves[Kind.PROMPTS].by_name, *configured}
+        known.update(filter(None, (tool.alias for tool in configured.values())))
+        unknown = self.config.denied_names - known if tools else ()
+        return {name: next(iter(get_close_matches(name, tools, 1)), None) for name in unknown}
 
     # Its calls and instances use what follows.
 
@@ -243,7 +279,19 @@ class Server:
             self._tell(kind, lambda who: self._concerns(instance, who))
 
     def _tell(self, kind: Kind, concerns: Callable[[Caller], bool]) -> None:
-        self._watchers.tell(self.name, kind.changed, concerns)
+        def is_meant(caller: Caller) -> bool:
+            return self._person in (None, person_of(caller.principal.user)) and concerns(caller)
+
+        self._watchers.tell(self.name, kind.changed, is_meant)
+
+    def _new_tenant(self, person: str) -> "Server":
+        limits = replace(self._limits, max_name=self.max_name)
+        return Server(self.config, limits, self._around, lambda _: None, person)
+
+    def _with_tokens_hidden(self, config: ServerConfig) -> ServerConfig:
+        if isinstance(self.credential, Renewing):
+            return replace(config, secrets=self.credential.secrets)
+        return config
 
     def _was_listed_without(self, instance: Instance) -> bool:
         return time.monotonic() > instance.awaited_until or instance.supervisor.failures > 0
@@ -273,5 +321,5 @@ def _unlisted(live: LiveList) -> str:
 
 def _named(live: LiveList, caller: Caller, name: str) -> Item | None:
     if live.shelf is None:
-        raise Unavailable(str(live.error or _unlisted(live)))
+        raise unavailable(live.error or _unlisted(live))
     return (live.shelf.by_name if caller.server else live.shelf.by_public_name).get(name)

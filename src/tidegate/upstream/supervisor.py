@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from tidegate.core.background import Background
 from tidegate.upstream.connection import Connection
-from tidegate.upstream.errors import Stale, Unavailable, UpstreamError
+from tidegate.upstream.errors import Stale, Unavailable, UpstreamError, unavailable
 
 log = logging.getLogger(__name__)
 
@@ -66,7 +66,7 @@ class Supervisor:
         if self._has_stopped:
             raise Stale("was stopped")
         if self.connection is None:
-            raise Unavailable(str(self.error))
+            raise unavailable(self.error)
         return self.connection
 
     def hurry(self) -> bool:

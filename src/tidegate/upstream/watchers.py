@@ -42,9 +42,9 @@ class Watchers:
         """Oldest first."""
         return self._by_principal.get(principal, ())
 
-    def tell_all_changed(self) -> None:
-        for watchers in self._by_principal.values():
-            for watcher in watchers:
+    def tell_all_changed(self, concerns: Callable[[Principal], bool] = lambda _: True) -> None:
+        for principal, watchers in self._by_principal.items():
+            for watcher in watchers if concerns(principal) else ():
                 for method in _CHANGES:
                     if method in watcher.methods:
                         watcher.notify(jsonrpc.notification(method))

@@ -7,6 +7,7 @@ from pathlib import PurePath
 from typing import Any
 
 from tidegate.config import addresses, servers, units
+from tidegate.config.auth.accounts import read_clients_oauth
 from tidegate.config.clients.layout import Entry
 from tidegate.config.document import Node
 from tidegate.config.model import Command, Remote, ServerConfig, ToolConfig
@@ -16,7 +17,6 @@ _URL_KEYS = ("httpUrl", "serverUrl", "url")
 _SHELLS = ("sh", "bash", "zsh", "dash", "ksh", "fish")
 _NOT_HONOURED = {
     "headersHelper": "is never run. Put the headers under `headers`",
-    "oauth": "is not used. Put a token under `headers`",
     "sandboxEnabled": "has no effect: the server runs without a sandbox",
 }
 
@@ -49,6 +49,7 @@ def read_client_server(entry: Entry, notes: list[str]) -> ServerConfig:
     options = _timeouts(node, variables) | _tool_lists(node, variables)
     own = {key: read for key, read in servers.SERVER_OPTIONS.items() if key != "timeout"}
     options |= servers.read_options(node, own, variables)
+    options["account"] = read_clients_oauth(node, address, variables)
     return servers.build_server(node, address, options, variables)
 
 

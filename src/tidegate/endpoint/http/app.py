@@ -1,33 +1,48 @@
 """The routes, and who is let through to them."""
 
-from typing import TYPE_CHECKING
+import re
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
 
 from tidegate.config.model import Config
+from tidegate.core.errors import UserError
 from tidegate.core.principal import LOCAL, Principal
 from tidegate.endpoint.http.card import CARD_PATH, CATALOG_PATH, answer_discovery
+from tidegate.endpoint.http.door import Door
 from tidegate.endpoint.http.mcp import McpEndpoint
 from tidegate.endpoint.http.origins import Origins, answer_preflight
 from tidegate.endpoint.http.request import Gone, HttpError, Receive, Request, Scope, Send
+from tidegate.endpoint.http.site import RESOURCE_METADATA, Site
 from tidegate.endpoint.intake import origin_of
+from tidegate.identity.passes import BadToken
 from tidegate.pipeline import Pipeline
 
-if TYPE_CHECKING:
-    from tidegate.identity.keyring import Keyring
+Mount = Callable[[Request, str], Awaitable[None]]
+"""Answers the paths that begin in some way, and sees to its own origins and credentials."""
 
 
 class HttpApp:
     def __init__(
-        self, pipeline: Pipeline, mcp: McpEndpoint, host: str, keyring: "Keyring | None"
+        self,
+        pipeline: Pipeline,
+        mcp: McpEndpoint,
+        host: str,
+        own_url: str,
+        door: Door | None,
+        mounts: Mapping[str, Mount],
     ) -> None:
-        """With no keyring, everybody is let in."""
+        """With no door, everybody is let in."""
         self._pipeline = pipeline
         self._mcp = mcp
         self._host = host
-        self._keyring = keyring
+        self._own_url = own_url
+        self._door = door
+        self._mounts = mounts
         self.reconfigure(pipeline.snapshot.config)
 
     def reconfigure(self, config: Config) -> None:
         self._config = config
+        self.site = Site(config.public_url, self._own_url)
         self._origins = Origins(config, self._host)
         self._endpoints: dict[str, tuple[str | None, str | None]] = {"/mcp": (None, None)}
         self._endpoints |= {f"/servers/{name}/mcp": (name, None) for name in config.servers}
@@ -38,7 +53,7 @@ class HttpApp:
             return
         request = Request(scope, receive, send)
         try:
-            await self._route(request, scope["path"].removesuffix("/"))
+            await self._route(request, self.site.inner_path(scope["path"].removesuffix("/")))
         except HttpError as error:
             request.response_headers += error.headers
             await request.respond(error.status, error.body)
@@ -52,6 +67,10 @@ class HttpApp:
         if path == "/readyz":
             return await self._readiness(request)
         self._origins.check_host(request)
+        if path != "/mcp":
+            for start, mount in self._mounts.items():
+                if path.startswith(start):
+                    return await mount(request, path)
         if path in (CARD_PATH, CATALOG_PATH):
             return await answer_discovery(request, path, self._config.public_url)
         self._origins.check_origin(request)
@@ -59,14 +78,19 @@ class HttpApp:
             return await answer_preflight(request)
         # Which servers exist is told only to those who may use them.
         if path == "/mcp" or path.startswith(("/servers/", "/profiles/")):
-            principal = await self._admit(request)
+            principal = await self._admit(request, path)
             if path in self._endpoints:
                 origin = origin_of(principal, *self._endpoints[path])
                 if self._pipeline.snapshot.has_endpoint(origin):
-                    return await self._mcp.handle(request, origin)
+                    try:
+                        return await self._mcp.handle(request, origin)
+                    except HttpError as error:
+                        if error.status in (400, 413):
+                            self._note_refusal(request, "invalid_request", principal)
+                        raise
             self._note_refusal(request, "unknown_endpoint", principal)
         elif path == "/metrics":
-            return await self._metrics(request, await self._admit(request))
+            return await self._metrics(request, await self._admit(request, path))
         elif path == "/.well-known/jwks.json":
             return await request.respond(200, self._pipeline.assertions.public_keys())
         raise HttpError(
@@ -74,44 +98,59 @@ class HttpApp:
             "Nothing is here. The endpoints are /mcp, /servers/NAME/mcp and /profiles/NAME/mcp.",
         )
 
-    async def _admit(self, request: Request) -> Principal:
-        principal = await self._identify(request)
-        if principal is None:
-            self._note_refusal(request, "unauthenticated", None)
-            raise _unauthorised(request)
+    async def _admit(self, request: Request, path: str) -> Principal:
+        try:
+            principal = await self._door.identify(request, path) if self._door else LOCAL
+        except BadToken as fault:
+            self._note_refusal(request, "unauthenticated", None, reason=str(fault))
+            raise self._unauthorised(request, path, fault) from None
+        except UserError:
+            raise HttpError(
+                503, "The token cannot be checked just now.", None, [(b"retry-after", b"1")]
+            ) from None
         if self._pipeline.blocks.stop_principal(principal):
             self._note_refusal(request, "blocked", principal)
             raise HttpError(403, "An administrator has blocked this user or key.")
         return principal
 
-    def _note_refusal(self, request: Request, outcome: str, principal: Principal | None) -> None:
-        address = (request.scope.get("client") or [""])[0]
-        self._pipeline.recorder.turn_away("http", outcome, principal and principal[:2], address)
+    def _unauthorised(self, request: Request, path: str, fault: BadToken) -> HttpError:
+        # Below the public URL's own path, which is all that a proxy in front may pass on.
+        metadata = self.site.url_of(RESOURCE_METADATA + path, self.site.as_reached(request))
+        challenge = f'Bearer resource_metadata="{metadata}", scope="mcp"'
+        if "authorization" in request.headers:
+            challenge += f', error="invalid_token", error_description="{_quotable(fault)}"'
+        advice = (
+            f"Not let in: {fault}. Sign in with OAuth, or send `Authorization: Bearer KEY`. "
+            "`tidegate keys create` makes a key."
+        )
+        return HttpError(401, advice, None, [(b"www-authenticate", challenge.encode("latin-1"))])
+
+    def _note_refusal(
+        self, request: Request, outcome: str, principal: Principal | None, **detail: str
+    ) -> None:
+        who, address = principal and principal[:2], self.site.address_of(request)
+        self._pipeline.recorder.turn_away("http", outcome, who, address=address, **detail)
 
     async def _metrics(self, request: Request, reader: Principal) -> None:
         from tidegate.endpoint.http.metrics import MEDIA_TYPE, exposition
 
         admins = self._config.admins
-        if admins is not None and admins.isdisjoint(reader.tags):
+        if admins is not None and admins.isdisjoint(
+            self._pipeline.directory.with_groups(reader).tags
+        ):
             raise HttpError(403, "The metrics are for those under `auth.admins`.")
         shown = exposition(self._pipeline, origin_of(reader) if admins is None else None)
         await request.respond(200, shown, MEDIA_TYPE)
-
-    async def _identify(self, request: Request) -> Principal | None:
-        if self._keyring is None:
-            return LOCAL
-        scheme, _, credential = request.headers.get("authorization", "").partition(" ")
-        if scheme.lower() != "bearer":
-            return None
-        token = credential.strip().encode("latin-1")
-        return self._keyring.find(token) or await self._keyring.find_fresh(token)
 
     async def _readiness(self, request: Request) -> None:
         pipeline = self._pipeline
         state = "ready" if pipeline.fleet.is_ready else "starting"
         body: dict[str, object] = {"status": "failing" if pipeline.recorder.trail.fault else state}
         is_ready = body["status"] == "ready"
-        if self._keyring and (principal := await self._identify(request)):
+        principal = None
+        with suppress(BadToken, UserError):
+            principal = self._door and await self._door.identify(request, "/mcp")
+        if principal:
             access, caller = pipeline.snapshot.access, origin_of(principal)
             body["servers"] = {
                 server.name: {"state": server.state}
@@ -121,9 +160,5 @@ class HttpApp:
         await request.respond(200 if is_ready else 503, body)
 
 
-def _unauthorised(request: Request) -> HttpError:
-    challenge = b'Bearer realm="tidegate"'
-    if "authorization" in request.headers:
-        challenge += b', error="invalid_token"'
-    advice = "Send `Authorization: Bearer KEY` with a valid key. `tidegate keys create` makes one."
-    return HttpError(401, advice, None, [(b"www-authenticate", challenge)])
+def _quotable(fault: Exception) -> str:
+    return re.sub(r"[^ !#-\[\]-~]", "", str(fault))

@@ -34,6 +34,12 @@ def bind(host: str, port: int) -> socket.socket:
         raise UserError(f"Cannot listen on {host}: it is no host name or address.") from None
 
 
+def own_url(host: str, sock: socket.socket) -> str:
+    reachable = {"0.0.0.0": "127.0.0.1", "::": "::1", "": "127.0.0.1"}.get(host, host)
+    authority = f"[{reachable}]" if ":" in reachable else reachable
+    return f"http://{authority}:{sock.getsockname()[1]}"
+
+
 @asynccontextmanager
 async def listening(
     app: Callable[[Scope, Receive, Send], Awaitable[None]],

@@ -49,7 +49,7 @@ class McpEndpoint:
             await request.respond(200)
 
     def cut_off(self, principal: Principal) -> None:
-        self.shut_out(lambda caller: caller.principal == principal, "The key was revoked.")
+        self.shut_out(lambda caller: caller.principal == principal, "The credential was revoked.")
         self._front.cut_off(principal)
 
     def shut_out(
@@ -80,9 +80,8 @@ class McpEndpoint:
         # Taken before the body, so that a key revoked while that arrives starts nothing.
         running = self._running[origin]
         try:
-            message = jsonrpc.parse(
-                await request.body(self._front.pipeline.snapshot.config.limits.max_message)
-            )
+            limit = self._front.pipeline.snapshot.config.limits.max_message
+            message = jsonrpc.parse(await request.body(limit, "limits.max_message"))
             if type(message) is list:
                 return await self._batch(request, origin, message)
             jsonrpc.check(message)

@@ -51,10 +51,10 @@ class Request:
             self._join_repeated_headers()
         self.response_headers: list[Header] = []
 
-    async def body(self, limit: int) -> bytes:
+    async def body(self, limit: int, setting: str = "the limit") -> bytes:
         length = self.headers.get("content-length", "")
         if length.isdecimal() and (len(length) > 18 or int(length) > limit):
-            raise _too_large(limit)
+            raise _too_large(limit, setting)
         chunks, size = [], 0
         while True:
             event = await self.receive()
@@ -63,9 +63,14 @@ class Request:
             chunks.append(event.get("body", b""))
             size += len(chunks[-1])
             if size > limit:
-                raise _too_large(limit)
+                raise _too_large(limit, setting)
             if not event.get("more_body"):
                 return b"".join(chunks)
+
+    @property
+    def query(self) -> str:
+        query: bytes = self.scope["query_string"]
+        return query.decode("latin-1")
 
     async def respond(self, status: int, value: Any = None, media_type: bytes = _JSON) -> None:
         body = b"" if value is None else value if type(value) is bytes else encode(value)
@@ -85,5 +90,5 @@ class Request:
         self.headers = {name: ", ".join(parts) for name, parts in values.items()}
 
 
-def _too_large(limit: int) -> HttpError:
-    return HttpError(413, f"The message is over limits.max_message ({limit:,} bytes).")
+def _too_large(limit: int, setting: str) -> HttpError:
+    return HttpError(413, f"The message is over {setting} ({limit:,} bytes).")

@@ -15,6 +15,7 @@ from tidegate import __version__
 from tidegate.core.hosts import is_loopback
 from tidegate.upstream.errors import Unavailable, Unreachable
 from tidegate.upstream.http.connection import HttpConnection, Reader
+from tidegate.upstream.http.credential import Credential
 
 _CONNECT_TIMEOUT = 10
 # Under the 5 s after which Node and uvicorn hang up: a call written as they do cannot be retried.
@@ -29,7 +30,16 @@ _SET_BY_THE_PROTOCOL = frozenset(
 
 
 class HttpClient:
-    def __init__(self, url: str, headers: Mapping[str, str]) -> None:
+    def __init__(
+        self,
+        url: str,
+        headers: Mapping[str, str],
+        credential: Credential | None = None,
+        pinned_to: str | None = None,
+    ) -> None:
+        """`pinned_to` is an address that has been checked, so the host is not looked up again."""
+        self.credential = credential
+        self._pinned_to = pinned_to
         self._url = urlsplit(url)
         self._host, self._port = _address(self._url)
         self._secure = self._url.scheme == "https"
@@ -71,11 +81,12 @@ class HttpClient:
         self, method: str, target: str, headers: Mapping[str, str], body: bytes, reader: Reader
     ) -> HttpConnection:
         """Write one request. If this raises, nothing was written."""
+        proof = await self.credential.header() if self.credential else ""
         connection = self._kept_connection() or await self._connect()
         length = f"content-length: {len(body)}\r\n" if body else ""
         head = (
             f"{method} {self._target_prefix}{target} HTTP/1.1\r\n"
-            f"{self._fixed_headers}{_lines(headers)}{length}\r\n"
+            f"{self._fixed_headers}{proof}{_lines(headers)}{length}\r\n"
         )
         connection.start(head.encode() + body, reader)
         return connection
@@ -122,7 +133,15 @@ class HttpClient:
                 else:
                     first_hop = self._proxy or self._url
                     tls = _tls() if first_hop.scheme == "https" else None
-                    await loop.create_connection(lambda: connection, *_address(first_hop), ssl=tls)
+                    host, port = _address(first_hop)
+                    address = host if self._proxy else self._pinned_to or host
+                    await loop.create_connection(
+                        lambda: connection,
+                        address,
+                        port,
+                        ssl=tls,
+                        server_hostname=host if tls else None,
+                    )
         except OSError as error:
             raise Unreachable(f"could not be reached: {_cause(error)}") from None
         if connection.transport.is_closing():

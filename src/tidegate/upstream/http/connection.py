@@ -84,7 +84,9 @@ class HttpConnection(asyncio.Protocol):
             self.transport.abort()  # Nobody asked for this, and the next caller must not get it.
 
     def on_header(self, name: bytes, value: bytes) -> None:
-        self._headers[name.lower()] = value
+        if (name := name.lower()) == b"www-authenticate" and name in self._headers:
+            value = self._headers[name] + b", " + value
+        self._headers[name] = value
 
     def on_headers_complete(self) -> None:
         status = self._parser.get_status_code()

@@ -7,6 +7,7 @@ from tidegate.config.model import Remote
 from tidegate.core.background import Background
 from tidegate.upstream.errors import Disconnected, Refused, Stale, Unavailable, UpstreamError
 from tidegate.upstream.http.client import HttpClient
+from tidegate.upstream.http.credential import Credential
 from tidegate.upstream.transports.base import Duplex, Receiver, deliver
 from tidegate.upstream.transports.response import AwaitedResponse, Response
 from tidegate.wire.codec import Object, encode
@@ -14,11 +15,14 @@ from tidegate.wire.sse import Event
 
 _OPEN_WITHIN = 10
 _ACKNOWLEDGE_WITHIN = 10
+_RENEWED = "refused a token, which is being renewed"
 
 
 class OldSseTransport(Duplex):
-    def __init__(self, remote: Remote, limit: int, receiver: Receiver) -> None:
-        self._client = HttpClient(remote.url, remote.headers)
+    def __init__(
+        self, remote: Remote, limit: int, receiver: Receiver, credential: Credential | None = None
+    ) -> None:
+        self._client = HttpClient(remote.url, remote.headers, credential)
         self._limit = limit
         self._receiver = receiver
         self._stream = _Stream(limit, receiver)
@@ -37,6 +41,8 @@ class OldSseTransport(Duplex):
         except TimeoutError:
             endpoint = None
         if endpoint is None:
+            if self._stream.status in (401, 403) and self._client.credential:
+                raise self._stream.refusal(self._client, may_retry=True) or Stale(_RENEWED)
             raise Refused(self._stream.status, if_refused)
         self._post_to = self._client.resolve(target, endpoint) or ""
         if not self._post_to:
@@ -73,6 +79,8 @@ class OldSseTransport(Duplex):
             await response.fetch(self._client, "POST", self._post_to, headers, encode(message))
         except UpstreamError as error:
             return error
+        if response.status in (401, 403) and self._client.credential:
+            return response.refusal(self._client, may_retry=True) or Stale(_RENEWED)
         if response.status == 404:
             return Stale("no longer knows the gateway's session")
         return Refused(response.status) if response.status >= 300 else response.error

@@ -1,6 +1,7 @@
 """Reading the response to an MCP request over HTTP, be it one JSON body or a stream of events."""
 
 import asyncio
+import time
 from collections.abc import Mapping
 
 from tidegate.upstream.errors import UpstreamError, too_large
@@ -16,6 +17,7 @@ class Response:
     headers: Headers
     events: EventParser | None = None
     ended = False
+    sent_at = 0.0
     _connection: HttpConnection | None = None
 
     def __init__(self, limit: int) -> None:
@@ -32,6 +34,15 @@ class Response:
         self, client: HttpClient, method: str, target: str, headers: Mapping[str, str], body: bytes
     ) -> None:
         self._connection = await client.send(method, target, headers, body, self)
+        self.sent_at = time.monotonic()
+
+    def refusal(self, client: HttpClient, *, may_retry: bool) -> UpstreamError | None:
+        """What a 401 or 403 means for the client's credential. None says to send it again."""
+        assert client.credential
+        challenge = self.headers.get(b"www-authenticate", b"").decode("latin-1")
+        return client.credential.take_refusal(
+            self.status, challenge, self.sent_at, may_retry=may_retry
+        )
 
     def drop(self) -> None:
         if self._connection:

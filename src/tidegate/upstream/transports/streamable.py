@@ -10,6 +10,7 @@ from tidegate.core.background import Background
 from tidegate.upstream.errors import Disconnected, Refused, Stale, Unavailable, UpstreamError
 from tidegate.upstream.http.client import HttpClient
 from tidegate.upstream.http.connection import Headers
+from tidegate.upstream.http.credential import Credential
 from tidegate.upstream.transports.base import Receiver, deliver, read_messages, unreadable
 from tidegate.upstream.transports.response import Acknowledgement, AwaitedResponse, Response
 from tidegate.wire import jsonrpc, routing
@@ -35,10 +36,12 @@ _SHORTEST_RETRY, _USUAL_RETRY, _LONGEST_RETRY = 0.05, 1.0, 30.0
 class StreamableTransport:
     has_streams = True
 
-    def __init__(self, remote: Remote, limit: int, receiver: Receiver) -> None:
+    def __init__(
+        self, remote: Remote, limit: int, receiver: Receiver, credential: Credential | None = None
+    ) -> None:
         self.receiver = receiver
         self.limit = limit
-        self._client = HttpClient(remote.url, remote.headers)
+        self._client = HttpClient(remote.url, remote.headers, credential)
         self._target = self._client.target
         self._revision: str | None = None
         self._session: dict[str, str] = {}
@@ -102,6 +105,10 @@ class StreamableTransport:
                 raise error
             elif post.location:
                 self._redirect(post, post.location)
+            elif post.status in (401, 403) and self._client.credential:
+                if refusal := post.refusal(self._client, may_retry=not post.was_renewed):
+                    raise refusal
+                self._repeat(post, post.target).was_renewed = True
             elif post.status >= 300:
                 self._take_refusal(post, body)
             elif post.status != 202 or self._revision in (None, MODERN):
@@ -189,9 +196,14 @@ class StreamableTransport:
         # Where the handshake is sent on to, as for a trailing slash, everything would be.
         if post.status == 308 or post.message["method"] in _OPENINGS:
             self._target = target
+        self._repeat(post, target).redirects += 1
+
+    def _repeat(self, post: "_Post", target: str) -> "_Post":
+        """Only for a request that was turned away unread."""
         again = self._posts[post.id] = _Post(self, post.message, post.sent_headers, target)
-        again.redirects = post.redirects + 1
+        again.redirects, again.was_renewed = post.redirects, post.was_renewed
         again.follow_up = self._background.spawn(self._send_again(again))
+        return again
 
     async def _send_again(self, post: "_Post") -> None:
         try:
@@ -251,6 +263,7 @@ class _Post(Response):
 
     follow_up: asyncio.Task[None] | None = None
     redirects = 0
+    was_renewed = False
 
     def __init__(
         self,

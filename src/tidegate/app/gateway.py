@@ -1,13 +1,12 @@
-"""Wiring: a config becomes a running gateway, which can be reloaded and obeys its blocks."""
+"""A gateway that can be reloaded, and obeys its blocks and its directory."""
 
 import asyncio
-import gc
-import logging
-import socket
 from collections.abc import AsyncIterator, Callable
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import replace
 from pathlib import Path
+
+from sqlalchemy.ext.asyncio import AsyncConnection
 
 from tidegate.audit.keeper import Keeper, open_audit
 from tidegate.audit.trail import admin_entry
@@ -15,40 +14,45 @@ from tidegate.config.model import Command, Config
 from tidegate.core.background import Background
 from tidegate.core.call import Call, Caller, Traits
 from tidegate.core.errors import UserError
+from tidegate.core.principal import Principal
 from tidegate.endpoint.front import Front
-from tidegate.endpoint.http.app import HttpApp
-from tidegate.endpoint.http.mcp import McpEndpoint
 from tidegate.identity.assertions import Assertions
-from tidegate.identity.keyring import Keyring
+from tidegate.identity.vault import Vault
 from tidegate.pipeline import Pipeline
 from tidegate.pipeline.snapshot import Snapshot
 from tidegate.pipeline.tracing import open_tracing
 from tidegate.store.blocks import select_blocks
 from tidegate.store.database import Database, open_database
-from tidegate.store.secret import load_secret
+from tidegate.store.following import Follower
+from tidegate.store.secret import Secret, load_secret
+from tidegate.upstream.accounts.book import AccountBook
 from tidegate.upstream.fleet import Fleet
 from tidegate.upstream.health import Health
 from tidegate.upstream.server import Server
 from tidegate.wire.codec import encode
 from tidegate.wire.revisions import Era
 
-log = logging.getLogger(__name__)
-
 PLAIN_CLIENT = Traits(Era.MODERN)
 """What the servers are started for, where no client has come yet."""
 
-_EXPIRE_EVERY = 600
-_READ_BLOCKS_EVERY = 0.25
+_ENFORCE_AFTER = 0.1
 
 
 class Gateway:
-    def __init__(self, front: Front, database: Database, keeper: Keeper) -> None:
+    def __init__(self, front: Front, database: Database, keeper: Keeper, secret: Secret) -> None:
+        self.secret = secret
         self.front = front
         self.pipeline = front.pipeline
         self.database = database
         self.keeper = keeper
         self.on_reloaded: list[Callable[[Config], None]] = []
-        self.on_blocked: list[Callable[[Callable[[Caller], bool]], None]] = []
+        self.on_shut_out: list[Callable[[Callable[[Caller], bool]], None]] = []
+        self.follower = Follower(database)
+        directory, book = self.pipeline.directory, self.pipeline.fleet.book
+        self.follower.readers += [self._read_blocks, directory.read, book.read]
+        directory.on_changed.append(self._enforce_soon)
+        self._is_enforcing_soon = False
+        self._told: dict[Principal, object] = {}
         self.background = Background()
         self._reloading = asyncio.Lock()
 
@@ -62,11 +66,11 @@ class Gateway:
                 problem = pipeline.snapshot.redactor.text(str(error))
                 trail.note(admin_entry("reload", user, "failed", problem=problem))
                 raise
-            await trail.write(admin_entry("reload", user))
+            await trail.write(admin_entry("reload", user, config=config.digest))
             before = pipeline.fleet.servers
             after = pipeline.fleet.reconfigure(config)
-            pipeline.snapshot = Snapshot(config, after, pipeline.blocks)
-            self.keeper.config = config.audit
+            pipeline.snapshot = Snapshot(config, after, pipeline.blocks, pipeline.directory)
+            self.keeper.config, pipeline.fleet.book.config = config.audit, config
             for take in self.on_reloaded:
                 take(config)
             pipeline.fleet.watchers.tell_all_changed()
@@ -79,44 +83,48 @@ class Gateway:
             "removed": [name for name in gone if name not in after],
         }
 
-    async def follow_blocks(self, stopping: asyncio.Event) -> None:
-        has_failed, seen = False, None
-        while not stopping.is_set():
-            with suppress(TimeoutError):
-                await asyncio.wait_for(stopping.wait(), _READ_BLOCKS_EVERY)
-            try:
-                if (version := self.keeper.trail.version_of_others()) != seen:
-                    await self.read_blocks()
-                has_failed, seen = False, version
-            except UserError as error:
-                if not has_failed:
-                    log.warning("Blocks stay as they were until they can be read again. %s", error)
-                has_failed = True
+    async def _read_blocks(self, connection: AsyncConnection, since: int) -> None:
+        targets = {block.target for block in await select_blocks(connection)}
+        if targets != self.pipeline.blocks.targets:
+            self.pipeline.blocks.replace(targets)
+            self._enforce_soon()
 
-    async def read_blocks(self) -> None:
-        async with self.database.read() as connection:
-            targets = {block.target for block in await select_blocks(connection)}
-        pipeline, blocks = self.pipeline, self.pipeline.blocks
-        if targets == blocks.targets:
-            return
-        blocks.replace(targets)
+    def _enforce_soon(self) -> None:
+        """New requests are judged afresh anyway. This is for what is running, and is batched."""
+        if not self._is_enforcing_soon:
+            self._is_enforcing_soon = True
+            self.background.spawn(self._enforce())
+
+    async def _enforce(self) -> None:
+        await asyncio.sleep(_ENFORCE_AFTER)
+        self._is_enforcing_soon = False
+        pipeline = self.pipeline
 
         def shuts_out(caller: Caller) -> bool:
-            return blocks.stop_principal(caller.principal) or blocks.stop_server(
-                caller.server or ""
-            )
+            who, blocks = caller.principal, pipeline.blocks
+            is_blocked = blocks.stop_principal(who) or blocks.stop_server(caller.server or "")
+            return is_blocked or pipeline.directory.has_left(who.user)
 
         def stops(call: Call) -> bool:
-            return shuts_out(call.caller) or bool(
-                call.subject and blocks.stop_subject(call.subject)
-            )
+            return shuts_out(call.caller) or not pipeline.still_allows(call)
 
         pipeline.flights.cut_off(stops)
         pipeline.fleet.parking.abandon_where(stops)
         await asyncio.sleep(0.01)  # Lets those calls say why they ended, before their streams do.
-        for cut_off in self.on_blocked:
-            cut_off(shuts_out)
-        pipeline.fleet.watchers.tell_all_changed()
+        for shut_out in self.on_shut_out:
+            shut_out(shuts_out)
+        pipeline.fleet.watchers.tell_all_changed(self._is_concerned())
+
+    def _is_concerned(self) -> Callable[[Principal], bool]:
+        """A directory changes all day, and mostly not for those who are listening."""
+        pipeline, before = self.pipeline, self._told
+        self._told = {}
+
+        def is_concerned(who: Principal) -> bool:
+            now = self._told[who] = pipeline.blocks.targets, pipeline.directory.with_groups(who)
+            return now != before.get(who)
+
+        return is_concerned
 
     async def _retire(self, old: Server, new: Server | None) -> None:
         """A server that a reload took away finishes its calls first."""
@@ -143,44 +151,14 @@ async def open_gateway(
         keeper = await stack.enter_async_context(open_audit(database.path, secret, config.audit))
         assertions = Assertions(secret)
         config = _with_identity(config, assertions)
-        fleet = Fleet(config, on_health)
+        book = AccountBook(config, Vault(database, secret), secret, assertions)
+        fleet = Fleet(config, book, on_health)
         stack.push_async_callback(fleet.close)
         front = Front(Pipeline(config, fleet, keeper.trail, assertions, tracing), secret)
-        gateway, stopping = Gateway(front, database, keeper), asyncio.Event()
+        gateway = Gateway(front, database, keeper, secret)
         stack.push_async_callback(gateway.background.cancel)
-        await gateway.read_blocks()
-        # Asked to stop, not cancelled: a query cut short costs its connection and logs an error.
-        following = asyncio.create_task(gateway.follow_blocks(stopping))
-        stack.push_async_callback(asyncio.wait, [following])
-        stack.callback(stopping.set)
+        await stack.enter_async_context(gateway.follower.following(keeper.trail.version_of_others))
         yield gateway
-
-
-@asynccontextmanager
-async def serving(
-    gateway: Gateway, sock: socket.socket, host: str, *, asks_for_keys: bool
-) -> AsyncIterator[Keyring | None]:
-    """Serve HTTP until the block ends, and then drain."""
-    from tidegate.endpoint.http.listener import (
-        listening,  # Only `serve` waits for uvicorn's import.
-    )
-
-    pipeline, mcp = gateway.pipeline, McpEndpoint(gateway.front)
-    gateway.on_blocked.append(mcp.shut_out)
-    async with AsyncExitStack() as stack:
-        keyring = None
-        if asks_for_keys:
-            keys = Keyring(gateway.database, pipeline.snapshot.config.keys, mcp.cut_off)
-            keyring = await stack.enter_async_context(keys)
-            gateway.on_reloaded.append(lambda config: keys.reconfigure(config.keys))
-        pipeline.fleet.start(PLAIN_CLIENT, awaited_for=3)
-        app = HttpApp(pipeline, mcp, host, keyring)
-        gateway.on_reloaded.append(app.reconfigure)
-        await stack.enter_async_context(listening(app, sock, mcp.end_calls))
-        stack.callback(mcp.end_streams)
-        gateway.background.spawn(_expire_sessions(mcp))
-        _spare_the_collector()
-        yield keyring
 
 
 def _with_identity(config: Config, assertions: Assertions) -> Config:
@@ -197,15 +175,3 @@ def _with_identity(config: Config, assertions: Assertions) -> Config:
             address = replace(server.address, env={**told, **server.address.env})
             servers[name] = replace(server, address=address)
     return replace(config, servers=servers)
-
-
-async def _expire_sessions(mcp: McpEndpoint) -> None:
-    while True:
-        await asyncio.sleep(_EXPIRE_EVERY)
-        mcp.sessions.expire()
-
-
-def _spare_the_collector() -> None:
-    """What start-up made lives for ever, and what a call makes is freed without a search."""
-    gc.freeze()
-    gc.set_threshold(20_000)

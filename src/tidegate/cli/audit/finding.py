@@ -1,0 +1,51 @@
+"""The ledger, and which of its records a command is about."""
+
+import re
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from tidegate.config.units import duration
+from tidegate.core.clock import timestamp
+from tidegate.core.errors import UserError
+
+if TYPE_CHECKING:
+    from tidegate.store.ledger import Ledger
+
+
+@contextmanager
+def open_ledger(folder: Path) -> Iterator["Ledger"]:
+    from tidegate.store.database import FILE_NAME
+    from tidegate.store.ledger import Ledger
+
+    if not (folder / FILE_NAME).exists():
+        raise UserError(f"There is no audit in {folder}. Name the gateway's config, or its --data.")
+    with closing(Ledger(folder / FILE_NAME, waits=True)) as ledger:
+        yield ledger
+
+
+def conditions(
+    exact: dict[str, str | None], tool: str | None, since: str | None, until: str | None
+) -> list[tuple[str, Any]]:
+    if not "".join(filter(None, [tool, *exact.values()])).isprintable():
+        raise UserError("A filter has a character that cannot be printed.")
+    wanted = [(f'"{column}" = ? COLLATE NOCASE', value) for column, value in exact.items() if value]
+    if tool:
+        wanted.append(("tool GLOB ?", re.sub(r"[\[?]", r"[\g<0>]", tool)))
+    times = (("time >= ?", since), ("time < ?", until))
+    return wanted + [(condition, moment_of(text)) for condition, text in times if text]
+
+
+def moment_of(text: str) -> str:
+    if not text.isdigit() and (age := duration(text)):
+        return timestamp(max(time.time() - age, 0))
+    try:
+        moment = datetime.fromisoformat(text)
+    except ValueError:
+        raise UserError(
+            "Give a time like 2026-12-01 or 2026-12-01T09:30, or an age like 2h."
+        ) from None
+    return timestamp(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp())

@@ -1,0 +1,112 @@
+"""`tidegate login`"""
+
+import sys
+import webbrowser
+from contextlib import AsyncExitStack
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from tidegate.cli import lifetime, options
+from tidegate.cli.operating import administrator
+from tidegate.cli.terminal import say, show
+from tidegate.config import Config, data_directory
+from tidegate.core import names
+from tidegate.core.errors import UserError
+from tidegate.core.principal import OWNER, person_of
+from tidegate.endpoint.control import command_all
+
+if TYPE_CHECKING:
+    from tidegate.app.gateway import Gateway
+
+
+def login(
+    server: Annotated[
+        str | None, typer.Argument(help="Connect an account at this server. Without one, sign in.")
+    ] = None,
+    user: Annotated[str, typer.Option(help="As whom.")] = OWNER,
+    groups: Annotated[
+        list[str] | None, typer.Option("--group", help="A group of that user. May be repeated.")
+    ] = None,
+    browser: Annotated[bool, typer.Option(help="Open the link, if this is a terminal.")] = True,
+    config_file: options.ConfigFile = None,
+    data: options.Data = None,
+) -> None:
+    """Print a one-time link that signs a browser in, or connects an account at a server."""
+    if not all(map(names.is_well_formed, [user, *(groups or ())])):
+        raise UserError(f"A user or group must be 1 to {names.LONGEST} printable characters.")
+    if server is None:
+        folder, config = options.data_folder(config_file, data), Config({})
+    else:
+        config = _only(options.read_usable_config(None, config_file), server)
+        folder = data_directory(data, config.path)
+    lifetime.run(
+        _login(config, folder, server, user, groups or [], browser and sys.stdout.isatty())
+    )
+
+
+async def _login(
+    config: Config, folder: Path, server: str | None, user: str, groups: list[str], opens: bool
+) -> None:
+    from tidegate.app.gateway import open_gateway
+    from tidegate.audit.trail import admin_entry
+    from tidegate.identity.links import LINK_SECONDS, sign_in_link
+    from tidegate.store.tickets import Tickets
+
+    running = [
+        one["public_url"] for one in await command_all(folder, {"do": "status"}) if one["url"]
+    ]
+    if not running and server is None:
+        raise UserError(
+            f"No gateway is serving HTTP with the data folder {folder}. "
+            "Start one with `tidegate serve`, or name its config with --config."
+        )
+    own = replace(config, public_url=None)
+    async with open_gateway(own, folder, lambda health: None) as gateway, AsyncExitStack() as stack:
+        book, person = gateway.pipeline.fleet.book, person_of(user)
+        base = book.base_url = running[0] if running else await _serve_meanwhile(gateway, stack)
+        then = server and (book.link_for(person, server) or "").removeprefix(base)
+        await gateway.keeper.trail.write(
+            admin_entry("login", administrator(), of=user, groups=groups)
+        )
+        link = await sign_in_link(
+            Tickets(gateway.database, gateway.secret), base, user, groups, then
+        )
+        say(f"Open this within {LINK_SECONDS // 60} minutes. It signs one browser in as {user}.")
+        show(link)
+        if opens:
+            webbrowser.open(link)
+        if server and (tenants := gateway.pipeline.fleet.servers[server].tenants):
+            before = book.version_of(drawer := tenants.drawer_of(person))
+            await book.await_change(drawer, before, LINK_SECONDS)
+            if book.version_of(drawer) == before:
+                raise UserError("The account was not connected in time. Run this again.")
+            say(f"Connected {server} for {user}.")
+
+
+async def _serve_meanwhile(gateway: "Gateway", stack: AsyncExitStack) -> str:
+    """On the usual port if that is free, as a registered redirect URI may name it."""
+    from tidegate.app.serving import serving
+    from tidegate.endpoint.http.listener import bind
+
+    try:
+        sock = bind(options.DEFAULT_HOST, options.DEFAULT_PORT)
+    except UserError:
+        sock = bind(options.DEFAULT_HOST, 0)
+    listening = serving(
+        gateway, stack.enter_context(sock), options.DEFAULT_HOST, asks_for_keys=True
+    )
+    return (await stack.enter_async_context(listening)).app.site.url
+
+
+def _only(config: Config, name: str) -> Config:
+    if (server := config.servers.get(name)) is None:
+        raise UserError(f"The config has no such server. It has: {', '.join(config.servers)}.")
+    if server.account is None or server.account.type not in ("oauth", "key"):
+        raise UserError(
+            "That server takes no account from here: it is a command, or the config or the "
+            "company's sign-in gives its credential."
+        )
+    return replace(config, servers={name: server})

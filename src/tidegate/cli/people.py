@@ -1,0 +1,84 @@
+"""`tidegate people`"""
+
+from typing import Annotated
+
+import typer
+
+from tidegate.cli import options
+from tidegate.cli.administering import Desk, administer
+from tidegate.cli.terminal import counted, say, show_json, show_table
+from tidegate.core.clock import timestamp
+from tidegate.core.errors import UserError
+from tidegate.core.names import folded, is_well_formed
+
+app = typer.Typer(no_args_is_help=True, help="See and end what people have granted to apps.")
+
+User = Annotated[str, typer.Argument(help="Their name, in any case.")]
+
+
+@app.command("list")
+def list_(
+    as_json: options.Json = False, config_file: options.ConfigFile = None, data: options.Data = None
+) -> None:
+    """List who is signed in to which app."""
+    from tidegate.store.grants import Grant, select_grants
+
+    async def listing(desk: Desk) -> list[Grant]:
+        async with desk.database.read() as connection:
+            return [grant for grant in await select_grants(connection) if grant.is_live]
+
+    rows = [
+        {
+            "user": grant.user_name,
+            "client": grant.client,
+            "endpoint": grant.endpoint or "all",
+            "since": timestamp(grant.created_at),
+            "until": timestamp(grant.expires_at),
+        }
+        for grant in administer(options.data_folder(config_file, data), listing)
+    ]
+    if as_json:
+        show_json(rows)
+    else:
+        show_table(
+            [("USER", "CLIENT", "ENDPOINT", "SINCE", "UNTIL"), *([*row.values()] for row in rows)]
+        )
+
+
+@app.command("sign-out")
+def sign_out(
+    user: User,
+    client: Annotated[str | None, typer.Option(help="Only from the app with this id.")] = None,
+    config_file: options.ConfigFile = None,
+    data: options.Data = None,
+) -> None:
+    """End their tokens and browser sessions. They can sign in again."""
+    from tidegate.identity import people
+
+    async def ending(desk: Desk) -> int:
+        async with desk.database.write() as connection:
+            ended = await people.sign_out(connection, checked_person(user), client)
+        await desk.record("people.sign_out", of=user, app=client, grants=ended)
+        return ended
+
+    say(f"Ended {counted(administer(options.data_folder(config_file, data), ending), 'grant')}.")
+
+
+@app.command()
+def forget(user: User, config_file: options.ConfigFile = None, data: options.Data = None) -> None:
+    """Free a name for someone else: end its tokens, stored keys and accounts."""
+    from tidegate.identity import people
+
+    async def forgetting(desk: Desk) -> None:
+        async with desk.database.write() as connection:
+            await people.forget(connection, checked_person(user))
+        await desk.record("people.forget", of=user)
+
+    administer(options.data_folder(config_file, data), forgetting)
+    say(f"Forgot {user}. Keys under `auth.keys` are in the config.")
+
+
+def checked_person(user: str) -> str:
+    if not is_well_formed(user):
+        raise UserError("That is no user's name.")
+    return folded(user)

@@ -1,0 +1,1 @@
+"""Who may come in, and as whom the gateway goes to its servers."""

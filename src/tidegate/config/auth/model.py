@@ -1,0 +1,91 @@
+"""The `auth` of the gateway, and that of a server."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Issuer:
+    """Someone whose JWTs say who a person is."""
+
+    url: str
+    user_claim: str | None = None
+    """None stands for an `email` that is verified."""
+    groups_claim: str = "groups"
+    audience: str | None = None
+    jwks_url: str | None = None
+
+
+@dataclass(frozen=True)
+class Oidc:
+    issuer: Issuer
+    client_id: str
+    client_secret: str | None = field(default=None, repr=False)
+    scopes: tuple[str, ...] | None = None
+
+
+@dataclass(frozen=True)
+class Saml:
+    metadata: str
+    """The provider's: a URL, or the XML itself."""
+    entity_id: str | None = None
+    user_attribute: str | None = None
+    """None stands for the NameID."""
+    groups_attribute: str = "groups"
+    certificate: str | None = None
+    private_key: str | None = field(default=None, repr=False)
+
+
+@dataclass(frozen=True)
+class KnownClient:
+    id: str
+    name: str
+    redirect_uris: tuple[str, ...] = ()
+    secret: str | None = field(default=None, repr=False)
+    public_key: str | None = None
+    user: str | None = None
+    """Whom it acts as with client credentials."""
+    groups: frozenset[str] = frozenset()
+
+
+@dataclass(frozen=True)
+class Auth:
+    oidc: Oidc | None = None
+    saml: Saml | None = None
+    scim_token: str | None = field(default=None, repr=False)
+    issuers: tuple[Issuer, ...] = ()
+    clients: Mapping[str, KnownClient] = field(default_factory=dict)
+    allowed: tuple[str, ...] = ("*",)
+    """The other clients, by id or redirect URI. Each may end in `*`."""
+
+    def secrets(self) -> set[str]:
+        given = [self.scim_token, *(client.secret for client in self.clients.values())]
+        given.append(self.oidc.client_secret if self.oidc else None)
+        given.append(self.saml.private_key if self.saml else None)
+        return set(filter(None, given))
+
+
+AccountType = Literal["oauth", "key", "client_credentials", "token_exchange", "id_jag"]
+Subject = Literal["access_token", "id_token", "assertion"]
+
+
+@dataclass(frozen=True)
+class Account:
+    """How the gateway gets a credential for a remote server."""
+
+    type: AccountType = "oauth"
+    client_id: str | None = None
+    client_secret: str | None = field(default=None, repr=False)
+    private_key: str | None = field(default=None, repr=False)
+    scopes: tuple[str, ...] | None = None
+    issuer: str | None = None
+    header: str = "Authorization"
+    subject: Subject = "access_token"
+    is_guessed: bool = False
+    """The config gives the server no credential, so it may turn out to want OAuth."""
+
+    @property
+    def needs_providers_tokens(self) -> bool:
+        is_exchange = self.type == "token_exchange" and self.subject != "assertion"
+        return is_exchange or self.type == "id_jag"

@@ -1,0 +1,69 @@
+"""`auth.oidc`, `auth.saml` and `auth.issuers`: those who say who a person is."""
+
+from importlib.util import find_spec
+
+from tidegate.config.auth import values
+from tidegate.config.auth.model import Issuer, Oidc, Saml
+from tidegate.config.document import Node
+from tidegate.config.variables import Variables
+
+_OF_AN_ISSUER = ("issuer", "user_claim", "groups_claim")
+
+
+def read_oidc(entry: Node, variables: Variables) -> Oidc:
+    entry.allow_only((*_OF_AN_ISSUER, "client_id", "client_secret", "scopes"))
+    return Oidc(
+        _issuer(entry, variables, None),
+        values.required(entry, "client_id", variables),
+        values.optional(entry, "client_secret", variables),
+        values.scopes(entry, variables),
+    )
+
+
+def read_issuer(entry: Node, variables: Variables) -> Issuer:
+    entry.allow_only((*_OF_AN_ISSUER, "audience", "jwks_url"))
+    return _issuer(entry, variables, "sub")
+
+
+def read_saml(entry: Node, variables: Variables) -> Saml:
+    attributes = ("user_attribute", "groups_attribute")
+    entry.allow_only(("metadata", "entity_id", *attributes, "certificate", "private_key"))
+    if not find_spec("onelogin"):
+        raise entry.error("`saml` needs an extra", "Install Tidegate with its `saml` extra")
+    certificate, private_key = (
+        values.pem(entry, name, variables) for name in ("certificate", "private_key")
+    )
+    if bool(certificate) != bool(private_key):
+        raise entry.error("`saml` has half of a key pair", "Give `certificate` and `private_key`")
+    return Saml(
+        _metadata(entry, variables),
+        values.optional(entry, "entity_id", variables),
+        values.optional(entry, "user_attribute", variables),
+        values.optional(entry, "groups_attribute", variables) or "groups",
+        certificate,
+        private_key,
+    )
+
+
+def _issuer(entry: Node, variables: Variables, user_claim: str | None) -> Issuer:
+    url = values.secure_url(entry, "issuer", variables)
+    return Issuer(
+        url.removesuffix("/.well-known/openid-configuration"),
+        values.optional(entry, "user_claim", variables) or user_claim,
+        values.optional(entry, "groups_claim", variables) or "groups",
+        values.optional(entry, "audience", variables),
+        values.secure_url(entry, "jwks_url", variables) if entry.get("jwks_url") else None,
+    )
+
+
+def _metadata(entry: Node, variables: Variables) -> str:
+    text, node = values.required(entry, "metadata", variables), entry.section("metadata")
+    if text.lower().startswith(("http://", "https://")):
+        return values.secure_url(entry, "metadata", variables)
+    if not text.startswith("<"):
+        text = variables.file(node, variables.path(node)).strip()
+    if not text.startswith("<") or "IDPSSODescriptor" not in text:
+        raise node.error(
+            "`metadata` describes no identity provider", "Give the provider's metadata: URL or file"
+        )
+    return text

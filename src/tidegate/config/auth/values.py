@@ -1,0 +1,85 @@
+"""The kinds of value that `auth` has."""
+
+import re
+from dataclasses import replace
+
+from tidegate.config.addresses import split_url
+from tidegate.config.document import Node
+from tidegate.config.variables import Variables
+from tidegate.core.hosts import is_loopback
+
+_ADVISED_LENGTH = 16
+
+
+def required(entry: Node, name: str, variables: Variables) -> str:
+    node = entry.get(name)
+    value = variables.text(node).strip() if node else ""
+    if not value:
+        raise (node or entry).error(f"{entry.label} has no `{name}`, or an empty one", "Add it")
+    return value
+
+
+def optional(entry: Node, name: str, variables: Variables) -> str | None:
+    return required(entry, name, variables) if entry.get(name) else None
+
+
+def bearer(entry: Node, name: str, variables: Variables) -> str:
+    value = required(entry, name, variables)
+    if not re.fullmatch("[!-~]+", value):
+        raise entry.section(name).error(
+            f"this {name} cannot travel in a Bearer header", "Use visible ASCII, with no spaces"
+        )
+    return value
+
+
+def note_if_guessable(node: Node, secret: str, what: str, notes: list[str]) -> None:
+    if len(secret) < _ADVISED_LENGTH:
+        advice = f"Use {_ADVISED_LENGTH} or more random characters"
+        notes.append(node.note(f"{what} is easy to guess. {advice}"))
+
+
+def texts(entry: Node, name: str, variables: Variables) -> list[str]:
+    node = entry.get(name)
+    return [variables.text(item).strip() for item in (node.one_or_more() if node else ())]
+
+
+def scopes(entry: Node, variables: Variables) -> tuple[str, ...] | None:
+    words = " ".join(texts(entry, "scopes", replace(variables))).split()
+    return tuple(words) if entry.get("scopes") else None
+
+
+def secure_url(entry: Node, name: str, variables: Variables) -> str:
+    url = required(entry, name, replace(variables))
+    parts = split_url(entry.section(name), url)
+    if parts.scheme != "https" and not is_loopback(parts.hostname or ""):
+        raise entry.section(name).error(f"`{name}` is not an https URL", "Use https")
+    return url
+
+
+def pem(entry: Node, name: str, variables: Variables) -> str | None:
+    """Given as itself, or as the path of its file."""
+    text, node = optional(entry, name, variables), entry.section(name)
+    if text is not None and "-----BEGIN" not in text:
+        if len(text) > 200:
+            raise node.error(f"`{name}` is not in PEM form", "Give a PEM file, or its text")
+        text = variables.file(node, variables.folder / variables.with_home(text)).strip()
+    if text is not None and not _is_readable(name, text.encode()):
+        what = name.replace("_", " ")
+        raise node.error(f"`{name}` is no {what} in PEM form", "Give one, with no passphrase")
+    return text
+
+
+def _is_readable(kind: str, text: bytes) -> bool:
+    from cryptography import x509
+    from cryptography.hazmat.primitives import serialization
+
+    try:
+        if kind == "private_key":
+            serialization.load_pem_private_key(text, None)
+        elif kind == "public_key":
+            serialization.load_pem_public_key(text)
+        else:
+            x509.load_pem_x509_certificate(text)
+    except (ValueError, TypeError):
+        return False
+    return True

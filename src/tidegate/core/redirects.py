@@ -1,0 +1,45 @@
+"""Where an OAuth client may have a person's browser sent, with a code."""
+
+import re
+from collections.abc import Iterable
+from urllib.parse import urlsplit
+
+LONGEST = 2_000
+
+_LOOPBACK = re.compile(r"(http://(?:localhost|127\.0\.0\.1|\[::1\]))(?::\d{1,5})?((?:[/?].*)?)")
+_WELL_FORMED = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*):[\w\-.~:/?\[\]@!$&'()*+,;=%]+", re.ASCII)
+# The browser would act on these itself, or send the code in the clear.
+_NO_APP = frozenset(
+    {"javascript", "vbscript", "data", "file", "filesystem", "blob", "about", "view-source", "jar"}
+    | {"http", "ftp", "ws", "wss", "mailto", "intent"}
+)
+
+
+def problem_with(uri: str) -> str | None:
+    found = _WELL_FORMED.fullmatch(uri)
+    if not found or len(uri) > LONGEST:
+        return f"is no absolute URI of up to {LONGEST:,} characters, without a fragment"
+    try:
+        parts = urlsplit(uri)
+        parts.port  # noqa: B018 - raises if it is no number
+    except ValueError:
+        return "has no valid host and port"
+    if parts.scheme in _NO_APP and not is_loopback_uri(uri):
+        return "must use https, an app's own scheme, or http on localhost, 127.0.0.1 or [::1]"
+    if "@" in parts.netloc or (parts.scheme == "https" and not parts.hostname):
+        return "must have a host, and no user"
+    return None
+
+
+def is_loopback_uri(uri: str) -> bool:
+    return _LOOPBACK.fullmatch(uri) is not None
+
+
+def is_among(uri: str, registered: Iterable[str]) -> bool:
+    """Character for character, but that a native app takes whichever port is free."""
+    return problem_with(uri) is None and without_port(uri) in map(without_port, registered)
+
+
+def without_port(uri: str) -> str:
+    found = _LOOPBACK.fullmatch(uri)
+    return found[1] + found[2] if found else uri

@@ -1,0 +1,62 @@
+"""The gateway's address as others know it."""
+
+from ipaddress import ip_address
+from urllib.parse import quote, unquote, urlsplit
+
+from tidegate.core.hosts import is_loopback
+from tidegate.endpoint.http.request import Request
+
+RESOURCE_METADATA = "/.well-known/oauth-protected-resource"
+
+_PORTS = {"http": 80, "https": 443}
+
+
+class Site:
+    def __init__(self, public_url: str | None, own_url: str) -> None:
+        self.url = public_url or own_url
+        """One plain string everywhere. It is also the issuer."""
+        self.is_public = public_url is not None
+        self.is_secure = self.url.startswith("https://")
+        self._parts = urlsplit(self.url)
+        self.prefix = unquote(self._parts.path)
+
+    def inner_path(self, path: str) -> str:
+        """A proxy in front may or may not take the public URL's own path off."""
+        has_prefix = self.prefix and f"{path}/".startswith(f"{self.prefix}/")
+        return path.removeprefix(self.prefix) if has_prefix and path != self.prefix else path
+
+    def as_reached(self, request: Request) -> str:
+        """A client checks that a resource is named as it typed it, `localhost` or `127.0.0.1`."""
+        return self.url if self.is_public else f"http://{request.headers['host']}"
+
+    def url_of(self, path: str, base: str | None = None) -> str:
+        return (base or self.url) + quote(path)
+
+    def path_of(self, url: str) -> str | None:
+        """Below this site, or None if the URL is another's."""
+        try:
+            parts = urlsplit(url)
+            theirs = parts.scheme, parts.port or _PORTS.get(parts.scheme), parts.hostname or ""
+        except ValueError:
+            return None
+        own = self._parts
+        is_alias = not self.is_public and is_loopback(theirs[2]) and is_loopback(own.hostname or "")
+        if theirs[:2] != (own.scheme, own.port or _PORTS[own.scheme]) or "@" in parts.netloc:
+            return None
+        path = unquote(parts.path).removesuffix("/")
+        is_ours = (is_alias or theirs[2] == own.hostname) and not parts.fragment
+        is_below = f"{path}/".startswith(f"{self.prefix}/")
+        return path.removeprefix(self.prefix) if is_ours and is_below else None
+
+    def has_origin(self, origin: str) -> bool:
+        return self.path_of(origin + self._parts.path) == ""
+
+    def address_of(self, request: Request) -> str:
+        """Of whoever sent it. A proxy on a private network is believed about that."""
+        peer: str = (request.scope.get("client") or [""])[0]
+        forwarded = request.headers.get("x-forwarded-for", "").rpartition(",")[2].strip()
+        try:
+            is_proxied = self.is_public and forwarded and ip_address(peer).is_private
+            return str(ip_address(forwarded))[:64] if is_proxied else peer
+        except ValueError:
+            return peer

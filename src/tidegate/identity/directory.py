@@ -1,0 +1,74 @@
+"""What the company's directory says, in memory: who has left, and who is in which group."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from functools import lru_cache
+
+from sqlalchemy import func, select
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from tidegate.core.names import folded
+from tidegate.core.principal import Principal
+from tidegate.store.tables import directory_names as names
+from tidegate.store.tables import scim_members as members
+
+USER, GROUP = "User", "Group"
+
+
+class Directory:
+    def __init__(self) -> None:
+        self.on_changed: list[Callable[[], None]] = []
+        self.with_groups = lru_cache(100_000)(self._with_groups)
+        """The principal as rules see it."""
+        self._users: dict[str, str | None] = {}
+        """The id of the active user who has each name, if anybody does."""
+        self._group_names: set[str] = set()
+        self._names_of: defaultdict[str, set[str]] = defaultdict(set)
+        self._members: dict[str, frozenset[str]] = {}
+
+    def is_active(self, user: str) -> bool:
+        return self._users.get(folded(user)) is not None
+
+    def has_left(self, user: str) -> bool:
+        """A name that the directory never had, such as a bot's, has not."""
+        return bool(self._users) and self._users.get(folded(user), "") is None
+
+    async def read(self, connection: AsyncConnection, since: int) -> None:
+        is_new = names.c.version > since
+        # Closed names first, since another holder may have opened the same name.
+        rows = (await connection.execute(select(names).where(is_new).order_by("is_open"))).all()
+        if not rows:
+            return
+        groups = select(names.c.holder).where(is_new, names.c.kind == GROUP)
+        query = select(members.c.group_id, func.aggregate_strings(members.c.member_id, " "))
+        query = query.where(members.c.group_id.in_(groups)).group_by(members.c.group_id)
+        ids = {row[0]: row[1] for row in await connection.execute(query)}
+        for row in rows:
+            if row.kind == GROUP:
+                self._take_group(row.name, row.holder, row.is_open, ids.get(row.holder, ""))
+            elif row.is_open or self._users.get(row.name) in (None, row.holder):
+                self._users[row.name] = row.holder if row.is_open else None
+        self.with_groups.cache_clear()
+        for tell in self.on_changed:
+            tell()
+
+    def _take_group(self, name: str, group_id: str, is_open: bool, member_ids: str) -> None:
+        self._group_names.add(name)
+        (self._names_of[group_id].add if is_open else self._names_of[group_id].discard)(name)
+        self._members[group_id] = frozenset(member_ids.split())
+
+    def _with_groups(self, principal: Principal) -> Principal:
+        """For its own users and groups, the directory has the last word over a key or sign-in."""
+        user_id = self._users.get(folded(principal.user))
+        if user_id is None:
+            return principal
+        groups = {group for group in principal.groups if folded(group) not in self._group_names}
+        reached, newly = {user_id}, {user_id}
+        while newly := {
+            group
+            for group, ids in self._members.items()
+            if group not in reached and not ids.isdisjoint(newly)
+        }:
+            reached |= newly
+            groups.update(*(self._names_of[group] for group in newly))
+        return principal._replace(groups=frozenset(groups))

@@ -1,0 +1,160 @@
+"""Users and groups in the database, and what changing one means for the people concerned."""
+
+from collections.abc import Set
+from typing import NamedTuple
+
+from sqlalchemy import ColumnElement, func, select
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from tidegate.core.names import folded
+from tidegate.identity import people
+from tidegate.identity.directory import GROUP, USER
+from tidegate.scim.errors import ScimError
+from tidegate.scim.schemas import NAME_OF
+from tidegate.store.following import next_version
+from tidegate.store.tables import directory_names as names
+from tidegate.store.tables import scim_members as members
+from tidegate.store.tables import scim_resources as resources
+from tidegate.wire.codec import Object
+
+_AT_ONCE = 500
+
+
+class Record(NamedTuple):
+    kind: str
+    document: Object
+    """With its `id` and `meta`, and without a group's members."""
+    members: Set[str] = frozenset()
+
+    @property
+    def id(self) -> str:
+        return str(self.document["id"])
+
+    @property
+    def name(self) -> str:
+        return folded(self.document[NAME_OF[self.kind]].strip())
+
+
+def narrowed(kind: str, equals: Object) -> list[ColumnElement[bool]]:
+    """As far as the indexes reach. The filter itself has the last word."""
+    columns = {
+        "id": resources.c.id,
+        "externalId": resources.c.external_id,
+        NAME_OF[kind]: resources.c.name,
+    }
+    texts = {
+        name: value for name, value in equals.items() if type(value) is str and value.isprintable()
+    }
+    return [resources.c.kind == kind] + [
+        column == (folded(texts[name]) if column is resources.c.name else texts[name])
+        for name, column in columns.items()
+        if name in texts
+    ]
+
+
+async def count(connection: AsyncConnection, where: list[ColumnElement[bool]]) -> int:
+    return await connection.scalar(select(func.count()).select_from(resources).where(*where)) or 0
+
+
+async def page(
+    connection: AsyncConnection, where: list[ColumnElement[bool]], skip: int, most: int
+) -> list[Record]:
+    """Oldest first, as ids sort by time: what is added meanwhile does not shift the pages."""
+    query = select(resources.c.kind, resources.c.document).where(*where).order_by(resources.c.id)
+    return [Record(*row) for row in await connection.execute(query.offset(skip).limit(most))]
+
+
+def after(record: Record) -> ColumnElement[bool]:
+    return resources.c.id > record.id
+
+
+async def members_of(connection: AsyncConnection, group_id: str) -> set[str]:
+    joined = func.aggregate_strings(members.c.member_id, " ")
+    return set(
+        (
+            await connection.scalar(select(joined).where(members.c.group_id == group_id)) or ""
+        ).split()
+    )
+
+
+async def subgroups_of(connection: AsyncConnection, group_id: str) -> set[str]:
+    inside = select(members.c.member_id).where(members.c.group_id == group_id)
+    query = select(resources.c.id).where(resources.c.kind == GROUP, resources.c.id.in_(inside))
+    return set(await connection.scalars(query))
+
+
+async def groups_of(connection: AsyncConnection, user_ids: list[str]) -> dict[str, list[Object]]:
+    query = select(members.c.member_id, resources.c.document).join(
+        resources, resources.c.id == members.c.group_id
+    )
+    found: dict[str, list[Object]] = {}
+    for user_id, group in await connection.execute(query.where(members.c.member_id.in_(user_ids))):
+        found.setdefault(user_id, []).append(
+            {"value": group["id"], "display": group["displayName"]}
+        )
+    return found
+
+
+async def save(connection: AsyncConnection, old: Record | None, new: Record) -> None:
+    rivals = resources.c.kind == new.kind, resources.c.name == new.name, resources.c.id != new.id
+    if await connection.scalar(select(resources.c.id).where(*rivals)):
+        raise ScimError(f"Another has this {NAME_OF[new.kind]}.", "uniqueness", 409)
+    external_id = new.document.get("externalId")
+    row = {"kind": new.kind, "name": new.name, "external_id": external_id, "document": new.document}
+    if old:
+        await connection.execute(resources.update().where(resources.c.id == new.id).values(row))
+    else:
+        await connection.execute(resources.insert().values(id=new.id, **row))
+    if new.kind == GROUP:
+        await _save_members(connection, new.id, old.members if old else set(), new.members)
+        # Entra's tokens name a group by the id that it sends here as externalId.
+        return await _name(connection, new, {new.name, folded(external_id or new.name)})
+    was_active = not old or await connection.scalar(
+        select(names.c.is_open).where(names.c.holder == new.id, names.c.name == old.name)
+    )
+    is_active = new.document.get("active", was_active)
+    await _name(connection, new, {new.name} if is_active else set())
+    if old and old.name != new.name:
+        await people.forget(connection, old.name)
+    if not is_active:
+        await people.sign_out(connection, new.name)
+    return None
+
+
+async def delete(connection: AsyncConnection, old: Record) -> None:
+    parents = select(members.c.group_id).where(members.c.member_id == old.id)
+    version = await next_version(connection)
+    await connection.execute(
+        names.update().where(names.c.holder.in_(parents)).values(version=version)
+    )
+    is_concerned = (members.c.member_id == old.id) | (members.c.group_id == old.id)
+    await connection.execute(members.delete().where(is_concerned))
+    await connection.execute(resources.delete().where(resources.c.id == old.id))
+    await _name(connection, old, set())
+    if old.kind == USER:
+        await people.forget(connection, old.name)
+
+
+async def _save_members(
+    connection: AsyncConnection, group_id: str, old: Set[str], new: Set[str]
+) -> None:
+    gone = list(old - new)
+    for start in range(0, len(gone), _AT_ONCE):
+        are_gone = members.c.member_id.in_(gone[start : start + _AT_ONCE])
+        await connection.execute(members.delete().where(members.c.group_id == group_id, are_gone))
+    if added := [{"group_id": group_id, "member_id": one} for one in new - old]:
+        await connection.execute(members.insert(), added)
+
+
+async def _name(connection: AsyncConnection, record: Record, open_names: Set[str]) -> None:
+    """A name is closed and never deleted, so that a key or token with it finds it closed."""
+    theirs = names.c.holder == record.id
+    known = {
+        record.name,
+        *open_names,
+        *await connection.scalars(select(names.c.name).where(theirs)),
+    }
+    common = {"kind": record.kind, "holder": record.id, "version": await next_version(connection)}
+    await connection.execute(names.delete().where(theirs))
+    rows = [common | {"name": name, "is_open": name in open_names} for name in known]
+    await connection.execute(names.insert(), rows)

@@ -1,0 +1,47 @@
+"""Encrypting a value so that it opens only for the use that it was sealed for."""
+
+import base64
+import os
+from collections.abc import Callable
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from tidegate.wire.codec import decode, encode
+from tidegate.wire.jsonrpc import MAX_REPLY_DEPTH
+
+if TYPE_CHECKING:
+    from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
+_NONCE = 12
+
+
+class Box:
+    def __init__(self, key: Callable[[], bytes]) -> None:
+        self._key = key
+
+    def seal(self, value: Any, use: bytes) -> str:
+        nonce = os.urandom(_NONCE)
+        return as_text(nonce + self._cipher.encrypt(nonce, encode(value), use))
+
+    def open(self, text: Any, use: bytes) -> Any:
+        """None if it was altered, or sealed with another key or for another use."""
+        from cryptography.exceptions import InvalidTag
+
+        try:
+            sealed = base64.urlsafe_b64decode(text + "==")
+            if as_text(sealed) != text:  # The decoder skips what it does not know.
+                return None
+            plain = self._cipher.decrypt(sealed[:_NONCE], sealed[_NONCE:], use)
+        except (InvalidTag, ValueError, TypeError):
+            return None
+        return decode(plain, MAX_REPLY_DEPTH)
+
+    @cached_property
+    def _cipher(self) -> "AESGCM":
+        from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
+        return AESGCM(self._key())
+
+
+def as_text(data: bytes) -> str:
+    return base64.urlsafe_b64encode(data).decode().rstrip("=")

@@ -1,0 +1,75 @@
+"""Keeping memory in step with the database, whichever process has changed it."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
+
+from sqlalchemy import select
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from tidegate.core.errors import UserError
+from tidegate.store.database import Database
+from tidegate.store.tables import versions
+
+log = logging.getLogger(__name__)
+
+POLL_SECONDS = 0.25
+
+Reader = Callable[[AsyncConnection, int], Awaitable[None]]
+"""Takes in what has changed since that version. It may be told of a change twice."""
+
+
+async def next_version(connection: AsyncConnection) -> int:
+    """For the rows that this transaction changes."""
+    counting = versions.update().values(last=versions.c.last + 1).returning(versions.c.last)
+    version: int | None = await connection.scalar(counting)
+    if version is None:
+        await connection.execute(versions.insert().values(id=1, last=1))
+    return version or 1
+
+
+class Follower:
+    def __init__(self, database: Database) -> None:
+        self.readers: list[Reader] = []
+        self._database = database
+        self._seen = -1
+        self._reading = asyncio.Lock()
+
+    async def catch_up(self) -> None:
+        """Whoever has just written calls this, so that the change holds when it is answered."""
+        async with self._reading, self._database.read() as connection:
+            version = await connection.scalar(select(versions.c.last)) or 0
+            if version != self._seen:
+                for read in self.readers:
+                    await read(connection, self._seen if self._seen < version else -1)
+                self._seen = version
+
+    @asynccontextmanager
+    async def following(self, commits: Callable[[], int]) -> AsyncIterator[None]:
+        """`commits` is a number that changes with each commit, and is cheaper than a query."""
+        await self.catch_up()
+        stopping = asyncio.Event()
+        task = asyncio.create_task(self._poll(commits, stopping))
+        try:
+            yield
+        finally:
+            # Asked to stop, not cancelled: a query cut short costs its connection.
+            stopping.set()
+            await asyncio.wait([task])
+
+    async def _poll(self, commits: Callable[[], int], stopping: asyncio.Event) -> None:
+        has_failed, seen = False, None
+        while not stopping.is_set():
+            with suppress(TimeoutError):
+                await asyncio.wait_for(stopping.wait(), POLL_SECONDS)
+            try:
+                if (count := commits()) != seen:
+                    await self.catch_up()
+                has_failed, seen = False, count
+            except Exception as error:
+                if not has_failed:
+                    trace = None if isinstance(error, UserError) else error
+                    remark = "Blocks and sign-ins stay as they were until they can be read. %s"
+                    log.warning(remark, error, exc_info=trace)
+                has_failed = True

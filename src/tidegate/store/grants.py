@@ -1,0 +1,69 @@
+"""The queries on OAuth grants. One grant stands behind a family of access and refresh tokens."""
+
+import time
+from dataclasses import asdict, dataclass
+
+from sqlalchemy import ColumnElement, select
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from tidegate.core.principal import Principal
+from tidegate.store.following import next_version
+from tidegate.store.tables import oauth_grants as grants
+
+_KEPT_AFTER_EXPIRY = 3600
+
+
+@dataclass(frozen=True)
+class Grant:
+    id: str
+    person: str
+    user_name: str
+    group_names: list[str]
+    client: str
+    redirect_uri: str | None
+    """None where no person was asked."""
+    is_clients_own: bool
+    """Made with client credentials, so its user and groups are the config's."""
+    endpoint: str
+    """The path that its tokens are good for, or "" for all."""
+    created_at: float
+    rotated_at: float
+    expires_at: float
+    generation: int = 0
+    """Of the refresh token that is current."""
+    revoked_in: int | None = None
+
+    @property
+    def principal(self) -> Principal:
+        return Principal(self.user_name, self.client, frozenset(self.group_names))
+
+    @property
+    def is_live(self) -> bool:
+        return self.revoked_in is None and self.expires_at > time.time()
+
+
+async def insert_grant(connection: AsyncConnection, grant: Grant) -> None:
+    long_ago = time.time() - _KEPT_AFTER_EXPIRY
+    theirs = grants.delete().where(grants.c.person == grant.person)
+    await connection.execute(theirs.where(grants.c.expires_at < long_ago))
+    await connection.execute(grants.insert().values(asdict(grant)))
+
+
+async def select_grants(connection: AsyncConnection, *where: ColumnElement[bool]) -> list[Grant]:
+    rows = await connection.execute(select(grants).where(*where).order_by(grants.c.created_at))
+    return [Grant(**row._mapping) for row in rows]
+
+
+async def find_grant(connection: AsyncConnection, grant_id: str) -> Grant | None:
+    return next(iter(await select_grants(connection, grants.c.id == grant_id)), None)
+
+
+async def advance_grant(connection: AsyncConnection, grant: Grant) -> None:
+    changes = {"generation": grant.generation, "rotated_at": grant.rotated_at}
+    await connection.execute(grants.update().where(grants.c.id == grant.id).values(changes))
+
+
+async def revoke_grants(connection: AsyncConnection, *where: ColumnElement[bool]) -> int:
+    revoking = grants.update().where(grants.c.revoked_in.is_(None), *where)
+    version = await next_version(connection)
+    return (await connection.execute(revoking.values(revoked_in=version))).rowcount

@@ -1,0 +1,167 @@
+"""Each way to get a token for a server. They raise `FetchError` or `SignInNeeded`."""
+
+import time
+from dataclasses import replace
+
+from tidegate.config.auth.model import Account, Oidc
+from tidegate.core.principal import Principal
+from tidegate.identity.vault import Drawer
+from tidegate.upstream.accounts.book import AccountBook
+from tidegate.upstream.accounts.client import JWT_BEARER, TOKEN_EXCHANGE, Client, Denied
+from tidegate.upstream.accounts.discovery import Authority, discover, issuers_metadata, resource_of
+from tidegate.upstream.errors import SignInNeeded
+from tidegate.upstream.fetch import PROVIDER, FetchError, Trust
+from tidegate.wire.codec import Object
+
+_TOKEN_TYPE = "urn:ietf:params:oauth:token-type:"
+_GRANT_IS_OVER = ("invalid_grant", "invalid_client", "unauthorized_client", "bad_refresh_token")
+_ID_TOKEN_IS_FRESH_FOR = 240
+
+
+class Source:
+    def __init__(self, book: AccountBook, drawer: Drawer, url: str, account: Account) -> None:
+        self.book = book
+        self.drawer = drawer
+        self.account = account
+        self._url = url
+
+    async def obtain(self, rejected: str | None) -> Object:
+        """Tokens as `Client.request` gives them. `rejected` is one that the server turned away."""
+        match self.account.type:
+            case "oauth" | "key":
+                return await self._stored(rejected)
+            case "client_credentials":
+                return await self._request(await self._discover(), "client_credentials")
+            case "token_exchange":
+                return await self._exchanged()
+        return await self._granted()
+
+    async def own_client(self, authority: Authority) -> Client:
+        """The config's, whose secret goes to no other issuer than the first that it was used at."""
+        account, pin = self.account, Drawer("", self.drawer.server)
+        assert account.client_id
+        if not account.issuer and (account.client_secret or account.private_key):
+            pinned = await self.book.vault.get(pin) or {}
+            if pinned.get("client_id") != account.client_id:
+                pinned = {"client_id": account.client_id, "issuer": authority.issuer}
+                await self.book.vault.put(pin, pinned)
+            if pinned["issuer"] != authority.issuer:
+                raise FetchError(
+                    "it names another authorization server than its client was made for. "
+                    "If that is right, give it as `issuer` under the server's `auth`"
+                )
+        return Client.at(
+            authority.metadata, account.client_id, account.client_secret, account.private_key
+        )
+
+    async def _stored(self, rejected: str | None) -> Object:
+        held = await self.book.vault.get(self.drawer)
+        # A credential goes only to the address, and in the way, that it was given for.
+        if not held or (held["url"], held["type"]) != (resource_of(self._url), self.account.type):
+            raise SignInNeeded
+        if is_due(held) or held["access_token"] == rejected:
+            client = held.get("client") and Client(**held["client"])
+            if client and client.id == self.account.client_id:
+                client = replace(
+                    client, secret=self.account.private_key or self.account.client_secret
+                )
+            trust = Trust.of(self._url, self.account.issuer)
+            held = await self._refreshed(self.drawer, held, client, trust)
+        return held
+
+    async def _refreshed(
+        self, drawer: Drawer, held: Object, client: Client | None, trust: Trust
+    ) -> Object:
+        async with self.book.vault.lease(drawer) as now:
+            if (
+                now
+                and now["issued_at"] == held["issued_at"]
+                and client
+                and now.get("refresh_token")
+            ):
+                form = {"refresh_token": now["refresh_token"], "resource": now.get("resource")}
+                try:
+                    changes = await client.request(trust, grant_type="refresh_token", **form)
+                except Denied as denial:
+                    if denial.code not in _GRANT_IS_OVER:
+                        raise
+                    changes = {"refresh_token": None, "expires_at": now["issued_at"]}
+                await self.book.vault.amend(drawer, now, changes)
+                now |= changes
+        if not now or has_expired(now):
+            raise SignInNeeded("needs the user to connect their account again")
+        return now
+
+    async def _exchanged(self) -> Object:
+        account, oidc = self.account, self.book.config.auth.oidc
+        if account.subject == "assertion":
+            authority, who = await self._discover(), Principal(self.drawer.person, "tidegate")
+            token = self.book.assertions.of(who, self.book.config.issuer, authority.issuer)
+        else:
+            # A token of the provider's goes only where the config says, never where a server does.
+            assert oidc
+            authority = await discover(self._url, account.issuer or oidc.issuer.url, None)
+            token = await self._from_sign_in(oidc, account.subject)
+        kind = _TOKEN_TYPE + ("jwt" if account.subject == "assertion" else account.subject)
+        form = {"subject_token": token, "subject_token_type": kind}
+        return await self._request(authority, TOKEN_EXCHANGE, **form)
+
+    async def _granted(self) -> Object:
+        """Enterprise-Managed Authorization: the provider grants, and the server's side redeems."""
+        authority, oidc = await self._discover(), self.book.config.auth.oidc
+        assert oidc
+        grant = await (await providers_client(oidc)).request(
+            PROVIDER,
+            grant_type=TOKEN_EXCHANGE,
+            requested_token_type=_TOKEN_TYPE + "id-jag",
+            audience=authority.issuer,
+            resource=authority.resource,
+            scope=self._scope(authority),
+            subject_token=await self._from_sign_in(oidc, "id_token"),
+            subject_token_type=_TOKEN_TYPE + "id_token",
+        )
+        client = await self.own_client(authority)
+        form = {"assertion": grant["access_token"], "resource": authority.resource}
+        return await client.request(authority.trust, grant_type=JWT_BEARER, **form)
+
+    async def _from_sign_in(self, oidc: Oidc, name: str) -> str:
+        drawer = self.drawer._replace(server="")
+        held = await self.book.vault.get(drawer)
+        if not held or held["issuer"] != oidc.issuer.url:
+            raise SignInNeeded("needs the user to sign in with their company account")
+        is_old = name == "id_token" and time.time() > held["issued_at"] + _ID_TOKEN_IS_FRESH_FOR
+        if is_due(held) or is_old:
+            held = await self._refreshed(drawer, held, await providers_client(oidc), PROVIDER)
+        return str(held[name])
+
+    async def _discover(self) -> Authority:
+        return await discover(self._url, self.account.issuer, None)
+
+    async def _request(self, authority: Authority, grant_type: str, **form: str) -> Object:
+        client, scope = await self.own_client(authority), self._scope(authority)
+        return await client.request(
+            authority.trust, grant_type=grant_type, resource=authority.resource, scope=scope, **form
+        )
+
+    def _scope(self, authority: Authority) -> str:
+        return " ".join(authority.scopes if self.account.scopes is None else self.account.scopes)
+
+
+async def providers_client(oidc: Oidc) -> Client:
+    metadata = await issuers_metadata(oidc.issuer.url, PROVIDER)
+    return Client.at(metadata, oidc.client_id, oidc.client_secret)
+
+
+def renewal_time(tokens: Object) -> float:
+    """A little early, so that no request is on its way when the token ends."""
+    if (expires_at := tokens["expires_at"]) is None:
+        return float("inf")
+    return float(expires_at - min(60, (expires_at - tokens["issued_at"]) / 4))
+
+
+def is_due(tokens: Object) -> bool:
+    return time.time() >= renewal_time(tokens)
+
+
+def has_expired(tokens: Object) -> bool:
+    return tokens["expires_at"] is not None and time.time() >= tokens["expires_at"]

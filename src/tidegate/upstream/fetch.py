@@ -1,0 +1,171 @@
+"""Fetching a URL that somebody else chose: never a private address, and bounded in every way."""
+
+import asyncio
+import socket
+from collections.abc import Mapping
+from typing import NamedTuple
+from urllib.parse import urljoin, urlsplit
+
+from tidegate.core.hosts import is_loopback, is_public
+from tidegate.core.text import printable, shortened
+from tidegate.upstream.errors import Unreachable, UpstreamError
+from tidegate.upstream.http.client import HttpClient
+from tidegate.upstream.http.connection import Headers
+from tidegate.upstream.transports.response import Acknowledgement
+from tidegate.wire.codec import MalformedJson, Object, decode
+
+MAX_BYTES = 1_000_000
+MAX_REDIRECTS = 3
+WITHIN_SECONDS = 10
+
+_MAX_DEPTH = 20
+_ADDRESSES_TRIED = 3
+
+
+class FetchError(Exception):
+    """Its message names the host, and nothing that came from there."""
+
+
+class Trust(NamedTuple):
+    """Where the config has said that the gateway may go."""
+
+    hosts: frozenset[str] | None = frozenset()
+    """May have private addresses. With None, any may."""
+    plain_hosts: frozenset[str] = frozenset()
+    """May be reached without TLS."""
+
+    @staticmethod
+    def of(*urls: str | None) -> "Trust":
+        named = [urlsplit(url) for url in urls if url]
+        plain = (_host_of(url.hostname) for url in named if url.scheme == "http")
+        return Trust(frozenset(_host_of(url.hostname) for url in named), frozenset(plain))
+
+
+STRANGER = Trust()
+PROVIDER = Trust(None, frozenset({"localhost"}))
+"""For the company's own, and whatever it points to."""
+
+
+class Fetched(NamedTuple):
+    host: str
+    status: int
+    headers: Headers
+    body: bytes
+
+    def json(self) -> Object:
+        try:
+            value = decode(self.body, _MAX_DEPTH)
+        except MalformedJson:
+            value = None
+        if type(value) is not dict:
+            raise FetchError(f"{self.host} answered HTTP {self.status}, with no JSON object")
+        return value
+
+    def checked(self) -> "Fetched":
+        if self.status != 200:
+            raise FetchError(f"{self.host} answered HTTP {self.status}")
+        return self
+
+
+async def fetch(
+    url: str,
+    trust: Trust,
+    body: bytes = b"",
+    headers: Mapping[str, str] | None = None,
+    limit: int = MAX_BYTES,
+) -> Fetched:
+    """A body makes it a POST. With a body or headers, which may be secret, no redirect counts."""
+    host = checked_host(url, trust)
+    try:
+        async with asyncio.timeout(WITHIN_SECONDS):
+            for _ in range(MAX_REDIRECTS + 1):
+                fetched = await _fetch_once(url, trust, body, headers or {}, limit)
+                location = fetched.headers.get(b"location")
+                if (
+                    body
+                    or headers
+                    or not location
+                    or fetched.status not in (301, 302, 303, 307, 308)
+                ):
+                    return fetched
+                url = urljoin(url, location.decode("latin-1"))
+    except TimeoutError:
+        raise FetchError(f"{host} did not answer within {WITHIN_SECONDS} s") from None
+    except ValueError:
+        raise FetchError(f"{host} redirects to something that is no URL") from None
+    raise FetchError(f"{host} redirects more than {MAX_REDIRECTS} times")
+
+
+def checked_host(url: object, trust: Trust) -> str:
+    """Also for a URL that a browser is to be sent to."""
+    try:
+        parts = urlsplit(url if isinstance(url, str) and _is_plain_ascii(url) else "")
+        host = (parts.hostname or "").encode("idna").decode() if parts.port != 0 else ""
+    except ValueError:
+        host = ""
+    if not host or "@" in parts.netloc:
+        raise FetchError(f"{printable(shortened(str(url), 100))} is no usable URL")
+    if parts.scheme != "https" and (
+        parts.scheme != "http" or _host_of(host) not in trust.plain_hosts
+    ):
+        raise FetchError(f"the URL at {host} does not use https")
+    return host
+
+
+async def resolve(host: str) -> list[str]:
+    found = await asyncio.get_running_loop().getaddrinfo(host, None, type=socket.SOCK_STREAM)
+    return list(dict.fromkeys(str(address[0]) for *_, address in found))
+
+
+async def _fetch_once(
+    url: str, trust: Trust, body: bytes, headers: Mapping[str, str], limit: int
+) -> Fetched:
+    host, response = checked_host(url, trust), _Whole(limit)
+    sent = {"accept": "application/json", **headers}
+    try:
+        *others, last = await _addresses(host, trust)
+        for address in (*others, last):
+            client = HttpClient(url, {}, pinned_to=address)
+            try:
+                await response.fetch(client, "POST" if body else "GET", client.target, sent, body)
+                break
+            except Unreachable:
+                if address == last:
+                    raise
+            finally:
+                client.close()
+        if response.error:
+            is_large = len(response.body) > limit
+            raise UpstreamError(f"sent over {limit:,} bytes") if is_large else response.error
+    except UpstreamError as error:
+        raise FetchError(f"{host} {error}") from None
+    return Fetched(host, response.status, response.headers, response.body)
+
+
+async def _addresses(host: str, trust: Trust) -> list[str | None]:
+    if trust.hosts is None or _host_of(host) in trust.hosts:
+        return [None]
+    try:
+        addresses = await resolve(host)
+    except OSError:
+        addresses = []
+    # One answer for both, so that a stranger cannot find out which internal names exist.
+    if not addresses or not all(map(is_public, addresses)):
+        raise FetchError(f"{host} has no public address, and the config does not name it")
+    return list(addresses[:_ADDRESSES_TRIED])
+
+
+def _is_plain_ascii(url: str) -> bool:
+    return url.isascii() and url.isprintable() and " " not in url and "\\" not in url
+
+
+def _host_of(host: str | None) -> str:
+    return "localhost" if is_loopback(host or "") else host or ""
+
+
+class _Whole(Acknowledgement):
+    body = b""
+
+    def take_end(self, body: bytes, error: UpstreamError | None) -> None:
+        self.body = body
+        super().take_end(body, error)

@@ -1,0 +1,22 @@
+"""A real Chromium, which reaches nothing but this machine."""
+
+import shutil
+from contextlib import contextmanager
+
+from playwright.sync_api import sync_playwright
+
+
+@contextmanager
+def chromium_page():
+    """Its `complaints` are what the pages' console said."""
+    flags = [
+        "--disable-background-networking",
+        "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE localhost",
+    ]
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=flags)
+        page = browser.new_page()
+        page.complaints = []
+        page.on("console", lambda said: page.complaints.append((page.url, said.text)))
+        yield page
+        browser.close()
