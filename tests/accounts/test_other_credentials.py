@@ -1,0 +1,97 @@
+"""Personal keys, token exchange and ID-JAGs, and authorization servers that misbehave."""
+
+import pytest
+
+from tests.accounts.protected import protect
+from tests.support.gateway import AUTH
+from tests.support.oauth import EVERYBODY, App, claims_of
+from tests.support.providers import MockIssuer
+from tests.support.surfer import Surfer
+from tests.support.wire import text_of, verdict_of
+
+CLIENT = {"client_id": "there", "client_secret": "a-secret-for-there"}
+
+
+@pytest.fixture(scope="module")
+def rig(shared_rig):
+    rig = shared_rig
+    provider, theirs = rig.provider, rig.theirs = [rig.enter_context(MockIssuer()) for _ in "ab"]
+
+    def issue(subject, fields, **more):
+        token = theirs.sign(sub=subject, aud=fields["resource"], **more)
+        return 200, {"access_token": token, "expires_in": "300"}
+
+    def at_theirs(fields):
+        return issue(claims_of(fields.get("assertion") or fields["subject_token"])["sub"], fields)
+
+    def at_the_provider(fields):
+        if fields.get("requested_token_type", "").endswith("id-jag"):
+            return issue("granted to " + claims_of(fields["subject_token"])["sub"], fields)
+        return issue("exchanged " + fields["subject_token"], fields)
+
+    theirs.routes["/token"] = at_theirs
+    claims = {"aud": "gateway", "sub": "alice"}
+    provider.sign_in_as(
+        lambda nonce: provider.sign(nonce=nonce, **claims), exchange=at_the_provider
+    )
+    protect(rig.add("granted", auth={"type": "id_jag"} | CLIENT), theirs.url)
+    protect(rig.add("exchanged", auth={"type": "token_exchange"} | CLIENT), theirs.url)
+    protect(
+        rig.add("asserted", auth={"type": "token_exchange", "subject": "assertion"} | CLIENT),
+        theirs.url,
+    )
+    protect(rig.add("plain", auth=CLIENT), theirs.url)
+    rig.add("keyed", auth={"type": "key", "header": "X-Api-Key"}).act = lambda call: call.headers[
+        "x-api-key"
+    ]
+    oidc = {"issuer": provider.url, "client_id": "gateway", "user_claim": "sub"}
+    return rig.start(auth=AUTH | {"oidc": oidc}, access=EVERYBODY)
+
+
+def link_for(rig, tool, user="alice"):
+    return verdict_of(rig.client(user=user).call(tool))["url"]
+
+
+def test_the_sign_ins_tokens_are_traded_where_the_config_says_and_nowhere_else(rig):
+    assert "granted is connected" in Surfer().surf(link_for(rig, "granted__me")).text
+    token = App(rig.gateway).tokens(Surfer())["access_token"]
+    client = rig.new_client(user=token)
+    assert text_of(client.call("granted__me")) == "granted to alice"
+    assert text_of(client.call("exchanged__me")) == "exchanged of-the-provider"
+    assert "of-the-provider" not in str(rig.theirs.seen) + rig.gateway.stored()
+    assert token not in str(rig.theirs.seen + rig.provider.seen)
+    assert link_for(rig, "granted__me", "bob")
+
+
+def test_the_gateways_own_assertion_is_exchanged_for_each_user(rig):
+    said = [text_of(rig.client(user=user).call("asserted__me")) for user in ("alice", "bob")]
+    assert said == ["alice", "bob"]
+
+
+def test_each_user_gives_their_own_api_key_on_a_page(rig):
+    link = link_for(rig, "keyed__act")
+    assert Surfer().surf(link, key="two words\r\nx: y").status_code == 400
+    Surfer().surf(link, key=" key-of-alice\n")
+    assert text_of(rig.client().call("keyed__act")) == "key-of-alice"
+    assert link_for(rig, "keyed__act", "bob")
+    assert "key-of-alice" not in rig.gateway.stored()
+
+
+@pytest.mark.parametrize(
+    ("change", "why"),
+    [
+        ({"code_challenge_methods_supported": None}, "does not offer PKCE"),
+        ({"issuer": "https://honest.example"}, "another issuer"),
+        ({"authorization_endpoint": "javascript:alert(1)"}, "no usable URL"),
+    ],
+)
+def test_bad_metadata_stops_the_person_at_a_page(rig, monkeypatch, change, why):
+    monkeypatch.setitem(rig.theirs.metadata, *change.popitem())
+    page = Surfer().surf(link_for(rig, "plain__me"))
+    assert (page.status_code, why in page.text) == (502, True)
+
+
+def test_a_clients_secret_does_not_follow_its_server_to_another_issuer(rig):
+    Surfer().surf(link_for(rig, "plain__me"), until=rig.theirs.url)
+    rig["plain"].issuer = rig.provider.url
+    assert "another authorization server" in Surfer().surf(link_for(rig, "plain__me")).text

@@ -1,0 +1,72 @@
+"""The suite's "client" for OAuth: a gateway, and a person who opens each link that it gives."""
+
+import asyncio
+import json
+import os
+import sys
+import time
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from tests.support.gateway import AUTH, Gateway
+from tests.support.oauth import EVERYBODY
+from tests.support.surfer import Surfer
+from tests.support.wire import WireClient
+from tidegate.identity.links import sign_in_link
+from tidegate.identity.vault import Drawer, Vault
+from tidegate.store.database import open_database
+from tidegate.store.secret import load_secret
+from tidegate.store.tickets import Tickets
+
+_MOST_LINKS = 6
+"""More than the suite lets pass, so that it is the gateway that has to stop."""
+
+
+def auth_for(scenario, context):
+    auth = {name: context[name] for name in ("client_id", "client_secret") if name in context}
+    if "private_key_pem" in context:
+        auth["private_key"] = context["private_key_pem"]
+    if "client-credentials" in scenario:
+        auth["type"] = "client_credentials"
+    if "idp_issuer" in context:
+        auth["type"] = "id_jag"
+    if "cimd" in scenario:  # The suite expects this very URL, which a gateway has as `client_id`.
+        auth["client_id"] = "https://conformance-test.local/client-metadata.json"
+    return {"auth": auth} if auth else {}
+
+
+async def sign_in(gateway, context):
+    """The suite's provider has no sign-in, and hands over the ID token that one would leave."""
+    secret = load_secret(gateway.data)
+    async with open_database(gateway.data) as database:
+        if "idp_issuer" in context:
+            held = {"id_token": context["idp_id_token"], "issuer": context["idp_issuer"]}
+            times = {"issued_at": time.time(), "expires_at": None}
+            await Vault(database, secret).put(Drawer("alice", ""), held | times)
+        return await sign_in_link(Tickets(database, secret), gateway.url(""), "alice", [], None)
+
+
+def main():
+    context = json.loads(os.environ.get("MCP_CONFORMANCE_CONTEXT", "{}"))
+    server = {"url": sys.argv[-1]} | auth_for(os.environ["MCP_CONFORMANCE_SCENARIO"], context)
+    settings = {}
+    if "idp_issuer" in context:
+        oidc = {"issuer": context["idp_issuer"], "client_id": context["idp_client_id"]}
+        settings = {"auth": AUTH | {"oidc": oidc}, "access": EVERYBODY}
+    with (
+        TemporaryDirectory() as folder,
+        Gateway(Path(folder), {"it": server}, **settings) as gateway,
+    ):
+        surfer = Surfer()
+        surfer.get(asyncio.run(sign_in(gateway, context)))
+        time.sleep(0.5 * bool(settings))
+        client = WireClient(gateway, os.environ["MCP_CONFORMANCE_PROTOCOL_VERSION"])
+        for _ in range(_MOST_LINKS):
+            print(result := client.call("it__test-tool"))
+            link = result["_meta"].get("tidegate/verdict", {}).get("url")
+            if not link or surfer.surf(link).status_code != 200:
+                sys.exit(bool(result.get("isError")))
+
+
+if __name__ == "__main__":
+    main()
