@@ -1,4 +1,4 @@
-"""Clients that are set up or published, outside issuers, ID-JAGs, and a provider that misbehaves."""
+"""Clients that are set up or published, outside issuers, ID-JAGs, and a faulty provider."""
 
 import asyncio
 import ssl

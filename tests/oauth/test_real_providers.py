@@ -206,7 +206,8 @@ def test_a_saml_response_is_good_once_and_only_for_its_own_request(saml):
 
 def test_an_unsolicited_saml_response_is_refused_even_inside_a_real_request(saml):
     saml.provider.trust(saml.gateway, **{"saml20.sign.response": False})
-    start = f"{saml.provider.url}/saml2/idp/SSOService.php?spentityid={saml.gateway.url('/oauth/saml/metadata')}"
+    entity = saml.gateway.url("/oauth/saml/metadata")
+    start = f"{saml.provider.url}/saml2/idp/SSOService.php?spentityid={entity}"
     unasked, surfer = Form(Surfer().surf(start, until=ACS)), Surfer("bob")
     assert surfer.post(unasked.action, data=unasked.fields).status_code == 403
     state = {"RelayState": saml_answer(saml, surfer).fields["RelayState"]}

@@ -1,4 +1,4 @@
-"""A person at a browser, without the browser: it keeps cookies, and fills in whatever form comes."""
+"""A person at a browser, without the browser: it keeps cookies, and fills in any form."""
 
 from html.parser import HTMLParser
 
