@@ -6,7 +6,17 @@ import sys
 
 import uvloop
 
-from benchmarks import BenchmarkError, calls, report, rules, startup, streams, verify
+from benchmarks import (
+    BenchmarkError,
+    calls,
+    directory,
+    report,
+    rules,
+    startup,
+    streams,
+    tokens,
+    verify,
+)
 
 SCENARIOS = {
     "calls": calls,
@@ -14,6 +24,8 @@ SCENARIOS = {
     "streams": streams,
     "rules": rules,
     "verify": verify,
+    "tokens": tokens,
+    "directory": directory,
 }
 
 

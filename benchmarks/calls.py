@@ -6,7 +6,7 @@ import time
 from contextlib import AsyncExitStack
 
 from benchmarks import BenchmarkError
-from benchmarks.client import Client, connect
+from benchmarks.client import KEY, Client, connect
 from benchmarks.contenders import DIRECT, FASTMCP, NGINX, TIDEGATE, Contender
 from benchmarks.process import Server, running
 from benchmarks.report import Table
@@ -47,18 +47,20 @@ async def run(contenders: dict[str, Contender], rounds: int, seconds: float) -> 
 
 async def check_key_is_required(server: Server) -> None:
     """A contender that skipped authentication would look cheaper than it is."""
-    async with server.watched(), connect(server.port) as client:
-        client.headers["Authorization"] = "Bearer not-the-key"
+    async with server.watched(), connect(server.port, "not-the-key") as client:
         response = await client.http("POST /mcp", {"jsonrpc": "2.0", "id": 1, "method": "ping"})
         if response.status != 401:
             raise BenchmarkError(f"a wrong key got HTTP {response.status}, not 401")
 
 
-async def measure(server: Server, revision: str, seconds: float) -> dict[str, float]:
+async def measure(
+    server: Server, revision: str, seconds: float, bearer: str = KEY
+) -> dict[str, float]:
     tool, warm_up = server.contender.tool, seconds * WARM_UP_SHARE
     async with server.watched(warm_up + seconds), AsyncExitStack() as stack:
         clients = [
-            await stack.enter_async_context(connect(server.port)) for _ in range(CONNECTIONS)
+            await stack.enter_async_context(connect(server.port, bearer))
+            for _ in range(CONNECTIONS)
         ]
         await asyncio.gather(*(client.greet(revision) for client in clients))
         await load(clients, tool, warm_up)

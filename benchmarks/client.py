@@ -52,12 +52,14 @@ class Response:
 
 
 class Client:
-    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    def __init__(
+        self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, bearer: str
+    ) -> None:
         self._reader, self._writer = reader, writer
         self._modern = False
         self.headers = {
             "Host": "{}:{}".format(*writer.get_extra_info("peername")),
-            "Authorization": f"Bearer {KEY}",
+            "Authorization": f"Bearer {bearer}",
             "Accept": "application/json, text/event-stream",
             "Content-Type": "application/json",
         }
@@ -133,7 +135,7 @@ class Client:
 
 
 @asynccontextmanager
-async def connect(port: int) -> AsyncIterator[Client]:
+async def connect(port: int, bearer: str = KEY) -> AsyncIterator[Client]:
     reader, writer = await asyncio.open_connection("127.0.0.1", port)
     with closing(writer):
-        yield Client(reader, writer)
+        yield Client(reader, writer, bearer)

@@ -72,11 +72,13 @@ def _fastmcp(port: int, upstream: int, folder: Path) -> Command:
     return [python, "-m", "benchmarks.fastmcp_proxy", port, f"http://127.0.0.1:{upstream}/mcp", KEY]
 
 
-def tidegate(port: int, upstream: int, folder: Path, more_config: str = "") -> Command:
+def tidegate(
+    port: int, upstream: int, folder: Path, more_config: str = "", more_auth: str = ""
+) -> Command:
     config = folder / "tidegate.yaml"
     config.write_text(
         f'servers: {{bench: {{url: "http://127.0.0.1:{upstream}/mcp"}}}}\n'
-        f"auth: {{keys: [{{key: {KEY}, user: bench}}]}}\n{more_config}"
+        f"auth: {{keys: [{{key: {KEY}, user: bench}}], {more_auth}}}\n{more_config}"
     )
     return [ROOT / ".venv/bin/tidegate", "serve", config, "--port", port, "--data", folder / "data"]
 

@@ -117,7 +117,7 @@ def test_more_scope_is_asked_for_together_with_the_old(rig):
     assert set(text_of(rig.client(user="bob").call("new__write")).split()) == {"read", "write"}
 
 
-@pytest.mark.parametrize(("user", "revision"), zip(("alice", "bob"), ERAS, strict=True))
+@pytest.mark.parametrize(("user", "revision"), [("alice", ERAS[0]), ("bob", ERAS[1])])
 def test_a_client_that_opens_links_carries_on_by_itself(rig, user, revision):
     client, asked = rig.new_client(revision, LINKS, user=user), []
     declined = call_answering(client, "asked__me", lambda question: {"action": "decline"})
