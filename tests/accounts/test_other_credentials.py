@@ -1,13 +1,15 @@
 """Personal keys, token exchange and ID-JAGs, and authorization servers that misbehave."""
 
+import time
+
 import pytest
 
 from tests.accounts.protected import protect
 from tests.support.gateway import AUTH
 from tests.support.oauth import EVERYBODY, App, claims_of
-from tests.support.providers import MockIssuer
+from tests.support.providers import MockIssuer, key_pair
 from tests.support.surfer import Surfer
-from tests.support.wire import text_of, verdict_of
+from tests.support.wire import WireClient, text_of, verdict_of
 
 CLIENT = {"client_id": "there", "client_secret": "a-secret-for-there"}
 
@@ -82,7 +84,7 @@ def test_each_user_gives_their_own_api_key_on_a_page(rig):
     [
         ({"code_challenge_methods_supported": None}, "does not offer PKCE"),
         ({"issuer": "https://honest.example"}, "another issuer"),
-        ({"authorization_endpoint": "javascript:alert(1)"}, "no usable URL"),
+        ({"authorization_endpoint": "javascript:alert(1)"}, "is malformed"),
     ],
 )
 def test_bad_metadata_stops_the_person_at_a_page(rig, monkeypatch, change, why):
@@ -95,3 +97,31 @@ def test_a_clients_secret_does_not_follow_its_server_to_another_issuer(rig):
     Surfer().surf(link_for(rig, "plain__me"), until=rig.theirs.url)
     rig["plain"].issuer = rig.provider.url
     assert "another authorization server" in Surfer().surf(link_for(rig, "plain__me")).text
+    rig.gateway.cli("accounts", "disconnect", "plain", "--all")
+    assert "another authorization server" in Surfer().surf(link_for(rig, "plain__me")).text
+
+
+def test_a_new_proof_is_sent_in_its_own_way_and_not_to_a_former_issuer(serve, mock):
+    def reconfigure(**auth):
+        gateway.reload({"s": server.entry | {"auth": {"client_id": "c"} | auth}})
+        return WireClient(gateway).call("s__me")
+
+    def authorize(fields):
+        return 302, {}, {"location": f"{fields['redirect_uri']}?state={fields['state']}&code=c"}
+
+    def issue(fields):
+        token = issuer.sign(aud=fields["resource"])
+        return 200, {"access_token": token, "refresh_token": "r", "expires_in": 1}
+
+    with MockIssuer() as issuer, MockIssuer() as other:
+        issuer.routes |= {"/authorization": authorize, "/token": issue}
+        server = protect(mock(), issuer.url)
+        gateway = serve({"s": server.entry | {"auth": {"client_id": "c", "client_secret": "s"}}})
+        link = verdict_of(WireClient(gateway).call("s__me"))["url"]
+        Surfer("alice").sign_in_by_link(gateway).surf(link)
+        time.sleep(1)
+        assert text_of(reconfigure(private_key=key_pair()[1])) == "carol"
+        assert "client_assertion" in issuer.seen[-1][1]
+        time.sleep(1)
+        refusal = reconfigure(client_secret="for the other", issuer=other.url)
+        assert verdict_of(refusal)["reason"] == "sign_in_required"

@@ -70,6 +70,10 @@ async def connected(gateway, revision, transport, **options):
         yield client
 
 
+async def servers_with_work(client):
+    return [tool for tool in (await client.list_tools()).tools if tool.name.endswith("__work")]
+
+
 def test_the_table_has_a_row_for_each_feature_and_no_other():
     assert TABLE.keys() == FEATURES.keys()
 
@@ -87,6 +91,9 @@ async def test_a_client_has_each_feature_with_each_server(
     monkeypatch.setattr("mcp.client.session.LATEST_HANDSHAKE_VERSION", revision)
     user, failures = User(), {}
     async with connected(gateway, revision, transport, cache=None, **user.callbacks) as user.client:
+        with anyio.fail_after(60):  # Over stdio, a slow machine is still starting the servers.
+            while len(await servers_with_work(user.client)) < len(LINKS):
+                await anyio.sleep(0.3)
         for row, (oldest_client, oldest_server) in TABLE.items():
             if row == "Instructions" and transport == "stdio":
                 continue  # They are sent once, before ten servers on two cores have all started.

@@ -275,3 +275,22 @@ def test_an_allow_list_keeps_other_clients_out_and_ends_their_tokens(gateway, ap
     mixed = App(gateway, redirect_uris=["https://app.example/cb", CALLBACK])
     assert owner.get(mixed.url()).status_code == 403
     assert owner.get(mixed.url(redirect_uri="https://app.example/cb")).status_code == 200
+
+
+def test_a_code_that_is_used_twice_at_once_leaves_no_good_token(gateway, app, owner):
+    for code in [app.code(owner) for _ in range(4)]:
+        with ThreadPoolExecutor() as pool:
+            answers = [one.json() for one in pool.map(app.redeem, [code, code])]
+        assert not any("access_token" in one and is_let_in(gateway, one) for one in answers)
+
+
+def test_a_refresh_can_narrow_a_token_to_one_endpoint(gateway, app, owner):
+    narrow = app.refresh(app.tokens(owner, resource=None), resource=gateway.url("/servers/s/mcp"))
+    paths = ("/servers/s/mcp", "/mcp")
+    assert [is_let_in(gateway, narrow.json(), path) for path in paths] == [True, False]
+
+
+def test_a_command_with_another_secret_says_so(gateway):
+    for command in (["login"], ["keys", "rotate"]):
+        done = gateway.cli(*command, env={"TIDEGATE_SECRET": "x" * 32})
+        assert (done.returncode, "has another secret" in done.stderr) == (1, True)

@@ -13,7 +13,7 @@ from mcp import Client
 from mcp.client.oauth import ClientCredentialsAuth
 from mcp.client.streamable_http import streamable_http_client
 
-from tests.support.oauth import CALLBACK, App, is_let_in, knock, refusals
+from tests.support.oauth import CALLBACK, EVERYBODY, App, is_let_in, knock, refusals
 from tests.support.providers import MockIssuer
 from tests.support.surfer import Surfer
 
@@ -167,6 +167,8 @@ def test_an_outside_issuers_token_is_let_in_with_its_groups(rig):
         ({"key": BOT_KEY}, "not signed by its issuer"),
         ({"typ": "oauth-id-jag+jwt"}, "no access token"),
         ({"sub": "Owner"}, "reserved"),
+        ({"cnf": {"jkt": "x"}}, "bound to a key"),
+        ({"realm": {"roles": [{"name": "bots"}]}}, "no list of names"),
         ({"_claim_names": {"realm.roles": "src"}}, "left the groups out"),
     ],
 )
@@ -203,6 +205,7 @@ def test_the_provider_never_sees_the_clients_resource_and_its_id_token_opens_not
 def id_jag(rig, **changes):
     claims = {"typ": "oauth-id-jag+jwt", "aud": rig.gateway.url(""), "resource": rig.gateway.url()}
     claims |= {"client_id": "desk", "sub": "u1", "email": "ann@example.test", "groups": ["bots"]}
+    claims["email_verified"] = True
     assertion = rig.provider.sign(**claims | changes)
     return App(rig.gateway, "desk").post(
         grant_type=JWT_BEARER, assertion=assertion, client_secret=SECRET
@@ -221,8 +224,42 @@ def test_an_id_jag_gives_a_token_for_its_resource_with_no_page(rig):
     [
         *({"typ": "JWT"}, {"aud": "https://other.example"}, {"client_id": "bot"}, {"exp": 1}),
         *({"key": BOT_KEY}, {"resource": "https://other.example/mcp"}, {"sub": "u2"}),
+        {"sub": "u9", "email": "boss@example.test", "email_verified": None},
     ],
 )
 def test_a_bad_id_jag_is_refused(rig, change):
     assert id_jag(rig).status_code == 200
     assert id_jag(rig, **change).json()["error"] in ("invalid_grant", "invalid_target")
+
+
+def test_groups_follow_the_latest_sign_in_into_earlier_grants_and_thin_id_jags(rig):
+    def tools(tokens):
+        return list(rig.new_client(user=tokens["access_token"]).tools())
+
+    app, who = App(rig.gateway), {"sub": "u5", "email": "eve@example.test"}
+    provider_says(rig, groups=["bots\xa0"], **who)
+    earlier = app.tokens(Surfer())
+    thin = id_jag(rig, groups=None, email_verified=None, **who).json()
+    assert tools(earlier) == tools(thin) == ["s__who"]
+    provider_says(rig, groups=[], **who)
+    app.tokens(Surfer())
+    assert tools(earlier) == tools(thin) == []
+
+
+def test_a_document_is_not_taken_from_where_its_url_redirects(rig):
+    url = f"{rig.site.url}/go"
+    document = {"client_id": url, "client_name": "App", "redirect_uris": [CALLBACK]}
+    rig.site.routes |= {"/go": lambda _: (302, {}, {"location": "/there"}), "/there": document}
+    assert "its URL redirects" in Surfer().surf(App(rig.gateway, url).url()).text
+
+
+def test_tokens_need_their_client_and_provider_to_stay_in_the_config(rig, serve, mock):
+    auth = {"oidc": {"issuer": rig.provider.url, "client_id": "gateway"}}
+    desk = {"id": "desk", "redirect_uris": [CALLBACK]}
+    gateway = serve({"s": mock().entry}, auth=auth | {"clients": [desk, "*"]}, access=EVERYBODY)
+    provider_says(rig)
+    both = [app.tokens(Surfer()) for app in (App(gateway, "desk"), App(gateway))]
+    gateway.reload(auth=auth)
+    assert [is_let_in(gateway, tokens) for tokens in both] == [False, True]
+    gateway.reload(auth={"oidc": {"issuer": rig.issuer.url, "client_id": "gateway"}})
+    assert not is_let_in(gateway, both[1])

@@ -261,6 +261,7 @@ def test_pages_add_up_with_and_without_a_filter(scim):
         "(" * 5000,
         'userName eq "a" b',
         "title gt 1",
+        'active co "true"',
     ],
 )
 def test_a_bad_filter_is_refused_and_never_matches_everyone(scim, text):
@@ -300,3 +301,37 @@ def test_a_lookup_uses_an_index(rig, attribute):
             f"EXPLAIN QUERY PLAN {query.compile(compile_kwargs={'literal_binds': True})}"
         )
         assert plan.fetchone()[-1].startswith("SEARCH scim_resources USING INDEX")
+
+
+def test_a_removed_users_configured_key_stays_ended_and_the_name_can_be_freed(serve, mock):
+    gateway = serve({"s": mock().entry}, auth=AUTH | {"scim": {"token": TOKEN}})
+    with Directory(gateway) as scim:
+        assert scim.post("/Users", json={"userName": "Owner"}).status_code == 409
+        for name in ("alice", "Alice"):
+            scim.delete(scim.user(name)["meta"]["location"])
+    made = gateway.cli("keys", "create", "alice")
+    assert "deactivated or removed" in made.stderr
+    gateway.cli("people", "forget", "alice")
+    key = gateway.cli("keys", "create", "alice").stdout.strip()
+    assert (is_let_in(gateway, key), is_let_in(gateway, KEYS["alice"])) == (True, False)
+
+
+def test_no_group_can_take_anothers_id_as_its_name_and_a_pasted_name_is_found(scim):
+    scim.post("/Groups", json={"displayName": "Sales\xa0EMEA ", "externalId": "11-aa"})
+    assert scim.post("/Groups", json={"displayName": "11-AA"}).status_code == 409
+    for name in ("Sales\xa0EMEA ", "sales emea"):
+        assert scim.find("Groups", filter=f'displayName eq "{name}"')["totalResults"] == 1
+
+
+@pytest.mark.parametrize(
+    ("operation", "name"),
+    [
+        (op("replace", "name", {"middleName": ""}), {"givenName": "G"}),
+        (op("replace", "name", {"middleName": None}), {"givenName": "G"}),
+        (op("add", "name", {"unknown": "x"}), {"givenName": "G", "middleName": "M"}),
+        (op("remove", 'name[givenName eq "z"]'), {"givenName": "G", "middleName": "M"}),
+    ],
+)
+def test_a_patch_changes_only_the_parts_that_it_names(scim, operation, name):
+    user = scim.user(name={"givenName": "G", "middleName": "M"})
+    assert scim.change(user, operation)["name"] == name

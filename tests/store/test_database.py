@@ -13,7 +13,8 @@ from sqlalchemy import NullPool, create_engine, text
 
 from tidegate.core.errors import UserError
 from tidegate.store import migrations
-from tidegate.store.database import FILE_NAME, open_database
+from tidegate.store.database import open_database
+from tidegate.store.faults import FILE_NAME
 from tidegate.store.tables import REVISION, metadata
 
 pytestmark = pytest.mark.anyio

@@ -116,11 +116,5 @@ async def serving(
         await stack.enter_async_context(listening(served.app, sock, served.mcp.end_calls))
         stack.callback(served.mcp.end_streams)
         gateway.background.spawn(served.expire())
-        _spare_the_collector()
+        gc.freeze()  # What start-up made lives for ever.
         yield served
-
-
-def _spare_the_collector() -> None:
-    """What start-up made lives for ever, and what a call makes is freed without a search."""
-    gc.freeze()
-    gc.set_threshold(20_000)

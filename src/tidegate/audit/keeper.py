@@ -16,7 +16,7 @@ from tidegate.audit.verifying import Broken, verify_stored
 from tidegate.config.model import AuditConfig
 from tidegate.core.clock import timestamp
 from tidegate.core.errors import UserError
-from tidegate.store.database import DatabaseError
+from tidegate.store.faults import DatabaseError
 from tidegate.store.ledger import Ledger
 from tidegate.store.secret import Secret
 from tidegate.wire.codec import encode

@@ -6,7 +6,7 @@ from typing import Any
 
 from tidegate.audit.records import FIRST_HASH, Entry, chained
 from tidegate.core.clock import timestamp
-from tidegate.store.database import DatabaseError
+from tidegate.store.faults import DatabaseError
 from tidegate.store.ledger import Busy, Ledger
 from tidegate.wire.codec import encode
 

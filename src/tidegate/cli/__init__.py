@@ -1,5 +1,6 @@
 """The `tidegate` command. Results go to stdout, and everything else to stderr."""
 
+import gc
 import sys
 from typing import Annotated
 
@@ -60,9 +61,12 @@ def _tidegate(
 
 
 def main() -> None:
+    gc.set_threshold(20_000)  # Start-up makes many objects, and hardly any garbage.
     send_logs_to_stderr()
     try:
         app(prog_name="tidegate")
     except UserError as error:
         say(f"error: {error}", level="error")
         sys.exit(1)
+    finally:
+        gc.freeze()  # Spares the exit a search through all of them.

@@ -52,8 +52,11 @@ def disconnect(
         ]
         if not drawers:
             raise UserError("There is no such account. `tidegate accounts list` shows them.")
+        vault = Vault(desk.database, desk.secret)
         for drawer in drawers:
-            await Vault(desk.database, desk.secret).put(drawer, None)
+            if not drawer.person and "issuer" in (await vault.get(drawer) or {}):
+                continue  # It says where the config's secret may go.
+            await vault.put(drawer, None)
             await desk.record("account.disconnect", of=drawer.person, server=drawer.server)
         return sum(map(all, drawers))
 

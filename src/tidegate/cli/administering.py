@@ -6,6 +6,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from tidegate.cli import lifetime
 from tidegate.cli.operating import administrator
+from tidegate.core.errors import UserError
+from tidegate.endpoint.control import command_all
+from tidegate.wire.codec import Object
 
 if TYPE_CHECKING:
     from tidegate.audit.keeper import Keeper
@@ -40,3 +43,16 @@ def administer(folder: Path, work: Callable[[Desk], Awaitable[T]]) -> T:
             return await work(Desk(database, keeper, secret))
 
     return lifetime.run(run())
+
+
+async def running_gateways(folder: Path) -> list[Object]:
+    """Their status, for a command whose work only a gateway with the same secret can read."""
+    from tidegate.store.secret import load_secret
+
+    running = await command_all(folder, {"do": "status"})
+    if any(one["secret_fingerprint"] != load_secret(folder).fingerprint for one in running):
+        raise UserError(
+            "The running gateway has another secret. Give this command the same TIDEGATE_SECRET, "
+            "or stop the gateway first if you are changing it."
+        )
+    return running

@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from tidegate.cli import options
-from tidegate.cli.administering import Desk, administer
+from tidegate.cli import lifetime, options
+from tidegate.cli.administering import Desk, administer, running_gateways
 from tidegate.cli.terminal import counted, say, show, show_json, show_table
 from tidegate.core.errors import UserError
 
@@ -32,6 +32,7 @@ def create(
     data: options.Data = None,
 ) -> None:
     """Make a key, and print it this once."""
+    from tidegate.identity.directory import Directory
     from tidegate.identity.keys import create_key
 
     if user and user_argument:
@@ -39,6 +40,10 @@ def create(
     owner = next((given for given in (user, user_argument) if given is not None), "owner")
 
     async def creating(desk: Desk) -> tuple["KeyRecord", str]:
+        async with desk.database.read() as connection:
+            await (directory := Directory()).read(connection, -1)
+        if directory.has_left(owner):
+            say(f"warning: the directory has deactivated or removed {owner}.")
         key, secret = await create_key(desk.database, owner, groups or (), name)
         await desk.record("keys.create", id=key.id, of=key.user, groups=sorted(key.groups))
         return key, secret
@@ -90,6 +95,7 @@ def rotate(
     data: options.Data = None,
 ) -> None:
     """Replace the key that signs access tokens, and the one that encrypts people's accounts."""
+    from tidegate.audit.checkpoints import Signer
     from tidegate.identity.passes import SIGNING, TOKEN_SECONDS
     from tidegate.identity.vault import Vault
     from tidegate.store.wrapped_keys import WrappedKeys
@@ -99,9 +105,12 @@ def rotate(
             entries = await Vault(desk.database, desk.secret).rotate(connection)
             await WrappedKeys(desk.secret, SIGNING).rotate(connection, 0 if now else TOKEN_SECONDS)
         await desk.record("keys.rotate", at_once=now, entries=entries)
+        if former := desk.secret.former:
+            say(f"To verify the audit's earlier records, keep: --key {Signer(former).public_key}")
         return entries
 
-    entries = administer(options.data_folder(config_file, data), rotating)
+    lifetime.run(running_gateways(folder := options.data_folder(config_file, data)))
+    entries = administer(folder, rotating)
     say(f"Made new keys, and encrypted {counted(entries, 'credential')} again.")
 
 

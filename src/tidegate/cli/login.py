@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from tidegate.cli import lifetime, options
+from tidegate.cli.administering import running_gateways
 from tidegate.cli.operating import administrator
 from tidegate.cli.terminal import say, show
 from tidegate.config import Config, data_directory
 from tidegate.core import names
 from tidegate.core.errors import UserError
 from tidegate.core.principal import OWNER, person_of
-from tidegate.endpoint.control import command_all
 
 if TYPE_CHECKING:
     from tidegate.app.gateway import Gateway
@@ -55,9 +55,7 @@ async def _login(
     from tidegate.identity.links import LINK_SECONDS, sign_in_link
     from tidegate.store.tickets import Tickets
 
-    running = [
-        one["public_url"] for one in await command_all(folder, {"do": "status"}) if one["url"]
-    ]
+    running = [one["public_url"] for one in await running_gateways(folder) if one["url"]]
     if not running and server is None:
         raise UserError(
             f"No gateway is serving HTTP with the data folder {folder}. "
@@ -65,6 +63,8 @@ async def _login(
         )
     own = replace(config, public_url=None)
     async with open_gateway(own, folder, lambda health: None) as gateway, AsyncExitStack() as stack:
+        if gateway.pipeline.directory.has_left(user):
+            raise UserError(f"The directory has deactivated or removed {user}.")
         book, person = gateway.pipeline.fleet.book, person_of(user)
         base = book.base_url = running[0] if running else await _serve_meanwhile(gateway, stack)
         then = server and (book.link_for(person, server) or "").removeprefix(base)

@@ -21,33 +21,45 @@ def list_(
     as_json: options.Json = False, config_file: options.ConfigFile = None, data: options.Data = None
 ) -> None:
     """List who is signed in to which app."""
-    from tidegate.store.grants import Grant, select_grants
+    from sqlalchemy import select
 
-    async def listing(desk: Desk) -> list[Grant]:
+    from tidegate.store.grants import select_grants
+    from tidegate.store.tables import oauth_clients
+
+    async def listing(desk: Desk) -> list[dict[str, str]]:
         async with desk.database.read() as connection:
-            return [grant for grant in await select_grants(connection) if grant.is_live]
+            grants = await select_grants(connection)
+            used = select(oauth_clients).where(oauth_clients.c.used_at.is_not(None))
+            called = {row.id: row.name for row in await connection.execute(used)}
+        return [
+            {
+                "user": grant.user_name,
+                "client": grant.client,
+                "name": called.get(grant.client, ""),
+                "endpoint": grant.endpoint or "all",
+                "since": timestamp(grant.created_at),
+                "until": timestamp(grant.expires_at),
+            }
+            for grant in grants
+            if grant.is_live
+        ]
 
-    rows = [
-        {
-            "user": grant.user_name,
-            "client": grant.client,
-            "endpoint": grant.endpoint or "all",
-            "since": timestamp(grant.created_at),
-            "until": timestamp(grant.expires_at),
-        }
-        for grant in administer(options.data_folder(config_file, data), listing)
-    ]
+    rows = administer(options.data_folder(config_file, data), listing)
     if as_json:
         show_json(rows)
     else:
         show_table(
-            [("USER", "CLIENT", "ENDPOINT", "SINCE", "UNTIL"), *([*row.values()] for row in rows)]
+            [
+                ("USER", "CLIENT", "CALLS ITSELF", "ENDPOINT", "SINCE", "UNTIL"),
+                *([*row.values()] for row in rows),
+            ]
         )
 
 
 @app.command("sign-out")
 def sign_out(
-    user: User,
+    user: Annotated[str | None, typer.Argument(help="Their name, in any case.")] = None,
+    everybody: Annotated[bool, typer.Option("--all", help="Everybody, from every app.")] = False,
     client: Annotated[str | None, typer.Option(help="Only from the app with this id.")] = None,
     config_file: options.ConfigFile = None,
     data: options.Data = None,
@@ -55,10 +67,16 @@ def sign_out(
     """End their tokens and browser sessions. They can sign in again."""
     from tidegate.identity import people
 
+    if everybody == (user is not None) or (everybody and client):
+        raise UserError("Name a user, or give --all alone.")
+
     async def ending(desk: Desk) -> int:
         async with desk.database.write() as connection:
-            ended = await people.sign_out(connection, checked_person(user), client)
-        await desk.record("people.sign_out", of=user, app=client, grants=ended)
+            if user is None:
+                ended = await people.sign_everybody_out(connection)
+            else:
+                ended = await people.sign_out(connection, checked_person(user), client)
+        await desk.record("people.sign_out", of=user or "*", app=client, grants=ended)
         return ended
 
     say(f"Ended {counted(administer(options.data_folder(config_file, data), ending), 'grant')}.")
@@ -67,11 +85,12 @@ def sign_out(
 @app.command()
 def forget(user: User, config_file: options.ConfigFile = None, data: options.Data = None) -> None:
     """Free a name for someone else: end its tokens, stored keys and accounts."""
-    from tidegate.identity import people
+    from tidegate.identity import directory, people
 
     async def forgetting(desk: Desk) -> None:
         async with desk.database.write() as connection:
             await people.forget(connection, checked_person(user))
+            await directory.free_name(connection, checked_person(user))
         await desk.record("people.forget", of=user)
 
     administer(options.data_folder(config_file, data), forgetting)

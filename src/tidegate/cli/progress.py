@@ -1,19 +1,22 @@
 """Telling the person at the terminal how each server is doing."""
 
 import time
+from typing import TYPE_CHECKING
 
 from tidegate.cli.logbook import events
 from tidegate.cli.terminal import counted, say
 from tidegate.core.text import printable
-from tidegate.upstream.fleet import Fleet
-from tidegate.upstream.health import Health
+
+if TYPE_CHECKING:
+    from tidegate.upstream.fleet import Fleet
+    from tidegate.upstream.health import Health
 
 _NOUNS = {"prompts": "prompt", "resources": "resource", "resourceTemplates": "template"}
 _SHOWN_WITHHELD = 20
 _FIRST_NEWS, _LONGEST_SILENCE = 2.0, 15.0
 
 
-def report(health: Health) -> None:
+def report(health: "Health") -> None:
     name = printable(health.name)
     fields = {"server": health.name, "state": health.state, "output": health.output}
     if health.state == "failed":
@@ -43,12 +46,12 @@ def report(health: Health) -> None:
         say(f"    warning: it lists no tool `{printable(tool)}`, which the config names{guess}")
 
 
-def report_trouble(health: Health) -> None:
+def report_trouble(health: "Health") -> None:
     if health.state in ("failed", "personal") or health.withheld or health.unmatched:
         report(health)
 
 
-async def wait_for_servers(fleet: Fleet) -> None:
+async def wait_for_servers(fleet: "Fleet") -> None:
     """Wait until each has started or failed, and name those that take their time."""
     began, wait = time.monotonic(), _FIRST_NEWS
     while not await fleet.settle(within=wait):

@@ -17,3 +17,8 @@ def is_well_formed(name: str) -> bool:
 @lru_cache(maxsize=4096)
 def _folded_letter(letter: str) -> str:
     return letter.lower() if letter.lower().upper() == letter else letter
+
+
+def spaced(name: str) -> str:
+    """With plain spaces for the no-break ones that pasted names have, and none at its ends."""
+    return name.replace("\xa0", " ").replace("\u202f", " ").strip()

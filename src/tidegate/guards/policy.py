@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from tidegate.config.conditions import Undecided
 from tidegate.config.model import Pattern, Rule
@@ -11,7 +11,9 @@ from tidegate.core.names import folded
 from tidegate.core.principal import Principal
 from tidegate.core.subject import Subject
 from tidegate.guards.patterns import covers, forbids, grants, readings_of
-from tidegate.identity.directory import Directory
+
+if TYPE_CHECKING:
+    from tidegate.identity.directory import Directory
 from tidegate.wire.codec import Object
 
 _REMEMBERED = 100_000
@@ -42,7 +44,7 @@ OPEN = Standing(Decision(True))
 
 
 class Policy:
-    def __init__(self, rules: Sequence[Rule] | None, directory: Directory) -> None:
+    def __init__(self, rules: Sequence[Rule] | None, directory: "Directory") -> None:
         self.is_open = rules is None
         self._with_groups = directory.with_groups
         self._by_server: dict[str, list[tuple[Rule, Pattern]]] = defaultdict(list)

@@ -9,10 +9,15 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from tidegate.core.names import folded
 from tidegate.core.principal import Principal
+from tidegate.store.following import next_version
 from tidegate.store.tables import directory_names as names
 from tidegate.store.tables import scim_members as members
+from tidegate.store.tables import scim_resources as resources
 
 USER, GROUP = "User", "Group"
+
+_NOBODY = ""
+"""The holder of a name that was closed, and has been freed."""
 
 
 class Directory:
@@ -36,7 +41,8 @@ class Directory:
     async def read(self, connection: AsyncConnection, since: int) -> None:
         is_new = names.c.version > since
         # Closed names first, since another holder may have opened the same name.
-        rows = (await connection.execute(select(names).where(is_new).order_by("is_open"))).all()
+        changed = select(names).where(is_new).order_by("is_open", "holder")
+        rows = (await connection.execute(changed)).all()
         if not rows:
             return
         groups = select(names.c.holder).where(is_new, names.c.kind == GROUP)
@@ -46,6 +52,8 @@ class Directory:
         for row in rows:
             if row.kind == GROUP:
                 self._take_group(row.name, row.holder, row.is_open, ids.get(row.holder, ""))
+            elif row.holder == _NOBODY:
+                self._users.pop(row.name, None)
             elif row.is_open or self._users.get(row.name) in (None, row.holder):
                 self._users[row.name] = row.holder if row.is_open else None
         self.with_groups.cache_clear()
@@ -72,3 +80,14 @@ class Directory:
             reached |= newly
             groups.update(*(self._names_of[group] for group in newly))
         return principal._replace(groups=frozenset(groups))
+
+
+async def free_name(connection: AsyncConnection, person: str) -> None:
+    """Unless one of the directory's users, active or not, still has it."""
+    holder = select(resources.c.id).where(resources.c.kind == USER, resources.c.name == person)
+    if not await connection.scalar(holder):
+        await connection.execute(names.delete().where(names.c.kind == USER, names.c.name == person))
+        row = {"name": person, "kind": USER, "holder": _NOBODY, "is_open": False}
+        await connection.execute(
+            names.insert().values(version=await next_version(connection), **row)
+        )

@@ -4,13 +4,18 @@ import asyncio
 import logging
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from datetime import UTC, datetime
 from typing import Self
 
+from sqlalchemy.ext.asyncio import AsyncConnection
+
 from tidegate.config.model import KeyConfig
+from tidegate.core.clock import new_id
+from tidegate.core.names import folded
 from tidegate.core.principal import Principal
 from tidegate.identity.keys import KEY_PREFIX, create_first_key, key_digest
 from tidegate.store.database import Database
-from tidegate.store.keys import KeyRecord, count_key_changes, select_keys
+from tidegate.store.keys import KeyRecord, count_key_changes, insert_key, select_keys
 
 log = logging.getLogger(__name__)
 
@@ -145,3 +150,22 @@ def principal_of(key: KeyConfig) -> Principal:
     # Made from the key, so that the id survives restarts and any reordering of the config.
     fingerprint = key_digest(b"client id:" + key.key.encode())[:12]
     return Principal(key.user, key.client or f"config-{fingerprint}", key.groups)
+
+
+async def revoke_configured(
+    connection: AsyncConnection, keys: Sequence[KeyConfig], person: str
+) -> None:
+    """For good, or they would come back to life when someone else is given the name."""
+    stored, now = {key.digest for key in await select_keys(connection)}, datetime.now(UTC)
+    for digest, who in _by_digest(keys).items():
+        if folded(who.user) == person and digest not in stored:
+            record = KeyRecord(
+                id=f"revoked-{new_id()}",
+                digest=digest,
+                user=who.user,
+                groups=who.groups,
+                name=who.client,
+                created_at=now,
+                revoked_at=now,
+            )
+            await insert_key(connection, record)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from tidegate.config.auth.model import BY_LINK
 from tidegate.core.principal import person_of
 from tidegate.store.tickets import Tickets
 
@@ -13,6 +14,6 @@ async def sign_in_link(
     tickets: Tickets, base_url: str, user: str, groups: Iterable[str], then: str | None
 ) -> str:
     """`then` is the path of the page to go on to."""
-    content = {"user": user, "groups": sorted(groups), "then": then, "by": "link"}
+    content = {"user": user, "groups": sorted(groups), "then": then, "by": BY_LINK}
     ticket = await tickets.issue(WELCOME, content, LINK_SECONDS, person_of(user))
     return f"{base_url}{WELCOME_PATH}?ticket={ticket}"

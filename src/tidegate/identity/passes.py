@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from sqlalchemy import select
 from sqlalchemy.ext.asyncio import AsyncConnection
@@ -30,6 +30,8 @@ class Pass(NamedTuple):
     issuer: Issuer | None = None
     """None for the gateway's own."""
     grant: Grant | None = None
+    key_id: str | None = None
+    """Of the gateway's key that signed it."""
 
 
 class Passes:
@@ -38,12 +40,14 @@ class Passes:
         """A verification that a change overtook has to be made again."""
         self._on_revoked = on_revoked
         self._by_digest: dict[str, Pass] = {}
+        self._admitted: dict[tuple[Principal, object], Pass] = {}
+        """Who may have a stream or call open: those outlast a token's place above."""
         self.find = self._by_digest.get
 
     def remember(self, digest: str, verified: Pass) -> None:
-        self._by_digest[digest] = verified
-        if len(self._by_digest) > MAX_REMEMBERED:
-            del self._by_digest[next(iter(self._by_digest))]
+        _keep(self._by_digest, digest, verified)
+        source = verified.grant.id if verified.grant else verified.issuer
+        _keep(self._admitted, (verified.principal, source), verified)
 
     def drop_expired(self) -> None:
         now = time.time()
@@ -52,22 +56,39 @@ class Passes:
     def revoke_unless(self, is_still_good: Callable[[Pass], bool]) -> None:
         """After a reload. The rest are verified again when they next come."""
         self.changes += 1
-        ended = {one.principal for one in self._by_digest.values() if not is_still_good(one)}
         self._by_digest.clear()
-        for principal in ended:
-            self._on_revoked(principal)
+        self._revoke(lambda one: not is_still_good(one))
 
     async def read(self, connection: AsyncConnection, since: int) -> None:
-        revoked = await select_grants(connection, oauth_grants.c.revoked_in > since)
-        is_new_key = wrapped_keys.c.purpose == SIGNING, wrapped_keys.c.version > since
-        has_new_key = bool(await connection.scalar(select(wrapped_keys.c.id).where(*is_new_key)))
-        if revoked or has_new_key:
+        is_changed = (oauth_grants.c.revoked_in > since) | (oauth_grants.c.regrouped_in > since)
+        changed = {grant.id: grant for grant in await select_grants(connection, is_changed)}
+        query = select(wrapped_keys.c.id, wrapped_keys.c.version)
+        keys = (await connection.execute(query.where(wrapped_keys.c.purpose == SIGNING))).all()
+        has_new_key, key_ids = any(key.version > since for key in keys), {key.id for key in keys}
+
+        def has_ended(one: Pass) -> bool:
+            if one.grant is None:
+                return False
+            grant = changed.get(one.grant.id, one.grant)
+            is_as_it_was = grant.revoked_in is None and grant.principal == one.principal
+            return not is_as_it_was or (has_new_key and one.key_id not in key_ids)
+
+        if changed or has_new_key:
             self.changes += 1
-            ids = {grant.id for grant in revoked}
-            self._drop(lambda one: has_new_key or bool(one.grant and one.grant.id in ids))
-        for principal in {grant.principal for grant in revoked}:
-            self._on_revoked(principal)
+            self._drop(has_ended)
+            self._revoke(has_ended)
+
+    def _revoke(self, has_ended: Callable[[Pass], bool]) -> None:
+        for key in [key for key, one in self._admitted.items() if has_ended(one)]:
+            self._on_revoked(self._admitted.pop(key).principal)
 
     def _drop(self, is_meant: Callable[[Pass], bool]) -> None:
         for digest in [digest for digest, one in self._by_digest.items() if is_meant(one)]:
             del self._by_digest[digest]
+
+
+def _keep(passes: dict[Any, Pass], key: object, verified: Pass) -> None:
+    passes.pop(key, None)
+    passes[key] = verified
+    if len(passes) > MAX_REMEMBERED:
+        del passes[next(iter(passes))]

@@ -1,15 +1,18 @@
 """Tying a name to the one person whom a provider knows by it, and undoing that."""
 
+import time
 from datetime import UTC, datetime
 
-from sqlalchemy import select
+from sqlalchemy import ColumnElement, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from tidegate.core.names import folded
 from tidegate.store.following import next_version
-from tidegate.store.grants import revoke_grants
+from tidegate.store.grants import regroup_grants, revoke_grants
 from tidegate.store.keys import mark_revoked, select_keys
 from tidegate.store.tables import accounts, identities, oauth_grants, tickets
+
+_OF_A_SIGN_IN = accounts.c.server == ""
 
 
 async def subject_of(connection: AsyncConnection, issuer: str, person: str) -> str | None:
@@ -18,20 +21,44 @@ async def subject_of(connection: AsyncConnection, issuer: str, person: str) -> s
     return subject
 
 
-async def person_with(connection: AsyncConnection, issuer: str, subject: str) -> str | None:
-    where = identities.c.issuer == issuer, identities.c.subject == subject
-    person: str | None = await connection.scalar(select(identities.c.person).where(*where))
-    return person
+async def last_seen(
+    connection: AsyncConnection, issuer: str, subject: str
+) -> tuple[str, list[str]] | None:
+    """The name and groups that a subject last had."""
+    query = select(identities.c.person, identities.c.group_names)
+    query = query.where(identities.c.issuer == issuer, identities.c.subject == subject)
+    row = (await connection.execute(query.order_by(identities.c.seen_at.desc()))).first()
+    return row and (row.person, row.group_names)
 
 
-async def bind(connection: AsyncConnection, issuer: str, person: str, subject: str) -> bool:
+async def bind(
+    connection: AsyncConnection, issuer: str, person: str, subject: str, groups: list[str]
+) -> bool:
     """False if the name is another subject's."""
     if known := await subject_of(connection, issuer, person):
         return known == subject
-    await connection.execute(
-        identities.insert().values(issuer=issuer, person=person, subject=subject)
-    )
+    row = {"issuer": issuer, "person": person, "subject": subject, "group_names": groups}
+    await connection.execute(identities.insert().values(seen_at=time.time(), **row))
     return True
+
+
+async def note_sign_in(
+    connection: AsyncConnection, issuer: str, person: str, vouched_by: str, groups: list[str]
+) -> None:
+    """Their other apps take the new groups, and their other browsers must sign in again."""
+    theirs = identities.c.issuer == issuer, identities.c.person == person
+    before = await connection.scalar(select(identities.c.group_names).where(*theirs))
+    changes = {"group_names": groups, "seen_at": time.time()}
+    await connection.execute(identities.update().where(*theirs).values(changes))
+    if before != groups:
+        await connection.execute(tickets.delete().where(tickets.c.person == person))
+        await regroup_grants(connection, person, vouched_by, groups)
+
+
+async def sign_everybody_out(connection: AsyncConnection) -> int:
+    await connection.execute(tickets.delete().where(tickets.c.person.is_not(None)))
+    await _empty_accounts(connection, _OF_A_SIGN_IN)
+    return await revoke_grants(connection)
 
 
 async def sign_out(connection: AsyncConnection, person: str, client: str | None = None) -> int:
@@ -40,6 +67,7 @@ async def sign_out(connection: AsyncConnection, person: str, client: str | None 
     if client is not None:
         return await revoke_grants(connection, theirs, oauth_grants.c.client == client)
     await connection.execute(tickets.delete().where(tickets.c.person == person))
+    await _empty_accounts(connection, accounts.c.person == person, _OF_A_SIGN_IN)
     return await revoke_grants(connection, theirs)
 
 
@@ -47,8 +75,12 @@ async def forget(connection: AsyncConnection, person: str) -> None:
     """So that whoever has the name next inherits nothing."""
     await sign_out(connection, person)
     await connection.execute(identities.delete().where(identities.c.person == person))
-    emptied = {"sealed": None, "key_id": None, "version": await next_version(connection)}
-    await connection.execute(accounts.update().where(accounts.c.person == person).values(emptied))
+    await _empty_accounts(connection, accounts.c.person == person)
     for key in await select_keys(connection):
         if folded(key.user) == person and not key.revoked_at:
             await mark_revoked(connection, key.id, datetime.now(UTC))
+
+
+async def _empty_accounts(connection: AsyncConnection, *where: ColumnElement[bool]) -> None:
+    emptied = {"sealed": None, "key_id": None, "version": await next_version(connection)}
+    await connection.execute(accounts.update().where(*where).values(emptied))

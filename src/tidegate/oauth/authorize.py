@@ -6,6 +6,7 @@ import time
 from urllib.parse import urlsplit
 
 from tidegate.core import redirects
+from tidegate.core.hosts import is_loopback
 from tidegate.endpoint import pages
 from tidegate.endpoint.http.request import Request
 from tidegate.endpoint.http.services import Services
@@ -50,16 +51,17 @@ class Authorizer:
         if (visitor := await self._sign_in.require(request, PATH)) is None:
             return
         target = urlsplit(wish["redirect_uri"])
-        is_local = target.scheme != "https"
+        is_web = target.scheme in ("http", "https")
+        # In an app's own scheme, what looks like a host is only its word.
+        place = target.hostname or "" if is_web else f"{target.scheme}:"
+        is_local = not is_web or is_loopback(place)
         await pages.show(
             request,
             "consent",
             base=site.url,
             visitor=visitor,
             client=client,
-            destination=f"an app on your computer ({target.hostname or target.scheme})"
-            if is_local
-            else target.hostname,
+            destination=f"an app on your computer ({place})" if is_local else place,
             is_local=is_local,
             redirect_uri=wish["redirect_uri"],
             resource=site.url_of(wish["endpoint"]),
@@ -84,7 +86,8 @@ class Authorizer:
             raise self._returned(refusal, wish, at_once=True)
         detail = {"redirect_uri": wish["redirect_uri"], "endpoint": wish["endpoint"]}
         await self._services.record("oauth.consent", visitor.user, wish["client"], **detail)
-        who = {"user": visitor.user, "groups": visitor.groups, "grant": secrets.token_hex(16)}
+        who = {"user": visitor.user, "groups": visitor.groups, "by": visitor.vouched_by}
+        who["grant"] = secrets.token_hex(16)
         code = await self._tickets.issue(CODE, wish | who, CODE_SECONDS, visitor.person)
         await pages.redirect(request, self._answer(wish, code=code))
 

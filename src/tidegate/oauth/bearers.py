@@ -1,11 +1,11 @@
 """Verifying an access token when it is first seen."""
 
-from tidegate.config.auth.model import Auth, Issuer
+from tidegate.config.auth.model import BY_CONFIG, Auth, Issuer
 from tidegate.core import names
 from tidegate.core.principal import Principal
 from tidegate.endpoint.http.services import Services
 from tidegate.identity.passes import BadToken, Pass
-from tidegate.oauth.clients import is_allowed
+from tidegate.oauth.clients import is_allowed, needs_no_entry
 from tidegate.oauth.issuers import Issuers, person_in
 from tidegate.oauth.jwts import Jwt
 from tidegate.oauth.minting import TYPE, Mint
@@ -23,7 +23,7 @@ class Bearers:
         is_ours = token.claims.get("iss") == self._services.site.url and token.type == TYPE
         verified = await (self._ours(token) if is_ours else self._anothers(token))
         if not self.is_still_good(verified):
-            raise BadToken("its client is not allowed")
+            raise BadToken("its client is not allowed, or its provider is no longer set up")
         return verified
 
     def is_still_good(self, verified: Pass) -> bool:
@@ -38,12 +38,18 @@ class Bearers:
             grant = await find_grant(connection, grant_id)
         if grant is None or not grant.is_live:
             raise BadToken("the token was revoked")
-        return Pass(grant.principal, grant.endpoint, token.claims["exp"], None, grant)
+        endpoint = self._services.site.path_of(token.claims["aud"])
+        assert endpoint is not None
+        return Pass(
+            grant.principal, endpoint, token.claims["exp"], None, grant, token.header["kid"]
+        )
 
     async def _anothers(self, token: Jwt) -> Pass:
         issuer = await self._issuers.check(token, list(self._services.config.auth.issuers))
         if token.type not in ("", "jwt", TYPE):
             raise BadToken("the token is no access token")
+        if "cnf" in token.claims:
+            raise BadToken("the token is bound to a key, which the gateway cannot check")
         endpoint, person = self._endpoint_of(token, issuer), person_in(token.claims, issuer)
         client = token.text_of("client_id", "azp", "appid", "cid") or issuer.url
         if not names.is_well_formed(client):
@@ -66,7 +72,11 @@ class Bearers:
 
 def still_stands(grant: Grant, auth: Auth) -> bool:
     """Whether the config would let it be granted today."""
-    if not grant.is_clients_own:
-        return is_allowed(auth, grant.client, grant.redirect_uri)
     known = auth.clients.get(grant.client)
-    return known is not None and (known.user, known.id, known.groups) == grant.principal
+    if grant.vouched_by == BY_CONFIG:
+        return known is not None and (known.user, known.id, known.groups) == grant.principal
+    return (
+        grant.vouched_by in auth.vouchers
+        and (known is not None or needs_no_entry(grant.client))
+        and is_allowed(auth, grant.client, grant.redirect_uri)
+    )

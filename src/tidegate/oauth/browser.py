@@ -21,6 +21,7 @@ _SESSION, _VISIT = "session", "visit"
 class Visitor(NamedTuple):
     user: str
     groups: list[str]
+    vouched_by: str
     csrf: str
 
     @property
@@ -42,7 +43,9 @@ class Browser:
         session = await self._tickets.read(_SESSION, cookie) if cookie else None
         if session is None or self._services.pipeline.directory.has_left(session["user"]):
             return None
-        return Visitor(session["user"], session["groups"], key_digest(f"csrf {cookie}".encode()))
+        if session["vouched_by"] not in self._services.config.auth.vouchers:
+            return None
+        return Visitor(**session, csrf=key_digest(f"csrf {cookie}".encode()))
 
     async def posted(self, request: Request) -> tuple[Visitor, Fields]:
         """A form that one of our own pages has sent, in this very session."""
@@ -64,8 +67,8 @@ class Browser:
             cause = "An administrator has blocked you."
             raise Refusal("blocked", cause, TELL_AN_ADMINISTRATOR, status=403, user=visitor.user)
 
-    async def sign_in(self, request: Request, user: str, groups: list[str]) -> None:
-        session = {"user": user, "groups": groups}
+    async def sign_in(self, request: Request, user: str, groups: list[str], by: str) -> None:
+        session = {"user": user, "groups": groups, "vouched_by": by}
         cookie = await self._tickets.issue(_SESSION, session, SESSION_SECONDS, person_of(user))
         self._set_cookie(request, _SESSION, cookie, SESSION_SECONDS)
 

@@ -120,6 +120,8 @@ class Clients:
         )
         try:
             fetched = (await fetch(url, trust, limit=MAX_DOCUMENT)).checked()
+            if fetched.was_redirected:  # An open redirect would lend anyone its site's name.
+                raise FetchError("its URL redirects")
             client = _from_document(url, fetched.json(), trust)
         except (FetchError, Refusal) as error:
             cause = f"The app's metadata document cannot be used: {str(error).rstrip('.')}."
@@ -129,6 +131,11 @@ class Clients:
         if len(self._documents) > _MOST_DOCUMENTS:
             del self._documents[next(iter(self._documents))]
         return client
+
+
+def needs_no_entry(client_id: str) -> bool:
+    """Whether it is the id of a client that has registered, or published a document."""
+    return client_id.startswith(("app-", "https://"))
 
 
 def is_allowed(auth: Auth, client_id: str, redirect_uri: str | None) -> bool:

@@ -38,11 +38,7 @@ class Connector:
 
     async def offer(self, request: Request, name: str) -> None:
         query, site = fields_of(request.query), self._services.site
-        meant = self._book.owner_of_link(name, query["for"])
-        if meant is None:
-            raise Refusal(
-                "used_link", "This link has expired, or was altered.", _ASK_AGAIN, status=403
-            )
+        meant = self._owner_of_link(request, name)
         visitor = await self._sign_in.require(request, PATH + name, meant)
         if visitor is None:
             return None
@@ -75,7 +71,7 @@ class Connector:
     async def begin(self, request: Request, name: str) -> None:
         visitor, form = await self._browser.posted(request)
         self._browser.refuse_if_blocked(visitor)
-        _check_is_theirs(visitor, self._book.owner_of_link(name, fields_of(request.query)["for"]))
+        _check_is_theirs(visitor, self._owner_of_link(request, name))
         server, linking = self._find(name, visitor)
         if server.config.account and server.config.account.type == "key":
             if not is_token(key := form["key"].strip().removeprefix("Bearer ")):
@@ -125,6 +121,12 @@ class Connector:
             paragraphs=said,
         )
 
+    def _owner_of_link(self, request: Request, name: str) -> str:
+        if (owner := self._book.owner_of_link(name, fields_of(request.query)["for"])) is None:
+            cause = "This link has expired, or was altered."
+            raise Refusal("used_link", cause, _ASK_AGAIN, status=403)
+        return owner
+
     def _find(self, name: str, visitor: Visitor) -> tuple[Server, Linking]:
         """The link was given to someone who may use the server, so nothing more is asked."""
         server = self._services.pipeline.fleet.servers.get(name)
@@ -138,7 +140,7 @@ class Connector:
         return server, Linking(source, address.url, self._services.site.url)
 
 
-def _check_is_theirs(visitor: Visitor, meant: str | None) -> None:
+def _check_is_theirs(visitor: Visitor, meant: str) -> None:
     if visitor.person != meant:
         cause = f"This link was made for someone else, and you are signed in as {visitor.user}."
         advice = (

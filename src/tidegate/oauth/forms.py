@@ -43,6 +43,8 @@ def fields_of(text: str) -> Fields:
         pairs = parse_qsl(text, max_num_fields=_MAX_FIELDS)
     except ValueError:
         raise Refusal("invalid_request", f"The request has over {_MAX_FIELDS} fields.") from None
+    if sum(name == "resource" for name, _ in pairs) > 1:
+        raise Refusal("invalid_target", "A token is for one `resource`.")
     if len(fields := Fields(pairs)) < len(pairs):
         raise Refusal("invalid_request", "The request has a parameter twice.")
     return fields

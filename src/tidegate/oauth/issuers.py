@@ -56,9 +56,26 @@ class Issuers:
             is_bound = await people.subject_of(connection, person.issuer, name) == person.subject
         if not is_bound:
             async with self._services.database.write() as connection:
-                is_bound = await people.bind(connection, person.issuer, name, person.subject)
+                is_bound = await people.bind(
+                    connection, person.issuer, name, person.subject, person.groups
+                )
         if not is_bound:
             raise BadToken("another account at the provider has used this name before")
+
+    async def completed(self, claims: Object, issuer: Issuer) -> Object:
+        """An ID-JAG may hold little but `sub`. What it lacks is as at the person's last sign-in."""
+        claim, subject = issuer.user_claim or "email", str(claims.get("sub"))
+        async with self._services.database.read() as connection:
+            known = subject.isprintable() and await people.last_seen(
+                connection, issuer.url, subject
+            )
+        if not known:
+            return claims
+        name, groups = known
+        if names.folded(str(claims.get(claim, name))) == name:
+            claims = {claim: name} | claims | {"email_verified": True}
+        has_groups = _at(claims, issuer.groups_claim) is not None
+        return claims if has_groups else claims | {issuer.groups_claim: groups}
 
 
 def person_in(claims: Object, issuer: Issuer) -> Person:
@@ -80,12 +97,16 @@ def person_in(claims: Object, issuer: Issuer) -> Person:
 
 
 def groups_in(given: object) -> list[str]:
-    groups = {
-        one for one in (given if isinstance(given, list) else [given]) if isinstance(one, str)
-    }
+    """To pass over one that cannot be read could switch a `deny` off."""
+    listed = given if isinstance(given, list) else [given]
+    if not all(one is None or isinstance(one, str | int) for one in listed):
+        raise BadToken("the groups that the provider sent are no list of names")
+    groups = {names.spaced(str(one)) for one in listed if one is not None} - {""}
     if len(groups) > MAX_GROUPS:
         raise BadToken(f"the provider names over {MAX_GROUPS} groups")
-    return sorted(filter(names.is_well_formed, groups))
+    if not all(map(names.is_well_formed, groups)):
+        raise BadToken(f"a group's name is not 1 to {names.LONGEST} printable characters")
+    return sorted(groups)
 
 
 def _at(claims: object, path: str) -> object:

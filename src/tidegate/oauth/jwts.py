@@ -62,9 +62,9 @@ class Jwt(NamedTuple):
         ]
 
     def text_of(self, *names: str) -> str | None:
-        """The first of these claims that is text."""
+        """The first of these claims that is printable text."""
         values = (self.claims.get(name) for name in names)
-        return next((value for value in values if isinstance(value, str) and value), None)
+        return next((one for one in values if type(one) is str and one and one.isprintable()), None)
 
     def check(self, keys: Iterable[jwk.Key], issuer: str, skew: int = CLOCK_SKEW) -> None:
         """The audience is for the caller to check."""

@@ -138,6 +138,9 @@ def _person(saml: Saml, site: Site, settings: Any, request_id: str, encoded: str
     is_lasting = response.get_nameid_format() != Constants.NAMEID_TRANSIENT
     name_id = response.get_nameid() if is_lasting else None
     found = attributes.get(saml.user_attribute, []) if saml.user_attribute else [name_id]
+    if saml.user_attribute and len(found) != 1:
+        sent = shortened(", ".join(attributes) or "none", 300)
+        raise BadToken(f"the assertion has no single {saml.user_attribute}. Its attributes: {sent}")
     if len(found) != 1 or not isinstance(user := found[0], str):
         raise BadToken("the assertion has no lasting name, so user_attribute must say where one is")
     # A NameID that is the name itself may change its case.

@@ -5,12 +5,14 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 from urllib.parse import quote, urlsplit
 
+from tidegate.config.auth.model import BY_LINK, BY_SAML
 from tidegate.core.clock import new_id
 from tidegate.core.hosts import is_loopback
 from tidegate.core.principal import OWNER, person_of
 from tidegate.endpoint import pages
 from tidegate.endpoint.http.request import Request
 from tidegate.endpoint.http.services import Services
+from tidegate.identity import people
 from tidegate.identity.links import WELCOME, WELCOME_PATH
 from tidegate.identity.passes import BadToken
 from tidegate.identity.vault import Drawer
@@ -81,12 +83,12 @@ class SignIn:
             person, tokens = await self._oidc.finish(provider, services.site, begun, query)
         except (BadToken, FetchError) as fault:
             raise _failed(fault) from None
-        await self._admit(person)
+        await self._admit(person, person.issuer)
         if begun["wants_refresh"]:
             held = tokens | {"id": new_id(), "issuer": person.issuer}
             await services.pipeline.fleet.book.vault.put(Drawer(person_of(person.user), ""), held)
             await services.follower.catch_up()
-        await self._welcome(request, _welcome(person, begun, "oidc"))
+        await self._welcome(request, _welcome(person, begun, person.issuer))
 
     async def take_saml(self, request: Request) -> None:
         services, form = self._services, await form_of(request, MAX_SAML_RESPONSE)
@@ -97,10 +99,10 @@ class SignIn:
             person = await self._saml.finish(provider, services.site, begun, form["SAMLResponse"])
         except (BadToken, FetchError) as fault:
             raise _failed(fault) from None
-        await self._admit(person)
+        await self._admit(person, BY_SAML)
         # A POST from another site brings no cookie of ours. The redirect after it does.
         ticket = await self._tickets.issue(
-            WELCOME, _welcome(person, begun, "saml"), 60, person_of(person.user)
+            WELCOME, _welcome(person, begun, BY_SAML), 60, person_of(person.user)
         )
         await pages.redirect(request, f"{services.site.url}{WELCOME_PATH}?ticket={ticket}")
 
@@ -111,7 +113,7 @@ class SignIn:
             raise Refusal(
                 "used_link", "This link has been used, or has expired.", advice, status=403
             )
-        if welcome["by"] != "link":
+        if welcome["by"] != BY_LINK:
             self._check_mark(request, welcome)
         await self._welcome(request, welcome)
 
@@ -131,7 +133,7 @@ class SignIn:
     async def _welcome(self, request: Request, welcome: Object) -> None:
         user = welcome["user"]
         await self._services.record("sign_in", user, by=welcome["by"], groups=welcome["groups"])
-        await self._browser.sign_in(request, user, welcome["groups"])
+        await self._browser.sign_in(request, user, welcome["groups"], welcome["by"])
         if welcome["then"]:
             return await pages.redirect(request, self._services.site.url + welcome["then"])
         said = "You can close this tab, and go back to the one that asked you to sign in."
@@ -139,7 +141,7 @@ class SignIn:
             request, "notice", title=f"You are signed in as {user}", paragraphs=[said]
         )
 
-    async def _admit(self, person: Person) -> None:
+    async def _admit(self, person: Person, by: str) -> None:
         try:
             await self._issuers.admit(person)
         except BadToken as fault:
@@ -147,6 +149,10 @@ class SignIn:
             raise Refusal(
                 "not_admitted", cause, TELL_AN_ADMINISTRATOR, status=403, user=person.user
             ) from None
+        async with self._services.database.write() as connection:
+            name = person_of(person.user)
+            await people.note_sign_in(connection, person.issuer, name, by, person.groups)
+        await self._services.follower.catch_up()
 
     async def _take_state(self, state: str | None) -> Object:
         if not state or (begun := await self._tickets.take(_STATE, state)) is None:

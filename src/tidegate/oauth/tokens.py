@@ -6,12 +6,13 @@ import secrets
 import time
 from contextlib import suppress
 from dataclasses import replace
+from typing import NoReturn
 
+from tidegate.config.auth.model import BY_CONFIG
 from tidegate.core.names import folded
 from tidegate.core.principal import Principal
 from tidegate.endpoint.http.request import Request
 from tidegate.endpoint.http.services import Services
-from tidegate.identity import people
 from tidegate.identity.passes import TOKEN_SECONDS, BadToken
 from tidegate.oauth.bearers import still_stands
 from tidegate.oauth.client_proof import proven_client
@@ -33,6 +34,7 @@ GRACE_SECONDS = 60
 """For which a refresh token still gives its successor: an app's processes often share one."""
 CODE = "code"
 
+_REUSED = "reused code"
 _VERIFIER = re.compile(r"[\w.~-]{43,128}", re.ASCII)
 
 
@@ -87,14 +89,22 @@ class Tokens:
         if not (is_right and _VERIFIER.fullmatch(verifier)):
             raise BadToken("the code_verifier is wrong")
         if not spent.is_first_use:
-            await self._end(code["grant"], client.id, "its code was used twice")
-            raise BadToken("the code was used before, so its tokens are revoked")
+            # The first use may not have made its grant yet, and will then find this.
+            await self._tickets.is_new(_REUSED, code["grant"], GRACE_SECONDS)
+            await self._end_for_reuse(code)
         if form.get("redirect_uri", code["redirect_uri"]) != code["redirect_uri"]:
             raise BadToken("the redirect_uri is not that of the authorization")
         endpoint = self._narrowed(code["endpoint"], form)
         await self._clients.note_use(client)
         who = Principal(code["user"], client.id, frozenset(code["groups"]))
-        return await self._grant(who, endpoint, code["redirect_uri"], code["grant"])
+        grant = await self._grant(who, code["by"], endpoint, code["redirect_uri"], code["grant"])
+        if await self._tickets.read(_REUSED, grant.id) is not None:
+            await self._end_for_reuse(code)
+        return grant
+
+    async def _end_for_reuse(self, code: Object) -> NoReturn:
+        await self._end(code["grant"], code["client"], "its code was used twice")
+        raise BadToken("the code was used before, so its tokens are revoked")
 
     async def _refreshed(self, client: Client, form: Fields) -> Grant:
         grant_id, generation = self._mint.read_refresh_token(form["refresh_token"]) or ("", 0)
@@ -103,12 +113,12 @@ class Tokens:
             if not (grant and grant.is_live and grant.client == client.id):
                 raise BadToken("the refresh token is unknown, has expired or was revoked")
             self._check_standing(grant)
-            self._narrowed(grant.endpoint, form)
+            endpoint = self._narrowed(grant.endpoint, form)
             if generation == grant.generation:
                 grant = replace(grant, generation=generation + 1, rotated_at=now)
                 await grants.advance_grant(connection, grant)
         if generation + 1 == grant.generation and now <= grant.rotated_at + GRACE_SECONDS:
-            return grant
+            return replace(grant, endpoint=endpoint)
         await self._end(grant.id, client.id, "a refresh token was used twice")
         raise BadToken("the refresh token was used before, so its successors are revoked")
 
@@ -117,7 +127,7 @@ class Tokens:
             cause = "Only a client that has a `user` under `auth.clients` may do this."
             raise Refusal("unauthorized_client", cause, client=client.id)
         who = Principal(client.known.user, client.id, client.known.groups)
-        return await self._grant(who, self._narrowed("", form), is_clients_own=True)
+        return await self._grant(who, BY_CONFIG, self._narrowed("", form))
 
     async def _for_id_jag(self, client: Client, form: Fields) -> Grant:
         """Enterprise-Managed Authorization: the company has consented in the person's place."""
@@ -144,26 +154,19 @@ class Tokens:
             or await self._tickets.is_new("id-jag", f"{issuer.url} {jti}", life)
         ):
             raise BadToken("the assertion has no jti, or was used before")
-        claims, claim = token.claims, issuer.user_claim or "email"
-        if claim not in claims:
-            async with services.database.read() as connection:
-                name = await people.person_with(connection, issuer.url, token.text_of("sub") or "")
-            claims = claims | ({claim: name} if name else {})
-        person = person_in(claims, replace(issuer, user_claim=claim))
+        person = person_in(await self._issuers.completed(token.claims, issuer), issuer)
         await self._issuers.admit(person)
         await self._clients.note_use(client)
-        return await self._grant(
-            Principal(person.user, client.id, frozenset(person.groups)), endpoint
-        )
+        who = Principal(person.user, client.id, frozenset(person.groups))
+        return await self._grant(who, issuer.url, endpoint)
 
     async def _grant(
         self,
         who: Principal,
+        vouched_by: str,
         endpoint: str,
         redirect_uri: str | None = None,
         grant_id: str | None = None,
-        *,
-        is_clients_own: bool = False,
     ) -> Grant:
         now, life = time.time(), GRANT_DAYS * 24 * 3600 if redirect_uri else TOKEN_SECONDS
         grant = Grant(
@@ -173,7 +176,7 @@ class Tokens:
             group_names=sorted(who.groups),
             client=who.client,
             redirect_uri=redirect_uri,
-            is_clients_own=is_clients_own,
+            vouched_by=vouched_by,
             endpoint=endpoint,
             created_at=now,
             rotated_at=now,
@@ -188,7 +191,7 @@ class Tokens:
         if self._services.pipeline.directory.has_left(grant.person):
             raise BadToken("the directory has deactivated the user")
         if not still_stands(grant, self._services.config.auth):
-            raise BadToken("the client is no longer allowed")
+            raise BadToken("its client or provider is no longer in the config")
 
     def _narrowed(self, granted: str, form: Fields) -> str:
         asked = (

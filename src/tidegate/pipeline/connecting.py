@@ -40,6 +40,9 @@ def connect(servers: Sequence[Server], call: Call) -> Object:
     if server.of(call.caller).wants_sign_in:
         raise Stopped(sign_in(server, call.caller, SignInNeeded()))
     said = f"The server `{server.name}` needs nothing more. Its tools are listed."
+    assert server.tenants
+    if url := server.tenants.book.link_for(person_of(call.caller.principal.user), server.name):
+        said += f" To connect another account, the user can open {url}"
     return {"resultType": "complete", "content": [{"type": "text", "text": said}]}
 
 

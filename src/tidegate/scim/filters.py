@@ -3,11 +3,14 @@
 import json
 import operator
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from datetime import UTC, datetime
 from functools import partial
 from typing import Any, NamedTuple
 
-from tidegate.core.names import folded
+from tidegate.core.clock import timestamp
+from tidegate.core.names import folded, spaced
 from tidegate.scim.errors import ScimError
 from tidegate.scim.schemas import Attribute, trail_to
 from tidegate.wire.codec import Object
@@ -28,6 +31,8 @@ class Filter(NamedTuple):
     matches: Callable[[Object], bool]
     equals: Object
     """Attributes that every match has these values for: an index can find those."""
+    options: Sequence["Filter"] = ()
+    """Where it is an `or` of these."""
 
 
 def parse_filter(root: Attribute, text: str) -> Filter:
@@ -52,7 +57,7 @@ class _Parser(NamedTuple):
             options.append(self._all_of(root, depth))
         if len(options) == 1:
             return options[0]
-        return Filter(lambda it: any(one.matches(it) for one in options), {})
+        return Filter(lambda it: any(one.matches(it) for one in options), {}, options)
 
     def _all_of(self, root: Attribute, depth: int) -> Filter:
         parts = [self._term(root, depth)]
@@ -91,7 +96,8 @@ class _Parser(NamedTuple):
         if value_part := trail[-1].part("value"):
             trail = [*trail, value_part]
         compare, given = _COMPARISONS.get("eq" if name == "ne" else name), self._literal()
-        if compare is None or (name not in ("eq", "ne") and type(given) is not str):
+        is_text = type(given) is str and trail[-1].type != "boolean"
+        if compare is None or type(given) is dict or not (is_text or name in ("eq", "ne")):
             raise _invalid("has an unknown operator, or one that does not go with its value")
         plain = partial(_comparable, trail[-1])
         if trail[-1].type == "boolean" and str(given).lower() in ("true", "false"):
@@ -141,7 +147,13 @@ def _values(it: Object, trail: list[Attribute]) -> list[Any]:
 
 
 def _comparable(attribute: Attribute, value: Any) -> Any:
-    return folded(value) if type(value) is str and not attribute.is_exact else value
+    if type(value) is not str or attribute.is_exact:
+        return value
+    if attribute.name in ("created", "lastModified"):
+        with suppress(ValueError, OverflowError):
+            moment = datetime.fromisoformat(value)
+            return timestamp(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp())
+    return folded(spaced(value))
 
 
 def _invalid(fault: str) -> ScimError:

@@ -5,10 +5,12 @@ from typing import Any
 
 from tidegate.scim.errors import ScimError
 from tidegate.scim.filters import Filter, parse_filter
-from tidegate.scim.schemas import MEMBERS, Attribute, trail_to
+from tidegate.scim.schemas import CORE, ENTERPRISE, MEMBERS, Attribute, trail_to
 from tidegate.wire.codec import Object
 
 _PATH = re.compile(r"([^\[\]]+)(?:\[(.+)\](?:\.([\w$]+))?)?", re.DOTALL)
+_LONGEST_SCAN = 100
+"""Characters of a filter that has to be tried on every member."""
 
 
 def field_of(message: Any, name: str) -> Any:
@@ -35,7 +37,8 @@ class Patch:
         elif verb == "remove":
             raise ScimError("A removal needs a `path`.", "noTarget")
         elif type(value) is dict:
-            for key, part in value.items():
+            core = field_of(value, CORE + self._root.name)
+            for key, part in (value | (core if type(core) is dict else {})).items():
                 self._at(verb, key, part, is_named=False)
         else:
             raise ScimError("An operation without a `path` needs an object as its `value`.")
@@ -52,6 +55,8 @@ class Patch:
             return None
         chosen = parse_filter(trail[-1], found[2]) if found[2] else None
         if trail[0] is MEMBERS:
+            if chosen and _named_by(chosen) is None and len(found[2]) > _LONGEST_SCAN:
+                raise ScimError("Name many members with `value eq`, joined by `or`.", "tooMany")
             return self._change_members(
                 verb, chosen, value, is_whole=len(trail) == 1 and not found[3]
             )
@@ -68,14 +73,23 @@ class Patch:
             raise ScimError("A member can be added or removed, and not changed.", "mutability")
         given, members = ids_of(value), self._members
         if chosen:
-            candidates = {chosen.equals["value"]} if "value" in chosen.equals else members
-            members -= {one for one in candidates if chosen.matches({"value": one})}
+            pairs = _named_by(chosen) or [(one, chosen) for one in members]
+            members -= {one for one, test in pairs if test.matches({"value": one})}
+        elif verb != "remove" and value is None:
+            raise ScimError("The operation has no `value`.")
         elif verb == "replace" or (verb == "remove" and value is None):
             members.clear()
         if verb != "remove":
             members |= given
         elif not chosen:
             members -= given  # Entra names them in `value`.
+
+
+def _named_by(chosen: Filter) -> list[tuple[Any, Filter]] | None:
+    """The only ids that it can match, each with its own test, so that no group is scanned."""
+    options = chosen.options or [chosen]
+    pairs = [(one.equals["value"], one) for one in options if "value" in one.equals]
+    return pairs if len(pairs) == len(options) else None
 
 
 def ids_of(members: Any) -> set[str]:
@@ -93,6 +107,11 @@ def _change(
     attribute, *rest = trail
     if attribute.is_list and (chosen or rest):
         _change_items(holder.setdefault(attribute.name, []), trail, verb, chosen, value)
+    elif chosen and attribute.name != ENTERPRISE:
+        if chosen.matches(holder.get(attribute.name, {})):
+            _change(holder, trail, verb, None, value)
+        elif verb != "remove":
+            raise ScimError("The path's filter matches nothing.", "noTarget")
     elif rest:
         _change(holder.setdefault(attribute.name, {}), rest, verb, chosen, value)
     elif attribute.is_list:
@@ -107,11 +126,14 @@ def _change(
             if any(one.get("primary") for one in given):
                 kept = [one | {"primary": False} if one.get("primary") else one for one in kept]
             holder[attribute.name] = kept + given
+    elif verb != "remove" and attribute.parts and type(value) is dict:
+        for name, given_part in value.items():
+            if part := attribute.part(name):
+                _change(holder.setdefault(attribute.name, {}), [part], verb, None, given_part)
     elif verb == "remove" or (shaped := attribute.shaped(value)) is None:
         holder.pop(attribute.name, None)
     else:
-        is_merged = attribute.parts and type(value) is dict
-        holder[attribute.name] = holder.get(attribute.name, {}) | shaped if is_merged else shaped
+        holder[attribute.name] = shaped
 
 
 def _change_items(
@@ -132,3 +154,7 @@ def _change_items(
             item.clear()
         else:
             item |= (attribute.shaped(value) or [{}])[0]
+    if any(item.get("primary") for item in matching):
+        for item in items:
+            if item.get("primary") and item not in matching:
+                item["primary"] = False

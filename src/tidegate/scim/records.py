@@ -6,7 +6,7 @@ from typing import NamedTuple
 from sqlalchemy import ColumnElement, func, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from tidegate.core.names import folded
+from tidegate.core.names import folded, spaced
 from tidegate.identity import people
 from tidegate.identity.directory import GROUP, USER
 from tidegate.scim.errors import ScimError
@@ -32,7 +32,7 @@ class Record(NamedTuple):
 
     @property
     def name(self) -> str:
-        return folded(self.document[NAME_OF[self.kind]].strip())
+        return folded(spaced(self.document[NAME_OF[self.kind]]))
 
 
 def narrowed(kind: str, equals: Object) -> list[ColumnElement[bool]]:
@@ -43,12 +43,14 @@ def narrowed(kind: str, equals: Object) -> list[ColumnElement[bool]]:
         NAME_OF[kind]: resources.c.name,
     }
     texts = {
-        name: value for name, value in equals.items() if type(value) is str and value.isprintable()
+        name: folded(spaced(value)) if name == NAME_OF[kind] else value
+        for name, value in equals.items()
+        if type(value) is str
     }
     return [resources.c.kind == kind] + [
-        column == (folded(texts[name]) if column is resources.c.name else texts[name])
+        column == texts[name]
         for name, column in columns.items()
-        if name in texts
+        if name in texts and texts[name].isprintable()
     ]
 
 
@@ -106,9 +108,13 @@ async def save(connection: AsyncConnection, old: Record | None, new: Record) -> 
     else:
         await connection.execute(resources.insert().values(id=new.id, **row))
     if new.kind == GROUP:
-        await _save_members(connection, new.id, old.members if old else set(), new.members)
         # Entra's tokens name a group by the id that it sends here as externalId.
-        return await _name(connection, new, {new.name, folded(external_id or new.name)})
+        known_as = {new.name, folded(external_id or new.name)}
+        others = names.c.kind == GROUP, names.c.is_open, names.c.holder != new.id
+        if await connection.scalar(select(names).where(*others, names.c.name.in_(known_as))):
+            raise ScimError("Another has this displayName or externalId.", "uniqueness", 409)
+        await _save_members(connection, new.id, old.members if old else set(), new.members)
+        return await _name(connection, new, known_as)
     was_active = not old or await connection.scalar(
         select(names.c.is_open).where(names.c.holder == new.id, names.c.name == old.name)
     )

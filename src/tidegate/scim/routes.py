@@ -11,10 +11,12 @@ from urllib.parse import parse_qsl
 from tidegate.core import names
 from tidegate.core.clock import new_id, timestamp
 from tidegate.core.errors import UserError
+from tidegate.core.principal import LOCAL, OWNER
 from tidegate.endpoint.http.door import bearer_token
 from tidegate.endpoint.http.request import HttpError, Request
 from tidegate.endpoint.http.services import Services
 from tidegate.identity.directory import GROUP, USER
+from tidegate.identity.keyring import revoke_configured
 from tidegate.scim import records
 from tidegate.scim.errors import ScimError, not_found
 from tidegate.scim.patching import Patch, field_of, ids_of
@@ -123,6 +125,8 @@ class Scim:
                     await records.save(connection, old, new)
                 elif old:
                     await records.delete(connection, old)
+                if kind == USER and old and not (new and new.name == old.name):
+                    await revoke_configured(connection, self._services.config.keys, old.name)
         record = new or old
         assert record
         self._services.note(
@@ -149,8 +153,10 @@ async def _changed(method: str, kind: str, old: Record | None, body: Object) -> 
             document["active"] = old.document.get("active") if old else True
     document = root.shaped(document) or {}
     for name in (NAME_OF[kind], "externalId")[: 1 + ("externalId" in document)]:
-        if not names.is_well_formed(document.get(name, "").strip()):
+        if not names.is_well_formed(names.spaced(document.get(name, ""))):
             raise ScimError(f"`{name}` must be 1 to {names.LONGEST} printable characters.")
+    if kind == USER and names.folded(names.spaced(document["userName"])) in (OWNER, LOCAL.user):
+        raise ScimError("This userName is reserved by the gateway.", "uniqueness", 409)
     if len(encode(document)) > MAX_RESOURCE:
         raise ScimError(f"The resource is over {MAX_RESOURCE:,} bytes.", None, 413)
     created = old.document["meta"]["created"] if old else now

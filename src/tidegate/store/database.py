@@ -8,18 +8,9 @@ from sqlalchemy import Connection, inspect, text
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine
 
-from tidegate.core.errors import UserError
 from tidegate.store import sqlite
+from tidegate.store.faults import FILE_NAME, DatabaseError, remedy
 from tidegate.store.tables import REVISION, metadata
-
-FILE_NAME = "tidegate.db"
-
-
-class DatabaseError(UserError):
-    """The database is damaged, locked, out of reach or from another version."""
-
-    def __init__(self, path: Path, cause: object, remedy: str) -> None:
-        super().__init__(f"Cannot use the database {path}: {cause}. {remedy}")
 
 
 class Database:
@@ -50,7 +41,7 @@ async def open_database(data_dir: Path) -> AsyncIterator[Database]:
     try:
         sqlite.prepare_files(path)
     except OSError as error:
-        raise DatabaseError(path, error, sqlite.remedy(error)) from error
+        raise DatabaseError(path, error, remedy(error)) from error
     engine = sqlite.create_engine(path)
     try:
         with _explained(path):
@@ -107,4 +98,4 @@ def _explained(path: Path) -> Iterator[None]:
     try:
         yield
     except DBAPIError as error:
-        raise DatabaseError(path, error.orig, sqlite.remedy(error.orig)) from error
+        raise DatabaseError(path, error.orig, remedy(error.orig)) from error

@@ -22,8 +22,8 @@ class Grant:
     client: str
     redirect_uri: str | None
     """None where no person was asked."""
-    is_clients_own: bool
-    """Made with client credentials, so its user and groups are the config's."""
+    vouched_by: str
+    """One of `Auth.vouchers`."""
     endpoint: str
     """The path that its tokens are good for, or "" for all."""
     created_at: float
@@ -32,6 +32,7 @@ class Grant:
     generation: int = 0
     """Of the refresh token that is current."""
     revoked_in: int | None = None
+    regrouped_in: int | None = None
 
     @property
     def principal(self) -> Principal:
@@ -67,3 +68,11 @@ async def revoke_grants(connection: AsyncConnection, *where: ColumnElement[bool]
     revoking = grants.update().where(grants.c.revoked_in.is_(None), *where)
     version = await next_version(connection)
     return (await connection.execute(revoking.values(revoked_in=version))).rowcount
+
+
+async def regroup_grants(
+    connection: AsyncConnection, person: str, vouched_by: str, groups: list[str]
+) -> None:
+    theirs = grants.update().where(grants.c.person == person, grants.c.vouched_by == vouched_by)
+    version = await next_version(connection)
+    await connection.execute(theirs.values(group_names=groups, regrouped_in=version))

@@ -29,6 +29,7 @@ async def insert_key(connection: AsyncConnection, key: KeyRecord) -> None:
             user_name=key.user,
             group_names=sorted(key.groups),
             created_at=key.created_at,
+            revoked_at=key.revoked_at,
         )
     )
 

@@ -6,15 +6,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from tidegate.store import sqlite
-from tidegate.store.database import DatabaseError
-from tidegate.store.tables import audit, audit_checkpoints
+from tidegate.store.faults import DatabaseError, is_busy, remedy
 
 Row = tuple[Any, ...]
 
-_COLUMNS = ", ".join(f'"{column.name}"' for column in audit.columns)
-_INSERT = f"INSERT INTO audit ({_COLUMNS}) VALUES ({', '.join('?' * len(audit.columns))})"
-_CHECKPOINT_COLUMNS = ", ".join(f'"{column.name}"' for column in audit_checkpoints.columns)
+_COLUMNS = "seq, time, event, call_id, user, client, action, server, tool, outcome, detail, hash"
+_INSERT = f"INSERT INTO audit ({_COLUMNS}) VALUES (?{', ?' * _COLUMNS.count(',')})"
+_CHECKPOINT_COLUMNS = "kind, seq, hash, time, key, signature"
 
 
 class Busy(DatabaseError):
@@ -91,7 +89,9 @@ class Ledger:
         if newest is not None:
             query = f"SELECT * FROM ({query} DESC LIMIT {newest:d}) ORDER BY seq"
         with self._explained():
-            yield from self._connection.execute(query, [value for _, value in conditions])
+            cursor = self._connection.execute(query, [value for _, value in conditions])
+            # Not from the cursor itself, which would be closed after its connection has been.
+            yield from iter(cursor.fetchone, None)
 
     def remove(self, up_to: int, at_most: int) -> tuple[int, tuple[int, str] | None]:
         """How many went, and the number and hash of the last of them."""
@@ -128,5 +128,5 @@ class Ledger:
         try:
             yield
         except (sqlite3.Error, OSError) as error:
-            kind = Busy if sqlite.is_busy(error) else DatabaseError
-            raise kind(self._path, error, sqlite.remedy(error)) from error
+            kind = Busy if is_busy(error) else DatabaseError
+            raise kind(self._path, error, remedy(error)) from error

@@ -26,6 +26,10 @@ class Secret:
 
         return HKDF(SHA256(), 32, None, f"tidegate {purpose}".encode()).derive(self._material)
 
+    @property
+    def fingerprint(self) -> str:
+        return self.key_for("fingerprint").hex()[:16]
+
     def box_for(self, purpose: str) -> Box:
         return Box(lambda: self.key_for(purpose))
 

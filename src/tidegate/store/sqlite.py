@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import sqlite3
 from contextlib import suppress
 from pathlib import Path
 
@@ -10,6 +9,8 @@ from sqlalchemy import URL, Connection, event
 from sqlalchemy.engine.interfaces import DBAPIConnection
 from sqlalchemy.exc import OperationalError
 from sqlalchemy.ext.asyncio import AsyncEngine, create_async_engine
+
+from tidegate.store.faults import is_busy
 
 _LOCK_WAIT_SECONDS = 10
 
@@ -55,24 +56,9 @@ async def use_write_ahead_log(engine: AsyncEngine) -> None:
                 return
             except OperationalError as error:
                 # When two processes switch at once, SQLite refuses one instead of making it wait.
-                if _code(error.orig) != sqlite3.SQLITE_BUSY or clock() > deadline:
+                if not is_busy(error.orig) or clock() > deadline:
                     raise
                 await asyncio.sleep(0.01)
-
-
-def remedy(error: BaseException | None) -> str:
-    match _code(error):
-        case sqlite3.SQLITE_BUSY:
-            return "Another program is holding it; close that program and try again."
-        case sqlite3.SQLITE_CORRUPT | sqlite3.SQLITE_NOTADB | sqlite3.SQLITE_ERROR:
-            return "Restore it from a backup, or move it away to start again without its keys."
-        case _:
-            return "Check its folder's permissions and free space, or choose another with --data."
-
-
-def _code(error: BaseException | None) -> int:
-    """The primary result code, which is the low byte of the extended one."""
-    return getattr(error, "sqlite_errorcode", 0) & 0xFF
 
 
 def _enforce_foreign_keys(connection: DBAPIConnection, _record: object) -> None:
@@ -85,7 +71,3 @@ def _begin(connection: Connection) -> None:
     # A writer takes the lock first, so that what it has read stays true until it commits.
     if connection.get_execution_options().get("writes"):
         connection.exec_driver_sql("BEGIN IMMEDIATE")
-
-
-def is_busy(error: BaseException) -> bool:
-    return _code(error) == sqlite3.SQLITE_BUSY

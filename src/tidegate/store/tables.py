@@ -145,13 +145,14 @@ oauth_grants = Table(
     Column("group_names", JSON, nullable=False),
     Column("client", String, nullable=False),
     Column("redirect_uri", String),
-    Column("is_clients_own", Boolean, nullable=False),
+    Column("vouched_by", String, nullable=False),
     Column("endpoint", String, nullable=False),
     Column("generation", Integer, nullable=False),
     Column("created_at", Float, nullable=False),
     Column("rotated_at", Float, nullable=False),
     Column("expires_at", Float, nullable=False),
     Column("revoked_in", BigInteger, index=True),
+    Column("regrouped_in", BigInteger, index=True),
 )
 
 # Which of an issuer's subjects has each name.
@@ -161,6 +162,8 @@ identities = Table(
     Column("issuer", String, primary_key=True),
     Column("person", String, primary_key=True),
     Column("subject", String, nullable=False, index=True),
+    Column("group_names", JSON, nullable=False),
+    Column("seen_at", Float, nullable=False),
 )
 
 accounts = Table(

@@ -7,7 +7,6 @@ from typing import NamedTuple
 from urllib.parse import urljoin, urlsplit
 
 from tidegate.core.hosts import is_loopback, is_public
-from tidegate.core.text import printable, shortened
 from tidegate.upstream.errors import Unreachable, UpstreamError
 from tidegate.upstream.http.client import HttpClient
 from tidegate.upstream.http.connection import Headers
@@ -51,6 +50,7 @@ class Fetched(NamedTuple):
     status: int
     headers: Headers
     body: bytes
+    was_redirected: bool = False
 
     def json(self) -> Object:
         try:
@@ -78,7 +78,7 @@ async def fetch(
     host = checked_host(url, trust)
     try:
         async with asyncio.timeout(WITHIN_SECONDS):
-            for _ in range(MAX_REDIRECTS + 1):
+            for redirects in range(MAX_REDIRECTS + 1):
                 fetched = await _fetch_once(url, trust, body, headers or {}, limit)
                 location = fetched.headers.get(b"location")
                 if (
@@ -87,7 +87,7 @@ async def fetch(
                     or not location
                     or fetched.status not in (301, 302, 303, 307, 308)
                 ):
-                    return fetched
+                    return fetched._replace(was_redirected=redirects > 0)
                 url = urljoin(url, location.decode("latin-1"))
     except TimeoutError:
         raise FetchError(f"{host} did not answer within {WITHIN_SECONDS} s") from None
@@ -104,7 +104,7 @@ def checked_host(url: object, trust: Trust) -> str:
     except ValueError:
         host = ""
     if not host or "@" in parts.netloc:
-        raise FetchError(f"{printable(shortened(str(url), 100))} is no usable URL")
+        raise FetchError("a URL that it gave is malformed")
     if parts.scheme != "https" and (
         parts.scheme != "http" or _host_of(host) not in trust.plain_hosts
     ):

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 @contextmanager
 def open_ledger(folder: Path) -> Iterator["Ledger"]:
-    from tidegate.store.database import FILE_NAME
+    from tidegate.store.faults import FILE_NAME
     from tidegate.store.ledger import Ledger
 
     if not (folder / FILE_NAME).exists():

@@ -2,6 +2,7 @@
 
 import re
 
+from tidegate.config.addresses import split_url
 from tidegate.config.auth import values
 from tidegate.config.auth.model import KnownClient
 from tidegate.config.document import Node
@@ -37,6 +38,8 @@ def _allowed(entry: Node, variables: Variables) -> str:
             "an item of `clients` has a space, or a `*` that does not end a path",
             'Write a client id, a redirect URI, one like https://app.example.com/*, or "*"',
         )
+    if text.startswith(("http://", "https://")):
+        split_url(entry, text)
     return text
 
 

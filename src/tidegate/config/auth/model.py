@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
+BY_LINK, BY_CONFIG, BY_SAML = "link", "config", "saml"
+
 
 @dataclass(frozen=True)
 class Issuer:
@@ -58,6 +60,12 @@ class Auth:
     clients: Mapping[str, KnownClient] = field(default_factory=dict)
     allowed: tuple[str, ...] = ("*",)
     """The other clients, by id or redirect URI. Each may end in `*`."""
+
+    @property
+    def vouchers(self) -> set[str]:
+        """Whose word counts. Sessions and grants hold only while theirs is among them."""
+        issuers = [*self.issuers, *([self.oidc.issuer] if self.oidc else [])]
+        return {BY_LINK, BY_CONFIG, *(one.url for one in issuers), *[BY_SAML] * bool(self.saml)}
 
     def secrets(self) -> set[str]:
         given = [self.scim_token, *(client.secret for client in self.clients.values())]

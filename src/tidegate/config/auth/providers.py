@@ -1,5 +1,6 @@
 """`auth.oidc`, `auth.saml` and `auth.issuers`: those who say who a person is."""
 
+import re
 from importlib.util import find_spec
 
 from tidegate.config.auth import values
@@ -35,6 +36,8 @@ def read_saml(entry: Node, variables: Variables) -> Saml:
     )
     if bool(certificate) != bool(private_key):
         raise entry.error("`saml` has half of a key pair", "Give `certificate` and `private_key`")
+    if certificate and private_key:
+        _check_pair(entry, certificate, private_key)
     return Saml(
         _metadata(entry, variables),
         values.optional(entry, "entity_id", variables),
@@ -43,6 +46,16 @@ def read_saml(entry: Node, variables: Variables) -> Saml:
         certificate,
         private_key,
     )
+
+
+def _check_pair(entry: Node, certificate: str, private_key: str) -> None:
+    from cryptography.hazmat.primitives.asymmetric.rsa import RSAPublicKey
+
+    key, node = values.public_key_in("private_key", private_key), entry.section("private_key")
+    if not isinstance(key, RSAPublicKey):
+        raise node.error("`private_key` is no RSA key", "SAML needs one")
+    if key != values.public_key_in("certificate", certificate):
+        raise node.error("`private_key` is not the key of `certificate`", "Give a matching pair")
 
 
 def _issuer(entry: Node, variables: Variables, user_claim: str | None) -> Issuer:
@@ -62,7 +75,7 @@ def _metadata(entry: Node, variables: Variables) -> str:
         return values.secure_url(entry, "metadata", variables)
     if not text.startswith("<"):
         text = variables.file(node, variables.path(node)).strip()
-    if not text.startswith("<") or "IDPSSODescriptor" not in text:
+    if not text.startswith("<") or not re.search(r"</(?:\w+:)?IDPSSODescriptor", text):
         raise node.error(
             "`metadata` describes no identity provider", "Give the provider's metadata: URL or file"
         )

@@ -1,6 +1,7 @@
 """`auth` as a whole."""
 
 from dataclasses import replace
+from urllib.parse import urlsplit
 
 from tidegate.config.access import read_people
 from tidegate.config.auth import providers, values
@@ -10,6 +11,7 @@ from tidegate.config.auth.model import Auth
 from tidegate.config.document import Node
 from tidegate.config.model import Config
 from tidegate.config.variables import Variables
+from tidegate.core.hosts import is_loopback
 
 KEYS = ("keys", "admins", "oidc", "saml", "scim", "issuers", "clients")
 
@@ -37,6 +39,10 @@ def with_auth(config: Config, root: Node, variables: Variables) -> Config:
         clients, allowed = read_clients(listed, variables, notes)
         auth = replace(auth, clients=clients, allowed=allowed)
     _check_accounts(config, auth, root)
+    public = urlsplit(config.public_url or "")
+    if (oidc or saml) and public.scheme == "http" and not is_loopback(public.hostname or ""):
+        risk = "`public_url` is not https, so sign-ins and tokens would travel in the clear"
+        notes.append(root.section("public_url").note(f"{risk}. Put TLS at a proxy"))
     people = read_people(admins, variables) if admins else None
     return replace(config, keys=keys, auth=auth, admins=people, notes=tuple(notes))
 

@@ -2,11 +2,16 @@
 
 import re
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from tidegate.config.addresses import split_url
 from tidegate.config.document import Node
 from tidegate.config.variables import Variables
 from tidegate.core.hosts import is_loopback
+
+if TYPE_CHECKING:
+    from cryptography.hazmat.primitives.asymmetric.ec import EllipticCurvePublicKey
+    from cryptography.hazmat.primitives.asymmetric.rsa import RSAPublicKey
 
 _ADVISED_LENGTH = 16
 
@@ -63,23 +68,28 @@ def pem(entry: Node, name: str, variables: Variables) -> str | None:
         if len(text) > 200:
             raise node.error(f"`{name}` is not in PEM form", "Give a PEM file, or its text")
         text = variables.file(node, variables.folder / variables.with_home(text)).strip()
-    if text is not None and not _is_readable(name, text.encode()):
+    if text is not None and public_key_in(name, text) is None:
         what = name.replace("_", " ")
-        raise node.error(f"`{name}` is no {what} in PEM form", "Give one, with no passphrase")
+        raise node.error(
+            f"`{name}` is no RSA or EC {what} in PEM form", "Give one, with no passphrase"
+        )
     return text
 
 
-def _is_readable(kind: str, text: bytes) -> bool:
+def public_key_in(kind: str, text: str) -> "RSAPublicKey | EllipticCurvePublicKey | None":
     from cryptography import x509
+    from cryptography.exceptions import UnsupportedAlgorithm
     from cryptography.hazmat.primitives import serialization
+    from cryptography.hazmat.primitives.asymmetric import ec, rsa
 
+    key: object
     try:
         if kind == "private_key":
-            serialization.load_pem_private_key(text, None)
+            key = serialization.load_pem_private_key(text.encode(), None).public_key()
         elif kind == "public_key":
-            serialization.load_pem_public_key(text)
+            key = serialization.load_pem_public_key(text.encode())
         else:
-            x509.load_pem_x509_certificate(text)
-    except (ValueError, TypeError):
-        return False
-    return True
+            key = x509.load_pem_x509_certificate(text.encode()).public_key()
+    except (ValueError, TypeError, UnsupportedAlgorithm):
+        return None
+    return key if isinstance(key, rsa.RSAPublicKey | ec.EllipticCurvePublicKey) else None

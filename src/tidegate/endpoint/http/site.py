@@ -1,5 +1,6 @@
 """The gateway's address as others know it."""
 
+import re
 from ipaddress import ip_address
 from urllib.parse import quote, unquote, urlsplit
 
@@ -8,6 +9,7 @@ from tidegate.endpoint.http.request import Request
 
 RESOURCE_METADATA = "/.well-known/oauth-protected-resource"
 
+_WITH_PORT = re.compile(r"(?:([\d.]+)|\[(.+)\]):\d+")
 _PORTS = {"http": 80, "https": 443}
 
 
@@ -55,6 +57,8 @@ class Site:
         """Of whoever sent it. A proxy on a private network is believed about that."""
         peer: str = (request.scope.get("client") or [""])[0]
         forwarded = request.headers.get("x-forwarded-for", "").rpartition(",")[2].strip()
+        if with_port := _WITH_PORT.fullmatch(forwarded):  # As Azure's proxies write it.
+            forwarded = with_port[1] or with_port[2]
         try:
             is_proxied = self.is_public and forwarded and ip_address(peer).is_private
             return str(ip_address(forwarded))[:64] if is_proxied else peer

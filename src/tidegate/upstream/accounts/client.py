@@ -5,10 +5,11 @@ import hashlib
 import re
 import secrets
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from urllib.parse import quote, urlencode
 
 from tidegate.store.box import as_text
+from tidegate.upstream.accounts.challenge import scopes_in
 from tidegate.upstream.fetch import FetchError, Trust, checked_host, fetch
 from tidegate.wire.codec import Object
 
@@ -44,10 +45,15 @@ class Client:
     ) -> "Client":
         methods = listed(metadata, "token_endpoint_auth_methods_supported")
         posts = "client_secret_post" in methods and "client_secret_basic" not in methods
-        method = "none" if not secret else "client_secret_post" if posts else "client_secret_basic"
+        method = "client_secret_post" if posts else "none"
+        client = Client(metadata["issuer"], str(metadata.get("token_endpoint")), id, method)
+        return client.proving_with(secret, private_key)
+
+    def proving_with(self, secret: str | None, private_key: str | None) -> "Client":
         if private_key:
-            method, secret = "private_key_jwt", private_key
-        return Client(metadata["issuer"], str(metadata.get("token_endpoint")), id, method, secret)
+            return replace(self, method="private_key_jwt", secret=private_key)
+        usual = self.method if self.method == "client_secret_post" else "client_secret_basic"
+        return replace(self, method=usual if secret else "none", secret=secret)
 
     async def request(self, trust: Trust, **form: str | None) -> Object:
         """The tokens, with `expires_at` if their life is known."""
@@ -70,6 +76,8 @@ class Client:
         tokens: Object = {name: answer[name] for name in names if is_token(answer.get(name))}
         if "access_token" not in tokens:
             raise FetchError(f"{fetched.host} gave no usable access token")
+        if granted := scopes_in(str(answer.get("scope") or "").split()):
+            tokens["scopes"] = list(granted)
         life = re.fullmatch(r"([1-9]\d{0,9})(\.\d+)?", str(answer.get("expires_in")), re.ASCII)
         now = time.time()
         return tokens | {"issued_at": now, "expires_at": now + int(life[1]) if life else None}

@@ -71,6 +71,8 @@ class Renewing:
         self, status: int, challenge: str, sent_at: float, *, may_retry: bool
     ) -> UpstreamError | None:
         asked = bearer_challenge(challenge) or Challenge()
+        if status == 403 and self._source.account.type == "key":
+            return SignInNeeded("does not let the user's key do that (HTTP 403)")
         if status == 403:
             return self._step_up(asked)
         now = time.monotonic()

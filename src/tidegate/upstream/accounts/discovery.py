@@ -35,7 +35,7 @@ async def discover(url: str, issuer: str | None, challenge: Challenge | None) ->
         metadata = await _metadata_of(issuer or origin, trust) or _assumed(issuer or origin)
         return Authority(metadata, own, challenge.scopes, trust)
     resource, named = found.get("resource"), found.get("authorization_servers")
-    if not isinstance(resource, str) or not _covers(resource, own):
+    if not isinstance(resource, str) or not resource.isprintable() or not _covers(resource, own):
         raise FetchError("its metadata is that of another resource")
     issuer = issuer or (named[0] if isinstance(named, list) and named else None)
     if not isinstance(issuer, str):

@@ -1,20 +1,27 @@
 """Each way to get a token for a server. They raise `FetchError` or `SignInNeeded`."""
 
 import time
-from dataclasses import replace
 
 from tidegate.config.auth.model import Account, Oidc
 from tidegate.core.principal import Principal
 from tidegate.identity.vault import Drawer
 from tidegate.upstream.accounts.book import AccountBook
 from tidegate.upstream.accounts.client import JWT_BEARER, TOKEN_EXCHANGE, Client, Denied
-from tidegate.upstream.accounts.discovery import Authority, discover, issuers_metadata, resource_of
+from tidegate.upstream.accounts.discovery import (
+    Authority,
+    discover,
+    is_same_issuer,
+    issuers_metadata,
+    resource_of,
+)
 from tidegate.upstream.errors import SignInNeeded
 from tidegate.upstream.fetch import PROVIDER, FetchError, Trust
 from tidegate.wire.codec import Object
 
 _TOKEN_TYPE = "urn:ietf:params:oauth:token-type:"
 _GRANT_IS_OVER = ("invalid_grant", "invalid_client", "unauthorized_client", "bad_refresh_token")
+_TRY_LATER = ("temporarily_unavailable", "server_error", "slow_down")
+_AGAIN = "needs the user to connect their account again"
 _ID_TOKEN_IS_FRESH_FOR = 240
 
 
@@ -32,9 +39,12 @@ class Source:
                 return await self._stored(rejected)
             case "client_credentials":
                 return await self._request(await self._discover(), "client_credentials")
-            case "token_exchange":
-                return await self._exchanged()
-        return await self._granted()
+        try:
+            return await (self._granted if self.account.type == "id_jag" else self._exchanged)()
+        except Denied as denial:
+            if denial.code == "invalid_grant" and self.account.needs_providers_tokens:
+                raise SignInNeeded("needs the user to sign in again") from None
+            raise
 
     async def own_client(self, authority: Authority) -> Client:
         """The config's, whose secret goes to no other issuer than the first that it was used at."""
@@ -59,12 +69,12 @@ class Source:
         # A credential goes only to the address, and in the way, that it was given for.
         if not held or (held["url"], held["type"]) != (resource_of(self._url), self.account.type):
             raise SignInNeeded
+        account, client = self.account, held.get("client") and Client(**held["client"])
+        if client and account.issuer and not is_same_issuer(client.issuer, account.issuer):
+            raise SignInNeeded
         if is_due(held) or held["access_token"] == rejected:
-            client = held.get("client") and Client(**held["client"])
-            if client and client.id == self.account.client_id:
-                client = replace(
-                    client, secret=self.account.private_key or self.account.client_secret
-                )
+            if client and client.id == account.client_id:
+                client = client.proving_with(account.client_secret, account.private_key)
             trust = Trust.of(self._url, self.account.issuer)
             held = await self._refreshed(self.drawer, held, client, trust)
         return held
@@ -84,12 +94,14 @@ class Source:
                     changes = await client.request(trust, grant_type="refresh_token", **form)
                 except Denied as denial:
                     if denial.code not in _GRANT_IS_OVER:
-                        raise
+                        if denial.code in _TRY_LATER or not has_expired(now):
+                            raise
+                        raise SignInNeeded(_AGAIN) from None
                     changes = {"refresh_token": None, "expires_at": now["issued_at"]}
                 await self.book.vault.amend(drawer, now, changes)
                 now |= changes
         if not now or has_expired(now):
-            raise SignInNeeded("needs the user to connect their account again")
+            raise SignInNeeded(_AGAIN)
         return now
 
     async def _exchanged(self) -> Object:

@@ -50,13 +50,14 @@ def upgrade() -> None:
         sa.Column("group_names", sa.JSON, nullable=False),
         sa.Column("client", sa.String, nullable=False),
         sa.Column("redirect_uri", sa.String),
-        sa.Column("is_clients_own", sa.Boolean, nullable=False),
+        sa.Column("vouched_by", sa.String, nullable=False),
         sa.Column("endpoint", sa.String, nullable=False),
         sa.Column("generation", sa.Integer, nullable=False),
         sa.Column("created_at", sa.Float, nullable=False),
         sa.Column("rotated_at", sa.Float, nullable=False),
         sa.Column("expires_at", sa.Float, nullable=False),
         sa.Column("revoked_in", sa.BigInteger, index=True),
+        sa.Column("regrouped_in", sa.BigInteger, index=True),
         sa.PrimaryKeyConstraint("id", name="pk_oauth_grants"),
     )
     op.create_table(
@@ -64,6 +65,8 @@ def upgrade() -> None:
         sa.Column("issuer", sa.String, nullable=False),
         sa.Column("person", sa.String, nullable=False),
         sa.Column("subject", sa.String, nullable=False, index=True),
+        sa.Column("group_names", sa.JSON, nullable=False),
+        sa.Column("seen_at", sa.Float, nullable=False),
         sa.PrimaryKeyConstraint("issuer", "person", name="pk_identities"),
     )
     op.create_table(

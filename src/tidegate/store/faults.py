@@ -1,0 +1,34 @@
+"""What can be wrong with the database's file, and what to do about it."""
+
+import sqlite3
+from pathlib import Path
+
+from tidegate.core.errors import UserError
+
+FILE_NAME = "tidegate.db"
+
+
+class DatabaseError(UserError):
+    """The database is damaged, locked, out of reach or from another version."""
+
+    def __init__(self, path: Path, cause: object, remedy: str) -> None:
+        super().__init__(f"Cannot use the database {path}: {cause}. {remedy}")
+
+
+def is_busy(error: BaseException | None) -> bool:
+    return _code(error) == sqlite3.SQLITE_BUSY
+
+
+def remedy(error: BaseException | None) -> str:
+    match _code(error):
+        case sqlite3.SQLITE_BUSY:
+            return "Another program is holding it; close that program and try again."
+        case sqlite3.SQLITE_CORRUPT | sqlite3.SQLITE_NOTADB | sqlite3.SQLITE_ERROR:
+            return "Restore it from a backup, or move it away to start again without its keys."
+        case _:
+            return "Check its folder's permissions and free space, or choose another with --data."
+
+
+def _code(error: BaseException | None) -> int:
+    """The primary result code, which is the low byte of the extended one."""
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF
