@@ -112,7 +112,7 @@ def test_a_server_that_quotes_the_token_shows_nobody(rig):
 def test_more_scope_is_asked_for_together_with_the_old(rig):
     connect(rig, "bob", "new")
     page = rig.surfers["bob"].get(link_in(rig.client(user="bob").call("new__write")))
-    assert "read offline_access write" in page.text
+    assert "read write offline_access" in page.text
     rig.surfers["bob"].go_on(page)
     assert set(text_of(rig.client(user="bob").call("new__write")).split()) == {"read", "write"}
 

@@ -16,7 +16,7 @@ URL = "url: https://a.example/mcp"
         (OPEN + "auth: {saml: {metadata: <html/>}}", "describes no identity provider"),
         (OPEN + "auth: {saml: {metadata: x, private_key: -----BEGIN x}}", "private key in PEM"),
         ("auth: {scim: {token: same}, keys: [{key: same, user: u}]}", "also a key"),
-        ("auth: {clients: ['https://[bad/x']}", "URL"),
+        ("auth: {clients: ['https://[bad/x']}", "no valid host"),
         ("auth: {scim: {}}", "no `token`"),
         ("auth: {clients: [{id: c, user: root}]}", "anyone could act as"),
         ("auth: {clients: ['https://*.example.com/cb']}", "does not end a path"),

@@ -266,17 +266,6 @@ def test_an_unused_registration_expires_and_a_used_one_does_not(gateway, app, ow
     assert [owner.get(one.url()).status_code for one in (app, unused)] == [200, 400]
 
 
-def test_an_allow_list_keeps_other_clients_out_and_ends_their_tokens(gateway, app, owner):
-    tokens = app.tokens(owner)
-    assert is_let_in(gateway, tokens)
-    gateway.reload(auth=AUTH | {"clients": ["https://app.example/*"]})
-    assert (is_let_in(gateway, tokens), app.refresh(tokens).status_code) == (False, 400)
-    assert register(gateway).status_code == 400
-    mixed = App(gateway, redirect_uris=["https://app.example/cb", CALLBACK])
-    assert owner.get(mixed.url()).status_code == 403
-    assert owner.get(mixed.url(redirect_uri="https://app.example/cb")).status_code == 200
-
-
 def test_a_code_that_is_used_twice_at_once_leaves_no_good_token(gateway, app, owner):
     for code in [app.code(owner) for _ in range(4)]:
         with ThreadPoolExecutor() as pool:
@@ -294,3 +283,14 @@ def test_a_command_with_another_secret_says_so(gateway):
     for command in (["login"], ["keys", "rotate"]):
         done = gateway.cli(*command, env={"TIDEGATE_SECRET": "x" * 32})
         assert (done.returncode, "has another secret" in done.stderr) == (1, True)
+
+
+def test_an_allow_list_keeps_other_clients_out_and_ends_their_tokens(gateway, app, owner):
+    tokens = app.tokens(owner)
+    assert is_let_in(gateway, tokens)
+    gateway.reload(auth=AUTH | {"clients": ["https://app.example/*"]})
+    assert (is_let_in(gateway, tokens), app.refresh(tokens).status_code) == (False, 400)
+    assert register(gateway).status_code == 400
+    mixed = App(gateway, redirect_uris=["https://app.example/cb", CALLBACK])
+    assert owner.get(mixed.url()).status_code == 403
+    assert owner.get(mixed.url(redirect_uri="https://app.example/cb")).status_code == 200

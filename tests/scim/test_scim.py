@@ -116,7 +116,9 @@ def test_its_token_opens_nothing_else_and_nothing_else_opens_it(rig, scim):
     ],
 )
 def test_whoever_leaves_loses_tokens_keys_sessions_and_running_calls(rig, scim, leaving):
-    user, gateway, before = scim.user("Alice"), rig.gateway, len(rig.acts("s"))
+    gateway, before = rig.gateway, len(rig.acts("s"))
+    found = scim.find(filter='userName eq "alice"')["Resources"]
+    user = found[0] if found else scim.user("Alice")
     app, surfer = App(gateway), signs_in(rig, "ALICE")
     tokens, session = app.tokens(surfer), rig.new_client(LEGACY)
     with ThreadPoolExecutor() as pool, session.stream() as news:
@@ -140,10 +142,10 @@ def test_whoever_leaves_loses_tokens_keys_sessions_and_running_calls(rig, scim, 
         if leaving == "delete"
         else scim.change(user, op("Replace", "active", "True"))
     )
-    assert (is_let_in(gateway, "alice"), is_let_in(gateway, tokens)) == (True, False)
-    assert app.refresh(tokens).status_code == 400
-    assert session.post(session.message("ping")).status_code == 404
-    scim.delete(user["meta"]["location"])
+    is_same = leaving != "delete"
+    eventually(lambda: is_let_in(gateway, "alice") == is_same)
+    assert (is_let_in(gateway, tokens), app.refresh(tokens).status_code) == (False, 400)
+    assert session.post(session.message("ping")).status_code == (404 if is_same else 401)
 
 
 def test_a_group_change_reaches_an_open_session_and_outlasts_a_restart(rig, scim):
@@ -333,5 +335,5 @@ def test_no_group_can_take_anothers_id_as_its_name_and_a_pasted_name_is_found(sc
     ],
 )
 def test_a_patch_changes_only_the_parts_that_it_names(scim, operation, name):
-    user = scim.user(name={"givenName": "G", "middleName": "M"})
+    user = scim.change(scim.user(), op("add", "name", {"givenName": "G", "middleName": "M"}))
     assert scim.change(user, operation)["name"] == name

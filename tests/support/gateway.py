@@ -1,4 +1,4 @@
-"""A real `tidegate serve` process, started as a user would start it."""
+"""A real `tidegate serve` process."""
 
 import json
 import os
@@ -6,10 +6,14 @@ import re
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
+from tempfile import NamedTemporaryFile
 
 import httpx2
 import psutil
+
+from tests.support.forked import Forked
 
 TIDEGATE = str(Path(sys.executable).with_name("tidegate"))
 
@@ -70,8 +74,8 @@ class Gateway:
         self.servers, self.settings = servers, settings
         self.config.write_text(json.dumps({"servers": servers, "auth": AUTH} | settings, indent=1))
 
-    def reload(self, **settings):
-        self.configure(self.servers, **self.settings | settings)
+    def reload(self, servers=None, **settings):
+        self.configure(servers or self.servers, **self.settings | settings)
         done = self.cli("reload")
         assert done.returncode == 0, done.stderr
 
@@ -81,8 +85,11 @@ class Gateway:
 
     def stored(self):
         """All that is in the data folder, and the log."""
-        files = [self._log, *filter(Path.is_file, self.data.iterdir())]
-        return "".join(file.read_text("latin-1") for file in files)
+        texts = []
+        for file in [self._log, *filter(Path.is_file, self.data.iterdir())]:
+            with suppress(FileNotFoundError):  # The draft of a checkpoint comes and goes.
+                texts.append(file.read_text("latin-1"))
+        return "".join(texts)
 
     def url(self, path="/mcp"):
         return f"http://127.0.0.1:{self.port}{path}"
@@ -90,13 +97,8 @@ class Gateway:
     def start(self, *, ready=True):
         """Start, or start again on the same port."""
         arguments = ["serve", self.config, "--data", self.data, "--port", self.port, *self._flags]
-        with self._log.open("w") as log:
-            self.process = subprocess.Popen(
-                [TIDEGATE, *map(str, arguments)],
-                stdin=subprocess.DEVNULL,
-                stderr=log,
-                env=os.environ | self._env,
-            )
+        self._log.write_text("")
+        self.process = Forked(arguments, os.environ | self._env, os.devnull, self._log)
         try:
             self.port = int(self.await_log(r"listening on http://\S+:(\d+)/mcp", within=60)[1])
             if ready:
@@ -123,10 +125,19 @@ class Gateway:
 
         return eventually(found, within)
 
-    def cli(self, *arguments, **options):
+    def cli(self, *arguments, env=None, **options):
         """Run another command on the same config and data."""
         where = {"TIDEGATE_CONFIG": str(self.config), "TIDEGATE_DATA": str(self.data)}
-        return run_tidegate(*arguments, env=self._env | where, **options)
+        env = self._env | where | (env or {})
+        if options:
+            return run_tidegate(*arguments, env=env, **options)
+        with NamedTemporaryFile("r") as stdout, NamedTemporaryFile("r") as stderr:
+            process = Forked(arguments, os.environ | env, stdout.name, stderr.name)
+            try:
+                status = process.wait(60)
+            finally:
+                process.kill()
+            return subprocess.CompletedProcess(arguments, status, stdout.read(), stderr.read())
 
     def spawn(self, *arguments):
         """Like `cli`, for a command that goes on running."""

@@ -76,7 +76,7 @@ async def test_a_credential_follows_no_redirect(site):
     [
         (lambda fields: (200, "x" * 2_000_000), "over 1,000,000 bytes"),
         (lambda fields: (302, {}, {"location": "/it"}), "more than 3 times"),
-        (lambda fields: (302, {}, {"location": "file:///etc/passwd"}), "no usable URL"),
+        (lambda fields: (302, {}, {"location": "file:///etc/passwd"}), "is malformed"),
         (lambda fields: time.sleep(5), "did not answer"),
     ],
 )

@@ -1,0 +1,61 @@
+"""`tidegate` in a process of its own, forked from one that has made its imports already.
+
+Those take longer than most tests do. The commands' own tests start the installed program.
+"""
+
+import multiprocessing
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+_context = multiprocessing.get_context("forkserver")
+_context.set_forkserver_preload(
+    [
+        "tidegate.cli",
+        "tidegate.app.serving",
+        "tidegate.oauth.routes",
+        "sqlalchemy.dialects.sqlite",
+        "aiosqlite",
+    ]
+)
+
+
+class Forked:
+    """As much of a `Popen` as the tests use."""
+
+    def __init__(self, arguments, env, stdout, stderr):
+        setting = list(map(str, arguments)), env, Path.cwd(), stdout, stderr
+        self._process = _context.Process(target=_run, args=setting)
+        self._process.start()
+        self.pid, self.terminate, self.kill = (
+            getattr(self._process, name) for name in ("pid", "terminate", "kill")
+        )
+
+    def poll(self):
+        return self._process.exitcode
+
+    def wait(self, timeout):
+        self._process.join(timeout)
+        if self.poll() is None:
+            raise subprocess.TimeoutExpired("tidegate", timeout)
+        return self.poll()
+
+    def send_signal(self, number):
+        os.kill(self.pid, number)
+
+
+def _run(arguments, env, folder, stdout, stderr):
+    from tidegate.cli import main
+
+    os.environ.clear()
+    os.environ.update(env)
+    os.chdir(folder)
+    for descriptor, path in enumerate([os.devnull, stdout, stderr]):
+        opened = os.open(path, os.O_RDWR | os.O_APPEND)
+        os.dup2(opened, descriptor)
+        os.close(opened)
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    sys.argv = ["tidegate", *arguments]
+    main()
