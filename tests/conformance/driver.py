@@ -1,11 +1,5 @@
 """The suite's "client": a gateway in front of the URL that it is given, and a plain caller."""
 
-import json
-import os
-import sys
-from pathlib import Path
-from tempfile import TemporaryDirectory
-
 from tests.support.gateway import Gateway
 from tests.support.questions import EVERYTHING, accept, call_answering
 from tests.support.wire import WireClient
@@ -39,17 +33,10 @@ def use_everything(client, wanted_calls):
         client.request("prompts/get", name=prompt["name"])
 
 
-def main():
-    context = json.loads(os.environ.get("MCP_CONFORMANCE_CONTEXT", "{}"))
-    url = sys.argv[-1].replace("localhost", "127.0.0.1")
-    revision = os.environ["MCP_CONFORMANCE_PROTOCOL_VERSION"]
+def drive(folder, url, revision, context):
+    server = {"url": url.replace("localhost", "127.0.0.1"), "prefix": ""}
     with (
-        TemporaryDirectory() as folder,
-        Gateway(Path(folder), {"it": {"url": url, "prefix": ""}}) as gateway,
+        Gateway(folder, {"it": server}) as gateway,
         WireClient(gateway, revision, capabilities=EVERYTHING) as client,
     ):
         use_everything(client, context.get("toolCalls"))
-
-
-if __name__ == "__main__":
-    main()

@@ -1,12 +1,7 @@
 """The suite's "client" for OAuth: a gateway, and a person who opens each link that it gives."""
 
 import asyncio
-import json
-import os
-import sys
 import time
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from tests.support.gateway import AUTH, Gateway
 from tests.support.oauth import EVERYBODY
@@ -46,27 +41,20 @@ async def sign_in(gateway, context):
         return await sign_in_link(Tickets(database, secret), gateway.url(""), "alice", [], None)
 
 
-def main():
-    context = json.loads(os.environ.get("MCP_CONFORMANCE_CONTEXT", "{}"))
-    server = {"url": sys.argv[-1]} | auth_for(os.environ["MCP_CONFORMANCE_SCENARIO"], context)
+def drive(scenario, folder, url, revision, context):
+    server = {"url": url} | auth_for(scenario, context)
     settings = {}
     if "idp_issuer" in context:
         oidc = {"issuer": context["idp_issuer"], "client_id": context["idp_client_id"]}
         settings = {"auth": AUTH | {"oidc": oidc}, "access": EVERYBODY}
-    with (
-        TemporaryDirectory() as folder,
-        Gateway(Path(folder), {"it": server}, **settings) as gateway,
-    ):
+    with Gateway(folder, {"it": server}, **settings) as gateway:
         surfer = Surfer()
         surfer.get(asyncio.run(sign_in(gateway, context)))
         time.sleep(0.5 * bool(settings))
-        client = WireClient(gateway, os.environ["MCP_CONFORMANCE_PROTOCOL_VERSION"])
+        client = WireClient(gateway, revision)
         for _ in range(_MOST_LINKS):
             print(result := client.call("it__test-tool"))
             link = result["_meta"].get("tidegate/verdict", {}).get("url")
             if not link or surfer.surf(link).status_code != 200:
-                sys.exit(bool(result.get("isError")))
-
-
-if __name__ == "__main__":
-    main()
+                break
+    return result.get("isError")

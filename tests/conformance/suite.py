@@ -2,10 +2,15 @@
 
 import json
 import re
+import socket
 import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 from tests.support.peers import NODE, PEERS
 
+_STAND_IN = Path(__file__).with_name("stand_in.py")
 _SCRIPT = PEERS / "node_modules" / "@modelcontextprotocol" / "conformance" / "dist" / "index.js"
 
 
@@ -19,6 +24,22 @@ def run_suite(folder, *arguments):
     scenarios = read_checks(folder)
     assert scenarios, done.stdout + done.stderr
     return done, scenarios
+
+
+def check_client(folder, drive, scenario, revision, *options):
+    """`drive(folder, url, revision, context)` is the client, and says whether it failed."""
+    with socket.create_server(("127.0.0.1", 0)) as listener, ThreadPoolExecutor() as pool:
+        stand_in = f"{sys.executable} -S {_STAND_IN} {listener.getsockname()[1]}"
+        options = ["--scenario", scenario, "--spec-version", revision, *options]
+        suite = pool.submit(run_suite, folder, "client", "--command", stand_in, *options)
+        listener.settimeout(60)
+        with listener.accept()[0] as connection, connection.makefile() as lines:
+            has_failed = drive(
+                folder / "gateway", revision=revision, **json.loads(lines.readline())
+            )
+            connection.sendall(b"1" if has_failed else b"0")
+        done, scenarios = suite.result()
+    assert (faults(scenarios), done.returncode) == ({}, 0), done.stderr[-2000:]
 
 
 def read_checks(folder):

@@ -1,11 +1,9 @@
 """The gateway as a client: every required scenario that needs no OAuth."""
 
-import sys
-
 import pytest
 
-from tests.conformance.suite import faults, run_suite
-from tests.support.paths import ROOT
+from tests.conformance.driver import drive
+from tests.conformance.suite import check_client
 
 SCENARIOS = {
     "2025-11-25": ["initialize", "tools_call", "elicitation-sep1034-client-defaults", "sse-retry"],
@@ -21,11 +19,5 @@ SCENARIOS = {
     ("revision", "name"),
     [(revision, name) for revision in SCENARIOS for name in SCENARIOS[revision]],
 )
-def test_the_scenario_passes(tmp_path, monkeypatch, revision, name):
-    monkeypatch.chdir(ROOT)
-    driver = f"{sys.executable} -m tests.conformance.driver"
-    done, scenarios = run_suite(
-        tmp_path, "client", "--command", driver, "--scenario", name, "--spec-version", revision
-    )
-    assert faults(scenarios) == {}
-    assert done.returncode == 0, done.stderr[-2000:]
+def test_the_scenario_passes(tmp_path, revision, name):
+    check_client(tmp_path, drive, name, revision)

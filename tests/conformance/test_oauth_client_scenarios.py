@@ -1,11 +1,11 @@
 """The gateway as an OAuth client of a server."""
 
-import sys
+from functools import partial
 
 import pytest
 
-from tests.conformance.suite import faults, run_suite
-from tests.support.paths import ROOT
+from tests.conformance.oauth_driver import drive
+from tests.conformance.suite import check_client
 
 SCENARIOS = {
     "2026-07-28": [
@@ -31,10 +31,5 @@ SCENARIOS = {
     ("revision", "name"),
     [(revision, name) for revision in SCENARIOS for name in SCENARIOS[revision]],
 )
-def test_the_scenario_passes(tmp_path, monkeypatch, revision, name):
-    monkeypatch.chdir(ROOT)
-    driver = f"{sys.executable} -m tests.conformance.oauth_driver"
-    options = ["--scenario", f"auth/{name}", "--spec-version", revision, "--force"]
-    done, scenarios = run_suite(tmp_path, "client", "--command", driver, *options)
-    assert faults(scenarios) == {}, done.stderr[-2000:]
-    assert done.returncode == 0, done.stderr[-2000:]
+def test_the_scenario_passes(tmp_path, revision, name):
+    check_client(tmp_path, partial(drive, name), f"auth/{name}", revision, "--force")
