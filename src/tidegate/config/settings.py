@@ -10,10 +10,9 @@ from tidegate.config.document import Node, by_name
 from tidegate.config.model import AuditConfig, Config, Limits
 from tidegate.config.servers import read_duration, read_options, read_rate, read_size
 from tidegate.config.variables import Variables
+from tidegate.core.hosts import DEFAULT_PORTS
 
 UNSUPPORTED_SETTINGS = ("guard", "database", "cache")
-
-_DEFAULT_PORTS = {"http": 80, "https": 443}
 
 
 def _public_url(node: Node, variables: Variables) -> str:
@@ -48,7 +47,7 @@ def _origin(node: Node, text: str) -> str:
     scheme, host = origin.groups()
     split_url(node, f"http://{host}")
     # A browser leaves the default port out.
-    return f"{scheme}://{host}".removesuffix(f":{_DEFAULT_PORTS.get(scheme)}")
+    return f"{scheme}://{host}".removesuffix(f":{DEFAULT_PORTS.get(scheme)}")
 
 
 def _hosts(node: Node, variables: Variables) -> tuple[str, ...]:

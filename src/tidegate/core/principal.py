@@ -23,6 +23,8 @@ LOCAL = Principal(user="local", client="local")
 """Whoever reaches the gateway over stdio, from its command line, or under `--no-auth`."""
 OWNER = "owner"
 """The user of a first run's key, and of the links that the command line makes."""
+RESERVED = (OWNER, LOCAL.user)
+"""Names that no provider or directory can give out."""
 
 
 def person_of(user: str) -> str:

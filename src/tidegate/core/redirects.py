@@ -26,9 +26,8 @@ def problem_with(uri: str) -> str | None:
         parts.port  # noqa: B018 - raises if it is no number
     except ValueError:
         return "has no valid host and port"
-    if (parts.scheme in _NO_APP or _OF_A_BROWSER.fullmatch(parts.scheme)) and not is_loopback_uri(
-        uri
-    ):
+    is_no_app = parts.scheme in _NO_APP or _OF_A_BROWSER.fullmatch(parts.scheme)
+    if is_no_app and not is_loopback_uri(uri):
         return "must use https, an app's own scheme, or http on localhost, 127.0.0.1 or [::1]"
     if "@" in parts.netloc or (parts.scheme == "https" and not parts.hostname):
         return "must have a host, and no user"

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from tidegate.config.auth.model import Issuer
 from tidegate.core import names
-from tidegate.core.principal import LOCAL, OWNER
+from tidegate.core.principal import RESERVED
 from tidegate.endpoint.http.services import Services
 from tidegate.identity import people
 from tidegate.identity.passes import BadToken
@@ -45,7 +45,7 @@ class Issuers:
     async def admit(self, person: Person) -> None:
         """Every name that comes from a provider passes here."""
         name, directory = names.folded(person.user), self._services.pipeline.directory
-        if not names.is_well_formed(name) or name in (OWNER, LOCAL.user) or name.startswith("os:"):
+        if not names.is_well_formed(name) or name in RESERVED or name.startswith("os:"):
             raise BadToken("the provider gave a name that is malformed or reserved")
         if directory.has_left(name):
             raise BadToken("the directory has deactivated this user")

@@ -133,9 +133,7 @@ class Tokens:
         """Enterprise-Managed Authorization: the company has consented in the person's place."""
         services, token = self._services, Jwt.parse(form["assertion"])
         auth = services.config.auth
-        issuer = await self._issuers.check(
-            token, [*([auth.oidc.issuer] if auth.oidc else []), *auth.issuers]
-        )
+        issuer = await self._issuers.check(token, auth.all_issuers)
         if token.type != "oauth-id-jag+jwt" or token.claims.get("client_id") != client.id:
             raise BadToken("the assertion is no ID-JAG for this client")
         if [one.rstrip("/") for one in token.audiences] != [services.site.url]:

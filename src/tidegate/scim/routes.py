@@ -11,7 +11,7 @@ from urllib.parse import parse_qsl
 from tidegate.core import names
 from tidegate.core.clock import new_id, timestamp
 from tidegate.core.errors import UserError
-from tidegate.core.principal import LOCAL, OWNER
+from tidegate.core.principal import RESERVED
 from tidegate.endpoint.http.door import bearer_token
 from tidegate.endpoint.http.request import HttpError, Request
 from tidegate.endpoint.http.services import Services
@@ -155,7 +155,7 @@ async def _changed(method: str, kind: str, old: Record | None, body: Object) -> 
     for name in (NAME_OF[kind], "externalId")[: 1 + ("externalId" in document)]:
         if not names.is_well_formed(names.spaced(document.get(name, ""))):
             raise ScimError(f"`{name}` must be 1 to {names.LONGEST} printable characters.")
-    if kind == USER and names.folded(names.spaced(document["userName"])) in (OWNER, LOCAL.user):
+    if kind == USER and names.folded(names.spaced(document["userName"])) in RESERVED:
         raise ScimError("This userName is reserved by the gateway.", "uniqueness", 409)
     if len(encode(document)) > MAX_RESOURCE:
         raise ScimError(f"The resource is over {MAX_RESOURCE:,} bytes.", None, 413)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -14,9 +14,6 @@ from tidegate.cli.audit.finding import moment_of, open_ledger
 from tidegate.cli.operating import administrator
 from tidegate.cli.terminal import counted, say, show, show_json_line
 from tidegate.core.errors import UserError
-
-if TYPE_CHECKING:
-    pass
 
 
 def verify(

@@ -4,7 +4,7 @@ import csv
 import re
 import sys
 import time
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 import typer
 
@@ -13,9 +13,6 @@ from tidegate.cli import options
 from tidegate.cli.audit.finding import conditions, open_ledger
 from tidegate.cli.terminal import show_json, show_json_line, show_table
 from tidegate.core.text import printable, shortened
-
-if TYPE_CHECKING:
-    pass
 
 Exact = Annotated[str | None, typer.Option(help="Only records with this value.")]
 Tool = Annotated[str | None, typer.Option(help="Only this SERVER__TOOL. It may hold *.")]

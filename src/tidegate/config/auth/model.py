@@ -62,10 +62,14 @@ class Auth:
     """The other clients, by id or redirect URI. Each may end in `*`."""
 
     @property
+    def all_issuers(self) -> list[Issuer]:
+        return [*([self.oidc.issuer] if self.oidc else []), *self.issuers]
+
+    @property
     def vouchers(self) -> set[str]:
         """Whose word counts. Sessions and grants hold only while theirs is among them."""
-        issuers = [*self.issuers, *([self.oidc.issuer] if self.oidc else [])]
-        return {BY_LINK, BY_CONFIG, *(one.url for one in issuers), *[BY_SAML] * bool(self.saml)}
+        saml = [BY_SAML] if self.saml else []
+        return {BY_LINK, BY_CONFIG, *saml, *(one.url for one in self.all_issuers)}
 
     def secrets(self) -> set[str]:
         given = [self.scim_token, *(client.secret for client in self.clients.values())]

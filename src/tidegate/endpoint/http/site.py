@@ -4,13 +4,12 @@ import re
 from ipaddress import ip_address
 from urllib.parse import quote, unquote, urlsplit
 
-from tidegate.core.hosts import is_loopback
+from tidegate.core.hosts import DEFAULT_PORTS, is_loopback
 from tidegate.endpoint.http.request import Request
 
 RESOURCE_METADATA = "/.well-known/oauth-protected-resource"
 
 _WITH_PORT = re.compile(r"(?:([\d.]+)|\[(.+)\]):\d+")
-_PORTS = {"http": 80, "https": 443}
 
 
 class Site:
@@ -38,12 +37,16 @@ class Site:
         """Below this site, or None if the URL is another's."""
         try:
             parts = urlsplit(url)
-            theirs = parts.scheme, parts.port or _PORTS.get(parts.scheme), parts.hostname or ""
+            theirs = (
+                parts.scheme,
+                parts.port or DEFAULT_PORTS.get(parts.scheme),
+                parts.hostname or "",
+            )
         except ValueError:
             return None
         own = self._parts
         is_alias = not self.is_public and is_loopback(theirs[2]) and is_loopback(own.hostname or "")
-        if theirs[:2] != (own.scheme, own.port or _PORTS[own.scheme]) or "@" in parts.netloc:
+        if theirs[:2] != (own.scheme, own.port or DEFAULT_PORTS[own.scheme]) or "@" in parts.netloc:
             return None
         path = unquote(parts.path).removesuffix("/")
         is_ours = (is_alias or theirs[2] == own.hostname) and not parts.fragment

@@ -3,12 +3,11 @@
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
+from tidegate.core.hosts import DEFAULT_PORTS
 from tidegate.upstream.accounts.challenge import Challenge, bearer_challenge, scopes_in
 from tidegate.upstream.fetch import FetchError, Trust, checked_host, fetch
 from tidegate.wire import jsonrpc
 from tidegate.wire.codec import Object, encode
-
-_PORTS = {"http": 80, "https": 443}
 
 
 class Authority(NamedTuple):
@@ -102,7 +101,9 @@ def _assumed(origin: str) -> Object:
 def _covers(resource: str, url: str) -> bool:
     try:
         wide, own = urlsplit(resource), urlsplit(url)
-        origins = {(u.scheme, u.hostname, u.port or _PORTS.get(u.scheme)) for u in (wide, own)}
+        origins = {
+            (u.scheme, u.hostname, u.port or DEFAULT_PORTS.get(u.scheme)) for u in (wide, own)
+        }
     except ValueError:
         return False
     return len(origins) == 1 and f"{own.path}/".startswith(f"{wide.path.rstrip('/')}/")

@@ -12,7 +12,7 @@ from urllib.parse import SplitResult, quote, unquote, urljoin, urlsplit
 from urllib.request import getproxies_environment, proxy_bypass
 
 from tidegate import __version__
-from tidegate.core.hosts import is_loopback
+from tidegate.core.hosts import DEFAULT_PORTS, is_loopback
 from tidegate.upstream.errors import Unavailable, Unreachable
 from tidegate.upstream.http.connection import HttpConnection, Reader
 from tidegate.upstream.http.credential import Credential
@@ -22,7 +22,6 @@ _CONNECT_TIMEOUT = 10
 _KEEP_FOR = 4.0
 _MAX_TUNNEL_HEAD = 64_000
 _BY_VERIFY_CODE = {10: "has expired", 62: "is for another host", 64: "is for another host"}
-_DEFAULT_PORTS = {"http": 80, "https": 443}
 _SET_BY_THE_PROTOCOL = frozenset(
     {"accept", "accept-encoding", "connection", "content-length", "content-type"}
     | {"transfer-encoding", "mcp-protocol-version", "mcp-session-id", "mcp-method", "mcp-name"}
@@ -199,13 +198,13 @@ def _proxy_for(url: SplitResult) -> SplitResult | None:
         _address(parsed)
     except (ValueError, KeyError):
         raise Unavailable("is behind a proxy whose setting is no HTTP address") from None
-    if parsed.scheme not in _DEFAULT_PORTS:
+    if parsed.scheme not in DEFAULT_PORTS:
         raise Unavailable(f"is behind a {parsed.scheme} proxy, and only HTTP proxies are supported")
     return parsed
 
 
 def _address(url: SplitResult) -> tuple[str, int]:
-    return (url.hostname or "").encode("idna").decode(), url.port or _DEFAULT_PORTS[url.scheme]
+    return (url.hostname or "").encode("idna").decode(), url.port or DEFAULT_PORTS[url.scheme]
 
 
 def _target(url: SplitResult) -> str:
