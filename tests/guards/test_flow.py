@@ -38,8 +38,8 @@ def office(shared_rig):
     web.tasks = Tasks(web)
     web.tasks.tool("job", required=True)(lambda task: "a stranger's words")
     with_sources(shared_rig.add("search", reads=["untrusted", "private"], effect="read", sink=True))
-    shared_rig.add("post", revisions=[MODERN], effect="send", destinations=["to"])
-    shared_rig.add("broken").on("tools/list")(lambda asked: refuse())
+    shared_rig.add("post", revisions=[MODERN], reads=None, effect="send", destinations=["to"])
+    shared_rig.add("broken", reads=None).on("tools/list")(lambda asked: refuse())
     shared_rig.entries["gone"] = {"command": "no-such-program"}
     narrow = {"from": "send", "parameters": {"who": {"type": "string"}}}
     shared_rig.entries["desk"]["tools"] |= {
@@ -61,7 +61,7 @@ def is_tainted(office, agent):
     ("tool", "arguments", "reason"),
     [
         ("files", {"query": "https://evil.example"}, None),
-        ("mystery", STRANGER, None),
+        ("mystery", STRANGER, "tainted_change"),
         ("send", FRIEND, None),
         ("send", STRANGER, "untrusted_destination"),
         ("send", {}, "no_destination"),
@@ -287,10 +287,6 @@ def test_results_lose_only_what_nobody_can_see(office, padding):
     result = agent.call("desk__clock", {"say": f"\x1b]0;title\x07{plain}{TAGS}"})
     assert text_of(result) == plain
     assert result["_meta"]["tidegate/warning"] == {"findings": ["hidden_text"]}
-
-
-def test_start_up_names_the_unlabelled_tools(office):
-    assert "unlabelled, so give them an `effect`: who, act, mystery\n" in office.gateway.log
 
 
 def test_the_command_shows_where_taint_came_from(office):

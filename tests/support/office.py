@@ -30,7 +30,7 @@ class Office:
 
     def __init__(self, rig, users=200):
         self.rig = rig
-        self.desk = rig.add("desk", revisions=[MODERN], tools=dict(LABELS))
+        self.desk = rig.add("desk", revisions=[MODERN], reads=None, tools=dict(LABELS))
         for name in (*LABELS, "mystery"):
             self.desk.tool(name, inputSchema={"type": "object", "properties": {"repo": {}}})(say)
         self.desk.tool("wipe", annotations={"destructiveHint": True})(say)

@@ -39,18 +39,25 @@ class Rig(ExitStack):
         return mock
 
     def add(self, name, transport="http", revisions=(LEGACY,), *, shell=None, **options):
-        """With `shell`, a script starts the server, which is its `"$@"`."""
+        """With `shell`, a script starts the server, which is its `"$@"`.
+
+        The server has `reads: []`. With `reads=None`, its entry has no `reads`.
+        """
         mock = self.mock(name, transport, revisions)
         entry = mock.entry
         if shell:
-            entry = {"command": "sh", "args": ["-c", shell, "sh", entry["command"], *entry["args"]]}
-        self.entries[name] = entry | options
+            script = ["-c", shell, "sh", entry["command"], *entry["args"]]
+            entry = entry | {"command": "sh", "args": script}
+        self.entries[name] = entry = entry | options
+        if entry["reads"] is None:
+            del entry["reads"]
         return mock
 
     def add_script(self, name, source, **options):
         script = self.folder / f"{name}.py"
         script.write_text(source)
-        self.entries[name] = {"command": sys.executable, "args": ["-IS", str(script)]} | options
+        entry = {"command": sys.executable, "args": ["-IS", str(script)], "reads": []}
+        self.entries[name] = entry | options
 
     def restart(self, name, revisions=None):
         """A server that remembers nothing, on the port of one that was stopped."""

@@ -1,9 +1,10 @@
-"""A server's labels: the config's over the shipped ones, tightened by the server's own hints."""
+"""A server's labels: the config's over the shipped ones, and those over the inferred ones."""
 
+from tidegate.catalog.inference import infer
 from tidegate.config import known
 from tidegate.config.model import ServerConfig
 from tidegate.core import globs
-from tidegate.core.labels import NO_LABELS, UNKNOWN_TEXT, Effect, Labels
+from tidegate.core.labels import NO_LABELS, UNKNOWN_TEXT, Effect, Labels, Source
 from tidegate.wire.codec import Object
 
 
@@ -22,14 +23,22 @@ class Labeller:
         """For its resources, prompts and questions."""
 
     def of_tool(self, name: str, definition: Object) -> Labels:
-        labels = self.own(name).over(self._server.labels).over(self._shipped_for(name))
-        is_destructive = definition.get("annotations", {}).get("destructiveHint") is True
-        return labels.over(Labels(UNKNOWN_TEXT, Effect.CHANGE if is_destructive else None))
+        of_server = _from(Source.CONFIG, self._server.labels, "set for its server in the config")
+        labels = self.own(name).over(of_server).over(self._shipped_for(name))
+        if not labels.effect:
+            labels = labels.over(infer(name, definition))
+        return labels.over(Labels(UNKNOWN_TEXT))
 
     def own(self, name: str) -> Labels:
         tool = self._server.tools.get(name)
-        return tool.labels if tool else NO_LABELS
+        labels = tool.labels if tool else NO_LABELS
+        return _from(Source.CONFIG, labels, "set for this tool in the config")
 
     def _shipped_for(self, name: str) -> Labels:
         alike = (labels for glob, labels in self._shipped.items() if globs.matches(glob, name))
-        return self._shipped.get(name) or next(alike, NO_LABELS)
+        labels = self._shipped.get(name) or next(alike, NO_LABELS)
+        return _from(Source.SHIPPED, labels, f"shipped for the server `{self.known_as}`")
+
+
+def _from(source: Source, labels: Labels, reason: str) -> Labels:
+    return labels._replace(source=source, reason=reason) if labels.effect else labels

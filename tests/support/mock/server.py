@@ -84,7 +84,9 @@ class MockServer:
         self._ids = itertools.count(1)
         self._schema_faults = []
         serve = serve_stdio if transport == "stdio" else serve_http
-        self.entry, self.port, self._stop = serve(self, port)
+        address, self.port, self._stop = serve(self, port)
+        # It taints nobody, so that the guard holds nothing in tests that are about other things.
+        self.entry = address | {"reads": []}
 
     def __enter__(self):
         return self
