@@ -37,6 +37,8 @@ class Caller(NamedTuple):
     profile: str | None = None
     searches: bool = False
     """Whether its endpoint keeps the tools behind a search."""
+    is_app: bool = False
+    """Whether it is an AI app, by its credential or its own word. An app starts tainted."""
 
     @property
     def endpoint(self) -> tuple[str | None, str | None, bool]:

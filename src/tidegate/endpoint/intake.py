@@ -2,6 +2,7 @@
 
 from functools import lru_cache
 
+from tidegate.core.apps import is_app_name
 from tidegate.core.call import Caller, Traits
 from tidegate.core.principal import Principal
 from tidegate.wire.capabilities import understood
@@ -23,6 +24,10 @@ _ENVELOPE = frozenset({PROTOCOL_VERSION, CLIENT_CAPABILITIES, CLIENT_INFO, LOG_L
 
 def traits_of(era: Era, capabilities: Object) -> Traits:
     return Traits(era, understood(capabilities))
+
+
+def names_an_app(client_info: object) -> bool:
+    return type(client_info) is dict and is_app_name(client_info.get("name"))
 
 
 def plain_params(message: Object) -> Object:

@@ -9,7 +9,7 @@ from tidegate.catalog.kinds import Kind
 from tidegate.core.call import Call, Caller, Notify
 from tidegate.endpoint.asking import Asking
 from tidegate.endpoint.front import Front
-from tidegate.endpoint.intake import plain_params, traits_of
+from tidegate.endpoint.intake import names_an_app, plain_params, traits_of
 from tidegate.endpoint.judged import handle_and_tell
 from tidegate.endpoint.line import Line
 from tidegate.endpoint.running import Running
@@ -39,7 +39,8 @@ class Session:
             raise RpcError(jsonrpc.INVALID_PARAMS, "params.protocolVersion must be a string.")
         self.revision = asked if asked in LEGACY else LEGACY[0]
         traits = traits_of(Era.LEGACY, capabilities if type(capabilities) is dict else {})
-        self.caller = origin._replace(traits=traits)
+        is_app = origin.is_app or names_an_app(params.get("clientInfo"))
+        self.caller = origin._replace(traits=traits, is_app=is_app)
         self.running = Running()
         self._pipeline = front.pipeline
         self._asking = Asking(self.revision, front.pipeline.replica)

@@ -7,7 +7,7 @@ from functools import lru_cache
 from tidegate.catalog.kinds import Kind
 from tidegate.core.call import Call, Caller, Continuation, Notify, Traits, ignore
 from tidegate.endpoint.front import Front
-from tidegate.endpoint.intake import plain_params
+from tidegate.endpoint.intake import names_an_app, plain_params
 from tidegate.endpoint.listen import Listen
 from tidegate.endpoint.tasks import modern as tasks
 from tidegate.upstream.rounds import MAX_ROUNDS
@@ -54,7 +54,8 @@ def read_call(
     if headers is not None:
         routing.check_headers(headers, method, params, required=True)
         headers = _parameter_headers(headers)
-    caller = _with_traits(origin, capabilities.understood(declared))
+    is_app = origin.is_app or names_an_app(params["_meta"].get(revisions.CLIENT_INFO))
+    caller = _as_declared(origin, capabilities.understood(declared), is_app)
     level = params["_meta"].get(revisions.LOG_LEVEL)
     level = level if level is None else levels.checked_level(level)
     call = Call(caller, method, plain_params(message), notify, headers, level)
@@ -64,8 +65,8 @@ def read_call(
 
 
 @lru_cache(maxsize=4096)
-def _with_traits(origin: Caller, declared: bytes) -> Caller:
-    return origin._replace(traits=Traits(Era.MODERN, declared))
+def _as_declared(origin: Caller, declared: bytes, is_app: bool) -> Caller:
+    return origin._replace(traits=Traits(Era.MODERN, declared), is_app=is_app)
 
 
 def _parameter_headers(headers: Mapping[str, str]) -> Mapping[str, str]:

@@ -39,7 +39,7 @@ async def relay(
     if (
         labeller.is_sink
         and says_something(answer)
-        and snapshot.flow.could_leak_to(server.name, who)
+        and snapshot.flow.could_leak_to(server.name, caller)
     ):
         is_enforced = snapshot.config.guard.mode is not Mode.OBSERVE
         recorder.turn_away(

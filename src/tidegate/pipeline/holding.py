@@ -139,7 +139,7 @@ def _summary(case: Case, hold: Hold) -> Summary:
         hold.reason,
         call.id,
         list(case.flow.taints.of(principal).marks.values()),
-        case.flow.is_always_tainted(principal),
+        call.caller.is_app or case.flow.is_always_tainted(principal),
     )
 
 
@@ -151,7 +151,7 @@ def says_something(answer: Object) -> bool:
 def _is_about_its_answers(case: Case, hold: Hold) -> bool:
     """Whatever a sink is told counts. Elsewhere it is what a model wrote for a tool that sends."""
     answers = case.call.params.get("inputResponses", {}).values()
-    if case.is_sink and case.flow.could_leak_to(case.server.name, case.call.caller.principal):
+    if case.is_sink and case.flow.could_leak_to(case.server.name, case.call.caller):
         return any(map(says_something, answers))
     is_sampled = any("role" in answer for answer in answers)
     return is_sampled and case.labels.effect in OUTWARD and hold.reason in _ABOUT_CONTENT

@@ -102,10 +102,13 @@ class _SharedListen(Listen):
 
 async def _forward(peers: Peers, home: str, call: Call) -> Object:
     fields = {name: getattr(call, name) for name in ("headers", "log_level", "takes_tasks")}
+    if call.caller.is_app:
+        fields["is_app"] = True
     letter = [packed(call.caller), call.method, call.params, fields]
     return dict(await peers.ask(home, TOPIC, letter, call.notify))
 
 
 def call_in(letter: list[Any], notify: Notify) -> Call:
     caller, method, params, fields = letter
-    return Call(unpacked(caller), method, params, notify, **fields)
+    caller = unpacked(caller)._replace(is_app=fields.pop("is_app", False))
+    return Call(caller, method, params, notify, **fields)

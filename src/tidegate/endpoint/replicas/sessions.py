@@ -55,7 +55,7 @@ class SharedSessions(Sessions):
         assert isinstance(session, SharedSession)
         session.expires_at = int(time.time() + LIFETIME)
         declared = capabilities.parsed(session.caller.traits.capabilities)
-        said = [session.expires_at, session.revision, declared]
+        said = [session.expires_at, session.revision, declared, session.caller.is_app]
         session.id = self._box.seal(said, _owner(session.caller))
         return session.id
 
@@ -67,7 +67,8 @@ class SharedSessions(Sessions):
         if (said := self._box.open(session_id, _owner(origin))) is None or said[0] <= time.time():
             return None
         params = {"protocolVersion": said[1], "capabilities": said[2]}
-        session = self.begin(origin, {"params": params})
+        is_app = origin.is_app or any(said[3:])
+        session = self.begin(origin._replace(is_app=is_app), {"params": params})
         session.id, session.expires_at, session.is_stale = session_id, said[0], True
         self.add(session, session_id)
         return session

@@ -58,9 +58,9 @@ def sent_by(params: Object) -> Object:
 
 def _facts(case: Case, sent: Object, effect: Effect | None) -> Facts:
     principal, flow = case.call.caller.principal, case.flow
-    has_read = flow.read_by(principal)
+    has_read = flow.read_by(case.call.caller)
     facts = Facts(has_read, effect, flow.guard.mode is Mode.STRICT, case.labels.needs_approval)
-    is_to_sink = case.is_sink and flow.could_leak_to(case.subject.server, principal)
+    is_to_sink = case.is_sink and flow.could_leak_to(case.subject.server, case.call.caller)
     if is_to_sink and effect is not Effect.CHANGE:
         facts = facts._replace(effect=Effect.SEND, is_to_sink=True)
     if Holds.UNTRUSTED not in has_read or facts.effect is Effect.CHANGE:
