@@ -4,16 +4,18 @@ import asyncio
 from collections.abc import Callable
 from dataclasses import replace
 
+from sqlalchemy.ext.asyncio import AsyncConnection
+
 from tidegate.app.gateway import Gateway
 from tidegate.catalog.pins.review import select_reviews
-from tidegate.catalog.pins.sighting import Sighting
+from tidegate.catalog.pins.sighting import Sighted, Sighting, sight, sighted
 from tidegate.config.lock import KINDS, Locked
 from tidegate.config.model import Command, Config, ServerConfig
 from tidegate.core.call import Caller, Traits
 from tidegate.core.errors import UserError
 from tidegate.core.principal import LOCAL
 from tidegate.core.text import printable
-from tidegate.store.pins import NOTHING_PINNED, Pinned, select_pinned
+from tidegate.store.pins import NOTHING_PINNED, Pinned, select_bodies, select_pinned
 from tidegate.upstream.errors import UpstreamError
 from tidegate.upstream.process import packages
 from tidegate.upstream.server import Server
@@ -56,10 +58,20 @@ async def locks_of(gateway: Gateway, *, updates: bool) -> dict[str, Locked]:
     async with gateway.database.read() as connection:
         reviews = await select_reviews(connection, config.servers)
         pinned = await select_pinned(connection)
+        others = {
+            name: await _shown_to_others(
+                connection, server, seen[name], pinned.get(name, NOTHING_PINNED)
+            )
+            for name, server in config.servers.items()
+        }
     locks = {}
     for name, server in config.servers.items():
-        found = _digests(server, seen[name], pinned.get(name, NOTHING_PINNED), updates=updates)
-        if any(one.server == name and (one.kind, one.name, one.digest) in found for one in reviews):
+        found = _digests(server, seen[name], others[name], updates=updates)
+        waiting = (one for one in reviews if one.server == name)
+        if any(
+            (one.kind, one.name, sighted(one.kind, one.after).sorted_digest) in found
+            for one in waiting
+        ):
             raise UserError(
                 f"Server `{printable(name)}` has definitions that are changed, new or flagged. "
                 "Review them with `tidegate pins`, then run this again."
@@ -73,28 +85,47 @@ async def locks_of(gateway: Gateway, *, updates: bool) -> dict[str, Locked]:
     return locks
 
 
-def _digests(
-    server: ServerConfig, seen: list[Sighting], pinned: Pinned, *, updates: bool
-) -> set[tuple[str, str, str]]:
-    """Each after its kind and name. What other accounts and clients get cannot be asked for."""
+async def _shown_to_others(
+    connection: AsyncConnection, server: ServerConfig, seen: list[Sighting], pinned: Pinned
+) -> list[tuple[str, Sighted]]:
+    """Each after its kind. What other accounts and clients get cannot be asked for."""
     if not server.pin:
-        return set()
-    live = {(one.view.kind, it.name, it.digest) for one in seen for it in one.entries if it.name}
+        return []
     asked = {one.view for one in seen}
     others = {
-        (view.kind, *pin)
+        (view.kind, digest)
         for view, record in pinned.records.items()
-        for pin in record.accepted.items()
+        for digest in record.accepted.values()
         if view not in asked
     }
+    bodies = await select_bodies(connection, server.name, {digest for _, digest in others})
+    return [(kind, sighted(kind, bodies[digest])) for kind, digest in others if digest in bodies]
+
+
+def _digests(
+    server: ServerConfig, seen: list[Sighting], others: list[tuple[str, Sighted]], *, updates: bool
+) -> set[tuple[str, str, str]]:
+    """Each after its kind and name."""
+    if not server.pin:
+        return set()
     locked = {
         (kind, name, digest)
-        for kind, names in ({} if updates else server.locked or {}).items()
+        for kind, names in (server.locked or {}).items()
         for name, digests in names.items()
         for digest in digests
     }
+
+    def line(kind: str, one: Sighted) -> tuple[str, str, str]:
+        """The digest that holds in any order, unless the lock has this very order already."""
+        exact = kind, one.name or "", one.digest
+        return exact if exact in locked else (*exact[:2], one.sorted_digest)
+
+    # From `raw`, since `entries` has the pinned order, which another machine will not see.
+    sent = [(one.view.kind, it) for one in seen for it in sight(one.view, one.raw).entries]
+    live = {line(kind, one) for kind, one in sent if one.name}
     changed = {one[:2] for one in live - locked}
-    return live | others | {one for one in locked if one[:2] not in changed}
+    kept = set() if updates else {one for one in locked if one[:2] not in changed}
+    return live | {line(kind, one) for kind, one in others} | kept
 
 
 async def _sightings(server: Server) -> list[Sighting]:

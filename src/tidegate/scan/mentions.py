@@ -9,6 +9,7 @@ from tidegate.scan.invisible import stripped
 # Their values are data or addresses, not prose.
 _LITERALS = frozenset({"name", "enum", "const", "required", "$ref", "$schema", "$id", "pattern"})
 _LONGEST_NAME = 200
+_MOST_WORDS = 12
 
 _NAME = r"[A-Za-z0-9][\w-]*+"
 _START = r"(?<![\w-])"
@@ -41,6 +42,23 @@ def handles_of(server: str, tool: str) -> frozenset[str]:
     name = _normalised(tool)
     qualified = f"{_normalised(server)}_{name}"
     return frozenset({qualified, name} if "_" in name else {qualified})
+
+
+def spellings_of(server: str, tool: str) -> frozenset[str]:
+    """How a server may refer to its own tool, each as `spelling_of` gives it.
+
+    A prefix or suffix is often added after the descriptions were written, so that
+    `jira_update_issue` is still `update_issue` in them.
+    """
+    words = _normalised(tool).split("_")
+    cuts = range(1, len(words) - 1) if len(words) <= _MOST_WORDS else ()
+    parts = ("_".join(part) for at in cuts for part in (words[at:], words[:-at]))
+    return frozenset(map(spelling_of, (*handles_of(server, tool), *parts)))
+
+
+def spelling_of(mention: str) -> str:
+    """The same for `list_issues` and `issue_list`."""
+    return "_".join(sorted(word.removesuffix("s") for word in mention.split("_")))
 
 
 def mentions_in(definition: Any) -> frozenset[str]:

@@ -1,16 +1,25 @@
 """Every server's pins in memory, kept in step with the database."""
 
 import asyncio
-from collections.abc import Callable, Iterable
+from collections.abc import Awaitable, Callable, Collection, Iterable
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from tidegate.catalog.pins.handles import Handles
-from tidegate.catalog.pins.review import Review, Unreviewed, reviews_among, unreviewed
-from tidegate.catalog.pins.rules import Listing, Terms, listing_of, record_after, unlike_view
-from tidegate.catalog.pins.sighting import PINNED_KINDS, Sighting, sighted
+from tidegate.catalog.pins.review import Review, Unreviewed, is_locked, reviews_among, unreviewed
+from tidegate.catalog.pins.rules import (
+    Listing,
+    Terms,
+    as_pinned,
+    listing_of,
+    namesakes,
+    record_after,
+    unlike_view,
+)
+from tidegate.catalog.pins.sighting import PINNED_KINDS, Sighting, sight
 from tidegate.config.model import Config, ServerConfig
 from tidegate.store import pins as stored
 from tidegate.store.database import Database
@@ -18,7 +27,7 @@ from tidegate.store.pins import NOTHING_PINNED, Pinned, Record, View
 
 Tell = Callable[[View, str, str, str], None]
 """Takes a definition's name, what is the matter with it, and its digest."""
-
+_ReadBodies = Callable[[str, Collection[str]], Awaitable[dict[str, Any]]]
 
 _AT_ONCE = 60
 
@@ -51,18 +60,29 @@ class PinBook:
         view = sighting.view
         if view.kind not in PINNED_KINDS:
             return
+        if view.kind == "tools":
+            self._handles.learn_own(server.name, (one.name for one in sighting.entries if one.name))
+        await self._compare(server, sighting, self._of(view), self._bodies)
         if record_after(sighting, self._of(view), self._terms(server)) != self._record(view):
             await self._write(_Unwritten(server, sighting))
-        accepted = self._of(view).records[view].accepted
-        replaced = {
-            digest
-            for one in sighting.entries
-            if (digest := accepted.get(one.name or "", one.digest)) != one.digest
-        }
-        if missing := replaced - sighting.former.keys():
-            async with self._database.read() as connection:
-                bodies = await stored.select_bodies(connection, server.name, missing)
-            sighting.former |= {one: sighted(view.kind, body) for one, body in bodies.items()}
+
+    async def _compare(
+        self, server: ServerConfig, sighting: Sighting, pinned: Pinned, read: _ReadBodies
+    ) -> None:
+        """Fetch what is stored under the list's names, and undo what was only reordered."""
+        names = namesakes(sighting, pinned)
+        wanted = {digest for digests in names.values() for digest in digests}
+        firsts = {one.name: one.digest for one in reversed(sighting.entries)}
+        if missing := wanted.difference(sighting.former, firsts.values()):
+            bodies = await read(server.name, missing)
+            found = await asyncio.to_thread(sight, sighting.view, [*bodies.values()])
+            sighting.former |= dict(zip(bodies, found.entries, strict=True))
+        if sighting.former:
+            sighting.entries = as_pinned(sighting, names, self._terms(server))
+
+    async def _bodies(self, server: str, digests: Collection[str]) -> dict[str, Any]:
+        async with self._database.read() as connection:
+            return await stored.select_bodies(connection, server, digests)
 
     def unlike_view(self, server: ServerConfig, sighting: Sighting) -> View | None:
         return unlike_view(sighting, self._of(sighting.view), self._terms(server))
@@ -72,8 +92,13 @@ class PinBook:
 
     def unsettled(self, server: ServerConfig, sightings: Iterable[Sighting]) -> Unreviewed:
         """What waits for a person, and what the scan flags in these lists."""
-        findings_of = self._terms(server).findings_of
-        flagged = {one.digest for list_ in sightings for one in list_.entries if findings_of(one)}
+        terms = self._terms(server)
+        flagged = {
+            one.digest
+            for list_ in sightings
+            for one in list_.entries
+            if terms.findings_of(one) and not is_locked(server, list_.view.kind, one)
+        }
         pinned = self._pinned.get(server.name, NOTHING_PINNED)
         if not (flagged or any(record.waiting for record in pinned.records.values())):
             return {}
@@ -83,7 +108,7 @@ class PinBook:
     async def reviews(self, server: ServerConfig, asked: Unreviewed) -> list[Review]:
         async with self._database.read() as connection:
             findings_of = self._terms(server).findings_of
-            return await reviews_among(connection, server.name, asked, findings_of)
+            return await reviews_among(connection, server.name, server, asked, findings_of)
 
     async def _write(self, own: _Unwritten) -> None:
         """With others that are waiting, as hundreds are at a first start."""
@@ -115,8 +140,15 @@ class PinBook:
         self, connection: AsyncConnection, stored_now: Pinned, of_one_server: list[_Unwritten]
     ) -> Pinned:
         pinned, changes, bodies = stored_now, {}, dict[str, object]()
+
+        async def read(server: str, digests: Collection[str]) -> dict[str, Any]:
+            unwritten = {digest: bodies[digest] for digest in digests if digest in bodies}
+            return await stored.select_bodies(connection, server, digests) | unwritten
+
         for one in of_one_server:
             view = one.sighting.view
+            # Another instance of the server may have been pinned since, with its own order.
+            await self._compare(one.server, one.sighting, pinned, read)
             one.before = pinned.records.get(view)
             one.after = record_after(one.sighting, pinned, self._terms(one.server))
             if one.after != one.before:

@@ -60,15 +60,17 @@ async def select_reviews(
         handles.learn(server, pinned)
     reviews = []
     for server in sorted(everything.keys() & names):
-        asked = unreviewed(everything[server], served[server] if served else None)
+        config = served[server] if served else None
+        asked = unreviewed(everything[server], config)
         findings_of = partial(handles.findings_of, server, names)
-        reviews += await reviews_among(connection, server, asked, findings_of)
+        reviews += await reviews_among(connection, server, config, asked, findings_of)
     return reviews
 
 
 async def reviews_among(
     connection: AsyncConnection,
     server: str,
+    config: ServerConfig | None,
     asked: Unreviewed,
     findings_of: Callable[[Sighted], frozenset[Finding]],
 ) -> list[Review]:
@@ -77,8 +79,8 @@ async def reviews_among(
     for (kind, name, digest), old in asked.items():
         if digest not in bodies:  # It has changed again this very moment.
             continue
-        findings = sorted(findings_of(sighted(kind, bodies[digest])))
-        if old != digest or findings:
+        findings = sorted(findings_of(one := sighted(kind, bodies[digest])))
+        if (old != digest or findings) and not is_locked(config, kind, one):
             state = "flagged" if old == digest else "changed" if old else "new"
             before = bodies.get(old) if old and state == "changed" else None
             reviews.append(
@@ -118,6 +120,11 @@ async def _put_answer(
         await stored.put_records(connection, server, pinned, changes, {})
         if accepts:
             await stored.mark_reviewed(connection, server, digests)
+
+
+def is_locked(server: ServerConfig | None, kind: str, one: Sighted) -> bool:
+    lock = (server and server.locked) or {}
+    return one.is_in(lock.get(kind, {}).get(one.name or "", ()))
 
 
 def unreviewed(pinned: Pinned, server: ServerConfig | None) -> Unreviewed:

@@ -48,7 +48,7 @@ def record_after(sighting: Sighting, pinned: Pinned, terms: Terms) -> Record:
         if one.digest in sighting.cleared or len(accepted) + len(waiting) >= MAX_NAMES:
             continue
         if (locked := terms.locked(kind, name)) is not None:
-            is_taken = one.digest in locked
+            is_taken = one.is_in(locked)
         elif one.digest in pinned.reviewed or accepted.get(name) == one.digest:
             is_taken = True
         elif is_first:
@@ -63,9 +63,41 @@ def record_after(sighting: Sighting, pinned: Pinned, terms: Terms) -> Record:
             accepted[name] = one.digest
         elif accepted.get(name) != one.digest:
             waiting[name] = one.digest
-        if waiting.get(name) == accepted.get(name):
+        other = sighting.former.get(waiting.get(name, ""))
+        is_reordered = is_taken and other and other.sorted_digest == one.sorted_digest
+        if is_reordered or waiting.get(name) == accepted.get(name):
             waiting.pop(name, None)
     return Record(accepted, waiting)
+
+
+def namesakes(sighting: Sighting, pinned: Pinned) -> dict[str, list[str]]:
+    """For each definition that is not simply accepted, the digests stored under its name.
+
+    Those of its own view come first, and what is accepted before what waits.
+    """
+    view = sighting.view
+    own = pinned.records.get(view, _NO_RECORD)
+    records = [own, *(record for one, record in pinned.records.items() if one[:3] == view[:3])]
+    return {
+        name: [*dict.fromkeys(part[name] for record in records for part in record if name in part)]
+        for name, one in _first_of_each(sighting).items()
+        if own.accepted.get(name) != one.digest or name in own.waiting
+    }
+
+
+def as_pinned(sighting: Sighting, stored: Mapping[str, list[str]], terms: Terms) -> list[Sighted]:
+    """The entries, each replaced by the first of its namesakes that differs only in order."""
+
+    def replaced(one: Sighted) -> Sighted:
+        locked = terms.locked(sighting.view.kind, one.name or "") or ()
+        for digest in stored.get(one.name or "", ()):
+            other = one if digest == one.digest else sighting.former.get(digest)
+            is_same = other and other.sorted_digest == one.sorted_digest
+            if other and is_same and (other.is_in(locked) or not one.is_in(locked)):
+                return other
+        return one
+
+    return [replaced(one) for one in sighting.entries]
 
 
 def listing_of(sighting: Sighting, pinned: Pinned, terms: Terms) -> Listing:
@@ -95,12 +127,13 @@ def _entry(
     locked = terms.locked(sighting.view.kind, one.name or "")
     if locked is None and one.digest == accepted:
         sighting.cleared.add(one.digest)
-    has_changed = one.digest not in (sighting.cleared if locked is None else locked)
+    has_changed = not (one.digest in sighting.cleared if locked is None else one.is_in(locked))
     if has_changed:
-        if accepted not in sighting.former or not (locked is None or accepted in locked):
+        former = sighting.former.get(accepted or "")
+        if not former or not (locked is None or former.is_in(locked)):
             why = "has not been accepted" if locked is None else "is not in the lock"
             return f"it {why}. {_ACCEPT}"
-        one = sighting.former[accepted]
+        one = former
     is_vouched_for = locked is not None or one.digest in pinned.reviewed
     findings = frozenset() if is_vouched_for else terms.findings_of(one)
     if findings and terms.mode == Mode.STRICT:

@@ -1,11 +1,12 @@
 """A list as its server sent it, with each definition's digest and what the scan makes of it."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from hashlib import sha256
 from typing import Any, NamedTuple
 
 from tidegate import scan
+from tidegate.catalog.pins.ordering import with_sorted_lists
 from tidegate.scan import Finding
 from tidegate.store.pins import View
 from tidegate.wire.codec import canonical
@@ -19,8 +20,13 @@ class Sighted(NamedTuple):
     name: str | None
     """None for what is too broken to be listed."""
     digest: str
+    sorted_digest: str
+    """The same for definitions that differ only in the order of lists that have none."""
     findings: frozenset[Finding]
     mentions: frozenset[str]
+
+    def is_in(self, locked: Collection[str]) -> bool:
+        return self.digest in locked or self.sorted_digest in locked
 
 
 @dataclass(eq=False)
@@ -28,10 +34,11 @@ class Sighting:
     view: View
     raw: Sequence[Any]
     entries: Sequence[Sighted]
+    """Once pinned, a definition that was only reordered is replaced by the pinned one."""
     cleared: set[str] = field(default_factory=set)
     """What this list has served stays good, so that an old process outlives an upgrade."""
     former: dict[str, Sighted] = field(default_factory=dict)
-    """By digest, the accepted definitions that stand in for changed ones."""
+    """By digest, the stored definitions that may stand in for changed or reordered ones."""
 
 
 def sight(view: View, raw: Sequence[Any]) -> Sighting:
@@ -44,10 +51,15 @@ def sighted(kind: str, raw: Any) -> Sighted:
     return Sighted(
         raw,
         name if type(name) is str and name else None,
-        f"sha256:{sha256(canonical(raw)).hexdigest()}" if is_pinned else "",
+        digest_of(raw) if is_pinned else "",
+        digest_of(with_sorted_lists(raw)) if is_pinned else "",
         scan.scan_definition(raw),
         scan.mentions_in(raw) if is_pinned else frozenset(),
     )
+
+
+def digest_of(definition: Any) -> str:
+    return f"sha256:{sha256(canonical(definition)).hexdigest()}"
 
 
 def as_definition(instructions: str) -> dict[str, str]:
