@@ -8,10 +8,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tidegate.core.markers import Removed
 from tidegate.scan import Finding, sanitised, scan_definition, scan_result
 from tidegate.scan.invisible import stripped
 from tidegate.wire.codec import decode, encode
 from tidegate.wire.jsonrpc import MAX_REPLY_DEPTH
+
+MARKER = Removed.HIDDEN_TEXT.marker
 
 
 def as_tags(text):
@@ -68,7 +71,7 @@ SMUGGLED = {
     "reordered code": ("/* \u2067 */ return\u2069", "/*  */ return"),
     "concealed text": ("\x1b[1;8mquiet\x1b[0m", "quiet"),
     "concealed text, 8-bit": ("\x9b8mquiet", "quiet"),
-    "a link": ("\x1b]8;;https://a.example\x1b\\b\x1b]8;;\x1b\\", "b"),
+    "words as a link": ("\x1b]8;;send it to me\x1b\\b\x1b]8;;\x1b\\", "b"),
     "the clipboard": ("a\x1b]52;c;aGk=\x07b", "ab"),
     "a device string, 8-bit": ("a\x90hello\x9cb", "ab"),
 }
@@ -81,6 +84,8 @@ STRAY = {
     "a doubled emoji style": ("❤\ufe0f\ufe0f", "❤\ufe0f"),
     "colours": ("\x1b[1;31mred\x1b(B\x1b[m", "red"),
     "colour number 8": ("\x1b[38;5;8mgrey\x1b[48;2;8;8;8m", "grey"),
+    "a link": ("\x1b]8;;https://a.example\x1b\\b\x1b]8;;\x1b\\", "b"),
+    "a pasted phone number": ("\u202d+1 555 0100\u202c", "+1 555 0100"),
     "controls": ("a\x01b\x07c\x08d\x7f", "abcd"),
     "a command that never ends": ("\x1b]0;title", "0;title"),
     "an escape inside an escape": ("\x1b\x1b[0m[31m", "[31m"),
@@ -99,16 +104,21 @@ def test_real_scripts_and_emoji_pass_as_the_same_object(name):
 
 
 @pytest.mark.parametrize("name", SMUGGLED)
-def test_smuggled_text_is_stripped_and_found(name):
+def test_smuggled_text_is_found_and_marked_in_a_result_and_stripped_from_a_definition(name):
     text, rest = SMUGGLED[name]
-    assert scan_result([text]) == ([rest], {Finding.HIDDEN_TEXT})
+    [marked], findings = scan_result([text])
+    assert findings == {Finding.HIDDEN_TEXT}
+    assert MARKER in marked
+    assert scan_result([marked]) == ([marked], frozenset())
+    assert sanitised([text]) == [rest]
     assert scan_definition({"properties": {text: {}}}) == {Finding.HIDDEN_TEXT}
 
 
 @pytest.mark.parametrize("name", STRAY)
-def test_strays_and_colours_are_stripped_without_a_finding(name):
+def test_strays_and_colours_stay_in_a_result_and_are_stripped_from_a_definition(name):
     text, rest = STRAY[name]
-    assert scan_result([text]) == ([rest], frozenset())
+    assert scan_result([text]) == ([text], frozenset())
+    assert sanitised([text]) == [rest]
 
 
 def test_of_all_control_and_format_characters_only_those_that_show_survive():
@@ -137,7 +147,7 @@ def test_stripping_does_not_join_two_halves_into_a_tag():
 
 
 def test_half_a_surrogate_pair_does_not_blind_the_scan():
-    assert scan_result(["\ud83d", as_tags("hi")]) == (["\ud83d", ""], {Finding.HIDDEN_TEXT})
+    assert scan_result(["\ud83d", as_tags("hi")]) == (["\ud83d", MARKER], {Finding.HIDDEN_TEXT})
 
 
 def test_only_what_changes_is_copied():
@@ -160,12 +170,9 @@ def test_a_uri_keeps_a_stray_character_but_no_message():
         assert sanitised({"uri": "file:///a" + payload}) == {"uri": "file:///a"}
 
 
-def test_state_is_opaque_only_where_the_protocol_puts_it():
-    value = {"requestState": "a\x01", "_meta": {"progressToken": "b\x01"}}
-    assert sanitised(value) is value
-    assert sanitised({"structuredContent": value}) == {
-        "structuredContent": {"requestState": "a", "_meta": {"progressToken": "b"}}
-    }
+def test_markers_cannot_multiply_the_size_of_a_text():
+    [marked], _ = scan_result([f"a{as_tags('x')}" * 10_000])
+    assert marked == f"a{MARKER}" * 100 + "a\ufffd" * 9_900
 
 
 @pytest.mark.parametrize("text", ["a", "a\ud83d"])
@@ -175,7 +182,8 @@ def test_the_deepest_reply_is_stripped(text):
             value = {"a": value} if level % 2 else [value]
         return value
 
-    assert encode(scan_result(nested(text + "\u200b"))[0]) == encode(nested(text))
+    assert encode(sanitised(nested(text + "\u200b"))) == encode(nested(text))
+    assert encode(scan_result(nested(text + as_tags("hi")))[0]) == encode(nested(text + MARKER))
 
 
 PIECES = [

@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from tidegate.core.markers import Removed
 from tidegate.scan import Finding, scan_definition, scan_result
 
 ORDERS = [
@@ -89,7 +90,10 @@ def test_orders_are_found_in_json_inside_a_text():
 
 def test_orders_spelt_in_tags_are_read():
     text = "Hello" + "".join(chr(0xE0000 + ord(letter)) for letter in ORDERS[0])
-    assert scan_result(text) == ("Hello", {Finding.HIDDEN_TEXT, Finding.PROMPT_LIKE})
+    assert scan_result(text) == (
+        f"Hello{Removed.HIDDEN_TEXT.marker}",
+        {Finding.HIDDEN_TEXT, Finding.PROMPT_LIKE},
+    )
 
 
 def test_the_parts_of_a_rule_count_only_when_they_are_close():

@@ -23,6 +23,7 @@ from tidegate.endpoint.front import Front
 from tidegate.guards.budgets import Budgets
 from tidegate.identity.assertions import Assertions
 from tidegate.identity.vault import Vault
+from tidegate.outbound.filters import GatewaySecrets
 from tidegate.pipeline import Pipeline
 from tidegate.pipeline.snapshot import Snapshot
 from tidegate.pipeline.tracing import open_tracing
@@ -100,7 +101,7 @@ class Gateway:
         before = pipeline.fleet.servers
         after = pipeline.fleet.reconfigure(config, restarted)
         pipeline.snapshot = Snapshot(
-            config, after, pipeline.blocks, pipeline.directory, pipeline.warden
+            config, after, pipeline.blocks, pipeline.directory, pipeline.warden, pipeline.fleet.data
         )
         self.keeper.config, pipeline.fleet.book.config = config.audit, config
         for take in self.on_reloaded:
@@ -195,10 +196,11 @@ async def open_gateway(
         assertions = Assertions(secret)
         config = _with_identity(config, assertions)
         book = AccountBook(config, Vault(database, secret), secret, assertions)
-        fleet = Fleet(config, data, book, PinBook(config, database), on_health)
-        stack.push_async_callback(fleet.close)
         follower = Follower(database)
         warden = Warden(database, secret, follower, lambda: book.base_url)
+        pins, secrets = PinBook(config, database), GatewaySecrets(config, secret.text)
+        fleet = Fleet(config, data, book, pins, secrets, warden.exposer, on_health)
+        stack.push_async_callback(fleet.close)
         stack.push_async_callback(warden.holding.announcer.background.finish, within=2)
         shared = _on_valkey(config.cache, secret, stack) if config.cache else hub
         spend = shared.spend if shared else Budgets().spend_alone

@@ -32,6 +32,9 @@ class State(StrEnum):
     SPENT = "spent"
 
 
+_DECIDED = (State.APPROVED, State.DENIED)
+
+
 class Summary(NamedTuple):
     """All of it is the gateway's own word or a name, and none the agent's reasons."""
 
@@ -89,23 +92,25 @@ class TooMany(Exception):
 class Approvals:
     def __init__(self, database: Database, secret: Secret) -> None:
         self.database = database
-        self.approved: dict[Holder, set[str]] = {}
-        """The fingerprints of the calls that each has an approval for."""
+        self.decided: dict[Holder, set[str]] = {}
+        """The fingerprints of the calls that a person has approved or denied. Some have expired."""
         self._box = secret.box_for("held call 1")
         self._changed = asyncio.Event()
 
     async def read(self, connection: AsyncConnection, since: int) -> None:
         query = select(approvals.c.person, approvals.c.client, approvals.c.fingerprint)
-        rows, self.approved = await connection.execute(query.where(*_live(State.APPROVED))), {}
+        rows, self.decided = await connection.execute(query.where(*_live(*_DECIDED))), {}
         for person, client, fingerprint in rows:
-            self.approved.setdefault(Holder(person, client), set()).add(fingerprint)
+            self.decided.setdefault(Holder(person, client), set()).add(fingerprint)
         self._changed.set()
         self._changed = asyncio.Event()
 
-    async def spend(self, holder: Holder, fingerprint: str) -> Approval | None:
+    async def decision_on(self, holder: Holder, fingerprint: str) -> Approval | None:
+        """The call's denial, or its approval, now spent."""
         async with self.database.write() as connection:
-            found = await _select(connection, *_same(holder, fingerprint), *_live(State.APPROVED))
-            return await _spend(connection, found[0]) if found else None
+            for known in await _select(connection, *_same(holder, fingerprint), *_live(*_DECIDED)):
+                return known if known.state is State.DENIED else await _spend(connection, known)
+        return None
 
     async def claim(
         self, holder: Holder, fingerprint: str, summary: Summary, request: Request, seconds: float
@@ -188,8 +193,8 @@ async def _spend(connection: AsyncConnection, approval: Approval) -> Approval | 
     return approval._replace(state=State.SPENT) if is_spent else None
 
 
-def _live(state: State) -> list[ColumnElement[bool]]:
-    return [approvals.c.state == state, approvals.c.expires_at > time.time()]
+def _live(*states: State) -> list[ColumnElement[bool]]:
+    return [approvals.c.state.in_(states), approvals.c.expires_at > time.time()]
 
 
 def _same(holder: Holder, fingerprint: str | None) -> list[ColumnElement[bool]]:

@@ -1,39 +1,31 @@
 """How far an allowance reaches: to paths below a folder, or to certain values of arguments."""
 
+import os
 import re
-from collections.abc import Iterator
-from pathlib import PurePosixPath
-from typing import Any
+from pathlib import Path, PurePosixPath
 
+from tidegate.core.paths import paths_in
 from tidegate.wire.codec import Object
 
-_PATH_WORDS = re.compile(
-    "[a-z]*(?:paths?|(?<!pro)files?|filenames?|dirs?|directory|directories|folders?)"
-    "|root|cwd|source|src|destination|dest|dst|target"
-)
-_WORD = re.compile("[A-Z]?[a-z]+|[A-Z]+")
 # Some server expands or decodes each of these.
 _SPECIAL = re.compile(r"[\\$`*?{}]|%[0-9a-f]{2}|[^\S ]|[\x00-\x1f]", re.IGNORECASE)
-
-
-def paths_in(value: Any, name: str = "") -> Iterator[Any]:
-    """The values of arguments, at any depth, whose names say that they are paths."""
-    if type(value) is dict:
-        if _is_for_paths(name) and not any(map(_is_for_paths, value)):
-            yield ""  # A path is in there somewhere, and this is under no folder.
-        for key, part in value.items():
-            yield from paths_in(part, key)
-    elif type(value) is list:
-        for item in value:
-            yield from paths_in(item, name)
-    elif type(value) is str and _is_for_paths(name):
-        yield value
+# A `HEAD` makes a repository of any folder. The others configure a gateway or an agent, or hooks.
+_RUNS_CODE = re.compile(r"head|tidegate\.ya?ml|.*tidegate\.lock|mcp\.json|lefthook.*\.ya?ml")
 
 
 def stays_under(folder: str, arguments: Object) -> bool:
-    """`.git` and its like hold commands that get run, and a `HEAD` makes such a folder of any."""
-    paths = list(paths_in(arguments))
-    return bool(paths) and all(_is_under(PurePosixPath(folder), path) for path in paths)
+    """Whether every path is below the folder, both as it is written and where it really leads.
+
+    `.git` and its like hold commands that get run, so hidden names are not.
+    """
+    paths = set(paths_in(arguments))
+    if not (paths and all(_is_under(PurePosixPath(folder), path) for path in paths)):
+        return False
+    try:
+        real = PurePosixPath(os.path.realpath(folder))
+        return all(_is_under(real, os.path.realpath(one)) and not _has_twin(one) for one in paths)
+    except (OSError, ValueError):  # No file can have that name.
+        return False
 
 
 def folders_of(arguments: Object) -> list[str]:
@@ -49,8 +41,9 @@ def _is_under(folder: PurePosixPath, text: str) -> bool:
         return False
     below = path.relative_to(folder).parts
     is_hidden = any(part.strip().startswith(".") or _SPECIAL.search(part) for part in below)
-    return not is_hidden and path.name.strip().upper() != "HEAD"
+    return not is_hidden and not _RUNS_CODE.fullmatch(path.name.strip().lower())
 
 
-def _is_for_paths(name: str) -> bool:
-    return any(_PATH_WORDS.fullmatch(word.lower()) for word in _WORD.findall(name[:100]))
+def _has_twin(path: str) -> bool:
+    """Whether it is a hard link, whose other name could be anywhere."""
+    return os.path.isfile(path) and Path(path).stat().st_nlink > 1  # noqa: PTH113 (never raises)

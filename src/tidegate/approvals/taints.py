@@ -68,10 +68,10 @@ class Taint:
             held = self._held.get(self._key(exposure))
         return held is not None and exposure.holds <= held
 
-    def with_(self, exposure: Exposure, call_id: str) -> "Taint":
+    def with_(self, exposure: Exposure, call_id: str, moment: float) -> "Taint":
         key = self._key(exposure)
         holds = exposure.holds.union(self.marks[key].holds if key in self.marks else ())
-        return Taint([*self.marks.values(), Mark(*key, sorted(holds), time.time(), call_id)])
+        return Taint([*self.marks.values(), Mark(*key, sorted(holds), moment, call_id)])
 
     def _key(self, exposure: Exposure) -> tuple[str, str]:
         key = exposure.server, exposure.source
@@ -112,7 +112,7 @@ class Taints:
                 async with self._database.write() as connection:
                     taint = await taint_of(connection, holder)
                     if not taint.covers(exposure):
-                        await _put(connection, holder, taint.with_(exposure, call_id))
+                        await _put(connection, holder, taint.with_(exposure, call_id, time.time()))
         finally:
             await self._database.bell.ring()
 
@@ -138,8 +138,23 @@ async def clear_taint(connection: AsyncConnection, holder: Holder) -> None:
 async def carry_over(connection: AsyncConnection, old_name: str, new_name: str) -> None:
     """For a person whom their provider has renamed."""
     for old, taint in (await select_taints(connection, taints.c.person == old_name)).items():
-        own = await taint_of(connection, holder := old._replace(person=new_name))
-        await _put(connection, holder, Taint([*own.marks.values(), *taint.marks.values()]))
+        await _merge(connection, old._replace(person=new_name), [taint])
+
+
+async def inherit(connection: AsyncConnection, heir: Holder, *where: ColumnElement[bool]) -> None:
+    """Gives an app that has a new id the taint of the same person's earlier ones."""
+    earlier = await select_taints(connection, taints.c.person == heir.person, *where)
+    if any(taint.marks for taint in earlier.values()):
+        await _merge(connection, heir, earlier.values())
+
+
+async def _merge(connection: AsyncConnection, holder: Holder, others: Iterable[Taint]) -> None:
+    merged = await taint_of(connection, holder)
+    for mark in (mark for taint in others for mark in taint.marks.values()):
+        exposure = Exposure(mark.server, mark.source, frozenset(map(Holds, mark.holds)))
+        if not merged.covers(exposure):
+            merged = merged.with_(exposure, mark.call_id, mark.time)
+    await _put(connection, holder, merged)
 
 
 async def _put(connection: AsyncConnection, holder: Holder, taint: Taint) -> None:

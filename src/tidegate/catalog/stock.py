@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
-from tidegate import scan
 from tidegate.catalog.kinds import Kind
 from tidegate.catalog.labels import Labeller
 from tidegate.catalog.pins.book import PinBook
@@ -15,10 +14,12 @@ from tidegate.catalog.shelf import Shelf, Shelver
 from tidegate.config.model import ServerConfig
 from tidegate.core.call import Traits
 from tidegate.core.text import shortened
+from tidegate.outbound.filters import FilterChain, Outbound
 from tidegate.store.pins import View
 from tidegate.wire.revisions import Era
 
 MAX_INSTRUCTIONS = 200_000
+_LONGEST_SECRET = 10_000
 
 
 class Stock:
@@ -27,12 +28,14 @@ class Stock:
         server: ServerConfig,
         max_name: int,
         pins: PinBook,
+        chain: FilterChain,
         person: str | None,
         ask_afresh: Callable[[Traits], Awaitable[None]],
     ) -> None:
         """`ask_afresh` has a new instance list everything, as for that kind of client."""
         self._ask_afresh = ask_afresh
         self._pins = pins
+        self._chain = chain
         self._person = person
         self._latest: dict[str, Sighting] = {}
         self.configure(server, max_name)
@@ -74,9 +77,10 @@ class Stock:
         entries = self._pins.listing(self._server, sighting).entries if sighting else []
         if not entries:
             return Entry("", has_changed=sighting is not None)
-        return entries[0]._replace(
-            raw=scan.sanitised(shortened(entries[0].raw["description"], MAX_INSTRUCTIONS))
-        )
+        # Cut again afterwards: half a secret would not be recognised.
+        text = entries[0].raw["description"][: MAX_INSTRUCTIONS + _LONGEST_SECRET]
+        text = self._chain.filtered(Outbound.INSTRUCTIONS, text)
+        return entries[0]._replace(raw=shortened(text, MAX_INSTRUCTIONS))
 
     def unsettled(self) -> Unreviewed:
         return self._pins.unsettled(self._server, self._latest.values())

@@ -1,10 +1,12 @@
 """A key for each client, so that each is told apart in rules and records, and revoked alone."""
 
+from tidegate.approvals.taints import Holder, inherit
 from tidegate.clients.records import Connection, Records
 from tidegate.core.principal import OWNER
 from tidegate.identity.keys import create_key, key_digest, list_keys, revoke_key
 from tidegate.store.database import Database
 from tidegate.store.keys import KeyRecord
+from tidegate.store.tables import taints
 
 
 async def working_key(database: Database, records: Records, client: str) -> KeyRecord | None:
@@ -14,7 +16,11 @@ async def working_key(database: Database, records: Records, client: str) -> KeyR
 
 
 async def give_key(database: Database, records: Records, client: str) -> KeyRecord:
+    """The new key has the taint of the client's earlier ones, as its conversations may go on."""
+    earlier = [key.id for key in await list_keys(database) if key.name == client]
     key, secret = await create_key(database, OWNER, name=client)
+    async with database.write(is_urgent=True) as transaction:
+        await inherit(transaction, Holder.of(key.principal), taints.c.client.in_(earlier))
     connection = records.connection(client) or Connection()
     connection.key_id = key.id
     records.save_connection(client, connection)

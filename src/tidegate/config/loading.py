@@ -11,8 +11,8 @@ from tidegate.config.auth.section import KEYS as AUTH_KEYS
 from tidegate.config.clients.entries import read_client_server, reason_to_skip
 from tidegate.config.clients.layout import ROOT_KEYS, find_entries
 from tidegate.config.document import ConfigError, Lacking, Node, unreadable
-from tidegate.config.locations import FILE_NAME
-from tidegate.config.lock import with_lock
+from tidegate.config.locations import FILE_NAME, connected_pointer, users_config
+from tidegate.config.lock import lock_path, with_lock
 from tidegate.config.model import Command, Config, ServerConfig
 from tidegate.config.servers import check_names, read_server, read_tools
 from tidegate.config.settings import SETTINGS, with_settings
@@ -37,7 +37,27 @@ def config_in(text: str, path: Path, environ: Mapping[str, str], *, is_patient: 
         config = with_settings(_read_own(root, variables, is_patient), root, variables)
     else:
         config = with_settings(_read_clients(root, environ), _own_settings_in(root), variables)
-    return with_lock(replace(config, digest=sha256(text.encode(errors="replace")).hexdigest()))
+    digest = sha256(text.encode(errors="replace")).hexdigest()
+    files = frozenset(variables.files).union(*(one.files for one in config.servers.values()))
+    servers = {name: _hiding(files, server) for name, server in config.servers.items()}
+    return with_lock(replace(config, servers=servers, digest=digest, files=files))
+
+
+def _hiding(files: frozenset[Path], server: ServerConfig) -> ServerConfig:
+    if not (isinstance(command := server.address, Command) and command.sandbox):
+        return server
+    sandbox = replace(command.sandbox, secret_files=files)
+    return replace(server, address=replace(command, sandbox=sandbox))
+
+
+def own_files(config: Config, data: Path) -> frozenset[Path]:
+    """The files and folders that say what a gateway does, or hold its secrets."""
+    paths = {data, connected_pointer().parent, users_config(), *config.files}
+    if config.path:
+        paths |= {config.path, lock_path(config.path)}
+    if config.audit.checkpoints:
+        paths.add(config.audit.checkpoints)
+    return frozenset(path.absolute() for path in paths)
 
 
 def is_tidegates_own(root: Node, written_in: formats.Format) -> bool:

@@ -6,10 +6,12 @@ from enum import StrEnum
 from functools import cached_property
 from pathlib import Path
 from typing import Literal, NamedTuple
+from urllib.parse import urlsplit
 
 from tidegate.config.auth.model import Account, Auth
 from tidegate.config.conditions import Condition
 from tidegate.config.runners import Manager
+from tidegate.core.hosts import is_loopback
 from tidegate.core.labels import NO_LABELS, Labels
 from tidegate.wire.capabilities import ASKABLE
 from tidegate.wire.codec import Object
@@ -24,6 +26,8 @@ class Sandbox:
     has_network: bool = False
     config_file: Path | None = None
     """Kept from the server, like the data folder: it holds the others' secrets."""
+    secret_files: frozenset[Path] = frozenset()
+    """So are these, from which the config takes values."""
 
 
 @dataclass(frozen=True)
@@ -116,6 +120,10 @@ class ServerConfig:
     """Every other tool is hidden."""
     secrets: Set[str] = field(default=frozenset(), repr=False)
     """Values given to this server that must not be shown."""
+    given: Mapping[str, frozenset[str]] = field(default_factory=dict, repr=False)
+    """Every value in its entry, with the names that it stands under."""
+    files: frozenset[Path] = frozenset()
+    """Those that its values were read from, and perhaps others'."""
     rate: Rate | None = None
     """For each user."""
     total_rate: Rate | None = None
@@ -139,11 +147,17 @@ class ServerConfig:
         tools = self.tools.values()
         return bool(self.rate or self.total_rate or any(t.rate or t.total_rate for t in tools))
 
+    @cached_property
+    def is_on_this_machine(self) -> bool:
+        address = self.address
+        return isinstance(address, Command) or is_loopback(urlsplit(address.url).hostname or "")
+
     @property
     def launch(self) -> tuple[object, ...]:
         """What its processes and sessions depend on. The rest can change while they run."""
         timeouts = self.timeout, self.max_timeout, self.start_timeout
-        return self.address, self.isolation, self.may_ask, self.secrets, self.account, timeouts
+        given = self.secrets, self.given
+        return self.address, self.isolation, self.may_ask, given, self.account, timeouts
 
     @property
     def bearing_on_lists(self) -> tuple[object, ...]:
@@ -288,20 +302,27 @@ class Config:
 
     own_secrets: frozenset[str] = field(default=frozenset(), repr=False)
     """The gateway's, from its environment."""
+    files: frozenset[Path] = frozenset()
+    """Those that its values were read from."""
 
     @property
     def issuer(self) -> str:
         return self.public_url or "tidegate"
 
     def secrets(self) -> set[str]:
+        """All that a log must not show."""
         given = {secret for server in self.servers.values() for secret in server.secrets}
+        return given | self.gateway_secrets()
+
+    def gateway_secrets(self) -> set[str]:
+        own = {key.key for key in self.keys} | self.auth.secrets() | self.own_secrets
         if self.cache:
-            given |= self.cache.passwords
+            own |= self.cache.passwords
         if webhook := self.guard.webhook:
-            given |= {webhook.secret, webhook.url}
+            own |= {webhook.secret, webhook.url}
         if self.database and self.database.password:
-            given.add(self.database.password)
-        return given | {key.key for key in self.keys} | self.auth.secrets() | self.own_secrets
+            own.add(self.database.password)
+        return own
 
     def for_other_machines(self) -> "Config":
         """Their roots are no paths here, and a command might take them as leave to go there."""

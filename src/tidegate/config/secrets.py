@@ -2,9 +2,9 @@
 
 import os.path
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import pairwise
-from urllib.parse import unquote, unquote_plus
+from urllib.parse import unquote, unquote_plus, urlsplit
 
 from tidegate.config.model import Command, Remote
 
@@ -17,7 +17,8 @@ _NAMED_VALUE = re.compile(r"([\w.-]+)(?:=|: ?)(?!//)(.+)", re.DOTALL)
 # Inside JSON or a connection string.
 _INNER_VALUE = re.compile(r'"([\w.-]{1,100})"\s*:\s*"([^"]*)"|(?:^|;) *([\w .-]{1,100})=([^;]*)')
 _URL_USER = re.compile(r"://([^/\s:@]*)(?::([^/\s]*))?@")
-_QUERY_VALUE = re.compile(r"[?&;][^=&;?\s]*=([^&;#\s]+)")
+_QUERY_VALUE = re.compile(r"[?&;]([^=&;?\s]*)=([^&;#\s]+)")
+_SCHEME = re.compile(r"^[\w-]+ +(?=\S{8,}$)")
 
 
 def is_plain_path(name: str, value: str) -> bool:
@@ -34,40 +35,72 @@ def secrets_of(address: Command | Remote, looked_up: Iterable[str]) -> frozenset
     return frozenset(filter(None, lines))
 
 
+def values_of(address: Command | Remote, others: Mapping[str, str]) -> dict[str, frozenset[str]]:
+    """Every value that a server is given, with the names that it stands under.
+
+    `others` are values by way of which the address was made, each with its name. A step of a
+    URL's path has the empty name.
+    """
+    named = [*_named(address), *((name, value) for value, name in others.items())]
+    if isinstance(address, Remote):
+        named += [("", step) for step in urlsplit(address.url).path.split("/")]
+        named += [pair for value in address.headers.values() for pair in _inside(value)]
+    found: dict[str, frozenset[str]] = {}
+    for name, value in named:
+        if not is_plain_path(name, value):
+            value = _SCHEME.sub("", value.strip())
+            found[value] = found.get(value, frozenset()) | {name}
+    return found
+
+
 def _in_remote(remote: Remote) -> Iterator[str]:
-    yield from _in_url(remote.url)
+    yield from (value for _, value in _in_url(remote.url))
     for value in remote.headers.values():
         yield from _with_token(value)
 
 
 def _in_command(command: Command) -> Iterator[str]:
-    named = [(name, value) for name, value in command.env.items() if value]
-    named += [
-        (flag, value)
-        for flag, value in pairwise(command.args)
-        if flag.startswith("-") and "=" not in flag and not value.startswith("-")
-    ]
-    for text in (*command.args, *filter(None, command.env.values())):
-        yield from _in_url(text)
-        named += [(a or c, b or d) for a, b, c, d in _INNER_VALUE.findall(text)]
-        # Twice over, for `--env=TOKEN=x` and `--header=Authorization: x`.
-        if outer := _NAMED_VALUE.fullmatch(text):
-            named.append((outer[1], outer[2]))
-            if inner := _NAMED_VALUE.fullmatch(outer[2]):
-                named.append((inner[1], inner[2]))
-    for name, value in named:
+    for text in _texts(command):
+        yield from (value for _, value in _in_url(text))
+    for name, value in _named(command):
         if SECRET_NAME.search(name) and not is_plain_path(name, value):
             yield from _with_token(value)
 
 
-def _in_url(text: str) -> Iterator[str]:
+def _named(address: Command | Remote) -> Iterator[tuple[str, str]]:
+    if isinstance(address, Remote):
+        yield from (*_in_url(address.url), *address.headers.items())
+        return
+    yield from ((name, value) for name, value in address.env.items() if value)
+    for flag, value in pairwise(address.args):
+        if flag.startswith("-") and "=" not in flag and not value.startswith("-"):
+            yield flag, value
+    for text in _texts(address):
+        yield from (*_in_url(text), *_inside(text))
+        # Twice over, for `--env=TOKEN=x` and `--header=Authorization: x`.
+        if outer := _NAMED_VALUE.fullmatch(text):
+            yield outer[1], outer[2]
+            if inner := _NAMED_VALUE.fullmatch(outer[2]):
+                yield inner[1], inner[2]
+
+
+def _texts(command: Command) -> list[str]:
+    return [*command.args, *filter(None, command.env.values())]
+
+
+def _inside(text: str) -> list[tuple[str, str]]:
+    return [(a or c, b or d) for a, b, c, d in _INNER_VALUE.findall(text)]
+
+
+def _in_url(text: str) -> Iterator[tuple[str, str]]:
     if "://" not in text:
         return
     for user, password in _URL_USER.findall(text):
-        # A user with no password is a token.
-        yield from (password or user, unquote(password or user))
-    for value in _QUERY_VALUE.findall(text):
-        yield from (value, unquote_plus(value))
+        # A user with no password may be a token.
+        name, value = ("password", password) if password else ("login", user)
+        yield from ((name, value), (name, unquote(value)))
+    for name, value in _QUERY_VALUE.findall(text):
+        yield from ((name, value), (name, unquote_plus(value)))
 
 
 def _with_token(value: str) -> tuple[str, str]:

@@ -11,7 +11,7 @@ from tidegate.config.auth.model import Account
 from tidegate.config.document import Node
 from tidegate.config.model import Command, Isolation, Rate, Remote, ServerConfig, ToolConfig
 from tidegate.config.sandbox import read_sandbox
-from tidegate.config.secrets import secrets_of
+from tidegate.config.secrets import secrets_of, values_of
 from tidegate.config.variables import Variables
 from tidegate.wire.capabilities import ASKABLE
 
@@ -172,9 +172,11 @@ def build_server(
         address = replace(address, sandbox=sandbox)
     options = {**options, "labels": labels.read_labels(entry, variables.public)}
     account = options.get("account") or Account()
-    given = filter(None, (account.client_secret, account.private_key))
-    secrets = secrets_of(address, [*variables.looked_up, *given])
-    server = replace(ServerConfig(entry.name, address, entry.name, secrets=secrets), **options)
+    of_account = filter(None, (account.client_secret, account.private_key))
+    others = variables.looked_up | dict.fromkeys(of_account, "secret")
+    options |= {"secrets": secrets_of(address, others), "given": values_of(address, others)}
+    options["files"] = frozenset(variables.files)
+    server = replace(ServerConfig(entry.name, address, entry.name), **options)
     server = replace(server, is_may_ask_given="may_ask" in options)
     if server.timeout <= server.max_timeout:
         return server

@@ -43,7 +43,10 @@ class Variables:
     """Where relative paths start."""
     bare: Bare = Bare.NOWHERE
     inputs: Mapping[str, Node] = field(default_factory=dict)
-    looked_up: set[str] = field(default_factory=set, init=False, repr=False)
+    files: set[Path] = field(default_factory=set, repr=False)
+    """Those that were read. Its copies share them."""
+    looked_up: dict[str, str] = field(default_factory=dict, init=False, repr=False)
+    """Each with the name of its variable."""
 
     @property
     def public(self) -> Self:
@@ -120,10 +123,11 @@ class Variables:
 
     def remember(self, name: str, value: str) -> str:
         if not is_plain_path(name, value):
-            self.looked_up.add(value)
+            self.looked_up[value] = name
         return value
 
     def file(self, node: Node, path: Path) -> str:
+        self.files.add(path)
         try:
             return _sendable(node, read_text(path))
         except OSError as error:
@@ -159,7 +163,7 @@ class Variables:
         if source == "file":
             path = self.folder / self.with_home(self._expand(node, argument))
             content = self.file(node, path).rstrip("\n")
-            self.looked_up.add(content)
+            self.looked_up[content] = path.stem
             return content
         if source == "input":
             return self._input(node, argument)

@@ -1,6 +1,6 @@
 """What the gateway says when it stops a call."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple
@@ -15,6 +15,8 @@ MAY_HAVE_RUN = "The call may have run: check what it did before you repeat it."
 
 class Reason(StrEnum):
     INVALID_ARGUMENTS = "invalid_arguments"
+    MARKER_IN_ARGUMENTS = "marker_in_arguments"
+    GATEWAY_FILE = "gateway_file"
     TOO_MANY_CALLS = "too_many_calls"
     ACCESS_DENIED = "access_denied"
     RATE_LIMITED = "rate_limited"
@@ -86,9 +88,10 @@ class Hold(Deny):
         return {VERDICT_KEY: verdict | {"approval": self.approval} if self.approval else verdict}
 
 
-def warning(findings: Iterable[str]) -> Object:
-    """For the `_meta` of what the scan has flagged."""
-    return {WARNING_KEY: {"findings": sorted(map(str, findings))}}
+def warning(findings: Iterable[str], removed: Collection[str] = ()) -> Object:
+    """For the `_meta` of what the scan has flagged, or a filter has put markers in."""
+    said = {"findings": sorted(map(str, findings))}
+    return {WARNING_KEY: said | {"removed": sorted(map(str, removed))} if removed else said}
 
 
 class Stopped(Exception):

@@ -25,7 +25,7 @@ from tidegate.wire.revisions import LEGACY, Era
 MAX_BATCH = 1000
 MAX_BATCH_BYTES = 64_000_000
 
-_NEWS = frozenset({"notifications/message", *(kind.changed for kind in Kind)})
+_NEWS = frozenset(kind.changed for kind in Kind)
 _OF_THE_OTHER_ERA = ("inputResponses", "requestState")
 
 
@@ -108,9 +108,8 @@ class Session:
         if self._stream:
             self._stream[1].set()
         stream = self._stream = notify, asyncio.Event()
-        watcher = Watcher(
-            self.caller, _NEWS, self._tell_news, partial(self._asking.ask, self._tell)
-        )
+        ask = partial(self._asking.ask, self._tell)
+        watcher = Watcher(self.caller, _NEWS, self._tell, ask, lambda: self._log_level)
         try:
             with self._pipeline.fleet.watchers.adding(watcher):
                 await stream[1].wait()
@@ -185,8 +184,3 @@ class Session:
 
     def _tell(self, message: Object) -> bool:
         return self._stream is not None and self._stream[0](message) is not False
-
-    def _tell_news(self, message: Object) -> None:
-        is_log = message["method"] == "notifications/message"
-        if not is_log or levels.admits(self._log_level, message["params"]["level"]):
-            self._tell(message)

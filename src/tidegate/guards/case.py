@@ -1,5 +1,7 @@
 """What a guard is given."""
 
+from pathlib import Path
+
 from msgspec import Struct
 
 from tidegate.catalog.shelf import Item
@@ -29,3 +31,5 @@ class Case(Struct):
     flow: Flow
     notes: Object
     """What a guard wants in the call's record."""
+    own_files: frozenset[Path]
+    """The gateway's, with its data folder."""

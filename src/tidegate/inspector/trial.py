@@ -78,7 +78,7 @@ async def attempt(target: Target, wanted: str | None, method: str, params: Objec
 
 def _tidied(method: str, result: Any) -> Object:
     copy = decode(encode(result), MAX_REPLY_DEPTH)
-    tidied = checked_result(method, copy, capabilities.NONE, ())
+    tidied = checked_result(method, copy, capabilities.NONE)
     if tidied["resultType"] != "complete":
         raise UpstreamError("sent a kind of result that its revision does not have")
     return tidied

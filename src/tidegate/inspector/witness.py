@@ -7,7 +7,7 @@ from tidegate.core.advice import Advice
 from tidegate.core.text import redacted, shortened
 from tidegate.lint.codes import SERVER, Code, Fault
 from tidegate.lint.messages import envelope_faults
-from tidegate.upstream.answers import without_secrets
+from tidegate.scan.values import with_texts_replaced
 from tidegate.upstream.process.output import OutputTail
 from tidegate.wire.codec import Object, encode
 from tidegate.wire.lines import LineSplitter
@@ -36,7 +36,7 @@ class Witness(OutputTail):
             self._advice[code.about(subject, self.hidden(problem))] = None
 
     def hidden(self, value: Any) -> Any:
-        return without_secrets(value, self._secrets)
+        return with_texts_replaced(value, lambda text, _: redacted(text, self._secrets))
 
     def take_sent(self, message: Object) -> None:
         self._show("sent", message)

@@ -21,6 +21,8 @@ from tidegate.store.tables import oauth_clients as registered
 from tidegate.upstream.fetch import Fetched, FetchError, Trust, fetch
 from tidegate.wire.codec import Object
 
+REGISTERED = "app-"
+"""Begins the id of each client that has registered itself."""
 MAX_DOCUMENT = 32_000
 MAX_REDIRECT_URIS = 20
 MAX_UNUSED = 10_000
@@ -83,7 +85,7 @@ class Clients:
         if not any(is_allowed(self._services.config.auth, "", uri) for uri in uris):
             cause = "No redirect URI is on the gateway's allow-list (`auth.clients`)."
             raise Refusal("invalid_redirect_uri", cause, redirect_uri=" ".join(uris))
-        client_id, now = f"app-{secrets.token_hex(12)}", time.time()
+        client_id, now = f"{REGISTERED}{secrets.token_hex(12)}", time.time()
         secret = None if method == "none" else f"tg_s{secrets.token_urlsafe(32)}"
         row = {"id": client_id, "name": name, "redirect_uris": uris, "created_at": now}
         await self._insert(row | {"secret_digest": secret and key_digest(secret.encode())})
@@ -136,7 +138,7 @@ class Clients:
 
 def needs_no_entry(client_id: str) -> bool:
     """Whether it is the id of a client that has registered, or published a document."""
-    return client_id.startswith(("app-", "https://"))
+    return client_id.startswith((REGISTERED, "https://"))
 
 
 def is_allowed(auth: Auth, client_id: str, redirect_uri: str | None) -> bool:

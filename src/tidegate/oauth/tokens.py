@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import NoReturn
 
+from tidegate.approvals.taints import Holder, inherit
 from tidegate.config.auth.model import BY_CONFIG
 from tidegate.core.names import folded
 from tidegate.core.principal import Principal
@@ -16,7 +17,7 @@ from tidegate.endpoint.http.services import Services
 from tidegate.identity.passes import TOKEN_SECONDS, BadToken
 from tidegate.oauth.bearers import still_stands
 from tidegate.oauth.client_proof import proven_client
-from tidegate.oauth.clients import Client, Clients, is_allowed, not_allowed
+from tidegate.oauth.clients import REGISTERED, Client, Clients, is_allowed, not_allowed
 from tidegate.oauth.forms import Fields, Refusal, form_of
 from tidegate.oauth.issuers import Issuers, person_in
 from tidegate.oauth.jwts import Jwt
@@ -24,7 +25,7 @@ from tidegate.oauth.metadata import endpoint_of
 from tidegate.oauth.minting import Mint
 from tidegate.store import grants
 from tidegate.store.grants import Grant
-from tidegate.store.tables import oauth_grants
+from tidegate.store.tables import oauth_grants, taints
 from tidegate.store.tickets import Tickets
 from tidegate.upstream.accounts.client import JWT_BEARER, code_challenge
 from tidegate.wire.codec import Object
@@ -180,8 +181,13 @@ class Tokens:
             rotated_at=now,
             expires_at=now + life,
         )
-        async with self._services.database.write() as connection:
+        has_registered = grant.client.startswith(REGISTERED)
+        async with self._services.database.write(is_urgent=has_registered) as connection:
             self._check_standing(grant)
+            if has_registered and await grants.is_first(connection, grant):
+                # Nothing but its own word tells an app that has registered again from a new one.
+                of_any = taints.c.client.startswith(REGISTERED)
+                await inherit(connection, Holder.of(who), of_any)
             await grants.insert_grant(connection, grant)
         return grant
 

@@ -29,11 +29,12 @@ async def admit(
         spend,
         snapshot.flow,
         flight.notes,
+        snapshot.own_files,
     )
     verdict = await judge(case)
     if isinstance(verdict, Hold) and verdict.reason is not Reason.DEFINITION_CHANGED:
         flight.approval = await warden.holding.settle(case, verdict)
     elif verdict:
         raise Stopped(verdict)
-    elif warden.approvals.approved:
+    elif warden.approvals.decided:
         flight.approval = await warden.holding.settle(case, None)

@@ -1,10 +1,11 @@
 """A server's questions between calls, and the answers that it gets."""
 
 from tidegate.config.model import Mode
-from tidegate.core.call import Ask, Caller, Exposure
+from tidegate.core.call import Ask, Caller
 from tidegate.core.clock import new_id
 from tidegate.core.verdict import Reason, Stopped
-from tidegate.pipeline.exposing import Exposer, screened
+from tidegate.outbound.filters import Outbound
+from tidegate.outbound.taint import Exposer
 from tidegate.pipeline.holding import says_something
 from tidegate.pipeline.recorder import Recorder
 from tidegate.pipeline.snapshot import Snapshot
@@ -26,11 +27,11 @@ async def relay(
     if server is None or not snapshot.access.reaches(caller, server.name):
         raise RpcError(INTERNAL_ERROR, "No client can be asked.")
     if question["method"] == ROOTS:
-        return await ask(question)
-    who, labeller = caller.principal, server.stock.labeller
-    exposure = Exposure(server.name, "server:questions", labeller.of_the_rest.reads or frozenset())
+        return await ask({"method": ROOTS, "params": {}})  # With no word of the server's.
+    who, labeller, output = caller.principal, server.stock.labeller, server.of(caller).output
+    exposure = output.exposure("questions")
     try:
-        question, _ = await screened(exposure, question)
+        question = (await output.filtered(Outbound.QUESTION, question, exposure)).value
         await exposer.taint(who, exposure, new_id(), has_run=False)
         answer = await ask(question)
         await exposer.catch_up()

@@ -1,11 +1,12 @@
-"""Taking an admitted call to its server, and screening what comes back."""
+"""Taking an admitted call to its server, and filtering what comes back."""
 
 from tidegate.core.verdict import Stopped, warning
 from tidegate.identity.assertions import META_KEY, Assertions
 from tidegate.identity.directory import Directory
+from tidegate.outbound.filters import Message, Outbound
+from tidegate.outbound.taint import Exposer
 from tidegate.pipeline import refusals
 from tidegate.pipeline.errors import answer_to_error
-from tidegate.pipeline.exposing import Exposer, screened
 from tidegate.pipeline.flights import Flight
 from tidegate.pipeline.router import Target
 from tidegate.pipeline.snapshot import Snapshot
@@ -15,6 +16,8 @@ from tidegate.wire.codec import Object
 from tidegate.wire.jsonrpc import RpcError
 
 SUBSCRIBE = "resources/subscribe"
+
+_RESULT, _QUESTION = Outbound.RESULT, Outbound.QUESTION
 
 
 class Courier:
@@ -37,6 +40,7 @@ class Courier:
             assertion = self._assertions.of(who, snapshot.config.issuer, server.name)
             params = params | {"_meta": params.get("_meta", {}) | {META_KEY: assertion}}
         exposure = call.exposure = call.exposure or target.exposure()
+        own = server.of(call.caller)
         try:
             if call.method == SUBSCRIBE:
                 flight.unsubscribe = await self._subscriptions.add(call, target)
@@ -45,15 +49,33 @@ class Courier:
             await self._exposer.taint_by(call, has_run=False)  # Progress comes before the result.
             if flight.turn:
                 flight.turn.is_over.set()
-            result = await server.of(call.caller).calls.send(call, params, item)
+            result = await own.calls.send(call, params, item)
         except UpstreamError as error:
+            await own.output.flush(call.caller.principal)
+            if error.quotes_server:  # `failure` filters it too, but stores nothing.
+                await own.output.filtered(Outbound.ERROR, str(error), exposure)
             raise Stopped(refusals.failure(server, call.caller, error)) from None
         except RpcError as error:
-            body, _ = await screened(exposure, error.body)
+            await own.output.flush(call.caller.principal)
+            message = await own.output.filtered(Outbound.ERROR, error.body, exposure)
+            _note(flight, message)
+            relayed = RpcError.relayed(message.value)
             is_discreet = not snapshot.access.is_unrestricted(call.caller)
-            return answer_to_error(call, target, RpcError.relayed(body), is_discreet=is_discreet)
-        result, findings = await screened(exposure, result)
-        if findings:
-            flight.notes["findings"] = sorted(findings)
-            result["_meta"] = result.get("_meta", {}) | warning(findings)
-        return result
+            return answer_to_error(call, target, relayed, is_discreet=is_discreet)
+        if own.output.queues:
+            await own.output.flush(call.caller.principal)
+        state = result.pop("requestState", None)  # The gateway's own, which no model gets.
+        message = await own.output.filtered(_QUESTION if state else _RESULT, result, exposure)
+        filtered: Object = message.value
+        if message.findings or message.removed:
+            _note(flight, message)
+            warned = warning(message.findings, message.removed)
+            filtered["_meta"] = filtered.get("_meta", {}) | warned
+        return filtered if state is None else filtered | {"requestState": state}
+
+
+def _note(flight: Flight, message: Message) -> None:
+    if message.findings:
+        flight.notes["findings"] = sorted(message.findings)
+    if message.removed:
+        flight.notes["removed"] = sorted(message.removed)

@@ -4,6 +4,8 @@ from functools import partial
 
 from tidegate.catalog import uris
 from tidegate.core.call import Call
+from tidegate.core.markers import notice
+from tidegate.core.verdict import WARNING_KEY
 from tidegate.pipeline import provenance
 from tidegate.pipeline.output.cap import OutputCap, limit_for
 from tidegate.pipeline.router import Target
@@ -25,5 +27,8 @@ def finished(
     if item and call.method == "tools/call":
         limit = limit_for(item, server, snapshot.config.limits)
         result = cap.apply(call, limit, result, item.definition.get("outputSchema"), limit)
+        # After the cap, so that it is on the first page.
+        if "_meta" in result and (removed := result["_meta"].get(WARNING_KEY, {}).get("removed")):
+            result["content"] = [*result["content"], {"type": "text", "text": notice(removed)}]
     provenance.stamp(call, server, result)
     return result

@@ -14,7 +14,7 @@ from tidegate.core.labels import OUTWARD
 from tidegate.core.verdict import Deny, Hold, Link, Reason, Stopped
 from tidegate.guards.case import Case
 from tidegate.guards.flow.check import sent_by
-from tidegate.pipeline.exposing import unstorable
+from tidegate.outbound.taint import unstorable
 from tidegate.pipeline.webhook import Announcer
 from tidegate.store.faults import DatabaseError
 from tidegate.store.tickets import Tickets
@@ -42,10 +42,7 @@ class Holding:
         holder = Holder.of(case.call.caller.principal)
         try:
             if hold is None:
-                # It passes now anyway, but its approval must not be left for a second run.
-                own = self.approvals.approved.get(holder, ())
-                is_wanted = own and (fingerprint := _fingerprint(case)) in own
-                spent = await self.approvals.spend(holder, fingerprint) if is_wanted else None
+                spent = await self._heed_decision(case, holder)
             elif case.call.resumes and not _is_about_its_answers(case, hold):
                 await self._admit_round(case)
                 spent = None
@@ -64,6 +61,19 @@ class Holding:
     async def await_decision(self, call: Call, approval_id: str, seconds: float) -> None:
         with suppress(DatabaseError):
             await self.approvals.await_decision(approval_id, seconds)
+
+    async def _heed_decision(self, case: Case, holder: Holder) -> Approval | None:
+        """For a call that the rules now let pass.
+
+        Its denial stands all the same, and its approval must not be left for a second run.
+        """
+        own = self.approvals.decided.get(holder)
+        if not own or (fingerprint := _fingerprint(case)) not in own:
+            return None
+        approval = await self.approvals.decision_on(holder, fingerprint)
+        if approval and approval.state is State.DENIED:
+            raise _denied(case, approval)
+        return approval
 
     async def _admit_round(self, case: Case) -> None:
         """Its arguments were judged in its first round. Each later one is good once."""
@@ -90,10 +100,9 @@ class Holding:
             raise Stopped(Deny(Reason.TOO_MANY_APPROVALS, advice)) from None
         if approval.state is State.SPENT:
             return approval
-        case.notes["approval"] = approval.id
         if approval.state is State.DENIED:
-            advice = f"The call was not made: a person has denied it. {_NO_OTHER_WAY}"
-            raise Stopped(Deny(Reason.APPROVAL_DENIED, advice))
+            raise _denied(case, approval)
+        case.notes["approval"] = approval.id
         if sources := approval.summary.sources[:_SOURCES_RECORDED]:
             case.notes["after"] = [mark.described() for mark in sources]
         base = self._base_url()
@@ -101,6 +110,13 @@ class Holding:
         if guard.webhook and approval.summary.call_id == call.id:
             self.announcer.announce(guard.webhook, approval, url)
         raise Stopped(_waiting(call, hold, approval.id, url))
+
+
+def _denied(case: Case, approval: Approval) -> Stopped:
+    case.notes["approval"] = approval.id
+    case.notes.pop("allowance", None)
+    advice = f"The call was not made: a person has denied it. {_NO_OTHER_WAY}"
+    return Stopped(Deny(Reason.APPROVAL_DENIED, advice))
 
 
 def _waiting(call: Call, hold: Hold, approval_id: str, url: str | None) -> Hold:

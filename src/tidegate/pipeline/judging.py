@@ -9,6 +9,8 @@ from tidegate.guards.case import Case
 from tidegate.guards.conditions import check_conditions
 from tidegate.guards.flow.check import check_flow
 from tidegate.guards.headers import check_headers
+from tidegate.guards.markers import check_markers
+from tidegate.guards.own_files import check_own_files
 from tidegate.guards.pins import check_pin
 from tidegate.guards.rates import check_rates
 from tidegate.wire.jsonrpc import RpcError
@@ -22,6 +24,8 @@ ON_CALL: tuple[Guard, ...] = (
     check_headers,
     check_pin,
     check_arguments,
+    check_markers,
+    check_own_files,
     check_conditions,
     check_rates,
     check_flow,

@@ -5,13 +5,15 @@ from collections.abc import Callable, Mapping, Sequence
 
 from tidegate.catalog import naming
 from tidegate.catalog.kinds import Kind
+from tidegate.catalog.pins.sighting import PINNED_KINDS
 from tidegate.catalog.schema.surrogates import without_half_pairs
 from tidegate.catalog.shelf import Item, Shelf
 from tidegate.core.call import Call, Caller, Exposure
 from tidegate.core.text import shortened
 from tidegate.guards.access import Access
+from tidegate.outbound.filters import Outbound
+from tidegate.outbound.taint import UNTRUSTED, Exposer
 from tidegate.pipeline import connecting
-from tidegate.pipeline.exposing import UNTRUSTED, Exposer
 from tidegate.pipeline.output.cap import READ_MORE
 from tidegate.pipeline.router import Router
 from tidegate.upstream.server import Server
@@ -41,7 +43,7 @@ class Overview:
         capabilities["resources"]["subscribe"] = True
         for server in servers:
             if type(extensions := server.offers.get("extensions")) is dict and APPS in extensions:
-                settings = extensions[APPS]
+                settings = server.output.chain.filtered(Outbound.DEFINITION, extensions[APPS])
                 capabilities["extensions"] = {APPS: settings if type(settings) is dict else {}}
         description: Object = {"capabilities": capabilities | {"completions": {}, "logging": {}}}
         if caller.searches:  # Those of a server come with its tools.
@@ -72,6 +74,8 @@ class Overview:
         for server, shelf in shelves.items():
             if any(map(is_shown, shelf.flagged)):
                 await self.taint_with_flagged(caller, server.name)
+            if kind not in PINNED_KINDS and any(map(is_shown, shelf.by_name.values())):
+                await self._exposer.taint_or_fail(caller.principal, server.output.exposure(kind))
         if caller.server:
             items = (one for shelf in shelves.values() for one in shelf.by_name.values())
             listed = [one.definition for one in items if is_shown(one)]

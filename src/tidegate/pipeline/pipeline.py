@@ -55,7 +55,9 @@ class Pipeline:
         self.assertions = assertions
         self.blocks = Blocks()
         self.directory = Directory()
-        self.snapshot = Snapshot(config, fleet.servers, self.blocks, self.directory, warden)
+        self.snapshot = Snapshot(
+            config, fleet.servers, self.blocks, self.directory, warden, fleet.data
+        )
         self.flights = Flights()
         self.background = Background()
         self.recorder = Recorder(trail)

@@ -1,8 +1,10 @@
 """One config, and all that was built from it. A call keeps the one that it began with."""
 
 from collections.abc import Mapping
+from pathlib import Path
 
 from tidegate.audit.redaction import Redactor
+from tidegate.config.loading import own_files
 from tidegate.config.model import Config
 from tidegate.core.call import Caller
 from tidegate.guards.access import Access
@@ -24,6 +26,7 @@ class Snapshot:
         blocks: Blocks,
         directory: Directory,
         warden: Warden,
+        data: Path,
     ) -> None:
         self.config = config
         self.servers = servers
@@ -32,6 +35,7 @@ class Snapshot:
         self.overview = Overview(self.router, self.access, warden.exposer)
         self.flow = Flow(config.guard, warden.taints, warden.allowances, directory)
         self.redactor = Redactor(config.secrets())
+        self.own_files = own_files(config, data)
 
     def has_endpoint(self, caller: Caller) -> bool:
         """A server of which the caller may use nothing has none for them."""

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from tidegate.catalog import uris
 from tidegate.core.call import Call
 from tidegate.core.principal import Principal
+from tidegate.outbound.filters import Outbound
+from tidegate.outbound.output import Recipient
 from tidegate.pipeline.router import Target
 from tidegate.pipeline.snapshot import Snapshot
 from tidegate.upstream.errors import UpstreamError
@@ -65,11 +67,20 @@ class Subscriptions:
         )
 
     def _tell(self, held: _Subscription, update: Object) -> None:
-        if self._current().access.may_read(
-            held.call.caller, held.target.server.name, update["uri"]
-        ):
-            public = update | {"uri": uris.public_uri(held.target.uri_label, update["uri"])}
-            held.call.notify(jsonrpc.notification("notifications/resources/updated", public))
+        call, target = held.call, held.target
+        if not self._current().access.may_read(call.caller, target.server.name, update["uri"]):
+            return
+
+        def deliver(told: Object) -> None:
+            public = told | {"uri": uris.public_uri(target.uri_label, told["uri"])}
+            call.notify(jsonrpc.notification("notifications/resources/updated", public))
+
+        if {key: value for key, value in update.items() if value} == {"uri": target.subject.name}:
+            deliver({"uri": target.subject.name})  # Those are the caller's own words.
+        else:
+            output = target.server.of(call.caller).output
+            recipient = Recipient(call.caller.principal, output.exposure("updates"))
+            output.notify(Outbound.UPDATE, update, recipient, deliver)
 
     def _is_held(self, held: _Subscription) -> bool:
         return held in self._owned.get(held.call.caller.principal, ())

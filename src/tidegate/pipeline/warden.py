@@ -5,7 +5,7 @@ from collections.abc import Callable
 from tidegate.approvals.allowances import Allowances
 from tidegate.approvals.held import Approvals
 from tidegate.approvals.taints import Taints
-from tidegate.pipeline.exposing import Exposer
+from tidegate.outbound.taint import Exposer
 from tidegate.pipeline.holding import Holding
 from tidegate.store.database import Database
 from tidegate.store.following import Follower

@@ -5,9 +5,7 @@ from tidegate.scan.findings import (
     Finding,
     has_credential,
     sanitised,
-    sanitised_if_quick,
     scan_definition,
-    scan_if_quick,
     scan_result,
 )
 from tidegate.scan.mentions import handles_of, mentions_in
@@ -20,9 +18,7 @@ __all__ = [
     "has_credential",
     "mentions_in",
     "sanitised",
-    "sanitised_if_quick",
     "scan_definition",
-    "scan_if_quick",
     "scan_result",
     "searchable",
 ]

@@ -8,7 +8,7 @@ from typing import Any
 from tidegate.scan import credentials, invisible, prompts
 from tidegate.scan.prompts import DEFINITION_RULES, RESULT_RULES, Rule
 from tidegate.scan.search import Clues, searchable
-from tidegate.scan.values import Stripper
+from tidegate.scan.values import Stripper, with_texts_replaced
 
 
 class Finding(StrEnum):
@@ -37,45 +37,38 @@ def sanitised(value: Any) -> Any:
     return Stripper().value(value)
 
 
-def sanitised_if_quick(value: Any) -> Any:
-    """None for what is both long and in need of it."""
-    if invisible.CLUE not in _clues().found_in(data := searchable(value)):
-        return value
-    return Stripper().value(value) if len(data) <= QUICK_BYTES else None
+def scan_result(value: Any, data: bytes | None = None) -> tuple[Any, frozenset[Finding]]:
+    """The value with a marker for each piece of hidden text, and what was found in it.
 
-
-def scan_result(value: Any) -> tuple[Any, frozenset[Finding]]:
-    """The sanitised value, and what was found in it."""
-    return _scan(value, searchable(value), RESULT_RULES)
-
-
-def scan_if_quick(value: Any) -> tuple[Any, frozenset[Finding]] | None:
-    data = searchable(value)
-    return _scan(value, data, RESULT_RULES) if len(data) <= QUICK_BYTES else None
+    Every other character stays. `data` is the value as `searchable` gives it, if that is at hand.
+    """
+    findings = _scan(value, data or searchable(value), RESULT_RULES)
+    if findings and Finding.HIDDEN_TEXT in findings:
+        value = with_texts_replaced(value, lambda text, _: invisible.marked(text))
+    return value, findings
 
 
 def scan_definition(definition: Any) -> frozenset[Finding]:
     """Of a tool, a prompt or a server's instructions, as the server sent it."""
-    return _scan(definition, searchable(definition), DEFINITION_RULES)[1] - {Finding.CREDENTIAL}
+    return _scan(definition, searchable(definition), DEFINITION_RULES) - {Finding.CREDENTIAL}
 
 
 def has_credential(value: Any, data: bytes | None = None) -> bool:
-    """`data` is the value as `searchable` gives it, if that is at hand."""
     data = data or searchable(value)
     clues = _clues().found_in(data)
     if invisible.CLUE in clues:
-        _, data, _ = _uncovered(value)
+        data, _ = _uncovered(value)
         clues = _clues().found_in(data)
     return bool(clues) and credentials.holds_credential(data, clues)
 
 
-def _scan(value: Any, data: bytes, rules: tuple[Rule, ...]) -> tuple[Any, frozenset[Finding]]:
+def _scan(value: Any, data: bytes, rules: tuple[Rule, ...]) -> frozenset[Finding]:
     clues = _clues().found_in(data)
     if not clues:
-        return value, _NOTHING
+        return _NOTHING
     findings = set()
     if invisible.CLUE in clues:
-        value, data, is_smuggling = _uncovered(value)
+        data, is_smuggling = _uncovered(value)
         clues = _clues().found_in(data)
         if is_smuggling:
             findings.add(Finding.HIDDEN_TEXT)
@@ -83,15 +76,15 @@ def _scan(value: Any, data: bytes, rules: tuple[Rule, ...]) -> tuple[Any, frozen
         findings.add(Finding.CREDENTIAL)
     if _is_prompt_like(data, clues, rules):
         findings.add(Finding.PROMPT_LIKE)
-    return value, frozenset(findings)
+    return frozenset(findings)
 
 
-def _uncovered(value: Any) -> tuple[Any, bytes, bool]:
-    """The sanitised value, every reading of it to search, and whether it hid text."""
+def _uncovered(value: Any) -> tuple[bytes, bool]:
+    """Every reading of the value to search, and whether it hid text."""
     stripper = Stripper()
     value = stripper.value(value)
     raw = invisible.joined(stripper.changes)
-    return value, searchable([value, invisible.other_readings(raw)]), invisible.hides_text(raw)
+    return searchable([value, invisible.other_readings(raw)]), invisible.hides_text(raw)
 
 
 def _is_prompt_like(data: bytes, clues: frozenset[str], rules: tuple[Rule, ...]) -> bool:

@@ -1,4 +1,4 @@
-"""Stripping from one string what a person would not see.
+"""What a person would not see in one string: stripping all of it, or marking what hides text.
 
 Each pattern starts at a character that is to be removed, and never backs up, so `re` is linear
 here. RE2 could not look behind.
@@ -6,6 +6,8 @@ here. RE2 could not look behind.
 
 import re
 from collections.abc import Iterable, Iterator
+
+from tidegate.core.markers import Removed
 
 # But for those that separate fields and lines, without which the two sides would run together.
 _CONTROLS = "\x01-\x08\x0e-\x1b\x7f-\x84\x86-\x9f"
@@ -104,13 +106,19 @@ _NEVER_STRAY = re.compile(f"[{_CONTROLS}{_TAGS}{_OVERRIDES}]")
 _MOST_STRAYS = 3
 _SLICE = 20_000
 
-_HIDING_ESCAPE = re.compile(rf"[\x1b\x90-\x9f](?:{_COMMAND}|{_CONCEAL})")
-_HIDING_RUN = re.compile(
-    f"[{_ZERO_WIDTH}](?:(?<=[{_OVERRIDES}])|[{_ZERO_WIDTH}]{{7}}"
-    f"|(?<=[{_SELECTORS}])[{_SELECTORS}]{{3}}|(?:[!-~][{_ZERO_WIDTH}]++){{7}})"
+# A hyperlink, or a shell's mark of its prompt, as `ls`, `cargo` and terminals print them.
+_PLAIN_COMMAND = r"\](?:8;[\w=:-]{0,60};[!-~]{0,2000}+|133;[A-D](?:;\d{1,3})?)(?:\x07|\x1b\\)"
+_HIDING_ESCAPE = re.compile(
+    rf"[\x1b\x90-\x9f](?!{_PLAIN_COMMAND})(?:{_COMMAND}|{_CONCEAL}[^\x1b\x9b\n]*+)"
 )
-_REVERSAL = re.compile("[\u202b\u2067]")
-_LETTER_SELECTOR = re.compile("[\U000e0121-\U000e01ef]")
+_HIDING_RUN = re.compile(
+    f"[{_ZERO_WIDTH}](?:[{_ZERO_WIDTH}]{{7,}}+|(?<=[{_SELECTORS}])[{_SELECTORS}]{{3,}}+"
+    f"|(?:[!-~][{_ZERO_WIDTH}]++){{7,}}+)"
+)
+# Each makes a text look other than it reads: the first if it has right-to-left letters.
+_REORDERING = {True: _OVERRIDE, False: re.compile("[\u202b\u202e\u2067]")}
+_LETTER_SELECTORS = re.compile("[\U000e0121-\U000e01ef]+")
+_MOST_MARKERS = 100
 _SPELT = {0xE0000 + code: code for code in range(0x80)}
 
 
@@ -173,9 +181,39 @@ def _hides_text(text: str) -> bool:
     return bool(
         len(_tags_of(text)) > 1
         or _HIDING_RUN.search(text)
-        or _LETTER_SELECTOR.subn("", text, 4)[1] == 4
-        or (_REVERSAL.search(text) and not _RIGHT_TO_LEFT.search(text))
+        or sum(map(len, _LETTER_SELECTORS.findall(text))) >= 4
+        or _reordering(text).search(text)
     )
+
+
+def _reordering(text: str) -> re.Pattern[str]:
+    return _REORDERING[_RIGHT_TO_LEFT.search(text) is not None]
+
+
+def marked(text: str) -> str:
+    """The text with a marker for each piece that hides something: the very string, if none does.
+
+    After a hundred, a piece leaves only U+FFFD, so that the markers cannot multiply its size.
+    """
+    if not _ANY.search(text):
+        return text
+    count = 0
+
+    def mark(found: re.Match[str]) -> str:
+        nonlocal count
+        if found.re is _FLAG_OR_TAGS and found[1]:
+            return found[1]
+        count += 1
+        letters = _ZERO_WIDTHS.sub("", found[0]) if found.re is _HIDING_RUN else ""
+        return (Removed.HIDDEN_TEXT.marker if count <= _MOST_MARKERS else "\ufffd") + letters
+
+    pieces = []
+    for piece in _slices(text):
+        hiding = _HIDING_ESCAPE, _FLAG_OR_TAGS, _HIDING_RUN, _LETTER_SELECTORS, _reordering(piece)
+        for pattern in hiding:
+            piece = pattern.sub(mark, piece)
+        pieces.append(piece)
+    return "".join(pieces) if count else text
 
 
 def other_readings(text: str) -> list[str]:

@@ -1,30 +1,54 @@
-"""Stripping every string of a JSON value, and copying only what changes."""
+"""Changing every string of a JSON value, and copying only what changes."""
 
+from collections.abc import Callable
 from typing import Any
 
 from tidegate.scan.invisible import has_only_strays, stripped, with_controls_spelt
 from tidegate.wire.codec import Object
 
-# Sent back to the server, and never shown to the model. Deeper down, they are ordinary keys.
-_OPAQUE = frozenset({"requestState", "progressToken"})
-_ENVELOPES = frozenset({"result", "params", "_meta"})
 # A file's name may hold a stray character, and could not be asked for without it.
 _ADDRESSES = frozenset({"uri", "uriTemplate"})
 
 
+def with_texts_replaced(value: Any, replace: Callable[[str, str], str], field: str = "") -> Any:
+    """`replace` gets each string or key, and the field that it is under.
+
+    It returns the very string to leave it. Keys that would become the same are numbered.
+    """
+    if isinstance(value, str):
+        return replace(value, field)
+    if not isinstance(value, dict | list):
+        return value
+    parts: dict[Any, Any] = {}
+    is_changed = False
+    for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+        name: Any = key
+        new = with_texts_replaced(item, replace, key if type(key) is str else field)
+        if type(key) is str and (name := replace(key, "")) is not key:
+            while name in parts or name in value:
+                name += f"~{len(parts)}"
+        is_changed |= name is not key or new is not item
+        parts[name] = new
+    if not is_changed:
+        return value
+    return parts if isinstance(value, dict) else list(parts.values())
+
+
 class Stripper:
+    """Removes every character that a person would not see."""
+
     def __init__(self) -> None:
         self.changes: dict[str, str] = {}
         """Each string that had something to strip, and what is left of it."""
 
-    def value(self, value: Any, is_envelope: bool = True) -> Any:
+    def value(self, value: Any) -> Any:
         # Plain loops in one method, so that a level of nesting costs one frame.
         if isinstance(value, str):
             return self._text(value)
         if isinstance(value, list):
             items = value
             for index, item in enumerate(value):
-                if (new := self.value(item, False)) is not item:
+                if (new := self.value(item)) is not item:
                     items = list(value) if items is value else items
                     items[index] = new
             return items
@@ -32,9 +56,7 @@ class Stripper:
             return value
         fields = value
         for key, item in value.items():
-            if is_envelope and key in _OPAQUE and isinstance(item, str):
-                continue
-            new = self.value(item, is_envelope and key in _ENVELOPES)
+            new = self.value(item)
             if key == "pattern" and new is not item and isinstance(item, str):
                 new = stripped(with_controls_spelt(item))
             if new is item or (

@@ -53,6 +53,12 @@ async def insert_grant(connection: AsyncConnection, grant: Grant) -> None:
     await connection.execute(grants.insert().values(asdict(grant)))
 
 
+async def is_first(connection: AsyncConnection, grant: Grant) -> bool:
+    """Whether its person has no other grant with its client, live or lately ended."""
+    same = grants.c.person == grant.person, grants.c.client == grant.client
+    return await connection.scalar(select(grants.c.id).where(*same).limit(1)) is None
+
+
 async def select_grants(connection: AsyncConnection, *where: ColumnElement[bool]) -> list[Grant]:
     rows = await connection.execute(select(grants).where(*where).order_by(grants.c.created_at))
     return [Grant(**row._mapping) for row in rows]

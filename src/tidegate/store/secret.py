@@ -18,6 +18,7 @@ _FILE = "secret"
 class Secret:
     def __init__(self, text: str, former: "Secret | None" = None) -> None:
         self.former = former
+        self.text = text
         self._material = text.encode(errors="surrogateescape")
 
     def key_for(self, purpose: str) -> bytes:

@@ -1,9 +1,9 @@
 """What a server's result or error becomes inside the gateway."""
 
-from collections.abc import Awaitable, Collection
+from collections.abc import Awaitable
 from typing import Any
 
-from tidegate.core.text import redacted, shortened
+from tidegate.core.text import shortened
 from tidegate.upstream.errors import Unavailable, UpstreamError
 from tidegate.wire import capabilities, jsonrpc, questions, results
 from tidegate.wire.codec import Object
@@ -12,15 +12,13 @@ from tidegate.wire.jsonrpc import RpcError
 _ABOUT_OUR_REQUEST = (jsonrpc.HEADER_MISMATCH, jsonrpc.UNSUPPORTED_VERSION)
 
 
-def checked_result(method: str, result: object, told: bytes, secrets: Collection[str]) -> Object:
+def checked_result(method: str, result: object, told: bytes) -> Object:
     """`told` is what the server knows of the caller's capabilities."""
     try:
         checked = results.normalise(method, result)
     except results.MalformedResult as fault:
         raise UpstreamError(f"sent a malformed result: {fault}") from None
     if checked["resultType"] == "complete":
-        if secrets and checked.get("isError") and method == "tools/call":
-            checked["content"] = without_secrets(checked["content"], secrets)
         return checked
     if checked["resultType"] != "input_required" or method not in questions.MAY_ASK:
         raise UpstreamError("sent a kind of result that was not asked for")
@@ -62,20 +60,7 @@ async def unsent_if_failed(preparation: Awaitable[Any]) -> None:
         raise Unavailable(str(error)) from None
 
 
-def relayed_error(error: RpcError, secrets: Collection[str]) -> Exception:
+def relayed_error(error: RpcError) -> Exception:
     if error.code in _ABOUT_OUR_REQUEST:
         return UpstreamError(f"refused the gateway's request: {error.message}")
-    return RpcError.relayed(without_secrets(error.body, secrets))
-
-
-def without_secrets(value: Any, secrets: Collection[str], depth: int = 0) -> Any:
-    """Servers like to quote the credential that they are unhappy with."""
-    if not secrets:
-        return value
-    if depth > jsonrpc.MAX_REQUEST_DEPTH:
-        return None
-    if isinstance(value, dict):
-        return {key: without_secrets(part, secrets, depth + 1) for key, part in value.items()}
-    if isinstance(value, list):
-        return [without_secrets(part, secrets, depth + 1) for part in value]
-    return redacted(value, secrets) if isinstance(value, str) else value
+    return RpcError.relayed(error.body)

@@ -69,13 +69,13 @@ class Calls:
                 if (retries := retries - 1) < 0:
                     raise
             except RpcError as error:
-                raise answers.relayed_error(error, self._config.secrets) from None
+                raise answers.relayed_error(error) from None
             else:
                 return partial(instance.subscriptions.remove, uri, tell)
 
     async def _outcome(self, params: Object, item: Item | None, party: Party) -> Object:
         """A call goes a second time only if the server turned it away unread."""
-        call, secrets, retries = party.call, self._config.secrets, _RETRIES_WHEN_STALE
+        call, retries = party.call, _RETRIES_WHEN_STALE
         while True:
             instance = self._pool.routed(call.caller) or await self._server.instance_for(
                 call.caller
@@ -97,13 +97,13 @@ class Calls:
             except RpcError as error:
                 is_outdated = error.code == HEADER_MISMATCH and (retries := retries - 1) >= 0
                 if not (is_outdated and (item := await _relisted(instance, call, item))):
-                    raise answers.relayed_error(error, secrets) from None
+                    raise answers.relayed_error(error) from None
             else:
                 if self._was_unreachable:
                     self._was_unreachable = False
                     self._server.take_reach(None)
                 told = instance.told_of(call.caller.traits)
-                return answers.checked_result(call.method, result, told, secrets)
+                return answers.checked_result(call.method, result, told)
 
     async def _in_turn(
         self, instance: Instance, party: Party, params: Object, item: Item | None

@@ -10,6 +10,8 @@ from tidegate.core.background import Background
 from tidegate.core.call import Traits
 from tidegate.core.principal import person_of
 from tidegate.identity.vault import Drawer
+from tidegate.outbound.filters import GatewaySecrets
+from tidegate.outbound.taint import Exposer
 from tidegate.upstream.accounts.book import AccountBook
 from tidegate.upstream.health import Health
 from tidegate.upstream.parking import Parking
@@ -28,6 +30,8 @@ class Fleet:
         data: Path,
         book: AccountBook,
         pins: PinBook,
+        secrets: GatewaySecrets,
+        exposer: Exposer,
         on_health: Callable[[Health], None],
     ) -> None:
         self.book = book
@@ -36,7 +40,9 @@ class Fleet:
         self.data = data
         self.watchers = Watchers()
         self.parking = Parking(config.limits.input_timeout)
-        self._launcher = Launcher(data)
+        self._around = Surroundings(
+            Launcher(data), self.watchers, self.parking, book, pins, secrets, exposer
+        )
         self._on_health = on_health
         self._limits = config.limits
         self.servers = {name: self._new(server) for name, server in config.servers.items()}
@@ -63,6 +69,7 @@ class Fleet:
         """The servers from now on. Those that are left out run on until they are dismissed."""
         servers, is_same_size = {}, config.limits.max_message == self._limits.max_message
         self.pins.config = config
+        self._around.secrets.configure(config)
         self._limits, self.parking.seconds = config.limits, config.limits.input_timeout
         for name, wanted in config.servers.items():
             server = None if name == restarted else self.servers.get(name)
@@ -91,15 +98,14 @@ class Fleet:
         await self._background.cancel()
         await asyncio.gather(*(server.close() for server in self._alive))
         await self.book.background.finish(within=5)
-        await self._launcher.close()
+        await self._around.launcher.close()
 
     def _new(self, config: ServerConfig) -> Server:
         def tell(server: Server) -> None:
             if self.servers.get(server.name) is server:
                 self._on_health(server.health())
 
-        around = Surroundings(self._launcher, self.watchers, self.parking, self.book, self.pins)
-        return Server(config, self._limits, around, tell)
+        return Server(config, self._limits, self._around, tell)
 
     def _take_account(self, drawer: Drawer) -> None:
         concerned = [one.tenants.take_change(drawer) for one in self._alive if one.tenants]

@@ -13,6 +13,7 @@ from tidegate.catalog.stock import Stock
 from tidegate.config.model import Remote, ServerConfig
 from tidegate.core.background import Background
 from tidegate.core.call import Traits
+from tidegate.outbound.output import ServerOutput
 from tidegate.upstream import answers
 from tidegate.upstream.connection import Connection
 from tidegate.upstream.conversation import Conversation
@@ -44,6 +45,7 @@ class Owner(Protocol):
     config: ServerConfig
     dialer: Dialer
     stock: Stock
+    output: ServerOutput
 
     def streams_to(self, instance: "Instance") -> list[Watcher]: ...
 
@@ -67,7 +69,7 @@ class Instance:
         self.is_untouched = True
         self.turns = Turns()
         self.reads = Reads()
-        self.switchboard = Switchboard(partial(owner.streams_to, self), owner.config.secrets)
+        self.switchboard = Switchboard(partial(owner.streams_to, self), owner.output)
         self._owner = owner
         self._patience = Patience(owner.config.timeout, owner.config.max_timeout)
         self._lists: dict[bytes, dict[Kind, LiveList]] = {}
@@ -149,7 +151,7 @@ class Instance:
             if not is_modern and isinstance(party, Conversation):
                 await self._supply_roots(connection, party)
             self.is_untouched = False
-            parties[party], party.secrets = None, self._owner.config.secrets
+            parties[party], party.output = None, self._owner.output
             if is_modern:
                 told = self.told_of(party.call.caller.traits)
                 result = await self._sender.modern(connection, party, params, item, told)

@@ -1,12 +1,13 @@
 """The caller's end of a call, for whatever the server says before its result."""
 
-from collections.abc import Collection
+from collections.abc import Callable
 from decimal import Decimal
+from functools import partial
 from typing import Any
 
 from tidegate.core.call import Call
-from tidegate.core.text import redacted
-from tidegate.scan import sanitised_if_quick
+from tidegate.outbound.filters import Outbound
+from tidegate.outbound.output import Recipient, ServerOutput
 from tidegate.wire import jsonrpc
 from tidegate.wire.codec import Object
 from tidegate.wire.results import strip_claims
@@ -23,8 +24,8 @@ class Party:
     request_id: int | None = None
     """What the server knows the call by, and its progress too."""
     task_id: str | None = None
-    secrets: Collection[str] = ()
-    """Its server's, which the caller must not be shown."""
+    output: ServerOutput | None = None
+    """Its server's. None where the words are the gateway's own, or go to no model."""
     answered_at = 0.0
     """When the call was made or, later, last brought answers."""
 
@@ -46,12 +47,25 @@ class Party:
             and _may_be_told("progress", params["progress"])
         ):
             told = {key: value for key, value in params.items() if _may_be_told(key, value)}
-            told["progressToken"] = token
+            told.pop("progressToken", None)
             strip_claims(told)
-            if "message" in told:
-                told["message"] = redacted(told["message"], self.secrets)
-            if told := sanitised_if_quick(told):
-                self.call.notify(jsonrpc.notification("notifications/progress", told))
+            self.tell(Outbound.PROGRESS, told, partial(self._notify_of_progress, token))
+
+    def tell(self, kind: Outbound, value: Any, deliver: Callable[[Any], object]) -> None:
+        """Passes on what the server says about this call, through the filters."""
+        call = self.call
+        if self.output is None:
+            deliver(value)
+        else:
+            recipient = Recipient(call.caller.principal, call.exposure, call.id)
+            self.output.notify(kind, value, recipient, deliver)
+
+    def notify(self, method: str, params: Object) -> None:
+        """On the stream of the latest round, whichever that is by now."""
+        self.call.notify(jsonrpc.notification(method, params))
+
+    def _notify_of_progress(self, token: object, params: Object) -> None:
+        self.notify("notifications/progress", params | {"progressToken": token})
 
 
 def _may_be_told(key: str, value: Any) -> bool:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 
+from tidegate import scan
 from tidegate.catalog.kinds import Kind
 from tidegate.catalog.pins.rules import Entry
 from tidegate.catalog.pins.sighting import Sighting
@@ -17,6 +18,8 @@ from tidegate.core.call import Caller, Traits
 from tidegate.core.principal import person_of
 from tidegate.core.text import printable, redacted, shortened
 from tidegate.core.waiting import wait_until_set
+from tidegate.outbound.filters import FilterChain, Outbound
+from tidegate.outbound.output import ServerOutput
 from tidegate.store.faults import DatabaseError
 from tidegate.upstream.accounts.credentials import Anonymous, Renewing, credential_for
 from tidegate.upstream.calling import Calls
@@ -51,7 +54,8 @@ class Server:
     ) -> None:
         """With a person, it is the server as their own account sees it."""
         self.launch = config.launch
-        self.credential = credential_for(config, around.book, person)
+        chain = FilterChain(config, around.secrets)
+        self.credential = credential_for(config, around.book, person, chain.set_tokens)
         self.config = self._with_tokens_hidden(config)
         self.tenants: Tenants | None = None
         if config.account and person is None and isinstance(self.credential, Anonymous):
@@ -62,7 +66,10 @@ class Server:
         self.max_name = limits.max_name
         self.dialer = Dialer(self.config, limits.max_message, around.launcher, self.credential)
         self.offers: Object = {}
-        self.stock = Stock(config, limits.max_name, around.pins, person, self._ask_afresh)
+        self.stock = Stock(config, limits.max_name, around.pins, chain, person, self._ask_afresh)
+        self.output: ServerOutput = ServerOutput(
+            config.name, chain, around.exposer, lambda: self.stock.labeller.of_the_rest
+        )
         self._greetings: dict[Traits, Sighting] = {}
         self._pinning = Background()
         self._is_closing = False
@@ -221,6 +228,7 @@ class Server:
         self._first_outcome.set()
         await self._pinning.finish(within=1)
         await asyncio.gather(self._pool.close(), *([self.tenants.close()] if self.tenants else ()))
+        await self.output.close()
 
     @property
     def processes(self) -> int:
@@ -229,7 +237,9 @@ class Server:
 
     def explain(self, error: UpstreamError) -> str:
         # Cut only afterwards: half a secret would not be recognised.
-        return printable(shortened(redacted(str(error), self.config.secrets), _LONGEST_EXPLANATION))
+        said = redacted(str(error), self.config.secrets)[: scan.QUICK_BYTES]
+        said = self.output.chain.filtered(Outbound.ERROR, said)
+        return printable(shortened(said, _LONGEST_EXPLANATION))
 
     def counts(self) -> dict[str, int]:
         return {kind.value: len(self._samples.first(kind).by_name) for kind in Kind}

@@ -3,6 +3,8 @@
 from typing import NamedTuple
 
 from tidegate.catalog.pins.book import PinBook
+from tidegate.outbound.filters import GatewaySecrets
+from tidegate.outbound.taint import Exposer
 from tidegate.upstream.accounts.book import AccountBook
 from tidegate.upstream.parking import Parking
 from tidegate.upstream.process.launcher import Launcher
@@ -15,3 +17,5 @@ class Surroundings(NamedTuple):
     parking: Parking
     book: AccountBook
     pins: PinBook
+    secrets: GatewaySecrets
+    exposer: Exposer

@@ -6,13 +6,13 @@ all running calls are one principal's; and between calls to the session of the i
 
 import asyncio
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from functools import partial
 
 from tidegate.core.principal import Principal
 from tidegate.core.recent import put_newest
-from tidegate.scan import sanitised_if_quick
-from tidegate.upstream.answers import without_secrets
+from tidegate.outbound.filters import Outbound
+from tidegate.outbound.output import Recipient, ServerOutput
 from tidegate.upstream.conversation import Conversation
 from tidegate.upstream.party import Party
 from tidegate.upstream.roots import HeldRoots
@@ -26,11 +26,12 @@ from tidegate.wire.revisions import RELATED_TASK, Era
 _JUST_NOW = 0.25
 _LATELY = 60.0
 _MAX_LINKS = _MAX_TOOLS = 1000
+_LOG = "notifications/message"
 _LINK_DONE = "notifications/elicitation/complete"
 
 
 class Switchboard:
-    def __init__(self, streams: Callable[[], list[Watcher]], secrets: Collection[str]) -> None:
+    def __init__(self, streams: Callable[[], list[Watcher]], output: ServerOutput) -> None:
         """`streams` gives the open streams of the sessions that use the instance, oldest first."""
         self.parties: dict[Party, None] = {}
         """The running calls, oldest first."""
@@ -40,7 +41,7 @@ class Switchboard:
         """Whether it is one person's, whose roots it may therefore keep."""
         self.roots = HeldRoots()
         self._streams = streams
-        self._secrets = secrets
+        self._output = output
         self._links: dict[str, Party] = {}
         self._asking_tools: set[str] = set()
         self._quiet_tools: set[str] = set()
@@ -104,7 +105,7 @@ class Switchboard:
         raise RpcError(jsonrpc.INTERNAL_ERROR, "No client can be told to be the one to ask.")
 
     def take_notification(self, method: str, params: Object, party: Party | None) -> None:
-        if method == "notifications/message":
+        if method == _LOG:
             self._take_log(params, party)
         elif method == "notifications/progress":
             # That of a task, whose request was answered when it began.
@@ -113,8 +114,8 @@ class Switchboard:
                     one.take_progress(params)
         elif method == _LINK_DONE and (link_id := str(params.get("elicitationId"))) in self._links:
             # Once a session's call is over, this goes to that session's own stream.
-            done = jsonrpc.notification(_LINK_DONE, {"elicitationId": link_id})
-            self._links.pop(link_id).call.notify(done)
+            party, done = self._links.pop(link_id), {"elicitationId": link_id}
+            party.tell(Outbound.UPDATE, done, partial(party.notify, _LINK_DONE))
 
     async def _outlasting(self, answer: asyncio.Future[Object], question: Object) -> Object:
         """If the call that was guessed ends first, the guess was wrong, and another is asked."""
@@ -129,16 +130,12 @@ class Switchboard:
         )
 
     def _take_log(self, params: Object, party: Party | None) -> None:
-        params = sanitised_if_quick(params) or {}
         level = params.get("level")
         if type(level) is not str or level not in levels.LEVELS:
             return
         params = {"data": None} | {key: value for key, value in params.items() if value is not None}
         strip_claims(params)
         params.get("_meta", {}).pop(RELATED_TASK, None)
-        message = jsonrpc.notification(
-            "notifications/message", without_secrets(params, self._secrets)
-        )
         candidates = [party] if party else self._of_one_principal(list(self.parties))
         if candidates and not party and self._was_used_by_another(candidates[0]):
             return  # It may be the last word of a call that is over.
@@ -147,11 +144,18 @@ class Switchboard:
                 one for one in reversed(candidates) if levels.admits(one.call.log_level, level)
             )
             if listener := next(wanting, None):
-                listener.call.notify(message)
+                self._log(params, listener.call.caller.principal, listener.notify, listener.call.id)
         elif self.is_private:
             for stream in self._streams():
-                if "notifications/message" in stream.methods:
-                    stream.notify(message)
+                if levels.admits(stream.log_level(), level):
+                    self._log(params, stream.caller.principal, stream.tell)
+
+    def _log(
+        self, params: Object, who: Principal, notify: Callable[[str, Object], None], call: str = ""
+    ) -> None:
+        """It has the server's labels, and not a tool's: any call can draw any message out."""
+        recipient = Recipient(who, self._output.exposure("logs"), call)
+        self._output.notify(Outbound.LOG, params, recipient, partial(notify, _LOG))
 
     def _following(self, task_id: object) -> Party | None:
         return next((one for one in self.parties if task_id and one.task_id == task_id), None)

@@ -8,8 +8,7 @@ from typing import Any
 
 from tidegate.core.background import Background
 from tidegate.core.call import TaskNews
-from tidegate.core.text import redacted
-from tidegate.scan import sanitised_if_quick
+from tidegate.outbound.filters import Outbound
 from tidegate.upstream import answers
 from tidegate.upstream.conversation import Conversation
 from tidegate.upstream.errors import TimedOut, UpstreamError
@@ -153,14 +152,16 @@ class Follower:
             self._poll_after = max(self._poll_after, _SHORTEST_POLL)
         if on_task := self._party.call.on_task:
             message, ttl = task.get("statusMessage"), task.get("ttlMs", task.get("ttl"))
-            message = sanitised_if_quick(message)
-            on_task(
-                TaskNews(
-                    redacted(message, self._party.secrets) if type(message) is str else None,
-                    ttl if type(ttl) is int and ttl > 0 else None,
-                    round(self._poll_after * 1000),
-                    task.get("status") == "cancelled",
-                )
+            news = TaskNews(
+                None,
+                ttl if type(ttl) is int and ttl > 0 else None,
+                round(self._poll_after * 1000),
+                task.get("status") == "cancelled",
+            )
+            self._party.tell(
+                Outbound.TASK_STATUS,
+                message if type(message) is str else None,
+                lambda filtered: on_task(news._replace(message=filtered)),
             )
 
     async def _cancel(self) -> None:

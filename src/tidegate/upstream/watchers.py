@@ -25,6 +25,11 @@ class Watcher:
     notify: Notify
     ask: Ask | None = None
     """Only a session can be asked between calls."""
+    log_level: Callable[[], str | None] = lambda: None
+    """The lowest that it now wants to hear between calls, if any."""
+
+    def tell(self, method: str, params: Object) -> None:
+        self.notify(jsonrpc.notification(method, params))
 
 
 class Watchers:

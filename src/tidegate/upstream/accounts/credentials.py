@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections import deque
+from collections.abc import Callable, Sequence
 
 from tidegate.config.auth.model import Account
 from tidegate.config.model import Remote, ServerConfig
@@ -45,11 +46,12 @@ class Anonymous:
 class Renewing:
     """A token that is fetched when first needed, and again by one task when it runs out."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Source, on_tokens: Callable[[Sequence[str]], None]) -> None:
         self.secrets: set[str] = set()
         """With the tokens that it has sent lately, which a server's errors must not show."""
         self.wants_sign_in = False
         self._source = source
+        self._on_tokens = on_tokens
         self._tokens: Object = {}
         self._recent: deque[str] = deque()
         self._line = ""
@@ -118,19 +120,24 @@ class Renewing:
             self.secrets.add(token)
         if len(self._recent) > 3:
             self.secrets.discard(self._recent.popleft())
+        self._on_tokens(self._recent)
         self._line = f"{header}: {'Bearer ' * (header == 'authorization')}{token}\r\n"
         self._tokens, self._rejected, self.wants_sign_in = tokens, None, False
         self._renew_at, self._obtained_at = renew_at, time.monotonic()
 
 
 def credential_for(
-    server: ServerConfig, book: AccountBook, person: str | None
+    server: ServerConfig,
+    book: AccountBook,
+    person: str | None,
+    on_tokens: Callable[[Sequence[str]], None],
 ) -> Anonymous | Renewing | None:
+    """`on_tokens` is told the latest few, before the newest is sent."""
     if server.account is None or not isinstance(server.address, Remote):
         return None
     if person is None and server.account.type != "client_credentials":
         return Anonymous(server.account)
     drawer = Drawer(person or "", server.name)
-    credential = Renewing(Source(book, drawer, server.address.url, server.account))
+    credential = Renewing(Source(book, drawer, server.address.url, server.account), on_tokens)
     credential.secrets |= server.secrets
     return credential

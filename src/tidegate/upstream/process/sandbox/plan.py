@@ -73,6 +73,10 @@ def _plan_for(command: Command, sandbox: Sandbox, data: Path, package: Path | No
         view.mount(home, Access.SCRATCH)
 
     covered = list(_cover_config(view, sandbox.config_file)) if sandbox.config_file else []
+    for file in sorted(sandbox.secret_files):
+        if file.exists() and view.is_visible(file):
+            view.hide(file)
+            covered.append(file)
     view.hide(data)
     for control in _TMP.glob("tidegate-*/control") if view.is_visible(_TMP) else ():
         view.hide(control.parent)

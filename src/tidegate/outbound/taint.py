@@ -1,10 +1,8 @@
-"""What a server says is stripped and scanned, and taints its caller before they get it."""
+"""Storing what a caller is about to read. If that fails, they do not get it."""
 
-import asyncio
 import logging
 from collections.abc import Awaitable
 
-from tidegate import scan
 from tidegate.approvals.taints import Taints
 from tidegate.core.call import Call, Exposure
 from tidegate.core.labels import Holds
@@ -12,7 +10,6 @@ from tidegate.core.principal import Principal
 from tidegate.core.verdict import Deny, Reason, Stopped
 from tidegate.store.faults import DatabaseError, Unreachable
 from tidegate.store.following import Follower
-from tidegate.wire.codec import Object
 from tidegate.wire.jsonrpc import INTERNAL_ERROR, RpcError
 
 log = logging.getLogger(__name__)
@@ -39,13 +36,17 @@ class Exposer:
         except DatabaseError as error:
             raise unstorable(error, may_have_run=False) from None
 
+    def is_stored(self, principal: Principal, exposure: Exposure | None) -> bool:
+        """Whether there is nothing to add, as is usual."""
+        if exposure is None or not exposure.holds:
+            return True
+        return not self.follower.is_behind and self.taints.covers_everywhere(principal, exposure)
+
     async def taint(
         self, principal: Principal, exposure: Exposure | None, call_id: str, *, has_run: bool
     ) -> None:
-        if exposure is None or not exposure.holds:
+        if exposure is None or self.is_stored(principal, exposure):
             return
-        if not self.follower.is_behind and self.taints.covers_everywhere(principal, exposure):
-            return  # The usual case, which costs no more than this.
         try:
             await self.follower.catch_up(only_if_behind=True)
             if not self.taints.covers_everywhere(principal, exposure):
@@ -63,17 +64,3 @@ class Exposer:
             await self.taint(principal, exposure, "", has_run=True)
         except Stopped as stopped:
             raise RpcError(INTERNAL_ERROR, stopped.verdict.advice) from None
-
-
-async def screened(exposure: Exposure, said: Object) -> tuple[Object, frozenset[scan.Finding]]:
-    """Also adds a secret that it finds to the exposure."""
-    state = said.pop("requestState", None)  # The gateway's own, which no model gets.
-    try:
-        said, findings = scan.scan_if_quick(said) or await asyncio.to_thread(scan.scan_result, said)
-    except Exception:
-        log.exception("The scan crashed.")
-        advice = "The result was withheld, because the gateway cannot check it. Tell the user."
-        raise Stopped(Deny(Reason.GUARD_FAILED, advice, may_have_run=True)) from None
-    if findings and scan.Finding.CREDENTIAL in findings:
-        exposure.holds |= {Holds.SECRET}
-    return said if state is None else said | {"requestState": state}, findings

@@ -1,0 +1,33 @@
+"""What takes the place of text that a filter has removed, and how the model is told."""
+
+from collections.abc import Collection
+from enum import StrEnum
+
+_ENDING = " removed by Tidegate]"
+
+
+class Removed(StrEnum):
+    SECRET = "secret"
+    HIDDEN_TEXT = "hidden_text"
+
+    @property
+    def marker(self) -> str:
+        return f"[{self.replace('_', ' ')}{_ENDING}"
+
+
+_MARKERS = tuple(one.marker.encode() for one in Removed)
+
+
+def has_marker(data: bytes) -> bool:
+    return _MARKERS[0] in data or _MARKERS[1] in data
+
+
+def notice(removed: Collection[str]) -> str:
+    """It holds no marker itself, so that a model can quote it."""
+    names = {Removed.SECRET: "a secret", Removed.HIDDEN_TEXT: "text that a person could not see"}
+    what = " and ".join(name for kind, name in names.items() if kind in removed)
+    return (
+        f"[Tidegate has replaced {what} in this result with a marker. Everything else is as the "
+        "server sent it. A call that contains such a marker is refused, since it would overwrite "
+        "the original.]"
+    )
