@@ -8,19 +8,11 @@ from hypothesis import strategies as st
 from tests.support.gateway import eventually
 from tests.support.questions import FORMS, accept, form, put
 from tests.support.rig import hang
-from tests.support.sdk import sdk_client
-from tests.support.typescript import SDKS, drive
 from tests.support.wire import ERAS, MODERN, text_of, verdict_of
 from tidegate.pipeline.output.cutting import Place, size_of, take
 
 LONG = "é😀a\n" * 2_000
-ROWS = {"rows": [{"id": n, "note": "n" * 30} for n in range(500)]}
 IMAGE = {"type": "image", "data": "A" * 8_000, "mimeType": "image/png"}
-
-
-def rows_schema(**more):
-    rows = {"type": "array", "items": {"type": "object", "required": ["id", "note"]}} | more
-    return {"type": "object", "properties": {"rows": rows}, "required": ["rows"]}
 
 
 @pytest.fixture(scope="module")
@@ -32,15 +24,6 @@ def rig(shared_rig):
     shared_rig.add("slow").act = hang
     big = shared_rig.add("big", max_output="3kB", tools={"roomy": {"max_output": "1MB"}})
     big.tool("roomy")(lambda call: LONG)
-    both = {"content": [{"type": "text", "text": json.dumps(ROWS)}], "structuredContent": ROWS}
-    big.tool("rows", outputSchema=rows_schema())(lambda call: both)
-    big.tool("every_row", outputSchema=rows_schema(minItems=500))(lambda call: both)
-    for name, field in {"uri": {"format": "uri"}, "blob": {"contentEncoding": "base64"}}.items():
-        schema = {"type": "object", "properties": {"it": {"type": "string"} | field}}
-        value = {"it": "https://example.com/" * (name == "uri") + "QUJD" * 5_000, "id": 7}
-        big.tool(name, outputSchema=schema)(
-            lambda _, v=value: {"content": [], "structuredContent": v}
-        )
     return shared_rig.start(limits={"max_in_flight": 3})
 
 
@@ -107,7 +90,7 @@ def test_a_long_result_is_cut_and_its_pages_add_up_with_the_image_whole(rig, rev
     assert len(text_of(first).encode()) <= 3_000
     blocks = all_pages(client, first)
     assert text_of({"content": blocks}) == LONG + "end"
-    assert IMAGE in blocks
+    assert IMAGE in first["content"] and blocks.count(IMAGE) == 1
 
 
 def test_the_rest_is_for_the_same_key_alone_and_a_tool_may_have_more_room(rig):
@@ -126,41 +109,18 @@ def test_the_rest_is_for_the_same_key_alone_and_a_tool_may_have_more_room(rig):
     assert text_of(rig.client().call("big__roomy")) == LONG
 
 
-def test_structure_without_a_text_is_not_lost(rig):
-    rig["big"].act = lambda call: {"content": [], "structuredContent": ROWS}
-    assert (
-        json.loads(text_of({"content": all_pages(rig.client(), rig.client().call("big__act"))}))
-        == ROWS
-    )
-
-
-@pytest.mark.parametrize("sdk", SDKS)
-def test_the_typescript_sdks_accept_a_capped_result_with_an_output_schema(rig, sdk):
-    calls = [
-        ["callTool", {"name": name, "arguments": {}}] for name in ("big__rows", "big__every_row")
-    ]
-    _, shortened, impossible = drive(rig.gateway, sdk, [["listTools", {}], *calls])
-    rows = shortened["structuredContent"]["rows"]
-    assert rows == ROWS["rows"][: len(rows)] != []
-    assert "truncated" in json.dumps(shortened["structuredContent"])
-    assert "The call succeeded" in text_of(impossible)
-
-
-def test_a_value_with_a_format_is_left_out_and_never_cut(rig):
-    calls = [["callTool", {"name": name, "arguments": {}}] for name in ("big__uri", "big__blob")]
-    for result in drive(rig.gateway, "v1", [["listTools", {}], *calls])[1:]:
-        assert result["structuredContent"].keys() == {"id", "tidegate/truncated"}
+def test_a_miscopied_cursor_gives_no_other_part_of_the_text(rig):
+    rig["big"].act = lambda call: LONG
+    cursor = rig.client().call("big__act")["_meta"]["tidegate/truncated"]["cursor"]
+    for wrong in (cursor[:-1], cursor + "000"):
+        page = rig.client().call("tidegate__read_more", {"cursor": wrong})
+        assert reason(page) == "invalid_arguments"
+        assert "expired" in text_of(page) and "incomplete" in text_of(page)
 
 
 def test_the_command_line_reads_on_to_the_end(rig):
     rig["big"].act = lambda call: LONG
     assert rig.gateway.cli("call", "big__act").stdout == LONG + "\n"
-
-
-@pytest.mark.anyio
-async def test_so_does_the_python_sdk(rig):
-    async with sdk_client(rig.gateway) as client:
-        assert not (await client.call_tool("big__rows")).is_error
 
 
 @given(st.lists(st.text("aé😀\ud83d", max_size=40) | st.none(), max_size=6), st.integers(0, 90))
@@ -170,7 +130,7 @@ def test_any_content_is_paged_to_its_end_with_nothing_lost(texts, room):
     while place is not None:
         page, place = take(blocks, place, room, at_least_one=True)
         assert page or not blocks
-        assert size_of(page) <= max(room, 4) or page == [IMAGE]
+        assert size_of(page) <= max(room, 4)
         pages += page
     assert text_of({"content": pages}) == "".join(filter(None, texts))
     assert pages.count(IMAGE) == texts.count(None)

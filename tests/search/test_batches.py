@@ -234,13 +234,12 @@ def test_large_results_share_the_cap_and_can_be_read_to_their_end(office):
     agent, texts = agent_of(office), ["short", '"é"\n' * 4_000, "b" * 50_000, "c" * 9_000]
     result = agent.call("call_tools", batch(*(("desk__clock", {"say": text}) for text in texts)))
     shown = "".join(one["text"] for one in result["content"])
-    assert (
-        len((shown + json.dumps(result["structuredContent"], ensure_ascii=False)).encode()) < 20_000
-    )
+    assert 15_000 < len(shown.encode()) < 20_000
     for page, text in zip(result["structuredContent"]["results"], texts, strict=True):
         whole = ""
         while "tidegate__read_more" in (note := page["content"][-1]["text"]):
             whole += "".join(one["text"] for one in page["content"][:-1])
+            assert f" {len(text.encode()) - len(whole.encode())} more bytes" in note
             more = "tidegate__read_more", json.loads(note[note.index("{") : -2])
             page = agent.call(*more) if text is texts[1] else results(agent, more)[0]
         assert whole + text_of(page) == text
@@ -260,14 +259,20 @@ def test_a_field_that_a_block_does_not_need_costs_no_result(office):
     assert results(agent_of(office), "new__act")[0]["content"] == [block]
 
 
-def test_errors_keep_to_the_cap_too(office):
+def test_errors_keep_to_the_cap_too_and_can_be_read_to_their_end(office):
     def fail(request):
         raise Fault(-32000, "é" * 5_000, {"trace": "x" * 1_000})
 
-    office.rig["old"].act = fail
-    result = agent_of(office).call("call_tools", batch(*["old__act"] * 10))
-    assert len(json.dumps(result, ensure_ascii=False).encode()) < 20_000
-    assert {one["error"]["code"] for one in result["structuredContent"]["results"]} == {-32000}
+    office.rig["old"].act, agent = fail, agent_of(office)
+    result = agent.call("call_tools", batch(*["old__act"] * 10))
+    entries = result["structuredContent"]["results"]
+    assert len(text_of(result).encode()) < 20_000
+    assert len(json.dumps(entries, ensure_ascii=False).encode()) < 20_000
+    assert {one["error"]["code"] for one in entries} == {-32000}
+    cursor = entries[0]["_meta"]["tidegate/truncated"]["cursor"]
+    rest = text_of(agent.call("tidegate__read_more", {"cursor": cursor}))
+    assert entries[0]["content"][0]["text"] + rest == "é" * 5_000 + f'{{"trace":"{"x" * 1_000}"}}'
+    assert results(agent, "old__act")[0]["error"]["message"] == "é" * 5_000
 
 
 def test_a_question_that_nobody_answers_costs_only_its_call(own_rig):

@@ -14,6 +14,7 @@ from tidegate.core.call import Call, Continuation
 from tidegate.core.errors import UserError
 from tidegate.core.text import counted
 from tidegate.core.verdict import VERDICT_KEY
+from tidegate.pipeline.output.joining import is_capped
 from tidegate.store.tickets import Tickets
 from tidegate.wire.codec import Object, indented
 from tidegate.wire.jsonrpc import RpcError
@@ -22,6 +23,7 @@ MAX_PARTS = 50
 
 _IMAGES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 _ROUND, _SENT = "playground round", "playground form"
+_SHOWN_IN_PART = "Only its start is shown. `tidegate call` prints all of a result."
 _REMEMBERED_FOR = 12 * 3600
 
 
@@ -163,7 +165,11 @@ def _parts(result: Object) -> list[tuple[str, str]]:
     for part in content if type(content) is list else ():
         match part:
             case {"text": str(text)} | {"resource": {"text": str(text)}}:
-                parts.append(("text", _readable(text)))
+                parts.append(("text", text := _readable(text)))
+                if len(text) > LONGEST_TEXT:
+                    parts.append(
+                        ("note", f"This text has {len(text):,} characters. {_SHOWN_IN_PART}")
+                    )
             case {"data": str(data), "mimeType": str(kind)} if kind in _IMAGES:
                 parts.append(("image", f"data:{kind};base64,{data}"))
             case {"uri": str(uri)} | {"resource": {"uri": str(uri)}}:
@@ -172,6 +178,8 @@ def _parts(result: Object) -> list[tuple[str, str]]:
                 parts.append(("note", f"Not shown: {part.get('mimeType') or part.get('type')}"))
     if len(parts) > MAX_PARTS:
         parts[MAX_PARTS:] = [("note", f"And {counted(len(parts) - MAX_PARTS, 'more part')}.")]
+    if is_capped(result):
+        parts.append(("note", f"This result is over the output cap. {_SHOWN_IN_PART}"))
     return parts
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from tidegate.host.errand import tell
 from tidegate.host.errors import TidegateError
 from tidegate.host.formats import Format, Wish, arguments_of
-from tidegate.host.results import Result, Step, blocks_of, failure
+from tidegate.host.results import IncompleteResult, Result, Step, blocks_of, failure
 from tidegate.host.toolbox import Toolbox
 from tidegate.pipeline.search.definitions import CALL_TOOLS, MAX_CALLS
 from tidegate.wire.codec import Object
@@ -25,17 +25,31 @@ class _Job:
     searches: bool = False
     has_begun: bool = False
     result: Result | None = None
+    capped: Object | None = None
+    """The result as the gateway gave it, within the cap."""
     is_judged: asyncio.Event = field(default_factory=asyncio.Event)
 
     def outcome(self) -> Result:
+        if self.capped and not self.result:
+            problem = "The call has run, but was cancelled while the rest of its result was read."
+            return IncompleteResult(**vars(self.for_model()), problem=problem)
         return self.result or self.failed(_CANCELLED if self.has_begun else _NOT_MADE)
+
+    def for_model(self) -> Result:
+        if self.capped:
+            return Result(name=self.name, arguments=self.arguments, raw=self.capped, seconds=0)
+        return self.outcome()
 
     def failed(self, advice: str) -> Result:
         return Result(name=self.name, arguments=self.arguments, raw=failure(advice), seconds=0)
 
 
 class Batch:
-    def __init__(self, toolbox: Toolbox, form: Format, reply: Any) -> None:
+    def __init__(
+        self, toolbox: Toolbox, form: Format, reply: Any, *, reads_on: bool = True
+    ) -> None:
+        """With `reads_on`, the step's results are whole. Its messages always keep to the cap."""
+        self._reads_on = reads_on
         self._toolbox = toolbox
         self._form = form
         self._wishes = form.wishes(reply)
@@ -60,9 +74,9 @@ class Batch:
 
     def step(self) -> Step:
         """Answers every call, also after a cancellation."""
-        results = [[job.outcome() for job in jobs] for jobs in self._jobs]
-        answers = list(zip(self._wishes, map(_joined, self._wishes, results), strict=True))
-        every = [one for some in results for one in some]
+        shown = [[job.for_model() for job in jobs] for jobs in self._jobs]
+        answers = list(zip(self._wishes, map(_joined, self._wishes, shown), strict=True))
+        every = [job.outcome() for jobs in self._jobs for job in jobs]
         return Step(messages=self._form.messages(answers), results=every)
 
     async def _jobs_for(self, wish: Wish) -> list[_Job]:
@@ -83,6 +97,8 @@ class Batch:
                 searches=job.searches,
                 on_judged=job.is_judged.set,
                 recover=recover,
+                on_capped=partial(setattr, job, "capped"),
+                reads_on=self._reads_on,
             )
         except TidegateError as error:
             self._refuse(job, str(error))

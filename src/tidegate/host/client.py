@@ -3,14 +3,21 @@
 import logging
 import time
 from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from typing import Any, Protocol
 
 from tidegate.catalog.kinds import Kind
 from tidegate.host.errand import Errand, tell
 from tidegate.host.errors import TidegateError, as_api_errors
 from tidegate.host.handlers import Handlers
-from tidegate.host.results import Result
+from tidegate.host.results import IncompleteResult, Result
 from tidegate.host.values import for_gateway, for_program
+from tidegate.pipeline.output import joining
+from tidegate.pipeline.output.notes import READ_MORE_NAME
+from tidegate.pipeline.provenance import KEY as PROVENANCE
+from tidegate.pipeline.search import gathering
+from tidegate.pipeline.search.definitions import CALL_TOOLS
 from tidegate.wire import questions
 from tidegate.wire.codec import Object
 from tidegate.wire.jsonrpc import RpcError
@@ -71,8 +78,13 @@ class Client:
         searches: bool = False,
         on_judged: Callable[[], None] | None = None,
         recover: Callable[[TidegateError], Object] | None = None,
+        on_capped: Callable[[Object], None] | None = None,
+        reads_on: bool = True,
     ) -> Result:
-        """`recover` makes a result of what would be raised."""
+        """Call a tool, and with `reads_on` fetch the rest of a capped result.
+
+        `recover` makes a result of what would be raised. `on_capped` gets what a model is to see.
+        """
         params = for_gateway({"name": name, "arguments": arguments})
         tell(self.handlers.on_call, name, for_program(arguments))
         for holds in range(_MOST_HOLDS + 1):
@@ -91,8 +103,32 @@ class Client:
             may_repeat = result.is_held and not errand.has_answered and holds < _MOST_HOLDS
             if not (may_repeat and await self._is_decided(result)):
                 break
+        if on_capped:
+            on_capped(raw)
+        if reads_on and name != READ_MORE_NAME:
+            result = await self._completed(result, searches)
         tell(self.handlers.on_result, result)
         return result
+
+    async def _completed(self, result: Result, searches: bool) -> Result:
+        raw, read = result.raw, partial(self.request, "tools/call", searches=searches)
+        # Only a server's result has a provenance, and a server's tool may have the same name.
+        is_batch = result.name == CALL_TOOLS and PROVENANCE not in raw.get("_meta", {})
+        entries = gathering.separated(raw) if is_batch and result.data else [raw]
+        if not any(map(joining.is_capped, entries)):
+            return result
+        try:
+            entries = [
+                one
+                if is_batch and one["name"] == READ_MORE_NAME
+                else await joining.whole(one, read)
+                for one in entries
+            ]
+        except (TidegateError, joining.RestLost) as error:
+            return IncompleteResult(**vars(result), problem=f"{joining.LOST} {error}")
+        whole = for_program(gathering.combined(entries) if is_batch else entries[0])
+        whole.pop("resultType", None)
+        return replace(result, raw=whole)
 
     async def _is_decided(self, held: Result) -> bool:
         try:

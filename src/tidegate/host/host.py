@@ -8,7 +8,7 @@ from tidegate.host.batch import Batch
 from tidegate.host.client import Client
 from tidegate.host.errors import TidegateError
 from tidegate.host.formats import Anthropic, OpenAI
-from tidegate.host.results import Result, Step
+from tidegate.host.results import IncompleteResult, Result, Step
 from tidegate.host.toolbox import Toolbox
 from tidegate.pipeline.search.definitions import SEARCH_TOOLS
 
@@ -38,10 +38,16 @@ class Host:
         return tools
 
     async def call(self, name: str, arguments: Mapping[str, Any] | None = None) -> Result:
-        """A tool's failure, or the gateway's verdict, is a result. An unknown name is raised."""
+        """Call a tool, and give all of its result, however the gateway has capped it.
+
+        A tool's failure, or the gateway's verdict, is a result. An unknown name is raised.
+        """
         if not (isinstance(name, str) and isinstance(arguments, Mapping | None)):
             raise TidegateError("Give call a tool's name, and its arguments as a dict.")
-        return await self._client.call(name, dict(arguments or {}))
+        result = await self._client.call(name, dict(arguments or {}))
+        if isinstance(result, IncompleteResult):
+            raise TidegateError(result.problem)
+        return result
 
     async def list_resources(self) -> list[dict[str, Any]]:
         """Those with a fixed URI."""

@@ -1,11 +1,12 @@
 """What calls come to."""
 
-import json
 from dataclasses import dataclass, field
 from typing import Any
 
 from tidegate.core.verdict import VERDICT_KEY
-from tidegate.wire.codec import Object
+from tidegate.host.errors import TidegateError
+from tidegate.wire.codec import Object, encode
+from tidegate.wire.content import is_only_structured, readable_structure
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,7 +22,7 @@ class Result:
 
     @property
     def text(self) -> str:
-        """As a model is to read it. An image or other bytes are only named."""
+        """All of its text. An image or other bytes are only named."""
         return "\n".join(map(text_of, blocks_of(self.raw)))
 
     @property
@@ -47,6 +48,21 @@ class Result:
 
 
 @dataclass(frozen=True, kw_only=True)
+class IncompleteResult(Result):
+    """A capped result whose rest could not be read. `raw` is its first page, with the note."""
+
+    problem: str
+
+    @property
+    def text(self) -> str:
+        raise TidegateError(self.problem)
+
+    @property
+    def data(self) -> Any:
+        raise TidegateError(self.problem)
+
+
+@dataclass(frozen=True, kw_only=True)
 class Step:
     """The calls in one reply of a model, once they have run."""
 
@@ -68,9 +84,8 @@ def failure(advice: str) -> Object:
 def blocks_of(result: Object) -> list[Object]:
     """With the structured content as text, where the server has sent no text beside it."""
     blocks: list[Object] = result.get("content") or []
-    if "structuredContent" in result and not any(one.get("text") for one in blocks):
-        text = json.dumps(result["structuredContent"], ensure_ascii=False)
-        return [{"type": "text", "text": text}, *blocks]
+    if is_only_structured(result := result | {"content": blocks}):
+        return [{"type": "text", "text": encode(readable_structure(result)).decode()}, *blocks]
     return blocks
 
 

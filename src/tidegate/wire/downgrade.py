@@ -1,6 +1,7 @@
 """Saying a 2026-07-28 result in an older revision, with as little lost as that allows."""
 
 from tidegate.wire.codec import Object, encode
+from tidegate.wire.content import is_only_structured, readable_structure
 from tidegate.wire.revisions import AUDIO_SINCE
 
 _LINKS_SINCE = _STRUCTURE_SINCE = "2025-06-18"
@@ -46,8 +47,9 @@ def _downgrade_structure(result: Object, revision: str) -> None:
     is_object = type(value) is dict
     if is_object and revision >= _STRUCTURE_SINCE:
         return
-    if not any(block["type"] == "text" for block in result["content"]):
-        result["content"] = [*result["content"], {"type": "text", "text": encode(value).decode()}]
+    if is_only_structured(result):
+        text = encode(readable_structure(result)).decode()
+        result["content"] = [*result["content"], {"type": "text", "text": text}]
     if not is_object:
         result["structuredContent"] = {"result": value}
 

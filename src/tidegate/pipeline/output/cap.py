@@ -2,22 +2,22 @@
 
 import re
 import time
-from contextlib import suppress
 
 from tidegate.catalog.shelf import Item
 from tidegate.config.model import Limits, ServerConfig
 from tidegate.core.call import Call
 from tidegate.core.principal import Principal
-from tidegate.pipeline.output import elsewhere, structure
-from tidegate.pipeline.output.cutting import Place, size_of, take
+from tidegate.pipeline.output import elsewhere, notes
+from tidegate.pipeline.output.cutting import Place, bytes_in, size_of, take, text_in
+from tidegate.pipeline.output.notes import Cut, Rest
 from tidegate.pipeline.output.pages import KEPT_SECONDS, Kept, Page, Pages
-from tidegate.pipeline.output.structure import TRUNCATED
+from tidegate.pipeline.output.structure import size_as_text, structure_size
 from tidegate.store.shared.peers import Peers
-from tidegate.wire.codec import MalformedJson, Object, decode, encode
-from tidegate.wire.jsonrpc import MAX_REPLY_DEPTH
+from tidegate.wire.codec import Object, encode
+from tidegate.wire.content import is_media, is_only_structured
 
 READ_MORE: Object = {
-    "name": "tidegate__read_more",
+    "name": notes.READ_MORE_NAME,
     "title": "Read more of a result",
     "description": "Gives the next part of a tool's result that was truncated.",
     "inputSchema": {
@@ -28,11 +28,12 @@ READ_MORE: Object = {
     "annotations": {"readOnlyHint": True, "idempotentHint": True, "openWorldHint": False},
 }
 NO_SUCH_PAGE = (
-    "There is nothing at this cursor. Copy it exactly from the truncated result, "
-    f"which is kept for {KEPT_SECONDS // 60} minutes."
+    "There is nothing at this cursor: it was not copied exactly, or the rest has expired. That is "
+    f"kept for {KEPT_SECONDS // 60} minutes at most, and not across a restart. What you have of "
+    "the result is incomplete. Its call has run: repeat it only if that is harmless."
 )
 
-_ROOM_FOR_THE_NOTE = 350
+_ROOM_FOR_THE_NOTE = 450
 _CURSOR = re.compile(r"([0-9a-f]{1,64})-([0-9]{1,9})-([0-9]{1,12})")
 
 
@@ -55,28 +56,62 @@ class OutputCap:
     def apply(
         self, call: Call, limit: int, result: Object, schema: Object | None, page_size: int
     ) -> Object:
-        """`schema` is what its structure must still satisfy."""
+        """Cap the text and the structured content, each on its own. Media do not count.
+
+        Structured content is never shortened. Over the limit it is left out, unless `schema`
+        requires it. `result` may have been capped before, as in a batch.
+        """
         if len(encode(result)) <= limit:
             return result
-        blocks, has_structure = result["content"], "structuredContent" in result
-        value = result.get("structuredContent")
-        as_json = encode(value) if has_structure else b""
-        # Each block costs a model something, however little is in it.
-        if size_of(blocks) + max(len(blocks) - 10, 0) * 25 + len(as_json) <= limit:
+        is_text_over = size_of(result["content"]) > limit
+        is_required = schema is not None and not result.get("isError")
+        leaves_structure = not is_required and structure_size(result) > limit
+        # A host would write a lone structure out as text, past the cap. A note takes that place.
+        is_lone_and_long = is_only_structured(result) and size_as_text(result) > limit
+        pages_structure = leaves_structure or is_lone_and_long
+        if not (is_text_over or pages_structure):
             return result
-        room = _room(limit)
-        is_structure_cut = len(as_json) > room // 2
-        schema = schema if is_structure_cut else None
-        content_room = room // 2 if schema else room - (0 if is_structure_cut else len(as_json))
-        if is_structure_cut and not _repeats(blocks, value):
-            blocks = [*blocks, {"type": "text", "text": as_json.decode()}]
-        size = size_of(blocks) + 200 * len(blocks)
+        blocks, cut, after = notes.split(result)
+        if pages_structure and not cut.structure:
+            as_json = [{"type": "text", "text": encode(result["structuredContent"]).decode()}]
+            cut = cut._replace(structure=self._keep(call, as_json, 0, page_size, None))
+        if is_text_over or size_of(blocks) > _room(limit):
+            blocks, cut = self._first_page(call, blocks, cut, _room(limit), page_size)
+        if leaves_structure:
+            result = {key: value for key, value in result.items() if key != "structuredContent"}
+        return notes.noted(result, blocks, cut, after)
+
+    def _first_page(
+        self, call: Call, blocks: list[Object], cut: Cut, room: int, page_size: int
+    ) -> tuple[list[Object], Cut]:
+        """All media are on it. Those from further on go before a cut text, which the note ends."""
+        page, end = take(blocks, Place(), room, at_least_one=False)
+        if end is None:
+            return page, cut
+        later = blocks[end.block :]
+        if moved := [block for block in later if is_media(block)]:
+            at = len(page) - bool(end.character)
+            page[at:at] = moved
+            places = [at for at, block in enumerate(blocks) if is_media(block)]
+            cut = cut._replace(media_at=cut.media_at or places)
+        texts = [block for block in later if not is_media(block)]
+        return page, cut._replace(text=self._keep(call, texts, end.character, page_size, cut.text))
+
+    def _keep(
+        self, call: Call, blocks: list[Object], skipped: int, page_size: int, then: Rest | None
+    ) -> Rest:
+        """`skipped` characters of the first block have been given already."""
         assert call.subject
-        kept = Kept(call.caller.principal, call.subject, blocks, size, page_size, call.exposure)
-        capped = result | self._page(self._pages.keep(kept), kept, Place(), content_room)
-        if is_structure_cut:
-            capped = _with_shorter_structure(capped, schema, room - content_room, len(as_json))
-        return capped | {"_meta": result.get("_meta", {}) | capped.get("_meta", {})}
+        who, size = call.caller.principal, bytes_in(blocks)
+        given = len((text_in(blocks[0]) or "")[:skipped].encode(errors="surrogatepass"))
+        left = size - given + (then.size if then else 0)
+        memory = size + 200 * len(blocks)
+        kept = Kept(who, call.subject, blocks, memory, page_size, call.exposure, {}, then)
+        return self._rest(self._pages.keep(kept), kept, Place(0, skipped), left)
+
+    def _rest(self, key: str, kept: Kept, start: Place, left: int) -> Rest:
+        self.paged_at, kept.starts[start] = time.monotonic(), left
+        return Rest(f"{key}-{start.block}-{start.character}", left, bool(start.character))
 
     async def find(self, call: Call) -> Page | None:
         """The page that a call of `READ_MORE` asks for."""
@@ -93,60 +128,14 @@ class OutputCap:
         if not found or not (kept := self._pages.find(principal, found[1])):
             return None
         start = Place(int(found[2]), int(found[3]))
-        result = self._page(found[1], kept, start, _room(kept.page_size), at_least_one=True)
+        if start not in kept.starts:  # A miscopied cursor would skip or repeat text unnoticed.
+            return None
+        blocks, end = take(kept.blocks, start, _room(kept.page_size), at_least_one=True)
+        left = kept.starts[start] - bytes_in(blocks)
+        rest = kept.then if end is None else self._rest(found[1], kept, end, left)
+        result = notes.noted({"resultType": "complete"}, blocks, Cut(rest), [])
         return Page(kept.subject, kept.exposure, result)
-
-    def _page(
-        self, key: str, kept: Kept, start: Place, room: int, *, at_least_one: bool = False
-    ) -> Object:
-        content, rest = take(kept.blocks, start, room, at_least_one=at_least_one)
-        if rest is None:
-            return {"resultType": "complete", "content": content}
-        self.paged_at = time.monotonic()
-        left, cursor = size_of(kept.blocks, rest), f"{key}-{rest.block}-{rest.character}"
-        note = (
-            f"[This result is truncated: {left} more bytes follow. For the next part, call "
-            f'{READ_MORE["name"]} with {{"cursor": "{cursor}"}}.]'
-        )
-        return {
-            "resultType": "complete",
-            "content": [*content, {"type": "text", "text": note}],
-            "_meta": {TRUNCATED: {"remainingBytes": left, "cursor": cursor}},
-        }
 
 
 def _room(limit: int) -> int:
     return max(limit - _ROOM_FOR_THE_NOTE, limit // 2)
-
-
-def _with_shorter_structure(result: Object, schema: Object | None, room: int, size: int) -> Object:
-    value = result.pop("structuredContent")
-    if TRUNCATED not in result.get("_meta", {}):
-        said = (
-            f"[The structured copy of this text, of {size} bytes, is truncated. The text is whole.]"
-        )
-        result["content"] = [*result["content"], {"type": "text", "text": said}]
-        result["_meta"] = {TRUNCATED: {"remainingBytes": 0}}
-    if schema is None or result.get("isError"):
-        return result
-    note = result["content"][-1]["text"]
-    if shorter := structure.shortened(value, schema, room, note):
-        return result | {"structuredContent": shorter[0]}
-    # Only an error may go without the structure that its tool declares.
-    said = " [The call succeeded. It is marked as an error only because its output is incomplete.]"
-    result["content"][-1]["text"] += said
-    return result | {"isError": True}
-
-
-def _repeats(blocks: list[Object], value: object) -> bool:
-    """Whether the text says all that the structure does, as the specification asks."""
-    texts = [block["text"] for block in blocks if block["type"] == "text"]
-    if len(texts) != 1:
-        return False
-    inner = next(iter(value.values())) if type(value) is dict and len(value) == 1 else value
-    with suppress(MalformedJson):
-        return inner == texts[0] or decode(texts[0].encode(errors="replace"), MAX_REPLY_DEPTH) in (
-            value,
-            inner,
-        )
-    return False

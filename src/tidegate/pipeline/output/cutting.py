@@ -1,11 +1,11 @@
-"""Cutting content to a size: text between two characters, and anything else between two blocks."""
+"""Measuring content, and cutting it between two characters or two blocks. Media take no room."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from tidegate.wire.codec import Object, encode
+from tidegate.wire.content import is_media
 
-_AROUND_A_TEXT = len('{"type":"text","text":""},')
 _LONGEST_CHARACTER = 4
 
 
@@ -14,14 +14,13 @@ class Place(NamedTuple):
     character: int = 0
 
 
-def size_of(blocks: Sequence[Object], start: Place | None = None) -> int:
-    first, skipped = start or Place()
-    sizes = (
-        _size(block, skipped if at == first else 0)
-        for at, block in enumerate(blocks)
-        if at >= first
-    )
-    return sum(sizes)
+def bytes_in(blocks: Sequence[Object]) -> int:
+    return sum(map(_size, blocks))
+
+
+def size_of(blocks: Sequence[Object]) -> int:
+    """What counts against a cap: the bytes, resources' URIs and a line break between blocks."""
+    return max(bytes_in(blocks) + sum(map(_overhead, blocks)) - 1, 0)
 
 
 def take(
@@ -31,27 +30,34 @@ def take(
     taken: list[Object] = []
     skipped = start.character
     for at in range(start.block, len(blocks)):
-        block, text = blocks[at], _text_in(blocks[at])
+        block, text = blocks[at], text_in(blocks[at])
         must = at_least_one and not taken
-        if text is None:
-            if (room := room - len(encode(block))) < 0 and not must:
+        room -= _overhead(block)
+        if not text:
+            if (room := room - _size(block)) < 0 and not must and not is_media(block):
                 return taken, Place(at)
             taken.append(block)
         else:
-            room -= _AROUND_A_TEXT
             part = _start_of(text, skipped, max(room, _LONGEST_CHARACTER if must else 0))
-            if part or (not text and (room >= 0 or must)):
-                taken.append(_with_text(block, part))
-            if skipped + len(part) < len(text) or (room < 0 and not must and not text):
+            if part:
+                taken.append(with_text(block, part))
+            if skipped + len(part) < len(text):
                 return taken, Place(at, skipped + len(part))
             room -= len(_utf8(part))
         skipped = 0
     return taken, None
 
 
-def _size(block: Object, skipped: int) -> int:
-    text = _text_in(block)
-    return len(encode(block)) if text is None else len(_utf8(text[skipped:]))
+def _size(block: Object) -> int:
+    if (text := text_in(block)) is not None:
+        return len(_utf8(text))
+    return 0 if is_media(block) else len(encode(block))
+
+
+def _overhead(block: Object) -> int:
+    if is_media(block):
+        return 0
+    return 1 + (len(block["resource"]["uri"]) if block["type"] == "resource" else 0)
 
 
 def _start_of(text: str, skipped: int, room: int) -> str:
@@ -66,13 +72,13 @@ def _utf8(text: str) -> bytes:
     return text.encode(errors="surrogatepass")
 
 
-def _text_in(block: Object) -> str | None:
+def text_in(block: Object) -> str | None:
     holder = block["resource"] if block["type"] == "resource" else block
     text = holder.get("text") if block["type"] in ("text", "resource") else None
     return text if type(text) is str else None
 
 
-def _with_text(block: Object, text: str) -> Object:
+def with_text(block: Object, text: str) -> Object:
     if block["type"] == "resource":
         return block | {"resource": block["resource"] | {"text": text}}
     return block | {"text": text}

@@ -8,6 +8,8 @@ from typing import NamedTuple
 from tidegate.core.call import Exposure
 from tidegate.core.principal import Principal
 from tidegate.core.subject import Subject
+from tidegate.pipeline.output.cutting import Place
+from tidegate.pipeline.output.notes import Rest
 from tidegate.wire.codec import Object
 
 KEPT_SECONDS = 900
@@ -23,6 +25,10 @@ class Kept(NamedTuple):
     size: int
     page_size: int
     exposure: Exposure | None
+    starts: dict[Place, int]
+    """Each place for which a cursor was given out, with the bytes that are left from there."""
+    then: Rest | None
+    """What follows the blocks, where they are the end of a page that was cut again."""
 
 
 class Page(NamedTuple):
@@ -43,7 +49,8 @@ class Pages:
         owned = self._by_user.setdefault(user, {})
         owned[key] = kept, timer
         self._sizes[user] = self._sizes.get(user, 0) + kept.size
-        while len(owned) > 1 and (
+        # The newest two may be one result's text and structured content.
+        while len(owned) > 2 and (
             self._sizes[user] > MAX_BYTES_FOR_ONE_USER or len(owned) > MAX_FOR_ONE_USER
         ):
             self._drop(user, next(iter(owned)))

@@ -7,44 +7,58 @@ from tidegate.core.call import Call
 from tidegate.core.text import shortened
 from tidegate.core.verdict import VERDICT_KEY
 from tidegate.pipeline.output.cap import OutputCap
-from tidegate.pipeline.output.cutting import size_of
+from tidegate.pipeline.output.structure import size_as_text, structure_size
+from tidegate.pipeline.refusals import Unknown
 from tidegate.wire.codec import Object, encode
+from tidegate.wire.content import is_media, is_only_structured, readable_structure
 from tidegate.wire.jsonrpc import RpcError
 from tidegate.wire.revisions import GATEWAY_META
 
+_RELAYED = ("isError", "content", "structuredContent")
 _AROUND_A_RESULT = 400
-_LEAST_SHARE = 1_000
-_LONGEST_ERROR = 2_000
+_LEAST_SHARE = 1_400
+_LONGEST_OWN_ERROR = 1_000
+_ERROR_IN_CONTENT = "This error is too long to repeat here. Its message and data are in `content`."
 
 
 class Part(NamedTuple):
     call: Call
     result: Object
+    """For a protocol error, a result that stands for it."""
     error: Object | None = None
-    """The protocol's, for which the result stands."""
 
     @property
-    def name(self) -> str:
-        return shortened(str(self.call.params.get("name", "")), 200)
+    def entry(self) -> Object:
+        name = shortened(str(self.call.params.get("name", "")), 200)
+        entry: Object = {"name": name, "isError": False}
+        entry |= {key: self.result[key] for key in _RELAYED if key in self.result}
+        # A server's own is not meant for the model, which may be shown all of this.
+        meta = self.result.get("_meta", {}).items()
+        entry["_meta"] = {key: value for key, value in meta if key.startswith(GATEWAY_META)}
+        return entry | {"error": self.error} if self.error else entry
 
 
 def failed(call: Call, error: RpcError) -> Part:
-    said = shortened(error.message, _LONGEST_ERROR)
-    body = error.body | {"message": said}
-    if len(encode(body)) > 2 * _LONGEST_ERROR:
-        body = {"code": error.code, "message": said}
-    return Part(call, {"content": [{"type": "text", "text": said}], "isError": True}, body)
+    body = error.body
+    if isinstance(error, Unknown) or not call.subject:  # It can only repeat what the caller sent.
+        body = body | {"message": shortened(error.message, _LONGEST_OWN_ERROR)}
+        call = Call(call.caller, call.method, call.params)  # No page may tell that a tool exists.
+    return Part(call, {"content": [_text(body["message"])], "isError": True}, body)
 
 
 def gathered(parts: Sequence[Part], cap: OutputCap, limit: int) -> Object:
+    return combined([part.entry for part in _fitted(parts, cap, limit)])
+
+
+def combined(entries: Sequence[Object]) -> Object:
     """Both as content and as structure, since some clients show a model only one of them."""
     content: list[Object] = []
-    results = []
-    for number, part in enumerate(_fitted(parts, cap, limit), 1):
-        entry = _entry(part, len(content) + 1)
-        heading = f"[{number}] {part.name}{': error' if entry['isError'] else ''}"
-        content += [{"type": "text", "text": heading}, *_blocks(part.result)]
-        results.append(entry)
+    results: list[Object] = []
+    for number, entry in enumerate(entries, 1):
+        content.append(_text(f"[{number}] {entry['name']}{': error' if entry['isError'] else ''}"))
+        blocks = enumerate(entry["content"], len(content))
+        results.append(entry | {"content": [_without_bytes(block, at) for at, block in blocks]})
+        content += _blocks(entry)
     whole: Object = {
         "resultType": "complete",
         "content": content,
@@ -57,53 +71,50 @@ def gathered(parts: Sequence[Part], cap: OutputCap, limit: int) -> Object:
     return whole
 
 
+def separated(result: Object) -> list[Object]:
+    """The entries that `combined` was given, with their media."""
+    entries, at = [], 1
+    for one in result["structuredContent"]["results"]:
+        entries.append(one | {"content": result["content"][at : at + len(one["content"])]})
+        at += 1 + len(_blocks(entries[-1]))
+    return entries
+
+
 def _fitted(parts: Sequence[Part], cap: OutputCap, limit: int) -> list[Part]:
     """The small ones stay whole, and the large ones share what is left."""
-    needs = [len(encode(_entry(one, 0))) + size_of(_blocks(one.result)) for one in parts]
+    needs = list(map(_need, parts))
     fitted, room = list(parts), limit
     for left, at in enumerate(sorted(range(len(parts)), key=needs.__getitem__), -len(parts)):
         (call, result, error), share = parts[at], max(room // -left, _LEAST_SHARE)
-        if needs[at] > share and error:
-            fitted[at] = _with_shorter_error(call, error, share)
-        elif needs[at] > share and call.subject and VERDICT_KEY not in result.get("_meta", ()):
-            # Escapes make the copy in the structure longer than the text.
-            plain = size_of(result["content"]) or 1
-            copies = 1 + max(len(encode(result["content"])) / plain, 1)
-            own = int((share - _AROUND_A_RESULT) / copies)
-            fitted[at] = Part(call, cap.apply(call, own, result, None, limit))
+        if needs[at] > share and call.subject and VERDICT_KEY not in result.get("_meta", ()):
+            if error:
+                data = [_text(encode(error["data"]).decode())] if "data" in error else []
+                result = result | {"content": result["content"] + data}
+                error = {"code": error["code"], "message": _ERROR_IN_CONTENT}
+            result = cap.apply(call, share - _AROUND_A_RESULT, result, None, limit)
+            fitted[at] = Part(call, result, error)
         room -= min(needs[at], share)
     return fitted
 
 
-def _with_shorter_error(call: Call, error: Object, share: int) -> Part:
-    """Its message is there three times."""
-    said = error["message"]
-    fitting = len(said) * (share - _AROUND_A_RESULT) // (3 * len(encode(said)))
-    return failed(call, RpcError(error["code"], shortened(said, max(fitting, 1))))
+def _need(part: Part) -> int:
+    """A text and its structured copy count once."""
+    structure = len(encode(part.error)) if part.error else structure_size(part.result)
+    return _AROUND_A_RESULT + max(size_as_text(part.result), structure)
 
 
-def _blocks(result: Object) -> list[Object]:
-    if result["content"] or "structuredContent" not in result:
-        return list(result["content"])
-    return [{"type": "text", "text": encode(result["structuredContent"]).decode()}]
-
-
-def _entry(part: Part, first_block: int) -> Object:
-    result, blocks = part.result, enumerate(part.result["content"], first_block)
-    entry = {"name": part.name, "isError": result.get("isError", False)}
-    entry["content"] = [_without_bytes(block, at) for at, block in blocks]
-    if "structuredContent" in result:
-        entry["structuredContent"] = result["structuredContent"]
-    if part.error:
-        entry["error"] = part.error
-    # A server's own is not meant for the model, which may be shown all of this.
-    meta = result.get("_meta", {}).items()
-    return entry | {"_meta": {key: value for key, value in meta if key.startswith(GATEWAY_META)}}
+def _blocks(entry: Object) -> list[Object]:
+    if is_only_structured(entry):
+        return [*entry["content"], _text(encode(readable_structure(entry)).decode())]
+    return list(entry["content"])
 
 
 def _without_bytes(block: Object, at: int) -> Object:
     """As JSON, they would cost a model much and tell it nothing."""
-    kind = block["type"]
-    if kind in ("image", "audio") or (kind == "resource" and block["resource"].get("blob")):
-        return {"type": "text", "text": f"[This {kind} is at index {at} of the content.]"}
+    if is_media(block):
+        return _text(f"[This {block['type']} is at index {at} of the content.]")
     return block
+
+
+def _text(text: str) -> Object:
+    return {"type": "text", "text": text}
