@@ -18,6 +18,7 @@ from tests.support.wire import ERAS, text_of
 from tidegate.pipeline.output import pages
 
 CAP = 100_000
+SECRET = "k3y-of-the-lab-0123456789"
 PICTURE = b"\x89PNG" + random.Random(1).randbytes(150_000)
 IMAGE = {"type": "image", "data": base64.b64encode(PICTURE).decode(), "mimeType": "image/png"}
 FILES = {"small.txt": 'a "line"\n' * 6_900, "large.txt": "é 12345\n" * 30_000}
@@ -49,7 +50,7 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def rig(shared_rig, folder):
-    lab = shared_rig.add("lab", reads=[], effect="read")
+    lab = shared_rig.add("lab", reads=[], effect="read", headers={"X-Api-Key": SECRET})
     table = closed(rows={"type": "array", "items": closed(id={}, amount={}, note={})})
     invoice = closed(id={}, pdf={"type": "string", "contentEncoding": "base64"})
     lab.tool("rows", outputSchema=table)(lambda call: both(ROWS))
@@ -185,6 +186,22 @@ async def test_a_program_gets_all_of_a_result_and_its_model_keeps_to_the_cap(ope
     assert all(len(one.encode()) <= CAP and "tidegate__read_more" in one for one in shown)
     assert len(of_the_shot) < 200 and step.results[3].raw["content"] == [IMAGE]
     assert shown[0].rpartition("\n[")[0] + more.messages[0]["content"] == results[0].text
+
+
+@pytest.mark.anyio
+async def test_the_notice_of_a_masked_secret_hides_nothing_and_is_never_put_off(rig):
+    async with tidegate.connect(rig.gateway.url(), key=KEYS["alice"]) as host:
+        rig["lab"].act = lambda call: {"content": [], "structuredContent": {"a": SECRET, "b": 7}}
+        said = (await host.call("lab__act")).text
+        assert '"b":7' in said and "has replaced" in said
+        rig["lab"].act = lambda call: f"{SECRET} {'7' * call.arguments['n']}"
+        *whole, notice = (await host.call("lab__act", {"n": 150_000})).raw["content"]
+        assert [one["text"].endswith(" " + "7" * 150_000) for one in whole] == [True]
+    calls = [{"name": "lab__act", "arguments": {"n": n}} for n in (80_000, 150_000)]
+    batch = rig.new_client(path="/search/mcp").call("call_tools", {"calls": calls})
+    for entry in batch["structuredContent"]["results"]:
+        _, note, last = entry["content"]
+        assert "truncated" in note["text"] and last == notice
 
 
 @pytest.mark.anyio

@@ -21,8 +21,8 @@ SAMPLED = {"role": "assistant", "content": {"type": "text", "text": "Hi."}, "mod
 @pytest.fixture(scope="module")
 def office(shared_rig):
     office, rig = Office(shared_rig, users=40), shared_rig
-    rig.add("old", "stdio", reads=[], tools={"who": {"rate": "2/minute"}})
-    rig.add("new", revisions=[MODERN], reads=[])
+    rig.add("old", "stdio", reads=[], effect="read", tools={"who": {"rate": "2/minute"}})
+    rig.add("new", revisions=[MODERN], reads=[], effect="read")
     access = [{"allow": "*", "to": "*"}, {"deny": "desk__vault", "to": "*"}]
     access.append({"deny": "desk__tidegate*", "to": "*"})
     return office.start(access=access, limits={"max_output": "20kB"})

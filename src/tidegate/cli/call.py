@@ -18,6 +18,7 @@ from tidegate.core.errors import UserError
 from tidegate.core.principal import LOCAL
 from tidegate.wire import jsonrpc
 from tidegate.wire.codec import Object
+from tidegate.wire.content import is_media, is_only_structured
 from tidegate.wire.jsonrpc import INTERNAL_ERROR, RpcError
 
 
@@ -104,5 +105,5 @@ def show_content(result: Object, show_text: Callable[[str], None] = show) -> Non
             show_text(block["text"])
         else:
             show_json(block)
-    if not result["content"] and "structuredContent" in result:
+    if is_only_structured(result) and not any(map(is_media, result["content"])):
         show_json(result["structuredContent"])

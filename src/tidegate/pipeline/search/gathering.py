@@ -5,11 +5,12 @@ from typing import NamedTuple
 
 from tidegate.core.call import Call
 from tidegate.core.text import shortened
-from tidegate.core.verdict import VERDICT_KEY
+from tidegate.core.verdict import VERDICT_KEY, WARNING_KEY
 from tidegate.pipeline.output.cap import OutputCap
+from tidegate.pipeline.output.cutting import size_of
 from tidegate.pipeline.output.structure import size_as_text, structure_size
 from tidegate.pipeline.refusals import Unknown
-from tidegate.wire.codec import Object, encode
+from tidegate.wire.codec import Object, encode, value_at
 from tidegate.wire.content import is_media, is_only_structured, readable_structure
 from tidegate.wire.jsonrpc import RpcError
 from tidegate.wire.revisions import GATEWAY_META
@@ -91,10 +92,18 @@ def _fitted(parts: Sequence[Part], cap: OutputCap, limit: int) -> list[Part]:
                 data = [_text(encode(error["data"]).decode())] if "data" in error else []
                 result = result | {"content": result["content"] + data}
                 error = {"code": error["code"], "message": _ERROR_IN_CONTENT}
-            result = cap.apply(call, share - _AROUND_A_RESULT, result, None, limit)
-            fitted[at] = Part(call, result, error)
+            fitted[at] = Part(call, _capped(cap, call, result, share, limit), error)
         room -= min(needs[at], share)
     return fitted
+
+
+def _capped(cap: OutputCap, call: Call, result: Object, share: int, page_size: int) -> Object:
+    """The notice that something was masked, which is the last block, stays on the first page."""
+    end = len(result["content"]) - bool(value_at(result, ("_meta", WARNING_KEY, "removed")))
+    blocks, notice = result["content"][:end], result["content"][end:]
+    room = share - _AROUND_A_RESULT - size_of(notice)
+    capped = cap.apply(call, room, result | {"content": blocks}, None, page_size)
+    return capped | {"content": capped["content"] + notice}
 
 
 def _need(part: Part) -> int:
