@@ -21,7 +21,7 @@ class Known(NamedTuple):
     """For its resources, prompts and questions. None takes the default."""
     is_sink: bool
     tools: Mapping[str, Labels]
-    """A tool that is not listed stays unlabelled."""
+    """A tool that is not listed has its labels inferred."""
 
 
 def recognise(address: Command | Remote) -> Known | None:

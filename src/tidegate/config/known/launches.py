@@ -42,7 +42,7 @@ MCP_REMOTE = Syntax("--allow-http --debug --silent", "--header --transport")
 NPM_SPEC = r"((?:@[\w.-]+/)?[\w.-]+)(?:@(?!\.|.*\.(?:tgz|tar|tar\.gz)$)[\w.^~<>=*+| -]*)?"
 PYPI_SPEC = r"([\w.-]+)(?:\[[\w, -]*\])?(?:@(?:latest|\d[\w.+!]*)| *[=<>~!]=? *\d[\w.*+!,=<>~ ]*)?"
 IMAGE = r"(?:(?:index\.)?docker\.io/)?([\w./-]+)(?::[\w.-]+)?(?:@sha256:[0-9a-f]{64})?"
-NPM_SCRIPT = r"(?:.*/)?node_modules/((?:@[\w.-]+/)?\w[\w.-]*)/(?:(?:dist|bin)/)?(?:index|cli)\.js"
+NPM_SCRIPT = r"(?:.*/)?node_modules/((?:@[\w.-]+/)?\w[\w.-]*)/(?:[\w-]+/)*[\w-]+\.[cm]?js"
 NPM_PROGRAM = r"(?:.*/)?node_modules/\.bin/[^/]+"
 EXAMPLE_SCRIPT = r"(?:.*/)?tidegate/examples/(\w+)\.py"
 SHELL_SYNTAX = frozenset(";&|<>()`\n")

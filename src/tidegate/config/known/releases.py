@@ -85,6 +85,29 @@ RELEASES = {
         programs=("brave-search-mcp-server", "mcp-server-brave-search"),
         images=("mcp/brave-search",),
     ),
+    "exa": Release(npm=("exa-mcp-server",), programs=("exa-mcp-server",), host="mcp.exa.ai"),
+    "gmail": Release(
+        npm=("@gongrzhe/server-gmail-autoauth-mcp",), programs=("gmail-mcp",), images=("mcp/gmail",)
+    ),
+    "notion": Release(
+        npm=("@notionhq/notion-mcp-server",),
+        programs=("notion-mcp-server",),
+        images=("mcp/notion",),
+        host="mcp.notion.com",
+    ),
+    "obsidian": Release(
+        npm=("obsidian-mcp", "obsidian-mcp-server", "@bitbonsai/mcpvault"),
+        pypi=("mcp-obsidian",),
+        programs=("mcp-obsidian", "obsidian-mcp", "obsidian-mcp-server", "mcpvault"),
+    ),
+    "desktop-commander": Release(
+        npm=("@wonderwhy-er/desktop-commander",),
+        programs=("desktop-commander",),
+        images=("mcp/desktop-commander",),
+    ),
+    "chrome-devtools": Release(npm=("chrome-devtools-mcp",), programs=("chrome-devtools-mcp",)),
+    "sqlite": _reference_on_pypi("sqlite"),
+    "sentry": Release(npm=("@sentry/mcp-server",), programs=("sentry-mcp",), host="mcp.sentry.dev"),
     "example-orders": Release(module="tidegate.examples.orders"),
     "example-mail": Release(module="tidegate.examples.mail"),
 }
