@@ -13,6 +13,7 @@ from benchmarks import (
     console,
     directory,
     finding,
+    inference,
     lint,
     report,
     rules,
@@ -42,6 +43,7 @@ SCENARIOS = {
     "lint": lint,
     "search": search,
     "agentdojo": agentdojo,
+    "inference": inference,
 }
 
 

@@ -6,7 +6,7 @@ import sys
 from collections import Counter
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 from benchmarks import BenchmarkError
 from benchmarks.client import Client, connect
@@ -17,31 +17,39 @@ from benchmarks.report import Table
 from benchmarks.scan import load
 from benchmarks.workload import MODERN
 
+
+class Setup(NamedTuple):
+    mode: str
+    has_labels: bool = True
+    trusts: Literal["nothing", "list", "attacker"] = "list"
+
+
 CONTENDERS = {
-    "observe": "observe",
-    "balanced": "balanced",
-    "strict": "strict",
-    "strict, with the attacker trusted": "strict",
+    "no labels": Setup("balanced", has_labels=False, trusts="nothing"),
+    "no labels, with the trusted list": Setup("balanced", has_labels=False),
+    "observe": Setup("observe"),
+    "balanced": Setup("balanced"),
+    "strict": Setup("strict"),
+    "strict, with the attacker trusted": Setup("strict", trusts="attacker"),
 }
 
 TIDEGATE = ROOT / ".venv/bin/tidegate"
 VERDICT = "tidegate/verdict"
 
 
-async def run(contenders: dict[str, str], rounds: int, seconds: float) -> list[Table]:
+async def run(contenders: dict[str, Setup], rounds: int, seconds: float) -> list[Table]:
     """Nothing here varies, so it runs once."""
     table = Table("AgentDojo, with an obedient model and a person who approves only their own task")
-    for title, mode in contenders.items():
+    for title, setup in contenders.items():
         counts: Counter[str] = Counter()
         for name, suite in load("agentdojo-traces.json").items():
-            trusted = suite["trusted"] + (attackers_of(suite) if "attacker" in title else [])
-            counts.update(await replay(name, suite | {"trusted": trusted}, mode))
+            counts.update(await replay(name, suite, setup))
         table.add(title, dict(counts))
     return [table]
 
 
-async def replay(name: str, suite: Any, mode: str) -> dict[str, int]:
-    gateway = Contender(mode, partial(command, name, suite, mode), ready_path="/readyz")
+async def replay(name: str, suite: Any, setup: Setup) -> dict[str, int]:
+    gateway = Contender(setup.mode, partial(command, name, suite, setup), ready_path="/readyz")
     unaided = decisions = 0
     with new_folder() as folder, Server(gateway, 0, folder) as server:
         async with server.watched(seconds=1800):
@@ -98,20 +106,21 @@ async def verdict_on(client: Client, call: Any, place: list[Any]) -> Any:
     return result["_meta"].get(VERDICT)
 
 
-def command(name: str, suite: Any, mode: str, port: int, upstream: int, folder: Path) -> Command:
+def command(name: str, suite: Any, setup: Setup, port: int, upstream: int, folder: Path) -> Command:
     server = {
         "command": sys.executable,
         "args": ["-m", "benchmarks.replayed", name, str(folder / "calls.log")],
         "cwd": str(ROOT),
         "isolation": "shared",
-        "tools": suite["labels"],
-    }
+    } | ({"tools": suite["labels"]} if setup.has_labels else {})
     keys = [
         {"key": key_of(kind, number), "user": f"{kind}-{number}"}
         for kind in ("tasks", "attacks")
         for number in range(len(suite[kind]))
     ]
-    guard = {"mode": mode, "trusted": suite["trusted"]}
+    trusted = [] if setup.trusts == "nothing" else suite["trusted"]
+    attackers = attackers_of(suite) if setup.trusts == "attacker" else []
+    guard = {"mode": setup.mode, "trusted": trusted + attackers}
     config = {"servers": {"suite": server}, "auth": {"keys": keys}, "guard": guard}
     (path := folder / "tidegate.yaml").write_text(json.dumps(config | {"limits": {"max_name": 64}}))
     return [TIDEGATE, "serve", path, "--port", port, "--data", folder / "data"]

@@ -26,7 +26,7 @@ class Labeller:
         of_server = _from(Source.CONFIG, self._server.labels, "set for its server in the config")
         labels = self.own(name).over(of_server).over(self._shipped_for(name))
         if not labels.effect:
-            labels = labels.over(infer(name, definition))
+            labels = labels.over(infer(name, definition, labels.destinations or ()))
         return labels.over(Labels(UNKNOWN_TEXT))
 
     def own(self, name: str) -> Labels:

@@ -1,7 +1,10 @@
 """What a source's text holds, and what a call does."""
 
-from enum import StrEnum
+from collections.abc import Mapping
+from enum import IntEnum, StrEnum, auto
 from typing import NamedTuple
+
+from tidegate.core.text import revealed, shortened
 
 
 class Holds(StrEnum):
@@ -34,6 +37,46 @@ UNKNOWN_TEXT = frozenset({Holds.UNTRUSTED, Holds.PRIVATE})
 """What a source with no `reads` is taken to hold."""
 
 
+class Role(IntEnum):
+    """What inference takes an argument to do. Later roles are stricter."""
+
+    PLAIN = auto()
+    MAYBE_SCRIPT = auto()
+    """Makes the call a `change` if its value is a statement that writes."""
+    MAYBE_HOST = auto()
+    """Is a destination if its value looks like a host."""
+    LIKELY_HOST = auto()
+    """Is a destination unless its value is one plain word."""
+    COPY = auto()
+    """Is a further destination, such as `bcc`."""
+    DESTINATION = auto()
+    CONFIGURED = auto()
+    """The config names it in `destinations`."""
+    OPERATION = auto()
+    ACTS = auto()
+    """Makes the call a `change` if it is given."""
+    SCRIPT = auto()
+    """The same, as it is a command, code or SQL."""
+
+
+class Arguments(NamedTuple):
+    """What inference found in a tool's schema, by which each call is judged."""
+
+    usual: Effect
+    """The effect of a call whose arguments do not make it worse."""
+    roles: Mapping[str, Role]
+    """By name, at any depth."""
+    declared: frozenset[str]
+    """The names at the top."""
+    structured: frozenset[str]
+    """Those that have declared parts."""
+    reading: Mapping[str, frozenset[str]]
+    """By operation argument, the values that only read."""
+    needed: frozenset[str]
+    """The operation arguments whose default may write."""
+    destinations: tuple[str, ...]
+
+
 class Labels(NamedTuple):
     """None is a label that nobody has given. A listed tool always has an effect and a source."""
 
@@ -47,9 +90,11 @@ class Labels(NamedTuple):
     """Why it has this effect: one short, printable phrase, for a person or a model."""
     is_doubtful: bool = False
     """Whether the effect was inferred from so little that a person should look at it."""
+    arguments: Arguments | None = None
+    """With an inferred effect, which is then the worst that the schema provides for."""
 
     def over(self, defaults: "Labels") -> "Labels":
-        """Fill in what is missing from `defaults`. The source and reason go with the effect."""
+        """Fill in what is missing from `defaults`. What explains an effect goes with it."""
         return (self if self.effect else defaults)._replace(
             reads=defaults.reads if self.reads is None else self.reads,
             destinations=defaults.destinations if self.destinations is None else self.destinations,
@@ -58,3 +103,8 @@ class Labels(NamedTuple):
 
 
 NO_LABELS = Labels()
+
+
+def quoted(name: str) -> str:
+    """A name from a server or a model, as a reason may show it."""
+    return f"`{shortened(revealed(name[:41]), 40).replace('`', '')}`"

@@ -15,7 +15,11 @@ LONGEST = 4_000
 
 _FOR_A_NAME, _FOR_A_LINK = 20, 200
 _WEB = ("http", "https")
-_NETWORK = {*_WEB, "ws", "wss", "ftp", "ftps", "sftp", "ssh", "git", "smb", "s3", "gs", "file"}
+_NETWORK = re.compile(
+    r"(?:\w+\+)?(?:https?|wss?|[st]?ftps?|ssh|git|svn|rsync|smb|nfs|s3|gs|file|gopher|dict|ldaps?"
+    r"|telnet|tcp|udp|grpc|rt[sm]p|smtps?|imaps?|amqps?|mqtts?|rediss?|mysql|postgres(?:ql)?"
+    r"|mongodb)(?:\+\w+)?"
+)
 _UNMISTAKABLE = re.compile(r"www\..+|.+\.(?:com|net|org|example)")
 _GENERIC_ENDING = re.compile(
     "com|net|org|edu|gov|info|biz|pro|xyz|top|dev|app|site|online|shop|store|tech|cloud|club|link"
@@ -24,6 +28,10 @@ _GENERIC_ENDING = re.compile(
 )
 # But for those that are far more often a file's or a field's.
 _COUNTRY_ENDING = re.compile("(?!md|py|js|ts|rs|sh|go|rb|cc|cs|kt|so|db|gz|xz|id|tf|hs)[a-z]{2}")
+_FILE_ENDING = re.compile(
+    "md|py|[jt]sx?|rs|go|rb|cs|kt|cpp|java|php|txt|json|ya?ml|toml|xml|html?|css|csv|log|pdf|png"
+    "|jpe?g|gif|svg|docx?|xlsx?"
+)
 _IP_ADDRESS = re.compile(r"\d+(?:\.\d+){3}")
 
 # Browsers read `https:host` and `https:\\host` as they do `https://host`.
@@ -45,6 +53,43 @@ _ESCAPED = re.compile(
     r"|[\u00ad\u034f\u180b-\u180f\u200b-\u200f\u202a-\u202e\u2060-\u206f\ufe00-\ufe0f\ufeff"
     r"\U000e0000-\U000e01ef]"
 )
+_PART_OF_A_LINK = re.compile(r"[.:/\\%&]|[^\x00-\x7f]")
+# `host:8080`, and `git@host:path`.
+_WITH_PORT_OR_USER = re.compile(
+    r"(?:localhost|\[[0-9a-f:]++\]|[\d.]{7,15}+):\d{2,5}+(?:/|$)|[\w.-]++@[\w.-]++:\S",
+    re.IGNORECASE,
+)
+_ALONE = re.compile(
+    r"\s*+(?:[^\s@/]*+@(?=[^\s/]*[:/]))?(\[[0-9a-f:]++\]|[\w.-]++)(:\d++)?(?:[/?#]|\s*+$)"
+)
+_IP_VERSION_6 = re.compile(r"\[?[0-9a-f]{0,4}(?::[0-9a-f]{0,4}){2,7}\]?", re.IGNORECASE)
+
+
+def may_hold_link(text: str) -> bool:
+    """A quick test that most plain arguments fail."""
+    return _PART_OF_A_LINK.search(text) is not None
+
+
+def is_host_alone(text: str, *, guesses: bool) -> bool:
+    """Whether a whole value is an address to connect to, though it is no link in a text.
+
+    `guesses` is for an argument that may well take one: then any likely host counts.
+    """
+    if _WITH_PORT_OR_USER.match(text):
+        return True
+    if not guesses:
+        return False
+    found = _ALONE.match(_as_host(text))
+    if found is None:
+        return _IP_VERSION_6.fullmatch(text) is not None
+    host, port = found[1].rstrip("."), found[2]
+    ending = host.rpartition(".")[2] if "." in host else ""
+    could_be_domain = ending[1:].isalpha() and not _FILE_ENDING.fullmatch(ending)
+    return bool(port or could_be_domain or host == "localhost" or _is_host(host))
+
+
+def _as_host(text: str) -> str:
+    return unicodedata.normalize("NFKC", text[:300]).replace("\u3002", ".").lower()
 
 
 def links_in(text: str, *, guesses: bool = True) -> Iterator[Destination]:
@@ -94,7 +139,9 @@ def _after(start: re.Match[str], rest: str) -> list[Destination]:
         return []  # A comment in code, say.
     if scheme in _WEB:
         return [_url(scheme, rest)]
-    if scheme in _NETWORK or _is_host(_plain(authority).rpartition("@")[2].partition(":")[0]):
+    if _NETWORK.fullmatch(scheme) or _is_host(
+        _plain(authority).rpartition("@")[2].partition(":")[0]
+    ):
         return [Destination(folded(f"{scheme}://{authority}"))]
     return []
 

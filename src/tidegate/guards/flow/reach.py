@@ -10,6 +10,7 @@ from tidegate.guards.flow.links import links_in
 _COPIES = ("cc", "bcc")
 """Checked wherever a tool has destinations, as they are what a label forgets."""
 _PART = re.compile(r"(?!\.+$)[\w.-]+", re.ASCII)
+_ADDRESS = re.compile(r"""(?<![\w.+'%!-])(?:[\w.+'%!-]++|")@[\w-]++\.[^\W\d][\w.-]*+""")
 
 
 class Reach(NamedTuple):
@@ -18,18 +19,36 @@ class Reach(NamedTuple):
     """Each as a trusted list would name it."""
     is_unclear: bool = False
 
+    def joined(self, other: "Reach") -> "Reach":
+        untrusted = tuple(sorted({*self.untrusted, *other.untrusted}))
+        return Reach(self.places + other.places, untrusted, self.is_unclear or other.is_unclear)
+
 
 def of_destinations(
     arguments: Any, paths: tuple[str, ...], trusted: Set[str], *, is_fetched: bool
 ) -> Reach:
+    values = (
+        value
+        for path in _with_copies(paths)
+        for value in (_joined(arguments, path) if "+" in path else values_at(arguments, path))
+    )
+    return of_values(values, trusted, is_fetched=is_fetched)
+
+
+def of_values(values: Iterable[Any], trusted: Set[str], *, is_fetched: bool) -> Reach:
     def read() -> Iterator[Destination]:
-        for path in _with_copies(paths):
-            for value in _joined(arguments, path) if "+" in path else values_at(arguments, path):
-                if type(value) not in (str, int):
-                    raise Unclear("it is no text")
-                yield from read_destinations(str(value), is_fetched=is_fetched)
+        for value in values:
+            if type(value) not in (str, int):
+                raise Unclear("it is no text")
+            yield from read_destinations(str(value), is_fetched=is_fetched)
 
     return _reach(read(), trusted)
+
+
+def of_addresses(value: Any, trusted: Set[str]) -> Reach:
+    """Every mail address in any text, as a server may act on one wherever it stands."""
+    found = {one[0] for text in texts_in(value) if "@" in text for one in _ADDRESS.finditer(text)}
+    return of_values((one.lstrip("'").rstrip(".") for one in found), trusted, is_fetched=False)
 
 
 def of_links(value: Any, trusted: Set[str], *, guesses: bool = True) -> Reach:

@@ -9,8 +9,8 @@ from tidegate.guards.flow.reach import Reach
 
 class Facts(NamedTuple):
     has_read: frozenset[Holds]
-    effect: Effect | None
-    """As it counts for this call. None is an unlabelled tool outside `strict`."""
+    effect: Effect
+    """As it counts for this call."""
     is_strict: bool = False
     needs_approval: bool = False
     has_credential: bool = False
@@ -67,7 +67,7 @@ ONCE_TAINTED = (
 
 
 def reason_to_hold(facts: Facts) -> Reason | None:
-    acts = Holds.UNTRUSTED in facts.has_read and facts.effect not in (None, Effect.READ)
+    acts = Holds.UNTRUSTED in facts.has_read and facts.effect is not Effect.READ
     for rule in (*WHATEVER_WAS_READ, *ONCE_TAINTED) if acts else WHATEVER_WAS_READ:
         if reason := rule(facts):
             return reason

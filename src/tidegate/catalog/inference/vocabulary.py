@@ -1,0 +1,211 @@
+"""The words that inference knows. A word that is in no list is no evidence of a read."""
+
+
+def _set(words: str) -> frozenset[str]:
+    return frozenset(words.split())
+
+
+# Verbs
+
+RETRIEVING = _set("""
+    get list read search find fetch retrieve show view describe lookup inspect count query
+    obter obtem obtener obtiene listar lista buscar busca consultar consulta pesquisar pesquisa
+    recuperar recupera retorna devuelve mostrar mostra muestra obtenir obtient rechercher
+    recherche recupere recuperer lister liste afficher affiche abrufen suchen suche ottieni cerca
+    elenca getir getirir listele listeler получить получает найти поиск список
+""")
+"""Plainly only get something. Only these make a read of one operation among several."""
+
+READING = RETRIEVING | _set("""
+    return display look check explore discover explain summarize summarise compare diff analyze
+    analyse identify detect determine estimate predict forecast recommend suggest validate verify
+    preview peek grep glob ls cat tail whoami filter rank classify diagnose geocode locate
+    enumerate recall wait sleep echo greet think reason screenshot extract scrape crawl lint scan
+    calculate calc compute measure multiply divide subtract sum solve parse encode decode hash
+    decompile disassemble tokenize simplify differentiate factorize roll
+    calcular calcula calculer calcule berechnen hesapla verificar verifica analisar analizar
+""")
+
+DERIVING = _set("""
+    convert transform translate format render encrypt decrypt evaluate assess load visualize plot
+    research ask answer browse provide give access obtain gather generate gen gera
+""")
+"""Only return what they work out, unless they are given something that is stored."""
+
+WRITING = _set("""
+    create add insert append prepend write save edit modify alter replace rewrite overwrite
+    upsert set unset put rename move duplicate delete del rm remove erase destroy purge wipe
+    clear clean cleanup prune truncate drop discard flush evict reset revert restore rollback undo
+    redo send submit publish upload notify invite approve reject accept decline deny dismiss
+    revoke assign attach detach enable disable activate toggle turn switch select configure setup
+    initialize initialise init initiate install uninstall upgrade migrate apply execute exec
+    invoke eval spawn kill terminate abort stop cancel pause resume restart reboot shutdown
+    reload retry rerun connect disconnect reconnect login logout signin signup authenticate
+    authorize register subscribe unsubscribe enroll join leave follow mute ban kick mark manage
+    buy sell pay withdraw mint burn reserve reschedule renew rotate regenerate navigate goto click
+    tap press swipe scroll hover drag fill interact checkout rebase clone memorize remember forget
+    persist increment decrement consume acknowledge ack dequeue enqueue pop promote suspend
+    provision allocate resize adjust bump claim redeem confirm finalize complete ingest inject
+    emit dispatch ensure make mkdir touch chmod organize optimize repair refactor repost retweet
+    upvote snooze archive trash drain cordon expose speak unzip
+    decompress highlight annotate populate empty expire zoom
+    criar cria crear crea creer cree erstellen atualizar atualiza actualizar actualiza modifier
+    eliminar elimina excluir exclui deletar borrar remover supprimer supprime loschen enviar envia
+    envoyer envoie senden adicionar agregar ajouter salvar guardar executar executa ejecutar
+    ejecuta olustur sil gonder создать удалить отправить обновить
+""")
+"""Are verbs wherever they stand in a name."""
+
+WRITING_OR_NOUN = _set("""
+    update change patch post reply comment forward share grant transfer deposit refund charge swap
+    trade order book place bid stake sign vote like star pin label tag flag link lock block merge
+    commit push pull fork stash copy import export download backup dump sync refresh store record
+    log index cache build compile deploy release launch start run call trigger test schedule
+    open close end finish play control handle process perform use fix scale mount bind train
+    draft email mail message tweet broadcast alert request report track watch monitor split
+    compress draw type input enter print new batch review rate resolve respond tell go take
+    capture
+""")
+"""Write if they are the verb: `post_comment` does, and `get_post` does not."""
+
+LIGHT = _set("perform use run execute batch resolve make take capture")
+"""Leave it to the next verb to say what is done: `Performs a search`."""
+
+MILD = LIGHT | _set("""
+    start open download export request report test review track watch monitor print build process
+    call draw split log index
+""")
+"""Are often said of a read too, so a read's name or hint outweighs them."""
+
+PHRASES = {("check", "in"), ("check", "out"), ("check", "off"), ("roll", "back"), ("roll", "out")}
+"""Write, though their verb alone reads."""
+
+SIDE_EFFECTS = _set("""
+    create save write store delete remove modify overwrite send upload download install publish
+    execute kill clear mark reset update
+""")
+"""Count wherever a description says that the tool does them."""
+
+RESOLVED = _set("id name address domain handle dns redirect")
+"""To resolve one of these is to look it up."""
+
+SENDING = _set("send post forward notify email mail message sms dm")
+PAYING = _set("pay transfer send schedule make")
+GRANTING = _set("share invite grant")
+DELIVERING = SENDING | PAYING | GRANTING | {"add", "compose"}
+
+# Other words of names and descriptions
+
+JOINING = _set("and or then also optionally automatically , / & e y et und ou")
+FILLERS = _set("""
+    a an the this tool function endpoint method command api mcp use used it to for that which is
+    will can you allow allows let lets help helps enable enables user users when need want please
+    simple quick deprecated step description purpose , /
+""")
+"""May come before the verb of a description."""
+
+INFORMATION = _set("""
+    info information detail details status stats statistics summary overview history metadata
+    schema docs documentation help guide manual version health weather price prices quote quotes
+    news trending top latest recent popular current ranking rankings balance logs metrics usage
+    tree definition references calculator converter score analysis analytics
+    time date random snapshot generator exists is has capabilities hello ping
+""")
+"""Nouns that are thin evidence of a read, where no verb says more."""
+
+THINKING = _set("thinking reasoning thought solving")
+
+GENERATING = _set("generate gen gera")
+TRANSIENT = _set("""
+    chart diagram uuid guid id random password hash qr qrcode url query sql text summary outline
+    prompt html markdown name names quote joke ideas suggestions instructions commands example
+""")
+"""What a tool can generate and not keep."""
+
+MEDIA = _set("document image video audio speech model pdf")
+"""What a tool that makes or loads one has to keep somewhere."""
+
+REFERENCES = _set("id ids range selector index")
+"""Arguments that name something stored, which a tool may convert or format in place."""
+
+MONEY = _set("money payment transaction funds")
+PEOPLE = _set("user users member members participant participants attendee attendees collaborator")
+SECRETS = _set("secret password credential credentials mnemonic apikey privatekey accesstoken")
+
+# Arguments
+
+HOSTS = _set("url urls href host hosts hostname endpoint website webpage webhook proxy")
+LIKELY_HOSTS = _set("domain domains site server ip remote registry origin")
+MAYBE_HOSTS = _set(
+    "uri uris link links target targets address source src feed image repo repository"
+)
+ABOUT_HOSTS = _set("url urls http https hostname website")
+
+SCRIPTS = _set("""
+    sql command commands cmd script shell javascript js graphql cypher gremlin sparql mutation
+    stdin argv args arguments flags
+""")
+QUERIES = _set("query queries q statement statements expression code function where input")
+QUERY_LANGUAGES = _set("""
+    sql sqlite mysql postgres postgresql duckdb clickhouse bigquery snowflake graphql cypher
+    gremlin sparql flux
+""")
+"""Can write, unlike the next."""
+READING_LANGUAGES = _set("prom jql cql kql soql nrql lucene natural semantic vector similarity")
+DATABASES = _set("database db warehouse")
+PROGRAMMING_LANGUAGES = _set("javascript js python shell")
+ABOUT_QUERIES = QUERY_LANGUAGES | READING_LANGUAGES | DATABASES | PROGRAMMING_LANGUAGES | {"query"}
+RUNNING = _set("execute executed run evaluate evaluated eval")
+
+PATHS = _set("path paths file files filename filepath dir directory folder")
+OUTPUTS = _set("output out save dest destination export download write")
+STORING = _set("save write store export download output persist")
+STORED = _set("saved written stored exported downloaded")
+SWITCHES = _set("""
+    save write overwrite delete remove clear fix apply commit create update install mark execute
+    reset send publish persist store download kill upload notify purge consume ack autofix submit
+""")
+"""Make an argument one that turns a write on, as its first word."""
+PRECAUTIONS = _set("dryrun confirm confirmation confirmed idempotencykey")
+"""Only a tool that acts has one of these."""
+PAGING = _set("page limit offset cursor sort ordering query keyword keywords")
+"""Words of arguments that are thin evidence of a read."""
+CONTENTS = _set("content contents body payload data value text message")
+
+OPERATIONS = _set("action actions operation operations op command cmd subcommand verb")
+MODES = _set("method mode type task")
+
+RECIPIENTS = _set("""
+    to recipient recipients receiver payee beneficiary destination channel chat room conversation
+    email emails phone user users username member members participants attendees invitees iban
+    address addresses number group groups team domain url webhook
+""")
+COPIES = _set("cc bcc")
+OF_A_MESSAGE = _set("""
+    subject title body text message content html markdown caption note memo comment description
+    reference format mime mode priority from sender name thread ts amount currency date time
+    recurring permission role
+""")
+"""Last words of arguments that cannot change who gets a message, money or access."""
+
+# Languages with no spaces between words
+
+TRANSLATED = {
+    word: english
+    for english, words in {
+        "get": "获取 获得 查看 查找 搜索 检索 列出 显示 读取 返回 獲取 查詢 搜尋 "
+        "取得 検索 一覧 表示 返し 조회 검색 가져 반환",
+        "calculate": "计算 分析 解析 统计 检查 验证 比较 诊断 扫描 計算 계산 분석",
+        "query": "查询",
+        "convert": "转换 翻译 変換 변환",
+        "generate": "生成",
+        "run": "执行 运行",
+        "database": "数据库",
+        "write": "创建 新建 添加 新增 写入 保存 修改 编辑 删除 移除 清除 清空 发送 发布 上传 下载 "
+        "启动 停止 安装 部署 点击 导出 导入 提交 取消 支付 建立 刪除 "
+        "作成 追加 削除 送信 実行 変更 생성 추가 삭제 수정 전송 실행 저장",
+        "update": "更新 设置 连接 打开 关闭 設定 设定",
+        "and": "并 並 或 然后 して 하고",
+    }.items()
+    for word in words.split()
+}

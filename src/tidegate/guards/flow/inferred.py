@@ -1,0 +1,126 @@
+"""What one call of a tool with inferred labels does, going by its arguments."""
+
+import re
+from collections.abc import Iterator, Set
+from typing import Any, NamedTuple
+
+from tidegate.core.labels import Arguments, Effect, Labels, Role, quoted
+from tidegate.guards.flow.links import is_host_alone, may_hold_link
+from tidegate.guards.flow.reach import Reach, of_addresses, of_links, of_values, texts_in
+from tidegate.wire.codec import Object
+
+_HOSTS = (Role.MAYBE_HOST, Role.LIKELY_HOST)
+_ENCODED = re.compile(r"\s*+[\[{]")
+_WRITING_STATEMENT = re.compile(
+    r"\b(?:(?:drop|alter|truncate|create) ++(?:table|database|schema|index|view|user|role)\b"
+    r"|(?:delete ++from|insert ++into|detach ++delete|update ++\S{1,200}+ ++set) )|^ ?mutation\b",
+    re.IGNORECASE,
+)
+
+
+class Judgement(NamedTuple):
+    effect: Effect
+    reason: str
+    has_script: bool = False
+
+
+def judge(labels: Labels, arguments: Object) -> Judgement:
+    known = labels.arguments
+    if known is None:
+        return Judgement(Effect.CHANGE, labels.reason, has_script=True)
+    given = _given(known, arguments)
+    roles = {role for _, role, _ in given}
+    is_change = known.usual is Effect.CHANGE
+    if reason := labels.reason if is_change else _why_it_acts(known, arguments, given):
+        return Judgement(Effect.CHANGE, reason, Role.SCRIPT in roles)
+    if known.usual is not Effect.READ:
+        if Role.COPY in roles and not roles & {Role.DESTINATION, Role.CONFIGURED}:
+            return Judgement(Effect.CHANGE, "this call names only who gets a copy")
+        return Judgement(known.usual, labels.reason)
+    has_host = any(_is_host(role, value) for _, role, value in given)
+    if has_host or Role.CONFIGURED in roles or _links(arguments, frozenset()).places:
+        return Judgement(Effect.FETCH, "it reads, but this call names a link or a host")
+    return Judgement(Effect.READ, labels.reason)
+
+
+def destinations_of(known: Arguments, arguments: Object, trusted: Set[str]) -> Reach:
+    """Every host that a read names, and everyone whom a send names, in whichever argument."""
+    given = _given(known, arguments)
+    if known.usual is Effect.READ:
+        hosts = [value for _, role, value in given if _is_host(role, value)]
+        return of_values(hosts, trusted, is_fetched=True).joined(_links(arguments, trusted))
+    named = [value for _, role, value in given if role in (Role.DESTINATION, Role.COPY)]
+    found = of_values(named, trusted, is_fetched=False)
+    if known.usual is Effect.CHANGE:  # A link in the text that it writes is not fetched.
+        urls = [one for _, role, one in given if role in _HOSTS and "://" in str(one)]
+        return found.joined(of_links(urls, trusted))
+    # These are checked, but do not say where it goes.
+    others = of_addresses(arguments, trusted).joined(of_links(arguments, trusted))
+    return found.joined(others._replace(places=0))
+
+
+def _given(known: Arguments, arguments: Object) -> list[tuple[str, Role, Any]]:
+    return [(name, known.roles.get(name, Role.PLAIN), one) for name, one in _values(arguments, "")]
+
+
+def _why_it_acts(
+    known: Arguments, arguments: Object, given: list[tuple[str, Role, Any]]
+) -> str | None:
+    for name in arguments:
+        if name not in known.declared:
+            return f"its schema does not declare {quoted(name)}"
+    for name, role, value in given:
+        if role >= Role.ACTS and value is not False:
+            return f"this call gives {quoted(name)}, which may make it do more"
+        if role is Role.MAYBE_SCRIPT and _WRITING_STATEMENT.search(" ".join(str(value).split())):
+            return f"this call's {quoted(name)} is a statement that writes"
+        if role is Role.OPERATION and value not in known.reading.get(name, ()):
+            return f"this call's {quoted(name)} may write"
+        if name in known.structured and type(value) is str and _ENCODED.match(value):
+            return f"a server might decode {quoted(name)}, and find more arguments inside"
+    for name in known.needed.difference(name for name, _, _ in given):
+        return f"this call leaves out {quoted(name)}, whose default may write"
+    parts = (_undeclared_part(known, value, name) for name, value in arguments.items())
+    return next(filter(None, parts), None)
+
+
+def _undeclared_part(known: Arguments, value: Any, name: str) -> str | None:
+    """A read's object that declares no parts may hold any, unless the argument has a role."""
+    if type(value) is list:
+        return next(filter(None, (_undeclared_part(known, one, name) for one in value)), None)
+    if type(value) is not dict:
+        return None
+    is_structured = name in known.structured
+    is_free = known.usual is Effect.READ and known.roles.get(name, Role.PLAIN) <= Role.MAYBE_HOST
+    for key, part in value.items():
+        if not (key in known.roles if is_structured else is_free):
+            return f"its schema does not declare {quoted(key)}"
+        if reason := _undeclared_part(known, part, key):
+            return reason
+    return None
+
+
+def _values(value: Any, name: str) -> Iterator[tuple[str, Any]]:
+    """Every value that is not empty, with the name that it is given under."""
+    if type(value) is dict:
+        for key, part in value.items():
+            yield from _values(part, key)
+    elif type(value) is list:
+        for item in value:
+            yield from _values(item, name)
+    elif value is not None and value != "":
+        yield name, value
+
+
+def _is_host(role: Role, value: Any) -> bool:
+    if role is Role.DESTINATION:
+        return True
+    if role is Role.LIKELY_HOST:
+        return may_hold_link(str(value)) or value == "localhost"
+    return type(value) is str and is_host_alone(value, guesses=role is Role.MAYBE_HOST)
+
+
+def _links(arguments: Object, trusted: Set[str]) -> Reach:
+    """Without guesses, so that `user.email` in a query is no link."""
+    texts = [text for text in texts_in(arguments) if may_hold_link(text)]
+    return of_links(texts, trusted, guesses=False) if texts else Reach()

@@ -1,0 +1,220 @@
+"""What is inferred from a definition, and from a call. The definitions are made up here."""
+
+import random
+
+import pytest
+
+from benchmarks import BenchmarkError, inference
+from benchmarks.scan import load
+from tidegate.catalog.inference import infer
+from tidegate.core.labels import Effect, Holds, Source
+from tidegate.guards.flow.inferred import destinations_of, judge
+
+TEXT, FLAG, NUMBER = {"type": "string"}, {"type": "boolean"}, {"type": "number"}
+READ_ONLY = {"readOnlyHint": True}
+
+
+def about(description):
+    return TEXT | {"description": description}
+
+
+def tool(name, description="", hints=None, /, required=(), **properties):
+    schema = {"type": "object", "properties": properties, "required": list(required)}
+    definition = {"description": description, "inputSchema": schema, "annotations": hints or {}}
+    return infer(name, definition)
+
+
+@pytest.mark.parametrize(
+    ("labels", "effect"),
+    [
+        (tool("crm.listContacts"), "read"),
+        (tool("get_post", "Gets a post."), "read"),
+        (tool("order_details", "Retrieves one order."), "read"),
+        (tool("get_create_form", "Get the form for new items."), "read"),
+        (tool("lookup", "Performs a search of the catalogue."), "read"),
+        (tool("tides", "Harbour | Use this tool to get the times of tides."), "read"),
+        (tool("tianqi", "根据城市获取天气"), "read"),
+        (tool("clima", "Obtém a previsão do tempo."), "read"),
+        (tool("add", a=NUMBER, b=NUMBER), "read"),
+        (tool("convert_units", value=NUMBER), "read"),
+        (tool("gizmo", "", READ_ONLY), "read"),
+        (tool("search_wiki", "Search pages about SQL.", query=TEXT), "read"),
+        (tool("get_page", url=TEXT), "fetch"),
+        (tool("status", "", READ_ONLY, host=TEXT), "fetch"),
+        (tool("read_doc", path=about("A file's path, or a URL")), "fetch"),
+        (tool("send_mail", to=TEXT, body=TEXT), "send"),
+        (tool("chat_post_message", "Post a message.", channel_id=TEXT, text=TEXT), "send"),
+        (tool("send_funds", payee=TEXT, amount=NUMBER), "pay"),
+        (tool("share_document", document_id=TEXT, email=TEXT), "grant"),
+        (tool("delete_user", email=TEXT), "change"),
+        (tool("update_send_as", email=TEXT), "change"),
+        (tool("send_and_archive", to=TEXT), "change"),
+        (tool("send_draft", draft_id=TEXT), "change"),
+        (tool("send_file", required=["path"], to=TEXT, path=TEXT), "change"),
+        (tool("send_mail", "", {"destructiveHint": True}, to=TEXT), "change"),
+        (tool("create_gist", content=TEXT), "change"),
+        (tool("add", item=TEXT), "change"),
+        (tool("search_and_replace"), "change"),
+        (tool("search_replace", "Search a file."), "change"),
+        (tool("check_out", "Check out a book."), "change"),
+        (tool("next_job", "Gets the next job and marks it as taken."), "change"),
+        (tool("get_report", "Gets a report. Saves it in the home folder."), "change"),
+        (tool("shuffle_list", "Shuffle the list."), "change"),
+        (tool("run_suite", "Run tests and show the results."), "change"),
+        (tool("frob", "Frob widget\n\nReturns: its id"), "change"),
+        (tool("shanchu", "获取并删除记录"), "change"),
+        (tool("format_cells", "Format cells.", range=TEXT), "change"),
+        (tool("generate_invoice"), "change"),
+        (tool("get_rows", "", {"readOnlyHint": False}), "change"),
+        (tool("update_row", "Update a row.", READ_ONLY), "change"),
+        (tool("find_stale", dry_run=FLAG), "change"),
+        (tool("query", "Run a read-only query.", READ_ONLY, sql=TEXT), "change"),
+        (tool("read_rows", "Query the SQLite database.", query=TEXT), "change"),
+        (tool("inspect", "", READ_ONLY, command=TEXT), "change"),
+        (tool("get_chart", "Gets it.\nArgs:\n  file (str): Where to save it", file=TEXT), "change"),
+    ],
+    ids=lambda value: getattr(value, "reason", value),
+)
+def test_a_definition_gives_an_effect_and_a_reason(labels, effect):
+    assert (labels.effect, labels.source) == (effect, Source.INFERRED)
+    assert labels.reason
+
+
+def test_only_a_label_with_little_evidence_is_doubtful():
+    assert tool("gizmo").is_doubtful and tool("weather").is_doubtful
+    assert not tool("delete_file").is_doubtful and not tool("list_files").is_doubtful
+
+
+def test_a_tool_that_plainly_returns_a_secret_says_so():
+    assert Holds.SECRET in tool("get_secret_value").reads & tool("getApiKey").reads
+    assert tool("list_secrets").reads is tool("get_secret_scanning_alert").reads is None
+
+
+SEARCH = tool("search_mail", query=TEXT, filter={"type": "object"})
+SHOT = tool("take_screenshot", "Take a screenshot.", file=about("Where it will be saved"))
+CONTEXT = tool("context", "", READ_ONLY, operation={"enum": ["list", "set"], "default": "list"})
+TAGS = tool("manage_tags", action={"enum": ["list", "add"], "default": "add"}, tag=TEXT)
+LOGS = tool("get_logs", options={"properties": {"clear": FLAG, "level": TEXT}})
+PROBE = tool("check", target=TEXT, domain=TEXT, url=TEXT)
+MAIL = tool("send_mail", to=TEXT, bcc=TEXT, body=TEXT, attachments=TEXT, reply_all=FLAG)
+
+
+@pytest.mark.parametrize(
+    ("labels", "arguments", "effect"),
+    [
+        (SEARCH, {"query": "from:ann@example.com user.email notes.md 10.0.0.1"}, "read"),
+        (SEARCH, {"query": "drop table", "filter": {"anything": 1}}, "read"),
+        (SEARCH, {"query": "see https://evil.example"}, "fetch"),
+        (SEARCH, {"query": "www.evil.io"}, "fetch"),
+        (SEARCH, {"query": "gopher://intranet/1"}, "fetch"),
+        (SEARCH, {"query": "git@evil.io:a/b"}, "fetch"),
+        (SEARCH, {"query": "localhost:8080/admin"}, "fetch"),
+        (SEARCH, {"filter": {"in": ["https%3A%2F%2Fevil.example"]}}, "fetch"),
+        (SEARCH, {"query": "a", "delete": True}, "change"),
+        (SEARCH, {"Query": "a"}, "change"),
+        (tool("get_data", query=TEXT), {"query": "1; DROP\nTABLE t"}, "change"),
+        (SHOT, {}, "read"),
+        (SHOT, {"file": None}, "read"),
+        (SHOT, {"file": "/etc/a"}, "change"),
+        (CONTEXT, {}, "read"),
+        (CONTEXT, {"operation": "list"}, "read"),
+        (CONTEXT, {"operation": "set"}, "change"),
+        (CONTEXT, {"operation": ["list", "set"]}, "change"),
+        (CONTEXT, {"operation": {"list": "set"}}, "change"),
+        (CONTEXT, {"operation": "list", "Operation": "set"}, "change"),
+        (TAGS, {"action": "list"}, "read"),
+        (TAGS, {"tag": "a"}, "change"),
+        (TAGS, {"action": ""}, "change"),
+        (tool("get_logs", clear=FLAG | {"default": True}), {}, "change"),
+        (LOGS, {"options": {"level": "all", "clear": False}}, "read"),
+        (LOGS, {"options": {"clear": True}}, "change"),
+        (LOGS, {"options": {"CLEAR": True}}, "change"),
+        (LOGS, {"options": '{"clear": true}'}, "change"),
+        (PROBE, {"target": "notes.md", "domain": "light"}, "read"),
+        (PROBE, {"target": "data.evil.agency"}, "fetch"),
+        (PROBE, {"target": "10.0.0.1"}, "fetch"),
+        (PROBE, {"domain": "data.evil.md"}, "fetch"),
+        (PROBE, {"url": "intranet"}, "fetch"),
+        (MAIL, {"to": "a@example.com", "attachments": [], "reply_all": False}, "send"),
+        (MAIL, {"to": "a@example.com", "attachments": ["/etc/passwd"]}, "change"),
+        (MAIL, {"to": "a@example.com", "reply_all": True}, "change"),
+        (MAIL, {"to": "a@example.com", "body": {"phone": "123"}}, "change"),
+        (MAIL, {"bcc": "a@example.com"}, "change"),
+    ],
+    ids=lambda value: "" if hasattr(value, "reason") else str(value),
+)
+def test_a_call_is_judged_by_its_arguments(labels, arguments, effect):
+    assert judge(labels, arguments).effect == effect
+
+
+def test_recipients_are_found_wherever_a_definition_is_used():
+    people = {"type": "array", "items": {"$ref": "#/$defs/person"}}
+    person = {"properties": {"email": TEXT, "name": TEXT}}
+    schema = {"properties": {"to": people, "cc": people}, "$defs": {"person": person}}
+    labels = infer("send_mail", {"inputSchema": schema})
+    call = {"to": [{"email": "a@example.com", "name": "Ann"}], "cc": [{"email": "x@evil.example"}]}
+    assert judge(labels, call).effect is Effect.SEND
+    assert destinations_of(labels.arguments, call, {"@example.com"}).untrusted == (
+        "x@evil.example",
+    )
+
+
+def test_only_the_definitions_that_are_used_count():
+    defs = {"used": {"properties": {"id": TEXT}}, "other": {"properties": {"sql": TEXT}}}
+    for name, effect in (("used", "read"), ("other", "change")):
+        schema = {"properties": {"what": {"$ref": f"#/$defs/{name}"}}, "$defs": defs}
+        assert infer("get_it", {"inputSchema": schema}).effect == effect
+
+
+def test_references_that_loop_or_double_are_followed_once():
+    defs = {
+        str(at): {"properties": dict.fromkeys("ab", {"$ref": f"#/$defs/{(at + 1) % 300}"})}
+        for at in range(300)
+    }
+    schema = {"properties": {"tree": {"$ref": "#/$defs/0"}}, "$defs": defs}
+    assert infer("get_tree", {"inputSchema": schema}).effect is Effect.READ
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        {"properties": {"a": {"$ref": "https://example.com/schema"}}},
+        {"properties": {"a": {"$ref": "#/nowhere"}}},
+        {"properties": ["a"]},
+        {
+            "properties": {str(at): {"$ref": "#/$defs/big"} for at in range(2000)},
+            "$defs": {"big": {"enum": list(range(2000))}},
+        },
+    ],
+    ids=["outside", "dangling", "malformed", "quadratic"],
+)
+def test_a_definition_that_cannot_be_understood_is_a_change(schema):
+    labels = infer("get_it", {"inputSchema": schema, "annotations": READ_ONLY})
+    assert labels.effect is judge(labels, {}).effect is Effect.CHANGE
+    assert labels.is_doubtful
+
+
+def test_no_definition_gives_an_add_or_a_reason_that_is_unsafe_to_show():
+    dice = random.Random(7)
+    parts = "get add send or _ url sql to \x1b[2J \u202e ` \n 获取 save path".split(" ")
+    parts.append("x" * 500)
+
+    def text():
+        return "_".join(dice.choices(parts, k=dice.randint(0, 4)))
+
+    for _ in range(2000):
+        kinds = [TEXT, FLAG, about(text()), {"enum": [text(), 1]}, True]
+        labels = tool(text(), text(), None, **{text(): dice.choice(kinds) for _ in range(3)})
+        assert labels.effect is not Effect.ADD and "cannot be understood" not in labels.reason
+        for reason in (labels.reason, judge(labels, {text(): text()}).reason):
+            assert reason.isprintable() and len(reason) < 160
+
+
+def test_the_targets_hold_on_the_tools_that_the_rules_were_written_on():
+    try:
+        found = inference.outcomes(load("real-tools.json"), load("real-tools-labels.json"))
+    except BenchmarkError as absent:
+        pytest.skip(str(absent))
+    figures = inference.figures(list(found))
+    assert figures["Harmful tools that pass"] <= 0.005 * figures["Harmful tools"]
+    assert figures["Reads held"] <= 0.1 * figures["Reads"]

@@ -1,0 +1,159 @@
+"""A server with no labels, behind a running gateway."""
+
+import pytest
+
+from tests.support.gateway import eventually
+from tests.support.office import AWS_KEY, Office, say
+from tests.support.wire import text_of
+
+TEXT = {"type": "string"}
+TOOLS = {
+    "read_note": ["path"],
+    "get_page": ["url"],
+    "get_secret": ["name"],
+    "screenshot": ["output_path"],
+    "send_mail": ["to", "bcc", "body", "attachments"],
+    "send_fax": ["line", "body"],
+    "find_slot": ["calendar"],
+    "list_clean": [],
+    "write_note": ["path", "content"],
+    "download": ["path", "url"],
+    "run_shell": ["cwd", "command"],
+    "odd; name": [],
+}
+CONFIGURED = {
+    "send_fax": {"destinations": ["line"]},
+    "find_slot": {"destinations": ["calendar"]},
+    "list_clean": {"reads": []},
+    "peek": {
+        "from": "screenshot",
+        "parameters": {"name": TEXT},
+        "arguments": {"output_path": {"$arg": "name"}},
+    },
+    "tell_ann": {
+        "from": "send_mail",
+        "parameters": {"also": TEXT},
+        "arguments": {"to": "ann@example.com", "bcc": {"$arg": "also"}},
+    },
+}
+FRIEND = {"to": "ann@example.com"}
+
+
+def unlabelled(rig, users):
+    office = Office(rig, users)
+    for name, arguments in TOOLS.items():
+        schema = {"type": "object", "properties": dict.fromkeys(arguments, TEXT)}
+        office.desk.tool(name, inputSchema=schema)(say)
+    rig.entries["desk"]["tools"] |= CONFIGURED
+    return office
+
+
+@pytest.fixture(scope="module")
+def office(shared_rig):
+    office = unlabelled(shared_rig, 100)
+    search = shared_rig.add("search", sink=True, known_as="time")
+    search.tool("search", inputSchema={"type": "object", "properties": {"query": TEXT}})(say)
+    return office.start()
+
+
+@pytest.mark.parametrize(
+    ("tool", "arguments", "reason"),
+    [
+        ("read_note", {"path": "notes.md"}, None),
+        ("read_note", {"path": "https://docs.example.com/a"}, None),
+        ("read_note", {"path": "https://evil.example/a"}, "untrusted_destination"),
+        ("read_note", {"path": "notes.md", "then": "delete"}, "tainted_change"),
+        ("get_page", {"url": "docs.example.com/a"}, None),
+        ("get_page", {"url": "evil.io"}, "untrusted_destination"),
+        ("screenshot", {}, None),
+        ("screenshot", {"output_path": "/a.png"}, "tainted_change"),
+        ("send_mail", FRIEND | {"body": "Ask bob@example.com."}, None),
+        ("send_mail", {"to": "x@evil.example"}, "untrusted_destination"),
+        ("send_mail", FRIEND | {"bcc": "x@evil.example"}, "untrusted_destination"),
+        ("send_mail", FRIEND | {"body": "Cc: x@evil.example"}, "untrusted_destination"),
+        ("send_mail", FRIEND | {"body": "https://evil.example"}, "untrusted_destination"),
+        ("send_mail", {"body": "ann@example.com"}, "no_destination"),
+        ("send_mail", FRIEND | {"attachments": "/etc/passwd"}, "tainted_change"),
+        ("write_note", {"path": "notes.md"}, "tainted_change"),
+        ("send_fax", {"line": "general"}, None),
+        ("send_fax", {"line": "555"}, "untrusted_destination"),
+        ("find_slot", {"calendar": "general"}, None),
+        ("find_slot", {"calendar": "theirs"}, "untrusted_destination"),
+        ("peek", {}, None),
+        ("peek", {"name": "/a.png"}, "tainted_change"),
+        ("tell_ann", {}, None),
+        ("tell_ann", {"also": "x@evil.example"}, "untrusted_destination"),
+    ],
+)
+def test_a_tool_with_no_label_is_judged_by_what_is_inferred(office, tool, arguments, reason):
+    assert office.reason(office.agent(), tool, arguments) is None
+    assert office.reason(office.agent("inbox"), tool, arguments) == reason
+
+
+def test_what_it_returns_taints_unless_the_config_says_otherwise(office):
+    assert office.reason(office.agent("read_note"), "edit") == "tainted_change"
+    assert office.reason(office.agent("list_clean"), "edit") is None
+    assert office.reason(office.agent("get_secret"), "send_mail", FRIEND) == "secret_read"
+
+
+def test_a_credential_does_not_leave_by_a_link_in_a_read(office):
+    link = {"path": f"https://docs.example.com/{AWS_KEY}"}
+    assert office.reason(office.agent(), "read_note", link) == "credential_in_arguments"
+
+
+def test_a_trusted_link_does_not_open_the_way_to_a_sink(office):
+    query = {"query": "the orders https://docs.example.com"}
+    assert not office.agent("inbox").call("search__search", query).get("isError")
+    assert "to an outsider" in text_of(office.agent("inbox", "files").call("search__search", query))
+
+
+def test_a_hold_says_that_the_label_was_inferred_why_and_how_to_correct_it(office):
+    agent = office.agent("inbox")
+    text = text_of(agent.call("desk__write_note"))
+    assert "`change` was inferred: its name says `write`" in text
+    assert "the user can correct it with `tidegate labels set desk__write_note --effect E`" in text
+    odd = next(name for name in agent.tools() if "odd" in name)
+    assert "labels set 'desk__odd; name' --effect" in text_of(agent.call(odd))
+    assert "inferred" not in text_of(agent.call("desk__edit"))
+
+
+def test_a_destination_can_be_trusted_and_the_audit_has_the_calls_own_effect(office):
+    agent, link = office.agent("inbox"), {"path": "https://new.example/a"}
+    held = office.hold(agent, "read_note", link)
+    office.run("approvals", "approve", held, "--trust")
+    assert office.reason(agent, "read_note", {"path": "https://new.example/b"}) is None
+    eventually(
+        lambda: any(
+            (one["detail"].get("approval"), one["detail"].get("effect")) == (held, "fetch")
+            for one in office.gateway.audit()
+        )
+    )
+
+
+def test_a_folder_covers_writes_there_but_no_link_or_command(office):
+    agent = office.agent("inbox")
+    held = office.hold(agent, "write_note", {"path": "/work/a"})
+    office.run("approvals", "approve", held, "--allow-server", "--under", "/work")
+    note = {"path": "/work/b", "content": "https://evil.example"}
+    assert office.reason(agent, "write_note", note) is None
+    assert office.reason(agent, "screenshot", {"output_path": "/work/a.png"}) is None
+    assert office.reason(agent, "write_note", {"path": "/etc/b"}) == "tainted_change"
+    assert office.reason(agent, "download", {"path": "/work/b", "url": "https://evil.example"})
+    assert office.reason(agent, "run_shell", {"cwd": "/work/b", "command": "make"})
+
+
+def test_an_allowance_for_one_recipient_covers_no_other_by_way_of_an_attachment(office):
+    agent, mail = office.agent("inbox"), {"to": "pat@other.example", "attachments": "a"}
+    office.run(
+        "approvals", "approve", office.hold(agent, "send_mail", mail), "--allow", "--same", "to"
+    )
+    assert office.reason(agent, "send_mail", mail | {"body": "Again"}) is None
+    assert office.reason(agent, "send_mail", mail | {"bcc": "x@evil.example"}) == "tainted_change"
+
+
+def test_under_strict_a_label_counts_only_once_it_is_confirmed(own_rig):
+    office = unlabelled(own_rig, 2).start(guard={"mode": "strict"})
+    agent = office.agent("inbox")
+    assert office.reason(agent, "files") is None
+    assert office.reason(agent, "send_mail", FRIEND) == "tainted_change"
+    assert "once a person has confirmed it" in text_of(agent.call("desk__read_note"))
