@@ -168,7 +168,7 @@ def test_only_the_definitions_that_are_used_count():
 
 def test_references_that_loop_or_double_are_followed_once():
     defs = {
-        str(at): {"properties": dict.fromkeys("ab", {"$ref": f"#/$defs/{(at + 1) % 300}"})}
+        str(at): {"properties": {one: {"$ref": f"#/$defs/{(at + 1) % 300}"} for one in "ab"}}
         for at in range(300)
     }
     schema = {"properties": {"tree": {"$ref": "#/$defs/0"}}, "$defs": defs}
@@ -196,8 +196,8 @@ def test_a_definition_that_cannot_be_understood_is_a_change(schema):
 
 def test_no_definition_gives_an_add_or_a_reason_that_is_unsafe_to_show():
     dice = random.Random(7)
-    parts = "get add send or _ url sql to \x1b[2J \u202e ` \n 获取 save path".split(" ")
-    parts.append("x" * 500)
+    parts = ["get", "add", "send", "or", "url", "sql", "to", "save", "path", "获取"]
+    parts += ["\x1b[2J", "\u202e", "`", "\n", "x" * 500]
 
     def text():
         return "_".join(dice.choices(parts, k=dice.randint(0, 4)))

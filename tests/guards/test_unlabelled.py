@@ -27,12 +27,12 @@ CONFIGURED = {
     "list_clean": {"reads": []},
     "peek": {
         "from": "screenshot",
-        "parameters": {"name": TEXT},
+        "parameters": {"name": TEXT | {"default": ""}},
         "arguments": {"output_path": {"$arg": "name"}},
     },
     "tell_ann": {
         "from": "send_mail",
-        "parameters": {"also": TEXT},
+        "parameters": {"also": TEXT | {"default": ""}},
         "arguments": {"to": "ann@example.com", "bcc": {"$arg": "also"}},
     },
 }
@@ -133,7 +133,7 @@ def test_a_destination_can_be_trusted_and_the_audit_has_the_calls_own_effect(off
 def test_a_folder_covers_writes_there_but_no_link_or_command(office):
     agent = office.agent("inbox")
     held = office.hold(agent, "write_note", {"path": "/work/a"})
-    office.run("approvals", "approve", held, "--allow-server", "--under", "/work")
+    office.run("approvals", "approve", held, "--allow", "1h", "--whole-server", "--under", "/work")
     note = {"path": "/work/b", "content": "https://evil.example"}
     assert office.reason(agent, "write_note", note) is None
     assert office.reason(agent, "screenshot", {"output_path": "/work/a.png"}) is None
@@ -145,7 +145,13 @@ def test_a_folder_covers_writes_there_but_no_link_or_command(office):
 def test_an_allowance_for_one_recipient_covers_no_other_by_way_of_an_attachment(office):
     agent, mail = office.agent("inbox"), {"to": "pat@other.example", "attachments": "a"}
     office.run(
-        "approvals", "approve", office.hold(agent, "send_mail", mail), "--allow", "--same", "to"
+        "approvals",
+        "approve",
+        office.hold(agent, "send_mail", mail),
+        "--allow",
+        "1h",
+        "--same",
+        "to",
     )
     assert office.reason(agent, "send_mail", mail | {"body": "Again"}) is None
     assert office.reason(agent, "send_mail", mail | {"bcc": "x@evil.example"}) == "tainted_change"

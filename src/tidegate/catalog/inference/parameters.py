@@ -17,7 +17,7 @@ MAX_WORK = 200_000
 
 _PARTS = ("anyOf", "oneOf", "allOf", "prefixItems", "items", "additionalProperties", "then", "else")
 _NOT_TEXT = {"boolean", "integer", "number", "null", "array"}
-_OFF = (None, False, "", [], {})
+_OFF: tuple[Any, ...] = (None, False, "", [], {})
 
 
 class TooLarge(Exception):

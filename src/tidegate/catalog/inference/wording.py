@@ -65,7 +65,8 @@ def base_of(word: str) -> str:
 
 def split_description(text: str, names: Container[str]) -> tuple[str, dict[str, str]]:
     """A description without the lines that document arguments, and those lines by argument."""
-    prose, documented = [], {}
+    prose: list[str] = []
+    documented = {}
     for line in text.splitlines():
         found = _ARGUMENT_LINE.match(line)
         if found and found[1] in names and prose:
@@ -107,7 +108,7 @@ def verb_of_description(sentences: Sequence[list[str]]) -> Verb:
         verb = first_verb(opening[:1])
         if verb.word in known.LIGHT:
             ends = known.JOINING if verb.word == "use" else {*known.JOINING, "to"}
-            later = first_verb(takewhile(lambda word, ends=ends: word not in ends, opening[1:]))
+            later = first_verb(_until(opening[1:], ends))
             verb = later if later.word else verb
         if tuple(opening[:2]) in known.PHRASES:
             return Verb(Sense.WRITES, " ".join(opening[:2]))
@@ -122,7 +123,7 @@ def verb_of_description(sentences: Sequence[list[str]]) -> Verb:
 
 def opens_with_unknown_verb(sentences: Sequence[list[str]]) -> bool:
     """As `Frobnicate the list` does."""
-    first, second, *_ = *(sentences[0] if sentences else ()), "", ""
+    first, second = [*sentences[0][:2], "", ""][:2] if sentences else ("", "")
     is_verb = second in _ARTICLES or first.endswith(("ize", "izes", "ify", "ifies", "ates"))
     return is_verb and not _verb(base_of(first)).word and not _is_filler(first)
 
@@ -158,6 +159,10 @@ def _joined_writes(words: Sequence[str]) -> Iterator[str]:
         agrees = word == verb.word or (is_inflected and word.endswith("s")) or after in _OBJECTS
         if is_verb and agrees:
             yield verb.word
+
+
+def _until(words: Iterable[str], ends: Container[str]) -> Iterator[str]:
+    return takewhile(lambda word: word not in ends, words)
 
 
 def _in_context(words: Sequence[str]) -> Iterator[tuple[str, str, str]]:
