@@ -34,8 +34,10 @@ def init(
         for found in surveys:
             if found.files:
                 _offer(found, merger, yes)
-    advice = "Review the labels in" if merger.has_servers else "Add servers to"
-    say(printable(f"{advice} {home.config}."))
+    if merger.has_servers:
+        say(printable(f"The config is {home.config}. `tidegate labels` shows each tool's labels."))
+    else:
+        say(printable(f"Add servers to {home.config}."))
 
 
 def _offer(found: "Survey", merger: "Merger", yes: bool) -> None:

@@ -27,6 +27,10 @@ class Draft(ABC):
         """Also makes the mappings that lead there."""
 
     @abstractmethod
+    def put(self, keys: Keys, value: Any) -> None:
+        """Set a scalar or a list, whether or not the key is there."""
+
+    @abstractmethod
     def remove(self, *places: Keys) -> None: ...
 
     @abstractmethod
@@ -56,6 +60,13 @@ class Draft(ABC):
                     self.path, root.line, "the file is no JSON object", "Put its settings in {…}"
                 )
         self.text, self.root = text, root
+
+
+def with_value(node: Node, keys: Keys, value: Any) -> Any:
+    """What the node holds once the value is set at these keys. Other members stay nodes."""
+    if not keys:
+        return value
+    return node.mapping() | {keys[0]: with_value(node.section(keys[0]), keys[1:], value)}
 
 
 def as_parsed(text: str) -> str:

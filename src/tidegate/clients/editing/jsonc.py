@@ -19,6 +19,12 @@ class JsonDraft(Draft):
         spelled = json.dumps(value, indent=None if margin is None else self._indent_unit())
         self._insert(parent, keys[-1], spelled.replace("\n", self.line_end + (margin or "")))
 
+    def put(self, keys: Keys, value: Any) -> None:
+        if node := self.find(keys):
+            self._take(self.text[: node.span[1]] + json.dumps(value) + self.text[node.span[2] :])
+        else:
+            self._insert(self._mapping_at(keys[:-1]), keys[-1], json.dumps(value))
+
     def copy(self, keys: Keys, source: Draft) -> None:
         if node := source.find(keys):
             _, start, end = node.span

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from tidegate.clients.editing.draft import Draft, Keys, as_parsed, cut
+from tidegate.clients.editing.draft import Draft, Keys, as_parsed, cut, with_value
 from tidegate.clients.quoting import quoted
 from tidegate.config.document import Node
 from tidegate.config.formats.toml import Statement, statements
@@ -24,6 +24,23 @@ class TomlDraft(Draft):
         place = rest.end() if rest else len(self.text.rstrip("\r\n"))
         before, after = self.text[:place], self.text[place:] or self.line_end
         self._take(self.line_end.join([before, *lines] if before else lines[1:]) + after)
+
+    def put(self, keys: Keys, value: Any) -> None:
+        text, found = self.text, statements(as_parsed(self.text))
+        for one in found:
+            depth = len(one.address)
+            # The key itself, or an inline table around it.
+            if one.address == keys[:depth] and not one.is_header and (old := self.find(keys[:depth])):
+                pair = _pair(keys[len(one.table) : depth], with_value(old, keys[depth:], value))
+                return self._take(text[: one.start] + pair + text[one.end :])
+        depth = len(keys) - 1
+        siblings = [s for s in found if s.address[:depth] == keys[:-1] and len(s.table) <= depth]
+        if not siblings:
+            return self.add(keys[:-1], {keys[-1]: value})
+        rest = _REST_OF_LINE.match(text, siblings[-1].end)
+        place = rest.end() if rest else len(text)
+        pair = _pair(keys[len(siblings[-1].table) :], value)
+        return self._take(text[:place] + self.line_end + pair + text[place:])
 
     def copy(self, keys: Keys, source: Draft) -> None:
         if node := source.find(keys):
@@ -68,10 +85,12 @@ def _pair(keys: Keys, value: Any) -> str:
 def _spelled(value: Any) -> str:
     if isinstance(value, Node):
         if value.kind == "mapping":
-            return f"{{ {', '.join(_pair((one.name,), one) for one in value.children())} }}"
+            return _spelled(value.mapping())
         if value.kind == "list":
             return _spelled(value.items())
         return quoted(value.spelling) if value.kind == "string" else value.spelling
+    if isinstance(value, dict):
+        return f"{{ {', '.join(_pair((key,), one) for key, one in value.items())} }}"
     if isinstance(value, list):
         return f"[{', '.join(map(_spelled, value))}]"
     return quoted(value) if isinstance(value, str) else str(value)

@@ -5,12 +5,11 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from tidegate.clients.editing.jsonc import JsonDraft
+from tidegate.clients.editing.yaml import flow
 from tidegate.clients.files import line_end_of
 from tidegate.clients.importing.translating import Settings
-from tidegate.clients.quoting import quoted
 from tidegate.config import formats
 from tidegate.config.document import ConfigError, Node
 from tidegate.config.known import Known
@@ -19,18 +18,14 @@ SCHEMA_FILE = "tidegate.schema.json"
 STARTER = f"""\
 # yaml-language-server: $schema=./{SCHEMA_FILE}
 #
-# Review the labels: they decide which calls wait for you once a model has read untrusted text.
-#   reads:  what comes back. Any of untrusted, private and secret
-#   effect: what a tool does. One of read, fetch, send, pay, grant, add and change
-# Give them to a server, or to a tool: `tools: {{send: {{effect: send, destinations: [to]}}}}`.
+# Labels decide which calls wait for you. Every tool has them with no setting here.
+# `tidegate labels` shows them, and `tidegate labels set` corrects one.
 # After an edit, run `tidegate check` and `tidegate reload`.
 
 servers:
 """
 
-_PLAIN = re.compile(r"(?:[A-Za-z_/]|--?[A-Za-z]|\d+(?:\.\d+)?s$)[\w./=@-]*", re.ASCII)
 _RELATIVE_SCRIPT = re.compile(r"\w[\w./-]*\.(?:[cm]?js|ts|py|rb|php|sh|jar)")
-_NOT_TEXT = re.compile("true|false|null|yes|no|on|off|y|n", re.IGNORECASE)
 _SERVERS_LINE = re.compile(r"""^( *["']?servers["']? *:)[ \t]*(\{ *\}|null|~)?""", re.MULTILINE)
 
 
@@ -62,9 +57,9 @@ def with_servers(path: Path, text: str, servers: Sequence[NewServer]) -> str:
         for server in servers:
             draft.add(("servers", server.name), server.settings)
         return draft.text
-    if flow := re.search(r"""^[^#\n]*\bservers["']? *: *\{(?! *\})""", text, re.MULTILINE):
-        members = "".join(f"{_flow(one.name)}: {_flow(one.settings)}, " for one in servers)
-        edited = text[: flow.end()] + members + text[flow.end() :]
+    if inline := re.search(r"""^[^#\n]*\bservers["']? *: *\{(?! *\})""", text, re.MULTILINE):
+        members = "".join(f"{flow(one.name)}: {flow(one.settings)}, " for one in servers)
+        edited = text[: inline.end()] + members + text[inline.end() :]
     else:
         opened = _SERVERS_LINE.sub(lambda one: one[1] if one[2] else one[0], text, count=1)
         edited = line_end.join(_appended(re.split("\r\n?|\n", opened), root, section, servers))
@@ -106,29 +101,14 @@ def _check_rest_is_kept(root: Node, edited: str, servers: Sequence[NewServer]) -
 
 
 def _lines_of(server: NewServer) -> Iterator[str]:
-    yield f"{_flow(server.name)}:  # From {', '.join(server.sources)}"
+    yield f"{flow(server.name)}:  # From {', '.join(server.sources)}"
     for key, value in server.settings.items():
         if isinstance(value, dict) and value:
             yield f"  {key}:"
-            yield from (f"    {_flow(name)}: {_flow(one)}" for name, one in value.items())
+            yield from (f"    {flow(name)}: {flow(one)}" for name, one in value.items())
         else:
-            yield f"  {key}: {_flow(value)}"
-    if server.settings.keys() & {"known_as", "reads"}:
-        return
-    if server.shipped:
+            yield f"  {key}: {flow(value)}"
+    if server.shipped and not server.settings.keys() & {"known_as", "reads"}:
         effects = Counter(labels.effect for labels in server.shipped.tools.values())
         summary = ", ".join(f"{number} {effect}" for effect, number in effects.items())
         yield f"  known_as: {server.shipped.name}  # Shipped labels for its tools: {summary}"
-    else:
-        yield "  reads: [untrusted, private]  # A cautious guess. Give its tools an `effect` too"
-
-
-def _flow(value: Any) -> str:
-    if isinstance(value, dict):
-        return f"{{{', '.join(f'{_flow(key)}: {_flow(one)}' for key, one in value.items())}}}"
-    if isinstance(value, list):
-        return f"[{', '.join(map(_flow, value))}]"
-    if isinstance(value, str):
-        is_plain = _PLAIN.fullmatch(value) and not _NOT_TEXT.fullmatch(value)
-        return value if is_plain else quoted(value)
-    return "null" if value is None else str(value).lower()
