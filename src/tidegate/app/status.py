@@ -4,14 +4,26 @@ import os
 from dataclasses import asdict
 
 from tidegate import __version__
-from tidegate.app.gateway import Gateway
+from tidegate.app.gateway import PLAIN_CLIENT, Gateway
+from tidegate.app.labels import label_rows
+from tidegate.catalog.kinds import Kind
+from tidegate.core.call import Caller
+from tidegate.core.principal import LOCAL
 from tidegate.wire.codec import Object
+
+_OWNER = Caller(LOCAL, PLAIN_CLIENT)
 
 
 def status_of(gateway: Gateway, url: str | None, started_at: str) -> Object:
     pipeline, fault = gateway.pipeline, gateway.keeper.trail.fault
     servers = [
-        asdict(server.health()) | {"output": server.dialer.output.lines()}
+        asdict(server.health())
+        | {
+            "output": server.dialer.output.lines(),
+            "labels": label_rows(
+                pipeline.snapshot.config, server.shelf_at_hand(_OWNER, Kind.TOOLS).by_name.values()
+            ),
+        }
         for server in pipeline.fleet.servers.values()
     ]
     return {

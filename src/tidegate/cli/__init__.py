@@ -27,6 +27,7 @@ from tidegate.cli import (
     init,
     inspect,
     keys,
+    labels,
     lock,
     login,
     on_demand,
@@ -67,6 +68,7 @@ app.command()(chat.chat)
 app.add_typer(approvals.app, name="approvals")
 app.add_typer(allowances.app, name="allowances")
 app.add_typer(taint.app, name="taint")
+app.add_typer(labels.app, name="labels")
 app.add_typer(pins.app, name="pins")
 app.add_typer(keys.app, name="keys")
 app.add_typer(people.app, name="people")

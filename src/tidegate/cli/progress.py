@@ -1,12 +1,16 @@
 """Telling the person at the terminal how each server is doing."""
 
+import shlex
 import time
+from collections.abc import Iterable
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tidegate.cli.logbook import events
 from tidegate.cli.terminal import say
 from tidegate.config import Command, Config
-from tidegate.core.text import counted, printable, redacted, shortened, some_of
+from tidegate.config.model import Mode
+from tidegate.core.text import counted, printable, redacted
 
 if TYPE_CHECKING:
     from tidegate.upstream.fleet import Fleet
@@ -40,9 +44,6 @@ def report(health: "Health") -> None:
     say(f"{name}: ready, {', '.join(counts)} (MCP {printable(health.revision or '')}{repaired})")
     if health.known_as:
         say(f"    guarded by the shipped labels for `{health.known_as}`")
-    if health.unlabelled:
-        names = some_of(health.unlabelled, _SHOWN, lambda one: printable(shortened(one, 60)))
-        say(f"    unlabelled, so give them an `effect`: {names}")
     for item in health.changed[:_SHOWN]:
         say(f"    warning: {printable(item)} changed since it was pinned. See `tidegate pins`")
     for item, findings in list(health.flagged.items())[:_SHOWN]:
@@ -61,6 +62,24 @@ def report_trouble(health: "Health") -> None:
     concerns = health.withheld, health.unmatched, health.changed, health.flagged
     if health.state in ("failed", "personal") or any(concerns):
         report(health)
+
+
+def report_labels(healths: Iterable["Health"], config: Config, data: Path) -> None:
+    """At most four lines, however many servers there are."""
+    from tidegate.upstream.health import LabelSummary
+
+    summary = LabelSummary.of(healths)
+    if summary.sources:
+        say(f"Labels: {summary.counts()}")
+    if summary.doubtful:
+        say(f"    {summary.doubts()}")
+    if summary.inferred and config.guard.mode is Mode.STRICT:
+        say("    In strict mode, an inferred label counts as `change` until you confirm it.")
+    if summary.inferred and config.path:
+        command = shlex.join(
+            ["tidegate", "labels", "--config", str(config.path), "--data", str(data)]
+        )
+        say(printable(f"    To see or correct them, run: {command}"))
 
 
 async def start_and_wait(fleet: "Fleet") -> None:

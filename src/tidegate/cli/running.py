@@ -25,6 +25,8 @@ def status(
     """Show the running gateway and its servers."""
     first, *others = _command(options.data_folder(config_file, data), "status")
     if as_json:
+        for server in (one for gateway in (first, *others) for one in gateway["servers"]):
+            server.pop("labels", None)  # They are long, and `tidegate labels` shows them.
         return show_json(first | {"others": others})
     for gateway in (first, *others):
         where = gateway["url"] or "stdio"

@@ -88,7 +88,7 @@ def run_gateway(
                 await worker.wait_for_the_others()
             else:
                 await _introduce(gateway, served.keyring, url, data)
-                await _report_when_ready(gateway, worker)
+                await _report_when_ready(gateway, worker, data)
             await asyncio.Event().wait()
 
     def work(config: Config, sock: socket.socket, worker: "Worker | None" = None) -> None:
@@ -150,13 +150,14 @@ async def _warn_of_unshared(gateway: "Gateway", *, has_keys: bool) -> None:
         )
 
 
-async def _report_when_ready(gateway: "Gateway", worker: "Worker | None") -> None:
+async def _report_when_ready(gateway: "Gateway", worker: "Worker | None", data: Path) -> None:
     await progress.wait_for_servers(gateway.pipeline.fleet)
     if worker:
         await worker.wait_for_the_others()
     healths = [server.health() for server in gateway.pipeline.fleet.servers.values()]
     tools = counted(sum(health.counts["tools"] for health in healths), "tool")
     working = sum(health.state in ("ready", "personal") for health in healths)
+    progress.report_labels(healths, gateway.pipeline.snapshot.config, data)
     say(f"Ready: {tools} from {working} of {counted(len(healths), 'server')}.")
 
 

@@ -1,13 +1,14 @@
 """Servers and their tools, and what an administrator can do about them."""
 
 import asyncio
+import shlex
 from itertools import islice
 from pathlib import PurePath
 from urllib.parse import urlsplit
 
 from tidegate.catalog.kinds import Kind
 from tidegate.catalog.pins.review import Review, settle
-from tidegate.config.model import Remote, ServerConfig
+from tidegate.config.model import Mode, Remote, ServerConfig
 from tidegate.console.listings import Listing, listing_named, listings_for
 from tidegate.console.visit import PAGE_SIZE, Visit, not_found
 from tidegate.core.errors import UserError
@@ -84,6 +85,8 @@ async def _show_tool(visit: Visit, listing: Listing) -> None:
         server=listing,
         tool=tool,
         advice=await asyncio.to_thread(lint_tool, tool.pin.raw) if is_linted else [],
+        is_strict=visit.services.pipeline.snapshot.config.guard.mode is Mode.STRICT,
+        set_command=f"tidegate labels set {shlex.quote(str(tool.subject))} --effect EFFECT",
         is_usable=tool in listing.usable_tools,
         is_blocked=visit.services.pipeline.blocks.stop_subject(tool.subject),
         reviews=await _reviews(visit, listing, name=(tool.source or tool).name),

@@ -73,13 +73,14 @@ def _unconfined(commands: dict[str, Command]) -> Advice:
 
 
 def _given_the_gateways_files(survey: Survey, name: str, command: Command) -> Iterator[Advice]:
-    """Such a server need not be malicious: its tools will do it for any model that asks."""
+    """Such a server need not be malicious: a model may reach the files through its tools."""
     own = {"config": survey.path, "data folder": survey.data}
     for folder in _folders_in(command):
         if within := [what for what, path in own.items() if _holds(folder, path)]:
             problem = (
-                f"It is given {folder}, which holds the gateway's {' and '.join(within)}. Through "
-                "its tools, a model could read the gateway's secrets or rewrite its rules."
+                f"It is given {folder}, which holds the gateway's {' and '.join(within)}. The "
+                "gateway refuses calls whose paths reach its data or would change its config, but "
+                "a tool that runs commands can get round that."
             )
             fix = "Give it a narrower folder, or move the gateway's files."
             if not _is_a_container(command):

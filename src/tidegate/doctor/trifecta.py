@@ -10,12 +10,14 @@ from tidegate.config import Config
 from tidegate.config.model import Mode
 from tidegate.core.advice import Advice
 from tidegate.core.labels import OUTWARD, Effect, Holds
+from tidegate.core.labels import Source as LabelSource
 from tidegate.doctor.report import Fine, Outcome
 from tidegate.doctor.survey import Survey
 from tidegate.doctor.wording import as_yaml, named
 from tidegate.guards.patterns import forbids, grants
 
 _SUBJECT = "lethal trifecta"
+_APPS = "whatever an AI app reads by itself"
 
 
 class Source(NamedTuple):
@@ -32,7 +34,7 @@ def check_trifecta(survey: Survey) -> Iterator[Outcome]:
     sources = list(_sources(survey, tools))
     private = [one for one in sources if one.reads & {Holds.PRIVATE, Holds.SECRET}]
     untrusted = [one.name for one in sources if Holds.UNTRUSTED in one.reads]
-    untrusted += sorted(survey.config.guard.always_tainted)
+    untrusted = [_APPS, *untrusted, *sorted(survey.config.guard.always_tainted)]
     sinks = {name for name, seen in survey.ready.items() if seen.labeller.is_sink}
     outsiders = {sink for sink in sinks if any(one.server != sink for one in private)}
     exits = [one for one in tools if one.subject.server in outsiders or _may_send(one)]
@@ -43,10 +45,10 @@ def check_trifecta(survey: Survey) -> Iterator[Outcome]:
     }
     if missing := [part for part, names in parts.items() if not names]:
         yield Fine(_SUBJECT, f"No tool that was seen gives {' or '.join(missing)}.")
-    elif unguarded := [one for one in exits if _passes(one, mode, outsiders)]:
+    elif mode is Mode.OBSERVE:
         problem = f"It is open in {mode} mode: injected text can have private data sent out."
-        problem += _listed(parts | {"a way to send": _names(unguarded)})
-        yield Advice("warning", "trifecta_open", _SUBJECT, problem, _fix(mode, unguarded))
+        fix = f"Switch the guard on:{as_yaml({'guard': {'mode': Mode.BALANCED.value}})}"
+        yield Advice("warning", "trifecta_open", _SUBJECT, problem + _listed(parts), fix)
     else:
         held = "once untrusted text is read, a person decides on what goes to a stranger"
         yield Fine(_SUBJECT, f"It is guarded in {mode} mode: {held}.{_listed(parts)}")
@@ -83,13 +85,9 @@ def _sources(survey: Survey, tools: Sequence[Item]) -> Iterator[Source]:
 def _may_send(tool: Item) -> bool:
     effect = tool.labels.effect
     is_addressed = effect is Effect.ADD and bool(tool.labels.destinations)
-    return effect is None or effect in OUTWARD or is_addressed
-
-
-def _passes(tool: Item, mode: Mode, outsiders: set[str]) -> bool:
-    """Whether a call that follows untrusted text is made, whoever it is for."""
-    is_judged = tool.labels.effect or tool.labels.needs_approval or tool.subject.server in outsiders
-    return mode is Mode.OBSERVE or (mode is Mode.BALANCED and not is_judged)
+    # Such a tool may be a shell, a browser or anything else that was not understood.
+    is_unknown = effect is Effect.CHANGE and tool.labels.source is LabelSource.INFERRED
+    return effect in OUTWARD or is_addressed or is_unknown
 
 
 def _allowed(survey: Survey, exits: Sequence[Item]) -> Iterator[Advice]:
@@ -108,15 +106,6 @@ def _allowed(survey: Survey, exits: Sequence[Item]) -> Iterator[Advice]:
             )
             fix = f"Run {survey.command('allowances', 'revoke', allowance.id)}."
             yield Advice("warning", "trifecta_allowed", _SUBJECT, problem, fix)
-
-
-def _fix(mode: Mode, unguarded: Sequence[Item]) -> str:
-    strict = as_yaml({"guard": {"mode": Mode.STRICT.value}})
-    if mode is Mode.BALANCED:
-        return f"Those that may send have no `effect`. Give them one, or hold all such:{strict}"
-    if all(one.labels.effect for one in unguarded):
-        return f"Switch the guard on:{as_yaml({'guard': {'mode': Mode.BALANCED.value}})}"
-    return f"Switch the guard on. Until every tool has an `effect`, only this closes it:{strict}"
 
 
 def _names(tools: Sequence[Item]) -> list[str]:

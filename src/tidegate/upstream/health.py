@@ -1,15 +1,18 @@
 """What an operator is told about a server. Callers see none of it."""
 
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
-from typing import Literal
+from itertools import zip_longest
+from typing import Literal, NamedTuple
 
 from tidegate.catalog.kinds import Kind
 from tidegate.catalog.pins.rules import Entry
 from tidegate.catalog.shelf import Shelf
 from tidegate.config.model import ServerConfig
-from tidegate.core.text import printable, redacted
+from tidegate.core.labels import Effect, Source
+from tidegate.core.text import counted, printable, redacted, shortened, some_of
 
 State = Literal["starting", "ready", "failed", "personal"]
 """`personal` says that it answers only to each person's own account."""
@@ -37,9 +40,41 @@ class Health:
     """Tools that the config names and the server does not, each with the nearest that it has."""
     known_as: str | None = None
     """Whose shipped labels it has."""
-    unlabelled: tuple[str, ...] = ()
+    label_sources: Mapping[str, int] = field(default_factory=dict)
+    """How many tools have their effect from each source."""
+    inferred: Mapping[str, int] = field(default_factory=dict)
+    """How many tools were inferred to have each effect."""
+    doubtful: tuple[str, ...] = ()
     changed: tuple[str, ...] = ()
     flagged: Mapping[str, Sequence[str]] = field(default_factory=dict)
+
+
+class LabelSummary(NamedTuple):
+    """The labels of any number of servers, for a line or two."""
+
+    sources: Counter[str]
+    inferred: Counter[str]
+    doubtful: list[str]
+
+    @classmethod
+    def of(cls, healths: Iterable[Health]) -> "LabelSummary":
+        sources, inferred, doubtful = Counter[str](), Counter[str](), []
+        for health in healths:
+            sources.update(health.label_sources)
+            inferred.update(health.inferred)
+            doubtful.append([f"{health.name}__{tool}" for tool in health.doubtful])
+        # Each server's first comes first, so that a list that is cut shows several servers.
+        return cls(sources, inferred, [one for row in zip_longest(*doubtful) for one in row if one])
+
+    def counts(self) -> str:
+        config, shipped, inferred = (self.sources[source] for source in Source)
+        effects = ", ".join(f"{self.inferred[e]:,} {e}" for e in Effect if self.inferred[e])
+        text = f"{config:,} from the config, {shipped:,} shipped, {inferred:,} inferred"
+        return f"{text} ({effects})." if effects else f"{text}."
+
+    def doubts(self) -> str:
+        names = some_of(self.doubtful, 5, lambda name: printable(shortened(name, 60)))
+        return f"{counted(len(self.doubtful), 'doubtful label')}: {names}."
 
 
 def with_lists(
@@ -49,6 +84,7 @@ def with_lists(
     pins = {item.name: item.pin for item in items} | {"its instructions": instructions}
     withheld = {name: why for shelf in shelves.values() for name, why in shelf.withheld.items()}
     tools = shelves[Kind.TOOLS]
+    labels = {name: tool.labels for name, tool in tools.by_name.items()}
     unmatched = {**_denied_in_vain(config, shelves), **tools.unmatched}
 
     def safe(text: str) -> str:
@@ -61,9 +97,12 @@ def with_lists(
         repaired={printable(safe(item.name)): item.repairs for item in items if item.repairs},
         withheld={safe(name): safe(why) for name, why in {**withheld, **health.withheld}.items()},
         unmatched={name: nearest and safe(nearest) for name, nearest in unmatched.items()},
-        unlabelled=tuple(
-            safe(name) for name, one in tools.by_name.items() if not one.labels.effect
+        # Plain dicts, as `asdict` garbles a Counter.
+        label_sources=dict(Counter(str(one.source) for one in labels.values())),
+        inferred=dict(
+            Counter(str(one.effect) for one in labels.values() if one.source is Source.INFERRED)
         ),
+        doubtful=tuple(safe(name) for name, one in labels.items() if one.is_doubtful),
         changed=tuple(safe(name) for name, pin in pins.items() if pin.has_changed),
         flagged={safe(name): sorted(pin.findings) for name, pin in pins.items() if pin.findings},
     )

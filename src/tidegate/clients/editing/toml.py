@@ -30,7 +30,11 @@ class TomlDraft(Draft):
         for one in found:
             depth = len(one.address)
             # The key itself, or an inline table around it.
-            if one.address == keys[:depth] and not one.is_header and (old := self.find(keys[:depth])):
+            if (
+                one.address == keys[:depth]
+                and not one.is_header
+                and (old := self.find(keys[:depth]))
+            ):
                 pair = _pair(keys[len(one.table) : depth], with_value(old, keys[depth:], value))
                 return self._take(text[: one.start] + pair + text[one.end :])
         depth = len(keys) - 1
