@@ -24,18 +24,33 @@ def office(tmp_path, mock):
     return make
 
 
-def test_an_unlabelled_tool_opens_the_trifecta_and_the_labels_to_paste_close_it(office):
-    gateway = office(LABELS | {"post": {"reads": []}})
-    report = Report(gateway)
-    assert report.status == 0
-    assert report.only("trifecta_open")["problem"].splitlines() == [
-        "It is open in balanced mode: injected text can have private data sent out.",
+def test_with_no_labels_the_trifecta_is_guarded_and_an_app_counts_as_reading_untrusted_text(office):
+    report = Report(office(LABELS | {"post": {"reads": []}}))
+    assert {one["level"] for one in report.findings} == {"note"}
+    heading, *parts = report.fine_about(TRIFECTA).splitlines()
+    assert heading.startswith("It is guarded in balanced mode")
+    assert parts == [
         "  private data: s__salaries",
-        "  untrusted content: s__inbox",
+        "  untrusted content: whatever an AI app reads by itself, s__inbox",
         "  a way to send: s__post",
     ]
-    paste(gateway, report.only("unlabelled_tools"))
-    assert {one["level"] for one in Report(gateway).findings} == {"note"}
+
+
+def test_the_labels_of_fifty_servers_are_summed_up_in_a_few_lines(tmp_path, mock):
+    server = mock()
+    for name in ("zork", "clock"):
+        server.tool(name)(lambda request: "")
+    entry = server.entry | {"tools": {"clock": {"effect": "read"}}}
+    with Gateway(tmp_path, {f"s{number}": entry for number in range(50)}) as gateway:
+        report = Report(gateway)
+    counts = "50 from the config, 0 shipped, 50 inferred (50 change)."
+    doubts = "50 doubtful labels: s0__zork, s1__zork, s2__zork, s3__zork, s4__zork and 45 more."
+    assert report.fine_about("labels") == counts
+    assert report.only("doubtful_labels")["problem"] == doubts
+    assert "tidegate labels set" in report.only("doubtful_labels")["fix"]
+    said = [line.strip() for line in gateway.log.splitlines() if "label" in line.lower()]
+    assert [line for line in said if "--data" not in line] == [f"Labels: {counts}", doubts]
+    assert "run: tidegate labels --config" in said[-1]
 
 
 def test_observe_mode_leaves_it_open_and_the_mode_to_paste_guards_it(office):
@@ -44,10 +59,13 @@ def test_observe_mode_leaves_it_open_and_the_mode_to_paste_guards_it(office):
     assert "guarded in balanced mode" in Report(gateway).fine_about(TRIFECTA)
 
 
-def test_strict_mode_guards_unlabelled_tools(office):
-    report = Report(office({}, guard={"mode": "strict"}))
+def test_strict_mode_says_how_many_inferred_labels_wait_to_be_confirmed(tmp_path, mock):
+    server = mock()
+    server.tool("list_orders", annotations={"readOnlyHint": True})(lambda request: "")
+    server.tool("delete_order")(lambda request: "")
+    report = Report(Gateway(tmp_path, {"s": server.entry}, guard={"mode": "strict"}))
     assert "guarded in strict mode" in report.fine_about(TRIFECTA)
-    assert report.only("unlabelled_tools")["level"] == "note"
+    assert report.only("unlabelled_tools")["problem"].endswith("That holds back 1 tool.")
 
 
 def test_a_tool_that_nobody_may_use_is_no_way_to_send(office):

@@ -208,10 +208,8 @@ def _show(rows: list[Object], command: str) -> None:
     heading = "TOOL", "EFFECT", "DESTINATIONS", "READS", "APPROVE", "SOURCE", "WHY"
     show_table([heading, *map(cells, rows)])
     if waiting := sum(row["counts_as"] != row["effect"] for row in rows):
-        labels = counted(waiting, "inferred label")
-        say(
-            f"\nIn strict mode, an inferred label counts as `change` until you confirm it: {labels}."
-        )
+        rule = "In strict mode, an inferred label counts as `change` until you confirm it."
+        say(f"\n{rule} That holds back {counted(waiting, 'tool')}.")
     say(f"\nTo correct or confirm one, run\n  {command}")
 
 

@@ -42,8 +42,6 @@ def report(health: "Health") -> None:
     ]
     repaired = f"; {len(health.repaired):,} repaired" if health.repaired else ""
     say(f"{name}: ready, {', '.join(counts)} (MCP {printable(health.revision or '')}{repaired})")
-    if health.known_as:
-        say(f"    guarded by the shipped labels for `{health.known_as}`")
     for item in health.changed[:_SHOWN]:
         say(f"    warning: {printable(item)} changed since it was pinned. See `tidegate pins`")
     for item, findings in list(health.flagged.items())[:_SHOWN]:
