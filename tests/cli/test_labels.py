@@ -37,7 +37,8 @@ def desk():
 @pytest.fixture
 def gateway(tmp_path, desk):
     tools = {"clock": {"effect": "read", "reads": [], "approve": "always", "alias": "now"}}
-    return Gateway(tmp_path / "gateway", {"desk": desk.entry | {"tools": tools, "prefix": "d"}})
+    entry = {"url": desk.entry["url"], "tools": tools, "prefix": "d"}
+    return Gateway(tmp_path / "gateway", {"desk": entry})
 
 
 def listed(gateway, *arguments, **options):

@@ -94,6 +94,15 @@ def test_an_empty_console_says_what_to_do(page, office):
     assert findings_of_axe(page) == []
 
 
+def test_a_server_and_its_tools_say_where_each_label_came_from(page):
+    page.visit("/servers/desk")
+    assert "set for this tool in the config" in page.inner_text(f"#labels {row('purge')}")
+    assert "doubtful" in page.inner_text(f"#labels {row('mystery')}")
+    page.visit("/servers/desk?tool=mystery")
+    assert "inferred" in page.inner_text(".facts")
+    assert "tidegate labels set desk__mystery --effect" in page.inner_text("main")
+
+
 def test_every_page_is_accessible_and_shows_markup_as_text(page, office):
     gateway, agent = office.gateway, office.agent("inbox", "files")
     held = verdict_of(agent.call("desk__send", {"to": "x@evil.example", MARKUP: MARKUP}))
