@@ -121,6 +121,17 @@ def test_a_tool_can_be_named_as_clients_see_it(gateway, name, tool):
     assert written(gateway)[tool]["effect"] == "change"
 
 
+def test_a_tool_that_was_pinned_can_be_labelled_though_this_command_is_not_shown_it(tmp_path, mock):
+    server = mock()
+    server.tool("zork")(lambda request: "")
+    gateway = Gateway(tmp_path, {"desk": server.entry})
+    listed(gateway)
+    server.lists["tools"] = [one for one in server.lists["tools"] if one["name"] != "zork"]
+    assert "zork" not in listed(gateway)
+    assert "could not be checked" in label(gateway, "desk__zork", "read").stderr
+    assert written(gateway) == {"zork": {"effect": "read"}}
+
+
 def test_confirming_an_inferred_send_keeps_its_destinations(gateway):
     label(gateway, "desk__send_email", "send")
     assert written(gateway)["send_email"] == {"effect": "send", "destinations": ["to"]}
@@ -157,8 +168,8 @@ def test_a_bare_file_keeps_its_link_mode_comments_and_line_ends(gateway, desk, t
     real.chmod(0o640)
     link.symlink_to(real)
     assert label(gateway, "desk__zork", "read", "--config", link).returncode == 0
-    added = '"tools": {', '\t"zork": {', '\t\t"effect": "read"', "\t}", "},"
-    assert real.read_bytes().decode() == text % "".join(f"\t\t\t{one}\r\n" for one in added)
+    added = '\t\t\t"tools": {"zork": {"effect": "read"}},\r\n'
+    assert real.read_bytes().decode() == text % added
     assert link.is_symlink() and real.stat().st_mode & 0o777 == 0o640
     assert listed(gateway, "--config", link)["zork"]["source"] == "config"
 

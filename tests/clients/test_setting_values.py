@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from ruamel.yaml import YAML
 
 from tidegate.clients.editing.values import with_values
+from tidegate.config import ConfigError
 
 LABELS = {"effect": "send", "destinations": ["to", "cc"]}
 KEYS = "servers", "a", "tools", "t"
@@ -89,6 +90,12 @@ def test_in_toml_only_that_tool_changes_and_comments_and_line_ends_stay(text, li
     assert tomllib.loads(edited) == expected_from(tomllib.loads(text), "s")
     assert edited.count("# note") == text.count("# note")
     assert edited.count("\n") == edited.count(line_end)
+
+
+def test_a_comment_that_an_edit_would_lose_stops_it():
+    text = "[servers]\na = { args = [\n  'x', # note\n] }\n"
+    with pytest.raises(ConfigError, match="cannot be edited safely"):
+        with_values(Path("config.toml"), text, KEYS, LABELS)
 
 
 @given(st.text(st.characters(codec="utf-8"), min_size=1))

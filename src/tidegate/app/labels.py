@@ -16,10 +16,10 @@ _SAME_VALUE = tree.IN_PLACE | {"items", "prefixItems"}
 
 def label_rows(config: Config, tools: Iterable[Item]) -> list[Object]:
     """One for each tool. A server may repeat a secret even in a name, so those are hidden."""
-    secrets, is_strict = config.secrets(), config.guard.mode is Mode.STRICT
+    is_strict = config.guard.mode is Mode.STRICT
 
     def row(tool: Item) -> Object:
-        labels = tool.labels
+        labels, secrets = tool.labels, config.servers[tool.subject.server].secrets
         is_unconfirmed = is_strict and labels.source is Source.INFERRED
         return {
             "name": redacted(str(tool.subject), secrets),

@@ -2,9 +2,6 @@
 
 import os
 import shlex
-from collections.abc import Collection
-from dataclasses import dataclass, field, replace
-from difflib import get_close_matches
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -16,11 +13,12 @@ from tidegate.cli import lifetime, options
 from tidegate.cli.administering import Desk, administer
 from tidegate.cli.operating import administrator
 from tidegate.cli.terminal import say, show_json, show_table
+from tidegate.cli.tool_lookup import did_you_mean, list_servers, possible_servers, resolve
 from tidegate.config import Config, data_directory, find_config, load_config
 from tidegate.config.place import Place
 from tidegate.core.errors import UserError
 from tidegate.core.labels import OUTWARD, Effect, Source
-from tidegate.core.text import counted, printable, redacted, shortened, some_of
+from tidegate.core.text import counted, printable, redacted, shortened
 from tidegate.endpoint.control import command_all
 from tidegate.wire.codec import Object
 
@@ -56,16 +54,6 @@ app = typer.Typer(
 )
 
 
-@dataclass
-class _Found:
-    rows: dict[str, list[Object]] = field(default_factory=dict)
-    """By server, for those that could be listed."""
-    tools: dict[tuple[str, str], "Item"] = field(default_factory=dict)
-    """By server and name. Those that only a running gateway could list are missing."""
-    problems: dict[str, str] = field(default_factory=dict)
-    """Why each of the other servers could not be listed."""
-
-
 @app.command(_LIST)
 def list_labels(
     server: Annotated[str | None, typer.Argument(help="Only this server's tools.")] = None,
@@ -79,9 +67,9 @@ def list_labels(
     names = [*config.servers, *config.unusable]
     if server is not None and server not in names:
         is_file = Path(server).suffix in (".json", ".jsonc", ".toml", ".yaml", ".yml")
-        advice = " Name a config with --config." if is_file else _nearest(server, names)
+        advice = " Name a config with --config." if is_file else did_you_mean(server, names)
         raise UserError(printable(f"The config has no server `{server}`.{advice}"))
-    found = _list_servers(config, folder, names if server is None else [server], timeout)
+    found = list_servers(config, folder, names if server is None else [server], timeout)
     rows = [row for rows in found.rows.values() for row in rows]
     if as_json:
         show_json(rows)
@@ -115,32 +103,28 @@ def set_labels(
     config, folder = _config_and_folder(config_file, data)
     assert config.path
     place = Place(folder, config.database)
-    found = _list_servers(config, folder, _possible_servers(config, name), timeout)
-    server, tool = _resolve(config, place, found, name)
+    found = list_servers(config, folder, possible_servers(config, name), timeout)
+    server, tool = resolve(config, place, found, name)
     subject = printable(f"{server}{naming.SEPARATOR}{tool}")
     given = _checked_destinations(config, found.tools.get((server, tool)), destination or [])
     if given and effect not in (*OUTWARD, Effect.ADD):
         raise UserError(f"A `{effect}` has no destination. Use fetch, send, pay, grant or add.")
     old = next((row for row in found.rows.get(server, ()) if row["tool"] == tool), None)
-    labels: Object = {"effect": effect.value}
-    if given:
-        labels["destinations"] = given
-    elif (
-        old and (old["source"], old["effect"]) == (Source.INFERRED, effect) and old["destinations"]
-    ):
-        # A tool with an effect in the config gets nothing from inference.
-        labels["destinations"] = old["destinations"]
+    kept = _kept_destinations(config, server, tool, old)
+    # A tool with an effect in the config gets nothing from inference, so confirming copies these.
+    if old and not (given or kept) and effect in OUTWARD and old["effect"] == effect:
+        given = old["destinations"]
+    labels: Object = {"effect": effect.value} | ({"destinations": given} if given else {})
     with turn_at(folder):
         edit = LabelEdit(config.path, server, tool, labels)
         if edit.is_needed:
             _write(place, edit, tool=f"{server}{naming.SEPARATOR}{tool}", **labels)
-    if (server, tool) not in found.tools and (given or not old):
+    if (server, tool) not in found.tools and (destination or not old):
         why = found.problems.get(server, "it is not in the server's list here.")
         unchecked = "its destinations" if old else "this name"
         say(printable(f"warning: {unchecked} could not be checked: {why}"), level="warning")
-    kept = old["destinations"] if old and old["source"] != Source.INFERRED else []
     done = f"Saved in {config.path}" if edit.is_needed else f"{config.path} already says so"
-    say(printable(f"{subject} is {_meaning(effect, labels.get('destinations', kept))}. {done}."))
+    say(printable(f"{subject} is {_meaning(effect, given or kept)}. {done}."))
     _reload(config.path, folder)
 
 
@@ -155,41 +139,6 @@ def _config_and_folder(config_file: Path | None, data: Path | None) -> tuple[Con
         path = Path(running[0]["config"]) if running else None
     config = load_config(find_config(path), is_patient=True)
     return config, data_directory(data, config.path)
-
-
-def _list_servers(config: Config, folder: Path, names: Collection[str], timeout: int) -> _Found:
-    """Start these servers and read their lists, which taints nobody."""
-    from tidegate.app.labels import label_rows
-    from tidegate.doctor.survey import Survey, take_survey
-
-    servers = {name: one for name, one in config.servers.items() if name in names}
-    survey, found = Survey(replace(config, servers=servers), folder, {}), _Found()
-    lifetime.run(take_survey(survey, timeout))
-    if survey.data_fault:
-        raise UserError(survey.data_fault)
-    # A server may allow only one copy of itself, or need a variable that only the gateway has.
-    in_gateways = {
-        one["name"]: one.get("labels")
-        for status in survey.running or ()
-        for one in status["servers"]
-        if status["config_digest"] == config.digest and one["state"] == "ready"
-    }
-    for name in names:
-        if seen := survey.ready.get(name):
-            found.rows[name] = label_rows(config, seen.tools)
-            found.tools |= {(name, tool.name): tool for tool in seen.tools}
-        elif (rows := in_gateways.get(name)) is not None:
-            found.rows[name] = rows
-        elif name in config.unusable:
-            found.problems[name] = config.unusable[name]
-        else:
-            health = survey.servers[name].health
-            problem = health.problem or f"has not answered in {timeout} s. See --timeout"
-            advice = (
-                f"`tidegate login {name}`" if health.state == "personal" else "`tidegate doctor`"
-            )
-            found.problems[name] = f"it {problem.removesuffix('.')}. Run {advice}."
-    return found
 
 
 def _show(rows: list[Object], command: str) -> None:
@@ -219,85 +168,6 @@ def _set_command(config_file: Path | None, data: Path | None) -> str:
     return f"tidegate labels set SERVER__TOOL --effect EFFECT [--destination ARG]{where}"
 
 
-def _nearest(name: str, known: Collection[str]) -> str:
-    if nearest := get_close_matches(name, known, 1):
-        return f" Did you mean `{nearest[0]}`?"
-    return f" It has: {some_of(known, 10, str)}." if known else ""
-
-
-def _possible_servers(config: Config, name: str) -> list[str]:
-    """Those that may have a tool of this name, so that the others need not start."""
-    stem = name.partition(naming.SEPARATOR)[0]
-    names = [*config.servers, *config.unusable]
-    possible = [one for one in names if name.startswith(one + naming.SEPARATOR)]
-    possible += [
-        server.name
-        for server in config.servers.values()
-        if not server.prefix
-        or stem in naming.stems(server.prefix)
-        or any(tool.alias == name for tool in server.tools.values())
-    ]
-    if not possible:
-        problem = f"The config has no server `{stem}`." if stem != name else "Write SERVER__TOOL."
-        raise UserError(printable(problem + _nearest(stem, names)))
-    return list(dict.fromkeys(possible))
-
-
-def _resolve(config: Config, place: Place, found: _Found, name: str) -> tuple[str, str]:
-    """The server, and its own name for the tool. SERVER__TOOL wins over a public name."""
-    rows = [row for rows in found.rows.values() for row in rows]
-    written = [
-        (server, tool)
-        for server in (*found.rows, *found.problems)
-        if (tool := name.removeprefix(server + naming.SEPARATOR)) not in (name, "")
-    ]
-
-    def listed_as(key: str) -> list[tuple[str, str]]:
-        return [(row["server"], row["tool"]) for row in rows if row[key] == name]
-
-    matches = (
-        listed_as("name")
-        or listed_as("public_name")
-        or _known_before(config, place, [*found.rows, *found.problems], name)
-        or [one for one in written if one[0] in found.problems]
-    )
-    if len(matches) == 1:
-        return matches[0]
-    if matches:
-        both = " and ".join(f"`{tool}` of `{server}`" for server, tool in matches)
-        raise UserError(printable(f"That name fits {both}. Label the one you mean in the config."))
-    advice = _nearest(name, [row["name"] for row in rows])
-    advice += "".join(f" {one} could not be listed: {why}" for one, why in found.problems.items())
-    raise UserError(printable(f"There is no tool `{name}`.{advice}"))
-
-
-def _known_before(
-    config: Config, place: Place, servers: list[str], name: str
-) -> list[tuple[str, str]]:
-    """Pinned or aliased tools of this name. A server may list some only to other clients."""
-    from tidegate.store.pins import select_pinned
-
-    async def pinned_tools(desk: Desk) -> set[tuple[str, str]]:
-        async with desk.database.read() as connection:
-            pinned = await select_pinned(connection)
-        return {
-            (view.server, tool)
-            for one in pinned.values()
-            for view, record in one.records.items()
-            if view.kind == "tools"
-            for tool in (*record.accepted, *record.waiting)
-        }
-
-    pinned, matches = administer(place, pinned_tools), []
-    for server in (config.servers[one] for one in servers if one in config.servers):
-        aliases = {tool: one.alias for tool, one in server.tools.items() if one.alias}
-        for tool in {*aliases, *(tool for owner, tool in pinned if owner == server.name)}:
-            usual = naming.public_name(server.prefix, tool, config.limits.max_name)
-            if name in (server.name + naming.SEPARATOR + tool, aliases.get(tool, usual)):
-                matches.append((server.name, tool))
-    return sorted(matches)
-
-
 def _checked_destinations(config: Config, tool: "Item | None", given: list[str]) -> list[str]:
     from tidegate.app.labels import destination_fault
 
@@ -307,6 +177,17 @@ def _checked_destinations(config: Config, tool: "Item | None", given: list[str])
         if tool and (fault := destination_fault(tool, path)):
             raise UserError(printable(redacted(f"{tool.subject} {fault}", config.secrets())))
     return paths
+
+
+def _kept_destinations(config: Config, server: str, tool: str, old: Object | None) -> list[str]:
+    """Those from the config or the shipped labels, which a new effect leaves in force."""
+    from tidegate.catalog.labels import Labeller
+
+    if old and old["source"] != Source.INFERRED:
+        return list(old["destinations"])
+    if (entry := config.servers.get(server)) is None:
+        return []
+    return list(Labeller(entry).own(tool).over(entry.labels).destinations or ())
 
 
 def _write(place: Place, edit: "LabelEdit", **detail: Any) -> None:

@@ -20,10 +20,13 @@ class JsonDraft(Draft):
         self._insert(parent, keys[-1], spelled.replace("\n", self.line_end + (margin or "")))
 
     def put(self, keys: Keys, value: Any) -> None:
+        parent = self.find(keys[:-1])
         if node := self.find(keys):
             self._take(self.text[: node.span[1]] + json.dumps(value) + self.text[node.span[2] :])
-        else:
+        elif parent or len(keys) == 1:
             self._insert(self._mapping_at(keys[:-1]), keys[-1], json.dumps(value))
+        else:
+            self.put(keys[:-1], {keys[-1]: value})
 
     def copy(self, keys: Keys, source: Draft) -> None:
         if node := source.find(keys):

@@ -35,6 +35,8 @@ class TomlDraft(Draft):
                 and not one.is_header
                 and (old := self.find(keys[:depth]))
             ):
+                if depth < len(keys) and re.search("#.*\n", text[one.start : one.end]):
+                    raise old.error("an inline table holds a comment", "Edit it by hand")
                 pair = _pair(keys[len(one.table) : depth], with_value(old, keys[depth:], value))
                 return self._take(text[: one.start] + pair + text[one.end :])
         depth = len(keys) - 1
