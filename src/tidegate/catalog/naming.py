@@ -35,9 +35,9 @@ def public_name(prefix: str, name: str, budget: int) -> str:
     return (stem + readable)[:room] + ending
 
 
-def plain_name(name: str, budget: int) -> str:
+def plain_name(name: str, budget: int, salt: str = "") -> str:
     """In place of a name that is too long, or has characters that a model's API refuses."""
-    return f"{_UNSAFE.sub('_', name)[: budget - _DIGEST_LENGTH - 1]}_{_digest(name)}"
+    return f"{_UNSAFE.sub('_', name)[: budget - _DIGEST_LENGTH - 1]}_{_digest(name + salt)}"
 
 
 def stems_within(prefix: str, budget: int) -> tuple[str, str]:

@@ -1,5 +1,6 @@
 """From the arguments of a narrow tool to those of its source."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from tidegate.catalog.arguments import NO_DETAIL, ArgumentChecker
@@ -14,11 +15,14 @@ _INHERITED = ("annotations", "outputSchema", "execution")
 class StrictChecker(ArgumentChecker):
     """What a narrow tool's schema cannot decide is refused, since no server will check it again."""
 
-    def __init__(self, schema: Object) -> None:
-        super().__init__(schema)
+    def __init__(self, schema: Object, listed: Mapping[str, str] | None = None) -> None:
+        super().__init__(schema, listed)
         self._validator = validator_of(schema)
 
-    def problem(self, arguments: Object) -> str | None:
+    def is_valid(self, arguments: Object) -> bool:
+        return self.accepts(arguments)
+
+    def problem(self, arguments: Object, *, needs_types: bool = False) -> str | None:
         if self.accepts(arguments):
             return None
         return super().problem(arguments) or NO_DETAIL

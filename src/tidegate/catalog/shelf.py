@@ -7,12 +7,13 @@ from difflib import get_close_matches
 
 from tidegate import scan
 from tidegate.catalog import naming, narrow, uris
-from tidegate.catalog.arguments import ArgumentChecker
+from tidegate.catalog.arguments import ArgumentChecker, LenientChecker
 from tidegate.catalog.definitions import REPAIR, Withheld
 from tidegate.catalog.kinds import Kind
 from tidegate.catalog.labels import Labeller
 from tidegate.catalog.mirrors import InvalidMirror, mirrors_of, with_only
 from tidegate.catalog.pins.rules import Entry, Listing
+from tidegate.catalog.renaming import Renaming, renaming_of
 from tidegate.catalog.size import tokens_of
 from tidegate.config.model import Narrowing, ServerConfig, ToolConfig
 from tidegate.core.labels import NO_LABELS, Labels
@@ -52,6 +53,13 @@ class Item:
     pin: Entry = _UNPINNED
     tokens: int = 0
     """What a tool costs in a prompt, roughly."""
+    renaming: Renaming | None = None
+    """Where a tool's properties or choices are not listed as its server has them."""
+
+    @property
+    def own_schema(self) -> Object:
+        """A tool's input schema with the names that the guards and the config use."""
+        return self.renaming.schema if self.renaming else self.definition["inputSchema"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -161,7 +169,9 @@ class Shelver:
         return replace(
             item,
             subject=item.subject._replace(source=source.name),
-            checker=narrow.StrictChecker(narrowing.schema),
+            checker=narrow.StrictChecker(
+                narrowing.schema, item.renaming.names if item.renaming else {}
+            ),
             narrowing=narrowing,
             source=source,
             labels=self.labeller.own(name).over(source.labels),
@@ -170,6 +180,9 @@ class Shelver:
     def _item(self, kind: Kind, entry: Entry) -> Item:
         repaired = REPAIR[kind](entry.raw)
         name = repaired.definition[kind.key]
+        renaming = renaming_of(repaired.definition["inputSchema"]) if kind is Kind.TOOLS else None
+        if renaming:
+            repaired.definition["inputSchema"] = renaming.listed_schema()
         definition = scan.sanitised(repaired.definition)
         if definition[kind.key] != name:
             raise Withheld(f"its {kind.key} has invisible characters")
@@ -177,7 +190,7 @@ class Shelver:
         if entry.findings:
             definition["_meta"] = definition.get("_meta", {}) | warning(entry.findings)
         if kind is Kind.TOOLS:
-            return self._tool(name, definition, repaired.repairs, entry)
+            return self._tool(name, definition, repaired.repairs, entry, renaming)
         if kind is Kind.PROMPTS:
             public = naming.public_name(self.server.prefix, name, self.max_name)
         else:
@@ -186,7 +199,14 @@ class Shelver:
         item = Item(name, subject, public, definition, definition | shown, repaired.repairs)
         return replace(item, labels=self.labeller.of_the_rest, pin=entry)
 
-    def _tool(self, name: str, tool: Object, repairs: tuple[str, ...], entry: Entry) -> Item:
+    def _tool(
+        self,
+        name: str,
+        tool: Object,
+        repairs: tuple[str, ...],
+        entry: Entry,
+        renaming: Renaming | None,
+    ) -> Item:
         own_schema = entry.raw.get("inputSchema")
         try:
             mirrors = mirrors_of(own_schema)
@@ -194,7 +214,11 @@ class Shelver:
             if self.reads_headers:
                 raise Withheld(str(fault)) from None
             mirrors, repairs = {}, (*repairs, f"removed header annotations: {fault}")
-        tool = tool | {"inputSchema": with_only(mirrors, tool["inputSchema"])}
+        names = renaming.names if renaming else {}
+        listed = {
+            key: tuple(names.get(step, step) for step in path) for key, path in mirrors.items()
+        }
+        tool = tool | {"inputSchema": with_only(listed, tool["inputSchema"])}
         execution = tool.get("execution")
         support = execution.get("taskSupport") if isinstance(execution, dict) else None
         if support == "required":  # Not of our callers: the gateway follows the task for them.
@@ -205,8 +229,10 @@ class Shelver:
         subject = Subject(self.server.name, "tool", name)
         public = configured.alias or naming.public_name(self.server.prefix, name, self.max_name)
         public_tool = uris.with_public_app_uri(uri_label(self.server), tool | {"name": public})
-        checker = ArgumentChecker(own_schema)
+        checker = LenientChecker(own_schema, names)
         support = support if support in ("optional", "required") else None
         item = Item(name, subject, public, tool, public_tool, repairs, checker, mirrors, support)
+        item = replace(item, renaming=renaming)
+        tool = tool | {"inputSchema": item.own_schema}
         labels = self.labeller.of_tool(name, tool)
         return replace(item, labels=labels, pin=entry, tokens=tokens_of(public_tool))

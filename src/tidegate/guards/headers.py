@@ -10,5 +10,8 @@ def check_headers(case: Case) -> Verdict:
     call, tool = case.call, case.tool
     if tool and tool.mirrors and call.headers is not None:
         arguments = call.params.get("arguments") or {}
-        routing.check_parameter_headers(call.headers, tool.mirrors, arguments)
+        mirrors = tool.mirrors
+        if names := tool.renaming:
+            mirrors = {key: names.path_as_sent(path, arguments) for key, path in mirrors.items()}
+        routing.check_parameter_headers(call.headers, mirrors, arguments)
     return None

@@ -4,9 +4,9 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from tidegate.catalog.naming import PARAMETER_NAME, plain_name
-from tidegate.catalog.schema import references, tree
-from tidegate.catalog.schema.document import Document
+from tidegate.catalog.naming import plain_name
+from tidegate.catalog.renaming import Renaming
+from tidegate.catalog.schema import tree
 from tidegate.catalog.schema.mending import type_names
 from tidegate.config.servers import TOOL_NAME
 from tidegate.host.values import for_model
@@ -31,8 +31,8 @@ def function_name(tool_name: str) -> str:
 
 def function_of(tool: Object, *, renames_keys: bool) -> Function:
     schema = tool["inputSchema"]
-    if renames_keys and (keys := renamed_keys(schema)):
-        schema = _with_keys(schema, {original: key for key, original in keys.items()})
+    if renames_keys:  # A gateway of an earlier version lists them as they are.
+        schema = Renaming(schema).listed_schema()
     schema = for_model({key: schema[key] for key in schema if key not in _NOT_AT_THE_ROOT})
     for node in tree.walk(schema):
         if "array" in type_names(node):
@@ -43,10 +43,7 @@ def function_of(tool: Object, *, renames_keys: bool) -> Function:
 
 def renamed_keys(schema: Object) -> dict[str, str]:
     """The names of parameters that Anthropic's API refuses, by those that stand in for them."""
-    keys = (key for node in tree.walk(schema) for key in node.get("properties", ()))
-    return {
-        plain_name(key, _LONGEST_NAME): key for key in keys if not PARAMETER_NAME.fullmatch(key)
-    }
+    return {listed: own for own, listed in Renaming(schema).names.items()}
 
 
 def may_be_renamed(name: str, arguments: Any) -> bool:
@@ -62,15 +59,3 @@ def with_original_keys(value: Any, keys: dict[str, str]) -> Any:
     if isinstance(value, dict):
         return {keys.get(key, key): with_original_keys(one, keys) for key, one in value.items()}
     return [with_original_keys(one, keys) for one in value] if isinstance(value, list) else value
-
-
-def _with_keys(schema: Object, new: dict[str, str]) -> Object:
-    document = Document(schema)
-    references.link(document, "$id")  # A reference may lead through a key that changes.
-    for node in document.nodes:
-        for keyword in node.keys() & {"properties", "dependentRequired", "dependentSchemas"}:
-            node[keyword] = {new.get(key, key): one for key, one in node[keyword].items()}
-        for names in [node.get("required", []), *node.get("dependentRequired", {}).values()]:
-            names[:] = [new.get(name, name) for name in names]
-    references.repoint(document)
-    return references.unlink(document)

@@ -30,11 +30,17 @@ _BY_NAME = {"tools/call": Kind.TOOLS, "prompts/get": Kind.PROMPTS}
 class Target(Struct):
     server: Server
     subject: Subject
-    params: Object
-    """With the server's own names in them."""
+    call: Call
+    names: Object
+    """The params that say what is asked for, with the server's own name or URI in them."""
     item: Item | None = None
     uri_label: str = ""
     """What URIs in the result are to be labelled with, if anything."""
+
+    @property
+    def params(self) -> Object:
+        """Read from the call each time, so that what is sent is what the guards saw."""
+        return self.call.params | self.names
 
     @property
     def labels(self) -> Labels:
@@ -116,7 +122,7 @@ class Router:
         if not self._access.sees(call.caller, subject):
             raise no_resource(uri, is_withheld=True)
         listed = server.of(call.caller).shelf_at_hand(call.caller, Kind.RESOURCES).by_name
-        return Target(server, subject, params | {"uri": original}, listed.get(original), label)
+        return Target(server, subject, call, {"uri": original}, listed.get(original), label)
 
     async def _owner_of(self, caller: Caller, uri: str) -> tuple[Server, str, str]:
         """The server, its own URI, and the label that was on it."""
@@ -177,7 +183,7 @@ class Router:
                 caller, item.subject
             ):
                 label = server.uri_label if caller.server is None and _has_resources(server) else ""
-                return Target(server, item.subject, params | {"name": item.name}, item, label)
+                return Target(server, item.subject, call, {"name": item.name}, item, label)
             is_withheld = True
         problem = f"Unknown {kind[:-1]}: {shortened(name, 200)}"
         raise failed or Unknown(INVALID_PARAMS, problem, is_withheld=is_withheld)
@@ -191,7 +197,7 @@ class Router:
                 target = await self._resource(call, reference)
             case _:
                 raise RpcError(INVALID_PARAMS, "params.ref must name a prompt or a resource.")
-        return Target(target.server, target.subject, call.params | {"ref": target.params})
+        return Target(target.server, target.subject, call, {"ref": reference | target.names})
 
     async def _listing(
         self, uri: str, caller: Caller, servers: Sequence[Server], *, exactly: bool = False

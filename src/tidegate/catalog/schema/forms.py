@@ -34,6 +34,7 @@ MAX_OUTPUT_LIST = 500
 _AJV_KEYWORDS = words(
     "id $async formatMinimum formatMaximum formatExclusiveMinimum formatExclusiveMaximum"
 )
+_KEPT_FOR_CHECKING = ASSERTIONS - {"dependencies"} | {"default", "format"}
 _NEVER_SEARCHED = HOLDERS | {"default", "const", "dependentRequired"}
 
 
@@ -101,11 +102,11 @@ def as_output(schema: Object) -> Listed:
 
 
 def for_checking(schema: Object, respell: Respell, max_subschemas: int) -> Document:
-    """The server's meaning in 2020-12, assertions only. Its references are still links."""
+    """The server's meaning in 2020-12, with nothing for people. Its references are still links."""
     document = Document(schema, max_subschemas)
     _normalise(document, respell, keep_label=False, listing=False)
     for node in document.nodes:
-        for keyword in node.keys() - ASSERTIONS | node.keys() & {"dependencies"}:
+        for keyword in node.keys() - _KEPT_FOR_CHECKING:
             del node[keyword]
     _repoint(document)
     return document

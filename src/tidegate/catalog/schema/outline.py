@@ -24,6 +24,7 @@ def outline_of(schema: Object) -> Object:
         return {}
     members = islice(properties.items(), MAX_OUTLINED) if isinstance(properties, dict) else ()
     names = required[:MAX_OUTLINED] if isinstance(required, list) else []
+    names = [name for name in filter(_is_short, names) if not _has_default(properties, name)]
     is_old_draft = (dialects.declared(schema) or Dialect.DRAFT_2020) <= Dialect.DRAFT_7
     outline: Object = without_half_pairs(
         {
@@ -35,10 +36,15 @@ def outline_of(schema: Object) -> Object:
                 and "nullable" not in member
                 and not (is_old_draft and "$ref" in member)
             },
-            "required": list(dict.fromkeys(filter(_is_short, names))),
+            "required": list(dict.fromkeys(names)),
         }
     )
     return outline
+
+
+def _has_default(properties: Any, name: str) -> bool:
+    member = properties.get(name) if isinstance(properties, dict) else None
+    return isinstance(member, dict) and "default" in member
 
 
 def _is_short(name: Any) -> bool:

@@ -1,0 +1,186 @@
+"""The gateway is no stricter than the server, and its guards see what it forwards."""
+
+import json
+import re
+
+import pytest
+
+from tests.support.wire import ERAS, LEGACY, MODERN, text_of, verdict_of
+from tidegate.catalog.naming import plain_name
+from tidegate.catalog.renaming import Renaming
+from tidegate.guards.arguments import check_arguments
+from tidegate.guards.headers import check_headers
+from tidegate.guards.pins import check_pin
+from tidegate.pipeline.judging import ON_CALL
+
+TEXT, WHOLE, FLAG = ({"type": name} for name in ("string", "integer", "boolean"))
+TOP, FILTER, TO = (plain_name(name, 64) for name in ("$top", "filter[id]", "to[]"))
+
+
+def closed(properties, *required):
+    schema = {"type": "object", "properties": properties, "required": [*required]}
+    return schema | {"additionalProperties": False}
+
+
+TOOLS = {
+    "find": closed({"query": TEXT, "limit": WHOLE, "word": {"pattern": r"^\w+$"}}, "query"),
+    "push": closed(
+        {"force": FLAG, "depth": WHOLE, "options": closed({"dry_run": FLAG, "Force": TEXT})}
+    ),
+    "odata": closed(
+        {
+            "$top": WHOLE,
+            "where": closed({"filter[id]": WHOLE, "or": {"$ref": "#/properties/where"}}),
+            "na\u200bme": {"enum": ["Re\u200bd", "Blue"]},
+            "free": {"type": "object"},
+        },
+        "$top",
+    ),
+    "routed": closed({"$top": WHOLE | {"x-mcp-header": "Top"}}),
+    "mail": closed({"to[]": {"type": "array", "items": TEXT}, "reply_to": TEXT, "copies": WHOLE}),
+}
+FORCED = "has(args.force) && args.force == true || has(args.depth) && args.depth == 1"
+WET = "has(args.options) && has(args.options.dry_run) && !args.options.dry_run"
+
+
+@pytest.fixture(scope="module")
+def rig(shared_rig):
+    narrow = {"from": "odata", "parameters": {"n": WHOLE}, "arguments": {"$top": {"$arg": "n"}}}
+    tools = {name: {"effect": "read"} for name in TOOLS} | {
+        "mail": {"effect": "send", "destinations": ["to[]", "reply_to"]},
+        "first": narrow,
+    }
+    mock = shared_rig.add("s", revisions=[MODERN], reads=[], tools=tools)
+    for name, schema in TOOLS.items():
+        mock.tool(name, inputSchema=schema)(lambda request: json.dumps(request.arguments))
+    access = [
+        {"allow": "*", "to": "*"},
+        {"deny": "s__push", "to": "*", "when": f"{FORCED} || {WET}"},
+        {"deny": "s__odata", "to": "user:bob", "when": 'args["$top"] > 10'},
+    ]
+    guard = {"always_tainted": ["user:bob"], "trusted": ["ann@example.com"]}
+    return shared_rig.start(access=access, guard=guard)
+
+
+def forwarded(rig, tool, arguments, revision=MODERN, user="alice", **params):
+    result = rig.client(revision, user).call(f"s__{tool}", arguments, **params)
+    assert not result.get("isError"), result
+    return json.loads(text_of(result))
+
+
+def reason(rig, tool, arguments, user="alice"):
+    return verdict_of(rig.client(user=user).call(f"s__{tool}", arguments))["reason"]
+
+
+def test_no_guard_reads_arguments_before_they_are_corrected():
+    assert ON_CALL[: ON_CALL.index(check_arguments)] == (check_headers, check_pin)
+
+
+@pytest.mark.parametrize("revision", ERAS)
+def test_a_slip_is_corrected_for_the_server_and_the_audit(rig, revision):
+    meant = {"query": revision, "limit": 5}
+    assert forwarded(rig, "find", meant | {"limit": "5"}, revision) == meant
+    assert json.dumps(meant) in json.dumps(rig.gateway.audit())
+
+
+def test_a_key_that_the_schema_does_not_list_is_the_servers_to_decide(rig):
+    assert forwarded(rig, "find", {"query": "a", "why": 1}) == {"query": "a", "why": 1}
+    said = text_of(rig.client().call("s__find", {"qeury": "a"}))
+    assert "`query` is required" in said and "the nearest name is `query`" in said
+
+
+def test_where_dialects_of_patterns_differ_the_server_decides(rig):
+    assert forwarded(rig, "find", {"query": "", "word": "Müller"})["word"] == "Müller"
+    assert reason(rig, "find", {"query": "", "word": "a b"}) == "invalid_arguments"
+
+
+def test_a_narrow_tool_stays_closed(rig):
+    assert forwarded(rig, "first", {"n": "3"}) == {"$top": 3}
+    assert reason(rig, "first", {"n": 3, "why": 1}) == "invalid_arguments"
+    assert reason(rig, "first", {"n": True}) == "invalid_arguments"
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        {"force": "yes"},
+        {"options": '{"dry_run": "0"}'},
+        {"Force": True},
+        {"force": False, "FORCE": True},
+        {"options": {"dryRun": False}},
+        {"option\u017f": {"dry_run": False}},
+    ],
+)
+def test_no_other_spelling_of_a_key_or_value_gets_past_a_condition(rig, arguments):
+    assert reason(rig, "push", arguments) == "access_denied"
+
+
+def test_a_condition_bars_only_what_it_could_misread(rig):
+    arguments = {"force": False, "why": 1, "options": {"Force": "declared"}}
+    assert forwarded(rig, "push", arguments) == arguments
+    assert reason(rig, "push", {"depth": True}) == "invalid_arguments"
+
+
+@pytest.mark.parametrize("path", ["/mcp", "/servers/s/mcp", "/search/mcp"])
+def test_a_name_that_a_models_api_refuses_is_renamed_on_every_endpoint(rig, path):
+    client = rig.new_client(path=path)
+    if "search" in path:
+        tools = client.call("search_tools", {"query": "odata"})["structuredContent"]["tools"]
+    else:
+        tools = client.tools().values()
+    schema = next(one["inputSchema"] for one in tools if one["name"].endswith("odata"))
+    assert [*schema["properties"]] == [TOP, "where", "name", "free"]
+    assert schema["required"] == [TOP] and FILTER in schema["properties"]["where"]["properties"]
+
+
+def test_listed_names_and_choices_are_mapped_back_only_where_the_schema_has_them(rig):
+    free = {"name": "Red", TOP: 1}
+    given = {TOP: "1", "where": json.dumps({"or": {FILTER: "2"}}), "name": "Red", "free": free}
+    own = {"$top": 1, "where": {"or": {"filter[id]": 2}}, "na\u200bme": "Re\u200bd", "free": free}
+    assert forwarded(rig, "odata", given) == forwarded(rig, "odata", own, LEGACY) == own
+    batch = {"calls": [{"name": "s__odata", "arguments": given}]}
+    rig.new_client(path="/search/mcp").call("call_tools", batch)
+    assert len(rig["s"].received()) >= 3 and rig["s"].received()[-1].arguments == own
+
+
+def test_both_names_are_refused_and_messages_use_the_listed_one(rig):
+    for arguments in ({TOP: 1, "$top": 2}, {}, {"$top": "many"}):
+        said = text_of(result := rig.client().call("s__odata", arguments))
+        assert verdict_of(result)["reason"] == "invalid_arguments"
+        assert f"`{TOP}`" in said and "$top" not in said
+
+
+def test_the_config_uses_the_servers_own_names(rig):
+    assert forwarded(rig, "odata", {TOP: "10"}, user="bob") == {"$top": 10}
+    assert reason(rig, "odata", {TOP: "11"}, "bob") == "access_denied"
+    assert forwarded(rig, "mail", {TO: '["ann@example.com"]'}, user="bob")
+    assert reason(rig, "mail", {TO: ["eve@example.org"]}, "bob") == "untrusted_destination"
+    sly = {TO: ["ann@example.com"], "replyTo": "eve@example.org"}
+    assert reason(rig, "mail", sly, "bob") == "invalid_arguments"
+
+
+def test_an_approval_covers_the_call_however_it_was_spelt(rig):
+    slipped, own = {TO: '["dan@example.org"]', "copies": "2"}, {"to[]": ["dan@example.org"]}
+    held = verdict_of(rig.client(user="bob").call("s__mail", slipped))
+    assert rig.gateway.cli("approvals", "approve", held["approval"]).returncode == 0
+    assert forwarded(rig, "mail", own | {"copies": 2}, user="bob") == own | {"copies": 2}
+
+
+def test_a_header_repeats_what_the_client_sent_and_then_what_is_forwarded(rig):
+    client = rig.client()
+    assert client.tools()["s__routed"]["inputSchema"]["properties"][TOP]["x-mcp-header"] == "Top"
+    for name in (TOP, "$top"):
+        sent = {"mcp-param-top": "+5"}
+        assert forwarded(rig, "routed", {name: "+5"}, headers=sent) == {"$top": 5}
+        assert rig["s"].received()[-1].headers["mcp-param-top"] == "5"
+        refused = client.request("tools/call", sent, name="s__routed", arguments={name: 6})
+        assert refused["error"]["code"] == -32020
+
+
+def test_listed_names_never_collide_and_another_script_stays_readable():
+    names = ["$top", TOP, "a", "a\u200b", "\u200ba", "", "x" * 65, "x" * 66, "城市"]
+    renaming = Renaming(closed({name: dict(TEXT) for name in names}))
+    listed = renaming.listed_schema()["properties"]
+    assert all(re.fullmatch("[a-zA-Z0-9_.-]{1,64}", name) for name in listed)
+    assert [*renaming.own_arguments(dict.fromkeys(listed))] == names
+    assert [*listed.values()][-1]["description"] == "城市"
