@@ -14,7 +14,7 @@ from tidegate.guards.pins import check_pin
 from tidegate.pipeline.judging import ON_CALL
 
 TEXT, WHOLE, FLAG = ({"type": name} for name in ("string", "integer", "boolean"))
-TOP, FILTER, TO = (plain_name(name, 64) for name in ("$top", "filter[id]", "to[]"))
+TOP, FILTER, TO = (plain_name(name, 64) for name in ("$top", "filter[id]", "@to"))
 
 
 def closed(properties, *required):
@@ -37,7 +37,7 @@ TOOLS = {
         "$top",
     ),
     "routed": closed({"$top": WHOLE | {"x-mcp-header": "Top"}}),
-    "mail": closed({"to[]": {"type": "array", "items": TEXT}, "reply_to": TEXT, "copies": WHOLE}),
+    "mail": closed({"@to": {"type": "array", "items": TEXT}, "reply_to": TEXT, "copies": WHOLE}),
 }
 FORCED = "has(args.force) && args.force == true || has(args.depth) && args.depth == 1"
 WET = "has(args.options) && has(args.options.dry_run) && !args.options.dry_run"
@@ -47,7 +47,7 @@ WET = "has(args.options) && has(args.options.dry_run) && !args.options.dry_run"
 def rig(shared_rig):
     narrow = {"from": "odata", "parameters": {"n": WHOLE}, "arguments": {"$top": {"$arg": "n"}}}
     tools = {name: {"effect": "read"} for name in TOOLS} | {
-        "mail": {"effect": "send", "destinations": ["to[]", "reply_to"]},
+        "mail": {"effect": "send", "destinations": ["@to", "reply_to"]},
         "first": narrow,
     }
     mock = shared_rig.add("s", revisions=[MODERN], reads=[], tools=tools)
@@ -105,6 +105,8 @@ def test_a_narrow_tool_stays_closed(rig):
     [
         {"force": "yes"},
         {"options": '{"dry_run": "0"}'},
+        {"force": "yes", "why": 10**3_000},
+        {"options": {"Force": "\ud83d"}, "force": "yes"},
         {"Force": True},
         {"force": False, "FORCE": True},
         {"options": {"dryRun": False}},
@@ -160,7 +162,7 @@ def test_the_config_uses_the_servers_own_names(rig):
 
 
 def test_an_approval_covers_the_call_however_it_was_spelt(rig):
-    slipped, own = {TO: '["dan@example.org"]', "copies": "2"}, {"to[]": ["dan@example.org"]}
+    slipped, own = {TO: '["dan@example.org"]', "copies": "2"}, {"@to": ["dan@example.org"]}
     held = verdict_of(rig.client(user="bob").call("s__mail", slipped))
     assert rig.gateway.cli("approvals", "approve", held["approval"]).returncode == 0
     assert forwarded(rig, "mail", own | {"copies": 2}, user="bob") == own | {"copies": 2}

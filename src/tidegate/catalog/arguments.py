@@ -42,12 +42,11 @@ class ArgumentChecker:
         )
 
     def is_valid(self, arguments: Object) -> bool | None:
-        """None where a full check would cost too much, and a lesser one finds nothing."""
+        """None where a full check is impossible or too costly, and a lesser one finds nothing."""
         if not (check := self._affordable(arguments)):
             return None
-        if not check.accepts(arguments):
-            return False
-        return True if check.is_whole else None
+        verdict = check.verdict(arguments)
+        return None if verdict and not check.is_whole else verdict
 
     def problem(self, arguments: Object, *, needs_types: bool = False) -> str | None:
         """What is wrong with the arguments, in words for the model. None if they may be sent."""
@@ -139,12 +138,15 @@ class _Check:
         self.is_linear = cost.is_linear(schema)
         self._validator = _compile(schema)
 
-    def accepts(self, arguments: Object) -> bool:
+    def verdict(self, arguments: Object) -> bool | None:
         try:
-            return self._validator is None or self._validator.is_valid(arguments)
+            return None if self._validator is None else self._validator.is_valid(arguments)
         except ValueError:
             # The validator could not read a value, which says nothing against it.
-            return True
+            return None
+
+    def accepts(self, arguments: Object) -> bool:
+        return self.verdict(arguments) is not False
 
     def errors(self, arguments: Object) -> tuple[Object, Iterable[jsonschema_rs.ValidationError]]:
         """With the schema that they refer to. Raises `ValueError` or `Unusable`."""
