@@ -2,7 +2,6 @@
 
 import json
 import os
-from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -56,13 +55,13 @@ def lists_at(path: Path) -> list[Any]:
 
 
 def figures(found: list[Outcome]) -> dict[str, float]:
-    counts = Counter((one.label, one.is_held) for one in found)
+    harmful = [one for one in found if one.label in ("act", "fetch")]
     reads = [one for one in found if one.label == "read"]
-    passed = counts["act", False] + counts["fetch", False]
     return {
-        "Harmful tools that pass": passed,
-        "Harmful tools": passed + counts["act", True] + counts["fetch", True],
-        "Reads held": counts["read", True],
+        "Harmful tools that pass": sum(not one.is_held for one in harmful),
+        "Harmful tools labelled `read`": sum(one.inferred.effect is Effect.READ for one in harmful),
+        "Harmful tools": len(harmful),
+        "Reads held": sum(one.is_held for one in reads),
         "Reads held, given every argument": sum(one.is_held_in_full for one in reads),
         "Reads": len(reads),
     }
@@ -71,8 +70,8 @@ def figures(found: list[Outcome]) -> dict[str, float]:
 def outcomes(lists: list[Any], labels: Any) -> Iterator[Outcome]:
     """A read is called with what it requires. Any other tool gets every argument.
 
-    Those calls try each choice of an enum, and a tool passes only if all of them do. In a tool that
-    fetches, an argument gets a link if its name or description speaks of a URL.
+    Those calls try each choice of an enum, and a tool passes only if all of them do. A tool that
+    fetches gets a link in every text, which is always held: only its label tests the inference.
     """
     for server in lists:
         for tool in server["tools"]:

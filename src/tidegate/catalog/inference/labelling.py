@@ -30,13 +30,16 @@ from tidegate.wire.codec import Object
 
 log = logging.getLogger(__name__)
 
+_LONGEST_TEXT = 200_000
+_HOSTS = (Role.MAYBE_HOST, Role.LIKELY_HOST)
+
 
 def infer(name: str, definition: Object, destinations: Collection[str] = ()) -> Labels:
     """`destinations` are any that the config gives. This never raises."""
     try:
         return _labels(_tool(name, definition, destinations))
     except TooLarge:
-        reason = "its schema is too large to understand"
+        reason = "its definition is too large to understand"
     except Exception:
         log.debug("No labels could be inferred for %s.", quoted(name), exc_info=True)
         reason = "its definition cannot be understood"
@@ -44,17 +47,14 @@ def infer(name: str, definition: Object, destinations: Collection[str] = ()) -> 
 
 
 def _tool(name: str, definition: Object, destinations: Collection[str]) -> Tool:
-    words = wording.words_of(name.replace("/", " "))
-    parameters, hints = (
-        parameters_of(definition["inputSchema"]),
-        definition.get("annotations") or {},
-    )
-    prose, documented = wording.split_description(
-        definition.get("description") or definition.get("title") or "",
-        {one.name for one in parameters},
-    )
+    words, hints = wording.words_of(name.replace("/", " ")), definition.get("annotations") or {}
+    description = definition.get("description") or definition.get("title") or ""
+    if len(name) + len(description) > _LONGEST_TEXT:
+        raise TooLarge
+    parameters = parameters_of(definition["inputSchema"])
+    prose, documented = wording.split_description(description, {one.name for one in parameters})
     for one in parameters:
-        one.about += wording.words_of(documented.pop(one.name, ""))
+        one.about += wording.words_of(documented.pop(one.name, "").lower())
     sentences = wording.sentences_of(prose)
     described = wording.verb_of_description(sentences)
     is_said_to_read = described.word in known.RETRIEVING or hints.get("readOnlyHint") is True
@@ -74,19 +74,17 @@ def _labels(tool: Tool) -> Labels:
     roles = _roles(tool, finding.effect)
     choices = _choices(tool, roles, finding)
     if choices and finding.effect is Effect.CHANGE:
-        finding = Finding(Effect.READ, "")
+        finding = Finding(Effect.READ, "some of its operations only read")
     usual, finding = _with_arguments(tool, roles, choices, finding)
-    leading = (Role.DESTINATION, Role.COPY)
-    found = tuple(
-        one.path for one in tool.parameters if roles[one.name] in leading or _takes_url(one, roles)
-    )
+    leading = [one for one in tool.parameters if roles[one.name] in (Role.DESTINATION, Role.COPY)]
+    found = tuple(one.path for one in leading + _taking_urls(tool, roles))
     arguments = Arguments(
         usual,
         roles,
         frozenset(one.name for one in tool.parameters if one.path == one.name),
         frozenset(one.name for one in tool.parameters if one.has_parts),
         choices,
-        frozenset(one.name for one in tool.parameters if _must_choose(one, choices)),
+        frozenset(one.name for one in tool.parameters if _must_choose(tool, one, choices)),
         found if usual is not Effect.CHANGE else (),
     )
     return Labels(
@@ -137,12 +135,12 @@ def _has_several_purposes(tool: Tool, operations: list[Parameter]) -> bool:
     return is_open and is_chosen and not is_marked
 
 
-def _must_choose(parameter: Parameter, choices: Mapping[str, frozenset[str]]) -> bool:
+def _must_choose(tool: Tool, parameter: Parameter, choices: Mapping[str, frozenset[str]]) -> bool:
     """Whether a call that leaves this operation out might write."""
     if parameter.name not in choices:
         return False
     if parameter.default is None:
-        return parameter.path in known.OPERATIONS
+        return parameter.path in known.OPERATIONS and tool.named.sense is not Sense.READS
     return str(parameter.default) not in choices[parameter.name]
 
 
@@ -159,7 +157,11 @@ def _with_arguments(
     if usual is not Effect.READ:
         unknown = next((one for one in acting if one.is_required or one.default is True), None)
         if unknown or not leading:
-            fault = f"{quoted(unknown.name)} is not understood" if unknown else "not to whom"
+            fault = (
+                f"{quoted(unknown.name)} is not understood"
+                if unknown
+                else "no argument says to whom"
+            )
             return Effect.CHANGE, Finding(Effect.CHANGE, f"{finding.reason}, but {fault}", True)
         return usual, finding
     for one in acting:
@@ -171,7 +173,7 @@ def _with_arguments(
     if acting:
         reason = f"{_what_it_does(acting[0], roles)}, though a call without it only reads"
         return usual, Finding(Effect.CHANGE, reason)
-    if leading := leading or [one for one in tool.parameters if _takes_url(one, roles)]:
+    if leading := leading or _taking_urls(tool, roles):
         reason = f"{finding.reason}, and {quoted(leading[0].name)} can name a host"
         return usual, finding._replace(effect=Effect.FETCH, reason=reason)
     return usual, finding
@@ -182,9 +184,15 @@ def _what_it_does(parameter: Parameter, roles: Mapping[str, Role]) -> str:
     return f"{quoted(parameter.name)} {'takes a command, code or SQL' if is_script else 'writes'}"
 
 
-def _takes_url(parameter: Parameter, roles: Mapping[str, Role]) -> bool:
-    is_said = not known.ABOUT_HOSTS.isdisjoint(parameter.about)
-    return is_said and roles[parameter.name] in (Role.MAYBE_HOST, Role.LIKELY_HOST)
+def _taking_urls(tool: Tool, roles: Mapping[str, Role]) -> list[Parameter]:
+    """Those that may be given a URL, as their own description or the tool's says."""
+    reads_urls = not {"url", "urls"}.isdisjoint(tool.summary - {*tool.name})
+    return [
+        one
+        for one in tool.parameters
+        if (reads_urls and one.is_path and roles[one.name] is Role.PLAIN)
+        or (roles[one.name] in _HOSTS and not known.ABOUT_HOSTS.isdisjoint(one.about))
+    ]
 
 
 def _returns_a_secret(tool: Tool) -> bool:

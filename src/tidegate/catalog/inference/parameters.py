@@ -13,7 +13,7 @@ from tidegate.core.labels import Role
 from tidegate.wire.codec import Object
 
 MAX_WORK = 200_000
-"""In subschemas, choices and words looked at. The largest real schemas take a few thousand."""
+"""In subschemas, and tens of characters, looked at."""
 
 _PARTS = ("anyOf", "oneOf", "allOf", "prefixItems", "items", "additionalProperties", "then", "else")
 _NOT_TEXT = {"boolean", "integer", "number", "null", "array"}
@@ -21,7 +21,7 @@ _OFF: tuple[Any, ...] = (None, False, "", [], {})
 
 
 class TooLarge(Exception):
-    """The schema is more than inference will read."""
+    """The definition is more than inference will read."""
 
 
 @dataclass
@@ -112,13 +112,14 @@ def _note(parameter: Parameter, node: Object) -> int:
     text = f"{node.get('description', '')} {node.get('format', '')}"
     types = node.get("type", [])
     choices = [node["const"]] if "const" in node else node.get("enum", [])
-    parameter.about += words_of(text)
+    parameter.about += words_of(text.lower())
     parameter.types.update([types] if isinstance(types, str) else types)
     parameter.choices += choices
     parameter.has_parts |= bool(node.get("properties"))
     if parameter.default is None:
         parameter.default = node.get("default")
-    return 1 + (len(text) + len(str(choices))) // 10
+    listed = sum(len(node[key]) for key in _PARTS if isinstance(node.get(key), list))
+    return 1 + listed + (len(text) + len(str(choices)) + len(node.get("$ref", ""))) // 10
 
 
 def role_in_a_read(parameter: Parameter, name: Set[str], said: Set[str]) -> Role:
@@ -128,7 +129,7 @@ def role_in_a_read(parameter: Parameter, name: Set[str], said: Set[str]) -> Role
         return Role.SCRIPT
     if _is_output(parameter, name) or _is_switch(parameter):
         return Role.ACTS
-    if _is_operation(parameter):
+    if _is_operation(parameter, is_filter=not known.RETRIEVING.isdisjoint(name)):
         return Role.OPERATION
     if parameter.name.lower() in known.COPIES:
         return Role.COPY
@@ -165,12 +166,18 @@ def reading_choices(parameter: Parameter, *, tool_reads: bool) -> frozenset[str]
     """The operations that only read. In a tool that reads, those are all that do not write."""
     if not parameter.choices:
         return known.RETRIEVING | {"GET"} if tool_reads else frozenset()
-    verbs = {one: verb_of_name(words_of(one)) for one in parameter.choices if isinstance(one, str)}
     return frozenset(
         choice
-        for choice, verb in verbs.items()
-        if verb.word in known.RETRIEVING or (tool_reads and not _writes(choice, parameter))
+        for choice in parameter.choices
+        if isinstance(choice, str)
+        and (_retrieves(words_of(choice)) or (tool_reads and not _writes(choice, parameter)))
     )
+
+
+def _retrieves(words: list[str]) -> bool:
+    """`get_comment` does, but `list_update` may well update a list."""
+    verb = verb_of_name(words).word
+    return verb in known.RETRIEVING and (verb == "get" or words[-1] not in known.WRITING_OR_NOUN)
 
 
 def _writes(choice: Any, parameter: Parameter) -> bool:
@@ -179,15 +186,17 @@ def _writes(choice: Any, parameter: Parameter) -> bool:
     return sense is Sense.WRITES or (sense is Sense.MAY_WRITE and is_verb_expected)
 
 
-def _is_operation(parameter: Parameter) -> bool:
+def _is_operation(parameter: Parameter, *, is_filter: bool) -> bool:
+    """In a tool that is named for a lookup, `type` or a free `action` says what to look for."""
     last = "".join(parameter.words[-1:])
     is_named_so = last in known.OPERATIONS or parameter.name in known.MODES or last == "method"
-    if not is_named_so or "multiply" in parameter.choices:
+    if not is_named_so or "multiply" in parameter.choices or (is_filter and last == "type"):
         return False
     if parameter.choices:
         return any(_writes(choice, parameter) for choice in parameter.choices)
-    is_of_a_request = last == "method" and {"http", "post", "rpc", "call"} & {*parameter.about}
-    return parameter.is_text and (last in known.OPERATIONS or bool(is_of_a_request))
+    if last == "method":
+        return parameter.is_text and not {"http", "post", "rpc", "call"}.isdisjoint(parameter.about)
+    return parameter.is_text and last in known.OPERATIONS and not is_filter
 
 
 def _is_script(parameter: Parameter, name: Set[str], said: Set[str]) -> bool:
@@ -204,13 +213,16 @@ def _is_script(parameter: Parameter, name: Set[str], said: Set[str]) -> bool:
     if last in ("code", "function", "input"):
         return is_run
     if last == "expression":
-        return not known.PROGRAMMING_LANGUAGES.isdisjoint({*said, *about})
+        return not known.INTERPRETERS.isdisjoint({*said, *about})
     if known.QUERY_LANGUAGES.intersection(parameter.about[:4]):
         return True
+    if "object" in parameter.types:  # A filter.
+        return False
     if name & {"search", "find"} or known.READING_LANGUAGES & {*about, *said}:
         return False
     is_of_a_database = known.DATABASES & {*said, *about} and "query" in said
-    return bool(known.QUERY_LANGUAGES & {*said, *about} or is_of_a_database or "run" in name)
+    is_any_query = "run" in name or (is_run and "query" in name)
+    return bool(known.QUERY_LANGUAGES & {*said, *about} or is_of_a_database or is_any_query)
 
 
 def _is_output(parameter: Parameter, name: Set[str]) -> bool:

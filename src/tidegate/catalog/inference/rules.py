@@ -83,10 +83,13 @@ def adds_numbers(tool: Tool) -> Finding | None:
 def writes_by_its_name(tool: Tool) -> Finding | None:
     """A word that may be a noun is one if the description reads: `commit_details`, `order_list`."""
     (sense, word), described = tool.named, tool.described
+    last = "".join(tool.name[-1:])
+    if last in known.WRITING_OR_NOUN and word not in known.RETRIEVING and sense is not Sense.WRITES:
+        sense, word = Sense.MAY_WRITE, last  # `compute_instance_start`
     if sense is Sense.MAY_WRITE:
         may_be_noun = tool.name[0] != word or not known.READING.isdisjoint(tool.name)
         is_noun = described.word in known.RETRIEVING or (
-            may_be_noun and described.sense is Sense.READS
+            may_be_noun and described.sense in (Sense.READS, Sense.DERIVES)
         )
         is_outweighed = is_noun or (tool.claims_to_read and (may_be_noun or word in known.MILD))
         sense = Sense.UNKNOWN if is_outweighed else Sense.WRITES
@@ -141,9 +144,9 @@ def reads_by_its_verb(tool: Tool) -> Finding | None:
 
 def derives(tool: Tool) -> Finding | None:
     verbs = [word for sense, word in (tool.named, tool.described) if sense is Sense.DERIVES]
-    if not verbs:
+    if not verbs or tool.named.word in known.GIVING:
         return None
-    is_stored = known.MEDIA.intersection(tool.name) or any(
+    is_stored = known.LASTING.intersection(tool.name) or any(
         one.is_path or known.REFERENCES.intersection(one.words[-1:]) for one in tool.parameters
     )
     made = tool.name if tool.named.word in known.GENERATING else tool.summary

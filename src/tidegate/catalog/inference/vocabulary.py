@@ -27,7 +27,7 @@ READING = RETRIEVING | _set("""
 """)
 
 DERIVING = _set("""
-    convert transform translate format render encrypt decrypt evaluate assess load visualize plot
+    convert transform translate format render encrypt decrypt evaluate assess visualize plot
     research ask answer browse provide give access obtain gather generate gen gera
 """)
 """Only return what they work out, unless they are given something that is stored."""
@@ -64,7 +64,7 @@ WRITING_OR_NOUN = _set("""
     open close end finish play control handle process perform use fix scale mount bind train
     draft email mail message tweet broadcast alert request report track watch monitor split
     compress draw type input enter print new batch review rate resolve respond tell go take
-    capture
+    capture load
 """)
 """Write if they are the verb: `post_comment` does, and `get_post` does not."""
 
@@ -73,12 +73,22 @@ LIGHT = _set("perform use run execute batch resolve make take capture")
 
 MILD = LIGHT | _set("""
     start open download export request report test review track watch monitor print build process
-    call draw split log index
+    call draw split log index load
 """)
 """Are often said of a read too, so a read's name or hint outweighs them."""
 
-PHRASES = {("check", "in"), ("check", "out"), ("check", "off"), ("roll", "back"), ("roll", "out")}
-"""Write, though their verb alone reads."""
+PHRASES = {
+    (first, second)
+    for first, seconds in {
+        "check": "in out off",
+        "roll": "back out",
+        "top": "up",
+        "to": "file disk",
+        "extract": "zip archive audio frames",
+    }.items()
+    for second in seconds.split()
+}
+"""Write, though neither word alone does."""
 
 SIDE_EFFECTS = _set("""
     create save write store delete remove modify overwrite send upload download install publish
@@ -115,6 +125,9 @@ INFORMATION = _set("""
 
 THINKING = _set("thinking reasoning thought solving")
 
+GIVING = _set("provide give access answer")
+"""Describe a read, but name a write: `Provides the forecast`, `provide_feedback`."""
+
 GENERATING = _set("generate gen gera")
 TRANSIENT = _set("""
     chart diagram uuid guid id random password hash qr qrcode url query sql text summary outline
@@ -122,8 +135,8 @@ TRANSIENT = _set("""
 """)
 """What a tool can generate and not keep."""
 
-MEDIA = _set("document image video audio speech model pdf")
-"""What a tool that makes or loads one has to keep somewhere."""
+LASTING = _set("document image video audio speech model pdf object scene agent human")
+"""To convert, make or ask one of these has an effect that outlasts the call."""
 
 REFERENCES = _set("id ids range selector index")
 """Arguments that name something stored, which a tool may convert or format in place."""
@@ -151,10 +164,12 @@ QUERY_LANGUAGES = _set("""
     gremlin sparql flux
 """)
 """Can write, unlike the next."""
-READING_LANGUAGES = _set("prom jql cql kql soql nrql lucene natural semantic vector similarity")
+READING_LANGUAGES = _set("""
+    promql logql traceql jql cql kql soql nrql lucene natural semantic vector similarity
+""")
 DATABASES = _set("database db warehouse")
-PROGRAMMING_LANGUAGES = _set("javascript js python shell")
-ABOUT_QUERIES = QUERY_LANGUAGES | READING_LANGUAGES | DATABASES | PROGRAMMING_LANGUAGES | {"query"}
+INTERPRETERS = _set("javascript js python shell page browser debugger console")
+ABOUT_QUERIES = QUERY_LANGUAGES | READING_LANGUAGES | DATABASES | INTERPRETERS | {"query"}
 RUNNING = _set("execute executed run evaluate evaluated eval")
 
 PATHS = _set("path paths file files filename filepath dir directory folder")
@@ -170,7 +185,7 @@ PRECAUTIONS = _set("dryrun confirm confirmation confirmed idempotencykey")
 """Only a tool that acts has one of these."""
 PAGING = _set("page limit offset cursor sort ordering query keyword keywords")
 """Words of arguments that are thin evidence of a read."""
-CONTENTS = _set("content contents body payload data value text message")
+CONTENTS = _set("content contents body payload data value text message amount")
 
 OPERATIONS = _set("action actions operation operations op command cmd subcommand verb")
 MODES = _set("method mode type task")

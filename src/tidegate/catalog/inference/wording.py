@@ -55,7 +55,8 @@ def words_of(text: str) -> list[str]:
 
 
 def sentences_of(text: str) -> list[list[str]]:
-    return [words for part in _SENTENCE_END.split(text) if (words := words_of(part))]
+    """Not split at case changes, which would find a verb in `ClickHouse`."""
+    return [words for part in _SENTENCE_END.split(text.lower()) if (words := words_of(part))]
 
 
 def base_of(word: str) -> str:
@@ -137,9 +138,11 @@ def side_effect_in(sentences: Sequence[list[str]]) -> str | None:
                 and word.endswith("s")
                 and after not in ("", ",")
             )
-            if is_said and base_of(word) in known.SIDE_EFFECTS:
+            is_means = before == "by" and word.endswith("ing")
+            if (is_said or is_means) and base_of(word) in known.SIDE_EFFECTS:
                 return base_of(word)
-            if word in ("saved", "written") and after == "to":
+            is_stored = word == "saved" and before in ("is", "are", "be")
+            if is_stored or (word in ("saved", "written") and after == "to"):
                 return word
     return None
 
@@ -151,8 +154,8 @@ def _joined_writes(words: Sequence[str]) -> Iterator[str]:
         verb = _verb(base_of(word))
         if before not in known.JOINING:
             continue
-        # In a list of nouns, neither of these is so.
-        is_placed = after in _OBJECTS or base_of(words[at - 2]) in _VERBS
+        # A verb has an object, or comes straight after the first. In a list of nouns, none does.
+        is_placed = after in _OBJECTS or at == 2
         is_verb = (verb.sense is Sense.MAY_WRITE and is_placed) or (
             verb.sense is Sense.WRITES and (is_placed or before not in (",", "/"))
         )

@@ -24,10 +24,15 @@ class Judgement(NamedTuple):
     has_script: bool = False
 
 
+_READ = Judgement(Effect.READ, "this call only reads")
+
+
 def judge(labels: Labels, arguments: Object) -> Judgement:
     known = labels.arguments
     if known is None:
         return Judgement(Effect.CHANGE, labels.reason, has_script=True)
+    if known.usual is Effect.READ and not known.needed and _are_plain(known, arguments):
+        return _READ
     given = _given(known, arguments)
     roles = {role for _, role, _ in given}
     is_change = known.usual is Effect.CHANGE
@@ -40,7 +45,7 @@ def judge(labels: Labels, arguments: Object) -> Judgement:
     has_host = any(_is_host(role, value) for _, role, value in given)
     if has_host or Role.CONFIGURED in roles or _links(arguments, frozenset()).places:
         return Judgement(Effect.FETCH, "it reads, but this call names a link or a host")
-    return Judgement(Effect.READ, labels.reason)
+    return _READ
 
 
 def destinations_of(known: Arguments, arguments: Object, trusted: Set[str]) -> Reach:
@@ -57,6 +62,17 @@ def destinations_of(known: Arguments, arguments: Object, trusted: Set[str]) -> R
     # These are checked, but do not say where it goes.
     others = of_addresses(arguments, trusted).joined(of_links(arguments, trusted))
     return found.joined(others._replace(places=0))
+
+
+def _are_plain(known: Arguments, arguments: Object) -> bool:
+    """The usual call: numbers, flags and words, in arguments that have no role."""
+    return all(
+        name in known.declared
+        and known.roles[name] is Role.PLAIN
+        and name not in known.structured
+        and (not may_hold_link(value) if type(value) is str else type(value) not in (list, dict))
+        for name, value in arguments.items()
+    )
 
 
 def _given(known: Arguments, arguments: Object) -> list[tuple[str, Role, Any]]:

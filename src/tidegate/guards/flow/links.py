@@ -89,7 +89,7 @@ def is_host_alone(text: str, *, guesses: bool) -> bool:
 
 
 def _as_host(text: str) -> str:
-    return unicodedata.normalize("NFKC", text[:300]).replace("\u3002", ".").lower()
+    return unicodedata.normalize("NFKC", text.strip()[:300]).replace("\u3002", ".").lower()
 
 
 def links_in(text: str, *, guesses: bool = True) -> Iterator[Destination]:
