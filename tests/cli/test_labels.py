@@ -171,7 +171,7 @@ def test_a_bare_file_keeps_its_link_mode_comments_and_line_ends(gateway, desk, t
     added = '\t\t\t"tools": {"zork": {"effect": "read"}},\r\n'
     assert real.read_bytes().decode() == text % added
     assert link.is_symlink() and real.stat().st_mode & 0o777 == 0o640
-    assert listed(gateway, "--config", link)["zork"]["source"] == "config"
+    assert listed(gateway, link)["zork"]["source"] == "config"
 
 
 @pytest.mark.parametrize(

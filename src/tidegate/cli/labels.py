@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 
 _LIST = "list"
 _WAIT = 30
+_SUFFIXES = ".json", ".jsonc", ".toml", ".yaml", ".yml"
 
 Timeout = Annotated[
     int, typer.Option(min=1, max=3600, metavar="SECONDS", help="The wait for a silent server.")
@@ -63,11 +64,13 @@ def list_labels(
     data: options.Data = None,
 ) -> None:
     """Show each tool's labels, where they came from and why. Exits with 1 if a server fails."""
+    # Other commands take the config in this place, as in `tidegate tools mcp.json`.
+    if server and not config_file and server.endswith(_SUFFIXES) and Path(server).is_file():
+        server, config_file = None, Path(server)
     config, folder = _config_and_folder(config_file, data)
     names = [*config.servers, *config.unusable]
     if server is not None and server not in names:
-        is_file = Path(server).suffix in (".json", ".jsonc", ".toml", ".yaml", ".yml")
-        advice = " Name a config with --config." if is_file else did_you_mean(server, names)
+        advice = did_you_mean(server, names)
         raise UserError(printable(f"The config has no server `{server}`.{advice}"))
     found = list_servers(config, folder, names if server is None else [server], timeout)
     rows = [row for rows in found.rows.values() for row in rows]
