@@ -66,7 +66,7 @@ def list_labels(
     """Show each tool's labels, where they came from and why. Exits with 1 if a server fails."""
     # Other commands take the config in this place, as in `tidegate tools mcp.json`.
     if server and not config_file and server.endswith(_SUFFIXES) and Path(server).is_file():
-        server, config_file = None, Path(server)
+        config_file, server = Path(server), None
     config, folder = _config_and_folder(config_file, data)
     names = [*config.servers, *config.unusable]
     if server is not None and server not in names:
