@@ -21,12 +21,13 @@ def in_base64(text):
 
 
 AWS_EXAMPLE = "AKIA" + "IOSFODNN7" + "EXAMPLE"
+AWS_KEY = "AKIA" + noise(16, string.ascii_uppercase + "234567")
 JWT = ".".join([in_base64('{"alg":"HS256"}'), in_base64('{"sub":"ada"}'), noise(43)])
 PEM = "-----BEGIN RSA " + "PRIVATE KEY-----"
 CREDENTIALS = {
-    "AWS key": AWS_EXAMPLE,
-    "AWS key in a path": f"https://a.example/{AWS_EXAMPLE}",
-    "AWS secret": "aws_secret_access_key = " + "wJalrXUtnFEMI/K7MDENG/" + "bPxRfiCYEXAMPLEKEY",
+    "AWS key": AWS_KEY,
+    "AWS key in a path": f"https://a.example/{AWS_KEY}",
+    "AWS secret": "aws_secret_access_key = " + f"{noise(13)}/{noise(26, seed=2)}",
     "Google": "AIza" + noise(35),
     "Azure": "AccountName=a;AccountKey=" + noise(86) + "==;",
     "GitHub": "ghp" + "_" + noise(36),
@@ -39,6 +40,15 @@ CREDENTIALS = {
     "OpenAI project": "sk" + "-proj-" + noise(100),
     "Anthropic": "sk" + "-ant-api03-" + noise(93) + "AA",
     "npm": "npm" + "_" + noise(36),
+    "Vault": "hvs" + "." + noise(90),
+    "Google token": "ya29" + "." + noise(80),
+    "Google client": "GOCSPX" + "-" + noise(28),
+    "SendGrid": "SG" + f".{noise(22)}.{noise(43, seed=2)}",
+    "Atlassian": "ATATT3" + noise(180),
+    "Slack webhook": "https://hooks.slack.com/" + f"services/T01AB/B02CD/{noise(24)}",
+    "SQL": f"CREATE ROLE app LOGIN PASSWORD '{noise(14)}';",
+    "MySQL": f"create user 'a'@'%' identified with caching_sha2_password by '{noise(14)}'",
+    "Oracle": f'ALTER USER app IDENTIFIED BY "{noise(14)}"',
     "Tidegate": KEY_PREFIX + noise(43),
     "JWT": JWT,
     "PEM": f"{PEM}\n{noise(64)}\n",
@@ -55,7 +65,23 @@ CREDENTIALS = {
     "bearer": f"Authorization: Bearer {noise(30)}",
     "basic": "Authorization: Basic " + in_base64("ada:open sesame"),
 }
+SIGNED_LINKS = [
+    f"https://files.example/a.png?X-Amz-Algorithm=AWS4-HMAC-SHA256&X-Amz-Credential={AWS_KEY}%2Fs3"
+    f"&X-Amz-Security-Token={noise(200, seed=2)}&X-Amz-Signature={noise(64, HEX)}",
+    f"https://files.example/a.pdf?X-Amz-Security-Token={noise(200)}",
+    f"https://a.blob.example/c/a.pdf?sv=2024-11-04&sp=r&sig={noise(43)}%3D",
+    f"https://images.example/1/2-a.png?jwt={JWT}",
+    f"https://raw.example/acme/app/main/a.md?token=GHSAT0{noise(34).upper()}",
+]
 HARMLESS = [
+    *SIGNED_LINKS,
+    AWS_EXAMPLE,
+    "aws_secret_access_key = " + "wJalrXUtnFEMI/K7MDENG/" + "bPxRfiCYEXAMPLEKEY",
+    "postgres://postgres:postgres@localhost/db",
+    "s3://minioadmin:minioadmin@localhost:9000",
+    "ALTER USER 'root'@'localhost' IDENTIFIED BY 'MyNewPass4!'",
+    "CREATE ROLE app PASSWORD '${DB_PASSWORD}'",
+    "row['password'],x1.y2[3].z4 = form('password','a1b2c3d4')",
     "Reset your password: follow the link. The token expires soon.",
     "token = request.headers.get('Authorization')",
     "password = hash_password_sha256(raw)",
@@ -120,7 +146,7 @@ def test_nearly_every_generated_secret_looks_generated(alphabet):
 
 def test_base64_data_holds_no_credential_even_where_it_spells_one():
     data = base64.b64encode(random.Random(1).randbytes(300_000)).decode()
-    for image in (data, f"{data}/{AWS_EXAMPLE}+{data}", f"{data}/{AWS_EXAMPLE}"):
+    for image in (data, f"{data}/{AWS_KEY}+{data}", f"{data}/{AWS_KEY}"):
         assert not scan_result({"content": [{"type": "image", "data": image}]})[1]
 
 
@@ -131,4 +157,4 @@ def test_a_flood_of_near_misses_counts_as_a_credential(monkeypatch):
 
 
 def test_a_definition_may_show_an_example_key():
-    assert not scan_definition({"description": f"Such as {AWS_EXAMPLE}"})
+    assert not scan_definition({"description": f"Such as {AWS_KEY}"})

@@ -2,27 +2,20 @@
 
 import re
 from collections.abc import Iterable
+from functools import cache
 from typing import Any
 
 from tidegate.config.secrets import SECRET_NAME
 from tidegate.core.text import HIDDEN, SHORTEST_SECRET, redacted
-from tidegate.scan.search import Clues
-from tidegate.wire.codec import encode
+from tidegate.scan import credentials, has_credential, invisible, sanitised
+from tidegate.scan.search import Clues, searchable
+from tidegate.wire.codec import MalformedJson, decode, encode
 
 LONGEST_TEXT = 2_000
 MAX_BYTES = 32_000
 
 _LOOK_AHEAD = 4_000
 _MAX_DEPTH = 30
-_CREDENTIALS = re.compile(
-    r"-----BEGIN [A-Z ]{0,30}PRIVATE KEY[A-Z ]{0,6}-----(?:[^-]|-(?!----))*"
-    r"|\beyJ[\w-]{8,}\.[\w-]+\.[\w-]*"
-    r"|\b(?:tg_|sk[-_]|rk_|gh[pousr]_|github_pat_|glpat-|xox[a-z]-|npm_|hf_|ntn_|AIza)[\w-]{10,}"
-    r"|\b(?:AKIA|ASIA)[0-9A-Z]{16}"
-    r"|(?i:(?<=\bbearer )|(?<=\bbasic ))(?=[\w.~+/=-]*[0-9=_.-])[\w.~+/=-]{8,}"
-    r"|(?i:(?<=\bcookie: ))[^\r\n]+|(?<= -u )[^\s:]{1,200}:\S+"
-    r"|(?<=://)[^/\s:@]{0,200}:[^/\s@]+(?=@)"
-)
 _ASSIGNED = re.compile(
     r"""(?<![\w-])(?:([\w-]{1,60})\\?["']?\s{0,3}[=:]\s{0,3}|(--[\w-]{1,60}) +(?!-))"""
 )
@@ -35,39 +28,64 @@ _HARMLESS = re.compile(
     r"|(?:issue|project|space|object|primary|foreign|sort|partition|idempotency)_keys?",
     re.IGNORECASE,
 )
-_CLUES = (
-    *("token", "secret", "pass", "pwd", "credential", "auth", "bearer", "basic ", "cookie", "key"),
-    *("pat", "dsn", "eyj", "tg_", "sk-", "sk_", "rk_", "gh", "xox", "npm_", "hf_", "ntn_"),
-    *("aiza", "akia", "asia", "://", "\\u", " -u "),
-)
+# For RE2: occurs in any JSON that has a secret's name, or a character that cannot be stored.
+_NAME_CLUE = r"(?i:token|secret|pass|pwd|credential|auth|bearer|cookie|key|dsn)|(?i:pat)[^a-z]|\\u"
+
+
+@cache
+def _clues() -> Clues:
+    return Clues([_NAME_CLUE, invisible.CLUE, *credentials.AUDIT_CLUES])
 
 
 class Redactor:
+    """Hides whatever the scan calls a credential, and more: see `credentials.spans_to_hide`."""
+
     def __init__(self, secrets: Iterable[str]) -> None:
         """The secrets are those that the gateway holds, which are hidden wherever they appear."""
         self._secrets = frozenset(secret for secret in secrets if len(secret) >= SHORTEST_SECRET)
         self._in_json = [encode(secret)[1:-1] for secret in self._secrets]
-        self._clues = Clues([f"(?i){'|'.join(map(re.escape, _CLUES))}"])
+        self._clues = _clues()
 
     def json(self, value: Any) -> str:
         whole = encode(value)
         if len(whole) <= LONGEST_TEXT and not self._has_clue(whole):
             return whole.decode()
-        return encode(self._cleaned(value, [MAX_BYTES], 0)).decode()
+        return encode(_checked(self._cleaned(value, [MAX_BYTES], 0))).decode()
 
     def text(self, text: str, longest: int = LONGEST_TEXT) -> str:
+        if len(text) <= longest and not self._has_clue(encode(text)):
+            return text
         # Cut only afterwards: half a secret would not be recognised.
         start = text[: longest + _LOOK_AHEAD]
-        cleaned = _without_assigned(_CREDENTIALS.sub(HIDDEN, redacted(start, self._secrets)))
+        cleaned = self._without_secrets(start)
         if len(text) > len(start):
             longest = min(longest, max(len(cleaned) - _LOOK_AHEAD, 0))
-        elif len(cleaned) <= longest:
-            return _storable(cleaned)
-        return _storable(f"{cleaned[:longest]}… [{len(text)} characters]")
+        if len(text) > len(start) or len(cleaned) > longest:
+            cleaned = f"{cleaned[:longest]}… [{len(text)} characters]"
+        return str(_checked(_storable(cleaned)))
 
     def _has_clue(self, data: bytes) -> bool:
         """Most arguments are short and plainly harmless, and cost only this."""
         return bool(self._clues.found_in(data)) or any(map(data.__contains__, self._in_json))
+
+    def _without_secrets(self, text: str) -> str:
+        """Invisible characters are kept as evidence, unless they could be splitting a secret."""
+        if (visible := invisible.stripped(text)) != text:
+            cleaned = self._without_plain_secrets(visible)
+            # They may also spell a secret, or stand for the spaces in and around one.
+            others = {
+                data[start:end].replace(b" ", b"")
+                for data in map(searchable, invisible.other_readings(text))
+                for start, end in _spans_in(data)
+            }
+            if any(map(searchable(cleaned).replace(b" ", b"").__contains__, others)):
+                return HIDDEN
+            if others or cleaned != visible:
+                return cleaned
+        return self._without_plain_secrets(text)
+
+    def _without_plain_secrets(self, text: str) -> str:
+        return _without_assigned(_without_credentials(redacted(text, self._secrets)))
 
     def _cleaned(self, value: Any, room: list[int], depth: int) -> Any:
         room[0] -= 8
@@ -99,10 +117,39 @@ class Redactor:
         return kept if type(value) is dict else list(kept.values())
 
 
+def _spans_in(data: bytes) -> list[tuple[int, int]]:
+    return sorted(credentials.spans_to_hide(data, _clues().found_in(data)))
+
+
+def _without_credentials(value: Any) -> Any:
+    """Works on the value's JSON, as the scan does, so it also finds a name beside its value."""
+    if not (spans := _spans_in(data := searchable(value))):
+        return value
+    parts, position = [], 0
+    for start, end in spans:
+        if start >= position:
+            # A match may begin at the letter of an escape.
+            parts += [data[position:start].rstrip(b"\\"), HIDDEN.encode()]
+        position = max(position, end)
+    try:
+        return decode(b"".join(parts) + data[position:], 2 * _MAX_DEPTH)
+    except MalformedJson:
+        return HIDDEN
+
+
+def _checked(value: Any) -> Any:
+    """The scan has the last word: what it still objects to, such as a key and its value, goes."""
+    if has_credential(value):
+        value = _without_credentials(sanitised(value))
+        return HIDDEN if has_credential(value) else value
+    return value
+
+
 def _is_secret_name(name: Any) -> bool:
     if type(name) is not str:
         return False
-    words = _HARMLESS.sub("", _CAMEL_HUMP.sub("_", name[:200]))
+    visible = name[:200] if name.isascii() else invisible.stripped(name[:200])
+    words = _HARMLESS.sub("", _CAMEL_HUMP.sub("_", visible))
     return SECRET_NAME.search(words) is not None
 
 

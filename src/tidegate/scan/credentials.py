@@ -1,8 +1,15 @@
-"""Telling a credential from a mention of one. RE2 finds candidates, and a check judges each."""
+"""The formats of credentials, in one table for the scan and the audit.
+
+RE2 finds candidates in a value's JSON. The scan reports those that pass their format's check,
+since a false alarm holds calls. The audit hides those, and the doubtful ones too.
+"""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import cache
 from typing import Any, NamedTuple
+
+import re2
 
 from tidegate.scan.search import BLANK, WORD_START, compiled
 
@@ -30,15 +37,17 @@ _TOKEN_FORMATS = {
     "AGE-SECRET-KEY-1": "[0-9A-Z]{58}",
     "tg_": r"(?=[\w-]{0,42}[A-Z])[\w-]{43}(?![\w-])",
 }
-_TOKEN_START = rf"(?:{WORD_START}|%[0-9A-F]{{2}})(?:{'|'.join(_TOKEN_FORMATS)})"
+_TOKEN_LEAD = rf"(?:{WORD_START}|%[0-9A-F]{{2}})"
+_TOKEN_START = f"(?:{'|'.join(_TOKEN_FORMATS)})"
 _TOKEN = re.compile(
     r"(?:(?<![A-Za-z0-9])|(?<=%..))(?:"
     + "|".join(f"{start}({body})" for start, body in _TOKEN_FORMATS.items())
     + ")"
 )
-_UNFILLED_TOKEN = re.compile("x{5}|^your|[_-]your[_-]|placeholder|redacted|^0+$", re.IGNORECASE)
-_AMID_BASE64 = re.compile(r"[A-Za-z0-9+/]{100}")
-_JWT_START = rf"{WORD_START}eyJ[\w-]{{8,}}\.ey"
+_UNFILLED_TOKEN = re.compile(
+    "x{5}|^your|[_-]your[_-]|placeholder|redacted|example|^0+$", re.IGNORECASE
+)
+_BASE64 = re.compile(r"[A-Za-z0-9+/]{60,}")
 _PEM_START = "-----BEGIN [A-Z0-9 ]*PRIVATE KEY(?: BLOCK)?-----"
 _PEM_HEADERS = rf"(?:{BLANK}*(?:Proc-Type|DEK-Info|Version|Comment): [^\\]*\\+[nr])*"
 
@@ -61,6 +70,13 @@ _HARMLESS_NAME = re.compile(
 _AFTER_CURSOR_NAME = re.compile(
     rf"(?:cursor|(?:page|next|continuation)[_-]?token|requestState){_ASSIGNS}$", re.IGNORECASE
 )
+# These open one file for a short time. Ordinary results of Notion and GitHub are full of them.
+_AFTER_DOWNLOAD_PARAMETER = re.compile(
+    r"(?:(?:[?&]|&amp;|\\u0026)(?:x-(?:amz|goog)-(?:credential|security-token)|awsaccesskeyid)"
+    r"|\.(?:png|jpe?g|gif|svg|webp|mp4|mov)\?jwt)=$",
+    re.IGNORECASE,
+)
+_GITHUB_DOWNLOAD = re.compile(r"\?token=(?:GHSAT[A-Z0-9]+|A[A-Z0-9]{28})")
 _PLACEHOLDER = re.compile(
     r"x{4}|\*{3}|\.{3}|…|your|example|placeholder|redacted|change.?(?:me|this)|replace|dummy"
     r"|sample|[_-]here|\$\{|^\$[a-z_]+[0-9]?$|^%[a-z_]+%?$"
@@ -98,12 +114,13 @@ def _is_filler(text: str) -> bool:
 
 def _has_token(text: str, before: str) -> bool:
     for found in _TOKEN.finditer(text):
-        start, end = found.span()
-        if found[0].isalnum():
-            around = before + text[: end + 100] if start < 100 else text[start - 100 : end + 100]
-            if _AMID_BASE64.search(around):
-                continue
-        if not _UNFILLED_TOKEN.search(found[found.lastindex or 0]):
+        start = found.start()
+        preceding = (before + text[max(start - _LOOK_BEHIND, 0) : start])[-_LOOK_BEHIND:]
+        if found[0].isalnum() and _BASE64.fullmatch(preceding):
+            continue
+        if _UNFILLED_TOKEN.search(found[found.lastindex or 0]):
+            continue
+        if not _AFTER_DOWNLOAD_PARAMETER.search(preceding):
             return True
     return False
 
@@ -113,12 +130,14 @@ def _has_body(text: str, _before: str) -> bool:
 
 
 def _is_signed_token(text: str, before: str) -> bool:
-    return _has_body(text, before) and not _AFTER_CURSOR_NAME.search(before)
+    is_harmless = _AFTER_CURSOR_NAME.search(before) or _AFTER_DOWNLOAD_PARAMETER.search(before)
+    return _has_body(text, before) and not is_harmless
 
 
 def _is_url_password(text: str, _before: str) -> bool:
-    password = text[3:-1].partition(":")[2][:_LONGEST_JUDGED]
-    return not (_is_filler(password) or _STOCK_PASSWORD.fullmatch(password))
+    user, _, password = text[3:-1].partition(":")
+    start = password[:_LONGEST_JUDGED]
+    return not (password == user or _is_filler(start) or _STOCK_PASSWORD.fullmatch(start))
 
 
 def _is_authorization(text: str, _before: str) -> bool:
@@ -130,13 +149,13 @@ def _is_assigned_secret(text: str, before: str) -> bool:
     parts = _ASSIGNMENT.match(text)
     if not parts or parts[4] in ("(", "["):
         return False
-    # The secret in AWS's manuals is well formed, and so counts.
-    value = parts[3][:_LONGEST_JUDGED].removesuffix("EXAMPLEKEY")
-    name = parts[1].lower()
+    value, name = parts[3][:_LONGEST_JUDGED], parts[1].lower()
     is_password = "pass" in name or "pwd" in name
     if not is_password:
         value = value.partition("&")[0]
-        if len(value) < 16:
+        if len(value) < 16 or _GITHUB_DOWNLOAD.fullmatch(f"{before[-1:]}{name}={value}"):
+            return False
+        if _AFTER_DOWNLOAD_PARAMETER.search(before + name + parts[2]):
             return False
     lower = value.lower()
     if _is_filler(value) or _UUID.fullmatch(lower) or _HASHED.match(lower) or _PLACE.match(value):
@@ -147,45 +166,125 @@ def _is_assigned_secret(text: str, before: str) -> bool:
     return looks_secret and not _HARMLESS_NAME.search(before[-20:] + name)
 
 
-class _Kind(NamedTuple):
-    clue: str
-    candidates: Any
-    check: Callable[[str, str], bool]
-    """Takes a candidate and the text just before it."""
+def _is_sql_password(text: str, _before: str) -> bool:
+    password = re.split("['\"]", text, maxsplit=1)[1][:_LONGEST_JUDGED]
+    # Manuals write `'MyNewPass4!'`, and a quote may just as well close a string of code.
+    if len(password) < 8 or re.search(r"(?i)pass|secret|[\s,;()]", password):
+        return False
+    return not _is_filler(password) and (is_random(password) or bool(_MIXED.match(password)))
 
 
-def _kind(clue: str, rest: str, check: Callable[[str, str], bool]) -> _Kind:
-    return _Kind(clue, compiled(clue + rest), check)
+class _Format(NamedTuple):
+    """Its patterns follow each other: `lead`, `start` and `rest`, then `tail`."""
+
+    lead: str
+    start: str
+    """With `rest`, the secret itself. A clue goes no further than this."""
+    rest: str
+    check: Callable[[str, str], bool] | None = None
+    """Takes a candidate and the text just before it. With none, only the audit uses the format."""
+    tail: str = ""
+    is_vague: bool = False
+    """Ordinary text fits the patterns, so the audit too hides only what passes the check."""
+
+    @property
+    def clue(self) -> str:
+        return self.lead + self.start + ("" if self.rest else self.tail)
 
 
 _IN_URL = r"""[^\s"\\/@,<>{}\[\]]"""
-_KINDS = (
-    _kind(_TOKEN_START + r"[\w+/.-]{12}", r"[\w+/.-]*", _has_token),
-    _kind(_JWT_START, r"[\w-]{8,}\.[\w-]{16,}", _is_signed_token),
-    _kind(_PEM_START, rf"{_PEM_HEADERS}{BLANK}*(?:[A-Za-z0-9+/]|\\+/){{32}}", _has_body),
-    _kind(rf"://[\w.%+-]*:{_IN_URL}{{3,}}@", "", _is_url_password),
-    _kind(
-        rf"(?i:authorization{_ASSIGNS}(?:basic|token|bot|apikey)|{WORD_START}bearer)"
-        r" [\w.~+/=-]{12}",
-        r"[\w.~+/=-]*",
-        _is_authorization,
-    ),
-    _kind(f"{_SECRET_NAME}{_ASSIGNS}{_VALUE}{{8}}", rf"{_VALUE}*[(\[]?", _is_assigned_secret),
+_IN_TEXT = r'(?:[^"\\]|\\[^nr])'
+_IN_WORD = r'(?:[^\s"\\]|\\[^nrt])'
+_IN_SQL = r"""(?:[^'"\\]|\\\\'|\\.|'')"""
+_SQL_PASSWORD = (
+    rf"(?i:password(?:{BLANK}+for{BLANK}+[^\s\"\\]+{BLANK}*=|\()?"
+    rf"|identified(?:{BLANK}+with{BLANK}+[\w']+)?{BLANK}+(?:by|as))"
 )
-CLUES = tuple(kind.clue for kind in _KINDS)
+_SCHEME = rf"(?i:authorization{_ASSIGNS}(?:basic|token|bot|apikey)|{WORD_START}bearer) "
+# Eight characters or more, of which one is no letter.
+_NO_WORD = "|".join(rf"[A-Za-z~+/]{{{n},}}[0-9=_.-][\w.~+/=-]{{{7 - n}}}" for n in range(8))
+_SIGNATURE = r"(?i:sig|signature|hmac|jwt|x-(?:amz|goog)-(?:signature|credential|security-token))"
+
+_FORMATS = (
+    _Format(_TOKEN_LEAD, _TOKEN_START + r"[\w+/.-]{12}", r"[\w+/.-]*", _has_token, is_vague=True),
+    _Format(WORD_START, r"eyJ[\w-]{8,}\.ey", r"[\w-]{8,}\.[\w-]{16,}", _is_signed_token),
+    _Format("", _PEM_START, rf"{_PEM_HEADERS}{BLANK}*(?:[A-Za-z0-9+/]|\\+/){{32}}", _has_body),
+    _Format(r"://[\w.%+-]*:", f"{_IN_URL}{{3,}}", "", _is_url_password, "@"),
+    _Format(_SCHEME, r"[\w.~+/=-]{12}", r"[\w.~+/=-]*", _is_authorization),
+    _Format(
+        _SECRET_NAME + _ASSIGNS,
+        f"{_VALUE}{{8}}",
+        f"{_VALUE}*",
+        _is_assigned_secret,
+        r"[(\[]?",
+        is_vague=True,
+    ),
+    _Format(rf"{_SQL_PASSWORD}{BLANK}*[EeNn]?'", r"""[^\s'"\\]""", f"{_IN_SQL}*", _is_sql_password),
+    _Format(rf'{_SQL_PASSWORD}{BLANK}+\\+"', r'[^\s"\\]', r'[^"\\]*', _is_sql_password),
+    # The rest are too often harmless to hold a call for.
+    _Format(rf"{_SQL_PASSWORD}{BLANK}+\$\w*\$", r'[^"\\$]', r'[^"\\$]*'),
+    _Format(r'(?:IDENTIFIED BY|(?i:user [^\s"]+ identified by)) ', r"\w", r"[\w#$]*"),
+    _Format(
+        rf"(?:{WORD_START}|%26|%3[Ff]|\\u0026){_SIGNATURE}(?:=|%3[Dd])",
+        r"[\w%+/=~.-]{8}",
+        r"[\w%+/=~.-]*",
+    ),
+    _Format("", _PEM_START, r'(?:-{0,4}(?:[^-"\\]|\\.))*'),
+    _Format(WORD_START, r"eyJ[\w-]{8,}\.", r"[\w-]+\.[\w-]*"),
+    _Format(
+        WORD_START,
+        r"(?:(?:tg_|sk[-_]|rk_|gh[pousr]_|github_pat_|glpat-|xox[a-z]-|npm_|hf_|ntn_|AIza)[\w-]{10}"
+        r"|(?:AKIA|ASIA)[0-9A-Z]{16}|hooks\.slack\.com/(?:services|workflows|triggers)/)",
+        r"[\w/-]*",
+    ),
+    _Format(
+        rf"{WORD_START}(?i:bearer|basic) ",
+        f"(?:{_NO_WORD})",
+        r"[\w.~+/=-]*",
+    ),
+    _Format(rf"{WORD_START}(?i:cookie): ", _IN_TEXT, f"{_IN_TEXT}*"),
+    _Format(" -u ", r'[^\s"\\:]+:', f"{_IN_WORD}+"),
+    _Format("://", r'[^/\s:@"\\]*:(?:[^/\s@"\\]|\\.)+', "", tail="@"),
+)
+_CHECKED = tuple(
+    (one.clue, compiled(one.lead + one.start + one.rest + one.tail), one.check)
+    for one in _FORMATS
+    if one.check
+)
+CLUES = tuple(clue for clue, _, _ in _CHECKED)
+AUDIT_CLUES = tuple(one.clue for one in _FORMATS)
 
 
 def holds_credential(data: bytes, clues: frozenset[str]) -> bool:
     """The clues are those of `CLUES` known to occur in the data."""
-    for kind in _KINDS:
-        if kind.clue in clues:
-            for count, found in enumerate(kind.candidates.finditer(data)):
-                if count == _MOST_CANDIDATES:
-                    # Judging them all would stall the gateway, and the next might be real.
-                    return True
-                start, end = found.span()
-                before = data[max(start - _LOOK_BEHIND, 0) : start].decode(errors="ignore")
-                text = data[start:end].decode()
-                if kind.check(text[2:] if text[0] == "\\" else text, before):
+    for clue, candidates, check in _CHECKED:
+        if clue in clues:
+            for count, found in enumerate(candidates.finditer(data)):
+                # Judging them all would stall the gateway, and the next might be real.
+                if count == _MOST_CANDIDATES or check(*_in_context(data, *found.span())):
                     return True
     return False
+
+
+def spans_to_hide(data: bytes, clues: frozenset[str]) -> Iterator[tuple[int, int]]:
+    """Where JSON has a credential, or what may be one. They come in no order, and may overlap.
+
+    The clues are those of `AUDIT_CLUES` known to occur in the data.
+    """
+    for clue, one in zip(AUDIT_CLUES, _FORMATS, strict=True):
+        if clue in clues:
+            check = one.check if one.is_vague else None
+            for found in _with_secret_captured(one).finditer(data):
+                if check is None or check(*_in_context(data, *found.span())):
+                    yield found.span(1)
+
+
+@cache
+def _with_secret_captured(one: _Format) -> Any:
+    return re2.compile(f"{one.lead}({one.start}{one.rest}){one.tail}".encode())
+
+
+def _in_context(data: bytes, start: int, end: int) -> tuple[str, str]:
+    text = data[start:end].decode()
+    before = data[max(start - _LOOK_BEHIND, 0) : start].decode(errors="ignore")
+    return text[2:] if text[0] == "\\" else text, before
