@@ -162,6 +162,8 @@ def test_what_cannot_be_imported_is_named_and_left_in_place(tidegate, home, conf
         "helped": {"url": URL, "headersHelper": f"touch {home}/ran"},
         "asking": {"url": URL, "headers": {"X-Key": "${input:key}"}},
         "extension": {"settings": {}},
+        "sandboxed": {"command": "boxed", "sandboxEnabled": True},
+        "elsewhere": {"command": "far", "experimental_environment": "remote"},
         "off": SERVER | {"disabled": True},
         "socket": {"url": "ws://wiki.example"},
         "roving": SERVER | {"args": ["${workspaceFolder}"]},

@@ -195,3 +195,30 @@ def test_a_headers_helper_is_never_run(load, tmp_path):
     )
     assert "never run" in config.notes[0]
     assert not (tmp_path / "ran").exists()
+
+
+VS_CODE_RULES = {"filesystem": {"allowWrite": ["/srv"]}, "network": {"allowedDomains": ["a.test"]}}
+
+
+@pytest.mark.parametrize(
+    ("keys", "said"),
+    [
+        ({"sandboxEnabled": True}, "tidegate.yaml with a sandbox"),
+        ({"sandboxEnabled": "True", "sandbox": False}, "tidegate.yaml with a sandbox"),
+        ({"sandboxEnabled": True, "sandbox": VS_CODE_RULES}, "tidegate.yaml with a sandbox"),
+        ({"sandbox": VS_CODE_RULES}, "VS Code's rules"),
+        ({"experimental_environment": "remote"}, "another environment"),
+        ({"environment_id": "box"}, "another environment"),
+    ],
+)
+def test_a_command_that_its_app_confines_is_not_served_unconfined(load, keys, said):
+    free = {"command": "y", "sandboxEnabled": False, "environment_id": "local"}
+    servers = {"a": {"command": "x"} | keys, "free": free}
+    config = load(json.dumps({"servers": servers, "sandbox": VS_CODE_RULES}), ".vscode/mcp.json")
+    assert list(config.servers) == ["free"] and said in config.unusable["a"]
+
+
+def test_with_a_sandbox_of_ours_it_is_served_in_that(load):
+    entry = {"command": "x", "sandboxEnabled": True, "sandbox": {"read": ["/srv"]}}
+    sandbox = load(mcp_json(a=entry), "mcp.json").servers["a"].address.sandbox
+    assert (list(map(str, sandbox.read)), sandbox.write) == (["/srv"], ())

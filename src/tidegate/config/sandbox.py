@@ -7,9 +7,20 @@ from tidegate.config.variables import Variables
 KEYS = ("read", "write", "network")
 
 
+def has_own_sandbox(entry: Node, variables: Variables) -> bool:
+    """VS Code writes its rules under `sandbox` too."""
+    node = entry.get("sandbox")
+    return bool(node and not _is_vs_codes(node) and read_sandbox(node, variables))
+
+
 def read_sandbox(node: Node, variables: Variables) -> Sandbox | None:
     if node.kind not in ("mapping", "null"):
         return Sandbox(config_file=node.path.absolute()) if variables.flag(node) else None
+    if _is_vs_codes(node):
+        raise node.error(
+            "this `sandbox` has unknown keys: VS Code's rules, which only VS Code can apply",
+            "List what it may use, like `{read: [FOLDER], write: [FOLDER], network: false}`",
+        )
     node.allow_only(KEYS)
     read, write = (
         tuple(map(variables.path, found.one_or_more())) if (found := node.get(key)) else ()
@@ -17,3 +28,9 @@ def read_sandbox(node: Node, variables: Variables) -> Sandbox | None:
     )
     network = node.get("network")
     return Sandbox(read, write, bool(network and variables.flag(network)), node.path.absolute())
+
+
+def _is_vs_codes(node: Node) -> bool:
+    return node.kind == "mapping" and (
+        node.get("filesystem") is not None or node.section("network").kind == "mapping"
+    )

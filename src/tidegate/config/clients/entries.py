@@ -10,14 +10,12 @@ from tidegate.config.auth.accounts import read_clients_oauth
 from tidegate.config.clients.layout import Entry
 from tidegate.config.document import Node
 from tidegate.config.model import Command, Remote, ServerConfig, ToolConfig
+from tidegate.config.sandbox import has_own_sandbox
 from tidegate.config.variables import Bare, Variables
 
 _URL_KEYS = ("httpUrl", "serverUrl", "url")
 _SHELLS = ("sh", "bash", "zsh", "dash", "ksh", "fish")
-_NOT_HONOURED = {
-    "headersHelper": "is never run. Put the headers under `headers`",
-    "sandboxEnabled": "has no effect. Give the server a `sandbox`",
-}
+_HELPERS = ("headersHelper", "http_headers_helper")
 
 
 def reason_to_skip(entry: Entry) -> str | None:
@@ -41,14 +39,35 @@ def read_client_server(entry: Entry, notes: list[str]) -> ServerConfig:
     command, url = node.get("command"), node.get(*_URL_KEYS)
     addresses.check_transport(node, command, url)
     address = _remote(node, url, variables, notes) if url else _command(node, variables)
-    for key, remark in _NOT_HONOURED.items():
-        if (found := node.get(key)) and found.spelling != "false":
-            notes.append(found.note(f"`{key}` of server {node.label} {remark}"))
+    if isinstance(address, Command):
+        _refuse_if_confined(node, variables)
+    if (helper := node.get(*_HELPERS)) and helper.spelling != "false":
+        remark = "is never run. Put the headers under `headers`"
+        notes.append(helper.note(f"{helper.label} of server {node.label} {remark}"))
     options = _timeouts(node, variables) | _tool_lists(node, variables)
     own = {key: read for key, read in servers.SERVER_OPTIONS.items() if key != "timeout"}
     options |= servers.read_options(node, own, variables)
     options["account"] = read_clients_oauth(node, address, variables)
     return servers.build_server(node, address, options, variables)
+
+
+def _refuse_if_confined(entry: Node, variables: Variables) -> None:
+    """An app keeps some commands away from this machine's files. They must not run free here."""
+    place = entry.get("environment_id", "experimental_environment")
+    if place and place.spelling != "local":
+        raise place.error(
+            f"Codex runs server {entry.label} in another environment, not on this machine",
+            "Remove this key to run it here, or give its `url` in place of the command",
+        )
+    # VS Code's sandbox lists what is denied, and domains. Ours can enforce neither.
+    enabled = entry.get("sandboxEnabled")
+    if enabled and variables.public.flag(enabled) and not has_own_sandbox(entry, variables.public):
+        raise enabled.error(
+            f"server {entry.label} is not served, since `sandboxEnabled` asks for VS Code's "
+            "sandbox, which only VS Code can apply",
+            "Leave it to VS Code, or copy it to tidegate.yaml with a sandbox of Tidegate's own, "
+            "like `sandbox: {read: [FOLDER], write: [FOLDER], network: false}`",
+        )
 
 
 def _command(entry: Node, variables: Variables) -> Command:
