@@ -39,6 +39,8 @@ class HttpApp:
         self._host = host
         self.own_url = own_url
         self._door = door
+        if door:
+            mcp.expiry_of = door.expiry_of
         self._mounts = mounts
         self.metrics_of_workers: Callable[[Caller | None], Awaitable[bytes]] | None = None
         self.reconfigure(pipeline.snapshot.config)

@@ -42,6 +42,15 @@ class Door:
             raise BadToken("the directory has deactivated its user")
         return principal
 
+    def expiry_of(self, request: Request) -> float | None:
+        """When the token of an admitted request expires. None for a key, which does not."""
+        digest = key_digest(token := bearer_token(request))
+        if token.count(b".") != 2 or self._keyring.find_digest(digest):
+            return None
+        # It is forgotten only on expiry, revocation or a reload. Then the client must come again.
+        known = self._passes.find(digest)
+        return known.expires_at if known else 0
+
     async def _verified(self, token: bytes, digest: str) -> Pass:
         while True:
             changes = self._passes.changes

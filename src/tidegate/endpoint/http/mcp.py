@@ -32,6 +32,7 @@ class McpEndpoint:
     def __init__(self, front: Front, sessions: Sessions, stateless: modern.Modern) -> None:
         self.sessions = sessions
         self.is_stopping = False
+        self.expiry_of: Callable[[Request], float | None] = lambda request: None
         self._front = front
         self._loop = asyncio.get_running_loop()
         self._nursery = Nursery()
@@ -115,12 +116,15 @@ class McpEndpoint:
     ) -> None:
         if "id" not in message or "method" not in message:
             return await request.respond(202)
-        if message["method"] == "subscriptions/listen":
+        if is_listen := message["method"] == "subscriptions/listen":
             _require_stream(request, message["id"])
         reply = self._reply(request)
         try:
             call = modern.read_call(message, origin, reply.notify, request.headers)
             reply.on_hang_up = partial(running.cancel_task, asyncio.current_task(self._loop))
+            if is_listen:
+                # It ends with no result, which tells a client to listen again.
+                reply.expire_at(self.expiry_of(request))
             answer = await running.respond(message["id"], self._modern.answer(call, message["id"]))
             is_error = answer and "error" in answer
             await reply.finish(
@@ -179,6 +183,7 @@ class McpEndpoint:
         try:
             reply.on_hang_up = partial(_cancel, stream)
             reply.keep_alive()
+            reply.expire_at(self.expiry_of(request))
             await asyncio.wait([stream])
             await reply.finish(200, None)
         finally:

@@ -1,6 +1,7 @@
 """The answer to an MCP request: one JSON body if it is quick and quiet, and a stream if not."""
 
 import asyncio
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -51,6 +52,8 @@ class Reply:
     _watcher: asyncio.Task[None] | None = None
     _writer: asyncio.Task[None] | None = None
     _timer: asyncio.TimerHandle | None = None
+    _expires_at: float | None = None
+    _expiry_timer: asyncio.TimerHandle | None = None
     _backlog: bytearray
     on_hang_up: Callable[[], None] | None = None
 
@@ -61,6 +64,12 @@ class Reply:
 
     def notify(self, message: Object) -> bool:
         return self._write(sse.frame(message))
+
+    def expire_at(self, moment: float | None) -> None:
+        """From then on nothing more is sent, and `on_hang_up` stops what feeds the stream."""
+        if moment is not None:
+            self._expires_at, loop = moment, asyncio.get_running_loop()
+            self._expiry_timer = loop.call_later(moment - time.time(), self._expire)
 
     def keep_alive(self) -> None:
         """Balancers cut a silent stream, and some hold its headers back until it has a body."""
@@ -86,6 +95,8 @@ class Reply:
         self._young.discard(self)
         if self._timer:
             self._timer.cancel()
+        if self._expiry_timer:
+            self._expiry_timer.cancel()
         if self._watcher:
             self._watcher.cancel()
         if self._writer:
@@ -93,6 +104,10 @@ class Reply:
 
     def _write(self, data: bytes) -> bool:
         if self._is_over or not self._may_stream or self._is_hung_up:
+            return False
+        if self._expires_at is not None and self._expires_at <= time.time():
+            # The timer is late after the machine has slept.
+            asyncio.get_running_loop().call_soon(self._expire)
             return False
         if not self._is_streaming:
             self._is_streaming, self._backlog = True, bytearray()
@@ -126,6 +141,14 @@ class Reply:
 
     async def _await_hang_up(self) -> None:
         await self._request.hung_up()
+        self._hang_up()
+
+    def _expire(self) -> None:
+        self._expires_at = None
+        self.keep_alive()  # Or a reply that has said nothing yet would end as a 202.
+        self._hang_up()
+
+    def _hang_up(self) -> None:
         self._is_hung_up = True
         if self.on_hang_up and not self._is_over:
             self.on_hang_up()
