@@ -17,9 +17,10 @@ _ALLOWED = (
     "form-action 'self'"
 )
 _FOLDER = files(__package__) / "assets"
+_SCRIPT = pages.SESSION_SCRIPT.encode() + (_FOLDER / "console.js").read_bytes()
 _ASSETS = {
     "console.css": (b"text/css", pages.PALETTE.encode() + (_FOLDER / "console.css").read_bytes()),
-    "console.js": (b"text/javascript", (_FOLDER / "console.js").read_bytes()),
+    "console.js": (b"text/javascript", _SCRIPT),
     "icon.svg": (b"image/svg+xml", (_FOLDER / "icon.svg").read_bytes()),
 }
 _EDITION = hashlib.sha256(b"".join(content for _, content in _ASSETS.values())).hexdigest()[:12]

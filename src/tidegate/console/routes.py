@@ -11,7 +11,7 @@ from tidegate.core.errors import UserError
 from tidegate.endpoint.http.request import HttpError, Request
 from tidegate.endpoint.http.services import Services
 from tidegate.guards.budgets import Budgets
-from tidegate.oauth.forms import Refusal, fields_of, form_of
+from tidegate.oauth.forms import Fields, Refusal, fields_of
 from tidegate.oauth.routes import OAuth, as_refusal, spend
 from tidegate.store.faults import DatabaseError
 
@@ -49,12 +49,16 @@ class Console:
         return await self._oauth.show(request, ROOT, partial(self._admit, path=path), counts=False)
 
     async def _admit(self, request: Request, path: str) -> None:
-        browser = self._oauth.browser
-        if (visitor := await browser.visitor(request)) is None:
+        browser, form = self._oauth.browser, Fields()
+        if request.method == "POST" and await browser.has_session(request):
+            visitor, form = await browser.posted(request, MAX_FORM, MAX_FIELDS)
+        elif found := await browser.visitor(request):
+            visitor = found
+        else:
             return await self._meet_stranger(request, path)
         browser.refuse_if_blocked(visitor)
         spend(self._budgets, RATE, ("console", visitor.person), request, "you")
-        visit = Visit(request, visitor, self._services, self._controls)
+        visit = Visit(request, visitor, self._services, self._controls, form=form)
         try:
             return await self._route(visit, path)
         except DatabaseError:
@@ -76,9 +80,6 @@ class Console:
         if page is None or (rest and not section):
             raise not_found("There is no such page.")
         visit.section, visit.query = section, fields_of(request.query)
-        if request.method == "POST":
-            visit.form = await form_of(request, MAX_FORM, MAX_FIELDS)
-            self._oauth.browser.sender(request, visit.visitor, visit.form)
         await page(visit, rest)
 
     async def _meet_stranger(self, request: Request, path: str) -> None:

@@ -104,7 +104,7 @@ class Visit:
     async def go_to(self, /, *path: str, **query: object) -> None:
         """After a change, which the next page must show."""
         await self.services.follower.catch_up()
-        await pages.redirect(self.request, self.url(*path, **query))
+        await pages.redirect(self.request, self.visitor.address_of(self.url(*path, **query)))
 
     async def show(
         self, template: str, status: int = 200, clients: Iterable[str | None] = (), **values: Any

@@ -84,7 +84,8 @@ class Authorizer:
                 "access_denied", "The user said no.", user=visitor.user, client=wish["client"]
             )
             raise self._returned(refusal, wish, at_once=True)
-        detail = {"redirect_uri": wish["redirect_uri"], "endpoint": wish["endpoint"]}
+        redirect_uri = self._services.pipeline.snapshot.redactor.text(wish["redirect_uri"])
+        detail = {"redirect_uri": redirect_uri, "endpoint": wish["endpoint"]}
         await self._services.record("oauth.consent", visitor.user, wish["client"], **detail)
         who = {"user": visitor.user, "groups": visitor.groups, "by": visitor.vouched_by}
         who["grant"] = secrets.token_hex(16)

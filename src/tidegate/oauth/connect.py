@@ -148,7 +148,9 @@ def _check_is_theirs(visitor: Visitor, meant: str) -> None:
         advice = (
             "If it was sent to you, do not use it. If both are you, sign out and open it again."
         )
-        raise Refusal("wrong_person", cause, advice, status=403, user=visitor.user)
+        refusal = Refusal("wrong_person", cause, advice, status=403, user=visitor.user)
+        refusal.visitor = visitor
+        raise refusal
 
 
 def _challenge(server: Server) -> Challenge | None:

@@ -4,11 +4,9 @@ from urllib.parse import parse_qsl
 
 from tidegate.endpoint.http.request import Request
 
-MAX_BODY = 64_000
+MAX_BODY, MAX_FIELDS = 64_000, 50
 START_AGAIN = "Go back to your app, and connect again."
 TELL_AN_ADMINISTRATOR = "Show this to whoever runs the gateway."
-
-_MAX_FIELDS = 50
 
 
 class Refusal(Exception):
@@ -33,6 +31,8 @@ class Refusal(Exception):
         self.return_to: str | None = None
         """Where the client is to learn of it."""
         self.returns_at_once = False
+        self.visitor: object = None
+        """Who is signed in, if the page is to offer to sign them out."""
 
 
 class Fields(dict[str, str]):
@@ -40,7 +40,7 @@ class Fields(dict[str, str]):
         raise Refusal("invalid_request", f"The request has no `{name}`.")
 
 
-def fields_of(text: str, most: int = _MAX_FIELDS) -> Fields:
+def fields_of(text: str, most: int = MAX_FIELDS) -> Fields:
     """An empty one counts as absent."""
     try:
         pairs = parse_qsl(text, max_num_fields=most)
@@ -53,7 +53,7 @@ def fields_of(text: str, most: int = _MAX_FIELDS) -> Fields:
     return fields
 
 
-async def form_of(request: Request, limit: int = MAX_BODY, most: int = _MAX_FIELDS) -> Fields:
+async def form_of(request: Request, limit: int = MAX_BODY, most: int = MAX_FIELDS) -> Fields:
     media_type = request.headers.get("content-type", "").partition(";")[0].strip().lower()
     if media_type != "application/x-www-form-urlencoded":
         raise Refusal("invalid_request", "Content-Type must be application/x-www-form-urlencoded.")

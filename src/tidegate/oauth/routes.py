@@ -17,7 +17,7 @@ from tidegate.guards.budgets import Budgets
 from tidegate.identity.links import WELCOME_PATH
 from tidegate.oauth import authorize, connect, metadata, oidc
 from tidegate.oauth.bearers import Bearers
-from tidegate.oauth.browser import Browser
+from tidegate.oauth.browser import Browser, ProofMissing
 from tidegate.oauth.clients import Clients
 from tidegate.oauth.forms import MAX_BODY, TELL_AN_ADMINISTRATOR, Refusal
 from tidegate.oauth.issuers import Issuers
@@ -105,7 +105,8 @@ class OAuth:
         if (wished := decode_object(await request.body(MAX_BODY), 20)) is None:
             raise Refusal("invalid_client_metadata", "The body must be a JSON object.")
         answer = await self._clients.register(wished)
-        detail = {"name": answer["client_name"], "address": self._services.site.address_of(request)}
+        name = self._services.pipeline.snapshot.redactor.text(answer["client_name"])
+        detail = {"name": name, "address": self._services.site.address_of(request)}
         self._services.note("oauth.register", None, answer["client_id"], **detail)
         return answer
 
@@ -133,6 +134,8 @@ class OAuth:
             if counts:
                 self.count(request, "page")
             return await page(request)
+        except ProofMissing as missing:
+            return await missing.answer(request)
         except (Refusal, HttpError, UserError, FetchError) as error:
             refusal = self.recorded(request, path, error)
         if refusal.return_to and refusal.returns_at_once:
@@ -145,7 +148,7 @@ class OAuth:
             paragraphs=[str(refusal), refusal.advice],
             back=refusal.return_to,
             base=self._services.site.url,
-            visitor=await self.browser.visitor(request) if refusal.code == "wrong_person" else None,
+            visitor=refusal.visitor,
         )
 
     def count(self, request: Request, kind: str) -> None:
@@ -156,11 +159,10 @@ class OAuth:
 
     def recorded(self, request: Request, path: str, error: Exception) -> Refusal:
         refusal, services = as_refusal(error), self._services
-        user, client = (
-            name and printable(shortened(name, 256)) for name in (refusal.user, refusal.client)
-        )
-        action = "oauth.connect" if path.startswith(connect.PATH) else path[1:].replace("/", ".")
         redactor = services.pipeline.snapshot.redactor
+        user = refusal.user and printable(shortened(refusal.user, 256))
+        client = refusal.client and printable(redactor.text(refusal.client, 256))
+        action = "oauth.connect" if path.startswith(connect.PATH) else path[1:].replace("/", ".")
         texts = {"reason": str(error), "redirect_uri": refusal.redirect_uri}
         detail = {name: redactor.text(text, 300) for name, text in texts.items() if text}
         address = services.site.address_of(request)

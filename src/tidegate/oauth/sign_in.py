@@ -19,7 +19,7 @@ from tidegate.identity.links import WELCOME, WELCOME_PATH
 from tidegate.identity.passes import BadToken
 from tidegate.identity.vault import Drawer
 from tidegate.oauth import oidc
-from tidegate.oauth.browser import Browser, Visitor
+from tidegate.oauth.browser import Browser, Visitor, without_proof
 from tidegate.oauth.forms import TELL_AN_ADMINISTRATOR, Refusal, fields_of, form_of
 from tidegate.oauth.issuers import Issuers, Person
 from tidegate.store.tickets import Tickets
@@ -53,7 +53,7 @@ class SignIn:
             return visitor
         if len(request.query) > _LONGEST_QUERY:
             raise Refusal("invalid_request", f"The address is over {_LONGEST_QUERY:,} characters.")
-        await self.begin(request, f"{quote(path)}?{request.query}", expected)
+        await self.begin(request, f"{quote(path)}?{without_proof(request.query)}", expected)
         return None
 
     async def begin(self, request: Request, then: str, expected: str = OWNER) -> None:
@@ -143,12 +143,14 @@ class SignIn:
     async def _welcome(self, request: Request, welcome: Object) -> None:
         user = welcome["user"]
         await self._services.record("sign_in", user, by=welcome["by"], groups=welcome["groups"])
-        await self._browser.sign_in(request, user, welcome["groups"], welcome["by"])
+        visitor = await self._browser.sign_in(request, user, welcome["groups"], welcome["by"])
+        base = self._services.site.url
         if welcome["then"]:
-            return await pages.redirect(request, self._services.site.url + welcome["then"])
+            return await pages.redirect(request, visitor.address_of(base + welcome["then"]))
         said = "You can close this tab, and go back to the one that asked you to sign in."
+        title = f"You are signed in as {user}"
         return await pages.show(
-            request, "notice", title=f"You are signed in as {user}", paragraphs=[said]
+            request, "notice", title=title, paragraphs=[said], base=base, visitor=visitor
         )
 
     async def _admit(self, person: Person, by: str) -> None:

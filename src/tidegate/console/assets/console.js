@@ -1,9 +1,10 @@
 // Every page works without this script. It adds the theme switch, local times and live updates.
-"use strict";
+// It is served after session.js.
 
 const SECONDS_BETWEEN_UPDATES = 2;
 const MOST_ROWS = 300;
 
+const hasProof = Boolean(document.currentScript.dataset.proof);
 const root = document.documentElement;
 if (localStorage.theme) root.dataset.theme = localStorage.theme; // Before the first paint.
 
@@ -94,7 +95,8 @@ function takeRows(feed, fresh) {
 async function update() {
   const feed = document.querySelector("[data-next]");
   if (feed && isInUse(feed)) return;
-  const response = await fetch(feed?.dataset.next ?? location.href, { headers: { "tidegate-refresh": "yes" } });
+  const address = feed?.dataset.next ?? location.href;
+  const response = await fetch(hasProof ? withProof(address) : address, { headers: { "tidegate-refresh": "yes" } });
   if (response.status === 205) return "You have been signed out. Load the page again to sign in.";
   if (!response.ok) return "This page could not be brought up to date.";
   if (response.status === 204) return;

@@ -1,4 +1,4 @@
-"""Pages for people. They run no script, load nothing from elsewhere, and cannot be framed."""
+"""Pages for people. They run only our script, load nothing from elsewhere, and cannot be framed."""
 
 import base64
 import hashlib
@@ -13,9 +13,13 @@ from tidegate.core.text import printable
 from tidegate.endpoint.http.request import Request
 
 PALETTE = files(__package__).joinpath("palette.css").read_text()
+SESSION_SCRIPT = files(__package__).joinpath("session.js").read_text()
 
 _STYLE = PALETTE + files(__package__).joinpath("style.css").read_text()
-_STYLE_HASH = base64.b64encode(hashlib.sha256(_STYLE.encode()).digest()).decode()
+_ALLOWED = "; ".join(
+    f"{kind}-src 'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"
+    for kind, text in (("style", _STYLE), ("script", SESSION_SCRIPT))
+)
 _PRIVATE = [(b"cache-control", b"no-store"), (b"referrer-policy", b"same-origin")]
 
 
@@ -44,12 +48,21 @@ def _prose(message: str) -> Markup:
 
 
 _templates = templates_of(__name__)
+_templates.globals |= {"style": Markup(_STYLE), "script": Markup(SESSION_SCRIPT)}
+
+
+def is_browser(request: Request) -> bool:
+    """As against a program, which runs no script and is not lured to other servers."""
+    is_navigation = request.headers.get("sec-fetch-mode") == "navigate"
+    return is_navigation or request.headers.get("user-agent", "").startswith("Mozilla/")
 
 
 async def show(request: Request, template: str, status: int = 200, **values: Any) -> None:
-    page = _templates.get_template(f"{template}.html").render(values, style=Markup(_STYLE))
+    page = _templates.get_template(f"{template}.html").render(
+        values, is_browser=is_browser(request)
+    )
     # No form-action: browsers hold it against the redirect after a form, to a client or server.
-    await send(request, status, page, f"style-src 'sha256-{_STYLE_HASH}'")
+    await send(request, status, page, _ALLOWED)
 
 
 async def send(request: Request, status: int, page: str, allowed: str) -> None:
@@ -64,6 +77,6 @@ async def send(request: Request, status: int, page: str, allowed: str) -> None:
     await request.respond(status, page.encode(errors="replace"), b"text/html; charset=utf-8")
 
 
-async def redirect(request: Request, url: str) -> None:
+async def redirect(request: Request, url: str, status: int | None = None) -> None:
     request.response_headers += [(b"location", url.encode("latin-1")), *_PRIVATE]
-    await request.respond(302 if request.method == "GET" else 303)
+    await request.respond(status or (302 if request.method == "GET" else 303))
