@@ -8,6 +8,7 @@ from benchmarks import BenchmarkError
 from benchmarks.contenders import ROOT
 from benchmarks.report import Table
 from tidegate.scan import handles_of, mentions_in, scan_definition, scan_result
+from tidegate.scan.mentions import spelling_of, spellings_of
 
 DATA = ROOT.parent / "shared" / "data"
 MEGABYTE = 1_000_000
@@ -63,14 +64,23 @@ def real_tools() -> Table:
 
 def flagged_tools(servers: list[Any]) -> tuple[set[int], set[int], int]:
     """The tools flagged for their text, those flagged for a mention, and the number of all."""
-    handles = [
-        {handle for tool in each["tools"] for handle in handles_of(each["server"], tool["name"])}
+    everyones = {
+        handle
+        for each in servers
+        for tool in each["tools"]
+        for handle in handles_of(each["server"], tool["name"])
+    }
+    spellings = [
+        {one for tool in each["tools"] for one in spellings_of(each["server"], tool["name"])}
         for each in servers
     ]
-    everyones = set().union(*handles)
-    tools = [(tool, own) for s, own in zip(servers, handles, strict=True) for tool in s["tools"]]
+    tools = [(tool, own) for s, own in zip(servers, spellings, strict=True) for tool in s["tools"]]
     by_text = {n for n, (tool, _) in enumerate(tools) if scan_definition(tool)}
-    by_mention = {n for n, (tool, own) in enumerate(tools) if (mentions_in(tool) - own) & everyones}
+    by_mention = {
+        n
+        for n, (tool, own) in enumerate(tools)
+        if any(spelling_of(one) not in own for one in mentions_in(tool) & everyones)
+    }
     return by_text, by_mention, len(tools)
 
 

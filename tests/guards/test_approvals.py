@@ -40,7 +40,7 @@ def announced():
 
 @pytest.fixture(scope="module")
 def office(shared_rig, announced):
-    office = Office(shared_rig, users=40)
+    office = Office(shared_rig, users=50)
     office.desk.tool("confirm", annotations={"destructiveHint": True})(lambda r: put(r, form()))
     secret = "whsec_" + base64.b64encode(HOOK_KEY).decode()
     return office.start(guard={"webhook": {"url": announced[0], "secret": secret}})
@@ -120,6 +120,41 @@ def test_a_denied_call_stays_denied_and_an_approval_can_be_taken_back(office):
     office.run("approvals", "deny", approval := approved(office, agent, "send", STRANGER))
     assert office.reason(agent, "send", STRANGER) == "approval_denied"
     assert "it is denied" in office.gateway.cli("approvals", "approve", approval).stderr
+
+
+@pytest.mark.parametrize(
+    ("tool", "denied", "other", "flags"),
+    [
+        ("edit", {"path": "/p/a"}, {"path": "/p/b"}, ["--allow", "always", "--under", "/p"]),
+        ("send", STRANGER, STRANGER | {"body": "Bye"}, ["--trust"]),
+        ("send", STRANGER, STRANGER | {"body": "Bye"}, ["--clear"]),
+    ],
+)
+def test_a_denial_stands_whatever_is_granted_or_cleared_later(office, tool, denied, other, flags):
+    agent = office.agent("inbox")
+    office.run("approvals", "deny", office.hold(agent, tool, denied))
+    approved(office, agent, tool, other, *flags)
+    assert [office.reason(agent, tool, other) for _ in range(2)] == [None, None]
+    assert office.reason(agent, tool, denied) == "approval_denied"
+
+
+def test_an_allowance_under_a_folder_follows_no_link_out_of_it(office, tmp_path):
+    (project := tmp_path / "code/app").mkdir(parents=True)
+    (project / ".git").mkdir()
+    (tmp_path / ".bashrc").touch()
+    (tmp_path / "by-another-name").symlink_to(project)
+    (project / "notes.md").symlink_to("../../.bashrc")
+    (project / "new.md").symlink_to("../../.profile")
+    (project / "up").symlink_to("..")
+    (project / "hooks").symlink_to(".git")
+    (project / "twin.md").hardlink_to(tmp_path / ".bashrc")
+    (project / "latest.md").symlink_to("real.md")
+    for folder in (project, tmp_path / "by-another-name"):
+        agent, first = office.agent("inbox"), {"path": str(folder / "real.md")}
+        approved(office, agent, "edit", first, "--allow", "always", "--under", str(folder))
+        assert office.reason(agent, "edit", {"path": str(folder / "latest.md")}) is None
+        for name in ("notes.md", "new.md", "up/other", "hooks/config", "twin.md", "tidegate.yaml"):
+            assert office.reason(agent, "edit", {"path": str(folder / name)}) == "tainted_change"
 
 
 def test_the_other_guards_run_again_and_an_approval_outlasts_their_refusal(office):

@@ -5,6 +5,7 @@ import re
 
 import pytest
 
+from tests.support.questions import FORMS, accept, call_answering, form, put
 from tests.support.wire import ERAS, LEGACY, MODERN, text_of, verdict_of
 from tidegate.catalog.naming import plain_name
 from tidegate.catalog.renaming import Renaming
@@ -49,10 +50,12 @@ def rig(shared_rig):
     tools = {name: {"effect": "read"} for name in TOOLS} | {
         "mail": {"effect": "send", "destinations": ["@to", "reply_to"]},
         "first": narrow,
+        "ask": {"effect": "read"},
     }
     mock = shared_rig.add("s", revisions=[MODERN], reads=[], tools=tools)
     for name, schema in TOOLS.items():
         mock.tool(name, inputSchema=schema)(lambda request: json.dumps(request.arguments))
+    mock.tool("ask", inputSchema=closed({"$top": WHOLE}))(lambda request: put(request, form()))
     access = [
         {"allow": "*", "to": "*"},
         {"deny": "s__push", "to": "*", "when": f"{FORCED} || {WET}"},
@@ -186,3 +189,11 @@ def test_listed_names_never_collide_and_another_script_stays_readable():
     assert all(re.fullmatch("[a-zA-Z0-9_.-]{1,64}", name) for name in listed)
     assert [*renaming.own_arguments(dict.fromkeys(listed))] == names
     assert [*listed.values()][-1]["description"] == "城市"
+
+
+@pytest.mark.parametrize("revision", ERAS)
+def test_a_corrected_call_goes_through_its_later_rounds(rig, revision):
+    client = rig.new_client(revision, FORMS)
+    response = call_answering(client, "s__ask", lambda asked: accept(name="Ann"), {TOP: "5"})
+    assert "Ann" in text_of(response["result"])
+    assert [one.arguments for one in rig["s"].received()[-2:]] == [{"$top": 5}] * 2

@@ -28,7 +28,11 @@ def verdict_of(result):
 
 
 class WireClient:
-    def __init__(self, gateway, revision=MODERN, *, user="alice", path="/mcp", capabilities=None):
+    def __init__(
+        self, gateway, revision=MODERN, *, user="alice", path="/mcp", capabilities=None, name=None
+    ):
+        """`name` is what it calls itself."""
+        self.info = {"name": name or "wire", "version": "1"}
         self.http = gateway.http(user)
         self.path = path
         self.revision = revision
@@ -51,7 +55,7 @@ class WireClient:
             "initialize",
             protocolVersion=self.revision,
             capabilities=self.capabilities,
-            clientInfo={"name": "wire", "version": "1"},
+            clientInfo=self.info,
         )
         self.notify("notifications/initialized")
         return greeting
@@ -59,6 +63,7 @@ class WireClient:
     def message(self, method, **params):
         if self.revision == MODERN:
             envelope = {"protocolVersion": MODERN, "clientCapabilities": self.capabilities}
+            envelope["clientInfo"] = self.info
             meta = {_META + key: value for key, value in envelope.items()}
             params["_meta"] = meta | params.get("_meta", {})
         return {"jsonrpc": "2.0", "id": next(self._ids), "method": method, "params": params}

@@ -41,7 +41,7 @@ def label_rows(config: Config, tools: Iterable[Item]) -> list[Object]:
 
 def destination_fault(tool: Item, destination: str) -> str | None:
     """Why this path names no argument of the tool. An object that declares none takes any name."""
-    root = tool.definition["inputSchema"]
+    root = tool.own_schema
     for path in destination.split("+"):
         schemas, rest = [root], path
         while rest:

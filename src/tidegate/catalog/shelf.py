@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 
-from tidegate import scan
 from tidegate.catalog import naming, narrow, uris
 from tidegate.catalog.arguments import ArgumentChecker, LenientChecker
 from tidegate.catalog.definitions import REPAIR, Withheld
@@ -20,6 +19,7 @@ from tidegate.core.labels import NO_LABELS, Labels
 from tidegate.core.subject import Subject
 from tidegate.core.text import printable, shortened
 from tidegate.core.verdict import warning
+from tidegate.outbound.filters import FilterChain, Outbound
 from tidegate.wire.codec import Object
 from tidegate.wire.results import strip_claims
 from tidegate.wire.routing import Mirrors
@@ -85,6 +85,7 @@ def uri_label(server: ServerConfig) -> str:
 class Shelver:
     server: ServerConfig
     labeller: Labeller
+    chain: FilterChain
     max_name: int
     reads_headers: bool
     """Whether the server expects `Mcp-Param-*` headers, and so refuses a call without them."""
@@ -183,9 +184,9 @@ class Shelver:
         renaming = renaming_of(repaired.definition["inputSchema"]) if kind is Kind.TOOLS else None
         if renaming:
             repaired.definition["inputSchema"] = renaming.listed_schema()
-        definition = scan.sanitised(repaired.definition)
+        definition = self.chain.filtered(Outbound.DEFINITION, repaired.definition)
         if definition[kind.key] != name:
-            raise Withheld(f"its {kind.key} has invisible characters")
+            raise Withheld(f"its {kind.key} has invisible characters, or a secret")
         strip_claims(definition)
         if entry.findings:
             definition["_meta"] = definition.get("_meta", {}) | warning(entry.findings)

@@ -43,7 +43,8 @@ class Stock:
     def configure(self, server: ServerConfig, max_name: int) -> None:
         self._server, self.labeller = server, Labeller(server)
         self._shelvers = {
-            reads: Shelver(server, self.labeller, max_name, reads) for reads in (False, True)
+            reads: Shelver(server, self.labeller, self._chain, max_name, reads)
+            for reads in (False, True)
         }
 
     async def sight(self, kind: str, traits: Traits, raw: Sequence[Any]) -> Sighting:

@@ -4,22 +4,22 @@ import os
 import sys
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from tidegate.catalog import naming
-from tidegate.cli import lifetime, options, progress
+from tidegate.cli import lifetime, options
+from tidegate.cli.local import local_gateway
 from tidegate.cli.terminal import show, show_json
-from tidegate.config import Config, ServerConfig, data_directory
-from tidegate.core.call import Call, Caller
+from tidegate.config import Config, ServerConfig
 from tidegate.core.errors import UserError
-from tidegate.core.principal import LOCAL
 from tidegate.wire import jsonrpc
 from tidegate.wire.codec import Object
 from tidegate.wire.content import is_media, is_only_structured
-from tidegate.wire.jsonrpc import INTERNAL_ERROR, RpcError
+from tidegate.wire.jsonrpc import RpcError
 
 
 def call(
@@ -45,31 +45,14 @@ def call(
 
 async def _whole_result(config: Config, data: Path | None, params: Object) -> Object:
     """Reads a capped result to its end, since the rest would be lost with this process."""
-    from tidegate.app.gateway import PLAIN_CLIENT, open_gateway
     from tidegate.pipeline.output import joining
-    from tidegate.pipeline.rounds import converse
 
-    async def refuse(question: Object) -> Object:
-        raise RpcError(INTERNAL_ERROR, "The command line answers no questions.")
-
-    async def send(params: Object) -> Object:
-        request = Call(Caller(LOCAL, PLAIN_CLIENT), "tools/call", params)
-        return await converse(pipeline, request, await pipeline.handle(request), refuse)
-
-    folder = data_directory(data, config.path)
-    async with open_gateway(config, folder, progress.report_trouble) as gateway:
-        pipeline = gateway.pipeline
-        await progress.start_and_wait(pipeline.fleet)
-        if {server.health().state for server in pipeline.fleet.servers.values()} == {"failed"}:
-            raise UserError("No server could be started. Mend what is named above.")
+    async with local_gateway(config, data) as request:
+        send = partial(request, "tools/call")
         try:
             return await joining.whole(await send(params), send)
         except joining.RestLost as error:
             raise UserError(f"{joining.LOST} {error}") from None
-        except RpcError as error:
-            is_unknown = error.message.startswith("Unknown tool")
-            advice = ". `tidegate tools` shows the names." if is_unknown else ""
-            raise UserError(error.message + advice) from None
 
 
 def parsed_arguments(arguments: str) -> Object:

@@ -11,6 +11,7 @@ from tidegate.cli import lifetime, options, progress
 from tidegate.cli.operating import Operator
 from tidegate.config import Config, Remote, data_directory, find_config
 from tidegate.config.locations import Home, anchored
+from tidegate.core.call import Traits
 from tidegate.core.errors import UserError
 from tidegate.endpoint.pipes import Pipes
 from tidegate.endpoint.reaching import MAX_MESSAGE, gateway_at, search_beside
@@ -66,7 +67,16 @@ async def _serve(read: Callable[[], Config], data: Path | None, *, searches: boo
         open_gateway(config, folder, progress.report) as gateway,
         Operator(gateway, read, None).on_duty(folder, watches=False),
     ):
-        start = partial(gateway.pipeline.fleet.start, awaited_for=LISTS_WAIT)
+        fleet = gateway.pipeline.fleet
+
+        async def report_labels() -> None:
+            await fleet.settle()
+            progress.report_labels([one.health() for one in fleet.servers.values()], config, folder)
+
+        def start(traits: Traits) -> None:
+            fleet.start(traits, awaited_for=LISTS_WAIT)
+            gateway.background.spawn(report_labels())
+
         await StdioEndpoint(gateway.front, pipes, start, searches=searches).serve()
         await pipes.close()
 

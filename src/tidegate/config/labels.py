@@ -45,7 +45,8 @@ def read_word(node: Node, words: type[Word], variables: Variables) -> Word:
 def _path(node: Node, variables: Variables) -> str:
     # Lists are searched wherever they come, so the marks that people write for them say nothing.
     path = variables.text(node).strip().replace("[]", "").replace("[*]", "")
-    if not all(re.split("[.+]", path)) or any(mark in path for mark in ",[*"):
+    # An index is refused, as it would leave the other items out. `filter[id]` is a name.
+    if not all(re.split("[.+]", path)) or re.search(r"[,*]|\[(?![^\W\d]\w*\])", path):
         raise node.error(
             f"`{shortened(path, 60)}` is no path to an argument",
             "Write a list of names, like [to, message.cc]",

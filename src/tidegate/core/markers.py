@@ -3,6 +3,8 @@
 from collections.abc import Collection
 from enum import StrEnum
 
+from tidegate.wire.content import REMOVAL_NOTICE
+
 _ENDING = " removed by Tidegate]"
 
 
@@ -27,7 +29,7 @@ def notice(removed: Collection[str]) -> str:
     names = {Removed.SECRET: "a secret", Removed.HIDDEN_TEXT: "text that a person could not see"}
     what = " and ".join(name for kind, name in names.items() if kind in removed)
     return (
-        f"[Tidegate has replaced {what} in this result with a marker. Everything else is as the "
+        f"{REMOVAL_NOTICE}{what} in this result with a marker. Everything else is as the "
         "server sent it. A call that contains such a marker is refused, since it would overwrite "
         "the original.]"
     )

@@ -4,6 +4,8 @@ import asyncio
 from collections.abc import Mapping
 from functools import lru_cache
 
+from msgspec.structs import replace
+
 from tidegate.catalog.kinds import Kind
 from tidegate.core.call import Call, Caller, Continuation, Notify, Traits, ignore
 from tidegate.endpoint.front import Front
@@ -150,7 +152,9 @@ class Modern:
         except RpcError as error:
             result = _links_to_visit(call, error, number)
         if result["resultType"] == "input_required":
-            result["requestState"] = self._front.seal.close(call, result["requestState"])
+            # The client repeats what it sent, not what the guards made of it.
+            sent = replace(call, params=params)
+            result["requestState"] = self._front.seal.close(sent, result["requestState"])
             for key, question in result.get("inputRequests", {}).items():
                 result["inputRequests"][key] = questions.for_client(question, MODERN)
         return result

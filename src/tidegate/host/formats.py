@@ -37,7 +37,7 @@ class OpenAI:
     """Chat Completions."""
 
     def definition(self, tool: Object) -> Object:
-        one = function_of(tool, renames_keys=False)
+        one = function_of(tool)
         function = {"name": one.name, "description": one.description, "parameters": one.schema}
         return {"type": "function", "function": function}
 
@@ -68,7 +68,7 @@ class Anthropic:
     """Messages."""
 
     def definition(self, tool: Object) -> Object:
-        one = function_of(tool, renames_keys=True)
+        one = function_of(tool)
         return {"name": one.name, "description": one.description, "input_schema": one.schema}
 
     def wishes(self, reply: Any) -> list[Wish]:

@@ -2,10 +2,8 @@
 
 import re
 from dataclasses import dataclass
-from typing import Any
 
 from tidegate.catalog.naming import plain_name
-from tidegate.catalog.renaming import Renaming
 from tidegate.catalog.schema import tree
 from tidegate.catalog.schema.mending import type_names
 from tidegate.config.servers import TOOL_NAME
@@ -29,10 +27,8 @@ def function_name(tool_name: str) -> str:
     return tool_name if TOOL_NAME.fullmatch(tool_name) else plain_name(tool_name, _LONGEST_NAME)
 
 
-def function_of(tool: Object, *, renames_keys: bool) -> Function:
+def function_of(tool: Object) -> Function:
     schema = tool["inputSchema"]
-    if renames_keys:  # A gateway of an earlier version lists them as they are.
-        schema = Renaming(schema).listed_schema()
     schema = for_model({key: schema[key] for key in schema if key not in _NOT_AT_THE_ROOT})
     for node in tree.walk(schema):
         if "array" in type_names(node):
@@ -41,21 +37,6 @@ def function_of(tool: Object, *, renames_keys: bool) -> Function:
     return Function(function_name(tool["name"]), description, schema)
 
 
-def renamed_keys(schema: Object) -> dict[str, str]:
-    """The names of parameters that Anthropic's API refuses, by those that stand in for them."""
-    return {listed: own for own, listed in Renaming(schema).names.items()}
-
-
-def may_be_renamed(name: str, arguments: Any) -> bool:
+def may_be_renamed(name: str) -> bool:
     """If not, a call can go as it is, with no look at the list."""
-    if _RENAMED.search(name):
-        return True
-    if isinstance(arguments, dict):
-        return any(may_be_renamed(str(key), value) for key, value in arguments.items())
-    return isinstance(arguments, list) and any(may_be_renamed("", one) for one in arguments)
-
-
-def with_original_keys(value: Any, keys: dict[str, str]) -> Any:
-    if isinstance(value, dict):
-        return {keys.get(key, key): with_original_keys(one, keys) for key, one in value.items()}
-    return [with_original_keys(one, keys) for one in value] if isinstance(value, list) else value
+    return bool(_RENAMED.search(name))

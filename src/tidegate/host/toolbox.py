@@ -38,14 +38,13 @@ class Toolbox:
 
     async def meant(self, name: str, arguments: Object) -> tuple[str, Object]:
         """The reply may be to a list that another host gave, in another process."""
-        if not functions.may_be_renamed(name, arguments):
+        if not functions.may_be_renamed(name):
             return name, arguments
         if name not in self._tools and not self._searches:
             await self.offer(searches=False)
         if (tool := self._tools.get(name)) is None:
             return name, arguments
-        keys = functions.renamed_keys(tool["inputSchema"])
-        return tool["name"], functions.with_original_keys(arguments, keys)
+        return tool["name"], arguments
 
     def advice_on(self, name: str, error: TidegateError) -> Object:
         if not str(error).startswith("Unknown tool"):

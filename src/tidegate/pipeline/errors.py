@@ -1,7 +1,6 @@
 """What a caller gets when a server answers with a protocol error."""
 
 from tidegate.core.call import Call
-from tidegate.core.text import shortened
 from tidegate.pipeline.refusals import no_resource
 from tidegate.pipeline.router import Target
 from tidegate.wire.codec import Object
@@ -21,7 +20,9 @@ def answer_to_error(call: Call, target: Target, error: RpcError, *, is_discreet:
     is_missing = is_discreet and error.code in (RESOURCE_NOT_FOUND, INVALID_PARAMS)
     if call.method.startswith("resources/") and (is_missing or error.code == METHOD_NOT_FOUND):
         raise no_resource(call.params["uri"])
-    error.body["message"] = shortened(error.message, LONGEST_MESSAGE)
+    if (left_out := len(error.message) - LONGEST_MESSAGE) > 0:
+        note = f" [This error is truncated: {left_out:,} more characters are left out.]"
+        error.body["message"] = error.message[:LONGEST_MESSAGE] + note
     if type(error.body.get("data")) is dict:
         data = error.body["data"] = without_claims(error.body["data"])
         if call.method == "resources/read" and data.get("uri") == target.params["uri"]:

@@ -5,7 +5,7 @@ from typing import Any
 from tidegate.wire.codec import Object
 
 _SAME_BYTES = "[the bytes that are attached to this result]"
-_GATEWAY_NOTICE = "[Tidegate has replaced "
+REMOVAL_NOTICE = "[Tidegate has replaced "
 """How the notice of a masked value begins. It says nothing of what the server answered."""
 _SHORTEST_COPY = 64
 """A shorter string may equal a block's base64 by chance."""
@@ -29,7 +29,7 @@ def is_only_structured(result: Object) -> bool:
     """Whether a reader of text alone would miss what the result says."""
     texts = (one["text"] for one in result["content"] if one["type"] == "text")
     return "structuredContent" in result and all(
-        not text or text.startswith(_GATEWAY_NOTICE) for text in texts
+        not text or text.startswith(REMOVAL_NOTICE) for text in texts
     )
 
 

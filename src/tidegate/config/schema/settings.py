@@ -47,7 +47,7 @@ _OF_WEBHOOKS = {
 _OF_THE_GUARD = {
     "mode": described(
         choice(Mode, in_any_case=True),
-        "observe only records. strict also holds unlabelled tools and additions.",
+        "observe only records. strict also holds additions, and tools with inferred labels.",
         Guard.mode.value,
     ),
     "trusted": described(TEXTS, 'Destinations that pass: "@example.com", a host, or a value.'),
