@@ -85,7 +85,7 @@ class Redactor:
         return self._without_plain_secrets(text)
 
     def _without_plain_secrets(self, text: str) -> str:
-        return _without_assigned(_without_credentials(redacted(text, self._secrets)))
+        return _without_assigned(without_credentials(redacted(text, self._secrets)))
 
     def _cleaned(self, value: Any, room: list[int], depth: int) -> Any:
         room[0] -= 8
@@ -121,7 +121,7 @@ def _spans_in(data: bytes) -> list[tuple[int, int]]:
     return sorted(credentials.spans_to_hide(data, _clues().found_in(data)))
 
 
-def _without_credentials(value: Any) -> Any:
+def without_credentials(value: Any) -> Any:
     """Works on the value's JSON, as the scan does, so it also finds a name beside its value."""
     if not (spans := _spans_in(data := searchable(value))):
         return value
@@ -140,7 +140,7 @@ def _without_credentials(value: Any) -> Any:
 def _checked(value: Any) -> Any:
     """The scan has the last word: what it still objects to, such as a key and its value, goes."""
     if has_credential(value):
-        value = _without_credentials(sanitised(value))
+        value = without_credentials(sanitised(value))
         return HIDDEN if has_credential(value) else value
     return value
 

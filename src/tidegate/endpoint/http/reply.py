@@ -48,7 +48,7 @@ class Nursery:
 
 class Reply:
     # Most replies need none of this, so it is set only on those that do.
-    _is_streaming = _is_over = _is_hung_up = False
+    _is_streaming = _is_over = _is_hung_up = _is_news = False
     _watcher: asyncio.Task[None] | None = None
     _writer: asyncio.Task[None] | None = None
     _timer: asyncio.TimerHandle | None = None
@@ -65,11 +65,15 @@ class Reply:
     def notify(self, message: Object) -> bool:
         return self._write(sse.frame(message))
 
-    def expire_at(self, moment: float | None) -> None:
-        """From then on nothing more is sent, and `on_hang_up` stops what feeds the stream."""
-        if moment is not None:
-            self._expires_at, loop = moment, asyncio.get_running_loop()
-            self._expiry_timer = loop.call_later(moment - time.time(), self._expire)
+    def carry_news(self, until: float | None) -> None:
+        """End when the client's token expires, or when the client falls too far behind.
+
+        Nothing more is sent then, and `on_hang_up` stops what feeds the stream.
+        """
+        self._is_news, self._expires_at = True, until
+        if until is not None:
+            loop = asyncio.get_running_loop()
+            self._expiry_timer = loop.call_later(until - time.time(), self._expire)
 
     def keep_alive(self) -> None:
         """Balancers cut a silent stream, and some hold its headers back until it has a body."""
@@ -115,6 +119,8 @@ class Reply:
         # A client that has stopped reading loses notifications, and holds nobody up.
         if has_room := len(self._backlog) < _MAX_BACKLOG:
             self._backlog += data
+        elif self._is_news:  # Its end tells the client that it has missed some.
+            asyncio.get_running_loop().call_soon(self._hang_up)
         if self._writer is None:
             self._writer = asyncio.create_task(self._flush())
         return has_room
