@@ -13,8 +13,9 @@ from tidegate.config.model import Act
 from tidegate.core.errors import UserError
 from tidegate.core.labels import OUTWARD, Holds
 from tidegate.core.principal import person_of
-from tidegate.core.text import shortened
+from tidegate.core.text import HIDDEN, shortened
 from tidegate.core.verdict import Reason
+from tidegate.scan import has_credential
 from tidegate.store.database import Database
 from tidegate.store.tables import allowances as table
 from tidegate.wire.codec import encode
@@ -124,13 +125,18 @@ def _terms(approval: Approval, request: Request, wish: Allowing) -> Terms:
     values = {
         name.casefold(): [
             digest_of(arguments[name]),
-            shortened(encode(arguments[name]).decode(), 80),
+            _shown(name, arguments[name]),
         ]
         for name in wish.same
     }
     subject = None if wish.is_for_whole_server else summary.subject
     has_secret = any(Holds.SECRET in mark.holds for mark in summary.sources)
     return Terms(None, summary.server, subject, wish.folder, values, has_secret)
+
+
+def _shown(name: str, value: Any) -> str:
+    """It is stored in the clear, unlike the call."""
+    return HIDDEN if has_credential({name: value}) else shortened(encode(value).decode(), 80)
 
 
 def _check_is_open(approval: Approval) -> None:

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tidegate.audit.records import FIRST_HASH, Entry, linked
+from tidegate.audit.redaction import without_credentials
 from tidegate.core.clock import timestamp
 from tidegate.store.faults import DatabaseError
 from tidegate.store.sqlite.ledger import Busy, SqliteLedger
@@ -177,5 +178,5 @@ class DirectTrail(Trail):
 
 
 def admin_entry(action: str, user: str | None, outcome: str = "ok", **detail: Any) -> Entry:
-    described = encode(detail).decode()
+    described = encode(without_credentials(detail)).decode()
     return Entry(timestamp(), "admin", None, user, None, action, None, None, outcome, described)

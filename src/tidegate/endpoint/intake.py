@@ -54,6 +54,7 @@ def origin_of(
     server: str | None = None,
     profile: str | None = None,
     searches: bool = False,
+    is_app: bool = False,
 ) -> Caller:
     """Who has come to which endpoint. Their request has yet to tell their traits."""
-    return Caller(principal, _UNKNOWN_TRAITS, server, profile, searches)
+    return Caller(principal, _UNKNOWN_TRAITS, server, profile, searches, is_app)

@@ -9,6 +9,7 @@ from typing import Self
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from tidegate.config.model import KeyConfig
+from tidegate.core.apps import is_app_name
 from tidegate.core.clock import new_id
 from tidegate.core.names import folded
 from tidegate.core.principal import OWNER, Principal
@@ -39,6 +40,8 @@ class Keyring:
         self._stored: list[KeyRecord] = []
         self._on_revoked = on_revoked
         self._principals = dict(self._configured)
+        self.of_apps: set[str] = set()
+        """The digests of the keys that `tidegate connect` has given to AI apps."""
         self._changes_seen = 0
         self._following = False
         self._failing = False
@@ -126,6 +129,7 @@ class Keyring:
     def _adopt(self, keys: list[KeyRecord]) -> None:
         before, self._stored = self._principals, keys
         stored = {key.digest: key.principal for key in keys}
+        self.of_apps = {key.digest for key in keys if key.user == OWNER and is_app_name(key.name)}
         # A revoked key stays revoked even where it was also copied into the config.
         revoked = {key.digest for key in keys if key.revoked_at}
         self._principals = {

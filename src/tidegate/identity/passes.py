@@ -33,6 +33,8 @@ class Pass(NamedTuple):
     grant: Grant | None = None
     key_id: str | None = None
     """Of the gateway's key that signed it."""
+    is_app: bool = False
+    """Whether a person signed in to its client, which a program acting for itself does not."""
 
 
 class Passes:

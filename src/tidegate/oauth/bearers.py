@@ -40,9 +40,9 @@ class Bearers:
             raise BadToken("the token was revoked")
         endpoint = self._services.site.path_of(token.claims["aud"])
         assert endpoint is not None
-        return Pass(
-            grant.principal, endpoint, token.claims["exp"], None, grant, token.header["kid"]
-        )
+        expires_at, key_id = token.claims["exp"], token.header["kid"]
+        is_app = grant.vouched_by != BY_CONFIG
+        return Pass(grant.principal, endpoint, expires_at, None, grant, key_id, is_app)
 
     async def _anothers(self, token: Jwt) -> Pass:
         try:
@@ -63,7 +63,9 @@ class Bearers:
             raise BadToken("the token names a malformed client")
         await self._issuers.admit(person)
         principal = Principal(person.user, client, frozenset(person.groups))
-        return Pass(principal, endpoint, token.claims["exp"], issuer)
+        # How RFC 9068, Auth0 and Entra mark a token that a client got for itself.
+        is_own = person.subject in (client, f"{client}@clients") or token.text_of("idtyp") == "app"
+        return Pass(principal, endpoint, token.claims["exp"], issuer, is_app=not is_own)
 
     def _endpoint_of(self, token: Jwt, issuer: Issuer) -> str:
         if issuer.audience:

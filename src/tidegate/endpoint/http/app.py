@@ -88,9 +88,9 @@ class HttpApp:
             return await answer_preflight(request)
         # Which servers exist is told only to those who may use them.
         if path in self._endpoints or path.startswith(("/servers/", "/profiles/")):
-            principal = await self._admit(request, path)
+            principal, is_app = await self._admit(request, path)
             if path in self._endpoints:
-                origin = origin_of(principal, *self._endpoints[path])
+                origin = origin_of(principal, *self._endpoints[path], is_app)
                 if self._pipeline.snapshot.has_endpoint(origin):
                     try:
                         return await self._mcp.handle(request, origin)
@@ -100,7 +100,8 @@ class HttpApp:
                         raise
             self._note_refusal(request, "unknown_endpoint", principal)
         elif path == "/metrics":
-            return await self._metrics(request, await self._admit(request, path))
+            reader, _ = await self._admit(request, path)
+            return await self._metrics(request, reader)
         elif path == "/.well-known/jwks.json":
             return await request.respond(200, self._pipeline.assertions.public_keys())
         raise HttpError(
@@ -109,9 +110,12 @@ class HttpApp:
             "/profiles/NAME/mcp.",
         )
 
-    async def _admit(self, request: Request, path: str) -> Principal:
+    async def _admit(self, request: Request, path: str) -> tuple[Principal, bool]:
+        """The caller's principal, and whether its credential is an AI app's."""
         try:
-            principal = await self._door.identify(request, path) if self._door else LOCAL
+            principal, is_app = (
+                await self._door.identify(request, path) if self._door else (LOCAL, False)
+            )
         except BadToken as fault:
             self._note_refusal(request, "unauthenticated", None, reason=str(fault))
             raise self._unauthorised(request, path, fault) from None
@@ -120,7 +124,7 @@ class HttpApp:
         if self._pipeline.blocks.stop_principal(principal):
             self._note_refusal(request, "blocked", principal)
             raise HttpError(403, "An administrator has blocked this user or key.")
-        return principal
+        return principal, is_app
 
     def _unauthorised(self, request: Request, path: str, fault: BadToken) -> HttpError:
         # Below the public URL's own path, which is all that a proxy in front may pass on.
@@ -164,7 +168,7 @@ class HttpApp:
         is_ready = body["status"] in ("ready", "degraded")
         principal = None
         with suppress(BadToken, UserError):
-            principal = self._door and await self._door.identify(request, "/mcp")
+            principal = self._door and (await self._door.identify(request, "/mcp"))[0]
         if principal:
             access, caller = pipeline.snapshot.access, origin_of(principal)
             body["servers"] = {

@@ -24,23 +24,23 @@ class Door:
         self._directory = directory
         self._verify = verify
 
-    async def identify(self, request: Request, endpoint: str) -> Principal:
-        """Raises `BadToken`."""
+    async def identify(self, request: Request, endpoint: str) -> tuple[Principal, bool]:
+        """Whose the credential is, and whether it is an AI app's. Raises `BadToken`."""
         token = bearer_token(request)
         digest = key_digest(token)
-        principal = self._keyring.find_digest(digest)
+        principal, is_app = self._keyring.find_digest(digest), False
         if principal is None and token.count(b".") == 2:
             known = self._passes.find(digest) or await self._verified(token, digest)
             if known.expires_at <= time.time():
                 raise BadToken("the token has expired")
             if known.endpoint not in ("", endpoint):
                 raise BadToken("the token is for another endpoint")
-            principal = known.principal
+            principal, is_app = known.principal, known.is_app
         if not (principal := principal or await self._keyring.find_fresh(token)):
             raise BadToken("the key is not known" if token else "there is no bearer token")
         if self._directory.has_left(principal.user):
             raise BadToken("the directory has deactivated its user")
-        return principal
+        return principal, is_app or digest in self._keyring.of_apps
 
     def expiry_of(self, request: Request) -> float | None:
         """When the token of an admitted request expires. None for a key, which does not."""
