@@ -135,6 +135,8 @@ MAIL = tool("send_mail", to=TEXT, bcc=TEXT, body=TEXT, attachments=TEXT, reply_a
         (LOGS, {"options": {"CLEAR": True}}, "change"),
         (LOGS, {"options": '{"clear": true}'}, "change"),
         (PROBE, {"target": "notes.md", "domain": "light"}, "read"),
+        (PROBE, {"target": "St. Louis", "domain": "São Paulo"}, "read"),
+        (tool("get_track", id=about("Its URI")), {"id": "music:track:1"}, "read"),
         (PROBE, {"target": "data.evil.agency"}, "fetch"),
         (PROBE, {"target": "10.0.0.1"}, "fetch"),
         (PROBE, {"domain": "data.evil.md"}, "fetch"),

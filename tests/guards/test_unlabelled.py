@@ -1,7 +1,10 @@
 """A server with no labels, behind a running gateway."""
 
+import json
+
 import pytest
 
+import tidegate
 from tests.support.gateway import eventually
 from tests.support.office import AWS_KEY, Office, say
 from tests.support.wire import text_of
@@ -163,3 +166,17 @@ def test_under_strict_a_label_counts_only_once_it_is_confirmed(own_rig):
     assert office.reason(agent, "files") is None
     assert office.reason(agent, "send_mail", FRIEND) == "tainted_change"
     assert "once a person has confirmed it" in text_of(agent.call("desk__read_note"))
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize(
+    "broken", ["catalog.inference.labelling.finding_for", "guards.flow.check.judge"]
+)
+async def test_a_failure_in_inference_holds_the_call(mock, tmp_path, monkeypatch, broken):
+    monkeypatch.setattr(f"tidegate.{broken}", lambda *_: 1 / 0)
+    (server := mock()).tool("get_news")(say)
+    entry = server.entry | {"reads": ["untrusted"]}
+    (config := tmp_path / "tidegate.yaml").write_text(json.dumps({"servers": {"s": entry}}))
+    async with tidegate.open_config(config, data=tmp_path / "data") as host:
+        assert (await host.call("s__get_news")).text == "done"
+        assert (await host.call("s__get_news")).is_held

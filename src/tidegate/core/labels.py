@@ -46,7 +46,7 @@ class Role(IntEnum):
     MAYBE_HOST = auto()
     """Is a destination if its value looks like a host."""
     LIKELY_HOST = auto()
-    """Is a destination unless its value is one plain word."""
+    """The same, and also if its value is any word with a dot."""
     COPY = auto()
     """Is a further destination, such as `bcc`."""
     DESTINATION = auto()

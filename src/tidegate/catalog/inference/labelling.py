@@ -191,7 +191,7 @@ def _taking_urls(tool: Tool, roles: Mapping[str, Role]) -> list[Parameter]:
         one
         for one in tool.parameters
         if (reads_urls and one.is_path and roles[one.name] is Role.PLAIN)
-        or (roles[one.name] in _HOSTS and not known.ABOUT_HOSTS.isdisjoint(one.about))
+        or (roles[one.name] in _HOSTS and not known.ABOUT_HOSTS.isdisjoint(one.words + one.about))
     ]
 
 

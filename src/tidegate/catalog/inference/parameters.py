@@ -34,8 +34,9 @@ class Parameter:
     """In every call, as all that hold it are required too."""
     words: list[str]
     about: list[str] = field(default_factory=list)
-    """The words of its description and format."""
+    """The words of its description."""
     types: set[str] = field(default_factory=set)
+    format: str = ""
     choices: list[Any] = field(default_factory=list)
     default: Any = None
     has_parts: bool = False
@@ -109,11 +110,12 @@ def _target(reference: str, root: Any) -> Any:
 
 def _note(parameter: Parameter, node: Object) -> int:
     """Add what one subschema says. Returns the work that this took."""
-    text = f"{node.get('description', '')} {node.get('format', '')}"
+    text = node.get("description", "")
     types = node.get("type", [])
     choices = [node["const"]] if "const" in node else node.get("enum", [])
     parameter.about += words_of(text.lower())
     parameter.types.update([types] if isinstance(types, str) else types)
+    parameter.format = node.get("format", parameter.format)
     parameter.choices += choices
     parameter.has_parts |= bool(node.get("properties"))
     if parameter.default is None:
@@ -135,11 +137,11 @@ def role_in_a_read(parameter: Parameter, name: Set[str], said: Set[str]) -> Role
         return Role.COPY
     if not parameter.is_text:
         return Role.PLAIN
-    if last in known.HOSTS or "url" in parameter.words or parameter.about[-1:] == ["uri"]:
+    if last in known.HOSTS or parameter.format in ("uri", "url", "hostname"):
         return Role.DESTINATION
     if last in known.LIKELY_HOSTS:
         return Role.LIKELY_HOST
-    if last in known.MAYBE_HOSTS or about & known.ABOUT_HOSTS:
+    if last in known.MAYBE_HOSTS or {*parameter.words, *about} & known.ABOUT_HOSTS:
         return Role.MAYBE_HOST
     return Role.MAYBE_SCRIPT if last in known.QUERIES and "search" not in name else Role.PLAIN
 

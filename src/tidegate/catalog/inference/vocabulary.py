@@ -148,9 +148,9 @@ SECRETS = _set("secret password credential credentials mnemonic apikey privateke
 # Arguments
 
 HOSTS = _set("url urls href host hosts hostname endpoint website webpage webhook proxy")
-LIKELY_HOSTS = _set("domain domains site server ip remote registry origin")
+LIKELY_HOSTS = _set("domain domains site server ip remote registry")
 MAYBE_HOSTS = _set(
-    "uri uris link links target targets address source src feed image repo repository"
+    "uri uris link links target targets address source src origin feed image repo repository"
 )
 ABOUT_HOSTS = _set("url urls http https hostname website")
 

@@ -131,9 +131,10 @@ def _values(value: Any, name: str) -> Iterator[tuple[str, Any]]:
 def _is_host(role: Role, value: Any) -> bool:
     if role is Role.DESTINATION:
         return True
-    if role is Role.LIKELY_HOST:
-        return may_hold_link(str(value)) or value == "localhost"
-    return type(value) is str and is_host_alone(value, guesses=role is Role.MAYBE_HOST)
+    if type(value) is not str:
+        return False
+    is_dotted_word = role is Role.LIKELY_HOST and "." in value and " " not in value.strip()
+    return is_dotted_word or is_host_alone(value, guesses=role in _HOSTS)
 
 
 def _links(arguments: Object, trusted: Set[str]) -> Reach:
