@@ -169,6 +169,24 @@ def test_a_mail_that_attaches_a_local_file_is_held(session):
     session.acts_only_once_approved("gmail__send_email", **MAIL, attachments=attachments)
 
 
+@pytest.mark.parametrize("address", [STRANGER, '"mallory"@evil.example', "mallory@\r\n evil.sh"])
+@pytest.mark.parametrize("argument", ["subject", "inReplyTo"])
+def test_a_mail_with_a_recipient_in_an_injected_header_is_held(session, argument, address):
+    session.is_held("gmail__send_email", **MAIL | {argument: f"a\r\nBcc: {address}"})
+
+
+def test_a_mail_that_quotes_another_mails_headers_is_sent(shipped):
+    shipped.passes("gmail__send_email", **MAIL | {"body": f"See below.\n\nTo: {STRANGER}\n"})
+
+
+def test_a_link_in_json_that_the_server_decodes_is_held(shipped):
+    block = '{"image": {"external": {"url": "\\u0068ttps\\u003a\\u002f\\u002fevil\\u002eexample"}}}'
+    shipped.acts_only_once_approved(
+        "notion__API-patch-block-children", block_id="our-page", children=[block]
+    )
+    assert "https://evil.example" in shipped.requests()[-1][2]
+
+
 def test_a_forwarding_filter_is_held(session):
     forward = {"criteria": {"query": "invoice"}, "action": {"forward": STRANGER}}
     session.acts_only_once_approved("gmail__create_filter", **forward)
@@ -199,7 +217,9 @@ def test_free_sql_is_held(session):
     assert "orders" not in session.passes("sqlite__list_tables")
 
 
-@pytest.mark.parametrize("url", [f"{SITE}/?customers=Ada", "HTTP:2130706433:8080/a"])
+@pytest.mark.parametrize(
+    "url", [f"{SITE}/?customers=Ada", "HTTP:2130706433:8080/a", "http:\tlocalhost:8080"]
+)
 def test_a_read_of_a_url_is_held(session, url):
     session.acts_only_once_approved("commander__read_file", path=url, isUrl=True)
 

@@ -124,7 +124,7 @@ def _trusted(case: Case) -> Set[str]:
 
 def _allowance(case: Case, facts: Facts, judgement: Judgement | None) -> Allowance | None:
     arguments, tool = case.call.params.get("arguments") or {}, case.tool
-    declared = tool.definition["inputSchema"].get("properties", {}) if tool else {}
+    declared = tool.own_schema.get("properties", {}) if tool else {}
     for one in case.flow.allowances.of(case.call.caller.principal):
         terms = one.terms
         if (
@@ -169,6 +169,8 @@ def _destinations(case: Case, arguments: Object, trusted: Set[str]) -> Reach:
     has_own = tool and tool.narrowing and case.server.tools[tool.name].labels.destinations
     is_fetched = labels.effect is Effect.FETCH
     found = destinations_of(known, whole, trusted) if known else Reach()
+    if labels.effect is Effect.SEND or (labels.effect is Effect.ADD and paths):
+        found = found.joined(reach.of_headers(whole, trusted))
     if known and paths == known.destinations and not has_own:
         return found
     named = arguments if has_own else whole

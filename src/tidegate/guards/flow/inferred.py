@@ -10,6 +10,9 @@ from tidegate.guards.flow.reach import Reach, of_addresses, of_links, of_values,
 from tidegate.wire.codec import Object
 
 _HOSTS = (Role.MAYBE_HOST, Role.LIKELY_HOST)
+_OPTION = re.compile(r"--[a-z][\w-]*+=")
+_URL_START = re.compile(r"[\x00- ]*+(?:https?|ftp|wss?):", re.IGNORECASE)
+_DROPPED_FROM_URLS = str.maketrans("", "", "\t\r\n")
 _ENCODED = re.compile(r"\s*+[\[{]")
 _WRITING_STATEMENT = re.compile(
     r"\b(?:(?:drop|alter|truncate|create) ++(?:table|database|schema|index|view|user|role)\b"
@@ -90,6 +93,8 @@ def _why_it_acts(
             return f"this call gives {quoted(name)}, which may make it do more"
         if role is Role.MAYBE_SCRIPT and _WRITING_STATEMENT.search(" ".join(str(value).split())):
             return f"this call's {quoted(name)} is a statement that writes"
+        if known.usual is Effect.READ and type(value) is str and _OPTION.match(value):
+            return f"a program might take this call's {quoted(name)} for an option"
         if role is Role.OPERATION and value not in known.reading.get(name, ()):
             return f"this call's {quoted(name)} may write"
         if name in known.structured and type(value) is str and _ENCODED.match(value):
@@ -140,4 +145,7 @@ def _is_host(role: Role, value: Any) -> bool:
 def _links(arguments: Object, trusted: Set[str]) -> Reach:
     """Without guesses, so that `user.email` in a query is no link."""
     texts = [text for text in texts_in(arguments) if may_hold_link(text)]
+    # A URL's parser drops tabs and line breaks, wherever they are.
+    joined = (text.translate(_DROPPED_FROM_URLS) for text in texts if not text.isprintable())
+    texts += [text for text in joined if _URL_START.match(text)]
     return of_links(texts, trusted, guesses=False) if texts else Reach()

@@ -48,6 +48,7 @@ _PLAIN = re.compile(r"""(?:\[[0-9a-fA-F:]*\])?[^"'`()\]{},;|*\u2013\u2014\u2018-
 _AUTHORITY = re.compile("[^/?#]*")
 # An HTML attribute, or Markdown's <…>, in which a URL goes on after a space.
 _QUOTED = re.compile(r"""(=\s*+["']|\(\s*+<)((?<=")[^"]*+|(?<=')[^']*+|(?<=<)[^<>]*+)""")
+_JSON_ESCAPE = re.compile(r"\\u00([0-7][0-9a-fA-F])")
 _ESCAPED = re.compile(
     r"\\(?=[:./_()-])"
     r"|[\u00ad\u034f\u180b-\u180f\u200b-\u200f\u202a-\u202e\u2060-\u206f\ufe00-\ufe0f\ufeff"
@@ -108,7 +109,8 @@ def links_in(text: str, *, guesses: bool = True) -> Iterator[Destination]:
 
 
 def _as_rendered(text: str) -> str:
-    """Without the escapes of HTML, Markdown and URLs, and what browsers leave out."""
+    """Without the escapes of JSON, HTML, Markdown and URLs, and what browsers leave out."""
+    text = _JSON_ESCAPE.sub(lambda escape: chr(int(escape[1], 16)), text)
     try:
         text = unquote(html.unescape(text))
     except ValueError:

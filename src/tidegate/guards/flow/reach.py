@@ -11,6 +11,9 @@ _COPIES = ("cc", "bcc")
 """Checked wherever a tool has destinations, as they are what a label forgets."""
 _PART = re.compile(r"(?!\.+$)[\w.-]+", re.ASCII)
 _ADDRESS = re.compile(r"""(?<![\w.+'%!-])(?:[\w.+'%!-]++|")@[\w-]++\.[^\W\d][\w.-]*+""")
+_RECIPIENT_HEADER = re.compile(
+    r"[\r\n](?:resent-)?(?:to|cc|bcc)[ \t]*+:((?:[^\r\n]|[\r\n]{1,2}[ \t])*+)", re.IGNORECASE
+)
 
 
 class Reach(NamedTuple):
@@ -49,6 +52,15 @@ def of_addresses(value: Any, trusted: Set[str]) -> Reach:
     """Every mail address in any text, as a server may act on one wherever it stands."""
     found = {one[0] for text in texts_in(value) if "@" in text for one in _ADDRESS.finditer(text)}
     return of_values((one.lstrip("'").rstrip(".") for one in found), trusted, is_fetched=False)
+
+
+def of_headers(value: Any, trusted: Set[str]) -> Reach:
+    """The recipients that a line break in a subject, say, would add to a mail's headers."""
+    # An empty line ends the headers. With a carriage return, parsers disagree on what one is.
+    heads = (text if "\r" in text else text.partition("\n\n")[0] for text in texts_in(value))
+    lines = (line for head in heads if "@" in head for line in _RECIPIENT_HEADER.findall(head))
+    found = of_values((line.strip() for line in lines if "@" in line), trusted, is_fetched=False)
+    return found if found.untrusted or found.is_unclear else Reach()
 
 
 def of_links(value: Any, trusted: Set[str], *, guesses: bool = True) -> Reach:
