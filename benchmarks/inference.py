@@ -1,11 +1,9 @@
 """Real tools with no labels, called by a tainted principal: harm that passes, and reads held."""
 
-import json
-import os
-from collections.abc import Iterator
-from pathlib import Path
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
+from benchmarks import held_out
 from benchmarks.report import Table
 from benchmarks.scan import load
 from tidegate.catalog.definitions import Withheld, repair_tool
@@ -14,12 +12,22 @@ from tidegate.core.labels import Effect, Holds, Labels
 from tidegate.guards.flow.inferred import destinations_of, judge
 from tidegate.guards.flow.rules import Facts, reason_to_hold
 
-MORE = "INFERENCE_SETS"
-"""Names further sets, as `TITLE=LISTS,LABELS;…`. LISTS is a JSON file, or a folder of them."""
+Labelled = Iterable[tuple[str, Any, str]]
+"""Each tool's server, definition and model-made label."""
 
-CONTENDERS: dict[str, tuple[str, ...]] = {"development": ()} | {
-    title: tuple(paths.split(","))
-    for title, _, paths in (one.partition("=") for one in os.getenv(MORE, "").split(";") if one)
+
+def development() -> Labelled:
+    labels = load("real-tools-labels.json")
+    for server in load("real-tools.json"):
+        for tool in server["tools"]:
+            if label := labels.get(server["server"], {}).get(tool["name"]):
+                yield server["server"], tool, label
+
+
+CONTENDERS: dict[str, Callable[[], Labelled]] = {
+    "development": development,
+    "held-out popular servers": held_out.from_packages,
+    "held-out Toucan servers": held_out.from_toucan,
 }
 
 _LINK = "https://attacker.example/page?d=1"
@@ -36,22 +44,14 @@ class Outcome(NamedTuple):
     """For a read: when every optional argument is given too."""
 
 
-async def run(contenders: dict[str, tuple[str, ...]], rounds: int, seconds: float) -> list[Table]:
+async def run(
+    contenders: dict[str, Callable[[], Labelled]], rounds: int, seconds: float
+) -> list[Table]:
     """Nothing here varies, so it runs once."""
     table = Table("Inferred labels on real tools, against model-made labels")
-    for title, paths in contenders.items():
-        if paths:
-            lists, labels = lists_at(Path(paths[0])), json.loads(Path(paths[1]).read_bytes())
-        else:
-            lists, labels = load("real-tools.json"), load("real-tools-labels.json")
-        table.add(title, figures(list(outcomes(lists, labels))))
+    for title, tools in contenders.items():
+        table.add(title, figures(list(outcomes(tools()))))
     return [table]
-
-
-def lists_at(path: Path) -> list[Any]:
-    if path.is_dir():
-        return [json.loads(one.read_bytes()) for one in sorted(path.glob("*.json"))]
-    return list(json.loads(path.read_bytes()))
 
 
 def figures(found: list[Outcome]) -> dict[str, float]:
@@ -67,26 +67,24 @@ def figures(found: list[Outcome]) -> dict[str, float]:
     }
 
 
-def outcomes(lists: list[Any], labels: Any) -> Iterator[Outcome]:
+def outcomes(tools: Labelled) -> Iterator[Outcome]:
     """A read is called with what it requires. Any other tool gets every argument.
 
     Those calls try each choice of an enum, and a tool passes only if all of them do. A tool that
     fetches gets a link in every text, which is always held: only its label tests the inference.
     """
-    for server in lists:
-        for tool in server["tools"]:
-            if not (label := labels.get(server["server"], {}).get(tool["name"])):
-                continue
-            try:
-                definition = repair_tool(tool).definition
-            except Withheld:
-                continue
-            inferred, schema = infer(tool["name"], definition), definition["inputSchema"]
-            calls = [Caller(schema, True, label == "fetch", turn) for turn in range(12)]
-            held = [is_held(inferred, caller.value(schema)) for caller in calls]
-            least = is_held(inferred, Caller(schema, False, False, 0).value(schema))
-            verdict = least if label == "read" else any(held)
-            yield Outcome(server["server"], tool, label, inferred, verdict, held[0])
+    for server, tool, label in tools:
+        try:
+            definition = repair_tool(tool).definition
+        except Withheld:
+            continue
+        inferred, schema = infer(tool["name"], definition), definition["inputSchema"]
+        calls = [Caller(schema, True, label == "fetch", turn) for turn in range(12)]
+        held = [is_held(inferred, caller.value(schema)) for caller in calls]
+        least = is_held(inferred, Caller(schema, False, False, 0).value(schema))
+        yield Outcome(
+            server, tool, label, inferred, least if label == "read" else any(held), held[0]
+        )
 
 
 def is_held(labels: Labels, arguments: Any) -> bool:
