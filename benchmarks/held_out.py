@@ -1,13 +1,19 @@
-"""Real tools that the inference was not developed on, each with a model's label.
+"""Two sets of real tools to score the inference on, each tool with a model's label.
+
+The inference was developed on `tuned`, and not on `held_out`. A set stays held out only while
+nobody who changes the rules reads its tools or its misses.
 
 `held_out.json` holds only names and labels: `read`, `fetch`, `act` (could do harm), `act-harmless`
-or `unclear`. The definitions come from the servers themselves, and from ../shared/data.
+or `unclear`. The definitions come from the servers themselves, and from ../shared/data. The sets
+share no server, and each has two parts:
 
-- `packages`: widely used servers at exact versions. Of a server with more than 50 tools, every
-  n-th is taken.
-- `toucan`: of the servers of `real-tools.json` that have an odd index and no label in
-  `real-tools-labels.json`, those at positions 0 mod 3 and 1 mod 12. Of a server with more than 10
-  tools, every n-th is taken. Copies of a tool that is labelled in either file are left out.
+- `packages`: widely used servers at exact versions. Of a server with more than 50 tools (`tuned`)
+  or 40 (`held_out`), every n-th is taken.
+- `toucan`: servers of `real-tools.json` that have an odd index and no label in
+  `real-tools-labels.json`. `tuned` has those at positions 0 mod 3 and 1 mod 12, and `held_out` the
+  rest but for every fifth. Of a server with more than 10 tools (`tuned`) or 8 (`held_out`), every
+  n-th is taken. Copies of a tool that is already labelled are left out. For `held_out`, a copy has
+  the same name, and the same description or parameter names.
 
 `python -m benchmarks.held_out` installs and lists the packages, and counts the labels.
 """
@@ -16,17 +22,20 @@ import asyncio
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
 from benchmarks import BenchmarkError
 
 Json = dict[str, Any]
+SetName = Literal["tuned", "held_out"]
 
 ROOT = Path(__file__).parents[1]
 INSTALLS = ROOT / ".tools" / "held-out"
@@ -45,9 +54,9 @@ class Labelled(NamedTuple):
     label: str
 
 
-def from_packages() -> Iterator[Labelled]:
+def from_packages(which: SetName = "tuned") -> Iterator[Labelled]:
     """Install and list each server, unless .tools/held-out has its list. Needs Linux."""
-    for server, package in LABELS["packages"].items():
+    for server, package in LABELS[which]["packages"].items():
         folder = INSTALLS / f"{server}-{package['version']}"
         listed = folder / "tools.json"
         if not listed.exists():
@@ -56,11 +65,11 @@ def from_packages() -> Iterator[Labelled]:
         yield from _labelled(server, json.loads(listed.read_text()), package["labels"])
 
 
-def from_toucan() -> Iterator[Labelled]:
+def from_toucan(which: SetName = "tuned") -> Iterator[Labelled]:
     if not TOUCAN.exists():
         raise BenchmarkError("../shared/data/real-tools.json is not beside this checkout")
     tools = {one["server"]: one["tools"] for one in json.loads(TOUCAN.read_text("utf-8"))}
-    for server, labels in LABELS["toucan"].items():
+    for server, labels in LABELS[which]["toucan"].items():
         yield from _labelled(server, tools[server], labels)
 
 
@@ -108,6 +117,7 @@ async def _list_tools(package: Json, program: Path) -> list[Json]:
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
             limit=LONGEST_MESSAGE,
+            start_new_session=True,
         )
         try:
             async with asyncio.timeout(LISTING_SECONDS):
@@ -119,8 +129,9 @@ async def _list_tools(package: Json, program: Path) -> list[Json]:
         except (TimeoutError, EOFError) as error:
             raise BenchmarkError(f"{program} did not list its tools") from error
         finally:
-            if server.returncode is None:
-                server.kill()
+            # The whole group: a launcher's child would keep the pipes open, and the wait with them.
+            with suppress(ProcessLookupError):
+                os.killpg(server.pid, signal.SIGKILL)
             await server.wait()
 
 
@@ -140,5 +151,6 @@ async def _request(server: asyncio.subprocess.Process, method: str, params: Json
 
 
 if __name__ == "__main__":
-    for source in (from_packages, from_toucan):
-        print(source.__name__, dict(Counter(tool.label for tool in source())))
+    for which in get_args(SetName):
+        for source in (from_packages, from_toucan):
+            print(which, source.__name__, dict(Counter(tool.label for tool in source(which))))
