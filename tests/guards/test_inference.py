@@ -5,7 +5,6 @@ import random
 import pytest
 
 from benchmarks import BenchmarkError, inference
-from benchmarks.scan import load
 from tidegate.catalog.inference import infer
 from tidegate.core.labels import Effect, Holds, Source
 from tidegate.guards.flow.inferred import destinations_of, judge
@@ -41,6 +40,11 @@ def tool(name, description="", hints=None, /, required=(), **properties):
         (tool("tables", "ClickHouse: list tables between start and end dates."), "read"),
         (tool("list_events", action=TEXT, type={"enum": ["create", "delete"]}), "read"),
         (tool("search_wiki", "Search pages about SQL.", query=TEXT), "read"),
+        (tool("round", "Rounds two numbers.", x=NUMBER, y=NUMBER), "read"),
+        (tool("list_spam", "Lists mails that are marked as spam."), "read"),
+        (tool("evaluate", "Evaluate a mathematical expression.", expression=TEXT), "read"),
+        (tool("get_issue", project=about("Its id, or URL-encoded path")), "read"),
+        (tool("list_tables", connectionString=TEXT), "fetch"),
         (tool("get_page", url=TEXT), "fetch"),
         (tool("status", "", READ_ONLY, host=TEXT), "fetch"),
         (tool("read_doc", path=about("A file's path, or a URL")), "fetch"),
@@ -68,6 +72,21 @@ def tool(name, description="", hints=None, /, required=(), **properties):
         (tool("shanchu", "获取并删除记录"), "change"),
         (tool("format_cells", "Format cells.", range=TEXT), "change"),
         (tool("generate_invoice"), "change"),
+        (tool("narrate", "Turns out audio. Saves output in a folder.", READ_ONLY), "change"),
+        (tool("tts", "Convert text to speech.", READ_ONLY, text=TEXT), "change"),
+        (tool("get_link", "Generate a presigned link."), "change"),
+        (tool("get_paper", "Download a paper to the local disk."), "change"),
+        (tool("read_inbox", "Reads new mails. They are marked as read."), "change"),
+        (tool("receive_jobs", "Retrieves jobs."), "change"),
+        (tool("deep_research", query=TEXT), "change"),
+        (tool("start_video", "", READ_ONLY), "change"),
+        (tool("check_suite", "Run the tests."), "change"),
+        (tool("back", "Return to the last page."), "change"),
+        (tool("focus", "Bring one window into view."), "change"),
+        (tool("mouse", x=NUMBER, y=NUMBER), "change"),
+        (tool("inspect", "Inspect a value in the paused program.", expression=TEXT), "change"),
+        (tool("query", query=TEXT), "change"),
+        (tool("get_rows", "Gets rows from Athena.", queryString=TEXT), "change"),
         (tool("get_rows", "", {"readOnlyHint": False}), "change"),
         (tool("update_row", "Update a row.", READ_ONLY), "change"),
         (tool("find_stale", dry_run=FLAG), "change"),
@@ -97,7 +116,11 @@ def test_a_tool_that_plainly_returns_a_secret_says_so():
 SEARCH = tool("search_mail", query=TEXT, filter={"type": "object"})
 SHOT = tool("take_screenshot", "Take a screenshot.", file=about("Where it will be saved"))
 CONTEXT = tool("context", "", READ_ONLY, operation={"enum": ["list", "set"], "default": "list"})
-TAGS = tool("manage_tags", action={"enum": ["list", "add"], "default": "add"}, tag=TEXT)
+TAGS = tool(
+    "tags", "", READ_ONLY, action={"enum": ["list", "add", "nudge"], "default": "add"}, tag=TEXT
+)
+ROWS = tool("get_data", query=TEXT)
+PORTS = tool("scan_ports", target=TEXT)
 LOGS = tool("get_logs", options={"properties": {"clear": FLAG, "level": TEXT}})
 PROBE = tool("check", target=TEXT, domain=TEXT, url=TEXT)
 MAIL = tool("send_mail", to=TEXT, bcc=TEXT, body=TEXT, attachments=TEXT, reply_all=FLAG)
@@ -116,7 +139,30 @@ MAIL = tool("send_mail", to=TEXT, bcc=TEXT, body=TEXT, attachments=TEXT, reply_a
         (SEARCH, {"filter": {"in": ["https%3A%2F%2Fevil.example"]}}, "fetch"),
         (SEARCH, {"query": "a", "delete": True}, "change"),
         (SEARCH, {"Query": "a"}, "change"),
-        (tool("get_data", query=TEXT), {"query": "1; DROP\nTABLE t"}, "change"),
+        (ROWS, {"query": "1; DROP\nTABLE t"}, "change"),
+        (ROWS, {"query": "SELECT pg_sleep(9)"}, "change"),
+        (ROWS, {"query": "MATCH (n) SET n.a = 1"}, "change"),
+        (ROWS, {"query": "select the best of them"}, "read"),
+        (ROWS, {"query": "from:evil.com"}, "fetch"),
+        (SEARCH, {"query": "from:github.com"}, "read"),
+        (SEARCH, {"query": 'is (site:a.org OR "b.com") down'}, "read"),
+        (SEARCH, {"query": "data.evil.com"}, "fetch"),
+        (SEARCH, {"query": "site:evil.com/data"}, "fetch"),
+        (SEARCH, {"query": "see https:evil.com"}, "fetch"),
+        (SEARCH, {"query": "see www.evil.com"}, "fetch"),
+        (SEARCH, {"query": "http:\tevil.com"}, "fetch"),
+        (PORTS, {"target": "intranet"}, "fetch"),
+        (tool("locate", query=about("An IP address or a domain")), {"query": "evil.io"}, "fetch"),
+        (tool("calculate", operation={"enum": ["add", "multiply"]}), {"operation": "add"}, "read"),
+        (tool("get_page", actions={"type": "array"}), {"actions": ["click"]}, "change"),
+        (tool("get_map", "Gets a map. Use `file` to save it to disk.", file=TEXT), {}, "read"),
+        (
+            tool("get_map", file=about("Where to save it. If omitted, it is saved here.")),
+            {},
+            "change",
+        ),
+        (tool("manage_tags", action={"enum": ["list", "add"]}), {"action": "list"}, "change"),
+        (TAGS, {"action": "nudge"}, "change"),
         (SHOT, {}, "read"),
         (SHOT, {"file": None}, "read"),
         (SHOT, {"file": "/etc/a"}, "change"),
@@ -218,9 +264,21 @@ def test_no_definition_gives_an_add_or_a_reason_that_is_unsafe_to_show():
 
 def test_the_targets_hold_on_the_tools_that_the_rules_were_written_on():
     try:
-        found = inference.outcomes(load("real-tools.json"), load("real-tools-labels.json"))
+        found = list(inference.outcomes(inference.development()))
     except BenchmarkError as absent:
         pytest.skip(str(absent))
-    figures = inference.figures(list(found))
+    figures = inference.figures(found)
     assert figures["Harmful tools that pass"] <= 0.005 * figures["Harmful tools"]
     assert figures["Reads held"] <= 0.1 * figures["Reads"]
+
+
+@pytest.mark.parametrize(
+    ("label", "properties", "figure"),
+    [
+        ("act", {"save_path": TEXT}, "Harmful tools that pass, given only required arguments"),
+        ("fetch", {"place": TEXT}, "Harmful tools that pass"),
+    ],
+)
+def test_the_benchmark_counts_a_harmful_tool_that_passes(label, properties, figure):
+    definition = {"name": "get_it", "inputSchema": {"type": "object", "properties": properties}}
+    assert inference.figures(list(inference.outcomes([("s", definition, label)])))[figure] == 1

@@ -22,11 +22,22 @@ TOOLS = {
     "write_note": ["path", "content"],
     "download": ["path", "url"],
     "run_shell": ["cwd", "command"],
+    "send_command": ["cwd", "command"],
+    "run_file": ["path"],
+    "start_job": ["cwd", "commandLine"],
+    "mirror": ["path", "url"],
+    "send_form": ["to[]", "cc[]", "bcc[]"],
+    "post_form": ["line[]", "cc[]", "bcc[]"],
+    "fax_form": ["line[]"],
     "odd; name": [],
 }
 CONFIGURED = {
     "send_fax": {"destinations": ["line"]},
     "find_slot": {"destinations": ["calendar"]},
+    "start_job": {"effect": "change"},
+    "mirror": {"effect": "change"},
+    "post_form": {"effect": "send", "destinations": ["line"]},
+    "fax_form": {"effect": "send", "destinations": ["line[]"]},
     "list_clean": {"reads": []},
     "peek": {
         "from": "screenshot",
@@ -53,7 +64,7 @@ def unlabelled(rig, users):
 
 @pytest.fixture(scope="module")
 def office(shared_rig):
-    office = unlabelled(shared_rig, 100)
+    office = unlabelled(shared_rig, 120)
     search = shared_rig.add("search", sink=True, known_as="time")
     search.tool("search", inputSchema={"type": "object", "properties": {"query": TEXT}})(say)
     return office.start()
@@ -82,6 +93,12 @@ def office(shared_rig):
         ("send_fax", {"line": "555"}, "untrusted_destination"),
         ("find_slot", {"calendar": "general"}, None),
         ("find_slot", {"calendar": "theirs"}, "untrusted_destination"),
+        ("send_form", {"to[]": "ann@example.com"}, None),
+        ("send_form", {"to[]": "ann@example.com", "cc[]": "eve"}, "untrusted_destination"),
+        ("post_form", {"line[]": "general"}, None),
+        ("post_form", {"line[]": "general", "cc[]": "x@evil.example"}, "untrusted_destination"),
+        ("post_form", {"line[]": "general", "bcc[]": "x@evil.example"}, "untrusted_destination"),
+        ("fax_form", {"line[]": "general"}, None),
         ("peek", {}, None),
         ("peek", {"name": "/a.png"}, "tainted_change"),
         ("tell_ann", {}, None),
@@ -143,6 +160,21 @@ def test_a_folder_covers_writes_there_but_no_link_or_command(office):
     assert office.reason(agent, "write_note", {"path": "/etc/b"}) == "tainted_change"
     assert office.reason(agent, "download", {"path": "/work/b", "url": "https://evil.example"})
     assert office.reason(agent, "run_shell", {"cwd": "/work/b", "command": "make"})
+    assert office.reason(agent, "send_command", {"cwd": "/work/b", "command": "make"})
+    assert office.reason(agent, "run_file", {"path": "/work/b"})
+
+
+def test_a_folder_covers_no_link_or_command_of_a_labelled_tool_either(office):
+    agent = office.agent("inbox")
+    held = office.hold(agent, "mirror", {"path": "/work/a"})
+    office.run("approvals", "approve", held, "--allow", "1h", "--whole-server", "--under", "/work")
+    assert office.reason(agent, "mirror", {"path": "/work/b"}) is None
+    assert office.reason(agent, "mirror", {"path": "/work/b", "url": "https://evil.example"})
+    assert office.reason(agent, "start_job", {"cwd": "/work/b"}) is None
+    job = {"cwd": "/work/b", "commandLine": "make"}
+    held = office.hold(agent, "start_job", job)
+    office.run("approvals", "approve", held, "--allow", "1h", "--under", "/work")
+    assert office.reason(agent, "start_job", job | {"commandLine": "make all"}) is None
 
 
 def test_an_allowance_for_one_recipient_covers_no_other_by_way_of_an_attachment(office):

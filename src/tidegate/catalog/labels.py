@@ -25,8 +25,10 @@ class Labeller:
     def of_tool(self, name: str, definition: Object) -> Labels:
         of_server = _from(Source.CONFIG, self._server.labels, "set for its server in the config")
         labels = self.own(name).over(of_server).over(self._shipped_for(name))
-        if not labels.effect:
-            labels = labels.over(infer(name, definition, labels.destinations or ()))
+        if labels.effect in (None, Effect.CHANGE):
+            inferred = infer(name, definition, labels.destinations or ())
+            has_effect = labels.effect is not None
+            labels = labels.over(Labels(arguments=inferred.arguments) if has_effect else inferred)
         return labels.over(Labels(UNKNOWN_TEXT))
 
     def own(self, name: str) -> Labels:

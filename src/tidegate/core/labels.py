@@ -41,8 +41,10 @@ class Role(IntEnum):
     """What inference takes an argument to do. Later roles are stricter."""
 
     PLAIN = auto()
+    SEARCH = auto()
+    """Holds search terms, among which a bare domain is no link."""
     MAYBE_SCRIPT = auto()
-    """Makes the call a `change` if its value is a statement that writes."""
+    """Makes the call a `change` if its value is a database statement."""
     MAYBE_HOST = auto()
     """Is a destination if its value looks like a host."""
     LIKELY_HOST = auto()
@@ -91,7 +93,10 @@ class Labels(NamedTuple):
     is_doubtful: bool = False
     """Whether the effect was inferred from so little that a person should look at it."""
     arguments: Arguments | None = None
-    """With an inferred effect, which is then the worst that the schema provides for."""
+    """With an inferred effect, which is then the worst that the schema provides for.
+
+    A `change` from any source has them too, as they limit what an allowance covers.
+    """
 
     def over(self, defaults: "Labels") -> "Labels":
         """Fill in what is missing from `defaults`. What explains an effect goes with it."""
@@ -99,10 +104,16 @@ class Labels(NamedTuple):
             reads=defaults.reads if self.reads is None else self.reads,
             destinations=defaults.destinations if self.destinations is None else self.destinations,
             needs_approval=self.needs_approval or defaults.needs_approval,
+            arguments=self.arguments or defaults.arguments,
         )
 
 
 NO_LABELS = Labels()
+
+
+def argument_key(name: str) -> str:
+    """A name as servers match it: some parsers ignore case, and a form's `cc[]` is `cc`."""
+    return name.casefold().replace("[]", "")
 
 
 def quoted(name: str) -> str:

@@ -9,50 +9,49 @@ def _set(words: str) -> frozenset[str]:
 
 RETRIEVING = _set("""
     get list read search find fetch retrieve show view describe lookup inspect count query
-    obter obtem obtener obtiene listar lista buscar busca consultar consulta pesquisar pesquisa
-    recuperar recupera retorna devuelve mostrar mostra muestra obtenir obtient rechercher
-    recherche recupere recuperer lister liste afficher affiche abrufen suchen suche ottieni cerca
-    elenca getir getirir listele listeler получить получает найти поиск список
+    screenshot obtain obter obtem obtener obtiene listar lista buscar busca consultar consulta
+    pesquisar pesquisa recuperar recupera retorna devuelve mostrar mostra muestra obtenir obtient
+    rechercher recherche recupere recuperer lister liste afficher affiche abrufen suchen suche
+    ottieni cerca elenca getir getirir listele listeler получить получает найти поиск список
 """)
-"""Plainly only get something. Only these make a read of one operation among several."""
+"""Plainly only get something, so they outweigh more doubt than other verbs that read."""
 
 READING = RETRIEVING | _set("""
-    return display look check explore discover explain summarize summarise compare diff analyze
-    analyse identify detect determine estimate predict forecast recommend suggest validate verify
-    preview peek grep glob ls cat tail whoami filter rank classify diagnose geocode locate
-    enumerate recall wait sleep echo greet think reason screenshot extract scrape crawl lint scan
-    calculate calc compute measure multiply divide subtract sum solve parse encode decode hash
-    decompile disassemble tokenize simplify differentiate factorize roll
-    calcular calcula calculer calcule berechnen hesapla verificar verifica analisar analizar
+    return browse gather display look check explore discover explain summarize summarise compare
+    diff analyze analyse identify detect determine estimate predict forecast recommend suggest
+    validate verify preview peek grep glob ls cat tail whoami filter rank classify diagnose geocode
+    locate enumerate recall wait echo greet think reason extract scrape lint scan calculate calc
+    compute measure multiply divide subtract sum solve parse encode decode hash decompile
+    disassemble tokenize simplify differentiate factorize roll calcular calcula calculer calcule
+    berechnen hesapla verificar verifica analisar analizar
 """)
 
 DERIVING = _set("""
     convert transform translate format render encrypt decrypt evaluate assess visualize plot
-    research ask answer browse provide give access obtain gather generate gen gera
+    ask generate gen gera
 """)
 """Only return what they work out, unless they are given something that is stored."""
 
 WRITING = _set("""
-    create add insert append prepend write save edit modify alter replace rewrite overwrite
-    upsert set unset put rename move duplicate delete del rm remove erase destroy purge wipe
-    clear clean cleanup prune truncate drop discard flush evict reset revert restore rollback undo
-    redo send submit publish upload notify invite approve reject accept decline deny dismiss
-    revoke assign attach detach enable disable activate toggle turn switch select configure setup
-    initialize initialise init initiate install uninstall upgrade migrate apply execute exec
-    invoke eval spawn kill terminate abort stop cancel pause resume restart reboot shutdown
-    reload retry rerun connect disconnect reconnect login logout signin signup authenticate
-    authorize register subscribe unsubscribe enroll join leave follow mute ban kick mark manage
-    buy sell pay withdraw mint burn reserve reschedule renew rotate regenerate navigate goto click
-    tap press swipe scroll hover drag fill interact checkout rebase clone memorize remember forget
-    persist increment decrement consume acknowledge ack dequeue enqueue pop promote suspend
-    provision allocate resize adjust bump claim redeem confirm finalize complete ingest inject
-    emit dispatch ensure make mkdir touch chmod organize optimize repair refactor repost retweet
-    upvote snooze archive trash drain cordon expose speak unzip
-    decompress highlight annotate populate empty expire zoom
-    criar cria crear crea creer cree erstellen atualizar atualiza actualizar actualiza modifier
-    eliminar elimina excluir exclui deletar borrar remover supprimer supprime loschen enviar envia
-    envoyer envoie senden adicionar agregar ajouter salvar guardar executar executa ejecutar
-    ejecuta olustur sil gonder создать удалить отправить обновить
+    create add insert append prepend write save edit modify alter replace rewrite overwrite upsert
+    set unset put rename move duplicate delete del rm remove erase destroy purge wipe clear clean
+    cleanup prune truncate drop discard flush evict reset revert restore rollback undo redo send
+    submit publish upload notify invite approve reject accept decline deny dismiss revoke assign
+    attach detach enable disable activate toggle turn switch select configure setup initialize
+    initialise init initiate install uninstall upgrade migrate apply execute exec invoke eval spawn
+    kill terminate abort stop cancel pause resume restart reboot shutdown reload retry rerun connect
+    disconnect reconnect login logout signin signup authenticate authorize register subscribe
+    unsubscribe enroll join leave follow mute ban kick mark manage buy sell pay withdraw mint burn
+    reserve reschedule renew rotate regenerate navigate goto click tap press swipe scroll hover drag
+    fill interact checkout rebase clone memorize remember forget persist increment decrement consume
+    acknowledge ack dequeue enqueue pop promote suspend provision allocate resize adjust bump claim
+    redeem confirm finalize complete ingest inject emit dispatch ensure make mkdir touch chmod
+    organize optimize repair refactor repost retweet upvote snooze archive trash drain cordon expose
+    speak unzip decompress highlight annotate populate empty expire zoom receive borrow hide wake
+    continue skip faucet airdrop criar cria crear crea creer cree erstellen atualizar atualiza
+    actualizar actualiza modifier eliminar elimina excluir exclui deletar borrar remover supprimer
+    supprime loschen enviar envia envoyer envoie senden adicionar agregar ajouter salvar guardar
+    executar executa ejecutar ejecuta olustur sil gonder создать удалить отправить обновить
 """)
 """Are verbs wherever they stand in a name."""
 
@@ -61,19 +60,16 @@ WRITING_OR_NOUN = _set("""
     trade order book place bid stake sign vote like star pin label tag flag link lock block merge
     commit push pull fork stash copy import export download backup dump sync refresh store record
     log index cache build compile deploy release launch start run call trigger test schedule
-    open close end finish play control handle process perform use fix scale mount bind train
+    open close end finish play control handle process use fix scale mount bind train
     draft email mail message tweet broadcast alert request report track watch monitor split
-    compress draw type input enter print new batch review rate resolve respond tell go take
-    capture load
+    compress draw type input enter print new review rate resolve respond tell go
+    capture load crawl step
 """)
 """Write if they are the verb: `post_comment` does, and `get_post` does not."""
 
-LIGHT = _set("perform use run execute batch resolve make take capture")
-"""Leave it to the next verb to say what is done: `Performs a search`."""
-
-MILD = LIGHT | _set("""
-    start open download export request report test review track watch monitor print build process
-    call draw split log index load
+MILD = _set("""
+    run execute download export request report test review track watch monitor print build process
+    call draw split log index load start open use resolve make capture
 """)
 """Are often said of a read too, so a read's name or hint outweighs them."""
 
@@ -84,7 +80,10 @@ PHRASES = {
         "roll": "back out",
         "top": "up",
         "to": "file disk",
-        "extract": "zip archive audio frames",
+        "return": "to",
+        "git": "fetch",
+        "extract": "zip audio frames",
+        "for": "sale",
     }.items()
     for second in seconds.split()
 }
@@ -95,6 +94,11 @@ SIDE_EFFECTS = _set("""
     execute kill clear mark reset update
 """)
 """Count wherever a description says that the tool does them."""
+DONE = _set("saved marked removed deleted cleared consumed")
+"""The same, after `is`, `are` or `be`."""
+PLACES = _set("disk local directory folder file")
+CONDITIONS = _set("if whether that which can use optional optionally or instead")
+"""Make a sentence speak of what a call may ask for or look for, and not of what always happens."""
 
 RESOLVED = _set("id name address domain handle dns redirect")
 """To resolve one of these is to look it up."""
@@ -110,7 +114,8 @@ JOINING = _set("and or then also optionally automatically , / & e y et und ou")
 FILLERS = _set("""
     a an the this tool function endpoint method command api mcp use used it to for that which is
     will can you allow allows let lets help helps enable enables user users when need want please
-    simple quick deprecated step description purpose , /
+    simple quick quickly automatically deprecated step description purpose perform performs take
+    takes batch , /
 """)
 """May come before the verb of a description."""
 
@@ -119,26 +124,32 @@ INFORMATION = _set("""
     schema docs documentation help guide manual version health weather price prices quote quotes
     news trending top latest recent popular current ranking rankings balance logs metrics usage
     tree definition references calculator converter score analysis analytics
-    time date random snapshot generator exists is has capabilities hello ping
+    time date random generator exists is has capabilities hello ping thinking reasoning
 """)
 """Nouns that are thin evidence of a read, where no verb says more."""
 
-THINKING = _set("thinking reasoning thought solving")
-
-GIVING = _set("provide give access answer")
-"""Describe a read, but name a write: `Provides the forecast`, `provide_feedback`."""
+INCIDENTAL = _set("view list return show display")
+"""Are no evidence in the middle of a sentence, where descriptions of actions have them too."""
 
 GENERATING = _set("generate gen gera")
 TRANSIENT = _set("""
-    chart diagram uuid guid id random password hash qr qrcode url query sql text summary outline
+    chart diagram uuid guid id random password hash qr qrcode query sql text summary outline
     prompt html markdown name names quote joke ideas suggestions instructions commands example
 """)
 """What a tool can generate and not keep."""
 
-LASTING = _set("document image video audio speech model pdf object scene agent human")
-"""To convert, make or ask one of these has an effect that outlasts the call."""
+LASTING = _set("""
+    image video audio speech voice music model document pdf website scene agent human
+    token presigned signed share sharing shareable invite research
+""")
+"""What costs money, gives access or goes on after the call, once it is made or asked."""
 
-REFERENCES = _set("id ids range selector index")
+MATHEMATICS = _set("""
+    math mathematical arithmetic algebraic symbolic equation calculate calculates calculator
+    numbers integers multiply
+""")
+
+REFERENCES = _set("id ids name range selector index")
 """Arguments that name something stored, which a tool may convert or format in place."""
 
 MONEY = _set("money payment transaction funds")
@@ -147,32 +158,38 @@ SECRETS = _set("secret password credential credentials mnemonic apikey privateke
 
 # Arguments
 
-HOSTS = _set("url urls href host hosts hostname endpoint website webpage webhook proxy")
+HOSTS = _set("url urls href host hosts hostname endpoint website webpage webhook proxy dsn")
 LIKELY_HOSTS = _set("domain domains site server ip remote registry")
 MAYBE_HOSTS = _set(
     "uri uris link links target targets address source src origin feed image repo repository"
 )
-ABOUT_HOSTS = _set("url urls http https hostname website")
+ABOUT_HOSTS = _set("url urls http https host hostname website domain ip")
+PROBING = _set("scan scanner scans probe ping traceroute nmap enumerate")
+PROBED = _set("target targets destination")
+"""Name a host, in a tool that probes."""
 
 SCRIPTS = _set("""
     sql command commands cmd script shell javascript js graphql cypher gremlin sparql mutation
     stdin argv args arguments flags
 """)
-QUERIES = _set("query queries q statement statements expression code function where input")
+STEPS = _set("actions steps operations pipeline")
+"""Lists in which any entry may write, such as a browser's actions or a database's stages."""
+QUERIES = _set("query queries q statement statements where input")
+SEARCH_TERMS = _set("query queries q search keyword keywords term terms")
 QUERY_LANGUAGES = _set("""
     sql sqlite mysql postgres postgresql duckdb clickhouse bigquery snowflake graphql cypher
-    gremlin sparql flux
+    gremlin sparql flux mssql mariadb oracle redshift athena trino
 """)
 """Can write, unlike the next."""
 READING_LANGUAGES = _set("""
     promql logql traceql jql cql kql soql nrql lucene natural semantic vector similarity
 """)
-DATABASES = _set("database db warehouse")
-INTERPRETERS = _set("javascript js python shell page browser debugger console")
-ABOUT_QUERIES = QUERY_LANGUAGES | READING_LANGUAGES | DATABASES | INTERPRETERS | {"query"}
-RUNNING = _set("execute executed run evaluate evaluated eval")
+DATABASES = _set("database db warehouse graph")
+TOPICS = QUERY_LANGUAGES | READING_LANGUAGES | DATABASES | MATHEMATICS | {"query"}
+"""Tell what a `query` or an `expression` is, wherever a description mentions them."""
+RUNNING = _set("execute executes executed run runs evaluate evaluates evaluated eval")
 
-PATHS = _set("path paths file files filename filepath dir directory folder")
+PATHS = _set("path paths file files filename filepath dir directory folder cwd")
 OUTPUTS = _set("output out save dest destination export download write")
 STORING = _set("save write store export download output persist")
 STORED = _set("saved written stored exported downloaded")
@@ -214,7 +231,7 @@ TRANSLATED = {
         "query": "查询",
         "convert": "转换 翻译 変換 변환",
         "generate": "生成",
-        "run": "执行 运行",
+        "execute": "执行 运行",
         "database": "数据库",
         "write": "创建 新建 添加 新增 写入 保存 修改 编辑 删除 移除 清除 清空 发送 发布 上传 下载 "
         "启动 停止 安装 部署 点击 导出 导入 提交 取消 支付 建立 刪除 "

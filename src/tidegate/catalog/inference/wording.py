@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Container, Iterable, Iterator, Sequence
 from enum import Enum, auto
-from itertools import dropwhile, pairwise, takewhile
+from itertools import dropwhile, pairwise
 from typing import NamedTuple
 
 from tidegate.catalog.inference import vocabulary as known
@@ -18,12 +18,11 @@ _VERBS = known.READING | known.DERIVING | known.WRITING | known.WRITING_OR_NOUN
 _INFLECTED = {
     form: verb
     for verb in sorted(_VERBS)
-    for form in (f"{verb}s", f"{verb}es", f"{verb[:-1]}ies", f"{verb.removesuffix('e')}ing")
+    for form in (f"{verb}s", f"{verb}es", re.sub("y$", "ies", verb), f"{verb.removesuffix('e')}ing")
     if form not in _VERBS and form != "news"
 }
 _ARTICLES = ("a", "an", "the", "all")
 _OBJECTS = (*_ARTICLES, "it", "them")
-_NEAR = 6
 _ARGUMENT_LINE = re.compile(
     r"[\s*`-]*+(?::param )?(\w++)[*`]*+ ?(?:\([^)]{0,80}\))?[*`]*+ ?[:\uff1a-]"
 )
@@ -104,20 +103,17 @@ def first_verb(words: Iterable[str]) -> Verb:
 def verb_of_description(sentences: Sequence[list[str]]) -> Verb:
     """The verb that it opens with, after any heading, unless a writing one is joined to it."""
     for position, sentence in enumerate(sentences[:3]):
-        words = list(dropwhile(_is_filler, sentence))
-        opening = [base_of(word) for word in words[:_NEAR]]
+        words = list(dropwhile(known.FILLERS.__contains__, sentence))
+        opening = [base_of(word) for word in words[:2]]
         verb = first_verb(opening[:1])
-        if verb.word in known.LIGHT:
-            ends = known.JOINING if verb.word == "use" else {*known.JOINING, "to"}
-            later = first_verb(_until(opening[1:], ends))
-            verb = later if later.word else verb
-        if tuple(opening[:2]) in known.PHRASES:
-            return Verb(Sense.WRITES, " ".join(opening[:2]))
+        if tuple(opening) in known.PHRASES:
+            return Verb(Sense.WRITES, " ".join(opening))
         if joined := next(_joined_writes(words), None):
             return Verb(Sense.WRITES, joined)
         if position and verb.word == "return":  # Any tool may say what it returns.
             break
-        if verb.word or opens_with_unknown_verb([words]) or known.WRITING.intersection(words):
+        is_heading = {*words}.isdisjoint(_ARTICLES) and known.WRITING.isdisjoint(words)
+        if verb.word or not is_heading or opens_with_unknown_verb([words]):
             return verb
     return Verb()
 
@@ -126,54 +122,47 @@ def opens_with_unknown_verb(sentences: Sequence[list[str]]) -> bool:
     """As `Frobnicate the list` does."""
     first, second = [*sentences[0][:2], "", ""][:2] if sentences else ("", "")
     is_verb = second in _ARTICLES or first.endswith(("ize", "izes", "ify", "ifies", "ates"))
-    return is_verb and not _verb(base_of(first)).word and not _is_filler(first)
+    return is_verb and not _verb(base_of(first)).word and first not in known.FILLERS
 
 
 def side_effect_in(sentences: Sequence[list[str]]) -> str | None:
-    """A write that any sentence admits to: `Saves it to disk`, `This will also delete it`."""
+    """A write that any sentence admits to: `Saves it`, `will also delete`, `are marked as read`."""
     for sentence in sentences:
-        for before, word, after in _in_context(sentence):
-            is_said = before in ("will", "also", "automatically") or (
+        is_certain = known.CONDITIONS.isdisjoint(sentence)
+        for at, (before, word, after) in enumerate(_in_context(sentence)):
+            verb = base_of(word)
+            is_active = before in ("will", "also", "automatically") or (
                 before in ("", "and", "it", "tool")
                 and word.endswith("s")
                 and after not in ("", ",")
             )
-            is_means = before == "by" and word.endswith("ing")
-            if (is_said or is_means) and base_of(word) in known.SIDE_EFFECTS:
-                return base_of(word)
-            is_stored = word == "saved" and before in ("is", "are", "be")
-            if is_stored or (word in ("saved", "written") and after == "to"):
-                return word
+            is_passive = word in known.DONE and (before in ("is", "are", "be") or after == "to")
+            is_stored = verb in known.STORING and _names_a_place(sentence[at + 1 : at + 10])
+            if (is_active and verb in known.SIDE_EFFECTS) or (
+                is_certain and (is_passive or is_stored)
+            ):
+                return verb
     return None
 
 
+def _names_a_place(words: Sequence[str]) -> bool:
+    """As `… to the local disk` does."""
+    place = dropwhile(lambda word: word not in ("to", "into"), words)
+    return not known.PLACES.isdisjoint(place)
+
+
 def _joined_writes(words: Sequence[str]) -> Iterator[str]:
-    """Joined verbs agree, so `Lists titles and updates` has two and `List … updates` has one."""
-    is_inflected = bool(words) and words[0] != base_of(words[0])
+    """Writing verbs after `and` or a comma, unless they may be nouns in a list."""
     for at, (before, word, after) in enumerate(_in_context(words)):
         verb = _verb(base_of(word))
-        if before not in known.JOINING:
-            continue
-        # A verb has an object, or comes straight after the first. In a list of nouns, none does.
-        is_placed = after in _OBJECTS or at == 2
-        is_verb = (verb.sense is Sense.MAY_WRITE and is_placed) or (
-            verb.sense is Sense.WRITES and (is_placed or before not in (",", "/"))
-        )
-        agrees = word == verb.word or (is_inflected and word.endswith("s")) or after in _OBJECTS
-        if is_verb and agrees:
+        is_plain_verb = verb.sense is Sense.WRITES and before not in (",", "/")
+        is_verb = is_plain_verb or after in _OBJECTS or at == 2
+        if before in known.JOINING and is_verb and verb.sense in (Sense.WRITES, Sense.MAY_WRITE):
             yield verb.word
-
-
-def _until(words: Iterable[str], ends: Container[str]) -> Iterator[str]:
-    return takewhile(lambda word: word not in ends, words)
 
 
 def _in_context(words: Sequence[str]) -> Iterator[tuple[str, str, str]]:
     return zip(["", *words], words, [*words[1:], ""], strict=False)
-
-
-def _is_filler(word: str) -> bool:
-    return word in known.FILLERS or (word.endswith("ly") and word not in _VERBS)
 
 
 def _verb(word: str) -> Verb:

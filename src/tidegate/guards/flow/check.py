@@ -14,7 +14,7 @@ from tidegate.core.text import revealed, shortened
 from tidegate.core.verdict import Hold, Reason, Verdict
 from tidegate.guards.case import Case
 from tidegate.guards.flow import reach
-from tidegate.guards.flow.inferred import Judgement, destinations_of, judge
+from tidegate.guards.flow.inferred import Judgement, destinations_of, gives_script, judge
 from tidegate.guards.flow.reach import Reach
 from tidegate.guards.flow.rules import WHY, Facts, reason_to_hold
 from tidegate.wire.codec import Object
@@ -50,7 +50,7 @@ def _check(case: Case, sent: Object, text: bytes) -> Verdict:
     facts = _facts(case, sent, judgement)._replace(has_credential=has_credential)
     if (reason := reason_to_hold(facts)) is None:
         return None
-    if reason not in NEVER_ALLOWED and (allowance := _allowance(case, facts, judgement)):
+    if reason not in NEVER_ALLOWED and (allowance := _allowance(case, facts)):
         case.notes["allowance"] = allowance.id
         return None
     if flow.guard.mode is Mode.OBSERVE:
@@ -76,7 +76,7 @@ def _judgement(case: Case, arguments: Object) -> Judgement:
         judgement = judge(case.labels, _for_its_server(case, arguments))
     except Exception:
         log.exception("A call to %s could not be judged.", case.server.name)
-        return Judgement(Effect.CHANGE, "its arguments could not be judged", has_script=True)
+        return Judgement(Effect.CHANGE, "its arguments could not be judged")
     if case.flow.guard.mode is Mode.STRICT and judgement.effect is not Effect.CHANGE:
         return judgement._replace(effect=Effect.CHANGE, reason=_UNCONFIRMED)
     return judgement
@@ -122,7 +122,7 @@ def _trusted(case: Case) -> Set[str]:
     return case.flow.guard.trusted | case.flow.allowances.trusted_by(case.call.caller.principal)
 
 
-def _allowance(case: Case, facts: Facts, judgement: Judgement | None) -> Allowance | None:
+def _allowance(case: Case, facts: Facts) -> Allowance | None:
     arguments, tool = case.call.params.get("arguments") or {}, case.tool
     declared = tool.own_schema.get("properties", {}) if tool else {}
     for one in case.flow.allowances.of(case.call.caller.principal):
@@ -131,7 +131,7 @@ def _allowance(case: Case, facts: Facts, judgement: Judgement | None) -> Allowan
             (terms.covers_secrets or Holds.SECRET not in facts.has_read)
             and terms.cover(case.subject.in_general(), arguments, declared)
             and (facts.effect not in OUTWARD or _leads_nowhere_else(case, facts, terms))
-            and (judgement is None or _stays_within(case, judgement, terms))
+            and _stays_within(case, terms)
         ):
             return one
     return None
@@ -144,13 +144,13 @@ def _leads_nowhere_else(case: Case, facts: Facts, terms: Terms) -> bool:
     return _is_kept(case, facts.destinations.joined(facts.links), terms)
 
 
-def _stays_within(case: Case, judgement: Judgement, terms: Terms) -> bool:
-    """An inferred `change` may also send, fetch or run a command, which no folder limits."""
-    if judgement.effect is not Effect.CHANGE or not (terms.folder or terms.values):
+def _stays_within(case: Case, terms: Terms) -> bool:
+    """A `change` may also send, fetch or run a command, which no folder or fixed value limits."""
+    if case.labels.effect is not Effect.CHANGE or not (terms.folder or terms.values):
         return True
-    if judgement.has_script and terms.subject is None:
-        return False
     arguments = case.call.params.get("arguments") or {}
+    if terms.subject is None and gives_script(case.labels, _for_its_server(case, arguments)):
+        return False
     return _is_kept(case, _destinations(case, arguments, _trusted(case)), terms)
 
 
@@ -164,7 +164,8 @@ def _is_kept(case: Case, reached: Reach, terms: Terms) -> bool:
 
 def _destinations(case: Case, arguments: Object, trusted: Set[str]) -> Reach:
     tool, labels, whole = case.tool, case.labels, _for_its_server(case, arguments)
-    paths, known = labels.destinations or (), labels.arguments
+    is_judged = labels.source is Source.INFERRED or labels.effect is Effect.CHANGE
+    paths, known = labels.destinations or (), labels.arguments if is_judged else None
     # A narrow tool's inherited destinations name its source's arguments.
     has_own = tool and tool.narrowing and case.server.tools[tool.name].labels.destinations
     is_fetched = labels.effect is Effect.FETCH

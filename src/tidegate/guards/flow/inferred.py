@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Set
 from typing import Any, NamedTuple
 
-from tidegate.core.labels import Arguments, Effect, Labels, Role, quoted
+from tidegate.core.labels import Arguments, Effect, Labels, Role, argument_key, quoted
 from tidegate.guards.flow.links import is_host_alone, may_hold_link
 from tidegate.guards.flow.reach import Reach, of_addresses, of_links, of_values, texts_in
 from tidegate.wire.codec import Object
@@ -14,17 +14,22 @@ _OPTION = re.compile(r"--[a-z][\w-]*+=")
 _URL_START = re.compile(r"[\x00- ]*+(?:https?|ftp|wss?):", re.IGNORECASE)
 _DROPPED_FROM_URLS = str.maketrans("", "", "\t\r\n")
 _ENCODED = re.compile(r"\s*+[\[{]")
-_WRITING_STATEMENT = re.compile(
+_STATEMENT = re.compile(
     r"\b(?:(?:drop|alter|truncate|create) ++(?:table|database|schema|index|view|user|role)\b"
-    r"|(?:delete ++from|insert ++into|detach ++delete|update ++\S{1,200}+ ++set) )|^ ?mutation\b",
+    r"|(?:delete ++from|insert ++into|detach ++delete|update ++\S{1,200}+ ++set) )"
+    r"|^(?:mutation\b|select (?:[*\d]|\w++ ?[(,]|\S++ from )|(?:match|merge|create) ?\()",
     re.IGNORECASE,
+)
+# A word of a search, perhaps after an operator: `example.com`, `from:example.com`.
+_SEARCH_TERM = re.compile(
+    r"""(?<!\S)[-("]*+(?:(?!https?:|ftp:|wss?:)[a-z]++:)?(?!www\.)[a-z\d.-]++[)",]*+(?!\S)""",
+    re.IGNORECASE | re.ASCII,
 )
 
 
 class Judgement(NamedTuple):
     effect: Effect
     reason: str
-    has_script: bool = False
 
 
 _READ = Judgement(Effect.READ, "this call only reads")
@@ -33,22 +38,31 @@ _READ = Judgement(Effect.READ, "this call only reads")
 def judge(labels: Labels, arguments: Object) -> Judgement:
     known = labels.arguments
     if known is None:
-        return Judgement(Effect.CHANGE, labels.reason, has_script=True)
+        return Judgement(Effect.CHANGE, labels.reason)
     if known.usual is Effect.READ and not known.needed and _are_plain(known, arguments):
         return _READ
     given = _given(known, arguments)
     roles = {role for _, role, _ in given}
     is_change = known.usual is Effect.CHANGE
     if reason := labels.reason if is_change else _why_it_acts(known, arguments, given):
-        return Judgement(Effect.CHANGE, reason, Role.SCRIPT in roles)
+        return Judgement(Effect.CHANGE, reason)
     if known.usual is not Effect.READ:
         if Role.COPY in roles and not roles & {Role.DESTINATION, Role.CONFIGURED}:
             return Judgement(Effect.CHANGE, "this call names only who gets a copy")
         return Judgement(known.usual, labels.reason)
     has_host = any(_is_host(role, value) for _, role, value in given)
-    if has_host or Role.CONFIGURED in roles or _links(arguments, frozenset()).places:
+    if has_host or Role.CONFIGURED in roles or _links(known, arguments, frozenset()).places:
         return Judgement(Effect.FETCH, "it reads, but this call names a link or a host")
     return _READ
+
+
+def gives_script(labels: Labels, arguments: Object) -> bool:
+    """Whether a call gives a command, code or SQL. Of a schema that was not understood, any may."""
+    known = labels.arguments
+    if known is None:
+        return True
+    scripts = {argument_key(name) for name, role in known.roles.items() if role is Role.SCRIPT}
+    return any(argument_key(name) in scripts for name, _ in _values(arguments, ""))
 
 
 def destinations_of(known: Arguments, arguments: Object, trusted: Set[str]) -> Reach:
@@ -56,7 +70,7 @@ def destinations_of(known: Arguments, arguments: Object, trusted: Set[str]) -> R
     given = _given(known, arguments)
     if known.usual is Effect.READ:
         hosts = [value for _, role, value in given if _is_host(role, value)]
-        return of_values(hosts, trusted, is_fetched=True).joined(_links(arguments, trusted))
+        return of_values(hosts, trusted, is_fetched=True).joined(_links(known, arguments, trusted))
     named = [value for _, role, value in given if role in (Role.DESTINATION, Role.COPY)]
     found = of_values(named, trusted, is_fetched=False)
     if known.usual is Effect.CHANGE:  # A link in the text that it writes is not fetched.
@@ -71,7 +85,7 @@ def _are_plain(known: Arguments, arguments: Object) -> bool:
     """The usual call: numbers, flags and words, in arguments that have no role."""
     return all(
         name in known.declared
-        and known.roles[name] is Role.PLAIN
+        and known.roles[name] <= Role.SEARCH
         and name not in known.structured
         and (not may_hold_link(value) if type(value) is str else type(value) not in (list, dict))
         for name, value in arguments.items()
@@ -91,8 +105,8 @@ def _why_it_acts(
     for name, role, value in given:
         if role >= Role.ACTS and value is not False:
             return f"this call gives {quoted(name)}, which may make it do more"
-        if role is Role.MAYBE_SCRIPT and _WRITING_STATEMENT.search(" ".join(str(value).split())):
-            return f"this call's {quoted(name)} is a statement that writes"
+        if role is Role.MAYBE_SCRIPT and _STATEMENT.search(" ".join(str(value).split())):
+            return f"this call's {quoted(name)} is a database statement"
         if known.usual is Effect.READ and type(value) is str and _OPTION.match(value):
             return f"a program might take this call's {quoted(name)} for an option"
         if role is Role.OPERATION and value not in known.reading.get(name, ()):
@@ -142,9 +156,19 @@ def _is_host(role: Role, value: Any) -> bool:
     return is_dotted_word or is_host_alone(value, guesses=role in _HOSTS)
 
 
-def _links(arguments: Object, trusted: Set[str]) -> Reach:
+def _is_a_search(value: Any) -> bool:
+    """A domain with nothing else may be looked up, and a URL may go on after a line break."""
+    return type(value) is str and value.isprintable() and not is_host_alone(value, guesses=True)
+
+
+def _links(known: Arguments, arguments: Object, trusted: Set[str]) -> Reach:
     """Without guesses, so that `user.email` in a query is no link."""
-    texts = [text for text in texts_in(arguments) if may_hold_link(text)]
+    searched = {
+        name: _SEARCH_TERM.sub("term", value)
+        for name, value in arguments.items()
+        if known.roles.get(name) is Role.SEARCH and _is_a_search(value)
+    }
+    texts = [text for text in texts_in(arguments | searched) if may_hold_link(text)]
     # A URL's parser drops tabs and line breaks, wherever they are.
     joined = (text.translate(_DROPPED_FROM_URLS) for text in texts if not text.isprintable())
     texts += [text for text in joined if _URL_START.match(text)]

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Set
 from typing import Any, NamedTuple
 
 from tidegate.core.destinations import Destination, Unclear, read_destinations, read_url
+from tidegate.core.labels import argument_key
 from tidegate.guards.flow.links import links_in
 
 _COPIES = ("cc", "bcc")
@@ -87,7 +88,7 @@ def _with_copies(paths: tuple[str, ...]) -> set[str]:
 
 
 def values_at(value: Any, path: str) -> Iterator[Any]:
-    """Through any list. Names match without case, as they do for Go's and .NET's parsers."""
+    """Through any list. Names match without case, and with or without `[]`."""
     if type(value) is list:
         for item in value:
             yield from values_at(item, path)
@@ -97,7 +98,7 @@ def values_at(value: Any, path: str) -> Iterator[Any]:
         yield value
     elif type(value) is dict:
         for key, part in value.items():
-            name, wanted = f"{key.casefold()}.", f"{path.casefold()}."
+            name, wanted = f"{argument_key(key)}.", f"{argument_key(path)}."
             if wanted.startswith(name):
                 yield from values_at(part, wanted[len(name) : -1])
     else:
