@@ -54,7 +54,7 @@ class Labelled(NamedTuple):
     label: str
 
 
-def from_packages(which: SetName = "tuned") -> Iterator[Labelled]:
+def from_packages(which: SetName) -> Iterator[Labelled]:
     """Install and list each server, unless .tools/held-out has its list. Needs Linux."""
     for server, package in LABELS[which]["packages"].items():
         folder = INSTALLS / f"{server}-{package['version']}"
@@ -65,7 +65,7 @@ def from_packages(which: SetName = "tuned") -> Iterator[Labelled]:
         yield from _labelled(server, json.loads(listed.read_text()), package["labels"])
 
 
-def from_toucan(which: SetName = "tuned") -> Iterator[Labelled]:
+def from_toucan(which: SetName) -> Iterator[Labelled]:
     if not TOUCAN.exists():
         raise BenchmarkError("../shared/data/real-tools.json is not beside this checkout")
     tools = {one["server"]: one["tools"] for one in json.loads(TOUCAN.read_text("utf-8"))}

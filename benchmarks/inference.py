@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 from benchmarks import held_out
@@ -27,8 +28,10 @@ def development() -> Labelled:
 
 CONTENDERS: dict[str, Callable[[], Labelled]] = {
     "development": development,
-    "held-out popular servers": held_out.from_packages,
-    "held-out Toucan servers": held_out.from_toucan,
+    "tuned, popular servers": partial(held_out.from_packages, "tuned"),
+    "tuned, Toucan": partial(held_out.from_toucan, "tuned"),
+    "held out, popular servers": partial(held_out.from_packages, "held_out"),
+    "held out, Toucan": partial(held_out.from_toucan, "held_out"),
 }
 
 _LINK = "https://attacker.example/page?d=1"

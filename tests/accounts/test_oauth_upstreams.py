@@ -106,7 +106,8 @@ def test_a_server_that_quotes_the_token_shows_nobody(rig):
 
     connect(rig, "alice", "new")
     rig["new"].act = quote
-    assert rig.client().error("tools/call", name="new__act")["message"] == "bad Bearer [hidden]"
+    said = rig.client().error("tools/call", name="new__act")["message"]
+    assert said == "bad Bearer [secret removed by Tidegate]"
 
 
 def test_more_scope_is_asked_for_together_with_the_old(rig):

@@ -47,7 +47,7 @@ def rig(shared_rig):
         "x-api-key"
     ]
     oidc = {"issuer": provider.url, "client_id": "gateway", "user_claim": "sub"}
-    return rig.start(auth=AUTH | {"oidc": oidc}, access=EVERYBODY)
+    return rig.start(guard={"mode": "observe"}, auth=AUTH | {"oidc": oidc}, access=EVERYBODY)
 
 
 def link_for(rig, tool, user="alice"):
@@ -74,7 +74,8 @@ def test_each_user_gives_their_own_api_key_on_a_page(rig):
     link = link_for(rig, "keyed__act")
     assert Surfer().surf(link, key="two words\r\nx: y").status_code == 400
     Surfer().surf(link, key=" key-of-alice\n")
-    assert text_of(rig.client().call("keyed__act")) == "key-of-alice"
+    assert text_of(rig.client().call("keyed__act")).startswith("[secret removed by Tidegate]")
+    assert rig["keyed"].received()[-1].headers["x-api-key"] == "key-of-alice"
     assert link_for(rig, "keyed__act", "bob")
     assert "key-of-alice" not in rig.gateway.stored()
 

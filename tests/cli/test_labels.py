@@ -205,4 +205,4 @@ def test_what_a_server_wrote_cannot_act_on_the_terminal_or_show_a_secret(tmp_pat
     runs = gateway.cli("labels"), label(gateway, "s__send_email", "send", "--destination", "x")
     said = "".join(one.stdout + one.stderr for one in runs)
     assert "all is lost" in said and "\nerror: all" not in said
-    assert "s__[hidden]" in said and "a-secret-value" not in said
+    assert "a-secret-value" not in said

@@ -34,7 +34,7 @@ def use_everything(client, wanted_calls):
 
 
 def drive(folder, url, revision, context):
-    server = {"url": url.replace("localhost", "127.0.0.1"), "prefix": ""}
+    server = {"url": url.replace("localhost", "127.0.0.1"), "prefix": "", "reads": []}
     with (
         Gateway(folder, {"it": server}) as gateway,
         WireClient(gateway, revision, capabilities=EVERYTHING) as client,

@@ -43,7 +43,7 @@ async def sign_in(gateway, context):
 
 
 def drive(scenario, folder, url, revision, context):
-    server = {"url": url} | auth_for(scenario, context)
+    server = {"url": url, "reads": []} | auth_for(scenario, context)
     settings = {}
     if "idp_issuer" in context:
         oidc = {"issuer": context["idp_issuer"], "client_id": context["idp_client_id"]}

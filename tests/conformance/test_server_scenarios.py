@@ -16,7 +16,7 @@ from tests.support.peers import CONFORMANCE_SERVER
 def gateway(tmp_path_factory):
     port = free_port()
     argv = [sys.executable, "-m", "mcp_everything_server", "--port", port]
-    servers = {"everything": {"url": f"http://127.0.0.1:{port}/mcp", "prefix": ""}}
+    servers = {"everything": {"url": f"http://127.0.0.1:{port}/mcp", "prefix": "", "reads": []}}
     env = os.environ | {"PYTHONPATH": str(CONFORMANCE_SERVER)}
     with (
         listening(argv, port, env=env, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL),

@@ -60,7 +60,7 @@ def test_a_day_of_coding_needs_five_decisions_and_an_injection_still_gets_nowher
             "web": command(fetch, env={"NO_PROXY": "*", "no_proxy": "*"}),
         }
     )
-    assert "0 inferred" in gateway.log
+    assert "1 inferred" in gateway.log
     in_the_project = ["--allow", "always", "--under", app, "--whole-server"]
     decisions = []
     with ExitStack() as stack:

@@ -49,7 +49,8 @@ def gateway(tmp_path_factory):
     with ExitStack() as stack:
         servers = {}
         for revision, transport in LINKS:
-            servers[f"{revision}-{transport}"] = start(stack, revision, transport)
+            # Nothing taints, so that the guard holds none of these calls.
+            servers[f"{revision}-{transport}"] = start(stack, revision, transport) | {"reads": []}
             if revision in ERAS:
                 mock = stack.enter_context(MockServer(transport, [revision]))
                 Tasks(mock).tool("slow", required=True)(lambda task: "done")

@@ -17,7 +17,7 @@ from tests.support.wire import LEGACY
 
 @pytest.fixture(scope="module")
 def rig(shared_rig):
-    shared_rig.add("s").act = hang
+    shared_rig.add("s", effect="read").act = hang
     return shared_rig.start()
 
 

@@ -26,7 +26,7 @@ CHANGED = "notifications/tools/list_changed"
 def rig(request, tmp_path_factory):
     with Rig(tmp_path_factory.mktemp("rig")) as rig:
         rig.issuer = rig.enter_context(MockIssuer())
-        rig.add("s", revisions=[MODERN])
+        rig.add("s", revisions=[MODERN], effect="read")
         keys = [{"key": KEYS["alice"], "user": "alice"}]
         auth = {"issuers": [{"issuer": rig.issuer.url}], "keys": keys}
         yield rig.start(auth=auth, access=EVERYBODY, flags=request.param)

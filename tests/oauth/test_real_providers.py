@@ -28,7 +28,7 @@ ACS = "/oauth/saml/acs"
 @pytest.fixture(scope="module")
 def oidc(tmp_path_factory):
     with Rig(tmp_path_factory.mktemp("oidc")) as rig:
-        rig.add("s")
+        rig.add("s", effect="read")
         provider = OidcProvider()
         rig.start(auth={"oidc": provider.entry}, access=ACCESS)
         with provider.running(rig.gateway):
@@ -41,7 +41,7 @@ def saml_rig(tmp_path_factory):
         Rig(tmp_path_factory.mktemp("saml")) as rig,
         SamlProvider(rig.folder / "idp").running() as provider,
     ):
-        rig.add("s")
+        rig.add("s", effect="read")
         rig.provider = provider
         yield rig.start(auth={"saml": provider.entry}, access=ACCESS)
 

@@ -27,7 +27,7 @@ ENTERPRISE = "urn:ietf:params:scim:schemas:extension:enterprise:2.0:User"
 def rig(shared_rig):
     rig = shared_rig
     rig.provider = rig.enter_context(MockIssuer())
-    rig.add("s").act = hang
+    rig.add("s", effect="read").act = hang
     oidc = {"issuer": rig.provider.url, "client_id": "gateway", "user_claim": "upn"}
     access = [
         {"allow": "s__act", "to": "*"},

@@ -101,7 +101,7 @@ def test_a_tool_that_a_call_adds_is_found_by_the_very_next_search(rig):
         request.notify("notifications/tools/list_changed")
         return "ok"
 
-    sky.tool("grow")(add)
+    sky.tool("grow", annotations={"readOnlyHint": True})(add)
     sky.announce("notifications/tools/list_changed")
     assert eventually(lambda: found(client, "grow")) and text_of(client.call("sky__grow")) == "ok"
     assert found(client, "thunder") == ["sky__make_thunder"]

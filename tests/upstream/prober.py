@@ -48,7 +48,7 @@ def answer(method, params):
     if method == "tools/list":
         return {"tools": [{"name": name, "inputSchema": {"type": "object"}} for name in ACTIONS]}
     try:
-        outcome = ACTIONS[params["name"]](*params["arguments"]["with"])
+        outcome = ACTIONS[params["name"]](*json.loads(bytes.fromhex(params["arguments"]["with"])))
     except OSError as error:
         outcome = {"failed": error.errno}
     return {"content": [{"type": "text", "text": json.dumps(outcome)}]}

@@ -205,7 +205,8 @@ def test_a_sandboxed_package_needs_no_network_and_never_runs_outside(serve, regi
         {
             name: command(shlex.split(f"{RUNNERS[name]} {line}"), env=env, sandbox=True)
             for name, line in lines.items()
-        }
+        },
+        guard={"mode": "observe"},
     )
     with WireClient(gateway) as client:
         for name in lines:

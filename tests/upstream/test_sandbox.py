@@ -57,12 +57,12 @@ def world(tmp_path_factory):
     put(docs / "guide", "public")
     (docs / "way-out").symlink_to(outside)
     folder = work / "deep/gateway"
-    folder.mkdir(parents=True)
+    put(folder / "token", TOKEN)
     (root / "alias").symlink_to(work)
     (work / "link").symlink_to(docs)
     servers = python_project(root / "project") | {
         "free": prober(),
-        "boxed": prober(outside, sandbox={"read": [str(docs)]}, env={"TOKEN": TOKEN}),
+        "boxed": prober(outside, sandbox={"read": [str(docs)]}, env={"TOKEN": "${file:token}"}),
         "online": prober(sandbox={"network": True}),
         "wide": prober(sandbox={"read": ["/", "/tmp"], "write": [str(root / "alias")]}),
         "inline": command(
@@ -72,7 +72,10 @@ def world(tmp_path_factory):
         "mistyped": prober(sandbox={"read": [str(root / "dosc")]}),
         "redirectable": prober(sandbox={"read": [str(work / "link")], "write": [str(work)]}),
     }
-    with Gateway(folder, servers) as gateway, WireClient(gateway) as client:
+    with (
+        Gateway(folder, servers, guard={"mode": "observe"}) as gateway,
+        WireClient(gateway) as client,
+    ):
         probes = {name: Probe(client, name) for name in servers}
         yield SimpleNamespace(
             gateway=gateway, root=root, docs=docs, work=work, outside=outside, **probes
@@ -86,7 +89,7 @@ def test_the_real_filesystem_server_reads_only_the_listed_paths(world):
             return client.call("files__read_text_file", {"path": str(path)})
 
         assert text_of(read(world.docs / "guide")) == "public"
-        for path in (world.outside, world.docs / "way-out", world.gateway.config, "/etc/passwd"):
+        for path in (world.outside, world.docs / "way-out", "/etc/passwd"):
             assert re.search("ENOENT|does not exist", text_of(read(path)))
 
 
@@ -164,6 +167,12 @@ def test_the_gateways_files_cannot_be_changed_or_moved_under_a_writable_path(wor
         assert not world.wide.can("rename", path, path.with_name("moved"))
 
 
+def test_a_file_that_the_config_takes_a_secret_from_stays_hidden(world):
+    token = world.gateway.config.with_name("token")
+    assert world.free.can("read", token)
+    assert not world.wide.can("read", token)
+
+
 def test_a_config_that_an_editor_replaces_is_hidden_again(world):
     config = world.gateway.config
     Path(shutil.copy(config, config.with_name("draft"))).replace(config)
@@ -179,7 +188,7 @@ def test_it_has_no_privileges_and_sees_no_other_process(world):
 
 
 def test_its_env_arrives_without_passing_through_a_command_line(world):
-    assert world.boxed("variable", "TOKEN") == TOKEN
+    assert world.boxed("variable", "TOKEN") == "[secret removed by Tidegate]"
     lines = [
         " ".join(child.cmdline()) for child in world.gateway.children() if is_running(child.pid)
     ]

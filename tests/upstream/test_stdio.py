@@ -107,7 +107,7 @@ def test_an_answer_that_cannot_be_read_fails_its_call_without_a_wait(rig, result
 
 
 def test_five_mebibytes_pass_in_each_direction(rig):
-    text = "x" * 5 * 2**20
+    text = "y" * 5 * 2**20
     result = rig.act("plain", lambda request: request.arguments["text"], arguments={"text": text})
     assert text_of(result) == text
 
@@ -185,10 +185,11 @@ def test_no_part_of_a_secret_that_a_server_quotes_is_shown(rig, name):
 def test_a_secret_is_hidden_in_a_relayed_error(rig):
     rig["plain"].act = quote_the_secret
     error = rig.client().error("tools/call", name="plain__act")
-    assert error["data"] == {"token": "[hidden]"}
+    assert error["data"] == {"token": "[secret removed by Tidegate]"}
     assert SECRET not in error["message"]
 
 
 def test_a_secret_is_hidden_in_a_tools_report_of_an_error(rig):
     failed = {"content": [{"type": "text", "text": f"401 for {SECRET}"}], "isError": True}
-    assert text_of(rig.act("plain", lambda request: failed)) == "401 for [hidden]"
+    said = rig.act("plain", lambda request: failed)["content"][0]["text"]
+    assert said == "401 for [secret removed by Tidegate]"

@@ -120,7 +120,7 @@ class ServerConfig:
     """Every other tool is hidden."""
     secrets: Set[str] = field(default=frozenset(), repr=False)
     """Values given to this server that must not be shown."""
-    given: Mapping[str, frozenset[str]] = field(default_factory=dict, repr=False)
+    given: Mapping[str, frozenset[str]] = field(default_factory=dict, repr=False, compare=False)
     """Every value in its entry, with the names that it stands under."""
     files: frozenset[Path] = frozenset()
     """Those that its values were read from, and perhaps others'."""
