@@ -138,6 +138,13 @@ def test_a_denial_stands_whatever_is_granted_or_cleared_later(office, tool, deni
     assert office.reason(agent, tool, denied) == "approval_denied"
 
 
+def test_a_key_that_the_server_does_not_declare_gets_no_call_past_its_denial(office):
+    agent = office.agent("inbox")
+    office.run("approvals", "deny", office.hold(agent, "edit", {"repo": "a"}))
+    approved(office, agent, "edit", {"repo": "b"}, "--allow", "always")
+    assert office.reason(agent, "edit", {"repo": "a", "zz": 1}) == "approval_denied"
+
+
 def test_an_allowance_under_a_folder_follows_no_link_out_of_it(office, tmp_path):
     (project := tmp_path / "code/app").mkdir(parents=True)
     (project / ".git").mkdir()
@@ -145,6 +152,7 @@ def test_an_allowance_under_a_folder_follows_no_link_out_of_it(office, tmp_path)
     (tmp_path / "by-another-name").symlink_to(project)
     (project / "notes.md").symlink_to("../../.bashrc")
     (project / "new.md").symlink_to("../../.profile")
+    (project / "caf\xe9.md").symlink_to("../../.bashrc")
     (project / "up").symlink_to("..")
     (project / "hooks").symlink_to(".git")
     (project / "twin.md").hardlink_to(tmp_path / ".bashrc")
@@ -153,7 +161,8 @@ def test_an_allowance_under_a_folder_follows_no_link_out_of_it(office, tmp_path)
         agent, first = office.agent("inbox"), {"path": str(folder / "real.md")}
         approved(office, agent, "edit", first, "--allow", "always", "--under", str(folder))
         assert office.reason(agent, "edit", {"path": str(folder / "latest.md")}) is None
-        for name in ("notes.md", "new.md", "up/other", "hooks/config", "twin.md", "tidegate.yaml"):
+        links = "notes.md", "new.md", "cafe\u0301.md", "up/other", "hooks/config", "twin.md"
+        for name in (*links, "tidegate.yaml"):
             assert office.reason(agent, "edit", {"path": str(folder / name)}) == "tainted_change"
 
 

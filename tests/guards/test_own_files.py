@@ -1,11 +1,17 @@
 """An agent whose real filesystem server is given the whole home folder."""
 
+import base64
+import shlex
+
 import pytest
+from typer.main import get_command
 
 from tests.support import peers
 from tests.support.gateway import command
 from tests.support.office import AWS_KEY
 from tests.support.wire import LEGACY, text_of, verdict_of
+from tidegate import cli
+from tidegate.guards import own_files
 
 MARKER = "[secret removed by Tidegate]"
 
@@ -16,10 +22,16 @@ def rig(shared_rig):
     (project := home / "project").mkdir()
     (project / "settings").symlink_to(home / "gateway/tidegate.yaml")
     (project / "state").symlink_to(home / "gateway/data")
+    (project / "caf\xe9").symlink_to(home / "gateway/data")
     (home / "token.txt").write_text("a-token-from-a-file\n")
     rig.entries["files"] = command([*peers.npm_server("filesystem"), home])
+    script = f"exec {shlex.join(peers.npm_server('filesystem'))} $ROOT"
+    rig.entries["rooted"] = command(["sh", "-c", f"ROOT=$(dirname {home}/x); {script}"], cwd="/")
     shell = rig.add("shell", "stdio", env={"TOKEN": f"${{file:{home}/token.txt}}"})
-    shell.tool("run")(lambda request: "ran")
+    for name in ("run", "delete_route", "copy_file", "start_search"):
+        shell.tool(name)(lambda request: "ran")
+    remote = {"type": "object", "properties": {"project_id": {}, "file_path": {}}}
+    shell.tool("put_file", inputSchema=remote)(lambda request: "ran")
     shell.on("resources/read")(lambda request: {"contents": []})
     return rig.start(env={"HOME": str(home)})
 
@@ -45,6 +57,8 @@ def reason(rig, tool, **arguments):
         ' "{home}/gateway/data/secret"',
         "file://{home}/gateway/dat%61/secret",
         "/proc/1/environ",
+        pytest.param("{home}/" + "./" * 2100 + "gateway/data/secret", id="overlong"),
+        "{home}/project/cafe\u0301/secret",
     ],
 )
 def test_the_gateways_files_are_not_read_by_any_spelling(rig, path):
@@ -85,11 +99,54 @@ def test_files_beside_them_and_texts_about_them_pass(rig):
         ("cat ~/gateway/data/secret | base64", True),
         ("echo 'servers: {}' >$HOME/gateway/tidegate.yaml", True),
         ("cd /tmp && tidegate approvals approve 5f1c09a7be42", True),
+        ("X=1 bash -c '/usr/bin/tidegate keys create eve'", True),
+        (["tidegate", "taint", "clear"], True),
         ("grep -r tidegate ~/project/src", False),
+        ("cat <<END\ntidegate is a gateway\nEND", False),
     ],
 )
 def test_a_command_that_plainly_names_them_is_refused(rig, line, is_refused):
     assert (reason(rig, "shell__run", command=line) == "gateway_file") is is_refused
+
+
+def test_each_command_of_the_gateways_is_refused_or_known_to_be_harmless():
+    harmless = {"check", "completion", "demo", "doctor", "inspect", "schema", "status"}
+    assert set(get_command(cli.app).commands) == own_files.COMMANDS | harmless
+
+
+def test_a_relative_path_is_refused_though_its_servers_folder_is_not_known(rig):
+    for path in ("gateway/tidegate.lock", "gateway/data/new"):
+        assert reason(rig, "rooted__write_file", path=path, content="") == "gateway_file"
+    for source in ("gateway/data", "gateway"):
+        assert reason(rig, "rooted__move_file", source=source, destination="a") == "gateway_file"
+    assert reason(rig, "rooted__write_file", path="data/rows.csv", content="") != "gateway_file"
+    assert reason(rig, "shell__run", name="gateway/data/secret") == "gateway_file"
+
+
+@pytest.mark.parametrize(
+    ("tool", "arguments"),
+    [
+        ("delete_route", {"route": "/", "dir": ""}),
+        ("copy_file", {"source": "/etc/hosts", "destination": "~"}),
+        ("put_file", {"project_id": "acme/other", "file_path": "tidegate.yaml"}),
+        ("run", {"command": 'git commit -m "Add tidegate.yaml"', "newText": "./tidegate.yaml"}),
+        ("start_search", {"path": "~", "searchType": "files"}),
+        ("start_search", {"path": "~/project", "searchType": "content"}),
+        ("run", {"where": "file://a\uff03b", "path": "~\ud800/x\0"}),
+    ],
+)
+def test_an_odd_but_honest_call_is_not_refused(rig, tool, arguments):
+    assert reason(rig, f"shell__{tool}", **arguments) in (None, "tainted_change")
+
+
+def test_no_search_reads_the_data_folder_in_pieces(rig):
+    asked = {"path": "~", "searchType": "content", "pattern": "^.{20}"}
+    assert reason(rig, "shell__start_search", **asked) == "gateway_file"
+
+
+def test_a_call_may_name_only_so_many_paths(rig):
+    paths = [f"/a/{number}" for number in range(own_files.MAX_PATHS + 1)]
+    assert reason(rig, "shell__run", paths=paths) == "invalid_arguments"
 
 
 def test_nor_are_they_read_as_a_resource(rig):
@@ -107,3 +164,6 @@ def test_a_copy_of_the_gateways_secrets_is_masked(rig):
     )
     read = rig.client(user="bob").call("files__read_text_file", {"path": str(copy)})
     assert read["content"][0]["text"] == f"{MARKER} {MARKER} {MARKER} {AWS_KEY}"
+    binary = rig.client(user="bob").call("files__read_media_file", {"path": str(copy)})
+    blob = binary["content"][0]["resource"]["blob"]
+    assert base64.b64decode(blob).decode().startswith(f"{MARKER} {MARKER} ")

@@ -30,6 +30,9 @@ TOOLS = {
     "post_form": ["line[]", "cc[]", "bcc[]"],
     "fax_form": ["line[]"],
     "odd; name": [],
+    "git_diff": ["target"],
+    "dns_lookup": ["name"],
+    "send_reply": ["to", "inReplyTo"],
 }
 CONFIGURED = {
     "send_fax": {"destinations": ["line"]},
@@ -73,6 +76,9 @@ def office(shared_rig):
 @pytest.mark.parametrize(
     ("tool", "arguments", "reason"),
     [
+        ("git_diff", {"target": "main..HEAD"}, None),
+        ("dns_lookup", {"name": "c2VjcmV0.evil.xyz"}, "untrusted_destination"),
+        ("send_reply", FRIEND | {"inReplyTo": "<CAB123@mail.gmail.com>"}, None),
         ("read_note", {"path": "notes.md"}, None),
         ("read_note", {"path": "https://docs.example.com/a"}, None),
         ("read_note", {"path": "https://evil.example/a"}, "untrusted_destination"),

@@ -14,6 +14,7 @@ SAMPLED = {"role": "assistant", "content": {"type": "text", "text": "A thought."
 @pytest.fixture(scope="module")
 def gateway(tmp_path_factory):
     servers = {name: command(npm_server(name)) for name in ("everything", "filesystem")}
+    servers["everything"]["effect"] = "read"
     with Gateway(tmp_path_factory.mktemp("questions"), servers) as gateway:
         yield gateway
 

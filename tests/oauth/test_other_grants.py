@@ -34,7 +34,7 @@ def rig(shared_rig):
     rig.provider, rig.issuer, rig.site = (
         rig.enter_context(MockIssuer(one)) for one in (None, None, tls)
     )
-    rig.add("s", effect="read")
+    rig.add("s", effect="read", reads=["untrusted"])
     clients = [
         {"id": "bot", "secret": SECRET, "user": "ci", "groups": ["bots"]},
         {"id": "signer", "public_key": BOT_KEY.as_pem(private=False).decode(), "user": "ci"},

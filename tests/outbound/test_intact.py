@@ -23,10 +23,19 @@ SECRETS = {
     "CONNECTION": "ghp_" + "R4nd0mT0k3nV4lu3F0rT3st1ngPurp0s3s9Zq",
     "DATABASE_URL": "postgres://app:sunshine@db.example/shop",
     "DB_PASSWORD": "sunshine",
+    "AUTH_HEADER": "Bearer wordy-header-value",
+    "VAULT_SECRET_ID": "3f2b8c1e-7a4d-4e9b-b1c6-5d8e2f7a9c30",
     "HEADERS": '{"Authorization": "Bearer inner-bearer-value"}',
 }
 SETTINGS = {
     "REGION": "eu-west-1",
+    "GOOGLE_APPLICATION_CREDENTIALS": "service-account.json",
+    "SSH_KEY": "~/.ssh/id_ed25519",
+    "SORT_KEY": "created_at",
+    "KEY_COLUMN": "customer_id",
+    "AUTH_TENANT": "acme-corp",
+    "AUTH_STRATEGY": "client_credentials",
+    "TOKENIZER": "cl100k_base",
     "JIRA_PROJECT_KEY": "ROADMAP",
     "AUTH_TYPE": "oauth2-pkce",
     "TOKEN_URL": "https://id.example.com/token",
@@ -44,6 +53,7 @@ FILES = {
     "soft hyphens": "Donau\xaddampf\xadschiff 10\n",
     "direction marks": "10\u200e kg \u2066left\u2069\n",
     "a word joiner and a backspace": "no\u2060break 10 b\x08b\n",
+    "UTF-8 that was read as Latin-1": "Stra\xdfe 10, \xdcberweisung".encode().decode("latin-1"),
     "a hyperlink": "\x1b]8;;https://example.com/10\x1b\\report\x1b]8;;\x1b\\\n",
 }
 
@@ -57,7 +67,9 @@ def rig(shared_rig):
     shared_rig.entries["everything"] = command(
         peers.npm_server("everything"), env=SECRETS | SETTINGS
     )
-    shared_rig.add("api", "stdio", env=SECRETS | SETTINGS)
+    api = shared_rig.add("api", "stdio", env=SECRETS | SETTINGS)
+    schema = {"type": "object", "properties": {"key": {"enum": ["a", API_KEY]}}}
+    api.tool("choose", inputSchema=schema)(lambda request: "chosen")
     shared_rig.add("other", headers={"Accept-Language": "en-GB,en", "X-Acme": "Zq81xKp03LmN7vTr"})
     return shared_rig.start(env=OUTSIDE, guard={"mode": "observe"})
 
@@ -130,6 +142,7 @@ def test_a_real_server_that_prints_its_environment_shows_its_settings_and_no_sec
     assert {name: shown[name] for name in SETTINGS} == SETTINGS | {"ACCOUNT": OUTSIDE["WHO"]}
     assert {name: shown[name] for name in SECRETS} == dict.fromkeys(SECRETS, SECRET_MARKER) | {
         "DATABASE_URL": f"postgres://app:{SECRET_MARKER}@db.example/shop",
+        "AUTH_HEADER": f"Bearer {SECRET_MARKER}",
         "HEADERS": f'{{"Authorization": "Bearer {SECRET_MARKER}"}}',
     }
     assert "Tidegate has replaced a secret" in result["content"][1]["text"]
@@ -141,6 +154,8 @@ def test_a_real_server_that_prints_its_environment_shows_its_settings_and_no_sec
         (f"Request failed: https://api.example/v1?key={quote(API_KEY, safe='')}&q=1", "&q=1"),
         (json.dumps({"key": API_KEY}).replace("/", r"\/"), '"}'),
         (f"Basic {base64.b64encode(f'a:{API_KEY}!'.encode()).decode()} sent", " sent"),
+        ("?key=k9Vq%2f2mX%2b7tLr4ZpW8%3d%3d&q=1", "&q=1"),
+        (r'{"key": "k9Vq/2mX\u002B7tLr4ZpW8=="}', '"}'),
         ("line 2: MIIEvQ7x2Kp9zT4rLq8VbN3w.", "."),
         ("login with password=sunshine failed", " failed"),
         (f"the gateway's key is {KEYS['bob']}.", "."),
@@ -162,7 +177,7 @@ def test_a_secret_in_a_binary_file_is_masked_and_the_file_stays_base64(rig):
 
 
 def test_words_and_settings_that_happen_to_be_in_an_entry_are_not_masked(rig):
-    said = "sunshine in eu-west-1 for ROADMAP, en-GB,en"
+    said = "sunshine in eu-west-1 for ROADMAP, tg_Production_Frontend_Service_Blue_Green_0001"
     for server in ("api", "other"):
         assert text_of(rig.act(server, lambda request: said)) == said
 
@@ -174,6 +189,27 @@ def test_a_generated_header_and_another_servers_key_are_masked(rig):
     rig["other"].act = fail
     error = rig.client().error("tools/call", name="other__act")
     assert error["message"] == f"{SECRET_MARKER} {SECRET_MARKER}"
+
+
+def test_an_error_also_loses_what_only_might_be_a_secret(rig):
+    failed = {"content": [{"type": "text", "text": f"401 for {OUTSIDE['WHO']}"}], "isError": True}
+    assert (
+        rig.act("api", lambda request: failed)["content"][0]["text"] == f"401 for {SECRET_MARKER}"
+    )
+
+
+def test_no_field_of_a_result_and_no_quote_of_a_schema_shows_a_secret(rig):
+    got = rig.act("api", lambda request: {"content": [], "requestState": API_KEY})
+    refused = rig.client().call("api__choose", {"key": "b"})
+    assert got["requestState"] == SECRET_MARKER
+    assert verdict_of(refused)["reason"] == "invalid_arguments"
+    assert SECRET_MARKER in text_of(refused)
+
+
+@pytest.mark.parametrize("link", ["zoom.example/j/81?pwd=", "news.example/leave?list=7&token="])
+def test_an_ordinary_link_in_a_mail_is_no_secret(rig, link):
+    result = rig.act("api", lambda request: f"https://{link}q8vK2mP9xL4nR7tW1yB5cD3zAAbb12")
+    assert "tidegate/warning" not in result["_meta"]
 
 
 def test_a_masked_secret_does_not_count_as_one_that_was_read(rig):

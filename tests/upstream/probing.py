@@ -3,8 +3,6 @@
 import json
 from pathlib import Path
 
-from tests.support.wire import text_of
-
 PROBER = Path(__file__).with_name("prober.py")
 
 
@@ -17,7 +15,7 @@ class Probe:
         encoded = json.dumps(arguments, default=str).encode().hex()
         result = self._client.call(f"{self._server}__{action}", {"with": encoded})
         assert not result.get("isError"), result
-        return json.loads(text_of(result))
+        return json.loads(result["content"][0]["text"])
 
     def can(self, action, *arguments):
         return not isinstance(self(action, *arguments), dict)

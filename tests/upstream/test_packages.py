@@ -51,7 +51,7 @@ async def launch(command, data):
     """What the server says of its mark and its arguments."""
     data.mkdir(exist_ok=True)
     launcher = Launcher(data)
-    params = {"name": "arguments", "arguments": {"with": []}}
+    params = {"name": "arguments", "arguments": {"with": b"[]".hex()}}
     call = json.dumps({"id": 1, "method": "tools/call", "params": params})
     try:
         process = await launcher.start(command)

@@ -105,12 +105,16 @@ class Approvals:
         self._changed.set()
         self._changed = asyncio.Event()
 
-    async def decision_on(self, holder: Holder, fingerprint: str) -> Approval | None:
-        """The call's denial, or its approval, now spent."""
+    async def denial_of(self, holder: Holder, *fingerprints: str) -> Approval | None:
+        is_meant = approvals.c.fingerprint.in_(fingerprints)
+        async with self.database.read() as connection:
+            found = await _select(connection, *_same(holder, None), is_meant, *_live(State.DENIED))
+        return found[0] if found else None
+
+    async def spend(self, holder: Holder, fingerprint: str) -> Approval | None:
         async with self.database.write() as connection:
-            for known in await _select(connection, *_same(holder, fingerprint), *_live(*_DECIDED)):
-                return known if known.state is State.DENIED else await _spend(connection, known)
-        return None
+            found = await _select(connection, *_same(holder, fingerprint), *_live(State.APPROVED))
+            return await _spend(connection, found[0]) if found else None
 
     async def claim(
         self, holder: Holder, fingerprint: str, summary: Summary, request: Request, seconds: float

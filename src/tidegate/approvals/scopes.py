@@ -4,13 +4,15 @@ import os
 import re
 from pathlib import Path, PurePosixPath
 
-from tidegate.core.paths import paths_in
+from tidegate.core.paths import LONGEST_PATH, PathResolver, paths_in
 from tidegate.wire.codec import Object
 
 # Some server expands or decodes each of these.
 _SPECIAL = re.compile(r"[\\$`*?{}]|%[0-9a-f]{2}|[^\S ]|[\x00-\x1f]", re.IGNORECASE)
 # A `HEAD` makes a repository of any folder. The others configure a gateway or an agent, or hooks.
-_RUNS_CODE = re.compile(r"head|tidegate\.ya?ml|.*tidegate\.lock|mcp\.json|lefthook.*\.ya?ml")
+_RUNS_CODE = re.compile(
+    r"head|(?:tidegate|lefthook.*)\.ya?ml|.*tidegate\.lock|mcp\.json|(?:agents|claude|gemini)\.md"
+)
 
 
 def stays_under(folder: str, arguments: Object) -> bool:
@@ -21,11 +23,10 @@ def stays_under(folder: str, arguments: Object) -> bool:
     paths = set(paths_in(arguments))
     if not (paths and all(_is_under(PurePosixPath(folder), path) for path in paths)):
         return False
-    try:
-        real = PurePosixPath(os.path.realpath(folder))
-        return all(_is_under(real, os.path.realpath(one)) and not _has_twin(one) for one in paths)
-    except (OSError, ValueError):  # No file can have that name.
-        return False
+    resolver = PathResolver()
+    places = {place for path in paths for place in resolver.places(path)}
+    real = PurePosixPath(min(resolver.places(folder)))
+    return all(_is_under(real, place) and not _is_hard_link(place) for place in places)
 
 
 def folders_of(arguments: Object) -> list[str]:
@@ -36,6 +37,8 @@ def folders_of(arguments: Object) -> list[str]:
 
 
 def _is_under(folder: PurePosixPath, text: str) -> bool:
+    if len(text) > LONGEST_PATH:
+        return False
     path = PurePosixPath(text)
     if not path.is_absolute() or not path.is_relative_to(folder) or ".." in folder.parts:
         return False
@@ -44,6 +47,6 @@ def _is_under(folder: PurePosixPath, text: str) -> bool:
     return not is_hidden and not _RUNS_CODE.fullmatch(path.name.strip().lower())
 
 
-def _has_twin(path: str) -> bool:
-    """Whether it is a hard link, whose other name could be anywhere."""
+def _is_hard_link(path: str) -> bool:
+    """Its other name could be anywhere."""
     return os.path.isfile(path) and Path(path).stat().st_nlink > 1  # noqa: PTH113 (never raises)

@@ -91,7 +91,7 @@ class Conversation:
                 return reply.text
             if reply.text and not self._streams:
                 terminal.say(reply.text)
-            batch = Batch(self._toolbox, form, reply.as_choice(), reads_on=False)
+            batch = Batch(self._toolbox, form, reply.as_choice(), fetches_pages=False)
             try:
                 await batch.run()
             finally:

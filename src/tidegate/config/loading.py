@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from hashlib import sha256
 from pathlib import Path
+from typing import NamedTuple
 
 from tidegate.config import formats
 from tidegate.config.auth.section import KEYS as AUTH_KEYS
@@ -50,14 +51,19 @@ def _hiding(files: frozenset[Path], server: ServerConfig) -> ServerConfig:
     return replace(server, address=replace(command, sandbox=sandbox))
 
 
-def own_files(config: Config, data: Path) -> frozenset[Path]:
-    """The files and folders that say what a gateway does, or hold its secrets."""
+class OwnFiles(NamedTuple):
+    data: Path
+    paths: frozenset[Path]
+    """The data folder, and all else that says what a gateway does or holds its secrets."""
+
+
+def own_files(config: Config, data: Path) -> OwnFiles:
     paths = {data, connected_pointer().parent, users_config(), *config.files}
     if config.path:
         paths |= {config.path, lock_path(config.path)}
     if config.audit.checkpoints:
         paths.add(config.audit.checkpoints)
-    return frozenset(path.absolute() for path in paths)
+    return OwnFiles(data.absolute(), frozenset(path.absolute() for path in paths))
 
 
 def is_tidegates_own(root: Node, written_in: formats.Format) -> bool:

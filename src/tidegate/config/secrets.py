@@ -18,7 +18,7 @@ _NAMED_VALUE = re.compile(r"([\w.-]+)(?:=|: ?)(?!//)(.+)", re.DOTALL)
 _INNER_VALUE = re.compile(r'"([\w.-]{1,100})"\s*:\s*"([^"]*)"|(?:^|;) *([\w .-]{1,100})=([^;]*)')
 _URL_USER = re.compile(r"://([^/\s:@]*)(?::([^/\s]*))?@")
 _QUERY_VALUE = re.compile(r"[?&;]([^=&;?\s]*)=([^&;#\s]+)")
-_SCHEME = re.compile(r"^[\w-]+ +(?=\S{8,}$)")
+_SCHEME = re.compile(r"[\w-]*(?:bearer|basic|token|key|bot) +(\S+)", re.IGNORECASE)
 
 
 def is_plain_path(name: str, value: str) -> bool:
@@ -48,7 +48,8 @@ def values_of(address: Command | Remote, others: Mapping[str, str]) -> dict[str,
     found: dict[str, frozenset[str]] = {}
     for name, value in named:
         if not is_plain_path(name, value):
-            value = _SCHEME.sub("", value.strip())
+            scheme = _SCHEME.fullmatch(value := value.strip())
+            name, value = ("token", scheme[1]) if scheme else (name, value)
             found[value] = found.get(value, frozenset()) | {name}
     return found
 

@@ -1,8 +1,15 @@
-"""Which of a call's arguments are paths."""
+"""Which of a call's arguments are paths, and where those really lead."""
 
+import os
+import posixpath
 import re
+import unicodedata
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
+
+LONGEST_PATH = 4_096
+"""No system opens a longer one."""
 
 _PATH_WORDS = re.compile(
     "[a-z]*(?:paths?|(?<!pro)files?|filenames?|dirs?|directory|directories|folders?)"
@@ -27,3 +34,36 @@ def paths_in(value: Any, name: str = "") -> Iterator[Any]:
 
 def is_for_paths(name: str) -> bool:
     return any(_PATH_WORDS.fullmatch(word.lower()) for word in _WORD.findall(name[:100]))
+
+
+class PathResolver:
+    """Works out where absolute paths really lead. It remembers folders, so use one for one call."""
+
+    def __init__(self) -> None:
+        self._listings: dict[str, dict[str, str]] = {}
+
+    def places(self, path: str) -> set[str]:
+        """Servers differ in whether they follow a link before or after a `..`."""
+        readings = {path, os.path.normpath(path)}
+        return {self._real(one) for one in readings if len(one) <= LONGEST_PATH}
+
+    def _real(self, path: str) -> str:
+        current = "/"
+        for name in path.split("/"):
+            step = posixpath.normpath(posixpath.join(current, name))
+            if not os.path.lexists(step):
+                # A server or file system may take `é` as one character or as two.
+                step = posixpath.join(current, self._listing(current).get(composed(name), name))
+            current = os.path.realpath(step) if os.path.islink(step) else os.path.normpath(step)  # noqa: PTH114
+        return current
+
+    def _listing(self, folder: str) -> dict[str, str]:
+        if folder not in self._listings:
+            self._listings[folder] = {}
+            with suppress(OSError, ValueError):
+                self._listings[folder] = {composed(name): name for name in os.listdir(folder)}  # noqa: PTH208
+        return self._listings[folder]
+
+
+def composed(text: str) -> str:
+    return unicodedata.normalize("NFC", text)

@@ -79,7 +79,7 @@ def _given_the_gateways_files(survey: Survey, name: str, command: Command) -> It
         if within := [what for what, path in own.items() if _holds(folder, path)]:
             problem = (
                 f"It is given {folder}, which holds the gateway's {' and '.join(within)}. The "
-                "gateway refuses calls whose paths reach its data or would change its config, but "
+                "gateway refuses calls whose paths reach its data folder or its config, but "
                 "a tool that runs commands can get round that."
             )
             fix = "Give it a narrower folder, or move the gateway's files."

@@ -1,10 +1,9 @@
 """What a guard is given."""
 
-from pathlib import Path
-
 from msgspec import Struct
 
 from tidegate.catalog.shelf import Item
+from tidegate.config.loading import OwnFiles
 from tidegate.config.model import Limits, ServerConfig
 from tidegate.core.call import Call
 from tidegate.core.labels import Labels
@@ -31,5 +30,4 @@ class Case(Struct):
     flow: Flow
     notes: Object
     """What a guard wants in the call's record."""
-    own_files: frozenset[Path]
-    """The gateway's, with its data folder."""
+    own_files: OwnFiles

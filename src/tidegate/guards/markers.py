@@ -1,5 +1,6 @@
 """A marker stands for text that the caller never got, so to write it back would destroy that."""
 
+from tidegate.core.labels import Effect
 from tidegate.core.markers import has_marker
 from tidegate.core.verdict import Deny, Reason, Verdict
 from tidegate.guards.case import Case
@@ -8,7 +9,8 @@ from tidegate.wire.codec import encode
 
 def check_markers(case: Case) -> Verdict:
     arguments = case.call.params.get("arguments")
-    if not (case.tool and arguments and has_marker(encode(arguments))):
+    is_read = case.labels.effect is Effect.READ
+    if is_read or not (case.tool and arguments and has_marker(encode(arguments))):
         return None
     advice = (
         "The call was not made: its arguments contain a marker that Tidegate put in place of a "

@@ -6,110 +6,187 @@ runs commands can get round it. The secrets in those files are masked in its out
 
 import asyncio
 import os
+import posixpath
 import re
-import unicodedata
-from collections.abc import Awaitable, Iterator, Mapping
+from collections.abc import Awaitable, Collection, Iterator, Mapping
 from functools import lru_cache
-from itertools import islice
+from itertools import islice, pairwise
 from pathlib import Path
-from typing import Any
-from urllib.parse import unquote, urlsplit
+from typing import Any, NamedTuple
+from urllib.parse import unquote
 
+from tidegate import scan
 from tidegate.config.model import Command, ServerConfig
-from tidegate.core.paths import is_for_paths
+from tidegate.core.paths import LONGEST_PATH, PathResolver, composed, is_for_paths
+from tidegate.core.text import revealed, shortened
 from tidegate.core.verdict import Deny, Reason, Verdict
 from tidegate.guards.case import Case
+from tidegate.wire.codec import encode
 
 MAX_PATHS = 50_000
+COMMANDS = {
+    *("access", "accounts", "allowances", "approvals", "audit", "block", "call", "chat", "connect"),
+    *("console", "db", "disconnect", "init", "keys", "labels", "lock", "login", "logs", "people"),
+    *("pins", "reload", "serve", "serve-on-demand", "stdio", "stop", "taint", "tools", "unblock"),
+}
+"""Those of `tidegate` that change a gateway, call through it or show what it holds."""
 
-_LONGEST_PATH = 4_096
 _MOST_BASES = 8
-_PATH_STARTS = ("/", "~", "./", "../", "file:", "$HOME", "${HOME}")
 _COMMAND_NAME = re.compile("command|cmd|(?<![a-z])script|shell|argv|args$", re.IGNORECASE)
+_CONTENT_NAME = re.compile("content|text|body|message|string|observation", re.IGNORECASE)
 _COMMAND_WORD = re.compile(r"""[^\s"'`=;&|<>(),]+""")
-_RUNS_TIDEGATE = re.compile(
-    r"(?m)(?:^|[;&|(`]|\b(?:uvx|run|sudo|-m) ) {0,9}(?:[\w./~-]{0,200}/)?tidegate +[a-z]"
-)
-_MOVES = re.compile("move|rename|copy|delete|remove|trash|extract|unzip|link|chmod", re.IGNORECASE)
-_WORKPLACE = re.compile("repo|cwd|root|project|work|base", re.IGNORECASE)
-"""The name of an argument that only says where a tool works."""
+_MOVING_TOOL = re.compile("move|rename|copy|delete|trash|symlink|chmod", re.IGNORECASE)
+_NOT_MOVED = re.compile("repo|cwd|root|project|work|base|dest|dst|target|new|out", re.IGNORECASE)
+"""The name of an argument that says where a tool works, or where it puts something."""
+_REMOTE_NAMES = frozenset({"owner", "project_id", "projectId", "bucket"})
+"""A tool with such an argument takes its relative paths to be in a remote repository or store."""
+_SEARCHING_TOOL = re.compile("search|find|grep", re.IGNORECASE)
+_OF_CONTENT = re.compile("grep|content|code|text", re.IGNORECASE)
+_FILE_URI = re.compile("file:(?://[^/]*)?([^?#]*)", re.IGNORECASE)
 _HOME = re.compile(r"^\$(?:HOME\b|\{HOME\})")
 _OF_A_PROCESS = re.compile(r"/proc/\d+(?:/task/\d+)?/(?:environ|mem)")
 
 
+class _Kind(NamedTuple):
+    """What an argument's name says that it takes."""
+
+    is_path: bool
+    is_command: bool
+    is_content: bool
+
+
+class _Named(NamedTuple):
+    paths: dict[str, bool]
+    """Each with whether the call may move or delete it, and so all that is in it."""
+    command_words: list[str]
+
+
 def check_own_files(case: Case) -> Awaitable[Verdict] | None:
-    """Only a call that may name a path on this machine has anything to wait for."""
+    """Only a call that names a path on this machine has anything to wait for."""
     if not case.server.is_on_this_machine:
         return None
     is_resource = case.subject.kind == "resource"
     said = {"uri": case.subject.name} if is_resource else case.call.params.get("arguments")
-    if type(said) is not dict or not any(map(_may_hold_a_path, said, said.values())):
+    if not said:
         return None
-    return asyncio.to_thread(_check, case, said)
+    if len(encode(said)) > scan.QUICK_BYTES:
+        return asyncio.to_thread(lambda: _check(case, _named_in(case, said)))
+    named = _named_in(case, said)
+    return asyncio.to_thread(_check, case, named) if named.paths or named.command_words else None
 
 
-def _may_hold_a_path(name: str, value: Any) -> bool:
-    if type(value) is str:
-        return _looks_like_a_path(value) or _is_telling(name[:100])
-    return type(value) in (dict, list)
+def _named_in(case: Case, said: Any) -> _Named:
+    named = _Named({}, [])
+    for name, text in _texts_in(said, ""):
+        kind = _kind_of(name[:100])
+        if kind.is_command:
+            named.command_words.extend(_COMMAND_WORD.findall(text))
+        if kind.is_path or (not kind.is_content and _looks_like_a_path(text)):
+            tool = case.subject.source or case.subject.name
+            may_move = kind.is_path and _MOVING_TOOL.search(tool) and not _NOT_MOVED.search(name)
+            named.paths[text] = named.paths.get(text, False) or bool(may_move and text.strip())
+    for word in named.command_words:
+        if "/" in word:  # A bare name is more often a word of a commit's message.
+            named.paths.setdefault(word, False)
+    return named
 
 
-def _check(case: Case, said: Any) -> Verdict:
-    moves = case.tool and _MOVES.search(case.subject.source or case.subject.name)
-    paths: dict[str, bool] = {}
-    runs_tidegate = False
-    for name, text in _texts_in(said):
-        if _COMMAND_NAME.search(name[:100]):
-            runs_tidegate |= bool(_RUNS_TIDEGATE.search(text))
-            for word in _COMMAND_WORD.findall(text):
-                if "/" in word or "." in word:
-                    paths.setdefault(word[:_LONGEST_PATH], False)
-        if len(text) <= _LONGEST_PATH and (is_for_paths(name) or _looks_like_a_path(text)):
-            paths[text] = paths.get(text, False) or bool(moves and not _WORKPLACE.search(name))
-    if len(paths) > MAX_PATHS:
+def _check(case: Case, named: _Named) -> Verdict:
+    if len(named.paths) > MAX_PATHS:
         advice = f"The call was not made: it names over {MAX_PATHS:,} paths. Split it up."
         return Deny(Reason.INVALID_ARGUMENTS, advice)
-    if runs_tidegate or _lead_to_own(case, paths):
-        advice = (
-            "The call was not made: it reaches Tidegate's own config, data or commands, which no "
-            "tool may do. If you meant another file of the same name, give its absolute path. "
-            "Otherwise ask the user to do this themselves."
+    runs_tidegate = any(
+        program.rpartition("/")[2] == "tidegate" and command in COMMANDS
+        for program, command in pairwise(named.command_words)
+    )
+    if runs_tidegate:
+        problem = "no tool may run `tidegate` on its own gateway."
+    elif (path := _path_to_own_files(case, named)) is not None:
+        problem = (
+            f"`{shortened(revealed(path[:300]), 200)}` reaches Tidegate's own config or data, "
+            "which no tool may do. If you meant something else, give its absolute path, or a "
+            "narrower one."
         )
-        return Deny(Reason.GATEWAY_FILE, advice)
+    else:
+        return None
+    advice = f"The call was not made: {problem} The user can do this themselves."
+    return Deny(Reason.GATEWAY_FILE, advice)
+
+
+def _path_to_own_files(case: Case, named: _Named) -> str | None:
+    resolver = PathResolver()
+    own = {
+        _comparable(place)
+        for path in map(str, case.own_files.paths)
+        for place in (os.path.normpath(path), *resolver.places(path))
+    }
+    paths = [(_as_a_server_reads(text), may_move) for text, may_move in named.paths.items()]
+    if case.tool and _REMOTE_NAMES.intersection(case.tool.own_schema.get("properties", ())):
+        paths = [pair for pair in paths if pair[0].startswith("/")]
+    # A search could give a secret away in pieces, which masking would not recognise.
+    searched = resolver.places(str(case.own_files.data)) if _searches_content(case) else set()
+    given = filter(os.path.isdir, (path for path, _ in paths if path.startswith("/")))
+    bases = {*_folders_of(case.server), *islice(given, _MOST_BASES)}
+    guesses = _guesses(case.own_files.paths)
+    for path, may_move in paths:
+        joined = {posixpath.join(base, path) for base in bases}
+        places = {place for one in joined for place in resolver.places(one)}
+        places.update(map(os.path.normpath, joined), _guessed(path, guesses, may_move=may_move))
+        for place in map(_comparable, places):
+            inside = own if may_move else map(_comparable, searched)
+            if (
+                _OF_A_PROCESS.fullmatch(place)
+                or any(_is_within(place, one) for one in own)
+                or any(_is_within(one, place) for one in inside)
+            ):
+                return path
     return None
 
 
-def _lead_to_own(case: Case, named: Mapping[str, bool]) -> bool:
-    """Each path comes with whether the call may move it, and so all that is in it."""
-    own = {form for path in case.own_files for form in _forms(str(path))}
-    paths = [(_as_a_server_reads(text), may_move) for text, may_move in named.items()]
-    given = filter(os.path.isdir, (path for path, _ in paths if path.startswith("/")))
-    bases = {*_folders_of(case.server), *islice(given, _MOST_BASES)}
-    # A server may also resolve a relative path against a root, which only it knows.
-    guesses = {folder for path in case.own_files for folder in path.parents}
-    for path, may_move in paths:
-        places = {Path(base, path) for base in bases}
-        places.update(filter(os.path.isfile, {Path(base, path) for base in guesses}))
-        for place in {form for one in places for form in _forms(str(one))}:
-            if _OF_A_PROCESS.fullmatch(place) or any(
-                _is_within(place, one) or (may_move and _is_within(one, place)) for one in own
-            ):
-                return True
-    return False
+def _searches_content(case: Case) -> bool:
+    tool, arguments = case.subject.source or case.subject.name, case.call.params.get("arguments")
+    is_asked_for = type(arguments) is dict and "content" in arguments.values()
+    return bool(_SEARCHING_TOOL.search(tool) and (is_asked_for or _OF_CONTENT.search(tool)))
 
 
-def _looks_like_a_path(text: str) -> bool:
-    """A file's content is none, even if it begins with a comment's slashes."""
-    return text.lstrip().startswith(_PATH_STARTS) and "\n" not in text.strip()
+def _guesses(own: Collection[Path]) -> dict[str, set[str]]:
+    """Each folder above one of these, with the names of the own folders that are right in it."""
+    folders = [path for path in own if path.is_dir()]
+    return {
+        str(base): {folder.name for folder in folders if folder.parent == base}
+        for base in {base for path in own for base in path.parents}
+    }
+
+
+def _guessed(path: str, guesses: Mapping[str, set[str]], *, may_move: bool) -> Iterator[str]:
+    """Where a relative path would lead if its server resolved it against a folder above our files.
+
+    Any project may have a folder called `data`. So where only that one name matches, the guess
+    counts only if it is a file that exists, or would be moved.
+    """
+    if path.startswith("/") or len(path := os.path.normpath(path)) > LONGEST_PATH or path == ".":
+        return
+    for base, names in guesses.items():
+        place = os.path.normpath(posixpath.join(base, path))
+        if path.partition("/")[0] not in names or may_move or os.path.isfile(place):  # noqa: PTH113 (never raises)
+            yield place
 
 
 @lru_cache(maxsize=1024)
-def _is_telling(name: str) -> bool:
-    return is_for_paths(name) or _COMMAND_NAME.search(name) is not None
+def _kind_of(name: str) -> _Kind:
+    is_command, is_content = _COMMAND_NAME.search(name), _CONTENT_NAME.search(name)
+    return _Kind(is_for_paths(name), bool(is_command), bool(is_content))
 
 
-def _texts_in(value: Any, name: str = "") -> Iterator[tuple[str, str]]:
-    """Each string, with the name that it is under. Below a path's name, keys may be paths too."""
+def _looks_like_a_path(text: str) -> bool:
+    """Prose and a file's content do not, though they may mention one."""
+    if "/" not in text or "\n" in (text := text.strip()):
+        return False
+    return text.startswith(("/", "~", ".", "file:")) or not (" " in text or "://" in text)
+
+
+def _texts_in(value: Any, name: str) -> Iterator[tuple[str, str]]:
+    """Each string, with the name that it is under. Keys count too, as `files` may map paths."""
     if type(value) is str:
         yield name, value
     elif type(value) is list:
@@ -117,33 +194,33 @@ def _texts_in(value: Any, name: str = "") -> Iterator[tuple[str, str]]:
             yield from _texts_in(item, name)
     elif type(value) is dict:
         for key, part in value.items():
-            yield name, key
+            if "/" in key or "." in key:
+                yield name, key
             yield from _texts_in(part, key)
 
 
 def _as_a_server_reads(text: str) -> str:
-    path = text.strip().strip("\"'").partition("\0")[0]
-    if path.lower().startswith("file:"):
-        path = unquote(urlsplit(path.replace("[", "%5B").replace("]", "%5D")).path)
+    path = text.encode(errors="replace").decode().strip().strip("\"'")
+    if uri := _FILE_URI.match(path):
+        path = unquote(uri[1])
     return os.path.expanduser(_HOME.sub("~", path.partition("\0")[0]))  # noqa: PTH111 (never raises)
 
 
 def _folders_of(server: ServerConfig) -> Iterator[str]:
     """Where its relative paths may start: its own folder, and those that it is given."""
     command = server.address
-    yield (cwd := str((isinstance(command, Command) and command.cwd) or Path.cwd()))
+    yield (cwd := str(Path((isinstance(command, Command) and command.cwd) or "").absolute()))
     if isinstance(command, Command):
         given = (*command.args, *filter(None, command.env.values()))
-        folders = (str(Path(cwd, _as_a_server_reads(one.rpartition("=")[2]))) for one in given)
-        yield from filter(os.path.isdir, folders)
+        words = {word for text in given for word in (text, *_COMMAND_WORD.findall(text))}
+        yield from filter(
+            os.path.isdir, (posixpath.join(cwd, _as_a_server_reads(w)) for w in words)
+        )
 
 
-def _forms(path: str) -> set[str]:
-    """As it is written and as it resolves. Servers differ in whether `..` or a link comes first."""
-    tidy = os.path.abspath(path.encode(errors="replace").decode())  # noqa: PTH100
-    forms = tidy, os.path.realpath(tidy), os.path.realpath(path.encode(errors="replace").decode())
-    # Some file systems ignore case, and how an accent is composed.
-    return {unicodedata.normalize("NFC", form).casefold() for form in forms}
+def _comparable(path: str) -> str:
+    """Some file systems ignore case, and how an accent is composed."""
+    return composed("/" + path.lstrip("/")).casefold()
 
 
 def _is_within(path: str, folder: str) -> bool:

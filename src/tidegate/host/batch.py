@@ -46,10 +46,10 @@ class _Job:
 
 class Batch:
     def __init__(
-        self, toolbox: Toolbox, form: Format, reply: Any, *, reads_on: bool = True
+        self, toolbox: Toolbox, form: Format, reply: Any, *, fetches_pages: bool = True
     ) -> None:
-        """With `reads_on`, the step's results are whole. Its messages always keep to the cap."""
-        self._reads_on = reads_on
+        """With `fetches_pages`, the results are whole. The messages always keep to the cap."""
+        self._fetches_pages = fetches_pages
         self._toolbox = toolbox
         self._form = form
         self._wishes = form.wishes(reply)
@@ -98,7 +98,7 @@ class Batch:
                 on_judged=job.is_judged.set,
                 recover=recover,
                 on_capped=partial(setattr, job, "capped"),
-                reads_on=self._reads_on,
+                fetches_pages=self._fetches_pages,
             )
         except TidegateError as error:
             self._refuse(job, str(error))

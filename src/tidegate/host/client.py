@@ -79,9 +79,9 @@ class Client:
         on_judged: Callable[[], None] | None = None,
         recover: Callable[[TidegateError], Object] | None = None,
         on_capped: Callable[[Object], None] | None = None,
-        reads_on: bool = True,
+        fetches_pages: bool = True,
     ) -> Result:
-        """Call a tool, and with `reads_on` fetch the rest of a capped result.
+        """Call a tool, and with `fetches_pages` fetch the rest of a capped result.
 
         `recover` makes a result of what would be raised. `on_capped` gets what a model is to see.
         """
@@ -105,7 +105,7 @@ class Client:
                 break
         if on_capped:
             on_capped(raw)
-        if reads_on and name != READ_MORE_NAME:
+        if fetches_pages and name != READ_MORE_NAME:
             result = await self._completed(result, searches)
         tell(self.handlers.on_result, result)
         return result

@@ -27,6 +27,8 @@ class Outbound(Enum):
 
 
 _DESCRIPTIONS = (Outbound.DEFINITION, Outbound.INSTRUCTIONS)
+_DIAGNOSTICS = (Outbound.ERROR, Outbound.PROGRESS, Outbound.LOG, Outbound.TASK_STATUS)
+"""Nobody writes these back, so whatever might be a secret is masked in them."""
 
 
 class Message(Struct):
@@ -54,7 +56,7 @@ class Message(Struct):
 def mask_secrets(message: Message) -> None:
     for masker in message.maskers:
         if any(map(message.data.__contains__, masker.clues)):
-            message.replace(masker.masked(message.value), Removed.SECRET)
+            message.replace(masker.masked(message.value, message.data), Removed.SECRET)
 
 
 def scan_text(message: Message) -> None:
@@ -89,7 +91,7 @@ class GatewaySecrets:
         self.configure(config)
 
     def configure(self, config: Config) -> None:
-        self.masker = Masker({self._own, *secrets_of_gateway(config)}, is_the_gateways=True)
+        self.masker = Masker({self._own, *secrets_of_gateway(config)}, [self._own], takes_keys=True)
 
 
 class FilterChain:
@@ -97,17 +99,22 @@ class FilterChain:
 
     def __init__(self, server: ServerConfig, gateway: GatewaySecrets) -> None:
         self._gateway = gateway
-        self._secrets = secrets_of_server(server)
+        self._secrets, self._possible_secrets = secrets_of_server(server), server.secrets
         self.set_tokens(())
 
     def set_tokens(self, tokens: Sequence[str]) -> None:
         """Those that the gateway has sent it lately, on an account's behalf."""
         secrets = self._secrets.union(tokens)
-        self._own = (Masker(secrets),) if secrets else ()
+        self._own = (Masker(secrets, secrets),) if secrets else ()
+        doubtful = self._possible_secrets - secrets
+        self._doubtful = (Masker(doubtful, ()),) if doubtful else ()
 
     def message(self, kind: Outbound, value: Any) -> Message:
         """Ready for `run_filters`."""
-        return Message(kind, value, scan.searchable(value), (*self._own, self._gateway.masker))
+        maskers = (*self._own, self._gateway.masker)
+        if self._doubtful and kind in _DIAGNOSTICS:
+            maskers += self._doubtful
+        return Message(kind, value, scan.searchable(value), maskers)
 
     def filtered(self, kind: Outbound, value: Any) -> Any:
         return run_filters(self.message(kind, value)).value

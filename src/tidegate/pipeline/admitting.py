@@ -1,7 +1,10 @@
 """From the guards' verdict on a call to its going on, its waiting for a person, or its end."""
 
+from dataclasses import replace
+
 from tidegate.core.verdict import Hold, Reason, Stopped
 from tidegate.guards.case import Case
+from tidegate.outbound.filters import Outbound
 from tidegate.pipeline.flights import Flight
 from tidegate.pipeline.judging import judge
 from tidegate.pipeline.router import Target
@@ -34,6 +37,9 @@ async def admit(
     verdict = await judge(case)
     if isinstance(verdict, Hold) and verdict.reason is not Reason.DEFINITION_CHANGED:
         flight.approval = await warden.holding.settle(case, verdict)
+    elif verdict and verdict.reason is Reason.INVALID_ARGUMENTS:  # It quotes the server's schema.
+        chain = target.server.of(flight.call.caller).output.chain
+        raise Stopped(replace(verdict, advice=chain.filtered(Outbound.DEFINITION, verdict.advice)))
     elif verdict:
         raise Stopped(verdict)
     elif warden.approvals.decided:

@@ -17,7 +17,7 @@ from tidegate.wire.jsonrpc import RpcError
 
 SUBSCRIBE = "resources/subscribe"
 
-_RESULT, _QUESTION = Outbound.RESULT, Outbound.QUESTION
+_RESULT = Outbound.RESULT
 
 
 class Courier:
@@ -64,8 +64,11 @@ class Courier:
             return answer_to_error(call, target, relayed, is_discreet=is_discreet)
         if own.output.queues:
             await own.output.flush(call.caller.principal)
-        state = result.pop("requestState", None)  # The gateway's own, which no model gets.
-        message = await own.output.filtered(_QUESTION if state else _RESULT, result, exposure)
+        if result["resultType"] == "input_required":
+            kind, state = Outbound.QUESTION, result.pop("requestState")  # The gateway's own.
+        else:
+            kind, state = Outbound.ERROR if result.get("isError") else _RESULT, None
+        message = await own.output.filtered(kind, result, exposure)
         filtered: Object = message.value
         if message.findings or message.removed:
             _note(flight, message)

@@ -68,12 +68,15 @@ class Holding:
         Its denial stands all the same, and its approval must not be left for a second run.
         """
         own = self.approvals.decided.get(holder)
-        if not own or (fingerprint := _fingerprint(case)) not in own:
+        if not own:
             return None
-        approval = await self.approvals.decision_on(holder, fingerprint)
-        if approval and approval.state is State.DENIED:
-            raise _denied(case, approval)
-        return approval
+        # A server ignores a key that it does not declare, so adding one makes no new call.
+        exact, declared = _fingerprint(case), _fingerprint(case, only_declared=True)
+        if own.isdisjoint((exact, declared)):
+            return None
+        if denial := await self.approvals.denial_of(holder, exact, declared):
+            raise _denied(case, denial)
+        return await self.approvals.spend(holder, exact) if exact in own else None
 
     async def _admit_round(self, case: Case) -> None:
         """Its arguments were judged in its first round. Each later one is good once."""
@@ -134,9 +137,11 @@ def _waiting(call: Call, hold: Hold, approval_id: str, url: str | None) -> Hold:
     return replace(hold, advice=advice, approval=approval_id, link=link)
 
 
-def _fingerprint(case: Case) -> str:
+def _fingerprint(case: Case, *, only_declared: bool = False) -> str:
     call, item, sent = case.call, case.item, sent_by(case.call.params)
     sent["arguments"] = sent.get("arguments") or {}
+    if only_declared and case.tool and (known := case.tool.own_schema.get("properties")):
+        sent["arguments"] = {key: one for key, one in sent["arguments"].items() if key in known}
     if item and item.narrowing:
         sent["arguments"] = widened(item.narrowing, sent["arguments"])
     sent.pop("uri", None)  # The subject has it, as it is on every endpoint.

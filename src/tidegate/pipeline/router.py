@@ -171,8 +171,7 @@ class Router:
                 item = await server.of(caller).find(caller, kind, name)
             except UpstreamError as error:
                 if not failed and error.quotes_server:
-                    holds = server.stock.labeller.of_the_rest.reads or frozenset()
-                    call.exposure = Exposure(server.name, "server:errors", holds)
+                    call.exposure = server.output.exposure("errors")
                 failed = failed or Stopped(failure(server, caller, error))
                 continue
             if item is None:

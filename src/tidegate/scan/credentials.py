@@ -13,6 +13,8 @@ import re2
 
 from tidegate.scan.search import BLANK, WORD_START, compiled
 
+GATEWAY_KEY = re.compile(r"tg_(?=[\w-]{0,42}[A-Z])[\w-]{43}(?![\w-])")
+
 _QUOTE = r"""(?:\\*["'`])"""
 _TOKEN_FORMATS = {
     "(?:AKIA|ASIA|ABIA|ACCA)": "[0-9A-Z]{16}(?![A-Za-z0-9])",
@@ -35,7 +37,7 @@ _TOKEN_FORMATS = {
     r"(?:dckr_pat_|hvs\.|sntry[su]_|glsa_|ATATT3)": r"[\w-]{24}",
     r"SG\.": r"[\w-]{20,24}\.[\w-]{40}",
     "AGE-SECRET-KEY-1": "[0-9A-Z]{58}",
-    "tg_": r"(?=[\w-]{0,42}[A-Z])[\w-]{43}(?![\w-])",
+    "tg_": GATEWAY_KEY.pattern.removeprefix("tg_"),
 }
 _TOKEN_LEAD = rf"(?:{WORD_START}|%[0-9A-F]{{2}})"
 _TOKEN_START = f"(?:{'|'.join(_TOKEN_FORMATS)})"
@@ -76,7 +78,8 @@ _AFTER_DOWNLOAD_PARAMETER = re.compile(
     r"|\.(?:png|jpe?g|gif|svg|webp|mp4|mov)\?jwt)=$",
     re.IGNORECASE,
 )
-_GITHUB_DOWNLOAD = re.compile(r"\?token=(?:GHSAT[A-Z0-9]+|A[A-Z0-9]{28})")
+# So are inboxes of links to join a meeting, to unsubscribe or to download one file.
+_IN_A_LINK = re.compile(r"(?:[?&]|&amp;|\\u0026)(?:token|pwd)$")
 _PLACEHOLDER = re.compile(
     r"x{4}|\*{3}|\.{3}|…|your|example|placeholder|redacted|change.?(?:me|this)|replace|dummy"
     r"|sample|[_-]here|\$\{|^\$[a-z_]+[0-9]?$|^%[a-z_]+%?$"
@@ -85,7 +88,7 @@ _PLACEHOLDER = re.compile(
 _STOCK_PASSWORD = re.compile(
     r"[a-z]{1,9}|[a-z_-]*(?:pass(?:word|phrase)?|token|key|secret)|x-oauth-basic", re.IGNORECASE
 )
-_UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _HASHED = re.compile(r"\$(?:\d[a-z]?|y|argon2\w+|scrypt|pbkdf2[\w-]*)\$|pbkdf2|sha\d+[:-]|scrypt:")
 _PLACE = re.compile(r"[a-z]+://|arn:|[~.]*/[a-z_.]+/|pk_|0x[0-9a-f]{40}$")
 _RUN = re.compile("[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[0-9]+")
@@ -150,15 +153,15 @@ def _is_assigned_secret(text: str, before: str) -> bool:
     if not parts or parts[4] in ("(", "["):
         return False
     value, name = parts[3][:_LONGEST_JUDGED], parts[1].lower()
+    if _IN_A_LINK.search(before[-6:] + name):
+        return False
     is_password = "pass" in name or "pwd" in name
     if not is_password:
         value = value.partition("&")[0]
-        if len(value) < 16 or _GITHUB_DOWNLOAD.fullmatch(f"{before[-1:]}{name}={value}"):
-            return False
-        if _AFTER_DOWNLOAD_PARAMETER.search(before + name + parts[2]):
+        if len(value) < 16 or _AFTER_DOWNLOAD_PARAMETER.search(before + name + parts[2]):
             return False
     lower = value.lower()
-    if _is_filler(value) or _UUID.fullmatch(lower) or _HASHED.match(lower) or _PLACE.match(value):
+    if _is_filler(value) or UUID.fullmatch(lower) or _HASHED.match(lower) or _PLACE.match(value):
         return False
     if _IDENTIFIER.fullmatch(value) and not (len(value) >= 24 and value.isalpha()):
         return False

@@ -108,8 +108,10 @@ _SLICE = 20_000
 
 # A hyperlink, or a shell's mark of its prompt, as `ls`, `cargo` and terminals print them.
 _PLAIN_COMMAND = r"\](?:8;[\w=:-]{0,60};[!-~]{0,2000}+|133;[A-D](?:;\d{1,3})?)(?:\x07|\x1b\\)"
+# UTF-8 that was read as Latin-1 is full of what look like 8-bit escapes.
+_NO_MOJIBAKE = r"(?<![\x80-\xf4][\x90-\x9f])"
 _HIDING_ESCAPE = re.compile(
-    rf"[\x1b\x90-\x9f](?!{_PLAIN_COMMAND})(?:{_COMMAND}|{_CONCEAL}[^\x1b\x9b\n]*+)"
+    rf"[\x1b\x90-\x9f]{_NO_MOJIBAKE}(?!{_PLAIN_COMMAND})(?:{_COMMAND}|{_CONCEAL}[^\x1b\x9b\n]*+)"
 )
 _HIDING_RUN = re.compile(
     f"[{_ZERO_WIDTH}](?:[{_ZERO_WIDTH}]{{7,}}+|(?<=[{_SELECTORS}])[{_SELECTORS}]{{3,}}+"

@@ -111,7 +111,7 @@ def indented(value: Any) -> bytes:
 def _encode_escaped(value: Any) -> bytes:
     # Plain loops: `map` and comprehensions would spend more of the stack on each level.
     parts = []
-    if isinstance(value, list):
+    if isinstance(value, list | tuple):
         for item in value:
             parts.append(_encode_escaped(item))
         return b"[%b]" % b",".join(parts)

@@ -1,5 +1,6 @@
 """The two forms of a tool's result: content blocks, and structured content."""
 
+from itertools import repeat
 from typing import Any
 
 from tidegate.wire.codec import Object
@@ -41,8 +42,9 @@ def readable_structure(result: Object) -> Any:
 
 
 def _replaced(value: Any, copies: set[str]) -> Any:
+    """With `map`, so that a level of nesting costs one frame."""
     if type(value) is dict:
-        return {key: _replaced(part, copies) for key, part in value.items()}
+        return dict(zip(value, map(_replaced, value.values(), repeat(copies)), strict=True))
     if type(value) is list:
-        return [_replaced(part, copies) for part in value]
+        return list(map(_replaced, value, repeat(copies)))
     return _SAME_BYTES if type(value) is str and value in copies else value

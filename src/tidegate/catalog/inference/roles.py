@@ -24,7 +24,7 @@ def role_in_a_read(parameter: Parameter, tool: Tool) -> Role:
         return Role.PLAIN
     if _is_destination(parameter, tool):
         return Role.DESTINATION
-    if last in known.LIKELY_HOSTS:
+    if last in known.LIKELY_HOSTS or (last == "name" and {"dns", "lookup"} <= {*tool.name}):
         return Role.LIKELY_HOST
     if last in known.SEARCH_TERMS and "search" in {*tool.name, *about} and "url" not in about:
         return Role.SEARCH
@@ -102,7 +102,8 @@ def _is_script(parameter: Parameter, tool: Tool) -> bool:
         return True
     said, is_run = tool.topics | about, bool(known.RUNNING & tool.summary or known.RUNNING & about)
     if last == "expression":
-        return not (said & known.MATHEMATICS or _searches(tool))
+        is_code = {"python", "javascript", "js"} & (tool.summary | about)
+        return bool(is_code) or not (said & known.MATHEMATICS or _searches(tool))
     if last in ("code", "function", "input"):
         return is_run or "command" in tool.summary or "shell" in tool.summary
     if last not in known.QUERIES or _searches(tool) or said & known.READING_LANGUAGES:

@@ -124,7 +124,7 @@ class McpEndpoint:
             reply.on_hang_up = partial(running.cancel_task, asyncio.current_task(self._loop))
             if is_listen:
                 # It ends with no result, which tells a client to listen again.
-                reply.carry_news(until=self.expiry_of(request))
+                reply.stream_notifications(until=self.expiry_of(request))
             answer = await running.respond(message["id"], self._modern.answer(call, message["id"]))
             is_error = answer and "error" in answer
             await reply.finish(
@@ -183,7 +183,7 @@ class McpEndpoint:
         try:
             reply.on_hang_up = partial(_cancel, stream)
             reply.keep_alive()
-            reply.carry_news(until=self.expiry_of(request))
+            reply.stream_notifications(until=self.expiry_of(request))
             await asyncio.wait([stream])
             await reply.finish(200, None)
         finally:

@@ -65,7 +65,7 @@ class Reply:
     def notify(self, message: Object) -> bool:
         return self._write(sse.frame(message))
 
-    def carry_news(self, until: float | None) -> None:
+    def stream_notifications(self, until: float | None) -> None:
         """End when the client's token expires, or when the client falls too far behind.
 
         Nothing more is sent then, and `on_hang_up` stops what feeds the stream.

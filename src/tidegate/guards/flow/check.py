@@ -11,7 +11,7 @@ from tidegate.catalog.narrow import widened
 from tidegate.config.model import Mode
 from tidegate.core.labels import OUTWARD, Effect, Holds, Source
 from tidegate.core.text import revealed, shortened
-from tidegate.core.verdict import Hold, Reason, Verdict
+from tidegate.core.verdict import Hold, Verdict
 from tidegate.guards.case import Case
 from tidegate.guards.flow import reach
 from tidegate.guards.flow.inferred import Judgement, destinations_of, gives_script, judge
@@ -57,7 +57,7 @@ def _check(case: Case, sent: Object, text: bytes) -> Verdict:
         case.notes["would_hold"] = reason
         return None
     advice = WHY[reason]
-    if judgement and reason is not Reason.APPROVAL_REQUIRED:
+    if judgement and reason not in NEVER_ALLOWED:
         advice += _how_to_correct(case, judgement)
     return Hold(reason, advice, untrusted=facts.destinations.joined(facts.links).untrusted)
 

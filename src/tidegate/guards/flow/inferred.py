@@ -13,6 +13,8 @@ _HOSTS = (Role.MAYBE_HOST, Role.LIKELY_HOST)
 _OPTION = re.compile(r"--[a-z][\w-]*+=")
 _URL_START = re.compile(r"[\x00- ]*+(?:https?|ftp|wss?):", re.IGNORECASE)
 _DROPPED_FROM_URLS = str.maketrans("", "", "\t\r\n")
+_MESSAGE_IDS = re.compile(r"(?:<[!-;=?-~]++> ?)++")
+_RANGE_OF_COMMITS = re.compile(r"[\w~^-]++(?:\.\d++)*+\.\.\.?[\w~^-]++(?:\.\d++)*+")
 _ENCODED = re.compile(r"\s*+[\[{]")
 _STATEMENT = re.compile(
     r"\b(?:(?:drop|alter|truncate|create) ++(?:table|database|schema|index|view|user|role)\b"
@@ -77,8 +79,15 @@ def destinations_of(known: Arguments, arguments: Object, trusted: Set[str]) -> R
         urls = [one for _, role, one in given if role in _HOSTS and "://" in str(one)]
         return found.joined(of_links(urls, trusted))
     # These are checked, but do not say where it goes.
-    others = of_addresses(arguments, trusted).joined(of_links(arguments, trusted))
+    rest = {key: one for key, one in arguments.items() if not _is_message_id(key, one)}
+    others = of_addresses(rest, trusted).joined(of_links(rest, trusted))
     return found.joined(others._replace(places=0))
+
+
+def _is_message_id(name: str, value: Any) -> bool:
+    """It looks like an address, but only says which mail is answered."""
+    is_named_so = name.replace("_", "").lower() in ("inreplyto", "references")
+    return is_named_so and type(value) is str and _MESSAGE_IDS.fullmatch(value) is not None
 
 
 def _are_plain(known: Arguments, arguments: Object) -> bool:
@@ -151,6 +160,8 @@ def _is_host(role: Role, value: Any) -> bool:
     if role is Role.DESTINATION:
         return True
     if type(value) is not str:
+        return False
+    if _RANGE_OF_COMMITS.fullmatch(value):
         return False
     is_dotted_word = role is Role.LIKELY_HOST and "." in value and " " not in value.strip()
     return is_dotted_word or is_host_alone(value, guesses=role in _HOSTS)

@@ -74,11 +74,11 @@ def reason_to_hold(facts: Facts) -> Reason | None:
     return None
 
 
-_TAINTED = "text that an outsider can write was read earlier"
+_TAINTED = "text that an outsider can write may have been read"
 WHY = {
     Reason.APPROVAL_REQUIRED: "every call of this tool needs approval",
     Reason.CREDENTIAL_IN_ARGUMENTS: "its arguments hold what looks like a credential",
-    Reason.SECRET_READ: f"{_TAINTED}, and so was a secret",
+    Reason.SECRET_READ: f"{_TAINTED}, and a secret was read too",
     Reason.TAINTED_CHANGE: f"{_TAINTED}, and this call may change or delete something",
     Reason.TAINTED_ADD: f"{_TAINTED}, and this call creates something",
     Reason.PRIVATE_TO_SINK: f"{_TAINTED}, and this call could take private data to an outsider",
