@@ -12,6 +12,7 @@ from benchmarks import (
     calls,
     console,
     directory,
+    files,
     finding,
     inference,
     lint,
@@ -29,6 +30,7 @@ from benchmarks import (
 
 SCENARIOS = {
     "calls": calls,
+    "files": files,
     "startup": startup,
     "scale": scale,
     "shared": shared,
