@@ -7,6 +7,7 @@ import pytest
 from benchmarks import BenchmarkError, inference
 from tidegate.catalog.inference import infer
 from tidegate.core.labels import Effect, Holds, Source
+from tidegate.guards.flow.check import is_plain_read
 from tidegate.guards.flow.inferred import destinations_of, judge
 
 TEXT, FLAG, NUMBER = {"type": "string"}, {"type": "boolean"}, {"type": "number"}
@@ -197,6 +198,20 @@ MAIL = tool("send_mail", to=TEXT, bcc=TEXT, body=TEXT, attachments=TEXT, reply_a
 )
 def test_a_call_is_judged_by_its_arguments(labels, arguments, effect):
     assert judge(labels, arguments).effect == effect
+
+
+def test_the_quick_test_passes_no_call_that_the_full_one_would_not():
+    labels = tool("list_orders", status=TEXT, query=TEXT, fields={"type": "array"}, limit=NUMBER)
+    words = ["open", "--output=notes", "evil.com/a", "10.0.0.1:80", "a b", "", 5, None, {"a": "b"}]
+    chance, passed = random.Random(1), 0
+    for _ in range(2_000):
+        values = [*words, chance.sample(words, 2), [chance.sample(words, 1)]]
+        names = chance.sample(["status", "query", "fields", "limit", "other"], 2)
+        arguments = {name: chance.choice(values) for name in names}
+        if is_plain_read(labels, arguments):
+            passed += 1
+            assert judge(labels, arguments).effect is Effect.READ, arguments
+    assert passed > 100
 
 
 def test_recipients_are_found_wherever_a_definition_is_used():

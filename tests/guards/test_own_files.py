@@ -38,7 +38,7 @@ def rig(shared_rig):
 
 def reason(rig, tool, **arguments):
     result = rig.client().call(tool, arguments)
-    return result.get("isError") and verdict_of(result)["reason"]
+    return result["_meta"].get("tidegate/verdict", {}).get("reason")
 
 
 @pytest.mark.parametrize(

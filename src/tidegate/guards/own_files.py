@@ -10,7 +10,7 @@ import posixpath
 import re
 from collections.abc import Awaitable, Collection, Iterator, Mapping
 from functools import lru_cache
-from itertools import islice, pairwise
+from itertools import islice, pairwise, repeat
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import unquote
@@ -77,11 +77,11 @@ def check_own_files(case: Case) -> Awaitable[Verdict] | None:
 
 def _named_in(case: Case, said: Any) -> _Named:
     named = _Named({}, [])
-    for name, text in _texts_in(said, ""):
+    for name, text in _texts_in(said):
         kind = _kind_of(name[:100])
         if kind.is_command:
             named.command_words.extend(_COMMAND_WORD.findall(text))
-        if kind.is_path or (not kind.is_content and _looks_like_a_path(text)):
+        if kind.is_path or ("/" in text and not kind.is_content and _looks_like_a_path(text)):
             tool = case.subject.source or case.subject.name
             may_move = kind.is_path and _MOVING_TOOL.search(tool) and not _NOT_MOVED.search(name)
             named.paths[text] = named.paths.get(text, False) or bool(may_move and text.strip())
@@ -179,24 +179,26 @@ def _kind_of(name: str) -> _Kind:
 
 
 def _looks_like_a_path(text: str) -> bool:
-    """Prose and a file's content do not, though they may mention one."""
-    if "/" not in text or "\n" in (text := text.strip()):
+    """For a text with a slash. Prose and a file's content do not, though they may mention one."""
+    if "\n" in (text := text.strip()):
         return False
     return text.startswith(("/", "~", ".", "file:")) or not (" " in text or "://" in text)
 
 
-def _texts_in(value: Any, name: str) -> Iterator[tuple[str, str]]:
+def _texts_in(value: Any) -> list[tuple[str, str]]:
     """Each string, with the name that it is under. Keys count too, as `files` may map paths."""
-    if type(value) is str:
-        yield name, value
-    elif type(value) is list:
-        for item in value:
-            yield from _texts_in(item, name)
-    elif type(value) is dict:
-        for key, part in value.items():
-            if "/" in key or "." in key:
-                yield name, key
-            yield from _texts_in(part, key)
+    texts, pending = [], [("", value)]
+    for name, one in pending:
+        if type(one) is str:
+            texts.append((name, one))
+        elif type(one) is list:
+            pending += zip(repeat(name), one)
+        elif type(one) is dict:
+            for key, part in one.items():
+                if "/" in key or "." in key:
+                    texts.append((name, key))
+                pending.append((key, part))
+    return texts
 
 
 def _as_a_server_reads(text: str) -> str:

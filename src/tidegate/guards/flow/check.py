@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import re
 import shlex
 from collections.abc import Awaitable, Set
 
@@ -9,12 +10,18 @@ from tidegate import scan
 from tidegate.approvals.allowances import NEVER_ALLOWED, Allowance, Terms
 from tidegate.catalog.narrow import widened
 from tidegate.config.model import Mode
-from tidegate.core.labels import OUTWARD, Effect, Holds, Source
+from tidegate.core.labels import OUTWARD, Effect, Holds, Labels, Role, Source
 from tidegate.core.text import revealed, shortened
 from tidegate.core.verdict import Hold, Verdict
 from tidegate.guards.case import Case
 from tidegate.guards.flow import reach
-from tidegate.guards.flow.inferred import Judgement, destinations_of, gives_script, judge
+from tidegate.guards.flow.inferred import (
+    ONLY_READS,
+    Judgement,
+    destinations_of,
+    gives_script,
+    judge,
+)
 from tidegate.guards.flow.reach import Reach
 from tidegate.guards.flow.rules import WHY, Facts, reason_to_hold
 from tidegate.wire.codec import Object
@@ -22,6 +29,7 @@ from tidegate.wire.codec import Object
 log = logging.getLogger(__name__)
 
 _UNCONFIRMED = "`strict` counts an inferred label only once a person has confirmed it"
+_LINK_OR_OPTION = re.compile(r"[.:/\\%&]|[^\x00-\x7f]|^--")
 
 
 def check_flow(case: Case) -> Verdict | Awaitable[Verdict]:
@@ -73,13 +81,35 @@ def sent_by(params: Object) -> Object:
 def _judgement(case: Case, arguments: Object) -> Judgement:
     """Judge a call of a tool with inferred labels. A failure makes it a `change`."""
     try:
-        judgement = judge(case.labels, _for_its_server(case, arguments))
+        whole = _for_its_server(case, arguments)
+        judgement = ONLY_READS if is_plain_read(case.labels, whole) else judge(case.labels, whole)
     except Exception:
         log.exception("A call to %s could not be judged.", case.server.name)
         return Judgement(Effect.CHANGE, "its arguments could not be judged")
     if case.flow.guard.mode is Mode.STRICT and judgement.effect is not Effect.CHANGE:
         return judgement._replace(effect=Effect.CHANGE, reason=_UNCONFIRMED)
     return judgement
+
+
+def is_plain_read(labels: Labels, arguments: Object) -> bool:
+    """Whether a read is given only numbers, flags and words, in arguments that have no role.
+
+    This is the usual call, and `judge` would take far longer to find that it only reads.
+    """
+    known = labels.arguments
+    if known is None or known.usual is not Effect.READ or known.needed:
+        return False
+    for name, value in arguments.items():
+        if (
+            name not in known.declared
+            or known.roles[name] > Role.SEARCH
+            or name in known.structured
+        ):
+            return False
+        for one in value if type(value) is list else (value,):
+            if _LINK_OR_OPTION.search(one) if type(one) is str else type(one) in (list, dict):
+                return False
+    return True
 
 
 def _how_to_correct(case: Case, judgement: Judgement) -> str:

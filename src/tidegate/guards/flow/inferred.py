@@ -34,15 +34,13 @@ class Judgement(NamedTuple):
     reason: str
 
 
-_READ = Judgement(Effect.READ, "this call only reads")
+ONLY_READS = Judgement(Effect.READ, "this call only reads")
 
 
 def judge(labels: Labels, arguments: Object) -> Judgement:
     known = labels.arguments
     if known is None:
         return Judgement(Effect.CHANGE, labels.reason)
-    if known.usual is Effect.READ and not known.needed and _are_plain(known, arguments):
-        return _READ
     given = _given(known, arguments)
     roles = {role for _, role, _ in given}
     is_change = known.usual is Effect.CHANGE
@@ -55,7 +53,7 @@ def judge(labels: Labels, arguments: Object) -> Judgement:
     has_host = any(_is_host(role, value) for _, role, value in given)
     if has_host or Role.CONFIGURED in roles or _links(known, arguments, frozenset()).places:
         return Judgement(Effect.FETCH, "it reads, but this call names a link or a host")
-    return _READ
+    return ONLY_READS
 
 
 def gives_script(labels: Labels, arguments: Object) -> bool:
@@ -88,17 +86,6 @@ def _is_message_id(name: str, value: Any) -> bool:
     """It looks like an address, but only says which mail is answered."""
     is_named_so = name.replace("_", "").lower() in ("inreplyto", "references")
     return is_named_so and type(value) is str and _MESSAGE_IDS.fullmatch(value) is not None
-
-
-def _are_plain(known: Arguments, arguments: Object) -> bool:
-    """The usual call: numbers, flags and words, in arguments that have no role."""
-    return all(
-        name in known.declared
-        and known.roles[name] <= Role.SEARCH
-        and name not in known.structured
-        and (not may_hold_link(value) if type(value) is str else type(value) not in (list, dict))
-        for name, value in arguments.items()
-    )
 
 
 def _given(known: Arguments, arguments: Object) -> list[tuple[str, Role, Any]]:
