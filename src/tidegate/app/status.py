@@ -12,12 +12,13 @@ from tidegate.core.principal import LOCAL
 from tidegate.wire.codec import Object
 
 _OWNER = Caller(LOCAL, PLAIN_CLIENT)
+_NOT_SHOWN = ("failure", "awaiting_review")
 
 
 def status_of(gateway: Gateway, url: str | None, started_at: str) -> Object:
     pipeline, fault = gateway.pipeline, gateway.keeper.trail.fault
     servers = [
-        asdict(server.health())
+        {key: value for key, value in asdict(server.health()).items() if key not in _NOT_SHOWN}
         | {
             "output": server.dialer.output.lines(),
             "labels": label_rows(

@@ -16,10 +16,9 @@ from tidegate.cli.local import local_gateway
 from tidegate.cli.terminal import show, show_json
 from tidegate.config import Config, ServerConfig
 from tidegate.core.errors import UserError
-from tidegate.wire import jsonrpc
-from tidegate.wire.codec import Object
+from tidegate.wire.codec import MalformedJson, Object, TooDeep, decode
 from tidegate.wire.content import is_media, is_only_structured
-from tidegate.wire.jsonrpc import RpcError
+from tidegate.wire.jsonrpc import MAX_REQUEST_DEPTH
 
 
 def call(
@@ -57,12 +56,11 @@ async def _whole_result(config: Config, data: Path | None, params: Object) -> Ob
 
 def parsed_arguments(arguments: str) -> Object:
     example = """like '{"order_id": 1001}'"""
+    text = sys.stdin.buffer.read() if arguments == "-" else os.fsencode(arguments)
     try:
-        value = jsonrpc.parse(
-            sys.stdin.buffer.read() if arguments == "-" else os.fsencode(arguments)
-        )
-    except RpcError as error:
-        problem = error.message.removeprefix("The message is ")
+        value = decode(text, MAX_REQUEST_DEPTH)
+    except (TooDeep, MalformedJson) as error:
+        problem = f"{error}." if isinstance(error, TooDeep) else f"not JSON: {error}."
         raise UserError(
             f"The arguments are {problem} Quote them for the shell, {example}."
         ) from None

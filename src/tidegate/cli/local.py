@@ -9,7 +9,8 @@ from tidegate.config import Config, data_directory
 from tidegate.core.call import Call, Caller
 from tidegate.core.errors import UserError
 from tidegate.core.principal import LOCAL
-from tidegate.wire.codec import Object
+from tidegate.core.verdict import UNKNOWN_KEY
+from tidegate.wire.codec import Object, value_at
 from tidegate.wire.jsonrpc import INTERNAL_ERROR, RpcError
 
 Request = Callable[[str, Object], Awaitable[Object]]
@@ -36,7 +37,7 @@ async def local_gateway(config: Config, data: Path | None) -> AsyncIterator[Requ
         try:
             yield request
         except RpcError as error:
-            is_unknown = error.message.startswith("Unknown tool")
+            is_unknown = value_at(error.body, ("data", UNKNOWN_KEY)) == "tool"
             advice = ". `tidegate tools` shows the names." if is_unknown else ""
             raise UserError(error.message + advice) from None
 

@@ -13,7 +13,7 @@ from tidegate.clients.keys import working_key
 from tidegate.clients.records import Records
 from tidegate.clients.roster import CLIENTS, Client
 from tidegate.clients.survey import ClientFile, Survey, read_file, survey
-from tidegate.config.clients.entries import reason_to_skip
+from tidegate.config.clients.entries import is_disabled
 from tidegate.config.clients.layout import Entry
 from tidegate.config.document import ConfigError
 from tidegate.config.locations import Home, anchored
@@ -93,7 +93,7 @@ def _direct_entries(file: ClientFile) -> Iterator[tuple[Entry, str]]:
     """Each with its fix, if connecting again would not move it."""
     for entry in file.entries:
         with suppress(ConfigError):
-            if reason_to_skip(entry) == "it is disabled":
+            if is_disabled(entry):
                 continue
         if launcher.leads_to_a_gateway(entry.node, ()):
             continue

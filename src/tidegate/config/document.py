@@ -34,6 +34,10 @@ def unreadable(
     return ConfigError(path, None, f"cannot read the file: {error.strerror}", remedy)
 
 
+class SkipNote(str):
+    """A note that servers were left out on purpose, which calls for no warning."""
+
+
 @dataclass(frozen=True)
 class Node:
     path: Path
@@ -64,6 +68,9 @@ class Node:
 
     def note(self, remark: str) -> str:
         return printable(f"{self.path}:{self.line}: {remark}.")
+
+    def skipped(self, what: str) -> SkipNote:
+        return SkipNote(self.note(f"skipped {what}"))
 
     def scalar(self) -> str:
         if self.kind == "null":

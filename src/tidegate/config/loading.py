@@ -108,7 +108,7 @@ def _read_clients(root: Node, environ: Mapping[str, str]) -> Config:
     for entry in find_entries(root, environ, notes):
         try:
             if reason := reason_to_skip(entry):
-                notes.append(entry.node.note(f"skipped server {entry.node.label}: {reason}"))
+                notes.append(entry.node.skipped(f"server {entry.node.label}: {reason}"))
             else:
                 _admit(entry.node, read_client_server(entry, notes), servers, notes)
         except ConfigError as error:
@@ -145,7 +145,7 @@ def _admit(
     entry: Node, server: ServerConfig, servers: dict[str, ServerConfig], notes: list[str]
 ) -> None:
     if isinstance(server.address, Command) and _serves(server.address, entry.path):
-        notes.append(entry.note(f"skipped server {entry.label}: it is this gateway"))
+        notes.append(entry.skipped(f"server {entry.label}: it is this gateway"))
     else:
         check_names(entry, server, servers.values())
         servers[server.name] = server

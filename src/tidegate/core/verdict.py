@@ -10,6 +10,8 @@ from tidegate.wire.revisions import GATEWAY_META
 
 VERDICT_KEY = GATEWAY_META + "verdict"
 WARNING_KEY = GATEWAY_META + "warning"
+UNKNOWN_KEY = GATEWAY_META + "unknown"
+"""In an error's data: `tool` or `prompt`, whether there is none of that name or it is withheld."""
 MAY_HAVE_RUN = "The call may have run: check what it did before you repeat it."
 
 

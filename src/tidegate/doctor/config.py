@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from tidegate.config.document import SkipNote
 from tidegate.core.advice import Advice, Level
 from tidegate.doctor.report import Fine, Outcome
 from tidegate.doctor.survey import Survey
@@ -15,7 +16,7 @@ def check_config(survey: Survey) -> Iterator[Outcome]:
     for name, problem in config.unusable.items():
         yield advice_from("error", "config_invalid", name, problem, "Correct or remove the entry.")
     for note in config.notes:
-        level: Level = "note" if ": skipped " in note else "warning"
+        level: Level = "note" if isinstance(note, SkipNote) else "warning"
         yield advice_from(level, "config_remark", path, note, _IF_NOT_MEANT)
     if not config.servers:
         example = on_server("NAME", url="https://mcp.example.com/mcp")

@@ -23,10 +23,6 @@ def check_pins(survey: Survey) -> Iterator[Outcome]:
         yield Fine("pins", "No definition waits for review.")
 
 
-def is_withheld_by_pins(reason: str) -> bool:
-    return "`tidegate pins`" in reason
-
-
 def _waiting(survey: Survey, name: str) -> Iterator[Advice]:
     fix = f"Read them with {survey.command('pins', 'show', name)}, and accept what is right."
     if survey.config.servers[name].locked is not None:
@@ -43,8 +39,7 @@ def _not_in_the_lock(survey: Survey) -> Iterator[Advice]:
     """Accepted here, and so in no review, while the lock still has the old ones."""
     in_review = {one.server for one in survey.reviews}
     for name, seen in survey.ready.items():
-        withheld = [one for one, why in seen.health.withheld.items() if is_withheld_by_pins(why)]
-        names = [*seen.health.changed, *withheld]
+        names = [*seen.health.changed, *seen.health.awaiting_review]
         if names and name not in in_review and survey.config.servers[name].locked is not None:
             problem = f"The lock does not have these as they are now: {named(names)}."
             fix = f"Run {survey.command('lock')}."

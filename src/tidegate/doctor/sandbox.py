@@ -12,8 +12,7 @@ from tidegate.core.advice import Advice
 from tidegate.doctor.report import Fine, Outcome
 from tidegate.doctor.survey import Survey
 from tidegate.doctor.wording import as_yaml, named, on_server
-from tidegate.upstream.errors import Unavailable
-from tidegate.upstream.process.sandbox.bubblewrap import Bubblewrap
+from tidegate.upstream.process.sandbox.bubblewrap import Bubblewrap, NoSandbox
 
 _SUBJECT = "sandbox"
 _PARTS = re.compile("[=,]|:(?=/)")
@@ -60,9 +59,8 @@ def _unconfined(commands: dict[str, Command]) -> Advice:
     )
     try:
         Bubblewrap()
-    except Unavailable as error:
-        obstacle = str(error).removeprefix("cannot start: ").replace(", or remove `sandbox`", "")
-        fix = f"Run each in a container, or behind a `url` as another user. Here, {obstacle}."
+    except NoSandbox as error:
+        fix = f"Run each in a container, or behind a `url` as another user. Here, {error.obstacle}."
     else:
         entries = {name: {"sandbox": _suggested(one)} for name, one in commands.items()}
         fix = (

@@ -5,17 +5,17 @@ from collections.abc import Iterator
 from tidegate.core.advice import Advice
 from tidegate.core.text import printable
 from tidegate.doctor.failures import advice_on_failure, with_output
-from tidegate.doctor.pins import is_withheld_by_pins
 from tidegate.doctor.report import Fine, Outcome
 from tidegate.doctor.survey import Survey
 from tidegate.doctor.wording import MOST_NAMES, on_server
-from tidegate.upstream.health import STILL_LISTING, Health
+from tidegate.upstream.errors import FailureCode
+from tidegate.upstream.health import Health
 
 
 def check_servers(survey: Survey) -> Iterator[Outcome]:
     for seen in survey.servers.values():
         health = seen.health
-        if health.state == "starting" or health.problem == STILL_LISTING:
+        if health.state == "starting" or health.failure is FailureCode.STILL_LISTING:
             yield _silent(survey, health)
         elif health.state == "failed":
             yield advice_on_failure(survey, health)
@@ -67,7 +67,9 @@ def _listed(survey: Survey, health: Health) -> Outcome:
 
 
 def _left_out(health: Health) -> Iterator[Advice]:
-    faulty = [(one, why) for one, why in health.withheld.items() if not is_withheld_by_pins(why)]
+    faulty = [
+        (one, why) for one, why in health.withheld.items() if one not in health.awaiting_review
+    ]
     if faulty:
         reasons = "".join(f"\n  {one}: {why}" for one, why in faulty[:MOST_NAMES])
         more = f"\n  and {len(faulty) - MOST_NAMES:,} more" if len(faulty) > MOST_NAMES else ""

@@ -18,7 +18,8 @@ from tidegate.core.errors import UserError
 from tidegate.core.principal import LOCAL
 from tidegate.endpoint.control import command_all
 from tidegate.guards.blocks import Blocks
-from tidegate.upstream.health import STILL_LISTING, Health
+from tidegate.upstream.errors import FailureCode
+from tidegate.upstream.health import Health
 from tidegate.upstream.server import Server
 from tidegate.wire.codec import Object
 
@@ -125,7 +126,7 @@ async def _see_all(gateway: Gateway, patience: float) -> dict[str, Seen]:
 
 async def _once_settled(server: Server) -> Seen:
     await server.settle()
-    while server.health().problem == STILL_LISTING:
+    while server.failure is FailureCode.STILL_LISTING:
         await asyncio.sleep(0.1)
     return _as_it_is(server)
 

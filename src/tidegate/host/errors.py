@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from tidegate.core.errors import UserError
-from tidegate.core.verdict import VERDICT_KEY
+from tidegate.core.verdict import UNKNOWN_KEY, VERDICT_KEY
 from tidegate.wire.codec import value_at
 from tidegate.wire.jsonrpc import RpcError
 
@@ -19,6 +19,12 @@ class TidegateError(Exception):
     """The JSON-RPC error's, if it was one."""
     verdict: dict[str, Any] | None = None
     """Why the gateway stopped the request, if it did."""
+    _is_unknown_tool = False
+
+
+def is_unknown_tool(error: TidegateError) -> bool:
+    """Whether the gateway has no tool of that name for this caller."""
+    return error._is_unknown_tool
 
 
 @contextmanager
@@ -31,4 +37,5 @@ def as_api_errors() -> Iterator[None]:
         error = TidegateError(refusal.message)
         error.code = refusal.code
         error.verdict = value_at(refusal.body, ("data", VERDICT_KEY))
+        error._is_unknown_tool = value_at(refusal.body, ("data", UNKNOWN_KEY)) == "tool"
         raise error from None

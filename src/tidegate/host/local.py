@@ -20,7 +20,8 @@ from tidegate.host.handlers import Handlers
 from tidegate.host.host import Host, host_of
 from tidegate.pipeline import Pipeline
 from tidegate.pipeline.rounds import converse
-from tidegate.upstream.health import STILL_LISTING, Health
+from tidegate.upstream.errors import FailureCode
+from tidegate.upstream.health import Health
 from tidegate.wire.codec import Object, encode
 from tidegate.wire.revisions import Era
 
@@ -58,7 +59,7 @@ def folder_for(config: Config, data: AnyPath | None) -> Path:
 
 
 def log_trouble(health: Health) -> None:
-    if health.state == "failed" and health.problem != STILL_LISTING:
+    if health.state == "failed" and health.failure is not FailureCode.STILL_LISTING:
         log.warning("%s", printable(_failure_of(health)))
 
 
@@ -87,7 +88,7 @@ async def started(gateway: Gateway) -> None:
     for server in pipeline.fleet.servers.values():
         with suppress(TimeoutError):
             async with asyncio.timeout(server.config.start_timeout):
-                while server.problem == STILL_LISTING:
+                while server.failure is FailureCode.STILL_LISTING:
                     await asyncio.sleep(0.1)
     healths = [server.health() for server in pipeline.fleet.servers.values()]
     problems = [_failure_of(health) for health in healths if health.state == "failed"]

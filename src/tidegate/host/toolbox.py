@@ -7,7 +7,7 @@ from tidegate.catalog.naming import SEPARATOR
 from tidegate.core.text import shortened
 from tidegate.host import functions
 from tidegate.host.client import Client
-from tidegate.host.errors import TidegateError
+from tidegate.host.errors import TidegateError, is_unknown_tool
 from tidegate.host.results import failure
 from tidegate.pipeline.search.definitions import CALL_TOOLS, NOT_IN_A_BATCH, SEARCH_TOOLS
 from tidegate.wire.codec import Object
@@ -47,7 +47,7 @@ class Toolbox:
         return tool["name"], arguments
 
     def advice_on(self, name: str, error: TidegateError) -> Object:
-        if not str(error).startswith("Unknown tool"):
+        if not is_unknown_tool(error):
             return failure(str(error))
         if self._searches and name == SEARCH_TOOLS:
             return failure(NOT_IN_A_BATCH)

@@ -14,7 +14,7 @@ from tidegate.core.call import Call, Caller, Exposure
 from tidegate.core.labels import Holds, Labels
 from tidegate.core.subject import Subject
 from tidegate.core.text import shortened
-from tidegate.core.verdict import Stopped
+from tidegate.core.verdict import UNKNOWN_KEY, Stopped
 from tidegate.guards.access import Access
 from tidegate.pipeline.refusals import Unknown, failure, no_resource
 from tidegate.upstream.errors import UpstreamError
@@ -184,8 +184,8 @@ class Router:
                 label = server.uri_label if caller.server is None and _has_resources(server) else ""
                 return Target(server, item.subject, call, {"name": item.name}, item, label)
             is_withheld = True
-        problem = f"Unknown {kind[:-1]}: {shortened(name, 200)}"
-        raise failed or Unknown(INVALID_PARAMS, problem, is_withheld=is_withheld)
+        problem, data = f"Unknown {kind[:-1]}: {shortened(name, 200)}", {UNKNOWN_KEY: kind[:-1]}
+        raise failed or Unknown(INVALID_PARAMS, problem, data, is_withheld=is_withheld)
 
     async def _completed(self, call: Call) -> Target:
         reference: Any = call.params.get("ref")

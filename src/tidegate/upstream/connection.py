@@ -70,7 +70,8 @@ class Connection:
     ) -> Any:
         """Send a request, once, and wait for its result. Cancelling this cancels it there."""
         if self.ended.done():
-            raise Stale(str(self.ended.result()))
+            cause = self.ended.result()
+            raise Stale(str(cause), cause.code)
         exchange = Exchange(next(self._ids), method, party, self._loop)
         message = jsonrpc.request(
             exchange.id, method, self._addressed(params, exchange, capabilities)

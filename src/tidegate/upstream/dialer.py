@@ -7,7 +7,14 @@ from contextlib import asynccontextmanager, suppress
 from tidegate.config.model import Command, Remote, ServerConfig
 from tidegate.core.call import Traits
 from tidegate.upstream.connection import Connection
-from tidegate.upstream.errors import Disconnected, Refused, Stale, Unavailable, UpstreamError
+from tidegate.upstream.errors import (
+    Disconnected,
+    FailureCode,
+    Refused,
+    Stale,
+    Unavailable,
+    UpstreamError,
+)
 from tidegate.upstream.exchange import Patience
 from tidegate.upstream.handshake import OtherEra, begin_modern, discover, initialize
 from tidegate.upstream.http.credential import Credential
@@ -165,11 +172,13 @@ class Dialer:
                     # A process that was gone before it was written to is about to say why.
                     await asyncio.wait([connection.ended], timeout=1)
                     cause = connection.ended.result() if connection.ended.done() else stale
-                    raise Disconnected(str(cause)) from None
+                    raise Disconnected(str(cause), cause.code) from None
         except BaseException as error:
             await connection.close()
             if isinstance(error, TimeoutError):
-                raise Unavailable(f"did not start within {limit:g} s (start_timeout)") from None
+                raise Unavailable(
+                    f"did not start within {limit:g} s (start_timeout)", FailureCode.START_TIMEOUT
+                ) from None
             raise
 
 

@@ -1,8 +1,30 @@
 """How reaching a server goes wrong. Each message completes a sentence about "the server"."""
 
+from enum import StrEnum, auto
+
 from tidegate.core.verdict import Reason
 
 _TURNED_AWAY_UNREAD = (301, 401, 403, 404, 405, 406, 407, 408, 411, 413, 415, 421, 429, 431)
+
+
+class FailureCode(StrEnum):
+    """Why a server is not ready, for code that acts on the cause. `doctor` prints the values."""
+
+    SERVER_FAILED = auto()
+    """Whatever is none of the others."""
+    PROGRAM_MISSING = auto()
+    PROGRAM_UNUSABLE = auto()
+    CWD_MISSING = auto()
+    LOCK_MISMATCH = auto()
+    SANDBOX_FAILED = auto()
+    INSTALL_FAILED = auto()
+    SERVER_EXITS = auto()
+    TLS_FAILED = auto()
+    UNREACHABLE = auto()
+    CREDENTIALS_REFUSED = auto()
+    WRONG_URL = auto()
+    START_TIMEOUT = auto()
+    STILL_LISTING = "server_silent"
 
 
 class UpstreamError(Exception):
@@ -11,6 +33,10 @@ class UpstreamError(Exception):
     reason = Reason.SERVER_FAILED
     may_have_run = True
     quotes_server = False
+
+    def __init__(self, problem: str, code: FailureCode = FailureCode.SERVER_FAILED) -> None:
+        super().__init__(problem)
+        self.code = code
 
 
 class Objected(UpstreamError):
@@ -45,8 +71,12 @@ class Unreachable(Unavailable):
 class SignInNeeded(Unavailable):
     reason = Reason.SIGN_IN_REQUIRED
 
-    def __init__(self, problem: str = "needs the user's own account") -> None:
-        super().__init__(problem)
+    def __init__(
+        self,
+        problem: str = "needs the user's own account",
+        code: FailureCode = FailureCode.SERVER_FAILED,
+    ) -> None:
+        super().__init__(problem, code)
 
 
 class Changed(Unavailable):
@@ -67,6 +97,10 @@ class Refused(UpstreamError):
         elif 300 <= status < 400:
             detail = "put its final address in the config"
         super().__init__(f"answered HTTP {status}" + (f": {detail}" if detail else ""))
+        if status in (401, 403):
+            self.code = FailureCode.CREDENTIALS_REFUSED
+        elif 300 <= status < 400 or status in (400, 404, 405):
+            self.code = FailureCode.WRONG_URL
         self.status = status
         self.detail = detail
         self.may_have_run = status not in _TURNED_AWAY_UNREAD
@@ -75,7 +109,8 @@ class Refused(UpstreamError):
 def unavailable(cause: UpstreamError | str | None) -> Unavailable:
     """For a request that was not sent, because of what went wrong before it."""
     error = (SignInNeeded if isinstance(cause, SignInNeeded) else Unavailable)(str(cause))
-    error.quotes_server = isinstance(cause, UpstreamError) and cause.quotes_server
+    if isinstance(cause, UpstreamError):
+        error.code, error.quotes_server = cause.code, cause.quotes_server
     return error
 
 

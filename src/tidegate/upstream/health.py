@@ -8,11 +8,12 @@ from itertools import zip_longest
 from typing import Literal, NamedTuple
 
 from tidegate.catalog.kinds import Kind
-from tidegate.catalog.pins.rules import Entry
+from tidegate.catalog.pins.rules import AwaitsReview, Entry
 from tidegate.catalog.shelf import Shelf
 from tidegate.config.model import ServerConfig
 from tidegate.core.labels import Effect, Source
 from tidegate.core.text import counted, printable, redacted, shortened, some_of
+from tidegate.upstream.errors import FailureCode
 
 State = Literal["starting", "ready", "failed", "personal"]
 """`personal` says that it answers only to each person's own account."""
@@ -22,9 +23,6 @@ def still_listing(kind: Kind) -> str:
     return f"has yet to list its {kind}"
 
 
-STILL_LISTING = still_listing(Kind.TOOLS)
-
-
 @dataclass(frozen=True)
 class Health:
     name: str
@@ -32,10 +30,14 @@ class Health:
     revision: str | None = None
     counts: Mapping[str, int] = field(default_factory=dict)
     problem: str | None = None
+    failure: FailureCode | None = None
+    """The cause that `problem` describes."""
     output: tuple[str, ...] = ()
     """The last lines that it printed, where they may explain something."""
     repaired: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     withheld: Mapping[str, str] = field(default_factory=dict)
+    awaiting_review: tuple[str, ...] = ()
+    """Those of `withheld` that only the pins hold back."""
     unmatched: Mapping[str, str | None] = field(default_factory=dict)
     """Tools that the config names and the server does not, each with the nearest that it has."""
     known_as: str | None = None
@@ -96,6 +98,9 @@ def with_lists(
         counts={kind.value: len(shelf.by_name) for kind, shelf in shelves.items()},
         repaired={printable(safe(item.name)): item.repairs for item in items if item.repairs},
         withheld={safe(name): safe(why) for name, why in {**withheld, **health.withheld}.items()},
+        awaiting_review=tuple(
+            safe(name) for name, why in withheld.items() if isinstance(why, AwaitsReview)
+        ),
         unmatched={name: nearest and safe(nearest) for name, nearest in unmatched.items()},
         # Plain dicts, as `asdict` garbles a Counter.
         label_sources=dict(Counter(str(one.source) for one in labels.values())),

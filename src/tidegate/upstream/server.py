@@ -25,7 +25,14 @@ from tidegate.upstream.accounts.credentials import Anonymous, Renewing, credenti
 from tidegate.upstream.calling import Calls
 from tidegate.upstream.connection import Connection
 from tidegate.upstream.dialer import Dialer
-from tidegate.upstream.errors import Stale, TimedOut, Unavailable, UpstreamError, unavailable
+from tidegate.upstream.errors import (
+    FailureCode,
+    Stale,
+    TimedOut,
+    Unavailable,
+    UpstreamError,
+    unavailable,
+)
 from tidegate.upstream.handshake import self_description
 from tidegate.upstream.health import Health, State, still_listing, with_lists
 from tidegate.upstream.instance import Instance
@@ -82,6 +89,7 @@ class Server:
         self._unlisted: dict[str, str] = {}
         self.revision: str | None = None
         self.problem: str | None = None
+        self.failure: FailureCode | None = None
         self.about = ""
         """What it says that it is. That is not pinned, so no model may be shown it."""
         self._first_outcome = asyncio.Event()
@@ -143,8 +151,10 @@ class Server:
         for live in self._first.all_lists():
             await live.caught_up(until)
             await live.shelved()
-            if live.kind is Kind.TOOLS and not (live.shelf or live.settled.is_set()):
-                self.problem = self.problem or still_listing(live.kind)
+            if live.kind is Kind.TOOLS and not (
+                live.shelf or live.settled.is_set() or self.problem
+            ):
+                self.problem, self.failure = still_listing(live.kind), FailureCode.STILL_LISTING
         await self._pinning.wait(_LISTS_WAIT)
         self.has_settled = True
         self._on_health(self)
@@ -247,7 +257,14 @@ class Server:
     def health(self) -> Health:
         is_well = self.has_settled and not self.problem
         output = () if is_well else tuple(self.dialer.output.lines())
-        health = Health(self.name, self.state, self.revision, problem=self.problem, output=output)
+        health = Health(
+            self.name,
+            self.state,
+            self.revision,
+            problem=self.problem,
+            failure=self.failure,
+            output=output,
+        )
         health = replace(health, withheld=self._unlisted, known_as=self.stock.labeller.known_as)
         shelves = {kind: self._samples.first(kind) for kind in Kind}
         return with_lists(health, self.config, shelves, self.instructions())
@@ -269,7 +286,7 @@ class Server:
         ]
 
     def take_reach(self, error: UpstreamError | None) -> None:
-        self._set_problem(self.explain(error) if error else None)
+        self._set_problem(error)
 
     def take_start(self, instance: Instance, connection: Connection) -> None:
         if not self._pool.may_be_shared(instance):
@@ -284,16 +301,15 @@ class Server:
     def take_failure(self, instance: Instance, error: UpstreamError) -> None:
         self._first_outcome.set()
         if not isinstance(error, Stale) or instance.supervisor.failures > 1:
-            self._set_problem(self.explain(error))
+            self._set_problem(error)
 
     def take_list(self, instance: Instance, fetched: LiveList, has_changed: bool) -> None:
         kind, shelf = fetched.kind, fetched.shelf
-        error, problem = fetched.error, self.problem
+        error = fetched.error
         # A server with one thread lists nothing while it is at work.
-        if not (isinstance(error, Stale) or (isinstance(error, TimedOut) and instance.calls)):
-            if kind is Kind.TOOLS:
-                problem = self.explain(error) if error else None
-            elif error:
+        is_passing = isinstance(error, Stale) or (isinstance(error, TimedOut) and instance.calls)
+        if not is_passing and kind is not Kind.TOOLS:
+            if error:
                 self._unlisted[f"its {kind}"] = f"it {self.explain(error)}"
             else:
                 self._unlisted.pop(f"its {kind}", None)
@@ -302,7 +318,8 @@ class Server:
         )
         if is_another and fetched.is_first:
             self._tell(kind, lambda who: self._pool.routed(who) in (None, instance))
-        self._set_problem(problem)
+        if not is_passing and kind is Kind.TOOLS:
+            self._set_problem(error)
         is_late = shelf and shelf.by_name and self._was_listed_without(instance)
         if shelf and has_changed and (not fetched.is_first or is_late):
             self._tell(kind, lambda who: self._concerns(instance, who))
@@ -341,7 +358,8 @@ class Server:
         routed = self._pool.routed(caller)
         return routed is instance or (routed is None and instance.scope in (NOBODY_YET, EVERYONE))
 
-    def _set_problem(self, problem: str | None) -> None:
+    def _set_problem(self, error: UpstreamError | None) -> None:
+        problem, self.failure = (self.explain(error), error.code) if error else (None, None)
         if problem != self.problem:
             self.problem = problem
             if self.has_settled and not self._is_closing:

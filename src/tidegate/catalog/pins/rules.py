@@ -25,6 +25,10 @@ class Entry(NamedTuple):
     """The server now has another, so calls wait."""
 
 
+class AwaitsReview(str):
+    """Why a definition is withheld, where a person can end that by accepting it."""
+
+
 class Listing(NamedTuple):
     entries: list[Entry]
     withheld: dict[str, str]
@@ -132,12 +136,12 @@ def _entry(
         former = sighting.former.get(accepted or "")
         if not former or not (locked is None or former.is_in(locked)):
             why = "has not been accepted" if locked is None else "is not in the lock"
-            return f"it {why}. {_ACCEPT}"
+            return AwaitsReview(f"it {why}. {_ACCEPT}")
         one = former
     is_vouched_for = locked is not None or one.digest in pinned.reviewed
     findings = frozenset() if is_vouched_for else terms.findings_of(one)
     if findings and terms.mode == Mode.STRICT:
-        return f"the scan flags it ({', '.join(sorted(findings))}). {_ACCEPT}"
+        return AwaitsReview(f"the scan flags it ({', '.join(sorted(findings))}). {_ACCEPT}")
     return Entry(one.raw, one.digest, findings, has_changed)
 
 

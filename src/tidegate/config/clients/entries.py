@@ -18,16 +18,20 @@ _SHELLS = ("sh", "bash", "zsh", "dash", "ksh", "fish")
 _HELPERS = ("headersHelper", "http_headers_helper")
 
 
+def is_disabled(entry: Entry) -> bool:
+    disabled, enabled = entry.node.get("disabled"), entry.node.get("enabled")
+    return bool(
+        entry.switched_off
+        or (disabled and entry.variables.flag(disabled))
+        or (enabled and not entry.variables.flag(enabled))
+    )
+
+
 def reason_to_skip(entry: Entry) -> str | None:
-    node, variables = entry.node, entry.variables
+    node = entry.node
     if node.name == "tidegate":
         return "it is this gateway"
-    disabled, enabled = node.get("disabled"), node.get("enabled")
-    if (
-        entry.switched_off
-        or (disabled and variables.flag(disabled))
-        or (enabled and not variables.flag(enabled))
-    ):
+    if is_disabled(entry):
         return "it is disabled"
     if not node.get("command", *_URL_KEYS) and node.get("settings", "source"):
         return "it is a Zed extension, which only Zed can start"

@@ -151,7 +151,7 @@ def _claude_project(root: Node, has_servers: bool, notes: list[str]) -> Node | N
             )
         chosen = equipped[0]
     notes.extend(
-        node.note(f"skipped the servers of project {node.name}. Start there to serve them")
+        node.skipped(f"the servers of project {node.name}. Start there to serve them")
         for node in equipped
         if node is not chosen
     )

@@ -12,7 +12,7 @@ from tidegate.identity.vault import Drawer
 from tidegate.upstream.accounts.book import AccountBook
 from tidegate.upstream.accounts.challenge import Challenge, bearer_challenge
 from tidegate.upstream.accounts.sources import Source, has_expired, renewal_time
-from tidegate.upstream.errors import Refused, SignInNeeded, Unavailable, UpstreamError
+from tidegate.upstream.errors import FailureCode, Refused, SignInNeeded, Unavailable, UpstreamError
 from tidegate.upstream.fetch import FetchError
 from tidegate.wire.codec import Object
 
@@ -74,7 +74,9 @@ class Renewing:
     ) -> UpstreamError | None:
         asked = bearer_challenge(challenge) or Challenge()
         if status == 403 and self._source.account.type == "key":
-            return SignInNeeded("does not let the user's key do that (HTTP 403)")
+            return SignInNeeded(
+                "does not let the user's key do that (HTTP 403)", FailureCode.CREDENTIALS_REFUSED
+            )
         if status == 403:
             return self._step_up(asked)
         now = time.monotonic()
@@ -84,7 +86,10 @@ class Renewing:
             self._rejected, self._renew_at, self._forced_at = self._tokens["access_token"], 0, now
             return None
         if not self._source.account.is_connected_by_hand:
-            return Unavailable("refused the token that the gateway obtained for it")
+            return Unavailable(
+                "refused the token that the gateway obtained for it",
+                FailureCode.CREDENTIALS_REFUSED,
+            )
         self.wants_sign_in = True
         return SignInNeeded("no longer accepts the user's account")
 
@@ -93,7 +98,9 @@ class Renewing:
         source, tokens = self._source, self._tokens
         is_more = not set(asked.scopes) <= set(tokens.get("scopes", ()))
         if source.account.type != "oauth" or asked.error != "insufficient_scope" or not is_more:
-            return Unavailable("does not let this account do that (HTTP 403)")
+            return Unavailable(
+                "does not let this account do that (HTTP 403)", FailureCode.CREDENTIALS_REFUSED
+            )
         wanted = {"wanted": list(asked.scopes)}
         source.book.background.spawn(source.book.vault.amend(source.drawer, tokens, wanted))
         return SignInNeeded("needs more permissions on the user's account")
@@ -109,7 +116,9 @@ class Renewing:
                 self._renew_at = time.time() + _BETWEEN_FAILED_RENEWALS
                 return None
             cause = error if isinstance(error, FetchError) else "the gateway's database failed"
-            return Unavailable(f"needs a token, and none could be had: {cause}")
+            return Unavailable(
+                f"needs a token, and none could be had: {cause}", FailureCode.CREDENTIALS_REFUSED
+            )
         self._take(tokens, max(renewal_time(tokens), time.time() + 0.2))
         return None
 

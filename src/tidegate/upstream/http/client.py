@@ -13,7 +13,7 @@ from urllib.request import getproxies_environment, proxy_bypass
 
 from tidegate import __version__
 from tidegate.core.hosts import DEFAULT_PORTS, as_in_url, is_loopback
-from tidegate.upstream.errors import Unavailable, Unreachable
+from tidegate.upstream.errors import FailureCode, Unavailable, Unreachable
 from tidegate.upstream.http.connection import HttpConnection, Reader
 from tidegate.upstream.http.credential import Credential
 
@@ -149,9 +149,11 @@ class HttpClient:
                         server_hostname=host if tls else None,
                     )
         except OSError as error:
-            raise Unreachable(f"could not be reached: {_cause(error)}") from None
+            is_tls = isinstance(error, ssl.SSLError)
+            code = FailureCode.TLS_FAILED if is_tls else FailureCode.UNREACHABLE
+            raise Unreachable(f"could not be reached: {_cause(error)}", code) from None
         if connection.transport.is_closing():
-            raise Unreachable("could not be reached: it hung up at once")
+            raise Unreachable("could not be reached: it hung up at once", FailureCode.UNREACHABLE)
         return connection
 
     async def _tunnel(self, proxy: SplitResult, connection: HttpConnection) -> None:
@@ -204,9 +206,14 @@ def _proxy_for(url: SplitResult) -> SplitResult | None:
         parsed = urlsplit(proxy if "://" in proxy else f"http://{proxy}")
         _address(parsed)
     except (ValueError, KeyError):
-        raise Unavailable("is behind a proxy whose setting is no HTTP address") from None
+        raise Unavailable(
+            "is behind a proxy whose setting is no HTTP address", FailureCode.UNREACHABLE
+        ) from None
     if parsed.scheme not in DEFAULT_PORTS:
-        raise Unavailable(f"is behind a {parsed.scheme} proxy, and only HTTP proxies are supported")
+        raise Unavailable(
+            f"is behind a {parsed.scheme} proxy, and only HTTP proxies are supported",
+            FailureCode.UNREACHABLE,
+        )
     return parsed
 
 

@@ -6,7 +6,7 @@ from typing import Protocol, cast
 
 from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
 
-from tidegate.upstream.errors import Disconnected, UpstreamError
+from tidegate.upstream.errors import Disconnected, FailureCode, UpstreamError
 from tidegate.upstream.floods import BURST, pause_if_flooded
 
 Headers = dict[bytes, bytes]
@@ -57,11 +57,13 @@ class HttpConnection(asyncio.Protocol):
         try:
             self._parser.feed_data(data)
         except (HttpParserError, HttpParserUpgrade):
-            self._fail(UpstreamError("answered with something other than HTTP/1.1"))
+            self._fail(
+                UpstreamError("answered with something other than HTTP/1.1", FailureCode.WRONG_URL)
+            )
         if not self._in_body:
             self._head_size += len(data)
             if self._head_size > _MAX_HEAD:
-                self._fail(UpstreamError("answered with endless headers"))
+                self._fail(UpstreamError("answered with endless headers", FailureCode.WRONG_URL))
 
     def connection_lost(self, exc: Exception | None) -> None:
         if self.reader is None:

@@ -5,7 +5,7 @@ import shutil
 from collections.abc import Mapping
 
 from tidegate.config.model import Command
-from tidegate.upstream.errors import Unavailable
+from tidegate.upstream.errors import FailureCode, Unavailable
 
 _PROXIES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY")
 CERTIFICATES = (
@@ -32,4 +32,6 @@ def find_program(program: str, environment: Mapping[str, str]) -> str:
         return program
     if found := shutil.which(program, path=environment.get("PATH")):
         return found
-    raise Unavailable(f"cannot start: the command `{program}` was not found on PATH")
+    raise Unavailable(
+        f"cannot start: the command `{program}` was not found on PATH", FailureCode.PROGRAM_MISSING
+    )

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from tidegate.config.model import Command, Sandbox
 from tidegate.core.background import Background
-from tidegate.upstream.errors import Unavailable
+from tidegate.upstream.errors import FailureCode, Unavailable
 from tidegate.upstream.process import watchdog
 from tidegate.upstream.process.environment import environment_for, find_program
 from tidegate.upstream.process.packages.installing import installed
@@ -55,7 +55,7 @@ class Launcher:
         if command.obstacle:
             raise Unavailable(f"cannot start: {command.obstacle}")
         if command.cwd and not command.cwd.is_dir():
-            raise Unavailable("cannot start: its cwd is not a folder")
+            raise Unavailable("cannot start: its cwd is not a folder", FailureCode.CWD_MISSING)
         if command.sandbox:
             return await self._start_sandboxed(command, command.sandbox)
         if command.package:
@@ -112,7 +112,9 @@ class Launcher:
                 start_new_session=True,
             )
         except OSError as error:
-            raise Unavailable(f"cannot start `{argv[0]}`: {error.strerror}") from None
+            is_missing = isinstance(error, FileNotFoundError)
+            code = FailureCode.PROGRAM_MISSING if is_missing else FailureCode.PROGRAM_UNUSABLE
+            raise Unavailable(f"cannot start `{argv[0]}`: {error.strerror}", code) from None
         self._groups.add(process.pid)
         self._tell_watchdog(b"+%d\n" % process.pid)
         return process

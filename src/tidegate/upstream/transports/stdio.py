@@ -12,7 +12,7 @@ from typing import IO, cast
 from tidegate.config.model import Command
 from tidegate.core.background import Background
 from tidegate.core.waiting import wait_until_set
-from tidegate.upstream.errors import Disconnected, Stale, Unavailable, too_large
+from tidegate.upstream.errors import Disconnected, FailureCode, Stale, Unavailable, too_large
 from tidegate.upstream.floods import BURST, pause, pause_if_flooded
 from tidegate.upstream.process.launcher import Launcher, exited
 from tidegate.upstream.process.output import OutputTail
@@ -52,7 +52,7 @@ class StdioTransport(Duplex):
 
     async def send(self, message: Object, headers: Mapping[str, str] | None = None) -> None:
         if self._stdin.is_closing() or self._stdout_closed.is_set():
-            raise Stale("has exited")
+            raise Stale("has exited", FailureCode.SERVER_EXITS)
         if self._stdin.get_write_buffer_size() > 2 * self._limit:
             raise Unavailable("is not reading its input")
         self._stdin.write(encode(message) + b"\n")
@@ -115,7 +115,7 @@ class StdioTransport(Duplex):
         status = await exited(process, within=0.5)
         await asyncio.sleep(2 * _NOISE_PAUSE)  # Its last words may still be in the pipes.
         self._take_stdout(cast(asyncio.ReadTransport, self._pipes[-1]), b"\n")
-        self._receiver.end(Disconnected(_describe(status)))
+        self._receiver.end(Disconnected(_describe(status), FailureCode.SERVER_EXITS))
 
 
 def _describe(status: int | None) -> str:

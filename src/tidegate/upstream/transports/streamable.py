@@ -7,7 +7,14 @@ from contextlib import suppress
 
 from tidegate.config.model import Remote
 from tidegate.core.background import Background
-from tidegate.upstream.errors import Disconnected, Refused, Stale, Unavailable, UpstreamError
+from tidegate.upstream.errors import (
+    Disconnected,
+    FailureCode,
+    Refused,
+    Stale,
+    Unavailable,
+    UpstreamError,
+)
 from tidegate.upstream.http.client import Dial, HttpClient
 from tidegate.upstream.http.connection import Headers
 from tidegate.upstream.http.credential import Credential
@@ -140,7 +147,7 @@ class StreamableTransport:
         for message in messages:
             self.receiver.receive(message, post.id)
         if post.id in self._posts:
-            raise UpstreamError("replied without answering the request")
+            raise UpstreamError("replied without answering the request", FailureCode.WRONG_URL)
 
     def _take_refusal(self, post: "_Post", body: bytes) -> None:
         try:
@@ -201,7 +208,9 @@ class StreamableTransport:
     def _redirect(self, post: "_Post", location: bytes) -> None:
         target = self._client.resolve(post.target, location)
         if target is None or post.redirects >= _MAX_REDIRECTS:
-            raise Unavailable("redirects elsewhere: put its final address in the config")
+            raise Unavailable(
+                "redirects elsewhere: put its final address in the config", FailureCode.WRONG_URL
+            )
         # Where the handshake is sent on to, as for a trailing slash, everything would be.
         if post.status == 308 or post.message["method"] in OPENINGS:
             self._target = target

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Protocol
 
 from tidegate.config.model import Command, Package
-from tidegate.upstream.errors import Unavailable
+from tidegate.upstream.errors import FailureCode, Unavailable
 from tidegate.upstream.process.environment import environment_for
 from tidegate.upstream.process.packages import npm, pypi
 from tidegate.upstream.process.packages.manager import HashMismatch, PackageError
@@ -45,7 +45,8 @@ async def installed(command: Command, data: Path) -> tuple[Command, Path | None]
     if wanted.obstacle:
         raise Unavailable(
             f"cannot start {'in a sandbox' if command.sandbox else 'as locked'}: "
-            f"{wanted.obstacle}. Install it yourself, and run it directly"
+            f"{wanted.obstacle}. Install it yourself, and run it directly",
+            FailureCode.SANDBOX_FAILED if command.sandbox else FailureCode.LOCK_MISMATCH,
         )
     try:
         if not locked and (project := npm.project_with_own_copy(command, wanted)):
@@ -58,9 +59,12 @@ async def installed(command: Command, data: Path) -> tuple[Command, Path | None]
             raise Unavailable(
                 f"cannot start: the archive of {locked.name} {locked.version}, or of a dependency, "
                 "does not match its integrity hash. The registry or the lock was changed: "
-                f"find out why before you {_LOCK_AGAIN}"
+                f"find out why before you {_LOCK_AGAIN}",
+                FailureCode.LOCK_MISMATCH,
             ) from None
-        raise Unavailable(f"cannot install {wanted.name}: {error}") from None
+        raise Unavailable(
+            f"cannot install {wanted.name}: {error}", FailureCode.INSTALL_FAILED
+        ) from None
 
 
 def _check(locked: Package, wanted: Wanted | None) -> None:
@@ -68,7 +72,8 @@ def _check(locked: Package, wanted: Wanted | None) -> None:
         named = f"{wanted.name} {wanted.version or ''}".strip() if wanted else "no package"
         raise Unavailable(
             f"cannot start: its command names {named}, but the lock has "
-            f"{locked.name} {locked.version}: {_LOCK_AGAIN}"
+            f"{locked.name} {locked.version}: {_LOCK_AGAIN}",
+            FailureCode.LOCK_MISMATCH,
         )
     # npm takes a hash that it cannot read for none at all.
     is_hash = _INSTALLERS[locked.manager].HASH.fullmatch
@@ -88,7 +93,8 @@ def _refuse_if_the_server_could_have_made(modules: Path, command: Command) -> No
         if modules.resolve().is_relative_to(path.resolve()):
             raise Unavailable(
                 f"cannot start: npx would run a copy in {modules}, which its sandbox may write. "
-                "Name a version in the command, or run that copy with `node`"
+                "Name a version in the command, or run that copy with `node`",
+                FailureCode.SANDBOX_FAILED,
             )
 
 

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
-from tidegate.upstream.errors import Unavailable
+from tidegate.upstream.errors import FailureCode, Unavailable
 from tidegate.upstream.process.sandbox.plan import Plan
 from tidegate.upstream.process.sandbox.syscalls import MACHINES, seccomp_filter
 
@@ -18,19 +18,25 @@ _ISOLATION = ("--unshare-all", "--unshare-user", "--cap-drop", "ALL")
 _TRIAL_SECONDS = 20
 
 
+class NoSandbox(Unavailable):
+    """This machine cannot make sandboxes."""
+
+    def __init__(self, cause: str, remedy: str, detail: str = "") -> None:
+        problem = f"cannot start: {cause}. {remedy}, or remove `sandbox`{detail}"
+        super().__init__(problem, FailureCode.SANDBOX_FAILED)
+        self.obstacle = f"{cause}. {remedy}{detail}"
+        """The same, for a server that has no `sandbox` to remove."""
+
+
 class Bubblewrap:
     """Making one runs a trial, which blocks."""
 
     def __init__(self) -> None:
         if sys.platform != "linux" or platform.machine() not in MACHINES:
-            raise Unavailable(
-                "cannot start: `sandbox` needs Linux on x86-64 or ARM64. "
-                "Run the gateway there, or remove `sandbox`"
-            )
+            raise NoSandbox("`sandbox` needs Linux on x86-64 or ARM64", "Run the gateway there")
         if not (program := shutil.which("bwrap")):
-            raise Unavailable(
-                "cannot start: `sandbox` needs `bwrap`, which was not found on PATH. "
-                "Install bubblewrap, or remove `sandbox`"
+            raise NoSandbox(
+                "`sandbox` needs `bwrap`, which was not found on PATH", "Install bubblewrap"
             )
         self._program = program
         # It came with bubblewrap 0.8, and needs a /proc/sys that can be written.
@@ -38,9 +44,10 @@ class Bubblewrap:
             self._isolation = [*_ISOLATION, *extra]
             if (complaint := self._try()) is None:
                 return
-        raise Unavailable(
-            "cannot start: bubblewrap cannot make a sandbox here. Allow user namespaces for "
-            f'this user, or remove `sandbox`. It says "{complaint}"'
+        raise NoSandbox(
+            "bubblewrap cannot make a sandbox here",
+            "Allow user namespaces for this user",
+            f'. It says "{complaint}"',
         )
 
     @contextmanager

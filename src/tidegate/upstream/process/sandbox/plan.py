@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from tidegate.config.lock import lock_path
 from tidegate.config.model import Command, Sandbox
-from tidegate.upstream.errors import Unavailable
+from tidegate.upstream.errors import FailureCode, Unavailable
 from tidegate.upstream.process.environment import CERTIFICATES, environment_for
 from tidegate.upstream.process.sandbox.code import Code
 from tidegate.upstream.process.sandbox.view import Access, View
@@ -44,7 +44,8 @@ def plan_for(command: Command, sandbox: Sandbox, data: Path, package: Path | Non
         return _plan_for(command, sandbox, data, package)
     except OSError as error:
         raise Unavailable(
-            f"cannot start: its sandbox cannot use {error.filename}: {error.strerror}"
+            f"cannot start: its sandbox cannot use {error.filename}: {error.strerror}",
+            FailureCode.SANDBOX_FAILED,
         ) from None
 
 
@@ -60,7 +61,8 @@ def _plan_for(command: Command, sandbox: Sandbox, data: Path, package: Path | No
             if not path.exists():
                 raise Unavailable(
                     f"cannot start: {path}, in its `sandbox.{access.name.lower()}`, "
-                    "does not exist. Create it, or take it out"
+                    "does not exist. Create it, or take it out",
+                    FailureCode.SANDBOX_FAILED,
                 )
             view.mount(path, access)
     for path in (*_SYSTEM, *code.paths):

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from enum import Enum, auto
 from pathlib import Path
 
-from tidegate.upstream.errors import Unavailable
+from tidegate.upstream.errors import FailureCode, Unavailable
 
 _MOST_LINKS = 40
 _SANDBOXES_OWN = {Path("/proc"): "--proc", Path("/dev"): "--dev"}
@@ -81,7 +81,8 @@ class View:
             if self.access_to(link.parent) is Access.WRITE:
                 raise Unavailable(
                     f"cannot start: its sandbox could redirect the link {link}, which is in a "
-                    "folder that it may write. Use the real path, or narrow `sandbox.write`"
+                    "folder that it may write. Use the real path, or narrow `sandbox.write`",
+                    FailureCode.SANDBOX_FAILED,
                 )
 
     def _follow(self, path: Path) -> Path:
