@@ -1,13 +1,14 @@
 """An agent whose real filesystem server is given the whole home folder."""
 
 import base64
+import json
 import shlex
 
 import pytest
 from typer.main import get_command
 
 from tests.support import peers
-from tests.support.gateway import command
+from tests.support.gateway import command, run_tidegate
 from tests.support.office import AWS_KEY
 from tests.support.wire import LEGACY, text_of, verdict_of
 from tidegate import cli
@@ -121,6 +122,21 @@ def test_a_relative_path_is_refused_though_its_servers_folder_is_not_known(rig):
         assert reason(rig, "rooted__move_file", source=source, destination="a") == "gateway_file"
     assert reason(rig, "rooted__write_file", path="data/rows.csv", content="") != "gateway_file"
     assert reason(rig, "shell__run", name="gateway/data/secret") == "gateway_file"
+
+
+def test_with_the_default_data_folder_a_projects_relative_paths_work(tmp_path):
+    (project := tmp_path / "project").mkdir()
+    (project / "README.md").write_text("Hello")
+    server = command([*peers.npm_server("filesystem"), project])
+    (config := project / "mcp.json").write_text(json.dumps({"mcpServers": {"files": server}}))
+    home = {"HOME": str(tmp_path), "XDG_DATA_HOME": "", "XDG_CONFIG_HOME": ""}
+
+    def read(path):
+        call = "files__read_text_file", json.dumps({"path": path})
+        return run_tidegate("call", *call, "--config", config, env=home)
+
+    assert read("README.md").stdout.strip() == "Hello"
+    assert "own config or data" in str(read("../.local/share/tidegate/anything"))
 
 
 @pytest.mark.parametrize(

@@ -150,11 +150,15 @@ def _searches_content(case: Case) -> bool:
 
 
 def _guesses(own: Collection[Path]) -> dict[str, set[str]]:
-    """Each folder above one of these, with the names of the own folders that are right in it."""
+    """Each folder above one of these, with the names of the own folders that are right in it.
+
+    An own folder is left out though another is inside it: every path would lead into it.
+    """
     folders = [path for path in own if path.is_dir()]
     return {
         str(base): {folder.name for folder in folders if folder.parent == base}
         for base in {base for path in own for base in path.parents}
+        if not any(map(base.is_relative_to, own))
     }
 
 
