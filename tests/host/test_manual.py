@@ -16,7 +16,7 @@ from tests.support.paths import ROOT
 
 MANUAL = (ROOT / "docs" / "python.md").read_text()
 (CONFIG,) = re.findall("```yaml\n(.*?)```", MANUAL, re.DOTALL)
-FIRST, OPENAI, ANTHROPIC, FORM, MOUNT, CONNECT = re.findall(
+FIRST, ERRORS, OPENAI, ANTHROPIC, FORM, MOUNT, CONNECT = re.findall(
     "```python\n(.*?)```", MANUAL, re.DOTALL
 )
 
@@ -43,7 +43,7 @@ def promised(example):
     return "".join(f"{line}\n" for line in re.findall(r"print\(.*\)  # (.*)", example))
 
 
-@pytest.mark.parametrize("example", [FIRST, FORM], ids=["first", "form"])
+@pytest.mark.parametrize("example", [FIRST, ERRORS, FORM], ids=["first", "errors", "form"])
 def test_an_example_prints_what_it_says(example, capsys):
     run(example)
     assert capsys.readouterr().out == promised(example)
