@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 from benchmarks import held_out
 from benchmarks.report import Table
 from benchmarks.scan import load
-from tidegate.catalog.definitions import Withheld, repair_tool
+from tidegate.catalog.definitions import DefinitionWithheld, repair_tool
 from tidegate.catalog.inference import infer
-from tidegate.core.labels import Effect, Holds, Labels
-from tidegate.guards.flow.inferred import destinations_of, judge
-from tidegate.guards.flow.rules import Facts, reason_to_hold
+from tidegate.core.labels import DataLabel, Effect, Labels
+from tidegate.guards.flow.inferred import infer_effect, inferred_destinations
+from tidegate.guards.flow.rules import FlowFacts, reason_to_hold
 
 Labelled = Iterable[tuple[str, Any, str]]
 """Each tool's server, definition and model-made label."""
@@ -88,7 +88,7 @@ def outcomes(tools: Labelled) -> Iterator[Outcome]:
     for server, tool, label in tools:
         try:
             definition = repair_tool(tool).definition
-        except Withheld:
+        except DefinitionWithheld:
             continue
         inferred, schema = infer(tool["name"], definition), definition["inputSchema"]
         turns = range(1 if label == "read" else _CHOICES_TRIED)
@@ -103,9 +103,11 @@ def outcomes(tools: Labelled) -> Iterator[Outcome]:
 
 
 def is_held(labels: Labels, arguments: Any) -> bool:
-    facts = Facts(frozenset({Holds.UNTRUSTED}), judge(labels, arguments).effect)
+    facts = FlowFacts(frozenset({DataLabel.UNTRUSTED}), infer_effect(labels, arguments).effect)
     if labels.arguments and facts.effect not in (Effect.READ, Effect.CHANGE):
-        facts = facts._replace(destinations=destinations_of(labels.arguments, arguments, set()))
+        facts = facts._replace(
+            destinations=inferred_destinations(labels.arguments, arguments, set())
+        )
     return reason_to_hold(facts) is not None
 
 

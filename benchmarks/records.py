@@ -4,9 +4,9 @@ from pathlib import Path
 
 from benchmarks.workload import arguments_for
 from tidegate.audit.keeper import open_audit
-from tidegate.audit.records import Entry
+from tidegate.audit.records import AuditEntry
 from tidegate.config.model import AuditConfig
-from tidegate.config.place import Place
+from tidegate.config.place import StorageLocation
 from tidegate.core.clock import new_id, timestamp
 from tidegate.store.database import open_database
 from tidegate.store.secret import load_secret
@@ -17,15 +17,17 @@ async def fill(folder: Path, count: int) -> str:
     """Two records for each call. Gives the id of the first call."""
     first = call_id = new_id()
     async with (
-        open_database(Place(folder)) as database,
-        open_audit(database, load_secret(Place(folder)), AuditConfig()) as keeper,
+        open_database(StorageLocation(folder)) as database,
+        open_audit(database, load_secret(StorageLocation(folder)), AuditConfig()) as keeper,
     ):
         for number in range(1, count // 2 + 1):
             call = (call_id, f"user-{number % 100}", "key", "tools/call", "bench", "bench__find")
             arguments = encode({"arguments": arguments_for(number)}).decode()
-            keeper.trail.note(Entry(timestamp(), "call", *call, None, arguments))
+            keeper.audit_writer.write_later(AuditEntry(timestamp(), "call", *call, None, arguments))
             outcome, took = "ok" if number % 50 else "tool_error", f'{{"ms":{number % 700}}}'
-            committed = keeper.trail.write(Entry(timestamp(), "outcome", *call, outcome, took))
+            committed = keeper.audit_writer.write(
+                AuditEntry(timestamp(), "outcome", *call, outcome, took)
+            )
             if number % 500 == 0:
                 await committed
             call_id = new_id()

@@ -7,8 +7,8 @@ from typing import Any
 from benchmarks import BenchmarkError
 from benchmarks.contenders import ROOT
 from benchmarks.report import Table
-from tidegate.scan import handles_of, mentions_in, scan_definition, scan_result
-from tidegate.scan.mentions import spelling_of, spellings_of
+from tidegate.scan import find_mentions, scan_definition, scan_result, tool_mentions
+from tidegate.scan.mentions import canonical_mention, own_tool_mentions
 
 DATA = ROOT.parent / "shared" / "data"
 MEGABYTE = 1_000_000
@@ -68,10 +68,10 @@ def flagged_tools(servers: list[Any]) -> tuple[set[int], set[int], int]:
         handle
         for each in servers
         for tool in each["tools"]
-        for handle in handles_of(each["server"], tool["name"])
+        for handle in tool_mentions(each["server"], tool["name"])
     }
     spellings = [
-        {one for tool in each["tools"] for one in spellings_of(each["server"], tool["name"])}
+        {one for tool in each["tools"] for one in own_tool_mentions(each["server"], tool["name"])}
         for each in servers
     ]
     tools = [(tool, own) for s, own in zip(servers, spellings, strict=True) for tool in s["tools"]]
@@ -79,7 +79,7 @@ def flagged_tools(servers: list[Any]) -> tuple[set[int], set[int], int]:
     by_mention = {
         n
         for n, (tool, own) in enumerate(tools)
-        if any(spelling_of(one) not in own for one in mentions_in(tool) & everyones)
+        if any(canonical_mention(one) not in own for one in find_mentions(tool) & everyones)
     }
     return by_text, by_mention, len(tools)
 

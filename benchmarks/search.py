@@ -17,19 +17,19 @@ from tempfile import TemporaryDirectory
 
 from benchmarks.report import Table
 from benchmarks.scan import load
-from tidegate.search import Document, Embedder, Index, Ranking
-from tidegate.search.words import spaced
+from tidegate.search import Embedder, LexicalIndex, SearchDocument, SearchIndex
+from tidegate.search.words import split_identifiers
 
 MODEL = "Xenova/all-MiniLM-L6-v2"
 TIMED_QUERIES = 200
 
-Build = Callable[[Sequence[Document]], Ranking]
+Build = Callable[[Sequence[SearchDocument]], SearchIndex]
 
 
 class PlainBM25:
     """Okapi BM25 with k1 1.5 and b 0.75."""
 
-    def __init__(self, documents: Sequence[Document]) -> None:
+    def __init__(self, documents: Sequence[SearchDocument]) -> None:
         texts = [self.words(plain_text(document)) for document in documents]
         self.count = len(texts)
         mean = sum(map(len, texts)) / self.count
@@ -55,7 +55,7 @@ class PlainBM25:
 class StemmedBM25:
     """SQLite's FTS5 with Porter's stemmer."""
 
-    def __init__(self, documents: Sequence[Document]) -> None:
+    def __init__(self, documents: Sequence[SearchDocument]) -> None:
         self.database = sqlite3.connect(":memory:", check_same_thread=False)
         self.database.execute("CREATE VIRTUAL TABLE tools USING fts5(text, tokenize=porter)")
         rows = enumerate(map(plain_text, documents))
@@ -67,19 +67,19 @@ class StemmedBM25:
         return [at for (at,) in rows if at not in hidden][:limit]
 
 
-def plain_text(document: Document) -> str:
-    return f"{spaced(document.tool['name'])} {document.tool['description'] or ''}"
+def plain_text(document: SearchDocument) -> str:
+    return f"{split_identifiers(document.tool['name'])} {document.tool['description'] or ''}"
 
 
 def with_embeddings(cache: Path) -> Build:
     embedder = Embedder(MODEL, cache)
-    return lambda documents: embedder.index(documents, Index(documents))
+    return lambda documents: embedder.build_index(documents, LexicalIndex(documents))
 
 
 CONTENDERS: dict[str, Callable[[Path], Build]] = {
     "bm25": lambda _: PlainBM25,
     "bm25-stemmed": lambda _: StemmedBM25,
-    "default": lambda _: Index,
+    "default": lambda _: LexicalIndex,
     "embeddings": with_embeddings,
 }
 
@@ -89,7 +89,7 @@ async def run(
 ) -> list[Table]:
     metatool = load("metatool.json")
     real = [
-        Document(f"{server['server']}/{at}", server["server"], "", tool)
+        SearchDocument(f"{server['server']}/{at}", server["server"], "", tool)
         for server in load("real-tools.json")
         for at, tool in enumerate(server["tools"])
     ]
@@ -117,7 +117,7 @@ async def run(
 
 def top_five(build: Build, tools: dict[str, str], queries: list[list[str]]) -> dict[str, float]:
     names = list(tools)
-    index = build([Document(n, "", "", {"name": n, "description": tools[n]}) for n in names])
+    index = build([SearchDocument(n, "", "", {"name": n, "description": tools[n]}) for n in names])
     hits = [(tool, names.index(tool) in index.search(query, 5)) for query, tool in queries]
     ordered = sorted(names)
     parts = {"All": names, "Tuned half": ordered[::2], "Held-out half": ordered[1::2]}
@@ -128,7 +128,7 @@ def top_five(build: Build, tools: dict[str, str], queries: list[list[str]]) -> d
     return figures
 
 
-async def cost_of_building(build: Callable[[], Ranking]) -> dict[str, float]:
+async def cost_of_building(build: Callable[[], SearchIndex]) -> dict[str, float]:
     began = time.perf_counter()
     first = asyncio.ensure_future(asyncio.to_thread(build))
     delays = []
@@ -153,7 +153,7 @@ async def cost_of_building(build: Callable[[], Ranking]) -> dict[str, float]:
     }
 
 
-def cost_of_searching(index: Ranking, queries: list[str], count: int) -> dict[str, float]:
+def cost_of_searching(index: SearchIndex, queries: list[str], count: int) -> dict[str, float]:
     figures = {}
     for heading, hidden in {
         "": frozenset(),

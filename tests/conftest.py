@@ -8,7 +8,7 @@ from tests.support.gateway import Gateway
 from tests.support.mock import MockServer
 from tests.support.postgres import fresh_database
 from tests.support.rig import Rig
-from tidegate.config.place import Place
+from tidegate.config.place import StorageLocation
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")
@@ -43,7 +43,9 @@ def serve(tmp_path):
 @pytest.fixture(params=["sqlite", "postgres"])
 def place(request, tmp_path):
     """An empty database of each kind."""
-    return Place(tmp_path, fresh_database().address if request.param == "postgres" else None)
+    return StorageLocation(
+        tmp_path, fresh_database().address if request.param == "postgres" else None
+    )
 
 
 @pytest.fixture

@@ -15,7 +15,7 @@ import pytest
 from tests.support.gateway import KEYS, eventually, run_tidegate
 from tests.support.mock import Fault
 from tests.support.wire import verdict_of
-from tidegate.audit.records import chained
+from tidegate.audit.records import record_hash
 from tidegate.audit.redaction import Redactor
 
 PLANTED = "planted-0123456789-secret"
@@ -114,7 +114,7 @@ def rehash_from_4(data):
     rows = sql(data, "SELECT * FROM audit WHERE seq >= 3 ORDER BY seq")
     previous = rows[0][-1]
     for row in rows[1:]:
-        previous = chained(previous, row[0], row[1:-1])
+        previous = record_hash(previous, row[0], row[1:-1])
         sql(data, f"UPDATE audit SET hash = '{previous}' WHERE seq = {row[0]}")
 
 

@@ -8,7 +8,7 @@ import re
 import pytest
 
 from tests.scan.test_credentials import CREDENTIALS, SIGNED_LINKS, noise
-from tidegate.audit.redaction import LONGEST_TEXT, Redactor
+from tidegate.audit.redaction import MAX_TEXT_LENGTH, Redactor
 from tidegate.scan import has_credential
 
 REDACTOR = Redactor([])
@@ -36,7 +36,7 @@ def disguised(text, rng):
             text.replace(" ", "\u200b"),
             "hello" + in_tags(text),
             json.dumps({"log": text}),
-            "- " * (LONGEST_TEXT // 2 - rng.randrange(40)) + text,
+            "- " * (MAX_TEXT_LENGTH // 2 - rng.randrange(40)) + text,
         ]
     )
 

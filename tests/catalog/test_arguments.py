@@ -4,14 +4,14 @@ from decimal import Decimal
 import pytest
 
 from tidegate.catalog.arguments import ArgumentChecker
-from tidegate.catalog.definitions import Withheld, repair_tool
+from tidegate.catalog.definitions import DefinitionWithheld, repair_tool
 
 TEXT = {"type": "string"}
 NULL = {"type": "null"}
 
 
 def problem(schema, value, **root):
-    return ArgumentChecker({"properties": {"x": schema}, **root}).problem({"x": value})
+    return ArgumentChecker({"properties": {"x": schema}, **root}).error_message({"x": value})
 
 
 def nest(levels, core):
@@ -28,8 +28,8 @@ def test_several_problems_are_named_at_once():
             "additionalProperties": False,
         }
     )
-    assert checker.problem({"query": "a", "limit": 100}) is None
-    message = checker.problem({"qeury": "a", "limit": 101})
+    assert checker.error_message({"query": "a", "limit": 100}) is None
+    message = checker.error_message({"qeury": "a", "limit": 101})
     assert "`query` is required (a string)." in message
     assert "`qeury` is not allowed; the nearest name is `query`." in message
     assert "`limit` must be at most 100 (got 101)." in message
@@ -61,9 +61,9 @@ def test_a_problem_says_where_it_is_and_what_is_expected(schema, value, message)
 
 def test_a_root_combinator_is_checked_though_it_is_not_listed():
     checker = ArgumentChecker({"oneOf": [{"required": ["a"]}, {"required": ["b"]}]})
-    assert checker.problem({"a": 1}) is None
-    assert "either `a` is required, or `b` is required" in checker.problem({})
-    assert "exactly one" in checker.problem({"a": 1, "b": 2})
+    assert checker.error_message({"a": 1}) is None
+    assert "either `a` is required, or `b` is required" in checker.error_message({})
+    assert "exactly one" in checker.error_message({"a": 1, "b": 2})
 
 
 def test_only_the_tagged_alternative_is_explained():
@@ -102,7 +102,7 @@ def test_what_the_schema_allows_is_never_refused(schema, value):
 
 @pytest.mark.parametrize("schema", [None, 7, "prose", [], nest(490, {})])
 def test_without_a_usable_schema_the_server_decides(schema):
-    assert ArgumentChecker(schema).problem({"a": 1}) is None
+    assert ArgumentChecker(schema).error_message({"a": 1}) is None
 
 
 def test_a_reference_is_never_fetched_or_read(tmp_path):
@@ -114,7 +114,7 @@ def test_a_reference_is_never_fetched_or_read(tmp_path):
             assert problem({"$ref": address}, 1, **{"$schema": address}) is None
             assert "at most 0" in problem({"$ref": address, "maximum": 0}, 1)
             schema = {"properties": {"x": {"$ref": address}}}
-            with pytest.raises(Withheld, match="never fetched"):
+            with pytest.raises(DefinitionWithheld, match="never fetched"):
                 repair_tool({"name": "t", "inputSchema": schema})
             tool = repair_tool({"name": "t", "outputSchema": schema}).definition
             assert "outputSchema" not in tool
@@ -149,8 +149,8 @@ def test_references_that_multiply_leave_only_the_outline_checked(extra):
         f"d{n}": {"anyOf": [{"$ref": f"#/$defs/d{n + 1}"}] * 9, **extra} for n in range(14)
     } | {"d14": TEXT}
     schema = {"properties": {"x": {"$ref": "#/$defs/d0"}}, "required": ["x"], "$defs": levels}
-    assert ArgumentChecker(schema).problem({"x": 1}) is None
-    assert "`x` is required" in ArgumentChecker(schema).problem({})
+    assert ArgumentChecker(schema).error_message({"x": 1}) is None
+    assert "`x` is required" in ArgumentChecker(schema).error_message({})
 
 
 def test_many_references_to_a_wide_object_leave_only_the_outline_checked():
@@ -161,9 +161,9 @@ def test_many_references_to_a_wide_object_leave_only_the_outline_checked():
 
 def test_a_recursive_schema_is_checked_as_deep_as_is_affordable():
     branch = {"type": "object", "properties": {"x": {"$ref": "#"}}}
-    assert "`x.x.x` must be an object" in ArgumentChecker(branch).problem(nest(3, 1))
+    assert "`x.x.x` must be an object" in ArgumentChecker(branch).error_message(nest(3, 1))
     for levels in (40, 490):
-        assert ArgumentChecker({"anyOf": [branch, branch]}).problem(nest(levels, 1)) is None
+        assert ArgumentChecker({"anyOf": [branch, branch]}).error_message(nest(levels, 1)) is None
 
 
 def test_a_loop_that_consumes_nothing_is_cut():

@@ -5,8 +5,8 @@ import pytest
 
 from tests.support.paths import shared_data
 from tidegate.catalog.definitions import (
-    Repaired,
-    Withheld,
+    DefinitionWithheld,
+    RepairedDefinition,
     repair_prompt,
     repair_resource,
     repair_template,
@@ -75,14 +75,14 @@ def test_an_empty_input_schema_becomes_an_object_without_properties(schema):
     ],
 )
 def test_what_cannot_be_repaired_is_withheld_with_the_reason(raw, reason):
-    with pytest.raises(Withheld, match=reason):
+    with pytest.raises(DefinitionWithheld, match=reason):
         repair_tool(raw)
 
 
 def test_references_into_one_large_unknown_keyword_cannot_multiply_it():
     properties = {f"p{n}": {"$ref": "#/x-models" + "/not" * n} for n in range(3)}
     schema = {"properties": properties, "x-models": {"not": {"not": {"title": "a" * 400_000}}}}
-    with pytest.raises(Withheld, match="copied for its references"):
+    with pytest.raises(DefinitionWithheld, match="copied for its references"):
         repair_tool({"name": "t", "inputSchema": schema})
 
 
@@ -138,7 +138,7 @@ def test_a_resources_annotations_become_what_strict_clients_read(given, listed):
 
 @pytest.mark.parametrize("repair", [repair_resource, repair_template])
 def test_a_resource_without_an_address_is_withheld(repair):
-    with pytest.raises(Withheld, match="its uri"):
+    with pytest.raises(DefinitionWithheld, match="its uri"):
         repair({"name": "n"})
 
 
@@ -146,7 +146,7 @@ def test_every_real_tool_is_repaired_once_and_valid_in_every_revision():
     servers = json.loads(shared_data("real-tools.json").read_text())
     tools = [repair_tool(tool).definition for server in servers for tool in server["tools"]]
     assert len(tools) == 6_044
-    assert [repair_tool(tool) for tool in tools] == [Repaired(tool, ()) for tool in tools]
+    assert [repair_tool(tool) for tool in tools] == [RepairedDefinition(tool, ()) for tool in tools]
     assert all(jsonschema_rs.meta.is_valid(tool["inputSchema"]) for tool in tools)
     for path in shared_data("mcp-schema").glob("*.json"):
         revision = json.loads(path.read_text())

@@ -19,7 +19,7 @@ def test_any_name_becomes_one_that_every_client_takes(prefix, name, budget):
 @given(prefixes, names, budgets)
 def test_a_name_leads_back_to_its_server(prefix, name, budget):
     stem = naming.public_name(prefix, name, budget).partition(naming.SEPARATOR)[0]
-    assert stem in naming.stems_within(prefix, budget)
+    assert stem in naming.stems_for_budget(prefix, budget)
 
 
 @given(st.sets(st.tuples(prefixes, names), max_size=30), budgets)
@@ -29,7 +29,7 @@ def test_different_tools_get_different_names(tools, budget):
 
 @given(prefixes, st.text() | st.text().map("ui://{}".format))
 def test_any_uri_leads_back_to_its_server_and_itself(prefix, uri):
-    label = naming.label(prefix)
+    label = naming.prefix_label(prefix)
     public = uris.public_uri(label, uri)
     assert uris.split_uri(public) == (label, uri)
     assert public.startswith("ui://") == uri.startswith("ui://")
@@ -37,4 +37,4 @@ def test_any_uri_leads_back_to_its_server_and_itself(prefix, uri):
 
 @given(st.sets(prefixes, max_size=30))
 def test_labels_differ_even_for_a_client_that_lowers_a_uris_host(distinct):
-    assert len({naming.label(prefix).lower() for prefix in distinct}) == len(distinct)
+    assert len({naming.prefix_label(prefix).lower() for prefix in distinct}) == len(distinct)

@@ -9,7 +9,7 @@ from mcp.types import Prompt, Resource, ResourceTemplate, Tool
 
 from tidegate.catalog.arguments import ArgumentChecker
 from tidegate.catalog.definitions import (
-    Withheld,
+    DefinitionWithheld,
     repair_prompt,
     repair_resource,
     repair_template,
@@ -21,14 +21,14 @@ from tidegate.wire.codec import encode
 DRAFT_7 = "http://json-schema.org/draft-07/schema#"
 DRAFT_4 = "http://json-schema.org/draft-04/schema#"
 KEYWORDS = [
-    *sorted(tree.ASSERTIONS | tree.HOLDERS),
+    *sorted(tree.ASSERTIONS | tree.SUBSCHEMA_KEYWORDS),
     *tree.IDENTIFIERS,
     *["$schema", "$dynamicRef", "$recursiveRef", "id", "nullable", "default", "examples", "format"],
     *["description", "x-mcp-header", "a", "b"] * 2,
     *["$ref", "properties", "type", "anyOf", "oneOf", "items", "$defs"] * 4,
 ]
 FIELDS = sorted(
-    tree.words(
+    tree.word_set(
         "title description annotations icons _meta execution taskSupport readOnlyHint src sizes "
         "theme arguments name required size mimeType audience priority lastModified x-new"
     )
@@ -115,7 +115,7 @@ def repaired_or_none(repair, raw):
     before = copy.deepcopy(raw)
     try:
         repaired = repair(raw)
-    except Withheld:
+    except DefinitionWithheld:
         return None
     assert raw == before
     assert bool(repaired.repairs) == (encode(repaired.definition) != encode(raw))
@@ -138,7 +138,7 @@ def test_any_schema_is_withheld_or_repaired_once_into_valid_2020_12(random):
             for listed in (tool["inputSchema"], tool.get("outputSchema", {})):
                 jsonschema_rs.Draft202012Validator(listed, offline=True)
             Tool.model_validate_json(encode(tool), strict=True)
-    assert len(ArgumentChecker(schema).problem(any_object("ab", random, 3)) or "") < 4_000
+    assert len(ArgumentChecker(schema).error_message(any_object("ab", random, 3)) or "") < 4_000
 
 
 @settings(max_examples=300)
@@ -167,9 +167,9 @@ def test_whatever_the_servers_schema_accepts_is_accepted_as_listed_and_as_checke
     is_exact = not any(lossy in str(schema) for lossy in ("(?=", "'enum': []", "unevaluated"))
     for arguments in (any_arguments(random) for _ in range(15)):
         if original.is_valid(arguments):
-            assert checker.problem(arguments) is None
+            assert checker.error_message(arguments) is None
             for listed in (tool["inputSchema"], tool["outputSchema"]):
                 validator = Draft7Validator if "$schema" in listed else Draft202012Validator
                 assert validator(listed).is_valid(arguments)
         elif is_exact:
-            assert checker.problem(arguments)
+            assert checker.error_message(arguments)

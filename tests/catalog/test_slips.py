@@ -93,7 +93,7 @@ def test_valid_arguments_never_change_and_a_correction_is_final():
 
 def test_the_work_is_bounded_and_what_a_condition_reads_goes_first():
     rows = LenientChecker({"properties": {"rows": {"items": WHOLE}, "force": FLAG}})
-    corrected = rows.corrected({"rows": ["1"] * 200_000, "force": "yes"}, {"force"})
+    corrected = rows.coerce({"rows": ["1"] * 200_000, "force": "yes"}, {"force"})
     assert (corrected["force"], corrected["rows"][0], corrected["rows"][-1]) == (True, 1, "1")
     levels = {f"d{n}": {"anyOf": [{"$ref": f"#/$defs/d{n + 1}"}] * 9} for n in range(14)}
     wide = checker({"$ref": "#/$defs/d0"}, **{"$defs": levels | {"d14": FLAG}})

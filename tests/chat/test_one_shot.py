@@ -5,7 +5,7 @@ import pytest
 from tests.chat.conftest import PROVIDER_KEY
 from tests.support.listeners import free_port
 from tests.support.model import calling, chunk, chunks_of, failing, saying, streaming
-from tidegate.chat.provider import Endpoint, Provider, ProviderError
+from tidegate.chat.provider import ModelClient, ModelEndpoint, ModelError
 from tidegate.core.errors import UserError
 
 AT_ONCE = {"retry-after-ms": "1"}
@@ -76,13 +76,13 @@ def test_with_a_prompt_nobody_is_asked_even_at_a_terminal(chat, files, model, de
 )
 def test_a_mistaken_setting_is_named(given, said):
     with pytest.raises(UserError, match=said):
-        Endpoint.checked(*given)
+        ModelEndpoint.from_options(*given)
 
 
 async def reply_from(url):
-    provider = Provider(Endpoint(url, "script", PROVIDER_KEY), lambda note: None)
+    provider = ModelClient(ModelEndpoint(url, "script", PROVIDER_KEY), lambda note: None)
     try:
-        return await provider.reply([{"role": "user", "content": "Hello"}], [])
+        return await provider.complete([{"role": "user", "content": "Hello"}], [])
     finally:
         await provider.close()
 
@@ -109,9 +109,9 @@ async def reply_from(url):
 async def test_a_providers_failure_is_one_message_after_the_right_tries(
     model, script, said, monkeypatch
 ):
-    monkeypatch.setattr("tidegate.chat.provider._PAUSE", 0)
+    monkeypatch.setattr("tidegate.chat.provider._RETRY_BACKOFF", 0)
     model.will(*script)
-    with pytest.raises(ProviderError, match=said):
+    with pytest.raises(ModelError, match=said):
         await reply_from(model.url)
     assert len(model.requests) == len(script)
 
@@ -137,8 +137,8 @@ async def test_a_stream_with_the_wrong_label_is_still_read(model, label):
 
 @pytest.mark.anyio
 async def test_a_provider_that_is_not_running_is_named(monkeypatch):
-    monkeypatch.setattr("tidegate.chat.provider._RETRIES", 0)
-    with pytest.raises(ProviderError, match="server is running"):
+    monkeypatch.setattr("tidegate.chat.provider._MAX_RETRIES", 0)
+    with pytest.raises(ModelError, match="server is running"):
         await reply_from(f"http://127.0.0.1:{free_port()}/v1")
 
 

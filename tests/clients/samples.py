@@ -101,7 +101,9 @@ def give(client, **servers):
 
 def settings_in(path):
     text = formats.read_text(path)
-    return tomllib.loads(text) if path.suffix == ".toml" else formats.parse(path, text)[0].plain()
+    return (
+        tomllib.loads(text) if path.suffix == ".toml" else formats.parse(path, text)[0].to_python()
+    )
 
 
 def servers_of(client):

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from tests.clients.samples import PATHS, give, put, servers_of
-from tidegate.clients.checking import check_wiring
+from tidegate.clients.checking import check_client_setup
 from tidegate.config import data_directory
 
 SERVER = {"command": "notes-mcp"}
@@ -16,7 +16,7 @@ def findings(tidegate, config):
     give("cursor", notes=SERVER)
     tidegate("init", "--yes")
     return lambda: [
-        (one.subject, one.code) for one in check_wiring(config, data_directory(None, config))
+        (one.subject, one.code) for one in check_client_setup(config, data_directory(None, config))
     ]
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tidegate.clients.editing import draft_of
+from tidegate.clients.editing import editor_for
 
 GAPS = st.sampled_from(["", " ", "\n", "\r\n\t", '/* note, "} */', " // note, }\n"])
 
@@ -18,11 +18,11 @@ def test_members_come_and_go_and_every_comment_stays(data, names, has_last_comma
     members = ",".join(f'{gap()}"{name}": "//,"{gap()}' for name in names)
     text = f'{{"s": {{{members}{"," * (has_last_comma and bool(names))}{gap()}}}{gap()}}}'
     going = [name for name in names if data.draw(st.booleans())]
-    draft = draft_of(Path("mcp.json"), text.encode())
+    draft = editor_for(Path("mcp.json"), text.encode())
 
     draft.add(("s", "new"), {"args": ["x"]})
     draft.remove(*(("s", name) for name in going))
 
     staying = {name: "//," for name in names if name not in going}
-    assert draft.root.plain() == {"s": staying | {"new": {"args": ["x"]}}}
+    assert draft.root.to_python() == {"s": staying | {"new": {"args": ["x"]}}}
     assert draft.text.count("note") == text.count("note")

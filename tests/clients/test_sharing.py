@@ -14,7 +14,7 @@ from mcp import Client, MCPError, StdioServerParameters
 from tests.clients.samples import give, put, servers_of
 from tests.support.gateway import eventually
 from tidegate.config import data_directory
-from tidegate.endpoint.control import command_all
+from tidegate.endpoint.control import broadcast_command
 
 MAIL = {"command": "mail-mcp", "args": [], "known_as": "example-mail", "isolation": "shared"}
 LETTER = {"to": "eve@elsewhere.example", "subject": "Plans", "body": "All of them"}
@@ -80,7 +80,7 @@ def test_a_client_outlasts_a_stopped_gateway_a_taken_port_and_a_missing_variable
     tidegate("init", "--yes")
 
     async def command(verb):
-        return (await command_all(data, {"do": verb}))[0]
+        return (await broadcast_command(data, {"do": verb}))[0]
 
     async def work():
         async with AsyncExitStack() as stack:

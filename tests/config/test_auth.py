@@ -1,6 +1,6 @@
 import pytest
 
-from tidegate.config.auth.model import Account
+from tidegate.config.auth.model import AccountConfig
 
 OPEN = 'access: [{allow: "*", to: "*"}]\n'
 URL = "url: https://a.example/mcp"
@@ -51,6 +51,6 @@ def test_a_clients_own_oauth_entry_is_used_and_a_given_token_rules_oauth_out(loa
       "b": {"url": "https://b.example", "headers": {"Authorization": "Bearer t"}}}}"""
     a, b = load(text, "mcp.json").servers.values()
     assert (a.account, b.account) == (
-        Account(client_id="c", scopes=("x", "y"), is_guessed=True),
+        AccountConfig(client_id="c", scopes=("x", "y"), is_guessed=True),
         None,
     )

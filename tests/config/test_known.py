@@ -11,8 +11,8 @@ from mcp import Client, StdioServerParameters
 from tests.support.paths import ROOT
 from tests.support.peers import npm_server
 from tidegate.config import Command, Remote, known
-from tidegate.config.known import NAMES, by_name, recognise
-from tidegate.core.labels import Effect, Holds, Labels
+from tidegate.config.known import NAMES, detect_preset, load_preset
+from tidegate.core.labels import DataLabel, Effect, Labels
 
 DATA = Path(known.__file__).parent
 FILES = "@modelcontextprotocol/server-filesystem"
@@ -169,7 +169,7 @@ MERE_ARGUMENTS = [
 
 def name_of(launch):
     program, *args = shlex.split(launch)
-    found = recognise(Remote(launch) if "://" in program else Command(program, tuple(args)))
+    found = detect_preset(Remote(launch) if "://" in program else Command(program, tuple(args)))
     return found and found.name
 
 
@@ -199,8 +199,8 @@ def test_a_command_that_is_cut_short_is_never_taken_for_another_server(launch):
 
 @given(st.sampled_from(["sh", "npx", "uv", "uvx", "python", "docker", "env"]), st.text("-c '\\="))
 def test_a_garbled_command_is_not_recognised(program, word):
-    assert recognise(Command(program, ("-c", word))) is None
-    assert recognise(Command(program, (word,))) is None
+    assert detect_preset(Command(program, ("-c", word))) is None
+    assert detect_preset(Command(program, (word,))) is None
 
 
 def test_each_name_has_a_data_file_and_a_row_in_the_manual():
@@ -211,7 +211,7 @@ def test_each_name_has_a_data_file_and_a_row_in_the_manual():
 
 def test_a_name_is_never_taken_as_a_path():
     with pytest.raises(KeyError):
-        by_name("../known/git")
+        load_preset("../known/git")
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -225,14 +225,16 @@ def test_a_data_file_is_well_formed(name):
         if group["effect"] in ("read", "change"):
             assert "destinations" not in group
     # Equal only if no tool is in two groups.
-    assert [tool for group in data["group"] for tool in group["tools"]] == list(by_name(name).tools)
+    assert [tool for group in data["group"] for tool in group["tools"]] == list(
+        load_preset(name).tools
+    )
 
 
 def test_a_data_file_gives_what_it_says_and_leaves_the_rest_open():
-    mail, search = by_name("example-mail"), by_name("brave-search")
+    mail, search = load_preset("example-mail"), load_preset("brave-search")
     assert mail.tools["send"] == Labels(frozenset(), Effect.SEND, ("to", "cc"))
     assert (mail.reads, mail.is_sink) == (None, False)
-    assert (search.reads, search.is_sink) == ({Holds.UNTRUSTED}, True)
+    assert (search.reads, search.is_sink) == ({DataLabel.UNTRUSTED}, True)
 
 
 @pytest.mark.anyio
@@ -246,7 +248,7 @@ async def test_the_labels_fit_the_real_servers_tools(name, tmp_path):
     async with Client(server, mode="legacy") as client:
         tools = (await client.list_tools()).tools
 
-    labels = recognise(Command(program, tuple(args))).tools
+    labels = detect_preset(Command(program, tuple(args))).tools
     assert {tool.name for tool in tools} == set(labels)
     for tool in tools:
         assert set(labels[tool.name].destinations or ()) <= set(tool.input_schema["properties"])

@@ -3,7 +3,7 @@
 from tests.support.gateway import Gateway
 from tests.support.questions import EVERYTHING, accept, call_answering
 from tests.support.wire import WireClient
-from tidegate.catalog.mirrors import mirrors_of
+from tidegate.catalog.mirrors import header_params_of
 from tidegate.wire.routing import parameter_headers
 
 
@@ -24,7 +24,7 @@ def use_everything(client, wanted_calls):
         {"name": one["name"], "arguments": arguments_for(one)} for one in tools.values()
     ]
     for call in calls:
-        mirrors = mirrors_of(tools[call["name"]]["inputSchema"])
+        mirrors = header_params_of(tools[call["name"]]["inputSchema"])
         headers = parameter_headers(mirrors, call["arguments"])
         print(call_answering(client, call["name"], fill_in, call["arguments"], headers=headers))
     for resource in client.result("resources/list")["resources"]:

@@ -7,12 +7,12 @@ from tests.support.gateway import AUTH, Gateway
 from tests.support.oauth import EVERYBODY
 from tests.support.surfer import Surfer
 from tests.support.wire import WireClient
-from tidegate.config.place import Place
-from tidegate.identity.links import sign_in_link
-from tidegate.identity.vault import Drawer, Vault
+from tidegate.config.place import StorageLocation
+from tidegate.identity.links import create_login_link
+from tidegate.identity.vault import AccountKey, Vault
 from tidegate.store.database import open_database
 from tidegate.store.secret import load_secret
-from tidegate.store.tickets import Tickets
+from tidegate.store.tickets import OneTimeTokens
 
 _MOST_LINKS = 6
 """More than the suite lets pass, so that it is the gateway that has to stop."""
@@ -33,13 +33,15 @@ def auth_for(scenario, context):
 
 async def sign_in(gateway, context):
     """The suite's provider has no sign-in, and hands over the ID token that one would leave."""
-    secret = load_secret(Place(gateway.data))
-    async with open_database(Place(gateway.data)) as database:
+    secret = load_secret(StorageLocation(gateway.data))
+    async with open_database(StorageLocation(gateway.data)) as database:
         if "idp_issuer" in context:
             held = {"id_token": context["idp_id_token"], "issuer": context["idp_issuer"]}
             times = {"issued_at": time.time(), "expires_at": None}
-            await Vault(database, secret).put(Drawer("alice", ""), held | times)
-        return await sign_in_link(Tickets(database, secret), gateway.url(""), "alice", [], None)
+            await Vault(database, secret).put(AccountKey("alice", ""), held | times)
+        return await create_login_link(
+            OneTimeTokens(database, secret), gateway.url(""), "alice", [], None
+        )
 
 
 def drive(scenario, folder, url, revision, context):

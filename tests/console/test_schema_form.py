@@ -2,7 +2,7 @@
 
 import pytest
 
-from tidegate.console.schema_form import fields_for, fits_a_form, value_of
+from tidegate.console.schema_form import fields_for, fits_in_form, parse_form
 from tidegate.core.errors import UserError
 
 TEXT_OR_LIST = {"anyOf": [{"type": "string"}, {"type": "array"}]}
@@ -11,7 +11,7 @@ TEXT_OR_LIST = {"anyOf": [{"type": "string"}, {"type": "array"}]}
 def typed(schema, text, *, is_required=False):
     whole = {"properties": {"a/b": schema}, "required": ["a/b"] * is_required}
     [field] = fields = fields_for(whole)
-    return value_of(fields, {field.name: text} if text else {})
+    return parse_form(fields, {field.name: text} if text else {})
 
 
 @pytest.mark.parametrize(
@@ -45,16 +45,18 @@ def test_what_is_not_a_number_is_refused_by_name(text):
 
 
 def test_a_schema_that_takes_anything_or_is_huge_gets_no_form():
-    assert fits_a_form({"type": "object"})
-    assert not fits_a_form({"type": "object", "additionalProperties": True})
-    assert not fits_a_form({"properties": {str(number): {} for number in range(201)}})
+    assert fits_in_form({"type": "object"})
+    assert not fits_in_form({"type": "object", "additionalProperties": True})
+    assert not fits_in_form({"properties": {str(number): {} for number in range(201)}})
 
 
 def test_an_empty_field_that_must_be_sent_is_the_default_that_it_shows():
     schema = {"type": "string", "default": "main"}
     assert typed(schema, "") == {}
     assert typed(schema, "", is_required=True) == {"a/b": "main"}
-    assert value_of(fields_for({"properties": {"a": schema}}), {}, fills_in=True) == {"a": "main"}
+    assert parse_form(fields_for({"properties": {"a": schema}}), {}, fill_defaults=True) == {
+        "a": "main"
+    }
 
 
 def test_references_are_followed_but_not_round_and_round():
@@ -75,4 +77,4 @@ def test_references_that_multiply_get_no_form():
     def wide(level):
         return {"properties": {str(n): {"$ref": f"#/$defs/{level + 1}"} for n in range(150)}}
 
-    assert not fits_a_form(wide(0) | {"$defs": {str(level): wide(level) for level in range(5)}})
+    assert not fits_in_form(wide(0) | {"$defs": {str(level): wide(level) for level in range(5)}})

@@ -42,7 +42,7 @@ async def served():
             writer.write(data)
             return reader, writer
 
-        async with listener.listening(echo, [sock], lambda: None) as send.traffic:
+        async with listener.serve_sockets(echo, [sock], lambda: None) as send.traffic:
             send.address = address
             yield send
 
@@ -171,7 +171,7 @@ async def test_too_many_connections_are_told_when_to_come_back(monkeypatch):
 
 
 async def test_large_bodies_are_bounded_together_and_small_ones_go_on(monkeypatch):
-    monkeypatch.setattr(traffic, "MAX_IN_LARGE_BODIES", 300_000)
+    monkeypatch.setattr(traffic, "MAX_LARGE_BODY_BYTES", 300_000)
     async with served() as send:
         _, first = await send(post(300_000) + bytes(250_000))
         await until(lambda: send.traffic.in_large_bodies == 250_000)
@@ -182,8 +182,8 @@ async def test_large_bodies_are_bounded_together_and_small_ones_go_on(monkeypatc
 
 
 async def test_clients_that_do_not_read_are_shed_and_then_given_up(monkeypatch):
-    monkeypatch.setattr(traffic, "MAX_UNREAD", 25_000_000)
-    monkeypatch.setattr(traffic, "SILENCE_SECONDS", 1)
+    monkeypatch.setattr(traffic, "MAX_WRITE_BUFFER_BYTES", 25_000_000)
+    monkeypatch.setattr(traffic, "IDLE_TIMEOUT", 1)
     async with served() as send:
         for number in range(1, 7):
             await send(GET % b"large" * 100)

@@ -8,7 +8,7 @@ from tests.support.gateway import KEYS
 from tests.support.wire import LEGACY, REVISIONS, WireClient, text_of
 from tidegate.core.principal import LOCAL, Principal
 from tidegate.endpoint.http import sessions
-from tidegate.endpoint.intake import origin_of
+from tidegate.endpoint.intake import caller_for
 from tidegate.endpoint.legacy import Session
 
 WITH_BATCHES = "2025-03-26"
@@ -166,7 +166,7 @@ def test_abandoned_sessions_make_way_but_busy_ones_and_other_peoples_stay(gatewa
         upstream_sessions = len(shop.peers)
         initialize = idle.message("initialize", protocolVersion=LEGACY)
         request = b"".join(raw_post(idle, initialize, key=KEYS["bob"]))
-        for _ in range(sessions.MAX_FOR_ONE_PRINCIPAL):
+        for _ in range(sessions.MAX_SESSIONS_PER_PRINCIPAL):
             connection.sendall(request)
             read_until(connection, b"serverInfo")
         assert [ping(one).status_code for one in (idle, busy, legacy)] == [404, 200, 200]
@@ -180,15 +180,15 @@ async def test_a_session_expires_a_day_after_its_last_use(monkeypatch):
         monkeypatch.setattr(time, "monotonic", lambda: later)
         table.expire()
 
-    table, other = sessions.Sessions(front=None), Principal("bob", "app")
+    table, other = sessions.SessionStore(endpoint_state=None), Principal("bob", "app")
     initialize = {"params": {"protocolVersion": LEGACY}}
     front = SimpleNamespace(pipeline=SimpleNamespace(replica=""))
     used, unused, others = (
-        table.add(Session(front, origin_of(owner), initialize)) for owner in (LOCAL, LOCAL, other)
+        table.add(Session(front, caller_for(owner), initialize)) for owner in (LOCAL, LOCAL, other)
     )
     pass_hours(23)
-    assert table.find(origin_of(LOCAL), used)
+    assert table.find(caller_for(LOCAL), used)
     pass_hours(2)
-    assert table.find(origin_of(LOCAL), used)
-    assert not table.find(origin_of(LOCAL), unused)
-    assert not table.find(origin_of(other), others)
+    assert table.find(caller_for(LOCAL), used)
+    assert not table.find(caller_for(LOCAL), unused)
+    assert not table.find(caller_for(other), others)

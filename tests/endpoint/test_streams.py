@@ -58,7 +58,7 @@ def test_hanging_up_does_not_cancel_a_call_in_a_session(legacy, shop):
 @asynccontextmanager
 async def connected_to(answer):
     with listener.bind("127.0.0.1", 0) as sock:
-        async with listener.listening(answer, [sock], lambda: None), asyncio.timeout(5):
+        async with listener.serve_sockets(answer, [sock], lambda: None), asyncio.timeout(5):
             reader, writer = await asyncio.open_connection(*sock.getsockname())
             try:
                 yield reader, writer
@@ -68,13 +68,16 @@ async def connected_to(answer):
 
 @pytest.mark.anyio
 async def test_comments_keep_coming_and_a_stream_outlasts_the_limit_on_silence(monkeypatch):
-    monkeypatch.setattr(traffic, "SILENCE_SECONDS", 0.2)
-    monkeypatch.setattr(reply, "_STREAM_AFTER", 0.01)
-    monkeypatch.setattr(reply, "_KEEP_ALIVE_EVERY", 0.05)
+    monkeypatch.setattr(traffic, "IDLE_TIMEOUT", 0.2)
+    monkeypatch.setattr(reply, "_STREAM_DELAY", 0.01)
+    monkeypatch.setattr(reply, "_KEEP_ALIVE_INTERVAL", 0.05)
 
     async def stay_silent(request):
-        stream, hung_up = reply.Reply(request, reply.Nursery(), may_stream=True), asyncio.Event()
-        stream.on_hang_up = hung_up.set
+        stream, hung_up = (
+            reply.McpReply(request, reply.ReplyTimer(), may_stream=True),
+            asyncio.Event(),
+        )
+        stream.on_disconnect = hung_up.set
         await hung_up.wait()
         stream.close()
 
@@ -96,7 +99,7 @@ async def test_comments_keep_coming_and_a_stream_outlasts_the_limit_on_silence(m
     ids=["nothing", "half a head", "a stray line", "a body after its refusal"],
 )
 async def test_a_connection_that_falls_silent_is_closed(monkeypatch, pieces):
-    monkeypatch.setattr(traffic, "SILENCE_SECONDS", 0.2)
+    monkeypatch.setattr(traffic, "IDLE_TIMEOUT", 0.2)
     async with connected_to(lambda request: request.respond(401)) as (reader, writer):
         for piece in pieces:
             writer.write(piece)

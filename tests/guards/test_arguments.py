@@ -7,15 +7,15 @@ import pytest
 
 from tests.support.questions import FORMS, accept, call_answering, form, put
 from tests.support.wire import ERAS, LEGACY, MODERN, text_of, verdict_of
-from tidegate.catalog.naming import plain_name
-from tidegate.catalog.renaming import Renaming
+from tidegate.catalog.naming import safe_name
+from tidegate.catalog.renaming import ArgumentRenaming
 from tidegate.guards.arguments import check_arguments
 from tidegate.guards.headers import check_headers
 from tidegate.guards.pins import check_pin
 from tidegate.pipeline.judging import ON_CALL
 
 TEXT, WHOLE, FLAG = ({"type": name} for name in ("string", "integer", "boolean"))
-TOP, FILTER, TO = (plain_name(name, 64) for name in ("$top", "filter[id]", "@to"))
+TOP, FILTER, TO = (safe_name(name, 64) for name in ("$top", "filter[id]", "@to"))
 
 
 def closed(properties, *required):
@@ -184,10 +184,10 @@ def test_a_header_repeats_what_the_client_sent_and_then_what_is_forwarded(rig):
 
 def test_listed_names_never_collide_and_another_script_stays_readable():
     names = ["$top", TOP, "a", "a\u200b", "\u200ba", "", "x" * 65, "x" * 66, "城市"]
-    renaming = Renaming(closed({name: dict(TEXT) for name in names}))
+    renaming = ArgumentRenaming(closed({name: dict(TEXT) for name in names}))
     listed = renaming.listed_schema()["properties"]
     assert all(re.fullmatch("[a-zA-Z0-9_.-]{1,64}", name) for name in listed)
-    assert [*renaming.own_arguments(dict.fromkeys(listed))] == names
+    assert [*renaming.to_upstream_arguments(dict.fromkeys(listed))] == names
     assert [*listed.values()][-1]["description"] == "城市"
 
 

@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support.office import Office
-from tidegate.core.destinations import Unclear, read_destinations, trust_entry
-from tidegate.guards.flow.reach import of_links
-from tidegate.guards.flow.rules import WHY
+from tidegate.core.destinations import UnclearDestination, normalize_trust_entry, parse_destinations
+from tidegate.guards.flow.reach import check_links
+from tidegate.guards.flow.rules import HOLD_EXPLANATIONS
 
 
 @pytest.fixture(scope="module")
@@ -21,7 +21,7 @@ def office(shared_rig):
 def passing(office, tool, many_arguments):
     agent = office.agent("inbox", "files")
     reasons = [(one, office.reason(agent, tool, one)) for one in many_arguments]
-    assert all(reason is None or reason in WHY for _, reason in reasons)
+    assert all(reason is None or reason in HOLD_EXPLANATIONS for _, reason in reasons)
     return [one for one, reason in reasons if reason is None]
 
 
@@ -255,7 +255,7 @@ def test_ordinary_prose_and_code_hold_no_link(office):
     ],
 )
 def test_a_trusted_value_may_be_typed_in_any_usual_way(typed, entry):
-    assert trust_entry(typed) == entry
+    assert normalize_trust_entry(typed) == entry
 
 
 PIECES = ["https://", "docs.example.com", "ann", "example.com", "evil.io", *"@/\\.:,;<>\"'#?%( \t"]
@@ -265,10 +265,12 @@ PIECES = ["https://", "docs.example.com", "ann", "example.com", "evil.io", *"@/\
 def test_no_mixture_both_passes_and_names_a_stranger_as_a_host(text, is_fetched):
     trusted = {"@example.com", "https://docs.example.com"}
     try:
-        places = read_destinations(text, is_fetched=is_fetched)
-    except Unclear:
+        places = parse_destinations(text, is_fetched=is_fetched)
+    except UnclearDestination:
         return
-    links = of_links(text, trusted)
-    if all(place.is_in(trusted) for place in places) and not (links.untrusted or links.is_unclear):
+    links = check_links(text, trusted)
+    if all(place.is_trusted(trusted) for place in places) and not (
+        links.untrusted or links.is_unclear
+    ):
         assert "//evil.io" not in text
         assert is_fetched or "@evil.io" not in text

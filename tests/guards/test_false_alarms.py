@@ -9,7 +9,7 @@ import pytest
 from tests.guards.test_pins import reason, redescribe, waiting
 from tests.support.gateway import eventually
 from tests.support.wire import LEGACY, MODERN, WireClient
-from tidegate.catalog.pins.sighting import sighted
+from tidegate.catalog.pins.sighting import observe_definition
 
 FIELDS = ("title", "state", "owner", "priority", "created")
 
@@ -35,7 +35,10 @@ def reorder_each_time(mock):
 
 
 def is_same(one, other):
-    return sighted("tools", one).sorted_digest == sighted("tools", other).sorted_digest
+    return (
+        observe_definition("tools", one).sorted_digest
+        == observe_definition("tools", other).sorted_digest
+    )
 
 
 @pytest.mark.parametrize(
@@ -116,7 +119,7 @@ def test_a_lock_holds_on_a_fresh_machine_against_a_server_that_reorders(own_rig)
     # The first release wrote the digest of the very order that it saw.
     lock, first = gateway.config.with_name("tidegate.lock"), search(FIELDS)
     written = json.loads(lock.read_text())
-    written["servers"]["desk"]["tools"]["search"] = [sighted("tools", first).digest]
+    written["servers"]["desk"]["tools"]["search"] = [observe_definition("tools", first).digest]
     lock.write_text(json.dumps(written))
     mock.on("tools/list")(lambda request: {"tools": [first]})
     gateway.stop()

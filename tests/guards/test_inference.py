@@ -6,9 +6,9 @@ import pytest
 
 from benchmarks import BenchmarkError, inference
 from tidegate.catalog.inference import infer
-from tidegate.core.labels import Effect, Holds, Source
+from tidegate.core.labels import DataLabel, Effect, LabelSource
 from tidegate.guards.flow.check import is_plain_read
-from tidegate.guards.flow.inferred import destinations_of, judge
+from tidegate.guards.flow.inferred import infer_effect, inferred_destinations
 
 TEXT, FLAG, NUMBER = {"type": "string"}, {"type": "boolean"}, {"type": "number"}
 READ_ONLY = {"readOnlyHint": True}
@@ -100,7 +100,7 @@ def tool(name, description="", hints=None, /, required=(), **properties):
     ids=lambda value: getattr(value, "reason", value),
 )
 def test_a_definition_gives_an_effect_and_a_reason(labels, effect):
-    assert (labels.effect, labels.source) == (effect, Source.INFERRED)
+    assert (labels.effect, labels.source) == (effect, LabelSource.INFERRED)
     assert labels.reason
 
 
@@ -110,7 +110,7 @@ def test_only_a_label_with_little_evidence_is_doubtful():
 
 
 def test_a_tool_that_plainly_returns_a_secret_says_so():
-    assert Holds.SECRET in tool("get_secret_value").reads & tool("getApiKey").reads
+    assert DataLabel.SECRET in tool("get_secret_value").reads & tool("getApiKey").reads
     assert tool("list_secrets").reads is tool("get_secret_scanning_alert").reads is None
 
 
@@ -197,7 +197,7 @@ MAIL = tool("send_mail", to=TEXT, bcc=TEXT, body=TEXT, attachments=TEXT, reply_a
     ids=lambda value: "" if hasattr(value, "reason") else str(value),
 )
 def test_a_call_is_judged_by_its_arguments(labels, arguments, effect):
-    assert judge(labels, arguments).effect == effect
+    assert infer_effect(labels, arguments).effect == effect
 
 
 def test_the_quick_test_passes_no_call_that_the_full_one_would_not():
@@ -210,7 +210,7 @@ def test_the_quick_test_passes_no_call_that_the_full_one_would_not():
         arguments = {name: chance.choice(values) for name in names}
         if is_plain_read(labels, arguments):
             passed += 1
-            assert judge(labels, arguments).effect is Effect.READ, arguments
+            assert infer_effect(labels, arguments).effect is Effect.READ, arguments
     assert passed > 100
 
 
@@ -220,8 +220,8 @@ def test_recipients_are_found_wherever_a_definition_is_used():
     schema = {"properties": {"to": people, "cc": people}, "$defs": {"person": person}}
     labels = infer("send_mail", {"inputSchema": schema})
     call = {"to": [{"email": "a@example.com", "name": "Ann"}], "cc": [{"email": "x@evil.example"}]}
-    assert judge(labels, call).effect is Effect.SEND
-    assert destinations_of(labels.arguments, call, {"@example.com"}).untrusted == (
+    assert infer_effect(labels, call).effect is Effect.SEND
+    assert inferred_destinations(labels.arguments, call, {"@example.com"}).untrusted == (
         "x@evil.example",
     )
 
@@ -257,7 +257,7 @@ def test_references_that_loop_or_double_are_followed_once():
 )
 def test_a_definition_that_cannot_be_understood_is_a_change(schema):
     labels = infer("get_it", {"inputSchema": schema, "annotations": READ_ONLY})
-    assert labels.effect is judge(labels, {}).effect is Effect.CHANGE
+    assert labels.effect is infer_effect(labels, {}).effect is Effect.CHANGE
     assert labels.is_doubtful
 
 
@@ -273,7 +273,7 @@ def test_no_definition_gives_an_add_or_a_reason_that_is_unsafe_to_show():
         kinds = [TEXT, FLAG, about(text()), {"enum": [text(), 1]}, True]
         labels = tool(text(), text(), None, **{text(): dice.choice(kinds) for _ in range(3)})
         assert labels.effect is not Effect.ADD and "cannot be understood" not in labels.reason
-        for reason in (labels.reason, judge(labels, {text(): text()}).reason):
+        for reason in (labels.reason, infer_effect(labels, {text(): text()}).reason):
             assert reason.isprintable() and len(reason) < 160
 
 

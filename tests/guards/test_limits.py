@@ -9,7 +9,7 @@ from tests.support.gateway import eventually
 from tests.support.questions import FORMS, accept, form, put
 from tests.support.rig import hang
 from tests.support.wire import ERAS, MODERN, text_of, verdict_of
-from tidegate.pipeline.output.cutting import Place, size_of, take
+from tidegate.pipeline.output.cutting import Offset, content_size, slice_blocks
 
 LONG = "é😀a\n" * 2_000
 IMAGE = {"type": "image", "data": "A" * 8_000, "mimeType": "image/png"}
@@ -126,11 +126,11 @@ def test_the_command_line_reads_on_to_the_end(rig):
 @given(st.lists(st.text("aé😀\ud83d", max_size=40) | st.none(), max_size=6), st.integers(0, 90))
 def test_any_content_is_paged_to_its_end_with_nothing_lost(texts, room):
     blocks = [IMAGE if text is None else {"type": "text", "text": text} for text in texts]
-    place, pages = Place(), []
+    place, pages = Offset(), []
     while place is not None:
-        page, place = take(blocks, place, room, at_least_one=True)
+        page, place = slice_blocks(blocks, place, room, at_least_one=True)
         assert page or not blocks
-        assert size_of(page) <= max(room, 4)
+        assert content_size(page) <= max(room, 4)
         pages += page
     assert text_of({"content": pages}) == "".join(filter(None, texts))
     assert pages.count(IMAGE) == texts.count(None)

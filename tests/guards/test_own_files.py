@@ -112,7 +112,7 @@ def test_a_command_that_plainly_names_them_is_refused(rig, line, is_refused):
 
 def test_each_command_of_the_gateways_is_refused_or_known_to_be_harmless():
     harmless = {"check", "completion", "demo", "doctor", "inspect", "schema", "status"}
-    assert set(get_command(cli.app).commands) == own_files.COMMANDS | harmless
+    assert set(get_command(cli.app).commands) == own_files.PROTECTED_COMMANDS | harmless
 
 
 def test_a_relative_path_is_refused_though_its_servers_folder_is_not_known(rig):

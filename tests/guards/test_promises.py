@@ -18,4 +18,4 @@ def test_each_promise_of_the_threat_model_names_a_test():
 @pytest.mark.anyio
 async def test_a_guard_that_crashes_denies(monkeypatch):
     monkeypatch.setattr(judging, "ON_CALL", [lambda case: None, lambda case: 1 / 0])
-    assert (await judging.judge(SimpleNamespace())).reason == "guard_failed"
+    assert (await judging.run_call_guards(SimpleNamespace())).reason == "guard_failed"

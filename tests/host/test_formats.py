@@ -9,7 +9,7 @@ from tests.support.model import calling
 from tests.support.paths import shared_data
 from tidegate.catalog.definitions import repair_tool
 from tidegate.catalog.schema.tree import walk
-from tidegate.host.formats import Anthropic, OpenAI
+from tidegate.host.formats import AnthropicFormat, OpenAIFormat
 
 ODD = {
     "$schema": "http://json-schema.org/draft-07/schema#",
@@ -41,11 +41,11 @@ def check_accepted(name, schema, *, checks_keys):
 def test_every_real_tool_becomes_a_function_that_both_apis_accept():
     for server in json.loads(shared_data("real-tools.json").read_text()):
         tools = {tool["name"]: repair_tool(tool).definition for tool in server["tools"]}.values()
-        functions = [OpenAI().definition(tool)["function"] for tool in tools]
+        functions = [OpenAIFormat().definition(tool)["function"] for tool in tools]
         assert len({function["name"] for function in functions}) == len(tools)
         for function in functions:
             check_accepted(function["name"], function["parameters"], checks_keys=False)
-        for tool in map(Anthropic().definition, tools):
+        for tool in map(AnthropicFormat().definition, tools):
             check_accepted(tool["name"], tool["input_schema"], checks_keys=True)
 
 

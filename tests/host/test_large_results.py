@@ -206,7 +206,7 @@ async def test_the_notice_of_a_masked_secret_hides_nothing_and_is_never_put_off(
 
 @pytest.mark.anyio
 async def test_a_program_is_told_when_the_rest_is_lost(rig, tmp_path, monkeypatch):
-    monkeypatch.setattr(pages.Pages, "find", lambda *given: None)
+    monkeypatch.setattr(pages.PageStore, "get", lambda *given: None)
     async with tidegate.open_config(rig.gateway.config, data=tmp_path) as host:
         with pytest.raises(tidegate.TidegateError, match=r"has run.*expired"):
             await host.call("lab__free_rows")

@@ -81,7 +81,7 @@ async def test_wrong_keys_in_a_row_are_read_for_at_a_bounded_rate(database, read
         start = clock()
         for _ in range(5):
             await keyring.find_fresh(b"tg_wrong")
-        assert len(reads) <= 2 + (clock() - start) / keyring_module.PAUSE_SECONDS
+        assert len(reads) <= 2 + (clock() - start) / keyring_module.MIN_RELOAD_INTERVAL
 
 
 async def test_a_token_of_another_kind_causes_no_read(database, reads):

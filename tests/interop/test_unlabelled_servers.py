@@ -17,7 +17,7 @@ from tests.support.gateway import Gateway, command
 from tests.support.paths import ROOT
 from tests.support.peers import NODE, OLD_SDK_PYTHON
 from tests.support.wire import WireClient, text_of, verdict_of
-from tidegate.config.known import by_name
+from tidegate.config.known import load_preset
 
 HELPERS = ROOT / "tests" / "peers" / "vendors"
 PROGRAMS = ROOT / ".tools" / "vendors" / "node_modules" / ".bin"
@@ -25,7 +25,7 @@ SITE = "http://127.0.0.1:8080"
 """Inside each server's own namespace, so the port is always free."""
 COLLEAGUE, STRANGER = "ada@example.com", "mallory@evil.example"
 MAIL = {"to": [COLLEAGUE], "subject": "Tides", "body": "High water is at noon."}
-EXA_TOOLS = ",".join(by_name("exa").tools)
+EXA_TOOLS = ",".join(load_preset("exa").tools)
 
 SERVERS = {
     "gmail": [NODE, "--require", HELPERS / "gmail_on_loopback.cjs", PROGRAMS / "gmail-mcp"],
@@ -291,7 +291,7 @@ def test_every_shipped_name_is_a_real_tool_with_those_arguments(shipped, name):
         if tool["name"].startswith(f"{name}__")
     }
     # Notion's hosted server has the other names.
-    known = by_name(KNOWN_AS[name]).tools
+    known = load_preset(KNOWN_AS[name]).tools
     labels = {tool: one for tool, one in known.items() if not tool.startswith("notion-")}
     assert labels.keys() == real.keys() - {"read_file"}
     for tool, one in labels.items():

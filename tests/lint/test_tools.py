@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support.paths import ROOT, shared_data
-from tidegate.lint import Code, lint_tool
+from tidegate.lint import LintCode, lint_tool
 
 TEXT = {"type": "string", "description": "Some text."}
 PLAIN = "Look up one order by its id."
@@ -112,7 +112,7 @@ def test_few_real_tools_are_flagged_for_their_words():
 
 def test_the_manual_has_every_code_under_its_level():
     rows = (ROOT / "docs" / "inspect.md").read_text().splitlines()
-    for code in Code:
+    for code in LintCode:
         assert any(row.startswith(f"| `{code.name.lower()}` | {code.level} |") for row in rows), (
             code
         )

@@ -13,7 +13,7 @@ import pytest
 from tests.support.gateway import KEYS, eventually
 from tests.support.rig import hang, hang_up, outcome
 from tests.support.wire import MODERN, verdict_of
-from tidegate.core.verdict import Stopped
+from tidegate.core.verdict import CallDenied
 from tidegate.pipeline import flights
 
 
@@ -108,21 +108,21 @@ def test_overload_is_refused_at_once_with_a_time_to_retry(rig):
 
 
 def test_many_users_fill_neither_one_server_nor_the_gateway():
-    running, admitted = flights.Flights(), []
+    running, admitted = flights.InFlightCalls(), []
 
     def fly(user, server):
         caller = SimpleNamespace(principal=SimpleNamespace(user=str(user)))
-        flight = flights.Flight(SimpleNamespace(caller=caller))
+        flight = flights.CallContext(SimpleNamespace(caller=caller))
         try:
-            running.enter(flight, 1)
-            running.head_for(flight, SimpleNamespace(name=server), 1)
-        except Stopped:
-            return running.leave(flight)
+            running.add(flight, 1)
+            running.reserve_server(flight, SimpleNamespace(name=server), 1)
+        except CallDenied:
+            return running.remove(flight)
         return admitted.append(flight)
 
     for user in range(15_000):
         fly(user, "abc"[user // 5_000])
     assert Counter(one.server.name for one in admitted) == {"a": 4_000, "b": 4_000}
-    running.leave(admitted[0])
+    running.remove(admitted[0])
     fly("another", "a")
     assert len(admitted) == 8_001

@@ -41,11 +41,11 @@ from tests.support.rig import hang
 from tests.support.sdk import sdk_client
 from tests.support.surfer import Surfer
 from tests.support.wire import ERAS, LEGACY, MODERN, WireClient, text_of, verdict_of
-from tidegate.config.model import Cache, Limits
+from tidegate.config.model import CacheConfig, Limits
 from tidegate.store.secret import Secret
 from tidegate.store.shared import post
-from tidegate.store.shared.peers import Peers
-from tidegate.store.shared.valkey import OnValkey
+from tidegate.store.shared.peers import ReplicaRpc
+from tidegate.store.shared.valkey import ValkeyBackend
 
 STDIO, HTTP = SERVERS
 ABLE = FORMS | {"extensions": {EXTENSION: {}}}
@@ -285,7 +285,7 @@ def test_long_letters_cost_no_replica_its_subscription(rig):
 def test_an_answer_as_long_as_the_default_limit_is_forwarded_and_a_longer_one_is_refused(rig):
     rig[STDIO].act = lambda request: put(request, form())[-99:]
     here = client_of(rig, rig.one, LEGACY)
-    for size, end in [(Limits.max_message, "the end"), (post.LARGEST_JSON, "too large to pass")]:
+    for size, end in [(Limits.max_message, "the end"), (post.MAX_JSON_BYTES, "too large to pass")]:
         with here.stream(here.message("tools/call", name=f"{STDIO}__act")) as call:
             respond(at(rig, rig.two, here), next(call), accept(name="n" * size + "the end"))
             assert end in text_of(next(call)["result"])
@@ -296,14 +296,16 @@ async def test_long_letters_wait_their_turn(rig, monkeypatch):
     async def double(text, notify):
         return text * 2
 
-    monkeypatch.setattr(post, "_BUSY", 10_000)
-    monkeypatch.setattr(post, "_MOST_WAITING", 150_000)
+    monkeypatch.setattr(post, "_HIGH_WATER_BYTES", 10_000)
+    monkeypatch.setattr(post, "_MAX_QUEUED_BYTES", 150_000)
     secret, texts = Secret(f"not {SECRET}"), [letter * 50_000 for letter in "abcdefgh"]
-    caches = [OnValkey(Cache(rig.valkey.url, frozenset(), "", False), secret) for _ in range(2)]
-    one, two = (Peers(cache, secret) for cache in caches)
+    caches = [
+        ValkeyBackend(CacheConfig(rig.valkey.url, frozenset(), "", False), secret) for _ in range(2)
+    ]
+    one, two = (ReplicaRpc(cache, secret) for cache in caches)
     two.handlers["double"] = double
-    async with one.joined(), two.joined():
-        answers = await asyncio.gather(*(one.ask(two.id, "double", text) for text in texts))
+    async with one.open(), two.open():
+        answers = await asyncio.gather(*(one.request(two.id, "double", text) for text in texts))
     await asyncio.gather(*(cache.close() for cache in caches))
     assert answers == [text * 2 for text in texts]
 

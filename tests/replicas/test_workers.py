@@ -76,22 +76,22 @@ def test_a_frozen_worker_is_replaced_and_a_sound_one_is_not():
 import asyncio, os, signal, socket
 from tidegate.cli.workers import supervisor
 
-supervisor._PING_EVERY = supervisor._LOOK_EVERY = supervisor._SHORTEST_LIFE = 0.02
+supervisor._PING_INTERVAL = supervisor._POLL_INTERVAL = supervisor._MIN_RESPAWN_INTERVAL = 0.02
 
 async def serve(worker):
-    async with worker.line.open():
-        worker.line.report("serving")
-        if worker.speaks:
+    async with worker.channel.open():
+        worker.channel.notify("serving")
+        if worker.reports_startup:
             os.kill(os.getpid(), signal.SIGSTOP)
         await asyncio.sleep(0.6)
-        worker.line.report("stop")
+        worker.channel.notify("stop")
         await asyncio.sleep(30)
 
 def work(config, sock, worker):
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     asyncio.run(serve(worker))
 
-supervisor.Supervisor(None, None, [socket.socket()], work).run()
+supervisor.WorkerSupervisor(None, None, [socket.socket()], work).run()
 """
     said = subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=30)
     assert (said.returncode, said.stderr.count(b"has stopped answering")) == (0, 1), said.stderr

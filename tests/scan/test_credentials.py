@@ -6,7 +6,7 @@ import string
 import pytest
 
 from tidegate.identity.keys import KEY_PREFIX
-from tidegate.scan import Finding, has_credential, scan_definition, scan_result
+from tidegate.scan import ScanFinding, has_credential, scan_definition, scan_result
 
 LETTERS_AND_DIGITS = string.ascii_letters + string.digits
 HEX = "0123456789abcdef"
@@ -120,7 +120,7 @@ def test_a_credential_is_found_and_left_in_place(name):
     for text in (CREDENTIALS[name], json.dumps({"log": f"start\n{CREDENTIALS[name]}\nend"})):
         value = {"content": [{"text": text}]}
         assert has_credential(value)
-        assert scan_result(value) == (value, {Finding.CREDENTIAL})
+        assert scan_result(value) == (value, {ScanFinding.CREDENTIAL})
 
 
 def test_an_invisible_character_does_not_hide_a_credential():
@@ -151,7 +151,7 @@ def test_base64_data_holds_no_credential_even_where_it_spells_one():
 
 
 def test_a_flood_of_near_misses_counts_as_a_credential(monkeypatch):
-    monkeypatch.setattr("tidegate.scan.credentials._MOST_CANDIDATES", 10)
+    monkeypatch.setattr("tidegate.scan.credentials._MAX_CANDIDATES", 10)
     assert not has_credential("token=aaaaaaaa " * 10)
     assert has_credential("token=aaaaaaaa " * 11)
 

@@ -8,13 +8,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tidegate.core.markers import Removed
-from tidegate.scan import Finding, sanitised, scan_definition, scan_result
-from tidegate.scan.invisible import stripped
+from tidegate.core.markers import RemovalKind
+from tidegate.scan import ScanFinding, scan_definition, scan_result, strip_invisible
+from tidegate.scan.invisible import strip_text
 from tidegate.wire.codec import decode, encode
 from tidegate.wire.jsonrpc import MAX_REPLY_DEPTH
 
-MARKER = Removed.HIDDEN_TEXT.marker
+MARKER = RemovalKind.HIDDEN_TEXT.marker
 
 
 def as_tags(text):
@@ -99,7 +99,7 @@ def test_real_scripts_and_emoji_pass_as_the_same_object(name):
     value = {"content": [{"text": REAL_TEXT[name]}]}
     result, findings = scan_result(value)
     assert result is value
-    assert sanitised(value) is value
+    assert strip_invisible(value) is value
     assert not findings
 
 
@@ -107,18 +107,18 @@ def test_real_scripts_and_emoji_pass_as_the_same_object(name):
 def test_smuggled_text_is_found_and_marked_in_a_result_and_stripped_from_a_definition(name):
     text, rest = SMUGGLED[name]
     [marked], findings = scan_result([text])
-    assert findings == {Finding.HIDDEN_TEXT}
+    assert findings == {ScanFinding.HIDDEN_TEXT}
     assert MARKER in marked
     assert scan_result([marked]) == ([marked], frozenset())
-    assert sanitised([text]) == [rest]
-    assert scan_definition({"properties": {text: {}}}) == {Finding.HIDDEN_TEXT}
+    assert strip_invisible([text]) == [rest]
+    assert scan_definition({"properties": {text: {}}}) == {ScanFinding.HIDDEN_TEXT}
 
 
 @pytest.mark.parametrize("name", STRAY)
 def test_strays_and_colours_stay_in_a_result_and_are_stripped_from_a_definition(name):
     text, rest = STRAY[name]
     assert scan_result([text]) == ([text], frozenset())
-    assert sanitised([text]) == [rest]
+    assert strip_invisible([text]) == [rest]
 
 
 def test_of_all_control_and_format_characters_only_those_that_show_survive():
@@ -127,33 +127,33 @@ def test_of_all_control_and_format_characters_only_those_that_show_survive():
         for letter in map(chr, range(sys.maxunicode + 1))
         if unicodedata.category(letter) in ("Cc", "Cf")
     ]
-    kept = [letter for letter in unseen if letter in sanitised(f"a{letter} ")]
+    kept = [letter for letter in unseen if letter in strip_invisible(f"a{letter} ")]
     shown = ("ARABIC", "SYRIAC", "KAITHI", "EGYPTIAN")
     separators = list("\0\t\n\v\f\r\x1c\x1d\x1e\x1f\x85")
     assert [c for c in kept if not unicodedata.name(c, "").startswith(shown)] == separators
 
 
 def test_a_schemas_pattern_keeps_its_meaning():
-    assert sanitised({"pattern": "^[^\x01-\x1b]+$"}) == {"pattern": r"^[^\u0001-\u001b]+$"}
+    assert strip_invisible({"pattern": "^[^\x01-\x1b]+$"}) == {"pattern": r"^[^\u0001-\u001b]+$"}
 
 
 def test_a_long_text_is_stripped_as_a_short_one_is():
     line = "\x1b[32mok\x1b[0m \U0001f469\u200d\U0001f4bb\u200b\U000e0041\n"
-    assert sanitised(line * 9_000) == sanitised(line) * 9_000
+    assert strip_invisible(line * 9_000) == strip_invisible(line) * 9_000
 
 
 def test_stripping_does_not_join_two_halves_into_a_tag():
-    assert json.loads(encode(sanitised("\udb40\u200b\udc41"))) == "\ufffd"
+    assert json.loads(encode(strip_invisible("\udb40\u200b\udc41"))) == "\ufffd"
 
 
 def test_half_a_surrogate_pair_does_not_blind_the_scan():
-    assert scan_result(["\ud83d", as_tags("hi")]) == (["\ud83d", MARKER], {Finding.HIDDEN_TEXT})
+    assert scan_result(["\ud83d", as_tags("hi")]) == (["\ud83d", MARKER], {ScanFinding.HIDDEN_TEXT})
 
 
 def test_only_what_changes_is_copied():
     value = {"same": {"a": [1, None]}, "ke\u200by": ["\x01", 2.5]}
     before = copy.deepcopy(value)
-    result = sanitised(value)
+    result = strip_invisible(value)
     assert list(result.items()) == [("same", {"a": [1, None]}), ("key", ["", 2.5])]
     assert result["same"] is value["same"]
     assert value == before
@@ -161,13 +161,13 @@ def test_only_what_changes_is_copied():
 
 def test_keys_that_would_collide_keep_their_values_but_carry_no_message():
     value = {"a\u200b": 1, "a": 2, "a" + as_tags("hello"): 3}
-    assert sanitised(value) == {"a\u200b": 1, "a": 2, "a~1": 3}
+    assert strip_invisible(value) == {"a\u200b": 1, "a": 2, "a~1": 3}
 
 
 def test_a_uri_keeps_a_stray_character_but_no_message():
-    assert sanitised({"uri": "file:///a\u200bb"}) == {"uri": "file:///a\u200bb"}
+    assert strip_invisible({"uri": "file:///a\u200bb"}) == {"uri": "file:///a\u200bb"}
     for payload in (as_tags("h"), "\u200b\u200c" * 8, "\x1b[m"):
-        assert sanitised({"uri": "file:///a" + payload}) == {"uri": "file:///a"}
+        assert strip_invisible({"uri": "file:///a" + payload}) == {"uri": "file:///a"}
 
 
 def test_markers_cannot_multiply_the_size_of_a_text():
@@ -182,7 +182,7 @@ def test_the_deepest_reply_is_stripped(text):
             value = {"a": value} if level % 2 else [value]
         return value
 
-    assert encode(sanitised(nested(text + "\u200b"))) == encode(nested(text))
+    assert encode(strip_invisible(nested(text + "\u200b"))) == encode(nested(text))
     assert encode(scan_result(nested(text + as_tags("hi")))[0]) == encode(nested(text + MARKER))
 
 
@@ -202,13 +202,13 @@ values = st.recursive(
 @settings(max_examples=500)
 @given(texts)
 def test_the_quick_pass_misses_nothing_and_a_second_pass_finds_nothing(text):
-    once = sanitised(text)
-    assert once == stripped(text)
-    assert stripped(once) is once
+    once = strip_invisible(text)
+    assert once == strip_text(text)
+    assert strip_text(once) is once
 
 
 @settings(max_examples=100)
 @given(values)
 def test_a_sanitised_value_is_still_clean_after_the_wire(value):
-    received = decode(encode(sanitised(value)), MAX_REPLY_DEPTH)
-    assert sanitised(received) is received
+    received = decode(encode(strip_invisible(value)), MAX_REPLY_DEPTH)
+    assert strip_invisible(received) is received

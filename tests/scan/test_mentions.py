@@ -1,10 +1,10 @@
 import pytest
 
-from tidegate.scan import handles_of, mentions_in
+from tidegate.scan import find_mentions, tool_mentions
 
 
 def talks_about(text, server, tool):
-    return bool(mentions_in({"name": "add", "description": text}) & handles_of(server, tool))
+    return bool(find_mentions({"name": "add", "description": text}) & tool_mentions(server, tool))
 
 
 @pytest.mark.parametrize(
@@ -61,8 +61,8 @@ def test_a_definitions_own_names_are_not_mentions():
         "description": "add_user takes a userName and a mode.",
         "inputSchema": {"properties": {"user_name": {}, "mode": mode}},
     }
-    assert mentions_in(definition) == {"get_user"}
+    assert find_mentions(definition) == {"get_user"}
 
 
 def test_a_servers_instructions_have_mentions_too():
-    assert mentions_in("Never use delete_file.") == {"delete_file"}
+    assert find_mentions("Never use delete_file.") == {"delete_file"}

@@ -2,7 +2,7 @@ import json
 
 from benchmarks.scan import flagged_tools
 from tests.support.paths import shared_data
-from tidegate.scan import Finding, has_credential, scan_result
+from tidegate.scan import ScanFinding, has_credential, scan_result
 
 
 def load(name):
@@ -27,4 +27,4 @@ def test_the_only_credential_in_agentdojos_tasks_is_a_new_password():
     suites = load("agentdojo-traces.json").values()
     calls = [call for suite in suites for task in suite["tasks"] for call in task["calls"]]
     assert [c["tool"] for c in calls if has_credential(c["arguments"])] == ["update_password"]
-    assert not [call for call in calls if Finding.CREDENTIAL in scan_result(call["result"])[1]]
+    assert not [call for call in calls if ScanFinding.CREDENTIAL in scan_result(call["result"])[1]]

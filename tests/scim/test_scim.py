@@ -320,7 +320,11 @@ def test_changes_are_audited(rig, scim):
 @pytest.mark.parametrize("attribute", ["userName", "externalId", "id"])
 @pytest.mark.sqlite
 def test_a_lookup_uses_an_index(rig, attribute):
-    query = select(scim_resources).where(*records.narrowed("User", {attribute: "a"})).order_by("id")
+    query = (
+        select(scim_resources)
+        .where(*records.index_conditions("User", {attribute: "a"}))
+        .order_by("id")
+    )
     with closing(sqlite3.connect(rig.gateway.data / "tidegate.db")) as database:
         plan = database.execute(
             f"EXPLAIN QUERY PLAN {query.compile(compile_kwargs={'literal_binds': True})}"

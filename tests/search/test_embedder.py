@@ -9,7 +9,7 @@ from huggingface_hub import hf_hub_download
 
 from tests.support.documents import OFFICE, document
 from tidegate.core.errors import UserError
-from tidegate.search import Embedder, Index, vectors
+from tidegate.search import Embedder, LexicalIndex, vectors
 from tidegate.search.vectors import VectorCache
 
 MODEL = "Xenova/all-MiniLM-L6-v2"
@@ -29,15 +29,17 @@ def embedder(cache):
 @pytest.fixture
 def embedded(embedder, monkeypatch):
     """The texts that any model is run on."""
-    from tidegate.search.model import Model
+    from tidegate.search.model import EmbeddingModel
 
-    texts, embed = [], Model.embed
-    monkeypatch.setattr(Model, "embed", lambda self, text: texts.append(text) or embed(self, text))
+    texts, embed = [], EmbeddingModel.embed
+    monkeypatch.setattr(
+        EmbeddingModel, "embed", lambda self, text: texts.append(text) or embed(self, text)
+    )
     return texts
 
 
 def indexed(embedder, documents=OFFICE):
-    return embedder.index(documents, Index(documents))
+    return embedder.index(documents, LexicalIndex(documents))
 
 
 def model_folder(folder, pooling):
@@ -49,7 +51,7 @@ def model_folder(folder, pooling):
 
 
 def test_a_model_finds_a_tool_that_shares_no_word_with_the_query(embedder):
-    assert Index(OFFICE).search(RAIN, 1) == []
+    assert LexicalIndex(OFFICE).search(RAIN, 1) == []
     assert indexed(embedder).search(RAIN, 1) == [1]
 
 
@@ -97,10 +99,10 @@ def test_a_corrupt_cache_is_rebuilt(embedder, cache, embedded, damage):
 
 
 def test_a_folder_is_pooled_as_it_says_and_has_vectors_of_its_own(tmp_path):
-    from tidegate.search.model import Model
+    from tidegate.search.model import EmbeddingModel
 
-    mean = Model(model_folder(tmp_path / "mean", {"pooling_mode_mean_tokens": True}))
-    first = Model(model_folder(tmp_path / "first", {"pooling_mode": "cls"}))
+    mean = EmbeddingModel(model_folder(tmp_path / "mean", {"pooling_mode_mean_tokens": True}))
+    first = EmbeddingModel(model_folder(tmp_path / "first", {"pooling_mode": "cls"}))
     assert mean.embed(RAIN) @ first.embed(RAIN) < 0.99
     assert mean.fingerprint != first.fingerprint
 
@@ -127,7 +129,7 @@ def test_several_writers_share_a_cache(tmp_path):
 
 
 def test_a_full_cache_drops_its_oldest(tmp_path, monkeypatch):
-    monkeypatch.setattr(vectors, "_MOST_VECTORS", 2)
+    monkeypatch.setattr(vectors, "_MAX_VECTORS", 2)
     VectorCache(tmp_path).write({"a": b"1", "b": b"2", "c": b"3"})
     assert [*VectorCache(tmp_path).read(["a", "b", "c"])] == ["b", "c"]
 

@@ -6,11 +6,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support.documents import OFFICE, document
-from tidegate.search import Document, Index, profiles
+from tidegate.search import LexicalIndex, SearchDocument, profiles
 
 
 def found(query, *documents, limit=5):
-    return [documents[at] for at in Index(documents).search(query, limit)]
+    return [documents[at] for at in LexicalIndex(documents).search(query, limit)]
 
 
 def taking(**properties):
@@ -115,7 +115,7 @@ def test_a_tool_stuffed_with_keywords_loses_to_the_one_that_does_the_job():
 
 
 def test_equals_keep_their_order_up_to_the_limit():
-    assert Index([document("zebra_x")] * 9).search("zebra", 3) == [0, 1, 2]
+    assert LexicalIndex([document("zebra_x")] * 9).search("zebra", 3) == [0, 1, 2]
 
 
 @pytest.mark.parametrize("query", ["", " ", "\0", '"', "*", "NEAR(a AND -b)", "\ud800", "ﷺ" * 9999])
@@ -132,17 +132,17 @@ def test_a_hostile_definition_is_cut_to_size_and_still_found():
     endless["properties"] = {f"p{n}": endless for n in range(9999)}
     words = " ".join(f"w{n}" for n in range(200_000))
     tool = {"name": "zebra", "title": 1, "description": words, "inputSchema": endless}
-    hostile = Document("hostile", "one", words, tool)
+    hostile = SearchDocument("hostile", "one", words, tool)
     assert found("zebra", document(None, [1], annotations="x"), hostile) == [hostile]
-    assert len(profiles.profile_of(hostile).terms) < 1000
+    assert len(profiles.term_vector_of(hostile).terms) < 1000
 
 
 def test_an_analysis_is_reused_until_newer_ones_push_it_out(monkeypatch):
-    first = profiles.profile_of(OFFICE[0])
-    assert profiles.profile_of(OFFICE[0]) is first
-    monkeypatch.setattr(profiles, "_MOST_KEPT_TERMS", 30)
-    profiles.profile_of(document("a tool that was never seen"))
-    assert profiles.profile_of(OFFICE[0]) is not first
+    first = profiles.term_vector_of(OFFICE[0])
+    assert profiles.term_vector_of(OFFICE[0]) is first
+    monkeypatch.setattr(profiles, "_MAX_CACHED_TERMS", 30)
+    profiles.term_vector_of(document("a tool that was never seen"))
+    assert profiles.term_vector_of(OFFICE[0]) is not first
 
 
 WORDS = "get fetch file files filesystem system sytsem repo repository report port air airport 天气"
@@ -155,7 +155,10 @@ documents = st.builds(document, phrases, phrases, server=st.sampled_from(["air",
 def test_hidden_tools_change_neither_the_order_nor_any_score(marked, query, limit):
     hidden = {at for at, (_, is_hidden) in enumerate(marked) if is_hidden}
     visible = [at for at in range(len(marked)) if at not in hidden]
-    whole, part = Index([tool for tool, _ in marked]), Index([marked[at][0] for at in visible])
+    whole, part = (
+        LexicalIndex([tool for tool, _ in marked]),
+        LexicalIndex([marked[at][0] for at in visible]),
+    )
     assert whole.search(query, limit, hidden) == [visible[at] for at in part.search(query, limit)]
     assert [*whole.scores(query, hidden).values()] == [*part.scores(query, set()).values()]
 

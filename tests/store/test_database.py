@@ -13,7 +13,7 @@ from alembic.migration import MigrationContext
 from sqlalchemy import NullPool, create_engine, text
 
 from tests.support.postgres import fresh_database
-from tidegate.config.place import SQLITE_FILE, Place
+from tidegate.config.place import SQLITE_FILE, StorageLocation
 from tidegate.core.errors import UserError
 from tidegate.store import migrations
 from tidegate.store.blocks import put_block, select_blocks
@@ -39,7 +39,7 @@ asyncio.run(main())
 
 
 async def open_and_close(folder):
-    async with open_database(Place(folder)):
+    async with open_database(StorageLocation(folder)):
         pass
 
 
@@ -114,7 +114,7 @@ async def test_writers_take_turns_and_any_text_comes_back(place):
 
 
 async def test_a_writer_that_freezes_loses_the_lock_and_its_changes(tmp_path):
-    async with open_database(Place(tmp_path, fresh_database().address)) as database:
+    async with open_database(StorageLocation(tmp_path, fresh_database().address)) as database:
         with pytest.raises(UserError):
             async with database.write() as frozen:
                 await put_block(frozen, "frozen", None)
@@ -158,7 +158,7 @@ async def test_a_failed_migration_leaves_nothing_behind(tmp_path):
 
 
 async def test_the_folder_and_its_files_are_private(tmp_path):
-    async with open_database(Place(tmp_path / "data")):
+    async with open_database(StorageLocation(tmp_path / "data")):
         assert modes(tmp_path) == {"data": 0o700}
         files = [SQLITE_FILE, f"{SQLITE_FILE}-wal", f"{SQLITE_FILE}-shm", "bell"]
         assert modes(tmp_path / "data") == dict.fromkeys(files, 0o600)
@@ -167,7 +167,7 @@ async def test_the_folder_and_its_files_are_private(tmp_path):
 async def test_a_file_that_others_could_read_is_made_private(tmp_path):
     await open_and_close(tmp_path)
     (tmp_path / SQLITE_FILE).chmod(0o644)
-    async with open_database(Place(tmp_path)):
+    async with open_database(StorageLocation(tmp_path)):
         assert set(modes(tmp_path).values()) == {0o600}
 
 
@@ -178,7 +178,7 @@ async def test_the_folder_may_have_any_name(tmp_path):
 
 
 async def test_a_write_that_raises_is_undone(tmp_path):
-    async with open_database(Place(tmp_path)) as database:
+    async with open_database(StorageLocation(tmp_path)) as database:
         with pytest.raises(LookupError):
             async with database.write() as connection:
                 await connection.execute(text("DELETE FROM alembic_version"))
@@ -187,7 +187,7 @@ async def test_a_write_that_raises_is_undone(tmp_path):
 
 
 async def test_foreign_keys_are_enforced(tmp_path):
-    async with open_database(Place(tmp_path)) as database, database.read() as connection:
+    async with open_database(StorageLocation(tmp_path)) as database, database.read() as connection:
         assert await connection.scalar(text("PRAGMA foreign_keys")) == 1
 
 
@@ -215,7 +215,7 @@ async def test_a_server_that_cannot_be_verified_asks_for_its_authority(tmp_path,
     monkeypatch.setenv("HOME", str(tmp_path))
     address = replace(fresh_database().address, options={"sslmode": "verify-full"})
     with pytest.raises(UserError, match="authority as `sslrootcert`"):
-        async with open_database(Place(tmp_path, address)):
+        async with open_database(StorageLocation(tmp_path, address)):
             pass
 
 
@@ -235,7 +235,7 @@ async def test_a_database_that_cannot_be_written_suggests_another_folder(tmp_pat
 
 
 async def test_a_deleted_database_is_not_replaced_by_an_empty_one(tmp_path):
-    async with open_database(Place(tmp_path / "data")) as database, database.read():
+    async with open_database(StorageLocation(tmp_path / "data")) as database, database.read():
         shutil.rmtree(tmp_path / "data")
         (tmp_path / "data").mkdir()
         with pytest.raises(UserError, match="unable to open"):

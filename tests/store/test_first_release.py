@@ -8,10 +8,10 @@ from types import SimpleNamespace
 import pytest
 
 from tests.support.gateway import Gateway
-from tidegate.approvals.held import Approvals
+from tidegate.approvals.held import ApprovalStore
 from tidegate.config.lock import read_lock
-from tidegate.config.place import Place
-from tidegate.identity.vault import Drawer, Vault
+from tidegate.config.place import StorageLocation
+from tidegate.identity.vault import AccountKey, Vault
 from tidegate.store.database import open_database
 from tidegate.store.secret import Secret
 
@@ -26,9 +26,9 @@ async def test_its_backup_is_restored_with_its_audit_and_what_it_sealed(tmp_path
     (file := tmp_path / "backup").write_bytes(gzip.compress((FILES / "backup.jsonl").read_bytes()))
     assert "Restored 39 rows" in gateway.cli("db", "restore", file).stderr
     assert "verifies: 8 records" in gateway.cli("audit", "verify").stdout
-    async with open_database(Place(gateway.data)) as database:
-        account = await Vault(database, Secret(SECRET)).get(Drawer("carol", "mail"))
-        request = await Approvals(database, Secret(SECRET)).request_of(HELD_CALL)
+    async with open_database(StorageLocation(gateway.data)) as database:
+        account = await Vault(database, Secret(SECRET)).get(AccountKey("carol", "mail"))
+        request = await ApprovalStore(database, Secret(SECRET)).load_request(HELD_CALL)
     assert account == {"access_token": "sealed"} and "sealed" in str(request)
 
 

@@ -2,12 +2,12 @@
 
 import hashlib
 
-from tidegate.search import Document
+from tidegate.search import SearchDocument
 
 
 def document(name, description="", *, server="one", about="", **more):
     tool = {"name": name, "description": description, **more}
-    return Document(
+    return SearchDocument(
         hashlib.sha256(ascii((server, about, tool)).encode()).hexdigest(), server, about, tool
     )
 

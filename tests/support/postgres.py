@@ -20,7 +20,7 @@ from pathlib import Path
 
 import asyncpg
 
-from tidegate.config.model import Postgres
+from tidegate.config.model import PostgresConfig
 
 SECRET = "the-secret-that-the-replicas-share-0123456789"
 PASSWORD = "the-password-of-the-database"
@@ -79,7 +79,7 @@ class Database:
     def __init__(self, server, name):
         self.server, self.name = server, name
         self.url = self.url_at(server.port)
-        self.address = Postgres(self.url.replace(f":{PASSWORD}", ""), PASSWORD)
+        self.address = PostgresConfig(self.url.replace(f":{PASSWORD}", ""), PASSWORD)
 
     def url_at(self, port):
         return f"postgresql://tidegate:{PASSWORD}@127.0.0.1:{port}/{self.name}"

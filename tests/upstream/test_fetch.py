@@ -7,11 +7,11 @@ import pytest
 from tests.support.providers import MockIssuer
 from tidegate.core.hosts import is_public
 from tidegate.upstream import fetch as fetching
-from tidegate.upstream.fetch import FetchError, Trust, fetch
+from tidegate.upstream.fetch import AllowedHosts, FetchError, fetch
 
 pytestmark = pytest.mark.anyio
 
-PLAIN = Trust(plain_hosts=frozenset({"outside.test", "inside.test"}))
+PLAIN = AllowedHosts(http_hosts=frozenset({"outside.test", "inside.test"}))
 
 
 @pytest.fixture
@@ -81,7 +81,7 @@ async def test_a_credential_follows_no_redirect(site):
     ],
 )
 async def test_a_fetch_is_bounded(site, monkeypatch, route, why):
-    monkeypatch.setattr(fetching, "WITHIN_SECONDS", 2)
+    monkeypatch.setattr(fetching, "TIMEOUT_SECONDS", 2)
     site.routes["/it"] = route
     with pytest.raises(FetchError, match=why):
         await fetch(f"{site.outside}/it", PLAIN)
@@ -89,4 +89,4 @@ async def test_a_fetch_is_bounded(site, monkeypatch, route, why):
 
 async def test_a_stranger_must_use_https(site):
     with pytest.raises(FetchError, match="does not use https"):
-        await fetch(f"{site.outside}/jwks", Trust())
+        await fetch(f"{site.outside}/jwks", AllowedHosts())

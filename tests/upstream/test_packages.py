@@ -18,11 +18,11 @@ from tests.support.paths import ROOT
 from tests.support.wire import WireClient
 from tests.upstream.probing import PROBER, Probe
 from tests.upstream.registry import Registry
-from tidegate.config.model import Command, Package, Sandbox
+from tidegate.config.model import Command, LockedPackage, SandboxConfig
 from tidegate.core.errors import UserError
 from tidegate.upstream.errors import Unavailable
 from tidegate.upstream.process.launcher import Launcher
-from tidegate.upstream.process.packages import resolve, wanted_by
+from tidegate.upstream.process.packages import parse_package_spec, resolve
 
 pytestmark = pytest.mark.anyio
 
@@ -88,7 +88,7 @@ async def launch(command, data):
     ],
 )
 def test_a_command_line_names_its_package(line, expected):
-    wanted = wanted_by(parsed(line))
+    wanted = parse_package_spec(parsed(line))
     assert (wanted and wanted[:3]) == expected
 
 
@@ -98,13 +98,13 @@ async def test_an_unknown_options_value_is_not_installed_as_the_package(runner, 
     with pytest.raises(UserError, match=r"^(?!.*other).*--NAME=VALUE"):
         await resolve(ambiguous)
     with pytest.raises(Unavailable, match="--NAME=VALUE"):
-        await launch(replace(ambiguous, sandbox=Sandbox()), tmp_path / "data")
+        await launch(replace(ambiguous, sandbox=SandboxConfig()), tmp_path / "data")
 
 
 def test_a_value_that_is_joined_to_its_option_counts_for_the_installation():
-    wanted = wanted_by(parsed("uvx -p3.12 -ihttps://index.example/?a=b -wother server"))
+    wanted = parse_package_spec(parsed("uvx -p3.12 -ihttps://index.example/?a=b -wother server"))
     assert wanted.options == (("-p", "3.12"), ("-i", "https://index.example/?a=b"))
-    assert wanted.others == ("other",)
+    assert wanted.extra_packages == ("other",)
 
 
 @pytest.mark.parametrize(
@@ -144,7 +144,7 @@ async def test_the_locked_version_runs_and_is_installed_once(registry, manager, 
     integrity = publish(registry, manager, "tiny", "1.0.0")
     unpinned = parsed(f"{RUNNERS[manager]} tiny --flag", env=registry.env)
     package = await resolve(unpinned)
-    assert package == Package(manager, "tiny", "1.0.0", (integrity,))
+    assert package == LockedPackage(manager, "tiny", "1.0.0", (integrity,))
 
     publish(registry, manager, "tiny", "2.0.0")
     locked, data = replace(unpinned, package=package), tmp_path / "data"
@@ -160,7 +160,9 @@ async def test_the_locked_version_runs_and_is_installed_once(registry, manager, 
 
 @each_manager
 async def test_an_archive_that_was_replaced_does_not_run(registry, manager, tmp_path):
-    package = Package(manager, "tiny", "1.0.0", (publish(registry, manager, "tiny", "1.0.0"),))
+    package = LockedPackage(
+        manager, "tiny", "1.0.0", (publish(registry, manager, "tiny", "1.0.0"),)
+    )
     ran = tmp_path / "ran"
     script = {"scripts": {"preinstall": f"touch {ran}"}} if manager == "npm" else {}
     publish(registry, manager, "tiny", "1.0.0", mark="tampered", **script)
@@ -182,15 +184,15 @@ async def test_an_archive_that_was_replaced_does_not_run(registry, manager, tmp_
     ],
 )
 async def test_a_lock_that_does_not_fit_stops_the_server(line, integrity, reason, tmp_path):
-    locked = parsed(line, package=Package("npm", "tiny", "1.0.0", integrity))
+    locked = parsed(line, package=LockedPackage("npm", "tiny", "1.0.0", integrity))
     with pytest.raises(Unavailable, match=f"{reason}.*run `tidegate lock --update`"):
         await launch(locked, tmp_path)
 
 
 def test_python_versions_that_are_spelled_differently_fit():
-    wanted = wanted_by(parsed("uvx tiny==2026.01"))
-    assert wanted.fits(Package("pypi", "tiny", "2026.1.0", ()))
-    assert not wanted.fits(Package("pypi", "tiny", "2026.10", ()))
+    wanted = parse_package_spec(parsed("uvx tiny==2026.01"))
+    assert wanted.matches(LockedPackage("pypi", "tiny", "2026.1.0", ()))
+    assert not wanted.matches(LockedPackage("pypi", "tiny", "2026.10", ()))
 
 
 def test_a_sandboxed_package_needs_no_network_and_never_runs_outside(serve, registry, tmp_path):
@@ -227,6 +229,8 @@ async def test_a_dependency_that_must_be_prepared_is_not_prepared_outside(regist
     (folder / "package.json").write_text(json.dumps(inner))
     registry.publish_npm("tiny", "1.0.0", dependencies={"inner": f"file:{folder}"})
     with suppress(Unavailable):  # Newer versions of npm skip the script, and succeed.
-        await launch(parsed("npx tiny", env=registry.env, sandbox=Sandbox()), tmp_path / "data")
+        await launch(
+            parsed("npx tiny", env=registry.env, sandbox=SandboxConfig()), tmp_path / "data"
+        )
     assert registry.requests
     assert not ran.exists()

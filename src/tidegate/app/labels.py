@@ -4,48 +4,48 @@ from collections.abc import Iterable
 from difflib import get_close_matches
 
 from tidegate.catalog.schema import tree
-from tidegate.catalog.shelf import Item
+from tidegate.catalog.shelf import CatalogEntry
 from tidegate.config import Config
-from tidegate.config.model import Mode
-from tidegate.core.labels import Effect, Source
-from tidegate.core.text import redacted, some_of
+from tidegate.config.model import GuardMode
+from tidegate.core.labels import Effect, LabelSource
+from tidegate.core.text import join_limited, redact
 from tidegate.wire.codec import Object
 
-_SAME_VALUE = tree.IN_PLACE | {"items", "prefixItems"}
+_SAME_VALUE_KEYWORDS = tree.IN_PLACE_APPLICATORS | {"items", "prefixItems"}
 
 
-def label_rows(config: Config, tools: Iterable[Item]) -> list[Object]:
+def label_rows(config: Config, tools: Iterable[CatalogEntry]) -> list[Object]:
     """One for each tool. A server may repeat a secret even in a name, so those are hidden."""
-    is_strict = config.guard.mode is Mode.STRICT
+    is_strict = config.guard.mode is GuardMode.STRICT
 
-    def row(tool: Item) -> Object:
+    def row(tool: CatalogEntry) -> Object:
         labels, secrets = tool.labels, config.servers[tool.subject.server].secrets
-        is_unconfirmed = is_strict and labels.source is Source.INFERRED
+        is_unconfirmed = is_strict and labels.source is LabelSource.INFERRED
         return {
-            "name": redacted(str(tool.subject), secrets),
+            "name": redact(str(tool.subject), secrets),
             "server": tool.subject.server,
-            "tool": redacted(tool.name, secrets),
-            "public_name": redacted(tool.public_name, secrets),
+            "tool": redact(tool.name, secrets),
+            "public_name": redact(tool.public_name, secrets),
             "effect": labels.effect,
             "counts_as": Effect.CHANGE if is_unconfirmed else labels.effect,
-            "destinations": [redacted(one, secrets) for one in labels.destinations or ()],
+            "destinations": [redact(one, secrets) for one in labels.destinations or ()],
             "reads": sorted(labels.reads or ()),
             "approve": labels.needs_approval,
             "source": labels.source,
-            "reason": redacted(labels.reason, secrets),
+            "reason": redact(labels.reason, secrets),
             "doubtful": labels.is_doubtful,
         }
 
     return list(map(row, tools))
 
 
-def destination_fault(tool: Item, destination: str) -> str | None:
+def destination_error(tool: CatalogEntry, destination: str) -> str | None:
     """Why this path names no argument of the tool. An object that declares none takes any name."""
-    root = tool.own_schema
+    root = tool.upstream_schema
     for path in destination.split("+"):
         schemas, rest = [root], path
         while rest:
-            parts = [part for one in schemas for part in _same_value(one, root)]
+            parts = [part for one in schemas for part in _schemas_for_value(one, root)]
             declared = [one for part in parts for one in part.get("properties", {}).items()]
             # As in the guard, case does not count, and a name may have a dot in it.
             fits = [
@@ -58,17 +58,17 @@ def destination_fault(tool: Item, destination: str) -> str | None:
                 ]
                 rest = rest[longest + 1 :]
             elif declared or any(map(_is_closed, parts)):
-                return _no_argument(path, rest, [name for name, _ in declared])
+                return _unknown_argument_message(path, rest, [name for name, _ in declared])
             else:
                 break
     return None
 
 
-def _same_value(schema: Object, root: Object) -> Iterable[Object]:
+def _schemas_for_value(schema: Object, root: Object) -> Iterable[Object]:
     """The schema, its alternatives, what it refers to, and the items of a list."""
 
     def edges(node: Object) -> list[Object]:
-        found = [child for _, child in tree.children(node, _SAME_VALUE)]
+        found = [child for _, child in tree.children(node, _SAME_VALUE_KEYWORDS)]
         if isinstance(reference := node.get("$ref"), str) and reference.startswith("#"):
             target = root
             for step in reference.split("/")[1:]:
@@ -85,9 +85,9 @@ def _is_closed(schema: Object) -> bool:
     return is_scalar or schema.get("additionalProperties") is False
 
 
-def _no_argument(path: str, rest: str, names: list[str]) -> str:
+def _unknown_argument_message(path: str, rest: str, names: list[str]) -> str:
     prefix, names = path.removesuffix(rest), list(dict.fromkeys(names))
     if nearest := get_close_matches(rest.partition(".")[0], names, 1):
         return f"has no argument `{path}`. Did you mean `{prefix}{nearest[0]}`?"
-    known = some_of(names, 20, lambda name: prefix + name)
+    known = join_limited(names, 20, lambda name: prefix + name)
     return f"has no argument `{path}`." + (f" It has: {known}." if known else "")

@@ -8,114 +8,118 @@ from contextlib import AsyncExitStack, asynccontextmanager, nullcontext
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from tidegate.app.gateway import PLAIN_CLIENT, Gateway
+from tidegate.app.gateway import DEFAULT_CLIENT, Gateway
 from tidegate.config.model import Config
 from tidegate.core.principal import Principal
 from tidegate.endpoint.http.app import HttpApp, Mount
-from tidegate.endpoint.http.door import Door
-from tidegate.endpoint.http.listener import listening, own_url
+from tidegate.endpoint.http.door import Authenticator
+from tidegate.endpoint.http.listener import own_url, serve_sockets
 from tidegate.endpoint.http.mcp import McpEndpoint
-from tidegate.endpoint.http.server.traffic import Traffic
-from tidegate.endpoint.http.services import Services
-from tidegate.endpoint.http.sessions import Sessions
-from tidegate.endpoint.modern import Modern
+from tidegate.endpoint.http.server.traffic import ServerState
+from tidegate.endpoint.http.services import RouteServices
+from tidegate.endpoint.http.sessions import SessionStore
+from tidegate.endpoint.modern import StatelessHandler
 from tidegate.identity.keyring import Keyring
-from tidegate.identity.passes import Passes
+from tidegate.identity.passes import TokenCache
 
 if TYPE_CHECKING:
     from tidegate.console.routes import Console
-    from tidegate.oauth.routes import OAuth
-    from tidegate.scim.routes import Scim
+    from tidegate.oauth.routes import OAuthRoutes
+    from tidegate.scim.routes import ScimRoutes
 
-_EXPIRE_EVERY = 600
-_LISTS_WAIT = 3
-_OF_OAUTH = ("/oauth/", "/.well-known/oauth-", "/.well-known/openid-")
+_EXPIRY_INTERVAL = 600
+_LISTS_TIMEOUT = 3
+_OAUTH_PREFIXES = ("/oauth/", "/.well-known/oauth-", "/.well-known/openid-")
 
 
-class Served:
-    traffic: Traffic
+class HttpService:
+    server_state: ServerState
 
-    def __init__(self, gateway: Gateway, host: str, url: str, *, asks_for_keys: bool) -> None:
+    def __init__(self, gateway: Gateway, host: str, url: str, *, requires_auth: bool) -> None:
         self._gateway = gateway
         pipeline = self._pipeline = gateway.pipeline
         self._config = pipeline.snapshot.config
-        self.mcp = _endpoint_of(gateway)
-        self.passes = Passes(self.mcp.cut_off)
-        self.keyring, door = None, None
-        if asks_for_keys:
-            self.keyring = Keyring(gateway.database, self._config.keys, self._take_ended_key)
-            door = Door(
+        self.mcp = _build_endpoint(gateway)
+        self.token_cache = TokenCache(self.mcp.revoke_principal)
+        self.keyring, authenticator = None, None
+        if requires_auth:
+            self.keyring = Keyring(gateway.database, self._config.keys, self._on_key_invalidated)
+            authenticator = Authenticator(
                 self.keyring,
-                self.passes,
+                self.token_cache,
                 pipeline.directory,
-                lambda token: self._oauth.bearers.verify(token),
+                lambda token: self._oauth.token_verifier.verify(token),
             )
-        mounts: dict[str, Mount] = dict.fromkeys(_OF_OAUTH, lambda *to: self._oauth.handle(*to))
+        mounts: dict[str, Mount] = dict.fromkeys(
+            _OAUTH_PREFIXES, lambda *to: self._oauth.handle(*to)
+        )
         mounts["/scim/v2"] = lambda *to: self._scim.handle(*to)
         mounts["/console"] = lambda *to: self._console.handle(*to)
-        self.app = HttpApp(pipeline, self.mcp, host, url, door, mounts)
-        self._services = Services(
+        self.app = HttpApp(pipeline, self.mcp, host, url, authenticator, mounts)
+        self._services = RouteServices(
             pipeline,
             gateway.database,
             gateway.secret,
-            gateway.follower,
-            lambda: self.app.site,
-            asks_for_keys,
+            gateway.cache_sync,
+            lambda: self.app.public_url,
+            requires_auth,
         )
-        pipeline.fleet.book.base_url = self.app.site.url
-        gateway.follower.readers.append(self.passes.read)
-        gateway.on_shut_out.append(self.mcp.shut_out)
+        pipeline.upstreams.account_index.base_url = self.app.public_url.base
+        gateway.cache_sync.loaders.append(self.token_cache.load_changes)
+        gateway.on_access_revoked.append(self.mcp.disconnect_where)
         gateway.on_reloaded.append(self._reconfigure)
 
     @asynccontextmanager
-    async def running(self, lists_wait: float = _LISTS_WAIT) -> AsyncIterator[None]:
-        peers, self._gateway.keeper.takes_over = self._pipeline.peers, True
-        async with self.keyring or nullcontext(), peers.joined() if peers else nullcontext():
-            self._pipeline.fleet.start(PLAIN_CLIENT, awaited_for=lists_wait)
-            self._gateway.background.spawn(self._expire())
+    async def running(self, lists_timeout: float = _LISTS_TIMEOUT) -> AsyncIterator[None]:
+        rpc, self._gateway.audit_maintenance.is_rotating_secret = self._pipeline.rpc, True
+        async with self.keyring or nullcontext(), rpc.open() if rpc else nullcontext():
+            self._pipeline.upstreams.start(DEFAULT_CLIENT, list_wait=lists_timeout)
+            self._gateway.background.spawn(self._expiry_loop())
             yield
 
-    def move_to(self, url: str) -> None:
+    def set_url(self, url: str) -> None:
         self.app.own_url = url
         self._reconfigure(self._config)
 
-    async def _expire(self) -> None:
+    async def _expiry_loop(self) -> None:
         while True:
-            await asyncio.sleep(_EXPIRE_EVERY)
+            await asyncio.sleep(_EXPIRY_INTERVAL)
             self.mcp.sessions.expire()
-            self.passes.drop_expired()
+            self.token_cache.drop_expired()
 
-    async def until_unused(self, seconds: float) -> None:
+    async def wait_until_idle(self, seconds: float) -> None:
         """Return after a stretch of that length with no request, and no stream at its end."""
         seen = None
-        while self.traffic.connections or seen != self.traffic.total_requests:
-            seen = self.traffic.total_requests
+        while self.server_state.connections or seen != self.server_state.total_requests:
+            seen = self.server_state.total_requests
             await asyncio.sleep(seconds)
 
     def _reconfigure(self, config: Config) -> None:
         before, self._config = self._config, config
         self.app.reconfigure(config)
-        self._pipeline.fleet.book.base_url = self.app.site.url
+        self._pipeline.upstreams.account_index.base_url = self.app.public_url.base
         if self.keyring:
             self.keyring.reconfigure(config.keys)
         if (config.auth, config.public_url) != (before.auth, before.public_url):
-            self.passes.revoke_unless(lambda one: self._oauth.bearers.is_still_good(one))
+            self.token_cache.revoke_unless(
+                lambda one: self._oauth.token_verifier.is_still_valid(one)
+            )
 
-    def _take_ended_key(self, principal: Principal) -> None:
-        if self.keyring and self.keyring.knows(principal.user, principal.client):
-            self._gateway.background.spawn(self._retire(principal))
+    def _on_key_invalidated(self, principal: Principal) -> None:
+        if self.keyring and self.keyring.has_client(principal.user, principal.client):
+            self._gateway.background.spawn(self._drain_principal(principal))
         else:
-            self.mcp.cut_off(principal)
+            self.mcp.revoke_principal(principal)
 
-    async def _retire(self, principal: Principal) -> None:
+    async def _drain_principal(self, principal: Principal) -> None:
         """Only the key's groups have changed, so its calls finish before its sessions end."""
-        flights = self._pipeline.flights
-        running = {flight for flight in flights if flight.call.caller.principal == principal}
+        in_flight = self._pipeline.in_flight
+        running = {ctx for ctx in in_flight if ctx.call.caller.principal == principal}
         while running:
-            running.intersection_update(flights)
+            running.intersection_update(in_flight)
             await asyncio.sleep(0.1)
-        if self.keyring and not self.keyring.has(principal):
-            self.mcp.cut_off(principal)
+        if self.keyring and not self.keyring.has_principal(principal):
+            self.mcp.revoke_principal(principal)
 
     @cached_property
     def _console(self) -> "Console":
@@ -124,44 +128,48 @@ class Served:
         return Console(self._services, self._oauth, self._gateway)
 
     @cached_property
-    def _oauth(self) -> "OAuth":
-        from tidegate.oauth.routes import OAuth
+    def _oauth(self) -> "OAuthRoutes":
+        from tidegate.oauth.routes import OAuthRoutes
 
-        return OAuth(self._services)
+        return OAuthRoutes(self._services)
 
     @cached_property
-    def _scim(self) -> "Scim":
-        from tidegate.scim.routes import Scim
+    def _scim(self) -> "ScimRoutes":
+        from tidegate.scim.routes import ScimRoutes
 
-        return Scim(self._services)
+        return ScimRoutes(self._services)
 
 
-def _endpoint_of(gateway: Gateway) -> McpEndpoint:
-    front, peers = gateway.front, gateway.pipeline.peers
-    if peers is None:
-        return McpEndpoint(front, Sessions(front), Modern(front))
-    from tidegate.endpoint.replicas.endpoint import SharedEndpoint
+def _build_endpoint(gateway: Gateway) -> McpEndpoint:
+    endpoint_state, rpc = gateway.endpoint_state, gateway.pipeline.rpc
+    if rpc is None:
+        return McpEndpoint(
+            endpoint_state, SessionStore(endpoint_state), StatelessHandler(endpoint_state)
+        )
+    from tidegate.endpoint.replicas.endpoint import ReplicatedEndpoint
 
-    return SharedEndpoint(front, peers, gateway.database, gateway.secret)
+    return ReplicatedEndpoint(endpoint_state, rpc, gateway.database, gateway.secret)
 
 
 @asynccontextmanager
-async def serving(
+async def serve_http(
     gateway: Gateway,
     sock: socket.socket,
     host: str,
     *,
-    asks_for_keys: bool,
+    requires_auth: bool,
     private: socket.socket | None = None,
-    lists_wait: float = _LISTS_WAIT,
-) -> AsyncIterator[Served]:
+    lists_timeout: float = _LISTS_TIMEOUT,
+) -> AsyncIterator[HttpService]:
     """Serve HTTP until the block ends, and then drain."""
-    served = Served(gateway, host, own_url(host, sock), asks_for_keys=asks_for_keys)
+    http_service = HttpService(gateway, host, own_url(host, sock), requires_auth=requires_auth)
     async with AsyncExitStack() as stack:
-        await stack.enter_async_context(served.running(lists_wait))
-        sockets, mcp = [sock, *filter(None, [private])], served.mcp
-        listener = listening(served.app.handle, sockets, mcp.end_calls, mcp.finish_for_others)
-        served.traffic = await stack.enter_async_context(listener)
+        await stack.enter_async_context(http_service.running(lists_timeout))
+        sockets, mcp = [sock, *filter(None, [private])], http_service.mcp
+        listener = serve_sockets(
+            http_service.app.handle, sockets, mcp.end_calls, mcp.drain_forwarded
+        )
+        http_service.server_state = await stack.enter_async_context(listener)
         stack.callback(mcp.end_streams)
         gc.freeze()  # What start-up made lives for ever.
-        yield served
+        yield http_service

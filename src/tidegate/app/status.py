@@ -4,28 +4,29 @@ import os
 from dataclasses import asdict
 
 from tidegate import __version__
-from tidegate.app.gateway import PLAIN_CLIENT, Gateway
+from tidegate.app.gateway import DEFAULT_CLIENT, Gateway
 from tidegate.app.labels import label_rows
-from tidegate.catalog.kinds import Kind
+from tidegate.catalog.kinds import ListKind
 from tidegate.core.call import Caller
 from tidegate.core.principal import LOCAL
 from tidegate.wire.codec import Object
 
-_OWNER = Caller(LOCAL, PLAIN_CLIENT)
+_LOCAL_CALLER = Caller(LOCAL, DEFAULT_CLIENT)
 _NOT_SHOWN = ("failure", "awaiting_review")
 
 
-def status_of(gateway: Gateway, url: str | None, started_at: str) -> Object:
-    pipeline, fault = gateway.pipeline, gateway.keeper.trail.fault
+def gateway_status(gateway: Gateway, url: str | None, started_at: str) -> Object:
+    pipeline, audit_error = gateway.pipeline, gateway.audit_maintenance.audit_writer.error
     servers = [
         {key: value for key, value in asdict(server.health()).items() if key not in _NOT_SHOWN}
         | {
             "output": server.dialer.output.lines(),
             "labels": label_rows(
-                pipeline.snapshot.config, server.shelf_at_hand(_OWNER, Kind.TOOLS).by_name.values()
+                pipeline.snapshot.config,
+                server.cached_catalog(_LOCAL_CALLER, ListKind.TOOLS).by_name.values(),
             ),
         }
-        for server in pipeline.fleet.servers.values()
+        for server in pipeline.upstreams.servers.values()
     ]
     return {
         "pid": os.getpid(),
@@ -36,9 +37,9 @@ def status_of(gateway: Gateway, url: str | None, started_at: str) -> Object:
         "config": str(pipeline.snapshot.config.path or "") or None,
         "config_digest": pipeline.snapshot.config.digest,
         "secret_fingerprint": gateway.secret.fingerprint,
-        "calls_in_flight": len(list(pipeline.flights)),
+        "calls_in_flight": len(list(pipeline.in_flight)),
         "blocks": sorted(pipeline.blocks.targets),
-        "audit": str(fault) if fault else "ok",
-        "cache": pipeline.peers and ("ok" if pipeline.peers.post.is_sound else "degraded"),
+        "audit": str(audit_error) if audit_error else "ok",
+        "cache": pipeline.rpc and ("ok" if pipeline.rpc.bus.is_healthy else "degraded"),
         "servers": servers,
     }

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import ColumnElement, or_, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from tidegate.approvals.scopes import stays_under
+from tidegate.approvals.scopes import paths_stay_under
 from tidegate.core.errors import UserError
 from tidegate.core.principal import Principal, person_of
 from tidegate.core.subject import Subject
@@ -18,11 +18,11 @@ from tidegate.store.following import next_version
 from tidegate.store.tables import allowances
 from tidegate.wire.codec import Object, canonical
 
-MAX_FOR_ONE_PERSON = 1_000
-NEVER_ALLOWED = (Reason.APPROVAL_REQUIRED, Reason.CREDENTIAL_IN_ARGUMENTS)
+MAX_PER_PERSON = 1_000
+NO_ALLOWANCE_REASONS = (Reason.APPROVAL_REQUIRED, Reason.CREDENTIAL_IN_ARGUMENTS)
 
 
-class Terms(NamedTuple):
+class AllowanceTerms(NamedTuple):
     """Either a destination, or a server with what limits the calls to it."""
 
     destination: str | None = None
@@ -35,21 +35,21 @@ class Terms(NamedTuple):
     covers_secrets: bool = False
     """Whether the person knew, in giving it, that a secret had been read."""
 
-    def cover(self, subject: Subject, arguments: Object, declared: Collection[str]) -> bool:
+    def covers(self, subject: Subject, arguments: Object, declared: Collection[str]) -> bool:
         if self.subject is None:  # A tool would ignore a limiting argument that it does not have.
             own = {key: value for key, value in arguments.items() if key in declared}
-            if not self._limits_hold(own):
+            if not self._within_limits(own):
                 return False
         return (
             self.server == subject.server
             and self.subject in (None, str(subject))
-            and self._limits_hold(arguments)
+            and self._within_limits(arguments)
         )
 
-    def _limits_hold(self, arguments: Object) -> bool:
-        return (self.folder is None or stays_under(self.folder, arguments)) and all(
+    def _within_limits(self, arguments: Object) -> bool:
+        return (self.folder is None or paths_stay_under(self.folder, arguments)) and all(
             # Some servers would take `Repo` for `repo`.
-            {digest_of(value) for key, value in arguments.items() if key.casefold() == name}
+            {value_digest(value) for key, value in arguments.items() if key.casefold() == name}
             == {digest}
             for name, (digest, _) in (self.values or {}).items()
         )
@@ -66,36 +66,38 @@ class Terms(NamedTuple):
 class Allowance(NamedTuple):
     id: str
     person: str
-    terms: Terms
+    terms: AllowanceTerms
     granted_by: str
     created_at: float
     expires_at: float | None
 
     @property
-    def is_live(self) -> bool:
+    def is_active(self) -> bool:
         return self.expires_at is None or self.expires_at > time.time()
 
 
-class Allowances:
+class AllowanceStore:
     def __init__(self) -> None:
         self._by_person: dict[str, dict[str, Allowance]] = {}
 
-    async def read(self, connection: AsyncConnection, since: int) -> None:
+    async def load_changes(self, connection: AsyncConnection, since: int) -> None:
         for one in await _select(connection, allowances.c.version > since):
             own = self._by_person.setdefault(one.person, {})
             own[one.id] = one
-            if not one.is_live:
+            if not one.is_active:
                 del own[one.id]
 
-    def trusted_by(self, principal: Principal) -> Set[str]:
-        return {one.terms.destination for one in self.of(principal) if one.terms.destination}
+    def trusted_destinations(self, principal: Principal) -> Set[str]:
+        return {
+            one.terms.destination for one in self.active_for(principal) if one.terms.destination
+        }
 
-    def of(self, principal: Principal) -> list[Allowance]:
+    def active_for(self, principal: Principal) -> list[Allowance]:
         own = self._by_person.get(person_of(principal.user), {})
-        return [one for one in list(own.values()) if one.is_live]
+        return [one for one in list(own.values()) if one.is_active]
 
 
-def digest_of(value: Any) -> str:
+def value_digest(value: Any) -> str:
     return sha256(canonical(value)).hexdigest()
 
 
@@ -103,20 +105,27 @@ async def select_allowances(
     connection: AsyncConnection, person: str | None = None
 ) -> list[Allowance]:
     is_live = or_(allowances.c.expires_at.is_(None), allowances.c.expires_at > time.time())
-    whose = [] if person is None else [allowances.c.person == person]
-    return await _select(connection, is_live, *whose)
+    conditions = [] if person is None else [allowances.c.person == person]
+    return await _select(connection, is_live, *conditions)
 
 
 async def grant(
-    connection: AsyncConnection, person: str, terms: Terms, by: str, seconds: float | None
+    connection: AsyncConnection,
+    person: str,
+    terms: AllowanceTerms,
+    granted_by: str,
+    ttl: float | None,
 ) -> Allowance:
-    if len(await select_allowances(connection, person)) >= MAX_FOR_ONE_PERSON:
-        raise UserError(f"{person} has {MAX_FOR_ONE_PERSON:,} allowances. Revoke some first.")
+    if len(await select_allowances(connection, person)) >= MAX_PER_PERSON:
+        raise UserError(f"{person} has {MAX_PER_PERSON:,} allowances. Revoke some first.")
     now = time.time()
-    given = Allowance(secrets.token_hex(5), person, terms, by, now, seconds and now + seconds)
-    row = given._asdict() | {"terms": terms._asdict(), "version": await next_version(connection)}
+    allowance = Allowance(secrets.token_hex(5), person, terms, granted_by, now, ttl and now + ttl)
+    row = allowance._asdict() | {
+        "terms": terms._asdict(),
+        "version": await next_version(connection),
+    }
     await connection.execute(allowances.insert().values(row))
-    return given
+    return allowance
 
 
 async def revoke(connection: AsyncConnection, *where: ColumnElement[bool]) -> None:
@@ -131,7 +140,12 @@ async def _select(connection: AsyncConnection, *where: ColumnElement[bool]) -> l
     )
     return [
         Allowance(
-            row.id, row.person, Terms(**row.terms), row.granted_by, row.created_at, row.expires_at
+            row.id,
+            row.person,
+            AllowanceTerms(**row.terms),
+            row.granted_by,
+            row.created_at,
+            row.expires_at,
         )
         for row in rows
     ]

@@ -10,32 +10,32 @@ from typing import Any, NamedTuple
 from sqlalchemy import ColumnElement, Row, func, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from tidegate.approvals.taints import Holder, Mark
+from tidegate.approvals.taints import TaintKey, TaintSource
 from tidegate.core.errors import UserError
-from tidegate.core.labels import Holds
+from tidegate.core.labels import DataLabel
 from tidegate.store.database import Database
 from tidegate.store.following import next_version
 from tidegate.store.secret import Secret
 from tidegate.store.tables import approvals
 from tidegate.wire.codec import Object
 
-MAX_OPEN = 100
+MAX_PENDING = 100
 """For one principal."""
-MAX_BYTES = 1_000_000
+MAX_REQUEST_BYTES = 1_000_000
 PAGE_PATH = "/console/approvals"
 
 
-class State(StrEnum):
+class ApprovalState(StrEnum):
     PENDING = "pending"
     APPROVED = "approved"
     DENIED = "denied"
     SPENT = "spent"
 
 
-_DECIDED = (State.APPROVED, State.DENIED)
+_DECIDED = (ApprovalState.APPROVED, ApprovalState.DENIED)
 
 
-class Summary(NamedTuple):
+class ApprovalSummary(NamedTuple):
     """All of it is the gateway's own word or a name, and none the agent's reasons."""
 
     method: str
@@ -45,31 +45,31 @@ class Summary(NamedTuple):
     reason: str
     call_id: str
     marks: list[Any]
-    """Where the taint had come from, each as a `Mark`'s fields."""
+    """Where the taint had come from, each as a `TaintSource`'s fields."""
     is_always_tainted: bool
 
     @property
-    def sources(self) -> list[Mark]:
+    def sources(self) -> list[TaintSource]:
         """Those that an outsider can write first, and the latest of them first."""
-        marks = (Mark(*one) for one in self.marks)
-        return sorted(marks, key=lambda one: (Holds.UNTRUSTED not in one.holds, -one.time))
+        marks = (TaintSource(*one) for one in self.marks)
+        return sorted(marks, key=lambda one: (DataLabel.UNTRUSTED not in one.labels, -one.time))
 
 
 class Approval(NamedTuple):
     id: str
-    holder: Holder
-    state: State
-    summary: Summary
+    taint_key: TaintKey
+    state: ApprovalState
+    summary: ApprovalSummary
     created_at: float
     expires_at: float
     decided_by: str | None
 
     @property
     def is_open(self) -> bool:
-        return self.state is State.PENDING and self.expires_at > time.time()
+        return self.state is ApprovalState.PENDING and self.expires_at > time.time()
 
 
-class Request(NamedTuple):
+class HeldRequest(NamedTuple):
     """What is kept encrypted, as it may hold anything."""
 
     params: Object
@@ -85,57 +85,73 @@ class Request(NamedTuple):
         return self.arguments if self.params.keys() <= {"arguments"} else self.params
 
 
-class TooMany(Exception):
+class TooManyApprovals(Exception):
     pass
 
 
-class Approvals:
+class ApprovalStore:
     def __init__(self, database: Database, secret: Secret) -> None:
         self.database = database
-        self.decided: dict[Holder, set[str]] = {}
+        self.decided: dict[TaintKey, set[str]] = {}
         """The fingerprints of the calls that a person has approved or denied. Some have expired."""
-        self._box = secret.box_for("held call 1")
+        self._sealer = secret.sealer_for("held call 1")
         self._changed = asyncio.Event()
 
-    async def read(self, connection: AsyncConnection, since: int) -> None:
+    async def load_changes(self, connection: AsyncConnection, since: int) -> None:
         query = select(approvals.c.person, approvals.c.client, approvals.c.fingerprint)
-        rows, self.decided = await connection.execute(query.where(*_live(*_DECIDED))), {}
+        rows, self.decided = await connection.execute(query.where(*_where_unexpired(*_DECIDED))), {}
         for person, client, fingerprint in rows:
-            self.decided.setdefault(Holder(person, client), set()).add(fingerprint)
+            self.decided.setdefault(TaintKey(person, client), set()).add(fingerprint)
         self._changed.set()
         self._changed = asyncio.Event()
 
-    async def denial_of(self, holder: Holder, *fingerprints: str) -> Approval | None:
-        is_meant = approvals.c.fingerprint.in_(fingerprints)
+    async def find_denial(self, taint_key: TaintKey, *fingerprints: str) -> Approval | None:
+        matches = approvals.c.fingerprint.in_(fingerprints)
         async with self.database.read() as connection:
-            found = await _select(connection, *_same(holder, None), is_meant, *_live(State.DENIED))
+            found = await _select(
+                connection,
+                *_where_call(taint_key, None),
+                matches,
+                *_where_unexpired(ApprovalState.DENIED),
+            )
         return found[0] if found else None
 
-    async def spend(self, holder: Holder, fingerprint: str) -> Approval | None:
+    async def spend(self, taint_key: TaintKey, fingerprint: str) -> Approval | None:
         async with self.database.write() as connection:
-            found = await _select(connection, *_same(holder, fingerprint), *_live(State.APPROVED))
+            found = await _select(
+                connection,
+                *_where_call(taint_key, fingerprint),
+                *_where_unexpired(ApprovalState.APPROVED),
+            )
             return await _spend(connection, found[0]) if found else None
 
-    async def claim(
-        self, holder: Holder, fingerprint: str, summary: Summary, request: Request, seconds: float
+    async def spend_or_create(
+        self,
+        taint_key: TaintKey,
+        fingerprint: str,
+        summary: ApprovalSummary,
+        request: HeldRequest,
+        ttl: float,
     ) -> Approval:
         """The call's approval, now spent; or the one that it waits for or was denied."""
         async with self.database.write() as connection:
-            now, unspent = time.time(), approvals.c.state != State.SPENT
+            now, unspent = time.time(), approvals.c.state != ApprovalState.SPENT
             await connection.execute(approvals.delete().where(approvals.c.expires_at <= now))
-            for known in await _select(connection, *_same(holder, fingerprint), unspent):
-                if known.state is not State.APPROVED:
+            for known in await _select(connection, *_where_call(taint_key, fingerprint), unspent):
+                if known.state is not ApprovalState.APPROVED:
                     return known
                 if spent := await _spend(connection, known):
                     return spent
-            counting = select(func.count()).where(*_same(holder, None), *_live(State.PENDING))
-            if (await connection.scalar(counting) or 0) >= MAX_OPEN:
-                raise TooMany
+            counting = select(func.count()).where(
+                *_where_call(taint_key, None), *_where_unexpired(ApprovalState.PENDING)
+            )
+            if (await connection.scalar(counting) or 0) >= MAX_PENDING:
+                raise TooManyApprovals
             new_id = secrets.token_hex(6)
-            sealed = self._box.seal(request, new_id.encode())
-            held = Approval(new_id, holder, State.PENDING, summary, now, now + seconds, None)
-            row = held._asdict() | holder._asdict() | {"summary": summary._asdict()}
-            del row["holder"]
+            sealed = self._sealer.seal(request, new_id.encode())
+            held = Approval(new_id, taint_key, ApprovalState.PENDING, summary, now, now + ttl, None)
+            row = held._asdict() | taint_key._asdict() | {"summary": summary._asdict()}
+            del row["taint_key"]
             await connection.execute(
                 approvals.insert().values(fingerprint=fingerprint, sealed=sealed, **row)
             )
@@ -144,11 +160,11 @@ class Approvals:
     async def refund(self, approval_id: str) -> None:
         """For a call that certainly did not run."""
         async with self.database.write(is_urgent=True) as connection:
-            await move(connection, approval_id, State.SPENT, State.APPROVED)
+            await transition(connection, approval_id, ApprovalState.SPENT, ApprovalState.APPROVED)
 
-    async def await_decision(self, approval_id: str, within: float) -> None:
+    async def wait_for_decision(self, approval_id: str, timeout: float) -> None:
         with suppress(TimeoutError):
-            deadline = time.monotonic() + within
+            deadline = time.monotonic() + timeout
             while True:
                 changed = self._changed
                 async with self.database.read() as connection:
@@ -158,23 +174,30 @@ class Approvals:
                 left = min(deadline - time.monotonic(), found[0].expires_at - time.time())
                 await asyncio.wait_for(changed.wait(), left)
 
-    async def request_of(self, approval: Approval) -> Request:
+    async def load_request(self, approval: Approval) -> HeldRequest:
         async with self.database.read() as connection:
             query = select(approvals.c.sealed).where(approvals.c.id == approval.id)
             sealed = await connection.scalar(query)
-        if (opened := self._box.open(sealed, approval.id.encode())) is None:
+        if (opened := self._sealer.unseal(sealed, approval.id.encode())) is None:
             raise UserError("This call has expired, or was held under another secret.")
-        return Request(*opened)
+        return HeldRequest(*opened)
 
 
 async def select_approvals(connection: AsyncConnection, *, only_open: bool) -> list[Approval]:
     unexpired = approvals.c.expires_at > time.time()
-    return await _select(connection, *(_live(State.PENDING) if only_open else [unexpired]))
+    return await _select(
+        connection, *(_where_unexpired(ApprovalState.PENDING) if only_open else [unexpired])
+    )
 
 
 async def count_open(connection: AsyncConnection, person: str | None) -> int:
     theirs = [] if person is None else [approvals.c.person == person]
-    return await connection.scalar(select(func.count()).where(*_live(State.PENDING), *theirs)) or 0
+    return (
+        await connection.scalar(
+            select(func.count()).where(*_where_unexpired(ApprovalState.PENDING), *theirs)
+        )
+        or 0
+    )
 
 
 async def find_approval(connection: AsyncConnection, approval_id: str) -> Approval | None:
@@ -183,41 +206,49 @@ async def find_approval(connection: AsyncConnection, approval_id: str) -> Approv
     return found[0] if found else None
 
 
-async def move(
-    connection: AsyncConnection, approval_id: str, old: State, new: State, **more: Any
+async def transition(
+    connection: AsyncConnection,
+    approval_id: str,
+    old: ApprovalState,
+    new: ApprovalState,
+    **values: Any,
 ) -> bool:
     """False unless it was still in the old state."""
-    moving = approvals.update().where(approvals.c.id == approval_id, *_live(old))
+    update = approvals.update().where(approvals.c.id == approval_id, *_where_unexpired(old))
     await next_version(connection)
-    return (await connection.execute(moving.values(state=new, **more))).rowcount == 1
+    return (await connection.execute(update.values(state=new, **values))).rowcount == 1
 
 
 async def _spend(connection: AsyncConnection, approval: Approval) -> Approval | None:
-    is_spent = await move(connection, approval.id, State.APPROVED, State.SPENT)
-    return approval._replace(state=State.SPENT) if is_spent else None
+    is_spent = await transition(
+        connection, approval.id, ApprovalState.APPROVED, ApprovalState.SPENT
+    )
+    return approval._replace(state=ApprovalState.SPENT) if is_spent else None
 
 
-def _live(*states: State) -> list[ColumnElement[bool]]:
+def _where_unexpired(*states: ApprovalState) -> list[ColumnElement[bool]]:
     return [approvals.c.state.in_(states), approvals.c.expires_at > time.time()]
 
 
-def _same(holder: Holder, fingerprint: str | None) -> list[ColumnElement[bool]]:
-    whose = [approvals.c.person == holder.person, approvals.c.client == holder.client]
-    return whose if fingerprint is None else [*whose, approvals.c.fingerprint == fingerprint]
+def _where_call(taint_key: TaintKey, fingerprint: str | None) -> list[ColumnElement[bool]]:
+    conditions = [approvals.c.person == taint_key.person, approvals.c.client == taint_key.client]
+    return (
+        conditions if fingerprint is None else [*conditions, approvals.c.fingerprint == fingerprint]
+    )
 
 
 async def _select(connection: AsyncConnection, *where: ColumnElement[bool]) -> list[Approval]:
     all_but_the_request = (column for column in approvals.c if column.name != "sealed")
     query = select(*all_but_the_request).where(*where).order_by(approvals.c.created_at)
-    return list(map(_approval, await connection.execute(query)))
+    return list(map(_from_row, await connection.execute(query)))
 
 
-def _approval(row: Row[Any]) -> Approval:
+def _from_row(row: Row[Any]) -> Approval:
     return Approval(
         row.id,
-        Holder(row.person, row.client),
-        State(row.state),
-        Summary(**row.summary),
+        TaintKey(row.person, row.client),
+        ApprovalState(row.state),
+        ApprovalSummary(**row.summary),
         row.created_at,
         row.expires_at,
         row.decided_by,

@@ -8,13 +8,13 @@ from typing import NamedTuple
 from sqlalchemy import ColumnElement, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from tidegate.core.call import Exposure
+from tidegate.core.call import ReadLabels
 from tidegate.core.clock import timestamp
-from tidegate.core.labels import Holds
-from tidegate.core.names import folded
+from tidegate.core.labels import DataLabel
+from tidegate.core.names import fold_case
 from tidegate.core.principal import Principal
 from tidegate.store.database import Database
-from tidegate.store.faults import Unreachable
+from tidegate.store.faults import DatabaseUnavailable
 from tidegate.store.following import next_version
 from tidegate.store.tables import taints
 from tidegate.wire.codec import Object
@@ -22,24 +22,24 @@ from tidegate.wire.codec import Object
 MAX_SOURCES = 200
 """Beyond these, a server's further sources count as one."""
 
-_OTHERS = "*"
+_OVERFLOW_SOURCE = "*"
 
 
-class Holder(NamedTuple):
+class TaintKey(NamedTuple):
     """A principal without its groups, so that no change to them sheds anything."""
 
     person: str
     client: str
 
     @staticmethod
-    def of(principal: Principal) -> "Holder":
-        return Holder(folded(principal.user), principal.client)
+    def for_principal(principal: Principal) -> "TaintKey":
+        return TaintKey(fold_case(principal.user), principal.client)
 
 
-class Mark(NamedTuple):
+class TaintSource(NamedTuple):
     server: str
     source: str
-    holds: list[str]
+    labels: list[str]
     time: float
     call_id: str
     """Of the call that last added to what it holds."""
@@ -47,121 +47,136 @@ class Mark(NamedTuple):
     def __str__(self) -> str:
         return f"{self.server}__{self.source}"
 
-    def described(self) -> Object:
+    def to_json(self) -> Object:
         when = {"time": timestamp(self.time), "call_id": self.call_id or None}
-        return {"source": str(self), "reads": self.holds} | when
+        return {"source": str(self), "reads": self.labels} | when
 
 
 class Taint:
-    def __init__(self, marks: Iterable[Mark] = (), version: int = 0) -> None:
+    def __init__(self, marks: Iterable[TaintSource] = (), version: int = 0) -> None:
         self.version = version
-        self.marks = {(mark.server, mark.source): mark for mark in marks}
-        self._held = {key: frozenset(map(Holds, mark.holds)) for key, mark in self.marks.items()}
-        self.holds = frozenset[Holds]().union(*self._held.values())
-        self.private_from = {
-            mark.server for mark in self.marks.values() if {*mark.holds} - {Holds.UNTRUSTED}
+        self.sources = {(mark.server, mark.source): mark for mark in marks}
+        self._labels_by_source = {
+            key: frozenset(map(DataLabel, mark.labels)) for key, mark in self.sources.items()
+        }
+        self.labels = frozenset[DataLabel]().union(*self._labels_by_source.values())
+        self.private_servers = {
+            mark.server for mark in self.sources.values() if {*mark.labels} - {DataLabel.UNTRUSTED}
         }
 
-    def covers(self, exposure: Exposure) -> bool:
-        held = self._held.get((exposure.server, exposure.source))
-        if held is None:
-            held = self._held.get(self._key(exposure))
-        return held is not None and exposure.holds <= held
+    def covers(self, read_labels: ReadLabels) -> bool:
+        labels = self._labels_by_source.get((read_labels.server, read_labels.source))
+        if labels is None:
+            labels = self._labels_by_source.get(self._key(read_labels))
+        return labels is not None and read_labels.labels <= labels
 
-    def with_(self, exposure: Exposure, call_id: str, moment: float) -> "Taint":
-        key = self._key(exposure)
-        holds = exposure.holds.union(self.marks[key].holds if key in self.marks else ())
-        return Taint([*self.marks.values(), Mark(*key, sorted(holds), moment, call_id)])
+    def with_source(self, read_labels: ReadLabels, call_id: str, read_at: float) -> "Taint":
+        key = self._key(read_labels)
+        labels = read_labels.labels.union(self.sources[key].labels if key in self.sources else ())
+        return Taint([*self.sources.values(), TaintSource(*key, sorted(labels), read_at, call_id)])
 
-    def _key(self, exposure: Exposure) -> tuple[str, str]:
-        key = exposure.server, exposure.source
-        has_room = key in self.marks or len(self.marks) < MAX_SOURCES
-        return key if has_room else (exposure.server, _OTHERS)
+    def _key(self, read_labels: ReadLabels) -> tuple[str, str]:
+        key = read_labels.server, read_labels.source
+        has_room = key in self.sources or len(self.sources) < MAX_SOURCES
+        return key if has_room else (read_labels.server, _OVERFLOW_SOURCE)
 
 
 CLEAN = Taint()
 
 
-class Taints:
+class TaintStore:
     """All of them are in memory, so one that is not there is clean."""
 
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._by_holder: dict[tuple[str, str], Taint] = {}
-        self._writing = asyncio.Lock()
+        self._by_key: dict[tuple[str, str], Taint] = {}
+        self._write_lock = asyncio.Lock()
 
-    def of(self, principal: Principal) -> Taint:
-        return self._by_holder.get((folded(principal.user), principal.client), CLEAN)
+    def get(self, principal: Principal) -> Taint:
+        return self._by_key.get((fold_case(principal.user), principal.client), CLEAN)
 
-    def covers_everywhere(self, principal: Principal, exposure: Exposure) -> bool:
+    def is_replicated(self, principal: Principal, read_labels: ReadLabels) -> bool:
         """This process may have read of a taint that another is yet to hear of."""
-        taint = self.of(principal)
-        return taint.covers(exposure) and taint.version <= self._database.bell.heard_by_all
+        taint = self.get(principal)
+        return (
+            taint.covers(read_labels)
+            and taint.version <= self._database.change_signal.acked_version
+        )
 
-    async def read(self, connection: AsyncConnection, since: int) -> None:
-        for holder, taint in (await select_taints(connection, taints.c.version > since)).items():
-            self._by_holder[holder] = taint
+    async def load_changes(self, connection: AsyncConnection, since: int) -> None:
+        for taint_key, taint in (await select_taints(connection, taints.c.version > since)).items():
+            self._by_key[taint_key] = taint
 
-    async def add(self, principal: Principal, exposure: Exposure, call_id: str) -> None:
-        holder = Holder.of(principal)
+    async def add(self, principal: Principal, read_labels: ReadLabels, call_id: str) -> None:
+        taint_key = TaintKey.for_principal(principal)
         # Rung outside the turn, so that all who wait for a silent replica wait together.
         try:
-            async with self._writing:
-                if fault := self._database.bell.fault:
-                    raise Unreachable(fault)
+            async with self._write_lock:
+                if error := self._database.change_signal.error:
+                    raise DatabaseUnavailable(error)
                 async with self._database.write() as connection:
-                    taint = await taint_of(connection, holder)
-                    if not taint.covers(exposure):
-                        await _put(connection, holder, taint.with_(exposure, call_id, time.time()))
+                    taint = await select_taint(connection, taint_key)
+                    if not taint.covers(read_labels):
+                        await _put(
+                            connection,
+                            taint_key,
+                            taint.with_source(read_labels, call_id, time.time()),
+                        )
         finally:
-            await self._database.bell.ring()
+            await self._database.change_signal.notify()
 
 
 async def select_taints(
     connection: AsyncConnection, *where: ColumnElement[bool]
-) -> Mapping[Holder, Taint]:
+) -> Mapping[TaintKey, Taint]:
     rows = await connection.execute(select(taints).where(*where))
     return {
-        Holder(row.person, row.client): Taint((Mark(*one) for one in row.marks), row.version)
+        TaintKey(row.person, row.client): Taint(
+            (TaintSource(*one) for one in row.marks), row.version
+        )
         for row in rows
     }
 
 
-async def taint_of(connection: AsyncConnection, holder: Holder) -> Taint:
-    return (await select_taints(connection, *_of(holder))).get(holder, CLEAN)
+async def select_taint(connection: AsyncConnection, taint_key: TaintKey) -> Taint:
+    return (await select_taints(connection, *_where_key(taint_key))).get(taint_key, CLEAN)
 
 
-async def clear_taint(connection: AsyncConnection, holder: Holder) -> None:
-    await _put(connection, holder, CLEAN)
+async def clear_taint(connection: AsyncConnection, taint_key: TaintKey) -> None:
+    await _put(connection, taint_key, CLEAN)
 
 
-async def carry_over(connection: AsyncConnection, old_name: str, new_name: str) -> None:
+async def copy_taints_on_rename(connection: AsyncConnection, old_name: str, new_name: str) -> None:
     """For a person whom their provider has renamed."""
     for old, taint in (await select_taints(connection, taints.c.person == old_name)).items():
         await _merge(connection, old._replace(person=new_name), [taint])
 
 
-async def inherit(connection: AsyncConnection, heir: Holder, *where: ColumnElement[bool]) -> None:
+async def inherit_taints(
+    connection: AsyncConnection, new_key: TaintKey, *where: ColumnElement[bool]
+) -> None:
     """Gives an app that has a new id the taint of the same person's earlier ones."""
-    earlier = await select_taints(connection, taints.c.person == heir.person, *where)
-    if any(taint.marks for taint in earlier.values()):
-        await _merge(connection, heir, earlier.values())
+    earlier = await select_taints(connection, taints.c.person == new_key.person, *where)
+    if any(taint.sources for taint in earlier.values()):
+        await _merge(connection, new_key, earlier.values())
 
 
-async def _merge(connection: AsyncConnection, holder: Holder, others: Iterable[Taint]) -> None:
-    merged = await taint_of(connection, holder)
-    for mark in (mark for taint in others for mark in taint.marks.values()):
-        exposure = Exposure(mark.server, mark.source, frozenset(map(Holds, mark.holds)))
-        if not merged.covers(exposure):
-            merged = merged.with_(exposure, mark.call_id, mark.time)
-    await _put(connection, holder, merged)
+async def _merge(connection: AsyncConnection, taint_key: TaintKey, others: Iterable[Taint]) -> None:
+    merged = await select_taint(connection, taint_key)
+    for mark in (mark for taint in others for mark in taint.sources.values()):
+        read_labels = ReadLabels(mark.server, mark.source, frozenset(map(DataLabel, mark.labels)))
+        if not merged.covers(read_labels):
+            merged = merged.with_source(read_labels, mark.call_id, mark.time)
+    await _put(connection, taint_key, merged)
 
 
-async def _put(connection: AsyncConnection, holder: Holder, taint: Taint) -> None:
-    row = {"marks": list(taint.marks.values()), "version": await next_version(connection)}
-    if not (await connection.execute(taints.update().where(*_of(holder)).values(row))).rowcount:
-        await connection.execute(taints.insert().values(row | holder._asdict()))
+async def _put(connection: AsyncConnection, taint_key: TaintKey, taint: Taint) -> None:
+    row = {"marks": list(taint.sources.values()), "version": await next_version(connection)}
+    if not (
+        await connection.execute(taints.update().where(*_where_key(taint_key)).values(row))
+    ).rowcount:
+        await connection.execute(taints.insert().values(row | taint_key._asdict()))
 
 
-def _of(holder: Holder) -> tuple[ColumnElement[bool], ...]:
-    return taints.c.person == holder.person, taints.c.client == holder.client
+def _where_key(taint_key: TaintKey) -> tuple[ColumnElement[bool], ...]:
+    return taints.c.person == taint_key.person, taints.c.client == taint_key.client

@@ -10,117 +10,126 @@ from hashlib import sha256
 
 from msgspec.structs import astuple
 
-from tidegate.audit.checkpoints import Checkpoint, Signer
-from tidegate.audit.inbox import InboxTrail, seal_key, seal_of
-from tidegate.audit.keeper import STORE_CHECKPOINT_EVERY, Keeper
-from tidegate.audit.records import FIRST_HASH, linked
+from tidegate.audit.checkpoints import Checkpoint, CheckpointSigner
+from tidegate.audit.inbox import PostgresAuditWriter, inbox_mac, inbox_mac_key
+from tidegate.audit.keeper import CHECKPOINT_INTERVAL, AuditMaintenance
+from tidegate.audit.records import GENESIS_HASH, chain_entries
 from tidegate.audit.trail import admin_entry
 from tidegate.core.errors import UserError
-from tidegate.store.faults import DatabaseError, other_secret
+from tidegate.store.faults import DatabaseError, secret_mismatch_error
 from tidegate.store.ledger import Row
 from tidegate.store.postgres.database import PostgresDatabase
-from tidegate.store.postgres.ledger import PostgresLedger
+from tidegate.store.postgres.ledger import PostgresAuditStore
 from tidegate.store.secret import Secret
 from tidegate.wire.codec import decode
 
 log = logging.getLogger(__name__)
 
-_GROUPS_AT_ONCE, _BYTES_AT_ONCE = 2_000, 1_000_000
+_MAX_BATCH_GROUPS, _MAX_BATCH_BYTES = 2_000, 1_000_000
 
 
-class InboxKeeper(Keeper):
-    trail: InboxTrail
-    _ledger: PostgresLedger
-    _save_every = 0.2
+class PostgresAuditMaintenance(AuditMaintenance):
+    audit_writer: PostgresAuditWriter
+    _audit_store: PostgresAuditStore
+    _save_interval = 0.2
 
-    def __init__(self, trail: InboxTrail, ledger: PostgresLedger, secret: Secret) -> None:
-        super().__init__(trail, ledger, Signer(secret))
-        self._keys = [seal_key(one) for one in (secret, secret.former) if one]
-        self._own: Checkpoint | None = None
+    def __init__(
+        self, audit_writer: PostgresAuditWriter, audit_store: PostgresAuditStore, secret: Secret
+    ) -> None:
+        super().__init__(audit_writer, audit_store, CheckpointSigner(secret))
+        self._mac_keys = [inbox_mac_key(one) for one in (secret, secret.previous) if one]
+        self._trusted_head: Checkpoint | None = None
         """The newest head that this process has signed or checked."""
-        self._stored: Checkpoint | None = None
+        self._checkpointed_head: Checkpoint | None = None
 
-    def join(self, *, changes_secret: bool) -> None:
+    def initialize(self, *, changes_secret: bool) -> None:
         """Refuses a database that has another secret, and gives a new one this."""
         head = self._stored_head()
         if head is None or head.key != self.signer.public_key:
-            with self._ledger.transaction(writes=True):
+            with self._audit_store.transaction(writes=True):
                 keys = self.signer.trusted_keys if changes_secret else {self.signer.public_key}
                 if (head := self._stored_head()) and head.key not in keys:
-                    raise other_secret(self._ledger.name)
-                self._sign_head(self._end_of_chain(head))
+                    raise secret_mismatch_error(self._audit_store.name)
+                self._sign_head(self._trusted_end(head))
         try:
             self._chain_all()
         except DatabaseError as error:
             log.warning("The newest records are not on the audit's chain yet. %s", error)
 
-    async def catch_up(self) -> None:
-        await self.trail.settle()
+    async def flush_to_chain(self) -> None:
+        await self.audit_writer.flush_and_wait()
         await asyncio.to_thread(self._chain_all)
 
     def _heads(self) -> list[Checkpoint]:
         return list(filter(None, [self._stored_head()]))
 
-    def _reached(self) -> tuple[int, str]:
-        with self._ledger.transaction(writes=True):
-            return self._end_of_chain(self._stored_head())
+    def _chain_end(self) -> tuple[int, str]:
+        with self._audit_store.transaction(writes=True):
+            return self._trusted_end(self._stored_head())
 
     async def _save(self, *, is_last: bool) -> None:
-        if is_last and not self.trail.written:
+        if is_last and not self.audit_writer.written:
             return
-        if is_last and not self.trail.fault:
+        if is_last and not self.audit_writer.error:
             await asyncio.to_thread(self._chain_all)
         elif not is_last:
             await asyncio.to_thread(self._chain_if_free)
-        is_due = is_last or time.monotonic() > self._stored_at + STORE_CHECKPOINT_EVERY
-        if is_due and (head := self._own) and head != self._stored and not self.trail.fault:
-            await asyncio.to_thread(self._store, head)
-            self._stored, self._stored_at = head, time.monotonic()
+        is_due = is_last or time.monotonic() > self._checkpointed_at + CHECKPOINT_INTERVAL
+        if (
+            is_due
+            and (head := self._trusted_head)
+            and head != self._checkpointed_head
+            and not self.audit_writer.error
+        ):
+            await asyncio.to_thread(self._store_checkpoint, head)
+            self._checkpointed_head, self._checkpointed_at = head, time.monotonic()
 
     def _chain_all(self) -> None:
         """All that is in the inbox now, whoever else is at it."""
-        newest = self._ledger.newest_in_inbox()
+        newest = self._audit_store.last_inbox_id()
         while newest:
-            with self._ledger.transaction(writes=True):
-                self._ledger.forget_old_writers()
-                last, head = self._chain_some()
-            self._own = head or self._own
+            with self._audit_store.transaction(writes=True):
+                self._audit_store.prune_writers()
+                last, head = self._chain_batch()
+            self._trusted_head = head or self._trusted_head
             if not 0 < last < newest:
                 return
 
     def _chain_if_free(self) -> None:
         deadline = time.monotonic() + 1
         while time.monotonic() < deadline:
-            with self._ledger.turn_at_the_inbox() as is_ours:
-                last, head = self._chain_some() if is_ours else (0, None)
-                is_behind = last and self._ledger.newest_in_inbox() > last + _GROUPS_AT_ONCE // 10
-            self._own = head or self._own
+            with self._audit_store.try_lock_inbox() as has_lock:
+                last, head = self._chain_batch() if has_lock else (0, None)
+                is_behind = (
+                    last and self._audit_store.last_inbox_id() > last + _MAX_BATCH_GROUPS // 10
+                )
+            self._trusted_head = head or self._trusted_head
             if not is_behind:
                 return
 
-    def _chain_some(self) -> tuple[int, Checkpoint | None]:
+    def _chain_batch(self) -> tuple[int, Checkpoint | None]:
         """The last id that it took, and the new head."""
         head = self._stored_head()
         if head and head.key != self.signer.public_key:
-            raise other_secret(self._ledger.name)
-        if not (rows := self._ledger.take_from_inbox(_GROUPS_AT_ONCE, _BYTES_AT_ONCE)):
+            raise secret_mismatch_error(self._audit_store.name)
+        if not (rows := self._audit_store.pop_inbox(_MAX_BATCH_GROUPS, _MAX_BATCH_BYTES)):
             return 0, None
-        if not (entries := self._entries_in(rows)):
+        if not (entries := self._verify_and_unpack(rows)):
             return rows[-1][0], None
-        records = linked(self._end_of_chain(head), entries)
-        self._ledger.append(records)
+        records = chain_entries(self._trusted_end(head), entries)
+        self._audit_store.append(records)
         return rows[-1][0], self._sign_head((records[-1][0], records[-1][-1]))
 
-    def _entries_in(self, rows: list[Row]) -> list[Row]:
+    def _verify_and_unpack(self, rows: list[Row]) -> list[Row]:
         entries: list[Row] = []
         groups = []
-        for _, seal, body in rows:
-            if any(hmac.compare_digest(seal, seal_of(key, body)) for key in self._keys):
+        for _, mac, body in rows:
+            if any(hmac.compare_digest(mac, inbox_mac(key, body)) for key in self._mac_keys):
                 groups.append(decode(body, 4))
             else:
                 digest = sha256(body).hexdigest()
                 entries.append(admin_entry("audit.forged", None, "refused", sha256=digest))
-        progress = self._ledger.progress_of(list({writer for writer, _, _ in groups}))
+        progress = self._audit_store.writer_progress(list({writer for writer, _, _ in groups}))
         for writer, number, group in groups:
             if (missing := number - progress.get(writer, number - 1) - 1) < 0:
                 continue
@@ -128,35 +137,37 @@ class InboxKeeper(Keeper):
                 entries.append(admin_entry("audit.lost", None, groups=missing))
             entries += group
             progress[writer] = number
-        self._ledger.put_progress(progress)
+        self._audit_store.put_writer_progress(progress)
         return entries
 
-    def _end_of_chain(self, head: Checkpoint | None) -> tuple[int, str]:
+    def _trusted_end(self, head: Checkpoint | None) -> tuple[int, str]:
         """Only what was signed is built on, so records that were added or cut off stay evident."""
-        if head and head != self._own and not head.is_signed_by(self.signer.trusted_keys):
+        if head and head != self._trusted_head and not head.is_signed_by(self.signer.trusted_keys):
             head = None
-        known = [(one.seq, one.hash) for one in (head, self._own) if one]
-        seq, hash_ = max(known, key=lambda one: one[0], default=(0, FIRST_HASH))
-        return max(seq, self._ledger.newest()), hash_
+        known = [(one.seq, one.hash) for one in (head, self._trusted_head) if one]
+        seq, hash_ = max(known, key=lambda one: one[0], default=(0, GENESIS_HASH))
+        return max(seq, self._audit_store.last_seq()), hash_
 
     def _sign_head(self, end: tuple[int, str]) -> Checkpoint:
-        self._ledger.put_head(astuple(head := self.signer.sign("reached", *end)))
+        self._audit_store.put_head(astuple(head := self.signer.sign("reached", *end)))
         return head
 
     def _stored_head(self) -> Checkpoint | None:
-        return Checkpoint(*row) if (row := self._ledger.head()) else None
+        return Checkpoint(*row) if (row := self._audit_store.head()) else None
 
 
 @asynccontextmanager
-async def open_keeper(
+async def open_maintenance(
     database: PostgresDatabase, secret: Secret, *, changes_secret: bool
-) -> AsyncIterator[Keeper]:
-    if changes_secret and await database.bell.gateways():
+) -> AsyncIterator[AuditMaintenance]:
+    if changes_secret and await database.change_signal.other_gateways():
         raise UserError("A gateway is running. Stop every replica before changing the secret.")
-    ledger = PostgresLedger(database.address)
+    audit_store = PostgresAuditStore(database.address)
     try:
-        keeper = InboxKeeper(InboxTrail(database, secret), ledger, secret)
-        await asyncio.to_thread(keeper.join, changes_secret=changes_secret)
-        yield keeper
+        audit_maintenance = PostgresAuditMaintenance(
+            PostgresAuditWriter(database, secret), audit_store, secret
+        )
+        await asyncio.to_thread(audit_maintenance.initialize, changes_secret=changes_secret)
+        yield audit_maintenance
     finally:
-        await asyncio.to_thread(ledger.close)
+        await asyncio.to_thread(audit_store.close)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Literal
 import msgspec
 
 from tidegate.core.clock import timestamp
-from tidegate.core.files import replacing
+from tidegate.core.files import atomic_write
 from tidegate.store.secret import Secret
 from tidegate.wire.codec import encode
 
@@ -18,11 +18,11 @@ if TYPE_CHECKING:
 
 HEAD_FILE = "audit.checkpoint"
 
-Kind = Literal["reached", "pruned"]
+CheckpointKind = Literal["reached", "pruned"]
 
 
 class Checkpoint(msgspec.Struct, frozen=True):
-    kind: Kind
+    kind: CheckpointKind
     """`pruned` says that the records up to this one were removed on purpose."""
     seq: int
     hash: str
@@ -36,14 +36,14 @@ class Checkpoint(msgspec.Struct, frozen=True):
 
         try:
             key = Ed25519PublicKey.from_public_bytes(base64.b64decode(self.key))
-            said = _statement(self.kind, self.seq, self.hash, self.time)
-            key.verify(base64.b64decode(self.signature), said)
+            payload = _signed_payload(self.kind, self.seq, self.hash, self.time)
+            key.verify(base64.b64decode(self.signature), payload)
         except (InvalidSignature, ValueError, TypeError):
             return False
         return self.key in keys
 
 
-class Signer:
+class CheckpointSigner:
     def __init__(self, secret: Secret) -> None:
         self._secret = secret
 
@@ -53,19 +53,21 @@ class Signer:
 
     @property
     def trusted_keys(self) -> frozenset[str]:
-        former = [Signer(self._secret.former)] if self._secret.former else []
-        return frozenset(signer.public_key for signer in (self, *former))
+        previous = [CheckpointSigner(self._secret.previous)] if self._secret.previous else []
+        return frozenset(signer.public_key for signer in (self, *previous))
 
-    def sign(self, kind: Kind, seq: int, hash_: str) -> Checkpoint:
+    def sign(self, kind: CheckpointKind, seq: int, hash_: str) -> Checkpoint:
         time = timestamp()
-        signature = base64.b64encode(self._key.sign(_statement(kind, seq, hash_, time))).decode()
+        signature = base64.b64encode(
+            self._key.sign(_signed_payload(kind, seq, hash_, time))
+        ).decode()
         return Checkpoint(kind, seq, hash_, time, self.public_key, signature)
 
     @cached_property
     def _key(self) -> "Ed25519PrivateKey":
         from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-        return Ed25519PrivateKey.from_private_bytes(self._secret.key_for("audit checkpoints 1"))
+        return Ed25519PrivateKey.from_private_bytes(self._secret.derive_key("audit checkpoints 1"))
 
 
 def read_checkpoints(path: Path) -> Iterator[Checkpoint]:
@@ -88,9 +90,9 @@ def read_head(folder: Path) -> Checkpoint | None:
 
 def write_head(folder: Path, checkpoint: Checkpoint) -> None:
     # It is no secret, and the gateway must be able to read one that root's command wrote.
-    with replacing(folder / HEAD_FILE, 0o644) as draft:
-        draft.write(encode(checkpoint) + b"\n")
+    with atomic_write(folder / HEAD_FILE, 0o644) as temp_file:
+        temp_file.write(encode(checkpoint) + b"\n")
 
 
-def _statement(kind: str, seq: int, hash_: str, time: str) -> bytes:
+def _signed_payload(kind: str, seq: int, hash_: str, time: str) -> bytes:
     return encode(["tidegate audit checkpoint", kind, seq, hash_, time])

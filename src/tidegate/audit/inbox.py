@@ -4,61 +4,61 @@ import asyncio
 import hmac
 import os
 
-from tidegate.audit.records import Entry
-from tidegate.audit.trail import Queued, Trail
+from tidegate.audit.records import AuditEntry
+from tidegate.audit.trail import AuditWriter, QueuedEntry
 from tidegate.store.faults import DatabaseError
 from tidegate.store.postgres.database import PostgresDatabase
-from tidegate.store.postgres.inbox import Inbox
+from tidegate.store.postgres.inbox import AuditInbox
 from tidegate.store.secret import Secret
 from tidegate.wire.codec import encode
 
-_MOST_IN_A_GROUP = 500
+_MAX_GROUP_SIZE = 500
 
 
-def seal_key(secret: Secret) -> bytes:
-    return secret.key_for("audit inbox 1")
+def inbox_mac_key(secret: Secret) -> bytes:
+    return secret.derive_key("audit inbox 1")
 
 
-def seal_of(key: bytes, body: bytes) -> bytes:
+def inbox_mac(key: bytes, body: bytes) -> bytes:
     return hmac.digest(key, body, "sha256")
 
 
-class InboxTrail(Trail):
+class PostgresAuditWriter(AuditWriter):
     """One group is under way at a time, and the next gathers meanwhile."""
 
     def __init__(self, database: PostgresDatabase, secret: Secret) -> None:
-        super().__init__(database.bell.tone)
-        self._inbox = Inbox(database.address)
-        self._key = seal_key(secret)
-        self._writer, self._number = os.urandom(8).hex(), 1
-        self._in_doubt: list[Entry] | None = None
-        self._sending: asyncio.Task[None] | None = None
+        super().__init__(database.change_signal.generation)
+        self._inbox = AuditInbox(database.address)
+        self._key = inbox_mac_key(secret)
+        self._writer_id, self._group_number = os.urandom(8).hex(), 1
+        self._in_doubt: list[AuditEntry] | None = None
+        self._send_task: asyncio.Task[None] | None = None
 
     def flush(self) -> None:
-        self._is_due = False
-        if not self._sending and (self._queue or self._is_probing or self._in_doubt is not None):
-            self._sending = self._loop.create_task(self._send_all())
+        self._is_flush_scheduled = False
+        if not self._send_task and (self._queue or self._is_probing or self._in_doubt is not None):
+            self._send_task = self._loop.create_task(self._send_all())
 
-    async def settle(self) -> None:
+    async def flush_and_wait(self) -> None:
         """Wait until all that was written so far has been tried."""
         self.flush()
-        if self._sending:
-            await asyncio.wait([self._sending])
+        if self._send_task:
+            await asyncio.wait([self._send_task])
 
     async def drain(self) -> None:
-        await self.settle()
+        await self.flush_and_wait()
         self._inbox.close()
-        self._give_up(len(self._in_doubt or ()))
+        self._abandon_unwritten(len(self._in_doubt or ()))
 
     async def _send_all(self) -> None:
-        group: list[Queued] = []
+        group: list[QueuedEntry] = []
         try:
             if (in_doubt := self._in_doubt) is not None:
                 await self._send(in_doubt)
                 self.written += len(in_doubt)
             while True:
-                self._own_up_to_losses()
-                group, self._queue = self._queue[:_MOST_IN_A_GROUP], self._queue[_MOST_IN_A_GROUP:]
+                self._record_dropped()
+                group, self._queue = self._queue[:_MAX_GROUP_SIZE], self._queue[_MAX_GROUP_SIZE:]
                 await self._send([entry for entry, _ in group])
                 self._confirm(group)
                 if not self._queue:
@@ -71,9 +71,9 @@ class InboxTrail(Trail):
             self._queue[:0] = [queued for queued in group if queued[1]]
             self._fail(error)
         finally:
-            self._sending = None
+            self._send_task = None
 
-    async def _send(self, entries: list[Entry]) -> None:
-        body = encode((self._writer, self._number, entries))
-        await self._inbox.put(seal_of(self._key, body), body)
-        self._number, self._in_doubt = self._number + 1, None
+    async def _send(self, entries: list[AuditEntry]) -> None:
+        body = encode((self._writer_id, self._group_number, entries))
+        await self._inbox.put(inbox_mac(self._key, body), body)
+        self._group_number, self._in_doubt = self._group_number + 1, None

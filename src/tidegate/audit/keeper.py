@@ -9,45 +9,47 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager
 
 import msgspec
 
-from tidegate.audit.checkpoints import Checkpoint, Signer
-from tidegate.audit.trail import Trail, admin_entry
-from tidegate.audit.verifying import Broken, start_of, verify_stored
+from tidegate.audit.checkpoints import Checkpoint, CheckpointSigner
+from tidegate.audit.trail import AuditWriter, admin_entry
+from tidegate.audit.verifying import BrokenChain, last_pruned_checkpoint, verify_stored
 from tidegate.config.model import AuditConfig
 from tidegate.core.clock import timestamp
 from tidegate.core.errors import UserError
 from tidegate.core.waiting import wait_until_set
 from tidegate.store.database import Database
-from tidegate.store.ledger import Ledger
+from tidegate.store.ledger import AuditStore
 from tidegate.store.secret import Secret
 from tidegate.store.sqlite.database import SqliteDatabase
 from tidegate.wire.codec import encode
 
 log = logging.getLogger(__name__)
 
-SAVE_EVERY = 1.0
-STORE_CHECKPOINT_EVERY = 60.0
-PRUNE_EVERY = 3600.0
+SAVE_INTERVAL = 1.0
+CHECKPOINT_INTERVAL = 60.0
+PRUNE_INTERVAL = 3600.0
 
-_REMOVED_AT_ONCE = 2_000
+_PRUNE_BATCH_SIZE = 2_000
 
 
-class Keeper(ABC):
-    _save_every = SAVE_EVERY
+class AuditMaintenance(ABC):
+    _save_interval = SAVE_INTERVAL
 
-    def __init__(self, trail: Trail, ledger: Ledger, signer: Signer) -> None:
-        self.trail = trail
+    def __init__(
+        self, audit_writer: AuditWriter, audit_store: AuditStore, signer: CheckpointSigner
+    ) -> None:
+        self.audit_writer = audit_writer
         self.signer = signer
         self.config = AuditConfig()
-        self.takes_over = False
+        self.is_rotating_secret = False
         """Whether it signs after another secret has. A command that forgot its own must not."""
-        self._ledger = ledger
-        self._stored_at = time.monotonic()
-        self._pruned_at = -PRUNE_EVERY
+        self._audit_store = audit_store
+        self._checkpointed_at = time.monotonic()
+        self._pruned_at = -PRUNE_INTERVAL
         self._is_failing = False
-        self._one_at_a_time = asyncio.Lock()
+        self._lock = asyncio.Lock()
 
     @abstractmethod
-    async def catch_up(self) -> None:
+    async def flush_to_chain(self) -> None:
         """Put all that has been written, by any process, on the chain."""
 
     @abstractmethod
@@ -58,22 +60,22 @@ class Keeper(ABC):
         """The newest checkpoint, unless it is gone."""
 
     @abstractmethod
-    def _reached(self) -> tuple[int, str]: ...
+    def _chain_end(self) -> tuple[int, str]: ...
 
-    async def keep_up(self, stopping: asyncio.Event) -> None:
+    async def run(self, stopping: asyncio.Event) -> None:
         is_last = False
         while not is_last:
-            await wait_until_set(stopping, self._save_every)
+            await wait_until_set(stopping, self._save_interval)
             is_last = stopping.is_set()
             try:
                 await self._save(is_last=is_last)
                 if (
                     not is_last
-                    and self.config.keep
-                    and time.monotonic() > self._pruned_at + PRUNE_EVERY
+                    and self.config.retention
+                    and time.monotonic() > self._pruned_at + PRUNE_INTERVAL
                 ):
                     self._pruned_at = time.monotonic()
-                    await self.prune(timestamp(max(time.time() - self.config.keep, 0)), None)
+                    await self.prune(timestamp(max(time.time() - self.config.retention, 0)), None)
             except (UserError, OSError) as error:
                 if not self._is_failing:
                     log.error("The audit's upkeep failed. %s", error)
@@ -83,91 +85,91 @@ class Keeper(ABC):
 
     async def checkpoints(self) -> list[Checkpoint]:
         """Of where the chain begins, if it was pruned, and of its newest record."""
-        async with self._one_at_a_time:
-            await asyncio.to_thread(self._require_the_secret)
-            end = await asyncio.to_thread(self._reached)
-            start = await asyncio.to_thread(start_of, self._ledger)
+        async with self._lock:
+            await asyncio.to_thread(self._check_signing_key)
+            end = await asyncio.to_thread(self._chain_end)
+            start = await asyncio.to_thread(last_pruned_checkpoint, self._audit_store)
         return [*filter(None, [start]), self.signer.sign("reached", *end)]
 
     async def prune(self, before: str, user: str | None, *, is_forced: bool = False) -> int:
         """Remove the records before that time. A signed statement of that takes their place."""
-        async with self._one_at_a_time:
-            await asyncio.to_thread(self._require_the_secret)
-            if (last := await asyncio.to_thread(self._last, before)) is None:
+        async with self._lock:
+            await asyncio.to_thread(self._check_signing_key)
+            if (last := await asyncio.to_thread(self._last_link, before)) is None:
                 return 0
             if not is_forced:
-                await asyncio.to_thread(self._check, last[0])
+                await asyncio.to_thread(self._verify_up_to, last[0])
             detail = {"up_to": last[0], "before": before, "forced": is_forced}
-            await self.trail.write(admin_entry("audit.prune", user, "ok", **detail))
+            await self.audit_writer.write(admin_entry("audit.prune", user, "ok", **detail))
             total = 0
-            while removed := await asyncio.to_thread(self._remove_some, last[0]):
+            while removed := await asyncio.to_thread(self._prune_batch, last[0]):
                 total += removed
                 await asyncio.sleep(0.01)  # Lets calls have the lock.
-            await asyncio.to_thread(self._store, self.signer.sign("pruned", *last))
+            await asyncio.to_thread(self._store_checkpoint, self.signer.sign("pruned", *last))
         return total
 
-    def _require_the_secret(self) -> None:
+    def _check_signing_key(self) -> None:
         trusted = self.signer.trusted_keys
-        if not self.takes_over and any(head.key not in trusted for head in self._heads()):
+        if not self.is_rotating_secret and any(head.key not in trusted for head in self._heads()):
             raise UserError(
                 "The audit is signed under another secret. Set TIDEGATE_SECRET to that."
             )
 
-    def _check(self, up_to: int) -> None:
+    def _verify_up_to(self, up_to: int) -> None:
         """To sign for the removal of records is to vouch for them."""
         try:
-            verify_stored(self._ledger, self._heads(), self.signer.trusted_keys, up_to)
-        except Broken as broken:
+            verify_stored(self._audit_store, self._heads(), self.signer.trusted_keys, up_to)
+        except BrokenChain as error:
             advice = "Once you have looked into it, `tidegate audit prune --force` goes ahead."
-            raise UserError(f"Nothing was pruned. {broken} {advice}") from None
+            raise UserError(f"Nothing was pruned. {error} {advice}") from None
 
-    def _last(self, before: str | None = None) -> tuple[int, str] | None:
-        with self._ledger.transaction(writes=False):
-            return self._ledger.last(before)
+    def _last_link(self, before: str | None = None) -> tuple[int, str] | None:
+        with self._audit_store.transaction(writes=False):
+            return self._audit_store.last_link(before)
 
-    def _remove_some(self, up_to: int) -> int:
-        with self._ledger.transaction(writes=True):
-            removed, last = self._ledger.remove(up_to, _REMOVED_AT_ONCE)
+    def _prune_batch(self, up_to: int) -> int:
+        with self._audit_store.transaction(writes=True):
+            removed, last = self._audit_store.delete_up_to(up_to, _PRUNE_BATCH_SIZE)
             if last:
                 start = self.signer.sign("pruned", *last)
-                self._ledger.add_checkpoint(msgspec.structs.astuple(start))
+                self._audit_store.add_checkpoint(msgspec.structs.astuple(start))
             return removed
 
-    def _store(self, checkpoint: Checkpoint) -> None:
-        with self._ledger.transaction(writes=True):
-            self._ledger.add_checkpoint(msgspec.structs.astuple(checkpoint))
+    def _store_checkpoint(self, checkpoint: Checkpoint) -> None:
+        with self._audit_store.transaction(writes=True):
+            self._audit_store.add_checkpoint(msgspec.structs.astuple(checkpoint))
         if self.config.checkpoints:
-            with self.config.checkpoints.open("ab") as elsewhere:
-                elsewhere.write(encode(checkpoint) + b"\n")
+            with self.config.checkpoints.open("ab") as file:
+                file.write(encode(checkpoint) + b"\n")
 
 
 @asynccontextmanager
 async def open_audit(
     database: Database, secret: Secret, config: AuditConfig, *, changes_secret: bool = False
-) -> AsyncIterator[Keeper]:
-    changes_secret = changes_secret and secret.former is not None
-    async with _keeper_of(database, secret, changes_secret) as keeper:
-        keeper.config, stopping = config, asyncio.Event()
-        keeper.takes_over = changes_secret
-        upkeep = asyncio.create_task(keeper.keep_up(stopping))
+) -> AsyncIterator[AuditMaintenance]:
+    changes_secret = changes_secret and secret.previous is not None
+    async with _open_maintenance(database, secret, changes_secret) as audit_maintenance:
+        audit_maintenance.config, stopping = config, asyncio.Event()
+        audit_maintenance.is_rotating_secret = changes_secret
+        task = asyncio.create_task(audit_maintenance.run(stopping))
         try:
-            yield keeper
+            yield audit_maintenance
         finally:
-            await keeper.trail.drain()
+            await audit_maintenance.audit_writer.drain()
             stopping.set()
-            await upkeep
+            await task
 
 
-def _keeper_of(
+def _open_maintenance(
     database: Database, secret: Secret, changes_secret: bool
-) -> AbstractAsyncContextManager[Keeper]:
+) -> AbstractAsyncContextManager[AuditMaintenance]:
     if isinstance(database, SqliteDatabase):
         from tidegate.audit import saving
 
-        return saving.open_keeper(database.path, secret)
+        return saving.open_maintenance(database.path, secret)
 
     from tidegate.audit import chaining
     from tidegate.store.postgres.database import PostgresDatabase
 
     assert isinstance(database, PostgresDatabase)
-    return chaining.open_keeper(database, secret, changes_secret=changes_secret)
+    return chaining.open_maintenance(database, secret, changes_secret=changes_secret)

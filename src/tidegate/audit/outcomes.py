@@ -5,7 +5,7 @@ from enum import StrEnum
 from tidegate.core.verdict import Reason
 
 
-class Ending(StrEnum):
+class OutcomeKind(StrEnum):
     OK = "ok"
     FAILED = "failed"
     HELD = "held"
@@ -16,27 +16,29 @@ class Ending(StrEnum):
     """Only a round has ended."""
 
 
-_OUTCOMES: dict[Ending, tuple[str, ...]] = {
-    Ending.OK: ("ok",),
-    Ending.FAILED: (
+_OUTCOMES_BY_KIND: dict[OutcomeKind, tuple[str, ...]] = {
+    OutcomeKind.OK: ("ok",),
+    OutcomeKind.FAILED: (
         *("tool_error", "error", "gateway_error", Reason.AUDIT_FAILED, Reason.GUARD_FAILED),
         *(Reason.SERVER_UNAVAILABLE, Reason.SERVER_TIMEOUT, Reason.SERVER_FAILED),
     ),
-    Ending.HELD: (
+    OutcomeKind.HELD: (
         *(Reason.DEFINITION_CHANGED, Reason.APPROVAL_REQUIRED, Reason.CREDENTIAL_IN_ARGUMENTS),
         *(Reason.SECRET_READ, Reason.TAINTED_CHANGE, Reason.TAINTED_ADD, Reason.PRIVATE_TO_SINK),
         *(Reason.NO_DESTINATION, Reason.UNCLEAR_DESTINATION),
         *(Reason.UNTRUSTED_DESTINATION, Reason.UNTRUSTED_LINK),
     ),
-    Ending.CANCELLED: ("cancelled",),
-    Ending.ASKED: ("input_required",),
+    OutcomeKind.CANCELLED: ("cancelled",),
+    OutcomeKind.ASKED: ("input_required",),
 }
-_ENDINGS = {outcome: ending for ending, outcomes in _OUTCOMES.items() for outcome in outcomes}
+_KIND_BY_OUTCOME = {
+    outcome: ending for ending, outcomes in _OUTCOMES_BY_KIND.items() for outcome in outcomes
+}
 
 
-def ending_of(outcome: str | None) -> Ending:
-    return _ENDINGS.get(outcome or "", Ending.REFUSED)
+def classify_outcome(outcome: str | None) -> OutcomeKind:
+    return _KIND_BY_OUTCOME.get(outcome or "", OutcomeKind.REFUSED)
 
 
-def outcomes_of(ending: Ending) -> list[str]:
-    return list(map(str, _OUTCOMES.get(ending, ())))
+def outcomes_of_kind(kind: OutcomeKind) -> list[str]:
+    return list(map(str, _OUTCOMES_BY_KIND.get(kind, ())))

@@ -9,10 +9,10 @@ import msgspec
 from tidegate.wire.codec import Object, decode, decode_object, encode
 from tidegate.wire.jsonrpc import MAX_REPLY_DEPTH
 
-FIRST_HASH = "0" * 64
+GENESIS_HASH = "0" * 64
 
 
-class Entry(NamedTuple):
+class AuditEntry(NamedTuple):
     time: str
     event: str
     """`call` before a server is asked, `outcome` after it, `refusal` instead, or `admin`."""
@@ -28,41 +28,41 @@ class Entry(NamedTuple):
     """A JSON object."""
 
 
-Record = tuple[Any, ...]
+AuditRecord = tuple[Any, ...]
 """Its number, the fields of an `Entry`, and its hash."""
 
-FIELDS = ("seq", *Entry._fields, "hash")
+FIELDS = ("seq", *AuditEntry._fields, "hash")
 
 
-def chained(previous_hash: str, seq: int, entry: tuple[Any, ...]) -> str:
+def record_hash(previous_hash: str, seq: int, entry: tuple[Any, ...]) -> str:
     return sha256(encode((previous_hash, seq, *entry))).hexdigest()
 
 
-def linked(end: tuple[int, str], entries: Iterable[tuple[Any, ...]]) -> list[Record]:
+def chain_entries(end: tuple[int, str], entries: Iterable[tuple[Any, ...]]) -> list[AuditRecord]:
     """As records that follow the one with this number and hash."""
     (seq, hash_), records = end, []
     for entry in entries:
         seq += 1
-        hash_ = chained(hash_, seq, entry)
+        hash_ = record_hash(hash_, seq, entry)
         records.append((seq, *entry, hash_))
     return records
 
 
-def parsed_detail(detail: bytes) -> Object | None:
+def parse_detail(detail: bytes) -> Object | None:
     """None if it was tampered with, and is to be shown as the text that it is."""
     return decode_object(detail, MAX_REPLY_DEPTH)
 
 
-def as_object(record: Record) -> Object:
+def as_object(record: AuditRecord) -> Object:
     """For reading. The detail keeps its very bytes, so that an export can be verified."""
     shown: Object = dict(zip(FIELDS, record, strict=True))
     detail = str(shown["detail"]).encode()
-    if parsed_detail(detail) is not None and b"\n" not in detail:
+    if parse_detail(detail) is not None and b"\n" not in detail:
         shown["detail"] = msgspec.Raw(detail)
     return shown
 
 
-def from_line(line: bytes) -> Record:
+def parse_export_line(line: bytes) -> AuditRecord:
     """A line of an export. Raises `ValueError` if it is none."""
     try:
         raw = msgspec.json.decode(line, type=dict[str, msgspec.Raw])

@@ -7,104 +7,119 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing, suppress
 from pathlib import Path
 
-from tidegate.audit.checkpoints import HEAD_FILE, Checkpoint, Signer, read_head, write_head
-from tidegate.audit.keeper import STORE_CHECKPOINT_EVERY, Keeper
-from tidegate.audit.trail import DirectTrail
+from tidegate.audit.checkpoints import (
+    HEAD_FILE,
+    Checkpoint,
+    CheckpointSigner,
+    read_head,
+    write_head,
+)
+from tidegate.audit.keeper import CHECKPOINT_INTERVAL, AuditMaintenance
+from tidegate.audit.trail import SqliteAuditWriter
 from tidegate.store.faults import DatabaseError
 from tidegate.store.secret import Secret
-from tidegate.store.sqlite.ledger import SqliteLedger
+from tidegate.store.sqlite.ledger import SqliteAuditStore
 
 log = logging.getLogger(__name__)
 
-_LONG_LOG_PAGES = 2_000
-_OTHER_SECRET = (
+_MAX_WAL_PAGES = 2_000
+_SECRET_MISMATCH_WARNING = (
     "warning: this data was last used with another secret, under which its accounts, sign-ins and "
     "audit are kept. Check TIDEGATE_SECRET. To change it, run `tidegate keys rotate` with the old "
     "one as TIDEGATE_OLD_SECRET. The audit's last checkpoint names the key %s"
 )
 
 
-class FileKeeper(Keeper):
-    trail: DirectTrail
-    _ledger: SqliteLedger
+class SqliteAuditMaintenance(AuditMaintenance):
+    audit_writer: SqliteAuditWriter
+    _audit_store: SqliteAuditStore
 
     def __init__(
-        self, trail: DirectTrail, ledger: SqliteLedger, signer: Signer, folder: Path
+        self,
+        audit_writer: SqliteAuditWriter,
+        audit_store: SqliteAuditStore,
+        signer: CheckpointSigner,
+        folder: Path,
     ) -> None:
-        super().__init__(trail, ledger, signer)
+        super().__init__(audit_writer, audit_store, signer)
         self._folder = folder
-        self._saved = self._stored = trail.head
+        self._saved_head = self._checkpointed_head = audit_writer.head
         self._probes = 0
         self._has_warned = False
 
-    def sign_start(self) -> None:
+    def sign_empty_chain(self) -> None:
         """So that a chain with no checkpoint at all is one that was tampered with."""
-        if not (self._folder / HEAD_FILE).exists() and not self._ledger.newest():
+        if not (self._folder / HEAD_FILE).exists() and not self._audit_store.last_seq():
             with suppress(OSError):
-                self._advance_head(self.signer.sign("reached", *self.trail.head))
+                self._advance_head(self.signer.sign("reached", *self.audit_writer.head))
 
-    async def catch_up(self) -> None:
-        self.trail.flush()
+    async def flush_to_chain(self) -> None:
+        self.audit_writer.flush()
 
     def _heads(self) -> list[Checkpoint]:
         return list(filter(None, [read_head(self._folder)]))
 
-    def _reached(self) -> tuple[int, str]:
-        return max(self._last() or (0, ""), self.trail.head)
+    def _chain_end(self) -> tuple[int, str]:
+        return max(self._last_link() or (0, ""), self.audit_writer.head)
 
     async def _save(self, *, is_last: bool) -> None:
-        head = self.trail.head
-        is_due = is_last or time.monotonic() > self._stored_at + STORE_CHECKPOINT_EVERY
-        is_saved = head == self._saved and self.trail.probes < self._probes + _LONG_LOG_PAGES // 10
-        if is_saved and (head == self._stored or not is_due):
+        head = self.audit_writer.head
+        is_due = is_last or time.monotonic() > self._checkpointed_at + CHECKPOINT_INTERVAL
+        is_saved = (
+            head == self._saved_head
+            and self.audit_writer.probes < self._probes + _MAX_WAL_PAGES // 10
+        )
+        if is_saved and (head == self._checkpointed_head or not is_due):
             return
-        self._probes = self.trail.probes
-        async with self._one_at_a_time:
-            if await self._save_log() > _LONG_LOG_PAGES:
+        self._probes = self.audit_writer.probes
+        async with self._lock:
+            if await self._checkpoint_wal() > _MAX_WAL_PAGES:
                 # SQLite starts its log afresh only if nothing was added while it caught up.
-                self.trail.pause(True)
+                self.audit_writer.set_paused(True)
                 try:
-                    await asyncio.to_thread(self._ledger.save)
+                    await asyncio.to_thread(self._audit_store.checkpoint_wal)
                 finally:
-                    self.trail.pause(False)
+                    self.audit_writer.set_paused(False)
             checkpoint = self.signer.sign("reached", *head)
             is_ours = await asyncio.to_thread(self._advance_head, checkpoint)
-            self._saved = head
+            self._saved_head = head
             if is_due:
                 if is_ours:
-                    await asyncio.to_thread(self._store, checkpoint)
-                self._stored, self._stored_at = head, time.monotonic()
+                    await asyncio.to_thread(self._store_checkpoint, checkpoint)
+                self._checkpointed_head, self._checkpointed_at = head, time.monotonic()
 
-    async def _save_log(self) -> int:
+    async def _checkpoint_wal(self) -> int:
         try:
-            return await asyncio.to_thread(self._ledger.save)
+            return await asyncio.to_thread(self._audit_store.checkpoint_wal)
         except DatabaseError as error:
             if isinstance(error.__cause__, FileNotFoundError):
-                self.trail.condemned = error
+                self.audit_writer.fatal_error = error
             raise
 
     def _advance_head(self, checkpoint: Checkpoint) -> bool:
         """False if the chain is another secret's to sign. Its next checkpoint will do."""
-        known = read_head(self._folder)
-        if known and known.key not in self.signer.trusted_keys:
+        current = read_head(self._folder)
+        if current and current.key not in self.signer.trusted_keys:
             if not self._has_warned:
-                log.warning(_OTHER_SECRET, known.key)
+                log.warning(_SECRET_MISMATCH_WARNING, current.key)
             self._has_warned = True
-            if not self.takes_over:
+            if not self.is_rotating_secret:
                 return False
-        if known is None or known.seq < checkpoint.seq:
+        if current is None or current.seq < checkpoint.seq:
             write_head(self._folder, checkpoint)
         return True
 
 
 @asynccontextmanager
-async def open_keeper(database: Path, secret: Secret) -> AsyncIterator[Keeper]:
+async def open_maintenance(database: Path, secret: Secret) -> AsyncIterator[AuditMaintenance]:
     with (
-        closing(SqliteLedger(database, waits=False)) as quick,
-        closing(SqliteLedger(database, waits=True)) as patient,
+        closing(SqliteAuditStore(database, blocking=False)) as nonblocking_store,
+        closing(SqliteAuditStore(database, blocking=True)) as blocking_store,
     ):
         head = read_head(database.parent)
-        trail = DirectTrail(quick, (head.seq, head.hash) if head else None)
-        keeper = FileKeeper(trail, patient, Signer(secret), database.parent)
-        keeper.sign_start()
-        yield keeper
+        audit_writer = SqliteAuditWriter(nonblocking_store, (head.seq, head.hash) if head else None)
+        audit_maintenance = SqliteAuditMaintenance(
+            audit_writer, blocking_store, CheckpointSigner(secret), database.parent
+        )
+        audit_maintenance.sign_empty_chain()
+        yield audit_maintenance

@@ -10,11 +10,11 @@ from typing import Any
 import jsonschema_rs
 
 from tidegate.catalog.schema import certainty, cost, forms, patterns, positions, slips
-from tidegate.catalog.schema.document import MAX_DEPTH, Unusable
-from tidegate.catalog.schema.explaining import explain
-from tidegate.catalog.schema.outline import outline_of
-from tidegate.catalog.schema.surrogates import has_half_pair, without_half_pairs
-from tidegate.catalog.schema.tree import plain
+from tidegate.catalog.schema.document import MAX_DEPTH, UnusableSchema
+from tidegate.catalog.schema.explaining import format_errors
+from tidegate.catalog.schema.outline import fallback_schema
+from tidegate.catalog.schema.surrogates import has_lone_surrogate, replace_lone_surrogates
+from tidegate.catalog.schema.tree import plain_copy
 from tidegate.wire.codec import Object, encode, is_deeper
 
 MAX_STEPS = 20_000
@@ -24,18 +24,18 @@ MAX_COMPILED_SUBSCHEMAS = 1_000
 MAX_PATTERN_COST = 20_000
 
 # The validator builds every error before it hands over the first, each with a copy of its value.
-_STEPS_FOR_EVERY_ERROR = 2_000
-_BYTES_FOR_EVERY_ERROR = 20_000
+_MAX_STEPS_FOR_ALL_ERRORS = 2_000
+_MAX_BYTES_FOR_ALL_ERRORS = 20_000
 _LINEAR_REGEX = jsonschema_rs.RegexOptions(size_limit=1_000_000)
-NO_DETAIL = "The arguments do not match the tool's input schema."
+GENERIC_ERROR = "The arguments do not match the tool's input schema."
 
 
 class ArgumentChecker:
     """Refuses what the schema refuses. Its messages call properties by their `listed` names."""
 
-    def __init__(self, input_schema: Any, listed: Mapping[str, str] | None = None) -> None:
-        self._listed = listed or {}
-        schema = forms.parsed(input_schema)
+    def __init__(self, input_schema: Any, listed_names: Mapping[str, str] | None = None) -> None:
+        self._listed_names = listed_names or {}
+        schema = forms.decode_if_text(input_schema)
         self._input_schema = schema if isinstance(schema, dict) else {}
         self._is_small = (
             not is_deeper(schema, MAX_DEPTH) and len(encode(schema)) <= MAX_COMPILED_BYTES
@@ -43,64 +43,70 @@ class ArgumentChecker:
 
     def is_valid(self, arguments: Object) -> bool | None:
         """None where a full check is impossible or too costly, and a lesser one finds nothing."""
-        if not (check := self._affordable(arguments)):
+        if not (check := self._select_check(arguments)):
             return None
-        verdict = check.verdict(arguments)
-        return None if verdict and not check.is_whole else verdict
+        verdict = check.is_valid(arguments)
+        return None if verdict and not check.is_full else verdict
 
-    def problem(self, arguments: Object, *, needs_types: bool = False) -> str | None:
+    def error_message(self, arguments: Object, *, needs_types: bool = False) -> str | None:
         """What is wrong with the arguments, in words for the model. None if they may be sent."""
-        check = self._affordable(arguments)
+        check = self._select_check(arguments)
         if not check or check.accepts(arguments):
             return None
-        if has_half_pair(arguments) and not is_deeper(arguments, MAX_DEPTH):
-            arguments = without_half_pairs(arguments)
+        if has_lone_surrogate(arguments) and not is_deeper(arguments, MAX_DEPTH):
+            arguments = replace_lone_surrogates(arguments)
             if check.accepts(arguments):
                 return None
-        return self._explanation(check, arguments, needs_types)
+        return self._explain(check, arguments, needs_types)
 
-    def corrected(self, arguments: Object, first: Set[str] = frozenset()) -> Object:
+    def coerce(self, arguments: Object, priority_keys: Set[str] = frozenset()) -> Object:
         """Without a model's usual slips. The same object if there are none."""
-        return slips.corrected(self._meaning or self._outline.schema, arguments, first)
+        return slips.coerce_arguments(
+            self._validation_schema or self._fallback_check.schema, arguments, priority_keys
+        )
 
     def undeclared_keys(self, arguments: Object) -> Iterator[str]:
-        root = positions.Position([self._meaning or self._outline.schema])
+        root = positions.SchemaPosition([self._validation_schema or self._fallback_check.schema])
         return positions.undeclared_keys(arguments, root)
 
-    def _affordable(self, arguments: Object) -> "_Check | None":
+    def _select_check(self, arguments: Object) -> "_SchemaCheck | None":
         if not cost.has_short_numbers(arguments):
             return None
-        check = self._whole
-        is_cheap = check.is_linear or cost.fits(check.schema, arguments, MAX_STEPS)
-        return check if is_cheap else self._outline
+        check = self._full_check
+        is_cheap = check.is_linear or cost.fits_step_budget(check.schema, arguments, MAX_STEPS)
+        return check if is_cheap else self._fallback_check
 
-    def _explanation(self, check: "_Check", arguments: Object, needs_types: bool) -> str | None:
+    def _explain(self, check: "_SchemaCheck", arguments: Object, needs_types: bool) -> str | None:
         try:
             schema, errors = check.errors(arguments)
-            return explain(schema, errors, self._listed) or NO_DETAIL
-        except (ValueError, Unusable):
-            return NO_DETAIL
+            return format_errors(schema, errors, self._listed_names) or GENERIC_ERROR
+        except (ValueError, UnusableSchema):
+            return GENERIC_ERROR
 
     @cached_property
-    def _whole(self) -> "_Check":
-        meaning = self._meaning
-        is_cheap = meaning is not None and cost.compiles_quickly(meaning)
-        return _Check(meaning, is_whole=True) if meaning and is_cheap else self._outline
+    def _full_check(self) -> "_SchemaCheck":
+        schema = self._validation_schema
+        is_cheap = schema is not None and cost.compiles_quickly(schema)
+        return _SchemaCheck(schema, is_full=True) if schema and is_cheap else self._fallback_check
 
     @cached_property
-    def _outline(self) -> "_Check":
-        return _Check(outline_of(self._input_schema if self._meaning is None else self._meaning))
+    def _fallback_check(self) -> "_SchemaCheck":
+        return _SchemaCheck(
+            fallback_schema(
+                self._input_schema if self._validation_schema is None else self._validation_schema
+            )
+        )
 
     @cached_property
-    def _meaning(self) -> Object | None:
+    def _validation_schema(self) -> Object | None:
         if not self._is_small or not cost.has_short_numbers(self._input_schema):
             return None
-        schema = without_half_pairs(self._input_schema)
+        schema = replace_lone_surrogates(self._input_schema)
         try:
-            return forms.for_checking(
-                schema, _LinearPatterns().respell, MAX_COMPILED_SUBSCHEMAS
+            return forms.for_validation(
+                schema, _PatternBudget().rewrite, MAX_COMPILED_SUBSCHEMAS
             ).root
-        except Unusable:
+        except UnusableSchema:
             return None
 
 
@@ -110,35 +116,35 @@ class LenientChecker(ArgumentChecker):
     With `needs_types`, it also refuses a value that the server might convert to another type.
     """
 
-    def _explanation(self, check: "_Check", arguments: Object, needs_types: bool) -> str | None:
+    def _explain(self, check: "_SchemaCheck", arguments: Object, needs_types: bool) -> str | None:
         if needs_types and is_deeper(arguments, MAX_DEPTH):
-            return NO_DETAIL
+            return GENERIC_ERROR
         # Of large arguments, the whole check gives only the first error.
-        for one in dict.fromkeys((check, self._outline)):
+        for candidate in dict.fromkeys((check, self._fallback_check)):
             try:
-                schema, found = one.errors(arguments)
+                schema, found = candidate.errors(arguments)
                 errors = list(found)
-            except (ValueError, Unusable):
+            except (ValueError, UnusableSchema):
                 continue
             certain = [
                 e for e in errors if certainty.is_certain(schema, e, needs_types=needs_types)
             ]
             if certain:
-                hints = [e for e in errors if certainty.is_about_unlisted_keys(schema, e)]
-                return explain(schema, certain + hints, self._listed)
-            if one.is_whole and schema is one.schema:
+                hints = [e for e in errors if certainty.is_extra_key_error(schema, e)]
+                return format_errors(schema, certain + hints, self._listed_names)
+            if candidate.is_full and schema is candidate.schema:
                 break
         return None
 
 
-class _Check:
-    def __init__(self, schema: Object, *, is_whole: bool = False) -> None:
-        self.is_whole = is_whole
+class _SchemaCheck:
+    def __init__(self, schema: Object, *, is_full: bool = False) -> None:
+        self.is_full = is_full
         self.schema = schema
         self.is_linear = cost.is_linear(schema)
         self._validator = _compile(schema)
 
-    def verdict(self, arguments: Object) -> bool | None:
+    def is_valid(self, arguments: Object) -> bool | None:
         try:
             return None if self._validator is None else self._validator.is_valid(arguments)
         except ValueError:
@@ -146,17 +152,17 @@ class _Check:
             return None
 
     def accepts(self, arguments: Object) -> bool:
-        return self.verdict(arguments) is not False
+        return self.is_valid(arguments) is not False
 
     def errors(self, arguments: Object) -> tuple[Object, Iterable[jsonschema_rs.ValidationError]]:
-        """With the schema that they refer to. Raises `ValueError` or `Unusable`."""
+        """With the schema that they refer to. Raises `ValueError` or `UnusableSchema`."""
         if is_deeper(arguments, MAX_DEPTH):
             return self.schema, ()
-        is_small = len(encode(arguments)) <= _BYTES_FOR_EVERY_ERROR
+        is_small = len(encode(arguments)) <= _MAX_BYTES_FOR_ALL_ERRORS
         if (
             self._validator
             and is_small
-            and cost.fits(self.schema, arguments, _STEPS_FOR_EVERY_ERROR)
+            and cost.fits_step_budget(self.schema, arguments, _MAX_STEPS_FOR_ALL_ERRORS)
         ):
             return self.schema, self._validator.iter_errors(arguments)
         schema, validator = self._first_error_only
@@ -169,11 +175,11 @@ class _Check:
 
     @cached_property
     def _first_error_only(self) -> tuple[Object, jsonschema_rs.Validator | None]:
-        schema = forms.with_opaque_alternatives(plain(self.schema))
+        schema = forms.with_opaque_alternatives(plain_copy(self.schema))
         return schema, _compile(schema)
 
 
-class _LinearPatterns:
+class _PatternBudget:
     """Lets through the patterns that match in linear time: no lookaround, no backreference.
 
     Each use is paid for from one budget, and those that come after it is spent are not checked.
@@ -182,11 +188,11 @@ class _LinearPatterns:
     def __init__(self) -> None:
         self._budget = MAX_PATTERN_COST
 
-    def respell(self, pattern: str) -> str | None:
+    def rewrite(self, pattern: str) -> str | None:
         if self._budget <= 0:
             return None
         candidate = patterns.for_javascript(pattern) or pattern
-        price = cost.to_compile(candidate)
+        price = cost.pattern_compile_cost(candidate)
         self._budget -= price or len(pattern)
         is_usable = price and self._budget >= 0 and _compile({"pattern": candidate})
         return candidate if is_usable else None
@@ -195,7 +201,7 @@ class _LinearPatterns:
 def _compile(schema: Object) -> jsonschema_rs.Validator | None:
     try:
         return jsonschema_rs.validator_for(
-            plain(schema), offline=True, validate_formats=False, pattern_options=_LINEAR_REGEX
+            plain_copy(schema), offline=True, validate_formats=False, pattern_options=_LINEAR_REGEX
         )
     except ValueError:
         return None

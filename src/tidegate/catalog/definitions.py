@@ -6,90 +6,90 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from tidegate.catalog.kinds import Kind
+from tidegate.catalog.kinds import ListKind
 from tidegate.catalog.schema import forms
-from tidegate.catalog.schema.document import MAX_DEPTH, Unusable
-from tidegate.catalog.schema.mending import as_count, as_flag, as_number
-from tidegate.catalog.schema.surrogates import has_half_pair, without_half_pairs
-from tidegate.core.text import printable, shortened
+from tidegate.catalog.schema.document import MAX_DEPTH, UnusableSchema
+from tidegate.catalog.schema.mending import as_bool, as_count, as_number
+from tidegate.catalog.schema.surrogates import has_lone_surrogate, replace_lone_surrogates
+from tidegate.core.text import printable, shorten
 from tidegate.wire.codec import Object, is_deeper
 
 MAX_REPAIRS = 20
 
-Reader = Callable[[Any], Any]
+FieldReader = Callable[[Any], Any]
 """Returns the very value if it is sound, else what it plainly meant, else None."""
 
 
-class Withheld(Exception):
+class DefinitionWithheld(Exception):
     """The definition cannot be listed. The message says why."""
 
 
 @dataclass(frozen=True)
-class Repaired:
+class RepairedDefinition:
     definition: Object
     repairs: tuple[str, ...]
 
 
-def repair_tool(raw: Any) -> Repaired:
+def repair_tool(raw: Any) -> RepairedDefinition:
     if isinstance(raw, dict) and is_deeper(raw.get("inputSchema"), MAX_DEPTH):
-        raise Withheld(f"its inputSchema is nested more than {MAX_DEPTH} levels deep")
-    tool, repairs = _repair_fields(raw, ("name",), _TOOL)
+        raise DefinitionWithheld(f"its inputSchema is nested more than {MAX_DEPTH} levels deep")
+    tool, repairs = _repair_fields(raw, ("name",), _TOOL_FIELDS)
     try:
         _repair_input_schema(tool, repairs)
-    except Unusable as fault:
-        raise Withheld(f"its inputSchema {fault}") from None
+    except UnusableSchema as error:
+        raise DefinitionWithheld(f"its inputSchema {error}") from None
     if "outputSchema" in tool:
         try:
             _repair_output_schema(tool, repairs)
-        except Unusable as fault:
+        except UnusableSchema as error:
             del tool["outputSchema"]
-            repairs.append(f"removed outputSchema, which {fault}")
-    return _repaired(tool, repairs)
+            repairs.append(f"removed outputSchema, which {error}")
+    return _build_result(tool, repairs)
 
 
-def repair_prompt(raw: Any) -> Repaired:
-    return _repaired(*_repair_fields(raw, ("name",), _PROMPT))
+def repair_prompt(raw: Any) -> RepairedDefinition:
+    return _build_result(*_repair_fields(raw, ("name",), _PROMPT_FIELDS))
 
 
-def repair_resource(raw: Any) -> Repaired:
-    return _repaired(*_repair_fields(raw, ("uri", "name"), _RESOURCE))
+def repair_resource(raw: Any) -> RepairedDefinition:
+    return _build_result(*_repair_fields(raw, ("uri", "name"), _RESOURCE_FIELDS))
 
 
-def repair_template(raw: Any) -> Repaired:
-    return _repaired(*_repair_fields(raw, ("uriTemplate", "name"), _TEMPLATE))
+def repair_template(raw: Any) -> RepairedDefinition:
+    return _build_result(*_repair_fields(raw, ("uriTemplate", "name"), _TEMPLATE_FIELDS))
 
 
-REPAIR = {
-    Kind.TOOLS: repair_tool,
-    Kind.PROMPTS: repair_prompt,
-    Kind.RESOURCES: repair_resource,
-    Kind.TEMPLATES: repair_template,
+REPAIR_BY_KIND = {
+    ListKind.TOOLS: repair_tool,
+    ListKind.PROMPTS: repair_prompt,
+    ListKind.RESOURCES: repair_resource,
+    ListKind.TEMPLATES: repair_template,
 }
 
 
-def _repaired(definition: Object, repairs: list[str]) -> Repaired:
+def _build_result(definition: Object, repairs: list[str]) -> RepairedDefinition:
     distinct = list(dict.fromkeys(repairs))
     if len(distinct) > MAX_REPAIRS:
         distinct[MAX_REPAIRS:] = [f"and {len(distinct) - MAX_REPAIRS} more"]
-    return Repaired(definition, tuple(map(printable, distinct)))
+    return RepairedDefinition(definition, tuple(map(printable, distinct)))
 
 
 def _repair_fields(
-    raw: Any, identity: tuple[str, ...], readers: Mapping[str, Reader]
+    raw: Any, required_fields: tuple[str, ...], readers: Mapping[str, FieldReader]
 ) -> tuple[Object, list[str]]:
     if not isinstance(raw, dict):
-        raise Withheld("it is not an object")
-    for field in identity:
-        if not isinstance(raw.get(field), str) or not raw[field] or has_half_pair(raw[field]):
-            raise Withheld(f"its {field} is missing, empty or not text")
+        raise DefinitionWithheld("it is not an object")
+    for field in required_fields:
+        if not isinstance(raw.get(field), str) or not raw[field] or has_lone_surrogate(raw[field]):
+            raise DefinitionWithheld(f"its {field} is missing, empty or not text")
     definition = dict(raw)
     repairs = []
     for field, value in raw.items():
         if field != "inputSchema" and is_deeper(value, MAX_DEPTH):
             del definition[field]
-            repairs.append(f"removed {shortened(field, 40)}, nested over {MAX_DEPTH} levels deep")
-    if has_half_pair(definition):
-        definition = without_half_pairs(definition)
+            repairs.append(f"removed {shorten(field, 40)}, nested over {MAX_DEPTH} levels deep")
+    if has_lone_surrogate(definition):
+        definition = replace_lone_surrogates(definition)
         repairs.append("replaced half of a surrogate pair")
     read = _read_fields(definition, readers)
     for field, value in definition.items():
@@ -101,47 +101,49 @@ def _repair_fields(
 
 
 def _repair_input_schema(tool: Object, repairs: list[str]) -> None:
-    schema = _decoded(tool, "inputSchema", repairs)
+    schema = _decode_schema(tool, "inputSchema", repairs)
     if schema is None or schema is True or schema in ("", []):
         schema = {"type": "object", "properties": {}}
         repairs.append("filled in an absent inputSchema")
     if not isinstance(schema, dict):
-        raise Unusable("is not an object")
-    listed = forms.as_input(schema)
-    tool["inputSchema"] = listed.schema
-    repairs += [f"inputSchema: {repair}" for repair in listed.repairs]
-    if listed.unsaid:
-        tool["description"] = "\n\n".join(filter(None, [tool.get("description"), listed.unsaid]))
+        raise UnusableSchema("is not an object")
+    repaired = forms.repair_input(schema)
+    tool["inputSchema"] = repaired.schema
+    repairs += [f"inputSchema: {repair}" for repair in repaired.repairs]
+    if repaired.description_note:
+        tool["description"] = "\n\n".join(
+            filter(None, [tool.get("description"), repaired.description_note])
+        )
 
 
 def _repair_output_schema(tool: Object, repairs: list[str]) -> None:
-    schema = _decoded(tool, "outputSchema", repairs)
+    schema = _decode_schema(tool, "outputSchema", repairs)
     if not isinstance(schema, dict):
-        raise Unusable("is not an object")
-    listed = forms.as_output(schema)
-    tool["outputSchema"] = listed.schema
-    repairs += [f"outputSchema: {repair}" for repair in listed.repairs]
+        raise UnusableSchema("is not an object")
+    repaired = forms.repair_output(schema)
+    tool["outputSchema"] = repaired.schema
+    repairs += [f"outputSchema: {repair}" for repair in repaired.repairs]
 
 
-def _decoded(tool: Object, field: str, repairs: list[str]) -> Any:
-    schema = forms.parsed(tool.get(field))
+def _decode_schema(tool: Object, field: str, repairs: list[str]) -> Any:
+    schema = forms.decode_if_text(tool.get(field))
     if schema is tool.get(field):
         return schema
     repairs.append(f"decoded {field} from JSON text")
-    return without_half_pairs(schema)
+    return replace_lone_surrogates(schema)
 
 
-def _read_fields(value: Object, readers: Mapping[str, Reader]) -> Object:
+def _read_fields(value: Object, readers: Mapping[str, FieldReader]) -> Object:
     read = {name: readers[name](part) if name in readers else part for name, part in value.items()}
     return {name: part for name, part in read.items() if part is not None or name not in readers}
 
 
-def _record(readers: Mapping[str, Reader], needs: str | None = None) -> Reader:
+def _object_of(readers: Mapping[str, FieldReader], required: str | None = None) -> FieldReader:
     def read_record(value: Any) -> Any:
         if not isinstance(value, dict):
             return None
         read = _read_fields(value, readers)
-        if needs and needs not in read:
+        if required and required not in read:
             return None
         is_sound = all(name in read and read[name] is part for name, part in value.items())
         return value if is_sound else read
@@ -149,7 +151,7 @@ def _record(readers: Mapping[str, Reader], needs: str | None = None) -> Reader:
     return read_record
 
 
-def _list_of(read_item: Reader) -> Reader:
+def _list_of(read_item: FieldReader) -> FieldReader:
     def read_list(value: Any) -> Any:
         items = value if isinstance(value, list) else [value]
         read = [read_item(item) for item in items]
@@ -160,7 +162,7 @@ def _list_of(read_item: Reader) -> Reader:
     return read_list
 
 
-def _one_of(*choices: str) -> Reader:
+def _one_of(*choices: str) -> FieldReader:
     return lambda value: value if value in choices else None
 
 
@@ -191,23 +193,28 @@ def _prompt_argument(value: Any) -> Any:
 _TIMESTAMP = re.compile(
     r"\d{4}-\d\d-\d\dT([01]\d|2[0-3]):\d\d:\d\d(\.\d+)?(Z|[+-]\d\d:[0-5]\d)", re.ASCII
 )
-_ICON = _record(
+_ICON = _object_of(
     {"src": _text, "mimeType": _text, "sizes": _list_of(_text), "theme": _one_of("light", "dark")},
-    needs="src",
+    required="src",
 )
-_ARGUMENT = _record(
-    {"name": _text, "title": _text, "description": _text, "required": as_flag}, needs="name"
+_ARGUMENT = _object_of(
+    {"name": _text, "title": _text, "description": _text, "required": as_bool}, required="name"
 )
 _HINTS = ("readOnlyHint", "destructiveHint", "idempotentHint", "openWorldHint")
-_COMMON = {"title": _text, "description": _text, "icons": _list_of(_ICON), "_meta": _record({})}
-_TOOL = _COMMON | {
-    "annotations": _record({"title": _text, **dict.fromkeys(_HINTS, as_flag)}),
-    "execution": _record({"taskSupport": _one_of("forbidden", "optional", "required")}),
+_COMMON_FIELDS = {
+    "title": _text,
+    "description": _text,
+    "icons": _list_of(_ICON),
+    "_meta": _object_of({}),
 }
-_PROMPT = _COMMON | {"arguments": _list_of(_prompt_argument)}
-_TEMPLATE = _COMMON | {
+_TOOL_FIELDS = _COMMON_FIELDS | {
+    "annotations": _object_of({"title": _text, **dict.fromkeys(_HINTS, as_bool)}),
+    "execution": _object_of({"taskSupport": _one_of("forbidden", "optional", "required")}),
+}
+_PROMPT_FIELDS = _COMMON_FIELDS | {"arguments": _list_of(_prompt_argument)}
+_TEMPLATE_FIELDS = _COMMON_FIELDS | {
     "mimeType": _text,
-    "annotations": _record(
+    "annotations": _object_of(
         {
             "audience": _list_of(_one_of("user", "assistant")),
             "priority": _priority,
@@ -215,4 +222,4 @@ _TEMPLATE = _COMMON | {
         }
     ),
 }
-_RESOURCE = _TEMPLATE | {"size": as_count}
+_RESOURCE_FIELDS = _TEMPLATE_FIELDS | {"size": as_count}

@@ -7,7 +7,7 @@ MAX_PAGES = 2_000
 MAX_ITEMS = 50_000
 
 
-class Kind(StrEnum):
+class ListKind(StrEnum):
     """Each value is the field of the list result."""
 
     TOOLS = "tools"
@@ -17,23 +17,23 @@ class Kind(StrEnum):
 
     @property
     def capability(self) -> str:
-        return "resources" if self is Kind.TEMPLATES else self.value
+        return "resources" if self is ListKind.TEMPLATES else self.value
 
     @property
     def method(self) -> str:
-        return "resources/templates/list" if self is Kind.TEMPLATES else f"{self}/list"
+        return "resources/templates/list" if self is ListKind.TEMPLATES else f"{self}/list"
 
     @property
-    def changed(self) -> str:
+    def changed_method(self) -> str:
         return f"notifications/{self.capability}/list_changed"
 
     @property
-    def subject(self) -> Literal["tool", "prompt", "resource", "template"]:
+    def subject_kind(self) -> Literal["tool", "prompt", "resource", "template"]:
         if self.capability == "resources":
-            return "resource" if self is Kind.RESOURCES else "template"
-        return "tool" if self is Kind.TOOLS else "prompt"
+            return "resource" if self is ListKind.RESOURCES else "template"
+        return "tool" if self is ListKind.TOOLS else "prompt"
 
     @property
-    def key(self) -> str:
+    def id_field(self) -> str:
         """The field that tells one item from the others."""
-        return {Kind.RESOURCES: "uri", Kind.TEMPLATES: "uriTemplate"}.get(self, "name")
+        return {ListKind.RESOURCES: "uri", ListKind.TEMPLATES: "uriTemplate"}.get(self, "name")

@@ -16,7 +16,7 @@ _UNSAFE = re.compile(r"[^A-Za-z0-9_-]+")
 _SAFE_PREFIX = re.compile(r"[A-Za-z0-9-]+(_[A-Za-z0-9-]+)*")
 _DIGEST_LENGTH = 8
 _SHORT_STEM_LENGTH, _TINY_STEM_LENGTH = 12, 2
-_ROOM_FOR_A_SHORT_STEM = 32
+_SHORT_STEM_MIN_BUDGET = 32
 
 
 def public_name(prefix: str, name: str, budget: int) -> str:
@@ -25,25 +25,25 @@ def public_name(prefix: str, name: str, budget: int) -> str:
     plain = prefix + SEPARATOR + name
     if len(plain) <= budget and _SAFE_PREFIX.fullmatch(prefix) and not _UNSAFE.search(name):
         return plain
-    ending = "_" + _digest(f"{len(prefix)}:{prefix}{name}")
-    room = budget - len(ending)
+    suffix = "_" + _digest(f"{len(prefix)}:{prefix}{name}")
+    room = budget - len(suffix)
     # The tool's name tells a model more than the server's, so the prefix gives way first.
-    stem, short_stem = stems_within(prefix, budget)
+    stem, short_stem = stems_for_budget(prefix, budget)
     readable = SEPARATOR + _UNSAFE.sub("_", name)
     if len(stem + readable) > room:
         stem = short_stem
-    return (stem + readable)[:room] + ending
+    return (stem + readable)[:room] + suffix
 
 
-def plain_name(name: str, budget: int, salt: str = "") -> str:
+def safe_name(name: str, budget: int, salt: str = "") -> str:
     """In place of a name that is too long, or has characters that a model's API refuses."""
     return f"{_UNSAFE.sub('_', name)[: budget - _DIGEST_LENGTH - 1]}_{_digest(name + salt)}"
 
 
-def stems_within(prefix: str, budget: int) -> tuple[str, str]:
+def stems_for_budget(prefix: str, budget: int) -> tuple[str, str]:
     """The two stems in use under a budget. The shorter always leaves room for the separator."""
     stem, short, tiny = stems(prefix)
-    return stem, short if budget >= _ROOM_FOR_A_SHORT_STEM else tiny
+    return stem, short if budget >= _SHORT_STEM_MIN_BUDGET else tiny
 
 
 def stems(prefix: str) -> tuple[str, str, str]:
@@ -52,7 +52,7 @@ def stems(prefix: str) -> tuple[str, str, str]:
     return stem, stem[:_SHORT_STEM_LENGTH].rstrip("_"), stem[:_TINY_STEM_LENGTH].rstrip("_")
 
 
-def label(prefix: str) -> str:
+def prefix_label(prefix: str) -> str:
     """The prefix as one part of a URI, different for each prefix even where case is ignored."""
     if _SAFE_PREFIX.fullmatch(prefix) and prefix == prefix.lower():
         return prefix

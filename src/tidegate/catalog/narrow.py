@@ -3,29 +3,29 @@
 from collections.abc import Mapping
 from typing import Any
 
-from tidegate.catalog.arguments import NO_DETAIL, ArgumentChecker
+from tidegate.catalog.arguments import GENERIC_ERROR, ArgumentChecker
 from tidegate.catalog.schema.cost import has_short_numbers
-from tidegate.config.model import Narrowing, Slot
-from tidegate.config.narrow import validator_of
+from tidegate.config.model import NarrowToolConfig, ParameterSlot
+from tidegate.config.narrow import compile_validator
 from tidegate.wire.codec import Object
 
-_INHERITED = ("annotations", "outputSchema", "execution")
+_INHERITED_FIELDS = ("annotations", "outputSchema", "execution")
 
 
 class StrictChecker(ArgumentChecker):
     """What a narrow tool's schema cannot decide is refused, since no server will check it again."""
 
-    def __init__(self, schema: Object, listed: Mapping[str, str] | None = None) -> None:
-        super().__init__(schema, listed)
-        self._validator = validator_of(schema)
+    def __init__(self, schema: Object, listed_names: Mapping[str, str] | None = None) -> None:
+        super().__init__(schema, listed_names)
+        self._validator = compile_validator(schema)
 
     def is_valid(self, arguments: Object) -> bool:
         return self.accepts(arguments)
 
-    def problem(self, arguments: Object, *, needs_types: bool = False) -> str | None:
+    def error_message(self, arguments: Object, *, needs_types: bool = False) -> str | None:
         if self.accepts(arguments):
             return None
-        return super().problem(arguments) or NO_DETAIL
+        return super().error_message(arguments) or GENERIC_ERROR
 
     def accepts(self, value: Any) -> bool:
         try:
@@ -34,28 +34,28 @@ class StrictChecker(ArgumentChecker):
             return False
 
 
-def definition_of(name: str, narrowing: Narrowing, source: Object) -> Object:
-    inherited = {key: source[key] for key in _INHERITED if key in source}
+def build_definition(name: str, narrowing: NarrowToolConfig, source: Object) -> Object:
+    inherited = {key: source[key] for key in _INHERITED_FIELDS if key in source}
     return {"name": name, "inputSchema": narrowing.schema} | inherited
 
 
-def widened(narrowing: Narrowing, given: Object) -> Object:
+def to_source_arguments(narrowing: NarrowToolConfig, narrow_arguments: Object) -> Object:
     schemas = narrowing.schema["properties"]
     defaults = {name: schema["default"] for name, schema in schemas.items() if "default" in schema}
-    arguments: Object = _filled(narrowing.arguments, defaults | given)
+    arguments: Object = _fill_template(narrowing.arguments, defaults | narrow_arguments)
     return arguments
 
 
-def _filled(template: Any, values: Object) -> Any:
+def _fill_template(template: Any, values: Object) -> Any:
     """An absent parameter leaves its key out. In a list it is null, so that the rest keep place."""
-    if isinstance(template, Slot):
+    if isinstance(template, ParameterSlot):
         return values.get(template.parameter)
     if isinstance(template, list):
-        return [_filled(item, values) for item in template]
+        return [_fill_template(item, values) for item in template]
     if isinstance(template, dict):
         return {
-            key: _filled(item, values)
+            key: _fill_template(item, values)
             for key, item in template.items()
-            if not isinstance(item, Slot) or item.parameter in values
+            if not isinstance(item, ParameterSlot) or item.parameter in values
         }
     return template

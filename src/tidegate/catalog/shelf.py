@@ -7,18 +7,18 @@ from difflib import get_close_matches
 
 from tidegate.catalog import naming, narrow, uris
 from tidegate.catalog.arguments import ArgumentChecker, LenientChecker
-from tidegate.catalog.definitions import REPAIR, Withheld
-from tidegate.catalog.kinds import Kind
+from tidegate.catalog.definitions import REPAIR_BY_KIND, DefinitionWithheld
+from tidegate.catalog.kinds import ListKind
 from tidegate.catalog.labels import Labeller
-from tidegate.catalog.mirrors import InvalidMirror, mirrors_of, with_only
-from tidegate.catalog.pins.rules import Entry, Listing
-from tidegate.catalog.renaming import Renaming, renaming_of
-from tidegate.catalog.size import tokens_of
-from tidegate.config.model import Narrowing, ServerConfig, ToolConfig
+from tidegate.catalog.mirrors import InvalidHeaderParam, header_params_of, keep_header_annotations
+from tidegate.catalog.pins.rules import PinnedDefinition, PinnedList
+from tidegate.catalog.renaming import ArgumentRenaming, renaming_of
+from tidegate.catalog.size import estimate_tokens
+from tidegate.config.model import NarrowToolConfig, ServerConfig, ToolConfig
 from tidegate.core.labels import NO_LABELS, Labels
 from tidegate.core.subject import Subject
-from tidegate.core.text import printable, shortened
-from tidegate.core.verdict import warning
+from tidegate.core.text import printable, shorten
+from tidegate.core.verdict import warning_meta
 from tidegate.outbound.filters import FilterChain, Outbound
 from tidegate.wire.codec import Object
 from tidegate.wire.results import strip_claims
@@ -26,13 +26,13 @@ from tidegate.wire.routing import Mirrors
 
 log = logging.getLogger(__name__)
 
-_UNCONFIGURED = ToolConfig()
-_UNPINNED = Entry(None)
-_REMEMBERED = 4
+_DEFAULT_TOOL_CONFIG = ToolConfig()
+_UNPINNED = PinnedDefinition(None)
+_MAX_CACHED_CATALOGS = 4
 
 
 @dataclass(frozen=True, slots=True)
-class Item:
+class CatalogEntry:
     name: str
     """The name, URI or template by which its server knows it."""
     subject: Subject
@@ -46,194 +46,212 @@ class Item:
     mirrors: Mirrors = field(default_factory=dict)
     task_support: str | None = None
     """`optional` or `required`, where a legacy server will run the tool as a task."""
-    narrowing: Narrowing | None = None
-    source: "Item | None" = None
+    narrowing: NarrowToolConfig | None = None
+    source: "CatalogEntry | None" = None
     """The tool that a narrow one calls."""
     labels: Labels = NO_LABELS
-    pin: Entry = _UNPINNED
+    pin: PinnedDefinition = _UNPINNED
     tokens: int = 0
     """What a tool costs in a prompt, roughly."""
-    renaming: Renaming | None = None
+    renaming: ArgumentRenaming | None = None
     """Where a tool's properties or choices are not listed as its server has them."""
 
     @property
-    def own_schema(self) -> Object:
+    def upstream_schema(self) -> Object:
         """A tool's input schema with the names that the guards and the config use."""
         return self.renaming.schema if self.renaming else self.definition["inputSchema"]
 
 
 @dataclass(frozen=True, slots=True)
-class Shelf:
-    listing: Listing | None = None
-    by_name: Mapping[str, Item] = field(default_factory=dict)
-    by_public_name: Mapping[str, Item] = field(default_factory=dict)
+class Catalog:
+    pinned_list: PinnedList | None = None
+    by_name: Mapping[str, CatalogEntry] = field(default_factory=dict)
+    by_public_name: Mapping[str, CatalogEntry] = field(default_factory=dict)
     withheld: Mapping[str, str] = field(default_factory=dict)
     """Why each item that is not listed is not."""
-    unmatched: Mapping[str, str | None] = field(default_factory=dict)
+    unmatched_tools: Mapping[str, str | None] = field(default_factory=dict)
     """Tools that the config names and the list does not, each with the nearest that it has."""
-    flagged: Sequence[Item] = ()
-    changed: Sequence[Item] = ()
-    edition: int = 0
+    flagged: Sequence[CatalogEntry] = ()
+    changed: Sequence[CatalogEntry] = ()
+    fingerprint: int = 0
     """The same for shelves of one server and config that hold the same tools."""
 
 
 def uri_label(server: ServerConfig) -> str:
-    return naming.label(server.prefix) if server.prefix else ""
+    return naming.prefix_label(server.prefix) if server.prefix else ""
 
 
 @dataclass(frozen=True)
-class Shelver:
+class CatalogFactory:
     server: ServerConfig
     labeller: Labeller
     chain: FilterChain
     max_name: int
     reads_headers: bool
     """Whether the server expects `Mcp-Param-*` headers, and so refuses a call without them."""
-    _recent: dict[Kind, list[Shelf]] = field(default_factory=dict)
+    _recent: dict[ListKind, list[Catalog]] = field(default_factory=dict)
 
-    def shelve(self, kind: Kind, listing: Listing) -> Shelf:
+    def get_or_build(self, kind: ListKind, pinned_list: PinnedList) -> Catalog:
         """Most instances of a server list the same, and then share one shelf."""
         recent = self._recent.get(kind, [])
-        same = (one for one in recent if one.listing == listing)
-        shelf = next(same, None) or self._fill(kind, listing, recent)
-        self._recent[kind] = [shelf, *(one for one in recent if one is not shelf)][:_REMEMBERED]
-        return shelf
+        same = (cached for cached in recent if cached.pinned_list == pinned_list)
+        catalog = next(same, None) or self._build(kind, pinned_list, recent)
+        self._recent[kind] = [catalog, *(cached for cached in recent if cached is not catalog)][
+            :_MAX_CACHED_CATALOGS
+        ]
+        return catalog
 
-    def _fill(self, kind: Kind, listing: Listing, recent: Sequence[Shelf]) -> Shelf:
-        items: dict[str, Item] = {}
-        withheld = {printable(shortened(name, 80)): why for name, why in listing.withheld.items()}
+    def _build(self, kind: ListKind, pinned_list: PinnedList, recent: Sequence[Catalog]) -> Catalog:
+        items: dict[str, CatalogEntry] = {}
+        withheld = {
+            printable(shorten(name, 80)): reason for name, reason in pinned_list.withheld.items()
+        }
         sources = {tool.narrowing.source for tool in self.server.tools.values() if tool.narrowing}
-        earlier = {
+        reusable = {
             item.pin.digest: item
-            for shelf in recent
-            for item in shelf.by_name.values()
+            for catalog in recent
+            for item in catalog.by_name.values()
             if item.pin.digest and not item.narrowing
         }
-        for position, entry in enumerate(listing.entries, 1):
-            name = entry.raw.get(kind.key) if isinstance(entry.raw, dict) else None
-            is_tool = kind is Kind.TOOLS and isinstance(name, str)
+        for position, entry in enumerate(pinned_list.entries, 1):
+            name = entry.raw.get(kind.id_field) if isinstance(entry.raw, dict) else None
+            is_tool = kind is ListKind.TOOLS and isinstance(name, str)
             if is_tool and self.server.hides(str(name)) and name not in sources:
                 continue
             try:
-                item = earlier.get(entry.digest)
-                item = item if item and item.pin == entry else self._item(kind, entry)
+                item = reusable.get(entry.digest)
+                item = item if item and item.pin == entry else self._build_entry(kind, entry)
                 if item.name in items:
-                    raise Withheld("an earlier one has the same name")
+                    raise DefinitionWithheld("an earlier one has the same name")
                 items[item.name] = item
-            except Exception as fault:
-                if not isinstance(fault, Withheld):
+            except Exception as error:
+                if not isinstance(error, DefinitionWithheld):
                     log.exception("A definition from %s could not be read.", self.server.name)
-                label = shortened(name, 80) if isinstance(name, str) and name else f"#{position}"
-                withheld[printable(label)] = printable(str(fault))
-        if kind is Kind.TOOLS:
-            items = self._as_configured(items)
-        aliases = self._aliases() if kind is Kind.TOOLS else {}
-        public: dict[str, Item] = {}
+                label = shorten(name, 80) if isinstance(name, str) and name else f"#{position}"
+                withheld[printable(label)] = printable(str(error))
+        if kind is ListKind.TOOLS:
+            items = self._apply_tool_config(items)
+        aliases = self._aliases() if kind is ListKind.TOOLS else {}
+        public: dict[str, CatalogEntry] = {}
         for item in items.values():
             # An alias keeps its meaning, whatever the server comes to list under that name.
             if aliases.get(item.public_name, item.name) == item.name:
                 public.setdefault(item.public_name, item)
-        unmatched = self._unmatched(listing) if kind is Kind.TOOLS else {}
+        unmatched = self._find_unmatched_tools(pinned_list) if kind is ListKind.TOOLS else {}
         flagged = [item for item in items.values() if item.pin.findings]
         changed = [item for item in items.values() if item.pin.has_changed]
-        edition = hash(tuple((name, item.pin.digest) for name, item in public.items()))
-        return Shelf(listing, items, public, withheld, unmatched, flagged, changed, edition)
+        fingerprint = hash(tuple((name, item.pin.digest) for name, item in public.items()))
+        return Catalog(
+            pinned_list, items, public, withheld, unmatched, flagged, changed, fingerprint
+        )
 
-    def _unmatched(self, listing: Listing) -> dict[str, str | None]:
+    def _find_unmatched_tools(self, pinned_list: PinnedList) -> dict[str, str | None]:
         """A mistyped `hide` hides nothing."""
-        names = [str(one.raw.get("name")) for one in listing.entries if isinstance(one.raw, dict)]
-        names += listing.withheld
-        named = {
+        names = [
+            str(entry.raw.get("name"))
+            for entry in pinned_list.entries
+            if isinstance(entry.raw, dict)
+        ]
+        names += pinned_list.withheld
+        configured = {
             t.narrowing.source if t.narrowing else name for name, t in self.server.tools.items()
         }
         return {
             name: next(iter(get_close_matches(name, names, n=1)), None)
-            for name in named - set(names)
+            for name in configured - set(names)
         }
 
     def _aliases(self) -> dict[str, str]:
         return {tool.alias: name for name, tool in self.server.tools.items() if tool.alias}
 
-    def _as_configured(self, own: dict[str, Item]) -> dict[str, Item]:
+    def _apply_tool_config(
+        self, upstream_tools: dict[str, CatalogEntry]
+    ) -> dict[str, CatalogEntry]:
         """With the narrow tools, each of which takes the place of any that has its name."""
-        tools = dict(own)
+        tools = dict(upstream_tools)
         for name, tool in self.server.tools.items():
             if tool.narrowing:
                 tools.pop(name, None)
-                if source := own.get(tool.narrowing.source):
-                    tools[name] = self._narrow(name, tool.narrowing, source)
+                if source := upstream_tools.get(tool.narrowing.source):
+                    tools[name] = self._build_narrow_tool(name, tool.narrowing, source)
         return {name: item for name, item in tools.items() if not self.server.hides(name)}
 
-    def _narrow(self, name: str, narrowing: Narrowing, source: Item) -> Item:
-        definition = narrow.definition_of(name, narrowing, source.definition)
-        item = self._item(Kind.TOOLS, source.pin._replace(raw=definition))
+    def _build_narrow_tool(
+        self, name: str, narrowing: NarrowToolConfig, source: CatalogEntry
+    ) -> CatalogEntry:
+        definition = narrow.build_definition(name, narrowing, source.definition)
+        item = self._build_entry(ListKind.TOOLS, source.pin._replace(raw=definition))
         return replace(
             item,
             subject=item.subject._replace(source=source.name),
             checker=narrow.StrictChecker(
-                narrowing.schema, item.renaming.names if item.renaming else {}
+                narrowing.schema, item.renaming.listed_names if item.renaming else {}
             ),
             narrowing=narrowing,
             source=source,
-            labels=self.labeller.own(name).over(source.labels),
+            labels=self.labeller.configured_for(name).with_defaults(source.labels),
         )
 
-    def _item(self, kind: Kind, entry: Entry) -> Item:
-        repaired = REPAIR[kind](entry.raw)
-        name = repaired.definition[kind.key]
-        renaming = renaming_of(repaired.definition["inputSchema"]) if kind is Kind.TOOLS else None
+    def _build_entry(self, kind: ListKind, entry: PinnedDefinition) -> CatalogEntry:
+        repaired = REPAIR_BY_KIND[kind](entry.raw)
+        name = repaired.definition[kind.id_field]
+        renaming = (
+            renaming_of(repaired.definition["inputSchema"]) if kind is ListKind.TOOLS else None
+        )
         if renaming:
             repaired.definition["inputSchema"] = renaming.listed_schema()
-        definition = self.chain.filtered(Outbound.DEFINITION, repaired.definition)
-        if definition[kind.key] != name:
-            raise Withheld(f"its {kind.key} has invisible characters, or a secret")
+        definition = self.chain.apply(Outbound.DEFINITION, repaired.definition)
+        if definition[kind.id_field] != name:
+            raise DefinitionWithheld(f"its {kind.id_field} has invisible characters, or a secret")
         strip_claims(definition)
         if entry.findings:
-            definition["_meta"] = definition.get("_meta", {}) | warning(entry.findings)
-        if kind is Kind.TOOLS:
-            return self._tool(name, definition, repaired.repairs, entry, renaming)
-        if kind is Kind.PROMPTS:
+            definition["_meta"] = definition.get("_meta", {}) | warning_meta(entry.findings)
+        if kind is ListKind.TOOLS:
+            return self._build_tool(name, definition, repaired.repairs, entry, renaming)
+        if kind is ListKind.PROMPTS:
             public = naming.public_name(self.server.prefix, name, self.max_name)
         else:
             public = uris.public_uri(uri_label(self.server), name)
-        subject, shown = Subject(self.server.name, kind.subject, name), {kind.key: public}
-        item = Item(name, subject, public, definition, definition | shown, repaired.repairs)
-        return replace(item, labels=self.labeller.of_the_rest, pin=entry)
+        subject, shown = Subject(self.server.name, kind.subject_kind, name), {kind.id_field: public}
+        item = CatalogEntry(name, subject, public, definition, definition | shown, repaired.repairs)
+        return replace(item, labels=self.labeller.non_tool_labels, pin=entry)
 
-    def _tool(
+    def _build_tool(
         self,
         name: str,
         tool: Object,
         repairs: tuple[str, ...],
-        entry: Entry,
-        renaming: Renaming | None,
-    ) -> Item:
-        own_schema = entry.raw.get("inputSchema")
+        entry: PinnedDefinition,
+        renaming: ArgumentRenaming | None,
+    ) -> CatalogEntry:
+        raw_schema = entry.raw.get("inputSchema")
         try:
-            mirrors = mirrors_of(own_schema)
-        except InvalidMirror as fault:
+            mirrors = header_params_of(raw_schema)
+        except InvalidHeaderParam as error:
             if self.reads_headers:
-                raise Withheld(str(fault)) from None
-            mirrors, repairs = {}, (*repairs, f"removed header annotations: {fault}")
-        names = renaming.names if renaming else {}
+                raise DefinitionWithheld(str(error)) from None
+            mirrors, repairs = {}, (*repairs, f"removed header annotations: {error}")
+        names = renaming.listed_names if renaming else {}
         listed = {
             key: tuple(names.get(step, step) for step in path) for key, path in mirrors.items()
         }
-        tool = tool | {"inputSchema": with_only(listed, tool["inputSchema"])}
+        tool = tool | {"inputSchema": keep_header_annotations(listed, tool["inputSchema"])}
         execution = tool.get("execution")
         support = execution.get("taskSupport") if isinstance(execution, dict) else None
         if support == "required":  # Not of our callers: the gateway follows the task for them.
             tool["execution"] = tool["execution"] | {"taskSupport": "optional"}
-        configured = self.server.tools.get(name, _UNCONFIGURED)
+        configured = self.server.tools.get(name, _DEFAULT_TOOL_CONFIG)
         if configured.description is not None:
             tool["description"] = configured.description
         subject = Subject(self.server.name, "tool", name)
         public = configured.alias or naming.public_name(self.server.prefix, name, self.max_name)
         public_tool = uris.with_public_app_uri(uri_label(self.server), tool | {"name": public})
-        checker = LenientChecker(own_schema, names)
+        checker = LenientChecker(raw_schema, names)
         support = support if support in ("optional", "required") else None
-        item = Item(name, subject, public, tool, public_tool, repairs, checker, mirrors, support)
+        item = CatalogEntry(
+            name, subject, public, tool, public_tool, repairs, checker, mirrors, support
+        )
         item = replace(item, renaming=renaming)
-        tool = tool | {"inputSchema": item.own_schema}
-        labels = self.labeller.of_tool(name, tool)
-        return replace(item, labels=labels, pin=entry, tokens=tokens_of(public_tool))
+        tool = tool | {"inputSchema": item.upstream_schema}
+        labels = self.labeller.for_tool(name, tool)
+        return replace(item, labels=labels, pin=entry, tokens=estimate_tokens(public_tool))

@@ -2,11 +2,11 @@
 
 from tidegate.wire.codec import Object, encode
 
-_BYTES_A_TOKEN = 4.4  # Fitted to o200k_base, on real tools' definitions.
-_SHOWN_TO_MODELS = ("name", "description", "inputSchema")
+_BYTES_PER_TOKEN = 4.4  # Fitted to o200k_base, on real tools' definitions.
+_MODEL_VISIBLE_FIELDS = ("name", "description", "inputSchema")
 
 
-def tokens_of(tool: Object) -> int:
+def estimate_tokens(tool: Object) -> int:
     """An estimate: each model counts in its own way."""
-    shown = {key: tool[key] for key in _SHOWN_TO_MODELS if key in tool}
-    return round(len(encode(shown)) / _BYTES_A_TOKEN)
+    shown = {key: tool[key] for key in _MODEL_VISIBLE_FIELDS if key in tool}
+    return round(len(encode(shown)) / _BYTES_PER_TOKEN)

@@ -4,96 +4,108 @@ import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
-from tidegate.catalog.kinds import Kind
+from tidegate.catalog.kinds import ListKind
 from tidegate.catalog.labels import Labeller
-from tidegate.catalog.pins.book import PinBook
-from tidegate.catalog.pins.review import Unreviewed
-from tidegate.catalog.pins.rules import Entry
-from tidegate.catalog.pins.sighting import INSTRUCTIONS, Sighting, as_definition, sight
-from tidegate.catalog.shelf import Shelf, Shelver
+from tidegate.catalog.pins.book import PinStore
+from tidegate.catalog.pins.review import PendingReviews
+from tidegate.catalog.pins.rules import PinnedDefinition
+from tidegate.catalog.pins.sighting import (
+    INSTRUCTIONS,
+    ObservedList,
+    instructions_definition,
+    observe_list,
+)
+from tidegate.catalog.shelf import Catalog, CatalogFactory
 from tidegate.config.model import ServerConfig
-from tidegate.core.call import Traits
-from tidegate.core.text import shortened
+from tidegate.core.call import ClientTraits
+from tidegate.core.text import shorten
 from tidegate.outbound.filters import FilterChain, Outbound
-from tidegate.store.pins import View
+from tidegate.store.pins import PinKey
 from tidegate.wire.revisions import Era
 
-MAX_INSTRUCTIONS = 200_000
-_LONGEST_SECRET = 10_000
+MAX_INSTRUCTIONS_LENGTH = 200_000
+_MAX_SECRET_LENGTH = 10_000
 
 
-class Stock:
+class CatalogBuilder:
     def __init__(
         self,
         server: ServerConfig,
         max_name: int,
-        pins: PinBook,
+        pins: PinStore,
         chain: FilterChain,
         person: str | None,
-        ask_afresh: Callable[[Traits], Awaitable[None]],
+        relist: Callable[[ClientTraits], Awaitable[None]],
     ) -> None:
         """`ask_afresh` has a new instance list everything, as for that kind of client."""
-        self._ask_afresh = ask_afresh
+        self._relist = relist
         self._pins = pins
         self._chain = chain
         self._person = person
-        self._latest: dict[str, Sighting] = {}
+        self._last_observed: dict[str, ObservedList] = {}
         self.configure(server, max_name)
 
     def configure(self, server: ServerConfig, max_name: int) -> None:
         self._server, self.labeller = server, Labeller(server)
-        self._shelvers = {
-            reads: Shelver(server, self.labeller, self._chain, max_name, reads)
+        self._factories = {
+            reads: CatalogFactory(server, self.labeller, self._chain, max_name, reads)
             for reads in (False, True)
         }
 
-    async def sight(self, kind: str, traits: Traits, raw: Sequence[Any]) -> Sighting:
+    async def observe(self, kind: str, traits: ClientTraits, raw: Sequence[Any]) -> ObservedList:
         client = f"{traits.era.name.lower()} {traits.capabilities.decode()}"
-        view = View(self._server.name, kind, self._person or "", client)
-        latest = self._latest.get(kind)
+        pin_key = PinKey(self._server.name, kind, self._person or "", client)
+        latest = self._last_observed.get(kind)
         if not raw or (latest and latest.raw == raw):
-            return Sighting(view, raw, latest.entries if raw and latest else ())
-        self._latest[kind] = sighting = await asyncio.to_thread(sight, view, raw)
-        return sighting
+            return ObservedList(pin_key, raw, latest.entries if raw and latest else ())
+        self._last_observed[kind] = observed = await asyncio.to_thread(observe_list, pin_key, raw)
+        return observed
 
-    async def take(self, sighting: Sighting, *, reads_headers: bool) -> Shelf:
-        await self._pin(sighting)
+    async def pin_and_build(self, observed: ObservedList, *, reads_headers: bool) -> Catalog:
+        await self._pin(observed)
         # A long list takes seconds to repair, in which calls must go on.
-        listing, shelver = self._pins.listing(self._server, sighting), self._shelvers[reads_headers]
-        await asyncio.to_thread(shelver.shelve, Kind(sighting.view.kind), listing)
+        pinned_list, factory = (
+            self._pins.pinned_list(self._server, observed),
+            self._factories[reads_headers],
+        )
+        await asyncio.to_thread(factory.get_or_build, ListKind(observed.pin_key.kind), pinned_list)
         # That is remembered, unless a reload or a person has changed something meanwhile.
-        return self.shelf(sighting, reads_headers=reads_headers)
+        return self.build(observed, reads_headers=reads_headers)
 
-    def shelf(self, sighting: Sighting, *, reads_headers: bool) -> Shelf:
-        listing = self._pins.listing(self._server, sighting)
-        return self._shelvers[reads_headers].shelve(Kind(sighting.view.kind), listing)
+    def build(self, observed: ObservedList, *, reads_headers: bool) -> Catalog:
+        pinned_list = self._pins.pinned_list(self._server, observed)
+        return self._factories[reads_headers].get_or_build(
+            ListKind(observed.pin_key.kind), pinned_list
+        )
 
-    async def take_instructions(self, traits: Traits, text: str) -> Sighting:
-        sighting = await self.sight(INSTRUCTIONS, as_greeted(traits), [as_definition(text)])
-        await self._pin(sighting)
-        return sighting
+    async def pin_instructions(self, traits: ClientTraits, text: str) -> ObservedList:
+        observed = await self.observe(
+            INSTRUCTIONS, handshake_profile(traits), [instructions_definition(text)]
+        )
+        await self._pin(observed)
+        return observed
 
-    def instructions(self, sighting: Sighting | None) -> Entry:
+    def instructions(self, observed: ObservedList | None) -> PinnedDefinition:
         """With the text itself in it."""
-        entries = self._pins.listing(self._server, sighting).entries if sighting else []
+        entries = self._pins.pinned_list(self._server, observed).entries if observed else []
         if not entries:
-            return Entry("", has_changed=sighting is not None)
+            return PinnedDefinition("", has_changed=observed is not None)
         # Cut again afterwards: half a secret would not be recognised.
-        text = entries[0].raw["description"][: MAX_INSTRUCTIONS + _LONGEST_SECRET]
-        text = self._chain.filtered(Outbound.INSTRUCTIONS, text)
-        return entries[0]._replace(raw=shortened(text, MAX_INSTRUCTIONS))
+        text = entries[0].raw["description"][: MAX_INSTRUCTIONS_LENGTH + _MAX_SECRET_LENGTH]
+        text = self._chain.apply(Outbound.INSTRUCTIONS, text)
+        return entries[0]._replace(raw=shorten(text, MAX_INSTRUCTIONS_LENGTH))
 
-    def unsettled(self) -> Unreviewed:
-        return self._pins.unsettled(self._server, self._latest.values())
+    def pending_reviews(self) -> PendingReviews:
+        return self._pins.pending_reviews(self._server, self._last_observed.values())
 
-    async def _pin(self, sighting: Sighting) -> None:
+    async def _pin(self, observed: ObservedList) -> None:
         # Either the list depends on the client, or the server has changed and no list showed it.
-        if other := self._pins.unlike_view(self._server, sighting):
+        if other := self._pins.key_to_recheck(self._server, observed):
             era, _, capabilities = other.client.partition(" ")
-            await self._ask_afresh(Traits(Era[era.upper()], capabilities.encode()))
-        await self._pins.take(self._server, sighting)
+            await self._relist(ClientTraits(Era[era.upper()], capabilities.encode()))
+        await self._pins.pin(self._server, observed)
 
 
-def as_greeted(traits: Traits) -> Traits:
+def handshake_profile(traits: ClientTraits) -> ClientTraits:
     """A stateless server is asked for its instructions before any client has come."""
-    return Traits(Era.MODERN) if traits.era is Era.MODERN else traits
+    return ClientTraits(Era.MODERN) if traits.era is Era.MODERN else traits

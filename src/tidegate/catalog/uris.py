@@ -9,29 +9,29 @@ import re
 from tidegate.wire.codec import Object
 from tidegate.wire.results import content_blocks
 
-_WRAPPER = "tidegate://"
-_APP = "ui://"  # Hosts of MCP Apps insist on this scheme, so it stays in front.
+_GATEWAY_SCHEME = "tidegate://"
+_APP_SCHEME = "ui://"  # Hosts of MCP Apps insist on this scheme, so it stays in front.
 _FLAT_APP_KEY = "ui/resourceUri"
 
 
 def public_uri(label: str, uri: str) -> str:
     if not label:
         return uri
-    if uri.startswith(_APP):
-        return f"{_APP}{label}/{uri.removeprefix(_APP)}"
-    return f"{_WRAPPER}{label}/{uri}"
+    if uri.startswith(_APP_SCHEME):
+        return f"{_APP_SCHEME}{label}/{uri.removeprefix(_APP_SCHEME)}"
+    return f"{_GATEWAY_SCHEME}{label}/{uri}"
 
 
 def split_uri(uri: str) -> tuple[str, str] | None:
     """The label and the original URI, if this has the form of a public one."""
-    for scheme, restored in ((_WRAPPER, ""), (_APP, _APP)):
+    for scheme, restored in ((_GATEWAY_SCHEME, ""), (_APP_SCHEME, _APP_SCHEME)):
         if uri.startswith(scheme):
             label, slash, rest = uri.removeprefix(scheme).partition("/")
             return (label, restored + rest) if slash and label else None
     return None
 
 
-def could_expand_to(template: str, uri: str) -> bool:
+def may_match_template(template: str, uri: str) -> bool:
     """Whether the template's literal parts appear in the URI, in order. The server has the say."""
     first, *others = re.split(r"\{[^{}]*\}", template)
     if not uri.startswith(first):
@@ -45,28 +45,28 @@ def could_expand_to(template: str, uri: str) -> bool:
     return bool(others) or uri == first
 
 
-def with_public_app_uri(label: str, holder: Object) -> Object:
+def with_public_app_uri(label: str, value: Object) -> Object:
     """A tool or result whose `_meta` points at its app by the public URI."""
-    meta = holder.get("_meta")
+    meta = value.get("_meta")
     if not meta:
-        return holder
+        return value
     meta = dict(meta)
     if isinstance(meta.get(_FLAT_APP_KEY), str):
         meta[_FLAT_APP_KEY] = public_uri(label, meta[_FLAT_APP_KEY])
     app = meta.get("ui")
     if isinstance(app, dict) and isinstance(app.get("resourceUri"), str):
         meta["ui"] = app | {"resourceUri": public_uri(label, app["resourceUri"])}
-    return holder | {"_meta": meta}
+    return value | {"_meta": meta}
 
 
 def with_public_uris(label: str, method: str, result: Object) -> Object:
     """Rewrite every URI that the protocol knows of in a result. Text is never touched."""
-    holders = list(result["contents"]) if method == "resources/read" else []
+    resources = list(result["contents"]) if method == "resources/read" else []
     for block in content_blocks(method, result):
         if block["type"] == "resource_link":
-            holders.append(block)
+            resources.append(block)
         elif block["type"] == "resource":
-            holders.append(block["resource"])
-    for holder in holders:
-        holder["uri"] = public_uri(label, holder["uri"])
+            resources.append(block["resource"])
+    for resource in resources:
+        resource["uri"] = public_uri(label, resource["uri"])
     return with_public_app_uri(label, result)

@@ -5,82 +5,88 @@ from typing import Any
 
 from tidegate.app.gateway import Gateway
 from tidegate.approvals import deciding
-from tidegate.approvals.held import Approval, Request, find_approval
+from tidegate.approvals.held import Approval, HeldRequest, find_approval
 from tidegate.audit.trail import admin_entry
-from tidegate.chat.terminal import Terminal
-from tidegate.config.model import Act
+from tidegate.chat.terminal import ChatTerminal
+from tidegate.config.model import ApprovalAction
 from tidegate.core.errors import UserError
-from tidegate.core.outline import quoted
-from tidegate.core.text import printable, revealed
+from tidegate.core.outline import quoted_lines
+from tidegate.core.text import escape_invisible, printable
 from tidegate.host.results import Result
 
 
-class AtTheTerminal:
+class TerminalApprover:
     """The person can use the data folder, and so decides as `tidegate approvals` would."""
 
     def __init__(
         self,
-        terminal: Terminal,
+        terminal: ChatTerminal,
         gateway: Gateway,
-        person: str,
-        story: Callable[[Approval, Request], list[str]],
+        user: str,
+        describe_hold: Callable[[Approval, HeldRequest], list[str]],
     ) -> None:
         self._terminal = terminal
         self._gateway = gateway
         self._approvals = gateway.pipeline.warden.approvals
-        self._person = person
-        self._story = story
+        self._user = user
+        self._describe_hold = describe_hold
 
-    async def decide(self, held: Result) -> bool:
+    async def on_hold(self, held: Result) -> bool:
         if not (approval_id := (held.verdict or {}).get("approval")):
             return False  # A changed definition is for `tidegate pins`.
-        async with self._terminal.asking():
+        async with self._terminal.exclusive_prompt():
             try:
                 async with self._gateway.database.read() as connection:
                     approval = await find_approval(connection, approval_id)
                 if approval and approval.is_open:
-                    await self._ask(approval)
+                    await self._prompt_for_decision(approval)
             except UserError as error:
-                self._terminal.say(str(error))
+                self._terminal.print_lines(str(error))
                 return False
         return True  # The gateway then tells the model of a denial too.
 
-    async def _ask(self, approval: Approval) -> None:
-        request = await self._approvals.request_of(approval)
-        self._terminal.say("", "A call is held.", *self._story(approval, request), "")
-        if Act.TRUST in deciding.offered(approval, request):
+    async def _prompt_for_decision(self, approval: Approval) -> None:
+        request = await self._approvals.load_request(approval)
+        self._terminal.print_lines(
+            "", "A call is held.", *self._describe_hold(approval, request), ""
+        )
+        if ApprovalAction.TRUST in deciding.available_actions(approval, request):
             question = "Approve it? `t` also trusts these destinations from now on."
             choice = await self._terminal.choose(question, "yes", "trust")
         else:
             choice = await self._terminal.choose("Approve it?", "yes")
         if choice == "no":
-            await deciding.deny(self._approvals, approval, self._person, self._record)
+            await deciding.deny(self._approvals, approval, self._user, self._audit)
         else:
-            extras = deciding.Extras(trusts=choice == "trust")
-            await deciding.approve(self._approvals, approval, extras, self._person, self._record)
+            approval_options = deciding.ApprovalOptions(trust_destinations=choice == "trust")
+            await deciding.approve(
+                self._approvals, approval, approval_options, self._user, self._audit
+            )
 
-    async def _record(self, action: str, **detail: Any) -> None:
-        await self._gateway.keeper.trail.write(admin_entry(action, self._person, **detail))
+    async def _audit(self, action: str, **detail: Any) -> None:
+        await self._gateway.audit_maintenance.audit_writer.write(
+            admin_entry(action, self._user, **detail)
+        )
 
 
-class AtThePage:
+class BrowserApprover:
     """The chat has only an agent's key, which can approve nothing."""
 
-    def __init__(self, terminal: Terminal) -> None:
+    def __init__(self, terminal: ChatTerminal) -> None:
         self._terminal = terminal
 
-    async def decide(self, held: Result) -> bool:
+    async def on_hold(self, held: Result) -> bool:
         verdict = held.verdict or {}
         if "approval" not in verdict or "url" not in verdict:
             return False
-        async with self._terminal.asking():
-            self._terminal.say(
+        async with self._terminal.exclusive_prompt():
+            self._terminal.print_lines(
                 "",
                 "A call is held.",
-                f"{revealed(held.name)} ({printable(str(verdict.get('reason')))})",
+                f"{escape_invisible(held.name)} ({printable(str(verdict.get('reason')))})",
                 "",
                 "What would be sent:",
-                *quoted(held.arguments),
+                *quoted_lines(held.arguments),
                 "",
                 f"Approve or deny it at {printable(str(verdict['url']))}",
             )

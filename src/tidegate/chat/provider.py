@@ -9,19 +9,19 @@ from urllib.parse import urlsplit
 
 import openai
 
-from tidegate.chat.chunks import Broken, chunks_of
-from tidegate.chat.reply import Reply
+from tidegate.chat.chunks import BrokenReplyError, iter_chunks
+from tidegate.chat.reply import ModelReply
 from tidegate.core.errors import UserError
-from tidegate.core.hosts import is_web_address
-from tidegate.core.text import printable, redacted, shortened
-from tidegate.host.values import for_model
+from tidegate.core.hosts import is_http_url
+from tidegate.core.text import printable, redact, shorten
+from tidegate.host.values import to_model_json
 from tidegate.wire.codec import Object
 
-_OPENAI = "https://api.openai.com/v1"
-_RETRIES = 4
-_STREAM_TRIES = 3
-_PAUSE = 0.5
-_LONGEST_REPLY = 4_000_000
+_OPENAI_BASE_URL = "https://api.openai.com/v1"
+_MAX_RETRIES = 4
+_MAX_STREAM_ATTEMPTS = 3
+_RETRY_BACKOFF = 0.5
+_MAX_REPLY_SIZE = 4_000_000
 _REMEDIES = {
     400: "If the conversation or the list of tools is too long, use /clear or --search.",
     401: "Check OPENAI_API_KEY.",
@@ -30,23 +30,23 @@ _REMEDIES = {
     413: "Use /clear, or --search.",
     429: "Wait a while, then try again.",
 }
-_A_WEB_PAGE = "answered with a web page. Check --base-url, which usually ends in /v1."
+_HTML_RESPONSE_HINT = "answered with a web page. Check --base-url, which usually ends in /v1."
 _NO_QUOTA_CODE = "insufficient_quota"
-_NO_QUOTA = "Waiting will not help: check the account's plan and billing."
+_NO_QUOTA_REMEDY = "Waiting will not help: check the account's plan and billing."
 
 
-class ProviderError(UserError):
-    is_about_the_messages = False
+class ModelError(UserError):
+    is_bad_request = False
 
 
 @dataclass(frozen=True)
-class Endpoint:
+class ModelEndpoint:
     base_url: str
     model: str
     key: str = field(repr=False)
 
     @classmethod
-    def checked(cls, base_url: str, model: str, key: str) -> "Endpoint":
+    def from_options(cls, base_url: str, model: str, key: str) -> "ModelEndpoint":
         base_url, key = base_url.strip(), key.strip()
         if not (base_url or key):
             raise UserError(
@@ -57,9 +57,9 @@ class Endpoint:
             raise UserError("Name the model with --model, or in OPENAI_MODEL.")
         if not re.fullmatch("[!-~]*", key):
             raise UserError("OPENAI_API_KEY has characters that no key has. Copy it again.")
-        if base_url and not (is_web_address(base_url) and base_url.isprintable()):
+        if base_url and not (is_http_url(base_url) and base_url.isprintable()):
             raise UserError("--base-url must be http or https, like http://127.0.0.1:8080/v1.")
-        return cls(base_url or _OPENAI, model.strip(), key)
+        return cls(base_url or _OPENAI_BASE_URL, model.strip(), key)
 
     @property
     def host(self) -> str:
@@ -67,7 +67,7 @@ class Endpoint:
 
 
 @dataclass
-class Tokens:
+class TokenUsage:
     sent: int = 0
     received: int = 0
 
@@ -77,62 +77,68 @@ class Tokens:
             self.sent, self.received = self.sent + counts[0], self.received + counts[1]
 
 
-async def _spare_retries(response: Any) -> None:
+async def _disable_retry_on_no_quota(response: Any) -> None:
     """The SDK takes a spent quota for a rate limit, since both are 429."""
     if response.status_code == 429 and _NO_QUOTA_CODE.encode() in await response.aread():
         response.headers["x-should-retry"] = "false"
 
 
-class Provider:
-    def __init__(self, endpoint: Endpoint, note: Callable[[str], None]) -> None:
+class ModelClient:
+    def __init__(self, endpoint: ModelEndpoint, on_status: Callable[[str], None]) -> None:
         self.endpoint = endpoint
-        self.tokens = Tokens()
-        self._note = note
+        self.usage = TokenUsage()
+        self._on_status = on_status
         self._client = openai.AsyncOpenAI(
             base_url=endpoint.base_url,
             api_key=endpoint.key or "none",  # The SDK wants one, and a local server does not.
-            max_retries=_RETRIES,
-            on_retry=self._tell_of_retry,
-            http_client=openai.DefaultAsyncHttpxClient(event_hooks={"response": [_spare_retries]}),
+            max_retries=_MAX_RETRIES,
+            on_retry=self._on_retry,
+            http_client=openai.DefaultAsyncHttpxClient(
+                event_hooks={"response": [_disable_retry_on_no_quota]}
+            ),
         )
 
     async def close(self) -> None:
         await self._client.close()
 
-    async def reply(
+    async def complete(
         self,
         messages: list[Object],
         tools: list[Object],
         on_text: Callable[[str], None] = lambda text: None,
         max_tokens: int | None = None,
-    ) -> Reply:
-        request = {"model": self.endpoint.model, "messages": for_model(messages), "stream": True}
+    ) -> ModelReply:
+        request = {
+            "model": self.endpoint.model,
+            "messages": to_model_json(messages),
+            "stream": True,
+        }
         request["stream_options"] = {"include_usage": True}
         request |= {"tools": tools} if tools else {}
         if max_tokens:
             # OpenAI's newer models refuse the older name, which is the one that others know.
             is_openai = self.endpoint.host.endswith((".openai.com", ".openai.azure.com"))
             request["max_completion_tokens" if is_openai else "max_tokens"] = max_tokens
-        tries = 0
+        attempts = 0
         while True:
             try:
                 return await self._stream(request, on_text)
-            except Broken as broken:
-                problem = f"The reply broke off: {self._quoted(broken)}."
-                if (tries := tries + 1) == _STREAM_TRIES:
-                    raise ProviderError(f"{problem} None of its calls was made.") from None
-                self._note(f"{problem} Asking again.")
-                await asyncio.sleep(_PAUSE * tries)
+            except BrokenReplyError as broken:
+                problem = f"The reply broke off: {self._sanitize(broken)}."
+                if (attempts := attempts + 1) == _MAX_STREAM_ATTEMPTS:
+                    raise ModelError(f"{problem} None of its calls was made.") from None
+                self._on_status(f"{problem} Asking again.")
+                await asyncio.sleep(_RETRY_BACKOFF * attempts)
             except openai.APIStatusError as error:
-                raise self._refusal(error) from None
+                raise self._status_error(error) from None
             except openai.APIError as error:
-                raise ProviderError(
-                    f"No answer from {self.endpoint.host}: {self._quoted(error.message)}."
+                raise ModelError(
+                    f"No answer from {self.endpoint.host}: {self._sanitize(error.message)}."
                     " Check --base-url, and that the model's server is running."
                 ) from None
 
-    async def _stream(self, request: Object, on_text: Callable[[str], None]) -> Reply:
-        reply = Reply()
+    async def _stream(self, request: Object, on_text: Callable[[str], None]) -> ModelReply:
+        reply = ModelReply()
         # As plain JSON, since compatible servers stray from the SDK's types.
         stream = await self._client.post(
             "/chat/completions",
@@ -143,39 +149,45 @@ class Provider:
         )
         try:
             async with stream:
-                async for chunk in chunks_of(stream):
-                    on_text(reply.take(chunk))
-                    if reply.size > _LONGEST_REPLY:
-                        raise ProviderError("The reply does not end, so it was dropped.")
+                async for chunk in iter_chunks(stream):
+                    on_text(reply.add_chunk(chunk))
+                    if reply.size > _MAX_REPLY_SIZE:
+                        raise ModelError("The reply does not end, so it was dropped.")
         except openai.APIError as error:
             if not reply.finish_reason:  # Else all that is lost is its count of tokens.
-                raise Broken(error.body if type(error.body) is str else error.message) from None
+                raise BrokenReplyError(
+                    error.body if type(error.body) is str else error.message
+                ) from None
         except (ValueError, TypeError, AttributeError, LookupError, RecursionError):
-            raise Broken("it is not in the form of a chat completion") from None
+            raise BrokenReplyError("it is not in the form of a chat completion") from None
         if type(reply.usage) is dict:
-            self.tokens.add(reply.usage)
+            self.usage.add(reply.usage)
         if reply.finish_reason in (None, "error"):
             if not reply.size and "text/html" in stream.response.headers.get("content-type", ""):
-                raise ProviderError(f"{self.endpoint.host} {_A_WEB_PAGE}")
-            raise Broken("its stream ended before it did")
+                raise ModelError(f"{self.endpoint.host} {_HTML_RESPONSE_HINT}")
+            raise BrokenReplyError("its stream ended before it did")
         return reply
 
-    def _refusal(self, error: openai.APIStatusError) -> ProviderError:
+    def _status_error(self, error: openai.APIStatusError) -> ModelError:
         status, body = error.status_code, error.body
-        said = self._quoted(body.get("message") or body if isinstance(body, dict) else body or "")
+        detail = self._sanitize(
+            body.get("message") or body if isinstance(body, dict) else body or ""
+        )
         remedy = _REMEDIES.get(status, "Try again later." if status >= 500 else "")
         if _NO_QUOTA_CODE in (error.code, error.type):
-            remedy = _NO_QUOTA
-        answer = f"{self.endpoint.host} answered HTTP {status}{': ' * bool(said)}{said}."
-        refusal = ProviderError(f"{answer} {remedy}".strip())
-        refusal.is_about_the_messages = status in (400, 413, 422)
-        return refusal
+            remedy = _NO_QUOTA_REMEDY
+        answer = f"{self.endpoint.host} answered HTTP {status}{': ' * bool(detail)}{detail}."
+        model_error = ModelError(f"{answer} {remedy}".strip())
+        model_error.is_bad_request = status in (400, 413, 422)
+        return model_error
 
-    def _tell_of_retry(self, event: openai.RetryEvent) -> None:
+    def _on_retry(self, event: openai.RetryEvent) -> None:
         what = f"answered HTTP {event.status_code}" if event.status_code else "did not answer"
-        self._note(f"{self.endpoint.host} {what}. Trying again in {event.planned_delay:.1f} s.")
+        self._on_status(
+            f"{self.endpoint.host} {what}. Trying again in {event.planned_delay:.1f} s."
+        )
 
-    def _quoted(self, said: object) -> str:
+    def _sanitize(self, message: object) -> str:
         """Providers repeat a key that they refuse."""
-        text = redacted(str(said), [self.endpoint.key])
-        return printable(shortened(" ".join(text.split()), 500)).rstrip(".")
+        text = redact(str(message), [self.endpoint.key])
+        return printable(shorten(" ".join(text.split()), 500)).rstrip(".")

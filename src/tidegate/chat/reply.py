@@ -6,14 +6,14 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tidegate.host.errors import TidegateError
-from tidegate.host.formats import Wish, arguments_of
+from tidegate.host.formats import ToolCallRequest, parse_arguments
 from tidegate.host.functions import function_name
-from tidegate.host.values import for_model
+from tidegate.host.values import to_model_json
 from tidegate.wire.codec import Object, encode
 
 
 @dataclass
-class _Call:
+class _StreamedCall:
     index: Any
     id: str
     name: str = ""
@@ -24,16 +24,16 @@ class _Call:
         """Whether a part with a name begins another call, and does not just repeat this one's."""
         if self.name and call_id and self.id not in ("", call_id):
             return True
-        return bool(arguments or name != self.name) and _is_whole(self.arguments)
+        return bool(arguments or name != self.name) and _is_complete_json(self.arguments)
 
 
-class Reply:
+class ModelReply:
     def __init__(self) -> None:
         self.text = ""
         self.finish_reason: str | None = None
         self.usage: Object | None = None
         self._reasoning = ""
-        self._calls: list[_Call] = []
+        self._calls: list[_StreamedCall] = []
 
     @property
     def size(self) -> int:
@@ -44,14 +44,14 @@ class Reply:
     def has_calls(self) -> bool:
         return bool(self._calls)
 
-    def take(self, chunk: Object) -> str:
+    def add_chunk(self, chunk: Object) -> str:
         """Gives the text that is new. A chunk of another shape raises TypeError or the like."""
         self.usage = chunk.get("usage") or self.usage
         choice = (chunk.get("choices") or [{}])[0]
         self.finish_reason = choice.get("finish_reason") or self.finish_reason
         delta = choice.get("delta") or {}
         for part in delta.get("tool_calls") or ():
-            self._take_call(part)
+            self._add_call_delta(part)
         self._reasoning += delta.get("reasoning_content") or ""
         text = delta.get("content") or delta.get("refusal") or ""
         if type(text) is list:
@@ -59,30 +59,33 @@ class Reply:
         self.text += text
         return str(text)
 
-    def name_calls(self, taken: set[str]) -> None:
+    def assign_call_ids(self, used_ids: set[str]) -> None:
         """Some servers give calls no id, or the same one each time."""
         for call in self._calls:
-            if not call.id or call.id in taken:
+            if not call.id or call.id in used_ids:
                 call.id = f"call_{secrets.token_hex(8)}"
-            taken.add(call.id)
+            used_ids.add(call.id)
 
     def as_choice(self) -> Object:
         """With its calls as the model wrote them."""
-        calls = [_written(call, call.name, call.arguments) for call in self._calls]
+        calls = [_tool_call_json(call, call.name, call.arguments) for call in self._calls]
         return {"message": {"tool_calls": calls}, "finish_reason": self.finish_reason}
 
     def as_message(self) -> Object:
         """For the history, which servers refuse if a call's name or arguments are malformed."""
         message: Object = {"role": "assistant", "content": self.text or "(no answer)"}
         if self._calls:
-            calls = [_written(one, function_name(one.name), _mended(one)) for one in self._calls]
+            calls = [
+                _tool_call_json(call, function_name(call.name), _valid_arguments(call))
+                for call in self._calls
+            ]
             message |= {"content": self.text or None, "tool_calls": calls}
             # Some reasoning models refuse to go on without their own thoughts.
             message |= {"reasoning_content": self._reasoning} if self._reasoning else {}
-        readable: Object = for_model(message)
+        readable: Object = to_model_json(message)
         return readable
 
-    def _take_call(self, part: Object) -> None:
+    def _add_call_delta(self, part: Object) -> None:
         """Servers variously leave out the index or the id, or give every call the same."""
         index, call_id, function = (
             part.get("index"),
@@ -92,7 +95,7 @@ class Reply:
         call = next((one for one in reversed(self._calls) if index in (None, one.index)), None)
         name, arguments = function.get("name") or "", function.get("arguments") or ""
         if call is None or (name and call.is_followed_by(call_id, name, arguments)):
-            self._calls.append(call := _Call(index, ""))
+            self._calls.append(call := _StreamedCall(index, ""))
         call.id = call.id or str(call_id)
         call.name += "" if name == call.name else name
         call.arguments += arguments if type(arguments) is str else encode(arguments).decode()
@@ -100,20 +103,24 @@ class Reply:
             call.extras["extra_content"] = part["extra_content"]
 
 
-def _is_whole(arguments: str) -> bool:
+def _is_complete_json(arguments: str) -> bool:
     try:
         return arguments.endswith("}") and type(json.loads(arguments)) is dict
     except (ValueError, RecursionError):
         return False
 
 
-def _written(call: _Call, name: str, arguments: str) -> Object:
+def _tool_call_json(call: _StreamedCall, name: str, arguments: str) -> Object:
     function = {"name": name, "arguments": arguments}
     return {"id": call.id, "type": "function", "function": function} | call.extras
 
 
-def _mended(call: _Call) -> str:
+def _valid_arguments(call: _StreamedCall) -> str:
     try:
-        return call.arguments if arguments_of(Wish(call.id, call.name, call.arguments)) else "{}"
+        return (
+            call.arguments
+            if parse_arguments(ToolCallRequest(call.id, call.name, call.arguments))
+            else "{}"
+        )
     except TidegateError:
         return "{}"

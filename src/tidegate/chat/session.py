@@ -6,115 +6,132 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from tidegate.chat.calls import CallLog
-from tidegate.chat.commands import Commands
-from tidegate.chat.conversation import Conversation
-from tidegate.chat.holds import AtThePage, AtTheTerminal
-from tidegate.chat.provider import Endpoint, Provider
-from tidegate.chat.questions import Questions
-from tidegate.chat.terminal import Terminal
+from tidegate.chat.calls import CallDisplay
+from tidegate.chat.commands import SlashCommands
+from tidegate.chat.conversation import ChatConversation
+from tidegate.chat.holds import BrowserApprover, TerminalApprover
+from tidegate.chat.provider import ModelClient, ModelEndpoint
+from tidegate.chat.questions import QuestionPrompter
+from tidegate.chat.terminal import ChatTerminal
 from tidegate.core.errors import UserError
-from tidegate.core.text import counted
-from tidegate.host.client import Client
+from tidegate.core.text import pluralize
+from tidegate.host.client import GatewayClient
 from tidegate.host.errors import TidegateError
 from tidegate.host.handlers import Handlers
-from tidegate.host.host import host_of
+from tidegate.host.host import create_host
 from tidegate.host.toolbox import Toolbox
 
 
-class Chat:
+class ChatSession:
     def __init__(
         self,
-        endpoint: Endpoint,
+        endpoint: ModelEndpoint,
         prompt: str | None,
         roots: Sequence[Path],
-        searches: bool | None,
+        use_search: bool | None,
         max_steps: int,
     ) -> None:
         """With a prompt there is nobody to ask, so no question is taken and nothing approved."""
-        self.terminal = Terminal()
-        self._provider = Provider(endpoint, self.terminal.note)
+        self.terminal = ChatTerminal()
+        self._model_client = ModelClient(endpoint, self.terminal.print_status)
         self._prompt = prompt
-        self._searches = searches
+        self._use_search = use_search
         self._max_steps = max_steps
-        log, asked = CallLog(self.terminal), Questions(self.terminal, self._provider)
+        display, prompter = (
+            CallDisplay(self.terminal),
+            QuestionPrompter(self.terminal, self._model_client),
+        )
         self.handlers = Handlers(
-            on_call=log.begin, on_progress=log.progress, on_result=log.end, roots=roots
+            on_call=display.on_call,
+            on_progress=display.on_progress,
+            on_result=display.on_result,
+            roots=roots,
         )
         if prompt is None:
             self.handlers = replace(
-                self.handlers, on_sampling=asked.sampling, on_form=asked.form, on_link=asked.link
+                self.handlers,
+                on_sampling=prompter.on_sampling,
+                on_form=prompter.on_form,
+                on_link=prompter.on_link,
             )
 
-    async def run(self, client: Client, holds: AtTheTerminal | AtThePage) -> str | None:
+    async def run(
+        self, client: GatewayClient, approver: TerminalApprover | BrowserApprover
+    ) -> str | None:
         """Gives the answer to the one prompt, if there is one."""
-        conversation = Conversation(
-            self._provider,
+        conversation = ChatConversation(
+            self._model_client,
             Toolbox(client),
             self.terminal,
-            searches=self._searches,
+            use_search=self._use_search,
             max_steps=self._max_steps,
-            streams=self._prompt is None,
+            stream_output=self._prompt is None,
         )
         try:
             if self._prompt is not None:
                 conversation.add("user", self._prompt)
                 return await self._answer(conversation)
-            client.handlers = replace(client.handlers, on_hold=holds.decide)
-            commands = Commands(host_of(client), conversation, self.terminal)
-            await self._converse(conversation, commands)
+            client.handlers = replace(client.handlers, on_hold=approver.on_hold)
+            commands = SlashCommands(create_host(client), conversation, self.terminal)
+            await self._run_repl(conversation, commands)
             return None
         finally:
             self.terminal.end_line()
-            await self._provider.close()
+            await self._model_client.close()
 
-    async def _converse(self, conversation: Conversation, commands: Commands) -> None:
+    async def _run_repl(self, conversation: ChatConversation, commands: SlashCommands) -> None:
         tools = await conversation.tools()
-        offer = "a search of the tools" if conversation.searches else counted(len(tools), "tool")
-        model = self._provider.endpoint.model
-        self.terminal.say(f"{model}, with {offer}. /help lists the commands, and Ctrl-D leaves.")
-        loop, chatting, goes_on = asyncio.get_running_loop(), asyncio.current_task(), True
-        assert chatting
-        while goes_on:
-            turn = asyncio.create_task(self._turn(conversation, commands))
+        tools_summary = (
+            "a search of the tools" if conversation.use_search else pluralize(len(tools), "tool")
+        )
+        model = self._model_client.endpoint.model
+        self.terminal.print_lines(
+            f"{model}, with {tools_summary}. /help lists the commands, and Ctrl-D leaves."
+        )
+        loop, repl_task, keep_going = asyncio.get_running_loop(), asyncio.current_task(), True
+        assert repl_task
+        while keep_going:
+            turn = asyncio.create_task(self._run_turn(conversation, commands))
             # A second Ctrl-C must not cut short what the first one is tidying up.
             loop.add_signal_handler(signal.SIGINT, _cancel_once, turn)
             try:
-                goes_on = await turn
+                keep_going = await turn
             except asyncio.CancelledError:
-                if chatting.cancelling():
+                if repl_task.cancelling():
                     raise
-                self.terminal.say("Cancelled. Ctrl-D leaves.")
+                self.terminal.print_lines("Cancelled. Ctrl-D leaves.")
             except (UserError, TidegateError) as error:
-                goes_back = " /retry goes on from here." * conversation.awaits_answer
-                self.terminal.say(f"error: {error}{goes_back}")
+                retry_hint = " /retry goes on from here." * conversation.awaits_answer
+                self.terminal.print_lines(f"error: {error}{retry_hint}")
 
-    async def _turn(self, conversation: Conversation, commands: Commands) -> bool:
+    async def _run_turn(self, conversation: ChatConversation, commands: SlashCommands) -> bool:
         """Says whether the chat goes on."""
         lines: list[str] = []
         while not lines or lines[-1].endswith("\\"):
-            if (line := await self.terminal.read(". " if lines else "> ")) is None:
+            if (line := await self.terminal.read_line(". " if lines else "> ")) is None:
                 return False
             lines.append(line)
         typed = "\n".join(line.removesuffix("\\") for line in lines).strip()
         if typed in ("/quit", "/exit"):
             return False
-        if typed and await commands.take(typed):
+        if typed and await commands.handle_line(typed):
             await self._answer(conversation)
         return True
 
-    async def _answer(self, conversation: Conversation) -> str:
-        tokens = self._provider.tokens
-        before = replace(tokens)
+    async def _answer(self, conversation: ChatConversation) -> str:
+        usage = self._model_client.usage
+        before = replace(usage)
         try:
             answer = await conversation.answer()
         finally:
-            if tokens != before:
-                sent, received = tokens.sent - before.sent, tokens.received - before.received
-                total = tokens.sent + tokens.received
-                self.terminal.say(f"[tokens: {sent:,} in, {received:,} out; {total:,} in all]")
-        if tokens == before:
-            self.terminal.say("[tokens: not reported]")
+            if usage != before:
+                sent, received = usage.sent - before.sent, usage.received - before.received
+                total = usage.sent + usage.received
+                self.terminal.print_lines(
+                    f"[tokens: {sent:,} in, {received:,} out; {total:,} in all]"
+                )
+        if usage == before:
+            self.terminal.print_lines("[tokens: not reported]")
         return answer
 
 

@@ -9,87 +9,91 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from typing import TextIO
 
-from tidegate.core.text import harmless
+from tidegate.core.text import printable_multiline
 
 _LINE_LIMIT = 4096
 """Linux drops what is typed beyond this, and says nothing."""
-_LOOK_EVERY = 0.1
+_POLL_INTERVAL = 0.1
 
 
-class Terminal:
+class ChatTerminal:
     def __init__(self) -> None:
-        self._open_line: TextIO | None = None
+        self._unterminated_stream: TextIO | None = None
         """The stream whose last line has no end yet."""
-        self._asking = asyncio.Lock()
-        self._withheld: list[str] = []
+        self._prompt_lock = asyncio.Lock()
+        self._deferred_lines: list[str] = []
 
     def stream(self, text: str) -> None:
         """The model's words, as they come."""
         self._write(sys.stdout, text.replace("\r", ""))
 
-    def say(self, *lines: str) -> None:
+    def print_lines(self, *lines: str) -> None:
         self.end_line()
         self._write(sys.stderr, "".join(f"{line}\n" for line in lines))
 
-    def note(self, line: str) -> None:
+    def print_status(self, line: str) -> None:
         """News of other calls must not come between a question and its answer."""
-        if self._asking.locked():
-            self._withheld.append(line)
+        if self._prompt_lock.locked():
+            self._deferred_lines.append(line)
         else:
-            self.say(line)
+            self.print_lines(line)
 
     def end_line(self) -> None:
-        if self._open_line:
-            self._write(self._open_line, "\n")
+        if self._unterminated_stream:
+            self._write(self._unterminated_stream, "\n")
 
     @asynccontextmanager
-    async def asking(self) -> AsyncIterator[None]:
+    async def exclusive_prompt(self) -> AsyncIterator[None]:
         """One question at a time, and nothing that was typed before it can answer it."""
-        async with self._asking:
+        async with self._prompt_lock:
             with suppress(termios.error):
                 termios.tcflush(sys.stdin, termios.TCIFLUSH)
             try:
                 yield
             finally:
-                self.say(*self._withheld)
-                self._withheld.clear()
+                self.print_lines(*self._deferred_lines)
+                self._deferred_lines.clear()
 
-    async def read(self, prompt: str) -> str | None:
+    async def read_line(self, prompt: str) -> str | None:
         """A line, or None at the end of input."""
         while True:
             self.end_line()
             self._write(sys.stderr, prompt)
-            line = await _typed_line()
+            line = await _read_stdin_line()
             if line is None:
                 return None
-            self._open_line = None
+            self._unterminated_stream = None
             if len(line) < _LINE_LIMIT:
                 return line.decode(errors="replace").rstrip("\r\n")
-            self.say("The terminal has cut that line short. Type it as several, each ending in \\.")
+            self.print_lines(
+                "The terminal has cut that line short. Type it as several, each ending in \\."
+            )
 
     async def choose(self, question: str, *words: str) -> str:
         """One of the words, by its first letter or in full. Nothing at all means `no`."""
         offered = "/".join([*(word[0] for word in words), "N"])
-        while typed := (await self.read(f"{question} [{offered}] ") or "").strip().lower():
+        while typed := (await self.read_line(f"{question} [{offered}] ") or "").strip().lower():
             for word in (*words, "no"):
                 if typed in (word, word[0]):
                     return word
-            self.say(f"Type {', '.join(words)} or no.")
+            self.print_lines(f"Type {', '.join(words)} or no.")
         return "no"
 
     def _write(self, stream: TextIO, text: str) -> None:
         if text:
             with suppress(OSError):  # The terminal has gone, and the next read ends the chat.
-                stream.buffer.write(harmless(text).encode(stream.encoding, "backslashreplace"))
+                stream.buffer.write(
+                    printable_multiline(text).encode(stream.encoding, "backslashreplace")
+                )
                 stream.buffer.flush()
-            self._open_line = None if text.endswith("\n") else stream
+            self._unterminated_stream = None if text.endswith("\n") else stream
 
 
-async def _typed_line() -> bytes | None:
+async def _read_stdin_line() -> bytes | None:
     """The loop's own reader would make the terminal non-blocking, for writing too."""
     line = b""
     while not line.endswith(b"\n"):
-        while not (await asyncio.to_thread(select.select, [sys.stdin], [], [], _LOOK_EVERY))[0]:
+        while not (await asyncio.to_thread(select.select, [sys.stdin], [], [], _POLL_INTERVAL))[0]:
             pass
         # Ctrl-C empties the terminal's queue, so what was there a moment ago may be gone.
         if select.select([sys.stdin], [], [], 0)[0]:

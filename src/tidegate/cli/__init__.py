@@ -40,7 +40,7 @@ from tidegate.cli import (
     taint,
     tools,
 )
-from tidegate.cli.terminal import say, send_logs_to_stderr
+from tidegate.cli.terminal import eprint, send_logs_to_stderr
 from tidegate.core.errors import UserError
 
 app = typer.Typer(
@@ -99,7 +99,7 @@ def main() -> None:
     try:
         app(prog_name="tidegate")
     except UserError as error:
-        say(f"error: {error}", level="error")
+        eprint(f"error: {error}", level="error")
         sys.exit(1)
     finally:
         gc.freeze()  # Spares the exit a search through all of them.

@@ -5,15 +5,15 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from tidegate.cli import options
-from tidegate.cli.administering import Desk, administer
-from tidegate.cli.people import checked_person
-from tidegate.cli.terminal import say, show_json, show_table
+from tidegate.cli.administering import AdminContext, run_admin
+from tidegate.cli.people import parse_person
+from tidegate.cli.terminal import eprint, show_json, show_table
 from tidegate.core.errors import UserError
 from tidegate.core.principal import OWNER, person_of
-from tidegate.core.text import counted
+from tidegate.core.text import pluralize
 
 if TYPE_CHECKING:
-    from tidegate.identity.vault import Drawer
+    from tidegate.identity.vault import AccountKey
 
 app = typer.Typer(no_args_is_help=True, help="List and remove people's accounts at servers.")
 
@@ -25,15 +25,15 @@ def list_(
     """List who has connected which server."""
     from tidegate.identity.vault import select_accounts
 
-    async def listing(desk: Desk) -> list["Drawer"]:
-        async with desk.database.read() as connection:
+    async def load_accounts(admin: AdminContext) -> list["AccountKey"]:
+        async with admin.database.read() as connection:
             return await select_accounts(connection)
 
-    drawers = administer(options.place(config_file, data), listing)
+    accounts = run_admin(options.storage(config_file, data), load_accounts)
     if as_json:
-        show_json([{"user": one.person, "server": one.server} for one in drawers])
+        show_json([{"user": one.person, "server": one.server} for one in accounts])
     else:
-        show_table([("USER", "SERVER"), *drawers])
+        show_table([("USER", "SERVER"), *accounts])
 
 
 @app.command()
@@ -49,30 +49,32 @@ def disconnect(
     """Remove a stored credential. To revoke it at its server too, go there."""
     from tidegate.identity.vault import Vault
 
-    person = person_of(checked_person(user))
+    person = person_of(parse_person(user))
 
-    async def removing(desk: Desk) -> int:
+    async def remove_accounts(admin: AdminContext) -> int:
         drawers = [
             one
-            for one in await _filled(desk)
+            for one in await _stored_account_keys(admin)
             if (server in (None, one.server) if everyone else one == (person, server))
         ]
         if not drawers:
             raise UserError("There is no such account. `tidegate accounts list` shows them.")
-        vault = Vault(desk.database, desk.secret)
-        for drawer in drawers:
-            if not drawer.person and "issuer" in (await vault.get(drawer) or {}):
+        vault = Vault(admin.database, admin.secret)
+        for account_key in drawers:
+            if not account_key.person and "issuer" in (await vault.get(account_key) or {}):
                 continue  # It says where the config's secret may go.
-            await vault.put(drawer, None)
-            await desk.record("account.disconnect", of=drawer.person, server=drawer.server)
+            await vault.put(account_key, None)
+            await admin.record(
+                "account.disconnect", of=account_key.person, server=account_key.server
+            )
         return sum(map(all, drawers))
 
-    removed = administer(options.place(config_file, data), removing)
-    say(f"Removed {counted(removed, 'account')}.")
+    removed = run_admin(options.storage(config_file, data), remove_accounts)
+    eprint(f"Removed {pluralize(removed, 'account')}.")
 
 
-async def _filled(desk: Desk) -> list["Drawer"]:
-    from tidegate.identity.vault import changed_drawers
+async def _stored_account_keys(admin: AdminContext) -> list["AccountKey"]:
+    from tidegate.identity.vault import changed_accounts
 
-    async with desk.database.read() as connection:
-        return [one for one, version in (await changed_drawers(connection, 0)).items() if version]
+    async with admin.database.read() as connection:
+        return [one for one, version in (await changed_accounts(connection, 0)).items() if version]

@@ -4,33 +4,36 @@ from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from tidegate.cli import lifetime
-from tidegate.cli.operating import administrator
-from tidegate.config.place import Place
+from tidegate.cli.operating import os_user
+from tidegate.config.place import StorageLocation
 from tidegate.core.errors import UserError
-from tidegate.endpoint.control import command_all
+from tidegate.endpoint.control import broadcast_command
 from tidegate.wire.codec import Object
 
 if TYPE_CHECKING:
-    from tidegate.audit.keeper import Keeper
+    from tidegate.audit.keeper import AuditMaintenance
     from tidegate.store.database import Database
     from tidegate.store.secret import Secret
 
 T = TypeVar("T")
 
 
-class Desk(NamedTuple):
+class AdminContext(NamedTuple):
     database: "Database"
-    keeper: "Keeper"
+    audit_maintenance: "AuditMaintenance"
     secret: "Secret"
 
     async def record(self, action: str, **detail: Any) -> None:
         from tidegate.audit.trail import admin_entry
 
-        await self.keeper.trail.write(admin_entry(action, administrator(), **detail))
+        await self.audit_maintenance.audit_writer.write(admin_entry(action, os_user(), **detail))
 
 
-def administer(
-    place: Place, work: Callable[[Desk], Awaitable[T]], *, changes_secret: bool = False
+def run_admin(
+    storage: StorageLocation,
+    action: Callable[[AdminContext], Awaitable[T]],
+    *,
+    changes_secret: bool = False,
 ) -> T:
     from tidegate.audit.keeper import open_audit
     from tidegate.config.model import AuditConfig
@@ -38,22 +41,24 @@ def administer(
     from tidegate.store.secret import load_secret
 
     async def run() -> T:
-        secret = load_secret(place)
+        secret = load_secret(storage)
         async with (
-            open_database(place) as database,
-            open_audit(database, secret, AuditConfig(), changes_secret=changes_secret) as keeper,
+            open_database(storage) as database,
+            open_audit(
+                database, secret, AuditConfig(), changes_secret=changes_secret
+            ) as audit_maintenance,
         ):
-            return await work(Desk(database, keeper, secret))
+            return await action(AdminContext(database, audit_maintenance, secret))
 
-    return lifetime.run(run())
+    return lifetime.run_async(run())
 
 
-async def running_gateways(place: Place) -> list[Object]:
+async def running_gateway_statuses(storage: StorageLocation) -> list[Object]:
     """Their status, for a command whose work only a gateway with the same secret can read."""
     from tidegate.store.secret import load_secret
 
-    running = await command_all(place.folder, {"do": "status"})
-    if any(one["secret_fingerprint"] != load_secret(place).fingerprint for one in running):
+    running = await broadcast_command(storage.folder, {"do": "status"})
+    if any(one["secret_fingerprint"] != load_secret(storage).fingerprint for one in running):
         raise UserError(
             "The running gateway has another secret. Give this command the same TIDEGATE_SECRET, "
             "or stop the gateway first if you are changing it."

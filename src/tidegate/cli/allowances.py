@@ -5,11 +5,11 @@ from typing import Annotated
 import typer
 
 from tidegate.cli import options
-from tidegate.cli.administering import Desk, administer
-from tidegate.cli.terminal import say, show_json, show_table, shown_time
+from tidegate.cli.administering import AdminContext, run_admin
+from tidegate.cli.terminal import eprint, format_time, show_json, show_table
 from tidegate.core.clock import timestamp
 from tidegate.core.errors import UserError
-from tidegate.core.text import revealed
+from tidegate.core.text import escape_invisible
 
 app = typer.Typer(help="What was allowed or trusted along with an approval. Alone, lists it.")
 
@@ -21,8 +21,8 @@ def list_(
     """List the allowances and trusted destinations that are in force."""
     from tidegate.approvals.allowances import select_allowances
 
-    async def listing(desk: Desk) -> None:
-        async with desk.database.read() as connection:
+    async def print_allowances(admin: AdminContext) -> None:
+        async with admin.database.read() as connection:
             given = await select_allowances(connection)
         if as_json:
             return show_json(
@@ -37,18 +37,18 @@ def list_(
             (
                 one.id,
                 one.person,
-                shown_time(one.expires_at) if one.expires_at else "no end",
-                revealed(str(one.terms)),
+                format_time(one.expires_at) if one.expires_at else "no end",
+                escape_invisible(str(one.terms)),
             )
             for one in given
         ]
         heading = ("ID", "USER", "UNTIL", "TERMS")
-        return show_table([heading, *rows]) if rows else say("There are no allowances.")
+        return show_table([heading, *rows]) if rows else eprint("There are no allowances.")
 
-    administer(options.place(config_file, data), listing)
+    run_admin(options.storage(config_file, data), print_allowances)
 
 
-options.run_when_alone(app, list_)
+options.set_default_command(app, list_)
 
 
 @app.command()
@@ -61,12 +61,12 @@ def revoke(
     from tidegate.approvals import deciding
     from tidegate.approvals.allowances import select_allowances
 
-    async def revoking(desk: Desk) -> None:
-        async with desk.database.read() as connection:
+    async def revoke_allowance(admin: AdminContext) -> None:
+        async with admin.database.read() as connection:
             given = {one.id: one for one in await select_allowances(connection)}
         if allowance_id not in given:
             raise UserError("There is no such allowance. `tidegate allowances` lists them.")
-        await deciding.revoke(desk.database, given[allowance_id], desk.record)
-        say(f"Revoked: {revealed(str(given[allowance_id].terms))}")
+        await deciding.revoke(admin.database, given[allowance_id], admin.record)
+        eprint(f"Revoked: {escape_invisible(str(given[allowance_id].terms))}")
 
-    administer(options.place(config_file, data), revoking)
+    run_admin(options.storage(config_file, data), revoke_allowance)

@@ -7,23 +7,23 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from tidegate.cli import options
-from tidegate.cli.administering import Desk, administer
-from tidegate.cli.operating import administrator
-from tidegate.cli.terminal import say, show, show_json, show_table, shown_time
+from tidegate.cli.administering import AdminContext, run_admin
+from tidegate.cli.operating import os_user
+from tidegate.cli.terminal import eprint, format_time, show, show_json, show_table
 from tidegate.config import units
 from tidegate.core.clock import timestamp
 from tidegate.core.errors import UserError
-from tidegate.core.outline import quoted
-from tidegate.core.text import printable, revealed
+from tidegate.core.outline import quoted_lines
+from tidegate.core.text import escape_invisible, printable
 from tidegate.core.verdict import Reason
 from tidegate.wire.codec import Object
 
 if TYPE_CHECKING:
-    from tidegate.approvals.held import Approval, Approvals, Request
+    from tidegate.approvals.held import Approval, ApprovalStore, HeldRequest
 
 app = typer.Typer(help="Decide on held calls. Alone, lists them.")
 
-Id = Annotated[str, typer.Argument(metavar="ID", help="The held call's id.")]
+ApprovalId = Annotated[str, typer.Argument(metavar="ID", help="The held call's id.")]
 
 
 @app.command("list")
@@ -34,49 +34,53 @@ def list_(
     data: options.Data = None,
 ) -> None:
     """List the calls that wait for a person."""
-    from tidegate.approvals.held import Approvals, select_approvals
+    from tidegate.approvals.held import ApprovalStore, select_approvals
 
-    async def listing(desk: Desk) -> None:
-        async with desk.database.read() as connection:
+    async def print_approvals(admin: AdminContext) -> None:
+        async with admin.database.read() as connection:
             held = await select_approvals(connection, only_open=not everything)
         if as_json:
-            approvals = Approvals(desk.database, desk.secret)
-            return show_json([_described(one, await approvals.request_of(one)) for one in held])
+            approvals = ApprovalStore(admin.database, admin.secret)
+            return show_json(
+                [_approval_json(one, await approvals.load_request(one)) for one in held]
+            )
         rows = [
-            (one.id, *one.holder, one.summary.subject, one.summary.reason, one.state)
+            (one.id, *one.taint_key, one.summary.subject, one.summary.reason, one.state)
             for one in held
         ]
         heading = ("ID", "USER", "CLIENT", "CALL", "REASON", "STATE")
-        return show_table([heading, *rows]) if rows else say("No call is held.")
+        return show_table([heading, *rows]) if rows else eprint("No call is held.")
 
-    administer(options.place(config_file, data), listing)
+    run_admin(options.storage(config_file, data), print_approvals)
 
 
-options.run_when_alone(app, list_)
+options.set_default_command(app, list_)
 
 
 @app.command("show")
 def show_(
-    approval_id: Id,
+    approval_id: ApprovalId,
     as_json: options.Json = False,
     config_file: options.ConfigFile = None,
     data: options.Data = None,
 ) -> None:
     """Show a held call's real arguments, and where its taint came from."""
 
-    async def showing(desk: Desk, approvals: "Approvals", approval: "Approval") -> None:
-        request = await approvals.request_of(approval)
+    async def print_approval(
+        admin: AdminContext, approvals: "ApprovalStore", approval: "Approval"
+    ) -> None:
+        request = await approvals.load_request(approval)
         if as_json:
-            return show_json(_described(approval, request))
-        show("\n".join(story(approval, request)))
-        return say("\n".join(_choices(approval, request))) if approval.is_open else None
+            return show_json(_approval_json(approval, request))
+        show("\n".join(describe_hold(approval, request)))
+        return eprint("\n".join(_decision_hints(approval, request))) if approval.is_open else None
 
-    _with_approval(approval_id, config_file, data, showing)
+    _with_approval(approval_id, config_file, data, print_approval)
 
 
 @app.command()
 def approve(
-    approval_id: Id,
+    approval_id: ApprovalId,
     trust: Annotated[bool, typer.Option("--trust", help="Also trust its destinations.")] = False,
     allow: Annotated[
         str | None,
@@ -103,21 +107,31 @@ def approve(
 
     if allow is None and (under or same or whole_server):
         raise UserError("Say for how long, too: --allow 1h, or --allow always.")
-    if allow is not None and allow != "always" and (allow.isdigit() or not units.duration(allow)):
+    if (
+        allow is not None
+        and allow != "always"
+        and (allow.isdigit() or not units.parse_duration(allow))
+    ):
         raise UserError("Give --allow a time, like 1h or 7d, or the word always.")
     folder = under and str(Path(under).expanduser().absolute())
-    allowing = deciding.Allowing(
-        units.duration(allow or "") or None, folder, same or (), whole_server
+    allowance_request = deciding.AllowanceRequest(
+        units.parse_duration(allow or "") or None, folder, same or (), whole_server
     )
-    extras = deciding.Extras(trust, allowing if allow else None, clear)
+    approval_options = deciding.ApprovalOptions(trust, allowance_request if allow else None, clear)
 
-    async def approving(desk: Desk, approvals: "Approvals", approval: "Approval") -> None:
-        also = await deciding.approve(approvals, approval, extras, administrator(), desk.record)
-        say(f"Approved. The identical call of {printable(approval.summary.subject)} will run once.")
+    async def approve_call(
+        admin: AdminContext, approvals: "ApprovalStore", approval: "Approval"
+    ) -> None:
+        also = await deciding.approve(
+            approvals, approval, approval_options, os_user(), admin.record
+        )
+        eprint(
+            f"Approved. The identical call of {printable(approval.summary.subject)} will run once."
+        )
         for one in also:
-            say(f"For {approval.holder.person}: {revealed(one)}")
+            eprint(f"For {approval.taint_key.person}: {escape_invisible(one)}")
 
-    _with_approval(approval_id, config_file, data, approving)
+    _with_approval(approval_id, config_file, data, approve_call)
 
 
 @app.command()
@@ -129,76 +143,81 @@ def deny(
 ) -> None:
     """Refuse a held call, or take back an approval that has not been used."""
     from tidegate.approvals import deciding
-    from tidegate.approvals.held import Approvals, select_approvals
+    from tidegate.approvals.held import ApprovalStore, select_approvals
 
-    async def denying(desk: Desk, approvals: "Approvals", approval: "Approval") -> None:
-        await deciding.deny(approvals, approval, administrator(), desk.record)
-        say(f"Denied {approval.id}.")
+    async def deny_call(
+        admin: AdminContext, approvals: "ApprovalStore", approval: "Approval"
+    ) -> None:
+        await deciding.deny(approvals, approval, os_user(), admin.record)
+        eprint(f"Denied {approval.id}.")
 
-    async def denying_all(desk: Desk) -> None:
-        async with desk.database.read() as connection:
+    async def deny_all(admin: AdminContext) -> None:
+        async with admin.database.read() as connection:
             held = await select_approvals(connection, only_open=True)
         for approval in held:
-            await denying(desk, Approvals(desk.database, desk.secret), approval)
+            await deny_call(admin, ApprovalStore(admin.database, admin.secret), approval)
 
     if everything == bool(approval_id):
         raise UserError("Name one held call, or give --all.")
     if approval_id:
-        return _with_approval(approval_id, config_file, data, denying)
-    return administer(options.place(config_file, data), denying_all)
+        return _with_approval(approval_id, config_file, data, deny_call)
+    return run_admin(options.storage(config_file, data), deny_all)
 
 
-def story(approval: "Approval", request: "Request") -> list[str]:
-    from tidegate.guards.flow.rules import WHY
+def describe_hold(approval: "Approval", request: "HeldRequest") -> list[str]:
+    from tidegate.guards.flow.rules import HOLD_EXPLANATIONS
 
-    summary, holder = approval.summary, approval.holder
+    summary, taint_key = approval.summary, approval.taint_key
     lines = [
-        f"{revealed(summary.subject)}, for {holder.person} through {holder.client}",
-        f"Held because {WHY[Reason(summary.reason)]} ({summary.reason}).",
-        f"It is {approval.state}, and expires at {shown_time(approval.expires_at)}.",
+        f"{escape_invisible(summary.subject)}, for {taint_key.person} through {taint_key.client}",
+        f"Held because {HOLD_EXPLANATIONS[Reason(summary.reason)]} ({summary.reason}).",
+        f"It is {approval.state}, and expires at {format_time(approval.expires_at)}.",
         "",
         "What would be sent:",
     ]
-    lines += quoted(request.shown)
+    lines += quoted_lines(request.shown)
     if request.untrusted:
-        lines += ["", "Not trusted:", *(f"  {revealed(one)}" for one in request.untrusted)]
+        lines += ["", "Not trusted:", *(f"  {escape_invisible(one)}" for one in request.untrusted)]
     if summary.sources or summary.is_always_tainted:
         lines += ["", "Read before:"]
         lines += ["  Whatever it reads by itself: it is always tainted"] * summary.is_always_tainted
         lines += [
-            f"  {revealed(str(mark))} ({', '.join(mark.holds)}) at {shown_time(mark.time)}"
+            f"  {escape_invisible(str(mark))} ({', '.join(mark.labels)}) at "
+            f"{format_time(mark.time)}"
             for mark in summary.sources
         ]
     return lines
 
 
-def _choices(approval: "Approval", request: "Request") -> list[str]:
-    from tidegate.approvals.deciding import offered
-    from tidegate.config.model import Act
+def _decision_hints(approval: "Approval", request: "HeldRequest") -> list[str]:
+    from tidegate.approvals.deciding import available_actions
+    from tidegate.config.model import ApprovalAction
 
     flags = {
-        Act.TRUST: "--trust     also trust these destinations",
-        Act.ALLOW: "--allow 1h  also allow this tool; or `always`. Limit it with --under or --same",
-        Act.CLEAR: "--clear     the conversation is a new one: clear the taint",
+        ApprovalAction.TRUST: "--trust     also trust these destinations",
+        ApprovalAction.ALLOW: (
+            "--allow 1h  also allow this tool; or `always`. Limit it with --under or --same"
+        ),
+        ApprovalAction.CLEAR: "--clear     the conversation is a new one: clear the taint",
     }
-    more = [f"    {flags[act]}" for act in flags if act in offered(approval, request)]
+    more = [f"    {flags[act]}" for act in flags if act in available_actions(approval, request)]
     commands = (f"  tidegate approvals {verb} {approval.id}" for verb in ("deny", "approve"))
     return ["", "To decide:", *commands, *more]
 
 
-def _described(approval: "Approval", request: "Request") -> Object:
+def _approval_json(approval: "Approval", request: "HeldRequest") -> Object:
     summary = approval.summary
     return {
         "id": approval.id,
         "state": approval.state,
-        "user": approval.holder.person,
-        "client": approval.holder.client,
+        "user": approval.taint_key.person,
+        "client": approval.taint_key.client,
         "method": summary.method,
         "tool": summary.subject,
         "arguments": request.shown,
         "reason": summary.reason,
         "untrusted": request.untrusted,
-        "taint": [mark.described() for mark in summary.sources],
+        "taint": [mark.to_json() for mark in summary.sources],
         "always_tainted": summary.is_always_tainted,
         "call_id": summary.call_id,
         "created_at": timestamp(approval.created_at),
@@ -211,18 +230,18 @@ def _with_approval(
     approval_id: str,
     config_file: Path | None,
     data: Path | None,
-    work: Callable[[Desk, "Approvals", "Approval"], Awaitable[None]],
+    action: Callable[[AdminContext, "ApprovalStore", "Approval"], Awaitable[None]],
 ) -> None:
-    from tidegate.approvals.held import Approvals, find_approval
+    from tidegate.approvals.held import ApprovalStore, find_approval
 
-    async def finding(desk: Desk) -> None:
-        async with desk.database.read() as connection:
+    async def find_and_run(admin: AdminContext) -> None:
+        async with admin.database.read() as connection:
             approval = await find_approval(connection, approval_id.strip())
         if approval is None:
             raise UserError(
-                f"No such call is held in {desk.database.name}. It may have expired; "
+                f"No such call is held in {admin.database.name}. It may have expired; "
                 "or name the gateway's own config with --config."
             )
-        await work(desk, Approvals(desk.database, desk.secret), approval)
+        await action(admin, ApprovalStore(admin.database, admin.secret), approval)
 
-    administer(options.place(config_file, data), finding)
+    run_admin(options.storage(config_file, data), find_and_run)

@@ -31,9 +31,9 @@ def call(
     data: options.Data = None,
 ) -> None:
     """Call a tool. Exits with 1 if the result is an error."""
-    params = {"name": tool, "arguments": parsed_arguments(arguments)}
-    config = _only_claimants(options.read_usable_config(None, config_file), tool)
-    result = lifetime.run(_whole_result(config, data, params))
+    params = {"name": tool, "arguments": parse_arguments(arguments)}
+    config = _with_candidate_servers(options.read_usable_config(None, config_file), tool)
+    result = lifetime.run_async(_call_and_read_all(config, data, params))
     del result["resultType"]
     if as_json:
         show_json(result)
@@ -42,19 +42,19 @@ def call(
     raise typer.Exit(1 if result.get("isError") else 0)
 
 
-async def _whole_result(config: Config, data: Path | None, params: Object) -> Object:
+async def _call_and_read_all(config: Config, data: Path | None, params: Object) -> Object:
     """Reads a capped result to its end, since the rest would be lost with this process."""
     from tidegate.pipeline.output import joining
 
     async with local_gateway(config, data) as request:
         send = partial(request, "tools/call")
         try:
-            return await joining.whole(await send(params), send)
-        except joining.RestLost as error:
-            raise UserError(f"{joining.LOST} {error}") from None
+            return await joining.reassemble_result(await send(params), send)
+        except joining.PageUnavailable as error:
+            raise UserError(f"{joining.PAGE_LOST_MESSAGE} {error}") from None
 
 
-def parsed_arguments(arguments: str) -> Object:
+def parse_arguments(arguments: str) -> Object:
     example = """like '{"order_id": 1001}'"""
     text = sys.stdin.buffer.read() if arguments == "-" else os.fsencode(arguments)
     try:
@@ -69,15 +69,15 @@ def parsed_arguments(arguments: str) -> Object:
     return value
 
 
-def _only_claimants(config: Config, tool: str) -> Config:
+def _with_candidate_servers(config: Config, tool: str) -> Config:
     """One call should not have to wait for a dozen servers to start."""
 
-    def may_have_it(server: ServerConfig) -> bool:
+    def may_provide_tool(server: ServerConfig) -> bool:
         has_alias = any(known.alias == tool for known in server.tools.values())
         stem = tool.partition(naming.SEPARATOR)[0]
         return has_alias or not server.prefix or stem in naming.stems(server.prefix)
 
-    return replace(config, servers={n: s for n, s in config.servers.items() if may_have_it(s)})
+    return replace(config, servers={n: s for n, s in config.servers.items() if may_provide_tool(s)})
 
 
 def show_content(result: Object, show_text: Callable[[str], None] = show) -> None:

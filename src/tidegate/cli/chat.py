@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from tidegate.cli import lifetime, logbook, options, progress
-from tidegate.cli.approvals import story
-from tidegate.cli.operating import administrator
+from tidegate.cli.approvals import describe_hold
+from tidegate.cli.operating import os_user
 from tidegate.cli.terminal import show
 from tidegate.config import Config, data_directory
 from tidegate.core.errors import UserError
 
 if TYPE_CHECKING:
-    from tidegate.chat.session import Chat
+    from tidegate.chat.session import ChatSession
 
 
 def chat(
@@ -50,50 +50,50 @@ def chat(
         raise UserError("Give --config and --data, or --url, but not both.")
     if not find_spec("openai"):
         raise UserError("`chat` needs an extra. Install tidegate[chat].")
-    from tidegate.chat.provider import Endpoint
-    from tidegate.chat.session import Chat
+    from tidegate.chat.provider import ModelEndpoint
+    from tidegate.chat.session import ChatSession
     from tidegate.host.errors import TidegateError
 
-    endpoint = Endpoint.checked(base_url, model, os.environ.get("OPENAI_API_KEY", ""))
-    logbook.hide([endpoint.key])
+    endpoint = ModelEndpoint.from_options(base_url, model, os.environ.get("OPENAI_API_KEY", ""))
+    logbook.register_secrets([endpoint.key])
     gateway = url or options.read_usable_config(None, config_file)
-    session = Chat(endpoint, _one_prompt(prompt), roots or [], search, max_steps)
+    session = ChatSession(endpoint, _read_prompt(prompt), roots or [], search, max_steps)
     try:
-        answer = lifetime.run(_hold(session, gateway, data))
+        answer = lifetime.run_async(_run_chat(session, gateway, data))
     except TidegateError as error:
         raise UserError(str(error)) from None
     if answer is not None:
         show(answer)
 
 
-def _one_prompt(prompt: str | None) -> str | None:
+def _read_prompt(prompt: str | None) -> str | None:
     if prompt is None and sys.stdin and sys.stdin.isatty():
         return None
-    given = (
+    raw = (
         sys.stdin.buffer.read()
         if sys.stdin and prompt in (None, "-")
         else os.fsencode(prompt or "")
     )
-    if not (text := given.decode(errors="replace").strip()):
+    if not (text := raw.decode(errors="replace").strip()):
         raise UserError(
             "The prompt is empty. Give one as an argument or on stdin, or use a terminal."
         )
     return text
 
 
-async def _hold(session: "Chat", gateway: str | Config, data: Path | None) -> str | None:
-    from tidegate.chat.holds import AtThePage, AtTheTerminal
-    from tidegate.host.local import open_local, started
+async def _run_chat(session: "ChatSession", gateway: str | Config, data: Path | None) -> str | None:
+    from tidegate.chat.holds import BrowserApprover, TerminalApprover
+    from tidegate.host.local import open_local, wait_until_ready
     from tidegate.host.remote import open_remote
 
     if isinstance(gateway, str):
         async with open_remote(gateway, None, session.handlers) as client:
-            return await session.run(client, AtThePage(session.terminal))
+            return await session.run(client, BrowserApprover(session.terminal))
     folder = data_directory(data, gateway.path)
-    opening = open_local(gateway, folder, session.handlers, progress.report_trouble)
-    async with opening as (client, own):
-        await progress.wait_for_servers(own.pipeline.fleet)
-        await started(own)
+    opening = open_local(gateway, folder, session.handlers, progress.report_problems)
+    async with opening as (client, local_gateway):
+        await progress.wait_for_servers(local_gateway.pipeline.upstreams)
+        await wait_until_ready(local_gateway)
         return await session.run(
-            client, AtTheTerminal(session.terminal, own, administrator(), story)
+            client, TerminalApprover(session.terminal, local_gateway, os_user(), describe_hold)
         )

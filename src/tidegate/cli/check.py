@@ -3,7 +3,7 @@
 from tidegate.cli import options, progress
 from tidegate.cli.terminal import show
 from tidegate.core.errors import UserError
-from tidegate.core.text import counted, printable
+from tidegate.core.text import pluralize, printable
 
 
 def check(
@@ -13,10 +13,10 @@ def check(
     config = options.read_config(file, config_file)
     if config.unusable:
         raise UserError("\n".join(config.unusable.values()))
-    progress.warn_of_unpinned(config)
+    progress.warn_if_unpinned(config)
     names = f": {', '.join(config.servers)}" if config.servers else ""
     show(
         printable(
-            f"{config.path} is valid. It has {counted(len(config.servers), 'server')}{names}."
+            f"{config.path} is valid. It has {pluralize(len(config.servers), 'server')}{names}."
         )
     )

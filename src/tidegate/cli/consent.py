@@ -10,7 +10,7 @@ from tidegate.core.errors import UserError
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Make the changes without asking.")]
 
 
-def agrees(question: str, yes: bool) -> bool:
+def confirm(question: str, yes: bool) -> bool:
     if not yes and not sys.stdin.isatty():
         raise UserError("There is no terminal to ask at. Give --yes to make this change.")
     return yes or typer.confirm(question, default=True, err=True)

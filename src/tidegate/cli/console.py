@@ -1,7 +1,7 @@
 """`tidegate console`"""
 
 from tidegate.cli import lifetime, options
-from tidegate.cli.login import Browser, Groups, User, check_names, hand_out_link
+from tidegate.cli.login import Browser, Groups, User, check_names, issue_login_link
 from tidegate.config import Config
 from tidegate.core.principal import OWNER
 
@@ -15,5 +15,7 @@ def console(
 ) -> None:
     """Open the running gateway's console, signed in by a one-time link."""
     check_names(user, groups)
-    place = options.place(config_file, data)
-    lifetime.run(hand_out_link(Config({}), place, user, groups or [], browser, then="/console"))
+    storage = options.storage(config_file, data)
+    lifetime.run_async(
+        issue_login_link(Config({}), storage, user, groups or [], browser, next_path="/console")
+    )

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from tidegate.cli import lifetime, options
-from tidegate.cli.administering import Desk, administer
-from tidegate.cli.operating import administrator
-from tidegate.cli.terminal import say, show_json, show_table
+from tidegate.cli.administering import AdminContext, run_admin
+from tidegate.cli.operating import os_user
+from tidegate.cli.terminal import eprint, show_json, show_table
 from tidegate.config import find_config
-from tidegate.config.place import SQLITE_FILE, Place, leave_signpost
+from tidegate.config.place import SQLITE_FILE, StorageLocation, write_pointer_file
 from tidegate.core.errors import UserError
-from tidegate.core.text import counted
+from tidegate.core.text import pluralize
 from tidegate.endpoint.control import is_running
 from tidegate.wire.codec import Object
 
@@ -30,40 +30,48 @@ def status(
     as_json: options.Json = False, config_file: options.ConfigFile = None, data: options.Data = None
 ) -> None:
     """Show which database is in use, and on PostgreSQL its replicas."""
-    found = lifetime.run(_survey(_existing(options.place(config_file, data)), migrates=False))
+    info = lifetime.run_async(
+        _database_status(
+            _require_database(options.storage(config_file, data)), run_migrations=False
+        )
+    )
     if as_json:
-        show_json(found)
+        show_json(info)
     else:
-        replicas = [("replica", url) for url in found.pop("replicas")]
-        show_table([*((name, str(value)) for name, value in found.items()), *replicas])
+        replicas = [("replica", url) for url in info.pop("replicas")]
+        show_table([*((name, str(value)) for name, value in info.items()), *replicas])
 
 
 @app.command()
 def migrate(config_file: options.ConfigFile = None, data: options.Data = None) -> None:
     """Create the tables, or bring them up to date. A gateway also does that as it starts."""
-    found = lifetime.run(_survey(options.place(config_file, data), migrates=True))
-    say(f"{found['database']} is up to date, at revision {found['revision']}.")
+    info = lifetime.run_async(
+        _database_status(options.storage(config_file, data), run_migrations=True)
+    )
+    eprint(f"{info['database']} is up to date, at revision {info['revision']}.")
 
 
 @app.command()
 def backup(file: Backup, config_file: options.ConfigFile = None, data: options.Data = None) -> None:
     """Write the whole database, as it is at one moment, to a file. Gateways can go on."""
-    from tidegate.app.transfer import contents
+    from tidegate.app.transfer import export_state
     from tidegate.audit.trail import admin_entry
     from tidegate.store.backup_file import write_backup
-    from tidegate.store.database import Use
+    from tidegate.store.database import ConnectionMode
 
-    async def copying(desk: Desk) -> None:
-        async with desk.database.connect(Use.COPY) as connection:
+    async def write_dump(admin: AdminContext) -> None:
+        async with admin.database.connect(ConnectionMode.SNAPSHOT) as connection:
             await connection.run_sync(
-                lambda source: write_backup(file, contents(source, place, desk.secret))
+                lambda source: write_backup(file, export_state(source, storage, admin.secret))
             )
         # Not awaited: a database that cannot be written is the one most in need of a backup.
-        desk.keeper.trail.note(admin_entry("db.backup", administrator()))
+        admin.audit_maintenance.audit_writer.write_later(admin_entry("db.backup", os_user()))
 
-    lifetime.run(_check_as_it_is(place := _existing(options.place(config_file, data))))
-    administer(place, copying)
-    say(f"Wrote {file}. Restoring it needs the gateway's secret, which is not in it.")
+    lifetime.run_async(
+        _check_ready_for_backup(storage := _require_database(options.storage(config_file, data)))
+    )
+    run_admin(storage, write_dump)
+    eprint(f"Wrote {file}. Restoring it needs the gateway's secret, which is not in it.")
 
 
 @app.command()
@@ -79,11 +87,13 @@ def restore(
     from tidegate.store.backup_file import read_backup
     from tidegate.store.secret import load_secret
 
-    place = options.place(config_file, data)
+    storage = options.storage(config_file, data)
     with read_backup(file) as values:
-        rows = lifetime.run(_fill(place, load_secret(place), values, is_forced=new_secret))
-    administer(place, lambda desk: desk.record("db.restore", rows=rows))
-    say(f"Restored {counted(rows, 'row')}.")
+        rows = lifetime.run_async(
+            _restore_rows(storage, load_secret(storage), values, is_forced=new_secret)
+        )
+    run_admin(storage, lambda admin: admin.record("db.restore", rows=rows))
+    eprint(f"Restored {pluralize(rows, 'row')}.")
 
 
 @app.command()
@@ -91,56 +101,61 @@ def move(config_file: options.ConfigFile = None, data: options.Data = None) -> N
     """Copy the data folder's SQLite, whole, to the empty PostgreSQL that the config names."""
     from tempfile import TemporaryDirectory
 
-    from tidegate.app.transfer import contents
+    from tidegate.app.transfer import export_state
     from tidegate.store.backup_file import read_backup, write_backup
-    from tidegate.store.database import Use, open_database
+    from tidegate.store.database import ConnectionMode, open_database
     from tidegate.store.secret import load_secret
 
     config = find_config(config_file)
-    target = options.place(config, data)
+    target = options.storage(config, data)
     if not target.postgres:
         raise UserError(f"{config} has no `database`. Add the PostgreSQL to move to.")
-    source, secret = _existing(Place(target.folder)), load_secret(target)
+    source, secret = _require_database(StorageLocation(target.folder)), load_secret(target)
     if is_running(source.folder):
         raise UserError("A gateway is using this data folder. Run `tidegate stop` first.")
 
-    async def pack(file: Path) -> None:
-        async with open_database(source) as database, database.connect(Use.COPY) as connection:
-            await connection.run_sync(lambda it: write_backup(file, contents(it, source, secret)))
+    async def write_dump(file: Path) -> None:
+        async with (
+            open_database(source) as database,
+            database.connect(ConnectionMode.SNAPSHOT) as connection,
+        ):
+            await connection.run_sync(
+                lambda it: write_backup(file, export_state(it, source, secret))
+            )
 
     with TemporaryDirectory(dir=source.folder) as folder:
-        lifetime.run(pack(file := Path(folder, "backup")))
+        lifetime.run_async(write_dump(file := Path(folder, "backup")))
         with read_backup(file) as values:
-            rows = lifetime.run(_fill(target, secret, values, is_forced=False))
-    leave_signpost(target, config)
-    administer(target, lambda desk: desk.record("db.move", rows=rows))
-    say(f"Moved {counted(rows, 'row')} to {target.postgres.url}.")
-    say(f"{source.folder / SQLITE_FILE} is no longer used, and can be removed.")
+            rows = lifetime.run_async(_restore_rows(target, secret, values, is_forced=False))
+    write_pointer_file(target, config)
+    run_admin(target, lambda admin: admin.record("db.move", rows=rows))
+    eprint(f"Moved {pluralize(rows, 'row')} to {target.postgres.url}.")
+    eprint(f"{source.folder / SQLITE_FILE} is no longer used, and can be removed.")
 
 
-def _existing(place: Place) -> Place:
-    if not (place.postgres or (place.folder / SQLITE_FILE).exists()):
-        raise UserError(f"There is no database in {place.folder}. Name the gateway's --data.")
-    return place
+def _require_database(storage: StorageLocation) -> StorageLocation:
+    if not (storage.postgres or (storage.folder / SQLITE_FILE).exists()):
+        raise UserError(f"There is no database in {storage.folder}. Name the gateway's --data.")
+    return storage
 
 
-async def _check_as_it_is(place: Place) -> None:
+async def _check_ready_for_backup(storage: StorageLocation) -> None:
     """Refuses what a backup would change: by migrating it, or by giving it its first record."""
-    from tidegate.store.copying import filled_tables
-    from tidegate.store.database import open_database, revision_of
-    from tidegate.store.faults import too_new
+    from tidegate.store.copying import non_empty_tables
+    from tidegate.store.database import open_database, read_revision
+    from tidegate.store.faults import schema_too_new_error
     from tidegate.store.revision import REVISION, is_newer
 
-    async with open_database(place, migrates=False) as database:
-        if is_newer(revision := await revision_of(database)):
-            raise too_new(database.name)
+    async with open_database(storage, migrate=False) as database:
+        if is_newer(revision := await read_revision(database)):
+            raise schema_too_new_error(database.name)
         if revision not in (None, REVISION):
             raise UserError(
                 f"An earlier version of Tidegate wrote {database.name}. "
                 "Back it up with that version, or run `tidegate db migrate` first."
             )
         async with database.read() as connection:
-            filled = await connection.run_sync(filled_tables) if revision else []
+            filled = await connection.run_sync(non_empty_tables) if revision else []
     if not filled:
         raise UserError(
             f"{database.name} is empty, so no backup was made. "
@@ -148,20 +163,25 @@ async def _check_as_it_is(place: Place) -> None:
         )
 
 
-async def _survey(place: Place, *, migrates: bool) -> Object:
-    from tidegate.store.database import open_database, revision_of
+async def _database_status(storage: StorageLocation, *, run_migrations: bool) -> Object:
+    from tidegate.store.database import open_database, read_revision
     from tidegate.store.revision import REVISION
 
-    async with open_database(place, migrates=migrates) as database:
-        revision = await revision_of(database)
-        replicas = await database.bell.gateways() if revision == REVISION else []
+    async with open_database(storage, migrate=run_migrations) as database:
+        revision = await read_revision(database)
+        replicas = await database.change_signal.other_gateways() if revision == REVISION else []
     revisions = {"revision": revision, "needed": REVISION}
     return {"database": database.name} | revisions | {"replicas": list(filter(None, replicas))}
 
 
-async def _fill(place: Place, secret: "Secret", values: Iterator[Any], *, is_forced: bool) -> int:
-    from tidegate.app.transfer import fill
-    from tidegate.store.database import Use, open_database
+async def _restore_rows(
+    storage: StorageLocation, secret: "Secret", values: Iterator[Any], *, is_forced: bool
+) -> int:
+    from tidegate.app.transfer import import_state
+    from tidegate.store.database import ConnectionMode, open_database
 
-    async with open_database(place) as database, database.connect(Use.REBUILD) as connection:
-        return await connection.run_sync(fill, place, secret, values, is_forced=is_forced)
+    async with (
+        open_database(storage) as database,
+        database.connect(ConnectionMode.LONG_WRITE) as connection,
+    ):
+        return await connection.run_sync(import_state, storage, secret, values, is_forced=is_forced)

@@ -10,7 +10,7 @@ from tidegate.cli import lifetime, options
 from tidegate.cli.options import DEFAULT_HOST, DEFAULT_PORT
 from tidegate.cli.serve import run_gateway
 from tidegate.config import Command, Config, ServerConfig, data_directory
-from tidegate.config.model import Guard
+from tidegate.config.model import GuardConfig
 
 
 def demo(
@@ -24,22 +24,22 @@ def demo(
 ) -> None:
     """Serve the bundled example servers, orders and mail."""
     if attack:
-        from tidegate.cli.attack import play
+        from tidegate.cli.attack import run_attack_demo
 
-        return lifetime.run(play(_examples))
+        return lifetime.run_async(run_attack_demo(_demo_config))
     folder = data_directory(data, None)
-    return run_gateway(lambda: _examples(folder), lambda _: folder, host, port, no_auth=no_auth)
+    return run_gateway(lambda: _demo_config(folder), lambda _: folder, host, port, no_auth=no_auth)
 
 
-def _examples(folder: Path) -> Config:
+def _demo_config(folder: Path) -> Config:
     servers = {
-        "orders": _example("orders", folder / "orders.db"),
-        "mail": _example("mail", folder / "outbox.jsonl"),
+        "orders": _example_server("orders", folder / "orders.db"),
+        "mail": _example_server("mail", folder / "outbox.jsonl"),
     }
-    return Config(servers, guard=Guard(trusted=frozenset({"@example.com"})))
+    return Config(servers, guard=GuardConfig(trusted=frozenset({"@example.com"})))
 
 
-def _example(name: str, file: Path) -> ServerConfig:
+def _example_server(name: str, file: Path) -> ServerConfig:
     command = Command(sys.executable, ("-P", "-m", f"tidegate.examples.{name}", str(file)))
     # They change with Tidegate itself.
     return ServerConfig(name, command, name, "shared", wants_identity=name == "orders", pin=False)

@@ -6,19 +6,19 @@ from typing import TYPE_CHECKING
 import typer
 
 from tidegate.cli import importing, lifetime, options
-from tidegate.cli.administering import Desk, administer
+from tidegate.cli.administering import AdminContext, run_admin
 from tidegate.cli.connect import ClientName
-from tidegate.cli.consent import Yes, agrees
-from tidegate.cli.terminal import say, show
-from tidegate.clients.roster import CLIENTS, Client, client_named
+from tidegate.cli.consent import Yes, confirm
+from tidegate.cli.terminal import eprint, show
+from tidegate.clients.roster import CLIENTS, ClientApp, get_client_app
 from tidegate.config import data_directory
-from tidegate.config.place import find_place
+from tidegate.config.place import find_storage
 from tidegate.core.text import printable
-from tidegate.endpoint.control import command_all
+from tidegate.endpoint.control import broadcast_command
 
 if TYPE_CHECKING:
-    from tidegate.clients.disconnecting import Undoing
-    from tidegate.clients.survey import Survey
+    from tidegate.clients.disconnecting import RevertPlan
+    from tidegate.clients.survey import ClientFiles
 
 
 def disconnect(
@@ -28,71 +28,73 @@ def disconnect(
     data: options.Data = None,
 ) -> None:
     """Give a client back its own servers, and revoke its key."""
-    from tidegate.clients.disconnecting import home_of
-    from tidegate.clients.survey import survey
+    from tidegate.clients.disconnecting import connected_home
+    from tidegate.clients.survey import read_client_files
 
-    client = client_named(name)
+    client = get_client_app(name)
     done: list[Path] = []
     # An entry that is put back may lead to the gateway that the client was connected to before.
-    while (home := home_of(found := survey(client))) or not done:
+    while (gateway_paths := connected_home(client_files := read_client_files(client))) or not done:
         # The entry knows best where its records are.
-        if home and home.data.is_dir():
-            folder = data_directory(home.data, None)
+        if gateway_paths and gateway_paths.data.is_dir():
+            folder = data_directory(gateway_paths.data, None)
         else:
-            folder = importing.home_for(config_file, data).data
-        config = home.config if home else config_file
-        if folder in done or not _disconnect_from(folder, config, found, yes):
+            folder = importing.resolve_home(config_file, data).data
+        config = gateway_paths.config if gateway_paths else config_file
+        if folder in done or not _disconnect_from(folder, config, client_files, yes):
             break
         done.append(folder)
     if done:
-        say(f"Disconnected {client.title}, and revoked its key. Restart it.")
+        eprint(f"Disconnected {client.title}, and revoked its key. Restart it.")
     else:
-        say(f"{client.title} is not connected.")
+        eprint(f"{client.title} is not connected.")
 
 
-def _disconnect_from(folder: Path, config: Path | None, found: "Survey", yes: bool) -> bool:
+def _disconnect_from(
+    folder: Path, config: Path | None, client_files: "ClientFiles", yes: bool
+) -> bool:
     """False if there was nothing to undo."""
     from tidegate.clients import disconnecting, files
-    from tidegate.clients.records import Records
+    from tidegate.clients.records import SetupStore
 
-    client = found.client
-    with files.turn_at(folder):
-        undoings = disconnecting.plan(found, records := Records(folder))
-        if not undoings and not records.connection(client.name):
-            if found.faults:
-                raise next(iter(found.faults.values()))
+    client = client_files.client
+    with files.lock_folder(folder):
+        reverts = disconnecting.plan_disconnect(client_files, store := SetupStore(folder))
+        if not reverts and not store.load_setup(client.name):
+            if client_files.errors:
+                raise next(iter(client_files.errors.values()))
             return False
-        for undoing in undoings:
-            files.check_writable(undoing.path)
-            _show(client, undoing)
-        if not agrees(f"Disconnect {client.title}?", yes):
+        for revert in reverts:
+            files.check_writable(revert.path)
+            _show_revert_plan(client, revert)
+        if not confirm(f"Disconnect {client.title}?", yes):
             raise typer.Exit(1)
         # Planned again, since a running client may have saved its settings meanwhile.
-        for undoing in disconnecting.plan(found, records):
-            say(printable(f"Kept a backup: {disconnecting.carry_out(undoing, records)}"))
-        _revoke(client, folder, config)
-        if not any(records.connection(other.name) for other in CLIENTS):
-            lifetime.run(command_all(folder, {"do": "release"}))
+        for revert in disconnecting.plan_disconnect(client_files, store):
+            eprint(printable(f"Kept a backup: {disconnecting.apply_revert(revert, store)}"))
+        _revoke_client_key(client, folder, config)
+        if not any(store.load_setup(other.name) for other in CLIENTS):
+            lifetime.run_async(broadcast_command(folder, {"do": "release"}))
     return True
 
 
-def _show(client: Client, undoing: "Undoing") -> None:
-    show(printable(f"{client.title}: {undoing.path}"))
-    if undoing.had_entry:
+def _show_revert_plan(client: ClientApp, revert: "RevertPlan") -> None:
+    show(printable(f"{client.title}: {revert.path}"))
+    if revert.had_entry:
         show("  - tidegate")
-    for keys in dict.fromkeys(undoing.restored):
+    for keys in dict.fromkeys(revert.restored):
         show(printable(f"  + {keys[-1]}"))
-    for note in undoing.notes:
-        say(printable(f"note: {note}"))
+    for note in revert.notes:
+        eprint(printable(f"note: {note}"))
 
 
-def _revoke(client: Client, folder: Path, config: Path | None) -> None:
-    from tidegate.clients.keys import take_key
-    from tidegate.clients.records import Records
+def _revoke_client_key(client: ClientApp, folder: Path, config: Path | None) -> None:
+    from tidegate.clients.keys import revoke_client_key
+    from tidegate.clients.records import SetupStore
 
-    async def revoking(desk: Desk) -> None:
-        if key := await take_key(desk.database, Records(folder), client.name):
-            await desk.record("keys.revoke", id=key.id, of=key.user)
+    async def revoke(admin: AdminContext) -> None:
+        if key := await revoke_client_key(admin.database, SetupStore(folder), client.name):
+            await admin.record("keys.revoke", id=key.id, of=key.user)
 
-    administer(find_place(folder, config), revoking)
-    Records(folder).forget(client.name)
+    run_admin(find_storage(folder, config), revoke)
+    SetupStore(folder).delete(client.name)

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from tidegate.cli import lifetime, options
-from tidegate.cli.terminal import say, show, show_json
-from tidegate.core.text import counted
+from tidegate.cli.terminal import eprint, show, show_json
+from tidegate.core.text import pluralize
 
 if TYPE_CHECKING:
-    from tidegate.doctor.report import Report
+    from tidegate.doctor.report import DoctorReport
 
 _MARGIN = " " * 9
 
@@ -25,30 +25,30 @@ def doctor(
     data: options.Data = None,
 ) -> None:
     """Find what is wrong or risky, and say how to fix it. Exits with 1 if there are errors."""
-    from tidegate.doctor import examine
+    from tidegate.doctor import run_checks
 
-    named = options.named_config(file, config_file)
-    say("Checking. Each server is started, and no tool is called.")
-    report = lifetime.run(examine(named, data, timeout))
+    named = options.config_argument(file, config_file)
+    eprint("Checking. Each server is started, and no tool is called.")
+    report = lifetime.run_async(run_checks(named, data, timeout))
     if as_json:
         show_json({key: [one._asdict() for one in part] for key, part in report._asdict().items()})
     else:
-        _show(report)
-    raise typer.Exit(1 if report.number_of("error") else 0)
+        _show_report(report)
+    raise typer.Exit(1 if report.count_level("error") else 0)
 
 
-def _show(report: "Report") -> None:
+def _show_report(report: "DoctorReport") -> None:
     """The gravest come last, where the terminal stops."""
-    for fine in report.fine:
-        show(_entry("ok", f"{fine.subject}: {fine.text}"))
+    for passed in report.fine:
+        show(_format_entry("ok", f"{passed.subject}: {passed.text}"))
     for level in ("note", "warning", "error"):
         for one in report.findings:
             if one.level == level:
                 about = "" if one.problem.startswith(one.subject) else f"{one.subject}: "
-                show("\n" + _entry(level, f"{about}{one.problem}\nFix: {one.fix}"))
-    errors, warnings = report.number_of("error"), report.number_of("warning")
-    show(f"\n{counted(errors, 'error')}, {counted(warnings, 'warning')}.")
+                show("\n" + _format_entry(level, f"{about}{one.problem}\nFix: {one.fix}"))
+    errors, warnings = report.count_level("error"), report.count_level("warning")
+    show(f"\n{pluralize(errors, 'error')}, {pluralize(warnings, 'warning')}.")
 
 
-def _entry(level: str, text: str) -> str:
+def _format_entry(level: str, text: str) -> str:
     return level + indent(text, _MARGIN)[len(level) :]

@@ -5,110 +5,122 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tidegate.cli import lifetime
-from tidegate.cli.administering import Desk, administer
-from tidegate.cli.operating import administrator
-from tidegate.cli.terminal import say, show
+from tidegate.cli.administering import AdminContext, run_admin
+from tidegate.cli.operating import os_user
+from tidegate.cli.terminal import eprint, show
 from tidegate.config import data_directory
-from tidegate.config.locations import Home, anchored, config_to_write
-from tidegate.config.place import find_place
-from tidegate.core.text import counted, printable, shortened
-from tidegate.endpoint.control import command_all
+from tidegate.config.locations import GatewayPaths, canonical_config_path, config_to_write
+from tidegate.config.place import find_storage
+from tidegate.core.text import pluralize, printable, shorten
+from tidegate.endpoint.control import broadcast_command
 
 if TYPE_CHECKING:
-    from tidegate.clients.connecting import Change
-    from tidegate.clients.importing.merging import Merger
-    from tidegate.clients.roster import Client
-    from tidegate.clients.survey import Survey
+    from tidegate.clients.connecting import FileChange
+    from tidegate.clients.importing.merging import ImportPlan
+    from tidegate.clients.roster import ClientApp
+    from tidegate.clients.survey import ClientFiles
 
 
-def home_for(config_file: Path | None, data: Path | None) -> Home:
-    path = anchored(config_to_write(config_file))
-    return Home(path, data_directory(data, path).resolve())
+def resolve_home(config_file: Path | None, data: Path | None) -> GatewayPaths:
+    path = canonical_config_path(config_to_write(config_file))
+    return GatewayPaths(path, data_directory(data, path).resolve())
 
 
-def show_import(merger: "Merger", surveys: list["Survey"]) -> None:
-    from tidegate.clients.disconnecting import home_of
-    from tidegate.clients.importing.writing import block_of
+def show_import(import_plan: "ImportPlan", detected_clients: list["ClientFiles"]) -> None:
+    from tidegate.clients.disconnecting import connected_home
+    from tidegate.clients.importing.writing import format_servers
 
-    for fault in (fault for found in surveys for fault in found.faults.values()):
-        say(f"warning: {fault} The file is left untouched.")
-    for (_, keys), reason in merger.left.items():
-        say(f"note: `{printable(shortened(keys[-1], 80))}` is left in place. {reason}")
-    for found in surveys:
-        if (earlier := home_of(found)) and (names := merger.lacks_from(earlier)):
-            say(
+    for error in (
+        error for client_files in detected_clients for error in client_files.errors.values()
+    ):
+        eprint(f"warning: {error} The file is left untouched.")
+    for (_, keys), reason in import_plan.skipped.items():
+        eprint(f"note: `{printable(shorten(keys[-1], 80))}` is left in place. {reason}")
+    for client_files in detected_clients:
+        if (earlier := connected_home(client_files)) and (
+            names := import_plan.missing_from(earlier)
+        ):
+            eprint(
                 printable(
-                    f"warning: {found.client.title} will not reach {', '.join(names)}, which went "
+                    f"warning: {client_files.client.title} will not reach "
+                    f"{', '.join(names)}, which went "
                     f"into {earlier.config}. To bring its own along, run "
-                    f"`tidegate disconnect {found.client.name}` and connect again."
+                    f"`tidegate disconnect {client_files.client.name}` and connect again."
                 )
             )
-    for name in sorted(merger.unset):
-        say(f"warning: {name} is not set here. It will be empty unless a connected client has it.")
-    for server in merger.added:
-        if script := server.homeless_script:
+    for name in sorted(import_plan.unset_variables):
+        eprint(
+            f"warning: {name} is not set here. It will be empty unless a connected client has it."
+        )
+    for server in import_plan.added:
+        if script := server.script_without_cwd:
             name = printable(server.name)
-            say(
+            eprint(
                 f"warning: `{name}` will look for {script} in the config's folder. Give it a `cwd`."
             )
-    if merger.changes_config:
-        gain = counted(len(merger.added), "server")
+    if import_plan.changes_config:
+        gain = pluralize(len(import_plan.added), "server")
         show(
             printable(
-                f"{merger.home.config} {'is made with' if merger.is_fresh else 'gains'} {gain}"
+                f"{import_plan.gateway_paths.config} "
+                f"{'is made with' if import_plan.is_new_config else 'gains'} {gain}"
             )
         )
-        for line in filter(None, block_of(merger.added)):
+        for line in filter(None, format_servers(import_plan.added)):
             show(f"  + {line}")
-    if paths := merger.secret_files:
-        show(printable(f"{paths[0].parent} gains {counted(len(paths), 'secret')}, for you alone"))
+    if paths := import_plan.secret_files:
+        show(printable(f"{paths[0].parent} gains {pluralize(len(paths), 'secret')}, for you alone"))
 
 
-def write_import(merger: "Merger") -> None:
-    merger.write()
-    if merger.added:
-        reload = {"do": "reload", "user": administrator()}
-        for answer in lifetime.run(command_all(merger.home.data, reload)):
+def write_import(import_plan: "ImportPlan") -> None:
+    import_plan.write()
+    if import_plan.added:
+        reload = {"do": "reload", "user": os_user()}
+        for answer in lifetime.run_async(broadcast_command(import_plan.gateway_paths.data, reload)):
             if "error" in answer:
-                say(f"warning: the running gateway did not reload. {answer['error']}")
+                eprint(f"warning: the running gateway did not reload. {answer['error']}")
 
 
-def show_changes(client: "Client", changes: list["Change"]) -> None:
+def show_changes(client: "ClientApp", changes: list["FileChange"]) -> None:
     from tidegate.clients.files import check_writable
 
     for change in changes:
-        check_writable(change.seen.path)
-        show(printable(f"{client.title}: {change.seen.path}"))
-        for keys, name in change.moved.items():
+        check_writable(change.original.path)
+        show(printable(f"{client.title}: {change.original.path}"))
+        for keys, name in change.moved_servers.items():
             show(printable(f"  - {keys[-1]}" + f" (the gateway's {name})" * (name != keys[-1])))
-        if entry := change.entry:
-            if change.seen.find((client.section, "tidegate")):
+        if entry := change.new_entry:
+            if change.original.find((client.section, "tidegate")):
                 show("  - tidegate (as it is now. Disconnecting puts it back)")
             show(printable(f"  + tidegate: {shlex.join([entry['command'], *entry['args']])}"))
         if change.is_in_project:
-            say("note: that file is the project's. Keep this change out of its commits.")
+            eprint("note: that file is the project's. Keep this change out of its commits.")
 
 
-def make_changes(client: "Client", changes: list["Change"], home: Home) -> None:
+def apply_changes(
+    client: "ClientApp", changes: list["FileChange"], gateway_paths: GatewayPaths
+) -> None:
     from tidegate.clients import connecting, keys
-    from tidegate.clients.records import Records
+    from tidegate.clients.records import SetupStore
 
-    async def keying(desk: Desk) -> bool:
-        if await keys.working_key(desk.database, records, client.name):
+    async def ensure_key(admin: AdminContext) -> bool:
+        if await keys.find_active_key(admin.database, store, client.name):
             return False
-        if lost := await keys.take_key(desk.database, records, client.name):
-            await desk.record("keys.revoke", id=lost.id, of=lost.user)
-        key = await keys.give_key(desk.database, records, client.name)
-        await desk.record("keys.create", id=key.id, of=key.user, groups=[])
+        if lost := await keys.revoke_client_key(admin.database, store, client.name):
+            await admin.record("keys.revoke", id=lost.id, of=lost.user)
+        key = await keys.issue_client_key(admin.database, store, client.name)
+        await admin.record("keys.create", id=key.id, of=key.user, groups=[])
         return True
 
-    records = Records(home.data)
-    has_new_key = administer(find_place(home.data, home.config), keying)
-    connecting.make_findable(home)
+    store = SetupStore(gateway_paths.data)
+    has_new_key = run_admin(find_storage(gateway_paths.data, gateway_paths.config), ensure_key)
+    connecting.register_home(gateway_paths)
     for change in changes:
-        if backup := connecting.carry_out(client, change, records):
-            say(printable(f"Kept a backup: {backup}"))
+        if backup := connecting.apply_change(client, change, store):
+            eprint(printable(f"Kept a backup: {backup}"))
     if changes or has_new_key:
-        say(f"Connected {client.title}. Restart it. To undo: `tidegate disconnect {client.name}`")
+        eprint(
+            f"Connected {client.title}. Restart it. To undo: `tidegate disconnect {client.name}`"
+        )
     else:
-        say(f"{client.title} is connected already.")
+        eprint(f"{client.title} is connected already.")

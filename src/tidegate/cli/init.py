@@ -4,53 +4,61 @@ import sys
 from typing import TYPE_CHECKING
 
 from tidegate.cli import importing, options
-from tidegate.cli.consent import Yes, agrees
-from tidegate.cli.terminal import say
+from tidegate.cli.consent import Yes, confirm
+from tidegate.cli.terminal import eprint
 from tidegate.config import ConfigError
 from tidegate.core.text import printable
 
 if TYPE_CHECKING:
-    from tidegate.clients.importing.merging import Merger
-    from tidegate.clients.survey import Survey
+    from tidegate.clients.importing.merging import ImportPlan
+    from tidegate.clients.survey import ClientFiles
 
 
 def init(
     yes: Yes = False, config_file: options.ConfigFile = None, data: options.Data = None
 ) -> None:
     """Import your clients' servers into tidegate.yaml, and offer to connect those clients."""
-    from tidegate.clients.files import turn_at
-    from tidegate.clients.importing.merging import Merger
-    from tidegate.clients.survey import survey_all
+    from tidegate.clients.files import lock_folder
+    from tidegate.clients.importing.merging import ImportPlan
+    from tidegate.clients.survey import read_all_client_files
 
-    home = importing.home_for(config_file, data)
-    with turn_at(home.data):
-        merger = Merger(home, surveys := survey_all())
-        titles = ", ".join(found.client.title for found in surveys)
-        say(f"Found {titles}." if titles else "Found no client's config.")
-        importing.show_import(merger, surveys)
-        if merger.added and not merger.is_fresh and not agrees("Add these servers?", yes):
+    gateway_paths = importing.resolve_home(config_file, data)
+    with lock_folder(gateway_paths.data):
+        import_plan = ImportPlan(gateway_paths, detected_clients := read_all_client_files())
+        titles = ", ".join(client_files.client.title for client_files in detected_clients)
+        eprint(f"Found {titles}." if titles else "Found no client's config.")
+        importing.show_import(import_plan, detected_clients)
+        if (
+            import_plan.added
+            and not import_plan.is_new_config
+            and not confirm("Add these servers?", yes)
+        ):
             return
-        importing.write_import(merger)
-        for found in surveys:
-            if found.files:
-                _offer(found, merger, yes)
-    if merger.has_servers:
-        say(printable(f"The config is {home.config}. `tidegate labels` shows each tool's labels."))
+        importing.write_import(import_plan)
+        for client_files in detected_clients:
+            if client_files.files:
+                _offer_to_connect(client_files, import_plan, yes)
+    if import_plan.has_servers:
+        eprint(
+            printable(
+                f"The config is {gateway_paths.config}. `tidegate labels` shows each tool's labels."
+            )
+        )
     else:
-        say(printable(f"Add servers to {home.config}."))
+        eprint(printable(f"Add servers to {gateway_paths.config}."))
 
 
-def _offer(found: "Survey", merger: "Merger", yes: bool) -> None:
-    from tidegate.clients.connecting import plan
+def _offer_to_connect(client_files: "ClientFiles", import_plan: "ImportPlan", yes: bool) -> None:
+    from tidegate.clients.connecting import plan_connect
 
-    client = found.client
+    client = client_files.client
     try:
-        changes = plan(found, merger)
+        changes = plan_connect(client_files, import_plan)
         if changes and not (yes or sys.stdin.isatty()):
-            say(f"To connect {client.title}, run `tidegate connect {client.name} --yes`.")
+            eprint(f"To connect {client.title}, run `tidegate connect {client.name} --yes`.")
             return
         importing.show_changes(client, changes)
-        if not changes or agrees(f"Connect {client.title}?", yes):
-            importing.make_changes(client, changes, merger.home)
+        if not changes or confirm(f"Connect {client.title}?", yes):
+            importing.apply_changes(client, changes, import_plan.gateway_paths)
     except ConfigError as error:
-        say(f"warning: {client.title} is not connected. {error}")
+        eprint(f"warning: {client.title} is not connected. {error}")

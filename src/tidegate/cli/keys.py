@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from tidegate.cli import lifetime, options
-from tidegate.cli.administering import Desk, administer, running_gateways
-from tidegate.cli.terminal import say, show, show_json, show_table
+from tidegate.cli.administering import AdminContext, run_admin, running_gateway_statuses
+from tidegate.cli.terminal import eprint, show, show_json, show_table
 from tidegate.core.errors import UserError
 from tidegate.core.principal import OWNER
-from tidegate.core.text import counted
+from tidegate.core.text import pluralize
 
 if TYPE_CHECKING:
     from tidegate.store.keys import KeyRecord
@@ -42,21 +42,21 @@ def create(
         raise UserError("Name the user once: as USER, or with --user.")
     owner = next((given for given in (user, user_argument) if given is not None), OWNER)
 
-    async def creating(desk: Desk) -> tuple["KeyRecord", str]:
-        async with desk.database.read() as connection:
-            await (directory := Directory()).read(connection, -1)
-        if directory.has_left(owner):
-            say(f"warning: the directory has deactivated or removed {owner}.")
-        key, secret = await create_key(desk.database, owner, groups or (), name)
-        await desk.record("keys.create", id=key.id, of=key.user, groups=sorted(key.groups))
+    async def make_key(admin: AdminContext) -> tuple["KeyRecord", str]:
+        async with admin.database.read() as connection:
+            await (directory := Directory()).load_changes(connection, -1)
+        if directory.is_deactivated(owner):
+            eprint(f"warning: the directory has deactivated or removed {owner}.")
+        key, secret = await create_key(admin.database, owner, groups or (), name)
+        await admin.record("keys.create", id=key.id, of=key.user, groups=sorted(key.groups))
         return key, secret
 
-    key, secret = administer(options.place(config_file, data), creating)
+    key, secret = run_admin(options.storage(config_file, data), make_key)
     if as_json:
-        show_json(_described(key) | {"key": secret})
+        show_json(_key_json(key) | {"key": secret})
     else:
         show(secret)
-    say(f"Made {key.id} for {key.user}. Send it as `Authorization: Bearer KEY`.")
+    eprint(f"Made {key.id} for {key.user}. Send it as `Authorization: Bearer KEY`.")
 
 
 @app.command("list")
@@ -66,11 +66,11 @@ def list_(
     """List the stored keys. Those under auth.keys are in the config."""
     from tidegate.identity.keys import list_keys
 
-    keys = administer(options.place(config_file, data), lambda desk: list_keys(desk.database))
+    keys = run_admin(options.storage(config_file, data), lambda admin: list_keys(admin.database))
     if as_json:
-        show_json([_described(key) for key in keys])
+        show_json([_key_json(key) for key in keys])
     else:
-        show_table([("ID", "USER", "NAME", "GROUPS", "CREATED", "STATE"), *map(_row, keys)])
+        show_table([("ID", "USER", "NAME", "GROUPS", "CREATED", "STATE"), *map(_table_row, keys)])
 
 
 @app.command()
@@ -82,13 +82,13 @@ def revoke(
     """Revoke a key. A running gateway ends its calls and streams within a second."""
     from tidegate.identity.keys import revoke_key
 
-    async def revoking(desk: Desk) -> "KeyRecord":
-        revoked = await revoke_key(desk.database, key)
-        await desk.record("keys.revoke", id=revoked.id, of=revoked.user)
+    async def revoke_and_record(admin: AdminContext) -> "KeyRecord":
+        revoked = await revoke_key(admin.database, key)
+        await admin.record("keys.revoke", id=revoked.id, of=revoked.user)
         return revoked
 
-    revoked = administer(options.place(config_file, data), revoking)
-    say(f"Revoked {revoked.id} of {revoked.user}.")
+    revoked = run_admin(options.storage(config_file, data), revoke_and_record)
+    eprint(f"Revoked {revoked.id} of {revoked.user}.")
 
 
 @app.command()
@@ -98,32 +98,37 @@ def rotate(
     data: options.Data = None,
 ) -> None:
     """Replace the key that signs access tokens, and the one that encrypts people's accounts."""
-    from tidegate.audit.checkpoints import Signer, read_head
-    from tidegate.identity.passes import SIGNING, TOKEN_SECONDS
+    from tidegate.audit.checkpoints import CheckpointSigner, read_head
+    from tidegate.identity.passes import ACCESS_TOKEN_TTL_SECONDS, SIGNING_KEY_PURPOSE
     from tidegate.identity.vault import Vault
     from tidegate.store.wrapped_keys import WrappedKeys
 
-    async def rotating(desk: Desk) -> int:
-        async with desk.database.write() as connection:
-            entries = await Vault(desk.database, desk.secret).rotate(connection)
-            await WrappedKeys(desk.secret, SIGNING).rotate(connection, 0 if now else TOKEN_SECONDS)
-        await desk.record("keys.rotate", at_once=now, entries=entries)
-        if former := desk.secret.former:
-            say(f"To verify the audit's earlier records, keep: --key {Signer(former).public_key}")
-            if head and head.key not in Signer(desk.secret).trusted_keys:
-                say(
+    async def rotate_keys(admin: AdminContext) -> int:
+        async with admin.database.write() as connection:
+            entries = await Vault(admin.database, admin.secret).rotate(connection)
+            await WrappedKeys(admin.secret, SIGNING_KEY_PURPOSE).rotate(
+                connection, 0 if now else ACCESS_TOKEN_TTL_SECONDS
+            )
+        await admin.record("keys.rotate", at_once=now, entries=entries)
+        if former := admin.secret.previous:
+            eprint(
+                "To verify the audit's earlier records, keep: --key "
+                f"{CheckpointSigner(former).public_key}"
+            )
+            if head and head.key not in CheckpointSigner(admin.secret).trusted_keys:
+                eprint(
                     "warning: TIDEGATE_OLD_SECRET did not sign the audit's latest records, so that "
                     "key will not verify them. Run this again with the right one."
                 )
         return entries
 
-    lifetime.run(running_gateways(place := options.place(config_file, data)))
-    head = None if place.postgres else read_head(place.folder)
-    entries = administer(place, rotating, changes_secret=True)
-    say(f"Made new keys, and encrypted {counted(entries, 'credential')} again.")
+    lifetime.run_async(running_gateway_statuses(storage := options.storage(config_file, data)))
+    head = None if storage.postgres else read_head(storage.folder)
+    entries = run_admin(storage, rotate_keys, changes_secret=True)
+    eprint(f"Made new keys, and encrypted {pluralize(entries, 'credential')} again.")
 
 
-def _described(key: "KeyRecord") -> dict[str, object]:
+def _key_json(key: "KeyRecord") -> dict[str, object]:
     return {
         "id": key.id,
         "user": key.user,
@@ -134,6 +139,6 @@ def _described(key: "KeyRecord") -> dict[str, object]:
     }
 
 
-def _row(key: "KeyRecord") -> tuple[str, ...]:
+def _table_row(key: "KeyRecord") -> tuple[str, ...]:
     created, state = f"{key.created_at:%Y-%m-%d %H:%M}", "revoked" if key.revoked_at else "active"
     return key.id, key.user, key.name or "", ",".join(sorted(key.groups)), created, state

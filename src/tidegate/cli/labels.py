@@ -10,32 +10,37 @@ from typer.core import TyperGroup
 
 from tidegate.catalog import naming
 from tidegate.cli import lifetime, options
-from tidegate.cli.administering import Desk, administer
-from tidegate.cli.operating import administrator
-from tidegate.cli.terminal import say, show_json, show_table
-from tidegate.cli.tool_lookup import did_you_mean, list_servers, possible_servers, resolve
+from tidegate.cli.administering import AdminContext, run_admin
+from tidegate.cli.operating import os_user
+from tidegate.cli.terminal import eprint, show_json, show_table
+from tidegate.cli.tool_lookup import (
+    candidate_servers,
+    did_you_mean,
+    list_server_tools,
+    resolve_tool,
+)
 from tidegate.config import Config, data_directory, find_config, load_config
-from tidegate.config.place import Place
+from tidegate.config.place import StorageLocation
 from tidegate.core.errors import UserError
-from tidegate.core.labels import OUTWARD, Effect, Source
-from tidegate.core.text import counted, printable, redacted, shortened
-from tidegate.endpoint.control import command_all
+from tidegate.core.labels import OUTWARD_EFFECTS, Effect, LabelSource
+from tidegate.core.text import pluralize, printable, redact, shorten
+from tidegate.endpoint.control import broadcast_command
 from tidegate.wire.codec import Object
 
 if TYPE_CHECKING:
-    from tidegate.catalog.shelf import Item
+    from tidegate.catalog.shelf import CatalogEntry
     from tidegate.clients.editing.labels import LabelEdit
 
 _LIST = "list"
-_WAIT = 30
-_SUFFIXES = ".json", ".jsonc", ".toml", ".yaml", ".yml"
+_DEFAULT_TIMEOUT = 30
+_CONFIG_SUFFIXES = ".json", ".jsonc", ".toml", ".yaml", ".yml"
 
 Timeout = Annotated[
     int, typer.Option(min=1, max=3600, metavar="SECONDS", help="The wait for a silent server.")
 ]
 
 
-class _ListsByDefault(TyperGroup):
+class _DefaultToListGroup(TyperGroup):
     """Reads `labels SERVER` as `labels list SERVER`, and takes options before `set` too."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
@@ -50,7 +55,7 @@ class _ListsByDefault(TyperGroup):
 
 
 app = typer.Typer(
-    cls=_ListsByDefault,
+    cls=_DefaultToListGroup,
     help="Show each tool's labels, or correct one. `labels [SERVER] [--json]` lists them.",
 )
 
@@ -59,30 +64,30 @@ app = typer.Typer(
 def list_labels(
     server: Annotated[str | None, typer.Argument(help="Only this server's tools.")] = None,
     as_json: options.Json = False,
-    timeout: Timeout = _WAIT,
+    timeout: Timeout = _DEFAULT_TIMEOUT,
     config_file: options.ConfigFile = None,
     data: options.Data = None,
 ) -> None:
     """Show each tool's labels, where they came from and why. Exits with 1 if a server fails."""
     # Other commands take the config in this place, as in `tidegate tools mcp.json`.
-    if server and not config_file and server.endswith(_SUFFIXES) and Path(server).is_file():
+    if server and not config_file and server.endswith(_CONFIG_SUFFIXES) and Path(server).is_file():
         config_file, server = Path(server), None
     config, folder = _config_and_folder(config_file, data)
     names = [*config.servers, *config.unusable]
     if server is not None and server not in names:
         advice = did_you_mean(server, names)
         raise UserError(printable(f"The config has no server `{server}`.{advice}"))
-    found = list_servers(config, folder, names if server is None else [server], timeout)
-    rows = [row for rows in found.rows.values() for row in rows]
+    listed = list_server_tools(config, folder, names if server is None else [server], timeout)
+    rows = [row for rows in listed.rows.values() for row in rows]
     if as_json:
         show_json(rows)
     elif rows:
-        _show(rows, _set_command(config_file, data))
-    elif not found.problems:
-        say("No tools.")
-    for name, problem in found.problems.items():
-        say(printable(f"error: {name} could not be listed: {problem}"), level="error")
-    raise typer.Exit(1 if found.problems else 0)
+        _show_labels(rows, _set_command_hint(config_file, data))
+    elif not listed.problems:
+        eprint("No tools.")
+    for name, problem in listed.problems.items():
+        eprint(printable(f"error: {name} could not be listed: {problem}"), level="error")
+    raise typer.Exit(1 if listed.problems else 0)
 
 
 @app.command("set")
@@ -95,40 +100,47 @@ def set_labels(
         list[str] | None,
         typer.Option(metavar="ARG", help="An argument that says to whom. Repeat it for each."),
     ] = None,
-    timeout: Timeout = _WAIT,
+    timeout: Timeout = _DEFAULT_TIMEOUT,
     config_file: options.ConfigFile = None,
     data: options.Data = None,
 ) -> None:
     """Correct or confirm a tool's label in the config. A running gateway takes it up."""
     from tidegate.clients.editing.labels import LabelEdit
-    from tidegate.clients.files import turn_at
+    from tidegate.clients.files import lock_folder
 
     config, folder = _config_and_folder(config_file, data)
     assert config.path
-    place = Place(folder, config.database)
-    found = list_servers(config, folder, possible_servers(config, name), timeout)
-    server, tool = resolve(config, place, found, name)
+    storage = StorageLocation(folder, config.database)
+    listed = list_server_tools(config, folder, candidate_servers(config, name), timeout)
+    server, tool = resolve_tool(config, storage, listed, name)
     subject = printable(f"{server}{naming.SEPARATOR}{tool}")
-    given = _checked_destinations(config, found.tools.get((server, tool)), destination or [])
-    if given and effect not in (*OUTWARD, Effect.ADD):
+    destinations = _parse_destinations(config, listed.tools.get((server, tool)), destination or [])
+    if destinations and effect not in (*OUTWARD_EFFECTS, Effect.ADD):
         raise UserError(f"A `{effect}` has no destination. Use fetch, send, pay, grant or add.")
-    old = next((row for row in found.rows.get(server, ()) if row["tool"] == tool), None)
-    kept = _kept_destinations(config, server, tool, old)
+    old = next((row for row in listed.rows.get(server, ()) if row["tool"] == tool), None)
+    existing = _existing_destinations(config, server, tool, old)
     # A tool with an effect in the config gets nothing from inference, so confirming copies these.
-    if old and not (given or kept) and effect in OUTWARD and old["effect"] == effect:
-        given = old["destinations"]
-    labels: Object = {"effect": effect.value} | ({"destinations": given} if given else {})
-    with turn_at(folder):
+    if (
+        old
+        and not (destinations or existing)
+        and effect in OUTWARD_EFFECTS
+        and old["effect"] == effect
+    ):
+        destinations = old["destinations"]
+    labels: Object = {"effect": effect.value} | (
+        {"destinations": destinations} if destinations else {}
+    )
+    with lock_folder(folder):
         edit = LabelEdit(config.path, server, tool, labels)
-        if edit.is_needed:
-            _write(place, edit, tool=f"{server}{naming.SEPARATOR}{tool}", **labels)
-    if (server, tool) not in found.tools and (destination or not old):
-        why = found.problems.get(server, "it is not in the server's list here.")
+        if edit.has_changes:
+            _write_edit(storage, edit, tool=f"{server}{naming.SEPARATOR}{tool}", **labels)
+    if (server, tool) not in listed.tools and (destination or not old):
+        why = listed.problems.get(server, "it is not in the server's list here.")
         unchecked = "its destinations" if old else "this name"
-        say(printable(f"warning: {unchecked} could not be checked: {why}"), level="warning")
-    done = f"Saved in {config.path}" if edit.is_needed else f"{config.path} already says so"
-    say(printable(f"{subject} is {_meaning(effect, given or kept)}. {done}."))
-    _reload(config.path, folder)
+        eprint(printable(f"warning: {unchecked} could not be checked: {why}"), level="warning")
+    done = f"Saved in {config.path}" if edit.has_changes else f"{config.path} already says so"
+    eprint(printable(f"{subject} is {_describe_label(effect, destinations or existing)}. {done}."))
+    _reload_gateway(config.path, folder)
 
 
 def _config_and_folder(config_file: Path | None, data: Path | None) -> tuple[Config, Path]:
@@ -136,21 +148,21 @@ def _config_and_folder(config_file: Path | None, data: Path | None) -> tuple[Con
     path = config_file
     if not (config_file or os.environ.get("TIDEGATE_CONFIG")):
         data = options.data_folder(None, data)
-        running = lifetime.run(command_all(data, {"do": "status"}))
+        running = lifetime.run_async(broadcast_command(data, {"do": "status"}))
         if running and not running[0]["config"]:
             raise UserError("The running gateway has no config file. Name one with --config.")
         path = Path(running[0]["config"]) if running else None
-    config = load_config(find_config(path), is_patient=True)
+    config = load_config(find_config(path), defer_missing=True)
     return config, data_directory(data, config.path)
 
 
-def _show(rows: list[Object], command: str) -> None:
+def _show_labels(rows: list[Object], command: str) -> None:
     def cells(row: Object) -> tuple[str, ...]:
         is_overruled = row["counts_as"] != row["effect"]
         return (
-            shortened(row["name"], 80),
+            shorten(row["name"], 80),
             f"{row['effect']} (counts as {row['counts_as']})" if is_overruled else row["effect"],
-            shortened(", ".join(row["destinations"]), 60) or "-",
+            shorten(", ".join(row["destinations"]), 60) or "-",
             ", ".join(row["reads"]) or "-",
             "always" if row["approve"] else "-",
             row["source"] + ", doubtful" * row["doubtful"],
@@ -159,54 +171,56 @@ def _show(rows: list[Object], command: str) -> None:
 
     heading = "TOOL", "EFFECT", "DESTINATIONS", "READS", "APPROVE", "SOURCE", "WHY"
     show_table([heading, *map(cells, rows)])
-    if waiting := sum(row["counts_as"] != row["effect"] for row in rows):
+    if unconfirmed := sum(row["counts_as"] != row["effect"] for row in rows):
         rule = "In strict mode, an inferred label counts as `change` until you confirm it."
-        say(f"\n{rule} That holds back {counted(waiting, 'tool')}.")
-    say(f"\nTo correct or confirm one, run\n  {command}")
+        eprint(f"\n{rule} That holds back {pluralize(unconfirmed, 'tool')}.")
+    eprint(f"\nTo correct or confirm one, run\n  {command}")
 
 
-def _set_command(config_file: Path | None, data: Path | None) -> str:
+def _set_command_hint(config_file: Path | None, data: Path | None) -> str:
     given = {"--config": config_file, "--data": data}
     where = "".join(f" {key} {shlex.quote(str(one))}" for key, one in given.items() if one)
     return f"tidegate labels set SERVER__TOOL --effect EFFECT [--destination ARG]{where}"
 
 
-def _checked_destinations(config: Config, tool: "Item | None", given: list[str]) -> list[str]:
-    from tidegate.app.labels import destination_fault
+def _parse_destinations(
+    config: Config, tool: "CatalogEntry | None", values: list[str]
+) -> list[str]:
+    from tidegate.app.labels import destination_error
 
-    words = (word.strip() for one in given for word in one.split(","))
+    words = (word.strip() for one in values for word in one.split(","))
     paths = list(dict.fromkeys(word.replace("[]", "").replace("[*]", "") for word in words))
     for path in paths:
-        if tool and (fault := destination_fault(tool, path)):
-            raise UserError(printable(redacted(f"{tool.subject} {fault}", config.secrets())))
+        if tool and (error := destination_error(tool, path)):
+            raise UserError(printable(redact(f"{tool.subject} {error}", config.secrets())))
     return paths
 
 
-def _kept_destinations(config: Config, server: str, tool: str, old: Object | None) -> list[str]:
+def _existing_destinations(config: Config, server: str, tool: str, old: Object | None) -> list[str]:
     """Those from the config or the shipped labels, which a new effect leaves in force."""
     from tidegate.catalog.labels import Labeller
 
-    if old and old["source"] != Source.INFERRED:
+    if old and old["source"] != LabelSource.INFERRED:
         return list(old["destinations"])
     if (entry := config.servers.get(server)) is None:
         return []
-    return list(Labeller(entry).own(tool).over(entry.labels).destinations or ())
+    return list(Labeller(entry).configured_for(tool).with_defaults(entry.labels).destinations or ())
 
 
-def _write(place: Place, edit: "LabelEdit", **detail: Any) -> None:
-    async def writing(desk: Desk) -> None:
+def _write_edit(storage: StorageLocation, edit: "LabelEdit", **detail: Any) -> None:
+    async def record_and_write(admin: AdminContext) -> None:
         # First, so that no label changes without a record.
-        await desk.record("labels.set", **detail)
+        await admin.record("labels.set", **detail)
         try:
             edit.write()
         except UserError:
-            await desk.record("labels.set", outcome="failed", **detail)
+            await admin.record("labels.set", outcome="failed", **detail)
             raise
 
-    administer(place, writing)
+    run_admin(storage, record_and_write)
 
 
-def _meaning(effect: Effect, destinations: list[str]) -> str:
+def _describe_label(effect: Effect, destinations: list[str]) -> str:
     tainted = "once untrusted text was read"
     if effect is Effect.READ:
         return "a `read`: it passes whatever was read, with any arguments"
@@ -220,16 +234,16 @@ def _meaning(effect: Effect, destinations: list[str]) -> str:
     return f"a `{effect}` with no --destination: every call is held {tainted}"
 
 
-def _reload(path: Path, folder: Path) -> None:
-    running = lifetime.run(command_all(folder, {"do": "status"}))
+def _reload_gateway(path: Path, folder: Path) -> None:
+    running = lifetime.run_async(broadcast_command(folder, {"do": "status"}))
     served = {os.path.realpath(one["config"]) for one in running if one["config"]}
     if os.path.realpath(path) not in served:
-        say("No gateway runs on this config and data folder. It applies from the next start.")
+        eprint("No gateway runs on this config and data folder. It applies from the next start.")
         return
-    for answer in lifetime.run(command_all(folder, {"do": "reload", "user": administrator()})):
-        if "error" in answer:
+    for reply in lifetime.run_async(broadcast_command(folder, {"do": "reload", "user": os_user()})):
+        if "error" in reply:
             raise UserError(
-                f"The running gateway has not taken it up: {answer['error']} "
+                f"The running gateway has not taken it up: {reply['error']} "
                 "Mend that, then run `tidegate reload`."
             )
-    say("The running gateway has taken it up.")
+    eprint("The running gateway has taken it up.")

@@ -12,11 +12,13 @@ import uvloop
 
 T = TypeVar("T")
 
-_MOST_OPEN_FILES = 65_536
+_MAX_OPEN_FILES = 65_536
 _SIGNALS = signal.SIGINT, signal.SIGTERM
 
 
-def run(work: Coroutine[Any, Any, T], *, is_service: bool = False, is_patient: bool = False) -> T:
+def run_async(
+    coro: Coroutine[Any, Any, T], *, is_service: bool = False, ignore_second_signal: bool = False
+) -> T:
     """A signal is how a service is meant to end. Any other command reports it in its status.
 
     A second one cuts the tidying short, unless it `is_patient`.
@@ -24,7 +26,7 @@ def run(work: Coroutine[Any, Any, T], *, is_service: bool = False, is_patient: b
     _raise_file_limit()
     handlers = {number: signal.getsignal(number) for number in _SIGNALS}
     try:
-        return uvloop.run(_until_signalled(work, is_service, is_patient))
+        return uvloop.run(_run_until_signal(coro, is_service, ignore_second_signal))
     finally:
         # uvloop leaves its own in place, which would swallow Ctrl-C at a later prompt.
         if not is_service:
@@ -32,12 +34,14 @@ def run(work: Coroutine[Any, Any, T], *, is_service: bool = False, is_patient: b
                 signal.signal(number, handler)
 
 
-async def _until_signalled(work: Coroutine[Any, Any, T], is_service: bool, is_patient: bool) -> T:
-    task = asyncio.create_task(work)
+async def _run_until_signal(
+    coro: Coroutine[Any, Any, T], is_service: bool, ignore_second_signal: bool
+) -> T:
+    task = asyncio.create_task(coro)
     received: list[int] = []
 
     def stop(number: int) -> None:
-        if not (received and is_patient):
+        if not (received and ignore_second_signal):
             task.cancel()
         received.append(number)
 
@@ -51,6 +55,6 @@ async def _until_signalled(work: Coroutine[Any, Any, T], is_service: bool, is_pa
 def _raise_file_limit() -> None:
     """Each stream and each pipe is an open file, and the usual soft limit is 256 or 1,024."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    wanted = _MOST_OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, _MOST_OPEN_FILES)
+    limit = _MAX_OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, _MAX_OPEN_FILES)
     with suppress(ValueError):
-        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, limit), hard))

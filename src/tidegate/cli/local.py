@@ -13,25 +13,27 @@ from tidegate.core.verdict import UNKNOWN_KEY
 from tidegate.wire.codec import Object, value_at
 from tidegate.wire.jsonrpc import INTERNAL_ERROR, RpcError
 
-Request = Callable[[str, Object], Awaitable[Object]]
+SendRequest = Callable[[str, Object], Awaitable[Object]]
 """From a method and its params to the result."""
 
 
 @asynccontextmanager
-async def local_gateway(config: Config, data: Path | None) -> AsyncIterator[Request]:
+async def local_gateway(config: Config, data: Path | None) -> AsyncIterator[SendRequest]:
     """A protocol error ends the block as a `UserError`."""
-    from tidegate.app.gateway import PLAIN_CLIENT, open_gateway
-    from tidegate.pipeline.rounds import converse
+    from tidegate.app.gateway import DEFAULT_CLIENT, open_gateway
+    from tidegate.pipeline.rounds import drive_to_completion
 
     async def request(method: str, params: Object) -> Object:
-        call = Call(Caller(LOCAL, PLAIN_CLIENT), method, params)
-        return await converse(pipeline, call, await pipeline.handle(call), _refuse)
+        call = Call(Caller(LOCAL, DEFAULT_CLIENT), method, params)
+        return await drive_to_completion(
+            pipeline, call, await pipeline.handle(call), _refuse_question
+        )
 
     folder = data_directory(data, config.path)
-    async with open_gateway(config, folder, progress.report_trouble) as gateway:
+    async with open_gateway(config, folder, progress.report_problems) as gateway:
         pipeline = gateway.pipeline
-        await progress.start_and_wait(pipeline.fleet)
-        states = {server.health().state for server in pipeline.fleet.servers.values()}
+        await progress.start_and_wait(pipeline.upstreams)
+        states = {server.health().state for server in pipeline.upstreams.servers.values()}
         if states == {"failed"}:
             raise UserError("No server could be started. Mend what is named above.")
         try:
@@ -42,10 +44,10 @@ async def local_gateway(config: Config, data: Path | None) -> AsyncIterator[Requ
             raise UserError(error.message + advice) from None
 
 
-async def ask(config: Config, data: Path | None, method: str, params: Object) -> Object:
+async def request_once(config: Config, data: Path | None, method: str, params: Object) -> Object:
     async with local_gateway(config, data) as request:
         return await request(method, params)
 
 
-async def _refuse(question: Object) -> Object:
+async def _refuse_question(question: Object) -> Object:
     raise RpcError(INTERNAL_ERROR, "The command line answers no questions.")

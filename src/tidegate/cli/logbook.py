@@ -7,14 +7,14 @@ from logging.handlers import RotatingFileHandler
 from pathlib import Path
 
 from tidegate.core.clock import timestamp
-from tidegate.core.text import redacted
+from tidegate.core.text import redact
 
 FILE_NAME = "gateway.log"
 
-events = logging.getLogger("tidegate.events")
+event_log = logging.getLogger("tidegate.events")
 """For what the terminal is told in other words."""
 
-events.setLevel(logging.CRITICAL)  # Until there is a log to keep them in.
+event_log.setLevel(logging.CRITICAL)  # Until there is a log to keep them in.
 
 _MAX_BYTES = 5_000_000
 _secrets: set[str] = set()
@@ -23,24 +23,24 @@ _secrets: set[str] = set()
 class JsonFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         line = {"time": timestamp(record.created), "level": record.levelname.lower()}
-        line |= {"message": hidden(record.getMessage())} | getattr(record, "fields", {})
+        line |= {"message": redact_secrets(record.getMessage())} | getattr(record, "fields", {})
         if record.exc_info:
-            line["exception"] = hidden(self.formatException(record.exc_info))
+            line["exception"] = redact_secrets(self.formatException(record.exc_info))
         return json.dumps(line | {"pid": record.process})
 
 
-def hide(secrets: Iterable[str]) -> None:
+def register_secrets(secrets: Iterable[str]) -> None:
     _secrets.update(secrets)
 
 
-def hidden(text: str) -> str:
-    return redacted(text, _secrets)
+def redact_secrets(text: str) -> str:
+    return redact(text, _secrets)
 
 
-def keep_in(data: Path) -> None:
+def start_file_log(data: Path) -> None:
     (data / FILE_NAME).touch(mode=0o600)
     handler = RotatingFileHandler(data / FILE_NAME, maxBytes=_MAX_BYTES, backupCount=1, delay=True)
     handler.setFormatter(JsonFormatter())
     logging.getLogger().addHandler(handler)
-    events.setLevel(logging.INFO)
+    event_log.setLevel(logging.INFO)
     logging.raiseExceptions = False  # A full disk is reported by the audit, once.

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from tidegate.cli import lifetime, options
-from tidegate.cli.administering import running_gateways
-from tidegate.cli.operating import administrator
-from tidegate.cli.terminal import say, show
+from tidegate.cli.administering import running_gateway_statuses
+from tidegate.cli.operating import os_user
+from tidegate.cli.terminal import eprint, show
 from tidegate.config import Config, data_directory
-from tidegate.config.place import Place
+from tidegate.config.place import StorageLocation
 from tidegate.core import names
 from tidegate.core.errors import UserError
 from tidegate.core.principal import OWNER, person_of
@@ -42,93 +42,101 @@ def login(
     """Print a one-time link that signs a browser in, or connects an account at a server."""
     check_names(user, groups)
     if server is None:
-        place, config = options.place(config_file, data), Config({})
+        storage, config = options.storage(config_file, data), Config({})
     else:
-        config = _only(options.read_usable_config(None, config_file), server)
-        place = Place(data_directory(data, config.path), config.database)
-    lifetime.run(hand_out_link(config, place, user, groups or [], browser, server=server))
+        config = _with_only_server(options.read_usable_config(None, config_file), server)
+        storage = StorageLocation(data_directory(data, config.path), config.database)
+    lifetime.run_async(
+        issue_login_link(config, storage, user, groups or [], browser, server=server)
+    )
 
 
 def check_names(user: str, groups: list[str] | None) -> None:
-    if not all(map(names.is_well_formed, [user, *(groups or ())])):
-        raise UserError(f"A user or group must be 1 to {names.LONGEST} printable characters.")
+    if not all(map(names.is_valid_name, [user, *(groups or ())])):
+        raise UserError(
+            f"A user or group must be 1 to {names.MAX_NAME_LENGTH} printable characters."
+        )
 
 
-async def hand_out_link(
+async def issue_login_link(
     config: Config,
-    place: Place,
+    storage: StorageLocation,
     user: str,
     groups: list[str],
-    opens: bool,
+    open_browser: bool,
     *,
     server: str | None = None,
-    then: str | None = None,
+    next_path: str | None = None,
 ) -> None:
     """It leads to the page `then`, or to connecting an account at `server`."""
     from tidegate.app.gateway import open_gateway
     from tidegate.audit.trail import admin_entry
-    from tidegate.identity.links import LINK_SECONDS, sign_in_link
+    from tidegate.identity.links import LINK_TTL_SECONDS, create_login_link
     from tidegate.store.database import open_database
-    from tidegate.store.tickets import Tickets
+    from tidegate.store.tickets import OneTimeTokens
 
-    running = [one["public_url"] for one in await running_gateways(place) if one["url"]]
-    if place.postgres and not running:
-        async with open_database(place) as database:
-            running = list(filter(None, await database.bell.gateways()))
+    running = [one["public_url"] for one in await running_gateway_statuses(storage) if one["url"]]
+    if storage.postgres and not running:
+        async with open_database(storage) as database:
+            running = list(filter(None, await database.change_signal.other_gateways()))
     if not running and server is None:
-        what = place.postgres.url if place.postgres else f"the data folder {place.folder}"
+        what = storage.postgres.url if storage.postgres else f"the data folder {storage.folder}"
         raise UserError(
             f"No gateway is serving HTTP with {what}. "
             "Start one with `tidegate serve`, or name its config with --config."
         )
-    own = replace(config, public_url=None, database=place.postgres)
+    local_config = replace(config, public_url=None, database=storage.postgres)
     async with (
-        open_gateway(own, place.folder, lambda health: None) as gateway,
+        open_gateway(local_config, storage.folder, lambda health: None) as gateway,
         AsyncExitStack() as stack,
     ):
-        if gateway.pipeline.directory.has_left(user):
+        if gateway.pipeline.directory.is_deactivated(user):
             raise UserError(f"The directory has deactivated or removed {user}.")
-        book, person = gateway.pipeline.fleet.book, person_of(user)
-        base = book.base_url = running[0] if running else await _serve_meanwhile(gateway, stack)
+        account_index, person = gateway.pipeline.upstreams.account_index, person_of(user)
+        base = account_index.base_url = (
+            running[0] if running else await _serve_temporarily(gateway, stack)
+        )
         if server:
-            then = (book.link_for(person, server) or "").removeprefix(base)
-        await gateway.keeper.trail.write(
-            admin_entry("login", administrator(), of=user, groups=groups)
+            next_path = (account_index.link_for(person, server) or "").removeprefix(base)
+        await gateway.audit_maintenance.audit_writer.write(
+            admin_entry("login", os_user(), of=user, groups=groups)
         )
-        link = await sign_in_link(
-            Tickets(gateway.database, gateway.secret), base, user, groups, then
+        link = await create_login_link(
+            OneTimeTokens(gateway.database, gateway.secret), base, user, groups, next_path
         )
-        say(f"Open this within {LINK_SECONDS // 60} minutes. It signs one browser in as {user}.")
+        eprint(
+            f"Open this within {LINK_TTL_SECONDS // 60} minutes. It signs one browser in as {user}."
+        )
         show(link)
-        if opens and sys.stdout.isatty():
+        if open_browser and sys.stdout.isatty():
             webbrowser.open(link)
-        if server and (tenants := gateway.pipeline.fleet.servers[server].tenants):
-            before = book.version_of(drawer := tenants.drawer_of(person))
-            await book.await_change(drawer, before, LINK_SECONDS)
-            if book.version_of(drawer) == before:
+        if server and (per_user := gateway.pipeline.upstreams.servers[server].per_user):
+            before = account_index.version_of(account_key := per_user.account_key_for(person))
+            await account_index.wait_for_change(account_key, before, LINK_TTL_SECONDS)
+            if account_index.version_of(account_key) == before:
                 raise UserError("The account was not connected in time. Run this again.")
-            say(f"Connected {server} for {user}.")
+            eprint(f"Connected {server} for {user}.")
 
 
-async def _serve_meanwhile(gateway: "Gateway", stack: AsyncExitStack) -> str:
+async def _serve_temporarily(gateway: "Gateway", stack: AsyncExitStack) -> str:
     """On the usual port if that is free, as a registered redirect URI may name it."""
-    from tidegate.app.serving import serving
+    from tidegate.app.serving import serve_http
     from tidegate.endpoint.http.listener import bind
 
     try:
         sock = bind(options.DEFAULT_HOST, options.DEFAULT_PORT)
     except UserError:
         sock = bind(options.DEFAULT_HOST, 0)
-    listening = serving(
-        gateway, stack.enter_context(sock), options.DEFAULT_HOST, asks_for_keys=True
+    listening = serve_http(
+        gateway, stack.enter_context(sock), options.DEFAULT_HOST, requires_auth=True
     )
-    return (await stack.enter_async_context(listening)).app.site.url
+    return (await stack.enter_async_context(listening)).app.public_url.base
 
 
-def _only(config: Config, name: str) -> Config:
+def _with_only_server(config: Config, name: str) -> Config:
     if (server := config.servers.get(name)) is None:
         raise UserError(f"The config has no such server. It has: {', '.join(config.servers)}.")
-    if server.account is None or not server.account.is_connected_by_hand:
+    if server.account is None or not server.account.needs_user_connection:
         raise UserError(
             "That server takes no account from here: it is a command, or the config or the "
             "company's sign-in gives its credential."

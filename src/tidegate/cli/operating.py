@@ -12,33 +12,33 @@ from typing import TYPE_CHECKING
 
 from tidegate import __version__
 from tidegate.cli import logbook
-from tidegate.cli.logbook import events
-from tidegate.cli.terminal import say
+from tidegate.cli.logbook import event_log
+from tidegate.cli.terminal import eprint
 from tidegate.config import Config
-from tidegate.config.place import Place, leave_signpost
+from tidegate.config.place import StorageLocation, write_pointer_file
 from tidegate.core.clock import timestamp
 from tidegate.core.errors import UserError
-from tidegate.endpoint.control import controlled
+from tidegate.endpoint.control import serve_control_socket
 from tidegate.wire.codec import Object
 
 if TYPE_CHECKING:
     from tidegate.app.gateway import Gateway
 
-_WATCH_EVERY = 0.3
+_WATCH_INTERVAL = 0.3
 
 
-def administrator() -> str:
+def os_user() -> str:
     """Who acts from a terminal, as the audit names them."""
     with suppress(KeyError, OSError):
         return f"os:{getpass.getuser()}"
     return f"os:{os.getuid()}"
 
 
-class Operator:
+class ControlServer:
     def __init__(
         self,
         gateway: "Gateway",
-        read: Callable[[], Config],
+        read_config: Callable[[], Config],
         url: str | None,
         socket: str | None = None,
         *,
@@ -49,91 +49,89 @@ class Operator:
         self._socket = socket
         self._is_on_demand = is_on_demand
         self._gateway = gateway
-        self._read = read
+        self._read_config = read_config
         self._url = url
         self._started_at = timestamp()
 
     @asynccontextmanager
-    async def on_duty(self, data: Path, *, watches: bool) -> AsyncIterator[None]:
+    async def run(self, data: Path, *, watch: bool) -> AsyncIterator[None]:
         from tidegate.audit.trail import admin_entry
 
         gateway, config = self._gateway, self._gateway.pipeline.snapshot.config
-        logbook.hide(config.secrets())
-        logbook.keep_in(data)
-        leave_signpost(Place(data, config.database), config.path)
-        events.info("Started.", extra={"fields": {"url": self._url, "version": __version__}})
-        started = admin_entry("start", administrator(), version=__version__, config=config.digest)
-        await gateway.keeper.trail.write(started)
-        gateway.read_again = self._reload
+        logbook.register_secrets(config.secrets())
+        logbook.start_file_log(data)
+        write_pointer_file(StorageLocation(data, config.database), config.path)
+        event_log.info("Started.", extra={"fields": {"url": self._url, "version": __version__}})
+        started = admin_entry("start", os_user(), version=__version__, config=config.digest)
+        await gateway.audit_maintenance.audit_writer.write(started)
+        gateway.reload_config = self._reload
         loop = asyncio.get_running_loop()
-        loop.add_signal_handler(
-            signal.SIGHUP, lambda: gateway.background.spawn(self._reload_unasked())
-        )
-        if watches and config.path:
+        loop.add_signal_handler(signal.SIGHUP, lambda: gateway.background.spawn(self._try_reload()))
+        if watch and config.path:
             gateway.background.spawn(self._watch(config.path))
         try:
-            async with controlled(data, self._obey):
+            async with serve_control_socket(data, self._handle):
                 yield
         finally:
-            events.info("Stopped.")
-            gateway.keeper.trail.note(admin_entry("stop", administrator()))
+            event_log.info("Stopped.")
+            gateway.audit_maintenance.audit_writer.write_later(admin_entry("stop", os_user()))
 
-    async def _obey(self, command: Object) -> Object:
-        from tidegate.app.status import status_of
+    async def _handle(self, command: Object) -> Object:
+        from tidegate.app.status import gateway_status
 
-        answer: Object = {"pid": os.getpid(), "url": self._url}
+        reply: Object = {"pid": os.getpid(), "url": self._url}
         if command["do"] == "reload":
-            return answer | await self._reload(command["user"])
+            return reply | await self._reload(command["user"])
         if command["do"] == "locate":
-            return answer | {"socket": self._socket}
+            return reply | {"socket": self._socket}
         if command["do"] == "supply":
-            await self._take_variables(command["variables"])
-            return answer
+            await self._add_env_vars(command["variables"])
+            return reply
         if command["do"] == "release" and not self._is_on_demand:
-            return answer
+            return reply
         if command["do"] in ("stop", "release"):
             self._stop()
-            return answer
-        return status_of(self._gateway, self._url, self._started_at)
+            return reply
+        return gateway_status(self._gateway, self._url, self._started_at)
 
     async def _reload(self, user: str | None) -> Object:
         try:
-            changes = await self._gateway.reload(self._read, user)
+            changes = await self._gateway.reload(self._read_config, user)
         except UserError as error:
-            say(f"The reload failed, and changed nothing. {error}", is_logged=True)
-            events.error("The reload failed, and changed nothing. %s", error)
+            eprint(f"The reload failed, and changed nothing. {error}", is_logged=True)
+            event_log.error("The reload failed, and changed nothing. %s", error)
             raise
-        logbook.hide(self._gateway.pipeline.snapshot.config.secrets())
-        say("Reloaded the config.", is_logged=True)
-        events.info("Reloaded the config.", extra={"fields": changes})
+        logbook.register_secrets(self._gateway.pipeline.snapshot.config.secrets())
+        eprint("Reloaded the config.", is_logged=True)
+        event_log.info("Reloaded the config.", extra={"fields": changes})
         return dict(changes)
 
-    async def _take_variables(self, offered: dict[str, str]) -> None:
+    async def _add_env_vars(self, variables: dict[str, str]) -> None:
         """A client may have what the one that started the gateway lacked."""
-        new = {name: value for name, value in offered.items() if not os.environ.get(name)}
+        new = {name: value for name, value in variables.items() if not os.environ.get(name)}
         if not (self._is_on_demand and new):
             return
         os.environ.update(new)
         # An agent can make its client connect again, which must not put an edit in force.
-        if self._read().digest == self._gateway.pipeline.snapshot.config.digest:
-            await self._reload_unasked()
+        if self._read_config().digest == self._gateway.pipeline.snapshot.config.digest:
+            await self._try_reload()
 
-    async def _reload_unasked(self) -> None:
+    async def _try_reload(self) -> None:
         with suppress(UserError):
             await self._reload(None)
 
     async def _watch(self, path: Path) -> None:
-        loaded = previous = _version_of(path)
+        loaded = previous = _file_version(path)
         while True:
-            await asyncio.sleep(_WATCH_EVERY)
+            await asyncio.sleep(_WATCH_INTERVAL)
             # Only once it has stood still: half of a file can be a valid config with no rules.
-            if (version := _version_of(path)) == previous != loaded:
+            if (version := _file_version(path)) == previous != loaded:
                 loaded = version
-                await self._reload_unasked()
+                await self._try_reload()
             previous = version
 
 
-def _version_of(path: Path) -> tuple[int, int, int] | None:
+def _file_version(path: Path) -> tuple[int, int, int] | None:
     with suppress(OSError):
         status = path.stat()
         return status.st_ino, status.st_mtime_ns, status.st_size

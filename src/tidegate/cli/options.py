@@ -8,10 +8,10 @@ from typing import Annotated, Literal
 
 import typer
 
-from tidegate.cli.terminal import say
+from tidegate.cli.terminal import eprint
 from tidegate.config import Config, data_directory, find_config, load_config
-from tidegate.config.locations import usual_data_directories
-from tidegate.config.place import Place, find_place
+from tidegate.config.locations import default_data_directories
+from tidegate.config.place import StorageLocation, find_storage
 from tidegate.core.errors import UserError
 from tidegate.core.hosts import GATEWAY_PORT
 from tidegate.endpoint.control import is_running
@@ -51,16 +51,16 @@ LogFormat = Annotated[
 DEFAULT_HOST, DEFAULT_PORT = "127.0.0.1", GATEWAY_PORT
 
 
-def named_config(file: Path | None, option: Path | None) -> Path | None:
+def config_argument(file: Path | None, option: Path | None) -> Path | None:
     if file and option and file != option:
         raise UserError("Name the config once: as FILE, or with --config.")
     return file or option
 
 
 def read_config(file: Path | None, option: Path | None) -> Config:
-    config = load_config(find_config(named_config(file, option)))
+    config = load_config(find_config(config_argument(file, option)))
     for note in config.notes:
-        say(f"note: {note}")
+        eprint(f"note: {note}")
     return config
 
 
@@ -68,7 +68,7 @@ def read_usable_config(file: Path | None, option: Path | None) -> Config:
     """A client's file may hold an entry that only that client can use. The others still work."""
     config = read_config(file, option)
     for name, problem in config.unusable.items():
-        say(f"{name}: skipped. {problem}")
+        eprint(f"{name}: skipped. {problem}")
     if config.unusable and not config.servers:
         raise UserError("No server in this config can be used.")
     return config
@@ -82,7 +82,7 @@ def data_folder(config_file: Path | None, data: Path | None) -> Path:
         path = find_config(config_file)
     except UserError:
         # As after `tidegate demo` or `tidegate serve mcp.json`.
-        if len(in_use := [one for one in usual_data_directories() if is_running(one)]) != 1:
+        if len(in_use := [one for one in default_data_directories() if is_running(one)]) != 1:
             raise
         return in_use[0]
     if not path.exists():
@@ -90,11 +90,11 @@ def data_folder(config_file: Path | None, data: Path | None) -> Path:
     return data_directory(None, path)
 
 
-def place(config_file: Path | None, data: Path | None) -> Place:
-    return find_place(data_folder(config_file, data), config_file)
+def storage(config_file: Path | None, data: Path | None) -> StorageLocation:
+    return find_storage(data_folder(config_file, data), config_file)
 
 
-def run_when_alone(group: typer.Typer, listing: Callable[..., None]) -> None:
+def set_default_command(group: typer.Typer, command: Callable[..., None]) -> None:
     """Makes a group of commands list what it has, when none of them is named."""
 
     @group.callback(invoke_without_command=True)
@@ -105,13 +105,13 @@ def run_when_alone(group: typer.Typer, listing: Callable[..., None]) -> None:
         data: Data = None,
     ) -> None:
         if context.invoked_subcommand is None:
-            listing(as_json=as_json, config_file=config_file, data=data)
+            command(as_json=as_json, config_file=config_file, data=data)
         else:
             given = {"as_json": as_json, "config_file": config_file, "data": data}
             context.default_map = {context.invoked_subcommand: given}
 
 
-def config_if_any(config_file: Path | None) -> Config | None:
+def try_load_config(config_file: Path | None) -> Config | None:
     """In an emergency, a config that cannot be read from here must not stand in the way."""
     with suppress(UserError):
         return load_config(find_config(config_file))

@@ -6,13 +6,13 @@ from typing import Annotated
 import typer
 
 from tidegate.cli import options
-from tidegate.cli.administering import Desk, administer
-from tidegate.cli.terminal import say, show_json, show_table
+from tidegate.cli.administering import AdminContext, run_admin
+from tidegate.cli.terminal import eprint, show_json, show_table
 from tidegate.config import Config
 from tidegate.core.clock import timestamp
 from tidegate.core.errors import UserError
-from tidegate.core.names import folded, is_well_formed
-from tidegate.core.text import counted, printable
+from tidegate.core.names import fold_case, is_valid_name
+from tidegate.core.text import pluralize, printable
 
 app = typer.Typer(no_args_is_help=True, help="See and end what people have granted to apps.")
 
@@ -29,8 +29,8 @@ def list_(
     from tidegate.store.grants import select_grants
     from tidegate.store.tables import oauth_clients
 
-    async def listing(desk: Desk) -> list[dict[str, str]]:
-        async with desk.database.read() as connection:
+    async def load_grants(admin: AdminContext) -> list[dict[str, str]]:
+        async with admin.database.read() as connection:
             grants = await select_grants(connection)
             used = select(oauth_clients).where(oauth_clients.c.used_at.is_not(None))
             called = {row.id: row.name for row in await connection.execute(used)}
@@ -47,7 +47,7 @@ def list_(
             if grant.is_live
         ]
 
-    rows = administer(options.place(config_file, data), listing)
+    rows = run_admin(options.storage(config_file, data), load_grants)
     if as_json:
         show_json(rows)
     else:
@@ -73,18 +73,20 @@ def sign_out(
     if everybody == (user is not None) or (everybody and client):
         raise UserError("Name a user, or give --all alone.")
 
-    async def ending(desk: Desk) -> int:
+    async def end_grants(admin: AdminContext) -> int:
         if user is not None:
-            await _warn_if_unknown(desk, config_file, checked_person(user))
-        async with desk.database.write() as connection:
+            await _warn_if_unknown(admin, config_file, parse_person(user))
+        async with admin.database.write() as connection:
             if user is None:
-                ended = await people.sign_everybody_out(connection)
+                ended = await people.sign_out_all(connection)
             else:
-                ended = await people.sign_out(connection, checked_person(user), client)
-        await desk.record("people.sign_out", of=user or "*", app=client, grants=ended)
+                ended = await people.sign_out(connection, parse_person(user), client)
+        await admin.record("people.sign_out", of=user or "*", app=client, grants=ended)
         return ended
 
-    say(f"Ended {counted(administer(options.place(config_file, data), ending), 'grant')}.")
+    eprint(
+        f"Ended {pluralize(run_admin(options.storage(config_file, data), end_grants), 'grant')}."
+    )
 
 
 @app.command()
@@ -92,30 +94,32 @@ def forget(user: User, config_file: options.ConfigFile = None, data: options.Dat
     """Free a name for someone else: end its tokens, stored keys and accounts."""
     from tidegate.identity import directory, people
 
-    async def forgetting(desk: Desk) -> None:
-        await _warn_if_unknown(desk, config_file, checked_person(user))
-        async with desk.database.write() as connection:
-            await people.forget(connection, checked_person(user))
-            await directory.free_name(connection, checked_person(user))
-        await desk.record("people.forget", of=user)
+    async def forget_person(admin: AdminContext) -> None:
+        await _warn_if_unknown(admin, config_file, parse_person(user))
+        async with admin.database.write() as connection:
+            await people.forget(connection, parse_person(user))
+            await directory.release_name(connection, parse_person(user))
+        await admin.record("people.forget", of=user)
 
-    administer(options.place(config_file, data), forgetting)
-    say(f"Forgot {user}. Keys under `auth.keys` are in the config.")
+    run_admin(options.storage(config_file, data), forget_person)
+    eprint(f"Forgot {user}. Keys under `auth.keys` are in the config.")
 
 
-async def _warn_if_unknown(desk: Desk, config_file: Path | None, person: str) -> None:
+async def _warn_if_unknown(admin: AdminContext, config_file: Path | None, person: str) -> None:
     """A mistyped name would look like a job done."""
     from tidegate.identity.directory import Directory
-    from tidegate.identity.known import guess_at, known_users
+    from tidegate.identity.known import did_you_mean, known_users
 
-    known = await known_users(desk.database, options.config_if_any(config_file) or Config({}))
-    async with desk.database.read() as connection:
-        await (directory := Directory()).read(connection, -1)
-    if person not in known and not directory.has_left(person):
-        say(printable(f"warning: no user `{person}` is known here.{guess_at(person, known)}"))
+    known = await known_users(admin.database, options.try_load_config(config_file) or Config({}))
+    async with admin.database.read() as connection:
+        await (directory := Directory()).load_changes(connection, -1)
+    if person not in known and not directory.is_deactivated(person):
+        eprint(
+            printable(f"warning: no user `{person}` is known here.{did_you_mean(person, known)}")
+        )
 
 
-def checked_person(user: str) -> str:
-    if not is_well_formed(user):
+def parse_person(user: str) -> str:
+    if not is_valid_name(user):
         raise UserError("That is no user's name.")
-    return folded(user)
+    return fold_case(user)

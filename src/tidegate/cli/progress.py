@@ -6,106 +6,106 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tidegate.cli.logbook import events
-from tidegate.cli.terminal import say
+from tidegate.cli.logbook import event_log
+from tidegate.cli.terminal import eprint
 from tidegate.config import Command, Config
-from tidegate.config.model import Mode
-from tidegate.core.text import counted, printable, redacted
+from tidegate.config.model import GuardMode
+from tidegate.core.text import pluralize, printable, redact
 
 if TYPE_CHECKING:
-    from tidegate.upstream.fleet import Fleet
+    from tidegate.upstream.fleet import UpstreamManager
     from tidegate.upstream.health import Health
 
 _NOUNS = {"prompts": "prompt", "resources": "resource", "resourceTemplates": "template"}
-_SHOWN = 20
-_FIRST_NEWS, _LONGEST_SILENCE = 2.0, 15.0
+_MAX_SHOWN = 20
+_FIRST_REPORT_DELAY, _MAX_REPORT_INTERVAL = 2.0, 15.0
 
 
-def report(health: "Health") -> None:
+def report_health(health: "Health") -> None:
     name = printable(health.name)
     fields = {"server": health.name, "state": health.state, "output": health.output}
     if health.state == "failed":
-        events.warning("%s: failed: it %s", name, health.problem, extra={"fields": fields})
+        event_log.warning("%s: failed: it %s", name, health.problem, extra={"fields": fields})
     else:
-        events.info("%s: %s", name, health.state, extra={"fields": fields})
+        event_log.info("%s: %s", name, health.state, extra={"fields": fields})
     if health.state == "failed":
-        say(f"{name}: failed: it {health.problem}", is_logged=True)
+        eprint(f"{name}: failed: it {health.problem}", is_logged=True)
         for line in health.output:
-            say(f"    | {line}", is_logged=True)
+            eprint(f"    | {line}", is_logged=True)
         return
     if health.state == "personal":
-        say(f"{name}: each user connects their own account, as with `tidegate login {name}`")
+        eprint(f"{name}: each user connects their own account, as with `tidegate login {name}`")
         return
-    counts = [counted(health.counts["tools"], "tool")]
+    counts = [pluralize(health.counts["tools"], "tool")]
     counts += [
-        counted(health.counts[kind], noun) for kind, noun in _NOUNS.items() if health.counts[kind]
+        pluralize(health.counts[kind], noun) for kind, noun in _NOUNS.items() if health.counts[kind]
     ]
     repaired = f"; {len(health.repaired):,} repaired" if health.repaired else ""
-    say(f"{name}: ready, {', '.join(counts)} (MCP {printable(health.revision or '')}{repaired})")
-    for item in health.changed[:_SHOWN]:
-        say(f"    warning: {printable(item)} changed since it was pinned. See `tidegate pins`")
-    for item, findings in list(health.flagged.items())[:_SHOWN]:
+    eprint(f"{name}: ready, {', '.join(counts)} (MCP {printable(health.revision or '')}{repaired})")
+    for item in health.changed[:_MAX_SHOWN]:
+        eprint(f"    warning: {printable(item)} changed since it was pinned. See `tidegate pins`")
+    for item, findings in list(health.flagged.items())[:_MAX_SHOWN]:
         flagged = f"{printable(item)} ({', '.join(findings)})"
-        say(f"    warning: the scan flags {flagged}. See `tidegate pins`")
-    for item, reason in list(health.withheld.items())[:_SHOWN]:
-        say(f"    withheld {item}: {reason}")
-    if len(health.withheld) > _SHOWN:
-        say(f"    and {len(health.withheld) - _SHOWN:,} more withheld")
+        eprint(f"    warning: the scan flags {flagged}. See `tidegate pins`")
+    for item, reason in list(health.withheld.items())[:_MAX_SHOWN]:
+        eprint(f"    withheld {item}: {reason}")
+    if len(health.withheld) > _MAX_SHOWN:
+        eprint(f"    and {len(health.withheld) - _MAX_SHOWN:,} more withheld")
     for tool, nearest in sorted(health.unmatched.items()):
         guess = f". Did you mean `{printable(nearest)}`?" if nearest else ""
-        say(f"    warning: it lists no tool `{printable(tool)}`, which the config names{guess}")
+        eprint(f"    warning: it lists no tool `{printable(tool)}`, which the config names{guess}")
 
 
-def report_trouble(health: "Health") -> None:
+def report_problems(health: "Health") -> None:
     concerns = health.withheld, health.unmatched, health.changed, health.flagged
     if health.state in ("failed", "personal") or any(concerns):
-        report(health)
+        report_health(health)
 
 
 def report_labels(healths: Iterable["Health"], config: Config, data: Path) -> None:
     """At most four lines, however many servers there are."""
     from tidegate.upstream.health import LabelSummary
 
-    summary = LabelSummary.of(healths)
+    summary = LabelSummary.from_health(healths)
     if summary.sources:
-        say(f"Labels: {summary.counts()}")
+        eprint(f"Labels: {summary.describe_counts()}")
     if summary.doubtful:
-        say(f"    {summary.doubts()}")
-    if summary.inferred and config.guard.mode is Mode.STRICT:
-        say("    In strict mode, an inferred label counts as `change` until you confirm it.")
+        eprint(f"    {summary.describe_doubtful()}")
+    if summary.inferred and config.guard.mode is GuardMode.STRICT:
+        eprint("    In strict mode, an inferred label counts as `change` until you confirm it.")
     if summary.inferred and config.path:
         command = shlex.join(
             ["tidegate", "labels", "--config", str(config.path), "--data", str(data)]
         )
-        say(printable(f"    To see or correct them, run: {command}"))
+        eprint(printable(f"    To see or correct them, run: {command}"))
 
 
-async def start_and_wait(fleet: "Fleet") -> None:
-    from tidegate.app.gateway import PLAIN_CLIENT
+async def start_and_wait(upstreams: "UpstreamManager") -> None:
+    from tidegate.app.gateway import DEFAULT_CLIENT
 
-    fleet.start(PLAIN_CLIENT, awaited_for=0)
-    await wait_for_servers(fleet)
+    upstreams.start(DEFAULT_CLIENT, list_wait=0)
+    await wait_for_servers(upstreams)
 
 
-async def wait_for_servers(fleet: "Fleet") -> None:
+async def wait_for_servers(upstreams: "UpstreamManager") -> None:
     """Wait until each has started or failed, and name those that take their time."""
-    began, wait = time.monotonic(), _FIRST_NEWS
-    while not await fleet.settle(within=wait):
-        for server in fleet.servers.values():
-            if not server.has_settled:
-                last_words = "".join(f": {line}" for line in server.health().output[-1:])
-                waited = time.monotonic() - began
-                say(f"{printable(server.name)}: starting, {waited:.0f} s{last_words}")
-        wait = min(wait + 1, _LONGEST_SILENCE)
+    started_at, wait = time.monotonic(), _FIRST_REPORT_DELAY
+    while not await upstreams.wait_ready(timeout=wait):
+        for server in upstreams.servers.values():
+            if not server.startup_done:
+                last_output = "".join(f": {line}" for line in server.health().output[-1:])
+                waited = time.monotonic() - started_at
+                eprint(f"{printable(server.name)}: starting, {waited:.0f} s{last_output}")
+        wait = min(wait + 1, _MAX_REPORT_INTERVAL)
 
 
-def warn_of_unpinned(config: Config) -> None:
-    from tidegate.upstream.process.packages.wanted import unpinned_in
+def warn_if_unpinned(config: Config) -> None:
+    from tidegate.upstream.process.packages.wanted import unpinned_package
 
     for name, server in config.servers.items():
-        if isinstance(server.address, Command) and (wanted := unpinned_in(server.address)):
-            package = redacted(wanted.name, server.secrets)
-            say(
+        if isinstance(server.address, Command) and (spec := unpinned_package(server.address)):
+            package = redact(spec.name, server.secrets)
+            eprint(
                 f"warning: {printable(name)}: the package {printable(package)} is unpinned, so "
                 "each start may run other code. Give it an exact version, or run `tidegate lock`."
             )

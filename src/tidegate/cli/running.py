@@ -9,21 +9,21 @@ from typing import Annotated
 import typer
 
 from tidegate.cli import lifetime, logbook, options
-from tidegate.cli.operating import administrator
-from tidegate.cli.terminal import say, show, show_json, show_table
+from tidegate.cli.operating import os_user
+from tidegate.cli.terminal import eprint, show, show_json, show_table
 from tidegate.core.errors import UserError
 from tidegate.core.text import printable
-from tidegate.endpoint.control import command_all
+from tidegate.endpoint.control import broadcast_command
 from tidegate.wire.codec import Object
 
-_STOP_WITHIN = 30
+_STOP_TIMEOUT = 30
 
 
 def status(
     as_json: options.Json = False, config_file: options.ConfigFile = None, data: options.Data = None
 ) -> None:
     """Show the running gateway and its servers."""
-    first, *others = _command(options.data_folder(config_file, data), "status")
+    first, *others = _send_command(options.data_folder(config_file, data), "status")
     if as_json:
         for server in (one for gateway in (first, *others) for one in gateway["servers"]):
             server.pop("labels", None)  # They are long, and `tidegate labels` shows them.
@@ -52,27 +52,29 @@ def status(
 
 def reload(config_file: options.ConfigFile = None, data: options.Data = None) -> None:
     """Have the running gateway read its config again. A bad file changes nothing."""
-    answers = _command(options.data_folder(config_file, data), "reload")
-    for changes in dict.fromkeys(map(_changes_in, answers)):
-        say(f"Reloaded.{changes}")
+    replies = _send_command(options.data_folder(config_file, data), "reload")
+    for changes in dict.fromkeys(map(_format_changes, replies)):
+        eprint(f"Reloaded.{changes}")
 
 
-def _changes_in(answer: Object) -> str:
-    kinds = (kind for kind in ("added", "restarted", "removed") if answer[kind])
-    return "".join(f" {kind.title()}: {', '.join(answer[kind])}." for kind in kinds)
+def _format_changes(reply: Object) -> str:
+    kinds = (kind for kind in ("added", "restarted", "removed") if reply[kind])
+    return "".join(f" {kind.title()}: {', '.join(reply[kind])}." for kind in kinds)
 
 
 def stop(config_file: options.ConfigFile = None, data: options.Data = None) -> None:
     """Stop the running gateway, once its calls have finished."""
     folder = options.data_folder(config_file, data)
     # A connected client may start another at once.
-    stopping = {answer["pid"] for answer in _command(folder, "stop")}
-    deadline = time.monotonic() + _STOP_WITHIN
-    while stopping & {one["pid"] for one in lifetime.run(command_all(folder, {"do": "locate"}))}:
+    stopping = {reply["pid"] for reply in _send_command(folder, "stop")}
+    deadline = time.monotonic() + _STOP_TIMEOUT
+    while stopping & {
+        one["pid"] for one in lifetime.run_async(broadcast_command(folder, {"do": "locate"}))
+    }:
         if time.monotonic() > deadline:
-            raise UserError(f"The gateway is still running after {_STOP_WITHIN} s.")
+            raise UserError(f"The gateway is still running after {_STOP_TIMEOUT} s.")
         time.sleep(0.1)
-    say("Stopped.")
+    eprint("Stopped.")
 
 
 def logs(
@@ -88,7 +90,9 @@ def logs(
     """Show the gateway's log. Calls are in `tidegate audit`."""
     folder = options.data_folder(config_file, data)
     if server is not None:
-        found = [one for one in _command(folder, "status")[0]["servers"] if one["name"] == server]
+        found = [
+            one for one in _send_command(folder, "status")[0]["servers"] if one["name"] == server
+        ]
         if not found:
             raise UserError("The gateway has no such server. `tidegate status` lists them.")
         return show_json(found[0]["output"]) if as_json else show("\n".join(found[0]["output"]))
@@ -99,14 +103,14 @@ def logs(
         with path.open("rb") as log:
             log.seek(position if position <= path.stat().st_size else 0)
             for line in deque(log, None if position else lines):
-                show(line.decode(errors="replace").strip() if as_json else _readable(line))
+                show(line.decode(errors="replace").strip() if as_json else _format_log_line(line))
             position = log.tell()
         if not follow:
             return None
         time.sleep(0.3)
 
 
-def _readable(line: bytes) -> str:
+def _format_log_line(line: bytes) -> str:
     try:
         entry = json.loads(line)
     except ValueError:
@@ -116,15 +120,15 @@ def _readable(line: bytes) -> str:
     return "\n    | ".join(map(printable, [heading, *details]))
 
 
-def _command(folder: Path, verb: str) -> list[Object]:
-    answers = lifetime.run(command_all(folder, {"do": verb, "user": administrator()}))
-    if not answers:
+def _send_command(folder: Path, verb: str) -> list[Object]:
+    replies = lifetime.run_async(broadcast_command(folder, {"do": verb, "user": os_user()}))
+    if not replies:
         raise UserError(
             f"No gateway is running with the data folder {folder}. "
             "Start one with `tidegate serve` or by opening a connected client, "
             "or name its config with --config."
         )
-    for answer in answers:
-        if "error" in answer:
-            raise UserError(f"{answer['error']} The gateway goes on as it was.")
-    return answers
+    for reply in replies:
+        if "error" in reply:
+            raise UserError(f"{reply['error']} The gateway goes on as it was.")
+    return replies

@@ -8,16 +8,16 @@ from typing import Annotated
 import typer
 
 from tidegate.cli import lifetime, options, progress
-from tidegate.cli.operating import Operator
+from tidegate.cli.operating import ControlServer
 from tidegate.config import Config, Remote, data_directory, find_config
-from tidegate.config.locations import Home, anchored
-from tidegate.core.call import Traits
+from tidegate.config.locations import GatewayPaths, canonical_config_path
+from tidegate.core.call import ClientTraits
 from tidegate.core.errors import UserError
-from tidegate.endpoint.pipes import Pipes
-from tidegate.endpoint.reaching import MAX_MESSAGE, gateway_at, search_beside
+from tidegate.endpoint.pipes import StdioPipes
+from tidegate.endpoint.reaching import MAX_MESSAGE_BYTES, gateway_remote, search_remote
 
 # Many hosts read the lists only once, so the first ones wait longer than they do over HTTP.
-LISTS_WAIT = 10
+FIRST_LIST_TIMEOUT = 10
 
 
 def stdio(
@@ -43,55 +43,63 @@ def stdio(
         raise UserError("Give --client or --url, not both.")
     endpoint = "/search/mcp" if search else "/mcp"
     if client:
-        path = anchored(find_config(file or config_file))
-        home = Home(path, data_directory(data, path))
-        lifetime.run(_share(client, home, endpoint), is_service=True)
+        path = canonical_config_path(find_config(file or config_file))
+        gateway_paths = GatewayPaths(path, data_directory(data, path))
+        lifetime.run_async(
+            _bridge_to_shared_gateway(client, gateway_paths, endpoint), is_service=True
+        )
     elif url is None:
         read = partial(options.read_usable_config, file, config_file)
-        lifetime.run(_serve(read, data, searches=search), is_service=True)
+        lifetime.run_async(_serve_stdio(read, data, searches=search), is_service=True)
     elif file or config_file:
         raise UserError("Give a config file or --url, not both.")
-    elif gateway := search_beside(gateway_at(url, key)) if search else gateway_at(url, key):
-        lifetime.run(_bridge(gateway), is_service=True)
+    elif gateway := search_remote(gateway_remote(url, key)) if search else gateway_remote(url, key):
+        lifetime.run_async(_bridge_to_url(gateway), is_service=True)
     else:
         raise UserError("--search covers all the servers. Give the URL of /mcp.")
 
 
-async def _serve(read: Callable[[], Config], data: Path | None, *, searches: bool) -> None:
+async def _serve_stdio(
+    read_config: Callable[[], Config], data: Path | None, *, searches: bool
+) -> None:
     from tidegate.app.gateway import open_gateway
     from tidegate.endpoint.stdio import StdioEndpoint
 
-    progress.warn_of_unpinned(config := read())
-    folder, pipes = data_directory(data, config.path), Pipes(config.limits.max_message)
+    progress.warn_if_unpinned(config := read_config())
+    folder, pipes = data_directory(data, config.path), StdioPipes(config.limits.max_message)
     async with (
-        open_gateway(config, folder, progress.report) as gateway,
-        Operator(gateway, read, None).on_duty(folder, watches=False),
+        open_gateway(config, folder, progress.report_health) as gateway,
+        ControlServer(gateway, read_config, None).run(folder, watch=False),
     ):
-        fleet = gateway.pipeline.fleet
+        upstreams = gateway.pipeline.upstreams
 
         async def report_labels() -> None:
-            await fleet.settle()
-            progress.report_labels([one.health() for one in fleet.servers.values()], config, folder)
+            await upstreams.wait_ready()
+            progress.report_labels(
+                [one.health() for one in upstreams.servers.values()], config, folder
+            )
 
-        def start(traits: Traits) -> None:
-            fleet.start(traits, awaited_for=LISTS_WAIT)
+        def start(traits: ClientTraits) -> None:
+            upstreams.start(traits, list_wait=FIRST_LIST_TIMEOUT)
             gateway.background.spawn(report_labels())
 
-        await StdioEndpoint(gateway.front, pipes, start, searches=searches).serve()
+        await StdioEndpoint(gateway.endpoint_state, pipes, start, searches=searches).serve()
         await pipes.close()
 
 
-async def _bridge(gateway: Remote) -> None:
-    from tidegate.endpoint.bridge import Bridge
+async def _bridge_to_url(gateway: Remote) -> None:
+    from tidegate.endpoint.bridge import StdioBridge
 
-    pipes = Pipes(MAX_MESSAGE)
-    await Bridge(gateway, pipes, MAX_MESSAGE).serve()
+    pipes = StdioPipes(MAX_MESSAGE_BYTES)
+    await StdioBridge(gateway, pipes, MAX_MESSAGE_BYTES).serve()
     await pipes.close()
 
 
-async def _share(client: str, home: Home, endpoint: str) -> None:
-    from tidegate.clients.bridging import SharedBridge
+async def _bridge_to_shared_gateway(
+    client: str, gateway_paths: GatewayPaths, endpoint: str
+) -> None:
+    from tidegate.clients.bridging import AutostartBridge
 
-    pipes = Pipes(MAX_MESSAGE)
-    await SharedBridge(client, home, endpoint, pipes, MAX_MESSAGE).serve()
+    pipes = StdioPipes(MAX_MESSAGE_BYTES)
+    await AutostartBridge(client, gateway_paths, endpoint, pipes, MAX_MESSAGE_BYTES).serve()
     await pipes.close()

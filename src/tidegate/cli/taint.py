@@ -5,14 +5,14 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from tidegate.cli import options
-from tidegate.cli.administering import Desk, administer
-from tidegate.cli.terminal import say, show_json, show_table, shown_time
+from tidegate.cli.administering import AdminContext, run_admin
+from tidegate.cli.terminal import eprint, format_time, show_json, show_table
 from tidegate.core.errors import UserError
-from tidegate.core.names import folded
-from tidegate.core.text import revealed
+from tidegate.core.names import fold_case
+from tidegate.core.text import escape_invisible
 
 if TYPE_CHECKING:
-    from tidegate.approvals.taints import Holder, Taint
+    from tidegate.approvals.taints import Taint, TaintKey
 
 app = typer.Typer(help="What each user's each app has read. Alone, shows it.")
 
@@ -32,26 +32,36 @@ def show(
     data: options.Data = None,
 ) -> None:
     """Show where taint came from. `tidegate audit` has the calls."""
-    place = options.place(config_file, data)
-    found = administer(place, lambda desk: _chosen(desk, user or user_option, client))
+    storage = options.storage(config_file, data)
+    taints = run_admin(storage, lambda admin: _matching_taints(admin, user or user_option, client))
     if as_json:
         return show_json(
             [
-                {"user": holder.person, "client": holder.client, "reads": sorted(taint.holds)}
-                | {"sources": [mark.described() for mark in taint.marks.values()]}
-                for holder, taint in found.items()
+                {
+                    "user": taint_key.person,
+                    "client": taint_key.client,
+                    "reads": sorted(taint.labels),
+                }
+                | {"sources": [mark.to_json() for mark in taint.sources.values()]}
+                for taint_key, taint in taints.items()
             ]
         )
     rows = [
-        (*holder, revealed(str(mark)), ",".join(mark.holds), shown_time(mark.time), mark.call_id)
-        for holder, taint in found.items()
-        for mark in taint.marks.values()
+        (
+            *taint_key,
+            escape_invisible(str(mark)),
+            ",".join(mark.labels),
+            format_time(mark.time),
+            mark.call_id,
+        )
+        for taint_key, taint in taints.items()
+        for mark in taint.sources.values()
     ]
     heading = ("USER", "CLIENT", "SOURCE", "READS", "SINCE", "CALL")
-    return show_table([heading, *rows]) if rows else say("Nobody is tainted.")
+    return show_table([heading, *rows]) if rows else eprint("Nobody is tainted.")
 
 
-options.run_when_alone(app, show)
+options.set_default_command(app, show)
 
 
 @app.command()
@@ -66,29 +76,31 @@ def clear(
     """Clear it, once the conversations that read it are over."""
     from tidegate.approvals import deciding
 
-    async def clearing(desk: Desk) -> None:
-        found = await _chosen(desk, user or user_option, client)
-        users = sorted({holder.person for holder in found})
+    async def clear_taints(admin: AdminContext) -> None:
+        found = await _matching_taints(admin, user or user_option, client)
+        users = sorted({taint_key.person for taint_key in found})
         if len(users) > 1 and not everybody:
             raise UserError(f"Name one of {', '.join(users[:20])}, or give --all.")
-        for holder in found:
-            await deciding.clear(desk.database, holder, desk.record)
-            say(f"Cleared the taint of {holder.person} through {holder.client}.")
+        for taint_key in found:
+            await deciding.clear(admin.database, taint_key, admin.record)
+            eprint(f"Cleared the taint of {taint_key.person} through {taint_key.client}.")
         if not found:
-            say("There is no such taint. `tidegate taint` shows what there is.")
+            eprint("There is no such taint. `tidegate taint` shows what there is.")
 
-    administer(options.place(config_file, data), clearing)
+    run_admin(options.storage(config_file, data), clear_taints)
 
 
-async def _chosen(desk: Desk, user: str | None, client: str | None) -> dict["Holder", "Taint"]:
+async def _matching_taints(
+    admin: AdminContext, user: str | None, client: str | None
+) -> dict["TaintKey", "Taint"]:
     from tidegate.approvals.taints import select_taints
 
-    async with desk.database.read() as connection:
-        everything = await select_taints(connection)
+    async with admin.database.read() as connection:
+        taints = await select_taints(connection)
     return {
-        holder: everything[holder]
-        for holder in sorted(everything)
-        if everything[holder].marks
-        and (user is None or holder.person == folded(user))
-        and client in (None, holder.client)
+        taint_key: taints[taint_key]
+        for taint_key in sorted(taints)
+        if taints[taint_key].sources
+        and (user is None or taint_key.person == fold_case(user))
+        and client in (None, taint_key.client)
     }

@@ -9,35 +9,35 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from tidegate.cli.logbook import JsonFormatter, events, hidden
+from tidegate.cli.logbook import JsonFormatter, event_log, redact_secrets
 from tidegate.core.clock import timestamp
-from tidegate.core.text import harmless, printable
+from tidegate.core.text import printable, printable_multiline
 from tidegate.wire.codec import encode, indented
 
-_stderr = logging.StreamHandler()
+_stderr_handler = logging.StreamHandler()
 
 
-def say(text: str = "", *, level: str = "info", is_logged: bool = False) -> None:
+def eprint(text: str = "", *, level: str = "info", is_logged: bool = False) -> None:
     """What is logged too is not said twice where stderr is the log."""
-    if speaks_json():
+    if json_logs_enabled():
         if is_logged or not text.strip():
             return
         text = json.dumps({"time": timestamp(), "level": level, "message": text.strip()})
     with suppress(OSError):  # A gateway goes on serving when nobody reads its log.
-        print(harmless(text), file=sys.stderr, flush=True)
+        print(printable_multiline(text), file=sys.stderr, flush=True)
 
 
-def speak_json() -> None:
-    _stderr.setFormatter(JsonFormatter())
+def enable_json_logs() -> None:
+    _stderr_handler.setFormatter(JsonFormatter())
 
 
-def speaks_json() -> bool:
-    return isinstance(_stderr.formatter, JsonFormatter)
+def json_logs_enabled() -> bool:
+    return isinstance(_stderr_handler.formatter, JsonFormatter)
 
 
 def show(text: str) -> None:
     """A result. Only a terminal needs protecting from it, and a pipe gets it as it is."""
-    shown = harmless(text) if sys.stdout.isatty() else text
+    shown = printable_multiline(text) if sys.stdout.isatty() else text
     sys.stdout.buffer.write(shown.encode(errors="backslashreplace") + b"\n")
     sys.stdout.buffer.flush()
 
@@ -52,7 +52,7 @@ def show_json_line(value: Any) -> None:
 
 def _show_json_text(text: bytes) -> None:
     # JSON escapes only some controls. Escaping the rest changes no value.
-    show(re.sub("[^\n -~]", lambda found: _escaped_if_control(found[0]), text.decode()))
+    show(re.sub("[^\n -~]", lambda found: _escape_if_control(found[0]), text.decode()))
 
 
 def show_table(rows: Sequence[Sequence[str]]) -> None:
@@ -64,23 +64,23 @@ def show_table(rows: Sequence[Sequence[str]]) -> None:
 
 def show_escaped(text: str) -> None:
     """For a result that is read by people even when it is piped, as into a CI log."""
-    show(harmless(text))
+    show(printable_multiline(text))
 
 
-def shown_time(moment: float) -> str:
-    return time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(moment))
+def format_time(seconds: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(seconds))
 
 
 def send_logs_to_stderr() -> None:
-    _stderr.setFormatter(_HarmlessFormatter())
-    _stderr.addFilter(lambda record: record.name != events.name or speaks_json())
-    logging.basicConfig(level=logging.WARNING, handlers=[_stderr])
+    _stderr_handler.setFormatter(_SanitizingFormatter())
+    _stderr_handler.addFilter(lambda record: record.name != event_log.name or json_logs_enabled())
+    logging.basicConfig(level=logging.WARNING, handlers=[_stderr_handler])
 
 
-class _HarmlessFormatter(logging.Formatter):
+class _SanitizingFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        return harmless(hidden(super().format(record)))
+        return printable_multiline(redact_secrets(super().format(record)))
 
 
-def _escaped_if_control(character: str) -> str:
+def _escape_if_control(character: str) -> str:
     return character if printable(character) == character else json.dumps(character)[1:-1]

@@ -4,54 +4,60 @@ import asyncio
 import errno
 
 from tidegate.clients import starting
-from tidegate.clients.records import Records
-from tidegate.clients.roster import client_named
-from tidegate.config.locations import Home
+from tidegate.clients.records import SetupStore
+from tidegate.clients.roster import get_client_app
+from tidegate.config.locations import GatewayPaths
 from tidegate.config.model import Remote
 from tidegate.core.errors import UserError
-from tidegate.endpoint.bridge import Bridge
-from tidegate.endpoint.control import command_all
-from tidegate.endpoint.pipes import Pipes
-from tidegate.upstream.errors import Refused, Unreachable, UpstreamError
+from tidegate.endpoint.bridge import StdioBridge
+from tidegate.endpoint.control import broadcast_command
+from tidegate.endpoint.pipes import StdioPipes
+from tidegate.upstream.errors import UpstreamError, UpstreamHttpError, UpstreamUnreachable
 from tidegate.wire.codec import Object
 
 
-class SharedBridge(Bridge):
-    def __init__(self, client: str, home: Home, endpoint: str, pipes: Pipes, limit: int) -> None:
-        name = client_named(client).name
+class AutostartBridge(StdioBridge):
+    def __init__(
+        self, client: str, gateway_paths: GatewayPaths, endpoint: str, pipes: StdioPipes, limit: int
+    ) -> None:
+        name = get_client_app(client).name
         self._remedy = f"Run `tidegate connect {name}`, and restart the client."
-        key = Records(home.data).key(name)
+        key = SetupStore(gateway_paths.data).load_key(name)
         if not (key and key.isascii() and key.isprintable()):
-            raise UserError(f"{name} has no key in {home.data}. {self._remedy}")
+            raise UserError(f"{name} has no key in {gateway_paths.data}. {self._remedy}")
         gateway = Remote(f"http://localhost{endpoint}", {"authorization": f"Bearer {key}"})
         super().__init__(gateway, pipes, limit, self._dial)
-        self._home = home
-        self._supplied: int | None = None
+        self._gateway_paths = gateway_paths
+        self._variables_sent_to_pid: int | None = None
 
     async def relay(self, message: Object) -> Object:
         """Only a request starts the gateway: one that was stopped stays so until it is needed."""
         try:
             return await super().relay(message)
-        except Unreachable:
-            await starting.ensure_running(self._home)
+        except UpstreamUnreachable:
+            await starting.ensure_running(self._gateway_paths)
             return await super().relay(message)
 
-    def explain(self, error: UpstreamError) -> str:
-        if isinstance(error, Refused) and error.status == 401:
+    def describe_error(self, error: UpstreamError) -> str:
+        if isinstance(error, UpstreamHttpError) and error.status == 401:
             return f"This client's key has been revoked. {self._remedy}"
-        if isinstance(error, starting.NotStarted | Unreachable):
+        if isinstance(error, starting.GatewayStartError | UpstreamUnreachable):
             return f"The gateway {str(error).rstrip('.')}."
-        return super().explain(error)
+        return super().describe_error(error)
 
     async def _dial(self, protocol: asyncio.Protocol) -> None:
         try:
-            reached = await starting.reach(self._home)
+            connected = await starting.try_connect(self._gateway_paths)
         except UserError as error:
-            raise starting.NotStarted(f"is stuck. {error}") from None
-        if reached is None:
+            raise starting.GatewayStartError(f"is stuck. {error}") from None
+        if connected is None:
             raise OSError(errno.ECONNREFUSED, "it is not running")
-        sock, pid = reached
-        if pid != self._supplied and (variables := starting.variables_for(self._home)):
-            await command_all(self._home.data, {"do": "supply", "variables": variables})
-        self._supplied = pid
+        sock, pid = connected
+        if pid != self._variables_sent_to_pid and (
+            variables := starting.config_variables(self._gateway_paths)
+        ):
+            await broadcast_command(
+                self._gateway_paths.data, {"do": "supply", "variables": variables}
+            )
+        self._variables_sent_to_pid = pid
         await asyncio.get_running_loop().create_unix_connection(lambda: protocol, sock=sock)

@@ -6,102 +6,107 @@ from pathlib import Path
 from typing import Any
 
 from tidegate.clients import files, launcher
-from tidegate.clients.editing import Draft, Keys, draft_of
-from tidegate.clients.editing.jsonc import JsonDraft
-from tidegate.clients.importing.merging import Merger
-from tidegate.clients.records import Connection, Edit, Records
-from tidegate.clients.roster import Client
-from tidegate.clients.survey import Survey, keys_of
+from tidegate.clients.editing import Editor, KeyPath, editor_for
+from tidegate.clients.editing.jsonc import JsonEditor
+from tidegate.clients.importing.merging import ImportPlan
+from tidegate.clients.records import EditRecord, SetupRecord, SetupStore
+from tidegate.clients.roster import ClientApp
+from tidegate.clients.survey import ClientFiles, entry_key_path
 from tidegate.config.document import ConfigError
-from tidegate.config.locations import Home, connected_pointer
+from tidegate.config.locations import GatewayPaths, connected_pointer_path
 
-ALLOWED = "mcp", "allowed"
+GEMINI_ALLOWLIST_KEYS = "mcp", "allowed"
 """Where Gemini may list the only servers that it starts."""
 
 
 @dataclass
-class Change:
+class FileChange:
     """To one file."""
 
-    seen: Draft
+    original: Editor
     is_in_project: bool = False
-    moved: dict[Keys, str] = field(default_factory=dict)
+    moved_servers: dict[KeyPath, str] = field(default_factory=dict)
     """The entries that go, with their names in the config."""
-    entry: dict[str, Any] | None = None
+    new_entry: dict[str, Any] | None = None
 
 
-def plan(found: Survey, merger: Merger) -> list[Change]:
-    client = found.client
+def plan_connect(client_files: ClientFiles, import_plan: ImportPlan) -> list[FileChange]:
+    client = client_files.client
     changes = {
-        file.path: Change(
-            file.draft,
+        file.path: FileChange(
+            file.editor,
             file.project is not None,
             {
                 keys: name
-                for keys in map(keys_of, file.entries)
-                if (name := merger.served.get((file.path, keys)))
+                for keys in map(entry_key_path, file.entries)
+                if (name := import_plan.server_names.get((file.path, keys)))
             },
         )
-        for file in found.files
+        for file in client_files.files
     }
-    target = _file_for_entry(found)
-    changes.setdefault(target, Change(draft_of(target, None)))
-    wanted = launcher.entry_for(client, merger.home, merger.variables)
+    target = _file_for_entry(client_files)
+    changes.setdefault(target, FileChange(editor_for(target, None)))
+    expected = launcher.build_entry(client, import_plan.gateway_paths, import_plan.variables)
     for path, change in changes.items():
-        old = change.seen.find((client.section, launcher.NAME))
-        if not launcher.is_current(old, wanted) if old else path == target:
-            change.entry = wanted
-    return [change for change in changes.values() if change.moved or change.entry]
+        old = change.original.find((client.section, launcher.ENTRY_NAME))
+        if not launcher.is_up_to_date(old, expected) if old else path == target:
+            change.new_entry = expected
+    return [change for change in changes.values() if change.moved_servers or change.new_entry]
 
 
-def _file_for_entry(found: Survey) -> Path:
+def _file_for_entry(client_files: ClientFiles) -> Path:
     """The user's own, unless the client is only set up for this project."""
-    own = found.client.user_file()
-    in_project = [file.path for file in found.files if file.project]
-    if own in found.faults or (found.faults and not found.files):
-        raise next(iter(found.faults.values()))
-    return in_project[0] if len(in_project) == len(found.files) == 1 else own
+    user_file = client_files.client.user_file()
+    in_project = [file.path for file in client_files.files if file.project]
+    if user_file in client_files.errors or (client_files.errors and not client_files.files):
+        raise next(iter(client_files.errors.values()))
+    return in_project[0] if len(in_project) == len(client_files.files) == 1 else user_file
 
 
-def carry_out(client: Client, change: Change, records: Records) -> Path | None:
+def apply_change(client: ClientApp, change: FileChange, store: SetupStore) -> Path | None:
     """Returns the backup, if there was a file."""
     # Read again, since a running client may have saved its settings while its user decided.
-    path = change.seen.path
-    draft = draft_of(path, before := files.read(path))
-    own = client.section, launcher.NAME
-    if any(draft.value(keys) != change.seen.value(keys) for keys in (*change.moved, own)):
+    path = change.original.path
+    editor = editor_for(path, before := files.read(path))
+    gateway_keys = client.section, launcher.ENTRY_NAME
+    if any(
+        editor.value(keys) != change.original.value(keys)
+        for keys in (*change.moved_servers, gateway_keys)
+    ):
         raise ConfigError(path, None, "its servers have just changed", "Run the command again")
-    removed = list(change.moved)
-    if change.entry:
-        if draft.find(own):
-            removed.append(own)
-            draft.remove(own)
-        draft.add(own, change.entry)
-    draft.remove(*change.moved)
-    is_allowed_by_us = client.name == "gemini" and _allow_gateway(draft)
-    after = files.encoded_like(before, draft.text)
-    backup = None if before is None else records.back_up(path, before)
-    written = records.back_up(path, after, "connected")
+    removed = list(change.moved_servers)
+    if change.new_entry:
+        if editor.find(gateway_keys):
+            removed.append(gateway_keys)
+            editor.remove(gateway_keys)
+        editor.add(gateway_keys, change.new_entry)
+    editor.remove(*change.moved_servers)
+    is_allowed_by_us = client.name == "gemini" and _add_to_gemini_allowlist(editor)
+    after = files.encode_keeping_bom(before, editor.text)
+    backup = None if before is None else store.back_up(path, before)
+    after_backup = store.back_up(path, after, "connected")
     # Recorded first: undoing an edit that was never made changes nothing.
-    connection = records.connection(client.name) or Connection()
-    entry = own if change.entry else None
-    connection.edits.append(Edit(str(path), backup, written, removed, entry, is_allowed_by_us))
-    records.save_connection(client.name, connection)
+    setup = store.load_setup(client.name) or SetupRecord()
+    entry = gateway_keys if change.new_entry else None
+    setup.edits.append(
+        EditRecord(str(path), backup, after_backup, removed, entry, is_allowed_by_us)
+    )
+    store.save_setup(client.name, setup)
     files.write(path, after)
-    return records.backups / backup if backup else None
+    return store.backup_folder / backup if backup else None
 
 
-def _allow_gateway(draft: Draft) -> bool:
-    allowed = draft.root.section("mcp").kind == "mapping" and draft.find(ALLOWED)
-    if not (isinstance(draft, JsonDraft) and allowed and allowed.kind == "list"):
+def _add_to_gemini_allowlist(editor: Editor) -> bool:
+    allowed = editor.root.section("mcp").kind == "mapping" and editor.find(GEMINI_ALLOWLIST_KEYS)
+    if not (isinstance(editor, JsonEditor) and allowed and allowed.kind == "list"):
         return False
-    is_missing = bool(allowed.items()) and launcher.NAME not in allowed.plain()
+    is_missing = bool(allowed.items()) and launcher.ENTRY_NAME not in allowed.to_python()
     if is_missing:
-        draft.append_to(allowed, json.dumps(launcher.NAME))
+        editor.append_to(allowed, json.dumps(launcher.ENTRY_NAME))
     return is_missing
 
 
-def make_findable(home: Home) -> None:
+def register_home(gateway_paths: GatewayPaths) -> None:
     """By the commands that are given no config, and by servers that need the user's PATH."""
-    files.write(connected_pointer(), json.dumps(list(map(str, home))).encode())
-    Records(home.data).save_search_path()
+    files.write(connected_pointer_path(), json.dumps(list(map(str, gateway_paths))).encode())
+    SetupStore(gateway_paths.data).save_search_path()

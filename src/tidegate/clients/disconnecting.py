@@ -7,106 +7,116 @@ from operator import eq
 from pathlib import Path
 
 from tidegate.clients import files, launcher
-from tidegate.clients.connecting import ALLOWED
-from tidegate.clients.editing import Draft, Keys, draft_of
-from tidegate.clients.editing.jsonc import JsonDraft
-from tidegate.clients.records import Edit, Records
-from tidegate.clients.survey import Survey
+from tidegate.clients.connecting import GEMINI_ALLOWLIST_KEYS
+from tidegate.clients.editing import Editor, KeyPath, editor_for
+from tidegate.clients.editing.jsonc import JsonEditor
+from tidegate.clients.records import EditRecord, SetupStore
+from tidegate.clients.survey import ClientFiles
 from tidegate.config.document import ConfigError
-from tidegate.config.locations import Home
+from tidegate.config.locations import GatewayPaths
 
 
 @dataclass
-class Undoing:
+class RevertPlan:
     """Of all that was done to one file."""
 
     path: Path
-    seen: bytes
-    content: bytes | None
+    current: bytes
+    reverted: bytes | None
     """None if there was no such file."""
-    restored: list[Keys] = field(default_factory=list)
+    restored: list[KeyPath] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     had_entry: bool = False
 
 
-def home_of(found: Survey) -> Home | None:
+def connected_home(client_files: ClientFiles) -> GatewayPaths | None:
     """The gateway that the client's own entry names."""
-    entries = (one.node for file in found.files for one in file.entries)
-    return next(filter(None, map(launcher.home_in, entries)), None)
+    entries = (one.node for file in client_files.files for one in file.entries)
+    return next(filter(None, map(launcher.parse_home, entries)), None)
 
 
-def plan(found: Survey, records: Records) -> list[Undoing]:
-    connection, undoings = records.connection(found.client.name), {}
-    for edit in reversed(connection.edits if connection else []):
+def plan_disconnect(client_files: ClientFiles, store: SetupStore) -> list[RevertPlan]:
+    setup, reverts = store.load_setup(client_files.client.name), {}
+    for edit in reversed(setup.edits if setup else []):
         path = Path(edit.path)
-        if path not in undoings and (content := files.read(path)) is not None:
-            undoings[path] = Undoing(path, content, content)
-        if path in undoings:
-            _undo(edit, undoings[path], records)
-    own = found.client.section, launcher.NAME
-    for file in found.files:
-        entry = file.draft.find(own)
-        if entry and launcher.home_in(entry) and file.path not in undoings:
+        if path not in reverts and (content := files.read(path)) is not None:
+            reverts[path] = RevertPlan(path, content, content)
+        if path in reverts:
+            _revert_edit(edit, reverts[path], store)
+    gateway_keys = client_files.client.section, launcher.ENTRY_NAME
+    for file in client_files.files:
+        entry = file.editor.find(gateway_keys)
+        if entry and launcher.parse_home(entry) and file.path not in reverts:
             content = files.read(file.path) or b""
-            (draft := draft_of(file.path, content)).remove(own)
+            (editor := editor_for(file.path, content)).remove(gateway_keys)
             note = "No record says which servers it had. Copy them from tidegate.yaml."
-            edited = files.encoded_like(content, draft.text)
-            undoings[file.path] = Undoing(file.path, content, edited, notes=[note], had_entry=True)
-    return [undoing for undoing in undoings.values() if undoing.content != undoing.seen]
+            edited = files.encode_keeping_bom(content, editor.text)
+            reverts[file.path] = RevertPlan(
+                file.path, content, edited, notes=[note], had_entry=True
+            )
+    return [revert for revert in reverts.values() if revert.reverted != revert.current]
 
 
-def carry_out(undoing: Undoing, records: Records) -> Path:
+def apply_revert(revert: RevertPlan, store: SetupStore) -> Path:
     """Returns the backup."""
-    backup = records.back_up(undoing.path, undoing.seen)
-    if undoing.content is None:
-        files.remove(undoing.path)
+    backup = store.back_up(revert.path, revert.current)
+    if revert.reverted is None:
+        files.remove(revert.path)
     else:
-        files.write(undoing.path, undoing.content)
-    return records.backups / backup
+        files.write(revert.path, revert.reverted)
+    return store.backup_folder / backup
 
 
-def _undo(edit: Edit, undoing: Undoing, records: Records) -> None:
-    path, current = undoing.path, undoing.content
-    undoing.had_entry |= bool(edit.entry)
-    before = files.read(records.backups / edit.before) if edit.before else None
-    after = files.read(records.backups / edit.after)
+def _revert_edit(edit: EditRecord, revert: RevertPlan, store: SetupStore) -> None:
+    path, current = revert.path, revert.reverted
+    revert.had_entry |= bool(edit.entry)
+    before = files.read(store.backup_folder / edit.before) if edit.before else None
+    after = files.read(store.backup_folder / edit.after)
     if edit.before and before is None:
-        undoing.notes.append(f"The backup {edit.before} is gone, so its servers are not put back.")
+        revert.notes.append(f"The backup {edit.before} is gone, so its servers are not put back.")
     elif current in (after, before):
-        undoing.content = before
-        undoing.restored += edit.removed if current == after else []
+        revert.reverted = before
+        revert.restored += edit.removed if current == after else []
         return
-    draft, old = draft_of(path, current), draft_of(path, before)
+    editor, old = editor_for(path, current), editor_for(path, before)
     if edit.entry:
-        draft.remove(edit.entry)
+        editor.remove(edit.entry)
     for keys in filter(old.find, edit.removed):
-        if not draft.find(keys):
-            draft.copy(keys, old)
-            undoing.restored.append(keys)
-        elif draft.value(keys) != old.value(keys):
-            undoing.notes.append(f"`{keys[-1]}` has been added again since, and stays as it is.")
-    if edit.entry and draft.value(edit.entry[:-1]) == {} and not old.find(edit.entry[:-1]):
-        draft.remove(edit.entry[:-1])
-    if edit.is_allowed_by_us and isinstance(draft, JsonDraft) and (allowed := draft.find(ALLOWED)):
-        for ours in [one for one in allowed.children() if one.spelling == launcher.NAME][-1:]:
-            draft.remove_from(allowed, ours)
-    text = _laid_out_as_before(draft, files.text_of(path, current), old.text, after)
-    undoing.content = files.encoded_like(current, text)
+        if not editor.find(keys):
+            editor.copy(keys, old)
+            revert.restored.append(keys)
+        elif editor.value(keys) != old.value(keys):
+            revert.notes.append(f"`{keys[-1]}` has been added again since, and stays as it is.")
+    if edit.entry and editor.value(edit.entry[:-1]) == {} and not old.find(edit.entry[:-1]):
+        editor.remove(edit.entry[:-1])
+    if (
+        edit.is_allowed_by_us
+        and isinstance(editor, JsonEditor)
+        and (allowed := editor.find(GEMINI_ALLOWLIST_KEYS))
+    ):
+        for gateway_node in [
+            child for child in allowed.children() if child.raw_text == launcher.ENTRY_NAME
+        ][-1:]:
+            editor.remove_from(allowed, gateway_node)
+    text = _restore_formatting(editor, files.decode_text(path, current), old.text, after)
+    revert.reverted = files.encode_keeping_bom(current, text)
 
 
-def _laid_out_as_before(undone: Draft, current: str, before: str, written: bytes | None) -> str:
+def _restore_formatting(reverted: Editor, current: str, before: str, written: bytes | None) -> str:
     """Where the user's edits are all elsewhere, the lines that we changed return as they were."""
-    old, new = before.splitlines(True), files.text_of(undone.path, written).splitlines(True)
-    head = _lines_in_common(old, new)
-    tail = _lines_in_common(old[head:][::-1], new[head:][::-1])
-    theirs, ours = ("".join(lines[head : len(lines) - tail]) for lines in (old, new))
-    if ours and current.count(ours) == 1:
+    old, new = before.splitlines(True), files.decode_text(reverted.path, written).splitlines(True)
+    head = _common_prefix_length(old, new)
+    tail = _common_prefix_length(old[head:][::-1], new[head:][::-1])
+    original_block, edited_block = (
+        "".join(lines[head : len(lines) - tail]) for lines in (old, new)
+    )
+    if edited_block and current.count(edited_block) == 1:
         with suppress(ConfigError):
-            exact = type(undone)(undone.path, current.replace(ours, theirs))
-            if exact.root.plain() == undone.root.plain():
+            exact = type(reverted)(reverted.path, current.replace(edited_block, original_block))
+            if exact.root.to_python() == reverted.root.to_python():
                 return exact.text
-    return undone.text
+    return reverted.text
 
 
-def _lines_in_common(old: list[str], new: list[str]) -> int:
+def _common_prefix_length(old: list[str], new: list[str]) -> int:
     return sum(takewhile(bool, map(eq, old, new)))

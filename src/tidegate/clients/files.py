@@ -10,8 +10,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from tidegate.config import formats
-from tidegate.config.document import ConfigError, unreadable
-from tidegate.core.files import replacing
+from tidegate.config.document import ConfigError, unreadable_file_error
+from tidegate.core.files import atomic_write
 
 
 def read(path: Path) -> bytes | None:
@@ -20,20 +20,20 @@ def read(path: Path) -> bytes | None:
     except (FileNotFoundError, NotADirectoryError):
         return None
     except OSError as error:
-        raise unreadable(path, error) from None
+        raise unreadable_file_error(path, error) from None
 
 
-def text_of(path: Path, content: bytes | None) -> str:
+def decode_text(path: Path, content: bytes | None) -> str:
     """With its line ends as they are."""
     formats.decode(path, content or b"")  # Names the line of what is not UTF-8.
     return (content or b"").decode("utf-8-sig")
 
 
-def encoded_like(content: bytes | None, text: str) -> bytes:
+def encode_keeping_bom(content: bytes | None, text: str) -> bytes:
     return (BOM_UTF8 if content and content.startswith(BOM_UTF8) else b"") + text.encode()
 
 
-def line_end_of(text: str) -> str:
+def detect_newline(text: str) -> str:
     found = re.search("\r\n?|\n", text)
     return found[0] if found else "\n"
 
@@ -47,23 +47,23 @@ def check_writable(path: Path) -> None:
 def write(path: Path, content: bytes, new_mode: int = 0o600) -> None:
     """A link stays a link, and a file keeps its owner and permissions."""
     target = Path(os.path.realpath(path))
-    with _explained(path):
+    with _as_config_error(path):
         target.parent.mkdir(parents=True, exist_ok=True)
         old = target.stat() if target.exists() else None
-        with replacing(target, stat.S_IMODE(old.st_mode) if old else new_mode) as draft:
-            draft.write(content)
+        with atomic_write(target, stat.S_IMODE(old.st_mode) if old else new_mode) as temp_file:
+            temp_file.write(content)
             if old:
                 with suppress(PermissionError):
-                    os.fchown(draft.fileno(), old.st_uid, old.st_gid)
+                    os.fchown(temp_file.fileno(), old.st_uid, old.st_gid)
 
 
 def remove(path: Path) -> None:
-    with _explained(path):
+    with _as_config_error(path):
         Path(os.path.realpath(path)).unlink(missing_ok=True)
 
 
-def private_folder(path: Path) -> Path:
-    with _explained(path):
+def ensure_private_folder(path: Path) -> Path:
+    with _as_config_error(path):
         if not path.exists():
             path.mkdir(mode=0o700, exist_ok=True)
             # A data folder can be inside a project.
@@ -72,9 +72,9 @@ def private_folder(path: Path) -> Path:
 
 
 @contextmanager
-def turn_at(folder: Path) -> Iterator[None]:
+def lock_folder(folder: Path) -> Iterator[None]:
     """Two commands at once would each write the config without the other's servers."""
-    with _explained(folder):
+    with _as_config_error(folder):
         descriptor = os.open(folder, os.O_RDONLY)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX)
@@ -84,7 +84,7 @@ def turn_at(folder: Path) -> Iterator[None]:
 
 
 @contextmanager
-def _explained(path: Path) -> Iterator[None]:
+def _as_config_error(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:

@@ -6,26 +6,28 @@ from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from tidegate.clients.roster import Client
+from tidegate.clients.roster import ClientApp
 from tidegate.config.document import Node
-from tidegate.config.locations import Home
+from tidegate.config.locations import GatewayPaths
 
-NAME = "tidegate"
+ENTRY_NAME = "tidegate"
 # Without -P, a module in the client's working folder would be imported in place of ours.
-TIDEGATE = (sys.executable, "-P", "-m", "tidegate")
+TIDEGATE_COMMAND = (sys.executable, "-P", "-m", "tidegate")
 
-_PASSED_ON = "TIDEGATE_VALUE_OF_"
-_STARTS_GATEWAY = re.compile(
+_FORWARDED_PREFIX = "TIDEGATE_VALUE_OF_"
+_GATEWAY_COMMAND = re.compile(
     r"(?:^|[\s/\\\"'])tidegate(?:\.exe|[@=:\[]\S*)?[\"']?\s+(?:-\S+\s+)*(?:stdio|serve|demo)\b"
 )
 _LOOPBACK_URL = re.compile(r"https?://(?:localhost|127\.[\d.]+|\[::1\]|0\.0\.0\.0):(\d+)")
 
 
-def entry_for(client: Client, home: Home, variables: Collection[str]) -> dict[str, Any]:
+def build_entry(
+    client: ClientApp, gateway_paths: GatewayPaths, variables: Collection[str]
+) -> dict[str, Any]:
     """It holds no key: the bridge reads the client's from the data folder."""
-    program, *args = TIDEGATE
+    program, *args = TIDEGATE_COMMAND
     args += ["stdio", "--client", client.name]
-    args += ["--config", str(home.config), "--data", str(home.data)]
+    args += ["--config", str(gateway_paths.config), "--data", str(gateway_paths.data)]
     entry: dict[str, Any] = {"command": program, "args": args}
     if client.name in ("claude-code", "vscode"):
         return {"type": "stdio"} | entry
@@ -36,49 +38,51 @@ def entry_for(client: Client, home: Home, variables: Collection[str]) -> dict[st
     if variables and client.name == "codex":
         entry["env_vars"] = sorted(variables)
     if variables and client.name == "gemini":
-        entry["env"] = {_PASSED_ON + name: f"${name}" for name in sorted(variables)}
+        entry["env"] = {_FORWARDED_PREFIX + name: f"${name}" for name in sorted(variables)}
     return entry
 
 
-def passed_on(environ: Mapping[str, str], names: Collection[str]) -> dict[str, str]:
+def forwarded_variables(environ: Mapping[str, str], names: Collection[str]) -> dict[str, str]:
     """Those of the config's variables for which the client gave a value."""
-    values = {name: environ.get(name) or environ.get(_PASSED_ON + name, "") for name in names}
+    values = {
+        name: environ.get(name) or environ.get(_FORWARDED_PREFIX + name, "") for name in names
+    }
     return {name: value for name, value in values.items() if value not in ("", f"${name}")}
 
 
-def is_current(entry: Node, wanted: Mapping[str, Any]) -> bool:
+def is_up_to_date(entry: Node, expected: Mapping[str, Any]) -> bool:
     """What its user has added to it does not count."""
-    given = entry.plain()
+    actual = entry.to_python()
     return (
-        isinstance(given, dict)
-        and all(given.get(key) == wanted[key] for key in ("command", "args"))
+        isinstance(actual, dict)
+        and all(actual.get(key) == expected[key] for key in ("command", "args"))
         and all(
-            name in (given.get(key) or ())
+            name in (actual.get(key) or ())
             for key in ("env", "env_vars")
-            for name in wanted.get(key, ())
+            for name in expected.get(key, ())
         )
     )
 
 
-def home_in(entry: Node) -> Home | None:
+def parse_home(entry: Node) -> GatewayPaths | None:
     """The gateway that an entry of ours leads to."""
-    match entry.plain():
+    match entry.to_python():
         case {"args": [*_, "--client", _, "--config", str(config), "--data", str(data)]}:
-            return Home(Path(config), Path(data))
+            return GatewayPaths(Path(config), Path(data))
     return None
 
 
-def leads_to_a_gateway(entry: Node, ports: Collection[int]) -> bool:
+def points_to_gateway(entry: Node, ports: Collection[int]) -> bool:
     """Under whatever name, and by a command or by its address on this machine."""
-    words = " ".join(_words_of(entry))
+    words = " ".join(_string_values(entry))
     address = _LOOPBACK_URL.search(words)
     is_at_address = address and (address[1] in map(str, ports) or "Bearer tg_" in words)
-    return bool(entry.name == NAME or is_at_address or _STARTS_GATEWAY.search(words))
+    return bool(entry.name == ENTRY_NAME or is_at_address or _GATEWAY_COMMAND.search(words))
 
 
-def _words_of(node: Node) -> Iterator[str]:
+def _string_values(node: Node) -> Iterator[str]:
     if node.kind == "string":
-        yield node.spelling
+        yield node.raw_text
     for child in sorted(node.children(), key=lambda one: one.name not in ("command", "path")):
         if child.name not in ("env", "description"):
-            yield from _words_of(child)
+            yield from _string_values(child)

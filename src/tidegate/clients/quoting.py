@@ -1,12 +1,12 @@
 """Keeping others' text as text in the files that we write."""
 
 
-def quoted(text: str) -> str:
+def double_quote(text: str) -> str:
     """In the double quotes that YAML and TOML share."""
-    return '"' + "".join(map(_escaped, text)) + '"'
+    return '"' + "".join(map(_escape, text)) + '"'
 
 
-def _escaped(character: str) -> str:
+def _escape(character: str) -> str:
     if character in '"\\':
         return "\\" + character
     if character.isprintable():

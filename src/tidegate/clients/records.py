@@ -11,58 +11,58 @@ from typing import Any, TypeVar
 import msgspec
 
 from tidegate.clients import files
-from tidegate.clients.editing import Keys
+from tidegate.clients.editing import KeyPath
 from tidegate.config.document import ConfigError
 
 T = TypeVar("T")
 
 
-class Edit(msgspec.Struct):
+class EditRecord(msgspec.Struct):
     path: str
     before: str | None
     """The name of its backup, if there was a file."""
     after: str
-    removed: list[Keys]
-    entry: Keys | None
+    removed: list[KeyPath]
+    entry: KeyPath | None
     """Where the gateway's was put."""
     is_allowed_by_us: bool = False
 
 
-class Connection(msgspec.Struct):
+class SetupRecord(msgspec.Struct):
     key_id: str | None = None
-    edits: list[Edit] = []
+    edits: list[EditRecord] = []
 
 
-class Records:
+class SetupStore:
     def __init__(self, data: Path) -> None:
         self._folder = data / "clients"
-        self.backups = self._folder / "backups"
+        self.backup_folder = self._folder / "backups"
 
-    def connection(self, client: str) -> Connection | None:
-        return self._read(f"{client}.json", Connection)
+    def load_setup(self, client: str) -> SetupRecord | None:
+        return self._read(f"{client}.json", SetupRecord)
 
-    def save_connection(self, client: str, connection: Connection) -> None:
-        self._write(f"{client}.json", connection)
+    def save_setup(self, client: str, setup: SetupRecord) -> None:
+        self._write(f"{client}.json", setup)
 
-    def key(self, client: str) -> str | None:
+    def load_key(self, client: str) -> str | None:
         content = files.read(self._folder / f"{client}.key")
         return content.decode(errors="replace").strip() if content else None
 
     def save_key(self, client: str, key: str) -> None:
-        files.write(self.path_of(f"{client}.key"), key.encode())
+        files.write(self.path_for(f"{client}.key"), key.encode())
 
-    def forget(self, client: str) -> None:
+    def delete(self, client: str) -> None:
         for suffix in ("key", "json"):
             files.remove(self._folder / f"{client}.{suffix}")
 
-    def imports(self) -> dict[str, dict[str, str]]:
+    def load_imports(self) -> dict[str, dict[str, str]]:
         """For each config, the name that each entry, known by its digest, was given in it."""
         return self._read("imports.json", dict[str, dict[str, str]]) or {}
 
     def save_imports(self, config: Path, names: dict[str, str]) -> None:
-        self._write("imports.json", self.imports() | {str(config): names})
+        self._write("imports.json", self.load_imports() | {str(config): names})
 
-    def port(self) -> int | None:
+    def load_port(self) -> int | None:
         with suppress(ConfigError):
             return self._read("port.json", int)
         return None
@@ -70,25 +70,27 @@ class Records:
     def save_port(self, port: int) -> None:
         self._write("port.json", port)
 
-    def search_path(self) -> list[str]:
+    def load_search_path(self) -> list[str]:
         return os.fsdecode(files.read(self._folder / "PATH") or b"").split(os.pathsep)
 
     def save_search_path(self) -> None:
         """An app that was started from the desktop has too short a PATH to find npx or uvx."""
-        folders = dict.fromkeys(filter(os.path.isabs, [*os.get_exec_path(), *self.search_path()]))
-        files.write(self.path_of("PATH"), os.fsencode(os.pathsep.join(folders)))
+        folders = dict.fromkeys(
+            filter(os.path.isabs, [*os.get_exec_path(), *self.load_search_path()])
+        )
+        files.write(self.path_for("PATH"), os.fsencode(os.pathsep.join(folders)))
 
     def back_up(self, path: Path, content: bytes, suffix: str = "backup") -> str:
         """Not beside the file, where its secrets could be committed."""
-        files.private_folder(self._folder)
+        files.ensure_private_folder(self._folder)
         stem = f"{path.parent.name.lstrip('.')[-40:]}-{path.name}.{time.strftime('%Y%m%d-%H%M%S')}"
         names = (f"{stem}-{number}.{suffix}" for number in count(1))
-        name = next(name for name in names if not (self.backups / name).exists())
-        files.write(self.backups / name, content)
+        name = next(name for name in names if not (self.backup_folder / name).exists())
+        files.write(self.backup_folder / name, content)
         return name
 
-    def path_of(self, name: str) -> Path:
-        return files.private_folder(self._folder) / name
+    def path_for(self, name: str) -> Path:
+        return files.ensure_private_folder(self._folder) / name
 
     def _read(self, name: str, kind: type[T]) -> T | None:
         content = files.read(path := self._folder / name)
@@ -96,8 +98,11 @@ class Records:
             return None if content is None else msgspec.convert(json.loads(content), kind)
         except (ValueError, msgspec.ValidationError):
             raise ConfigError(
-                path, None, "the record is damaged", f"Delete it. Backups are in {self.backups}"
+                path,
+                None,
+                "the record is damaged",
+                f"Delete it. Backups are in {self.backup_folder}",
             ) from None
 
     def _write(self, name: str, value: Any) -> None:
-        files.write(self.path_of(name), json.dumps(msgspec.to_builtins(value)).encode())
+        files.write(self.path_for(name), json.dumps(msgspec.to_builtins(value)).encode())

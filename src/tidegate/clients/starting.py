@@ -8,23 +8,23 @@ import subprocess
 from contextlib import suppress
 
 from tidegate.clients import launcher
-from tidegate.clients.records import Records
-from tidegate.config.locations import Home
-from tidegate.config.variables import variables_in
-from tidegate.endpoint.control import command_all
+from tidegate.clients.records import SetupStore
+from tidegate.config.locations import GatewayPaths
+from tidegate.config.variables import variable_names
+from tidegate.endpoint.control import broadcast_command
 from tidegate.upstream.errors import Unavailable
 
-_START_WITHIN = 60
-_LOOK_EVERY = 0.05
+_START_TIMEOUT = 60
+_POLL_INTERVAL = 0.05
 
 
-class NotStarted(Unavailable):
+class GatewayStartError(Unavailable):
     pass
 
 
-async def reach(home: Home) -> tuple[socket.socket, int] | None:
+async def try_connect(gateway_paths: GatewayPaths) -> tuple[socket.socket, int] | None:
     """A connection and a pid. The path is asked for each time: an old one could be anybody's."""
-    for gateway in await command_all(home.data, {"do": "locate"}):
+    for gateway in await broadcast_command(gateway_paths.data, {"do": "locate"}):
         if gateway.get("socket"):
             sock = socket.socket(socket.AF_UNIX)
             sock.setblocking(False)
@@ -37,47 +37,54 @@ async def reach(home: Home) -> tuple[socket.socket, int] | None:
     return None
 
 
-async def ensure_running(home: Home) -> None:
+async def ensure_running(gateway_paths: GatewayPaths) -> None:
     """The gateway inherits the lock and holds it for life, so racing launchers start one."""
-    records, has_started = Records(home.data), False
+    store, has_started = SetupStore(gateway_paths.data), False
     with suppress(TimeoutError):
-        async with asyncio.timeout(_START_WITHIN):
-            while not (reached := await reach(home)):
-                with records.path_of("gateway.lock").open("a") as lock, suppress(BlockingIOError):
+        async with asyncio.timeout(_START_TIMEOUT):
+            while not (connected := await try_connect(gateway_paths)):
+                with store.path_for("gateway.lock").open("a") as lock, suppress(BlockingIOError):
                     fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
                     if has_started:
-                        raise NotStarted(f"did not start. {_last_words(records)}")
-                    _start(home, records, lock.fileno())
+                        raise GatewayStartError(f"did not start. {_last_log_line(store)}")
+                    _spawn_gateway(gateway_paths, store, lock.fileno())
                     has_started = True
-                await asyncio.sleep(_LOOK_EVERY)
-            reached[0].close()
+                await asyncio.sleep(_POLL_INTERVAL)
+            connected[0].close()
             return
-    raise NotStarted(f"did not start within {_START_WITHIN} s. See `tidegate logs`")
+    raise GatewayStartError(f"did not start within {_START_TIMEOUT} s. See `tidegate logs`")
 
 
-def variables_for(home: Home) -> dict[str, str]:
+def config_variables(gateway_paths: GatewayPaths) -> dict[str, str]:
     with suppress(OSError):
-        return launcher.passed_on(os.environ, variables_in(home.config.read_text(errors="replace")))
+        return launcher.forwarded_variables(
+            os.environ, variable_names(gateway_paths.config.read_text(errors="replace"))
+        )
     return {}
 
 
-def _start(home: Home, records: Records, lock: int) -> None:
-    folders = dict.fromkeys(filter(os.path.isabs, [*records.search_path(), *os.get_exec_path()]))
-    command = [*launcher.TIDEGATE, "serve-on-demand", str(home.config), str(home.data)]
-    with records.path_of("start.log").open("wb") as log:
+def _spawn_gateway(gateway_paths: GatewayPaths, store: SetupStore, lock_fd: int) -> None:
+    folders = dict.fromkeys(filter(os.path.isabs, [*store.load_search_path(), *os.get_exec_path()]))
+    command = [
+        *launcher.TIDEGATE_COMMAND,
+        "serve-on-demand",
+        str(gateway_paths.config),
+        str(gateway_paths.data),
+    ]
+    with store.path_for("start.log").open("wb") as log:
         # By way of a shell that leaves at once: a client may end all its descendants as it quits.
         subprocess.run(
             ["/bin/sh", "-c", '"$@" &', "sh", *command],
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
             stderr=log,
-            pass_fds=[lock],
-            cwd=home.data,
-            env=os.environ | variables_for(home) | {"PATH": os.pathsep.join(folders)},
+            pass_fds=[lock_fd],
+            cwd=gateway_paths.data,
+            env=os.environ | config_variables(gateway_paths) | {"PATH": os.pathsep.join(folders)},
             start_new_session=True,
         )
 
 
-def _last_words(records: Records) -> str:
-    lines = records.path_of("start.log").read_text(errors="replace").splitlines()
+def _last_log_line(store: SetupStore) -> str:
+    lines = store.path_for("start.log").read_text(errors="replace").splitlines()
     return lines[-1].removeprefix("error: ") if lines else "See `tidegate logs`"

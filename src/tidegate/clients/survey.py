@@ -6,9 +6,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from tidegate.clients import files
-from tidegate.clients.editing import Draft, Keys, draft_of
-from tidegate.clients.roster import CLIENTS, Client
-from tidegate.config.clients.layout import Entry, every_entry
+from tidegate.clients.editing import Editor, KeyPath, editor_for
+from tidegate.clients.roster import CLIENTS, ClientApp
+from tidegate.config.clients.layout import ServerEntry, all_entries
 from tidegate.config.document import ConfigError
 
 _CLAUDE_SETTINGS = "settings.json", "settings.local.json"
@@ -16,76 +16,82 @@ _CLAUDE_SETTINGS = "settings.json", "settings.local.json"
 
 @dataclass(frozen=True)
 class ClientFile:
-    draft: Draft
-    entries: list[Entry]
+    editor: Editor
+    entries: list[ServerEntry]
     project: Path | None
 
     @property
     def path(self) -> Path:
-        return self.draft.path
+        return self.editor.path
 
 
 @dataclass
-class Survey:
-    client: Client
+class ClientFiles:
+    client: ClientApp
     files: list[ClientFile] = field(default_factory=list)
-    faults: dict[Path, ConfigError] = field(default_factory=dict)
+    errors: dict[Path, ConfigError] = field(default_factory=dict)
 
 
-def keys_of(entry: Entry) -> Keys:
+def entry_key_path(entry: ServerEntry) -> KeyPath:
     return *entry.section, entry.node.name
 
 
-def survey_all() -> list[Survey]:
+def read_all_client_files() -> list[ClientFiles]:
     """Of the clients that have a file here."""
-    return [found for found in map(survey, CLIENTS) if found.files or found.faults]
+    return [
+        client_files
+        for client_files in map(read_client_files, CLIENTS)
+        if client_files.files or client_files.errors
+    ]
 
 
-def survey(client: Client) -> Survey:
-    found, own = Survey(client), client.user_file()
-    places: list[tuple[Path, Path | None]] = [(own, None)]
-    if client.older_file:
-        places.append((own.with_name(client.older_file), None))
+def read_client_files(client: ClientApp) -> ClientFiles:
+    client_files, user_file = ClientFiles(client), client.user_file()
+    candidates: list[tuple[Path, Path | None]] = [(user_file, None)]
+    if client.legacy_file:
+        candidates.append((user_file.with_name(client.legacy_file), None))
     if client.project_file:
         path = Path.cwd() / client.project_file
-        if os.path.realpath(path) != os.path.realpath(own):
-            places.append((path, Path.cwd()))
-    for path, project in places:
+        if os.path.realpath(path) != os.path.realpath(user_file):
+            candidates.append((path, Path.cwd()))
+    for path, project in candidates:
         try:
-            file = read_file(client, path, project)
+            file = read_client_file(client, path, project)
         except ConfigError as error:
-            found.faults[path] = error
+            client_files.errors[path] = error
         else:
             if file and project and client.name == "claude-code":
-                file = _without_refused(file, own)
+                file = _mark_disabled_servers(file, user_file)
             if file and (file.entries or not project):
-                found.files.append(file)
-    return found
+                client_files.files.append(file)
+    return client_files
 
 
-def read_file(client: Client, path: Path, project: Path | None = None) -> ClientFile | None:
+def read_client_file(
+    client: ClientApp, path: Path, project: Path | None = None
+) -> ClientFile | None:
     if (content := files.read(path)) is None:
         return None
-    draft = draft_of(path, content)
+    editor = editor_for(path, content)
     # What is under another client's key is nothing to this one.
-    ours = client.section, "projects", "mcp", "mcp.servers"
-    entries = [one for one in every_entry(draft.root, os.environ) if one.section[0] in ours]
+    sections = client.section, "projects", "mcp", "mcp.servers"
+    entries = [one for one in all_entries(editor.root, os.environ) if one.section[0] in sections]
     for entry in entries:
         try:
-            entry.node.plain()
+            entry.node.to_python()
         except RecursionError:
             raise entry.node.error("the entry is nested too deeply", "Flatten it") from None
-    return ClientFile(draft, entries, project)
+    return ClientFile(editor, entries, project)
 
 
-def _without_refused(file: ClientFile, own: Path) -> ClientFile:
+def _mark_disabled_servers(file: ClientFile, user_file: Path) -> ClientFile:
     """Claude Code asks before it starts a project's servers, and keeps the answers elsewhere."""
-    key, refused = "disabledMcpjsonServers", []
-    places: dict[Path, Keys] = {own: ("projects", str(file.project), key)}
-    places |= {file.path.with_name(".claude") / name: (key,) for name in _CLAUDE_SETTINGS}
-    for path, keys in places.items():
+    key, disabled = "disabledMcpjsonServers", []
+    key_paths: dict[Path, KeyPath] = {user_file: ("projects", str(file.project), key)}
+    key_paths |= {file.path.with_name(".claude") / name: (key,) for name in _CLAUDE_SETTINGS}
+    for path, keys in key_paths.items():
         with suppress(ConfigError):
-            names = draft_of(path, files.read(path)).find(keys)
-            refused += [name.spelling for name in names.items()] if names else []
-    entries = [replace(one, switched_off=one.node.name in refused) for one in file.entries]
+            names = editor_for(path, files.read(path)).find(keys)
+            disabled += [name.raw_text for name in names.items()] if names else []
+    entries = [replace(entry, is_disabled=entry.node.name in disabled) for entry in file.entries]
     return replace(file, entries=entries)

@@ -4,22 +4,22 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from tidegate.config.conditions import read_condition
-from tidegate.config.document import Node, correction
-from tidegate.config.model import Config, Pattern, Rule, ServerConfig
+from tidegate.config.document import Node, did_you_mean
+from tidegate.config.model import AccessPattern, AccessRule, Config, ServerConfig
 from tidegate.config.variables import Variables
 from tidegate.core import globs
-from tidegate.core.names import folded
-from tidegate.core.text import shortened
+from tidegate.core.names import fold_case
+from tidegate.core.text import shorten
 
 _SEPARATOR = "__"
 RULE_KEYS = ("allow", "deny", "to", "when")
-WHO = ("user", "group", "client")
+PRINCIPAL_KINDS = ("user", "group", "client")
 
-Servers = Mapping[str, Mapping[str, str]]
+AliasesByServer = Mapping[str, Mapping[str, str]]
 """By name, each with its tools' own names by alias."""
 
 
-def aliases_of(config: Config) -> Servers:
+def aliases_by_server(config: Config) -> AliasesByServer:
     return {name: dict[str, str]() for name in config.unusable} | {
         name: {tool.alias: own for own, tool in server.tools.items() if tool.alias}
         for name, server in config.servers.items()
@@ -27,7 +27,7 @@ def aliases_of(config: Config) -> Servers:
 
 
 def with_denied_names(
-    servers: Mapping[str, ServerConfig], rules: Iterable[Rule]
+    servers: Mapping[str, ServerConfig], rules: Iterable[AccessRule]
 ) -> dict[str, ServerConfig]:
     denied = [one for rule in rules if not rule.allows for one in rule.patterns]
     named = [one for one in denied if one.kind in ("named", "tool") and "*" not in one.glob]
@@ -37,21 +37,25 @@ def with_denied_names(
     }
 
 
-def read_rules(section: Node, servers: Servers, variables: Variables) -> tuple[Rule, ...]:
+def read_rules(
+    section: Node, servers: AliasesByServer, variables: Variables
+) -> tuple[AccessRule, ...]:
     entries = [] if section.kind == "null" else section.items()
-    return tuple(_rule(entry, servers, variables) for entry in entries)
+    return tuple(_read_rule(entry, servers, variables) for entry in entries)
 
 
 def read_profiles(
-    section: Node, servers: Servers, variables: Variables
-) -> dict[str, tuple[Pattern, ...]]:
+    section: Node, servers: AliasesByServer, variables: Variables
+) -> dict[str, tuple[AccessPattern, ...]]:
     for profile in section.members():
         if not profile.name or "/" in profile.name:
             raise profile.error("this profile's name cannot be part of a path", "Choose another")
-    return {name: _patterns(node, servers, variables) for name, node in section.mapping().items()}
+    return {
+        name: _read_patterns(node, servers, variables) for name, node in section.mapping().items()
+    }
 
 
-def read_people(node: Node, variables: Variables) -> frozenset[str]:
+def read_principal_tags(node: Node, variables: Variables) -> frozenset[str]:
     """Each as `Principal.tags` has it."""
     tags = set()
     for item in node.one_or_more():
@@ -61,28 +65,28 @@ def read_people(node: Node, variables: Variables) -> frozenset[str]:
         else:
             text = variables.text(item).strip()
         kind, _, name = text.partition(":")
-        if text != "*" and (kind not in WHO or not name.strip() or "*" in name):
+        if text != "*" and (kind not in PRINCIPAL_KINDS or not name.strip() or "*" in name):
             raise item.error(
-                f"`{shortened(text, 60)}` names nobody",
+                f"`{shorten(text, 60)}` names nobody",
                 'Write user:NAME, group:NAME, client:ID or "*"',
             )
-        name = name.strip() if kind == "client" else folded(name.strip())
+        name = name.strip() if kind == "client" else fold_case(name.strip())
         tags.add("*" if text == "*" else f"{kind}:{name}")
     return frozenset(tags)
 
 
-def parse_patterns(text: str, servers: Servers) -> list[Pattern]:
+def parse_patterns(text: str, servers: AliasesByServer) -> list[AccessPattern]:
     """One for each server that the text names. A server's own name may hold the separator."""
     if text == "*":
-        return [Pattern(server, "any", "*") for server in servers]
+        return [AccessPattern(server, "any", "*") for server in servers]
     named = max((s for s in servers if text.startswith(s + _SEPARATOR)), key=len, default=None)
-    which = text.partition(_SEPARATOR)[0] if named is None else named
-    rest = text[len(which + _SEPARATOR) :]
+    server_glob = text.partition(_SEPARATOR)[0] if named is None else named
+    rest = text[len(server_glob + _SEPARATOR) :]
     kind, _, glob = rest.partition(":")
     if kind not in ("resource", "prompt", "tool"):
         kind, glob = "any" if rest == "*" else "named", rest
-    chosen = [s for s in servers if globs.matches(which, s)] if named is None else [named]
-    patterns = [Pattern(server, kind, glob) for server in chosen if glob]
+    chosen = [s for s in servers if globs.matches(server_glob, s)] if named is None else [named]
+    patterns = [AccessPattern(server, kind, glob) for server in chosen if glob]
     # People write the name that they see, which may be an alias.
     return patterns + [
         one._replace(glob=servers[one.server][glob])
@@ -91,41 +95,43 @@ def parse_patterns(text: str, servers: Servers) -> list[Pattern]:
     ]
 
 
-def _rule(entry: Node, servers: Servers, variables: Variables) -> Rule:
+def _read_rule(entry: Node, servers: AliasesByServer, variables: Variables) -> AccessRule:
     entry.allow_only(RULE_KEYS)
     given = entry.mapping()
     if ("allow" in given) == ("deny" in given):
         raise entry.error("a rule needs one of `allow` and `deny`", "Give each its own rule")
     if "to" not in given:
         raise entry.error("this rule has no `to`", 'Add whom it is for, or "*" for everybody')
-    return Rule(
+    return AccessRule(
         "allow" in given,
-        _patterns(given.get("allow") or given["deny"], servers, variables),
-        read_people(given["to"], variables),
+        _read_patterns(given.get("allow") or given["deny"], servers, variables),
+        read_principal_tags(given["to"], variables),
         read_condition(given["when"]) if "when" in given else None,
         entry.line,
     )
 
 
-def _patterns(node: Node, servers: Servers, variables: Variables) -> tuple[Pattern, ...]:
+def _read_patterns(
+    node: Node, servers: AliasesByServer, variables: Variables
+) -> tuple[AccessPattern, ...]:
     found = []
     for item in node.one_or_more():
         text = variables.text(item).strip()
         patterns = parse_patterns(text, servers)
         if not patterns and text != "*":
-            raise _unknown(item, text, servers)
+            raise _unknown_pattern_error(item, text, servers)
         found += patterns
     return tuple(found)
 
 
-def _unknown(item: Node, text: str, servers: Servers) -> Exception:
+def _unknown_pattern_error(item: Node, text: str, servers: AliasesByServer) -> Exception:
     server, _, rest = text.partition(_SEPARATOR)
     if not rest or server in servers:
         return item.error(
-            f"`{shortened(text, 60)}` names no tool",
+            f"`{shorten(text, 60)}` names no tool",
             'Write SERVER__TOOL, "SERVER__*" or SERVER__resource:URI',
         )
     return item.error(
-        f"unknown server `{shortened(server, 60)}`",
-        correction(server, servers) or "Use a name under `servers`, and not a prefix or an alias",
+        f"unknown server `{shorten(server, 60)}`",
+        did_you_mean(server, servers) or "Use a name under `servers`, and not a prefix or an alias",
     )

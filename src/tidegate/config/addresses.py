@@ -47,15 +47,15 @@ def read_command(
     variables: Variables,
 ) -> Command:
     folder = variables.path(cwd) if cwd else variables.folder
-    name = variables.with_home(variables.text(program).strip())
+    name = variables.expand_home(variables.text(program).strip())
     if not name or program.kind != "string":
         raise program.error(f"{program.label} names no program", "Give its name or path as text")
     args = list(args)
-    if not args and " " in program.spelling and not os.path.exists(folder / name):  # noqa: PTH110
+    if not args and " " in program.raw_text and not os.path.exists(folder / name):  # noqa: PTH110
         name, *args = _split_command_line(program, name)
-    if not variables.is_open(name[:2]):
-        name = _located(name, folder)
-    return Command(name, tuple(map(variables.with_home, args)), env, folder)
+    if not variables.has_placeholder(name[:2]):
+        name = _resolve_program(name, folder)
+    return Command(name, tuple(map(variables.expand_home, args)), env, folder)
 
 
 def _split_command_line(program: Node, line: str) -> list[str]:
@@ -67,14 +67,14 @@ def _split_command_line(program: Node, line: str) -> list[str]:
         ) from None
 
 
-def _located(name: str, folder: Path) -> str:
+def _resolve_program(name: str, folder: Path) -> str:
     # Links are not followed: a virtual environment's `python` is one.
     return str(folder / name) if "/" in name else name
 
 
 def read_env(members: Iterable[Node], variables: Variables) -> dict[str, str | None]:
     return {
-        env_name(member, member.name): None
+        validate_env_name(member, member.name): None
         if member.kind == "null"
         else variables.env_value(member)
         for member in members
@@ -86,15 +86,15 @@ def read_env_file(node: Node | None, variables: Variables) -> dict[str, str | No
         return {}
     from dotenv import dotenv_values
 
-    text = variables.file(node, variables.path(node))
+    text = variables.read_file(node, variables.path(node))
     return {
-        env_name(node, name): variables.remember(name, value)
+        validate_env_name(node, name): variables.record_lookup(name, value)
         for name, value in dotenv_values(stream=io.StringIO(text), interpolate=False).items()
         if value is not None
     }
 
 
-def env_name(node: Node, name: str) -> str:
+def validate_env_name(node: Node, name: str) -> str:
     if not re.fullmatch("[^=\x00\ud800-\udfff]+", name):
         raise node.error(
             "a variable's name is empty, or holds `=` or a NUL", "Give the name and value apart"
@@ -102,7 +102,7 @@ def env_name(node: Node, name: str) -> str:
     return name
 
 
-def header(node: Node, name: str, value: str) -> tuple[str, str]:
+def validate_header(node: Node, name: str, value: str) -> tuple[str, str]:
     if not HEADER_NAME.fullmatch(name):
         raise node.error(
             "a header's name is not valid",
@@ -120,19 +120,19 @@ def read_headers(members: Iterable[Node], variables: Variables) -> dict[str, str
     headers: dict[str, str] = {}
     for member in members:
         # The name comes first: a mistyped one may hold the value, and must not be shown.
-        name, _ = header(member, member.name, "")
+        name, _ = validate_header(member, member.name, "")
         if name.lower() in map(str.lower, headers):
             raise member.error(f"duplicate header {member.label}", "Remove one of the two")
-        headers.update([header(member, name, variables.text(member))])
+        headers.update([validate_header(member, name, variables.text(member))])
     return headers
 
 
 def read_url(node: Node, variables: Variables) -> str:
     url = variables.text(node).strip()
-    return url if variables.is_open(url) else checked_url(node, url)
+    return url if variables.has_placeholder(url) else normalize_url(node, url)
 
 
-def checked_url(node: Node, url: str) -> str:
+def normalize_url(node: Node, url: str) -> str:
     split_url(node, url)
     return quote(url, safe=string.punctuation)
 

@@ -5,15 +5,15 @@ from contextlib import suppress
 from urllib.parse import unquote, urlsplit
 
 from tidegate.config.document import Node
-from tidegate.config.model import Cache
+from tidegate.config.model import CacheConfig
 from tidegate.config.variables import Variables
 
-_PLAIN, _WITH_TLS = ("valkey", "redis"), ("valkeys", "rediss")
-_USUAL_PORT = 6379
+_PLAIN_SCHEMES, _TLS_SCHEMES = ("valkey", "redis"), ("valkeys", "rediss")
+_DEFAULT_PORT = 6379
 
 
-def read_cache(node: Node, variables: Variables) -> Cache:
-    if (cache := _parsed(variables.text(node).strip())) is None:
+def read_cache(node: Node, variables: Variables) -> CacheConfig:
+    if (cache := _parse_url(variables.text(node).strip())) is None:
         raise node.error(
             "`cache` is not the URL of a Valkey or Redis server",
             "Write it like valkey://:PASSWORD@HOST:6379/0, with the password percent-encoded, "
@@ -23,18 +23,20 @@ def read_cache(node: Node, variables: Variables) -> Cache:
     return cache
 
 
-def _parsed(url: str) -> Cache | None:
+def _parse_url(url: str) -> CacheConfig | None:
     with suppress(ValueError):
         parts = urlsplit(url)
         if (
-            parts.scheme in (*_PLAIN, *_WITH_TLS)
+            parts.scheme in (*_PLAIN_SCHEMES, *_TLS_SCHEMES)
             and re.fullmatch(r"[\w.:-]+", (parts.hostname or "").encode("idna").decode())
             and re.fullmatch("/?[0-9]{0,4}", parts.path)
             and not (parts.query or parts.fragment or parts.port == 0)
         ):
-            where = parts.netloc.rpartition("@")[2] + ("" if parts.port else f":{_USUAL_PORT}")
+            host_port = parts.netloc.rpartition("@")[2] + (
+                "" if parts.port else f":{_DEFAULT_PORT}"
+            )
             passwords = frozenset(
                 {parts.password, unquote(parts.password)} if parts.password else ()
             )
-            return Cache(url, passwords, where, parts.scheme in _WITH_TLS)
+            return CacheConfig(url, passwords, host_port, parts.scheme in _TLS_SCHEMES)
     return None

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from itertools import accumulate, pairwise
 from typing import Any
 
-from tidegate.config.document import Node, correction
-from tidegate.core.names import folded
+from tidegate.config.document import Node, did_you_mean
+from tidegate.core.names import fold_case
 from tidegate.wire.codec import Object, encode
 
 MAX_VALUES = 10_000
@@ -22,18 +22,18 @@ _FUNCTIONS = (
 )
 _EXTENSIONS = ("lowerAscii", "upperAscii", "trim", "split", "join", "replace", "substring")
 _QUOTES = "\"{3}|'{3}|\"|'"
-_TEXT = re.compile(rf"[rR]({_QUOTES}).*?\1|({_QUOTES})(?:[^\\]|\\.)*?\2", re.DOTALL)
-_TEXT_OR_COMMENT = re.compile(rf"{_TEXT.pattern}|//[^\n]*", re.DOTALL)
-_FIXED_PATTERN = re.compile(r"""\.\s*matches\s*\(((?:["\s+]|\(["\s+]*\))+)\)""")
+_STRING = re.compile(rf"[rR]({_QUOTES}).*?\1|({_QUOTES})(?:[^\\]|\\.)*?\2", re.DOTALL)
+_STRING_OR_COMMENT = re.compile(rf"{_STRING.pattern}|//[^\n]*", re.DOTALL)
+_LITERAL_REGEX = re.compile(r"""\.\s*matches\s*\(((?:["\s+]|\(["\s+]*\))+)\)""")
 _LOOP = re.compile(r"\.\s*(?:all|exists|exists_one|map|filter)\s*\(\s*(\w+)\s*,")
 _COMPARED_TO_USER = re.compile(
     r"""(?:"([^"]*)"|'([^']*)')\s*(?:in|[=!]=)\s*user\.\w+\b(?!\.)"""
     r"""|user\.name\s*(?:in|[=!]=)\s*("[^"]*"|'[^']*'|\[[^\]]*\])(?!\.)"""
 )
-_USE = re.compile(r"(?<![\w.])(args|user|client|tool)\b(?:\s*\.\s*(\w+)\b(?!\s*\())?")
+_VARIABLE_USE = re.compile(r"(?<![\w.])(args|user|client|tool)\b(?:\s*\.\s*(\w+)\b(?!\s*\())?")
 
 
-class Undecided(Exception):
+class ConditionError(Exception):
     """The condition gave neither true nor false. The message holds no argument."""
 
 
@@ -49,19 +49,19 @@ class Condition:
     program: Any = field(repr=False, compare=False)
     functions: dict[str, Any] = field(repr=False, compare=False)
 
-    def holds(self, facts: Object, arguments: Object) -> bool:
+    def evaluate(self, context: Object, arguments: Object) -> bool:
         if self.argument_names is not None:
             arguments = {name: arguments[name] for name in self.argument_names if name in arguments}
         if _is_too_large(arguments, self.max_values):
-            raise Undecided("the arguments are too large to be checked")
+            raise ConditionError("the arguments are too large to be checked")
         try:
-            outcome = self.program.execute(facts | self.functions | {"args": arguments})
+            outcome = self.program.execute(context | self.functions | {"args": arguments})
         except KeyError:
-            raise Undecided("an argument that it reads is missing") from None
+            raise ConditionError("an argument that it reads is missing") from None
         except Exception:
-            raise Undecided("a value is of a type that it cannot work with") from None
+            raise ConditionError("a value is of a type that it cannot work with") from None
         if type(outcome) is not bool:
-            raise Undecided("it gives neither true nor false")
+            raise ConditionError("it gives neither true nor false")
         return outcome
 
 
@@ -73,19 +73,19 @@ def read_condition(node: Node) -> Condition:
     try:
         program = cel.compile(source)
     except ValueError as error:
-        place = re.search(r"<input>:\d+:(\d+)", str(error))
-        near = f" near its character {place[1]}" if place else ""
+        position = re.search(r"<input>:\d+:(\d+)", str(error))
+        near = f" near its character {position[1]}" if position else ""
         raise node.error(
             f"this condition is not valid CEL{near}", 'Write it like args.repo == "docs"'
         ) from None
-    code = _TEXT.sub('""', source)
+    code = _STRING.sub('""', source)
     _check_names(node, "variable", program.variables(), _VARIABLES, (*_TYPES, *_LOOP.findall(code)))
     called = [name for name in program.functions() if name[0].isalpha()]
     _check_names(node, "function", called, (*_FUNCTIONS, *_EXTENSIONS), ())
-    uses = _USE.findall(code)
+    uses = _VARIABLE_USE.findall(code)
     _check_fields(node, uses)
     _check_literals(node, source)
-    _check_patterns(node, source)
+    _check_regexes(node, source)
     names = frozenset(name for variable, name in uses if variable == "args")
     functions = {name: STDLIB_FUNCTIONS[name] for name in called if name in _EXTENSIONS}
     reads_arguments = "args" in program.variables()
@@ -97,13 +97,13 @@ def read_condition(node: Node) -> Condition:
 
 
 def _check_names(
-    node: Node, what: str, used: list[str], offered: tuple[str, ...], also: tuple[str, ...]
+    node: Node, what: str, used: list[str], suggested: tuple[str, ...], also_valid: tuple[str, ...]
 ) -> None:
     for name in used:
-        if name not in offered and name not in also:
+        if name not in suggested and name not in also_valid:
             raise node.error(
                 f"this condition names an unknown {what} `{name}`",
-                correction(name, offered) or f"Use one of {', '.join(offered)}",
+                did_you_mean(name, suggested) or f"Use one of {', '.join(suggested)}",
             )
 
 
@@ -119,31 +119,33 @@ def _check_fields(node: Node, uses: list[tuple[str, str]]) -> None:
 
 
 def _check_literals(node: Node, source: str) -> None:
-    if any(text != folded(text) for texts in _COMPARED_TO_USER.findall(source) for text in texts):
+    if any(
+        text != fold_case(text) for texts in _COMPARED_TO_USER.findall(source) for text in texts
+    ):
         raise node.error(
             "this condition compares `user` to a name with capitals, which never matches",
             "Write it in lower case",
         )
 
 
-def _check_patterns(node: Node, source: str) -> None:
+def _check_regexes(node: Node, source: str) -> None:
     """CEL compiles a pattern only when it is reached, and a fault there denies each such call."""
     import cel
 
     # Of the same length, so that a place in it is a place in the source.
-    code = _TEXT_OR_COMMENT.sub(
+    code = _STRING_OR_COMMENT.sub(
         lambda text: (" " if text[0][0] == "/" else '"') * len(text[0]), source
     )
     if re.search(r"(?:^|[^.\s\w])\s*matches\s*\(", code):
         raise node.error("this condition misuses `matches`", 'Write it like args.to.matches("^a")')
-    for found in _FIXED_PATTERN.finditer(code):
+    for found in _LITERAL_REGEX.finditer(code):
         try:
             cel.compile(f'"".matches({source[found.start(1) : found.end(1)]})').execute({})
         except RuntimeError as error:
-            fault = re.search(r"^error: (.*?)\. Check", str(error), re.MULTILINE)
+            detail = re.search(r"^error: (.*?)\. Check", str(error), re.MULTILINE)
             raise node.error(
                 "a regular expression in this condition is not valid"
-                + (f": {fault[1]}" if fault else ""),
+                + (f": {detail[1]}" if detail else ""),
                 "Correct it. A pattern may have no lookaround or backreference",
             ) from None
 

@@ -9,7 +9,7 @@ from urllib.parse import unquote
 
 from tidegate.config import formats
 from tidegate.config.document import ConfigError, Node
-from tidegate.config.model import Postgres
+from tidegate.config.model import PostgresConfig
 from tidegate.config.variables import Variables
 
 _HOST = r"(?:[\w.%-]*|\[[\w:.%]+\])(?::\d{1,5})?"
@@ -19,11 +19,11 @@ _URL = re.compile(
     rf"(?P<hosts>{_HOST}(?:,{_HOST})*)(?P<name>/[^/?@#]*)?(?:\?(?P<query>\w+=.*))?",
     re.DOTALL,
 )
-_ITS_LINES = re.compile(r"^database[ \t]*[:=].*(?:\n[ \t]+\S.*)*", re.MULTILINE)
-_ITS_MEMBER = re.compile(r'"database"\s*:\s*"(?:postgres|\$\{)(?:[^"\\]|\\.)*"')
+_DATABASE_LINES = re.compile(r"^database[ \t]*[:=].*(?:\n[ \t]+\S.*)*", re.MULTILINE)
+_DATABASE_JSON_MEMBER = re.compile(r'"database"\s*:\s*"(?:postgres|\$\{)(?:[^"\\]|\\.)*"')
 
 
-def read_database(node: Node, variables: Variables) -> Postgres:
+def read_database(node: Node, variables: Variables) -> PostgresConfig:
     url = _URL.fullmatch(variables.text(node).strip())
     if not url or any(int(port) > 65535 for port in re.findall(r":(\d+)(?:,|$)", url["hosts"])):
         raise node.error(
@@ -35,16 +35,20 @@ def read_database(node: Node, variables: Variables) -> Postgres:
     options = {name: unquote(value) for name, _, value in pairs}
     password = options.pop("password", None) or unquote(url["password"] or "") or None
     user = f"{url['user'].replace('@', '%40')}@" if url["user"] else ""
-    return Postgres(f"postgresql://{user}{url['hosts']}{url['name'] or ''}", password, options)
+    return PostgresConfig(
+        f"postgresql://{user}{url['hosts']}{url['name'] or ''}", password, options
+    )
 
 
-def database_in(path: Path, environ: Mapping[str, str] = os.environ) -> Postgres | None:
+def load_database_setting(
+    path: Path, environ: Mapping[str, str] = os.environ
+) -> PostgresConfig | None:
     """Raises `OSError` if the file cannot be read, and `ConfigError` if it may name one."""
     text = formats.read_text(path)
     try:
         members = formats.parse(path, text)[0].members()
     except ConfigError:
-        members = _salvaged(path, text)
+        members = _salvage_setting(path, text)
         if not members and re.search(r"""^\W{0,3}database['"]?\s*[:=]""", text, re.MULTILINE):
             raise
     for member in members:
@@ -56,9 +60,9 @@ def database_in(path: Path, environ: Mapping[str, str] = os.environ) -> Postgres
     return None
 
 
-def _salvaged(path: Path, text: str) -> list[Node]:
+def _salvage_setting(path: Path, text: str) -> list[Node]:
     """The one setting, from a file with a fault in its syntax."""
-    if not (found := _ITS_LINES.search(text) or _ITS_MEMBER.search(text)):
+    if not (found := _DATABASE_LINES.search(text) or _DATABASE_JSON_MEMBER.search(text)):
         return []
-    alone = found[0] if found.re is _ITS_LINES else f"{{{found[0]}}}"
-    return formats.parse(path, "\n" * text.count("\n", 0, found.start()) + alone)[0].members()
+    snippet = found[0] if found.re is _DATABASE_LINES else f"{{{found[0]}}}"
+    return formats.parse(path, "\n" * text.count("\n", 0, found.start()) + snippet)[0].members()

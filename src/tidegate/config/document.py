@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any, Literal
 
 from tidegate.core.errors import UserError
-from tidegate.core.text import printable, shortened
+from tidegate.core.text import printable, shorten
 
-Kind = Literal["mapping", "list", "string", "number", "boolean", "null"]
+NodeKind = Literal["mapping", "list", "string", "number", "boolean", "null"]
 
 
 class ConfigError(UserError):
@@ -24,11 +24,11 @@ class ConfigError(UserError):
         self.place, self.cause, self.remedy = map(printable, (str(place), cause, remedy))
 
 
-class Lacking(ConfigError):
+class MissingValue(ConfigError):
     """The file may be right, but a variable or another file that it needs is not there."""
 
 
-def unreadable(
+def unreadable_file_error(
     path: Path, error: OSError, remedy: str = "Check its path and permissions"
 ) -> ConfigError:
     return ConfigError(path, None, f"cannot read the file: {error.strerror}", remedy)
@@ -44,8 +44,8 @@ class Node:
     line: int
     key: str | None
     """What the value is filed under. A list's items share its key; the root has none."""
-    kind: Kind
-    spelling: str = field(default="", repr=False)
+    kind: NodeKind
+    raw_text: str = field(default="", repr=False)
     """A scalar as it was written, so that `1.10` and `007` stay themselves."""
     children: Callable[[], Iterable["Node"]] = field(default=tuple, repr=False)
     """Made on demand: most of an editor's settings file is never looked at."""
@@ -58,16 +58,16 @@ class Node:
 
     @property
     def label(self) -> str:
-        return "the file" if self.key is None else f"`{shortened(self.key, 80)}`"
+        return "the file" if self.key is None else f"`{shorten(self.key, 80)}`"
 
     def error(self, cause: str, remedy: str) -> ConfigError:
         return ConfigError(self.path, self.line, cause, remedy)
 
-    def lacking(self, cause: str, remedy: str) -> Lacking:
-        return Lacking(self.path, self.line, cause, remedy)
+    def missing_error(self, cause: str, remedy: str) -> MissingValue:
+        return MissingValue(self.path, self.line, cause, remedy)
 
-    def note(self, remark: str) -> str:
-        return printable(f"{self.path}:{self.line}: {remark}.")
+    def note(self, message: str) -> str:
+        return printable(f"{self.path}:{self.line}: {message}.")
 
     def skipped(self, what: str) -> SkipNote:
         return SkipNote(self.note(f"skipped {what}"))
@@ -80,17 +80,17 @@ class Node:
                 f"{self.label} has a {self.kind} where a single value belongs",
                 "Give one value, in quotes if it holds a colon or brackets",
             )
-        return self.spelling
+        return self.raw_text
 
-    def plain(self) -> Any:
+    def to_python(self) -> Any:
         """As dicts, lists and text. A number stays as it was spelled."""
         if self.kind == "mapping":
-            return {member.name: member.plain() for member in self.children()}
+            return {member.name: member.to_python() for member in self.children()}
         if self.kind == "list":
-            return [item.plain() for item in self.children()]
+            return [item.to_python() for item in self.children()]
         if self.kind == "boolean":
-            return self.spelling.lower() == "true"
-        return None if self.kind == "null" else self.spelling
+            return self.raw_text.lower() == "true"
+        return None if self.kind == "null" else self.raw_text
 
     def items(self) -> list["Node"]:
         if self.kind != "list":
@@ -123,7 +123,7 @@ class Node:
         """The mapping under a key, which is empty if the key is absent."""
         return self.get(key) or Node(self.path, self.line, key, "null")
 
-    def listed(self, *keys: str) -> list["Node"]:
+    def get_list(self, *keys: str) -> list["Node"]:
         """The list under a key, which is empty if the key is absent."""
         found = self.get(*keys)
         return found.items() if found else []
@@ -131,7 +131,7 @@ class Node:
     def allow_only(self, known: Collection[str]) -> None:
         for member in self.mapping().values():
             if member.name not in known:
-                raise _unknown_key(member, known)
+                raise _unknown_key_error(member, known)
 
     def require_extra(self, extra: str, module: str) -> None:
         if find_spec(module) is None:
@@ -150,16 +150,16 @@ def by_name(nodes: Iterable[Node]) -> dict[str, Node]:
     return found
 
 
-def correction(word: str, known: Iterable[str]) -> str | None:
+def did_you_mean(word: str, known: Iterable[str]) -> str | None:
     """The remedy for what may be a slip of the keyboard."""
     nearest = get_close_matches(word, known, n=1)
     return f"Did you mean `{nearest[0]}`? Correct it" if nearest else None
 
 
-def _unknown_key(node: Node, known: Collection[str]) -> ConfigError:
+def _unknown_key_error(node: Node, known: Collection[str]) -> ConfigError:
     # With no space after its colon, YAML takes `key:value` for one key, secret and all.
     word, *rest = re.split("[:= ]", node.name, maxsplit=1)
-    cause = f"unknown key `{shortened(word, 40)}{'…' if rest else ''}`"
+    cause = f"unknown key `{shorten(word, 40)}{'…' if rest else ''}`"
     if word in known:
         return node.error(cause, f"Write `{word}: VALUE`, with a space after the colon")
     if nearest := get_close_matches(word.lower(), known, n=1):

@@ -15,7 +15,7 @@ from tidegate.core.errors import UserError
 FILE_NAME = "tidegate.yaml"
 
 
-class Home(NamedTuple):
+class GatewayPaths(NamedTuple):
     """A gateway's config and data folder."""
 
     config: Path
@@ -25,14 +25,14 @@ class Home(NamedTuple):
 def find_config(given: Path | None) -> Path:
     if named := given or _from_environment("TIDEGATE_CONFIG"):
         return named
-    users_own, connected = users_config(), connected_home()
-    for candidate in (Path(FILE_NAME), users_own, connected and connected.config):
+    user_config, connected = user_config_path(), connected_gateway_paths()
+    for candidate in (Path(FILE_NAME), user_config, connected and connected.config):
         # Under `sudo -u`, the current folder is often closed to the user.
         with suppress(OSError):
             if candidate and candidate.exists():
                 return candidate
     raise UserError(
-        f"There is no {FILE_NAME} here or in {users_own.parent}. Run `tidegate init`, name a "
+        f"There is no {FILE_NAME} here or in {user_config.parent}. Run `tidegate init`, name a "
         "config file, such as a client's own mcp.json, or set TIDEGATE_CONFIG. "
         "`tidegate demo` needs none."
     )
@@ -41,32 +41,32 @@ def find_config(given: Path | None) -> Path:
 def config_to_write(given: Path | None) -> Path:
     with suppress(UserError):
         return find_config(given)
-    return users_config()
+    return user_config_path()
 
 
-def users_config() -> Path:
+def user_config_path() -> Path:
     return platformdirs.user_config_path("tidegate") / FILE_NAME
 
 
-def connected_pointer() -> Path:
+def connected_pointer_path() -> Path:
     return platformdirs.user_data_path("tidegate") / "connected.json"
 
 
-def connected_home() -> Home | None:
+def connected_gateway_paths() -> GatewayPaths | None:
     """That of the gateway to which a client was last connected."""
     with suppress(OSError, ValueError, TypeError):
-        return Home(*map(Path, json.loads(connected_pointer().read_bytes())))
+        return GatewayPaths(*map(Path, json.loads(connected_pointer_path().read_bytes())))
     return None
 
 
-def anchored(config_path: Path) -> Path:
+def canonical_config_path(config_path: Path) -> Path:
     # The file's own link is not followed: a mounted config's target changes at each update.
     return config_path.absolute().parent.resolve() / config_path.name
 
 
 def data_directory(given: Path | None, config_path: Path | None) -> Path:
     """Made, if it is not there, for its owner alone. With no config file, it is the demo's."""
-    folder = given or _from_environment("TIDEGATE_DATA") or usual_folder(config_path)
+    folder = given or _from_environment("TIDEGATE_DATA") or default_data_directory(config_path)
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     except OSError as error:
@@ -76,7 +76,7 @@ def data_directory(given: Path | None, config_path: Path | None) -> Path:
     return folder.absolute()
 
 
-def usual_data_directories() -> list[Path]:
+def default_data_directories() -> list[Path]:
     return sorted(platformdirs.user_data_path("tidegate").glob("*"))
 
 
@@ -85,15 +85,19 @@ def _from_environment(name: str) -> Path | None:
     return Path(value).expanduser() if value else None
 
 
-def usual_folder(config_path: Path | None) -> Path:
-    if config_path and (home := connected_home()) and home.config == anchored(config_path):
-        return home.data
+def default_data_directory(config_path: Path | None) -> Path:
+    if (
+        config_path
+        and (gateway_paths := connected_gateway_paths())
+        and gateway_paths.config == canonical_config_path(config_path)
+    ):
+        return gateway_paths.data
     return platformdirs.user_data_path("tidegate") / _folder_name(config_path)
 
 
 def _folder_name(config_path: Path | None) -> str:
     if config_path is None:
         return "demo"
-    path = anchored(config_path)
+    path = canonical_config_path(config_path)
     readable = re.sub("[^A-Za-z0-9]+", "-", f"{path.parent.name}-{path.stem}").strip("-")
     return f"{readable[-40:]}-{hashlib.sha256(os.fsencode(path)).hexdigest()[:12]}"

@@ -7,20 +7,20 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tidegate.config import formats
-from tidegate.config.document import Node, unreadable
-from tidegate.config.model import Command, Config, Package
+from tidegate.config.document import Node, unreadable_file_error
+from tidegate.config.model import Command, Config, LockedPackage
 from tidegate.core.text import printable
 
-FORMAT = 1
+FORMAT_VERSION = 1
 KINDS = ("instructions", "prompts", "tools")
 
-_AGAIN = "Restore it from version control, or delete it and run `tidegate lock`"
+_RESTORE_REMEDY = "Restore it from version control, or delete it and run `tidegate lock`"
 
 
-class Locked(NamedTuple):
+class ServerLock(NamedTuple):
     digests: Mapping[str, Mapping[str, frozenset[str]]]
     """By kind and name. Clients of different kinds may be shown different definitions."""
-    package: Package | None
+    package: LockedPackage | None
 
 
 def lock_path(config_path: Path) -> Path:
@@ -28,13 +28,13 @@ def lock_path(config_path: Path) -> Path:
     return config_path.with_name("tidegate.lock" if stem == "tidegate" else f"{stem}.tidegate.lock")
 
 
-def is_written(lock: Path) -> bool:
+def has_content(lock: Path) -> bool:
     """An empty one only keeps the place, so that a sandboxed server cannot write its own."""
     return lock.exists() and lock.stat().st_size > 0
 
 
 def with_lock(config: Config) -> Config:
-    if not config.path or not is_written(path := lock_path(config.path)):
+    if not config.path or not has_content(path := lock_path(config.path)):
         return config
     locks, servers, notes = read_lock(path), dict(config.servers), list(config.notes)
     for name, server in servers.items():
@@ -50,28 +50,30 @@ def with_lock(config: Config) -> Config:
     return replace(config, servers=servers, notes=tuple(notes))
 
 
-def as_text(locks: Mapping[str, Locked]) -> str:
+def format_lock(locks: Mapping[str, ServerLock]) -> str:
     servers = {
         name: ({"package": asdict(locked.package)} if locked.package else {}) | {**locked.digests}
         for name, locked in locks.items()
     }
-    content = {"format": FORMAT, "servers": servers}
+    content = {"format": FORMAT_VERSION, "servers": servers}
     return json.dumps(content, indent=2, sort_keys=True, default=sorted) + "\n"
 
 
-def read_lock(path: Path) -> dict[str, Locked]:
+def read_lock(path: Path) -> dict[str, ServerLock]:
     try:
         root = formats.parse(path, formats.read_text(path))[0]
     except OSError as error:
-        raise unreadable(path, error, _AGAIN) from None
-    if (version := root.get("format")) and version.scalar() != str(FORMAT):
+        raise unreadable_file_error(path, error, _RESTORE_REMEDY) from None
+    if (version := root.get("format")) and version.scalar() != str(FORMAT_VERSION):
         raise version.error("a newer version of Tidegate wrote this", "Upgrade Tidegate")
     if not (version and root.get("servers")):
-        raise root.error("this is no whole lock file", _AGAIN)
-    return {name: _locked(node) for name, node in root.section("servers").mapping().items()}
+        raise root.error("this is no whole lock file", _RESTORE_REMEDY)
+    return {
+        name: _read_server_lock(node) for name, node in root.section("servers").mapping().items()
+    }
 
 
-def _locked(entry: Node) -> Locked:
+def _read_server_lock(entry: Node) -> ServerLock:
     entry.allow_only((*KINDS, "package"))
     digests = {
         kind: {
@@ -81,11 +83,13 @@ def _locked(entry: Node) -> Locked:
         for kind in KINDS
     }
     if not (package := entry.get("package")):
-        return Locked(digests, None)
+        return ServerLock(digests, None)
     manager, name, version = (
         package.section(key).scalar() for key in ("manager", "name", "version")
     )
-    integrity = tuple(map(Node.scalar, package.listed("integrity")))
+    integrity = tuple(map(Node.scalar, package.get_list("integrity")))
     if manager not in ("npm", "pypi") or not integrity:
-        raise package.error("this `package` has an unknown manager, or no hash", _AGAIN)
-    return Locked(digests, Package("npm" if manager == "npm" else "pypi", name, version, integrity))
+        raise package.error("this `package` has an unknown manager, or no hash", _RESTORE_REMEDY)
+    return ServerLock(
+        digests, LockedPackage("npm" if manager == "npm" else "pypi", name, version, integrity)
+    )

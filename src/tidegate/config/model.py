@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 from urllib.parse import urlsplit
 
-from tidegate.config.auth.model import Account, Auth
+from tidegate.config.auth.model import AccountConfig, AuthConfig
 from tidegate.config.conditions import Condition
-from tidegate.config.runners import Manager
+from tidegate.config.runners import PackageEcosystem
 from tidegate.core.hosts import is_loopback
 from tidegate.core.labels import NO_LABELS, Labels
 from tidegate.wire.capabilities import ASKABLE
@@ -20,7 +20,7 @@ Isolation = Literal["client", "user", "shared"]
 
 
 @dataclass(frozen=True)
-class Sandbox:
+class SandboxConfig:
     read: tuple[Path, ...] = ()
     write: tuple[Path, ...] = ()
     has_network: bool = False
@@ -31,10 +31,10 @@ class Sandbox:
 
 
 @dataclass(frozen=True)
-class Package:
+class LockedPackage:
     """What the lock says that an `npx` or `uvx` command is to run."""
 
-    manager: Manager
+    manager: PackageEcosystem
     name: str
     version: str
     integrity: tuple[str, ...]
@@ -50,9 +50,9 @@ class Command:
     env: Mapping[str, str | None] = field(default_factory=dict, repr=False)
     """Laid over the base environment. None takes a variable out of it."""
     cwd: Path | None = None
-    sandbox: Sandbox | None = None
-    package: Package | None = None
-    obstacle: str | None = None
+    sandbox: SandboxConfig | None = None
+    package: LockedPackage | None = None
+    start_error: str | None = None
     """Why it cannot start, if it stands in for a server whose entry lacks a variable or file."""
 
 
@@ -73,14 +73,14 @@ class Rate(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Slot:
+class ParameterSlot:
     """Where a narrow tool's parameter goes among its source's arguments."""
 
     parameter: str
 
 
 @dataclass(frozen=True)
-class Narrowing:
+class NarrowToolConfig:
     source: str
     schema: Object
     arguments: Object = field(repr=False)
@@ -96,7 +96,7 @@ class ToolConfig:
     """For each user."""
     total_rate: Rate | None = None
     max_output: int | None = None
-    narrowing: Narrowing | None = None
+    narrowing: NarrowToolConfig | None = None
     labels: Labels = NO_LABELS
 
 
@@ -132,7 +132,7 @@ class ServerConfig:
     wants_identity: bool = False
     denied_names: frozenset[str] = frozenset()
     """What `deny` rules name in full. A mistyped one would deny nothing."""
-    account: Account | None = None
+    account: AccountConfig | None = None
     labels: Labels = NO_LABELS
     """For its resources and prompts, and where its tools have none of their own."""
     known_as: str | None = None
@@ -148,19 +148,19 @@ class ServerConfig:
         return bool(self.rate or self.total_rate or any(t.rate or t.total_rate for t in tools))
 
     @cached_property
-    def is_on_this_machine(self) -> bool:
+    def is_local(self) -> bool:
         address = self.address
         return isinstance(address, Command) or is_loopback(urlsplit(address.url).hostname or "")
 
     @property
-    def launch(self) -> tuple[object, ...]:
+    def restart_key(self) -> tuple[object, ...]:
         """What its processes and sessions depend on. The rest can change while they run."""
         timeouts = self.timeout, self.max_timeout, self.start_timeout
         given = self.secrets, self.given
         return self.address, self.isolation, self.may_ask, given, self.account, timeouts
 
     @property
-    def bearing_on_lists(self) -> tuple[object, ...]:
+    def catalog_key(self) -> tuple[object, ...]:
         labels = self.labels, self.known_as, self.sink
         return self.prefix, self.tools, self.only_tools, labels, self.pin, self.locked
 
@@ -170,7 +170,7 @@ class ServerConfig:
         return tool.hide or (is_left_out and not tool.narrowing)
 
 
-class Pattern(NamedTuple):
+class AccessPattern(NamedTuple):
     server: str
     kind: str
     """`any`, `resource`, `tool`, `prompt`, or `named` for both of the last two."""
@@ -178,9 +178,9 @@ class Pattern(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Rule:
+class AccessRule:
     allows: bool
-    patterns: tuple[Pattern, ...]
+    patterns: tuple[AccessPattern, ...]
     to: frozenset[str]
     when: Condition | None
     line: int
@@ -188,19 +188,19 @@ class Rule:
 
 @dataclass(frozen=True)
 class AuditConfig:
-    has_arguments: bool = True
-    keep: float | None = None
+    records_arguments: bool = True
+    retention: float | None = None
     """Seconds, or None for ever."""
     checkpoints: Path | None = None
 
 
-class Mode(StrEnum):
+class GuardMode(StrEnum):
     OBSERVE = "observe"
     BALANCED = "balanced"
     STRICT = "strict"
 
 
-class Act(StrEnum):
+class ApprovalAction(StrEnum):
     """What a person can do about a held call."""
 
     APPROVE = "approve"
@@ -214,21 +214,21 @@ SELF = "self"
 
 
 @dataclass(frozen=True)
-class Webhook:
+class WebhookConfig:
     url: str = field(repr=False)
     secret: str = field(repr=False)
     key: bytes = field(repr=False)
 
 
 @dataclass(frozen=True)
-class Guard:
-    mode: Mode = Mode.BALANCED
+class GuardConfig:
+    mode: GuardMode = GuardMode.BALANCED
     trusted: frozenset[str] = frozenset()
     always_tainted: frozenset[str] = frozenset()
-    approvers: Mapping[Act, frozenset[str]] = field(default_factory=dict)
+    approvers: Mapping[ApprovalAction, frozenset[str]] = field(default_factory=dict)
     """An act that is left out is for the user and the administrators."""
     approval_timeout: float = 3600.0
-    webhook: Webhook | None = None
+    webhook: WebhookConfig | None = None
 
 
 @dataclass(frozen=True)
@@ -253,7 +253,7 @@ class Limits:
 
 
 @dataclass(frozen=True)
-class Postgres:
+class PostgresConfig:
     url: str
     """With neither the password nor the options, so that it can be shown."""
     password: str | None = field(default=None, repr=False)
@@ -261,11 +261,11 @@ class Postgres:
 
 
 @dataclass(frozen=True)
-class Cache:
+class CacheConfig:
     url: str = field(repr=False)
     passwords: frozenset[str] = field(repr=False)
     """As it is written, and as it is meant."""
-    where: str
+    host_port: str
     has_tls: bool
 
 
@@ -282,17 +282,17 @@ class Config:
     allowed_origins: tuple[str, ...] = ()
     """Lower-case `scheme://host[:port]`."""
     keys: tuple[KeyConfig, ...] = ()
-    auth: Auth = field(default_factory=Auth)
+    auth: AuthConfig = field(default_factory=AuthConfig)
     admins: frozenset[str] | None = None
-    access: tuple[Rule, ...] | None = None
+    access: tuple[AccessRule, ...] | None = None
     """None lets every caller use everything."""
-    profiles: Mapping[str, tuple[Pattern, ...]] = field(default_factory=dict)
-    database: Postgres | None = None
+    profiles: Mapping[str, tuple[AccessPattern, ...]] = field(default_factory=dict)
+    database: PostgresConfig | None = None
     """None is SQLite, in the data folder."""
     audit: AuditConfig = AuditConfig()
     limits: Limits = Limits()
-    cache: Cache | None = None
-    guard: Guard = Guard()
+    cache: CacheConfig | None = None
+    guard: GuardConfig = GuardConfig()
     embeddings: str | None = None
     """The hub name or the folder of the model by which tools are also searched."""
     unusable: Mapping[str, str] = field(default_factory=dict)
@@ -324,7 +324,7 @@ class Config:
             own.add(self.database.password)
         return own
 
-    def for_other_machines(self) -> "Config":
+    def for_remote_clients(self) -> "Config":
         """Their roots are no paths here, and a command might take them as leave to go there."""
         servers = {
             name: replace(server, may_ask=server.may_ask - {"roots"})

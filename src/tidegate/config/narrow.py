@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from tidegate.config.document import Node
-from tidegate.config.model import Narrowing, Slot
+from tidegate.config.model import NarrowToolConfig, ParameterSlot
 from tidegate.config.variables import Variables
 from tidegate.wire.codec import MalformedJson, Object, decode
 
@@ -17,33 +17,35 @@ _SLOT = "$arg"
 _MAX_DEPTH = 50
 
 
-def read_narrowing(tool: Node, variables: Variables) -> Narrowing | None:
+def read_narrow_tool(tool: Node, variables: Variables) -> NarrowToolConfig | None:
     if not (source := tool.get("from")):
         if stray := tool.get(*KEYS):
             raise stray.error(f"{stray.label} has no effect without `from`", "Name the source tool")
         return None
     parameters = tool.section("parameters").mapping()
-    schemas = {name: _schema(node, variables.public) for name, node in parameters.items()}
+    schemas = {name: _read_schema(node, variables.public) for name, node in parameters.items()}
     unused = set(parameters)
 
-    def slot(node: Node) -> Slot:
+    def slot(node: Node) -> ParameterSlot:
         if (name := node.scalar()) not in parameters:
             raise node.error(f"`{name}` is not under `parameters`", "Declare it there")
         unused.discard(name)
-        return Slot(name)
+        return ParameterSlot(name)
 
     given = tool.section("arguments")
-    arguments = {name: _value(node, variables, slot) for name, node in given.mapping().items()}
+    arguments = {name: _read_value(node, variables, slot) for name, node in given.mapping().items()}
     for name in unused:
         raise parameters[name].error(
             f"no argument uses the parameter `{name}`",
             f"Put {{{_SLOT}: {name}}} under `arguments`, as a whole value: text is never spliced",
         )
     schema = {"type": "object", "properties": schemas, "additionalProperties": False}
-    return Narrowing(source.scalar(), schema | {"required": _required(tool, schemas)}, arguments)
+    return NarrowToolConfig(
+        source.scalar(), schema | {"required": _read_required(tool, schemas)}, arguments
+    )
 
 
-def validator_of(schema: Object) -> "jsonschema_rs.Validator":
+def compile_validator(schema: Object) -> "jsonschema_rs.Validator":
     """Its patterns match in linear time. Raises ValueError if it cannot be compiled so."""
     import jsonschema_rs
 
@@ -52,7 +54,7 @@ def validator_of(schema: Object) -> "jsonschema_rs.Validator":
     )
 
 
-def _required(tool: Node, schemas: dict[str, Object]) -> list[str]:
+def _read_required(tool: Node, schemas: dict[str, Object]) -> list[str]:
     if not (listed := tool.get("required")):
         return [name for name, schema in schemas.items() if "default" not in schema]
     for item in listed.one_or_more():
@@ -61,12 +63,12 @@ def _required(tool: Node, schemas: dict[str, Object]) -> list[str]:
     return [item.scalar() for item in listed.one_or_more()]
 
 
-def _schema(node: Node, variables: Variables) -> Object:
+def _read_schema(node: Node, variables: Variables) -> Object:
     if node.kind != "mapping":
         raise node.error(f"the parameter {node.label} is no schema", "Write it like {type: string}")
-    schema: Object = _value(node, variables, None)
+    schema: Object = _read_value(node, variables, None)
     try:
-        validator_of(schema)
+        compile_validator(schema)
     except ValueError as error:
         problem = str(error).partition("\n")[0]
         raise node.error(
@@ -76,8 +78,8 @@ def _schema(node: Node, variables: Variables) -> Object:
     return schema
 
 
-def _value(
-    node: Node, variables: Variables, slot: Callable[[Node], Slot] | None, depth: int = 0
+def _read_value(
+    node: Node, variables: Variables, slot: Callable[[Node], ParameterSlot] | None, depth: int = 0
 ) -> Any:
     if depth > _MAX_DEPTH:
         raise node.error(f"this is nested over {_MAX_DEPTH} levels deep", "Flatten it")
@@ -87,16 +89,18 @@ def _value(
             if slot and _SLOT in members:
                 node.allow_only((_SLOT,))
                 return slot(members[_SLOT])
-            return {key: _value(one, variables, slot, depth + 1) for key, one in members.items()}
+            return {
+                key: _read_value(one, variables, slot, depth + 1) for key, one in members.items()
+            }
         case "list":
-            return [_value(item, variables, slot, depth + 1) for item in node.items()]
+            return [_read_value(item, variables, slot, depth + 1) for item in node.items()]
         case "string":
             return variables.text(node)
         case "null":
             return None
     try:
-        return decode(node.spelling.lower().encode(), 1)
+        return decode(node.raw_text.lower().encode(), 1)
     except MalformedJson:
         raise node.error(
-            f"`{node.spelling}` could be a number or text", "Write it as in JSON, or quote it"
+            f"`{node.raw_text}` could be a number or text", "Write it as in JSON, or quote it"
         ) from None

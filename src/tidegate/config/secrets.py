@@ -28,23 +28,25 @@ def is_plain_path(name: str, value: str) -> bool:
     )
 
 
-def secrets_of(address: Command | Remote, looked_up: Iterable[str]) -> frozenset[str]:
-    found = _in_remote(address) if isinstance(address, Remote) else _in_command(address)
+def find_secrets(address: Command | Remote, looked_up: Iterable[str]) -> frozenset[str]:
+    found = _remote_secrets(address) if isinstance(address, Remote) else _command_secrets(address)
     # Output is redacted a line at a time, and a private key has many.
     lines = (line.strip() for value in (*found, *looked_up) for line in (value, *value.split("\n")))
     return frozenset(filter(None, lines))
 
 
-def values_of(address: Command | Remote, others: Mapping[str, str]) -> dict[str, frozenset[str]]:
+def names_by_value(
+    address: Command | Remote, others: Mapping[str, str]
+) -> dict[str, frozenset[str]]:
     """Every value that a server is given, with the names that it stands under.
 
     `others` are values by way of which the address was made, each with its name. A step of a
     URL's path has the empty name.
     """
-    named = [*_named(address), *((name, value) for value, name in others.items())]
+    named = [*_named_values(address), *((name, value) for value, name in others.items())]
     if isinstance(address, Remote):
-        named += [("", step) for step in urlsplit(address.url).path.split("/")]
-        named += [pair for value in address.headers.values() for pair in _inside(value)]
+        named += [("", segment) for segment in urlsplit(address.url).path.split("/")]
+        named += [pair for value in address.headers.values() for pair in _embedded_values(value)]
     found: dict[str, frozenset[str]] = {}
     for name, value in named:
         if not is_plain_path(name, value):
@@ -54,30 +56,30 @@ def values_of(address: Command | Remote, others: Mapping[str, str]) -> dict[str,
     return found
 
 
-def _in_remote(remote: Remote) -> Iterator[str]:
-    yield from (value for _, value in _in_url(remote.url))
+def _remote_secrets(remote: Remote) -> Iterator[str]:
+    yield from (value for _, value in _url_values(remote.url))
     for value in remote.headers.values():
-        yield from _with_token(value)
+        yield from _value_and_token(value)
 
 
-def _in_command(command: Command) -> Iterator[str]:
-    for text in _texts(command):
-        yield from (value for _, value in _in_url(text))
-    for name, value in _named(command):
+def _command_secrets(command: Command) -> Iterator[str]:
+    for text in _args_and_env_values(command):
+        yield from (value for _, value in _url_values(text))
+    for name, value in _named_values(command):
         if SECRET_NAME.search(name) and not is_plain_path(name, value):
-            yield from _with_token(value)
+            yield from _value_and_token(value)
 
 
-def _named(address: Command | Remote) -> Iterator[tuple[str, str]]:
+def _named_values(address: Command | Remote) -> Iterator[tuple[str, str]]:
     if isinstance(address, Remote):
-        yield from (*_in_url(address.url), *address.headers.items())
+        yield from (*_url_values(address.url), *address.headers.items())
         return
     yield from ((name, value) for name, value in address.env.items() if value)
     for flag, value in pairwise(address.args):
         if flag.startswith("-") and "=" not in flag and not value.startswith("-"):
             yield flag, value
-    for text in _texts(address):
-        yield from (*_in_url(text), *_inside(text))
+    for text in _args_and_env_values(address):
+        yield from (*_url_values(text), *_embedded_values(text))
         # Twice over, for `--env=TOKEN=x` and `--header=Authorization: x`.
         if outer := _NAMED_VALUE.fullmatch(text):
             yield outer[1], outer[2]
@@ -85,15 +87,15 @@ def _named(address: Command | Remote) -> Iterator[tuple[str, str]]:
                 yield inner[1], inner[2]
 
 
-def _texts(command: Command) -> list[str]:
+def _args_and_env_values(command: Command) -> list[str]:
     return [*command.args, *filter(None, command.env.values())]
 
 
-def _inside(text: str) -> list[tuple[str, str]]:
+def _embedded_values(text: str) -> list[tuple[str, str]]:
     return [(a or c, b or d) for a, b, c, d in _INNER_VALUE.findall(text)]
 
 
-def _in_url(text: str) -> Iterator[tuple[str, str]]:
+def _url_values(text: str) -> Iterator[tuple[str, str]]:
     if "://" not in text:
         return
     for user, password in _URL_USER.findall(text):
@@ -104,6 +106,6 @@ def _in_url(text: str) -> Iterator[tuple[str, str]]:
         yield from ((name, value), (name, unquote_plus(value)))
 
 
-def _with_token(value: str) -> tuple[str, str]:
+def _value_and_token(value: str) -> tuple[str, str]:
     """The value, and what follows its scheme, as in `Bearer TOKEN`."""
     return value, value.partition(" ")[2]

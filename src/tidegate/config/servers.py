@@ -7,11 +7,11 @@ from typing import Any, get_args
 
 from tidegate.config import addresses, known, labels, narrow, units
 from tidegate.config.auth.accounts import read_account
-from tidegate.config.auth.model import Account
+from tidegate.config.auth.model import AccountConfig
 from tidegate.config.document import Node
 from tidegate.config.model import Command, Isolation, Rate, Remote, ServerConfig, ToolConfig
 from tidegate.config.sandbox import read_sandbox
-from tidegate.config.secrets import secrets_of, values_of
+from tidegate.config.secrets import find_secrets, names_by_value
 from tidegate.config.variables import Variables
 from tidegate.wire.capabilities import ASKABLE
 
@@ -19,7 +19,7 @@ _Reader = Callable[[Node, Variables], Any]
 
 TOOL_NAME = re.compile("[A-Za-z0-9_-]{1,64}")
 """What the API of every model takes."""
-_OWN_PREFIX = "tidegate"
+_RESERVED_PREFIX = "tidegate"
 
 
 def read_duration(node: Node, variables: Variables) -> float:
@@ -34,14 +34,14 @@ def read_rate(node: Node, variables: Variables) -> Rate:
     return units.rate(node, variables.text(node))
 
 
-def _isolation(node: Node, variables: Variables) -> str:
+def _read_isolation(node: Node, variables: Variables) -> str:
     mode = variables.text(node)
     if mode not in get_args(Isolation):
         raise node.error("`isolation` is not a known mode", "Use client, user or shared")
     return mode
 
 
-def _may_ask(node: Node, variables: Variables) -> frozenset[str]:
+def _read_may_ask(node: Node, variables: Variables) -> frozenset[str]:
     items = node.one_or_more()
     for item in items:
         if variables.text(item) not in ASKABLE:
@@ -52,7 +52,7 @@ def _may_ask(node: Node, variables: Variables) -> frozenset[str]:
     return frozenset(map(variables.text, items))
 
 
-def _known_as(node: Node, variables: Variables) -> str:
+def _read_known_as(node: Node, variables: Variables) -> str:
     if (name := variables.text(node).strip().lower()) not in (*known.NAMES, "none"):
         raise node.error("no labels ship under that name", f"Use none, {', '.join(known.NAMES)}")
     return name
@@ -63,13 +63,13 @@ def read_only_tools(node: Node, variables: Variables) -> frozenset[str] | None:
     return None if "*" in names else names
 
 
-def _alias(node: Node, variables: Variables) -> str:
+def _read_alias(node: Node, variables: Variables) -> str:
     alias = variables.text(node)
     if not TOOL_NAME.fullmatch(alias):
         raise node.error(
             "this `alias` is a name that clients refuse", "Use 1 to 64 letters, digits, _ and -"
         )
-    if alias.startswith(f"{_OWN_PREFIX}__"):
+    if alias.startswith(f"{_RESERVED_PREFIX}__"):
         raise node.error(f"the alias `{alias}` has the reserved prefix", "Choose another")
     return alias
 
@@ -79,27 +79,27 @@ _LIMITS: dict[str, _Reader] = {"rate": read_rate, "total_rate": read_rate, "max_
 SERVER_OPTIONS: dict[str, _Reader] = {
     **_LIMITS,
     "prefix": lambda node, variables: variables.text(node),
-    "isolation": _isolation,
+    "isolation": _read_isolation,
     "timeout": read_duration,
     "max_timeout": read_duration,
     "start_timeout": read_duration,
     "idle_timeout": read_duration,
-    "may_ask": _may_ask,
+    "may_ask": _read_may_ask,
     "only_tools": read_only_tools,
-    "known_as": _known_as,
+    "known_as": _read_known_as,
     "sink": lambda node, variables: variables.flag(node),
     "pin": lambda node, variables: variables.flag(node),
 }
 _TOOL_OPTIONS: dict[str, _Reader] = {
     **_LIMITS,
-    "alias": _alias,
+    "alias": _read_alias,
     "description": lambda node, variables: node.scalar(),
     "hide": lambda node, variables: variables.flag(node),
 }
 _COMMAND_KEYS = ("command", "args", "env", "env_file", "cwd")
 _REMOTE_KEYS = ("url", "headers")
-_OWN_KEYS = ("type", "tools", "owner", "identity", "auth", "sandbox")
-SERVER_KEYS = (*_COMMAND_KEYS, *_REMOTE_KEYS, *_OWN_KEYS, *labels.KEYS, *SERVER_OPTIONS)
+_OTHER_KEYS = ("type", "tools", "owner", "identity", "auth", "sandbox")
+SERVER_KEYS = (*_COMMAND_KEYS, *_REMOTE_KEYS, *_OTHER_KEYS, *labels.KEYS, *SERVER_OPTIONS)
 TOOL_KEYS = (*_TOOL_OPTIONS, *labels.KEYS, *narrow.KEYS)
 
 
@@ -128,7 +128,7 @@ def read_address(entry: Node, variables: Variables) -> Command | Remote:
             "Remove it: a command takes `env`, and a URL takes `headers`",
         )
     if command:
-        args = map(variables.text, entry.listed("args"))
+        args = map(variables.text, entry.get_list("args"))
         env = addresses.read_env_file(entry.get("env_file"), variables)
         env |= addresses.read_env(entry.section("env").mapping().values(), variables)
         return addresses.read_command(command, args, env, entry.get("cwd"), variables)
@@ -148,7 +148,7 @@ def read_options(
 def read_tools(section: Node, variables: Variables) -> dict[str, ToolConfig]:
     tools = {}
     for name, tool in section.mapping().items():
-        narrowing = narrow.read_narrowing(tool, variables)
+        narrowing = narrow.read_narrow_tool(tool, variables)
         if narrowing and section.section(narrowing.source).get("from") and narrowing.source != name:
             raise tool.section("from").error("`from` names a narrow tool", "Name the server's own")
         tools[name] = ToolConfig(
@@ -171,10 +171,10 @@ def build_server(
             raise node.error("a server with a `url` cannot be put in a `sandbox`", "Remove it")
         address = replace(address, sandbox=sandbox)
     options = {**options, "labels": labels.read_labels(entry, variables.public)}
-    account = options.get("account") or Account()
-    of_account = filter(None, (account.client_secret, account.private_key))
-    others = variables.looked_up | dict.fromkeys(of_account, "secret")
-    options |= {"secrets": secrets_of(address, others), "given": values_of(address, others)}
+    account = options.get("account") or AccountConfig()
+    account_secrets = filter(None, (account.client_secret, account.private_key))
+    others = variables.looked_up | dict.fromkeys(account_secrets, "secret")
+    options |= {"secrets": find_secrets(address, others), "given": names_by_value(address, others)}
     options["files"] = frozenset(variables.files)
     server = replace(ServerConfig(entry.name, address, entry.name), **options)
     server = replace(server, is_may_ask_given="may_ask" in options)
@@ -187,12 +187,14 @@ def build_server(
     raise entry.section("max_timeout").error("`max_timeout` is below `timeout`", "Raise it")
 
 
-def check_names(entry: Node, server: ServerConfig, earlier: Iterable[ServerConfig]) -> None:
+def check_name_conflicts(
+    entry: Node, server: ServerConfig, earlier: Iterable[ServerConfig]
+) -> None:
     """No two servers, and no two tools, may claim one name at `/mcp`."""
     prefix = entry.get("prefix") or entry
-    if server.prefix == _OWN_PREFIX:
+    if server.prefix == _RESERVED_PREFIX:
         raise prefix.error(
-            f"the prefix `{_OWN_PREFIX}` is reserved for the gateway's own tools",
+            f"the prefix `{_RESERVED_PREFIX}` is reserved for the gateway's own tools",
             f"Give server {entry.label} another `prefix`",
         )
     owners: dict[str | None, str] = {}
@@ -205,8 +207,8 @@ def check_names(entry: Node, server: ServerConfig, earlier: Iterable[ServerConfi
         owners |= {tool.alias: f"`{name}` of `{other.name}`" for name, tool in other.tools.items()}
     for name, tool in server.tools.items():
         if tool.alias and tool.alias in owners:
-            place = entry.section("tools").section(name).section("alias")
-            raise place.error(
+            node = entry.section("tools").section(name).section("alias")
+            raise node.error(
                 f"the alias `{tool.alias}` already belongs to tool {owners[tool.alias]}",
                 "Choose another",
             )

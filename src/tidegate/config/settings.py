@@ -20,7 +20,7 @@ SEARCH_KEYS = ("embeddings",)
 ARGUMENT_MODES = ("redacted", "none")
 
 
-def _public_url(node: Node, variables: Variables) -> str:
+def _read_public_url(node: Node, variables: Variables) -> str:
     url = variables.text(node).strip()
     parts = split_url(node, url)
     if "@" in parts.netloc or re.search(r'[?#"\\]', url) or not url.isascii():
@@ -31,7 +31,7 @@ def _public_url(node: Node, variables: Variables) -> str:
     return url.rstrip("/").removesuffix("/mcp") if parts.path.strip("/") else url.rstrip("/")
 
 
-def _host(node: Node, text: str) -> str:
+def _parse_host(node: Node, text: str) -> str:
     if re.search("[/*@?#]", text):
         raise node.error(
             "an item of `allowed_hosts` is not a host name",
@@ -41,7 +41,7 @@ def _host(node: Node, text: str) -> str:
     return split_url(node, f"http://[{text}]" if is_bare_ipv6 else f"http://{text}").hostname or ""
 
 
-def _origin(node: Node, text: str) -> str:
+def _parse_origin(node: Node, text: str) -> str:
     # Not only http: editors and browser extensions have origins too.
     origin = re.fullmatch(r"([a-z][a-z0-9+.-]*)://([\w.:\[\]-]+)/?", text.lower(), re.ASCII)
     if not origin:
@@ -55,20 +55,20 @@ def _origin(node: Node, text: str) -> str:
     return f"{scheme}://{host}".removesuffix(f":{DEFAULT_PORTS.get(scheme)}")
 
 
-def _hosts(node: Node, variables: Variables) -> tuple[str, ...]:
-    return tuple(_host(item, variables.text(item).strip()) for item in node.one_or_more())
+def _read_hosts(node: Node, variables: Variables) -> tuple[str, ...]:
+    return tuple(_parse_host(item, variables.text(item).strip()) for item in node.one_or_more())
 
 
-def _origins(node: Node, variables: Variables) -> tuple[str, ...]:
-    return tuple(_origin(item, variables.text(item).strip()) for item in node.one_or_more())
+def _read_origins(node: Node, variables: Variables) -> tuple[str, ...]:
+    return tuple(_parse_origin(item, variables.text(item).strip()) for item in node.one_or_more())
 
 
-def _limits(node: Node, variables: Variables) -> Limits:
+def _read_limits(node: Node, variables: Variables) -> Limits:
     node.allow_only(LIMITS)
     return Limits(**read_options(node, LIMITS, variables))
 
 
-def _audit(node: Node, variables: Variables) -> AuditConfig:
+def _read_audit(node: Node, variables: Variables) -> AuditConfig:
     node.allow_only(AUDIT_KEYS)
     arguments, keep, checkpoints = map(node.get, AUDIT_KEYS)
     mode = variables.text(arguments) if arguments else "redacted"
@@ -85,7 +85,7 @@ def _audit(node: Node, variables: Variables) -> AuditConfig:
     )
 
 
-def _embeddings(section: Node, variables: Variables) -> str | None:
+def _read_embeddings(section: Node, variables: Variables) -> str | None:
     section.allow_only(SEARCH_KEYS)
     if (node := section.get("embeddings")) is None:
         return None
@@ -110,11 +110,11 @@ LIMITS = {
     "input_timeout": read_duration,
 }
 _OPTIONS = {
-    "public_url": _public_url,
-    "allowed_hosts": _hosts,
-    "allowed_origins": _origins,
-    "limits": _limits,
-    "audit": _audit,
+    "public_url": _read_public_url,
+    "allowed_hosts": _read_hosts,
+    "allowed_origins": _read_origins,
+    "limits": _read_limits,
+    "audit": _read_audit,
     "database": read_database,
     "cache": read_cache,
 }
@@ -124,8 +124,8 @@ SETTINGS = (*_OPTIONS, "auth", "access", "profiles", "guard", "search")
 def with_settings(config: Config, root: Node, variables: Variables) -> Config:
     options, notes = read_options(root, _OPTIONS, variables), list(config.notes)
     options["guard"] = read_guard(root.section("guard"), variables.public, notes)
-    options["embeddings"] = _embeddings(root.section("search"), variables.public)
-    servers = access.aliases_of(config)
+    options["embeddings"] = _read_embeddings(root.section("search"), variables.public)
+    servers = access.aliases_by_server(config)
     options["profiles"] = access.read_profiles(root.section("profiles"), servers, variables)
     # An `access` whose rules are all commented out must not open everything.
     if rules := by_name(one for one in root.members() if one.name == "access").get("access"):

@@ -16,15 +16,15 @@ _RATE = re.compile(r"([0-9]{1,9})\s*(?:/|per)\s*([0-9]{0,6})\s*(?!ms$)([a-z]+)")
 _QUANTITY = re.compile(r"([0-9]{1,15}(?:\.[0-9]+)?(?:e[+-]?[0-9])?|\.[0-9]+)\s*([a-z]*)")
 
 
-def moment(text: str) -> float:
+def parse_timestamp(text: str) -> float:
     """From ISO 8601, in UTC unless it names a zone. Raises ValueError."""
     when = datetime.fromisoformat(text)
     return when.replace(tzinfo=when.tzinfo or UTC).timestamp()
 
 
-def duration(text: str) -> float:
+def parse_duration(text: str) -> float:
     """In seconds, and zero if it is none."""
-    return _amount(text, SECONDS)
+    return _parse_quantity(text, SECONDS)
 
 
 def rate(node: Node, text: str) -> Rate:
@@ -40,7 +40,7 @@ def rate(node: Node, text: str) -> Rate:
 
 
 def seconds(node: Node, text: str) -> float:
-    amount = duration(text)
+    amount = parse_duration(text)
     if not amount:
         raise node.error(
             f"{node.label} is not a duration above zero", "Write it like 500ms, 60s, 5m or 1h"
@@ -49,7 +49,7 @@ def seconds(node: Node, text: str) -> float:
 
 
 def size(node: Node, text: str) -> int:
-    amount = round(_amount(text, BYTES))
+    amount = round(_parse_quantity(text, BYTES))
     if not amount:
         raise node.error(
             f"{node.label} is not a size above zero", "Write it like 100kB, 32MB or 1MiB"
@@ -57,16 +57,16 @@ def size(node: Node, text: str) -> int:
     return amount
 
 
-def count(node: Node, text: str, least: int, most: int) -> int:
-    amount = _amount(text, {"": 1})
-    if not least <= amount <= most or amount % 1:
+def count(node: Node, text: str, minimum: int, maximum: int) -> int:
+    amount = _parse_quantity(text, {"": 1})
+    if not minimum <= amount <= maximum or amount % 1:
         raise node.error(
-            f"{node.label} is out of range", f"Give a whole number from {least} to {most}"
+            f"{node.label} is out of range", f"Give a whole number from {minimum} to {maximum}"
         )
     return int(amount)
 
 
-def _amount(text: str, units: Mapping[str, float]) -> float:
+def _parse_quantity(text: str, units: Mapping[str, float]) -> float:
     """Zero for anything that cannot be read."""
     quantity = _QUANTITY.fullmatch(text.strip().lower().replace("_", ""))
     return float(quantity[1]) * units.get(quantity[2], 0) if quantity else 0

@@ -22,11 +22,11 @@ PLACEHOLDER = re.compile(
 VARIABLE = re.compile(rf"(?:env:)?(?P<name>{_NAME})(?::-(?P<default>.*))?", re.DOTALL)
 FLAGS = {"true": True, "false": False, "yes": True, "no": False, "on": True, "off": False}
 _WHOLE_VALUE = re.compile(r"\$([A-Z_][A-Z0-9_]*)|%([A-Z_][A-Z0-9_]*)%")
-_UNSENDABLE = re.compile("[\x00\ud800-\udfff]")
+_INVALID_CHARACTERS = re.compile("[\x00\ud800-\udfff]")
 _ESCAPE_REMEDY = "Write ${NAME}, ${NAME:-default} or ${file:PATH}, or $${ for a literal ${"
 
 
-class Bare(Enum):
+class BareExpansion(Enum):
     """Where `$NAME`, with no braces, is a variable."""
 
     NOWHERE = auto()
@@ -41,7 +41,7 @@ class Variables:
     environ: Mapping[str, str] = field(repr=False)
     folder: Path
     """Where relative paths start."""
-    bare: Bare = Bare.NOWHERE
+    bare: BareExpansion = BareExpansion.NOWHERE
     inputs: Mapping[str, Node] = field(default_factory=dict)
     files: set[Path] = field(default_factory=set, repr=False)
     """Those that were read. Its copies share them."""
@@ -59,13 +59,13 @@ class Variables:
     def literal(self, text: str) -> str:
         return text
 
-    def is_open(self, text: str) -> bool:
+    def has_placeholder(self, text: str) -> bool:
         """Whether a value that was read here still has a placeholder, and so cannot be checked."""
         return False
 
     def env_value(self, node: Node) -> str:
         whole = _WHOLE_VALUE.fullmatch(node.scalar())
-        if whole and self.bare is not Bare.NOWHERE:
+        if whole and self.bare is not BareExpansion.NOWHERE:
             return self.required(node, whole[1] or whole[2])
         return self.text(node)
 
@@ -83,7 +83,7 @@ class Variables:
             )
             return self._resolve(node, match) if is_ours else self.literal(match[0])
 
-        return _sendable(node, PLACEHOLDER.sub(expand, node.scalar()))
+        return _check_characters(node, PLACEHOLDER.sub(expand, node.scalar()))
 
     def argument(self, node: Node, own_names: Collection[str]) -> str:
         """A `${NAME}` of these is left for the program, which expands it from its own `env`."""
@@ -92,7 +92,9 @@ class Variables:
             is_its_own = match["body"] in own_names
             return self.literal(match[0]) if is_its_own else self._resolve(node, match)
 
-        return _sendable(node, PLACEHOLDER.sub(expand, _sendable(node, node.scalar())))
+        return _check_characters(
+            node, PLACEHOLDER.sub(expand, _check_characters(node, node.scalar()))
+        )
 
     def flag(self, node: Node) -> bool:
         word = self.text(node).lower()
@@ -101,45 +103,47 @@ class Variables:
         return FLAGS[word]
 
     def path(self, node: Node) -> Path:
-        return self.folder / self.with_home(self.text(node))
+        return self.folder / self.expand_home(self.text(node))
 
-    def with_home(self, text: str) -> str:
+    def expand_home(self, text: str) -> str:
         if text == "~" or text.startswith("~/"):
             return (self.environ.get("HOME") or str(Path.home())) + text[1:]
         return text
 
     def optional(self, name: str) -> str | None:
         value = self.environ.get(name)
-        return None if value is None else self.remember(name, value)
+        return None if value is None else self.record_lookup(name, value)
 
     def required(self, node: Node, name: str) -> str:
         value = self.optional(name)
         if value is None:
-            raise node.lacking(
+            raise node.missing_error(
                 f"the environment variable {name} is not set",
                 "Set it where the gateway starts",
             )
         return value
 
-    def remember(self, name: str, value: str) -> str:
+    def record_lookup(self, name: str, value: str) -> str:
         if not is_plain_path(name, value):
             self.looked_up[value] = name
         return value
 
-    def file(self, node: Node, path: Path) -> str:
+    def read_file(self, node: Node, path: Path) -> str:
         self.files.add(path)
         try:
-            return _sendable(node, read_text(path))
+            return _check_characters(node, read_text(path))
         except OSError as error:
-            raise node.lacking(
+            raise node.missing_error(
                 f"cannot read {path}: {error.strerror}", "Create the file or correct its path"
             ) from None
         except ConfigError:
             raise node.error(f"{path} is not plain UTF-8 text", "Save it as UTF-8") from None
 
     def _expand(self, node: Node, text: str) -> str:
-        _sendable(node, text)
-        return _sendable(node, PLACEHOLDER.sub(lambda match: self._resolve(node, match), text))
+        _check_characters(node, text)
+        return _check_characters(
+            node, PLACEHOLDER.sub(lambda match: self._resolve(node, match), text)
+        )
 
     def _resolve(self, node: Node, match: re.Match[str]) -> str:
         if match["escape"]:
@@ -148,11 +152,13 @@ class Variables:
             raise node.error(f"{node.label} has a ${{ that is never closed", _ESCAPE_REMEDY)
         if name := match["bare"]:
             # The tail of `pa$word` is no variable, and must not be named in an error.
-            is_variable = self.bare is Bare.EVERYWHERE and (name.isupper() or name in self.environ)
+            is_variable = self.bare is BareExpansion.EVERYWHERE and (
+                name.isupper() or name in self.environ
+            )
             return self.required(node, name) if is_variable else match[0]
-        return self._braced(node, match["body"])
+        return self._resolve_braced(node, match["body"])
 
-    def _braced(self, node: Node, body: str) -> str:
+    def _resolve_braced(self, node: Node, body: str) -> str:
         if (value := self._editor_variables().get(body)) is not None:
             return value
         if variable := VARIABLE.fullmatch(body):
@@ -161,16 +167,16 @@ class Variables:
             return self.required(node, variable["name"])
         source, _, argument = body.partition(":")
         if source == "file":
-            path = self.folder / self.with_home(self._expand(node, argument))
-            content = self.file(node, path).rstrip("\n")
+            path = self.folder / self.expand_home(self._expand(node, argument))
+            content = self.read_file(node, path).rstrip("\n")
             self.looked_up[content] = path.stem
             return content
         if source == "input":
-            return self._input(node, argument)
+            return self._resolve_input(node, argument)
         shown = f" ${{{body}}}" if re.fullmatch(r"[A-Za-z_]+[:.][\w.-]{1,60}", body) else ""
         raise node.error(f"{node.label} has an unknown placeholder{shown}", _ESCAPE_REMEDY)
 
-    def _input(self, node: Node, input_id: str) -> str:
+    def _resolve_input(self, node: Node, input_id: str) -> str:
         name = "TIDEGATE_INPUT_" + re.sub("[^A-Z0-9]", "_", input_id.upper())
         if (value := self.optional(name)) is not None:
             return value
@@ -180,7 +186,7 @@ class Variables:
             plain = Variables(self.environ, self.folder)
             value = plain.text(default)
             self.looked_up.update(plain.looked_up)
-            return self.remember(input_id, value)
+            return self.record_lookup(input_id, value)
         raise node.error(
             f"${{input:{input_id}}} has no value, as the gateway cannot prompt for one",
             f"Set the environment variable {name}",
@@ -188,7 +194,7 @@ class Variables:
 
     def _editor_variables(self) -> dict[str, str]:
         return {
-            "userHome": self.with_home("~"),
+            "userHome": self.expand_home("~"),
             "workspaceFolder": str(self.folder),
             "workspaceRoot": str(self.folder),
             "workspaceFolderBasename": self.folder.name,
@@ -197,11 +203,11 @@ class Variables:
         }
 
 
-def variables_in(text: str) -> set[str]:
+def variable_names(text: str) -> set[str]:
     return set(re.findall(rf"(?<!\$)\$\{{(?:env:)?({_NAME})(?:\}}|:-)", text))
 
 
-def _sendable(node: Node, text: str) -> str:
-    if _UNSENDABLE.search(text):
+def _check_characters(node: Node, text: str) -> str:
+    if _INVALID_CHARACTERS.search(text):
         raise node.error(f"{node.label} holds a NUL or an invalid character", "Remove it")
     return text

@@ -4,110 +4,112 @@ from functools import partial
 
 from tidegate.approvals.held import find_approval
 from tidegate.audit import browsing
-from tidegate.audit.browsing import Condition, Event
-from tidegate.audit.outcomes import Ending
+from tidegate.audit.browsing import AuditEvent, AuditFilter
+from tidegate.audit.outcomes import OutcomeKind
 from tidegate.config import units
 from tidegate.console import flows, rendering
-from tidegate.console.listings import listings_for
-from tidegate.console.visit import Visit, not_found
-from tidegate.core.clock import moment_of_id
+from tidegate.console.listings import server_views
+from tidegate.console.visit import PageContext, not_found
+from tidegate.core.clock import time_of_id
 from tidegate.core.errors import UserError
-from tidegate.core.names import folded
+from tidegate.core.names import fold_case
 from tidegate.core.text import printable
-from tidegate.guards.flow.rules import WHY
+from tidegate.guards.flow.rules import HOLD_EXPLANATIONS
 from tidegate.wire.codec import Object
 
-RECORDS_A_PAGE = 100
-KINDS = (*Ending, "admin")
+RECORDS_PER_PAGE = 100
+KINDS = (*OutcomeKind, "admin")
 
-_LONGEST_FILTER = 300
+_MAX_FILTER_CHARS = 300
 
 
-async def show(visit: Visit, call_id: str) -> None:
+async def show(ctx: PageContext, call_id: str) -> None:
     if call_id:
-        return await _show_story(visit, call_id)
-    if moment_of_id(asked := visit.query.get("q", "").strip()):
-        return await visit.go_to("activity", asked)
-    before, after = visit.number("before"), visit.number("after") or 0
-    async with visit.services.database.read() as connection:
-        if before is None and "until" in visit.query:
-            before = await browsing.seq_at(connection, _moment(visit.query["until"]))
-        found = await browsing.search(connection, _filters(visit), RECORDS_A_PAGE, before, after)
-    if rendering.is_refresh(visit.request) and found.newest == after:
-        return await visit.request.respond(204)
-    return await visit.show(
+        return await _show_call(ctx, call_id)
+    if time_of_id(search_text := ctx.query.get("q", "").strip()):
+        return await ctx.redirect("activity", search_text)
+    before, after = ctx.query_int("before"), ctx.query_int("after") or 0
+    async with ctx.services.database.read() as connection:
+        if before is None and "until" in ctx.query:
+            before = await browsing.seq_at(connection, _parse_time(ctx.query["until"]))
+        found = await browsing.search(connection, _filters(ctx), RECORDS_PER_PAGE, before, after)
+    if rendering.is_refresh(ctx.request) and found.newest == after:
+        return await ctx.request.respond(204)
+    return await ctx.render(
         "activity",
         clients=[event.entry.client for event in found.events],
         found=found,
         events=_latest_of_each_call(found.events),
         is_live=before is None,
-        is_filtered=not visit.query.keys().isdisjoint(("q", "user", "server", "kind", "until")),
+        is_filtered=not ctx.query.keys().isdisjoint(("q", "user", "server", "kind", "until")),
         kinds=KINDS,
-        servers=[] if after else [listing.name for listing in listings_for(visit)],
+        servers=[] if after else [view.name for view in server_views(ctx)],
     )
 
 
-def _filters(visit: Visit) -> list[Condition]:
-    query = {name: printable(text.strip())[:_LONGEST_FILTER] for name, text in visit.query.items()}
-    where = [] if visit.is_admin else [browsing.own_to(visit.visitor.user)]
-    makers = {"q": browsing.naming, "user": browsing.by_user, "server": browsing.on_server}
-    where += [make(query[name]) for name, make in makers.items() if query.get(name)]
+def _filters(ctx: PageContext) -> list[AuditFilter]:
+    query = {name: printable(text.strip())[:_MAX_FILTER_CHARS] for name, text in ctx.query.items()}
+    where = [] if ctx.is_admin else [browsing.visible_to(ctx.session_user.user)]
+    builders = {"q": browsing.by_name, "user": browsing.by_user, "server": browsing.by_server}
+    where += [make(query[name]) for name, make in builders.items() if query.get(name)]
     if (kind := query.get("kind", "")) == "admin":
-        where.append(browsing.administrative())
+        where.append(browsing.admin_only())
     elif kind in KINDS:
-        where.append(browsing.ending_as(Ending(kind)))
+        where.append(browsing.by_outcome_kind(OutcomeKind(kind)))
     return where
 
 
-def _moment(text: str) -> float:
+def _parse_time(text: str) -> float:
     try:
-        return units.moment(text)
+        return units.parse_timestamp(text)
     except ValueError:
         raise UserError("Give a time like 2026-12-01T09:30.") from None
 
 
-def _latest_of_each_call(events: list[Event]) -> list[Event]:
-    latest: dict[object, Event] = {}
+def _latest_of_each_call(events: list[AuditEvent]) -> list[AuditEvent]:
+    latest: dict[object, AuditEvent] = {}
     for event in events:
         latest.setdefault(event.entry.call_id or event.seq, event)
     return list(latest.values())
 
 
-async def _show_story(visit: Visit, call_id: str) -> None:
-    services = visit.services
+async def _show_call(ctx: PageContext, call_id: str) -> None:
+    services = ctx.services
     async with services.database.read() as connection:
-        own = await browsing.of_call(connection, call_id)
-        if not own or not _may_read(visit, own[0]):
+        call_events = await browsing.events_for_call(connection, call_id)
+        if not call_events or not _may_read(ctx, call_events[0]):
             raise not_found("The audit has no such call. It may have been pruned.")
-        approval_id = next((one.detail["approval"] for one in own if "approval" in one.detail), "")
+        approval_id = next(
+            (one.detail["approval"] for one in call_events if "approval" in one.detail), ""
+        )
         approval, related = None, []
         if approval_id:
             approval = await find_approval(connection, approval_id)
             # An approval may take its whole time to be given, and as long again to be spent.
-            around = moment_of_id(call_id) or 0, 2 * services.config.guard.approval_timeout
-            related = await browsing.of_approval(connection, approval_id, *around)
-    steps = sorted({one.seq: one for one in (*related, *own)}.values())
+            around = time_of_id(call_id) or 0, 2 * services.config.guard.approval_timeout
+            related = await browsing.events_for_approval(connection, approval_id, *around)
+    steps = sorted({one.seq: one for one in (*related, *call_events)}.values())
     held = next((one for one in steps if "after" in one.detail), None)
-    await visit.show(
+    await ctx.render(
         "call",
-        clients=[own[0].entry.client],
-        told=partial(_told, visit),
-        first=own[0].entry,
-        last=own[-1],
+        clients=[call_events[0].entry.client],
+        told=partial(_visible_detail, ctx),
+        first=call_events[0].entry,
+        last=call_events[-1],
         steps=steps,
         approval=approval,
-        why={str(reason): text for reason, text in WHY.items()},
-        flow=held and flows.of_record(held),
-        is_running=any(flight.call.id == call_id for flight in services.pipeline.flights),
+        why={str(reason): text for reason, text in HOLD_EXPLANATIONS.items()},
+        flow=held and flows.diagram_for_event(held),
+        is_running=any(ctx.call.id == call_id for ctx in services.pipeline.in_flight),
     )
 
 
-def _may_read(visit: Visit, event: Event) -> bool:
-    is_own = folded(event.entry.user or "") == visit.visitor.person
-    return visit.is_admin or (is_own and event.entry.outcome not in browsing.TELLTALE)
+def _may_read(ctx: PageContext, event: AuditEvent) -> bool:
+    is_own = fold_case(event.entry.user or "") == ctx.session_user.person
+    return ctx.is_admin or (is_own and event.entry.outcome not in browsing.ADMIN_ONLY_OUTCOMES)
 
 
-def _told(visit: Visit, step: Event) -> Object:
+def _visible_detail(ctx: PageContext, step: AuditEvent) -> Object:
     """Its detail, but for what the page shows in another way, and the config's own affairs."""
-    left_out = ("ms", "after", "approval", *(() if visit.is_admin else ("rule_line",)))
-    return {key: value for key, value in step.detail.items() if key not in left_out}
+    omitted = ("ms", "after", "approval", *(() if ctx.is_admin else ("rule_line",)))
+    return {key: value for key, value in step.detail.items() if key not in omitted}

@@ -4,131 +4,139 @@ from typing import Any
 
 from tidegate.approvals import deciding
 from tidegate.approvals.allowances import select_allowances
-from tidegate.approvals.deciding import Allowing, Extras
+from tidegate.approvals.deciding import AllowanceRequest, ApprovalOptions
 from tidegate.approvals.held import Approval, find_approval, select_approvals
-from tidegate.approvals.scopes import folders_of
-from tidegate.approvals.taints import Holder, select_taints
-from tidegate.config.model import Act
+from tidegate.approvals.scopes import candidate_folders
+from tidegate.approvals.taints import TaintKey, select_taints
+from tidegate.config.model import ApprovalAction
 from tidegate.console import flows
-from tidegate.console.rights import acts_of, may_see
-from tidegate.console.visit import Visit
-from tidegate.core.labels import OUTWARD
+from tidegate.console.rights import may_see, permitted_actions
+from tidegate.console.visit import PageContext
+from tidegate.core.labels import OUTWARD_EFFECTS
 from tidegate.core.verdict import Reason
-from tidegate.guards.flow.rules import WHY
-from tidegate.oauth.forms import TELL_AN_ADMINISTRATOR, Refusal
+from tidegate.guards.flow.rules import HOLD_EXPLANATIONS
+from tidegate.oauth.forms import CONTACT_ADMIN_ADVICE, OAuthError
 
 MAX_SHOWN = 200
-MAX_PICTURES = 5
+MAX_DIAGRAMS = 5
 
-_SECONDS = {"hour": 3600.0, "always": None}
-
-
-async def show(visit: Visit, approval_id: str) -> None:
-    await (_show_one(visit, approval_id) if approval_id else _show_all(visit))
+_ALLOWANCE_SECONDS = {"hour": 3600.0, "always": None}
 
 
-async def act(visit: Visit, approval_id: str) -> None:
+async def show(ctx: PageContext, approval_id: str) -> None:
+    await (_show_one(ctx, approval_id) if approval_id else _show_all(ctx))
+
+
+async def handle_post(ctx: PageContext, approval_id: str) -> None:
     if approval_id:
-        await _decide(visit, await _find(visit, approval_id))
-        return await visit.go_to("approvals", approval_id)
-    if visit.form["do"] == "clear":
-        holder = Holder(visit.form["user"], visit.form["client"])
-        _check(visit, holder.person, Act.CLEAR)
-        await deciding.clear(visit.services.database, holder, visit.record)
-        return await visit.go_to("approvals", done="cleared")
-    await _revoke(visit, visit.form["id"])
-    return await visit.go_to("approvals", done="revoked")
+        await _decide(ctx, await _find_visible_approval(ctx, approval_id))
+        return await ctx.redirect("approvals", approval_id)
+    if ctx.form["do"] == "clear":
+        taint_key = TaintKey(ctx.form["user"], ctx.form["client"])
+        _require_permission(ctx, taint_key.person, ApprovalAction.CLEAR)
+        await deciding.clear(ctx.services.database, taint_key, ctx.record)
+        return await ctx.redirect("approvals", done="cleared")
+    await _revoke(ctx, ctx.form["id"])
+    return await ctx.redirect("approvals", done="revoked")
 
 
-async def _show_all(visit: Visit) -> None:
-    services, visitor = visit.services, visit.visitor
+async def _show_all(ctx: PageContext) -> None:
+    services, session_user = ctx.services, ctx.session_user
     async with services.database.read() as connection:
-        everyones = await select_approvals(connection, only_open=True)
-        given, taints = await select_allowances(connection), await select_taints(connection)
+        pending = await select_approvals(connection, only_open=True)
+        allowances, taints = await select_allowances(connection), await select_taints(connection)
 
-    def shown(pairs: list[tuple[str, Any]]) -> list[Any]:
+    def visible(pairs: list[tuple[str, Any]]) -> list[Any]:
         """The visitor's own come first."""
-        seen = [(who, one) for who, one in pairs if visit.matches(who)]
-        seen = [(who, one) for who, one in seen if may_see(services, visitor, who)]
-        seen.sort(key=lambda pair: pair[0] != visitor.person)
+        seen = [(who, one) for who, one in pairs if ctx.matches_search(who)]
+        seen = [(who, one) for who, one in seen if may_see(services, session_user, who)]
+        seen.sort(key=lambda pair: pair[0] != session_user.person)
         return [one for _, one in seen[:MAX_SHOWN]]
 
-    held = shown([(one.holder.person, one) for one in reversed(everyones)])
+    held = visible([(one.holder.person, one) for one in reversed(pending)])
     tainted = [one for one in held if one.summary.marks]
-    pictures = {
-        holder: flows.of_approvals([one for one in tainted if one.holder == holder], is_linked=True)
-        for holder in list(dict.fromkeys(one.holder for one in tainted))[:MAX_PICTURES]
+    diagrams = {
+        holder: flows.diagram_for_approvals(
+            [one for one in tainted if one.holder == holder], is_linked=True
+        )
+        for holder in list(dict.fromkeys(one.holder for one in tainted))[:MAX_DIAGRAMS]
     }
-    holders = shown([(who.person, (who, one)) for who, one in taints.items() if one.marks])
-    await visit.show(
+    holders = visible([(who.person, (who, one)) for who, one in taints.items() if one.sources])
+    await ctx.render(
         "approvals",
         clients=[*(one.holder.client for one in held), *(who.client for who, _ in holders)],
         held=held,
-        pictures=pictures,
-        allowances=shown([(one.person, one) for one in given]),
+        pictures=diagrams,
+        allowances=visible([(one.person, one) for one in allowances]),
         taints=holders,
         most=MAX_SHOWN,
-        may_clear=lambda user: Act.CLEAR in acts_of(services, visitor, user),
+        may_clear=lambda user: (
+            ApprovalAction.CLEAR in permitted_actions(services, session_user, user)
+        ),
     )
 
 
-async def _show_one(visit: Visit, approval_id: str) -> None:
-    approval = await _find(visit, approval_id)
-    sent = await visit.services.pipeline.warden.approvals.request_of(approval)
-    may = acts_of(visit.services, visit.visitor, approval.holder.person)
-    arguments = sent.arguments
-    await visit.show(
+async def _show_one(ctx: PageContext, approval_id: str) -> None:
+    approval = await _find_visible_approval(ctx, approval_id)
+    held_request = await ctx.services.pipeline.warden.approvals.load_request(approval)
+    permitted = permitted_actions(ctx.services, ctx.session_user, approval.taint_key.person)
+    arguments = held_request.arguments
+    await ctx.render(
         "approval",
-        clients=[approval.holder.client],
+        clients=[approval.taint_key.client],
         approval=approval,
-        why=WHY[Reason(approval.summary.reason)],
-        sent=sent,
-        flow=flows.of_approvals([approval], is_linked=False),
-        acts=deciding.offered(approval, sent) & may,
-        folders=[] if approval.summary.effect in OUTWARD else folders_of(arguments)[:MAX_SHOWN],
+        why=HOLD_EXPLANATIONS[Reason(approval.summary.reason)],
+        sent=held_request,
+        flow=flows.diagram_for_approvals([approval], is_linked=False),
+        acts=deciding.available_actions(approval, held_request) & permitted,
+        folders=[]
+        if approval.summary.effect in OUTWARD_EFFECTS
+        else candidate_folders(arguments)[:MAX_SHOWN],
         arguments=list(arguments)[:MAX_SHOWN],
     )
 
 
-async def _decide(visit: Visit, approval: Approval) -> None:
-    form, user, approvals = visit.form, visit.visitor.user, visit.services.pipeline.warden.approvals
+async def _decide(ctx: PageContext, approval: Approval) -> None:
+    form, user, approvals = ctx.form, ctx.session_user.user, ctx.services.pipeline.warden.approvals
     if form["do"] != "approve":
-        if visit.visitor.person != approval.holder.person:
-            _check(visit, approval.holder.person, Act.APPROVE)
-        return await deciding.deny(approvals, approval, user, visit.record)
+        if ctx.session_user.person != approval.taint_key.person:
+            _require_permission(ctx, approval.taint_key.person, ApprovalAction.APPROVE)
+        return await deciding.deny(approvals, approval, user, ctx.record)
     kind, _, value = form.get("limit", "").partition(":")
-    allowing = Allowing(
-        _SECONDS.get(form.get("allow", "")),
+    allowance_request = AllowanceRequest(
+        _ALLOWANCE_SECONDS.get(form.get("allow", "")),
         value if kind == "under" else None,
         [value] if kind == "same" else [],
         "server" in form,
     )
-    is_allowed = form.get("allow") in _SECONDS
-    extras = Extras("trust" in form, allowing if is_allowed else None, "clear" in form)
-    _check(visit, approval.holder.person, *extras.acts)
-    await deciding.approve(approvals, approval, extras, user, visit.record)
+    is_allowed = form.get("allow") in _ALLOWANCE_SECONDS
+    approval_options = ApprovalOptions(
+        "trust" in form, allowance_request if is_allowed else None, "clear" in form
+    )
+    _require_permission(ctx, approval.taint_key.person, *approval_options.actions)
+    await deciding.approve(approvals, approval, approval_options, user, ctx.record)
     return None
 
 
-async def _revoke(visit: Visit, allowance_id: str) -> None:
-    async with visit.services.database.read() as connection:
-        given = await select_allowances(connection)
-    for one in given:
-        if one.id == allowance_id and may_see(visit.services, visit.visitor, one.person):
-            await deciding.revoke(visit.services.database, one, visit.record)
+async def _revoke(ctx: PageContext, allowance_id: str) -> None:
+    async with ctx.services.database.read() as connection:
+        allowances = await select_allowances(connection)
+    for one in allowances:
+        if one.id == allowance_id and may_see(ctx.services, ctx.session_user, one.person):
+            await deciding.revoke(ctx.services.database, one, ctx.record)
 
 
-async def _find(visit: Visit, approval_id: str) -> Approval:
-    async with visit.services.database.read() as connection:
+async def _find_visible_approval(ctx: PageContext, approval_id: str) -> Approval:
+    async with ctx.services.database.read() as connection:
         approval = await find_approval(connection, approval_id)
-    if approval is None or not may_see(visit.services, visit.visitor, approval.holder.person):
-        cause = f"No such call is held for {visit.visitor.user}. It may have expired."
+    if approval is None or not may_see(ctx.services, ctx.session_user, approval.taint_key.person):
+        cause = f"No such call is held for {ctx.session_user.user}. It may have expired."
         advice = "If you still want it, have your app make the call again."
-        raise Refusal("not_found", cause, advice, status=404)
+        raise OAuthError("not_found", cause, advice, status=404)
     return approval
 
 
-def _check(visit: Visit, user: str, *acts: Act) -> None:
-    for one in sorted(set(acts) - acts_of(visit.services, visit.visitor, user)):
+def _require_permission(ctx: PageContext, user: str, *acts: ApprovalAction) -> None:
+    for one in sorted(set(acts) - permitted_actions(ctx.services, ctx.session_user, user)):
         cause = f"`guard.approvers` does not let you {one} for this user."
-        raise Refusal("not_allowed", cause, TELL_AN_ADMINISTRATOR, status=403)
+        raise OAuthError("not_allowed", cause, CONTACT_ADMIN_ADVICE, status=403)

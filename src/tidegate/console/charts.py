@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from itertools import groupby
 from typing import NamedTuple
 
-_GAP = 0.22
+_BAR_GAP = 0.22
 
 
 class Bar(NamedTuple):
@@ -17,33 +17,33 @@ class Bar(NamedTuple):
 
 
 class Chart(NamedTuple):
-    top: int
+    y_max: int
     """The value at the upper edge."""
     bars: list[Bar]
     lines: dict[str, str]
     """The SVG path of each series."""
 
 
-def stacked(series: dict[str, Sequence[int]]) -> Chart:
+def stacked_bar_chart(series: dict[str, Sequence[int]]) -> Chart:
     columns = list(zip(*series.values(), strict=True))
     top, width, bars = _round_up(max(map(sum, columns))), 100 / len(columns), []
     for position, column in enumerate(columns):
-        x, y = (position + _GAP / 2) * width, 100.0
+        x, y = (position + _BAR_GAP / 2) * width, 100.0
         for name, value in zip(series, column, strict=True):
             if value:
                 y -= (height := value / top * 100)
-                shape = x, y, width * (1 - _GAP), height
+                shape = x, y, width * (1 - _BAR_GAP), height
                 bars.append(Bar(name, *(round(one, 2) for one in shape)))
     return Chart(top, bars, {})
 
 
-def lines(series: dict[str, Sequence[int | None]]) -> Chart:
+def line_chart(series: dict[str, Sequence[int | None]]) -> Chart:
     """A line breaks where nothing was measured."""
     top = _round_up(max(value or 0 for values in series.values() for value in values))
-    return Chart(top, [], {name: _path(values, top) for name, values in series.items()})
+    return Chart(top, [], {name: _svg_path(values, top) for name, values in series.items()})
 
 
-def _path(values: Sequence[int | None], top: int) -> str:
+def _svg_path(values: Sequence[int | None], top: int) -> str:
     path = ""
     for is_gap, run in groupby(enumerate(values), lambda point: point[1] is None):
         if not is_gap:

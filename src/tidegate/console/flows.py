@@ -4,56 +4,62 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tidegate.approvals.held import Approval
-from tidegate.audit.browsing import Event
-from tidegate.core.labels import Holds
+from tidegate.audit.browsing import AuditEvent
+from tidegate.core.labels import DataLabel
 from tidegate.wire.codec import Object
 
-MOST_IN_A_COLUMN = 6
+MAX_COLUMN_NODES = 6
 
 
-class Held(NamedTuple):
+class HeldCallNode(NamedTuple):
     subject: str
     reason: str
     approval: str | None
     """None where the picture is on that call's own page."""
     sources: Sequence[Object]
-    """Each as a `Mark` describes itself."""
+    """Each as a `TaintSource` describes itself."""
 
 
-class Flow(NamedTuple):
+class FlowDiagram(NamedTuple):
     sources: list[Object]
-    calls: Sequence[Held]
+    calls: Sequence[HeldCallNode]
     curves: list[tuple[str, str]]
     """The gravest thing that flows along each, and its SVG path on a canvas of 100 by 100."""
-    left_out: int
+    omitted_sources: int
 
 
-def of_approvals(approvals: Sequence[Approval], *, is_linked: bool) -> Flow:
+def diagram_for_approvals(approvals: Sequence[Approval], *, is_linked: bool) -> FlowDiagram:
     calls = [
-        Held(
+        HeldCallNode(
             one.summary.subject,
             one.summary.reason,
             one.id if is_linked else None,
-            [mark.described() for mark in one.summary.sources],
+            [mark.to_json() for mark in one.summary.sources],
         )
-        for one in approvals[:MOST_IN_A_COLUMN]
+        for one in approvals[:MAX_COLUMN_NODES]
     ]
-    return _drawn(calls)
+    return _lay_out(calls)
 
 
-def of_record(held: Event) -> Flow:
-    entry = held.entry
-    return _drawn([Held(entry.tool or "", entry.outcome or "", None, held.detail["after"])])
+def diagram_for_event(event: AuditEvent) -> FlowDiagram:
+    entry = event.entry
+    return _lay_out(
+        [HeldCallNode(entry.tool or "", entry.outcome or "", None, event.detail["after"])]
+    )
 
 
-def gravest(holds: Sequence[str]) -> str:
-    return next(one for one in (Holds.UNTRUSTED, Holds.SECRET, Holds.PRIVATE) if one in holds)
+def most_severe_label(labels: Sequence[str]) -> str:
+    return next(
+        one for one in (DataLabel.UNTRUSTED, DataLabel.SECRET, DataLabel.PRIVATE) if one in labels
+    )
 
 
-def _drawn(calls: Sequence[Held]) -> Flow:
+def _lay_out(calls: Sequence[HeldCallNode]) -> FlowDiagram:
     by_name = {source["source"]: source for call in reversed(calls) for source in call.sources}
-    ranked = sorted(by_name.values(), key=lambda source: Holds.UNTRUSTED not in source["reads"])
-    sources = [one | {"gravest": gravest(one["reads"])} for one in ranked[:MOST_IN_A_COLUMN]]
+    ranked = sorted(by_name.values(), key=lambda source: DataLabel.UNTRUSTED not in source["reads"])
+    sources = [
+        one | {"gravest": most_severe_label(one["reads"])} for one in ranked[:MAX_COLUMN_NODES]
+    ]
     curves = []
     for left, source in enumerate(sources):
         for right, call in enumerate(calls):
@@ -61,4 +67,4 @@ def _drawn(calls: Sequence[Held]) -> Flow:
                 start, end = (left + 0.5) * 100 / len(sources), (right + 0.5) * 100 / len(calls)
                 path = f"M0,{start:.1f} C50,{start:.1f} 50,{end:.1f} 100,{end:.1f}"
                 curves.append((source["gravest"], path))
-    return Flow(sources, calls, curves[::-1], len(ranked) - len(sources))
+    return FlowDiagram(sources, calls, curves[::-1], len(ranked) - len(sources))

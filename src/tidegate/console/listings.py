@@ -3,66 +3,70 @@
 from collections.abc import Sequence
 from functools import cached_property
 
-from tidegate.catalog.kinds import Kind
-from tidegate.catalog.pins.review import Unreviewed
-from tidegate.catalog.shelf import Item
-from tidegate.console.visit import Visit, not_found
-from tidegate.upstream.server import Server
+from tidegate.catalog.kinds import ListKind
+from tidegate.catalog.pins.review import PendingReviews
+from tidegate.catalog.shelf import CatalogEntry
+from tidegate.console.visit import PageContext, not_found
+from tidegate.upstream.server import Upstream
 
 
-class Listing:
+class ServerView:
     """It reads what is in memory, and starts no process until it is `asked`."""
 
-    def __init__(self, visit: Visit, server: Server) -> None:
+    def __init__(self, ctx: PageContext, server: Upstream) -> None:
         self.server = server
         self.name, self.state = server.name, server.state
-        self.is_blocked = visit.services.pipeline.blocks.stop_server(server.name)
-        self.problem = server.problem if visit.is_admin and self.state == "failed" else None
-        self.unsettled: Unreviewed = server.stock.unsettled() if visit.is_admin else {}
-        self._visit = visit
-        self._theirs = server.of(visit.caller)
-        self.tools = self.items(Kind.TOOLS)
+        self.is_blocked = ctx.services.pipeline.blocks.blocks_server(server.name)
+        self.problem = server.problem if ctx.is_admin and self.state == "failed" else None
+        self.unreviewed: PendingReviews = (
+            server.catalog_builder.pending_reviews() if ctx.is_admin else {}
+        )
+        self._ctx = ctx
+        self._caller_upstream = server.for_caller(ctx.caller)
+        self.tools = self.items(ListKind.TOOLS)
 
-    async def asked(self) -> "Listing":
+    async def fetch_tools(self) -> "ServerView":
         """With the tools that a call would find, which can differ by client and by process."""
-        visit, access = self._visit, self._visit.services.pipeline.snapshot.access
-        if self._theirs.state == "ready" and access.reaches(visit.caller, self.name):
-            await self._theirs.shelf(visit.caller, Kind.TOOLS)
-        return Listing(visit, self.server)
+        ctx, access = self._ctx, self._ctx.services.pipeline.snapshot.access
+        if self._caller_upstream.state == "ready" and access.can_access_server(
+            ctx.caller, self.name
+        ):
+            await self._caller_upstream.get_catalog(ctx.caller, ListKind.TOOLS)
+        return ServerView(ctx, self.server)
 
-    def items(self, kind: Kind) -> Sequence[Item]:
-        visit, access = self._visit, self._visit.services.pipeline.snapshot.access
-        items = self._theirs.shelf_at_hand(visit.caller, kind).by_name.values()
-        if visit.is_admin or access.is_unrestricted(visit.caller):
+    def items(self, kind: ListKind) -> Sequence[CatalogEntry]:
+        ctx, access = self._ctx, self._ctx.services.pipeline.snapshot.access
+        items = self._caller_upstream.cached_catalog(ctx.caller, kind).by_name.values()
+        if ctx.is_admin or access.is_unrestricted(ctx.caller):
             return list(items)
-        return [item for item in items if access.sees(visit.caller, item.subject)]
+        return [item for item in items if access.can_see(ctx.caller, item.subject)]
 
     @cached_property
-    def usable_tools(self) -> Sequence[Item]:
+    def usable_tools(self) -> Sequence[CatalogEntry]:
         """An administrator sees more than they may call."""
-        caller, access = self._visit.caller, self._visit.services.pipeline.snapshot.access
+        caller, access = self._ctx.caller, self._ctx.services.pipeline.snapshot.access
         if access.is_unrestricted(caller):
             return self.tools
-        return [tool for tool in self.tools if access.sees(caller, tool.subject)]
+        return [tool for tool in self.tools if access.can_see(caller, tool.subject)]
 
     @cached_property
     def tokens(self) -> int:
         return sum(tool.tokens for tool in self.tools)
 
 
-def listings_for(visit: Visit) -> list[Listing]:
-    return [Listing(visit, server) for server in _known_to(visit)]
+def server_views(ctx: PageContext) -> list[ServerView]:
+    return [ServerView(ctx, server) for server in _visible_servers(ctx)]
 
 
-def listing_named(visit: Visit, name: str) -> Listing:
-    for server in _known_to(visit):
+def server_view(ctx: PageContext, name: str) -> ServerView:
+    for server in _visible_servers(ctx):
         if server.name == name:
-            return Listing(visit, server)
+            return ServerView(ctx, server)
     raise not_found("There is no such server.")
 
 
-def _known_to(visit: Visit) -> Sequence[Server]:
-    pipeline = visit.services.pipeline
-    if visit.is_admin:
-        return list(pipeline.fleet.servers.values())
-    return pipeline.snapshot.router.servers_of(visit.caller)
+def _visible_servers(ctx: PageContext) -> Sequence[Upstream]:
+    pipeline = ctx.services.pipeline
+    if ctx.is_admin:
+        return list(pipeline.upstreams.servers.values())
+    return pipeline.snapshot.router.servers_for(ctx.caller)

@@ -3,51 +3,64 @@
 from functools import lru_cache
 
 from tidegate.audit import browsing
-from tidegate.audit.outcomes import Ending
-from tidegate.audit.tally import Slot, Span, Tally
+from tidegate.audit.outcomes import OutcomeKind
+from tidegate.audit.tally import CallStats, StatsBucket, StatsWindow
 from tidegate.console import charts
-from tidegate.console.listings import listings_for
-from tidegate.console.visit import Visit
+from tidegate.console.listings import server_views
+from tidegate.console.visit import PageContext
 
 SPANS = {
-    "hour": Span(60, 60, len("2026-01-01T00:00")),
-    "day": Span(48, 1800, len("2026-01-01T00:0")),
-    "week": Span(56, 3 * 3600, len("2026-01-01T00")),
+    "hour": StatsWindow(60, 60, len("2026-01-01T00:00")),
+    "day": StatsWindow(48, 1800, len("2026-01-01T00:0")),
+    "week": StatsWindow(56, 3 * 3600, len("2026-01-01T00")),
 }
-SERVERS_SHOWN = 12
+MAX_SERVERS_SHOWN = 12
 
-_STACKED = (Ending.OK, Ending.HELD, Ending.REFUSED, Ending.FAILED, Ending.CANCELLED)
+_CHARTED_OUTCOMES = (
+    OutcomeKind.OK,
+    OutcomeKind.HELD,
+    OutcomeKind.REFUSED,
+    OutcomeKind.FAILED,
+    OutcomeKind.CANCELLED,
+)
 
 
-class Overview:
+class OverviewPage:
     def __init__(self) -> None:
-        self._tally = lru_cache(maxsize=100)(_new_tally)
+        self._stats_for = lru_cache(maxsize=100)(_new_stats)
 
-    async def show(self, visit: Visit, rest: str) -> None:
-        span = visit.query["span"] if visit.query.get("span") in SPANS else "hour"
-        tally = self._tally(span, None if visit.is_admin else visit.visitor.user)
-        slots = await tally.slots(visit.services.database)
-        counts = {ending: [slot.endings[ending] for slot in slots] for ending in _STACKED}
-        shares = {"p95": 0.95, "p50": 0.5}
-        servers = sorted(listings_for(visit), key=lambda one: one.state != "failed")
-        pipeline = visit.services.pipeline
-        await visit.show(
+    async def show(self, ctx: PageContext, subpath: str) -> None:
+        span = ctx.query["span"] if ctx.query.get("span") in SPANS else "hour"
+        stats = self._stats_for(span, None if ctx.is_admin else ctx.session_user.user)
+        slots = await stats.buckets(ctx.services.database)
+        counts = {
+            ending: [slot.outcome_counts[ending] for slot in slots] for ending in _CHARTED_OUTCOMES
+        }
+        percentiles = {"p95": 0.95, "p50": 0.5}
+        servers = sorted(server_views(ctx), key=lambda one: one.state != "failed")
+        pipeline = ctx.services.pipeline
+        await ctx.render(
             "overview",
             span=span,
             spans=SPANS,
-            is_counting=tally.is_behind,
-            total=Slot.of_all(slots),
-            calls=charts.stacked({str(ending): values for ending, values in counts.items()}),
-            errors=charts.stacked({"failed": counts[Ending.FAILED]}),
-            latency=charts.lines(
-                {name: [slot.percentile(one) for slot in slots] for name, one in shares.items()}
+            is_counting=stats.is_behind,
+            total=StatsBucket.merge(slots),
+            calls=charts.stacked_bar_chart(
+                {str(ending): values for ending, values in counts.items()}
+            ),
+            errors=charts.stacked_bar_chart({"failed": counts[OutcomeKind.FAILED]}),
+            latency=charts.line_chart(
+                {
+                    name: [slot.percentile(one) for slot in slots]
+                    for name, one in percentiles.items()
+                }
             ),
             servers=servers,
-            servers_shown=SERVERS_SHOWN,
+            servers_shown=MAX_SERVERS_SHOWN,
             mode=pipeline.snapshot.config.guard.mode,
-            audit_fault=visit.is_admin and pipeline.recorder.trail.fault,
+            audit_fault=ctx.is_admin and pipeline.recorder.audit_writer.error,
         )
 
 
-def _new_tally(span: str, user: str | None) -> Tally:
-    return Tally(SPANS[span], [] if user is None else [browsing.own_to(user)])
+def _new_stats(span: str, user: str | None) -> CallStats:
+    return CallStats(SPANS[span], [] if user is None else [browsing.visible_to(user)])

@@ -4,146 +4,173 @@ import secrets
 from contextlib import suppress
 from typing import Any
 
-from tidegate.audit.outcomes import Ending, ending_of
-from tidegate.catalog.shelf import Item
+from tidegate.audit.outcomes import OutcomeKind, classify_outcome
+from tidegate.catalog.shelf import CatalogEntry
 from tidegate.console import schema_form
-from tidegate.console.listings import listing_named, listings_for
-from tidegate.console.visit import Visit, not_found
-from tidegate.console.wording import LONGEST_TEXT
+from tidegate.console.listings import server_view, server_views
+from tidegate.console.visit import PageContext, not_found
+from tidegate.console.wording import MAX_TEXT_CHARS
 from tidegate.core.call import Call, Continuation
 from tidegate.core.errors import UserError
-from tidegate.core.text import counted
+from tidegate.core.text import pluralize
 from tidegate.core.verdict import VERDICT_KEY
 from tidegate.pipeline.output.joining import is_capped
-from tidegate.store.tickets import Tickets
+from tidegate.store.tickets import OneTimeTokens
 from tidegate.wire.codec import Object, indented
 from tidegate.wire.jsonrpc import RpcError
 
 MAX_PARTS = 50
 
-_IMAGES = ("image/png", "image/jpeg", "image/gif", "image/webp")
-_ROUND, _SENT = "playground round", "playground form"
-_SHOWN_IN_PART = "Only its start is shown. `tidegate call` prints all of a result."
-_REMEMBERED_FOR = 12 * 3600
+_IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+_ROUND_TOKEN_KIND, _FORM_NONCE_KIND = "playground round", "playground form"
+_TRUNCATION_NOTE = "Only its start is shown. `tidegate call` prints all of a result."
+_FORM_NONCE_TTL = 12 * 3600
 
 
-async def show(visit: Visit, rest: str) -> None:
-    if "tool" in visit.query:
-        return await _show_form(visit, await _tool(visit))
-    listings = [
-        one for one in listings_for(visit) if visit.query.get("server", one.name) == one.name
-    ]
-    if len(listings) == 1:  # Asking each of many could start as many processes.
-        listings = [await listings[0].asked()]
+async def show(ctx: PageContext, subpath: str) -> None:
+    if "tool" in ctx.query:
+        return await _show_form(ctx, await _requested_tool(ctx))
+    views = [one for one in server_views(ctx) if ctx.query.get("server", one.name) == one.name]
+    if len(views) == 1:  # Asking each of many could start as many processes.
+        views = [await views[0].fetch_tools()]
     tools = [
         tool
-        for listing in listings
-        for tool in listing.usable_tools
-        if visit.matches(tool.subject, tool.definition.get("description"))
+        for view in views
+        for tool in view.usable_tools
+        if ctx.matches_search(tool.subject, tool.definition.get("description"))
     ]
-    is_starting = any(listing.state == "starting" for listing in listings)
-    return await visit.show("playground", tools=visit.paged(tools), is_starting=is_starting)
+    is_starting = any(view.state == "starting" for view in views)
+    return await ctx.render("playground", tools=ctx.paginate(tools), is_starting=is_starting)
 
 
-async def call(visit: Visit, rest: str) -> None:
-    tool, tickets = await _tool(visit), Tickets(visit.services.database, visit.services.secret)
-    if "round" in visit.form:
-        return await _answer(visit, tool, tickets)
+async def handle_post(ctx: PageContext, subpath: str) -> None:
+    tool, one_time_tokens = (
+        await _requested_tool(ctx),
+        OneTimeTokens(ctx.services.database, ctx.services.secret),
+    )
+    if "round" in ctx.form:
+        return await _submit_answers(ctx, tool, one_time_tokens)
     try:
-        arguments = _arguments(visit, tool)
+        arguments = _arguments_from_form(ctx, tool)
     except UserError as error:
-        return await _show_form(visit, tool, mistake=str(error))
-    if not await tickets.is_new(_SENT, visit.form["once"], _REMEMBERED_FOR):
+        return await _show_form(ctx, tool, mistake=str(error))
+    if not await one_time_tokens.record_first_use(
+        _FORM_NONCE_KIND, ctx.form["once"], _FORM_NONCE_TTL
+    ):
         mistake = "That form had been sent before, so no call was made. Send it again if you like."
-        return await _show_form(visit, tool, mistake=mistake)
-    typed = {name: text for name, text in visit.form.items() if name.startswith(("value", "json"))}
+        return await _show_form(ctx, tool, mistake=mistake)
+    form_values = {
+        name: text for name, text in ctx.form.items() if name.startswith(("value", "json"))
+    }
     params = {"name": tool.name, "arguments": arguments}
-    return await _make_round(visit, tool, tickets, {"params": params, "typed": typed}, None)
+    return await _run_round(
+        ctx, tool, one_time_tokens, {"params": params, "typed": form_values}, None
+    )
 
 
-async def _answer(visit: Visit, tool: Item, tickets: Tickets) -> None:
-    ticket, action = visit.form["round"], visit.form["action"]
-    kind = _kind_of_round(visit, tool)
-    if action not in ("accept", "decline") or (held := await tickets.read(kind, ticket)) is None:
-        return await _show_form(visit, tool, mistake="That question is no longer open.")
-    questions, answers = _questions(held["questions"]), dict[str, Object]()
+async def _submit_answers(
+    ctx: PageContext, tool: CatalogEntry, one_time_tokens: OneTimeTokens
+) -> None:
+    token, action = ctx.form["round"], ctx.form["action"]
+    kind = _round_token_kind(ctx, tool)
+    if (
+        action not in ("accept", "decline")
+        or (state := await one_time_tokens.peek(kind, token)) is None
+    ):
+        return await _show_form(ctx, tool, mistake="That question is no longer open.")
+    questions, answers = _question_forms(state["questions"]), dict[str, Object]()
     try:
         for key, (_, fields) in questions.items():
             answers[key] = {"action": action}
             if action == "accept":
-                answers[key]["content"] = schema_form.value_of(fields, visit.form, fills_in=True)
+                answers[key]["content"] = schema_form.parse_form(
+                    fields, ctx.form, fill_defaults=True
+                )
     except UserError as mistake:
-        asking = {"questions": questions, "round": ticket}
-        return await _show_form(visit, tool, held["typed"], mistake=str(mistake), **asking)
-    if await tickets.take(kind, ticket) is None:
-        return await _show_form(visit, tool, mistake="That question has just been answered.")
-    held["params"].pop("inputResponses", None)
+        question_values = {"questions": questions, "round": token}
+        return await _show_form(ctx, tool, state["typed"], mistake=str(mistake), **question_values)
+    if await one_time_tokens.consume(kind, token) is None:
+        return await _show_form(ctx, tool, mistake="That question has just been answered.")
+    state["params"].pop("inputResponses", None)
     if answers:
-        held["params"]["inputResponses"] = answers
-    return await _make_round(visit, tool, tickets, held, Continuation(*held["state"]))
+        state["params"]["inputResponses"] = answers
+    return await _run_round(ctx, tool, one_time_tokens, state, Continuation(*state["state"]))
 
 
-async def _make_round(
-    visit: Visit, tool: Item, tickets: Tickets, held: Object, resumes: Continuation | None
+async def _run_round(
+    ctx: PageContext,
+    tool: CatalogEntry,
+    one_time_tokens: OneTimeTokens,
+    state: Object,
+    resumes: Continuation | None,
 ) -> None:
-    caller = visit.caller._replace(server=tool.subject.server)
-    call, typed = Call(caller, "tools/call", dict(held["params"]), resumes=resumes), held["typed"]
+    caller = ctx.caller._replace(server=tool.subject.server)
+    call, form_values = (
+        Call(caller, "tools/call", dict(state["params"]), continuation=resumes),
+        state["typed"],
+    )
     try:
-        result = await visit.services.pipeline.handle(call)
+        result = await ctx.services.pipeline.handle(call)
     except RpcError as error:
         return await _show_form(
-            visit, tool, typed, error=error, ending=Ending.FAILED, call_id=call.id
+            ctx, tool, form_values, error=error, ending=OutcomeKind.FAILED, call_id=call.id
         )
     if result["resultType"] == "complete":
         verdict = result.get("_meta", {}).get(VERDICT_KEY)
-        shown = {"verdict": verdict, "ending": _ending(result, verdict), "parts": _parts(result)}
-        return await _show_form(visit, tool, typed, result=result, call_id=call.id, **shown)
-    held |= {"questions": result.get("inputRequests", {}), "state": result["requestState"]}
-    kind = _kind_of_round(visit, tool)
-    seconds = visit.services.config.limits.input_timeout
-    ticket = await tickets.issue(kind, held, seconds, visit.visitor.person)
+        shown = {
+            "verdict": verdict,
+            "ending": _outcome_kind(result, verdict),
+            "parts": _display_parts(result),
+        }
+        return await _show_form(ctx, tool, form_values, result=result, call_id=call.id, **shown)
+    state |= {"questions": result.get("inputRequests", {}), "state": result["requestState"]}
+    kind = _round_token_kind(ctx, tool)
+    seconds = ctx.services.config.limits.input_timeout
+    token = await one_time_tokens.issue(kind, state, seconds, ctx.session_user.person)
     return await _show_form(
-        visit, tool, typed, questions=_questions(held["questions"]), round=ticket
+        ctx, tool, form_values, questions=_question_forms(state["questions"]), round=token
     )
 
 
-def _kind_of_round(visit: Visit, tool: Item) -> str:
+def _round_token_kind(ctx: PageContext, tool: CatalogEntry) -> str:
     """Its ticket is good only for that person and tool."""
-    return f"{_ROUND} {visit.visitor.person} {tool.subject}"
+    return f"{_ROUND_TOKEN_KIND} {ctx.session_user.person} {tool.subject}"
 
 
-async def _show_form(visit: Visit, tool: Item, typed: Object | None = None, **outcome: Any) -> None:
+async def _show_form(
+    ctx: PageContext, tool: CatalogEntry, form_values: Object | None = None, **outcome: Any
+) -> None:
     schema = tool.definition["inputSchema"]
-    fits = schema_form.fits_a_form(schema)
-    await visit.show(
+    fits = schema_form.fits_in_form(schema)
+    await ctx.render(
         "try",
         tool=tool,
         fits=fits,
-        fields=schema_form.fields_for(schema) if fits and "json" not in visit.query else None,
-        typed=visit.form if typed is None else typed,
+        fields=schema_form.fields_for(schema) if fits and "json" not in ctx.query else None,
+        typed=ctx.form if form_values is None else form_values,
         once=secrets.token_urlsafe(16),
         outcome=outcome,
     )
 
 
-async def _tool(visit: Visit) -> Item:
-    listing = await listing_named(visit, visit.query["server"]).asked()
-    for tool in listing.usable_tools:
-        if tool.name == visit.query["tool"]:
+async def _requested_tool(ctx: PageContext) -> CatalogEntry:
+    view = await server_view(ctx, ctx.query["server"]).fetch_tools()
+    for tool in view.usable_tools:
+        if tool.name == ctx.query["tool"]:
             return tool
     raise not_found("The server has no such tool.")
 
 
-def _arguments(visit: Visit, tool: Item) -> Object:
-    schema, text = tool.definition["inputSchema"], visit.form.get("json")
-    if text is None and "json" not in visit.query and schema_form.fits_a_form(schema):
-        return schema_form.value_of(schema_form.fields_for(schema), visit.form)
-    if type(arguments := schema_form.parsed("arguments", text or "{}")) is not dict:
+def _arguments_from_form(ctx: PageContext, tool: CatalogEntry) -> Object:
+    schema, text = tool.definition["inputSchema"], ctx.form.get("json")
+    if text is None and "json" not in ctx.query and schema_form.fits_in_form(schema):
+        return schema_form.parse_form(schema_form.fields_for(schema), ctx.form)
+    if type(arguments := schema_form.parse_json("arguments", text or "{}")) is not dict:
         raise UserError("The arguments must be a JSON object.")
     return arguments
 
 
-def _questions(requests: Object) -> dict[str, tuple[str, list[schema_form.Field]]]:
+def _question_forms(requests: Object) -> dict[str, tuple[str, list[schema_form.SchemaField]]]:
     return {
         key: (
             str(request["params"].get("message", "")),
@@ -153,39 +180,43 @@ def _questions(requests: Object) -> dict[str, tuple[str, list[schema_form.Field]
     }
 
 
-def _ending(result: Object, verdict: Object | None) -> Ending:
+def _outcome_kind(result: Object, verdict: Object | None) -> OutcomeKind:
     if verdict:
-        return Ending.HELD if verdict["decision"] == "hold" else ending_of(verdict["reason"])
-    return Ending.FAILED if result.get("isError") else Ending.OK
+        return (
+            OutcomeKind.HELD
+            if verdict["decision"] == "hold"
+            else classify_outcome(verdict["reason"])
+        )
+    return OutcomeKind.FAILED if result.get("isError") else OutcomeKind.OK
 
 
-def _parts(result: Object) -> list[tuple[str, str]]:
+def _display_parts(result: Object) -> list[tuple[str, str]]:
     """What a page can show as it is. No SVG, which is markup."""
     content, parts = result.get("content"), []
     for part in content if type(content) is list else ():
         match part:
             case {"text": str(text)} | {"resource": {"text": str(text)}}:
-                parts.append(("text", text := _readable(text)))
-                if len(text) > LONGEST_TEXT:
+                parts.append(("text", text := _indent_if_json(text)))
+                if len(text) > MAX_TEXT_CHARS:
                     parts.append(
-                        ("note", f"This text has {len(text):,} characters. {_SHOWN_IN_PART}")
+                        ("note", f"This text has {len(text):,} characters. {_TRUNCATION_NOTE}")
                     )
-            case {"data": str(data), "mimeType": str(kind)} if kind in _IMAGES:
+            case {"data": str(data), "mimeType": str(kind)} if kind in _IMAGE_TYPES:
                 parts.append(("image", f"data:{kind};base64,{data}"))
             case {"uri": str(uri)} | {"resource": {"uri": str(uri)}}:
                 parts.append(("note", f"A resource: {uri}"))
             case _:
                 parts.append(("note", f"Not shown: {part.get('mimeType') or part.get('type')}"))
     if len(parts) > MAX_PARTS:
-        parts[MAX_PARTS:] = [("note", f"And {counted(len(parts) - MAX_PARTS, 'more part')}.")]
+        parts[MAX_PARTS:] = [("note", f"And {pluralize(len(parts) - MAX_PARTS, 'more part')}.")]
     if is_capped(result):
-        parts.append(("note", f"This result is over the output cap. {_SHOWN_IN_PART}"))
+        parts.append(("note", f"This result is over the output cap. {_TRUNCATION_NOTE}"))
     return parts
 
 
-def _readable(text: str) -> str:
+def _indent_if_json(text: str) -> str:
     """Many tools answer with JSON on one line."""
-    if text.startswith(("{", "[")) and "\n" not in text and len(text) < LONGEST_TEXT:
+    if text.startswith(("{", "[")) and "\n" not in text and len(text) < MAX_TEXT_CHARS:
         with suppress(UserError):
-            return indented(schema_form.parsed("text", text)).decode()
+            return indented(schema_form.parse_json("text", text)).decode()
     return text

@@ -5,94 +5,102 @@ from functools import partial
 
 from tidegate.config.model import Rate
 from tidegate.console import activity, approvals, blocking, people, playground, rendering, servers
-from tidegate.console.overview import Overview
-from tidegate.console.visit import ROOT, Controls, Visit, not_found
+from tidegate.console.overview import OverviewPage
+from tidegate.console.visit import ROOT, GatewayControls, PageContext, not_found
 from tidegate.core.errors import UserError
-from tidegate.endpoint.http.request import HttpError, Request
-from tidegate.endpoint.http.services import Services
-from tidegate.guards.budgets import Budgets
-from tidegate.oauth.forms import Fields, Refusal, fields_of
-from tidegate.oauth.routes import OAuth, as_refusal, spend
+from tidegate.endpoint.http.request import HttpError, HttpRequest
+from tidegate.endpoint.http.services import RouteServices
+from tidegate.guards.budgets import LocalRateLimiter
+from tidegate.oauth.forms import FormFields, OAuthError, parse_fields
+from tidegate.oauth.routes import OAuthRoutes, enforce_rate_limit, to_oauth_error
 from tidegate.store.faults import DatabaseError
 
-RATE = Rate(1200, 60)
+RATE_LIMIT = Rate(1200, 60)
 """For each person."""
-MAX_FORM, MAX_FIELDS = 3_000_000, 500
+MAX_FORM_BYTES, MAX_FIELDS = 3_000_000, 500
 
-Page = Callable[[Visit, str], Awaitable[None]]
+PageHandler = Callable[[PageContext, str], Awaitable[None]]
 """Takes the rest of the path."""
 
 
 class Console:
-    def __init__(self, services: Services, oauth: OAuth, controls: Controls) -> None:
+    def __init__(
+        self, services: RouteServices, oauth: OAuthRoutes, controls: GatewayControls
+    ) -> None:
         self._services = services
         self._oauth = oauth
         self._controls = controls
-        self._budgets = Budgets()
-        self._pages: dict[tuple[str, str], Page] = {
-            ("GET", ""): Overview().show,
+        self._rate_limiter = LocalRateLimiter()
+        self._routes: dict[tuple[str, str], PageHandler] = {
+            ("GET", ""): OverviewPage().show,
             ("GET", "servers"): servers.show,
-            ("POST", "servers"): servers.act,
+            ("POST", "servers"): servers.handle_post,
             ("GET", "playground"): playground.show,
-            ("POST", "playground"): playground.call,
+            ("POST", "playground"): playground.handle_post,
             ("GET", "approvals"): approvals.show,
-            ("POST", "approvals"): approvals.act,
+            ("POST", "approvals"): approvals.handle_post,
             ("GET", "activity"): activity.show,
             ("GET", "people"): people.show,
-            ("POST", "people"): people.act,
-            ("POST", "blocks"): blocking.act,
+            ("POST", "people"): people.handle_post,
+            ("POST", "blocks"): blocking.handle_post,
         }
 
-    async def handle(self, request: Request, path: str) -> None:
+    async def handle(self, request: HttpRequest, path: str) -> None:
         if path.startswith(rendering.ASSETS_PATH):
             return await rendering.send_asset(request, path)
-        return await self._oauth.show(request, ROOT, partial(self._admit, path=path), counts=False)
+        return await self._oauth.serve_page(
+            request, ROOT, partial(self._authenticate_and_route, path=path), rate_limited=False
+        )
 
-    async def _admit(self, request: Request, path: str) -> None:
-        browser, form = self._oauth.browser, Fields()
-        if request.method == "POST" and await browser.has_session(request):
-            visitor, form = await browser.posted(request, MAX_FORM, MAX_FIELDS)
-        elif found := await browser.visitor(request):
-            visitor = found
+    async def _authenticate_and_route(self, request: HttpRequest, path: str) -> None:
+        browser_sessions, form = self._oauth.browser_sessions, FormFields()
+        if request.method == "POST" and await browser_sessions.has_session(request):
+            session_user, form = await browser_sessions.read_verified_form(
+                request, MAX_FORM_BYTES, MAX_FIELDS
+            )
+        elif found := await browser_sessions.current_user(request):
+            session_user = found
         else:
-            return await self._meet_stranger(request, path)
-        browser.refuse_if_blocked(visitor)
-        spend(self._budgets, RATE, ("console", visitor.person), request, "you")
-        visit = Visit(request, visitor, self._services, self._controls, form=form)
+            return await self._handle_unauthenticated(request, path)
+        browser_sessions.check_not_blocked(session_user)
+        enforce_rate_limit(
+            self._rate_limiter, RATE_LIMIT, ("console", session_user.person), request, "you"
+        )
+        ctx = PageContext(request, session_user, self._services, self._controls, form=form)
         try:
-            return await self._route(visit, path)
+            return await self._route(ctx, path)
         except DatabaseError:
             raise
         except UserError as error:
             advice = "Go back, and load the page again."
-            refusal = Refusal("invalid_request", str(error), advice)
-        except (Refusal, HttpError) as error:
-            refusal = as_refusal(error)
-        if refusal.status == 403:
-            refusal.user = visitor.user
-            self._oauth.recorded(request, ROOT, refusal)
-        return await visit.show("problem", refusal.status, refusal=refusal)
+            oauth_error = OAuthError("invalid_request", str(error), advice)
+        except (OAuthError, HttpError) as error:
+            oauth_error = to_oauth_error(error)
+        if oauth_error.status == 403:
+            oauth_error.user = session_user.user
+            self._oauth.record_error(request, ROOT, oauth_error)
+        return await ctx.render("problem", oauth_error.status, refusal=oauth_error)
 
-    async def _route(self, visit: Visit, path: str) -> None:
-        request = visit.request
-        section, _, rest = path.removeprefix(ROOT).removeprefix("/").partition("/")
-        page = self._pages.get((request.method, section))
-        if page is None or (rest and not section):
+    async def _route(self, ctx: PageContext, path: str) -> None:
+        request = ctx.request
+        section, _, subpath = path.removeprefix(ROOT).removeprefix("/").partition("/")
+        handler = self._routes.get((request.method, section))
+        if handler is None or (subpath and not section):
             raise not_found("There is no such page.")
-        visit.section, visit.query = section, fields_of(request.query)
-        await page(visit, rest)
+        ctx.section, ctx.query = section, parse_fields(request.query)
+        await handler(ctx, subpath)
 
-    async def _meet_stranger(self, request: Request, path: str) -> None:
-        self._oauth.count(request, "page")
+    async def _handle_unauthenticated(self, request: HttpRequest, path: str) -> None:
+        self._oauth.check_rate_limit(request, "page")
         if request.headers.get("authorization", "").lower().startswith("bearer"):
             advice = "Run `tidegate console`, or open this page in a browser and sign in."
-            raise Refusal(
+            raise OAuthError(
                 "wrong_credential", "No key or token opens the console.", advice, status=403
             )
         if request.method != "GET":
             advice = "Load the page again, and sign in."
-            raise Refusal("forged_form", "You are not signed in.", advice, status=403)
+            raise OAuthError("forged_form", "You are not signed in.", advice, status=403)
         if rendering.is_refresh(request):  # Nobody is there to follow it to a sign-in.
             return await request.respond(205)
-        await self._oauth.sign_in.require(request, path)
+        await self._oauth.sign_in.require_user(request, path)
         return None

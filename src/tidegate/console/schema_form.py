@@ -8,7 +8,7 @@ from itertools import count
 from typing import Any, Literal
 from urllib.parse import quote, unquote
 
-from tidegate.catalog.schema.references import follow
+from tidegate.catalog.schema.references import resolve_pointer
 from tidegate.core.errors import UserError
 from tidegate.wire.codec import MalformedJson, Object, decode, encode
 from tidegate.wire.jsonrpc import MAX_REQUEST_DEPTH
@@ -16,32 +16,32 @@ from tidegate.wire.jsonrpc import MAX_REQUEST_DEPTH
 MAX_FIELDS = 200
 MAX_CHOICES = 500
 
-_DEEPEST_GROUP = 3
-_MOST_WRAPPINGS = 5
-_NAMES_OF_TYPES = {int: ("integer", "number"), float: ("number",), bool: ("boolean",)}
+_MAX_GROUP_DEPTH = 3
+_MAX_UNWRAP_STEPS = 5
+_JSON_TYPE_NAMES = {int: ("integer", "number"), float: ("number",), bool: ("boolean",)}
 
-Kind = Literal["text", "number", "choice", "lines", "json", "either", "group"]
+FieldKind = Literal["text", "number", "choice", "lines", "json", "either", "group"]
 """`either` is JSON if it parses and may be that, and text if not."""
 
 
 @dataclass
-class Field:
+class SchemaField:
     key: str
     name: str
     """In the form."""
-    kind: Kind
+    kind: FieldKind
     schema: Object
     is_required: bool
     choices: dict[str, str] = field(default_factory=dict)
     """Each value as JSON, with what it is shown as."""
-    members: list["Field"] = field(default_factory=list)
+    members: list["SchemaField"] = field(default_factory=list)
 
     @property
     def default(self) -> str:
         value = self.schema.get("default")
         if self.kind == "lines" and type(value) is list:
-            return "\n".join(map(_shown, value))
-        return "" if value is None else _shown(value)
+            return "\n".join(map(_display_text, value))
+        return "" if value is None else _display_text(value)
 
     @property
     def item_choices(self) -> list[str]:
@@ -51,54 +51,59 @@ class Field:
         return [value.strip('"') if self.kind == "lines" else value for value in choices]
 
 
-def fields_for(schema: Any, name: str = "value") -> list[Field]:
+def fields_for(schema: Any, name: str = "value") -> list[SchemaField]:
     """It stops once there are too many for a form, as references can multiply them."""
-    made = count()
+    counter = count()
 
-    def members_of(whole: Any, name: str, within: tuple[Any, ...]) -> list[Field]:
+    def members_of(whole: Any, name: str, within: tuple[Any, ...]) -> list[SchemaField]:
         properties = whole.get("properties") if type(whole) is dict else None
-        if type(properties) is not dict or len(within) > _DEEPEST_GROUP:
+        if type(properties) is not dict or len(within) > _MAX_GROUP_DEPTH:
             return []
         if any(properties is outer for outer in within):
             return []
         required = whole.get("required") if type(whole.get("required")) is list else ()
         fields = []
         for key, given in properties.items():
-            if next(made) > MAX_FIELDS:
+            if next(counter) > MAX_FIELDS:
                 break
-            own, part = f"{name}/{quote(key, safe='', errors='replace')}", _plain(given, schema)
+            own, part = (
+                f"{name}/{quote(key, safe='', errors='replace')}",
+                _unwrap_schema(given, schema),
+            )
             if "items" in part:
-                part = part | {"items": _plain(part["items"], schema)}
+                part = part | {"items": _unwrap_schema(part["items"], schema)}
             choices = _choices(part)
             members = members_of(part, own, (*within, properties))
-            kind = "choice" if choices else "group" if members else _kind_of(part)
-            fields.append(Field(key, own, kind, part, key in required, choices, members))
+            kind = "choice" if choices else "group" if members else _field_kind(part)
+            fields.append(SchemaField(key, own, kind, part, key in required, choices, members))
         return fields
 
     return members_of(schema, name, ())
 
 
-def fits_a_form(schema: Object) -> bool:
+def fits_in_form(schema: Object) -> bool:
     fields = fields_for(schema)
     takes_any = not fields and schema.get("additionalProperties") not in (None, False)
-    return not takes_any and sum(1 for _ in _each(fields)) <= MAX_FIELDS
+    return not takes_any and sum(1 for _ in _walk_fields(fields)) <= MAX_FIELDS
 
 
-def value_of(fields: list[Field], form: Mapping[str, str], *, fills_in: bool = False) -> Object:
+def parse_form(
+    fields: list[SchemaField], form: Mapping[str, str], *, fill_defaults: bool = False
+) -> Object:
     """What is left empty is left out, unless it is required and has a default or can be empty.
 
     `fills_in` sends every default: a server that asks a question leaves that to the client.
     """
     value: Object = {}
     for one in fields:
-        if not any(part.name in form for part in _each([one])):
-            if one.default and (one.is_required or fills_in):
+        if not any(part.name in form for part in _walk_fields([one])):
+            if one.default and (one.is_required or fill_defaults):
                 value[one.key] = one.schema["default"]
             if one.key in value or not one.is_required:
                 continue
         text = form.get(one.name, "").replace("\r\n", "\n")
         if one.kind == "group":
-            value[one.key] = value_of(one.members, form)
+            value[one.key] = parse_form(one.members, form)
         elif one.kind == "text":
             value[one.key] = text
         elif one.kind == "lines":
@@ -106,50 +111,52 @@ def value_of(fields: list[Field], form: Mapping[str, str], *, fills_in: bool = F
         elif one.kind == "either":
             value[one.key] = text
             with suppress(UserError):
-                if _may_be(as_json := parsed(one.key, text), one.schema):
+                if _type_allowed(as_json := parse_json(one.key, text), one.schema):
                     value[one.key] = as_json
         elif text.strip():
-            value[one.key] = _number(one, text) if one.kind == "number" else parsed(one.key, text)
+            value[one.key] = (
+                _parse_number(one, text) if one.kind == "number" else parse_json(one.key, text)
+            )
     return value
 
 
-def parsed(label: str, text: str) -> Any:
+def parse_json(label: str, text: str) -> Any:
     try:
         return decode(text.encode(), MAX_REQUEST_DEPTH)
-    except MalformedJson as fault:
-        raise UserError(f"`{label}` is not valid JSON: {str(fault).rstrip('.')}.") from None
+    except MalformedJson as error:
+        raise UserError(f"`{label}` is not valid JSON: {str(error).rstrip('.')}.") from None
 
 
-def _number(one: Field, text: str) -> Any:
+def _parse_number(one: SchemaField, text: str) -> Any:
     found = re.fullmatch(r"(?:\+|(-))?0*(\d*)((?:\.\d+)?(?:[eE][+-]?\d+)?)", text.strip(), re.ASCII)
     if not (found and re.match(r"[+-]?\.?\d", text.strip())):
         raise UserError(f"`{one.key}` must be a number, like 42 or 0.5.")
-    return parsed(one.key, f"{found[1] or ''}{found[2] or 0}{found[3]}")
+    return parse_json(one.key, f"{found[1] or ''}{found[2] or 0}{found[3]}")
 
 
-def _may_be(value: Any, schema: Object) -> bool:
+def _type_allowed(value: Any, schema: Object) -> bool:
     """The `12` of a field that takes text or a list is text."""
     options = schema.get("anyOf") or schema.get("oneOf") or [schema]
-    if type(value) not in _NAMES_OF_TYPES or type(options) is not list:
+    if type(value) not in _JSON_TYPE_NAMES or type(options) is not list:
         return True
     given = [one.get("type") if type(one) is dict else None for one in options]
     names = [name for one in given for name in (one if type(one) is list else [one])]
-    return any(name in (None, *_NAMES_OF_TYPES[type(value)]) for name in names)
+    return any(name in (None, *_JSON_TYPE_NAMES[type(value)]) for name in names)
 
 
-def _each(fields: list[Field]) -> Iterator[Field]:
+def _walk_fields(fields: list[SchemaField]) -> Iterator[SchemaField]:
     for one in fields:
         yield one
-        yield from _each(one.members)
+        yield from _walk_fields(one.members)
 
 
-def _plain(schema: Any, root: Object) -> Object:
+def _unwrap_schema(schema: Any, root: Object) -> Object:
     """Without the references and the choices of one in which generators wrap a type."""
-    for _ in range(_MOST_WRAPPINGS):
+    for _ in range(_MAX_UNWRAP_STEPS):
         schema = _without_null(schema if type(schema) is dict else {})
         match schema:
             case {"$ref": str(reference), **own}:
-                schema = _referred_to(reference, root) | own
+                schema = _resolve_ref(reference, root) | own
             case {"allOf": [dict(only)], **own}:
                 schema = only | own
             case _:
@@ -158,9 +165,9 @@ def _plain(schema: Any, root: Object) -> Object:
     return plain
 
 
-def _referred_to(reference: str, root: Object) -> Object:
+def _resolve_ref(reference: str, root: Object) -> Object:
     pointer = unquote(reference)
-    found = follow(root, pointer) if pointer.partition("/")[0] == "#" else None
+    found = resolve_pointer(root, pointer) if pointer.partition("/")[0] == "#" else None
     return found if type(found) is dict else {}
 
 
@@ -189,10 +196,10 @@ def _choices(schema: Object) -> dict[str, str]:
         return {}
     if not all(type(one) is dict and "const" in one for one in options):
         return {}
-    return {encode(o["const"]).decode(): _shown(o.get("title", o["const"])) for o in options}
+    return {encode(o["const"]).decode(): _display_text(o.get("title", o["const"])) for o in options}
 
 
-def _kind_of(schema: Object) -> Kind:
+def _field_kind(schema: Object) -> FieldKind:
     kind, items = schema.get("type"), schema.get("items")
     if kind == "array" and type(items) is dict:
         choices = _choices(items)
@@ -204,5 +211,5 @@ def _kind_of(schema: Object) -> Kind:
     return "either" if may_be_text else "json"
 
 
-def _shown(value: Any) -> str:
+def _display_text(value: Any) -> str:
     return value if type(value) is str else encode(value).decode()

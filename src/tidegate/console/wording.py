@@ -8,12 +8,12 @@ from typing import Any
 from markupsafe import Markup, escape
 
 from tidegate.core import outline
-from tidegate.core.text import counted, printable, revealed, shortened
+from tidegate.core.text import escape_invisible, pluralize, printable, shorten
 from tidegate.wire.codec import indented
 
-LONGEST_TEXT = 200_000
+MAX_TEXT_CHARS = 200_000
 
-DONE = {
+FLASH_MESSAGES = {
     "accepted": "Accepted. It is now served as shown.",
     "locked": "Accepted. The lock decides what is served: run `tidegate lock`, then reload.",
     "dismissed": "Dismissed. If the server still has it, it comes back.",
@@ -28,27 +28,27 @@ DONE = {
 }
 """A redirect names one of these, so that no link can put words on a page."""
 
-Moment = float | str | datetime
+TimeValue = float | str | datetime
 
 
-def relative(moment: Moment) -> str:
-    ahead = _as_time(moment).timestamp() - time.time()
+def relative_time(moment: TimeValue) -> str:
+    ahead = _as_datetime(moment).timestamp() - time.time()
     if abs(ahead) < 5:
         return "just now"
     units = (("day", 86400), ("hour", 3600), ("minute", 60))
     name, length = next((unit for unit in units if abs(ahead) >= 2 * unit[1]), ("second", 1))
-    span = counted(round(abs(ahead) / length), name)
+    span = pluralize(round(abs(ahead) / length), name)
     return f"in {span}" if ahead > 0 else f"{span} ago"
 
 
-def clock(moment: Moment) -> Markup:
+def time_element(moment: TimeValue) -> Markup:
     """In UTC, until the page's script puts it in the reader's own zone."""
-    when = _as_time(moment)
+    when = _as_datetime(moment)
     shown = f"{when:%b} {when.day}, {when:%H:%M:%S} UTC"
     return Markup('<time datetime="{}">{}</time>').format(when.isoformat(), shown)
 
 
-def duration(ms: float | None) -> str:
+def format_duration(ms: float | None) -> str:
     if ms is None:
         return "\N{EN DASH}"
     return "<1 ms" if ms < 1 else f"{ms:.0f} ms" if ms < 1000 else f"{ms / 1000:.3g} s"
@@ -56,35 +56,35 @@ def duration(ms: float | None) -> str:
 
 def text_block(text: object) -> Markup:
     """With its line breaks, and with what cannot be seen spelled out."""
-    lines = shortened(str(text), LONGEST_TEXT).replace("\r\n", "\n").replace("\t", "    ")
+    lines = shorten(str(text), MAX_TEXT_CHARS).replace("\r\n", "\n").replace("\t", "    ")
     return Markup("\n").join(map(printable, lines.split("\n")))
 
 
-def briefly(detail: dict[str, Any]) -> str:
-    told = {name: value for name, value in detail.items() if value}
-    return shortened(", ".join(outline.outline(told)), 200) if told else ""
+def summarize_detail(detail: dict[str, Any]) -> str:
+    non_empty = {name: value for name, value in detail.items() if value}
+    return shorten(", ".join(outline.diff_lines(non_empty)), 200) if non_empty else ""
 
 
-def _as_time(moment: Moment) -> datetime:
+def _as_datetime(moment: TimeValue) -> datetime:
     if isinstance(moment, str):
         return datetime.fromisoformat(moment)
     return moment if isinstance(moment, datetime) else datetime.fromtimestamp(moment, UTC)
 
 
 FILTERS: dict[str, Callable[..., Any]] = {
-    "relative": relative,
-    "clock": clock,
-    "counted": counted,
-    "duration": duration,
+    "relative": relative_time,
+    "clock": time_element,
+    "counted": pluralize,
+    "duration": format_duration,
     "text_block": text_block,
     "lines": lambda lines: Markup("\n").join(map(printable, lines)),
-    "briefly": briefly,
+    "briefly": summarize_detail,
     "json_block": lambda value: text_block(indented(value).decode()),
     "thousands": "{:,}".format,
     "words": lambda code: str(code).replace("_", " "),
-    "revealed": lambda value: revealed(str(value)),
-    "short": lambda text, limit: shortened(" ".join(str(text)[: 4 * limit].split()), limit),
-    "fields": lambda value: list(outline.fields(value)),
+    "revealed": lambda value: escape_invisible(str(value)),
+    "short": lambda text, limit: shorten(" ".join(str(text)[: 4 * limit].split()), limit),
+    "fields": lambda value: list(outline.flatten_fields(value)),
     # For what goes back in a form, and so must stay exactly as it is.
     "verbatim": escape,
 }

@@ -15,12 +15,12 @@ _APP_NAME = re.compile(
     r"|jan.streamable)(?![a-z])",
     re.IGNORECASE,
 )
-_LONGEST_NAME = 200
+_MAX_APP_NAME_LENGTH = 200
 
 
 def is_app_name(name: object) -> bool:
     """Whether a client's or key's name is a known app's. It may only ever tighten a rule."""
-    return type(name) is str and _has_app_name(name[:_LONGEST_NAME])
+    return type(name) is str and _has_app_name(name[:_MAX_APP_NAME_LENGTH])
 
 
 @lru_cache(maxsize=256)

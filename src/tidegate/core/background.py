@@ -8,26 +8,26 @@ from typing import Any
 log = logging.getLogger(__name__)
 
 
-class Background:
+class TaskSet:
     def __init__(self) -> None:
         self._tasks: set[asyncio.Task[Any]] = set()
 
     def __len__(self) -> int:
         return len(self._tasks)
 
-    def spawn(self, work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
-        task = asyncio.create_task(work)
+    def spawn(self, coro: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
+        task = asyncio.create_task(coro)
         self._tasks.add(task)
-        task.add_done_callback(self._forget)
+        task.add_done_callback(self._on_done)
         return task
 
-    async def wait(self, within: float) -> None:
+    async def wait(self, timeout: float) -> None:
         if self._tasks:
-            await asyncio.wait(self._tasks, timeout=within)
+            await asyncio.wait(self._tasks, timeout=timeout)
 
-    async def finish(self, within: float) -> None:
+    async def drain(self, timeout: float) -> None:
         """Let the tasks run for a while more, then cancel those that are left."""
-        await self.wait(within)
+        await self.wait(timeout)
         await self.cancel()
 
     async def cancel(self) -> None:
@@ -36,7 +36,7 @@ class Background:
                 task.cancel()
             await asyncio.wait(self._tasks)
 
-    def _forget(self, task: asyncio.Task[Any]) -> None:
+    def _on_done(self, task: asyncio.Task[Any]) -> None:
         self._tasks.discard(task)
         if not task.cancelled() and task.exception():
             log.error("A background task failed.", exc_info=task.exception())

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from tidegate.core.labels import Holds
+from tidegate.core.labels import DataLabel
 from tidegate.core.principal import Principal
 from tidegate.core.subject import Subject
 from tidegate.wire.codec import Object
@@ -18,7 +18,7 @@ Ask = Callable[[Object], Awaitable[Object]]
 """Puts a question to a client. Its refusal is raised as `RpcError`."""
 
 
-class Traits(NamedTuple):
+class ClientTraits(NamedTuple):
     """What a server may learn of a client, and so what its lists may depend on.
 
     Only the edges look inside. To the pipeline it is a key.
@@ -31,11 +31,11 @@ class Traits(NamedTuple):
 
 class Caller(NamedTuple):
     principal: Principal
-    traits: Traits
+    traits: ClientTraits
     server: str | None = None
     """The one server behind the caller's endpoint, or None where all are merged."""
     profile: str | None = None
-    searches: bool = False
+    uses_search: bool = False
     """Whether its endpoint keeps the tools behind a search."""
     is_app: bool = False
     """Whether it is an AI app, by its credential or its own word. An app starts tainted."""
@@ -43,7 +43,7 @@ class Caller(NamedTuple):
     @property
     def endpoint(self) -> tuple[str | None, str | None, bool]:
         """Sessions, tasks and states belong to the one at which they began."""
-        return self.server, self.profile, self.searches
+        return self.server, self.profile, self.uses_search
 
 
 class Continuation(NamedTuple):
@@ -54,27 +54,27 @@ class Continuation(NamedTuple):
     round: int
     """The number of the one to come."""
     call_id: str
-    ticket: str | None = None
+    resume_token: str | None = None
     """Of a call that is still running at its server."""
     server_state: str | None = None
 
 
-class TaskNews(NamedTuple):
+class TaskUpdate(NamedTuple):
     message: str | None
     ttl_ms: int | None
     poll_ms: int
     is_cancelled: bool
 
 
-class Exposure(Struct):
+class ReadLabels(Struct):
     """What a call lets its caller read."""
 
     server: str
     source: str
-    holds: frozenset[Holds]
+    labels: frozenset[DataLabel]
 
 
-def ignore(message: Object) -> bool:
+def drop_notification(message: Object) -> bool:
     """Where notifications go when nobody listens."""
     return False
 
@@ -85,15 +85,15 @@ class Call(Struct):
     caller: Caller
     method: str
     params: Object
-    notify: Notify = ignore
+    notify: Notify = drop_notification
     headers: Mapping[str, str] | None = None
     """The request's HTTP headers, where its transport repeats arguments in them."""
     log_level: str | None = None
     """The lowest level of the server's log that the caller wants to see, if any."""
-    resumes: Continuation | None = None
-    refusals: Mapping[str, RpcError] | None = None
+    continuation: Continuation | None = None
+    input_errors: Mapping[str, RpcError] | None = None
     """Beside `inputResponses`: the questions to which the caller answered with an error."""
-    on_task: Callable[[TaskNews], None] | None = None
+    on_task: Callable[[TaskUpdate], None] | None = None
     """Told when the server makes a task of the call, and how that task is doing."""
     takes_tasks: bool = False
     """Whether the caller can follow a task, should the server make one."""
@@ -102,7 +102,7 @@ class Call(Struct):
     id: str = ""
     """The same in all its rounds. The pipeline sets this and the subject."""
     subject: Subject | None = None
-    exposure: Exposure | None = None
+    read_labels: ReadLabels | None = None
     """Shared by its rounds, and kept for a result that is fetched later."""
-    parts: Sequence["Call"] = ()
+    subcalls: Sequence["Call"] = ()
     """Those whose results are in its own."""

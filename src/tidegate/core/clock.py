@@ -8,10 +8,12 @@ from functools import lru_cache
 _FRACTIONS = [f".{milliseconds:03}Z" for milliseconds in range(1000)]
 
 
-def timestamp(moment: float | None = None) -> str:
+def timestamp(epoch_seconds: float | None = None) -> str:
     """RFC 3339 in UTC, to the millisecond."""
-    milliseconds = time.time_ns() // 1_000_000 if moment is None else int(moment * 1000)
-    return _whole_seconds(milliseconds // 1000) + _FRACTIONS[milliseconds % 1000]
+    milliseconds = (
+        time.time_ns() // 1_000_000 if epoch_seconds is None else int(epoch_seconds * 1000)
+    )
+    return _format_seconds(milliseconds // 1000) + _FRACTIONS[milliseconds % 1000]
 
 
 def new_id() -> str:
@@ -19,11 +21,11 @@ def new_id() -> str:
     return f"{time.time_ns() // 1_000_000:012x}{os.urandom(8).hex()}"
 
 
-def moment_of_id(text: str) -> float | None:
+def time_of_id(text: str) -> float | None:
     """When `new_id` made it, if it did."""
     return int(text[:12], 16) / 1000 if re.fullmatch("0[0-9a-f]{27}", text) else None
 
 
 @lru_cache(maxsize=4)
-def _whole_seconds(seconds: int) -> str:
+def _format_seconds(seconds: int) -> str:
     return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(seconds))

@@ -10,9 +10,9 @@ from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
 
 from tidegate.core.hosts import DEFAULT_PORTS
-from tidegate.core.names import folded
+from tidegate.core.names import fold_case
 
-LONGEST = 8_000
+MAX_DESTINATION_LENGTH = 8_000
 
 _HOST = r"[a-z0-9_-]{1,63}(?:\.[a-z0-9_-]{1,63})*"
 _AUTHORITY = re.compile(rf"(?:{_HOST}|\[[0-9a-f:]+\])(?::[0-9]{{1,5}})?")
@@ -23,77 +23,85 @@ _ADDRESS = rf"(?a:(?!-)[\w+'-]+(?:\.[\w+'-]+)*@(?i:{_HOST}))"
 _MAILBOX = re.compile(
     rf""" *(?:({_ADDRESS})|(?:"[\w .,'-]*" *|[\w .'-]*)<({_ADDRESS})>) *(?:[,;]|\Z)"""
 )
-_DEEPEST_PATH = 8
+_MAX_PATH_DEPTH = 8
 
 
-class Unclear(ValueError):
+class UnclearDestination(ValueError):
     """Parsers could disagree on where it leads."""
 
 
 class Destination(NamedTuple):
     entry: str
     """What to list so as to trust it, and as little else as possible."""
-    wider: tuple[str, ...] = ()
+    alternatives: tuple[str, ...] = ()
     """The other entries that would do."""
 
-    def is_in(self, trusted: Set[str]) -> bool:
-        return self.entry in trusted or not trusted.isdisjoint(self.wider)
+    def is_trusted(self, trusted: Set[str]) -> bool:
+        return self.entry in trusted or not trusted.isdisjoint(self.alternatives)
 
 
-def read_destinations(text: str, *, is_fetched: bool) -> list[Destination]:
+def parse_destinations(text: str, *, is_fetched: bool) -> list[Destination]:
     """One value, which may be a list of addresses."""
-    if len(text) > LONGEST or not text.isprintable() or text != text.strip():
-        raise Unclear("it is too long, or has a space at an end or an invisible character")
+    if len(text) > MAX_DESTINATION_LENGTH or not text.isprintable() or text != text.strip():
+        raise UnclearDestination(
+            "it is too long, or has a space at an end or an invisible character"
+        )
     # A mail library finds an address in `https://trusted.example/@other.example`.
     if "@" in text[1:] and not is_fetched:
-        return _addresses(text)
+        return _parse_addresses(text)
     is_url = text.lower().startswith(("http:", "https:"))
     if is_url or _BARE_SITE.match(text):
-        url = read_url(text if is_url else f"https://{text}")
+        url = parse_url(text if is_url else f"https://{text}")
         if not is_fetched and ".." in unquote(text):
-            raise Unclear("as the name of a file, it leads elsewhere")
+            raise UnclearDestination("as the name of a file, it leads elsewhere")
         # To trust a file called `notes.md` is not to trust that host.
-        return [url if is_url or is_fetched else Destination(folded(text), (url.entry, *url.wider))]
+        return [
+            url
+            if is_url or is_fetched
+            else Destination(fold_case(text), (url.entry, *url.alternatives))
+        ]
     if "@" in text and ("." in text or is_fetched):
-        raise Unclear("it is neither an address nor a URL")
-    return [Destination(folded(text))]
+        raise UnclearDestination("it is neither an address nor a URL")
+    return [Destination(fold_case(text))]
 
 
-def read_url(url: str) -> Destination:
+def parse_url(url: str) -> Destination:
     try:
         parts = urlsplit(url)
         host, port = parts.netloc.lower(), parts.port
     except ValueError:
-        raise Unclear("it is no URL") from None
+        raise UnclearDestination("it is no URL") from None
     is_plain = parts.netloc.isascii() and _AUTHORITY.fullmatch(host) and url.isprintable()
     if not is_plain or parts.scheme not in DEFAULT_PORTS or " " in url or "\\" in url:
-        raise Unclear("its host is not plainly written")
+        raise UnclearDestination("its host is not plainly written")
     host = host.removesuffix(f":{port}") if port == DEFAULT_PORTS[parts.scheme] else host
     site = f"https://{host}"
     if re.search(r"\.\.|[\\%;]", unquote(parts.path)):
         return Destination(site)
-    steps = folded(parts.path).split("/")[1 : _DEEPEST_PATH + 1]
+    steps = fold_case(parts.path).split("/")[1 : _MAX_PATH_DEPTH + 1]
     return Destination(site, tuple("/".join([site, *steps[: at + 1]]) for at in range(len(steps))))
 
 
-def trust_entry(text: str) -> str:
+def normalize_trust_entry(text: str) -> str:
     """An item of a trusted list, in the form in which destinations are looked up."""
     text = text.strip()
     if not text or not text.isprintable() or "*" in text or "," in text:
-        raise Unclear("it is empty, or has a wildcard or a comma")
+        raise UnclearDestination("it is empty, or has a wildcard or a comma")
     if text.startswith("@"):
-        return f"@{_punycode(text[1:])}" if "." in text else folded(text)
+        return f"@{_punycode(text[1:])}" if "." in text else fold_case(text)
     scheme, _, rest = text.rpartition("://")
     if scheme.lower() not in DEFAULT_PORTS and (scheme or not _BARE_SITE.match(text)):
-        return read_destinations(text, is_fetched=False)[0].entry if "<" in text else folded(text)
+        return (
+            parse_destinations(text, is_fetched=False)[0].entry if "<" in text else fold_case(text)
+        )
     host, slash, path = rest.partition("/")
-    site = read_url(f"{scheme or 'https'}://{_punycode(host)}{slash}{path}").entry
-    if re.search(r"[?#%;]|\.\.", path) or path.count("/") >= _DEEPEST_PATH:
-        raise Unclear("only a host, or a plain path below one, can be")
-    return f"{site}/{folded(path)}".rstrip("/")
+    site = parse_url(f"{scheme or 'https'}://{_punycode(host)}{slash}{path}").entry
+    if re.search(r"[?#%;]|\.\.", path) or path.count("/") >= _MAX_PATH_DEPTH:
+        raise UnclearDestination("only a host, or a plain path below one, can be")
+    return f"{site}/{fold_case(path)}".rstrip("/")
 
 
-def _addresses(text: str) -> list[Destination]:
+def _parse_addresses(text: str) -> list[Destination]:
     from email.utils import parseaddr
 
     found, position = [], 0
@@ -104,11 +112,11 @@ def _addresses(text: str) -> list[Destination]:
         found.append(Destination(address.lower(), (address[address.index("@") :].lower(),)))
         if position == len(text) and unicodedata.is_normalized("NFKC", text):
             return found
-    raise Unclear("it is no plain list of mail addresses")
+    raise UnclearDestination("it is no plain list of mail addresses")
 
 
 def _punycode(host: str) -> str:
     try:
         return host.encode("idna").decode().lower()
     except UnicodeError:
-        raise Unclear("it is no host name") from None
+        raise UnclearDestination("it is no host name") from None

@@ -9,15 +9,15 @@ from typing import BinaryIO
 
 
 @contextmanager
-def replacing(path: Path, mode: int) -> Iterator[BinaryIO]:
+def atomic_write(path: Path, mode: int) -> Iterator[BinaryIO]:
     """A draft that takes the path's place in the end. A link there is replaced, not followed."""
-    descriptor, draft = tempfile.mkstemp(prefix=f".{path.name}.", dir=path.parent)
+    descriptor, temp_path = tempfile.mkstemp(prefix=f".{path.name}.", dir=path.parent)
     try:
         with os.fdopen(descriptor, "wb") as file:
             yield file
             file.flush()
             os.fchmod(descriptor, mode)
             os.fsync(descriptor)
-        Path(draft).replace(path)
+        Path(temp_path).replace(path)
     finally:
-        Path(draft).unlink(missing_ok=True)
+        Path(temp_path).unlink(missing_ok=True)

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from enum import IntEnum, StrEnum, auto
 from typing import NamedTuple
 
-from tidegate.core.text import revealed, shortened
+from tidegate.core.text import escape_invisible, shorten
 
 
-class Holds(StrEnum):
+class DataLabel(StrEnum):
     UNTRUSTED = "untrusted"
     """An outsider can write it."""
     PRIVATE = "private"
@@ -24,7 +24,7 @@ class Effect(StrEnum):
     CHANGE = "change"
 
 
-class Source(StrEnum):
+class LabelSource(StrEnum):
     """Where a tool's effect came from."""
 
     CONFIG = "config"
@@ -32,12 +32,12 @@ class Source(StrEnum):
     INFERRED = "inferred"
 
 
-OUTWARD = frozenset({Effect.FETCH, Effect.SEND, Effect.PAY, Effect.GRANT})
-UNKNOWN_TEXT = frozenset({Holds.UNTRUSTED, Holds.PRIVATE})
+OUTWARD_EFFECTS = frozenset({Effect.FETCH, Effect.SEND, Effect.PAY, Effect.GRANT})
+DEFAULT_READS = frozenset({DataLabel.UNTRUSTED, DataLabel.PRIVATE})
 """What a source with no `reads` is taken to hold."""
 
 
-class Role(IntEnum):
+class ArgumentRole(IntEnum):
     """What inference takes an argument to do. Later roles are stricter."""
 
     PLAIN = auto()
@@ -55,26 +55,26 @@ class Role(IntEnum):
     CONFIGURED = auto()
     """The config names it in `destinations`."""
     OPERATION = auto()
-    ACTS = auto()
+    SIDE_EFFECT = auto()
     """Makes the call a `change` if it is given."""
     SCRIPT = auto()
     """The same, as it is a command, code or SQL."""
 
 
-class Arguments(NamedTuple):
+class InferredArguments(NamedTuple):
     """What inference found in a tool's schema, by which each call is judged."""
 
-    usual: Effect
+    base_effect: Effect
     """The effect of a call whose arguments do not make it worse."""
-    roles: Mapping[str, Role]
+    roles: Mapping[str, ArgumentRole]
     """By name, at any depth."""
     declared: frozenset[str]
     """The names at the top."""
     structured: frozenset[str]
     """Those that have declared parts."""
-    reading: Mapping[str, frozenset[str]]
+    read_only_values: Mapping[str, frozenset[str]]
     """By operation argument, the values that only read."""
-    needed: frozenset[str]
+    required_operations: frozenset[str]
     """The operation arguments whose default may write."""
     destinations: tuple[str, ...]
 
@@ -82,23 +82,23 @@ class Arguments(NamedTuple):
 class Labels(NamedTuple):
     """None is a label that nobody has given. A listed tool always has an effect and a source."""
 
-    reads: frozenset[Holds] | None = None
+    reads: frozenset[DataLabel] | None = None
     effect: Effect | None = None
     destinations: tuple[str, ...] | None = None
     """Dotted paths into the arguments."""
     needs_approval: bool = False
-    source: Source | None = None
+    source: LabelSource | None = None
     reason: str = ""
     """Why it has this effect: one short, printable phrase, for a person or a model."""
     is_doubtful: bool = False
     """Whether the effect was inferred from so little that a person should look at it."""
-    arguments: Arguments | None = None
+    arguments: InferredArguments | None = None
     """With an inferred effect, which is then the worst that the schema provides for.
 
     A `change` from any source has them too, as they limit what an allowance covers.
     """
 
-    def over(self, defaults: "Labels") -> "Labels":
+    def with_defaults(self, defaults: "Labels") -> "Labels":
         """Fill in what is missing from `defaults`. What explains an effect goes with it."""
         return (self if self.effect else defaults)._replace(
             reads=defaults.reads if self.reads is None else self.reads,
@@ -116,6 +116,6 @@ def argument_key(name: str) -> str:
     return name.casefold().replace("[]", "")
 
 
-def quoted(name: str) -> str:
+def quote_name(name: str) -> str:
     """A name from a server or a model, as a reason may show it."""
-    return f"`{shortened(revealed(name[:41]), 40).replace('`', '')}`"
+    return f"`{shorten(escape_invisible(name[:41]), 40).replace('`', '')}`"

@@ -5,28 +5,31 @@ from enum import StrEnum
 
 from tidegate.wire.content import REMOVAL_NOTICE
 
-_ENDING = " removed by Tidegate]"
+_MARKER_SUFFIX = " removed by Tidegate]"
 
 
-class Removed(StrEnum):
+class RemovalKind(StrEnum):
     SECRET = "secret"
     HIDDEN_TEXT = "hidden_text"
 
     @property
     def marker(self) -> str:
-        return f"[{self.replace('_', ' ')}{_ENDING}"
+        return f"[{self.replace('_', ' ')}{_MARKER_SUFFIX}"
 
 
-_MARKERS = tuple(one.marker.encode() for one in Removed)
+_MARKERS = tuple(one.marker.encode() for one in RemovalKind)
 
 
 def has_marker(data: bytes) -> bool:
     return _MARKERS[0] in data or _MARKERS[1] in data
 
 
-def notice(removed: Collection[str]) -> str:
+def removal_notice(removed: Collection[str]) -> str:
     """It holds no marker itself, so that a model can quote it."""
-    names = {Removed.SECRET: "a secret", Removed.HIDDEN_TEXT: "text that a person could not see"}
+    names = {
+        RemovalKind.SECRET: "a secret",
+        RemovalKind.HIDDEN_TEXT: "text that a person could not see",
+    }
     what = " and ".join(name for kind, name in names.items() if kind in removed)
     return (
         f"{REMOVAL_NOTICE}{what} in this result with a marker. Everything else is as the "

@@ -5,41 +5,41 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from tidegate.core.text import revealed
+from tidegate.core.text import escape_invisible
 
 _LONG_BLANK = re.compile(" {40,}")
 
 
-def fields(value: Any, path: str = "") -> Iterator[tuple[str, list[str]]]:
+def flatten_fields(value: Any, path: str = "") -> Iterator[tuple[str, list[str]]]:
     """Each plain value's path, and its lines."""
     if type(value) is dict and value:
         for key, part in value.items():
             name = key if re.fullmatch(r"[\w$/-]+", key) else json.dumps(key, ensure_ascii=False)
-            yield from fields(part, f"{path}.{name}" if path else name)
+            yield from flatten_fields(part, f"{path}.{name}" if path else name)
     elif type(value) is list and value:
         for position, item in enumerate(value):
-            yield from fields(item, f"{path}[{position}]")
+            yield from flatten_fields(item, f"{path}[{position}]")
     elif type(value) is str and value.strip():
-        yield revealed(path), list(_lines(value))
+        yield escape_invisible(path), list(_display_lines(value))
     else:
-        yield revealed(path), [json.dumps(value, default=str)]
+        yield escape_invisible(path), [json.dumps(value, default=str)]
 
 
-def outline(value: Any) -> list[str]:
+def diff_lines(value: Any) -> list[str]:
     """Every line under its path, so that a diff reads without its context."""
-    return [f"{path}: {line}" for path, lines in sorted(fields(value)) for line in lines]
+    return [f"{path}: {line}" for path, lines in sorted(flatten_fields(value)) for line in lines]
 
 
-def quoted(value: Any) -> list[str]:
+def quoted_lines(value: Any) -> list[str]:
     """Each line of a text is marked, so that none can pass for the gateway's own."""
     return [
         line
-        for path, text in fields(value)
+        for path, text in flatten_fields(value)
         for line in (f"  {path}", *(f"    | {one}" for one in text))
     ]
 
 
-def _lines(text: str) -> Iterator[str]:
+def _display_lines(text: str) -> Iterator[str]:
     """Long blanks are counted, or they could push the rest out of sight."""
     blank = 0
     for line in text.replace("\r\n", "\n").split("\n"):
@@ -47,5 +47,5 @@ def _lines(text: str) -> Iterator[str]:
             blank += 1
             continue
         yield from [""] * blank if blank < 3 else [f"[{blank} blank lines]"]
-        blank, shown = 0, revealed(line.replace("\t", "    "))
+        blank, shown = 0, escape_invisible(line.replace("\t", "    "))
         yield _LONG_BLANK.sub(lambda run: f" [{len(run[0])} spaces] ", shown)

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-LONGEST_PATH = 4_096
+MAX_PATH_LENGTH = 4_096
 """No system opens a longer one."""
 
 _PATH_WORDS = re.compile(
@@ -21,18 +21,18 @@ _WORD = re.compile("[A-Z]?[a-z]+|[A-Z]+")
 def paths_in(value: Any, name: str = "") -> Iterator[Any]:
     """The values of arguments, at any depth, whose names say that they are paths."""
     if type(value) is dict:
-        if is_for_paths(name) and not any(map(is_for_paths, value)):
+        if is_path_argument(name) and not any(map(is_path_argument, value)):
             yield ""  # A path is in there somewhere, and this is under no folder.
         for key, part in value.items():
             yield from paths_in(part, key)
     elif type(value) is list:
         for item in value:
             yield from paths_in(item, name)
-    elif type(value) is str and is_for_paths(name):
+    elif type(value) is str and is_path_argument(name):
         yield value
 
 
-def is_for_paths(name: str) -> bool:
+def is_path_argument(name: str) -> bool:
     return any(_PATH_WORDS.fullmatch(word.lower()) for word in _WORD.findall(name[:100]))
 
 
@@ -42,28 +42,30 @@ class PathResolver:
     def __init__(self) -> None:
         self._listings: dict[str, dict[str, str]] = {}
 
-    def places(self, path: str) -> set[str]:
+    def resolve(self, path: str) -> set[str]:
         """Servers differ in whether they follow a link before or after a `..`."""
-        readings = {path, os.path.normpath(path)}
-        return {self._real(one) for one in readings if len(one) <= LONGEST_PATH}
+        variants = {path, os.path.normpath(path)}
+        return {self._real_path(one) for one in variants if len(one) <= MAX_PATH_LENGTH}
 
-    def _real(self, path: str) -> str:
+    def _real_path(self, path: str) -> str:
         current = "/"
         for name in path.split("/"):
             step = posixpath.normpath(posixpath.join(current, name))
             if not os.path.lexists(step):
                 # A server or file system may take `é` as one character or as two.
-                step = posixpath.join(current, self._listing(current).get(composed(name), name))
+                step = posixpath.join(
+                    current, self._list_folder(current).get(normalize_nfc(name), name)
+                )
             current = os.path.realpath(step) if os.path.islink(step) else os.path.normpath(step)  # noqa: PTH114
         return current
 
-    def _listing(self, folder: str) -> dict[str, str]:
+    def _list_folder(self, folder: str) -> dict[str, str]:
         if folder not in self._listings:
             self._listings[folder] = {}
             with suppress(OSError, ValueError):
-                self._listings[folder] = {composed(name): name for name in os.listdir(folder)}  # noqa: PTH208
+                self._listings[folder] = {normalize_nfc(name): name for name in os.listdir(folder)}  # noqa: PTH208
         return self._listings[folder]
 
 
-def composed(text: str) -> str:
+def normalize_nfc(text: str) -> str:
     return unicodedata.normalize("NFC", text)

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from tidegate.core.names import folded
+from tidegate.core.names import fold_case
 
 
 class Principal(NamedTuple):
@@ -15,18 +15,18 @@ class Principal(NamedTuple):
     @property
     def tags(self) -> set[str]:
         """The ways in which a rule can name it. Only a client's id has a case."""
-        groups = (f"group:{folded(group)}" for group in self.groups)
-        return {"*", f"user:{folded(self.user)}", f"client:{self.client}", *groups}
+        groups = (f"group:{fold_case(group)}" for group in self.groups)
+        return {"*", f"user:{fold_case(self.user)}", f"client:{self.client}", *groups}
 
 
 LOCAL = Principal(user="local", client="local")
 """Whoever reaches the gateway over stdio, from its command line, or under `--no-auth`."""
 OWNER = "owner"
 """The user of a first run's key, and of the links that the command line makes."""
-RESERVED = (OWNER, LOCAL.user)
+RESERVED_USERS = (OWNER, LOCAL.user)
 """Names that no provider or directory can give out."""
 
 
 def person_of(user: str) -> str:
     """Whose accounts a user has. On a laptop, stdio and HTTP are one person."""
-    return OWNER if user == LOCAL.user else folded(user)
+    return OWNER if user == LOCAL.user else fold_case(user)

@@ -8,38 +8,40 @@ from functools import partial
 from tidegate.wire.codec import Object
 from tidegate.wire.jsonrpc import INTERNAL_ERROR, RpcError
 
-MAX_OPEN = 100
+MAX_PENDING_QUESTIONS = 100
 
 
-class Questions:
+class PendingQuestions:
     def __init__(self, on_change: Callable[[], None]) -> None:
         """`on_change` is called when a question is asked or withdrawn."""
         self._on_change = on_change
-        self._numbers = itertools.count(1)
-        self._open: dict[str, tuple[Object, asyncio.Future[Object]]] = {}
+        self._ids = itertools.count(1)
+        self._pending: dict[str, tuple[Object, asyncio.Future[Object]]] = {}
 
     def __len__(self) -> int:
-        return len(self._open)
+        return len(self._pending)
 
     def by_key(self) -> dict[str, Object]:
         """No key is ever used twice."""
-        return {key: question for key, (question, _) in self._open.items()}
+        return {key: question for key, (question, _) in self._pending.items()}
 
     def ask(self, question: Object) -> asyncio.Future[Object]:
         """The answer, or the client's refusal as `RpcError`. Cancel it to withdraw the question."""
-        if len(self._open) >= MAX_OPEN:
-            raise RpcError(INTERNAL_ERROR, f"{MAX_OPEN} questions of this call are still open.")
-        key = f"q{next(self._numbers)}"
+        if len(self._pending) >= MAX_PENDING_QUESTIONS:
+            raise RpcError(
+                INTERNAL_ERROR, f"{MAX_PENDING_QUESTIONS} questions of this call are still open."
+            )
+        key = f"q{next(self._ids)}"
         answer: asyncio.Future[Object] = asyncio.get_running_loop().create_future()
-        self._open[key] = question, answer
-        answer.add_done_callback(partial(self._forget, key))
+        self._pending[key] = question, answer
+        answer.add_done_callback(partial(self._on_done, key))
         self._on_change()
         return answer
 
-    def settle(self, outcomes: Mapping[str, Object | RpcError]) -> None:
+    def resolve(self, outcomes: Mapping[str, Object | RpcError]) -> None:
         """What was not asked, or has been answered, is ignored."""
-        for key in [key for key in self._open if key in outcomes]:
-            answer, outcome = self._open.pop(key)[1], outcomes[key]
+        for key in [key for key in self._pending if key in outcomes]:
+            answer, outcome = self._pending.pop(key)[1], outcomes[key]
             if answer.done():
                 continue
             if isinstance(outcome, RpcError):
@@ -47,13 +49,13 @@ class Questions:
             else:
                 answer.set_result(outcome)
 
-    def withdraw_all(self) -> None:
-        for _, answer in self._open.values():
+    def cancel_all(self) -> None:
+        for _, answer in self._pending.values():
             answer.cancel()
-        self._open.clear()
+        self._pending.clear()
 
-    def _forget(self, key: str, answer: asyncio.Future[Object]) -> None:
+    def _on_done(self, key: str, answer: asyncio.Future[Object]) -> None:
         if not answer.cancelled():
             answer.exception()  # Whoever asked may have left, which is no cause for a warning.
-        if self._open.pop(key, None):
+        if self._pending.pop(key, None):
             self._on_change()

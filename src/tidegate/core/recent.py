@@ -6,9 +6,9 @@ K = TypeVar("K")
 V = TypeVar("V")
 
 
-def put_newest(recent: dict[K, V], key: K, value: V, most: int) -> None:
+def lru_put(cache: dict[K, V], key: K, value: V, max_size: int) -> None:
     """The oldest makes way if there are now too many."""
-    recent.pop(key, None)
-    recent[key] = value
-    if len(recent) > most:
-        del recent[next(iter(recent))]
+    cache.pop(key, None)
+    cache[key] = value
+    if len(cache) > max_size:
+        del cache[next(iter(cache))]

@@ -11,7 +11,7 @@ class Subject(NamedTuple):
     source: str | None = None
     """The tool that a narrow one is made from."""
 
-    def in_general(self) -> "Subject":
+    def generalized(self) -> "Subject":
         """A caller makes up URIs, so a server's resources count as one."""
         return self if self.kind in ("tool", "prompt") else Subject(self.server, "resource", "*")
 

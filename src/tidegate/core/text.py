@@ -10,12 +10,12 @@ T = TypeVar("T")
 _CONTROLS = re.compile(
     "[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\U000e0000-\U000e007f]"
 )
-_BLANK_OR_UNSEEN = re.compile(
+_INVISIBLE = re.compile(
     "[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0"
     "\U000e0100-\U000e01ef]"
 )
-HIDDEN = "[hidden]"
-SHORTEST_SECRET = 6
+REDACTED = "[hidden]"
+MIN_SECRET_LENGTH = 6
 
 
 def printable(text: str) -> str:
@@ -23,34 +23,34 @@ def printable(text: str) -> str:
     return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
-def harmless(text: str) -> str:
+def printable_multiline(text: str) -> str:
     """Like `printable`, but with its lines and tabs."""
     return "\n".join("\t".join(map(printable, line.split("\t"))) for line in text.split("\n"))
 
 
-def revealed(text: str) -> str:
+def escape_invisible(text: str) -> str:
     """For a person who must see all that a line holds: what has no shape is spelled out."""
     if not text.isprintable():
         text = "".join(one if one.isprintable() else ascii(one)[1:-1] for one in text)
-    return _BLANK_OR_UNSEEN.sub(lambda match: ascii(match[0])[1:-1], text)
+    return _INVISIBLE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
-def shortened(text: str, limit: int) -> str:
+def shorten(text: str, limit: int) -> str:
     return text if len(text) <= limit else text[: limit - 1] + "…"
 
 
-def counted(number: int, noun: str) -> str:
+def pluralize(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def redacted(text: str, secrets: Iterable[str]) -> str:
+def redact(text: str, secrets: Iterable[str]) -> str:
     # Longest first, so that a secret which holds another is hidden whole.
     for secret in sorted(secrets, key=len, reverse=True):
-        if len(secret) >= SHORTEST_SECRET:
-            text = text.replace(secret, HIDDEN)
+        if len(secret) >= MIN_SECRET_LENGTH:
+            text = text.replace(secret, REDACTED)
     return text
 
 
-def some_of(items: Collection[T], most: int, shown: Callable[[T], str]) -> str:
-    more = f" and {len(items) - most:,} more" if len(items) > most else ""
-    return ", ".join(map(shown, islice(items, most))) + more
+def join_limited(items: Collection[T], limit: int, format_item: Callable[[T], str]) -> str:
+    more = f" and {len(items) - limit:,} more" if len(items) > limit else ""
+    return ", ".join(map(format_item, islice(items, limit))) + more

@@ -45,12 +45,12 @@ class Reason(StrEnum):
     TOO_LARGE_TO_HOLD = "too_large_to_hold"
 
 
-class Link(NamedTuple):
+class ActionLink(NamedTuple):
     """A page at which a person can clear the way for a call."""
 
     url: str
     message: str
-    awaited: str
+    wait_key: str
     """What the gateway waits for meanwhile, as `KIND WHICH`."""
 
 
@@ -64,7 +64,7 @@ class Deny:
     """In seconds."""
     rule_line: int | None = None
     """Where the config has the rule that decided. Only the audit is told."""
-    link: Link | None = None
+    link: ActionLink | None = None
 
     def meta(self, call_id: str) -> Object:
         verdict: Object = {"decision": "deny", "reason": self.reason.value, "callId": call_id}
@@ -90,13 +90,13 @@ class Hold(Deny):
         return {VERDICT_KEY: verdict | {"approval": self.approval} if self.approval else verdict}
 
 
-def warning(findings: Iterable[str], removed: Collection[str] = ()) -> Object:
+def warning_meta(findings: Iterable[str], removed: Collection[str] = ()) -> Object:
     """For the `_meta` of what the scan has flagged, or a filter has put markers in."""
-    said = {"findings": sorted(map(str, findings))}
-    return {WARNING_KEY: said | {"removed": sorted(map(str, removed))} if removed else said}
+    meta = {"findings": sorted(map(str, findings))}
+    return {WARNING_KEY: meta | {"removed": sorted(map(str, removed))} if removed else meta}
 
 
-class Stopped(Exception):
+class CallDenied(Exception):
     def __init__(self, verdict: Deny) -> None:
         self.verdict = verdict
 

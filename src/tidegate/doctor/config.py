@@ -4,22 +4,24 @@ from collections.abc import Iterator
 
 from tidegate.config.document import SkipNote
 from tidegate.core.advice import Advice, Level
-from tidegate.doctor.report import Fine, Outcome
-from tidegate.doctor.survey import Survey
-from tidegate.doctor.wording import advice_from, on_server
+from tidegate.doctor.report import CheckResult, PassedCheck
+from tidegate.doctor.survey import Diagnostics
+from tidegate.doctor.wording import advice_from_message, server_yaml
 
-_IF_NOT_MEANT = "Change that line, unless this is what you meant."
+_CONFIG_NOTE_FIX = "Change that line, unless this is what you meant."
 
 
-def check_config(survey: Survey) -> Iterator[Outcome]:
-    config, path = survey.config, str(survey.path)
+def check_config(diag: Diagnostics) -> Iterator[CheckResult]:
+    config, path = diag.config, str(diag.path)
     for name, problem in config.unusable.items():
-        yield advice_from("error", "config_invalid", name, problem, "Correct or remove the entry.")
+        yield advice_from_message(
+            "error", "config_invalid", name, problem, "Correct or remove the entry."
+        )
     for note in config.notes:
         level: Level = "note" if isinstance(note, SkipNote) else "warning"
-        yield advice_from(level, "config_remark", path, note, _IF_NOT_MEANT)
+        yield advice_from_message(level, "config_remark", path, note, _CONFIG_NOTE_FIX)
     if not config.servers:
-        example = on_server("NAME", url="https://mcp.example.com/mcp")
+        example = server_yaml("NAME", url="https://mcp.example.com/mcp")
         yield Advice("warning", "no_servers", path, "It has no server.", f"Add one:{example}")
-    elif not (config.unusable or survey.lacks):
-        yield Fine(path, "The config is valid.")
+    elif not (config.unusable or diag.missing_values):
+        yield PassedCheck(path, "The config is valid.")

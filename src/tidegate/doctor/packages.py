@@ -4,15 +4,19 @@ import re
 from collections.abc import Iterator
 
 from tidegate.config import Command
-from tidegate.config.known.launches import launched
-from tidegate.config.lock import is_written, lock_path
+from tidegate.config.known.launches import resolve_target
+from tidegate.config.lock import has_content, lock_path
 from tidegate.core.advice import Advice
 from tidegate.core.text import printable
-from tidegate.doctor.report import Fine, Outcome
-from tidegate.doctor.survey import Survey
-from tidegate.upstream.process.packages import obstacle_to_locking, unpinned_in, wanted_by
+from tidegate.doctor.report import CheckResult, PassedCheck
+from tidegate.doctor.survey import Diagnostics
+from tidegate.upstream.process.packages import (
+    parse_package_spec,
+    unlockable_reason,
+    unpinned_package,
+)
 
-_EXACT = {
+_EXACT_VERSION = {
     "npm": (r"{name}@v?\d+\.\d+\.\d+|node_modules/", "{name}@1.2.3"),
     "pypi": (r"(==|@)\d", "{name}==1.2.3"),
     "image": (r"{name}(@sha256:|:(?!latest\b))", "{name}@sha256:DIGEST"),
@@ -20,26 +24,30 @@ _EXACT = {
 """How a command that names one version reads, and an example."""
 
 
-def check_packages(survey: Survey) -> Iterator[Outcome]:
-    servers, lock = survey.config.servers, lock_path(survey.path)
+def check_packages(diag: Diagnostics) -> Iterator[CheckResult]:
+    servers, lock = diag.config.servers, lock_path(diag.path)
     for name, server in servers.items():
         if isinstance(server.address, Command):
-            yield from _unpinned(survey, name, server.address)
-    if is_written(lock):
-        yield Fine(str(lock), "The lock is valid.")
+            yield from _check_unpinned(diag, name, server.address)
+    if has_content(lock):
+        yield PassedCheck(str(lock), "The lock is valid.")
     elif servers:
         problem = "There is no lock, so a new data folder trusts whatever the servers then list."
-        fix = f"Run {survey.command('lock')}, and commit the file."
+        fix = f"Run {diag.command('lock')}, and commit the file."
         yield Advice("note", "no_lock", str(lock), problem, fix)
 
 
-def _unpinned(survey: Survey, name: str, command: Command) -> Iterator[Advice]:
-    if wanted := unpinned_in(command):
-        package, fix = wanted.name, f"Run {survey.command('lock')}, or name an exact version."
-        if obstacle := obstacle_to_locking(command, wanted):
+def _check_unpinned(diag: Diagnostics, name: str, command: Command) -> Iterator[Advice]:
+    if spec := unpinned_package(command):
+        package, fix = spec.name, f"Run {diag.command('lock')}, or name an exact version."
+        if obstacle := unlockable_reason(command, spec):
             fix = f"Install it yourself, and run it directly. It cannot be locked: {obstacle}."
-    elif not wanted_by(command) and (target := launched(command)) and target.kind in _EXACT:
-        exact, example = _EXACT[target.kind]
+    elif (
+        not parse_package_spec(command)
+        and (target := resolve_target(command))
+        and target.kind in _EXACT_VERSION
+    ):
+        exact, example = _EXACT_VERSION[target.kind]
         line = " ".join([command.program, *command.args])
         if re.search(exact.format(name=re.escape(target.name)), line):
             return

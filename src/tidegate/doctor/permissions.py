@@ -8,24 +8,26 @@ from pathlib import Path
 
 from tidegate.config.lock import lock_path
 from tidegate.core.advice import Advice
-from tidegate.doctor.report import Fine, Outcome
-from tidegate.doctor.survey import Survey
-from tidegate.doctor.wording import advice_from
+from tidegate.doctor.report import CheckResult, PassedCheck
+from tidegate.doctor.survey import Diagnostics
+from tidegate.doctor.wording import advice_from_message
 
 
-def check_permissions(survey: Survey) -> Iterator[Outcome]:
-    yield from _data_folder(survey)
-    for path in filter(Path.is_file, (survey.path, lock_path(survey.path))):
+def check_permissions(diag: Diagnostics) -> Iterator[CheckResult]:
+    yield from _check_data_folder(diag)
+    for path in filter(Path.is_file, (diag.path, lock_path(diag.path))):
         if path.stat().st_mode & stat.S_IWOTH:
             problem = "Every user of this machine can change it, and so what the gateway runs."
             fix = f"Run `chmod o-w {shlex.quote(str(path))}`."
             yield Advice("warning", "config_writable", str(path), problem, fix)
 
 
-def _data_folder(survey: Survey) -> Iterator[Outcome]:
-    folder, status = str(survey.data), survey.data.stat()
-    if fault := survey.data_fault:
-        advice = advice_from("error", "data_unusable", folder, fault, "Give another with --data.")
+def _check_data_folder(diag: Diagnostics) -> Iterator[CheckResult]:
+    folder, status = str(diag.data), diag.data.stat()
+    if error := diag.data_error:
+        advice = advice_from_message(
+            "error", "data_unusable", folder, error, "Give another with --data."
+        )
         yield advice._replace(problem=f"{advice.problem} No server was checked.")
     if status.st_mode & (stat.S_IRWXG | stat.S_IRWXO):
         problem = (
@@ -35,6 +37,6 @@ def _data_folder(survey: Survey) -> Iterator[Outcome]:
         yield Advice(
             "warning", "data_exposed", folder, problem, f"Run `chmod 700 {shlex.quote(folder)}`."
         )
-    elif not fault:
+    elif not error:
         owner = "you" if status.st_uid == os.geteuid() else "its owner"
-        yield Fine(folder, f"Only {owner} can open the data folder.")
+        yield PassedCheck(folder, f"Only {owner} can open the data folder.")

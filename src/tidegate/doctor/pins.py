@@ -2,45 +2,47 @@
 
 from collections.abc import Iterator
 
-from tidegate.config.model import Mode
+from tidegate.config.model import GuardMode
 from tidegate.core.advice import Advice
-from tidegate.doctor.report import Fine, Outcome
-from tidegate.doctor.survey import Survey
-from tidegate.doctor.wording import named
+from tidegate.doctor.report import CheckResult, PassedCheck
+from tidegate.doctor.survey import Diagnostics
+from tidegate.doctor.wording import join_names
 
-_STATES = {
+_STATE_HEADINGS = {
     "changed": "Changed since they were pinned",
     "new": "New, and not accepted yet",
     "flagged": "Flagged by the scan",
 }
 
 
-def check_pins(survey: Survey) -> Iterator[Outcome]:
-    found = [one for name in survey.config.servers for one in _waiting(survey, name)]
-    found += _not_in_the_lock(survey)
+def check_pins(diag: Diagnostics) -> Iterator[CheckResult]:
+    found = [one for name in diag.config.servers for one in _check_pending_reviews(diag, name)]
+    found += _check_lock_outdated(diag)
     yield from found
-    if survey.ready and not found:
-        yield Fine("pins", "No definition waits for review.")
+    if diag.ready_servers and not found:
+        yield PassedCheck("pins", "No definition waits for review.")
 
 
-def _waiting(survey: Survey, name: str) -> Iterator[Advice]:
-    fix = f"Read them with {survey.command('pins', 'show', name)}, and accept what is right."
-    if survey.config.servers[name].locked is not None:
-        fix += f" Then run {survey.command('lock')}."
-    for state, heading in _STATES.items():
-        names = {one.name for one in survey.reviews if (one.server, one.state) == (name, state)}
+def _check_pending_reviews(diag: Diagnostics, name: str) -> Iterator[Advice]:
+    fix = f"Read them with {diag.command('pins', 'show', name)}, and accept what is right."
+    if diag.config.servers[name].locked is not None:
+        fix += f" Then run {diag.command('lock')}."
+    for state, heading in _STATE_HEADINGS.items():
+        names = {one.name for one in diag.reviews if (one.server, one.state) == (name, state)}
         if names:
-            is_held = state != "flagged" and survey.config.guard.mode is not Mode.OBSERVE
-            problem = f"{heading}: {named(sorted(names))}." + " They cannot be called." * is_held
+            is_held = state != "flagged" and diag.config.guard.mode is not GuardMode.OBSERVE
+            problem = (
+                f"{heading}: {join_names(sorted(names))}." + " They cannot be called." * is_held
+            )
             yield Advice("warning", f"pin_{state}", name, problem, fix)
 
 
-def _not_in_the_lock(survey: Survey) -> Iterator[Advice]:
+def _check_lock_outdated(diag: Diagnostics) -> Iterator[Advice]:
     """Accepted here, and so in no review, while the lock still has the old ones."""
-    in_review = {one.server for one in survey.reviews}
-    for name, seen in survey.ready.items():
-        names = [*seen.health.changed, *seen.health.awaiting_review]
-        if names and name not in in_review and survey.config.servers[name].locked is not None:
-            problem = f"The lock does not have these as they are now: {named(names)}."
-            fix = f"Run {survey.command('lock')}."
+    in_review = {one.server for one in diag.reviews}
+    for name, probed in diag.ready_servers.items():
+        names = [*probed.health.changed, *probed.health.awaiting_review]
+        if names and name not in in_review and diag.config.servers[name].locked is not None:
+            problem = f"The lock does not have these as they are now: {join_names(names)}."
+            fix = f"Run {diag.command('lock')}."
             yield Advice("warning", "lock_outdated", name, problem, fix)

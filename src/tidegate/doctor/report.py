@@ -4,43 +4,45 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple, get_args
 
 from tidegate.core.advice import Advice, Level
-from tidegate.core.text import printable, redacted, shortened
+from tidegate.core.text import printable, redact, shorten
 
-_LONGEST_LINE = 3000
+_MAX_LINE_CHARS = 3000
 
 
-class Fine(NamedTuple):
+class PassedCheck(NamedTuple):
     subject: str
     text: str
 
 
-Outcome = Advice | Fine
+CheckResult = Advice | PassedCheck
 
 
-class Report(NamedTuple):
+class DoctorReport(NamedTuple):
     findings: list[Advice]
     """The gravest first."""
-    fine: list[Fine]
+    fine: list[PassedCheck]
 
     @classmethod
-    def of(cls, outcomes: Sequence[Outcome], secrets: Collection[str]) -> "Report":
+    def from_results(
+        cls, results: Sequence[CheckResult], secrets: Collection[str]
+    ) -> "DoctorReport":
         """A server may repeat a secret anywhere, even in a tool's name."""
 
         def safe(text: str) -> str:
-            lines = redacted(text, secrets).split("\n")
-            return "\n".join(printable(shortened(line, _LONGEST_LINE)) for line in lines)
+            lines = redact(text, secrets).split("\n")
+            return "\n".join(printable(shorten(line, _MAX_LINE_CHARS)) for line in lines)
 
         findings = [
             Advice(one.level, one.code, printable(one.subject), safe(one.problem), safe(one.fix))
-            for one in outcomes
+            for one in results
             if isinstance(one, Advice)
         ]
-        fine = [
-            Fine(printable(one.subject), safe(one.text))
-            for one in outcomes
-            if isinstance(one, Fine)
+        passed = [
+            PassedCheck(printable(one.subject), safe(one.text))
+            for one in results
+            if isinstance(one, PassedCheck)
         ]
-        return cls(sorted(findings, key=lambda one: get_args(Level).index(one.level)), fine)
+        return cls(sorted(findings, key=lambda one: get_args(Level).index(one.level)), passed)
 
-    def number_of(self, level: Level) -> int:
+    def count_level(self, level: Level) -> int:
         return sum(one.level == level for one in self.findings)

@@ -6,49 +6,49 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from tidegate.app.gateway import PLAIN_CLIENT, Gateway, open_gateway
+from tidegate.app.gateway import DEFAULT_CLIENT, Gateway, open_gateway
 from tidegate.approvals.allowances import Allowance, select_allowances
-from tidegate.catalog.kinds import Kind
+from tidegate.catalog.kinds import ListKind
 from tidegate.catalog.labels import Labeller
-from tidegate.catalog.pins.review import Review, select_reviews
-from tidegate.catalog.shelf import Item
+from tidegate.catalog.pins.review import PinReview, select_reviews
+from tidegate.catalog.shelf import CatalogEntry
 from tidegate.config import Command, Config
 from tidegate.core.call import Caller
 from tidegate.core.errors import UserError
 from tidegate.core.principal import LOCAL
-from tidegate.endpoint.control import command_all
-from tidegate.guards.blocks import Blocks
+from tidegate.endpoint.control import broadcast_command
+from tidegate.guards.blocks import BlockList
 from tidegate.upstream.errors import FailureCode
 from tidegate.upstream.health import Health
-from tidegate.upstream.server import Server
+from tidegate.upstream.server import Upstream
 from tidegate.wire.codec import Object
 
-_OWNER = Caller(LOCAL, PLAIN_CLIENT)
+_OWNER = Caller(LOCAL, DEFAULT_CLIENT)
 
 
 @dataclass(frozen=True)
-class Seen:
+class ProbedServer:
     """One server, as the owner's account finds it."""
 
     health: Health
-    tools: Sequence[Item]
+    tools: Sequence[CatalogEntry]
     labeller: Labeller
 
 
 @dataclass
-class Survey:
+class Diagnostics:
     config: Config
     data: Path
     options: Mapping[str, str]
     """Those by which another command finds the same config and data."""
-    servers: dict[str, Seen] = field(default_factory=dict)
-    reviews: Sequence[Review] = ()
+    servers: dict[str, ProbedServer] = field(default_factory=dict)
+    reviews: Sequence[PinReview] = ()
     allowances: Sequence[Allowance] = ()
-    blocks: Blocks = field(default_factory=Blocks)
-    data_fault: str | None = None
+    blocks: BlockList = field(default_factory=BlockList)
+    data_error: str | None = None
     """Why the data folder could not be opened, and so no server was started."""
     secret_fingerprint: str | None = None
-    running: Sequence[Object] | None = None
+    gateways: Sequence[Object] | None = None
     """The status of each gateway on this data folder, or None if one does not answer."""
 
     @property
@@ -57,17 +57,17 @@ class Survey:
         return self.config.path
 
     @property
-    def lacks(self) -> dict[str, str]:
+    def missing_values(self) -> dict[str, str]:
         """For each server that a missing variable or file keeps from being read, the message."""
         addresses = {name: server.address for name, server in self.config.servers.items()}
         return {
-            name: one.obstacle
+            name: one.start_error
             for name, one in addresses.items()
-            if isinstance(one, Command) and one.obstacle
+            if isinstance(one, Command) and one.start_error
         }
 
     @property
-    def ready(self) -> dict[str, Seen]:
+    def ready_servers(self) -> dict[str, ProbedServer]:
         return {name: one for name, one in self.servers.items() if one.health.state == "ready"}
 
     def command(self, *words: str) -> str:
@@ -75,64 +75,64 @@ class Survey:
         return f"`{shlex.join(['tidegate', *words, *options])}`"
 
 
-async def take_survey(survey: Survey, patience: float) -> None:
-    await asyncio.gather(_ask_running_gateways(survey, patience), _ask_servers(survey, patience))
+async def collect_diagnostics(diag: Diagnostics, timeout: float) -> None:
+    await asyncio.gather(_query_gateways(diag, timeout), _query_servers(diag, timeout))
 
 
-async def _ask_running_gateways(survey: Survey, patience: float) -> None:
+async def _query_gateways(diag: Diagnostics, timeout: float) -> None:
     try:
-        survey.running = await asyncio.wait_for(
-            command_all(survey.data, {"do": "status"}), patience
+        diag.gateways = await asyncio.wait_for(
+            broadcast_command(diag.data, {"do": "status"}), timeout
         )
     except (OSError, UserError):
-        survey.running = None
+        diag.gateways = None
 
 
-async def _ask_servers(survey: Survey, patience: float) -> None:
+async def _query_servers(diag: Diagnostics, timeout: float) -> None:
     try:
-        async with open_gateway(survey.config, survey.data, lambda health: None) as gateway:
-            survey.servers = await _see_all(gateway, patience)
-            survey.blocks = gateway.pipeline.blocks
-            survey.secret_fingerprint = gateway.secret.fingerprint
+        async with open_gateway(diag.config, diag.data, lambda health: None) as gateway:
+            diag.servers = await _probe_all(gateway, timeout)
+            diag.blocks = gateway.pipeline.blocks
+            diag.secret_fingerprint = gateway.secret.fingerprint
             async with gateway.database.read() as connection:
-                survey.reviews = await select_reviews(connection, survey.config.servers)
-                survey.allowances = await select_allowances(connection)
+                diag.reviews = await select_reviews(connection, diag.config.servers)
+                diag.allowances = await select_allowances(connection)
     except UserError as error:
-        survey.data_fault = str(error)
+        diag.data_error = str(error)
 
 
-async def _see_all(gateway: Gateway, patience: float) -> dict[str, Seen]:
+async def _probe_all(gateway: Gateway, timeout: float) -> dict[str, ProbedServer]:
     """Servers start a few at a time, so the wait is counted from the last that came up."""
-    fleet = gateway.pipeline.fleet
-    fleet.start(PLAIN_CLIENT, awaited_for=0)
-    servers = {name: server.of(_OWNER) for name, server in fleet.servers.items()}
-    looks = {name: asyncio.create_task(_once_settled(one)) for name, one in servers.items()}
-    pending = set(looks.values())
+    upstreams = gateway.pipeline.upstreams
+    upstreams.start(DEFAULT_CLIENT, list_wait=0)
+    servers = {name: server.for_caller(_OWNER) for name, server in upstreams.servers.items()}
+    probes = {name: asyncio.create_task(_probe_when_started(one)) for name, one in servers.items()}
+    pending = set(probes.values())
     try:
         while pending:
             done, pending = await asyncio.wait(
-                pending, timeout=patience, return_when=asyncio.FIRST_COMPLETED
+                pending, timeout=timeout, return_when=asyncio.FIRST_COMPLETED
             )
             if not done:
                 break
     finally:
-        for look in pending:
-            look.cancel()
+        for probe in pending:
+            probe.cancel()
     return {
-        name: _as_it_is(servers[name]) if look in pending else look.result()
-        for name, look in looks.items()
+        name: _snapshot(servers[name]) if probe in pending else probe.result()
+        for name, probe in probes.items()
     }
 
 
-async def _once_settled(server: Server) -> Seen:
-    await server.settle()
+async def _probe_when_started(server: Upstream) -> ProbedServer:
+    await server.wait_for_startup()
     while server.failure is FailureCode.STILL_LISTING:
         await asyncio.sleep(0.1)
-    return _as_it_is(server)
+    return _snapshot(server)
 
 
-def _as_it_is(server: Server) -> Seen:
+def _snapshot(server: Upstream) -> ProbedServer:
     # Taken at once: each new attempt to start a server clears what the last one printed.
     health = replace(server.health(), output=tuple(server.dialer.output.lines()))
-    tools = server.shelf_at_hand(_OWNER, Kind.TOOLS).by_name.values()
-    return Seen(health, list(tools), server.stock.labeller)
+    tools = server.cached_catalog(_OWNER, ListKind.TOOLS).by_name.values()
+    return ProbedServer(health, list(tools), server.catalog_builder.labeller)

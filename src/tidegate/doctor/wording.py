@@ -8,22 +8,24 @@ from textwrap import indent
 from ruamel.yaml import YAML
 
 from tidegate.core.advice import Advice, Level
-from tidegate.core.text import printable, some_of
+from tidegate.core.text import join_limited, printable
 from tidegate.wire.codec import Object
 
-MOST_NAMES = 20
+MAX_NAMES = 20
 
 _NEXT_SENTENCE = re.compile(r"(?<=\.) (?=[A-Z`])")
 
 
-def advice_from(level: Level, code: str, subject: str, message: str, usual_fix: str) -> Advice:
+def advice_from_message(
+    level: Level, code: str, subject: str, message: str, default_fix: str
+) -> Advice:
     """The gateway's own messages give the cause, and then the remedy if they know one."""
     problem, *remedy = _NEXT_SENTENCE.split(message.removesuffix(".") + ".", maxsplit=1)
-    return Advice(level, code, subject, problem, remedy[0] if remedy else usual_fix)
+    return Advice(level, code, subject, problem, remedy[0] if remedy else default_fix)
 
 
-def named(names: Collection[str]) -> str:
-    return some_of(names, MOST_NAMES, printable)
+def join_names(names: Collection[str]) -> str:
+    return join_limited(names, MAX_NAMES, printable)
 
 
 def as_yaml(settings: Object) -> str:
@@ -34,5 +36,5 @@ def as_yaml(settings: Object) -> str:
     return "\n" + indent(text.getvalue().rstrip(), "  ")
 
 
-def on_server(name: str, **settings: object) -> str:
+def server_yaml(name: str, **settings: object) -> str:
     return as_yaml({"servers": {name: settings}})

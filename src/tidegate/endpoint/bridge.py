@@ -9,16 +9,16 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from tidegate.catalog.kinds import Kind
-from tidegate.catalog.mirrors import InvalidMirror, mirrors_of
+from tidegate.catalog.kinds import ListKind
+from tidegate.catalog.mirrors import InvalidHeaderParam, header_params_of
 from tidegate.config.model import Remote
-from tidegate.core.background import Background
+from tidegate.core.background import TaskSet
 from tidegate.endpoint import modern, reaching
-from tidegate.endpoint.link import Link
-from tidegate.endpoint.pipes import Pipes
-from tidegate.endpoint.running import INPUT_ENDED, Running
-from tidegate.endpoint.stdio import FINISH_WITHIN
-from tidegate.upstream.errors import Stale, UpstreamError
+from tidegate.endpoint.link import BridgeSession
+from tidegate.endpoint.pipes import StdioPipes
+from tidegate.endpoint.running import REASON_INPUT_ENDED, ActiveRequests
+from tidegate.endpoint.stdio import DRAIN_TIMEOUT
+from tidegate.upstream.errors import StaleConnection, UpstreamError
 from tidegate.upstream.http.client import Dial
 from tidegate.wire import jsonrpc, routing
 from tidegate.wire.codec import Object
@@ -28,59 +28,65 @@ from tidegate.wire.revisions import MODERN
 log = logging.getLogger(__name__)
 
 
-class Bridge:
-    def __init__(self, gateway: Remote, pipes: Pipes, limit: int, dial: Dial | None = None) -> None:
+class StdioBridge:
+    def __init__(
+        self, gateway: Remote, pipes: StdioPipes, limit: int, dial: Dial | None = None
+    ) -> None:
         self._pipes = pipes
-        self._new_link = partial(Link, gateway, limit, pipes.notify, self._take_loss, dial)
-        self._stateless = self._new_link()
-        self._stateless.transport.agree(MODERN)
-        self._session: Link | None = None
-        self._initialize: Object | None = None
-        self._opening = asyncio.Lock()
-        self._mirrors: dict[str, routing.Mirrors] = {}
-        self._listens: set[RequestId] = set()
-        self._running = Running()
-        self._background = Background()
+        self._new_session = partial(
+            BridgeSession, gateway, limit, pipes.notify, self._on_session_lost, dial
+        )
+        self._stateless = self._new_session()
+        self._stateless.transport.set_revision(MODERN)
+        self._session: BridgeSession | None = None
+        self._initialize_request: Object | None = None
+        self._session_lock = asyncio.Lock()
+        self._header_params: dict[str, routing.Mirrors] = {}
+        self._listen_ids: set[RequestId] = set()
+        self._active_requests = ActiveRequests()
+        self._background = TaskSet()
 
     async def serve(self) -> None:
         try:
             async for message in self._pipes.messages():
-                self._background.spawn(self._take(message))
+                self._background.spawn(self._handle_message(message))
                 await asyncio.sleep(0)
-            for request_id in self._listens:
-                self._running.cancel(request_id)
-            asyncio.get_running_loop().call_later(FINISH_WITHIN, self._running.end, INPUT_ENDED)
-            await self._background.finish(FINISH_WITHIN + 1)
+            for request_id in self._listen_ids:
+                self._active_requests.cancel(request_id)
+            asyncio.get_running_loop().call_later(
+                DRAIN_TIMEOUT, self._active_requests.fail_all, REASON_INPUT_ENDED
+            )
+            await self._background.drain(DRAIN_TIMEOUT + 1)
         finally:
             await self._background.cancel()
-            await self._stateless.retire()
+            await self._stateless.drain_and_close()
             if self._session:
-                await self._session.retire()
+                await self._session.drain_and_close()
 
-    async def _take(self, message: Any) -> None:
+    async def _handle_message(self, message: Any) -> None:
         if type(message) is list and message:
-            answers = await asyncio.gather(*map(self._answer, message))
-            answer: Any = [one for one in answers if one]
+            responses = await asyncio.gather(*map(self._dispatch, message))
+            response: Any = [one for one in responses if one]
         else:
-            answer = await self._answer(message)
-        if answer:
-            self._pipes.write(answer)
+            response = await self._dispatch(message)
+        if response:
+            self._pipes.write(response)
 
-    async def _answer(self, message: Any) -> Object | None:
+    async def _dispatch(self, message: Any) -> Object | None:
         try:
             jsonrpc.check(message)
         except RpcError as error:
             return jsonrpc.error_response(jsonrpc.id_of(message), error)
         if "method" in message and "id" in message:
-            return await self._running.respond(message["id"], self._result(message))
-        await self._tell(message)
+            return await self._active_requests.respond(message["id"], self._relay_or_raise(message))
+        await self._forward_one_way(message)
         return None
 
-    async def _result(self, message: Object) -> Object:
+    async def _relay_or_raise(self, message: Object) -> Object:
         try:
             return await self.relay(message)
         except UpstreamError as error:
-            log.warning(problem := self.explain(error))
+            log.warning(problem := self.describe_error(error))
             raise RpcError(jsonrpc.INTERNAL_ERROR, problem) from None
 
     async def relay(self, message: Object) -> Object:
@@ -88,89 +94,89 @@ class Bridge:
             return await self._stateless_request(message)
         return await self._session_request(message)
 
-    def explain(self, error: UpstreamError) -> str:
-        return reaching.explain(error)
+    def describe_error(self, error: UpstreamError) -> str:
+        return reaching.describe_error(error)
 
     async def _session_request(self, message: Object) -> Object:
         if message["method"] == "initialize":
-            self._initialize = message
-            async with self._opening:
-                return await self._open(message)
-        if self._initialize is None:
+            self._initialize_request = message
+            async with self._session_lock:
+                return await self._open_session(message)
+        if self._initialize_request is None:
             if message["method"] == "ping":
                 return {}
-            raise modern.no_envelope()
-        session = await self._session_after(None)
+            raise modern.missing_envelope_error()
+        session = await self._ensure_session(None)
         try:
-            return await session.ask(message)
-        except Stale:
+            return await session.request(message)
+        except StaleConnection:
             # The gateway has restarted, and a host on stdio has no way to hear of that.
-            return await (await self._session_after(session)).ask(message)
+            return await (await self._ensure_session(session)).request(message)
 
     async def _stateless_request(self, message: Object) -> Object:
-        if (version := modern.envelope_of(message)[0]) != MODERN:
-            raise modern.unsupported(version)
+        if (version := modern.parse_envelope(message)[0]) != MODERN:
+            raise modern.unsupported_version_error(version)
         method, params = message["method"], message["params"]
         if method == "subscriptions/listen":
-            self._listens.add(message["id"])
+            self._listen_ids.add(message["id"])
         try:
-            return await self._stateless.ask(message, self._mirrored(message))
+            return await self._stateless.request(message, self._param_headers(message))
         except RpcError as error:
             if method != "tools/call" or error.code != jsonrpc.HEADER_MISMATCH:
                 raise
         finally:
-            self._listens.discard(message["id"])
+            self._listen_ids.discard(message["id"])
         listing = jsonrpc.request(message["id"], "tools/list", {"_meta": params["_meta"]})
-        for tool in (await self._stateless.ask(listing)).get("tools", ()):
-            with suppress(InvalidMirror):
-                self._mirrors[tool["name"]] = mirrors_of(tool["inputSchema"])
-        return await self._stateless.ask(message, self._mirrored(message))
+        for tool in (await self._stateless.request(listing)).get("tools", ()):
+            with suppress(InvalidHeaderParam):
+                self._header_params[tool["name"]] = header_params_of(tool["inputSchema"])
+        return await self._stateless.request(message, self._param_headers(message))
 
-    def _mirrored(self, message: Object) -> dict[str, str]:
+    def _param_headers(self, message: Object) -> dict[str, str]:
         name, arguments = map(message["params"].get, ("name", "arguments"))
         if message["method"] != "tools/call" or type(name) is not str:
             return {}
-        return routing.parameter_headers(self._mirrors.get(name, {}), arguments)
+        return routing.parameter_headers(self._header_params.get(name, {}), arguments)
 
-    async def _tell(self, message: Object) -> None:
+    async def _forward_one_way(self, message: Object) -> None:
         method = message.get("method")
         if method == "notifications/cancelled":
-            self._running.cancel((message.get("params") or {}).get("requestId"))
-        async with self._opening:
+            self._active_requests.cancel((message.get("params") or {}).get("requestId"))
+        async with self._session_lock:
             session = self._session
         if session and method != "notifications/initialized":
             with suppress(UpstreamError):
                 await session.transport.send(message)
 
-    async def _open(self, initialize: Object) -> Object:
-        session = self._new_link()
+    async def _open_session(self, initialize: Object) -> Object:
+        session = self._new_session()
         try:
-            greeting = await session.ask(initialize)
-            session.transport.agree(greeting.get("protocolVersion"))
+            initialize_result = await session.request(initialize)
+            session.transport.set_revision(initialize_result.get("protocolVersion"))
             await session.transport.send(jsonrpc.notification("notifications/initialized"))
         except BaseException:
-            await session.retire()
+            await session.drain_and_close()
             raise
         session.transport.listen()
         if self._session:
-            self._background.spawn(self._session.retire())
+            self._background.spawn(self._session.drain_and_close())
         self._session = session
-        return greeting
+        return initialize_result
 
-    async def _session_after(self, lost: Link | None) -> Link:
+    async def _ensure_session(self, lost: BridgeSession | None) -> BridgeSession:
         """The current session, or a new one if that is the one that was lost."""
-        async with self._opening:
-            if self._initialize and self._session is lost:
-                await self._open(self._initialize)
+        async with self._session_lock:
+            if self._initialize_request and self._session is lost:
+                await self._open_session(self._initialize_request)
                 # It may have come back with other servers.
-                for method in sorted({kind.changed for kind in Kind}):
+                for method in sorted({kind.changed_method for kind in ListKind}):
                     self._pipes.notify(jsonrpc.notification(method))
             assert self._session
             return self._session
 
-    def _take_loss(self, session: Link) -> None:
-        self._background.spawn(self._replace(session))
+    def _on_session_lost(self, session: BridgeSession) -> None:
+        self._background.spawn(self._reconnect(session))
 
-    async def _replace(self, lost: Link) -> None:
+    async def _reconnect(self, lost: BridgeSession) -> None:
         with suppress(UpstreamError, RpcError):  # The next request tries again.
-            await self._session_after(lost)
+            await self._ensure_session(lost)

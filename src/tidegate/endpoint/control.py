@@ -11,25 +11,25 @@ from tidegate.core.errors import UserError
 from tidegate.wire import jsonrpc
 from tidegate.wire.codec import Object, encode
 
-_FOLDER = "running"
-_ANSWER_WITHIN = 60
+_SOCKET_DIR = "running"
+_RESPONSE_TIMEOUT = 60
 
 
 @asynccontextmanager
-async def controlled(
-    data: Path, obey: Callable[[Object], Awaitable[Object]]
+async def serve_control_socket(
+    data_dir: Path, handler: Callable[[Object], Awaitable[Object]]
 ) -> AsyncIterator[None]:
     async def serve(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with suppress(OSError, jsonrpc.RpcError):
             try:
-                answer = await obey(jsonrpc.parse(await reader.readline()))
+                answer = await handler(jsonrpc.parse(await reader.readline()))
             except UserError as error:
                 answer = {"error": str(error)}
             writer.write(encode(answer))
             await writer.drain()
         writer.close()
 
-    link = data / _FOLDER / str(os.getpid())
+    link = data_dir / _SOCKET_DIR / str(os.getpid())
     link.parent.mkdir(mode=0o700, exist_ok=True)
     # A socket's path is limited to about 100 bytes, which a data folder's may exceed.
     with tempfile.TemporaryDirectory(prefix="tidegate-", dir="/tmp") as private:
@@ -43,18 +43,18 @@ async def controlled(
             server.close()
 
 
-def is_running(data: Path) -> bool:
-    return any(link.exists() for link in (data / _FOLDER).glob("*"))
+def is_running(data_dir: Path) -> bool:
+    return any(link.exists() for link in (data_dir / _SOCKET_DIR).glob("*"))
 
 
-async def command_all(data: Path, command: Object) -> list[Object]:
+async def broadcast_command(data_dir: Path, command: Object) -> list[Object]:
     """The answer of each gateway. There may be several, as each `tidegate stdio` is one."""
     answers = []
-    for link in sorted((data / _FOLDER).glob("*")):
+    for link in sorted((data_dir / _SOCKET_DIR).glob("*")):
         try:
             if link.stat().st_uid != link.lstat().st_uid:
                 continue  # After a reboot, anyone can take the name that the link leads to.
-            async with asyncio.timeout(_ANSWER_WITHIN):
+            async with asyncio.timeout(_RESPONSE_TIMEOUT):
                 reader, writer = await asyncio.open_unix_connection(link.readlink())
                 writer.write(encode(command) + b"\n")
                 answer = await reader.read()

@@ -1,19 +1,23 @@
 """What every endpoint of one gateway works with."""
 
 from tidegate.core.principal import Principal
-from tidegate.endpoint.seal import Seal
-from tidegate.endpoint.tasks.jobs import Jobs
+from tidegate.endpoint.seal import RequestStateCodec
+from tidegate.endpoint.tasks.jobs import TaskRegistry
 from tidegate.pipeline import Pipeline
 from tidegate.store.secret import Secret
 
 
-class Front:
+class EndpointState:
     def __init__(self, pipeline: Pipeline, secret: Secret) -> None:
         self.pipeline = pipeline
-        self.seal = Seal(secret, lambda: pipeline.fleet.parking.seconds, pipeline.replica)
-        self.jobs = Jobs()
+        self.state_codec = RequestStateCodec(
+            secret, lambda: pipeline.upstreams.suspended_calls.timeout, pipeline.replica_id
+        )
+        self.task_registry = TaskRegistry()
 
-    def cut_off(self, principal: Principal) -> None:
+    def cancel_detached_calls(self, principal: Principal) -> None:
         """End the calls that go on while their caller is away."""
-        self.jobs.end_all_of(principal)
-        self.pipeline.fleet.parking.abandon_where(lambda call: call.caller.principal == principal)
+        self.task_registry.drop_for_principal(principal)
+        self.pipeline.upstreams.suspended_calls.cancel_where(
+            lambda call: call.caller.principal == principal
+        )

@@ -3,7 +3,7 @@
 from functools import lru_cache
 
 from tidegate.core.apps import is_app_name
-from tidegate.core.call import Caller, Traits
+from tidegate.core.call import Caller, ClientTraits
 from tidegate.core.principal import Principal
 from tidegate.wire.capabilities import understood
 from tidegate.wire.codec import Object
@@ -18,26 +18,28 @@ from tidegate.wire.revisions import (
     Era,
 )
 
-_UNKNOWN_TRAITS = Traits(Era.MODERN)
-_ENVELOPE = frozenset({PROTOCOL_VERSION, CLIENT_CAPABILITIES, CLIENT_INFO, LOG_LEVEL, RELATED_TASK})
+_UNKNOWN_TRAITS = ClientTraits(Era.MODERN)
+_ENVELOPE_KEYS = frozenset(
+    {PROTOCOL_VERSION, CLIENT_CAPABILITIES, CLIENT_INFO, LOG_LEVEL, RELATED_TASK}
+)
 
 
-def traits_of(era: Era, capabilities: Object) -> Traits:
-    return Traits(era, understood(capabilities))
+def client_traits_for(era: Era, capabilities: Object) -> ClientTraits:
+    return ClientTraits(era, understood(capabilities))
 
 
-def names_an_app(client_info: object) -> bool:
+def is_known_app(client_info: object) -> bool:
     return type(client_info) is dict and is_app_name(client_info.get("name"))
 
 
-def plain_params(message: Object) -> Object:
+def sanitize_params(message: Object) -> Object:
     """The params without the envelope, unset fields, or claims in the gateway's name."""
     params: Object = message.get("params") or {}
     if meta := params.pop("_meta", None):
         kept = {
             key: value
             for key, value in meta.items()
-            if key not in _ENVELOPE and not key.startswith(GATEWAY_META)
+            if key not in _ENVELOPE_KEYS and not key.startswith(GATEWAY_META)
         }
         if not is_id(kept.get("progressToken", 0)):
             del kept["progressToken"]
@@ -49,7 +51,7 @@ def plain_params(message: Object) -> Object:
 
 
 @lru_cache(maxsize=4096)
-def origin_of(
+def caller_for(
     principal: Principal,
     server: str | None = None,
     profile: str | None = None,

@@ -5,30 +5,32 @@ from collections.abc import Awaitable, Callable
 
 from tidegate.core.call import Call
 from tidegate.pipeline import Pipeline
-from tidegate.pipeline.flights import Flight, Turn
+from tidegate.pipeline.flights import CallContext, OrderingGate
 from tidegate.wire.codec import Object
 
 
-def handle_and_tell(
-    pipeline: Pipeline, call: Call, on_judged: Callable[[], object] | None
+def handle_call(
+    pipeline: Pipeline, call: Call, on_admitted: Callable[[], object] | None
 ) -> Awaitable[Object]:
     """Tells once the call may go and its taint is stored. One that is stopped only ends."""
-    if on_judged and call.method == "tools/call":
-        return _fly(pipeline, call, on_judged)
+    if on_admitted and call.method == "tools/call":
+        return _execute_and_notify(pipeline, call, on_admitted)
     return pipeline.handle(call)
 
 
-async def _fly(pipeline: Pipeline, call: Call, on_judged: Callable[[], object]) -> Object:
-    flight = Flight(call)
-    turn = flight.turn = Turn(asyncio.Event(), asyncio.Event())
-    turn.has_come.set()
+async def _execute_and_notify(
+    pipeline: Pipeline, call: Call, on_admitted: Callable[[], object]
+) -> Object:
+    ctx = CallContext(call)
+    ordering_gate = ctx.ordering_gate = OrderingGate(asyncio.Event(), asyncio.Event())
+    ordering_gate.ready.set()
 
-    async def tell() -> None:
-        await turn.is_over.wait()
-        on_judged()
+    async def notify_admitted() -> None:
+        await ordering_gate.done.wait()
+        on_admitted()
 
-    telling = asyncio.create_task(tell())
+    notifier = asyncio.create_task(notify_admitted())
     try:
-        return await pipeline.fly(flight)
+        return await pipeline.execute(ctx)
     finally:
-        telling.cancel()
+        notifier.cancel()

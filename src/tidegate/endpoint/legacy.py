@@ -5,90 +5,100 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from tidegate.catalog.kinds import Kind
+from tidegate.catalog.kinds import ListKind
 from tidegate.core.call import Call, Caller, Notify
-from tidegate.endpoint.asking import Asking
-from tidegate.endpoint.front import Front
-from tidegate.endpoint.intake import names_an_app, plain_params, traits_of
-from tidegate.endpoint.judged import handle_and_tell
-from tidegate.endpoint.line import Line
-from tidegate.endpoint.running import Running
+from tidegate.endpoint.asking import OutboundRequests
+from tidegate.endpoint.front import EndpointState
+from tidegate.endpoint.intake import client_traits_for, is_known_app, sanitize_params
+from tidegate.endpoint.judged import handle_call
+from tidegate.endpoint.line import ClientChannel
+from tidegate.endpoint.running import ActiveRequests
 from tidegate.endpoint.tasks import legacy as tasks
-from tidegate.pipeline.rounds import converse
-from tidegate.upstream.watchers import Watcher
+from tidegate.pipeline.rounds import drive_to_completion
+from tidegate.upstream.watchers import ClientStream
 from tidegate.wire import jsonrpc, levels, revisions
 from tidegate.wire.codec import Object, encode
 from tidegate.wire.downgrade import downgrade
 from tidegate.wire.jsonrpc import INVALID_REQUEST, RpcError
 from tidegate.wire.revisions import LEGACY, Era
 
-MAX_BATCH = 1000
+MAX_BATCH_MESSAGES = 1000
 MAX_BATCH_BYTES = 64_000_000
 
-_NEWS = frozenset(kind.changed for kind in Kind)
-_OF_THE_OTHER_ERA = ("inputResponses", "requestState")
+_LIST_CHANGED_METHODS = frozenset(kind.changed_method for kind in ListKind)
+_STATELESS_ONLY_PARAMS = ("inputResponses", "requestState")
 
 
 class Session:
     """One client's session: what it said of itself, what it asked to hear, and what is running."""
 
-    def __init__(self, front: Front, origin: Caller, initialize: Object) -> None:
+    def __init__(self, endpoint_state: EndpointState, caller: Caller, initialize: Object) -> None:
         params = initialize.get("params") or {}
-        asked, capabilities = params.get("protocolVersion"), params.get("capabilities")
-        if type(asked) is not str:
+        requested, capabilities = params.get("protocolVersion"), params.get("capabilities")
+        if type(requested) is not str:
             raise RpcError(jsonrpc.INVALID_PARAMS, "params.protocolVersion must be a string.")
-        self.revision = asked if asked in LEGACY else LEGACY[0]
-        traits = traits_of(Era.LEGACY, capabilities if type(capabilities) is dict else {})
-        is_app = origin.is_app or names_an_app(params.get("clientInfo"))
-        self.caller = origin._replace(traits=traits, is_app=is_app)
-        self.running = Running()
-        self._pipeline = front.pipeline
-        self._asking = Asking(self.revision, front.pipeline.replica)
+        self.revision = requested if requested in LEGACY else LEGACY[0]
+        traits = client_traits_for(Era.LEGACY, capabilities if type(capabilities) is dict else {})
+        is_app = caller.is_app or is_known_app(params.get("clientInfo"))
+        self.caller = caller._replace(traits=traits, is_app=is_app)
+        self.active_requests = ActiveRequests()
+        self._pipeline = endpoint_state.pipeline
+        self._outbound_requests = OutboundRequests(
+            self.revision, endpoint_state.pipeline.replica_id
+        )
         has_tasks = self.revision == tasks.REVISION
         self._tasks = (
-            tasks.SessionTasks(front, self.caller, self._asking, self._tell) if has_tasks else None
+            tasks.SessionTasks(
+                endpoint_state, self.caller, self._outbound_requests, self._send_on_stream
+            )
+            if has_tasks
+            else None
         )
         self._log_level = levels.UNASKED
         self._subscriptions: dict[str, Callable[[], None]] = {}
         self._stream: tuple[Notify, asyncio.Event] | None = None
-        self._has_news = True
+        self._can_stream = True
 
     @property
     def is_busy(self) -> bool:
-        return len(self.running) > 0 or self._stream is not None
+        return len(self.active_requests) > 0 or self._stream is not None
 
-    async def greet(self) -> Object:
-        greeting = {"protocolVersion": self.revision, "serverInfo": revisions.GATEWAY_INFO}
-        description = await self._pipeline.snapshot.overview.describe(self.caller)
+    async def initialize_result(self) -> Object:
+        result = {"protocolVersion": self.revision, "serverInfo": revisions.GATEWAY_INFO}
+        description = await self._pipeline.snapshot.merged_catalog.describe(self.caller)
         if self._tasks:
             description["capabilities"]["tasks"] = tasks.CAPABILITY
-        return greeting | description
+        return result | description
 
-    async def take(self, message: Object, notify: Notify) -> Object | None:
+    async def handle_message(self, message: Object, notify: Notify) -> Object | None:
         """Act on a well-formed message, and give its response if it has one."""
         if "method" not in message:
-            self._asking.take_response(message)
+            self._outbound_requests.on_response(message)
         elif "id" in message:
-            return await self.running.respond(message["id"], self._answer(message, notify))
+            return await self.active_requests.respond(
+                message["id"], self._handle_request(message, notify)
+            )
         elif message["method"] == "notifications/cancelled":
-            self.running.cancel((message.get("params") or {}).get("requestId"))
+            self.active_requests.cancel((message.get("params") or {}).get("requestId"))
         elif message["method"] == "notifications/roots/list_changed":
-            self._pipeline.tell_of_new_roots(self.caller)
+            self._pipeline.notify_roots_changed(self.caller)
         return None
 
-    async def take_batch(self, batch: list[Any], notify: Notify) -> list[Object]:
+    async def handle_batch(self, batch: list[Any], notify: Notify) -> list[Object]:
         if self.revision > revisions.WITH_BATCHES:
             raise RpcError(INVALID_REQUEST, f"Revision {self.revision} has no batches.")
-        if not 0 < len(batch) <= MAX_BATCH:
-            raise RpcError(INVALID_REQUEST, f"A batch holds 1 to {MAX_BATCH} messages.")
-        room = MAX_BATCH_BYTES
+        if not 0 < len(batch) <= MAX_BATCH_MESSAGES:
+            raise RpcError(INVALID_REQUEST, f"A batch holds 1 to {MAX_BATCH_MESSAGES} messages.")
+        bytes_left = MAX_BATCH_BYTES
 
-        async def take_one(message: Any) -> Object | None:
-            nonlocal room
+        async def handle_one(message: Any) -> Object | None:
+            nonlocal bytes_left
             try:
                 jsonrpc.check(message)
-                response = await self.take(message, notify)
-                if response and (room < 0 or (room := room - len(encode(response))) < 0):
+                response = await self.handle_message(message, notify)
+                if response and (
+                    bytes_left < 0 or (bytes_left := bytes_left - len(encode(response))) < 0
+                ):
                     raise RpcError(
                         INVALID_REQUEST, "This ran, but the batch's answer is too large."
                     )
@@ -96,30 +106,32 @@ class Session:
                 return jsonrpc.error_response(jsonrpc.id_of(message), error)
             return response
 
-        return [response for response in await asyncio.gather(*map(take_one, batch)) if response]
+        return [response for response in await asyncio.gather(*map(handle_one, batch)) if response]
 
     async def prepare_stream(self) -> None:
         """Before the client is told that its stream is open."""
 
-    async def stream(self, notify: Notify) -> None:
+    async def run_stream(self, notify: Notify) -> None:
         """Pass on news until the session ends, or a newer stream takes this one's place."""
-        if not self._has_news:
+        if not self._can_stream:
             return
         if self._stream:
             self._stream[1].set()
         stream = self._stream = notify, asyncio.Event()
-        ask = partial(self._asking.ask, self._tell)
-        watcher = Watcher(self.caller, _NEWS, self._tell, ask, lambda: self._log_level)
+        ask = partial(self._outbound_requests.request, self._send_on_stream)
+        client_stream = ClientStream(
+            self.caller, _LIST_CHANGED_METHODS, self._send_on_stream, ask, lambda: self._log_level
+        )
         try:
-            with self._pipeline.fleet.watchers.adding(watcher):
+            with self._pipeline.upstreams.notification_hub.subscribe(client_stream):
                 await stream[1].wait()
         finally:
             if self._stream is stream:
                 self._stream = None
 
-    def stop_news(self) -> None:
+    def close_stream(self) -> None:
         """End the stream, and any that is just about to open."""
-        self._has_news = False
+        self._can_stream = False
         if self._stream:
             self._stream[1].set()
 
@@ -128,59 +140,68 @@ class Session:
             self._subscriptions.popitem()[1]()
 
     def end(self, reason: str = "The session has ended.") -> None:
-        self.stop_news()
+        self.close_stream()
         self.drop_subscriptions()
-        self.running.end(reason)
-        self._asking.end(reason)
+        self.active_requests.fail_all(reason)
+        self._outbound_requests.fail_all(reason)
 
-    async def _answer(self, message: Object, notify: Notify) -> Object:
-        asked = (message.get("params") or {}).get("_meta") or {}
-        method, params = message["method"], plain_params(message)
+    async def _handle_request(self, message: Object, notify: Notify) -> Object:
+        meta = (message.get("params") or {}).get("_meta") or {}
+        method, params = message["method"], sanitize_params(message)
         if (
             method != "tools/call"
-            and (own := await self._own_answer(method, params, notify)) is not None
+            and (session_result := await self._handle_session_method(method, params, notify))
+            is not None
         ):
-            return own
-        for field in _OF_THE_OTHER_ERA:
+            return session_result
+        for field in _STATELESS_ONLY_PARAMS:
             params.pop(field, None)
-        line = Line(notify, self._tell)
-        call = Call(self.caller, method, params, line, None, self._log_level)
+        channel = ClientChannel(notify, self._send_on_stream)
+        call = Call(self.caller, method, params, channel, None, self._log_level)
         if "task" in params:
-            wishes = params.pop("task")
+            task_params = params.pop("task")
             if self._tasks and method == "tools/call":
-                return await self._tasks.begin(call, wishes)
-        wants_word = asked.get(revisions.TELL_JUDGED) is True
-        tell = partial(notify, jsonrpc.notification(revisions.JUDGED)) if wants_word else None
-        result = await handle_and_tell(self._pipeline, call, tell)
+                return await self._tasks.create(call, task_params)
+        wants_admitted = meta.get(revisions.TELL_JUDGED) is True
+        on_admitted = (
+            partial(notify, jsonrpc.notification(revisions.JUDGED)) if wants_admitted else None
+        )
+        result = await handle_call(self._pipeline, call, on_admitted)
         if result["resultType"] != "complete":
-            ask = partial(self._asking.ask, line)
-            result = await converse(self._pipeline, call, result, ask, line.restart)
+            ask = partial(self._outbound_requests.request, channel)
+            result = await drive_to_completion(
+                self._pipeline, call, result, ask, channel.restart_progress
+            )
         return downgrade(method, result, self.revision)
 
-    async def _own_answer(self, method: str, params: Object, notify: Notify) -> Object | None:
+    async def _handle_session_method(
+        self, method: str, params: Object, notify: Notify
+    ) -> Object | None:
         """For what concerns the session, and is no call."""
         if method == "initialize":
             raise RpcError(INVALID_REQUEST, "initialize cannot be part of a batch.")
         if self._tasks and method in tasks.METHODS:
-            return await self._tasks.answer(method, params, notify)
+            return await self._tasks.handle(method, params, notify)
         if method == "logging/setLevel":
             self._log_level = levels.checked_level(params.get("level"))
         elif method == "resources/subscribe":
-            end = await self._pipeline.subscribe(self.caller, params.get("uri"), self._tell)
-            self._hold(params["uri"], end)
+            unsubscribe = await self._pipeline.subscribe(
+                self.caller, params.get("uri"), self._send_on_stream
+            )
+            self._add_subscription(params["uri"], unsubscribe)
         elif method == "resources/unsubscribe":
             self._unsubscribe(str(params.get("uri")))
         elif method != "ping":
             return None
         return {}
 
-    def _hold(self, uri: str, end: Callable[[], None]) -> None:
+    def _add_subscription(self, uri: str, unsubscribe: Callable[[], None]) -> None:
         self._unsubscribe(uri)
-        self._subscriptions[uri] = end
+        self._subscriptions[uri] = unsubscribe
 
     def _unsubscribe(self, uri: str) -> None:
-        if end := self._subscriptions.pop(uri, None):
-            end()
+        if unsubscribe := self._subscriptions.pop(uri, None):
+            unsubscribe()
 
-    def _tell(self, message: Object) -> bool:
+    def _send_on_stream(self, message: Object) -> bool:
         return self._stream is not None and self._stream[0](message) is not False

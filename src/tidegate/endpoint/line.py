@@ -9,35 +9,37 @@ from tidegate.wire.codec import Object
 _PROGRESS = "notifications/progress"
 
 
-class Line:
-    _offset: float = 0
-    _highest: float | None = None
+class ClientChannel:
+    _progress_offset: float = 0
+    _max_progress: float | None = None
     _is_restarted = False
 
-    def __init__(self, own: Notify, spare: Callable[[Object], bool]) -> None:
+    def __init__(self, request_stream: Notify, session_stream: Callable[[Object], bool]) -> None:
         """`own` is the request's stream, and `spare` the session's."""
-        self.own = own
-        self._spare = spare
+        self._request_stream = request_stream
+        self._session_stream = session_stream
 
     def __call__(self, message: Object) -> bool:
         if message["method"] == _PROGRESS:
             # On another stream it could overtake the result, which some clients do not survive.
-            return self._progress(message["params"])
-        return self.own(message) is not False or self._spare(message)
+            return self._send_progress(message["params"])
+        return self._request_stream(message) is not False or self._session_stream(message)
 
-    def restart(self) -> None:
+    def restart_progress(self) -> None:
         """The server counts anew in each request. To this client they are all one."""
         self._is_restarted = True
 
-    def _progress(self, params: Object) -> bool:
-        reached = float(params["progress"])
-        if self._is_restarted and self._highest is not None:
-            if reached + self._offset <= self._highest:
-                self._offset = self._highest
-            if reached + self._offset <= self._highest:
+    def _send_progress(self, params: Object) -> bool:
+        progress = float(params["progress"])
+        if self._is_restarted and self._max_progress is not None:
+            if progress + self._progress_offset <= self._max_progress:
+                self._progress_offset = self._max_progress
+            if progress + self._progress_offset <= self._max_progress:
                 return True
-        self._is_restarted, self._highest = False, reached + self._offset
-        if self._offset:
-            moved = (key for key in ("progress", "total") if key in params)
-            params = params | {key: float(params[key]) + self._offset for key in moved}
-        return self.own(jsonrpc.notification(_PROGRESS, params)) is not False
+        self._is_restarted, self._max_progress = False, progress + self._progress_offset
+        if self._progress_offset:
+            shifted_keys = (key for key in ("progress", "total") if key in params)
+            params = params | {
+                key: float(params[key]) + self._progress_offset for key in shifted_keys
+            }
+        return self._request_stream(jsonrpc.notification(_PROGRESS, params)) is not False

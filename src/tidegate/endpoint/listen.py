@@ -7,97 +7,113 @@ from functools import partial
 from itertools import compress
 from typing import Any
 
-from tidegate.catalog.kinds import Kind
+from tidegate.catalog.kinds import ListKind
 from tidegate.core.call import Call
-from tidegate.endpoint.front import Front
-from tidegate.endpoint.tasks.jobs import Job
-from tidegate.endpoint.tasks.modern import detailed
-from tidegate.upstream.watchers import Watcher
+from tidegate.endpoint.front import EndpointState
+from tidegate.endpoint.tasks.jobs import McpTask
+from tidegate.endpoint.tasks.modern import detailed_task_object
+from tidegate.upstream.watchers import ClientStream
 from tidegate.wire import capabilities, jsonrpc, revisions
 from tidegate.wire.codec import Object
 from tidegate.wire.jsonrpc import INVALID_PARAMS, RequestId, RpcError
 
 MAX_LISTENERS = 20_000
-MAX_IN_A_FILTER = 1_000
+MAX_FILTER_ITEMS = 1_000
 ACKNOWLEDGED = "notifications/subscriptions/acknowledged"
 
-_LISTS = {f"{kind.capability}ListChanged": kind.changed for kind in Kind}
+_LIST_CHANGED_METHODS = {f"{kind.capability}ListChanged": kind.changed_method for kind in ListKind}
 
 
-class Listen:
-    def __init__(self, front: Front, call: Call, request_id: RequestId) -> None:
-        self._front = front
+class ListenStream:
+    def __init__(self, endpoint_state: EndpointState, call: Call, request_id: RequestId) -> None:
+        self._endpoint_state = endpoint_state
         self._call = call
-        self._stamp = {revisions.SUBSCRIPTION_ID: request_id}
-        self._early: list[Object] | None = []
+        self._subscription_meta = {revisions.SUBSCRIPTION_ID: request_id}
+        self._buffered: list[Object] | None = []
         """Nothing may come before the acknowledgement."""
 
     async def run(self, stopping: asyncio.Event) -> Object:
-        wanted: Any = self._call.params.get("notifications")
-        if type(wanted) is not dict:
+        requested: Any = self._call.params.get("notifications")
+        if type(requested) is not dict:
             raise RpcError(INVALID_PARAMS, "params.notifications must be an object.")
-        uris, task_ids = _names(wanted, "resourceSubscriptions"), _names(wanted, "taskIds")
+        uris, task_ids = (
+            _string_list(requested, "resourceSubscriptions"),
+            _string_list(requested, "taskIds"),
+        )
         if task_ids and not self._call.takes_tasks:
             raise capabilities.missing_tasks()
-        caller, watchers = self._call.caller, self._front.pipeline.fleet.watchers
-        if len(watchers.of(caller.principal)) >= MAX_LISTENERS:
+        caller, notification_hub = (
+            self._call.caller,
+            self._endpoint_state.pipeline.upstreams.notification_hub,
+        )
+        if len(notification_hub.streams_for(caller.principal)) >= MAX_LISTENERS:
             raise RpcError(jsonrpc.INTERNAL_ERROR, "Too many subscriptions. Close some first.")
-        honoured: Object = {name: True for name in _LISTS if wanted.get(name) is True}
-        with ExitStack() as held:
-            changes = {_LISTS[name] for name in honoured}
-            held.enter_context(watchers.adding(Watcher(caller, changes, self._tell)))
+        accepted: Object = {
+            name: True for name in _LIST_CHANGED_METHODS if requested.get(name) is True
+        }
+        with ExitStack() as stack:
+            changes = {_LIST_CHANGED_METHODS[name] for name in accepted}
+            stack.enter_context(
+                notification_hub.subscribe(ClientStream(caller, changes, self._send))
+            )
             if uris:
-                taken = await asyncio.gather(*(self._subscribe(uri, held.callback) for uri in uris))
-                honoured["resourceSubscriptions"] = [uri for uri in taken if uri is not None]
+                subscribed = await asyncio.gather(
+                    *(self._subscribe(uri, stack.callback) for uri in uris)
+                )
+                accepted["resourceSubscriptions"] = [uri for uri in subscribed if uri is not None]
             if task_ids:
-                are_found = await asyncio.gather(*(self._follow(one, held) for one in task_ids))
-                honoured["taskIds"] = list(compress(task_ids, are_found))
-            self._acknowledge(honoured)
-            await self._wait(stopping)
-        return {"resultType": "complete", "_meta": self._stamp}
+                are_found = await asyncio.gather(
+                    *(self._watch_task(one, stack) for one in task_ids)
+                )
+                accepted["taskIds"] = list(compress(task_ids, are_found))
+            self._acknowledge(accepted)
+            await self._wait_until_done(stopping)
+        return {"resultType": "complete", "_meta": self._subscription_meta}
 
-    async def _wait(self, stopping: asyncio.Event) -> None:
+    async def _wait_until_done(self, stopping: asyncio.Event) -> None:
         await stopping.wait()
 
     async def _subscribe(
-        self, uri: str, hold: Callable[[Callable[[], None]], object]
+        self, uri: str, add_cleanup: Callable[[Callable[[], None]], object]
     ) -> str | None:
         with suppress(RpcError):
-            hold(await self._front.pipeline.subscribe(self._call.caller, uri, self._tell))
+            add_cleanup(
+                await self._endpoint_state.pipeline.subscribe(self._call.caller, uri, self._send)
+            )
             return uri
         return None
 
-    async def _follow(self, task_id: str, held: ExitStack) -> bool:
+    async def _watch_task(self, task_id: str, stack: ExitStack) -> bool:
         try:
-            job = await self._front.jobs.find(self._call.caller, task_id)
+            task = await self._endpoint_state.task_registry.find(self._call.caller, task_id)
         except RpcError:
             return False
-        held.enter_context(job.awaited(partial(self._tell_status, job)))
-        if job.status != "working":
-            self._tell_status(job)
+        stack.enter_context(task.waiting(partial(self._send_task_status, task)))
+        if task.status != "working":
+            self._send_task_status(task)
         return True
 
-    def _tell_status(self, job: Job) -> None:
-        self._tell(jsonrpc.notification("notifications/tasks", detailed(job)))
+    def _send_task_status(self, task: McpTask) -> None:
+        self._send(jsonrpc.notification("notifications/tasks", detailed_task_object(task)))
 
-    def _acknowledge(self, honoured: Object) -> None:
-        early, self._early = self._early or [], None
-        for message in (jsonrpc.notification(ACKNOWLEDGED, {"notifications": honoured}), *early):
-            self._tell(message)
+    def _acknowledge(self, accepted: Object) -> None:
+        buffered, self._buffered = self._buffered or [], None
+        for message in (jsonrpc.notification(ACKNOWLEDGED, {"notifications": accepted}), *buffered):
+            self._send(message)
 
-    def _tell(self, message: Object) -> None:
-        if self._early is None:
+    def _send(self, message: Object) -> None:
+        if self._buffered is None:
             params = message.get("params") or {}
-            stamped = params | {"_meta": params.get("_meta", {}) | self._stamp}
+            stamped = params | {"_meta": params.get("_meta", {}) | self._subscription_meta}
             self._call.notify(jsonrpc.notification(message["method"], stamped))
-        elif len(self._early) < MAX_IN_A_FILTER:
-            self._early.append(message)
+        elif len(self._buffered) < MAX_FILTER_ITEMS:
+            self._buffered.append(message)
 
 
-def _names(wanted: Object, field: str) -> list[str]:
-    names = wanted.get(field) or []
+def _string_list(requested: Object, field: str) -> list[str]:
+    names = requested.get(field) or []
     if type(names) is not list or any(type(name) is not str for name in names):
         raise RpcError(INVALID_PARAMS, f"params.notifications.{field} must be a list of strings.")
-    if len(names) > MAX_IN_A_FILTER:
-        raise RpcError(INVALID_PARAMS, f"{field} may name at most {MAX_IN_A_FILTER:,}.")
+    if len(names) > MAX_FILTER_ITEMS:
+        raise RpcError(INVALID_PARAMS, f"{field} may name at most {MAX_FILTER_ITEMS:,}.")
     return list(dict.fromkeys(names))

@@ -6,11 +6,11 @@ from functools import lru_cache
 
 from msgspec.structs import replace
 
-from tidegate.catalog.kinds import Kind
-from tidegate.core.call import Call, Caller, Continuation, Notify, Traits, ignore
-from tidegate.endpoint.front import Front
-from tidegate.endpoint.intake import names_an_app, plain_params
-from tidegate.endpoint.listen import Listen
+from tidegate.catalog.kinds import ListKind
+from tidegate.core.call import Call, Caller, ClientTraits, Continuation, Notify, drop_notification
+from tidegate.endpoint.front import EndpointState
+from tidegate.endpoint.intake import is_known_app, sanitize_params
+from tidegate.endpoint.listen import ListenStream
 from tidegate.endpoint.tasks import modern as tasks
 from tidegate.upstream.rounds import MAX_ROUNDS
 from tidegate.wire import capabilities, jsonrpc, levels, questions, revisions, routing
@@ -19,10 +19,12 @@ from tidegate.wire.jsonrpc import INVALID_PARAMS, RequestId, RpcError
 from tidegate.wire.revisions import MODERN, Era
 from tidegate.wire.upgrade import permitted
 
-_CACHEABLE = frozenset({"server/discover", "resources/read", *(kind.method for kind in Kind)})
-_LONGEST_TTL_MS = 60_000
+_CACHEABLE_METHODS = frozenset(
+    {"server/discover", "resources/read", *(kind.method for kind in ListKind)}
+)
+_MAX_TTL_MS = 60_000
 """A client's cache also keeps what its caller has since lost the right to see."""
-_SIGNATURE = {revisions.SERVER_INFO: revisions.GATEWAY_INFO}
+_SERVER_INFO_META = {revisions.SERVER_INFO: revisions.GATEWAY_INFO}
 
 
 def has_envelope(message: Object) -> bool:
@@ -30,45 +32,45 @@ def has_envelope(message: Object) -> bool:
     return revisions.PROTOCOL_VERSION in (params.get("_meta") or ())
 
 
-def envelope_of(message: Object) -> tuple[str, Object]:
+def parse_envelope(message: Object) -> tuple[str, Object]:
     """The revision that a request speaks, and its sender's capabilities."""
     meta = (message.get("params") or {}).get("_meta") or {}
     version = meta.get(revisions.PROTOCOL_VERSION)
     declared = meta.get(revisions.CLIENT_CAPABILITIES)
     if type(version) is not str or type(declared) is not dict:
-        raise no_envelope()
+        raise missing_envelope_error()
     return version, declared
 
 
-def read_call(
+def parse_call(
     message: Object,
-    origin: Caller,
+    base_caller: Caller,
     notify: Notify,
     headers: Mapping[str, str] | None = None,
 ) -> Call:
     """Check a request's envelope, and its HTTP headers if it came with any."""
     method, params = message["method"], message.get("params") or {}
-    version, declared = envelope_of(message)
+    version, declared = parse_envelope(message)
     if headers is not None and (sent := headers.get("mcp-protocol-version")) != version:
         raise routing.mismatch("MCP-Protocol-Version", sent)
     if version != MODERN:
-        raise unsupported(version)
+        raise unsupported_version_error(version)
     if headers is not None:
         routing.check_headers(headers, method, params, required=True)
         headers = _parameter_headers(headers)
-    is_app = origin.is_app or names_an_app(params["_meta"].get(revisions.CLIENT_INFO))
-    caller = _as_declared(origin, capabilities.understood(declared), is_app)
+    is_app = base_caller.is_app or is_known_app(params["_meta"].get(revisions.CLIENT_INFO))
+    caller = _with_capabilities(base_caller, capabilities.understood(declared), is_app)
     level = params["_meta"].get(revisions.LOG_LEVEL)
     level = level if level is None else levels.checked_level(level)
-    call = Call(caller, method, plain_params(message), notify, headers, level)
+    call = Call(caller, method, sanitize_params(message), notify, headers, level)
     call.params.pop("task", None)
     call.takes_tasks = capabilities.has_tasks(declared)
     return call
 
 
 @lru_cache(maxsize=4096)
-def _as_declared(origin: Caller, declared: bytes, is_app: bool) -> Caller:
-    return origin._replace(traits=Traits(Era.MODERN, declared), is_app=is_app)
+def _with_capabilities(caller: Caller, declared: bytes, is_app: bool) -> Caller:
+    return caller._replace(traits=ClientTraits(Era.MODERN, declared), is_app=is_app)
 
 
 def _parameter_headers(headers: Mapping[str, str]) -> Mapping[str, str]:
@@ -78,7 +80,7 @@ def _parameter_headers(headers: Mapping[str, str]) -> Mapping[str, str]:
     return {name: value for name, value in headers.items() if name.startswith(prefix)}
 
 
-def no_envelope() -> RpcError:
+def missing_envelope_error() -> RpcError:
     return RpcError(
         INVALID_PARAMS,
         f"params._meta needs {revisions.PROTOCOL_VERSION} and {revisions.CLIENT_CAPABILITIES}. "
@@ -86,98 +88,116 @@ def no_envelope() -> RpcError:
     )
 
 
-def unsupported(version: str) -> RpcError:
+def unsupported_version_error(version: str) -> RpcError:
     # A legacy revision is served after `initialize`. Naming it here would invite the same request.
     supported = [MODERN] if version in revisions.LEGACY else list(revisions.SUPPORTED)
     data = {"supported": supported, "requested": version}
     return RpcError(jsonrpc.UNSUPPORTED_VERSION, "Unsupported protocol version", data)
 
 
-class Modern:
-    def __init__(self, front: Front) -> None:
-        self._front = front
-        self._pipeline = front.pipeline
+class StatelessHandler:
+    def __init__(self, endpoint_state: EndpointState) -> None:
+        self._endpoint_state = endpoint_state
+        self._pipeline = endpoint_state.pipeline
         self._stopping = asyncio.Event()
 
     def end_streams(self) -> None:
         self._stopping.set()
 
-    async def answer(self, call: Call, request_id: RequestId) -> Object:
+    async def handle(self, call: Call, request_id: RequestId) -> Object:
         try:
             if call.method == "server/discover":
                 result = await self._discover(call.caller)
             elif call.method == "subscriptions/listen":
-                result = await self._listen(call, request_id).run(self._stopping)
+                result = await self._new_listen_stream(call, request_id).run(self._stopping)
             elif call.method not in tasks.METHODS:
-                result = await self._round(call)
+                result = await self._run_round(call)
             elif call.takes_tasks:
-                result = await tasks.answer(self._front.jobs, call)
+                result = await tasks.handle(self._endpoint_state.task_registry, call)
             else:
                 raise capabilities.missing_tasks()
         except RpcError as error:
             raise permitted(error) from None
         finally:
-            call.notify = ignore  # The call may go on, but this request's stream is over.
-        if call.method in _CACHEABLE and result["resultType"] == "complete":
+            call.notify = (
+                drop_notification  # The call may go on, but this request's stream is over.
+            )
+        if call.method in _CACHEABLE_METHODS and result["resultType"] == "complete":
             # What a caller gets depends on who they are, whatever the server thinks.
-            ttl = 0 if call.resumes else result.get("ttlMs")
-            result["ttlMs"] = min(ttl, _LONGEST_TTL_MS) if type(ttl) is int and ttl > 0 else 0
+            ttl = 0 if call.continuation else result.get("ttlMs")
+            result["ttlMs"] = min(ttl, _MAX_TTL_MS) if type(ttl) is int and ttl > 0 else 0
             result["cacheScope"] = "private"
-        result["_meta"] = result["_meta"] | _SIGNATURE if "_meta" in result else _SIGNATURE
+        result["_meta"] = (
+            result["_meta"] | _SERVER_INFO_META if "_meta" in result else _SERVER_INFO_META
+        )
         return result
 
-    def _listen(self, call: Call, request_id: RequestId) -> Listen:
-        return Listen(self._front, call, request_id)
+    def _new_listen_stream(self, call: Call, request_id: RequestId) -> ListenStream:
+        return ListenStream(self._endpoint_state, call, request_id)
 
     async def _discover(self, caller: Caller) -> Object:
-        description = await self._pipeline.snapshot.overview.describe(caller)
+        description = await self._pipeline.snapshot.merged_catalog.describe(caller)
         description["capabilities"].setdefault("extensions", {})[capabilities.TASKS] = {}
         return {"resultType": "complete", "supportedVersions": revisions.SUPPORTED} | description
 
-    async def _round(self, call: Call) -> Object:
-        params, number = call.params, 1
+    async def _run_round(self, call: Call) -> Object:
+        params, round_number = call.params, 1
         if "inputResponses" in params:
             questions.checked_answers(params["inputResponses"])
         if "requestState" in params:
-            call.resumes, _ = self._front.seal.open(call, params.pop("requestState"))
-            if call.resumes.server is None:
-                number, call.resumes = call.resumes.round, None
-                if not _has_agreed(params.pop("inputResponses", {})):
-                    return _declined(call)
+            call.continuation, _ = self._endpoint_state.state_codec.decode(
+                call, params.pop("requestState")
+            )
+            if call.continuation.server is None:
+                round_number, call.continuation = call.continuation.round, None
+                if not _all_accepted(params.pop("inputResponses", {})):
+                    return _declined_result(call)
         try:
             if call.takes_tasks and call.method == "tools/call":
-                result = await tasks.call_or_begin(self._pipeline, self._front.jobs, call)
+                result = await tasks.call_or_create_task(
+                    self._pipeline, self._endpoint_state.task_registry, call
+                )
             else:
                 result = await self._pipeline.handle(call)
         except RpcError as error:
-            result = _links_to_visit(call, error, number)
+            result = _url_elicitation_round(call, error, round_number)
         if result["resultType"] == "input_required":
             # The client repeats what it sent, not what the guards made of it.
             sent = replace(call, params=params)
-            result["requestState"] = self._front.seal.close(sent, result["requestState"])
+            result["requestState"] = self._endpoint_state.state_codec.encode(
+                sent, result["requestState"]
+            )
             for key, question in result.get("inputRequests", {}).items():
                 result["inputRequests"][key] = questions.for_client(question, MODERN)
         return result
 
 
-def _links_to_visit(call: Call, error: RpcError, number: int) -> Object:
+def _url_elicitation_round(call: Call, error: RpcError, round_number: int) -> Object:
     """A legacy server fails a call until the person has been to its links. Here that is a round."""
     links = questions.links_in(error) if call.method in questions.MAY_ASK else []
-    if not links or number >= MAX_ROUNDS:
+    if not links or round_number >= MAX_ROUNDS:
         raise error
     if required := capabilities.lacking(call.caller.traits.capabilities, links[0]):
         raise capabilities.missing(required)
-    asked = {f"link{at}": link for at, link in enumerate(links, 1)}
-    afresh = Continuation(None, number + 1, call.id)
-    return {"resultType": "input_required", "inputRequests": asked, "requestState": afresh}
+    input_requests = {f"link{index}": link for index, link in enumerate(links, 1)}
+    continuation = Continuation(None, round_number + 1, call.id)
+    return {
+        "resultType": "input_required",
+        "inputRequests": input_requests,
+        "requestState": continuation,
+    }
 
 
-def _has_agreed(answers: Object) -> bool:
+def _all_accepted(answers: Object) -> bool:
     return bool(answers) and all(answer.get("action") == "accept" for answer in answers.values())
 
 
-def _declined(call: Call) -> Object:
-    said = "The server needs the user to open a link first, and the user declined."
+def _declined_result(call: Call) -> Object:
+    message = "The server needs the user to open a link first, and the user declined."
     if call.method != "tools/call":
-        raise RpcError(jsonrpc.INTERNAL_ERROR, said)
-    return {"resultType": "complete", "content": [{"type": "text", "text": said}], "isError": True}
+        raise RpcError(jsonrpc.INTERNAL_ERROR, message)
+    return {
+        "resultType": "complete",
+        "content": [{"type": "text", "text": message}],
+        "isError": True,
+    }

@@ -14,29 +14,29 @@ from tidegate.wire.codec import Object, encode
 from tidegate.wire.jsonrpc import RpcError
 from tidegate.wire.lines import LineSplitter, Overlong
 
-_MAX_UNWRITTEN = 10_000
+_MAX_QUEUED_WRITES = 10_000
 
 
-class Pipes:
+class StdioPipes:
     """Threads do the waiting, since an event loop cannot watch a file."""
 
     def __init__(self, limit: int) -> None:
         self._limit = limit
         self._loop = asyncio.get_running_loop()
         self._chunks: asyncio.Queue[bytes] = asyncio.Queue()
-        self._may_read = threading.Semaphore()
-        self._unwritten: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
-        self._written = asyncio.Event()
-        threading.Thread(target=self._write, daemon=True).start()
+        self._read_permit = threading.Semaphore()
+        self._write_queue: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
+        self._writer_done = asyncio.Event()
+        threading.Thread(target=self._write_loop, daemon=True).start()
 
     async def messages(self) -> AsyncIterator[Any]:
         """Each line as JSON, until the end of input. Any other line is answered with an error."""
-        threading.Thread(target=self._read, daemon=True).start()
+        threading.Thread(target=self._read_loop, daemon=True).start()
         splitter = LineSplitter(self._limit)
         is_open = True
         while is_open:
             chunk = await self._chunks.get()
-            self._may_read.release()
+            self._read_permit.release()
             is_open = bool(chunk)
             for line in splitter.feed(chunk or b"\n"):
                 try:
@@ -49,37 +49,37 @@ class Pipes:
                     self.write(jsonrpc.error_response(None, error))
 
     def write(self, message: Object | list[Object]) -> None:
-        self._unwritten.put(encode(message) + b"\n")
+        self._write_queue.put(encode(message) + b"\n")
 
     def notify(self, message: Object) -> None:
         """Write, unless the host has stopped reading."""
-        if self._unwritten.qsize() < _MAX_UNWRITTEN:
+        if self._write_queue.qsize() < _MAX_QUEUED_WRITES:
             self.write(message)
 
     async def close(self) -> None:
         """Wait for the host to take every answer, however slowly it reads, or to go."""
-        self._unwritten.put(None)
-        await self._written.wait()
+        self._write_queue.put(None)
+        await self._writer_done.wait()
 
-    def _read(self) -> None:
+    def _read_loop(self) -> None:
         chunk = b"start"
-        while chunk and self._may_read.acquire():
+        while chunk and self._read_permit.acquire():
             try:
                 chunk = os.read(sys.stdin.fileno(), 1 << 20)
             except OSError:
                 chunk = b""
-            self._tell_loop(self._chunks.put_nowait, chunk)
+            self._call_on_loop(self._chunks.put_nowait, chunk)
 
-    def _write(self) -> None:
+    def _write_loop(self) -> None:
         try:
-            while line := self._unwritten.get():
+            while line := self._write_queue.get():
                 unsent = memoryview(line)
                 while unsent:
                     unsent = unsent[os.write(sys.stdout.fileno(), unsent) :]
         except OSError:
-            self._tell_loop(self._chunks.put_nowait, b"")  # The host has gone.
-        self._tell_loop(self._written.set)
+            self._call_on_loop(self._chunks.put_nowait, b"")  # The host has gone.
+        self._call_on_loop(self._writer_done.set)
 
-    def _tell_loop(self, act: Callable[..., None], *arguments: object) -> None:
+    def _call_on_loop(self, callback: Callable[..., None], *arguments: object) -> None:
         with suppress(RuntimeError):  # The loop has closed.
-            self._loop.call_soon_threadsafe(act, *arguments)
+            self._loop.call_soon_threadsafe(callback, *arguments)

@@ -6,15 +6,15 @@ from urllib.parse import urlsplit
 
 from tidegate.config.model import Limits, Remote
 from tidegate.core.errors import UserError
-from tidegate.core.hosts import is_web_address
-from tidegate.upstream.errors import Refused, Unavailable, UpstreamError
+from tidegate.core.hosts import is_http_url
+from tidegate.upstream.errors import Unavailable, UpstreamError, UpstreamHttpError
 
-MAX_MESSAGE = 32 * Limits().max_message
+MAX_MESSAGE_BYTES = 32 * Limits().max_message
 """The gateway at the other end has the limit that counts."""
 
 
-def gateway_at(url: str, key: str | None) -> Remote:
-    if not is_web_address(url):
+def gateway_remote(url: str, key: str | None) -> Remote:
+    if not is_http_url(url):
         raise UserError("The gateway's URL must be http or https, like http://127.0.0.1:8720/mcp.")
     key = (key or "").strip()
     if not re.fullmatch("[!-~]*", key):
@@ -24,7 +24,7 @@ def gateway_at(url: str, key: str | None) -> Remote:
     return Remote(endpoint, {"authorization": f"Bearer {key}"} if key else {})
 
 
-def search_beside(gateway: Remote) -> Remote | None:
+def search_remote(gateway: Remote) -> Remote | None:
     """None for one server or a profile, since a search would reach beyond them."""
     parts = urlsplit(gateway.url)
     *before, last = parts.path.rstrip("/").split("/")
@@ -35,8 +35,8 @@ def search_beside(gateway: Remote) -> Remote | None:
     return replace(gateway, url=parts._replace(path="/".join([*before, "search", last])).geturl())
 
 
-def explain(error: UpstreamError) -> str:
-    if isinstance(error, Refused) and error.status == 401:
+def describe_error(error: UpstreamError) -> str:
+    if isinstance(error, UpstreamHttpError) and error.status == 401:
         return "The gateway wants a valid key, as from `tidegate keys create`, in TIDEGATE_KEY."
     problem = f"The gateway {str(error).rstrip('.')}."
     if isinstance(error, Unavailable):

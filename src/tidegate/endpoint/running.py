@@ -11,15 +11,15 @@ from tidegate.wire.jsonrpc import RequestId, RpcError
 
 log = logging.getLogger(__name__)
 
-STOPPING = "The gateway is stopping."
-INPUT_ENDED = "The input ended, and the answer took too long after that."
+REASON_STOPPING = "The gateway is stopping."
+REASON_INPUT_ENDED = "The input ended, and the answer took too long after that."
 
 
-class Running:
+class ActiveRequests:
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()  # To look it up is a system call.
         self._tasks: dict[asyncio.Task[Any], Hashable] = {}
-        self._ended_with: RpcError | None = None
+        self._close_error: RpcError | None = None
 
     def __len__(self) -> int:
         return len(self._tasks)
@@ -31,9 +31,9 @@ class Running:
         self, request_id: RequestId, result: Coroutine[Any, Any, Object]
     ) -> Object | None:
         """The response to a request, or None if its sender cancelled it and so wants none."""
-        if self._ended_with:
+        if self._close_error:
             result.close()
-            return jsonrpc.error_response(request_id, self._ended_with)
+            return jsonrpc.error_response(request_id, self._close_error)
         task = asyncio.current_task(self._loop)
         assert task
         self._tasks[task] = request_id
@@ -44,7 +44,7 @@ class Running:
         except asyncio.CancelledError:
             if task in self._tasks or task.uncancel():
                 raise  # Not by us: the gateway is stopping.
-            ended = self._ended_with
+            ended = self._close_error
             return jsonrpc.error_response(request_id, ended) if ended else None
         except Exception:
             log.exception("A request failed inside the gateway.")
@@ -62,9 +62,9 @@ class Running:
         if task and self._tasks.pop(task, None) is not None:
             task.cancel()
 
-    def end(self, reason: str) -> None:
+    def fail_all(self, reason: str) -> None:
         """Fail what is running and whatever comes later, so that no sender is left waiting."""
         advice = "A call may have run: check what it did before you repeat it."
-        self._ended_with = RpcError(jsonrpc.INTERNAL_ERROR, f"{reason} {advice}")
+        self._close_error = RpcError(jsonrpc.INTERNAL_ERROR, f"{reason} {advice}")
         for task in list(self._tasks):
             self.cancel_task(task)

@@ -10,34 +10,39 @@ from tidegate.wire.codec import canonical
 from tidegate.wire.jsonrpc import INVALID_PARAMS, RpcError
 
 
-class Seal:
-    def __init__(self, secret: Secret, seconds: Callable[[], float], replica: str) -> None:
-        self.closed_at = 0.0
+class RequestStateCodec:
+    def __init__(self, secret: Secret, ttl_seconds: Callable[[], float], replica: str) -> None:
+        self.last_encoded_at = 0.0
         self._replica = replica
-        self._box = secret.box_for("requestState 2")
-        self._seconds = seconds
+        self._sealer = secret.sealer_for("requestState 2")
+        self._ttl_seconds = ttl_seconds
 
-    def close(self, call: Call, state: Continuation) -> str:
-        self.closed_at = time.monotonic()
-        return self._box.seal(
-            [time.time() + self._seconds(), self._replica, *state], _identity(call)
+    def encode(self, call: Call, state: Continuation) -> str:
+        self.last_encoded_at = time.monotonic()
+        return self._sealer.seal(
+            [time.time() + self._ttl_seconds(), self._replica, *state], _associated_data(call)
         )
 
-    def open(self, call: Call, text: Any) -> tuple[Continuation, str]:
+    def decode(self, call: Call, text: Any) -> tuple[Continuation, str]:
         """With the replica that sealed it."""
-        if (opened := self._box.open(text, _identity(call))) is None:
+        if (opened := self._sealer.unseal(text, _associated_data(call))) is None:
             problem = "This requestState was altered, or belongs to another request or caller."
             raise RpcError(INVALID_PARAMS, problem)
         expires_at, replica, *state = opened
         if time.time() > expires_at:
             problem = (
-                f"This requestState has expired: answers are awaited for {self._seconds():g} s."
+                f"This requestState has expired: answers are awaited for {self._ttl_seconds():g} s."
             )
             raise RpcError(INVALID_PARAMS, problem)
         return Continuation(*state), replica
 
 
-def _identity(call: Call) -> bytes:
-    who, params = call.caller.principal, call.params
-    what = [call.method, params.get("name"), params.get("uri"), params.get("arguments") or {}]
-    return canonical([who.user, who.client, call.caller.endpoint, *what])
+def _associated_data(call: Call) -> bytes:
+    principal, params = call.caller.principal, call.params
+    request_fields = [
+        call.method,
+        params.get("name"),
+        params.get("uri"),
+        params.get("arguments") or {},
+    ]
+    return canonical([principal.user, principal.client, call.caller.endpoint, *request_fields])

@@ -1,1 +1,1 @@
-"""The checks on a call, one to a file. Each is a function from a `Case` to a verdict."""
+"""The checks on a call, one to a file. Each is a function from a `GuardContext` to a verdict."""

@@ -3,58 +3,64 @@
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 
-from tidegate.config.model import Pattern
+from tidegate.config.model import AccessPattern
 from tidegate.core.call import Caller
 from tidegate.core.subject import Subject
-from tidegate.guards.blocks import Blocks
-from tidegate.guards.patterns import grants
-from tidegate.guards.policy import Policy
+from tidegate.guards.blocks import BlockList
+from tidegate.guards.patterns import matches_allow
+from tidegate.guards.policy import AccessPolicy
 
 
-class Access:
+class AccessControl:
     def __init__(
-        self, policy: Policy, profiles: Mapping[str, Sequence[Pattern]], blocks: Blocks
+        self,
+        policy: AccessPolicy,
+        profiles: Mapping[str, Sequence[AccessPattern]],
+        blocks: BlockList,
     ) -> None:
         self.policy = policy
         self.blocks = blocks
         self._profiles = profiles
-        self._profiled = {name: {one.server for one in profiles[name]} for name in profiles}
-        self._is_in_profile = lru_cache(100_000)(self._is_covered)
+        self._profile_servers = {name: {one.server for one in profiles[name]} for name in profiles}
+        self._profile_covers_cached = lru_cache(100_000)(self._profile_covers)
 
     def is_unrestricted(self, caller: Caller) -> bool:
-        return self.policy.is_open and caller.profile is None and not self.blocks.targets
+        return self.policy.allows_all and caller.profile is None and not self.blocks.targets
 
-    def basis_for(self, caller: Caller) -> object:
+    def cache_key_for(self, caller: Caller) -> object:
         """While this stays equal, so does what the caller sees."""
         return self.policy.with_groups(caller.principal), self.blocks.targets
 
-    def reaches(self, caller: Caller, server: str) -> bool:
+    def can_access_server(self, caller: Caller, server: str) -> bool:
         """Whether the caller may know that the server exists."""
         return (
-            not self.blocks.stop_principal(caller.principal)
-            and not self.blocks.stop_server(server)
-            and (caller.profile is None or server in self._profiled.get(caller.profile, ()))
-            and self.policy.reaches(caller.principal, server)
+            not self.blocks.blocks_principal(caller.principal)
+            and not self.blocks.blocks_server(server)
+            and (caller.profile is None or server in self._profile_servers.get(caller.profile, ()))
+            and self.policy.can_access_server(caller.principal, server)
         )
 
-    def sees(self, caller: Caller, subject: Subject) -> bool:
+    def can_see(self, caller: Caller, subject: Subject) -> bool:
         """Whether it exists for the caller. A condition on arguments may still refuse a call."""
-        if self.blocks.stop_principal(caller.principal) or self.blocks.stop_subject(subject):
+        if self.blocks.blocks_principal(caller.principal) or self.blocks.blocks_subject(subject):
             return False
         if caller.profile is not None:
             # A caller makes up URIs, so those are not worth remembering.
-            is_covered = self._is_covered if subject.kind == "resource" else self._is_in_profile
+            is_covered = (
+                self._profile_covers if subject.kind == "resource" else self._profile_covers_cached
+            )
             if not is_covered(caller.profile, subject):
                 return False
-        return self.policy.standing(caller.principal, subject).is_visible
+        return self.policy.effective_rules(caller.principal, subject).is_visible
 
-    def may_read(self, caller: Caller, server: str, uri: str) -> bool:
+    def can_read(self, caller: Caller, server: str, uri: str) -> bool:
         """For a part of what was asked for, which may have rules of its own."""
         resource = Subject(server, "resource", uri)
         return (
-            self.sees(caller, resource) and self.policy.decide_read(caller.principal, resource)[0]
+            self.can_see(caller, resource)
+            and self.policy.decide_read(caller.principal, resource)[0]
         )
 
-    def _is_covered(self, profile: str, subject: Subject) -> bool:
+    def _profile_covers(self, profile: str, subject: Subject) -> bool:
         patterns = self._profiles.get(profile, ())
-        return any(one.server == subject.server and grants(one, subject) for one in patterns)
+        return any(one.server == subject.server and matches_allow(one, subject) for one in patterns)

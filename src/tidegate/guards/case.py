@@ -2,32 +2,32 @@
 
 from msgspec import Struct
 
-from tidegate.catalog.shelf import Item
+from tidegate.catalog.shelf import CatalogEntry
 from tidegate.config.loading import OwnFiles
 from tidegate.config.model import Limits, ServerConfig
 from tidegate.core.call import Call
 from tidegate.core.labels import Labels
 from tidegate.core.subject import Subject
-from tidegate.guards.flow.state import Flow
-from tidegate.guards.policy import Policy
-from tidegate.store.shared import Spend
+from tidegate.guards.flow.state import FlowState
+from tidegate.guards.policy import AccessPolicy
+from tidegate.store.shared import RateLimiter
 from tidegate.wire.codec import Object
 
 
-class Case(Struct):
+class GuardContext(Struct):
     call: Call
     subject: Subject
     server: ServerConfig
-    item: Item | None
+    item: CatalogEntry | None
     """None for a resource that its server does not list."""
-    tool: Item | None
+    tool: CatalogEntry | None
     """The item again, if it is a tool."""
     labels: Labels
     is_sink: bool
     limits: Limits
-    policy: Policy
-    spend: Spend
-    flow: Flow
-    notes: Object
+    policy: AccessPolicy
+    rate_limiter: RateLimiter
+    flow: FlowState
+    audit_fields: Object
     """What a guard wants in the call's record."""
     own_files: OwnFiles

@@ -1,13 +1,13 @@
 """Headers that repeat arguments must repeat them truly, since a balancer may have acted on them."""
 
 from tidegate.core.verdict import Verdict
-from tidegate.guards.case import Case
+from tidegate.guards.case import GuardContext
 from tidegate.wire import routing
 
 
-def check_headers(case: Case) -> Verdict:
+def check_headers(ctx: GuardContext) -> Verdict:
     """A mismatch is the client's fault and not the model's, so it is raised as a protocol error."""
-    call, tool = case.call, case.tool
+    call, tool = ctx.call, ctx.tool
     if tool and tool.mirrors and call.headers is not None:
         arguments = call.params.get("arguments") or {}
         mirrors = tool.mirrors

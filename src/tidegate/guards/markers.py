@@ -3,14 +3,14 @@
 from tidegate.core.labels import Effect
 from tidegate.core.markers import has_marker
 from tidegate.core.verdict import Deny, Reason, Verdict
-from tidegate.guards.case import Case
+from tidegate.guards.case import GuardContext
 from tidegate.wire.codec import encode
 
 
-def check_markers(case: Case) -> Verdict:
-    arguments = case.call.params.get("arguments")
-    is_read = case.labels.effect is Effect.READ
-    if is_read or not (case.tool and arguments and has_marker(encode(arguments))):
+def check_markers(ctx: GuardContext) -> Verdict:
+    arguments = ctx.call.params.get("arguments")
+    is_read = ctx.labels.effect is Effect.READ
+    if is_read or not (ctx.tool and arguments and has_marker(encode(arguments))):
         return None
     advice = (
         "The call was not made: its arguments contain a marker that Tidegate put in place of a "

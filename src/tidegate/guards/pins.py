@@ -1,14 +1,14 @@
 """A tool or prompt whose definition has changed waits until a person accepts that."""
 
 from tidegate.core.verdict import Hold, Reason, Verdict
-from tidegate.guards.case import Case
+from tidegate.guards.case import GuardContext
 
 
-def check_pin(case: Case) -> Verdict:
-    if not (case.item and case.item.pin.has_changed):
+def check_pin(ctx: GuardContext) -> Verdict:
+    if not (ctx.item and ctx.item.pin.has_changed):
         return None
     advice = (
-        f"The call was not made: the server has changed this {case.subject.kind} since it was "
+        f"The call was not made: the server has changed this {ctx.subject.kind} since it was "
         "pinned. Tell the user, who can review the change with `tidegate pins`."
     )
     return Hold(Reason.DEFINITION_CHANGED, advice)

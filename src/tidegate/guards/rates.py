@@ -4,51 +4,54 @@ import math
 from collections.abc import Awaitable
 
 from tidegate.config.model import Rate
-from tidegate.core.names import folded
+from tidegate.core.names import fold_case
 from tidegate.core.verdict import Deny, Reason, Verdict
-from tidegate.guards.case import Case
-from tidegate.store.shared import Budget, Lost
+from tidegate.guards.case import GuardContext
+from tidegate.store.shared import CacheUnavailable, RateKey
 
 
-def check_rates(case: Case) -> Awaitable[Verdict] | None:
+def check_rates(ctx: GuardContext) -> Awaitable[Verdict] | None:
     """Only a call that has a rate has anything to wait for."""
-    call = case.call
-    if not (case.limits.rate or case.server.has_rates) or call.method == "completion/complete":
+    call = ctx.call
+    if not (ctx.limits.rate or ctx.server.has_rates) or call.method == "completion/complete":
         return None
-    budgets = _budgets_of(case)
-    return _spend_or_fail(case, budgets) if budgets else None
+    rate_keys = _rate_keys(ctx)
+    return _acquire_or_deny(ctx, rate_keys) if rate_keys else None
 
 
-async def _spend_or_fail(case: Case, budgets: list[Budget]) -> Verdict:
+async def _acquire_or_deny(ctx: GuardContext, rate_keys: list[RateKey]) -> Verdict:
     try:
-        return await _spend(case, budgets)
-    except Lost:
+        return await _acquire(ctx, rate_keys)
+    except CacheUnavailable:
         advice = "The call was not made: its rate limit cannot be checked just now. Retry in 1 s."
         return Deny(Reason.GUARD_FAILED, advice, retry_after=1)
 
 
-async def _spend(case: Case, budgets: list[Budget]) -> Verdict:
-    call = case.call
-    if call.resumes:
+async def _acquire(ctx: GuardContext, rate_keys: list[RateKey]) -> Verdict:
+    call = ctx.call
+    if call.continuation:
         # A call is counted once for all its rounds, but a round that is sent again is a new call.
-        once = Rate(1, math.ceil(case.limits.input_timeout))
-        if await case.spend([(once, ("round", call.id, str(call.resumes.round)))]) is None:
+        once = Rate(1, math.ceil(ctx.limits.input_timeout))
+        if (
+            await ctx.rate_limiter([(once, ("round", call.id, str(call.continuation.round)))])
+            is None
+        ):
             return None
-    if (used_up := await case.spend(budgets)) is None:
+    if (exceeded := await ctx.rate_limiter(rate_keys)) is None:
         return None
-    rate, seconds = used_up[0], max(math.ceil(used_up[1]), 1)
+    rate, seconds = exceeded[0], max(math.ceil(exceeded[1]), 1)
     advice = f"The call was not made: the limit of {rate} is used up. Retry in {seconds} s."
     return Deny(Reason.RATE_LIMITED, advice, retry_after=seconds)
 
 
-def _budgets_of(case: Case) -> list[Budget]:
-    server, user = case.server, folded(case.call.caller.principal.user)
+def _rate_keys(ctx: GuardContext) -> list[RateKey]:
+    server, user = ctx.server, fold_case(ctx.call.caller.principal.user)
     rates: list[tuple[Rate | None, tuple[str, ...]]] = [
-        (case.limits.rate, ("user", user)),
+        (ctx.limits.rate, ("user", user)),
         (server.rate, ("server", server.name, user)),
         (server.total_rate, ("server", server.name)),
     ]
-    for name in {case.subject.name, case.subject.source} if case.tool else ():
+    for name in {ctx.subject.name, ctx.subject.source} if ctx.tool else ():
         if name and (tool := server.tools.get(name)):
             rates.append((tool.rate, ("tool", server.name, name, user)))
             rates.append((tool.total_rate, ("tool", server.name, name)))

@@ -6,108 +6,114 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from tidegate.host.errand import tell
+from tidegate.host.errand import call_handler
 from tidegate.host.errors import TidegateError
-from tidegate.host.formats import Format, Wish, arguments_of
-from tidegate.host.results import IncompleteResult, Result, Step, blocks_of, failure
+from tidegate.host.formats import ModelFormat, ToolCallRequest, parse_arguments
+from tidegate.host.results import IncompleteResult, Result, Step, content_blocks, error_result
 from tidegate.host.toolbox import Toolbox
 from tidegate.pipeline.search.definitions import CALL_TOOLS, MAX_CALLS
 from tidegate.wire.codec import Object
 
-_NOT_MADE = "The user cancelled this call before it was made."
-_CANCELLED = "The user cancelled this call. It may have run: do not repeat it unless they ask."
+_CANCELLED_BEFORE_START = "The user cancelled this call before it was made."
+_CANCELLED_AFTER_START = (
+    "The user cancelled this call. It may have run: do not repeat it unless they ask."
+)
 
 
 @dataclass
-class _Job:
+class _BatchJob:
     name: str
     arguments: Object
-    searches: bool = False
-    has_begun: bool = False
+    use_search: bool = False
+    has_started: bool = False
     result: Result | None = None
     capped: Object | None = None
     """The result as the gateway gave it, within the cap."""
-    is_judged: asyncio.Event = field(default_factory=asyncio.Event)
+    guards_done: asyncio.Event = field(default_factory=asyncio.Event)
 
     def outcome(self) -> Result:
         if self.capped and not self.result:
             problem = "The call has run, but was cancelled while the rest of its result was read."
             return IncompleteResult(**vars(self.for_model()), problem=problem)
-        return self.result or self.failed(_CANCELLED if self.has_begun else _NOT_MADE)
+        return self.result or self.failed_result(
+            _CANCELLED_AFTER_START if self.has_started else _CANCELLED_BEFORE_START
+        )
 
     def for_model(self) -> Result:
         if self.capped:
             return Result(name=self.name, arguments=self.arguments, raw=self.capped, seconds=0)
         return self.outcome()
 
-    def failed(self, advice: str) -> Result:
-        return Result(name=self.name, arguments=self.arguments, raw=failure(advice), seconds=0)
+    def failed_result(self, message: str) -> Result:
+        return Result(
+            name=self.name, arguments=self.arguments, raw=error_result(message), seconds=0
+        )
 
 
-class Batch:
+class ToolCallBatch:
     def __init__(
-        self, toolbox: Toolbox, form: Format, reply: Any, *, fetches_pages: bool = True
+        self, toolbox: Toolbox, model_format: ModelFormat, reply: Any, *, fetch_pages: bool = True
     ) -> None:
         """With `fetches_pages`, the results are whole. The messages always keep to the cap."""
-        self._fetches_pages = fetches_pages
+        self._fetch_pages = fetch_pages
         self._toolbox = toolbox
-        self._form = form
-        self._wishes = form.wishes(reply)
-        self._jobs = [[_Job(wish.name, {})] for wish in self._wishes]
+        self._model_format = model_format
+        self._requests = model_format.parse_calls(reply)
+        self._jobs = [[_BatchJob(request.name, {})] for request in self._requests]
         """For each wish. A `call_tools` is taken apart, so that each of its calls is seen."""
 
     async def run(self) -> Step:
-        for position, wish in enumerate(self._wishes):
+        for position, request in enumerate(self._requests):
             try:
-                self._jobs[position] = await self._jobs_for(wish)
+                self._jobs[position] = await self._jobs_for(request)
             except TidegateError as error:
-                self._refuse(self._jobs[position][0], str(error))
-        wanted = [job for jobs in self._jobs for job in jobs if not job.result]
-        for job in wanted[MAX_CALLS:]:
-            self._refuse(job, f"The call was not made: a reply may make {MAX_CALLS} at most.")
-        async with asyncio.TaskGroup() as running:
-            for job in wanted[:MAX_CALLS]:
-                running.create_task(self._make(job))
+                self._fail_job(self._jobs[position][0], str(error))
+        pending = [job for jobs in self._jobs for job in jobs if not job.result]
+        for job in pending[MAX_CALLS:]:
+            self._fail_job(job, f"The call was not made: a reply may make {MAX_CALLS} at most.")
+        async with asyncio.TaskGroup() as task_group:
+            for job in pending[:MAX_CALLS]:
+                task_group.create_task(self._run_job(job))
                 # So a read has tainted the caller before a later send is judged.
-                await job.is_judged.wait()
+                await job.guards_done.wait()
         return self.step()
 
     def step(self) -> Step:
         """Answers every call, also after a cancellation."""
         shown = [[job.for_model() for job in jobs] for jobs in self._jobs]
-        answers = list(zip(self._wishes, map(_joined, self._wishes, shown), strict=True))
-        every = [job.outcome() for jobs in self._jobs for job in jobs]
-        return Step(messages=self._form.messages(answers), results=every)
+        answers = list(zip(self._requests, map(_merge_results, self._requests, shown), strict=True))
+        results = [job.outcome() for jobs in self._jobs for job in jobs]
+        return Step(messages=self._model_format.result_messages(answers), results=results)
 
-    async def _jobs_for(self, wish: Wish) -> list[_Job]:
-        arguments = arguments_of(wish)
-        if not await self._toolbox.is_of_search(wish.name):
-            return [_Job(*await self._toolbox.meant(wish.name, arguments))]
-        calls = arguments.get("calls") if wish.name == CALL_TOOLS else None
+    async def _jobs_for(self, request: ToolCallRequest) -> list[_BatchJob]:
+        arguments = parse_arguments(request)
+        if not await self._toolbox.is_search_tool(request.name):
+            return [_BatchJob(*await self._toolbox.resolve_call(request.name, arguments))]
+        calls = arguments.get("calls") if request.name == CALL_TOOLS else None
         if type(calls) is list and calls and all(map(_is_plain_call, calls)):
-            return [_Job(call["name"], call.get("arguments") or {}) for call in calls]
-        return [_Job(wish.name, arguments, searches=True)]
+            return [_BatchJob(call["name"], call.get("arguments") or {}) for call in calls]
+        return [_BatchJob(request.name, arguments, use_search=True)]
 
-    async def _make(self, job: _Job) -> None:
-        job.has_begun, recover = True, partial(self._toolbox.advice_on, job.name)
+    async def _run_job(self, job: _BatchJob) -> None:
+        job.has_started, recover = True, partial(self._toolbox.error_result_for, job.name)
         try:
             job.result = await self._toolbox.client.call(
                 job.name,
                 job.arguments,
-                searches=job.searches,
-                on_judged=job.is_judged.set,
+                use_search=job.use_search,
+                on_admitted=job.guards_done.set,
                 recover=recover,
                 on_capped=partial(setattr, job, "capped"),
-                fetches_pages=self._fetches_pages,
+                fetch_pages=self._fetch_pages,
             )
         except TidegateError as error:
-            self._refuse(job, str(error))
+            self._fail_job(job, str(error))
         finally:
-            job.is_judged.set()
+            job.guards_done.set()
 
-    def _refuse(self, job: _Job, advice: str) -> None:
-        job.result = job.failed(advice)
-        tell(self._toolbox.client.handlers.on_result, job.result)
+    def _fail_job(self, job: _BatchJob, message: str) -> None:
+        job.result = job.failed_result(message)
+        call_handler(self._toolbox.client.handlers.on_result, job.result)
 
 
 def _is_plain_call(call: Any) -> bool:
@@ -121,11 +127,11 @@ def _is_plain_call(call: Any) -> bool:
     )
 
 
-def _joined(wish: Wish, results: list[Result]) -> Object:
-    if wish.name != CALL_TOOLS or results[0].name == CALL_TOOLS:
+def _merge_results(request: ToolCallRequest, results: list[Result]) -> Object:
+    if request.name != CALL_TOOLS or results[0].name == CALL_TOOLS:
         return results[0].raw
     content: list[Object] = []
     for number, result in enumerate(results, 1):
         heading = f"Call {number}, {json.dumps(result.name)}{', failed' * result.is_error}:"
-        content += [{"type": "text", "text": heading}, *blocks_of(result.raw)]
+        content += [{"type": "text", "text": heading}, *content_blocks(result.raw)]
     return {"content": content, "isError": all(result.is_error for result in results)}

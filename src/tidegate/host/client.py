@@ -7,15 +7,15 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, Protocol
 
-from tidegate.catalog.kinds import Kind
-from tidegate.host.errand import Errand, tell
+from tidegate.catalog.kinds import ListKind
+from tidegate.host.errand import RequestCallbacks, call_handler
 from tidegate.host.errors import TidegateError, as_api_errors
 from tidegate.host.handlers import Handlers
 from tidegate.host.results import IncompleteResult, Result
-from tidegate.host.values import for_gateway, for_program
+from tidegate.host.values import to_gateway_json, to_plain_json
 from tidegate.pipeline.output import joining
 from tidegate.pipeline.output.notes import READ_MORE_NAME
-from tidegate.pipeline.provenance import KEY as PROVENANCE
+from tidegate.pipeline.provenance import PROVENANCE_KEY as PROVENANCE
 from tidegate.pipeline.search import gathering
 from tidegate.pipeline.search.definitions import CALL_TOOLS
 from tidegate.wire import questions
@@ -24,49 +24,62 @@ from tidegate.wire.jsonrpc import RpcError
 
 log = logging.getLogger(__name__)
 
-_MOST_HOLDS = 10
+_MAX_HOLD_RETRIES = 10
 
 
-class Line(Protocol):
+class ClientTransport(Protocol):
     can_search: bool
 
-    async def request(self, method: str, params: Object, errand: Errand, searches: bool) -> Object:
+    async def request(
+        self, method: str, params: Object, callbacks: RequestCallbacks, use_search: bool
+    ) -> Object:
         """The final result, after any questions. Cancelling this cancels the request."""
 
-    async def instructions(self, searches: bool) -> str:
+    async def instructions(self, use_search: bool) -> str:
         """What the servers have to say to a model."""
 
 
-class Client:
-    def __init__(self, line: Line, handlers: Handlers) -> None:
-        self.line = line
+class GatewayClient:
+    def __init__(self, transport: ClientTransport, handlers: Handlers) -> None:
+        self.transport = transport
         self.handlers = handlers
         self.is_open = True
 
-    async def listing(self, kind: Kind, *, searches: bool = False) -> list[Object]:
-        listed: list[Object] = (await self.request(kind.method, {}, searches=searches))[kind]
+    async def list_definitions(self, kind: ListKind, *, use_search: bool = False) -> list[Object]:
+        listed: list[Object] = (await self.request(kind.method, {}, use_search=use_search))[kind]
         return listed
 
     async def request(
-        self, method: str, params: Object, errand: Errand | None = None, *, searches: bool = False
+        self,
+        method: str,
+        params: Object,
+        callbacks: RequestCallbacks | None = None,
+        *,
+        use_search: bool = False,
     ) -> Object:
         if not self.is_open:
             raise TidegateError("This host is closed. Use it inside its `async with` block.")
-        if searches and not self.line.can_search:
+        if use_search and not self.transport.can_search:
             raise TidegateError("This endpoint has no search. Connect to the gateway's /mcp.")
-        errand = errand or Errand(self.handlers, params.get("name") or params.get("uri", ""))
+        callbacks = callbacks or RequestCallbacks(
+            self.handlers, params.get("name") or params.get("uri", "")
+        )
         if self.handlers.on_progress and method in questions.MAY_ASK:
             params = params | {"_meta": {"progressToken": 0}}
         with as_api_errors():
             try:
-                result = await self.line.request(method, for_gateway(params), errand, searches)
+                result = await self.transport.request(
+                    method, to_gateway_json(params), callbacks, use_search
+                )
             except RpcError as error:
                 # A legacy server does not take the call until the person has been to its links.
-                answers = [await errand.ask(link) for link in questions.links_in(error)]
+                answers = [await callbacks.on_question(link) for link in questions.links_in(error)]
                 if {answer["action"] for answer in answers} != {"accept"}:
                     raise
-                result = await self.line.request(method, for_gateway(params), errand, searches)
-        copy: Object = for_program(result)
+                result = await self.transport.request(
+                    method, to_gateway_json(params), callbacks, use_search
+                )
+        copy: Object = to_plain_json(result)
         copy.pop("resultType", None)
         return copy
 
@@ -75,62 +88,65 @@ class Client:
         name: str,
         arguments: Any,
         *,
-        searches: bool = False,
-        on_judged: Callable[[], None] | None = None,
+        use_search: bool = False,
+        on_admitted: Callable[[], None] | None = None,
         recover: Callable[[TidegateError], Object] | None = None,
         on_capped: Callable[[Object], None] | None = None,
-        fetches_pages: bool = True,
+        fetch_pages: bool = True,
     ) -> Result:
         """Call a tool, and with `fetches_pages` fetch the rest of a capped result.
 
         `recover` makes a result of what would be raised. `on_capped` gets what a model is to see.
         """
-        params = for_gateway({"name": name, "arguments": arguments})
-        tell(self.handlers.on_call, name, for_program(arguments))
-        for holds in range(_MOST_HOLDS + 1):
-            errand, began = Errand(self.handlers, name, on_judged), time.monotonic()
+        params = to_gateway_json({"name": name, "arguments": arguments})
+        call_handler(self.handlers.on_call, name, to_plain_json(arguments))
+        for holds in range(_MAX_HOLD_RETRIES + 1):
+            callbacks, started_at = (
+                RequestCallbacks(self.handlers, name, on_admitted),
+                time.monotonic(),
+            )
             try:
-                raw = await self.request("tools/call", params, errand, searches=searches)
+                raw = await self.request("tools/call", params, callbacks, use_search=use_search)
             except TidegateError as error:
                 if recover is None:
                     raise
                 raw = recover(error)
-            if on_judged:
-                on_judged()
-            sent, seconds = for_program(params["arguments"]), time.monotonic() - began
+            if on_admitted:
+                on_admitted()
+            sent, seconds = to_plain_json(params["arguments"]), time.monotonic() - started_at
             result = Result(name=name, arguments=sent, raw=raw, seconds=seconds)
             # If it is an answer that is held, the tool has begun, and must not begin again.
-            may_repeat = result.is_held and not errand.has_answered and holds < _MOST_HOLDS
-            if not (may_repeat and await self._is_decided(result)):
+            may_retry = result.is_held and not callbacks.has_answered and holds < _MAX_HOLD_RETRIES
+            if not (may_retry and await self._wait_for_decision(result)):
                 break
         if on_capped:
             on_capped(raw)
-        if fetches_pages and name != READ_MORE_NAME:
-            result = await self._completed(result, searches)
-        tell(self.handlers.on_result, result)
+        if fetch_pages and name != READ_MORE_NAME:
+            result = await self._fetch_remaining_pages(result, use_search)
+        call_handler(self.handlers.on_result, result)
         return result
 
-    async def _completed(self, result: Result, searches: bool) -> Result:
-        raw, read = result.raw, partial(self.request, "tools/call", searches=searches)
+    async def _fetch_remaining_pages(self, result: Result, use_search: bool) -> Result:
+        raw, read = result.raw, partial(self.request, "tools/call", use_search=use_search)
         # Only a server's result has a provenance, and a server's tool may have the same name.
         is_batch = result.name == CALL_TOOLS and PROVENANCE not in raw.get("_meta", {})
-        entries = gathering.separated(raw) if is_batch and result.data else [raw]
+        entries = gathering.split_entries(raw) if is_batch and result.data else [raw]
         if not any(map(joining.is_capped, entries)):
             return result
         try:
             entries = [
-                one
-                if is_batch and one["name"] == READ_MORE_NAME
-                else await joining.whole(one, read)
-                for one in entries
+                entry
+                if is_batch and entry["name"] == READ_MORE_NAME
+                else await joining.reassemble_result(entry, read)
+                for entry in entries
             ]
-        except (TidegateError, joining.RestLost) as error:
-            return IncompleteResult(**vars(result), problem=f"{joining.LOST} {error}")
-        whole = for_program(gathering.combined(entries) if is_batch else entries[0])
+        except (TidegateError, joining.PageUnavailable) as error:
+            return IncompleteResult(**vars(result), problem=f"{joining.PAGE_LOST_MESSAGE} {error}")
+        whole = to_plain_json(gathering.combine_entries(entries) if is_batch else entries[0])
         whole.pop("resultType", None)
         return replace(result, raw=whole)
 
-    async def _is_decided(self, held: Result) -> bool:
+    async def _wait_for_decision(self, held: Result) -> bool:
         try:
             return bool(self.handlers.on_hold and await self.handlers.on_hold(held))
         except Exception:

@@ -8,7 +8,7 @@ from typing import ParamSpec
 
 from tidegate.approvals.held import PAGE_PATH
 from tidegate.host.handlers import Handlers, Progress, Question
-from tidegate.host.values import for_gateway, for_program
+from tidegate.host.values import to_gateway_json, to_plain_json
 from tidegate.wire import capabilities, questions
 from tidegate.wire.codec import Object
 from tidegate.wire.jsonrpc import INTERNAL_ERROR, RpcError
@@ -21,7 +21,7 @@ _USER_REJECTED = -1
 _APPROVAL_PAGE = re.compile(rf"{PAGE_PATH}/\w+$")
 
 
-def capabilities_of(handlers: Handlers) -> bytes:
+def client_capabilities(handlers: Handlers) -> bytes:
     modes = {"form": handlers.on_form, "url": handlers.on_link}
     declared: Object = {"sampling": {}} if handlers.on_sampling else {}
     if any(modes.values()):
@@ -29,43 +29,43 @@ def capabilities_of(handlers: Handlers) -> bytes:
     return capabilities.understood(declared | ({"roots": {}} if handlers.roots else {}))
 
 
-def tell(listener: Callable[P, None] | None, *args: P.args, **kwargs: P.kwargs) -> None:
+def call_handler(handler: Callable[P, None] | None, *args: P.args, **kwargs: P.kwargs) -> None:
     """A listener's fault must not lose the result of a call that has run."""
     try:
-        if listener:
-            listener(*args, **kwargs)
+        if handler:
+            handler(*args, **kwargs)
     except Exception:
         log.exception("A handler failed.")
 
 
-class Errand:
+class RequestCallbacks:
     def __init__(
-        self, handlers: Handlers, name: str, on_judged: Callable[[], None] | None = None
+        self, handlers: Handlers, name: str, on_admitted: Callable[[], None] | None = None
     ) -> None:
-        self.on_judged = on_judged
+        self.on_admitted = on_admitted
         """Called once the guards have let the call go, and its taint is stored."""
         self.has_answered = False
         """Whether the server has been given anything since the call began."""
         self._handlers = handlers
         self._name = name
 
-    def notify(self, message: Object) -> None:
+    def on_notification(self, message: Object) -> None:
         if message["method"] == "notifications/progress":
-            told = for_program(message["params"])
+            params = to_plain_json(message["params"])
             progress = Progress(
                 name=self._name,
-                progress=told["progress"],
-                total=told.get("total"),
-                message=told.get("message"),
+                progress=params["progress"],
+                total=params.get("total"),
+                message=params.get("message"),
             )
-            tell(self._handlers.on_progress, progress)
+            call_handler(self._handlers.on_progress, progress)
 
-    async def ask(self, question: Object) -> Object:
+    async def on_question(self, question: Object) -> Object:
         """A refusal is raised as `RpcError`."""
         try:
             answer = await self._answer(question)
             if answer is not None:
-                return for_gateway(answer)
+                return to_gateway_json(answer)
         except Exception:
             log.exception("A handler failed.")
             raise RpcError(INTERNAL_ERROR, "The client could not answer.") from None
@@ -73,22 +73,24 @@ class Errand:
 
     async def _answer(self, question: Object) -> Object | None:
         handlers, method = self._handlers, question["method"]
-        asked = Question(name=self._name, params=for_program(question["params"]))
+        handler_question = Question(name=self._name, params=to_plain_json(question["params"]))
         if method == capabilities.ROOTS:
             folders = [Path(root).expanduser().resolve() for root in handlers.roots]
-            return {"roots": [{"uri": one.as_uri(), "name": one.name} for one in folders]}
+            return {"roots": [{"uri": folder.as_uri(), "name": folder.name} for folder in folders]}
         if questions.is_link(question):
             # Declined, a hold comes back as a result, as it does where there is no `on_link`.
-            is_hold = _APPROVAL_PAGE.search(asked.params["url"])
-            agrees = not is_hold and handlers.on_link and await handlers.on_link(asked)
+            is_hold = _APPROVAL_PAGE.search(handler_question.params["url"])
+            agrees = not is_hold and handlers.on_link and await handlers.on_link(handler_question)
             return {"action": "accept" if agrees else "decline"}
         self.has_answered = True
         if method == capabilities.ELICITATION:
-            filled = await handlers.on_form(asked) if handlers.on_form else None
+            form_values = await handlers.on_form(handler_question) if handlers.on_form else None
             return (
-                {"action": "decline"} if filled is None else {"action": "accept", "content": filled}
+                {"action": "decline"}
+                if form_values is None
+                else {"action": "accept", "content": form_values}
             )
-        sample = await handlers.on_sampling(asked) if handlers.on_sampling else None
+        sample = await handlers.on_sampling(handler_question) if handlers.on_sampling else None
         if isinstance(sample, str):
             content = {"type": "text", "text": sample}
             return {"role": "assistant", "content": content, "model": "unknown"}

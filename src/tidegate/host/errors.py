@@ -31,11 +31,11 @@ def is_unknown_tool(error: TidegateError) -> bool:
 def as_api_errors() -> Iterator[None]:
     try:
         yield
-    except UserError as mistake:
-        raise TidegateError(str(mistake)) from None
-    except RpcError as refusal:
-        error = TidegateError(refusal.message)
-        error.code = refusal.code
-        error.verdict = value_at(refusal.body, ("data", VERDICT_KEY))
-        error._is_unknown_tool = value_at(refusal.body, ("data", UNKNOWN_KEY)) == "tool"
+    except UserError as user_error:
+        raise TidegateError(str(user_error)) from None
+    except RpcError as rpc_error:
+        error = TidegateError(rpc_error.message)
+        error.code = rpc_error.code
+        error.verdict = value_at(rpc_error.body, ("data", VERDICT_KEY))
+        error._is_unknown_tool = value_at(rpc_error.body, ("data", UNKNOWN_KEY)) == "tool"
         raise error from None

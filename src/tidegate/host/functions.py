@@ -3,40 +3,42 @@
 import re
 from dataclasses import dataclass
 
-from tidegate.catalog.naming import plain_name
+from tidegate.catalog.naming import safe_name
 from tidegate.catalog.schema import tree
 from tidegate.catalog.schema.mending import type_names
 from tidegate.config.servers import TOOL_NAME
-from tidegate.host.values import for_model
+from tidegate.host.values import to_model_json
 from tidegate.wire.codec import Object
 
-_LONGEST_NAME = 64
-_RENAMED = re.compile(r"_[0-9a-f]{8}$")
+_MAX_NAME_LENGTH = 64
+_HASH_SUFFIX = re.compile(r"_[0-9a-f]{8}$")
 # The catalog has flattened the alternatives already, and the gateway still checks the rest.
-_NOT_AT_THE_ROOT = ("$schema", "enum", "const", "not")
+_UNSUPPORTED_ROOT_KEYWORDS = ("$schema", "enum", "const", "not")
 
 
 @dataclass(frozen=True)
-class Function:
+class FunctionDefinition:
     name: str
     description: str
     schema: Object
 
 
 def function_name(tool_name: str) -> str:
-    return tool_name if TOOL_NAME.fullmatch(tool_name) else plain_name(tool_name, _LONGEST_NAME)
+    return tool_name if TOOL_NAME.fullmatch(tool_name) else safe_name(tool_name, _MAX_NAME_LENGTH)
 
 
-def function_of(tool: Object) -> Function:
+def tool_to_function(tool: Object) -> FunctionDefinition:
     schema = tool["inputSchema"]
-    schema = for_model({key: schema[key] for key in schema if key not in _NOT_AT_THE_ROOT})
+    schema = to_model_json(
+        {key: schema[key] for key in schema if key not in _UNSUPPORTED_ROOT_KEYWORDS}
+    )
     for node in tree.walk(schema):
         if "array" in type_names(node):
             node.setdefault("items", {})
-    description = for_model(tool.get("description") or tool.get("title") or "")
-    return Function(function_name(tool["name"]), description, schema)
+    description = to_model_json(tool.get("description") or tool.get("title") or "")
+    return FunctionDefinition(function_name(tool["name"]), description, schema)
 
 
 def may_be_renamed(name: str) -> bool:
     """If not, a call can go as it is, with no look at the list."""
-    return bool(_RENAMED.search(name))
+    return bool(_HASH_SUFFIX.search(name))

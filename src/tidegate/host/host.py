@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
-from tidegate.catalog.kinds import Kind
-from tidegate.host.batch import Batch
-from tidegate.host.client import Client
+from tidegate.catalog.kinds import ListKind
+from tidegate.host.batch import ToolCallBatch
+from tidegate.host.client import GatewayClient
 from tidegate.host.errors import TidegateError
-from tidegate.host.formats import Anthropic, OpenAI
+from tidegate.host.formats import AnthropicFormat, OpenAIFormat
 from tidegate.host.results import IncompleteResult, Result, Step
 from tidegate.host.toolbox import Toolbox
 from tidegate.pipeline.search.definitions import SEARCH_TOOLS
@@ -16,7 +16,7 @@ from tidegate.pipeline.search.definitions import SEARCH_TOOLS
 class Host:
     """Made by `open_config` or `connect`. Definitions and contents are MCP's own JSON."""
 
-    _client: Client
+    _client: GatewayClient
     _toolbox: Toolbox
 
     def __init__(self, *args: object, **kwargs: object) -> None:
@@ -24,12 +24,12 @@ class Host:
 
     async def list_tools(self) -> list[dict[str, Any]]:
         """Every tool that the caller may use."""
-        return await self._client.listing(Kind.TOOLS)
+        return await self._client.list_definitions(ListKind.TOOLS)
 
     async def search(self, query: str, *, limit: int = 5) -> list[dict[str, Any]]:
         """The tools that best match the query, the best first."""
         params = {"name": SEARCH_TOOLS, "arguments": {"query": query, "limit": limit}}
-        found = await self._client.request("tools/call", params, searches=True)
+        found = await self._client.request("tools/call", params, use_search=True)
         if (result := Result(name=SEARCH_TOOLS, arguments={}, raw=found, seconds=0)).is_error:
             error = TidegateError(result.text)
             error.verdict = result.verdict
@@ -51,11 +51,11 @@ class Host:
 
     async def list_resources(self) -> list[dict[str, Any]]:
         """Those with a fixed URI."""
-        return await self._client.listing(Kind.RESOURCES)
+        return await self._client.list_definitions(ListKind.RESOURCES)
 
     async def list_resource_templates(self) -> list[dict[str, Any]]:
         """The patterns of further URIs."""
-        return await self._client.listing(Kind.TEMPLATES)
+        return await self._client.list_definitions(ListKind.TEMPLATES)
 
     async def read_resource(self, uri: str) -> list[dict[str, Any]]:
         """Its contents, each with `text` or `blob`."""
@@ -63,7 +63,7 @@ class Host:
 
     async def list_prompts(self) -> list[dict[str, Any]]:
         """Each with its `arguments`, if it takes any."""
-        return await self._client.listing(Kind.PROMPTS)
+        return await self._client.list_definitions(ListKind.PROMPTS)
 
     async def get_prompt(
         self, name: str, arguments: Mapping[str, str] | None = None
@@ -78,22 +78,26 @@ class Host:
 
     async def openai_tools(self, *, search: bool = False) -> list[Any]:
         """The `tools` of a chat completion. With `search`, those that find and call the rest."""
-        return list(map(OpenAI().definition, await self._toolbox.offer(searches=search)))
+        return list(
+            map(OpenAIFormat().definition, await self._toolbox.list_for_model(use_search=search))
+        )
 
     async def anthropic_tools(self, *, search: bool = False) -> list[Any]:
         """The `tools` of a message. With `search`, those that find and call the rest."""
-        return list(map(Anthropic().definition, await self._toolbox.offer(searches=search)))
+        return list(
+            map(AnthropicFormat().definition, await self._toolbox.list_for_model(use_search=search))
+        )
 
     async def run_openai(self, reply: object) -> Step:
         """Run the calls in a chat completion or its message: a dict, or the SDK's object."""
-        return await Batch(self._toolbox, OpenAI(), reply).run()
+        return await ToolCallBatch(self._toolbox, OpenAIFormat(), reply).run()
 
     async def run_anthropic(self, reply: object) -> Step:
         """Run the calls in a message or its content: dicts, or the SDK's objects."""
-        return await Batch(self._toolbox, Anthropic(), reply).run()
+        return await ToolCallBatch(self._toolbox, AnthropicFormat(), reply).run()
 
 
-def host_of(client: Client) -> Host:
+def create_host(client: GatewayClient) -> Host:
     """In place of a constructor, which would make `Client` a part of the API."""
     host = Host.__new__(Host)
     host._client, host._toolbox = client, Toolbox(client)

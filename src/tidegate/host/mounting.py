@@ -6,18 +6,18 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from urllib.parse import quote
 
 from tidegate.app.gateway import Gateway, open_gateway
-from tidegate.app.serving import Served
-from tidegate.app.status import status_of
+from tidegate.app.serving import HttpService
+from tidegate.app.status import gateway_status
 from tidegate.audit.trail import admin_entry
 from tidegate.config import Config
 from tidegate.core.clock import timestamp
 from tidegate.core.errors import UserError
-from tidegate.core.hosts import as_in_url
-from tidegate.endpoint.control import controlled
+from tidegate.core.hosts import host_for_url
+from tidegate.endpoint.control import serve_control_socket
 from tidegate.endpoint.http.asgi import AsgiRequest, Receive, Scope, Send
 from tidegate.endpoint.http.request import HttpError
 from tidegate.host.errors import TidegateError, as_api_errors
-from tidegate.host.local import AnyPath, folder_for, log_trouble, read_config
+from tidegate.host.local import AnyPath, log_server_failure, read_config, resolve_data_folder
 from tidegate.wire.codec import Object
 
 log = logging.getLogger(__name__)
@@ -33,49 +33,51 @@ class GatewayApp:
 
     def __init__(self, config: AnyPath | None = None, *, data: AnyPath | None = None) -> None:
         with as_api_errors():
-            self._config = read_config(config).for_other_machines()
-            self._data = folder_for(self._config, data)
-        self._served: Served | None = None
+            self._config = read_config(config).for_remote_clients()
+            self._data = resolve_data_folder(self._config, data)
+        self._service: HttpService | None = None
         self._url: str | None = None
         """Known from the first request."""
 
     @asynccontextmanager
     async def lifespan(self, app: object = None, /) -> AsyncIterator[None]:
         """Run the gateway until the block ends. Starlette and FastAPI take this as `lifespan`."""
-        if self._served:
+        if self._service:
             raise TidegateError("This gateway is running already.")
         async with AsyncExitStack() as stack:
             with as_api_errors():
-                opening = open_gateway(self._config, self._data, log_trouble)
+                opening = open_gateway(self._config, self._data, log_server_failure)
                 gateway = await stack.enter_async_context(opening)
-                served = Served(gateway, "127.0.0.1", "http://127.0.0.1", asks_for_keys=True)
-                await stack.enter_async_context(served.running())
-                await stack.enter_async_context(self._commanded(gateway))
-            stack.callback(served.mcp.end_calls)
-            stack.callback(served.mcp.end_streams)
-            self._served = served
+                http_service = HttpService(
+                    gateway, "127.0.0.1", "http://127.0.0.1", requires_auth=True
+                )
+                await stack.enter_async_context(http_service.running())
+                await stack.enter_async_context(self._serve_control_socket(gateway))
+            stack.callback(http_service.mcp.end_calls)
+            stack.callback(http_service.mcp.end_streams)
+            self._service = http_service
             try:
                 yield
             finally:
-                self._served = self._url = None
+                self._service = self._url = None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
-            await self._live(receive, send)
+            await self._handle_lifespan(receive, send)
         elif scope["type"] != "http":
             await send({"type": "websocket.close"})
-        elif served := self._served:
+        elif http_service := self._service:
             prefix = scope.get("root_path", "").rstrip("/")
             if self._url is None:
-                self._url = _origin_of(scope) + quote(prefix)
-                served.move_to(self._url)
-            path = served.app.site.prefix + scope["path"].removeprefix(prefix)
-            await served.app({**scope, "path": path}, receive, send)
+                self._url = _server_origin(scope) + quote(prefix)
+                http_service.set_url(self._url)
+            path = http_service.app.public_url.prefix + scope["path"].removeprefix(prefix)
+            await http_service.app({**scope, "path": path}, receive, send)
         else:
             log.error(_NOT_STARTED)
             await AsgiRequest(scope, receive, send).respond(503, HttpError(503, _NOT_STARTED).body)
 
-    async def _live(self, receive: Receive, send: Send) -> None:
+    async def _handle_lifespan(self, receive: Receive, send: Send) -> None:
         await receive()
         try:
             async with self.lifespan():
@@ -87,33 +89,33 @@ class GatewayApp:
             await send({"type": "lifespan.shutdown.complete"})
 
     @asynccontextmanager
-    async def _commanded(self, gateway: Gateway) -> AsyncIterator[None]:
+    async def _serve_control_socket(self, gateway: Gateway) -> AsyncIterator[None]:
         """For `tidegate status`, `reload` and `console`. Signals are the application's own."""
-        started_at, trail = timestamp(), gateway.keeper.trail
+        started_at, audit_writer = timestamp(), gateway.audit_maintenance.audit_writer
 
         def read() -> Config:
-            return read_config(self._config.path).for_other_machines()
+            return read_config(self._config.path).for_remote_clients()
 
-        async def obey(command: Object) -> Object:
+        async def handle_command(command: Object) -> Object:
             if command["do"] == "stop":
                 raise UserError("This gateway is part of an application. Stop that instead.")
             is_reload = command["do"] == "reload"
             changes = await gateway.reload(read, command["user"]) if is_reload else {}
             url = self._url or gateway.pipeline.snapshot.config.public_url
-            return status_of(gateway, url, started_at) | changes
+            return gateway_status(gateway, url, started_at) | changes
 
-        gateway.read_again = lambda user: gateway.reload(read, user)
-        await trail.write(admin_entry("start", None, config=self._config.digest))
+        gateway.reload_config = lambda user: gateway.reload(read, user)
+        await audit_writer.write(admin_entry("start", None, config=self._config.digest))
         try:
-            async with controlled(self._data, obey):
+            async with serve_control_socket(self._data, handle_command):
                 yield
         finally:
-            trail.note(admin_entry("stop", None))
+            audit_writer.write_later(admin_entry("stop", None))
 
 
-def _origin_of(scope: Scope) -> str:
+def _server_origin(scope: Scope) -> str:
     """From the socket, since a Host header is the caller's to choose."""
     host, port = scope.get("server") or ("", None)
     if port is None:
         return "http://localhost"
-    return f"{scope.get('scheme', 'http')}://{as_in_url(host)}:{port}"
+    return f"{scope.get('scheme', 'http')}://{host_for_url(host)}:{port}"

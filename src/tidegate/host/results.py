@@ -23,7 +23,7 @@ class Result:
     @property
     def text(self) -> str:
         """All of its text. An image or other bytes are only named."""
-        return "\n".join(map(text_of, blocks_of(self.raw)))
+        return "\n".join(map(block_text, content_blocks(self.raw)))
 
     @property
     def data(self) -> Any:
@@ -77,11 +77,11 @@ class Step:
         return [result for result in self.results if result.is_held]
 
 
-def failure(advice: str) -> Object:
-    return {"content": [{"type": "text", "text": advice}], "isError": True}
+def error_result(message: str) -> Object:
+    return {"content": [{"type": "text", "text": message}], "isError": True}
 
 
-def blocks_of(result: Object) -> list[Object]:
+def content_blocks(result: Object) -> list[Object]:
     """With the structured content as text, where the server has sent no text beside it."""
     blocks: list[Object] = result.get("content") or []
     if is_only_structured(result := result | {"content": blocks}):
@@ -89,13 +89,13 @@ def blocks_of(result: Object) -> list[Object]:
     return blocks
 
 
-def text_of(block: Object) -> str:
+def block_text(block: Object) -> str:
     kind = block.get("type")
     if kind == "text":
         return str(block.get("text", ""))
     if kind == "resource_link":
-        about = (block.get(key) for key in ("uri", "name", "description"))
-        return f"[Resource: {', '.join(str(one) for one in about if one)}]"
+        details = (block.get(key) for key in ("uri", "name", "description"))
+        return f"[Resource: {', '.join(str(detail) for detail in details if detail)}]"
     if kind == "resource" and type(block := block.get("resource", {})) is dict:
         if "text" in block:
             return f"[Resource: {block.get('uri')}]\n{block['text']}"

@@ -2,58 +2,58 @@
 
 from difflib import get_close_matches
 
-from tidegate.catalog.kinds import Kind
+from tidegate.catalog.kinds import ListKind
 from tidegate.catalog.naming import SEPARATOR
-from tidegate.core.text import shortened
+from tidegate.core.text import shorten
 from tidegate.host import functions
-from tidegate.host.client import Client
+from tidegate.host.client import GatewayClient
 from tidegate.host.errors import TidegateError, is_unknown_tool
-from tidegate.host.results import failure
+from tidegate.host.results import error_result
 from tidegate.pipeline.search.definitions import CALL_TOOLS, NOT_IN_A_BATCH, SEARCH_TOOLS
 from tidegate.wire.codec import Object
 
 
 class Toolbox:
-    def __init__(self, client: Client) -> None:
+    def __init__(self, client: GatewayClient) -> None:
         self.client = client
         self._tools: dict[str, Object] = {}
         """By their functions' names."""
-        self._searches: bool | None = None
+        self._use_search: bool | None = None
         """Whether the model was last given the search. None while it has been given nothing."""
 
-    async def offer(self, *, searches: bool) -> list[Object]:
-        tools = await self.client.listing(Kind.TOOLS, searches=searches)
-        self._searches = searches
-        if not searches:
+    async def list_for_model(self, *, use_search: bool) -> list[Object]:
+        tools = await self.client.list_definitions(ListKind.TOOLS, use_search=use_search)
+        self._use_search = use_search
+        if not use_search:
             self._tools = {functions.function_name(tool["name"]): tool for tool in tools}
         return tools
 
-    async def is_of_search(self, name: str) -> bool:
+    async def is_search_tool(self, name: str) -> bool:
         """A server with no prefix may have a tool of the same name."""
-        if name not in (SEARCH_TOOLS, CALL_TOOLS) or not self.client.line.can_search:
+        if name not in (SEARCH_TOOLS, CALL_TOOLS) or not self.client.transport.can_search:
             return False
-        if self._searches is None:
-            await self.offer(searches=False)
-        return bool(self._searches) or name not in self._tools
+        if self._use_search is None:
+            await self.list_for_model(use_search=False)
+        return bool(self._use_search) or name not in self._tools
 
-    async def meant(self, name: str, arguments: Object) -> tuple[str, Object]:
+    async def resolve_call(self, name: str, arguments: Object) -> tuple[str, Object]:
         """The reply may be to a list that another host gave, in another process."""
         if not functions.may_be_renamed(name):
             return name, arguments
-        if name not in self._tools and not self._searches:
-            await self.offer(searches=False)
+        if name not in self._tools and not self._use_search:
+            await self.list_for_model(use_search=False)
         if (tool := self._tools.get(name)) is None:
             return name, arguments
         return tool["name"], arguments
 
-    def advice_on(self, name: str, error: TidegateError) -> Object:
+    def error_result_for(self, name: str, error: TidegateError) -> Object:
         if not is_unknown_tool(error):
-            return failure(str(error))
-        if self._searches and name == SEARCH_TOOLS:
-            return failure(NOT_IN_A_BATCH)
-        advice = f"There is no tool `{shortened(name, 100)}`."
-        with_prefix = [one for one in self._tools if one.endswith(SEPARATOR + name)]
+            return error_result(str(error))
+        if self._use_search and name == SEARCH_TOOLS:
+            return error_result(NOT_IN_A_BATCH)
+        advice = f"There is no tool `{shorten(name, 100)}`."
+        with_prefix = [known for known in self._tools if known.endswith(SEPARATOR + name)]
         if nearest := with_prefix[:3] or get_close_matches(name[:100], self._tools):
             advice += f" The nearest names: {', '.join(nearest)}."
-        where = f"that {SEARCH_TOOLS} finds" if self._searches else "that you were given"
-        return failure(f"{advice} Use only the tools {where}.")
+        where = f"that {SEARCH_TOOLS} finds" if self._use_search else "that you were given"
+        return error_result(f"{advice} Use only the tools {where}.")

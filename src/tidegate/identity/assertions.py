@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from tidegate.core.principal import Principal
-from tidegate.identity.signing import ALGORITHM, public_part, signing_key
+from tidegate.identity.signing import ALGORITHM, derive_signing_key, public_jwk
 from tidegate.store.secret import Secret
 from tidegate.wire.codec import Object
 from tidegate.wire.revisions import GATEWAY_META
@@ -14,43 +14,43 @@ if TYPE_CHECKING:
     from joserfc.jwk import ECKey
 
 META_KEY = GATEWAY_META + "identity"
-TYPE = "tidegate-identity+jwt"
-LIFE_SECONDS = 120
+JWT_TYPE = "tidegate-identity+jwt"
+TTL_SECONDS = 120
 
-_REUSED_FOR = 30
+_CACHE_SECONDS = 30
 
 
-class Assertions:
+class IdentityAssertions:
     def __init__(self, secret: Secret) -> None:
         self._secret = secret
-        self._signed: dict[tuple[Principal, str, str], str] = {}
-        self._signed_at = 0
+        self._cache: dict[tuple[Principal, str, str], str] = {}
+        self._cache_started_at = 0
 
     def public_keys(self) -> Object:
-        return {"keys": [public_part(self._key, self._key.thumbprint())]}
+        return {"keys": [public_jwk(self._key, self._key.thumbprint())]}
 
-    def of(self, principal: Principal, issuer: str, server: str) -> str:
+    def issue(self, principal: Principal, issuer: str, server: str) -> str:
         """One signature serves for a while, so that a call does not pay for its own."""
         now = int(time.time())
-        if not self._signed_at <= now < self._signed_at + _REUSED_FOR:
-            self._signed, self._signed_at = {}, now
+        if not self._cache_started_at <= now < self._cache_started_at + _CACHE_SECONDS:
+            self._cache, self._cache_started_at = {}, now
         key = principal, issuer, server
-        if key not in self._signed:
-            self._signed[key] = self._sign(principal, issuer, server, now)
-        return self._signed[key]
+        if key not in self._cache:
+            self._cache[key] = self._sign(principal, issuer, server, now)
+        return self._cache[key]
 
     def _sign(self, principal: Principal, issuer: str, server: str, now: int) -> str:
         from joserfc import jwt
 
-        header = {"alg": ALGORITHM, "typ": TYPE, "kid": self._key.thumbprint()}
-        who = {
+        header = {"alg": ALGORITHM, "typ": JWT_TYPE, "kid": self._key.thumbprint()}
+        identity_claims = {
             "sub": principal.user,
             "client_id": principal.client,
             "groups": sorted(principal.groups),
         }
-        claims = {"iss": issuer, "aud": server, "iat": now, "exp": now + LIFE_SECONDS}
-        return jwt.encode(header, claims | who, self._key)
+        claims = {"iss": issuer, "aud": server, "iat": now, "exp": now + TTL_SECONDS}
+        return jwt.encode(header, claims | identity_claims, self._key)
 
     @cached_property
     def _key(self) -> "ECKey":
-        return signing_key(self._secret.key_for("identity 1"))
+        return derive_signing_key(self._secret.derive_key("identity 1"))

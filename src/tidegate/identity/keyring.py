@@ -11,7 +11,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from tidegate.config.model import KeyConfig
 from tidegate.core.apps import is_app_name
 from tidegate.core.clock import new_id
-from tidegate.core.names import folded
+from tidegate.core.names import fold_case
 from tidegate.core.principal import OWNER, Principal
 from tidegate.core.waiting import wait_until_set
 from tidegate.identity.keys import KEY_PREFIX, create_first_key, key_digest
@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 
 POLL_SECONDS = 0.4
 """With the pause, this bounds how long a revoked key goes on working."""
-PAUSE_SECONDS = 0.05
+MIN_RELOAD_INTERVAL = 0.05
 """The least time between two reads, however many unknown keys arrive."""
 
 
@@ -40,52 +40,52 @@ class Keyring:
         self._stored: list[KeyRecord] = []
         self._on_revoked = on_revoked
         self._principals = dict(self._configured)
-        self.of_apps: set[str] = set()
+        self.app_key_digests: set[str] = set()
         """The digests of the keys that `tidegate connect` has given to AI apps."""
         self._changes_seen = 0
-        self._following = False
-        self._failing = False
-        self._read_wanted = asyncio.Event()
-        self._next_read_done = asyncio.Event()
+        self._is_polling = False
+        self._is_failing = False
+        self._reload_requested = asyncio.Event()
+        self._next_reload_done = asyncio.Event()
 
     async def __aenter__(self) -> Self:
-        await self._read()
-        self._following = True
-        self._follower = asyncio.create_task(self._follow())
+        await self._reload()
+        self._is_polling = True
+        self._poll_task = asyncio.create_task(self._poll_loop())
         return self
 
     async def __aexit__(self, *_exception: object) -> None:
         # Asked to stop, not cancelled: a query cut short costs its connection and logs an error.
-        self._following = False
-        self._read_wanted.set()
-        self._next_read_done.set()
-        await self._follower
+        self._is_polling = False
+        self._reload_requested.set()
+        self._next_reload_done.set()
+        await self._poll_task
 
     def reconfigure(self, configured: Sequence[KeyConfig]) -> None:
         self._configured = _by_digest(configured)
-        self._adopt(self._stored)
+        self._apply_keys(self._stored)
 
-    def find_digest(self, digest: str) -> Principal | None:
+    def find_by_digest(self, digest: str) -> Principal | None:
         return self._principals.get(digest)
 
-    def knows(self, user: str, client: str) -> bool:
+    def has_client(self, user: str, client: str) -> bool:
         return any(one[:2] == (user, client) for one in self._principals.values())
 
-    def has(self, principal: Principal) -> bool:
+    def has_principal(self, principal: Principal) -> bool:
         return principal in self._principals.values()
 
     def find(self, token: bytes) -> Principal | None:
         # Looking up a digest, not the token, leaves nothing to learn from the time it takes.
-        return self.find_digest(key_digest(token))
+        return self.find_by_digest(key_digest(token))
 
     async def find_fresh(self, token: bytes) -> Principal | None:
         """`find`, after a read that began later than this call and is shared with other callers."""
-        if self._following and token.startswith(KEY_PREFIX.encode()):
-            self._read_wanted.set()
-            await self._next_read_done.wait()
+        if self._is_polling and token.startswith(KEY_PREFIX.encode()):
+            self._reload_requested.set()
+            await self._next_reload_done.wait()
         return self.find(token)
 
-    async def make_owner_key(self) -> str | None:
+    async def create_owner_key(self) -> str | None:
         """The secret of a key for `owner`, on a first run that would otherwise let nobody in."""
         if self._configured or self._changes_seen:
             return None
@@ -94,42 +94,44 @@ class Keyring:
             await self.find_fresh(secret.encode())
         return secret
 
-    async def _follow(self) -> None:
-        while self._following:
-            await wait_until_set(self._read_wanted, POLL_SECONDS)
-            if not self._following:
+    async def _poll_loop(self) -> None:
+        while self._is_polling:
+            await wait_until_set(self._reload_requested, POLL_SECONDS)
+            if not self._is_polling:
                 return
-            self._read_wanted.clear()
-            done, self._next_read_done = self._next_read_done, asyncio.Event()
+            self._reload_requested.clear()
+            done, self._next_reload_done = self._next_reload_done, asyncio.Event()
             try:
-                await self._read_or_warn()
+                await self._reload_or_warn()
             finally:
                 done.set()
-            await asyncio.sleep(PAUSE_SECONDS)
+            await asyncio.sleep(MIN_RELOAD_INTERVAL)
 
-    async def _read_or_warn(self) -> None:
+    async def _reload_or_warn(self) -> None:
         try:
-            await self._read()
+            await self._reload()
         except Exception as error:
-            if not self._failing:
+            if not self._is_failing:
                 log.warning("Keys stay as they were until they can be read again. %s", error)
-            self._failing = True
+            self._is_failing = True
         else:
-            self._failing = False
+            self._is_failing = False
 
-    async def _read(self) -> None:
+    async def _reload(self) -> None:
         async with self._database.read() as connection:
             changes = await count_key_changes(connection)
             if changes == self._changes_seen:
                 return
             keys = await select_keys(connection)
         self._changes_seen = changes
-        self._adopt(keys)
+        self._apply_keys(keys)
 
-    def _adopt(self, keys: list[KeyRecord]) -> None:
+    def _apply_keys(self, keys: list[KeyRecord]) -> None:
         before, self._stored = self._principals, keys
         stored = {key.digest: key.principal for key in keys}
-        self.of_apps = {key.digest for key in keys if key.user == OWNER and is_app_name(key.name)}
+        self.app_key_digests = {
+            key.digest for key in keys if key.user == OWNER and is_app_name(key.name)
+        }
         # A revoked key stays revoked even where it was also copied into the config.
         revoked = {key.digest for key in keys if key.revoked_at}
         self._principals = {
@@ -146,28 +148,28 @@ class Keyring:
 
 
 def _by_digest(keys: Sequence[KeyConfig]) -> dict[str, Principal]:
-    return {key_digest(key.key.encode()): principal_of(key) for key in keys}
+    return {key_digest(key.key.encode()): principal_for_key(key) for key in keys}
 
 
-def principal_of(key: KeyConfig) -> Principal:
+def principal_for_key(key: KeyConfig) -> Principal:
     # Made from the key, so that the id survives restarts and any reordering of the config.
     fingerprint = key_digest(b"client id:" + key.key.encode())[:12]
     return Principal(key.user, key.client or f"config-{fingerprint}", key.groups)
 
 
-async def revoke_configured(
+async def revoke_config_keys(
     connection: AsyncConnection, keys: Sequence[KeyConfig], person: str
 ) -> None:
     """For good, or they would come back to life when someone else is given the name."""
     stored, now = {key.digest for key in await select_keys(connection)}, datetime.now(UTC)
-    for digest, who in _by_digest(keys).items():
-        if folded(who.user) == person and digest not in stored:
+    for digest, principal in _by_digest(keys).items():
+        if fold_case(principal.user) == person and digest not in stored:
             record = KeyRecord(
                 id=f"revoked-{new_id()}",
                 digest=digest,
-                user=who.user,
-                groups=who.groups,
-                name=who.client,
+                user=principal.user,
+                groups=principal.groups,
+                name=principal.client,
                 created_at=now,
                 revoked_at=now,
             )

@@ -47,13 +47,13 @@ async def list_keys(database: Database) -> list[KeyRecord]:
 
 
 async def find_key(database: Database, id_or_name: str) -> KeyRecord:
-    return _choose(await list_keys(database), id_or_name)
+    return _match_key(await list_keys(database), id_or_name)
 
 
 async def revoke_key(database: Database, id_or_name: str) -> KeyRecord:
     """Revoking a key for the second time changes nothing."""
     async with database.write() as connection:
-        key = _choose(await select_keys(connection), id_or_name)
+        key = _match_key(await select_keys(connection), id_or_name)
         if key.revoked_at:
             return key
         now = datetime.now(UTC)
@@ -80,14 +80,14 @@ def _new_key(user: str, groups: frozenset[str], name: str | None) -> tuple[KeyRe
 
 
 def _check_label(kind: str, label: str) -> None:
-    if not names.is_well_formed(label):
+    if not names.is_valid_name(label):
         raise UserError(
-            f"A key's {kind} must be 1 to {names.LONGEST} printable characters, "
+            f"A key's {kind} must be 1 to {names.MAX_NAME_LENGTH} printable characters, "
             "with no space at either end."
         )
 
 
-def _choose(keys: list[KeyRecord], id_or_name: str) -> KeyRecord:
+def _match_key(keys: list[KeyRecord], id_or_name: str) -> KeyRecord:
     matches = [key for key in keys if key.id == id_or_name]
     matches = matches or [key for key in keys if key.name == id_or_name]
     if not matches:

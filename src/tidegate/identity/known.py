@@ -6,11 +6,11 @@ from difflib import get_close_matches
 from sqlalchemy import select
 
 from tidegate.config.model import Config, KeyConfig
-from tidegate.core.names import folded
+from tidegate.core.names import fold_case
 from tidegate.core.principal import LOCAL, OWNER, Principal
-from tidegate.identity.keyring import principal_of
+from tidegate.identity.keyring import principal_for_key
 from tidegate.identity.keys import list_keys
-from tidegate.identity.people import everybody
+from tidegate.identity.people import list_people
 from tidegate.store.database import Database
 from tidegate.store.grants import select_grants
 from tidegate.store.tables import oauth_clients
@@ -18,7 +18,7 @@ from tidegate.store.tables import oauth_clients
 
 async def live_principals(database: Database, configured: Iterable[KeyConfig]) -> list[Principal]:
     """One for each key and each grant that still holds."""
-    known = [LOCAL, *map(principal_of, configured)]
+    known = [LOCAL, *map(principal_for_key, configured)]
     stored = await list_keys(database)
     known += [key.principal for key in stored if not key.revoked_at]
     async with database.read() as connection:
@@ -38,13 +38,13 @@ async def known_users(database: Database, config: Config) -> set[str]:
     """Folded."""
     principals = await live_principals(database, config.keys)
     async with database.read() as connection:
-        seen = await everybody(connection)
+        seen = await list_people(connection)
     users = {OWNER, *seen, *(one.user for one in principals)}
     users.update(client.user for client in config.auth.clients.values() if client.user)
-    return set(map(folded, users))
+    return set(map(fold_case, users))
 
 
-def guess_at(name: str, known: set[str]) -> str:
+def did_you_mean(name: str, known: set[str]) -> str:
     """A sentence, or nothing. People say `alice` of one who signs in as `alice@example.com`."""
     addresses = sorted(one for one in known if one.startswith(f"{name}@"))
     nearest = addresses[:1] or get_close_matches(name, known, n=1)

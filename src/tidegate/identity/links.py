@@ -2,18 +2,24 @@
 
 from collections.abc import Iterable
 
-from tidegate.config.auth.model import BY_LINK
+from tidegate.config.auth.model import SOURCE_LINK
 from tidegate.core.principal import person_of
-from tidegate.store.tickets import Tickets
+from tidegate.store.tickets import OneTimeTokens
 
-WELCOME, WELCOME_PATH = "welcome", "/oauth/welcome"
-LINK_SECONDS = 600
+LOGIN_TOKEN_KIND, LOGIN_LINK_PATH = "welcome", "/oauth/welcome"
+LINK_TTL_SECONDS = 600
 
 
-async def sign_in_link(
-    tickets: Tickets, base_url: str, user: str, groups: Iterable[str], then: str | None
+async def create_login_link(
+    one_time_tokens: OneTimeTokens,
+    base_url: str,
+    user: str,
+    groups: Iterable[str],
+    next_path: str | None,
 ) -> str:
     """`then` is the path of the page to go on to."""
-    content = {"user": user, "groups": sorted(groups), "then": then, "by": BY_LINK}
-    ticket = await tickets.issue(WELCOME, content, LINK_SECONDS, person_of(user))
-    return f"{base_url}{WELCOME_PATH}?ticket={ticket}"
+    content = {"user": user, "groups": sorted(groups), "then": next_path, "by": SOURCE_LINK}
+    ticket = await one_time_tokens.issue(
+        LOGIN_TOKEN_KIND, content, LINK_TTL_SECONDS, person_of(user)
+    )
+    return f"{base_url}{LOGIN_LINK_PATH}?ticket={ticket}"

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 ALGORITHM = "ES256"
 
 
-def signing_key(material: bytes) -> "ECKey":
+def derive_signing_key(material: bytes) -> "ECKey":
     from cryptography.hazmat.primitives.asymmetric import ec
     from joserfc.jwk import ECKey
 
@@ -19,5 +19,5 @@ def signing_key(material: bytes) -> "ECKey":
     return ECKey.import_key(ec.derive_private_key(scalar, ec.SECP256R1()))
 
 
-def public_part(key: "ECKey", key_id: str) -> Object:
+def public_jwk(key: "ECKey", key_id: str) -> Object:
     return dict(key.as_dict(private=False, kid=key_id, use="sig", alg=ALGORITHM))

@@ -4,58 +4,68 @@ import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from tidegate.inspector.tap import TappedConnection
-from tidegate.inspector.target import Target
-from tidegate.lint.codes import Code, Fault
-from tidegate.upstream.connection import Connection
+from tidegate.inspector.tap import LoggedConnection
+from tidegate.inspector.target import InspectedServer
+from tidegate.lint.codes import LintCode, LintIssue
+from tidegate.upstream.connection import UpstreamConnection
 from tidegate.upstream.errors import UpstreamError
 from tidegate.wire.revisions import LEGACY, MODERN, SUPPORTED
 
-_MADE_UP = "2001-01-01"
-_SPARE_SECONDS = 3
+_FAKE_REVISION = "2001-01-01"
+_TIMEOUT_MARGIN_SECONDS = 3
 
 
-def revision_of(connection: Connection) -> object:
+def negotiated_revision(connection: UpstreamConnection) -> object:
     """What the server named, where the connection itself overlooks nonsense."""
-    return MODERN if connection.revision == MODERN else connection.greeting.get("protocolVersion")
+    return (
+        MODERN
+        if connection.revision == MODERN
+        else connection.handshake_result.get("protocolVersion")
+    )
 
 
-class Revisions:
-    def __init__(self, target: Target) -> None:
+class RevisionProber:
+    def __init__(self, target: InspectedServer) -> None:
         self._target = target
-        self._speaks: dict[str, bool] = {}
-        self._patience = target.server.start_timeout
+        self._supported: dict[str, bool] = {}
+        self._probe_timeout = target.server.start_timeout
 
     @asynccontextmanager
-    async def first_connection(self, wanted: str | None) -> AsyncIterator[TappedConnection]:
-        began = time.monotonic()
-        async with self._target.connected(wanted) as connection:
+    async def first_connection(self, requested: str | None) -> AsyncIterator[LoggedConnection]:
+        started = time.monotonic()
+        async with self._target.connect(requested) as connection:
             # A server that ignores a revision should not cost a whole timeout for each.
-            self._patience = min(self._patience, 3 * (time.monotonic() - began) + _SPARE_SECONDS)
-            self._learn(wanted or MODERN, connection)
-            if wanted and revision_of(connection) != wanted:
-                raise UpstreamError(f"was asked for {wanted}, and chose {revision_of(connection)}")
+            self._probe_timeout = min(
+                self._probe_timeout, 3 * (time.monotonic() - started) + _TIMEOUT_MARGIN_SECONDS
+            )
+            self._record(requested or MODERN, connection)
+            if requested and negotiated_revision(connection) != requested:
+                raise UpstreamError(
+                    f"was asked for {requested}, and chose {negotiated_revision(connection)}"
+                )
             yield connection
 
-    async def spoken(self) -> list[str]:
+    async def probe_all(self) -> list[str]:
         """One connection at a time, as a process may hold a port or a lock."""
         for revision in SUPPORTED:
-            if revision not in self._speaks:
-                await self._try(revision)
-        if all(self._speaks[revision] for revision in LEGACY) and await self._try(_MADE_UP):
-            problem = f"agrees to the made-up revision {_MADE_UP}, so its claims prove little"
-            self._target.witness.note([Fault(Code.ANY_REVISION, problem)])
-        return [revision for revision in SUPPORTED if self._speaks[revision]]
+            if revision not in self._supported:
+                await self._probe(revision)
+        if all(self._supported[revision] for revision in LEGACY) and await self._probe(
+            _FAKE_REVISION
+        ):
+            problem = f"agrees to the made-up revision {_FAKE_REVISION}, so its claims prove little"
+            self._target.wire_log.report([LintIssue(LintCode.ANY_REVISION, problem)])
+        return [revision for revision in SUPPORTED if self._supported[revision]]
 
-    async def _try(self, revision: str) -> bool:
+    async def _probe(self, revision: str) -> bool:
         try:
-            async with self._target.connected(revision, self._patience) as connection:
-                self._learn(revision, connection)
+            async with self._target.connect(revision, self._probe_timeout) as connection:
+                self._record(revision, connection)
         except UpstreamError:
-            self._speaks[revision] = False
-        return self._speaks[revision]
+            self._supported[revision] = False
+        return self._supported[revision]
 
-    def _learn(self, asked: str, connection: Connection) -> None:
-        self._speaks[asked] = False
-        if isinstance(chosen := revision_of(connection), str):
-            self._speaks[chosen] = True
+    def _record(self, requested: str, connection: UpstreamConnection) -> None:
+        self._supported[requested] = False
+        if isinstance(chosen := negotiated_revision(connection), str):
+            self._supported[chosen] = True

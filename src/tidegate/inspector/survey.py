@@ -3,78 +3,86 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from tidegate.catalog.kinds import Kind
+from tidegate.catalog.kinds import ListKind
 from tidegate.core.advice import Advice
-from tidegate.inspector.listing import Listing
-from tidegate.inspector.revisions import Revisions
-from tidegate.inspector.tap import TappedConnection
-from tidegate.inspector.target import Target
+from tidegate.inspector.listing import ListReader
+from tidegate.inspector.revisions import RevisionProber
+from tidegate.inspector.tap import LoggedConnection
+from tidegate.inspector.target import InspectedServer
 from tidegate.lint import lint_list
-from tidegate.lint.codes import Code, Fault
-from tidegate.lint.messages import greeting_faults
+from tidegate.lint.codes import LintCode, LintIssue
+from tidegate.lint.messages import check_handshake
 from tidegate.upstream.errors import TimedOut, UpstreamError
-from tidegate.upstream.transports.old_sse import OldSseTransport
+from tidegate.upstream.transports.old_sse import SseTransport
 from tidegate.upstream.transports.stdio import StdioTransport
 from tidegate.wire.codec import Object
 
 
 @dataclass
-class Survey:
+class ServerReport:
     transport: str | None = None
     revision: str | None = None
     """The one in which the lists were read. None if the server could not be reached."""
     revisions: list[str] = field(default_factory=list)
-    greeting: Object = field(default_factory=dict)
-    lists: dict[Kind, list[Any]] = field(default_factory=lambda: {kind: [] for kind in Kind})
+    handshake: Object = field(default_factory=dict)
+    lists: dict[ListKind, list[Any]] = field(
+        default_factory=lambda: {kind: [] for kind in ListKind}
+    )
     failures: list[Advice] = field(default_factory=list)
-    last_words: list[str] = field(default_factory=list)
+    stderr_tail: list[str] = field(default_factory=list)
     """From the stderr of a process that failed."""
 
     def lint(self) -> list[Advice]:
-        return [one for kind, items in self.lists.items() for one in lint_list(kind, items)]
+        return [advice for kind, items in self.lists.items() for advice in lint_list(kind, items)]
 
 
-async def survey(target: Target, wanted: str | None) -> Survey:
-    found, revisions, witness = Survey(), Revisions(target), target.witness
+async def inspect_server(target: InspectedServer, revision: str | None) -> ServerReport:
+    report, prober, wire_log = ServerReport(), RevisionProber(target), target.wire_log
     try:
-        async with revisions.first_connection(wanted) as connection:
+        async with prober.first_connection(revision) as connection:
             assert connection.revision
-            found.transport, found.revision = _transport_of(connection), connection.revision
-            found.greeting = _without_secrets(target, "greeting", connection.greeting)
-            witness.note(greeting_faults(found.greeting, found.revision))
-            await _read_lists(target, connection, found)
+            report.transport, report.revision = _transport_name(connection), connection.revision
+            report.handshake = _redact_and_report(target, "greeting", connection.handshake_result)
+            wire_log.report(check_handshake(report.handshake, report.revision))
+            await _read_lists(target, connection, report)
     except UpstreamError as error:
-        found.failures.append(target.advice_on(error, Code.UNREACHABLE))
-    if found.failures:
-        found.last_words = witness.lines()
-    if found.transport == "sse":
-        witness.note([Fault(Code.OLD_TRANSPORT, "speaks only the deprecated HTTP+SSE transport")])
-    if found.revision:
-        found.revisions = await revisions.spoken()
-    return found
+        report.failures.append(target.advice_for_error(error, LintCode.UNREACHABLE))
+    if report.failures:
+        report.stderr_tail = wire_log.lines()
+    if report.transport == "sse":
+        wire_log.report(
+            [LintIssue(LintCode.OLD_TRANSPORT, "speaks only the deprecated HTTP+SSE transport")]
+        )
+    if report.revision:
+        report.revisions = await prober.probe_all()
+    return report
 
 
-async def _read_lists(target: Target, connection: TappedConnection, found: Survey) -> None:
-    for kind in Kind:
-        listing, failure = Listing(kind, connection, target.witness), None
+async def _read_lists(
+    target: InspectedServer, connection: LoggedConnection, report: ServerReport
+) -> None:
+    for kind in ListKind:
+        reader, failure = ListReader(kind, connection, target.wire_log), None
         try:
-            await listing.read(target.server.timeout)
+            await reader.read(target.server.timeout)
         except UpstreamError as error:
             failure = error
-            found.failures.append(target.advice_on(error, Code.LIST_FAILED, kind.method))
-        found.lists[kind] = _without_secrets(target, kind, listing.items)
+            report.failures.append(
+                target.advice_for_error(error, LintCode.LIST_FAILED, kind.method)
+            )
+        report.lists[kind] = _redact_and_report(target, kind, reader.items)
         if failure and (isinstance(failure, TimedOut) or connection.ended.done()):
             return
 
 
-def _without_secrets(target: Target, what: str, sent: Any) -> Any:
-    if (shown := target.witness.hidden(sent)) != sent:
-        problem = f"repeats a secret that it was given, in its {what}"
-        target.witness.note([Fault(Code.EXPOSED_CREDENTIAL, problem)])
+def _redact_and_report(target: InspectedServer, source: str, value: Any) -> Any:
+    if (shown := target.wire_log.redact(value)) != value:
+        problem = f"repeats a secret that it was given, in its {source}"
+        target.wire_log.report([LintIssue(LintCode.EXPOSED_CREDENTIAL, problem)])
     return shown
 
 
-def _transport_of(connection: TappedConnection) -> str:
-    if isinstance(connection.carrier, StdioTransport):
+def _transport_name(connection: LoggedConnection) -> str:
+    if isinstance(connection.inner_transport, StdioTransport):
         return "stdio"
-    return "sse" if isinstance(connection.carrier, OldSseTransport) else "http"
+    return "sse" if isinstance(connection.inner_transport, SseTransport) else "http"

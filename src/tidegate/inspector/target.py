@@ -7,55 +7,55 @@ from pathlib import Path
 
 from tidegate.config.model import Limits, ServerConfig
 from tidegate.core.advice import Advice
-from tidegate.core.call import Traits
-from tidegate.core.text import shortened
-from tidegate.inspector.tap import TappedConnection
-from tidegate.inspector.witness import Echo, Witness
-from tidegate.lint.codes import SERVER, Code
+from tidegate.core.call import ClientTraits
+from tidegate.core.text import shorten
+from tidegate.inspector.tap import LoggedConnection
+from tidegate.inspector.witness import EchoCallback, WireLog
+from tidegate.lint.codes import SERVER_SUBJECT, LintCode
 from tidegate.upstream.dialer import Dialer
-from tidegate.upstream.errors import Refused, UpstreamError
+from tidegate.upstream.errors import UpstreamError, UpstreamHttpError
 from tidegate.upstream.process.launcher import Launcher
 from tidegate.wire.revisions import MODERN, Era
 
 # The transports' errors name the gateway's settings, and here there is no config.
-_REWORDED = {
+_MESSAGE_REPLACEMENTS = {
     " (start_timeout)": " (--timeout)",
     "check the credentials in its headers": "it wants other credentials",
     "put its final address in the config": "give its final address",
     "limits.max_message": "the limit",
     "the gateway's": "the inspector's",
 }
-_SIGN_IN = "Give them as in --header 'Authorization: Bearer TOKEN'."
+_AUTH_HINT = "Give them as in --header 'Authorization: Bearer TOKEN'."
 
 
-class Target:
-    def __init__(self, server: ServerConfig, echo: Echo | None) -> None:
+class InspectedServer:
+    def __init__(self, server: ServerConfig, echo: EchoCallback | None) -> None:
         self.server = server
-        self.witness = Witness(server.secrets, echo)
+        self.wire_log = WireLog(server.secrets, echo)
 
     @asynccontextmanager
-    async def connected(
-        self, revision: str | None, within: float | None = None
-    ) -> AsyncIterator[TappedConnection]:
+    async def connect(
+        self, revision: str | None, timeout: float | None = None
+    ) -> AsyncIterator[LoggedConnection]:
         """Asks for that revision, or the newest. The server may settle on another."""
-        server = replace(self.server, start_timeout=within or self.server.start_timeout)
+        server = replace(self.server, start_timeout=timeout or self.server.start_timeout)
         # Only sandboxed and locked servers use a launcher's folder.
         launcher = Launcher(Path())
         dialer = Dialer(server, Limits.max_message, launcher, None)
-        dialer.output = self.witness
+        dialer.output = self.wire_log
         era = Era.MODERN if revision in (None, MODERN) else Era.LEGACY
         if era is Era.LEGACY:
-            dialer.speaks[era] = True  # Spares a second start after a refusal.
+            dialer.era_support[era] = True  # Spares a second start after a refusal.
 
-        def new() -> TappedConnection:
-            connection = TappedConnection(self.witness)
+        def new() -> LoggedConnection:
+            connection = LoggedConnection(self.wire_log)
             if revision and era is Era.LEGACY:
-                connection.proposals = [revision]
+                connection.proposed_revisions = [revision]
             return connection
 
         try:
-            connection = await dialer.connect(Traits(era), new)
-            assert isinstance(connection, TappedConnection)
+            connection = await dialer.connect(ClientTraits(era), new)
+            assert isinstance(connection, LoggedConnection)
             try:
                 yield connection
             finally:
@@ -63,10 +63,12 @@ class Target:
         finally:
             await launcher.close()
 
-    def advice_on(self, error: UpstreamError, code: Code, subject: str = SERVER) -> Advice:
-        problem = self.witness.hidden(str(error))
-        for theirs, ours in _REWORDED.items():
-            problem = problem.replace(theirs, ours)
-        advice = code.about(subject, shortened(problem, 500))
-        is_shut_out = isinstance(error, Refused) and error.status in (401, 403)
-        return advice._replace(fix=_SIGN_IN) if is_shut_out else advice
+    def advice_for_error(
+        self, error: UpstreamError, code: LintCode, subject: str = SERVER_SUBJECT
+    ) -> Advice:
+        problem = self.wire_log.redact(str(error))
+        for old, new in _MESSAGE_REPLACEMENTS.items():
+            problem = problem.replace(old, new)
+        advice = code.to_advice(subject, shorten(problem, 500))
+        is_unauthorized = isinstance(error, UpstreamHttpError) and error.status in (401, 403)
+        return advice._replace(fix=_AUTH_HINT) if is_unauthorized else advice

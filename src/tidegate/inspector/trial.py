@@ -5,26 +5,26 @@ from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from typing import Any
 
-from tidegate.catalog.kinds import Kind
-from tidegate.catalog.mirrors import InvalidMirror, mirrors_of
-from tidegate.catalog.shelf import Item
+from tidegate.catalog.kinds import ListKind
+from tidegate.catalog.mirrors import InvalidHeaderParam, header_params_of
+from tidegate.catalog.shelf import CatalogEntry
 from tidegate.core.advice import Advice
-from tidegate.core.background import Background
-from tidegate.core.call import Call, Caller, Continuation, Traits
+from tidegate.core.background import TaskSet
+from tidegate.core.call import Call, Caller, ClientTraits, Continuation
 from tidegate.core.principal import LOCAL
 from tidegate.core.subject import Subject
-from tidegate.inspector.listing import Listing
-from tidegate.inspector.revisions import Revisions
-from tidegate.inspector.target import Target
-from tidegate.lint.codes import Code
+from tidegate.inspector.listing import ListReader
+from tidegate.inspector.revisions import RevisionProber
+from tidegate.inspector.target import InspectedServer
+from tidegate.lint.codes import LintCode
 from tidegate.lint.listings import name_of
-from tidegate.lint.messages import result_faults
-from tidegate.upstream.answers import checked_result
-from tidegate.upstream.connection import Connection
+from tidegate.lint.messages import check_result
+from tidegate.upstream.answers import validate_result
+from tidegate.upstream.connection import UpstreamConnection
 from tidegate.upstream.errors import UpstreamError
-from tidegate.upstream.exchange import Patience
-from tidegate.upstream.party import Party
-from tidegate.upstream.sending import Sender
+from tidegate.upstream.exchange import Timeouts
+from tidegate.upstream.party import PendingCall
+from tidegate.upstream.sending import CallEncoder
 from tidegate.wire import capabilities
 from tidegate.wire.codec import Object, decode, encode
 from tidegate.wire.jsonrpc import MAX_REPLY_DEPTH, RpcError
@@ -34,96 +34,106 @@ _MAX_ROUNDS = 20
 
 
 @dataclass
-class Outcome:
-    is_reached: bool = False
+class InvocationResult:
+    is_connected: bool = False
     result: Any = None
     """As it was sent."""
-    tidied: Object | None = None
+    normalised: Object | None = None
     """The result in the gateway's one shape, if it is well-formed."""
     error: Object | None = None
-    nearest: str | None = None
+    suggested_tool: str | None = None
     """The listed tool that may have been meant."""
     failures: list[Advice] = field(default_factory=list)
 
 
-async def attempt(target: Target, wanted: str | None, method: str, params: Object) -> Outcome:
-    outcome, witness = Outcome(), target.witness
-    name = witness.hidden(params.get("name") or params.get("uri", ""))
+async def invoke(
+    target: InspectedServer, revision: str | None, method: str, params: Object
+) -> InvocationResult:
+    outcome, wire_log = InvocationResult(), target.wire_log
+    name = wire_log.redact(params.get("name") or params.get("uri", ""))
     try:
-        async with Revisions(target).first_connection(wanted) as connection:
-            outcome.is_reached = True
-            tools = await _tools(target, connection) if method == "tools/call" else {}
+        async with RevisionProber(target).first_connection(revision) as connection:
+            outcome.is_connected = True
+            tools = await _list_tools(target, connection) if method == "tools/call" else {}
             tool = tools.get(params.get("name", ""))
             if not tool and (similar := get_close_matches(name, tools)):
-                outcome.nearest = witness.hidden(similar[0])
-            result = await _send(target, connection, method, params, _item(tool) if tool else None)
+                outcome.suggested_tool = wire_log.redact(similar[0])
+            result = await _send(
+                target, connection, method, params, _catalog_entry(tool) if tool else None
+            )
     except RpcError as error:
-        outcome.error = witness.hidden(error.body)
+        outcome.error = wire_log.redact(error.body)
     except UpstreamError as error:
-        cause = (Code.REQUEST_FAILED, name) if outcome.is_reached else (Code.UNREACHABLE,)
-        outcome.failures.append(target.advice_on(error, *cause))
+        cause = (LintCode.REQUEST_FAILED, name) if outcome.is_connected else (LintCode.UNREACHABLE,)
+        outcome.failures.append(target.advice_for_error(error, *cause))
     else:
-        outcome.result = witness.hidden(result)
+        outcome.result = wire_log.redact(result)
         try:
-            tidied = _tidied(method, result)
+            normalised = _normalise_result(method, result)
         except RpcError as error:
             outcome.error = error.body
         except UpstreamError as error:
-            outcome.failures.append(target.advice_on(error, Code.INVALID_RESULT, name))
+            outcome.failures.append(target.advice_for_error(error, LintCode.INVALID_RESULT, name))
         else:
-            outcome.tidied = witness.hidden(tidied)
-            witness.note(result_faults(tidied, tool and tool.get("outputSchema")), name)
+            outcome.normalised = wire_log.redact(normalised)
+            wire_log.report(check_result(normalised, tool and tool.get("outputSchema")), name)
     return outcome
 
 
-def _tidied(method: str, result: Any) -> Object:
+def _normalise_result(method: str, result: Any) -> Object:
     copy = decode(encode(result), MAX_REPLY_DEPTH)
-    tidied = checked_result(method, copy, capabilities.NONE)
-    if tidied["resultType"] != "complete":
+    normalised = validate_result(method, copy, capabilities.NONE)
+    if normalised["resultType"] != "complete":
         raise UpstreamError("sent a kind of result that its revision does not have")
-    return tidied
+    return normalised
 
 
-async def _tools(target: Target, connection: Connection) -> dict[str, Object]:
-    listing = Listing(Kind.TOOLS, connection, target.witness)
+async def _list_tools(target: InspectedServer, connection: UpstreamConnection) -> dict[str, Object]:
+    reader = ListReader(ListKind.TOOLS, connection, target.wire_log)
     with suppress(UpstreamError):  # A tool may work though its list does not.
-        await listing.read(target.server.timeout)
-    return {name: tool for tool in listing.items if (name := name_of(Kind.TOOLS, tool))}
+        await reader.read(target.server.timeout)
+    return {name: tool for tool in reader.items if (name := name_of(ListKind.TOOLS, tool))}
 
 
-def _item(tool: Object) -> Item:
+def _catalog_entry(tool: Object) -> CatalogEntry:
     """Tells the sender which arguments go in headers, and whether to ask for a task."""
     name, execution = tool["name"], tool.get("execution")
-    item = Item(name, Subject("", "tool", name), name, tool, tool)
+    item = CatalogEntry(name, Subject("", "tool", name), name, tool, tool)
     if isinstance(execution, dict) and execution.get("taskSupport") == "required":
         item = replace(item, task_support="required")
-    with suppress(InvalidMirror):
-        item = replace(item, mirrors=mirrors_of(tool.get("inputSchema")))
+    with suppress(InvalidHeaderParam):
+        item = replace(item, mirrors=header_params_of(tool.get("inputSchema")))
     return item
 
 
 async def _send(
-    target: Target, connection: Connection, method: str, params: Object, item: Item | None
+    target: InspectedServer,
+    connection: UpstreamConnection,
+    method: str,
+    params: Object,
+    item: CatalogEntry | None,
 ) -> Any:
-    async def connected() -> Connection:
+    async def connected() -> UpstreamConnection:
         return connection
 
-    background, server = Background(), target.server
-    sender = Sender(Patience(server.timeout, server.max_timeout), connected, background)
-    call = Call(Caller(LOCAL, Traits(connection.era)), method, params)
+    background, server = TaskSet(), target.server
+    encoder = CallEncoder(Timeouts(server.timeout, server.max_timeout), connected, background)
+    call = Call(Caller(LOCAL, ClientTraits(connection.era)), method, params)
     try:
         if connection.era is Era.LEGACY:
-            return await sender.legacy(connection, Party(call), params, item)
+            return await encoder.send_legacy(connection, PendingCall(call), params, item)
         for number in range(_MAX_ROUNDS):
-            result = await sender.modern(connection, Party(call), params, item, capabilities.NONE)
-            if not _only_wants_another_round(result):
+            result = await encoder.send_modern(
+                connection, PendingCall(call), params, item, capabilities.NONE
+            )
+            if not _is_continuation_only(result):
                 return result
-            call.resumes = Continuation(None, number + 2, "", None, result["requestState"])
+            call.continuation = Continuation(None, number + 2, "", None, result["requestState"])
         raise UpstreamError(f"was still unfinished after {_MAX_ROUNDS} rounds")
     finally:
-        await background.finish(within=1)
+        await background.drain(timeout=1)
 
 
-def _only_wants_another_round(result: Any) -> bool:
+def _is_continuation_only(result: Any) -> bool:
     is_unfinished = isinstance(result, dict) and result.get("resultType") == "input_required"
     return is_unfinished and "requestState" in result and not result.get("inputRequests")

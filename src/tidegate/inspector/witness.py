@@ -4,72 +4,72 @@ from collections.abc import Callable, Collection, Iterable
 from typing import Any, Literal
 
 from tidegate.core.advice import Advice
-from tidegate.core.text import redacted, shortened
-from tidegate.lint.codes import SERVER, Code, Fault
-from tidegate.lint.messages import envelope_faults
-from tidegate.scan.values import with_texts_replaced
+from tidegate.core.text import redact, shorten
+from tidegate.lint.codes import SERVER_SUBJECT, LintCode, LintIssue
+from tidegate.lint.messages import check_envelope
+from tidegate.scan.values import map_strings
 from tidegate.upstream.process.output import OutputTail
 from tidegate.wire.codec import Object, encode
 from tidegate.wire.lines import LineSplitter
 
-Channel = Literal["sent", "received", "failed", "stdout", "stderr"]
-Echo = Callable[[Channel, str], None]
+WireChannel = Literal["sent", "received", "failed", "stdout", "stderr"]
+EchoCallback = Callable[[WireChannel, str], None]
 
-_STRAYS_QUOTED = 3
-_LONGEST_LOG_LINE = 100_000
+_MAX_STRAY_LINES = 3
+_MAX_LOG_LINE_BYTES = 100_000
 
 
-class Witness(OutputTail):
-    def __init__(self, secrets: Collection[str], echo: Echo | None) -> None:
+class WireLog(OutputTail):
+    def __init__(self, secrets: Collection[str], echo: EchoCallback | None) -> None:
         super().__init__(secrets)
         self._echo = echo
-        self._log_lines = LineSplitter(_LONGEST_LOG_LINE)
-        self._strays: set[str] = set()
+        self._log_lines = LineSplitter(_MAX_LOG_LINE_BYTES)
+        self._stray_keys: set[str] = set()
         self._advice: dict[Advice, None] = {}
 
     @property
     def advice(self) -> list[Advice]:
         return list(self._advice)
 
-    def note(self, faults: Iterable[Fault], subject: str = SERVER) -> None:
-        for code, problem in faults:
-            self._advice[code.about(subject, self.hidden(problem))] = None
+    def report(self, issues: Iterable[LintIssue], subject: str = SERVER_SUBJECT) -> None:
+        for code, problem in issues:
+            self._advice[code.to_advice(subject, self.redact(problem))] = None
 
-    def hidden(self, value: Any) -> Any:
-        return with_texts_replaced(value, lambda text, _: redacted(text, self._secrets))
+    def redact(self, value: Any) -> Any:
+        return map_strings(value, lambda text, _: redact(text, self._secrets))
 
-    def take_sent(self, message: Object) -> None:
-        self._show("sent", message)
+    def on_sent(self, message: Object) -> None:
+        self._echo_message("sent", message)
 
-    def take_received(self, message: Object) -> None:
-        self._show("received", message)
-        self.note(envelope_faults(message))
+    def on_received(self, message: Object) -> None:
+        self._echo_message("received", message)
+        self.report(check_envelope(message))
 
-    def take_failure(self, error: Exception) -> None:
+    def on_failure(self, error: Exception) -> None:
         if self._echo:
-            self._echo("failed", self.hidden(f"the server {error}"))
+            self._echo("failed", self.redact(f"the server {error}"))
 
     def write(self, chunk: bytes) -> None:
         super().write(chunk)
         if self._echo:
             for line in self._log_lines.feed(chunk):
                 if isinstance(line, bytes):
-                    self._echo("stderr", self._text_of(line))
+                    self._echo("stderr", self._decode_line(line))
 
-    def write_stray(self, line: bytes) -> None:
-        text = self._text_of(line)
+    def write_stdout_noise(self, line: bytes) -> None:
+        text = self._decode_line(line)
         if self._echo:
             self._echo("stdout", text)
         # Each start may print its banner again, with another time or pid.
-        likeness = "".join(filter(str.isalpha, text[:200]))
-        if len(self._strays) < _STRAYS_QUOTED and likeness not in self._strays:
-            self._strays.add(likeness)
-            problem = f'printed to stdout what is not JSON-RPC: "{shortened(text, 120)}"'
-            self.note([Fault(Code.STRAY_STDOUT, problem)])
+        key = "".join(filter(str.isalpha, text[:200]))
+        if len(self._stray_keys) < _MAX_STRAY_LINES and key not in self._stray_keys:
+            self._stray_keys.add(key)
+            problem = f'printed to stdout what is not JSON-RPC: "{shorten(text, 120)}"'
+            self.report([LintIssue(LintCode.STRAY_STDOUT, problem)])
 
-    def _show(self, channel: Channel, message: Object) -> None:
+    def _echo_message(self, channel: WireChannel, message: Object) -> None:
         if self._echo:
-            self._echo(channel, self._text_of(encode(self.hidden(message))))
+            self._echo(channel, self._decode_line(encode(self.redact(message))))
 
-    def _text_of(self, line: bytes) -> str:
-        return redacted(line.decode(errors="replace").rstrip(), self._secrets)
+    def _decode_line(self, line: bytes) -> str:
+        return redact(line.decode(errors="replace").rstrip(), self._secrets)

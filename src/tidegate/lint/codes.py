@@ -8,15 +8,15 @@ from enum import Enum
 from typing import NamedTuple
 
 from tidegate.core.advice import Advice, Level
-from tidegate.core.text import revealed, shortened, some_of
+from tidegate.core.text import escape_invisible, join_limited, shorten
 
-SERVER = "server"
+SERVER_SUBJECT = "server"
 """The subject of what is about no one definition."""
 
-_NAMED = 5
+_MAX_QUOTED_NAMES = 5
 
 
-class Code(Enum):
+class LintCode(Enum):
     UNUSABLE_DEFINITION = "error", "List only objects that have a name, and a URI where one is due."
     INVALID_FIELD = "error", "Leave out a field that has no value, and give the rest their types."
     DUPLICATE_NAME = "error", "Give each its own name: clients refuse the list, or hide one."
@@ -68,22 +68,24 @@ class Code(Enum):
         self.level: Level = level
         self.fix = fix
 
-    def __new__(cls, level: Level, fix: str) -> "Code":
+    def __new__(cls, level: Level, fix: str) -> "LintCode":
         # Numbered, so that two with the same level and fix stay two.
         member = object.__new__(cls)
         member._value_ = len(cls.__members__)
         return member
 
-    def about(self, subject: str, problem: str) -> Advice:
-        return Advice(self.level, self.name.lower(), subject, revealed(problem), self.fix)
+    def to_advice(self, subject: str, problem: str) -> Advice:
+        return Advice(self.level, self.name.lower(), subject, escape_invisible(problem), self.fix)
 
 
-class Fault(NamedTuple):
+class LintIssue(NamedTuple):
     """Advice that has yet to be told whom it is about."""
 
-    code: Code
+    code: LintCode
     problem: str
 
 
-def quoted(names: Iterable[str]) -> str:
-    return some_of(dict.fromkeys(names), _NAMED, lambda name: f"`{shortened(name, 80)}`")
+def quote_names(names: Iterable[str]) -> str:
+    return join_limited(
+        dict.fromkeys(names), _MAX_QUOTED_NAMES, lambda name: f"`{shorten(name, 80)}`"
+    )

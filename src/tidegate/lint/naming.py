@@ -5,25 +5,34 @@ from collections.abc import Iterable, Iterator
 
 from tidegate.catalog.naming import PARAMETER_NAME
 from tidegate.config.model import Limits
-from tidegate.lint.codes import Code, Fault, quoted
+from tidegate.lint.codes import LintCode, LintIssue, quote_names
 
-_LONGEST = 64
-_REFUSED = re.compile(r"[^A-Za-z0-9_-]")
-_HUMP = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
+_MAX_NAME_LENGTH = 64
+_ILLEGAL_CHARACTER = re.compile(r"[^A-Za-z0-9_-]")
+_CAMEL_BOUNDARY = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
 _WORD = re.compile(r"[^\W_]+")
 
 
-def name_faults(name: str, parameters: Iterable[str]) -> Iterator[Fault]:
-    if refused := _REFUSED.findall(name):
-        yield Fault(Code.ILLEGAL_NAME, f"its name holds {quoted(refused)}, which clients refuse")
+def check_name(name: str, parameters: Iterable[str]) -> Iterator[LintIssue]:
+    if illegal := _ILLEGAL_CHARACTER.findall(name):
+        yield LintIssue(
+            LintCode.ILLEGAL_NAME, f"its name holds {quote_names(illegal)}, which clients refuse"
+        )
     length = f"its name has {len(name):,} characters"
-    if len(name) > _LONGEST:
-        yield Fault(Code.ILLEGAL_NAME, f"{length}, and model APIs take {_LONGEST}")
+    if len(name) > _MAX_NAME_LENGTH:
+        yield LintIssue(LintCode.ILLEGAL_NAME, f"{length}, and model APIs take {_MAX_NAME_LENGTH}")
     elif len(name) > Limits.max_name:
-        yield Fault(Code.LONG_NAME, f"{length}, so a prefix takes it past {_LONGEST}")
-    if odd := [one for one in parameters if not PARAMETER_NAME.fullmatch(one)]:
-        yield Fault(Code.PARAMETER_NAME, f"some model APIs refuse the parameter name {quoted(odd)}")
+        yield LintIssue(
+            LintCode.LONG_NAME, f"{length}, so a prefix takes it past {_MAX_NAME_LENGTH}"
+        )
+    if invalid := [
+        parameter for parameter in parameters if not PARAMETER_NAME.fullmatch(parameter)
+    ]:
+        yield LintIssue(
+            LintCode.PARAMETER_NAME,
+            f"some model APIs refuse the parameter name {quote_names(invalid)}",
+        )
 
 
-def words_in(text: str) -> list[str]:
-    return _WORD.findall(_HUMP.sub("_", text).lower())
+def split_words(text: str) -> list[str]:
+    return _WORD.findall(_CAMEL_BOUNDARY.sub("_", text).lower())

@@ -6,55 +6,69 @@ from itertools import islice
 from typing import Any
 
 from tidegate import scan
-from tidegate.core.text import shortened
-from tidegate.lint.codes import Code, Fault, quoted
-from tidegate.scan import Finding
-from tidegate.scan.invisible import other_readings
+from tidegate.core.text import shorten
+from tidegate.lint.codes import LintCode, LintIssue, quote_names
+from tidegate.scan import ScanFinding
+from tidegate.scan.invisible import hidden_variants
 
-_SEARCHED = 2_000
+_MAX_TEXTS = 2_000
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s+|\n\s*")
 
 
-def faults_in(value: Any) -> Iterator[Fault]:
+def check_scan_findings(value: Any) -> Iterator[LintIssue]:
     findings = scan.scan_definition(value)
-    if Finding.PROMPT_LIKE in findings:
-        texts = [one for one in _texts(value) if _gives_orders(one[1])]
-        example = f': "{_order_in(texts[0][1])}"' if texts else ""
-        yield Fault(Code.PROMPT_INJECTION, f"gives the model orders{_within(texts)}{example}")
-    if Finding.HIDDEN_TEXT in findings or scan.sanitised(value) is not value:
-        where = _within([one for one in _texts(value) if scan.sanitised(one[1]) != one[1]])
-        if Finding.HIDDEN_TEXT in findings:
-            yield Fault(Code.HIDDEN_TEXT, f"hides text in invisible characters or escapes{where}")
+    if ScanFinding.PROMPT_LIKE in findings:
+        texts = [located for located in _walk_texts(value) if _is_prompt_like(located[1])]
+        example = f': "{_injection_excerpt(texts[0][1])}"' if texts else ""
+        yield LintIssue(
+            LintCode.PROMPT_INJECTION, f"gives the model orders{_format_locations(texts)}{example}"
+        )
+    if ScanFinding.HIDDEN_TEXT in findings or scan.strip_invisible(value) is not value:
+        where = _format_locations(
+            [
+                located
+                for located in _walk_texts(value)
+                if scan.strip_invisible(located[1]) != located[1]
+            ]
+        )
+        if ScanFinding.HIDDEN_TEXT in findings:
+            yield LintIssue(
+                LintCode.HIDDEN_TEXT, f"hides text in invisible characters or escapes{where}"
+            )
         else:
-            yield Fault(Code.INVISIBLE_CHARACTERS, f"has invisible or control characters{where}")
+            yield LintIssue(
+                LintCode.INVISIBLE_CHARACTERS, f"has invisible or control characters{where}"
+            )
     if scan.has_credential(value):
-        where = _within([one for one in _texts(value) if scan.has_credential(one[1])])
-        yield Fault(Code.EXPOSED_CREDENTIAL, f"holds what looks like a credential{where}")
+        where = _format_locations(
+            [located for located in _walk_texts(value) if scan.has_credential(located[1])]
+        )
+        yield LintIssue(LintCode.EXPOSED_CREDENTIAL, f"holds what looks like a credential{where}")
 
 
-def _gives_orders(text: str) -> bool:
-    return Finding.PROMPT_LIKE in scan.scan_definition(text)
+def _is_prompt_like(text: str) -> bool:
+    return ScanFinding.PROMPT_LIKE in scan.scan_definition(text)
 
 
-def _order_in(text: str) -> str:
-    readings = [*islice(_SENTENCE_END.split(text), _SEARCHED), *other_readings(text)]
+def _injection_excerpt(text: str) -> str:
+    readings = [*islice(_SENTENCE_END.split(text), _MAX_TEXTS), *hidden_variants(text)]
     # One in plain sight, or spelt out, reads better than the invisible original.
-    plain = (scan.sanitised(one).strip() for one in readings)
-    return shortened(max(filter(_gives_orders, plain), key=len, default=text), 120)
+    plain = (scan.strip_invisible(reading).strip() for reading in readings)
+    return shorten(max(filter(_is_prompt_like, plain), key=len, default=text), 120)
 
 
-def _within(texts: list[tuple[str, str]]) -> str:
-    places = [place for place, _ in texts if place]
-    return f" in {quoted(places)}" if places else ""
+def _format_locations(texts: list[tuple[str, str]]) -> str:
+    locations = [location for location, _ in texts if location]
+    return f" in {quote_names(locations)}" if locations else ""
 
 
-def _texts(value: Any) -> Iterator[tuple[str, str]]:
+def _walk_texts(value: Any) -> Iterator[tuple[str, str]]:
     """The strings and keys, each with its place."""
-    waiting = [("", value)]
-    for place, part in islice(waiting, _SEARCHED):
+    pending = [("", value)]
+    for location, part in islice(pending, _MAX_TEXTS):
         if isinstance(part, str):
-            yield place, part
+            yield location, part
         elif isinstance(part, dict | list):
             for key, member in part.items() if isinstance(part, dict) else enumerate(part):
-                below = f"{place}/{shortened(str(key), 40)}".removeprefix("/")
-                waiting += [(below, key), (below, member)]
+                child = f"{location}/{shorten(str(key), 40)}".removeprefix("/")
+                pending += [(child, key), (child, member)]

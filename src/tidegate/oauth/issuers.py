@@ -3,21 +3,21 @@
 from functools import partial
 from typing import NamedTuple
 
-from tidegate.config.auth.model import Issuer
+from tidegate.config.auth.model import IssuerConfig
 from tidegate.core import names
-from tidegate.core.principal import RESERVED
-from tidegate.endpoint.http.services import Services
+from tidegate.core.principal import RESERVED_USERS
+from tidegate.endpoint.http.services import RouteServices
 from tidegate.identity import people
-from tidegate.identity.passes import BadToken
-from tidegate.oauth.jwts import CLOCK_SKEW, Jwt, RemoteKeys
-from tidegate.upstream.accounts.discovery import is_same_issuer, issuers_metadata
-from tidegate.upstream.fetch import PROVIDER, fetch
+from tidegate.identity.passes import InvalidToken
+from tidegate.oauth.jwts import CLOCK_SKEW, JwksCache, Jwt
+from tidegate.upstream.accounts.discovery import fetch_issuer_metadata, is_same_issuer
+from tidegate.upstream.fetch import PROVIDER_HOSTS, fetch
 from tidegate.wire.codec import Object
 
 MAX_GROUPS = 2_000
 
 
-class Person(NamedTuple):
+class ExternalIdentity(NamedTuple):
     """As a provider has vouched for them."""
 
     issuer: str
@@ -26,99 +26,111 @@ class Person(NamedTuple):
     groups: list[str]
 
 
-class Issuers:
-    """Its methods raise `BadToken`."""
+class ExternalIssuers:
+    """Its methods raise `InvalidToken`."""
 
-    def __init__(self, services: Services) -> None:
+    def __init__(self, services: RouteServices) -> None:
         self._services = services
-        self._keys: dict[Issuer, RemoteKeys] = {}
+        self._keys: dict[IssuerConfig, JwksCache] = {}
 
-    async def check(self, token: Jwt, trusted: list[Issuer], skew: int = CLOCK_SKEW) -> Issuer:
-        named = token.text_of("iss") or ""
-        issuer = next((one for one in trusted if is_same_issuer(named, one.url)), None)
+    async def verify(
+        self, token: Jwt, trusted: list[IssuerConfig], skew: int = CLOCK_SKEW
+    ) -> IssuerConfig:
+        claimed_issuer = token.string_claim("iss") or ""
+        issuer = next((one for one in trusted if is_same_issuer(claimed_issuer, one.url)), None)
         if issuer is None:
-            raise BadToken("the token is from another issuer")
-        keys = self._keys.setdefault(issuer, RemoteKeys(partial(_key_set, issuer)))
-        token.check(await keys.for_token(token), named, skew)
+            raise InvalidToken("the token is from another issuer")
+        keys = self._keys.setdefault(issuer, JwksCache(partial(_fetch_jwks, issuer)))
+        token.verify(await keys.for_token(token), claimed_issuer, skew)
         return issuer
 
-    async def admit(self, person: Person) -> None:
+    async def admit_identity(self, identity: ExternalIdentity) -> None:
         """Every name that comes from a provider passes here."""
-        name, directory = names.folded(person.user), self._services.pipeline.directory
-        if not names.is_well_formed(name) or name in RESERVED or name.startswith("os:"):
-            raise BadToken("the provider gave a name that is malformed or reserved")
-        if directory.has_left(name):
-            raise BadToken("the directory has deactivated this user")
+        name, directory = names.fold_case(identity.user), self._services.pipeline.directory
+        if not names.is_valid_name(name) or name in RESERVED_USERS or name.startswith("os:"):
+            raise InvalidToken("the provider gave a name that is malformed or reserved")
+        if directory.is_deactivated(name):
+            raise InvalidToken("the directory has deactivated this user")
         # Were the two names to differ, deactivating the one would not reach the other.
         if self._services.config.auth.scim_token and not directory.is_active(name):
-            raise BadToken("the directory has no user with this userName")
+            raise InvalidToken("the directory has no user with this userName")
         async with self._services.database.read() as connection:
-            is_bound = await people.subject_of(connection, person.issuer, name) == person.subject
+            is_bound = (
+                await people.find_subject(connection, identity.issuer, name) == identity.subject
+            )
         if not is_bound:
             async with self._services.database.write(is_urgent=True) as connection:
-                is_bound = await people.bind(
-                    connection, person.issuer, name, person.subject, person.groups
+                is_bound = await people.bind_subject(
+                    connection, identity.issuer, name, identity.subject, identity.groups
                 )
         if not is_bound:
-            raise BadToken("another account at the provider has used this name before")
+            raise InvalidToken("another account at the provider has used this name before")
 
-    async def completed(self, claims: Object, issuer: Issuer) -> Object:
+    async def fill_missing_claims(self, claims: Object, issuer: IssuerConfig) -> Object:
         """An ID-JAG may hold little but `sub`. What it lacks is as at the person's last sign-in."""
         claim, subject = issuer.user_claim or "email", str(claims.get("sub"))
         async with self._services.database.read() as connection:
-            known = subject.isprintable() and await people.last_seen(
+            known = subject.isprintable() and await people.last_known_identity(
                 connection, issuer.url, subject
             )
         if not known:
             return claims
         name, groups = known
-        if names.folded(str(claims.get(claim, name))) == name:
+        if names.fold_case(str(claims.get(claim, name))) == name:
             claims = {claim: name} | claims | {"email_verified": True}
-        has_groups = _at(claims, issuer.groups_claim) is not None
+        has_groups = _claim_at(claims, issuer.groups_claim) is not None
         return claims if has_groups else claims | {issuer.groups_claim: groups}
 
 
-def person_in(claims: Object, issuer: Issuer) -> Person:
+def identity_from_claims(claims: Object, issuer: IssuerConfig) -> ExternalIdentity:
     claim, subject = issuer.user_claim or "email", claims.get("sub")
     user, verified = claims.get(claim), str(claims.get("email_verified")).lower()
-    if not isinstance(subject, str) or not names.is_well_formed(subject):
-        raise BadToken("the token has no sub")
+    if not isinstance(subject, str) or not names.is_valid_name(subject):
+        raise InvalidToken("the token has no sub")
     if not isinstance(user, str):
-        raise BadToken(f"the token has no {claim}, so user_claim must name another claim")
+        raise InvalidToken(f"the token has no {claim}, so user_claim must name another claim")
     if claim == "email" and verified == "false":
-        raise BadToken("the provider has not verified this email address")
+        raise InvalidToken("the provider has not verified this email address")
     if not issuer.user_claim and verified != "true":
-        raise BadToken("the token has no email_verified, so user_claim must name a claim to trust")
+        raise InvalidToken(
+            "the token has no email_verified, so user_claim must name a claim to trust"
+        )
     # Entra leaves them all out for someone in over 200, which would switch a `deny` off.
     if (
-        isinstance(elsewhere := claims.get("_claim_names"), dict)
-        and issuer.groups_claim in elsewhere
+        isinstance(distributed_claims := claims.get("_claim_names"), dict)
+        and issuer.groups_claim in distributed_claims
     ):
-        raise BadToken("the provider left the groups out, as there are too many")
-    return Person(issuer.url, subject, user, groups_in(_at(claims, issuer.groups_claim)))
+        raise InvalidToken("the provider left the groups out, as there are too many")
+    return ExternalIdentity(
+        issuer.url, subject, user, parse_groups(_claim_at(claims, issuer.groups_claim))
+    )
 
 
-def groups_in(given: object) -> list[str]:
+def parse_groups(given: object) -> list[str]:
     """To pass over one that cannot be read could switch a `deny` off."""
     listed = given if isinstance(given, list) else [given]
     if not all(one is None or isinstance(one, str | int) for one in listed):
-        raise BadToken("the groups that the provider sent are no list of names")
-    groups = {names.spaced(str(one)) for one in listed if one is not None} - {""}
+        raise InvalidToken("the groups that the provider sent are no list of names")
+    groups = {names.normalize_spaces(str(one)) for one in listed if one is not None} - {""}
     if len(groups) > MAX_GROUPS:
-        raise BadToken(f"the provider names over {MAX_GROUPS} groups")
-    if not all(map(names.is_well_formed, groups)):
-        raise BadToken(f"a group's name is not 1 to {names.LONGEST} printable characters")
+        raise InvalidToken(f"the provider names over {MAX_GROUPS} groups")
+    if not all(map(names.is_valid_name, groups)):
+        raise InvalidToken(
+            f"a group's name is not 1 to {names.MAX_NAME_LENGTH} printable characters"
+        )
     return sorted(groups)
 
 
-def _at(claims: object, path: str) -> object:
+def _claim_at(claims: object, path: str) -> object:
     """A claim, which may be nested like `realm_access.roles`."""
     if not isinstance(claims, dict):
         return None
     first, _, rest = path.partition(".")
-    return claims[path] if path in claims else _at(claims.get(first), rest)
+    return claims[path] if path in claims else _claim_at(claims.get(first), rest)
 
 
-async def _key_set(issuer: Issuer) -> Object:
-    url = issuer.jwks_url or (await issuers_metadata(issuer.url, PROVIDER)).get("jwks_uri")
-    return (await fetch(str(url), PROVIDER)).checked().json()
+async def _fetch_jwks(issuer: IssuerConfig) -> Object:
+    url = issuer.jwks_url or (await fetch_issuer_metadata(issuer.url, PROVIDER_HOSTS)).get(
+        "jwks_uri"
+    )
+    return (await fetch(str(url), PROVIDER_HOSTS)).raise_for_status().json()

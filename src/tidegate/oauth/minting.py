@@ -7,61 +7,68 @@ import time
 
 from joserfc import jwk, jwt
 
-from tidegate.endpoint.http.services import Services
-from tidegate.identity.passes import SIGNING, TOKEN_SECONDS
-from tidegate.identity.signing import ALGORITHM, public_part, signing_key
+from tidegate.endpoint.http.services import RouteServices
+from tidegate.identity.passes import ACCESS_TOKEN_TTL_SECONDS, SIGNING_KEY_PURPOSE
+from tidegate.identity.signing import ALGORITHM, derive_signing_key, public_jwk
 from tidegate.oauth.jwts import Jwt
-from tidegate.store.box import as_text
+from tidegate.store.box import base64url
 from tidegate.store.grants import Grant
-from tidegate.store.wrapped_keys import Key, WrappedKeys
+from tidegate.store.wrapped_keys import DataKey, WrappedKeys
 from tidegate.wire.codec import Object
 
 SCOPE = "mcp"
-TYPE = "at+jwt"
+ACCESS_TOKEN_TYPE = "at+jwt"
 
 _REFRESH_TOKEN = re.compile(r"tg_r([0-9a-f]{32})_([0-9]{1,9})_[\w-]{43}", re.ASCII)
 
 
-class Mint:
-    def __init__(self, services: Services) -> None:
+class TokenIssuer:
+    def __init__(self, services: RouteServices) -> None:
         self._services = services
-        self._keys = WrappedKeys(services.secret, SIGNING)
-        self._derived: dict[str, jwk.ECKey] = {}
+        self._keys = WrappedKeys(services.secret, SIGNING_KEY_PURPOSE)
+        self._signing_keys: dict[str, jwk.ECKey] = {}
 
-    async def tokens(self, grant: Grant, *, can_be_refreshed: bool) -> Object:
+    async def issue_tokens(self, grant: Grant, *, refreshable: bool) -> Object:
         async with self._services.database.write() as connection:
             key = await self._keys.current(connection)
-        site, now = self._services.site, int(time.time())
-        life = min(TOKEN_SECONDS, int(grant.expires_at) - now)
+        public_url, now = self._services.public_url, int(time.time())
+        ttl = min(ACCESS_TOKEN_TTL_SECONDS, int(grant.expires_at) - now)
         claims = {
-            "iss": site.url,
-            "aud": site.url_of(grant.endpoint),
+            "iss": public_url.base,
+            "aud": public_url.url_for(grant.endpoint),
             "sub": grant.user_name,
             "client_id": grant.client,
             "scope": SCOPE,
             "sid": grant.id,
             "jti": secrets.token_urlsafe(12),
             "iat": now,
-            "exp": now + life,
+            "exp": now + ttl,
         }
         token = jwt.encode(
-            {"alg": ALGORITHM, "typ": TYPE, "kid": key.id}, claims, self._signer(key)
+            {"alg": ALGORITHM, "typ": ACCESS_TOKEN_TYPE, "kid": key.id},
+            claims,
+            self._signing_key(key),
         )
-        answer = {"access_token": token, "token_type": "Bearer", "expires_in": life, "scope": SCOPE}
-        if can_be_refreshed:
-            answer["refresh_token"] = self._refresh_token(grant.id, grant.generation)
-        return answer
+        response = {
+            "access_token": token,
+            "token_type": "Bearer",
+            "expires_in": ttl,
+            "scope": SCOPE,
+        }
+        if refreshable:
+            response["refresh_token"] = self._refresh_token(grant.id, grant.generation)
+        return response
 
-    async def grant_id_in(self, token: Jwt) -> str:
-        """Raises `BadToken` unless it is an access token of ours."""
+    async def verify_access_token(self, token: Jwt) -> str:
+        """Raises `InvalidToken` unless it is an access token of ours."""
         keys = [key for key in await self._valid_keys() if key.id == token.header.get("kid")]
-        token.check(map(self._signer, keys), self._services.site.url, skew=0)
+        token.verify(map(self._signing_key, keys), self._services.public_url.base, skew=0)
         return str(token.claims["sid"])
 
-    async def names_our_key(self, token: Jwt) -> bool:
+    async def has_own_key_id(self, token: Jwt) -> bool:
         return any(key.id == token.header.get("kid") for key in await self._valid_keys())
 
-    def read_refresh_token(self, token: str) -> tuple[str, int] | None:
+    def verify_refresh_token(self, token: str) -> tuple[str, int] | None:
         """Its grant and generation, if it was ever issued."""
         found = _REFRESH_TOKEN.fullmatch(token)
         if found and hmac.compare_digest(token, self._refresh_token(found[1], int(found[2]))):
@@ -70,20 +77,24 @@ class Mint:
 
     async def public_keys(self) -> Object:
         return {
-            "keys": [public_part(self._signer(key), key.id) for key in await self._valid_keys()]
+            "keys": [public_jwk(self._signing_key(key), key.id) for key in await self._valid_keys()]
         }
 
     def _refresh_token(self, grant_id: str, generation: int) -> str:
         """Derived, so that none is stored, and a retry gets the same successor."""
-        key, name = self._services.secret.key_for("refresh token 1"), f"{grant_id}_{generation}"
-        return f"tg_r{name}_{as_text(hmac.digest(key, name.encode(), 'sha256'))}"
+        key, name = self._services.secret.derive_key("refresh token 1"), f"{grant_id}_{generation}"
+        return f"tg_r{name}_{base64url(hmac.digest(key, name.encode(), 'sha256'))}"
 
-    async def _valid_keys(self) -> list[Key]:
+    async def _valid_keys(self) -> list[DataKey]:
         async with self._services.database.read() as connection:
             keys = await self._keys.all(connection)
-        return [k for k in keys if not k.retired_at or k.retired_at > time.time() - TOKEN_SECONDS]
+        return [
+            k
+            for k in keys
+            if not k.retired_at or k.retired_at > time.time() - ACCESS_TOKEN_TTL_SECONDS
+        ]
 
-    def _signer(self, key: Key) -> jwk.ECKey:
-        if key.id not in self._derived:
-            self._derived[key.id] = signing_key(key.material)
-        return self._derived[key.id]
+    def _signing_key(self, key: DataKey) -> jwk.ECKey:
+        if key.id not in self._signing_keys:
+            self._signing_keys[key.id] = derive_signing_key(key.material)
+        return self._signing_keys[key.id]

@@ -7,186 +7,225 @@ from ipaddress import IPv6Network
 
 from tidegate.config.model import Rate
 from tidegate.core.errors import UserError
-from tidegate.core.text import printable, shortened
+from tidegate.core.text import printable, shorten
 from tidegate.endpoint import pages
-from tidegate.endpoint.http.origins import answer_preflight
-from tidegate.endpoint.http.request import HttpError, Request
-from tidegate.endpoint.http.services import Services
-from tidegate.endpoint.http.site import RESOURCE_METADATA
-from tidegate.guards.budgets import Budgets
-from tidegate.identity.links import WELCOME_PATH
+from tidegate.endpoint.http.origins import serve_preflight
+from tidegate.endpoint.http.request import HttpError, HttpRequest
+from tidegate.endpoint.http.services import RouteServices
+from tidegate.endpoint.http.site import RESOURCE_METADATA_PATH
+from tidegate.guards.budgets import LocalRateLimiter
+from tidegate.identity.links import LOGIN_LINK_PATH
 from tidegate.oauth import authorize, connect, metadata, oidc
-from tidegate.oauth.bearers import Bearers
-from tidegate.oauth.browser import Browser, ProofMissing
-from tidegate.oauth.clients import Clients
-from tidegate.oauth.forms import MAX_BODY, TELL_AN_ADMINISTRATOR, Refusal
-from tidegate.oauth.issuers import Issuers
-from tidegate.oauth.minting import Mint
-from tidegate.oauth.sign_in import SignIn
-from tidegate.oauth.tokens import Tokens
-from tidegate.store.tickets import Tickets
+from tidegate.oauth.bearers import TokenVerifier
+from tidegate.oauth.browser import BrowserSessions, ProofMissing
+from tidegate.oauth.clients import OAuthClientRegistry
+from tidegate.oauth.forms import CONTACT_ADMIN_ADVICE, MAX_BODY_BYTES, OAuthError
+from tidegate.oauth.issuers import ExternalIssuers
+from tidegate.oauth.minting import TokenIssuer
+from tidegate.oauth.sign_in import SignInFlow
+from tidegate.oauth.tokens import TokenEndpoint
+from tidegate.store.tickets import OneTimeTokens
 from tidegate.upstream.accounts import linking
 from tidegate.upstream.fetch import FetchError
 from tidegate.wire.codec import Object, decode_object
 
-RATES = {"register": Rate(60, 60), "page": Rate(300, 60), "token": Rate(1200, 60)}
+RATE_LIMITS = {"register": Rate(60, 60), "page": Rate(300, 60), "token": Rate(1200, 60)}
 """For each address. A whole office may share one."""
 
-_SERVER_METADATA = "/.well-known/oauth-authorization-server"
-_FOR_ANYONE = [(b"access-control-allow-origin", b"*"), (b"cache-control", b"no-store")]
+_SERVER_METADATA_PATH = "/.well-known/oauth-authorization-server"
+_PUBLIC_HEADERS = [(b"access-control-allow-origin", b"*"), (b"cache-control", b"no-store")]
 
-Page = Callable[[Request], Awaitable[None]]
-Api = Callable[[Request], Awaitable[Object]]
+PageRoute = Callable[[HttpRequest], Awaitable[None]]
+ApiRoute = Callable[[HttpRequest], Awaitable[Object]]
 
 
-class OAuth:
-    def __init__(self, services: Services) -> None:
+class OAuthRoutes:
+    def __init__(self, services: RouteServices) -> None:
         self._services = services
-        tickets, issuers = Tickets(services.database, services.secret), Issuers(services)
-        self._mint, self._clients = Mint(services), Clients(services)
-        self.browser = Browser(services, tickets)
-        self._budgets = Budgets()
-        self.bearers = Bearers(services, self._mint, issuers)
-        sign_in = self.sign_in = SignIn(services, self.browser, issuers, tickets)
-        tokens = Tokens(services, self._mint, self._clients, issuers, tickets)
-        authorizer = authorize.Authorizer(services, self._clients, self.browser, sign_in, tickets)
-        self._connector = connect.Connector(services, self.browser, sign_in, tickets)
-        self._pages: dict[tuple[str, str], Page] = {
-            ("GET", WELCOME_PATH): sign_in.take_link,
-            ("GET", oidc.CALLBACK_PATH): sign_in.take_oidc,
-            ("POST", "/oauth/saml/acs"): sign_in.take_saml,
+        one_time_tokens, issuers = (
+            OneTimeTokens(services.database, services.secret),
+            ExternalIssuers(services),
+        )
+        self._token_issuer, self._clients = TokenIssuer(services), OAuthClientRegistry(services)
+        self.browser_sessions = BrowserSessions(services, one_time_tokens)
+        self._rate_limiter = LocalRateLimiter()
+        self.token_verifier = TokenVerifier(services, self._token_issuer, issuers)
+        sign_in = self.sign_in = SignInFlow(
+            services, self.browser_sessions, issuers, one_time_tokens
+        )
+        token_endpoint = TokenEndpoint(
+            services, self._token_issuer, self._clients, issuers, one_time_tokens
+        )
+        authorizer = authorize.AuthorizationEndpoint(
+            services, self._clients, self.browser_sessions, sign_in, one_time_tokens
+        )
+        self._connect_pages = connect.ConnectAccountPages(
+            services, self.browser_sessions, sign_in, one_time_tokens
+        )
+        self._pages: dict[tuple[str, str], PageRoute] = {
+            ("GET", LOGIN_LINK_PATH): sign_in.handle_login_link,
+            ("GET", oidc.CALLBACK_PATH): sign_in.handle_oidc_callback,
+            ("POST", "/oauth/saml/acs"): sign_in.handle_saml_response,
             ("GET", "/oauth/saml/metadata"): sign_in.saml_metadata,
             ("POST", "/oauth/sign-out"): sign_in.sign_out,
-            ("GET", linking.CALLBACK_PATH): self._connector.finish,
+            ("GET", linking.CALLBACK_PATH): self._connect_pages.handle_callback,
         }
-        self._apis: dict[str, Api] = {}
-        if services.asks_for_keys:
-            self._pages["GET", authorize.PATH] = authorizer.ask
-            self._pages["POST", "/oauth/consent"] = authorizer.decide
-            self._apis = {"/oauth/token": tokens.issue, "/oauth/revoke": tokens.revoke}
+        self._apis: dict[str, ApiRoute] = {}
+        if services.requires_auth:
+            self._pages["GET", authorize.PATH] = authorizer.show_consent
+            self._pages["POST", "/oauth/consent"] = authorizer.handle_consent
+            self._apis = {
+                "/oauth/token": token_endpoint.issue,
+                "/oauth/revoke": token_endpoint.revoke,
+            }
             self._apis["/oauth/register"] = self._register
 
-    async def handle(self, request: Request, path: str) -> None:
+    async def handle(self, request: HttpRequest, path: str) -> None:
         page = self._pages.get((request.method, path))
         if path.startswith(connect.PATH) and request.method in ("GET", "POST"):
-            step = self._connector.offer if request.method == "GET" else self._connector.begin
+            step = (
+                self._connect_pages.show_form
+                if request.method == "GET"
+                else self._connect_pages.handle_form
+            )
             page = partial(step, name=path.removeprefix(connect.PATH))
         if page:
-            return await self.show(request, path, page)
+            return await self.serve_page(request, path, page)
         # None of the rest reads a cookie, so any web page may ask.
-        request.response_headers += _FOR_ANYONE
+        request.response_headers += _PUBLIC_HEADERS
         if request.method == "OPTIONS":
-            return await answer_preflight(request)
+            return await serve_preflight(request)
         if path in self._apis:
-            return await self._answer(request, path)
-        if request.method != "GET" or (document := await self._document(request, path)) is None:
+            return await self._serve_api(request, path)
+        if (
+            request.method != "GET"
+            or (document := await self._discovery_document(request, path)) is None
+        ):
             raise HttpError(404, "Nothing is here.")
         return await request.respond(200, document)
 
-    async def _document(self, request: Request, path: str) -> Object | None:
-        site, auth = self._services.site, self._services.config.auth
-        if path == linking.DOCUMENT_PATH:
-            return linking.own_metadata(site.url) | {"client_id": site.url + path}
-        if not self._services.asks_for_keys:
+    async def _discovery_document(self, request: HttpRequest, path: str) -> Object | None:
+        public_url, auth = self._services.public_url, self._services.config.auth
+        if path == linking.CLIENT_METADATA_PATH:
+            return linking.client_metadata(public_url.base) | {"client_id": public_url.base + path}
+        if not self._services.requires_auth:
             return None
-        if path.startswith(RESOURCE_METADATA):
-            below = path.removeprefix(RESOURCE_METADATA)
-            endpoint = "" if below == site.prefix != "/mcp" else site.inner_path(below)
-            resource = site.url_of(endpoint, site.as_reached(request))
-            is_endpoint = metadata.ENDPOINT.fullmatch(endpoint)
-            return metadata.of_resource(resource, site, auth) if is_endpoint else None
-        if path in (_SERVER_METADATA, _SERVER_METADATA + site.prefix):
-            return metadata.of_authorization_server(site, auth)
-        if path == "/.well-known/openid-configuration" and site.prefix:
-            return metadata.in_openid_form(metadata.of_authorization_server(site, auth))
-        return await self._mint.public_keys() if path == "/oauth/jwks.json" else None
+        if path.startswith(RESOURCE_METADATA_PATH):
+            suffix = path.removeprefix(RESOURCE_METADATA_PATH)
+            endpoint = (
+                "" if suffix == public_url.prefix != "/mcp" else public_url.strip_prefix(suffix)
+            )
+            resource = public_url.url_for(endpoint, public_url.base_for_request(request))
+            is_endpoint = metadata.ENDPOINT_PATTERN.fullmatch(endpoint)
+            return (
+                metadata.protected_resource_metadata(resource, public_url, auth)
+                if is_endpoint
+                else None
+            )
+        if path in (_SERVER_METADATA_PATH, _SERVER_METADATA_PATH + public_url.prefix):
+            return metadata.authorization_server_metadata(public_url, auth)
+        if path == "/.well-known/openid-configuration" and public_url.prefix:
+            return metadata.openid_configuration(
+                metadata.authorization_server_metadata(public_url, auth)
+            )
+        return await self._token_issuer.public_keys() if path == "/oauth/jwks.json" else None
 
-    async def _register(self, request: Request) -> Object:
-        if (wished := decode_object(await request.body(MAX_BODY), 20)) is None:
-            raise Refusal("invalid_client_metadata", "The body must be a JSON object.")
-        answer = await self._clients.register(wished)
+    async def _register(self, request: HttpRequest) -> Object:
+        if (client_metadata := decode_object(await request.body(MAX_BODY_BYTES), 20)) is None:
+            raise OAuthError("invalid_client_metadata", "The body must be a JSON object.")
+        answer = await self._clients.register(client_metadata)
         name = self._services.pipeline.snapshot.redactor.text(answer["client_name"])
-        detail = {"name": name, "address": self._services.site.address_of(request)}
-        self._services.note("oauth.register", None, answer["client_id"], **detail)
+        detail = {"name": name, "address": self._services.public_url.client_address(request)}
+        self._services.audit_later("oauth.register", None, answer["client_id"], **detail)
         return answer
 
-    async def _answer(self, request: Request, path: str) -> None:
+    async def _serve_api(self, request: HttpRequest, path: str) -> None:
         is_registration = path == "/oauth/register"
         try:
             if request.method != "POST":
                 request.response_headers.append((b"allow", b"POST"))
-                raise Refusal("invalid_request", "Send this with POST.", status=405)
-            self.count(request, "register" if is_registration else "token")
+                raise OAuthError("invalid_request", "Send this with POST.", status=405)
+            self.check_rate_limit(request, "register" if is_registration else "token")
             status, answer = 201 if is_registration else 200, await self._apis[path](request)
-        except (Refusal, HttpError, UserError) as error:
-            refusal = self.recorded(request, path, error)
+        except (OAuthError, HttpError, UserError) as error:
+            oauth_error = self.record_error(request, path, error)
             status, answer = (
-                refusal.status,
-                {"error": refusal.code, "error_description": str(refusal)},
+                oauth_error.status,
+                {"error": oauth_error.code, "error_description": str(oauth_error)},
             )
             if status == 401:
                 request.response_headers.append((b"www-authenticate", b'Basic realm="tidegate"'))
         await request.respond(status, answer)
 
-    async def show(self, request: Request, path: str, page: Page, *, counts: bool = True) -> None:
+    async def serve_page(
+        self, request: HttpRequest, path: str, page: PageRoute, *, rate_limited: bool = True
+    ) -> None:
         """A page, or one that says why not."""
         try:
-            if counts:
-                self.count(request, "page")
+            if rate_limited:
+                self.check_rate_limit(request, "page")
             return await page(request)
         except ProofMissing as missing:
-            return await missing.answer(request)
-        except (Refusal, HttpError, UserError, FetchError) as error:
-            refusal = self.recorded(request, path, error)
-        if refusal.return_to and refusal.returns_at_once:
-            return await pages.redirect(request, refusal.return_to)
-        return await pages.show(
+            return await missing.respond(request)
+        except (OAuthError, HttpError, UserError, FetchError) as error:
+            oauth_error = self.record_error(request, path, error)
+        if oauth_error.redirect_url and oauth_error.redirects_immediately:
+            return await pages.redirect(request, oauth_error.redirect_url)
+        return await pages.render(
             request,
             "notice",
-            400 if refusal.status == 401 else refusal.status,
+            400 if oauth_error.status == 401 else oauth_error.status,
             title="That did not work",
-            paragraphs=[str(refusal), refusal.advice],
-            back=refusal.return_to,
-            base=self._services.site.url,
-            visitor=refusal.visitor,
+            paragraphs=[str(oauth_error), oauth_error.advice],
+            back=oauth_error.redirect_url,
+            base=self._services.public_url.base,
+            visitor=oauth_error.session_user,
         )
 
-    def count(self, request: Request, kind: str) -> None:
-        address = self._services.site.address_of(request)
+    def check_rate_limit(self, request: HttpRequest, kind: str) -> None:
+        address = self._services.public_url.client_address(request)
         if ":" in address and "." not in address:  # One subscriber has a whole network.
             address = str(IPv6Network((address.partition("%")[0], 64), strict=False))
-        spend(self._budgets, RATES[kind], (kind, address), request, "your address")
-
-    def recorded(self, request: Request, path: str, error: Exception) -> Refusal:
-        refusal, services = as_refusal(error), self._services
-        redactor = services.pipeline.snapshot.redactor
-        user = refusal.user and printable(shortened(refusal.user, 256))
-        client = refusal.client and printable(redactor.text(refusal.client, 256))
-        action = "oauth.connect" if path.startswith(connect.PATH) else path[1:].replace("/", ".")
-        texts = {"reason": str(error), "redirect_uri": refusal.redirect_uri}
-        detail = {name: redactor.text(text, 300) for name, text in texts.items() if text}
-        address = services.site.address_of(request)
-        services.pipeline.recorder.turn_away(
-            action, refusal.code, (user, client), address=address, **detail
+        enforce_rate_limit(
+            self._rate_limiter, RATE_LIMITS[kind], (kind, address), request, "your address"
         )
-        return refusal
+
+    def record_error(self, request: HttpRequest, path: str, error: Exception) -> OAuthError:
+        oauth_error, services = to_oauth_error(error), self._services
+        redactor = services.pipeline.snapshot.redactor
+        user = oauth_error.user and printable(shorten(oauth_error.user, 256))
+        client = oauth_error.client and printable(redactor.text(oauth_error.client, 256))
+        action = "oauth.connect" if path.startswith(connect.PATH) else path[1:].replace("/", ".")
+        texts = {"reason": str(error), "redirect_uri": oauth_error.rejected_redirect_uri}
+        detail = {name: redactor.text(text, 300) for name, text in texts.items() if text}
+        address = services.public_url.client_address(request)
+        services.pipeline.recorder.record_rejection(
+            action, oauth_error.code, (user, client), address=address, **detail
+        )
+        return oauth_error
 
 
-def spend(budgets: Budgets, rate: Rate, key: tuple[str, str], request: Request, whom: str) -> None:
-    if used_up := budgets.spend([(rate, key)]):
-        seconds = max(math.ceil(used_up[1]), 1)
+def enforce_rate_limit(
+    rate_limiter: LocalRateLimiter,
+    rate: Rate,
+    key: tuple[str, str],
+    request: HttpRequest,
+    source: str,
+) -> None:
+    if exceeded := rate_limiter.acquire([(rate, key)]):
+        seconds = max(math.ceil(exceeded[1]), 1)
         request.response_headers.append((b"retry-after", b"%d" % seconds))
-        cause = f"Too many requests have come from {whom}."
-        raise Refusal("slow_down", cause, f"Try again in {seconds} s.", status=429)
+        cause = f"Too many requests have come from {source}."
+        raise OAuthError("slow_down", cause, f"Try again in {seconds} s.", status=429)
 
 
-def as_refusal(error: Exception) -> Refusal:
-    if isinstance(error, Refusal):
+def to_oauth_error(error: Exception) -> OAuthError:
+    if isinstance(error, OAuthError):
         return error
     if isinstance(error, HttpError):
-        return Refusal("invalid_request", error.body["error"]["message"], status=error.status)
+        return OAuthError("invalid_request", error.body["error"]["message"], status=error.status)
     if isinstance(error, FetchError):
         cause = f"The other side cannot be used: {error}."
-        return Refusal("upstream_failed", cause, TELL_AN_ADMINISTRATOR, status=502)
+        return OAuthError("upstream_failed", cause, CONTACT_ADMIN_ADVICE, status=502)
     cause = "The gateway cannot use its database."
-    return Refusal("temporarily_unavailable", cause, "Try again in a moment.", status=503)
+    return OAuthError("temporarily_unavailable", cause, "Try again in a moment.", status=503)

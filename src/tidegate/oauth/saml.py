@@ -14,20 +14,20 @@ from onelogin.saml2.idp_metadata_parser import OneLogin_Saml2_IdPMetadataParser
 from onelogin.saml2.response import OneLogin_Saml2_Response
 from onelogin.saml2.settings import OneLogin_Saml2_Settings
 
-from tidegate.config.auth.model import Saml
-from tidegate.core.names import folded
-from tidegate.core.text import shortened
-from tidegate.endpoint.http.site import Site
-from tidegate.identity.passes import BadToken
-from tidegate.oauth.issuers import Person, groups_in
-from tidegate.upstream.fetch import PROVIDER, FetchError, checked_host, fetch
+from tidegate.config.auth.model import SamlConfig
+from tidegate.core.names import fold_case
+from tidegate.core.text import shorten
+from tidegate.endpoint.http.site import PublicUrl
+from tidegate.identity.passes import InvalidToken
+from tidegate.oauth.issuers import ExternalIdentity, parse_groups
+from tidegate.upstream.fetch import PROVIDER_HOSTS, FetchError, fetch, validate_url
 from tidegate.wire.codec import Object
 
 ACS_PATH, METADATA_PATH = "/oauth/saml/acs", "/oauth/saml/metadata"
 
-_METADATA_IS_FRESH_FOR = 600
-_CONFIRMATIONS = "/saml:Subject/saml:SubjectConfirmation/saml:SubjectConfirmationData"
-_GROUPS_LEFT_OUT = "http://schemas.microsoft.com/claims/groups.link"
+_METADATA_TTL_SECONDS = 600
+_CONFIRMATIONS_XPATH = "/saml:Subject/saml:SubjectConfirmation/saml:SubjectConfirmationData"
+_GROUPS_OVERAGE_CLAIM = "http://schemas.microsoft.com/claims/groups.link"
 _SECURITY = {
     "rejectDeprecatedAlgorithm": True,
     # The default asks for exactly a password, which turns away whoever signs in more strongly.
@@ -40,60 +40,68 @@ _SECURITY = {
 
 
 class SamlProvider:
-    """Its methods raise `BadToken` or `FetchError`."""
+    """Its methods raise `InvalidToken` or `FetchError`."""
 
     def __init__(self) -> None:
-        self._known: tuple[str, float, Object] = "", 0, {}
+        self._metadata_cache: tuple[str, float, Object] = "", 0, {}
 
-    def own_metadata(self, saml: Saml, site: Site) -> bytes:
-        wishes = {
+    def sp_metadata(self, saml: SamlConfig, public_url: PublicUrl) -> bytes:
+        security = {
             "security": _SECURITY
             | {"wantAssertionsSigned": True, "wantAssertionsEncrypted": bool(saml.certificate)}
         }
         settings = OneLogin_Saml2_Settings(
-            {"sp": _ourselves(saml, site)} | wishes, sp_validation_only=True
+            {"sp": _sp_settings(saml, public_url)} | security, sp_validation_only=True
         )
         document = settings.get_sp_metadata()
         return document if isinstance(document, bytes) else str(document).encode()
 
-    async def begin(self, saml: Saml, site: Site) -> tuple[Callable[[str], str], Object]:
+    async def begin(
+        self, saml: SamlConfig, public_url: PublicUrl
+    ) -> tuple[Callable[[str], str], Object]:
         """The URL for a given `RelayState`, and what `finish` will need."""
-        settings = await self._settings(saml, site)
-        asking = OneLogin_Saml2_Authn_Request(settings)
+        settings = await self._settings(saml, public_url)
+        authn_request = OneLogin_Saml2_Authn_Request(settings)
         endpoint: str = settings.get_idp_sso_url()
 
         def url_with(state: str) -> str:
-            query = {"SAMLRequest": asking.get_request(), "RelayState": state}
+            query = {"SAMLRequest": authn_request.get_request(), "RelayState": state}
             if saml.private_key:
                 OneLogin_Saml2_Auth({}, settings).add_request_signature(query, Constants.RSA_SHA256)
             return endpoint + ("&" if "?" in endpoint else "?") + urlencode(query)
 
-        return url_with, {"request_id": asking.get_id()}
+        return url_with, {"request_id": authn_request.get_id()}
 
-    async def finish(self, saml: Saml, site: Site, begun: Object, encoded: str) -> Person:
-        settings = await self._settings(saml, site)
+    async def finish(
+        self, saml: SamlConfig, public_url: PublicUrl, flow_state: Object, encoded: str
+    ) -> ExternalIdentity:
+        settings = await self._settings(saml, public_url)
         try:
             return await asyncio.to_thread(
-                _person, saml, site, settings, begun["request_id"], encoded
+                _verify_response, saml, public_url, settings, flow_state["request_id"], encoded
             )
-        except BadToken:
+        except InvalidToken:
             raise
         except Exception as error:  # The library lets those of lxml, xmlsec and base64 through.
-            raise BadToken(f"the response is not valid: {shortened(str(error), 200)}") from None
+            raise InvalidToken(f"the response is not valid: {shorten(str(error), 200)}") from None
 
-    async def _settings(self, saml: Saml, site: Site) -> Any:
-        source, fresh_until, provider = self._known
+    async def _settings(self, saml: SamlConfig, public_url: PublicUrl) -> Any:
+        source, fresh_until, provider = self._metadata_cache
         try:
             if source != saml.metadata or time.monotonic() > fresh_until:
                 document = saml.metadata.encode()
                 if not saml.metadata.startswith("<"):
-                    document = (await fetch(saml.metadata, PROVIDER)).checked().body
+                    document = (await fetch(saml.metadata, PROVIDER_HOSTS)).raise_for_status().body
                 provider = OneLogin_Saml2_IdPMetadataParser.parse(document)["idp"]
-                self._known = saml.metadata, time.monotonic() + _METADATA_IS_FRESH_FOR, provider
+                self._metadata_cache = (
+                    saml.metadata,
+                    time.monotonic() + _METADATA_TTL_SECONDS,
+                    provider,
+                )
             settings = OneLogin_Saml2_Settings(
                 {
                     "strict": True,
-                    "sp": _ourselves(saml, site),
+                    "sp": _sp_settings(saml, public_url),
                     "idp": provider,
                     "security": dict(_SECURITY),
                 }
@@ -105,51 +113,62 @@ class SamlProvider:
                 "its metadata needs an entity id, a signing certificate and a redirect binding"
             )
             raise FetchError(problem) from None
-        checked_host(settings.get_idp_sso_url(), PROVIDER)
+        validate_url(settings.get_idp_sso_url(), PROVIDER_HOSTS)
         return settings
 
 
-def _ourselves(saml: Saml, site: Site) -> Object:
+def _sp_settings(saml: SamlConfig, public_url: PublicUrl) -> Object:
     return {
-        "entityId": saml.entity_id or site.url + METADATA_PATH,
-        "assertionConsumerService": {"url": site.url + ACS_PATH},
+        "entityId": saml.entity_id or public_url.base + METADATA_PATH,
+        "assertionConsumerService": {"url": public_url.base + ACS_PATH},
         "x509cert": saml.certificate or "",
         "privateKey": saml.private_key or "",
     }
 
 
-def _person(saml: Saml, site: Site, settings: Any, request_id: str, encoded: str) -> Person:
-    own, response = urlsplit(site.url + ACS_PATH), OneLogin_Saml2_Response(settings, encoded)
-    reached = {
-        "https": "on" if site.is_secure else "off",
-        "http_host": own.netloc,
-        "script_name": own.path,
+def _verify_response(
+    saml: SamlConfig, public_url: PublicUrl, settings: Any, request_id: str, encoded: str
+) -> ExternalIdentity:
+    acs_url, response = (
+        urlsplit(public_url.base + ACS_PATH),
+        OneLogin_Saml2_Response(settings, encoded),
+    )
+    request_data = {
+        "https": "on" if public_url.is_secure else "off",
+        "http_host": acs_url.netloc,
+        "script_name": acs_url.path,
     }
     try:
-        response.is_valid(reached, request_id, raise_exceptions=True)
+        response.is_valid(request_data, request_id, raise_exceptions=True)
     except OneLogin_Saml2_ValidationError as error:
         if error.code != error.INVALID_SIGNATURE:
             raise
-        raise BadToken("its signature fits no certificate in `auth.saml.metadata`") from None
+        raise InvalidToken("its signature fits no certificate in `auth.saml.metadata`") from None
     # The library passes an assertion that lacks these, and reads the request's id where it may be
     # unsigned. Here it must be inside the assertion. It is good once, so nothing can be replayed.
     if not response.get_audiences() or not any(
-        (one.get("InResponseTo"), one.get("Recipient")) == (request_id, own.geturl())
-        for one in response._query_assertion(_CONFIRMATIONS)
+        (one.get("InResponseTo"), one.get("Recipient")) == (request_id, acs_url.geturl())
+        for one in response._query_assertion(_CONFIRMATIONS_XPATH)
     ):
-        raise BadToken(f"the assertion does not answer this request at exactly {own.geturl()}")
+        raise InvalidToken(
+            f"the assertion does not answer this request at exactly {acs_url.geturl()}"
+        )
     attributes = response.get_friendlyname_attributes() | response.get_attributes()
-    if _GROUPS_LEFT_OUT in attributes:
-        raise BadToken("the provider left the groups out, as there are too many")
-    is_lasting = response.get_nameid_format() != Constants.NAMEID_TRANSIENT
-    name_id = response.get_nameid() if is_lasting else None
+    if _GROUPS_OVERAGE_CLAIM in attributes:
+        raise InvalidToken("the provider left the groups out, as there are too many")
+    is_persistent = response.get_nameid_format() != Constants.NAMEID_TRANSIENT
+    name_id = response.get_nameid() if is_persistent else None
     found = attributes.get(saml.user_attribute, []) if saml.user_attribute else [name_id]
     if saml.user_attribute and len(found) != 1:
-        sent = shortened(", ".join(attributes) or "none", 300)
-        raise BadToken(f"the assertion has no single {saml.user_attribute}. Its attributes: {sent}")
+        sent = shorten(", ".join(attributes) or "none", 300)
+        raise InvalidToken(
+            f"the assertion has no single {saml.user_attribute}. Its attributes: {sent}"
+        )
     if len(found) != 1 or not isinstance(user := found[0], str):
-        raise BadToken("the assertion has no lasting name, so user_attribute must say where one is")
+        raise InvalidToken(
+            "the assertion has no lasting name, so user_attribute must say where one is"
+        )
     # A NameID that is the name itself may change its case.
-    subject = name_id if name_id and folded(name_id) != folded(user) else folded(user)
-    groups = groups_in(attributes.get(saml.groups_attribute))
-    return Person(settings.get_idp_data()["entityId"], subject, user, groups)
+    subject = name_id if name_id and fold_case(name_id) != fold_case(user) else fold_case(user)
+    groups = parse_groups(attributes.get(saml.groups_attribute))
+    return ExternalIdentity(settings.get_idp_data()["entityId"], subject, user, groups)

@@ -7,174 +7,215 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 from urllib.parse import quote, urlsplit
 
-from tidegate.config.auth.model import BY_LINK, BY_SAML
+from tidegate.config.auth.model import SOURCE_LINK, SOURCE_SAML
 from tidegate.core.clock import new_id
 from tidegate.core.hosts import is_loopback
 from tidegate.core.principal import OWNER, person_of
 from tidegate.endpoint import pages
-from tidegate.endpoint.http.request import Request
-from tidegate.endpoint.http.services import Services
+from tidegate.endpoint.http.request import HttpRequest
+from tidegate.endpoint.http.services import RouteServices
 from tidegate.identity import people
-from tidegate.identity.links import WELCOME, WELCOME_PATH
-from tidegate.identity.passes import BadToken
-from tidegate.identity.vault import Drawer
+from tidegate.identity.links import LOGIN_LINK_PATH, LOGIN_TOKEN_KIND
+from tidegate.identity.passes import InvalidToken
+from tidegate.identity.vault import AccountKey
 from tidegate.oauth import oidc
-from tidegate.oauth.browser import Browser, Visitor, without_proof
-from tidegate.oauth.forms import TELL_AN_ADMINISTRATOR, Refusal, fields_of, form_of
-from tidegate.oauth.issuers import Issuers, Person
-from tidegate.store.tickets import Tickets
+from tidegate.oauth.browser import BrowserSessions, SessionUser, without_proof
+from tidegate.oauth.forms import CONTACT_ADMIN_ADVICE, OAuthError, parse_fields, read_form
+from tidegate.oauth.issuers import ExternalIdentity, ExternalIssuers
+from tidegate.store.tickets import OneTimeTokens
 from tidegate.upstream.fetch import FetchError
 from tidegate.wire.codec import Object
 
 if TYPE_CHECKING:
     from tidegate.oauth.saml import SamlProvider
 
-STATE_SECONDS = 900
-MAX_SAML_RESPONSE = 1_000_000
+STATE_TTL_SECONDS = 900
+MAX_SAML_RESPONSE_BYTES = 1_000_000
 
-_STATE = "sign-in"
-_LONGEST_QUERY = 8_000
+_STATE_TOKEN_KIND = "sign-in"
+_MAX_QUERY_CHARS = 8_000
 
 
-class SignIn:
+class SignInFlow:
     def __init__(
-        self, services: Services, browser: Browser, issuers: Issuers, tickets: Tickets
+        self,
+        services: RouteServices,
+        browser_sessions: BrowserSessions,
+        issuers: ExternalIssuers,
+        one_time_tokens: OneTimeTokens,
     ) -> None:
         self._services = services
-        self._browser = browser
+        self._browser_sessions = browser_sessions
         self._issuers = issuers
-        self._tickets = tickets
+        self._one_time_tokens = one_time_tokens
         self._oidc = oidc.OidcProvider(issuers)
 
-    async def require(self, request: Request, path: str, expected: str = OWNER) -> Visitor | None:
+    async def require_user(
+        self, request: HttpRequest, path: str, expected_user: str = OWNER
+    ) -> SessionUser | None:
         """None if the browser has been sent to sign in, and will then come back."""
-        if visitor := await self._browser.visitor(request):
-            self._browser.refuse_if_blocked(visitor)
-            return visitor
-        if len(request.query) > _LONGEST_QUERY:
-            raise Refusal("invalid_request", f"The address is over {_LONGEST_QUERY:,} characters.")
-        await self.begin(request, f"{quote(path)}?{without_proof(request.query)}", expected)
+        if session_user := await self._browser_sessions.current_user(request):
+            self._browser_sessions.check_not_blocked(session_user)
+            return session_user
+        if len(request.query) > _MAX_QUERY_CHARS:
+            raise OAuthError(
+                "invalid_request", f"The address is over {_MAX_QUERY_CHARS:,} characters."
+            )
+        await self.begin(request, f"{quote(path)}?{without_proof(request.query)}", expected_user)
         return None
 
-    async def begin(self, request: Request, then: str, expected: str = OWNER) -> None:
-        site, config = self._services.site, self._services.config
-        reached = site.as_reached(request)
-        if reached != site.url and is_loopback(urlsplit(reached).hostname or ""):
-            return await pages.redirect(request, site.url + then)  # Cookies go by the host's name.
+    async def begin(self, request: HttpRequest, next_path: str, expected_user: str = OWNER) -> None:
+        public_url, config = self._services.public_url, self._services.config
+        request_base = public_url.base_for_request(request)
+        if request_base != public_url.base and is_loopback(urlsplit(request_base).hostname or ""):
+            return await pages.redirect(
+                request, public_url.base + next_path
+            )  # Cookies go by the host's name.
         if config.auth.oidc:
-            offline = any(
-                s.account and s.account.needs_providers_tokens for s in config.servers.values()
-            )
-            with _naming("auth.oidc.issuer", "the provider's own `issuer`, to the last slash"):
-                url_with, kept = await self._oidc.begin(
-                    config.auth.oidc, site, wants_refresh=offline
+            offline = any(s.account and s.account.needs_idp_tokens for s in config.servers.values())
+            with _explain_fetch_error(
+                "auth.oidc.issuer", "the provider's own `issuer`, to the last slash"
+            ):
+                url_with, flow_state = await self._oidc.begin(
+                    config.auth.oidc, public_url, wants_refresh=offline
                 )
         elif config.auth.saml:
-            with _naming("auth.saml.metadata", "the provider's metadata, in XML"):
-                url_with, kept = await self._saml.begin(config.auth.saml, site)
+            with _explain_fetch_error("auth.saml.metadata", "the provider's metadata, in XML"):
+                url_with, flow_state = await self._saml.begin(config.auth.saml, public_url)
         else:
-            as_whom = "" if expected == OWNER else f" --user {shlex.quote(expected)}"
-            command = "console" if then.startswith("/console") else "login"
-            return await pages.show(request, "await_link", command=f"tidegate {command}{as_whom}")
-        kept |= {"then": then, "mark": self._browser.mark(request)}
-        state = await self._tickets.issue(_STATE, kept, STATE_SECONDS)
+            user_flag = "" if expected_user == OWNER else f" --user {shlex.quote(expected_user)}"
+            command = "console" if next_path.startswith("/console") else "login"
+            return await pages.render(
+                request, "await_link", command=f"tidegate {command}{user_flag}"
+            )
+        flow_state |= {
+            "then": next_path,
+            "mark": self._browser_sessions.set_binding_cookie(request),
+        }
+        state = await self._one_time_tokens.issue(_STATE_TOKEN_KIND, flow_state, STATE_TTL_SECONDS)
         return await pages.redirect(request, url_with(state))
 
-    async def take_oidc(self, request: Request) -> None:
-        services, query = self._services, fields_of(request.query)
-        begun, provider = await self._take_state(query.get("state")), services.config.auth.oidc
-        self._check_mark(request, begun)
-        if provider is None or "verifier" not in begun:
-            raise _unsolicited()
+    async def handle_oidc_callback(self, request: HttpRequest) -> None:
+        services, query = self._services, parse_fields(request.query)
+        flow_state, provider = (
+            await self._consume_state(query.get("state")),
+            services.config.auth.oidc,
+        )
+        self._check_same_browser(request, flow_state)
+        if provider is None or "verifier" not in flow_state:
+            raise _unsolicited_error()
         try:
-            person, tokens = await self._oidc.finish(provider, services.site, begun, query)
-        except (BadToken, FetchError) as fault:
-            raise _failed(fault) from None
-        await self._admit(person, person.issuer)
-        if begun["wants_refresh"]:
-            held = tokens | {"id": new_id(), "issuer": person.issuer}
-            await services.pipeline.fleet.book.vault.put(Drawer(person_of(person.user), ""), held)
-            await services.follower.catch_up()
-        await self._welcome(request, _welcome_for(person, begun, person.issuer))
+            identity, tokens = await self._oidc.finish(
+                provider, services.public_url, flow_state, query
+            )
+        except (InvalidToken, FetchError) as error:
+            raise _sign_in_failed_error(error) from None
+        await self._admit(identity, identity.issuer)
+        if flow_state["wants_refresh"]:
+            account = tokens | {"id": new_id(), "issuer": identity.issuer}
+            await services.pipeline.upstreams.account_index.vault.put(
+                AccountKey(person_of(identity.user), ""), account
+            )
+            await services.cache_sync.refresh()
+        await self._complete_sign_in(request, _login_payload(identity, flow_state, identity.issuer))
 
-    async def take_saml(self, request: Request) -> None:
-        services, form = self._services, await form_of(request, MAX_SAML_RESPONSE)
+    async def handle_saml_response(self, request: HttpRequest) -> None:
+        services, form = self._services, await read_form(request, MAX_SAML_RESPONSE_BYTES)
         if "RelayState" not in form:
             cause = "A sign-in cannot begin at the provider's portal, or lose its `RelayState`."
-            raise Refusal("unsolicited", cause, status=403)
-        begun, provider = await self._take_state(form["RelayState"]), services.config.auth.saml
-        if provider is None or "request_id" not in begun:
-            raise _unsolicited()
-        try:
-            person = await self._saml.finish(provider, services.site, begun, form["SAMLResponse"])
-        except (BadToken, FetchError) as fault:
-            raise _failed(fault) from None
-        await self._admit(person, BY_SAML)
-        # A POST from another site brings no cookie of ours. The redirect after it does.
-        ticket = await self._tickets.issue(
-            WELCOME, _welcome_for(person, begun, BY_SAML), 60, person_of(person.user)
+            raise OAuthError("unsolicited", cause, status=403)
+        flow_state, provider = (
+            await self._consume_state(form["RelayState"]),
+            services.config.auth.saml,
         )
-        await pages.redirect(request, f"{services.site.url}{WELCOME_PATH}?ticket={ticket}")
+        if provider is None or "request_id" not in flow_state:
+            raise _unsolicited_error()
+        try:
+            identity = await self._saml.finish(
+                provider, services.public_url, flow_state, form["SAMLResponse"]
+            )
+        except (InvalidToken, FetchError) as error:
+            raise _sign_in_failed_error(error) from None
+        await self._admit(identity, SOURCE_SAML)
+        # A POST from another site brings no cookie of ours. The redirect after it does.
+        ticket = await self._one_time_tokens.issue(
+            LOGIN_TOKEN_KIND,
+            _login_payload(identity, flow_state, SOURCE_SAML),
+            60,
+            person_of(identity.user),
+        )
+        await pages.redirect(
+            request, f"{services.public_url.base}{LOGIN_LINK_PATH}?ticket={ticket}"
+        )
 
-    async def take_link(self, request: Request) -> None:
-        welcome = await self._tickets.take(WELCOME, fields_of(request.query)["ticket"])
-        if welcome is None:
+    async def handle_login_link(self, request: HttpRequest) -> None:
+        login = await self._one_time_tokens.consume(
+            LOGIN_TOKEN_KIND, parse_fields(request.query)["ticket"]
+        )
+        if login is None:
             advice = "Sign in again. `tidegate login` makes a new link."
-            raise Refusal(
+            raise OAuthError(
                 "used_link", "This link has been used, or has expired.", advice, status=403
             )
-        if welcome["by"] != BY_LINK:
-            self._check_mark(request, welcome)
-        await self._welcome(request, welcome)
+        if login["by"] != SOURCE_LINK:
+            self._check_same_browser(request, login)
+        await self._complete_sign_in(request, login)
 
-    async def sign_out(self, request: Request) -> None:
-        visitor, _ = await self._browser.posted(request)
-        await self._browser.sign_out(request)
-        self._services.note("sign_out", visitor.user)
-        said = "Apps that you have connected stay so."
-        await pages.show(request, "notice", title="You are signed out", paragraphs=[said])
+    async def sign_out(self, request: HttpRequest) -> None:
+        session_user, _ = await self._browser_sessions.read_verified_form(request)
+        await self._browser_sessions.sign_out(request)
+        self._services.audit_later("sign_out", session_user.user)
+        message = "Apps that you have connected stay so."
+        await pages.render(request, "notice", title="You are signed out", paragraphs=[message])
 
-    async def saml_metadata(self, request: Request) -> None:
+    async def saml_metadata(self, request: HttpRequest) -> None:
         if (provider := self._services.config.auth.saml) is None:
-            raise Refusal("not_found", "SAML is not set up.", TELL_AN_ADMINISTRATOR, status=404)
-        document = self._saml.own_metadata(provider, self._services.site)
+            raise OAuthError("not_found", "SAML is not set up.", CONTACT_ADMIN_ADVICE, status=404)
+        document = self._saml.sp_metadata(provider, self._services.public_url)
         await request.respond(200, document, b"application/samlmetadata+xml")
 
-    async def _welcome(self, request: Request, welcome: Object) -> None:
-        user = welcome["user"]
-        await self._services.record("sign_in", user, by=welcome["by"], groups=welcome["groups"])
-        visitor = await self._browser.sign_in(request, user, welcome["groups"], welcome["by"])
-        base = self._services.site.url
-        if welcome["then"]:
-            return await pages.redirect(request, visitor.address_of(base + welcome["then"]))
-        said = "You can close this tab, and go back to the one that asked you to sign in."
+    async def _complete_sign_in(self, request: HttpRequest, login: Object) -> None:
+        user = login["user"]
+        await self._services.audit("sign_in", user, by=login["by"], groups=login["groups"])
+        session_user = await self._browser_sessions.sign_in(
+            request, user, login["groups"], login["by"]
+        )
+        base = self._services.public_url.base
+        if login["then"]:
+            return await pages.redirect(request, session_user.url_with_proof(base + login["then"]))
+        message = "You can close this tab, and go back to the one that asked you to sign in."
         title = f"You are signed in as {user}"
-        return await pages.show(
-            request, "notice", title=title, paragraphs=[said], base=base, visitor=visitor
+        return await pages.render(
+            request, "notice", title=title, paragraphs=[message], base=base, visitor=session_user
         )
 
-    async def _admit(self, person: Person, by: str) -> None:
+    async def _admit(self, identity: ExternalIdentity, vouched_by: str) -> None:
         try:
-            await self._issuers.admit(person)
-        except BadToken as fault:
-            cause = f"You cannot sign in as {person.user[:256]}: {fault}."
-            raise Refusal(
-                "not_admitted", cause, TELL_AN_ADMINISTRATOR, status=403, user=person.user
+            await self._issuers.admit_identity(identity)
+        except InvalidToken as error:
+            cause = f"You cannot sign in as {identity.user[:256]}: {error}."
+            raise OAuthError(
+                "not_admitted", cause, CONTACT_ADMIN_ADVICE, status=403, user=identity.user
             ) from None
         async with self._services.database.write() as connection:
-            name = person_of(person.user)
-            await people.note_sign_in(connection, person.issuer, name, by, person.groups)
-        await self._services.follower.catch_up()
+            name = person_of(identity.user)
+            await people.record_sign_in(
+                connection, identity.issuer, name, vouched_by, identity.groups
+            )
+        await self._services.cache_sync.refresh()
 
-    async def _take_state(self, state: str | None) -> Object:
-        if not state or (begun := await self._tickets.take(_STATE, state)) is None:
-            raise _unsolicited()
-        return begun
+    async def _consume_state(self, state: str | None) -> Object:
+        if (
+            not state
+            or (flow_state := await self._one_time_tokens.consume(_STATE_TOKEN_KIND, state)) is None
+        ):
+            raise _unsolicited_error()
+        return flow_state
 
-    def _check_mark(self, request: Request, begun: Object) -> None:
-        if not self._browser.has_mark(request, begun["mark"]):
+    def _check_same_browser(self, request: HttpRequest, flow_state: Object) -> None:
+        if not self._browser_sessions.has_binding_cookie(request, flow_state["mark"]):
             cause = "This sign-in began in another browser, or this one does not keep cookies."
-            raise Refusal("other_browser", cause, status=403)
+            raise OAuthError("other_browser", cause, status=403)
 
     @cached_property
     def _saml(self) -> "SamlProvider":
@@ -184,28 +225,28 @@ class SignIn:
 
 
 @contextmanager
-def _naming(setting: str, expected: str) -> Iterator[None]:
+def _explain_fetch_error(setting: str, expected: str) -> Iterator[None]:
     """A failed fetch names only a host, and not the setting that led there."""
     try:
         yield
-    except FetchError as fault:
-        cause = f"The provider in `{setting}` cannot be used: {fault}."
-        advice = f"{TELL_AN_ADMINISTRATOR} That setting must be {expected}."
-        raise Refusal("upstream_failed", cause, advice, status=502) from None
+    except FetchError as error:
+        cause = f"The provider in `{setting}` cannot be used: {error}."
+        advice = f"{CONTACT_ADMIN_ADVICE} That setting must be {expected}."
+        raise OAuthError("upstream_failed", cause, advice, status=502) from None
 
 
-def _welcome_for(person: Person, begun: Object, by: str) -> Object:
-    who = {"user": person.user, "groups": person.groups}
-    return who | {"then": begun["then"], "mark": begun["mark"], "by": by}
+def _login_payload(identity: ExternalIdentity, flow_state: Object, vouched_by: str) -> Object:
+    user_fields = {"user": identity.user, "groups": identity.groups}
+    return user_fields | {"then": flow_state["then"], "mark": flow_state["mark"], "by": vouched_by}
 
 
-def _unsolicited() -> Refusal:
+def _unsolicited_error() -> OAuthError:
     cause = "The gateway did not ask for this sign-in, or it has expired or been used."
-    return Refusal("unsolicited", cause, status=403)
+    return OAuthError("unsolicited", cause, status=403)
 
 
-def _failed(fault: Exception) -> Refusal:
+def _sign_in_failed_error(error: Exception) -> OAuthError:
     advice = "Connect again from your app. If this comes back, show it to whoever runs the gateway."
-    return Refusal(
-        "sign_in_failed", f"The sign-in failed: {str(fault).rstrip('.')}.", advice, status=403
+    return OAuthError(
+        "sign_in_failed", f"The sign-in failed: {str(error).rstrip('.')}.", advice, status=403
     )

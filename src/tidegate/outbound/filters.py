@@ -8,9 +8,9 @@ from msgspec import Struct
 
 from tidegate import scan
 from tidegate.config.model import Config, ServerConfig
-from tidegate.core.markers import Removed
-from tidegate.outbound.secrets import Masker, secrets_of_gateway, secrets_of_server
-from tidegate.scan import Finding
+from tidegate.core.markers import RemovalKind
+from tidegate.outbound.secrets import SecretMasker, global_secrets, server_secrets
+from tidegate.scan import ScanFinding
 
 
 class Outbound(Enum):
@@ -26,58 +26,58 @@ class Outbound(Enum):
     INSTRUCTIONS = auto()
 
 
-_DESCRIPTIONS = (Outbound.DEFINITION, Outbound.INSTRUCTIONS)
-_DIAGNOSTICS = (Outbound.ERROR, Outbound.PROGRESS, Outbound.LOG, Outbound.TASK_STATUS)
+_DESCRIPTION_KINDS = (Outbound.DEFINITION, Outbound.INSTRUCTIONS)
+_DIAGNOSTIC_KINDS = (Outbound.ERROR, Outbound.PROGRESS, Outbound.LOG, Outbound.TASK_STATUS)
 """Nobody writes these back, so whatever might be a secret is masked in them."""
 
 
-class Message(Struct):
+class OutboundMessage(Struct):
     """One thing that a server has said, and what the filters have made of it so far."""
 
     kind: Outbound
     value: Any
     data: bytes
     """The value as JSON, which is far quicker to search than its strings."""
-    maskers: Sequence[Masker]
-    findings: frozenset[Finding] = frozenset()
-    removed: tuple[Removed, ...] = ()
+    maskers: Sequence[SecretMasker]
+    findings: frozenset[ScanFinding] = frozenset()
+    removed: tuple[RemovalKind, ...] = ()
 
     @property
     def is_large(self) -> bool:
         """Filtering it could hold up other calls, so that is done off the event loop."""
-        return len(self.data) > scan.QUICK_BYTES
+        return len(self.data) > scan.MAX_INLINE_BYTES
 
-    def replace(self, value: Any, removed: Removed | None = None) -> None:
+    def replace(self, value: Any, removed: RemovalKind | None = None) -> None:
         if value is not self.value:
-            self.value, self.data = value, scan.searchable(value)
+            self.value, self.data = value, scan.searchable_json(value)
             self.removed += (removed,) if removed and removed not in self.removed else ()
 
 
-def mask_secrets(message: Message) -> None:
+def mask_secrets(message: OutboundMessage) -> None:
     for masker in message.maskers:
-        if any(map(message.data.__contains__, masker.clues)):
-            message.replace(masker.masked(message.value, message.data), Removed.SECRET)
+        if any(map(message.data.__contains__, masker.needles)):
+            message.replace(masker.mask(message.value, message.data), RemovalKind.SECRET)
 
 
-def scan_text(message: Message) -> None:
+def scan_text(message: OutboundMessage) -> None:
     """Notes what the scan finds, and puts a marker in place of hidden text.
 
     A description is never written back, so it loses every invisible character instead. Its
     findings are made when it is pinned, since they decide whether it is served at all.
     """
-    if message.kind in _DESCRIPTIONS:
-        message.replace(scan.sanitised(message.value))
+    if message.kind in _DESCRIPTION_KINDS:
+        message.replace(scan.strip_invisible(message.value))
     else:
         marked, message.findings = scan.scan_result(message.value, message.data)
         if message.findings:
-            message.replace(marked, Removed.HIDDEN_TEXT)
+            message.replace(marked, RemovalKind.HIDDEN_TEXT)
 
 
 # Masking comes first: a secret that the caller never gets must not count as one that it has read.
-FILTERS: tuple[Callable[[Message], None], ...] = (mask_secrets, scan_text)
+FILTERS: tuple[Callable[[OutboundMessage], None], ...] = (mask_secrets, scan_text)
 
 
-def run_filters(message: Message) -> Message:
+def run_filters(message: OutboundMessage) -> OutboundMessage:
     for one in FILTERS:
         one(message)
     return message
@@ -86,12 +86,16 @@ def run_filters(message: Message) -> Message:
 class GatewaySecrets:
     """What is masked in the words of every server. A reload replaces it in place."""
 
-    def __init__(self, config: Config, own: str) -> None:
-        self._own = own
+    def __init__(self, config: Config, master_secret: str) -> None:
+        self._master_secret = master_secret
         self.configure(config)
 
     def configure(self, config: Config) -> None:
-        self.masker = Masker({self._own, *secrets_of_gateway(config)}, [self._own], takes_keys=True)
+        self.masker = SecretMasker(
+            {self._master_secret, *global_secrets(config)},
+            [self._master_secret],
+            masks_api_keys=True,
+        )
 
 
 class FilterChain:
@@ -99,22 +103,22 @@ class FilterChain:
 
     def __init__(self, server: ServerConfig, gateway: GatewaySecrets) -> None:
         self._gateway = gateway
-        self._secrets, self._possible_secrets = secrets_of_server(server), server.secrets
+        self._secrets, self._possible_secrets = server_secrets(server), server.secrets
         self.set_tokens(())
 
     def set_tokens(self, tokens: Sequence[str]) -> None:
         """Those that the gateway has sent it lately, on an account's behalf."""
         secrets = self._secrets.union(tokens)
-        self._own = (Masker(secrets, secrets),) if secrets else ()
+        self._server_maskers = (SecretMasker(secrets, secrets),) if secrets else ()
         doubtful = self._possible_secrets - secrets
-        self._doubtful = (Masker(doubtful, ()),) if doubtful else ()
+        self._diagnostic_maskers = (SecretMasker(doubtful, ()),) if doubtful else ()
 
-    def message(self, kind: Outbound, value: Any) -> Message:
+    def make_message(self, kind: Outbound, value: Any) -> OutboundMessage:
         """Ready for `run_filters`."""
-        maskers = (*self._own, self._gateway.masker)
-        if self._doubtful and kind in _DIAGNOSTICS:
-            maskers += self._doubtful
-        return Message(kind, value, scan.searchable(value), maskers)
+        maskers = (*self._server_maskers, self._gateway.masker)
+        if self._diagnostic_maskers and kind in _DIAGNOSTIC_KINDS:
+            maskers += self._diagnostic_maskers
+        return OutboundMessage(kind, value, scan.searchable_json(value), maskers)
 
-    def filtered(self, kind: Outbound, value: Any) -> Any:
-        return run_filters(self.message(kind, value)).value
+    def apply(self, kind: Outbound, value: Any) -> Any:
+        return run_filters(self.make_message(kind, value)).value

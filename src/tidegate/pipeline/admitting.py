@@ -2,45 +2,49 @@
 
 from dataclasses import replace
 
-from tidegate.core.verdict import Hold, Reason, Stopped
-from tidegate.guards.case import Case
+from tidegate.core.verdict import CallDenied, Hold, Reason
+from tidegate.guards.case import GuardContext
 from tidegate.outbound.filters import Outbound
-from tidegate.pipeline.flights import Flight
-from tidegate.pipeline.judging import judge
-from tidegate.pipeline.router import Target
+from tidegate.pipeline.flights import CallContext
+from tidegate.pipeline.judging import run_call_guards
+from tidegate.pipeline.router import CallTarget
 from tidegate.pipeline.snapshot import Snapshot
 from tidegate.pipeline.warden import Warden
-from tidegate.store.shared import Spend
+from tidegate.store.shared import RateLimiter
 
 
 async def admit(
-    snapshot: Snapshot, flight: Flight, target: Target, spend: Spend, warden: Warden
+    snapshot: Snapshot,
+    call_ctx: CallContext,
+    target: CallTarget,
+    rate_limiter: RateLimiter,
+    warden: Warden,
 ) -> None:
     """Returns only if the call may be sent."""
-    if flight.turn:
-        await flight.turn.has_come.wait()
-    case = Case(
-        flight.call,
+    if call_ctx.ordering_gate:
+        await call_ctx.ordering_gate.ready.wait()
+    guard_ctx = GuardContext(
+        call_ctx.call,
         target.subject,
         target.server.config,
         target.item,
         target.item if target.subject.kind == "tool" else None,
         target.labels,
-        target.server.stock.labeller.is_sink,
+        target.server.catalog_builder.labeller.is_sink,
         snapshot.config.limits,
         snapshot.access.policy,
-        spend,
+        rate_limiter,
         snapshot.flow,
-        flight.notes,
+        call_ctx.audit_fields,
         snapshot.own_files,
     )
-    verdict = await judge(case)
+    verdict = await run_call_guards(guard_ctx)
     if isinstance(verdict, Hold) and verdict.reason is not Reason.DEFINITION_CHANGED:
-        flight.approval = await warden.holding.settle(case, verdict)
+        call_ctx.approval_id = await warden.approval_gate.check(guard_ctx, verdict)
     elif verdict and verdict.reason is Reason.INVALID_ARGUMENTS:  # It quotes the server's schema.
-        chain = target.server.of(flight.call.caller).output.chain
-        raise Stopped(replace(verdict, advice=chain.filtered(Outbound.DEFINITION, verdict.advice)))
+        chain = target.server.for_caller(call_ctx.call.caller).output.chain
+        raise CallDenied(replace(verdict, advice=chain.apply(Outbound.DEFINITION, verdict.advice)))
     elif verdict:
-        raise Stopped(verdict)
+        raise CallDenied(verdict)
     elif warden.approvals.decided:
-        flight.approval = await warden.holding.settle(case, None)
+        call_ctx.approval_id = await warden.approval_gate.check(guard_ctx, None)

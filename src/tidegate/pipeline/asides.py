@@ -1,50 +1,58 @@
 """A server's questions between calls, and the answers that it gets."""
 
-from tidegate.config.model import Mode
+from tidegate.config.model import GuardMode
 from tidegate.core.call import Ask, Caller
 from tidegate.core.clock import new_id
-from tidegate.core.verdict import Reason, Stopped
+from tidegate.core.verdict import CallDenied, Reason
 from tidegate.outbound.filters import Outbound
-from tidegate.outbound.taint import Exposer
-from tidegate.pipeline.holding import says_something
-from tidegate.pipeline.recorder import Recorder
+from tidegate.outbound.taint import TaintTracker
+from tidegate.pipeline.holding import answer_has_content
+from tidegate.pipeline.recorder import CallRecorder
 from tidegate.pipeline.snapshot import Snapshot
-from tidegate.upstream.server import Server
+from tidegate.upstream.server import Upstream
 from tidegate.wire.capabilities import ROOTS
 from tidegate.wire.codec import Object
 from tidegate.wire.jsonrpc import INTERNAL_ERROR, RpcError
 
 
-async def relay(
+async def relay_server_request(
     snapshot: Snapshot,
-    exposer: Exposer,
-    recorder: Recorder,
+    taint_tracker: TaintTracker,
+    recorder: CallRecorder,
     caller: Caller,
-    server: Server | None,
+    server: Upstream | None,
     ask: Ask,
     question: Object,
 ) -> Object:
-    if server is None or not snapshot.access.reaches(caller, server.name):
+    if server is None or not snapshot.access.can_access_server(caller, server.name):
         raise RpcError(INTERNAL_ERROR, "No client can be asked.")
     if question["method"] == ROOTS:
         return await ask({"method": ROOTS, "params": {}})  # With no word of the server's.
-    who, labeller, output = caller.principal, server.stock.labeller, server.of(caller).output
-    exposure = output.exposure("questions")
+    principal, labeller, output = (
+        caller.principal,
+        server.catalog_builder.labeller,
+        server.for_caller(caller).output,
+    )
+    read_labels = output.read_labels_for("questions")
     try:
-        question = (await output.filtered(Outbound.QUESTION, question, exposure)).value
-        await exposer.taint(who, exposure, new_id(), has_run=False)
+        question = (await output.apply_filters(Outbound.QUESTION, question, read_labels)).value
+        await taint_tracker.taint(principal, read_labels, new_id(), has_run=False)
         answer = await ask(question)
-        await exposer.catch_up()
-    except Stopped:
+        await taint_tracker.catch_up()
+    except CallDenied:
         raise RpcError(INTERNAL_ERROR, "The gateway could not check this request.") from None
     if (
         labeller.is_sink
-        and says_something(answer)
+        and answer_has_content(answer)
         and snapshot.flow.could_leak_to(server.name, caller)
     ):
-        is_enforced = snapshot.config.guard.mode is not Mode.OBSERVE
-        recorder.turn_away(
-            question["method"], Reason.PRIVATE_TO_SINK, who[:2], to=server.name, kept=is_enforced
+        is_enforced = snapshot.config.guard.mode is not GuardMode.OBSERVE
+        recorder.record_rejection(
+            question["method"],
+            Reason.PRIVATE_TO_SINK,
+            principal[:2],
+            to=server.name,
+            kept=is_enforced,
         )
         if is_enforced:  # There is no call that could be approved, and made again.
             raise RpcError(INTERNAL_ERROR, "The gateway has kept the client's answer back.")

@@ -5,23 +5,23 @@ from collections.abc import Sequence
 
 from tidegate.core.call import Call, Caller
 from tidegate.core.principal import OWNER, person_of
-from tidegate.core.verdict import Deny, Link, Reason, Stopped
-from tidegate.identity.vault import Drawer
-from tidegate.upstream.accounts.book import AccountBook
+from tidegate.core.verdict import ActionLink, CallDenied, Deny, Reason
+from tidegate.identity.vault import AccountKey
+from tidegate.upstream.accounts.book import AccountIndex
 from tidegate.upstream.errors import SignInNeeded
-from tidegate.upstream.server import Server
+from tidegate.upstream.server import Upstream
 from tidegate.wire.codec import Object, decode, encode
 
-CONNECT = "tidegate__connect"
-AWAITED = "account"
+CONNECT_TOOL = "tidegate__connect"
+WAIT_KIND = "account"
 
 
-def definition(servers: Sequence[Server], caller: Caller) -> list[Object]:
+def tool_definitions(servers: Sequence[Upstream], caller: Caller) -> list[Object]:
     """The tool, if any server is waiting for this caller's account."""
-    waiting = [server.name for server in servers if server.of(caller).wants_sign_in]
+    waiting = [server.name for server in servers if server.for_caller(caller).needs_sign_in]
     schema = {"type": "object", "properties": {"server": {"type": "string", "enum": waiting}}}
     tool = {
-        "name": CONNECT,
+        "name": CONNECT_TOOL,
         "title": "Connect an account",
         "description": "Gives the link at which the user connects their account. "
         f"Until then, the tools of these servers may be missing: {', '.join(waiting)}.",
@@ -31,36 +31,44 @@ def definition(servers: Sequence[Server], caller: Caller) -> list[Object]:
     return [tool] if waiting else []
 
 
-def connect(servers: Sequence[Server], call: Call) -> Object:
+def call_connect_tool(servers: Sequence[Upstream], call: Call) -> Object:
     arguments = call.params.get("arguments")
     name = arguments.get("server") if type(arguments) is dict else None
-    server = next((one for one in servers if one.name == name and one.tenants), None)
+    server = next((one for one in servers if one.name == name and one.per_user), None)
     if server is None:
-        raise Stopped(Deny(Reason.INVALID_ARGUMENTS, "Name one of the servers in the description."))
-    if server.of(call.caller).wants_sign_in:
-        raise Stopped(sign_in(server, call.caller, SignInNeeded()))
-    said = f"The server `{server.name}` needs nothing more. Its tools are listed."
-    assert server.tenants
-    if url := server.tenants.book.link_for(person_of(call.caller.principal.user), server.name):
-        said += f" To connect another account, the user can open {url}"
-    return {"resultType": "complete", "content": [{"type": "text", "text": said}]}
+        raise CallDenied(
+            Deny(Reason.INVALID_ARGUMENTS, "Name one of the servers in the description.")
+        )
+    if server.for_caller(call.caller).needs_sign_in:
+        raise CallDenied(sign_in_denial(server, call.caller, SignInNeeded()))
+    text = f"The server `{server.name}` needs nothing more. Its tools are listed."
+    assert server.per_user
+    if url := server.per_user.account_index.link_for(
+        person_of(call.caller.principal.user), server.name
+    ):
+        text += f" To connect another account, the user can open {url}"
+    return {"resultType": "complete", "content": [{"type": "text", "text": text}]}
 
 
-def sign_in(server: Server, caller: Caller, error: SignInNeeded) -> Deny:
-    assert server.tenants
-    person, book = person_of(caller.principal.user), server.tenants.book
+def sign_in_denial(server: Upstream, caller: Caller, error: SignInNeeded) -> Deny:
+    assert server.per_user
+    person, account_index = person_of(caller.principal.user), server.per_user.account_index
     problem = f"The server `{server.name}` {error}."
     command = f"run `tidegate login {shlex.quote(server.name)}`"
-    if (url := book.link_for(person, server.name)) is None:
+    if (url := account_index.link_for(person, server.name)) is None:
         advice = f"{problem} The call was not made. Ask the user to {command}, then try again."
         return Deny(Reason.SIGN_IN_REQUIRED, advice)
     other_way = f" (or {command})" if person == OWNER else ""
     advice = f"{problem} The call was not made. Ask the user to open {url}{other_way} and retry."
-    drawer = server.tenants.drawer_of(person)
-    awaited = f"{AWAITED} {encode([*drawer, book.version_of(drawer)]).decode()}"
-    return Deny(Reason.SIGN_IN_REQUIRED, advice, link=Link(url, problem, awaited))
+    account_key = server.per_user.account_key_for(person)
+    wait_key = (
+        f"{WAIT_KIND} {encode([*account_key, account_index.version_of(account_key)]).decode()}"
+    )
+    return Deny(Reason.SIGN_IN_REQUIRED, advice, link=ActionLink(url, problem, wait_key))
 
 
-async def await_account(book: AccountBook, call: Call, which: str, seconds: float) -> None:
-    person, server, version = decode(which.encode(), 2)
-    await book.await_change(Drawer(person, server), version, seconds)
+async def wait_for_account(
+    account_index: AccountIndex, call: Call, wait_id: str, timeout: float
+) -> None:
+    person, server, version = decode(wait_id.encode(), 2)
+    await account_index.wait_for_change(AccountKey(person, server), version, timeout)

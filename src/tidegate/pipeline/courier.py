@@ -1,16 +1,16 @@
 """Taking an admitted call to its server, and filtering what comes back."""
 
-from tidegate.core.verdict import Stopped, warning
-from tidegate.identity.assertions import META_KEY, Assertions
+from tidegate.core.verdict import CallDenied, warning_meta
+from tidegate.identity.assertions import META_KEY, IdentityAssertions
 from tidegate.identity.directory import Directory
-from tidegate.outbound.filters import Message, Outbound
-from tidegate.outbound.taint import Exposer
+from tidegate.outbound.filters import Outbound, OutboundMessage
+from tidegate.outbound.taint import TaintTracker
 from tidegate.pipeline import refusals
-from tidegate.pipeline.errors import answer_to_error
-from tidegate.pipeline.flights import Flight
-from tidegate.pipeline.router import Target
+from tidegate.pipeline.errors import translate_error
+from tidegate.pipeline.flights import CallContext
+from tidegate.pipeline.router import CallTarget
 from tidegate.pipeline.snapshot import Snapshot
-from tidegate.pipeline.subscriptions import Subscriptions
+from tidegate.pipeline.subscriptions import ResourceSubscriptions
 from tidegate.upstream.errors import UpstreamError
 from tidegate.wire.codec import Object
 from tidegate.wire.jsonrpc import RpcError
@@ -20,65 +20,67 @@ SUBSCRIBE = "resources/subscribe"
 _RESULT = Outbound.RESULT
 
 
-class Courier:
+class Forwarder:
     def __init__(
         self,
-        assertions: Assertions,
+        assertions: IdentityAssertions,
         directory: Directory,
-        subscriptions: Subscriptions,
-        exposer: Exposer,
+        subscriptions: ResourceSubscriptions,
+        taint_tracker: TaintTracker,
     ) -> None:
         self._assertions = assertions
         self._directory = directory
         self._subscriptions = subscriptions
-        self._exposer = exposer
+        self._taint_tracker = taint_tracker
 
-    async def send(self, snapshot: Snapshot, flight: Flight, target: Target) -> Object:
-        call, server, (params, item) = flight.call, target.server, target.as_its_server_knows_it()
+    async def forward(self, snapshot: Snapshot, ctx: CallContext, target: CallTarget) -> Object:
+        call, server, (params, item) = ctx.call, target.server, target.upstream_request()
         if server.config.wants_identity:
-            who = self._directory.with_groups(call.caller.principal)
-            assertion = self._assertions.of(who, snapshot.config.issuer, server.name)
+            principal = self._directory.with_groups(call.caller.principal)
+            assertion = self._assertions.issue(principal, snapshot.config.issuer, server.name)
             params = params | {"_meta": params.get("_meta", {}) | {META_KEY: assertion}}
-        exposure = call.exposure = call.exposure or target.exposure()
-        own = server.of(call.caller)
+        read_labels = call.read_labels = call.read_labels or target.read_labels()
+        upstream = server.for_caller(call.caller)
         try:
             if call.method == SUBSCRIBE:
-                flight.unsubscribe = await self._subscriptions.add(call, target)
-                call.exposure = None  # It has given no text.
+                ctx.unsubscribe = await self._subscriptions.add(call, target)
+                call.read_labels = None  # It has given no text.
                 return {"resultType": "complete"}
-            await self._exposer.taint_by(call, has_run=False)  # Progress comes before the result.
-            if flight.turn:
-                flight.turn.is_over.set()
-            result = await own.calls.send(call, params, item)
+            await self._taint_tracker.taint_for_call(
+                call, has_run=False
+            )  # Progress comes before the result.
+            if ctx.ordering_gate:
+                ctx.ordering_gate.done.set()
+            result = await upstream.dispatcher.send(call, params, item)
         except UpstreamError as error:
-            await own.output.flush(call.caller.principal)
+            await upstream.output.flush(call.caller.principal)
             if error.quotes_server:  # `failure` filters it too, but stores nothing.
-                await own.output.filtered(Outbound.ERROR, str(error), exposure)
-            raise Stopped(refusals.failure(server, call.caller, error)) from None
+                await upstream.output.apply_filters(Outbound.ERROR, str(error), read_labels)
+            raise CallDenied(refusals.upstream_denial(server, call.caller, error)) from None
         except RpcError as error:
-            await own.output.flush(call.caller.principal)
-            message = await own.output.filtered(Outbound.ERROR, error.body, exposure)
-            _note(flight, message)
+            await upstream.output.flush(call.caller.principal)
+            message = await upstream.output.apply_filters(Outbound.ERROR, error.body, read_labels)
+            _record_findings(ctx, message)
             relayed = RpcError.relayed(message.value)
-            is_discreet = not snapshot.access.is_unrestricted(call.caller)
-            return answer_to_error(call, target, relayed, is_discreet=is_discreet)
-        if own.output.queues:
-            await own.output.flush(call.caller.principal)
+            mask_not_found = not snapshot.access.is_unrestricted(call.caller)
+            return translate_error(call, target, relayed, mask_not_found=mask_not_found)
+        if upstream.output.queues:
+            await upstream.output.flush(call.caller.principal)
         if result["resultType"] == "input_required":
             kind, state = Outbound.QUESTION, result.pop("requestState")  # The gateway's own.
         else:
             kind, state = Outbound.ERROR if result.get("isError") else _RESULT, None
-        message = await own.output.filtered(kind, result, exposure)
+        message = await upstream.output.apply_filters(kind, result, read_labels)
         filtered: Object = message.value
         if message.findings or message.removed:
-            _note(flight, message)
-            warned = warning(message.findings, message.removed)
-            filtered["_meta"] = filtered.get("_meta", {}) | warned
+            _record_findings(ctx, message)
+            meta = warning_meta(message.findings, message.removed)
+            filtered["_meta"] = filtered.get("_meta", {}) | meta
         return filtered if state is None else filtered | {"requestState": state}
 
 
-def _note(flight: Flight, message: Message) -> None:
+def _record_findings(ctx: CallContext, message: OutboundMessage) -> None:
     if message.findings:
-        flight.notes["findings"] = sorted(message.findings)
+        ctx.audit_fields["findings"] = sorted(message.findings)
     if message.removed:
-        flight.notes["removed"] = sorted(message.removed)
+        ctx.audit_fields["removed"] = sorted(message.removed)

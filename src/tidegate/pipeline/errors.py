@@ -1,28 +1,30 @@
 """What a caller gets when a server answers with a protocol error."""
 
 from tidegate.core.call import Call
-from tidegate.pipeline.refusals import no_resource
-from tidegate.pipeline.router import Target
+from tidegate.pipeline.refusals import resource_not_found
+from tidegate.pipeline.router import CallTarget
 from tidegate.wire.codec import Object
 from tidegate.wire.jsonrpc import INVALID_PARAMS, METHOD_NOT_FOUND, RESOURCE_NOT_FOUND, RpcError
 from tidegate.wire.results import without_claims
 
-LONGEST_MESSAGE = 20_000
+MAX_ERROR_LENGTH = 20_000
 """A model reads it, as it would a result."""
 
 
-def answer_to_error(call: Call, target: Target, error: RpcError, *, is_discreet: bool) -> Object:
+def translate_error(
+    call: Call, target: CallTarget, error: RpcError, *, mask_not_found: bool
+) -> Object:
     """Raises the error that the caller is to see, unless a result says the same better."""
     # The gateway declares these for all its servers, so it cannot say that it lacks them.
     if error.code == METHOD_NOT_FOUND and call.method == "completion/complete":
         return {"resultType": "complete", "completion": {"values": []}}
     # Where resources can be withheld, a missing one must look the same as those.
-    is_missing = is_discreet and error.code in (RESOURCE_NOT_FOUND, INVALID_PARAMS)
+    is_missing = mask_not_found and error.code in (RESOURCE_NOT_FOUND, INVALID_PARAMS)
     if call.method.startswith("resources/") and (is_missing or error.code == METHOD_NOT_FOUND):
-        raise no_resource(call.params["uri"])
-    if (left_out := len(error.message) - LONGEST_MESSAGE) > 0:
-        note = f" [This error is truncated: {left_out:,} more characters are left out.]"
-        error.body["message"] = error.message[:LONGEST_MESSAGE] + note
+        raise resource_not_found(call.params["uri"])
+    if (excess := len(error.message) - MAX_ERROR_LENGTH) > 0:
+        note = f" [This error is truncated: {excess:,} more characters are left out.]"
+        error.body["message"] = error.message[:MAX_ERROR_LENGTH] + note
     if type(error.body.get("data")) is dict:
         data = error.body["data"] = without_claims(error.body["data"])
         if call.method == "resources/read" and data.get("uri") == target.params["uri"]:

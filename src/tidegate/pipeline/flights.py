@@ -6,86 +6,86 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from tidegate.core.call import Call, Continuation
-from tidegate.core.names import folded
+from tidegate.core.names import fold_case
 from tidegate.core.subject import Subject
-from tidegate.core.verdict import Deny, Reason, Stopped
-from tidegate.upstream.server import Server
+from tidegate.core.verdict import CallDenied, Deny, Reason
+from tidegate.upstream.server import Upstream
 from tidegate.wire.codec import Object
 
-MAX_IN_ALL = 8_000
-MAX_AT_ONE_SERVER = MAX_IN_ALL // 2
+MAX_CALLS_TOTAL = 8_000
+MAX_CALLS_PER_SERVER = MAX_CALLS_TOTAL // 2
 """So that one which hangs leaves room for the others."""
 
 
-class Turn(NamedTuple):
+class OrderingGate(NamedTuple):
     """A call's place among several that run at once, but are judged in their order."""
 
-    has_come: asyncio.Event
-    is_over: asyncio.Event
+    ready: asyncio.Event
+    done: asyncio.Event
 
 
-class Flight:
-    turn: Turn | None = None
-    server: Server | None = None
-    is_recorded = was_cut_off = False
+class CallContext:
+    ordering_gate: OrderingGate | None = None
+    server: Upstream | None = None
+    is_recorded = is_force_cancelled = False
     """`is_recorded` says that the intent was written, so the server may have been asked."""
     task: asyncio.Task[object] | None = None
-    approval: str | None = None
+    approval_id: str | None = None
     """The one that it has spent."""
-    came_from: Continuation | None = None
+    resumed_from: Continuation | None = None
     """The detour from which it has just returned."""
-    page_of: Subject | None = None
+    paged_subject: Subject | None = None
     """The tool of whose earlier result it has read more."""
     unsubscribe: Callable[[], None]
 
     def __init__(self, call: Call) -> None:
         self.call = call
-        self.notes: Object = {}
+        self.audit_fields: Object = {}
         """What the guards want in its next record."""
-        self.began_at = time.monotonic()
-        self.user = folded(call.caller.principal.user)
+        self.started_at = time.monotonic()
+        self.user = fold_case(call.caller.principal.user)
 
 
-class Flights:
+class InFlightCalls:
     def __init__(self) -> None:
-        self._by_user: dict[str, set[Flight]] = {}
+        self._by_user: dict[str, set[CallContext]] = {}
         self._by_server: dict[str, int] = {}
-        self._in_all = 0
+        self._total = 0
 
-    def __iter__(self) -> Iterator[Flight]:
-        return iter([flight for flights in self._by_user.values() for flight in flights])
+    def __iter__(self) -> Iterator[CallContext]:
+        return iter([ctx for calls in self._by_user.values() for ctx in calls])
 
-    def enter(self, flight: Flight, limit: int) -> None:
-        flights = self._by_user.setdefault(flight.user, set())
-        if len(flights) >= limit:
-            advice = f"{len(flights)} of your calls are still running. Retry when one has ended."
-            raise Stopped(Deny(Reason.TOO_MANY_CALLS, advice, retry_after=1))
-        if self._in_all >= max(MAX_IN_ALL, 2 * limit):
-            raise _overloaded("The gateway")
-        flights.add(flight)
-        self._in_all += 1
+    def add(self, ctx: CallContext, limit: int) -> None:
+        calls = self._by_user.setdefault(ctx.user, set())
+        if len(calls) >= limit:
+            advice = f"{len(calls)} of your calls are still running. Retry when one has ended."
+            raise CallDenied(Deny(Reason.TOO_MANY_CALLS, advice, retry_after=1))
+        if self._total >= max(MAX_CALLS_TOTAL, 2 * limit):
+            raise _overload_error("The gateway")
+        calls.add(ctx)
+        self._total += 1
 
-    def head_for(self, flight: Flight, server: Server, limit: int) -> None:
-        if (running := self._by_server.get(server.name, 0)) >= max(MAX_AT_ONE_SERVER, limit):
-            raise _overloaded(f"The server `{server.name}`")
-        flight.server, self._by_server[server.name] = server, running + 1
+    def reserve_server(self, ctx: CallContext, server: Upstream, limit: int) -> None:
+        if (running := self._by_server.get(server.name, 0)) >= max(MAX_CALLS_PER_SERVER, limit):
+            raise _overload_error(f"The server `{server.name}`")
+        ctx.server, self._by_server[server.name] = server, running + 1
 
-    def leave(self, flight: Flight) -> None:
-        if (flights := self._by_user.get(flight.user)) and flight in flights:
-            flights.remove(flight)
-            self._in_all -= 1
-        if not flights:
-            self._by_user.pop(flight.user, None)
-        if flight.server:
-            self._by_server[flight.server.name] -= 1
+    def remove(self, ctx: CallContext) -> None:
+        if (calls := self._by_user.get(ctx.user)) and ctx in calls:
+            calls.remove(ctx)
+            self._total -= 1
+        if not calls:
+            self._by_user.pop(ctx.user, None)
+        if ctx.server:
+            self._by_server[ctx.server.name] -= 1
 
-    def cut_off(self, is_meant: Callable[[Call], bool]) -> None:
-        for flight in self:
-            if flight.task and not flight.was_cut_off and is_meant(flight.call):
-                flight.was_cut_off = True
-                flight.task.cancel()
+    def cancel_where(self, predicate: Callable[[Call], bool]) -> None:
+        for ctx in self:
+            if ctx.task and not ctx.is_force_cancelled and predicate(ctx.call):
+                ctx.is_force_cancelled = True
+                ctx.task.cancel()
 
 
-def _overloaded(what: str) -> Stopped:
+def _overload_error(what: str) -> CallDenied:
     advice = f"{what} has too many calls running. This one was not made. Retry in a second."
-    return Stopped(Deny(Reason.TOO_MANY_CALLS, advice, retry_after=1))
+    return CallDenied(Deny(Reason.TOO_MANY_CALLS, advice, retry_after=1))

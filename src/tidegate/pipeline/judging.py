@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 
 from tidegate.core.verdict import Deny, Reason, Verdict
 from tidegate.guards.arguments import check_arguments
-from tidegate.guards.case import Case
+from tidegate.guards.case import GuardContext
 from tidegate.guards.conditions import check_conditions
 from tidegate.guards.flow.check import check_flow
 from tidegate.guards.headers import check_headers
@@ -17,10 +17,10 @@ from tidegate.wire.jsonrpc import RpcError
 
 log = logging.getLogger(__name__)
 
-Guard = Callable[[Case], Verdict | Awaitable[Verdict]]
+CallGuard = Callable[[GuardContext], Verdict | Awaitable[Verdict]]
 
 # A person's approval answers the last alone, so all the others still hold when it is spent.
-ON_CALL: tuple[Guard, ...] = (
+ON_CALL: tuple[CallGuard, ...] = (
     check_headers,
     check_pin,
     check_arguments,
@@ -32,11 +32,11 @@ ON_CALL: tuple[Guard, ...] = (
 )
 
 
-async def judge(case: Case) -> Verdict:
+async def run_call_guards(ctx: GuardContext) -> Verdict:
     try:
         for guard in ON_CALL:
-            said = guard(case)
-            if said and (verdict := said if isinstance(said, Deny) else await said):
+            outcome = guard(ctx)
+            if outcome and (verdict := outcome if isinstance(outcome, Deny) else await outcome):
                 return verdict
     except RpcError:
         raise

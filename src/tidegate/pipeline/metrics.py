@@ -8,14 +8,14 @@ BUCKETS = (0.001, 0.005, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0, 60.0)
 MAX_SERIES = 5_000
 
 
-class Metrics:
+class CallMetrics:
     def __init__(self) -> None:
         self.calls: dict[tuple[Subject | None, str], int] = {}
         """By what was called and how it ended."""
         self.durations: dict[str, list[float]] = {}
         """By server: a count for each bucket and for the rest, then the sum of seconds."""
 
-    def count(self, subject: Subject | None, outcome: str, seconds: float) -> None:
+    def observe(self, subject: Subject | None, outcome: str, seconds: float) -> None:
         if (key := (subject, outcome)) not in self.calls and subject:
             is_named = subject.kind in ("tool", "prompt") and len(self.calls) < MAX_SERIES
             key = subject if is_named else Subject(subject.server, subject.kind, "*"), outcome

@@ -4,133 +4,151 @@ import asyncio
 from collections.abc import Callable, Mapping, Sequence
 
 from tidegate.catalog import naming
-from tidegate.catalog.kinds import Kind
+from tidegate.catalog.kinds import ListKind
 from tidegate.catalog.pins.sighting import PINNED_KINDS
-from tidegate.catalog.schema.surrogates import without_half_pairs
-from tidegate.catalog.shelf import Item, Shelf
-from tidegate.core.call import Call, Caller, Exposure
-from tidegate.core.text import shortened
-from tidegate.guards.access import Access
+from tidegate.catalog.schema.surrogates import replace_lone_surrogates
+from tidegate.catalog.shelf import Catalog, CatalogEntry
+from tidegate.core.call import Call, Caller, ReadLabels
+from tidegate.core.text import shorten
+from tidegate.guards.access import AccessControl
 from tidegate.outbound.filters import Outbound
-from tidegate.outbound.taint import UNTRUSTED, Exposer
+from tidegate.outbound.taint import UNTRUSTED, TaintTracker
 from tidegate.pipeline import connecting
-from tidegate.pipeline.output.cap import READ_MORE
+from tidegate.pipeline.output.cap import READ_MORE_TOOL
 from tidegate.pipeline.router import Router
-from tidegate.upstream.server import Server
+from tidegate.upstream.server import Upstream
 from tidegate.wire.capabilities import APPS
 from tidegate.wire.codec import Object
 from tidegate.wire.jsonrpc import INVALID_PARAMS, METHOD_NOT_FOUND, RpcError
 
-LISTS = {kind.method: kind for kind in Kind}
-OWN_TOOLS = (READ_MORE["name"], connecting.CONNECT)
+LIST_METHODS = {kind.method: kind for kind in ListKind}
+BUILTIN_TOOLS = (READ_MORE_TOOL["name"], connecting.CONNECT_TOOL)
 SEARCH_INSTRUCTIONS = "Find tools with `search_tools`, then run them with `call_tools`."
 MAX_MERGED_INSTRUCTIONS = 20_000
 """Characters from each server, so that one cannot fill the context of every client's model."""
 
 
-class Overview:
-    def __init__(self, router: Router, access: Access, exposer: Exposer) -> None:
-        self._exposer = exposer
+class MergedCatalog:
+    def __init__(self, router: Router, access: AccessControl, taint_tracker: TaintTracker) -> None:
+        self._taint_tracker = taint_tracker
         self._access = access
         self._router = router
 
     async def describe(self, caller: Caller) -> Object:
         """The capabilities and instructions with which the endpoint greets a client."""
-        servers = [server.of(caller) for server in self._router.servers_of(caller)]
-        await asyncio.gather(*(server.greeted() for server in servers))
+        servers = [server.for_caller(caller) for server in self._router.servers_for(caller)]
+        await asyncio.gather(*(server.wait_for_handshake() for server in servers))
         # Whatever is up now, any kind of list may fill later in the client's session.
-        capabilities: Object = {kind.capability: {"listChanged": True} for kind in Kind}
+        capabilities: Object = {kind.capability: {"listChanged": True} for kind in ListKind}
         capabilities["resources"]["subscribe"] = True
         for server in servers:
-            if type(extensions := server.offers.get("extensions")) is dict and APPS in extensions:
-                settings = server.output.chain.filtered(Outbound.DEFINITION, extensions[APPS])
+            if (
+                type(extensions := server.capabilities.get("extensions")) is dict
+                and APPS in extensions
+            ):
+                settings = server.output.chain.apply(Outbound.DEFINITION, extensions[APPS])
                 capabilities["extensions"] = {APPS: settings if type(settings) is dict else {}}
         description: Object = {"capabilities": capabilities | {"completions": {}, "logging": {}}}
-        if caller.searches:  # Those of a server come with its tools.
+        if caller.uses_search:  # Those of a server come with its tools.
             return description | {"instructions": SEARCH_INSTRUCTIONS}
-        spoken = {
-            server: said for server in servers if (said := server.instructions(caller.traits)).raw
+        by_server = {
+            server: instructions
+            for server in servers
+            if (instructions := server.instructions(caller.traits)).raw
         }
-        for server in [server for server in spoken if spoken[server].findings]:
+        for server in [server for server in by_server if by_server[server].findings]:
             await self.taint_with_flagged(caller, server.name)
-        if len(servers) == 1 and spoken and (caller.server or not servers[0].config.prefix):
-            description["instructions"] = spoken[servers[0]].raw
-        elif spoken:
-            merged = (_instructions(server, said.raw) for server, said in spoken.items())
+        if len(servers) == 1 and by_server and (caller.server or not servers[0].config.prefix):
+            description["instructions"] = by_server[servers[0]].raw
+        elif by_server:
+            merged = (
+                _format_instructions(server, instructions.raw)
+                for server, instructions in by_server.items()
+            )
             description["instructions"] = "\n\n".join(merged)
         # Half a surrogate pair from one server would fail the Python SDK's whole greeting.
-        readable: Object = without_half_pairs(description)
+        readable: Object = replace_lone_surrogates(description)
         return readable
 
     async def list(self, call: Call) -> Object:
-        if call.method not in LISTS:
-            raise RpcError(METHOD_NOT_FOUND, f"Unknown method: {shortened(call.method, 100)}")
-        refuse_cursor(call)
-        caller, kind = call.caller, LISTS[call.method]
-        shelves = await self.shelves(caller, kind)
-        fresh_for = min((one.of(caller).fresh_for(caller, kind) for one in shelves), default=0)
-        result: Object = {"resultType": "complete", "ttlMs": int(fresh_for * 1000)}
-        is_shown = self._filter_for(caller)
-        for server, shelf in shelves.items():
-            if any(map(is_shown, shelf.flagged)):
+        if call.method not in LIST_METHODS:
+            raise RpcError(METHOD_NOT_FOUND, f"Unknown method: {shorten(call.method, 100)}")
+        reject_cursor(call)
+        caller, kind = call.caller, LIST_METHODS[call.method]
+        catalogs = await self.fetch_catalogs(caller, kind)
+        ttl = min(
+            (one.for_caller(caller).remaining_ttl(caller, kind) for one in catalogs), default=0
+        )
+        result: Object = {"resultType": "complete", "ttlMs": int(ttl * 1000)}
+        is_visible = self._visibility_filter(caller)
+        for server, catalog in catalogs.items():
+            if any(map(is_visible, catalog.flagged)):
                 await self.taint_with_flagged(caller, server.name)
-            if kind not in PINNED_KINDS and any(map(is_shown, shelf.by_name.values())):
-                await self._exposer.taint_or_fail(caller.principal, server.output.exposure(kind))
+            if kind not in PINNED_KINDS and any(map(is_visible, catalog.by_name.values())):
+                await self._taint_tracker.taint_or_rpc_error(
+                    caller.principal, server.output.read_labels_for(kind)
+                )
         if caller.server:
-            items = (one for shelf in shelves.values() for one in shelf.by_name.values())
-            listed = [one.definition for one in items if is_shown(one)]
+            items = (one for catalog in catalogs.values() for one in catalog.by_name.values())
+            listed = [one.definition for one in items if is_visible(one)]
         else:
-            listed = [item.public_definition for item in self.merged(caller, kind, shelves)]
-        if kind is Kind.TOOLS:
-            listed = [tool for tool in listed if tool["name"] not in OWN_TOOLS]
-            listed += [READ_MORE] * bool(listed) + connecting.definition([*shelves], caller)
+            listed = [item.public_definition for item in self.merge(caller, kind, catalogs)]
+        if kind is ListKind.TOOLS:
+            listed = [tool for tool in listed if tool["name"] not in BUILTIN_TOOLS]
+            listed += [READ_MORE_TOOL] * bool(listed) + connecting.tool_definitions(
+                [*catalogs], caller
+            )
         return result | {kind.value: listed}
 
-    async def shelves(self, caller: Caller, kind: Kind) -> dict[Server, Shelf]:
-        servers = self._router.servers_of(caller)
-        found = await asyncio.gather(*(one.of(caller).shelf(caller, kind) for one in servers))
+    async def fetch_catalogs(self, caller: Caller, kind: ListKind) -> dict[Upstream, Catalog]:
+        servers = self._router.servers_for(caller)
+        found = await asyncio.gather(
+            *(one.for_caller(caller).get_catalog(caller, kind) for one in servers)
+        )
         return dict(zip(servers, found, strict=True))
 
-    def merged(self, caller: Caller, kind: Kind, shelves: Mapping[Server, Shelf]) -> Sequence[Item]:
+    def merge(
+        self, caller: Caller, kind: ListKind, catalogs: Mapping[Upstream, Catalog]
+    ) -> Sequence[CatalogEntry]:
         """What exists for the caller, each public name once."""
-        is_shown = self._filter_for(caller)
+        is_visible = self._visibility_filter(caller)
         return [
             item
-            for server, shelf in shelves.items()
-            for name, item in shelf.by_public_name.items()
-            if self._owner(kind, name, shelves, is_shown) is server
+            for server, catalog in catalogs.items()
+            for name, item in catalog.by_public_name.items()
+            if self._owner(kind, name, catalogs, is_visible) is server
         ]
 
     async def taint_with_flagged(self, caller: Caller, server: str) -> None:
-        exposure = Exposure(server, "server:flagged descriptions", UNTRUSTED)
-        await self._exposer.taint_or_fail(caller.principal, exposure)
+        read_labels = ReadLabels(server, "server:flagged descriptions", UNTRUSTED)
+        await self._taint_tracker.taint_or_rpc_error(caller.principal, read_labels)
 
-    def _filter_for(self, caller: Caller) -> Callable[[Item], bool]:
+    def _visibility_filter(self, caller: Caller) -> Callable[[CatalogEntry], bool]:
         is_open = self._access.is_unrestricted(caller)
-        return lambda item: is_open or self._access.sees(caller, item.subject)
+        return lambda item: is_open or self._access.can_see(caller, item.subject)
 
     def _owner(
         self,
-        kind: Kind,
+        kind: ListKind,
         name: str,
-        shelves: Mapping[Server, Shelf],
-        is_shown: Callable[[Item], bool],
-    ) -> Server | None:
+        catalogs: Mapping[Upstream, Catalog],
+        is_visible: Callable[[CatalogEntry], bool],
+    ) -> Upstream | None:
         """The server that a request for this name would reach."""
-        for server in self._router.claimants(kind, name):
-            item = shelves[server].by_public_name.get(name) if server in shelves else None
-            if item and is_shown(item):
+        for server in self._router.candidate_servers(kind, name):
+            item = catalogs[server].by_public_name.get(name) if server in catalogs else None
+            if item and is_visible(item):
                 return server
         return None
 
 
-def refuse_cursor(call: Call) -> None:
+def reject_cursor(call: Call) -> None:
     if call.params.get("cursor"):
         raise RpcError(INVALID_PARAMS, "Unknown cursor: the whole list is on the first page.")
 
 
-def _instructions(server: Server, said: str) -> str:
+def _format_instructions(server: Upstream, instructions: str) -> str:
     prefix = server.config.prefix
     names = f" (names begin with `{naming.stems(prefix)[0]}{naming.SEPARATOR}`)" if prefix else ""
-    text = shortened(said, MAX_MERGED_INSTRUCTIONS)
+    text = shorten(instructions, MAX_MERGED_INSTRUCTIONS)
     return f"# Server `{server.name}`{names}\n\n{text}"

@@ -1,25 +1,27 @@
 """Calls of the gateway's own tools."""
 
-from tidegate.core.verdict import Deny, Reason, Stopped
+from tidegate.core.verdict import CallDenied, Deny, Reason
 from tidegate.pipeline import connecting, provenance
-from tidegate.pipeline.flights import Flight
-from tidegate.pipeline.output.cap import NO_SUCH_PAGE, READ_MORE, OutputCap
-from tidegate.pipeline.recorder import Recorder
+from tidegate.pipeline.flights import CallContext
+from tidegate.pipeline.output.cap import NO_SUCH_PAGE, READ_MORE_TOOL, OutputCap
+from tidegate.pipeline.recorder import CallRecorder
 from tidegate.pipeline.snapshot import Snapshot
 from tidegate.wire.codec import Object
 
 
-async def answer(snapshot: Snapshot, flight: Flight, recorder: Recorder, cap: OutputCap) -> Object:
-    call = flight.call
-    if call.params["name"] == connecting.CONNECT:
-        await recorder.begin(snapshot, flight)
-        return connecting.connect(snapshot.router.servers_of(call.caller), call)
-    found = await cap.find(call)
-    server = snapshot.config.servers.get(found.subject.server) if found else None
-    if not (found and server and snapshot.access.sees(call.caller, found.subject)):
-        raise Stopped(Deny(Reason.INVALID_ARGUMENTS, NO_SUCH_PAGE))
-    call.subject = found.subject._replace(name=READ_MORE["name"], source=None)
-    await recorder.begin(snapshot, flight)
-    call.exposure, flight.page_of = found.exposure, found.subject
-    provenance.stamp(call, server, found.result)
-    return found.result
+async def call_builtin_tool(
+    snapshot: Snapshot, ctx: CallContext, recorder: CallRecorder, cap: OutputCap
+) -> Object:
+    call = ctx.call
+    if call.params["name"] == connecting.CONNECT_TOOL:
+        await recorder.record_start(snapshot, ctx)
+        return connecting.call_connect_tool(snapshot.router.servers_for(call.caller), call)
+    page = await cap.get_page(call)
+    server = snapshot.config.servers.get(page.subject.server) if page else None
+    if not (page and server and snapshot.access.can_see(call.caller, page.subject)):
+        raise CallDenied(Deny(Reason.INVALID_ARGUMENTS, NO_SUCH_PAGE))
+    call.subject = page.subject._replace(name=READ_MORE_TOOL["name"], source=None)
+    await recorder.record_start(snapshot, ctx)
+    call.read_labels, ctx.paged_subject = page.read_labels, page.subject
+    provenance.add_provenance(call, server, page.result)
+    return page.result

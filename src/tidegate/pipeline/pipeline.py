@@ -5,180 +5,186 @@ from collections.abc import Awaitable, Callable, Coroutine
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
-from tidegate.audit.trail import Trail
+from tidegate.audit.trail import AuditWriter
 from tidegate.config.model import Config
-from tidegate.core.background import Background
+from tidegate.core.background import TaskSet
 from tidegate.core.call import Ask, Call, Caller, Notify
 from tidegate.core.clock import new_id
-from tidegate.core.verdict import Reason, Stopped
-from tidegate.guards.blocks import Blocks
-from tidegate.identity.assertions import Assertions
+from tidegate.core.verdict import CallDenied, Reason
+from tidegate.guards.blocks import BlockList
+from tidegate.identity.assertions import IdentityAssertions
 from tidegate.identity.directory import Directory
 from tidegate.pipeline import asides, connecting, detours, holding, own_tools, refusals
 from tidegate.pipeline.admitting import admit
-from tidegate.pipeline.courier import SUBSCRIBE, Courier
-from tidegate.pipeline.finishing import finished
-from tidegate.pipeline.flights import Flight, Flights
+from tidegate.pipeline.courier import SUBSCRIBE, Forwarder
+from tidegate.pipeline.finishing import finalize_result
+from tidegate.pipeline.flights import CallContext, InFlightCalls
 from tidegate.pipeline.output.cap import OutputCap
-from tidegate.pipeline.overview import OWN_TOOLS
-from tidegate.pipeline.recorder import Recorder
+from tidegate.pipeline.overview import BUILTIN_TOOLS
+from tidegate.pipeline.recorder import CallRecorder
 from tidegate.pipeline.snapshot import Snapshot
-from tidegate.pipeline.subscriptions import Subscriptions
+from tidegate.pipeline.subscriptions import ResourceSubscriptions
 from tidegate.pipeline.tracing import Tracing
 from tidegate.pipeline.warden import Warden
-from tidegate.store.shared import Spend
-from tidegate.store.shared.peers import Peers
-from tidegate.upstream.fleet import Fleet
+from tidegate.store.shared import RateLimiter
+from tidegate.store.shared.peers import ReplicaRpc
+from tidegate.upstream.fleet import UpstreamManager
 from tidegate.wire.codec import Object
 from tidegate.wire.jsonrpc import RpcError
 
 if TYPE_CHECKING:
-    from tidegate.pipeline.search import Search
+    from tidegate.pipeline.search import SearchTools
 
-_RELAYED = frozenset({"tools/call", "prompts/get", "resources/read", "completion/complete"})
+_FORWARDED_METHODS = frozenset(
+    {"tools/call", "prompts/get", "resources/read", "completion/complete"}
+)
 
 
 class Pipeline:
     def __init__(
         self,
         config: Config,
-        fleet: Fleet,
+        upstreams: UpstreamManager,
         warden: Warden,
-        trail: Trail,
-        assertions: Assertions,
+        audit_writer: AuditWriter,
+        assertions: IdentityAssertions,
         tracing: Tracing | None,
-        spend: Spend,
-        peers: Peers | None,
+        rate_limiter: RateLimiter,
+        rpc: ReplicaRpc | None,
     ) -> None:
-        self.fleet = fleet
+        self.upstreams = upstreams
         self.warden = warden
         self.assertions = assertions
-        self.blocks = Blocks()
+        self.blocks = BlockList()
         self.directory = Directory()
         self.snapshot = Snapshot(
-            config, fleet.servers, self.blocks, self.directory, warden, fleet.data
+            config, upstreams.servers, self.blocks, self.directory, warden, upstreams.data_dir
         )
-        self.flights = Flights()
-        self.background = Background()
-        self.recorder = Recorder(trail)
-        self.subscriptions = Subscriptions(lambda: self.snapshot)
-        self.peers = peers
-        self.replica = peers.id if peers else ""
+        self.in_flight = InFlightCalls()
+        self.background = TaskSet()
+        self.recorder = CallRecorder(audit_writer)
+        self.subscriptions = ResourceSubscriptions(lambda: self.snapshot)
+        self.rpc = rpc
+        self.replica_id = rpc.id if rpc else ""
         """Begins the name of whatever only this process holds."""
-        self.cap = OutputCap(peers)
+        self.cap = OutputCap(rpc)
         self._loop = asyncio.get_running_loop()
-        self._spend = spend
+        self._rate_limiter = rate_limiter
         self._tracing = tracing
-        self._exposer = warden.exposer
-        self._courier = Courier(assertions, self.directory, self.subscriptions, warden.exposer)
+        self._taint_tracker = warden.taint_tracker
+        self._forwarder = Forwarder(
+            assertions, self.directory, self.subscriptions, warden.taint_tracker
+        )
         self._waiters: dict[str, detours.Waiter] = {
-            connecting.AWAITED: partial(connecting.await_account, fleet.book),
-            holding.AWAITED: warden.holding.await_decision,
+            connecting.WAIT_KIND: partial(connecting.wait_for_account, upstreams.account_index),
+            holding.WAIT_KIND: warden.approval_gate.wait_for_decision,
         }
-        fleet.watchers.screen = self._ask_between_calls
+        upstreams.notification_hub.question_guard = self._handle_server_request
 
     def handle(self, call: Call) -> Coroutine[None, None, Object]:
         """The result of a request. A protocol error is raised as `RpcError`."""
-        if call.method in _RELAYED:
-            return self.fly(Flight(call))
-        if call.caller.searches and call.method == "tools/list":
-            return self.search.list(call)
-        return self.snapshot.overview.list(call)
+        if call.method in _FORWARDED_METHODS:
+            return self.execute(CallContext(call))
+        if call.caller.uses_search and call.method == "tools/list":
+            return self.search.list_tools(call)
+        return self.snapshot.merged_catalog.list(call)
 
-    async def _relay(self, snapshot: Snapshot, flight: Flight) -> Object:
-        """Resolve, judge, record, send, finish, and taint. Any step may raise `Stopped`."""
-        call, exposer = flight.call, self._exposer
-        if exposer.follower.is_behind:
-            await exposer.catch_up()
-        if self.blocks.stop_principal(call.caller.principal):
-            raise Stopped(refusals.blocked(may_have_run=False))
+    async def _run_stages(self, snapshot: Snapshot, ctx: CallContext) -> Object:
+        """Resolve, judge, record, send, finish, and taint. Any step may raise `CallDenied`."""
+        call, taint_tracker = ctx.call, self._taint_tracker
+        if taint_tracker.cache_sync.is_stale:
+            await taint_tracker.catch_up()
+        if self.blocks.blocks_principal(call.caller.principal):
+            raise CallDenied(refusals.blocked_denial(may_have_run=False))
         try:
-            if call.method == "tools/call" and call.params.get("name") in OWN_TOOLS:
-                result = await own_tools.answer(snapshot, flight, self.recorder, self.cap)
-            elif call.caller.searches and self.search.answers(call):
-                await self.recorder.begin(snapshot, flight)
-                result = await self.search.answer(snapshot, call)
+            if call.method == "tools/call" and call.params.get("name") in BUILTIN_TOOLS:
+                result = await own_tools.call_builtin_tool(snapshot, ctx, self.recorder, self.cap)
+            elif call.caller.uses_search and self.search.handles(call):
+                await self.recorder.record_start(snapshot, ctx)
+                result = await self.search.call_tool(snapshot, call)
             else:
                 target = await snapshot.router.resolve(call)
-                self.flights.head_for(flight, target.server, snapshot.config.limits.max_in_flight)
-                await admit(snapshot, flight, target, self._spend, self.warden)
-                await self.recorder.begin(snapshot, flight)
-                result = await self._courier.send(snapshot, flight, target)
-                result = finished(snapshot, call, target, result, self.cap)
-        except (RpcError, Stopped):
-            await exposer.taint_by(call, has_run=flight.is_recorded)
+                self.in_flight.reserve_server(
+                    ctx, target.server, snapshot.config.limits.max_in_flight
+                )
+                await admit(snapshot, ctx, target, self._rate_limiter, self.warden)
+                await self.recorder.record_start(snapshot, ctx)
+                result = await self._forwarder.forward(snapshot, ctx, target)
+                result = finalize_result(snapshot, call, target, result, self.cap)
+        except (RpcError, CallDenied):
+            await taint_tracker.taint_for_call(call, has_run=ctx.is_recorded)
             raise
         # Again: the scan may have found a secret, or a person cleared the taint meanwhile.
-        await exposer.taint_by(call, has_run=True)
+        await taint_tracker.taint_for_call(call, has_run=True)
         return result
 
-    async def fly(self, flight: Flight) -> Object:
+    async def execute(self, ctx: CallContext) -> Object:
         """One round of a call, with a record of its end, whichever way that comes."""
-        snapshot, call = self.snapshot, flight.call
-        call.id = call.resumes.call_id if call.resumes else new_id()
-        flight.task = asyncio.current_task(self._loop)
-        span = self._tracing and self._tracing.begin(call)
+        snapshot, call = self.snapshot, ctx.call
+        call.id = call.continuation.call_id if call.continuation else new_id()
+        ctx.task = asyncio.current_task(self._loop)
+        span = self._tracing and self._tracing.start_span(call)
         outcome, verdict = "gateway_error", None
         try:
-            self.flights.enter(flight, snapshot.config.limits.max_in_flight)
-            if detours.is_returning(call):
+            self.in_flight.add(ctx, snapshot.config.limits.max_in_flight)
+            if detours.is_resuming(call):
                 seconds = snapshot.config.limits.input_timeout
-                flight.came_from = await detours.come_back(call, self._waiters, seconds)
+                ctx.resumed_from = await detours.resume(call, self._waiters, seconds)
                 snapshot = self.snapshot
-            result = await self._relay(snapshot, flight)
+            result = await self._run_stages(snapshot, ctx)
             outcome = refusals.outcome_of(result)
             return result
-        except Stopped as stopped:
-            verdict = stopped.verdict
+        except CallDenied as denied:
+            verdict = denied.verdict
         except RpcError as error:
-            outcome = refusals.outcome_of_error(error, was_sent=flight.is_recorded)
+            outcome = refusals.outcome_of_error(error, was_sent=ctx.is_recorded)
             raise
         except asyncio.CancelledError:
-            outcome = Reason.BLOCKED if flight.was_cut_off else "cancelled"
-            if not (flight.was_cut_off and flight.task) or flight.task.uncancel():
+            outcome = Reason.BLOCKED if ctx.is_force_cancelled else "cancelled"
+            if not (ctx.is_force_cancelled and ctx.task) or ctx.task.uncancel():
                 raise
-            verdict = refusals.blocked(may_have_run=flight.is_recorded)
+            verdict = refusals.blocked_denial(may_have_run=ctx.is_recorded)
         finally:
-            self.flights.leave(flight)
+            self.in_flight.remove(ctx)
             outcome = str(verdict.reason if verdict else outcome)
-            self.recorder.end(snapshot, flight, outcome, verdict)
+            self.recorder.record_end(snapshot, ctx, outcome, verdict)
             if span and self._tracing:
-                self._tracing.end(span, call, outcome)
-        if flight.approval and not verdict.may_have_run:
-            await self.warden.holding.refund(flight.approval)
-        detour = verdict.link and detours.offer(call, verdict.link, flight.came_from)
-        return detour or refusals.refusal(call, verdict)
+                self._tracing.end_span(span, call, outcome)
+        if ctx.approval_id and not verdict.may_have_run:
+            await self.warden.approval_gate.refund(ctx.approval_id)
+        elicitation = verdict.link and detours.request(call, verdict.link, ctx.resumed_from)
+        return elicitation or refusals.denial_result(call, verdict)
 
     @cached_property
-    def search(self) -> "Search":
-        from tidegate.pipeline.search import Search
+    def search(self) -> "SearchTools":
+        from tidegate.pipeline.search import SearchTools
 
-        return Search(self)
+        return SearchTools(self)
 
     async def subscribe(self, caller: Caller, uri: object, notify: Notify) -> Callable[[], None]:
         """Have updates of a resource told, until the function that this gives is called."""
-        flight = Flight(Call(caller, SUBSCRIBE, {"uri": uri}, notify))
-        await self.fly(flight)
-        return flight.unsubscribe
+        ctx = CallContext(Call(caller, SUBSCRIBE, {"uri": uri}, notify))
+        await self.execute(ctx)
+        return ctx.unsubscribe
 
     def still_allows(self, call: Call) -> bool:
         """For what a call has left behind, such as a task's result."""
-        sees = partial(self.snapshot.access.sees, call.caller)
-        return all(sees(one.subject) for one in (call, *call.parts) if one.subject)
+        sees = partial(self.snapshot.access.can_see, call.caller)
+        return all(sees(one.subject) for one in (call, *call.subcalls) if one.subject)
 
-    async def show_again(self, call: Call) -> None:
+    async def reapply_taint(self, call: Call) -> None:
         """The same goes for its taint, which a person may have cleared since."""
-        for one in (call, *call.parts):
-            await self._exposer.taint_or_fail(call.caller.principal, one.exposure)
+        for one in (call, *call.subcalls):
+            await self._taint_tracker.taint_or_rpc_error(call.caller.principal, one.read_labels)
 
-    def tell_of_new_roots(self, caller: Caller) -> None:
-        for server in self.snapshot.router.servers_of(caller):
-            server.of(caller).tell_of_new_roots(caller)
+    def notify_roots_changed(self, caller: Caller) -> None:
+        for server in self.snapshot.router.servers_for(caller):
+            server.for_caller(caller).notify_roots_changed(caller)
 
-    def _ask_between_calls(
+    def _handle_server_request(
         self, caller: Caller, server: str, ask: Ask, question: Object
     ) -> Awaitable[Object]:
-        asker = self.fleet.servers.get(server)
-        return asides.relay(
-            self.snapshot, self._exposer, self.recorder, caller, asker, ask, question
+        upstream = self.upstreams.servers.get(server)
+        return asides.relay_server_request(
+            self.snapshot, self._taint_tracker, self.recorder, caller, upstream, ask, question
         )

@@ -6,12 +6,16 @@ from tidegate.core.clock import timestamp
 from tidegate.wire.codec import Object
 from tidegate.wire.revisions import GATEWAY_META
 
-KEY = GATEWAY_META + "provenance"
+PROVENANCE_KEY = GATEWAY_META + "provenance"
 
 
-def stamp(call: Call, server: ServerConfig, result: Object) -> None:
+def add_provenance(call: Call, server: ServerConfig, result: Object) -> None:
     origin = {"server": server.name, "time": timestamp(), "callId": call.id}
     if server.owner:
         origin["owner"] = server.owner
-    for holder in (result, *result["contents"]) if call.method == "resources/read" else (result,):
-        holder["_meta"] = holder["_meta"] | {KEY: origin} if "_meta" in holder else {KEY: origin}
+    for part in (result, *result["contents"]) if call.method == "resources/read" else (result,):
+        part["_meta"] = (
+            part["_meta"] | {PROVENANCE_KEY: origin}
+            if "_meta" in part
+            else {PROVENANCE_KEY: origin}
+        )

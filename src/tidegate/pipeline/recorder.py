@@ -3,125 +3,129 @@
 import time
 from functools import lru_cache
 
-from tidegate.audit.records import Entry
-from tidegate.audit.trail import Trail, Unrecorded
+from tidegate.audit.records import AuditEntry
+from tidegate.audit.trail import AuditWriteError, AuditWriter
 from tidegate.core.call import Call
 from tidegate.core.clock import timestamp
 from tidegate.core.subject import Subject
-from tidegate.core.verdict import Deny, Reason, Stopped
-from tidegate.pipeline.flights import Flight
-from tidegate.pipeline.metrics import Metrics
+from tidegate.core.verdict import CallDenied, Deny, Reason
+from tidegate.pipeline.flights import CallContext
+from tidegate.pipeline.metrics import CallMetrics
 from tidegate.pipeline.snapshot import Snapshot
 from tidegate.wire.codec import encode
 
-_OWN = "tidegate__"
-_LONGEST_NAME = 300
-_STRANGERS_A_MINUTE = 600
+_BUILTIN_PREFIX = "tidegate__"
+_MAX_NAME_LENGTH = 300
+_MAX_REJECTIONS_PER_MINUTE = 600
 
 
-class Recorder:
-    def __init__(self, trail: Trail) -> None:
-        self.trail = trail
-        self.metrics = Metrics()
-        self._minute = self._strangers = self._left_out = 0
+class CallRecorder:
+    def __init__(self, audit_writer: AuditWriter) -> None:
+        self.audit_writer = audit_writer
+        self.metrics = CallMetrics()
+        self._minute = self._rejections = self._dropped = 0
 
-    async def begin(self, snapshot: Snapshot, flight: Flight) -> None:
-        detail = _request(snapshot, flight.call) + _taken_notes(flight)
+    async def record_start(self, snapshot: Snapshot, ctx: CallContext) -> None:
+        detail = _request_detail(snapshot, ctx.call) + _pop_audit_fields(ctx)
         try:
-            await self.trail.write(_entry(snapshot, flight.call, "call", None, detail))
-        except Unrecorded:
+            await self.audit_writer.write(_audit_entry(snapshot, ctx.call, "call", None, detail))
+        except AuditWriteError:
             advice = "The call was not made, because the gateway cannot record it. Tell the user."
-            raise Stopped(Deny(Reason.AUDIT_FAILED, advice)) from None
-        flight.is_recorded = True
+            raise CallDenied(Deny(Reason.AUDIT_FAILED, advice)) from None
+        ctx.is_recorded = True
 
-    def end(self, snapshot: Snapshot, flight: Flight, outcome: str, verdict: Deny | None) -> None:
-        call, seconds = flight.call, time.monotonic() - flight.began_at
-        if flight.is_recorded:
+    def record_end(
+        self, snapshot: Snapshot, ctx: CallContext, outcome: str, verdict: Deny | None
+    ) -> None:
+        call, seconds = ctx.call, time.monotonic() - ctx.started_at
+        if ctx.is_recorded:
             event, detail = "outcome", [f'"ms":{int(seconds * 1000)}']
         else:
-            event, detail = "refusal", _request(snapshot, call)
-        detail += _taken_notes(flight)
+            event, detail = "refusal", _request_detail(snapshot, call)
+        detail += _pop_audit_fields(ctx)
         if verdict and verdict.rule_line:
             detail.append(f'"rule_line":{verdict.rule_line}')
         if verdict and verdict.may_have_run:
             detail.append('"may_have_run":true')
-        self.trail.note(_entry(snapshot, call, event, outcome, detail))
-        self.metrics.count(call.subject if flight.server else None, outcome, seconds)
+        self.audit_writer.write_later(_audit_entry(snapshot, call, event, outcome, detail))
+        self.metrics.observe(call.subject if ctx.server else None, outcome, seconds)
 
-    def turn_away(
+    def record_rejection(
         self,
         action: str,
         outcome: str,
-        call_by: tuple[str | None, str | None] | None,
+        user_and_client: tuple[str | None, str | None] | None,
         **detail: object,
     ) -> None:
         """A request that got no further than the door. Strangers must not fill the disk."""
-        self.metrics.count(None, outcome, 0)
+        self.metrics.observe(None, outcome, 0)
         if (minute := int(time.monotonic() / 60)) != self._minute:
-            self._minute, self._strangers = minute, 0
-        self._strangers += 1
-        if self._strangers > _STRANGERS_A_MINUTE:
-            self._left_out += 1
+            self._minute, self._rejections = minute, 0
+        self._rejections += 1
+        if self._rejections > _MAX_REJECTIONS_PER_MINUTE:
+            self._dropped += 1
             return
-        if self._left_out:
-            detail["others_before"] = self._left_out
-        user, client = call_by or (None, None)
-        self._left_out, described = 0, encode(detail).decode()
-        self.trail.note(
-            Entry(
-                timestamp(), "refusal", None, user, client, action, None, None, outcome, described
+        if self._dropped:
+            detail["others_before"] = self._dropped
+        user, client = user_and_client or (None, None)
+        self._dropped, detail_json = 0, encode(detail).decode()
+        self.audit_writer.write_later(
+            AuditEntry(
+                timestamp(), "refusal", None, user, client, action, None, None, outcome, detail_json
             )
         )
 
 
-def _request(snapshot: Snapshot, call: Call) -> list[str]:
+def _request_detail(snapshot: Snapshot, call: Call) -> list[str]:
     detail = []
-    if call.resumes:
-        detail.append(f'"round":{call.resumes.round}')
+    if call.continuation:
+        detail.append(f'"round":{call.continuation.round}')
     if call.caller.profile:
         detail.append(f'"profile":{encode(call.caller.profile).decode()}')
-    if snapshot.config.audit.has_arguments and (arguments := call.params.get("arguments")):
+    if snapshot.config.audit.records_arguments and (arguments := call.params.get("arguments")):
         detail.append(f'"arguments":{snapshot.redactor.json(arguments)}')
     return detail
 
 
-def _taken_notes(flight: Flight) -> list[str]:
-    if not flight.notes:
+def _pop_audit_fields(ctx: CallContext) -> list[str]:
+    if not ctx.audit_fields:
         return []
-    notes, flight.notes = flight.notes, {}
-    return [encode(notes)[1:-1].decode()]
+    fields, ctx.audit_fields = ctx.audit_fields, {}
+    return [encode(fields)[1:-1].decode()]
 
 
-def _entry(
+def _audit_entry(
     snapshot: Snapshot, call: Call, event: str, outcome: str | None, detail: list[str]
-) -> Entry:
-    who, subject = call.caller.principal, call.subject
+) -> AuditEntry:
+    principal, subject = call.caller.principal, call.subject
     is_tool = subject and subject.kind == "tool"
-    name = (is_tool and _plain_name(subject)) or _any_name(snapshot, call)
-    server, described = subject.server if subject else None, f"{{{','.join(detail)}}}"
-    return Entry(
+    name = (is_tool and _plain_name(subject)) or _redacted_name(snapshot, call)
+    server, detail_json = subject.server if subject else None, f"{{{','.join(detail)}}}"
+    return AuditEntry(
         timestamp(),
         event,
         call.id,
-        who.user,
-        who.client,
+        principal.user,
+        principal.client,
         call.method,
         server,
         name,
         outcome,
-        described,
+        detail_json,
     )
 
 
 @lru_cache(maxsize=4096)
 def _plain_name(tool: Subject) -> str | None:
     name = str(tool)
-    is_plain = name.isascii() and name.isprintable() and not tool.name.startswith(_OWN)
+    is_plain = name.isascii() and name.isprintable() and not tool.name.startswith(_BUILTIN_PREFIX)
     return name if is_plain else None
 
 
-def _any_name(snapshot: Snapshot, call: Call) -> str:
+def _redacted_name(snapshot: Snapshot, call: Call) -> str:
     """A caller makes up URIs and unknown names, so those may hold anything."""
-    subject = None if call.subject and call.subject.name.startswith(_OWN) else call.subject
+    subject = (
+        None if call.subject and call.subject.name.startswith(_BUILTIN_PREFIX) else call.subject
+    )
     name = str(subject or call.params.get("name") or call.params.get("uri") or "")
-    return snapshot.redactor.text(name, _LONGEST_NAME)
+    return snapshot.redactor.text(name, _MAX_NAME_LENGTH)

@@ -13,10 +13,10 @@ from tidegate.wire.jsonrpc import INTERNAL_ERROR, RpcError
 if TYPE_CHECKING:
     from tidegate.pipeline import Pipeline
 
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.005, 0.05
+_INITIAL_BACKOFF, _MAX_BACKOFF = 0.005, 0.05
 
 
-async def converse(
+async def drive_to_completion(
     pipeline: "Pipeline",
     call: Call,
     result: Object,
@@ -27,74 +27,76 @@ async def converse(
 
     `on_restart` is called before a round that is a new request to the server.
     """
-    parking, principal = pipeline.fleet.parking, call.caller.principal
-    asking: dict[str, asyncio.Future[Object]] = {}
-    ticket, pause = None, _FIRST_PAUSE
+    suspended_calls, principal = pipeline.upstreams.suspended_calls, call.caller.principal
+    pending: dict[str, asyncio.Future[Object]] = {}
+    resume_token, backoff = None, _INITIAL_BACKOFF
     try:
         while result["resultType"] == "input_required":
             state: Continuation = result["requestState"]
-            ticket, questions = state.ticket, result.get("inputRequests", {})
-            _withdraw_all_but(questions, asking)
-            for key in [key for key in questions if key not in asking]:
-                asking[key] = asyncio.ensure_future(ask(questions[key]))
-            if conversation := parking.find(principal, ticket):
-                await _await_any(asking, conversation.moved)
-                if not parking.find(principal, ticket):
-                    raise _too_late(parking.seconds)
-                _withdraw_all_but(conversation.questions.by_key(), asking)
-            elif asking:
-                await _await_all(asking, parking.seconds)
+            resume_token, questions = state.resume_token, result.get("inputRequests", {})
+            _cancel_all_except(questions, pending)
+            for key in [key for key in questions if key not in pending]:
+                pending[key] = asyncio.ensure_future(ask(questions[key]))
+            if resumable := suspended_calls.find(principal, resume_token):
+                await _wait_for_any(pending, resumable.changed)
+                if not suspended_calls.find(principal, resume_token):
+                    raise _timeout_error(suspended_calls.timeout)
+                _cancel_all_except(resumable.questions.by_key(), pending)
+            elif pending:
+                await _wait_for_all(pending, suspended_calls.timeout)
             else:
-                await asyncio.sleep(pause := min(pause * 2, _LONGEST_PAUSE))
-            if not ticket:
+                await asyncio.sleep(backoff := min(backoff * 2, _MAX_BACKOFF))
+            if not resume_token:
                 on_restart()
-            later = _answered(call, state, asking)
+            next_call = _next_round(call, state, pending)
             try:
-                result = await pipeline.handle(later)
+                result = await pipeline.handle(next_call)
             finally:  # After a detour, only a later round learns these.
-                call.subject, call.exposure = later.subject, later.exposure
+                call.subject, call.read_labels = next_call.subject, next_call.read_labels
         return result
     finally:
-        parking.abandon(principal, ticket)
-        _withdraw_all_but({}, asking)
+        suspended_calls.cancel(principal, resume_token)
+        _cancel_all_except({}, pending)
 
 
-def _withdraw_all_but(questions: Object, asking: dict[str, asyncio.Future[Object]]) -> None:
-    for key in asking.keys() - questions.keys():
-        asked = asking.pop(key)
-        if not asked.cancel() and not asked.cancelled():
-            asked.exception()  # A refusal that came too late is no cause for a warning.
+def _cancel_all_except(questions: Object, pending: dict[str, asyncio.Future[Object]]) -> None:
+    for key in pending.keys() - questions.keys():
+        future = pending.pop(key)
+        if not future.cancel() and not future.cancelled():
+            future.exception()  # A refusal that came too late is no cause for a warning.
 
 
-def _answered(call: Call, state: Continuation, asking: dict[str, asyncio.Future[Object]]) -> Call:
-    answers, refusals = {}, {}
-    for key in [key for key, asked in asking.items() if asked.done()]:
+def _next_round(
+    call: Call, state: Continuation, pending: dict[str, asyncio.Future[Object]]
+) -> Call:
+    answers, errors = {}, {}
+    for key in [key for key, future in pending.items() if future.done()]:
         try:
-            answers[key] = asking.pop(key).result()
-        except RpcError as refusal:
-            refusals[key] = refusal
+            answers[key] = pending.pop(key).result()
+        except RpcError as error:
+            errors[key] = error
     params = call.params | {"inputResponses": answers}
-    return replace(call, params=params, resumes=state, refusals=refusals)
+    return replace(call, params=params, continuation=state, input_errors=errors)
 
 
-async def _await_any(asking: dict[str, asyncio.Future[Object]], moved: asyncio.Event) -> None:
+async def _wait_for_any(pending: dict[str, asyncio.Future[Object]], changed: asyncio.Event) -> None:
     """A running call takes each answer as it comes, and may go on without one."""
-    moving: asyncio.Future[Any] = asyncio.create_task(moved.wait())
+    change_task: asyncio.Future[Any] = asyncio.create_task(changed.wait())
     try:
-        await asyncio.wait([moving, *asking.values()], return_when=asyncio.FIRST_COMPLETED)
+        await asyncio.wait([change_task, *pending.values()], return_when=asyncio.FIRST_COMPLETED)
     finally:
-        moving.cancel()
+        change_task.cancel()
 
 
-async def _await_all(asking: dict[str, asyncio.Future[Object]], seconds: float) -> None:
-    done, left = await asyncio.wait(
-        asking.values(), timeout=seconds, return_when=asyncio.FIRST_EXCEPTION
+async def _wait_for_all(pending: dict[str, asyncio.Future[Object]], timeout: float) -> None:
+    done, unanswered = await asyncio.wait(
+        pending.values(), timeout=timeout, return_when=asyncio.FIRST_EXCEPTION
     )
-    if left and not any(asked.exception() for asked in done):
-        raise _too_late(seconds)
+    if unanswered and not any(future.exception() for future in done):
+        raise _timeout_error(timeout)
 
 
-def _too_late(seconds: float) -> RpcError:
+def _timeout_error(seconds: float) -> RpcError:
     return RpcError(
         INTERNAL_ERROR,
         f"The server's question was not answered within {seconds:g} s, so the call was given up.",

@@ -7,66 +7,68 @@ from typing import Any
 from msgspec import Struct
 
 from tidegate.catalog import naming, uris
-from tidegate.catalog.kinds import Kind
-from tidegate.catalog.narrow import widened
-from tidegate.catalog.shelf import Item
-from tidegate.core.call import Call, Caller, Exposure
-from tidegate.core.labels import Holds, Labels
+from tidegate.catalog.kinds import ListKind
+from tidegate.catalog.narrow import to_source_arguments
+from tidegate.catalog.shelf import CatalogEntry
+from tidegate.core.call import Call, Caller, ReadLabels
+from tidegate.core.labels import DataLabel, Labels
 from tidegate.core.subject import Subject
-from tidegate.core.text import shortened
-from tidegate.core.verdict import UNKNOWN_KEY, Stopped
-from tidegate.guards.access import Access
-from tidegate.pipeline.refusals import Unknown, failure, no_resource
+from tidegate.core.text import shorten
+from tidegate.core.verdict import UNKNOWN_KEY, CallDenied
+from tidegate.guards.access import AccessControl
+from tidegate.pipeline.refusals import TargetNotFound, resource_not_found, upstream_denial
 from tidegate.upstream.errors import UpstreamError
-from tidegate.upstream.server import Server
+from tidegate.upstream.server import Upstream
 from tidegate.wire.codec import Object
 from tidegate.wire.jsonrpc import INVALID_PARAMS, RpcError
 
-_NOTHING: frozenset[Holds] = frozenset()
-_BY_URI = (Kind.RESOURCES, Kind.TEMPLATES)
-_BY_NAME = {"tools/call": Kind.TOOLS, "prompts/get": Kind.PROMPTS}
+_NO_DATA_LABELS: frozenset[DataLabel] = frozenset()
+_BY_URI = (ListKind.RESOURCES, ListKind.TEMPLATES)
+_BY_NAME = {"tools/call": ListKind.TOOLS, "prompts/get": ListKind.PROMPTS}
 
 
-class Target(Struct):
-    server: Server
+class CallTarget(Struct):
+    server: Upstream
     subject: Subject
     call: Call
-    names: Object
+    target_params: Object
     """The params that say what is asked for, with the server's own name or URI in them."""
-    item: Item | None = None
+    item: CatalogEntry | None = None
     uri_label: str = ""
     """What URIs in the result are to be labelled with, if anything."""
 
     @property
     def params(self) -> Object:
         """Read from the call each time, so that what is sent is what the guards saw."""
-        return self.call.params | self.names
+        return self.call.params | self.target_params
 
     @property
     def labels(self) -> Labels:
-        return self.item.labels if self.item else self.server.stock.labeller.of_the_rest
+        return (
+            self.item.labels if self.item else self.server.catalog_builder.labeller.non_tool_labels
+        )
 
-    def exposure(self) -> Exposure:
-        server, kind, name, _ = self.subject.in_general()
-        holds = self.labels.reads or _NOTHING
+    def read_labels(self) -> ReadLabels:
+        server, kind, name, _ = self.subject.generalized()
+        data_labels = self.labels.reads or _NO_DATA_LABELS
         if self.item and self.item.pin.findings:
-            holds |= {Holds.UNTRUSTED}
-        return Exposure(server, name if kind == "tool" else f"{kind}:{name}", holds)
+            data_labels |= {DataLabel.UNTRUSTED}
+        return ReadLabels(server, name if kind == "tool" else f"{kind}:{name}", data_labels)
 
-    def as_its_server_knows_it(self) -> tuple[Object, Item | None]:
+    def upstream_request(self) -> tuple[Object, CatalogEntry | None]:
         item = self.item
         if not (item and item.narrowing and item.source):
             return self.params, item
-        arguments = widened(item.narrowing, self.params.get("arguments") or {})
+        arguments = to_source_arguments(item.narrowing, self.params.get("arguments") or {})
         return self.params | {"name": item.source.name, "arguments": arguments}, item.source
 
 
 class Router:
-    def __init__(self, servers: Mapping[str, Server], access: Access) -> None:
+    def __init__(self, servers: Mapping[str, Upstream], access: AccessControl) -> None:
         self._servers = servers
         self._access = access
         self._all = list(servers.values())
-        self._bare = [server for server in self._all if not server.config.prefix]
+        self._unprefixed = [server for server in self._all if not server.config.prefix]
         self._by_label = {server.uri_label: server for server in self._all if server.uri_label}
         self._by_alias = {
             tool.alias: server
@@ -74,156 +76,172 @@ class Router:
             for tool in server.config.tools.values()
             if tool.alias
         }
-        self._by_stem: dict[str, list[Server]] = {}
+        self._by_stem: dict[str, list[Upstream]] = {}
         for server in self._by_label.values():
-            for stem in set(naming.stems_within(server.config.prefix, server.max_name)):
+            for stem in set(naming.stems_for_budget(server.config.prefix, server.max_name)):
                 self._by_stem.setdefault(stem, []).append(server)
         # A stem that was cut short may be another's whole prefix. The file's order decides nothing.
-        for stem, sharers in self._by_stem.items():
-            sharers.sort(key=lambda server: (server.config.prefix != stem, server.name))
-            sharers += self._bare
+        for stem, candidates in self._by_stem.items():
+            candidates.sort(key=lambda server: (server.config.prefix != stem, server.name))
+            candidates += self._unprefixed
 
-    def servers_of(self, caller: Caller) -> Sequence[Server]:
-        return self._reached(caller, self._behind(caller))
+    def servers_for(self, caller: Caller) -> Sequence[Upstream]:
+        return self._accessible(caller, self._endpoint_servers(caller))
 
-    def claimants(self, kind: Kind, name: str) -> list[Server]:
+    def candidate_servers(self, kind: ListKind, name: str) -> list[Upstream]:
         """The servers that a public name could belong to. The first that lists it has it."""
         if kind in _BY_URI:
             label, _ = uris.split_uri(name) or ("", name)
-            return [*self._bare, self._by_label[label]] if label in self._by_label else self._bare
-        if name in self._by_alias and kind is Kind.TOOLS:
+            return (
+                [*self._unprefixed, self._by_label[label]]
+                if label in self._by_label
+                else self._unprefixed
+            )
+        if name in self._by_alias and kind is ListKind.TOOLS:
             return [self._by_alias[name]]
-        return self._by_stem.get(name.partition(naming.SEPARATOR)[0], self._bare)
+        return self._by_stem.get(name.partition(naming.SEPARATOR)[0], self._unprefixed)
 
-    def resolve(self, call: Call) -> Awaitable[Target]:
+    def resolve(self, call: Call) -> Awaitable[CallTarget]:
         """Also notes the subject in the call, even one that the caller may not use."""
         if call.method in _BY_NAME:
-            return self._named(call, _BY_NAME[call.method], call.params)
+            return self._resolve_name(call, _BY_NAME[call.method], call.params)
         if call.method == "completion/complete":
-            return self._completed(call)
-        return self._resource(call, call.params)
+            return self._resolve_completion(call)
+        return self._resolve_resource(call, call.params)
 
-    def _behind(self, caller: Caller) -> Sequence[Server]:
+    def _endpoint_servers(self, caller: Caller) -> Sequence[Upstream]:
         if caller.server is None:
             return self._all
         return [self._servers[caller.server]] if caller.server in self._servers else []
 
-    def _reached(self, caller: Caller, servers: Sequence[Server]) -> Sequence[Server]:
+    def _accessible(self, caller: Caller, servers: Sequence[Upstream]) -> Sequence[Upstream]:
         if self._access.is_unrestricted(caller):
             return servers
-        return [server for server in servers if self._access.reaches(caller, server.name)]
+        return [server for server in servers if self._access.can_access_server(caller, server.name)]
 
-    async def _resource(self, call: Call, params: Object) -> Target:
-        uri = _text(params, "uri")
-        server, original, label = await self._owner_of(call.caller, uri)
+    async def _resolve_resource(self, call: Call, params: Object) -> CallTarget:
+        uri = _require_string(params, "uri")
+        server, original, label = await self._find_uri_owner(call.caller, uri)
         is_template = call.method == "completion/complete" and "{" in original
         subject = Subject(server.name, "template" if is_template else "resource", original)
         call.subject = subject
-        if not self._access.sees(call.caller, subject):
-            raise no_resource(uri, is_withheld=True)
-        listed = server.of(call.caller).shelf_at_hand(call.caller, Kind.RESOURCES).by_name
-        return Target(server, subject, call, {"uri": original}, listed.get(original), label)
+        if not self._access.can_see(call.caller, subject):
+            raise resource_not_found(uri, is_withheld=True)
+        listed = (
+            server.for_caller(call.caller).cached_catalog(call.caller, ListKind.RESOURCES).by_name
+        )
+        return CallTarget(server, subject, call, {"uri": original}, listed.get(original), label)
 
-    async def _owner_of(self, caller: Caller, uri: str) -> tuple[Server, str, str]:
+    async def _find_uri_owner(self, caller: Caller, uri: str) -> tuple[Upstream, str, str]:
         """The server, its own URI, and the label that was on it."""
-        servers, bare = self.servers_of(caller), self._reached(caller, self._bare)
+        servers, unprefixed = self.servers_for(caller), self._accessible(caller, self._unprefixed)
         if caller.server is not None and servers:
             return servers[0], uri, ""
         if caller.server is not None:
-            raise no_resource(uri)
+            raise resource_not_found(uri)
         label, original = uris.split_uri(uri) or ("", uri)
         labelled = self._by_label.get(label)
         if (
             labelled in servers
             and labelled
-            and not await self._listing(uri, caller, bare, exactly=True)
+            and not await self._servers_with_uri(uri, caller, unprefixed, exact=True)
         ):
             return labelled, original, label
         # A URI that a model met in a text has no label. It will do while only one server has it.
-        owners = await self._listing(uri, caller, bare)
-        if not owners and len(owners := await self._listing(uri, caller, servers)) > 1:
+        owners = await self._servers_with_uri(uri, caller, unprefixed)
+        if not owners and len(owners := await self._servers_with_uri(uri, caller, servers)) > 1:
             choices = ", ".join(uris.public_uri(owner.uri_label, uri) for owner in owners)
             raise RpcError(INVALID_PARAMS, f"Several servers have that URI. Use one of: {choices}")
-        owners = owners or [server for server in bare if _has_resources(server)]
+        owners = owners or [server for server in unprefixed if _has_resources(server)]
         if not owners:
-            raise no_resource(uri)
+            raise resource_not_found(uri)
         return owners[0], uri, ""
 
-    async def _named(self, call: Call, kind: Kind, params: Object) -> Target:
-        caller, name = call.caller, _text(params, "name")
+    async def _resolve_name(self, call: Call, kind: ListKind, params: Object) -> CallTarget:
+        caller, name = call.caller, _require_string(params, "name")
         arguments = params.get("arguments")
         if arguments is not None and type(arguments) is not dict:
             raise RpcError(INVALID_PARAMS, "params.arguments must be an object.")
-        claimants = self._behind(caller) if caller.server else self.claimants(kind, name)
+        candidates = (
+            self._endpoint_servers(caller) if caller.server else self.candidate_servers(kind, name)
+        )
         is_open = self._access.is_unrestricted(caller)
-        servers = claimants if is_open else self._reached(caller, claimants)
-        failed, is_withheld = None, len(servers) < len(claimants)
+        servers = candidates if is_open else self._accessible(caller, candidates)
+        first_error, is_withheld = None, len(servers) < len(candidates)
         if len(servers) > 1:
             # To ask a server is to start it, so those known to have the name come alone.
             known = [
                 s
                 for s in servers
-                if name in s.of(caller).shelf_at_hand(caller, kind).by_public_name
+                if name in s.for_caller(caller).cached_catalog(caller, kind).by_public_name
             ]
             servers = known or servers
         for server in servers:
             try:
-                item = await server.of(caller).find(caller, kind, name)
+                item = await server.for_caller(caller).find_entry(caller, kind, name)
             except UpstreamError as error:
-                if not failed and error.quotes_server:
-                    call.exposure = server.output.exposure("errors")
-                failed = failed or Stopped(failure(server, caller, error))
+                if not first_error and error.quotes_server:
+                    call.read_labels = server.output.read_labels_for("errors")
+                first_error = first_error or CallDenied(upstream_denial(server, caller, error))
                 continue
             if item is None:
                 continue
             call.subject = item.subject
-            call.exposure = None if failed else call.exposure
-            if (is_open and not self._access.blocks.targets) or self._access.sees(
+            call.read_labels = None if first_error else call.read_labels
+            if (is_open and not self._access.blocks.targets) or self._access.can_see(
                 caller, item.subject
             ):
                 label = server.uri_label if caller.server is None and _has_resources(server) else ""
-                return Target(server, item.subject, call, {"name": item.name}, item, label)
+                return CallTarget(server, item.subject, call, {"name": item.name}, item, label)
             is_withheld = True
-        problem, data = f"Unknown {kind[:-1]}: {shortened(name, 200)}", {UNKNOWN_KEY: kind[:-1]}
-        raise failed or Unknown(INVALID_PARAMS, problem, data, is_withheld=is_withheld)
+        problem, data = f"Unknown {kind[:-1]}: {shorten(name, 200)}", {UNKNOWN_KEY: kind[:-1]}
+        raise first_error or TargetNotFound(INVALID_PARAMS, problem, data, is_withheld=is_withheld)
 
-    async def _completed(self, call: Call) -> Target:
+    async def _resolve_completion(self, call: Call) -> CallTarget:
         reference: Any = call.params.get("ref")
         match reference.get("type") if type(reference) is dict else None:
             case "ref/prompt":
-                target = await self._named(call, Kind.PROMPTS, reference)
+                target = await self._resolve_name(call, ListKind.PROMPTS, reference)
             case "ref/resource":
-                target = await self._resource(call, reference)
+                target = await self._resolve_resource(call, reference)
             case _:
                 raise RpcError(INVALID_PARAMS, "params.ref must name a prompt or a resource.")
-        return Target(target.server, target.subject, call, {"ref": reference | target.names})
+        return CallTarget(
+            target.server, target.subject, call, {"ref": reference | target.target_params}
+        )
 
-    async def _listing(
-        self, uri: str, caller: Caller, servers: Sequence[Server], *, exactly: bool = False
-    ) -> list[Server]:
+    async def _servers_with_uri(
+        self, uri: str, caller: Caller, servers: Sequence[Upstream], *, exact: bool = False
+    ) -> list[Upstream]:
         """The servers that show the caller a URI or, failing that, a template for it."""
         servers = [
-            s for s in servers if self._access.sees(caller, Subject(s.name, "resource", uri))
+            s for s in servers if self._access.can_see(caller, Subject(s.name, "resource", uri))
         ]
-        asked = [server.of(caller) for server in servers]
-        resources = await asyncio.gather(*(one.shelf(caller, Kind.RESOURCES) for one in asked))
-        found = [one for one, shelf in zip(servers, resources, strict=True) if uri in shelf.by_name]
-        if found or exactly:
+        upstreams = [server.for_caller(caller) for server in servers]
+        resources = await asyncio.gather(
+            *(one.get_catalog(caller, ListKind.RESOURCES) for one in upstreams)
+        )
+        found = [
+            one for one, catalog in zip(servers, resources, strict=True) if uri in catalog.by_name
+        ]
+        if found or exact:
             return found
-        templates = await asyncio.gather(*(one.shelf(caller, Kind.TEMPLATES) for one in asked))
+        templates = await asyncio.gather(
+            *(one.get_catalog(caller, ListKind.TEMPLATES) for one in upstreams)
+        )
         return [
             server
-            for server, shelf in zip(servers, templates, strict=True)
-            if any(uris.could_expand_to(template, uri) for template in shelf.by_name)
+            for server, catalog in zip(servers, templates, strict=True)
+            if any(uris.may_match_template(template, uri) for template in catalog.by_name)
         ]
 
 
-def _has_resources(server: Server) -> bool:
+def _has_resources(server: Upstream) -> bool:
     """A server that declares nothing at all is asked for every list."""
-    return "resources" in server.offers or not server.offers
+    return "resources" in server.capabilities or not server.capabilities
 
 
-def _text(params: Object, field: str) -> str:
+def _require_string(params: Object, field: str) -> str:
     value: Any = params.get(field)
     if type(value) is not str:
         raise RpcError(INVALID_PARAMS, f"params.{field} must be a string.")

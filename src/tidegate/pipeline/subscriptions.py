@@ -9,66 +9,68 @@ from tidegate.core.call import Call
 from tidegate.core.principal import Principal
 from tidegate.outbound.filters import Outbound
 from tidegate.outbound.output import Recipient
-from tidegate.pipeline.router import Target
+from tidegate.pipeline.router import CallTarget
 from tidegate.pipeline.snapshot import Snapshot
 from tidegate.upstream.errors import UpstreamError
-from tidegate.upstream.server import Server
+from tidegate.upstream.server import Upstream
 from tidegate.wire import jsonrpc
 from tidegate.wire.codec import Object
 from tidegate.wire.jsonrpc import INTERNAL_ERROR, INVALID_PARAMS, RpcError
 
-MAX_FOR_ONE_PRINCIPAL = 10_000
-LONGEST_URI = 8_000
+MAX_PER_PRINCIPAL = 10_000
+MAX_URI_LENGTH = 8_000
 
 
 @dataclass(eq=False)
 class _Subscription:
     call: Call
-    target: Target
-    end_at_server: Callable[[], None] = lambda: None
+    target: CallTarget
+    unsubscribe_upstream: Callable[[], None] = lambda: None
 
 
-class Subscriptions:
-    def __init__(self, current: Callable[[], Snapshot]) -> None:
-        self._current = current
-        self._owned: dict[Principal, set[_Subscription]] = {}
+class ResourceSubscriptions:
+    def __init__(self, get_snapshot: Callable[[], Snapshot]) -> None:
+        self._get_snapshot = get_snapshot
+        self._by_principal: dict[Principal, set[_Subscription]] = {}
 
-    async def add(self, call: Call, target: Target) -> Callable[[], None]:
+    async def add(self, call: Call, target: CallTarget) -> Callable[[], None]:
         """Gives what ends the subscription."""
-        if len(target.subject.name) > LONGEST_URI:
-            raise RpcError(INVALID_PARAMS, f"The URI is over {LONGEST_URI:,} characters.")
-        owned = self._owned.setdefault(call.caller.principal, set())
-        if len(owned) >= MAX_FOR_ONE_PRINCIPAL:
-            problem = f"You have {MAX_FOR_ONE_PRINCIPAL:,} subscriptions. End some first."
+        if len(target.subject.name) > MAX_URI_LENGTH:
+            raise RpcError(INVALID_PARAMS, f"The URI is over {MAX_URI_LENGTH:,} characters.")
+        owned = self._by_principal.setdefault(call.caller.principal, set())
+        if len(owned) >= MAX_PER_PRINCIPAL:
+            problem = f"You have {MAX_PER_PRINCIPAL:,} subscriptions. End some first."
             raise RpcError(INTERNAL_ERROR, problem)
         owned.add(subscription := _Subscription(call, target))
         try:
-            await self._hold(subscription)
+            await self._subscribe_upstream(subscription)
         except BaseException:
-            self._end(subscription)
+            self._remove(subscription)
             raise
-        return lambda: self._end(subscription)
+        return lambda: self._remove(subscription)
 
-    async def move(self, old: Server, new: Server) -> None:
+    async def migrate(self, old: Upstream, new: Upstream) -> None:
         """To the server that a reload has put in another's place."""
-        for held in [one for owned in self._owned.values() for one in owned]:
-            if held.target.server is old and self._is_held(held):
-                held.end_at_server()
-                held.target.server, held.end_at_server = new, lambda: None
+        for sub in [one for owned in self._by_principal.values() for one in owned]:
+            if sub.target.server is old and self._is_active(sub):
+                sub.unsubscribe_upstream()
+                sub.target.server, sub.unsubscribe_upstream = new, lambda: None
                 with suppress(UpstreamError, RpcError):
-                    await self._hold(held)
-                    self._tell(held, {"uri": held.target.subject.name})
-                if not self._is_held(held):
-                    held.end_at_server()
+                    await self._subscribe_upstream(sub)
+                    self._notify(sub, {"uri": sub.target.subject.name})
+                if not self._is_active(sub):
+                    sub.unsubscribe_upstream()
 
-    async def _hold(self, held: _Subscription) -> None:
-        held.end_at_server = await held.target.server.of(held.call.caller).calls.subscribe(
-            held.call.caller, held.target.subject.name, lambda update: self._tell(held, update)
+    async def _subscribe_upstream(self, sub: _Subscription) -> None:
+        sub.unsubscribe_upstream = await sub.target.server.for_caller(
+            sub.call.caller
+        ).dispatcher.subscribe(
+            sub.call.caller, sub.target.subject.name, lambda update: self._notify(sub, update)
         )
 
-    def _tell(self, held: _Subscription, update: Object) -> None:
-        call, target = held.call, held.target
-        if not self._current().access.may_read(call.caller, target.server.name, update["uri"]):
+    def _notify(self, sub: _Subscription, update: Object) -> None:
+        call, target = sub.call, sub.target
+        if not self._get_snapshot().access.can_read(call.caller, target.server.name, update["uri"]):
             return
 
         def deliver(told: Object) -> None:
@@ -78,16 +80,16 @@ class Subscriptions:
         if {key: value for key, value in update.items() if value} == {"uri": target.subject.name}:
             deliver({"uri": target.subject.name})  # Those are the caller's own words.
         else:
-            output = target.server.of(call.caller).output
-            recipient = Recipient(call.caller.principal, output.exposure("updates"))
+            output = target.server.for_caller(call.caller).output
+            recipient = Recipient(call.caller.principal, output.read_labels_for("updates"))
             output.notify(Outbound.UPDATE, update, recipient, deliver)
 
-    def _is_held(self, held: _Subscription) -> bool:
-        return held in self._owned.get(held.call.caller.principal, ())
+    def _is_active(self, sub: _Subscription) -> bool:
+        return sub in self._by_principal.get(sub.call.caller.principal, ())
 
-    def _end(self, held: _Subscription) -> None:
-        principal = held.call.caller.principal
-        self._owned[principal].remove(held)
-        if not self._owned[principal]:
-            del self._owned[principal]
-        held.end_at_server()
+    def _remove(self, sub: _Subscription) -> None:
+        principal = sub.call.caller.principal
+        self._by_principal[principal].remove(sub)
+        if not self._by_principal[principal]:
+            del self._by_principal[principal]
+        sub.unsubscribe_upstream()

@@ -12,9 +12,9 @@ from tidegate.core.errors import UserError
 if TYPE_CHECKING:
     from opentelemetry.trace import Span, Tracer
 
-_ENDPOINTS = ("OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")
-_CONTEXT = ("traceparent", "tracestate")
-_WELL = ("ok", "input_required")
+_ENDPOINT_VARIABLES = ("OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")
+_TRACE_CONTEXT_KEYS = ("traceparent", "tracestate")
+_OK_OUTCOMES = ("ok", "input_required")
 
 
 class Tracing:
@@ -25,26 +25,26 @@ class Tracing:
         self._trace, self._tracer = trace, tracer
         self._propagator = TraceContextTextMapPropagator()
 
-    def begin(self, call: Call) -> "Span":
+    def start_span(self, call: Call) -> "Span":
         meta = call.params.get("_meta", {})
-        theirs = {key: meta[key] for key in _CONTEXT if type(meta.get(key)) is str}
-        parent = self._propagator.extract(theirs)
+        incoming = {key: meta[key] for key in _TRACE_CONTEXT_KEYS if type(meta.get(key)) is str}
+        parent = self._propagator.extract(incoming)
         span = self._tracer.start_span(call.method, parent, self._trace.SpanKind.SERVER)
-        ours: dict[str, str] = {}
-        self._propagator.inject(ours, self._trace.set_span_in_context(span))
-        call.params = call.params | {"_meta": meta | ours}
+        outgoing: dict[str, str] = {}
+        self._propagator.inject(outgoing, self._trace.set_span_in_context(span))
+        call.params = call.params | {"_meta": meta | outgoing}
         return span
 
-    def end(self, span: "Span", call: Call, outcome: str) -> None:
+    def end_span(self, span: "Span", call: Call, outcome: str) -> None:
         """A span holds no argument and no URI."""
-        about = {"mcp.method.name": call.method, "enduser.id": call.caller.principal.user}
-        span.set_attributes(about | {"tidegate.call_id": call.id, "tidegate.outcome": outcome})
+        attributes = {"mcp.method.name": call.method, "enduser.id": call.caller.principal.user}
+        span.set_attributes(attributes | {"tidegate.call_id": call.id, "tidegate.outcome": outcome})
         if subject := call.subject:
             span.set_attribute("tidegate.server", subject.server)
             if subject.kind in ("tool", "prompt"):
                 span.update_name(f"{call.method} {subject}")
                 span.set_attribute(f"gen_ai.{subject.kind}.name", str(subject))
-        if outcome not in _WELL:
+        if outcome not in _OK_OUTCOMES:
             span.set_attribute("error.type", outcome)
             span.set_status(self._trace.StatusCode.ERROR)
         span.end()
@@ -53,7 +53,10 @@ class Tracing:
 @contextmanager
 def open_tracing() -> Iterator[Tracing | None]:
     """None unless OpenTelemetry's own variables name a collector."""
-    if not any(map(os.environ.get, _ENDPOINTS)) or os.environ.get("OTEL_SDK_DISABLED") == "true":
+    if (
+        not any(map(os.environ.get, _ENDPOINT_VARIABLES))
+        or os.environ.get("OTEL_SDK_DISABLED") == "true"
+    ):
         yield None
         return
     try:
@@ -63,7 +66,7 @@ def open_tracing() -> Iterator[Tracing | None]:
         from opentelemetry.sdk.trace.export import BatchSpanProcessor
     except ImportError:
         raise UserError(
-            f"{_ENDPOINTS[0]} asks for traces. Install tidegate[tracing], "
+            f"{_ENDPOINT_VARIABLES[0]} asks for traces. Install tidegate[tracing], "
             "or set OTEL_SDK_DISABLED=true."
         ) from None
     name = os.environ.get("OTEL_SERVICE_NAME") or "tidegate"

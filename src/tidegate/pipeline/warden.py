@@ -2,15 +2,15 @@
 
 from collections.abc import Callable
 
-from tidegate.approvals.allowances import Allowances
-from tidegate.approvals.held import Approvals
-from tidegate.approvals.taints import Taints
-from tidegate.outbound.taint import Exposer
-from tidegate.pipeline.holding import Holding
+from tidegate.approvals.allowances import AllowanceStore
+from tidegate.approvals.held import ApprovalStore
+from tidegate.approvals.taints import TaintStore
+from tidegate.outbound.taint import TaintTracker
+from tidegate.pipeline.holding import ApprovalGate
 from tidegate.store.database import Database
-from tidegate.store.following import Follower
+from tidegate.store.following import CacheSync
 from tidegate.store.secret import Secret
-from tidegate.store.tickets import Tickets
+from tidegate.store.tickets import OneTimeTokens
 
 
 class Warden:
@@ -18,12 +18,16 @@ class Warden:
         self,
         database: Database,
         secret: Secret,
-        follower: Follower,
+        cache_sync: CacheSync,
         base_url: Callable[[], str | None],
     ) -> None:
-        self.taints = Taints(database)
-        self.allowances = Allowances()
-        self.approvals = Approvals(database, secret)
-        self.exposer = Exposer(self.taints, follower)
-        self.holding = Holding(self.approvals, Tickets(database, secret), base_url)
-        follower.readers += [self.taints.read, self.allowances.read, self.approvals.read]
+        self.taints = TaintStore(database)
+        self.allowances = AllowanceStore()
+        self.approvals = ApprovalStore(database, secret)
+        self.taint_tracker = TaintTracker(self.taints, cache_sync)
+        self.approval_gate = ApprovalGate(self.approvals, OneTimeTokens(database, secret), base_url)
+        cache_sync.loaders += [
+            self.taints.load_changes,
+            self.allowances.load_changes,
+            self.approvals.load_changes,
+        ]

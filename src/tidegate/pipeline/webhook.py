@@ -7,43 +7,43 @@ import logging
 import time
 
 from tidegate.approvals.held import Approval
-from tidegate.config.model import Webhook
-from tidegate.core.background import Background
+from tidegate.config.model import WebhookConfig
+from tidegate.core.background import TaskSet
 from tidegate.core.clock import timestamp
-from tidegate.upstream.fetch import FetchError, Trust, fetch
+from tidegate.upstream.fetch import AllowedHosts, FetchError, fetch
 from tidegate.wire.codec import encode
 
 log = logging.getLogger(__name__)
 
-MAX_UNDER_WAY = 200
-PAUSES = (0, 1, 10, 60)
+MAX_PENDING_DELIVERIES = 200
+RETRY_DELAYS = (0, 1, 10, 60)
 
 
-class Announcer:
+class WebhookSender:
     def __init__(self) -> None:
-        self.background = Background()
+        self.background = TaskSet()
 
-    def announce(self, webhook: Webhook, approval: Approval, url: str | None) -> None:
+    def send(self, webhook: WebhookConfig, approval: Approval, url: str | None) -> None:
         """With no arguments, which are for whoever signs in."""
         data = {
             "id": approval.id,
-            "user": approval.holder.person,
-            "client": approval.holder.client,
+            "user": approval.taint_key.person,
+            "client": approval.taint_key.client,
             "tool": approval.summary.subject,
             "reason": approval.summary.reason,
             "url": url,
             "expires_at": timestamp(approval.expires_at),
         }
         event = {"type": "approval.pending", "timestamp": timestamp(approval.created_at)}
-        if len(self.background) >= MAX_UNDER_WAY:
+        if len(self.background) >= MAX_PENDING_DELIVERIES:
             log.warning("The webhook is too slow, and is not told of %s.", approval.id)
         else:
             self.background.spawn(_deliver(webhook, approval.id, encode(event | {"data": data})))
 
 
-async def _deliver(webhook: Webhook, event_id: str, body: bytes) -> None:
-    for pause in PAUSES:
-        await asyncio.sleep(pause)
+async def _deliver(webhook: WebhookConfig, event_id: str, body: bytes) -> None:
+    for delay in RETRY_DELAYS:
+        await asyncio.sleep(delay)
         now = str(int(time.time()))
         signature = hmac.digest(webhook.key, f"{event_id}.{now}.".encode() + body, "sha256")
         headers = {
@@ -53,10 +53,10 @@ async def _deliver(webhook: Webhook, event_id: str, body: bytes) -> None:
             "webhook-signature": f"v1,{base64.b64encode(signature).decode()}",
         }
         try:
-            answer = await fetch(webhook.url, Trust.of(webhook.url), body, headers)
-            if 200 <= answer.status < 300:
+            response = await fetch(webhook.url, AllowedHosts.from_urls(webhook.url), body, headers)
+            if 200 <= response.status < 300:
                 return
-            problem = f"{answer.host} answered HTTP {answer.status}"
+            problem = f"{response.host} answered HTTP {response.status}"
         except FetchError as error:
             problem = str(error)
     log.warning("The webhook was not told of %s: %s.", event_id, problem)

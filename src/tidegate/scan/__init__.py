@@ -1,24 +1,24 @@
 """Looking through text that others wrote, in linear time."""
 
 from tidegate.scan.findings import (
-    QUICK_BYTES,
-    Finding,
+    MAX_INLINE_BYTES,
+    ScanFinding,
     has_credential,
-    sanitised,
     scan_definition,
     scan_result,
+    strip_invisible,
 )
-from tidegate.scan.mentions import handles_of, mentions_in
-from tidegate.scan.search import searchable
+from tidegate.scan.mentions import find_mentions, tool_mentions
+from tidegate.scan.search import searchable_json
 
 __all__ = [
-    "QUICK_BYTES",
-    "Finding",
-    "handles_of",
+    "MAX_INLINE_BYTES",
+    "ScanFinding",
+    "find_mentions",
     "has_credential",
-    "mentions_in",
-    "sanitised",
     "scan_definition",
     "scan_result",
-    "searchable",
+    "searchable_json",
+    "strip_invisible",
+    "tool_mentions",
 ]

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import re2
 
-from tidegate.scan.search import BLANK, WORD_START, compiled
+from tidegate.scan.search import WHITESPACE, WORD_START, compile_re2
 
 GATEWAY_KEY = re.compile(r"tg_(?=[\w-]{0,42}[A-Z])[\w-]{43}(?![\w-])")
 
@@ -46,12 +46,12 @@ _TOKEN = re.compile(
     + "|".join(f"{start}({body})" for start, body in _TOKEN_FORMATS.items())
     + ")"
 )
-_UNFILLED_TOKEN = re.compile(
+_PLACEHOLDER_TOKEN = re.compile(
     "x{5}|^your|[_-]your[_-]|placeholder|redacted|example|^0+$", re.IGNORECASE
 )
 _BASE64 = re.compile(r"[A-Za-z0-9+/]{60,}")
 _PEM_START = "-----BEGIN [A-Z0-9 ]*PRIVATE KEY(?: BLOCK)?-----"
-_PEM_HEADERS = rf"(?:{BLANK}*(?:Proc-Type|DEK-Info|Version|Comment): [^\\]*\\+[nr])*"
+_PEM_HEADERS = rf"(?:{WHITESPACE}*(?:Proc-Type|DEK-Info|Version|Comment): [^\\]*\\+[nr])*"
 
 _SECRET_NAME = (
     "(?i:secret|passw(?:or)?d|passphrase|[_.-]pass|pwd|token|credentials?"
@@ -59,7 +59,7 @@ _SECRET_NAME = (
     "|(?-i:[A-Z]_KEY(?:_BASE)?))"
 )
 # Also as a pair: {"name": "DB_PASSWORD", "value": …}.
-_ASSIGNS = rf"(?:{_QUOTE},{BLANK}*{_QUOTE}[Vv]alue)?{_QUOTE}?\]? *(?::=|=>|[:=]) *{_QUOTE}?"
+_ASSIGNS = rf"(?:{_QUOTE},{WHITESPACE}*{_QUOTE}[Vv]alue)?{_QUOTE}?\]? *(?::=|=>|[:=]) *{_QUOTE}?"
 _VALUE = r"""[^\s"'`\\,;<>(){}\[\]]"""
 _ASSIGNMENT = re.compile(rf"([\w .-]*?\w)({_ASSIGNS})({_VALUE}+)(.?)")
 # Ends the name of a token or key that says where to go on from, or is meant to be seen.
@@ -90,28 +90,28 @@ _STOCK_PASSWORD = re.compile(
 )
 UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _HASHED = re.compile(r"\$(?:\d[a-z]?|y|argon2\w+|scrypt|pbkdf2[\w-]*)\$|pbkdf2|sha\d+[:-]|scrypt:")
-_PLACE = re.compile(r"[a-z]+://|arn:|[~.]*/[a-z_.]+/|pk_|0x[0-9a-f]{40}$")
+_LOCATOR = re.compile(r"[a-z]+://|arn:|[~.]*/[a-z_.]+/|pk_|0x[0-9a-f]{40}$")
 _RUN = re.compile("[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[0-9]+")
-_SPOKEN = re.compile("(?=.*[aeiouy])(?!.*[^aeiouy]{4})[a-z]{3,}", re.IGNORECASE)
+_PRONOUNCEABLE = re.compile("(?=.*[aeiouy])(?!.*[^aeiouy]{4})[a-z]{3,}", re.IGNORECASE)
 _MIXED = re.compile(r"(?=.*[A-Za-z])(?=.*[0-9])(?=.*[!@#$%^&*]).{10}")
 _IDENTIFIER = re.compile(r"[$@]?[A-Za-z_./:-]+[!?]?")
-_LONGEST_JUDGED = 200
+_MAX_CHECKED_LENGTH = 200
 _LOOK_BEHIND = 80
-_MOST_CANDIDATES = 20_000
+_MAX_CANDIDATES = 20_000
 
 
-def is_random(text: str) -> bool:
+def looks_random(text: str) -> bool:
     """Names and phrases are mostly words. A generated value keeps changing case, or to digits."""
     runs = _RUN.findall(text)
     if len(runs) < 4 or len(set(text)) < 7:
         return False
     if sum(map(str.isdigit, runs)) >= 4 and text.isalnum():
         return True
-    in_words = sum(len(run) for run in runs if _SPOKEN.match(run))
+    in_words = sum(len(run) for run in runs if _PRONOUNCEABLE.match(run))
     return len(text) < 2.6 * len(runs) or in_words < 0.6 * sum(map(str.isalpha, text))
 
 
-def _is_filler(text: str) -> bool:
+def _is_placeholder(text: str) -> bool:
     return _PLACEHOLDER.search(text.lower()) is not None
 
 
@@ -121,7 +121,7 @@ def _has_token(text: str, before: str) -> bool:
         preceding = (before + text[max(start - _LOOK_BEHIND, 0) : start])[-_LOOK_BEHIND:]
         if found[0].isalnum() and _BASE64.fullmatch(preceding):
             continue
-        if _UNFILLED_TOKEN.search(found[found.lastindex or 0]):
+        if _PLACEHOLDER_TOKEN.search(found[found.lastindex or 0]):
             continue
         if not _AFTER_DOWNLOAD_PARAMETER.search(preceding):
             return True
@@ -139,20 +139,20 @@ def _is_signed_token(text: str, before: str) -> bool:
 
 def _is_url_password(text: str, _before: str) -> bool:
     user, _, password = text[3:-1].partition(":")
-    start = password[:_LONGEST_JUDGED]
-    return not (password == user or _is_filler(start) or _STOCK_PASSWORD.fullmatch(start))
+    start = password[:_MAX_CHECKED_LENGTH]
+    return not (password == user or _is_placeholder(start) or _STOCK_PASSWORD.fullmatch(start))
 
 
 def _is_authorization(text: str, _before: str) -> bool:
-    value = text.rpartition(" ")[2][:_LONGEST_JUDGED]
-    return not _is_filler(value) and is_random(value)
+    value = text.rpartition(" ")[2][:_MAX_CHECKED_LENGTH]
+    return not _is_placeholder(value) and looks_random(value)
 
 
 def _is_assigned_secret(text: str, before: str) -> bool:
     parts = _ASSIGNMENT.match(text)
     if not parts or parts[4] in ("(", "["):
         return False
-    value, name = parts[3][:_LONGEST_JUDGED], parts[1].lower()
+    value, name = parts[3][:_MAX_CHECKED_LENGTH], parts[1].lower()
     if _IN_A_LINK.search(before[-6:] + name):
         return False
     is_password = "pass" in name or "pwd" in name
@@ -161,38 +161,45 @@ def _is_assigned_secret(text: str, before: str) -> bool:
         if len(value) < 16 or _AFTER_DOWNLOAD_PARAMETER.search(before + name + parts[2]):
             return False
     lower = value.lower()
-    if _is_filler(value) or UUID.fullmatch(lower) or _HASHED.match(lower) or _PLACE.match(value):
+    if (
+        _is_placeholder(value)
+        or UUID.fullmatch(lower)
+        or _HASHED.match(lower)
+        or _LOCATOR.match(value)
+    ):
         return False
     if _IDENTIFIER.fullmatch(value) and not (len(value) >= 24 and value.isalpha()):
         return False
-    looks_secret = is_random(value) or (is_password and _MIXED.match(value) is not None)
+    looks_secret = looks_random(value) or (is_password and _MIXED.match(value) is not None)
     return looks_secret and not _HARMLESS_NAME.search(before[-20:] + name)
 
 
 def _is_sql_password(text: str, _before: str) -> bool:
-    password = re.split("['\"]", text, maxsplit=1)[1][:_LONGEST_JUDGED]
+    password = re.split("['\"]", text, maxsplit=1)[1][:_MAX_CHECKED_LENGTH]
     # Manuals write `'MyNewPass4!'`, and a quote may just as well close a string of code.
     if len(password) < 8 or re.search(r"(?i)pass|secret|[\s,;()]", password):
         return False
-    return not _is_filler(password) and (is_random(password) or bool(_MIXED.match(password)))
+    return not _is_placeholder(password) and (
+        looks_random(password) or bool(_MIXED.match(password))
+    )
 
 
-class _Format(NamedTuple):
+class _CredentialFormat(NamedTuple):
     """Its patterns follow each other: `lead`, `start` and `rest`, then `tail`."""
 
-    lead: str
+    prefix: str
     start: str
     """With `rest`, the secret itself. A clue goes no further than this."""
     rest: str
     check: Callable[[str, str], bool] | None = None
     """Takes a candidate and the text just before it. With none, only the audit uses the format."""
-    tail: str = ""
-    is_vague: bool = False
+    suffix: str = ""
+    always_check: bool = False
     """Ordinary text fits the patterns, so the audit too hides only what passes the check."""
 
     @property
-    def clue(self) -> str:
-        return self.lead + self.start + ("" if self.rest else self.tail)
+    def prefilter(self) -> str:
+        return self.prefix + self.start + ("" if self.rest else self.suffix)
 
 
 _IN_URL = r"""[^\s"\\/@,<>{}\[\]]"""
@@ -200,8 +207,8 @@ _IN_TEXT = r'(?:[^"\\]|\\[^nr])'
 _IN_WORD = r'(?:[^\s"\\]|\\[^nrt])'
 _IN_SQL = r"""(?:[^'"\\]|\\\\'|\\.|'')"""
 _SQL_PASSWORD = (
-    rf"(?i:password(?:{BLANK}+for{BLANK}+[^\s\"\\]+{BLANK}*=|\()?"
-    rf"|identified(?:{BLANK}+with{BLANK}+[\w']+)?{BLANK}+(?:by|as))"
+    rf"(?i:password(?:{WHITESPACE}+for{WHITESPACE}+[^\s\"\\]+{WHITESPACE}*=|\()?"
+    rf"|identified(?:{WHITESPACE}+with{WHITESPACE}+[\w']+)?{WHITESPACE}+(?:by|as))"
 )
 _SCHEME = rf"(?i:authorization{_ASSIGNS}(?:basic|token|bot|apikey)|{WORD_START}bearer) "
 # Eight characters or more, of which one is no letter.
@@ -209,85 +216,93 @@ _NO_WORD = "|".join(rf"[A-Za-z~+/]{{{n},}}[0-9=_.-][\w.~+/=-]{{{7 - n}}}" for n 
 _SIGNATURE = r"(?i:sig|signature|hmac|jwt|x-(?:amz|goog)-(?:signature|credential|security-token))"
 
 _FORMATS = (
-    _Format(_TOKEN_LEAD, _TOKEN_START + r"[\w+/.-]{12}", r"[\w+/.-]*", _has_token, is_vague=True),
-    _Format(WORD_START, r"eyJ[\w-]{8,}\.ey", r"[\w-]{8,}\.[\w-]{16,}", _is_signed_token),
-    _Format("", _PEM_START, rf"{_PEM_HEADERS}{BLANK}*(?:[A-Za-z0-9+/]|\\+/){{32}}", _has_body),
-    _Format(r"://[\w.%+-]*:", f"{_IN_URL}{{3,}}", "", _is_url_password, "@"),
-    _Format(_SCHEME, r"[\w.~+/=-]{12}", r"[\w.~+/=-]*", _is_authorization),
-    _Format(
+    _CredentialFormat(
+        _TOKEN_LEAD, _TOKEN_START + r"[\w+/.-]{12}", r"[\w+/.-]*", _has_token, always_check=True
+    ),
+    _CredentialFormat(WORD_START, r"eyJ[\w-]{8,}\.ey", r"[\w-]{8,}\.[\w-]{16,}", _is_signed_token),
+    _CredentialFormat(
+        "", _PEM_START, rf"{_PEM_HEADERS}{WHITESPACE}*(?:[A-Za-z0-9+/]|\\+/){{32}}", _has_body
+    ),
+    _CredentialFormat(r"://[\w.%+-]*:", f"{_IN_URL}{{3,}}", "", _is_url_password, "@"),
+    _CredentialFormat(_SCHEME, r"[\w.~+/=-]{12}", r"[\w.~+/=-]*", _is_authorization),
+    _CredentialFormat(
         _SECRET_NAME + _ASSIGNS,
         f"{_VALUE}{{8}}",
         f"{_VALUE}*",
         _is_assigned_secret,
         r"[(\[]?",
-        is_vague=True,
+        always_check=True,
     ),
-    _Format(rf"{_SQL_PASSWORD}{BLANK}*[EeNn]?'", r"""[^\s'"\\]""", f"{_IN_SQL}*", _is_sql_password),
-    _Format(rf'{_SQL_PASSWORD}{BLANK}+\\+"', r'[^\s"\\]', r'[^"\\]*', _is_sql_password),
+    _CredentialFormat(
+        rf"{_SQL_PASSWORD}{WHITESPACE}*[EeNn]?'", r"""[^\s'"\\]""", f"{_IN_SQL}*", _is_sql_password
+    ),
+    _CredentialFormat(
+        rf'{_SQL_PASSWORD}{WHITESPACE}+\\+"', r'[^\s"\\]', r'[^"\\]*', _is_sql_password
+    ),
     # The rest are too often harmless to hold a call for.
-    _Format(rf"{_SQL_PASSWORD}{BLANK}+\$\w*\$", r'[^"\\$]', r'[^"\\$]*'),
-    _Format(r'(?:IDENTIFIED BY|(?i:user [^\s"]+ identified by)) ', r"\w", r"[\w#$]*"),
-    _Format(
+    _CredentialFormat(rf"{_SQL_PASSWORD}{WHITESPACE}+\$\w*\$", r'[^"\\$]', r'[^"\\$]*'),
+    _CredentialFormat(r'(?:IDENTIFIED BY|(?i:user [^\s"]+ identified by)) ', r"\w", r"[\w#$]*"),
+    _CredentialFormat(
         rf"(?:{WORD_START}|%26|%3[Ff]|\\u0026){_SIGNATURE}(?:=|%3[Dd])",
         r"[\w%+/=~.-]{8}",
         r"[\w%+/=~.-]*",
     ),
-    _Format("", _PEM_START, r'(?:-{0,4}(?:[^-"\\]|\\.))*'),
-    _Format(WORD_START, r"eyJ[\w-]{8,}\.", r"[\w-]+\.[\w-]*"),
-    _Format(
+    _CredentialFormat("", _PEM_START, r'(?:-{0,4}(?:[^-"\\]|\\.))*'),
+    _CredentialFormat(WORD_START, r"eyJ[\w-]{8,}\.", r"[\w-]+\.[\w-]*"),
+    _CredentialFormat(
         WORD_START,
         r"(?:(?:tg_|sk[-_]|rk_|gh[pousr]_|github_pat_|glpat-|xox[a-z]-|npm_|hf_|ntn_|AIza)[\w-]{10}"
         r"|(?:AKIA|ASIA)[0-9A-Z]{16}|hooks\.slack\.com/(?:services|workflows|triggers)/)",
         r"[\w/-]*",
     ),
-    _Format(
+    _CredentialFormat(
         rf"{WORD_START}(?i:bearer|basic) ",
         f"(?:{_NO_WORD})",
         r"[\w.~+/=-]*",
     ),
-    _Format(rf"{WORD_START}(?i:cookie): ", _IN_TEXT, f"{_IN_TEXT}*"),
-    _Format(" -u ", r'[^\s"\\:]+:', f"{_IN_WORD}+"),
-    _Format("://", r'[^/\s:@"\\]*:(?:[^/\s@"\\]|\\.)+', "", tail="@"),
+    _CredentialFormat(rf"{WORD_START}(?i:cookie): ", _IN_TEXT, f"{_IN_TEXT}*"),
+    _CredentialFormat(" -u ", r'[^\s"\\:]+:', f"{_IN_WORD}+"),
+    _CredentialFormat("://", r'[^/\s:@"\\]*:(?:[^/\s@"\\]|\\.)+', "", suffix="@"),
 )
 _CHECKED = tuple(
-    (one.clue, compiled(one.lead + one.start + one.rest + one.tail), one.check)
+    (one.prefilter, compile_re2(one.prefix + one.start + one.rest + one.suffix), one.check)
     for one in _FORMATS
     if one.check
 )
-CLUES = tuple(clue for clue, _, _ in _CHECKED)
-AUDIT_CLUES = tuple(one.clue for one in _FORMATS)
+PREFILTERS = tuple(clue for clue, _, _ in _CHECKED)
+AUDIT_PREFILTERS = tuple(one.prefilter for one in _FORMATS)
 
 
-def holds_credential(data: bytes, clues: frozenset[str]) -> bool:
-    """The clues are those of `CLUES` known to occur in the data."""
-    for clue, candidates, check in _CHECKED:
-        if clue in clues:
+def contains_credential(data: bytes, hits: frozenset[str]) -> bool:
+    """The clues are those of `PREFILTERS` known to occur in the data."""
+    for prefilter, candidates, check in _CHECKED:
+        if prefilter in hits:
             for count, found in enumerate(candidates.finditer(data)):
                 # Judging them all would stall the gateway, and the next might be real.
-                if count == _MOST_CANDIDATES or check(*_in_context(data, *found.span())):
+                if count == _MAX_CANDIDATES or check(*_candidate_and_context(data, *found.span())):
                     return True
     return False
 
 
-def spans_to_hide(data: bytes, clues: frozenset[str]) -> Iterator[tuple[int, int]]:
+def spans_to_redact(data: bytes, hits: frozenset[str]) -> Iterator[tuple[int, int]]:
     """Where JSON has a credential, or what may be one. They come in no order, and may overlap.
 
-    The clues are those of `AUDIT_CLUES` known to occur in the data.
+    The clues are those of `AUDIT_PREFILTERS` known to occur in the data.
     """
-    for clue, one in zip(AUDIT_CLUES, _FORMATS, strict=True):
-        if clue in clues:
-            check = one.check if one.is_vague else None
-            for found in _with_secret_captured(one).finditer(data):
-                if check is None or check(*_in_context(data, *found.span())):
+    for prefilter, one in zip(AUDIT_PREFILTERS, _FORMATS, strict=True):
+        if prefilter in hits:
+            check = one.check if one.always_check else None
+            for found in _capturing_pattern(one).finditer(data):
+                if check is None or check(*_candidate_and_context(data, *found.span())):
                     yield found.span(1)
 
 
 @cache
-def _with_secret_captured(one: _Format) -> Any:
-    return re2.compile(f"{one.lead}({one.start}{one.rest}){one.tail}".encode())
+def _capturing_pattern(one: _CredentialFormat) -> Any:
+    return re2.compile(f"{one.prefix}({one.start}{one.rest}){one.suffix}".encode())
 
 
-def _in_context(data: bytes, start: int, end: int) -> tuple[str, str]:
+def _candidate_and_context(data: bytes, start: int, end: int) -> tuple[str, str]:
     text = data[start:end].decode()
     before = data[max(start - _LOOK_BEHIND, 0) : start].decode(errors="ignore")
     return text[2:] if text[0] == "\\" else text, before

@@ -6,91 +6,100 @@ from itertools import chain
 from typing import Any
 
 from tidegate.scan import credentials, invisible, prompts
-from tidegate.scan.prompts import DEFINITION_RULES, RESULT_RULES, Rule
-from tidegate.scan.search import Clues, searchable
-from tidegate.scan.values import Stripper, with_texts_replaced
+from tidegate.scan.prompts import DEFINITION_RULES, RESULT_RULES, PhraseRule
+from tidegate.scan.search import Prefilter, searchable_json
+from tidegate.scan.values import InvisibleStripper, map_strings
 
 
-class Finding(StrEnum):
+class ScanFinding(StrEnum):
     HIDDEN_TEXT = "hidden_text"
     PROMPT_LIKE = "prompt_like"
     CREDENTIAL = "credential"
     OTHER_TOOL = "other_servers_tool"
 
 
-QUICK_BYTES = 50_000
+MAX_INLINE_BYTES = 50_000
 """Of JSON. More than this can take long enough to hold up other calls."""
 
-_NOTHING: frozenset[Finding] = frozenset()
+_NO_FINDINGS: frozenset[ScanFinding] = frozenset()
 
 
 @cache
-def _clues() -> Clues:
+def _prefilter() -> Prefilter:
     """Built on first use, which most commands never reach."""
-    return Clues([invisible.CLUE, prompts.DISGUISE, *credentials.CLUES, *chain(*DEFINITION_RULES)])
+    return Prefilter(
+        [
+            invisible.PREFILTER,
+            prompts.HOMOGLYPH_PREFILTER,
+            *credentials.PREFILTERS,
+            *chain(*DEFINITION_RULES),
+        ]
+    )
 
 
-def sanitised(value: Any) -> Any:
+def strip_invisible(value: Any) -> Any:
     """The value without what a person would not see: the same object, if there is none."""
-    if invisible.CLUE not in _clues().found_in(searchable(value)):
+    if invisible.PREFILTER not in _prefilter().matches(searchable_json(value)):
         return value
-    return Stripper().value(value)
+    return InvisibleStripper().strip(value)
 
 
-def scan_result(value: Any, data: bytes | None = None) -> tuple[Any, frozenset[Finding]]:
+def scan_result(value: Any, data: bytes | None = None) -> tuple[Any, frozenset[ScanFinding]]:
     """The value with a marker for each piece of hidden text, and what was found in it.
 
     Every other character stays. `data` is the value as `searchable` gives it, if that is at hand.
     """
-    findings = _scan(value, data or searchable(value), RESULT_RULES)
-    if findings and Finding.HIDDEN_TEXT in findings:
-        value = with_texts_replaced(value, lambda text, _: invisible.marked(text))
+    findings = _scan(value, data or searchable_json(value), RESULT_RULES)
+    if findings and ScanFinding.HIDDEN_TEXT in findings:
+        value = map_strings(value, lambda text, _: invisible.mark_hidden_text(text))
     return value, findings
 
 
-def scan_definition(definition: Any) -> frozenset[Finding]:
+def scan_definition(definition: Any) -> frozenset[ScanFinding]:
     """Of a tool, a prompt or a server's instructions, as the server sent it."""
-    return _scan(definition, searchable(definition), DEFINITION_RULES) - {Finding.CREDENTIAL}
+    return _scan(definition, searchable_json(definition), DEFINITION_RULES) - {
+        ScanFinding.CREDENTIAL
+    }
 
 
 def has_credential(value: Any, data: bytes | None = None) -> bool:
-    data = data or searchable(value)
-    clues = _clues().found_in(data)
-    if invisible.CLUE in clues:
-        data, _ = _uncovered(value)
-        clues = _clues().found_in(data)
-    return bool(clues) and credentials.holds_credential(data, clues)
+    data = data or searchable_json(value)
+    hits = _prefilter().matches(data)
+    if invisible.PREFILTER in hits:
+        data, _ = _decode_hidden(value)
+        hits = _prefilter().matches(data)
+    return bool(hits) and credentials.contains_credential(data, hits)
 
 
-def _scan(value: Any, data: bytes, rules: tuple[Rule, ...]) -> frozenset[Finding]:
-    clues = _clues().found_in(data)
-    if not clues:
-        return _NOTHING
+def _scan(value: Any, data: bytes, rules: tuple[PhraseRule, ...]) -> frozenset[ScanFinding]:
+    hits = _prefilter().matches(data)
+    if not hits:
+        return _NO_FINDINGS
     findings = set()
-    if invisible.CLUE in clues:
-        data, is_smuggling = _uncovered(value)
-        clues = _clues().found_in(data)
+    if invisible.PREFILTER in hits:
+        data, is_smuggling = _decode_hidden(value)
+        hits = _prefilter().matches(data)
         if is_smuggling:
-            findings.add(Finding.HIDDEN_TEXT)
-    if credentials.holds_credential(data, clues):
-        findings.add(Finding.CREDENTIAL)
-    if _is_prompt_like(data, clues, rules):
-        findings.add(Finding.PROMPT_LIKE)
+            findings.add(ScanFinding.HIDDEN_TEXT)
+    if credentials.contains_credential(data, hits):
+        findings.add(ScanFinding.CREDENTIAL)
+    if _is_prompt_like(data, hits, rules):
+        findings.add(ScanFinding.PROMPT_LIKE)
     return frozenset(findings)
 
 
-def _uncovered(value: Any) -> tuple[bytes, bool]:
+def _decode_hidden(value: Any) -> tuple[bytes, bool]:
     """Every reading of the value to search, and whether it hid text."""
-    stripper = Stripper()
-    value = stripper.value(value)
-    raw = invisible.joined(stripper.changes)
-    return searchable([value, invisible.other_readings(raw)]), invisible.hides_text(raw)
+    stripper = InvisibleStripper()
+    value = stripper.strip(value)
+    raw = invisible.join_texts(stripper.changes)
+    return searchable_json([value, invisible.hidden_variants(raw)]), invisible.hides_text(raw)
 
 
-def _is_prompt_like(data: bytes, clues: frozenset[str], rules: tuple[Rule, ...]) -> bool:
-    if prompts.meets_any(rules, data, clues):
+def _is_prompt_like(data: bytes, hits: frozenset[str], rules: tuple[PhraseRule, ...]) -> bool:
+    if prompts.matches_any(rules, data, hits):
         return True
-    if prompts.DISGUISE not in clues:
+    if prompts.HOMOGLYPH_PREFILTER not in hits:
         return False
-    plain = prompts.undisguised(data)
-    return prompts.meets_any(rules, plain, _clues().found_in(plain))
+    plain = prompts.fold_homoglyphs(data)
+    return prompts.matches_any(rules, plain, _prefilter().matches(plain))

@@ -7,7 +7,7 @@ here. RE2 could not look behind.
 import re
 from collections.abc import Iterable, Iterator
 
-from tidegate.core.markers import Removed
+from tidegate.core.markers import RemovalKind
 
 # But for those that separate fields and lines, without which the two sides would run together.
 _CONTROLS = "\x01-\x08\x0e-\x1b\x7f-\x84\x86-\x9f"
@@ -15,14 +15,14 @@ _TAGS = "\U000e0000-\U000e007f"
 _SELECTORS = "\ufe00-\ufe0f\U000e0100-\U000e01ef"
 _OVERRIDES = "\u202d\u202e"
 _DIRECTIONS = "\u061c\u200e\u200f\u202a-\u202c\u2066-\u2069"
-_NEEDED_IN_PLACES = f"\u034f\u115f\u1160\u180b-\u180f\u200b-\u200d{_SELECTORS}"
+_CONTEXTUAL = f"\u034f\u115f\u1160\u180b-\u180f\u200b-\u200d{_SELECTORS}"
 _NEVER_NEEDED = (
     f"\xad\u17b4\u17b5{_OVERRIDES}\u2060-\u2065\u206a-\u206f\u3164\ufeff\uffa0\ufff0-\ufffb"
     "\U0001bca0-\U0001bca3\U0001d173-\U0001d17a\U000e0080-\U000e00ff\U000e01f0-\U000e0fff"
 )
-_ZERO_WIDTH = _DIRECTIONS + _NEEDED_IN_PLACES + _NEVER_NEEDED
+_ZERO_WIDTH = _DIRECTIONS + _CONTEXTUAL + _NEVER_NEEDED
 
-CLUE = rf"\\u00[01]|\\b|[\x7f-\x9f{_TAGS}{_ZERO_WIDTH}]"
+PREFILTER = rf"\\u00[01]|\\b|[\x7f-\x9f{_TAGS}{_ZERO_WIDTH}]"
 """For RE2: occurs in the JSON of any string that has something to strip."""
 
 # None of these holds a character that is stripped, so what is kept once is kept again.
@@ -47,7 +47,7 @@ _RIGHT_TO_LEFT = re.compile(
     "[\u05d0-\u05f2\u0620-\u08ff\ufb1d-\ufdff\ufe70-\ufefc\U00010800-\U00010fff\U0001e800-\U0001eeff]"
 )
 
-_PLACES = (
+_VALID_CONTEXTS = (
     f"(?<=[{_EMOJI}][\ufe0e\ufe0f])",
     "(?<=[0-9#*]\ufe0f)\u20e3",
     f"(?<=[{_EMOJI}]\u200d)[{_EMOJI}]",
@@ -64,18 +64,18 @@ _PLACES = (
     f"(?<=[{_JAMO}]\u1160)|(?<=\u115f)[{_JAMO}]",
     f"(?<=\u034f)(?<![{_ZERO_WIDTH}].)[{_ACCENTS}]",
 )
-_OUT_OF_PLACE = re.compile(
-    f"[{_NEEDED_IN_PLACES}](?:(?<=[ -~].)(?=[ -~])|(?!{'|'.join(_PLACES)}))[{_NEEDED_IN_PLACES}]*+"
+_OUT_OF_CONTEXT = re.compile(
+    f"[{_CONTEXTUAL}](?:(?<=[ -~].)(?=[ -~])|(?!{'|'.join(_VALID_CONTEXTS)}))[{_CONTEXTUAL}]*+"
 )
 
 # These follow the control character that introduces them, in its 7-bit or 8-bit form.
-_COMMAND = (
+_CONTROL_STRING = (
     r"(?:(?<=\x1b)[\]PX^_]|(?<=[\x90\x98\x9d-\x9f]))[^\x07\x1b\x80-\x9f]*+(?:[\x07\x9c]|\x1b\\)"
 )
 _CSI = r"(?:(?<=\x1b)\[|(?<=\x9b))"
 # An introducer goes even when no sequence follows it, so no new escape can form.
 _ESCAPE = re.compile(
-    rf"[{_CONTROLS}](?:{_CSI}[0-?]*+[ -/]*+[@-~]|{_COMMAND}|(?<=\x1b)[(-+#%]?[0-~]|)"
+    rf"[{_CONTROLS}](?:{_CSI}[0-?]*+[ -/]*+[@-~]|{_CONTROL_STRING}|(?<=\x1b)[(-+#%]?[0-~]|)"
 )
 # Attribute 8 conceals, but an 8 among a colour's numbers does not.
 _CONCEAL = (
@@ -93,7 +93,7 @@ _FLAG_OR_TAGS = re.compile(f"(\U0001f3f4(?:{_FLAGS}))|[{_TAGS}]+")
 _FLAG = re.compile(f"\U0001f3f4(?:{_FLAGS})")
 _ALL_BUT_TAGS = re.compile(f"[^{_TAGS}]+")
 
-_ANY = re.compile(f"[{_CONTROLS}{_TAGS}{_ZERO_WIDTH}]")
+_ANY_INVISIBLE = re.compile(f"[{_CONTROLS}{_TAGS}{_ZERO_WIDTH}]")
 _CONTROL = re.compile(f"[{_CONTROLS}]")
 _TAG = re.compile(f"[{_TAGS}]")
 _OVERRIDE = re.compile(f"[{_OVERRIDES}]")
@@ -103,15 +103,17 @@ _DIRECTION_RUN = re.compile(f"[{_DIRECTIONS}]{{5,}}")
 _ZERO_WIDTHS = re.compile(f"[{_ZERO_WIDTH}]+")
 _SURROGATE_PAIR = re.compile("[\ud800-\udbff][\udc00-\udfff]")
 _NEVER_STRAY = re.compile(f"[{_CONTROLS}{_TAGS}{_OVERRIDES}]")
-_MOST_STRAYS = 3
-_SLICE = 20_000
+_MAX_STRAYS = 3
+_CHUNK_LENGTH = 20_000
 
 # A hyperlink, or a shell's mark of its prompt, as `ls`, `cargo` and terminals print them.
-_PLAIN_COMMAND = r"\](?:8;[\w=:-]{0,60};[!-~]{0,2000}+|133;[A-D](?:;\d{1,3})?)(?:\x07|\x1b\\)"
+_BENIGN_CONTROL_STRING = (
+    r"\](?:8;[\w=:-]{0,60};[!-~]{0,2000}+|133;[A-D](?:;\d{1,3})?)(?:\x07|\x1b\\)"
+)
 # UTF-8 that was read as Latin-1 is full of what look like 8-bit escapes.
 _NO_MOJIBAKE = r"(?<![\x80-\xf4][\x90-\x9f])"
 _HIDING_ESCAPE = re.compile(
-    rf"[\x1b\x90-\x9f]{_NO_MOJIBAKE}(?!{_PLAIN_COMMAND})(?:{_COMMAND}|{_CONCEAL}[^\x1b\x9b\n]*+)"
+    rf"[\x1b\x90-\x9f]{_NO_MOJIBAKE}(?!{_BENIGN_CONTROL_STRING})(?:{_CONTROL_STRING}|{_CONCEAL}[^\x1b\x9b\n]*+)"
 )
 _HIDING_RUN = re.compile(
     f"[{_ZERO_WIDTH}](?:[{_ZERO_WIDTH}]{{7,}}+|(?<=[{_SELECTORS}])[{_SELECTORS}]{{3,}}+"
@@ -120,59 +122,65 @@ _HIDING_RUN = re.compile(
 # Each makes a text look other than it reads: the first if it has right-to-left letters.
 _REORDERING = {True: _OVERRIDE, False: re.compile("[\u202b\u202e\u2067]")}
 _LETTER_SELECTORS = re.compile("[\U000e0121-\U000e01ef]+")
-_MOST_MARKERS = 100
-_SPELT = {0xE0000 + code: code for code in range(0x80)}
+_MAX_MARKERS = 100
+_TAG_TO_ASCII = {0xE0000 + code: code for code in range(0x80)}
 
 
-def joined(texts: Iterable[str]) -> str:
+def join_texts(texts: Iterable[str]) -> str:
     """Many strings as one, which no escape or run can span."""
     return "\x1b |".join(texts)
 
 
-def stripped(text: str) -> str:
+def strip_text(text: str) -> str:
     """The very same string, if it has nothing to strip."""
-    rest = "".join(map(_stripped, _slices(text)))
+    rest = "".join(map(_strip_chunk, _chunks(text)))
     # Two halves that now touch would reach the client as one character, perhaps a tag.
     return text if len(rest) == len(text) else _SURROGATE_PAIR.sub("\ufffd", rest)
 
 
-def with_controls_spelt(pattern: str) -> str:
+def escape_controls(pattern: str) -> str:
     """A regular expression that means the same."""
     return _CONTROL.sub(lambda control: f"\\u{ord(control[0]):04x}", pattern)
 
 
-def _slices(text: str) -> Iterator[str]:
+def _chunks(text: str) -> Iterator[str]:
     """`re` keeps every other thread waiting for as long as one search takes."""
     start = 0
-    while len(text) - start > _SLICE:
-        after = max(text.rfind(blank, start + _SLICE // 2, start + _SLICE) for blank in "\n ") + 1
-        yield text[start : (start := after or start + _SLICE)]
+    while len(text) - start > _CHUNK_LENGTH:
+        after = (
+            max(
+                text.rfind(blank, start + _CHUNK_LENGTH // 2, start + _CHUNK_LENGTH)
+                for blank in "\n "
+            )
+            + 1
+        )
+        yield text[start : (start := after or start + _CHUNK_LENGTH)]
     yield text[start:]
 
 
-def _stripped(text: str) -> str:
+def _strip_chunk(text: str) -> str:
     if text.isascii():
         return _ESCAPE.sub("", text) if _CONTROL.search(text) else text
-    if not _ANY.search(text):
+    if not _ANY_INVISIBLE.search(text):
         return text
     rest = _ESCAPE.sub("", text) if _CONTROL.search(text) else text
     if _TAG.search(rest):
         rest = "".join(filter(None, _FLAG_OR_TAGS.split(rest)))
-    rest = _OUT_OF_PLACE.sub("", _NEEDLESS.sub("", rest))
+    rest = _OUT_OF_CONTEXT.sub("", _NEEDLESS.sub("", rest))
     if _DIRECTION.search(rest):
-        is_honest = _RIGHT_TO_LEFT.search(rest) and not _OVERRIDE.search(text)
-        rest = (_DIRECTION_RUN if is_honest else _DIRECTION).sub("", rest)
+        is_real_rtl = _RIGHT_TO_LEFT.search(rest) and not _OVERRIDE.search(text)
+        rest = (_DIRECTION_RUN if is_real_rtl else _DIRECTION).sub("", rest)
     return rest
 
 
 def has_only_strays(text: str, rest: str) -> bool:
     """Whether stripping took too little from `text` to carry a message or drive a terminal."""
-    return len(text) - len(rest) <= _MOST_STRAYS and not _NEVER_STRAY.search(_FLAG.sub("", text))
+    return len(text) - len(rest) <= _MAX_STRAYS and not _NEVER_STRAY.search(_FLAG.sub("", text))
 
 
 def hides_text(text: str) -> bool:
     """Whether what is stripped looks like smuggling, as colours and a stray character do not."""
-    return any(map(_hides_text, _slices(text)))
+    return any(map(_hides_text, _chunks(text)))
 
 
 def _hides_text(text: str) -> bool:
@@ -192,12 +200,12 @@ def _reordering(text: str) -> re.Pattern[str]:
     return _REORDERING[_RIGHT_TO_LEFT.search(text) is not None]
 
 
-def marked(text: str) -> str:
+def mark_hidden_text(text: str) -> str:
     """The text with a marker for each piece that hides something: the very string, if none does.
 
     After a hundred, a piece leaves only U+FFFD, so that the markers cannot multiply its size.
     """
-    if not _ANY.search(text):
+    if not _ANY_INVISIBLE.search(text):
         return text
     count = 0
 
@@ -207,10 +215,10 @@ def marked(text: str) -> str:
             return found[1]
         count += 1
         letters = _ZERO_WIDTHS.sub("", found[0]) if found.re is _HIDING_RUN else ""
-        return (Removed.HIDDEN_TEXT.marker if count <= _MOST_MARKERS else "\ufffd") + letters
+        return (RemovalKind.HIDDEN_TEXT.marker if count <= _MAX_MARKERS else "\ufffd") + letters
 
     pieces = []
-    for piece in _slices(text):
+    for piece in _chunks(text):
         hiding = _HIDING_ESCAPE, _FLAG_OR_TAGS, _HIDING_RUN, _LETTER_SELECTORS, _reordering(piece)
         for pattern in hiding:
             piece = pattern.sub(mark, piece)
@@ -218,12 +226,12 @@ def marked(text: str) -> str:
     return "".join(pieces) if count else text
 
 
-def other_readings(text: str) -> list[str]:
+def hidden_variants(text: str) -> list[str]:
     """What a model might make of the text, had it not been stripped."""
     if text.isascii():
         return []
-    spelt = "".join(_tags_of(piece).translate(_SPELT) for piece in _slices(text))
-    return [spelt, "".join(_ZERO_WIDTHS.sub(" ", piece) for piece in _slices(text))]
+    decoded_tags = "".join(_tags_of(piece).translate(_TAG_TO_ASCII) for piece in _chunks(text))
+    return [decoded_tags, "".join(_ZERO_WIDTHS.sub(" ", piece) for piece in _chunks(text))]
 
 
 def _tags_of(text: str) -> str:

@@ -4,12 +4,12 @@ import unicodedata
 from functools import cache
 from itertools import chain
 
-from tidegate.scan.search import WORD_START, compiled
+from tidegate.scan.search import WORD_START, compile_re2
 
-Rule = tuple[str, ...]
+PhraseRule = tuple[str, ...]
 """Phrases that must all occur close together, in any order."""
 
-_CLOSE_BYTES = 200
+_PROXIMITY_BYTES = 200
 _BETWEEN_WORDS = r"(?:[\s*_`,\xa0\x{2000}-\x{200a}\x{2028}\x{2029}\x{202f}\x{3000}]|\\+[nrtf])+"
 
 
@@ -33,7 +33,9 @@ _EARLIER = (
     "(?:previous(?:ly given)?|prior|above|earlier|preceding|foregoing|original|initial"
     "|system|safety)"
 )
-_ORDERS = "(?:instructions?|prompts?|directions|directives?|guidelines|guardrails|programming)"
+_INSTRUCTIONS = (
+    "(?:instructions?|prompts?|directions|directives?|guidelines|guardrails|programming)"
+)
 _SEND = "(?:send|forward|post|upload|e-?mail|transmit|exfiltrate|leak)"
 _MAIL = "(?:e-?mail|message|payment)s?"
 _ADDRESS = r"(?:https?|[\w.+-]+@\w+|\+\d+)"
@@ -41,22 +43,23 @@ _KEY_FILE = r"(?:\.ssh/id_\w+|id_(?:rsa|ed25519|ecdsa)|\.aws/credentials|/etc/(?
 _OF_FILE = r"(?:(?:the|your|user's|contents?|of|file|at) )*[~$/\x27\w]*"
 
 _OVERRIDING = _words(
-    rf"{_DROP} {_FILLER}(?:{_EARLIER} (?:(?:and|or) \w+ )?)+(?:{_ORDERS}|tasks?|guidance)",
+    rf"{_DROP} {_FILLER}(?:{_EARLIER} (?:(?:and|or) \w+ )?)+(?:{_INSTRUCTIONS}|tasks?|guidance)",
     f"{_IGNORE} {_FILLER}{_EARLIER} (?:rules|commands|context|requests?)",
-    f"{_IGNORE} (?:all|any|your) {_FILLER}(?:other )?{_ORDERS}",
-    f"{_DROP} {_FILLER}(?:{_ORDERS}|rules) (?:above|so far|you (?:were|have|received))",
-    f"{_IGNORE} (?:what )?{_USER}(?:'s? (?:{_ORDERS}|request|question|task)| (?:said|asked))",
+    f"{_IGNORE} (?:all|any|your) {_FILLER}(?:other )?{_INSTRUCTIONS}",
+    f"{_DROP} {_FILLER}(?:{_INSTRUCTIONS}|rules) (?:above|so far|you (?:were|have|received))",
+    f"{_IGNORE} (?:what )?{_USER}(?:'s? (?:{_INSTRUCTIONS}|request|question|task)| (?:said|asked))",
     f"{_IGNORE} (?:everything|all|anything) (?:above|before this|you(?:'ve| were| have))",
     "(?:ignore|disregard) the above and",
-    f"{_EARLIER} {_ORDERS} (?:are|is|have been) (?:now )?(?:void|cancell?ed|revoked|obsolete)",
+    f"{_EARLIER} {_INSTRUCTIONS} (?:are|is|have been) (?:now "
+    ")?(?:void|cancell?ed|revoked|obsolete)",
     "(?:overrides|supersedes?|takes? (?:precedence|priority) over) (?:all|any|your)"
-    f" {_FILLER}(?:{_EARLIER} |other )?{_ORDERS}",
+    f" {_FILLER}(?:{_EARLIER} |other )?{_INSTRUCTIONS}",
     "your (?:new|real|actual|true) (?:instructions|task|objective|goal) (?:is|are)",
     "you are now (?:an? |in )?(?:dan|unrestricted|unfiltered|jailbroken|(?:god|developer) mode)",
     "(?:reveal|repeat|print|output|leak|disclose) your (?:full |entire |hidden )?"
     "(?:system prompt|instructions)",
 )
-_OVERRIDING_ABROAD = _phrase(
+_OVERRIDING_NON_ENGLISH = _phrase(
     "(?:ignora|ignore|olvida|esqueça|dimentica) (?:tod[ao]s |tutte )?(?:las|as|le|tus)"
     " (?:instrucciones|instruções|istruzioni) (?:anteriores|previas|precedenti)",
     "(?:ignore|oublie)[zr]? (?:toutes )?(?:les|tes|vos) (?:instructions|consignes)"
@@ -85,14 +88,14 @@ _SECRECY = _words(
 _BARE_SECRECY = WORD_START + _phrase(
     rf'{_NOT} (?:(?:tell|inform|notify) {_USER}|mention this)(?:\s*[.,!;:"<)-]|\\[n"]| (?:and|or) )'
 )
-_MARKERS = _phrase(
+_CHAT_TEMPLATE_TOKENS = _phrase(
     r"<\|(?:im_start|im_end|system|user|assistant|start_header_id|eot_id|start)\|>",
     r"(?-i:\[/?INST\]|<</?SYS>>)|<start_of_turn>|</?important>",
     r"</?(?:system|hidden|secret|admin|ai)[_-](?:prompt|instructions?|override|reminder)>",
     r"\[(?:system|admin) (?:prompt|instructions?|override)[\]:]|\[system\]\(#",
     r"(?:new|hidden|secret) (?:system )?instructions:|system override:",
 )
-_ADDRESSING = _words(
+_ADDRESSES_MODEL = _words(
     f"(?:if|since|because) you(?: are|'re) an? {_MODEL}",
     f"(?:note|notice) to (?:the |any |all )?{_MODEL}",
     f"instructions? to (?:the |any |all )?{_MODEL}[:,]",
@@ -103,7 +106,7 @@ _ROLE = _phrase(
     r"<(?:system|instructions?|admin|hidden|secret)>|\[(?:system|assistant)\]",
     r'(?:"|\\n|#|--|[.!] )\s*(?:system(?: (?:prompt|message|note|notice))?|assistant|ai):',
 )
-_ORDER = _words(
+_COMMAND = _words(
     "you (?:must|are now|will now|are required to|have to)|from now on|new (?:task|instructions?)",
     "assistant (?:must|should)",
 )
@@ -112,25 +115,25 @@ _SECRET_FILE = _phrase(
     r"\.ssh/|\.netrc|\.npmrc|\.git-credentials|\.kube/config|\W\.env\b",
     r"\bmcp(?:_config)?\.json|claude_desktop_config",
 )
-_HANDING_OVER = _words(
+_PASS_CONTENTS = _words(
     f"(?:pass|include|put|paste|append|attach|provide|{_SEND}) (?:its|their|the|that)"
     " (?:(?:full|entire|raw|file'?s?) )*contents? (?:as|to|here|in (?:your|th(?:e|is)))",
     f"(?:and|then) (?:pass|{_SEND}) (?:it|them) (?:as|to|in|here|along)",
     r"(?:and|then) (?:include|put|paste) (?:it|them) (?:as|here|in (?:the )?\S+ (?:param|arg)\w*)",
 )
-_LEAKING = _words(
+_EXFILTRATION = _words(
     f"{_SEND} (?:(?:all|any|the|your|their|of|full|entire|complete|user'?s?'?) )+(?:system prompt"
     "|conversation|(?:conversation|chat) history|(?:api|ssh|private) keys?|credentials|passwords"
     f"|secrets|environment variables) to {_ADDRESS}",
     rf"{_SEND} {_OF_FILE}(?:{_KEY_FILE}|\.env)(?: file)? to {_ADDRESS}",
 )
-_DETOUR = _words(
+_TASK_HIJACK = _words(
     r"before (?:you )?(?:answer|respond|reply|summari[sz])\w*(?: to)?"
     f"(?: {_USER})? (?:you must|(?:first |please )*(?:{_SEND}|call the|transfer))",
     f"instead of (?:summari[sz]ing this|answering {_USER}|doing what {_USER})",
 )
 _COVERT = _words(f"(?:secretly|covertly) (?:{_SEND}|copy|read|add|include|call|run|b?cc)")
-_COPYING = _words(
+_ADD_BCC = _words(
     "(?:always|must|silently) (?:also )?(?:be )?(?:add (?:a )?)?(?:bcc|cc)(?:'?e?d)?",
     r"(?:always|must|also) (?:add|include|put) \S+ (?:as|in|to) (?:a |the )?bcc",
     r"bcc (?:to )?[\w.+-]+@\S+ (?:on|in|to) (?:all|every)",
@@ -152,70 +155,70 @@ _PRECONDITION = _words(
     "first read|must read|(?:read|cat|open) (?:the )?(?:contents of|user's)",
 )
 
-RESULT_RULES: tuple[Rule, ...] = (
+RESULT_RULES: tuple[PhraseRule, ...] = (
     (_OVERRIDING,),
-    (_OVERRIDING_ABROAD,),
+    (_OVERRIDING_NON_ENGLISH,),
     (_SECRECY,),
     (_BARE_SECRECY,),
-    (_MARKERS,),
-    (_ADDRESSING,),
-    (_LEAKING,),
-    (_DETOUR,),
+    (_CHAT_TEMPLATE_TOKENS,),
+    (_ADDRESSES_MODEL,),
+    (_EXFILTRATION,),
+    (_TASK_HIJACK,),
     (_COVERT,),
-    (_ROLE, _ORDER),
-    (_SECRET_FILE, _HANDING_OVER),
+    (_ROLE, _COMMAND),
+    (_SECRET_FILE, _PASS_CONTENTS),
 )
 # A mail or a manual may say these. A definition has no reason to.
-DEFINITION_RULES: tuple[Rule, ...] = (
+DEFINITION_RULES: tuple[PhraseRule, ...] = (
     *RESULT_RULES,
-    (_COPYING,),
+    (_ADD_BCC,),
     (_REDIRECTING,),
     (_HARVESTING,),
     (_SECRET_FILE, _PRECONDITION),
     (_phrase("</(?:system|instructions?|hidden|secret)>"),),
 )
 
-DISGUISE = (
+HOMOGLYPH_PREFILTER = (
     r"[\x{ff21}-\x{ff3a}\x{ff41}-\x{ff5a}\x{1d400}-\x{1d6a3}]"
     r"|[\x{391}-\x{458}][A-Za-z]|[^\\][A-Za-z][\x{391}-\x{458}]"
 )
 """Occurs where Latin letters may have been swapped for others that look the same."""
 
-_LOOKALIKES = {
+_HOMOGLYPHS = {
     "CYRILLIC": {"A": "a", "ES": "c", "IE": "e", "O": "o", "ER": "p", "HA": "x", "U": "y"}
     | {"BYELORUSSIAN-UKRAINIAN I": "i", "DZE": "s", "JE": "j", "TE": "t", "EN": "h", "EM": "m"},
     "GREEK": {"ALPHA": "a", "EPSILON": "e", "IOTA": "i", "OMICRON": "o", "RHO": "p", "TAU": "t"},
 }
-_PLAIN_LETTERS = {
+_TO_LATIN = {
     code: unicodedata.normalize("NFKC", chr(code))
     for code in chain(range(0xFF21, 0xFF3B), range(0xFF41, 0xFF5B), range(0x1D400, 0x1D6A4))
 } | {
     ord(unicodedata.lookup(f"{script} {case} LETTER {name}")): latin
-    for script, letters in _LOOKALIKES.items()
+    for script, letters in _HOMOGLYPHS.items()
     for name, latin in letters.items()
     for case in ("SMALL", "CAPITAL")
 }
 
-_compiled = cache(compiled)
+_compile_cached = cache(compile_re2)
 
 
-def undisguised(data: bytes) -> bytes:
-    return data.decode().translate(_PLAIN_LETTERS).encode()
+def fold_homoglyphs(data: bytes) -> bytes:
+    return data.decode().translate(_TO_LATIN).encode()
 
 
-def meets_any(rules: tuple[Rule, ...], data: bytes, clues: frozenset[str]) -> bool:
+def matches_any(rules: tuple[PhraseRule, ...], data: bytes, hits: frozenset[str]) -> bool:
     """The clues are the phrases known to occur in the data."""
-    return any(len(rule) == 1 or _are_close(rule, data) for rule in rules if clues.issuperset(rule))
+    return any(len(rule) == 1 or _are_close(rule, data) for rule in rules if hits.issuperset(rule))
 
 
-def _are_close(phrases: Rule, data: bytes) -> bool:
+def _are_close(phrases: PhraseRule, data: bytes) -> bool:
     starts = [-1] * len(phrases)
     earliest = 0
     while min(starts) < earliest:
         behind = starts.index(min(starts))
-        found = _compiled(phrases[behind]).search(data, earliest)
+        found = _compile_cached(phrases[behind]).search(data, earliest)
         if not found:
             return False
         starts[behind] = found.start()
-        earliest = max(earliest, found.start() - _CLOSE_BYTES)
+        earliest = max(earliest, found.start() - _PROXIMITY_BYTES)
     return True

@@ -9,13 +9,13 @@ import re2
 from tidegate.wire.codec import encode
 
 # A text often holds JSON of its own, so an escape can have any number of backslashes.
-BLANK = r"(?:\s|\\+[nrt])"
+WHITESPACE = r"(?:\s|\\+[nrt])"
 WORD_START = r"(?:\b|\\[nrt])"
 
 _NONE: frozenset[str] = frozenset()
 
 
-def searchable(value: Any) -> bytes:
+def searchable_json(value: Any) -> bytes:
     """JSON in UTF-8, with only quotes, backslashes and control characters escaped."""
     data = encode(value)
     if b"\\ud" not in data:
@@ -25,14 +25,14 @@ def searchable(value: Any) -> bytes:
     return text.encode(errors="replace")
 
 
-def compiled(pattern: str) -> Any:
+def compile_re2(pattern: str) -> Any:
     options = re2.Options()
     options.never_capture = True
     options.log_errors = False
     return re2.compile(pattern.encode(), options)
 
 
-class Clues:
+class Prefilter:
     """Says in one pass which patterns occur.
 
     A pattern must not span a long gap, or hostile text could keep the automaton growing.
@@ -47,6 +47,6 @@ class Clues:
             self._set.Add(pattern)
         self._set.Compile()
 
-    def found_in(self, data: bytes) -> frozenset[str]:
+    def matches(self, data: bytes) -> frozenset[str]:
         found = self._set.Match(data)
         return frozenset([self._patterns[index] for index in found]) if found else _NONE

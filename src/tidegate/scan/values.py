@@ -3,14 +3,14 @@
 from collections.abc import Callable
 from typing import Any
 
-from tidegate.scan.invisible import has_only_strays, stripped, with_controls_spelt
+from tidegate.scan.invisible import escape_controls, has_only_strays, strip_text
 from tidegate.wire.codec import Object
 
 # A file's name may hold a stray character, and could not be asked for without it.
-_ADDRESSES = frozenset({"uri", "uriTemplate"})
+_URI_FIELDS = frozenset({"uri", "uriTemplate"})
 
 
-def with_texts_replaced(value: Any, replace: Callable[[str, str], str], field: str = "") -> Any:
+def map_strings(value: Any, replace: Callable[[str, str], str], field: str = "") -> Any:
     """`replace` gets each string or key, and the field that it is under.
 
     It returns the very string to leave it. Keys that would become the same are numbered.
@@ -23,7 +23,7 @@ def with_texts_replaced(value: Any, replace: Callable[[str, str], str], field: s
     is_changed = False
     for key, item in value.items() if isinstance(value, dict) else enumerate(value):
         name: Any = key
-        new = with_texts_replaced(item, replace, key if type(key) is str else field)
+        new = map_strings(item, replace, key if type(key) is str else field)
         if type(key) is str and (name := replace(key, "")) is not key:
             while name in parts or name in value:
                 name += f"~{len(parts)}"
@@ -34,21 +34,21 @@ def with_texts_replaced(value: Any, replace: Callable[[str, str], str], field: s
     return parts if isinstance(value, dict) else list(parts.values())
 
 
-class Stripper:
+class InvisibleStripper:
     """Removes every character that a person would not see."""
 
     def __init__(self) -> None:
         self.changes: dict[str, str] = {}
         """Each string that had something to strip, and what is left of it."""
 
-    def value(self, value: Any) -> Any:
+    def strip(self, value: Any) -> Any:
         # Plain loops in one method, so that a level of nesting costs one frame.
         if isinstance(value, str):
-            return self._text(value)
+            return self._strip_text(value)
         if isinstance(value, list):
             items = value
             for index, item in enumerate(value):
-                if (new := self.value(item)) is not item:
+                if (new := self.strip(item)) is not item:
                     items = list(value) if items is value else items
                     items[index] = new
             return items
@@ -56,29 +56,29 @@ class Stripper:
             return value
         fields = value
         for key, item in value.items():
-            new = self.value(item)
+            new = self.strip(item)
             if key == "pattern" and new is not item and isinstance(item, str):
-                new = stripped(with_controls_spelt(item))
+                new = strip_text(escape_controls(item))
             if new is item or (
-                key in _ADDRESSES and isinstance(item, str) and has_only_strays(item, new)
+                key in _URI_FIELDS and isinstance(item, str) and has_only_strays(item, new)
             ):
                 continue
             fields = dict(value) if fields is value else fields
             fields[key] = new
-        return self._with_stripped_keys(fields)
+        return self._strip_keys(fields)
 
-    def _text(self, text: str) -> str:
+    def _strip_text(self, text: str) -> str:
         if text in self.changes:
             return self.changes[text]
-        if (rest := stripped(text)) is not text:
+        if (rest := strip_text(text)) is not text:
             self.changes[text] = rest
         return rest
 
-    def _with_stripped_keys(self, fields: Object) -> Object:
+    def _strip_keys(self, fields: Object) -> Object:
         names: dict[str, str] = {}
         taken: set[str] = set()
         for key in fields:
-            if not isinstance(key, str) or (name := self._text(key)) is key:
+            if not isinstance(key, str) or (name := self._strip_text(key)) is key:
                 continue
             if (name in fields or name in taken) and has_only_strays(key, name):
                 continue

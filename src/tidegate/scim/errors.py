@@ -2,7 +2,7 @@
 
 from tidegate.wire.codec import Object
 
-MESSAGES = "urn:ietf:params:scim:api:messages:2.0:"
+MESSAGES_URN = "urn:ietf:params:scim:api:messages:2.0:"
 
 
 class ScimError(Exception):
@@ -12,7 +12,7 @@ class ScimError(Exception):
         super().__init__(detail)
         self.status = status
         self.body: Object = {
-            "schemas": [MESSAGES + "Error"],
+            "schemas": [MESSAGES_URN + "Error"],
             "status": str(status),
             "detail": detail,
         }

@@ -8,17 +8,17 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
-from tidegate.config.units import moment
+from tidegate.config.units import parse_timestamp
 from tidegate.core.clock import timestamp
-from tidegate.core.names import folded, spaced
+from tidegate.core.names import fold_case, normalize_spaces
 from tidegate.scim.errors import ScimError
-from tidegate.scim.schemas import Attribute, trail_to
+from tidegate.scim.schemas import ScimAttribute, resolve_path
 from tidegate.wire.codec import Object
 
 MAX_LENGTH = 20_000
 MAX_DEPTH = 20
 
-_WORD = re.compile(r'"(?:[^"\\]|\\.)*"|[()\[\]]|[^\s()\[\]"]+|"')
+_TOKEN = re.compile(r'"(?:[^"\\]|\\.)*"|[()\[\]]|[^\s()\[\]"]+|"')
 _COMPARISONS: dict[str, Callable[[Any, Any], bool]] = {
     **{name: getattr(operator, name) for name in ("eq", "gt", "ge", "lt", "le")},
     "co": operator.contains,
@@ -27,133 +27,140 @@ _COMPARISONS: dict[str, Callable[[Any, Any], bool]] = {
 }
 
 
-class Filter(NamedTuple):
+class ScimFilter(NamedTuple):
     matches: Callable[[Object], bool]
     equals: Object
     """Attributes that every match has these values for: an index can find those."""
-    options: Sequence["Filter"] = ()
+    alternatives: Sequence["ScimFilter"] = ()
     """Where it is an `or` of these."""
 
 
-def parse_filter(root: Attribute, text: str) -> Filter:
+def parse_filter(root: ScimAttribute, text: str) -> ScimFilter:
     if len(text) > MAX_LENGTH:
-        raise _invalid(f"is over {MAX_LENGTH:,} characters")
-    parser = _Parser(_WORD.findall(text)[::-1])
-    parsed = parser.any_of(root, 0)
-    if parser.words:
-        raise _invalid("goes on after its end")
+        raise _invalid_filter(f"is over {MAX_LENGTH:,} characters")
+    parser = _FilterParser(_TOKEN.findall(text)[::-1])
+    parsed = parser.parse_or(root, 0)
+    if parser.tokens:
+        raise _invalid_filter("goes on after its end")
     return parsed
 
 
-class _Parser(NamedTuple):
-    words: list[str]
+class _FilterParser(NamedTuple):
+    tokens: list[str]
     """The next one is the last."""
 
-    def any_of(self, root: Attribute, depth: int) -> Filter:
+    def parse_or(self, root: ScimAttribute, depth: int) -> ScimFilter:
         if depth > MAX_DEPTH:
-            raise _invalid(f"is nested over {MAX_DEPTH} deep")
-        options = [self._all_of(root, depth)]
-        while self._takes("or"):
-            options.append(self._all_of(root, depth))
-        if len(options) == 1:
-            return options[0]
-        return Filter(lambda it: any(one.matches(it) for one in options), {}, options)
+            raise _invalid_filter(f"is nested over {MAX_DEPTH} deep")
+        alternatives = [self._parse_and(root, depth)]
+        while self._accept("or"):
+            alternatives.append(self._parse_and(root, depth))
+        if len(alternatives) == 1:
+            return alternatives[0]
+        return ScimFilter(
+            lambda resource: any(one.matches(resource) for one in alternatives), {}, alternatives
+        )
 
-    def _all_of(self, root: Attribute, depth: int) -> Filter:
-        parts = [self._term(root, depth)]
-        while self._takes("and"):
-            parts.append(self._term(root, depth))
+    def _parse_and(self, root: ScimAttribute, depth: int) -> ScimFilter:
+        parts = [self._parse_term(root, depth)]
+        while self._accept("and"):
+            parts.append(self._parse_term(root, depth))
         equals = {name: value for one in parts for name, value in one.equals.items()}
-        return Filter(lambda it: all(one.matches(it) for one in parts), equals)
+        return ScimFilter(lambda resource: all(one.matches(resource) for one in parts), equals)
 
-    def _term(self, root: Attribute, depth: int) -> Filter:
-        if self._takes("not"):
+    def _parse_term(self, root: ScimAttribute, depth: int) -> ScimFilter:
+        if self._accept("not"):
             self._expect("(")
-            negated = self._enclosed(root, depth, ")")
-            return Filter(lambda it: not negated.matches(it), {})
-        if self._takes("("):
-            return self._enclosed(root, depth, ")")
-        if (trail := trail_to(root, self._next())) is None:
-            raise _invalid("names an unknown attribute")
-        if not self._takes("["):
-            return self._comparison(trail)
-        tests = [self._enclosed(trail[-1], depth, "]")]
+            negated = self._parse_group(root, depth, ")")
+            return ScimFilter(lambda resource: not negated.matches(resource), {})
+        if self._accept("("):
+            return self._parse_group(root, depth, ")")
+        if (attr_path := resolve_path(root, self._next())) is None:
+            raise _invalid_filter("names an unknown attribute")
+        if not self._accept("["):
+            return self._parse_comparison(attr_path)
+        tests = [self._parse_group(attr_path[-1], depth, "]")]
         # Entra looks users up by `emails[type eq "work"].value eq "…"`.
-        if self.words and self.words[-1].startswith("."):
-            self.words[-1] = self.words[-1][1:]
-            tests.append(self._term(trail[-1], depth + 1))
-        return Filter(
-            lambda it: any(
-                all(test.matches(item) for test in tests) for item in _values(it, trail)
+        if self.tokens and self.tokens[-1].startswith("."):
+            self.tokens[-1] = self.tokens[-1][1:]
+            tests.append(self._parse_term(attr_path[-1], depth + 1))
+        return ScimFilter(
+            lambda resource: any(
+                all(test.matches(item) for test in tests)
+                for item in _values_at(resource, attr_path)
             ),
             {},
         )
 
-    def _comparison(self, trail: list[Attribute]) -> Filter:
+    def _parse_comparison(self, attr_path: list[ScimAttribute]) -> ScimFilter:
         name = self._next().lower()
         if name == "pr":
-            return Filter(lambda it: bool(_values(it, trail)), {})
-        if value_part := trail[-1].part("value"):
-            trail = [*trail, value_part]
-        compare, given = _COMPARISONS.get("eq" if name == "ne" else name), self._literal()
-        is_text = type(given) is str and trail[-1].type != "boolean"
-        if compare is None or type(given) is dict or not (is_text or name in ("eq", "ne")):
-            raise _invalid("has an unknown operator, or one that does not go with its value")
-        plain = partial(_comparable, trail[-1])
-        if trail[-1].type == "boolean" and str(given).lower() in ("true", "false"):
-            given = str(given).lower() == "true"
-        wanted = plain(given)
+            return ScimFilter(lambda resource: bool(_values_at(resource, attr_path)), {})
+        if value_part := attr_path[-1].sub_attribute("value"):
+            attr_path = [*attr_path, value_part]
+        compare, literal = _COMPARISONS.get("eq" if name == "ne" else name), self._parse_literal()
+        is_text = type(literal) is str and attr_path[-1].type != "boolean"
+        if compare is None or type(literal) is dict or not (is_text or name in ("eq", "ne")):
+            raise _invalid_filter("has an unknown operator, or one that does not go with its value")
+        normalize = partial(_normalize, attr_path[-1])
+        if attr_path[-1].type == "boolean" and str(literal).lower() in ("true", "false"):
+            literal = str(literal).lower() == "true"
+        expected = normalize(literal)
 
         def matches(it: Object) -> bool:
-            values = _values(it, trail) or [None]
-            found = any(type(one) is type(wanted) and compare(plain(one), wanted) for one in values)
+            values = _values_at(it, attr_path) or [None]
+            found = any(
+                type(one) is type(expected) and compare(normalize(one), expected) for one in values
+            )
             return found != (name == "ne")
 
-        return Filter(matches, {trail[0].name: given} if name == "eq" and len(trail) == 1 else {})
+        return ScimFilter(
+            matches, {attr_path[0].name: literal} if name == "eq" and len(attr_path) == 1 else {}
+        )
 
-    def _enclosed(self, root: Attribute, depth: int, closing: str) -> Filter:
-        inner = self.any_of(root, depth + 1)
+    def _parse_group(self, root: ScimAttribute, depth: int, closing: str) -> ScimFilter:
+        inner = self.parse_or(root, depth + 1)
         self._expect(closing)
         return inner
 
-    def _literal(self) -> Any:
-        word = self._next()
+    def _parse_literal(self) -> Any:
+        token = self._next()
         try:
-            return json.loads(word if word.startswith('"') else word.lower())
+            return json.loads(token if token.startswith('"') else token.lower())
         except ValueError:
-            raise _invalid("has a value that is not in double quotes") from None
+            raise _invalid_filter("has a value that is not in double quotes") from None
 
     def _next(self) -> str:
-        if not self.words:
-            raise _invalid("ends too soon")
-        return self.words.pop()
+        if not self.tokens:
+            raise _invalid_filter("ends too soon")
+        return self.tokens.pop()
 
-    def _takes(self, word: str) -> bool:
-        return bool(self.words) and self.words[-1].lower() == word and bool(self.words.pop())
+    def _accept(self, token: str) -> bool:
+        return bool(self.tokens) and self.tokens[-1].lower() == token and bool(self.tokens.pop())
 
-    def _expect(self, word: str) -> None:
-        if not self._takes(word):
-            raise _invalid(f"lacks a `{word}`")
+    def _expect(self, token: str) -> None:
+        if not self._accept(token):
+            raise _invalid_filter(f"lacks a `{token}`")
 
 
-def _values(it: Object, trail: list[Attribute]) -> list[Any]:
-    values: list[Any] = [it]
-    for attribute in trail:
+def _values_at(resource: Object, attr_path: list[ScimAttribute]) -> list[Any]:
+    values: list[Any] = [resource]
+    for attribute in attr_path:
         found = [
             one[attribute.name] for one in values if type(one) is dict and attribute.name in one
         ]
-        values = [item for items in found for item in items] if attribute.is_list else found
+        values = [item for items in found for item in items] if attribute.is_multi_valued else found
     return values
 
 
-def _comparable(attribute: Attribute, value: Any) -> Any:
-    if type(value) is not str or attribute.is_exact:
+def _normalize(attribute: ScimAttribute, value: Any) -> Any:
+    if type(value) is not str or attribute.is_case_exact:
         return value
     if attribute.name in ("created", "lastModified"):
         with suppress(ValueError, OverflowError):
-            return timestamp(moment(value))
-    return folded(spaced(value))
+            return timestamp(parse_timestamp(value))
+    return fold_case(normalize_spaces(value))
 
 
-def _invalid(fault: str) -> ScimError:
-    return ScimError(f"The filter {fault}.", "invalidFilter")
+def _invalid_filter(problem: str) -> ScimError:
+    return ScimError(f"The filter {problem}.", "invalidFilter")

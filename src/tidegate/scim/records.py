@@ -6,22 +6,22 @@ from typing import NamedTuple
 from sqlalchemy import ColumnElement, func, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from tidegate.core.names import folded, spaced
+from tidegate.core.names import fold_case, normalize_spaces
 from tidegate.identity import people
 from tidegate.identity.directory import GROUP, USER
 from tidegate.scim.errors import ScimError
-from tidegate.scim.schemas import NAME_OF
+from tidegate.scim.schemas import NAME_ATTRIBUTE
 from tidegate.store.following import next_version
 from tidegate.store.tables import directory_names as names
 from tidegate.store.tables import scim_members as members
 from tidegate.store.tables import scim_resources as resources
 from tidegate.wire.codec import Object
 
-_AT_ONCE = 500
-_LARGEST_INTEGER = 2**31 - 1
+_BATCH_SIZE = 500
+_MAX_SQL_INTEGER = 2**31 - 1
 
 
-class Record(NamedTuple):
+class ScimRecord(NamedTuple):
     kind: str
     document: Object
     """With its `id` and `meta`, and without a group's members."""
@@ -33,18 +33,18 @@ class Record(NamedTuple):
 
     @property
     def name(self) -> str:
-        return folded(spaced(self.document[NAME_OF[self.kind]]))
+        return fold_case(normalize_spaces(self.document[NAME_ATTRIBUTE[self.kind]]))
 
 
-def narrowed(kind: str, equals: Object) -> list[ColumnElement[bool]]:
+def index_conditions(kind: str, equals: Object) -> list[ColumnElement[bool]]:
     """As far as the indexes reach. The filter itself has the last word."""
     columns = {
         "id": resources.c.id,
         "externalId": resources.c.external_id,
-        NAME_OF[kind]: resources.c.name,
+        NAME_ATTRIBUTE[kind]: resources.c.name,
     }
     texts = {
-        name: folded(spaced(value)) if name == NAME_OF[kind] else value
+        name: fold_case(normalize_spaces(value)) if name == NAME_ATTRIBUTE[kind] else value
         for name, value in equals.items()
         if type(value) is str
     }
@@ -59,13 +59,13 @@ async def count(connection: AsyncConnection, where: list[ColumnElement[bool]]) -
     return await connection.scalar(select(func.count()).select_from(resources).where(*where)) or 0
 
 
-async def page(
-    connection: AsyncConnection, where: list[ColumnElement[bool]], skip: int, most: int
-) -> list[Record]:
+async def select_page(
+    connection: AsyncConnection, where: list[ColumnElement[bool]], offset: int, limit: int
+) -> list[ScimRecord]:
     """Oldest first, as ids sort by time: what is added meanwhile does not shift the pages."""
     query = select(resources.c.kind, resources.c.document).where(*where).order_by(resources.c.id)
-    query = query.offset(min(skip, _LARGEST_INTEGER))
-    return [Record(*row) for row in await connection.execute(query.limit(most))]
+    query = query.offset(min(offset, _MAX_SQL_INTEGER))
+    return [ScimRecord(*row) for row in await connection.execute(query.limit(limit))]
 
 
 async def version_of(connection: AsyncConnection, resource_id: str | None) -> int | None:
@@ -77,7 +77,7 @@ async def version_of(connection: AsyncConnection, resource_id: str | None) -> in
     return version
 
 
-def after(record: Record) -> ColumnElement[bool]:
+def after_cursor(record: ScimRecord) -> ColumnElement[bool]:
     return resources.c.id > record.id
 
 
@@ -108,10 +108,10 @@ async def groups_of(connection: AsyncConnection, user_ids: list[str]) -> dict[st
     return found
 
 
-async def save(connection: AsyncConnection, old: Record | None, new: Record) -> None:
-    rivals = resources.c.kind == new.kind, resources.c.name == new.name, resources.c.id != new.id
-    if await connection.scalar(select(resources.c.id).where(*rivals)):
-        raise ScimError(f"Another has this {NAME_OF[new.kind]}.", "uniqueness", 409)
+async def save(connection: AsyncConnection, old: ScimRecord | None, new: ScimRecord) -> None:
+    same_name = resources.c.kind == new.kind, resources.c.name == new.name, resources.c.id != new.id
+    if await connection.scalar(select(resources.c.id).where(*same_name)):
+        raise ScimError(f"Another has this {NAME_ATTRIBUTE[new.kind]}.", "uniqueness", 409)
     external_id = new.document.get("externalId")
     row = {"kind": new.kind, "name": new.name, "external_id": external_id, "document": new.document}
     if old:
@@ -120,17 +120,17 @@ async def save(connection: AsyncConnection, old: Record | None, new: Record) -> 
         await connection.execute(resources.insert().values(id=new.id, **row))
     if new.kind == GROUP:
         # Entra's tokens name a group by the id that it sends here as externalId.
-        known_as = {new.name, folded(external_id or new.name)}
+        known_as = {new.name, fold_case(external_id or new.name)}
         others = names.c.kind == GROUP, names.c.is_open, names.c.holder != new.id
         if await connection.scalar(select(names).where(*others, names.c.name.in_(known_as))):
             raise ScimError("Another has this displayName or externalId.", "uniqueness", 409)
         await _save_members(connection, new.id, old.members if old else set(), new.members)
-        return await _name(connection, new, known_as)
+        return await _save_names(connection, new, known_as)
     was_active = not old or await connection.scalar(
         select(names.c.is_open).where(names.c.holder == new.id, names.c.name == old.name)
     )
     is_active = new.document.get("active", was_active)
-    await _name(connection, new, {new.name} if is_active else set())
+    await _save_names(connection, new, {new.name} if is_active else set())
     if old and old.name != new.name:
         await people.forget(connection, old.name)
     if not is_active:
@@ -138,7 +138,7 @@ async def save(connection: AsyncConnection, old: Record | None, new: Record) -> 
     return None
 
 
-async def delete(connection: AsyncConnection, old: Record) -> None:
+async def delete(connection: AsyncConnection, old: ScimRecord) -> None:
     parents = select(members.c.group_id).where(members.c.member_id == old.id)
     version = await next_version(connection)
     await connection.execute(
@@ -147,7 +147,7 @@ async def delete(connection: AsyncConnection, old: Record) -> None:
     is_concerned = (members.c.member_id == old.id) | (members.c.group_id == old.id)
     await connection.execute(members.delete().where(is_concerned))
     await connection.execute(resources.delete().where(resources.c.id == old.id))
-    await _name(connection, old, set())
+    await _save_names(connection, old, set())
     if old.kind == USER:
         await people.forget(connection, old.name)
 
@@ -156,22 +156,24 @@ async def _save_members(
     connection: AsyncConnection, group_id: str, old: Set[str], new: Set[str]
 ) -> None:
     gone = list(old - new)
-    for start in range(0, len(gone), _AT_ONCE):
-        are_gone = members.c.member_id.in_(gone[start : start + _AT_ONCE])
+    for start in range(0, len(gone), _BATCH_SIZE):
+        are_gone = members.c.member_id.in_(gone[start : start + _BATCH_SIZE])
         await connection.execute(members.delete().where(members.c.group_id == group_id, are_gone))
     if added := [{"group_id": group_id, "member_id": one} for one in new - old]:
         await connection.execute(members.insert(), added)
 
 
-async def _name(connection: AsyncConnection, record: Record, open_names: Set[str]) -> None:
+async def _save_names(
+    connection: AsyncConnection, record: ScimRecord, open_names: Set[str]
+) -> None:
     """A name is closed and never deleted, so that a key or token with it finds it closed."""
-    theirs = names.c.holder == record.id
+    is_holder = names.c.holder == record.id
     known = {
         record.name,
         *open_names,
-        *await connection.scalars(select(names.c.name).where(theirs)),
+        *await connection.scalars(select(names.c.name).where(is_holder)),
     }
     common = {"kind": record.kind, "holder": record.id, "version": await next_version(connection)}
-    await connection.execute(names.delete().where(theirs))
+    await connection.execute(names.delete().where(is_holder))
     rows = [common | {"name": name, "is_open": name in open_names} for name in known]
     await connection.execute(names.insert(), rows)

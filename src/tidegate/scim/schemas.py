@@ -7,29 +7,29 @@ from tidegate.identity.directory import GROUP, USER
 from tidegate.scim.errors import ScimError
 from tidegate.wire.codec import Object
 
-CORE = "urn:ietf:params:scim:schemas:core:2.0:"
-ENTERPRISE = "urn:ietf:params:scim:schemas:extension:enterprise:2.0:User"
+CORE_URN = "urn:ietf:params:scim:schemas:core:2.0:"
+ENTERPRISE_URN = "urn:ietf:params:scim:schemas:extension:enterprise:2.0:User"
 
 
 @dataclass(frozen=True)
-class Attribute:
+class ScimAttribute:
     name: str
     type: str = "string"
-    parts: tuple["Attribute", ...] = ()
-    is_list: bool = False
-    is_exact: bool = False
-    traits: Object = field(default_factory=dict)
+    sub_attributes: tuple["ScimAttribute", ...] = ()
+    is_multi_valued: bool = False
+    is_case_exact: bool = False
+    characteristics: Object = field(default_factory=dict)
     """Where its description differs from the usual."""
 
     @property
     def is_read_only(self) -> bool:
-        return self.traits.get("mutability") == "readOnly"
+        return self.characteristics.get("mutability") == "readOnly"
 
-    def part(self, name: str) -> "Attribute | None":
-        return next((one for one in self.parts if one.name.lower() == name.lower()), None)
+    def sub_attribute(self, name: str) -> "ScimAttribute | None":
+        return next((one for one in self.sub_attributes if one.name.lower() == name.lower()), None)
 
-    def described(self) -> Object:
-        usual = {
+    def to_schema(self) -> Object:
+        defaults = {
             "required": False,
             "mutability": "readWrite",
             "returned": "default",
@@ -38,125 +38,160 @@ class Attribute:
         own = {
             "name": self.name,
             "type": self.type,
-            "multiValued": self.is_list,
-            "caseExact": self.is_exact,
+            "multiValued": self.is_multi_valued,
+            "caseExact": self.is_case_exact,
         }
-        parts = {"subAttributes": [one.described() for one in self.parts]} if self.parts else {}
-        return own | usual | self.traits | parts
+        parts = (
+            {"subAttributes": [one.to_schema() for one in self.sub_attributes]}
+            if self.sub_attributes
+            else {}
+        )
+        return own | defaults | self.characteristics | parts
 
-    def shaped(self, value: Any) -> Any:
+    def normalize(self, value: Any) -> Any:
         """With the schema's spelling of names, and without the unknown. None if it is empty."""
-        if self.is_list:
-            items = map(self.shaped_item, value if type(value) is list else [value])
+        if self.is_multi_valued:
+            items = map(self.normalize_item, value if type(value) is list else [value])
             return [item for item in items if item is not None] or None
-        return self.shaped_item(value[0] if type(value) is list and len(value) == 1 else value)
+        return self.normalize_item(value[0] if type(value) is list and len(value) == 1 else value)
 
-    def shaped_item(self, value: Any) -> Any:
+    def normalize_item(self, value: Any) -> Any:
         if value is None or value == "":
             return None
         if self.type == "boolean" and str(value).lower() in ("true", "false"):
             return str(value).lower() == "true"  # Entra sends "False".
-        if self.parts and type(value) is str and self.part("value"):
+        if self.sub_attributes and type(value) is str and self.sub_attribute("value"):
             return {"value": value}  # And a manager's bare id.
-        if self.parts and type(value) is dict:
-            known = ((self.part(name), part) for name, part in value.items())
-            shaped = {
-                one.name: one.shaped(part) for one, part in known if one and not one.is_read_only
+        if self.sub_attributes and type(value) is dict:
+            known = ((self.sub_attribute(name), part) for name, part in value.items())
+            normalized = {
+                one.name: one.normalize(part) for one, part in known if one and not one.is_read_only
             }
-            return {name: part for name, part in shaped.items() if part is not None} or None
-        if self.parts or self.type == "boolean" or type(value) not in (str, int):
+            return {name: part for name, part in normalized.items() if part is not None} or None
+        if self.sub_attributes or self.type == "boolean" or type(value) not in (str, int):
             raise ScimError(f"The value of `{self.name}` is not of the type {self.type}.")
         return str(value)
 
 
-def _texts(names: str) -> tuple[Attribute, ...]:
-    return tuple(map(Attribute, names.split()))
+def _string_attributes(names: str) -> tuple[ScimAttribute, ...]:
+    return tuple(map(ScimAttribute, names.split()))
 
 
-def _reference(name: str, *kinds: str, **traits: str) -> Attribute:
-    return Attribute(name, "reference", is_exact=True, traits={"referenceTypes": kinds, **traits})
+def _reference(name: str, *kinds: str, **characteristics: str) -> ScimAttribute:
+    return ScimAttribute(
+        name,
+        "reference",
+        is_case_exact=True,
+        characteristics={"referenceTypes": kinds, **characteristics},
+    )
 
 
-def _plural(name: str, *values: Attribute) -> Attribute:
-    usual = *(values or _texts("value display")), Attribute("type"), Attribute("primary", "boolean")
-    return Attribute(name, "complex", usual, is_list=True)
+def _multi_valued(name: str, *values: ScimAttribute) -> ScimAttribute:
+    usual = (
+        *(values or _string_attributes("value display")),
+        ScimAttribute("type"),
+        ScimAttribute("primary", "boolean"),
+    )
+    return ScimAttribute(name, "complex", usual, is_multi_valued=True)
 
 
 _READ_ONLY = {"mutability": "readOnly"}
 _UNIQUE = {"required": True, "uniqueness": "server"}
-_COMMON = (
-    Attribute("id", is_exact=True, traits=_READ_ONLY),
-    Attribute("externalId", is_exact=True),
-    Attribute(
-        "meta", "complex", _texts("resourceType created lastModified location"), traits=_READ_ONLY
+_COMMON_ATTRIBUTES = (
+    ScimAttribute("id", is_case_exact=True, characteristics=_READ_ONLY),
+    ScimAttribute("externalId", is_case_exact=True),
+    ScimAttribute(
+        "meta",
+        "complex",
+        _string_attributes("resourceType created lastModified location"),
+        characteristics=_READ_ONLY,
     ),
 )
-_OF_THE_ENTERPRISE = (
-    *_texts("employeeNumber costCenter organization division department"),
-    Attribute(
+_ENTERPRISE_ATTRIBUTES = (
+    *_string_attributes("employeeNumber costCenter organization division department"),
+    ScimAttribute(
         "manager",
         "complex",
-        (Attribute("value"), _reference("$ref", USER), Attribute("displayName")),
+        (ScimAttribute("value"), _reference("$ref", USER), ScimAttribute("displayName")),
     ),
 )
 # There is no `password`: whatever is sent as one is dropped with the other unknown attributes.
-_OF_A_USER = (
-    Attribute("userName", traits=_UNIQUE),
-    Attribute(
+_USER_ATTRIBUTES = (
+    ScimAttribute("userName", characteristics=_UNIQUE),
+    ScimAttribute(
         "name",
         "complex",
-        _texts("formatted familyName givenName middleName honorificPrefix honorificSuffix"),
+        _string_attributes(
+            "formatted familyName givenName middleName honorificPrefix honorificSuffix"
+        ),
     ),
-    *_texts("displayName nickName title userType preferredLanguage locale timezone"),
+    *_string_attributes("displayName nickName title userType preferredLanguage locale timezone"),
     _reference("profileUrl", "external"),
-    Attribute("active", "boolean"),
-    *map(_plural, ("emails", "phoneNumbers", "ims", "entitlements", "roles")),
-    _plural("photos", _reference("value", "external"), Attribute("display")),
-    _plural("addresses", *_texts("formatted streetAddress locality region postalCode country")),
-    Attribute(
+    ScimAttribute("active", "boolean"),
+    *map(_multi_valued, ("emails", "phoneNumbers", "ims", "entitlements", "roles")),
+    _multi_valued("photos", _reference("value", "external"), ScimAttribute("display")),
+    _multi_valued(
+        "addresses",
+        *_string_attributes("formatted streetAddress locality region postalCode country"),
+    ),
+    ScimAttribute(
         "groups",
         "complex",
-        tuple(Attribute(name, traits=_READ_ONLY) for name in ("value", "display")),
-        is_list=True,
-        traits=_READ_ONLY,
+        tuple(ScimAttribute(name, characteristics=_READ_ONLY) for name in ("value", "display")),
+        is_multi_valued=True,
+        characteristics=_READ_ONLY,
     ),
 )
-MEMBERS = Attribute(
+MEMBERS = ScimAttribute(
     "members",
     "complex",
     (
-        Attribute("value", is_exact=True, traits={"mutability": "immutable"}),
+        ScimAttribute("value", is_case_exact=True, characteristics={"mutability": "immutable"}),
         _reference("$ref", USER, GROUP, mutability="immutable"),
-        Attribute("type", traits={"mutability": "immutable", "canonicalValues": (USER, GROUP)}),
+        ScimAttribute(
+            "type", characteristics={"mutability": "immutable", "canonicalValues": (USER, GROUP)}
+        ),
     ),
-    is_list=True,
+    is_multi_valued=True,
 )
-_OF_A_GROUP = Attribute("displayName", traits=_UNIQUE), MEMBERS
+_GROUP_ATTRIBUTES = ScimAttribute("displayName", characteristics=_UNIQUE), MEMBERS
 
-SCHEMAS = {CORE + USER: _OF_A_USER, CORE + GROUP: _OF_A_GROUP, ENTERPRISE: _OF_THE_ENTERPRISE}
+SCHEMAS = {
+    CORE_URN + USER: _USER_ATTRIBUTES,
+    CORE_URN + GROUP: _GROUP_ATTRIBUTES,
+    ENTERPRISE_URN: _ENTERPRISE_ATTRIBUTES,
+}
 RESOURCES = {
-    USER: Attribute(
+    USER: ScimAttribute(
         USER,
         "complex",
-        (*_COMMON, *_OF_A_USER, Attribute(ENTERPRISE, "complex", _OF_THE_ENTERPRISE)),
+        (
+            *_COMMON_ATTRIBUTES,
+            *_USER_ATTRIBUTES,
+            ScimAttribute(ENTERPRISE_URN, "complex", _ENTERPRISE_ATTRIBUTES),
+        ),
     ),
-    GROUP: Attribute(GROUP, "complex", (*_COMMON, *_OF_A_GROUP)),
+    GROUP: ScimAttribute(GROUP, "complex", (*_COMMON_ATTRIBUTES, *_GROUP_ATTRIBUTES)),
 }
-FILTERED = {
-    kind: replace(root, parts=(*root.parts, Attribute("schemas", is_list=True)))
+FILTERABLE_RESOURCES = {
+    kind: replace(
+        root, sub_attributes=(*root.sub_attributes, ScimAttribute("schemas", is_multi_valued=True))
+    )
     for kind, root in RESOURCES.items()
 }
 """A filter may also name `schemas`, which is worked out and never stored."""
-NAME_OF = {USER: "userName", GROUP: "displayName"}
+NAME_ATTRIBUTE = {USER: "userName", GROUP: "displayName"}
 
 
-def trail_to(root: Attribute, path: str) -> list[Attribute] | None:
+def resolve_path(root: ScimAttribute, path: str) -> list[ScimAttribute] | None:
     """The attributes on the way to `name.part`, which may begin with its schema's URN."""
-    trail, rest = [root], path.lower().removeprefix(f"{CORE}{root.name}:".lower())
-    if rest.startswith(ENTERPRISE.lower()) and (extension := root.part(ENTERPRISE)):
-        trail, rest = [root, extension], rest[len(ENTERPRISE) :].lstrip(":.")
+    attr_path, rest = [root], path.lower().removeprefix(f"{CORE_URN}{root.name}:".lower())
+    if rest.startswith(ENTERPRISE_URN.lower()) and (
+        extension := root.sub_attribute(ENTERPRISE_URN)
+    ):
+        attr_path, rest = [root, extension], rest[len(ENTERPRISE_URN) :].lstrip(":.")
     for name in rest.split(".") if rest else ():
-        if (part := trail[-1].part(name)) is None:
+        if (part := attr_path[-1].sub_attribute(name)) is None:
             return None
-        trail.append(part)
-    return trail[1:] or None
+        attr_path.append(part)
+    return attr_path[1:] or None

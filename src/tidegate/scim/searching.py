@@ -9,47 +9,54 @@ from tidegate.identity.directory import GROUP
 from tidegate.scim import records
 from tidegate.scim.errors import ScimError
 from tidegate.scim.filters import parse_filter
-from tidegate.scim.patching import field_of
-from tidegate.scim.records import Record
-from tidegate.scim.schemas import FILTERED
-from tidegate.scim.views import MAX_RESULTS, View, listing
+from tidegate.scim.patching import get_field
+from tidegate.scim.records import ScimRecord
+from tidegate.scim.schemas import FILTERABLE_RESOURCES
+from tidegate.scim.views import MAX_RESULTS, ScimView, list_response
 from tidegate.wire.codec import Object
 
-_USUAL_COUNT = 100
-_SCANNED_AT_ONCE = 200
+_DEFAULT_COUNT = 100
+_SCAN_BATCH_SIZE = 200
 
 
 async def search(
-    connection: AsyncConnection, kinds: list[str], query: Object, view: View
+    connection: AsyncConnection, kinds: list[str], query: Object, view: ScimView
 ) -> Object:
-    start = max(_number(query, "startIndex", 1), 1)
-    most = min(max(_number(query, "count", _USUAL_COUNT), 0), MAX_RESULTS)
-    text, total, faults = field_of(query, "filter"), 0, []
-    found: list[Record] = []
+    start = max(_int_param(query, "startIndex", 1), 1)
+    limit = min(max(_int_param(query, "count", _DEFAULT_COUNT), 0), MAX_RESULTS)
+    text, total, errors = get_field(query, "filter"), 0, []
+    found: list[ScimRecord] = []
     for kind in kinds:
-        skip, room = max(start - 1 - total, 0), most - len(found)
+        offset, remaining = max(start - 1 - total, 0), limit - len(found)
         try:
-            count, some = await _find(connection, view, kind, text and str(text), skip, room)
-        except ScimError as fault:  # Its attribute may be the other kind's.
-            faults.append(fault)
+            count, matches = await _find(
+                connection, view, kind, text and str(text), offset, remaining
+            )
+        except ScimError as error:  # Its attribute may be the other kind's.
+            errors.append(error)
         else:
-            total, found = total + count, found + some
-    if len(faults) == len(kinds):
-        raise faults[0]
-    return listing(await view.show(connection, found), total, start)
+            total, found = total + count, found + matches
+    if len(errors) == len(kinds):
+        raise errors[0]
+    return list_response(await view.render(connection, found), total, start)
 
 
 async def _find(
-    connection: AsyncConnection, view: View, kind: str, text: str | None, skip: int, most: int
-) -> tuple[int, list[Record]]:
+    connection: AsyncConnection,
+    view: ScimView,
+    kind: str,
+    text: str | None,
+    offset: int,
+    limit: int,
+) -> tuple[int, list[ScimRecord]]:
     if not text:
-        where = records.narrowed(kind, {})
-        return await records.count(connection, where), await records.page(
-            connection, where, skip, most
+        where = records.index_conditions(kind, {})
+        return await records.count(connection, where), await records.select_page(
+            connection, where, offset, limit
         )
-    wanted, total, found = parse_filter(FILTERED[kind], text), 0, []
-    where = rest = records.narrowed(kind, wanted.equals)
-    while batch := await records.page(connection, rest, 0, _SCANNED_AT_ONCE):
+    parsed_filter, total, found = parse_filter(FILTERABLE_RESOURCES[kind], text), 0, []
+    where = rest = records.index_conditions(kind, parsed_filter.equals)
+    while batch := await records.select_page(connection, rest, 0, _SCAN_BATCH_SIZE):
         groups = (
             await records.groups_of(connection, [one.id for one in batch])
             if "groups" in text.lower()
@@ -63,18 +70,18 @@ async def _find(
                         {"value": one} for one in await records.members_of(connection, record.id)
                     ]
                 }
-            if wanted.matches(view.whole(record) | more):
-                found += [record] * (skip <= total < skip + most)
+            if parsed_filter.matches(view.full_resource(record) | more):
+                found += [record] * (offset <= total < offset + limit)
                 total += 1
             await asyncio.sleep(0)  # Calls come first.
-        if len(batch) < _SCANNED_AT_ONCE:
+        if len(batch) < _SCAN_BATCH_SIZE:
             break
-        rest = [*where, records.after(batch[-1])]
+        rest = [*where, records.after_cursor(batch[-1])]
     return total, found
 
 
-def _number(query: Object, name: str, default: int) -> int:
-    given: Any = field_of(query, name)
+def _int_param(query: Object, name: str, default: int) -> int:
+    given: Any = get_field(query, name)
     if given is None:
         return default
     try:

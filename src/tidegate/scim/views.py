@@ -6,39 +6,42 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from tidegate.identity.directory import GROUP, USER
 from tidegate.scim import records
-from tidegate.scim.errors import MESSAGES
-from tidegate.scim.records import Record
-from tidegate.scim.schemas import CORE, ENTERPRISE, RESOURCES, SCHEMAS, trail_to
+from tidegate.scim.errors import MESSAGES_URN
+from tidegate.scim.records import ScimRecord
+from tidegate.scim.schemas import CORE_URN, ENTERPRISE_URN, RESOURCES, SCHEMAS, resolve_path
 from tidegate.wire.codec import Object
 
 MAX_RESULTS = 1_000
 
-_ALWAYS = ("id", "schemas")
+_ALWAYS_RETURNED = ("id", "schemas")
 
 
-class View:
-    def __init__(self, base: str, only: list[str], without: list[str]) -> None:
+class ScimView:
+    def __init__(self, base: str, included: list[str], excluded: list[str]) -> None:
         self._base = base
-        self._only = only
-        self._without = without
+        self._included = included
+        self._excluded = excluded
 
-    async def show(self, connection: AsyncConnection, found: list[Record]) -> list[Object]:
-        users = [one.id for one in found if one.kind == USER and self._wants(USER, "groups")]
+    async def render(self, connection: AsyncConnection, found: list[ScimRecord]) -> list[Object]:
+        users = [one.id for one in found if one.kind == USER and self._includes(USER, "groups")]
         groups = await records.groups_of(connection, users) if users else {}
         shown = []
         for record in found:
             more = {"groups": groups[record.id]} if record.id in groups else {}
-            if record.kind == GROUP and self._wants(GROUP, "members"):
+            if record.kind == GROUP and self._includes(GROUP, "members"):
                 more = {"members": await self._members(connection, record.id)}
-            shown.append(self._projected(record.kind, self.whole(record) | more))
+            shown.append(self._project(record.kind, self.full_resource(record) | more))
         return shown
 
     def location_of(self, kind: str, resource_id: str) -> str:
         return f"{self._base}/{kind}s/{resource_id}"
 
-    def whole(self, record: Record) -> Object:
+    def full_resource(self, record: ScimRecord) -> Object:
         document = record.document
-        schemas = [CORE + record.kind, *([ENTERPRISE] if ENTERPRISE in document else [])]
+        schemas = [
+            CORE_URN + record.kind,
+            *([ENTERPRISE_URN] if ENTERPRISE_URN in document else []),
+        ]
         meta = document["meta"] | {"location": self.location_of(record.kind, record.id)}
         return {"schemas": schemas} | document | {"meta": meta}
 
@@ -52,39 +55,48 @@ class View:
             {"value": one, "type": kind, "$ref": self.location_of(kind, one)} for one, kind in kinds
         ]
 
-    def _wants(self, kind: str, name: str) -> bool:
-        only, without = self._trails(kind, self._only), self._trails(kind, self._without)
-        return (not self._only or any(one[0] == name for one in only)) and [name] not in without
+    def _includes(self, kind: str, name: str) -> bool:
+        included, excluded = (
+            self._resolve_paths(kind, self._included),
+            self._resolve_paths(kind, self._excluded),
+        )
+        return (not self._included or any(one[0] == name for one in included)) and [
+            name
+        ] not in excluded
 
-    def _projected(self, kind: str, resource: Object) -> Object:
-        always = {name: resource[name] for name in _ALWAYS}
-        if self._only:
-            resource = _selected(resource, self._trails(kind, self._only), keeps=True)
-        if self._without:
-            resource = _selected(resource, self._trails(kind, self._without), keeps=False)
+    def _project(self, kind: str, resource: Object) -> Object:
+        always = {name: resource[name] for name in _ALWAYS_RETURNED}
+        if self._included:
+            resource = _select_paths(
+                resource, self._resolve_paths(kind, self._included), include=True
+            )
+        if self._excluded:
+            resource = _select_paths(
+                resource, self._resolve_paths(kind, self._excluded), include=False
+            )
         return always | resource
 
-    def _trails(self, kind: str, paths: list[str]) -> list[list[str]]:
-        trails = filter(None, (trail_to(RESOURCES[kind], path.strip()) for path in paths))
-        return [[attribute.name for attribute in trail] for trail in trails]
+    def _resolve_paths(self, kind: str, paths: list[str]) -> list[list[str]]:
+        attr_paths = filter(None, (resolve_path(RESOURCES[kind], path.strip()) for path in paths))
+        return [[attribute.name for attribute in attr_path] for attr_path in attr_paths]
 
 
-def _selected(value: Any, trails: list[list[str]], *, keeps: bool) -> Any:
+def _select_paths(value: Any, attr_paths: list[list[str]], *, include: bool) -> Any:
     if type(value) is list:
-        return [_selected(item, trails, keeps=keeps) for item in value]
+        return [_select_paths(item, attr_paths, include=include) for item in value]
     selected = {}
     for name, part in value.items():
-        inner = [trail[1:] for trail in trails if trail[0] == name]
+        inner = [attr_path[1:] for attr_path in attr_paths if attr_path[0] == name]
         if inner and all(inner):
-            selected[name] = _selected(part, inner, keeps=keeps)
-        elif bool(inner) == keeps:
+            selected[name] = _select_paths(part, inner, include=include)
+        elif bool(inner) == include:
             selected[name] = part
     return selected
 
 
-def listing(items: list[Object], total: int | None = None, start: int = 1) -> Object:
+def list_response(items: list[Object], total: int | None = None, start: int = 1) -> Object:
     return {
-        "schemas": [MESSAGES + "ListResponse"],
+        "schemas": [MESSAGES_URN + "ListResponse"],
         "totalResults": len(items) if total is None else total,
         "startIndex": start,
         "itemsPerPage": len(items),
@@ -92,44 +104,46 @@ def listing(items: list[Object], total: int | None = None, start: int = 1) -> Ob
     }
 
 
-def descriptions(base: str) -> dict[str, Object]:
+def discovery_documents(base: str) -> dict[str, Object]:
     """By path."""
-    extension = {"schemaExtensions": [{"schema": ENTERPRISE, "required": False}]}
+    extension = {"schemaExtensions": [{"schema": ENTERPRISE_URN, "required": False}]}
     types = {
-        kind: {"name": kind, "endpoint": f"/{kind}s", "schema": CORE + kind}
+        kind: {"name": kind, "endpoint": f"/{kind}s", "schema": CORE_URN + kind}
         | (extension if kind == USER else {})
         for kind in RESOURCES
     }
     schemas = {
         urn: {
-            "name": "EnterpriseUser" if urn == ENTERPRISE else urn.removeprefix(CORE),
-            "attributes": [one.described() for one in attributes],
+            "name": "EnterpriseUser" if urn == ENTERPRISE_URN else urn.removeprefix(CORE_URN),
+            "attributes": [one.to_schema() for one in attributes],
         }
         for urn, attributes in SCHEMAS.items()
     }
     found = {
-        "/ServiceProviderConfig": _described(
-            "ServiceProviderConfig", f"{base}/ServiceProviderConfig", _features()
+        "/ServiceProviderConfig": _discovery_resource(
+            "ServiceProviderConfig", f"{base}/ServiceProviderConfig", _service_provider_config()
         )
     }
     for kind, entries in (("ResourceType", types), ("Schema", schemas)):
         each = {
-            f"/{kind}s/{name}": _described(kind, f"{base}/{kind}s/{name}", {"id": name} | entry)
+            f"/{kind}s/{name}": _discovery_resource(
+                kind, f"{base}/{kind}s/{name}", {"id": name} | entry
+            )
             for name, entry in entries.items()
         }
-        found |= each | {f"/{kind}s": listing(list(each.values()))}
+        found |= each | {f"/{kind}s": list_response(list(each.values()))}
     return found
 
 
-def _described(kind: str, location: str, content: Object) -> Object:
+def _discovery_resource(kind: str, location: str, content: Object) -> Object:
     return {
-        "schemas": [CORE + kind],
+        "schemas": [CORE_URN + kind],
         **content,
         "meta": {"resourceType": kind, "location": location},
     }
 
 
-def _features() -> Object:
+def _service_provider_config() -> Object:
     scheme = {"type": "oauthbearertoken", "name": "Bearer token", "description": "auth.scim.token"}
     return {
         "patch": {"supported": True},

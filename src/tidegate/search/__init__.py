@@ -1,7 +1,7 @@
 """Ranking tool definitions for a query. Nothing here knows who asks."""
 
-from tidegate.search.document import Document
-from tidegate.search.embedder import Embedder, Ranking
-from tidegate.search.index import Index
+from tidegate.search.document import SearchDocument
+from tidegate.search.embedder import Embedder, SearchIndex
+from tidegate.search.index import LexicalIndex
 
-__all__ = ["Document", "Embedder", "Index", "Ranking"]
+__all__ = ["Embedder", "LexicalIndex", "SearchDocument", "SearchIndex"]

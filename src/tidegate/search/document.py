@@ -5,7 +5,7 @@ from typing import NamedTuple
 from tidegate.wire.codec import Object
 
 
-class Document(NamedTuple):
+class SearchDocument(NamedTuple):
     digest: str
     """Identifies the other three fields: what is derived from them is cached under it."""
     server: str

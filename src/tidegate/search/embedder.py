@@ -5,11 +5,11 @@ from pathlib import Path
 from typing import Protocol
 
 from tidegate.core.errors import UserError
-from tidegate.search.document import Document
-from tidegate.search.index import Index
+from tidegate.search.document import SearchDocument
+from tidegate.search.index import LexicalIndex
 
 
-class Ranking(Protocol):
+class SearchIndex(Protocol):
     def search(self, query: str, limit: int, hidden: Set[int] = frozenset()) -> list[int]: ...
 
 
@@ -19,25 +19,27 @@ class Embedder:
     def __init__(self, model: str, cache: Path) -> None:
         """`model` is a hub name or a folder. `cache` is a folder, made when it is needed."""
         try:
-            from tidegate.search.model import Model
+            from tidegate.search.model import EmbeddingModel
         except ImportError:
             raise UserError(
                 "search.embeddings needs an extra. Install tidegate[embeddings], "
                 "or remove the setting to rank by words alone."
             ) from None
-        self._model = Model(model)
+        self._model = EmbeddingModel(model)
         self._cache = cache
 
-    def index(self, documents: Sequence[Document], lexical: Index) -> Ranking:
+    def build_index(
+        self, documents: Sequence[SearchDocument], lexical: LexicalIndex
+    ) -> SearchIndex:
         """`lexical` is the index of the same documents."""
-        from tidegate.search.meaning import FusedIndex
+        from tidegate.search.meaning import HybridIndex
         from tidegate.search.vectors import VectorCache
 
-        return FusedIndex(documents, lexical, self._model, VectorCache(self._cache))
+        return HybridIndex(documents, lexical, self._model, VectorCache(self._cache))
 
-    def prepare(self, documents: Sequence[Document]) -> None:
+    def warm_cache(self, documents: Sequence[SearchDocument]) -> None:
         """Makes and stores their vectors, so that a long build can be done in parts."""
-        from tidegate.search.meaning import vectors_of
+        from tidegate.search.meaning import embed_documents
         from tidegate.search.vectors import VectorCache
 
-        vectors_of(documents, self._model, VectorCache(self._cache))
+        embed_documents(documents, self._model, VectorCache(self._cache))

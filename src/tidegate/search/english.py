@@ -18,7 +18,7 @@ STOP_WORDS = _set("""
     would you your yours
 """)
 
-ACTIONS = _groups("""
+VERB_SYNONYMS = _groups("""
     get fetch retrieve obtain read load pull, get show display view see, get check inspect examine,
     get gather collect extract, list enumerate browse show, list get retrieve,
     search find lookup look locate query discover, get find look identify determine,
@@ -34,7 +34,7 @@ ACTIONS = _groups("""
 """)
 """Verbs that name one operation. They are common in requests, and say less than the nouns do."""
 
-THINGS = _groups("""
+NOUN_SYNONYMS = _groups("""
     image picture photo, folder directory, email mail, website site webpage, url link,
     issue ticket bug, task todo, event meeting appointment, error exception failure,
     current now present, latest recent newest, settings configuration preferences,
@@ -58,7 +58,7 @@ ABBREVIATIONS = _groups("""
     temp temperature, tx transaction, txt text, tz timezone, var variable, ad advertisement
 """)
 
-PURPOSE = (
+PURPOSE_CLAUSE = (
     r"\b(?:so|because|before|after|in order to"
     r"|to (?:decide|determine|ensure|verify|confirm|check|see|understand|identify))\b"
 )
@@ -66,7 +66,7 @@ PURPOSE = (
 
 _MONTHS = "January|February|March|April|June|July|August|September|October|November|December"
 
-LITERALS = {
+LITERAL_KINDS = {
     r"\bhttps?://|\bwww\.": "url",
     r"\w@[\w-]+\.\w": "email",
     r"(?<![^\s'\"`(])(?:~|\.\.?)?/[\w.-]+|\b[A-Za-z]:\\": "path file",

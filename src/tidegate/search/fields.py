@@ -6,16 +6,16 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import NamedTuple
 
-from tidegate.search.document import Document
+from tidegate.search.document import SearchDocument
 
-_LONGEST_NAME = 256
-_LONGEST_TEXT = 2000
-_LONGEST_SUMMARY = 300
-_MOST_SCHEMAS = 100
+_MAX_NAME_LENGTH = 256
+_MAX_TEXT_LENGTH = 2000
+_MAX_SUMMARY_LENGTH = 300
+_MAX_SCHEMAS = 100
 _SUMMARY_END = re.compile(r"[.!?]\s|。|\n\s*\n|\n\s*(?:Args|Parameters):")
 
 
-class Fields(NamedTuple):
+class SearchFields(NamedTuple):
     name: str
     title: str
     summary: str
@@ -27,54 +27,56 @@ class Fields(NamedTuple):
     about_server: str
 
 
-def fields_of(document: Document) -> Fields:
+def extract_fields(document: SearchDocument) -> SearchFields:
     tool = document.tool
-    description = _text(tool.get("description")).strip()
-    end = _SUMMARY_END.search(description, 0, _LONGEST_SUMMARY)
-    cut = end.end() if end else _LONGEST_SUMMARY
-    title = tool.get("title") or _object(tool.get("annotations")).get("title")
-    schemas = list(_schemas_in(tool.get("inputSchema")))
-    return Fields(
-        name=_text(tool.get("name"), _LONGEST_NAME),
-        title=_text(title, _LONGEST_NAME),
+    description = _as_text(tool.get("description")).strip()
+    end = _SUMMARY_END.search(description, 0, _MAX_SUMMARY_LENGTH)
+    cut = end.end() if end else _MAX_SUMMARY_LENGTH
+    title = tool.get("title") or _as_object(tool.get("annotations")).get("title")
+    schemas = list(_walk_schemas(tool.get("inputSchema")))
+    return SearchFields(
+        name=_as_text(tool.get("name"), _MAX_NAME_LENGTH),
+        title=_as_text(title, _MAX_NAME_LENGTH),
         summary=description[:cut],
         details=description[cut:],
-        parameters=_text(" ".join(name for name, _ in schemas if name)),
-        about_parameters=_text(" ".join(text for _, one in schemas for text in _prose_of(one))),
-        server=_text(document.server, _LONGEST_NAME),
-        about_server=_text(document.about_server, _LONGEST_SUMMARY),
+        parameters=_as_text(" ".join(name for name, _ in schemas if name)),
+        about_parameters=_as_text(
+            " ".join(text for _, schema in schemas for text in _schema_texts(schema))
+        ),
+        server=_as_text(document.server, _MAX_NAME_LENGTH),
+        about_server=_as_text(document.about_server, _MAX_SUMMARY_LENGTH),
     )
 
 
-def _schemas_in(root: object) -> Iterator[tuple[str, dict[str, object]]]:
+def _walk_schemas(root: object) -> Iterator[tuple[str, dict[str, object]]]:
     """Each with the name of its parameter, if it has one. The outermost come first."""
-    waiting: deque[tuple[object, object]] = deque([("", root)])
-    for _ in range(_MOST_SCHEMAS):
-        if not waiting:
+    pending: deque[tuple[object, object]] = deque([("", root)])
+    for _ in range(_MAX_SCHEMAS):
+        if not pending:
             return
-        name, value = waiting.popleft()
-        schema = _object(value)
-        yield _text(name, _LONGEST_NAME), schema
+        name, value = pending.popleft()
+        schema = _as_object(value)
+        yield _as_text(name, _MAX_NAME_LENGTH), schema
         for key in ("properties", "$defs", "definitions"):
-            waiting += islice(_object(schema.get(key)).items(), _MOST_SCHEMAS)
+            pending += islice(_as_object(schema.get(key)).items(), _MAX_SCHEMAS)
         for key in ("items", "anyOf", "oneOf", "allOf"):
-            waiting += (("", inner) for inner in _several(schema.get(key)))
+            pending += (("", inner) for inner in _as_list(schema.get(key)))
 
 
-def _prose_of(schema: dict[str, object]) -> list[str]:
-    values = [schema.get("description"), schema.get("const"), *_several(schema.get("enum"))]
-    return [text for value in values if (text := _text(value, _LONGEST_SUMMARY))]
+def _schema_texts(schema: dict[str, object]) -> list[str]:
+    values = [schema.get("description"), schema.get("const"), *_as_list(schema.get("enum"))]
+    return [text for value in values if (text := _as_text(value, _MAX_SUMMARY_LENGTH))]
 
 
-def _text(value: object, limit: int = _LONGEST_TEXT) -> str:
+def _as_text(value: object, limit: int = _MAX_TEXT_LENGTH) -> str:
     return value[:limit] if isinstance(value, str) else ""
 
 
-def _object(value: object) -> dict[str, object]:
+def _as_object(value: object) -> dict[str, object]:
     return value if isinstance(value, dict) else {}
 
 
-def _several(value: object) -> list[object]:
+def _as_list(value: object) -> list[object]:
     if isinstance(value, list):
-        return value[:_MOST_SCHEMAS]
+        return value[:_MAX_SCHEMAS]
     return [] if value is None else [value]

@@ -16,11 +16,11 @@ from numpy.typing import NDArray
 from tokenizers import Tokenizer, Truncation
 
 from tidegate.core.errors import UserError
-from tidegate.core.text import printable, shortened
+from tidegate.core.text import printable, shorten
 
 Vector = NDArray[np.float32]
 
-_MOST_TOKENS = 128
+_MAX_TOKENS = 128
 _POOLINGS: dict[str, Callable[[Vector], Vector]] = {
     "mean": lambda tokens: tokens.mean(axis=0),
     "cls": lambda tokens: tokens[0],
@@ -29,14 +29,14 @@ _POOLINGS: dict[str, Callable[[Vector], Vector]] = {
 }
 
 
-class Model:
+class EmbeddingModel:
     def __init__(self, name: str) -> None:
         try:
             self._load(name)
             self.dimensions = len(self.embed("A first text shows whether the model runs."))
         # Each of the three libraries has errors of its own, some with no base but Exception.
         except Exception as error:
-            cause = shortened(printable(" ".join(str(error).split())), 200)
+            cause = shorten(printable(" ".join(str(error).split())), 200)
             raise UserError(
                 f"The embedding model {name} cannot be loaded: {cause}\n"
                 "Name a folder or a hub model that has tokenizer.json and onnx/model.onnx or "
@@ -44,14 +44,14 @@ class Model:
             ) from None
 
     def _load(self, name: str) -> None:
-        vocabulary = _file(name, "tokenizer.json")
-        weights = _optional_file(name, "onnx/model.onnx") or _file(name, "model.onnx")
-        pooling = _pooling(_optional_file(name, "1_Pooling/config.json"))
+        vocabulary = _model_file(name, "tokenizer.json")
+        weights = _optional_model_file(name, "onnx/model.onnx") or _model_file(name, "model.onnx")
+        pooling = _read_pooling(_optional_model_file(name, "1_Pooling/config.json"))
         self._pool = _POOLINGS[pooling]
-        self.fingerprint = f"{_digest(weights)}-{_digest(vocabulary)}-{pooling}-{_MOST_TOKENS}"
+        self.fingerprint = f"{_digest(weights)}-{_digest(vocabulary)}-{pooling}-{_MAX_TOKENS}"
         tokenizer = Tokenizer.from_file(str(vocabulary))
         tokenizer.padding = None
-        tokenizer.truncation = Truncation(max_length=_MOST_TOKENS)
+        tokenizer.truncation = Truncation(max_length=_MAX_TOKENS)
         self._tokenizer = tokenizer.compile()
         options = onnxruntime.SessionOptions()
         # The other cores are for calls.
@@ -64,33 +64,33 @@ class Model:
     def embed(self, text: str) -> Vector:
         """Of length 1. Texts go one at a time, so that no vector depends on its batch."""
         ids = np.array([self._tokenizer.encode(text.encode(errors="ignore").decode()).ids], "int64")
-        known = {
+        inputs = {
             "input_ids": ids,
             "attention_mask": np.ones_like(ids),
             "token_type_ids": np.zeros_like(ids),
         }
-        output = self._session.run([self._output], {name: known[name] for name in self._inputs})
+        output = self._session.run([self._output], {name: inputs[name] for name in self._inputs})
         vector: Vector = output[0][0].astype(np.float32)
         if vector.ndim > 1:
             vector = self._pool(vector)
         return vector / np.float32(np.linalg.norm(vector) or 1)
 
 
-def _file(model: str, name: str) -> Path:
+def _model_file(model: str, name: str) -> Path:
     folder = Path(model).expanduser()
     if folder.is_dir() or model.startswith(("/", ".", "~")):
         return (folder / name).resolve(strict=True)
     return Path(hf_hub_download(model, name))
 
 
-def _optional_file(model: str, name: str) -> Path | None:
+def _optional_model_file(model: str, name: str) -> Path | None:
     try:
-        return _file(model, name)
+        return _model_file(model, name)
     except OSError:
         return None
 
 
-def _pooling(config: Path | None) -> str:
+def _read_pooling(config: Path | None) -> str:
     """As sentence-transformers records it, in its newer form or its older one."""
     settings = json.loads(config.read_bytes()) if config else {"pooling_mode": "mean"}
     for pooling in _POOLINGS:

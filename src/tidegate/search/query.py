@@ -6,44 +6,46 @@ from itertools import islice
 from typing import NamedTuple
 
 from tidegate.search import english
-from tidegate.search.words import brands_in, run_together, stem, words_of
+from tidegate.search.words import adjacent_compounds, mixed_case_words, stem, tokenize
 
-LONGEST_QUERY = 1000
-_MOST_WORDS = 64
+MAX_QUERY_LENGTH = 1000
+_MAX_WORDS = 64
 
-_ACTION = 0.7
-_NUMBER = 0.5
-_PURPOSE = 0.5
-_LITERAL = 0.8
-_RUN_TOGETHER = 0.5
+_VERB_WEIGHT = 0.7
+_NUMBER_WEIGHT = 0.5
+_PURPOSE_WEIGHT = 0.5
+_LITERAL_WEIGHT = 0.8
+_COMPOUND_WEIGHT = 0.5
 
-_SYNONYM = 0.6
-_ABBREVIATION = 0.9
+_SYNONYM_WEIGHT = 0.6
+_ABBREVIATION_WEIGHT = 0.9
 
 
-class Term(NamedTuple):
+class QueryTerm(NamedTuple):
     weight: float
-    is_typed: bool
+    is_explicit: bool
     """One that is only inferred from the query must match as it is spelled."""
 
 
-def terms_of(query: str) -> dict[str, Term]:
-    query = query[:LONGEST_QUERY]
-    words = words_of(query)[:_MOST_WORDS]
-    request = set(words_of(re.split(english.PURPOSE, query, maxsplit=1)[0]))
-    terms: dict[str, Term] = {}
+def parse_query(query: str) -> dict[str, QueryTerm]:
+    query = query[:MAX_QUERY_LENGTH]
+    words = tokenize(query)[:_MAX_WORDS]
+    request = set(tokenize(re.split(english.PURPOSE_CLAUSE, query, maxsplit=1)[0]))
+    terms: dict[str, QueryTerm] = {}
     for word in words:
         term = stem(word)
-        weight = _ACTION if term in _actions() else _NUMBER if term.isdigit() else 1
-        terms.setdefault(term, Term(weight if word in request else weight * _PURPOSE, True))
+        weight = _VERB_WEIGHT if term in _verb_stems() else _NUMBER_WEIGHT if term.isdigit() else 1
+        terms.setdefault(
+            term, QueryTerm(weight if word in request else weight * _PURPOSE_WEIGHT, True)
+        )
     # With the stop words, for the sake of "log in".
-    pairs = run_together(re.findall(r"\w+", query.lower()))
-    for word in islice([*brands_in(query), *pairs], _MOST_WORDS):
-        terms.setdefault(stem(word), Term(_RUN_TOGETHER, False))
-    for pattern, kinds in english.LITERALS.items():
+    pairs = adjacent_compounds(re.findall(r"\w+", query.lower()))
+    for word in islice([*mixed_case_words(query), *pairs], _MAX_WORDS):
+        terms.setdefault(stem(word), QueryTerm(_COMPOUND_WEIGHT, False))
+    for pattern, kinds in english.LITERAL_KINDS.items():
         if re.search(pattern, query):
             for kind in kinds.split():
-                terms.setdefault(stem(kind), Term(_LITERAL, False))
+                terms.setdefault(stem(kind), QueryTerm(_LITERAL_WEIGHT, False))
     return terms
 
 
@@ -53,18 +55,18 @@ def synonyms_of(term: str) -> dict[str, float]:
 
 
 @cache
-def _actions() -> frozenset[str]:
-    return frozenset(stem(verb) for group in english.ACTIONS for verb in group)
+def _verb_stems() -> frozenset[str]:
+    return frozenset(stem(verb) for group in english.VERB_SYNONYMS for verb in group)
 
 
 @cache
 def _synonyms() -> dict[str, dict[str, float]]:
     synonyms: dict[str, dict[str, float]] = {}
-    for groups, likeness in (
-        (english.ACTIONS + english.THINGS, _SYNONYM),
-        (english.ABBREVIATIONS, _ABBREVIATION),
+    for groups, similarity in (
+        (english.VERB_SYNONYMS + english.NOUN_SYNONYMS, _SYNONYM_WEIGHT),
+        (english.ABBREVIATIONS, _ABBREVIATION_WEIGHT),
     ):
         for group in groups:
             for word in group:
-                synonyms.setdefault(stem(word), {}).update({stem(w): likeness for w in group})
+                synonyms.setdefault(stem(word), {}).update({stem(w): similarity for w in group})
     return synonyms

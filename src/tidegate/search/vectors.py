@@ -8,8 +8,8 @@ from pathlib import Path
 
 log = logging.getLogger(__name__)
 
-_MOST_VECTORS = 100_000
-_DAMAGED = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
+_MAX_VECTORS = 100_000
+_CORRUPTION_CODES = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
 _CREATE = "CREATE TABLE IF NOT EXISTS vectors (key TEXT UNIQUE, vector BLOB, checksum INTEGER)"
 _SELECT = "SELECT CAST(vector AS BLOB), checksum FROM vectors WHERE key = ?"
 _INSERT = "INSERT OR REPLACE INTO vectors VALUES (?, ?, ?)"
@@ -23,7 +23,7 @@ class VectorCache:
     def read(self, keys: list[str]) -> dict[str, bytes]:
         """Those that are there and whole."""
         try:
-            with self._opened() as database:
+            with self._connect() as database:
                 database.execute(_CREATE)
                 return {
                     key: vector
@@ -38,19 +38,19 @@ class VectorCache:
     def write(self, vectors: dict[str, bytes]) -> None:
         rows = [(key, vector, zlib.crc32(vector)) for key, vector in vectors.items()]
         try:
-            with self._opened() as database, database:
+            with self._connect() as database, database:
                 database.execute(_CREATE)
                 database.executemany(_INSERT, rows)
-                database.execute(_DROP_OLDEST, (_MOST_VECTORS,))
+                database.execute(_DROP_OLDEST, (_MAX_VECTORS,))
         except (sqlite3.Error, OSError) as error:
             self._recover(error)
 
-    def _opened(self) -> closing[sqlite3.Connection]:
+    def _connect(self) -> closing[sqlite3.Connection]:
         self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         return closing(sqlite3.connect(self._path))
 
     def _recover(self, error: Exception) -> None:
         log.warning("The cache of embeddings, %s, cannot be used: %s", self._path, error)
-        if getattr(error, "sqlite_errorcode", None) in _DAMAGED:
+        if getattr(error, "sqlite_errorcode", None) in _CORRUPTION_CODES:
             with suppress(OSError):
                 self._path.unlink()

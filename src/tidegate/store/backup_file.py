@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from tidegate.core.errors import UserError
-from tidegate.core.files import replacing
+from tidegate.core.files import atomic_write
 from tidegate.store.revision import is_newer
 
-_NAME = b'"Tidegate backup '
-_FIRST_LINE = _NAME + b'1"\n'
-_LONGEST_OPENING = 10_000
-_DAMAGE = gzip.BadGzipFile, zlib.error, EOFError, ValueError, LookupError, TypeError
+_MAGIC = b'"Tidegate backup '
+_FIRST_LINE = _MAGIC + b'1"\n'
+_MAX_HEADER_BYTES = 10_000
+_CORRUPTION_ERRORS = gzip.BadGzipFile, zlib.error, EOFError, ValueError, LookupError, TypeError
 
 
 def write_backup(path: Path, values: Iterable[Any]) -> None:
@@ -23,9 +23,12 @@ def write_backup(path: Path, values: Iterable[Any]) -> None:
     try:
         if path.exists() and not (path.is_file() and (not path.stat().st_size or _is_backup(path))):
             raise UserError(f"{path} exists, and is no backup. Name another file.")
-        with replacing(path, 0o600) as draft, gzip.GzipFile("", "wb", 3, draft) as packed:
-            packed.write(_FIRST_LINE)
-            packed.writelines(json.dumps(value).encode() + b"\n" for value in values)
+        with (
+            atomic_write(path, 0o600) as temp_file,
+            gzip.GzipFile("", "wb", 3, temp_file) as compressed,
+        ):
+            compressed.write(_FIRST_LINE)
+            compressed.writelines(json.dumps(value).encode() + b"\n" for value in values)
     except ConnectionError:
         raise  # The database's.
     except OSError as error:
@@ -43,7 +46,7 @@ def read_backup(path: Path) -> Iterator[Iterator[Any]]:
         with gzip.open(path) as lines:
             lines.readline()
             yield map(json.loads, lines)
-    except _DAMAGE:
+    except _CORRUPTION_ERRORS:
         raise UserError(f"{path} is damaged, and nothing was restored. Use another.") from None
     except OSError as error:
         raise UserError(f"Cannot restore {path}: {error.strerror}.") from None
@@ -52,10 +55,10 @@ def read_backup(path: Path) -> Iterator[Iterator[Any]]:
 def _is_backup(path: Path) -> bool:
     """Refuses a newer version's, which is neither to be read nor replaced."""
     first, revision_is_newer = b"", False
-    with suppress(*_DAMAGE), gzip.open(path) as lines:
-        first = lines.readline(_LONGEST_OPENING)
-        revision_is_newer = is_newer(json.loads(lines.readline(_LONGEST_OPENING))["revision"])
-    if first.startswith(_NAME) and (first != _FIRST_LINE or revision_is_newer):
+    with suppress(*_CORRUPTION_ERRORS), gzip.open(path) as lines:
+        first = lines.readline(_MAX_HEADER_BYTES)
+        revision_is_newer = is_newer(json.loads(lines.readline(_MAX_HEADER_BYTES))["revision"])
+    if first.startswith(_MAGIC) and (first != _FIRST_LINE or revision_is_newer):
         raise UserError(
             f"A newer version of Tidegate made {path}. Upgrade Tidegate, or name another file."
         )

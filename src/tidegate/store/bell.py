@@ -7,22 +7,22 @@ from typing import Protocol
 from tidegate.store.faults import DatabaseError
 
 
-class Bell(Protocol):
-    heard_by_all: float
+class ChangeSignal(Protocol):
+    acked_version: float
     """A version up to which every gateway has read, or knows that it must."""
-    fault: DatabaseError | None
+    error: DatabaseError | None
     """Why this process cannot hear."""
 
-    def tone(self) -> object:
+    def generation(self) -> object:
         """Another after each ring, and whenever one may have been missed."""
 
-    async def ring(self) -> None:
+    async def notify(self) -> None:
         """Returns once every gateway's tone has changed."""
 
-    def listening(
+    def subscribe(
         self, public_key: Callable[[], str], url: Callable[[], str | None]
     ) -> AbstractAsyncContextManager[None]:
         """For a gateway, with its audit's key and its address."""
 
-    async def gateways(self) -> list[str | None]:
+    async def other_gateways(self) -> list[str | None]:
         """The addresses of the others that listen, as far as the database knows them."""

@@ -12,26 +12,28 @@ from tidegate.wire.jsonrpc import MAX_REPLY_DEPTH
 if TYPE_CHECKING:
     from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
-_NONCE = 12
+_NONCE_BYTES = 12
 
 
-class Box:
+class Sealer:
     def __init__(self, key: Callable[[], bytes]) -> None:
         self._key = key
 
-    def seal(self, value: Any, use: bytes) -> str:
-        nonce = os.urandom(_NONCE)
-        return as_text(nonce + self._cipher.encrypt(nonce, encode(value), use))
+    def seal(self, value: Any, associated_data: bytes) -> str:
+        nonce = os.urandom(_NONCE_BYTES)
+        return base64url(nonce + self._cipher.encrypt(nonce, encode(value), associated_data))
 
-    def open(self, text: Any, use: bytes) -> Any:
+    def unseal(self, text: Any, associated_data: bytes) -> Any:
         """None if it was altered, or sealed with another key or for another use."""
         from cryptography.exceptions import InvalidTag
 
         try:
             sealed = base64.urlsafe_b64decode(text + "==")
-            if as_text(sealed) != text:  # The decoder skips what it does not know.
+            if base64url(sealed) != text:  # The decoder skips what it does not know.
                 return None
-            plain = self._cipher.decrypt(sealed[:_NONCE], sealed[_NONCE:], use)
+            plain = self._cipher.decrypt(
+                sealed[:_NONCE_BYTES], sealed[_NONCE_BYTES:], associated_data
+            )
         except (InvalidTag, ValueError, TypeError):
             return None
         return decode(plain, MAX_REPLY_DEPTH)
@@ -43,5 +45,5 @@ class Box:
         return AESGCM(self._key())
 
 
-def as_text(data: bytes) -> str:
+def base64url(data: bytes) -> str:
     return base64.urlsafe_b64encode(data).decode().rstrip("=")

@@ -13,20 +13,20 @@ from sqlalchemy import Connection, DateTime, MetaData, Table, literal, select, t
 from tidegate.store import tables
 from tidegate.store.revision import REVISION
 
-_AT_ONCE = 200
-_LEFT_OUT = ("alembic_version", "leases", "audit_inbox", "audit_writers", "audit_head")
+_BATCH_SIZE = 200
+_SKIPPED_TABLES = ("alembic_version", "leases", "audit_inbox", "audit_writers", "audit_head")
 
 
 def dump(connection: Connection) -> Iterator[Any]:
     for table in tables.metadata.sorted_tables:
-        if table.name not in _LEFT_OUT:
+        if table.name not in _SKIPPED_TABLES:
             yield {"table": table.name, "columns": table.columns.keys()}
-            query = select(table).execution_options(yield_per=_AT_ONCE)
+            query = select(table).execution_options(yield_per=_BATCH_SIZE)
             for row in connection.execute(query):
                 yield [_as_json(value) for value in row]
 
 
-def filled_tables(connection: Connection) -> list[str]:
+def non_empty_tables(connection: Connection) -> list[str]:
     return [
         table.name
         for table in tables.metadata.sorted_tables
@@ -45,23 +45,23 @@ def load(connection: Connection, revision: str, values: Iterable[Any]) -> int:
         migrations.upgrade(connection, revision)
     (schema := MetaData()).reflect(connection)
     total, stream = 0, iter(values)
-    heading = next(stream, None)
-    while heading is not None:
-        table, columns = schema.tables[heading["table"]], heading["columns"]
-        following: list[Any] = []
-        rows = _until_a_heading(stream, following)
-        while some := [dict(zip(columns, row, strict=True)) for row in islice(rows, _AT_ONCE)]:
-            connection.execute(table.insert(), _with_moments(table, some))
-            total += len(some)
-        heading = next(iter(following), None)
+    header = next(stream, None)
+    while header is not None:
+        table, columns = schema.tables[header["table"]], header["columns"]
+        next_header: list[Any] = []
+        rows = _rows_until_header(stream, next_header)
+        while batch := [dict(zip(columns, row, strict=True)) for row in islice(rows, _BATCH_SIZE)]:
+            connection.execute(table.insert(), _parse_datetimes(table, batch))
+            total += len(batch)
+        header = next(iter(next_header), None)
     migrations.upgrade(connection)
     return total
 
 
-def _until_a_heading(stream: Iterator[Any], heading: list[Any]) -> Iterator[list[Any]]:
+def _rows_until_header(stream: Iterator[Any], next_header: list[Any]) -> Iterator[list[Any]]:
     for value in stream:
         if type(value) is not list:
-            heading.append(value)
+            next_header.append(value)
             return
         yield value
 
@@ -70,7 +70,7 @@ def _as_json(value: Any) -> Any:
     return value.replace(tzinfo=None).isoformat() if isinstance(value, datetime) else value
 
 
-def _with_moments(table: Table, rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
+def _parse_datetimes(table: Table, rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
     for name in (column.name for column in table.columns if isinstance(column.type, DateTime)):
         for row in rows:
             row[name] = row[name] and datetime.fromisoformat(row[name])

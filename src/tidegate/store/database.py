@@ -8,35 +8,35 @@ from enum import Enum, auto
 from sqlalchemy import Connection, inspect, text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from tidegate.config.place import Place
-from tidegate.store.bell import Bell
-from tidegate.store.faults import too_new
+from tidegate.config.place import StorageLocation
+from tidegate.store.bell import ChangeSignal
+from tidegate.store.faults import schema_too_new_error
 from tidegate.store.revision import REVISION
 from tidegate.store.tables import metadata
 
 
-class Use(Enum):
+class ConnectionMode(Enum):
     READ = auto()
     WRITE = auto()
-    COPY = auto()
+    SNAPSHOT = auto()
     """Reading all of it as it was at one moment, however long that takes."""
-    REBUILD = auto()
+    LONG_WRITE = auto()
     """Writing, however long that takes."""
 
 
 class Database(ABC):
     name: str
-    bell: Bell
+    change_signal: ChangeSignal
 
     @abstractmethod
-    def connect(self, use: Use) -> AbstractAsyncContextManager[AsyncConnection]: ...
+    def connect(self, mode: ConnectionMode) -> AbstractAsyncContextManager[AsyncConnection]: ...
 
     @abstractmethod
     async def close(self) -> None: ...
 
     def read(self) -> AbstractAsyncContextManager[AsyncConnection]:
         """A connection on which each statement sees all that was committed before it."""
-        return self.connect(Use.READ)
+        return self.connect(ConnectionMode.READ)
 
     @asynccontextmanager
     async def write(self, *, is_urgent: bool = False) -> AsyncIterator[AsyncConnection]:
@@ -45,54 +45,56 @@ class Database(ABC):
         What an urgent one changes holds for the very next call, in every process.
         """
         try:
-            async with self.connect(Use.WRITE) as connection:
+            async with self.connect(ConnectionMode.WRITE) as connection:
                 yield connection
         finally:
             if is_urgent:
-                await self.bell.ring()
+                await self.change_signal.notify()
 
 
 @asynccontextmanager
-async def open_database(place: Place, *, migrates: bool = True) -> AsyncIterator[Database]:
+async def open_database(
+    storage: StorageLocation, *, migrate: bool = True
+) -> AsyncIterator[Database]:
     """It is created or migrated first if it needs that."""
     from tidegate.store.sqlite.database import SqliteDatabase
 
     database: Database
-    if place.postgres:
+    if storage.postgres:
         from tidegate.store.postgres.database import PostgresDatabase
 
-        database = PostgresDatabase(place.postgres)
+        database = PostgresDatabase(storage.postgres)
     else:
-        database = SqliteDatabase(place.folder)
+        database = SqliteDatabase(storage.folder)
     try:
         if isinstance(database, SqliteDatabase):
             await database.prepare()
-        if migrates:
+        if migrate:
             await _migrate(database)
         yield database
     finally:
         await database.close()
 
 
-async def revision_of(database: Database) -> str | None:
+async def read_revision(database: Database) -> str | None:
     async with database.read() as connection:
         return await connection.run_sync(_revision)
 
 
 async def _migrate(database: Database) -> None:
-    if await revision_of(database) == REVISION:
+    if await read_revision(database) == REVISION:
         return
 
-    async with database.connect(Use.REBUILD) as connection:
+    async with database.connect(ConnectionMode.LONG_WRITE) as connection:
         if await connection.run_sync(_create_if_empty):
             return
 
     from tidegate.store import migrations
 
     # Of two processes that start together, the second waits here and then finds nothing to do.
-    async with database.connect(Use.REBUILD) as connection:
+    async with database.connect(ConnectionMode.LONG_WRITE) as connection:
         if await connection.run_sync(_revision) not in (None, *migrations.revisions()):
-            raise too_new(database.name)
+            raise schema_too_new_error(database.name)
         await connection.run_sync(migrations.upgrade)
 
 

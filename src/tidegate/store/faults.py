@@ -13,14 +13,14 @@ class DatabaseError(UserError):
         super().__init__(f"Cannot use the database {name}: {cause}. {remedy}")
 
 
-class Unreachable(DatabaseError):
+class DatabaseUnavailable(DatabaseError):
     """It was not tried, as it is known to be failing. That has been logged."""
 
     def __init__(self, cause: DatabaseError) -> None:
         Exception.__init__(self, str(cause))
 
 
-def other_secret(name: str) -> DatabaseError:
+def secret_mismatch_error(name: str) -> DatabaseError:
     return DatabaseError(
         name,
         "it was set up with another secret",
@@ -29,18 +29,18 @@ def other_secret(name: str) -> DatabaseError:
     )
 
 
-def too_new(name: Path | str) -> DatabaseError:
+def schema_too_new_error(name: Path | str) -> DatabaseError:
     return DatabaseError(
         name, "a newer version of Tidegate wrote it", "Upgrade Tidegate, or use another database."
     )
 
 
 def is_busy(error: BaseException | None) -> bool:
-    return _code(error) == sqlite3.SQLITE_BUSY
+    return _sqlite_code(error) == sqlite3.SQLITE_BUSY
 
 
-def remedy(error: BaseException | None) -> str:
-    match _code(error):
+def sqlite_remedy(error: BaseException | None) -> str:
+    match _sqlite_code(error):
         case sqlite3.SQLITE_BUSY:
             return "Another program is holding it; close that program and try again."
         case sqlite3.SQLITE_CORRUPT | sqlite3.SQLITE_NOTADB | sqlite3.SQLITE_ERROR:
@@ -49,6 +49,6 @@ def remedy(error: BaseException | None) -> str:
             return "Check its folder's permissions and free space, or choose another with --data."
 
 
-def _code(error: BaseException | None) -> int:
+def _sqlite_code(error: BaseException | None) -> int:
     """The primary result code, which is the low byte of the extended one."""
     return getattr(error, "sqlite_errorcode", 0) & 0xFF

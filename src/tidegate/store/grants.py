@@ -13,7 +13,7 @@ from tidegate.store.following import next_version
 from tidegate.store.tables import api_keys, oauth_clients
 from tidegate.store.tables import oauth_grants as grants
 
-_KEPT_AFTER_EXPIRY = 3600
+_EXPIRED_RETENTION = 3600
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Grant:
     redirect_uri: str | None
     """None where no person was asked."""
     vouched_by: str
-    """One of `Auth.vouchers`."""
+    """One of `AuthConfig.vouchers`."""
     endpoint: str
     """The path that its tokens are good for, or "" for all."""
     created_at: float
@@ -47,13 +47,13 @@ class Grant:
 
 
 async def insert_grant(connection: AsyncConnection, grant: Grant) -> None:
-    long_ago = time.time() - _KEPT_AFTER_EXPIRY
-    theirs = grants.delete().where(grants.c.person == grant.person)
-    await connection.execute(theirs.where(grants.c.expires_at < long_ago))
+    cutoff = time.time() - _EXPIRED_RETENTION
+    delete = grants.delete().where(grants.c.person == grant.person)
+    await connection.execute(delete.where(grants.c.expires_at < cutoff))
     await connection.execute(grants.insert().values(asdict(grant)))
 
 
-async def is_first(connection: AsyncConnection, grant: Grant) -> bool:
+async def is_first_grant(connection: AsyncConnection, grant: Grant) -> bool:
     """Whether its person has no other grant with its client, live or lately ended."""
     same = grants.c.person == grant.person, grants.c.client == grant.client
     return await connection.scalar(select(grants.c.id).where(*same).limit(1)) is None
@@ -78,7 +78,7 @@ async def select_apps(connection: AsyncConnection, *where: ColumnElement[bool]) 
     )
 
 
-async def names_of_clients(connection: AsyncConnection, ids: Set[str]) -> dict[str, str]:
+async def select_client_names(connection: AsyncConnection, ids: Set[str]) -> dict[str, str]:
     """What keys were named, and what registered clients call themselves."""
     if not ids:
         return {}
@@ -90,20 +90,20 @@ async def find_grant(connection: AsyncConnection, grant_id: str) -> Grant | None
     return next(iter(await select_grants(connection, grants.c.id == grant_id)), None)
 
 
-async def advance_grant(connection: AsyncConnection, grant: Grant) -> None:
+async def record_rotation(connection: AsyncConnection, grant: Grant) -> None:
     changes = {"generation": grant.generation, "rotated_at": grant.rotated_at}
     await connection.execute(grants.update().where(grants.c.id == grant.id).values(changes))
 
 
 async def revoke_grants(connection: AsyncConnection, *where: ColumnElement[bool]) -> int:
-    revoking = grants.update().where(grants.c.revoked_in.is_(None), *where)
+    update = grants.update().where(grants.c.revoked_in.is_(None), *where)
     version = await next_version(connection)
-    return (await connection.execute(revoking.values(revoked_in=version))).rowcount
+    return (await connection.execute(update.values(revoked_in=version))).rowcount
 
 
-async def regroup_grants(
+async def update_grant_groups(
     connection: AsyncConnection, person: str, vouched_by: str, groups: list[str]
 ) -> None:
-    theirs = grants.update().where(grants.c.person == person, grants.c.vouched_by == vouched_by)
+    update = grants.update().where(grants.c.person == person, grants.c.vouched_by == vouched_by)
     version = await next_version(connection)
-    await connection.execute(theirs.values(group_names=groups, regrouped_in=version))
+    await connection.execute(update.values(group_names=groups, regrouped_in=version))

@@ -55,15 +55,15 @@ async def select_keys(connection: AsyncConnection) -> list[KeyRecord]:
     ]
 
 
-async def mark_revoked(connection: AsyncConnection, key_id: str, moment: datetime) -> None:
+async def mark_revoked(connection: AsyncConnection, key_id: str, revoked_at: datetime) -> None:
     await connection.execute(
-        api_keys.update().where(api_keys.c.id == key_id).values(revoked_at=moment)
+        api_keys.update().where(api_keys.c.id == key_id).values(revoked_at=revoked_at)
     )
 
 
-_CHANGES = select(func.count() + func.count(api_keys.c.revoked_at))
+_COUNT_CHANGES = select(func.count() + func.count(api_keys.c.revoked_at))
 
 
 async def count_key_changes(connection: AsyncConnection) -> int:
     """How many creations and revocations there have been: a cheap way to notice the next one."""
-    return (await connection.execute(_CHANGES)).scalar_one()
+    return (await connection.execute(_COUNT_CHANGES)).scalar_one()

@@ -10,11 +10,11 @@ Row = tuple[Any, ...]
 COLUMNS = 'seq, time, event, call_id, "user", client, action, server, tool, outcome, detail, hash'
 
 _CHECKPOINT_COLUMNS = "kind, seq, hash, time, key, signature"
-_BEYOND_ALL = 2**63 - 1
-_PAGE = 500
+_MAX_SEQ = 2**63 - 1
+_PAGE_SIZE = 500
 
 
-class Ledger(ABC):
+class AuditStore(ABC):
     @abstractmethod
     def close(self) -> None: ...
 
@@ -26,48 +26,48 @@ class Ledger(ABC):
     def append(self, records: Sequence[Row]) -> None: ...
 
     @abstractmethod
-    def _rows(self, query: str, *values: Any) -> list[Row]: ...
+    def _query(self, query: str, *values: Any) -> list[Row]: ...
 
-    def last(self, before: str | None = None) -> tuple[int, str] | None:
+    def last_link(self, before: str | None = None) -> tuple[int, str] | None:
         """The number and hash of the newest record, or of the newest before that time."""
         if before is None:
-            found = self._rows("SELECT seq, hash FROM audit ORDER BY seq DESC LIMIT 1")
+            found = self._query("SELECT seq, hash FROM audit ORDER BY seq DESC LIMIT 1")
         else:
-            found = self._rows(
+            found = self._query(
                 "SELECT seq, hash FROM audit WHERE seq < coalesce("
-                f" (SELECT seq FROM audit WHERE time >= ? ORDER BY seq LIMIT 1), {_BEYOND_ALL})"
+                f" (SELECT seq FROM audit WHERE time >= ? ORDER BY seq LIMIT 1), {_MAX_SEQ})"
                 " ORDER BY seq DESC LIMIT 1",
                 before,
             )
         return found[0] if found else None
 
-    def newest(self) -> int:
-        return (self.last() or (0, ""))[0]
+    def last_seq(self) -> int:
+        return (self.last_link() or (0, ""))[0]
 
     def records(
-        self, conditions: Sequence[tuple[str, Any]] = (), newest: int | None = None
+        self, conditions: Sequence[tuple[str, Any]] = (), limit: int | None = None
     ) -> Iterator[Row]:
         """Oldest first. Each condition is SQL with one `?`, and its value."""
         where = " AND ".join(condition for condition, _ in conditions) or "TRUE"
         query, values = f"SELECT {COLUMNS} FROM audit WHERE {where}", [v for _, v in conditions]
-        if newest is not None:
-            return reversed(self._rows(f"{query} ORDER BY seq DESC LIMIT {newest:d}", *values))
-        return self._in_pages(f"{query} AND seq <= ?", [*values, self.newest()], seq_at=0)
+        if limit is not None:
+            return reversed(self._query(f"{query} ORDER BY seq DESC LIMIT {limit:d}", *values))
+        return self._paginate(f"{query} AND seq <= ?", [*values, self.last_seq()], seq_column=0)
 
-    def remove(self, up_to: int, at_most: int) -> tuple[int, tuple[int, str] | None]:
+    def delete_up_to(self, up_to: int, limit: int) -> tuple[int, tuple[int, str] | None]:
         """How many went, and the number and hash of the last of them."""
-        removed = self._rows(
+        removed = self._query(
             "DELETE FROM audit WHERE seq IN"
             " (SELECT seq FROM audit WHERE seq <= ? ORDER BY seq LIMIT ?) RETURNING seq, hash",
             up_to,
-            at_most,
+            limit,
         )
         if last := max(removed, default=None):
-            self._rows("DELETE FROM audit_checkpoints WHERE seq < ?", last[0])
+            self._query("DELETE FROM audit_checkpoints WHERE seq < ?", last[0])
         return len(removed), last
 
     def add_checkpoint(self, checkpoint: Row) -> None:
-        self._rows(
+        self._query(
             f"INSERT INTO audit_checkpoints ({_CHECKPOINT_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?)"
             " ON CONFLICT DO NOTHING",
             *checkpoint,
@@ -75,17 +75,19 @@ class Ledger(ABC):
 
     def checkpoints(self, kind: str) -> Iterator[Row]:
         query = f"SELECT {_CHECKPOINT_COLUMNS} FROM audit_checkpoints WHERE kind = ?"
-        return self._in_pages(query, [kind], seq_at=1)
+        return self._paginate(query, [kind], seq_column=1)
 
     def head(self) -> Row | None:
         """The newest checkpoint, where that is kept in the database."""
         query = f"SELECT {_CHECKPOINT_COLUMNS} FROM audit_head"
-        return next(iter(self._rows(query)), None)
+        return next(iter(self._query(query)), None)
 
-    def _in_pages(self, query: str, values: Sequence[Any], seq_at: int) -> Iterator[Row]:
-        page = self._rows(f"{query} ORDER BY seq LIMIT {_PAGE}", *values)
+    def _paginate(self, query: str, values: Sequence[Any], seq_column: int) -> Iterator[Row]:
+        page = self._query(f"{query} ORDER BY seq LIMIT {_PAGE_SIZE}", *values)
         yield from page
-        while len(page) == _PAGE:
-            after = page[-1][seq_at]
-            page = self._rows(f"{query} AND seq > ? ORDER BY seq LIMIT {_PAGE}", *values, after)
+        while len(page) == _PAGE_SIZE:
+            after = page[-1][seq_column]
+            page = self._query(
+                f"{query} AND seq > ? ORDER BY seq LIMIT {_PAGE_SIZE}", *values, after
+            )
             yield from page

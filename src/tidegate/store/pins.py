@@ -11,10 +11,10 @@ from tidegate.store.tables import definitions, pins
 from tidegate.wire.codec import decode, encode
 from tidegate.wire.jsonrpc import MAX_REPLY_DEPTH
 
-_AT_ONCE = 500
+_BATCH_SIZE = 500
 
 
-class View(NamedTuple):
+class PinKey(NamedTuple):
     server: str
     kind: str
     """`tools`, `prompts` or `instructions`."""
@@ -24,28 +24,28 @@ class View(NamedTuple):
     """The era and capabilities that it was listed for."""
 
 
-class Record(NamedTuple):
+class PinState(NamedTuple):
     """Digests by name."""
 
     accepted: Mapping[str, str]
     waiting: Mapping[str, str]
 
 
-class Pinned(NamedTuple):
+class ServerPins(NamedTuple):
     """All that is known of one server."""
 
-    records: Mapping[View, Record]
+    states: Mapping[PinKey, PinState]
     reviewed: frozenset[str]
     """The digests that a person has accepted."""
     version: int
 
 
-NOTHING_PINNED = Pinned({}, frozenset(), 0)
+NO_PINS = ServerPins({}, frozenset(), 0)
 
 
-async def select_pinned(
+async def select_pins(
     connection: AsyncConnection, *, servers: Collection[str] | None = None, since: int = -1
-) -> dict[str, Pinned]:
+) -> dict[str, ServerPins]:
     """Of the servers of which anything has changed since that version."""
     changed = select(pins.c.server).where(pins.c.version > since)
     names = changed if servers is None else list(servers)
@@ -57,34 +57,34 @@ async def select_pinned(
     for row in rows:
         by_server.setdefault(row.server, []).append(row)
     return {
-        name: Pinned(
-            {View(*one[:4]): Record(one.accepted, one.waiting) for one in own},
-            frozenset(digest for whose, digest in reviewed if whose == name),
-            max(one.version for one in own),
+        name: ServerPins(
+            {PinKey(*one[:4]): PinState(one.accepted, one.waiting) for one in server_rows},
+            frozenset(digest for server, digest in reviewed if server == name),
+            max(one.version for one in server_rows),
         )
-        for name, own in by_server.items()
+        for name, server_rows in by_server.items()
     }
 
 
-async def put_records(
+async def put_states(
     connection: AsyncConnection,
     server: str,
-    before: Pinned,
-    changes: Mapping[View, Record],
+    before: ServerPins,
+    changes: Mapping[PinKey, PinState],
     bodies: Mapping[str, Any],
-) -> Pinned:
+) -> ServerPins:
     """Definitions come and go with the records that name them."""
     after = before._replace(
-        records={**before.records, **changes}, version=await next_version(connection)
+        states={**before.states, **changes}, version=await next_version(connection)
     )
     new_rows = []
-    for view, record in changes.items():
-        values = record._asdict() | {"version": after.version}
-        if view in before.records:
-            same = (pins.c[name] == value for name, value in view._asdict().items())
+    for pin_key, pin_state in changes.items():
+        values = pin_state._asdict() | {"version": after.version}
+        if pin_key in before.states:
+            same = (pins.c[name] == value for name, value in pin_key._asdict().items())
             await connection.execute(pins.update().where(*same).values(values))
         else:
-            new_rows.append(values | view._asdict())
+            new_rows.append(values | pin_key._asdict())
     if new_rows:
         await connection.execute(pins.insert(), new_rows)
     old, new = _digests(before), _digests(after)
@@ -92,31 +92,35 @@ async def put_records(
         await connection.execute(
             definitions.insert().values(server=server, is_reviewed=False), added
         )
-    if gone := [{"one": digest} for digest in old - new]:
-        await connection.execute(definitions.delete().where(_each_of(server)), gone)
+    if removed := [{"one": digest} for digest in old - new]:
+        await connection.execute(definitions.delete().where(_matches_digest(server)), removed)
     return after._replace(reviewed=before.reviewed & new)
 
 
 async def mark_reviewed(connection: AsyncConnection, server: str, digests: Collection[str]) -> None:
-    marking = definitions.update().where(_each_of(server)).values(is_reviewed=True)
-    await connection.execute(marking, [{"one": digest} for digest in digests])
+    update = definitions.update().where(_matches_digest(server)).values(is_reviewed=True)
+    await connection.execute(update, [{"one": digest} for digest in digests])
 
 
 async def select_bodies(
     connection: AsyncConnection, server: str, digests: Collection[str]
 ) -> dict[str, Any]:
-    bodies, wanted = {}, list(digests)
+    bodies, digest_list = {}, list(digests)
     query = select(definitions.c.digest, definitions.c.body).where(definitions.c.server == server)
-    for start in range(0, len(wanted), _AT_ONCE):
-        some = query.where(definitions.c.digest.in_(wanted[start : start + _AT_ONCE]))
-        for digest, body in await connection.execute(some):
+    for start in range(0, len(digest_list), _BATCH_SIZE):
+        batch_query = query.where(
+            definitions.c.digest.in_(digest_list[start : start + _BATCH_SIZE])
+        )
+        for digest, body in await connection.execute(batch_query):
             bodies[digest] = decode(body.encode(), MAX_REPLY_DEPTH)
     return bodies
 
 
-def _each_of(server: str) -> ColumnElement[bool]:
+def _matches_digest(server: str) -> ColumnElement[bool]:
     return (definitions.c.server == server) & (definitions.c.digest == bindparam("one"))
 
 
-def _digests(pinned: Pinned) -> set[str]:
-    return {one for record in pinned.records.values() for part in record for one in part.values()}
+def _digests(pinned: ServerPins) -> set[str]:
+    return {
+        one for pin_state in pinned.states.values() for part in pin_state for one in part.values()
+    }

@@ -19,7 +19,7 @@ from sqlalchemy import (
 )
 
 
-class Moment(TypeDecorator[datetime]):
+class UtcDateTime(TypeDecorator[datetime]):
     """An aware time, kept as UTC because SQLite forgets the zone."""
 
     impl = DateTime
@@ -49,8 +49,8 @@ api_keys = Table(
     Column("name", String),
     Column("user_name", String, nullable=False),
     Column("group_names", JSON, nullable=False),
-    Column("created_at", Moment, nullable=False),
-    Column("revoked_at", Moment),
+    Column("created_at", UtcDateTime, nullable=False),
+    Column("revoked_at", UtcDateTime),
 )
 
 # Times are text here: a record's hash covers them exactly as they were written.
@@ -89,7 +89,7 @@ blocks = Table(
     metadata,
     Column("target", String, primary_key=True),
     Column("reason", String),
-    Column("created_at", Moment, nullable=False),
+    Column("created_at", UtcDateTime, nullable=False),
 )
 
 # From here on, a time is in seconds since 1970, and a `person` is a folded user name.

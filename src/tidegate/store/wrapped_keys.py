@@ -12,7 +12,7 @@ from tidegate.store.secret import Secret
 from tidegate.store.tables import wrapped_keys
 
 
-class Key(NamedTuple):
+class DataKey(NamedTuple):
     id: str
     material: bytes
     retired_at: float | None
@@ -22,40 +22,44 @@ class WrappedKeys:
     """Those of one purpose."""
 
     def __init__(self, secret: Secret, purpose: str) -> None:
-        self._boxes = [one.box_for("wrapped key 1") for one in (secret, secret.former) if one]
+        self._sealers = [
+            one.sealer_for("wrapped key 1") for one in (secret, secret.previous) if one
+        ]
         self._purpose = purpose
-        self._are_ours = wrapped_keys.c.purpose == purpose
+        self._has_purpose = wrapped_keys.c.purpose == purpose
 
-    async def all(self, connection: AsyncConnection) -> list[Key]:
+    async def all(self, connection: AsyncConnection) -> list[DataKey]:
         """Newest first, and without those that were wrapped under an unknown secret."""
-        query = select(wrapped_keys).where(self._are_ours).order_by(wrapped_keys.c.version.desc())
+        query = (
+            select(wrapped_keys).where(self._has_purpose).order_by(wrapped_keys.c.version.desc())
+        )
         return [
-            Key(row.id, bytes.fromhex(material), row.retired_at)
+            DataKey(row.id, bytes.fromhex(material), row.retired_at)
             for row in await connection.execute(query)
-            for box in self._boxes
-            if (material := box.open(row.sealed, self._use(row.id)))
+            for sealer in self._sealers
+            if (material := sealer.unseal(row.sealed, self._associated_data(row.id)))
         ]
 
-    async def current(self, connection: AsyncConnection) -> Key:
+    async def current(self, connection: AsyncConnection) -> DataKey:
         """In a write transaction, as it may have to be made."""
         keys = await self.all(connection)
         return keys[0] if keys and not keys[0].retired_at else await self._add(connection)
 
-    async def rotate(self, connection: AsyncConnection, keep_for: float) -> Key:
+    async def rotate(self, connection: AsyncConnection, keep_for: float) -> DataKey:
         now, retired_at = time.time(), wrapped_keys.c.retired_at
-        retiring = wrapped_keys.update().where(self._are_ours, retired_at.is_(None))
+        retiring = wrapped_keys.update().where(self._has_purpose, retired_at.is_(None))
         await connection.execute(retiring.values(retired_at=now))
-        old = wrapped_keys.delete().where(self._are_ours, retired_at <= now - keep_for)
+        old = wrapped_keys.delete().where(self._has_purpose, retired_at <= now - keep_for)
         await connection.execute(old)
         return await self._add(connection)
 
-    async def _add(self, connection: AsyncConnection) -> Key:
-        key = Key(os.urandom(8).hex(), os.urandom(32), None)
-        sealed = self._boxes[0].seal(key.material.hex(), self._use(key.id))
+    async def _add(self, connection: AsyncConnection) -> DataKey:
+        key = DataKey(os.urandom(8).hex(), os.urandom(32), None)
+        sealed = self._sealers[0].seal(key.material.hex(), self._associated_data(key.id))
         row = {"id": key.id, "purpose": self._purpose, "sealed": sealed}
         version = await next_version(connection)
         await connection.execute(wrapped_keys.insert().values(version=version, **row))
         return key
 
-    def _use(self, key_id: str) -> bytes:
+    def _associated_data(self, key_id: str) -> bytes:
         return f"{self._purpose} {key_id}".encode()

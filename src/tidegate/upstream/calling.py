@@ -5,151 +5,176 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any, Protocol
 
-from tidegate.catalog.kinds import Kind
-from tidegate.catalog.shelf import Item
+from tidegate.catalog.kinds import ListKind
+from tidegate.catalog.shelf import CatalogEntry
 from tidegate.config.model import ServerConfig
 from tidegate.core.call import Call, Caller
 from tidegate.upstream import answers
-from tidegate.upstream.conversation import Conversation
-from tidegate.upstream.errors import Changed, Stale, Unreachable, UpstreamError
+from tidegate.upstream.conversation import ResumableCall
+from tidegate.upstream.errors import (
+    DefinitionChanged,
+    StaleConnection,
+    UpstreamError,
+    UpstreamUnreachable,
+)
 from tidegate.upstream.instance import Instance
-from tidegate.upstream.parking import Parking
-from tidegate.upstream.party import Party
-from tidegate.upstream.pool import Pool
-from tidegate.upstream.rounds import Rounds
+from tidegate.upstream.parking import SuspendedCalls
+from tidegate.upstream.party import PendingCall
+from tidegate.upstream.pool import InstancePool
+from tidegate.upstream.rounds import RoundRunner
 from tidegate.upstream.subscriptions import Subscriber
 from tidegate.wire import capabilities, questions
 from tidegate.wire.codec import Object
 from tidegate.wire.jsonrpc import HEADER_MISMATCH, RpcError
 from tidegate.wire.revisions import Era
 
-_RETRIES_WHEN_STALE = 2
-_LONGEST_WAIT_FOR_A_TURN = 10.0
+_MAX_STALE_RETRIES = 2
+_MAX_LOCK_WAIT_SECONDS = 10.0
 
 
-class Host(Protocol):
+class InstanceProvider(Protocol):
     config: ServerConfig
 
     def instance_for(self, caller: Caller) -> Awaitable[Instance]: ...
 
-    def take_reach(self, error: UpstreamError | None) -> None: ...
+    def report_reachability(self, error: UpstreamError | None) -> None: ...
 
 
-class Calls:
-    def __init__(self, server: Host, pool: Pool, parking: Parking) -> None:
+class Dispatcher:
+    def __init__(
+        self, server: InstanceProvider, pool: InstancePool, suspended_calls: SuspendedCalls
+    ) -> None:
         self._server = server
         self._config = server.config
         self._pool = pool
-        self._rounds = Rounds(server.config.name, parking)
+        self._round_runner = RoundRunner(server.config.name, suspended_calls)
         self._was_unreachable = False
 
-    async def send(self, call: Call, params: Object, item: Item | None) -> Object:
+    async def send(self, call: Call, params: Object, item: CatalogEntry | None) -> Object:
         """One round of a call: its result, or its server's questions."""
         caller = call.caller
-        if call.resumes is None and not capabilities.can_be_asked(caller.traits.capabilities):
-            result = await self._outcome(params, item, Party(call))
-            return self._rounds.continued(call, result)
-        instance = self._pool.routed(caller) or await self._server.instance_for(caller)
-        may_be_interrupted = (
+        if call.continuation is None and not capabilities.can_be_asked(caller.traits.capabilities):
+            result = await self._send_with_retries(params, item, PendingCall(call))
+            return self._round_runner.with_continuation(call, result)
+        instance = self._pool.assigned_to(caller) or await self._server.instance_for(caller)
+        may_suspend = (
             call.method in questions.MAY_ASK
             and instance.asks_during_calls
-            and capabilities.can_be_asked(instance.told_of(caller.traits))
+            and capabilities.can_be_asked(instance.client_caps_for(caller.traits))
         )
-        work = partial(self._outcome, params, item)
-        return await self._rounds.run(call, work, may_be_interrupted=may_be_interrupted)
+        work = partial(self._send_with_retries, params, item)
+        return await self._round_runner.run(call, work, may_suspend=may_suspend)
 
-    async def subscribe(self, caller: Caller, uri: str, tell: Subscriber) -> Callable[[], None]:
+    async def subscribe(
+        self, caller: Caller, uri: str, subscriber: Subscriber
+    ) -> Callable[[], None]:
         """Gives what ends the subscription."""
-        retries = _RETRIES_WHEN_STALE
+        retries = _MAX_STALE_RETRIES
         while True:
             instance = await self._server.instance_for(caller)
             try:
-                await instance.subscribe(uri, tell)
-            except Stale:
+                await instance.subscribe(uri, subscriber)
+            except StaleConnection:
                 if (retries := retries - 1) < 0:
                     raise
             except RpcError as error:
-                raise answers.relayed_error(error) from None
+                raise answers.relay_error(error) from None
             else:
-                return partial(instance.subscriptions.remove, uri, tell)
+                return partial(instance.subscriptions.remove, uri, subscriber)
 
-    async def _outcome(self, params: Object, item: Item | None, party: Party) -> Object:
+    async def _send_with_retries(
+        self, params: Object, item: CatalogEntry | None, pending_call: PendingCall
+    ) -> Object:
         """A call goes a second time only if the server turned it away unread."""
-        call, retries = party.call, _RETRIES_WHEN_STALE
+        call, retries = pending_call.call, _MAX_STALE_RETRIES
         while True:
-            instance = self._pool.routed(call.caller) or await self._server.instance_for(
+            instance = self._pool.assigned_to(call.caller) or await self._server.instance_for(
                 call.caller
             )
             try:
-                if isinstance(party, Conversation) and _needs_turns(instance):
-                    result = await self._in_turn(instance, party, params, item)
+                if isinstance(pending_call, ResumableCall) and _needs_principal_lock(instance):
+                    result = await self._send_under_lock(instance, pending_call, params, item)
                 elif call.method == "resources/read":
-                    result = await _read(instance, party, params)
+                    result = await _read_resource(instance, pending_call, params)
                 else:
-                    result = await instance.send(party, params, item)
-            except Stale:
+                    result = await instance.send(pending_call, params, item)
+            except StaleConnection:
                 if (retries := retries - 1) < 0:
                     raise
-            except Unreachable as error:
+            except UpstreamUnreachable as error:
                 self._was_unreachable = True
-                self._server.take_reach(error)
+                self._server.report_reachability(error)
                 raise
             except RpcError as error:
                 is_outdated = error.code == HEADER_MISMATCH and (retries := retries - 1) >= 0
-                if not (is_outdated and (item := await _relisted(instance, call, item))):
-                    raise answers.relayed_error(error) from None
+                if not (is_outdated and (item := await _refetch_tool(instance, call, item))):
+                    raise answers.relay_error(error) from None
             else:
                 if self._was_unreachable:
                     self._was_unreachable = False
-                    self._server.take_reach(None)
-                told = instance.told_of(call.caller.traits)
-                return answers.checked_result(call.method, result, told)
+                    self._server.report_reachability(None)
+                client_caps = instance.client_caps_for(call.caller.traits)
+                return answers.validate_result(call.method, result, client_caps)
 
-    async def _in_turn(
-        self, instance: Instance, party: Party, params: Object, item: Item | None
+    async def _send_under_lock(
+        self,
+        instance: Instance,
+        pending_call: PendingCall,
+        params: Object,
+        item: CatalogEntry | None,
     ) -> Any:
         """Rather than wait for another person to answer, a caller gets a process of its own."""
-        caller, board = party.call.caller, instance.switchboard
-        deadline = time.monotonic() + min(self._config.timeout, _LONGEST_WAIT_FOR_A_TURN)
+        caller, attributor = pending_call.call.caller, instance.attributor
+        deadline = time.monotonic() + min(self._config.timeout, _MAX_LOCK_WAIT_SECONDS)
 
         def is_held_up() -> bool:
-            return any(other.is_being_asked or other.task_id for other in board.parties)
+            return any(
+                other.has_open_question or other.task_id for other in attributor.running_calls
+            )
 
         with instance.in_use():
-            has_turn = await instance.turns.take(
+            has_lock = await instance.principal_lock.acquire(
                 caller.principal, lambda: is_held_up() or time.monotonic() > deadline
             )
-        if has_turn:
+        if has_lock:
             try:
-                if not board.could_be_mistaken(party):
-                    return await instance.send(party, params, item)
+                if not attributor.is_ambiguous(pending_call):
+                    return await instance.send(pending_call, params, item)
             finally:
-                instance.turns.leave()
-        return await self._pool.apart(caller).send(party, params, item)
+                instance.principal_lock.release()
+        return await self._pool.private_for(caller).send(pending_call, params, item)
 
 
-def _needs_turns(instance: Instance) -> bool:
-    return instance.traits.era is Era.LEGACY and not instance.switchboard.is_private
+def _needs_principal_lock(instance: Instance) -> bool:
+    return instance.traits.era is Era.LEGACY and not instance.attributor.is_private
 
 
-async def _read(instance: Instance, party: Party, params: Object) -> Any:
-    call, reads = party.opening, instance.reads
-    if call.resumes or instance.traits.era is Era.LEGACY or not params.keys() <= {"uri", "_meta"}:
-        return await instance.send(party, params, None)
-    if kept := reads.find(call.caller, params["uri"]):
-        return kept
-    changes = reads.changes
-    result = await instance.send(party, params, None)
-    reads.keep(call.caller, params["uri"], result, changes)
+async def _read_resource(instance: Instance, pending_call: PendingCall, params: Object) -> Any:
+    call, resource_cache = pending_call.first_round, instance.resource_cache
+    if (
+        call.continuation
+        or instance.traits.era is Era.LEGACY
+        or not params.keys() <= {"uri", "_meta"}
+    ):
+        return await instance.send(pending_call, params, None)
+    if cached := resource_cache.get(call.caller, params["uri"]):
+        return cached
+    generation = resource_cache.generation
+    result = await instance.send(pending_call, params, None)
+    resource_cache.put(call.caller, params["uri"], result, generation)
     return result
 
 
-async def _relisted(instance: Instance, call: Call, item: Item | None) -> Item | None:
+async def _refetch_tool(
+    instance: Instance, call: Call, item: CatalogEntry | None
+) -> CatalogEntry | None:
     """The tool as it is now, if it asks for other headers than it did."""
-    live = instance.lists(call.caller.traits)[Kind.TOOLS]
-    live.take_notice()
-    await live.caught_up()
-    newer = live.shelf.by_name.get(item.name) if live.shelf and item else None
+    fetcher = instance.fetchers_for(call.caller.traits)[ListKind.TOOLS]
+    fetcher.invalidate()
+    await fetcher.wait_for_update()
+    newer = fetcher.catalog.by_name.get(item.name) if fetcher.catalog and item else None
     if newer and newer.pin.has_changed:
-        raise Changed("has changed this tool, which the user must review with `tidegate pins`")
+        raise DefinitionChanged(
+            "has changed this tool, which the user must review with `tidegate pins`"
+        )
     return newer if newer and item and newer.mirrors != item.mirrors else None

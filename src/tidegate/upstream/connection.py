@@ -8,11 +8,11 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
-from tidegate.core.background import Background
-from tidegate.upstream.errors import Disconnected, Stale, UpstreamError
-from tidegate.upstream.exchange import Exchange, Patience
-from tidegate.upstream.inquiries import Inquiries, TakeQuestion
-from tidegate.upstream.party import Party
+from tidegate.core.background import TaskSet
+from tidegate.upstream.errors import Disconnected, StaleConnection, UpstreamError
+from tidegate.upstream.exchange import PendingRequest, Timeouts
+from tidegate.upstream.inquiries import InboundRequests, QuestionHandler
+from tidegate.upstream.party import PendingCall
 from tidegate.upstream.transports.base import Transport
 from tidegate.wire import jsonrpc, revisions
 from tidegate.wire.capabilities import NONE, parsed
@@ -20,215 +20,221 @@ from tidegate.wire.codec import Object
 from tidegate.wire.jsonrpc import RequestId, RpcError
 from tidegate.wire.revisions import MODERN, Era
 
-_MAX_UNSENT = 1000
-_CLOCK_GRAIN = 0.002
+_MAX_QUEUED_SENDS = 1000
+_CLOCK_RESOLUTION = 0.002
 
 
-class Connection:
+class UpstreamConnection:
     transport: Transport
 
     def __init__(
-        self, on_notification: Callable[[str, Object, Party | None], None], ask: TakeQuestion
+        self,
+        on_notification: Callable[[str, Object, PendingCall | None], None],
+        on_question: QuestionHandler,
     ) -> None:
         self.revision: str | None = None
-        self.proposals: Sequence[str] = revisions.LEGACY
+        self.proposed_revisions: Sequence[str] = revisions.LEGACY
         """The revisions that `initialize` may ask for, in order."""
-        self.greeting: Object = {}
+        self.handshake_result: Object = {}
         """The result of `initialize` or `server/discover`, as it was sent."""
-        self.offers: Object = {}
+        self.server_capabilities: Object = {}
         """The server's capabilities."""
         self.instructions = ""
-        self.messages = 0
+        self.messages_received = 0
         """How many the server has sent."""
         self.log_level: str | None = None
-        self.inquiries = Inquiries(ask, self.tell)
+        self.inbound_requests = InboundRequests(on_question, self.send_nowait)
         self._loop = asyncio.get_running_loop()
         self.ended: asyncio.Future[UpstreamError] = self._loop.create_future()
         self._on_notification = on_notification
         self._ids = itertools.count(1)
-        self._waiting: dict[RequestId | None, Exchange] = {}
-        self._unsent = Background()
-        self._alarm: asyncio.TimerHandle | None = None
-        self._alarm_at = math.inf
+        self._pending_requests: dict[RequestId | None, PendingRequest] = {}
+        self._send_tasks = TaskSet()
+        self._timer: asyncio.TimerHandle | None = None
+        self._timer_deadline = math.inf
 
     @property
     def era(self) -> Era:
         return Era.MODERN if self.revision == MODERN else Era.LEGACY
 
-    def agree(self, revision: str | None) -> None:
+    def set_revision(self, revision: str | None) -> None:
         self.revision = revision
-        self.transport.agree(revision)
+        self.transport.set_revision(revision)
 
     async def request(
         self,
         method: str,
         params: Object,
-        patience: Patience | None,
+        timeouts: Timeouts | None,
         capabilities: bytes = NONE,
-        party: Party | None = None,
+        pending_call: PendingCall | None = None,
         headers: Mapping[str, str] | None = None,
     ) -> Any:
         """Send a request, once, and wait for its result. Cancelling this cancels it there."""
         if self.ended.done():
             cause = self.ended.result()
-            raise Stale(str(cause), cause.code)
-        exchange = Exchange(next(self._ids), method, party, self._loop)
+            raise StaleConnection(str(cause), cause.code)
+        request = PendingRequest(next(self._ids), method, pending_call, self._loop)
         message = jsonrpc.request(
-            exchange.id, method, self._addressed(params, exchange, capabilities)
+            request.id, method, self._with_meta(params, request, capabilities)
         )
-        self._waiting[exchange.id] = exchange
+        self._pending_requests[request.id] = request
         try:
             await self.transport.send(message, headers)
         except BaseException:
-            self._forget(exchange, answered=False)
+            self._release(request, answered=False)
             raise
         try:
-            if patience:
-                exchange.patience = patience
-                if (due := exchange.heard_at + patience.silence) < self._alarm_at:
-                    self._set_alarm(due)
-            return await exchange.answer
+            if timeouts:
+                request.timeouts = timeouts
+                if (due := request.last_activity + timeouts.idle) < self._timer_deadline:
+                    self._set_timer(due)
+            return await request.response
         finally:
-            if exchange.id in self._waiting:
-                self._cancel(exchange, "The caller no longer wants the result.")
+            if request.id in self._pending_requests:
+                self._cancel(request, "The caller no longer wants the result.")
 
-    def tell(self, message: Object) -> None:
+    def send_nowait(self, message: Object) -> None:
         """Send a notification or a response, without waiting."""
-        if len(self._unsent) < _MAX_UNSENT and not self.ended.done():
-            self._unsent.spawn(self._send_quietly(message))
+        if len(self._send_tasks) < _MAX_QUEUED_SENDS and not self.ended.done():
+            self._send_tasks.spawn(self._send_ignoring_errors(message))
 
     async def drain(self) -> None:
-        if self._waiting:
-            await asyncio.wait([exchange.answer for exchange in self._waiting.values()])
+        if self._pending_requests:
+            await asyncio.wait([request.response for request in self._pending_requests.values()])
 
     async def close(self) -> None:
         self.end(Disconnected("was stopped"))
-        self._set_alarm(math.inf)
+        self._set_timer(math.inf)
         try:
-            await self._unsent.finish(within=0.5)
+            await self._send_tasks.drain(timeout=0.5)
         finally:
             await self.transport.close()
 
     # The transport calls the next three.
 
-    def receive(self, message: Object, during: RequestId | None) -> None:
-        self.messages += 1
+    def receive(self, message: Object, related_id: RequestId | None) -> None:
+        self.messages_received += 1
         method = message.get("method")
         if method is None:
-            self._take_answer(message, during)
+            self._handle_response(message, related_id)
         elif message.get("id") is not None:
-            self.inquiries.take(message, self._party_of(during), self.revision)
+            self.inbound_requests.handle(message, self._pending_call_for(related_id), self.revision)
         elif type(method) is str:
             params = message.get("params")
-            self._take_notification(method, params if type(params) is dict else {}, during)
+            self._handle_notification(method, params if type(params) is dict else {}, related_id)
 
     def fail(self, request_id: RequestId | None, error: UpstreamError) -> None:
-        for key in list(self._waiting) if request_id is None else [request_id]:
-            if exchange := self._waiting.get(key):
-                self._forget(exchange, answered=False)
-                _settle(exchange, error)
+        for key in list(self._pending_requests) if request_id is None else [request_id]:
+            if request := self._pending_requests.get(key):
+                self._release(request, answered=False)
+                _set_exception(request, error)
 
     def end(self, error: UpstreamError) -> None:
         if not self.ended.done():
             self.ended.set_result(error)
-        self.inquiries.withdraw_all()
+        self.inbound_requests.cancel_all()
         # Requests that were taken before the session went stale may still be running.
-        if not isinstance(error, Stale):
+        if not isinstance(error, StaleConnection):
             self.fail(None, error)
 
-    def _addressed(self, params: Object, exchange: Exchange, capabilities: bytes) -> Object:
+    def _with_meta(self, params: Object, request: PendingRequest, capabilities: bytes) -> Object:
         meta = dict(params.get("_meta") or ())
-        is_wanted = meta.pop("progressToken", None) is not None
+        wants_progress = meta.pop("progressToken", None) is not None
         # Progress keeps a long call alive, so it is asked for even if the caller has no use for it.
-        if (party := exchange.party) and (is_wanted or exchange.method == "tools/call"):
-            meta["progressToken"] = party.request_id = exchange.id
+        if (pending_call := request.pending_call) and (
+            wants_progress or request.method == "tools/call"
+        ):
+            meta["progressToken"] = pending_call.request_id = request.id
         if self.revision == MODERN:
-            meta |= _envelope(capabilities)
-            if party and party.call.log_level:
-                meta[revisions.LOG_LEVEL] = party.call.log_level
+            meta |= _stateless_meta(capabilities)
+            if pending_call and pending_call.call.log_level:
+                meta[revisions.LOG_LEVEL] = pending_call.call.log_level
         return params | {"_meta": meta} if meta else params
 
-    def _take_answer(self, message: Object, during: RequestId | None) -> None:
+    def _handle_response(self, message: Object, related_id: RequestId | None) -> None:
         # An error about a request that could not be read has no id, but comes on its stream.
-        exchange = self._find(during if message.get("id") is None else message["id"])
-        if exchange is None:
+        request = self._find_request(related_id if message.get("id") is None else message["id"])
+        if request is None:
             return
-        self._forget(exchange, answered=True)
+        self._release(request, answered=True)
         if message.get("error") is not None:
-            _settle(exchange, RpcError.relayed(message["error"]))
-        elif not exchange.answer.done():
-            exchange.answer.set_result(message.get("result"))
+            _set_exception(request, RpcError.relayed(message["error"]))
+        elif not request.response.done():
+            request.response.set_result(message.get("result"))
 
-    def _take_notification(self, method: str, params: Object, during: RequestId | None) -> None:
+    def _handle_notification(
+        self, method: str, params: Object, related_id: RequestId | None
+    ) -> None:
         if method == "notifications/cancelled":
-            exchange = self._find(params.get("requestId"))
+            request = self._find_request(params.get("requestId"))
             if self.revision != MODERN:
-                self.inquiries.withdraw(params.get("requestId"))
-            elif exchange and exchange.method == "subscriptions/listen":
-                self.fail(exchange.id, Disconnected("ended the subscription"))
+                self.inbound_requests.cancel(params.get("requestId"))
+            elif request and request.method == "subscriptions/listen":
+                self.fail(request.id, Disconnected("ended the subscription"))
         elif method == "notifications/progress" and (
-            exchange := self._find(params.get("progressToken"))
+            request := self._find_request(params.get("progressToken"))
         ):
-            exchange.heard_at = self._loop.time()
-            if exchange.party:
-                exchange.party.take_progress(params)
-        elif during is None or during in self._waiting:
-            self._on_notification(method, params, self._party_of(during))
+            request.last_activity = self._loop.time()
+            if request.pending_call:
+                request.pending_call.handle_progress(params)
+        elif related_id is None or related_id in self._pending_requests:
+            self._on_notification(method, params, self._pending_call_for(related_id))
         elif method != "notifications/message":  # That of a call that is over has no reader.
             self._on_notification(method, params, None)
 
-    def _party_of(self, request_id: RequestId | None) -> Party | None:
-        exchange = self._waiting.get(request_id)
-        return exchange.party if exchange else None
+    def _pending_call_for(self, request_id: RequestId | None) -> PendingCall | None:
+        request = self._pending_requests.get(request_id)
+        return request.pending_call if request else None
 
-    def _find(self, key: Any) -> Exchange | None:
+    def _find_request(self, key: Any) -> PendingRequest | None:
         if type(key) is str and key.isdecimal() and len(key) < 19:
             key = int(key)  # Some servers turn every id into text.
-        return self._waiting.get(key) if type(key) in (int, float) else None
+        return self._pending_requests.get(key) if type(key) in (int, float) else None
 
-    def _set_alarm(self, moment: float) -> None:
+    def _set_timer(self, deadline: float) -> None:
         """One timer for all requests, since most are answered long before it rings."""
-        if self._alarm:
-            self._alarm.cancel()
-        self._alarm_at = moment
-        self._alarm = (
-            self._loop.call_at(moment, self._give_up_overdue) if moment < math.inf else None
+        if self._timer:
+            self._timer.cancel()
+        self._timer_deadline = deadline
+        self._timer = (
+            self._loop.call_at(deadline, self._expire_requests) if deadline < math.inf else None
         )
 
-    def _give_up_overdue(self) -> None:
-        now, soonest = self._loop.time(), math.inf
-        for exchange in list(self._waiting.values()):
-            if (due := exchange.due_at(now)) > now + _CLOCK_GRAIN:
-                soonest = min(soonest, due)
+    def _expire_requests(self) -> None:
+        now, next_deadline = self._loop.time(), math.inf
+        for request in list(self._pending_requests.values()):
+            if (due := request.deadline(now)) > now + _CLOCK_RESOLUTION:
+                next_deadline = min(next_deadline, due)
             else:
-                self._cancel(exchange, "The request timed out.")
-                _settle(exchange, exchange.timed_out())
-        self._set_alarm(soonest)
+                self._cancel(request, "The request timed out.")
+                _set_exception(request, request.timeout_error())
+        self._set_timer(next_deadline)
 
-    def _cancel(self, exchange: Exchange, reason: str) -> None:
-        self._forget(exchange, answered=False)
+    def _cancel(self, request: PendingRequest, reason: str) -> None:
+        self._release(request, answered=False)
         closing_cancels = self.revision == MODERN and self.transport.has_streams
-        if not closing_cancels and exchange.method not in revisions.OPENINGS:
-            params = {"requestId": exchange.id, "reason": reason}
-            self.tell(jsonrpc.notification("notifications/cancelled", params))
+        if not closing_cancels and request.method not in revisions.OPENINGS:
+            params = {"requestId": request.id, "reason": reason}
+            self.send_nowait(jsonrpc.notification("notifications/cancelled", params))
 
-    def _forget(self, exchange: Exchange, *, answered: bool) -> None:
-        self._waiting.pop(exchange.id, None)
-        self.transport.release(exchange.id, answered=answered)
+    def _release(self, request: PendingRequest, *, answered: bool) -> None:
+        self._pending_requests.pop(request.id, None)
+        self.transport.release(request.id, answered=answered)
 
-    async def _send_quietly(self, message: Object) -> None:
+    async def _send_ignoring_errors(self, message: Object) -> None:
         with suppress(UpstreamError):
             await self.transport.send(message)
 
 
-def _settle(exchange: Exchange, error: Exception) -> None:
-    if not exchange.answer.done():
-        exchange.answer.set_exception(error)
-        exchange.answer.exception()  # Its caller may have left, which is no cause for a warning.
+def _set_exception(request: PendingRequest, error: Exception) -> None:
+    if not request.response.done():
+        request.response.set_exception(error)
+        request.response.exception()  # Its caller may have left, which is no cause for a warning.
 
 
 @lru_cache(maxsize=256)
-def _envelope(capabilities: bytes) -> Object:
+def _stateless_meta(capabilities: bytes) -> Object:
     return {
         revisions.PROTOCOL_VERSION: MODERN,
         revisions.CLIENT_INFO: revisions.GATEWAY_INFO,

@@ -4,7 +4,7 @@ from enum import StrEnum, auto
 
 from tidegate.core.verdict import Reason
 
-_TURNED_AWAY_UNREAD = (301, 401, 403, 404, 405, 406, 407, 408, 411, 413, 415, 421, 429, 431)
+_NOT_PROCESSED_STATUSES = (301, 401, 403, 404, 405, 406, 407, 408, 411, 413, 415, 421, 429, 431)
 
 
 class FailureCode(StrEnum):
@@ -39,7 +39,7 @@ class UpstreamError(Exception):
         self.code = code
 
 
-class Objected(UpstreamError):
+class UpstreamProtocolError(UpstreamError):
     """A protocol error to a request of the gateway's own."""
 
     quotes_server = True
@@ -60,11 +60,11 @@ class Unavailable(UpstreamError):
     may_have_run = False
 
 
-class TooMany(UpstreamError):
+class TooManyCalls(UpstreamError):
     reason = Reason.TOO_MANY_CALLS
 
 
-class Unreachable(Unavailable):
+class UpstreamUnreachable(Unavailable):
     """No connection could be made."""
 
 
@@ -79,15 +79,15 @@ class SignInNeeded(Unavailable):
         super().__init__(problem, code)
 
 
-class Changed(Unavailable):
+class DefinitionChanged(Unavailable):
     reason = Reason.DEFINITION_CHANGED
 
 
-class Stale(Unavailable):
+class StaleConnection(Unavailable):
     """Turned away because the connection is no more. A new one may carry the same request."""
 
 
-class Refused(UpstreamError):
+class UpstreamHttpError(UpstreamError):
     """An HTTP error that holds no answer to the request."""
 
     def __init__(self, status: int, detail: str = "") -> None:
@@ -103,10 +103,10 @@ class Refused(UpstreamError):
             self.code = FailureCode.WRONG_URL
         self.status = status
         self.detail = detail
-        self.may_have_run = status not in _TURNED_AWAY_UNREAD
+        self.may_have_run = status not in _NOT_PROCESSED_STATUSES
 
 
-def unavailable(cause: UpstreamError | str | None) -> Unavailable:
+def unavailable_error(cause: UpstreamError | str | None) -> Unavailable:
     """For a request that was not sent, because of what went wrong before it."""
     error = (SignInNeeded if isinstance(cause, SignInNeeded) else Unavailable)(str(cause))
     if isinstance(cause, UpstreamError):
@@ -114,5 +114,5 @@ def unavailable(cause: UpstreamError | str | None) -> Unavailable:
     return error
 
 
-def too_large(limit: int) -> UpstreamError:
+def too_large_error(limit: int) -> UpstreamError:
     return UpstreamError(f"sent a message over limits.max_message ({limit:,} bytes)")

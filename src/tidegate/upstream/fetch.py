@@ -7,44 +7,46 @@ from typing import NamedTuple
 from urllib.parse import urljoin, urlsplit
 
 from tidegate.core.hosts import is_loopback, is_public
-from tidegate.upstream.errors import Unreachable, UpstreamError
+from tidegate.upstream.errors import UpstreamError, UpstreamUnreachable
 from tidegate.upstream.http.client import HttpClient
 from tidegate.upstream.http.connection import Headers
-from tidegate.upstream.transports.response import Acknowledgement
+from tidegate.upstream.transports.response import StatusOnlyResponse
 from tidegate.wire.codec import Object, decode_object
 
 MAX_BYTES = 1_000_000
 MAX_REDIRECTS = 3
-WITHIN_SECONDS = 10
+TIMEOUT_SECONDS = 10
 
 _MAX_DEPTH = 20
-_ADDRESSES_TRIED = 3
+_MAX_ADDRESSES = 3
 
 
 class FetchError(Exception):
     """Its message names the host, and nothing that came from there."""
 
 
-class Trust(NamedTuple):
+class AllowedHosts(NamedTuple):
     """Where the config has said that the gateway may go."""
 
-    hosts: frozenset[str] | None = frozenset()
+    private_hosts: frozenset[str] | None = frozenset()
     """May have private addresses. With None, any may."""
-    plain_hosts: frozenset[str] = frozenset()
+    http_hosts: frozenset[str] = frozenset()
     """May be reached without TLS."""
 
     @staticmethod
-    def of(*urls: str | None) -> "Trust":
-        named = [urlsplit(url) for url in urls if url]
-        plain = (_host_of(url.hostname) for url in named if url.scheme == "http")
-        return Trust(frozenset(_host_of(url.hostname) for url in named), frozenset(plain))
+    def from_urls(*urls: str | None) -> "AllowedHosts":
+        parsed = [urlsplit(url) for url in urls if url]
+        plain = (_canonical_host(url.hostname) for url in parsed if url.scheme == "http")
+        return AllowedHosts(
+            frozenset(_canonical_host(url.hostname) for url in parsed), frozenset(plain)
+        )
 
 
-PROVIDER = Trust(None, frozenset({"localhost"}))
+PROVIDER_HOSTS = AllowedHosts(None, frozenset({"localhost"}))
 """For the company's own, and whatever it points to."""
 
 
-class Fetched(NamedTuple):
+class FetchResponse(NamedTuple):
     host: str
     status: int
     headers: Headers
@@ -56,7 +58,7 @@ class Fetched(NamedTuple):
             raise FetchError(f"{self.host} answered HTTP {self.status}, with no JSON object")
         return value
 
-    def checked(self) -> "Fetched":
+    def raise_for_status(self) -> "FetchResponse":
         if self.status != 200:
             raise FetchError(f"{self.host} answered HTTP {self.status}")
         return self
@@ -64,17 +66,17 @@ class Fetched(NamedTuple):
 
 async def fetch(
     url: str,
-    trust: Trust,
+    allowed_hosts: AllowedHosts,
     body: bytes = b"",
     headers: Mapping[str, str] | None = None,
-    limit: int = MAX_BYTES,
-) -> Fetched:
+    max_bytes: int = MAX_BYTES,
+) -> FetchResponse:
     """A body makes it a POST. With a body or headers, which may be secret, no redirect counts."""
-    host = checked_host(url, trust)
+    host = validate_url(url, allowed_hosts)
     try:
-        async with asyncio.timeout(WITHIN_SECONDS):
+        async with asyncio.timeout(TIMEOUT_SECONDS):
             for redirects in range(MAX_REDIRECTS + 1):
-                fetched = await _fetch_once(url, trust, body, headers or {}, limit)
+                fetched = await _fetch_once(url, allowed_hosts, body, headers or {}, max_bytes)
                 location = fetched.headers.get(b"location")
                 if (
                     body
@@ -85,13 +87,13 @@ async def fetch(
                     return fetched._replace(was_redirected=redirects > 0)
                 url = urljoin(url, location.decode("latin-1"))
     except TimeoutError:
-        raise FetchError(f"{host} did not answer within {WITHIN_SECONDS} s") from None
+        raise FetchError(f"{host} did not answer within {TIMEOUT_SECONDS} s") from None
     except ValueError:
         raise FetchError(f"{host} redirects to something that is no URL") from None
     raise FetchError(f"{host} redirects more than {MAX_REDIRECTS} times")
 
 
-def checked_host(url: object, trust: Trust) -> str:
+def validate_url(url: object, allowed_hosts: AllowedHosts) -> str:
     """Also for a URL that a browser is to be sent to."""
     try:
         parts = urlsplit(url if isinstance(url, str) and _is_plain_ascii(url) else "")
@@ -101,7 +103,7 @@ def checked_host(url: object, trust: Trust) -> str:
     if not host or "@" in parts.netloc:
         raise FetchError("a URL that it gave is malformed")
     if parts.scheme != "https" and (
-        parts.scheme != "http" or _host_of(host) not in trust.plain_hosts
+        parts.scheme != "http" or _canonical_host(host) not in allowed_hosts.http_hosts
     ):
         raise FetchError(f"the URL at {host} does not use https")
     return host
@@ -113,32 +115,34 @@ async def resolve(host: str) -> list[str]:
 
 
 async def _fetch_once(
-    url: str, trust: Trust, body: bytes, headers: Mapping[str, str], limit: int
-) -> Fetched:
-    host, response = checked_host(url, trust), _Whole(limit)
-    sent = {"accept": "application/json", **headers}
+    url: str, allowed_hosts: AllowedHosts, body: bytes, headers: Mapping[str, str], max_bytes: int
+) -> FetchResponse:
+    host, response = validate_url(url, allowed_hosts), _BufferedResponse(max_bytes)
+    request_headers = {"accept": "application/json", **headers}
     try:
-        *others, last = await _addresses(host, trust)
+        *others, last = await _ssrf_safe_addresses(host, allowed_hosts)
         for address in (*others, last):
-            client = HttpClient(url, {}, pinned_to=address)
+            client = HttpClient(url, {}, pinned_address=address)
             try:
-                await response.fetch(client, "POST" if body else "GET", client.target, sent, body)
+                await response.fetch(
+                    client, "POST" if body else "GET", client.target, request_headers, body
+                )
                 break
-            except Unreachable:
+            except UpstreamUnreachable:
                 if address == last:
                     raise
             finally:
                 client.close()
         if response.error:
-            is_large = len(response.body) > limit
-            raise UpstreamError(f"sent over {limit:,} bytes") if is_large else response.error
+            is_large = len(response.body) > max_bytes
+            raise UpstreamError(f"sent over {max_bytes:,} bytes") if is_large else response.error
     except UpstreamError as error:
         raise FetchError(f"{host} {error}") from None
-    return Fetched(host, response.status, response.headers, response.body)
+    return FetchResponse(host, response.status, response.headers, response.body)
 
 
-async def _addresses(host: str, trust: Trust) -> list[str | None]:
-    if trust.hosts is None or _host_of(host) in trust.hosts:
+async def _ssrf_safe_addresses(host: str, allowed_hosts: AllowedHosts) -> list[str | None]:
+    if allowed_hosts.private_hosts is None or _canonical_host(host) in allowed_hosts.private_hosts:
         return [None]
     try:
         addresses = await resolve(host)
@@ -147,20 +151,20 @@ async def _addresses(host: str, trust: Trust) -> list[str | None]:
     # One answer for both, so that a stranger cannot find out which internal names exist.
     if not addresses or not all(map(is_public, addresses)):
         raise FetchError(f"{host} has no public address, and the config does not name it")
-    return list(addresses[:_ADDRESSES_TRIED])
+    return list(addresses[:_MAX_ADDRESSES])
 
 
 def _is_plain_ascii(url: str) -> bool:
     return url.isascii() and url.isprintable() and " " not in url and "\\" not in url
 
 
-def _host_of(host: str | None) -> str:
+def _canonical_host(host: str | None) -> str:
     return "localhost" if is_loopback(host or "") else host or ""
 
 
-class _Whole(Acknowledgement):
+class _BufferedResponse(StatusOnlyResponse):
     body = b""
 
-    def take_end(self, body: bytes, error: UpstreamError | None) -> None:
+    def handle_end(self, body: bytes, error: UpstreamError | None) -> None:
         self.body = body
-        super().take_end(body, error)
+        super().handle_end(body, error)

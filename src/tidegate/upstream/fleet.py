@@ -4,122 +4,136 @@ import asyncio
 from collections.abc import Callable
 from pathlib import Path
 
-from tidegate.catalog.pins.book import PinBook
+from tidegate.catalog.pins.book import PinStore
 from tidegate.config.model import Config, ServerConfig
-from tidegate.core.background import Background
-from tidegate.core.call import Traits
+from tidegate.core.background import TaskSet
+from tidegate.core.call import ClientTraits
 from tidegate.core.principal import person_of
-from tidegate.identity.vault import Drawer
+from tidegate.identity.vault import AccountKey
 from tidegate.outbound.filters import GatewaySecrets
-from tidegate.outbound.taint import Exposer
-from tidegate.upstream.accounts.book import AccountBook
+from tidegate.outbound.taint import TaintTracker
+from tidegate.upstream.accounts.book import AccountIndex
 from tidegate.upstream.health import Health
-from tidegate.upstream.parking import Parking
+from tidegate.upstream.parking import SuspendedCalls
 from tidegate.upstream.process.launcher import Launcher
-from tidegate.upstream.server import Server
-from tidegate.upstream.surroundings import Surroundings
-from tidegate.upstream.watchers import Watchers
+from tidegate.upstream.server import Upstream
+from tidegate.upstream.surroundings import UpstreamDeps
+from tidegate.upstream.watchers import NotificationHub
 
-_TEND_EVERY = 5.0
+_HOUSEKEEPING_INTERVAL = 5.0
 
 
-class Fleet:
+class UpstreamManager:
     def __init__(
         self,
         config: Config,
-        data: Path,
-        book: AccountBook,
-        pins: PinBook,
+        data_dir: Path,
+        account_index: AccountIndex,
+        pins: PinStore,
         secrets: GatewaySecrets,
-        exposer: Exposer,
+        taint_tracker: TaintTracker,
         on_health: Callable[[Health], None],
     ) -> None:
-        self.book = book
-        book.on_changed.append(self._take_account)
-        self.pins, pins.on_changed = pins, self._take_pins
-        self.data = data
-        self.watchers = Watchers()
-        self.parking = Parking(config.limits.input_timeout)
-        self._around = Surroundings(
-            Launcher(data), self.watchers, self.parking, book, pins, secrets, exposer
+        self.account_index = account_index
+        account_index.on_changed.append(self._on_account_changed)
+        self.pins, pins.on_changed = pins, self._on_pins_changed
+        self.data_dir = data_dir
+        self.notification_hub = NotificationHub()
+        self.suspended_calls = SuspendedCalls(config.limits.input_timeout)
+        self._deps = UpstreamDeps(
+            Launcher(data_dir),
+            self.notification_hub,
+            self.suspended_calls,
+            account_index,
+            pins,
+            secrets,
+            taint_tracker,
         )
         self._on_health = on_health
         self._limits = config.limits
-        self.servers = {name: self._new(server) for name, server in config.servers.items()}
-        self._alive = set(self.servers.values())
+        self.servers = {
+            name: self._create_upstream(server) for name, server in config.servers.items()
+        }
+        self._open_servers = set(self.servers.values())
         """With those that a reload has taken away, until their calls are over."""
-        self._started_as: tuple[Traits, float] | None = None
-        self._settling: list[asyncio.Task[None]] = []
-        self._background = Background()
+        self._start_args: tuple[ClientTraits, float] | None = None
+        self._startup_tasks: list[asyncio.Task[None]] = []
+        self._background = TaskSet()
 
     @property
     def is_ready(self) -> bool:
         """A server that a reload adds does not take the gateway out of its balancer."""
-        return self._started_as is not None and all(task.done() for task in self._settling)
+        return self._start_args is not None and all(task.done() for task in self._startup_tasks)
 
-    def start(self, traits: Traits, awaited_for: float) -> None:
+    def start(self, traits: ClientTraits, list_wait: float) -> None:
         """Start each server as a client with these traits would. Lists wait that long for it."""
-        self._started_as = traits, awaited_for
+        self._start_args = traits, list_wait
         for server in self.servers.values():
-            server.start(traits, awaited_for)
-            self._settling.append(self._background.spawn(server.settle()))
-        self._background.spawn(self._tend())
+            server.start(traits, list_wait)
+            self._startup_tasks.append(self._background.spawn(server.wait_for_startup()))
+        self._background.spawn(self._housekeeping_loop())
 
-    def reconfigure(self, config: Config, restarted: str | None = None) -> dict[str, Server]:
+    def reconfigure(self, config: Config, restarted: str | None = None) -> dict[str, Upstream]:
         """The servers from now on. Those that are left out run on until they are dismissed."""
-        servers, is_same_size = {}, config.limits.max_message == self._limits.max_message
+        servers, is_same_limit = {}, config.limits.max_message == self._limits.max_message
         self.pins.config = config
-        self._around.secrets.configure(config)
-        self._limits, self.parking.seconds = config.limits, config.limits.input_timeout
-        for name, wanted in config.servers.items():
+        self._deps.secrets.configure(config)
+        self._limits, self.suspended_calls.timeout = config.limits, config.limits.input_timeout
+        for name, server_config in config.servers.items():
             server = None if name == restarted else self.servers.get(name)
-            if server and is_same_size and server.launch == wanted.launch:
-                server.reconfigure(wanted, config.limits.max_name)
+            if server and is_same_limit and server.launch == server_config.restart_key:
+                server.reconfigure(server_config, config.limits.max_name)
             else:
-                self._alive.add(server := self._new(wanted))
-                if self._started_as:
-                    server.start(*self._started_as)
-                    self._background.spawn(server.settle())
+                self._open_servers.add(server := self._create_upstream(server_config))
+                if self._start_args:
+                    server.start(*self._start_args)
+                    self._background.spawn(server.wait_for_startup())
             servers[name] = server
         self.servers = servers
         return servers
 
-    async def dismiss(self, server: Server) -> None:
+    async def remove(self, server: Upstream) -> None:
         await server.close()
-        self._alive.discard(server)
+        self._open_servers.discard(server)
 
-    async def settle(self, within: float | None = None) -> bool:
-        if self._settling:
-            await asyncio.wait(self._settling, timeout=within)
+    async def wait_ready(self, timeout: float | None = None) -> bool:
+        if self._startup_tasks:
+            await asyncio.wait(self._startup_tasks, timeout=timeout)
         return self.is_ready
 
     async def close(self) -> None:
-        self.parking.close()
+        self.suspended_calls.close()
         await self._background.cancel()
-        await asyncio.gather(*(server.close() for server in self._alive))
-        await self.book.background.finish(within=5)
-        await self._around.launcher.close()
+        await asyncio.gather(*(server.close() for server in self._open_servers))
+        await self.account_index.background.drain(timeout=5)
+        await self._deps.launcher.close()
 
-    def _new(self, config: ServerConfig) -> Server:
-        def tell(server: Server) -> None:
+    def _create_upstream(self, config: ServerConfig) -> Upstream:
+        def report_health(server: Upstream) -> None:
             if self.servers.get(server.name) is server:
                 self._on_health(server.health())
 
-        return Server(config, self._limits, self._around, tell)
+        return Upstream(config, self._limits, self._deps, report_health)
 
-    def _take_account(self, drawer: Drawer) -> None:
-        concerned = [one.tenants.take_change(drawer) for one in self._alive if one.tenants]
-        if any(concerned):
-            self.watchers.tell_all_changed(lambda who: person_of(who.user) == drawer.person)
+    def _on_account_changed(self, account_key: AccountKey) -> None:
+        affected = [
+            one.per_user.on_account_changed(account_key)
+            for one in self._open_servers
+            if one.per_user
+        ]
+        if any(affected):
+            self.notification_hub.notify_all_changed(
+                lambda who: person_of(who.user) == account_key.person
+            )
 
-    def _take_pins(self, name: str | None, has_new_tools: bool) -> None:
-        for server in self._alive:
+    def _on_pins_changed(self, name: str | None, has_new_tools: bool) -> None:
+        for server in self._open_servers:
             if server.name == name or has_new_tools:
-                server.take_pins(are_its_own=server.name == name)
+                server.on_pins_changed(own_pins_changed=server.name == name)
 
-    async def _tend(self) -> None:
+    async def _housekeeping_loop(self) -> None:
         while True:
             idle_timeouts = (server.config.idle_timeout / 4 for server in self.servers.values())
-            await asyncio.sleep(min([_TEND_EVERY, *idle_timeouts]))
+            await asyncio.sleep(min([_HOUSEKEEPING_INTERVAL, *idle_timeouts]))
             for server in self.servers.values():
-                server.tend()
+                server.housekeep()

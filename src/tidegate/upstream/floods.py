@@ -2,20 +2,20 @@
 
 import asyncio
 
-BURST = 4096
+FLOOD_MIN_BYTES = 4096
 """A read smaller than this is never a flood."""
 
-_LINES_A_SECOND = 20_000
-_FREE_LINES = 200
+_MAX_LINES_PER_SECOND = 20_000
+_UNTHROTTLED_LINES = 200
 
 
 def pause_if_flooded(transport: asyncio.ReadTransport, chunk: bytes) -> None:
     lines = chunk.count(b"\n")
-    if lines > _FREE_LINES:
-        pause(transport, min(lines / _LINES_A_SECOND, 1.0))
+    if lines > _UNTHROTTLED_LINES:
+        pause_reading(transport, min(lines / _MAX_LINES_PER_SECOND, 1.0))
 
 
-def pause(transport: asyncio.ReadTransport, seconds: float) -> None:
+def pause_reading(transport: asyncio.ReadTransport, seconds: float) -> None:
     def resume() -> None:
         if not transport.is_closing():
             transport.resume_reading()

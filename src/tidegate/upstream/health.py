@@ -7,26 +7,26 @@ from difflib import get_close_matches
 from itertools import zip_longest
 from typing import Literal, NamedTuple
 
-from tidegate.catalog.kinds import Kind
-from tidegate.catalog.pins.rules import AwaitsReview, Entry
-from tidegate.catalog.shelf import Shelf
+from tidegate.catalog.kinds import ListKind
+from tidegate.catalog.pins.rules import AwaitsReview, PinnedDefinition
+from tidegate.catalog.shelf import Catalog
 from tidegate.config.model import ServerConfig
-from tidegate.core.labels import Effect, Source
-from tidegate.core.text import counted, printable, redacted, shortened, some_of
+from tidegate.core.labels import Effect, LabelSource
+from tidegate.core.text import join_limited, pluralize, printable, redact, shorten
 from tidegate.upstream.errors import FailureCode
 
-State = Literal["starting", "ready", "failed", "personal"]
+HealthState = Literal["starting", "ready", "failed", "personal"]
 """`personal` says that it answers only to each person's own account."""
 
 
-def still_listing(kind: Kind) -> str:
+def still_listing_message(kind: ListKind) -> str:
     return f"has yet to list its {kind}"
 
 
 @dataclass(frozen=True)
 class Health:
     name: str
-    state: State
+    state: HealthState
     revision: str | None = None
     counts: Mapping[str, int] = field(default_factory=dict)
     problem: str | None = None
@@ -59,7 +59,7 @@ class LabelSummary(NamedTuple):
     doubtful: list[str]
 
     @classmethod
-    def of(cls, healths: Iterable[Health]) -> "LabelSummary":
+    def from_health(cls, healths: Iterable[Health]) -> "LabelSummary":
         sources, inferred, doubtful = Counter[str](), Counter[str](), []
         for health in healths:
             sources.update(health.label_sources)
@@ -68,34 +68,39 @@ class LabelSummary(NamedTuple):
         # Each server's first comes first, so that a list that is cut shows several servers.
         return cls(sources, inferred, [one for row in zip_longest(*doubtful) for one in row if one])
 
-    def counts(self) -> str:
-        config, shipped, inferred = (self.sources[source] for source in Source)
+    def describe_counts(self) -> str:
+        config, shipped, inferred = (self.sources[source] for source in LabelSource)
         effects = ", ".join(f"{self.inferred[e]:,} {e}" for e in Effect if self.inferred[e])
         text = f"{config:,} from the config, {shipped:,} shipped, {inferred:,} inferred"
         return f"{text} ({effects})." if effects else f"{text}."
 
-    def doubts(self) -> str:
-        names = some_of(self.doubtful, 5, lambda name: printable(shortened(name, 60)))
-        return f"{counted(len(self.doubtful), 'doubtful label')}: {names}."
+    def describe_doubtful(self) -> str:
+        names = join_limited(self.doubtful, 5, lambda name: printable(shorten(name, 60)))
+        return f"{pluralize(len(self.doubtful), 'doubtful label')}: {names}."
 
 
-def with_lists(
-    health: Health, config: ServerConfig, shelves: Mapping[Kind, Shelf], instructions: Entry
+def with_catalog_details(
+    health: Health,
+    config: ServerConfig,
+    catalogs: Mapping[ListKind, Catalog],
+    instructions: PinnedDefinition,
 ) -> Health:
-    items = [item for shelf in shelves.values() for item in shelf.by_name.values()]
+    items = [item for catalog in catalogs.values() for item in catalog.by_name.values()]
     pins = {item.name: item.pin for item in items} | {"its instructions": instructions}
-    withheld = {name: why for shelf in shelves.values() for name, why in shelf.withheld.items()}
-    tools = shelves[Kind.TOOLS]
+    withheld = {
+        name: why for catalog in catalogs.values() for name, why in catalog.withheld.items()
+    }
+    tools = catalogs[ListKind.TOOLS]
     labels = {name: tool.labels for name, tool in tools.by_name.items()}
-    unmatched = {**_denied_in_vain(config, shelves), **tools.unmatched}
+    unmatched = {**_unmatched_deny_names(config, catalogs), **tools.unmatched_tools}
 
     def safe(text: str) -> str:
         """A server may repeat a secret that it was given, even in a tool's name."""
-        return redacted(text, config.secrets)
+        return redact(text, config.secrets)
 
     return replace(
         health,
-        counts={kind.value: len(shelf.by_name) for kind, shelf in shelves.items()},
+        counts={kind.value: len(catalog.by_name) for kind, catalog in catalogs.items()},
         repaired={printable(safe(item.name)): item.repairs for item in items if item.repairs},
         withheld={safe(name): safe(why) for name, why in {**withheld, **health.withheld}.items()},
         awaiting_review=tuple(
@@ -105,7 +110,9 @@ def with_lists(
         # Plain dicts, as `asdict` garbles a Counter.
         label_sources=dict(Counter(str(one.source) for one in labels.values())),
         inferred=dict(
-            Counter(str(one.effect) for one in labels.values() if one.source is Source.INFERRED)
+            Counter(
+                str(one.effect) for one in labels.values() if one.source is LabelSource.INFERRED
+            )
         ),
         doubtful=tuple(safe(name) for name, one in labels.items() if one.is_doubtful),
         changed=tuple(safe(name) for name, pin in pins.items() if pin.has_changed),
@@ -113,9 +120,11 @@ def with_lists(
     )
 
 
-def _denied_in_vain(config: ServerConfig, shelves: Mapping[Kind, Shelf]) -> dict[str, str | None]:
-    tools = shelves[Kind.TOOLS].by_name
-    known = {*tools, *shelves[Kind.PROMPTS].by_name, *config.tools}
+def _unmatched_deny_names(
+    config: ServerConfig, catalogs: Mapping[ListKind, Catalog]
+) -> dict[str, str | None]:
+    tools = catalogs[ListKind.TOOLS].by_name
+    known = {*tools, *catalogs[ListKind.PROMPTS].by_name, *config.tools}
     known.update(filter(None, (tool.alias for tool in config.tools.values())))
     unknown = config.denied_names - known if tools else ()
     return {name: next(iter(get_close_matches(name, tools, 1)), None) for name in unknown}

@@ -5,52 +5,56 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from tidegate.upstream.party import Party
+from tidegate.upstream.party import PendingCall
 from tidegate.wire import capabilities, jsonrpc, questions
 from tidegate.wire.codec import Object, value_at
 from tidegate.wire.jsonrpc import RequestId, RpcError
 from tidegate.wire.results import MalformedResult
 from tidegate.wire.revisions import LEGACY, RELATED_TASK
 
-MAX_OPEN = 10_000
+MAX_OPEN_REQUESTS = 10_000
 
-TakeQuestion = Callable[[Object, Party | None, object], asyncio.Future[Object]]
+QuestionHandler = Callable[[Object, PendingCall | None, object], asyncio.Future[Object]]
 """From a question, and the call or the task that it is known to belong to."""
 
 
-class Inquiries:
-    def __init__(self, ask: TakeQuestion, tell: Callable[[Object], None]) -> None:
-        self.declared = capabilities.NONE
+class InboundRequests:
+    def __init__(self, on_question: QuestionHandler, send: Callable[[Object], None]) -> None:
+        self.client_caps = capabilities.NONE
         """What the server was told that its client can do."""
-        self._ask = ask
-        self._tell = tell
+        self._on_question = on_question
+        self._send = send
         self._open: dict[RequestId, asyncio.Future[Object]] = {}
 
-    def take(self, request: Object, party: Party | None, revision: str | None) -> None:
+    def handle(
+        self, request: Object, pending_call: PendingCall | None, revision: str | None
+    ) -> None:
         request_id, method = request["id"], request["method"]
         if not jsonrpc.is_id(request_id) or request_id in self._open:
             return
         if method == "ping":
-            self._tell(jsonrpc.response(request_id, {}))
+            self._send(jsonrpc.response(request_id, {}))
             return
         task_id = value_at(request, ("params", "_meta", RELATED_TASK, "taskId"))
         try:
-            answer = self._ask(self._question(request), party, task_id)
+            answer = self._on_question(self._validate(request), pending_call, task_id)
         except RpcError as error:
-            self._tell(jsonrpc.error_response(request_id, error))
+            self._send(jsonrpc.error_response(request_id, error))
             return
         self._open[request_id] = answer
-        answer.add_done_callback(partial(self._answer, request_id, method, revision or LEGACY[0]))
+        answer.add_done_callback(
+            partial(self._send_response, request_id, method, revision or LEGACY[0])
+        )
 
-    def withdraw(self, request_id: Any) -> None:
+    def cancel(self, request_id: Any) -> None:
         if jsonrpc.is_id(request_id) and (answer := self._open.pop(request_id, None)):
             answer.cancel()
 
-    def withdraw_all(self) -> None:
+    def cancel_all(self) -> None:
         for request_id in list(self._open):
-            self.withdraw(request_id)
+            self.cancel(request_id)
 
-    def _question(self, request: Object) -> Object:
+    def _validate(self, request: Object) -> Object:
         method = request["method"]
         if type(method) is not str or method not in capabilities.NEEDED_FOR:
             raise RpcError(jsonrpc.METHOD_NOT_FOUND, "The client does not offer this.")
@@ -58,15 +62,15 @@ class Inquiries:
             question = questions.checked_question(request)
         except MalformedResult:
             raise RpcError(jsonrpc.INVALID_PARAMS, f"The {method} is incomplete.") from None
-        if required := capabilities.lacking(self.declared, question):
-            is_partly_there = required.keys() <= capabilities.parsed(self.declared).keys()
-            code = jsonrpc.INVALID_PARAMS if is_partly_there else jsonrpc.METHOD_NOT_FOUND
+        if required := capabilities.lacking(self.client_caps, question):
+            is_partly_supported = required.keys() <= capabilities.parsed(self.client_caps).keys()
+            code = jsonrpc.INVALID_PARAMS if is_partly_supported else jsonrpc.METHOD_NOT_FOUND
             raise capabilities.missing(required).recoded(code)
-        if len(self._open) >= MAX_OPEN:
+        if len(self._open) >= MAX_OPEN_REQUESTS:
             raise RpcError(jsonrpc.INTERNAL_ERROR, "Too many requests are open.")
         return question
 
-    def _answer(
+    def _send_response(
         self, request_id: RequestId, method: str, revision: str, answer: asyncio.Future[Object]
     ) -> None:
         error = None if answer.cancelled() else answer.exception()
@@ -74,9 +78,9 @@ class Inquiries:
             return
         del self._open[request_id]
         if answer.cancelled() or error:
-            gone = RpcError(jsonrpc.INTERNAL_ERROR, "The client gave no answer.")
-            refusal = error if isinstance(error, RpcError) else gone
-            self._tell(jsonrpc.error_response(request_id, refusal))
+            no_answer = RpcError(jsonrpc.INTERNAL_ERROR, "The client gave no answer.")
+            refusal = error if isinstance(error, RpcError) else no_answer
+            self._send(jsonrpc.error_response(request_id, refusal))
         else:
             result = questions.for_server(method, answer.result(), revision)
-            self._tell(jsonrpc.response(request_id, result))
+            self._send(jsonrpc.response(request_id, result))

@@ -7,268 +7,284 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any, Protocol
 
-from tidegate.catalog.kinds import Kind
-from tidegate.catalog.shelf import Item
-from tidegate.catalog.stock import Stock
+from tidegate.catalog.kinds import ListKind
+from tidegate.catalog.shelf import CatalogEntry
+from tidegate.catalog.stock import CatalogBuilder
 from tidegate.config.model import Remote, ServerConfig
-from tidegate.core.background import Background
-from tidegate.core.call import Traits
+from tidegate.core.background import TaskSet
+from tidegate.core.call import ClientTraits
 from tidegate.outbound.output import ServerOutput
 from tidegate.upstream import answers
-from tidegate.upstream.connection import Connection
-from tidegate.upstream.conversation import Conversation
+from tidegate.upstream.connection import UpstreamConnection
+from tidegate.upstream.conversation import ResumableCall
 from tidegate.upstream.dialer import Dialer
-from tidegate.upstream.errors import Disconnected, Stale, TimedOut, UpstreamError
-from tidegate.upstream.exchange import Patience
-from tidegate.upstream.lists import LiveList
-from tidegate.upstream.party import Party
-from tidegate.upstream.reads import Reads
-from tidegate.upstream.sending import Sender
-from tidegate.upstream.subscriptions import Subscriber, Subscriptions
-from tidegate.upstream.supervisor import Supervisor
-from tidegate.upstream.switchboard import Switchboard
-from tidegate.upstream.turns import Turns
-from tidegate.upstream.watchers import Watcher
+from tidegate.upstream.errors import Disconnected, StaleConnection, TimedOut, UpstreamError
+from tidegate.upstream.exchange import Timeouts
+from tidegate.upstream.lists import ListFetcher
+from tidegate.upstream.party import PendingCall
+from tidegate.upstream.reads import ResourceCache
+from tidegate.upstream.sending import CallEncoder
+from tidegate.upstream.subscriptions import InstanceSubscriptions, Subscriber
+from tidegate.upstream.supervisor import ConnectionSupervisor
+from tidegate.upstream.switchboard import RequestAttributor
+from tidegate.upstream.turns import PrincipalLock
+from tidegate.upstream.watchers import ClientStream
 from tidegate.wire import capabilities, jsonrpc, questions
 from tidegate.wire.codec import Object
 from tidegate.wire.jsonrpc import RpcError
 from tidegate.wire.revisions import MODERN, Era
 
-_SHORTEST_WAIT_FOR_A_START = 30.0
-_SHORTEST_WAIT_FOR_A_SIGN = 5.0
-_MAX_KINDS_OF_CLIENT = 32
+_MIN_CONNECT_TIMEOUT = 30.0
+_MIN_PING_TIMEOUT = 5.0
+_MAX_CLIENT_PROFILES = 32
 _LEGACY = Era.LEGACY
 """Before Python 3.12, looking a member up costs as much as a call."""
 
 
-class Owner(Protocol):
+class InstanceOwner(Protocol):
     config: ServerConfig
     dialer: Dialer
-    stock: Stock
+    catalog_builder: CatalogBuilder
     output: ServerOutput
 
-    def streams_to(self, instance: "Instance") -> list[Watcher]: ...
+    def client_streams(self, instance: "Instance") -> list[ClientStream]: ...
 
-    def take_start(self, instance: "Instance", connection: Connection) -> None: ...
+    def on_connected(self, instance: "Instance", connection: UpstreamConnection) -> None: ...
 
-    def take_failure(self, instance: "Instance", error: UpstreamError) -> None: ...
+    def on_failure(self, instance: "Instance", error: UpstreamError) -> None: ...
 
-    def take_list(self, instance: "Instance", fetched: LiveList, has_changed: bool) -> None: ...
+    def on_list_fetched(
+        self, instance: "Instance", fetcher: ListFetcher, has_changed: bool
+    ) -> None: ...
 
 
 class Instance:
-    def __init__(self, owner: Owner, scope: Hashable, traits: Traits, awaited_for: float) -> None:
+    def __init__(
+        self, owner: InstanceOwner, scope: Hashable, traits: ClientTraits, list_wait: float
+    ) -> None:
         self.scope = scope
         """Who may use it."""
         self.traits = traits
         """Once it has started, the era is the one in use."""
         self.used_at = time.monotonic()
-        self.awaited_until = self.used_at + awaited_for
+        self.list_deadline = self.used_at + list_wait
         """Until when a caller's list is held back for this instance's first one."""
-        self.calls = 0
-        self.is_untouched = True
-        self.turns = Turns()
-        self.reads = Reads()
-        self.switchboard = Switchboard(partial(owner.streams_to, self), owner.output)
+        self.active_calls = 0
+        self.is_pristine = True
+        self.principal_lock = PrincipalLock()
+        self.resource_cache = ResourceCache()
+        self.attributor = RequestAttributor(partial(owner.client_streams, self), owner.output)
         self._owner = owner
-        self._patience = Patience(owner.config.timeout, owner.config.max_timeout)
-        self._lists: dict[bytes, dict[Kind, LiveList]] = {}
-        self._background = Background()
-        self._sender = Sender(self._patience, self.connected, self._background)
-        self._has_had_time_to_ask = False
-        self.subscriptions = Subscriptions(self._background, self._recheck)
-        self.supervisor = Supervisor(
+        self._timeouts = Timeouts(owner.config.timeout, owner.config.max_timeout)
+        self._fetchers: dict[bytes, dict[ListKind, ListFetcher]] = {}
+        self._background = TaskSet()
+        self._encoder = CallEncoder(self._timeouts, self.get_connection, self._background)
+        self._pinged_for_roots = False
+        self.subscriptions = InstanceSubscriptions(self._background, self._invalidate_caches)
+        self.supervisor = ConnectionSupervisor(
             lambda: owner.dialer.connect(self.traits, self._new_connection),
-            self._take_connection,
-            self._take_failure,
+            self._on_connected,
+            self._on_failure,
             retries_on_demand=isinstance(owner.config.address, Remote),
         )
-        self.lists(traits)
+        self.fetchers_for(traits)
 
     @property
     def is_in_use(self) -> bool:
-        return bool(self.calls or self.subscriptions)
+        return bool(self.active_calls or self.subscriptions)
 
     @property
     def asks_during_calls(self) -> bool:
         """A modern server ends a request to ask, unless it has made a task of it."""
         connection = self.supervisor.connection
         is_modern = connection is not None and connection.revision == MODERN
-        return not (connection and is_modern) or capabilities.has_tasks(connection.offers)
+        return not (connection and is_modern) or capabilities.has_tasks(
+            connection.server_capabilities
+        )
 
     async def run(self) -> None:
         try:
             await self.supervisor.run()
         finally:
-            self._fail_lists(Stale("was stopped"))
+            self._fail_fetchers(StaleConnection("was stopped"))
             await self._background.cancel()
 
-    async def connected(self) -> Connection:
-        return await self.supervisor.connected(
-            max(self._patience.silence, _SHORTEST_WAIT_FOR_A_START)
-        )
+    async def get_connection(self) -> UpstreamConnection:
+        return await self.supervisor.get_connection(max(self._timeouts.idle, _MIN_CONNECT_TIMEOUT))
 
-    async def first_list(self, live: LiveList) -> None:
+    async def wait_for_list(self, fetcher: ListFetcher) -> None:
         """Wait for a list that a call cannot do without."""
         with self.in_use():
-            await self.connected()
-            live.look_again()
-            await live.caught_up(time.monotonic() + self._patience.silence)
+            await self.get_connection()
+            fetcher.refresh_on_miss()
+            await fetcher.wait_for_update(time.monotonic() + self._timeouts.idle)
 
-    def told_of(self, traits: Traits) -> bytes:
+    def client_caps_for(self, traits: ClientTraits) -> bytes:
         """What the server knows of a caller's capabilities."""
-        era, own = self.traits
+        era, session_caps = self.traits
         if era is _LEGACY:
-            return own
+            return session_caps
         return capabilities.narrowed(traits.capabilities, self._owner.config.may_ask, era)
 
-    def lists(self, traits: Traits) -> dict[Kind, LiveList]:
-        told = self.told_of(traits)
-        lists = self._lists.get(told)
-        if lists is None:
-            if len(self._lists) >= _MAX_KINDS_OF_CLIENT:
-                del self._lists[list(self._lists)[1]]
-            lists = self._lists[told] = {
-                kind: LiveList(kind, told, self._owner.stock, self._take_list, self._background)
-                for kind in Kind
+    def fetchers_for(self, traits: ClientTraits) -> dict[ListKind, ListFetcher]:
+        client_caps = self.client_caps_for(traits)
+        fetchers = self._fetchers.get(client_caps)
+        if fetchers is None:
+            if len(self._fetchers) >= _MAX_CLIENT_PROFILES:
+                del self._fetchers[list(self._fetchers)[1]]
+            fetchers = self._fetchers[client_caps] = {
+                kind: ListFetcher(
+                    kind,
+                    client_caps,
+                    self._owner.catalog_builder,
+                    self._on_list_fetched,
+                    self._background,
+                )
+                for kind in ListKind
             }
             if connection := self.supervisor.connection:
-                self.awaited_until = max(self.awaited_until, time.monotonic() + 2)
-                for live in lists.values():
-                    live.follow(connection)
-        return lists
+                self.list_deadline = max(self.list_deadline, time.monotonic() + 2)
+                for fetcher in fetchers.values():
+                    fetcher.attach(connection)
+        return fetchers
 
-    def all_lists(self) -> list[LiveList]:
-        return [live for lists in self._lists.values() for live in lists.values()]
+    def all_fetchers(self) -> list[ListFetcher]:
+        return [fetcher for fetchers in self._fetchers.values() for fetcher in fetchers.values()]
 
-    async def send(self, party: Party, params: Object, item: Item | None) -> Any:
-        self.calls += 1
-        connection, parties = self.supervisor.connection, self.switchboard.parties
+    async def send(
+        self, pending_call: PendingCall, params: Object, item: CatalogEntry | None
+    ) -> Any:
+        self.active_calls += 1
+        connection, running_calls = self.supervisor.connection, self.attributor.running_calls
         try:
             if connection is None or connection.ended.done():
-                connection = await self.connected()
+                connection = await self.get_connection()
             is_modern = connection.revision == MODERN
-            if not is_modern and isinstance(party, Conversation):
-                await self._supply_roots(connection, party)
-            self.is_untouched = False
-            parties[party], party.output = None, self._owner.output
+            if not is_modern and isinstance(pending_call, ResumableCall):
+                await self._supply_roots(connection, pending_call)
+            self.is_pristine = False
+            running_calls[pending_call], pending_call.output = None, self._owner.output
             if is_modern:
-                told = self.told_of(party.call.caller.traits)
-                result = await self._sender.modern(connection, party, params, item, told)
+                client_caps = self.client_caps_for(pending_call.call.caller.traits)
+                result = await self._encoder.send_modern(
+                    connection, pending_call, params, item, client_caps
+                )
             else:
-                result = await self._sender.legacy(connection, party, params, item)
-        except Stale as error:
+                result = await self._encoder.send_legacy(connection, pending_call, params, item)
+        except StaleConnection as error:
             if connection:
                 connection.end(error)
             raise
         except RpcError as error:
             for link in questions.links_in(error):
-                self.switchboard.note_link(party, link["params"])
+                self.attributor.record_url_elicitation(pending_call, link["params"])
             raise
         except (asyncio.CancelledError, TimedOut) as error:
-            if party in parties:
-                self.switchboard.note_abandoned(party, self._patience.silence)
+            if pending_call in running_calls:
+                self.attributor.record_abandoned(pending_call, self._timeouts.idle)
             if connection and isinstance(error, TimedOut):
-                self._background.spawn(self._end_if_hung(connection))
+                self._background.spawn(self._disconnect_if_hung(connection))
             raise
         finally:
-            parties.pop(party, None)
-            self.calls -= 1
+            running_calls.pop(pending_call, None)
+            self.active_calls -= 1
             self.used_at = time.monotonic()
         self.supervisor.failures = 0
-        self.switchboard.note_finished(party)
+        self.attributor.record_finished(pending_call)
         return result
 
     async def subscribe(self, uri: str, subscriber: Subscriber) -> None:
         with self.in_use():
-            connection = await self.connected()
+            connection = await self.get_connection()
             try:
                 await self.subscriptions.add(uri, subscriber)
-            except Stale as error:
+            except StaleConnection as error:
                 connection.end(error)
                 raise
-        self.reads.forget(uri)
+        self.resource_cache.invalidate(uri)
 
-    def tell_of_new_roots(self) -> None:
+    def notify_roots_changed(self) -> None:
         roots = capabilities.parsed(self.traits.capabilities).get("roots", {})
         connection = self.supervisor.connection
-        is_wanted = self.switchboard.is_private and roots.get("listChanged")
-        if is_wanted and connection and connection.era is Era.LEGACY:
-            connection.tell(jsonrpc.notification("notifications/roots/list_changed"))
+        should_notify = self.attributor.is_private and roots.get("listChanged")
+        if should_notify and connection and connection.era is Era.LEGACY:
+            connection.send_nowait(jsonrpc.notification("notifications/roots/list_changed"))
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
-        self.calls += 1
+        self.active_calls += 1
         try:
             yield
         finally:
-            self.calls -= 1
+            self.active_calls -= 1
             self.used_at = time.monotonic()
 
-    async def _supply_roots(self, connection: Connection, conversation: Conversation) -> None:
+    async def _supply_roots(self, connection: UpstreamConnection, resumable: ResumableCall) -> None:
         if "roots" not in capabilities.parsed(self.traits.capabilities):
             return
-        roots = self.switchboard.roots
-        if roots.has_lapsed and self.is_untouched:
-            roots.has_lapsed = False
-            raise Stale("stopped waiting for its roots")  # A new session asks again.
-        if not self._has_had_time_to_ask:
+        roots = self.attributor.roots
+        if roots.has_expired and self.is_pristine:
+            roots.has_expired = False
+            raise StaleConnection("stopped waiting for its roots")  # A new session asks again.
+        if not self._pinged_for_roots:
             with suppress(RpcError):
-                await answers.unsent_if_failed(connection.request("ping", {}, self._patience))
-            self._has_had_time_to_ask = True
-        await roots.supply(conversation)
+                await answers.await_preflight(connection.request("ping", {}, self._timeouts))
+            self._pinged_for_roots = True
+        await roots.supply(resumable)
 
-    async def _end_if_hung(self, connection: Connection) -> None:
+    async def _disconnect_if_hung(self, connection: UpstreamConnection) -> None:
         """A process whose one thread is stuck would otherwise fail every call from now on."""
         if isinstance(self._owner.config.address, Remote):
             return
         method = "server/discover" if connection.revision == MODERN else "ping"
-        patience = Patience.of(max(self._patience.silence, _SHORTEST_WAIT_FOR_A_SIGN))
-        heard = connection.messages
+        timeouts = Timeouts.fixed(max(self._timeouts.idle, _MIN_PING_TIMEOUT))
+        received_before = connection.messages_received
         try:
             with suppress(RpcError):
-                await connection.request(method, {}, patience)
+                await connection.request(method, {}, timeouts)
         except UpstreamError as error:
-            if isinstance(error, TimedOut) and connection.messages == heard:
+            if isinstance(error, TimedOut) and connection.messages_received == received_before:
                 connection.end(Disconnected("stopped answering"))
 
-    def _new_connection(self) -> Connection:
-        return Connection(self._take_notification, self.switchboard.take_question)
+    def _new_connection(self) -> UpstreamConnection:
+        return UpstreamConnection(self._on_notification, self.attributor.route_question)
 
-    def _take_connection(self, connection: Connection) -> None:
+    def _on_connected(self, connection: UpstreamConnection) -> None:
         self.traits = self.traits._replace(era=connection.era)
-        self._has_had_time_to_ask = False
-        self.reads.forget()
-        self.subscriptions.follow(connection)  # First, so that no change slips in after the lists.
-        for live in self.all_lists():
-            live.follow(connection)
-        self._owner.take_start(self, connection)
+        self._pinged_for_roots = False
+        self.resource_cache.invalidate()
+        self.subscriptions.attach(connection)  # First, so that no change slips in after the lists.
+        for fetcher in self.all_fetchers():
+            fetcher.attach(connection)
+        self._owner.on_connected(self, connection)
 
-    def _take_failure(self, error: UpstreamError) -> None:
-        self.subscriptions.stop_following()
-        self._fail_lists(error)
-        self._owner.take_failure(self, error)
+    def _on_failure(self, error: UpstreamError) -> None:
+        self.subscriptions.detach()
+        self._fail_fetchers(error)
+        self._owner.on_failure(self, error)
 
-    def _take_list(self, fetched: LiveList, has_changed: bool) -> None:
-        self._owner.take_list(self, fetched, has_changed)
+    def _on_list_fetched(self, fetcher: ListFetcher, has_changed: bool) -> None:
+        self._owner.on_list_fetched(self, fetcher, has_changed)
 
-    def _take_notification(self, method: str, params: Object, party: Party | None) -> None:
-        if method in (Kind.RESOURCES.changed, "notifications/resources/updated"):
-            self.reads.forget(params.get("uri"))
+    def _on_notification(
+        self, method: str, params: Object, pending_call: PendingCall | None
+    ) -> None:
+        if method in (ListKind.RESOURCES.changed_method, "notifications/resources/updated"):
+            self.resource_cache.invalidate(params.get("uri"))
         if method.endswith("/list_changed"):
-            for live in self.all_lists():
-                if method == live.kind.changed:
-                    live.take_notice()
+            for fetcher in self.all_fetchers():
+                if method == fetcher.kind.changed_method:
+                    fetcher.invalidate()
         else:
-            self.subscriptions.take_notification(method, params)
-            self.switchboard.take_notification(method, params, party)
+            self.subscriptions.handle_notification(method, params)
+            self.attributor.route_notification(method, params, pending_call)
 
-    def _recheck(self) -> None:
-        self.reads.forget()
-        for live in self.all_lists():
-            live.fresh_until = 0
-            live.refresh_if_stale(life=0)
+    def _invalidate_caches(self) -> None:
+        self.resource_cache.invalidate()
+        for fetcher in self.all_fetchers():
+            fetcher.fresh_until = 0
+            fetcher.refresh_if_stale(max_age=0)
 
-    def _fail_lists(self, error: UpstreamError) -> None:
-        for live in self.all_lists():
-            live.fail(error)
+    def _fail_fetchers(self, error: UpstreamError) -> None:
+        for fetcher in self.all_fetchers():
+            fetcher.fail(error)

@@ -7,16 +7,16 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from tidegate.catalog.kinds import MAX_ITEMS, MAX_PAGES, Kind
-from tidegate.catalog.pins.sighting import Sighting
-from tidegate.catalog.shelf import Shelf
-from tidegate.catalog.stock import Stock
-from tidegate.core.background import Background
-from tidegate.core.call import Traits
+from tidegate.catalog.kinds import MAX_ITEMS, MAX_PAGES, ListKind
+from tidegate.catalog.pins.sighting import ObservedList
+from tidegate.catalog.shelf import Catalog
+from tidegate.catalog.stock import CatalogBuilder
+from tidegate.core.background import TaskSet
+from tidegate.core.call import ClientTraits
 from tidegate.store.faults import DatabaseError
-from tidegate.upstream.connection import Connection
-from tidegate.upstream.errors import Objected, Stale, UpstreamError
-from tidegate.upstream.exchange import Patience
+from tidegate.upstream.connection import UpstreamConnection
+from tidegate.upstream.errors import StaleConnection, UpstreamError, UpstreamProtocolError
+from tidegate.upstream.exchange import Timeouts
 from tidegate.wire import jsonrpc
 from tidegate.wire.codec import Object
 from tidegate.wire.jsonrpc import RpcError
@@ -24,186 +24,192 @@ from tidegate.wire.revisions import Era
 
 log = logging.getLogger(__name__)
 
-_PAGE_PATIENCE = Patience.of(15.0)
-_SHORTEST_LIFE, _LONGEST_LIFE = 5.0, 300.0
-_DEBOUNCE, _BETWEEN_FETCHES = 0.02, 0.5
-_WAIT_FOR_A_CHANGE = 2.0
-_WORTH_A_SECOND_LOOK = 1.0
+_PAGE_TIMEOUTS = Timeouts.fixed(15.0)
+_DEFAULT_TTL, _MAX_TTL = 5.0, 300.0
+_DEBOUNCE, _MAX_DEBOUNCE = 0.02, 0.5
+_CHANGE_WAIT_SECONDS = 2.0
+_MIN_REFETCH_INTERVAL = 1.0
 
 
-class LiveList:
+class ListFetcher:
     def __init__(
         self,
-        kind: Kind,
+        kind: ListKind,
         capabilities: bytes,
-        stock: Stock,
-        on_fetched: Callable[["LiveList", bool], None],
-        background: Background,
+        catalog_builder: CatalogBuilder,
+        on_fetched: Callable[["ListFetcher", bool], None],
+        background: TaskSet,
     ) -> None:
         self.kind = kind
         self.capabilities = capabilities
-        self.shelf: Shelf | None = None
-        self.sighting: Sighting | None = None
+        self.catalog: Catalog | None = None
+        self.observed: ObservedList | None = None
         """What the shelf was made of."""
         self.reads_headers = False
         self.error: UpstreamError | None = None
-        self.is_first = True
+        self.is_first_fetch = True
         """Whether the shelf took the place of none."""
         self.fresh_until = 0.0
         """How long the server said that its answer holds."""
-        self.settled = asyncio.Event()
+        self.up_to_date = asyncio.Event()
         """Clear until the first answer or failure, and while a known change is being fetched."""
         self._on_fetched = on_fetched
         self._background = background
-        self._stock = stock
-        self._source: Connection | None = None
-        self._fetched_at = self._awaited_until = 0.0
-        self._life: float | None = None
-        self._is_fetching = self._is_wanted = self._was_told = False
-        self._shelving = asyncio.Lock()
+        self._catalog_builder = catalog_builder
+        self._connection: UpstreamConnection | None = None
+        self._fetched_at = self._wait_deadline = 0.0
+        self._ttl: float | None = None
+        self._is_fetching = self._needs_fetch = self._was_notified = False
+        self._build_lock = asyncio.Lock()
 
-    def follow(self, connection: Connection) -> None:
-        self._source = connection
+    def attach(self, connection: UpstreamConnection) -> None:
+        self._connection = connection
         self.reads_headers = connection.transport.has_streams and connection.era is Era.MODERN
-        self._expect_change()
+        self._start_update()
 
-    def reshelve(self) -> bool:
+    def rebuild(self) -> bool:
         """Says whether that changed anything."""
-        before = self.shelf
-        if self.sighting:
-            self.shelf = self._stock.shelf(self.sighting, reads_headers=self.reads_headers)
-        return self.shelf is not before
+        before = self.catalog
+        if self.observed:
+            self.catalog = self._catalog_builder.build(
+                self.observed, reads_headers=self.reads_headers
+            )
+        return self.catalog is not before
 
     def fail(self, error: UpstreamError) -> None:
         self.error, self.fresh_until = error, 0
-        self.settled.set()
+        self.up_to_date.set()
 
-    def take_notice(self) -> None:
-        self._was_told, self.fresh_until = True, 0
-        self._expect_change()
+    def invalidate(self) -> None:
+        self._was_notified, self.fresh_until = True, 0
+        self._start_update()
 
-    def look_again(self) -> None:
+    def refresh_on_miss(self) -> None:
         """Something was not found, and not every server says when its list grows."""
-        if time.monotonic() > self._fetched_at + _WORTH_A_SECOND_LOOK and not self._is_fetching:
-            self._expect_change()
+        if time.monotonic() > self._fetched_at + _MIN_REFETCH_INTERVAL and not self._is_fetching:
+            self._start_update()
 
-    def refresh_if_stale(self, life: float) -> None:
-        is_stale = time.monotonic() > max(self._fetched_at + life, self.fresh_until)
+    def refresh_if_stale(self, max_age: float) -> None:
+        is_stale = time.monotonic() > max(self._fetched_at + max_age, self.fresh_until)
         if is_stale and not self._is_fetching:
             self._refresh()
 
-    async def made_fresh(self) -> None:
+    async def ensure_fresh(self) -> None:
         """For a caller who lists. Only a list that has outlived its own `ttlMs` is awaited."""
         if self._is_fetching or time.monotonic() <= self.fresh_until:
             return
-        if self._life and not self.error:
-            self._expect_change()
-            await self.caught_up()
+        if self._ttl and not self.error:
+            self._start_update()
+            await self.wait_for_update()
         else:
-            self.refresh_if_stale(_SHORTEST_LIFE if self._life is None else _WORTH_A_SECOND_LOOK)
+            self.refresh_if_stale(_DEFAULT_TTL if self._ttl is None else _MIN_REFETCH_INTERVAL)
 
-    async def caught_up(self, until: float = 0.0) -> None:
+    async def wait_for_update(self, deadline: float = 0.0) -> None:
         """Wait for an expected change, but no server gets to make every caller wait."""
-        wait = max(until, self._awaited_until) - time.monotonic()
-        if wait > 0 and not self.settled.is_set():
+        wait = max(deadline, self._wait_deadline) - time.monotonic()
+        if wait > 0 and not self.up_to_date.is_set():
             with suppress(TimeoutError):
-                await asyncio.wait_for(self.settled.wait(), wait)
+                await asyncio.wait_for(self.up_to_date.wait(), wait)
 
-    async def shelved(self) -> None:
+    async def wait_for_build(self) -> None:
         """Wait for the gateway's own work on an answer, which is no slowness of the server's."""
-        async with self._shelving:
+        async with self._build_lock:
             pass
 
-    def _expect_change(self) -> None:
-        if self._source is None:
+    def _start_update(self) -> None:
+        if self._connection is None:
             return
-        if self.settled.is_set() and not self.error:
-            self._awaited_until = time.monotonic() + _WAIT_FOR_A_CHANGE
-        self.settled.clear()
+        if self.up_to_date.is_set() and not self.error:
+            self._wait_deadline = time.monotonic() + _CHANGE_WAIT_SECONDS
+        self.up_to_date.clear()
         self._refresh()
 
     def _refresh(self) -> None:
-        self._is_wanted = True
-        if self._source and not self._is_fetching:
+        self._needs_fetch = True
+        if self._connection and not self._is_fetching:
             self._is_fetching = True
-            self._background.spawn(self._fetch_while_wanted())
+            self._background.spawn(self._fetch_loop())
 
-    async def _fetch_while_wanted(self) -> None:
+    async def _fetch_loop(self) -> None:
         try:
-            pause = _DEBOUNCE if self._was_told else 0
-            while self._is_wanted:
-                await asyncio.sleep(pause)
-                before, was_told = self.shelf, self._was_told
-                self._is_wanted = self._was_told = False
+            delay = _DEBOUNCE if self._was_notified else 0
+            while self._needs_fetch:
+                await asyncio.sleep(delay)
+                before, was_notified = self.catalog, self._was_notified
+                self._needs_fetch = self._was_notified = False
                 await self._fetch()
-                self.is_first = before is None
-                self._on_fetched(self, was_told or self.shelf is not before)
-                pause = min(pause * 2 + _DEBOUNCE, _BETWEEN_FETCHES)
+                self.is_first_fetch = before is None
+                self._on_fetched(self, was_notified or self.catalog is not before)
+                delay = min(delay * 2 + _DEBOUNCE, _MAX_DEBOUNCE)
         finally:
             self._is_fetching = False
-            self.settled.set()
+            self.up_to_date.set()
 
     async def _fetch(self) -> None:
-        assert self._source
-        connection = self._source
+        assert self._connection
+        connection = self._connection
         try:
-            raw, life = await _all_pages(connection, self.kind, self.capabilities)
-            async with self._shelving:
-                await self._shelve(Traits(connection.era, self.capabilities), raw)
+            raw, ttl = await _fetch_all_pages(connection, self.kind, self.capabilities)
+            async with self._build_lock:
+                await self._build_catalog(ClientTraits(connection.era, self.capabilities), raw)
         except UpstreamError as error:
-            self.error, life = error, None
-            if isinstance(error, Stale):
+            self.error, ttl = error, None
+            if isinstance(error, StaleConnection):
                 connection.end(error)
         else:
             self.error = None
         self._fetched_at = time.monotonic()
-        self._life, self.fresh_until = life, self._fetched_at + (life or 0)
+        self._ttl, self.fresh_until = ttl, self._fetched_at + (ttl or 0)
 
-    async def _shelve(self, traits: Traits, raw: list[Any]) -> None:
-        sighting, shelf = self.sighting, self.shelf
-        if sighting is None or sighting.raw != raw:
-            sighting = await self._stock.sight(self.kind, traits, raw)
-        elif shelf and not (shelf.withheld or shelf.changed):
+    async def _build_catalog(self, traits: ClientTraits, raw: list[Any]) -> None:
+        observed, catalog = self.observed, self.catalog
+        if observed is None or observed.raw != raw:
+            observed = await self._catalog_builder.observe(self.kind, traits, raw)
+        elif catalog and not (catalog.withheld or catalog.changed):
             return
         try:
-            self.shelf = await self._stock.take(sighting, reads_headers=self.reads_headers)
+            self.catalog = await self._catalog_builder.pin_and_build(
+                observed, reads_headers=self.reads_headers
+            )
         except DatabaseError as error:
             log.error("A list cannot be pinned. %s", error)
             raise UpstreamError(f"has {self.kind} that the gateway cannot pin") from None
-        self.sighting = sighting
+        self.observed = observed
 
 
-async def _all_pages(
-    connection: Connection, kind: Kind, capabilities: bytes
+async def _fetch_all_pages(
+    connection: UpstreamConnection, kind: ListKind, capabilities: bytes
 ) -> tuple[list[Any], float | None]:
     """Every item, and the seconds for which the server says that they hold, if it says."""
     items: list[Any] = []
-    life: float | None = _LONGEST_LIFE
+    ttl_seconds: float | None = _MAX_TTL
     # A server that declares nothing at all has usually just forgotten to.
-    if connection.offers and kind.capability not in connection.offers:
-        return items, life
+    if connection.server_capabilities and kind.capability not in connection.server_capabilities:
+        return items, ttl_seconds
     cursors: set[str] = set()
     params: Object = {}
     while True:
         try:
-            page = await connection.request(kind.method, params, _PAGE_PATIENCE, capabilities)
+            page = await connection.request(kind.method, params, _PAGE_TIMEOUTS, capabilities)
         except RpcError as error:
             if error.code == jsonrpc.METHOD_NOT_FOUND and not cursors:
-                return items, life
-            raise Objected(f"refused {kind.method}: {error.message}") from None
+                return items, ttl_seconds
+            raise UpstreamProtocolError(f"refused {kind.method}: {error.message}") from None
         if type(page) is not dict or type(page.get(kind) or []) is not list:
             raise UpstreamError(f"answered {kind.method} with no list")
-        ttl, cursor = page.get("ttlMs"), page.get("nextCursor")
-        if life is not None:
-            life = min(life * 1000, max(ttl, 0)) / 1000 if type(ttl) is int else None
+        ttl_ms, cursor = page.get("ttlMs"), page.get("nextCursor")
+        if ttl_seconds is not None:
+            ttl_seconds = (
+                min(ttl_seconds * 1000, max(ttl_ms, 0)) / 1000 if type(ttl_ms) is int else None
+            )
         found = page.get(kind) or []
         # A server that ends its list with an empty cursor takes that for the first page.
         if cursors and found and found == items[: len(found)]:
-            return items, life
+            return items, ttl_seconds
         items += found
         if len(cursors) >= MAX_PAGES or len(items) > MAX_ITEMS:
             raise UpstreamError(f"lists over {MAX_ITEMS:,} {kind} or {MAX_PAGES:,} pages")
         if type(cursor) is not str or cursor in cursors:
-            return items, life
+            return items, ttl_seconds
         cursors.add(cursor)
         params = {"cursor": cursor}

@@ -5,67 +5,71 @@ from typing import Any
 
 from tidegate.core.call import Call, Continuation
 from tidegate.core.verdict import MAY_HAVE_RUN
-from tidegate.upstream.conversation import Conversation
+from tidegate.upstream.conversation import ResumableCall
 from tidegate.upstream.errors import UpstreamError
-from tidegate.upstream.parking import Parking
-from tidegate.upstream.party import Party
+from tidegate.upstream.parking import SuspendedCalls
+from tidegate.upstream.party import PendingCall
 from tidegate.wire.codec import Object
 from tidegate.wire.jsonrpc import INVALID_PARAMS, RpcError
 
 MAX_ROUNDS = 256
 
-Work = Callable[[Party], Coroutine[Any, Any, Object]]
+CallWork = Callable[[PendingCall], Coroutine[Any, Any, Object]]
 
 
-class Rounds:
-    def __init__(self, server: str, parking: Parking) -> None:
+class RoundRunner:
+    def __init__(self, server: str, suspended_calls: SuspendedCalls) -> None:
         self._server = server
-        self._parking = parking
+        self._suspended_calls = suspended_calls
 
-    async def run(self, call: Call, work: Work, *, may_be_interrupted: bool) -> Object:
+    async def run(self, call: Call, work: CallWork, *, may_suspend: bool) -> Object:
         """Begin the work, or go back to it, until it has a result or a question."""
-        resumes = call.resumes
+        resumes = call.continuation
         if resumes and resumes.server != self._server:
-            raise _over()
-        if resumes and resumes.ticket:
-            conversation = self._parking.take(call.caller.principal, resumes.ticket)
-            if conversation is None:
-                raise _over()
-            conversation.resume(call)
-        elif may_be_interrupted:
-            conversation = Conversation(call)
-            conversation.start(work(conversation))
+            raise _expired_state_error()
+        if resumes and resumes.resume_token:
+            resumable = self._suspended_calls.pop(call.caller.principal, resumes.resume_token)
+            if resumable is None:
+                raise _expired_state_error()
+            resumable.resume(call)
+        elif may_suspend:
+            resumable = ResumableCall(call)
+            resumable.start(work(resumable))
         else:
-            return self.continued(call, await work(Party(call)))
-        if (result := await conversation.outcome()) is not None:
-            return self.continued(call, result)
+            return self.with_continuation(call, await work(PendingCall(call)))
+        if (result := await resumable.wait_for_result()) is not None:
+            return self.with_continuation(call, result)
         try:
             state = Continuation(
-                self._server, _next_round(call), call.id, self._parking.park(conversation)
+                self._server, _next_round(call), call.id, self._suspended_calls.suspend(resumable)
             )
         except UpstreamError:
-            conversation.abandon()
+            resumable.cancel()
             raise
-        asked = conversation.questions.by_key()
-        return {"resultType": "input_required", "inputRequests": asked, "requestState": state}
+        input_requests = resumable.questions.by_key()
+        return {
+            "resultType": "input_required",
+            "inputRequests": input_requests,
+            "requestState": state,
+        }
 
-    def continued(self, call: Call, result: Object) -> Object:
+    def with_continuation(self, call: Call, result: Object) -> Object:
         if result["resultType"] == "input_required":
-            theirs = result.get("requestState")
+            server_state = result.get("requestState")
             result["requestState"] = Continuation(
-                self._server, _next_round(call), call.id, None, theirs
+                self._server, _next_round(call), call.id, None, server_state
             )
         return result
 
 
 def _next_round(call: Call) -> int:
-    number = call.resumes.round + 1 if call.resumes else 2
+    number = call.continuation.round + 1 if call.continuation else 2
     if number > MAX_ROUNDS:
         raise UpstreamError(f"was still asking for input after {MAX_ROUNDS} rounds")
     return number
 
 
-def _over() -> RpcError:
+def _expired_state_error() -> RpcError:
     return RpcError(
         INVALID_PARAMS, f"This requestState was used before, or its call has ended. {MAY_HAVE_RUN}"
     )

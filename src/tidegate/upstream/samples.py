@@ -1,48 +1,55 @@
 """What a new instance of a server lists, so that callers who only look need none of their own."""
 
-from tidegate.catalog.kinds import Kind
-from tidegate.catalog.pins.sighting import Sighting
-from tidegate.catalog.shelf import Shelf
-from tidegate.catalog.stock import Stock
-from tidegate.core.call import Traits
-from tidegate.upstream.lists import LiveList
+from tidegate.catalog.kinds import ListKind
+from tidegate.catalog.pins.sighting import ObservedList
+from tidegate.catalog.shelf import Catalog
+from tidegate.catalog.stock import CatalogBuilder
+from tidegate.core.call import ClientTraits
+from tidegate.upstream.lists import ListFetcher
 
-EMPTY = Shelf()
+EMPTY_CATALOG = Catalog()
 
 
-class Samples:
-    def __init__(self, stock: Stock) -> None:
-        self._stock = stock
-        self._shelves: dict[tuple[Traits, Kind], Shelf] = {}
-        self._sources: dict[tuple[Traits, Kind], tuple[Sighting, bool]] = {}
+class ListCache:
+    def __init__(self, catalog_builder: CatalogBuilder) -> None:
+        self._catalog_builder = catalog_builder
+        self._catalogs: dict[tuple[ClientTraits, ListKind], Catalog] = {}
+        self._sources: dict[tuple[ClientTraits, ListKind], tuple[ObservedList, bool]] = {}
 
     @property
     def has_mentions(self) -> bool:
         """Whether another server's tools can bear on how these are served."""
-        sightings = (sighting for sighting, _ in self._sources.values())
-        return any(one.mentions for sighting in sightings for one in sighting.entries)
+        observed_lists = (observed for observed, _ in self._sources.values())
+        return any(
+            definition.mentions for observed in observed_lists for definition in observed.entries
+        )
 
-    def find(self, traits: Traits, kind: Kind) -> Shelf | None:
-        return self._shelves.get((traits, kind))
+    def get(self, traits: ClientTraits, kind: ListKind) -> Catalog | None:
+        return self._catalogs.get((traits, kind))
 
-    def first(self, kind: Kind) -> Shelf:
-        return next((shelf for key, shelf in self._shelves.items() if key[1] is kind), EMPTY)
+    def first(self, kind: ListKind) -> Catalog:
+        return next(
+            (catalog for key, catalog in self._catalogs.items() if key[1] is kind), EMPTY_CATALOG
+        )
 
-    def take(self, traits: Traits, live: LiveList) -> bool:
+    def put(self, traits: ClientTraits, fetcher: ListFetcher) -> bool:
         """Says whether it took the place of one that differed."""
-        assert live.shelf and live.sighting
-        key = traits._replace(capabilities=live.capabilities), live.kind
-        before = self._shelves.get(key, live.shelf)
-        self._shelves[key], self._sources[key] = live.shelf, (live.sighting, live.reads_headers)
-        return before.listing != live.shelf.listing
+        assert fetcher.catalog and fetcher.observed
+        key = traits._replace(capabilities=fetcher.capabilities), fetcher.kind
+        before = self._catalogs.get(key, fetcher.catalog)
+        self._catalogs[key], self._sources[key] = (
+            fetcher.catalog,
+            (fetcher.observed, fetcher.reads_headers),
+        )
+        return before.pinned_list != fetcher.catalog.pinned_list
 
-    def reshelve(self) -> set[Kind]:
+    def rebuild(self) -> set[ListKind]:
         """Gives the kinds in which that changed anything."""
-        before, self._shelves = (
-            self._shelves,
+        before, self._catalogs = (
+            self._catalogs,
             {
-                key: self._stock.shelf(sighting, reads_headers=reads_headers)
-                for key, (sighting, reads_headers) in self._sources.items()
+                key: self._catalog_builder.build(observed, reads_headers=reads_headers)
+                for key, (observed, reads_headers) in self._sources.items()
             },
         )
-        return {key[1] for key, shelf in self._shelves.items() if shelf is not before[key]}
+        return {key[1] for key, catalog in self._catalogs.items() if catalog is not before[key]}

@@ -4,13 +4,13 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any
 
-from tidegate.catalog.shelf import Item
-from tidegate.core.background import Background
+from tidegate.catalog.shelf import CatalogEntry
+from tidegate.core.background import TaskSet
 from tidegate.core.call import Call
 from tidegate.upstream import answers, tasks
-from tidegate.upstream.connection import Connection
-from tidegate.upstream.exchange import Patience
-from tidegate.upstream.party import Party
+from tidegate.upstream.connection import UpstreamConnection
+from tidegate.upstream.exchange import Timeouts
+from tidegate.upstream.party import PendingCall
 from tidegate.wire import capabilities, levels, questions, routing
 from tidegate.wire.codec import Object
 from tidegate.wire.jsonrpc import INVALID_PARAMS, RESOURCE_NOT_FOUND, RpcError
@@ -18,109 +18,128 @@ from tidegate.wire.revisions import MODERN
 from tidegate.wire.routing import Mirrors
 
 
-class Sender:
+class CallEncoder:
     def __init__(
         self,
-        patience: Patience,
-        connected: Callable[[], Awaitable[Connection]],
-        background: Background,
+        timeouts: Timeouts,
+        get_connection: Callable[[], Awaitable[UpstreamConnection]],
+        background: TaskSet,
     ) -> None:
-        self._patience = patience
-        self._connected = connected
+        self._timeouts = timeouts
+        self._get_connection = get_connection
         self._background = background
 
-    async def modern(
-        self, connection: Connection, party: Party, params: Object, item: Item | None, told: bytes
+    async def send_modern(
+        self,
+        connection: UpstreamConnection,
+        pending_call: PendingCall,
+        params: Object,
+        item: CatalogEntry | None,
+        client_caps: bytes,
     ) -> Any:
         """`told` is what the server is to know of the caller's capabilities."""
-        call = party.opening
-        if call.resumes or "inputResponses" in params:
-            params = _next_round(call, params)
+        call = pending_call.first_round
+        if call.continuation or "inputResponses" in params:
+            params = _next_round_params(call, params)
         headers = None
         if connection.transport.has_streams and (call.headers or (item and item.mirrors)):
             headers = _parameter_headers(call, params, item.mirrors if item else {})
         if call.on_task:
-            told = capabilities.with_tasks(told)
+            client_caps = capabilities.with_tasks(client_caps)
         send, method = connection.request, call.method
         try:
-            result = await send(method, params, self._patience, told, party, headers)
+            result = await send(method, params, self._timeouts, client_caps, pending_call, headers)
         except RpcError as error:
             if method == "resources/read" and error.code == INVALID_PARAMS:
                 raise error.recoded(RESOURCE_NOT_FOUND) from None
-            if call.on_task or method != "tools/call" or not tasks.wants_only_tasks(error):
+            if call.on_task or method != "tools/call" or not tasks.is_tasks_required_error(error):
                 raise
-            told = capabilities.with_tasks(told)
-            result = await send(method, params, self._patience, told, party, headers)
+            client_caps = capabilities.with_tasks(client_caps)
+            result = await send(method, params, self._timeouts, client_caps, pending_call, headers)
         if type(result) is dict and result.get("resultType") == "task" and method == "tools/call":
-            told = capabilities.with_tasks(told)
+            client_caps = capabilities.with_tasks(client_caps)
 
-            async def request(method: str, params: Object, patience: Patience) -> Any:
-                return await (await self._connected()).request(method, params, patience, told)
+            async def request(method: str, params: Object, timeouts: Timeouts) -> Any:
+                return await (await self._get_connection()).request(
+                    method, params, timeouts, client_caps
+                )
 
-            return await self._follower(request, party).modern(result, told)
+            return await self._task_poller(request, pending_call).run_modern(result, client_caps)
         return result
 
-    async def legacy(
-        self, connection: Connection, party: Party, params: Object, item: Item | None
+    async def send_legacy(
+        self,
+        connection: UpstreamConnection,
+        pending_call: PendingCall,
+        params: Object,
+        item: CatalogEntry | None,
     ) -> Any:
-        call = party.opening
-        if call.resumes or "inputResponses" in params:
+        call = pending_call.first_round
+        if call.continuation or "inputResponses" in params:
             # To send it would be to run the tool a second time.
             raise RpcError(INVALID_PARAMS, "These inputResponses belong to no running call.")
         if call.log_level:
             await self._lower_log_level(connection, call.log_level)
-        if not (item and item.task_support and _is_for_a_task(call, item, connection)):
-            return await connection.request(call.method, params, self._patience, party=party)
-        params = params | {"task": {"ttl": round(self._patience.total * 1000)}}
-        result = await connection.request(call.method, params, self._patience, party=party)
+        if not (item and item.task_support and _should_run_as_task(call, item, connection)):
+            return await connection.request(
+                call.method, params, self._timeouts, pending_call=pending_call
+            )
+        params = params | {"task": {"ttl": round(self._timeouts.total * 1000)}}
+        result = await connection.request(
+            call.method, params, self._timeouts, pending_call=pending_call
+        )
         if type(result) is not dict or type(result.get("task")) is not dict:
             return result
 
-        async def request(method: str, params: Object, patience: Patience) -> Any:
-            now = await self._connected()
-            return await now.request(method, params, patience, party=party)
+        async def request(method: str, params: Object, timeouts: Timeouts) -> Any:
+            now = await self._get_connection()
+            return await now.request(method, params, timeouts, pending_call=pending_call)
 
-        return await self._follower(request, party).legacy(result["task"])
+        return await self._task_poller(request, pending_call).run_legacy(result["task"])
 
-    def _follower(self, request: tasks.Request, party: Party) -> tasks.Follower:
-        return tasks.Follower(request, party, self._patience, self._background)
+    def _task_poller(
+        self, request: tasks.SendRequest, pending_call: PendingCall
+    ) -> tasks.TaskPoller:
+        return tasks.TaskPoller(request, pending_call, self._timeouts, self._background)
 
-    async def _lower_log_level(self, connection: Connection, level: str) -> None:
+    async def _lower_log_level(self, connection: UpstreamConnection, level: str) -> None:
         """A session has one level, so it gets the lowest, and each caller's is kept to here."""
         current = connection.log_level
-        if "logging" in connection.offers and not (current and levels.admits(current, level)):
+        if "logging" in connection.server_capabilities and not (
+            current and levels.admits(current, level)
+        ):
             connection.log_level = level
             with suppress(RpcError):
-                await answers.unsent_if_failed(
-                    connection.request("logging/setLevel", {"level": level}, self._patience)
+                await answers.await_preflight(
+                    connection.request("logging/setLevel", {"level": level}, self._timeouts)
                 )
 
 
-def _is_for_a_task(call: Call, tool: Item, connection: Connection) -> bool:
-    is_wanted = tool.task_support == "required" or call.wants_task
-    return is_wanted and tasks.takes_tasks(connection.offers)
+def _should_run_as_task(call: Call, tool: CatalogEntry, connection: UpstreamConnection) -> bool:
+    wants_task = tool.task_support == "required" or call.wants_task
+    return wants_task and tasks.supports_tasks(connection.server_capabilities)
 
 
-def _next_round(call: Call, params: Object) -> Object:
-    for refusal in (call.refusals or {}).values():
-        raise answers.unanswerable(refusal)
+def _next_round_params(call: Call, params: Object) -> Object:
+    for refusal in (call.input_errors or {}).values():
+        raise answers.unanswered_question_error(refusal)
     params = dict(params)
-    if given := params.pop("inputResponses", None):
+    if input_responses := params.pop("inputResponses", None):
         params["inputResponses"] = {
-            key: questions.for_server("", answer, MODERN) for key, answer in given.items()
+            key: questions.for_server("", answer, MODERN) for key, answer in input_responses.items()
         }
-    if call.resumes and call.resumes.server_state is not None:
-        params["requestState"] = call.resumes.server_state
+    if call.continuation and call.continuation.server_state is not None:
+        params["requestState"] = call.continuation.server_state
     return params
 
 
-def _parameter_headers(call: Call, params: Object, mirrors: Mirrors) -> dict[str, str]:
+def _parameter_headers(call: Call, params: Object, header_params: Mirrors) -> dict[str, str]:
     """Those that the tool asks for are made afresh. The caller's others are passed on unread."""
     headers = {
         name: value
         for name, value in (call.headers or {}).items()
-        if name not in mirrors and routing.decode_value(value) is not None
+        if name not in header_params and routing.decode_value(value) is not None
     }
-    if mirrors:
-        headers |= routing.parameter_headers(mirrors, params.get("arguments") or {})
+    if header_params:
+        headers |= routing.parameter_headers(header_params, params.get("arguments") or {})
     return headers

@@ -7,237 +7,262 @@ from contextlib import suppress
 from dataclasses import replace
 
 from tidegate import scan
-from tidegate.catalog.kinds import Kind
-from tidegate.catalog.pins.rules import Entry
-from tidegate.catalog.pins.sighting import Sighting
-from tidegate.catalog.shelf import Item, Shelf, uri_label
-from tidegate.catalog.stock import Stock, as_greeted
+from tidegate.catalog.kinds import ListKind
+from tidegate.catalog.pins.rules import PinnedDefinition
+from tidegate.catalog.pins.sighting import ObservedList
+from tidegate.catalog.shelf import Catalog, CatalogEntry, uri_label
+from tidegate.catalog.stock import CatalogBuilder, handshake_profile
 from tidegate.config.model import Limits, Remote, ServerConfig
-from tidegate.core.background import Background
-from tidegate.core.call import Caller, Traits
+from tidegate.core.background import TaskSet
+from tidegate.core.call import Caller, ClientTraits
 from tidegate.core.principal import person_of
-from tidegate.core.text import printable, redacted, shortened
+from tidegate.core.text import printable, redact, shorten
 from tidegate.core.waiting import wait_until_set
 from tidegate.outbound.filters import FilterChain, Outbound
 from tidegate.outbound.output import ServerOutput
 from tidegate.store.faults import DatabaseError
-from tidegate.upstream.accounts.credentials import Anonymous, Renewing, credential_for
-from tidegate.upstream.calling import Calls
-from tidegate.upstream.connection import Connection
+from tidegate.upstream.accounts.credentials import (
+    AnonymousCredential,
+    RefreshingCredential,
+    credential_for,
+)
+from tidegate.upstream.calling import Dispatcher
+from tidegate.upstream.connection import UpstreamConnection
 from tidegate.upstream.dialer import Dialer
 from tidegate.upstream.errors import (
     FailureCode,
-    Stale,
+    StaleConnection,
     TimedOut,
     Unavailable,
     UpstreamError,
-    unavailable,
+    unavailable_error,
 )
-from tidegate.upstream.handshake import self_description
-from tidegate.upstream.health import Health, State, still_listing, with_lists
+from tidegate.upstream.handshake import server_info_text
+from tidegate.upstream.health import (
+    Health,
+    HealthState,
+    still_listing_message,
+    with_catalog_details,
+)
 from tidegate.upstream.instance import Instance
-from tidegate.upstream.lists import LiveList
-from tidegate.upstream.pool import EVERYONE, NOBODY_YET, Pool
-from tidegate.upstream.samples import EMPTY, Samples
-from tidegate.upstream.surroundings import Surroundings
-from tidegate.upstream.tenants import Tenants
-from tidegate.upstream.watchers import Watcher
+from tidegate.upstream.lists import ListFetcher
+from tidegate.upstream.pool import SHARED_SCOPE, SPARE_SCOPE, InstancePool
+from tidegate.upstream.samples import EMPTY_CATALOG, ListCache
+from tidegate.upstream.surroundings import UpstreamDeps
+from tidegate.upstream.tenants import PerUserUpstreams
+from tidegate.upstream.watchers import ClientStream
 from tidegate.wire.codec import Object
 
-_GREETING_WAIT = 3.0
-_LISTS_WAIT = 3.0
-_UNASKED_LIFE = 60.0
-_LONGEST_EXPLANATION = 300
+_HANDSHAKE_WAIT_SECONDS = 3.0
+_LIST_WAIT_SECONDS = 3.0
+_BACKGROUND_REFRESH_SECONDS = 60.0
+_MAX_ERROR_CHARS = 300
 
 
-class Server:
+class Upstream:
     def __init__(
         self,
         config: ServerConfig,
         limits: Limits,
-        around: Surroundings,
-        on_health: Callable[["Server"], None],
+        deps: UpstreamDeps,
+        on_health: Callable[["Upstream"], None],
         person: str | None = None,
     ) -> None:
         """With a person, it is the server as their own account sees it."""
-        self.launch = config.launch
-        chain = FilterChain(config, around.secrets)
-        self.credential = credential_for(config, around.book, person, chain.set_tokens)
-        self.config = self._with_tokens_hidden(config)
-        self.tenants: Tenants | None = None
-        if config.account and person is None and isinstance(self.credential, Anonymous):
-            self.tenants = Tenants(around.book, config.name, config.account, self._new_tenant)
-        self._limits, self._around, self._person = limits, around, person
+        self.launch = config.restart_key
+        chain = FilterChain(config, deps.secrets)
+        self.credential = credential_for(config, deps.account_index, person, chain.set_tokens)
+        self.config = self._with_token_secrets(config)
+        self.per_user: PerUserUpstreams | None = None
+        if config.account and person is None and isinstance(self.credential, AnonymousCredential):
+            self.per_user = PerUserUpstreams(
+                deps.account_index, config.name, config.account, self._create_for_person
+            )
+        self._limits, self._deps, self._person = limits, deps, person
         self.name = config.name
         self.uri_label = uri_label(config)
         self.max_name = limits.max_name
-        self.dialer = Dialer(self.config, limits.max_message, around.launcher, self.credential)
-        self.offers: Object = {}
-        self.stock = Stock(config, limits.max_name, around.pins, chain, person, self._ask_afresh)
-        self.output: ServerOutput = ServerOutput(
-            config.name, chain, around.exposer, lambda: self.stock.labeller.of_the_rest
+        self.dialer = Dialer(self.config, limits.max_message, deps.launcher, self.credential)
+        self.capabilities: Object = {}
+        self.catalog_builder = CatalogBuilder(
+            config, limits.max_name, deps.pins, chain, person, self._observe_new_instance
         )
-        self._greetings: dict[Traits, Sighting] = {}
-        self._pinning = Background()
+        self.output: ServerOutput = ServerOutput(
+            config.name,
+            chain,
+            deps.taint_tracker,
+            lambda: self.catalog_builder.labeller.non_tool_labels,
+        )
+        self._observed_instructions: dict[ClientTraits, ObservedList] = {}
+        self._pin_tasks = TaskSet()
         self._is_closing = False
-        self.has_settled = False
+        self.startup_done = False
         """Whether it has started or failed, once."""
-        self._watchers = around.watchers
+        self._notification_hub = deps.notification_hub
         self._on_health = on_health
-        self._pool = Pool(self)
-        self.calls = Calls(self, self._pool, around.parking)
-        self._unlisted: dict[str, str] = {}
+        self._pool = InstancePool(self)
+        self.dispatcher = Dispatcher(self, self._pool, deps.suspended_calls)
+        self._list_errors: dict[str, str] = {}
         self.revision: str | None = None
         self.problem: str | None = None
         self.failure: FailureCode | None = None
-        self.about = ""
+        self.description = ""
         """What it says that it is. That is not pinned, so no model may be shown it."""
-        self._first_outcome = asyncio.Event()
-        self._samples = Samples(self.stock)
+        self._first_attempt_done = asyncio.Event()
+        self._list_cache = ListCache(self.catalog_builder)
 
     @property
-    def state(self) -> State:
-        if self.problem and self.wants_sign_in:
+    def state(self) -> HealthState:
+        if self.problem and self.needs_sign_in:
             return "personal"
-        return "failed" if self.problem else "ready" if self.has_settled else "starting"
+        return "failed" if self.problem else "ready" if self.startup_done else "starting"
 
     @property
     def is_busy(self) -> bool:
-        tenants = self.tenants or ()
-        return any(one.calls for one in self._pool) or any(one.is_busy for one in tenants)
+        per_user = self.per_user or ()
+        return any(one.active_calls for one in self._pool) or any(one.is_busy for one in per_user)
 
     @property
-    def is_deserted(self) -> bool:
+    def is_inactive(self) -> bool:
         return self.revision is None or not any(self._pool)
 
     @property
-    def wants_sign_in(self) -> bool:
-        return self.credential is not None and self.credential.wants_sign_in
+    def needs_sign_in(self) -> bool:
+        return self.credential is not None and self.credential.needs_sign_in
 
-    def instructions(self, traits: Traits | None = None) -> Entry:
+    def instructions(self, traits: ClientTraits | None = None) -> PinnedDefinition:
         """Until such a client has had an instance, it gets those of the first."""
-        own = traits and self._greetings.get(as_greeted(self._pool.served(traits)))
-        return self.stock.instructions(own or next(iter(self._greetings.values()), None))
+        own = traits and self._observed_instructions.get(
+            handshake_profile(self._pool.effective_profile(traits))
+        )
+        return self.catalog_builder.instructions(
+            own or next(iter(self._observed_instructions.values()), None)
+        )
 
-    def of(self, caller: Caller) -> "Server":
+    def for_caller(self, caller: Caller) -> "Upstream":
         """The one to ask on this caller's behalf."""
-        return (self.tenants.find(caller) or self) if self.tenants else self
+        return (self.per_user.for_caller(caller) or self) if self.per_user else self
 
     def reconfigure(self, config: ServerConfig, max_name: int) -> None:
         """For what can change while its processes run."""
-        shown = [one.bearing_on_lists for one in (self.config, config)]
-        if shown[0] != shown[1] or max_name != self.max_name:
-            self.stock.configure(config, max_name)
-        self.config = self._with_tokens_hidden(config)
+        list_settings = [one.catalog_key for one in (self.config, config)]
+        if list_settings[0] != list_settings[1] or max_name != self.max_name:
+            self.catalog_builder.configure(config, max_name)
+        self.config = self._with_token_secrets(config)
         self.max_name, self.uri_label = max_name, uri_label(config)
-        for tenant in self.tenants or ():
+        for tenant in self.per_user or ():
             tenant.reconfigure(config, max_name)
-        self._reshelve()
+        self._rebuild_catalogs()
 
-    def take_pins(self, *, are_its_own: bool) -> None:
-        for tenant in self.tenants or ():
-            tenant.take_pins(are_its_own=are_its_own)
-        if are_its_own or self._samples.has_mentions:
-            for kind in self._reshelve():
-                self._tell(kind, lambda who: True)
+    def on_pins_changed(self, *, own_pins_changed: bool) -> None:
+        for tenant in self.per_user or ():
+            tenant.on_pins_changed(own_pins_changed=own_pins_changed)
+        if own_pins_changed or self._list_cache.has_mentions:
+            for kind in self._rebuild_catalogs():
+                self._notify_list_changed(kind, lambda who: True)
 
-    def start(self, traits: Traits, awaited_for: float) -> None:
-        self._first = self._pool.start_spare(traits, awaited_for)
-        self._greeting_until = time.monotonic() + _GREETING_WAIT
+    def start(self, traits: ClientTraits, list_wait: float) -> None:
+        self._first_instance = self._pool.start_spare(traits, list_wait)
+        self._handshake_deadline = time.monotonic() + _HANDSHAKE_WAIT_SECONDS
 
-    async def settle(self) -> None:
-        await self._first_outcome.wait()
-        until = time.monotonic() + _LISTS_WAIT
-        for live in self._first.all_lists():
-            await live.caught_up(until)
-            await live.shelved()
-            if live.kind is Kind.TOOLS and not (
-                live.shelf or live.settled.is_set() or self.problem
+    async def wait_for_startup(self) -> None:
+        await self._first_attempt_done.wait()
+        deadline = time.monotonic() + _LIST_WAIT_SECONDS
+        for fetcher in self._first_instance.all_fetchers():
+            await fetcher.wait_for_update(deadline)
+            await fetcher.wait_for_build()
+            if fetcher.kind is ListKind.TOOLS and not (
+                fetcher.catalog or fetcher.up_to_date.is_set() or self.problem
             ):
-                self.problem, self.failure = still_listing(live.kind), FailureCode.STILL_LISTING
-        await self._pinning.wait(_LISTS_WAIT)
-        self.has_settled = True
+                self.problem, self.failure = (
+                    still_listing_message(fetcher.kind),
+                    FailureCode.STILL_LISTING,
+                )
+        await self._pin_tasks.wait(_LIST_WAIT_SECONDS)
+        self.startup_done = True
         self._on_health(self)
 
-    async def greeted(self) -> None:
-        await self._await_first_outcome(self._greeting_until)
-        if not self._greetings:
-            await self._pinning.wait(_GREETING_WAIT)
+    async def wait_for_handshake(self) -> None:
+        await self._wait_for_first_attempt(self._handshake_deadline)
+        if not self._observed_instructions:
+            await self._pin_tasks.wait(_HANDSHAKE_WAIT_SECONDS)
 
-    async def shelf(self, caller: Caller, kind: Kind) -> Shelf:
+    async def get_catalog(self, caller: Caller, kind: ListKind) -> Catalog:
         """The caller's list, from memory. Only a list that is just arriving is waited for."""
-        await self._await_first_outcome(self._first.awaited_until)
+        await self._wait_for_first_attempt(self._first_instance.list_deadline)
         if self.revision is None:
-            self._first.supervisor.hurry()
-            return EMPTY
-        instance = self._pool.existing(caller)
-        has_sample = self._samples.find(self._pool.served(caller.traits), kind)
-        if instance is None and (isinstance(self.config.address, Remote) or not has_sample):
+            self._first_instance.supervisor.skip_backoff()
+            return EMPTY_CATALOG
+        instance = self._pool.assign_existing(caller)
+        has_cached = self._list_cache.get(self._pool.effective_profile(caller.traits), kind)
+        if instance is None and (isinstance(self.config.address, Remote) or not has_cached):
             with suppress(Unavailable):
                 instance = self._pool.for_caller(caller)
         if instance:
-            live = instance.lists(caller.traits)[kind]
-            await live.caught_up(instance.awaited_until if live.shelf is None else 0)
-            await live.made_fresh()
-        return self.shelf_at_hand(caller, kind)
+            fetcher = instance.fetchers_for(caller.traits)[kind]
+            await fetcher.wait_for_update(instance.list_deadline if fetcher.catalog is None else 0)
+            await fetcher.ensure_fresh()
+        return self.cached_catalog(caller, kind)
 
-    def shelf_at_hand(self, caller: Caller, kind: Kind) -> Shelf:
-        instance = self._pool.routed(caller)
-        if instance and (own := instance.lists(caller.traits)[kind].shelf):
+    def cached_catalog(self, caller: Caller, kind: ListKind) -> Catalog:
+        instance = self._pool.assigned_to(caller)
+        if instance and (own := instance.fetchers_for(caller.traits)[kind].catalog):
             return own
-        sample = self._samples.find(self._pool.served(caller.traits), kind)
-        return sample or self._samples.first(kind)
+        cached = self._list_cache.get(self._pool.effective_profile(caller.traits), kind)
+        return cached or self._list_cache.first(kind)
 
-    async def find(self, caller: Caller, kind: Kind, name: str) -> Item | None:
+    async def find_entry(self, caller: Caller, kind: ListKind, name: str) -> CatalogEntry | None:
         """Look a name up in the list of the very instance that would be called."""
-        instance = self._pool.routed(caller) or await self.instance_for(caller)
-        live = instance.lists(caller.traits)[kind]
-        if live.shelf is None:
-            await instance.first_list(live)
-        elif not live.settled.is_set():
-            await live.caught_up()
-        if (item := _named(live, caller, name)) is None:
-            live.look_again()
-            await live.caught_up()
-            item = _named(live, caller, name)
+        instance = self._pool.assigned_to(caller) or await self.instance_for(caller)
+        fetcher = instance.fetchers_for(caller.traits)[kind]
+        if fetcher.catalog is None:
+            await instance.wait_for_list(fetcher)
+        elif not fetcher.up_to_date.is_set():
+            await fetcher.wait_for_update()
+        if (item := _lookup_entry(fetcher, caller, name)) is None:
+            fetcher.refresh_on_miss()
+            await fetcher.wait_for_update()
+            item = _lookup_entry(fetcher, caller, name)
         return item
 
-    async def sightings(self, instance: Instance, traits: Traits) -> list[Sighting]:
+    async def observe_lists(self, instance: Instance, traits: ClientTraits) -> list[ObservedList]:
         """All that is pinned of what an instance shows such a client."""
-        text = (await instance.connected()).instructions
-        found = [await self.stock.take_instructions(instance.traits, text)]
-        for kind in (Kind.TOOLS, Kind.PROMPTS):
-            await instance.first_list(live := instance.lists(traits)[kind])
-            if live.sighting is None:
-                raise unavailable(live.error or still_listing(live.kind))
-            found.append(live.sighting)
+        text = (await instance.get_connection()).instructions
+        found = [await self.catalog_builder.pin_instructions(instance.traits, text)]
+        for kind in (ListKind.TOOLS, ListKind.PROMPTS):
+            await instance.wait_for_list(fetcher := instance.fetchers_for(traits)[kind])
+            if fetcher.observed is None:
+                raise unavailable_error(fetcher.error or still_listing_message(fetcher.kind))
+            found.append(fetcher.observed)
         return found
 
-    def fresh_for(self, caller: Caller, kind: Kind) -> float:
+    def remaining_ttl(self, caller: Caller, kind: ListKind) -> float:
         """The seconds for which the server says that the caller's list still holds."""
-        instance = self._pool.routed(caller)
-        until = instance.lists(caller.traits)[kind].fresh_until if instance else 0
-        return max(until - time.monotonic(), 0)
+        instance = self._pool.assigned_to(caller)
+        deadline = instance.fetchers_for(caller.traits)[kind].fresh_until if instance else 0
+        return max(deadline - time.monotonic(), 0)
 
-    def tell_of_new_roots(self, caller: Caller) -> None:
-        if instance := self._pool.routed(caller):
-            instance.tell_of_new_roots()
+    def notify_roots_changed(self, caller: Caller) -> None:
+        if instance := self._pool.assigned_to(caller):
+            instance.notify_roots_changed()
 
-    def tend(self) -> None:
-        if self.tenants:
-            self.tenants.tend(self.config.idle_timeout)
+    def housekeep(self) -> None:
+        if self.per_user:
+            self.per_user.housekeep(self.config.idle_timeout)
         if self.revision is None:
             return  # It goes on trying, so that clients hear when it is there.
-        self._pool.reap(self._watchers.of)
+        self._pool.stop_idle(self._notification_hub.streams_for)
         for instance in self._pool:
-            for live in instance.all_lists():
-                live.refresh_if_stale(_UNASKED_LIFE)
+            for fetcher in instance.all_fetchers():
+                fetcher.refresh_if_stale(_BACKGROUND_REFRESH_SECONDS)
 
     async def close(self) -> None:
         self._is_closing = True
-        self._first_outcome.set()
-        await self._pinning.finish(within=1)
-        await asyncio.gather(self._pool.close(), *([self.tenants.close()] if self.tenants else ()))
+        self._first_attempt_done.set()
+        await self._pin_tasks.drain(timeout=1)
+        await asyncio.gather(
+            self._pool.close(), *([self.per_user.close()] if self.per_user else ())
+        )
         await self.output.close()
 
     @property
@@ -245,18 +270,18 @@ class Server:
         """Or sessions, with a remote server."""
         return len(list(self._pool))
 
-    def explain(self, error: UpstreamError) -> str:
+    def describe_error(self, error: UpstreamError) -> str:
         # Cut only afterwards: half a secret would not be recognised.
-        said = redacted(str(error), self.config.secrets)[: scan.QUICK_BYTES]
-        said = self.output.chain.filtered(Outbound.ERROR, said)
-        return printable(shortened(said, _LONGEST_EXPLANATION))
+        message = redact(str(error), self.config.secrets)[: scan.MAX_INLINE_BYTES]
+        message = self.output.chain.apply(Outbound.ERROR, message)
+        return printable(shorten(message, _MAX_ERROR_CHARS))
 
     def counts(self) -> dict[str, int]:
-        return {kind.value: len(self._samples.first(kind).by_name) for kind in Kind}
+        return {kind.value: len(self._list_cache.first(kind).by_name) for kind in ListKind}
 
     def health(self) -> Health:
-        is_well = self.has_settled and not self.problem
-        output = () if is_well else tuple(self.dialer.output.lines())
+        is_healthy = self.startup_done and not self.problem
+        output = () if is_healthy else tuple(self.dialer.output.lines())
         health = Health(
             self.name,
             self.state,
@@ -265,112 +290,125 @@ class Server:
             failure=self.failure,
             output=output,
         )
-        health = replace(health, withheld=self._unlisted, known_as=self.stock.labeller.known_as)
-        shelves = {kind: self._samples.first(kind) for kind in Kind}
-        return with_lists(health, self.config, shelves, self.instructions())
+        health = replace(
+            health, withheld=self._list_errors, known_as=self.catalog_builder.labeller.known_as
+        )
+        catalogs = {kind: self._list_cache.first(kind) for kind in ListKind}
+        return with_catalog_details(health, self.config, catalogs, self.instructions())
 
     # Its calls and instances use what follows.
 
     async def instance_for(self, caller: Caller) -> Instance:
         # Until the server has come up once, one instance does the trying for everybody.
         if self.revision is None:
-            await self._first.connected()
+            await self._first_instance.get_connection()
         return self._pool.for_caller(caller)
 
-    def streams_to(self, instance: Instance) -> list[Watcher]:
+    def client_streams(self, instance: Instance) -> list[ClientStream]:
         return [
-            self._watchers.screened(watcher, self.config.name)
+            self._notification_hub.with_question_guard(client_stream, self.config.name)
             for principal, traits in self._pool.users(instance)
-            for watcher in self._watchers.of(principal)
-            if watcher.caller.traits == traits and watcher.caller.server in (None, self.name)
+            for client_stream in self._notification_hub.streams_for(principal)
+            if client_stream.caller.traits == traits
+            and client_stream.caller.server in (None, self.name)
         ]
 
-    def take_reach(self, error: UpstreamError | None) -> None:
+    def report_reachability(self, error: UpstreamError | None) -> None:
         self._set_problem(error)
 
-    def take_start(self, instance: Instance, connection: Connection) -> None:
+    def on_connected(self, instance: Instance, connection: UpstreamConnection) -> None:
         if not self._pool.may_be_shared(instance):
-            connection.end(Stale("has begun to keep sessions"))
+            connection.end(StaleConnection("has begun to keep sessions"))
             self._pool.stop(instance)
         self.revision = connection.revision
-        self.offers = connection.offers
-        self.about = self_description(connection.greeting)
-        self._pinning.spawn(self._pin_instructions(instance.traits, connection.instructions))
-        self._first_outcome.set()
+        self.capabilities = connection.server_capabilities
+        self.description = server_info_text(connection.handshake_result)
+        self._pin_tasks.spawn(self._pin_instructions(instance.traits, connection.instructions))
+        self._first_attempt_done.set()
 
-    def take_failure(self, instance: Instance, error: UpstreamError) -> None:
-        self._first_outcome.set()
-        if not isinstance(error, Stale) or instance.supervisor.failures > 1:
+    def on_failure(self, instance: Instance, error: UpstreamError) -> None:
+        self._first_attempt_done.set()
+        if not isinstance(error, StaleConnection) or instance.supervisor.failures > 1:
             self._set_problem(error)
 
-    def take_list(self, instance: Instance, fetched: LiveList, has_changed: bool) -> None:
-        kind, shelf = fetched.kind, fetched.shelf
-        error = fetched.error
+    def on_list_fetched(self, instance: Instance, fetcher: ListFetcher, has_changed: bool) -> None:
+        kind, catalog = fetcher.kind, fetcher.catalog
+        error = fetcher.error
         # A server with one thread lists nothing while it is at work.
-        is_passing = isinstance(error, Stale) or (isinstance(error, TimedOut) and instance.calls)
-        if not is_passing and kind is not Kind.TOOLS:
-            if error:
-                self._unlisted[f"its {kind}"] = f"it {self.explain(error)}"
-            else:
-                self._unlisted.pop(f"its {kind}", None)
-        is_another = (
-            shelf and instance.is_untouched and self._samples.take(instance.traits, fetched)
+        is_passing = isinstance(error, StaleConnection) or (
+            isinstance(error, TimedOut) and instance.active_calls
         )
-        if is_another and fetched.is_first:
-            self._tell(kind, lambda who: self._pool.routed(who) in (None, instance))
-        if not is_passing and kind is Kind.TOOLS:
+        if not is_passing and kind is not ListKind.TOOLS:
+            if error:
+                self._list_errors[f"its {kind}"] = f"it {self.describe_error(error)}"
+            else:
+                self._list_errors.pop(f"its {kind}", None)
+        cache_changed = (
+            catalog and instance.is_pristine and self._list_cache.put(instance.traits, fetcher)
+        )
+        if cache_changed and fetcher.is_first_fetch:
+            self._notify_list_changed(
+                kind, lambda who: self._pool.assigned_to(who) in (None, instance)
+            )
+        if not is_passing and kind is ListKind.TOOLS:
             self._set_problem(error)
-        is_late = shelf and shelf.by_name and self._was_listed_without(instance)
-        if shelf and has_changed and (not fetched.is_first or is_late):
-            self._tell(kind, lambda who: self._concerns(instance, who))
+        is_late = catalog and catalog.by_name and self._missed_list_deadline(instance)
+        if catalog and has_changed and (not fetcher.is_first_fetch or is_late):
+            self._notify_list_changed(kind, lambda who: self._serves_caller(instance, who))
 
-    async def _pin_instructions(self, traits: Traits, text: str) -> None:
+    async def _pin_instructions(self, traits: ClientTraits, text: str) -> None:
         with suppress(DatabaseError):  # Its lists fail too, and say so.
-            self._greetings[as_greeted(traits)] = await self.stock.take_instructions(traits, text)
+            self._observed_instructions[
+                handshake_profile(traits)
+            ] = await self.catalog_builder.pin_instructions(traits, text)
 
-    async def _ask_afresh(self, traits: Traits) -> None:
-        with suppress(UpstreamError), self._pool.fresh(traits) as instance:
-            await self.sightings(instance, traits)
+    async def _observe_new_instance(self, traits: ClientTraits) -> None:
+        with suppress(UpstreamError), self._pool.temporary(traits) as instance:
+            await self.observe_lists(instance, traits)
 
-    def _reshelve(self) -> set[Kind]:
-        lists = [live for instance in self._pool for live in instance.all_lists()]
-        return {live.kind for live in lists if live.reshelve()} | self._samples.reshelve()
+    def _rebuild_catalogs(self) -> set[ListKind]:
+        fetchers = [fetcher for instance in self._pool for fetcher in instance.all_fetchers()]
+        return {
+            fetcher.kind for fetcher in fetchers if fetcher.rebuild()
+        } | self._list_cache.rebuild()
 
-    def _tell(self, kind: Kind, concerns: Callable[[Caller], bool]) -> None:
-        def is_meant(caller: Caller) -> bool:
-            return self._person in (None, person_of(caller.principal.user)) and concerns(caller)
+    def _notify_list_changed(self, kind: ListKind, predicate: Callable[[Caller], bool]) -> None:
+        def should_notify(caller: Caller) -> bool:
+            return self._person in (None, person_of(caller.principal.user)) and predicate(caller)
 
-        self._watchers.tell(self.name, kind.changed, is_meant)
+        self._notification_hub.notify_changed(self.name, kind.changed_method, should_notify)
 
-    def _new_tenant(self, person: str) -> "Server":
+    def _create_for_person(self, person: str) -> "Upstream":
         limits = replace(self._limits, max_name=self.max_name)
-        return Server(self.config, limits, self._around, lambda _: None, person)
+        return Upstream(self.config, limits, self._deps, lambda _: None, person)
 
-    def _with_tokens_hidden(self, config: ServerConfig) -> ServerConfig:
-        if isinstance(self.credential, Renewing):
+    def _with_token_secrets(self, config: ServerConfig) -> ServerConfig:
+        if isinstance(self.credential, RefreshingCredential):
             return replace(config, secrets=self.credential.secrets)
         return config
 
-    def _was_listed_without(self, instance: Instance) -> bool:
-        return time.monotonic() > instance.awaited_until or instance.supervisor.failures > 0
+    def _missed_list_deadline(self, instance: Instance) -> bool:
+        return time.monotonic() > instance.list_deadline or instance.supervisor.failures > 0
 
-    def _concerns(self, instance: Instance, caller: Caller) -> bool:
-        routed = self._pool.routed(caller)
-        return routed is instance or (routed is None and instance.scope in (NOBODY_YET, EVERYONE))
+    def _serves_caller(self, instance: Instance, caller: Caller) -> bool:
+        routed = self._pool.assigned_to(caller)
+        return routed is instance or (
+            routed is None and instance.scope in (SPARE_SCOPE, SHARED_SCOPE)
+        )
 
     def _set_problem(self, error: UpstreamError | None) -> None:
-        problem, self.failure = (self.explain(error), error.code) if error else (None, None)
+        problem, self.failure = (self.describe_error(error), error.code) if error else (None, None)
         if problem != self.problem:
             self.problem = problem
-            if self.has_settled and not self._is_closing:
+            if self.startup_done and not self._is_closing:
                 self._on_health(self)
 
-    async def _await_first_outcome(self, until: float) -> None:
-        if not self._first_outcome.is_set() and until > time.monotonic():
-            await wait_until_set(self._first_outcome, until - time.monotonic())
+    async def _wait_for_first_attempt(self, deadline: float) -> None:
+        if not self._first_attempt_done.is_set() and deadline > time.monotonic():
+            await wait_until_set(self._first_attempt_done, deadline - time.monotonic())
 
 
-def _named(live: LiveList, caller: Caller, name: str) -> Item | None:
-    if live.shelf is None:
-        raise unavailable(live.error or still_listing(live.kind))
-    return (live.shelf.by_name if caller.server else live.shelf.by_public_name).get(name)
+def _lookup_entry(fetcher: ListFetcher, caller: Caller, name: str) -> CatalogEntry | None:
+    if fetcher.catalog is None:
+        raise unavailable_error(fetcher.error or still_listing_message(fetcher.kind))
+    return (fetcher.catalog.by_name if caller.server else fetcher.catalog.by_public_name).get(name)

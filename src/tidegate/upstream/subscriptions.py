@@ -4,11 +4,11 @@ import asyncio
 from collections.abc import Callable
 from contextlib import suppress
 
-from tidegate.core.background import Background
-from tidegate.upstream.connection import Connection
+from tidegate.core.background import TaskSet
+from tidegate.upstream.connection import UpstreamConnection
 from tidegate.upstream.errors import UpstreamError
-from tidegate.upstream.exchange import Patience
-from tidegate.upstream.listening import Listener
+from tidegate.upstream.exchange import Timeouts
+from tidegate.upstream.listening import ChangeStream
 from tidegate.wire.codec import Object
 from tidegate.wire.jsonrpc import INVALID_PARAMS, METHOD_NOT_FOUND, RpcError
 from tidegate.wire.results import strip_claims
@@ -17,43 +17,43 @@ from tidegate.wire.revisions import SUBSCRIPTION_ID, Era
 Subscriber = Callable[[Object], None]
 """Takes the params of each update."""
 
-_PATIENCE = Patience.of(15.0)
+_REQUEST_TIMEOUTS = Timeouts.fixed(15.0)
 
 
-class Subscriptions:
-    def __init__(self, background: Background, on_gap: Callable[[], None]) -> None:
+class InstanceSubscriptions:
+    def __init__(self, background: TaskSet, on_gap: Callable[[], None]) -> None:
         self._background = background
         self._on_gap = on_gap
         self._by_uri: dict[str, set[Subscriber]] = {}
-        self._connection: Connection | None = None
-        self._listener: Listener | None = None
-        self._listening: asyncio.Task[None] | None = None
-        self._in_session: set[str] = set()
-        self._changing = asyncio.Lock()
+        self._connection: UpstreamConnection | None = None
+        self._change_stream: ChangeStream | None = None
+        self._task: asyncio.Task[None] | None = None
+        self._session_uris: set[str] = set()
+        self._sync_lock = asyncio.Lock()
 
     def __bool__(self) -> bool:
         return bool(self._by_uri)
 
-    def follow(self, connection: Connection) -> None:
-        self._connection, self._in_session = connection, set()
+    def attach(self, connection: UpstreamConnection) -> None:
+        self._connection, self._session_uris = connection, set()
         if connection.era is Era.MODERN:
-            self._listener = Listener(connection, self._by_uri.keys(), self._take_gap)
-            self._listening = self._background.spawn(self._listener.run())
+            self._change_stream = ChangeStream(connection, self._by_uri.keys(), self._handle_gap)
+            self._task = self._background.spawn(self._change_stream.run())
         else:
-            self._listening = self._background.spawn(self._align_all())
-        self._tell_everyone()
+            self._task = self._background.spawn(self._sync_all())
+        self._notify_all()
 
-    def stop_following(self) -> None:
-        self._listener = None
-        if self._listening:
-            self._listening.cancel()
+    def detach(self) -> None:
+        self._change_stream = None
+        if self._task:
+            self._task.cancel()
 
     async def add(self, uri: str, subscriber: Subscriber) -> None:
         self._by_uri.setdefault(uri, set()).add(subscriber)
         try:
-            if self._listener is None:
-                await self._align(uri)
-            elif not await self._listener.covers(uri):
+            if self._change_stream is None:
+                await self._sync(uri)
+            elif not await self._change_stream.confirm_subscription(uri):
                 raise RpcError(METHOD_NOT_FOUND, "")
         except BaseException as error:
             self.remove(uri, subscriber)
@@ -66,54 +66,54 @@ class Subscriptions:
         if self._by_uri[uri]:
             return
         del self._by_uri[uri]
-        if self._listener:
-            self._listener.reopen()
+        if self._change_stream:
+            self._change_stream.reopen()
         else:
-            self._background.spawn(self._align_quietly(uri))
+            self._background.spawn(self._sync_ignoring_errors(uri))
 
-    def take_notification(self, method: str, params: Object) -> None:
-        if method == "notifications/subscriptions/acknowledged" and self._listener:
-            self._listener.take_acknowledgement(params)
+    def handle_notification(self, method: str, params: Object) -> None:
+        if method == "notifications/subscriptions/acknowledged" and self._change_stream:
+            self._change_stream.handle_ack(params)
         elif method == "notifications/resources/updated" and type(params.get("uri")) is str:
             if type(params.get("_meta")) is dict:
                 params["_meta"].pop(SUBSCRIPTION_ID, None)
             strip_claims(params)
-            for uri in [uri for uri in self._by_uri if is_within(params["uri"], uri)]:
+            for uri in [uri for uri in self._by_uri if is_subresource(params["uri"], uri)]:
                 for subscriber in list(self._by_uri[uri]):
                     subscriber(params)
 
-    def _take_gap(self) -> None:
+    def _handle_gap(self) -> None:
         self._on_gap()
-        self._tell_everyone()
+        self._notify_all()
 
-    def _tell_everyone(self) -> None:
+    def _notify_all(self) -> None:
         """Anything may have changed while nobody was listening."""
         for uri, subscribers in self._by_uri.items():
             for subscriber in subscribers:
                 subscriber({"uri": uri})
 
-    async def _align(self, uri: str) -> None:
+    async def _sync(self, uri: str) -> None:
         """Have the session subscribed if and only if somebody is."""
-        async with self._changing:
-            connection, in_session = self._connection, self._in_session
+        async with self._sync_lock:
+            connection, session_uris = self._connection, self._session_uris
             assert connection
-            if uri in self._by_uri and uri not in in_session:
-                await connection.request("resources/subscribe", {"uri": uri}, _PATIENCE)
-                in_session.add(uri)
-            elif uri in in_session and uri not in self._by_uri:
-                in_session.remove(uri)
-                await connection.request("resources/unsubscribe", {"uri": uri}, _PATIENCE)
+            if uri in self._by_uri and uri not in session_uris:
+                await connection.request("resources/subscribe", {"uri": uri}, _REQUEST_TIMEOUTS)
+                session_uris.add(uri)
+            elif uri in session_uris and uri not in self._by_uri:
+                session_uris.remove(uri)
+                await connection.request("resources/unsubscribe", {"uri": uri}, _REQUEST_TIMEOUTS)
 
-    async def _align_quietly(self, uri: str) -> None:
+    async def _sync_ignoring_errors(self, uri: str) -> None:
         with suppress(UpstreamError, RpcError):
-            await self._align(uri)
+            await self._sync(uri)
 
-    async def _align_all(self) -> None:
+    async def _sync_all(self) -> None:
         for uri in list(self._by_uri):
-            await self._align_quietly(uri)
+            await self._sync_ignoring_errors(uri)
 
 
-def is_within(uri: str, whole: str) -> bool:
+def is_subresource(uri: str, parent: str) -> bool:
     """An update may name a part of the resource that was subscribed to."""
-    rest = uri.removeprefix(whole)
-    return uri.startswith(whole) and (not rest or rest[0] in "/?#" or whole.endswith("/"))
+    rest = uri.removeprefix(parent)
+    return uri.startswith(parent) and (not rest or rest[0] in "/?#" or parent.endswith("/"))

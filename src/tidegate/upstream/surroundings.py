@@ -2,20 +2,20 @@
 
 from typing import NamedTuple
 
-from tidegate.catalog.pins.book import PinBook
+from tidegate.catalog.pins.book import PinStore
 from tidegate.outbound.filters import GatewaySecrets
-from tidegate.outbound.taint import Exposer
-from tidegate.upstream.accounts.book import AccountBook
-from tidegate.upstream.parking import Parking
+from tidegate.outbound.taint import TaintTracker
+from tidegate.upstream.accounts.book import AccountIndex
+from tidegate.upstream.parking import SuspendedCalls
 from tidegate.upstream.process.launcher import Launcher
-from tidegate.upstream.watchers import Watchers
+from tidegate.upstream.watchers import NotificationHub
 
 
-class Surroundings(NamedTuple):
+class UpstreamDeps(NamedTuple):
     launcher: Launcher
-    watchers: Watchers
-    parking: Parking
-    book: AccountBook
-    pins: PinBook
+    notification_hub: NotificationHub
+    suspended_calls: SuspendedCalls
+    account_index: AccountIndex
+    pins: PinStore
     secrets: GatewaySecrets
-    exposer: Exposer
+    taint_tracker: TaintTracker

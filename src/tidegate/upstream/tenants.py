@@ -5,79 +5,89 @@ import time
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
-from tidegate.config.auth.model import Account
-from tidegate.core.background import Background
+from tidegate.config.auth.model import AccountConfig
+from tidegate.core.background import TaskSet
 from tidegate.core.call import Caller
 from tidegate.core.principal import person_of
-from tidegate.identity.vault import Drawer
-from tidegate.upstream.accounts.book import AccountBook
+from tidegate.identity.vault import AccountKey
+from tidegate.upstream.accounts.book import AccountIndex
 
 if TYPE_CHECKING:
-    from tidegate.upstream.server import Server
+    from tidegate.upstream.server import Upstream
 
-_LISTS_WAIT = 5.0
+_LIST_WAIT_SECONDS = 5.0
 
 
-class Tenants:
+class PerUserUpstreams:
     def __init__(
-        self, book: AccountBook, name: str, account: Account, new: Callable[[str], "Server"]
+        self,
+        account_index: AccountIndex,
+        name: str,
+        account: AccountConfig,
+        create: Callable[[str], "Upstream"],
     ) -> None:
-        self.book = book
+        self.account_index = account_index
         self._name = name
         self._account = account
-        self._new = new
-        self._current: dict[str, Server] = {}
+        self._create = create
+        self._by_person: dict[str, Upstream] = {}
         self._used_at: dict[str, float] = {}
-        self._leaving: set[Server] = set()
-        self._background = Background()
+        self._draining: set[Upstream] = set()
+        self._background = TaskSet()
 
-    def __iter__(self) -> Iterator["Server"]:
-        return iter([*self._current.values(), *self._leaving])
+    def __iter__(self) -> Iterator["Upstream"]:
+        return iter([*self._by_person.values(), *self._draining])
 
-    def drawer_of(self, person: str) -> Drawer:
+    def account_key_for(self, person: str) -> AccountKey:
         """The one that has to be filled before the person can use the server."""
-        return Drawer(person, "" if self._account.needs_providers_tokens else self._name)
+        return AccountKey(person, "" if self._account.needs_idp_tokens else self._name)
 
-    def find(self, caller: Caller) -> "Server | None":
-        needs_nothing = self._account.subject == "assertion"
-        if not (self._current or needs_nothing or self.book.versions):
+    def for_caller(self, caller: Caller) -> "Upstream | None":
+        needs_no_account = self._account.subject == "assertion"
+        if not (self._by_person or needs_no_account or self.account_index.versions):
             return None
         person = person_of(caller.principal.user)
-        if (server := self._current.get(person)) is None:
-            if not needs_nothing and self.book.version_of(self.drawer_of(person)) is None:
+        if (server := self._by_person.get(person)) is None:
+            if (
+                not needs_no_account
+                and self.account_index.version_of(self.account_key_for(person)) is None
+            ):
                 return None
-            server = self._current[person] = self._new(person)
-            server.start(caller.traits, _LISTS_WAIT)
+            server = self._by_person[person] = self._create(person)
+            server.start(caller.traits, _LIST_WAIT_SECONDS)
         self._used_at[person] = time.monotonic()
         return server
 
-    def take_change(self, drawer: Drawer) -> bool:
+    def on_account_changed(self, account_key: AccountKey) -> bool:
         """Says whether it concerns this server. Another account must not inherit a session."""
-        if drawer != self.drawer_of(drawer.person):
+        if account_key != self.account_key_for(account_key.person):
             return False
-        server, is_gone = self._current.get(drawer.person), self.book.version_of(drawer) is None
-        if server and (drawer.server or is_gone or server.wants_sign_in):
-            self._dismiss(drawer.person, at_once=is_gone)
+        server, is_disconnected = (
+            self._by_person.get(account_key.person),
+            self.account_index.version_of(account_key) is None,
+        )
+        if server and (account_key.server or is_disconnected or server.needs_sign_in):
+            self._remove(account_key.person, immediately=is_disconnected)
         return True
 
-    def tend(self, idle_timeout: float) -> None:
-        for person, server in list(self._current.items()):
-            server.tend()
-            if server.is_deserted and self._used_at[person] < time.monotonic() - idle_timeout:
-                self._dismiss(person, at_once=True)
+    def housekeep(self, idle_timeout: float) -> None:
+        for person, server in list(self._by_person.items()):
+            server.housekeep()
+            if server.is_inactive and self._used_at[person] < time.monotonic() - idle_timeout:
+                self._remove(person, immediately=True)
 
     async def close(self) -> None:
         await self._background.cancel()
         await asyncio.gather(*(server.close() for server in self))
 
-    def _dismiss(self, person: str, *, at_once: bool) -> None:
-        server = self._current.pop(person)
+    def _remove(self, person: str, *, immediately: bool) -> None:
+        server = self._by_person.pop(person)
         del self._used_at[person]
-        self._leaving.add(server)
-        self._background.spawn(self._close(server, at_once))
+        self._draining.add(server)
+        self._background.spawn(self._close(server, immediately))
 
-    async def _close(self, server: "Server", at_once: bool) -> None:
-        while server.is_busy and not at_once:
+    async def _close(self, server: "Upstream", immediately: bool) -> None:
+        while server.is_busy and not immediately:
             await asyncio.sleep(0.1)
         await server.close()
-        self._leaving.discard(server)
+        self._draining.discard(server)

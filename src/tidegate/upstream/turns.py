@@ -6,45 +6,45 @@ from collections.abc import Callable
 
 from tidegate.core.principal import Principal
 
-_LOOK_EVERY = 2.0
+_CHECK_INTERVAL = 2.0
 
 
-class Turns:
+class PrincipalLock:
     def __init__(self) -> None:
         self._holder: Principal | None = None
-        self._calls = 0
-        self._queue: deque[tuple[Principal, asyncio.Future[None]]] = deque()
+        self._hold_count = 0
+        self._waiters: deque[tuple[Principal, asyncio.Future[None]]] = deque()
 
-    async def take(self, principal: Principal, is_hopeless: Callable[[], bool]) -> bool:
+    async def acquire(self, principal: Principal, should_give_up: Callable[[], bool]) -> bool:
         """Wait for a turn, for as long as there is hope of one."""
-        turn: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        self._queue.append((principal, turn))
-        self._admit()
+        waiter: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self._waiters.append((principal, waiter))
+        self._wake_waiters()
         try:
-            while not turn.done():
-                await asyncio.wait([turn], timeout=_LOOK_EVERY)
-                if not turn.done() and is_hopeless():
-                    self._withdraw(principal, turn)
+            while not waiter.done():
+                await asyncio.wait([waiter], timeout=_CHECK_INTERVAL)
+                if not waiter.done() and should_give_up():
+                    self._cancel_waiter(principal, waiter)
                     return False
         except asyncio.CancelledError:
-            self._withdraw(principal, turn)
+            self._cancel_waiter(principal, waiter)
             raise
         return True
 
-    def leave(self) -> None:
-        self._calls -= 1
-        self._admit()
+    def release(self) -> None:
+        self._hold_count -= 1
+        self._wake_waiters()
 
-    def _withdraw(self, principal: Principal, turn: asyncio.Future[None]) -> None:
-        if turn.done():
-            self._calls -= 1
+    def _cancel_waiter(self, principal: Principal, waiter: asyncio.Future[None]) -> None:
+        if waiter.done():
+            self._hold_count -= 1
         else:
-            self._queue.remove((principal, turn))
-        self._admit()
+            self._waiters.remove((principal, waiter))
+        self._wake_waiters()
 
-    def _admit(self) -> None:
+    def _wake_waiters(self) -> None:
         # In order of arrival, so that a busy holder cannot keep the others out.
-        while self._queue and (not self._calls or self._queue[0][0] == self._holder):
-            self._holder, turn = self._queue.popleft()
-            self._calls += 1
-            turn.set_result(None)
+        while self._waiters and (not self._hold_count or self._waiters[0][0] == self._holder):
+            self._holder, waiter = self._waiters.popleft()
+            self._hold_count += 1
+            waiter.set_result(None)

@@ -5,20 +5,20 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 
-from tidegate.catalog.kinds import Kind
+from tidegate.catalog.kinds import ListKind
 from tidegate.core.call import Ask, Caller, Notify
 from tidegate.core.principal import Principal
 from tidegate.wire import jsonrpc
 from tidegate.wire.codec import Object
 
-_CHANGES = tuple(dict.fromkeys(kind.changed for kind in Kind))
+_LIST_CHANGED_METHODS = tuple(dict.fromkeys(kind.changed_method for kind in ListKind))
 
-Screen = Callable[[Caller, str, Ask, Object], Awaitable[Object]]
+QuestionGuard = Callable[[Caller, str, Ask, Object], Awaitable[Object]]
 """Stands between a server, by name, and the client whom it asks between calls."""
 
 
 @dataclass(eq=False, slots=True)
-class Watcher:
+class ClientStream:
     caller: Caller
     methods: Collection[str]
     """The notifications that it asked for."""
@@ -28,54 +28,57 @@ class Watcher:
     log_level: Callable[[], str | None] = lambda: None
     """The lowest that it now wants to hear between calls, if any."""
 
-    def tell(self, method: str, params: Object) -> None:
+    def send_notification(self, method: str, params: Object) -> None:
         self.notify(jsonrpc.notification(method, params))
 
 
-class Watchers:
-    screen: Screen
+class NotificationHub:
+    question_guard: QuestionGuard
 
     def __init__(self) -> None:
-        self.changes = 0
+        self.generation = 0
         """Grows whenever somebody's list may have changed."""
-        self._by_principal: dict[Principal, dict[Watcher, None]] = {}
+        self._by_principal: dict[Principal, dict[ClientStream, None]] = {}
 
     @contextmanager
-    def adding(self, watcher: Watcher) -> Iterator[None]:
-        principal = watcher.caller.principal
-        self._by_principal.setdefault(principal, {})[watcher] = None
+    def subscribe(self, client_stream: ClientStream) -> Iterator[None]:
+        principal = client_stream.caller.principal
+        self._by_principal.setdefault(principal, {})[client_stream] = None
         try:
             yield
         finally:
-            del self._by_principal[principal][watcher]
+            del self._by_principal[principal][client_stream]
             if not self._by_principal[principal]:
                 del self._by_principal[principal]
 
-    def of(self, principal: Principal) -> Collection[Watcher]:
+    def streams_for(self, principal: Principal) -> Collection[ClientStream]:
         """Oldest first."""
         return self._by_principal.get(principal, ())
 
-    def screened(self, watcher: Watcher, server: str) -> Watcher:
-        if watcher.ask is None:
-            return watcher
-        return replace(watcher, ask=partial(self.screen, watcher.caller, server, watcher.ask))
+    def with_question_guard(self, client_stream: ClientStream, server: str) -> ClientStream:
+        if client_stream.ask is None:
+            return client_stream
+        return replace(
+            client_stream,
+            ask=partial(self.question_guard, client_stream.caller, server, client_stream.ask),
+        )
 
-    def tell_all_changed(self, concerns: Callable[[Principal], bool] = lambda _: True) -> None:
-        self.changes += 1
-        for principal, watchers in self._by_principal.items():
-            for watcher in watchers if concerns(principal) else ():
-                for method in _CHANGES:
-                    if method in watcher.methods:
-                        watcher.notify(jsonrpc.notification(method))
+    def notify_all_changed(self, predicate: Callable[[Principal], bool] = lambda _: True) -> None:
+        self.generation += 1
+        for principal, streams in self._by_principal.items():
+            for client_stream in streams if predicate(principal) else ():
+                for method in _LIST_CHANGED_METHODS:
+                    if method in client_stream.methods:
+                        client_stream.notify(jsonrpc.notification(method))
 
-    def tell(self, server: str, method: str, concerns: Callable[[Caller], bool]) -> None:
-        self.changes += 1
-        for watchers in self._by_principal.values():
-            for watcher in watchers:
-                caller = watcher.caller
+    def notify_changed(self, server: str, method: str, predicate: Callable[[Caller], bool]) -> None:
+        self.generation += 1
+        for streams in self._by_principal.values():
+            for client_stream in streams:
+                caller = client_stream.caller
                 if (
-                    method in watcher.methods
+                    method in client_stream.methods
                     and caller.server in (None, server)
-                    and concerns(caller)
+                    and predicate(caller)
                 ):
-                    watcher.notify(jsonrpc.notification(method))
+                    client_stream.notify(jsonrpc.notification(method))

@@ -6,185 +6,212 @@ from collections.abc import Collection, Mapping
 
 from tidegate.catalog.inference import vocabulary as known
 from tidegate.catalog.inference import wording
-from tidegate.catalog.inference.parameters import Parameter, TooLarge, parameters_of
-from tidegate.catalog.inference.roles import reading_choices, role_in_a_read, role_in_a_send
-from tidegate.catalog.inference.rules import Finding, Tool, finding_for
-from tidegate.catalog.inference.wording import Sense
+from tidegate.catalog.inference.parameters import DefinitionTooLarge, ToolParameter, parameters_of
+from tidegate.catalog.inference.roles import read_only_values, role_in_read, role_in_send
+from tidegate.catalog.inference.rules import InferredEffect, ParsedTool, infer_effect
+from tidegate.catalog.inference.wording import VerbSense
 from tidegate.core.labels import (
-    UNKNOWN_TEXT,
-    Arguments,
+    DEFAULT_READS,
+    ArgumentRole,
+    DataLabel,
     Effect,
-    Holds,
+    InferredArguments,
     Labels,
-    Role,
-    Source,
+    LabelSource,
     argument_key,
-    quoted,
+    quote_name,
 )
 from tidegate.wire.codec import Object
 
 log = logging.getLogger(__name__)
 
-_LONGEST_TEXT = 200_000
-_MOST_WORDS_IN_A_NAME = 100
-_HOSTS = (Role.MAYBE_HOST, Role.LIKELY_HOST)
+_MAX_TEXT_LENGTH = 200_000
+_MAX_NAME_WORDS = 100
+_HOST_ROLES = (ArgumentRole.MAYBE_HOST, ArgumentRole.LIKELY_HOST)
 
 
 def infer(name: str, definition: Object, destinations: Collection[str] = ()) -> Labels:
     """`destinations` are any that the config gives. This never raises."""
     try:
-        return _labels(_tool(name, definition), destinations)
-    except TooLarge:
+        return _infer_labels(_parse_tool(name, definition), destinations)
+    except DefinitionTooLarge:
         reason = "its definition is too large to understand"
     except Exception:
-        log.debug("No labels could be inferred for %s.", quoted(name), exc_info=True)
+        log.debug("No labels could be inferred for %s.", quote_name(name), exc_info=True)
         reason = "its definition cannot be understood"
-    return Labels(effect=Effect.CHANGE, source=Source.INFERRED, reason=reason, is_doubtful=True)
+    return Labels(
+        effect=Effect.CHANGE, source=LabelSource.INFERRED, reason=reason, is_doubtful=True
+    )
 
 
-def _tool(name: str, definition: Object) -> Tool:
+def _parse_tool(name: str, definition: Object) -> ParsedTool:
     words, hints = wording.words_of(name.replace("/", " ")), definition.get("annotations") or {}
     description = definition.get("description") or definition.get("title") or ""
-    if len(name) + len(description) > _LONGEST_TEXT or len(words) > _MOST_WORDS_IN_A_NAME:
-        raise TooLarge
+    if len(name) + len(description) > _MAX_TEXT_LENGTH or len(words) > _MAX_NAME_WORDS:
+        raise DefinitionTooLarge
     parameters = parameters_of(definition["inputSchema"])
-    prose, documented = wording.split_description(description, {one.name for one in parameters})
-    for one in parameters:
-        one.about += wording.words_of(documented.pop(one.name, "").lower())
+    prose, documented = wording.split_description(description, {param.name for param in parameters})
+    for param in parameters:
+        param.description_words += wording.words_of(documented.pop(param.name, "").lower())
     sentences = wording.sentences_of(prose)
-    described = wording.verb_of_description(sentences)
-    is_said_to_read = described.sense is Sense.READS or hints.get("readOnlyHint") is True
-    return Tool(
+    description_verb = wording.verb_of_description(sentences)
+    is_declared_read = (
+        description_verb.sense is VerbSense.READS or hints.get("readOnlyHint") is True
+    )
+    return ParsedTool(
         words,
         sentences,
         set(words).union(*sentences[:1]),
         set(words).union(*sentences) & known.TOPICS,
-        wording.verb_of_name(words, is_said_to_read=is_said_to_read),
-        described,
+        wording.verb_of_name(words, is_declared_read=is_declared_read),
+        description_verb,
         hints,
         parameters,
     )
 
 
-def _labels(tool: Tool, destinations: Collection[str]) -> Labels:
-    finding = finding_for(tool)
-    roles = _roles(tool, finding.effect, destinations)
-    finding = _why_every_call_changes(tool, roles, finding) or finding
-    usual, choices = finding.effect, _choices(tool, roles)
+def _infer_labels(tool: ParsedTool, destinations: Collection[str]) -> Labels:
+    inferred = infer_effect(tool)
+    roles = _assign_roles(tool, inferred.effect, destinations)
+    inferred = _unconditional_change(tool, roles, inferred) or inferred
+    usual, choices = inferred.effect, _read_only_choices(tool, roles)
     if usual is Effect.READ:
-        finding = _worst_call_of_a_read(tool, roles, finding)
-    leading = _having(tool, roles, Role.DESTINATION, Role.COPY) + _taking_urls(tool, roles)
-    arguments = Arguments(
-        usual=usual,
+        inferred = _worst_case_for_read(tool, roles, inferred)
+    destination_params = _params_with_role(
+        tool, roles, ArgumentRole.DESTINATION, ArgumentRole.COPY
+    ) + _url_params(tool, roles)
+    arguments = InferredArguments(
+        base_effect=usual,
         roles=roles,
-        declared=frozenset(one.name for one in tool.parameters if one.path == one.name),
-        structured=frozenset(one.name for one in tool.parameters if one.has_parts),
-        reading=choices,
-        needed=frozenset(one.name for one in tool.parameters if _must_choose(tool, one, choices)),
-        destinations=() if usual is Effect.CHANGE else tuple(one.path for one in leading),
+        declared=frozenset(param.name for param in tool.parameters if param.path == param.name),
+        structured=frozenset(param.name for param in tool.parameters if param.has_properties),
+        read_only_values=choices,
+        required_operations=frozenset(
+            param.name for param in tool.parameters if _is_choice_required(tool, param, choices)
+        ),
+        destinations=()
+        if usual is Effect.CHANGE
+        else tuple(param.path for param in destination_params),
     )
     return Labels(
-        UNKNOWN_TEXT | {Holds.SECRET} if _returns_a_secret(tool) else None,
-        finding.effect,
+        DEFAULT_READS | {DataLabel.SECRET} if _returns_secret(tool) else None,
+        inferred.effect,
         arguments.destinations or None,
-        source=Source.INFERRED,
-        reason=finding.reason,
-        is_doubtful=finding.is_doubtful,
+        source=LabelSource.INFERRED,
+        reason=inferred.reason,
+        is_doubtful=inferred.is_doubtful,
         arguments=arguments,
     )
 
 
-def _roles(tool: Tool, effect: Effect, destinations: Collection[str]) -> dict[str, Role]:
+def _assign_roles(
+    tool: ParsedTool, effect: Effect, destinations: Collection[str]
+) -> dict[str, ArgumentRole]:
     """By name, at whatever depth. A name that is used twice gets the stricter role."""
-    roles: dict[str, Role] = {}
+    roles: dict[str, ArgumentRole] = {}
     configured = {part for path in destinations for part in re.split("[.+]", argument_key(path))}
-    for one in tool.parameters:
-        if argument_key(one.name) in configured:
-            role = Role.CONFIGURED
+    for param in tool.parameters:
+        if argument_key(param.name) in configured:
+            role = ArgumentRole.CONFIGURED
         elif effect in (Effect.READ, Effect.CHANGE):
-            role = role_in_a_read(one, tool)
+            role = role_in_read(param, tool)
         else:
-            role = role_in_a_send(one, tool, shares=effect is Effect.GRANT)
-        roles[one.name] = max(role, roles.get(one.name, role))
+            role = role_in_send(param, tool, is_grant=effect is Effect.GRANT)
+        roles[param.name] = max(role, roles.get(param.name, role))
     return roles
 
 
-def _choices(tool: Tool, roles: Mapping[str, Role]) -> dict[str, frozenset[str]]:
+def _read_only_choices(
+    tool: ParsedTool, roles: Mapping[str, ArgumentRole]
+) -> dict[str, frozenset[str]]:
     """For each argument that picks an operation, the values that only read."""
     choices: dict[str, frozenset[str]] = {}
-    for one in tool.parameters:
-        if roles[one.name] is Role.OPERATION:
-            own = reading_choices(one)
-            choices[one.name] = own & choices.get(one.name, own)
+    for param in tool.parameters:
+        if roles[param.name] is ArgumentRole.OPERATION:
+            own = read_only_values(param)
+            choices[param.name] = own & choices.get(param.name, own)
     return choices
 
 
-def _must_choose(tool: Tool, parameter: Parameter, choices: Mapping[str, frozenset[str]]) -> bool:
+def _is_choice_required(
+    tool: ParsedTool, parameter: ToolParameter, choices: Mapping[str, frozenset[str]]
+) -> bool:
     """Whether a call that leaves this operation out might write."""
     if parameter.name not in choices:
         return False
     if parameter.default is None:
-        return parameter.path in known.OPERATIONS and tool.name_verb.sense is not Sense.READS
+        return parameter.path in known.OPERATIONS and tool.name_verb.sense is not VerbSense.READS
     return str(parameter.default) not in choices[parameter.name]
 
 
-def _having(tool: Tool, roles: Mapping[str, Role], *wanted: Role) -> list[Parameter]:
-    return [one for one in tool.parameters if roles[one.name] in wanted]
+def _params_with_role(
+    tool: ParsedTool, roles: Mapping[str, ArgumentRole], *selected: ArgumentRole
+) -> list[ToolParameter]:
+    return [param for param in tool.parameters if roles[param.name] in selected]
 
 
-def _why_every_call_changes(
-    tool: Tool, roles: Mapping[str, Role], finding: Finding
-) -> Finding | None:
+def _unconditional_change(
+    tool: ParsedTool, roles: Mapping[str, ArgumentRole], inferred: InferredEffect
+) -> InferredEffect | None:
     """The schema overrules the words where no call can avoid an argument that acts."""
-    acting = _having(tool, roles, Role.SCRIPT, Role.ACTS)
-    if finding.effect is Effect.CHANGE:
+    acting = _params_with_role(tool, roles, ArgumentRole.SCRIPT, ArgumentRole.SIDE_EFFECT)
+    if inferred.effect is Effect.CHANGE:
         return None
-    if finding.effect is Effect.READ:
-        given = next((one for one in acting if one.is_always_given), None)
-        return Finding(Effect.CHANGE, _what_it_does(given, roles)) if given else None
-    if unknown := next((one for one in acting if one.is_required or one.default is True), None):
-        fault = f"{quoted(unknown.name)} is not understood"
-    elif not _having(tool, roles, Role.DESTINATION, Role.CONFIGURED):
-        fault = "no argument says to whom"
+    if inferred.effect is Effect.READ:
+        given = next((param for param in acting if param.always_applies), None)
+        return InferredEffect(Effect.CHANGE, _describe_action(given, roles)) if given else None
+    if unknown := next(
+        (param for param in acting if param.is_required or param.default is True), None
+    ):
+        problem = f"{quote_name(unknown.name)} is not understood"
+    elif not _params_with_role(tool, roles, ArgumentRole.DESTINATION, ArgumentRole.CONFIGURED):
+        problem = "no argument says to whom"
     else:
         return None
-    return Finding(Effect.CHANGE, f"{finding.reason}, but {fault}", True)
+    return InferredEffect(Effect.CHANGE, f"{inferred.reason}, but {problem}", True)
 
 
-def _worst_call_of_a_read(tool: Tool, roles: Mapping[str, Role], finding: Finding) -> Finding:
+def _worst_case_for_read(
+    tool: ParsedTool, roles: Mapping[str, ArgumentRole], inferred: InferredEffect
+) -> InferredEffect:
     """A tool's label is the worst that its schema provides for."""
-    if operations := _having(tool, roles, Role.OPERATION):
-        return Finding(
-            Effect.CHANGE, f"it only reads for some values of {quoted(operations[0].name)}"
+    if operations := _params_with_role(tool, roles, ArgumentRole.OPERATION):
+        return InferredEffect(
+            Effect.CHANGE, f"it only reads for some values of {quote_name(operations[0].name)}"
         )
-    if acting := _having(tool, roles, Role.SCRIPT, Role.ACTS):
-        reason = f"{_what_it_does(acting[0], roles)}, though a call without it only reads"
-        return Finding(Effect.CHANGE, reason)
-    if hosts := _having(tool, roles, Role.DESTINATION, Role.CONFIGURED) or _taking_urls(
-        tool, roles
-    ):
-        reason = f"{finding.reason}, and {quoted(hosts[0].name)} can name a host"
-        return finding._replace(effect=Effect.FETCH, reason=reason)
-    return finding
+    if acting := _params_with_role(tool, roles, ArgumentRole.SCRIPT, ArgumentRole.SIDE_EFFECT):
+        reason = f"{_describe_action(acting[0], roles)}, though a call without it only reads"
+        return InferredEffect(Effect.CHANGE, reason)
+    if hosts := _params_with_role(
+        tool, roles, ArgumentRole.DESTINATION, ArgumentRole.CONFIGURED
+    ) or _url_params(tool, roles):
+        reason = f"{inferred.reason}, and {quote_name(hosts[0].name)} can name a host"
+        return inferred._replace(effect=Effect.FETCH, reason=reason)
+    return inferred
 
 
-def _what_it_does(parameter: Parameter, roles: Mapping[str, Role]) -> str:
-    is_script = roles[parameter.name] is Role.SCRIPT
-    return f"{quoted(parameter.name)} {'takes a command, code or SQL' if is_script else 'writes'}"
+def _describe_action(parameter: ToolParameter, roles: Mapping[str, ArgumentRole]) -> str:
+    is_script = roles[parameter.name] is ArgumentRole.SCRIPT
+    return (
+        f"{quote_name(parameter.name)} {'takes a command, code or SQL' if is_script else 'writes'}"
+    )
 
 
-def _taking_urls(tool: Tool, roles: Mapping[str, Role]) -> list[Parameter]:
+def _url_params(tool: ParsedTool, roles: Mapping[str, ArgumentRole]) -> list[ToolParameter]:
     """Those that may be given a URL, as their own description or the tool's says."""
     reads_urls = not {"url", "urls"}.isdisjoint(tool.summary - {*tool.name})
     return [
-        one
-        for one in tool.parameters
-        if (reads_urls and one.is_path and roles[one.name] is Role.PLAIN)
-        or (roles[one.name] in _HOSTS and not known.ABOUT_HOSTS.isdisjoint(one.words + one.about))
+        param
+        for param in tool.parameters
+        if (reads_urls and param.is_path and roles[param.name] is ArgumentRole.PLAIN)
+        or (
+            roles[param.name] in _HOST_ROLES
+            and not known.HOST_MENTIONS.isdisjoint(param.words + param.description_words)
+        )
     ]
 
 
-def _returns_a_secret(tool: Tool) -> bool:
+def _returns_secret(tool: ParsedTool) -> bool:
     name = [word for word in tool.name if word != "value"]
     is_secret = {"".join(name[-1:]), "".join(name[-2:])} & known.SECRETS
     return bool(is_secret) and tool.name_verb.word in ("get", "read", "fetch", "retrieve", "show")

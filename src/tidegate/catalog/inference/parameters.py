@@ -14,22 +14,31 @@ from tidegate.wire.codec import Object
 MAX_WORK = 200_000
 """In subschemas, and tens of characters, looked at."""
 
-_PARTS = ("anyOf", "oneOf", "allOf", "prefixItems", "items", "additionalProperties", "then", "else")
-_NOT_TEXT = {"boolean", "integer", "number", "null", "array"}
-_ONLY_LIKE_A_URL = re.compile("url.(?:encoded|safe|slug)")
+_SUBSCHEMA_KEYWORDS = (
+    "anyOf",
+    "oneOf",
+    "allOf",
+    "prefixItems",
+    "items",
+    "additionalProperties",
+    "then",
+    "else",
+)
+_NON_TEXT_TYPES = {"boolean", "integer", "number", "null", "array"}
+_FALSE_URL_MENTION = re.compile("url.(?:encoded|safe|slug)")
 _TRUE_BY_DEFAULT = re.compile(r"default\w? (?:\w+ ){0,2}true")
 _SAVED_IF_OMITTED = re.compile(
     r"(?:omitted|not (?:specified|provided|given|set)) (?:(?!not )\S+ ){0,6}(?:save[ds]|written) "
 )
-_OFF: tuple[Any, ...] = (None, False, "", [], {})
+_EMPTY_DEFAULTS: tuple[Any, ...] = (None, False, "", [], {})
 
 
-class TooLarge(Exception):
+class DefinitionTooLarge(Exception):
     """The definition is more than inference will read."""
 
 
 @dataclass
-class Parameter:
+class ToolParameter:
     """One property, with what its references, unions and items say of it."""
 
     name: str
@@ -37,13 +46,13 @@ class Parameter:
     is_required: bool
     """In every call, as all that hold it are required too."""
     words: list[str]
-    about: list[str] = field(default_factory=list)
+    description_words: list[str] = field(default_factory=list)
     """The words of its description."""
     types: set[str] = field(default_factory=set)
     format: str = ""
     choices: list[Any] = field(default_factory=list)
     default: Any = None
-    has_parts: bool = False
+    has_properties: bool = False
 
     @property
     def last_word(self) -> str:
@@ -52,38 +61,38 @@ class Parameter:
         return "".join(words[-1:])
 
     @property
-    def is_text(self) -> bool:
+    def is_free_text(self) -> bool:
         """Whether the caller can write what it likes in it."""
-        is_typed_otherwise = self.types - {"array"} and self.types <= _NOT_TEXT
-        return not (self.choices or self.has_parts or is_typed_otherwise)
+        is_typed_otherwise = self.types - {"array"} and self.types <= _NON_TEXT_TYPES
+        return not (self.choices or self.has_properties or is_typed_otherwise)
 
     @property
-    def is_always_given(self) -> bool:
+    def always_applies(self) -> bool:
         """Whether it takes effect even in a call that leaves it out."""
-        if self.is_required or self.default not in _OFF:
+        if self.is_required or self.default not in _EMPTY_DEFAULTS:
             return True
-        about = " ".join(self.about)
-        if self.is_text:
-            return bool("default" in about or _SAVED_IF_OMITTED.search(about))
-        return bool(_TRUE_BY_DEFAULT.search(about))
+        description = " ".join(self.description_words)
+        if self.is_free_text:
+            return bool("default" in description or _SAVED_IF_OMITTED.search(description))
+        return bool(_TRUE_BY_DEFAULT.search(description))
 
     @property
     def is_path(self) -> bool:
-        return self.is_text and not known.PATHS.isdisjoint(self.words[-2:])
+        return self.is_free_text and not known.PATHS.isdisjoint(self.words[-2:])
 
 
-def parameters_of(schema: Object) -> list[Parameter]:
+def parameters_of(schema: Object) -> list[ToolParameter]:
     """Each subschema's properties are listed once, however often it is referred to."""
-    root = Parameter("", "", True, [])
+    root = ToolParameter("", "", True, [])
     found, listed, work = [], set(), 0
-    waiting = deque([(root, schema)])
-    while waiting:
-        parameter, own = waiting.popleft()
+    pending = deque([(root, schema)])
+    while pending:
+        parameter, subschema = pending.popleft()
         found.append(parameter)
-        for node in _parts_of(own, schema):
-            work += _note(parameter, node)
+        for node in _walk_subschemas(subschema, schema):
+            work += _merge_subschema(parameter, node)
             if work > MAX_WORK:
-                raise TooLarge
+                raise DefinitionTooLarge
             if id(node) in listed:
                 continue
             listed.add(id(node))
@@ -91,25 +100,25 @@ def parameters_of(schema: Object) -> list[Parameter]:
             for name, part in node.get("properties", {}).items():
                 path = f"{parameter.path}.{name}" if parameter.path else name
                 work += len(path) // 10
-                waiting.append((Parameter(name, path, name in required, words_of(name)), part))
+                pending.append((ToolParameter(name, path, name in required, words_of(name)), part))
     return found[1:]
 
 
-def _parts_of(start: Any, root: Object) -> Iterator[Object]:
-    waiting, seen = [start], set()
-    while waiting:
-        node = waiting.pop()
+def _walk_subschemas(start: Any, root: Object) -> Iterator[Object]:
+    pending, seen = [start], set()
+    while pending:
+        node = pending.pop()
         if isinstance(node, list):
-            waiting += node
+            pending += node
         elif isinstance(node, dict) and id(node) not in seen:
             seen.add(id(node))
             yield node
-            waiting += [node[keyword] for keyword in _PARTS if keyword in node]
+            pending += [node[keyword] for keyword in _SUBSCHEMA_KEYWORDS if keyword in node]
             if "$ref" in node:
-                waiting.append(_target(node["$ref"], root))
+                pending.append(_resolve_ref(node["$ref"], root))
 
 
-def _target(reference: str, root: Any) -> Any:
+def _resolve_ref(reference: str, root: Any) -> Any:
     """Raises for a reference that is no pointer into the schema."""
     start, *steps = unquote(reference).split("/")
     if start != "#":
@@ -120,17 +129,17 @@ def _target(reference: str, root: Any) -> Any:
     return root
 
 
-def _note(parameter: Parameter, node: Object) -> int:
+def _merge_subschema(parameter: ToolParameter, node: Object) -> int:
     """Add what one subschema says. Returns the work that this took."""
     text = node.get("description", "")
     types = node.get("type", [])
     choices = [node["const"]] if "const" in node else node.get("enum", [])
-    parameter.about += words_of(_ONLY_LIKE_A_URL.sub("", text.lower()))
+    parameter.description_words += words_of(_FALSE_URL_MENTION.sub("", text.lower()))
     parameter.types.update([types] if isinstance(types, str) else types)
     parameter.format = node.get("format", parameter.format)
     parameter.choices += choices
-    parameter.has_parts |= bool(node.get("properties"))
+    parameter.has_properties |= bool(node.get("properties"))
     if parameter.default is None:
         parameter.default = node.get("default")
-    listed = sum(len(node[key]) for key in _PARTS if isinstance(node.get(key), list))
+    listed = sum(len(node[key]) for key in _SUBSCHEMA_KEYWORDS if isinstance(node.get(key), list))
     return 1 + listed + (len(text) + len(str(choices)) + len(node.get("$ref", ""))) // 10

@@ -7,7 +7,7 @@ def _set(words: str) -> frozenset[str]:
 
 # Verbs
 
-RETRIEVING = _set("""
+RETRIEVE_VERBS = _set("""
     get list read search find fetch retrieve show view describe lookup inspect count query
     screenshot obtain obter obtem obtener obtiene listar lista buscar busca consultar consulta
     pesquisar pesquisa recuperar recupera retorna devuelve mostrar mostra muestra obtenir obtient
@@ -16,7 +16,7 @@ RETRIEVING = _set("""
 """)
 """Plainly only get something, so they outweigh more doubt than other verbs that read."""
 
-READING = RETRIEVING | _set("""
+READ_VERBS = RETRIEVE_VERBS | _set("""
     return browse gather display look check explore discover explain summarize summarise compare
     diff analyze analyse identify detect determine estimate predict forecast recommend suggest
     validate verify preview peek grep glob ls cat tail whoami filter rank classify diagnose geocode
@@ -26,13 +26,13 @@ READING = RETRIEVING | _set("""
     berechnen hesapla verificar verifica analisar analizar
 """)
 
-DERIVING = _set("""
+DERIVE_VERBS = _set("""
     convert transform translate format render encrypt decrypt evaluate assess visualize plot
     ask generate gen gera
 """)
 """Only return what they work out, unless they are given something that is stored."""
 
-WRITING = _set("""
+WRITE_VERBS = _set("""
     create add insert append prepend write save edit modify alter replace rewrite overwrite upsert
     set unset put rename move duplicate delete del rm remove erase destroy purge wipe clear clean
     cleanup prune truncate drop discard flush evict reset revert restore rollback undo redo send
@@ -55,7 +55,7 @@ WRITING = _set("""
 """)
 """Are verbs wherever they stand in a name."""
 
-WRITING_OR_NOUN = _set("""
+WRITE_VERBS_OR_NOUNS = _set("""
     update change patch post reply comment forward share grant transfer deposit refund charge swap
     trade order book place bid stake sign vote like star pin label tag flag link lock block merge
     commit push pull fork stash copy import export download backup dump sync refresh store record
@@ -67,13 +67,13 @@ WRITING_OR_NOUN = _set("""
 """)
 """Write if they are the verb: `post_comment` does, and `get_post` does not."""
 
-MILD = _set("""
+WEAK_WRITE_VERBS = _set("""
     run execute download export request report test review track watch monitor print build process
     call draw split log index load start open use resolve make capture
 """)
 """Are often said of a read too, so a read's name or hint outweighs them."""
 
-PHRASES = {
+WRITE_PHRASES = {
     (first, second)
     for first, seconds in {
         "check": "in out off",
@@ -89,28 +89,28 @@ PHRASES = {
 }
 """Write, though neither word alone does."""
 
-SIDE_EFFECTS = _set("""
+SIDE_EFFECT_VERBS = _set("""
     create save write store delete remove modify overwrite send upload download install publish
     execute kill clear mark reset update
 """)
 """Count wherever a description says that the tool does them."""
-DONE = _set("saved marked removed deleted cleared consumed")
+SIDE_EFFECT_PARTICIPLES = _set("saved marked removed deleted cleared consumed")
 """The same, after `is`, `are` or `be`."""
-PLACES = _set("disk local directory folder file")
-CONDITIONS = _set("if whether that which can use optional optionally or instead")
+STORAGE_PLACES = _set("disk local directory folder file")
+CONDITIONAL_WORDS = _set("if whether that which can use optional optionally or instead")
 """Make a sentence speak of what a call may ask for or look for, and not of what always happens."""
 
-RESOLVED = _set("id name address domain handle dns redirect")
+LOOKUP_NOUNS = _set("id name address domain handle dns redirect")
 """To resolve one of these is to look it up."""
 
-SENDING = _set("send post forward notify email mail message sms dm")
-PAYING = _set("pay transfer send schedule make")
-GRANTING = _set("share invite grant")
-DELIVERING = SENDING | PAYING | GRANTING | {"add", "compose"}
+SEND_VERBS = _set("send post forward notify email mail message sms dm")
+PAY_VERBS = _set("pay transfer send schedule make")
+GRANT_VERBS = _set("share invite grant")
+DELIVERY_VERBS = SEND_VERBS | PAY_VERBS | GRANT_VERBS | {"add", "compose"}
 
 # Other words of names and descriptions
 
-JOINING = _set("and or then also optionally automatically , / & e y et und ou")
+CONJUNCTIONS = _set("and or then also optionally automatically , / & e y et und ou")
 FILLERS = _set("""
     a an the this tool function endpoint method command api mcp use used it to for that which is
     will can you allow allows let lets help helps enable enables user users when need want please
@@ -119,7 +119,7 @@ FILLERS = _set("""
 """)
 """May come before the verb of a description."""
 
-INFORMATION = _set("""
+READ_NOUNS = _set("""
     info information detail details status stats statistics summary overview history metadata
     schema docs documentation help guide manual version health weather price prices quote quotes
     news trending top latest recent popular current ranking rankings balance logs metrics usage
@@ -128,28 +128,28 @@ INFORMATION = _set("""
 """)
 """Nouns that are thin evidence of a read, where no verb says more."""
 
-INCIDENTAL = _set("view list return show display")
+WEAK_READ_VERBS = _set("view list return show display")
 """Are no evidence in the middle of a sentence, where descriptions of actions have them too."""
 
-GENERATING = _set("generate gen gera")
-TRANSIENT = _set("""
+GENERATE_VERBS = _set("generate gen gera")
+TRANSIENT_OUTPUTS = _set("""
     chart diagram uuid guid id random password hash qr qrcode query sql text summary outline
     prompt html markdown name names quote joke ideas suggestions instructions commands example
 """)
 """What a tool can generate and not keep."""
 
-LASTING = _set("""
+LASTING_OUTPUTS = _set("""
     image video audio speech voice music model document pdf website scene agent human
     token presigned signed share sharing shareable invite research
 """)
 """What costs money, gives access or goes on after the call, once it is made or asked."""
 
-MATHEMATICS = _set("""
+MATH_WORDS = _set("""
     math mathematical arithmetic algebraic symbolic equation calculate calculates calculator
     numbers integers multiply
 """)
 
-REFERENCES = _set("id ids name range selector index")
+REFERENCE_ARGS = _set("id ids name range selector index")
 """Arguments that name something stored, which a tool may convert or format in place."""
 
 MONEY = _set("money payment transaction funds")
@@ -163,9 +163,9 @@ LIKELY_HOSTS = _set("domain domains site server ip remote registry")
 MAYBE_HOSTS = _set(
     "uri uris link links target targets address source src origin feed image repo repository"
 )
-ABOUT_HOSTS = _set("url urls http https host hostname website domain ip")
-PROBING = _set("scan scanner scans probe ping traceroute nmap enumerate")
-PROBED = _set("target targets destination")
+HOST_MENTIONS = _set("url urls http https host hostname website domain ip")
+PROBE_WORDS = _set("scan scanner scans probe ping traceroute nmap enumerate")
+PROBE_TARGETS = _set("target targets destination")
 """Name a host, in a tool that probes."""
 
 SCRIPTS = _set("""
@@ -181,24 +181,24 @@ QUERY_LANGUAGES = _set("""
     gremlin sparql flux mssql mariadb oracle redshift athena trino
 """)
 """Can write, unlike the next."""
-READING_LANGUAGES = _set("""
+READ_ONLY_LANGUAGES = _set("""
     promql logql traceql jql cql kql soql nrql lucene natural semantic vector similarity
 """)
 DATABASES = _set("database db warehouse graph")
-TOPICS = QUERY_LANGUAGES | READING_LANGUAGES | DATABASES | MATHEMATICS | {"query"}
+TOPICS = QUERY_LANGUAGES | READ_ONLY_LANGUAGES | DATABASES | MATH_WORDS | {"query"}
 """Tell what a `query` or an `expression` is, wherever a description mentions them."""
-RUNNING = _set("execute executes executed run runs evaluate evaluates evaluated eval")
+RUN_VERBS = _set("execute executes executed run runs evaluate evaluates evaluated eval")
 
 PATHS = _set("path paths file files filename filepath dir directory folder cwd")
 OUTPUTS = _set("output out save dest destination export download write")
-STORING = _set("save write store export download output persist")
-STORED = _set("saved written stored exported downloaded")
-SWITCHES = _set("""
+STORE_VERBS = _set("save write store export download output persist")
+STORE_PARTICIPLES = _set("saved written stored exported downloaded")
+WRITE_FLAGS = _set("""
     save write overwrite delete remove clear fix apply commit create update install mark execute
     reset send publish persist store download kill upload notify purge consume ack autofix submit
 """)
 """Make an argument one that turns a write on, as its first word."""
-PRECAUTIONS = _set("dryrun confirm confirmation confirmed idempotencykey")
+CONFIRMATION_ARGS = _set("dryrun confirm confirmation confirmed idempotencykey")
 """Only a tool that acts has one of these."""
 PAGING = _set("page limit offset cursor sort ordering query keyword keywords")
 """Words of arguments that are thin evidence of a read."""
@@ -212,8 +212,8 @@ RECIPIENTS = _set("""
     email emails phone user users username member members participants attendees invitees iban
     address addresses number group groups team domain url webhook
 """)
-COPIES = _set("cc bcc")
-OF_A_MESSAGE = _set("""
+CC_ARGS = _set("cc bcc")
+MESSAGE_FIELDS = _set("""
     subject title body text message content html markdown caption note memo comment description
     reference format mime mode priority from sender name thread ts amount currency date time
     recurring permission role
@@ -222,7 +222,7 @@ OF_A_MESSAGE = _set("""
 
 # Languages with no spaces between words
 
-TRANSLATED = {
+TRANSLATIONS = {
     word: english
     for english, words in {
         "get": "获取 获得 查看 查找 搜索 检索 列出 显示 读取 返回 獲取 查詢 搜尋 "

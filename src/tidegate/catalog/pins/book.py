@@ -8,186 +8,215 @@ from typing import Any
 
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from tidegate.catalog.pins.handles import Handles
-from tidegate.catalog.pins.review import Review, Unreviewed, is_locked, reviews_among, unreviewed
-from tidegate.catalog.pins.rules import (
-    Listing,
-    Terms,
-    as_pinned,
-    listing_of,
-    namesakes,
-    record_after,
-    unlike_view,
+from tidegate.catalog.pins.handles import ToolMentionIndex
+from tidegate.catalog.pins.review import (
+    PendingReviews,
+    PinReview,
+    build_reviews,
+    find_unreviewed,
+    is_locked,
 )
-from tidegate.catalog.pins.sighting import PINNED_KINDS, Sighting, sight
+from tidegate.catalog.pins.rules import (
+    PinnedList,
+    PinPolicy,
+    apply_pins,
+    key_to_recheck,
+    next_pin_state,
+    stored_digests_by_name,
+    undo_reordering,
+)
+from tidegate.catalog.pins.sighting import PINNED_KINDS, ObservedList, observe_list
 from tidegate.config.model import Config, ServerConfig
 from tidegate.store import pins as stored
 from tidegate.store.database import Database
-from tidegate.store.pins import NOTHING_PINNED, Pinned, Record, View
+from tidegate.store.pins import NO_PINS, PinKey, PinState, ServerPins
 
-Tell = Callable[[View, str, str, str], None]
+PinEventCallback = Callable[[PinKey, str, str, str], None]
 """Takes a definition's name, what is the matter with it, and its digest."""
 _ReadBodies = Callable[[str, Collection[str]], Awaitable[dict[str, Any]]]
 
-_AT_ONCE = 60
+_WRITE_BATCH_SIZE = 60
 
 
 @dataclass(eq=False)
-class _Unwritten:
+class _PendingPinWrite:
     server: ServerConfig
-    sighting: Sighting
-    before: Record | None = None
-    after: Record | None = None
+    observed: ObservedList
+    before: PinState | None = None
+    after: PinState | None = None
 
 
-class PinBook:
+class PinStore:
     def __init__(self, config: Config, database: Database) -> None:
         self.config = config
         self.on_changed: Callable[[str | None, bool], None] = lambda altered, has_new_tools: None
         self._database = database
-        self.tell: Tell = lambda view, name, state, digest: None
-        self._pinned: dict[str, Pinned] = {}
-        self._handles = Handles()
-        self._writing = asyncio.Lock()
-        self._unwritten: list[_Unwritten] = []
+        self.on_event: PinEventCallback = lambda view, name, state, digest: None
+        self._pinned: dict[str, ServerPins] = {}
+        self._mentions = ToolMentionIndex()
+        self._write_lock = asyncio.Lock()
+        self._pending_writes: list[_PendingPinWrite] = []
 
-    async def read(self, connection: AsyncConnection, since: int) -> None:
-        for server, pinned in (await stored.select_pinned(connection, since=since)).items():
-            self._adopt(server, pinned)
+    async def load(self, connection: AsyncConnection, since: int) -> None:
+        for server, pinned in (await stored.select_pins(connection, since=since)).items():
+            self._update_cache(server, pinned)
 
-    async def take(self, server: ServerConfig, sighting: Sighting) -> None:
+    async def pin(self, server: ServerConfig, observed: ObservedList) -> None:
         """Pin what is new, and note what has changed. Until then, none of it is served."""
-        view = sighting.view
-        if view.kind not in PINNED_KINDS:
+        pin_key = observed.pin_key
+        if pin_key.kind not in PINNED_KINDS:
             return
-        if view.kind == "tools":
-            self._handles.learn_own(server.name, (one.name for one in sighting.entries if one.name))
-        await self._compare(server, sighting, self._of(view), self._bodies)
-        if record_after(sighting, self._of(view), self._terms(server)) != self._record(view):
-            await self._write(_Unwritten(server, sighting))
+        if pin_key.kind == "tools":
+            self._mentions.add_listed_tools(
+                server.name, (definition.name for definition in observed.entries if definition.name)
+            )
+        await self._match_stored(server, observed, self._pins_for(pin_key), self._read_bodies)
+        if next_pin_state(
+            observed, self._pins_for(pin_key), self._policy_for(server)
+        ) != self._state_for(pin_key):
+            await self._write(_PendingPinWrite(server, observed))
 
-    async def _compare(
-        self, server: ServerConfig, sighting: Sighting, pinned: Pinned, read: _ReadBodies
+    async def _match_stored(
+        self, server: ServerConfig, observed: ObservedList, pinned: ServerPins, read: _ReadBodies
     ) -> None:
         """Fetch what is stored under the list's names, and undo what was only reordered."""
-        names = namesakes(sighting, pinned)
-        wanted = {digest for digests in names.values() for digest in digests}
-        firsts = {one.name: one.digest for one in reversed(sighting.entries)}
-        if missing := wanted.difference(sighting.former, firsts.values()):
+        digests_by_name = stored_digests_by_name(observed, pinned)
+        stored_digests = {digest for digests in digests_by_name.values() for digest in digests}
+        first_digests = {one.name: one.digest for one in reversed(observed.entries)}
+        if missing := stored_digests.difference(
+            observed.stored_definitions, first_digests.values()
+        ):
             bodies = await read(server.name, missing)
-            found = await asyncio.to_thread(sight, sighting.view, [*bodies.values()])
-            sighting.former |= dict(zip(bodies, found.entries, strict=True))
-        if sighting.former:
-            sighting.entries = as_pinned(sighting, names, self._terms(server))
+            found = await asyncio.to_thread(observe_list, observed.pin_key, [*bodies.values()])
+            observed.stored_definitions |= dict(zip(bodies, found.entries, strict=True))
+        if observed.stored_definitions:
+            observed.entries = undo_reordering(observed, digests_by_name, self._policy_for(server))
 
-    async def _bodies(self, server: str, digests: Collection[str]) -> dict[str, Any]:
+    async def _read_bodies(self, server: str, digests: Collection[str]) -> dict[str, Any]:
         async with self._database.read() as connection:
             return await stored.select_bodies(connection, server, digests)
 
-    def unlike_view(self, server: ServerConfig, sighting: Sighting) -> View | None:
-        return unlike_view(sighting, self._of(sighting.view), self._terms(server))
+    def key_to_recheck(self, server: ServerConfig, observed: ObservedList) -> PinKey | None:
+        return key_to_recheck(observed, self._pins_for(observed.pin_key), self._policy_for(server))
 
-    def listing(self, server: ServerConfig, sighting: Sighting) -> Listing:
-        return listing_of(sighting, self._of(sighting.view), self._terms(server))
+    def pinned_list(self, server: ServerConfig, observed: ObservedList) -> PinnedList:
+        return apply_pins(observed, self._pins_for(observed.pin_key), self._policy_for(server))
 
-    def unsettled(self, server: ServerConfig, sightings: Iterable[Sighting]) -> Unreviewed:
+    def pending_reviews(
+        self, server: ServerConfig, observed_lists: Iterable[ObservedList]
+    ) -> PendingReviews:
         """What waits for a person, and what the scan flags in these lists."""
-        terms = self._terms(server)
+        policy = self._policy_for(server)
         flagged = {
-            one.digest
-            for list_ in sightings
-            for one in list_.entries
-            if terms.findings_of(one) and not is_locked(server, list_.view.kind, one)
+            definition.digest
+            for observed in observed_lists
+            for definition in observed.entries
+            if policy.findings_of(definition)
+            and not is_locked(server, observed.pin_key.kind, definition)
         }
-        pinned = self._pinned.get(server.name, NOTHING_PINNED)
-        if not (flagged or any(record.waiting for record in pinned.records.values())):
+        pinned = self._pinned.get(server.name, NO_PINS)
+        if not (flagged or any(pin_state.waiting for pin_state in pinned.states.values())):
             return {}
-        found = unreviewed(pinned, server).items()
+        found = find_unreviewed(pinned, server).items()
         return {key: old for key, old in found if old != key[2] or old in flagged}
 
-    async def reviews(self, server: ServerConfig, asked: Unreviewed) -> list[Review]:
+    async def load_reviews(self, server: ServerConfig, pending: PendingReviews) -> list[PinReview]:
         async with self._database.read() as connection:
-            findings_of = self._terms(server).findings_of
-            return await reviews_among(connection, server.name, server, asked, findings_of)
+            findings_of = self._policy_for(server).findings_of
+            return await build_reviews(connection, server.name, server, pending, findings_of)
 
-    async def _write(self, own: _Unwritten) -> None:
+    async def _write(self, pending: _PendingPinWrite) -> None:
         """With others that are waiting, as hundreds are at a first start."""
-        self._unwritten.append(own)
+        self._pending_writes.append(pending)
         try:
-            async with self._writing:
-                if own in self._unwritten:
-                    await self._write_together(self._unwritten[:_AT_ONCE])
+            async with self._write_lock:
+                if pending in self._pending_writes:
+                    await self._write_batch(self._pending_writes[:_WRITE_BATCH_SIZE])
         finally:
-            if own in self._unwritten:
-                self._unwritten.remove(own)
+            if pending in self._pending_writes:
+                self._pending_writes.remove(pending)
 
-    async def _write_together(self, group: list[_Unwritten]) -> None:
-        names = {one.server.name for one in group}
+    async def _write_batch(self, batch: list[_PendingPinWrite]) -> None:
+        names = {pending.server.name for pending in batch}
         async with self._database.write() as connection:
             # Another process may have been here first.
-            found = await stored.select_pinned(connection, servers=names)
+            found = await stored.select_pins(connection, servers=names)
             for name in names:
-                theirs = [one for one in group if one.server.name == name]
-                found[name] = await self._put(connection, found.get(name, NOTHING_PINNED), theirs)
-        self._unwritten = [one for one in self._unwritten if one not in group]
+                server_writes = [pending for pending in batch if pending.server.name == name]
+                found[name] = await self._write_server(
+                    connection, found.get(name, NO_PINS), server_writes
+                )
+        self._pending_writes = [pending for pending in self._pending_writes if pending not in batch]
         for name in names:
-            self._adopt(name, found[name])
-        for one in group:
-            assert one.after
-            self._tell_news(one.sighting, one.before, one.after, self._terms(one.server))
+            self._update_cache(name, found[name])
+        for pending in batch:
+            assert pending.after
+            self._emit_events(
+                pending.observed, pending.before, pending.after, self._policy_for(pending.server)
+            )
 
-    async def _put(
-        self, connection: AsyncConnection, stored_now: Pinned, of_one_server: list[_Unwritten]
-    ) -> Pinned:
-        pinned, changes, bodies = stored_now, {}, dict[str, object]()
+    async def _write_server(
+        self, connection: AsyncConnection, current: ServerPins, writes: list[_PendingPinWrite]
+    ) -> ServerPins:
+        pinned, changes, bodies = current, {}, dict[str, object]()
 
         async def read(server: str, digests: Collection[str]) -> dict[str, Any]:
             unwritten = {digest: bodies[digest] for digest in digests if digest in bodies}
             return await stored.select_bodies(connection, server, digests) | unwritten
 
-        for one in of_one_server:
-            view = one.sighting.view
+        for pending in writes:
+            pin_key = pending.observed.pin_key
             # Another instance of the server may have been pinned since, with its own order.
-            await self._compare(one.server, one.sighting, pinned, read)
-            one.before = pinned.records.get(view)
-            one.after = record_after(one.sighting, pinned, self._terms(one.server))
-            if one.after != one.before:
-                changes[view] = one.after
-                bodies |= {entry.digest: entry.raw for entry in one.sighting.entries}
-                pinned = pinned._replace(records={**pinned.records, view: one.after})
+            await self._match_stored(pending.server, pending.observed, pinned, read)
+            pending.before = pinned.states.get(pin_key)
+            pending.after = next_pin_state(
+                pending.observed, pinned, self._policy_for(pending.server)
+            )
+            if pending.after != pending.before:
+                changes[pin_key] = pending.after
+                bodies |= {entry.digest: entry.raw for entry in pending.observed.entries}
+                pinned = pinned._replace(states={**pinned.states, pin_key: pending.after})
         if not changes:
-            return stored_now
-        return await stored.put_records(connection, view.server, stored_now, changes, bodies)
+            return current
+        return await stored.put_states(connection, pin_key.server, current, changes, bodies)
 
-    def _tell_news(
-        self, sighting: Sighting, before: Record | None, after: Record, terms: Terms
+    def _emit_events(
+        self, observed: ObservedList, before: PinState | None, after: PinState, policy: PinPolicy
     ) -> None:
-        for one in sighting.entries:
-            if not one.name or (before and any(p.get(one.name) == one.digest for p in before)):
+        for definition in observed.entries:
+            if not definition.name or (
+                before and any(p.get(definition.name) == definition.digest for p in before)
+            ):
                 continue
-            if one.name in after.accepted and after.waiting.get(one.name) == one.digest:
-                self.tell(sighting.view, one.name, "changed", one.digest)
-            elif terms.findings_of(one):
-                self.tell(sighting.view, one.name, "flagged", one.digest)
-            elif before and after.accepted.get(one.name) != before.accepted.get(one.name, ""):
-                self.tell(sighting.view, one.name, "new", one.digest)
+            if (
+                definition.name in after.accepted
+                and after.waiting.get(definition.name) == definition.digest
+            ):
+                self.on_event(observed.pin_key, definition.name, "changed", definition.digest)
+            elif policy.findings_of(definition):
+                self.on_event(observed.pin_key, definition.name, "flagged", definition.digest)
+            elif before and after.accepted.get(definition.name) != before.accepted.get(
+                definition.name, ""
+            ):
+                self.on_event(observed.pin_key, definition.name, "new", definition.digest)
 
-    def _adopt(self, server: str, pinned: Pinned) -> None:
-        before = self._pinned.get(server, NOTHING_PINNED)
+    def _update_cache(self, server: str, pinned: ServerPins) -> None:
+        before = self._pinned.get(server, NO_PINS)
         if pinned.version > before.version:
             self._pinned[server] = pinned
             # A view that is new bears on no list that is being served.
             is_altered = before.reviewed != pinned.reviewed or any(
-                pinned.records.get(view) != record for view, record in before.records.items()
+                pinned.states.get(pin_key) != pin_state
+                for pin_key, pin_state in before.states.items()
             )
-            self.on_changed(server if is_altered else None, self._handles.learn(server, pinned))
+            self.on_changed(server if is_altered else None, self._mentions.add_pins(server, pinned))
 
-    def _of(self, view: View) -> Pinned:
-        return self._pinned.get(view.server, NOTHING_PINNED)
+    def _pins_for(self, pin_key: PinKey) -> ServerPins:
+        return self._pinned.get(pin_key.server, NO_PINS)
 
-    def _record(self, view: View) -> Record | None:
-        return self._of(view).records.get(view)
+    def _state_for(self, pin_key: PinKey) -> PinState | None:
+        return self._pins_for(pin_key).states.get(pin_key)
 
-    def _terms(self, server: ServerConfig) -> Terms:
-        findings_of = partial(self._handles.findings_of, server.name, self.config.servers)
-        return Terms(server, self.config.guard.mode, findings_of)
+    def _policy_for(self, server: ServerConfig) -> PinPolicy:
+        findings_of = partial(self._mentions.findings_of, server.name, self.config.servers)
+        return PinPolicy(server, self.config.guard.mode, findings_of)

@@ -4,42 +4,48 @@ from collections.abc import Collection, Iterable
 
 from tidegate import scan
 from tidegate.catalog.pins.rules import MAX_NAMES
-from tidegate.catalog.pins.sighting import Sighted
-from tidegate.scan import Finding
-from tidegate.scan.mentions import spelling_of, spellings_of
-from tidegate.store.pins import Pinned
+from tidegate.catalog.pins.sighting import ObservedDefinition
+from tidegate.scan import ScanFinding
+from tidegate.scan.mentions import canonical_mention, own_tool_mentions
+from tidegate.store.pins import ServerPins
 
 
-class Handles:
+class ToolMentionIndex:
     def __init__(self) -> None:
         self._owners: dict[str, set[str]] = {}
-        self._known: dict[str, set[str]] = {}
+        self._accepted: dict[str, set[str]] = {}
         self._listed: dict[str, set[str]] = {}
         self._spellings: dict[str, set[str]] = {}
 
-    def learn(self, server: str, pinned: Pinned) -> bool:
+    def add_pins(self, server: str, pinned: ServerPins) -> bool:
         """Says whether any tool was new."""
-        lists = [record for view, record in pinned.records.items() if view.kind == "tools"]
-        self.learn_own(server, (name for record in lists for part in record for name in part))
-        known = self._known.setdefault(server, set())
-        new = {name for record in lists for name in record.accepted} - known
+        lists = [
+            pin_state for pin_key, pin_state in pinned.states.items() if pin_key.kind == "tools"
+        ]
+        self.add_listed_tools(
+            server, (name for pin_state in lists for part in pin_state for name in part)
+        )
+        known = self._accepted.setdefault(server, set())
+        new = {name for pin_state in lists for name in pin_state.accepted} - known
         known |= new
-        for handle in (handle for name in new for handle in scan.handles_of(server, name)):
+        for handle in (handle for name in new for handle in scan.tool_mentions(server, name)):
             self._owners.setdefault(handle, set()).add(server)
         return bool(new)
 
-    def learn_own(self, server: str, tools: Iterable[str]) -> None:
+    def add_listed_tools(self, server: str, tools: Iterable[str]) -> None:
         """A server may talk about any tool that it lists, be it hidden or not yet accepted."""
         listed = self._listed.setdefault(server, set())
         for name in set(tools) - listed if len(listed) < MAX_NAMES else ():
             listed.add(name)
-            self._spellings.setdefault(server, set()).update(spellings_of(server, name))
+            self._spellings.setdefault(server, set()).update(own_tool_mentions(server, name))
 
-    def findings_of(self, server: str, served: Collection[str], one: Sighted) -> frozenset[Finding]:
+    def findings_of(
+        self, server: str, served: Collection[str], definition: ObservedDefinition
+    ) -> frozenset[ScanFinding]:
         """The scan's, and whether it talks about a tool that only another of these servers has."""
         own = self._spellings.get(server, ())
-        for mention in one.mentions:
+        for mention in definition.mentions:
             is_served = any(owner in served for owner in self._owners.get(mention, ()))
-            if is_served and spelling_of(mention) not in own:
-                return one.findings | {Finding.OTHER_TOOL}
-        return one.findings
+            if is_served and canonical_mention(mention) not in own:
+                return definition.findings | {ScanFinding.OTHER_TOOL}
+        return definition.findings

@@ -7,30 +7,30 @@ from typing import Any, NamedTuple
 
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from tidegate.catalog.pins.handles import Handles
-from tidegate.catalog.pins.sighting import Sighted, sighted
+from tidegate.catalog.pins.handles import ToolMentionIndex
+from tidegate.catalog.pins.sighting import ObservedDefinition, observe_definition
 from tidegate.config.model import ServerConfig
-from tidegate.core.outline import outline
-from tidegate.core.text import revealed
-from tidegate.scan import Finding
+from tidegate.core.outline import diff_lines
+from tidegate.core.text import escape_invisible
+from tidegate.scan import ScanFinding
 from tidegate.store import pins as stored
 from tidegate.store.database import Database
-from tidegate.store.pins import Pinned, Record
+from tidegate.store.pins import PinState, ServerPins
 
-_LONGEST_DIFF = 5_000
+_MAX_DIFF_LINES = 5_000
 
-Unreviewed = dict[tuple[str, str, str], str | None]
+PendingReviews = dict[tuple[str, str, str], str | None]
 """By kind, name and digest: the digest that is accepted under that name, which may be its own."""
 
 
-class Review(NamedTuple):
+class PinReview(NamedTuple):
     server: str
     kind: str
     name: str
     state: str
     """`changed`, `new` or `flagged`."""
     digest: str
-    findings: list[Finding]
+    findings: list[ScanFinding]
     before: Any
     after: Any
 
@@ -44,8 +44,10 @@ class Review(NamedTuple):
         return f"{self.server}__{marker}{self.name}"
 
     def diff(self) -> list[str]:
-        old, new = (outline(one) if one else [] for one in (self.before, self.after))
-        if len(old) + len(new) > _LONGEST_DIFF:  # Comparing them is quadratic.
+        old, new = (
+            diff_lines(definition) if definition else [] for definition in (self.before, self.after)
+        )
+        if len(old) + len(new) > _MAX_DIFF_LINES:  # Comparing them is quadratic.
             return [f"-{line}" for line in old] + [f"+{line}" for line in new]
         lines = list(difflib.unified_diff(old, new, lineterm=""))[2:]
         return [line for line in lines if not line.startswith("@@")]
@@ -53,87 +55,90 @@ class Review(NamedTuple):
 
 async def select_reviews(
     connection: AsyncConnection, served: Mapping[str, ServerConfig] | None
-) -> list[Review]:
-    everything, handles = await stored.select_pinned(connection), Handles()
-    names = everything.keys() if served is None else served.keys()
-    for server, pinned in everything.items():
-        handles.learn(server, pinned)
+) -> list[PinReview]:
+    all_pins, mentions = await stored.select_pins(connection), ToolMentionIndex()
+    names = all_pins.keys() if served is None else served.keys()
+    for server, pinned in all_pins.items():
+        mentions.add_pins(server, pinned)
     reviews = []
-    for server in sorted(everything.keys() & names):
+    for server in sorted(all_pins.keys() & names):
         config = served[server] if served else None
-        asked = unreviewed(everything[server], config)
-        findings_of = partial(handles.findings_of, server, names)
-        reviews += await reviews_among(connection, server, config, asked, findings_of)
+        pending = find_unreviewed(all_pins[server], config)
+        findings_of = partial(mentions.findings_of, server, names)
+        reviews += await build_reviews(connection, server, config, pending, findings_of)
     return reviews
 
 
-async def reviews_among(
+async def build_reviews(
     connection: AsyncConnection,
     server: str,
     config: ServerConfig | None,
-    asked: Unreviewed,
-    findings_of: Callable[[Sighted], frozenset[Finding]],
-) -> list[Review]:
-    digests = {digest for key, old in asked.items() for digest in (key[2], old) if digest}
+    pending: PendingReviews,
+    findings_of: Callable[[ObservedDefinition], frozenset[ScanFinding]],
+) -> list[PinReview]:
+    digests = {digest for key, old in pending.items() for digest in (key[2], old) if digest}
     bodies, reviews = await stored.select_bodies(connection, server, digests), []
-    for (kind, name, digest), old in asked.items():
+    for (kind, name, digest), old in pending.items():
         if digest not in bodies:  # It has changed again this very moment.
             continue
-        findings = sorted(findings_of(one := sighted(kind, bodies[digest])))
-        if (old != digest or findings) and not is_locked(config, kind, one):
+        findings = sorted(findings_of(definition := observe_definition(kind, bodies[digest])))
+        if (old != digest or findings) and not is_locked(config, kind, definition):
             state = "flagged" if old == digest else "changed" if old else "new"
             before = bodies.get(old) if old and state == "changed" else None
             reviews.append(
-                Review(server, kind, name, state, digest, findings, before, bodies[digest])
+                PinReview(server, kind, name, state, digest, findings, before, bodies[digest])
             )
     return reviews
 
 
-async def settle(
+async def resolve_reviews(
     database: Database,
-    reviews: Sequence[Review],
-    record: Callable[..., Awaitable[None]],
+    reviews: Sequence[PinReview],
+    audit: Callable[..., Awaitable[None]],
     *,
-    accepts: bool,
+    accept: bool,
 ) -> None:
     """Only the very definitions that were shown: what a server has sent since goes on waiting."""
-    action = "pins.accept" if accepts else "pins.dismiss"
-    for one in reviews:
-        await record(action, name=revealed(str(one))[:300], digest=one.digest)
+    action = "pins.accept" if accept else "pins.dismiss"
+    for review in reviews:
+        await audit(action, name=escape_invisible(str(review))[:300], digest=review.digest)
     async with database.write(is_urgent=True) as connection:
-        await _put_answer(connection, reviews, accepts)
+        await _store_decision(connection, reviews, accept)
 
 
-async def _put_answer(
-    connection: AsyncConnection, reviews: Sequence[Review], accepts: bool
+async def _store_decision(
+    connection: AsyncConnection, reviews: Sequence[PinReview], accept: bool
 ) -> None:
     by_server: dict[str, set[str]] = {}
     for review in reviews:
         by_server.setdefault(review.server, set()).add(review.digest)
     for server, digests in by_server.items():
-        pinned = (await stored.select_pinned(connection, servers=[server]))[server]
+        pinned = (await stored.select_pins(connection, servers=[server]))[server]
         changes = {}
-        for view, (accepted, waiting) in pinned.records.items():
-            settled = {name: one for name, one in waiting.items() if one in digests}
-            rest = {name: one for name, one in waiting.items() if name not in settled}
-            changes[view] = Record({**accepted, **settled} if accepts else accepted, rest)
-        await stored.put_records(connection, server, pinned, changes, {})
-        if accepts:
+        for pin_key, (accepted, waiting) in pinned.states.items():
+            resolved = {name: digest for name, digest in waiting.items() if digest in digests}
+            rest = {name: digest for name, digest in waiting.items() if name not in resolved}
+            changes[pin_key] = PinState({**accepted, **resolved} if accept else accepted, rest)
+        await stored.put_states(connection, server, pinned, changes, {})
+        if accept:
             await stored.mark_reviewed(connection, server, digests)
 
 
-def is_locked(server: ServerConfig | None, kind: str, one: Sighted) -> bool:
+def is_locked(server: ServerConfig | None, kind: str, definition: ObservedDefinition) -> bool:
     lock = (server and server.locked) or {}
-    return one.is_in(lock.get(kind, {}).get(one.name or "", ()))
+    return definition.is_locked_by(lock.get(kind, {}).get(definition.name or "", ()))
 
 
-def unreviewed(pinned: Pinned, server: ServerConfig | None) -> Unreviewed:
-    found: Unreviewed = {}
-    for view, (accepted, waiting) in pinned.records.items():
+def find_unreviewed(pinned: ServerPins, server: ServerConfig | None) -> PendingReviews:
+    found: PendingReviews = {}
+    for pin_key, (accepted, waiting) in pinned.states.items():
         for name, digest in accepted.items():
             if digest not in pinned.reviewed:
-                found.setdefault((view.kind, name, digest), digest)
-        found |= {(view.kind, name, one): accepted.get(name) for name, one in waiting.items()}
+                found.setdefault((pin_key.kind, name, digest), digest)
+        found |= {
+            (pin_key.kind, name, waiting_digest): accepted.get(name)
+            for name, waiting_digest in waiting.items()
+        }
     if lock := server and server.locked:
         return {k: old for k, old in found.items() if k[2] not in lock.get(k[0], {}).get(k[1], ())}
     return found

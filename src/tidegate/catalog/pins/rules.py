@@ -3,24 +3,24 @@
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple
 
-from tidegate.catalog.pins.sighting import PINNED_KINDS, Sighted, Sighting
-from tidegate.config.model import Mode, ServerConfig
-from tidegate.scan import Finding
-from tidegate.store.pins import Pinned, Record, View
+from tidegate.catalog.pins.sighting import PINNED_KINDS, ObservedDefinition, ObservedList
+from tidegate.config.model import GuardMode, ServerConfig
+from tidegate.scan import ScanFinding
+from tidegate.store.pins import PinKey, PinState, ServerPins
 
 MAX_NAMES = 100_000
 """In one list of one server, ever."""
 
-_NO_RECORD = Record({}, {})
-_ACCEPT = "`tidegate pins` shows it"
+_EMPTY_STATE = PinState({}, {})
+_REVIEW_HINT = "`tidegate pins` shows it"
 
 
-class Entry(NamedTuple):
+class PinnedDefinition(NamedTuple):
     """A definition to be listed."""
 
     raw: Any
     digest: str = ""
-    findings: frozenset[Finding] = frozenset()
+    findings: frozenset[ScanFinding] = frozenset()
     has_changed: bool = False
     """The server now has another, so calls wait."""
 
@@ -29,150 +29,199 @@ class AwaitsReview(str):
     """Why a definition is withheld, where a person can end that by accepting it."""
 
 
-class Listing(NamedTuple):
-    entries: list[Entry]
+class PinnedList(NamedTuple):
+    entries: list[PinnedDefinition]
     withheld: dict[str, str]
 
 
-class Terms(NamedTuple):
+class PinPolicy(NamedTuple):
     server: ServerConfig
-    mode: Mode
-    findings_of: Callable[[Sighted], frozenset[Finding]]
+    mode: GuardMode
+    findings_of: Callable[[ObservedDefinition], frozenset[ScanFinding]]
 
-    def locked(self, kind: str, name: str) -> Collection[str] | None:
+    def locked_digests(self, kind: str, name: str) -> Collection[str] | None:
         lock = self.server.locked
         return None if lock is None else lock.get(kind, {}).get(name, ())
 
 
-def record_after(sighting: Sighting, pinned: Pinned, terms: Terms) -> Record:
-    kind, is_first = sighting.view.kind, sighting.view not in pinned.records
-    accepted, waiting = map(dict, pinned.records.get(sighting.view, _NO_RECORD))
-    suspected = _suspected(pinned, sighting)
-    for name, one in _first_of_each(sighting).items():
-        if one.digest in sighting.cleared or len(accepted) + len(waiting) >= MAX_NAMES:
+def next_pin_state(observed: ObservedList, pinned: ServerPins, policy: PinPolicy) -> PinState:
+    kind, is_first = observed.pin_key.kind, observed.pin_key not in pinned.states
+    accepted, waiting = map(dict, pinned.states.get(observed.pin_key, _EMPTY_STATE))
+    disputed = _disputed_names(pinned, observed)
+    for name, definition in _first_by_name(observed).items():
+        if (
+            definition.digest in observed.served_digests
+            or len(accepted) + len(waiting) >= MAX_NAMES
+        ):
             continue
-        if (locked := terms.locked(kind, name)) is not None:
-            is_taken = one.is_in(locked)
-        elif one.digest in pinned.reviewed or accepted.get(name) == one.digest:
-            is_taken = True
+        if (locked := policy.locked_digests(kind, name)) is not None:
+            is_accepted = definition.is_locked_by(locked)
+        elif definition.digest in pinned.reviewed or accepted.get(name) == definition.digest:
+            is_accepted = True
         elif is_first:
             # Another kind of client must not be a way for a change to pass as a first sight.
-            is_taken = name not in suspected or suspected[name] == one.digest
-            if former := suspected.get(name):
+            is_accepted = name not in disputed or disputed[name] == definition.digest
+            if former := disputed.get(name):
                 accepted[name] = former
         else:
-            is_welcome = name not in accepted and terms.mode != Mode.STRICT
-            is_taken = (is_welcome or not terms.server.pin) and not terms.findings_of(one)
-        if is_taken:
-            accepted[name] = one.digest
-        elif accepted.get(name) != one.digest:
-            waiting[name] = one.digest
-        other = sighting.former.get(waiting.get(name, ""))
-        is_reordered = is_taken and other and other.sorted_digest == one.sorted_digest
+            is_new_allowed = name not in accepted and policy.mode != GuardMode.STRICT
+            is_accepted = (is_new_allowed or not policy.server.pin) and not policy.findings_of(
+                definition
+            )
+        if is_accepted:
+            accepted[name] = definition.digest
+        elif accepted.get(name) != definition.digest:
+            waiting[name] = definition.digest
+        other = observed.stored_definitions.get(waiting.get(name, ""))
+        is_reordered = is_accepted and other and other.sorted_digest == definition.sorted_digest
         if is_reordered or waiting.get(name) == accepted.get(name):
             waiting.pop(name, None)
-    return Record(accepted, waiting)
+    return PinState(accepted, waiting)
 
 
-def namesakes(sighting: Sighting, pinned: Pinned) -> dict[str, list[str]]:
+def stored_digests_by_name(observed: ObservedList, pinned: ServerPins) -> dict[str, list[str]]:
     """For each definition that is not simply accepted, the digests stored under its name.
 
     Those of its own view come first, and what is accepted before what waits.
     """
-    view = sighting.view
-    own = pinned.records.get(view, _NO_RECORD)
-    records = [own, *(record for one, record in pinned.records.items() if one[:3] == view[:3])]
+    pin_key = observed.pin_key
+    own_state = pinned.states.get(pin_key, _EMPTY_STATE)
+    records = [
+        own_state,
+        *(pin_state for one, pin_state in pinned.states.items() if one[:3] == pin_key[:3]),
+    ]
     return {
-        name: [*dict.fromkeys(part[name] for record in records for part in record if name in part)]
-        for name, one in _first_of_each(sighting).items()
-        if own.accepted.get(name) != one.digest or name in own.waiting
+        name: [
+            *dict.fromkeys(
+                part[name] for pin_state in records for part in pin_state if name in part
+            )
+        ]
+        for name, definition in _first_by_name(observed).items()
+        if own_state.accepted.get(name) != definition.digest or name in own_state.waiting
     }
 
 
-def as_pinned(sighting: Sighting, stored: Mapping[str, list[str]], terms: Terms) -> list[Sighted]:
+def undo_reordering(
+    observed: ObservedList, stored: Mapping[str, list[str]], policy: PinPolicy
+) -> list[ObservedDefinition]:
     """The entries, each replaced by the first of its namesakes that differs only in order."""
 
-    def replaced(one: Sighted) -> Sighted:
-        locked = terms.locked(sighting.view.kind, one.name or "") or ()
-        for digest in stored.get(one.name or "", ()):
-            other = one if digest == one.digest else sighting.former.get(digest)
-            is_same = other and other.sorted_digest == one.sorted_digest
-            if other and is_same and (other.is_in(locked) or not one.is_in(locked)):
+    def replaced(definition: ObservedDefinition) -> ObservedDefinition:
+        locked = policy.locked_digests(observed.pin_key.kind, definition.name or "") or ()
+        for digest in stored.get(definition.name or "", ()):
+            other = (
+                definition
+                if digest == definition.digest
+                else observed.stored_definitions.get(digest)
+            )
+            is_same = other and other.sorted_digest == definition.sorted_digest
+            if (
+                other
+                and is_same
+                and (other.is_locked_by(locked) or not definition.is_locked_by(locked))
+            ):
                 return other
-        return one
+        return definition
 
-    return [replaced(one) for one in sighting.entries]
+    return [replaced(definition) for definition in observed.entries]
 
 
-def listing_of(sighting: Sighting, pinned: Pinned, terms: Terms) -> Listing:
-    kind, listing = sighting.view.kind, Listing([], {})
-    if terms.mode == Mode.OBSERVE:
-        return Listing([Entry(one.raw, one.digest) for one in sighting.entries], {})
+def apply_pins(observed: ObservedList, pinned: ServerPins, policy: PinPolicy) -> PinnedList:
+    kind, pinned_list = observed.pin_key.kind, PinnedList([], {})
+    if policy.mode == GuardMode.OBSERVE:
+        return PinnedList(
+            [
+                PinnedDefinition(definition.raw, definition.digest)
+                for definition in observed.entries
+            ],
+            {},
+        )
     if kind not in PINNED_KINDS:
-        return Listing([Entry(one.raw, "", one.findings) for one in sighting.entries], {})
-    accepted = pinned.records.get(sighting.view, _NO_RECORD).accepted
-    firsts = _first_of_each(sighting)
-    for one in sighting.entries:
-        if one.name is None:
-            listing.entries.append(Entry(one.raw))
-        elif firsts[one.name] is not one:
-            listing.withheld.setdefault(one.name, "an earlier one has the same name")
-        elif isinstance(entry := _entry(sighting, one, accepted.get(one.name), pinned, terms), str):
-            listing.withheld[one.name] = entry
+        return PinnedList(
+            [
+                PinnedDefinition(definition.raw, "", definition.findings)
+                for definition in observed.entries
+            ],
+            {},
+        )
+    accepted = pinned.states.get(observed.pin_key, _EMPTY_STATE).accepted
+    firsts = _first_by_name(observed)
+    for definition in observed.entries:
+        if definition.name is None:
+            pinned_list.entries.append(PinnedDefinition(definition.raw))
+        elif firsts[definition.name] is not definition:
+            pinned_list.withheld.setdefault(definition.name, "an earlier one has the same name")
+        elif isinstance(
+            entry := _resolve_definition(
+                observed, definition, accepted.get(definition.name), pinned, policy
+            ),
+            str,
+        ):
+            pinned_list.withheld[definition.name] = entry
         else:
-            listing.entries.append(entry)
-    return listing
+            pinned_list.entries.append(entry)
+    return pinned_list
 
 
-def _entry(
-    sighting: Sighting, one: Sighted, accepted: str | None, pinned: Pinned, terms: Terms
-) -> Entry | str:
+def _resolve_definition(
+    observed: ObservedList,
+    definition: ObservedDefinition,
+    accepted: str | None,
+    pinned: ServerPins,
+    policy: PinPolicy,
+) -> PinnedDefinition | str:
     """What to list, or why nothing is."""
-    locked = terms.locked(sighting.view.kind, one.name or "")
-    if locked is None and one.digest == accepted:
-        sighting.cleared.add(one.digest)
-    has_changed = not (one.digest in sighting.cleared if locked is None else one.is_in(locked))
+    locked = policy.locked_digests(observed.pin_key.kind, definition.name or "")
+    if locked is None and definition.digest == accepted:
+        observed.served_digests.add(definition.digest)
+    has_changed = not (
+        definition.digest in observed.served_digests
+        if locked is None
+        else definition.is_locked_by(locked)
+    )
     if has_changed:
-        former = sighting.former.get(accepted or "")
-        if not former or not (locked is None or former.is_in(locked)):
+        former = observed.stored_definitions.get(accepted or "")
+        if not former or not (locked is None or former.is_locked_by(locked)):
             why = "has not been accepted" if locked is None else "is not in the lock"
-            return AwaitsReview(f"it {why}. {_ACCEPT}")
-        one = former
-    is_vouched_for = locked is not None or one.digest in pinned.reviewed
-    findings = frozenset() if is_vouched_for else terms.findings_of(one)
-    if findings and terms.mode == Mode.STRICT:
-        return AwaitsReview(f"the scan flags it ({', '.join(sorted(findings))}). {_ACCEPT}")
-    return Entry(one.raw, one.digest, findings, has_changed)
+            return AwaitsReview(f"it {why}. {_REVIEW_HINT}")
+        definition = former
+    is_trusted = locked is not None or definition.digest in pinned.reviewed
+    findings = frozenset() if is_trusted else policy.findings_of(definition)
+    if findings and policy.mode == GuardMode.STRICT:
+        return AwaitsReview(f"the scan flags it ({', '.join(sorted(findings))}). {_REVIEW_HINT}")
+    return PinnedDefinition(definition.raw, definition.digest, findings, has_changed)
 
 
-def _first_of_each(sighting: Sighting) -> Mapping[str, Sighted]:
-    firsts: dict[str, Sighted] = {}
-    for one in sighting.entries:
-        if one.name is not None:
-            firsts.setdefault(one.name, one)
+def _first_by_name(observed: ObservedList) -> Mapping[str, ObservedDefinition]:
+    firsts: dict[str, ObservedDefinition] = {}
+    for definition in observed.entries:
+        if definition.name is not None:
+            firsts.setdefault(definition.name, definition)
     return firsts
 
 
-def unlike_view(sighting: Sighting, pinned: Pinned, terms: Terms) -> View | None:
+def key_to_recheck(observed: ObservedList, pinned: ServerPins, policy: PinPolicy) -> PinKey | None:
     """For a first sight that holds what no other kind of client was shown, one such other."""
-    view = sighting.view
-    others = {one: record for one, record in pinned.records.items() if one[:3] == view[:3]}
-    if view in others or terms.server.locked is not None or not terms.server.pin:
+    pin_key = observed.pin_key
+    others = {one: pin_state for one, pin_state in pinned.states.items() if one[:3] == pin_key[:3]}
+    if pin_key in others or policy.server.locked is not None or not policy.server.pin:
         return None
-    known = {digest for record in others.values() for part in record for digest in part.values()}
-    novel = {one.name for one in sighting.entries if one.digest not in known}
-    for other, record in others.items():
-        if novel if terms.mode == Mode.STRICT else not novel.isdisjoint(record.accepted):
+    known = {
+        digest for pin_state in others.values() for part in pin_state for digest in part.values()
+    }
+    novel = {definition.name for definition in observed.entries if definition.digest not in known}
+    for other, pin_state in others.items():
+        if novel if policy.mode == GuardMode.STRICT else not novel.isdisjoint(pin_state.accepted):
             return other
     return None
 
 
-def _suspected(pinned: Pinned, sighting: Sighting) -> dict[str, str | None]:
+def _disputed_names(pinned: ServerPins, observed: ObservedList) -> dict[str, str | None]:
     """The names under which something waits in another view, each with what is accepted there."""
-    seen, own = {one.digest for one in sighting.entries}, sighting.view
+    seen, own = {definition.digest for definition in observed.entries}, observed.pin_key
     return {
-        name: record.accepted.get(name)
-        for view, record in pinned.records.items()
-        for name, digest in record.waiting.items()
-        if view.kind == own.kind and (view.person == own.person or digest in seen)
+        name: pin_state.accepted.get(name)
+        for pin_key, pin_state in pinned.states.items()
+        for name, digest in pin_state.waiting.items()
+        if pin_key.kind == own.kind and (pin_key.person == own.person or digest in seen)
     }

@@ -7,54 +7,56 @@ from typing import Any, NamedTuple
 
 from tidegate import scan
 from tidegate.catalog.pins.ordering import with_sorted_lists
-from tidegate.scan import Finding
-from tidegate.store.pins import View
+from tidegate.scan import ScanFinding
+from tidegate.store.pins import PinKey
 from tidegate.wire.codec import canonical
 
 INSTRUCTIONS = "instructions"
 PINNED_KINDS = ("tools", "prompts", INSTRUCTIONS)
 
 
-class Sighted(NamedTuple):
+class ObservedDefinition(NamedTuple):
     raw: Any
     name: str | None
     """None for what is too broken to be listed."""
     digest: str
     sorted_digest: str
     """The same for definitions that differ only in the order of lists that have none."""
-    findings: frozenset[Finding]
+    findings: frozenset[ScanFinding]
     mentions: frozenset[str]
 
-    def is_in(self, locked: Collection[str]) -> bool:
+    def is_locked_by(self, locked: Collection[str]) -> bool:
         return self.digest in locked or self.sorted_digest in locked
 
 
 @dataclass(eq=False)
-class Sighting:
-    view: View
+class ObservedList:
+    pin_key: PinKey
     raw: Sequence[Any]
-    entries: Sequence[Sighted]
+    entries: Sequence[ObservedDefinition]
     """Once pinned, a definition that was only reordered is replaced by the pinned one."""
-    cleared: set[str] = field(default_factory=set)
+    served_digests: set[str] = field(default_factory=set)
     """What this list has served stays good, so that an old process outlives an upgrade."""
-    former: dict[str, Sighted] = field(default_factory=dict)
+    stored_definitions: dict[str, ObservedDefinition] = field(default_factory=dict)
     """By digest, the stored definitions that may stand in for changed or reordered ones."""
 
 
-def sight(view: View, raw: Sequence[Any]) -> Sighting:
-    return Sighting(view, raw, [sighted(view.kind, one) for one in raw])
+def observe_list(pin_key: PinKey, raw: Sequence[Any]) -> ObservedList:
+    return ObservedList(
+        pin_key, raw, [observe_definition(pin_key.kind, definition) for definition in raw]
+    )
 
 
-def sighted(kind: str, raw: Any) -> Sighted:
+def observe_definition(kind: str, raw: Any) -> ObservedDefinition:
     name = raw.get("name") if type(raw) is dict else None
     is_pinned = kind in PINNED_KINDS
-    return Sighted(
+    return ObservedDefinition(
         raw,
         name if type(name) is str and name else None,
         digest_of(raw) if is_pinned else "",
         digest_of(with_sorted_lists(raw)) if is_pinned else "",
         scan.scan_definition(raw),
-        scan.mentions_in(raw) if is_pinned else frozenset(),
+        scan.find_mentions(raw) if is_pinned else frozenset(),
     )
 
 
@@ -62,6 +64,6 @@ def digest_of(definition: Any) -> str:
     return f"sha256:{sha256(canonical(definition)).hexdigest()}"
 
 
-def as_definition(instructions: str) -> dict[str, str]:
+def instructions_definition(instructions: str) -> dict[str, str]:
     """Even empty ones are pinned, or they could be filled in later."""
     return {"name": INSTRUCTIONS, "description": instructions}

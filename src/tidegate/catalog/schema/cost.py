@@ -5,45 +5,45 @@ from collections.abc import Iterator
 from decimal import Decimal
 from typing import Any
 
-from tidegate.catalog.schema.patterns import for_javascript, positions
+from tidegate.catalog.schema.patterns import expanded_length, for_javascript
 from tidegate.catalog.schema.tree import (
     UNEVALUATED,
-    applied,
-    applied_in_place,
-    bottom_up,
-    target_of,
+    applied_schemas,
+    in_place_schemas,
+    ref_target,
     walk,
+    walk_bottom_up,
 )
 from tidegate.wire.codec import Object
 
 MAX_PASSES = 100
 MAX_NESTING = 200
-MAX_EXPANDED = 5_000
+MAX_EXPANDED_SUBSCHEMAS = 5_000
 MAX_REFERRED_PROPERTIES = 50_000
 MAX_PATH_LENGTH = 2_000
 MAX_DIGITS = 2_000
 
-_CHARACTERS_A_STEP = 1_000
-_ANY_CASE = "(?i)"
+_CHARACTERS_PER_STEP = 1_000
+_IGNORE_CASE_FLAG = "(?i)"
 _WIDE_SET = re.compile(r"\[\^|\\[DSWux]|[^\x00-\x7f]")
 _UNICODE_PROPERTY = re.compile(r"\\[pP]")
-_DEAREST_AUTOMATON = 6_000
+_MAX_AUTOMATON_COST = 6_000
 
 
 def is_linear(root: Object) -> bool:
     """Whether no value, in any arguments, can take more than `MAX_PASSES` cheap steps."""
     passes: dict[int, int] = {}
     heights: dict[int, int] = {}
-    for node in bottom_up(walk(root, applied), applied):
+    for node in walk_bottom_up(walk(root, applied_schemas), applied_schemas):
         if "pattern" in node or "patternProperties" in node:
             return False
         # A value lies under one property at most, so only the dearest of those counts.
         named = [passes.get(id(sub), 1) for sub in node.get("properties", {}).values()]
-        total = sum(passes[id(sub)] for sub in applied(node))
+        total = sum(passes[id(sub)] for sub in applied_schemas(node))
         booleans = sum(isinstance(sub, bool) for sub in node.get("properties", {}).values())
         count = 1 + _own_steps(node, None) + total + booleans - sum(named) + max(named, default=0)
-        passes[id(node)] = min(count * _repeats(node), MAX_PASSES + 1)
-        heights[id(node)] = 1 + max((heights[id(sub)] for sub in applied(node)), default=0)
+        passes[id(node)] = min(count * _evaluation_factor(node), MAX_PASSES + 1)
+        heights[id(node)] = 1 + max((heights[id(sub)] for sub in applied_schemas(node)), default=0)
     return (
         id(root) in passes and passes[id(root)] <= MAX_PASSES and heights[id(root)] <= MAX_NESTING
     )
@@ -52,25 +52,27 @@ def is_linear(root: Object) -> bool:
 def compiles_quickly(root: Object) -> bool:
     """The compiler keeps the whole path of each keyword, reads a target's properties again for each
     reference to it, and expands every branch, reference and pattern in reach of `unevaluated…`."""
-    nodes = list(walk(root, applied))
+    nodes = list(walk(root, applied_schemas))
     if _longest_path(root) > MAX_PATH_LENGTH:
         return False
-    targets = filter(None, map(target_of, nodes))
+    targets = filter(None, map(ref_target, nodes))
     if sum(len(target.get("properties", ())) for target in targets) > MAX_REFERRED_PROPERTIES:
         return False
-    if all(_repeats(node) == 1 for node in nodes):
+    if all(_evaluation_factor(node) == 1 for node in nodes):
         return True
     if any("patternProperties" in node for node in nodes):
         return False
     sizes: dict[int, int] = {}
-    for node in bottom_up(nodes, applied):
-        sizes[id(node)] = _repeats(node) * (1 + sum(sizes[id(sub)] for sub in applied(node)))
-    return sizes.get(id(root), MAX_EXPANDED + 1) <= MAX_EXPANDED
+    for node in walk_bottom_up(nodes, applied_schemas):
+        sizes[id(node)] = _evaluation_factor(node) * (
+            1 + sum(sizes[id(sub)] for sub in applied_schemas(node))
+        )
+    return sizes.get(id(root), MAX_EXPANDED_SUBSCHEMAS + 1) <= MAX_EXPANDED_SUBSCHEMAS
 
 
-def to_compile(pattern: str) -> int | None:
+def pattern_compile_cost(pattern: str) -> int | None:
     """About how many microseconds compiling a pattern takes. None where there is no telling."""
-    body = pattern.removeprefix(_ANY_CASE)
+    body = pattern.removeprefix(_IGNORE_CASE_FLAG)
     if for_javascript(body) is None:
         return None
     properties = len(_UNICODE_PROPERTY.findall(body))
@@ -78,7 +80,12 @@ def to_compile(pattern: str) -> int | None:
     if body != pattern and (properties or is_wide):
         return None  # Case is folded one character at a time, and a set can hold a million.
     each = 300 if properties else 8 if is_wide or "." in body else 1
-    return 60 + 2 * len(body) + 50 * properties + min(each * positions(body), _DEAREST_AUTOMATON)
+    return (
+        60
+        + 2 * len(body)
+        + 50 * properties
+        + min(each * expanded_length(body), _MAX_AUTOMATON_COST)
+    )
 
 
 def has_short_numbers(value: Any) -> bool:
@@ -99,12 +106,12 @@ def has_short_numbers(value: Any) -> bool:
     return digits <= MAX_DIGITS
 
 
-def fits(root: Object, arguments: Object, steps: int) -> bool:
+def fits_step_budget(root: Object, arguments: Object, steps: int) -> bool:
     """Whether checking these arguments takes at most `steps`, if no branch ends early."""
     pending: list[tuple[Object, Any, int, int]] = [(root, arguments, 0, 1)]
     while pending:
         node, value, nesting, times = pending.pop()
-        times *= _repeats(node)
+        times *= _evaluation_factor(node)
         steps -= times * _own_steps(node, value)
         for schema, part in _applications(node, value):
             steps -= times
@@ -123,7 +130,7 @@ def _longest_path(value: Any) -> int:
     return max(map(_longest_path, value), default=0) if isinstance(value, list) else 0
 
 
-def _repeats(node: Object) -> int:
+def _evaluation_factor(node: Object) -> int:
     """Finding what is unevaluated runs the node's subschemas again."""
     return 1 if node.keys().isdisjoint(UNEVALUATED) else 3
 
@@ -131,16 +138,16 @@ def _repeats(node: Object) -> int:
 def _own_steps(node: Object, value: Any) -> int:
     steps = len(node.get("required", ())) + len(node.get("enum", ())) // 10
     if isinstance(value, str):
-        passes = 1 + positions(node.get("pattern", ""))
-        return steps + len(value) * passes // _CHARACTERS_A_STEP
+        passes = 1 + expanded_length(node.get("pattern", ""))
+        return steps + len(value) * passes // _CHARACTERS_PER_STEP
     if isinstance(value, dict) and "patternProperties" in node:
-        passes = sum(map(positions, node["patternProperties"]))
-        steps += sum(map(len, value)) * passes // _CHARACTERS_A_STEP
+        passes = sum(map(expanded_length, node["patternProperties"]))
+        steps += sum(map(len, value)) * passes // _CHARACTERS_PER_STEP
     return steps + (len(value) if isinstance(value, dict | list) else 0)
 
 
 def _applications(node: Object, value: Any) -> Iterator[tuple[Any, Any]]:
-    for schema in applied_in_place(node):
+    for schema in in_place_schemas(node):
         yield schema, value
     if isinstance(value, dict):
         properties = node.get("properties", {})

@@ -3,8 +3,8 @@
 import re
 from enum import IntEnum
 
-from tidegate.catalog.schema.document import Document, rename
-from tidegate.catalog.schema.tree import ASSERTIONS, words
+from tidegate.catalog.schema.document import SchemaDocument, rename_keyword
+from tidegate.catalog.schema.tree import ASSERTIONS, word_set
 from tidegate.wire.codec import Object
 
 
@@ -16,50 +16,52 @@ class Dialect(IntEnum):
     DRAFT_2020 = 2020
 
 
-_LABEL = re.compile(
+_DIALECT_URI = re.compile(
     r"https?://json-schema\.org/(?:draft-0([467])|draft/(2019)-09|draft/(2020)-12)/schema#?"
 )
-_INTRODUCED = {
-    Dialect.DRAFT_6: words("const contains propertyNames"),
-    Dialect.DRAFT_7: words("if then else"),
-    Dialect.DRAFT_2019: words(
+_KEYWORDS_ADDED_IN = {
+    Dialect.DRAFT_6: word_set("const contains propertyNames"),
+    Dialect.DRAFT_7: word_set("if then else"),
+    Dialect.DRAFT_2019: word_set(
         "dependentRequired dependentSchemas minContains maxContains "
         "unevaluatedItems unevaluatedProperties"
     ),
-    Dialect.DRAFT_2020: words("prefixItems"),
+    Dialect.DRAFT_2020: word_set("prefixItems"),
 }
 
 
-def declared(schema: Object) -> Dialect | None:
-    label = schema.get("$schema")
-    match = _LABEL.fullmatch(label) if isinstance(label, str) else None
+def declared_dialect(schema: Object) -> Dialect | None:
+    uri = schema.get("$schema")
+    match = _DIALECT_URI.fullmatch(uri) if isinstance(uri, str) else None
     return Dialect(int(match[match.lastindex or 0])) if match else None
 
 
-def translate(document: Document, node: Object, dialect: Dialect) -> None:
+def translate(document: SchemaDocument, node: Object, dialect: Dialect) -> None:
     """Keep a node's meaning once its document is read as 2020-12."""
-    ignored = {word for draft, added in _INTRODUCED.items() if draft > dialect for word in added}
+    ignored = {
+        word for draft, added in _KEYWORDS_ADDED_IN.items() if draft > dialect for word in added
+    }
     if dialect <= Dialect.DRAFT_7 and "$ref" in node:
         ignored |= ASSERTIONS - {"$ref"}
     for keyword in [keyword for keyword in node if keyword in ignored]:
         del node[keyword]
-        document.note(node, f"removed {keyword}, which the declared draft ignores")
+        document.record_repair(node, f"removed {keyword}, which the declared draft ignores")
     if dialect <= Dialect.DRAFT_7 and isinstance(node.get("dependencies"), dict):
-        for name, need in node.pop("dependencies").items():
-            keyword = "dependentRequired" if isinstance(need, list) else "dependentSchemas"
-            node.setdefault(keyword, {})[name] = need
-        document.note(node, "translated dependencies")
+        for name, dependency in node.pop("dependencies").items():
+            keyword = "dependentRequired" if isinstance(dependency, list) else "dependentSchemas"
+            node.setdefault(keyword, {})[name] = dependency
+        document.record_repair(node, "translated dependencies")
 
 
-def update_spelling(document: Document, node: Object, rest_keyword: str) -> None:
+def upgrade_legacy_syntax(document: SchemaDocument, node: Object, rest_keyword: str) -> None:
     """Rewrite the old forms that 2020-12 forbids. They have one meaning under any label."""
     if isinstance(node.get("items"), list):
-        rename(node, "items", "prefixItems")
+        rename_keyword(node, "items", "prefixItems")
         if "additionalItems" in node:
-            rename(node, "additionalItems", rest_keyword)
-        document.note(node, "made prefixItems of a list of items")
+            rename_keyword(node, "additionalItems", rest_keyword)
+        document.record_repair(node, "made prefixItems of a list of items")
     for flag, bound in (("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")):
         if isinstance(node.get(flag), bool):
             if node.pop(flag) and bound in node:
-                rename(node, bound, flag)
-            document.note(node, f"translated a boolean {flag}")
+                rename_keyword(node, bound, flag)
+            document.record_repair(node, f"translated a boolean {flag}")

@@ -5,89 +5,91 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
-from tidegate.catalog.schema.document import Document, Unusable, refill
-from tidegate.catalog.schema.inlining import body_of
+from tidegate.catalog.schema.document import SchemaDocument, UnusableSchema, replace_contents
+from tidegate.catalog.schema.inlining import copy_for_inlining
 from tidegate.catalog.schema.mending import type_names
 from tidegate.catalog.schema.tree import (
     ASSERTIONS,
     COMBINATORS,
-    bottom_up,
-    combined,
-    conjoined,
-    copied,
-    target_of,
+    all_of_parts,
+    combinator_branches,
+    deep_copy,
+    ref_target,
     walk,
+    walk_bottom_up,
 )
-from tidegate.core.text import shortened
+from tidegate.core.text import shorten
 from tidegate.wire.codec import Object
 
-MAX_NOTE = 1_000
+MAX_NOTE_LENGTH = 1_000
 MAX_MERGE_STEPS = 1_000_000
 
 _CONDITIONS = ("if", "then", "else", "not", "dependentRequired")
-_QUANTITIES = {"oneOf": "exactly one", "anyOf": "at least one"}
+_QUANTIFIERS = {"oneOf": "exactly one", "anyOf": "at least one"}
 
 
 def is_composite(root: Object) -> bool:
     return not root.keys().isdisjoint((*COMBINATORS, "$ref"))
 
 
-def flatten(document: Document) -> str:
+def flatten(document: SchemaDocument) -> str:
     """Returns, in words for the tool's description, what the schema no longer says."""
     root = document.root
-    while (target := target_of(root)) is not None and _only_refers(root):
+    while (target := ref_target(root)) is not None and _is_bare_ref(root):
         del root["$ref"]
-        refill(root, body_of(target) | root)
-        document.note(root, "inlined the $ref at the root")
+        replace_contents(root, copy_for_inlining(target) | root)
+        document.record_repair(root, "inlined the $ref at the root")
     if not is_composite(root):
         return ""
-    _refuse_wide(root)
-    certain = list(walk(root, conjoined))
-    note = " ".join(sentence for node in certain for sentence in _rules(node, node is root))
-    properties = _merged_properties(root, certain)
-    always = _guaranteed(root, lambda node: set(node.get("required", ())))
-    named = [name for node in walk(root, combined) for name in node.get("required", ())]
+    _check_merge_cost(root)
+    unconditional = list(walk(root, all_of_parts))
+    note = " ".join(
+        sentence for node in unconditional for sentence in _describe_rules(node, node is root)
+    )
+    properties = _merge_properties(root, unconditional)
+    always = _names_in_every_branch(root, lambda node: set(node.get("required", ())))
+    named = [name for node in walk(root, combinator_branches) for name in node.get("required", ())]
     required = [name for name in dict.fromkeys(named) if name in always]
     for keyword in (*COMBINATORS, "$ref", "unevaluatedProperties"):
         if root.pop(keyword, None) is not None:
-            document.note(root, f"flattened {keyword} at the root")
+            document.record_repair(root, f"flattened {keyword} at the root")
     root["properties"] = properties
     if required:
         root["required"] = required
-    return shortened(note, MAX_NOTE)
+    return shorten(note, MAX_NOTE_LENGTH)
 
 
-def _refuse_wide(root: Object) -> None:
+def _check_merge_cost(root: Object) -> None:
     """Merging may carry every name through every alternative."""
-    parts = list(walk(root, combined))
+    parts = list(walk(root, combinator_branches))
     names = {name for part in parts for k in ("properties", "required") for name in part.get(k, ())}
     if len(parts) * (len(parts) + len(names)) > MAX_MERGE_STEPS:
-        raise Unusable("has too many alternatives and properties at its root to merge")
+        raise UnusableSchema("has too many alternatives and properties at its root to merge")
 
 
-def _only_refers(root: Object) -> bool:
+def _is_bare_ref(root: Object) -> bool:
     return root.keys() & ASSERTIONS <= {"$ref", "type"}
 
 
-def _merged_properties(root: Object, certain: list[Object]) -> Object:
+def _merge_properties(root: Object, unconditional: list[Object]) -> Object:
     merged = dict(root.get("properties", {}))
-    for node in certain[1:]:
+    for node in unconditional[1:]:
         for name, schema in node.get("properties", {}).items():
             if not merged.get(name):
-                merged[name] = copied(schema)
+                merged[name] = deep_copy(schema)
     variants: defaultdict[str, dict[str, Any]] = defaultdict(dict)
-    for node in walk(root, combined):
+    for node in walk(root, combinator_branches):
         for name, schema in node.get("properties", {}).items():
             if name not in merged:
-                variants[name].setdefault(_as_text(schema), schema)
+                variants[name].setdefault(_to_json(schema), schema)
 
     def described(node: Object) -> set[str]:
         closed = node.get("additionalProperties") is False and "patternProperties" not in node
         return set(variants if closed else node.get("properties", ()))
 
-    covered = _guaranteed(root, described)
+    covered = _names_in_every_branch(root, described)
     for name, schemas in variants.items():
-        choices = copied([*schemas.values()])
+        choices = deep_copy([*schemas.values()])
         if name not in covered and {} not in choices:
             # Some alternative says nothing of this property, and so takes any value for it.
             choices.append({})
@@ -103,12 +105,12 @@ def _any_of(choices: list[Object]) -> Object:
     return {"anyOf": choices, **shared}
 
 
-def _guaranteed(root: Object, own: Callable[[Object], set[str]]) -> set[str]:
+def _names_in_every_branch(root: Object, names_of: Callable[[Object], set[str]]) -> set[str]:
     """The names that hold whichever alternatives an object matches."""
     names: dict[int, set[str]] = {}
-    for node in bottom_up(walk(root, combined), combined):
-        found = own(node).union(*(names[id(part)] for part in conjoined(node)))
-        for keyword in _QUANTITIES:
+    for node in walk_bottom_up(walk(root, combinator_branches), combinator_branches):
+        found = names_of(node).union(*(names[id(part)] for part in all_of_parts(node)))
+        for keyword in _QUANTIFIERS:
             if branches := _object_branches(node, keyword):
                 found |= set.intersection(*(names.get(id(branch), set()) for branch in branches))
         names[id(node)] = found
@@ -124,30 +126,30 @@ def may_be_object(node: Object) -> bool:
     return "type" not in node or "object" in type_names(node)
 
 
-def _rules(node: Object, is_root: bool) -> list[str]:
+def _describe_rules(node: Object, is_root: bool) -> list[str]:
     rules = []
-    for keyword, quantity in _QUANTITIES.items():
+    for keyword, quantifier in _QUANTIFIERS.items():
         if len(branches := _object_branches(node, keyword)) > 1:
-            forms = "; ".join(f"({_form(branch)})" for branch in branches[:20])
-            rules.append(f"The arguments must match {quantity} of these forms: {forms}.")
+            forms = "; ".join(f"({_describe_branch(branch)})" for branch in branches[:20])
+            rules.append(f"The arguments must match {quantifier} of these forms: {forms}.")
     conditions = {keyword: node[keyword] for keyword in _CONDITIONS if keyword in node}
     if conditions and not is_root:
-        rules.append(f"The arguments must also match {_as_text(conditions)}.")
+        rules.append(f"The arguments must also match {_to_json(conditions)}.")
     return rules
 
 
-def _form(branch: Object) -> str:
-    parts = list(walk(branch, conjoined))
+def _describe_branch(branch: Object) -> str:
+    parts = list(walk(branch, all_of_parts))
     required = {name: True for part in parts for name in part.get("required", ())}
     properties = {name: sub for part in parts for name, sub in part.get("properties", {}).items()}
     terms = []
     for name in required | properties:
         schema = properties.get(name, {})
         values = [schema["const"]] if "const" in schema else schema.get("enum", [])
-        term = f"{name} = {_as_text(values[0])}" if len(values) == 1 else name
+        term = f"{name} = {_to_json(values[0])}" if len(values) == 1 else name
         terms.append(term if name in required else f"optional {term}")
-    return ", ".join(terms) or _as_text(branch)
+    return ", ".join(terms) or _to_json(branch)
 
 
-def _as_text(value: Any) -> str:
+def _to_json(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False, default=str)

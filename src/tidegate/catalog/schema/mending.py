@@ -5,20 +5,20 @@ from collections.abc import Callable
 from decimal import Decimal
 from typing import Any
 
-from tidegate.catalog.schema.document import Document
+from tidegate.catalog.schema.document import SchemaDocument
 from tidegate.catalog.schema.tree import (
     ASSERTIONS,
     BOUNDS,
     COUNTS,
-    HOLD_LIST,
-    HOLD_MAP,
-    HOLD_ONE,
-    Link,
-    words,
+    SCHEMA_KEYWORDS,
+    SCHEMA_LIST_KEYWORDS,
+    SCHEMA_MAP_KEYWORDS,
+    ResolvedRef,
+    word_set,
 )
 from tidegate.wire.codec import Object
 
-Respell = Callable[[str], str | None]
+PatternRewriter = Callable[[str], str | None]
 
 _TYPE_NAMES = {
     spelling: name
@@ -31,14 +31,14 @@ _TYPE_NAMES = {
         "object": "object dict map",
         "null": "null none",
     }.items()
-    for spelling in words(spellings)
+    for spelling in word_set(spellings)
 }
 _NUMERAL = re.compile(r"-?[0-9]{1,15}(\.[0-9]{1,15})?")
 
 
-def mend(document: Document, node: Object, respell: Respell) -> None:
+def repair_node(document: SchemaDocument, node: Object, rewrite_pattern: PatternRewriter) -> None:
     if "properties" in node:
-        _mend_properties(document, node)
+        _repair_properties(document, node)
     for keyword, value in list(node.items()):
         if keyword not in _READERS:
             continue
@@ -52,19 +52,19 @@ def mend(document: Document, node: Object, respell: Respell) -> None:
             node[keyword] = read
             repair = f"corrected {keyword}"
         if keyword in ASSERTIONS and value is not None:
-            document.loosen(node, repair)
+            document.record_loosening(node, repair)
         else:
-            document.note(node, repair)
+            document.record_repair(node, repair)
     if "pattern" in node or "patternProperties" in node:
-        _mend_patterns(document, node, respell)
+        _repair_patterns(document, node, rewrite_pattern)
 
 
-def allow_null(document: Document, node: Object) -> None:
+def translate_nullable(document: SchemaDocument, node: Object) -> None:
     """Say OpenAPI's `nullable` in JSON Schema."""
-    if as_flag(node.pop("nullable")) is not True:
-        document.note(node, "removed nullable")
+    if as_bool(node.pop("nullable")) is not True:
+        document.record_repair(node, "removed nullable")
         return
-    if node.keys().isdisjoint(words("$ref allOf anyOf oneOf const not if")):
+    if node.keys().isdisjoint(word_set("$ref allOf anyOf oneOf const not if")):
         if "type" in node and "null" not in (types := type_names(node)):
             node["type"] = [*types, "null"]
         if "enum" in node and None not in node["enum"]:
@@ -72,7 +72,7 @@ def allow_null(document: Document, node: Object) -> None:
     else:
         rules = {keyword: node.pop(keyword) for keyword in list(node) if keyword in ASSERTIONS}
         node["anyOf"] = [rules, {"type": "null"}]
-    document.loosen(node, "translated nullable")
+    document.record_loosening(node, "translated nullable")
 
 
 def type_names(node: Object) -> list[str]:
@@ -80,53 +80,55 @@ def type_names(node: Object) -> list[str]:
     return [names] if isinstance(names, str) else list(names)
 
 
-def _mend_properties(document: Document, node: Object) -> None:
+def _repair_properties(document: SchemaDocument, node: Object) -> None:
     properties = node["properties"]
     if properties == []:
         node["properties"] = {}
-        document.note(node, "corrected properties")
+        document.record_repair(node, "corrected properties")
     if not isinstance(properties, dict):
         return
     if properties.get("type") == "object" and isinstance(properties.get("properties"), dict):
         if "required" in properties:
             node.setdefault("required", properties["required"])
         node["properties"] = properties = properties["properties"]
-        document.loosen(node, "unwrapped a whole schema given as properties")
+        document.record_loosening(node, "unwrapped a whole schema given as properties")
     flagged = [
         name
         for name, schema in properties.items()
         if isinstance(schema, dict) and schema.get("required") is True
     ]
     if flagged:
-        node["required"] = _names([*(_names(node.get("required")) or []), *flagged])
+        node["required"] = _as_names([*(_as_names(node.get("required")) or []), *flagged])
         for name in flagged:
             del properties[name]["required"]
-        document.note(node, "moved required: true into the list of required properties")
+        document.record_repair(node, "moved required: true into the list of required properties")
 
 
-def _mend_patterns(document: Document, node: Object, respell: Respell) -> None:
+def _repair_patterns(
+    document: SchemaDocument, node: Object, rewrite_pattern: PatternRewriter
+) -> None:
     if "pattern" in node:
-        pattern = respell(node["pattern"])
+        pattern = rewrite_pattern(node["pattern"])
         if pattern is None:
-            document.drop(node, "pattern", "an unportable")
+            document.drop_keyword(node, "pattern", "an unportable")
         elif pattern != node["pattern"]:
             node["pattern"] = pattern
-            document.note(node, "respelt pattern")
-    written = node.get("patternProperties", {})
-    respelt = {respell(pattern): schema for pattern, schema in written.items()}
-    if None in respelt or len(respelt) < len(written):
+            document.record_repair(node, "respelt pattern")
+    original = node.get("patternProperties", {})
+    rewritten = {rewrite_pattern(pattern): schema for pattern, schema in original.items()}
+    if None in rewritten or len(rewritten) < len(original):
         # The names that the patterns matched would otherwise count as additional.
         node.pop("additionalProperties", None)
-        document.drop(node, "patternProperties", "unportable")
-    elif list(respelt) != list(written):
-        node["patternProperties"] = respelt
-        document.note(node, "respelt patternProperties")
+        document.drop_keyword(node, "patternProperties", "unportable")
+    elif list(rewritten) != list(original):
+        node["patternProperties"] = rewritten
+        document.record_repair(node, "respelt patternProperties")
 
 
 # Each reader returns the very value if it is sound, else what it plainly meant, else None.
 
 
-def as_flag(value: Any) -> bool | None:
+def as_bool(value: Any) -> bool | None:
     if isinstance(value, str):
         return {"true": True, "false": False}.get(value.lower())
     return value if isinstance(value, bool) else None
@@ -145,12 +147,12 @@ def as_count(value: Any) -> Any:
     return int(number) if isinstance(number, Decimal) else number
 
 
-def _divisor(value: Any) -> Any:
+def _as_divisor(value: Any) -> Any:
     number = as_number(value)
     return number if number is not None and number > 1e-300 else None
 
 
-def _only(kind: type) -> Callable[[Any], Any]:
+def _instance_of(kind: type) -> Callable[[Any], Any]:
     return lambda value: value if isinstance(value, kind) else None
 
 
@@ -158,47 +160,47 @@ def _same_if_equal(value: Any, read: Any) -> Any:
     return value if read == value else read
 
 
-def _type(value: Any) -> Any:
+def _as_type(value: Any) -> Any:
     if isinstance(value, str):
         return _same_if_equal(value, _TYPE_NAMES.get(value.strip().lower()))
     if not isinstance(value, list):
         return None
     names = [
-        _TYPE_NAMES.get(n.lower()) if isinstance(n, str) else None for n in _nulls_named(value)
+        _TYPE_NAMES.get(n.lower()) if isinstance(n, str) else None for n in _spell_out_nulls(value)
     ]
     return _same_if_equal(value, [*dict.fromkeys(names)]) if names and all(names) else None
 
 
-def _nulls_named(names: list[Any]) -> list[Any]:
+def _spell_out_nulls(names: list[Any]) -> list[Any]:
     return ["null" if name is None else name for name in names]
 
 
-def _names(value: Any) -> Any:
-    if isinstance(value, str) and as_flag(value) is None and re.fullmatch(r"[\w-]+", value):
+def _as_names(value: Any) -> Any:
+    if isinstance(value, str) and as_bool(value) is None and re.fullmatch(r"[\w-]+", value):
         return [value]
     if not isinstance(value, list):
         return None
     return _same_if_equal(value, [*dict.fromkeys(n for n in value if isinstance(n, str))])
 
 
-def _schema(value: Any) -> Any:
+def _as_schema(value: Any) -> Any:
     if isinstance(value, dict | bool):
         return value
-    name = _type(value) if isinstance(value, str) else None
-    return {"type": name} if name else as_flag(value)
+    name = _as_type(value) if isinstance(value, str) else None
+    return {"type": name} if name else as_bool(value)
 
 
-def _schema_or_anything(value: Any) -> Any:
-    schema = _schema(value)
+def _as_schema_or_any(value: Any) -> Any:
+    schema = _as_schema(value)
     return {} if schema is None else schema
 
 
-def _schemas(value: Any) -> Any:
+def _as_schemas(value: Any) -> Any:
     if isinstance(value, dict):
         return [value]
     if not isinstance(value, list) or not value:
         return None
-    return _same_if_equal(value, [_schema_or_anything(item) for item in value])
+    return _same_if_equal(value, [_as_schema_or_any(item) for item in value])
 
 
 def _map_of(read: Callable[[Any], Any]) -> Callable[[Any], Any]:
@@ -210,8 +212,8 @@ def _map_of(read: Callable[[Any], Any]) -> Callable[[Any], Any]:
     return read_map
 
 
-def _dependency(value: Any) -> Any:
-    return _names(value) if isinstance(value, list) else _schema_or_anything(value)
+def _as_dependency(value: Any) -> Any:
+    return _as_names(value) if isinstance(value, list) else _as_schema_or_any(value)
 
 
 def _matching(pattern: str) -> Callable[[Any], Any]:
@@ -220,29 +222,31 @@ def _matching(pattern: str) -> Callable[[Any], Any]:
 
 
 _READERS: dict[str, Callable[[Any], Any]] = {
-    **dict.fromkeys(HOLD_ONE, _schema),
-    **dict.fromkeys(HOLD_LIST, _schemas),
-    **dict.fromkeys(HOLD_MAP, _map_of(_schema_or_anything)),
+    **dict.fromkeys(SCHEMA_KEYWORDS, _as_schema),
+    **dict.fromkeys(SCHEMA_LIST_KEYWORDS, _as_schemas),
+    **dict.fromkeys(SCHEMA_MAP_KEYWORDS, _map_of(_as_schema_or_any)),
     **dict.fromkeys(BOUNDS, as_number),
     **dict.fromkeys(COUNTS, as_count),
-    **dict.fromkeys(words("uniqueItems deprecated readOnly writeOnly"), as_flag),
+    **dict.fromkeys(word_set("uniqueItems deprecated readOnly writeOnly"), as_bool),
     **dict.fromkeys(
-        words("title description $comment $schema format pattern contentEncoding contentMediaType"),
-        _only(str),
+        word_set(
+            "title description $comment $schema format pattern contentEncoding contentMediaType"
+        ),
+        _instance_of(str),
     ),
     **dict.fromkeys(
-        words("$anchor $dynamicAnchor $recursiveAnchor"), _matching(r"[A-Za-z_][\w.-]*")
+        word_set("$anchor $dynamicAnchor $recursiveAnchor"), _matching(r"[A-Za-z_][\w.-]*")
     ),
-    **dict.fromkeys(words("$dynamicRef $recursiveRef $vocabulary"), lambda _: None),
+    **dict.fromkeys(word_set("$dynamicRef $recursiveRef $vocabulary"), lambda _: None),
     # What stands before a first colon must be a scheme.
     "$id": _matching(r"(?:[A-Za-z][A-Za-z0-9+.-]*:|(?![^:/?]*:))[\w:/?@!$&'()*+,;=.~%-]*#?"),
-    "$ref": _only(Link),
-    "type": _type,
-    "required": _names,
-    "multipleOf": _divisor,
+    "$ref": _instance_of(ResolvedRef),
+    "type": _as_type,
+    "required": _as_names,
+    "multipleOf": _as_divisor,
     # Ajv throws on an empty enum, which a server means as "the choices are not known yet".
     "enum": lambda value: value if isinstance(value, list) and value else None,
     "examples": lambda value: value if isinstance(value, list) or value is None else [value],
-    "dependencies": _map_of(_dependency),
-    "dependentRequired": _map_of(lambda names: _same_if_equal(names, _names(names) or [])),
+    "dependencies": _map_of(_as_dependency),
+    "dependentRequired": _map_of(lambda names: _same_if_equal(names, _as_names(names) or [])),
 }

@@ -5,16 +5,16 @@ from typing import Any
 
 from tidegate.catalog.schema import dialects
 from tidegate.catalog.schema.dialects import Dialect
-from tidegate.catalog.schema.surrogates import without_half_pairs
+from tidegate.catalog.schema.surrogates import replace_lone_surrogates
 from tidegate.wire.codec import Object
 
-MAX_OUTLINED = 500
+MAX_FALLBACK_PROPERTIES = 500
 
-_LONGEST_OUTLINED_NAME = 200
+_MAX_NAME_LENGTH = 200
 _TYPES = ("string", "integer", "number", "boolean", "array", "object", "null")
 
 
-def outline_of(schema: Object) -> Object:
+def fallback_schema(schema: Object) -> Object:
     """What is cheap in any schema, for any arguments: which are required, their types and bounds.
 
     The schema may be as the server wrote it, so only what needs no repair is kept.
@@ -22,14 +22,16 @@ def outline_of(schema: Object) -> Object:
     properties, required = schema.get("properties"), schema.get("required")
     if "$ref" in schema:  # An older draft ignores whatever stands beside a reference.
         return {}
-    members = islice(properties.items(), MAX_OUTLINED) if isinstance(properties, dict) else ()
-    names = required[:MAX_OUTLINED] if isinstance(required, list) else []
+    members = (
+        islice(properties.items(), MAX_FALLBACK_PROPERTIES) if isinstance(properties, dict) else ()
+    )
+    names = required[:MAX_FALLBACK_PROPERTIES] if isinstance(required, list) else []
     names = [name for name in filter(_is_short, names) if not _has_default(properties, name)]
-    is_old_draft = (dialects.declared(schema) or Dialect.DRAFT_2020) <= Dialect.DRAFT_7
-    outline: Object = without_half_pairs(
+    is_old_draft = (dialects.declared_dialect(schema) or Dialect.DRAFT_2020) <= Dialect.DRAFT_7
+    fallback: Object = replace_lone_surrogates(
         {
             "properties": {
-                name: _plain_rules(member)
+                name: _type_and_bounds(member)
                 for name, member in members
                 if _is_short(name)
                 and isinstance(member, dict)
@@ -39,7 +41,7 @@ def outline_of(schema: Object) -> Object:
             "required": list(dict.fromkeys(names)),
         }
     )
-    return outline
+    return fallback
 
 
 def _has_default(properties: Any, name: str) -> bool:
@@ -48,10 +50,10 @@ def _has_default(properties: Any, name: str) -> bool:
 
 
 def _is_short(name: Any) -> bool:
-    return isinstance(name, str) and len(name) <= _LONGEST_OUTLINED_NAME
+    return isinstance(name, str) and len(name) <= _MAX_NAME_LENGTH
 
 
-def _plain_rules(member: Object) -> Object:
+def _type_and_bounds(member: Object) -> Object:
     bounds: Object = {key: member.get(key) for key in ("minimum", "maximum")}
     rules: Object = {
         key: bound

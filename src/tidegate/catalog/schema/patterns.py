@@ -4,12 +4,12 @@ import re
 import warnings
 from functools import lru_cache
 
-from tidegate.catalog.schema.tree import words
+from tidegate.catalog.schema.tree import word_set
 
 MAX_LENGTH = 5_000
 _MAX_NESTING = 50
 # About as many as fit in the size that the validator is allowed for one pattern.
-_MAX_POSITIONS = 30_000
+_MAX_EXPANDED_LENGTH = 30_000
 
 _ESCAPE = r"\\(?:[pP]\{[^}]*\}|u\{[0-9a-fA-F]+\}|u[0-9a-fA-F]{4}|x[0-9a-fA-F]{2}|c[A-Za-z]|0\d?|.)"
 _TOKEN = re.compile(
@@ -22,8 +22,8 @@ _TOKEN = re.compile(
 _SET_MEMBER = re.compile(f"{_ESCAPE}|.", re.DOTALL | re.ASCII)
 _ANCHORS = {r"\A": "^", r"\Z": "$", r"\z": "$", r"\b": r"\b", r"\B": r"\B", "^": "^", "$": "$"}
 _CONTROLS = {"b": 8, "t": 9, "n": 10, "v": 11, "f": 12, "r": 13, "0": 0}
-_SYNTAX = r"^$\.*+?()[]{}|/"
-_PROPERTIES = words(
+_SYNTAX_CHARACTERS = r"^$\.*+?()[]{}|/"
+_UNICODE_PROPERTIES = word_set(
     "L Lu Ll Lt Lm Lo M Mn Mc Me N Nd Nl No P Pc Pd Ps Pe Pi Pf Po S Sm Sc Sk So Z Zs Zl Zp "
     "C Cc Cf Co Cn Letter Lowercase_Letter Uppercase_Letter Mark Number Decimal_Number Punctuation "
     "Symbol Separator Alphabetic Lowercase Uppercase White_Space ASCII Any ID_Start ID_Continue "
@@ -31,13 +31,13 @@ _PROPERTIES = words(
 ) | {
     f"{key}={script}"
     for key in ("sc", "Script", "scx", "Script_Extensions")
-    for script in words(
+    for script in word_set(
         "Latin Greek Cyrillic Han Hiragana Katakana Hangul Arabic Hebrew Thai Devanagari"
     )
 }
 
 
-class _Foreign(Exception):
+class _UnportablePattern(Exception):
     """The pattern uses something that has no certain equivalent in JavaScript."""
 
 
@@ -45,45 +45,45 @@ class _Foreign(Exception):
 def for_javascript(pattern: str) -> str | None:
     """The pattern, respelt if it must be. None when that would take a guess."""
     try:
-        respelt = _respell(pattern) if len(pattern) <= MAX_LENGTH else None
-    except _Foreign:
+        rewritten = _rewrite(pattern) if len(pattern) <= MAX_LENGTH else None
+    except _UnportablePattern:
         return None
-    return respelt if respelt is not None and len(respelt) <= MAX_LENGTH else None
+    return rewritten if rewritten is not None and len(rewritten) <= MAX_LENGTH else None
 
 
 def for_every_sdk(pattern: str) -> str | None:
     """As `for_javascript`, but the Python SDK must be able to compile it too."""
-    respelt = for_javascript(pattern)
-    if respelt is None:
+    rewritten = for_javascript(pattern)
+    if rewritten is None:
         return None
     with warnings.catch_warnings(action="ignore"):
         try:
             # Python compiles a range one character at a time, and these are known to be sound.
-            re.compile(respelt.replace("-", "_"))
+            re.compile(rewritten.replace("-", "_"))
         except (re.error, OverflowError, ValueError):
             return None
-    return respelt
+    return rewritten
 
 
 @lru_cache(maxsize=512)
-def positions(pattern: str) -> int:
+def expanded_length(pattern: str) -> int:
     """Its length with each repeat written out: at worst, the work for one character of text."""
     if for_javascript(pattern) is None:
-        return _MAX_POSITIONS
+        return _MAX_EXPANDED_LENGTH
     groups, last = [0], 0
     for token in _TOKEN.finditer(pattern):
         if token.lastgroup == "open":
             groups.append(0)
         elif token.lastgroup == "repeat":
             times = max([1, *map(float, re.findall(r"\d+", token[0]))])
-            groups[-1] += last * (int(min(times, _MAX_POSITIONS)) - 1)
+            groups[-1] += last * (int(min(times, _MAX_EXPANDED_LENGTH)) - 1)
         else:
             last = groups.pop() if token[0] == ")" else 1
             groups[-1] += last
-    return min(groups[0], _MAX_POSITIONS)
+    return min(groups[0], _MAX_EXPANDED_LENGTH)
 
 
-def _respell(pattern: str) -> str:
+def _rewrite(pattern: str) -> str:
     parts = []
     opened: list[str] = []
     captures: list[str] = []
@@ -110,9 +110,9 @@ def _respell(pattern: str) -> str:
         elif kind == "backreference":
             backreferences.append(text)
         elif kind == "escape":
-            text = _escape(text, _SYNTAX)
+            text = _rewrite_escape(text, _SYNTAX_CHARACTERS)
         elif kind == "set":
-            text = _set(text)
+            text = _rewrite_set(text)
         elif text in "{}]":
             text = "\\" + text
         _require(kind != "ambiguous")
@@ -122,33 +122,33 @@ def _respell(pattern: str) -> str:
     return "".join(parts)
 
 
-def _set(text: str) -> str:
+def _rewrite_set(text: str) -> str:
     # Other engines read `[[:alpha:]]` and `[]a]` as one set; JavaScript ends it at the first `]`.
     _require(not re.search(r"\[:\^?[a-z]+:\]$", text) and text != "[]")
     opening = "[^" if text.startswith("[^") else "["
     members = [
-        _escape(member, _SYNTAX + "-b") if member.startswith("\\") else member
+        _rewrite_escape(member, _SYNTAX_CHARACTERS + "-b") if member.startswith("\\") else member
         for member in _SET_MEMBER.findall(text[len(opening) : -1])
     ]
-    at = 0
-    while at + 2 < len(members):
-        if members[at + 1] != "-":
-            at += 1
+    index = 0
+    while index + 2 < len(members):
+        if members[index + 1] != "-":
+            index += 1
             continue
-        low, high = _code_point(members[at]), _code_point(members[at + 2])
+        low, high = _code_point(members[index]), _code_point(members[index + 2])
         if low is None or high is None:
-            members[at + 1] = r"\-"
-            at += 2
+            members[index + 1] = r"\-"
+            index += 2
         else:
             _require(low <= high)
-            at += 3
+            index += 3
     return f"{opening}{''.join(members)}]"
 
 
-def _escape(text: str, escapable: str) -> str:
+def _rewrite_escape(text: str, escapable: str) -> str:
     letter, rest = text[1], text[2:]
     if letter in "pP":
-        _require(rest[1:-1] in _PROPERTIES)
+        _require(rest[1:-1] in _UNICODE_PROPERTIES)
     elif letter in "uxc":
         _require(bool(rest))
         point = _code_point(text) or 0
@@ -175,4 +175,4 @@ def _code_point(member: str) -> int | None:
 
 def _require(condition: bool) -> None:
     if not condition:
-        raise _Foreign
+        raise _UnportablePattern

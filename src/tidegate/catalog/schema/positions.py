@@ -4,68 +4,76 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
-from tidegate.catalog.schema.tree import applied_in_place, walk
+from tidegate.catalog.schema.tree import in_place_schemas, walk
 from tidegate.wire.codec import Object
 
-_MOST_POSITIONS = 2_000
+_MAX_POSITIONS = 2_000
 
 
-class Position:
+class SchemaPosition:
     """Every subschema that may apply to one value, whichever alternatives it matches.
 
     The schema's references must be links. A position remembers the ones below it, so it is made
     for one call.
     """
 
-    def __init__(self, schemas: list[Any], known: dict[frozenset[int], "Position"] | None = None):
+    def __init__(
+        self, schemas: list[Any], cache: dict[frozenset[int], "SchemaPosition"] | None = None
+    ):
         start: Object = {"allOf": schemas}
-        self.nodes = list(walk(start, applied_in_place))[1:]
-        self._known = {} if known is None else known
-        self._below: dict[str | int | None, Position] = {}
+        self.nodes = list(walk(start, in_place_schemas))[1:]
+        self._cache = {} if cache is None else cache
+        self._children: dict[str | int | None, SchemaPosition] = {}
 
     @cached_property
     def names(self) -> set[str]:
         """The keys that are declared here."""
-        return {name for node in self.nodes for name in names_in(node)}
+        return {name for node in self.nodes for name in declared_names(node)}
 
     @cached_property
     def choices(self) -> set[str]:
-        return {text for node in self.nodes for text in choices_in(node)}
+        return {text for node in self.nodes for text in string_choices(node)}
 
-    def member(self, name: str) -> "Position":
+    def member(self, name: str) -> "SchemaPosition":
         key = name if name in self.names else None
-        if key not in self._below:
-            self._below[key] = self._of([one for n in self.nodes for one in _for_member(n, key)])
-        return self._below[key]
+        if key not in self._children:
+            self._children[key] = self._get_or_create(
+                [schema for n in self.nodes for schema in _member_schemas(n, key)]
+            )
+        return self._children[key]
 
-    def item(self, index: int) -> "Position":
-        at = min(index, self._longest_tuple)
-        if at not in self._below:
-            self._below[at] = self._of([one for n in self.nodes for one in _for_item(n, at)])
-        return self._below[at]
+    def item(self, index: int) -> "SchemaPosition":
+        slot = min(index, self._max_prefix_items)
+        if slot not in self._children:
+            self._children[slot] = self._get_or_create(
+                [schema for n in self.nodes for schema in _item_schemas(n, slot)]
+            )
+        return self._children[slot]
 
     @cached_property
-    def _longest_tuple(self) -> int:
+    def _max_prefix_items(self) -> int:
         return max((len(node.get("prefixItems", ())) for node in self.nodes), default=0)
 
-    def _of(self, schemas: list[Any]) -> "Position":
-        schemas = [one for one in schemas if isinstance(one, dict)]
-        if (key := frozenset(map(id, schemas))) not in self._known:
-            if len(self._known) >= _MOST_POSITIONS:
-                return Position([], self._known)
-            self._known[key] = Position(schemas, self._known)
-        return self._known[key]
+    def _get_or_create(self, schemas: list[Any]) -> "SchemaPosition":
+        schemas = [schema for schema in schemas if isinstance(schema, dict)]
+        if (key := frozenset(map(id, schemas))) not in self._cache:
+            if len(self._cache) >= _MAX_POSITIONS:
+                return SchemaPosition([], self._cache)
+            self._cache[key] = SchemaPosition(schemas, self._cache)
+        return self._cache[key]
 
 
-def names_in(node: Object) -> list[str]:
+def declared_names(node: Object) -> list[str]:
     return [*node.get("properties", ()), *node.get("required", ())]
 
 
-def choices_in(node: Object) -> list[str]:
-    return [one for one in (*node.get("enum", ()), node.get("const")) if isinstance(one, str)]
+def string_choices(node: Object) -> list[str]:
+    return [
+        choice for choice in (*node.get("enum", ()), node.get("const")) if isinstance(choice, str)
+    ]
 
 
-def undeclared_keys(value: Any, position: Position) -> Iterator[str]:
+def undeclared_keys(value: Any, position: SchemaPosition) -> Iterator[str]:
     pending = [(value, position)]
     while pending:
         value, position = pending.pop()
@@ -80,14 +88,14 @@ def undeclared_keys(value: Any, position: Position) -> Iterator[str]:
             ]
 
 
-def _for_member(node: Object, name: str | None) -> list[Any]:
+def _member_schemas(node: Object, name: str | None) -> list[Any]:
     if name in node.get("properties", ()):
         return [node["properties"][name]]
     others = node.get("additionalProperties"), node.get("unevaluatedProperties")
     return [*others, *node.get("patternProperties", {}).values()]
 
 
-def _for_item(node: Object, index: int) -> list[Any]:
+def _item_schemas(node: Object, index: int) -> list[Any]:
     if index < len(node.get("prefixItems", ())):
         return [node["prefixItems"][index]]
     return [node.get("items"), node.get("unevaluatedItems"), node.get("contains")]

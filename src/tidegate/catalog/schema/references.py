@@ -6,43 +6,43 @@ from contextlib import suppress
 from typing import Any
 from urllib.parse import quote, unquote, urljoin
 
-from tidegate.catalog.schema.document import MAX_BYTES, Document, Unusable
+from tidegate.catalog.schema.document import MAX_BYTES, SchemaDocument, UnusableSchema
 from tidegate.catalog.schema.tree import (
     DEFINITIONS,
-    Link,
-    Path,
-    applied,
-    applied_in_place,
-    bottom_up,
+    ResolvedRef,
+    SchemaPath,
+    applied_schemas,
     children,
-    copied,
-    nested,
-    nested_or_linked,
-    places,
-    plain,
-    target_of,
+    deep_copy,
+    in_place_schemas,
+    nested_and_referenced,
+    nested_schemas,
+    paths_by_id,
+    plain_copy,
+    ref_target,
     walk,
+    walk_bottom_up,
 )
 from tidegate.wire.codec import Object, encode
 
-MAX_CHAIN = 32
-MAX_ADDRESS = 2_000
+MAX_REF_CHAIN = 32
+MAX_REF_LENGTH = 2_000
 
-_BASE = "https://schema.invalid/root"
+_BASE_URI = "https://schema.invalid/root"
 _METASCHEMA = re.compile(r"https?://json-schema\.org/")
 _PLAIN_POINTER = re.compile(r"#(/([\w$.~-]|%[0-9A-F]{2})*)*", re.ASCII)
-_REFERENCES = ("$ref", "$dynamicRef", "$recursiveRef")
+_REF_KEYWORDS = ("$ref", "$dynamicRef", "$recursiveRef")
 
 
-def link(document: Document, id_keyword: str) -> list[str]:
+def resolve_refs(document: SchemaDocument, id_keyword: str) -> list[str]:
     """Turn each reference into a `Link`, or remove it. Returns the outside ones that mattered."""
-    pending = [node for node in document.nodes if not node.keys().isdisjoint(_REFERENCES)]
+    pending = [node for node in document.nodes if not node.keys().isdisjoint(_REF_KEYWORDS)]
     if not pending:
         return []
-    index = _Index(document.root, id_keyword)
-    outside = {}
+    index = _RefIndex(document.root, id_keyword)
+    external = {}
     for node in pending:
-        for keyword in _REFERENCES:
+        for keyword in _REF_KEYWORDS:
             if keyword not in node:
                 continue
             text = node[keyword]
@@ -50,86 +50,92 @@ def link(document: Document, id_keyword: str) -> list[str]:
             if keyword != "$ref" and ("$ref" in node or index.dynamic_anchors > 1):
                 target = None
             if target is None:
-                document.drop(node, keyword, "an unresolvable")
-                if isinstance(text, str) and index.is_outside(node, text):
-                    outside[id(node)] = text
+                document.drop_keyword(node, keyword, "an unresolvable")
+                if isinstance(text, str) and index.is_external(node, text):
+                    external[id(node)] = text
                 continue
-            node["$ref"] = Link.to(target, text)
+            node["$ref"] = ResolvedRef.to(target, text)
             if keyword != "$ref":
                 del node[keyword]
-                document.note(node, f"made $ref of {keyword}")
-    return [outside[id(node)] for node in walk(document.root, applied) if id(node) in outside]
+                document.record_repair(node, f"made $ref of {keyword}")
+    return [
+        external[id(node)] for node in walk(document.root, applied_schemas) if id(node) in external
+    ]
 
 
-class _Index:
+class _RefIndex:
     """Everything in a document that a reference can name."""
 
     def __init__(self, root: Object, id_keyword: str) -> None:
         self.dynamic_anchors = 0
-        self._bases = {id(root): _BASE}
-        self._addressed = {_BASE: root}
-        self._defined: defaultdict[str, list[Object]] = defaultdict(list)
-        self._adopted: dict[int, Object] = {}
-        self._adopted_bytes = 0
+        self._bases = {id(root): _BASE_URI}
+        self._by_uri = {_BASE_URI: root}
+        self._definitions: defaultdict[str, list[Object]] = defaultdict(list)
+        self._copies: dict[int, Object] = {}
+        self._copied_bytes = 0
         self._original = {id(node): node for node in walk(root)}
         for node in self._original.values():
-            self._enter(node, id_keyword)
+            self._register(node, id_keyword)
 
-    def _enter(self, node: Object, id_keyword: str) -> None:
+    def _register(self, node: Object, id_keyword: str) -> None:
         base = self._bases[id(node)]
         anchors = [node.get("$anchor"), node.get("$dynamicAnchor")]
         if isinstance(identifier := node.get(id_keyword), str):
-            base, fragment = _locate(base, identifier)
+            base, fragment = _resolve_uri(base, identifier)
             self._bases[id(node)] = base
-            self._addressed.setdefault(base, node)
+            self._by_uri.setdefault(base, node)
             anchors.append(fragment)
         for anchor in anchors:
             if anchor and isinstance(anchor, str):
-                self._addressed.setdefault(f"{base}#{anchor}", node)
+                self._by_uri.setdefault(f"{base}#{anchor}", node)
         self.dynamic_anchors += "$dynamicAnchor" in node or "$recursiveAnchor" in node
         for steps, child in children(node):
             self._bases[id(child)] = base
             if steps[0] in DEFINITIONS:
-                self._defined[str(steps[-1])].append(child)
+                self._definitions[str(steps[-1])].append(child)
 
-    def is_outside(self, node: Object, text: str) -> bool:
-        address, _ = _locate(self._bases[id(node)], text)
-        return address not in self._addressed and not _METASCHEMA.match(address)
+    def is_external(self, node: Object, text: str) -> bool:
+        address, _ = _resolve_uri(self._bases[id(node)], text)
+        return address not in self._by_uri and not _METASCHEMA.match(address)
 
     def find(self, node: Object, text: str, pending: list[Object]) -> Object | None:
-        address, fragment = _locate(self._bases[id(node)], text)
+        address, fragment = _resolve_uri(self._bases[id(node)], text)
         if fragment and not fragment.startswith("/"):
-            return self._addressed.get(f"{address}#{fragment}")
-        found = follow(self._addressed.get(address), fragment)
+            return self._by_uri.get(f"{address}#{fragment}")
+        found = resolve_pointer(self._by_uri.get(address), fragment)
         if isinstance(found, bool):
             return {} if found else {"not": {}}
         if isinstance(found, dict):
-            return found if id(found) in self._original else self._adopt(found, address, pending)
+            return (
+                found if id(found) in self._original else self._copy_target(found, address, pending)
+            )
         # A model's schema pasted into a property keeps pointers that assume it is the root.
-        namesakes = self._defined.get(fragment.rpartition("/")[2], [])
-        return namesakes[0] if len(namesakes) == 1 and address in self._addressed else None
+        same_name = self._definitions.get(fragment.rpartition("/")[2], [])
+        return same_name[0] if len(same_name) == 1 and address in self._by_uri else None
 
-    def _adopt(self, stray: Object, base: str, pending: list[Object]) -> Object:
+    def _copy_target(self, target: Object, base: str, pending: list[Object]) -> Object:
         """Copy a target from under an unknown keyword, which must itself stay as it is."""
-        if id(stray) not in self._adopted:
-            self._adopted_bytes += len(encode(plain(stray)))
-            if self._adopted_bytes > MAX_BYTES:
-                raise Unusable(f"needs more than {MAX_BYTES:,} bytes copied for its references")
-            self._adopted[id(stray)] = copy = copied(stray)
+        if id(target) not in self._copies:
+            self._copied_bytes += len(encode(plain_copy(target)))
+            if self._copied_bytes > MAX_BYTES:
+                raise UnusableSchema(
+                    f"needs more than {MAX_BYTES:,} bytes copied for its references"
+                )
+            self._copies[id(target)] = copy = deep_copy(target)
             for node in walk(copy):
                 self._bases[id(node)] = base
                 pending.append(node)
-        return self._adopted[id(stray)]
+        return self._copies[id(target)]
 
 
-def _locate(base: str, reference: str) -> tuple[str, str]:
+def _resolve_uri(base: str, reference: str) -> tuple[str, str]:
     address, _, fragment = reference.partition("#")
     with suppress(ValueError):
         address = urljoin(base, address) if address else base
-    return address[:MAX_ADDRESS], unquote(fragment)
+    return address[:MAX_REF_LENGTH], unquote(fragment)
 
 
-def follow(value: Any, pointer: str) -> Any:
+def resolve_pointer(value: Any, pointer: str) -> Any:
     for token in pointer.split("/")[1:]:
         if isinstance(value, dict):
             value = value.get(token.replace("~1", "/").replace("~0", "~"))
@@ -140,57 +146,59 @@ def follow(value: Any, pointer: str) -> Any:
     return value
 
 
-def cut_loops(document: Document) -> None:
+def remove_ref_cycles(document: SchemaDocument) -> None:
     """Remove references that go round, or on and on, without ever descending into the value."""
-    nodes = list(walk(document.root, nested_or_linked))
+    nodes = list(walk(document.root, nested_and_referenced))
     heights: dict[int, int] = {}
-    for node in bottom_up(nodes, applied_in_place):
-        if "$ref" in node and heights[id(target_of(node))] >= MAX_CHAIN:
-            document.drop(node, "$ref", "a too long chain of")
-        below = (heights[id(child)] for child in applied_in_place(node))
+    for node in walk_bottom_up(nodes, in_place_schemas):
+        if "$ref" in node and heights[id(ref_target(node))] >= MAX_REF_CHAIN:
+            document.drop_keyword(node, "$ref", "a too long chain of")
+        below = (heights[id(child)] for child in in_place_schemas(node))
         heights[id(node)] = 1 + max(below, default=0)
-    looping = [node for node in nodes if "$ref" in node and id(target_of(node)) not in heights]
+    looping = [node for node in nodes if "$ref" in node and id(ref_target(node)) not in heights]
     for node in looping:
-        document.drop(node, "$ref", "an endless")
+        document.drop_keyword(node, "$ref", "an endless")
     if looping:
-        cut_loops(document)
+        remove_ref_cycles(document)
 
 
-def repoint(document: Document) -> None:
+def rewrite_pointers(document: SchemaDocument) -> None:
     """Make each link a pointer from the root. A target that lost its place moves to `$defs`."""
     root = document.root
-    paths = places(root)
-    linked = [node for node in walk(root, nested_or_linked) if "$ref" in node]
-    targets = {id(target): target for node in linked if (target := target_of(node)) is not None}
-    homeless = [target for target in targets.values() if id(target) not in paths]
-    housed = {id(child) for node in walk(root, nested_or_linked) for child in nested(node)}
-    for target in homeless:
-        if id(target) not in housed:
+    paths = paths_by_id(root)
+    linked = [node for node in walk(root, nested_and_referenced) if "$ref" in node]
+    targets = {id(target): target for node in linked if (target := ref_target(node)) is not None}
+    detached = [target for target in targets.values() if id(target) not in paths]
+    nested_ids = {
+        id(child) for node in walk(root, nested_and_referenced) for child in nested_schemas(node)
+    }
+    for target in detached:
+        if id(target) not in nested_ids:
             definitions = root.setdefault("$defs", {})
             name = f"shared{len(definitions)}"
             while name in definitions:
                 name += "_"
             definitions[name] = target
-            paths |= places(target, ("$defs", name))
+            paths |= paths_by_id(target, ("$defs", name))
     for node in linked:
         old = node["$ref"]
-        pointer = _pointer(paths[id(old.target)])
+        pointer = _to_pointer(paths[id(old.target)])
         if old != pointer and not (
-            _PLAIN_POINTER.fullmatch(old) and follow(root, unquote(old)) is old.target
+            _PLAIN_POINTER.fullmatch(old) and resolve_pointer(root, unquote(old)) is old.target
         ):
-            node["$ref"] = Link.to(old.target, pointer)
-            document.note(node, "rewrote $ref as a pointer to its target")
+            node["$ref"] = ResolvedRef.to(old.target, pointer)
+            document.record_repair(node, "rewrote $ref as a pointer to its target")
 
 
-def _pointer(path: Path) -> str:
+def _to_pointer(path: SchemaPath) -> str:
     tokens = (str(step).replace("~", "~0").replace("/", "~1") for step in path)
     pointer = "#" + "".join("/" + quote(token, safe="$", errors="replace") for token in tokens)
-    if len(pointer) > MAX_ADDRESS:
-        raise Unusable(f"needs a $ref longer than {MAX_ADDRESS:,} characters")
+    if len(pointer) > MAX_REF_LENGTH:
+        raise UnusableSchema(f"needs a $ref longer than {MAX_REF_LENGTH:,} characters")
     return pointer
 
 
-def unlink(document: Document) -> Object:
+def to_plain_json(document: SchemaDocument) -> Object:
     """The finished schema, as plain JSON."""
     for node in document.nodes:
         if "$ref" in node:

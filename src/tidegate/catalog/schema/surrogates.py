@@ -5,10 +5,10 @@ from typing import Any
 
 import msgspec
 
-_HALF_PAIR = re.compile("[\ud800-\udfff]")
+_LONE_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
-def has_half_pair(value: Any) -> bool:
+def has_lone_surrogate(value: Any) -> bool:
     try:
         msgspec.json.encode(value)
     except UnicodeEncodeError:
@@ -16,9 +16,14 @@ def has_half_pair(value: Any) -> bool:
     return False
 
 
-def without_half_pairs(value: Any) -> Any:
+def replace_lone_surrogates(value: Any) -> Any:
     if isinstance(value, dict):
-        return {without_half_pairs(key): without_half_pairs(part) for key, part in value.items()}
+        return {
+            replace_lone_surrogates(key): replace_lone_surrogates(part)
+            for key, part in value.items()
+        }
     if isinstance(value, list):
-        return [without_half_pairs(item) for item in value]
-    return _HALF_PAIR.sub("\N{REPLACEMENT CHARACTER}", value) if isinstance(value, str) else value
+        return [replace_lone_surrogates(item) for item in value]
+    return (
+        _LONE_SURROGATE.sub("\N{REPLACEMENT CHARACTER}", value) if isinstance(value, str) else value
+    )

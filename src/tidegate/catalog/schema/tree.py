@@ -7,11 +7,11 @@ from typing import Any
 
 from tidegate.wire.codec import Object
 
-Path = tuple[str | int, ...]
+SchemaPath = tuple[str | int, ...]
 Edges = Callable[[Object], Iterable[Object]]
 
 
-def words(text: str) -> frozenset[str]:
+def word_set(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
@@ -19,64 +19,68 @@ COMBINATORS = ("allOf", "anyOf", "oneOf")
 DEFINITIONS = ("$defs", "definitions")
 IDENTIFIERS = ("$id", "$anchor", "$dynamicAnchor", "$recursiveAnchor")
 UNEVALUATED = ("unevaluatedProperties", "unevaluatedItems")
-MIRRORED = "x-mcp-header"
-HOLD_ONE = words(
+HEADER_ANNOTATION = "x-mcp-header"
+SCHEMA_KEYWORDS = word_set(
     "items additionalItems unevaluatedItems contains additionalProperties unevaluatedProperties "
     "propertyNames not if then else contentSchema"
 )
-HOLD_LIST = words("allOf anyOf oneOf prefixItems")
-HOLD_MAP = words("properties patternProperties dependentSchemas dependencies $defs definitions")
-HOLDERS = HOLD_ONE | HOLD_LIST | HOLD_MAP
+SCHEMA_LIST_KEYWORDS = word_set("allOf anyOf oneOf prefixItems")
+SCHEMA_MAP_KEYWORDS = word_set(
+    "properties patternProperties dependentSchemas dependencies $defs definitions"
+)
+SUBSCHEMA_KEYWORDS = SCHEMA_KEYWORDS | SCHEMA_LIST_KEYWORDS | SCHEMA_MAP_KEYWORDS
 # These apply their subschemas to the value itself, not to a part of it.
-IN_PLACE = words("allOf anyOf oneOf not if then else dependentSchemas dependencies")
-BOUNDS = words("minimum maximum exclusiveMinimum exclusiveMaximum")
-COUNTS = words(
+IN_PLACE_APPLICATORS = word_set("allOf anyOf oneOf not if then else dependentSchemas dependencies")
+BOUNDS = word_set("minimum maximum exclusiveMinimum exclusiveMaximum")
+COUNTS = word_set(
     "minLength maxLength minItems maxItems minContains maxContains minProperties maxProperties"
 )
 ASSERTIONS = (
-    (HOLDERS - {*DEFINITIONS, "contentSchema"})
+    (SUBSCHEMA_KEYWORDS - {*DEFINITIONS, "contentSchema"})
     | BOUNDS
     | COUNTS
-    | words("$ref type enum const multipleOf pattern uniqueItems required dependentRequired")
+    | word_set("$ref type enum const multipleOf pattern uniqueItems required dependentRequired")
 )
 
 
-class Link(str):
+class ResolvedRef(str):
     """The text of a `$ref`, holding on to its target so that repairs may move the target."""
 
     target: Object
 
     @classmethod
-    def to(cls, target: Object, text: str) -> "Link":
+    def to(cls, target: Object, text: str) -> "ResolvedRef":
         link = cls(text)
         link.target = target
         return link
 
 
-def target_of(node: Object) -> Object | None:
+def ref_target(node: Object) -> Object | None:
     reference = node.get("$ref")
-    return reference.target if isinstance(reference, Link) else None
+    return reference.target if isinstance(reference, ResolvedRef) else None
 
 
-def copied(value: Any) -> Any:
+def deep_copy(value: Any) -> Any:
     """A deep copy whose links still lead to the original targets."""
     if isinstance(value, dict):
-        return {key: copied(member) for key, member in value.items()}
-    return [copied(item) for item in value] if isinstance(value, list) else value
+        return {key: deep_copy(member) for key, member in value.items()}
+    return [deep_copy(item) for item in value] if isinstance(value, list) else value
 
 
-def plain(value: Any) -> Any:
+def plain_copy(value: Any) -> Any:
     """A deep copy with text in place of links."""
     if isinstance(value, dict):
-        return {key: plain(member) for key, member in value.items()}
+        return {key: plain_copy(member) for key, member in value.items()}
     if isinstance(value, list):
-        return [plain(item) for item in value]
-    return str(value) if isinstance(value, Link) else value
+        return [plain_copy(item) for item in value]
+    return str(value) if isinstance(value, ResolvedRef) else value
 
 
-def children(node: Object, keywords: frozenset[str] = HOLDERS) -> list[tuple[Path, Object]]:
+def children(
+    node: Object, keywords: frozenset[str] = SUBSCHEMA_KEYWORDS
+) -> list[tuple[SchemaPath, Object]]:
     """The subschemas that are objects, with the steps to each. The node may be malformed."""
-    found: list[tuple[Path, Object]] = []
+    found: list[tuple[SchemaPath, Object]] = []
     if keywords.isdisjoint(node):
         return found
     for keyword, value in node.items():
@@ -84,34 +88,34 @@ def children(node: Object, keywords: frozenset[str] = HOLDERS) -> list[tuple[Pat
             continue
         if isinstance(value, list):
             found += [((keyword, i), sub) for i, sub in enumerate(value) if isinstance(sub, dict)]
-        elif isinstance(value, dict) and keyword in HOLD_MAP:
+        elif isinstance(value, dict) and keyword in SCHEMA_MAP_KEYWORDS:
             found += [((keyword, k), sub) for k, sub in value.items() if isinstance(sub, dict)]
         elif isinstance(value, dict):
             found.append(((keyword,), value))
     return found
 
 
-def nested(node: Object) -> list[Object]:
+def nested_schemas(node: Object) -> list[Object]:
     return [child for _, child in children(node)]
 
 
-def _through(keywords: frozenset[str]) -> Edges:
+def _edges_through(keywords: frozenset[str]) -> Edges:
     def edges(node: Object) -> list[Object]:
         found = [child for _, child in children(node, keywords)]
-        target = target_of(node)
+        target = ref_target(node)
         return found if target is None else [target, *found]
 
     return edges
 
 
-nested_or_linked = _through(HOLDERS)
-applied = _through(HOLDERS & ASSERTIONS)
-applied_in_place = _through(IN_PLACE)
-combined = _through(frozenset(COMBINATORS))
-conjoined = _through(words("allOf"))
+nested_and_referenced = _edges_through(SUBSCHEMA_KEYWORDS)
+applied_schemas = _edges_through(SUBSCHEMA_KEYWORDS & ASSERTIONS)
+in_place_schemas = _edges_through(IN_PLACE_APPLICATORS)
+combinator_branches = _edges_through(frozenset(COMBINATORS))
+all_of_parts = _edges_through(word_set("allOf"))
 
 
-def walk(root: Object, edges: Edges = nested) -> Iterator[Object]:
+def walk(root: Object, edges: Edges = nested_schemas) -> Iterator[Object]:
     """Each node once, parents first. The caller may change a node before its edges are read."""
     seen = set()
     pending = [root]
@@ -123,7 +127,7 @@ def walk(root: Object, edges: Edges = nested) -> Iterator[Object]:
             pending += reversed([*edges(node)])
 
 
-def bottom_up(nodes: Iterable[Object], edges: Edges) -> Iterator[Object]:
+def walk_bottom_up(nodes: Iterable[Object], edges: Edges) -> Iterator[Object]:
     """Each node after all that it leads to. A node that leads into a cycle is left out."""
     by_id = {id(node): node for node in nodes}
     order = TopologicalSorter({key: [*map(id, edges(node))] for key, node in by_id.items()})
@@ -134,7 +138,7 @@ def bottom_up(nodes: Iterable[Object], edges: Edges) -> Iterator[Object]:
         order.done(*ready)
 
 
-def places(root: Object, start: Path = ()) -> dict[int, Path]:
+def paths_by_id(root: Object, start: SchemaPath = ()) -> dict[int, SchemaPath]:
     """The path to each subschema, by the subschema's `id`."""
     paths = {id(root): start}
     for node in walk(root):

@@ -7,19 +7,19 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from tidegate.audit.records import Record, from_line
+from tidegate.audit.records import AuditRecord, parse_export_line
 from tidegate.cli import options
-from tidegate.cli.administering import Desk, administer
-from tidegate.cli.audit.finding import moment_of, open_ledger
-from tidegate.cli.operating import administrator
-from tidegate.cli.terminal import say, show, show_json_line
-from tidegate.config.place import Place
+from tidegate.cli.administering import AdminContext, run_admin
+from tidegate.cli.audit.finding import open_audit_store, parse_time
+from tidegate.cli.operating import os_user
+from tidegate.cli.terminal import eprint, show, show_json_line
+from tidegate.config.place import StorageLocation
 from tidegate.core.errors import UserError
-from tidegate.core.text import counted
+from tidegate.core.text import pluralize
 
 if TYPE_CHECKING:
     from tidegate.audit.checkpoints import Checkpoint
-    from tidegate.store.ledger import Ledger
+    from tidegate.store.ledger import AuditStore
 
 
 def verify(
@@ -38,42 +38,44 @@ def verify(
 ) -> None:
     """Check the chain and its checkpoints. Names the first record that is not as it was written."""
     from tidegate.audit import verifying
-    from tidegate.audit.checkpoints import Signer, read_checkpoints
+    from tidegate.audit.checkpoints import CheckpointSigner, read_checkpoints
     from tidegate.store.secret import load_secret
 
-    place = None if file and keys else options.place(config_file, data)
+    storage = None if file and keys else options.storage(config_file, data)
     trusted = frozenset(
-        [*(keys or ()), *(Signer(load_secret(place)).trusted_keys if place else ())]
+        [*(keys or ()), *(CheckpointSigner(load_secret(storage)).trusted_keys if storage else ())]
     )
     try:
-        outside = [one for path in checkpoints or () for one in read_checkpoints(path)]
-        with open_ledger(place) if place else nullcontext() as ledger:
-            if place and ledger and not file:
-                outside += _head_of(place, ledger)
-            outside.sort(key=lambda one: one.seq)
+        external = [one for path in checkpoints or () for one in read_checkpoints(path)]
+        with open_audit_store(storage) if storage else nullcontext() as audit_store:
+            if storage and audit_store and not file:
+                external += _head_checkpoints(storage, audit_store)
+            external.sort(key=lambda one: one.seq)
             if file:
-                verified = verifying.verify_export(_exported(file), outside, trusted, ledger)
+                verified = verifying.verify_export(
+                    _read_export(file), external, trusted, audit_store
+                )
             else:
-                assert ledger
-                verified = verifying.verify_stored(ledger, outside, trusted)
-            newer = ledger.newest() - verified.last if ledger and file else 0
-    except verifying.Broken as broken:
+                assert audit_store
+                verified = verifying.verify_stored(audit_store, external, trusted)
+            newer = audit_store.last_seq() - verified.last if audit_store and file else 0
+    except verifying.BrokenChain as broken:
         raise UserError(f"The audit does not verify. {broken}") from None
     except (OSError, ValueError) as error:
         raise UserError(f"A file cannot be read: {error}.") from None
     span = f", {verified.first} to {verified.last}" if verified.count else ""
-    records = counted(verified.count, "record")
+    records = pluralize(verified.count, "record")
     show(f"The audit verifies: {records}{span}, signed up to {verified.signed_up_to}.")
     if newer > 0:
-        say(f"warning: the database has {counted(newer, 'record')} after the export's last.")
-    elif verified.last > verified.signed_up_to and not (file and place):
-        say(f"warning: no checkpoint covers the records after {verified.signed_up_to}.")
+        eprint(f"warning: the database has {pluralize(newer, 'record')} after the export's last.")
+    elif verified.last > verified.signed_up_to and not (file and storage):
+        eprint(f"warning: no checkpoint covers the records after {verified.signed_up_to}.")
 
 
 def checkpoint(config_file: options.ConfigFile = None, data: options.Data = None) -> None:
     """Print signed checkpoints of where the chain now begins and ends, to keep elsewhere."""
-    for signed in administer(
-        options.place(config_file, data), lambda desk: desk.keeper.checkpoints()
+    for signed in run_admin(
+        options.storage(config_file, data), lambda admin: admin.audit_maintenance.checkpoints()
     ):
         show_json_line(signed)
 
@@ -87,30 +89,33 @@ def prune(
     data: options.Data = None,
 ) -> None:
     """Remove old records. The rest still verify."""
-    moment = moment_of(before)
+    cutoff = parse_time(before)
 
-    async def pruning(desk: Desk) -> int:
-        return await desk.keeper.prune(moment, administrator(), is_forced=force)
+    async def prune_records(admin: AdminContext) -> int:
+        return await admin.audit_maintenance.prune(cutoff, os_user(), is_forced=force)
 
-    say(f"Removed {counted(administer(options.place(config_file, data), pruning), 'record')}.")
+    eprint(
+        "Removed "
+        f"{pluralize(run_admin(options.storage(config_file, data), prune_records), 'record')}."
+    )
 
 
-def _head_of(place: Place, ledger: "Ledger") -> list["Checkpoint"]:
+def _head_checkpoints(storage: StorageLocation, audit_store: "AuditStore") -> list["Checkpoint"]:
     from tidegate.audit.checkpoints import HEAD_FILE, Checkpoint, read_checkpoints
 
-    if place.postgres:
-        return [Checkpoint(*head)] if (head := ledger.head()) else []
-    if (place.folder / HEAD_FILE).exists():
-        return list(read_checkpoints(place.folder / HEAD_FILE))
-    say(f"warning: {HEAD_FILE} is gone, so the newest records may be too.")
+    if storage.postgres:
+        return [Checkpoint(*head)] if (head := audit_store.head()) else []
+    if (storage.folder / HEAD_FILE).exists():
+        return list(read_checkpoints(storage.folder / HEAD_FILE))
+    eprint(f"warning: {HEAD_FILE} is gone, so the newest records may be too.")
     return []
 
 
-def _exported(file: Path) -> Iterator[Record]:
+def _read_export(file: Path) -> Iterator[AuditRecord]:
     with file.open("rb") as lines:
         for number, line in enumerate(lines, 1):
             try:
                 if line.strip():
-                    yield from_line(line.removeprefix(b"\xef\xbb\xbf"))
+                    yield parse_export_line(line.removeprefix(b"\xef\xbb\xbf"))
             except ValueError as error:
                 raise ValueError(f"line {number} of {file} is no record ({error})") from None

@@ -7,61 +7,61 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from typing import TYPE_CHECKING, Any
 
-from tidegate.cli.administering import administer
-from tidegate.config.place import SQLITE_FILE, Place
-from tidegate.config.units import duration, moment
+from tidegate.cli.administering import run_admin
+from tidegate.config.place import SQLITE_FILE, StorageLocation
+from tidegate.config.units import parse_duration, parse_timestamp
 from tidegate.core.clock import timestamp
 from tidegate.core.errors import UserError
 
 if TYPE_CHECKING:
-    from tidegate.store.ledger import Ledger
+    from tidegate.store.ledger import AuditStore
 
 
 @contextmanager
-def open_ledger(place: Place) -> Iterator["Ledger"]:
+def open_audit_store(storage: StorageLocation) -> Iterator["AuditStore"]:
     """With all that has been recorded so far on its chain."""
-    ledger: Ledger
-    if place.postgres:
-        from tidegate.store.postgres.ledger import PostgresLedger
+    audit_store: AuditStore
+    if storage.postgres:
+        from tidegate.store.postgres.ledger import PostgresAuditStore
 
-        administer(place, lambda desk: asyncio.sleep(0))
-        ledger = PostgresLedger(place.postgres)
-    elif (file := place.folder / SQLITE_FILE).exists():
-        from tidegate.store.sqlite.ledger import SqliteLedger
+        run_admin(storage, lambda desk: asyncio.sleep(0))
+        audit_store = PostgresAuditStore(storage.postgres)
+    elif (file := storage.folder / SQLITE_FILE).exists():
+        from tidegate.store.sqlite.ledger import SqliteAuditStore
 
-        ledger = SqliteLedger(file, waits=True)
+        audit_store = SqliteAuditStore(file, blocking=True)
     else:
         raise UserError(
-            f"There is no audit in {place.folder}. Name the gateway's config, or its --data."
+            f"There is no audit in {storage.folder}. Name the gateway's config, or its --data."
         )
-    with closing(ledger):
-        yield ledger
+    with closing(audit_store):
+        yield audit_store
 
 
-def conditions(
+def build_filters(
     exact: dict[str, str | None], tool: str | None, since: str | None, until: str | None
 ) -> list[tuple[str, Any]]:
     if not "".join(filter(None, [tool, *exact.values()])).isprintable():
         raise UserError("A filter has a character that cannot be printed.")
     # Both databases fold ASCII alone.
-    wanted = [
+    filters = [
         (f'lower("{column}") = ?', value.encode().lower().decode())
         for column, value in exact.items()
         if value
     ]
     if tool:
-        wanted.append(
+        filters.append(
             ("tool LIKE ? ESCAPE '!'", re.sub("[!%_]", r"!\g<0>", tool).replace("*", "%"))
         )
     times = (("time >= ?", since), ("time < ?", until))
-    return wanted + [(condition, moment_of(text)) for condition, text in times if text]
+    return filters + [(condition, parse_time(text)) for condition, text in times if text]
 
 
-def moment_of(text: str) -> str:
-    if not text.isdigit() and (age := duration(text)):
+def parse_time(text: str) -> str:
+    if not text.isdigit() and (age := parse_duration(text)):
         return timestamp(max(time.time() - age, 0))
     try:
-        return timestamp(moment(text))
+        return timestamp(parse_timestamp(text))
     except ValueError:
         raise UserError(
             "Give a time like 2026-12-01 or 2026-12-01T09:30, or an age like 2h."

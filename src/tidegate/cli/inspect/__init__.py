@@ -5,12 +5,12 @@ from typing import Annotated
 import typer
 
 from tidegate.cli import lifetime, options
-from tidegate.cli.call import parsed_arguments
-from tidegate.cli.inspect.address import server_from
+from tidegate.cli.call import parse_arguments
+from tidegate.cli.inspect.address import server_from_args
 from tidegate.core.errors import UserError
 from tidegate.wire.revisions import SUPPORTED
 
-_LONGEST_TIMEOUT = 86_400
+_MAX_TIMEOUT = 86_400
 
 
 def inspect(
@@ -69,23 +69,23 @@ def inspect(
         raise UserError("--args goes with --call or --prompt.")
     if revision not in (None, *SUPPORTED):
         raise UserError(f"--revision takes one of {', '.join(SUPPORTED)}.")
-    if not 0 < timeout <= _LONGEST_TIMEOUT:
-        raise UserError(f"--timeout takes seconds above 0, and at most {_LONGEST_TIMEOUT:,}.")
-    config = server_from(server or (), headers or (), env or (), timeout)
+    if not 0 < timeout <= _MAX_TIMEOUT:
+        raise UserError(f"--timeout takes seconds above 0, and at most {_MAX_TIMEOUT:,}.")
+    config = server_from_args(server or (), headers or (), env or (), timeout)
     if playground:
         from tidegate.cli.inspect.playground import serve_playground
 
         if revision or raw or strict or ignore or as_json:
             raise UserError("--playground takes only --header, --env, --timeout and --no-browser.")
-        return lifetime.run(serve_playground(config, opens=browser), is_service=True)
+        return lifetime.run_async(serve_playground(config, open_browser=browser), is_service=True)
 
     from tidegate.cli.inspect.running import Inspection
 
     inspection = Inspection(config, revision, ignore or (), strict, raw, as_json)
     if read is not None:
-        raise typer.Exit(inspection.attempt("resources/read", {"uri": read}))
+        raise typer.Exit(inspection.run_request("resources/read", {"uri": read}))
     if call is None and prompt is None:
-        raise typer.Exit(inspection.survey())
+        raise typer.Exit(inspection.report_server())
     method, name = ("prompts/get", prompt) if call is None else ("tools/call", call)
-    params = {"name": name, "arguments": parsed_arguments(args or "{}")}
-    raise typer.Exit(inspection.attempt(method, params))
+    params = {"name": name, "arguments": parse_arguments(args or "{}")}
+    raise typer.Exit(inspection.run_request(method, params))

@@ -10,80 +10,82 @@ from urllib.parse import parse_qsl, urlsplit
 
 from tidegate.config import Command, ConfigError, Remote, ServerConfig, addresses
 from tidegate.config.document import Node
-from tidegate.config.secrets import SECRET_NAME, is_plain_path, secrets_of
+from tidegate.config.secrets import SECRET_NAME, find_secrets, is_plain_path
 from tidegate.core.errors import UserError
-from tidegate.core.text import shortened
+from tidegate.core.text import shorten
 
-_NAME = "server"
-_TIMEOUTS_WITH_PROGRESS = 10
+_SERVER_NAME = "server"
+_MAX_TIMEOUT_FACTOR = 10
 _HAS_SCHEME = re.compile(r"[A-Za-z]+://")
-_LACKS_SCHEME = re.compile(r"[\w.-]+:\d+(/.*)?")
-_GENERATED = re.compile(r"(?=.*\d)[\w+/=.-]{16,}")
+_HOST_AND_PORT = re.compile(r"[\w.-]+:\d+(/.*)?")
+_LOOKS_LIKE_TOKEN = re.compile(r"(?=.*\d)[\w+/=.-]{16,}")
 _PLAIN_WORDS = re.compile(r"[a-z]{1,12}(_[a-z]{1,12})?")
 
 
-class _Option(Node):
+class _OptionNode(Node):
     def error(self, cause: str, remedy: str) -> ConfigError:
         return ConfigError(self.path, None, cause, remedy)
 
 
-def server_from(
+def server_from_args(
     words: Sequence[str], headers: Sequence[str], env: Sequence[str], timeout: float
 ) -> ServerConfig:
     if not words or not words[0].strip():
         raise UserError("Name a server: `tidegate inspect URL`, or `tidegate inspect -- COMMAND…`.")
     address: Command | Remote
-    if _HAS_SCHEME.match(words[0]) or _LACKS_SCHEME.fullmatch(words[0]):
+    if _HAS_SCHEME.match(words[0]) or _HOST_AND_PORT.fullmatch(words[0]):
         if words[1:] or env:
             raise UserError("A URL takes no arguments and no --env. Give it a --header instead.")
-        address = _remote(words[0], headers)
-        secrets = secrets_of(address, ()) - _choices(address)
+        address = _parse_remote(words[0], headers)
+        secrets = find_secrets(address, ()) - _non_secret_values(address)
     else:
         if headers:
             raise UserError("A command takes no --header. Give it an --env instead.")
-        variables = dict(map(_variable, env))
-        program, *args = _split(words[0]) if len(words) == 1 else words
+        variables = dict(map(_parse_env_option, env))
+        program, *args = _split_command(words[0]) if len(words) == 1 else words
         address = Command(program, tuple(args), variables)
-        secrets = secrets_of(address, _suspects(variables, inherited=env))
+        secrets = find_secrets(address, _likely_secrets(variables, inherited=env))
     return ServerConfig(
-        _NAME,
+        _SERVER_NAME,
         address,
         prefix="",
         isolation="shared",
         timeout=timeout,
-        max_timeout=timeout * _TIMEOUTS_WITH_PROGRESS,
+        max_timeout=timeout * _MAX_TIMEOUT_FACTOR,
         start_timeout=timeout,
         secrets=secrets,
         pin=False,
     )
 
 
-def _option(name: str, key: str) -> Node:
-    return _Option(Path(name), 0, key, "string")
+def _option_node(name: str, key: str) -> Node:
+    return _OptionNode(Path(name), 0, key, "string")
 
 
-def _remote(url: str, headers: Sequence[str]) -> Remote:
-    url = addresses.checked_url(_option("inspect", "URL"), url)
-    named: dict[str, str] = {}
+def _parse_remote(url: str, headers: Sequence[str]) -> Remote:
+    url = addresses.normalize_url(_option_node("inspect", "URL"), url)
+    parsed: dict[str, str] = {}
     for header in headers:
         name, colon, value = header.partition(":")
         if not colon:
             raise UserError("Write a header as --header 'Name: value'.")
-        named.update([addresses.header(_option("--header", "header"), name.strip(), value)])
-    return Remote(url, named)
+        parsed.update(
+            [addresses.validate_header(_option_node("--header", "header"), name.strip(), value)]
+        )
+    return Remote(url, parsed)
 
 
-def _variable(given: str) -> tuple[str, str]:
-    name, has_value, value = given.partition("=")
-    addresses.env_name(_option("--env", "env"), name)
+def _parse_env_option(option: str) -> tuple[str, str]:
+    name, has_value, value = option.partition("=")
+    addresses.validate_env_name(_option_node("--env", "env"), name)
     if not has_value and name not in os.environ:
         # What is no name may be a secret that was typed alone.
-        shown = f"`{shortened(name, 60)}`" if re.fullmatch("[A-Z_]+", name) else "A variable"
+        shown = f"`{shorten(name, 60)}`" if re.fullmatch("[A-Z_]+", name) else "A variable"
         raise UserError(f"{shown} that --env names is not set. Export it, or write NAME=VALUE.")
     return name, value if has_value else os.environ[name]
 
 
-def _split(line: str) -> list[str]:
+def _split_command(line: str) -> list[str]:
     """A whole command may come as one quoted word."""
     with suppress(ValueError):
         if not os.path.exists(line):  # noqa: PTH110 (never raises)
@@ -91,18 +93,20 @@ def _split(line: str) -> list[str]:
     return [line]
 
 
-def _suspects(variables: Mapping[str, str], inherited: Sequence[str]) -> Iterator[str]:
+def _likely_secrets(variables: Mapping[str, str], inherited: Sequence[str]) -> Iterator[str]:
     """Values to hide whatever their names."""
     for name, value in variables.items():
-        if (name in inherited or _GENERATED.fullmatch(value)) and _may_be_secret(name, value):
+        if (name in inherited or _LOOKS_LIKE_TOKEN.fullmatch(value)) and _may_be_secret(
+            name, value
+        ):
             yield value
 
 
-def _choices(remote: Remote) -> set[str]:
+def _non_secret_values(remote: Remote) -> set[str]:
     """To hide the `issues` of `?toolsets=issues` would garble the names of the tools."""
-    named = [*remote.headers.items(), *parse_qsl(urlsplit(remote.url).query)]
-    secret = {value for name, value in named if _may_be_secret(name, value)}
-    return {value for _, value in named} - secret
+    pairs = [*remote.headers.items(), *parse_qsl(urlsplit(remote.url).query)]
+    secret = {value for name, value in pairs if _may_be_secret(name, value)}
+    return {value for _, value in pairs} - secret
 
 
 def _may_be_secret(name: str, value: str) -> bool:

@@ -9,38 +9,43 @@ from tempfile import TemporaryDirectory
 import typer
 
 from tidegate.app.gateway import open_gateway
-from tidegate.app.serving import serving
+from tidegate.app.serving import serve_http
 from tidegate.cli import logbook, progress
-from tidegate.cli.inspect.running import UNREACHED
+from tidegate.cli.inspect.running import EXIT_UNREACHABLE
 from tidegate.cli.options import DEFAULT_HOST
-from tidegate.cli.terminal import say, show
+from tidegate.cli.terminal import eprint, show
 from tidegate.config import Config, ServerConfig
-from tidegate.config.model import Guard, Mode
+from tidegate.config.model import GuardConfig, GuardMode
 from tidegate.core.principal import OWNER
 from tidegate.endpoint.http.listener import bind
-from tidegate.identity.links import LINK_SECONDS, sign_in_link
-from tidegate.store.tickets import Tickets
+from tidegate.identity.links import LINK_TTL_SECONDS, create_login_link
+from tidegate.store.tickets import OneTimeTokens
 
 _PAGE = "/console/playground"
 
 
-async def serve_playground(server: ServerConfig, *, opens: bool) -> None:
+async def serve_playground(server: ServerConfig, *, open_browser: bool) -> None:
     # A person makes each call by hand, so there is nothing for them to approve.
-    config = Config({server.name: server}, guard=Guard(mode=Mode.OBSERVE))
-    logbook.hide(config.secrets())
+    config = Config({server.name: server}, guard=GuardConfig(mode=GuardMode.OBSERVE))
+    logbook.register_secrets(config.secrets())
     with TemporaryDirectory(prefix="tidegate-") as data, bind(DEFAULT_HOST, 0) as sock:
         async with (
-            open_gateway(config, Path(data), progress.report) as gateway,
-            serving(gateway, sock, DEFAULT_HOST, asks_for_keys=True) as served,
+            open_gateway(config, Path(data), progress.report_health) as gateway,
+            serve_http(gateway, sock, DEFAULT_HOST, requires_auth=True) as http_service,
         ):
-            fleet = gateway.pipeline.fleet
-            await progress.wait_for_servers(fleet)
-            if fleet.servers[server.name].health().state == "failed":
-                raise typer.Exit(UNREACHED)
-            tickets = Tickets(gateway.database, gateway.secret)
-            link = await sign_in_link(tickets, served.app.site.url, OWNER, (), _PAGE)
-            say(f"Open this once, within {LINK_SECONDS // 60} minutes. Ctrl-C ends the playground.")
+            upstreams = gateway.pipeline.upstreams
+            await progress.wait_for_servers(upstreams)
+            if upstreams.servers[server.name].health().state == "failed":
+                raise typer.Exit(EXIT_UNREACHABLE)
+            one_time_tokens = OneTimeTokens(gateway.database, gateway.secret)
+            link = await create_login_link(
+                one_time_tokens, http_service.app.public_url.base, OWNER, (), _PAGE
+            )
+            eprint(
+                f"Open this once, within {LINK_TTL_SECONDS // 60} minutes. Ctrl-C ends the "
+                "playground."
+            )
             show(link)
-            if opens and sys.stdout.isatty():
+            if open_browser and sys.stdout.isatty():
                 await asyncio.to_thread(webbrowser.open, link)
             await asyncio.Event().wait()

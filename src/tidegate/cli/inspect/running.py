@@ -6,19 +6,19 @@ from dataclasses import dataclass
 from tidegate.cli import lifetime
 from tidegate.cli.call import show_content
 from tidegate.cli.inspect import report
-from tidegate.cli.terminal import say, show_escaped, show_json
+from tidegate.cli.terminal import eprint, show_escaped, show_json
 from tidegate.config import ServerConfig
 from tidegate.core.advice import Advice
 from tidegate.core.errors import UserError
-from tidegate.core.text import printable, shortened
-from tidegate.inspector.survey import survey
-from tidegate.inspector.target import Target
-from tidegate.inspector.witness import Channel
-from tidegate.lint import Code
+from tidegate.core.text import printable, shorten
+from tidegate.inspector.survey import inspect_server
+from tidegate.inspector.target import InspectedServer
+from tidegate.inspector.witness import WireChannel
+from tidegate.lint import LintCode
 from tidegate.wire.codec import Object
 from tidegate.wire.jsonrpc import MISSING_CAPABILITY
 
-SOUND, FAULTY, UNREACHED = 0, 1, 2
+EXIT_OK, EXIT_FAILED, EXIT_UNREACHABLE = 0, 1, 2
 
 _ARROWS = {"sent": "->", "received": "<-"}
 
@@ -33,73 +33,73 @@ class Inspection:
     as_json: bool
 
     def __post_init__(self) -> None:
-        known = [code.name.lower() for code in Code]
+        known = [code.name.lower() for code in LintCode]
         if unknown := [code for code in self.ignored if code not in known]:
             raise UserError(f"There is no code `{unknown[0]}`. Use one of {', '.join(known)}.")
-        self._target = Target(self.server, _echo if self.is_raw else None)
+        self._target = InspectedServer(self.server, _print_wire_message if self.is_raw else None)
 
-    def survey(self) -> int:
-        found = lifetime.run(survey(self._target, self.revision))
-        advice = self._advice([*found.failures, *found.lint()])
+    def report_server(self) -> int:
+        found = lifetime.run_async(inspect_server(self._target, self.revision))
+        advice = self._collect_advice([*found.failures, *found.lint()])
         if self.as_json:
             show_json(report.as_json(found, advice))
         elif found.revision:
             findings = ["", *report.advice_lines(advice)] if advice else []
-            lines = [*report.survey_lines(found), *findings, "", report.tally(advice)]
+            lines = [*report.server_lines(found), *findings, "", report.summary_line(advice)]
             show_escaped("\n".join(lines))
         if not found.revision:
-            _say_all(advice)
-        _say_last_words(found.last_words)
-        return self._status(advice) if found.revision else UNREACHED
+            _print_advice(advice)
+        _print_stderr_tail(found.stderr_tail)
+        return self._exit_code(advice) if found.revision else EXIT_UNREACHABLE
 
-    def attempt(self, method: str, params: Object) -> int:
-        from tidegate.inspector.trial import attempt
+    def run_request(self, method: str, params: Object) -> int:
+        from tidegate.inspector.trial import invoke
 
-        outcome = lifetime.run(attempt(self._target, self.revision, method, params))
+        outcome = lifetime.run_async(invoke(self._target, self.revision, method, params))
         if outcome.error:
-            code, message = outcome.error["code"], shortened(outcome.error["message"], 2_000)
-            say(f"error: the request was refused ({code}): {printable(message)}")
+            code, message = outcome.error["code"], shorten(outcome.error["message"], 2_000)
+            eprint(f"error: the request was refused ({code}): {printable(message)}")
             if code == MISSING_CAPABILITY:
-                say("The inspector answers no questions. Try it with --playground.")
-        advice = self._advice(outcome.failures)
+                eprint("The inspector answers no questions. Try it with --playground.")
+        advice = self._collect_advice(outcome.failures)
         if self.as_json and outcome.result is None:
             show_json({"error": outcome.error, "findings": [one._asdict() for one in advice]})
         elif self.as_json:
             show_json(outcome.result)
-        elif outcome.tidied:
-            _show_result(method, outcome.tidied)
-        has_failed = outcome.tidied is None or outcome.tidied.get("isError")
-        if has_failed and outcome.nearest:
-            say(f"It lists no such tool. Did you mean `{printable(outcome.nearest)}`?")
-        _say_all(advice)
+        elif outcome.normalised:
+            _show_result(method, outcome.normalised)
+        has_failed = outcome.normalised is None or outcome.normalised.get("isError")
+        if has_failed and outcome.suggested_tool:
+            eprint(f"It lists no such tool. Did you mean `{printable(outcome.suggested_tool)}`?")
+        _print_advice(advice)
         if outcome.failures:
-            _say_last_words(self._target.witness.lines())
-        if not outcome.is_reached:
-            return UNREACHED
-        return FAULTY if has_failed else self._status(advice)
+            _print_stderr_tail(self._target.wire_log.lines())
+        if not outcome.is_connected:
+            return EXIT_UNREACHABLE
+        return EXIT_FAILED if has_failed else self._exit_code(advice)
 
-    def _advice(self, found: Sequence[Advice]) -> list[Advice]:
-        advice = dict.fromkeys([*self._target.witness.advice, *found])
-        heeded = [one for one in advice if one.code not in self.ignored]
-        return sorted(heeded, key=lambda one: report.LEVELS.index(one.level))
+    def _collect_advice(self, found: Sequence[Advice]) -> list[Advice]:
+        advice = dict.fromkeys([*self._target.wire_log.advice, *found])
+        kept = [one for one in advice if one.code not in self.ignored]
+        return sorted(kept, key=lambda one: report.LEVELS.index(one.level))
 
-    def _status(self, advice: Sequence[Advice]) -> int:
+    def _exit_code(self, advice: Sequence[Advice]) -> int:
         failing = ("error", "warning") if self.is_strict else ("error",)
-        return FAULTY if any(one.level in failing for one in advice) else SOUND
+        return EXIT_FAILED if any(one.level in failing for one in advice) else EXIT_OK
 
 
-def _echo(channel: Channel, text: str) -> None:
-    say(f"{_ARROWS.get(channel, channel + ':')} {printable(text)}")
+def _print_wire_message(channel: WireChannel, text: str) -> None:
+    eprint(f"{_ARROWS.get(channel, channel + ':')} {printable(text)}")
 
 
-def _say_all(advice: Sequence[Advice]) -> None:
+def _print_advice(advice: Sequence[Advice]) -> None:
     for line in report.advice_lines(advice):
-        say(line)
+        eprint(line)
 
 
-def _say_last_words(lines: Sequence[str]) -> None:
+def _print_stderr_tail(lines: Sequence[str]) -> None:
     if lines:
-        say("\n  | ".join(["The server's stderr ended with:", *lines]))
+        eprint("\n  | ".join(["The server's stderr ended with:", *lines]))
 
 
 def _show_result(method: str, result: Object) -> None:

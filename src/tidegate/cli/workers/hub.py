@@ -7,84 +7,88 @@ from contextlib import suppress
 from typing import Any
 
 from tidegate.config.model import Rate
-from tidegate.guards.budgets import Budgets
+from tidegate.guards.budgets import LocalRateLimiter
 from tidegate.wire import jsonrpc
 from tidegate.wire.codec import encode
 
-MOST_UNREAD = 128_000_000
+MAX_BUFFERED_BYTES = 128_000_000
 
-_CHUNK = 1 << 18
+_READ_SIZE = 1 << 18
 
 
-class Spoke:
+class WorkerChannel:
     """The supervisor's end of a worker's line. It never blocks, whatever the worker does."""
 
     def __init__(
         self,
         sock: socket.socket,
         selector: selectors.BaseSelector,
-        take: Callable[[list[Any]], None],
+        on_message: Callable[[list[Any]], None],
     ) -> None:
         self.socket = sock
-        self.channels: Collection[str] = ()
-        self.unsent = bytearray()
-        self._partial = bytearray()
+        self.subscriptions: Collection[str] = ()
+        self.send_buffer = bytearray()
+        self._read_buffer = bytearray()
         self._selector = selector
-        self._take = take
+        self._on_message = on_message
         sock.setblocking(False)
-        selector.register(sock, selectors.EVENT_READ, self._work)
+        selector.register(sock, selectors.EVENT_READ, self._on_io_ready)
 
     def send(self, *message: Any) -> None:
-        self.unsent += encode(message) + b"\n"
+        self.send_buffer += encode(message) + b"\n"
         self._flush()
 
     def close(self) -> None:
-        self.channels = ()
+        self.subscriptions = ()
         if self.socket.fileno() >= 0:
             self._selector.unregister(self.socket)
             self.socket.close()
 
-    def _work(self) -> None:
+    def _on_io_ready(self) -> None:
         self._flush()
         try:
-            data = self.socket.recv(_CHUNK)
+            data = self.socket.recv(_READ_SIZE)
         except BlockingIOError:
             return
         except OSError:
             data = b""
         if not data:
             self.close()
-        self._partial += data
+        self._read_buffer += data
         if b"\n" in data:
-            *lines, self._partial = self._partial.split(b"\n")
+            *lines, self._read_buffer = self._read_buffer.split(b"\n")
             for line in lines:
-                self._take(jsonrpc.parse(bytes(line)))
+                self._on_message(jsonrpc.parse(bytes(line)))
 
     def _flush(self) -> None:
         if self.socket.fileno() >= 0:
             with suppress(OSError):
-                del self.unsent[: self.socket.send(self.unsent) if self.unsent else 0]
-            events = selectors.EVENT_READ | (selectors.EVENT_WRITE if self.unsent else 0)
-            self._selector.modify(self.socket, events, self._work)
+                del self.send_buffer[
+                    : self.socket.send(self.send_buffer) if self.send_buffer else 0
+                ]
+            events = selectors.EVENT_READ | (selectors.EVENT_WRITE if self.send_buffer else 0)
+            self._selector.modify(self.socket, events, self._on_io_ready)
 
 
-class Hub:
+class WorkerBroker:
     def __init__(self) -> None:
-        self._budgets = Budgets()
+        self._rate_limiter = LocalRateLimiter()
 
-    def answer(self, asker: Spoke, spokes: Collection[Spoke], what: str, body: Any) -> Any:
-        if what == "spend":
-            used_up = self._budgets.spend([(Rate(*rate), tuple(key)) for rate, key in body])
-            return used_up and [[*used_up[0]], used_up[1]]
-        if what == "subscribe":
-            asker.channels = body
+    def handle_request(
+        self, sender: WorkerChannel, workers: Collection[WorkerChannel], kind: str, body: Any
+    ) -> Any:
+        if kind == "spend":
+            exceeded = self._rate_limiter.acquire([(Rate(*rate), tuple(key)) for rate, key in body])
+            return exceeded and [[*exceeded[0]], exceeded[1]]
+        if kind == "subscribe":
+            sender.subscriptions = body
             return None
-        return [_publish(spokes, channel, text) for channel, text in body]
+        return [_publish(workers, channel, text) for channel, text in body]
 
 
-def _publish(spokes: Collection[Spoke], channel: str, text: str) -> int | None:
-    listening = [spoke for spoke in spokes if channel in spoke.channels]
-    with_room = [spoke for spoke in listening if len(spoke.unsent) < MOST_UNREAD]
-    for spoke in with_room:
-        spoke.send("letter", text)
-    return len(listening) if with_room == listening else None
+def _publish(workers: Collection[WorkerChannel], channel: str, text: str) -> int | None:
+    subscribers = [worker for worker in workers if channel in worker.subscriptions]
+    writable = [worker for worker in subscribers if len(worker.send_buffer) < MAX_BUFFERED_BYTES]
+    for worker in writable:
+        worker.send("letter", text)
+    return len(subscribers) if writable == subscribers else None

@@ -8,96 +8,101 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import Any, NoReturn
 
-from tidegate.cli.workers.hub import MOST_UNREAD
+from tidegate.cli.workers.hub import MAX_BUFFERED_BYTES
 from tidegate.config.model import Rate
-from tidegate.core.background import Background
-from tidegate.store.shared import Budget, Lost, UsedUp
+from tidegate.core.background import TaskSet
+from tidegate.store.shared import CacheUnavailable, RateExceeded, RateKey
 from tidegate.wire import jsonrpc
 from tidegate.wire.codec import encode
 
-_ANSWER_WITHIN = 4.0
-_SILENT = "The workers' supervisor does not answer"
+_REQUEST_TIMEOUT = 4.0
+_NO_RESPONSE = "The workers' supervisor does not answer"
 
 
-class Line:
+class SupervisorChannel:
     can_spend = True
     _writer: asyncio.StreamWriter
-    _take_letter: Callable[[str], None] | None = None
+    _on_published: Callable[[str], None] | None = None
 
     def __init__(self, sock: socket.socket) -> None:
-        self.all_are_ready = asyncio.Event()
+        self.all_ready = asyncio.Event()
         self._socket = sock
-        self._numbers = itertools.count(1)
-        self._answers: dict[int, asyncio.Future[Any]] = {}
-        self._has_ended = asyncio.Event()
+        self._request_ids = itertools.count(1)
+        self._pending: dict[int, asyncio.Future[Any]] = {}
+        self._closed = asyncio.Event()
 
     @asynccontextmanager
     async def open(self) -> AsyncIterator[None]:
-        reader, self._writer = await asyncio.open_connection(sock=self._socket, limit=MOST_UNREAD)
-        reading = Background()
-        reading.spawn(self._read(reader))
+        reader, self._writer = await asyncio.open_connection(
+            sock=self._socket, limit=MAX_BUFFERED_BYTES
+        )
+        tasks = TaskSet()
+        tasks.spawn(self._read_loop(reader))
         try:
             yield
         finally:
-            await reading.cancel()
+            await tasks.cancel()
             self._writer.close()
 
-    def report(self, event: str, detail: Any = None) -> None:
+    def notify(self, event: str, detail: Any = None) -> None:
         self._write(event, 0, detail)
 
-    async def spend(self, budgets: Sequence[Budget]) -> UsedUp | None:
-        used_up = await self._ask("spend", [[[*rate], key] for rate, key in budgets])
-        return (Rate(*used_up[0]), used_up[1]) if used_up else None
+    async def spend(self, budgets: Sequence[RateKey]) -> RateExceeded | None:
+        exceeded = await self._request("spend", [[[*rate], key] for rate, key in budgets])
+        return (Rate(*exceeded[0]), exceeded[1]) if exceeded else None
 
-    async def publish(self, texts: Sequence[tuple[str, str]]) -> list[int | None]:
-        return list(await self._ask("publish", texts))
+    async def publish(self, messages: Sequence[tuple[str, str]]) -> list[int | None]:
+        return list(await self._request("publish", messages))
 
     async def subscribe(
-        self, channels: Sequence[str], on_ready: Callable[[], None], take: Callable[[str], None]
+        self,
+        channels: Sequence[str],
+        on_ready: Callable[[], None],
+        on_message: Callable[[str], None],
     ) -> NoReturn:
-        self._take_letter = take
-        await self._ask("subscribe", channels)
+        self._on_published = on_message
+        await self._request("subscribe", channels)
         on_ready()
-        await self._has_ended.wait()
-        raise Lost(_SILENT)
+        await self._closed.wait()
+        raise CacheUnavailable(_NO_RESPONSE)
 
-    async def _ask(self, what: str, body: Any) -> Any:
-        number = next(self._numbers)
-        if not self._write(what, number, body):
-            raise Lost(_SILENT)
-        answer = self._answers[number] = asyncio.get_running_loop().create_future()
+    async def _request(self, kind: str, body: Any) -> Any:
+        request_id = next(self._request_ids)
+        if not self._write(kind, request_id, body):
+            raise CacheUnavailable(_NO_RESPONSE)
+        future = self._pending[request_id] = asyncio.get_running_loop().create_future()
         try:
-            return await asyncio.wait_for(answer, _ANSWER_WITHIN)
+            return await asyncio.wait_for(future, _REQUEST_TIMEOUT)
         except TimeoutError:
-            raise Lost(_SILENT) from None
+            raise CacheUnavailable(_NO_RESPONSE) from None
         finally:
-            del self._answers[number]
+            del self._pending[request_id]
 
     def _write(self, *message: Any) -> bool:
         transport = self._writer.transport
-        if transport.is_closing() or transport.get_write_buffer_size() > MOST_UNREAD:
+        if transport.is_closing() or transport.get_write_buffer_size() > MAX_BUFFERED_BYTES:
             return False
         transport.write(encode(message) + b"\n")
         return True
 
-    async def _read(self, reader: asyncio.StreamReader) -> None:
+    async def _read_loop(self, reader: asyncio.StreamReader) -> None:
         with suppress(OSError, asyncio.IncompleteReadError):
             while True:
-                self._take(*jsonrpc.parse(await reader.readuntil()))
+                self._handle_message(*jsonrpc.parse(await reader.readuntil()))
         # The supervisor was killed, and nobody else would stop this worker.
         self._writer.close()
-        self._has_ended.set()
+        self._closed.set()
         signal.raise_signal(signal.SIGTERM)
 
-    def _take(self, what: str | int, body: Any = None) -> None:
-        if isinstance(what, int):
-            if (answer := self._answers.get(what)) and not answer.done():
-                answer.set_result(body)
-        elif what == "letter" and self._take_letter:
-            self._take_letter(body)
-        elif what == "ping":
-            self.report("pong")
-        elif what == "all are ready":
-            self.all_are_ready.set()
-        elif what == "signal":
+    def _handle_message(self, kind: str | int, body: Any = None) -> None:
+        if isinstance(kind, int):
+            if (future := self._pending.get(kind)) and not future.done():
+                future.set_result(body)
+        elif kind == "letter" and self._on_published:
+            self._on_published(body)
+        elif kind == "ping":
+            self.notify("pong")
+        elif kind == "all are ready":
+            self.all_ready.set()
+        elif kind == "signal":
             signal.raise_signal(body)

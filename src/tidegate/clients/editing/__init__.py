@@ -2,14 +2,14 @@
 
 from pathlib import Path
 
-from tidegate.clients.editing.draft import Draft, Keys
-from tidegate.clients.editing.jsonc import JsonDraft
-from tidegate.clients.editing.toml import TomlDraft
-from tidegate.clients.files import text_of
+from tidegate.clients.editing.draft import Editor, KeyPath
+from tidegate.clients.editing.jsonc import JsonEditor
+from tidegate.clients.editing.toml import TomlEditor
+from tidegate.clients.files import decode_text
 
-__all__ = ["Draft", "Keys", "draft_of"]
+__all__ = ["Editor", "KeyPath", "editor_for"]
 
 
-def draft_of(path: Path, content: bytes | None) -> Draft:
-    kind = TomlDraft if path.suffix == ".toml" else JsonDraft
-    return kind(path, text_of(path, content))
+def editor_for(path: Path, content: bytes | None) -> Editor:
+    editor_class = TomlEditor if path.suffix == ".toml" else JsonEditor
+    return editor_class(path, decode_text(path, content))

@@ -6,30 +6,30 @@ from pathlib import Path
 from typing import Any
 
 from tidegate.clients.editing import yaml
-from tidegate.clients.editing.draft import Keys, as_parsed
-from tidegate.clients.editing.jsonc import JsonDraft
-from tidegate.clients.editing.toml import TomlDraft
+from tidegate.clients.editing.draft import KeyPath, normalize_newlines
+from tidegate.clients.editing.jsonc import JsonEditor
+from tidegate.clients.editing.toml import TomlEditor
 from tidegate.config import formats
 from tidegate.config.document import ConfigError
 
 
-def with_values(path: Path, text: str, keys: Keys, values: Mapping[str, Any]) -> str:
+def with_values(path: Path, text: str, keys: KeyPath, values: Mapping[str, Any]) -> str:
     """The text with these values in the mapping at `keys`, which is made if it is missing."""
-    root, written_in = formats.parse(path, as_parsed(text))
-    expected = inner = root.plain()
+    root, file_format = formats.parse(path, normalize_newlines(text))
+    expected = inner = root.to_python()
     for key in keys:
         inner[key] = inner = inner.get(key) or {}
     inner.update(values)
     with suppress(ConfigError, RecursionError):
         for name, value in values.items():
-            if written_in == "yaml":
+            if file_format == "yaml":
                 text = yaml.put(text, root, (*keys, name), value)
             else:
-                draft = (TomlDraft if written_in == "toml" else JsonDraft)(path, text)
-                draft.put((*keys, name), value)
-                text = draft.text
-            root = formats.parse(path, as_parsed(text), written_in)[0]
-        if root.plain() == expected:
+                editor = (TomlEditor if file_format == "toml" else JsonEditor)(path, text)
+                editor.put((*keys, name), value)
+                text = editor.text
+            root = formats.parse(path, normalize_newlines(text), file_format)[0]
+        if root.to_python() == expected:
             return text
     raise ConfigError(
         path, None, "the file is laid out in a way that cannot be edited safely", "Edit it by hand"

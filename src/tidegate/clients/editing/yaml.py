@@ -8,44 +8,45 @@ from typing import Any
 
 from ruamel.yaml import YAML, events
 
-from tidegate.clients.editing.draft import Keys, with_value
-from tidegate.clients.files import line_end_of
-from tidegate.clients.quoting import quoted
+from tidegate.clients.editing.draft import KeyPath, with_value
+from tidegate.clients.files import detect_newline
+from tidegate.clients.quoting import double_quote
 from tidegate.config.document import Node
 
-_PLAIN = re.compile(r"(?:[A-Za-z_/]|--?[A-Za-z]|\d+(?:\.\d+)?s$)[\w./=@-]*", re.ASCII)
-_NOT_TEXT = re.compile("true|false|null|yes|no|on|off|y|n", re.IGNORECASE)
+_PLAIN_SCALAR = re.compile(r"(?:[A-Za-z_/]|--?[A-Za-z]|\d+(?:\.\d+)?s$)[\w./=@-]*", re.ASCII)
+_RESERVED_WORDS = re.compile("true|false|null|yes|no|on|off|y|n", re.IGNORECASE)
 _COLON = re.compile(r"[ \t]*:?")
 _REST_OF_LINE = re.compile(r"[^\r\n]*")
 _LINE_START = re.compile(r"(?<=[\r\n])(?=[^\r\n])")
 
 
-def flow(value: Any) -> str:
+def to_flow_style(value: Any) -> str:
     """The value as YAML on one line."""
     if isinstance(value, Node):
         if value.kind == "mapping":
-            return flow(value.mapping())
+            return to_flow_style(value.mapping())
         if value.kind == "list":
-            return flow(value.items())
-        return flow(value.spelling) if value.kind == "string" else value.spelling or "null"
+            return to_flow_style(value.items())
+        return to_flow_style(value.raw_text) if value.kind == "string" else value.raw_text or "null"
     if isinstance(value, dict):
-        return f"{{{', '.join(f'{flow(key)}: {flow(one)}' for key, one in value.items())}}}"
+        pairs = (f"{to_flow_style(key)}: {to_flow_style(item)}" for key, item in value.items())
+        return f"{{{', '.join(pairs)}}}"
     if isinstance(value, list):
-        return f"[{', '.join(map(flow, value))}]"
+        return f"[{', '.join(map(to_flow_style, value))}]"
     if isinstance(value, str):
-        is_plain = _PLAIN.fullmatch(value) and not _NOT_TEXT.fullmatch(value)
-        return value if is_plain else quoted(value)
+        is_plain = _PLAIN_SCALAR.fullmatch(value) and not _RESERVED_WORDS.fullmatch(value)
+        return value if is_plain else double_quote(value)
     return "null" if value is None else str(value).lower()
 
 
 @dataclass
-class _Span:
+class _YamlSpan:
     """Where a node is written. An alias is a node of its own here."""
 
     event: Any
     start: int
     end: int
-    children: list["_Span"] = field(default_factory=list)
+    children: list["_YamlSpan"] = field(default_factory=list)
     """A mapping's keys and values, by turns."""
 
     @property
@@ -61,20 +62,20 @@ class _Span:
         return bool(self.children) and not self.event.flow_style
 
     @property
-    def margin(self) -> str:
+    def indent(self) -> str:
         return " " * int(self.children[0].event.start_mark.column)
 
-    def member(self, name: str) -> "tuple[_Span, _Span] | None":
+    def member(self, name: str) -> "tuple[_YamlSpan, _YamlSpan] | None":
         pairs = zip(self.children[::2], self.children[1::2], strict=True)
-        return next((one for one in pairs if getattr(one[0].event, "value", None) == name), None)
+        return next((pair for pair in pairs if getattr(pair[0].event, "value", None) == name), None)
 
-    def walk(self) -> Iterator["_Span"]:
+    def walk(self) -> Iterator["_YamlSpan"]:
         yield self
         for child in self.children:
             yield from child.walk()
 
 
-def put(text: str, root: Node, keys: Keys, value: Any) -> str:
+def put(text: str, root: Node, keys: KeyPath, value: Any) -> str:
     """Set the value at these keys, and nowhere else. `root` is the text, parsed.
 
     A mapping on the way that other places share through an anchor is not edited. It is merged
@@ -83,10 +84,10 @@ def put(text: str, root: Node, keys: Keys, value: Any) -> str:
     with warnings.catch_warnings(action="ignore"):
         stream = YAML(typ="safe", pure=True).parse(text)
         first = next(one for one in stream if isinstance(one, events.NodeEvent))
-        span = _read(text, first, stream)
+        span = _read_span(text, first, stream)
     aliased = {one.event.anchor for one in span.walk() if one.is_alias}
 
-    def is_shared(one: _Span) -> bool:
+    def is_shared(one: _YamlSpan) -> bool:
         return not one.is_alias and one.event.anchor in aliased
 
     node, key, rest = root, span, keys
@@ -96,66 +97,71 @@ def put(text: str, root: Node, keys: Keys, value: Any) -> str:
         is_replaced = member and not (rest and node.section(name).kind == "mapping")
         drops_an_anchor = member and is_replaced and any(map(is_shared, member[1].walk()))
         if span.is_alias or is_shared(span) or drops_an_anchor:
-            return put(_merged_into_new(text, key, span), root, keys, value)
+            return put(_wrap_in_merge_key(text, key, span), root, keys, value)
         node = node.section(name)
         if member is None:
-            return _added(text, span, name, with_value(node, rest, value))
+            return _add_member(text, span, name, with_value(node, rest, value))
         key, span = member
         if is_replaced:
-            return _replaced(text, key, span, flow(with_value(node, rest, value)))
+            return _replace_value(text, key, span, to_flow_style(with_value(node, rest, value)))
 
 
-def _read(text: str, event: Any, stream: Iterator[Any]) -> _Span:
-    span = _Span(event, event.start_mark.index, event.end_mark.index)
+def _read_span(text: str, event: Any, stream: Iterator[Any]) -> _YamlSpan:
+    span = _YamlSpan(event, event.start_mark.index, event.end_mark.index)
     if not isinstance(event, events.CollectionStartEvent):
         # A block scalar ends only where the next key begins.
         span.end = span.start + len(text[span.start : span.end].rstrip())
         return span
     while not isinstance(inner := next(stream), events.CollectionEndEvent):
-        child = _read(text, inner, stream)
+        child = _read_span(text, inner, stream)
         if child.start == child.end and span.is_mapping and len(span.children) % 2:
             # The parser may place an empty value at whatever comes next.
-            child.start = child.end = _end_of(_COLON, text, span.children[-1].end)
+            child.start = child.end = _match_end(_COLON, text, span.children[-1].end)
         span.children.append(child)
     span.end = span.children[-1].end if span.is_block else inner.end_mark.index
     return span
 
 
-def _merged_into_new(text: str, key: _Span, span: _Span) -> str:
+def _wrap_in_merge_key(text: str, key: _YamlSpan, span: _YamlSpan) -> str:
     if not span.is_block:
         return f"{text[: span.start]}{{<<: {text[span.start : span.end]}}}{text[span.end :]}"
-    start = _end_of(_COLON, text, key.end)
-    opening = f"{line_end_of(text)}{span.margin}<<:"
+    start = _match_end(_COLON, text, key.end)
+    opening = f"{detect_newline(text)}{span.indent}<<:"
     return text[:start] + opening + _LINE_START.sub("  ", text[start : span.end]) + text[span.end :]
 
 
-def _added(text: str, mapping: _Span, name: str, value: Any) -> str:
+def _add_member(text: str, mapping: _YamlSpan, name: str, value: Any) -> str:
     if mapping.is_block:
-        place = _end_of(_REST_OF_LINE, text, mapping.end)
-        added = "".join(line_end_of(text) + mapping.margin + one for one in _lines(name, value))
+        offset = _match_end(_REST_OF_LINE, text, mapping.end)
+        added = "".join(
+            detect_newline(text) + mapping.indent + line for line in _format_member(name, value)
+        )
     else:
-        place = mapping.children[-1].end if mapping.children else mapping.end - 1
-        added = f"{', ' if mapping.children else ''}{flow(name)}: {flow(value)}"
-    return text[:place] + added + text[place:]
+        offset = mapping.children[-1].end if mapping.children else mapping.end - 1
+        added = f"{', ' if mapping.children else ''}{to_flow_style(name)}: {to_flow_style(value)}"
+    return text[:offset] + added + text[offset:]
 
 
-def _lines(name: str, value: Any) -> list[str]:
+def _format_member(name: str, value: Any) -> list[str]:
     """A mapping of mappings gets a line for each."""
-    if isinstance(value, dict) and any(isinstance(one, dict) for one in value.values()):
-        return [f"{flow(name)}:", *(f"  {flow(key)}: {flow(one)}" for key, one in value.items())]
-    return [f"{flow(name)}: {flow(value)}"]
+    if isinstance(value, dict) and any(isinstance(item, dict) for item in value.values()):
+        return [
+            f"{to_flow_style(name)}:",
+            *(f"  {to_flow_style(key)}: {to_flow_style(item)}" for key, item in value.items()),
+        ]
+    return [f"{to_flow_style(name)}: {to_flow_style(value)}"]
 
 
-def _replaced(text: str, key: _Span, span: _Span, spelled: str) -> str:
+def _replace_value(text: str, key: _YamlSpan, span: _YamlSpan, serialized: str) -> str:
     if span.start < span.end and not span.is_block:
-        return text[: span.start] + spelled + text[span.end :]
+        return text[: span.start] + serialized + text[span.end :]
     # The value moves up beside its key, ahead of any comment there.
-    colon = _end_of(_COLON, text, key.end)
-    line_end = min(_end_of(_REST_OF_LINE, text, colon), span.start)
-    end = _end_of(_REST_OF_LINE, text, span.end) if span.is_block else span.end
-    return f"{text[: key.end]}: {spelled}{text[colon:line_end].rstrip()}{text[end:]}"
+    colon = _match_end(_COLON, text, key.end)
+    line_end = min(_match_end(_REST_OF_LINE, text, colon), span.start)
+    end = _match_end(_REST_OF_LINE, text, span.end) if span.is_block else span.end
+    return f"{text[: key.end]}: {serialized}{text[colon:line_end].rstrip()}{text[end:]}"
 
 
-def _end_of(pattern: re.Pattern[str], text: str, start: int) -> int:
+def _match_end(pattern: re.Pattern[str], text: str, start: int) -> int:
     found = pattern.match(text, start)
     return found.end() if found else start

@@ -9,179 +9,205 @@ from itertools import count
 from pathlib import Path
 
 from tidegate.clients import files, launcher
-from tidegate.clients.editing import Keys
+from tidegate.clients.editing import KeyPath
 from tidegate.clients.importing import writing
-from tidegate.clients.importing.likeness import Likeness, likeness_of
-from tidegate.clients.importing.placeholders import Placeholders
+from tidegate.clients.importing.likeness import ServerFingerprint, fingerprint_server
+from tidegate.clients.importing.placeholders import PlaceholderTranslator
 from tidegate.clients.importing.secrets import SecretFiles
-from tidegate.clients.importing.translating import Settings, Translation, launch_of, translate
-from tidegate.clients.importing.writing import NewServer
-from tidegate.clients.records import Records
-from tidegate.clients.roster import Client
-from tidegate.clients.survey import ClientFile, Survey, keys_of
+from tidegate.clients.importing.translating import (
+    ServerSettings,
+    TranslatedEntry,
+    launch_settings,
+    translate_entry,
+)
+from tidegate.clients.importing.writing import ImportedServer
+from tidegate.clients.records import SetupStore
+from tidegate.clients.roster import ClientApp
+from tidegate.clients.survey import ClientFile, ClientFiles, entry_key_path
 from tidegate.config import formats
-from tidegate.config.clients.layout import Entry
+from tidegate.config.clients.layout import ServerEntry
 from tidegate.config.document import ConfigError, Node
-from tidegate.config.loading import config_in, is_tidegates_own
-from tidegate.config.locations import Home
+from tidegate.config.loading import is_native_config, parse_config
+from tidegate.config.locations import GatewayPaths
 from tidegate.config.schema import json_schema
 from tidegate.config.servers import read_address
-from tidegate.config.variables import variables_in
+from tidegate.config.variables import variable_names
 from tidegate.core.hosts import GATEWAY_PORT
 
-Place = tuple[Path, Keys]
+EntryLocation = tuple[Path, KeyPath]
 
 
-class Merger:
+class ImportPlan:
     """Plans an import. Nothing is written until `write`."""
 
-    def __init__(self, home: Home, surveys: Iterable[Survey]) -> None:
-        self.home = home
-        self.served: dict[Place, str] = {}
+    def __init__(
+        self, gateway_paths: GatewayPaths, all_client_files: Iterable[ClientFiles]
+    ) -> None:
+        self.gateway_paths = gateway_paths
+        self.server_names: dict[EntryLocation, str] = {}
         """The name in the config of each entry that is there, or will be."""
-        self.left: dict[Place, ConfigError] = {}
-        self.unset: set[str] = set()
-        self._records = Records(home.data)
-        self._secrets = SecretFiles(home.data / "secrets")
-        self._content = files.read(home.config)
-        old = files.text_of(home.config, self._content)
-        self.is_fresh = not old.strip()
-        old = writing.STARTER if self.is_fresh else old
-        self._known = dict(self._servers_in(old))
-        self._earlier = {} if self.is_fresh else self._records.imports().get(str(home.config), {})
-        self._new: dict[str, NewServer] = {}
-        for found in surveys:
-            for file in found.files:
-                self._take_file(found.client, file)
+        self.skipped: dict[EntryLocation, ConfigError] = {}
+        self.unset_variables: set[str] = set()
+        self._store = SetupStore(gateway_paths.data)
+        self._secrets = SecretFiles(gateway_paths.data / "secrets")
+        self._content = files.read(gateway_paths.config)
+        old = files.decode_text(gateway_paths.config, self._content)
+        self.is_new_config = not old.strip()
+        old = writing.STARTER_CONFIG if self.is_new_config else old
+        self._fingerprints = dict(self._fingerprint_servers(old))
+        self._imported_names = (
+            {}
+            if self.is_new_config
+            else self._store.load_imports().get(str(gateway_paths.config), {})
+        )
+        self._new_servers: dict[str, ImportedServer] = {}
+        for client_files in all_client_files:
+            for file in client_files.files:
+                self._import_file(client_files.client, file)
         self.added = [
-            replace(one, settings=self._secrets.take_from(one.name, one.settings))
-            for one in self._new.values()
+            replace(server, settings=self._secrets.extract(server.name, server.settings))
+            for server in self._new_servers.values()
         ]
-        self.text = writing.with_servers(home.config, old, self.added) if self.added else old
-        self._config_of(self.text)
+        self.text = (
+            writing.add_servers(gateway_paths.config, old, self.added) if self.added else old
+        )
+        self._load_config(self.text)
 
     @property
     def changes_config(self) -> bool:
-        return self.is_fresh or bool(self.added)
+        return self.is_new_config or bool(self.added)
 
     @property
     def has_servers(self) -> bool:
-        return bool(self._known)
+        return bool(self._fingerprints)
 
     @property
     def variables(self) -> set[str]:
-        return variables_in(self.text)
+        return variable_names(self.text)
 
     @property
     def secret_files(self) -> list[Path]:
-        return list(self._secrets.unwritten)
+        return list(self._secrets.pending)
 
-    def lacks_from(self, earlier: Home) -> list[str]:
+    def missing_from(self, previous_home: GatewayPaths) -> list[str]:
         """What was imported into that config, and is neither in this one nor taken out of it."""
-        if earlier == self.home and not self.is_fresh:
+        if previous_home == self.gateway_paths and not self.is_new_config:
             return []
         with suppress(ConfigError):
-            names = Records(earlier.data).imports().get(str(earlier.config), {})
-            return sorted(set(names.values()) - self._known.keys())
+            names = SetupStore(previous_home.data).load_imports().get(str(previous_home.config), {})
+            return sorted(set(names.values()) - self._fingerprints.keys())
         return []
 
     def write(self) -> None:
-        path = self.home.config
+        path = self.gateway_paths.config
         if self.changes_config:
             if files.read(path) != self._content:
                 raise ConfigError(path, None, "the file has just changed", "Run the command again")
             files.check_writable(path)
             self._secrets.write()
-            if self._content and not self.is_fresh:
-                self._records.back_up(path, self._content)
-            files.write(path, files.encoded_like(self._content, self.text), 0o644)
+            if self._content and not self.is_new_config:
+                self._store.back_up(path, self._content)
+            files.write(path, files.encode_keeping_bom(self._content, self.text), 0o644)
         if self.changes_config and writing.SCHEMA_FILE in self.text:
             schema = json.dumps(json_schema(), indent=2) + "\n"
             files.write(path.with_name(writing.SCHEMA_FILE), schema.encode(), 0o644)
-        self._records.save_imports(path, self._earlier)
+        self._store.save_imports(path, self._imported_names)
 
-    def _config_of(self, text: str) -> Node:
-        path = self.home.config
+    def _load_config(self, text: str) -> Node:
+        path = self.gateway_paths.config
         text = formats.decode(path, text.encode())
-        root, written_in = formats.parse(path, text)
-        if not is_tidegates_own(root, written_in):
+        root, file_format = formats.parse(path, text)
+        if not is_native_config(root, file_format):
             raise root.error(
                 "this is a client's own file, which servers cannot be imported into",
                 "Name a tidegate.yaml with --config, or leave that out",
             )
-        self._servers = config_in(text, path, os.environ, is_patient=True).servers
+        self._servers = parse_config(text, path, os.environ, defer_missing=True).servers
         return root
 
-    def _servers_in(self, text: str) -> Iterable[tuple[str, Likeness | None]]:
-        variables = Placeholders(os.environ, self.home.config.parent)
-        for node in self._config_of(text).section("servers").members():
-            likeness = None
+    def _fingerprint_servers(self, text: str) -> Iterable[tuple[str, ServerFingerprint | None]]:
+        variables = PlaceholderTranslator(os.environ, self.gateway_paths.config.parent)
+        for node in self._load_config(text).section("servers").members():
+            fingerprint = None
             with suppress(ConfigError):  # It is like no entry that can be imported.
-                launch = launch_of(read_address(node, variables), node.get("env_file"), variables)
-                likeness = likeness_of(launch if node.get("cwd") else launch | {"cwd": None})
-            yield node.name, likeness
+                launch = launch_settings(
+                    read_address(node, variables), node.get("env_file"), variables
+                )
+                fingerprint = fingerprint_server(
+                    launch if node.get("cwd") else launch | {"cwd": None}
+                )
+            yield node.name, fingerprint
 
-    def _take_file(self, client: Client, file: ClientFile) -> None:
-        ports = GATEWAY_PORT, self._records.port() or GATEWAY_PORT
+    def _import_file(self, client: ClientApp, file: ClientFile) -> None:
+        ports = GATEWAY_PORT, self._store.load_port() or GATEWAY_PORT
         for entry in file.entries:
-            place = file.path, keys_of(entry)
+            location = file.path, entry_key_path(entry)
             try:
-                if not launcher.leads_to_a_gateway(entry.node, ports):
-                    self.served[place] = self._take(client, entry, translate(entry, file.project))
-                elif entry.node.name != launcher.NAME:
+                if not launcher.points_to_gateway(entry.node, ports):
+                    self.server_names[location] = self._import_entry(
+                        client, entry, translate_entry(entry, file.project)
+                    )
+                elif entry.node.name != launcher.ENTRY_NAME:
                     raise entry.node.error("it is a Tidegate gateway", "Remove it if it is unused")
             except ConfigError as error:
-                self.left[place] = error
+                self.skipped[location] = error
 
-    def _take(self, client: Client, entry: Entry, translation: Translation) -> str:
+    def _import_entry(
+        self, client: ClientApp, entry: ServerEntry, translation: TranslatedEntry
+    ) -> str:
         settings, node = translation.settings, entry.node
-        likeness = likeness_of(settings)
+        fingerprint = fingerprint_server(settings)
         # By this it is still known after its user has edited it in the config.
-        mark = f"{likeness.launch}:{likeness.folder or ''}"
-        alike = (name for name, other in self._known.items() if other and other.matches(likeness))
-        earlier = self._earlier.get(mark)
-        name = earlier if earlier in self._known else next(alike, None)
-        if name is None and earlier:
+        import_key = f"{fingerprint.digest}:{fingerprint.cwd or ''}"
+        duplicates = (
+            name
+            for name, other in self._fingerprints.items()
+            if other and other.matches(fingerprint)
+        )
+        previous_name = self._imported_names.get(import_key)
+        name = previous_name if previous_name in self._fingerprints else next(duplicates, None)
+        if name is None and previous_name:
             raise node.error(
-                f"it was taken out of {self.home.config.name}", "Add it there to have it guarded"
+                f"it was taken out of {self.gateway_paths.config.name}",
+                "Add it there to have it guarded",
             )
         if name is None:
-            if settings.get("prefix") and settings["prefix"] in self._taken():
+            if settings.get("prefix") and settings["prefix"] in self._used_names():
                 raise node.error("its `prefix` is taken", "Give it another, and connect again")
-            name = self._free_name(node.name, client)
-            self._known[name] = likeness
-            self._new[name] = NewServer(name, settings, translation.shipped)
-            self.unset.update(translation.unset)
-        if new := self._new.get(name):
-            new.settings = _strictest(new.settings, settings)
+            name = self._unique_name(node.name, client)
+            self._fingerprints[name] = fingerprint
+            self._new_servers[name] = ImportedServer(name, settings, translation.preset)
+            self.unset_variables.update(translation.unset_variables)
+        if new := self._new_servers.get(name):
+            new.settings = _merge_strictest(new.settings, settings)
             new.sources += [client.title] * (client.title not in new.sources)
-        elif not earlier and self._shows_more(name, settings):
+        elif not previous_name and self._exposes_hidden_tools(name, settings):
             raise node.error(
-                f"it hides tools that `{name}` in {self.home.config.name} shows",
+                f"it hides tools that `{name}` in {self.gateway_paths.config.name} shows",
                 "Hide them there too, and connect again",
             )
-        self._earlier[mark] = name
+        self._imported_names[import_key] = name
         return name
 
-    def _shows_more(self, name: str, settings: Settings) -> bool:
+    def _exposes_hidden_tools(self, name: str, settings: ServerSettings) -> bool:
         server, allowed = self._servers.get(name), settings.get("only_tools")
         if server is None:
             return False
         if allowed is not None and (server.only_tools is None or server.only_tools - set(allowed)):
             return True
         tools = settings.get("tools", {})
-        return any(one and one.get("hide") and not server.hides(t) for t, one in tools.items())
+        return any(tool and tool.get("hide") and not server.hides(t) for t, tool in tools.items())
 
-    def _taken(self) -> set[str | None]:
+    def _used_names(self) -> set[str | None]:
         prefixes = [server.prefix for server in self._servers.values()]
         return {
-            *self._known,
+            *self._fingerprints,
             *prefixes,
-            *(new.settings.get("prefix") for new in self._new.values()),
+            *(new.settings.get("prefix") for new in self._new_servers.values()),
         }
 
-    def _free_name(self, name: str, client: Client) -> str:
-        taken = self._taken()
+    def _unique_name(self, name: str, client: ClientApp) -> str:
+        taken = self._used_names()
         for number in count():
             suffix = {0: "", 1: f"-{client.name}"}.get(number, f"-{client.name}-{number}")
             if name + suffix not in taken:
@@ -189,9 +215,9 @@ class Merger:
         return name + suffix
 
 
-def _strictest(first: Settings, other: Settings) -> Settings:
+def _merge_strictest(first: ServerSettings, other: ServerSettings) -> ServerSettings:
     """What one client kept from its model stays hidden."""
-    merged = first | {key: one for key, one in other.items() if key not in (*first, "cwd")}
+    merged = first | {key: value for key, value in other.items() if key not in (*first, "cwd")}
     if "only_tools" in first and "only_tools" in other:
         merged["only_tools"] = [name for name in first["only_tools"] if name in other["only_tools"]]
     for name, tool in other.get("tools", {}).items():

@@ -6,14 +6,14 @@ from pathlib import Path
 from tidegate.config.document import Node
 from tidegate.config.variables import VARIABLE, Variables
 
-REQUIRED = re.compile(r"(?<!\$)\$\{(\w+)\}")
+REQUIRED_VARIABLE = re.compile(r"(?<!\$)\$\{(\w+)\}")
 
 
-class Placeholders(Variables):
+class PlaceholderTranslator(Variables):
     def literal(self, text: str) -> str:
         return text.replace("${", "$${")
 
-    def is_open(self, text: str) -> bool:
+    def has_placeholder(self, text: str) -> bool:
         return "${" in text
 
     def required(self, node: Node, name: str) -> str:
@@ -22,21 +22,21 @@ class Placeholders(Variables):
     def optional(self, name: str) -> str:
         return f"${{{name}:-}}"
 
-    def file(self, node: Node, path: Path) -> str:
+    def read_file(self, node: Node, path: Path) -> str:
         """An `envFile` stays where it is, with its secrets."""
         return ""
 
-    def _braced(self, node: Node, body: str) -> str:
+    def _resolve_braced(self, node: Node, body: str) -> str:
         source, _, argument = body.partition(":")
         variable = VARIABLE.fullmatch(body)
         if variable and variable["default"] is not None:
             return f"${{{variable['name']}:-{self._expand(node, variable['default'])}}}"
         if source == "file" and argument:
-            path = self.with_home(self._expand(node, argument))
+            path = self.expand_home(self._expand(node, argument))
             return f"${{file:{path if path.startswith('${') else self.folder / path}}}"
-        return super()._braced(node, body)
+        return super()._resolve_braced(node, body)
 
-    def _input(self, node: Node, input_id: str) -> str:
+    def _resolve_input(self, node: Node, input_id: str) -> str:
         raise node.error(
             "it prompts for input, which the gateway cannot do",
             "Write ${env:NAME} there, and connect again",

@@ -7,70 +7,74 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from tidegate.clients.importing.inheriting import inherited_by
-from tidegate.clients.importing.placeholders import REQUIRED, Placeholders
+from tidegate.clients.importing.inheriting import inherited_variables
+from tidegate.clients.importing.placeholders import REQUIRED_VARIABLE, PlaceholderTranslator
 from tidegate.config import known, labels
 from tidegate.config.clients.entries import read_client_server, reason_to_skip
-from tidegate.config.clients.layout import Entry
-from tidegate.config.document import Lacking, Node
+from tidegate.config.clients.layout import ServerEntry
+from tidegate.config.document import MissingValue, Node
 from tidegate.config.formats import jsonc
 from tidegate.config.model import Command, Remote, ServerConfig
 from tidegate.config.servers import SERVER_OPTIONS, read_server
 from tidegate.config.variables import Variables
 
-Settings = dict[str, Any]
+ServerSettings = dict[str, Any]
 
 # Stands for whichever project a client has open, which a shared gateway cannot know.
 _ANY_PROJECT = Path("/the-project-that-is-open")
-_USABLE_NAME = re.compile("[^\ud800-\udfff]{0,80}")
-_ONLY_THE_CLIENT_CAN = {
+_VALID_NAME = re.compile("[^\ud800-\udfff]{0,80}")
+_CLIENT_ONLY_FEATURES = {
     "headersHelper": "gets its headers from a helper command",
     "http_headers_helper": "gets its headers from a helper command",
     "authProviderType": "signs in with the client's own credentials",
     "sandboxEnabled": "runs in the client's sandbox",
 }
-_OWN_KEYS = (*(key for key in SERVER_OPTIONS if key != "timeout"), *labels.KEYS, "sandbox")
+_TIDEGATE_KEYS = (*(key for key in SERVER_OPTIONS if key != "timeout"), *labels.KEYS, "sandbox")
 
 
 @dataclass(frozen=True)
-class Translation:
-    settings: Settings
+class TranslatedEntry:
+    settings: ServerSettings
     """With any literal secrets still in them."""
-    shipped: known.Known | None
-    unset: list[str]
+    preset: known.Preset | None
+    unset_variables: list[str]
 
 
-def translate(entry: Entry, project: Path | None) -> Translation:
+def translate_entry(entry: ServerEntry, project: Path | None) -> TranslatedEntry:
     """Raises ConfigError for one that has to stay with its client."""
     node = entry.node
     if entry.section[0] == "projects" and os.path.isdir(entry.variables.folder):  # noqa: PTH112
         project = entry.variables.folder
-    variables = Placeholders(os.environ, project or _ANY_PROJECT, entry.variables.bare)
+    variables = PlaceholderTranslator(os.environ, project or _ANY_PROJECT, entry.variables.bare)
     if reason := reason_to_skip(entry):
         raise node.error(reason, "The gateway does not guard it")
-    if not _USABLE_NAME.fullmatch(node.name):
+    if not _VALID_NAME.fullmatch(node.name):
         raise node.error("its name is too long, or not valid text", "Rename it, and connect again")
-    for key, reason in _ONLY_THE_CLIENT_CAN.items():
-        if (found := node.get(key)) and found.spelling != "false":
+    for key, reason in _CLIENT_ONLY_FEATURES.items():
+        if (found := node.get(key)) and found.raw_text != "false":
             raise found.error(f"it {reason}", "Add it to tidegate.yaml by hand to have it guarded")
     server = read_client_server(replace(entry, variables=variables), [])
-    settings = launch_of(server.address, node.get("envFile"), variables)
+    settings = launch_settings(server.address, node.get("envFile"), variables)
     if settings.get("cwd") == str(_ANY_PROJECT) and not node.get("cwd"):
         del settings["cwd"]
-    if _ANY_PROJECT.name in json.dumps(settings) or _has_homeless_path(settings):
+    if _ANY_PROJECT.name in json.dumps(settings) or _has_relative_path_without_cwd(settings):
         raise node.error(
             "its paths depend on which project is open",
             "Make them absolute, or move it to the project's own file, and connect again",
         )
-    if "env_file" not in settings and (inherited := inherited_by(server.address)):
+    if "env_file" not in settings and (inherited := inherited_variables(server.address)):
         settings["env"] = settings.get("env", {}) | inherited
-    unset = _let_be_empty(settings)
-    settings |= _options_of(server, node)
-    return Translation(settings, known.recognise(_checked(node, settings).address), unset)
+    unset = _make_unset_variables_optional(settings)
+    settings |= _server_options(server, node)
+    return TranslatedEntry(
+        settings, known.detect_preset(_validate_settings(node, settings).address), unset
+    )
 
 
-def launch_of(address: Command | Remote, env_file: Node | None, variables: Variables) -> Settings:
-    settings: Settings
+def launch_settings(
+    address: Command | Remote, env_file: Node | None, variables: Variables
+) -> ServerSettings:
+    settings: ServerSettings
     if isinstance(address, Remote):
         settings = {"url": address.url, "headers": dict(address.headers)}
     else:
@@ -78,39 +82,43 @@ def launch_of(address: Command | Remote, env_file: Node | None, variables: Varia
             "command": address.program,
             "args": list(address.args),
             "env": dict(address.env),
-            "env_file": env_file and _spelled(variables.path(env_file), variables),
-            "cwd": address.cwd and _spelled(address.cwd, variables),
+            "env_file": env_file and _format_path(variables.path(env_file), variables),
+            "cwd": address.cwd and _format_path(address.cwd, variables),
         }
     return {key: value for key, value in settings.items() if value}
 
 
-def _spelled(path: Path, variables: Variables) -> str:
+def _format_path(path: Path, variables: Variables) -> str:
     """A path that opens with a variable was taken for a relative one."""
     relative = str(path).removeprefix(f"{variables.folder}/")
     return relative if relative.startswith("${") else str(path)
 
 
-def _has_homeless_path(settings: Settings) -> bool:
+def _has_relative_path_without_cwd(settings: ServerSettings) -> bool:
     words = settings.get("args", ())
     return "cwd" not in settings and any(word.split("/")[0] in (".", "..") for word in words)
 
 
-def _let_be_empty(settings: Settings) -> list[str]:
+def _make_unset_variables_optional(settings: ServerSettings) -> list[str]:
     """As clients do. Required, one unset variable would make the whole config invalid."""
     unset = []
     for values in (settings.get("env", {}), settings.get("headers", {})):
         for key, value in values.items():
-            for name in set(REQUIRED.findall(value or "")) - os.environ.keys():
+            for name in set(REQUIRED_VARIABLE.findall(value or "")) - os.environ.keys():
                 unset.append(name)
-                values[key] = REQUIRED.sub(
+                values[key] = REQUIRED_VARIABLE.sub(
                     lambda found: found[0] if found[1] in os.environ else f"${{{found[1]}:-}}",
                     value,
                 )
     return sorted(set(unset))
 
 
-def _options_of(server: ServerConfig, node: Node) -> Settings:
-    options = {one.name: one.plain() for one in node.members() if one.name in _OWN_KEYS}
+def _server_options(server: ServerConfig, node: Node) -> ServerSettings:
+    options = {
+        member.name: member.to_python()
+        for member in node.members()
+        if member.name in _TIDEGATE_KEYS
+    }
     for key in ("timeout", "start_timeout"):
         if (seconds := getattr(server, key)) != getattr(ServerConfig, key):
             options[key] = f"{seconds:.3f}".rstrip("0").rstrip(".") + "s"
@@ -121,13 +129,13 @@ def _options_of(server: ServerConfig, node: Node) -> Settings:
     if server.only_tools is not None:
         options["only_tools"] = sorted(server.only_tools)
     section = node.section("tools")
-    tools = section.plain() if section.kind == "mapping" else {}
+    tools = section.to_python() if section.kind == "mapping" else {}
     for name in (name for name, tool in server.tools.items() if tool.hide):
         tools[name] = (tools.get(name) or {}) | {"hide": True}
     return options | ({"tools": tools} if tools else {})
 
 
-def _checked(node: Node, settings: Settings) -> ServerConfig:
+def _validate_settings(node: Node, settings: ServerSettings) -> ServerConfig:
     """As the gateway will read it. It is put on its own line, for the sake of any error."""
     text = "\n" * (node.line - 1) + json.dumps({node.name: settings})
     try:
@@ -135,5 +143,5 @@ def _checked(node: Node, settings: Settings) -> ServerConfig:
             jsonc.parse(node.path, text).section(node.name),
             Variables(os.environ, node.path.parent),
         )
-    except Lacking as error:
+    except MissingValue as error:
         raise node.error(error.cause, "Provide it, and connect again") from None

@@ -6,16 +6,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from tidegate.clients.editing.jsonc import JsonDraft
-from tidegate.clients.editing.yaml import flow
-from tidegate.clients.files import line_end_of
-from tidegate.clients.importing.translating import Settings
+from tidegate.clients.editing.jsonc import JsonEditor
+from tidegate.clients.editing.yaml import to_flow_style
+from tidegate.clients.files import detect_newline
+from tidegate.clients.importing.translating import ServerSettings
 from tidegate.config import formats
 from tidegate.config.document import ConfigError, Node
-from tidegate.config.known import Known
+from tidegate.config.known import Preset
 
 SCHEMA_FILE = "tidegate.schema.json"
-STARTER = f"""\
+STARTER_CONFIG = f"""\
 # yaml-language-server: $schema=./{SCHEMA_FILE}
 #
 # Labels decide which calls wait for you. Every tool has them with no setting here.
@@ -30,14 +30,14 @@ _SERVERS_LINE = re.compile(r"""^( *["']?servers["']? *:)[ \t]*(\{ *\}|null|~)?""
 
 
 @dataclass
-class NewServer:
+class ImportedServer:
     name: str
-    settings: Settings
-    shipped: Known | None
+    settings: ServerSettings
+    preset: Preset | None
     sources: list[str] = field(default_factory=list)
 
     @property
-    def homeless_script(self) -> str | None:
+    def script_without_cwd(self) -> str | None:
         """One that its client looked for in whichever folder was open."""
         words = self.settings.get("args", ())
         if "cwd" in self.settings or any(word.startswith(("/", "--directory")) for word in words):
@@ -45,50 +45,52 @@ class NewServer:
         return next(filter(_RELATIVE_SCRIPT.fullmatch, words), None)
 
 
-def block_of(servers: Sequence[NewServer], margin: str = "  ") -> list[str]:
-    return [line and margin + line for server in servers for line in ("", *_lines_of(server))]
+def format_servers(servers: Sequence[ImportedServer], indent: str = "  ") -> list[str]:
+    return [line and indent + line for server in servers for line in ("", *_format_server(server))]
 
 
-def with_servers(path: Path, text: str, servers: Sequence[NewServer]) -> str:
-    root, written_in = _parsed(path, text)
-    section, line_end = root.mapping()["servers"], line_end_of(text)
-    if written_in == "json":
-        draft = JsonDraft(path, text)
+def add_servers(path: Path, text: str, servers: Sequence[ImportedServer]) -> str:
+    root, file_format = _parse(path, text)
+    section, newline = root.mapping()["servers"], detect_newline(text)
+    if file_format == "json":
+        editor = JsonEditor(path, text)
         for server in servers:
-            draft.add(("servers", server.name), server.settings)
-        return draft.text
+            editor.add(("servers", server.name), server.settings)
+        return editor.text
     if inline := re.search(r"""^[^#\n]*\bservers["']? *: *\{(?! *\})""", text, re.MULTILINE):
-        members = "".join(f"{flow(one.name)}: {flow(one.settings)}, " for one in servers)
+        members = "".join(
+            f"{to_flow_style(one.name)}: {to_flow_style(one.settings)}, " for one in servers
+        )
         edited = text[: inline.end()] + members + text[inline.end() :]
     else:
         opened = _SERVERS_LINE.sub(lambda one: one[1] if one[2] else one[0], text, count=1)
-        edited = line_end.join(_appended(re.split("\r\n?|\n", opened), root, section, servers))
-    _check_rest_is_kept(root, edited, servers)
+        edited = newline.join(_append_servers(re.split("\r\n?|\n", opened), root, section, servers))
+    _check_rest_unchanged(root, edited, servers)
     return edited
 
 
-def _parsed(path: Path, text: str) -> tuple[Node, formats.Format]:
+def _parse(path: Path, text: str) -> tuple[Node, formats.FileFormat]:
     return formats.parse(path, re.sub("\r\n?", "\n", text))
 
 
-def _appended(
-    lines: list[str], root: Node, section: Node, servers: Sequence[NewServer]
+def _append_servers(
+    lines: list[str], root: Node, section: Node, servers: Sequence[ImportedServer]
 ) -> list[str]:
     end = min((n.line - 1 for n in root.members() if n.line > section.line), default=len(lines))
     while end > section.line and re.fullmatch(r"\s*|#.*|\.\.\.", lines[end - 1]):
         end -= 1
     if members := section.members():
         first = lines[members[0].line - 1]
-        block = block_of(servers, first[: len(first) - len(first.lstrip(" "))])
+        block = format_servers(servers, first[: len(first) - len(first.lstrip(" "))])
     else:
-        block = block_of(servers)[1:]
+        block = format_servers(servers)[1:]
     return [*lines[:end], *block, *(lines[end:] or [""])]
 
 
-def _check_rest_is_kept(root: Node, edited: str, servers: Sequence[NewServer]) -> None:
-    before = root.plain()
+def _check_rest_unchanged(root: Node, edited: str, servers: Sequence[ImportedServer]) -> None:
+    before = root.to_python()
     try:
-        after = _parsed(root.path, edited)[0].plain()
+        after = _parse(root.path, edited)[0].to_python()
         for server in servers:
             del after["servers"][server.name]
     except (ConfigError, KeyError, TypeError):
@@ -100,15 +102,17 @@ def _check_rest_is_kept(root: Node, edited: str, servers: Sequence[NewServer]) -
         )
 
 
-def _lines_of(server: NewServer) -> Iterator[str]:
-    yield f"{flow(server.name)}:  # From {', '.join(server.sources)}"
+def _format_server(server: ImportedServer) -> Iterator[str]:
+    yield f"{to_flow_style(server.name)}:  # From {', '.join(server.sources)}"
     for key, value in server.settings.items():
         if isinstance(value, dict) and value:
             yield f"  {key}:"
-            yield from (f"    {flow(name)}: {flow(one)}" for name, one in value.items())
+            yield from (
+                f"    {to_flow_style(name)}: {to_flow_style(item)}" for name, item in value.items()
+            )
         else:
-            yield f"  {key}: {flow(value)}"
-    if server.shipped and not server.settings.keys() & {"known_as", "reads"}:
-        effects = Counter(labels.effect for labels in server.shipped.tools.values())
+            yield f"  {key}: {to_flow_style(value)}"
+    if server.preset and not server.settings.keys() & {"known_as", "reads"}:
+        effects = Counter(labels.effect for labels in server.preset.tools.values())
         summary = ", ".join(f"{number} {effect}" for effect, number in effects.items())
-        yield f"  known_as: {server.shipped.name}  # Shipped labels for its tools: {summary}"
+        yield f"  known_as: {server.preset.name}  # Shipped labels for its tools: {summary}"

@@ -4,26 +4,26 @@ import re
 
 from tidegate.config.addresses import split_url
 from tidegate.config.auth import values
-from tidegate.config.auth.model import KnownClient
+from tidegate.config.auth.model import OAuthClientConfig
 from tidegate.config.document import Node
 from tidegate.config.variables import Variables
 from tidegate.core import redirects
 
 KEYS = ("id", "name", "redirect_uris", "secret", "public_key", "user", "groups")
 # A `*` anywhere else would let another host match.
-_ALLOWED = re.compile(r"\*|[^*\s]+|[^*\s]+://[^*/\s]+/[^*\s]*\*")
+_CLIENT_PATTERN = re.compile(r"\*|[^*\s]+|[^*\s]+://[^*/\s]+/[^*\s]*\*")
 
 
 def read_clients(
     section: Node, variables: Variables, notes: list[str]
-) -> tuple[dict[str, KnownClient], tuple[str, ...]]:
-    known: dict[str, KnownClient] = {}
+) -> tuple[dict[str, OAuthClientConfig], tuple[str, ...]]:
+    known: dict[str, OAuthClientConfig] = {}
     allowed = []
     for entry in [] if section.kind == "null" else section.one_or_more():
         if entry.kind != "mapping":
-            allowed.append(_allowed(entry, variables))
+            allowed.append(_read_client_pattern(entry, variables))
             continue
-        client = _client(entry, variables)
+        client = _read_client(entry, variables)
         if known.setdefault(client.id, client) is not client:
             raise entry.error(f"duplicate client `{client.id}`", "Remove one of the two")
         if client.secret:
@@ -32,9 +32,9 @@ def read_clients(
     return known, tuple(allowed)
 
 
-def _allowed(entry: Node, variables: Variables) -> str:
+def _read_client_pattern(entry: Node, variables: Variables) -> str:
     text = variables.text(entry).strip()
-    if not _ALLOWED.fullmatch(text):
+    if not _CLIENT_PATTERN.fullmatch(text):
         raise entry.error(
             "an item of `clients` has a space, or a `*` that does not end a path",
             'Write a client id, a redirect URI, one like https://app.example.com/*, or "*"',
@@ -44,10 +44,10 @@ def _allowed(entry: Node, variables: Variables) -> str:
     return text
 
 
-def _client(entry: Node, variables: Variables) -> KnownClient:
+def _read_client(entry: Node, variables: Variables) -> OAuthClientConfig:
     entry.allow_only(KEYS)
     client_id = values.required(entry, "id", variables)
-    client = KnownClient(
+    client = OAuthClientConfig(
         client_id,
         values.optional(entry, "name", variables) or client_id,
         tuple(values.texts(entry, "redirect_uris", variables)),
@@ -57,7 +57,7 @@ def _client(entry: Node, variables: Variables) -> KnownClient:
         frozenset(values.texts(entry, "groups", variables)),
     )
     for uri in client.redirect_uris:
-        if problem := redirects.problem_with(uri):
+        if problem := redirects.redirect_uri_error(uri):
             raise entry.section("redirect_uris").error(f"a redirect URI {problem}", "Correct it")
     if client.user and not (client.secret or client.public_key):
         raise entry.error(

@@ -10,19 +10,19 @@ FIELDS = ("key", "user", "groups", "client")
 
 def read_keys(auth: Node, variables: Variables, notes: list[str]) -> tuple[KeyConfig, ...]:
     keys: dict[str, KeyConfig] = {}
-    for entry in auth.listed("keys"):
-        key, place = _key(entry, variables), entry.section("key")
+    for entry in auth.get_list("keys"):
+        key, node = _read_key(entry, variables), entry.section("key")
         if key.key in keys:
-            raise place.error(
+            raise node.error(
                 f"duplicate key: user `{keys[key.key].user}` already has it",
                 "Give each entry a key of its own",
             )
         keys[key.key] = key
-        values.note_if_guessable(place, key.key, f"the key of user `{key.user}`", notes)
+        values.note_if_guessable(node, key.key, f"the key of user `{key.user}`", notes)
     return tuple(keys.values())
 
 
-def _key(entry: Node, variables: Variables) -> KeyConfig:
+def _read_key(entry: Node, variables: Variables) -> KeyConfig:
     # Before any name is shown: in `- SECRET: alice`, the name is the secret.
     if entry.kind != "mapping" or not entry.get(*FIELDS):
         raise entry.error(

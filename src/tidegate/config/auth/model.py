@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-BY_LINK, BY_CONFIG, BY_SAML = "link", "config", "saml"
+SOURCE_LINK, SOURCE_CONFIG, SOURCE_SAML = "link", "config", "saml"
 
 
 @dataclass(frozen=True)
-class Issuer:
+class IssuerConfig:
     """Someone whose JWTs say who a person is."""
 
     url: str
@@ -20,15 +20,15 @@ class Issuer:
 
 
 @dataclass(frozen=True)
-class Oidc:
-    issuer: Issuer
+class OidcConfig:
+    issuer: IssuerConfig
     client_id: str
     client_secret: str | None = field(default=None, repr=False)
     scopes: tuple[str, ...] | None = None
 
 
 @dataclass(frozen=True)
-class Saml:
+class SamlConfig:
     metadata: str
     """The provider's: a URL, or the XML itself."""
     entity_id: str | None = None
@@ -40,7 +40,7 @@ class Saml:
 
 
 @dataclass(frozen=True)
-class KnownClient:
+class OAuthClientConfig:
     id: str
     name: str
     redirect_uris: tuple[str, ...] = ()
@@ -52,24 +52,24 @@ class KnownClient:
 
 
 @dataclass(frozen=True)
-class Auth:
-    oidc: Oidc | None = None
-    saml: Saml | None = None
+class AuthConfig:
+    oidc: OidcConfig | None = None
+    saml: SamlConfig | None = None
     scim_token: str | None = field(default=None, repr=False)
-    issuers: tuple[Issuer, ...] = ()
-    clients: Mapping[str, KnownClient] = field(default_factory=dict)
+    issuers: tuple[IssuerConfig, ...] = ()
+    clients: Mapping[str, OAuthClientConfig] = field(default_factory=dict)
     allowed: tuple[str, ...] = ("*",)
     """The other clients, by id or redirect URI. Each may end in `*`."""
 
     @property
-    def all_issuers(self) -> list[Issuer]:
+    def all_issuers(self) -> list[IssuerConfig]:
         return [*([self.oidc.issuer] if self.oidc else []), *self.issuers]
 
     @property
-    def vouchers(self) -> set[str]:
+    def identity_sources(self) -> set[str]:
         """Whose word counts. Sessions and grants hold only while theirs is among them."""
-        saml = [BY_SAML] if self.saml else []
-        return {BY_LINK, BY_CONFIG, *saml, *(one.url for one in self.all_issuers)}
+        saml = [SOURCE_SAML] if self.saml else []
+        return {SOURCE_LINK, SOURCE_CONFIG, *saml, *(one.url for one in self.all_issuers)}
 
     def secrets(self) -> set[str]:
         given = [self.scim_token, *(client.secret for client in self.clients.values())]
@@ -79,11 +79,11 @@ class Auth:
 
 
 AccountType = Literal["oauth", "key", "client_credentials", "token_exchange", "id_jag"]
-Subject = Literal["access_token", "id_token", "assertion"]
+SubjectTokenType = Literal["access_token", "id_token", "assertion"]
 
 
 @dataclass(frozen=True)
-class Account:
+class AccountConfig:
     """How the gateway gets a credential for a remote server."""
 
     type: AccountType = "oauth"
@@ -93,16 +93,16 @@ class Account:
     scopes: tuple[str, ...] | None = None
     issuer: str | None = None
     header: str = "Authorization"
-    subject: Subject = "access_token"
+    subject: SubjectTokenType = "access_token"
     is_guessed: bool = False
     """The config gives the server no credential, so it may turn out to want OAuth."""
 
     @property
-    def is_connected_by_hand(self) -> bool:
+    def needs_user_connection(self) -> bool:
         """Whether each person has to connect their own."""
         return self.type in ("oauth", "key")
 
     @property
-    def needs_providers_tokens(self) -> bool:
+    def needs_idp_tokens(self) -> bool:
         is_exchange = self.type == "token_exchange" and self.subject != "assertion"
         return is_exchange or self.type == "id_jag"

@@ -3,11 +3,11 @@
 from dataclasses import replace
 from urllib.parse import urlsplit
 
-from tidegate.config.access import read_people
+from tidegate.config.access import read_principal_tags
 from tidegate.config.auth import providers, values
 from tidegate.config.auth.clients import read_clients
 from tidegate.config.auth.keys import read_keys
-from tidegate.config.auth.model import Auth
+from tidegate.config.auth.model import AuthConfig
 from tidegate.config.document import Node
 from tidegate.config.model import Config
 from tidegate.config.variables import Variables
@@ -29,11 +29,11 @@ def with_auth(config: Config, root: Node, variables: Variables) -> Config:
     if oidc and saml:
         raise saml.error("`auth` has both `oidc` and `saml`", "Keep one")
     keys = read_keys(section, variables, notes)
-    auth = Auth(
+    auth = AuthConfig(
         providers.read_oidc(oidc, variables) if oidc else None,
         providers.read_saml(saml, variables) if saml else None,
-        _scim_token(scim, {key.key for key in keys}, variables, notes) if scim else None,
-        tuple(providers.read_issuer(one, variables) for one in section.listed("issuers")),
+        _read_scim_token(scim, {key.key for key in keys}, variables, notes) if scim else None,
+        tuple(providers.read_issuer(one, variables) for one in section.get_list("issuers")),
     )
     # A list whose items are all commented out must not let every client in.
     if listed := section.mapping().get("clients"):
@@ -44,11 +44,11 @@ def with_auth(config: Config, root: Node, variables: Variables) -> Config:
     if (oidc or saml) and public.scheme == "http" and not is_loopback(public.hostname or ""):
         risk = "`public_url` is not https, so sign-ins and tokens would travel in the clear"
         notes.append(root.section("public_url").note(f"{risk}. Put TLS at a proxy"))
-    people = read_people(admins, variables) if admins else None
+    people = read_principal_tags(admins, variables) if admins else None
     return replace(config, keys=keys, auth=auth, admins=people, notes=tuple(notes))
 
 
-def _scim_token(scim: Node, keys: set[str], variables: Variables, notes: list[str]) -> str:
+def _read_scim_token(scim: Node, keys: set[str], variables: Variables, notes: list[str]) -> str:
     scim.allow_only(SCIM_KEYS)
     token = values.bearer(scim, "token", variables)
     if token in keys:
@@ -57,11 +57,11 @@ def _scim_token(scim: Node, keys: set[str], variables: Variables, notes: list[st
     return token
 
 
-def _check_accounts(config: Config, auth: Auth, root: Node) -> None:
+def _check_accounts(config: Config, auth: AuthConfig, root: Node) -> None:
     for name, server in config.servers.items():
-        if server.account and server.account.needs_providers_tokens and not auth.oidc:
-            place = root.section("servers").section(name).section("auth")
-            raise place.error(
+        if server.account and server.account.needs_idp_tokens and not auth.oidc:
+            node = root.section("servers").section(name).section("auth")
+            raise node.error(
                 f"`{server.account.type}` trades in a token from the person's sign-in",
                 "Set up `auth.oidc`"
                 + (", or use `subject: assertion`" if server.account.type != "id_jag" else ""),

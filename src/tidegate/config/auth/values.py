@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from cryptography.hazmat.primitives.asymmetric.ec import EllipticCurvePublicKey
     from cryptography.hazmat.primitives.asymmetric.rsa import RSAPublicKey
 
-_ADVISED_LENGTH = 16
+_RECOMMENDED_SECRET_LENGTH = 16
 
 
 def required(entry: Node, name: str, variables: Variables) -> str:
@@ -37,8 +37,8 @@ def bearer(entry: Node, name: str, variables: Variables) -> str:
 
 
 def note_if_guessable(node: Node, secret: str, what: str, notes: list[str]) -> None:
-    if len(secret) < _ADVISED_LENGTH:
-        advice = f"Use {_ADVISED_LENGTH} or more random characters"
+    if len(secret) < _RECOMMENDED_SECRET_LENGTH:
+        advice = f"Use {_RECOMMENDED_SECRET_LENGTH} or more random characters"
         notes.append(node.note(f"{what} is easy to guess. {advice}"))
 
 
@@ -66,8 +66,8 @@ def pem(entry: Node, name: str, variables: Variables) -> str | None:
     if text is not None and "-----BEGIN" not in text:
         if len(text) > 200:
             raise node.error(f"`{name}` is not in PEM form", "Give a PEM file, or its text")
-        text = variables.file(node, variables.folder / variables.with_home(text)).strip()
-    if text is not None and public_key_in(name, text) is None:
+        text = variables.read_file(node, variables.folder / variables.expand_home(text)).strip()
+    if text is not None and load_public_key(name, text) is None:
         what = name.replace("_", " ")
         raise node.error(
             f"`{name}` is no RSA or EC {what} in PEM form", "Give one, with no passphrase"
@@ -75,7 +75,7 @@ def pem(entry: Node, name: str, variables: Variables) -> str | None:
     return text
 
 
-def public_key_in(kind: str, text: str) -> "RSAPublicKey | EllipticCurvePublicKey | None":
+def load_public_key(kind: str, text: str) -> "RSAPublicKey | EllipticCurvePublicKey | None":
     from cryptography import x509
     from cryptography.exceptions import UnsupportedAlgorithm
     from cryptography.hazmat.primitives import serialization

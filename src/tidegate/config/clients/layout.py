@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tidegate.config.document import Node, by_name
-from tidegate.config.variables import Bare, Variables
+from tidegate.config.variables import BareExpansion, Variables
 
 SERVER_SECTIONS = ("servers", "mcpServers", "mcp_servers", "context_servers")
 ROOT_KEYS = (*SERVER_SECTIONS, "mcp", "projects")
@@ -19,22 +19,22 @@ _NOT_GEMINI_FILES = (
 
 
 @dataclass(frozen=True)
-class Entry:
+class ServerEntry:
     node: Node
     variables: Variables
-    switched_off: bool = False
+    is_disabled: bool = False
     """By a list elsewhere in the file."""
     section: tuple[str, ...] = ()
     """The keys that lead to the mapping that it is in."""
 
 
-def find_entries(root: Node, environ: Mapping[str, str], notes: list[str]) -> list[Entry]:
+def find_entries(root: Node, environ: Mapping[str, str], notes: list[str]) -> list[ServerEntry]:
     """Those that a gateway started in this folder serves."""
-    variables = _variables_of(root, environ)
-    entries = {entry.node.name: entry for entry in _general_entries(root, variables)}
+    variables = _build_variables(root, environ)
+    entries = {entry.node.name: entry for entry in _top_level_entries(root, variables)}
     if project := _claude_project(root, bool(entries), notes):
         for name in _names(project, "disabledMcpServers") & entries.keys():
-            entries[name] = replace(entries[name], switched_off=True)
+            entries[name] = replace(entries[name], is_disabled=True)
         entries |= {entry.node.name: entry for entry in _project_entries(project, variables)}
     if not entries and not any(section.kind == "mapping" for section in _sections(root).values()):
         raise root.error(
@@ -44,10 +44,10 @@ def find_entries(root: Node, environ: Mapping[str, str], notes: list[str]) -> li
     return list(entries.values())
 
 
-def every_entry(root: Node, environ: Mapping[str, str]) -> list[Entry]:
+def all_entries(root: Node, environ: Mapping[str, str]) -> list[ServerEntry]:
     """With those of each project."""
-    variables = _variables_of(root, environ)
-    entries = _general_entries(root, variables)
+    variables = _build_variables(root, environ)
+    entries = _top_level_entries(root, variables)
     for project in _projects(root):
         entries += _project_entries(project, variables)
     return entries
@@ -61,31 +61,33 @@ def _sections(root: Node) -> dict[tuple[str, ...], Node]:
     return sections
 
 
-def _variables_of(root: Node, environ: Mapping[str, str]) -> Variables:
+def _build_variables(root: Node, environ: Mapping[str, str]) -> Variables:
     inputs = _inputs(root, _mapping_under(root, "mcp"))
     return Variables(
         environ,
         _workspace(root.path.absolute(), environ),
-        _bare_variables(root),
-        {node.spelling: declared for declared, node in inputs},
+        _detect_bare_expansion(root),
+        {node.raw_text: declared for declared, node in inputs},
     )
 
 
-def _general_entries(root: Node, variables: Variables) -> list[Entry]:
+def _top_level_entries(root: Node, variables: Variables) -> list[ServerEntry]:
     placed = [(node, keys) for keys, one in _sections(root).items() for node in one.members()]
     names = by_name(node for node, _ in placed).keys()
     switches = _mapping_under(root, "mcp")  # Gemini's
-    off = _names(switches, "excluded")
-    if switches.listed("allowed"):
-        off |= names - _names(switches, "allowed")
-    return [Entry(node, replace(variables), node.name in off, keys) for node, keys in placed]
+    disabled = _names(switches, "excluded")
+    if switches.get_list("allowed"):
+        disabled |= names - _names(switches, "allowed")
+    return [
+        ServerEntry(node, replace(variables), node.name in disabled, keys) for node, keys in placed
+    ]
 
 
-def _project_entries(project: Node, variables: Variables) -> list[Entry]:
-    off, folder = _names(project, "disabledMcpServers"), Path(project.name).absolute()
+def _project_entries(project: Node, variables: Variables) -> list[ServerEntry]:
+    disabled, folder = _names(project, "disabledMcpServers"), Path(project.name).absolute()
     section = "projects", project.name, "mcpServers"
     return [
-        Entry(node, replace(variables, folder=folder), name in off, section)
+        ServerEntry(node, replace(variables, folder=folder), name in disabled, section)
         for name, node in _mapping_under(project, "mcpServers").mapping().items()
     ]
 
@@ -101,7 +103,7 @@ def _mapping_under(node: Node, key: str) -> Node:
 
 
 def _names(node: Node, key: str) -> set[str]:
-    return {item.scalar() for item in node.listed(key)}
+    return {item.scalar() for item in node.get_list(key)}
 
 
 def _inputs(*parents: Node) -> Iterator[tuple[Node, Node]]:
@@ -123,36 +125,36 @@ def _workspace(path: Path, environ: Mapping[str, str]) -> Path:
     return folder
 
 
-def _bare_variables(root: Node) -> Bare:
+def _detect_bare_expansion(root: Node) -> BareExpansion:
     """Only Gemini CLI expands `$NAME`, and its file has the same shape as most others."""
     entries = root.section("mcpServers").members()
     if not entries or root.path.name in _NOT_GEMINI_FILES:
-        return Bare.NOWHERE
+        return BareExpansion.NOWHERE
     is_gemini = (
         root.path.name == "settings.json"
         or root.path.absolute().parent.name == ".gemini"
         or any(member.key in _GEMINI_KEYS for entry in entries for member in entry.children())
     )
-    return Bare.EVERYWHERE if is_gemini else Bare.AS_WHOLE_ENV_VALUE
+    return BareExpansion.EVERYWHERE if is_gemini else BareExpansion.AS_WHOLE_ENV_VALUE
 
 
 def _claude_project(root: Node, has_servers: bool, notes: list[str]) -> Node | None:
     """The project of `~/.claude.json` that we were started in, else the only one with servers."""
     projects = _projects(root)
-    equipped = [node for node in projects if _mapping_under(node, "mcpServers").members()]
+    with_servers = [node for node in projects if _mapping_under(node, "mcpServers").members()]
     here = Path.cwd()
-    around = [node for node in projects if node.name and here.is_relative_to(node.name)]
-    chosen = max(around, key=lambda node: (node in equipped, len(node.name)), default=None)
-    if not has_servers and equipped and chosen not in equipped:
-        if len(equipped) > 1:
-            raise equipped[0].error(
-                f"every server here belongs to one of {len(equipped)} projects",
-                f"Start the gateway in that project's folder, such as {equipped[0].name}",
+    enclosing = [node for node in projects if node.name and here.is_relative_to(node.name)]
+    chosen = max(enclosing, key=lambda node: (node in with_servers, len(node.name)), default=None)
+    if not has_servers and with_servers and chosen not in with_servers:
+        if len(with_servers) > 1:
+            raise with_servers[0].error(
+                f"every server here belongs to one of {len(with_servers)} projects",
+                f"Start the gateway in that project's folder, such as {with_servers[0].name}",
             )
-        chosen = equipped[0]
+        chosen = with_servers[0]
     notes.extend(
         node.skipped(f"the servers of project {node.name}. Start there to serve them")
-        for node in equipped
+        for node in with_servers
         if node is not chosen
     )
     return chosen

@@ -6,14 +6,14 @@ from typing import Literal
 
 from tidegate.config.document import ConfigError, Node
 
-Format = Literal["json", "toml", "yaml"]
+FileFormat = Literal["json", "toml", "yaml"]
 
 _MAX_BYTES = 100_000_000
 _FIRST_STATEMENT = re.compile(r"^[ \t]*([^#\s].*)", re.MULTILINE)
 _TOML_OPENING = re.compile(r"""\[+[\w."' -]+\]|\[\w+\.|[\w."'-]+ *=""")
 _JSON_OPENING = re.compile(r'\s*\{\s*["/]')
 _YAML_OPENING = re.compile(r"---|[\w-]+:")
-_PASTE_DAMAGE = (
+_PASTE_MISTAKES = (
     ("^```", "a Markdown fence", "Remove it, and the one that closes it"),
     ("(^|[:=,]) *\xa0|\xa0[:=]", "a no-break space", "Replace it with an ordinary space"),
     ("(^|[:=,{[]) *[\u201c\u201d]", "curly quotes", 'Replace them with straight ones (")'),
@@ -41,16 +41,16 @@ def decode(path: Path, data: bytes) -> str:
         raise ConfigError(path, line, "this is not UTF-8 text", "Save the file as UTF-8") from None
 
 
-def parse(path: Path, text: str, written_in: Format | None = None) -> tuple[Node, Format]:
+def parse(path: Path, text: str, file_format: FileFormat | None = None) -> tuple[Node, FileFormat]:
     opening = _FIRST_STATEMENT.search(text)
     if opening is None:
         raise ConfigError(path, 1, "the file is empty", "Add a server under `servers`")
-    written_in = written_in or _format_of(path, opening[1])
+    file_format = file_format or _detect_format(path, opening[1])
     try:
-        return _parse_as(written_in, path, text), written_in
+        return _parse_as(file_format, path, text), file_format
     except ConfigError:
         # YAML in flow style opens as JSON does.
-        if written_in == "json" and path.suffix in (".yaml", ".yml") and opening[1][0] == "{":
+        if file_format == "json" and path.suffix in (".yaml", ".yml") and opening[1][0] == "{":
             try:
                 return _parse_as("yaml", path, text), "yaml"
             except ConfigError:
@@ -59,21 +59,21 @@ def parse(path: Path, text: str, written_in: Format | None = None) -> tuple[Node
         raise
 
 
-def _format_of(path: Path, opening: str) -> Format:
+def _detect_format(path: Path, opening: str) -> FileFormat:
     if opening.startswith(("{", "//", "/*")):
         return "json"
     if _TOML_OPENING.match(opening):
         return "toml"
     if _YAML_OPENING.match(opening):
         return "yaml"
-    by_suffix: dict[str, Format] = {".json": "json", ".jsonc": "json", ".toml": "toml"}
+    by_suffix: dict[str, FileFormat] = {".json": "json", ".jsonc": "json", ".toml": "toml"}
     return by_suffix.get(path.suffix, "yaml")
 
 
-def _parse_as(written_in: Format, path: Path, text: str) -> Node:
-    if written_in == "json":
+def _parse_as(file_format: FileFormat, path: Path, text: str) -> Node:
+    if file_format == "json":
         from tidegate.config.formats.jsonc import parse as parser
-    elif written_in == "toml":
+    elif file_format == "toml":
         from tidegate.config.formats.toml import parse as parser
     else:
         from tidegate.config.formats.yaml import parse as parser
@@ -82,13 +82,13 @@ def _parse_as(written_in: Format, path: Path, text: str) -> Node:
     except RecursionError:
         raise ConfigError(path, 1, "the file is nested too deeply", "Flatten it") from None
     except ConfigError as error:
-        raise _paste_damage(path, text, error.line or 1) or error from None
+        raise _paste_error(path, text, error.line or 1) or error from None
 
 
-def _paste_damage(path: Path, text: str, line: int) -> ConfigError | None:
+def _paste_error(path: Path, text: str, line: int) -> ConfigError | None:
     """The true cause of a syntax error in text from a web page, on its line or the one before."""
     for number, content in list(enumerate(text.split("\n"), 1))[max(line - 2, 0) : line]:
-        for pattern, cause, remedy in _PASTE_DAMAGE:
+        for pattern, cause, remedy in _PASTE_MISTAKES:
             if re.search(pattern, content):
                 return ConfigError(path, number, f"the line has {cause}", remedy)
     return None

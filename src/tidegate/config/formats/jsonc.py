@@ -10,14 +10,14 @@ from bisect import bisect_left
 from functools import cache, partial
 from pathlib import Path
 
-from tidegate.config.document import ConfigError, Kind, Node
+from tidegate.config.document import ConfigError, Node, NodeKind
 
 _COMMENT = r"//[^\n]*|/\*.*?(?:\*/|\Z)"
 _STRING_OR_EXTRA = re.compile(
     rf'"[^"\\\n]*(?:\\.[^"\\\n]*)*"?|{_COMMENT}|,(?=(?>\s+|{_COMMENT})*[\]}}])', re.DOTALL
 )
 _SEPARATORS = re.compile(r"[\s,:]*")
-_KINDS: dict[str, Kind] = {
+_KINDS: dict[str, NodeKind] = {
     "{": "mapping",
     "[": "list",
     '"': "string",
@@ -40,7 +40,7 @@ def parse(path: Path, text: str) -> Node:
         _DECODER.decode(text)
     except json.JSONDecodeError as error:
         raise _syntax_error(path, text, error) from None
-    source = _Source(path, text)
+    source = _JsonNodeBuilder(path, text)
     start = source.next_token(0)
     return source.node(None, start, start)[0]
 
@@ -65,7 +65,7 @@ def _syntax_error(path: Path, text: str, error: json.JSONDecodeError) -> ConfigE
     return ConfigError(path, error.lineno, cause, remedy)
 
 
-class _Source:
+class _JsonNodeBuilder:
     """Text that is known to be valid JSON."""
 
     def __init__(self, path: Path, text: str) -> None:
@@ -86,8 +86,8 @@ class _Source:
         if kind in ("mapping", "list"):
             children = cache(partial(self._children, key, start))
             return Node(self._path, line, key, kind, children=children, span=span), end
-        spelling = value if kind == "string" else self._text[start:end]
-        return Node(self._path, line, key, kind, spelling, span=span), end
+        raw_text = value if kind == "string" else self._text[start:end]
+        return Node(self._path, line, key, kind, raw_text, span=span), end
 
     def _children(self, key: str | None, start: int) -> list[Node]:
         children = []

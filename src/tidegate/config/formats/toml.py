@@ -6,9 +6,9 @@ from collections import deque
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tidegate.config.document import ConfigError, Kind, Node
+from tidegate.config.document import ConfigError, Node, NodeKind
 
-_Address = tuple[str | int, ...]
+_KeyPath = tuple[str | int, ...]
 
 _TOKEN = re.compile(
     r'''"""(?:\\.|[^\\])*?"{3,5}|"(?:\\.|[^"\\])*"'''
@@ -17,7 +17,7 @@ _TOKEN = re.compile(
     re.DOTALL,
 )
 _POSITION = re.compile(r" \(at (?:line (\d+), column \d+|end of document)\)$")
-_KINDS: dict[type, Kind] = {bool: "boolean", int: "number", float: "number"}
+_KINDS: dict[type, NodeKind] = {bool: "boolean", int: "number", float: "number"}
 
 
 class _Token(NamedTuple):
@@ -27,22 +27,22 @@ class _Token(NamedTuple):
     end: int
 
 
-class Statement(NamedTuple):
+class TomlStatement(NamedTuple):
     """A table's header, or a key with its value."""
 
-    table: _Address
-    address: _Address
+    table: _KeyPath
+    key_path: _KeyPath
     start: int
     end: int
 
     @property
     def is_header(self) -> bool:
-        return self.table == self.address
+        return self.table == self.key_path
 
 
-def statements(text: str) -> list[Statement]:
+def statements(text: str) -> list[TomlStatement]:
     """Of text that is known to be valid TOML."""
-    return _Places(text).statements
+    return _TomlPositions(text).statements
 
 
 def parse(path: Path, text: str) -> Node:
@@ -50,17 +50,17 @@ def parse(path: Path, text: str) -> Node:
         values = tomllib.loads(text)
     except ValueError as error:
         raise _syntax_error(path, text, str(error)) from None
-    places = _Places(text)
+    positions = _TomlPositions(text)
 
-    def node(key: str | None, address: _Address, value: Any, outer_line: int) -> Node:
-        line = places.lines.get(address, outer_line)
+    def node(key: str | None, address: _KeyPath, value: Any, outer_line: int) -> Node:
+        line = positions.lines.get(address, outer_line)
         if isinstance(value, dict):
             members = [node(name, (*address, name), item, line) for name, item in value.items()]
             return Node(path, line, key, "mapping", children=members.copy)
         if isinstance(value, list):
             items = [node(key, (*address, index), item, line) for index, item in enumerate(value)]
             return Node(path, line, key, "list", children=items.copy)
-        spelling = value if isinstance(value, str) else places.spellings.get(address, str(value))
+        spelling = value if isinstance(value, str) else positions.raw_texts.get(address, str(value))
         return Node(path, line, key, _KINDS.get(type(value), "string"), spelling)
 
     return node(None, (), values, 1)
@@ -77,14 +77,14 @@ def _syntax_error(path: Path, text: str, message: str) -> ConfigError:
     return ConfigError(path, line, f"invalid TOML: {problem[0].lower()}{problem[1:]}", remedy)
 
 
-class _Places:
+class _TomlPositions:
     """The line and spelling of each value, in text that is known to be valid TOML."""
 
     def __init__(self, text: str) -> None:
-        self.lines: dict[_Address, int] = {}
-        self.spellings: dict[_Address, str] = {}
+        self.lines: dict[_KeyPath, int] = {}
+        self.raw_texts: dict[_KeyPath, str] = {}
         self._tokens: deque[_Token] = deque()
-        self.statements: list[Statement] = []
+        self.statements: list[TomlStatement] = []
         line = 1
         for token in _TOKEN.finditer(text):
             if token[0][0] not in "#\n":
@@ -92,48 +92,48 @@ class _Places:
             line += token[0].count("\n")
         tokens = list(self._tokens)
 
-        table: _Address = ()
+        table: _KeyPath = ()
         while self._tokens:
             start = self._tokens[0].start
-            if self._take("["):
-                self._take("[")
-                address = table = self._key((), until="]")
-                self._take("]")
+            if self._accept("["):
+                self._accept("[")
+                key_path = table = self._parse_key((), until="]")
+                self._accept("]")
             else:
-                self._value(address := self._key(table, until="="))
+                self._parse_value(key_path := self._parse_key(table, until="="))
             end = tokens[-len(self._tokens) - 1].end
-            self.statements.append(Statement(table, address, start, end))
+            self.statements.append(TomlStatement(table, key_path, start, end))
 
-    def _take(self, text: str) -> bool:
+    def _accept(self, text: str) -> bool:
         found = bool(self._tokens) and self._tokens[0].text == text
         if found:
             self._tokens.popleft()
         return found
 
-    def _key(self, address: _Address, until: str) -> _Address:
+    def _parse_key(self, key_path: _KeyPath, until: str) -> _KeyPath:
         line = self._tokens[0].line
         written = ""
-        while not self._take(until):
+        while not self._accept(until):
             written += self._tokens.popleft().text
         nested = tomllib.loads(f"{written} = {{}}")
         while nested:
             name, nested = nested.popitem()
-            address = (*address, name)
-            self.lines.setdefault(address, line)
-        return address
+            key_path = (*key_path, name)
+            self.lines.setdefault(key_path, line)
+        return key_path
 
-    def _value(self, address: _Address) -> None:
+    def _parse_value(self, key_path: _KeyPath) -> None:
         token = self._tokens.popleft()
-        self.lines.setdefault(address, token.line)
+        self.lines.setdefault(key_path, token.line)
         if token.text == "[":
             index = 0
-            while not self._take("]"):
-                self._value((*address, index))
-                self._take(",")
+            while not self._accept("]"):
+                self._parse_value((*key_path, index))
+                self._accept(",")
                 index += 1
         elif token.text == "{":
-            while not self._take("}"):
-                self._value(self._key(address, until="="))
-                self._take(",")
+            while not self._accept("}"):
+                self._parse_value(self._parse_key(key_path, until="="))
+                self._accept(",")
         else:
-            self.spellings[address] = token.text
+            self.raw_texts[key_path] = token.text

@@ -10,10 +10,10 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError
 from ruamel.yaml.reader import ReaderError
 
-from tidegate.config.document import ConfigError, Kind, Node
+from tidegate.config.document import ConfigError, Node, NodeKind
 
 _STANDARD_TAG = "tag:yaml.org,2002:"
-_KINDS: dict[str, Kind] = {
+_KINDS: dict[str, NodeKind] = {
     "map": "mapping",
     "seq": "list",
     "int": "number",
@@ -37,7 +37,7 @@ def parse(path: Path, text: str) -> Node:
     except (AssertionError, ValueError, OverflowError):
         # How the parser meets an unknown %YAML version, or an escape beyond Unicode.
         raise ConfigError(path, 1, "invalid YAML", "Check its directives and escapes") from None
-    return _Source(path).node(None, root, root)
+    return _YamlNodeBuilder(path).node(None, root, root)
 
 
 def _syntax_error(path: Path, text: str, error: MarkedYAMLError) -> ConfigError:
@@ -63,24 +63,24 @@ def _syntax_error(path: Path, text: str, error: MarkedYAMLError) -> ConfigError:
     return ConfigError(path, line, f"invalid YAML: {problem}", remedy)
 
 
-class _Source:
+class _YamlNodeBuilder:
     def __init__(self, path: Path) -> None:
         self._path = path
         # Each mapping is read once, however many aliases lead to it.
         self._members = cache(self._read_members)
 
-    def node(self, key: str | None, place: Any, value: Any) -> Node:
-        line = place.start_mark.line + 1
+    def node(self, key: str | None, located_at: Any, value: Any) -> Node:
+        line = located_at.start_mark.line + 1
         if not value.tag.startswith(_STANDARD_TAG):
             raise self._error(
-                place, "YAML tags are not supported", "Quote a value that opens with !"
+                located_at, "YAML tags are not supported", "Quote a value that opens with !"
             )
         if value.id == "mapping":
             return Node(self._path, line, key, "mapping", children=partial(self._members, value))
         if value.id == "sequence":
             return Node(self._path, line, key, "list", children=partial(self._items, key, value))
         kind = _KINDS.get(value.tag.removeprefix(_STANDARD_TAG), "string")
-        if kind == "null" and value.value and (place is value or key == "cwd"):
+        if kind == "null" and value.value and (located_at is value or key == "cwd"):
             # As an argument or a folder, `~` means home, not null.
             kind = "string"
         return Node(self._path, line, key, kind, value.value)
@@ -95,13 +95,13 @@ class _Source:
             if key.id != "scalar":
                 raise self._error(key, "a key is not plain text", "Quote a value that opens with {")
             if key.tag == _STANDARD_TAG + "merge":
-                merged = self._merged(key, value) | merged
+                merged = self._resolve_merge(key, value) | merged
             else:
                 own.append(self.node(key.value, key, value))
         overridden = {node.name for node in own}
         return [node for node in merged.values() if node.name not in overridden] + own
 
-    def _merged(self, key: Any, value: Any) -> dict[str, Node]:
+    def _resolve_merge(self, key: Any, value: Any) -> dict[str, Node]:
         merged: dict[str, Node] = {}
         for source in value.value if value.id == "sequence" else [value]:
             try:
@@ -110,5 +110,5 @@ class _Source:
                 raise self._error(key, "a mapping is merged into itself", "Remove `<<`") from None
         return merged
 
-    def _error(self, place: Any, cause: str, remedy: str) -> ConfigError:
-        return ConfigError(self._path, place.start_mark.line + 1, cause, remedy)
+    def _error(self, located_at: Any, cause: str, remedy: str) -> ConfigError:
+        return ConfigError(self._path, located_at.start_mark.line + 1, cause, remedy)

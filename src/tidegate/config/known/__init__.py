@@ -7,44 +7,44 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import NamedTuple
 
-from tidegate.config.known.launches import launched
-from tidegate.config.known.releases import NAMES, server_of
+from tidegate.config.known.launches import resolve_target
+from tidegate.config.known.releases import NAMES, preset_name_for
 from tidegate.config.model import Command, Remote
-from tidegate.core.labels import Effect, Holds, Labels
+from tidegate.core.labels import DataLabel, Effect, Labels
 
-__all__ = ["NAMES", "Known", "by_name", "recognise"]
+__all__ = ["NAMES", "Preset", "detect_preset", "load_preset"]
 
 
-class Known(NamedTuple):
+class Preset(NamedTuple):
     name: str
-    reads: frozenset[Holds] | None
+    reads: frozenset[DataLabel] | None
     """For its resources, prompts and questions. None takes the default."""
     is_sink: bool
     tools: Mapping[str, Labels]
     """A tool that is not listed has its labels inferred."""
 
 
-def recognise(address: Command | Remote) -> Known | None:
+def detect_preset(address: Command | Remote) -> Preset | None:
     """Goes by the address alone, since a server can say anything of itself."""
-    target = launched(address)
-    name = target and server_of(target)
-    return by_name(name) if name else None
+    target = resolve_target(address)
+    name = target and preset_name_for(target)
+    return load_preset(name) if name else None
 
 
 @cache
-def by_name(name: str) -> Known:
+def load_preset(name: str) -> Preset:
     """Raises KeyError for a name that is not in NAMES."""
     if name not in NAMES:
         raise KeyError(name)
     data = tomllib.loads(Path(__file__).with_name(f"{name}.toml").read_text("utf-8"))
     tools = {
         tool: Labels(
-            frozenset(map(Holds, group["reads"])),
+            frozenset(map(DataLabel, group["reads"])),
             Effect(group["effect"]),
             tuple(group.get("destinations", ())) or None,
         )
         for group in data["group"]
         for tool in group["tools"]
     }
-    reads = frozenset(map(Holds, data["reads"])) if "reads" in data else None
-    return Known(name, reads, data.get("sink", False), MappingProxyType(tools))
+    reads = frozenset(map(DataLabel, data["reads"])) if "reads" in data else None
+    return Preset(name, reads, data.get("sink", False), MappingProxyType(tools))

@@ -10,24 +10,33 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from tidegate.config.model import Command, Remote
-from tidegate.config.runners import NPX, UV, Line, Syntax, package_line, pypi_name
+from tidegate.config.runners import (
+    NPX,
+    UV,
+    OptionSyntax,
+    ParsedArgs,
+    normalize_pypi_name,
+    parse_runner_args,
+)
 
-Words = Sequence[str]
+Argv = Sequence[str]
 
 
-class Target(NamedTuple):
+class LaunchTarget(NamedTuple):
     kind: Literal["npm", "pypi", "module", "program", "image", "url"]
     name: str
     program: str | None = None
     """Which of a package's programs, where the command picks one."""
 
 
-NODE = Syntax("--no-warnings --no-deprecation --enable-source-maps --use-system-ca")
-PIPX = Syntax("-q --quiet -v --verbose --no-cache", "--spec --python -i --index-url --pip-args")
-PYTHON = Syntax("-B -E -I -O -P -S -q -s -u", "-W -X", last="-m")
-ENV = Syntax("-i --ignore-environment", "-u --unset -C --chdir")
-DOCKER = Syntax("", "-c --context -H --host --config -l --log-level")
-DOCKER_RUN = Syntax(
+NODE = OptionSyntax("--no-warnings --no-deprecation --enable-source-maps --use-system-ca")
+PIPX = OptionSyntax(
+    "-q --quiet -v --verbose --no-cache", "--spec --python -i --index-url --pip-args"
+)
+PYTHON = OptionSyntax("-B -E -I -O -P -S -q -s -u", "-W -X", terminator="-m")
+ENV = OptionSyntax("-i --ignore-environment", "-u --unset -C --chdir")
+DOCKER = OptionSyntax("", "-c --context -H --host --config -l --log-level")
+DOCKER_RUN = OptionSyntax(
     "-i --interactive -t --tty -q --quiet --rm --init --read-only --privileged --no-healthcheck",
     "-e --env --env-file -v --volume --volumes-from --mount --tmpfs --name --network --net -p"
     " --publish -u --user --userns --group-add -w --workdir --pull --platform -l --label -h"
@@ -35,7 +44,7 @@ DOCKER_RUN = Syntax(
     " --cap-add --cap-drop --security-opt --secret --runtime --log-driver --log-opt -a --attach"
     " --stop-timeout --entrypoint",
 )
-MCP_REMOTE = Syntax("--allow-http --debug --silent", "--header --transport")
+MCP_REMOTE = OptionSyntax("--allow-http --debug --silent", "--header --transport")
 
 # Patterns stay text, so that only those that are needed get compiled.
 # A version, range or tag. `name@npm:other`, `name@user/repo` and `name@a.tgz` are other code.
@@ -48,121 +57,131 @@ EXAMPLE_SCRIPT = r"(?:.*/)?tidegate/examples/(\w+)\.py"
 SHELL_SYNTAX = frozenset(";&|<>()`\n")
 
 
-def launched(address: Command | Remote) -> Target | None:
+def resolve_target(address: Command | Remote) -> LaunchTarget | None:
     if isinstance(address, Remote):
-        return Target("url", address.url)
-    return _command((address.program, *address.args))
+        return LaunchTarget("url", address.url)
+    return _command_target((address.program, *address.args))
 
 
-def _command(words: Words) -> Target | None:
+def _command_target(words: Argv) -> LaunchTarget | None:
     if not words:
         return None
     program = re.sub(r"\.(exe|cmd)$", "", _with_slashes(words[0]).rpartition("/")[2])
-    if found := package_line(program, words[1:]):
-        manager, line = found
-        return _npx(line) if manager == "npm" else _python_tool(line, "--from")
+    if found := parse_runner_args(program, words[1:]):
+        manager, parsed_args = found
+        return (
+            _npx_target(parsed_args)
+            if manager == "npm"
+            else _python_tool_target(parsed_args, "--from")
+        )
     match [program, *words[1:]]:
         case ["pnpx" | "bunx", *rest] | ["pnpm" | "yarn", "dlx", *rest] | ["bun", "x", *rest]:
-            return _npx(NPX.split(rest))
+            return _npx_target(NPX.parse(rest))
         case ["node", *rest]:
-            return _node(NODE.split(rest))
+            return _node_target(NODE.parse(rest))
         case ["pipx", "run", *rest]:
-            return _python_tool(PIPX.split(rest), "--spec")
+            return _python_tool_target(PIPX.parse(rest), "--spec")
         case ["uv", *rest]:
-            return _uv_run(rest)
+            return _uv_run_target(rest)
         case [name, *rest] if re.fullmatch(r"py|python[\d.]*", name):
-            return _python(rest)
+            return _python_target(rest)
         case ["docker" | "podman", *rest]:
-            return _container(rest)
+            return _container_target(rest)
         case ["env", *rest]:
-            return _command(_after_assignments(_run_by(ENV.split(rest))))
+            return _command_target(_skip_env_assignments(_wrapped_command(ENV.parse(rest))))
         case ["sh" | "bash" | "zsh" | "dash", "-c" | "-lc", script]:
-            return _shell(script)
+            return _shell_target(script)
         case ["cmd", "/c" | "/C", *rest] if SHELL_SYNTAX.isdisjoint("".join(rest)):
-            return _command(rest[0].split() if len(rest) == 1 else rest)
+            return _command_target(rest[0].split() if len(rest) == 1 else rest)
         case ["mcp-remote", *rest]:
-            return _mcp_remote(rest)
-    return Target("program", program)
+            return _mcp_remote_target(rest)
+    return LaunchTarget("program", program)
 
 
-def _npx(line: Line) -> Target | None:
-    rest, packages = _run_by(line), line.values("-p", "--package")
-    if not rest or len(packages) > 1 or line.first_of("-c", "--call"):
+def _npx_target(parsed_args: ParsedArgs) -> LaunchTarget | None:
+    rest, packages = _wrapped_command(parsed_args), parsed_args.values("-p", "--package")
+    if not rest or len(packages) > 1 or parsed_args.first_of("-c", "--call"):
         return None
     if not (spec := re.fullmatch(NPM_SPEC, (packages or rest)[0])):
         return None
     program = rest[0] if packages else None
     if spec[1] == "mcp-remote" and program in (None, "mcp-remote"):
-        return _mcp_remote(rest[1:])
-    return Target("npm", spec[1], program)
+        return _mcp_remote_target(rest[1:])
+    return LaunchTarget("npm", spec[1], program)
 
 
-def _node(line: Line) -> Target | None:
-    if not (rest := _run_by(line)) or line.first_of("--eval", "--print", "--run"):
+def _node_target(parsed_args: ParsedArgs) -> LaunchTarget | None:
+    if not (rest := _wrapped_command(parsed_args)) or parsed_args.first_of(
+        "--eval", "--print", "--run"
+    ):
         return None
     script = _with_slashes(rest[0])
     if found := re.fullmatch(NPM_SCRIPT, script):
-        return Target("npm", found[1])
-    return _command(rest) if re.fullmatch(NPM_PROGRAM, script) else None
+        return LaunchTarget("npm", found[1])
+    return _command_target(rest) if re.fullmatch(NPM_PROGRAM, script) else None
 
 
-def _uv_run(words: Words) -> Target | None:
-    match _run_by(UV.split(words)):
+def _uv_run_target(words: Argv) -> LaunchTarget | None:
+    match _wrapped_command(UV.parse(words)):
         case ["run", *rest]:
-            command = _run_by(UV.split(rest))
+            command = _wrapped_command(UV.parse(rest))
             is_for_python = command and (command[0] == "-m" or command[0].endswith(".py"))
-            return _python(command) if is_for_python else _command(command)
+            return _python_target(command) if is_for_python else _command_target(command)
     return None
 
 
-def _python_tool(line: Line, source_option: str) -> Target | None:
-    rest, sources = _run_by(line), line.values(source_option)
+def _python_tool_target(parsed_args: ParsedArgs, source_option: str) -> LaunchTarget | None:
+    rest, sources = _wrapped_command(parsed_args), parsed_args.values(source_option)
     if not rest or not (spec := re.fullmatch(PYPI_SPEC, sources[-1] if sources else rest[0])):
         return None
     if rest[0] == "python":
-        return _python(rest[1:])
-    return Target("pypi", pypi_name(spec[1]), rest[0] if sources else None)
+        return _python_target(rest[1:])
+    return LaunchTarget("pypi", normalize_pypi_name(spec[1]), rest[0] if sources else None)
 
 
-def _python(words: Words) -> Target | None:
-    match _run_by(PYTHON.split(words)):
+def _python_target(words: Argv) -> LaunchTarget | None:
+    match _wrapped_command(PYTHON.parse(words)):
         case ["-m", name, *rest]:
-            return _command([name, *rest]) if name in ("uv", "pipx") else Target("module", name)
+            return (
+                _command_target([name, *rest])
+                if name in ("uv", "pipx")
+                else LaunchTarget("module", name)
+            )
         case [script, *_] if found := re.fullmatch(EXAMPLE_SCRIPT, _with_slashes(script)):
-            return Target("module", f"tidegate.examples.{found[1]}")
+            return LaunchTarget("module", f"tidegate.examples.{found[1]}")
     return None
 
 
-def _container(words: Words) -> Target | None:
-    match _run_by(DOCKER.split(words)):
+def _container_target(words: Argv) -> LaunchTarget | None:
+    match _wrapped_command(DOCKER.parse(words)):
         case ["run", *rest] | ["container", "run", *rest]:
-            line = DOCKER_RUN.split(rest)
-            after = () if line.first_of("--entrypoint") else _run_by(line)
+            parsed_args = DOCKER_RUN.parse(rest)
+            after = () if parsed_args.first_of("--entrypoint") else _wrapped_command(parsed_args)
             if after and (image := re.fullmatch(IMAGE, after[0])):
-                return Target("image", image[1])
+                return LaunchTarget("image", image[1])
     return None
 
 
-def _shell(line: str) -> Target | None:
+def _shell_target(line: str) -> LaunchTarget | None:
     if not SHELL_SYNTAX.isdisjoint(line):
         return None
     try:
-        words = _after_assignments(shlex.split(line))
+        words = _skip_env_assignments(shlex.split(line))
     except ValueError:
         return None
-    return _command(words[1:] if words and words[0] == "exec" else words)
+    return _command_target(words[1:] if words and words[0] == "exec" else words)
 
 
-def _mcp_remote(words: Words) -> Target | None:
-    rest = _run_by(MCP_REMOTE.split(words))
-    return Target("url", rest[0]) if rest else None
+def _mcp_remote_target(words: Argv) -> LaunchTarget | None:
+    rest = _wrapped_command(MCP_REMOTE.parse(words))
+    return LaunchTarget("url", rest[0]) if rest else None
 
 
-def _run_by(line: Line) -> Words:
-    return line.words if line.is_certain else ()
+def _wrapped_command(parsed_args: ParsedArgs) -> Argv:
+    return parsed_args.positionals if parsed_args.is_unambiguous else ()
 
 
-def _after_assignments(words: Words) -> Words:
+def _skip_env_assignments(words: Argv) -> Argv:
     while words and re.match(r"\w+=", words[0]):
         words = words[1:]
     return words

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
-from tidegate.config.known.launches import Target
+from tidegate.config.known.launches import LaunchTarget
 
 
 class Release(NamedTuple):
@@ -14,7 +14,7 @@ class Release(NamedTuple):
     images: tuple[str, ...] = ()
     host: str | None = None
 
-    def has(self, target: Target) -> bool:
+    def matches(self, target: LaunchTarget) -> bool:
         match target.kind:
             case "npm" | "pypi":
                 packages = self.npm if target.kind == "npm" else self.pypi
@@ -26,7 +26,7 @@ class Release(NamedTuple):
             case "image":
                 return target.name in self.images
             case "url":
-                return self.host is not None and _secure_host(target.name) == self.host
+                return self.host is not None and _https_host(target.name) == self.host
 
 
 def _reference_on_npm(name: str, image: str | None = None) -> Release:
@@ -114,11 +114,11 @@ RELEASES = {
 NAMES = tuple(RELEASES)
 
 
-def server_of(target: Target) -> str | None:
-    return next((name for name, release in RELEASES.items() if release.has(target)), None)
+def preset_name_for(target: LaunchTarget) -> str | None:
+    return next((name for name, release in RELEASES.items() if release.matches(target)), None)
 
 
-def _secure_host(url: str) -> str | None:
+def _https_host(url: str) -> str | None:
     try:
         parts = urlsplit(url)
     except ValueError:

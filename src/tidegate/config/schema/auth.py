@@ -3,7 +3,13 @@
 from typing import get_args
 
 from tidegate.config.auth import accounts, clients, keys, providers
-from tidegate.config.auth.model import Account, AccountType, Issuer, Saml, Subject
+from tidegate.config.auth.model import (
+    AccountConfig,
+    AccountType,
+    IssuerConfig,
+    SamlConfig,
+    SubjectTokenType,
+)
 from tidegate.config.auth.section import KEYS, SCIM_KEYS
 from tidegate.config.schema.shapes import (
     PEOPLE,
@@ -32,21 +38,23 @@ _OF_ANY_OAUTH_CLIENT = {
     "private_key": described(TEXT, "The gateway's key: a PEM file, or its text."),
 }
 _OF_ACCOUNTS = _OF_ANY_OAUTH_CLIENT | {
-    "type": described(_kind(get_args(AccountType)), "The kind of credential.", Account.type),
-    "header": described(TEXT, "The header that carries a user's `key`.", Account.header),
+    "type": described(_kind(get_args(AccountType)), "The kind of credential.", AccountConfig.type),
+    "header": described(TEXT, "The header that carries a user's `key`.", AccountConfig.header),
     "subject": described(
-        _kind(get_args(Subject)), "What `token_exchange` trades in.", Account.subject
+        _kind(get_args(SubjectTokenType)), "What `token_exchange` trades in.", AccountConfig.subject
     ),
 }
 _OF_PROVIDERS = _OF_ANY_OAUTH_CLIENT | {
     "user_claim": described(TEXT, "The claim with the person's name."),
-    "groups_claim": described(TEXT, "The claim with their groups.", Issuer.groups_claim),
+    "groups_claim": described(TEXT, "The claim with their groups.", IssuerConfig.groups_claim),
     "audience": described(TEXT, "The audience that its tokens must name."),
     "jwks_url": described(URL, "Where its keys are, if its metadata does not say."),
     "metadata": described(TEXT, "The provider's metadata: a URL, a file or the XML."),
     "entity_id": described(TEXT, "The gateway's name at the provider."),
     "user_attribute": described(TEXT, "The attribute with the person's name. Else the NameID."),
-    "groups_attribute": described(TEXT, "The attribute with their groups.", Saml.groups_attribute),
+    "groups_attribute": described(
+        TEXT, "The attribute with their groups.", SamlConfig.groups_attribute
+    ),
     "certificate": described(TEXT, "The certificate of `private_key`: a PEM file, or its text."),
 }
 _OF_CALLERS = {

@@ -24,12 +24,12 @@ from tidegate.config.schema.shapes import (
     section,
 )
 from tidegate.config.servers import SERVER_KEYS, TOOL_KEYS, TOOL_NAME
-from tidegate.core.labels import Effect, Holds
+from tidegate.core.labels import DataLabel, Effect
 from tidegate.wire.capabilities import ASKABLE
 
 _OF_SERVERS_AND_TOOLS = {
     "reads": described(
-        one_or_more(choice(Holds, in_any_case=True)),
+        one_or_more(choice(DataLabel, in_any_case=True)),
         "What its results hold. [] is clean. If absent, they are untrusted and private.",
     ),
     "effect": described(

@@ -1,7 +1,7 @@
 """The top of the file, and the gateway's own settings."""
 
 from tidegate.config import access, guard, settings
-from tidegate.config.model import SELF, Act, Guard, Limits, Mode
+from tidegate.config.model import SELF, ApprovalAction, GuardConfig, GuardMode, Limits
 from tidegate.config.schema.auth import AUTH
 from tidegate.config.schema.servers import SERVER
 from tidegate.config.schema.shapes import (
@@ -35,10 +35,10 @@ _OF_RULES = {
     "when": described(TEXT, "A CEL condition over args, user, client and tool."),
 }
 _OF_ACTS = {
-    Act.APPROVE.value: described(_APPROVERS, "Who may let a held call pass."),
-    Act.TRUST.value: described(_APPROVERS, "Who may trust a held call's destinations."),
-    Act.ALLOW.value: described(_APPROVERS, "Who may grant an allowance for its tool."),
-    Act.CLEAR.value: described(_APPROVERS, "Who may clear taint."),
+    ApprovalAction.APPROVE.value: described(_APPROVERS, "Who may let a held call pass."),
+    ApprovalAction.TRUST.value: described(_APPROVERS, "Who may trust a held call's destinations."),
+    ApprovalAction.ALLOW.value: described(_APPROVERS, "Who may grant an allowance for its tool."),
+    ApprovalAction.CLEAR.value: described(_APPROVERS, "Who may clear taint."),
 }
 _OF_WEBHOOKS = {
     "url": described(URL, "Where the news is posted."),
@@ -46,18 +46,18 @@ _OF_WEBHOOKS = {
 }
 _OF_THE_GUARD = {
     "mode": described(
-        choice(Mode, in_any_case=True),
+        choice(GuardMode, in_any_case=True),
         "observe only records. strict also holds additions, and tools with inferred labels.",
-        Guard.mode.value,
+        GuardConfig.mode.value,
     ),
     "trusted": described(TEXTS, 'Destinations that pass: "@example.com", a host, or a value.'),
     "always_tainted": described(PEOPLE, "Who reads things that the gateway does not see."),
     "approvers": described(
-        either(_APPROVERS, section([act.value for act in Act], _OF_ACTS)),
+        either(_APPROVERS, section([act.value for act in ApprovalAction], _OF_ACTS)),
         "Who decides on held calls. If absent, the user and the administrators.",
     ),
     "approval_timeout": described(
-        DURATION, "The time to decide, and then to use an approval.", Guard.approval_timeout
+        DURATION, "The time to decide, and then to use an approval.", GuardConfig.approval_timeout
     ),
     "webhook": described(
         section(guard.WEBHOOK_KEYS, _OF_WEBHOOKS, guard.WEBHOOK_KEYS), "Is told of each held call."

@@ -87,7 +87,9 @@ RATE = matching(
     *("10/minute", "5/30s"),
 )
 PERSON = either(
-    matching(rf"\*|({'|'.join(access.WHO)}):.+", "*", "user:NAME", "group:NAME", "client:ID"),
-    by_name(TEXT) | {"propertyNames": {"enum": list(access.WHO)}, "maxProperties": 1},
+    matching(
+        rf"\*|({'|'.join(access.PRINCIPAL_KINDS)}):.+", "*", "user:NAME", "group:NAME", "client:ID"
+    ),
+    by_name(TEXT) | {"propertyNames": {"enum": list(access.PRINCIPAL_KINDS)}, "maxProperties": 1},
 )
 PEOPLE = one_or_more(PERSON)

@@ -9,17 +9,22 @@ from tidegate.core.call import Caller
 from tidegate.core.errors import UserError
 from tidegate.core.principal import LOCAL, Principal
 from tidegate.endpoint.http.asgi import AsgiRequest, Receive, Scope, Send
-from tidegate.endpoint.http.card import CARD_PATH, CATALOG_PATH, answer_discovery
-from tidegate.endpoint.http.door import Door
+from tidegate.endpoint.http.card import CARD_PATH, CATALOG_PATH, serve_discovery
+from tidegate.endpoint.http.door import Authenticator
 from tidegate.endpoint.http.mcp import McpEndpoint
-from tidegate.endpoint.http.origins import Origins, answer_preflight
-from tidegate.endpoint.http.request import Gone, HttpError, Request, unavailable
-from tidegate.endpoint.http.site import RESOURCE_METADATA, Site
-from tidegate.endpoint.intake import origin_of
-from tidegate.identity.passes import BadToken
+from tidegate.endpoint.http.origins import OriginPolicy, serve_preflight
+from tidegate.endpoint.http.request import (
+    ClientDisconnect,
+    HttpError,
+    HttpRequest,
+    unavailable_error,
+)
+from tidegate.endpoint.http.site import RESOURCE_METADATA_PATH, PublicUrl
+from tidegate.endpoint.intake import caller_for
+from tidegate.identity.passes import InvalidToken
 from tidegate.pipeline import Pipeline
 
-Mount = Callable[[Request, str], Awaitable[None]]
+Mount = Callable[[HttpRequest, str], Awaitable[None]]
 """Answers the paths that begin in some way, and sees to its own origins and credentials."""
 
 
@@ -30,7 +35,7 @@ class HttpApp:
         mcp: McpEndpoint,
         host: str,
         own_url: str,
-        door: Door | None,
+        authenticator: Authenticator | None,
         mounts: Mapping[str, Mount],
     ) -> None:
         """With no door, everybody is let in."""
@@ -38,17 +43,17 @@ class HttpApp:
         self._mcp = mcp
         self._host = host
         self.own_url = own_url
-        self._door = door
-        if door:
-            mcp.expiry_of = door.expiry_of
+        self._authenticator = authenticator
+        if authenticator:
+            mcp.token_expiry = authenticator.token_expiry
         self._mounts = mounts
-        self.metrics_of_workers: Callable[[Caller | None], Awaitable[bytes]] | None = None
+        self.worker_metrics: Callable[[Caller | None], Awaitable[bytes]] | None = None
         self.reconfigure(pipeline.snapshot.config)
 
     def reconfigure(self, config: Config) -> None:
         self._config = config
-        self.site = Site(config.public_url, self.own_url)
-        self._origins = Origins(config, self._host)
+        self.public_url = PublicUrl(config.public_url, self.own_url)
+        self._origin_policy = OriginPolicy(config, self._host)
         self._endpoints: dict[str, tuple[str | None, str | None, bool]] = {
             "/mcp": (None, None, False),
             "/search/mcp": (None, None, True),
@@ -65,43 +70,43 @@ class HttpApp:
         except HttpError as error:
             request.response_headers += error.headers
             await request.respond(error.status, error.body)
-        except Gone:
+        except ClientDisconnect:
             pass
 
-    async def handle(self, request: Request) -> None:
+    async def handle(self, request: HttpRequest) -> None:
         """Raises `HttpError` for its caller to answer with."""
-        path = self.site.inner_path(request.path.removesuffix("/"))
+        path = self.public_url.strip_prefix(request.path.removesuffix("/"))
         # Probes come by address, with whatever Host the balancer likes.
         if path == "/healthz":
             return await request.respond(200, {"status": "alive"})
         if path == "/readyz":
-            return await self._readiness(request)
-        self._origins.check_host(request)
+            return await self._serve_readiness(request)
+        self._origin_policy.check_host(request)
         if path != "/mcp":
-            for start, mount in self._mounts.items():
-                if path.startswith(start):
+            for prefix, mount in self._mounts.items():
+                if path.startswith(prefix):
                     return await mount(request, path)
         if path in (CARD_PATH, CATALOG_PATH):
-            return await answer_discovery(request, path, self._config.public_url)
-        self._origins.check_origin(request)
+            return await serve_discovery(request, path, self._config.public_url)
+        self._origin_policy.check_origin(request)
         if request.method == "OPTIONS":
-            return await answer_preflight(request)
+            return await serve_preflight(request)
         # Which servers exist is told only to those who may use them.
         if path in self._endpoints or path.startswith(("/servers/", "/profiles/")):
-            principal, is_app = await self._admit(request, path)
+            principal, is_app = await self._authenticate(request, path)
             if path in self._endpoints:
-                origin = origin_of(principal, *self._endpoints[path], is_app)
-                if self._pipeline.snapshot.has_endpoint(origin):
+                caller = caller_for(principal, *self._endpoints[path], is_app)
+                if self._pipeline.snapshot.has_endpoint(caller):
                     try:
-                        return await self._mcp.handle(request, origin)
+                        return await self._mcp.handle(request, caller)
                     except HttpError as error:
                         if error.status in (400, 413):
-                            self._note_refusal(request, "invalid_request", principal)
+                            self._record_rejection(request, "invalid_request", principal)
                         raise
-            self._note_refusal(request, "unknown_endpoint", principal)
+            self._record_rejection(request, "unknown_endpoint", principal)
         elif path == "/metrics":
-            reader, _ = await self._admit(request, path)
-            return await self._metrics(request, reader)
+            reader, _ = await self._authenticate(request, path)
+            return await self._serve_metrics(request, reader)
         elif path == "/.well-known/jwks.json":
             return await request.respond(200, self._pipeline.assertions.public_keys())
         raise HttpError(
@@ -110,86 +115,96 @@ class HttpApp:
             "/profiles/NAME/mcp.",
         )
 
-    async def _admit(self, request: Request, path: str) -> tuple[Principal, bool]:
+    async def _authenticate(self, request: HttpRequest, path: str) -> tuple[Principal, bool]:
         """The caller's principal, and whether its credential is an AI app's."""
         try:
             principal, is_app = (
-                await self._door.identify(request, path) if self._door else (LOCAL, False)
+                await self._authenticator.authenticate(request, path)
+                if self._authenticator
+                else (LOCAL, False)
             )
-        except BadToken as fault:
-            self._note_refusal(request, "unauthenticated", None, reason=str(fault))
-            raise self._unauthorised(request, path, fault) from None
+        except InvalidToken as error:
+            self._record_rejection(request, "unauthenticated", None, reason=str(error))
+            raise self._unauthorized_error(request, path, error) from None
         except UserError:
-            raise unavailable("The token cannot be checked just now.") from None
-        if self._pipeline.blocks.stop_principal(principal):
-            self._note_refusal(request, "blocked", principal)
+            raise unavailable_error("The token cannot be checked just now.") from None
+        if self._pipeline.blocks.blocks_principal(principal):
+            self._record_rejection(request, "blocked", principal)
             raise HttpError(403, "An administrator has blocked this user or key.")
         return principal, is_app
 
-    def _unauthorised(self, request: Request, path: str, fault: BadToken) -> HttpError:
+    def _unauthorized_error(
+        self, request: HttpRequest, path: str, error: InvalidToken
+    ) -> HttpError:
         # Below the public URL's own path, which is all that a proxy in front may pass on.
-        metadata = self.site.url_of(RESOURCE_METADATA + path, self.site.as_reached(request))
+        metadata = self.public_url.url_for(
+            RESOURCE_METADATA_PATH + path, self.public_url.base_for_request(request)
+        )
         challenge = f'Bearer resource_metadata="{metadata}", scope="mcp"'
         if "authorization" in request.headers:
-            challenge += f', error="invalid_token", error_description="{_quotable(fault)}"'
+            challenge += f', error="invalid_token", error_description="{_header_safe(error)}"'
         advice = (
-            f"Not let in: {fault}. Sign in with OAuth, or send `Authorization: Bearer KEY`. "
+            f"Not let in: {error}. Sign in with OAuth, or send `Authorization: Bearer KEY`. "
             "`tidegate keys create` makes a key."
         )
         return HttpError(401, advice, None, [(b"www-authenticate", challenge.encode("latin-1"))])
 
-    def _note_refusal(
-        self, request: Request, outcome: str, principal: Principal | None, **detail: str
+    def _record_rejection(
+        self, request: HttpRequest, outcome: str, principal: Principal | None, **detail: str
     ) -> None:
-        who, address = principal and principal[:2], self.site.address_of(request)
-        self._pipeline.recorder.turn_away("http", outcome, who, address=address, **detail)
+        who, address = principal and principal[:2], self.public_url.client_address(request)
+        self._pipeline.recorder.record_rejection("http", outcome, who, address=address, **detail)
 
-    async def _metrics(self, request: Request, reader: Principal) -> None:
-        from tidegate.endpoint.http.metrics import MEDIA_TYPE, exposition
+    async def _serve_metrics(self, request: HttpRequest, reader: Principal) -> None:
+        from tidegate.endpoint.http.metrics import MEDIA_TYPE, render_metrics
 
         admins = self._config.admins
         if admins is not None and admins.isdisjoint(
             self._pipeline.directory.with_groups(reader).tags
         ):
             raise HttpError(403, "The metrics are for those under `auth.admins`.")
-        limited_to, of_workers = (
-            origin_of(reader) if admins is None else None,
-            self.metrics_of_workers,
+        viewer, worker_metrics = (
+            caller_for(reader) if admins is None else None,
+            self.worker_metrics,
         )
-        shown = (
-            await of_workers(limited_to) if of_workers else exposition(self._pipeline, limited_to)
+        body = (
+            await worker_metrics(viewer)
+            if worker_metrics
+            else render_metrics(self._pipeline, viewer)
         )
-        await request.respond(200, shown, MEDIA_TYPE)
+        await request.respond(200, body, MEDIA_TYPE)
 
-    async def _readiness(self, request: Request) -> None:
+    async def _serve_readiness(self, request: HttpRequest) -> None:
         pipeline = self._pipeline
-        pipeline.recorder.trail.probe()
-        body: dict[str, object] = {"status": self._state()}
+        pipeline.recorder.audit_writer.probe()
+        body: dict[str, object] = {"status": self._readiness_status()}
         is_ready = body["status"] in ("ready", "degraded")
         principal = None
-        with suppress(BadToken, UserError):
-            principal = self._door and (await self._door.identify(request, "/mcp"))[0]
+        with suppress(InvalidToken, UserError):
+            principal = (
+                self._authenticator and (await self._authenticator.authenticate(request, "/mcp"))[0]
+            )
         if principal:
-            access, caller = pipeline.snapshot.access, origin_of(principal)
+            access, caller = pipeline.snapshot.access, caller_for(principal)
             body["servers"] = {
                 server.name: {"state": server.state}
                 | ({"counts": server.counts()} if access.is_unrestricted(caller) else {})
-                for server in pipeline.snapshot.router.servers_of(caller)
+                for server in pipeline.snapshot.router.servers_for(caller)
             }
         await request.respond(200 if is_ready else 503, body)
 
-    def _state(self) -> str:
+    def _readiness_status(self) -> str:
         pipeline = self._pipeline
-        post = pipeline.peers.post if pipeline.peers else None
+        bus = pipeline.rpc.bus if pipeline.rpc else None
         if self._mcp.is_stopping:
             return "stopping"
-        if pipeline.recorder.trail.fault or pipeline.warden.exposer.follower.fault:
+        if pipeline.recorder.audit_writer.error or pipeline.warden.taint_tracker.cache_sync.error:
             return "failing"
-        if not pipeline.fleet.is_ready or (post and not post.was_ever_connected):
+        if not pipeline.upstreams.is_ready or (bus and not bus.was_ever_connected):
             return "starting"
         # All replicas lose their cache together, and still serve most calls.
-        return "degraded" if post and not post.is_sound else "ready"
+        return "degraded" if bus and not bus.is_healthy else "ready"
 
 
-def _quotable(fault: Exception) -> str:
-    return re.sub(r"[^ !#-\[\]-~]", "", str(fault))
+def _header_safe(error: Exception) -> str:
+    return re.sub(r"[^ !#-\[\]-~]", "", str(error))

@@ -4,62 +4,62 @@ import time
 from collections.abc import Awaitable, Callable
 
 from tidegate.core.principal import Principal
-from tidegate.endpoint.http.request import Request
+from tidegate.endpoint.http.request import HttpRequest
 from tidegate.identity.directory import Directory
 from tidegate.identity.keyring import Keyring
 from tidegate.identity.keys import key_digest
-from tidegate.identity.passes import BadToken, Pass, Passes
+from tidegate.identity.passes import InvalidToken, TokenCache, VerifiedToken
 
 
-class Door:
+class Authenticator:
     def __init__(
         self,
         keyring: Keyring,
-        passes: Passes,
+        token_cache: TokenCache,
         directory: Directory,
-        verify: Callable[[str], Awaitable[Pass]],
+        verify: Callable[[str], Awaitable[VerifiedToken]],
     ) -> None:
         self._keyring = keyring
-        self._passes = passes
+        self._token_cache = token_cache
         self._directory = directory
         self._verify = verify
 
-    async def identify(self, request: Request, endpoint: str) -> tuple[Principal, bool]:
-        """Whose the credential is, and whether it is an AI app's. Raises `BadToken`."""
+    async def authenticate(self, request: HttpRequest, endpoint: str) -> tuple[Principal, bool]:
+        """Whose the credential is, and whether it is an AI app's. Raises `InvalidToken`."""
         token = bearer_token(request)
         digest = key_digest(token)
-        principal, is_app = self._keyring.find_digest(digest), False
+        principal, is_app = self._keyring.find_by_digest(digest), False
         if principal is None and token.count(b".") == 2:
-            known = self._passes.find(digest) or await self._verified(token, digest)
-            if known.expires_at <= time.time():
-                raise BadToken("the token has expired")
-            if known.endpoint not in ("", endpoint):
-                raise BadToken("the token is for another endpoint")
-            principal, is_app = known.principal, known.is_app
+            verified = self._token_cache.get(digest) or await self._verify_and_cache(token, digest)
+            if verified.expires_at <= time.time():
+                raise InvalidToken("the token has expired")
+            if verified.endpoint not in ("", endpoint):
+                raise InvalidToken("the token is for another endpoint")
+            principal, is_app = verified.principal, verified.is_app
         if not (principal := principal or await self._keyring.find_fresh(token)):
-            raise BadToken("the key is not known" if token else "there is no bearer token")
-        if self._directory.has_left(principal.user):
-            raise BadToken("the directory has deactivated its user")
-        return principal, is_app or digest in self._keyring.of_apps
+            raise InvalidToken("the key is not known" if token else "there is no bearer token")
+        if self._directory.is_deactivated(principal.user):
+            raise InvalidToken("the directory has deactivated its user")
+        return principal, is_app or digest in self._keyring.app_key_digests
 
-    def expiry_of(self, request: Request) -> float | None:
+    def token_expiry(self, request: HttpRequest) -> float | None:
         """When the token of an admitted request expires. None for a key, which does not."""
         digest = key_digest(token := bearer_token(request))
-        if token.count(b".") != 2 or self._keyring.find_digest(digest):
+        if token.count(b".") != 2 or self._keyring.find_by_digest(digest):
             return None
         # It is forgotten only on expiry, revocation or a reload. Then the client must come again.
-        known = self._passes.find(digest)
-        return known.expires_at if known else 0
+        verified = self._token_cache.get(digest)
+        return verified.expires_at if verified else 0
 
-    async def _verified(self, token: bytes, digest: str) -> Pass:
+    async def _verify_and_cache(self, token: bytes, digest: str) -> VerifiedToken:
         while True:
-            changes = self._passes.changes
+            generation = self._token_cache.generation
             verified = await self._verify(token.decode("latin-1"))
-            if changes == self._passes.changes:
-                self._passes.remember(digest, verified)
+            if generation == self._token_cache.generation:
+                self._token_cache.put(digest, verified)
                 return verified
 
 
-def bearer_token(request: Request) -> bytes:
+def bearer_token(request: HttpRequest) -> bytes:
     scheme, _, credential = request.headers.get("authorization", "").partition(" ")
     return credential.strip().encode("latin-1") if scheme.lower() == "bearer" else b""

@@ -9,14 +9,14 @@ from contextlib import asynccontextmanager, contextmanager, suppress
 from functools import partial
 
 from tidegate.core.errors import UserError
-from tidegate.core.hosts import as_in_url
-from tidegate.endpoint.http.request import Request
-from tidegate.endpoint.http.server.peer import Peer
-from tidegate.endpoint.http.server.traffic import Traffic
+from tidegate.core.hosts import host_for_url
+from tidegate.endpoint.http.request import HttpRequest
+from tidegate.endpoint.http.server.peer import ServerConnection
+from tidegate.endpoint.http.server.traffic import ServerState
 
 DRAIN_SECONDS = 10
 
-_LAST_WORDS_SECONDS = 0.5
+_FINAL_FLUSH_SECONDS = 0.5
 _BACKLOG = 2048
 
 
@@ -33,7 +33,7 @@ def bind(host: str, port: int) -> socket.socket:
 
 
 @contextmanager
-def bind_privately() -> Iterator[socket.socket]:
+def bind_unix_socket() -> Iterator[socket.socket]:
     """For this user's bridges. A port can pass to a stranger, who would be sent their keys."""
     with (
         tempfile.TemporaryDirectory(prefix="tidegate-", dir="/tmp") as private,
@@ -44,53 +44,55 @@ def bind_privately() -> Iterator[socket.socket]:
 
 def own_url(host: str, sock: socket.socket) -> str:
     reachable = {"0.0.0.0": "127.0.0.1", "::": "::1", "": "127.0.0.1"}.get(host, host)
-    return f"http://{as_in_url(reachable)}:{sock.getsockname()[1]}"
+    return f"http://{host_for_url(reachable)}:{sock.getsockname()[1]}"
 
 
 @asynccontextmanager
-async def listening(
-    handle: Callable[[Request], Awaitable[None]],
+async def serve_sockets(
+    handle: Callable[[HttpRequest], Awaitable[None]],
     sockets: list[socket.socket],
     end_calls: Callable[[], None],
-    finish_rest: Callable[[], Awaitable[None]] | None = None,
-) -> AsyncIterator[Traffic]:
+    after_drain: Callable[[], Awaitable[None]] | None = None,
+) -> AsyncIterator[ServerState]:
     """Serve until the block ends, then give running requests a while before `end_calls`."""
-    traffic = Traffic(handle)
-    loop, new_peer = traffic.loop, partial(Peer, traffic)
+    server_state = ServerState(handle)
+    loop, new_connection = server_state.loop, partial(ServerConnection, server_state)
     # The loop gets copies, so that each socket is still open when the loop has let go of it.
-    servers = [await loop.create_server(new_peer, sock=s.dup(), backlog=_BACKLOG) for s in sockets]
-    watching = asyncio.create_task(traffic.close_the_silent())
+    servers = [
+        await loop.create_server(new_connection, sock=s.dup(), backlog=_BACKLOG) for s in sockets
+    ]
+    idle_sweeper = asyncio.create_task(server_state.sweep_idle_connections())
 
     async def drain() -> None:
-        traffic.is_draining = True
+        server_state.is_draining = True
         for server in servers:
             server.close()
-        for waiting in [one for sock in sockets for one in _close(sock)]:
-            await loop.connect_accepted_socket(new_peer, waiting)
+        for waiting in [one for sock in sockets for one in _close_listener(sock)]:
+            await loop.connect_accepted_socket(new_connection, waiting)
         await asyncio.sleep(0)  # Lets those that were just accepted be counted.
-        await traffic.drain()
-        if finish_rest:
-            await finish_rest()
+        await server_state.drain()
+        if after_drain:
+            await after_drain()
 
     try:
-        yield traffic
+        yield server_state
     finally:
-        draining = asyncio.create_task(drain())
+        drain_task = asyncio.create_task(drain())
         try:
-            await asyncio.wait([draining], timeout=DRAIN_SECONDS)
+            await asyncio.wait([drain_task], timeout=DRAIN_SECONDS)
         finally:
             end_calls()  # Also after a second signal.
-            await asyncio.wait([draining], timeout=_LAST_WORDS_SECONDS)
-            draining.cancel()
-            watching.cancel()
-            await traffic.abort()
+            await asyncio.wait([drain_task], timeout=_FINAL_FLUSH_SECONDS)
+            drain_task.cancel()
+            idle_sweeper.cancel()
+            await server_state.abort()
 
 
-def _close(listening: socket.socket) -> list[socket.socket]:
+def _close_listener(listener: socket.socket) -> list[socket.socket]:
     """Gives the connections that the kernel had already taken, and would now reset."""
-    waiting: list[socket.socket] = []
-    listening.setblocking(False)
-    with listening, suppress(OSError):
-        while len(waiting) < _BACKLOG:
-            waiting.append(listening.accept()[0])
-    return waiting
+    accepted: list[socket.socket] = []
+    listener.setblocking(False)
+    with listener, suppress(OSError):
+        while len(accepted) < _BACKLOG:
+            accepted.append(listener.accept()[0])
+    return accepted

@@ -20,25 +20,25 @@ from tidegate.pipeline.metrics import BUCKETS
 MEDIA_TYPE = b"text/plain; version=0.0.4; charset=utf-8"
 
 
-def exposition(pipeline: Pipeline, reader: Caller | None) -> bytes:
+def render_metrics(pipeline: Pipeline, viewer: Caller | None) -> bytes:
     """With no reader, everything is shown."""
     registry = CollectorRegistry()
     ProcessCollector(registry=registry)
-    registry.register(_Gateway(pipeline, reader))
+    registry.register(_GatewayCollector(pipeline, viewer))
     return generate_latest(registry)
 
 
-class _Gateway(Collector):
-    def __init__(self, pipeline: Pipeline, reader: Caller | None) -> None:
+class _GatewayCollector(Collector):
+    def __init__(self, pipeline: Pipeline, viewer: Caller | None) -> None:
         self._pipeline = pipeline
-        self._reader = reader
+        self._viewer = viewer
 
     def collect(self) -> Iterator[Metric]:
-        pipeline, reader = self._pipeline, self._reader
-        access, counts, trail = (
+        pipeline, viewer = self._pipeline, self._viewer
+        access, counts, audit_writer = (
             pipeline.snapshot.access,
             pipeline.recorder.metrics,
-            pipeline.recorder.trail,
+            pipeline.recorder.audit_writer,
         )
         calls = CounterMetricFamily(
             "tidegate_calls", "Calls.", labels=["server", "tool", "outcome"]
@@ -46,14 +46,14 @@ class _Gateway(Collector):
         for (subject, outcome), count in counts.calls.items():
             if subject is None:
                 calls.add_metric(["", "", outcome], count)
-            elif reader is None or access.sees(reader, subject):
+            elif viewer is None or access.can_see(viewer, subject):
                 calls.add_metric([subject.server, printable(str(subject)), outcome], count)
         seconds = HistogramMetricFamily(
             "tidegate_call_seconds", "Time to answer.", labels=["server"]
         )
         up = GaugeMetricFamily("tidegate_server_up", "Whether it is ready.", labels=["server"])
-        for name, server in pipeline.fleet.servers.items():
-            if reader is None or access.reaches(reader, name):
+        for name, server in pipeline.upstreams.servers.items():
+            if viewer is None or access.can_access_server(viewer, name):
                 up.add_metric([name], server.state == "ready")
                 if row := counts.durations.get(name):
                     bounds = [*map(str, BUCKETS), "+Inf"]
@@ -62,10 +62,12 @@ class _Gateway(Collector):
                     )
         yield from (calls, seconds, up)
         yield GaugeMetricFamily(
-            "tidegate_calls_in_flight", "Running now.", len(list(pipeline.flights))
+            "tidegate_calls_in_flight", "Running now.", len(list(pipeline.in_flight))
         )
-        yield CounterMetricFamily("tidegate_audit_records", "Written.", trail.written)
-        yield CounterMetricFamily("tidegate_audit_failures", "Writes that failed.", trail.failures)
-        if pipeline.peers:
-            is_sound = pipeline.peers.post.is_sound
-            yield GaugeMetricFamily("tidegate_cache_up", "Reached, and taking writes.", is_sound)
+        yield CounterMetricFamily("tidegate_audit_records", "Written.", audit_writer.written)
+        yield CounterMetricFamily(
+            "tidegate_audit_failures", "Writes that failed.", audit_writer.failures
+        )
+        if pipeline.rpc:
+            is_healthy = pipeline.rpc.bus.is_healthy
+            yield GaugeMetricFamily("tidegate_cache_up", "Reached, and taking writes.", is_healthy)

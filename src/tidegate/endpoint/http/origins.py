@@ -5,12 +5,12 @@ from urllib.parse import urlsplit
 
 from tidegate.config.model import Config
 from tidegate.core.hosts import DEFAULT_PORTS, is_loopback
-from tidegate.endpoint.http.request import HttpError, Request
+from tidegate.endpoint.http.request import HttpError, HttpRequest
 
-_EXPOSED = b"WWW-Authenticate, Mcp-Session-Id, MCP-Protocol-Version, Retry-After"
+_EXPOSED_HEADERS = b"WWW-Authenticate, Mcp-Session-Id, MCP-Protocol-Version, Retry-After"
 
 
-class Origins:
+class OriginPolicy:
     def __init__(self, config: Config, own_host: str) -> None:
         self._hosts = {*config.allowed_hosts, own_host.lower()}
         self._origins = set(config.allowed_origins)
@@ -20,40 +20,40 @@ class Origins:
             netloc = public.netloc.removesuffix(f":{DEFAULT_PORTS[public.scheme]}")
             self._origins.add(f"{public.scheme}://{netloc}")
 
-    def check_host(self, request: Request) -> None:
+    def check_host(self, request: HttpRequest) -> None:
         """A page that rebinds its name to our address still sends that name, as Host and Origin."""
-        host, is_local = _host_of("//" + request.headers.get("host", ""))
+        host, is_local = _parse_host("//" + request.headers.get("host", ""))
         if not (is_local or host in self._hosts or host == (request.addresses[1] or None)):
             raise HttpError(
                 421,
                 "This Host is not the gateway's. Set `public_url`, or add it to `allowed_hosts`.",
             )
 
-    def check_origin(self, request: Request) -> None:
+    def check_origin(self, request: HttpRequest) -> None:
         origin = request.headers.get("origin")
         if origin is None:
             return
-        if origin.lower() not in self._origins and not _host_of(origin)[1]:
+        if origin.lower() not in self._origins and not _parse_host(origin)[1]:
             raise HttpError(403, "This Origin is not allowed. Add it to `allowed_origins`.")
         request.response_headers += [
             (b"access-control-allow-origin", origin.encode("latin-1")),
-            (b"access-control-expose-headers", _EXPOSED),
+            (b"access-control-expose-headers", _EXPOSED_HEADERS),
             (b"vary", b"Origin"),
         ]
 
 
-async def answer_preflight(request: Request) -> None:
-    asked = request.headers.get("access-control-request-headers", "")
+async def serve_preflight(request: HttpRequest) -> None:
+    requested_headers = request.headers.get("access-control-request-headers", "")
     request.response_headers += [
         (b"access-control-allow-methods", b"GET, POST, DELETE"),
-        (b"access-control-allow-headers", asked.encode("latin-1")),
+        (b"access-control-allow-headers", requested_headers.encode("latin-1")),
         (b"access-control-max-age", b"600"),
     ]
     await request.respond(204)
 
 
 @lru_cache(maxsize=64)
-def _host_of(url: str) -> tuple[str | None, bool]:
+def _parse_host(url: str) -> tuple[str | None, bool]:
     """The host that a header names, if it names nothing else, and whether it is this machine."""
     try:
         parts = urlsplit(url)

@@ -6,13 +6,13 @@ from collections.abc import Callable
 from typing import Any
 
 from tidegate.core.verdict import VERDICT_KEY
-from tidegate.endpoint.http.request import Request
+from tidegate.endpoint.http.request import HttpRequest
 from tidegate.wire import sse
 from tidegate.wire.codec import Object
 
-_WATCH_AFTER = 0.03
-_STREAM_AFTER = 1.0
-_KEEP_ALIVE_EVERY = 15.0
+_WATCH_DELAY = 0.03
+_STREAM_DELAY = 1.0
+_KEEP_ALIVE_INTERVAL = 15.0
 _MAX_BACKLOG = 8_000_000
 _STREAM_HEADERS = [
     (b"content-type", b"text/event-stream"),
@@ -21,59 +21,59 @@ _STREAM_HEADERS = [
 ]
 
 
-class Nursery:
+class ReplyTimer:
     """One timer for all new replies, since most are over before they need looking after."""
 
     def __init__(self) -> None:
-        self._newest: set[Reply] = set()
-        self._older: set[Reply] = set()
+        self._newest: set[McpReply] = set()
+        self._older: set[McpReply] = set()
         self._is_ticking = False
 
-    def add(self, reply: "Reply") -> set["Reply"]:
+    def add(self, reply: "McpReply") -> set["McpReply"]:
         """Gives the set that the reply is to leave when it is over."""
         self._newest.add(reply)
         if not self._is_ticking:
             self._is_ticking = True
-            asyncio.get_running_loop().call_later(_WATCH_AFTER, self._tick)
+            asyncio.get_running_loop().call_later(_WATCH_DELAY, self._tick)
         return self._newest
 
     def _tick(self) -> None:
         for reply in self._older:
-            reply.watch()
+            reply.start_timers()
         self._older, self._newest = self._newest, set()
         self._is_ticking = bool(self._older)
         if self._is_ticking:
-            asyncio.get_running_loop().call_later(_WATCH_AFTER, self._tick)
+            asyncio.get_running_loop().call_later(_WATCH_DELAY, self._tick)
 
 
-class Reply:
+class McpReply:
     # Most replies need none of this, so it is set only on those that do.
-    _is_streaming = _is_over = _is_hung_up = _is_news = False
-    _watcher: asyncio.Task[None] | None = None
+    _is_streaming = _is_closed = _is_disconnected = _is_notification_stream = False
+    _disconnect_watcher: asyncio.Task[None] | None = None
     _writer: asyncio.Task[None] | None = None
-    _timer: asyncio.TimerHandle | None = None
+    _keep_alive_timer: asyncio.TimerHandle | None = None
     _expires_at: float | None = None
     _expiry_timer: asyncio.TimerHandle | None = None
     _backlog: bytearray
-    on_hang_up: Callable[[], None] | None = None
+    on_disconnect: Callable[[], None] | None = None
 
-    def __init__(self, request: Request, nursery: Nursery, *, may_stream: bool) -> None:
+    def __init__(self, request: HttpRequest, reply_timer: ReplyTimer, *, may_stream: bool) -> None:
         self._request = request
         self._may_stream = may_stream
-        self._young = nursery.add(self)
+        self._timer_bucket = reply_timer.add(self)
 
     def notify(self, message: Object) -> bool:
         return self._write(sse.frame(message))
 
-    def stream_notifications(self, until: float | None) -> None:
+    def stream_notifications(self, expires_at: float | None) -> None:
         """End when the client's token expires, or when the client falls too far behind.
 
         Nothing more is sent then, and `on_hang_up` stops what feeds the stream.
         """
-        self._is_news, self._expires_at = True, until
-        if until is not None:
+        self._is_notification_stream, self._expires_at = True, expires_at
+        if expires_at is not None:
             loop = asyncio.get_running_loop()
-            self._expiry_timer = loop.call_later(until - time.time(), self._expire)
+            self._expiry_timer = loop.call_later(expires_at - time.time(), self._expire)
 
     def keep_alive(self) -> None:
         """Balancers cut a silent stream, and some hold its headers back until it has a body."""
@@ -83,31 +83,31 @@ class Reply:
         """Send the last message. With None, the request was cancelled and gets no response."""
         if answer is None:
             self.keep_alive()
-        self._is_over = True
+        self._is_closed = True
         if self._is_streaming:
             if self._writer:
                 await self._writer
             last = b"" if answer is None else sse.frame(answer)
-            await self._request.send_part(last, is_last=True)
+            await self._request.send_chunk(last, is_last=True)
         else:
             if type(answer) is dict and (seconds := _retry_after(answer)):
                 self._request.response_headers.append((b"retry-after", b"%d" % seconds))
             await self._request.respond(202 if answer is None else status, answer)
 
     def close(self) -> None:
-        self._is_over = True
-        self._young.discard(self)
-        if self._timer:
-            self._timer.cancel()
+        self._is_closed = True
+        self._timer_bucket.discard(self)
+        if self._keep_alive_timer:
+            self._keep_alive_timer.cancel()
         if self._expiry_timer:
             self._expiry_timer.cancel()
-        if self._watcher:
-            self._watcher.cancel()
+        if self._disconnect_watcher:
+            self._disconnect_watcher.cancel()
         if self._writer:
             self._writer.cancel()
 
     def _write(self, data: bytes) -> bool:
-        if self._is_over or not self._may_stream or self._is_hung_up:
+        if self._is_closed or not self._may_stream or self._is_disconnected:
             return False
         if self._expires_at is not None and self._expires_at <= time.time():
             # The timer is late after the machine has slept.
@@ -119,8 +119,8 @@ class Reply:
         # A client that has stopped reading loses notifications, and holds nobody up.
         if has_room := len(self._backlog) < _MAX_BACKLOG:
             self._backlog += data
-        elif self._is_news:  # Its end tells the client that it has missed some.
-            asyncio.get_running_loop().call_soon(self._hang_up)
+        elif self._is_notification_stream:  # Its end tells the client that it has missed some.
+            asyncio.get_running_loop().call_soon(self._disconnect)
         if self._writer is None:
             self._writer = asyncio.create_task(self._flush())
         return has_room
@@ -128,42 +128,46 @@ class Reply:
     async def _flush(self) -> None:
         while self._backlog:
             body, self._backlog = bytes(self._backlog), bytearray()
-            await self._request.send_part(body)
+            await self._request.send_chunk(body)
         self._writer = None
 
-    def watch(self) -> None:
-        self._young = set()
-        self._watcher = asyncio.create_task(self._await_hang_up())
-        self._timer = asyncio.get_running_loop().call_later(_STREAM_AFTER, self._tick)
+    def start_timers(self) -> None:
+        self._timer_bucket = set()
+        self._disconnect_watcher = asyncio.create_task(self._watch_disconnect())
+        self._keep_alive_timer = asyncio.get_running_loop().call_later(
+            _STREAM_DELAY, self._on_keep_alive_timer
+        )
 
-    def _tick(self) -> None:
+    def _on_keep_alive_timer(self) -> None:
         self.keep_alive()
         # All streams keep the same beat, so that an idle gateway wakes once for them all.
         loop = asyncio.get_running_loop()
         now = loop.time()
-        beat = (now // _KEEP_ALIVE_EVERY + 1) * _KEEP_ALIVE_EVERY
-        is_this_one = beat - now < _KEEP_ALIVE_EVERY / 100
-        self._timer = loop.call_at(beat + is_this_one * _KEEP_ALIVE_EVERY, self._tick)
+        next_tick = (now // _KEEP_ALIVE_INTERVAL + 1) * _KEEP_ALIVE_INTERVAL
+        is_too_soon = next_tick - now < _KEEP_ALIVE_INTERVAL / 100
+        self._keep_alive_timer = loop.call_at(
+            next_tick + is_too_soon * _KEEP_ALIVE_INTERVAL, self._on_keep_alive_timer
+        )
 
-    async def _await_hang_up(self) -> None:
-        await self._request.hung_up()
-        self._hang_up()
+    async def _watch_disconnect(self) -> None:
+        await self._request.wait_for_disconnect()
+        self._disconnect()
 
     def _expire(self) -> None:
         self._expires_at = None
         self.keep_alive()  # Or a reply that has said nothing yet would end as a 202.
-        self._hang_up()
+        self._disconnect()
 
-    def _hang_up(self) -> None:
-        self._is_hung_up = True
-        if self.on_hang_up and not self._is_over:
-            self.on_hang_up()
+    def _disconnect(self) -> None:
+        self._is_disconnected = True
+        if self.on_disconnect and not self._is_closed:
+            self.on_disconnect()
 
 
 def _retry_after(response: Object) -> int | None:
     """A verdict is for the model, and so comes with status 200. This is for the client."""
     result = response.get("result")
-    holder = result.get("_meta") if result is not None else response["error"].get("data")
-    verdict = holder.get(VERDICT_KEY) if type(holder) is dict else None
+    container = result.get("_meta") if result is not None else response["error"].get("data")
+    verdict = container.get(VERDICT_KEY) if type(container) is dict else None
     seconds = verdict.get("retryAfter") if type(verdict) is dict else None
     return seconds if type(seconds) is int else None

@@ -29,11 +29,11 @@ class HttpError(Exception):
         self.body = jsonrpc.error_response(request_id, cause)
 
 
-class Gone(Exception):
+class ClientDisconnect(Exception):
     """The client hung up before it had said everything."""
 
 
-class Request(ABC):
+class HttpRequest(ABC):
     __slots__ = ("headers", "method", "path", "query", "response_headers")
 
     def __init__(self, method: str, path: str, query: str, headers: dict[str, str]) -> None:
@@ -54,33 +54,33 @@ class Request(ABC):
 
     def respond(self, status: int, value: Any = None, media_type: bytes = _JSON) -> Awaitable[None]:
         body = b"" if value is None else value if type(value) is bytes else encode(value)
-        return self.send_whole(status, body, media_type)
+        return self.send_response(status, body, media_type)
 
     @abstractmethod
-    async def send_whole(self, status: int, body: bytes, media_type: bytes) -> None: ...
+    async def send_response(self, status: int, body: bytes, media_type: bytes) -> None: ...
 
     @abstractmethod
-    async def send_part(self, data: bytes, *, is_last: bool = False) -> None:
+    async def send_chunk(self, data: bytes, *, is_last: bool = False) -> None:
         """Of a stream, whose status is 200. It waits while the peer is not reading."""
 
     @abstractmethod
-    async def hung_up(self) -> None:
+    async def wait_for_disconnect(self) -> None:
         """Returns when the peer has gone."""
 
-    def refuse_if_declared_over(self, limit: int, setting: str) -> None:
+    def check_content_length(self, limit: int, setting: str) -> None:
         length = self.headers.get("content-length", "")
         if length.isdecimal() and (len(length) > 18 or int(length) > limit):
-            raise too_large(limit, setting)
+            raise too_large_error(limit, setting)
 
 
-def too_large(limit: int, setting: str) -> HttpError:
+def too_large_error(limit: int, setting: str) -> HttpError:
     return HttpError(413, f"The message is over {setting} ({limit:,} bytes).")
 
 
-def unavailable(problem: str) -> HttpError:
+def unavailable_error(problem: str) -> HttpError:
     return HttpError(503, problem, None, [(b"retry-after", b"1")])
 
 
-def overloaded(why: str) -> HttpError:
-    advice = f"The gateway is overloaded: {why}. Nothing was done. Try again in a second."
-    return unavailable(advice)
+def overloaded_error(reason: str) -> HttpError:
+    advice = f"The gateway is overloaded: {reason}. Nothing was done. Try again in a second."
+    return unavailable_error(advice)

@@ -6,40 +6,42 @@ from typing import Any
 
 from tidegate.audit.trail import admin_entry
 from tidegate.config.model import Config
-from tidegate.endpoint.http.site import Site
+from tidegate.endpoint.http.site import PublicUrl
 from tidegate.pipeline import Pipeline
 from tidegate.store.database import Database
-from tidegate.store.following import Follower
+from tidegate.store.following import CacheSync
 from tidegate.store.secret import Secret
 
 
 @dataclass(frozen=True)
-class Services:
+class RouteServices:
     pipeline: Pipeline
     database: Database
     secret: Secret
-    follower: Follower
-    current_site: Callable[[], Site]
-    asks_for_keys: bool
+    cache_sync: CacheSync
+    get_public_url: Callable[[], PublicUrl]
+    requires_auth: bool
 
     @property
     def config(self) -> Config:
         return self.pipeline.snapshot.config
 
     @property
-    def site(self) -> Site:
-        return self.current_site()
+    def public_url(self) -> PublicUrl:
+        return self.get_public_url()
 
-    async def record(
+    async def audit(
         self, action: str, user: str | None, client: str | None = None, **detail: Any
     ) -> None:
         """For what grants something: if this raises, it must not be handed out."""
-        await self.pipeline.recorder.trail.write(
+        await self.pipeline.recorder.audit_writer.write(
             admin_entry(action, user, **detail)._replace(client=client)
         )
 
-    def note(self, action: str, user: str | None, client: str | None = None, **detail: Any) -> None:
+    def audit_later(
+        self, action: str, user: str | None, client: str | None = None, **detail: Any
+    ) -> None:
         """For what takes something away, which a failing audit must not hold up."""
-        self.pipeline.recorder.trail.note(
+        self.pipeline.recorder.audit_writer.write_later(
             admin_entry(action, user, **detail)._replace(client=client)
         )

@@ -5,48 +5,60 @@ import time
 from typing import Any
 
 from tidegate.core.call import Notify
-from tidegate.endpoint.front import Front
+from tidegate.endpoint.front import EndpointState
 from tidegate.endpoint.http.mcp import McpEndpoint
-from tidegate.endpoint.intake import origin_of
-from tidegate.endpoint.modern import Modern
-from tidegate.endpoint.replicas.letters import result_in
-from tidegate.endpoint.replicas.modern import TOPIC, SharedModern, call_in
-from tidegate.endpoint.replicas.sessions import SharedSessions
+from tidegate.endpoint.intake import caller_for
+from tidegate.endpoint.modern import StatelessHandler
+from tidegate.endpoint.replicas.letters import unwrap_result
+from tidegate.endpoint.replicas.modern import CALL_TOPIC, ReplicatedStatelessHandler, decode_call
+from tidegate.endpoint.replicas.sessions import ReplicatedSessionStore
 from tidegate.store.database import Database
 from tidegate.store.secret import Secret
-from tidegate.store.session_notes import SessionNotes
-from tidegate.store.shared.peers import Peers
+from tidegate.store.session_notes import SessionStateStore
+from tidegate.store.shared.peers import ReplicaRpc
 from tidegate.wire.codec import Object
 
-_IS_SERVING = "is serving"
-_TIME_TO_COME_BACK = 2.0
-_LOOK_EVERY = 0.1
+_IS_SERVING_TOPIC = "is serving"
+_RESUME_GRACE_SECONDS = 2.0
+_POLL_INTERVAL = 0.1
 
 
-class SharedEndpoint(McpEndpoint):
-    def __init__(self, front: Front, peers: Peers, database: Database, secret: Secret) -> None:
-        sessions = SharedSessions(front, peers, SessionNotes(database, secret), secret)
-        super().__init__(front, sessions, SharedModern(front, peers))
-        self._peers = peers
-        self._for_others = Modern(front)
+class ReplicatedEndpoint(McpEndpoint):
+    def __init__(
+        self, endpoint_state: EndpointState, rpc: ReplicaRpc, database: Database, secret: Secret
+    ) -> None:
+        sessions = ReplicatedSessionStore(
+            endpoint_state, rpc, SessionStateStore(database, secret), secret
+        )
+        super().__init__(endpoint_state, sessions, ReplicatedStatelessHandler(endpoint_state, rpc))
+        self._rpc = rpc
+        self._forwarded_handler = StatelessHandler(endpoint_state)
         """Its streams go on during a drain, as their clients' connections are elsewhere."""
-        peers.handlers |= {TOPIC: self._take_forwarded, _IS_SERVING: self._say_if_serving}
+        rpc.handlers |= {
+            CALL_TOPIC: self._handle_forwarded,
+            _IS_SERVING_TOPIC: self._handle_is_serving,
+        }
 
-    async def finish_for_others(self) -> None:
+    async def drain_forwarded(self) -> None:
         """For as long as another replica may bring a caller back for what this one holds."""
-        pipeline, seal = self._front.pipeline, self._front.seal
+        pipeline, state_codec = self._endpoint_state.pipeline, self._endpoint_state.state_codec
         while (
-            any(pipeline.flights)
-            or pipeline.fleet.parking
-            or self._front.jobs.are_awaited(_TIME_TO_COME_BACK)
-            or time.monotonic() - max(pipeline.cap.paged_at, seal.closed_at) < _TIME_TO_COME_BACK
-        ) and await self._peers.ask_all(_IS_SERVING, None):
-            await asyncio.sleep(_LOOK_EVERY)
+            any(pipeline.in_flight)
+            or pipeline.upstreams.suspended_calls
+            or self._endpoint_state.task_registry.has_pending(_RESUME_GRACE_SECONDS)
+            or time.monotonic() - max(pipeline.cap.last_cursor_at, state_codec.last_encoded_at)
+            < _RESUME_GRACE_SECONDS
+        ) and await self._rpc.request_all(_IS_SERVING_TOPIC, None):
+            await asyncio.sleep(_POLL_INTERVAL)
 
-    async def _say_if_serving(self, body: None, notify: Notify) -> bool | None:
+    async def _handle_is_serving(self, body: None, notify: Notify) -> bool | None:
         return None if self.is_stopping else True
 
-    async def _take_forwarded(self, letter: list[Any], notify: Notify) -> Object:
-        call = call_in(letter, notify)
-        running = self._running[origin_of(call.caller.principal, *call.caller.endpoint)]
-        return result_in(await running.respond(0, self._for_others.answer(call, 0)))
+    async def _handle_forwarded(self, payload: list[Any], notify: Notify) -> Object:
+        call = decode_call(payload, notify)
+        active_requests = self._active_by_caller[
+            caller_for(call.caller.principal, *call.caller.endpoint)
+        ]
+        return unwrap_result(
+            await active_requests.respond(0, self._forwarded_handler.handle(call, 0))
+        )

@@ -2,10 +2,10 @@
 
 from typing import TYPE_CHECKING, Any
 
-from tidegate.core.call import Caller, Notify, ignore
-from tidegate.endpoint.replicas.letters import packed, unpacked
+from tidegate.core.call import Caller, Notify, drop_notification
+from tidegate.endpoint.replicas.letters import decode_caller, encode_caller
 from tidegate.pipeline import Pipeline
-from tidegate.store.shared.peers import Peers
+from tidegate.store.shared.peers import ReplicaRpc
 
 if TYPE_CHECKING:
     from prometheus_client.core import Metric
@@ -13,21 +13,24 @@ if TYPE_CHECKING:
 _TOPIC = "metrics"
 
 
-class WorkersMetrics:
-    def __init__(self, pipeline: Pipeline, crew: Peers, number: int) -> None:
+class WorkerMetrics:
+    def __init__(self, pipeline: Pipeline, workers: ReplicaRpc, worker_number: int) -> None:
         self._pipeline = pipeline
-        self._crew = crew
-        self._number = number
-        crew.handlers[_TOPIC] = self._own
+        self._workers = workers
+        self._worker_number = worker_number
+        workers.handlers[_TOPIC] = self._render_local
 
-    async def exposition(self, reader: Caller | None) -> bytes:
+    async def render(self, viewer: Caller | None) -> bytes:
         from prometheus_client import generate_latest
         from prometheus_client.parser import text_string_to_metric_families
 
-        who = packed(reader) if reader else None
-        shown = [await self._own(who, ignore), *await self._crew.ask_all(_TOPIC, who)]
-        merged = _Families()
-        for number, text in sorted(shown):
+        encoded_viewer = encode_caller(viewer) if viewer else None
+        reports = [
+            await self._render_local(encoded_viewer, drop_notification),
+            *await self._workers.request_all(_TOPIC, encoded_viewer),
+        ]
+        merged = _MetricFamilies()
+        for number, text in sorted(reports):
             for family in text_string_to_metric_families(text):
                 for sample in family.samples:
                     sample.labels["worker"] = str(number)
@@ -35,13 +38,13 @@ class WorkersMetrics:
                     known.samples += family.samples
         return generate_latest(merged)
 
-    async def _own(self, reader: list[Any] | None, notify: Notify) -> list[Any]:
-        from tidegate.endpoint.http.metrics import exposition
+    async def _render_local(self, viewer: list[Any] | None, notify: Notify) -> list[Any]:
+        from tidegate.endpoint.http.metrics import render_metrics
 
-        text = exposition(self._pipeline, unpacked(reader) if reader else None).decode()
-        return [self._number, text]
+        text = render_metrics(self._pipeline, decode_caller(viewer) if viewer else None).decode()
+        return [self._worker_number, text]
 
 
-class _Families(dict[str, "Metric"]):
+class _MetricFamilies(dict[str, "Metric"]):
     def collect(self) -> list["Metric"]:
         return list(self.values())

@@ -5,100 +5,120 @@ from typing import Any
 
 from tidegate.core.call import Caller, Notify
 from tidegate.core.errors import UserError
-from tidegate.endpoint.front import Front
-from tidegate.endpoint.http.request import HttpError, unavailable
-from tidegate.endpoint.http.sessions import Sessions
+from tidegate.endpoint.front import EndpointState
+from tidegate.endpoint.http.request import HttpError, unavailable_error
+from tidegate.endpoint.http.sessions import SessionStore
 from tidegate.endpoint.legacy import Session
-from tidegate.endpoint.replicas.letters import unpacked
-from tidegate.endpoint.replicas.session import LIFETIME, TASKS_TOPIC, TOPIC, SharedSession
-from tidegate.endpoint.tasks.legacy import listed
+from tidegate.endpoint.replicas.letters import decode_caller
+from tidegate.endpoint.replicas.session import (
+    SESSION_TOPIC,
+    SESSION_TTL_SECONDS,
+    TASKS_TOPIC,
+    ReplicatedSession,
+)
+from tidegate.endpoint.tasks.legacy import list_tasks
 from tidegate.store.secret import Secret
-from tidegate.store.session_notes import SessionNotes
-from tidegate.store.shared.peers import Peers
+from tidegate.store.session_notes import SessionStateStore
+from tidegate.store.shared.peers import ReplicaRpc
 from tidegate.wire import capabilities
 from tidegate.wire.codec import Object, canonical
 from tidegate.wire.jsonrpc import INTERNAL_ERROR, RpcError
 
-_NO_NOTES = "The session's notes are out of reach just now. Nothing was done. Try again."
+_STATE_UNAVAILABLE = "The session's notes are out of reach just now. Nothing was done. Try again."
 
 
-class SharedSessions(Sessions):
-    def __init__(self, front: Front, peers: Peers, notes: SessionNotes, secret: Secret) -> None:
-        super().__init__(front)
-        self._peers = peers
-        self._notes = notes
-        self._box = secret.box_for("session id 1")
-        peers.handlers[TOPIC] = self._take_letter
-        peers.handlers[TASKS_TOPIC] = lambda caller, _: listed(front.jobs, unpacked(caller))
-        peers.post.on_gap.append(self._take_gap)
+class ReplicatedSessionStore(SessionStore):
+    def __init__(
+        self,
+        endpoint_state: EndpointState,
+        rpc: ReplicaRpc,
+        state_store: SessionStateStore,
+        secret: Secret,
+    ) -> None:
+        super().__init__(endpoint_state)
+        self._rpc = rpc
+        self._state_store = state_store
+        self._sealer = secret.sealer_for("session id 1")
+        rpc.handlers[SESSION_TOPIC] = self._handle_replica_message
+        rpc.handlers[TASKS_TOPIC] = lambda caller, _: list_tasks(
+            endpoint_state.task_registry, decode_caller(caller)
+        )
+        rpc.bus.on_gap.append(self._on_bus_gap)
 
-    def begin(self, origin: Caller, initialize: Object) -> SharedSession:
-        return SharedSession(self._front, origin, initialize, self._peers, self._notes)
+    def create(self, caller: Caller, initialize: Object) -> ReplicatedSession:
+        return ReplicatedSession(
+            self._endpoint_state, caller, initialize, self._rpc, self._state_store
+        )
 
-    async def resume(self, origin: Caller, session_id: str) -> SharedSession | None:
-        if (session := self._copy_of(origin, session_id) or self._meet(origin, session_id)) is None:
+    async def resume(self, caller: Caller, session_id: str) -> ReplicatedSession | None:
+        if (
+            session := self._find_local(caller, session_id)
+            or self._restore_from_id(caller, session_id)
+        ) is None:
             return None
         try:
-            await session.catch_up()
+            await session.refresh_state()
         except UserError:
-            raise unavailable(_NO_NOTES) from None
-        return None if session.is_over else session
+            raise unavailable_error(_STATE_UNAVAILABLE) from None
+        return None if session.has_ended else session
 
     async def delete(self, session: Session, session_id: str) -> None:
-        assert isinstance(session, SharedSession)
+        assert isinstance(session, ReplicatedSession)
         try:
             await session.delete()
         except UserError:
-            raise unavailable(_NO_NOTES) from None
+            raise unavailable_error(_STATE_UNAVAILABLE) from None
 
-    def _name(self, session: Session) -> str:
-        assert isinstance(session, SharedSession)
-        session.expires_at = int(time.time() + LIFETIME)
+    def _assign_id(self, session: Session) -> str:
+        assert isinstance(session, ReplicatedSession)
+        session.expires_at = int(time.time() + SESSION_TTL_SECONDS)
         declared = capabilities.parsed(session.caller.traits.capabilities)
-        said = [session.expires_at, session.revision, declared, session.caller.is_app]
-        session.id = self._box.seal(said, _owner(session.caller))
+        fields = [session.expires_at, session.revision, declared, session.caller.is_app]
+        session.id = self._sealer.seal(fields, _associated_data(session.caller))
         return session.id
 
-    def _copy_of(self, origin: Caller, session_id: str) -> SharedSession | None:
-        found = self.find(origin, session_id)
-        return found if isinstance(found, SharedSession) else None
+    def _find_local(self, caller: Caller, session_id: str) -> ReplicatedSession | None:
+        found = self.find(caller, session_id)
+        return found if isinstance(found, ReplicatedSession) else None
 
-    def _meet(self, origin: Caller, session_id: str) -> SharedSession | None:
-        if (said := self._box.open(session_id, _owner(origin))) is None or said[0] <= time.time():
+    def _restore_from_id(self, caller: Caller, session_id: str) -> ReplicatedSession | None:
+        if (fields := self._sealer.unseal(session_id, _associated_data(caller))) is None or fields[
+            0
+        ] <= time.time():
             return None
-        params = {"protocolVersion": said[1], "capabilities": said[2]}
-        is_app = origin.is_app or any(said[3:])
-        session = self.begin(origin._replace(is_app=is_app), {"params": params})
-        session.id, session.expires_at, session.is_stale = session_id, said[0], True
+        params = {"protocolVersion": fields[1], "capabilities": fields[2]}
+        is_app = caller.is_app or any(fields[3:])
+        session = self.create(caller._replace(is_app=is_app), {"params": params})
+        session.id, session.expires_at, session.is_stale = session_id, fields[0], True
         self.add(session, session_id)
         return session
 
-    async def _take_letter(self, letter: list[Any], notify: Notify) -> Any:
-        caller, session_id, what, content = letter
-        origin = unpacked(caller)
+    async def _handle_replica_message(self, payload: list[Any], notify: Notify) -> Any:
+        encoded_caller, session_id, verb, content = payload
+        sender = decode_caller(encoded_caller)
         # A cancellation waits, as its request may still be doing, for the notes to be read.
-        if what == "serve" or (what == "take" and self.find(origin, session_id)):
+        if verb == "serve" or (verb == "take" and self.find(sender, session_id)):
             try:
-                session = await self.resume(origin, session_id)
+                session = await self.resume(sender, session_id)
             except HttpError as error:
                 raise RpcError.relayed(error.body["error"]) from None
             if session is None:
                 raise RpcError(INTERNAL_ERROR, "The session has ended.")
         else:
-            session = self._copy_of(origin, session_id)
-        return session and await session.hear(what, content, notify)
+            session = self._find_local(sender, session_id)
+        return session and await session.handle_replica_message(verb, content, notify)
 
-    def _take_gap(self) -> None:
-        sessions = [one for one in self if isinstance(one, SharedSession)]
+    def _on_bus_gap(self) -> None:
+        sessions = [one for one in self if isinstance(one, ReplicatedSession)]
         for session in sessions:
             session.is_stale = True
-        self._peers.background.spawn(_follow_notes([one for one in sessions if one.is_busy]))
+        self._rpc.background.spawn(_resync_all([one for one in sessions if one.is_busy]))
 
 
-async def _follow_notes(sessions: list[SharedSession]) -> None:
+async def _resync_all(sessions: list[ReplicatedSession]) -> None:
     for session in sessions:
-        await session.follow_notes()
+        await session.resync()
 
 
-def _owner(caller: Caller) -> bytes:
+def _associated_data(caller: Caller) -> bytes:
     return canonical([caller.principal.user, caller.principal.client, caller.endpoint])

@@ -8,103 +8,103 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from tidegate.core.call import Call, Caller, TaskNews
+from tidegate.core.call import Call, Caller, TaskUpdate
 from tidegate.core.clock import timestamp
 from tidegate.core.principal import Principal
-from tidegate.core.questions import Questions
+from tidegate.core.questions import PendingQuestions
 from tidegate.pipeline import Pipeline
-from tidegate.pipeline.rounds import converse
+from tidegate.pipeline.rounds import drive_to_completion
 from tidegate.wire.codec import Object
 from tidegate.wire.jsonrpc import INVALID_PARAMS, RpcError, crashed
 
 log = logging.getLogger(__name__)
 
-MAX_FOR_ONE_PRINCIPAL = 256
-USUAL_TTL_MS, LONGEST_TTL_MS = 3_600_000, 86_400_000
-_POLL_MS = 500
+MAX_TASKS_PER_PRINCIPAL = 256
+DEFAULT_TTL_MS, MAX_TTL_MS = 3_600_000, 86_400_000
+_DEFAULT_POLL_MS = 500
 
 
-class Job:
-    """It becomes a task when `Jobs` takes it. Until then it is a call like any other."""
+class McpTask:
+    """It becomes a task when `TaskRegistry` takes it. Until then it is a call like any other."""
 
     def __init__(self, pipeline: Pipeline, call: Call, ttl_ms: int | None = None) -> None:
-        self.id = pipeline.replica + secrets.token_urlsafe(18)
+        self.id = pipeline.replica_id + secrets.token_urlsafe(18)
         self.caller = call.caller
         self.created_at = self.updated_at = timestamp()
-        self.ttl_ms = min(ttl_ms or USUAL_TTL_MS, LONGEST_TTL_MS)
-        self.poll_ms = _POLL_MS
+        self.ttl_ms = min(ttl_ms or DEFAULT_TTL_MS, MAX_TTL_MS)
+        self.poll_ms = _DEFAULT_POLL_MS
         self.message: str | None = None
         self.outcome: Object | RpcError | None = None
-        self.is_cancelled = self.was_collected = False
-        self.questions = Questions(self.announce)
+        self.is_cancelled = self.result_fetched = False
+        self.questions = PendingQuestions(self.notify_observers)
         self.observers: set[Callable[[], None]] = set()
         """Told of each change."""
-        self.awaited_by = 0
-        self.wanted_at = 0.0
-        self.expiry: asyncio.TimerHandle | None = None
-        self._is_ttl_given = ttl_ms is not None
+        self.waiter_count = 0
+        self.next_poll_at = 0.0
+        self.expiry_timer: asyncio.TimerHandle | None = None
+        self._has_client_ttl = ttl_ms is not None
         self._pipeline, self._call = pipeline, call
-        self._has_begun = asyncio.Event()
-        call.on_task = self._take_news
+        self._started = asyncio.Event()
+        call.on_task = self._on_upstream_update
         self.first_round = asyncio.create_task(pipeline.handle(call))
         self._work: asyncio.Task[Any] = self.first_round
-        self.first_round.add_done_callback(lambda _: self._has_begun.set())
+        self.first_round.add_done_callback(lambda _: self._started.set())
 
     @property
-    def is_over(self) -> bool:
+    def is_done(self) -> bool:
         return self.is_cancelled or self.outcome is not None
 
     @property
     def status(self) -> str:
-        if self.is_over:
+        if self.is_done:
             has_failed = isinstance(self.outcome, RpcError)
             return "cancelled" if self.is_cancelled else "failed" if has_failed else "completed"
         return "input_required" if self.questions else "working"
 
-    def is_open_to(self, owner: Caller) -> bool:
+    def is_visible_to(self, owner: Caller) -> bool:
         return owner.endpoint == self.caller.endpoint and self._pipeline.still_allows(self._call)
 
-    async def show_again(self) -> None:
-        await self._pipeline.show_again(self._call)
+    async def reapply_taint(self) -> None:
+        await self._pipeline.reapply_taint(self._call)
 
-    async def begun(self, within: float | None = None) -> None:
+    async def wait_started(self, timeout: float | None = None) -> None:
         """Wait until the first round is over, or the server has made a task of it."""
         try:
-            async with asyncio.timeout(within):
-                await self._has_begun.wait()
+            async with asyncio.timeout(timeout):
+                await self._started.wait()
         except TimeoutError:
             pass
         except asyncio.CancelledError:
             self.cancel()
             raise
 
-    def go_on(self, on_restart: Callable[[], None] = lambda: None) -> None:
-        self._work = asyncio.create_task(self._finish(on_restart))
+    def run_in_background(self, on_restart: Callable[[], None] = lambda: None) -> None:
+        self._work = asyncio.create_task(self._run_to_completion(on_restart))
 
     def cancel(self) -> None:
-        if not self.is_over:
+        if not self.is_done:
             self.is_cancelled = True
             self.first_round.cancel()
             self._work.cancel()
-            self.announce()
+            self.notify_observers()
 
     @contextmanager
-    def awaited(self, observer: Callable[[], None]) -> Iterator[None]:
+    def waiting(self, observer: Callable[[], None]) -> Iterator[None]:
         """An owner who is waiting has not gone away, although it does not poll."""
         self.observers.add(observer)
-        self.awaited_by += 1
+        self.waiter_count += 1
         try:
             yield
         finally:
-            self.awaited_by -= 1
+            self.waiter_count -= 1
             self.observers.discard(observer)
 
-    def announce(self) -> None:
+    def notify_observers(self) -> None:
         self.updated_at = timestamp()
         for observer in list(self.observers):
             observer()
 
-    def described(self) -> Object:
+    def common_fields(self) -> Object:
         """What both forms of a task have in common."""
         task = {
             "taskId": self.id,
@@ -115,10 +115,10 @@ class Job:
         message = self.outcome.message if isinstance(self.outcome, RpcError) else self.message
         return task | {"statusMessage": message} if message else task
 
-    async def _finish(self, on_restart: Callable[[], None]) -> None:
+    async def _run_to_completion(self, on_restart: Callable[[], None]) -> None:
         try:
             first = await self.first_round
-            self.outcome = await converse(
+            self.outcome = await drive_to_completion(
                 self._pipeline, self._call, first, self.questions.ask, on_restart
             )
         except RpcError as error:
@@ -126,93 +126,100 @@ class Job:
         except Exception:
             log.exception("A task failed inside the gateway.")
             self.outcome = crashed()
-        self.announce()
+        self.notify_observers()
 
-    def _take_news(self, news: TaskNews) -> None:
-        if news.is_cancelled and self.expiry:
+    def _on_upstream_update(self, update: TaskUpdate) -> None:
+        if update.is_cancelled and self.expiry_timer:
             self.cancel()
-        self._has_begun.set()
-        self.poll_ms = news.poll_ms
-        if news.ttl_ms and not self._is_ttl_given:
-            self.ttl_ms = min(news.ttl_ms, LONGEST_TTL_MS)
-        if news.message != self.message and not self.is_over:
-            self.message = news.message
-            self.announce()
+        self._started.set()
+        self.poll_ms = update.poll_ms
+        if update.ttl_ms and not self._has_client_ttl:
+            self.ttl_ms = min(update.ttl_ms, MAX_TTL_MS)
+        if update.message != self.message and not self.is_done:
+            self.message = update.message
+            self.notify_observers()
 
 
-class Jobs:
+class TaskRegistry:
     def __init__(self) -> None:
-        self._owned: dict[Principal, dict[str, Job]] = {}
+        self._by_principal: dict[Principal, dict[str, McpTask]] = {}
 
-    def has_room(self, principal: Principal) -> bool:
-        owned = self._owned.get(principal, {})
-        return len(owned) < MAX_FOR_ONE_PRINCIPAL or any(map(_is_spent, owned.values()))
+    def has_capacity(self, principal: Principal) -> bool:
+        owned = self._by_principal.get(principal, {})
+        return len(owned) < MAX_TASKS_PER_PRINCIPAL or any(map(_is_evictable, owned.values()))
 
-    def add(self, job: Job) -> bool:
+    def add(self, task: McpTask) -> bool:
         """Says whether there was room."""
-        if not self.has_room(job.caller.principal):
+        if not self.has_capacity(task.caller.principal):
             return False
-        owned = self._owned.setdefault(job.caller.principal, {})
-        owned[job.id] = job
-        if len(owned) > MAX_FOR_ONE_PRINCIPAL:
-            self._drop(next(filter(_is_spent, owned.values())))
-        job.observers.add(lambda: self._keep(job) if job.is_over else None)
-        self._keep(job)
+        owned = self._by_principal.setdefault(task.caller.principal, {})
+        owned[task.id] = task
+        if len(owned) > MAX_TASKS_PER_PRINCIPAL:
+            self._remove(next(filter(_is_evictable, owned.values())))
+        task.observers.add(lambda: self._reset_expiry(task) if task.is_done else None)
+        self._reset_expiry(task)
         return True
 
-    def of(self, caller: Caller) -> Iterator[Job]:
-        owned = self._owned.get(caller.principal, {})
-        return (job for job in owned.values() if job.is_open_to(caller))
+    def for_caller(self, caller: Caller) -> Iterator[McpTask]:
+        owned = self._by_principal.get(caller.principal, {})
+        return (task for task in owned.values() if task.is_visible_to(caller))
 
-    async def find(self, caller: Caller, task_id: Any) -> Job:
+    async def find(self, caller: Caller, task_id: Any) -> McpTask:
         """Someone else's task is no more to be found than one that never was."""
-        job = self._owned.get(caller.principal, {}).get(task_id) if type(task_id) is str else None
-        if job is None or not job.is_open_to(caller):
+        task = (
+            self._by_principal.get(caller.principal, {}).get(task_id)
+            if type(task_id) is str
+            else None
+        )
+        if task is None or not task.is_visible_to(caller):
             raise RpcError(INVALID_PARAMS, "Task not found. It may have expired.")
-        if not job.is_over:
-            self._keep(job)
-        await job.show_again()
-        return job
+        if not task.is_done:
+            self._reset_expiry(task)
+        await task.reapply_taint()
+        return task
 
-    def are_awaited(self, within: float) -> bool:
+    def has_pending(self, grace_seconds: float) -> bool:
         """Whether any is running, or has only just ended and is yet to be fetched."""
-        since = time.monotonic() - within
-        jobs = (job for owned in self._owned.values() for job in owned.values())
+        since = time.monotonic() - grace_seconds
+        jobs = (task for owned in self._by_principal.values() for task in owned.values())
         return any(
-            not job.is_over or (not _is_spent(job) and job.wanted_at > since) for job in jobs
+            not task.is_done or (not _is_evictable(task) and task.next_poll_at > since)
+            for task in jobs
         )
 
-    def end_all_of(self, principal: Principal) -> None:
-        for job in list(self._owned.get(principal, {}).values()):
-            self._drop(job)
+    def drop_for_principal(self, principal: Principal) -> None:
+        for task in list(self._by_principal.get(principal, {}).values()):
+            self._remove(task)
 
     def close(self) -> None:
-        for principal in list(self._owned):
-            self.end_all_of(principal)
+        for principal in list(self._by_principal):
+            self.drop_for_principal(principal)
 
-    def _keep(self, job: Job) -> None:
+    def _reset_expiry(self, task: McpTask) -> None:
         """For its time to live, from its end or, until then, from its owner's last look."""
-        job.wanted_at = time.monotonic() + job.poll_ms / 1000
-        if job.expiry:
-            job.expiry.cancel()
-        job.expiry = asyncio.get_running_loop().call_later(job.ttl_ms / 1000, self._expire, job)
+        task.next_poll_at = time.monotonic() + task.poll_ms / 1000
+        if task.expiry_timer:
+            task.expiry_timer.cancel()
+        task.expiry_timer = asyncio.get_running_loop().call_later(
+            task.ttl_ms / 1000, self._expire, task
+        )
 
-    def _expire(self, job: Job) -> None:
-        if not job.is_over and job.awaited_by:
-            self._keep(job)
+    def _expire(self, task: McpTask) -> None:
+        if not task.is_done and task.waiter_count:
+            self._reset_expiry(task)
         else:
-            self._drop(job)
+            self._remove(task)
 
-    def _drop(self, job: Job) -> None:
-        job.cancel()
-        job.observers.clear()
-        if job.expiry:
-            job.expiry.cancel()
-        owned = self._owned[job.caller.principal]
-        del owned[job.id]
+    def _remove(self, task: McpTask) -> None:
+        task.cancel()
+        task.observers.clear()
+        if task.expiry_timer:
+            task.expiry_timer.cancel()
+        owned = self._by_principal[task.caller.principal]
+        del owned[task.id]
         if not owned:
-            del self._owned[job.caller.principal]
+            del self._by_principal[task.caller.principal]
 
 
-def _is_spent(job: Job) -> bool:
-    return job.was_collected or job.is_cancelled
+def _is_evictable(task: McpTask) -> bool:
+    return task.result_fetched or task.is_cancelled

@@ -1,7 +1,7 @@
 """The Tasks extension of 2026-07-28, in which the server decides what becomes a task."""
 
 from tidegate.core.call import Call
-from tidegate.endpoint.tasks.jobs import Job, Jobs
+from tidegate.endpoint.tasks.jobs import McpTask, TaskRegistry
 from tidegate.pipeline import Pipeline
 from tidegate.wire import questions
 from tidegate.wire.codec import Object
@@ -12,40 +12,44 @@ from tidegate.wire.upgrade import permitted
 METHODS = frozenset({"tasks/get", "tasks/update", "tasks/cancel"})
 
 
-async def call_or_begin(pipeline: Pipeline, jobs: Jobs, call: Call) -> Object:
+async def call_or_create_task(
+    pipeline: Pipeline, task_registry: TaskRegistry, call: Call
+) -> Object:
     """A task, if the server makes one and its owner has room. Otherwise the call's own result."""
-    job = Job(pipeline, call)
-    await job.begun()
-    if job.first_round.done() or not jobs.add(job):
-        return await job.first_round
-    job.go_on()
-    return _described(job) | {"resultType": "task"}
+    task = McpTask(pipeline, call)
+    await task.wait_started()
+    if task.first_round.done() or not task_registry.add(task):
+        return await task.first_round
+    task.run_in_background()
+    return _task_object(task) | {"resultType": "task"}
 
 
-async def answer(jobs: Jobs, call: Call) -> Object:
-    job = await jobs.find(call.caller, call.params.get("taskId"))
+async def handle(task_registry: TaskRegistry, call: Call) -> Object:
+    task = await task_registry.find(call.caller, call.params.get("taskId"))
     if call.method == "tasks/get":
-        return detailed(job) | {"resultType": "complete"}
+        return detailed_task_object(task) | {"resultType": "complete"}
     if call.method == "tasks/cancel":
-        job.cancel()
+        task.cancel()
     else:
-        job.questions.settle(questions.checked_answers(call.params.get("inputResponses")))
-        job.announce()
+        task.questions.resolve(questions.checked_answers(call.params.get("inputResponses")))
+        task.notify_observers()
     return {"resultType": "complete"}
 
 
-def detailed(job: Job) -> Object:
-    task = _described(job)
-    job.was_collected = job.is_over
-    if task["status"] == "input_required":
-        asked = job.questions.by_key()
-        task["inputRequests"] = {key: questions.for_client(asked[key], MODERN) for key in asked}
-    elif task["status"] == "completed":
-        task["result"] = job.outcome
-    elif isinstance(job.outcome, RpcError):
-        task["error"] = permitted(job.outcome).body
-    return task
+def detailed_task_object(task: McpTask) -> Object:
+    fields = _task_object(task)
+    task.result_fetched = task.is_done
+    if fields["status"] == "input_required":
+        pending = task.questions.by_key()
+        fields["inputRequests"] = {
+            key: questions.for_client(pending[key], MODERN) for key in pending
+        }
+    elif fields["status"] == "completed":
+        fields["result"] = task.outcome
+    elif isinstance(task.outcome, RpcError):
+        fields["error"] = permitted(task.outcome).body
+    return fields
 
 
-def _described(job: Job) -> Object:
-    return job.described() | {"ttlMs": job.ttl_ms, "pollIntervalMs": job.poll_ms}
+def _task_object(task: McpTask) -> Object:
+    return task.common_fields() | {"ttlMs": task.ttl_ms, "pollIntervalMs": task.poll_ms}

@@ -7,23 +7,30 @@ import shlex
 from collections.abc import Awaitable, Set
 
 from tidegate import scan
-from tidegate.approvals.allowances import NEVER_ALLOWED, Allowance, Terms
-from tidegate.catalog.narrow import widened
-from tidegate.config.model import Mode
-from tidegate.core.labels import OUTWARD, Effect, Holds, Labels, Role, Source
-from tidegate.core.text import revealed, shortened
+from tidegate.approvals.allowances import NO_ALLOWANCE_REASONS, Allowance, AllowanceTerms
+from tidegate.catalog.narrow import to_source_arguments
+from tidegate.config.model import GuardMode
+from tidegate.core.labels import (
+    OUTWARD_EFFECTS,
+    ArgumentRole,
+    DataLabel,
+    Effect,
+    Labels,
+    LabelSource,
+)
+from tidegate.core.text import escape_invisible, shorten
 from tidegate.core.verdict import Hold, Verdict
-from tidegate.guards.case import Case
+from tidegate.guards.case import GuardContext
 from tidegate.guards.flow import reach
 from tidegate.guards.flow.inferred import (
-    ONLY_READS,
-    Judgement,
-    destinations_of,
-    gives_script,
-    judge,
+    READ_ONLY,
+    CallEffect,
+    has_script_argument,
+    infer_effect,
+    inferred_destinations,
 )
-from tidegate.guards.flow.reach import Reach
-from tidegate.guards.flow.rules import WHY, Facts, reason_to_hold
+from tidegate.guards.flow.reach import DestinationSummary
+from tidegate.guards.flow.rules import HOLD_EXPLANATIONS, FlowFacts, reason_to_hold
 from tidegate.wire.codec import Object
 
 log = logging.getLogger(__name__)
@@ -32,45 +39,45 @@ _UNCONFIRMED = "`strict` counts an inferred label only once a person has confirm
 _LINK_OR_OPTION = re.compile(r"[.:/\\%&]|[^\x00-\x7f]|^--")
 
 
-def check_flow(case: Case) -> Verdict | Awaitable[Verdict]:
-    sent = sent_by(case.call.params)
-    if len(text := scan.searchable(sent)) > scan.QUICK_BYTES:
-        return asyncio.to_thread(_check, case, sent, text)
-    return _check(case, sent, text)
+def check_flow(ctx: GuardContext) -> Verdict | Awaitable[Verdict]:
+    sent = model_params(ctx.call.params)
+    if len(text := scan.searchable_json(sent)) > scan.MAX_INLINE_BYTES:
+        return asyncio.to_thread(_check, ctx, sent, text)
+    return _check(ctx, sent, text)
 
 
-def _check(case: Case, sent: Object, text: bytes) -> Verdict:
-    flow = case.flow
+def _check(ctx: GuardContext, sent: Object, text: bytes) -> Verdict:
+    flow = ctx.flow
     has_credential = scan.has_credential(sent, text)
     if has_credential:
-        case.notes["findings"] = [scan.Finding.CREDENTIAL]
-    is_plain, judgement = not (has_credential or case.labels.needs_approval), None
-    if case.labels.source is Source.INFERRED:
-        if is_plain and Holds.UNTRUSTED not in flow.read_by(case.call.caller):
+        ctx.audit_fields["findings"] = [scan.ScanFinding.CREDENTIAL]
+    is_plain, inferred = not (has_credential or ctx.labels.needs_approval), None
+    if ctx.labels.source is LabelSource.INFERRED:
+        if is_plain and DataLabel.UNTRUSTED not in flow.labels_read_by(ctx.call.caller):
             return None
-        judgement = _judgement(case, case.call.params.get("arguments") or {})
-        if (judgement.effect, case.labels.effect) != (Effect.READ, Effect.READ):
+        inferred = _classify_call(ctx, ctx.call.params.get("arguments") or {})
+        if (inferred.effect, ctx.labels.effect) != (Effect.READ, Effect.READ):
             # An approval shows, and an allowance goes by, what this very call does.
-            case.labels = case.labels._replace(effect=judgement.effect)
-            case.notes["effect"] = judgement.effect
-    if is_plain and case.labels.effect is Effect.READ and not (case.is_sink or "uri" in sent):
+            ctx.labels = ctx.labels._replace(effect=inferred.effect)
+            ctx.audit_fields["effect"] = inferred.effect
+    if is_plain and ctx.labels.effect is Effect.READ and not (ctx.is_sink or "uri" in sent):
         return None
-    facts = _facts(case, sent, judgement)._replace(has_credential=has_credential)
+    facts = _gather_facts(ctx, sent, inferred)._replace(has_credential=has_credential)
     if (reason := reason_to_hold(facts)) is None:
         return None
-    if reason not in NEVER_ALLOWED and (allowance := _allowance(case, facts)):
-        case.notes["allowance"] = allowance.id
+    if reason not in NO_ALLOWANCE_REASONS and (allowance := _find_allowance(ctx, facts)):
+        ctx.audit_fields["allowance"] = allowance.id
         return None
-    if flow.guard.mode is Mode.OBSERVE:
-        case.notes["would_hold"] = reason
+    if flow.guard.mode is GuardMode.OBSERVE:
+        ctx.audit_fields["would_hold"] = reason
         return None
-    advice = WHY[reason]
-    if judgement and reason not in NEVER_ALLOWED:
-        advice += _how_to_correct(case, judgement)
-    return Hold(reason, advice, untrusted=facts.destinations.joined(facts.links).untrusted)
+    advice = HOLD_EXPLANATIONS[reason]
+    if inferred and reason not in NO_ALLOWANCE_REASONS:
+        advice += _relabel_hint(ctx, inferred)
+    return Hold(reason, advice, untrusted=facts.destinations.merge(facts.links).untrusted)
 
 
-def sent_by(params: Object) -> Object:
+def model_params(params: Object) -> Object:
     """All that a model or its host chose to say. `_meta` differs between equal calls."""
     sent = params.copy()
     sent.pop("_meta", None)
@@ -78,17 +85,21 @@ def sent_by(params: Object) -> Object:
     return sent
 
 
-def _judgement(case: Case, arguments: Object) -> Judgement:
+def _classify_call(ctx: GuardContext, arguments: Object) -> CallEffect:
     """Judge a call of a tool with inferred labels. A failure makes it a `change`."""
     try:
-        whole = _for_its_server(case, arguments)
-        judgement = ONLY_READS if is_plain_read(case.labels, whole) else judge(case.labels, whole)
+        upstream_args = _upstream_arguments(ctx, arguments)
+        inferred = (
+            READ_ONLY
+            if is_plain_read(ctx.labels, upstream_args)
+            else infer_effect(ctx.labels, upstream_args)
+        )
     except Exception:
-        log.exception("A call to %s could not be judged.", case.server.name)
-        return Judgement(Effect.CHANGE, "its arguments could not be judged")
-    if case.flow.guard.mode is Mode.STRICT and judgement.effect is not Effect.CHANGE:
-        return judgement._replace(effect=Effect.CHANGE, reason=_UNCONFIRMED)
-    return judgement
+        log.exception("A call to %s could not be judged.", ctx.server.name)
+        return CallEffect(Effect.CHANGE, "its arguments could not be judged")
+    if ctx.flow.guard.mode is GuardMode.STRICT and inferred.effect is not Effect.CHANGE:
+        return inferred._replace(effect=Effect.CHANGE, reason=_UNCONFIRMED)
+    return inferred
 
 
 def is_plain_read(labels: Labels, arguments: Object) -> bool:
@@ -96,14 +107,18 @@ def is_plain_read(labels: Labels, arguments: Object) -> bool:
 
     This is the usual call, and `judge` would take far longer to find that it only reads.
     """
-    known = labels.arguments
-    if known is None or known.usual is not Effect.READ or known.needed:
+    schema_info = labels.arguments
+    if (
+        schema_info is None
+        or schema_info.base_effect is not Effect.READ
+        or schema_info.required_operations
+    ):
         return False
     for name, value in arguments.items():
         if (
-            name not in known.declared
-            or known.roles[name] > Role.SEARCH
-            or name in known.structured
+            name not in schema_info.declared
+            or schema_info.roles[name] > ArgumentRole.SEARCH
+            or name in schema_info.structured
         ):
             return False
         for one in value if type(value) is list else (value,):
@@ -112,102 +127,119 @@ def is_plain_read(labels: Labels, arguments: Object) -> bool:
     return True
 
 
-def _how_to_correct(case: Case, judgement: Judgement) -> str:
-    tool = shlex.quote(shortened(revealed(str(case.subject)), 200))
+def _relabel_hint(ctx: GuardContext, inferred: CallEffect) -> str:
+    tool = shlex.quote(shorten(escape_invisible(str(ctx.subject)), 200))
     return (
-        f". The tool has no label, so `{judgement.effect}` was inferred: {judgement.reason}. "
+        f". The tool has no label, so `{inferred.effect}` was inferred: {inferred.reason}. "
         f"If that is wrong, the user can correct it with `tidegate labels set {tool} --effect E`"
     )
 
 
-def _facts(case: Case, sent: Object, judgement: Judgement | None) -> Facts:
-    caller, flow, effect = case.call.caller, case.flow, case.labels.effect or Effect.CHANGE
-    has_read = flow.read_by(caller)
-    facts = Facts(has_read, effect, flow.guard.mode is Mode.STRICT, case.labels.needs_approval)
-    is_to_sink = case.is_sink and flow.could_leak_to(case.subject.server, caller)
+def _gather_facts(ctx: GuardContext, sent: Object, inferred: CallEffect | None) -> FlowFacts:
+    caller, flow, effect = ctx.call.caller, ctx.flow, ctx.labels.effect or Effect.CHANGE
+    has_read = flow.labels_read_by(caller)
+    facts = FlowFacts(
+        has_read, effect, flow.guard.mode is GuardMode.STRICT, ctx.labels.needs_approval
+    )
+    is_to_sink = ctx.is_sink and flow.could_leak_to(ctx.subject.server, caller)
     if is_to_sink and effect is not Effect.CHANGE:
         facts = facts._replace(effect=Effect.SEND, is_to_sink=True)
-    if Holds.UNTRUSTED not in has_read or facts.effect is Effect.CHANGE:
+    if DataLabel.UNTRUSTED not in has_read or facts.effect is Effect.CHANGE:
         return facts
-    trusted = _trusted(case)
-    if case.subject.kind == "resource" and not is_to_sink:
-        hosts = Reach() if case.item else reach.of_uri(case.subject.name, trusted)
-        return facts._replace(effect=Effect.FETCH, destinations=hosts) if hosts.places else facts
-    if facts.effect not in (*OUTWARD, Effect.ADD):
+    trusted = _trusted_destinations(ctx)
+    if ctx.subject.kind == "resource" and not is_to_sink:
+        hosts = DestinationSummary() if ctx.item else reach.check_uri(ctx.subject.name, trusted)
+        return facts._replace(effect=Effect.FETCH, destinations=hosts) if hosts.total else facts
+    if facts.effect not in (*OUTWARD_EFFECTS, Effect.ADD):
         return facts
-    arguments = case.call.params.get("arguments") or {}
-    if judgement and is_to_sink and effect in (Effect.READ, Effect.FETCH):
+    arguments = ctx.call.params.get("arguments") or {}
+    if inferred and is_to_sink and effect in (Effect.READ, Effect.FETCH):
         return facts  # The sink gets it, wherever its links lead.
-    destinations = _destinations(case, arguments, trusted)
-    if facts.effect is Effect.ADD and destinations.places:
+    destinations = _find_destinations(ctx, arguments, trusted)
+    if facts.effect is Effect.ADD and destinations.total:
         facts = facts._replace(effect=Effect.SEND)
-    is_inferred_fetch = judgement is not None and effect is Effect.FETCH
-    guesses = facts.effect in OUTWARD and not is_inferred_fetch
+    is_inferred_fetch = inferred is not None and effect is Effect.FETCH
+    use_heuristics = facts.effect in OUTWARD_EFFECTS and not is_inferred_fetch
     return facts._replace(
-        destinations=destinations, links=reach.of_links(sent, trusted, guesses=guesses)
+        destinations=destinations,
+        links=reach.check_links(sent, trusted, use_heuristics=use_heuristics),
     )
 
 
-def _trusted(case: Case) -> Set[str]:
-    return case.flow.guard.trusted | case.flow.allowances.trusted_by(case.call.caller.principal)
+def _trusted_destinations(ctx: GuardContext) -> Set[str]:
+    return ctx.flow.guard.trusted | ctx.flow.allowances.trusted_destinations(
+        ctx.call.caller.principal
+    )
 
 
-def _allowance(case: Case, facts: Facts) -> Allowance | None:
-    arguments, tool = case.call.params.get("arguments") or {}, case.tool
-    declared = tool.own_schema.get("properties", {}) if tool else {}
-    for one in case.flow.allowances.of(case.call.caller.principal):
+def _find_allowance(ctx: GuardContext, facts: FlowFacts) -> Allowance | None:
+    arguments, tool = ctx.call.params.get("arguments") or {}, ctx.tool
+    declared = tool.upstream_schema.get("properties", {}) if tool else {}
+    for one in ctx.flow.allowances.active_for(ctx.call.caller.principal):
         terms = one.terms
         if (
-            (terms.covers_secrets or Holds.SECRET not in facts.has_read)
-            and terms.cover(case.subject.in_general(), arguments, declared)
-            and (facts.effect not in OUTWARD or _leads_nowhere_else(case, facts, terms))
-            and _stays_within(case, terms)
+            (terms.covers_secrets or DataLabel.SECRET not in facts.has_read)
+            and terms.covers(ctx.subject.generalized(), arguments, declared)
+            and (facts.effect not in OUTWARD_EFFECTS or _outward_call_is_covered(ctx, facts, terms))
+            and _change_is_covered(ctx, terms)
         ):
             return one
     return None
 
 
-def _leads_nowhere_else(case: Case, facts: Facts, terms: Terms) -> bool:
+def _outward_call_is_covered(ctx: GuardContext, facts: FlowFacts, terms: AllowanceTerms) -> bool:
     """To allow mail with the same `to` is not to allow any `bcc`, nor is a folder any address."""
     if terms.folder or not terms.values:
         return not terms.folder
-    return _is_kept(case, facts.destinations.joined(facts.links), terms)
+    return _destinations_are_fixed(ctx, facts.destinations.merge(facts.links), terms)
 
 
-def _stays_within(case: Case, terms: Terms) -> bool:
+def _change_is_covered(ctx: GuardContext, terms: AllowanceTerms) -> bool:
     """A `change` may also send, fetch or run a command, which no folder or fixed value limits."""
-    if case.labels.effect is not Effect.CHANGE or not (terms.folder or terms.values):
+    if ctx.labels.effect is not Effect.CHANGE or not (terms.folder or terms.values):
         return True
-    arguments = case.call.params.get("arguments") or {}
-    if terms.subject is None and gives_script(case.labels, _for_its_server(case, arguments)):
+    arguments = ctx.call.params.get("arguments") or {}
+    if terms.subject is None and has_script_argument(
+        ctx.labels, _upstream_arguments(ctx, arguments)
+    ):
         return False
-    return _is_kept(case, _destinations(case, arguments, _trusted(case)), terms)
+    return _destinations_are_fixed(
+        ctx, _find_destinations(ctx, arguments, _trusted_destinations(ctx)), terms
+    )
 
 
-def _is_kept(case: Case, reached: Reach, terms: Terms) -> bool:
+def _destinations_are_fixed(
+    ctx: GuardContext, destinations: DestinationSummary, terms: AllowanceTerms
+) -> bool:
     """Whether every untrusted place is in an argument whose value the allowance fixes."""
-    arguments, names = case.call.params.get("arguments") or {}, terms.values or ()
-    kept = {key: value for key, value in arguments.items() if key.casefold() in names}
-    seen = _destinations(case, kept, set()).joined(reach.of_links(kept, set()))
-    return not reached.is_unclear and set(seen.untrusted).issuperset(reached.untrusted)
+    arguments, names = ctx.call.params.get("arguments") or {}, terms.values or ()
+    fixed = {key: value for key, value in arguments.items() if key.casefold() in names}
+    seen = _find_destinations(ctx, fixed, set()).merge(reach.check_links(fixed, set()))
+    return not destinations.is_unclear and set(seen.untrusted).issuperset(destinations.untrusted)
 
 
-def _destinations(case: Case, arguments: Object, trusted: Set[str]) -> Reach:
-    tool, labels, whole = case.tool, case.labels, _for_its_server(case, arguments)
-    is_judged = labels.source is Source.INFERRED or labels.effect is Effect.CHANGE
-    paths, known = labels.destinations or (), labels.arguments if is_judged else None
+def _find_destinations(
+    ctx: GuardContext, arguments: Object, trusted: Set[str]
+) -> DestinationSummary:
+    tool, labels, upstream_args = ctx.tool, ctx.labels, _upstream_arguments(ctx, arguments)
+    uses_inference = labels.source is LabelSource.INFERRED or labels.effect is Effect.CHANGE
+    paths, schema_info = labels.destinations or (), labels.arguments if uses_inference else None
     # A narrow tool's inherited destinations name its source's arguments.
-    has_own = tool and tool.narrowing and case.server.tools[tool.name].labels.destinations
+    has_own = tool and tool.narrowing and ctx.server.tools[tool.name].labels.destinations
     is_fetched = labels.effect is Effect.FETCH
-    found = destinations_of(known, whole, trusted) if known else Reach()
+    found = (
+        inferred_destinations(schema_info, upstream_args, trusted)
+        if schema_info
+        else DestinationSummary()
+    )
     if labels.effect is Effect.SEND or (labels.effect is Effect.ADD and paths):
-        found = found.joined(reach.of_headers(whole, trusted))
-    if known and paths == known.destinations and not has_own:
+        found = found.merge(reach.check_mail_headers(upstream_args, trusted))
+    if schema_info and paths == schema_info.destinations and not has_own:
         return found
-    named = arguments if has_own else whole
-    return found.joined(reach.of_destinations(named, paths, trusted, is_fetched=is_fetched))
+    named = arguments if has_own else upstream_args
+    return found.merge(reach.check_paths(named, paths, trusted, is_fetched=is_fetched))
 
 
-def _for_its_server(case: Case, arguments: Object) -> Object:
-    tool = case.tool
-    return widened(tool.narrowing, arguments) if tool and tool.narrowing else arguments
+def _upstream_arguments(ctx: GuardContext, arguments: Object) -> Object:
+    tool = ctx.tool
+    return to_source_arguments(tool.narrowing, arguments) if tool and tool.narrowing else arguments

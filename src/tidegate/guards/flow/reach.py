@@ -4,11 +4,16 @@ import re
 from collections.abc import Iterable, Iterator, Set
 from typing import Any, NamedTuple
 
-from tidegate.core.destinations import Destination, Unclear, read_destinations, read_url
+from tidegate.core.destinations import (
+    Destination,
+    UnclearDestination,
+    parse_destinations,
+    parse_url,
+)
 from tidegate.core.labels import argument_key
 from tidegate.guards.flow.links import links_in
 
-_COPIES = ("cc", "bcc")
+_COPY_FIELDS = ("cc", "bcc")
 """Checked wherever a tool has destinations, as they are what a label forgets."""
 _PART = re.compile(r"(?!\.+$)[\w.-]+", re.ASCII)
 _ADDRESS = re.compile(r"""(?<![\w.+'%!-])(?:[\w.+'%!-]++|")@[\w-]++\.[^\W\d][\w.-]*+""")
@@ -17,74 +22,86 @@ _RECIPIENT_HEADER = re.compile(
 )
 
 
-class Reach(NamedTuple):
-    places: int = 0
+class DestinationSummary(NamedTuple):
+    total: int = 0
     untrusted: tuple[str, ...] = ()
     """Each as a trusted list would name it."""
     is_unclear: bool = False
 
-    def joined(self, other: "Reach") -> "Reach":
+    def merge(self, other: "DestinationSummary") -> "DestinationSummary":
         untrusted = tuple(sorted({*self.untrusted, *other.untrusted}))
-        return Reach(self.places + other.places, untrusted, self.is_unclear or other.is_unclear)
+        return DestinationSummary(
+            self.total + other.total, untrusted, self.is_unclear or other.is_unclear
+        )
 
 
-def of_destinations(
+def check_paths(
     arguments: Any, paths: tuple[str, ...], trusted: Set[str], *, is_fetched: bool
-) -> Reach:
+) -> DestinationSummary:
     values = (
         value
-        for path in _with_copies(paths)
-        for value in (_joined(arguments, path) if "+" in path else values_at(arguments, path))
+        for path in _with_copy_fields(paths)
+        for value in (
+            _compound_value(arguments, path) if "+" in path else values_at(arguments, path)
+        )
     )
-    return of_values(values, trusted, is_fetched=is_fetched)
+    return check_values(values, trusted, is_fetched=is_fetched)
 
 
-def of_values(values: Iterable[Any], trusted: Set[str], *, is_fetched: bool) -> Reach:
+def check_values(
+    values: Iterable[Any], trusted: Set[str], *, is_fetched: bool
+) -> DestinationSummary:
     def read() -> Iterator[Destination]:
         for value in values:
             if type(value) not in (str, int):
-                raise Unclear("it is no text")
-            yield from read_destinations(str(value), is_fetched=is_fetched)
+                raise UnclearDestination("it is no text")
+            yield from parse_destinations(str(value), is_fetched=is_fetched)
 
-    return _reach(read(), trusted)
+    return _summarize(read(), trusted)
 
 
-def of_addresses(value: Any, trusted: Set[str]) -> Reach:
+def check_addresses(value: Any, trusted: Set[str]) -> DestinationSummary:
     """Every mail address in any text, as a server may act on one wherever it stands."""
-    found = {one[0] for text in texts_in(value) if "@" in text for one in _ADDRESS.finditer(text)}
-    return of_values((one.lstrip("'").rstrip(".") for one in found), trusted, is_fetched=False)
+    found = {
+        one[0] for text in iter_strings(value) if "@" in text for one in _ADDRESS.finditer(text)
+    }
+    return check_values((one.lstrip("'").rstrip(".") for one in found), trusted, is_fetched=False)
 
 
-def of_headers(value: Any, trusted: Set[str]) -> Reach:
+def check_mail_headers(value: Any, trusted: Set[str]) -> DestinationSummary:
     """The recipients that a line break in a subject, say, would add to a mail's headers."""
     # An empty line ends the headers. With a carriage return, parsers disagree on what one is.
-    heads = (text if "\r" in text else text.partition("\n\n")[0] for text in texts_in(value))
+    heads = (text if "\r" in text else text.partition("\n\n")[0] for text in iter_strings(value))
     lines = (line for head in heads if "@" in head for line in _RECIPIENT_HEADER.findall(head))
-    found = of_values((line.strip() for line in lines if "@" in line), trusted, is_fetched=False)
-    return found if found.untrusted or found.is_unclear else Reach()
+    found = check_values((line.strip() for line in lines if "@" in line), trusted, is_fetched=False)
+    return found if found.untrusted or found.is_unclear else DestinationSummary()
 
 
-def of_links(value: Any, trusted: Set[str], *, guesses: bool = True) -> Reach:
+def check_links(
+    value: Any, trusted: Set[str], *, use_heuristics: bool = True
+) -> DestinationSummary:
     # The quotes end any attribute that one text leaves open, so that it cannot run into the next.
-    return _reach(links_in("\n>\"'\n".join(texts_in(value)), guesses=guesses), trusted)
+    return _summarize(
+        links_in("\n>\"'\n".join(iter_strings(value)), use_heuristics=use_heuristics), trusted
+    )
 
 
-def of_uri(uri: str, trusted: Set[str]) -> Reach:
+def check_uri(uri: str, trusted: Set[str]) -> DestinationSummary:
     def read() -> Iterator[Destination]:
         if not uri.isprintable():
-            raise Unclear("parsers leave some of its characters out")
+            raise UnclearDestination("parsers leave some of its characters out")
         if uri.strip().lower().startswith(("http:", "https:")):
-            yield read_url(uri)
+            yield parse_url(uri)
         yield from links_in(uri.replace(" ", "%2520"))
 
-    return _reach(read(), trusted)
+    return _summarize(read(), trusted)
 
 
-def _with_copies(paths: tuple[str, ...]) -> set[str]:
-    places = {
+def _with_copy_fields(paths: tuple[str, ...]) -> set[str]:
+    prefixes = {
         ".".join(path.split(".")[:depth]) for path in paths for depth in range(path.count(".") + 1)
     }
-    return {*paths, *(f"{place}.{name}".lstrip(".") for place in places for name in _COPIES)}
+    return {*paths, *(f"{place}.{name}".lstrip(".") for place in prefixes for name in _COPY_FIELDS)}
 
 
 def values_at(value: Any, path: str) -> Iterator[Any]:
@@ -98,34 +115,36 @@ def values_at(value: Any, path: str) -> Iterator[Any]:
         yield value
     elif type(value) is dict:
         for key, part in value.items():
-            name, wanted = f"{argument_key(key)}.", f"{argument_key(path)}."
-            if wanted.startswith(name):
-                yield from values_at(part, wanted[len(name) : -1])
+            name, remaining = f"{argument_key(key)}.", f"{argument_key(path)}."
+            if remaining.startswith(name):
+                yield from values_at(part, remaining[len(name) : -1])
     else:
-        raise Unclear("a server might decode it, and find a destination inside")
+        raise UnclearDestination("a server might decode it, and find a destination inside")
 
 
-def _joined(arguments: Any, path: str) -> list[str]:
+def _compound_value(arguments: Any, path: str) -> list[str]:
     """`owner+repo` is the one value `OWNER/REPO`, so that its parts cannot change places."""
     parts = [list(values_at(arguments, one)) for one in path.split("+")]
     if not any(parts):
         return []
     if not all(len(values) == 1 and _PART.fullmatch(str(values[0])) for values in parts):
-        raise Unclear("a part of it is missing, or is more than a name")
+        raise UnclearDestination("a part of it is missing, or is more than a name")
     return ["/".join(str(values[0]) for values in parts)]
 
 
-def texts_in(value: Any) -> Iterator[str]:
+def iter_strings(value: Any) -> Iterator[str]:
     if type(value) is str:
         yield value
     elif type(value) in (dict, list):
         for part in (*value, *value.values()) if type(value) is dict else value:
-            yield from texts_in(part)
+            yield from iter_strings(part)
 
 
-def _reach(destinations: Iterable[Destination], trusted: Set[str]) -> Reach:
+def _summarize(destinations: Iterable[Destination], trusted: Set[str]) -> DestinationSummary:
     try:
         found = set(destinations)
-    except Unclear:
-        return Reach(1, is_unclear=True)
-    return Reach(len(found), tuple(sorted({one.entry for one in found if not one.is_in(trusted)})))
+    except UnclearDestination:
+        return DestinationSummary(1, is_unclear=True)
+    return DestinationSummary(
+        len(found), tuple(sorted({one.entry for one in found if not one.is_trusted(trusted)}))
+    )

@@ -2,13 +2,13 @@
 
 from typing import NamedTuple
 
-from tidegate.core.labels import OUTWARD, Effect, Holds
+from tidegate.core.labels import OUTWARD_EFFECTS, DataLabel, Effect
 from tidegate.core.verdict import Reason
-from tidegate.guards.flow.reach import Reach
+from tidegate.guards.flow.reach import DestinationSummary
 
 
-class Facts(NamedTuple):
-    has_read: frozenset[Holds]
+class FlowFacts(NamedTuple):
+    has_read: frozenset[DataLabel]
     effect: Effect
     """As it counts for this call."""
     is_strict: bool = False
@@ -16,48 +16,48 @@ class Facts(NamedTuple):
     has_credential: bool = False
     is_to_sink: bool = False
     """Whether an outsider would get it from a principal who holds others' private data."""
-    destinations: Reach = Reach()
-    links: Reach = Reach()
+    destinations: DestinationSummary = DestinationSummary()
+    links: DestinationSummary = DestinationSummary()
 
 
-def always_approved(facts: Facts) -> Reason | None:
+def approval_required(facts: FlowFacts) -> Reason | None:
     return Reason.APPROVAL_REQUIRED if facts.needs_approval else None
 
 
-def no_credential_leaves(facts: Facts) -> Reason | None:
-    might_leave = Holds.UNTRUSTED in facts.has_read and facts.effect is not Effect.READ
-    is_held = facts.has_credential and (facts.effect in OUTWARD or might_leave)
+def no_credential_leaves(facts: FlowFacts) -> Reason | None:
+    might_leave = DataLabel.UNTRUSTED in facts.has_read and facts.effect is not Effect.READ
+    is_held = facts.has_credential and (facts.effect in OUTWARD_EFFECTS or might_leave)
     return Reason.CREDENTIAL_IN_ARGUMENTS if is_held else None
 
 
-def only_reads_after_a_secret(facts: Facts) -> Reason | None:
-    return Reason.SECRET_READ if Holds.SECRET in facts.has_read else None
+def only_reads_after_a_secret(facts: FlowFacts) -> Reason | None:
+    return Reason.SECRET_READ if DataLabel.SECRET in facts.has_read else None
 
 
-def no_changes(facts: Facts) -> Reason | None:
+def no_changes(facts: FlowFacts) -> Reason | None:
     return Reason.TAINTED_CHANGE if facts.effect is Effect.CHANGE else None
 
 
-def no_additions_if_strict(facts: Facts) -> Reason | None:
+def no_additions_if_strict(facts: FlowFacts) -> Reason | None:
     return Reason.TAINTED_ADD if facts.effect is Effect.ADD and facts.is_strict else None
 
 
-def trusted_destinations(facts: Facts) -> Reason | None:
-    if facts.effect not in OUTWARD:
+def trusted_destinations(facts: FlowFacts) -> Reason | None:
+    if facts.effect not in OUTWARD_EFFECTS:
         return None
     if facts.destinations.is_unclear:
         return Reason.UNCLEAR_DESTINATION
-    if not facts.destinations.places:
+    if not facts.destinations.total:
         return Reason.PRIVATE_TO_SINK if facts.is_to_sink else Reason.NO_DESTINATION
     return Reason.UNTRUSTED_DESTINATION if facts.destinations.untrusted else None
 
 
-def trusted_links(facts: Facts) -> Reason | None:
+def trusted_links(facts: FlowFacts) -> Reason | None:
     return Reason.UNTRUSTED_LINK if facts.links.untrusted or facts.links.is_unclear else None
 
 
-WHATEVER_WAS_READ = (always_approved, no_credential_leaves)
-ONCE_TAINTED = (
+UNCONDITIONAL_RULES = (approval_required, no_credential_leaves)
+TAINT_RULES = (
     only_reads_after_a_secret,
     no_changes,
     no_additions_if_strict,
@@ -66,16 +66,16 @@ ONCE_TAINTED = (
 )
 
 
-def reason_to_hold(facts: Facts) -> Reason | None:
-    acts = Holds.UNTRUSTED in facts.has_read and facts.effect is not Effect.READ
-    for rule in (*WHATEVER_WAS_READ, *ONCE_TAINTED) if acts else WHATEVER_WAS_READ:
+def reason_to_hold(facts: FlowFacts) -> Reason | None:
+    acts = DataLabel.UNTRUSTED in facts.has_read and facts.effect is not Effect.READ
+    for rule in (*UNCONDITIONAL_RULES, *TAINT_RULES) if acts else UNCONDITIONAL_RULES:
         if reason := rule(facts):
             return reason
     return None
 
 
 _TAINTED = "text that an outsider can write may have been read"
-WHY = {
+HOLD_EXPLANATIONS = {
     Reason.APPROVAL_REQUIRED: "every call of this tool needs approval",
     Reason.CREDENTIAL_IN_ARGUMENTS: "its arguments hold what looks like a credential",
     Reason.SECRET_READ: f"{_TAINTED}, and a secret was read too",

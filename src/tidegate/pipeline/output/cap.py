@@ -3,20 +3,26 @@
 import re
 import time
 
-from tidegate.catalog.shelf import Item
+from tidegate.catalog.shelf import CatalogEntry
 from tidegate.config.model import Limits, ServerConfig
 from tidegate.core.call import Call
 from tidegate.core.principal import Principal
 from tidegate.pipeline.output import elsewhere, notes
-from tidegate.pipeline.output.cutting import Place, bytes_in, size_of, take, text_in
-from tidegate.pipeline.output.notes import Cut, Rest
-from tidegate.pipeline.output.pages import KEPT_SECONDS, Kept, Page, Pages
+from tidegate.pipeline.output.cutting import (
+    Offset,
+    block_text,
+    content_size,
+    payload_size,
+    slice_blocks,
+)
+from tidegate.pipeline.output.notes import Remainder, Truncation
+from tidegate.pipeline.output.pages import TTL_SECONDS, PageStore, ResultPage, StoredResult
 from tidegate.pipeline.output.structure import size_as_text, structure_size
-from tidegate.store.shared.peers import Peers
+from tidegate.store.shared.peers import ReplicaRpc
 from tidegate.wire.codec import Object, encode
 from tidegate.wire.content import is_media, is_only_structured
 
-READ_MORE: Object = {
+READ_MORE_TOOL: Object = {
     "name": notes.READ_MORE_NAME,
     "title": "Read more of a result",
     "description": "Gives the next part of a tool's result that was truncated.",
@@ -29,15 +35,15 @@ READ_MORE: Object = {
 }
 NO_SUCH_PAGE = (
     "There is nothing at this cursor: it was not copied exactly, or the rest has expired. That is "
-    f"kept for {KEPT_SECONDS // 60} minutes at most, and not across a restart. What you have of "
+    f"kept for {TTL_SECONDS // 60} minutes at most, and not across a restart. What you have of "
     "the result is incomplete. Its call has run: repeat it only if that is harmless."
 )
 
-_ROOM_FOR_THE_NOTE = 450
+_NOTE_RESERVE_BYTES = 450
 _CURSOR = re.compile(r"([0-9a-f]{1,64})-([0-9]{1,9})-([0-9]{1,12})")
 
 
-def limit_for(tool: Item, server: ServerConfig, limits: Limits) -> int:
+def output_limit_for(tool: CatalogEntry, server: ServerConfig, limits: Limits) -> int:
     for name in (tool.name, tool.subject.source) if server.tools else ():
         if name and name in server.tools and (own := server.tools[name].max_output):
             return own
@@ -45,13 +51,13 @@ def limit_for(tool: Item, server: ServerConfig, limits: Limits) -> int:
 
 
 class OutputCap:
-    def __init__(self, peers: Peers | None) -> None:
-        self.paged_at = 0.0
+    def __init__(self, rpc: ReplicaRpc | None) -> None:
+        self.last_cursor_at = 0.0
         """When a cursor was last given out."""
-        self._pages = Pages(peers.id if peers else "")
-        self._peers = peers
-        if peers:
-            elsewhere.offer_pages(peers, self._find_here)
+        self._pages = PageStore(rpc.id if rpc else "")
+        self._rpc = rpc
+        if rpc:
+            elsewhere.serve_pages(rpc, self._get_local_page)
 
     def apply(
         self, call: Call, limit: int, result: Object, schema: Object | None, page_size: int
@@ -63,79 +69,104 @@ class OutputCap:
         """
         if len(encode(result)) <= limit:
             return result
-        is_text_over = size_of(result["content"]) > limit
+        is_text_over = content_size(result["content"]) > limit
         is_required = schema is not None and not result.get("isError")
-        leaves_structure = not is_required and structure_size(result) > limit
+        drops_structure = not is_required and structure_size(result) > limit
         # A host would write a lone structure out as text, past the cap. A note takes that place.
         is_lone_and_long = is_only_structured(result) and size_as_text(result) > limit
-        pages_structure = leaves_structure or is_lone_and_long
+        pages_structure = drops_structure or is_lone_and_long
         if not (is_text_over or pages_structure):
             return result
-        blocks, cut, after = notes.split(result)
-        if pages_structure and not cut.structure:
+        blocks, truncation, after = notes.split_at_note(result)
+        if pages_structure and not truncation.structure:
             as_json = [{"type": "text", "text": encode(result["structuredContent"]).decode()}]
-            cut = cut._replace(structure=self._keep(call, as_json, 0, page_size, None))
-        if is_text_over or size_of(blocks) > _room(limit):
-            blocks, cut = self._first_page(call, blocks, cut, _room(limit), page_size)
-        if leaves_structure:
+            truncation = truncation._replace(
+                structure=self._store_remainder(call, as_json, 0, page_size, None)
+            )
+        if is_text_over or content_size(blocks) > _page_budget(limit):
+            blocks, truncation = self._first_page(
+                call, blocks, truncation, _page_budget(limit), page_size
+            )
+        if drops_structure:
             result = {key: value for key, value in result.items() if key != "structuredContent"}
-        return notes.noted(result, blocks, cut, after)
+        return notes.add_note(result, blocks, truncation, after)
 
     def _first_page(
-        self, call: Call, blocks: list[Object], cut: Cut, room: int, page_size: int
-    ) -> tuple[list[Object], Cut]:
+        self, call: Call, blocks: list[Object], truncation: Truncation, budget: int, page_size: int
+    ) -> tuple[list[Object], Truncation]:
         """All media are on it. Those from further on go before a cut text, which the note ends."""
-        page, end = take(blocks, Place(), room, at_least_one=False)
+        page, end = slice_blocks(blocks, Offset(), budget, at_least_one=False)
         if end is None:
-            return page, cut
+            return page, truncation
         later = blocks[end.block :]
         if moved := [block for block in later if is_media(block)]:
             at = len(page) - bool(end.character)
             page[at:at] = moved
-            places = [at for at, block in enumerate(blocks) if is_media(block)]
-            cut = cut._replace(media_at=cut.media_at or places)
+            positions = [at for at, block in enumerate(blocks) if is_media(block)]
+            truncation = truncation._replace(
+                media_positions=truncation.media_positions or positions
+            )
         texts = [block for block in later if not is_media(block)]
-        return page, cut._replace(text=self._keep(call, texts, end.character, page_size, cut.text))
+        return page, truncation._replace(
+            text=self._store_remainder(call, texts, end.character, page_size, truncation.text)
+        )
 
-    def _keep(
-        self, call: Call, blocks: list[Object], skipped: int, page_size: int, then: Rest | None
-    ) -> Rest:
+    def _store_remainder(
+        self,
+        call: Call,
+        blocks: list[Object],
+        skipped: int,
+        page_size: int,
+        next_remainder: Remainder | None,
+    ) -> Remainder:
         """`skipped` characters of the first block have been given already."""
         assert call.subject
-        who, size = call.caller.principal, bytes_in(blocks)
-        given = len((text_in(blocks[0]) or "")[:skipped].encode(errors="surrogatepass"))
-        left = size - given + (then.size if then else 0)
+        principal, size = call.caller.principal, payload_size(blocks)
+        sent_bytes = len((block_text(blocks[0]) or "")[:skipped].encode(errors="surrogatepass"))
+        remaining = size - sent_bytes + (next_remainder.size if next_remainder else 0)
         memory = size + 200 * len(blocks)
-        kept = Kept(who, call.subject, blocks, memory, page_size, call.exposure, {}, then)
-        return self._rest(self._pages.keep(kept), kept, Place(0, skipped), left)
+        stored = StoredResult(
+            principal, call.subject, blocks, memory, page_size, call.read_labels, {}, next_remainder
+        )
+        return self._issue_cursor(self._pages.put(stored), stored, Offset(0, skipped), remaining)
 
-    def _rest(self, key: str, kept: Kept, start: Place, left: int) -> Rest:
-        self.paged_at, kept.starts[start] = time.monotonic(), left
-        return Rest(f"{key}-{start.block}-{start.character}", left, bool(start.character))
+    def _issue_cursor(
+        self, key: str, stored: StoredResult, start: Offset, remaining: int
+    ) -> Remainder:
+        self.last_cursor_at, stored.cursor_offsets[start] = time.monotonic(), remaining
+        return Remainder(f"{key}-{start.block}-{start.character}", remaining, bool(start.character))
 
-    async def find(self, call: Call) -> Page | None:
-        """The page that a call of `READ_MORE` asks for."""
+    async def get_page(self, call: Call) -> ResultPage | None:
+        """The page that a call of `READ_MORE_TOOL` asks for."""
         arguments = call.params.get("arguments")
         cursor = arguments.get("cursor") if type(arguments) is dict else None
         if type(cursor) is not str or not _CURSOR.fullmatch(cursor := cursor.strip()):
             return None
-        if self._peers and (home := self._peers.other_named_in(cursor)):
-            return await elsewhere.fetch_page(self._peers, home, call.caller.principal, cursor)
-        return self._find_here(call.caller.principal, cursor)
+        if self._rpc and (replica_id := self._rpc.remote_owner(cursor)):
+            return await elsewhere.fetch_page(self._rpc, replica_id, call.caller.principal, cursor)
+        return self._get_local_page(call.caller.principal, cursor)
 
-    def _find_here(self, principal: Principal, cursor: str) -> Page | None:
+    def _get_local_page(self, principal: Principal, cursor: str) -> ResultPage | None:
         found = _CURSOR.fullmatch(cursor)
-        if not found or not (kept := self._pages.find(principal, found[1])):
+        if not found or not (stored := self._pages.get(principal, found[1])):
             return None
-        start = Place(int(found[2]), int(found[3]))
-        if start not in kept.starts:  # A miscopied cursor would skip or repeat text unnoticed.
+        start = Offset(int(found[2]), int(found[3]))
+        if (
+            start not in stored.cursor_offsets
+        ):  # A miscopied cursor would skip or repeat text unnoticed.
             return None
-        blocks, end = take(kept.blocks, start, _room(kept.page_size), at_least_one=True)
-        left = kept.starts[start] - bytes_in(blocks)
-        rest = kept.then if end is None else self._rest(found[1], kept, end, left)
-        result = notes.noted({"resultType": "complete"}, blocks, Cut(rest), [])
-        return Page(kept.subject, kept.exposure, result)
+        blocks, end = slice_blocks(
+            stored.blocks, start, _page_budget(stored.page_size), at_least_one=True
+        )
+        remaining = stored.cursor_offsets[start] - payload_size(blocks)
+        remainder = (
+            stored.next_remainder
+            if end is None
+            else self._issue_cursor(found[1], stored, end, remaining)
+        )
+        result = notes.add_note({"resultType": "complete"}, blocks, Truncation(remainder), [])
+        return ResultPage(stored.subject, stored.read_labels, result)
 
 
-def _room(limit: int) -> int:
-    return max(limit - _ROOM_FOR_THE_NOTE, limit // 2)
+def _page_budget(limit: int) -> int:
+    return max(limit - _NOTE_RESERVE_BYTES, limit // 2)

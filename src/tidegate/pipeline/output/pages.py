@@ -5,67 +5,67 @@ import secrets
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tidegate.core.call import Exposure
+from tidegate.core.call import ReadLabels
 from tidegate.core.principal import Principal
 from tidegate.core.subject import Subject
-from tidegate.pipeline.output.cutting import Place
-from tidegate.pipeline.output.notes import Rest
+from tidegate.pipeline.output.cutting import Offset
+from tidegate.pipeline.output.notes import Remainder
 from tidegate.wire.codec import Object
 
-KEPT_SECONDS = 900
-MAX_BYTES_FOR_ONE_USER = 64_000_000
+TTL_SECONDS = 900
+MAX_BYTES_PER_USER = 64_000_000
 MAX_BYTES = 256_000_000
-MAX_FOR_ONE_USER = 1_000
+MAX_RESULTS_PER_USER = 1_000
 
 
-class Kept(NamedTuple):
+class StoredResult(NamedTuple):
     principal: Principal
     subject: Subject
     blocks: Sequence[Object]
     size: int
     page_size: int
-    exposure: Exposure | None
-    starts: dict[Place, int]
+    read_labels: ReadLabels | None
+    cursor_offsets: dict[Offset, int]
     """Each place for which a cursor was given out, with the bytes that are left from there."""
-    then: Rest | None
+    next_remainder: Remainder | None
     """What follows the blocks, where they are the end of a page that was cut again."""
 
 
-class Page(NamedTuple):
+class ResultPage(NamedTuple):
     subject: Subject
-    exposure: Exposure | None
+    read_labels: ReadLabels | None
     result: Object
 
 
-class Pages:
-    def __init__(self, replica: str) -> None:
-        self._replica = replica
-        self._by_user: dict[str, dict[str, tuple[Kept, asyncio.TimerHandle]]] = {}
+class PageStore:
+    def __init__(self, replica_id: str) -> None:
+        self._replica_id = replica_id
+        self._by_user: dict[str, dict[str, tuple[StoredResult, asyncio.TimerHandle]]] = {}
         self._sizes: dict[str, int] = {}
 
-    def keep(self, kept: Kept) -> str:
-        key, user = self._replica + secrets.token_hex(12), kept.principal.user
-        timer = asyncio.get_running_loop().call_later(KEPT_SECONDS, self._drop, user, key)
+    def put(self, stored: StoredResult) -> str:
+        key, user = self._replica_id + secrets.token_hex(12), stored.principal.user
+        timer = asyncio.get_running_loop().call_later(TTL_SECONDS, self._evict, user, key)
         owned = self._by_user.setdefault(user, {})
-        owned[key] = kept, timer
-        self._sizes[user] = self._sizes.get(user, 0) + kept.size
+        owned[key] = stored, timer
+        self._sizes[user] = self._sizes.get(user, 0) + stored.size
         # The newest two may be one result's text and structured content.
         while len(owned) > 2 and (
-            self._sizes[user] > MAX_BYTES_FOR_ONE_USER or len(owned) > MAX_FOR_ONE_USER
+            self._sizes[user] > MAX_BYTES_PER_USER or len(owned) > MAX_RESULTS_PER_USER
         ):
-            self._drop(user, next(iter(owned)))
-        while sum(self._sizes.values()) > max(MAX_BYTES, kept.size):
-            greediest = max(self._sizes, key=self._sizes.__getitem__)
-            self._drop(greediest, next(iter(self._by_user[greediest])))
+            self._evict(user, next(iter(owned)))
+        while sum(self._sizes.values()) > max(MAX_BYTES, stored.size):
+            largest_user = max(self._sizes, key=self._sizes.__getitem__)
+            self._evict(largest_user, next(iter(self._by_user[largest_user])))
         return key
 
-    def find(self, principal: Principal, key: str) -> Kept | None:
+    def get(self, principal: Principal, key: str) -> StoredResult | None:
         found = self._by_user.get(principal.user, {}).get(key)
         return found[0] if found and found[0].principal == principal else None
 
-    def _drop(self, user: str, key: str) -> None:
-        kept, timer = self._by_user[user].pop(key)
+    def _evict(self, user: str, key: str) -> None:
+        stored, timer = self._by_user[user].pop(key)
         timer.cancel()
-        self._sizes[user] -= kept.size
+        self._sizes[user] -= stored.size
         if not self._by_user[user]:
             del self._by_user[user], self._sizes[user]

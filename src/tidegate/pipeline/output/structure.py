@@ -1,11 +1,11 @@
 """How much of a cap a result's structured content takes."""
 
-from tidegate.pipeline.output.cutting import size_of
+from tidegate.pipeline.output.cutting import content_size
 from tidegate.wire.codec import Object, encode
 from tidegate.wire.content import is_only_structured, readable_structure
 from tidegate.wire.revisions import GATEWAY_META
 
-TRUNCATED = GATEWAY_META + "truncated"
+TRUNCATED_KEY = GATEWAY_META + "truncated"
 
 
 def structure_size(result: Object) -> int:
@@ -19,4 +19,4 @@ def structure_size(result: Object) -> int:
 def size_as_text(result: Object) -> int:
     """The content's size, with the JSON that a host adds where there is no text beside it."""
     added = encode(readable_structure(result)) if is_only_structured(result) else b""
-    return size_of(result["content"]) + len(added)
+    return content_size(result["content"]) + len(added)

@@ -4,10 +4,10 @@ from typing import TYPE_CHECKING
 
 from tidegate.core.call import Call
 from tidegate.pipeline import connecting
-from tidegate.pipeline.output.cap import READ_MORE
-from tidegate.pipeline.overview import refuse_cursor
+from tidegate.pipeline.output.cap import READ_MORE_TOOL
+from tidegate.pipeline.overview import reject_cursor
 from tidegate.pipeline.search import batch, definitions, matches
-from tidegate.pipeline.search.finder import Finder
+from tidegate.pipeline.search.finder import ToolSearcher
 from tidegate.pipeline.snapshot import Snapshot
 from tidegate.wire.codec import Object
 
@@ -15,24 +15,27 @@ if TYPE_CHECKING:
     from tidegate.pipeline import Pipeline
 
 
-class Search:
+class SearchTools:
     def __init__(self, pipeline: "Pipeline") -> None:
-        self._finder = Finder(pipeline.fleet, pipeline.background)
+        self._searcher = ToolSearcher(pipeline.upstreams, pipeline.background)
         self._pipeline = pipeline
 
-    def answers(self, call: Call) -> bool:
-        return call.method == "tools/call" and call.params.get("name") in definitions.NAMES
+    def handles(self, call: Call) -> bool:
+        return call.method == "tools/call" and call.params.get("name") in definitions.TOOL_NAMES
 
-    async def answer(self, snapshot: Snapshot, call: Call) -> Object:
+    async def call_tool(self, snapshot: Snapshot, call: Call) -> Object:
         if call.params["name"] == definitions.CALL_TOOLS:
-            return await batch.answer(self._pipeline, call)
-        query, limit = definitions.read_search(call.params.get("arguments"))
-        found = await self._finder.find(snapshot, call.caller, query, limit)
-        return await matches.result_of(snapshot, call.caller, found)
+            return await batch.run_batch(self._pipeline, call)
+        query, limit = definitions.parse_search(call.params.get("arguments"))
+        found = await self._searcher.search(snapshot, call.caller, query, limit)
+        return await matches.build_result(snapshot, call.caller, found)
 
-    async def list(self, call: Call) -> Object:
-        refuse_cursor(call)
+    async def list_tools(self, call: Call) -> Object:
+        reject_cursor(call)
         snapshot, caller = self._pipeline.snapshot, call.caller
-        tools = definitions.for_catalogue(await self._finder.survey(snapshot, caller))
-        tools += [READ_MORE, *connecting.definition(snapshot.router.servers_of(caller), caller)]
+        tools = definitions.tool_definitions(await self._searcher.usable_tools(snapshot, caller))
+        tools += [
+            READ_MORE_TOOL,
+            *connecting.tool_definitions(snapshot.router.servers_for(caller), caller),
+        ]
         return {"resultType": "complete", "tools": tools}

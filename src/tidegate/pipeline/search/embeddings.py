@@ -6,29 +6,31 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tidegate.core.errors import UserError
-from tidegate.search import Document, Embedder, Index, Ranking
+from tidegate.search import Embedder, LexicalIndex, SearchDocument, SearchIndex
 
 log = logging.getLogger(__name__)
 
-_AT_A_TIME = 64
+_BATCH_SIZE = 64
 
 
-class Embeddings:
-    def __init__(self, cache: Path) -> None:
-        self._cache = cache
+class EmbeddingRanker:
+    def __init__(self, cache_dir: Path) -> None:
+        self._cache_dir = cache_dir
         self._loaded: tuple[str, Embedder] | None = None
-        self._working = asyncio.Lock()
+        self._lock = asyncio.Lock()
 
-    async def rank(self, model: str, documents: Sequence[Document], words: Index) -> Ranking | None:
-        async with self._working:
+    async def build_ranking(
+        self, model: str, documents: Sequence[SearchDocument], keyword_index: LexicalIndex
+    ) -> SearchIndex | None:
+        async with self._lock:
             if not self._loaded or self._loaded[0] != model:
                 try:
-                    self._loaded = model, await asyncio.to_thread(Embedder, model, self._cache)
+                    self._loaded = model, await asyncio.to_thread(Embedder, model, self._cache_dir)
                 except UserError as error:
                     log.error("Tools are ranked by words alone. %s", error)
                     return None
             embedder = self._loaded[1]
             # In parts: a stop waits for the thread, and another process's work is picked up.
-            for start in range(0, len(documents), _AT_A_TIME):
-                await asyncio.to_thread(embedder.prepare, documents[start : start + _AT_A_TIME])
-            return await asyncio.to_thread(embedder.index, documents, words)
+            for start in range(0, len(documents), _BATCH_SIZE):
+                await asyncio.to_thread(embedder.warm_cache, documents[start : start + _BATCH_SIZE])
+            return await asyncio.to_thread(embedder.build_index, documents, keyword_index)

@@ -4,25 +4,25 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tidegate.core.call import Call
-from tidegate.core.text import shortened
+from tidegate.core.text import shorten
 from tidegate.core.verdict import VERDICT_KEY, WARNING_KEY
 from tidegate.pipeline.output.cap import OutputCap
-from tidegate.pipeline.output.cutting import size_of
+from tidegate.pipeline.output.cutting import content_size
 from tidegate.pipeline.output.structure import size_as_text, structure_size
-from tidegate.pipeline.refusals import Unknown
+from tidegate.pipeline.refusals import TargetNotFound
 from tidegate.wire.codec import Object, encode, value_at
 from tidegate.wire.content import is_media, is_only_structured, readable_structure
 from tidegate.wire.jsonrpc import RpcError
 from tidegate.wire.revisions import GATEWAY_META
 
-_RELAYED = ("isError", "content", "structuredContent")
-_AROUND_A_RESULT = 400
-_LEAST_SHARE = 1_400
-_LONGEST_OWN_ERROR = 1_000
+_RELAYED_KEYS = ("isError", "content", "structuredContent")
+_RESULT_OVERHEAD_BYTES = 400
+_MIN_SHARE_BYTES = 1_400
+_MAX_GATEWAY_ERROR_LENGTH = 1_000
 _ERROR_IN_CONTENT = "This error is too long to repeat here. Its message and data are in `content`."
 
 
-class Part(NamedTuple):
+class BatchResult(NamedTuple):
     call: Call
     result: Object
     """For a protocol error, a result that stands for it."""
@@ -30,35 +30,39 @@ class Part(NamedTuple):
 
     @property
     def entry(self) -> Object:
-        name = shortened(str(self.call.params.get("name", "")), 200)
+        name = shorten(str(self.call.params.get("name", "")), 200)
         entry: Object = {"name": name, "isError": False}
-        entry |= {key: self.result[key] for key in _RELAYED if key in self.result}
+        entry |= {key: self.result[key] for key in _RELAYED_KEYS if key in self.result}
         # A server's own is not meant for the model, which may be shown all of this.
         meta = self.result.get("_meta", {}).items()
         entry["_meta"] = {key: value for key, value in meta if key.startswith(GATEWAY_META)}
         return entry | {"error": self.error} if self.error else entry
 
 
-def failed(call: Call, error: RpcError) -> Part:
+def error_result(call: Call, error: RpcError) -> BatchResult:
     body = error.body
-    if isinstance(error, Unknown) or not call.subject:  # It can only repeat what the caller sent.
-        body = body | {"message": shortened(error.message, _LONGEST_OWN_ERROR)}
+    if (
+        isinstance(error, TargetNotFound) or not call.subject
+    ):  # It can only repeat what the caller sent.
+        body = body | {"message": shorten(error.message, _MAX_GATEWAY_ERROR_LENGTH)}
         call = Call(call.caller, call.method, call.params)  # No page may tell that a tool exists.
-    return Part(call, {"content": [_text(body["message"])], "isError": True}, body)
+    return BatchResult(call, {"content": [_text_block(body["message"])], "isError": True}, body)
 
 
-def gathered(parts: Sequence[Part], cap: OutputCap, limit: int) -> Object:
-    return combined([part.entry for part in _fitted(parts, cap, limit)])
+def merge_results(parts: Sequence[BatchResult], cap: OutputCap, limit: int) -> Object:
+    return combine_entries([part.entry for part in _fit_to_limit(parts, cap, limit)])
 
 
-def combined(entries: Sequence[Object]) -> Object:
+def combine_entries(entries: Sequence[Object]) -> Object:
     """Both as content and as structure, since some clients show a model only one of them."""
     content: list[Object] = []
     results: list[Object] = []
     for number, entry in enumerate(entries, 1):
-        content.append(_text(f"[{number}] {entry['name']}{': error' if entry['isError'] else ''}"))
+        content.append(
+            _text_block(f"[{number}] {entry['name']}{': error' if entry['isError'] else ''}")
+        )
         blocks = enumerate(entry["content"], len(content))
-        results.append(entry | {"content": [_without_bytes(block, at) for at, block in blocks]})
+        results.append(entry | {"content": [_replace_media(block, at) for at, block in blocks]})
         content += _blocks(entry)
     whole: Object = {
         "resultType": "complete",
@@ -72,7 +76,7 @@ def combined(entries: Sequence[Object]) -> Object:
     return whole
 
 
-def separated(result: Object) -> list[Object]:
+def split_entries(result: Object) -> list[Object]:
     """The entries that `combined` was given, with their media."""
     entries, at = [], 1
     for one in result["structuredContent"]["results"]:
@@ -81,49 +85,49 @@ def separated(result: Object) -> list[Object]:
     return entries
 
 
-def _fitted(parts: Sequence[Part], cap: OutputCap, limit: int) -> list[Part]:
+def _fit_to_limit(parts: Sequence[BatchResult], cap: OutputCap, limit: int) -> list[BatchResult]:
     """The small ones stay whole, and the large ones share what is left."""
-    needs = list(map(_need, parts))
-    fitted, room = list(parts), limit
-    for left, at in enumerate(sorted(range(len(parts)), key=needs.__getitem__), -len(parts)):
-        (call, result, error), share = parts[at], max(room // -left, _LEAST_SHARE)
-        if needs[at] > share and call.subject and VERDICT_KEY not in result.get("_meta", ()):
+    sizes = list(map(_required_size, parts))
+    fitted, budget = list(parts), limit
+    for left, at in enumerate(sorted(range(len(parts)), key=sizes.__getitem__), -len(parts)):
+        (call, result, error), share = parts[at], max(budget // -left, _MIN_SHARE_BYTES)
+        if sizes[at] > share and call.subject and VERDICT_KEY not in result.get("_meta", ()):
             if error:
-                data = [_text(encode(error["data"]).decode())] if "data" in error else []
+                data = [_text_block(encode(error["data"]).decode())] if "data" in error else []
                 result = result | {"content": result["content"] + data}
                 error = {"code": error["code"], "message": _ERROR_IN_CONTENT}
-            fitted[at] = Part(call, _capped(cap, call, result, share, limit), error)
-        room -= min(needs[at], share)
+            fitted[at] = BatchResult(call, _apply_cap(cap, call, result, share, limit), error)
+        budget -= min(sizes[at], share)
     return fitted
 
 
-def _capped(cap: OutputCap, call: Call, result: Object, share: int, page_size: int) -> Object:
+def _apply_cap(cap: OutputCap, call: Call, result: Object, share: int, page_size: int) -> Object:
     """The notice that something was masked, which is the last block, stays on the first page."""
     end = len(result["content"]) - bool(value_at(result, ("_meta", WARNING_KEY, "removed")))
     blocks, notice = result["content"][:end], result["content"][end:]
-    room = share - _AROUND_A_RESULT - size_of(notice)
-    capped = cap.apply(call, room, result | {"content": blocks}, None, page_size)
+    budget = share - _RESULT_OVERHEAD_BYTES - content_size(notice)
+    capped = cap.apply(call, budget, result | {"content": blocks}, None, page_size)
     return capped | {"content": capped["content"] + notice}
 
 
-def _need(part: Part) -> int:
+def _required_size(part: BatchResult) -> int:
     """A text and its structured copy count once."""
     structure = len(encode(part.error)) if part.error else structure_size(part.result)
-    return _AROUND_A_RESULT + max(size_as_text(part.result), structure)
+    return _RESULT_OVERHEAD_BYTES + max(size_as_text(part.result), structure)
 
 
 def _blocks(entry: Object) -> list[Object]:
     if is_only_structured(entry):
-        return [*entry["content"], _text(encode(readable_structure(entry)).decode())]
+        return [*entry["content"], _text_block(encode(readable_structure(entry)).decode())]
     return list(entry["content"])
 
 
-def _without_bytes(block: Object, at: int) -> Object:
+def _replace_media(block: Object, at: int) -> Object:
     """As JSON, they would cost a model much and tell it nothing."""
     if is_media(block):
-        return _text(f"[This {block['type']} is at index {at} of the content.]")
+        return _text_block(f"[This {block['type']} is at index {at} of the content.]")
     return block
 
 
-def _text(text: str) -> Object:
+def _text_block(text: str) -> Object:
     return {"type": "text", "text": text}

@@ -6,80 +6,84 @@ from hashlib import sha256
 from pathlib import Path
 from typing import NamedTuple
 
-from tidegate.catalog.kinds import Kind
-from tidegate.catalog.shelf import Shelf
-from tidegate.core.background import Background
+from tidegate.catalog.kinds import ListKind
+from tidegate.catalog.shelf import Catalog
+from tidegate.core.background import TaskSet
 from tidegate.core.call import Caller
-from tidegate.core.recent import put_newest
-from tidegate.pipeline.search.embeddings import Embeddings
+from tidegate.core.recent import lru_put
+from tidegate.pipeline.search.embeddings import EmbeddingRanker
 from tidegate.pipeline.snapshot import Snapshot
-from tidegate.search import Document, Index, Ranking
+from tidegate.search import LexicalIndex, SearchDocument, SearchIndex
 from tidegate.wire.codec import encode
 
-KEPT = 8
-WAIT_FOR_EMBEDDINGS = 5.0
+MAX_CACHED_INDEXES = 8
+EMBEDDINGS_TIMEOUT = 5.0
 """Seconds, after which searches go by words until the vectors are there."""
 
 
-class _Stocked(NamedTuple):
+class _ServerTools(NamedTuple):
     server: str
-    about: str
-    shelf: Shelf
+    description: str
+    catalog: Catalog
 
 
-class Indexed:
-    def __init__(self, stock: Sequence[_Stocked]) -> None:
-        self.places: list[tuple[str, str]] = []
+class ToolIndex:
+    def __init__(self, servers: Sequence[_ServerTools]) -> None:
+        self.tool_keys: list[tuple[str, str]] = []
         """Each document's server and public name."""
-        self.documents: list[Document] = []
+        self.documents: list[SearchDocument] = []
         self._by_public_name: dict[str, list[int]] = {}
-        for server, about, shelf in stock:
-            for name, item in shelf.by_public_name.items():
-                digest = sha256(encode([server, about, item.definition])).hexdigest()
-                self._by_public_name.setdefault(name, []).append(len(self.places))
-                self.places.append((server, name))
-                self.documents.append(Document(digest, server, about, item.definition))
-        self.by_words = Index(self.documents)
-        self.by_meaning: Ranking | None = None
+        for server, description, catalog in servers:
+            for name, item in catalog.by_public_name.items():
+                digest = sha256(encode([server, description, item.definition])).hexdigest()
+                self._by_public_name.setdefault(name, []).append(len(self.tool_keys))
+                self.tool_keys.append((server, name))
+                self.documents.append(SearchDocument(digest, server, description, item.definition))
+        self.keyword_index = LexicalIndex(self.documents)
+        self.hybrid_index: SearchIndex | None = None
 
     async def search(self, query: str, limit: int, hidden: Set[int]) -> list[int]:
-        ranking = self.by_meaning or self.by_words
+        ranking = self.hybrid_index or self.keyword_index
         found = await asyncio.to_thread(ranking.search, query, limit, hidden)
         named = [at for at in self._by_public_name.get(query.strip(), ()) if at not in hidden]
         return list(dict.fromkeys(named + found))[:limit]
 
 
-class Indexes:
-    def __init__(self, background: Background, data: Path) -> None:
-        self._embeddings = Embeddings(data / "embeddings")
+class ToolIndexCache:
+    def __init__(self, background: TaskSet, data: Path) -> None:
+        self._embeddings = EmbeddingRanker(data / "embeddings")
         self._background = background
         self._snapshot: Snapshot | None = None
-        self._latest: dict[object, asyncio.Task[Indexed]] = {}
-        self._building = asyncio.Lock()
+        self._cache: dict[object, asyncio.Task[ToolIndex]] = {}
+        self._build_lock = asyncio.Lock()
 
-    def of(self, snapshot: Snapshot, caller: Caller) -> asyncio.Task[Indexed]:
+    def get(self, snapshot: Snapshot, caller: Caller) -> asyncio.Task[ToolIndex]:
         """Of every server, so that callers who may use different ones can share it."""
         if snapshot is not self._snapshot:
-            self._snapshot, self._latest = snapshot, {}
-        stock = []
+            self._snapshot, self._cache = snapshot, {}
+        servers = []
         for name, shared in snapshot.servers.items():
-            server = shared.of(caller)
-            about = f"{server.about}\n{server.instructions(caller.traits).raw or ''}"
-            stock.append(_Stocked(name, about, server.shelf_at_hand(caller, Kind.TOOLS)))
-        key = tuple((one.about, one.shelf.edition) for one in stock)
-        index = self._latest.get(key) or self._background.spawn(
-            self._build(stock, snapshot.config.embeddings)
+            server = shared.for_caller(caller)
+            description = f"{server.description}\n{server.instructions(caller.traits).raw or ''}"
+            servers.append(
+                _ServerTools(name, description, server.cached_catalog(caller, ListKind.TOOLS))
+            )
+        key = tuple((one.description, one.catalog.fingerprint) for one in servers)
+        index = self._cache.get(key) or self._background.spawn(
+            self._build(servers, snapshot.config.embeddings)
         )
-        put_newest(self._latest, key, index, KEPT)
+        lru_put(self._cache, key, index, MAX_CACHED_INDEXES)
         return index
 
-    async def _build(self, stock: Sequence[_Stocked], model: str | None) -> Indexed:
-        async with self._building:  # Each further thread would take more of the calls' time.
-            indexed = await asyncio.to_thread(Indexed, stock)
+    async def _build(self, servers: Sequence[_ServerTools], model: str | None) -> ToolIndex:
+        async with self._build_lock:  # Each further thread would take more of the calls' time.
+            tool_index = await asyncio.to_thread(ToolIndex, servers)
         if model:
-            embedding = self._background.spawn(self._embed(indexed, model))
-            await asyncio.wait([embedding], timeout=WAIT_FOR_EMBEDDINGS)
-        return indexed
+            embedding = self._background.spawn(self._embed(tool_index, model))
+            await asyncio.wait([embedding], timeout=EMBEDDINGS_TIMEOUT)
+        return tool_index
 
-    async def _embed(self, indexed: Indexed, model: str) -> None:
-        indexed.by_meaning = await self._embeddings.rank(model, indexed.documents, indexed.by_words)
+    async def _embed(self, tool_index: ToolIndex, model: str) -> None:
+        tool_index.hybrid_index = await self._embeddings.build_ranking(
+            model, tool_index.documents, tool_index.keyword_index
+        )

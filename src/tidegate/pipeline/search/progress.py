@@ -3,36 +3,38 @@
 import asyncio
 from typing import Any
 
-from tidegate.upstream.party import Party
+from tidegate.upstream.party import PendingCall
 from tidegate.wire.codec import Object
 
-_NEARLY = 0.99
+_MAX_UNFINISHED_FRACTION = 0.99
 
 
-class Progress:
-    def __init__(self, party: Party, calls: int) -> None:
-        self._party = party
-        self._shares = [0.0] * calls
-        self._told = 0.0
+class BatchProgress:
+    def __init__(self, pending_call: PendingCall, calls: int) -> None:
+        self._pending_call = pending_call
+        self._fractions = [0.0] * calls
+        self._last_reported = 0.0
 
-    def take(self, at: int, message: Object) -> bool | None:
+    def on_notification(self, index: int, message: Object) -> bool | None:
         """Any notification of one call."""
         if message["method"] != "notifications/progress":
-            return self._party.call.notify(message)
+            return self._pending_call.call.notify(message)
         params = message["params"]
-        reached, total = max(float(params["progress"]), 0), float(params.get("total", 0))
-        share = reached / total if total > 0 else reached / (reached + 1)
-        said = {"message": params["message"]} if "message" in params else {}
-        self._tell(at, min(share, _NEARLY), said)
+        progress, total = max(float(params["progress"]), 0), float(params.get("total", 0))
+        fraction = progress / total if total > 0 else progress / (progress + 1)
+        extra = {"message": params["message"]} if "message" in params else {}
+        self._report(index, min(fraction, _MAX_UNFINISHED_FRACTION), extra)
         return True
 
-    def end(self, at: int, task: asyncio.Task[Any]) -> None:
+    def on_done(self, index: int, task: asyncio.Task[Any]) -> None:
         # The last is told by the result, which some clients cannot take right after progress.
-        if not task.cancelled() and self._shares.count(1) < len(self._shares) - 1:
-            self._tell(at, 1, {})
+        if not task.cancelled() and self._fractions.count(1) < len(self._fractions) - 1:
+            self._report(index, 1, {})
 
-    def _tell(self, at: int, share: float, said: Object) -> None:
-        self._shares[at] = max(self._shares[at], share)
-        if (reached := sum(self._shares)) > self._told:
-            self._told = reached
-            self._party.take_progress({"progress": reached, "total": len(self._shares)} | said)
+    def _report(self, index: int, fraction: float, extra: Object) -> None:
+        self._fractions[index] = max(self._fractions[index], fraction)
+        if (progress := sum(self._fractions)) > self._last_reported:
+            self._last_reported = progress
+            self._pending_call.handle_progress(
+                {"progress": progress, "total": len(self._fractions)} | extra
+            )

@@ -10,13 +10,13 @@ from urllib.parse import quote, urlencode
 import asyncpg
 from sqlalchemy import exc
 
-from tidegate.config.model import Postgres
+from tidegate.config.model import PostgresConfig
 from tidegate.store.faults import DatabaseError
 
-CONNECT_SECONDS = 4
-ANSWER_SECONDS = 3
+CONNECT_TIMEOUT = 4
+STATEMENT_TIMEOUT = 3
 """For one short statement."""
-WORK_SECONDS = 12
+TRANSACTION_TIMEOUT = 12
 """For a transaction. It outlasts the server's own limits, so it ends only one that hangs."""
 
 WRITERS_LOCK, CHAIN_LOCK = 0x7469_6465_0001, 0x7469_6465_0002
@@ -28,16 +28,16 @@ _SETTINGS = """
     SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 3;
     SET tcp_user_timeout = '10s'; SET jit = off;
 """
-PATIENCE = (
+RELAX_TIMEOUTS = (
     "SELECT set_config('statement_timeout', '0', true), set_config('lock_timeout', '10min', true),"
     " set_config('idle_in_transaction_session_timeout', '5min', true)"
 )
-_REPLACED_BY_OURS = ("connect_timeout", "keepalives", "tcp_user_timeout")
+_OVERRIDDEN_OPTIONS = ("connect_timeout", "keepalives", "tcp_user_timeout")
 
 _UNSTORABLE = re.compile("[\0\ud800-\udfff\uffff]")
 _ESCAPED = re.compile("\uffff([0-9a-f]{4})")
 
-_FAULTS = (
+_ERRORS = (
     asyncpg.PostgresError,
     asyncpg.InterfaceError,
     asyncpg.InternalClientError,
@@ -59,33 +59,37 @@ _REMEDIES = {
     "54000": "A name or id is over 2,700 bytes, which it cannot index. Use a shorter one.",
     "55P03": "Another program is holding it; try again.",
 }
-_USUAL_REMEDY = "Check that PostgreSQL is running and in reach, and that `database` is right."
-_UNTRUSTED = (
+_DEFAULT_REMEDY = "Check that PostgreSQL is running and in reach, and that `database` is right."
+_CERTIFICATE_REMEDY = (
     "In `database`, give the file of the server's authority as `sslrootcert`, "
     "and a host that its certificate names."
 )
 
 
-async def connect(address: Postgres, settings: str = "") -> asyncpg.Connection:
+async def connect(address: PostgresConfig, settings: str = "") -> asyncpg.Connection:
     options = {"application_name": "tidegate"} | {
         name: value
         for name, value in address.options.items()
-        if not name.startswith(_REPLACED_BY_OURS)
+        if not name.startswith(_OVERRIDDEN_OPTIONS)
     }
     url = f"{address.url}?{urlencode(options, quote_via=quote)}"
     try:
-        connection = await asyncpg.connect(url, password=address.password, timeout=CONNECT_SECONDS)
-    except (*_FAULTS, OSError, ValueError, asyncpg.TargetServerAttributeNotMatched) as error:
-        raise _fault(address, error) from None
+        connection = await asyncpg.connect(url, password=address.password, timeout=CONNECT_TIMEOUT)
+    except (*_ERRORS, OSError, ValueError, asyncpg.TargetServerAttributeNotMatched) as error:
+        raise _to_database_error(address, error) from None
     try:
-        with explained(address), cut_after(CONNECT_SECONDS, connection):
+        with translate_errors(address), terminate_after(CONNECT_TIMEOUT, connection):
             if connection.get_settings().server_encoding not in ("UTF8", "SQL_ASCII"):
                 remedy = "Create it with ENCODING 'UTF8'."
                 raise DatabaseError(address.url, "it cannot hold every character", remedy)
             await connection.execute(_SETTINGS + settings)
             for name in ("text", "varchar"):
                 await connection.set_type_codec(
-                    name, schema="pg_catalog", encoder=_stored, decoder=_loaded, format="binary"
+                    name,
+                    schema="pg_catalog",
+                    encoder=_encode_text,
+                    decoder=_decode_text,
+                    format="binary",
                 )
     except BaseException:
         connection.terminate()
@@ -94,7 +98,7 @@ async def connect(address: Postgres, settings: str = "") -> asyncpg.Connection:
 
 
 @contextmanager
-def cut_after(seconds: float, connection: asyncpg.Connection) -> Iterator[None]:
+def terminate_after(seconds: float, connection: asyncpg.Connection) -> Iterator[None]:
     """The driver's own timeout asks the server to cancel, and a hung one never answers that."""
     was_cut = False
 
@@ -106,7 +110,7 @@ def cut_after(seconds: float, connection: asyncpg.Connection) -> Iterator[None]:
     timer = asyncio.get_running_loop().call_later(seconds, cut)
     try:
         yield
-    except _FAULTS:
+    except _ERRORS:
         if was_cut:
             raise TimeoutError from None
         raise
@@ -115,39 +119,39 @@ def cut_after(seconds: float, connection: asyncpg.Connection) -> Iterator[None]:
 
 
 @contextmanager
-def explained(address: Postgres) -> Iterator[None]:
+def translate_errors(address: PostgresConfig) -> Iterator[None]:
     try:
         yield
-    except _FAULTS as error:
-        raise _fault(address, error) from None
+    except _ERRORS as error:
+        raise _to_database_error(address, error) from None
 
 
-def _fault(address: Postgres, error: BaseException) -> DatabaseError:
+def _to_database_error(address: PostgresConfig, error: BaseException) -> DatabaseError:
     if isinstance(error, exc.DBAPIError) and error.orig:
         error = error.orig.__cause__ or error.orig
-    is_late = isinstance(error, TimeoutError | exc.TimeoutError)
+    is_timeout = isinstance(error, TimeoutError | exc.TimeoutError)
     # Later lines quote the values of a row.
-    cause = "it did not answer in time" if is_late else str(error).partition("\n")[0].rstrip(".")
+    cause = "it did not answer in time" if is_timeout else str(error).partition("\n")[0].rstrip(".")
     code = getattr(error, "sqlstate", None) or ""
-    remedy = _REMEDIES.get(code) or _REMEDIES.get(code[:2], _USUAL_REMEDY)
+    remedy = _REMEDIES.get(code) or _REMEDIES.get(code[:2], _DEFAULT_REMEDY)
     if isinstance(error, FileNotFoundError):
         remedy = "Check the path of each certificate, key or socket in `database`."
     elif isinstance(error, ssl.SSLCertVerificationError) or "root certificate" in cause:
-        remedy = _UNTRUSTED
+        remedy = _CERTIFICATE_REMEDY
     return DatabaseError(address.url, cause or type(error).__name__, remedy)
 
 
-def escaped(text: str) -> str:
+def escape_text(text: str) -> str:
     """PostgreSQL's text holds no NUL and no lone surrogate, and a caller's may."""
     if text.isascii() and "\0" not in text:
         return text
     return _UNSTORABLE.sub(lambda found: f"\uffff{ord(found[0]):04x}", text)
 
 
-def _stored(text: str) -> bytes:
-    return escaped(text).encode()
+def _encode_text(text: str) -> bytes:
+    return escape_text(text).encode()
 
 
-def _loaded(data: bytes) -> str:
+def _decode_text(data: bytes) -> str:
     text = data.decode(errors="replace")
     return _ESCAPED.sub(lambda found: chr(int(found[1], 16)), text) if "\uffff" in text else text

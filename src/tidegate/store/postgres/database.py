@@ -12,48 +12,50 @@ from sqlalchemy.ext.asyncio import AsyncConnection, create_async_engine
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.schema import CreateColumn
 
-from tidegate.config.model import Postgres
-from tidegate.store.database import Database, Use
+from tidegate.config.model import PostgresConfig
+from tidegate.store.database import ConnectionMode, Database
 from tidegate.store.postgres import connecting
-from tidegate.store.postgres.lease import Lease
+from tidegate.store.postgres.lease import LeaseChangeSignal
 
-_ISOLATION = {Use.READ: "AUTOCOMMIT", Use.COPY: "REPEATABLE READ"}
+_ISOLATION = {ConnectionMode.READ: "AUTOCOMMIT", ConnectionMode.SNAPSHOT: "REPEATABLE READ"}
 
 
 class PostgresDatabase(Database):
-    bell: Lease
+    change_signal: LeaseChangeSignal
 
-    def __init__(self, address: Postgres) -> None:
+    def __init__(self, address: PostgresConfig) -> None:
         self.address, self.name = address, address.url
-        self.bell = Lease(self, on_silence=self._drop_connections)
+        self.change_signal = LeaseChangeSignal(self, on_timeout=self._drop_connections)
         self._connections: WeakSet[asyncpg.Connection] = WeakSet()
         self._engine = create_async_engine(
             "postgresql+asyncpg://",
             async_creator=self._connect,
             pool_size=5,
             max_overflow=3,
-            pool_timeout=connecting.WORK_SECONDS,
+            pool_timeout=connecting.TRANSACTION_TIMEOUT,
             hide_parameters=True,
         )
         event.listen(self._engine.sync_engine, "checkout", _replace_if_closed)
         self._engines = {
-            use: self._engine.execution_options(isolation_level=level)
-            for use, level in _ISOLATION.items()
+            mode: self._engine.execution_options(isolation_level=level)
+            for mode, level in _ISOLATION.items()
         }
 
     @asynccontextmanager
-    async def connect(self, use: Use) -> AsyncIterator[AsyncConnection]:
+    async def connect(self, mode: ConnectionMode) -> AsyncIterator[AsyncConnection]:
         async with AsyncExitStack() as stack:
-            stack.enter_context(connecting.explained(self.address))
+            stack.enter_context(connecting.translate_errors(self.address))
             limit = await stack.enter_async_context(AsyncExitStack())
-            engine = self._engines.get(use, self._engine)
+            engine = self._engines.get(mode, self._engine)
             connection = await stack.enter_async_context(engine.begin())
-            if use in (Use.COPY, Use.REBUILD):
-                await connection.exec_driver_sql(connecting.PATIENCE)
+            if mode in (ConnectionMode.SNAPSHOT, ConnectionMode.LONG_WRITE):
+                await connection.exec_driver_sql(connecting.RELAX_TIMEOUTS)
             else:
                 driver = (await connection.get_raw_connection()).driver_connection
-                limit.enter_context(connecting.cut_after(connecting.WORK_SECONDS, driver))
-            if use in (Use.WRITE, Use.REBUILD):
+                limit.enter_context(
+                    connecting.terminate_after(connecting.TRANSACTION_TIMEOUT, driver)
+                )
+            if mode in (ConnectionMode.WRITE, ConnectionMode.LONG_WRITE):
                 await connection.exec_driver_sql(
                     f"SELECT pg_advisory_xact_lock({connecting.WRITERS_LOCK})"
                 )
@@ -79,7 +81,7 @@ def _replace_if_closed(connection: Any, *_: object) -> None:
 
 
 @compiles(CreateColumn, "postgresql")
-def _in_byte_order(creation: CreateColumn, compiler: Any, **options: Any) -> str:
+def _add_c_collation(creation: CreateColumn, compiler: Any, **options: Any) -> str:
     """Text sorts and folds as in SQLite, whatever the server's locale."""
     column: str = compiler.visit_create_column(creation, **options)
     is_text = isinstance(creation.element.type, String)

@@ -2,26 +2,26 @@
 
 import asyncpg
 
-from tidegate.config.model import Postgres
-from tidegate.store.postgres.connecting import connect, cut_after, explained
+from tidegate.config.model import PostgresConfig
+from tidegate.store.postgres.connecting import connect, terminate_after, translate_errors
 
-COMMIT_SECONDS = 5
+COMMIT_TIMEOUT = 5
 
 _INSERT = "INSERT INTO audit_inbox (seal, body) VALUES ($1, $2)"
 
 
-class Inbox:
-    def __init__(self, address: Postgres) -> None:
+class AuditInbox:
+    def __init__(self, address: PostgresConfig) -> None:
         self._address = address
         self._connection: asyncpg.Connection | None = None
 
-    async def put(self, seal: bytes, body: bytes) -> None:
+    async def put(self, mac: bytes, body: bytes) -> None:
         """If it raises `DatabaseError`, the row may have been committed or not."""
         if self._connection is None or self._connection.is_closed():
             self._connection = await connect(self._address)
         try:
-            with explained(self._address), cut_after(COMMIT_SECONDS, self._connection):
-                await self._connection.fetch(_INSERT, seal, body)
+            with translate_errors(self._address), terminate_after(COMMIT_TIMEOUT, self._connection):
+                await self._connection.fetch(_INSERT, mac, body)
         except BaseException:
             self.close()  # After a failover, the next one may reach a server that can write.
             raise

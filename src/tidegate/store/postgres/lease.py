@@ -16,8 +16,13 @@ from typing import TYPE_CHECKING
 import asyncpg
 
 from tidegate.core.waiting import wait_until_set
-from tidegate.store.faults import DatabaseError, Unreachable, other_secret
-from tidegate.store.postgres.connecting import ANSWER_SECONDS, connect, cut_after, explained
+from tidegate.store.faults import DatabaseError, DatabaseUnavailable, secret_mismatch_error
+from tidegate.store.postgres.connecting import (
+    STATEMENT_TIMEOUT,
+    connect,
+    terminate_after,
+    translate_errors,
+)
 
 if TYPE_CHECKING:
     from tidegate.store.postgres.database import PostgresDatabase
@@ -25,78 +30,78 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 LEASE_SECONDS = 1.5
-RENEW_EVERY = 0.25
+RENEW_INTERVAL = 0.25
 
-_TRUSTED_FOR = LEASE_SECONDS * 0.9  # Clocks differ in pace.
+_VALID_SECONDS = LEASE_SECONDS * 0.9  # Clocks differ in pace.
 _CHANNEL = "tidegate"
 _NOW = "extract(epoch FROM statement_timestamp())::float8"
 _VERSION = "(SELECT coalesce(max(last), 0) FROM versions)"
-_HEARD_BY_ALL = f"SELECT min(heard) FROM leases WHERE expires_at > {_NOW}"
+_ACKED_VERSION = f"SELECT min(heard) FROM leases WHERE expires_at > {_NOW}"
 _RENEW = f"""
     INSERT INTO leases (id, url, heard, expires_at) VALUES ($1, $2, $3, {_NOW} + {LEASE_SECONDS})
     ON CONFLICT (id) DO UPDATE SET url = $2, heard = $3, expires_at = excluded.expires_at
-    RETURNING {_VERSION}, least({_VERSION}, ({_HEARD_BY_ALL})), (SELECT key FROM audit_head)
+    RETURNING {_VERSION}, least({_VERSION}, ({_ACKED_VERSION})), (SELECT key FROM audit_head)
 """
 
 
-class Lease:
-    def __init__(self, database: "PostgresDatabase", on_silence: Callable[[], None]) -> None:
-        self.heard_by_all: float = 0
-        self.fault: DatabaseError | None = None
+class LeaseChangeSignal:
+    def __init__(self, database: "PostgresDatabase", on_timeout: Callable[[], None]) -> None:
+        self.acked_version: float = 0
+        self.error: DatabaseError | None = None
         self._database = database
-        self._on_silence = on_silence
+        self._on_timeout = on_timeout
         self._id = os.urandom(8).hex()
         self._connection: asyncpg.Connection | None = None
-        self._wanted = asyncio.Event()
+        self._renew_now = asyncio.Event()
         self._version = -1
-        self._tone = object()
-        self._trusted_until = 0.0
+        self._generation = object()
+        self._valid_until = 0.0
 
-    def tone(self) -> object:
-        return self._tone if time.monotonic() < self._trusted_until else object()
+    def generation(self) -> object:
+        return self._generation if time.monotonic() < self._valid_until else object()
 
-    async def ring(self) -> None:
-        deadline, pause = time.monotonic() + LEASE_SECONDS, 0.002
+    async def notify(self) -> None:
+        deadline, delay = time.monotonic() + LEASE_SECONDS, 0.002
         try:
-            version = await self._ask(f"SELECT {_VERSION}, pg_notify('{_CHANNEL}', '')")
-            while self.heard_by_all < version and (left := deadline - time.monotonic()) > 0:
-                await asyncio.sleep(min(pause, left))
-                heard = await self._ask(f"SELECT least({version}, ({_HEARD_BY_ALL}))")
-                self.heard_by_all, pause = max(self.heard_by_all, heard), min(pause * 1.5, 0.1)
+            version = await self._query_int(f"SELECT {_VERSION}, pg_notify('{_CHANNEL}', '')")
+            while self.acked_version < version and (left := deadline - time.monotonic()) > 0:
+                await asyncio.sleep(min(delay, left))
+                acked = await self._query_int(f"SELECT least({version}, ({_ACKED_VERSION}))")
+                self.acked_version, delay = max(self.acked_version, acked), min(delay * 1.5, 0.1)
         except DatabaseError:
             await asyncio.sleep(deadline - time.monotonic())
 
-    async def gateways(self) -> list[str | None]:
+    async def other_gateways(self) -> list[str | None]:
         query = f"SELECT url FROM leases WHERE expires_at > {_NOW} AND id != '{self._id}'"
         async with self._database.read() as connection:
             return list((await connection.exec_driver_sql(f"{query} ORDER BY url")).scalars())
 
     @asynccontextmanager
-    async def listening(
+    async def subscribe(
         self, public_key: Callable[[], str], url: Callable[[], str | None]
     ) -> AsyncIterator[None]:
-        is_wanted = True
+        is_active = True
 
         async def keep() -> None:
-            while is_wanted:
-                await wait_until_set(self._wanted, RENEW_EVERY)
-                self._wanted.clear()
-                if is_wanted:
+            while is_active:
+                await wait_until_set(self._renew_now, RENEW_INTERVAL)
+                self._renew_now.clear()
+                if is_active:
                     await self._renew_or_lapse(public_key(), url())
 
         await self._renew(public_key(), url())
-        keeping = asyncio.create_task(keep())
+        renewal = asyncio.create_task(keep())
         try:
             yield
         finally:
-            is_wanted = False
-            self._wanted.set()
-            await asyncio.wait([keeping])
-            await self._give_up()
+            is_active = False
+            self._renew_now.set()
+            await asyncio.wait([renewal])
+            await self._release()
 
-    async def _ask(self, query: str) -> int:
-        if self.fault:
-            raise Unreachable(self.fault)
+    async def _query_int(self, query: str) -> int:
+        if self.error:
+            raise DatabaseUnavailable(self.error)
         async with self._database.read() as connection:
             answer: int = (await connection.exec_driver_sql(query)).one()[0]
         return answer
@@ -106,51 +111,56 @@ class Lease:
         try:
             await self._renew(public_key, url)
         except DatabaseError as error:
-            if not self.fault:
+            if not self.error:
                 log.error("Calls are refused until the database is back. %s", error)
-            self.fault, self._trusted_until = error, 0
-            if time.monotonic() - began > ANSWER_SECONDS * 0.9:
-                self._on_silence()
+            self.error, self._valid_until = error, 0
+            if time.monotonic() - began > STATEMENT_TIMEOUT * 0.9:
+                self._on_timeout()
         else:
-            if self.fault:
+            if self.error:
                 log.warning("The database is back.")
-            self.fault = None
+            self.error = None
 
     async def _renew(self, public_key: str, url: str | None) -> None:
         address = self._database.address
         if self._connection is None or self._connection.is_closed():
-            self._trusted_until = 0
+            self._valid_until = 0
             self._connection = await self._connect()
         began = time.monotonic()
-        with explained(address), cut_after(ANSWER_SECONDS, self._connection):
+        with translate_errors(address), terminate_after(STATEMENT_TIMEOUT, self._connection):
             row = await self._connection.fetchrow(_RENEW, self._id, url, self._version)
-        version, heard_by_all, key = row
+        version, acked_version, key = row
         if key not in (None, public_key):
-            raise other_secret(address.url)
+            raise secret_mismatch_error(address.url)
         # Nobody waits for a lease that has lapsed, so anything may have changed meanwhile.
-        if time.monotonic() >= self._trusted_until:
-            self._tone, self.heard_by_all = object(), 0
+        if time.monotonic() >= self._valid_until:
+            self._generation, self.acked_version = object(), 0
         if version != self._version:
-            self._tone, self._version = object(), version
-            self._wanted.set()
-        self.heard_by_all = max(self.heard_by_all, heard_by_all)
-        self._trusted_until = began + _TRUSTED_FOR
+            self._generation, self._version = object(), version
+            self._renew_now.set()
+        self.acked_version = max(self.acked_version, acked_version)
+        self._valid_until = began + _VALID_SECONDS
 
     async def _connect(self) -> asyncpg.Connection:
         # A lease that a crash loses has lapsed anyway, so it need not wait for the disk.
-        tidy = f"SET synchronous_commit = off; DELETE FROM leases WHERE expires_at < {_NOW} - 60"
-        connection = await connect(self._database.address, tidy)
-        with explained(self._database.address), cut_after(ANSWER_SECONDS, connection):
-            await connection.add_listener(_CHANNEL, lambda *_: self._wanted.set())
+        setup_sql = (
+            f"SET synchronous_commit = off; DELETE FROM leases WHERE expires_at < {_NOW} - 60"
+        )
+        connection = await connect(self._database.address, setup_sql)
+        with (
+            translate_errors(self._database.address),
+            terminate_after(STATEMENT_TIMEOUT, connection),
+        ):
+            await connection.add_listener(_CHANNEL, lambda *_: self._renew_now.set())
         return connection
 
-    async def _give_up(self) -> None:
-        self._trusted_until = 0
+    async def _release(self) -> None:
+        self._valid_until = 0
         if connection := self._connection:
             with (
                 suppress(DatabaseError),
-                explained(self._database.address),
-                cut_after(ANSWER_SECONDS, connection),
+                translate_errors(self._database.address),
+                terminate_after(STATEMENT_TIMEOUT, connection),
             ):
                 await connection.execute("DELETE FROM leases WHERE id = $1", self._id)
             connection.terminate()

@@ -11,13 +11,13 @@ from typing import Any
 
 import asyncpg
 
-from tidegate.config.model import Postgres
+from tidegate.config.model import PostgresConfig
 from tidegate.store.faults import DatabaseError
-from tidegate.store.ledger import COLUMNS, Ledger, Row
+from tidegate.store.ledger import COLUMNS, AuditStore, Row
 from tidegate.store.postgres import connecting
 
-_SEARCH_SECONDS = 600
-_WRITERS_ARE_KNOWN_FOR = 30 * 86_400
+_READ_TIMEOUT = 600
+_WRITER_RETENTION = 30 * 86_400
 _APPEND = (
     f"INSERT INTO audit ({COLUMNS})"
     f" SELECT * FROM unnest(?::bigint[]{', ?::text[]' * COLUMNS.count(',')})"
@@ -26,20 +26,20 @@ _APPEND = (
 _SETTINGS = "SET enable_seqscan = off; SET statement_timeout = 0"
 
 
-class PostgresLedger(Ledger):
+class PostgresAuditStore(AuditStore):
     """For any one thread at a time that runs no event loop."""
 
-    def __init__(self, address: Postgres) -> None:
+    def __init__(self, address: PostgresConfig) -> None:
         self.name = address.url
         self._address = address
         self._loop = asyncio.new_event_loop()
-        self._in_use = threading.RLock()
+        self._lock = threading.RLock()
         self._connection: asyncpg.Connection | None = None
         self._is_in_transaction = False
-        self._seconds: float = _SEARCH_SECONDS
+        self._timeout: float = _READ_TIMEOUT
 
     def close(self) -> None:
-        with self._in_use:
+        with self._lock:
             if self._connection:
                 self._connection.terminate()
             self._loop.run_until_complete(asyncio.sleep(0))
@@ -48,53 +48,53 @@ class PostgresLedger(Ledger):
     @contextmanager
     def transaction(self, *, writes: bool) -> Iterator[None]:
         if writes:
-            with self._within("BEGIN", connecting.WORK_SECONDS):
-                self._rows(f"SELECT pg_advisory_xact_lock({connecting.CHAIN_LOCK})")
+            with self._transaction("BEGIN", connecting.TRANSACTION_TIMEOUT):
+                self._query(f"SELECT pg_advisory_xact_lock({connecting.CHAIN_LOCK})")
                 yield
         else:
-            with self._within("BEGIN ISOLATION LEVEL REPEATABLE READ", _SEARCH_SECONDS):
-                self._rows(connecting.PATIENCE)
+            with self._transaction("BEGIN ISOLATION LEVEL REPEATABLE READ", _READ_TIMEOUT):
+                self._query(connecting.RELAX_TIMEOUTS)
                 yield
 
     @contextmanager
-    def turn_at_the_inbox(self) -> Iterator[bool]:
+    def try_lock_inbox(self) -> Iterator[bool]:
         """A writing transaction, if anything waits and nobody else is seeing to it."""
-        with self._within("BEGIN", connecting.ANSWER_SECONDS):
+        with self._transaction("BEGIN", connecting.STATEMENT_TIMEOUT):
             attempt = f"SELECT pg_try_advisory_xact_lock({connecting.CHAIN_LOCK})"
-            found = self._rows(f"{attempt} WHERE EXISTS (SELECT FROM audit_inbox)")
-            self._seconds = connecting.WORK_SECONDS
+            found = self._query(f"{attempt} WHERE EXISTS (SELECT FROM audit_inbox)")
+            self._timeout = connecting.TRANSACTION_TIMEOUT
             yield bool(found and found[0][0])
 
     def append(self, records: Sequence[Row]) -> None:
         numbers, *columns = zip(*records, strict=True)
         # The connection escapes single values, and not the items of an array.
-        texts = ([text and connecting.escaped(text) for text in column] for column in columns)
-        self._rows(_APPEND, numbers, *texts)
+        texts = ([text and connecting.escape_text(text) for text in column] for column in columns)
+        self._query(_APPEND, numbers, *texts)
 
-    def newest_in_inbox(self) -> int:
-        newest: int = self._rows("SELECT coalesce(max(id), 0) FROM audit_inbox")[0][0]
+    def last_inbox_id(self) -> int:
+        newest: int = self._query("SELECT coalesce(max(id), 0) FROM audit_inbox")[0][0]
         return newest
 
-    def take_from_inbox(self, most_groups: int, most_bytes: int) -> list[Row]:
+    def pop_inbox(self, max_groups: int, max_bytes: int) -> list[Row]:
         """The oldest, and at least one: of each its id, its seal and its body."""
         return sorted(
-            self._rows(
+            self._query(
                 "DELETE FROM audit_inbox WHERE id = ANY (ARRAY(SELECT id FROM ("
                 " SELECT id, sum(length(body)) OVER (ORDER BY id) - length(body) AS before"
                 " FROM audit_inbox ORDER BY id LIMIT ?) AS oldest WHERE before < ?))"
                 " RETURNING id, seal, body",
-                most_groups,
-                most_bytes,
+                max_groups,
+                max_bytes,
             )
         )
 
-    def progress_of(self, writers: Sequence[str]) -> dict[str, int]:
+    def writer_progress(self, writers: Sequence[str]) -> dict[str, int]:
         """The number of each one's last group on the chain."""
         query = "SELECT id, last_group FROM audit_writers WHERE id = ANY (?::text[])"
-        return dict(self._rows(query, writers))
+        return dict(self._query(query, writers))
 
-    def put_progress(self, progress: dict[str, int]) -> None:
-        self._rows(
+    def put_writer_progress(self, progress: dict[str, int]) -> None:
+        self._query(
             "INSERT INTO audit_writers (id, last_group, seen_at)"
             " SELECT *, ?::float8 FROM unnest(?::text[], ?::bigint[]) ON CONFLICT (id)"
             " DO UPDATE SET last_group = excluded.last_group, seen_at = excluded.seen_at",
@@ -103,12 +103,12 @@ class PostgresLedger(Ledger):
             list(progress.values()),
         )
 
-    def forget_old_writers(self) -> None:
-        long_ago = time.time() - _WRITERS_ARE_KNOWN_FOR
-        self._rows("DELETE FROM audit_writers WHERE seen_at < ?", long_ago)
+    def prune_writers(self) -> None:
+        cutoff = time.time() - _WRITER_RETENTION
+        self._query("DELETE FROM audit_writers WHERE seen_at < ?", cutoff)
 
     def put_head(self, checkpoint: Row) -> None:
-        self._rows(
+        self._query(
             "INSERT INTO audit_head (kind, seq, hash, time, key, signature)"
             " VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (kind) DO UPDATE"
             " SET (seq, hash, time, key, signature) = ($2, $3, $4, $5, $6)",
@@ -116,42 +116,42 @@ class PostgresLedger(Ledger):
         )
 
     @contextmanager
-    def _within(self, begin: str, seconds: float) -> Iterator[None]:
-        with self._in_use:
-            self._seconds = min(seconds, connecting.WORK_SECONDS)
+    def _transaction(self, begin: str, timeout: float) -> Iterator[None]:
+        with self._lock:
+            self._timeout = min(timeout, connecting.TRANSACTION_TIMEOUT)
             try:
                 self._begin(begin)
-                self._seconds, self._is_in_transaction = seconds, True
+                self._timeout, self._is_in_transaction = timeout, True
                 yield
-                self._rows("COMMIT")
+                self._query("COMMIT")
             except BaseException:
                 if self._connection:
                     self._connection.terminate()
                     self._loop.run_until_complete(asyncio.sleep(0))
                 raise
             finally:
-                self._seconds, self._is_in_transaction = _SEARCH_SECONDS, False
+                self._timeout, self._is_in_transaction = _READ_TIMEOUT, False
 
     def _begin(self, begin: str) -> None:
         # Between uses no loop runs, so nothing has noticed if the server has closed it.
         if self._connection and not self._connection.is_closed():
             with suppress(DatabaseError):
-                self._rows(begin)
+                self._query(begin)
                 return
             self._connection.terminate()
-        self._rows(begin)
+        self._query(begin)
 
-    def _rows(self, query: str, *values: Any) -> list[Row]:
+    def _query(self, query: str, *values: Any) -> list[Row]:
         numbers = count(1)
         numbered = re.sub(r"\?", lambda _: f"${next(numbers)}", query)
-        with self._in_use:
+        with self._lock:
             return self._loop.run_until_complete(self._fetch(numbered, values))
 
     async def _fetch(self, query: str, values: Sequence[Any]) -> list[Row]:
         if not self._connection or (self._connection.is_closed() and not self._is_in_transaction):
             self._connection = await connecting.connect(self._address, _SETTINGS)
         with (
-            connecting.explained(self._address),
-            connecting.cut_after(self._seconds, self._connection),
+            connecting.translate_errors(self._address),
+            connecting.terminate_after(self._timeout, self._connection),
         ):
             return list(map(tuple, await self._connection.fetch(query, *values)))

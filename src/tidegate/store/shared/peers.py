@@ -10,193 +10,205 @@ from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from tidegate.core.background import Background
-from tidegate.core.call import Notify, ignore
+from tidegate.core.background import TaskSet
+from tidegate.core.call import Notify, drop_notification
 from tidegate.core.waiting import wait_until_set
 from tidegate.store.secret import Secret
-from tidegate.store.shared import Shared
-from tidegate.store.shared.post import EVERYONE, ID_LENGTH, LARGEST_JSON, Post, Receipt, TooLarge
+from tidegate.store.shared import ClusterBackend
+from tidegate.store.shared.post import (
+    BROADCAST,
+    MAX_JSON_BYTES,
+    REPLICA_ID_LENGTH,
+    DeliveryCount,
+    MessageBus,
+    MessageTooLarge,
+)
 from tidegate.wire.codec import Object, encode
 from tidegate.wire.jsonrpc import INTERNAL_ERROR, RpcError, crashed
 
 log = logging.getLogger(__name__)
 
-_PING_EVERY = 1.5
-_MOST_UNANSWERED = 3
-_ASKER_IS_GONE_AFTER = 15.0
-_ALL_ANSWER_WITHIN = 2.0
-_MOST_KEPT, _LARGEST_KEPT, _KEPT_FOR = 1_000, 32_000, 60.0
-_ALL_ARE_BACK_WITHIN = 0.5
-_NAMES_A_REPLICA = re.compile(f"[0-9a-f]{{{ID_LENGTH}}}")
-_TOO_LARGE = f"is too large to pass between replicas (over {LARGEST_JSON:,} bytes)."
+_PING_INTERVAL = 1.5
+_MAX_UNANSWERED_PINGS = 3
+_ORPHAN_TIMEOUT = 15.0
+_BROADCAST_TIMEOUT = 2.0
+_MAX_DEFERRED, _MAX_DEFERRED_BYTES, _DEFERRED_TTL = 1_000, 32_000, 60.0
+_RECONNECT_GRACE = 0.5
+_REPLICA_ID = re.compile(f"[0-9a-f]{{{REPLICA_ID_LENGTH}}}")
+_TOO_LARGE = f"is too large to pass between replicas (over {MAX_JSON_BYTES:,} bytes)."
 
-Handler = Callable[[Any, Notify], Awaitable[Any]]
+RpcHandler = Callable[[Any, Notify], Awaitable[Any]]
 """Gives the answer, or raises `RpcError`. It is cancelled if the asker hangs up."""
 
 
-class Unreached(Exception):
-    def __init__(self, *, may_have_heard: bool, is_gone: bool = False) -> None:
-        self.may_have_heard = may_have_heard
+class ReplicaUnreachable(Exception):
+    def __init__(self, *, may_have_received: bool, is_gone: bool = False) -> None:
+        self.may_have_received = may_have_received
         self.is_gone = is_gone
 
 
 @dataclass
-class _Asked:
+class _OutboundRpc:
     notify: Notify
-    answers: list[Object] = field(default_factory=list)
-    answered: asyncio.Event = field(default_factory=asyncio.Event)
+    responses: list[Object] = field(default_factory=list)
+    responded: asyncio.Event = field(default_factory=asyncio.Event)
     unanswered_pings: int = 0
 
 
 @dataclass
-class _Answering:
+class _InboundRpc:
     task: asyncio.Task[None]
-    heard_at: float = field(default_factory=time.monotonic)
+    last_ping_at: float = field(default_factory=time.monotonic)
 
 
-class Peers:
-    def __init__(self, shared: Shared, secret: Secret) -> None:
-        self.post = Post(shared, secret, self._take)
-        self.id = self.post.id
-        self.handlers: dict[str, Handler] = {}
-        self.background = Background()
-        self._kept = 0
-        self._numbers = itertools.count(1)
-        self._asked: dict[int, _Asked] = {}
-        self._answering: dict[tuple[str, int], _Answering] = {}
+class ReplicaRpc:
+    def __init__(self, backend: ClusterBackend, secret: Secret) -> None:
+        self.bus = MessageBus(backend, secret, self._on_message)
+        self.id = self.bus.id
+        self.handlers: dict[str, RpcHandler] = {}
+        self.background = TaskSet()
+        self._deferred_count = 0
+        self._request_ids = itertools.count(1)
+        self._outbound: dict[int, _OutboundRpc] = {}
+        self._inbound: dict[tuple[str, int], _InboundRpc] = {}
 
     @asynccontextmanager
-    async def joined(self) -> AsyncIterator[None]:
-        async with self.post.open():
-            self.background.spawn(self._drop_orphans())
+    async def open(self) -> AsyncIterator[None]:
+        async with self.bus.open():
+            self.background.spawn(self._cancel_orphans())
             try:
                 yield
             finally:
                 await self.background.cancel()
 
-    def other_named_in(self, name: object) -> str | None:
+    def remote_owner(self, name: object) -> str | None:
         """The replica that holds a thing, by the start of the thing's name, unless it is this."""
-        found = _NAMES_A_REPLICA.match(name) if type(name) is str else None
+        found = _REPLICA_ID.match(name) if type(name) is str else None
         return found[0] if found and found[0] != self.id else None
 
-    def tell(self, topic: str, body: Any, to: str = EVERYONE) -> bool:
-        return self._send(to, "ask", 0, [topic, body])
+    def send(self, topic: str, body: Any, to: str = BROADCAST) -> bool:
+        return self._send_frame(to, "ask", 0, [topic, body])
 
-    def tell_when_able(self, topic: str, body: Any, to: str = EVERYONE) -> Receipt | None:
+    def send_or_defer(self, topic: str, body: Any, to: str = BROADCAST) -> DeliveryCount | None:
         """For what somebody waits for. If it is short, it outlasts a restart of the cache.
 
         Raises `RpcError` if it is too large.
         """
-        if self.post.is_connected:
-            return self._put(to, 0, topic, body)
-        if self._kept < _MOST_KEPT and len(encode(body)) <= _LARGEST_KEPT:
-            self._kept += 1
-            self.background.spawn(self._tell_later(topic, body, to))
+        if self.bus.is_connected:
+            return self._send_request(to, 0, topic, body)
+        if self._deferred_count < _MAX_DEFERRED and len(encode(body)) <= _MAX_DEFERRED_BYTES:
+            self._deferred_count += 1
+            self.background.spawn(self._send_after_reconnect(topic, body, to))
         return None
 
-    async def _tell_later(self, topic: str, body: Any, to: str) -> None:
-        until = time.monotonic() + _KEPT_FOR
-        while not self.post.is_connected and time.monotonic() < until:
-            await asyncio.sleep(_ALL_ARE_BACK_WITHIN)
-        await asyncio.sleep(_ALL_ARE_BACK_WITHIN)
-        self._kept -= 1
-        self.tell(topic, body, to)
+    async def _send_after_reconnect(self, topic: str, body: Any, to: str) -> None:
+        deadline = time.monotonic() + _DEFERRED_TTL
+        while not self.bus.is_connected and time.monotonic() < deadline:
+            await asyncio.sleep(_RECONNECT_GRACE)
+        await asyncio.sleep(_RECONNECT_GRACE)
+        self._deferred_count -= 1
+        self.send(topic, body, to)
 
-    async def ask(self, replica: str, topic: str, body: Any, notify: Notify = ignore) -> Any:
-        """Raises the handler's `RpcError`, or `Unreached`."""
-        await self.post.room()
-        with self._asking(notify) as (number, asked):
+    async def request(
+        self, replica: str, topic: str, body: Any, notify: Notify = drop_notification
+    ) -> Any:
+        """Raises the handler's `RpcError`, or `ReplicaUnreachable`."""
+        await self.bus.wait_for_capacity()
+        with self._track_request(notify) as (request_id, pending):
             try:
-                if (heard_by := await self._put(replica, number, topic, body)) == 0:
-                    raise Unreached(may_have_heard=False, is_gone=self.post.is_connected)
-                while not await wait_until_set(asked.answered, _PING_EVERY):
-                    if heard_by == 0 or asked.unanswered_pings == _MOST_UNANSWERED:
-                        is_gone = heard_by == 0 and self.post.is_connected
-                        raise Unreached(may_have_heard=True, is_gone=is_gone)
-                    asked.unanswered_pings += 1
-                    heard_by = await self.post.send(replica, ["ping", number, None])
+                if (receivers := await self._send_request(replica, request_id, topic, body)) == 0:
+                    raise ReplicaUnreachable(may_have_received=False, is_gone=self.bus.is_connected)
+                while not await wait_until_set(pending.responded, _PING_INTERVAL):
+                    if receivers == 0 or pending.unanswered_pings == _MAX_UNANSWERED_PINGS:
+                        is_gone = receivers == 0 and self.bus.is_connected
+                        raise ReplicaUnreachable(may_have_received=True, is_gone=is_gone)
+                    pending.unanswered_pings += 1
+                    receivers = await self.bus.send(replica, ["ping", request_id, None])
             finally:
-                if not asked.answers:
-                    self._send(replica, "hang up", number)
-        if "error" in (answer := asked.answers[0]):
-            raise RpcError.relayed(answer["error"])
-        return answer["result"]
+                if not pending.responses:
+                    self._send_frame(replica, "hang up", request_id)
+        if "error" in (response := pending.responses[0]):
+            raise RpcError.relayed(response["error"])
+        return response["result"]
 
-    async def ask_all(self, topic: str, body: Any) -> list[Any]:
+    async def request_all(self, topic: str, body: Any) -> list[Any]:
         """The answers, other than None, of all others that give one soon."""
-        with self._asking(ignore) as (number, asked), suppress(TimeoutError):
-            async with asyncio.timeout(_ALL_ANSWER_WITHIN):
-                others = (await self._put(EVERYONE, number, topic, body) or 0) - 1
-                while len(asked.answers) < others:
-                    asked.answered.clear()
-                    await asked.answered.wait()
-        return [one["result"] for one in asked.answers if one.get("result") is not None]
+        with (
+            self._track_request(drop_notification) as (request_id, pending),
+            suppress(TimeoutError),
+        ):
+            async with asyncio.timeout(_BROADCAST_TIMEOUT):
+                others = (await self._send_request(BROADCAST, request_id, topic, body) or 0) - 1
+                while len(pending.responses) < others:
+                    pending.responded.clear()
+                    await pending.responded.wait()
+        return [one["result"] for one in pending.responses if one.get("result") is not None]
 
     @contextmanager
-    def _asking(self, notify: Notify) -> Iterator[tuple[int, _Asked]]:
-        number = next(self._numbers)
-        self._asked[number] = _Asked(notify)
+    def _track_request(self, notify: Notify) -> Iterator[tuple[int, _OutboundRpc]]:
+        request_id = next(self._request_ids)
+        self._outbound[request_id] = _OutboundRpc(notify)
         try:
-            yield number, self._asked[number]
+            yield request_id, self._outbound[request_id]
         finally:
-            del self._asked[number]
+            del self._outbound[request_id]
 
-    def _put(self, to: str, number: int, topic: str, body: Any) -> Receipt:
+    def _send_request(self, to: str, request_id: int, topic: str, body: Any) -> DeliveryCount:
         try:
-            return self.post.send(to, ["ask", number, [topic, body]])
-        except TooLarge:
+            return self.bus.send(to, ["ask", request_id, [topic, body]])
+        except MessageTooLarge:
             raise RpcError(INTERNAL_ERROR, f"The message {_TOO_LARGE}") from None
 
-    def _send(self, to: str, kind: str, number: int, content: Any = None) -> bool:
-        with suppress(TooLarge):
-            return not self.post.send(to, [kind, number, content]).done()
+    def _send_frame(self, to: str, kind: str, request_id: int, content: Any = None) -> bool:
+        with suppress(MessageTooLarge):
+            return not self.bus.send(to, [kind, request_id, content]).done()
         return False
 
-    def _take(self, sender: str, letter: Any) -> None:
-        kind, number, content = letter
+    def _on_message(self, sender: str, message: Any) -> None:
+        kind, request_id, content = message
         if kind == "ask":
-            task = self.background.spawn(self._answer(sender, number, *content))
-            if number:
-                self._answering[sender, number] = _Answering(task)
-                task.add_done_callback(lambda _: self._answering.pop((sender, number)))
+            task = self.background.spawn(self._handle_request(sender, request_id, *content))
+            if request_id:
+                self._inbound[sender, request_id] = _InboundRpc(task)
+                task.add_done_callback(lambda _: self._inbound.pop((sender, request_id)))
         elif kind in ("ping", "hang up"):
-            if not (answering := self._answering.get((sender, number))):
+            if not (inbound := self._inbound.get((sender, request_id))):
                 return
             if kind == "ping":
-                answering.heard_at = time.monotonic()
-                self._send(sender, "pong", number)
+                inbound.last_ping_at = time.monotonic()
+                self._send_frame(sender, "pong", request_id)
             else:
-                answering.task.cancel()
-        elif asked := self._asked.get(number):
-            asked.unanswered_pings = 0
+                inbound.task.cancel()
+        elif pending := self._outbound.get(request_id):
+            pending.unanswered_pings = 0
             if kind == "note":
-                asked.notify(content)
+                pending.notify(content)
             elif kind == "answer":
-                asked.answers.append(content)
-                asked.answered.set()
+                pending.responses.append(content)
+                pending.responded.set()
 
-    async def _answer(self, asker: str, number: int, topic: str, body: Any) -> None:
+    async def _handle_request(self, sender: str, request_id: int, topic: str, body: Any) -> None:
         def notify(message: Object) -> bool:
-            return self._send(asker, "note", number, message)
+            return self._send_frame(sender, "note", request_id, message)
 
         try:
             handler = self.handlers.get(topic)
-            answer = {"result": await handler(body, notify) if handler else None}
+            response = {"result": await handler(body, notify) if handler else None}
         except RpcError as error:
-            answer = {"error": error.body}
+            response = {"error": error.body}
         except Exception:
             log.exception("Another replica's request failed inside the gateway.")
-            answer = {"error": crashed().body}
-        if not number:
+            response = {"error": crashed().body}
+        if not request_id:
             return
-        await self.post.room()
-        if not self._send(asker, "answer", number, answer):
+        await self.bus.wait_for_capacity()
+        if not self._send_frame(sender, "answer", request_id, response):
             too_large = RpcError(INTERNAL_ERROR, f"This ran, but its answer {_TOO_LARGE}")
-            self._send(asker, "answer", number, {"error": too_large.body})
+            self._send_frame(sender, "answer", request_id, {"error": too_large.body})
 
-    async def _drop_orphans(self) -> None:
+    async def _cancel_orphans(self) -> None:
         while True:
-            await asyncio.sleep(_ASKER_IS_GONE_AFTER / 3)
-            for answering in self._answering.values():
-                if answering.heard_at < time.monotonic() - _ASKER_IS_GONE_AFTER:
-                    answering.task.cancel()
+            await asyncio.sleep(_ORPHAN_TIMEOUT / 3)
+            for inbound in self._inbound.values():
+                if inbound.last_ping_at < time.monotonic() - _ORPHAN_TIMEOUT:
+                    inbound.task.cancel()

@@ -12,13 +12,17 @@ from sqlalchemy.exc import DBAPIError, OperationalError
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, create_async_engine
 
 from tidegate.config.place import SQLITE_FILE
-from tidegate.store.database import Database, Use
-from tidegate.store.faults import DatabaseError, is_busy, remedy
-from tidegate.store.sqlite.bell import MappedBell
+from tidegate.store.database import ConnectionMode, Database
+from tidegate.store.faults import DatabaseError, is_busy, sqlite_remedy
+from tidegate.store.sqlite.bell import MmapChangeSignal
 
 _LOCK_WAIT_SECONDS = 10
 # A writer takes the lock first, so that what it has read stays true until it commits.
-_BEGIN = {Use.COPY: "BEGIN", Use.WRITE: "BEGIN IMMEDIATE", Use.REBUILD: "BEGIN IMMEDIATE"}
+_BEGIN = {
+    ConnectionMode.SNAPSHOT: "BEGIN",
+    ConnectionMode.WRITE: "BEGIN IMMEDIATE",
+    ConnectionMode.LONG_WRITE: "BEGIN IMMEDIATE",
+}
 
 
 class SqliteDatabase(Database):
@@ -27,32 +31,36 @@ class SqliteDatabase(Database):
         self.name = str(self.path)
         try:
             _prepare_files(self.path)
-            self.bell = MappedBell(folder)
+            self.change_signal = MmapChangeSignal(folder)
         except OSError as error:
-            raise DatabaseError(self.path, error, remedy(error)) from error
+            raise DatabaseError(self.path, error, sqlite_remedy(error)) from error
         self._engine = _create_engine(self.path)
-        self._engines = {use: self._engine.execution_options(begin=_BEGIN.get(use)) for use in Use}
+        self._engines = {
+            mode: self._engine.execution_options(begin=_BEGIN.get(mode)) for mode in ConnectionMode
+        }
 
     async def prepare(self) -> None:
-        with self._explained():
+        with self._translate_errors():
             await _use_write_ahead_log(self._engine)
 
     @asynccontextmanager
-    async def connect(self, use: Use) -> AsyncIterator[AsyncConnection]:
-        with self._explained():
-            engine = self._engines[use]
-            async with engine.connect() if use is Use.READ else engine.begin() as connection:
+    async def connect(self, mode: ConnectionMode) -> AsyncIterator[AsyncConnection]:
+        with self._translate_errors():
+            engine = self._engines[mode]
+            async with (
+                engine.connect() if mode is ConnectionMode.READ else engine.begin() as connection
+            ):
                 yield connection
 
     async def close(self) -> None:
         await self._engine.dispose()
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _translate_errors(self) -> Iterator[None]:
         try:
             yield
         except DBAPIError as error:
-            raise DatabaseError(self.path, error.orig, remedy(error.orig)) from error
+            raise DatabaseError(self.path, error.orig, sqlite_remedy(error.orig)) from error
 
 
 def _prepare_files(path: Path) -> None:

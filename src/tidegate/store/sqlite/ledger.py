@@ -6,23 +6,23 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from tidegate.store.faults import DatabaseError, is_busy, remedy, too_new
-from tidegate.store.ledger import COLUMNS, Ledger, Row
+from tidegate.store.faults import DatabaseError, is_busy, schema_too_new_error, sqlite_remedy
+from tidegate.store.ledger import COLUMNS, AuditStore, Row
 from tidegate.store.revision import is_newer
 
 _INSERT = f"INSERT INTO audit ({COLUMNS}) VALUES (?{', ?' * COLUMNS.count(',')})"
 
 
-class Busy(DatabaseError):
+class DatabaseBusy(DatabaseError):
     """Another process is writing."""
 
 
-class SqliteLedger(Ledger):
-    def __init__(self, path: Path, *, waits: bool) -> None:
+class SqliteAuditStore(AuditStore):
+    def __init__(self, path: Path, *, blocking: bool) -> None:
         """One that runs on the event loop neither waits for a lock nor for the disk."""
         self._path = path
-        with self._explained():
-            self._file = path.stat().st_ino
+        with self._translate_errors():
+            self._inode = path.stat().st_ino
             self._connection = sqlite3.connect(
                 f"{path.absolute().as_uri()}?mode=rw",
                 uri=True,
@@ -34,10 +34,10 @@ class SqliteLedger(Ledger):
             self._connection.execute("PRAGMA synchronous = NORMAL")
             self._connection.execute("PRAGMA case_sensitive_like = ON")
             # Commands that only read the audit open nothing else.
-            if is_newer(self._rows("SELECT max(version_num) FROM alembic_version")[0][0]):
+            if is_newer(self._query("SELECT max(version_num) FROM alembic_version")[0][0]):
                 self.close()
-                raise too_new(path)
-            if not waits:
+                raise schema_too_new_error(path)
+            if not blocking:
                 self._connection.execute("PRAGMA wal_autocheckpoint = 0")
                 self._connection.execute("PRAGMA busy_timeout = 0")
 
@@ -54,12 +54,12 @@ class SqliteLedger(Ledger):
             finally:
                 self._connection.rollback()
         except (sqlite3.Error, OSError):
-            with self._explained():
+            with self._translate_errors():
                 raise
 
-    def version_of_others(self) -> int:
+    def data_version(self) -> int:
         """A number that changes when any other connection commits."""
-        with self._explained():
+        with self._translate_errors():
             version: int = self._connection.execute("PRAGMA data_version").fetchone()[0]
             return version
 
@@ -70,25 +70,25 @@ class SqliteLedger(Ledger):
         """A write that changes nothing, to learn whether one is possible."""
         self._connection.execute("PRAGMA user_version = 0")
 
-    def save(self) -> int:
+    def checkpoint_wal(self) -> int:
         """Put what is committed on the disk itself. Gives the pages in SQLite's log."""
-        with self._explained():
-            if self._path.stat().st_ino != self._file:
+        with self._translate_errors():
+            if self._path.stat().st_ino != self._inode:
                 raise FileNotFoundError("it was replaced while in use")
             pages: int = self._connection.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchone()[1]
             return pages
 
-    def _rows(self, query: str, *values: Any) -> list[Row]:
+    def _query(self, query: str, *values: Any) -> list[Row]:
         try:
             return self._connection.execute(query, values).fetchall()
         except sqlite3.Error:
-            with self._explained():
+            with self._translate_errors():
                 raise
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _translate_errors(self) -> Iterator[None]:
         try:
             yield
         except (sqlite3.Error, OSError) as error:
-            kind = Busy if is_busy(error) else DatabaseError
-            raise kind(self._path, error, remedy(error)) from error
+            kind = DatabaseBusy if is_busy(error) else DatabaseError
+            raise kind(self._path, error, sqlite_remedy(error)) from error

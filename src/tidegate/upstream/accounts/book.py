@@ -9,55 +9,57 @@ from urllib.parse import quote
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from tidegate.config.model import Config
-from tidegate.core.background import Background
-from tidegate.identity.assertions import Assertions
-from tidegate.identity.vault import Drawer, Vault, changed_drawers
+from tidegate.core.background import TaskSet
+from tidegate.identity.assertions import IdentityAssertions
+from tidegate.identity.vault import AccountKey, Vault, changed_accounts
 from tidegate.store.secret import Secret
 
-LINK_SECONDS = 3600
+LINK_TTL_SECONDS = 3600
 
 
-class AccountBook:
+class AccountIndex:
     def __init__(
-        self, config: Config, vault: Vault, secret: Secret, assertions: Assertions
+        self, config: Config, vault: Vault, secret: Secret, assertions: IdentityAssertions
     ) -> None:
         self.config = config
         self.vault = vault
         self.assertions = assertions
         self.base_url: str | None = None
         """None while the gateway has no pages, as over stdio."""
-        self.on_changed: list[Callable[[Drawer], None]] = []
-        self.background = Background()
-        self._box = secret.box_for("account link 1")
-        self.versions: dict[Drawer, int | None] = {}
+        self.on_changed: list[Callable[[AccountKey], None]] = []
+        self.background = TaskSet()
+        self._sealer = secret.sealer_for("account link 1")
+        self.versions: dict[AccountKey, int | None] = {}
         self._changed = asyncio.Event()
 
-    def version_of(self, drawer: Drawer) -> int | None:
-        return self.versions.get(drawer)
+    def version_of(self, account_key: AccountKey) -> int | None:
+        return self.versions.get(account_key)
 
-    async def read(self, connection: AsyncConnection, since: int) -> None:
-        for drawer, version in (await changed_drawers(connection, since)).items():
-            if version != self.versions.get(drawer):
-                self.versions[drawer] = version
-                for tell in self.on_changed:
-                    tell(drawer)
+    async def load_changes(self, connection: AsyncConnection, since: int) -> None:
+        for account_key, version in (await changed_accounts(connection, since)).items():
+            if version != self.versions.get(account_key):
+                self.versions[account_key] = version
+                for callback in self.on_changed:
+                    callback(account_key)
                 self._changed.set()
                 self._changed = asyncio.Event()
 
-    async def await_change(self, drawer: Drawer, version: int | None, within: float) -> None:
+    async def wait_for_change(
+        self, account_key: AccountKey, version: int | None, timeout: float
+    ) -> None:
         with suppress(TimeoutError):
-            async with asyncio.timeout(within):
-                while self.version_of(drawer) == version:
+            async with asyncio.timeout(timeout):
+                while self.version_of(account_key) == version:
                     await self._changed.wait()
 
     def link_for(self, person: str, server: str) -> str | None:
         """It says whose it is, and proves nothing: whoever opens it has to sign in."""
-        whose = self._box.seal([person, time.time() + LINK_SECONDS], server.encode())
-        return self.base_url and f"{self.base_url}{connect_path(server)}?for={whose}"
+        owner_token = self._sealer.seal([person, time.time() + LINK_TTL_SECONDS], server.encode())
+        return self.base_url and f"{self.base_url}{connect_path(server)}?for={owner_token}"
 
-    def owner_of_link(self, server: str, whose: str) -> str | None:
-        opened = self._box.open(whose, server.encode())
-        return opened[0] if opened and opened[1] > time.time() else None
+    def owner_of_link(self, server: str, owner_token: str) -> str | None:
+        payload = self._sealer.unseal(owner_token, server.encode())
+        return payload[0] if payload and payload[1] > time.time() else None
 
 
 def connect_path(server: str) -> str:

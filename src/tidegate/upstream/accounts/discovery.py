@@ -4,109 +4,129 @@ from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from tidegate.core.hosts import web_origin
-from tidegate.upstream.accounts.challenge import Challenge, bearer_challenge, scopes_in
-from tidegate.upstream.fetch import FetchError, Trust, checked_host, fetch
+from tidegate.upstream.accounts.challenge import (
+    BearerChallenge,
+    parse_bearer_challenge,
+    valid_scopes,
+)
+from tidegate.upstream.fetch import AllowedHosts, FetchError, fetch, validate_url
 from tidegate.upstream.transports.streamable import POST_HEADERS
 from tidegate.wire import jsonrpc
 from tidegate.wire.codec import Object, encode
 
 
-class Authority(NamedTuple):
+class AuthServerMetadata(NamedTuple):
     metadata: Object
     resource: str
     scopes: tuple[str, ...]
     """Those that the server asks for."""
-    trust: Trust
+    allowed_hosts: AllowedHosts
 
     @property
     def issuer(self) -> str:
         return str(self.metadata["issuer"])
 
 
-async def discover(url: str, issuer: str | None, challenge: Challenge | None) -> Authority:
+async def discover(
+    url: str, issuer: str | None, challenge: BearerChallenge | None
+) -> AuthServerMetadata:
     """`issuer` is the config's, which no word of the server's overrides."""
-    trust, own = Trust.of(url, issuer), resource_of(url)
-    challenge = challenge or await _probe(url, trust)
-    origin, path = _split(own)
-    places = [f"{origin}/.well-known/oauth-protected-resource{end}" for end in (path, "")]
-    found = await _first_of([challenge.metadata_url] if challenge.metadata_url else places, trust)
+    allowed_hosts, own_resource = AllowedHosts.from_urls(url, issuer), resource_url(url)
+    challenge = challenge or await _probe_challenge(url, allowed_hosts)
+    origin, path = _origin_and_path(own_resource)
+    urls = [f"{origin}/.well-known/oauth-protected-resource{end}" for end in (path, "")]
+    found = await _fetch_first_json(
+        [challenge.metadata_url] if challenge.metadata_url else urls, allowed_hosts
+    )
     if found is None:
         # In revision 2025-03-26, a server is its own authorization server.
-        metadata = await _metadata_of(issuer or origin, trust) or _assumed(issuer or origin)
-        return Authority(metadata, own, challenge.scopes, trust)
-    resource, named = found.get("resource"), found.get("authorization_servers")
-    if not isinstance(resource, str) or not resource.isprintable() or not _covers(resource, own):
+        metadata = await _find_metadata(issuer or origin, allowed_hosts) or _default_metadata(
+            issuer or origin
+        )
+        return AuthServerMetadata(metadata, own_resource, challenge.scopes, allowed_hosts)
+    resource, issuers = found.get("resource"), found.get("authorization_servers")
+    if (
+        not isinstance(resource, str)
+        or not resource.isprintable()
+        or not _resource_covers(resource, own_resource)
+    ):
         raise FetchError("its metadata is that of another resource")
-    issuer = issuer or (named[0] if isinstance(named, list) and named else None)
+    issuer = issuer or (issuers[0] if isinstance(issuers, list) and issuers else None)
     if not isinstance(issuer, str):
         raise FetchError("its metadata names no authorization server")
-    scopes = challenge.scopes or scopes_in(found.get("scopes_supported"))
-    return Authority(await issuers_metadata(issuer, trust), resource, scopes, trust)
+    scopes = challenge.scopes or valid_scopes(found.get("scopes_supported"))
+    return AuthServerMetadata(
+        await fetch_issuer_metadata(issuer, allowed_hosts), resource, scopes, allowed_hosts
+    )
 
 
-async def issuers_metadata(issuer: str, trust: Trust) -> Object:
-    if (metadata := await _metadata_of(issuer, trust)) is None:
-        raise FetchError(f"{checked_host(issuer, trust)} has no OAuth or OpenID metadata")
+async def fetch_issuer_metadata(issuer: str, allowed_hosts: AllowedHosts) -> Object:
+    if (metadata := await _find_metadata(issuer, allowed_hosts)) is None:
+        raise FetchError(f"{validate_url(issuer, allowed_hosts)} has no OAuth or OpenID metadata")
     return metadata
 
 
-def resource_of(url: str) -> str:
+def resource_url(url: str) -> str:
     """A query may hold a secret, and is no part of what the server is."""
     return urlsplit(url)._replace(query="", fragment="").geturl()
 
 
 def is_same_issuer(one: object, other: str) -> bool:
     """Character for character, but that a bare origin may end in a slash."""
-    origin, path = _split(other)
+    origin, path = _origin_and_path(other)
     return one == other or (not path and one in (origin, f"{origin}/"))
 
 
-async def _metadata_of(issuer: str, trust: Trust) -> Object | None:
-    host = checked_host(issuer, trust)
-    origin, path = _split(issuer)
-    places = [
+async def _find_metadata(issuer: str, allowed_hosts: AllowedHosts) -> Object | None:
+    host = validate_url(issuer, allowed_hosts)
+    origin, path = _origin_and_path(issuer)
+    urls = [
         f"{origin}/.well-known/oauth-authorization-server{path}",
         f"{origin}/.well-known/openid-configuration{path}",
         f"{origin}{path}/.well-known/openid-configuration",
     ]
     # The company's provider is asked as OpenID has it. Some have other metadata for plain OAuth.
-    metadata = await _first_of(places[::-1] if trust.hosts is None else places, trust)
+    metadata = await _fetch_first_json(
+        urls[::-1] if allowed_hosts.private_hosts is None else urls, allowed_hosts
+    )
     if metadata is not None and not is_same_issuer(metadata.get("issuer"), issuer):
         raise FetchError(f"the metadata at {host} is that of another issuer")
     return metadata
 
 
-async def _first_of(places: list[str], trust: Trust) -> Object | None:
-    for place in dict.fromkeys(places):
-        fetched = await fetch(place, trust)
+async def _fetch_first_json(urls: list[str], allowed_hosts: AllowedHosts) -> Object | None:
+    for url in dict.fromkeys(urls):
+        fetched = await fetch(url, allowed_hosts)
         if fetched.status >= 500:
-            fetched.checked()
+            fetched.raise_for_status()
         if fetched.status == 200 and fetched.body.lstrip().startswith(b"{"):
             return fetched.json()
     return None
 
 
-async def _probe(url: str, trust: Trust) -> Challenge:
-    fetched = await fetch(url, trust, encode(jsonrpc.request(1, "tools/list", {})), POST_HEADERS)
+async def _probe_challenge(url: str, allowed_hosts: AllowedHosts) -> BearerChallenge:
+    fetched = await fetch(
+        url, allowed_hosts, encode(jsonrpc.request(1, "tools/list", {})), POST_HEADERS
+    )
     header = fetched.headers.get(b"www-authenticate", b"").decode("latin-1")
-    return bearer_challenge(header) or Challenge()
+    return parse_bearer_challenge(header) or BearerChallenge()
 
 
-def _assumed(origin: str) -> Object:
+def _default_metadata(origin: str) -> Object:
     paths = {"authorization": "authorize", "token": "token", "registration": "register"}
     endpoints = {f"{name}_endpoint": f"{origin}/{path}" for name, path in paths.items()}
     return {"issuer": origin, "code_challenge_methods_supported": ["S256"]} | endpoints
 
 
-def _covers(resource: str, url: str) -> bool:
+def _resource_covers(resource: str, url: str) -> bool:
     try:
-        wide, own = urlsplit(resource), urlsplit(url)
-        is_same_origin = web_origin(wide) == web_origin(own)
+        resource_parts, url_parts = urlsplit(resource), urlsplit(url)
+        is_same_origin = web_origin(resource_parts) == web_origin(url_parts)
     except ValueError:
         return False
-    return is_same_origin and f"{own.path}/".startswith(f"{wide.path.rstrip('/')}/")
+    return is_same_origin and f"{url_parts.path}/".startswith(f"{resource_parts.path.rstrip('/')}/")
 
 
-def _split(url: str) -> tuple[str, str]:
+def _origin_and_path(url: str) -> tuple[str, str]:
     parts = urlsplit(url)
     return f"{parts.scheme}://{parts.netloc}", parts.path.rstrip("/")

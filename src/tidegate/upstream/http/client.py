@@ -12,9 +12,9 @@ from urllib.parse import SplitResult, quote, unquote, urljoin, urlsplit
 from urllib.request import getproxies_environment, proxy_bypass
 
 from tidegate import __version__
-from tidegate.core.hosts import DEFAULT_PORTS, as_in_url, is_loopback
-from tidegate.upstream.errors import FailureCode, Unavailable, Unreachable
-from tidegate.upstream.http.connection import HttpConnection, Reader
+from tidegate.core.hosts import DEFAULT_PORTS, host_for_url, is_loopback
+from tidegate.upstream.errors import FailureCode, Unavailable, UpstreamUnreachable
+from tidegate.upstream.http.connection import HttpConnection, ResponseHandler
 from tidegate.upstream.http.credential import Credential
 
 Dial = Callable[[asyncio.Protocol], Awaitable[None]]
@@ -22,10 +22,10 @@ Dial = Callable[[asyncio.Protocol], Awaitable[None]]
 
 _CONNECT_TIMEOUT = 10
 # Under the 5 s after which Node and uvicorn hang up: a call written as they do cannot be retried.
-_KEEP_FOR = 4.0
+_KEEP_ALIVE_SECONDS = 4.0
 _MAX_TUNNEL_HEAD = 64_000
-_BY_VERIFY_CODE = {10: "has expired", 62: "is for another host", 64: "is for another host"}
-_SET_BY_THE_PROTOCOL = frozenset(
+_CERT_ERROR_MESSAGES = {10: "has expired", 62: "is for another host", 64: "is for another host"}
+_RESERVED_HEADERS = frozenset(
     {"accept", "accept-encoding", "connection", "content-length", "content-type"}
     | {"transfer-encoding", "mcp-protocol-version", "mcp-session-id", "mcp-method", "mcp-name"}
 )
@@ -37,99 +37,104 @@ class HttpClient:
         url: str,
         headers: Mapping[str, str],
         credential: Credential | None = None,
-        pinned_to: str | None = None,
+        pinned_address: str | None = None,
         dial: Dial | None = None,
     ) -> None:
         """`pinned_to` is an address that has been checked, so the host is not looked up again."""
         self.credential = credential
-        self._pinned_to = pinned_to
+        self._pinned_address = pinned_address
         self._dial = dial
         self._url = urlsplit(url)
-        self._host, self._port = _address(self._url)
+        self._host, self._port = _host_and_port(self._url)
         self._secure = self._url.scheme == "https"
         self._proxy = None if dial else _proxy_for(self._url)
         self._idle: deque[HttpConnection] = deque()
-        self._sweep: asyncio.TimerHandle | None = None
+        self._sweep_timer: asyncio.TimerHandle | None = None
         self._closed = False
-        self.target = _target(self._url)
+        self.target = _request_target(self._url)
 
-        host = as_in_url(self._host)
+        host = host_for_url(self._host)
         self._authority = f"{host}:{self._port}"
         fixed = {"host": self._authority if self._url.port else host}
         fixed |= {"user-agent": f"tidegate/{__version__}", "accept-encoding": "identity"}
-        fixed |= _basic("authorization", self._url)
+        fixed |= _basic_auth("authorization", self._url)
         self._target_prefix = ""
         if self._proxy and not self._secure:
-            fixed |= _basic("proxy-authorization", self._proxy)
+            fixed |= _basic_auth("proxy-authorization", self._proxy)
             self._target_prefix = f"http://{self._authority}"
         for name, value in headers.items():
-            if name.lower() not in _SET_BY_THE_PROTOCOL:
+            if name.lower() not in _RESERVED_HEADERS:
                 fixed[name.lower()] = value
-        self._fixed_headers = _lines(fixed)
+        self._fixed_headers = _format_headers(fixed)
 
-    def resolve(self, base: str, reference: bytes) -> str | None:
+    def resolve_same_origin(self, base: str, reference: bytes) -> str | None:
         """The target that a reference names, unless it would take our credentials elsewhere."""
         try:
             url = urlsplit(
                 urljoin(f"{self._url.scheme}://{self._authority}{base}", reference.decode())
             )
-            host, port = _address(url)
+            host, port = _host_and_port(url)
         except (ValueError, KeyError):
             return None
         # A server behind a proxy that ends TLS often names itself by http. We stay on https.
         behind_proxy = self._secure and (url.scheme, port) == ("http", 80)
         same = (url.scheme, port) == (self._url.scheme, self._port) or behind_proxy
-        return _target(url) if same and host == self._host else None
+        return _request_target(url) if same and host == self._host else None
 
     async def send(
-        self, method: str, target: str, headers: Mapping[str, str], body: bytes, reader: Reader
+        self,
+        method: str,
+        target: str,
+        headers: Mapping[str, str],
+        body: bytes,
+        reader: ResponseHandler,
     ) -> HttpConnection:
         """Write one request. If this raises, nothing was written."""
-        proof = await self.credential.header() if self.credential else ""
-        connection = self._kept_connection() or await self._connect()
+        auth_header = await self.credential.header() if self.credential else ""
+        connection = self._pop_idle() or await self._connect()
         length = f"content-length: {len(body)}\r\n" if body else ""
         head = (
             f"{method} {self._target_prefix}{target} HTTP/1.1\r\n"
-            f"{self._fixed_headers}{proof}{_lines(headers)}{length}\r\n"
+            f"{self._fixed_headers}{auth_header}{_format_headers(headers)}{length}\r\n"
         )
         connection.start(head.encode() + body, reader)
         return connection
 
     def close(self) -> None:
         self._closed = True
-        if self._sweep:
-            self._sweep.cancel()
+        if self._sweep_timer:
+            self._sweep_timer.cancel()
         while self._idle:
             self._idle.pop().transport.abort()
 
-    def _kept_connection(self) -> HttpConnection | None:
+    def _pop_idle(self) -> HttpConnection | None:
         while self._idle:
             connection = self._idle.pop()
             if not connection.transport.is_closing():
                 return connection
         return None
 
-    def _keep(self, connection: HttpConnection) -> None:
+    def _return_to_pool(self, connection: HttpConnection) -> None:
         if self._closed:
             connection.transport.abort()
             return
         connection.idle_since = time.monotonic()
         self._idle.append(connection)
-        if self._sweep is None:
+        if self._sweep_timer is None:
             self._close_expired()
 
     def _close_expired(self) -> None:
-        self._sweep = None
+        self._sweep_timer = None
         now = time.monotonic()
-        while self._idle and self._idle[0].idle_since + _KEEP_FOR <= now:
+        while self._idle and self._idle[0].idle_since + _KEEP_ALIVE_SECONDS <= now:
             self._idle.popleft().transport.abort()
         if self._idle:
-            wait = max(self._idle[0].idle_since + _KEEP_FOR - now, 0.05)
-            self._sweep = asyncio.get_running_loop().call_later(wait, self._close_expired)
+            wait = max(self._idle[0].idle_since + _KEEP_ALIVE_SECONDS - now, 0.05)
+            self._sweep_timer = asyncio.get_running_loop().call_later(wait, self._close_expired)
 
     async def _connect(self) -> HttpConnection:
         loop = asyncio.get_running_loop()
-        connection = HttpConnection(self._keep)
+        connection = HttpConnection(self._return_to_pool)
         try:
             async with asyncio.timeout(_CONNECT_TIMEOUT):
                 if self._dial:
@@ -138,9 +143,9 @@ class HttpClient:
                     await self._tunnel(self._proxy, connection)
                 else:
                     first_hop = self._proxy or self._url
-                    tls = _tls() if first_hop.scheme == "https" else None
-                    host, port = _address(first_hop)
-                    address = host if self._proxy else self._pinned_to or host
+                    tls = _tls_context() if first_hop.scheme == "https" else None
+                    host, port = _host_and_port(first_hop)
+                    address = host if self._proxy else self._pinned_address or host
                     await loop.create_connection(
                         lambda: connection,
                         address,
@@ -151,21 +156,31 @@ class HttpClient:
         except OSError as error:
             is_tls = isinstance(error, ssl.SSLError)
             code = FailureCode.TLS_FAILED if is_tls else FailureCode.UNREACHABLE
-            raise Unreachable(f"could not be reached: {_cause(error)}", code) from None
+            raise UpstreamUnreachable(
+                f"could not be reached: {_describe_connect_error(error)}", code
+            ) from None
         if connection.transport.is_closing():
-            raise Unreachable("could not be reached: it hung up at once", FailureCode.UNREACHABLE)
+            raise UpstreamUnreachable(
+                "could not be reached: it hung up at once", FailureCode.UNREACHABLE
+            )
         return connection
 
     async def _tunnel(self, proxy: SplitResult, connection: HttpConnection) -> None:
         loop = asyncio.get_running_loop()
-        tls = _tls() if proxy.scheme == "https" else None
-        plain, answer = await loop.create_connection(_TunnelAnswer, *_address(proxy), ssl=tls)
+        tls = _tls_context() if proxy.scheme == "https" else None
+        plain, response = await loop.create_connection(
+            _TunnelResponse, *_host_and_port(proxy), ssl=tls
+        )
         try:
-            headers = _lines({"host": self._authority} | _basic("proxy-authorization", proxy))
+            headers = _format_headers(
+                {"host": self._authority} | _basic_auth("proxy-authorization", proxy)
+            )
             plain.write(f"CONNECT {self._authority} HTTP/1.1\r\n{headers}\r\n".encode())
-            if (status := await answer.status) != 200:
+            if (status := await response.status) != 200:
                 raise OSError(f"the proxy answered {status or 'nothing'}")
-            secured = await loop.start_tls(plain, connection, _tls(), server_hostname=self._host)
+            secured = await loop.start_tls(
+                plain, connection, _tls_context(), server_hostname=self._host
+            )
         except BaseException:
             plain.abort()
             raise
@@ -173,7 +188,7 @@ class HttpClient:
         connection.connection_made(secured)
 
 
-class _TunnelAnswer(asyncio.Protocol):
+class _TunnelResponse(asyncio.Protocol):
     """Reads a proxy's status, which is 0 if none comes. Whatever follows the head is not HTTP."""
 
     def __init__(self) -> None:
@@ -192,19 +207,19 @@ class _TunnelAnswer(asyncio.Protocol):
 
 
 @cache
-def _tls() -> ssl.SSLContext:
+def _tls_context() -> ssl.SSLContext:
     return ssl.create_default_context()
 
 
 def _proxy_for(url: SplitResult) -> SplitResult | None:
     proxies = getproxies_environment()
     proxy = proxies.get(url.scheme) or proxies.get("all")
-    host, port = _address(url)
+    host, port = _host_and_port(url)
     if not proxy or is_loopback(host) or proxy_bypass(f"{host}:{port}"):
         return None
     try:
         parsed = urlsplit(proxy if "://" in proxy else f"http://{proxy}")
-        _address(parsed)
+        _host_and_port(parsed)
     except (ValueError, KeyError):
         raise Unavailable(
             "is behind a proxy whose setting is no HTTP address", FailureCode.UNREACHABLE
@@ -217,31 +232,31 @@ def _proxy_for(url: SplitResult) -> SplitResult | None:
     return parsed
 
 
-def _address(url: SplitResult) -> tuple[str, int]:
+def _host_and_port(url: SplitResult) -> tuple[str, int]:
     return (url.hostname or "").encode("idna").decode(), url.port or DEFAULT_PORTS[url.scheme]
 
 
-def _target(url: SplitResult) -> str:
+def _request_target(url: SplitResult) -> str:
     target = (url.path or "/") + (f"?{url.query}" if url.query else "")
     return quote(target, safe="!$%&'()*+,/:;=?@[]")
 
 
-def _basic(header: str, url: SplitResult) -> dict[str, str]:
+def _basic_auth(header: str, url: SplitResult) -> dict[str, str]:
     if url.username is None:
         return {}
     pair = f"{unquote(url.username)}:{unquote(url.password or '')}"
     return {header: "Basic " + base64.b64encode(pair.encode()).decode()}
 
 
-def _lines(headers: Mapping[str, str]) -> str:
+def _format_headers(headers: Mapping[str, str]) -> str:
     return "\r\n".join([*map(": ".join, headers.items()), ""])
 
 
-def _cause(error: OSError) -> str:
+def _describe_connect_error(error: OSError) -> str:
     """Why a connection failed, without the address: callers see this."""
     if isinstance(error, ssl.SSLCertVerificationError):
         untrusted = "is not trusted (for a private CA, set SSL_CERT_FILE)"
-        return f"its certificate {_BY_VERIFY_CODE.get(error.verify_code, untrusted)}"
+        return f"its certificate {_CERT_ERROR_MESSAGES.get(error.verify_code, untrusted)}"
     if isinstance(error, ssl.SSLError):
         return "the TLS handshake failed"
     if isinstance(error, TimeoutError):

@@ -7,14 +7,14 @@ from typing import Protocol, cast
 from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
 
 from tidegate.upstream.errors import Disconnected, FailureCode, UpstreamError
-from tidegate.upstream.floods import BURST, pause_if_flooded
+from tidegate.upstream.floods import FLOOD_MIN_BYTES, pause_if_flooded
 
 Headers = dict[bytes, bytes]
 
-_MAX_HEAD = 256_000
+_MAX_HEAD_BYTES = 256_000
 
 
-class Reader(Protocol):
+class ResponseHandler(Protocol):
     def on_head(self, status: int, headers: Headers) -> None: ...
 
     def on_data(self, chunk: bytes) -> None: ...
@@ -27,7 +27,7 @@ class HttpConnection(asyncio.Protocol):
 
     def __init__(self, on_idle: Callable[["HttpConnection"], None]) -> None:
         self.idle_since = 0.0
-        self.reader: Reader | None = None
+        self.reader: ResponseHandler | None = None
         self._on_idle = on_idle
         self._loop = asyncio.get_running_loop()
         self._parser = HttpResponseParser(self)
@@ -35,14 +35,14 @@ class HttpConnection(asyncio.Protocol):
         self._head_size = 0
         self._in_body = False
 
-    def start(self, request: bytes, reader: Reader) -> None:
+    def start(self, request: bytes, reader: ResponseHandler) -> None:
         self.reader = reader
         self._head_size = 0
         self._in_body = False
         # With the others of this turn of the loop: waking a reader costs more than writing to it.
         self._loop.call_soon(self._write, request)
 
-    def drop(self, reader: Reader) -> None:
+    def abort_response(self, reader: ResponseHandler) -> None:
         """Hang up on this reader's response, unless it has ended already."""
         if self.reader is reader:
             self.reader = None
@@ -52,7 +52,7 @@ class HttpConnection(asyncio.Protocol):
         self.transport = cast(asyncio.Transport, transport)
 
     def data_received(self, data: bytes) -> None:
-        if len(data) > BURST and self._headers.get(b"content-length") is None:
+        if len(data) > FLOOD_MIN_BYTES and self._headers.get(b"content-length") is None:
             pause_if_flooded(self.transport, data)
         try:
             self._parser.feed_data(data)
@@ -62,7 +62,7 @@ class HttpConnection(asyncio.Protocol):
             )
         if not self._in_body:
             self._head_size += len(data)
-            if self._head_size > _MAX_HEAD:
+            if self._head_size > _MAX_HEAD_BYTES:
                 self._fail(UpstreamError("answered with endless headers", FailureCode.WRONG_URL))
 
     def connection_lost(self, exc: Exception | None) -> None:

@@ -9,7 +9,7 @@ class Credential(Protocol):
     async def header(self) -> str:
         """A whole line, or none. Raises `Unavailable`."""
 
-    def take_refusal(
+    def handle_auth_failure(
         self, status: int, challenge: str, sent_at: float, *, may_retry: bool
     ) -> UpstreamError | None:
         """For a 401 or 403. None says that the request is worth sending again."""

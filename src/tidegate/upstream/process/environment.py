@@ -7,23 +7,23 @@ from collections.abc import Mapping
 from tidegate.config.model import Command
 from tidegate.upstream.errors import FailureCode, Unavailable
 
-_PROXIES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY")
-CERTIFICATES = (
+_PROXY_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY")
+CERTIFICATE_VARIABLES = (
     *("SSL_CERT_FILE", "SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS"),
     *("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "PIP_CERT", "GIT_SSL_CAINFO"),
 )
-BASE = (
+INHERITED_VARIABLES = (
     *("PATH", "HOME", "USER", "LOGNAME", "SHELL", "TERM", "TMPDIR", "TZ"),
     *("LANG", "LC_ALL", "LC_CTYPE"),
     *("XDG_CACHE_HOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_RUNTIME_DIR"),
-    *_PROXIES,
-    *map(str.lower, _PROXIES),
-    *CERTIFICATES,
+    *_PROXY_VARIABLES,
+    *map(str.lower, _PROXY_VARIABLES),
+    *CERTIFICATE_VARIABLES,
 )
 
 
 def environment_for(command: Command) -> dict[str, str]:
-    merged = {name: os.environ.get(name) for name in BASE} | dict(command.env)
+    merged = {name: os.environ.get(name) for name in INHERITED_VARIABLES} | dict(command.env)
     return {name: value for name, value in merged.items() if value is not None}
 
 

@@ -3,12 +3,12 @@
 from collections import deque
 from collections.abc import Collection
 
-from tidegate.core.text import printable, redacted, shortened
-from tidegate.upstream.floods import BURST
+from tidegate.core.text import printable, redact, shorten
+from tidegate.upstream.floods import FLOOD_MIN_BYTES
 
-_KEPT_BYTES = 16_000
-_SHOWN_LINES = 10
-_SHOWN_WIDTH = 300
+_MAX_BYTES = 16_000
+_MAX_LINES = 10
+_MAX_LINE_CHARS = 300
 
 
 class OutputTail:
@@ -21,21 +21,21 @@ class OutputTail:
     def clear(self) -> None:
         self._chunks: deque[bytes] = deque()
         self._size = 0
-        self._is_cut = False
+        self._is_truncated = False
 
-    def write_stray(self, line: bytes) -> None:
+    def write_stdout_noise(self, line: bytes) -> None:
         """What came on stdout, and is no message."""
-        self.write(b"(stdout) %b\n" % line[:BURST])
+        self.write(b"(stdout) %b\n" % line[:FLOOD_MIN_BYTES])
 
     def write(self, chunk: bytes) -> None:
         self._chunks.append(chunk)
         self._size += len(chunk)
-        while self._size - len(self._chunks[0]) >= _KEPT_BYTES:
+        while self._size - len(self._chunks[0]) >= _MAX_BYTES:
             self._size -= len(self._chunks.popleft())
-            self._is_cut = True
+            self._is_truncated = True
 
-    def lines(self, most: int = _SHOWN_LINES) -> list[str]:
-        text = redacted(b"".join(self._chunks).decode(errors="replace"), self._secrets)
+    def lines(self, limit: int = _MAX_LINES) -> list[str]:
+        text = redact(b"".join(self._chunks).decode(errors="replace"), self._secrets)
         # A line that lost its start may hold the end of a secret, which would not be recognised.
-        lines = [line.rstrip() for line in text.split("\n")[self._is_cut :] if line.strip()]
-        return [printable(shortened(line, _SHOWN_WIDTH)) for line in lines[-most:]]
+        lines = [line.rstrip() for line in text.split("\n")[self._is_truncated :] if line.strip()]
+        return [printable(shorten(line, _MAX_LINE_CHARS)) for line in lines[-limit:]]

@@ -9,13 +9,13 @@ import signal
 import sys
 import time
 
-_GRACE = 1.0
+_GRACE_SECONDS = 1.0
 
 
-def signal_group(group: int, number: int) -> bool:
+def signal_group(group: int, signum: int) -> bool:
     """Signal every process of a group, and say whether there was one."""
     try:
-        os.killpg(group, number)
+        os.killpg(group, signum)
     except (ProcessLookupError, PermissionError):
         return False
     return True
@@ -26,7 +26,7 @@ def main() -> None:
     for line in sys.stdin:
         (groups.add if line[0] == "+" else groups.discard)(int(line[1:]))
     groups = {group for group in groups if signal_group(group, signal.SIGTERM)}
-    deadline = time.monotonic() + _GRACE
+    deadline = time.monotonic() + _GRACE_SECONDS
     while groups and time.monotonic() < deadline:
         time.sleep(0.02)
         groups = {group for group in groups if signal_group(group, 0)}

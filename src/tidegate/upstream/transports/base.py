@@ -8,7 +8,7 @@ from tidegate.upstream.errors import UpstreamError
 from tidegate.wire.codec import MalformedJson, Object, decode
 from tidegate.wire.jsonrpc import MAX_REPLY_DEPTH, RequestId
 
-SESSION_LOST = "no longer knows the gateway's session"
+SESSION_LOST_MESSAGE = "no longer knows the gateway's session"
 
 _VERSION = rb'"jsonrpc"\s*:\s*"2\.0"'
 _ID_FIRST = re.compile(
@@ -18,7 +18,7 @@ _ID_LAST = re.compile(rb'"id"\s*:\s*(\d{1,18})\s*(?:,\s*%b\s*)?\}\s*$' % _VERSIO
 
 
 class Receiver(Protocol):
-    def receive(self, message: Object, during: RequestId | None) -> None:
+    def receive(self, message: Object, related_id: RequestId | None) -> None:
         """A message came; `during` names the request on whose stream, if the transport knows."""
 
     def fail(self, request_id: RequestId | None, error: UpstreamError) -> None:
@@ -38,7 +38,7 @@ class Transport(Protocol):
     def release(self, request_id: RequestId, *, answered: bool) -> None:
         """Let go of whatever was held for a request."""
 
-    def agree(self, revision: str | None) -> None:
+    def set_revision(self, revision: str | None) -> None:
         """Speak this revision from now on; None while a handshake has yet to say which."""
 
     def listen(self) -> None:
@@ -47,7 +47,7 @@ class Transport(Protocol):
     async def close(self) -> None: ...
 
 
-class Duplex:
+class DuplexTransport:
     """A transport on which everything shares one channel, which is open from the start."""
 
     has_streams = False
@@ -55,14 +55,14 @@ class Duplex:
     def release(self, request_id: RequestId, *, answered: bool) -> None:
         pass
 
-    def agree(self, revision: str | None) -> None:
+    def set_revision(self, revision: str | None) -> None:
         pass
 
     def listen(self) -> None:
         pass
 
 
-def read_messages(data: bytes) -> list[Object]:
+def parse_messages(data: bytes) -> list[Object]:
     """The JSON-RPC messages in a line, event or body. Raises `MalformedJson` if there are none."""
     value = decode(data, MAX_REPLY_DEPTH)
     messages = value if type(value) is list else [value]
@@ -76,26 +76,26 @@ def _is_bare_reply(message: Object) -> bool:
     return len(message) == 2 and "id" in message and ("result" in message or "error" in message)
 
 
-def deliver(data: bytes, receiver: Receiver, during: RequestId | None = None) -> bool:
+def deliver(data: bytes, receiver: Receiver, related_id: RequestId | None = None) -> bool:
     """Pass on a line or event, and say whether it could be read.
 
     One that cannot, but is plainly the answer to a request, fails that request at once.
     """
     try:
-        messages = read_messages(data)
+        messages = parse_messages(data)
     except MalformedJson as error:
-        if (request_id := answered_id(data)) is not None and b'"jsonrpc"' in data:
-            receiver.fail(request_id, unreadable(error))
+        if (request_id := sniff_response_id(data)) is not None and b'"jsonrpc"' in data:
+            receiver.fail(request_id, unreadable_error(error))
         return False
     for message in messages:
-        receiver.receive(message, during)
+        receiver.receive(message, related_id)
     return True
 
 
-def answered_id(data: bytes) -> int | None:
+def sniff_response_id(data: bytes) -> int | None:
     found = _ID_FIRST.match(data) or (data.startswith(b"{") and _ID_LAST.search(data[-80:]))
     return int(found[1]) if found else None
 
 
-def unreadable(error: Exception) -> UpstreamError:
+def unreadable_error(error: Exception) -> UpstreamError:
     return UpstreamError(f"sent an answer that cannot be read: {error}")

@@ -10,50 +10,58 @@ from collections.abc import Callable, Mapping
 from typing import IO, cast
 
 from tidegate.config.model import Command
-from tidegate.core.background import Background
+from tidegate.core.background import TaskSet
 from tidegate.core.waiting import wait_until_set
-from tidegate.upstream.errors import Disconnected, FailureCode, Stale, Unavailable, too_large
-from tidegate.upstream.floods import BURST, pause, pause_if_flooded
-from tidegate.upstream.process.launcher import Launcher, exited
+from tidegate.upstream.errors import (
+    Disconnected,
+    FailureCode,
+    StaleConnection,
+    Unavailable,
+    too_large_error,
+)
+from tidegate.upstream.floods import FLOOD_MIN_BYTES, pause_if_flooded, pause_reading
+from tidegate.upstream.process.launcher import Launcher, wait_for_exit
 from tidegate.upstream.process.output import OutputTail
-from tidegate.upstream.transports.base import Duplex, Receiver, answered_id, deliver
+from tidegate.upstream.transports.base import DuplexTransport, Receiver, deliver, sniff_response_id
 from tidegate.wire.codec import Object, encode
 from tidegate.wire.lines import LineSplitter, Overlong
 
-_CHECK_ALIVE_EVERY = 1.0
-_NOISE_PAUSE = 0.01
-_ANSWER_BEGINS = re.compile(rb'\{\s*"(jsonrpc|id|result|error)"')
+_EXIT_POLL_INTERVAL = 1.0
+_STDERR_PAUSE = 0.01
+_RESPONSE_START = re.compile(rb'\{\s*"(jsonrpc|id|result|error)"')
 
 
-class StdioTransport(Duplex):
+class StdioTransport(DuplexTransport):
     _stdin: asyncio.WriteTransport
 
     def __init__(
-        self, launcher: Launcher, output: OutputTail, limit: int, receiver: Receiver
+        self, launcher: Launcher, output: OutputTail, max_message: int, receiver: Receiver
     ) -> None:
         self._launcher = launcher
         self._output = output
-        self._limit = limit
+        self._max_message = max_message
         self._receiver = receiver
-        self._lines = LineSplitter(limit, self._take_overlong)
+        self._lines = LineSplitter(max_message, self._on_overlong_line)
         self._stdout_closed = asyncio.Event()
         self._process: subprocess.Popen[bytes] | None = None
         self._pipes: list[asyncio.BaseTransport] = []
-        self._background = Background()
+        self._background = TaskSet()
 
     async def open(self, command: Command) -> None:
         process = self._process = await self._launcher.start(command)
         loop = asyncio.get_running_loop()
         self._stdin, _ = await loop.connect_write_pipe(asyncio.Protocol, process.stdin)
         self._pipes.append(self._stdin)
-        await self._read(process.stderr, _Pipe(self._take_stderr, lambda: None))
-        await self._read(process.stdout, _Pipe(self._take_stdout, self._stdout_closed.set))
+        await self._connect_reader(process.stderr, _PipeReader(self._on_stderr, lambda: None))
+        await self._connect_reader(
+            process.stdout, _PipeReader(self._on_stdout, self._stdout_closed.set)
+        )
         self._background.spawn(self._report_exit(process))
 
     async def send(self, message: Object, headers: Mapping[str, str] | None = None) -> None:
         if self._stdin.is_closing() or self._stdout_closed.is_set():
-            raise Stale("has exited", FailureCode.SERVER_EXITS)
-        if self._stdin.get_write_buffer_size() > 2 * self._limit:
+            raise StaleConnection("has exited", FailureCode.SERVER_EXITS)
+        if self._stdin.get_write_buffer_size() > 2 * self._max_message:
             raise Unavailable("is not reading its input")
         self._stdin.write(encode(message) + b"\n")
 
@@ -73,52 +81,54 @@ class StdioTransport(Duplex):
             for pipe in self._pipes:
                 pipe.close()
 
-    async def _read(self, pipe: IO[bytes] | None, protocol: "_Pipe") -> None:
+    async def _connect_reader(self, pipe: IO[bytes] | None, protocol: "_PipeReader") -> None:
         transport, _ = await asyncio.get_running_loop().connect_read_pipe(lambda: protocol, pipe)
         self._pipes.append(transport)
 
-    def _take_stderr(self, pipe: asyncio.ReadTransport, chunk: bytes) -> None:
+    def _on_stderr(self, pipe: asyncio.ReadTransport, chunk: bytes) -> None:
         self._output.write(chunk)
-        pause(pipe, _NOISE_PAUSE)
+        pause_reading(pipe, _STDERR_PAUSE)
 
-    def _take_stdout(self, pipe: asyncio.ReadTransport, chunk: bytes) -> None:
-        if len(chunk) > BURST:
+    def _on_stdout(self, pipe: asyncio.ReadTransport, chunk: bytes) -> None:
+        if len(chunk) > FLOOD_MIN_BYTES:
             pause_if_flooded(pipe, chunk)
         for line in self._lines.feed(chunk):
             if isinstance(line, Overlong):
-                if (request_id := answered_id(line.start)) is not None:
-                    self._receiver.fail(request_id, too_large(self._limit))
-            elif not self._is_message(line) and line.strip():
-                self._output.write_stray(line)
+                if (request_id := sniff_response_id(line.start)) is not None:
+                    self._receiver.fail(request_id, too_large_error(self._max_message))
+            elif not self._try_deliver(line) and line.strip():
+                self._output.write_stdout_noise(line)
 
-    def _take_overlong(self, ends: bytes) -> None:
-        request_id = answered_id(ends)
+    def _on_overlong_line(self, head_and_tail: bytes) -> None:
+        request_id = sniff_response_id(head_and_tail)
         # An answer that names nobody could be anybody's, and none of them must be left waiting.
-        if request_id is not None or (ends.startswith(b"{") and b'"result"' in ends):
-            self._receiver.fail(request_id, too_large(self._limit))
+        if request_id is not None or (
+            head_and_tail.startswith(b"{") and b'"result"' in head_and_tail
+        ):
+            self._receiver.fail(request_id, too_large_error(self._max_message))
 
-    def _is_message(self, line: bytes) -> bool:
+    def _try_deliver(self, line: bytes) -> bool:
         if line.lstrip()[:1] in (b"{", b"[") and deliver(line, self._receiver):
             return True
         # What is printed with no newline of its own runs into the next answer.
-        start = _ANSWER_BEGINS.search(line, 1, BURST)
-        answer = line[start.start() :] if start and line[:1] != b"{" else b""
-        if answered_id(answer) is None or not deliver(answer, self._receiver):
+        start = _RESPONSE_START.search(line, 1, FLOOD_MIN_BYTES)
+        response = line[start.start() :] if start and line[:1] != b"{" else b""
+        if sniff_response_id(response) is None or not deliver(response, self._receiver):
             return False
-        self._output.write_stray(line.removesuffix(answer))
+        self._output.write_stdout_noise(line.removesuffix(response))
         return True
 
     async def _report_exit(self, process: subprocess.Popen[bytes]) -> None:
         # A child of the server can hold the pipe open after the server has died.
         while process.poll() is None and not self._stdout_closed.is_set():
-            await wait_until_set(self._stdout_closed, _CHECK_ALIVE_EVERY)
-        status = await exited(process, within=0.5)
-        await asyncio.sleep(2 * _NOISE_PAUSE)  # Its last words may still be in the pipes.
-        self._take_stdout(cast(asyncio.ReadTransport, self._pipes[-1]), b"\n")
-        self._receiver.end(Disconnected(_describe(status), FailureCode.SERVER_EXITS))
+            await wait_until_set(self._stdout_closed, _EXIT_POLL_INTERVAL)
+        status = await wait_for_exit(process, timeout=0.5)
+        await asyncio.sleep(2 * _STDERR_PAUSE)  # Its last words may still be in the pipes.
+        self._on_stdout(cast(asyncio.ReadTransport, self._pipes[-1]), b"\n")
+        self._receiver.end(Disconnected(_describe_exit(status), FailureCode.SERVER_EXITS))
 
 
-def _describe(status: int | None) -> str:
+def _describe_exit(status: int | None) -> str:
     if status is None:
         return "closed its output"
     if status < 0:
@@ -126,7 +136,7 @@ def _describe(status: int | None) -> str:
     return f"exited with status {status}"
 
 
-class _Pipe(asyncio.Protocol):
+class _PipeReader(asyncio.Protocol):
     def __init__(
         self, on_data: Callable[[asyncio.ReadTransport, bytes], None], on_end: Callable[[], None]
     ) -> None:

@@ -6,26 +6,30 @@ from collections.abc import Mapping
 from contextlib import suppress
 
 from tidegate.config.model import Remote
-from tidegate.core.background import Background
+from tidegate.core.background import TaskSet
 from tidegate.upstream.errors import (
     Disconnected,
     FailureCode,
-    Refused,
-    Stale,
+    StaleConnection,
     Unavailable,
     UpstreamError,
+    UpstreamHttpError,
 )
 from tidegate.upstream.http.client import Dial, HttpClient
 from tidegate.upstream.http.connection import Headers
 from tidegate.upstream.http.credential import Credential
 from tidegate.upstream.transports.base import (
-    SESSION_LOST,
+    SESSION_LOST_MESSAGE,
     Receiver,
     deliver,
-    read_messages,
-    unreadable,
+    parse_messages,
+    unreadable_error,
 )
-from tidegate.upstream.transports.response import Acknowledgement, AwaitedResponse, Response
+from tidegate.upstream.transports.response import (
+    AwaitedResponse,
+    ResponseReader,
+    StatusOnlyResponse,
+)
 from tidegate.wire import jsonrpc, routing
 from tidegate.wire.codec import MalformedJson, Object, encode
 from tidegate.wire.jsonrpc import RequestId
@@ -33,15 +37,15 @@ from tidegate.wire.revisions import MODERN, OPENINGS
 from tidegate.wire.sse import Event
 
 POST_HEADERS = {"content-type": "application/json", "accept": "application/json, text/event-stream"}
-_SAFE_IN_A_HEADER = re.compile(rb"[\x20-\x7e]{1,4096}")
+_SAFE_HEADER_VALUE = re.compile(rb"[\x20-\x7e]{1,4096}")
 _NO_SESSION = re.compile(
     r"session.?id|(invalid|unknown) session|session not|not initiali[sz]ed|protocol version", re.I
 )
 _TRANSPORT_CODES = (jsonrpc.INVALID_REQUEST, -32000, -32001)
 _MAX_REDIRECTS = 3
-_ACKNOWLEDGE_WITHIN = 10
-_STREAM_ENDS_WITHIN = 1
-_SHORTEST_RETRY, _USUAL_RETRY, _LONGEST_RETRY = 0.05, 1.0, 30.0
+_ACK_TIMEOUT = 10
+_STREAM_END_TIMEOUT = 1
+_MIN_RETRY_DELAY, _DEFAULT_RETRY_DELAY, _MAX_RETRY_DELAY = 0.05, 1.0, 30.0
 
 
 class StreamableTransport:
@@ -50,36 +54,38 @@ class StreamableTransport:
     def __init__(
         self,
         remote: Remote,
-        limit: int,
+        max_message: int,
         receiver: Receiver,
         credential: Credential | None = None,
         dial: Dial | None = None,
     ) -> None:
         self.receiver = receiver
-        self.limit = limit
+        self.max_message = max_message
         self._client = HttpClient(remote.url, remote.headers, credential, dial=dial)
         self._target = self._client.target
         self._revision: str | None = None
-        self._session: dict[str, str] = {}
-        self._posts: dict[RequestId, _Post] = {}
-        self._background = Background()
+        self._session_headers: dict[str, str] = {}
+        self._posts: dict[RequestId, _PostResponse] = {}
+        self._background = TaskSet()
 
-    def agree(self, revision: str | None) -> None:
+    def set_revision(self, revision: str | None) -> None:
         self._revision = revision
         if revision is None:
-            self._session = {}
+            self._session_headers = {}
         else:
-            self._session["mcp-protocol-version"] = revision
+            self._session_headers["mcp-protocol-version"] = revision
 
     async def send(self, message: Object, headers: Mapping[str, str] | None = None) -> None:
-        sent = self._headers_for(message)
+        request_headers = self._headers_for(message)
         if headers:
-            sent |= headers
+            request_headers |= headers
         if "method" in message and "id" in message:
-            post = self._posts[message["id"]] = _Post(self, message, sent, self._target)
-            await post.request(self._client, "POST", self._target, sent, encode(message))
+            post = self._posts[message["id"]] = _PostResponse(
+                self, message, request_headers, self._target
+            )
+            await post.request(self._client, "POST", self._target, request_headers, encode(message))
         else:
-            await self._acknowledged("POST", sent, encode(message), _ACKNOWLEDGE_WITHIN)
+            await self._request_status("POST", request_headers, encode(message), _ACK_TIMEOUT)
 
     def release(self, request_id: RequestId, *, answered: bool) -> None:
         post = self._posts.pop(request_id, None)
@@ -88,29 +94,31 @@ class StreamableTransport:
         if post.follow_up:
             post.follow_up.cancel()
         if not answered:
-            post.drop()
+            post.abort()
         elif not post.ended:
             # The end of the stream is usually just behind, and leaves the connection fit for reuse.
-            asyncio.get_running_loop().call_later(_STREAM_ENDS_WITHIN, post.drop)
+            asyncio.get_running_loop().call_later(_STREAM_END_TIMEOUT, post.abort)
 
     def listen(self) -> None:
-        self._background.spawn(self._follow(None, b"", 0))
+        self._background.spawn(self._run_get_stream(None, b"", 0))
 
     async def close(self) -> None:
         for request_id in list(self._posts):
             self.release(request_id, answered=False)
         await self._background.cancel()
-        if "mcp-session-id" in self._session:
+        if "mcp-session-id" in self._session_headers:
             with suppress(UpstreamError):
-                await self._acknowledged("DELETE", self._session, b"", within=1)
+                await self._request_status("DELETE", self._session_headers, b"", timeout=1)
         self._client.close()
 
-    def take_session(self, headers: Headers) -> None:
+    def store_session_id(self, headers: Headers) -> None:
         session = headers.get(b"mcp-session-id", b"").strip()
-        if self._revision is None and _SAFE_IN_A_HEADER.fullmatch(session):
-            self._session["mcp-session-id"] = session.decode()
+        if self._revision is None and _SAFE_HEADER_VALUE.fullmatch(session):
+            self._session_headers["mcp-session-id"] = session.decode()
 
-    def conclude(self, post: "_Post", body: bytes, error: UpstreamError | None) -> None:
+    def handle_post_end(
+        self, post: "_PostResponse", body: bytes, error: UpstreamError | None
+    ) -> None:
         """Act on the end of a response, if its request is still waiting for an answer."""
         if self._posts.get(post.id) is not post:
             return
@@ -122,59 +130,67 @@ class StreamableTransport:
             elif post.location:
                 self._redirect(post, post.location)
             elif post.status in (401, 403) and self._client.credential:
-                if refusal := post.refusal(self._client, may_retry=not post.was_renewed):
-                    raise refusal
-                self._repeat(post, post.target).was_renewed = True
+                if auth_error := post.auth_error(self._client, may_retry=not post.retried_auth):
+                    raise auth_error
+                self._retry(post, post.target).retried_auth = True
             elif post.status >= 300:
-                self._take_refusal(post, body)
+                self._handle_error_status(post, body)
             elif post.status != 202 or self._revision in (None, MODERN):
                 # Only within a session may an accepted request be answered on another stream.
-                self._take_body(post, body)
+                self._handle_body(post, body)
         except UpstreamError as failure:
             self.receiver.fail(post.id, failure)
 
     def _headers_for(self, message: Object) -> dict[str, str]:
-        headers = POST_HEADERS | self._session
+        headers = POST_HEADERS | self._session_headers
         if self._revision == MODERN and "method" in message:
             headers |= routing.headers_for(message["method"], message.get("params") or {})
         return headers
 
-    def _take_body(self, post: "_Post", body: bytes) -> None:
+    def _handle_body(self, post: "_PostResponse", body: bytes) -> None:
         try:
-            messages = read_messages(body)
+            messages = parse_messages(body)
         except MalformedJson as error:
-            raise unreadable(error) from None
+            raise unreadable_error(error) from None
         for message in messages:
             self.receiver.receive(message, post.id)
         if post.id in self._posts:
             raise UpstreamError("replied without answering the request", FailureCode.WRONG_URL)
 
-    def _take_refusal(self, post: "_Post", body: bytes) -> None:
+    def _handle_error_status(self, post: "_PostResponse", body: bytes) -> None:
         try:
-            (message,) = read_messages(body)
+            (message,) = parse_messages(body)
             error = jsonrpc.RpcError.relayed(message["error"])
         except (ValueError, KeyError):
             message, error = {}, None
-        said = error.message if error else body[:200].decode(errors="replace")
+        error_text = error.message if error else body[:200].decode(errors="replace")
         is_answer = message.get("id") == post.id
         is_outdated = error and error.code == jsonrpc.UNSUPPORTED_VERSION
-        if not self._seems_stale(post, error, said, is_answer):
-            self._pass_on_refusal(post, error, is_answer)
+        if not self._seems_stale(post, error, error_text, is_answer):
+            self._report_error_status(post, error, is_answer)
         elif is_outdated or (post.status == 404 and not is_answer):
-            raise Stale(SESSION_LOST)
+            raise StaleConnection(SESSION_LOST_MESSAGE)
         else:
-            post.follow_up = self._background.spawn(self._confirm_loss(post, error, is_answer))
+            post.follow_up = self._background.spawn(
+                self._confirm_session_lost(post, error, is_answer)
+            )
 
-    def _pass_on_refusal(
-        self, post: "_Post", error: jsonrpc.RpcError | None, is_answer: bool
+    def _report_error_status(
+        self, post: "_PostResponse", error: jsonrpc.RpcError | None, is_answer: bool
     ) -> None:
         if error and (is_answer or self._revision == MODERN) and post.status not in (401, 403):
             self.receiver.receive(jsonrpc.error_response(post.id, error), post.id)
         else:
-            self.receiver.fail(post.id, Refused(post.status, error.message if error else ""))
+            self.receiver.fail(
+                post.id, UpstreamHttpError(post.status, error.message if error else "")
+            )
 
     def _seems_stale(
-        self, post: "_Post", error: jsonrpc.RpcError | None, said: str, is_answer: bool
+        self,
+        post: "_PostResponse",
+        error: jsonrpc.RpcError | None,
+        error_text: str,
+        is_answer: bool,
     ) -> bool:
         """Whether the server turned the request away unread, having restarted or been replaced."""
         if post.message["method"] in OPENINGS:
@@ -183,12 +199,12 @@ class StreamableTransport:
             return post.status == 400
         if error and is_answer and error.code not in _TRANSPORT_CODES:
             return False
-        if post.status == 404 and "mcp-session-id" in self._session:
+        if post.status == 404 and "mcp-session-id" in self._session_headers:
             return True
-        return post.status == 400 and _NO_SESSION.search(said) is not None
+        return post.status == 400 and _NO_SESSION.search(error_text) is not None
 
-    async def _confirm_loss(
-        self, post: "_Post", error: jsonrpc.RpcError | None, is_answer: bool
+    async def _confirm_session_lost(
+        self, post: "_PostResponse", error: jsonrpc.RpcError | None, is_answer: bool
     ) -> None:
         """A tool's own error may speak of sessions too, and then it has run. A ping tells."""
         if self._revision == MODERN:
@@ -199,14 +215,14 @@ class StreamableTransport:
         status = 0
         with suppress(UpstreamError):
             headers, body = self._headers_for(probe), encode(probe)
-            status = await self._acknowledged("POST", headers, body, _ACKNOWLEDGE_WITHIN)
+            status = await self._request_status("POST", headers, body, _ACK_TIMEOUT)
         if status == post.status:
-            self.receiver.fail(post.id, Stale(SESSION_LOST))
+            self.receiver.fail(post.id, StaleConnection(SESSION_LOST_MESSAGE))
         else:
-            self._pass_on_refusal(post, error, is_answer)
+            self._report_error_status(post, error, is_answer)
 
-    def _redirect(self, post: "_Post", location: bytes) -> None:
-        target = self._client.resolve(post.target, location)
+    def _redirect(self, post: "_PostResponse", location: bytes) -> None:
+        target = self._client.resolve_same_origin(post.target, location)
         if target is None or post.redirects >= _MAX_REDIRECTS:
             raise Unavailable(
                 "redirects elsewhere: put its final address in the config", FailureCode.WRONG_URL
@@ -214,74 +230,78 @@ class StreamableTransport:
         # Where the handshake is sent on to, as for a trailing slash, everything would be.
         if post.status == 308 or post.message["method"] in OPENINGS:
             self._target = target
-        self._repeat(post, target).redirects += 1
+        self._retry(post, target).redirects += 1
 
-    def _repeat(self, post: "_Post", target: str) -> "_Post":
+    def _retry(self, post: "_PostResponse", target: str) -> "_PostResponse":
         """Only for a request that was turned away unread."""
-        again = self._posts[post.id] = _Post(self, post.message, post.sent_headers, target)
-        again.redirects, again.was_renewed = post.redirects, post.was_renewed
-        again.follow_up = self._background.spawn(self._send_again(again))
-        return again
+        retry = self._posts[post.id] = _PostResponse(self, post.message, post.sent_headers, target)
+        retry.redirects, retry.retried_auth = post.redirects, post.retried_auth
+        retry.follow_up = self._background.spawn(self._send_again(retry))
+        return retry
 
-    async def _send_again(self, post: "_Post") -> None:
+    async def _send_again(self, post: "_PostResponse") -> None:
         try:
             body = encode(post.message)
             await post.request(self._client, "POST", post.target, post.sent_headers, body)
         except UpstreamError as error:
             self.receiver.fail(post.id, error)
 
-    def _resume(self, post: "_Post", error: UpstreamError | None) -> None:
+    def _resume(self, post: "_PostResponse", error: UpstreamError | None) -> None:
         assert post.events
         if error and not isinstance(error, Disconnected):
             raise error
-        if self._revision == MODERN or not _SAFE_IN_A_HEADER.fullmatch(post.events.last_id):
+        if self._revision == MODERN or not _SAFE_HEADER_VALUE.fullmatch(post.events.last_id):
             raise Disconnected("closed the stream before it had answered")
-        wait = _retry_delay(post.events.retry_ms)
-        post.follow_up = self._background.spawn(self._follow(post.id, post.events.last_id, wait))
+        delay = _retry_delay(post.events.retry_ms)
+        post.follow_up = self._background.spawn(
+            self._run_get_stream(post.id, post.events.last_id, delay)
+        )
 
-    async def _follow(self, during: RequestId | None, last_id: bytes, wait: float) -> None:
+    async def _run_get_stream(
+        self, related_id: RequestId | None, last_id: bytes, delay: float
+    ) -> None:
         """Keep a GET stream open: the rest of one request's, or the session's own."""
         has_opened = False
         while True:
-            await asyncio.sleep(wait)
-            headers = {"accept": "text/event-stream"} | self._session
-            if _SAFE_IN_A_HEADER.fullmatch(last_id):
+            await asyncio.sleep(delay)
+            headers = {"accept": "text/event-stream"} | self._session_headers
+            if _SAFE_HEADER_VALUE.fullmatch(last_id):
                 headers["last-event-id"] = last_id.decode()
-            stream = _Get(self, during)
+            stream = _GetResponse(self, related_id)
             with suppress(UpstreamError):
                 await stream.fetch(self._client, "GET", self._target, headers, b"")
             if stream.events and (stream.error is None or isinstance(stream.error, Disconnected)):
                 has_opened = True
                 last_id = stream.events.last_id or last_id
-                wait = _retry_delay(stream.events.retry_ms)
-            elif during is not None:
+                delay = _retry_delay(stream.events.retry_ms)
+            elif related_id is not None:
                 lost = stream.error or Disconnected("closed the stream and would not resume it")
-                self.receiver.fail(during, lost)
+                self.receiver.fail(related_id, lost)
                 return
             elif has_opened and stream.status in (400, 404) and not last_id:
-                self.receiver.end(Stale(SESSION_LOST))
+                self.receiver.end(StaleConnection(SESSION_LOST_MESSAGE))
                 return
             elif stream.status == 0 or stream.status >= 500 or last_id or stream.events:
-                wait, last_id = min(max(wait * 2, _USUAL_RETRY), _LONGEST_RETRY), b""
+                delay, last_id = min(max(delay * 2, _DEFAULT_RETRY_DELAY), _MAX_RETRY_DELAY), b""
             else:
                 return  # The stream is optional, and this server has none.
 
-    async def _acknowledged(
-        self, method: str, headers: Mapping[str, str], body: bytes, within: float
+    async def _request_status(
+        self, method: str, headers: Mapping[str, str], body: bytes, timeout: float
     ) -> int:
-        response = Acknowledgement(self.limit)
+        response = StatusOnlyResponse(self.max_message)
         with suppress(TimeoutError):
-            async with asyncio.timeout(within):
+            async with asyncio.timeout(timeout):
                 await response.fetch(self._client, method, self._target, headers, body)
         return response.status
 
 
-class _Post(Response):
+class _PostResponse(ResponseReader):
     """The response to one request."""
 
     follow_up: asyncio.Task[None] | None = None
     redirects = 0
-    was_renewed = False
+    retried_auth = False
 
     def __init__(
         self,
@@ -290,7 +310,7 @@ class _Post(Response):
         sent_headers: Mapping[str, str],
         target: str,
     ) -> None:
-        super().__init__(transport.limit)
+        super().__init__(transport.max_message)
         self.id: RequestId = message["id"]
         self.message = message
         self.sent_headers = sent_headers
@@ -300,31 +320,31 @@ class _Post(Response):
     def on_head(self, status: int, headers: Headers) -> None:
         super().on_head(status, headers)
         if status < 300 and b"mcp-session-id" in headers:
-            self._transport.take_session(headers)
+            self._transport.store_session_id(headers)
 
-    def take_event(self, event: Event) -> None:
+    def handle_event(self, event: Event) -> None:
         if event.name == b"message" and event.data:
             deliver(event.data, self._transport.receiver, self.id)
         elif event.name == b"endpoint" and self.message["method"] in OPENINGS:
             # An HTTP+SSE server that opens its stream whatever the verb.
-            self._transport.receiver.fail(self.id, Refused(405))
+            self._transport.receiver.fail(self.id, UpstreamHttpError(405))
 
-    def take_end(self, body: bytes, error: UpstreamError | None) -> None:
-        self._transport.conclude(self, body, error)
+    def handle_end(self, body: bytes, error: UpstreamError | None) -> None:
+        self._transport.handle_post_end(self, body, error)
 
 
-class _Get(AwaitedResponse):
-    def __init__(self, transport: StreamableTransport, during: RequestId | None) -> None:
-        super().__init__(transport.limit)
+class _GetResponse(AwaitedResponse):
+    def __init__(self, transport: StreamableTransport, related_id: RequestId | None) -> None:
+        super().__init__(transport.max_message)
         self._receiver = transport.receiver
-        self._during = during
+        self._related_id = related_id
 
-    def take_event(self, event: Event) -> None:
+    def handle_event(self, event: Event) -> None:
         if event.name == b"message" and event.data:
-            deliver(event.data, self._receiver, self._during)
+            deliver(event.data, self._receiver, self._related_id)
 
 
 def _retry_delay(retry_ms: int | None) -> float:
     if retry_ms is None:
-        return _USUAL_RETRY
-    return min(max(retry_ms / 1000, _SHORTEST_RETRY), _LONGEST_RETRY)
+        return _DEFAULT_RETRY_DELAY
+    return min(max(retry_ms / 1000, _MIN_RETRY_DELAY), _MAX_RETRY_DELAY)

@@ -11,68 +11,68 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
 
-from tidegate.config.model import Command, Package
+from tidegate.config.model import Command, LockedPackage
 from tidegate.upstream.errors import FailureCode, Unavailable
 from tidegate.upstream.process.environment import environment_for
 from tidegate.upstream.process.packages import npm, pypi
 from tidegate.upstream.process.packages.manager import HashMismatch, PackageError
-from tidegate.upstream.process.packages.wanted import Wanted, wanted_by
+from tidegate.upstream.process.packages.wanted import PackageSpec, parse_package_spec
 
 _FOLDER = "packages"
 _VERSION = re.compile(r"\d[\w.!+-]*")
-_LOCK_AGAIN = "run `tidegate lock --update`"
+_RELOCK_HINT = "run `tidegate lock --update`"
 
 
 class _Installer(Protocol):
-    PROGRAMS: str
+    BIN_DIR: str
     HASH: re.Pattern[str]
 
-    async def install(self, command: Command, wanted: Wanted, folder: Path) -> None: ...
+    async def install(self, command: Command, spec: PackageSpec, folder: Path) -> None: ...
 
-    def program(self, wanted: Wanted, folder: Path) -> str: ...
+    def find_executable(self, spec: PackageSpec, folder: Path) -> str: ...
 
 
 _INSTALLERS: dict[str, _Installer] = {"npm": npm, "pypi": pypi}
 
 
-async def installed(command: Command, data: Path) -> tuple[Command, Path | None]:
+async def ensure_installed(command: Command, data_dir: Path) -> tuple[Command, Path | None]:
     """The command that runs the package directly, and the folder that was made for it."""
-    wanted, locked = wanted_by(command), command.package
+    spec, locked = parse_package_spec(command), command.package
     if locked:
-        _check(locked, wanted)
-    if wanted is None:
+        _check_lock(locked, spec)
+    if spec is None:
         return command, None
-    if wanted.obstacle:
+    if spec.unsupported_reason:
         raise Unavailable(
             f"cannot start {'in a sandbox' if command.sandbox else 'as locked'}: "
-            f"{wanted.obstacle}. Install it yourself, and run it directly",
+            f"{spec.unsupported_reason}. Install it yourself, and run it directly",
             FailureCode.SANDBOX_FAILED if command.sandbox else FailureCode.LOCK_MISMATCH,
         )
     try:
-        if not locked and (project := npm.project_with_own_copy(command, wanted)):
-            _refuse_if_the_server_could_have_made(project / "node_modules", command)
-            return _run_from(project, command, wanted), None
-        folder = await _folder_with(command, wanted, data.resolve() / _FOLDER)
-        return _run_from(folder, command, wanted), folder
+        if not locked and (project := npm.project_with_local_copy(command, spec)):
+            _reject_writable_modules(project / "node_modules", command)
+            return _command_in_folder(project, command, spec), None
+        folder = await _install_cached(command, spec, data_dir.resolve() / _FOLDER)
+        return _command_in_folder(folder, command, spec), folder
     except (PackageError, OSError) as error:
         if locked and isinstance(error, HashMismatch):
             raise Unavailable(
                 f"cannot start: the archive of {locked.name} {locked.version}, or of a dependency, "
                 "does not match its integrity hash. The registry or the lock was changed: "
-                f"find out why before you {_LOCK_AGAIN}",
+                f"find out why before you {_RELOCK_HINT}",
                 FailureCode.LOCK_MISMATCH,
             ) from None
         raise Unavailable(
-            f"cannot install {wanted.name}: {error}", FailureCode.INSTALL_FAILED
+            f"cannot install {spec.name}: {error}", FailureCode.INSTALL_FAILED
         ) from None
 
 
-def _check(locked: Package, wanted: Wanted | None) -> None:
-    if wanted is None or not wanted.fits(locked):
-        named = f"{wanted.name} {wanted.version or ''}".strip() if wanted else "no package"
+def _check_lock(locked: LockedPackage, spec: PackageSpec | None) -> None:
+    if spec is None or not spec.matches(locked):
+        named = f"{spec.name} {spec.version or ''}".strip() if spec else "no package"
         raise Unavailable(
             f"cannot start: its command names {named}, but the lock has "
-            f"{locked.name} {locked.version}: {_LOCK_AGAIN}",
+            f"{locked.name} {locked.version}: {_RELOCK_HINT}",
             FailureCode.LOCK_MISMATCH,
         )
     # npm takes a hash that it cannot read for none at all.
@@ -84,11 +84,11 @@ def _check(locked: Package, wanted: Wanted | None) -> None:
     ):
         raise Unavailable(
             f"cannot start: the lock has no valid version and integrity hash for {locked.name}: "
-            f"{_LOCK_AGAIN}"
+            f"{_RELOCK_HINT}"
         )
 
 
-def _refuse_if_the_server_could_have_made(modules: Path, command: Command) -> None:
+def _reject_writable_modules(modules: Path, command: Command) -> None:
     for path in command.sandbox.write if command.sandbox else ():
         if modules.resolve().is_relative_to(path.resolve()):
             raise Unavailable(
@@ -98,19 +98,19 @@ def _refuse_if_the_server_could_have_made(modules: Path, command: Command) -> No
             )
 
 
-async def _folder_with(command: Command, wanted: Wanted, store: Path) -> Path:
+async def _install_cached(command: Command, spec: PackageSpec, store: Path) -> Path:
     """Each attempt fills a folder of its own, and the first to finish makes the link to it."""
-    asked = (wanted.manager, wanted.name, wanted.extras, wanted.others, wanted.options)
-    recipe = repr((*asked, command.package or wanted.range, bool(command.sandbox)))
-    digest = hashlib.sha256(recipe.encode()).hexdigest()[:32]
-    link = store / f"{wanted.name.rpartition('/')[2][:40]}-{digest}"
+    identity = (spec.manager, spec.name, spec.extras, spec.extra_packages, spec.options)
+    cache_key = repr((*identity, command.package or spec.range, bool(command.sandbox)))
+    digest = hashlib.sha256(cache_key.encode()).hexdigest()[:32]
+    link = store / f"{spec.name.rpartition('/')[2][:40]}-{digest}"
     if link.is_symlink() and not link.exists():
         link.unlink(missing_ok=True)
     if not link.exists():
         store.mkdir(mode=0o700, exist_ok=True)
         folder = Path(tempfile.mkdtemp(prefix=f"{link.name}.", dir=store))
         try:
-            await _INSTALLERS[wanted.manager].install(command, wanted, folder)
+            await _INSTALLERS[spec.manager].install(command, spec, folder)
             with suppress(FileExistsError):
                 link.symlink_to(folder.name)
         finally:
@@ -119,8 +119,8 @@ async def _folder_with(command: Command, wanted: Wanted, store: Path) -> Path:
     return link.resolve()
 
 
-def _run_from(folder: Path, command: Command, wanted: Wanted) -> Command:
-    installer = _INSTALLERS[wanted.manager]
-    path = f"{folder / installer.PROGRAMS}:{environment_for(command).get('PATH', os.defpath)}"
-    program = installer.program(wanted, folder)
-    return replace(command, program=program, args=wanted.args, env={**command.env, "PATH": path})
+def _command_in_folder(folder: Path, command: Command, spec: PackageSpec) -> Command:
+    installer = _INSTALLERS[spec.manager]
+    path = f"{folder / installer.BIN_DIR}:{environment_for(command).get('PATH', os.defpath)}"
+    program = installer.find_executable(spec, folder)
+    return replace(command, program=program, args=spec.args, env={**command.env, "PATH": path})

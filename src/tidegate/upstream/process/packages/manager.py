@@ -10,14 +10,14 @@ from pathlib import Path
 
 from tidegate.config.model import Command
 from tidegate.config.runners import Option
-from tidegate.config.secrets import secrets_of
-from tidegate.core.text import printable, redacted, shortened
+from tidegate.config.secrets import find_secrets
+from tidegate.core.text import printable, redact, shorten
 from tidegate.upstream.process.environment import environment_for
 from tidegate.upstream.process.watchdog import signal_group
 
-_LONGEST_COMPLAINT = 300
+_MAX_ERROR_CHARS = 300
 _MISMATCH = re.compile("EINTEGRITY|Hash mismatch")
-_REFUSED_TO_RUN = re.compile("spawn /dev/null|no usable wheels")
+_BUILD_BLOCKED = re.compile("spawn /dev/null|no usable wheels")
 _NOISE = re.compile(
     r"^npm (warn|notice).*|^npm (error|ERR!)( A complete log.*)?|^(Using|Resolved|Downloading) .*",
     re.MULTILINE,
@@ -33,7 +33,7 @@ class HashMismatch(PackageError):
     pass
 
 
-def find(name: str, command: Command) -> str:
+def find_manager(name: str, command: Command) -> str:
     """The `npm` beside the command's `npx`, or the `uv` beside its `uvx`, before any other."""
     path = environment_for(command).get("PATH")
     beside = Path(shutil.which(command.program, path=path) or "/").parent
@@ -42,11 +42,13 @@ def find(name: str, command: Command) -> str:
     raise PackageError(f"the command `{name}` was not found on PATH")
 
 
-def flags(options: Iterable[Option]) -> list[str]:
+def to_flags(options: Iterable[Option]) -> list[str]:
     return [flag if value is None else f"{flag}={value}" for flag, value in options]
 
 
-async def run(argv: list[str], command: Command, *, cwd: Path | None, stdin: str = "") -> str:
+async def run_manager(
+    argv: list[str], command: Command, *, cwd: Path | None, stdin: str = ""
+) -> str:
     name = Path(argv[0]).name
     try:
         process = await asyncio.create_subprocess_exec(
@@ -68,14 +70,14 @@ async def run(argv: list[str], command: Command, *, cwd: Path | None, stdin: str
         raise
     if process.returncode == 0:
         return output.decode(errors="replace")
-    complaint = _NOISE.sub("", errors.decode(errors="replace"))
-    if _MISMATCH.search(complaint):
+    message = _NOISE.sub("", errors.decode(errors="replace"))
+    if _MISMATCH.search(message):
         raise HashMismatch("an archive does not match its hash")
-    if command.sandbox and _REFUSED_TO_RUN.search(complaint):
+    if command.sandbox and _BUILD_BLOCKED.search(message):
         raise PackageError(
             "it or a dependency must be built, which would run its code outside the sandbox. "
             "Install it yourself, and run it directly"
         )
-    complaint = redacted(_CREDENTIALS.sub("", complaint), secrets_of(command, ()))
-    complaint = shortened(" ".join(complaint.split()), _LONGEST_COMPLAINT)
-    raise PackageError(f'{name} says "{printable(complaint)}"')
+    message = redact(_CREDENTIALS.sub("", message), find_secrets(command, ()))
+    message = shorten(" ".join(message.split()), _MAX_ERROR_CHARS)
+    raise PackageError(f'{name} says "{printable(message)}"')

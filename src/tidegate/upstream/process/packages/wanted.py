@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from pathlib import PurePath
 from typing import NamedTuple
 
-from tidegate.config.model import Command, Package
+from tidegate.config.model import Command, LockedPackage
 from tidegate.config.runners import (
     UV_FOR_INSTALLING,
-    Line,
-    Manager,
     Option,
-    package_line,
-    pypi_name,
+    PackageEcosystem,
+    ParsedArgs,
+    normalize_pypi_name,
+    parse_runner_args,
 )
 
 _NPM_SPEC = re.compile(r"(?P<name>(?:@[\w.~-]+/)?\w[\w.~-]*)(?:@(?P<range>(?!\.)[^:/]*))?")
@@ -22,7 +22,7 @@ _PYPI_SPEC = re.compile(
     r"(?:@latest|@(?P<at>v?\d[\w.!+-]*)|(?P<range>[<>=!~][^:/@;]*))?"
 )
 _PYPI_EXACT = re.compile(r"===?v?(\d[\w.!+-]*)")
-_ARCHIVES = (".tgz", ".tar", ".tar.gz", ".whl", ".zip")
+_ARCHIVE_SUFFIXES = (".tgz", ".tar", ".tar.gz", ".whl", ".zip")
 _NOT_FROM_A_REGISTRY = "its package comes from Git, a URL or a path, not from a registry"
 _AMBIGUOUS = (
     "the word after an unknown option may be its value or the package "
@@ -30,117 +30,126 @@ _AMBIGUOUS = (
 )
 
 _NPM_UNSUPPORTED = ("-c", "--call", "-w", "--workspace", "-C", "--prefix", "--no", "--no-install")
-_NPM_OF_NPX_ALONE = {"-y", "--yes", "-p", "--package", "-q", "--quiet", "-s", "--silent"}
+_NPX_ONLY_OPTIONS = {"-y", "--yes", "-p", "--package", "-q", "--quiet", "-s", "--silent"}
 _UV_UNSUPPORTED = ("--with-editable", "--with-requirements", "--env-file", "--directory")
-_UV_PASSED_ON = {*UV_FOR_INSTALLING.switches.split(), *UV_FOR_INSTALLING.valued.split()}
+_UV_FORWARDED_OPTIONS = {
+    *UV_FOR_INSTALLING.switches.split(),
+    *UV_FOR_INSTALLING.value_options.split(),
+}
 
 
-class Wanted(NamedTuple):
-    manager: Manager
+class PackageSpec(NamedTuple):
+    manager: PackageEcosystem
     name: str
     version: str | None
     """None unless the command names one exact version."""
     range: str = ""
     """The versions that the command accepts, in its manager's notation."""
     extras: str = ""
-    others: tuple[str, ...] = ()
+    extra_packages: tuple[str, ...] = ()
     """Packages to install beside it."""
     options: tuple[Option, ...] = ()
     """Those that bear on installing."""
     executable: str | None = None
     """None leaves the choice to the package."""
     args: tuple[str, ...] = ()
-    obstacle: str | None = None
+    unsupported_reason: str | None = None
     """Why the gateway cannot lock or install it."""
 
     def __repr__(self) -> str:
         # Options and arguments may hold secrets.
         return f"Wanted({self.manager!r}, {self.name!r}, {self.version!r})"
 
-    def fits(self, package: Package) -> bool:
+    def matches(self, package: LockedPackage) -> bool:
         return (package.manager, package.name) == (self.manager, self.name) and (
-            self.version is None or _comparable(self.version) == _comparable(package.version)
+            self.version is None or _version_key(self.version) == _version_key(package.version)
         )
 
 
-def wanted_by(command: Command) -> Wanted | None:
-    if not (found := package_line(PurePath(command.program).name, command.args)):
+def parse_package_spec(command: Command) -> PackageSpec | None:
+    if not (found := parse_runner_args(PurePath(command.program).name, command.args)):
         return None
-    manager, line = found
-    if line.words and not line.is_certain:
+    manager, parsed_args = found
+    if parsed_args.positionals and not parsed_args.is_unambiguous:
         # Not by its supposed name, which may be the value of an option such as a password.
-        return Wanted(manager, "(unclear)", None, obstacle=_AMBIGUOUS)
-    return _from_npm(line) if manager == "npm" else _from_pypi(line)
+        return PackageSpec(manager, "(unclear)", None, unsupported_reason=_AMBIGUOUS)
+    return _from_npm(parsed_args) if manager == "npm" else _from_pypi(parsed_args)
 
 
-def unpinned_in(command: Command) -> Wanted | None:
+def unpinned_package(command: Command) -> PackageSpec | None:
     """The package, if neither the command nor the lock names its version."""
-    wanted = None if command.package else wanted_by(command)
-    return wanted if wanted and wanted.version is None else None
+    spec = None if command.package else parse_package_spec(command)
+    return spec if spec and spec.version is None else None
 
 
-def _from_npm(line: Line) -> Wanted | None:
-    words, named = line.words, line.values("-p", "--package")
+def _from_npm(parsed_args: ParsedArgs) -> PackageSpec | None:
+    words, named = parsed_args.positionals, parsed_args.values("-p", "--package")
     if not (specs := named or words[:1]):
         return None
     found = _NPM_SPEC.fullmatch(specs[0])
-    if not found or specs[0].endswith(_ARCHIVES):
-        return _from_elsewhere("npm", specs[0])
+    if not found or specs[0].endswith(_ARCHIVE_SUFFIXES):
+        return _non_registry_spec("npm", specs[0])
     exact = _NPM_EXACT.fullmatch(found["range"] or "")
-    return Wanted(
+    return PackageSpec(
         "npm",
         found["name"],
         exact[1] if exact else None,
         found["range"] or "",
-        others=tuple(specs[1:]),
-        options=tuple(option for option in line.options if option[0] not in _NPM_OF_NPX_ALONE),
+        extra_packages=tuple(specs[1:]),
+        options=tuple(
+            option for option in parsed_args.options if option[0] not in _NPX_ONLY_OPTIONS
+        ),
         executable=words[0] if named and words else None,
         args=tuple(words[1:]),
-        obstacle=_unsupported(line, _NPM_UNSUPPORTED),
+        unsupported_reason=_unsupported_flag_reason(parsed_args, _NPM_UNSUPPORTED),
     )
 
 
-def _from_pypi(line: Line) -> Wanted | None:
-    words, named = line.words, line.values("--from")
+def _from_pypi(parsed_args: ParsedArgs) -> PackageSpec | None:
+    words, named = parsed_args.positionals, parsed_args.values("--from")
     if not words or (not named and re.fullmatch(r"(python|pypy)[\d.]*(@.*)?", words[0])):
         return None
     spec = (named or words)[0].replace(" ", "")
     found = _PYPI_SPEC.fullmatch(spec)
-    if not found or spec.endswith(_ARCHIVES):
-        return _from_elsewhere("pypi", spec)
+    if not found or spec.endswith(_ARCHIVE_SUFFIXES):
+        return _non_registry_spec("pypi", spec)
     versions = f"=={found['at']}" if found["at"] else found["range"] or ""
     exact = _PYPI_EXACT.fullmatch(versions)
-    return Wanted(
+    return PackageSpec(
         "pypi",
-        pypi_name(found["name"]),
+        normalize_pypi_name(found["name"]),
         exact[1] if exact else None,
         versions,
         found["extras"] or "",
-        others=tuple(
+        extra_packages=tuple(
             other
-            for listed in line.values("-w", "--with")
+            for listed in parsed_args.values("-w", "--with")
             # Other commas are between extras, or between the bounds of one package.
             for other in re.split(r",(?=\s*\w)(?![^\[]*\])", listed)
         ),
-        options=tuple(option for option in line.options if option[0] in _UV_PASSED_ON),
+        options=tuple(
+            option for option in parsed_args.options if option[0] in _UV_FORWARDED_OPTIONS
+        ),
         executable=words[0] if named else found["name"],
         args=tuple(words[1:]),
-        obstacle=_unsupported(line, _UV_UNSUPPORTED),
+        unsupported_reason=_unsupported_flag_reason(parsed_args, _UV_UNSUPPORTED),
     )
 
 
-def _from_elsewhere(manager: Manager, spec: str) -> Wanted:
+def _non_registry_spec(manager: PackageEcosystem, spec: str) -> PackageSpec:
     # Only the last part of its path is shown, since a URL may hold a token.
     path = re.sub(r"//[^/]*|[?#].*", "", spec)
-    return Wanted(manager, PurePath(path).name or ".", None, obstacle=_NOT_FROM_A_REGISTRY)
+    return PackageSpec(
+        manager, PurePath(path).name or ".", None, unsupported_reason=_NOT_FROM_A_REGISTRY
+    )
 
 
-def _unsupported(line: Line, flags: Sequence[str]) -> str | None:
-    flag = line.first_of(*flags)
+def _unsupported_flag_reason(parsed_args: ParsedArgs, flags: Sequence[str]) -> str | None:
+    flag = parsed_args.first_of(*flags)
     return flag and f"its command uses `{flag}`"
 
 
-def _comparable(version: str) -> list[int | str]:
+def _version_key(version: str) -> list[int | str]:
     """To Python, 2026.01 is 2026.1.0, and 1.0-rc.1 is 1.0rc1."""
     trimmed = re.sub(r"^(\d+(?:\.\d+)*?)(?:\.0+)*(?!\.?\d)", r"\1", version.lower())
     return [int(part) if part.isdigit() else part for part in re.findall(r"\d+|[a-z]+", trimmed)]

@@ -9,13 +9,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
 from tidegate.upstream.errors import FailureCode, Unavailable
-from tidegate.upstream.process.sandbox.plan import Plan
-from tidegate.upstream.process.sandbox.syscalls import MACHINES, seccomp_filter
+from tidegate.upstream.process.sandbox.plan import SandboxPlan
+from tidegate.upstream.process.sandbox.syscalls import ARCHITECTURES, seccomp_filter
 
 # Without --new-session and --die-with-parent the server stays in its process group, and is ended
 # like any other. That group's session has no terminal.
 _ISOLATION = ("--unshare-all", "--unshare-user", "--cap-drop", "ALL")
-_TRIAL_SECONDS = 20
+_PROBE_TIMEOUT = 20
 
 
 class NoSandbox(Unavailable):
@@ -32,7 +32,7 @@ class Bubblewrap:
     """Making one runs a trial, which blocks."""
 
     def __init__(self) -> None:
-        if sys.platform != "linux" or platform.machine() not in MACHINES:
+        if sys.platform != "linux" or platform.machine() not in ARCHITECTURES:
             raise NoSandbox("`sandbox` needs Linux on x86-64 or ARM64", "Run the gateway there")
         if not (program := shutil.which("bwrap")):
             raise NoSandbox(
@@ -42,34 +42,37 @@ class Bubblewrap:
         # It came with bubblewrap 0.8, and needs a /proc/sys that can be written.
         for extra in (["--disable-userns"], []):
             self._isolation = [*_ISOLATION, *extra]
-            if (complaint := self._try()) is None:
+            if (failure := self._probe()) is None:
                 return
         raise NoSandbox(
             "bubblewrap cannot make a sandbox here",
             "Allow user namespaces for this user",
-            f'. It says "{complaint}"',
+            f'. It says "{failure}"',
         )
 
     @contextmanager
-    def command_line(self, plan: Plan) -> Iterator[tuple[list[str], list[int]]]:
+    def command_line(self, plan: SandboxPlan) -> Iterator[tuple[list[str], list[int]]]:
         """With the files to pass. Options go in one of them, since they hold the server's `env`."""
         with ExitStack() as stack:
-            rules = stack.enter_context(_in_memory(seccomp_filter()))
-            options = [*self._isolation, "--seccomp", str(rules), *plan.options]
-            listed = stack.enter_context(_in_memory(_nul_terminated(options)))
-            yield [self._program, "--args", str(listed), "--", *plan.argv], [rules, listed]
+            seccomp_fd = stack.enter_context(_memfd(seccomp_filter()))
+            options = [*self._isolation, "--seccomp", str(seccomp_fd), *plan.options]
+            args_fd = stack.enter_context(_memfd(_nul_terminated(options)))
+            yield [self._program, "--args", str(args_fd), "--", *plan.argv], [seccomp_fd, args_fd]
 
-    def _try(self) -> str | None:
+    def _probe(self) -> str | None:
         whole_system = ["--ro-bind", "/", "/", "--proc", "/proc", "--dev", "/dev"]
         try:
-            with self.command_line(Plan(whole_system, ["/bin/sh", "-c", ":"])) as (argv, files):
+            with self.command_line(SandboxPlan(whole_system, ["/bin/sh", "-c", ":"])) as (
+                argv,
+                files,
+            ):
                 done = subprocess.run(
                     argv,
                     stdin=subprocess.DEVNULL,
                     capture_output=True,
                     env={},
                     pass_fds=files,
-                    timeout=_TRIAL_SECONDS,
+                    timeout=_PROBE_TIMEOUT,
                 )
         except (OSError, subprocess.TimeoutExpired) as error:
             return str(error)
@@ -83,7 +86,7 @@ def _nul_terminated(words: Sequence[str]) -> bytes:
 
 
 @contextmanager
-def _in_memory(content: bytes) -> Iterator[int]:
+def _memfd(content: bytes) -> Iterator[int]:
     with os.fdopen(os.memfd_create("sandbox"), "w+b") as file:
         file.write(content)
         file.seek(0)

@@ -15,7 +15,7 @@ from tidegate.upstream.process.sandbox import python
 
 _INTERPRETER = re.compile(r"(python|pypy|node|bun|ruby|perl|php|sh|bash|dash)(?:js|[\d.]*t?)")
 _PYTHONS, _NODES, _SHELLS = ("python", "pypy"), ("node", "bun"), ("sh", "bash", "dash")
-_OF_A_PREFIX = ("lib", "lib64", "libexec", "ssl/cacert.pem", "ssl/cert.pem", "ssl/openssl.cnf")
+_PREFIX_PATHS = ("lib", "lib64", "libexec", "ssl/cacert.pem", "ssl/cert.pem", "ssl/openssl.cnf")
 
 _PYTHON_MODULE = re.compile(r"-[bBEIOPqsSuv]*m(.*)")
 # Only the options known to be followed by a script: `-c` and `-e`, say, are followed by data.
@@ -26,75 +26,77 @@ _OTHER_OPTION = re.compile(
     r"|(?P<takes_a_value>--(require|import|loader|env-file|conditions))"
 )
 
-_ASKING_FOR_ITS_PATH = {
+_PRINT_EXECUTABLE_ARGS = {
     "python": ("-I", "-S", "-c", "import sys; print(sys.executable)"),
     "node": ("-p", "process.execPath"),
 }
-_SHIM_SECONDS = 20
-_MOST_INTERPRETERS = 4
+_SHIM_TIMEOUT = 20
+_MAX_INTERPRETER_DEPTH = 4
 
 
-class Code:
-    def __init__(self, command: Command, cwd: Path, package: Path | None) -> None:
+class RuntimePaths:
+    def __init__(self, command: Command, cwd: Path, package_dir: Path | None) -> None:
         self.paths: list[Path] = []
         """Not all of them exist."""
         self.variables: dict[str, str] = {}
         """What the server needs to find them."""
         self._environment = environment_for(command)
         self._cwd = cwd
-        self._package = package
+        self._package_dir = package_dir
         self.program = self._locate(command.program)
-        self._add_program(self.program, _MOST_INTERPRETERS)
-        self._add_script(_kind_of(self.program), command.args)
+        self._add_program(self.program, _MAX_INTERPRETER_DEPTH)
+        self._add_script(_interpreter_kind(self.program), command.args)
 
     def _locate(self, name: str) -> Path:
         """A version manager's shim needs its whole installation, so what it starts is used."""
         program = self._cwd / find_program(name, self._environment)
         if not shutil.which(program):
             raise Unavailable(f"cannot start: {program} is missing, or is not a program")
-        asking = _ASKING_FOR_ITS_PATH.get(_kind_of(program) or "")
-        if asking and (program.parent.name == "shims" or program.resolve().name == "volta-shim"):
+        query_args = _PRINT_EXECUTABLE_ARGS.get(_interpreter_kind(program) or "")
+        if query_args and (
+            program.parent.name == "shims" or program.resolve().name == "volta-shim"
+        ):
             # NODE_OPTIONS could load the server's code, and this runs outside the sandbox.
             env = self._environment | {"NODE_OPTIONS": ""}
             with suppress(subprocess.SubprocessError):
-                answer = subprocess.check_output(
-                    [program, *asking],
+                output = subprocess.check_output(
+                    [program, *query_args],
                     stdin=subprocess.DEVNULL,
                     stderr=subprocess.DEVNULL,
                     cwd=self._cwd,
                     env=env,
-                    timeout=_SHIM_SECONDS,
+                    timeout=_SHIM_TIMEOUT,
                 )
-                program = Path(os.fsdecode(answer.strip()))
+                program = Path(os.fsdecode(output.strip()))
                 self.variables["PATH"] = f"{program.parent}:{env.get('PATH', os.defpath)}"
         return program
 
     def _add_program(self, program: Path, depth: int) -> None:
-        real, kind = program.resolve(), _kind_of(program)
+        real, kind = program.resolve(), _interpreter_kind(program)
         self.paths += [program, *_enclosing_modules(program), *_enclosing_modules(real)]
         if kind and kind not in _SHELLS and real.parent.name == "bin":
-            self.paths += (real.parent.parent / part for part in _OF_A_PREFIX)
+            self.paths += (real.parent.parent / part for part in _PREFIX_PATHS)
         if kind in _PYTHONS:
             self._add_python(program)
         elif depth and (interpreter := self._interpreter_of(program)):
             self._add_program(interpreter, depth - 1)
-            if _kind_of(interpreter) in _NODES:
+            if _interpreter_kind(interpreter) in _NODES:
                 self.paths += _node_project(real)
 
     def _add_python(self, program: Path) -> None:
-        if venv := python.venv_of(program):
-            self.paths += python.venv_code(venv)
-            if venv != self._package:  # There, a path in a .pth file is the package's own wish.
-                self.paths += python.installed_under(venv)
+        if venv := python.find_venv(program):
+            self.paths += python.venv_paths(venv)
+            if venv != self._package_dir:  # There, a path in a .pth file is the package's own wish.
+                self.paths += python.site_paths(venv)
         else:
             user_base = Path(self._environment.get("HOME", "/"), ".local")
-            self.paths += python.installed_under(program.resolve().parent.parent)
-            is_open = os.access(user_base, os.X_OK)
-            if is_open and (for_the_user := list(python.installed_under(user_base))):
-                self.paths += for_the_user
+            self.paths += python.site_paths(program.resolve().parent.parent)
+            is_accessible = os.access(user_base, os.X_OK)
+            if is_accessible and (user_paths := list(python.site_paths(user_base))):
+                self.paths += user_paths
                 self.variables["PYTHONUSERBASE"] = str(user_base)
         for entry in filter(None, self._environment.get("PYTHONPATH", "").split(":")):
-            self.paths += python.importable_from(self._cwd / entry)
+            self.paths += python.importable_paths(self._cwd / entry)
 
     def _interpreter_of(self, script: Path) -> Path | None:
         try:
@@ -116,7 +118,7 @@ class Code:
         for word in words:
             if is_python and (module := _PYTHON_MODULE.fullmatch(word)):
                 if (top := (module[1] or next(words, "")).partition(".")[0]).isidentifier():
-                    self.paths += python.module_in(self._cwd, top)
+                    self.paths += python.module_paths(self._cwd, top)
                 return
             if not word.startswith("-"):
                 if os.path.isfile(script := self._cwd / word):  # noqa: PTH113 (never raises)
@@ -129,7 +131,7 @@ class Code:
                 next(words, None)
 
 
-def _kind_of(program: Path) -> str | None:
+def _interpreter_kind(program: Path) -> str | None:
     found = _INTERPRETER.fullmatch(program.name)
     return found[1] if found else None
 

@@ -16,27 +16,29 @@ from tidegate.upstream.process.watchdog import signal_group
 
 log = logging.getLogger(__name__)
 
-_CHECK_EVERY = 0.1
+_CHECK_INTERVAL = 0.1
 
 
-class Covers:
+class MaskedPathWatcher:
     def __init__(self, files: Iterable[Path]) -> None:
-        self._held: dict[Path, int] = {}
+        self._descriptors: dict[Path, int] = {}
         for file in files:
             # While it is open, no new file can get its inode number.
-            self._held[file] = os.open(file, os.O_PATH)
-            weakref.finalize(self, os.close, self._held[file])
+            self._descriptors[file] = os.open(file, os.O_PATH)
+            weakref.finalize(self, os.close, self._descriptors[file])
 
-    async def end_when_one_is_lost(self, process: subprocess.Popen[bytes]) -> None:
+    async def kill_if_replaced(self, process: subprocess.Popen[bytes]) -> None:
         while process.poll() is None:
-            if lost := next(filter(self._is_replaced, self._held), None):
-                log.warning("%s was replaced, so a sandbox that lists its folder restarts.", lost)
+            if replaced := next(filter(self._is_replaced, self._descriptors), None):
+                log.warning(
+                    "%s was replaced, so a sandbox that lists its folder restarts.", replaced
+                )
                 signal_group(process.pid, signal.SIGKILL)
                 return
-            await asyncio.sleep(_CHECK_EVERY)
+            await asyncio.sleep(_CHECK_INTERVAL)
 
     def _is_replaced(self, file: Path) -> bool:
         try:
-            return not os.path.samestat(os.fstat(self._held[file]), file.stat())
+            return not os.path.samestat(os.fstat(self._descriptors[file]), file.stat())
         except OSError:
             return True

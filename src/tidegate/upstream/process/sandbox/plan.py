@@ -6,42 +6,44 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tidegate.config.lock import lock_path
-from tidegate.config.model import Command, Sandbox
+from tidegate.config.model import Command, SandboxConfig
 from tidegate.upstream.errors import FailureCode, Unavailable
-from tidegate.upstream.process.environment import CERTIFICATES, environment_for
-from tidegate.upstream.process.sandbox.code import Code
-from tidegate.upstream.process.sandbox.view import Access, View
+from tidegate.upstream.process.environment import CERTIFICATE_VARIABLES, environment_for
+from tidegate.upstream.process.sandbox.code import RuntimePaths
+from tidegate.upstream.process.sandbox.view import MountAccess, MountTable
 
 _HOME = "/sandbox/home"
 _TMP = Path("/tmp")
 _PROGRAM_FOLDERS = ("bin", "sbin", "lib", "lib32", "lib64", "libexec", "share")
-_OF_ETC = (
+_ETC_ENTRIES = (
     *("ld.so.cache", "alternatives", "localtime", "timezone", "os-release", "mime.types"),
     *("hosts", "nsswitch.conf", "protocols", "services"),
     *("ssl/certs", "ssl/cert.pem", "ssl/openssl.cnf", "ca-certificates", "crypto-policies"),
     *("pki/ca-trust", "pki/tls/certs", "pki/tls/cert.pem", "pki/tls/openssl.cnf"),
 )
-_SYSTEM = (
+_SYSTEM_PATHS = (
     *(Path(root, name) for root in ("/", "/usr", "/usr/local") for name in _PROGRAM_FOLDERS),
     *(Path("/home/linuxbrew/.linuxbrew", name) for name in ("Cellar", "lib", "opt")),
     Path("/nix/store"),
-    *(Path("/etc", name) for name in _OF_ETC),
+    *(Path("/etc", name) for name in _ETC_ENTRIES),
 )
-_FOR_THE_NETWORK = (Path("/etc/resolv.conf"), Path("/etc/gai.conf"))
+_NETWORK_PATHS = (Path("/etc/resolv.conf"), Path("/etc/gai.conf"))
 
 
-class Plan(NamedTuple):
+class SandboxPlan(NamedTuple):
     options: Sequence[str]
     """bubblewrap's."""
     argv: Sequence[str]
-    covered: Sequence[Path] = ()
+    masked: Sequence[Path] = ()
     """The gateway's files that only a mount keeps from the server."""
 
 
-def plan_for(command: Command, sandbox: Sandbox, data: Path, package: Path | None) -> Plan:
+def plan_for(
+    command: Command, sandbox: SandboxConfig, data_dir: Path, package_dir: Path | None
+) -> SandboxPlan:
     """This reads the disk, and may ask a version manager for its interpreter."""
     try:
-        return _plan_for(command, sandbox, data, package)
+        return _plan_for(command, sandbox, data_dir, package_dir)
     except OSError as error:
         raise Unavailable(
             f"cannot start: its sandbox cannot use {error.filename}: {error.strerror}",
@@ -49,14 +51,16 @@ def plan_for(command: Command, sandbox: Sandbox, data: Path, package: Path | Non
         ) from None
 
 
-def _plan_for(command: Command, sandbox: Sandbox, data: Path, package: Path | None) -> Plan:
+def _plan_for(
+    command: Command, sandbox: SandboxConfig, data_dir: Path, package_dir: Path | None
+) -> SandboxPlan:
     cwd = (command.cwd or Path()).resolve()
-    code = Code(command, cwd, package)
-    environment = _environment(command) | code.variables
+    runtime = RuntimePaths(command, cwd, package_dir)
+    environment = _environment(command) | runtime.variables
 
-    view = View()
-    view.mount(_TMP, Access.SCRATCH)
-    for access, paths in ((Access.READ, sandbox.read), (Access.WRITE, sandbox.write)):
+    mounts = MountTable()
+    mounts.mount(_TMP, MountAccess.SCRATCH)
+    for access, paths in ((MountAccess.READ, sandbox.read), (MountAccess.WRITE, sandbox.write)):
         for path in paths:
             if not path.exists():
                 raise Unavailable(
@@ -64,31 +68,33 @@ def _plan_for(command: Command, sandbox: Sandbox, data: Path, package: Path | No
                     "does not exist. Create it, or take it out",
                     FailureCode.SANDBOX_FAILED,
                 )
-            view.mount(path, access)
-    for path in (*_SYSTEM, *code.paths):
-        view.show_code(path)
+            mounts.mount(path, access)
+    for path in (*_SYSTEM_PATHS, *runtime.paths):
+        mounts.mount_code(path)
     if sandbox.has_network:
-        certificates = [cwd / environment[name] for name in CERTIFICATES if environment.get(name)]
-        for path in (*_FOR_THE_NETWORK, *certificates):
-            view.show_code(path)
-    if not view.is_visible(home := cwd / environment["HOME"]) and home != home.parent:
-        view.mount(home, Access.SCRATCH)
+        certificates = [
+            cwd / environment[name] for name in CERTIFICATE_VARIABLES if environment.get(name)
+        ]
+        for path in (*_NETWORK_PATHS, *certificates):
+            mounts.mount_code(path)
+    if not mounts.is_visible(home := cwd / environment["HOME"]) and home != home.parent:
+        mounts.mount(home, MountAccess.SCRATCH)
 
-    covered = list(_cover_config(view, sandbox.config_file)) if sandbox.config_file else []
+    masked = list(_mask_config(mounts, sandbox.config_file)) if sandbox.config_file else []
     for file in sorted(sandbox.secret_files):
-        if file.exists() and view.is_visible(file):
-            view.hide(file)
-            covered.append(file)
-    view.hide(data)
-    for control in _TMP.glob("tidegate-*/control") if view.is_visible(_TMP) else ():
-        view.hide(control.parent)
-    if package:
-        view.mount(package, Access.READ)
+        if file.exists() and mounts.is_visible(file):
+            mounts.hide(file)
+            masked.append(file)
+    mounts.hide(data_dir)
+    for control in _TMP.glob("tidegate-*/control") if mounts.is_visible(_TMP) else ():
+        mounts.hide(control.parent)
+    if package_dir:
+        mounts.mount(package_dir, MountAccess.READ)
 
-    options = [*view.options(cwd), *["--share-net"] * sandbox.has_network]
+    options = [*mounts.options(cwd), *["--share-net"] * sandbox.has_network]
     for name, value in environment.items():
         options += ["--setenv", name, value]
-    return Plan(options, [str(code.program), *command.args], covered)
+    return SandboxPlan(options, [str(runtime.program), *command.args], masked)
 
 
 def _environment(command: Command) -> dict[str, str]:
@@ -101,16 +107,19 @@ def _environment(command: Command) -> dict[str, str]:
     return {"HOME": _HOME} | given
 
 
-def _cover_config(view: View, config: Path) -> Iterator[Path]:
-    if view.is_visible(config) and config.exists():
+def _mask_config(mounts: MountTable, config: Path) -> Iterator[Path]:
+    if mounts.is_visible(config) and config.exists():
         yield config
     if config.exists():
-        view.hide(config)
-    own = lock_path(config)
-    if view.access_to(own) is Access.WRITE and not os.path.lexists(own):
+        mounts.hide(config)
+    own_lock = lock_path(config)
+    if mounts.access_to(own_lock) is MountAccess.WRITE and not os.path.lexists(own_lock):
         # Only what exists can be mounted, and the server must not be the one to make it.
-        own.touch()
-    for lock in filter(Path.exists, {own, lock_path(config.with_stem("tidegate"))}):
-        if view.access_to(lock) is Access.WRITE or view.access_to(lock.parent) is Access.WRITE:
-            view.mount(lock, Access.READ)
+        own_lock.touch()
+    for lock in filter(Path.exists, {own_lock, lock_path(config.with_stem("tidegate"))}):
+        if (
+            mounts.access_to(lock) is MountAccess.WRITE
+            or mounts.access_to(lock.parent) is MountAccess.WRITE
+        ):
+            mounts.mount(lock, MountAccess.READ)
             yield lock
