@@ -11,8 +11,8 @@ from benchmarks.scan import load
 from tidegate.catalog.definitions import DefinitionWithheld, repair_tool
 from tidegate.catalog.inference import infer
 from tidegate.core.labels import DataLabel, Effect, Labels
-from tidegate.guards.flow.inferred import infer_effect, inferred_destinations
-from tidegate.guards.flow.rules import FlowFacts, reason_to_hold
+from tidegate.security.guards.flow.inferred import infer_effect, inferred_destinations
+from tidegate.security.guards.flow.rules import FlowFacts, reason_to_hold
 
 Labelled = Iterable[tuple[str, Any, str]]
 """Each tool's server, definition and model-made label."""

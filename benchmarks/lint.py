@@ -5,7 +5,7 @@ from collections import Counter
 
 from benchmarks.report import Table
 from benchmarks.scan import load, share
-from tidegate.lint import lint_tool
+from tidegate.diagnostics.lint import lint_tool
 
 CONTENDERS = {"lint_tool": lint_tool}
 

@@ -3,14 +3,14 @@
 from pathlib import Path
 
 from benchmarks.workload import arguments_for
-from tidegate.audit.keeper import open_audit
-from tidegate.audit.records import AuditEntry
 from tidegate.config.model import AuditConfig
-from tidegate.config.place import StorageLocation
+from tidegate.config.storage_location import StorageLocation
 from tidegate.core.clock import new_id, timestamp
+from tidegate.core.wire.codec import encode
+from tidegate.security.audit.maintenance import open_audit
+from tidegate.security.audit.records import AuditEntry
 from tidegate.store.database import open_database
 from tidegate.store.secret import load_secret
-from tidegate.wire.codec import encode
 
 
 async def fill(folder: Path, count: int) -> str:

@@ -7,8 +7,8 @@ from typing import Any
 from benchmarks import BenchmarkError
 from benchmarks.contenders import ROOT
 from benchmarks.report import Table
-from tidegate.scan import find_mentions, scan_definition, scan_result, tool_mentions
-from tidegate.scan.mentions import canonical_mention, own_tool_mentions
+from tidegate.security.scan import find_mentions, scan_definition, scan_result, tool_mentions
+from tidegate.security.scan.mentions import canonical_mention, own_tool_mentions
 
 DATA = ROOT.parent / "shared" / "data"
 MEGABYTE = 1_000_000

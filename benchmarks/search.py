@@ -17,8 +17,8 @@ from tempfile import TemporaryDirectory
 
 from benchmarks.report import Table
 from benchmarks.scan import load
-from tidegate.search import Embedder, LexicalIndex, SearchDocument, SearchIndex
-from tidegate.search.words import split_identifiers
+from tidegate.catalog.search import Embedder, LexicalIndex, SearchDocument, SearchIndex
+from tidegate.catalog.search.tokens import split_identifiers
 
 MODEL = "Xenova/all-MiniLM-L6-v2"
 TIMED_QUERIES = 200

@@ -8,7 +8,7 @@ from tests.support.gateway import Gateway
 from tests.support.mock import MockServer
 from tests.support.postgres import fresh_database
 from tests.support.rig import Rig
-from tidegate.config.place import StorageLocation
+from tidegate.config.storage_location import StorageLocation
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")

@@ -4,15 +4,15 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from tidegate.host.errors import TidegateError
-    from tidegate.host.handlers import Handlers, Progress, Question
-    from tidegate.host.host import Host
-    from tidegate.host.local import open_config
-    from tidegate.host.mounting import GatewayApp
-    from tidegate.host.remote import connect
-    from tidegate.host.results import Result, Step
+    from tidegate.api.asgi import GatewayApp
+    from tidegate.api.errors import TidegateError
+    from tidegate.api.handlers import Handlers, Progress, Question
+    from tidegate.api.host import Host
+    from tidegate.api.local import open_config
+    from tidegate.api.remote import connect
+    from tidegate.api.results import Result, Step
+    from tidegate.core.version import __version__ as __version__
 
-__version__ = "0.1.0"
 __all__ = [
     "GatewayApp",
     "Handlers",
@@ -26,26 +26,27 @@ __all__ = [
     "open_config",
 ]
 
-_HOMES = {
-    "GatewayApp": "mounting",
-    "Handlers": "handlers",
-    "Host": "host",
-    "Progress": "handlers",
-    "Question": "handlers",
-    "Result": "results",
-    "Step": "results",
-    "TidegateError": "errors",
-    "connect": "remote",
-    "open_config": "local",
+_MODULES = {
+    "__version__": "core.version",
+    "GatewayApp": "api.asgi",
+    "Handlers": "api.handlers",
+    "Host": "api.host",
+    "Progress": "api.handlers",
+    "Question": "api.handlers",
+    "Result": "api.results",
+    "Step": "api.results",
+    "TidegateError": "api.errors",
+    "connect": "api.remote",
+    "open_config": "api.local",
 }
 
 if not TYPE_CHECKING:  # A type checker would take every misspelt name for one of these.
 
     def __getattr__(name):
         """Every command imports this package, and few of them need the API."""
-        if name not in _HOMES:
+        if name not in _MODULES:
             raise AttributeError(f"module 'tidegate' has no attribute {name!r}")
-        return getattr(import_module(f"tidegate.host.{_HOMES[name]}"), name)
+        return getattr(import_module(f"tidegate.{_MODULES[name]}"), name)
 
     def __dir__():
-        return [*__all__, *(name for name in globals() if name.startswith("__"))]
+        return [*_MODULES, *(name for name in globals() if name.startswith("__"))]

@@ -8,8 +8,8 @@ import re
 import pytest
 
 from tests.scan.test_credentials import CREDENTIALS, SIGNED_LINKS, noise
-from tidegate.audit.redaction import MAX_TEXT_LENGTH, Redactor
-from tidegate.scan import has_credential
+from tidegate.security.audit.redaction import MAX_TEXT_LENGTH, Redactor
+from tidegate.security.scan import has_credential
 
 REDACTOR = Redactor([])
 INVISIBLE = ("\u200b", "\u00ad", "\ufeff", "\u2060", "\x1b[0m", "\x01", "\U000e0041")

@@ -16,7 +16,7 @@ from tidegate.catalog.definitions import (
     repair_tool,
 )
 from tidegate.catalog.schema import tree
-from tidegate.wire.codec import encode
+from tidegate.core.wire.codec import encode
 
 DRAFT_7 = "http://json-schema.org/draft-07/schema#"
 DRAFT_4 = "http://json-schema.org/draft-04/schema#"

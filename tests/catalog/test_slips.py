@@ -36,7 +36,7 @@ def record(**properties):
     ],
 )
 def test_a_slip_is_corrected_at_any_depth_and_loses_no_precision(schema, given, meant):
-    assert repr(checker(schema).corrected({"x": given})) == repr({"x": meant})
+    assert repr(checker(schema).coerce({"x": given})) == repr({"x": meant})
 
 
 @pytest.mark.parametrize(
@@ -56,7 +56,7 @@ def test_a_slip_is_corrected_at_any_depth_and_loses_no_precision(schema, given, 
 )
 def test_what_has_no_certain_meaning_is_left_as_it_is(schema, given):
     arguments = {"x": given}
-    assert checker(schema).corrected(arguments) is arguments
+    assert checker(schema).coerce(arguments) is arguments
 
 
 def test_valid_arguments_never_change_and_a_correction_is_final():
@@ -81,13 +81,13 @@ def test_valid_arguments_never_change_and_a_correction_is_final():
         own = schema(3)
         ours, theirs = checker(own), jsonschema_rs.validator_for(own)
         for arguments in ({"x": value(2)} for _ in range(20)):
-            corrected = ours.corrected(arguments)
+            corrected = ours.coerce(arguments)
             if theirs.is_valid(arguments["x"]):
                 valid += 1
                 assert corrected is arguments
-            elif ours.problem(corrected) is None and corrected is not arguments:
+            elif ours.error_message(corrected) is None and corrected is not arguments:
                 changed += 1
-                assert not ours.is_valid(corrected) or ours.corrected(corrected) is corrected
+                assert not ours.is_valid(corrected) or ours.coerce(corrected) is corrected
     assert valid > 500 and changed > 200
 
 
@@ -97,7 +97,7 @@ def test_the_work_is_bounded_and_what_a_condition_reads_goes_first():
     assert (corrected["force"], corrected["rows"][0], corrected["rows"][-1]) == (True, 1, "1")
     levels = {f"d{n}": {"anyOf": [{"$ref": f"#/$defs/d{n + 1}"}] * 9} for n in range(14)}
     wide = checker({"$ref": "#/$defs/d0"}, **{"$defs": levels | {"d14": FLAG}})
-    assert wide.corrected({"x": "a"}) == {"x": "a"}
+    assert wide.coerce({"x": "a"}) == {"x": "a"}
 
 
 @pytest.mark.parametrize(
@@ -122,7 +122,7 @@ def test_the_work_is_bounded_and_what_a_condition_reads_goes_first():
     ],
 )
 def test_what_a_server_might_take_is_left_to_it(schema, value):
-    assert checker(schema).problem({"x": value}) is None
+    assert checker(schema).error_message({"x": value}) is None
 
 
 @pytest.mark.parametrize(
@@ -143,4 +143,4 @@ def test_what_a_server_might_take_is_left_to_it(schema, value):
     ],
 )
 def test_what_every_server_refuses_is_still_refused(schema, value):
-    assert checker(schema).problem({"x": value}).startswith("`x")
+    assert checker(schema).error_message({"x": value}).startswith("`x")

@@ -5,7 +5,7 @@ import pytest
 from tests.chat.conftest import PROVIDER_KEY
 from tests.support.listeners import free_port
 from tests.support.model import calling, chunk, chunks_of, failing, saying, streaming
-from tidegate.chat.provider import ModelClient, ModelEndpoint, ModelError
+from tidegate.cli.chat.provider import ModelClient, ModelEndpoint, ModelError
 from tidegate.core.errors import UserError
 
 AT_ONCE = {"retry-after-ms": "1"}
@@ -109,7 +109,7 @@ async def reply_from(url):
 async def test_a_providers_failure_is_one_message_after_the_right_tries(
     model, script, said, monkeypatch
 ):
-    monkeypatch.setattr("tidegate.chat.provider._RETRY_BACKOFF", 0)
+    monkeypatch.setattr("tidegate.cli.chat.provider._RETRY_BACKOFF", 0)
     model.will(*script)
     with pytest.raises(ModelError, match=said):
         await reply_from(model.url)
@@ -137,7 +137,7 @@ async def test_a_stream_with_the_wrong_label_is_still_read(model, label):
 
 @pytest.mark.anyio
 async def test_a_provider_that_is_not_running_is_named(monkeypatch):
-    monkeypatch.setattr("tidegate.chat.provider._MAX_RETRIES", 0)
+    monkeypatch.setattr("tidegate.cli.chat.provider._MAX_RETRIES", 0)
     with pytest.raises(ModelError, match="server is running"):
         await reply_from(f"http://127.0.0.1:{free_port()}/v1")
 
@@ -152,7 +152,7 @@ async def test_calls_are_told_apart_however_a_server_marks_them(model, marks):
         mark | {"function": {"name": "f", "arguments": {"n": n}}} for n, mark in enumerate(marks)
     ]
     model.will(streaming(*(chunk({"tool_calls": [part]}) for part in parts), chunk({}, "stop")))
-    (reply := await reply_from(model.url)).name_calls(set())
+    (reply := await reply_from(model.url)).assign_call_ids(set())
     calls = reply.as_message()["tool_calls"]
     assert [json.loads(call["function"]["arguments"]) for call in calls] == [{"n": 0}, {"n": 1}]
     assert len({call["id"] for call in calls}) == 2

@@ -1,11 +1,11 @@
 import asyncio
 import signal
 
-from tidegate.cli import lifetime
+from tidegate.runtime import signals
 
 
 def test_a_prompt_after_a_coroutine_can_still_be_interrupted():
     numbers = signal.SIGINT, signal.SIGTERM
     before = list(map(signal.getsignal, numbers))
-    lifetime.run_async(asyncio.sleep(0))
+    signals.run_async(asyncio.sleep(0))
     assert list(map(signal.getsignal, numbers)) == before

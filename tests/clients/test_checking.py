@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from tests.clients.samples import PATHS, give, put, servers_of
-from tidegate.clients.checking import check_client_setup
+from tidegate.admin.client_setup.checks import check_client_setup
 from tidegate.config import data_directory
 
 SERVER = {"command": "notes-mcp"}

@@ -5,7 +5,7 @@ from pathlib import Path
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tidegate.clients.editing import editor_for
+from tidegate.config.editing import editor_for
 
 GAPS = st.sampled_from(["", " ", "\n", "\r\n\t", '/* note, "} */', " // note, }\n"])
 

@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from ruamel.yaml import YAML
 
-from tidegate.clients.editing.values import with_values
 from tidegate.config import ConfigError
+from tidegate.config.editing.values import with_values
 
 LABELS = {"effect": "send", "destinations": ["to", "cc"]}
 KEYS = "servers", "a", "tools", "t"

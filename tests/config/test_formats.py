@@ -111,7 +111,7 @@ def plain(node):
         return {member.name: plain(member) for member in node.members()}
     if node.kind == "list":
         return [plain(item) for item in node.items()]
-    return node.spelling if node.kind == "string" else json.loads(node.spelling)
+    return node.raw_text if node.kind == "string" else json.loads(node.raw_text)
 
 
 TEXTS = st.text('"\\/*,:]} \naé', max_size=8)

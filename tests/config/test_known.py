@@ -10,11 +10,11 @@ from mcp import Client, StdioServerParameters
 
 from tests.support.paths import ROOT
 from tests.support.peers import npm_server
-from tidegate.config import Command, Remote, known
-from tidegate.config.known import NAMES, detect_preset, load_preset
+from tidegate.config import Command, Remote, presets
+from tidegate.config.presets import NAMES, detect_preset, load_preset
 from tidegate.core.labels import DataLabel, Effect, Labels
 
-DATA = Path(known.__file__).parent
+DATA = Path(presets.__file__).parent
 FILES = "@modelcontextprotocol/server-filesystem"
 GITHUB = "ghcr.io/github/github-mcp-server"
 

@@ -3,8 +3,8 @@
 from tests.support.gateway import Gateway
 from tests.support.questions import EVERYTHING, accept, call_answering
 from tests.support.wire import WireClient
-from tidegate.catalog.mirrors import header_params_of
-from tidegate.wire.routing import parameter_headers
+from tidegate.catalog.header_params import header_params_of
+from tidegate.core.wire.routing import parameter_headers
 
 
 def fill_in(question):

@@ -7,12 +7,12 @@ from tests.support.gateway import AUTH, Gateway
 from tests.support.oauth import EVERYBODY
 from tests.support.surfer import Surfer
 from tests.support.wire import WireClient
-from tidegate.config.place import StorageLocation
-from tidegate.identity.links import create_login_link
-from tidegate.identity.vault import AccountKey, Vault
+from tidegate.auth.identity.login_links import create_login_link
+from tidegate.auth.identity.vault import AccountKey, Vault
+from tidegate.config.storage_location import StorageLocation
 from tidegate.store.database import open_database
+from tidegate.store.one_time_tokens import OneTimeTokens
 from tidegate.store.secret import load_secret
-from tidegate.store.tickets import OneTimeTokens
 
 _MOST_LINKS = 6
 """More than the suite lets pass, so that it is the gateway that has to stop."""

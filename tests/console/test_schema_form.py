@@ -2,7 +2,7 @@
 
 import pytest
 
-from tidegate.console.schema_form import fields_for, fits_in_form, parse_form
+from tidegate.admin.console.schema_form import fields_for, fits_in_form, parse_form
 from tidegate.core.errors import UserError
 
 TEXT_OR_LIST = {"anyOf": [{"type": "string"}, {"type": "array"}]}

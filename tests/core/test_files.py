@@ -1,6 +1,6 @@
 import pytest
 
-from tidegate.core.files import atomic_write
+from tidegate.core.platform.files import atomic_write
 
 
 def test_a_write_that_fails_leaves_the_old_file_and_no_draft(tmp_path):

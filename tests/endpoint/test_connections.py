@@ -7,8 +7,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 
 import pytest
 
-from tidegate.endpoint.http import listener
-from tidegate.endpoint.http.server import traffic
+from tidegate.core.net import listener, server_state
 
 pytestmark = pytest.mark.anyio
 
@@ -19,8 +18,8 @@ async def echo(request):
     if request.path == "/large":
         return await request.respond(200, bytes(20_000_000))
     if request.path == "/stream":
-        await request.send_part(b"a")
-        return await request.send_part(b"b", is_last=True)
+        await request.send_chunk(b"a")
+        return await request.send_chunk(b"b", is_last=True)
     if request.path == "/split":
         request.response_headers.append((b"location", b"x\r\nset-cookie: y"))
     body = await request.body(1_000_000)
@@ -150,7 +149,7 @@ async def test_a_long_pipeline_is_parsed_only_as_it_is_answered():
     async with served() as send:
         reader, _ = await send(GET % b"" * 1500 + b"GET / HTTP/1.0\r\n\r\n")
         await reader.readline()
-        assert all(len(one._turns) < 500 for one in send.traffic.connections)
+        assert all(len(one._cycles) < 500 for one in send.traffic.connections)
         assert (await reader.read()).count(b"200 OK") == 1500
 
 
@@ -161,7 +160,7 @@ async def test_no_header_can_split_a_response():
 
 
 async def test_too_many_connections_are_told_when_to_come_back(monkeypatch):
-    monkeypatch.setattr(traffic, "MAX_CONNECTIONS", 1)
+    monkeypatch.setattr(server_state, "MAX_CONNECTIONS", 1)
     async with served() as send:
         first, writer = await send(b"")
         refusal = await (await send(GET % b""))[0].read()
@@ -171,19 +170,19 @@ async def test_too_many_connections_are_told_when_to_come_back(monkeypatch):
 
 
 async def test_large_bodies_are_bounded_together_and_small_ones_go_on(monkeypatch):
-    monkeypatch.setattr(traffic, "MAX_LARGE_BODY_BYTES", 300_000)
+    monkeypatch.setattr(server_state, "MAX_LARGE_BODY_BYTES", 300_000)
     async with served() as send:
         _, first = await send(post(300_000) + bytes(250_000))
-        await until(lambda: send.traffic.in_large_bodies == 250_000)
+        await until(lambda: send.traffic.large_body_bytes == 250_000)
         for size, status in ((100_000, b"503"), (10, b"200")):
             assert status in await (await send(post(size) + bytes(size)))[0].readline()
         first.transport.abort()
-        await until(lambda: send.traffic.in_large_bodies == 0)
+        await until(lambda: send.traffic.large_body_bytes == 0)
 
 
 async def test_clients_that_do_not_read_are_shed_and_then_given_up(monkeypatch):
-    monkeypatch.setattr(traffic, "MAX_WRITE_BUFFER_BYTES", 25_000_000)
-    monkeypatch.setattr(traffic, "IDLE_TIMEOUT", 1)
+    monkeypatch.setattr(server_state, "MAX_WRITE_BUFFER_BYTES", 25_000_000)
+    monkeypatch.setattr(server_state, "IDLE_TIMEOUT", 1)
     async with served() as send:
         for number in range(1, 7):
             await send(GET % b"large" * 100)

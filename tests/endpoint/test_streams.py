@@ -6,8 +6,8 @@ import pytest
 from tests.endpoint.shop import Wait, raw_connection, raw_post
 from tests.support.gateway import eventually
 from tests.support.wire import text_of
-from tidegate.endpoint.http import listener, reply
-from tidegate.endpoint.http.server import traffic
+from tidegate.core.net import listener, server_state
+from tidegate.endpoint.http import reply
 
 
 def test_a_silent_call_gets_a_comment_and_then_its_answer(modern, shop):
@@ -68,7 +68,7 @@ async def connected_to(answer):
 
 @pytest.mark.anyio
 async def test_comments_keep_coming_and_a_stream_outlasts_the_limit_on_silence(monkeypatch):
-    monkeypatch.setattr(traffic, "IDLE_TIMEOUT", 0.2)
+    monkeypatch.setattr(server_state, "IDLE_TIMEOUT", 0.2)
     monkeypatch.setattr(reply, "_STREAM_DELAY", 0.01)
     monkeypatch.setattr(reply, "_KEEP_ALIVE_INTERVAL", 0.05)
 
@@ -99,7 +99,7 @@ async def test_comments_keep_coming_and_a_stream_outlasts_the_limit_on_silence(m
     ids=["nothing", "half a head", "a stray line", "a body after its refusal"],
 )
 async def test_a_connection_that_falls_silent_is_closed(monkeypatch, pieces):
-    monkeypatch.setattr(traffic, "IDLE_TIMEOUT", 0.2)
+    monkeypatch.setattr(server_state, "IDLE_TIMEOUT", 0.2)
     async with connected_to(lambda request: request.respond(401)) as (reader, writer):
         for piece in pieces:
             writer.write(piece)

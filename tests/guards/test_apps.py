@@ -6,7 +6,7 @@ from tests.support.oauth import App
 from tests.support.office import Office
 from tests.support.surfer import Surfer
 from tests.support.wire import ERAS
-from tidegate.clients.roster import CLIENTS
+from tidegate.admin.client_setup.registry import CLIENTS
 
 STRANGER, COLLEAGUE = {"to": "eve@stranger.example"}, {"to": "ann@example.com"}
 CLIENT_NAMES = ["claude-ai", "claude-code", "codex-mcp-client", "gemini-cli-mcp-client", "Zed"]

@@ -7,12 +7,12 @@ import pytest
 
 from tests.support.questions import FORMS, accept, call_answering, form, put
 from tests.support.wire import ERAS, LEGACY, MODERN, text_of, verdict_of
-from tidegate.catalog.naming import safe_name
-from tidegate.catalog.renaming import ArgumentRenaming
-from tidegate.guards.arguments import check_arguments
-from tidegate.guards.headers import check_headers
-from tidegate.guards.pins import check_pin
-from tidegate.pipeline.judging import ON_CALL
+from tidegate.catalog.public_names import safe_name
+from tidegate.catalog.renamed_arguments import ArgumentRenaming
+from tidegate.pipeline.call_guards import ON_CALL
+from tidegate.security.guards.arguments import check_arguments
+from tidegate.security.guards.headers import check_headers
+from tidegate.security.guards.pins import check_pin
 
 TEXT, WHOLE, FLAG = ({"type": name} for name in ("string", "integer", "boolean"))
 TOP, FILTER, TO = (safe_name(name, 64) for name in ("$top", "filter[id]", "@to"))

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from tests.support.office import Office
 from tidegate.core.destinations import UnclearDestination, normalize_trust_entry, parse_destinations
-from tidegate.guards.flow.reach import check_links
-from tidegate.guards.flow.rules import HOLD_EXPLANATIONS
+from tidegate.security.guards.flow.destinations import check_links
+from tidegate.security.guards.flow.rules import HOLD_EXPLANATIONS
 
 
 @pytest.fixture(scope="module")

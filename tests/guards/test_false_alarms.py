@@ -9,7 +9,7 @@ import pytest
 from tests.guards.test_pins import reason, redescribe, waiting
 from tests.support.gateway import eventually
 from tests.support.wire import LEGACY, MODERN, WireClient
-from tidegate.catalog.pins.sighting import observe_definition
+from tidegate.catalog.pins.observed import observe_definition
 
 FIELDS = ("title", "state", "owner", "priority", "created")
 

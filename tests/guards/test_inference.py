@@ -7,8 +7,8 @@ import pytest
 from benchmarks import BenchmarkError, inference
 from tidegate.catalog.inference import infer
 from tidegate.core.labels import DataLabel, Effect, LabelSource
-from tidegate.guards.flow.check import is_plain_read
-from tidegate.guards.flow.inferred import infer_effect, inferred_destinations
+from tidegate.security.guards.flow.check import is_plain_read
+from tidegate.security.guards.flow.inferred import infer_effect, inferred_destinations
 
 TEXT, FLAG, NUMBER = {"type": "string"}, {"type": "boolean"}, {"type": "number"}
 READ_ONLY = {"readOnlyHint": True}

@@ -9,7 +9,7 @@ from tests.support.gateway import eventually
 from tests.support.questions import FORMS, accept, form, put
 from tests.support.rig import hang
 from tests.support.wire import ERAS, MODERN, text_of, verdict_of
-from tidegate.pipeline.output.cutting import Offset, content_size, slice_blocks
+from tidegate.pipeline.output.truncate import Offset, content_size, slice_blocks
 
 LONG = "é😀a\n" * 2_000
 IMAGE = {"type": "image", "data": "A" * 8_000, "mimeType": "image/png"}

@@ -12,7 +12,7 @@ from tests.support.gateway import command, run_tidegate
 from tests.support.office import AWS_KEY
 from tests.support.wire import LEGACY, text_of, verdict_of
 from tidegate import cli
-from tidegate.guards import own_files
+from tidegate.security.guards import own_files
 
 MARKER = "[secret removed by Tidegate]"
 

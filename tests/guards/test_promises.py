@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from tests.support.paths import ROOT
-from tidegate.pipeline import judging
+from tidegate.pipeline import call_guards
 
 
 def test_each_promise_of_the_threat_model_names_a_test():
@@ -17,5 +17,5 @@ def test_each_promise_of_the_threat_model_names_a_test():
 
 @pytest.mark.anyio
 async def test_a_guard_that_crashes_denies(monkeypatch):
-    monkeypatch.setattr(judging, "ON_CALL", [lambda case: None, lambda case: 1 / 0])
-    assert (await judging.run_call_guards(SimpleNamespace())).reason == "guard_failed"
+    monkeypatch.setattr(call_guards, "ON_CALL", [lambda case: None, lambda case: 1 / 0])
+    assert (await call_guards.run_call_guards(SimpleNamespace())).reason == "guard_failed"

@@ -208,7 +208,8 @@ def test_under_strict_a_label_counts_only_once_it_is_confirmed(own_rig):
 
 @pytest.mark.anyio
 @pytest.mark.parametrize(
-    "broken", ["catalog.inference.labelling.infer_effect", "guards.flow.check.is_plain_read"]
+    "broken",
+    ["catalog.inference.tool_labels.infer_effect", "security.guards.flow.check.is_plain_read"],
 )
 async def test_a_failure_in_inference_holds_the_call(mock, tmp_path, monkeypatch, broken):
     monkeypatch.setattr(f"tidegate.{broken}", lambda *_: 1 / 0)

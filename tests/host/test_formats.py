@@ -7,9 +7,9 @@ import pytest
 import tidegate
 from tests.support.model import calling
 from tests.support.paths import shared_data
+from tidegate.api.formats import AnthropicFormat, OpenAIFormat
 from tidegate.catalog.definitions import repair_tool
 from tidegate.catalog.schema.tree import walk
-from tidegate.host.formats import AnthropicFormat, OpenAIFormat
 
 ODD = {
     "$schema": "http://json-schema.org/draft-07/schema#",

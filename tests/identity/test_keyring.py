@@ -3,11 +3,11 @@ import asyncio
 import pytest
 from sqlalchemy import text
 
+from tidegate.auth.identity import keyring as keyring_module
+from tidegate.auth.identity.api_keys import create_key, list_keys, revoke_key
+from tidegate.auth.identity.keyring import Keyring
 from tidegate.config.model import KeyConfig
 from tidegate.core.principal import Principal
-from tidegate.identity import keyring as keyring_module
-from tidegate.identity.keyring import Keyring
-from tidegate.identity.keys import create_key, list_keys, revoke_key
 
 pytestmark = pytest.mark.anyio
 
@@ -163,21 +163,21 @@ async def test_a_database_error_is_logged_once_and_outlived(database, elsewhere,
 
 async def test_a_first_run_makes_one_owner_key_that_works_at_once(database):
     async with keyring_of(database) as keyring:
-        secret = await keyring.make_owner_key()
+        secret = await keyring.create_owner_key()
         assert keyring.find(secret.encode()).user == "owner"
-        assert await keyring.make_owner_key() is None
+        assert await keyring.create_owner_key() is None
 
 
 async def test_only_one_of_two_racing_gateways_makes_the_owner_key(database, elsewhere):
     async with keyring_of(database) as one, keyring_of(elsewhere) as two:
-        secrets = await asyncio.gather(one.make_owner_key(), two.make_owner_key())
+        secrets = await asyncio.gather(one.create_owner_key(), two.create_owner_key())
     assert secrets.count(None) == 1
     assert [key.user for key in await list_keys(database)] == ["owner"]
 
 
 async def test_no_owner_key_is_made_beside_configured_keys(database):
     async with keyring_of(database, KeyConfig("a-secret", "ci")) as keyring:
-        assert await keyring.make_owner_key() is None
+        assert await keyring.create_owner_key() is None
     assert await list_keys(database) == []
 
 
@@ -185,4 +185,4 @@ async def test_revoking_every_key_does_not_bring_a_new_owner_key(database):
     key_id, _ = await new_token(database)
     await revoke_key(database, key_id)
     async with keyring_of(database) as keyring:
-        assert await keyring.make_owner_key() is None
+        assert await keyring.create_owner_key() is None

@@ -4,8 +4,8 @@ from datetime import UTC, datetime
 
 import pytest
 
+from tidegate.auth.identity.api_keys import create_key, list_keys, revoke_key
 from tidegate.core.errors import UserError
-from tidegate.identity.keys import create_key, list_keys, revoke_key
 
 pytestmark = pytest.mark.anyio
 

@@ -17,7 +17,7 @@ from tests.support.gateway import Gateway, command
 from tests.support.paths import ROOT
 from tests.support.peers import NODE, OLD_SDK_PYTHON
 from tests.support.wire import WireClient, text_of, verdict_of
-from tidegate.config.known import load_preset
+from tidegate.config.presets import load_preset
 
 HELPERS = ROOT / "tests" / "peers" / "vendors"
 PROGRAMS = ROOT / ".tools" / "vendors" / "node_modules" / ".bin"

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support.paths import ROOT, shared_data
-from tidegate.lint import LintCode, lint_tool
+from tidegate.diagnostics.lint import LintCode, lint_tool
 
 TEXT = {"type": "string", "description": "Some text."}
 PLAIN = "Look up one order by its id."

@@ -14,7 +14,7 @@ from tests.support.gateway import KEYS, eventually
 from tests.support.rig import hang, hang_up, outcome
 from tests.support.wire import MODERN, verdict_of
 from tidegate.core.verdict import CallDenied
-from tidegate.pipeline import flights
+from tidegate.pipeline import inflight
 
 
 @pytest.fixture(scope="module")
@@ -108,11 +108,11 @@ def test_overload_is_refused_at_once_with_a_time_to_retry(rig):
 
 
 def test_many_users_fill_neither_one_server_nor_the_gateway():
-    running, admitted = flights.InFlightCalls(), []
+    running, admitted = inflight.InFlightCalls(), []
 
     def fly(user, server):
         caller = SimpleNamespace(principal=SimpleNamespace(user=str(user)))
-        flight = flights.CallContext(SimpleNamespace(caller=caller))
+        flight = inflight.CallContext(SimpleNamespace(caller=caller))
         try:
             running.add(flight, 1)
             running.reserve_server(flight, SimpleNamespace(name=server), 1)

@@ -42,10 +42,10 @@ from tests.support.sdk import sdk_client
 from tests.support.surfer import Surfer
 from tests.support.wire import ERAS, LEGACY, MODERN, WireClient, text_of, verdict_of
 from tidegate.config.model import CacheConfig, Limits
+from tidegate.store.cluster import bus
+from tidegate.store.cluster.rpc import ReplicaRpc
+from tidegate.store.cluster.valkey import ValkeyBackend
 from tidegate.store.secret import Secret
-from tidegate.store.shared import post
-from tidegate.store.shared.peers import ReplicaRpc
-from tidegate.store.shared.valkey import ValkeyBackend
 
 STDIO, HTTP = SERVERS
 ABLE = FORMS | {"extensions": {EXTENSION: {}}}
@@ -285,7 +285,7 @@ def test_long_letters_cost_no_replica_its_subscription(rig):
 def test_an_answer_as_long_as_the_default_limit_is_forwarded_and_a_longer_one_is_refused(rig):
     rig[STDIO].act = lambda request: put(request, form())[-99:]
     here = client_of(rig, rig.one, LEGACY)
-    for size, end in [(Limits.max_message, "the end"), (post.MAX_JSON_BYTES, "too large to pass")]:
+    for size, end in [(Limits.max_message, "the end"), (bus.MAX_JSON_BYTES, "too large to pass")]:
         with here.stream(here.message("tools/call", name=f"{STDIO}__act")) as call:
             respond(at(rig, rig.two, here), next(call), accept(name="n" * size + "the end"))
             assert end in text_of(next(call)["result"])
@@ -296,8 +296,8 @@ async def test_long_letters_wait_their_turn(rig, monkeypatch):
     async def double(text, notify):
         return text * 2
 
-    monkeypatch.setattr(post, "_HIGH_WATER_BYTES", 10_000)
-    monkeypatch.setattr(post, "_MAX_QUEUED_BYTES", 150_000)
+    monkeypatch.setattr(bus, "_HIGH_WATER_BYTES", 10_000)
+    monkeypatch.setattr(bus, "_MAX_QUEUED_BYTES", 150_000)
     secret, texts = Secret(f"not {SECRET}"), [letter * 50_000 for letter in "abcdefgh"]
     caches = [
         ValkeyBackend(CacheConfig(rig.valkey.url, frozenset(), "", False), secret) for _ in range(2)

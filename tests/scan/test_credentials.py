@@ -5,8 +5,8 @@ import string
 
 import pytest
 
-from tidegate.identity.keys import KEY_PREFIX
-from tidegate.scan import ScanFinding, has_credential, scan_definition, scan_result
+from tidegate.auth.identity.api_keys import KEY_PREFIX
+from tidegate.security.scan import ScanFinding, has_credential, scan_definition, scan_result
 
 LETTERS_AND_DIGITS = string.ascii_letters + string.digits
 HEX = "0123456789abcdef"
@@ -151,7 +151,7 @@ def test_base64_data_holds_no_credential_even_where_it_spells_one():
 
 
 def test_a_flood_of_near_misses_counts_as_a_credential(monkeypatch):
-    monkeypatch.setattr("tidegate.scan.credentials._MAX_CANDIDATES", 10)
+    monkeypatch.setattr("tidegate.security.scan.credentials._MAX_CANDIDATES", 10)
     assert not has_credential("token=aaaaaaaa " * 10)
     assert has_credential("token=aaaaaaaa " * 11)
 

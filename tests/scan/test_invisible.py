@@ -9,10 +9,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tidegate.core.markers import RemovalKind
-from tidegate.scan import ScanFinding, scan_definition, scan_result, strip_invisible
-from tidegate.scan.invisible import strip_text
-from tidegate.wire.codec import decode, encode
-from tidegate.wire.jsonrpc import MAX_REPLY_DEPTH
+from tidegate.core.wire.codec import decode, encode
+from tidegate.core.wire.jsonrpc import MAX_REPLY_DEPTH
+from tidegate.security.scan import ScanFinding, scan_definition, scan_result, strip_invisible
+from tidegate.security.scan.invisible import strip_text
 
 MARKER = RemovalKind.HIDDEN_TEXT.marker
 

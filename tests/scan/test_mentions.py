@@ -1,6 +1,6 @@
 import pytest
 
-from tidegate.scan import find_mentions, tool_mentions
+from tidegate.security.scan import find_mentions, tool_mentions
 
 
 def talks_about(text, server, tool):

@@ -2,7 +2,7 @@ import json
 
 from benchmarks.scan import flagged_tools
 from tests.support.paths import shared_data
-from tidegate.scan import ScanFinding, has_credential, scan_result
+from tidegate.security.scan import ScanFinding, has_credential, scan_result
 
 
 def load(name):

@@ -16,7 +16,7 @@ from tests.support.providers import MockIssuer
 from tests.support.rig import hang
 from tests.support.surfer import Surfer
 from tests.support.wire import LEGACY
-from tidegate.scim import records
+from tidegate.auth.scim import store
 from tidegate.store.tables import scim_resources
 
 TOKEN = "the-token-of-the-directory"
@@ -322,7 +322,7 @@ def test_changes_are_audited(rig, scim):
 def test_a_lookup_uses_an_index(rig, attribute):
     query = (
         select(scim_resources)
-        .where(*records.index_conditions("User", {attribute: "a"}))
+        .where(*store.index_conditions("User", {attribute: "a"}))
         .order_by("id")
     )
     with closing(sqlite3.connect(rig.gateway.data / "tidegate.db")) as database:

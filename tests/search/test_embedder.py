@@ -8,9 +8,9 @@ import pytest
 from huggingface_hub import hf_hub_download
 
 from tests.support.documents import OFFICE, document
+from tidegate.catalog.search import Embedder, LexicalIndex, vector_cache
+from tidegate.catalog.search.vector_cache import VectorCache
 from tidegate.core.errors import UserError
-from tidegate.search import Embedder, LexicalIndex, vectors
-from tidegate.search.vectors import VectorCache
 
 MODEL = "Xenova/all-MiniLM-L6-v2"
 RAIN = "will it rain tomorrow"
@@ -29,7 +29,7 @@ def embedder(cache):
 @pytest.fixture
 def embedded(embedder, monkeypatch):
     """The texts that any model is run on."""
-    from tidegate.search.model import EmbeddingModel
+    from tidegate.catalog.search.model import EmbeddingModel
 
     texts, embed = [], EmbeddingModel.embed
     monkeypatch.setattr(
@@ -39,7 +39,7 @@ def embedded(embedder, monkeypatch):
 
 
 def indexed(embedder, documents=OFFICE):
-    return embedder.index(documents, LexicalIndex(documents))
+    return embedder.build_index(documents, LexicalIndex(documents))
 
 
 def model_folder(folder, pooling):
@@ -99,7 +99,7 @@ def test_a_corrupt_cache_is_rebuilt(embedder, cache, embedded, damage):
 
 
 def test_a_folder_is_pooled_as_it_says_and_has_vectors_of_its_own(tmp_path):
-    from tidegate.search.model import EmbeddingModel
+    from tidegate.catalog.search.model import EmbeddingModel
 
     mean = EmbeddingModel(model_folder(tmp_path / "mean", {"pooling_mode_mean_tokens": True}))
     first = EmbeddingModel(model_folder(tmp_path / "first", {"pooling_mode": "cls"}))
@@ -114,7 +114,7 @@ def test_a_model_that_cannot_be_had_is_named_with_a_remedy(model, cache):
 
 
 def test_a_missing_extra_says_what_to_install(cache, monkeypatch):
-    monkeypatch.delitem(sys.modules, "tidegate.search.model", raising=False)
+    monkeypatch.delitem(sys.modules, "tidegate.catalog.search.model", raising=False)
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
     with pytest.raises(UserError, match=r"tidegate\[embeddings\]"):
         Embedder(MODEL, cache)
@@ -129,7 +129,7 @@ def test_several_writers_share_a_cache(tmp_path):
 
 
 def test_a_full_cache_drops_its_oldest(tmp_path, monkeypatch):
-    monkeypatch.setattr(vectors, "_MAX_VECTORS", 2)
+    monkeypatch.setattr(vector_cache, "_MAX_VECTORS", 2)
     VectorCache(tmp_path).write({"a": b"1", "b": b"2", "c": b"3"})
     assert [*VectorCache(tmp_path).read(["a", "b", "c"])] == ["b", "c"]
 

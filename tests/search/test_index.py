@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support.documents import OFFICE, document
-from tidegate.search import LexicalIndex, SearchDocument, profiles
+from tidegate.catalog.search import LexicalIndex, SearchDocument, bm25
 
 
 def found(query, *documents, limit=5):
@@ -134,15 +134,15 @@ def test_a_hostile_definition_is_cut_to_size_and_still_found():
     tool = {"name": "zebra", "title": 1, "description": words, "inputSchema": endless}
     hostile = SearchDocument("hostile", "one", words, tool)
     assert found("zebra", document(None, [1], annotations="x"), hostile) == [hostile]
-    assert len(profiles.term_vector_of(hostile).terms) < 1000
+    assert len(bm25.term_vector_of(hostile).terms) < 1000
 
 
 def test_an_analysis_is_reused_until_newer_ones_push_it_out(monkeypatch):
-    first = profiles.term_vector_of(OFFICE[0])
-    assert profiles.term_vector_of(OFFICE[0]) is first
-    monkeypatch.setattr(profiles, "_MAX_CACHED_TERMS", 30)
-    profiles.term_vector_of(document("a tool that was never seen"))
-    assert profiles.term_vector_of(OFFICE[0]) is not first
+    first = bm25.term_vector_of(OFFICE[0])
+    assert bm25.term_vector_of(OFFICE[0]) is first
+    monkeypatch.setattr(bm25, "_MAX_CACHED_TERMS", 30)
+    bm25.term_vector_of(document("a tool that was never seen"))
+    assert bm25.term_vector_of(OFFICE[0]) is not first
 
 
 WORDS = "get fetch file files filesystem system sytsem repo repository report port air airport 天气"
@@ -170,6 +170,6 @@ def test_any_name_finds_its_tool_first(name):
 
 
 def test_importing_search_loads_no_model_library_and_no_stemmer():
-    code = "import sys, tidegate.search; print(*sys.modules)"
+    code = "import sys, tidegate.catalog.search; print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
     assert not loaded & {"numpy", "onnxruntime", "tokenizers", "huggingface_hub", "Stemmer"}

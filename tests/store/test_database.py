@@ -13,10 +13,10 @@ from alembic.migration import MigrationContext
 from sqlalchemy import NullPool, create_engine, text
 
 from tests.support.postgres import fresh_database
-from tidegate.config.place import SQLITE_FILE, StorageLocation
+from tidegate.config.storage_location import SQLITE_FILE, StorageLocation
 from tidegate.core.errors import UserError
+from tidegate.security.guards.block_queries import put_block, select_blocks
 from tidegate.store import migrations
-from tidegate.store.blocks import put_block, select_blocks
 from tidegate.store.database import open_database
 from tidegate.store.revision import REVISION
 from tidegate.store.tables import metadata
@@ -25,11 +25,11 @@ pytestmark = pytest.mark.anyio
 
 OPEN_ON_CUE = """
 import asyncio, pathlib, sys
-from tidegate.config.place import Place
+from tidegate.config.storage_location import StorageLocation
 from tidegate.store.database import open_database
 
 async def main():
-    async with open_database(Place(pathlib.Path(sys.argv[1]))):
+    async with open_database(StorageLocation(pathlib.Path(sys.argv[1]))):
         print("alembic" in sys.modules)
 
 print("ready", flush=True)

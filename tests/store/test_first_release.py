@@ -8,10 +8,10 @@ from types import SimpleNamespace
 import pytest
 
 from tests.support.gateway import Gateway
-from tidegate.approvals.held import ApprovalStore
+from tidegate.auth.identity.vault import AccountKey, Vault
 from tidegate.config.lock import read_lock
-from tidegate.config.place import StorageLocation
-from tidegate.identity.vault import AccountKey, Vault
+from tidegate.config.storage_location import StorageLocation
+from tidegate.security.approvals.store import ApprovalStore
 from tidegate.store.database import open_database
 from tidegate.store.secret import Secret
 

@@ -2,7 +2,7 @@
 
 import hashlib
 
-from tidegate.search import SearchDocument
+from tidegate.catalog.search import SearchDocument
 
 
 def document(name, description="", *, server="one", about="", **more):

@@ -3,11 +3,12 @@
 import gc
 from importlib import import_module
 
-from tidegate import scan
+from tidegate.security import scan
 
 MODULES = """
-    tidegate.cli tidegate.app.serving tidegate.audit.saving tidegate.console.routes
-    tidegate.oauth.routes tidegate.pipeline.search tidegate.scim.routes
+    tidegate.cli tidegate.runtime.http_service tidegate.security.audit.sqlite
+    tidegate.admin.console.routes
+    tidegate.auth.oauth.routes tidegate.pipeline.builtin_tools.search tidegate.auth.scim.routes
     aiosqlite asyncpg cel joserfc.jwt limits.strategies sqlalchemy.dialects.postgresql
     sqlalchemy.dialects.sqlite typer._adapters uvloop valkey.asyncio
     cryptography.hazmat.primitives.asymmetric.ed25519 cryptography.hazmat.primitives.kdf.hkdf

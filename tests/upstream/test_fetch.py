@@ -6,8 +6,8 @@ import pytest
 
 from tests.support.providers import MockIssuer
 from tidegate.core.hosts import is_public
-from tidegate.upstream import fetch as fetching
-from tidegate.upstream.fetch import AllowedHosts, FetchError, fetch
+from tidegate.core.net import safe_fetch as fetching
+from tidegate.core.net.safe_fetch import AllowedHosts, FetchError, fetch
 
 pytestmark = pytest.mark.anyio
 

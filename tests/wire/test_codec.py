@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.wire.values import JSON
-from tidegate.wire.codec import MalformedJson, TooDeep, decode, encode
-from tidegate.wire.jsonrpc import MAX_REPLY_DEPTH
+from tidegate.core.wire.codec import MalformedJson, TooDeep, decode, encode
+from tidegate.core.wire.jsonrpc import MAX_REPLY_DEPTH
 
 DIGITS = st.integers(0, 10**30).map(str)
 NUMBERS = st.tuples(

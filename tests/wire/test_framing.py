@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.wire.values import CUTS, JSON, cut
-from tidegate.wire import sse
-from tidegate.wire.lines import LineSplitter, Overlong
-from tidegate.wire.sse import Event, EventParser, EventTooLarge
+from tidegate.core.wire import sse
+from tidegate.core.wire.lines import LineSplitter, Overlong
+from tidegate.core.wire.sse import Event, EventParser, EventTooLarge
 
 LINE = st.binary(max_size=20).map(lambda data: data.translate(None, b"\r\n"))
 

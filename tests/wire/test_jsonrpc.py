@@ -4,9 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.wire.values import JSON, TEXT
-from tidegate.wire import jsonrpc
-from tidegate.wire.codec import encode
-from tidegate.wire.jsonrpc import RpcError
+from tidegate.core.wire import jsonrpc
+from tidegate.core.wire.codec import encode
+from tidegate.core.wire.jsonrpc import RpcError
 
 IDS = st.integers() | TEXT
 OBJECTS = st.dictionaries(st.sampled_from(["name", "arguments", "x-new"]), JSON)

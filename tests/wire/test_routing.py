@@ -5,8 +5,8 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from tests.wire.values import SCALARS, TEXT
-from tidegate.wire import routing
-from tidegate.wire.jsonrpc import RpcError
+from tidegate.core.wire import routing
+from tidegate.core.wire.jsonrpc import RpcError
 
 MIRRORS = {"mcp-param-a": ("outer", "a")}
 AWKWARD = st.lists(st.sampled_from(["=?base64?", "?=", "=", " ", "\t", "\r\n", "YQ=="])).map(

@@ -9,13 +9,13 @@ from typing import Any
 
 import jsonschema_rs
 
-from tidegate.catalog.schema import certainty, cost, forms, patterns, positions, slips
+from tidegate.catalog.schema import certain_errors, coercion, cost, patterns, positions, variants
 from tidegate.catalog.schema.document import MAX_DEPTH, UnusableSchema
-from tidegate.catalog.schema.explaining import format_errors
-from tidegate.catalog.schema.outline import fallback_schema
+from tidegate.catalog.schema.error_messages import format_errors
+from tidegate.catalog.schema.fallback_check import fallback_schema
 from tidegate.catalog.schema.surrogates import has_lone_surrogate, replace_lone_surrogates
 from tidegate.catalog.schema.tree import plain_copy
-from tidegate.wire.codec import Object, encode, is_deeper
+from tidegate.core.wire.codec import Object, encode, is_deeper
 
 MAX_STEPS = 20_000
 # A schema is compiled on the event loop: a thread is no help, as the compiler holds Python's lock.
@@ -35,7 +35,7 @@ class ArgumentChecker:
 
     def __init__(self, input_schema: Any, listed_names: Mapping[str, str] | None = None) -> None:
         self._listed_names = listed_names or {}
-        schema = forms.decode_if_text(input_schema)
+        schema = variants.decode_if_text(input_schema)
         self._input_schema = schema if isinstance(schema, dict) else {}
         self._is_small = (
             not is_deeper(schema, MAX_DEPTH) and len(encode(schema)) <= MAX_COMPILED_BYTES
@@ -61,7 +61,7 @@ class ArgumentChecker:
 
     def coerce(self, arguments: Object, priority_keys: Set[str] = frozenset()) -> Object:
         """Without a model's usual slips. The same object if there are none."""
-        return slips.coerce_arguments(
+        return coercion.coerce_arguments(
             self._validation_schema or self._fallback_check.schema, arguments, priority_keys
         )
 
@@ -103,7 +103,7 @@ class ArgumentChecker:
             return None
         schema = replace_lone_surrogates(self._input_schema)
         try:
-            return forms.for_validation(
+            return variants.for_validation(
                 schema, _PatternBudget().rewrite, MAX_COMPILED_SUBSCHEMAS
             ).root
         except UnusableSchema:
@@ -127,10 +127,10 @@ class LenientChecker(ArgumentChecker):
             except (ValueError, UnusableSchema):
                 continue
             certain = [
-                e for e in errors if certainty.is_certain(schema, e, needs_types=needs_types)
+                e for e in errors if certain_errors.is_certain(schema, e, needs_types=needs_types)
             ]
             if certain:
-                hints = [e for e in errors if certainty.is_extra_key_error(schema, e)]
+                hints = [e for e in errors if certain_errors.is_extra_key_error(schema, e)]
                 return format_errors(schema, certain + hints, self._listed_names)
             if candidate.is_full and schema is candidate.schema:
                 break
@@ -175,7 +175,7 @@ class _SchemaCheck:
 
     @cached_property
     def _first_error_only(self) -> tuple[Object, jsonschema_rs.Validator | None]:
-        schema = forms.with_opaque_alternatives(plain_copy(self.schema))
+        schema = variants.with_opaque_alternatives(plain_copy(self.schema))
         return schema, _compile(schema)
 
 

@@ -1,4 +1,7 @@
-"""Repairing one listed tool, prompt, resource or template, so that it cannot spoil its list."""
+"""What a definition costs in a model's prompt.
+
+Repairing one listed tool, prompt, resource or template, so that it cannot spoil its list.
+"""
 
 import re
 from collections.abc import Callable, Mapping
@@ -7,12 +10,12 @@ from datetime import datetime
 from typing import Any
 
 from tidegate.catalog.kinds import ListKind
-from tidegate.catalog.schema import forms
+from tidegate.catalog.schema import variants
 from tidegate.catalog.schema.document import MAX_DEPTH, UnusableSchema
-from tidegate.catalog.schema.mending import as_bool, as_count, as_number
+from tidegate.catalog.schema.repair_keywords import as_bool, as_count, as_number
 from tidegate.catalog.schema.surrogates import has_lone_surrogate, replace_lone_surrogates
 from tidegate.core.text import printable, shorten
-from tidegate.wire.codec import Object, is_deeper
+from tidegate.core.wire.codec import Object, encode, is_deeper
 
 MAX_REPAIRS = 20
 
@@ -107,7 +110,7 @@ def _repair_input_schema(tool: Object, repairs: list[str]) -> None:
         repairs.append("filled in an absent inputSchema")
     if not isinstance(schema, dict):
         raise UnusableSchema("is not an object")
-    repaired = forms.repair_input(schema)
+    repaired = variants.repair_input(schema)
     tool["inputSchema"] = repaired.schema
     repairs += [f"inputSchema: {repair}" for repair in repaired.repairs]
     if repaired.description_note:
@@ -120,13 +123,13 @@ def _repair_output_schema(tool: Object, repairs: list[str]) -> None:
     schema = _decode_schema(tool, "outputSchema", repairs)
     if not isinstance(schema, dict):
         raise UnusableSchema("is not an object")
-    repaired = forms.repair_output(schema)
+    repaired = variants.repair_output(schema)
     tool["outputSchema"] = repaired.schema
     repairs += [f"outputSchema: {repair}" for repair in repaired.repairs]
 
 
 def _decode_schema(tool: Object, field: str, repairs: list[str]) -> Any:
-    schema = forms.decode_if_text(tool.get(field))
+    schema = variants.decode_if_text(tool.get(field))
     if schema is tool.get(field):
         return schema
     repairs.append(f"decoded {field} from JSON text")
@@ -223,3 +226,13 @@ _TEMPLATE_FIELDS = _COMMON_FIELDS | {
     ),
 }
 _RESOURCE_FIELDS = _TEMPLATE_FIELDS | {"size": as_count}
+
+
+_BYTES_PER_TOKEN = 4.4  # Fitted to o200k_base, on real tools' definitions.
+_MODEL_VISIBLE_FIELDS = ("name", "description", "inputSchema")
+
+
+def estimate_tokens(tool: Object) -> int:
+    """An estimate: each model counts in its own way."""
+    shown = {key: tool[key] for key in _MODEL_VISIBLE_FIELDS if key in tool}
+    return round(len(encode(shown)) / _BYTES_PER_TOKEN)

@@ -1,20 +1,22 @@
 """A server's labels: the config's over the shipped ones, and those over the inferred ones."""
 
 from tidegate.catalog.inference import infer
-from tidegate.config import known
+from tidegate.config import presets
 from tidegate.config.model import ServerConfig
 from tidegate.core import globs
 from tidegate.core.labels import DEFAULT_READS, NO_LABELS, Effect, Labels, LabelSource
-from tidegate.wire.codec import Object
+from tidegate.core.wire.codec import Object
 
 
 class Labeller:
     def __init__(self, server: ServerConfig) -> None:
         self._server = server
         if server.known_as is None:
-            shipped = known.detect_preset(server.address)
+            shipped = presets.detect_preset(server.address)
         else:
-            shipped = known.load_preset(server.known_as) if server.known_as in known.NAMES else None
+            shipped = (
+                presets.load_preset(server.known_as) if server.known_as in presets.NAMES else None
+            )
         self._shipped = shipped.tools if shipped else {}
         self.known_as = shipped.name if shipped else None
         self.is_sink = bool(shipped and shipped.is_sink) if server.sink is None else server.sink

@@ -7,7 +7,7 @@ from tidegate.catalog.arguments import GENERIC_ERROR, ArgumentChecker
 from tidegate.catalog.schema.cost import has_short_numbers
 from tidegate.config.model import NarrowToolConfig, ParameterSlot
 from tidegate.config.narrow import compile_validator
-from tidegate.wire.codec import Object
+from tidegate.core.wire.codec import Object
 
 _INHERITED_FIELDS = ("annotations", "outputSchema", "execution")
 

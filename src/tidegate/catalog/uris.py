@@ -6,8 +6,8 @@ mapping needs no table, and holds for templates and for URIs that no list mentio
 
 import re
 
-from tidegate.wire.codec import Object
-from tidegate.wire.results import content_blocks
+from tidegate.core.wire.codec import Object
+from tidegate.core.wire.results import content_blocks
 
 _GATEWAY_SCHEME = "tidegate://"
 _APP_SCHEME = "ui://"  # Hosts of MCP Apps insist on this scheme, so it stays in front.

@@ -6,8 +6,7 @@ from typing import Annotated
 
 import typer
 
-from tidegate import __version__
-from tidegate.cli import (
+from tidegate.cli.commands import (
     access,
     accounts,
     allowances,
@@ -20,6 +19,7 @@ from tidegate.cli import (
     completion,
     connect,
     console,
+    control,
     db,
     demo,
     disconnect,
@@ -30,18 +30,18 @@ from tidegate.cli import (
     labels,
     lock,
     login,
-    on_demand,
     people,
     pins,
-    running,
     schema,
     serve,
+    serve_on_demand,
     stdio,
     taint,
     tools,
 )
 from tidegate.cli.terminal import eprint, send_logs_to_stderr
 from tidegate.core.errors import UserError
+from tidegate.core.version import __version__
 
 app = typer.Typer(
     add_completion=False,
@@ -52,7 +52,7 @@ app = typer.Typer(
 )
 for command in (serve.serve, stdio.stdio, demo.demo, check.check, tools.tools, call.call):
     app.command()(command)
-for operation in (running.status, running.logs, running.reload, running.stop, login.login):
+for operation in (control.status, control.logs, control.reload, control.stop, login.login):
     app.command()(operation)
 for act in (access.access, block.block, block.unblock, lock.lock):
     app.command()(act)
@@ -63,7 +63,7 @@ app.command()(completion.completion)
 app.command()(inspect.inspect)
 for step in (init.init, connect.connect, disconnect.disconnect):
     app.command()(step)
-app.command(hidden=True)(on_demand.serve_on_demand)
+app.command(hidden=True)(serve_on_demand.serve_on_demand)
 app.command()(chat.chat)
 app.add_typer(approvals.app, name="approvals")
 app.add_typer(allowances.app, name="allowances")

@@ -11,10 +11,10 @@ import typer
 from tidegate.cli.terminal import eprint
 from tidegate.config import Config, data_directory, find_config, load_config
 from tidegate.config.locations import default_data_directories
-from tidegate.config.place import StorageLocation, find_storage
+from tidegate.config.storage_location import StorageLocation, find_storage
 from tidegate.core.errors import UserError
 from tidegate.core.hosts import GATEWAY_PORT
-from tidegate.endpoint.control import is_running
+from tidegate.runtime.control_socket import is_running
 
 File = Annotated[
     Path | None,

@@ -6,15 +6,15 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tidegate.cli.logbook import event_log
 from tidegate.cli.terminal import eprint
 from tidegate.config import Command, Config
 from tidegate.config.model import GuardMode
 from tidegate.core.text import pluralize, printable, redact
+from tidegate.runtime.logs import event_log
 
 if TYPE_CHECKING:
-    from tidegate.upstream.fleet import UpstreamManager
     from tidegate.upstream.health import Health
+    from tidegate.upstream.manager import UpstreamManager
 
 _NOUNS = {"prompts": "prompt", "resources": "resource", "resourceTemplates": "template"}
 _MAX_SHOWN = 20
@@ -81,7 +81,7 @@ def report_labels(healths: Iterable["Health"], config: Config, data: Path) -> No
 
 
 async def start_and_wait(upstreams: "UpstreamManager") -> None:
-    from tidegate.app.gateway import DEFAULT_CLIENT
+    from tidegate.runtime.gateway import DEFAULT_CLIENT
 
     upstreams.start(DEFAULT_CLIENT, list_wait=0)
     await wait_for_servers(upstreams)
@@ -100,7 +100,7 @@ async def wait_for_servers(upstreams: "UpstreamManager") -> None:
 
 
 def warn_if_unpinned(config: Config) -> None:
-    from tidegate.upstream.process.packages.wanted import unpinned_package
+    from tidegate.upstream.process.packages.spec import unpinned_package
 
     for name, server in config.servers.items():
         if isinstance(server.address, Command) and (spec := unpinned_package(server.address)):

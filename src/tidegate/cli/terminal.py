@@ -1,4 +1,7 @@
-"""Writing for people and for scripts. What others wrote cannot act on the terminal."""
+"""Asking before a file of the user's is changed.
+
+Writing for people and for scripts. What others wrote cannot act on the terminal.
+"""
 
 import json
 import logging
@@ -7,12 +10,15 @@ import sys
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Annotated, Any
 
-from tidegate.cli.logbook import JsonFormatter, event_log, redact_secrets
+import typer
+
 from tidegate.core.clock import timestamp
+from tidegate.core.errors import UserError
 from tidegate.core.text import printable, printable_multiline
-from tidegate.wire.codec import encode, indented
+from tidegate.core.wire.codec import encode, indented
+from tidegate.runtime.logs import JsonFormatter, event_log, redact_secrets
 
 _stderr_handler = logging.StreamHandler()
 
@@ -84,3 +90,12 @@ class _SanitizingFormatter(logging.Formatter):
 
 def _escape_if_control(character: str) -> str:
     return character if printable(character) == character else json.dumps(character)[1:-1]
+
+
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Make the changes without asking.")]
+
+
+def confirm(question: str, yes: bool) -> bool:
+    if not yes and not sys.stdin.isatty():
+        raise UserError("There is no terminal to ask at. Give --yes to make this change.")
+    return yes or typer.confirm(question, default=True, err=True)

@@ -6,17 +6,17 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tidegate.catalog import naming
-from tidegate.cli import lifetime
-from tidegate.cli.administering import AdminContext, run_admin
+from tidegate.admin.actions.context import AdminContext, run_admin
+from tidegate.catalog import public_names
 from tidegate.config import Config
-from tidegate.config.place import StorageLocation
+from tidegate.config.storage_location import StorageLocation
 from tidegate.core.errors import UserError
 from tidegate.core.text import REDACTED, join_limited, printable
-from tidegate.wire.codec import Object
+from tidegate.core.wire.codec import Object
+from tidegate.runtime import signals
 
 if TYPE_CHECKING:
-    from tidegate.catalog.shelf import CatalogEntry
+    from tidegate.catalog.catalog import CatalogEntry
 
 
 @dataclass
@@ -33,12 +33,12 @@ def list_server_tools(
     config: Config, folder: Path, names: Collection[str], timeout: int
 ) -> ListedTools:
     """Start these servers and read their lists, which taints nobody."""
-    from tidegate.app.labels import label_rows
-    from tidegate.doctor.survey import Diagnostics, collect_diagnostics
+    from tidegate.catalog.label_report import label_rows
+    from tidegate.diagnostics.doctor.collect import Diagnostics, collect_diagnostics
 
     servers = {name: one for name, one in config.servers.items() if name in names}
     diag, listed = Diagnostics(replace(config, servers=servers), folder, {}), ListedTools()
-    lifetime.run_async(collect_diagnostics(diag, timeout))
+    signals.run_async(collect_diagnostics(diag, timeout))
     if diag.data_error:
         raise UserError(diag.data_error)
     # A server may allow only one copy of itself, or need a variable that only the gateway has.
@@ -74,14 +74,14 @@ def did_you_mean(name: str, known: Collection[str]) -> str:
 
 def candidate_servers(config: Config, name: str) -> list[str]:
     """Those that may have a tool of this name, so that the others need not start."""
-    stem = name.partition(naming.SEPARATOR)[0]
+    stem = name.partition(public_names.SEPARATOR)[0]
     names = [*config.servers, *config.unusable]
-    possible = [one for one in names if name.startswith(one + naming.SEPARATOR)]
+    possible = [one for one in names if name.startswith(one + public_names.SEPARATOR)]
     possible += [
         server.name
         for server in config.servers.values()
         if not server.prefix
-        or stem in naming.stems(server.prefix)
+        or stem in public_names.stems(server.prefix)
         or any(tool.alias == name for tool in server.tools.values())
     ]
     if not possible:
@@ -98,7 +98,7 @@ def resolve_tool(
     by_prefix = [
         (server, tool)
         for server in (*listed.rows, *listed.problems)
-        if (tool := name.removeprefix(server + naming.SEPARATOR)) not in (name, "")
+        if (tool := name.removeprefix(server + public_names.SEPARATOR)) not in (name, "")
     ]
 
     def listed_as(key: str) -> list[tuple[str, str]]:
@@ -124,7 +124,7 @@ def _pinned_or_aliased(
     config: Config, storage: StorageLocation, servers: list[str], name: str
 ) -> list[tuple[str, str]]:
     """Pinned or aliased tools of this name. A server may list some only to other clients."""
-    from tidegate.store.pins import select_pins
+    from tidegate.catalog.pins.queries import select_pins
 
     async def pinned_tools(admin: AdminContext) -> set[tuple[str, str]]:
         async with admin.database.read() as connection:
@@ -141,7 +141,7 @@ def _pinned_or_aliased(
     for server in (config.servers[one] for one in servers if one in config.servers):
         aliases = {tool: one.alias for tool, one in server.tools.items() if one.alias}
         for tool in {*aliases, *(tool for owner, tool in pinned if owner == server.name)}:
-            usual = naming.public_name(server.prefix, tool, config.limits.max_name)
-            if name in (server.name + naming.SEPARATOR + tool, aliases.get(tool, usual)):
+            usual = public_names.public_name(server.prefix, tool, config.limits.max_name)
+            if name in (server.name + public_names.SEPARATOR + tool, aliases.get(tool, usual)):
                 matches.append((server.name, tool))
     return sorted(matches)

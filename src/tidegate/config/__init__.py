@@ -1,7 +1,7 @@
 """Reads `tidegate.yaml`, or any client's own MCP config, into one model."""
 
 from tidegate.config.document import ConfigError
-from tidegate.config.loading import load_config
+from tidegate.config.loader import load_config
 from tidegate.config.locations import data_directory, find_config
 from tidegate.config.model import (
     Command,

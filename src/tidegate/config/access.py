@@ -8,7 +8,7 @@ from tidegate.config.document import Node, did_you_mean
 from tidegate.config.model import AccessPattern, AccessRule, Config, ServerConfig
 from tidegate.config.variables import Variables
 from tidegate.core import globs
-from tidegate.core.names import fold_case
+from tidegate.core.principal import fold_case
 from tidegate.core.text import shorten
 
 _SEPARATOR = "__"

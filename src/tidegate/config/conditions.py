@@ -6,8 +6,8 @@ from itertools import accumulate, pairwise
 from typing import Any
 
 from tidegate.config.document import Node, did_you_mean
-from tidegate.core.names import fold_case
-from tidegate.wire.codec import Object, encode
+from tidegate.core.principal import fold_case
+from tidegate.core.wire.codec import Object, encode
 
 MAX_VALUES = 10_000
 MAX_VALUES_IN_NESTED_LOOPS = 300

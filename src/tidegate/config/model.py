@@ -13,8 +13,8 @@ from tidegate.config.conditions import Condition
 from tidegate.config.runners import PackageEcosystem
 from tidegate.core.hosts import is_loopback
 from tidegate.core.labels import NO_LABELS, Labels
-from tidegate.wire.capabilities import ASKABLE
-from tidegate.wire.codec import Object
+from tidegate.core.wire.capabilities import ASKABLE
+from tidegate.core.wire.codec import Object
 
 Isolation = Literal["client", "user", "shared"]
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from tidegate.config.document import Node
 from tidegate.config.model import NarrowToolConfig, ParameterSlot
 from tidegate.config.variables import Variables
-from tidegate.wire.codec import MalformedJson, Object, decode
+from tidegate.core.wire.codec import MalformedJson, Object, decode
 
 if TYPE_CHECKING:
     import jsonschema_rs

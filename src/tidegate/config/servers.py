@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any, get_args
 
-from tidegate.config import addresses, known, labels, narrow, units
+from tidegate.config import addresses, labels, narrow, presets, units
 from tidegate.config.auth.accounts import read_account
 from tidegate.config.auth.model import AccountConfig
 from tidegate.config.document import Node
@@ -13,7 +13,7 @@ from tidegate.config.model import Command, Isolation, Rate, Remote, ServerConfig
 from tidegate.config.sandbox import read_sandbox
 from tidegate.config.secrets import find_secrets, names_by_value
 from tidegate.config.variables import Variables
-from tidegate.wire.capabilities import ASKABLE
+from tidegate.core.wire.capabilities import ASKABLE
 
 _Reader = Callable[[Node, Variables], Any]
 
@@ -53,8 +53,8 @@ def _read_may_ask(node: Node, variables: Variables) -> frozenset[str]:
 
 
 def _read_known_as(node: Node, variables: Variables) -> str:
-    if (name := variables.text(node).strip().lower()) not in (*known.NAMES, "none"):
-        raise node.error("no labels ship under that name", f"Use none, {', '.join(known.NAMES)}")
+    if (name := variables.text(node).strip().lower()) not in (*presets.NAMES, "none"):
+        raise node.error("no labels ship under that name", f"Use none, {', '.join(presets.NAMES)}")
     return name
 
 

@@ -1,16 +1,36 @@
-"""One request on its way through the gateway."""
+"""One request on its way through the gateway.
+
+What a request is about, under the name that rules and records use.
+"""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
 from tidegate.core.labels import DataLabel
 from tidegate.core.principal import Principal
-from tidegate.core.subject import Subject
-from tidegate.wire.codec import Object
-from tidegate.wire.jsonrpc import RpcError
-from tidegate.wire.revisions import Era
+from tidegate.core.wire.codec import Object
+from tidegate.core.wire.jsonrpc import RpcError
+from tidegate.core.wire.revisions import Era
+
+
+class Subject(NamedTuple):
+    server: str
+    kind: Literal["tool", "prompt", "resource", "template"]
+    name: str
+    """The server's own, however it is exposed."""
+    source: str | None = None
+    """The tool that a narrow one is made from."""
+
+    def generalized(self) -> "Subject":
+        """A caller makes up URIs, so a server's resources count as one."""
+        return self if self.kind in ("tool", "prompt") else Subject(self.server, "resource", "*")
+
+    def __str__(self) -> str:
+        marker = {"tool": "", "prompt": "prompt:"}.get(self.kind, "resource:")
+        return f"{self.server}__{marker}{self.name}"
+
 
 Notify = Callable[[Object], bool | None]
 """Takes a message for a client, and never blocks. False says that it has no way to get there."""

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
 
 from tidegate.core.hosts import DEFAULT_PORTS
-from tidegate.core.names import fold_case
+from tidegate.core.principal import fold_case
 
 MAX_DESTINATION_LENGTH = 8_000
 

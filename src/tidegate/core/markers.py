@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from enum import StrEnum
 
-from tidegate.wire.content import REMOVAL_NOTICE
+from tidegate.core.wire.content import REMOVAL_NOTICE
 
 _MARKER_SUFFIX = " removed by Tidegate]"
 

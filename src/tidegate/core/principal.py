@@ -1,8 +1,58 @@
-"""Who is calling."""
+"""Who is calling.
 
+Recognising an AI app by its name.
+
+An app reads pages and files with tools of its own, which the gateway never sees. So it counts as
+having read untrusted text from its first call.
+
+When two names of a user or group are the same.
+"""
+
+import re
+from functools import lru_cache
 from typing import NamedTuple
 
-from tidegate.core.names import fold_case
+MAX_NAME_LENGTH = 256
+
+
+def fold_case(name: str) -> str:
+    """In lower case, but not where that would turn a look-alike, such as the Kelvin sign, to k."""
+    return name.lower() if name.isascii() else "".join(map(_fold_letter, name))
+
+
+def is_valid_name(name: str) -> bool:
+    return 0 < len(name) <= MAX_NAME_LENGTH and name.isprintable() and name == name.strip()
+
+
+@lru_cache(maxsize=4096)
+def _fold_letter(letter: str) -> str:
+    return letter.lower() if letter.lower().upper() == letter else letter
+
+
+def normalize_spaces(name: str) -> str:
+    """With plain spaces for the no-break ones that pasted names have, and none at its ends."""
+    return name.replace("\xa0", " ").replace("\u202f", " ").strip()
+
+
+_APP_NAME = re.compile(
+    r"(?<![a-z])(?:claude|anthropic|local.agent.mode|chatgpt|openai.mcp|codex|gemini|antigravity"
+    r"|cursor|vs.?code|vscodium|visual.studio|code...oss|copilot|windsurf|devin|zed|opencode"
+    r"|cline|roo.?code|kilo.?code|goose|continue|amp.mcp|crush|kiro|q.dev|factory.cli|qwen|trae"
+    r"|jetbrains|junie|augment|warp|raycast|librechat|lobehub|cherry.?studio|lm.?studio|mistral"
+    r"|jan.streamable)(?![a-z])",
+    re.IGNORECASE,
+)
+_MAX_APP_NAME_LENGTH = 200
+
+
+def is_app_name(name: object) -> bool:
+    """Whether a client's or key's name is a known app's. It may only ever tighten a rule."""
+    return type(name) is str and _has_app_name(name[:_MAX_APP_NAME_LENGTH])
+
+
+@lru_cache(maxsize=256)
+def _has_app_name(name: str) -> bool:
+    return _APP_NAME.search(name) is not None
 
 
 class Principal(NamedTuple):

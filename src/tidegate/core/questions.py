@@ -5,8 +5,8 @@ import itertools
 from collections.abc import Callable, Mapping
 from functools import partial
 
-from tidegate.wire.codec import Object
-from tidegate.wire.jsonrpc import INTERNAL_ERROR, RpcError
+from tidegate.core.wire.codec import Object
+from tidegate.core.wire.jsonrpc import INTERNAL_ERROR, RpcError
 
 MAX_PENDING_QUESTIONS = 100
 

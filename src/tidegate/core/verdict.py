@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple
 
-from tidegate.wire.codec import Object
-from tidegate.wire.revisions import GATEWAY_META
+from tidegate.core.wire.codec import Object
+from tidegate.core.wire.revisions import GATEWAY_META
 
 VERDICT_KEY = GATEWAY_META + "verdict"
 WARNING_KEY = GATEWAY_META + "warning"

@@ -1,11 +1,16 @@
 """What a caller gets when a server answers with a protocol error."""
 
 from tidegate.core.call import Call
+from tidegate.core.wire.codec import Object
+from tidegate.core.wire.jsonrpc import (
+    INVALID_PARAMS,
+    METHOD_NOT_FOUND,
+    RESOURCE_NOT_FOUND,
+    RpcError,
+)
+from tidegate.core.wire.results import without_claims
 from tidegate.pipeline.refusals import resource_not_found
 from tidegate.pipeline.router import CallTarget
-from tidegate.wire.codec import Object
-from tidegate.wire.jsonrpc import INVALID_PARAMS, METHOD_NOT_FOUND, RESOURCE_NOT_FOUND, RpcError
-from tidegate.wire.results import without_claims
 
 MAX_ERROR_LENGTH = 20_000
 """A model reads it, as it would a result."""

@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 
-from tidegate.core.subject import Subject
+from tidegate.core.call import Subject
 
 BUCKETS = (0.001, 0.005, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0, 60.0)
 MAX_SERIES = 5_000

@@ -5,35 +5,38 @@ from collections.abc import Awaitable, Callable, Coroutine
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
-from tidegate.audit.trail import AuditWriter
+from tidegate.auth.identity.assertions import IdentityAssertions
+from tidegate.auth.identity.directory import Directory
 from tidegate.config.model import Config
-from tidegate.core.background import TaskSet
 from tidegate.core.call import Ask, Call, Caller, Notify
 from tidegate.core.clock import new_id
+from tidegate.core.tasks import TaskSet
 from tidegate.core.verdict import CallDenied, Reason
-from tidegate.guards.blocks import BlockList
-from tidegate.identity.assertions import IdentityAssertions
-from tidegate.identity.directory import Directory
-from tidegate.pipeline import asides, connecting, detours, holding, own_tools, refusals
-from tidegate.pipeline.admitting import admit
-from tidegate.pipeline.courier import SUBSCRIBE, Forwarder
-from tidegate.pipeline.finishing import finalize_result
-from tidegate.pipeline.flights import CallContext, InFlightCalls
+from tidegate.core.wire.codec import Object
+from tidegate.core.wire.jsonrpc import RpcError
+from tidegate.pipeline import refusals
+from tidegate.pipeline.builtin_tools import connect_account, read_more
+from tidegate.pipeline.call_guards import admit
+from tidegate.pipeline.forward import SUBSCRIBE, Forwarder
+from tidegate.pipeline.inflight import CallContext, InFlightCalls
+from tidegate.pipeline.listing import BUILTIN_TOOLS
 from tidegate.pipeline.output.cap import OutputCap
-from tidegate.pipeline.overview import BUILTIN_TOOLS
+from tidegate.pipeline.questions import server_requests, url_elicitation
 from tidegate.pipeline.recorder import CallRecorder
+from tidegate.pipeline.result_steps import finalize_result
 from tidegate.pipeline.snapshot import Snapshot
 from tidegate.pipeline.subscriptions import ResourceSubscriptions
 from tidegate.pipeline.tracing import Tracing
 from tidegate.pipeline.warden import Warden
-from tidegate.store.shared import RateLimiter
-from tidegate.store.shared.peers import ReplicaRpc
-from tidegate.upstream.fleet import UpstreamManager
-from tidegate.wire.codec import Object
-from tidegate.wire.jsonrpc import RpcError
+from tidegate.security.approvals import gate
+from tidegate.security.audit.writer import AuditWriter
+from tidegate.security.guards.blocks import BlockList
+from tidegate.store.cluster import RateLimiter
+from tidegate.store.cluster.rpc import ReplicaRpc
+from tidegate.upstream.manager import UpstreamManager
 
 if TYPE_CHECKING:
-    from tidegate.pipeline.search import SearchTools
+    from tidegate.pipeline.builtin_tools.search import SearchTools
 
 _FORWARDED_METHODS = frozenset(
     {"tools/call", "prompts/get", "resources/read", "completion/complete"}
@@ -75,9 +78,11 @@ class Pipeline:
         self._forwarder = Forwarder(
             assertions, self.directory, self.subscriptions, warden.taint_tracker
         )
-        self._waiters: dict[str, detours.Waiter] = {
-            connecting.WAIT_KIND: partial(connecting.wait_for_account, upstreams.account_index),
-            holding.WAIT_KIND: warden.approval_gate.wait_for_decision,
+        self._waiters: dict[str, url_elicitation.Waiter] = {
+            connect_account.WAIT_KIND: partial(
+                connect_account.wait_for_account, upstreams.account_index
+            ),
+            gate.WAIT_KIND: warden.approval_gate.wait_for_decision,
         }
         upstreams.notification_hub.question_guard = self._handle_server_request
 
@@ -98,7 +103,7 @@ class Pipeline:
             raise CallDenied(refusals.blocked_denial(may_have_run=False))
         try:
             if call.method == "tools/call" and call.params.get("name") in BUILTIN_TOOLS:
-                result = await own_tools.call_builtin_tool(snapshot, ctx, self.recorder, self.cap)
+                result = await read_more.call_builtin_tool(snapshot, ctx, self.recorder, self.cap)
             elif call.caller.uses_search and self.search.handles(call):
                 await self.recorder.record_start(snapshot, ctx)
                 result = await self.search.call_tool(snapshot, call)
@@ -127,9 +132,9 @@ class Pipeline:
         outcome, verdict = "gateway_error", None
         try:
             self.in_flight.add(ctx, snapshot.config.limits.max_in_flight)
-            if detours.is_resuming(call):
+            if url_elicitation.is_resuming(call):
                 seconds = snapshot.config.limits.input_timeout
-                ctx.resumed_from = await detours.resume(call, self._waiters, seconds)
+                ctx.resumed_from = await url_elicitation.resume(call, self._waiters, seconds)
                 snapshot = self.snapshot
             result = await self._run_stages(snapshot, ctx)
             outcome = refusals.outcome_of(result)
@@ -152,12 +157,12 @@ class Pipeline:
                 self._tracing.end_span(span, call, outcome)
         if ctx.approval_id and not verdict.may_have_run:
             await self.warden.approval_gate.refund(ctx.approval_id)
-        elicitation = verdict.link and detours.request(call, verdict.link, ctx.resumed_from)
+        elicitation = verdict.link and url_elicitation.request(call, verdict.link, ctx.resumed_from)
         return elicitation or refusals.denial_result(call, verdict)
 
     @cached_property
     def search(self) -> "SearchTools":
-        from tidegate.pipeline.search import SearchTools
+        from tidegate.pipeline.builtin_tools.search import SearchTools
 
         return SearchTools(self)
 
@@ -185,6 +190,6 @@ class Pipeline:
         self, caller: Caller, server: str, ask: Ask, question: Object
     ) -> Awaitable[Object]:
         upstream = self.upstreams.servers.get(server)
-        return asides.relay_server_request(
+        return server_requests.relay_server_request(
             self.snapshot, self._taint_tracker, self.recorder, caller, upstream, ask, question
         )

@@ -3,8 +3,8 @@
 from tidegate.config.model import ServerConfig
 from tidegate.core.call import Call
 from tidegate.core.clock import timestamp
-from tidegate.wire.codec import Object
-from tidegate.wire.revisions import GATEWAY_META
+from tidegate.core.wire.codec import Object
+from tidegate.core.wire.revisions import GATEWAY_META
 
 PROVENANCE_KEY = GATEWAY_META + "provenance"
 

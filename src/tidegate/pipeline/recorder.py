@@ -3,16 +3,15 @@
 import time
 from functools import lru_cache
 
-from tidegate.audit.records import AuditEntry
-from tidegate.audit.trail import AuditWriteError, AuditWriter
-from tidegate.core.call import Call
+from tidegate.core.call import Call, Subject
 from tidegate.core.clock import timestamp
-from tidegate.core.subject import Subject
 from tidegate.core.verdict import CallDenied, Deny, Reason
-from tidegate.pipeline.flights import CallContext
+from tidegate.core.wire.codec import encode
+from tidegate.pipeline.inflight import CallContext
 from tidegate.pipeline.metrics import CallMetrics
 from tidegate.pipeline.snapshot import Snapshot
-from tidegate.wire.codec import encode
+from tidegate.security.audit.records import AuditEntry
+from tidegate.security.audit.writer import AuditWriteError, AuditWriter
 
 _BUILTIN_PREFIX = "tidegate__"
 _MAX_NAME_LENGTH = 300

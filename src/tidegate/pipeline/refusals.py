@@ -4,11 +4,11 @@ from typing import Any
 
 from tidegate.core.call import Call, Caller
 from tidegate.core.verdict import MAY_HAVE_RUN, Deny, Reason
-from tidegate.pipeline import connecting
+from tidegate.core.wire.codec import Object
+from tidegate.core.wire.jsonrpc import INTERNAL_ERROR, RESOURCE_NOT_FOUND, RpcError
+from tidegate.pipeline.builtin_tools import connect_account
 from tidegate.upstream.errors import SignInNeeded, UpstreamError
-from tidegate.upstream.server import Upstream
-from tidegate.wire.codec import Object
-from tidegate.wire.jsonrpc import INTERNAL_ERROR, RESOURCE_NOT_FOUND, RpcError
+from tidegate.upstream.upstream import Upstream
 
 
 class TargetNotFound(RpcError):
@@ -27,7 +27,7 @@ def resource_not_found(uri: str, *, is_withheld: bool = False) -> TargetNotFound
 
 def upstream_denial(server: Upstream, caller: Caller, error: UpstreamError) -> Deny:
     if isinstance(error, SignInNeeded):
-        return connecting.sign_in_denial(server, caller, error)
+        return connect_account.sign_in_denial(server, caller, error)
     next_step = (
         MAY_HAVE_RUN
         if error.may_have_run

@@ -6,21 +6,20 @@ from typing import Any
 
 from msgspec import Struct
 
-from tidegate.catalog import naming, uris
+from tidegate.catalog import public_names, uris
+from tidegate.catalog.catalog import CatalogEntry
 from tidegate.catalog.kinds import ListKind
 from tidegate.catalog.narrow import to_source_arguments
-from tidegate.catalog.shelf import CatalogEntry
-from tidegate.core.call import Call, Caller, ReadLabels
+from tidegate.core.call import Call, Caller, ReadLabels, Subject
 from tidegate.core.labels import DataLabel, Labels
-from tidegate.core.subject import Subject
 from tidegate.core.text import shorten
 from tidegate.core.verdict import UNKNOWN_KEY, CallDenied
-from tidegate.guards.access import AccessControl
+from tidegate.core.wire.codec import Object
+from tidegate.core.wire.jsonrpc import INVALID_PARAMS, RpcError
 from tidegate.pipeline.refusals import TargetNotFound, resource_not_found, upstream_denial
+from tidegate.security.guards.access import AccessControl
 from tidegate.upstream.errors import UpstreamError
-from tidegate.upstream.server import Upstream
-from tidegate.wire.codec import Object
-from tidegate.wire.jsonrpc import INVALID_PARAMS, RpcError
+from tidegate.upstream.upstream import Upstream
 
 _NO_DATA_LABELS: frozenset[DataLabel] = frozenset()
 _BY_URI = (ListKind.RESOURCES, ListKind.TEMPLATES)
@@ -78,7 +77,7 @@ class Router:
         }
         self._by_stem: dict[str, list[Upstream]] = {}
         for server in self._by_label.values():
-            for stem in set(naming.stems_for_budget(server.config.prefix, server.max_name)):
+            for stem in set(public_names.stems_for_budget(server.config.prefix, server.max_name)):
                 self._by_stem.setdefault(stem, []).append(server)
         # A stem that was cut short may be another's whole prefix. The file's order decides nothing.
         for stem, candidates in self._by_stem.items():
@@ -99,7 +98,7 @@ class Router:
             )
         if name in self._by_alias and kind is ListKind.TOOLS:
             return [self._by_alias[name]]
-        return self._by_stem.get(name.partition(naming.SEPARATOR)[0], self._unprefixed)
+        return self._by_stem.get(name.partition(public_names.SEPARATOR)[0], self._unprefixed)
 
     def resolve(self, call: Call) -> Awaitable[CallTarget]:
         """Also notes the subject in the call, even one that the caller may not use."""

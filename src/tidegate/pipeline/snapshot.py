@@ -3,19 +3,19 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from tidegate.audit.redaction import Redactor
-from tidegate.config.loading import own_files
+from tidegate.auth.identity.directory import Directory
+from tidegate.config.loader import own_files
 from tidegate.config.model import Config
 from tidegate.core.call import Caller
-from tidegate.guards.access import AccessControl
-from tidegate.guards.blocks import BlockList
-from tidegate.guards.flow.state import FlowState
-from tidegate.guards.policy import AccessPolicy
-from tidegate.identity.directory import Directory
-from tidegate.pipeline.overview import MergedCatalog
+from tidegate.pipeline.listing import MergedCatalog
 from tidegate.pipeline.router import Router
 from tidegate.pipeline.warden import Warden
-from tidegate.upstream.server import Upstream
+from tidegate.security.audit.redaction import Redactor
+from tidegate.security.guards.access import AccessControl
+from tidegate.security.guards.blocks import BlockList
+from tidegate.security.guards.flow.state import FlowState
+from tidegate.security.guards.policy import AccessPolicy
+from tidegate.upstream.upstream import Upstream
 
 
 class Snapshot:

@@ -7,15 +7,15 @@ from dataclasses import dataclass
 from tidegate.catalog import uris
 from tidegate.core.call import Call
 from tidegate.core.principal import Principal
-from tidegate.outbound.filters import Outbound
-from tidegate.outbound.output import Recipient
+from tidegate.core.wire import jsonrpc
+from tidegate.core.wire.codec import Object
+from tidegate.core.wire.jsonrpc import INTERNAL_ERROR, INVALID_PARAMS, RpcError
 from tidegate.pipeline.router import CallTarget
 from tidegate.pipeline.snapshot import Snapshot
+from tidegate.security.filters.chain import Outbound
+from tidegate.security.filters.server_output import Recipient
 from tidegate.upstream.errors import UpstreamError
-from tidegate.upstream.server import Upstream
-from tidegate.wire import jsonrpc
-from tidegate.wire.codec import Object
-from tidegate.wire.jsonrpc import INTERNAL_ERROR, INVALID_PARAMS, RpcError
+from tidegate.upstream.upstream import Upstream
 
 MAX_PER_PRINCIPAL = 10_000
 MAX_URI_LENGTH = 8_000

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from tidegate import __version__
 from tidegate.core.call import Call
 from tidegate.core.errors import UserError
+from tidegate.core.version import __version__
 
 if TYPE_CHECKING:
     from opentelemetry.trace import Span, Tracer

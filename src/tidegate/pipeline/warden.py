@@ -2,15 +2,15 @@
 
 from collections.abc import Callable
 
-from tidegate.approvals.allowances import AllowanceStore
-from tidegate.approvals.held import ApprovalStore
-from tidegate.approvals.taints import TaintStore
-from tidegate.outbound.taint import TaintTracker
-from tidegate.pipeline.holding import ApprovalGate
+from tidegate.security.approvals.allowances import AllowanceStore
+from tidegate.security.approvals.gate import ApprovalGate
+from tidegate.security.approvals.store import ApprovalStore
+from tidegate.security.taint.store import TaintStore
+from tidegate.security.taint.tracker import TaintTracker
 from tidegate.store.database import Database
-from tidegate.store.following import CacheSync
+from tidegate.store.one_time_tokens import OneTimeTokens
 from tidegate.store.secret import Secret
-from tidegate.store.tickets import OneTimeTokens
+from tidegate.store.sync import CacheSync
 
 
 class Warden:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from tidegate.core.errors import UserError
-from tidegate.core.files import atomic_write
+from tidegate.core.platform.files import atomic_write
 from tidegate.store.revision import is_newer
 
 _MAGIC = b'"Tidegate backup '

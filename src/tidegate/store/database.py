@@ -8,9 +8,9 @@ from enum import Enum, auto
 from sqlalchemy import Connection, inspect, text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from tidegate.config.place import StorageLocation
-from tidegate.store.bell import ChangeSignal
-from tidegate.store.faults import schema_too_new_error
+from tidegate.config.storage_location import StorageLocation
+from tidegate.store.errors import schema_too_new_error
+from tidegate.store.invalidation import ChangeSignal
 from tidegate.store.revision import REVISION
 from tidegate.store.tables import metadata
 

@@ -6,9 +6,9 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
-from tidegate.config.place import StorageLocation
+from tidegate.config.storage_location import StorageLocation
 from tidegate.core.errors import UserError
-from tidegate.store.box import Sealer
+from tidegate.store.sealer import Sealer
 
 MIN_SECRET_LENGTH = 32
 

@@ -7,8 +7,8 @@ from typing import NamedTuple
 from sqlalchemy import select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from tidegate.store.following import next_version
 from tidegate.store.secret import Secret
+from tidegate.store.sync import next_version
 from tidegate.store.tables import wrapped_keys
 
 

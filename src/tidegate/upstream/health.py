@@ -7,9 +7,9 @@ from difflib import get_close_matches
 from itertools import zip_longest
 from typing import Literal, NamedTuple
 
+from tidegate.catalog.catalog import Catalog
 from tidegate.catalog.kinds import ListKind
 from tidegate.catalog.pins.rules import AwaitsReview, PinnedDefinition
-from tidegate.catalog.shelf import Catalog
 from tidegate.config.model import ServerConfig
 from tidegate.core.labels import Effect, LabelSource
 from tidegate.core.text import join_limited, pluralize, printable, redact, shorten

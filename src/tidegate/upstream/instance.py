@@ -7,32 +7,31 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any, Protocol
 
+from tidegate.catalog.builder import CatalogBuilder
+from tidegate.catalog.catalog import CatalogEntry
 from tidegate.catalog.kinds import ListKind
-from tidegate.catalog.shelf import CatalogEntry
-from tidegate.catalog.stock import CatalogBuilder
 from tidegate.config.model import Remote, ServerConfig
-from tidegate.core.background import TaskSet
 from tidegate.core.call import ClientTraits
-from tidegate.outbound.output import ServerOutput
-from tidegate.upstream import answers
-from tidegate.upstream.connection import UpstreamConnection
-from tidegate.upstream.conversation import ResumableCall
-from tidegate.upstream.dialer import Dialer
+from tidegate.core.tasks import TaskSet
+from tidegate.core.wire import capabilities, jsonrpc, questions
+from tidegate.core.wire.codec import Object
+from tidegate.core.wire.jsonrpc import RpcError
+from tidegate.core.wire.revisions import MODERN, Era
+from tidegate.security.filters.server_output import ServerOutput
+from tidegate.upstream.client import responses
+from tidegate.upstream.client.call_encoder import CallEncoder
+from tidegate.upstream.client.connection import Timeouts, UpstreamConnection
+from tidegate.upstream.client.dialer import Dialer
+from tidegate.upstream.client.pending_call import PendingCall
+from tidegate.upstream.client.supervisor import ConnectionSupervisor
 from tidegate.upstream.errors import Disconnected, StaleConnection, TimedOut, UpstreamError
-from tidegate.upstream.exchange import Timeouts
-from tidegate.upstream.lists import ListFetcher
-from tidegate.upstream.party import PendingCall
-from tidegate.upstream.reads import ResourceCache
-from tidegate.upstream.sending import CallEncoder
-from tidegate.upstream.subscriptions import InstanceSubscriptions, Subscriber
-from tidegate.upstream.supervisor import ConnectionSupervisor
-from tidegate.upstream.switchboard import RequestAttributor
-from tidegate.upstream.turns import PrincipalLock
-from tidegate.upstream.watchers import ClientStream
-from tidegate.wire import capabilities, jsonrpc, questions
-from tidegate.wire.codec import Object
-from tidegate.wire.jsonrpc import RpcError
-from tidegate.wire.revisions import MODERN, Era
+from tidegate.upstream.lists.fetcher import ListFetcher
+from tidegate.upstream.lists.resource_cache import ResourceCache
+from tidegate.upstream.lists.subscriptions import InstanceSubscriptions, Subscriber
+from tidegate.upstream.notification_hub import ClientStream
+from tidegate.upstream.questions.attribution import RequestAttributor
+from tidegate.upstream.questions.principal_lock import PrincipalLock
+from tidegate.upstream.questions.suspended_calls import ResumableCall
 
 _MIN_CONNECT_TIMEOUT = 30.0
 _MIN_PING_TIMEOUT = 5.0
@@ -228,7 +227,7 @@ class Instance:
             raise StaleConnection("stopped waiting for its roots")  # A new session asks again.
         if not self._pinged_for_roots:
             with suppress(RpcError):
-                await answers.await_preflight(connection.request("ping", {}, self._timeouts))
+                await responses.await_preflight(connection.request("ping", {}, self._timeouts))
             self._pinged_for_roots = True
         await roots.supply(resumable)
 

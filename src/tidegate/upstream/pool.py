@@ -7,13 +7,13 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from tidegate.config.model import Remote
-from tidegate.core.background import TaskSet
 from tidegate.core.call import Caller, ClientTraits
 from tidegate.core.principal import Principal
+from tidegate.core.tasks import TaskSet
+from tidegate.core.wire.capabilities import NONE, can_be_asked, narrowed
+from tidegate.core.wire.revisions import Era
 from tidegate.upstream.errors import Unavailable
 from tidegate.upstream.instance import Instance, InstanceOwner
-from tidegate.wire.capabilities import NONE, can_be_asked, narrowed
-from tidegate.wire.revisions import Era
 
 MAX_PROCESSES = 100
 MAX_SESSIONS = 10_000

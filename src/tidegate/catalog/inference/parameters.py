@@ -8,8 +8,8 @@ from typing import Any
 from urllib.parse import unquote
 
 from tidegate.catalog.inference import vocabulary as known
-from tidegate.catalog.inference.wording import words_of
-from tidegate.wire.codec import Object
+from tidegate.catalog.inference.verbs import words_of
+from tidegate.core.wire.codec import Object
 
 MAX_WORK = 200_000
 """In subschemas, and tens of characters, looked at."""

@@ -5,7 +5,7 @@ from itertools import pairwise
 from tidegate.catalog.inference import vocabulary as known
 from tidegate.catalog.inference.parameters import ToolParameter
 from tidegate.catalog.inference.rules import ParsedTool
-from tidegate.catalog.inference.wording import VerbSense, base_form, verb_of_name, words_of
+from tidegate.catalog.inference.verbs import VerbSense, base_form, verb_of_name, words_of
 from tidegate.core.labels import ArgumentRole
 
 

@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from tidegate.catalog.inference import verbs
 from tidegate.catalog.inference import vocabulary as known
-from tidegate.catalog.inference import wording
 from tidegate.catalog.inference.parameters import ToolParameter
-from tidegate.catalog.inference.wording import Verb, VerbSense
+from tidegate.catalog.inference.verbs import Verb, VerbSense
 from tidegate.core.labels import Effect, quote_name
-from tidegate.wire.codec import Object
+from tidegate.core.wire.codec import Object
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ def marked_destructive(tool: ParsedTool) -> InferredEffect | None:
 def sends_pays_or_grants(tool: ParsedTool) -> InferredEffect | None:
     """Only where that is all that it does: not `update_send_as`, `send_and_delete` or any POST."""
     verb, name, described = tool.name_verb.word, set(tool.name), tool.description_verb
-    is_first = wording.first_verb(tool.name).word in {verb, *known.SEND_VERBS}
+    is_first = verbs.first_verb(tool.name).word in {verb, *known.SEND_VERBS}
     does_more = (
         name & known.CONJUNCTIONS or name & known.WRITE_VERBS - {verb} or "http" in tool.summary
     )
@@ -132,7 +132,7 @@ def description_writes(tool: ParsedTool) -> InferredEffect | None:
 
 def has_a_side_effect(tool: ParsedTool) -> InferredEffect | None:
     is_sure = tool.claims_to_read and tool.name_verb.word in known.RETRIEVE_VERBS
-    if not is_sure and (word := wording.find_side_effect(tool.sentences)):
+    if not is_sure and (word := verbs.find_side_effect(tool.sentences)):
         return InferredEffect(Effect.CHANGE, f"its description says `{word}`", True)
     for param in tool.parameters:
         if "".join(param.words) in known.CONFIRMATION_ARGS:
@@ -161,7 +161,7 @@ def marked_as_reading(tool: ParsedTool) -> InferredEffect | None:
 
 def has_an_unknown_verb(tool: ParsedTool) -> InferredEffect | None:
     """In `shuffle_list`, described as `Shuffle the list`, the known word is a noun."""
-    applies = wording.opens_with_unknown_verb(tool.sentences) and tool.sentences[0][0].startswith(
+    applies = verbs.opens_with_unknown_verb(tool.sentences) and tool.sentences[0][0].startswith(
         tuple(tool.name)
     )
     return NO_EVIDENCE if applies else None
@@ -201,7 +201,7 @@ def verb_derives(tool: ParsedTool) -> InferredEffect | None:
 
 def nouns_suggest_a_read(tool: ParsedTool) -> InferredEffect | None:
     """With no verb to go by, nothing else may so much as hint at a write."""
-    summary_words = {wording.base_form(word) for word in tool.summary}
+    summary_words = {verbs.base_form(word) for word in tool.summary}
     param_words = {word for param in tool.parameters for word in param.words[:1]}
     evidence = (
         known.READ_NOUNS.intersection(tool.name)
@@ -212,7 +212,7 @@ def nouns_suggest_a_read(tool: ParsedTool) -> InferredEffect | None:
     may_write = (
         summary_words & known.WRITE_VERBS
         or known.LASTING_OUTPUTS.intersection(tool.name)
-        or wording.opens_with_unknown_verb(tool.sentences)
+        or verbs.opens_with_unknown_verb(tool.sentences)
     )
     if not evidence or takes_content or may_write:
         return None

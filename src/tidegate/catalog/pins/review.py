@@ -7,15 +7,15 @@ from typing import Any, NamedTuple
 
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from tidegate.catalog.pins.handles import ToolMentionIndex
-from tidegate.catalog.pins.sighting import ObservedDefinition, observe_definition
+from tidegate.catalog.pins import queries as stored
+from tidegate.catalog.pins.observed import ObservedDefinition, observe_definition
+from tidegate.catalog.pins.queries import PinState, ServerPins
+from tidegate.catalog.pins.tool_mentions import ToolMentionIndex
 from tidegate.config.model import ServerConfig
-from tidegate.core.outline import diff_lines
 from tidegate.core.text import escape_invisible
-from tidegate.scan import ScanFinding
-from tidegate.store import pins as stored
+from tidegate.core.value_display import diff_lines
+from tidegate.security.scan import ScanFinding
 from tidegate.store.database import Database
-from tidegate.store.pins import PinState, ServerPins
 
 _MAX_DIFF_LINES = 5_000
 

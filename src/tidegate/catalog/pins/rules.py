@@ -3,10 +3,10 @@
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple
 
-from tidegate.catalog.pins.sighting import PINNED_KINDS, ObservedDefinition, ObservedList
+from tidegate.catalog.pins.observed import PINNED_KINDS, ObservedDefinition, ObservedList
+from tidegate.catalog.pins.queries import PinKey, PinState, ServerPins
 from tidegate.config.model import GuardMode, ServerConfig
-from tidegate.scan import ScanFinding
-from tidegate.store.pins import PinKey, PinState, ServerPins
+from tidegate.security.scan import ScanFinding
 
 MAX_NAMES = 100_000
 """In one list of one server, ever."""

@@ -14,7 +14,7 @@ from tidegate.catalog.schema.tree import (
     walk,
     walk_bottom_up,
 )
-from tidegate.wire.codec import Object
+from tidegate.core.wire.codec import Object
 
 MAX_PASSES = 100
 MAX_NESTING = 200

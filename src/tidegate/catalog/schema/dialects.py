@@ -5,7 +5,7 @@ from enum import IntEnum
 
 from tidegate.catalog.schema.document import SchemaDocument, rename_keyword
 from tidegate.catalog.schema.tree import ASSERTIONS, word_set
-from tidegate.wire.codec import Object
+from tidegate.core.wire.codec import Object
 
 
 class Dialect(IntEnum):

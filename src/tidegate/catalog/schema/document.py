@@ -15,7 +15,7 @@ from tidegate.catalog.schema.tree import (
     walk,
 )
 from tidegate.core.text import shorten
-from tidegate.wire.codec import Object, encode, is_deeper
+from tidegate.core.wire.codec import Object, encode, is_deeper
 
 # The Python SDK's parser gives up on a whole message at 200 levels.
 MAX_DEPTH = 100

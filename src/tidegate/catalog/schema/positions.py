@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Any
 
 from tidegate.catalog.schema.tree import in_place_schemas, walk
-from tidegate.wire.codec import Object
+from tidegate.core.wire.codec import Object
 
 _MAX_POSITIONS = 2_000
 

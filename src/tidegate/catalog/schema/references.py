@@ -23,7 +23,7 @@ from tidegate.catalog.schema.tree import (
     walk,
     walk_bottom_up,
 )
-from tidegate.wire.codec import Object, encode
+from tidegate.core.wire.codec import Object, encode
 
 MAX_REF_CHAIN = 32
 MAX_REF_LENGTH = 2_000

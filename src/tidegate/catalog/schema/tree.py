@@ -5,7 +5,7 @@ from contextlib import suppress
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
-from tidegate.wire.codec import Object
+from tidegate.core.wire.codec import Object
 
 SchemaPath = tuple[str | int, ...]
 Edges = Callable[[Object], Iterable[Object]]

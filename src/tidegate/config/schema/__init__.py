@@ -7,7 +7,7 @@ each key's shape and description, and cannot be imported while a key lacks them.
 from copy import deepcopy
 
 from tidegate.config.schema.settings import ROOT
-from tidegate.wire.codec import Object
+from tidegate.core.wire.codec import Object
 
 
 def json_schema() -> Object:

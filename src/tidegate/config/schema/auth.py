@@ -23,7 +23,7 @@ from tidegate.config.schema.shapes import (
     one_or_more,
     section,
 )
-from tidegate.wire.codec import Object
+from tidegate.core.wire.codec import Object
 
 
 def _kind(words: tuple[str, ...]) -> Object:

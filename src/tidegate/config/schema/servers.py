@@ -2,7 +2,7 @@
 
 from typing import get_args
 
-from tidegate.config import known, sandbox
+from tidegate.config import presets, sandbox
 from tidegate.config.model import Isolation, ServerConfig
 from tidegate.config.schema.auth import ACCOUNT
 from tidegate.config.schema.shapes import (
@@ -25,7 +25,7 @@ from tidegate.config.schema.shapes import (
 )
 from tidegate.config.servers import SERVER_KEYS, TOOL_KEYS, TOOL_NAME
 from tidegate.core.labels import DataLabel, Effect
-from tidegate.wire.capabilities import ASKABLE
+from tidegate.core.wire.capabilities import ASKABLE
 
 _OF_SERVERS_AND_TOOLS = {
     "reads": described(
@@ -106,7 +106,7 @@ _OF_SERVERS = {
     "may_ask": described(one_or_more(choice(sorted(ASKABLE))), "What it may ask of clients."),
     "only_tools": described(listing(TEXT), "Hides every other tool of the server."),
     "known_as": described(
-        choice([*known.NAMES, "none"], in_any_case=True),
+        choice([*presets.NAMES, "none"], in_any_case=True),
         "Which shipped labels it gets. If absent, its address tells.",
     ),
     "sink": described(FLAG, "The server is itself an outsider, such as a public search."),

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterable, Mapping
 
 from tidegate.config import access, units, variables
-from tidegate.wire.codec import Object
+from tidegate.core.wire.codec import Object
 
 _PLACEHOLDER = r"\$\{.+\}"
 _NUMBER = r"([0-9][0-9_]*(\.[0-9]+)?([eE][+-]?[0-9])?|\.[0-9]+)"

@@ -4,24 +4,19 @@ import re
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 
+from tidegate.auth.identity.authenticator import Authenticator
+from tidegate.auth.identity.token_cache import InvalidToken
 from tidegate.config.model import Config
 from tidegate.core.call import Caller
 from tidegate.core.errors import UserError
+from tidegate.core.net.asgi import AsgiRequest, Receive, Scope, Send
+from tidegate.core.net.request import ClientDisconnect, HttpError, HttpRequest, unavailable_error
 from tidegate.core.principal import LOCAL, Principal
-from tidegate.endpoint.http.asgi import AsgiRequest, Receive, Scope, Send
-from tidegate.endpoint.http.card import CARD_PATH, CATALOG_PATH, serve_discovery
-from tidegate.endpoint.http.door import Authenticator
 from tidegate.endpoint.http.mcp import McpEndpoint
 from tidegate.endpoint.http.origins import OriginPolicy, serve_preflight
-from tidegate.endpoint.http.request import (
-    ClientDisconnect,
-    HttpError,
-    HttpRequest,
-    unavailable_error,
-)
-from tidegate.endpoint.http.site import RESOURCE_METADATA_PATH, PublicUrl
-from tidegate.endpoint.intake import caller_for
-from tidegate.identity.passes import InvalidToken
+from tidegate.endpoint.http.public_url import RESOURCE_METADATA_PATH, PublicUrl
+from tidegate.endpoint.http.server_card import CARD_PATH, CATALOG_PATH, serve_discovery
+from tidegate.endpoint.requests import caller_for
 from tidegate.pipeline import Pipeline
 
 Mount = Callable[[HttpRequest, str], Awaitable[None]]

@@ -7,18 +7,18 @@ from functools import lru_cache, partial
 from typing import Any
 
 from tidegate.core.call import Caller
+from tidegate.core.net.request import HttpError, HttpRequest
 from tidegate.core.principal import Principal
-from tidegate.endpoint import modern
-from tidegate.endpoint.front import EndpointState
+from tidegate.core.wire import jsonrpc, questions, routing
+from tidegate.core.wire.codec import Object
+from tidegate.core.wire.jsonrpc import RequestId, RpcError
+from tidegate.core.wire.revisions import LEGACY, MODERN
 from tidegate.endpoint.http.reply import McpReply, ReplyTimer
-from tidegate.endpoint.http.request import HttpError, HttpRequest
-from tidegate.endpoint.http.sessions import SessionStore
-from tidegate.endpoint.legacy import Session
-from tidegate.endpoint.running import REASON_STOPPING, ActiveRequests
-from tidegate.wire import jsonrpc, questions, routing
-from tidegate.wire.codec import Object
-from tidegate.wire.jsonrpc import RequestId, RpcError
-from tidegate.wire.revisions import LEGACY, MODERN
+from tidegate.endpoint.requests import REASON_STOPPING, ActiveRequests
+from tidegate.endpoint.session.session import Session
+from tidegate.endpoint.session.store import SessionStore
+from tidegate.endpoint.state import EndpointState
+from tidegate.endpoint.stateless import handler
 
 _HTTP_STATUS_BY_CODE = {
     jsonrpc.HEADER_MISMATCH: 400,
@@ -33,7 +33,7 @@ class McpEndpoint:
         self,
         endpoint_state: EndpointState,
         sessions: SessionStore,
-        stateless: modern.StatelessHandler,
+        stateless: handler.StatelessHandler,
     ) -> None:
         self.sessions = sessions
         self.is_stopping = False
@@ -107,7 +107,7 @@ class McpEndpoint:
             if "traceparent" in request.headers and message.get("params"):
                 _copy_trace_context(request, message["params"])
             version = request.headers.get("mcp-protocol-version")
-            if modern.has_envelope(message):
+            if handler.has_envelope(message):
                 await self._handle_stateless(request, caller, message, active_requests)
             elif message.get("method") == "initialize" and "id" in message:
                 await self._handle_initialize(request, caller, message)
@@ -131,7 +131,7 @@ class McpEndpoint:
             _require_sse(request, message["id"])
         reply = self._new_reply(request)
         try:
-            call = modern.parse_call(message, caller, reply.notify, request.headers)
+            call = handler.parse_call(message, caller, reply.notify, request.headers)
             reply.on_disconnect = partial(
                 active_requests.cancel_task, asyncio.current_task(self._loop)
             )
@@ -219,7 +219,7 @@ class McpEndpoint:
     ) -> Session:
         version = request.headers.get("mcp-protocol-version")
         if version is not None and version not in LEGACY:
-            raise HttpError(400, modern.unsupported_version_error(version), jsonrpc.id_of(message))
+            raise HttpError(400, handler.unsupported_version_error(version), jsonrpc.id_of(message))
         session_id = request.headers.get("mcp-session-id")
         if session_id is None:
             raise HttpError(

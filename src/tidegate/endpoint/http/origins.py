@@ -5,7 +5,7 @@ from urllib.parse import urlsplit
 
 from tidegate.config.model import Config
 from tidegate.core.hosts import DEFAULT_PORTS, is_loopback
-from tidegate.endpoint.http.request import HttpError, HttpRequest
+from tidegate.core.net.request import HttpError, HttpRequest
 
 _EXPOSED_HEADERS = b"WWW-Authenticate, Mcp-Session-Id, MCP-Protocol-Version, Retry-After"
 

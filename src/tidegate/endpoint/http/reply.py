@@ -5,10 +5,10 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+from tidegate.core.net.request import HttpRequest
 from tidegate.core.verdict import VERDICT_KEY
-from tidegate.endpoint.http.request import HttpRequest
-from tidegate.wire import sse
-from tidegate.wire.codec import Object
+from tidegate.core.wire import sse
+from tidegate.core.wire.codec import Object
 
 _WATCH_DELAY = 0.03
 _STREAM_DELAY = 1.0

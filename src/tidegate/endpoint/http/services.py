@@ -4,13 +4,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from tidegate.audit.trail import admin_entry
 from tidegate.config.model import Config
-from tidegate.endpoint.http.site import PublicUrl
+from tidegate.endpoint.http.public_url import PublicUrl
 from tidegate.pipeline import Pipeline
+from tidegate.security.audit.writer import admin_entry
 from tidegate.store.database import Database
-from tidegate.store.following import CacheSync
 from tidegate.store.secret import Secret
+from tidegate.store.sync import CacheSync
 
 
 @dataclass(frozen=True)

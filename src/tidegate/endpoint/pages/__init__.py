@@ -9,8 +9,8 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
+from tidegate.core.net.request import HttpRequest
 from tidegate.core.text import printable
-from tidegate.endpoint.http.request import HttpRequest
 
 PALETTE = files(__package__).joinpath("palette.css").read_text()
 SESSION_SCRIPT = files(__package__).joinpath("session.js").read_text()

@@ -5,18 +5,18 @@ import time
 from typing import Any
 
 from tidegate.core.call import Notify
-from tidegate.endpoint.front import EndpointState
+from tidegate.core.wire.codec import Object
 from tidegate.endpoint.http.mcp import McpEndpoint
-from tidegate.endpoint.intake import caller_for
-from tidegate.endpoint.modern import StatelessHandler
-from tidegate.endpoint.replicas.letters import unwrap_result
-from tidegate.endpoint.replicas.modern import CALL_TOPIC, ReplicatedStatelessHandler, decode_call
-from tidegate.endpoint.replicas.sessions import ReplicatedSessionStore
+from tidegate.endpoint.replicas.codec import unwrap_result
+from tidegate.endpoint.replicas.session_state import SessionStateStore
+from tidegate.endpoint.replicas.session_store import ReplicatedSessionStore
+from tidegate.endpoint.replicas.stateless import CALL_TOPIC, ReplicatedStatelessHandler, decode_call
+from tidegate.endpoint.requests import caller_for
+from tidegate.endpoint.state import EndpointState
+from tidegate.endpoint.stateless.handler import StatelessHandler
+from tidegate.store.cluster.rpc import ReplicaRpc
 from tidegate.store.database import Database
 from tidegate.store.secret import Secret
-from tidegate.store.session_notes import SessionStateStore
-from tidegate.store.shared.peers import ReplicaRpc
-from tidegate.wire.codec import Object
 
 _IS_SERVING_TOPIC = "is serving"
 _RESUME_GRACE_SECONDS = 2.0

@@ -3,9 +3,9 @@
 from typing import TYPE_CHECKING, Any
 
 from tidegate.core.call import Caller, Notify, drop_notification
-from tidegate.endpoint.replicas.letters import decode_caller, encode_caller
+from tidegate.endpoint.replicas.codec import decode_caller, encode_caller
 from tidegate.pipeline import Pipeline
-from tidegate.store.shared.peers import ReplicaRpc
+from tidegate.store.cluster.rpc import ReplicaRpc
 
 if TYPE_CHECKING:
     from prometheus_client.core import Metric

@@ -14,16 +14,16 @@ from typing import Any
 
 from tidegate.core.call import Caller, Notify
 from tidegate.core.errors import UserError
-from tidegate.endpoint.asking import no_stream_error
-from tidegate.endpoint.front import EndpointState
-from tidegate.endpoint.legacy import Session
-from tidegate.endpoint.replicas.letters import encode_caller, unreachable_error, unwrap_result
-from tidegate.endpoint.tasks import legacy as tasks
-from tidegate.store.session_notes import SessionStateStore
-from tidegate.store.shared.peers import ReplicaRpc, ReplicaUnreachable
-from tidegate.wire import jsonrpc, levels
-from tidegate.wire.codec import Object
-from tidegate.wire.jsonrpc import INTERNAL_ERROR, RpcError
+from tidegate.core.wire import jsonrpc, levels
+from tidegate.core.wire.codec import Object
+from tidegate.core.wire.jsonrpc import INTERNAL_ERROR, RpcError
+from tidegate.endpoint.replicas.codec import encode_caller, unreachable_error, unwrap_result
+from tidegate.endpoint.replicas.session_state import SessionStateStore
+from tidegate.endpoint.session.channel import no_stream_error
+from tidegate.endpoint.session.session import Session
+from tidegate.endpoint.state import EndpointState
+from tidegate.endpoint.tasks import session as tasks
+from tidegate.store.cluster.rpc import ReplicaRpc, ReplicaUnreachable
 
 SESSION_TOPIC, TASKS_TOPIC = "session", "tasks"
 SESSION_TTL_SECONDS = 7 * 24 * 3600

@@ -3,24 +3,25 @@
 import re
 import time
 
-from tidegate.catalog.shelf import CatalogEntry
+from tidegate.catalog.catalog import CatalogEntry
 from tidegate.config.model import Limits, ServerConfig
 from tidegate.core.call import Call
 from tidegate.core.principal import Principal
-from tidegate.pipeline.output import elsewhere, notes
-from tidegate.pipeline.output.cutting import (
+from tidegate.core.wire.codec import Object, encode
+from tidegate.core.wire.content import is_media, is_only_structured
+from tidegate.pipeline.output import notes, remote_pages
+from tidegate.pipeline.output.notes import Remainder, Truncation
+from tidegate.pipeline.output.pages import TTL_SECONDS, PageStore, ResultPage, StoredResult
+from tidegate.pipeline.output.truncate import (
     Offset,
     block_text,
     content_size,
     payload_size,
+    size_as_text,
     slice_blocks,
+    structure_size,
 )
-from tidegate.pipeline.output.notes import Remainder, Truncation
-from tidegate.pipeline.output.pages import TTL_SECONDS, PageStore, ResultPage, StoredResult
-from tidegate.pipeline.output.structure import size_as_text, structure_size
-from tidegate.store.shared.peers import ReplicaRpc
-from tidegate.wire.codec import Object, encode
-from tidegate.wire.content import is_media, is_only_structured
+from tidegate.store.cluster.rpc import ReplicaRpc
 
 READ_MORE_TOOL: Object = {
     "name": notes.READ_MORE_NAME,
@@ -57,7 +58,7 @@ class OutputCap:
         self._pages = PageStore(rpc.id if rpc else "")
         self._rpc = rpc
         if rpc:
-            elsewhere.serve_pages(rpc, self._get_local_page)
+            remote_pages.serve_pages(rpc, self._get_local_page)
 
     def apply(
         self, call: Call, limit: int, result: Object, schema: Object | None, page_size: int
@@ -143,7 +144,9 @@ class OutputCap:
         if type(cursor) is not str or not _CURSOR.fullmatch(cursor := cursor.strip()):
             return None
         if self._rpc and (replica_id := self._rpc.remote_owner(cursor)):
-            return await elsewhere.fetch_page(self._rpc, replica_id, call.caller.principal, cursor)
+            return await remote_pages.fetch_page(
+                self._rpc, replica_id, call.caller.principal, cursor
+            )
         return self._get_local_page(call.caller.principal, cursor)
 
     def _get_local_page(self, principal: Principal, cursor: str) -> ResultPage | None:

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tidegate.pipeline.output.structure import TRUNCATED_KEY
-from tidegate.wire.codec import Object
+from tidegate.core.wire.codec import Object
+from tidegate.pipeline.output.truncate import TRUNCATED_KEY
 
 READ_MORE_NAME = "tidegate__read_more"
 

@@ -5,12 +5,11 @@ import secrets
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tidegate.core.call import ReadLabels
+from tidegate.core.call import ReadLabels, Subject
 from tidegate.core.principal import Principal
-from tidegate.core.subject import Subject
-from tidegate.pipeline.output.cutting import Offset
+from tidegate.core.wire.codec import Object
 from tidegate.pipeline.output.notes import Remainder
-from tidegate.wire.codec import Object
+from tidegate.pipeline.output.truncate import Offset
 
 TTL_SECONDS = 900
 MAX_BYTES_PER_USER = 64_000_000

@@ -14,7 +14,7 @@ from sqlalchemy.schema import CreateColumn
 
 from tidegate.config.model import PostgresConfig
 from tidegate.store.database import ConnectionMode, Database
-from tidegate.store.postgres import connecting
+from tidegate.store.postgres import connection as connecting
 from tidegate.store.postgres.lease import LeaseChangeSignal
 
 _ISOLATION = {ConnectionMode.READ: "AUTOCOMMIT", ConnectionMode.SNAPSHOT: "REPEATABLE READ"}

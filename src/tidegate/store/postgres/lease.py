@@ -15,9 +15,9 @@ from typing import TYPE_CHECKING
 
 import asyncpg
 
-from tidegate.core.waiting import wait_until_set
-from tidegate.store.faults import DatabaseError, DatabaseUnavailable, secret_mismatch_error
-from tidegate.store.postgres.connecting import (
+from tidegate.core.tasks import wait_until_set
+from tidegate.store.errors import DatabaseError, DatabaseUnavailable, secret_mismatch_error
+from tidegate.store.postgres.connection import (
     STATEMENT_TIMEOUT,
     connect,
     terminate_after,

@@ -11,10 +11,10 @@ from sqlalchemy.engine.interfaces import DBAPIConnection
 from sqlalchemy.exc import DBAPIError, OperationalError
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, create_async_engine
 
-from tidegate.config.place import SQLITE_FILE
+from tidegate.config.storage_location import SQLITE_FILE
 from tidegate.store.database import ConnectionMode, Database
-from tidegate.store.faults import DatabaseError, is_busy, sqlite_remedy
-from tidegate.store.sqlite.bell import MmapChangeSignal
+from tidegate.store.errors import DatabaseError, is_busy, sqlite_remedy
+from tidegate.store.sqlite.invalidation import MmapChangeSignal
 
 _LOCK_WAIT_SECONDS = 10
 # A writer takes the lock first, so that what it has read stays true until it commits.

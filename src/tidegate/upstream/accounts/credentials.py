@@ -5,13 +5,15 @@ import time
 from collections import deque
 from collections.abc import Callable, Sequence
 
+from tidegate.auth.identity.vault import AccountKey
 from tidegate.config.auth.model import AccountConfig
 from tidegate.config.model import Remote, ServerConfig
 from tidegate.core.errors import UserError
-from tidegate.identity.vault import AccountKey
-from tidegate.upstream.accounts.book import AccountIndex
+from tidegate.core.net.safe_fetch import FetchError
+from tidegate.core.wire.codec import Object
 from tidegate.upstream.accounts.challenge import BearerChallenge, parse_bearer_challenge
-from tidegate.upstream.accounts.sources import TokenSource, has_expired, refresh_time
+from tidegate.upstream.accounts.index import AccountIndex
+from tidegate.upstream.accounts.token_sources import TokenSource, has_expired, refresh_time
 from tidegate.upstream.errors import (
     FailureCode,
     SignInNeeded,
@@ -19,8 +21,6 @@ from tidegate.upstream.errors import (
     UpstreamError,
     UpstreamHttpError,
 )
-from tidegate.upstream.fetch import FetchError
-from tidegate.wire.codec import Object
 
 _FORCED_REFRESH_INTERVAL = 10.0
 _REFRESH_RETRY_DELAY = 2.0

@@ -4,15 +4,15 @@ from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from tidegate.core.hosts import web_origin
+from tidegate.core.net.safe_fetch import AllowedHosts, FetchError, fetch, validate_url
+from tidegate.core.wire import jsonrpc
+from tidegate.core.wire.codec import Object, encode
 from tidegate.upstream.accounts.challenge import (
     BearerChallenge,
     parse_bearer_challenge,
     valid_scopes,
 )
-from tidegate.upstream.fetch import AllowedHosts, FetchError, fetch, validate_url
 from tidegate.upstream.transports.streamable import POST_HEADERS
-from tidegate.wire import jsonrpc
-from tidegate.wire.codec import Object, encode
 
 
 class AuthServerMetadata(NamedTuple):

@@ -10,13 +10,13 @@ from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 from tidegate.config.model import Command, SandboxConfig
-from tidegate.core.background import TaskSet
+from tidegate.core.tasks import TaskSet
 from tidegate.upstream.errors import FailureCode, Unavailable
 from tidegate.upstream.process import watchdog
 from tidegate.upstream.process.environment import environment_for, find_program
-from tidegate.upstream.process.packages.installing import ensure_installed
+from tidegate.upstream.process.packages.install import ensure_installed
 from tidegate.upstream.process.sandbox.bubblewrap import Bubblewrap
-from tidegate.upstream.process.sandbox.covers import MaskedPathWatcher
+from tidegate.upstream.process.sandbox.masked_paths import MaskedPathWatcher
 from tidegate.upstream.process.sandbox.plan import plan_for
 from tidegate.upstream.process.watchdog import signal_group
 

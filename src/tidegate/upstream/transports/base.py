@@ -1,12 +1,26 @@
-"""What a transport does, and whom it tells."""
+"""What a transport does, and whom it tells.
+
+What a transport needs of a credential that can change.
+"""
 
 import re
 from collections.abc import Mapping
 from typing import Protocol
 
+from tidegate.core.wire.codec import MalformedJson, Object, decode
+from tidegate.core.wire.jsonrpc import MAX_REPLY_DEPTH, RequestId
 from tidegate.upstream.errors import UpstreamError
-from tidegate.wire.codec import MalformedJson, Object, decode
-from tidegate.wire.jsonrpc import MAX_REPLY_DEPTH, RequestId
+
+
+class Credential(Protocol):
+    async def header(self) -> str:
+        """A whole line, or none. Raises `Unavailable`."""
+
+    def handle_auth_failure(
+        self, status: int, challenge: str, sent_at: float, *, may_retry: bool
+    ) -> UpstreamError | None:
+        """For a 401 or 403. None says that the request is worth sending again."""
+
 
 SESSION_LOST_MESSAGE = "no longer knows the gateway's session"
 

@@ -4,10 +4,9 @@ import asyncio
 import time
 from collections.abc import Mapping
 
+from tidegate.core.net.client import Headers, HttpClient, HttpConnection
+from tidegate.core.wire.sse import Event, EventParser, EventTooLarge
 from tidegate.upstream.errors import UpstreamError, too_large_error
-from tidegate.upstream.http.client import HttpClient
-from tidegate.upstream.http.connection import Headers, HttpConnection
-from tidegate.wire.sse import Event, EventParser, EventTooLarge
 
 
 class ResponseReader:

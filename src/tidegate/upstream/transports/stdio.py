@@ -10,8 +10,10 @@ from collections.abc import Callable, Mapping
 from typing import IO, cast
 
 from tidegate.config.model import Command
-from tidegate.core.background import TaskSet
-from tidegate.core.waiting import wait_until_set
+from tidegate.core.net.backpressure import FLOOD_MIN_BYTES, pause_if_flooded, pause_reading
+from tidegate.core.tasks import TaskSet, wait_until_set
+from tidegate.core.wire.codec import Object, encode
+from tidegate.core.wire.lines import LineSplitter, Overlong
 from tidegate.upstream.errors import (
     Disconnected,
     FailureCode,
@@ -19,12 +21,9 @@ from tidegate.upstream.errors import (
     Unavailable,
     too_large_error,
 )
-from tidegate.upstream.floods import FLOOD_MIN_BYTES, pause_if_flooded, pause_reading
 from tidegate.upstream.process.launcher import Launcher, wait_for_exit
-from tidegate.upstream.process.output import OutputTail
+from tidegate.upstream.process.output_tail import OutputTail
 from tidegate.upstream.transports.base import DuplexTransport, Receiver, deliver, sniff_response_id
-from tidegate.wire.codec import Object, encode
-from tidegate.wire.lines import LineSplitter, Overlong
 
 _EXIT_POLL_INTERVAL = 1.0
 _STDERR_PAUSE = 0.01

@@ -6,7 +6,13 @@ from collections.abc import Mapping
 from contextlib import suppress
 
 from tidegate.config.model import Remote
-from tidegate.core.background import TaskSet
+from tidegate.core.net.client import Dial, Headers, HttpClient
+from tidegate.core.tasks import TaskSet
+from tidegate.core.wire import jsonrpc, routing
+from tidegate.core.wire.codec import MalformedJson, Object, encode
+from tidegate.core.wire.jsonrpc import RequestId
+from tidegate.core.wire.revisions import MODERN, OPENINGS
+from tidegate.core.wire.sse import Event
 from tidegate.upstream.errors import (
     Disconnected,
     FailureCode,
@@ -15,11 +21,9 @@ from tidegate.upstream.errors import (
     UpstreamError,
     UpstreamHttpError,
 )
-from tidegate.upstream.http.client import Dial, HttpClient
-from tidegate.upstream.http.connection import Headers
-from tidegate.upstream.http.credential import Credential
 from tidegate.upstream.transports.base import (
     SESSION_LOST_MESSAGE,
+    Credential,
     Receiver,
     deliver,
     parse_messages,
@@ -30,11 +34,6 @@ from tidegate.upstream.transports.response import (
     ResponseReader,
     StatusOnlyResponse,
 )
-from tidegate.wire import jsonrpc, routing
-from tidegate.wire.codec import MalformedJson, Object, encode
-from tidegate.wire.jsonrpc import RequestId
-from tidegate.wire.revisions import MODERN, OPENINGS
-from tidegate.wire.sse import Event
 
 POST_HEADERS = {"content-type": "application/json", "accept": "application/json, text/event-stream"}
 _SAFE_HEADER_VALUE = re.compile(rb"[\x20-\x7e]{1,4096}")

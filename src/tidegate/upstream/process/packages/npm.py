@@ -6,13 +6,13 @@ import re
 from pathlib import Path
 
 from tidegate.config.model import Command, LockedPackage
-from tidegate.upstream.process.packages.manager import (
+from tidegate.upstream.process.packages.package_manager import (
     PackageError,
     find_manager,
     run_manager,
     to_flags,
 )
-from tidegate.upstream.process.packages.wanted import PackageSpec
+from tidegate.upstream.process.packages.spec import PackageSpec
 
 BIN_DIR = "node_modules/.bin"
 HASH = re.compile(r"sha512-[A-Za-z0-9+/]{86}==")

@@ -6,13 +6,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from tidegate.config.model import Command, LockedPackage
-from tidegate.upstream.process.packages.manager import (
+from tidegate.upstream.process.packages.package_manager import (
     PackageError,
     find_manager,
     run_manager,
     to_flags,
 )
-from tidegate.upstream.process.packages.wanted import PackageSpec
+from tidegate.upstream.process.packages.spec import PackageSpec
 
 BIN_DIR = "bin"
 HASH = re.compile(r"sha(?:256|384|512):[0-9a-f]{64,128}")

@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager
 
 from tidegate.upstream.errors import FailureCode, Unavailable
 from tidegate.upstream.process.sandbox.plan import SandboxPlan
-from tidegate.upstream.process.sandbox.syscalls import ARCHITECTURES, seccomp_filter
+from tidegate.upstream.process.sandbox.seccomp import ARCHITECTURES, seccomp_filter
 
 # Without --new-session and --die-with-parent the server stays in its process group, and is ended
 # like any other. That group's session has no terminal.

@@ -9,8 +9,8 @@ from tidegate.config.lock import lock_path
 from tidegate.config.model import Command, SandboxConfig
 from tidegate.upstream.errors import FailureCode, Unavailable
 from tidegate.upstream.process.environment import CERTIFICATE_VARIABLES, environment_for
-from tidegate.upstream.process.sandbox.code import RuntimePaths
-from tidegate.upstream.process.sandbox.view import MountAccess, MountTable
+from tidegate.upstream.process.sandbox.mounts import MountAccess, MountTable
+from tidegate.upstream.process.sandbox.runtime_paths import RuntimePaths
 
 _HOME = "/sandbox/home"
 _TMP = Path("/tmp")

@@ -1,0 +1,1 @@
+"""Administration: the acts, the web console, and connecting AI apps."""

@@ -1,0 +1,167 @@
+"""Finding out what a lock file is to say."""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import replace
+
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from tidegate.catalog.pins.observed import (
+    ObservedDefinition,
+    ObservedList,
+    observe_definition,
+    observe_list,
+)
+from tidegate.catalog.pins.queries import NO_PINS, ServerPins, select_bodies, select_pins
+from tidegate.catalog.pins.review import select_reviews
+from tidegate.config.lock import KINDS, ServerLock
+from tidegate.config.model import Command, Config, ServerConfig
+from tidegate.core.call import Caller, ClientTraits
+from tidegate.core.errors import UserError
+from tidegate.core.principal import LOCAL
+from tidegate.core.text import printable
+from tidegate.core.wire.capabilities import APPS, NONE, understood
+from tidegate.core.wire.revisions import Era
+from tidegate.runtime.gateway import Gateway
+from tidegate.upstream.errors import UpstreamError
+from tidegate.upstream.process import packages
+from tidegate.upstream.upstream import Upstream
+
+_ALL_CAPABILITIES = understood(
+    {"sampling": {"tools": {}}, "elicitation": {"form": {}, "url": {}}, "roots": {}}
+    | {"extensions": {APPS: {"mimeTypes": ["text/html;profile=mcp-app"]}}}
+)
+_PROBE_CLIENTS = [
+    ClientTraits(era, able)
+    for able in (NONE, _ALL_CAPABILITIES)
+    for era in (Era.MODERN, Era.LEGACY)
+]
+"""A server may show each kind of client other definitions."""
+
+
+async def resolve_packages(config: Config, warn: Callable[[str], None], *, update: bool) -> Config:
+    """A version that is locked stays, for as long as its command would take it."""
+
+    async def resolved(server: ServerConfig) -> ServerConfig:
+        if not isinstance(command := server.address, Command):
+            return server
+        spec, package = packages.parse_package_spec(command), command.package
+        if spec and (obstacle := packages.unlockable_reason(command, spec)):
+            warn(f"{printable(server.name)}: only its definitions are locked: {obstacle}.")
+            package = None
+        elif not (spec and package and spec.matches(package)) or update:
+            try:
+                package = spec and await packages.resolve(replace(command, package=None))
+            except UserError as error:
+                raise UserError(f"Server `{printable(server.name)}`: {error}") from None
+        return replace(server, address=replace(command, package=package))
+
+    servers = await asyncio.gather(*map(resolved, config.servers.values()))
+    return replace(config, servers={server.name: server for server in servers})
+
+
+async def build_locks(gateway: Gateway, *, update: bool) -> dict[str, ServerLock]:
+    """Only what is pinned, with nothing left to review, is locked."""
+    servers, config = gateway.pipeline.upstreams.servers, gateway.pipeline.snapshot.config
+    observed = dict(
+        zip(servers, await asyncio.gather(*map(_observe_lists, servers.values())), strict=True)
+    )
+    async with gateway.database.read() as connection:
+        reviews = await select_reviews(connection, config.servers)
+        pinned = await select_pins(connection)
+        others = {
+            name: await _pinned_for_other_clients(
+                connection, server, observed[name], pinned.get(name, NO_PINS)
+            )
+            for name, server in config.servers.items()
+        }
+    locks = {}
+    for name, server in config.servers.items():
+        found = _digests_to_lock(server, observed[name], others[name], update=update)
+        waiting = (one for one in reviews if one.server == name)
+        if any(
+            (one.kind, one.name, observe_definition(one.kind, one.after).sorted_digest) in found
+            for one in waiting
+        ):
+            raise UserError(
+                f"Server `{printable(name)}` has definitions that are changed, new or flagged. "
+                "Review them with `tidegate pins`, then run this again."
+            )
+        digests: dict[str, dict[str, frozenset[str]]] = {kind: {} for kind in KINDS}
+        for kind, item, digest in found:
+            digests[kind][item] = digests[kind].get(item, frozenset()) | {digest}
+        if found or not server.pin:
+            package = server.address.package if isinstance(server.address, Command) else None
+            locks[name] = ServerLock(digests, package)
+    return locks
+
+
+async def _pinned_for_other_clients(
+    connection: AsyncConnection,
+    server: ServerConfig,
+    observed: list[ObservedList],
+    pinned: ServerPins,
+) -> list[tuple[str, ObservedDefinition]]:
+    """Each after its kind. What other accounts and clients get cannot be asked for."""
+    if not server.pin:
+        return []
+    asked = {one.pin_key for one in observed}
+    others = {
+        (pin_key.kind, digest)
+        for pin_key, pin_state in pinned.states.items()
+        for digest in pin_state.accepted.values()
+        if pin_key not in asked
+    }
+    bodies = await select_bodies(connection, server.name, {digest for _, digest in others})
+    return [
+        (kind, observe_definition(kind, bodies[digest]))
+        for kind, digest in others
+        if digest in bodies
+    ]
+
+
+def _digests_to_lock(
+    server: ServerConfig,
+    observed: list[ObservedList],
+    others: list[tuple[str, ObservedDefinition]],
+    *,
+    update: bool,
+) -> set[tuple[str, str, str]]:
+    """Each after its kind and name."""
+    if not server.pin:
+        return set()
+    locked = {
+        (kind, name, digest)
+        for kind, names in (server.locked or {}).items()
+        for name, digests in names.items()
+        for digest in digests
+    }
+
+    def line(kind: str, definition: ObservedDefinition) -> tuple[str, str, str]:
+        """The digest that holds in any order, unless the lock has this very order already."""
+        exact = kind, definition.name or "", definition.digest
+        return exact if exact in locked else (*exact[:2], definition.sorted_digest)
+
+    # From `raw`, since `entries` has the pinned order, which another machine will not see.
+    sent = [
+        (one.pin_key.kind, it)
+        for one in observed
+        for it in observe_list(one.pin_key, one.raw).entries
+    ]
+    live = {line(kind, definition) for kind, definition in sent if definition.name}
+    changed = {one[:2] for one in live - locked}
+    kept = set() if update else {one for one in locked if one[:2] not in changed}
+    return live | {line(kind, definition) for kind, definition in others} | kept
+
+
+async def _observe_lists(server: Upstream) -> list[ObservedList]:
+    observed = []
+    try:
+        for traits in _PROBE_CLIENTS:
+            upstream = server.for_caller(caller := Caller(LOCAL, traits))
+            observed += await upstream.observe_lists(await upstream.instance_for(caller), traits)
+    except UpstreamError as error:
+        if not server.needs_sign_in:
+            cause = f"server `{printable(server.name)}` {server.describe_error(error)}"
+            raise UserError(f"Nothing was locked: {cause}.") from None
+    return observed

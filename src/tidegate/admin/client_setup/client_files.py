@@ -1,0 +1,96 @@
+"""What a client's files hold at this moment."""
+
+import os
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from tidegate.admin.client_setup.registry import CLIENTS, ClientApp
+from tidegate.config.dialects.layout import ServerEntry, all_entries
+from tidegate.config.document import ConfigError
+from tidegate.config.editing import Editor, KeyPath, editor_for, files
+
+_CLAUDE_SETTINGS = "settings.json", "settings.local.json"
+
+
+@dataclass(frozen=True)
+class ClientFile:
+    editor: Editor
+    entries: list[ServerEntry]
+    project: Path | None
+
+    @property
+    def path(self) -> Path:
+        return self.editor.path
+
+
+@dataclass
+class ClientFiles:
+    client: ClientApp
+    files: list[ClientFile] = field(default_factory=list)
+    errors: dict[Path, ConfigError] = field(default_factory=dict)
+
+
+def entry_key_path(entry: ServerEntry) -> KeyPath:
+    return *entry.section, entry.node.name
+
+
+def read_all_client_files() -> list[ClientFiles]:
+    """Of the clients that have a file here."""
+    return [
+        client_files
+        for client_files in map(read_client_files, CLIENTS)
+        if client_files.files or client_files.errors
+    ]
+
+
+def read_client_files(client: ClientApp) -> ClientFiles:
+    client_files, user_file = ClientFiles(client), client.user_file()
+    candidates: list[tuple[Path, Path | None]] = [(user_file, None)]
+    if client.legacy_file:
+        candidates.append((user_file.with_name(client.legacy_file), None))
+    if client.project_file:
+        path = Path.cwd() / client.project_file
+        if os.path.realpath(path) != os.path.realpath(user_file):
+            candidates.append((path, Path.cwd()))
+    for path, project in candidates:
+        try:
+            file = read_client_file(client, path, project)
+        except ConfigError as error:
+            client_files.errors[path] = error
+        else:
+            if file and project and client.name == "claude-code":
+                file = _mark_disabled_servers(file, user_file)
+            if file and (file.entries or not project):
+                client_files.files.append(file)
+    return client_files
+
+
+def read_client_file(
+    client: ClientApp, path: Path, project: Path | None = None
+) -> ClientFile | None:
+    if (content := files.read(path)) is None:
+        return None
+    editor = editor_for(path, content)
+    # What is under another client's key is nothing to this one.
+    sections = client.section, "projects", "mcp", "mcp.servers"
+    entries = [one for one in all_entries(editor.root, os.environ) if one.section[0] in sections]
+    for entry in entries:
+        try:
+            entry.node.to_python()
+        except RecursionError:
+            raise entry.node.error("the entry is nested too deeply", "Flatten it") from None
+    return ClientFile(editor, entries, project)
+
+
+def _mark_disabled_servers(file: ClientFile, user_file: Path) -> ClientFile:
+    """Claude Code asks before it starts a project's servers, and keeps the answers elsewhere."""
+    key, disabled = "disabledMcpjsonServers", []
+    key_paths: dict[Path, KeyPath] = {user_file: ("projects", str(file.project), key)}
+    key_paths |= {file.path.with_name(".claude") / name: (key,) for name in _CLAUDE_SETTINGS}
+    for path, keys in key_paths.items():
+        with suppress(ConfigError):
+            names = editor_for(path, files.read(path)).find(keys)
+            disabled += [name.raw_text for name in names.items()] if names else []
+    entries = [replace(entry, is_disabled=entry.node.name in disabled) for entry in file.entries]
+    return replace(file, entries=entries)

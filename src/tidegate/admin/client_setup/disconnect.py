@@ -1,0 +1,122 @@
+"""Giving a client back its own servers."""
+
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import takewhile
+from operator import eq
+from pathlib import Path
+
+from tidegate.admin.client_setup import gateway_entry
+from tidegate.admin.client_setup.client_files import ClientFiles
+from tidegate.admin.client_setup.connect import GEMINI_ALLOWLIST_KEYS
+from tidegate.admin.client_setup.records import EditRecord, SetupStore
+from tidegate.config.document import ConfigError
+from tidegate.config.editing import Editor, KeyPath, editor_for, files
+from tidegate.config.editing.jsonc import JsonEditor
+from tidegate.config.locations import GatewayPaths
+
+
+@dataclass
+class RevertPlan:
+    """Of all that was done to one file."""
+
+    path: Path
+    current: bytes
+    reverted: bytes | None
+    """None if there was no such file."""
+    restored: list[KeyPath] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    had_entry: bool = False
+
+
+def connected_home(client_files: ClientFiles) -> GatewayPaths | None:
+    """The gateway that the client's own entry names."""
+    entries = (one.node for file in client_files.files for one in file.entries)
+    return next(filter(None, map(gateway_entry.parse_home, entries)), None)
+
+
+def plan_disconnect(client_files: ClientFiles, store: SetupStore) -> list[RevertPlan]:
+    setup, reverts = store.load_setup(client_files.client.name), {}
+    for edit in reversed(setup.edits if setup else []):
+        path = Path(edit.path)
+        if path not in reverts and (content := files.read(path)) is not None:
+            reverts[path] = RevertPlan(path, content, content)
+        if path in reverts:
+            _revert_edit(edit, reverts[path], store)
+    gateway_keys = client_files.client.section, gateway_entry.ENTRY_NAME
+    for file in client_files.files:
+        entry = file.editor.find(gateway_keys)
+        if entry and gateway_entry.parse_home(entry) and file.path not in reverts:
+            content = files.read(file.path) or b""
+            (editor := editor_for(file.path, content)).remove(gateway_keys)
+            note = "No record says which servers it had. Copy them from tidegate.yaml."
+            edited = files.encode_keeping_bom(content, editor.text)
+            reverts[file.path] = RevertPlan(
+                file.path, content, edited, notes=[note], had_entry=True
+            )
+    return [revert for revert in reverts.values() if revert.reverted != revert.current]
+
+
+def apply_revert(revert: RevertPlan, store: SetupStore) -> Path:
+    """Returns the backup."""
+    backup = store.back_up(revert.path, revert.current)
+    if revert.reverted is None:
+        files.remove(revert.path)
+    else:
+        files.write(revert.path, revert.reverted)
+    return store.backup_folder / backup
+
+
+def _revert_edit(edit: EditRecord, revert: RevertPlan, store: SetupStore) -> None:
+    path, current = revert.path, revert.reverted
+    revert.had_entry |= bool(edit.entry)
+    before = files.read(store.backup_folder / edit.before) if edit.before else None
+    after = files.read(store.backup_folder / edit.after)
+    if edit.before and before is None:
+        revert.notes.append(f"The backup {edit.before} is gone, so its servers are not put back.")
+    elif current in (after, before):
+        revert.reverted = before
+        revert.restored += edit.removed if current == after else []
+        return
+    editor, old = editor_for(path, current), editor_for(path, before)
+    if edit.entry:
+        editor.remove(edit.entry)
+    for keys in filter(old.find, edit.removed):
+        if not editor.find(keys):
+            editor.copy(keys, old)
+            revert.restored.append(keys)
+        elif editor.value(keys) != old.value(keys):
+            revert.notes.append(f"`{keys[-1]}` has been added again since, and stays as it is.")
+    if edit.entry and editor.value(edit.entry[:-1]) == {} and not old.find(edit.entry[:-1]):
+        editor.remove(edit.entry[:-1])
+    if (
+        edit.is_allowed_by_us
+        and isinstance(editor, JsonEditor)
+        and (allowed := editor.find(GEMINI_ALLOWLIST_KEYS))
+    ):
+        for gateway_node in [
+            child for child in allowed.children() if child.raw_text == gateway_entry.ENTRY_NAME
+        ][-1:]:
+            editor.remove_from(allowed, gateway_node)
+    text = _restore_formatting(editor, files.decode_text(path, current), old.text, after)
+    revert.reverted = files.encode_keeping_bom(current, text)
+
+
+def _restore_formatting(reverted: Editor, current: str, before: str, written: bytes | None) -> str:
+    """Where the user's edits are all elsewhere, the lines that we changed return as they were."""
+    old, new = before.splitlines(True), files.decode_text(reverted.path, written).splitlines(True)
+    head = _common_prefix_length(old, new)
+    tail = _common_prefix_length(old[head:][::-1], new[head:][::-1])
+    original_block, edited_block = (
+        "".join(lines[head : len(lines) - tail]) for lines in (old, new)
+    )
+    if edited_block and current.count(edited_block) == 1:
+        with suppress(ConfigError):
+            exact = type(reverted)(reverted.path, current.replace(edited_block, original_block))
+            if exact.root.to_python() == reverted.root.to_python():
+                return exact.text
+    return reverted.text
+
+
+def _common_prefix_length(old: list[str], new: list[str]) -> int:
+    return sum(takewhile(bool, map(eq, old, new)))

@@ -1,0 +1,225 @@
+"""Which of the clients' servers the config has already, which it gains, and which stay out."""
+
+import json
+import os
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import replace
+from itertools import count
+from pathlib import Path
+
+from tidegate.admin.client_setup import gateway_entry
+from tidegate.admin.client_setup.client_files import ClientFile, ClientFiles, entry_key_path
+from tidegate.admin.client_setup.importer import config_text
+from tidegate.admin.client_setup.importer.config_text import ImportedServer
+from tidegate.admin.client_setup.importer.dedupe import ServerFingerprint, fingerprint_server
+from tidegate.admin.client_setup.importer.placeholders import PlaceholderTranslator
+from tidegate.admin.client_setup.importer.secrets import SecretFiles
+from tidegate.admin.client_setup.importer.translate import (
+    ServerSettings,
+    TranslatedEntry,
+    launch_settings,
+    translate_entry,
+)
+from tidegate.admin.client_setup.records import SetupStore
+from tidegate.admin.client_setup.registry import ClientApp
+from tidegate.config import formats
+from tidegate.config.dialects.layout import ServerEntry
+from tidegate.config.document import ConfigError, Node
+from tidegate.config.editing import KeyPath, files
+from tidegate.config.loader import is_native_config, parse_config
+from tidegate.config.locations import GatewayPaths
+from tidegate.config.schema import json_schema
+from tidegate.config.servers import read_address
+from tidegate.config.variables import variable_names
+from tidegate.core.hosts import GATEWAY_PORT
+
+EntryLocation = tuple[Path, KeyPath]
+
+
+class ImportPlan:
+    """Plans an import. Nothing is written until `write`."""
+
+    def __init__(
+        self, gateway_paths: GatewayPaths, all_client_files: Iterable[ClientFiles]
+    ) -> None:
+        self.gateway_paths = gateway_paths
+        self.server_names: dict[EntryLocation, str] = {}
+        """The name in the config of each entry that is there, or will be."""
+        self.skipped: dict[EntryLocation, ConfigError] = {}
+        self.unset_variables: set[str] = set()
+        self._store = SetupStore(gateway_paths.data)
+        self._secrets = SecretFiles(gateway_paths.data / "secrets")
+        self._content = files.read(gateway_paths.config)
+        old = files.decode_text(gateway_paths.config, self._content)
+        self.is_new_config = not old.strip()
+        old = config_text.STARTER_CONFIG if self.is_new_config else old
+        self._fingerprints = dict(self._fingerprint_servers(old))
+        self._imported_names = (
+            {}
+            if self.is_new_config
+            else self._store.load_imports().get(str(gateway_paths.config), {})
+        )
+        self._new_servers: dict[str, ImportedServer] = {}
+        for client_files in all_client_files:
+            for file in client_files.files:
+                self._import_file(client_files.client, file)
+        self.added = [
+            replace(server, settings=self._secrets.extract(server.name, server.settings))
+            for server in self._new_servers.values()
+        ]
+        self.text = (
+            config_text.add_servers(gateway_paths.config, old, self.added) if self.added else old
+        )
+        self._load_config(self.text)
+
+    @property
+    def changes_config(self) -> bool:
+        return self.is_new_config or bool(self.added)
+
+    @property
+    def has_servers(self) -> bool:
+        return bool(self._fingerprints)
+
+    @property
+    def variables(self) -> set[str]:
+        return variable_names(self.text)
+
+    @property
+    def secret_files(self) -> list[Path]:
+        return list(self._secrets.pending)
+
+    def missing_from(self, previous_home: GatewayPaths) -> list[str]:
+        """What was imported into that config, and is neither in this one nor taken out of it."""
+        if previous_home == self.gateway_paths and not self.is_new_config:
+            return []
+        with suppress(ConfigError):
+            names = SetupStore(previous_home.data).load_imports().get(str(previous_home.config), {})
+            return sorted(set(names.values()) - self._fingerprints.keys())
+        return []
+
+    def write(self) -> None:
+        path = self.gateway_paths.config
+        if self.changes_config:
+            if files.read(path) != self._content:
+                raise ConfigError(path, None, "the file has just changed", "Run the command again")
+            files.check_writable(path)
+            self._secrets.write()
+            if self._content and not self.is_new_config:
+                self._store.back_up(path, self._content)
+            files.write(path, files.encode_keeping_bom(self._content, self.text), 0o644)
+        if self.changes_config and config_text.SCHEMA_FILE in self.text:
+            schema = json.dumps(json_schema(), indent=2) + "\n"
+            files.write(path.with_name(config_text.SCHEMA_FILE), schema.encode(), 0o644)
+        self._store.save_imports(path, self._imported_names)
+
+    def _load_config(self, text: str) -> Node:
+        path = self.gateway_paths.config
+        text = formats.decode(path, text.encode())
+        root, file_format = formats.parse(path, text)
+        if not is_native_config(root, file_format):
+            raise root.error(
+                "this is a client's own file, which servers cannot be imported into",
+                "Name a tidegate.yaml with --config, or leave that out",
+            )
+        self._servers = parse_config(text, path, os.environ, defer_missing=True).servers
+        return root
+
+    def _fingerprint_servers(self, text: str) -> Iterable[tuple[str, ServerFingerprint | None]]:
+        variables = PlaceholderTranslator(os.environ, self.gateway_paths.config.parent)
+        for node in self._load_config(text).section("servers").members():
+            fingerprint = None
+            with suppress(ConfigError):  # It is like no entry that can be imported.
+                launch = launch_settings(
+                    read_address(node, variables), node.get("env_file"), variables
+                )
+                fingerprint = fingerprint_server(
+                    launch if node.get("cwd") else launch | {"cwd": None}
+                )
+            yield node.name, fingerprint
+
+    def _import_file(self, client: ClientApp, file: ClientFile) -> None:
+        ports = GATEWAY_PORT, self._store.load_port() or GATEWAY_PORT
+        for entry in file.entries:
+            location = file.path, entry_key_path(entry)
+            try:
+                if not gateway_entry.points_to_gateway(entry.node, ports):
+                    self.server_names[location] = self._import_entry(
+                        client, entry, translate_entry(entry, file.project)
+                    )
+                elif entry.node.name != gateway_entry.ENTRY_NAME:
+                    raise entry.node.error("it is a Tidegate gateway", "Remove it if it is unused")
+            except ConfigError as error:
+                self.skipped[location] = error
+
+    def _import_entry(
+        self, client: ClientApp, entry: ServerEntry, translation: TranslatedEntry
+    ) -> str:
+        settings, node = translation.settings, entry.node
+        fingerprint = fingerprint_server(settings)
+        # By this it is still known after its user has edited it in the config.
+        import_key = f"{fingerprint.digest}:{fingerprint.cwd or ''}"
+        duplicates = (
+            name
+            for name, other in self._fingerprints.items()
+            if other and other.matches(fingerprint)
+        )
+        previous_name = self._imported_names.get(import_key)
+        name = previous_name if previous_name in self._fingerprints else next(duplicates, None)
+        if name is None and previous_name:
+            raise node.error(
+                f"it was taken out of {self.gateway_paths.config.name}",
+                "Add it there to have it guarded",
+            )
+        if name is None:
+            if settings.get("prefix") and settings["prefix"] in self._used_names():
+                raise node.error("its `prefix` is taken", "Give it another, and connect again")
+            name = self._unique_name(node.name, client)
+            self._fingerprints[name] = fingerprint
+            self._new_servers[name] = ImportedServer(name, settings, translation.preset)
+            self.unset_variables.update(translation.unset_variables)
+        if new := self._new_servers.get(name):
+            new.settings = _merge_strictest(new.settings, settings)
+            new.sources += [client.title] * (client.title not in new.sources)
+        elif not previous_name and self._exposes_hidden_tools(name, settings):
+            raise node.error(
+                f"it hides tools that `{name}` in {self.gateway_paths.config.name} shows",
+                "Hide them there too, and connect again",
+            )
+        self._imported_names[import_key] = name
+        return name
+
+    def _exposes_hidden_tools(self, name: str, settings: ServerSettings) -> bool:
+        server, allowed = self._servers.get(name), settings.get("only_tools")
+        if server is None:
+            return False
+        if allowed is not None and (server.only_tools is None or server.only_tools - set(allowed)):
+            return True
+        tools = settings.get("tools", {})
+        return any(tool and tool.get("hide") and not server.hides(t) for t, tool in tools.items())
+
+    def _used_names(self) -> set[str | None]:
+        prefixes = [server.prefix for server in self._servers.values()]
+        return {
+            *self._fingerprints,
+            *prefixes,
+            *(new.settings.get("prefix") for new in self._new_servers.values()),
+        }
+
+    def _unique_name(self, name: str, client: ClientApp) -> str:
+        taken = self._used_names()
+        for number in count():
+            suffix = {0: "", 1: f"-{client.name}"}.get(number, f"-{client.name}-{number}")
+            if name + suffix not in taken:
+                break
+        return name + suffix
+
+
+def _merge_strictest(first: ServerSettings, other: ServerSettings) -> ServerSettings:
+    """What one client kept from its model stays hidden."""
+    merged = first | {key: value for key, value in other.items() if key not in (*first, "cwd")}
+    if "only_tools" in first and "only_tools" in other:
+        merged["only_tools"] = [name for name in first["only_tools"] if name in other["only_tools"]]
+    for name, tool in other.get("tools", {}).items():
+        merged["tools"] = merged["tools"] | {name: (tool or {}) | (merged["tools"].get(name) or {})}
+    return merged

@@ -1,0 +1,166 @@
+"""Moving the secrets that are written out in a server's settings into files of their own."""
+
+import re
+from collections.abc import Iterable
+from copy import deepcopy
+from itertools import count, pairwise
+from pathlib import Path
+
+from tidegate.admin.client_setup.importer.translate import ServerSettings
+from tidegate.config.editing import files
+from tidegate.config.model import Command
+from tidegate.config.secrets import SECRET_NAME, find_secrets, is_plain_path
+from tidegate.config.variables import PLACEHOLDER, VARIABLE
+from tidegate.security.scan import has_credential
+from tidegate.security.scan.credentials import looks_random
+
+_PLACEHOLDER_SYNTAX = r"\$\$\{(?:[A-Z_]+\})?|\$\{file:[^}]*\}|\$\{\w+(?::-|\})"
+# Wider than the names that are hidden in output, where a false match would cost something.
+_BROAD_SECRET_NAME = re.compile(
+    rf"{SECRET_NAME.pattern}|webhook|signature|private|licen[sc]e"
+    r"|(?<![a-z])(?:pw|psw|pswd|pin|otp|jwt|sig|salt|seed|mnemonic|creds?|session(?:id)?|sid)"
+    r"(?![a-z])|pass$",
+    re.IGNORECASE,
+)
+_QUOTED_JSON_PAIR = re.compile(r"""([\w.-]{1,100})(\\+"|')\s*:\s*\2(.*?)\2""")
+_DSN_PASSWORD = re.compile(r"(?:^|[\s=])[\w.-]+:([^\s/@]+)@(?:tcp\(|unix\(|[\w.-]+[:/]\w)")
+_MIN_UNIQUE_LENGTH = 12
+_NON_SECRET_HEADERS = ("accept", "accept-language", "content-type", "user-agent")
+_NON_SECRET_QUERY = re.compile(r"(?<=[?&])([\w.-]+)=[a-z_,-]{1,16}(?=&|$)")
+_NON_SECRET_VALUE = re.compile(
+    r"true|false|yes|no|on|off|none|\d{1,3}|\W*|(?:bearer|basic|token|bot)(?: .*)?", re.IGNORECASE
+)
+_SCRIPT_ASSIGNMENT = re.compile(
+    r"""(?:^|\s)(--?[\w-]+ |[\w.-]+=|[\w-]+: (?:Bearer )?)["']?([^\s"';&]+)"""
+)
+_LONG_WORD = re.compile(r"(?<!sha256:)(?<![\w+=-])(?=[\w+=-]*\d)[\w+=-]{20,}", re.ASCII)
+
+
+class SecretFiles:
+    """Nothing is written until `write`."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.pending: dict[Path, str] = {}
+
+    def write(self) -> None:
+        for path, secret in self.pending.items():
+            files.ensure_private_folder(self.folder)
+            files.write(path, secret.encode())
+
+    def extract(self, server: str, original: ServerSettings) -> ServerSettings:
+        settings = deepcopy(original)
+        for key in ("command", "url"):
+            if key in settings:
+                settings[key] = self._extract_from_text(f"{server}-{key}", "", settings[key])
+        if args := settings.get("args"):
+            has_user = any(re.match("-[uU]|--user", word) for word in args) and "run" not in args
+            settings["args"] = [
+                self._extract_from_argument(f"{server}-argument", before, word, has_user=has_user)
+                for before, word in pairwise(["", *args])
+            ]
+        for name, value in settings.get("env", {}).items():
+            settings["env"][name] = value and self._extract_from_text(
+                f"{server}-{name}", name, value
+            )
+        for name, value in settings.get("headers", {}).items():
+            name_hint = name if name.lower() in _NON_SECRET_HEADERS else "secret"
+            settings["headers"][name] = self._extract_from_text(
+                f"{server}-{name}", name_hint, value
+            )
+        if value := settings.get("auth", {}).get("client_secret"):
+            settings["auth"]["client_secret"] = self._extract_from_text(
+                f"{server}-oauth", "secret", value
+            )
+        return settings
+
+    def _extract_from_argument(self, label: str, before: str, word: str, *, has_user: bool) -> str:
+        """Beside a user's name, `-p` gives a password, unless it gives a port."""
+        if has_user and before == "-p" and not re.fullmatch(r"\d{1,5}|-.*", word):
+            return self._extract_from_text(label, "password", word)
+        if has_user and re.fullmatch(r"-p(?!\d{1,5}$).+", word):
+            return "-p" + self._extract_from_text(label, "password", word[2:])
+        return self._extract_from_text(label, _preceding_flag(before, word), word)
+
+    def _extract_from_text(self, label: str, name: str, text: str) -> str:
+        found = sorted(_find_secrets(name, text), key=len, reverse=True)
+        if not found:
+            return text
+        # A `$` that was left in front would make an escape of the reference.
+        secrets = "|".join(_secret_pattern(one, text) for one in found)
+        pattern = rf"{_PLACEHOLDER_SYNTAX}|(\$*(?:{secrets}))"
+        return re.sub(
+            pattern, lambda one: self._add_file_reference(label, one[1]) if one[1] else one[0], text
+        )
+
+    def _add_file_reference(self, label: str, secret: str) -> str:
+        stem = re.sub("[^A-Za-z0-9_]+", "-", label).strip("-")[-80:].lower()
+        for number in count(1):
+            path = self.folder / (stem if number == 1 else f"{stem}-{number}")
+            if self.pending.get(path, secret) == secret and not path.exists():
+                break
+        self.pending[path] = secret
+        return f"${{file:{path}}}"
+
+
+def _secret_pattern(secret: str, text: str) -> str:
+    """Cutting `postgres` out of `postgresql://` too would spell the password out."""
+    whole = rf"(?<![^\W_]){re.escape(secret)}(?![^\W_])"
+    is_a_word = len(secret) < _MIN_UNIQUE_LENGTH and re.search(whole, text)
+    return whole if is_a_word else re.escape(secret)
+
+
+def _preceding_flag(before: str, word: str) -> str:
+    is_its_value = before.startswith("-") and "=" not in before and not word.startswith("--")
+    return before if is_its_value else ""
+
+
+def _find_secrets(name: str, text: str) -> set[str]:
+    """In doubt, it is one: moving a value changes nothing for the server."""
+    literal = _mask_placeholders(text)
+    scanned = _NON_SECRET_QUERY.sub(
+        lambda candidate: candidate[0] if SECRET_NAME.search(candidate[1]) else "", literal
+    )
+    found = {
+        candidate
+        for candidate in find_secrets(Command("", env={name: scanned}), ())
+        if candidate in literal
+    }
+    if _BROAD_SECRET_NAME.search(name) and not is_plain_path(name, literal):
+        found.add(literal)
+    named = _SCRIPT_ASSIGNMENT.findall(literal)
+    named += [(word, value) for word, _, value in _QUOTED_JSON_PAIR.findall(literal)]
+    found |= {
+        value
+        for word, value in named
+        if _BROAD_SECRET_NAME.search(word) and not is_plain_path(word, value)
+    }
+    found.update(_DSN_PASSWORD.findall(literal) if "@sha256:" not in literal else ())
+    if not is_plain_path(name, literal):
+        found |= set(filter(looks_random, _LONG_WORD.findall(literal)))
+    secrets = _split_secrets(found)
+    rest = literal
+    for secret in sorted(secrets, key=len, reverse=True):
+        rest = rest.replace(secret, " ")
+    return (
+        secrets | _split_secrets([literal]) if has_credential(rest.replace("\0", " ")) else secrets
+    )
+
+
+def _split_secrets(values: Iterable[str]) -> set[str]:
+    # A file's carriage returns and outer line breaks would not be read back.
+    pieces = (piece.strip() for value in values for piece in re.split("[\0\r]", value))
+    return {piece for piece in pieces if not _NON_SECRET_VALUE.fullmatch(piece)}
+
+
+def _mask_placeholders(text: str) -> str:
+    """Each becomes a NUL, or its default, which can be a secret too."""
+
+    def replace(found: re.Match[str]) -> str:
+        if found["bare"]:
+            return found[0]
+        variable = VARIABLE.fullmatch(found["body"] or "")
+        default = variable and variable["default"]
+        return f"\0{_mask_placeholders(default)}\0" if default else "\0"
+
+    return PLACEHOLDER.sub(replace, re.sub(r"\$\$\{[A-Z_]+\}", "\0", text))

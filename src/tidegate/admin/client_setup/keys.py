@@ -1,0 +1,39 @@
+"""A key for each client, so that each is told apart in rules and records, and revoked alone."""
+
+from tidegate.admin.client_setup.records import SetupRecord, SetupStore
+from tidegate.auth.identity.api_keys import KeyRecord, create_key, key_digest, list_keys, revoke_key
+from tidegate.core.principal import OWNER
+from tidegate.security.taint.store import TaintKey, inherit_taints
+from tidegate.store.database import Database
+from tidegate.store.tables import taints
+
+
+async def find_active_key(database: Database, store: SetupStore, client: str) -> KeyRecord | None:
+    digest = key_digest((store.load_key(client) or "").encode())
+    keys = await list_keys(database)
+    return next((key for key in keys if key.digest == digest and not key.revoked_at), None)
+
+
+async def issue_client_key(database: Database, store: SetupStore, client: str) -> KeyRecord:
+    """The new key has the taint of the client's earlier ones, as its conversations may go on."""
+    previous_ids = [key.id for key in await list_keys(database) if key.name == client]
+    key, secret = await create_key(database, OWNER, name=client)
+    async with database.write(is_urgent=True) as transaction:
+        await inherit_taints(
+            transaction, TaintKey.for_principal(key.principal), taints.c.client.in_(previous_ids)
+        )
+    setup = store.load_setup(client) or SetupRecord()
+    setup.key_id = key.id
+    store.save_setup(client, setup)
+    store.save_key(client, secret)
+    return key
+
+
+async def revoke_client_key(database: Database, store: SetupStore, client: str) -> KeyRecord | None:
+    """Also one whose file has been lost."""
+    setup, key = store.load_setup(client), await find_active_key(database, store, client)
+    ids = key and key.id, setup and setup.key_id
+    for stored in await list_keys(database):
+        if stored.id in ids and not stored.revoked_at:
+            return await revoke_key(database, stored.id)
+    return None

@@ -1,0 +1,107 @@
+"""What the data folder keeps of clients: their keys, the edits to undo, and the backups."""
+
+import json
+import os
+import time
+from contextlib import suppress
+from itertools import count
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from tidegate.config.document import ConfigError
+from tidegate.config.editing import KeyPath, files
+
+T = TypeVar("T")
+
+
+class EditRecord(msgspec.Struct):
+    path: str
+    before: str | None
+    """The name of its backup, if there was a file."""
+    after: str
+    removed: list[KeyPath]
+    entry: KeyPath | None
+    """Where the gateway's was put."""
+    is_allowed_by_us: bool = False
+
+
+class SetupRecord(msgspec.Struct):
+    key_id: str | None = None
+    edits: list[EditRecord] = []
+
+
+class SetupStore:
+    def __init__(self, data: Path) -> None:
+        self._folder = data / "clients"
+        self.backup_folder = self._folder / "backups"
+
+    def load_setup(self, client: str) -> SetupRecord | None:
+        return self._read(f"{client}.json", SetupRecord)
+
+    def save_setup(self, client: str, setup: SetupRecord) -> None:
+        self._write(f"{client}.json", setup)
+
+    def load_key(self, client: str) -> str | None:
+        content = files.read(self._folder / f"{client}.key")
+        return content.decode(errors="replace").strip() if content else None
+
+    def save_key(self, client: str, key: str) -> None:
+        files.write(self.path_for(f"{client}.key"), key.encode())
+
+    def delete(self, client: str) -> None:
+        for suffix in ("key", "json"):
+            files.remove(self._folder / f"{client}.{suffix}")
+
+    def load_imports(self) -> dict[str, dict[str, str]]:
+        """For each config, the name that each entry, known by its digest, was given in it."""
+        return self._read("imports.json", dict[str, dict[str, str]]) or {}
+
+    def save_imports(self, config: Path, names: dict[str, str]) -> None:
+        self._write("imports.json", self.load_imports() | {str(config): names})
+
+    def load_port(self) -> int | None:
+        with suppress(ConfigError):
+            return self._read("port.json", int)
+        return None
+
+    def save_port(self, port: int) -> None:
+        self._write("port.json", port)
+
+    def load_search_path(self) -> list[str]:
+        return os.fsdecode(files.read(self._folder / "PATH") or b"").split(os.pathsep)
+
+    def save_search_path(self) -> None:
+        """An app that was started from the desktop has too short a PATH to find npx or uvx."""
+        folders = dict.fromkeys(
+            filter(os.path.isabs, [*os.get_exec_path(), *self.load_search_path()])
+        )
+        files.write(self.path_for("PATH"), os.fsencode(os.pathsep.join(folders)))
+
+    def back_up(self, path: Path, content: bytes, suffix: str = "backup") -> str:
+        """Not beside the file, where its secrets could be committed."""
+        files.ensure_private_folder(self._folder)
+        stem = f"{path.parent.name.lstrip('.')[-40:]}-{path.name}.{time.strftime('%Y%m%d-%H%M%S')}"
+        names = (f"{stem}-{number}.{suffix}" for number in count(1))
+        name = next(name for name in names if not (self.backup_folder / name).exists())
+        files.write(self.backup_folder / name, content)
+        return name
+
+    def path_for(self, name: str) -> Path:
+        return files.ensure_private_folder(self._folder) / name
+
+    def _read(self, name: str, kind: type[T]) -> T | None:
+        content = files.read(path := self._folder / name)
+        try:
+            return None if content is None else msgspec.convert(json.loads(content), kind)
+        except (ValueError, msgspec.ValidationError):
+            raise ConfigError(
+                path,
+                None,
+                "the record is damaged",
+                f"Delete it. Backups are in {self.backup_folder}",
+            ) from None
+
+    def _write(self, name: str, value: Any) -> None:
+        files.write(self.path_for(name), json.dumps(msgspec.to_builtins(value)).encode())

@@ -1,0 +1,141 @@
+"""The held calls, one held call, and the forms on those two pages."""
+
+from typing import Any
+
+from tidegate.admin.console import flow_diagram
+from tidegate.admin.console.page_context import PageContext
+from tidegate.admin.console.permissions import may_see, permitted_actions
+from tidegate.auth.oauth.forms import CONTACT_ADMIN_ADVICE, OAuthError
+from tidegate.config.model import ApprovalAction
+from tidegate.core.labels import OUTWARD_EFFECTS
+from tidegate.core.verdict import Reason
+from tidegate.security.approvals import decisions
+from tidegate.security.approvals.allowances import candidate_folders, select_allowances
+from tidegate.security.approvals.decisions import AllowanceRequest, ApprovalOptions
+from tidegate.security.approvals.store import Approval, find_approval, select_approvals
+from tidegate.security.guards.flow.rules import HOLD_EXPLANATIONS
+from tidegate.security.taint.store import TaintKey, select_taints
+
+MAX_SHOWN = 200
+MAX_DIAGRAMS = 5
+
+_ALLOWANCE_SECONDS = {"hour": 3600.0, "always": None}
+
+
+async def show(ctx: PageContext, approval_id: str) -> None:
+    await (_show_one(ctx, approval_id) if approval_id else _show_all(ctx))
+
+
+async def handle_post(ctx: PageContext, approval_id: str) -> None:
+    if approval_id:
+        await _decide(ctx, await _find_visible_approval(ctx, approval_id))
+        return await ctx.redirect("approvals", approval_id)
+    if ctx.form["do"] == "clear":
+        taint_key = TaintKey(ctx.form["user"], ctx.form["client"])
+        _require_permission(ctx, taint_key.person, ApprovalAction.CLEAR)
+        await decisions.clear(ctx.services.database, taint_key, ctx.record)
+        return await ctx.redirect("approvals", done="cleared")
+    await _revoke(ctx, ctx.form["id"])
+    return await ctx.redirect("approvals", done="revoked")
+
+
+async def _show_all(ctx: PageContext) -> None:
+    services, session_user = ctx.services, ctx.session_user
+    async with services.database.read() as connection:
+        pending = await select_approvals(connection, only_open=True)
+        allowances, taints = await select_allowances(connection), await select_taints(connection)
+
+    def visible(pairs: list[tuple[str, Any]]) -> list[Any]:
+        """The visitor's own come first."""
+        seen = [(who, one) for who, one in pairs if ctx.matches_search(who)]
+        seen = [(who, one) for who, one in seen if may_see(services, session_user, who)]
+        seen.sort(key=lambda pair: pair[0] != session_user.person)
+        return [one for _, one in seen[:MAX_SHOWN]]
+
+    held = visible([(one.taint_key.person, one) for one in reversed(pending)])
+    tainted = [one for one in held if one.summary.marks]
+    diagrams = {
+        holder: flow_diagram.diagram_for_approvals(
+            [one for one in tainted if one.taint_key == holder], is_linked=True
+        )
+        for holder in list(dict.fromkeys(one.taint_key for one in tainted))[:MAX_DIAGRAMS]
+    }
+    holders = visible([(who.person, (who, one)) for who, one in taints.items() if one.sources])
+    await ctx.render(
+        "approvals",
+        clients=[*(one.taint_key.client for one in held), *(who.client for who, _ in holders)],
+        held=held,
+        pictures=diagrams,
+        allowances=visible([(one.person, one) for one in allowances]),
+        taints=holders,
+        most=MAX_SHOWN,
+        may_clear=lambda user: (
+            ApprovalAction.CLEAR in permitted_actions(services, session_user, user)
+        ),
+    )
+
+
+async def _show_one(ctx: PageContext, approval_id: str) -> None:
+    approval = await _find_visible_approval(ctx, approval_id)
+    held_request = await ctx.services.pipeline.warden.approvals.load_request(approval)
+    permitted = permitted_actions(ctx.services, ctx.session_user, approval.taint_key.person)
+    arguments = held_request.arguments
+    await ctx.render(
+        "approval",
+        clients=[approval.taint_key.client],
+        approval=approval,
+        why=HOLD_EXPLANATIONS[Reason(approval.summary.reason)],
+        sent=held_request,
+        flow=flow_diagram.diagram_for_approvals([approval], is_linked=False),
+        acts=decisions.available_actions(approval, held_request) & permitted,
+        folders=[]
+        if approval.summary.effect in OUTWARD_EFFECTS
+        else candidate_folders(arguments)[:MAX_SHOWN],
+        arguments=list(arguments)[:MAX_SHOWN],
+    )
+
+
+async def _decide(ctx: PageContext, approval: Approval) -> None:
+    form, user, approvals = ctx.form, ctx.session_user.user, ctx.services.pipeline.warden.approvals
+    if form["do"] != "approve":
+        if ctx.session_user.person != approval.taint_key.person:
+            _require_permission(ctx, approval.taint_key.person, ApprovalAction.APPROVE)
+        return await decisions.deny(approvals, approval, user, ctx.record)
+    kind, _, value = form.get("limit", "").partition(":")
+    allowance_request = AllowanceRequest(
+        _ALLOWANCE_SECONDS.get(form.get("allow", "")),
+        value if kind == "under" else None,
+        [value] if kind == "same" else [],
+        "server" in form,
+    )
+    is_allowed = form.get("allow") in _ALLOWANCE_SECONDS
+    approval_options = ApprovalOptions(
+        "trust" in form, allowance_request if is_allowed else None, "clear" in form
+    )
+    _require_permission(ctx, approval.taint_key.person, *approval_options.actions)
+    await decisions.approve(approvals, approval, approval_options, user, ctx.record)
+    return None
+
+
+async def _revoke(ctx: PageContext, allowance_id: str) -> None:
+    async with ctx.services.database.read() as connection:
+        allowances = await select_allowances(connection)
+    for one in allowances:
+        if one.id == allowance_id and may_see(ctx.services, ctx.session_user, one.person):
+            await decisions.revoke(ctx.services.database, one, ctx.record)
+
+
+async def _find_visible_approval(ctx: PageContext, approval_id: str) -> Approval:
+    async with ctx.services.database.read() as connection:
+        approval = await find_approval(connection, approval_id)
+    if approval is None or not may_see(ctx.services, ctx.session_user, approval.taint_key.person):
+        cause = f"No such call is held for {ctx.session_user.user}. It may have expired."
+        advice = "If you still want it, have your app make the call again."
+        raise OAuthError("not_found", cause, advice, status=404)
+    return approval
+
+
+def _require_permission(ctx: PageContext, user: str, *acts: ApprovalAction) -> None:
+    for one in sorted(set(acts) - permitted_actions(ctx.services, ctx.session_user, user)):
+        cause = f"`guard.approvers` does not let you {one} for this user."
+        raise OAuthError("not_allowed", cause, CONTACT_ADMIN_ADVICE, status=403)

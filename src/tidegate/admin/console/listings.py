@@ -1,0 +1,72 @@
+"""The servers and their lists, as far as the visitor may know of them."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+from tidegate.admin.console.page_context import PageContext, not_found
+from tidegate.catalog.catalog import CatalogEntry
+from tidegate.catalog.kinds import ListKind
+from tidegate.catalog.pins.review import PendingReviews
+from tidegate.upstream.upstream import Upstream
+
+
+class ServerView:
+    """It reads what is in memory, and starts no process until it is `asked`."""
+
+    def __init__(self, ctx: PageContext, server: Upstream) -> None:
+        self.server = server
+        self.name, self.state = server.name, server.state
+        self.is_blocked = ctx.services.pipeline.blocks.blocks_server(server.name)
+        self.problem = server.problem if ctx.is_admin and self.state == "failed" else None
+        self.unreviewed: PendingReviews = (
+            server.catalog_builder.pending_reviews() if ctx.is_admin else {}
+        )
+        self._ctx = ctx
+        self._caller_upstream = server.for_caller(ctx.caller)
+        self.tools = self.items(ListKind.TOOLS)
+
+    async def fetch_tools(self) -> "ServerView":
+        """With the tools that a call would find, which can differ by client and by process."""
+        ctx, access = self._ctx, self._ctx.services.pipeline.snapshot.access
+        if self._caller_upstream.state == "ready" and access.can_access_server(
+            ctx.caller, self.name
+        ):
+            await self._caller_upstream.get_catalog(ctx.caller, ListKind.TOOLS)
+        return ServerView(ctx, self.server)
+
+    def items(self, kind: ListKind) -> Sequence[CatalogEntry]:
+        ctx, access = self._ctx, self._ctx.services.pipeline.snapshot.access
+        items = self._caller_upstream.cached_catalog(ctx.caller, kind).by_name.values()
+        if ctx.is_admin or access.is_unrestricted(ctx.caller):
+            return list(items)
+        return [item for item in items if access.can_see(ctx.caller, item.subject)]
+
+    @cached_property
+    def usable_tools(self) -> Sequence[CatalogEntry]:
+        """An administrator sees more than they may call."""
+        caller, access = self._ctx.caller, self._ctx.services.pipeline.snapshot.access
+        if access.is_unrestricted(caller):
+            return self.tools
+        return [tool for tool in self.tools if access.can_see(caller, tool.subject)]
+
+    @cached_property
+    def tokens(self) -> int:
+        return sum(tool.tokens for tool in self.tools)
+
+
+def server_views(ctx: PageContext) -> list[ServerView]:
+    return [ServerView(ctx, server) for server in _visible_servers(ctx)]
+
+
+def server_view(ctx: PageContext, name: str) -> ServerView:
+    for server in _visible_servers(ctx):
+        if server.name == name:
+            return ServerView(ctx, server)
+    raise not_found("There is no such server.")
+
+
+def _visible_servers(ctx: PageContext) -> Sequence[Upstream]:
+    pipeline = ctx.services.pipeline
+    if ctx.is_admin:
+        return list(pipeline.upstreams.servers.values())
+    return pipeline.snapshot.router.servers_for(ctx.caller)

@@ -1,0 +1,133 @@
+"""One request from a signed-in person: who they are, what they sent, and the ways to answer."""
+
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
+from urllib.parse import quote, urlencode
+
+from tidegate.admin.console import permissions
+from tidegate.admin.console import render as rendering
+from tidegate.auth.identity.grants import select_client_names
+from tidegate.auth.oauth.browser_sessions import SessionUser
+from tidegate.auth.oauth.forms import CONTACT_ADMIN_ADVICE, FormFields, OAuthError
+from tidegate.core.call import Caller
+from tidegate.core.net.request import HttpRequest
+from tidegate.core.wire.revisions import Era
+from tidegate.endpoint import pages
+from tidegate.endpoint.http.services import RouteServices
+from tidegate.endpoint.requests import client_traits_for
+from tidegate.security.approvals.store import count_open
+
+ROOT = "/console"
+PAGE_SIZE = 50
+
+_CONSOLE_CLIENT = client_traits_for(Era.MODERN, {"elicitation": {}})
+
+T = TypeVar("T")
+
+
+class GatewayControls(Protocol):
+    reload_config: Callable[[str], Awaitable[object]] | None
+
+    async def restart(self, server: str, user: str) -> None: ...
+
+
+class Paged(NamedTuple, Generic[T]):
+    items: Sequence[T]
+    total: int
+    number: int
+
+    @property
+    def start(self) -> int:
+        return (self.number - 1) * PAGE_SIZE
+
+    @property
+    def has_more(self) -> bool:
+        return self.start + PAGE_SIZE < self.total
+
+
+@dataclass
+class PageContext:
+    request: HttpRequest
+    session_user: SessionUser
+    services: RouteServices
+    controls: GatewayControls
+    section: str | None = None
+    query: FormFields = field(default_factory=FormFields)
+    form: FormFields = field(default_factory=FormFields)
+
+    @cached_property
+    def is_admin(self) -> bool:
+        return permissions.is_admin(self.services, self.session_user)
+
+    @cached_property
+    def caller(self) -> Caller:
+        return Caller(self.session_user.principal, _CONSOLE_CLIENT)
+
+    def require_admin(self) -> None:
+        if not self.is_admin:
+            cause = "That is for those under `auth.admins`."
+            raise OAuthError("not_allowed", cause, CONTACT_ADMIN_ADVICE, status=403)
+
+    def may_manage(self, person: str) -> bool:
+        return self.is_admin or person == self.session_user.person
+
+    def query_int(self, name: str) -> int | None:
+        text = self.query.get(name, "")
+        return int(text) if text.isascii() and text.isdecimal() and len(text) < 18 else None
+
+    def matches_search(self, *texts: object) -> bool:
+        """Whether they hold each word of what was typed into the page's search box."""
+        if not self._search_words:
+            return True
+        whole = " ".join(str(text) for text in texts if text).casefold()
+        return all(word in whole for word in self._search_words)
+
+    def paginate(self, items: Sequence[T]) -> Paged[T]:
+        number = max(min(self.query_int("page") or 1, (len(items) - 1) // PAGE_SIZE + 1), 1)
+        return Paged(items[(number - 1) * PAGE_SIZE : number * PAGE_SIZE], len(items), number)
+
+    def url(self, /, *path: str, **query: object) -> str:
+        parts = "".join(f"/{quote(part, safe='', errors='replace')}" for part in path if part)
+        given = {name: value for name, value in query.items() if value not in (None, "")}
+        query_string = f"?{urlencode(given, errors='replace')}" if given else ""
+        return quote(self.services.public_url.prefix) + ROOT + parts + query_string
+
+    def url_with(self, **changes: object) -> str:
+        """This page's own, with some of its query changed."""
+        path = self.services.public_url.strip_prefix(self.request.path).removeprefix(ROOT)
+        return self.url(*path.split("/"), **{**self.query, "done": None} | changes)
+
+    async def record(self, action: str, **detail: Any) -> None:
+        await self.services.audit(action, self.session_user.user, **detail)
+
+    async def redirect(self, /, *path: str, **query: object) -> None:
+        """After a change, which the next page must show."""
+        await self.services.cache_sync.refresh()
+        await pages.redirect(
+            self.request, self.session_user.url_with_proof(self.url(*path, **query))
+        )
+
+    async def render(
+        self, template: str, status: int = 200, clients: Iterable[str | None] = (), **values: Any
+    ) -> None:
+        """`clients` are the ids of those that the page will name."""
+        person = (
+            None
+            if permissions.may_see_others(self.services, self.session_user)
+            else self.session_user.person
+        )
+        async with self.services.database.read() as connection:
+            waiting = await count_open(connection, person)
+            names = await select_client_names(connection, set(filter(None, clients)))
+        values |= {"visit": self, "url": self.url, "waiting": waiting, "client_names": names}
+        await rendering.send_page(self.request, template, status, values)
+
+    @cached_property
+    def _search_words(self) -> list[str]:
+        return self.query.get("q", "").casefold().split()[:10]
+
+
+def not_found(cause: str) -> OAuthError:
+    return OAuthError("not_found", cause, "", status=404)

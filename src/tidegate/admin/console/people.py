@@ -1,0 +1,134 @@
+"""People, their keys, the apps that they have signed in to, and their accounts at servers."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from sqlalchemy import ColumnElement
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from tidegate.admin.console.page_context import PageContext, not_found
+from tidegate.auth.identity import people
+from tidegate.auth.identity.api_keys import revoke_key, select_keys
+from tidegate.auth.identity.grants import select_apps
+from tidegate.auth.identity.keyring import principal_for_key
+from tidegate.auth.identity.vault import AccountKey, select_accounts
+from tidegate.core.principal import fold_case
+from tidegate.security.guards.block_queries import select_blocks
+from tidegate.store.tables import oauth_grants
+
+
+class PersonRow(NamedTuple):
+    name: str
+    seen_at: float | None
+
+
+class KeyRow(NamedTuple):
+    id: str
+    user: str
+    name: str | None
+    groups: frozenset[str]
+    created_at: datetime | None
+    """None for one that is in the config."""
+    revoked_at: datetime | None = None
+
+
+async def show(ctx: PageContext, tab: str) -> None:
+    tabs = [one for one in _TABS if ctx.is_admin or one != "blocks"]
+    if (tab := tab or "people") not in tabs:
+        raise not_found("There is no such page.")
+    async with ctx.services.database.read() as connection:
+        rows = await _TABS[tab](ctx, connection)
+    pipeline = ctx.services.pipeline
+    await ctx.render(
+        f"people/{tab}",
+        tab=tab,
+        tabs=tabs,
+        rows=ctx.paginate(rows),
+        blocked=pipeline.blocks.targets,
+        directory=pipeline.directory,
+    )
+
+
+async def handle_post(ctx: PageContext, tab: str) -> None:
+    services, form = ctx.services, ctx.form
+    if not ctx.may_manage(person := fold_case(form["user"])):
+        ctx.require_admin()
+    if tab == "keys":
+        async with services.database.read() as connection:
+            keys = await select_keys(connection)
+        if not any(key.id == form["id"] and fold_case(key.user) == person for key in keys):
+            raise not_found("There is no such key.")
+        await revoke_key(services.database, form["id"])
+        services.audit_later("keys.revoke", ctx.session_user.user, id=form["id"], of=person)
+        return await ctx.redirect("people", tab, done="revoked")
+    if tab == "accounts":
+        account_index, account_key = (
+            services.pipeline.upstreams.account_index,
+            AccountKey(person, form["server"]),
+        )
+        if account_index.version_of(account_key) is None:
+            raise not_found("There is no such account.")
+        await account_index.vault.put(account_key, None)
+        services.audit_later(
+            "account.disconnect", ctx.session_user.user, of=person, server=account_key.server
+        )
+        return await ctx.redirect("people", tab, done="disconnected")
+    if tab not in ("", "clients"):
+        raise not_found("There is no such action.")
+    client = form["client"] if tab else None
+    async with services.database.write() as connection:
+        ended = await people.sign_out(connection, person, client)
+    services.audit_later(
+        "people.sign_out", ctx.session_user.user, of=person, app=client, grants=ended
+    )
+    return await ctx.redirect("people", tab, done="revoked" if client else "signed-out")
+
+
+async def _people_rows(ctx: PageContext, connection: AsyncConnection) -> list[PersonRow]:
+    known: dict[str, float | None] = {ctx.session_user.person: None}
+    known |= dict.fromkeys(fold_case(key.user) for key in ctx.services.config.keys)
+    known |= await people.list_people(connection)
+    names = sorted(name for name in known if _is_shown(ctx, name))
+    return [PersonRow(name, known[name]) for name in names]
+
+
+async def _key_rows(ctx: PageContext, connection: AsyncConnection) -> list[KeyRow]:
+    stored = reversed(await select_keys(connection))
+    keys = [KeyRow(k.id, k.user, k.name, k.groups, k.created_at, k.revoked_at) for k in stored]
+    configured = map(principal_for_key, ctx.services.config.keys)
+    keys += [KeyRow(who.client, who.user, None, who.groups, None) for who in configured]
+    keys.sort(key=lambda key: key.revoked_at is not None)
+    return [key for key in keys if _is_shown(ctx, fold_case(key.user), key.id, key.name)]
+
+
+async def _client_rows(ctx: PageContext, connection: AsyncConnection) -> list[Any]:
+    filters: list[ColumnElement[bool]] = []
+    if not ctx.is_admin:
+        filters.append(oauth_grants.c.person == ctx.session_user.person)
+    apps = await select_apps(connection, *filters)
+    return [app for app in apps if _is_shown(ctx, app.person, app.client, app.name)]
+
+
+async def _account_rows(ctx: PageContext, connection: AsyncConnection) -> list[AccountKey]:
+    return [one for one in await select_accounts(connection) if _is_shown(ctx, *one)]
+
+
+async def _block_rows(ctx: PageContext, connection: AsyncConnection) -> list[Any]:
+    return [
+        one for one in await select_blocks(connection) if ctx.matches_search(one.target, one.reason)
+    ]
+
+
+def _is_shown(ctx: PageContext, person: str, *texts: str | None) -> bool:
+    matches_query = ctx.query.get("user", person) == person and ctx.matches_search(person, *texts)
+    return matches_query and ctx.may_manage(person)
+
+
+_TABS: dict[str, Callable[[PageContext, AsyncConnection], Awaitable[Sequence[Any]]]] = {
+    "people": _people_rows,
+    "keys": _key_rows,
+    "clients": _client_rows,
+    "accounts": _account_rows,
+    "blocks": _block_rows,
+}

@@ -1,0 +1,62 @@
+"""Templates and assets, and the policy under which a browser gets them."""
+
+import asyncio
+import hashlib
+from importlib.resources import files
+from typing import Any
+
+from tidegate.admin.console import formatting
+from tidegate.core.net.request import HttpError, HttpRequest
+from tidegate.core.version import __version__
+from tidegate.endpoint import pages
+
+ASSETS_PATH = "/console/assets/"
+
+_CSP = (
+    "style-src 'self'; script-src 'self'; img-src 'self' data:; connect-src 'self'; "
+    "form-action 'self'"
+)
+_ASSETS_DIR = files(__package__) / "assets"
+_SCRIPT = pages.SESSION_SCRIPT.encode() + (_ASSETS_DIR / "console.js").read_bytes()
+_ASSETS = {
+    "console.css": (
+        b"text/css",
+        pages.PALETTE.encode() + (_ASSETS_DIR / "console.css").read_bytes(),
+    ),
+    "console.js": (b"text/javascript", _SCRIPT),
+    "icon.svg": (b"image/svg+xml", (_ASSETS_DIR / "icon.svg").read_bytes()),
+}
+_ASSETS_HASH = hashlib.sha256(b"".join(content for _, content in _ASSETS.values())).hexdigest()[:12]
+
+_templates = pages.template_environment(str(__package__))
+_templates.filters |= formatting.FILTERS
+_templates.globals |= {
+    "edition": _ASSETS_HASH,
+    "version": __version__,
+    "done": formatting.FLASH_MESSAGES,
+}
+
+
+def is_refresh(request: HttpRequest) -> bool:
+    """Whether an open page is asking for news by itself."""
+    return "tidegate-refresh" in request.headers
+
+
+async def send_page(
+    request: HttpRequest, template: str, status: int, values: dict[str, Any]
+) -> None:
+    # In a thread, so that calls go on while a template is compiled or a long page is filled.
+    page = await asyncio.to_thread(
+        lambda: _templates.get_template(f"{template}.html").render(values)
+    )
+    await pages.send_html(request, status, page, _CSP)
+
+
+async def send_asset(request: HttpRequest, path: str) -> None:
+    if (asset := _ASSETS.get(path.removeprefix(ASSETS_PATH))) is None:
+        raise HttpError(404, "Nothing is here.")
+    request.response_headers += [
+        (b"cache-control", b"public, max-age=31536000, immutable"),
+        (b"x-content-type-options", b"nosniff"),
+    ]
+    await request.respond(200, asset[1], asset[0] + b"; charset=utf-8")

@@ -1,0 +1,106 @@
+"""What is served under `/console`, and to whom."""
+
+from collections.abc import Awaitable, Callable
+from functools import partial
+
+from tidegate.admin.console import activity, approvals, blocks, people, playground, render, servers
+from tidegate.admin.console.overview import OverviewPage
+from tidegate.admin.console.page_context import ROOT, GatewayControls, PageContext, not_found
+from tidegate.auth.oauth.forms import FormFields, OAuthError, parse_fields
+from tidegate.auth.oauth.routes import OAuthRoutes, enforce_rate_limit, to_oauth_error
+from tidegate.config.model import Rate
+from tidegate.core.errors import UserError
+from tidegate.core.net.request import HttpError, HttpRequest
+from tidegate.endpoint.http.services import RouteServices
+from tidegate.store.cluster.rate_limiter import LocalRateLimiter
+from tidegate.store.errors import DatabaseError
+
+RATE_LIMIT = Rate(1200, 60)
+"""For each person."""
+MAX_FORM_BYTES, MAX_FIELDS = 3_000_000, 500
+
+PageHandler = Callable[[PageContext, str], Awaitable[None]]
+"""Takes the rest of the path."""
+
+
+class Console:
+    def __init__(
+        self, services: RouteServices, oauth: OAuthRoutes, controls: GatewayControls
+    ) -> None:
+        self._services = services
+        self._oauth = oauth
+        self._controls = controls
+        self._rate_limiter = LocalRateLimiter()
+        self._routes: dict[tuple[str, str], PageHandler] = {
+            ("GET", ""): OverviewPage().show,
+            ("GET", "servers"): servers.show,
+            ("POST", "servers"): servers.handle_post,
+            ("GET", "playground"): playground.show,
+            ("POST", "playground"): playground.handle_post,
+            ("GET", "approvals"): approvals.show,
+            ("POST", "approvals"): approvals.handle_post,
+            ("GET", "activity"): activity.show,
+            ("GET", "people"): people.show,
+            ("POST", "people"): people.handle_post,
+            ("POST", "blocks"): blocks.handle_post,
+        }
+
+    async def handle(self, request: HttpRequest, path: str) -> None:
+        if path.startswith(render.ASSETS_PATH):
+            return await render.send_asset(request, path)
+        return await self._oauth.serve_page(
+            request, ROOT, partial(self._authenticate_and_route, path=path), rate_limited=False
+        )
+
+    async def _authenticate_and_route(self, request: HttpRequest, path: str) -> None:
+        browser_sessions, form = self._oauth.browser_sessions, FormFields()
+        if request.method == "POST" and await browser_sessions.has_session(request):
+            session_user, form = await browser_sessions.read_verified_form(
+                request, MAX_FORM_BYTES, MAX_FIELDS
+            )
+        elif found := await browser_sessions.current_user(request):
+            session_user = found
+        else:
+            return await self._handle_unauthenticated(request, path)
+        browser_sessions.check_not_blocked(session_user)
+        enforce_rate_limit(
+            self._rate_limiter, RATE_LIMIT, ("console", session_user.person), request, "you"
+        )
+        ctx = PageContext(request, session_user, self._services, self._controls, form=form)
+        try:
+            return await self._route(ctx, path)
+        except DatabaseError:
+            raise
+        except UserError as error:
+            advice = "Go back, and load the page again."
+            oauth_error = OAuthError("invalid_request", str(error), advice)
+        except (OAuthError, HttpError) as error:
+            oauth_error = to_oauth_error(error)
+        if oauth_error.status == 403:
+            oauth_error.user = session_user.user
+            self._oauth.record_error(request, ROOT, oauth_error)
+        return await ctx.render("problem", oauth_error.status, refusal=oauth_error)
+
+    async def _route(self, ctx: PageContext, path: str) -> None:
+        request = ctx.request
+        section, _, subpath = path.removeprefix(ROOT).removeprefix("/").partition("/")
+        handler = self._routes.get((request.method, section))
+        if handler is None or (subpath and not section):
+            raise not_found("There is no such page.")
+        ctx.section, ctx.query = section, parse_fields(request.query)
+        await handler(ctx, subpath)
+
+    async def _handle_unauthenticated(self, request: HttpRequest, path: str) -> None:
+        self._oauth.check_rate_limit(request, "page")
+        if request.headers.get("authorization", "").lower().startswith("bearer"):
+            advice = "Run `tidegate console`, or open this page in a browser and sign in."
+            raise OAuthError(
+                "wrong_credential", "No key or token opens the console.", advice, status=403
+            )
+        if request.method != "GET":
+            advice = "Load the page again, and sign in."
+            raise OAuthError("forged_form", "You are not signed in.", advice, status=403)
+        if render.is_refresh(request):  # Nobody is there to follow it to a sign-in.
+            return await request.respond(205)
+        await self._oauth.sign_in.require_user(request, path)
+        return None

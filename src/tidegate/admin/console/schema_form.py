@@ -1,0 +1,215 @@
+"""A form made from a JSON Schema, and the value that was typed into it."""
+
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import count
+from typing import Any, Literal
+from urllib.parse import quote, unquote
+
+from tidegate.catalog.schema.references import resolve_pointer
+from tidegate.core.errors import UserError
+from tidegate.core.wire.codec import MalformedJson, Object, decode, encode
+from tidegate.core.wire.jsonrpc import MAX_REQUEST_DEPTH
+
+MAX_FIELDS = 200
+MAX_CHOICES = 500
+
+_MAX_GROUP_DEPTH = 3
+_MAX_UNWRAP_STEPS = 5
+_JSON_TYPE_NAMES = {int: ("integer", "number"), float: ("number",), bool: ("boolean",)}
+
+FieldKind = Literal["text", "number", "choice", "lines", "json", "either", "group"]
+"""`either` is JSON if it parses and may be that, and text if not."""
+
+
+@dataclass
+class SchemaField:
+    key: str
+    name: str
+    """In the form."""
+    kind: FieldKind
+    schema: Object
+    is_required: bool
+    choices: dict[str, str] = field(default_factory=dict)
+    """Each value as JSON, with what it is shown as."""
+    members: list["SchemaField"] = field(default_factory=list)
+
+    @property
+    def default(self) -> str:
+        value = self.schema.get("default")
+        if self.kind == "lines" and type(value) is list:
+            return "\n".join(map(_display_text, value))
+        return "" if value is None else _display_text(value)
+
+    @property
+    def item_choices(self) -> list[str]:
+        """What a list may hold, as it is to be typed."""
+        items = self.schema.get("items")
+        choices = _choices(items) if type(items) is dict else {}
+        return [value.strip('"') if self.kind == "lines" else value for value in choices]
+
+
+def fields_for(schema: Any, name: str = "value") -> list[SchemaField]:
+    """It stops once there are too many for a form, as references can multiply them."""
+    counter = count()
+
+    def members_of(whole: Any, name: str, within: tuple[Any, ...]) -> list[SchemaField]:
+        properties = whole.get("properties") if type(whole) is dict else None
+        if type(properties) is not dict or len(within) > _MAX_GROUP_DEPTH:
+            return []
+        if any(properties is outer for outer in within):
+            return []
+        required = whole.get("required") if type(whole.get("required")) is list else ()
+        fields = []
+        for key, given in properties.items():
+            if next(counter) > MAX_FIELDS:
+                break
+            own, part = (
+                f"{name}/{quote(key, safe='', errors='replace')}",
+                _unwrap_schema(given, schema),
+            )
+            if "items" in part:
+                part = part | {"items": _unwrap_schema(part["items"], schema)}
+            choices = _choices(part)
+            members = members_of(part, own, (*within, properties))
+            kind = "choice" if choices else "group" if members else _field_kind(part)
+            fields.append(SchemaField(key, own, kind, part, key in required, choices, members))
+        return fields
+
+    return members_of(schema, name, ())
+
+
+def fits_in_form(schema: Object) -> bool:
+    fields = fields_for(schema)
+    takes_any = not fields and schema.get("additionalProperties") not in (None, False)
+    return not takes_any and sum(1 for _ in _walk_fields(fields)) <= MAX_FIELDS
+
+
+def parse_form(
+    fields: list[SchemaField], form: Mapping[str, str], *, fill_defaults: bool = False
+) -> Object:
+    """What is left empty is left out, unless it is required and has a default or can be empty.
+
+    `fills_in` sends every default: a server that asks a question leaves that to the client.
+    """
+    value: Object = {}
+    for one in fields:
+        if not any(part.name in form for part in _walk_fields([one])):
+            if one.default and (one.is_required or fill_defaults):
+                value[one.key] = one.schema["default"]
+            if one.key in value or not one.is_required:
+                continue
+        text = form.get(one.name, "").replace("\r\n", "\n")
+        if one.kind == "group":
+            value[one.key] = parse_form(one.members, form)
+        elif one.kind == "text":
+            value[one.key] = text
+        elif one.kind == "lines":
+            value[one.key] = [line for line in text.split("\n") if line.strip()]
+        elif one.kind == "either":
+            value[one.key] = text
+            with suppress(UserError):
+                if _type_allowed(as_json := parse_json(one.key, text), one.schema):
+                    value[one.key] = as_json
+        elif text.strip():
+            value[one.key] = (
+                _parse_number(one, text) if one.kind == "number" else parse_json(one.key, text)
+            )
+    return value
+
+
+def parse_json(label: str, text: str) -> Any:
+    try:
+        return decode(text.encode(), MAX_REQUEST_DEPTH)
+    except MalformedJson as error:
+        raise UserError(f"`{label}` is not valid JSON: {str(error).rstrip('.')}.") from None
+
+
+def _parse_number(one: SchemaField, text: str) -> Any:
+    found = re.fullmatch(r"(?:\+|(-))?0*(\d*)((?:\.\d+)?(?:[eE][+-]?\d+)?)", text.strip(), re.ASCII)
+    if not (found and re.match(r"[+-]?\.?\d", text.strip())):
+        raise UserError(f"`{one.key}` must be a number, like 42 or 0.5.")
+    return parse_json(one.key, f"{found[1] or ''}{found[2] or 0}{found[3]}")
+
+
+def _type_allowed(value: Any, schema: Object) -> bool:
+    """The `12` of a field that takes text or a list is text."""
+    options = schema.get("anyOf") or schema.get("oneOf") or [schema]
+    if type(value) not in _JSON_TYPE_NAMES or type(options) is not list:
+        return True
+    given = [one.get("type") if type(one) is dict else None for one in options]
+    names = [name for one in given for name in (one if type(one) is list else [one])]
+    return any(name in (None, *_JSON_TYPE_NAMES[type(value)]) for name in names)
+
+
+def _walk_fields(fields: list[SchemaField]) -> Iterator[SchemaField]:
+    for one in fields:
+        yield one
+        yield from _walk_fields(one.members)
+
+
+def _unwrap_schema(schema: Any, root: Object) -> Object:
+    """Without the references and the choices of one in which generators wrap a type."""
+    for _ in range(_MAX_UNWRAP_STEPS):
+        schema = _without_null(schema if type(schema) is dict else {})
+        match schema:
+            case {"$ref": str(reference), **own}:
+                schema = _resolve_ref(reference, root) | own
+            case {"allOf": [dict(only)], **own}:
+                schema = only | own
+            case _:
+                break
+    plain: Object = schema
+    return plain
+
+
+def _resolve_ref(reference: str, root: Object) -> Object:
+    pointer = unquote(reference)
+    found = resolve_pointer(root, pointer) if pointer.partition("/")[0] == "#" else None
+    return found if type(found) is dict else {}
+
+
+def _without_null(schema: Object) -> Object:
+    """Generators write "optional" as a choice between a type and null."""
+    if type(types := schema.get("type")) is list:
+        others = [one for one in types if one != "null"]
+        return schema | {"type": others[0] if len(others) == 1 else others}
+    options = schema.get("anyOf") or schema.get("oneOf")
+    if type(options) is list:
+        others = [one for one in options if type(one) is not dict or one.get("type") != "null"]
+        if len(others) == 1 and type(only := others[0]) is dict:
+            own = {key: part for key, part in schema.items() if key not in ("anyOf", "oneOf")}
+            is_lone_choice = "const" in only and len(options) == 1
+            return schema if is_lone_choice else only | own
+    return schema
+
+
+def _choices(schema: Object) -> dict[str, str]:
+    values, options = schema.get("enum"), schema.get("oneOf") or schema.get("anyOf")
+    if type(values) is not list and schema.get("type") == "boolean":
+        values = [True, False]
+    if type(values) is list:
+        options = [{"const": value} for value in values[: MAX_CHOICES + 1]]
+    if type(options) is not list or len(options) > MAX_CHOICES:
+        return {}
+    if not all(type(one) is dict and "const" in one for one in options):
+        return {}
+    return {encode(o["const"]).decode(): _display_text(o.get("title", o["const"])) for o in options}
+
+
+def _field_kind(schema: Object) -> FieldKind:
+    kind, items = schema.get("type"), schema.get("items")
+    if kind == "array" and type(items) is dict:
+        choices = _choices(items)
+        if items.get("type") == "string" or (choices and all(one[0] == '"' for one in choices)):
+            return "lines"
+    if kind in ("string", "number", "integer"):
+        return "text" if kind == "string" else "number"
+    may_be_text = kind is None or (type(kind) is list and "string" in kind)
+    return "either" if may_be_text else "json"
+
+
+def _display_text(value: Any) -> str:
+    return value if type(value) is str else encode(value).decode()

@@ -1,0 +1,128 @@
+"""Servers and their tools, and what an administrator can do about them."""
+
+import asyncio
+import shlex
+from itertools import islice
+from pathlib import PurePath
+from urllib.parse import urlsplit
+
+from tidegate.admin.console.listings import ServerView, server_view, server_views
+from tidegate.admin.console.page_context import PAGE_SIZE, PageContext, not_found
+from tidegate.catalog.kinds import ListKind
+from tidegate.catalog.pins.review import PinReview, resolve_reviews
+from tidegate.config.model import GuardMode, Remote, ServerConfig
+from tidegate.core.errors import UserError
+from tidegate.core.text import redact
+from tidegate.diagnostics.lint import lint_tool
+
+MAX_REVIEWS_SHOWN = 20
+MAX_OUTPUT_LINES = 200
+
+_OTHER_LISTS = {
+    "Prompts": ListKind.PROMPTS,
+    "Resources": ListKind.RESOURCES,
+    "Templates": ListKind.TEMPLATES,
+}
+
+
+async def show(ctx: PageContext, name: str) -> None:
+    if not name:
+        return await _show_all(ctx)
+    view = server_view(ctx, name)
+    return await (_show_tool if "tool" in ctx.query else _show_server)(ctx, view)
+
+
+async def handle_post(ctx: PageContext, name: str) -> None:
+    ctx.require_admin()
+    action, user = ctx.form["do"], ctx.session_user.user
+    if action == "reload" and ctx.controls.reload_config:
+        await ctx.controls.reload_config(user)
+        return await ctx.redirect("servers", done="reloaded")
+    view = server_view(ctx, name)
+    if action == "restart":
+        await ctx.controls.restart(name, user)
+        return await ctx.redirect("servers", name, done="restarted")
+    if action not in ("accept", "dismiss"):
+        raise not_found("There is no such action.")
+    await _accept_or_dismiss(ctx, view, ctx.form["digests"].split(), accepts=action == "accept")
+    is_locked = view.server.config.locked is not None
+    done = "dismissed" if action == "dismiss" else "locked" if is_locked else "accepted"
+    return await ctx.redirect("servers", name, done=done)
+
+
+async def _show_all(ctx: PageContext) -> None:
+    views = server_views(ctx)
+    if "q" in ctx.query:
+        tools = (tool for view in views for tool in view.tools)
+        found = [
+            one
+            for one in tools
+            if ctx.matches_search(one.subject, one.definition.get("description"))
+        ]
+        return await ctx.render("servers", servers=views, tools=ctx.paginate(found))
+    return await ctx.render("servers", servers=views, tools=None)
+
+
+async def _show_server(ctx: PageContext, view: ServerView) -> None:
+    server = view.server
+    tools = [t for t in view.tools if ctx.matches_search(t.name, t.definition.get("description"))]
+    await ctx.render(
+        "server",
+        server=view,
+        tools=ctx.paginate(tools),
+        others={title: items for title, k in _OTHER_LISTS.items() if (items := view.items(k))},
+        others_shown=PAGE_SIZE,
+        instructions=server.for_caller(ctx.caller).instructions().raw,
+        health=server.health() if ctx.is_admin else None,
+        address=_display_address(server.config),
+        is_remote=isinstance(server.config.address, Remote),
+        output=server.dialer.output.lines(MAX_OUTPUT_LINES),
+        reviews=await _pending_reviews(ctx, view),
+    )
+
+
+async def _show_tool(ctx: PageContext, view: ServerView) -> None:
+    tool = next((one for one in view.tools if one.name == ctx.query["tool"]), None)
+    if tool is None:
+        raise not_found("The server has no such tool.")
+    is_linted = ctx.is_admin and not tool.source  # What the server sent is not for everybody.
+    await ctx.render(
+        "tool",
+        server=view,
+        tool=tool,
+        advice=await asyncio.to_thread(lint_tool, tool.pin.raw) if is_linted else [],
+        is_strict=ctx.services.pipeline.snapshot.config.guard.mode is GuardMode.STRICT,
+        set_command=f"tidegate labels set {shlex.quote(str(tool.subject))} --effect EFFECT",
+        is_usable=tool in view.usable_tools,
+        is_blocked=ctx.services.pipeline.blocks.blocks_subject(tool.subject),
+        reviews=await _pending_reviews(ctx, view, name=(tool.source or tool).name),
+    )
+
+
+async def _pending_reviews(
+    ctx: PageContext, view: ServerView, name: str | None = None, digests: list[str] | None = None
+) -> list[PinReview]:
+    chosen = (
+        (key, old)
+        for key, old in view.unreviewed.items()
+        if name in (None, key[1]) and (digests is None or key[2] in digests)
+    )
+    selected, pins = dict(islice(chosen, MAX_REVIEWS_SHOWN)), ctx.services.pipeline.upstreams.pins
+    return await pins.load_reviews(view.server.config, selected) if selected else []
+
+
+async def _accept_or_dismiss(
+    ctx: PageContext, view: ServerView, digests: list[str], *, accepts: bool
+) -> None:
+    """A digest names the very text that was shown."""
+    if not (reviews := await _pending_reviews(ctx, view, digests=digests[:MAX_REVIEWS_SHOWN])):
+        raise UserError("That definition no longer waits. It may have changed again.")
+    await resolve_reviews(ctx.services.database, reviews, ctx.record, accept=accepts)
+
+
+def _display_address(server: ServerConfig) -> str:
+    """No more than that: arguments, paths and queries hold secrets that nobody has declared."""
+    address = server.address
+    if isinstance(address, Remote):
+        return redact(urlsplit(address.url).hostname or "", server.secrets)
+    return redact(PurePath(address.program).name, server.secrets)

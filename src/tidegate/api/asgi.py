@@ -1,0 +1,121 @@
+"""The gateway as an ASGI app, inside another or alone."""
+
+import logging
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from urllib.parse import quote
+
+from tidegate.api.errors import TidegateError, as_api_errors
+from tidegate.api.local import AnyPath, log_server_failure, read_config, resolve_data_folder
+from tidegate.config import Config
+from tidegate.core.clock import timestamp
+from tidegate.core.errors import UserError
+from tidegate.core.hosts import host_for_url
+from tidegate.core.net.asgi import AsgiRequest, Receive, Scope, Send
+from tidegate.core.net.request import HttpError
+from tidegate.core.wire.codec import Object
+from tidegate.runtime.control_socket import serve_control_socket
+from tidegate.runtime.gateway import Gateway, open_gateway
+from tidegate.runtime.http_service import HttpService
+from tidegate.runtime.status import gateway_status
+from tidegate.security.audit.writer import admin_entry
+
+log = logging.getLogger(__name__)
+
+_NOT_STARTED = (
+    "The gateway is not running. A mounted app is not started by its parent: give the parent "
+    "`lifespan=gateway.lifespan`, or enter `gateway.lifespan()` in the lifespan that it has."
+)
+
+
+class GatewayApp:
+    """All that `tidegate serve` serves, to callers with a key or token."""
+
+    def __init__(self, config: AnyPath | None = None, *, data: AnyPath | None = None) -> None:
+        with as_api_errors():
+            self._config = read_config(config).for_remote_clients()
+            self._data = resolve_data_folder(self._config, data)
+        self._service: HttpService | None = None
+        self._url: str | None = None
+        """Known from the first request."""
+
+    @asynccontextmanager
+    async def lifespan(self, app: object = None, /) -> AsyncIterator[None]:
+        """Run the gateway until the block ends. Starlette and FastAPI take this as `lifespan`."""
+        if self._service:
+            raise TidegateError("This gateway is running already.")
+        async with AsyncExitStack() as stack:
+            with as_api_errors():
+                opening = open_gateway(self._config, self._data, log_server_failure)
+                gateway = await stack.enter_async_context(opening)
+                http_service = HttpService(
+                    gateway, "127.0.0.1", "http://127.0.0.1", requires_auth=True
+                )
+                await stack.enter_async_context(http_service.running())
+                await stack.enter_async_context(self._serve_control_socket(gateway))
+            stack.callback(http_service.mcp.end_calls)
+            stack.callback(http_service.mcp.end_streams)
+            self._service = http_service
+            try:
+                yield
+            finally:
+                self._service = self._url = None
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "lifespan":
+            await self._handle_lifespan(receive, send)
+        elif scope["type"] != "http":
+            await send({"type": "websocket.close"})
+        elif http_service := self._service:
+            prefix = scope.get("root_path", "").rstrip("/")
+            if self._url is None:
+                self._url = _server_origin(scope) + quote(prefix)
+                http_service.set_url(self._url)
+            path = http_service.app.public_url.prefix + scope["path"].removeprefix(prefix)
+            await http_service.app({**scope, "path": path}, receive, send)
+        else:
+            log.error(_NOT_STARTED)
+            await AsgiRequest(scope, receive, send).respond(503, HttpError(503, _NOT_STARTED).body)
+
+    async def _handle_lifespan(self, receive: Receive, send: Send) -> None:
+        await receive()
+        try:
+            async with self.lifespan():
+                await send({"type": "lifespan.startup.complete"})
+                await receive()
+        except TidegateError as error:
+            await send({"type": "lifespan.startup.failed", "message": str(error)})
+        else:
+            await send({"type": "lifespan.shutdown.complete"})
+
+    @asynccontextmanager
+    async def _serve_control_socket(self, gateway: Gateway) -> AsyncIterator[None]:
+        """For `tidegate status`, `reload` and `console`. Signals are the application's own."""
+        started_at, audit_writer = timestamp(), gateway.audit_maintenance.audit_writer
+
+        def read() -> Config:
+            return read_config(self._config.path).for_remote_clients()
+
+        async def handle_command(command: Object) -> Object:
+            if command["do"] == "stop":
+                raise UserError("This gateway is part of an application. Stop that instead.")
+            is_reload = command["do"] == "reload"
+            changes = await gateway.reload(read, command["user"]) if is_reload else {}
+            url = self._url or gateway.pipeline.snapshot.config.public_url
+            return gateway_status(gateway, url, started_at) | changes
+
+        gateway.reload_config = lambda user: gateway.reload(read, user)
+        await audit_writer.write(admin_entry("start", None, config=self._config.digest))
+        try:
+            async with serve_control_socket(self._data, handle_command):
+                yield
+        finally:
+            audit_writer.write_later(admin_entry("stop", None))
+
+
+def _server_origin(scope: Scope) -> str:
+    """From the socket, since a Host header is the caller's to choose."""
+    host, port = scope.get("server") or ("", None)
+    if port is None:
+        return "http://localhost"
+    return f"{scope.get('scheme', 'http')}://{host_for_url(host)}:{port}"

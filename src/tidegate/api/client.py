@@ -1,0 +1,156 @@
+"""Requests to a gateway, wherever it runs."""
+
+import logging
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any, Protocol
+
+from tidegate.api.callbacks import RequestCallbacks, call_handler
+from tidegate.api.errors import TidegateError, as_api_errors
+from tidegate.api.handlers import Handlers
+from tidegate.api.results import IncompleteResult, Result
+from tidegate.api.values import to_gateway_json, to_plain_json
+from tidegate.catalog.kinds import ListKind
+from tidegate.core.wire import questions
+from tidegate.core.wire.codec import Object
+from tidegate.core.wire.jsonrpc import RpcError
+from tidegate.pipeline.builtin_tools.search import batch_results
+from tidegate.pipeline.builtin_tools.search.definitions import CALL_TOOLS
+from tidegate.pipeline.output import reassemble
+from tidegate.pipeline.output.notes import READ_MORE_NAME
+from tidegate.pipeline.provenance import PROVENANCE_KEY as PROVENANCE
+
+log = logging.getLogger(__name__)
+
+_MAX_HOLD_RETRIES = 10
+
+
+class ClientTransport(Protocol):
+    can_search: bool
+
+    async def request(
+        self, method: str, params: Object, callbacks: RequestCallbacks, use_search: bool
+    ) -> Object:
+        """The final result, after any questions. Cancelling this cancels the request."""
+
+    async def instructions(self, use_search: bool) -> str:
+        """What the servers have to say to a model."""
+
+
+class GatewayClient:
+    def __init__(self, transport: ClientTransport, handlers: Handlers) -> None:
+        self.transport = transport
+        self.handlers = handlers
+        self.is_open = True
+
+    async def list_definitions(self, kind: ListKind, *, use_search: bool = False) -> list[Object]:
+        listed: list[Object] = (await self.request(kind.method, {}, use_search=use_search))[kind]
+        return listed
+
+    async def request(
+        self,
+        method: str,
+        params: Object,
+        callbacks: RequestCallbacks | None = None,
+        *,
+        use_search: bool = False,
+    ) -> Object:
+        if not self.is_open:
+            raise TidegateError("This host is closed. Use it inside its `async with` block.")
+        if use_search and not self.transport.can_search:
+            raise TidegateError("This endpoint has no search. Connect to the gateway's /mcp.")
+        callbacks = callbacks or RequestCallbacks(
+            self.handlers, params.get("name") or params.get("uri", "")
+        )
+        if self.handlers.on_progress and method in questions.MAY_ASK:
+            params = params | {"_meta": {"progressToken": 0}}
+        with as_api_errors():
+            try:
+                result = await self.transport.request(
+                    method, to_gateway_json(params), callbacks, use_search
+                )
+            except RpcError as error:
+                # A legacy server does not take the call until the person has been to its links.
+                answers = [await callbacks.on_question(link) for link in questions.links_in(error)]
+                if {answer["action"] for answer in answers} != {"accept"}:
+                    raise
+                result = await self.transport.request(
+                    method, to_gateway_json(params), callbacks, use_search
+                )
+        copy: Object = to_plain_json(result)
+        copy.pop("resultType", None)
+        return copy
+
+    async def call(
+        self,
+        name: str,
+        arguments: Any,
+        *,
+        use_search: bool = False,
+        on_admitted: Callable[[], None] | None = None,
+        recover: Callable[[TidegateError], Object] | None = None,
+        on_capped: Callable[[Object], None] | None = None,
+        fetch_pages: bool = True,
+    ) -> Result:
+        """Call a tool, and with `fetches_pages` fetch the rest of a capped result.
+
+        `recover` makes a result of what would be raised. `on_capped` gets what a model is to see.
+        """
+        params = to_gateway_json({"name": name, "arguments": arguments})
+        call_handler(self.handlers.on_call, name, to_plain_json(arguments))
+        for holds in range(_MAX_HOLD_RETRIES + 1):
+            callbacks, started_at = (
+                RequestCallbacks(self.handlers, name, on_admitted),
+                time.monotonic(),
+            )
+            try:
+                raw = await self.request("tools/call", params, callbacks, use_search=use_search)
+            except TidegateError as error:
+                if recover is None:
+                    raise
+                raw = recover(error)
+            if on_admitted:
+                on_admitted()
+            sent, seconds = to_plain_json(params["arguments"]), time.monotonic() - started_at
+            result = Result(name=name, arguments=sent, raw=raw, seconds=seconds)
+            # If it is an answer that is held, the tool has begun, and must not begin again.
+            may_retry = result.is_held and not callbacks.has_answered and holds < _MAX_HOLD_RETRIES
+            if not (may_retry and await self._wait_for_decision(result)):
+                break
+        if on_capped:
+            on_capped(raw)
+        if fetch_pages and name != READ_MORE_NAME:
+            result = await self._fetch_remaining_pages(result, use_search)
+        call_handler(self.handlers.on_result, result)
+        return result
+
+    async def _fetch_remaining_pages(self, result: Result, use_search: bool) -> Result:
+        raw, read = result.raw, partial(self.request, "tools/call", use_search=use_search)
+        # Only a server's result has a provenance, and a server's tool may have the same name.
+        is_batch = result.name == CALL_TOOLS and PROVENANCE not in raw.get("_meta", {})
+        entries = batch_results.split_entries(raw) if is_batch and result.data else [raw]
+        if not any(map(reassemble.is_capped, entries)):
+            return result
+        try:
+            entries = [
+                entry
+                if is_batch and entry["name"] == READ_MORE_NAME
+                else await reassemble.reassemble_result(entry, read)
+                for entry in entries
+            ]
+        except (TidegateError, reassemble.PageUnavailable) as error:
+            return IncompleteResult(
+                **vars(result), problem=f"{reassemble.PAGE_LOST_MESSAGE} {error}"
+            )
+        whole = to_plain_json(batch_results.combine_entries(entries) if is_batch else entries[0])
+        whole.pop("resultType", None)
+        return replace(result, raw=whole)
+
+    async def _wait_for_decision(self, held: Result) -> bool:
+        try:
+            return bool(self.handlers.on_hold and await self.handlers.on_hold(held))
+        except Exception:
+            log.exception("A handler failed.")
+            return False

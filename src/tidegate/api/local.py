@@ -1,0 +1,132 @@
+"""A gateway in the program's own process."""
+
+import asyncio
+import logging
+import os
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from pathlib import Path
+
+from tidegate.api.callbacks import RequestCallbacks, client_capabilities
+from tidegate.api.client import GatewayClient
+from tidegate.api.errors import TidegateError, as_api_errors
+from tidegate.api.handlers import Handlers
+from tidegate.api.host import Host, create_host
+from tidegate.config import Config, data_directory, find_config, load_config
+from tidegate.core.call import Call, Caller, ClientTraits
+from tidegate.core.principal import LOCAL
+from tidegate.core.text import printable
+from tidegate.core.wire.codec import Object, encode
+from tidegate.core.wire.revisions import Era
+from tidegate.endpoint.requests import handle_call
+from tidegate.pipeline import Pipeline
+from tidegate.pipeline.questions.input_loop import drive_to_completion
+from tidegate.runtime.gateway import Gateway, open_gateway
+from tidegate.upstream.errors import FailureCode
+from tidegate.upstream.health import Health
+
+log = logging.getLogger(__name__)
+
+AnyPath = str | os.PathLike[str]
+
+
+@asynccontextmanager
+async def open_config(
+    config: AnyPath | None = None, *, data: AnyPath | None = None, handlers: Handlers | None = None
+) -> AsyncIterator[Host]:
+    """Run a config's servers until the block ends, behind the same guards and audit as `serve`.
+
+    The config and the data folder are found as the commands find them.
+    """
+    async with AsyncExitStack() as stack:
+        with as_api_errors():
+            settings = read_config(config)
+            opening = open_local(
+                settings, resolve_data_folder(settings, data), handlers or Handlers()
+            )
+            client, gateway = await stack.enter_async_context(opening)
+        await wait_until_ready(gateway)
+        yield create_host(client)
+
+
+def read_config(path: AnyPath | None) -> Config:
+    config = load_config(find_config(None if path is None else Path(path)))
+    for name, problem in config.unusable.items():
+        log.warning("%s: skipped. %s", name, problem)
+    return config
+
+
+def resolve_data_folder(config: Config, data: AnyPath | None) -> Path:
+    return data_directory(None if data is None else Path(data), config.path)
+
+
+def log_server_failure(health: Health) -> None:
+    if health.state == "failed" and health.failure is not FailureCode.STILL_LISTING:
+        log.warning("%s", printable(_describe_failure(health)))
+
+
+@asynccontextmanager
+async def open_local(
+    config: Config,
+    data: Path,
+    handlers: Handlers,
+    on_health: Callable[[Health], None] = log_server_failure,
+) -> AsyncIterator[tuple[GatewayClient, Gateway]]:
+    """Its servers are starting."""
+    traits = ClientTraits(Era.MODERN, client_capabilities(handlers))
+    async with open_gateway(config, data, on_health) as gateway:
+        gateway.pipeline.upstreams.start(traits, list_wait=0)
+        client = GatewayClient(_LocalTransport(gateway.pipeline, traits), handlers)
+        try:
+            yield client, gateway
+        finally:
+            client.is_open = False
+
+
+async def wait_until_ready(gateway: Gateway) -> None:
+    """Waits for slow lists too, since a program may list only once. Raises if all servers fail."""
+    pipeline = gateway.pipeline
+    await pipeline.upstreams.wait_ready()
+    for server in pipeline.upstreams.servers.values():
+        with suppress(TimeoutError):
+            async with asyncio.timeout(server.config.start_timeout):
+                while server.failure is FailureCode.STILL_LISTING:
+                    await asyncio.sleep(0.1)
+    healths = [server.health() for server in pipeline.upstreams.servers.values()]
+    problems = [_describe_failure(health) for health in healths if health.state == "failed"]
+    skipped = [f"{name}: {why}" for name, why in pipeline.snapshot.config.unusable.items()]
+    if len(problems) == len(healths) and (problems or skipped):
+        raise TidegateError("\n".join(["No server could be started.", *problems, *skipped]))
+
+
+def _describe_failure(health: Health) -> str:
+    return " | ".join([f"{health.name}: failed: it {health.problem}", *health.output[-3:]])
+
+
+class _LocalTransport:
+    can_search = True
+
+    def __init__(self, pipeline: Pipeline, traits: ClientTraits) -> None:
+        self._pipeline = pipeline
+        self._traits = traits
+
+    async def request(
+        self, method: str, params: Object, callbacks: RequestCallbacks, use_search: bool
+    ) -> Object:
+        pipeline = self._pipeline
+        if len(encode(params)) > (limit := pipeline.snapshot.config.limits.max_message):
+            raise TidegateError(f"The message is over limits.max_message ({limit:,} bytes).")
+        call = Call(
+            Caller(LOCAL, self._traits, uses_search=use_search),
+            method,
+            params,
+            callbacks.on_notification,
+        )
+        first = await handle_call(pipeline, call, callbacks.on_admitted)
+        return await drive_to_completion(pipeline, call, first, callbacks.on_question)
+
+    async def instructions(self, use_search: bool) -> str:
+        caller = Caller(LOCAL, self._traits, uses_search=use_search)
+        return str(
+            (await self._pipeline.snapshot.merged_catalog.describe(caller)).get("instructions", "")
+        )

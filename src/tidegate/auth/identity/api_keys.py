@@ -1,0 +1,170 @@
+"""Making, listing and revoking the bearer keys that the database holds.
+
+The queries on bearer keys. A row is added once, revoked at most once and never deleted.
+"""
+
+import hashlib
+import secrets
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
+
+from sqlalchemy import func, select
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from tidegate.core import principal
+from tidegate.core.errors import UserError
+from tidegate.core.principal import Principal
+from tidegate.store.database import Database
+from tidegate.store.tables import api_keys
+
+
+@dataclass(frozen=True)
+class KeyRecord:
+    id: str
+    digest: str = field(repr=False)
+    name: str | None
+    user: str
+    groups: frozenset[str]
+    created_at: datetime
+    revoked_at: datetime | None = None
+
+    @property
+    def principal(self) -> Principal:
+        return Principal(self.user, self.id, self.groups)
+
+
+async def insert_key(connection: AsyncConnection, key: KeyRecord) -> None:
+    await connection.execute(
+        api_keys.insert().values(
+            id=key.id,
+            digest=key.digest,
+            name=key.name,
+            user_name=key.user,
+            group_names=sorted(key.groups),
+            created_at=key.created_at,
+            revoked_at=key.revoked_at,
+        )
+    )
+
+
+async def select_keys(connection: AsyncConnection) -> list[KeyRecord]:
+    rows = await connection.execute(select(api_keys).order_by(api_keys.c.created_at, api_keys.c.id))
+    return [
+        KeyRecord(
+            id=row.id,
+            digest=row.digest,
+            name=row.name,
+            user=row.user_name,
+            groups=frozenset(row.group_names),
+            created_at=row.created_at,
+            revoked_at=row.revoked_at,
+        )
+        for row in rows
+    ]
+
+
+async def mark_revoked(connection: AsyncConnection, key_id: str, revoked_at: datetime) -> None:
+    await connection.execute(
+        api_keys.update().where(api_keys.c.id == key_id).values(revoked_at=revoked_at)
+    )
+
+
+_COUNT_CHANGES = select(func.count() + func.count(api_keys.c.revoked_at))
+
+
+async def count_key_changes(connection: AsyncConnection) -> int:
+    """How many creations and revocations there have been: a cheap way to notice the next one."""
+    return (await connection.execute(_COUNT_CHANGES)).scalar_one()
+
+
+KEY_PREFIX = "tg_"
+"""Lets people and secret scanners recognise a key."""
+
+
+def key_digest(secret: bytes) -> str:
+    # A key is 256 random bits, so a salt or a slow hash would add nothing.
+    return hashlib.sha256(secret).hexdigest()
+
+
+async def create_key(
+    database: Database, user: str, groups: Iterable[str] = (), name: str | None = None
+) -> tuple[KeyRecord, str]:
+    """The new key's record, and its secret, which cannot be had again."""
+    key, secret = _new_key(user, frozenset(groups), name)
+    async with database.write() as connection:
+        await insert_key(connection, key)
+    return key, secret
+
+
+async def create_first_key(database: Database, user: str) -> str | None:
+    """The secret of a new key, or None if the database has ever held one."""
+    key, secret = _new_key(user, frozenset(), name=user)
+    async with database.write() as connection:
+        if await count_key_changes(connection):
+            return None
+        await insert_key(connection, key)
+    return secret
+
+
+async def list_keys(database: Database) -> list[KeyRecord]:
+    """Oldest first, with the revoked ones."""
+    async with database.read() as connection:
+        return await select_keys(connection)
+
+
+async def find_key(database: Database, id_or_name: str) -> KeyRecord:
+    return _match_key(await list_keys(database), id_or_name)
+
+
+async def revoke_key(database: Database, id_or_name: str) -> KeyRecord:
+    """Revoking a key for the second time changes nothing."""
+    async with database.write() as connection:
+        key = _match_key(await select_keys(connection), id_or_name)
+        if key.revoked_at:
+            return key
+        now = datetime.now(UTC)
+        await mark_revoked(connection, key.id, now)
+    return replace(key, revoked_at=now)
+
+
+def _new_key(user: str, groups: frozenset[str], name: str | None) -> tuple[KeyRecord, str]:
+    _check_label("user", user)
+    for group in groups:
+        _check_label("group", group)
+    if name is not None:
+        _check_label("name", name)
+    secret = KEY_PREFIX + secrets.token_urlsafe(32)
+    key = KeyRecord(
+        id=f"key-{secrets.token_hex(6)}",
+        digest=key_digest(secret.encode()),
+        name=name,
+        user=user,
+        groups=groups,
+        created_at=datetime.now(UTC),
+    )
+    return key, secret
+
+
+def _check_label(kind: str, label: str) -> None:
+    if not principal.is_valid_name(label):
+        raise UserError(
+            f"A key's {kind} must be 1 to {principal.MAX_NAME_LENGTH} printable characters, "
+            "with no space at either end."
+        )
+
+
+def _match_key(keys: list[KeyRecord], id_or_name: str) -> KeyRecord:
+    matches = [key for key in keys if key.id == id_or_name]
+    matches = matches or [key for key in keys if key.name == id_or_name]
+    if not matches:
+        # What was typed is not repeated, since it may be the secret itself.
+        raise UserError(
+            "No key has that id or name; `tidegate keys list` shows them. "
+            "A key under `auth.keys` is revoked by removing it from the config."
+        )
+    active = [key for key in matches if not key.revoked_at]
+    if len(active) > 1:
+        ids = ", ".join(key.id for key in active)
+        raise UserError(f"{len(active)} keys are named {id_or_name!r}. Give one id: {ids}.")
+    return active[0] if active else matches[-1]

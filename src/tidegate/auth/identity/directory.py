@@ -1,0 +1,94 @@
+"""What the company's directory says, in memory: who has left, and who is in which group."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from functools import lru_cache
+
+from sqlalchemy import func, select
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from tidegate.core.principal import Principal, fold_case
+from tidegate.store.sync import next_version
+from tidegate.store.tables import directory_names as names
+from tidegate.store.tables import scim_members as members
+from tidegate.store.tables import scim_resources as resources
+
+USER, GROUP = "User", "Group"
+
+_NO_HOLDER = ""
+"""The holder of a name that was closed, and has been freed."""
+
+
+class Directory:
+    def __init__(self) -> None:
+        self.on_changed: list[Callable[[], None]] = []
+        self.with_groups = lru_cache(100_000)(self._with_groups)
+        """The principal as rules see it."""
+        self._users: dict[str, str | None] = {}
+        """The id of the active user who has each name, if anybody does."""
+        self._group_names: set[str] = set()
+        self._names_by_group: defaultdict[str, set[str]] = defaultdict(set)
+        self._members: dict[str, frozenset[str]] = {}
+
+    def is_active(self, user: str) -> bool:
+        return self._users.get(fold_case(user)) is not None
+
+    def is_deactivated(self, user: str) -> bool:
+        """A name that the directory never had, such as a bot's, has not."""
+        return bool(self._users) and self._users.get(fold_case(user), "") is None
+
+    async def load_changes(self, connection: AsyncConnection, since: int) -> None:
+        is_new = names.c.version > since
+        # Closed names first, since another holder may have opened the same name.
+        changed = select(names).where(is_new).order_by("is_open", "holder")
+        rows = (await connection.execute(changed)).all()
+        if not rows:
+            return
+        groups = select(names.c.holder).where(is_new, names.c.kind == GROUP)
+        query = select(members.c.group_id, func.aggregate_strings(members.c.member_id, " "))
+        query = query.where(members.c.group_id.in_(groups)).group_by(members.c.group_id)
+        ids = {row[0]: row[1] for row in await connection.execute(query)}
+        for row in rows:
+            if row.kind == GROUP:
+                self._apply_group(row.name, row.holder, row.is_open, ids.get(row.holder, ""))
+            elif row.holder == _NO_HOLDER:
+                self._users.pop(row.name, None)
+            elif row.is_open or self._users.get(row.name) in (None, row.holder):
+                self._users[row.name] = row.holder if row.is_open else None
+        self.with_groups.cache_clear()
+        for callback in self.on_changed:
+            callback()
+
+    def _apply_group(self, name: str, group_id: str, is_open: bool, member_ids: str) -> None:
+        self._group_names.add(name)
+        (self._names_by_group[group_id].add if is_open else self._names_by_group[group_id].discard)(
+            name
+        )
+        self._members[group_id] = frozenset(member_ids.split())
+
+    def _with_groups(self, principal: Principal) -> Principal:
+        """For its own users and groups, the directory has the last word over a key or sign-in."""
+        user_id = self._users.get(fold_case(principal.user))
+        if user_id is None:
+            return principal
+        groups = {group for group in principal.groups if fold_case(group) not in self._group_names}
+        reached, frontier = {user_id}, {user_id}
+        while frontier := {
+            group
+            for group, ids in self._members.items()
+            if group not in reached and not ids.isdisjoint(frontier)
+        }:
+            reached |= frontier
+            groups.update(*(self._names_by_group[group] for group in frontier))
+        return principal._replace(groups=frozenset(groups))
+
+
+async def release_name(connection: AsyncConnection, person: str) -> None:
+    """Unless one of the directory's users, active or not, still has it."""
+    holder = select(resources.c.id).where(resources.c.kind == USER, resources.c.name == person)
+    if not await connection.scalar(holder):
+        await connection.execute(names.delete().where(names.c.kind == USER, names.c.name == person))
+        row = {"name": person, "kind": USER, "holder": _NO_HOLDER, "is_open": False}
+        await connection.execute(
+            names.insert().values(version=await next_version(connection), **row)
+        )

@@ -1,0 +1,109 @@
+"""The queries on OAuth grants. One grant stands behind a family of access and refresh tokens."""
+
+import time
+from collections.abc import Set
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from sqlalchemy import ColumnElement, Row, func, select, union
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from tidegate.core.principal import Principal
+from tidegate.store.sync import next_version
+from tidegate.store.tables import api_keys, oauth_clients
+from tidegate.store.tables import oauth_grants as grants
+
+_EXPIRED_RETENTION = 3600
+
+
+@dataclass(frozen=True)
+class Grant:
+    id: str
+    person: str
+    user_name: str
+    group_names: list[str]
+    client: str
+    redirect_uri: str | None
+    """None where no person was asked."""
+    vouched_by: str
+    """One of `AuthConfig.vouchers`."""
+    endpoint: str
+    """The path that its tokens are good for, or "" for all."""
+    created_at: float
+    rotated_at: float
+    expires_at: float
+    generation: int = 0
+    """Of the refresh token that is current."""
+    revoked_in: int | None = None
+    regrouped_in: int | None = None
+
+    @property
+    def principal(self) -> Principal:
+        return Principal(self.user_name, self.client, frozenset(self.group_names))
+
+    @property
+    def is_live(self) -> bool:
+        return self.revoked_in is None and self.expires_at > time.time()
+
+
+async def insert_grant(connection: AsyncConnection, grant: Grant) -> None:
+    cutoff = time.time() - _EXPIRED_RETENTION
+    delete = grants.delete().where(grants.c.person == grant.person)
+    await connection.execute(delete.where(grants.c.expires_at < cutoff))
+    await connection.execute(grants.insert().values(asdict(grant)))
+
+
+async def is_first_grant(connection: AsyncConnection, grant: Grant) -> bool:
+    """Whether its person has no other grant with its client, live or lately ended."""
+    same = grants.c.person == grant.person, grants.c.client == grant.client
+    return await connection.scalar(select(grants.c.id).where(*same).limit(1)) is None
+
+
+async def select_grants(connection: AsyncConnection, *where: ColumnElement[bool]) -> list[Grant]:
+    rows = await connection.execute(select(grants).where(*where).order_by(grants.c.created_at))
+    return [Grant(**row._mapping) for row in rows]
+
+
+async def select_apps(connection: AsyncConnection, *where: ColumnElement[bool]) -> list[Row[Any]]:
+    """Who is signed in to which client, what that calls itself, and when it was last renewed."""
+    is_live = grants.c.revoked_in.is_(None), grants.c.expires_at > time.time()
+    keys = grants.c.person, grants.c.client, oauth_clients.c.name
+    query = select(
+        *keys,
+        func.min(grants.c.created_at).label("since"),
+        func.max(grants.c.rotated_at).label("renewed_at"),
+    ).outerjoin_from(grants, oauth_clients, oauth_clients.c.id == grants.c.client)
+    return list(
+        await connection.execute(query.where(*is_live, *where).group_by(*keys).order_by(*keys))
+    )
+
+
+async def select_client_names(connection: AsyncConnection, ids: Set[str]) -> dict[str, str]:
+    """What keys were named, and what registered clients call themselves."""
+    if not ids:
+        return {}
+    named = (select(t.c.id, t.c.name).where(t.c.id.in_(ids)) for t in (api_keys, oauth_clients))
+    return {row.id: row.name for row in await connection.execute(union(*named)) if row.name}
+
+
+async def find_grant(connection: AsyncConnection, grant_id: str) -> Grant | None:
+    return next(iter(await select_grants(connection, grants.c.id == grant_id)), None)
+
+
+async def record_rotation(connection: AsyncConnection, grant: Grant) -> None:
+    changes = {"generation": grant.generation, "rotated_at": grant.rotated_at}
+    await connection.execute(grants.update().where(grants.c.id == grant.id).values(changes))
+
+
+async def revoke_grants(connection: AsyncConnection, *where: ColumnElement[bool]) -> int:
+    update = grants.update().where(grants.c.revoked_in.is_(None), *where)
+    version = await next_version(connection)
+    return (await connection.execute(update.values(revoked_in=version))).rowcount
+
+
+async def update_grant_groups(
+    connection: AsyncConnection, person: str, vouched_by: str, groups: list[str]
+) -> None:
+    update = grants.update().where(grants.c.person == person, grants.c.vouched_by == vouched_by)
+    version = await next_version(connection)
+    await connection.execute(update.values(group_names=groups, regrouped_in=version))

@@ -1,0 +1,181 @@
+"""Every valid key in memory, kept in step with the database."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Sequence
+from datetime import UTC, datetime
+from typing import Self
+
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from tidegate.auth.identity.api_keys import (
+    KEY_PREFIX,
+    KeyRecord,
+    count_key_changes,
+    create_first_key,
+    insert_key,
+    key_digest,
+    select_keys,
+)
+from tidegate.config.model import KeyConfig
+from tidegate.core.clock import new_id
+from tidegate.core.principal import OWNER, Principal, fold_case, is_app_name
+from tidegate.core.tasks import wait_until_set
+from tidegate.store.database import Database
+
+log = logging.getLogger(__name__)
+
+POLL_SECONDS = 0.4
+"""With the pause, this bounds how long a revoked key goes on working."""
+MIN_RELOAD_INTERVAL = 0.05
+"""The least time between two reads, however many unknown keys arrive."""
+
+
+class Keyring:
+    """Tells whose a bearer token is. While it is entered, one task does all of its reading."""
+
+    def __init__(
+        self,
+        database: Database,
+        configured: Sequence[KeyConfig],
+        on_revoked: Callable[[Principal], None],
+    ) -> None:
+        self._database = database
+        self._configured = _by_digest(configured)
+        self._stored: list[KeyRecord] = []
+        self._on_revoked = on_revoked
+        self._principals = dict(self._configured)
+        self.app_key_digests: set[str] = set()
+        """The digests of the keys that `tidegate connect` has given to AI apps."""
+        self._changes_seen = 0
+        self._is_polling = False
+        self._is_failing = False
+        self._reload_requested = asyncio.Event()
+        self._next_reload_done = asyncio.Event()
+
+    async def __aenter__(self) -> Self:
+        await self._reload()
+        self._is_polling = True
+        self._poll_task = asyncio.create_task(self._poll_loop())
+        return self
+
+    async def __aexit__(self, *_exception: object) -> None:
+        # Asked to stop, not cancelled: a query cut short costs its connection and logs an error.
+        self._is_polling = False
+        self._reload_requested.set()
+        self._next_reload_done.set()
+        await self._poll_task
+
+    def reconfigure(self, configured: Sequence[KeyConfig]) -> None:
+        self._configured = _by_digest(configured)
+        self._apply_keys(self._stored)
+
+    def find_by_digest(self, digest: str) -> Principal | None:
+        return self._principals.get(digest)
+
+    def has_client(self, user: str, client: str) -> bool:
+        return any(one[:2] == (user, client) for one in self._principals.values())
+
+    def has_principal(self, principal: Principal) -> bool:
+        return principal in self._principals.values()
+
+    def find(self, token: bytes) -> Principal | None:
+        # Looking up a digest, not the token, leaves nothing to learn from the time it takes.
+        return self.find_by_digest(key_digest(token))
+
+    async def find_fresh(self, token: bytes) -> Principal | None:
+        """`find`, after a read that began later than this call and is shared with other callers."""
+        if self._is_polling and token.startswith(KEY_PREFIX.encode()):
+            self._reload_requested.set()
+            await self._next_reload_done.wait()
+        return self.find(token)
+
+    async def create_owner_key(self) -> str | None:
+        """The secret of a key for `owner`, on a first run that would otherwise let nobody in."""
+        if self._configured or self._changes_seen:
+            return None
+        secret = await create_first_key(self._database, OWNER)
+        if secret:
+            await self.find_fresh(secret.encode())
+        return secret
+
+    async def _poll_loop(self) -> None:
+        while self._is_polling:
+            await wait_until_set(self._reload_requested, POLL_SECONDS)
+            if not self._is_polling:
+                return
+            self._reload_requested.clear()
+            done, self._next_reload_done = self._next_reload_done, asyncio.Event()
+            try:
+                await self._reload_or_warn()
+            finally:
+                done.set()
+            await asyncio.sleep(MIN_RELOAD_INTERVAL)
+
+    async def _reload_or_warn(self) -> None:
+        try:
+            await self._reload()
+        except Exception as error:
+            if not self._is_failing:
+                log.warning("Keys stay as they were until they can be read again. %s", error)
+            self._is_failing = True
+        else:
+            self._is_failing = False
+
+    async def _reload(self) -> None:
+        async with self._database.read() as connection:
+            changes = await count_key_changes(connection)
+            if changes == self._changes_seen:
+                return
+            keys = await select_keys(connection)
+        self._changes_seen = changes
+        self._apply_keys(keys)
+
+    def _apply_keys(self, keys: list[KeyRecord]) -> None:
+        before, self._stored = self._principals, keys
+        stored = {key.digest: key.principal for key in keys}
+        self.app_key_digests = {
+            key.digest for key in keys if key.user == OWNER and is_app_name(key.name)
+        }
+        # A revoked key stays revoked even where it was also copied into the config.
+        revoked = {key.digest for key in keys if key.revoked_at}
+        self._principals = {
+            digest: principal
+            for digest, principal in (stored | self._configured).items()
+            if digest not in revoked
+        }
+        # A key whose user or groups have changed is a new principal, and the old one's work ends.
+        for principal in set(before.values()) - set(self._principals.values()):
+            try:
+                self._on_revoked(principal)
+            except Exception:
+                log.exception("Could not end the work of revoked key %s", principal.client)
+
+
+def _by_digest(keys: Sequence[KeyConfig]) -> dict[str, Principal]:
+    return {key_digest(key.key.encode()): principal_for_key(key) for key in keys}
+
+
+def principal_for_key(key: KeyConfig) -> Principal:
+    # Made from the key, so that the id survives restarts and any reordering of the config.
+    fingerprint = key_digest(b"client id:" + key.key.encode())[:12]
+    return Principal(key.user, key.client or f"config-{fingerprint}", key.groups)
+
+
+async def revoke_config_keys(
+    connection: AsyncConnection, keys: Sequence[KeyConfig], person: str
+) -> None:
+    """For good, or they would come back to life when someone else is given the name."""
+    stored, now = {key.digest for key in await select_keys(connection)}, datetime.now(UTC)
+    for digest, principal in _by_digest(keys).items():
+        if fold_case(principal.user) == person and digest not in stored:
+            record = KeyRecord(
+                id=f"revoked-{new_id()}",
+                digest=digest,
+                user=principal.user,
+                groups=principal.groups,
+                name=principal.client,
+                created_at=now,
+                revoked_at=now,
+            )
+            await insert_key(connection, record)

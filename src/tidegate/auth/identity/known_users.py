@@ -1,0 +1,50 @@
+"""The users and clients that the config or the data folder knows of."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+from sqlalchemy import select
+
+from tidegate.auth.identity.api_keys import list_keys
+from tidegate.auth.identity.grants import select_grants
+from tidegate.auth.identity.keyring import principal_for_key
+from tidegate.auth.identity.people import list_people
+from tidegate.config.model import Config, KeyConfig
+from tidegate.core.principal import LOCAL, OWNER, Principal, fold_case
+from tidegate.store.database import Database
+from tidegate.store.tables import oauth_clients
+
+
+async def live_principals(database: Database, configured: Iterable[KeyConfig]) -> list[Principal]:
+    """One for each key and each grant that still holds."""
+    known = [LOCAL, *map(principal_for_key, configured)]
+    stored = await list_keys(database)
+    known += [key.principal for key in stored if not key.revoked_at]
+    async with database.read() as connection:
+        grants = await select_grants(connection)
+    return known + list(dict.fromkeys(grant.principal for grant in grants if grant.is_live))
+
+
+async def known_clients(database: Database, config: Config) -> set[str]:
+    principals = await live_principals(database, config.keys)
+    async with database.read() as connection:
+        registered = await connection.scalars(select(oauth_clients.c.id))
+    listed = *config.auth.clients, *config.auth.allowed
+    return {*(one.client for one in principals), *registered, *listed} - {"*"}
+
+
+async def known_users(database: Database, config: Config) -> set[str]:
+    """Folded."""
+    principals = await live_principals(database, config.keys)
+    async with database.read() as connection:
+        seen = await list_people(connection)
+    users = {OWNER, *seen, *(one.user for one in principals)}
+    users.update(client.user for client in config.auth.clients.values() if client.user)
+    return set(map(fold_case, users))
+
+
+def did_you_mean(name: str, known: set[str]) -> str:
+    """A sentence, or nothing. People say `alice` of one who signs in as `alice@example.com`."""
+    addresses = sorted(one for one in known if one.startswith(f"{name}@"))
+    nearest = addresses[:1] or get_close_matches(name, known, n=1)
+    return "".join(f" Did you mean `{one}`?" for one in nearest)

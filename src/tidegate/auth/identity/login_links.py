@@ -1,0 +1,25 @@
+"""One-time links that sign a browser in. Only whoever can write the data folder makes them."""
+
+from collections.abc import Iterable
+
+from tidegate.config.auth.model import SOURCE_LINK
+from tidegate.core.principal import person_of
+from tidegate.store.one_time_tokens import OneTimeTokens
+
+LOGIN_TOKEN_KIND, LOGIN_LINK_PATH = "welcome", "/oauth/welcome"
+LINK_TTL_SECONDS = 600
+
+
+async def create_login_link(
+    one_time_tokens: OneTimeTokens,
+    base_url: str,
+    user: str,
+    groups: Iterable[str],
+    next_path: str | None,
+) -> str:
+    """`then` is the path of the page to go on to."""
+    content = {"user": user, "groups": sorted(groups), "then": next_path, "by": SOURCE_LINK}
+    ticket = await one_time_tokens.issue(
+        LOGIN_TOKEN_KIND, content, LINK_TTL_SECONDS, person_of(user)
+    )
+    return f"{base_url}{LOGIN_LINK_PATH}?ticket={ticket}"

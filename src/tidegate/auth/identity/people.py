@@ -1,0 +1,111 @@
+"""Tying a name to the one person whom a provider knows by it, and undoing that."""
+
+import time
+from datetime import UTC, datetime
+
+from sqlalchemy import ColumnElement, func, select, union
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from tidegate.auth.identity.api_keys import mark_revoked, select_keys
+from tidegate.auth.identity.directory import USER
+from tidegate.auth.identity.grants import revoke_grants, update_grant_groups
+from tidegate.core.principal import fold_case
+from tidegate.security.approvals.allowances import revoke
+from tidegate.security.taint.store import copy_taints_on_rename
+from tidegate.store.sync import next_version
+from tidegate.store.tables import (
+    accounts,
+    allowances,
+    api_keys,
+    approvals,
+    identities,
+    oauth_grants,
+    scim_resources,
+    tickets,
+)
+
+_IS_SIGN_IN_ACCOUNT = accounts.c.server == ""
+
+
+async def find_subject(connection: AsyncConnection, issuer: str, person: str) -> str | None:
+    where = identities.c.issuer == issuer, identities.c.person == person
+    subject: str | None = await connection.scalar(select(identities.c.subject).where(*where))
+    return subject
+
+
+async def list_people(connection: AsyncConnection) -> dict[str, float | None]:
+    """Whoever has a key, a grant or a place in the directory, and when each last signed in."""
+    listed = select(scim_resources.c.name).where(scim_resources.c.kind == USER)
+    names = union(listed, select(oauth_grants.c.person), select(api_keys.c.user_name))
+    known: dict[str, float | None] = dict.fromkeys(map(fold_case, await connection.scalars(names)))
+    seen = select(identities.c.person, func.max(identities.c.seen_at)).group_by(identities.c.person)
+    return known | dict((await connection.execute(seen)).tuples().all())
+
+
+async def last_known_identity(
+    connection: AsyncConnection, issuer: str, subject: str
+) -> tuple[str, list[str]] | None:
+    """The name and groups that a subject last had."""
+    query = select(identities.c.person, identities.c.group_names)
+    query = query.where(identities.c.issuer == issuer, identities.c.subject == subject)
+    row = (await connection.execute(query.order_by(identities.c.seen_at.desc()))).first()
+    return row and (row.person, row.group_names)
+
+
+async def bind_subject(
+    connection: AsyncConnection, issuer: str, person: str, subject: str, groups: list[str]
+) -> bool:
+    """False if the name is another subject's."""
+    if known := await find_subject(connection, issuer, person):
+        return known == subject
+    if renamed := await last_known_identity(connection, issuer, subject):
+        await copy_taints_on_rename(connection, renamed[0], person)
+    row = {"issuer": issuer, "person": person, "subject": subject, "group_names": groups}
+    await connection.execute(identities.insert().values(seen_at=time.time(), **row))
+    return True
+
+
+async def record_sign_in(
+    connection: AsyncConnection, issuer: str, person: str, vouched_by: str, groups: list[str]
+) -> None:
+    """Their other apps take the new groups, and their other browsers must sign in again."""
+    where = identities.c.issuer == issuer, identities.c.person == person
+    before = await connection.scalar(select(identities.c.group_names).where(*where))
+    changes = {"group_names": groups, "seen_at": time.time()}
+    await connection.execute(identities.update().where(*where).values(changes))
+    if before != groups:
+        await connection.execute(tickets.delete().where(tickets.c.person == person))
+        await update_grant_groups(connection, person, vouched_by, groups)
+
+
+async def sign_out_all(connection: AsyncConnection) -> int:
+    await connection.execute(tickets.delete().where(tickets.c.person.is_not(None)))
+    await _clear_accounts(connection, _IS_SIGN_IN_ACCOUNT)
+    return await revoke_grants(connection)
+
+
+async def sign_out(connection: AsyncConnection, person: str, client: str | None = None) -> int:
+    """Ends their tokens and browser sessions, and says how many grants that were."""
+    is_theirs = oauth_grants.c.person == person
+    if client is not None:
+        return await revoke_grants(connection, is_theirs, oauth_grants.c.client == client)
+    await connection.execute(tickets.delete().where(tickets.c.person == person))
+    await _clear_accounts(connection, accounts.c.person == person, _IS_SIGN_IN_ACCOUNT)
+    return await revoke_grants(connection, is_theirs)
+
+
+async def forget(connection: AsyncConnection, person: str) -> None:
+    """So that whoever has the name next inherits nothing."""
+    await sign_out(connection, person)
+    await revoke(connection, allowances.c.person == person)
+    await connection.execute(approvals.delete().where(approvals.c.person == person))
+    await connection.execute(identities.delete().where(identities.c.person == person))
+    await _clear_accounts(connection, accounts.c.person == person)
+    for key in await select_keys(connection):
+        if fold_case(key.user) == person and not key.revoked_at:
+            await mark_revoked(connection, key.id, datetime.now(UTC))
+
+
+async def _clear_accounts(connection: AsyncConnection, *where: ColumnElement[bool]) -> None:
+    emptied = {"sealed": None, "key_id": None, "version": await next_version(connection)}
+    await connection.execute(accounts.update().where(*where).values(emptied))

@@ -1,0 +1,164 @@
+"""The authorization endpoint, and the consent that a person gives there."""
+
+import re
+import secrets
+import time
+from urllib.parse import urlsplit
+
+from tidegate.auth.oauth.browser_sessions import BrowserSessions
+from tidegate.auth.oauth.clients import (
+    OAuthClientInfo,
+    OAuthClientRegistry,
+    client_not_allowed_error,
+    is_client_allowed,
+)
+from tidegate.auth.oauth.forms import FormFields, OAuthError, parse_fields
+from tidegate.auth.oauth.metadata import endpoint_for_resource
+from tidegate.auth.oauth.sign_in import SignInFlow
+from tidegate.auth.oauth.token_endpoint import CODE_TOKEN_KIND, GRANT_DAYS
+from tidegate.core import redirects
+from tidegate.core.hosts import is_loopback
+from tidegate.core.net.request import HttpRequest
+from tidegate.core.wire.codec import Object
+from tidegate.endpoint import pages
+from tidegate.endpoint.http.services import RouteServices
+from tidegate.store.one_time_tokens import OneTimeTokens
+from tidegate.upstream.accounts.oauth_client import with_query
+
+PATH = "/oauth/authorize"
+CONSENT_TTL_SECONDS, CODE_TTL_SECONDS = 900, 120
+
+_PKCE_CHALLENGE = re.compile(r"[\w-]{43}", re.ASCII)
+_APP_BUG_ADVICE = "This is a fault of the app. Update it, or tell its makers."
+
+
+class AuthorizationEndpoint:
+    def __init__(
+        self,
+        services: RouteServices,
+        clients: OAuthClientRegistry,
+        browser_sessions: BrowserSessions,
+        sign_in: SignInFlow,
+        one_time_tokens: OneTimeTokens,
+    ) -> None:
+        self._services = services
+        self._clients = clients
+        self._browser_sessions = browser_sessions
+        self._sign_in = sign_in
+        self._one_time_tokens = one_time_tokens
+        self._sealer = services.secret.sealer_for("consent 1")
+
+    async def show_consent(self, request: HttpRequest) -> None:
+        """Each time: on a person's own computer, any program can pose as a client seen before."""
+        query, public_url = parse_fields(request.query), self._services.public_url
+        client = await self._clients.find(query["client_id"])
+        auth_request = self._validate_request(client, query)
+        if (session_user := await self._sign_in.require_user(request, PATH)) is None:
+            return
+        target = urlsplit(auth_request["redirect_uri"])
+        is_web = target.scheme in ("http", "https")
+        # In an app's own scheme, what looks like a host is only its word.
+        host = target.hostname or "" if is_web else f"{target.scheme}:"
+        is_local = not is_web or is_loopback(host)
+        await pages.render(
+            request,
+            "consent",
+            base=public_url.base,
+            visitor=session_user,
+            client=client,
+            destination=f"an app on your computer ({host})" if is_local else host,
+            is_local=is_local,
+            redirect_uri=auth_request["redirect_uri"],
+            resource=public_url.url_for(auth_request["endpoint"]),
+            days=GRANT_DAYS,
+            sealed=self._sealer.seal(
+                {"wish": auth_request, "until": time.time() + CONSENT_TTL_SECONDS},
+                session_user.csrf.encode(),
+            ),
+        )
+
+    async def handle_consent(self, request: HttpRequest) -> None:
+        session_user, form = await self._browser_sessions.read_verified_form(request)
+        self._browser_sessions.check_not_blocked(session_user)
+        opened = self._sealer.unseal(form["request"], session_user.csrf.encode())
+        if opened is None or time.time() > opened["until"]:
+            cause = "This consent page has expired, or was made for someone else."
+            raise OAuthError("forged_form", cause, status=403, user=session_user.user)
+        auth_request = opened["wish"]
+        if form.get("decision") != "allow":
+            oauth_error = OAuthError(
+                "access_denied",
+                "The user said no.",
+                user=session_user.user,
+                client=auth_request["client"],
+            )
+            raise self._with_redirect(oauth_error, auth_request, immediately=True)
+        redirect_uri = self._services.pipeline.snapshot.redactor.text(auth_request["redirect_uri"])
+        detail = {"redirect_uri": redirect_uri, "endpoint": auth_request["endpoint"]}
+        await self._services.audit(
+            "oauth.consent", session_user.user, auth_request["client"], **detail
+        )
+        grant_fields = {
+            "user": session_user.user,
+            "groups": session_user.groups,
+            "by": session_user.vouched_by,
+        }
+        grant_fields["grant"] = secrets.token_hex(16)
+        code = await self._one_time_tokens.issue(
+            CODE_TOKEN_KIND, auth_request | grant_fields, CODE_TTL_SECONDS, session_user.person
+        )
+        await pages.redirect(request, self._redirect_url(auth_request, code=code))
+
+    def _validate_request(self, client: OAuthClientInfo, query: FormFields) -> Object:
+        default_uri = client.redirect_uris[0] if len(client.redirect_uris) == 1 else ""
+        redirect_uri = query.get("redirect_uri", default_uri)
+        if not redirects.is_registered_uri(redirect_uri, client.redirect_uris):
+            cause = "The app wants you sent to an address that it has not registered."
+            advice = (
+                "If you did not just connect an app, close this page. Otherwise tell its makers."
+            )
+            raise OAuthError(
+                "invalid_redirect_uri", cause, advice, client=client.id, redirect_uri=redirect_uri
+            )
+        if not is_client_allowed(self._services.config.auth, client.id, redirect_uri):
+            raise client_not_allowed_error(client.id, redirect_uri)
+        auth_request = {
+            "client": client.id,
+            "redirect_uri": redirect_uri,
+            "state": query.get("state"),
+        }
+        try:
+            if query["response_type"] != "code":
+                raise OAuthError(
+                    "unsupported_response_type", "`response_type` must be code.", _APP_BUG_ADVICE
+                )
+            challenge = query.get("code_challenge", "")
+            if query.get("code_challenge_method") != "S256" or not _PKCE_CHALLENGE.fullmatch(
+                challenge
+            ):
+                raise OAuthError("invalid_request", "PKCE with S256 is required.", _APP_BUG_ADVICE)
+            public_url = self._services.public_url
+            endpoint = endpoint_for_resource(public_url, query.get("resource", public_url.base))
+        except OAuthError as oauth_error:
+            oauth_error.client = client.id
+            # Anyone can register a web site, and must not get an open redirect to it for that.
+            is_trusted = client.config is not None or redirects.is_loopback_uri(redirect_uri)
+            raise self._with_redirect(oauth_error, auth_request, immediately=is_trusted) from None
+        return auth_request | {"challenge": challenge, "endpoint": endpoint}
+
+    def _with_redirect(
+        self, oauth_error: OAuthError, auth_request: Object, *, immediately: bool
+    ) -> OAuthError:
+        oauth_error.redirect_url = self._redirect_url(
+            auth_request, error=oauth_error.code, error_description=str(oauth_error)
+        )
+        oauth_error.redirects_immediately = immediately
+        return oauth_error
+
+    def _redirect_url(self, auth_request: Object, **params: str) -> str:
+        return with_query(
+            auth_request["redirect_uri"],
+            **params,
+            state=auth_request["state"],
+            iss=self._services.public_url.base,
+        )

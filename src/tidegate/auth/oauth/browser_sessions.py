@@ -1,0 +1,215 @@
+"""Who is at a browser. Its session is a cookie, which no key or token can stand in for.
+
+A browser sends a cookie to every port of its host. So unless TLS keeps other servers out, each
+request must also bring the session's random token: in a form as `csrf`, or else in the address as
+`proof`. `pages/session.js` keeps that in storage which only the gateway's own origin can read.
+"""
+
+import hmac
+import re
+import secrets
+from typing import NamedTuple
+from urllib.parse import urlsplit
+
+from tidegate.auth.oauth.forms import (
+    CONTACT_ADMIN_ADVICE,
+    MAX_BODY_BYTES,
+    MAX_FIELDS,
+    FormFields,
+    OAuthError,
+    read_form,
+)
+from tidegate.core.hosts import is_loopback
+from tidegate.core.net.request import HttpRequest
+from tidegate.core.principal import Principal, person_of
+from tidegate.endpoint import pages
+from tidegate.endpoint.http.services import RouteServices
+from tidegate.store.one_time_tokens import OneTimeTokens
+
+SESSION_TTL_SECONDS = 12 * 3600
+
+_SESSION_COOKIE, _BINDING_COOKIE = "session", "visit"
+_SESSION_TOKEN_KIND = "session 2"
+_PROOF_PARAM = re.compile(r"^proof=([\w-]*)&?", re.ASCII)
+
+
+class ProofMissing(Exception):
+    """The request has a session's cookie, and has yet to show that it comes from its browser."""
+
+    def __init__(self, referrer_proof: str | None = None) -> None:
+        self.referrer_proof = referrer_proof
+        """The proof, if it was in the address of the page that led here."""
+
+    async def respond(self, request: HttpRequest) -> None:
+        if self.referrer_proof:
+            await pages.redirect(
+                request, _with_proof(f"?{request.query}", self.referrer_proof), 307
+            )
+        else:
+            await pages.render(request, "resume")
+
+
+class SessionUser(NamedTuple):
+    user: str
+    groups: list[str]
+    vouched_by: str
+    csrf: str
+    needs_proof: bool
+
+    @property
+    def proof(self) -> str:
+        return self.csrf if self.needs_proof else ""
+
+    def url_with_proof(self, url: str) -> str:
+        """Of one of the gateway's own pages, to redirect this browser to."""
+        return _with_proof(url, self.csrf) if self.needs_proof else url
+
+    @property
+    def person(self) -> str:
+        return person_of(self.user)
+
+    @property
+    def principal(self) -> Principal:
+        return Principal(self.user, "browser", frozenset(self.groups))
+
+
+class BrowserSessions:
+    def __init__(self, services: RouteServices, one_time_tokens: OneTimeTokens) -> None:
+        self._services = services
+        self._one_time_tokens = one_time_tokens
+
+    async def current_user(self, request: HttpRequest) -> SessionUser | None:
+        """Raises `ProofMissing`. Ask once: a proof that is accepted leaves the request's query."""
+        if (session_user := await self._load_session(request)) is None:
+            return None
+        if proof_match := _PROOF_PARAM.match(request.query):
+            if not _is_valid_csrf(session_user, proof_match[1]):
+                return None
+            request.query = without_proof(request.query)
+        if proof_match or not session_user.needs_proof:
+            return session_user
+        _redirect_with_referrer_proof(request, session_user)
+        if request.method == "GET":
+            raise ProofMissing
+        return None
+
+    async def has_session(self, request: HttpRequest) -> bool:
+        """That alone lets nobody in."""
+        return await self._load_session(request) is not None
+
+    async def read_verified_form(
+        self, request: HttpRequest, limit: int = MAX_BODY_BYTES, max_fields: int = MAX_FIELDS
+    ) -> tuple[SessionUser, FormFields]:
+        """A form that one of our own pages has sent, in this very session, and its sender."""
+        form, session_user = (
+            await read_form(request, limit, max_fields),
+            await self._load_session(request),
+        )
+        origin = request.headers.get("origin")
+        is_ours = origin is None or self._services.public_url.is_same_origin(origin)
+        if not (session_user and is_ours and _is_valid_csrf(session_user, form.get("csrf", ""))):
+            cause = (
+                "This form did not come from the gateway's own page, or you have since signed out."
+            )
+            advice = "Go back, and load the page again."
+            raise OAuthError(
+                "forged_form", cause, advice, status=403, user=session_user and session_user.user
+            )
+        if _PROOF_PARAM.match(request.query):
+            request.query = without_proof(request.query)
+        elif session_user.needs_proof:
+            _redirect_with_referrer_proof(request, session_user)
+        return session_user, form
+
+    def check_not_blocked(self, session_user: SessionUser) -> None:
+        if self._services.pipeline.blocks.blocks_principal(session_user.principal):
+            cause = "An administrator has blocked you."
+            raise OAuthError(
+                "blocked", cause, CONTACT_ADMIN_ADVICE, status=403, user=session_user.user
+            )
+
+    async def sign_in(
+        self, request: HttpRequest, user: str, groups: list[str], vouched_by: str
+    ) -> SessionUser:
+        public_url = self._services.public_url
+        # Browsers take loopback for secure, and send even a `Secure` cookie to its plain ports.
+        is_shared = not public_url.is_secure or is_loopback(
+            urlsplit(public_url.base).hostname or ""
+        )
+        # Settled here, so that whoever gets the cookie later cannot pass for a program.
+        needs_proof = is_shared and pages.is_browser(request)
+        session_user = SessionUser(user, groups, vouched_by, secrets.token_urlsafe(32), needs_proof)
+        session = session_user._asdict()
+        cookie = await self._one_time_tokens.issue(
+            _SESSION_TOKEN_KIND, session, SESSION_TTL_SECONDS, session_user.person
+        )
+        self._set_cookie(request, _SESSION_COOKIE, cookie, SESSION_TTL_SECONDS)
+        return session_user
+
+    async def sign_out(self, request: HttpRequest) -> None:
+        await self._one_time_tokens.redeem(
+            _SESSION_TOKEN_KIND, self._get_cookie(request, _SESSION_COOKIE) or ""
+        )
+        self._set_cookie(request, _SESSION_COOKIE, "", 0)
+
+    def set_binding_cookie(self, request: HttpRequest) -> str:
+        """By which a sign-in ends only in the browser that began it."""
+        cookie = self._get_cookie(request, _BINDING_COOKIE) or secrets.token_urlsafe(32)
+        self._set_cookie(request, _BINDING_COOKIE, cookie, 3600)
+        return cookie
+
+    def has_binding_cookie(self, request: HttpRequest, binding: str) -> bool:
+        return hmac.compare_digest(self._get_cookie(request, _BINDING_COOKIE) or "", binding)
+
+    async def _load_session(self, request: HttpRequest) -> SessionUser | None:
+        cookie = self._get_cookie(request, _SESSION_COOKIE)
+        session = await self._one_time_tokens.peek(_SESSION_TOKEN_KIND, cookie) if cookie else None
+        if session is None or self._services.pipeline.directory.is_deactivated(session["user"]):
+            return None
+        is_vouched_for = session["vouched_by"] in self._services.config.auth.identity_sources
+        return SessionUser(**session) if is_vouched_for else None
+
+    def _get_cookie(self, request: HttpRequest, kind: str) -> str | None:
+        pattern = rf"(?:^|[;,] *){self._cookie_name(kind)}=([\w-]{{43}})(?![\w-])"
+        found = re.search(pattern, request.headers.get("cookie", ""), re.ASCII)
+        return found[1] if found else None
+
+    def _set_cookie(self, request: HttpRequest, kind: str, value: str, seconds: int) -> None:
+        cookie = (
+            f"{self._cookie_name(kind)}={value}; Path=/; Max-Age={seconds}; HttpOnly; SameSite=Lax"
+        )
+        public_url = self._services.public_url
+        if public_url.is_secure:
+            cookie += "; Secure"
+        if not public_url.is_configured and (
+            port := urlsplit(public_url.base_for_request(request)).port
+        ):
+            cookie += f"; Port={port}"  # Browsers ignore this, and Python's cookie jars heed it.
+        request.response_headers.append((b"set-cookie", cookie.encode()))
+
+    def _cookie_name(self, kind: str) -> str:
+        """Browsers keep cookies by host alone, and one machine may run several gateways."""
+        public_url = self._services.public_url
+        port = urlsplit(public_url.base).port
+        return f"{'__Host-' * public_url.is_secure}tidegate-{kind}" + (f"-{port}" if port else "")
+
+
+def without_proof(query: str) -> str:
+    return _PROOF_PARAM.sub("", query)
+
+
+def _is_valid_csrf(session_user: SessionUser, token: str) -> bool:
+    return hmac.compare_digest(token.encode(), session_user.csrf.encode())
+
+
+def _redirect_with_referrer_proof(request: HttpRequest, session_user: SessionUser) -> None:
+    """With no script, the proof stays in each page's address, and is handed on to the next."""
+    found = _PROOF_PARAM.match(request.headers.get("referer", "").partition("?")[2])
+    if found and _is_valid_csrf(session_user, found[1]):
+        raise ProofMissing(session_user.csrf)
+
+
+def _with_proof(url: str, proof: str) -> str:
+    """It goes first. After a stranger's `#`, it would follow later redirects to other sites."""
+    path, _, query = url.partition("?")
+    return f"{path}?proof={proof}" + (f"&{query}" if query else "")

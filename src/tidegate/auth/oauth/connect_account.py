@@ -1,0 +1,189 @@
+"""The pages at which a person connects their account at a server."""
+
+from urllib.parse import urlsplit
+
+from tidegate.auth.identity.vault import AccountKey
+from tidegate.auth.oauth.browser_sessions import BrowserSessions, SessionUser
+from tidegate.auth.oauth.forms import CONTACT_ADMIN_ADVICE, OAuthError, parse_fields
+from tidegate.auth.oauth.sign_in import STATE_TTL_SECONDS, SignInFlow
+from tidegate.config.model import Remote
+from tidegate.core.net.request import HttpRequest
+from tidegate.core.net.safe_fetch import validate_url
+from tidegate.endpoint import pages
+from tidegate.endpoint.http.services import RouteServices
+from tidegate.store.one_time_tokens import OneTimeTokens
+from tidegate.upstream.accounts.auth_code_flow import AuthCodeFlow
+from tidegate.upstream.accounts.challenge import BearerChallenge
+from tidegate.upstream.accounts.credentials import AnonymousCredential
+from tidegate.upstream.accounts.index import connect_path
+from tidegate.upstream.accounts.oauth_client import (
+    check_iss,
+    is_valid_token,
+    safe_error_code,
+    with_query,
+)
+from tidegate.upstream.accounts.token_sources import TokenSource
+from tidegate.upstream.upstream import Upstream
+
+PATH = "/oauth/connect/"
+
+_STATE_TOKEN_KIND = "account"
+_RETRY_ADVICE = "Try the tool again in your app, which gives you a link of your own."
+
+
+class ConnectAccountPages:
+    def __init__(
+        self,
+        services: RouteServices,
+        browser_sessions: BrowserSessions,
+        sign_in: SignInFlow,
+        one_time_tokens: OneTimeTokens,
+    ) -> None:
+        self._services = services
+        self._browser_sessions = browser_sessions
+        self._sign_in = sign_in
+        self._one_time_tokens = one_time_tokens
+        self._account_index = services.pipeline.upstreams.account_index
+
+    async def show_form(self, request: HttpRequest, name: str) -> None:
+        query, public_url = parse_fields(request.query), self._services.public_url
+        owner = self._link_owner(request, name)
+        session_user = await self._sign_in.require_user(request, PATH + name, owner)
+        if session_user is None:
+            return None
+        _check_link_owner(session_user, owner)
+        server, flow = self._find_upstream(name, session_user)
+        account, address = server.config.account, server.config.address
+        assert account and isinstance(address, Remote)
+        if account.needs_idp_tokens and "again" not in query:
+            return await self._sign_in.begin(
+                request, f"{connect_path(name)}?{request.query}&again=1"
+            )
+        if not account.needs_user_connection:
+            return await self._show_connected(request, session_user, name)
+        auth_server, scopes = (
+            await flow.plan(_challenge(server)) if account.type == "oauth" else (None, [])
+        )
+        endpoint = auth_server and str(auth_server.metadata.get("authorization_endpoint"))
+        return await pages.render(
+            request,
+            "connect",
+            base=public_url.base,
+            visitor=session_user,
+            server=name,
+            action=f"{public_url.base}{connect_path(name)}?{request.query}",
+            host=urlsplit(address.url).hostname,
+            authority=auth_server and validate_url(endpoint, auth_server.allowed_hosts),
+            scopes=scopes,
+        )
+
+    async def handle_form(self, request: HttpRequest, name: str) -> None:
+        session_user, form = await self._browser_sessions.read_verified_form(request)
+        self._browser_sessions.check_not_blocked(session_user)
+        _check_link_owner(session_user, self._link_owner(request, name))
+        server, flow = self._find_upstream(name, session_user)
+        if server.config.account and server.config.account.type == "key":
+            if not is_valid_token(key := form["key"].strip().removeprefix("Bearer ")):
+                cause = "That is no key: it has a space or an odd character."
+                raise OAuthError("invalid_request", cause, "Go back, and copy it again.")
+            await flow.store_api_key(key)
+            return await self._on_connected(request, session_user, name)
+        url, flow_state = await flow.begin(_challenge(server))
+        flow_state |= {"server": name, "person": session_user.person}
+        state = await self._one_time_tokens.issue(
+            _STATE_TOKEN_KIND, flow_state, STATE_TTL_SECONDS, session_user.person
+        )
+        return await pages.redirect(request, with_query(url, state=state))
+
+    async def handle_callback(self, request: HttpRequest) -> None:
+        query, session_user = (
+            parse_fields(request.query),
+            await self._browser_sessions.current_user(request),
+        )
+        if (
+            flow_state := await self._one_time_tokens.consume(_STATE_TOKEN_KIND, query["state"])
+        ) is None:
+            raise OAuthError(
+                "unsolicited", "This answer has expired, or been used.", _RETRY_ADVICE, status=403
+            )
+        if session_user is None:
+            cause = "This browser is not the one that began to connect the account."
+            raise OAuthError("wrong_person", cause, _RETRY_ADVICE, status=403)
+        _check_link_owner(session_user, flow_state["person"])
+        if not check_iss(flow_state["metadata"], query.get("iss")):
+            cause = "The answer came from another authorization server than the one that was asked."
+            raise OAuthError(
+                "wrong_issuer", cause, CONTACT_ADMIN_ADVICE, status=403, user=session_user.user
+            )
+        if "error" in query:
+            cause = (
+                f"The account was not connected: its server said {safe_error_code(query['error'])}."
+            )
+            raise OAuthError("access_denied", cause, _RETRY_ADVICE, user=session_user.user)
+        await self._find_upstream(flow_state["server"], session_user)[1].finish(
+            flow_state, query["code"]
+        )
+        await self._on_connected(request, session_user, flow_state["server"])
+
+    async def _on_connected(
+        self, request: HttpRequest, session_user: SessionUser, name: str
+    ) -> None:
+        self._services.audit_later("account.connect", session_user.user, server=name)
+        await self._services.cache_sync.refresh()
+        await self._show_connected(request, session_user, name)
+
+    async def _show_connected(
+        self, request: HttpRequest, session_user: SessionUser, name: str
+    ) -> None:
+        title, paragraphs = f"{name} is connected", ["You can go back to your app."]
+        await pages.render(
+            request,
+            "notice",
+            base=self._services.public_url.base,
+            visitor=session_user,
+            title=title,
+            paragraphs=paragraphs,
+        )
+
+    def _link_owner(self, request: HttpRequest, name: str) -> str:
+        # The link stands in a sentence, and is often copied with what follows it.
+        sealed = parse_fields(request.query)["for"].rstrip(",.")
+        if (owner := self._account_index.owner_of_link(name, sealed)) is None:
+            cause = "This link has expired, or was altered."
+            raise OAuthError("used_link", cause, _RETRY_ADVICE, status=403)
+        return owner
+
+    def _find_upstream(self, name: str, session_user: SessionUser) -> tuple[Upstream, AuthCodeFlow]:
+        """The link was given to someone who may use the server, so nothing more is asked."""
+        server = self._services.pipeline.upstreams.servers.get(name)
+        address, account = (
+            (server.config.address, server.config.account) if server else (None, None)
+        )
+        if not (server and server.per_user and account and isinstance(address, Remote)):
+            cause = "There is no such server that takes a personal account."
+            raise OAuthError(
+                "not_found", cause, CONTACT_ADMIN_ADVICE, status=404, user=session_user.user
+            )
+        source = TokenSource(
+            self._account_index, AccountKey(session_user.person, name), address.url, account
+        )
+        return server, AuthCodeFlow(source, self._services.public_url.base)
+
+
+def _check_link_owner(session_user: SessionUser, owner: str) -> None:
+    if session_user.person != owner:
+        cause = (
+            f"This link was made for someone else, and you are signed in as {session_user.user}."
+        )
+        advice = (
+            "If it was sent to you, do not use it. If both are you, sign out and open it again."
+        )
+        oauth_error = OAuthError("wrong_person", cause, advice, status=403, user=session_user.user)
+        oauth_error.session_user = session_user
+        raise oauth_error
+
+
+def _challenge(server: Upstream) -> BearerChallenge | None:
+    return (
+        server.credential.challenge if isinstance(server.credential, AnonymousCredential) else None
+    )

@@ -1,0 +1,136 @@
+"""Tokens that others have signed, and the people whom they name."""
+
+from functools import partial
+from typing import NamedTuple
+
+from tidegate.auth.identity import people
+from tidegate.auth.identity.token_cache import InvalidToken
+from tidegate.auth.oauth.jwts import CLOCK_SKEW, JwksCache, Jwt
+from tidegate.config.auth.model import IssuerConfig
+from tidegate.core import principal
+from tidegate.core.net.safe_fetch import PROVIDER_HOSTS, fetch
+from tidegate.core.principal import RESERVED_USERS
+from tidegate.core.wire.codec import Object
+from tidegate.endpoint.http.services import RouteServices
+from tidegate.upstream.accounts.discovery import fetch_issuer_metadata, is_same_issuer
+
+MAX_GROUPS = 2_000
+
+
+class ExternalIdentity(NamedTuple):
+    """As a provider has vouched for them."""
+
+    issuer: str
+    subject: str
+    user: str
+    groups: list[str]
+
+
+class ExternalIssuers:
+    """Its methods raise `InvalidToken`."""
+
+    def __init__(self, services: RouteServices) -> None:
+        self._services = services
+        self._keys: dict[IssuerConfig, JwksCache] = {}
+
+    async def verify(
+        self, token: Jwt, trusted: list[IssuerConfig], skew: int = CLOCK_SKEW
+    ) -> IssuerConfig:
+        claimed_issuer = token.string_claim("iss") or ""
+        issuer = next((one for one in trusted if is_same_issuer(claimed_issuer, one.url)), None)
+        if issuer is None:
+            raise InvalidToken("the token is from another issuer")
+        keys = self._keys.setdefault(issuer, JwksCache(partial(_fetch_jwks, issuer)))
+        token.verify(await keys.for_token(token), claimed_issuer, skew)
+        return issuer
+
+    async def admit_identity(self, identity: ExternalIdentity) -> None:
+        """Every name that comes from a provider passes here."""
+        name, directory = principal.fold_case(identity.user), self._services.pipeline.directory
+        if not principal.is_valid_name(name) or name in RESERVED_USERS or name.startswith("os:"):
+            raise InvalidToken("the provider gave a name that is malformed or reserved")
+        if directory.is_deactivated(name):
+            raise InvalidToken("the directory has deactivated this user")
+        # Were the two names to differ, deactivating the one would not reach the other.
+        if self._services.config.auth.scim_token and not directory.is_active(name):
+            raise InvalidToken("the directory has no user with this userName")
+        async with self._services.database.read() as connection:
+            is_bound = (
+                await people.find_subject(connection, identity.issuer, name) == identity.subject
+            )
+        if not is_bound:
+            async with self._services.database.write(is_urgent=True) as connection:
+                is_bound = await people.bind_subject(
+                    connection, identity.issuer, name, identity.subject, identity.groups
+                )
+        if not is_bound:
+            raise InvalidToken("another account at the provider has used this name before")
+
+    async def fill_missing_claims(self, claims: Object, issuer: IssuerConfig) -> Object:
+        """An ID-JAG may hold little but `sub`. What it lacks is as at the person's last sign-in."""
+        claim, subject = issuer.user_claim or "email", str(claims.get("sub"))
+        async with self._services.database.read() as connection:
+            known = subject.isprintable() and await people.last_known_identity(
+                connection, issuer.url, subject
+            )
+        if not known:
+            return claims
+        name, groups = known
+        if principal.fold_case(str(claims.get(claim, name))) == name:
+            claims = {claim: name} | claims | {"email_verified": True}
+        has_groups = _claim_at(claims, issuer.groups_claim) is not None
+        return claims if has_groups else claims | {issuer.groups_claim: groups}
+
+
+def identity_from_claims(claims: Object, issuer: IssuerConfig) -> ExternalIdentity:
+    claim, subject = issuer.user_claim or "email", claims.get("sub")
+    user, verified = claims.get(claim), str(claims.get("email_verified")).lower()
+    if not isinstance(subject, str) or not principal.is_valid_name(subject):
+        raise InvalidToken("the token has no sub")
+    if not isinstance(user, str):
+        raise InvalidToken(f"the token has no {claim}, so user_claim must name another claim")
+    if claim == "email" and verified == "false":
+        raise InvalidToken("the provider has not verified this email address")
+    if not issuer.user_claim and verified != "true":
+        raise InvalidToken(
+            "the token has no email_verified, so user_claim must name a claim to trust"
+        )
+    # Entra leaves them all out for someone in over 200, which would switch a `deny` off.
+    if (
+        isinstance(distributed_claims := claims.get("_claim_names"), dict)
+        and issuer.groups_claim in distributed_claims
+    ):
+        raise InvalidToken("the provider left the groups out, as there are too many")
+    return ExternalIdentity(
+        issuer.url, subject, user, parse_groups(_claim_at(claims, issuer.groups_claim))
+    )
+
+
+def parse_groups(given: object) -> list[str]:
+    """To pass over one that cannot be read could switch a `deny` off."""
+    listed = given if isinstance(given, list) else [given]
+    if not all(one is None or isinstance(one, str | int) for one in listed):
+        raise InvalidToken("the groups that the provider sent are no list of names")
+    groups = {principal.normalize_spaces(str(one)) for one in listed if one is not None} - {""}
+    if len(groups) > MAX_GROUPS:
+        raise InvalidToken(f"the provider names over {MAX_GROUPS} groups")
+    if not all(map(principal.is_valid_name, groups)):
+        raise InvalidToken(
+            f"a group's name is not 1 to {principal.MAX_NAME_LENGTH} printable characters"
+        )
+    return sorted(groups)
+
+
+def _claim_at(claims: object, path: str) -> object:
+    """A claim, which may be nested like `realm_access.roles`."""
+    if not isinstance(claims, dict):
+        return None
+    first, _, rest = path.partition(".")
+    return claims[path] if path in claims else _claim_at(claims.get(first), rest)
+
+
+async def _fetch_jwks(issuer: IssuerConfig) -> Object:
+    url = issuer.jwks_url or (await fetch_issuer_metadata(issuer.url, PROVIDER_HOSTS)).get(
+        "jwks_uri"
+    )
+    return (await fetch(str(url), PROVIDER_HOSTS)).raise_for_status().json()

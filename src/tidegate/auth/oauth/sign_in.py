@@ -1,0 +1,252 @@
+"""Signing a browser in: through the company's provider, or by a link from the command line."""
+
+import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from typing import TYPE_CHECKING
+from urllib.parse import quote, urlsplit
+
+from tidegate.auth.identity import people
+from tidegate.auth.identity.login_links import LOGIN_LINK_PATH, LOGIN_TOKEN_KIND
+from tidegate.auth.identity.token_cache import InvalidToken
+from tidegate.auth.identity.vault import AccountKey
+from tidegate.auth.oauth import oidc
+from tidegate.auth.oauth.browser_sessions import BrowserSessions, SessionUser, without_proof
+from tidegate.auth.oauth.external_issuers import ExternalIdentity, ExternalIssuers
+from tidegate.auth.oauth.forms import CONTACT_ADMIN_ADVICE, OAuthError, parse_fields, read_form
+from tidegate.config.auth.model import SOURCE_LINK, SOURCE_SAML
+from tidegate.core.clock import new_id
+from tidegate.core.hosts import is_loopback
+from tidegate.core.net.request import HttpRequest
+from tidegate.core.net.safe_fetch import FetchError
+from tidegate.core.principal import OWNER, person_of
+from tidegate.core.wire.codec import Object
+from tidegate.endpoint import pages
+from tidegate.endpoint.http.services import RouteServices
+from tidegate.store.one_time_tokens import OneTimeTokens
+
+if TYPE_CHECKING:
+    from tidegate.auth.oauth.saml import SamlProvider
+
+STATE_TTL_SECONDS = 900
+MAX_SAML_RESPONSE_BYTES = 1_000_000
+
+_STATE_TOKEN_KIND = "sign-in"
+_MAX_QUERY_CHARS = 8_000
+
+
+class SignInFlow:
+    def __init__(
+        self,
+        services: RouteServices,
+        browser_sessions: BrowserSessions,
+        issuers: ExternalIssuers,
+        one_time_tokens: OneTimeTokens,
+    ) -> None:
+        self._services = services
+        self._browser_sessions = browser_sessions
+        self._issuers = issuers
+        self._one_time_tokens = one_time_tokens
+        self._oidc = oidc.OidcProvider(issuers)
+
+    async def require_user(
+        self, request: HttpRequest, path: str, expected_user: str = OWNER
+    ) -> SessionUser | None:
+        """None if the browser has been sent to sign in, and will then come back."""
+        if session_user := await self._browser_sessions.current_user(request):
+            self._browser_sessions.check_not_blocked(session_user)
+            return session_user
+        if len(request.query) > _MAX_QUERY_CHARS:
+            raise OAuthError(
+                "invalid_request", f"The address is over {_MAX_QUERY_CHARS:,} characters."
+            )
+        await self.begin(request, f"{quote(path)}?{without_proof(request.query)}", expected_user)
+        return None
+
+    async def begin(self, request: HttpRequest, next_path: str, expected_user: str = OWNER) -> None:
+        public_url, config = self._services.public_url, self._services.config
+        request_base = public_url.base_for_request(request)
+        if request_base != public_url.base and is_loopback(urlsplit(request_base).hostname or ""):
+            return await pages.redirect(
+                request, public_url.base + next_path
+            )  # Cookies go by the host's name.
+        if config.auth.oidc:
+            offline = any(s.account and s.account.needs_idp_tokens for s in config.servers.values())
+            with _explain_fetch_error(
+                "auth.oidc.issuer", "the provider's own `issuer`, to the last slash"
+            ):
+                url_with, flow_state = await self._oidc.begin(
+                    config.auth.oidc, public_url, wants_refresh=offline
+                )
+        elif config.auth.saml:
+            with _explain_fetch_error("auth.saml.metadata", "the provider's metadata, in XML"):
+                url_with, flow_state = await self._saml.begin(config.auth.saml, public_url)
+        else:
+            user_flag = "" if expected_user == OWNER else f" --user {shlex.quote(expected_user)}"
+            command = "console" if next_path.startswith("/console") else "login"
+            return await pages.render(
+                request, "await_link", command=f"tidegate {command}{user_flag}"
+            )
+        flow_state |= {
+            "then": next_path,
+            "mark": self._browser_sessions.set_binding_cookie(request),
+        }
+        state = await self._one_time_tokens.issue(_STATE_TOKEN_KIND, flow_state, STATE_TTL_SECONDS)
+        return await pages.redirect(request, url_with(state))
+
+    async def handle_oidc_callback(self, request: HttpRequest) -> None:
+        services, query = self._services, parse_fields(request.query)
+        flow_state, provider = (
+            await self._consume_state(query.get("state")),
+            services.config.auth.oidc,
+        )
+        self._check_same_browser(request, flow_state)
+        if provider is None or "verifier" not in flow_state:
+            raise _unsolicited_error()
+        try:
+            identity, tokens = await self._oidc.finish(
+                provider, services.public_url, flow_state, query
+            )
+        except (InvalidToken, FetchError) as error:
+            raise _sign_in_failed_error(error) from None
+        await self._admit(identity, identity.issuer)
+        if flow_state["wants_refresh"]:
+            account = tokens | {"id": new_id(), "issuer": identity.issuer}
+            await services.pipeline.upstreams.account_index.vault.put(
+                AccountKey(person_of(identity.user), ""), account
+            )
+            await services.cache_sync.refresh()
+        await self._complete_sign_in(request, _login_payload(identity, flow_state, identity.issuer))
+
+    async def handle_saml_response(self, request: HttpRequest) -> None:
+        services, form = self._services, await read_form(request, MAX_SAML_RESPONSE_BYTES)
+        if "RelayState" not in form:
+            cause = "A sign-in cannot begin at the provider's portal, or lose its `RelayState`."
+            raise OAuthError("unsolicited", cause, status=403)
+        flow_state, provider = (
+            await self._consume_state(form["RelayState"]),
+            services.config.auth.saml,
+        )
+        if provider is None or "request_id" not in flow_state:
+            raise _unsolicited_error()
+        try:
+            identity = await self._saml.finish(
+                provider, services.public_url, flow_state, form["SAMLResponse"]
+            )
+        except (InvalidToken, FetchError) as error:
+            raise _sign_in_failed_error(error) from None
+        await self._admit(identity, SOURCE_SAML)
+        # A POST from another site brings no cookie of ours. The redirect after it does.
+        ticket = await self._one_time_tokens.issue(
+            LOGIN_TOKEN_KIND,
+            _login_payload(identity, flow_state, SOURCE_SAML),
+            60,
+            person_of(identity.user),
+        )
+        await pages.redirect(
+            request, f"{services.public_url.base}{LOGIN_LINK_PATH}?ticket={ticket}"
+        )
+
+    async def handle_login_link(self, request: HttpRequest) -> None:
+        login = await self._one_time_tokens.consume(
+            LOGIN_TOKEN_KIND, parse_fields(request.query)["ticket"]
+        )
+        if login is None:
+            advice = "Sign in again. `tidegate login` makes a new link."
+            raise OAuthError(
+                "used_link", "This link has been used, or has expired.", advice, status=403
+            )
+        if login["by"] != SOURCE_LINK:
+            self._check_same_browser(request, login)
+        await self._complete_sign_in(request, login)
+
+    async def sign_out(self, request: HttpRequest) -> None:
+        session_user, _ = await self._browser_sessions.read_verified_form(request)
+        await self._browser_sessions.sign_out(request)
+        self._services.audit_later("sign_out", session_user.user)
+        message = "Apps that you have connected stay so."
+        await pages.render(request, "notice", title="You are signed out", paragraphs=[message])
+
+    async def saml_metadata(self, request: HttpRequest) -> None:
+        if (provider := self._services.config.auth.saml) is None:
+            raise OAuthError("not_found", "SAML is not set up.", CONTACT_ADMIN_ADVICE, status=404)
+        document = self._saml.sp_metadata(provider, self._services.public_url)
+        await request.respond(200, document, b"application/samlmetadata+xml")
+
+    async def _complete_sign_in(self, request: HttpRequest, login: Object) -> None:
+        user = login["user"]
+        await self._services.audit("sign_in", user, by=login["by"], groups=login["groups"])
+        session_user = await self._browser_sessions.sign_in(
+            request, user, login["groups"], login["by"]
+        )
+        base = self._services.public_url.base
+        if login["then"]:
+            return await pages.redirect(request, session_user.url_with_proof(base + login["then"]))
+        message = "You can close this tab, and go back to the one that asked you to sign in."
+        title = f"You are signed in as {user}"
+        return await pages.render(
+            request, "notice", title=title, paragraphs=[message], base=base, visitor=session_user
+        )
+
+    async def _admit(self, identity: ExternalIdentity, vouched_by: str) -> None:
+        try:
+            await self._issuers.admit_identity(identity)
+        except InvalidToken as error:
+            cause = f"You cannot sign in as {identity.user[:256]}: {error}."
+            raise OAuthError(
+                "not_admitted", cause, CONTACT_ADMIN_ADVICE, status=403, user=identity.user
+            ) from None
+        async with self._services.database.write() as connection:
+            name = person_of(identity.user)
+            await people.record_sign_in(
+                connection, identity.issuer, name, vouched_by, identity.groups
+            )
+        await self._services.cache_sync.refresh()
+
+    async def _consume_state(self, state: str | None) -> Object:
+        if (
+            not state
+            or (flow_state := await self._one_time_tokens.consume(_STATE_TOKEN_KIND, state)) is None
+        ):
+            raise _unsolicited_error()
+        return flow_state
+
+    def _check_same_browser(self, request: HttpRequest, flow_state: Object) -> None:
+        if not self._browser_sessions.has_binding_cookie(request, flow_state["mark"]):
+            cause = "This sign-in began in another browser, or this one does not keep cookies."
+            raise OAuthError("other_browser", cause, status=403)
+
+    @cached_property
+    def _saml(self) -> "SamlProvider":
+        from tidegate.auth.oauth.saml import SamlProvider
+
+        return SamlProvider()
+
+
+@contextmanager
+def _explain_fetch_error(setting: str, expected: str) -> Iterator[None]:
+    """A failed fetch names only a host, and not the setting that led there."""
+    try:
+        yield
+    except FetchError as error:
+        cause = f"The provider in `{setting}` cannot be used: {error}."
+        advice = f"{CONTACT_ADMIN_ADVICE} That setting must be {expected}."
+        raise OAuthError("upstream_failed", cause, advice, status=502) from None
+
+
+def _login_payload(identity: ExternalIdentity, flow_state: Object, vouched_by: str) -> Object:
+    user_fields = {"user": identity.user, "groups": identity.groups}
+    return user_fields | {"then": flow_state["then"], "mark": flow_state["mark"], "by": vouched_by}
+
+
+def _unsolicited_error() -> OAuthError:
+    cause = "The gateway did not ask for this sign-in, or it has expired or been used."
+    return OAuthError("unsolicited", cause, status=403)
+
+
+def _sign_in_failed_error(error: Exception) -> OAuthError:
+    advice = "Connect again from your app. If this comes back, show it to whoever runs the gateway."
+    return OAuthError(
+        "sign_in_failed", f"The sign-in failed: {str(error).rstrip('.')}.", advice, status=403
+    )

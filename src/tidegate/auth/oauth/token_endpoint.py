@@ -1,0 +1,253 @@
+"""The token and revocation endpoints."""
+
+import hmac
+import re
+import secrets
+import time
+from contextlib import suppress
+from dataclasses import replace
+from typing import NoReturn
+
+from tidegate.auth.identity import grants
+from tidegate.auth.identity.grants import Grant
+from tidegate.auth.identity.token_cache import ACCESS_TOKEN_TTL_SECONDS, InvalidToken
+from tidegate.auth.oauth.client_auth import authenticate_client
+from tidegate.auth.oauth.clients import (
+    DYNAMIC_CLIENT_PREFIX,
+    OAuthClientInfo,
+    OAuthClientRegistry,
+    client_not_allowed_error,
+    is_client_allowed,
+)
+from tidegate.auth.oauth.external_issuers import ExternalIssuers, identity_from_claims
+from tidegate.auth.oauth.forms import FormFields, OAuthError, read_form
+from tidegate.auth.oauth.issuer import TokenIssuer
+from tidegate.auth.oauth.jwts import Jwt
+from tidegate.auth.oauth.metadata import endpoint_for_resource
+from tidegate.auth.oauth.verifier import is_grant_allowed
+from tidegate.config.auth.model import SOURCE_CONFIG
+from tidegate.core.net.request import HttpRequest
+from tidegate.core.principal import Principal, fold_case
+from tidegate.core.wire.codec import Object
+from tidegate.endpoint.http.services import RouteServices
+from tidegate.security.taint.store import TaintKey, inherit_taints
+from tidegate.store.one_time_tokens import OneTimeTokens
+from tidegate.store.tables import oauth_grants, taints
+from tidegate.upstream.accounts.oauth_client import JWT_BEARER, code_challenge
+
+GRANT_DAYS = 30
+REFRESH_GRACE_SECONDS = 60
+"""For which a refresh token still gives its successor: an app's processes often share one."""
+CODE_TOKEN_KIND = "code"
+
+_REUSED_CODE_KIND = "reused code"
+_PKCE_VERIFIER = re.compile(r"[\w.~-]{43,128}", re.ASCII)
+
+
+class TokenEndpoint:
+    def __init__(
+        self,
+        services: RouteServices,
+        token_issuer: TokenIssuer,
+        clients: OAuthClientRegistry,
+        issuers: ExternalIssuers,
+        one_time_tokens: OneTimeTokens,
+    ) -> None:
+        self._services = services
+        self._token_issuer = token_issuer
+        self._clients = clients
+        self._issuers = issuers
+        self._one_time_tokens = one_time_tokens
+
+    async def issue(self, request: HttpRequest) -> Object:
+        form = await read_form(request)
+        handlers = {
+            "authorization_code": self._authorization_code_grant,
+            "refresh_token": self._refresh_token_grant,
+            "client_credentials": self._client_credentials_grant,
+            JWT_BEARER: self._id_jag_grant,
+        }
+        if (handler := handlers.get(form["grant_type"])) is None:
+            raise OAuthError("unsupported_grant_type", f"Use one of {', '.join(handlers)}.")
+        client = await self._authenticate_client(request, form)
+        try:
+            grant = await handler(client, form)
+        except InvalidToken as error:
+            raise OAuthError("invalid_grant", f"Refused: {error}.", client=client.id) from None
+        detail = {"grant": grant.id, "type": form["grant_type"].rpartition(":")[2]}
+        await self._services.audit("oauth.token", grant.user_name, client.id, **detail)
+        return await self._token_issuer.issue_tokens(
+            grant, refreshable=grant.redirect_uri is not None
+        )
+
+    async def revoke(self, request: HttpRequest) -> Object:
+        """RFC 7009. Either kind of token ends its whole grant, and an unknown one is no error."""
+        form = await read_form(request)
+        client, grant_id = await self._authenticate_client(request, form), None
+        if refresh := self._token_issuer.verify_refresh_token(form["token"]):
+            grant_id = refresh[0]
+        else:
+            with suppress(InvalidToken):
+                grant_id = await self._token_issuer.verify_access_token(Jwt.parse(form["token"]))
+        if grant_id:
+            await self._revoke_grant(grant_id, client.id, "revoked by its client")
+        return {}
+
+    async def _authorization_code_grant(self, client: OAuthClientInfo, form: FormFields) -> Grant:
+        verifier, spent = (
+            form["code_verifier"],
+            await self._one_time_tokens.redeem(CODE_TOKEN_KIND, form["code"]),
+        )
+        if spent is None or spent.content["client"] != client.id:
+            raise InvalidToken("the code is unknown, has expired or is another client's")
+        code = spent.content
+        pkce_matches = hmac.compare_digest(code_challenge(verifier), code["challenge"])
+        if not (pkce_matches and _PKCE_VERIFIER.fullmatch(verifier)):
+            raise InvalidToken("the code_verifier is wrong")
+        if not spent.is_first_use:
+            # The first use may not have made its grant yet, and will then find this.
+            await self._one_time_tokens.record_first_use(
+                _REUSED_CODE_KIND, code["grant"], REFRESH_GRACE_SECONDS
+            )
+            await self._revoke_for_code_reuse(code)
+        if form.get("redirect_uri", code["redirect_uri"]) != code["redirect_uri"]:
+            raise InvalidToken("the redirect_uri is not that of the authorization")
+        endpoint = self._requested_endpoint(code["endpoint"], form)
+        await self._clients.mark_used(client)
+        principal = Principal(code["user"], client.id, frozenset(code["groups"]))
+        grant = await self._create_grant(
+            principal, code["by"], endpoint, code["redirect_uri"], code["grant"]
+        )
+        if await self._one_time_tokens.peek(_REUSED_CODE_KIND, grant.id) is not None:
+            await self._revoke_for_code_reuse(code)
+        return grant
+
+    async def _revoke_for_code_reuse(self, code: Object) -> NoReturn:
+        await self._revoke_grant(code["grant"], code["client"], "its code was used twice")
+        raise InvalidToken("the code was used before, so its tokens are revoked")
+
+    async def _refresh_token_grant(self, client: OAuthClientInfo, form: FormFields) -> Grant:
+        grant_id, generation = self._token_issuer.verify_refresh_token(form["refresh_token"]) or (
+            "",
+            0,
+        )
+        async with self._services.database.write() as connection:
+            grant, now = await grants.find_grant(connection, grant_id), time.time()
+            if not (grant and grant.is_live and grant.client == client.id):
+                raise InvalidToken("the refresh token is unknown, has expired or was revoked")
+            self._check_grant_allowed(grant)
+            endpoint = self._requested_endpoint(grant.endpoint, form)
+            if generation == grant.generation:
+                grant = replace(grant, generation=generation + 1, rotated_at=now)
+                await grants.record_rotation(connection, grant)
+        if generation + 1 == grant.generation and now <= grant.rotated_at + REFRESH_GRACE_SECONDS:
+            return replace(grant, endpoint=endpoint)
+        await self._revoke_grant(grant.id, client.id, "a refresh token was used twice")
+        raise InvalidToken("the refresh token was used before, so its successors are revoked")
+
+    async def _client_credentials_grant(self, client: OAuthClientInfo, form: FormFields) -> Grant:
+        if not (client.config and client.config.user):
+            cause = "Only a client that has a `user` under `auth.clients` may do this."
+            raise OAuthError("unauthorized_client", cause, client=client.id)
+        principal = Principal(client.config.user, client.id, client.config.groups)
+        return await self._create_grant(
+            principal, SOURCE_CONFIG, self._requested_endpoint("", form)
+        )
+
+    async def _id_jag_grant(self, client: OAuthClientInfo, form: FormFields) -> Grant:
+        """Enterprise-Managed Authorization: the company has consented in the person's place."""
+        services, token = self._services, Jwt.parse(form["assertion"])
+        auth = services.config.auth
+        issuer = await self._issuers.verify(token, auth.all_issuers)
+        if token.type != "oauth-id-jag+jwt" or token.claims.get("client_id") != client.id:
+            raise InvalidToken("the assertion is no ID-JAG for this client")
+        if [one.rstrip("/") for one in token.audiences] != [services.public_url.base]:
+            raise InvalidToken("the assertion is for another audience")
+        if not is_client_allowed(auth, client.id, None):
+            raise client_not_allowed_error(client.id)
+        resource = token.claims.get("resource")
+        resource = resource[0] if isinstance(resource, list) and len(resource) == 1 else resource
+        endpoint = self._requested_endpoint(
+            endpoint_for_resource(services.public_url, str(resource)) if resource else "", form
+        )
+        # A client with a secret may come again with the same one. Any other could be its thief.
+        ttl, jti = token.seconds_left, token.string_claim("jti")
+        if not jti or not (
+            client.is_confidential
+            or await self._one_time_tokens.record_first_use("id-jag", f"{issuer.url} {jti}", ttl)
+        ):
+            raise InvalidToken("the assertion has no jti, or was used before")
+        identity = identity_from_claims(
+            await self._issuers.fill_missing_claims(token.claims, issuer), issuer
+        )
+        await self._issuers.admit_identity(identity)
+        await self._clients.mark_used(client)
+        principal = Principal(identity.user, client.id, frozenset(identity.groups))
+        return await self._create_grant(principal, issuer.url, endpoint)
+
+    async def _create_grant(
+        self,
+        principal: Principal,
+        vouched_by: str,
+        endpoint: str,
+        redirect_uri: str | None = None,
+        grant_id: str | None = None,
+    ) -> Grant:
+        now, ttl = time.time(), GRANT_DAYS * 24 * 3600 if redirect_uri else ACCESS_TOKEN_TTL_SECONDS
+        grant = Grant(
+            id=grant_id or secrets.token_hex(16),
+            person=fold_case(principal.user),
+            user_name=principal.user,
+            group_names=sorted(principal.groups),
+            client=principal.client,
+            redirect_uri=redirect_uri,
+            vouched_by=vouched_by,
+            endpoint=endpoint,
+            created_at=now,
+            rotated_at=now,
+            expires_at=now + ttl,
+        )
+        is_dynamic_client = grant.client.startswith(DYNAMIC_CLIENT_PREFIX)
+        async with self._services.database.write(is_urgent=is_dynamic_client) as connection:
+            self._check_grant_allowed(grant)
+            if is_dynamic_client and await grants.is_first_grant(connection, grant):
+                # Nothing but its own word tells an app that has registered again from a new one.
+                any_dynamic_client = taints.c.client.startswith(DYNAMIC_CLIENT_PREFIX)
+                await inherit_taints(
+                    connection, TaintKey.for_principal(principal), any_dynamic_client
+                )
+            await grants.insert_grant(connection, grant)
+        return grant
+
+    def _check_grant_allowed(self, grant: Grant) -> None:
+        if self._services.pipeline.directory.is_deactivated(grant.person):
+            raise InvalidToken("the directory has deactivated the user")
+        if not is_grant_allowed(grant, self._services.config.auth):
+            raise InvalidToken("its client or provider is no longer in the config")
+
+    def _requested_endpoint(self, granted: str, form: FormFields) -> str:
+        requested = (
+            endpoint_for_resource(self._services.public_url, form["resource"])
+            if "resource" in form
+            else granted
+        )
+        if granted not in ("", requested):
+            raise OAuthError("invalid_target", "This `resource` is not the one that was granted.")
+        return requested
+
+    async def _revoke_grant(self, grant_id: str, client_id: str, reason: str) -> None:
+        async with self._services.database.write() as connection:
+            grant = await grants.find_grant(connection, grant_id)
+            if not (grant and grant.is_live and grant.client == client_id):
+                return
+            await grants.revoke_grants(connection, oauth_grants.c.id == grant_id)
+        self._services.audit_later(
+            "oauth.revoke", grant.user_name, client_id, grant=grant_id, why=reason
+        )
+        await self._services.cache_sync.refresh()
+
+    async def _authenticate_client(self, request: HttpRequest, form: FormFields) -> OAuthClientInfo:
+        issuer = self._services.public_url.base
+        return await authenticate_client(
+            request, form, self._clients, self._one_time_tokens, issuer
+        )

@@ -1,0 +1,229 @@
+"""`/scim/v2`. Its token opens nothing else, and nothing else opens it."""
+
+import asyncio
+import copy
+import hmac
+import re
+from codecs import BOM_UTF8
+from collections.abc import Set
+from typing import Any
+from urllib.parse import parse_qsl
+
+from tidegate.auth.identity.authenticator import bearer_token
+from tidegate.auth.identity.directory import GROUP, USER
+from tidegate.auth.identity.keyring import revoke_config_keys
+from tidegate.auth.scim import store
+from tidegate.auth.scim.errors import ScimError, not_found
+from tidegate.auth.scim.patch import ScimPatch, get_field, member_ids
+from tidegate.auth.scim.query import search
+from tidegate.auth.scim.schemas import NAME_ATTRIBUTE, RESOURCES
+from tidegate.auth.scim.store import ScimRecord
+from tidegate.auth.scim.views import ScimView, discovery_documents
+from tidegate.core import principal
+from tidegate.core.clock import new_id, timestamp
+from tidegate.core.errors import UserError
+from tidegate.core.net.request import HttpError, HttpRequest
+from tidegate.core.principal import RESERVED_USERS
+from tidegate.core.wire.codec import Object, decode_object, encode
+from tidegate.endpoint.http.services import RouteServices
+
+BASE_PATH = "/scim/v2"
+MAX_BODY_BYTES = 10_000_000
+MAX_RESOURCE_BYTES = 100_000
+"""Bytes, without a group's members."""
+
+_ROUTE = re.compile(r"(?:/(User|Group)s)?(?:/([!-.0-~]{1,200}))?")
+_MAX_AUDITED_MEMBERS = 100
+_METHODS_WITH_BODY = ("POST", "PUT", "PATCH")
+
+
+class ScimRoutes:
+    def __init__(self, services: RouteServices) -> None:
+        self._services = services
+        self._write_lock = asyncio.Lock()
+
+    async def handle(self, request: HttpRequest, path: str) -> None:
+        try:
+            self._check_token(request)
+            # A base URL that was pasted with a slash at its end gives two.
+            subpath = re.sub("^//", "/", path.removeprefix(BASE_PATH))
+            status, answer = await self._route(request, subpath)
+        except HttpError as error:
+            status, answer = (
+                error.status,
+                ScimError(error.body["error"]["message"], None, error.status).body,
+            )
+        except ScimError as error:
+            status, answer = error.status, error.body
+        except UserError:
+            status, answer = 503, ScimError("The gateway cannot use its database.", None, 503).body
+        await request.respond(status, answer, b"application/scim+json")
+
+    def _check_token(self, request: HttpRequest) -> None:
+        services = self._services
+        if (token := services.config.auth.scim_token) is None:
+            raise ScimError("SCIM is not set up: the config has no `auth.scim`.", None, 404)
+        if not hmac.compare_digest(bearer_token(request), token.encode()):
+            address = services.public_url.client_address(request)
+            services.pipeline.recorder.record_rejection(
+                "scim", "unauthenticated", None, address=address
+            )
+            request.response_headers.append((b"www-authenticate", b'Bearer realm="scim"'))
+            raise ScimError("Send `auth.scim.token` as a bearer token.", None, 401)
+
+    async def _route(self, request: HttpRequest, path: str) -> tuple[int, Object | None]:
+        base, method = self._services.public_url.base + BASE_PATH, request.method
+        if not path.startswith(("/Users", "/Groups")) and (
+            described := discovery_documents(base).get(path)
+        ):
+            if method != "GET":
+                raise _method_not_allowed()
+            return 200, described
+        if path in ("/Bulk", "/Me"):
+            raise ScimError("This is not supported.", None, 501)
+        route = _ROUTE.fullmatch(path)
+        kind, name = route.groups() if route else (None, "")
+        if kind is None and name not in (None, ".search"):
+            raise not_found()
+        body = await _read_body(request) if method in _METHODS_WITH_BODY else {}
+        query = body if name == ".search" else dict(parse_qsl(request.query))
+        view = ScimView(
+            base,
+            _attribute_names(query, "attributes"),
+            _attribute_names(query, "excludedAttributes"),
+        )
+        if (method, name) in (("GET", None), ("POST", ".search")):
+            async with self._services.database.read() as connection:
+                return 200, await search(connection, [kind] if kind else [USER, GROUP], query, view)
+        if kind is None or method not in (("GET", "PUT", "PATCH", "DELETE") if name else ("POST",)):
+            raise _method_not_allowed()
+        record = await (
+            self._find(kind, name) if method == "GET" else self._change(method, kind, name, body)
+        )
+        if method == "DELETE":
+            return 204, None
+        if method == "POST":
+            request.response_headers.append(
+                (b"location", view.location_of(kind, record.id).encode())
+            )
+        async with self._services.database.read() as connection:
+            return 201 if method == "POST" else 200, (await view.render(connection, [record]))[0]
+
+    async def _find(self, kind: str, resource_id: str) -> ScimRecord:
+        async with self._services.database.read() as connection:
+            found = await store.select_page(
+                connection, store.index_conditions(kind, {"id": resource_id}), 0, 1
+            )
+        if not found:
+            raise not_found()
+        return found[0]
+
+    async def _change(
+        self, method: str, kind: str, resource_id: str | None, body: Object
+    ) -> ScimRecord:
+        async with self._write_lock:
+            while not (changed := await self._try_change(method, kind, resource_id, body)):
+                pass
+        old, new = changed
+        record = new or old
+        assert record
+        self._services.audit_later(
+            f"scim.{kind.lower()}.{method.lower()}", "scim", **_audit_detail(old, new)
+        )
+        await self._services.cache_sync.refresh()
+        return record
+
+    async def _try_change(
+        self, method: str, kind: str, resource_id: str | None, body: Object
+    ) -> tuple[ScimRecord | None, ScimRecord | None] | None:
+        """Worked out before the database is held. None if another replica changed it meanwhile."""
+        database = self._services.database
+        async with database.read() as connection:
+            version = await store.version_of(connection, resource_id)
+        old = await self._find(kind, resource_id) if resource_id else None
+        if old and kind == GROUP:
+            async with database.read() as connection:
+                old = old._replace(members=await store.members_of(connection, old.id))
+        new = None if method == "DELETE" else await _build_record(method, kind, old, body)
+        async with database.write() as connection:
+            if await store.version_of(connection, resource_id) != version:
+                return None
+            if new:
+                await store.save(connection, old, new)
+            elif old:
+                await store.delete(connection, old)
+            if kind == USER and old and not (new and new.name == old.name):
+                await revoke_config_keys(connection, self._services.config.keys, old.name)
+        return old, new
+
+
+async def _build_record(method: str, kind: str, old: ScimRecord | None, body: Object) -> ScimRecord:
+    root, now = RESOURCES[kind], timestamp()
+    if old and method == "PATCH":
+        document, members = copy.deepcopy(old.document), set(old.members)
+        patch, operations = ScimPatch(root, document, members), get_field(body, "Operations")
+        if type(operations) is not list:
+            raise ScimError("The body has no list of `Operations`.", "invalidSyntax")
+        for operation in operations:
+            patch.apply(operation)
+            await asyncio.sleep(0)  # Calls come first.
+    else:
+        members = member_ids(get_field(body, "members")) if kind == GROUP else set()
+        document = {name: value for name, value in body.items() if name.lower() != "members"}
+        if kind == USER and get_field(body, "active") is None:
+            document["active"] = old.document.get("active") if old else True
+    document = root.normalize(document) or {}
+    for name in (NAME_ATTRIBUTE[kind], "externalId")[: 1 + ("externalId" in document)]:
+        text = document.get(name, "")
+        # The spaces at its ends count, since it is indexed with them.
+        if len(text) > principal.MAX_NAME_LENGTH or not principal.is_valid_name(
+            principal.normalize_spaces(text)
+        ):
+            raise ScimError(
+                f"`{name}` must be 1 to {principal.MAX_NAME_LENGTH} printable characters."
+            )
+    if (
+        kind == USER
+        and principal.fold_case(principal.normalize_spaces(document["userName"])) in RESERVED_USERS
+    ):
+        raise ScimError("This userName is reserved by the gateway.", "uniqueness", 409)
+    if len(encode(document)) > MAX_RESOURCE_BYTES:
+        raise ScimError(f"The resource is over {MAX_RESOURCE_BYTES:,} bytes.", None, 413)
+    created = old.document["meta"]["created"] if old else now
+    meta = {"resourceType": kind, "created": created, "lastModified": now}
+    return ScimRecord(
+        kind, {"id": old.id if old else new_id()} | document | {"meta": meta}, members
+    )
+
+
+def _audit_detail(old: ScimRecord | None, new: ScimRecord | None) -> Object:
+    """What bears on access. The rest of a person's details stay out of the audit."""
+    record = new or old
+    assert record
+    detail: Object = {"id": record.id, "name": record.name}
+    if old and old.name != record.name:
+        detail["former_name"] = old.name
+    if new and "active" in new.document:
+        detail["active"] = new.document["active"]
+    before: Set[str] = old.members if old else set()
+    after: Set[str] = new.members if new else set()
+    for label, ids in (("added", after - before), ("removed", before - after)):
+        if ids:
+            detail |= {label: len(ids), f"{label}_ids": sorted(ids)[:_MAX_AUDITED_MEMBERS]}
+    return detail
+
+
+async def _read_body(request: HttpRequest) -> Object:
+    sent = (await request.body(MAX_BODY_BYTES)).removeprefix(BOM_UTF8)
+    if (body := decode_object(sent, 20)) is None:
+        raise ScimError("The body must be a JSON object.", "invalidSyntax")
+    return body
+
+
+def _attribute_names(query: Object, field: str) -> list[str]:
+    given: Any = get_field(query, field) or []
+    return [str(one) for one in (given if type(given) is list else str(given).split(","))][:100]
+
+
+def _method_not_allowed() -> ScimError:
+    return ScimError("This method is not allowed here.", None, 405)

@@ -1,0 +1,197 @@
+"""The attributes of RFC 7643, and bringing what a directory sends into their shape."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from tidegate.auth.identity.directory import GROUP, USER
+from tidegate.auth.scim.errors import ScimError
+from tidegate.core.wire.codec import Object
+
+CORE_URN = "urn:ietf:params:scim:schemas:core:2.0:"
+ENTERPRISE_URN = "urn:ietf:params:scim:schemas:extension:enterprise:2.0:User"
+
+
+@dataclass(frozen=True)
+class ScimAttribute:
+    name: str
+    type: str = "string"
+    sub_attributes: tuple["ScimAttribute", ...] = ()
+    is_multi_valued: bool = False
+    is_case_exact: bool = False
+    characteristics: Object = field(default_factory=dict)
+    """Where its description differs from the usual."""
+
+    @property
+    def is_read_only(self) -> bool:
+        return self.characteristics.get("mutability") == "readOnly"
+
+    def sub_attribute(self, name: str) -> "ScimAttribute | None":
+        return next((one for one in self.sub_attributes if one.name.lower() == name.lower()), None)
+
+    def to_schema(self) -> Object:
+        defaults = {
+            "required": False,
+            "mutability": "readWrite",
+            "returned": "default",
+            "uniqueness": "none",
+        }
+        own = {
+            "name": self.name,
+            "type": self.type,
+            "multiValued": self.is_multi_valued,
+            "caseExact": self.is_case_exact,
+        }
+        parts = (
+            {"subAttributes": [one.to_schema() for one in self.sub_attributes]}
+            if self.sub_attributes
+            else {}
+        )
+        return own | defaults | self.characteristics | parts
+
+    def normalize(self, value: Any) -> Any:
+        """With the schema's spelling of names, and without the unknown. None if it is empty."""
+        if self.is_multi_valued:
+            items = map(self.normalize_item, value if type(value) is list else [value])
+            return [item for item in items if item is not None] or None
+        return self.normalize_item(value[0] if type(value) is list and len(value) == 1 else value)
+
+    def normalize_item(self, value: Any) -> Any:
+        if value is None or value == "":
+            return None
+        if self.type == "boolean" and str(value).lower() in ("true", "false"):
+            return str(value).lower() == "true"  # Entra sends "False".
+        if self.sub_attributes and type(value) is str and self.sub_attribute("value"):
+            return {"value": value}  # And a manager's bare id.
+        if self.sub_attributes and type(value) is dict:
+            known = ((self.sub_attribute(name), part) for name, part in value.items())
+            normalized = {
+                one.name: one.normalize(part) for one, part in known if one and not one.is_read_only
+            }
+            return {name: part for name, part in normalized.items() if part is not None} or None
+        if self.sub_attributes or self.type == "boolean" or type(value) not in (str, int):
+            raise ScimError(f"The value of `{self.name}` is not of the type {self.type}.")
+        return str(value)
+
+
+def _string_attributes(names: str) -> tuple[ScimAttribute, ...]:
+    return tuple(map(ScimAttribute, names.split()))
+
+
+def _reference(name: str, *kinds: str, **characteristics: str) -> ScimAttribute:
+    return ScimAttribute(
+        name,
+        "reference",
+        is_case_exact=True,
+        characteristics={"referenceTypes": kinds, **characteristics},
+    )
+
+
+def _multi_valued(name: str, *values: ScimAttribute) -> ScimAttribute:
+    usual = (
+        *(values or _string_attributes("value display")),
+        ScimAttribute("type"),
+        ScimAttribute("primary", "boolean"),
+    )
+    return ScimAttribute(name, "complex", usual, is_multi_valued=True)
+
+
+_READ_ONLY = {"mutability": "readOnly"}
+_UNIQUE = {"required": True, "uniqueness": "server"}
+_COMMON_ATTRIBUTES = (
+    ScimAttribute("id", is_case_exact=True, characteristics=_READ_ONLY),
+    ScimAttribute("externalId", is_case_exact=True),
+    ScimAttribute(
+        "meta",
+        "complex",
+        _string_attributes("resourceType created lastModified location"),
+        characteristics=_READ_ONLY,
+    ),
+)
+_ENTERPRISE_ATTRIBUTES = (
+    *_string_attributes("employeeNumber costCenter organization division department"),
+    ScimAttribute(
+        "manager",
+        "complex",
+        (ScimAttribute("value"), _reference("$ref", USER), ScimAttribute("displayName")),
+    ),
+)
+# There is no `password`: whatever is sent as one is dropped with the other unknown attributes.
+_USER_ATTRIBUTES = (
+    ScimAttribute("userName", characteristics=_UNIQUE),
+    ScimAttribute(
+        "name",
+        "complex",
+        _string_attributes(
+            "formatted familyName givenName middleName honorificPrefix honorificSuffix"
+        ),
+    ),
+    *_string_attributes("displayName nickName title userType preferredLanguage locale timezone"),
+    _reference("profileUrl", "external"),
+    ScimAttribute("active", "boolean"),
+    *map(_multi_valued, ("emails", "phoneNumbers", "ims", "entitlements", "roles")),
+    _multi_valued("photos", _reference("value", "external"), ScimAttribute("display")),
+    _multi_valued(
+        "addresses",
+        *_string_attributes("formatted streetAddress locality region postalCode country"),
+    ),
+    ScimAttribute(
+        "groups",
+        "complex",
+        tuple(ScimAttribute(name, characteristics=_READ_ONLY) for name in ("value", "display")),
+        is_multi_valued=True,
+        characteristics=_READ_ONLY,
+    ),
+)
+MEMBERS = ScimAttribute(
+    "members",
+    "complex",
+    (
+        ScimAttribute("value", is_case_exact=True, characteristics={"mutability": "immutable"}),
+        _reference("$ref", USER, GROUP, mutability="immutable"),
+        ScimAttribute(
+            "type", characteristics={"mutability": "immutable", "canonicalValues": (USER, GROUP)}
+        ),
+    ),
+    is_multi_valued=True,
+)
+_GROUP_ATTRIBUTES = ScimAttribute("displayName", characteristics=_UNIQUE), MEMBERS
+
+SCHEMAS = {
+    CORE_URN + USER: _USER_ATTRIBUTES,
+    CORE_URN + GROUP: _GROUP_ATTRIBUTES,
+    ENTERPRISE_URN: _ENTERPRISE_ATTRIBUTES,
+}
+RESOURCES = {
+    USER: ScimAttribute(
+        USER,
+        "complex",
+        (
+            *_COMMON_ATTRIBUTES,
+            *_USER_ATTRIBUTES,
+            ScimAttribute(ENTERPRISE_URN, "complex", _ENTERPRISE_ATTRIBUTES),
+        ),
+    ),
+    GROUP: ScimAttribute(GROUP, "complex", (*_COMMON_ATTRIBUTES, *_GROUP_ATTRIBUTES)),
+}
+FILTERABLE_RESOURCES = {
+    kind: replace(
+        root, sub_attributes=(*root.sub_attributes, ScimAttribute("schemas", is_multi_valued=True))
+    )
+    for kind, root in RESOURCES.items()
+}
+"""A filter may also name `schemas`, which is worked out and never stored."""
+NAME_ATTRIBUTE = {USER: "userName", GROUP: "displayName"}
+
+
+def resolve_path(root: ScimAttribute, path: str) -> list[ScimAttribute] | None:
+    """The attributes on the way to `name.part`, which may begin with its schema's URN."""
+    attr_path, rest = [root], path.lower().removeprefix(f"{CORE_URN}{root.name}:".lower())
+    if rest.startswith(ENTERPRISE_URN.lower()) and (
+        extension := root.sub_attribute(ENTERPRISE_URN)
+    ):
+        attr_path, rest = [root, extension], rest[len(ENTERPRISE_URN) :].lstrip(":.")
+    for name in rest.split(".") if rest else ():
+        if (part := attr_path[-1].sub_attribute(name)) is None:
+            return None
+        attr_path.append(part)
+    return attr_path[1:] or None

@@ -1,0 +1,111 @@
+"""From what a server lists to the shelves that are served: scanned, pinned, repaired and named."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any
+
+from tidegate.catalog.catalog import Catalog, CatalogFactory
+from tidegate.catalog.kinds import ListKind
+from tidegate.catalog.labels import Labeller
+from tidegate.catalog.pins.observed import (
+    INSTRUCTIONS,
+    ObservedList,
+    instructions_definition,
+    observe_list,
+)
+from tidegate.catalog.pins.queries import PinKey
+from tidegate.catalog.pins.review import PendingReviews
+from tidegate.catalog.pins.rules import PinnedDefinition
+from tidegate.catalog.pins.store import PinStore
+from tidegate.config.model import ServerConfig
+from tidegate.core.call import ClientTraits
+from tidegate.core.text import shorten
+from tidegate.core.wire.revisions import Era
+from tidegate.security.filters.chain import FilterChain, Outbound
+
+MAX_INSTRUCTIONS_LENGTH = 200_000
+_MAX_SECRET_LENGTH = 10_000
+
+
+class CatalogBuilder:
+    def __init__(
+        self,
+        server: ServerConfig,
+        max_name: int,
+        pins: PinStore,
+        chain: FilterChain,
+        person: str | None,
+        relist: Callable[[ClientTraits], Awaitable[None]],
+    ) -> None:
+        """`ask_afresh` has a new instance list everything, as for that kind of client."""
+        self._relist = relist
+        self._pins = pins
+        self._chain = chain
+        self._person = person
+        self._last_observed: dict[str, ObservedList] = {}
+        self.configure(server, max_name)
+
+    def configure(self, server: ServerConfig, max_name: int) -> None:
+        self._server, self.labeller = server, Labeller(server)
+        self._factories = {
+            reads: CatalogFactory(server, self.labeller, self._chain, max_name, reads)
+            for reads in (False, True)
+        }
+
+    async def observe(self, kind: str, traits: ClientTraits, raw: Sequence[Any]) -> ObservedList:
+        client = f"{traits.era.name.lower()} {traits.capabilities.decode()}"
+        pin_key = PinKey(self._server.name, kind, self._person or "", client)
+        latest = self._last_observed.get(kind)
+        if not raw or (latest and latest.raw == raw):
+            return ObservedList(pin_key, raw, latest.entries if raw and latest else ())
+        self._last_observed[kind] = observed = await asyncio.to_thread(observe_list, pin_key, raw)
+        return observed
+
+    async def pin_and_build(self, observed: ObservedList, *, reads_headers: bool) -> Catalog:
+        await self._pin(observed)
+        # A long list takes seconds to repair, in which calls must go on.
+        pinned_list, factory = (
+            self._pins.pinned_list(self._server, observed),
+            self._factories[reads_headers],
+        )
+        await asyncio.to_thread(factory.get_or_build, ListKind(observed.pin_key.kind), pinned_list)
+        # That is remembered, unless a reload or a person has changed something meanwhile.
+        return self.build(observed, reads_headers=reads_headers)
+
+    def build(self, observed: ObservedList, *, reads_headers: bool) -> Catalog:
+        pinned_list = self._pins.pinned_list(self._server, observed)
+        return self._factories[reads_headers].get_or_build(
+            ListKind(observed.pin_key.kind), pinned_list
+        )
+
+    async def pin_instructions(self, traits: ClientTraits, text: str) -> ObservedList:
+        observed = await self.observe(
+            INSTRUCTIONS, handshake_profile(traits), [instructions_definition(text)]
+        )
+        await self._pin(observed)
+        return observed
+
+    def instructions(self, observed: ObservedList | None) -> PinnedDefinition:
+        """With the text itself in it."""
+        entries = self._pins.pinned_list(self._server, observed).entries if observed else []
+        if not entries:
+            return PinnedDefinition("", has_changed=observed is not None)
+        # Cut again afterwards: half a secret would not be recognised.
+        text = entries[0].raw["description"][: MAX_INSTRUCTIONS_LENGTH + _MAX_SECRET_LENGTH]
+        text = self._chain.apply(Outbound.INSTRUCTIONS, text)
+        return entries[0]._replace(raw=shorten(text, MAX_INSTRUCTIONS_LENGTH))
+
+    def pending_reviews(self) -> PendingReviews:
+        return self._pins.pending_reviews(self._server, self._last_observed.values())
+
+    async def _pin(self, observed: ObservedList) -> None:
+        # Either the list depends on the client, or the server has changed and no list showed it.
+        if other := self._pins.key_to_recheck(self._server, observed):
+            era, _, capabilities = other.client.partition(" ")
+            await self._relist(ClientTraits(Era[era.upper()], capabilities.encode()))
+        await self._pins.pin(self._server, observed)
+
+
+def handshake_profile(traits: ClientTraits) -> ClientTraits:
+    """A stateless server is asked for its instructions before any client has come."""
+    return ClientTraits(Era.MODERN) if traits.era is Era.MODERN else traits

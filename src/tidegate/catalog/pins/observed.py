@@ -1,0 +1,69 @@
+"""A list as its server sent it, with each definition's digest and what the scan makes of it."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from hashlib import sha256
+from typing import Any, NamedTuple
+
+from tidegate.catalog.pins.canonical_order import with_sorted_lists
+from tidegate.catalog.pins.queries import PinKey
+from tidegate.core.wire.codec import canonical
+from tidegate.security import scan
+from tidegate.security.scan import ScanFinding
+
+INSTRUCTIONS = "instructions"
+PINNED_KINDS = ("tools", "prompts", INSTRUCTIONS)
+
+
+class ObservedDefinition(NamedTuple):
+    raw: Any
+    name: str | None
+    """None for what is too broken to be listed."""
+    digest: str
+    sorted_digest: str
+    """The same for definitions that differ only in the order of lists that have none."""
+    findings: frozenset[ScanFinding]
+    mentions: frozenset[str]
+
+    def is_locked_by(self, locked: Collection[str]) -> bool:
+        return self.digest in locked or self.sorted_digest in locked
+
+
+@dataclass(eq=False)
+class ObservedList:
+    pin_key: PinKey
+    raw: Sequence[Any]
+    entries: Sequence[ObservedDefinition]
+    """Once pinned, a definition that was only reordered is replaced by the pinned one."""
+    served_digests: set[str] = field(default_factory=set)
+    """What this list has served stays good, so that an old process outlives an upgrade."""
+    stored_definitions: dict[str, ObservedDefinition] = field(default_factory=dict)
+    """By digest, the stored definitions that may stand in for changed or reordered ones."""
+
+
+def observe_list(pin_key: PinKey, raw: Sequence[Any]) -> ObservedList:
+    return ObservedList(
+        pin_key, raw, [observe_definition(pin_key.kind, definition) for definition in raw]
+    )
+
+
+def observe_definition(kind: str, raw: Any) -> ObservedDefinition:
+    name = raw.get("name") if type(raw) is dict else None
+    is_pinned = kind in PINNED_KINDS
+    return ObservedDefinition(
+        raw,
+        name if type(name) is str and name else None,
+        digest_of(raw) if is_pinned else "",
+        digest_of(with_sorted_lists(raw)) if is_pinned else "",
+        scan.scan_definition(raw),
+        scan.find_mentions(raw) if is_pinned else frozenset(),
+    )
+
+
+def digest_of(definition: Any) -> str:
+    return f"sha256:{sha256(canonical(definition)).hexdigest()}"
+
+
+def instructions_definition(instructions: str) -> dict[str, str]:
+    """Even empty ones are pinned, or they could be filled in later."""
+    return {"name": INSTRUCTIONS, "description": instructions}

@@ -1,0 +1,126 @@
+"""The queries on pins, and on the definitions that they name."""
+
+from collections.abc import Collection, Mapping
+from typing import Any, NamedTuple
+
+from sqlalchemy import ColumnElement, bindparam, select
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from tidegate.core.wire.codec import decode, encode
+from tidegate.core.wire.jsonrpc import MAX_REPLY_DEPTH
+from tidegate.store.sync import next_version
+from tidegate.store.tables import definitions, pins
+
+_BATCH_SIZE = 500
+
+
+class PinKey(NamedTuple):
+    server: str
+    kind: str
+    """`tools`, `prompts` or `instructions`."""
+    person: str
+    """Whose account it was listed for, or empty."""
+    client: str
+    """The era and capabilities that it was listed for."""
+
+
+class PinState(NamedTuple):
+    """Digests by name."""
+
+    accepted: Mapping[str, str]
+    waiting: Mapping[str, str]
+
+
+class ServerPins(NamedTuple):
+    """All that is known of one server."""
+
+    states: Mapping[PinKey, PinState]
+    reviewed: frozenset[str]
+    """The digests that a person has accepted."""
+    version: int
+
+
+NO_PINS = ServerPins({}, frozenset(), 0)
+
+
+async def select_pins(
+    connection: AsyncConnection, *, servers: Collection[str] | None = None, since: int = -1
+) -> dict[str, ServerPins]:
+    """Of the servers of which anything has changed since that version."""
+    changed = select(pins.c.server).where(pins.c.version > since)
+    names = changed if servers is None else list(servers)
+    rows = (await connection.execute(select(pins).where(pins.c.server.in_(names)))).all()
+    query = select(definitions.c.server, definitions.c.digest)
+    query = query.where(definitions.c.is_reviewed, definitions.c.server.in_(names))
+    reviewed = (await connection.execute(query)).all() if rows else []
+    by_server: dict[str, list[Any]] = {}
+    for row in rows:
+        by_server.setdefault(row.server, []).append(row)
+    return {
+        name: ServerPins(
+            {PinKey(*one[:4]): PinState(one.accepted, one.waiting) for one in server_rows},
+            frozenset(digest for server, digest in reviewed if server == name),
+            max(one.version for one in server_rows),
+        )
+        for name, server_rows in by_server.items()
+    }
+
+
+async def put_states(
+    connection: AsyncConnection,
+    server: str,
+    before: ServerPins,
+    changes: Mapping[PinKey, PinState],
+    bodies: Mapping[str, Any],
+) -> ServerPins:
+    """Definitions come and go with the records that name them."""
+    after = before._replace(
+        states={**before.states, **changes}, version=await next_version(connection)
+    )
+    new_rows = []
+    for pin_key, pin_state in changes.items():
+        values = pin_state._asdict() | {"version": after.version}
+        if pin_key in before.states:
+            same = (pins.c[name] == value for name, value in pin_key._asdict().items())
+            await connection.execute(pins.update().where(*same).values(values))
+        else:
+            new_rows.append(values | pin_key._asdict())
+    if new_rows:
+        await connection.execute(pins.insert(), new_rows)
+    old, new = _digests(before), _digests(after)
+    if added := [{"digest": one, "body": encode(bodies[one]).decode()} for one in new - old]:
+        await connection.execute(
+            definitions.insert().values(server=server, is_reviewed=False), added
+        )
+    if removed := [{"one": digest} for digest in old - new]:
+        await connection.execute(definitions.delete().where(_matches_digest(server)), removed)
+    return after._replace(reviewed=before.reviewed & new)
+
+
+async def mark_reviewed(connection: AsyncConnection, server: str, digests: Collection[str]) -> None:
+    update = definitions.update().where(_matches_digest(server)).values(is_reviewed=True)
+    await connection.execute(update, [{"one": digest} for digest in digests])
+
+
+async def select_bodies(
+    connection: AsyncConnection, server: str, digests: Collection[str]
+) -> dict[str, Any]:
+    bodies, digest_list = {}, list(digests)
+    query = select(definitions.c.digest, definitions.c.body).where(definitions.c.server == server)
+    for start in range(0, len(digest_list), _BATCH_SIZE):
+        batch_query = query.where(
+            definitions.c.digest.in_(digest_list[start : start + _BATCH_SIZE])
+        )
+        for digest, body in await connection.execute(batch_query):
+            bodies[digest] = decode(body.encode(), MAX_REPLY_DEPTH)
+    return bodies
+
+
+def _matches_digest(server: str) -> ColumnElement[bool]:
+    return (definitions.c.server == server) & (definitions.c.digest == bindparam("one"))
+
+
+def _digests(pinned: ServerPins) -> set[str]:
+    return {
+        one for pin_state in pinned.states.values() for part in pin_state for one in part.values()
+    }

@@ -1,0 +1,222 @@
+"""Every server's pins in memory, kept in step with the database."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Collection, Iterable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from tidegate.catalog.pins import queries as stored
+from tidegate.catalog.pins.observed import PINNED_KINDS, ObservedList, observe_list
+from tidegate.catalog.pins.queries import NO_PINS, PinKey, PinState, ServerPins
+from tidegate.catalog.pins.review import (
+    PendingReviews,
+    PinReview,
+    build_reviews,
+    find_unreviewed,
+    is_locked,
+)
+from tidegate.catalog.pins.rules import (
+    PinnedList,
+    PinPolicy,
+    apply_pins,
+    key_to_recheck,
+    next_pin_state,
+    stored_digests_by_name,
+    undo_reordering,
+)
+from tidegate.catalog.pins.tool_mentions import ToolMentionIndex
+from tidegate.config.model import Config, ServerConfig
+from tidegate.store.database import Database
+
+PinEventCallback = Callable[[PinKey, str, str, str], None]
+"""Takes a definition's name, what is the matter with it, and its digest."""
+_ReadBodies = Callable[[str, Collection[str]], Awaitable[dict[str, Any]]]
+
+_WRITE_BATCH_SIZE = 60
+
+
+@dataclass(eq=False)
+class _PendingPinWrite:
+    server: ServerConfig
+    observed: ObservedList
+    before: PinState | None = None
+    after: PinState | None = None
+
+
+class PinStore:
+    def __init__(self, config: Config, database: Database) -> None:
+        self.config = config
+        self.on_changed: Callable[[str | None, bool], None] = lambda altered, has_new_tools: None
+        self._database = database
+        self.on_event: PinEventCallback = lambda view, name, state, digest: None
+        self._pinned: dict[str, ServerPins] = {}
+        self._mentions = ToolMentionIndex()
+        self._write_lock = asyncio.Lock()
+        self._pending_writes: list[_PendingPinWrite] = []
+
+    async def load(self, connection: AsyncConnection, since: int) -> None:
+        for server, pinned in (await stored.select_pins(connection, since=since)).items():
+            self._update_cache(server, pinned)
+
+    async def pin(self, server: ServerConfig, observed: ObservedList) -> None:
+        """Pin what is new, and note what has changed. Until then, none of it is served."""
+        pin_key = observed.pin_key
+        if pin_key.kind not in PINNED_KINDS:
+            return
+        if pin_key.kind == "tools":
+            self._mentions.add_listed_tools(
+                server.name, (definition.name for definition in observed.entries if definition.name)
+            )
+        await self._match_stored(server, observed, self._pins_for(pin_key), self._read_bodies)
+        if next_pin_state(
+            observed, self._pins_for(pin_key), self._policy_for(server)
+        ) != self._state_for(pin_key):
+            await self._write(_PendingPinWrite(server, observed))
+
+    async def _match_stored(
+        self, server: ServerConfig, observed: ObservedList, pinned: ServerPins, read: _ReadBodies
+    ) -> None:
+        """Fetch what is stored under the list's names, and undo what was only reordered."""
+        digests_by_name = stored_digests_by_name(observed, pinned)
+        stored_digests = {digest for digests in digests_by_name.values() for digest in digests}
+        first_digests = {one.name: one.digest for one in reversed(observed.entries)}
+        if missing := stored_digests.difference(
+            observed.stored_definitions, first_digests.values()
+        ):
+            bodies = await read(server.name, missing)
+            found = await asyncio.to_thread(observe_list, observed.pin_key, [*bodies.values()])
+            observed.stored_definitions |= dict(zip(bodies, found.entries, strict=True))
+        if observed.stored_definitions:
+            observed.entries = undo_reordering(observed, digests_by_name, self._policy_for(server))
+
+    async def _read_bodies(self, server: str, digests: Collection[str]) -> dict[str, Any]:
+        async with self._database.read() as connection:
+            return await stored.select_bodies(connection, server, digests)
+
+    def key_to_recheck(self, server: ServerConfig, observed: ObservedList) -> PinKey | None:
+        return key_to_recheck(observed, self._pins_for(observed.pin_key), self._policy_for(server))
+
+    def pinned_list(self, server: ServerConfig, observed: ObservedList) -> PinnedList:
+        return apply_pins(observed, self._pins_for(observed.pin_key), self._policy_for(server))
+
+    def pending_reviews(
+        self, server: ServerConfig, observed_lists: Iterable[ObservedList]
+    ) -> PendingReviews:
+        """What waits for a person, and what the scan flags in these lists."""
+        policy = self._policy_for(server)
+        flagged = {
+            definition.digest
+            for observed in observed_lists
+            for definition in observed.entries
+            if policy.findings_of(definition)
+            and not is_locked(server, observed.pin_key.kind, definition)
+        }
+        pinned = self._pinned.get(server.name, NO_PINS)
+        if not (flagged or any(pin_state.waiting for pin_state in pinned.states.values())):
+            return {}
+        found = find_unreviewed(pinned, server).items()
+        return {key: old for key, old in found if old != key[2] or old in flagged}
+
+    async def load_reviews(self, server: ServerConfig, pending: PendingReviews) -> list[PinReview]:
+        async with self._database.read() as connection:
+            findings_of = self._policy_for(server).findings_of
+            return await build_reviews(connection, server.name, server, pending, findings_of)
+
+    async def _write(self, pending: _PendingPinWrite) -> None:
+        """With others that are waiting, as hundreds are at a first start."""
+        self._pending_writes.append(pending)
+        try:
+            async with self._write_lock:
+                if pending in self._pending_writes:
+                    await self._write_batch(self._pending_writes[:_WRITE_BATCH_SIZE])
+        finally:
+            if pending in self._pending_writes:
+                self._pending_writes.remove(pending)
+
+    async def _write_batch(self, batch: list[_PendingPinWrite]) -> None:
+        names = {pending.server.name for pending in batch}
+        async with self._database.write() as connection:
+            # Another process may have been here first.
+            found = await stored.select_pins(connection, servers=names)
+            for name in names:
+                server_writes = [pending for pending in batch if pending.server.name == name]
+                found[name] = await self._write_server(
+                    connection, found.get(name, NO_PINS), server_writes
+                )
+        self._pending_writes = [pending for pending in self._pending_writes if pending not in batch]
+        for name in names:
+            self._update_cache(name, found[name])
+        for pending in batch:
+            assert pending.after
+            self._emit_events(
+                pending.observed, pending.before, pending.after, self._policy_for(pending.server)
+            )
+
+    async def _write_server(
+        self, connection: AsyncConnection, current: ServerPins, writes: list[_PendingPinWrite]
+    ) -> ServerPins:
+        pinned, changes, bodies = current, {}, dict[str, object]()
+
+        async def read(server: str, digests: Collection[str]) -> dict[str, Any]:
+            unwritten = {digest: bodies[digest] for digest in digests if digest in bodies}
+            return await stored.select_bodies(connection, server, digests) | unwritten
+
+        for pending in writes:
+            pin_key = pending.observed.pin_key
+            # Another instance of the server may have been pinned since, with its own order.
+            await self._match_stored(pending.server, pending.observed, pinned, read)
+            pending.before = pinned.states.get(pin_key)
+            pending.after = next_pin_state(
+                pending.observed, pinned, self._policy_for(pending.server)
+            )
+            if pending.after != pending.before:
+                changes[pin_key] = pending.after
+                bodies |= {entry.digest: entry.raw for entry in pending.observed.entries}
+                pinned = pinned._replace(states={**pinned.states, pin_key: pending.after})
+        if not changes:
+            return current
+        return await stored.put_states(connection, pin_key.server, current, changes, bodies)
+
+    def _emit_events(
+        self, observed: ObservedList, before: PinState | None, after: PinState, policy: PinPolicy
+    ) -> None:
+        for definition in observed.entries:
+            if not definition.name or (
+                before and any(p.get(definition.name) == definition.digest for p in before)
+            ):
+                continue
+            if (
+                definition.name in after.accepted
+                and after.waiting.get(definition.name) == definition.digest
+            ):
+                self.on_event(observed.pin_key, definition.name, "changed", definition.digest)
+            elif policy.findings_of(definition):
+                self.on_event(observed.pin_key, definition.name, "flagged", definition.digest)
+            elif before and after.accepted.get(definition.name) != before.accepted.get(
+                definition.name, ""
+            ):
+                self.on_event(observed.pin_key, definition.name, "new", definition.digest)
+
+    def _update_cache(self, server: str, pinned: ServerPins) -> None:
+        before = self._pinned.get(server, NO_PINS)
+        if pinned.version > before.version:
+            self._pinned[server] = pinned
+            # A view that is new bears on no list that is being served.
+            is_altered = before.reviewed != pinned.reviewed or any(
+                pinned.states.get(pin_key) != pin_state
+                for pin_key, pin_state in before.states.items()
+            )
+            self.on_changed(server if is_altered else None, self._mentions.add_pins(server, pinned))
+
+    def _pins_for(self, pin_key: PinKey) -> ServerPins:
+        return self._pinned.get(pin_key.server, NO_PINS)
+
+    def _state_for(self, pin_key: PinKey) -> PinState | None:
+        return self._pins_for(pin_key).states.get(pin_key)
+
+    def _policy_for(self, server: ServerConfig) -> PinPolicy:
+        findings_of = partial(self._mentions.findings_of, server.name, self.config.servers)
+        return PinPolicy(server, self.config.guard.mode, findings_of)

@@ -1,0 +1,76 @@
+"""Ranks tools by meaning and words together."""
+
+from collections.abc import Sequence, Set
+
+import numpy as np
+
+from tidegate.catalog.search.document import SearchDocument, extract_fields
+from tidegate.catalog.search.index import LexicalIndex
+from tidegate.catalog.search.model import EmbeddingModel, Vector
+from tidegate.catalog.search.query import MAX_QUERY_LENGTH
+from tidegate.catalog.search.tokens import split_identifiers
+from tidegate.catalog.search.vector_cache import VectorCache
+
+_LEXICAL_WEIGHT = 0.2
+_MIN_SIMILARITY = 0.1
+# Part of the cache's key: raise it with any change to `_text_of`.
+_TEXT_VERSION = 1
+
+
+class HybridIndex:
+    def __init__(
+        self,
+        documents: Sequence[SearchDocument],
+        lexical: LexicalIndex,
+        model: EmbeddingModel,
+        cache: VectorCache,
+    ) -> None:
+        self._lexical = lexical
+        self._model = model
+        vectors = np.array(embed_documents(documents, model, cache), np.float32)
+        self._vectors = vectors.reshape(len(documents), model.dimensions)
+
+    def search(self, query: str, limit: int, hidden: Set[int] = frozenset()) -> list[int]:
+        """As `LexicalIndex.search`, but it runs the model: call it in a thread."""
+        query = query[:MAX_QUERY_LENGTH]
+        lexical_scores = self._lexical.scores(query, hidden)
+        scores = {}
+        if any(map(str.isalnum, query)):
+            # Unlike BLAS, einsum rounds a row alike wherever it is among the hidden ones.
+            similarities = np.einsum("ij,j->i", self._vectors, self._model.embed(query))
+            best = max(lexical_scores.values(), default=1)
+            scores = {
+                position: similarity + _LEXICAL_WEIGHT * lexical_scores.get(position, 0) / best
+                for position, similarity in enumerate(similarities.tolist())
+                if position in lexical_scores
+                or (similarity >= _MIN_SIMILARITY and position not in hidden)
+            }
+        return self._lexical.top_results(query, scores, limit, hidden)
+
+
+def embed_documents(
+    documents: Sequence[SearchDocument], model: EmbeddingModel, cache: VectorCache
+) -> list[Vector]:
+    keys = [f"{model.fingerprint}-{_TEXT_VERSION}-{document.digest}" for document in documents]
+    cached = cache.read(keys)
+    new = {
+        key: model.embed(_embedding_text(document)).tobytes()
+        for key, document in zip(keys, documents, strict=True)
+        if key not in cached
+    }
+    if new:
+        cache.write(new)
+    cached |= new
+    return [np.frombuffer(cached[key], np.float32) for key in keys]
+
+
+def _embedding_text(document: SearchDocument) -> str:
+    """What says most comes first, since the model reads only the beginning."""
+    fields = extract_fields(document)
+    heading = split_identifiers(f"{fields.server} {fields.name} {fields.title}")
+    rest = (
+        fields.summary + fields.details,
+        split_identifiers(fields.parameters),
+        fields.about_server,
+    )
+    return f"{heading}: {' '.join(rest)}"

@@ -1,0 +1,159 @@
+"""What a line that begins with a slash does."""
+
+import shlex
+from collections.abc import Awaitable, Callable, Iterable
+
+from tidegate.api.host import Host
+from tidegate.api.results import block_text
+from tidegate.cli.chat.conversation import ChatConversation
+from tidegate.cli.chat.questions import role_and_text
+from tidegate.cli.chat.terminal import ChatTerminal
+from tidegate.core.errors import UserError
+from tidegate.core.text import pluralize, printable, shorten
+from tidegate.core.wire.codec import Object
+
+_HELP = """\
+/tools [QUERY]            List the tools, or search them
+/resources                List the resources
+/attach URI               Send a resource with your next message. Its number or name will do
+/prompts                  List the prompts
+/prompt NAME [KEY=VALUE]  Send a prompt. It asks for what is missing
+/retry                    Go on after an error, Ctrl-C or the last step
+/clear                    Forget the conversation
+/quit                     Leave, as Ctrl-D does
+End a line with \\ to go on in the next. Begin a message with // for one slash."""
+_MAX_LISTED = 200
+
+
+class SlashCommands:
+    def __init__(self, host: Host, conversation: ChatConversation, terminal: ChatTerminal) -> None:
+        self._host = host
+        self._conversation = conversation
+        self._terminal = terminal
+        self._attached: list[str] = []
+
+    async def handle_line(self, line: str) -> bool:
+        """Says whether the model is now to answer."""
+        if not line.startswith("/") or line.startswith("//"):
+            self._add_messages([("user", line.removeprefix("/"))])
+            return True
+        name, *rest = line.split(maxsplit=1)
+        commands: dict[str, Callable[[str], Awaitable[bool | None]]] = {
+            "/help": self._help,
+            "/tools": self._tools,
+            "/resources": self._resources,
+            "/attach": self._attach,
+            "/prompts": self._prompts,
+            "/prompt": self._prompt,
+            "/retry": self._retry,
+            "/clear": self._clear,
+        }
+        if name not in commands:
+            raise UserError(f"There is no command {shorten(name, 40)}. /help lists them.")
+        return bool(await commands[name]("".join(rest)))
+
+    def _add_messages(self, messages: list[tuple[str, str]]) -> None:
+        for role, text in [*(("user", one) for one in self._attached), *messages]:
+            self._conversation.add(role, text)
+        self._attached.clear()
+
+    async def _help(self, _: str) -> None:
+        self._terminal.print_lines(_HELP)
+
+    async def _tools(self, query: str) -> None:
+        tools = await (self._host.search(query, limit=10) if query else self._host.list_tools())
+        self._print_list("tool", ((tool["name"], tool) for tool in tools))
+
+    async def _resources(self, _: str) -> None:
+        fixed, templates = (
+            await self._host.list_resources(),
+            await self._host.list_resource_templates(),
+        )
+        rows = [
+            (f"{number}. {resource['uri']}", resource) for number, resource in enumerate(fixed, 1)
+        ]
+        self._print_list(
+            "resource", rows + [(resource["uriTemplate"], resource) for resource in templates]
+        )
+
+    async def _attach(self, reference: str) -> None:
+        if not reference:
+            raise UserError("Say which: /attach URI. /resources lists them.")
+        listed = [] if ":" in reference else await self._host.list_resources()
+        uris = [
+            resource["uri"]
+            for n, resource in enumerate(listed, 1)
+            if reference in (str(n), resource["name"])
+        ]
+        if len(uris) > 1:
+            raise UserError("Several resources have that name. Give the URI.")
+        contents = await self._host.read_resource(uri := uris[0] if uris else reference)
+        if not any("text" in resource for resource in contents):
+            raise UserError("That resource holds no text, and only text can be attached.")
+        text = "\n".join(
+            block_text({"type": "resource", "resource": resource}) for resource in contents
+        )
+        self._attached.append(text)
+        size = pluralize(len(text), "character")
+        self._terminal.print_lines(f"Attached {printable(uri)} to your next message: {size}.")
+
+    async def _prompts(self, _: str) -> None:
+        prompts = await self._host.list_prompts()
+        self._print_list("prompt", ((_prompt_usage(prompt), prompt) for prompt in prompts))
+
+    async def _prompt(self, line: str) -> bool:
+        try:
+            name, *pairs = shlex.split(line)
+        except ValueError:
+            raise UserError(
+                'Type it like: /prompt NAME KEY="a value". /prompts lists them.'
+            ) from None
+        prompt = next((one for one in await self._host.list_prompts() if one["name"] == name), None)
+        if prompt is None:
+            raise UserError(f"There is no prompt {shorten(name, 100)}. /prompts lists them.")
+        declared = {one["name"]: one for one in prompt.get("arguments", ())}
+        arguments = {key: value for key, _, value in (pair.partition("=") for pair in pairs)}
+        if arguments.keys() - declared.keys() or not all("=" in pair for pair in pairs):
+            raise UserError(f"Type it like: /prompt {printable(_prompt_usage(prompt))}")
+        for key in [
+            key for key in declared if declared[key].get("required") and key not in arguments
+        ]:
+            if (value := await self._terminal.read_line(f"  {printable(key)}: ")) is None:
+                return False
+            arguments[key] = value
+        messages = list(map(role_and_text, await self._host.get_prompt(name, arguments)))
+        for role, text in messages:
+            self._terminal.print_lines(
+                f"  {role}: {printable(shorten(' '.join(text.split()), 500))}"
+            )
+        self._add_messages(messages)
+        return self._conversation.awaits_answer
+
+    async def _retry(self, _: str) -> bool:
+        if not self._conversation.awaits_answer:
+            raise UserError("No message is waiting for an answer.")
+        return True
+
+    async def _clear(self, _: str) -> None:
+        self._conversation.messages.clear()
+        self._attached.clear()
+        self._terminal.print_lines(
+            "The conversation is forgotten. Its taint stays: see `tidegate taint`."
+        )
+
+    def _print_list(self, noun: str, rows: Iterable[tuple[str, Object]]) -> None:
+        lines = []
+        for name, item in rows:
+            about = " ".join(str(item.get("description") or item.get("title") or "").split())
+            lines.append(printable(f"{name}  {shorten(about, 80)}".rstrip()))
+        shown = f", of which the first {_MAX_LISTED} are shown" * (len(lines) > _MAX_LISTED)
+        self._terminal.print_lines(*lines[:_MAX_LISTED], f"{pluralize(len(lines), noun)}{shown}.")
+
+
+def _prompt_usage(prompt: Object) -> str:
+    arguments = prompt.get("arguments", ())
+    words = (
+        f"{argument['name']}=…" if argument.get("required") else f"[{argument['name']}=…]"
+        for argument in arguments
+    )
+    return " ".join([prompt["name"], *words])

@@ -1,0 +1,93 @@
+"""Putting a held call to the person. Nothing that the model or a server says reaches a decision."""
+
+from collections.abc import Callable
+from typing import Any
+
+from tidegate.api.results import Result
+from tidegate.cli.chat.terminal import ChatTerminal
+from tidegate.config.model import ApprovalAction
+from tidegate.core.errors import UserError
+from tidegate.core.text import escape_invisible, printable
+from tidegate.core.value_display import quoted_lines
+from tidegate.runtime.gateway import Gateway
+from tidegate.security.approvals import decisions
+from tidegate.security.approvals.store import Approval, HeldRequest, find_approval
+from tidegate.security.audit.writer import admin_entry
+
+
+class TerminalApprover:
+    """The person can use the data folder, and so decides as `tidegate approvals` would."""
+
+    def __init__(
+        self,
+        terminal: ChatTerminal,
+        gateway: Gateway,
+        user: str,
+        describe_hold: Callable[[Approval, HeldRequest], list[str]],
+    ) -> None:
+        self._terminal = terminal
+        self._gateway = gateway
+        self._approvals = gateway.pipeline.warden.approvals
+        self._user = user
+        self._describe_hold = describe_hold
+
+    async def on_hold(self, held: Result) -> bool:
+        if not (approval_id := (held.verdict or {}).get("approval")):
+            return False  # A changed definition is for `tidegate pins`.
+        async with self._terminal.exclusive_prompt():
+            try:
+                async with self._gateway.database.read() as connection:
+                    approval = await find_approval(connection, approval_id)
+                if approval and approval.is_open:
+                    await self._prompt_for_decision(approval)
+            except UserError as error:
+                self._terminal.print_lines(str(error))
+                return False
+        return True  # The gateway then tells the model of a denial too.
+
+    async def _prompt_for_decision(self, approval: Approval) -> None:
+        request = await self._approvals.load_request(approval)
+        self._terminal.print_lines(
+            "", "A call is held.", *self._describe_hold(approval, request), ""
+        )
+        if ApprovalAction.TRUST in decisions.available_actions(approval, request):
+            question = "Approve it? `t` also trusts these destinations from now on."
+            choice = await self._terminal.choose(question, "yes", "trust")
+        else:
+            choice = await self._terminal.choose("Approve it?", "yes")
+        if choice == "no":
+            await decisions.deny(self._approvals, approval, self._user, self._audit)
+        else:
+            approval_options = decisions.ApprovalOptions(trust_destinations=choice == "trust")
+            await decisions.approve(
+                self._approvals, approval, approval_options, self._user, self._audit
+            )
+
+    async def _audit(self, action: str, **detail: Any) -> None:
+        await self._gateway.audit_maintenance.audit_writer.write(
+            admin_entry(action, self._user, **detail)
+        )
+
+
+class BrowserApprover:
+    """The chat has only an agent's key, which can approve nothing."""
+
+    def __init__(self, terminal: ChatTerminal) -> None:
+        self._terminal = terminal
+
+    async def on_hold(self, held: Result) -> bool:
+        verdict = held.verdict or {}
+        if "approval" not in verdict or "url" not in verdict:
+            return False
+        async with self._terminal.exclusive_prompt():
+            self._terminal.print_lines(
+                "",
+                "A call is held.",
+                f"{escape_invisible(held.name)} ({printable(str(verdict.get('reason')))})",
+                "",
+                "What would be sent:",
+                *quoted_lines(held.arguments),
+                "",
+                f"Approve or deny it at {printable(str(verdict['url']))}",
+            )
+            return await self._terminal.choose("Have you decided there?", "yes") == "yes"

@@ -1,0 +1,140 @@
+"""A chat from start to end: at a terminal, or for one prompt."""
+
+import asyncio
+import signal
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from tidegate.api.client import GatewayClient
+from tidegate.api.errors import TidegateError
+from tidegate.api.handlers import Handlers
+from tidegate.api.host import create_host
+from tidegate.api.toolbox import Toolbox
+from tidegate.cli.chat.call_display import CallDisplay
+from tidegate.cli.chat.commands import SlashCommands
+from tidegate.cli.chat.conversation import ChatConversation
+from tidegate.cli.chat.holds import BrowserApprover, TerminalApprover
+from tidegate.cli.chat.provider import ModelClient, ModelEndpoint
+from tidegate.cli.chat.questions import QuestionPrompter
+from tidegate.cli.chat.terminal import ChatTerminal
+from tidegate.core.errors import UserError
+from tidegate.core.text import pluralize
+
+
+class ChatSession:
+    def __init__(
+        self,
+        endpoint: ModelEndpoint,
+        prompt: str | None,
+        roots: Sequence[Path],
+        use_search: bool | None,
+        max_steps: int,
+    ) -> None:
+        """With a prompt there is nobody to ask, so no question is taken and nothing approved."""
+        self.terminal = ChatTerminal()
+        self._model_client = ModelClient(endpoint, self.terminal.print_status)
+        self._prompt = prompt
+        self._use_search = use_search
+        self._max_steps = max_steps
+        display, prompter = (
+            CallDisplay(self.terminal),
+            QuestionPrompter(self.terminal, self._model_client),
+        )
+        self.handlers = Handlers(
+            on_call=display.on_call,
+            on_progress=display.on_progress,
+            on_result=display.on_result,
+            roots=roots,
+        )
+        if prompt is None:
+            self.handlers = replace(
+                self.handlers,
+                on_sampling=prompter.on_sampling,
+                on_form=prompter.on_form,
+                on_link=prompter.on_link,
+            )
+
+    async def run(
+        self, client: GatewayClient, approver: TerminalApprover | BrowserApprover
+    ) -> str | None:
+        """Gives the answer to the one prompt, if there is one."""
+        conversation = ChatConversation(
+            self._model_client,
+            Toolbox(client),
+            self.terminal,
+            use_search=self._use_search,
+            max_steps=self._max_steps,
+            stream_output=self._prompt is None,
+        )
+        try:
+            if self._prompt is not None:
+                conversation.add("user", self._prompt)
+                return await self._answer(conversation)
+            client.handlers = replace(client.handlers, on_hold=approver.on_hold)
+            commands = SlashCommands(create_host(client), conversation, self.terminal)
+            await self._run_repl(conversation, commands)
+            return None
+        finally:
+            self.terminal.end_line()
+            await self._model_client.close()
+
+    async def _run_repl(self, conversation: ChatConversation, commands: SlashCommands) -> None:
+        tools = await conversation.tools()
+        tools_summary = (
+            "a search of the tools" if conversation.use_search else pluralize(len(tools), "tool")
+        )
+        model = self._model_client.endpoint.model
+        self.terminal.print_lines(
+            f"{model}, with {tools_summary}. /help lists the commands, and Ctrl-D leaves."
+        )
+        loop, repl_task, keep_going = asyncio.get_running_loop(), asyncio.current_task(), True
+        assert repl_task
+        while keep_going:
+            turn = asyncio.create_task(self._run_turn(conversation, commands))
+            # A second Ctrl-C must not cut short what the first one is tidying up.
+            loop.add_signal_handler(signal.SIGINT, _cancel_once, turn)
+            try:
+                keep_going = await turn
+            except asyncio.CancelledError:
+                if repl_task.cancelling():
+                    raise
+                self.terminal.print_lines("Cancelled. Ctrl-D leaves.")
+            except (UserError, TidegateError) as error:
+                retry_hint = " /retry goes on from here." * conversation.awaits_answer
+                self.terminal.print_lines(f"error: {error}{retry_hint}")
+
+    async def _run_turn(self, conversation: ChatConversation, commands: SlashCommands) -> bool:
+        """Says whether the chat goes on."""
+        lines: list[str] = []
+        while not lines or lines[-1].endswith("\\"):
+            if (line := await self.terminal.read_line(". " if lines else "> ")) is None:
+                return False
+            lines.append(line)
+        typed = "\n".join(line.removesuffix("\\") for line in lines).strip()
+        if typed in ("/quit", "/exit"):
+            return False
+        if typed and await commands.handle_line(typed):
+            await self._answer(conversation)
+        return True
+
+    async def _answer(self, conversation: ChatConversation) -> str:
+        usage = self._model_client.usage
+        before = replace(usage)
+        try:
+            answer = await conversation.answer()
+        finally:
+            if usage != before:
+                sent, received = usage.sent - before.sent, usage.received - before.received
+                total = usage.sent + usage.received
+                self.terminal.print_lines(
+                    f"[tokens: {sent:,} in, {received:,} out; {total:,} in all]"
+                )
+        if usage == before:
+            self.terminal.print_lines("[tokens: not reported]")
+        return answer
+
+
+def _cancel_once(turn: asyncio.Task[bool]) -> None:
+    if not turn.cancelling():
+        turn.cancel()

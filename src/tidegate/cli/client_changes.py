@@ -1,0 +1,126 @@
+"""What `init` and `connect` both do: show an import, and show and make a client's changes."""
+
+import shlex
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from tidegate.admin.actions.context import AdminContext, run_admin
+from tidegate.cli.terminal import eprint, show
+from tidegate.config import data_directory
+from tidegate.config.locations import GatewayPaths, canonical_config_path, config_to_write
+from tidegate.config.storage_location import find_storage
+from tidegate.core.text import pluralize, printable, shorten
+from tidegate.runtime import signals
+from tidegate.runtime.control import os_user
+from tidegate.runtime.control_socket import broadcast_command
+
+if TYPE_CHECKING:
+    from tidegate.admin.client_setup.client_files import ClientFiles
+    from tidegate.admin.client_setup.connect import FileChange
+    from tidegate.admin.client_setup.importer.merge import ImportPlan
+    from tidegate.admin.client_setup.registry import ClientApp
+
+
+def resolve_home(config_file: Path | None, data: Path | None) -> GatewayPaths:
+    path = canonical_config_path(config_to_write(config_file))
+    return GatewayPaths(path, data_directory(data, path).resolve())
+
+
+def show_import(import_plan: "ImportPlan", detected_clients: list["ClientFiles"]) -> None:
+    from tidegate.admin.client_setup.disconnect import connected_home
+    from tidegate.admin.client_setup.importer.config_text import format_servers
+
+    for error in (
+        error for client_files in detected_clients for error in client_files.errors.values()
+    ):
+        eprint(f"warning: {error} The file is left untouched.")
+    for (_, keys), reason in import_plan.skipped.items():
+        eprint(f"note: `{printable(shorten(keys[-1], 80))}` is left in place. {reason}")
+    for client_files in detected_clients:
+        if (earlier := connected_home(client_files)) and (
+            names := import_plan.missing_from(earlier)
+        ):
+            eprint(
+                printable(
+                    f"warning: {client_files.client.title} will not reach "
+                    f"{', '.join(names)}, which went "
+                    f"into {earlier.config}. To bring its own along, run "
+                    f"`tidegate disconnect {client_files.client.name}` and connect again."
+                )
+            )
+    for name in sorted(import_plan.unset_variables):
+        eprint(
+            f"warning: {name} is not set here. It will be empty unless a connected client has it."
+        )
+    for server in import_plan.added:
+        if script := server.script_without_cwd:
+            name = printable(server.name)
+            eprint(
+                f"warning: `{name}` will look for {script} in the config's folder. Give it a `cwd`."
+            )
+    if import_plan.changes_config:
+        gain = pluralize(len(import_plan.added), "server")
+        show(
+            printable(
+                f"{import_plan.gateway_paths.config} "
+                f"{'is made with' if import_plan.is_new_config else 'gains'} {gain}"
+            )
+        )
+        for line in filter(None, format_servers(import_plan.added)):
+            show(f"  + {line}")
+    if paths := import_plan.secret_files:
+        show(printable(f"{paths[0].parent} gains {pluralize(len(paths), 'secret')}, for you alone"))
+
+
+def write_import(import_plan: "ImportPlan") -> None:
+    import_plan.write()
+    if import_plan.added:
+        reload = {"do": "reload", "user": os_user()}
+        for answer in signals.run_async(broadcast_command(import_plan.gateway_paths.data, reload)):
+            if "error" in answer:
+                eprint(f"warning: the running gateway did not reload. {answer['error']}")
+
+
+def show_changes(client: "ClientApp", changes: list["FileChange"]) -> None:
+    from tidegate.config.editing.files import check_writable
+
+    for change in changes:
+        check_writable(change.original.path)
+        show(printable(f"{client.title}: {change.original.path}"))
+        for keys, name in change.moved_servers.items():
+            show(printable(f"  - {keys[-1]}" + f" (the gateway's {name})" * (name != keys[-1])))
+        if entry := change.new_entry:
+            if change.original.find((client.section, "tidegate")):
+                show("  - tidegate (as it is now. Disconnecting puts it back)")
+            show(printable(f"  + tidegate: {shlex.join([entry['command'], *entry['args']])}"))
+        if change.is_in_project:
+            eprint("note: that file is the project's. Keep this change out of its commits.")
+
+
+def apply_changes(
+    client: "ClientApp", changes: list["FileChange"], gateway_paths: GatewayPaths
+) -> None:
+    from tidegate.admin.client_setup import connect, keys
+    from tidegate.admin.client_setup.records import SetupStore
+
+    async def ensure_key(admin: AdminContext) -> bool:
+        if await keys.find_active_key(admin.database, store, client.name):
+            return False
+        if lost := await keys.revoke_client_key(admin.database, store, client.name):
+            await admin.record("keys.revoke", id=lost.id, of=lost.user)
+        key = await keys.issue_client_key(admin.database, store, client.name)
+        await admin.record("keys.create", id=key.id, of=key.user, groups=[])
+        return True
+
+    store = SetupStore(gateway_paths.data)
+    has_new_key = run_admin(find_storage(gateway_paths.data, gateway_paths.config), ensure_key)
+    connect.register_home(gateway_paths)
+    for change in changes:
+        if backup := connect.apply_change(client, change, store):
+            eprint(printable(f"Kept a backup: {backup}"))
+    if changes or has_new_key:
+        eprint(
+            f"Connected {client.title}. Restart it. To undo: `tidegate disconnect {client.name}`"
+        )
+    else:
+        eprint(f"{client.title} is connected already.")

@@ -1,0 +1,231 @@
+"""`tidegate access`"""
+
+import asyncio
+from contextlib import suppress
+from difflib import get_close_matches
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from tidegate.catalog.kinds import ListKind
+from tidegate.cli import options, progress
+from tidegate.cli.commands.call import parse_arguments
+from tidegate.cli.terminal import eprint, show, show_json, show_table
+from tidegate.config import Config, data_directory
+from tidegate.config.access import aliases_by_server, parse_patterns
+from tidegate.core.call import Caller, Subject
+from tidegate.core.errors import UserError
+from tidegate.core.principal import LOCAL, Principal, fold_case
+from tidegate.core.text import printable
+from tidegate.core.wire.codec import Object
+from tidegate.runtime import signals
+from tidegate.security.guards.access import AccessControl
+from tidegate.security.guards.policy import AccessDecision
+
+if TYPE_CHECKING:
+    from tidegate.runtime.gateway import Gateway
+
+_SERVER_TIMEOUT = 15
+
+
+def access(
+    user: Annotated[str, typer.Argument(help="Whose access to show.")],
+    tool: Annotated[
+        str | None, typer.Argument(help="Explain one call: SERVER__TOOL, or SERVER__resource:URI.")
+    ] = None,
+    arguments: Annotated[
+        str, typer.Argument(metavar="[JSON]", help="That call's arguments.")
+    ] = "{}",
+    groups: Annotated[
+        list[str] | None,
+        typer.Option("--group", metavar="NAME", help="Instead of their keys' groups. Repeatable."),
+    ] = None,
+    client: Annotated[str | None, typer.Option(help="Only with the key of this id.")] = None,
+    profile: Annotated[str | None, typer.Option(help="At this profile's endpoint.")] = None,
+    as_json: options.Json = False,
+    config_file: options.ConfigFile = None,
+    data: options.Data = None,
+) -> None:
+    """Show what a user can reach, or which rule decides one call. Exits with 1 if it is denied."""
+    from tidegate.runtime.gateway import DEFAULT_CLIENT, open_gateway
+
+    config = options.read_usable_config(None, config_file)
+    if profile is not None and profile not in config.profiles:
+        raise UserError(
+            f"The config has no such profile. It has: {', '.join(config.profiles) or 'none'}."
+        )
+
+    async def evaluate(folder: Path) -> list[Object]:
+        async with open_gateway(config, folder, progress.report_problems) as gateway:
+            decisions = gateway.pipeline.snapshot.access
+            principals = await _find_principals(gateway, user, groups, client)
+            if gateway.pipeline.directory.is_deactivated(user):
+                raise UserError("The directory has deactivated this user, who can reach nothing.")
+            callers = [Caller(who, DEFAULT_CLIENT, None, profile) for who in principals]
+            if tool is not None:
+                subject, given = _parse_subject(config, tool), parse_arguments(arguments)
+                subject, absence = await _resolve_in_catalog(gateway, callers[0], subject, tool)
+                denial = {"decision": "deny", "why": absence, "line": None} if absence else {}
+                return [
+                    _explain_access(config, decisions, c, subject, given) | denial for c in callers
+                ]
+            subjects = await _all_subjects(gateway)
+            found = (
+                _explain_access(config, decisions, c, s, None) for c in callers for s in subjects
+            )
+            reached = [one for one in found if one["decision"] != "deny"]
+            if not reached:
+                eprint(printable(f"note: {_explain_no_access(gateway, principals)}."))
+            return reached
+
+    rows = signals.run_async(evaluate(data_directory(data, config.path)))
+    if as_json:
+        show_json(rows)
+    elif tool is None:
+        columns = ("name", "client", "decision", "why")
+        show_table([[*map(str.upper, columns)], *([row[key] for key in columns] for row in rows)])
+    else:
+        for row in rows:
+            show(printable(f"{row['decision']} (client {row['client']}): {row['why']}"))
+    raise typer.Exit(int(tool is not None and all(row["decision"] == "deny" for row in rows)))
+
+
+async def _find_principals(
+    gateway: "Gateway", user: str, groups: list[str] | None, client: str | None
+) -> list[Principal]:
+    from tidegate.auth.identity.known_users import did_you_mean, live_principals
+
+    known = await live_principals(gateway.database, gateway.pipeline.snapshot.config.keys)
+    matching = [
+        one
+        for one in known
+        if fold_case(one.user) == fold_case(user) and client in (None, one.client)
+    ]
+    if not matching and not groups and not gateway.pipeline.directory.is_active(user):
+        guess = (
+            "" if client else did_you_mean(fold_case(user), {fold_case(one.user) for one in known})
+        )
+        problem = f"no key or connected app{' with that id' * bool(client)} is this user's"
+        eprint(printable(f"note: {problem}, so they are in no group. --group names some.{guess}"))
+    if groups or not matching:
+        return [Principal(user, client or "-", frozenset(groups or ()))]
+    return matching
+
+
+def _explain_no_access(gateway: "Gateway", principals: list[Principal]) -> str:
+    pipeline = gateway.pipeline
+    if all(map(pipeline.blocks.blocks_principal, principals)):
+        return "they are blocked: see `tidegate block`"
+    groups = {group for who in principals for group in pipeline.directory.with_groups(who).groups}
+    return f"they can reach nothing. Their groups: {', '.join(sorted(groups)) or 'none'}"
+
+
+async def _all_subjects(gateway: "Gateway") -> list[Subject]:
+    from tidegate.runtime.gateway import DEFAULT_CLIENT
+
+    upstreams = gateway.pipeline.upstreams
+    await progress.start_and_wait(upstreams)
+    caller = Caller(LOCAL, DEFAULT_CLIENT)
+    catalogs = [
+        await one.get_catalog(caller, kind)
+        for one in upstreams.servers.values()
+        for kind in ListKind
+    ]
+    return [item.subject for catalog in catalogs for item in catalog.by_name.values()]
+
+
+async def _resolve_in_catalog(
+    gateway: "Gateway", caller: Caller, subject: Subject, public_name: str
+) -> tuple[Subject, str | None]:
+    """With the reason, if its server does not have it. Any URI may be read, listed or not."""
+    server = gateway.pipeline.upstreams.servers[subject.server]
+    if subject.kind == "resource" or (subject.kind == "tool" and server.config.hides(subject.name)):
+        return subject, None
+    server.start(caller.traits, list_wait=0)
+    server = server.for_caller(caller)
+    with suppress(TimeoutError):
+        await asyncio.wait_for(server.wait_for_startup(), _SERVER_TIMEOUT)
+    if server.state != "ready":
+        eprint("note: its server has not said what it lists, so only the rules are judged.")
+        return subject, None
+    catalog = await server.get_catalog(
+        caller, ListKind.TOOLS if subject.kind == "tool" else ListKind.PROMPTS
+    )
+    if item := catalog.by_name.get(subject.name) or catalog.by_public_name.get(public_name):
+        return item.subject, None
+    if reason := catalog.withheld.get(subject.name):
+        return subject, f"it is withheld: {reason}"
+    nearest = get_close_matches(subject.name, catalog.by_name, n=1)
+    guess = f". Did you mean `{nearest[0]}`?" if nearest else ""
+    return subject, f"its server has no such {subject.kind}{guess}"
+
+
+def _parse_subject(config: Config, name: str) -> Subject:
+    """From a name as rules write it, or as `/mcp` lists it."""
+    for server in config.servers.values():
+        tool_name = next(
+            (tool_name for tool_name, tool in server.tools.items() if tool.alias == name), None
+        )
+        if tool_name is None and server.prefix and name.startswith(f"{server.prefix}__"):
+            tool_name = name.removeprefix(f"{server.prefix}__")
+        if tool_name is not None and not name.startswith(
+            tuple(f"{one}__" for one in config.servers)
+        ):
+            name = f"{server.name}__{tool_name}"
+    patterns = parse_patterns(name, aliases_by_server(config))
+    if len({pattern.server for pattern in patterns}) != 1:
+        raise UserError("Name the tool as SERVER__TOOL, with a server of the config.")
+    server_name, kind, tool_name = patterns[-1]
+    if kind == "resource" or kind == "prompt":
+        return Subject(server_name, "prompt" if kind == "prompt" else "resource", tool_name)
+    tool = config.servers[server_name].tools.get(tool_name)
+    return Subject(
+        server_name, "tool", tool_name, tool.narrowing.source if tool and tool.narrowing else None
+    )
+
+
+def _explain_access(
+    config: Config,
+    access: AccessControl,
+    caller: Caller,
+    subject: Subject,
+    arguments: Object | None,
+) -> Object:
+    """Without arguments, a decision may be `conditional`."""
+    who, effective = caller.principal, access.policy.effective_rules(caller.principal, subject)
+    if arguments is None:
+        decision = effective.decision
+    elif subject.kind == "resource":
+        decision = access.policy.decide_read(who, subject)
+    else:
+        decision = access.policy.decide(who, subject, arguments)
+    verdict, why = "allow" if decision.is_allowed else "deny", _describe_decision(config, decision)
+    if subject.kind == "tool" and config.servers[subject.server].hides(subject.name):
+        verdict, why, decision = "deny", "the config hides it", AccessDecision(False)
+    elif access.blocks.blocks_principal(who) or access.blocks.blocks_subject(subject):
+        verdict, why, decision = "deny", "blocked: see `tidegate block`", AccessDecision(False)
+    elif effective.is_visible and not access.can_see(caller, subject):
+        verdict, why, decision = "deny", "it is not in the profile", AccessDecision(False)
+    elif arguments is None and effective.is_visible and effective.conditional:
+        verdict = "conditional"
+        why = "; ".join(
+            _describe_decision(config, AccessDecision(rule.allows, rule))
+            for rule in effective.conditional
+        )
+    line = decision.rule.line if decision.rule else None
+    return {
+        "name": str(subject),
+        "client": who.client,
+        "decision": verdict,
+        "why": why,
+        "line": line,
+    }
+
+
+def _describe_decision(config: Config, decision: AccessDecision) -> str:
+    if (rule := decision.rule) is None:
+        return "there are no access rules" if decision.is_allowed else "no rule allows it"
+    why = f"the {'allow' if rule.allows else 'deny'} rule at {config.path}:{rule.line}"
+    why += f", when {rule.when.source}" if rule.when else ""
+    return why + (f", which cannot be decided: {decision.error}" if decision.error else "")

@@ -1,0 +1,247 @@
+"""`tidegate approvals`"""
+
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from tidegate.admin.actions.context import AdminContext, run_admin
+from tidegate.cli import options
+from tidegate.cli.terminal import eprint, format_time, show, show_json, show_table
+from tidegate.config import units
+from tidegate.core.clock import timestamp
+from tidegate.core.errors import UserError
+from tidegate.core.text import escape_invisible, printable
+from tidegate.core.value_display import quoted_lines
+from tidegate.core.verdict import Reason
+from tidegate.core.wire.codec import Object
+from tidegate.runtime.control import os_user
+
+if TYPE_CHECKING:
+    from tidegate.security.approvals.store import Approval, ApprovalStore, HeldRequest
+
+app = typer.Typer(help="Decide on held calls. Alone, lists them.")
+
+ApprovalId = Annotated[str, typer.Argument(metavar="ID", help="The held call's id.")]
+
+
+@app.command("list")
+def list_(
+    everything: Annotated[bool, typer.Option("--all", help="Also those decided lately.")] = False,
+    as_json: options.Json = False,
+    config_file: options.ConfigFile = None,
+    data: options.Data = None,
+) -> None:
+    """List the calls that wait for a person."""
+    from tidegate.security.approvals.store import ApprovalStore, select_approvals
+
+    async def print_approvals(admin: AdminContext) -> None:
+        async with admin.database.read() as connection:
+            held = await select_approvals(connection, only_open=not everything)
+        if as_json:
+            approvals = ApprovalStore(admin.database, admin.secret)
+            return show_json(
+                [_approval_json(one, await approvals.load_request(one)) for one in held]
+            )
+        rows = [
+            (one.id, *one.taint_key, one.summary.subject, one.summary.reason, one.state)
+            for one in held
+        ]
+        heading = ("ID", "USER", "CLIENT", "CALL", "REASON", "STATE")
+        return show_table([heading, *rows]) if rows else eprint("No call is held.")
+
+    run_admin(options.storage(config_file, data), print_approvals)
+
+
+options.set_default_command(app, list_)
+
+
+@app.command("show")
+def show_(
+    approval_id: ApprovalId,
+    as_json: options.Json = False,
+    config_file: options.ConfigFile = None,
+    data: options.Data = None,
+) -> None:
+    """Show a held call's real arguments, and where its taint came from."""
+
+    async def print_approval(
+        admin: AdminContext, approvals: "ApprovalStore", approval: "Approval"
+    ) -> None:
+        request = await approvals.load_request(approval)
+        if as_json:
+            return show_json(_approval_json(approval, request))
+        show("\n".join(describe_hold(approval, request)))
+        return eprint("\n".join(_decision_hints(approval, request))) if approval.is_open else None
+
+    _with_approval(approval_id, config_file, data, print_approval)
+
+
+@app.command()
+def approve(
+    approval_id: ApprovalId,
+    trust: Annotated[bool, typer.Option("--trust", help="Also trust its destinations.")] = False,
+    allow: Annotated[
+        str | None,
+        typer.Option(metavar="1h|always", help="Also allow its tool, for a time or for good."),
+    ] = None,
+    under: Annotated[
+        str | None, typer.Option(metavar="FOLDER", help="Allow only paths below this folder.")
+    ] = None,
+    same: Annotated[
+        list[str] | None,
+        typer.Option(metavar="ARGUMENT", help="Allow only this call's value. May be repeated."),
+    ] = None,
+    whole_server: Annotated[
+        bool, typer.Option("--whole-server", help="Allow the server's other tools likewise.")
+    ] = False,
+    clear: Annotated[
+        bool, typer.Option("--clear", help="The conversation is a new one: clear the taint.")
+    ] = False,
+    config_file: options.ConfigFile = None,
+    data: options.Data = None,
+) -> None:
+    """Let the identical call run once."""
+    from tidegate.security.approvals import decisions
+
+    if allow is None and (under or same or whole_server):
+        raise UserError("Say for how long, too: --allow 1h, or --allow always.")
+    if (
+        allow is not None
+        and allow != "always"
+        and (allow.isdigit() or not units.parse_duration(allow))
+    ):
+        raise UserError("Give --allow a time, like 1h or 7d, or the word always.")
+    folder = under and str(Path(under).expanduser().absolute())
+    allowance_request = decisions.AllowanceRequest(
+        units.parse_duration(allow or "") or None, folder, same or (), whole_server
+    )
+    approval_options = decisions.ApprovalOptions(trust, allowance_request if allow else None, clear)
+
+    async def approve_call(
+        admin: AdminContext, approvals: "ApprovalStore", approval: "Approval"
+    ) -> None:
+        also = await decisions.approve(
+            approvals, approval, approval_options, os_user(), admin.record
+        )
+        eprint(
+            f"Approved. The identical call of {printable(approval.summary.subject)} will run once."
+        )
+        for one in also:
+            eprint(f"For {approval.taint_key.person}: {escape_invisible(one)}")
+
+    _with_approval(approval_id, config_file, data, approve_call)
+
+
+@app.command()
+def deny(
+    approval_id: Annotated[str | None, typer.Argument(metavar="[ID]")] = None,
+    everything: Annotated[bool, typer.Option("--all", help="Every call that waits.")] = False,
+    config_file: options.ConfigFile = None,
+    data: options.Data = None,
+) -> None:
+    """Refuse a held call, or take back an approval that has not been used."""
+    from tidegate.security.approvals import decisions
+    from tidegate.security.approvals.store import ApprovalStore, select_approvals
+
+    async def deny_call(
+        admin: AdminContext, approvals: "ApprovalStore", approval: "Approval"
+    ) -> None:
+        await decisions.deny(approvals, approval, os_user(), admin.record)
+        eprint(f"Denied {approval.id}.")
+
+    async def deny_all(admin: AdminContext) -> None:
+        async with admin.database.read() as connection:
+            held = await select_approvals(connection, only_open=True)
+        for approval in held:
+            await deny_call(admin, ApprovalStore(admin.database, admin.secret), approval)
+
+    if everything == bool(approval_id):
+        raise UserError("Name one held call, or give --all.")
+    if approval_id:
+        return _with_approval(approval_id, config_file, data, deny_call)
+    return run_admin(options.storage(config_file, data), deny_all)
+
+
+def describe_hold(approval: "Approval", request: "HeldRequest") -> list[str]:
+    from tidegate.security.guards.flow.rules import HOLD_EXPLANATIONS
+
+    summary, taint_key = approval.summary, approval.taint_key
+    lines = [
+        f"{escape_invisible(summary.subject)}, for {taint_key.person} through {taint_key.client}",
+        f"Held because {HOLD_EXPLANATIONS[Reason(summary.reason)]} ({summary.reason}).",
+        f"It is {approval.state}, and expires at {format_time(approval.expires_at)}.",
+        "",
+        "What would be sent:",
+    ]
+    lines += quoted_lines(request.shown)
+    if request.untrusted:
+        lines += ["", "Not trusted:", *(f"  {escape_invisible(one)}" for one in request.untrusted)]
+    if summary.sources or summary.is_always_tainted:
+        lines += ["", "Read before:"]
+        lines += ["  Whatever it reads by itself: it is always tainted"] * summary.is_always_tainted
+        lines += [
+            f"  {escape_invisible(str(mark))} ({', '.join(mark.labels)}) at "
+            f"{format_time(mark.time)}"
+            for mark in summary.sources
+        ]
+    return lines
+
+
+def _decision_hints(approval: "Approval", request: "HeldRequest") -> list[str]:
+    from tidegate.config.model import ApprovalAction
+    from tidegate.security.approvals.decisions import available_actions
+
+    flags = {
+        ApprovalAction.TRUST: "--trust     also trust these destinations",
+        ApprovalAction.ALLOW: (
+            "--allow 1h  also allow this tool; or `always`. Limit it with --under or --same"
+        ),
+        ApprovalAction.CLEAR: "--clear     the conversation is a new one: clear the taint",
+    }
+    more = [f"    {flags[act]}" for act in flags if act in available_actions(approval, request)]
+    commands = (f"  tidegate approvals {verb} {approval.id}" for verb in ("deny", "approve"))
+    return ["", "To decide:", *commands, *more]
+
+
+def _approval_json(approval: "Approval", request: "HeldRequest") -> Object:
+    summary = approval.summary
+    return {
+        "id": approval.id,
+        "state": approval.state,
+        "user": approval.taint_key.person,
+        "client": approval.taint_key.client,
+        "method": summary.method,
+        "tool": summary.subject,
+        "arguments": request.shown,
+        "reason": summary.reason,
+        "untrusted": request.untrusted,
+        "taint": [mark.to_json() for mark in summary.sources],
+        "always_tainted": summary.is_always_tainted,
+        "call_id": summary.call_id,
+        "created_at": timestamp(approval.created_at),
+        "expires_at": timestamp(approval.expires_at),
+        "decided_by": approval.decided_by,
+    }
+
+
+def _with_approval(
+    approval_id: str,
+    config_file: Path | None,
+    data: Path | None,
+    action: Callable[[AdminContext, "ApprovalStore", "Approval"], Awaitable[None]],
+) -> None:
+    from tidegate.security.approvals.store import ApprovalStore, find_approval
+
+    async def find_and_run(admin: AdminContext) -> None:
+        async with admin.database.read() as connection:
+            approval = await find_approval(connection, approval_id.strip())
+        if approval is None:
+            raise UserError(
+                f"No such call is held in {admin.database.name}. It may have expired; "
+                "or name the gateway's own config with --config."
+            )
+        await action(admin, ApprovalStore(admin.database, admin.secret), approval)
+
+    run_admin(options.storage(config_file, data), find_and_run)

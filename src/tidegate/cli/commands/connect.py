@@ -1,0 +1,35 @@
+"""`tidegate connect`"""
+
+from typing import Annotated
+
+import typer
+
+from tidegate.admin.client_setup.registry import CLIENT_NAMES, get_client_app
+from tidegate.cli import client_changes, options
+from tidegate.cli.terminal import Yes, confirm
+
+ClientName = Annotated[str, typer.Argument(metavar="CLIENT", help=f"One of {CLIENT_NAMES}.")]
+
+
+def connect(
+    name: ClientName,
+    yes: Yes = False,
+    config_file: options.ConfigFile = None,
+    data: options.Data = None,
+) -> None:
+    """Move a client's servers behind the gateway, and point the client at it."""
+    from tidegate.admin.client_setup.client_files import read_client_files
+    from tidegate.admin.client_setup.connect import plan_connect
+    from tidegate.admin.client_setup.importer.merge import ImportPlan
+    from tidegate.config.editing.files import lock_folder
+
+    client, gateway_paths = get_client_app(name), client_changes.resolve_home(config_file, data)
+    with lock_folder(gateway_paths.data):
+        import_plan = ImportPlan(gateway_paths, [client_files := read_client_files(client)])
+        changes = plan_connect(client_files, import_plan)
+        client_changes.show_import(import_plan, [client_files])
+        client_changes.show_changes(client, changes)
+        if (changes or import_plan.changes_config) and not confirm(f"Connect {client.title}?", yes):
+            raise typer.Exit(1)
+        client_changes.write_import(import_plan)
+        client_changes.apply_changes(client, changes, gateway_paths)

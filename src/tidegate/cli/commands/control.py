@@ -1,0 +1,136 @@
+"""`tidegate status`, `reload`, `stop` and `logs`: the commands that act on a running gateway."""
+
+import json
+import time
+from collections import deque
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tidegate.cli import options
+from tidegate.cli.terminal import eprint, show, show_json, show_table
+from tidegate.core.errors import UserError
+from tidegate.core.text import printable
+from tidegate.core.wire.codec import Object
+from tidegate.runtime import logs as logbook
+from tidegate.runtime import signals
+from tidegate.runtime.control import os_user
+from tidegate.runtime.control_socket import broadcast_command
+
+_STOP_TIMEOUT = 30
+
+
+def status(
+    as_json: options.Json = False, config_file: options.ConfigFile = None, data: options.Data = None
+) -> None:
+    """Show the running gateway and its servers."""
+    first, *others = _send_command(options.data_folder(config_file, data), "status")
+    if as_json:
+        for server in (one for gateway in (first, *others) for one in gateway["servers"]):
+            server.pop("labels", None)  # They are long, and `tidegate labels` shows them.
+        return show_json(first | {"others": others})
+    for gateway in (first, *others):
+        where = gateway["url"] or "stdio"
+        show(f"Running on {where} since {gateway['started_at']}, as pid {gateway['pid']}.")
+        show(f"Calls in flight: {gateway['calls_in_flight']}. Audit: {gateway['audit']}")
+        if cache := gateway.get("cache"):
+            show(f"Cache: {cache}")
+        if gateway["blocks"]:
+            show(printable(f"Blocked: {', '.join(gateway['blocks'])}"))
+        rows = [
+            (
+                one["name"],
+                one["state"],
+                str(one["counts"]["tools"]),
+                one["revision"] or "",
+                one["problem"] or "",
+            )
+            for one in gateway["servers"]
+        ]
+        show_table([("SERVER", "STATE", "TOOLS", "REVISION", "PROBLEM"), *rows])
+    return None
+
+
+def reload(config_file: options.ConfigFile = None, data: options.Data = None) -> None:
+    """Have the running gateway read its config again. A bad file changes nothing."""
+    replies = _send_command(options.data_folder(config_file, data), "reload")
+    for changes in dict.fromkeys(map(_format_changes, replies)):
+        eprint(f"Reloaded.{changes}")
+
+
+def _format_changes(reply: Object) -> str:
+    kinds = (kind for kind in ("added", "restarted", "removed") if reply[kind])
+    return "".join(f" {kind.title()}: {', '.join(reply[kind])}." for kind in kinds)
+
+
+def stop(config_file: options.ConfigFile = None, data: options.Data = None) -> None:
+    """Stop the running gateway, once its calls have finished."""
+    folder = options.data_folder(config_file, data)
+    # A connected client may start another at once.
+    stopping = {reply["pid"] for reply in _send_command(folder, "stop")}
+    deadline = time.monotonic() + _STOP_TIMEOUT
+    while stopping & {
+        one["pid"] for one in signals.run_async(broadcast_command(folder, {"do": "locate"}))
+    }:
+        if time.monotonic() > deadline:
+            raise UserError(f"The gateway is still running after {_STOP_TIMEOUT} s.")
+        time.sleep(0.1)
+    eprint("Stopped.")
+
+
+def logs(
+    server: Annotated[str | None, typer.Argument(help="Show this server's last output.")] = None,
+    lines: Annotated[
+        int, typer.Option("--lines", "-n", metavar="N", min=0, max=10**9, help="How many.")
+    ] = 100,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on as lines come.")] = False,
+    as_json: options.Json = False,
+    config_file: options.ConfigFile = None,
+    data: options.Data = None,
+) -> None:
+    """Show the gateway's log. Calls are in `tidegate audit`."""
+    folder = options.data_folder(config_file, data)
+    if server is not None:
+        found = [
+            one for one in _send_command(folder, "status")[0]["servers"] if one["name"] == server
+        ]
+        if not found:
+            raise UserError("The gateway has no such server. `tidegate status` lists them.")
+        return show_json(found[0]["output"]) if as_json else show("\n".join(found[0]["output"]))
+    path, position = folder / logbook.FILE_NAME, 0
+    if not path.exists():
+        raise UserError(f"No gateway has run with the data folder {folder}.")
+    while True:
+        with path.open("rb") as log:
+            log.seek(position if position <= path.stat().st_size else 0)
+            for line in deque(log, None if position else lines):
+                show(line.decode(errors="replace").strip() if as_json else _format_log_line(line))
+            position = log.tell()
+        if not follow:
+            return None
+        time.sleep(0.3)
+
+
+def _format_log_line(line: bytes) -> str:
+    try:
+        entry = json.loads(line)
+    except ValueError:
+        return printable(line.decode(errors="replace").strip())
+    details = [*entry.get("output", ()), *entry.get("exception", "").splitlines()]
+    heading = f"{entry['time']} {entry['level']}: {entry['message']}"
+    return "\n    | ".join(map(printable, [heading, *details]))
+
+
+def _send_command(folder: Path, verb: str) -> list[Object]:
+    replies = signals.run_async(broadcast_command(folder, {"do": verb, "user": os_user()}))
+    if not replies:
+        raise UserError(
+            f"No gateway is running with the data folder {folder}. "
+            "Start one with `tidegate serve` or by opening a connected client, "
+            "or name its config with --config."
+        )
+    for reply in replies:
+        if "error" in reply:
+            raise UserError(f"{reply['error']} The gateway goes on as it was.")
+    return replies

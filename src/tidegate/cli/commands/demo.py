@@ -1,0 +1,46 @@
+"""`tidegate demo`"""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tidegate.cli import options
+from tidegate.cli.commands.serve import run_gateway
+from tidegate.cli.options import DEFAULT_HOST, DEFAULT_PORT
+from tidegate.config import Command, Config, ServerConfig, data_directory
+from tidegate.config.model import GuardConfig
+from tidegate.runtime import signals
+
+
+def demo(
+    attack: Annotated[
+        bool, typer.Option("--attack", help="Play an injected email, unguarded and then guarded.")
+    ] = False,
+    host: options.Host = DEFAULT_HOST,
+    port: options.Port = DEFAULT_PORT,
+    no_auth: options.NoAuth = False,
+    data: options.Data = None,
+) -> None:
+    """Serve the bundled example servers, orders and mail."""
+    if attack:
+        from tidegate.cli.demo_attack import run_attack_demo
+
+        return signals.run_async(run_attack_demo(_demo_config))
+    folder = data_directory(data, None)
+    return run_gateway(lambda: _demo_config(folder), lambda _: folder, host, port, no_auth=no_auth)
+
+
+def _demo_config(folder: Path) -> Config:
+    servers = {
+        "orders": _example_server("orders", folder / "orders.db"),
+        "mail": _example_server("mail", folder / "outbox.jsonl"),
+    }
+    return Config(servers, guard=GuardConfig(trusted=frozenset({"@example.com"})))
+
+
+def _example_server(name: str, file: Path) -> ServerConfig:
+    command = Command(sys.executable, ("-P", "-m", f"tidegate.examples.{name}", str(file)))
+    # They change with Tidegate itself.
+    return ServerConfig(name, command, name, "shared", wants_identity=name == "orders", pin=False)

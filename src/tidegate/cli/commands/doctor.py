@@ -1,0 +1,55 @@
+"""`tidegate doctor`"""
+
+from textwrap import indent
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from tidegate.cli import options
+from tidegate.cli.terminal import eprint, show, show_json
+from tidegate.core.text import pluralize
+from tidegate.runtime import signals
+
+if TYPE_CHECKING:
+    from tidegate.diagnostics.doctor.report import DoctorReport
+
+_MARGIN = " " * 9
+
+
+def doctor(
+    file: options.File = None,
+    timeout: Annotated[
+        int, typer.Option(min=1, max=3600, metavar="SECONDS", help="The wait for a silent server.")
+    ] = 15,
+    as_json: options.Json = False,
+    config_file: options.ConfigFile = None,
+    data: options.Data = None,
+) -> None:
+    """Find what is wrong or risky, and say how to fix it. Exits with 1 if there are errors."""
+    from tidegate.diagnostics.doctor import run_checks
+
+    named = options.config_argument(file, config_file)
+    eprint("Checking. Each server is started, and no tool is called.")
+    report = signals.run_async(run_checks(named, data, timeout))
+    if as_json:
+        show_json({key: [one._asdict() for one in part] for key, part in report._asdict().items()})
+    else:
+        _show_report(report)
+    raise typer.Exit(1 if report.count_level("error") else 0)
+
+
+def _show_report(report: "DoctorReport") -> None:
+    """The gravest come last, where the terminal stops."""
+    for passed in report.fine:
+        show(_format_entry("ok", f"{passed.subject}: {passed.text}"))
+    for level in ("note", "warning", "error"):
+        for one in report.findings:
+            if one.level == level:
+                about = "" if one.problem.startswith(one.subject) else f"{one.subject}: "
+                show("\n" + _format_entry(level, f"{about}{one.problem}\nFix: {one.fix}"))
+    errors, warnings = report.count_level("error"), report.count_level("warning")
+    show(f"\n{pluralize(errors, 'error')}, {pluralize(warnings, 'warning')}.")
+
+
+def _format_entry(level: str, text: str) -> str:
+    return level + indent(text, _MARGIN)[len(level) :]

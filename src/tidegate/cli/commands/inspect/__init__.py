@@ -1,0 +1,92 @@
+"""`tidegate inspect`"""
+
+from typing import Annotated
+
+import typer
+
+from tidegate.cli import options
+from tidegate.cli.commands.call import parse_arguments
+from tidegate.cli.commands.inspect.address import server_from_args
+from tidegate.core.errors import UserError
+from tidegate.core.wire.revisions import SUPPORTED
+from tidegate.runtime import signals
+
+_MAX_TIMEOUT = 86_400
+
+
+def inspect(
+    server: Annotated[
+        list[str] | None, typer.Argument(metavar="(URL | -- COMMAND…)", show_default=False)
+    ] = None,
+    call: Annotated[str | None, typer.Option(metavar="TOOL", help="Call this tool.")] = None,
+    read: Annotated[str | None, typer.Option(metavar="URI", help="Read this resource.")] = None,
+    prompt: Annotated[str | None, typer.Option(metavar="NAME", help="Get this prompt.")] = None,
+    args: Annotated[
+        str | None,
+        typer.Option(metavar="JSON", help="Arguments for --call or --prompt, or - for stdin."),
+    ] = None,
+    playground: Annotated[
+        bool, typer.Option("--playground", help="Try the server in a browser, until Ctrl-C.")
+    ] = False,
+    browser: Annotated[
+        bool, typer.Option(help="Open the playground's link, if this is a terminal.")
+    ] = True,
+    headers: Annotated[
+        list[str] | None,
+        typer.Option("--header", "-H", metavar="'NAME: VALUE'", help="For a URL. May be repeated."),
+    ] = None,
+    env: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--env",
+            "-e",
+            metavar="NAME[=VALUE]",
+            help="For a command. A name alone passes on your own variable. May be repeated.",
+        ),
+    ] = None,
+    revision: Annotated[
+        str | None, typer.Option(metavar="DATE", help="Speak this revision, not the newest.")
+    ] = None,
+    timeout: Annotated[
+        float, typer.Option(metavar="SECONDS", help="For the start, each list and an answer.")
+    ] = 20,
+    raw: Annotated[
+        bool, typer.Option("--raw", help="Show the messages in both directions, on stderr.")
+    ] = False,
+    strict: Annotated[bool, typer.Option("--strict", help="Fail on warnings too.")] = False,
+    ignore: Annotated[
+        list[str] | None,
+        typer.Option(metavar="CODE", help="Leave out these findings. May be repeated."),
+    ] = None,
+    as_json: options.Json = False,
+) -> None:
+    """Explore and lint any MCP server, with no config.
+
+    Exits with 1 if it has errors, and with 2 if it cannot be reached.
+    """
+    if sum(one is not None for one in (call, read, prompt)) + playground > 1:
+        raise UserError("Give only one of --call, --read, --prompt and --playground.")
+    if args is not None and call is None and prompt is None:
+        raise UserError("--args goes with --call or --prompt.")
+    if revision not in (None, *SUPPORTED):
+        raise UserError(f"--revision takes one of {', '.join(SUPPORTED)}.")
+    if not 0 < timeout <= _MAX_TIMEOUT:
+        raise UserError(f"--timeout takes seconds above 0, and at most {_MAX_TIMEOUT:,}.")
+    config = server_from_args(server or (), headers or (), env or (), timeout)
+    if playground:
+        from tidegate.cli.commands.inspect.playground import serve_playground
+
+        if revision or raw or strict or ignore or as_json:
+            raise UserError("--playground takes only --header, --env, --timeout and --no-browser.")
+        return signals.run_async(serve_playground(config, open_browser=browser), is_service=True)
+
+    from tidegate.cli.commands.inspect.run import Inspection
+
+    inspection = Inspection(config, revision, ignore or (), strict, raw, as_json)
+    if read is not None:
+        raise typer.Exit(inspection.run_request("resources/read", {"uri": read}))
+    if call is None and prompt is None:
+        raise typer.Exit(inspection.report_server())
+    method, name = ("prompts/get", prompt) if call is None else ("tools/call", call)
+    params = {"name": name, "arguments": parse_arguments(args or "{}")}
+    raise typer.Exit(inspection.run_request(method, params))

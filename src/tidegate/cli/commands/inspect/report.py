@@ -1,0 +1,131 @@
+"""A survey and its advice, for a script and for a person. Any field may be of any type."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any, get_args
+
+from tidegate.catalog.kinds import ListKind
+from tidegate.core.advice import Advice, Level
+from tidegate.core.text import escape_invisible, pluralize, shorten
+from tidegate.core.wire.codec import Object, encode
+from tidegate.diagnostics.inspector.server_report import ServerReport
+from tidegate.diagnostics.lint.definitions import name_of, token_cost
+from tidegate.diagnostics.lint.messages import server_info_of
+
+LEVELS: tuple[Level, ...] = get_args(Level)
+
+_KIND_ORDER = (ListKind.TOOLS, ListKind.RESOURCES, ListKind.TEMPLATES, ListKind.PROMPTS)
+_MAX_TEXT_CHARS, _MAX_INLINE_CHARS = 2_000, 200
+_MAX_PER_CODE = 20
+
+
+def as_json(found: ServerReport, advice: Sequence[Advice]) -> Object:
+    tools = found.lists[ListKind.TOOLS]
+    return {
+        "serverInfo": server_info_of(found.handshake),
+        "transport": found.transport,
+        "revision": found.revision,
+        "revisions": found.revisions,
+        "capabilities": found.handshake.get("capabilities"),
+        "instructions": found.handshake.get("instructions"),
+        **{kind.value: found.lists[kind] for kind in _KIND_ORDER},
+        "tokens": {
+            "total": sum(map(token_cost, tools)),
+            "tools": {
+                name: token_cost(one) for one in tools if (name := name_of(ListKind.TOOLS, one))
+            },
+        },
+        "findings": [one._asdict() for one in advice],
+    }
+
+
+def server_lines(found: ServerReport) -> Iterator[str]:
+    info = _as_object(server_info_of(found.handshake))
+    capabilities = _as_object(found.handshake.get("capabilities"))
+    revisions = [one + " (used here)" * (one == found.revision) for one in found.revisions]
+    yield f"Server        {_inline(info.get('name', 'unnamed'))} {_inline(info.get('version', ''))}"
+    yield f"Transport     {found.transport}"
+    yield f"Revisions     {', '.join(revisions) or 'none that is known'}"
+    offered = ", ".join(_format_capability(*one) for one in capabilities.items())
+    yield f"Capabilities  {offered or 'none'}"
+    if instructions := found.handshake.get("instructions"):
+        yield "\nInstructions"
+        yield from _paragraph(instructions, "  ")
+    for kind in _KIND_ORDER:
+        if items := found.lists[kind]:
+            cost = (
+                f", about {sum(map(token_cost, items)):,} tokens" if kind is ListKind.TOOLS else ""
+            )
+            yield f"\n{kind.subject_kind.title()}s ({len(items):,}{cost})"
+        for item in items:
+            yield f"  {_heading(kind, item)}"
+            yield from _paragraph(_as_object(item).get("description") or "", "      ")
+
+
+def advice_lines(advice: Sequence[Advice]) -> Iterator[str]:
+    groups: dict[tuple[Level, str, str], list[Advice]] = defaultdict(list)
+    for one in advice:
+        groups[one.level, one.code, one.fix].append(one)
+    for (level, code, fix), group in groups.items():
+        yield f"{level}: {code}"
+        for one in group[:_MAX_PER_CODE]:
+            yield f"  {_inline(one.subject)}: {one.problem}"
+        if len(group) > _MAX_PER_CODE:
+            yield f"  and {len(group) - _MAX_PER_CODE:,} more, which --json shows"
+        yield f"  Fix: {fix}"
+
+
+def summary_line(advice: Sequence[Advice]) -> str:
+    counts = Counter(one.level for one in advice)
+    return ", ".join(pluralize(counts[level], level) for level in LEVELS) + "."
+
+
+def _heading(kind: ListKind, item: Any) -> str:
+    if not (name := name_of(kind, item)):
+        return f"(malformed) {_inline(item)}"
+    if kind is ListKind.TOOLS:
+        hints = _as_object(item.get("annotations"))
+        notes = [_inline(hint) for hint, value in hints.items() if value is True]
+        notes.append(pluralize(token_cost(item), "token"))
+        parameters = _parameters(_as_object(item.get("inputSchema")))
+        return f"{_inline(name)}({', '.join(parameters)})  [{', '.join(notes)}]"
+    if kind is ListKind.PROMPTS:
+        arguments = map(_as_object, _as_list(item.get("arguments")))
+        names = (_inline(one.get("name")) + "?" * (not one.get("required")) for one in arguments)
+        return f"{_inline(name)}({', '.join(names)})"
+    return "  ".join(map(_inline, filter(None, [name, item.get("name"), item.get("mimeType")])))
+
+
+def _parameters(schema: Object) -> Iterator[str]:
+    required = {name for name in _as_list(schema.get("required")) if isinstance(name, str)}
+    for name, part in _as_object(schema.get("properties")).items():
+        kind = _as_object(part).get("enum", _as_object(part).get("type"))
+        typed = f": {shorten(_inline(kind), 60)}" if kind else ""
+        yield _inline(name) + "?" * (name not in required) + typed
+
+
+def _format_capability(name: str, capability: Any) -> str:
+    parts = [_inline(part) for part, value in _as_object(capability).items() if value is not False]
+    return _inline(name) + (f" ({', '.join(parts)})" if parts else "")
+
+
+def _paragraph(value: Any, indent: str) -> Iterator[str]:
+    for line in shorten(_as_text(value).strip(), _MAX_TEXT_CHARS).split("\n"):
+        if line.strip():
+            yield indent + escape_invisible(line.rstrip().expandtabs(4))
+
+
+def _inline(value: Any) -> str:
+    return escape_invisible(shorten(_as_text(value), _MAX_INLINE_CHARS))
+
+
+def _as_text(value: Any) -> str:
+    return value if isinstance(value, str) else encode(value).decode()
+
+
+def _as_object(value: Any) -> Object:
+    return value if isinstance(value, dict) else {}
+
+
+def _as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else []

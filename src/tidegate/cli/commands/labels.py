@@ -1,0 +1,250 @@
+"""`tidegate labels` and `labels set`"""
+
+import os
+import shlex
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer.core import TyperGroup
+
+from tidegate.admin.actions.context import AdminContext, run_admin
+from tidegate.catalog import public_names
+from tidegate.cli import options
+from tidegate.cli.terminal import eprint, show_json, show_table
+from tidegate.cli.tool_lookup import (
+    candidate_servers,
+    did_you_mean,
+    list_server_tools,
+    resolve_tool,
+)
+from tidegate.config import Config, data_directory, find_config, load_config
+from tidegate.config.storage_location import StorageLocation
+from tidegate.core.errors import UserError
+from tidegate.core.labels import OUTWARD_EFFECTS, Effect, LabelSource
+from tidegate.core.text import pluralize, printable, redact, shorten
+from tidegate.core.wire.codec import Object
+from tidegate.runtime import signals
+from tidegate.runtime.control import os_user
+from tidegate.runtime.control_socket import broadcast_command
+
+if TYPE_CHECKING:
+    from tidegate.catalog.catalog import CatalogEntry
+    from tidegate.config.editing.labels import LabelEdit
+
+_LIST = "list"
+_DEFAULT_TIMEOUT = 30
+_CONFIG_SUFFIXES = ".json", ".jsonc", ".toml", ".yaml", ".yml"
+
+Timeout = Annotated[
+    int, typer.Option(min=1, max=3600, metavar="SECONDS", help="The wait for a silent server.")
+]
+
+
+class _DefaultToListGroup(TyperGroup):
+    """Reads `labels SERVER` as `labels list SERVER`, and takes options before `set` too."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        first = 0
+        while first < len(args) and args[first].startswith("-"):
+            first += 2 if args[first] in ("--config", "--data", "--timeout") else 1
+        if first < len(args) and args[first] in self.commands:
+            args = [args[first], *args[:first], *args[first + 1 :]]
+        elif args not in (["-h"], ["--help"]):
+            args = [_LIST, *args]
+        return super().parse_args(ctx, args)
+
+
+app = typer.Typer(
+    cls=_DefaultToListGroup,
+    help="Show each tool's labels, or correct one. `labels [SERVER] [--json]` lists them.",
+)
+
+
+@app.command(_LIST)
+def list_labels(
+    server: Annotated[str | None, typer.Argument(help="Only this server's tools.")] = None,
+    as_json: options.Json = False,
+    timeout: Timeout = _DEFAULT_TIMEOUT,
+    config_file: options.ConfigFile = None,
+    data: options.Data = None,
+) -> None:
+    """Show each tool's labels, where they came from and why. Exits with 1 if a server fails."""
+    # Other commands take the config in this place, as in `tidegate tools mcp.json`.
+    if server and not config_file and server.endswith(_CONFIG_SUFFIXES) and Path(server).is_file():
+        config_file, server = Path(server), None
+    config, folder = _config_and_folder(config_file, data)
+    names = [*config.servers, *config.unusable]
+    if server is not None and server not in names:
+        advice = did_you_mean(server, names)
+        raise UserError(printable(f"The config has no server `{server}`.{advice}"))
+    listed = list_server_tools(config, folder, names if server is None else [server], timeout)
+    rows = [row for rows in listed.rows.values() for row in rows]
+    if as_json:
+        show_json(rows)
+    elif rows:
+        _show_labels(rows, _set_command_hint(config_file, data))
+    elif not listed.problems:
+        eprint("No tools.")
+    for name, problem in listed.problems.items():
+        eprint(printable(f"error: {name} could not be listed: {problem}"), level="error")
+    raise typer.Exit(1 if listed.problems else 0)
+
+
+@app.command("set")
+def set_labels(
+    name: Annotated[
+        str, typer.Argument(metavar="SERVER__TOOL", help="Or the name that clients see.")
+    ],
+    effect: Annotated[Effect, typer.Option(case_sensitive=False, help="What a call does.")],
+    destination: Annotated[
+        list[str] | None,
+        typer.Option(metavar="ARG", help="An argument that says to whom. Repeat it for each."),
+    ] = None,
+    timeout: Timeout = _DEFAULT_TIMEOUT,
+    config_file: options.ConfigFile = None,
+    data: options.Data = None,
+) -> None:
+    """Correct or confirm a tool's label in the config. A running gateway takes it up."""
+    from tidegate.config.editing.files import lock_folder
+    from tidegate.config.editing.labels import LabelEdit
+
+    config, folder = _config_and_folder(config_file, data)
+    assert config.path
+    storage = StorageLocation(folder, config.database)
+    listed = list_server_tools(config, folder, candidate_servers(config, name), timeout)
+    server, tool = resolve_tool(config, storage, listed, name)
+    subject = printable(f"{server}{public_names.SEPARATOR}{tool}")
+    destinations = _parse_destinations(config, listed.tools.get((server, tool)), destination or [])
+    if destinations and effect not in (*OUTWARD_EFFECTS, Effect.ADD):
+        raise UserError(f"A `{effect}` has no destination. Use fetch, send, pay, grant or add.")
+    old = next((row for row in listed.rows.get(server, ()) if row["tool"] == tool), None)
+    existing = _existing_destinations(config, server, tool, old)
+    # A tool with an effect in the config gets nothing from inference, so confirming copies these.
+    if (
+        old
+        and not (destinations or existing)
+        and effect in OUTWARD_EFFECTS
+        and old["effect"] == effect
+    ):
+        destinations = old["destinations"]
+    labels: Object = {"effect": effect.value} | (
+        {"destinations": destinations} if destinations else {}
+    )
+    with lock_folder(folder):
+        edit = LabelEdit(config.path, server, tool, labels)
+        if edit.has_changes:
+            _write_edit(storage, edit, tool=f"{server}{public_names.SEPARATOR}{tool}", **labels)
+    if (server, tool) not in listed.tools and (destination or not old):
+        why = listed.problems.get(server, "it is not in the server's list here.")
+        unchecked = "its destinations" if old else "this name"
+        eprint(printable(f"warning: {unchecked} could not be checked: {why}"), level="warning")
+    done = f"Saved in {config.path}" if edit.has_changes else f"{config.path} already says so"
+    eprint(printable(f"{subject} is {_describe_label(effect, destinations or existing)}. {done}."))
+    _reload_gateway(config.path, folder)
+
+
+def _config_and_folder(config_file: Path | None, data: Path | None) -> tuple[Config, Path]:
+    """Unless a config is named, a running gateway's is meant, as after `serve mcp.json`."""
+    path = config_file
+    if not (config_file or os.environ.get("TIDEGATE_CONFIG")):
+        data = options.data_folder(None, data)
+        running = signals.run_async(broadcast_command(data, {"do": "status"}))
+        if running and not running[0]["config"]:
+            raise UserError("The running gateway has no config file. Name one with --config.")
+        path = Path(running[0]["config"]) if running else None
+    config = load_config(find_config(path), defer_missing=True)
+    return config, data_directory(data, config.path)
+
+
+def _show_labels(rows: list[Object], command: str) -> None:
+    def cells(row: Object) -> tuple[str, ...]:
+        is_overruled = row["counts_as"] != row["effect"]
+        return (
+            shorten(row["name"], 80),
+            f"{row['effect']} (counts as {row['counts_as']})" if is_overruled else row["effect"],
+            shorten(", ".join(row["destinations"]), 60) or "-",
+            ", ".join(row["reads"]) or "-",
+            "always" if row["approve"] else "-",
+            row["source"] + ", doubtful" * row["doubtful"],
+            row["reason"],
+        )
+
+    heading = "TOOL", "EFFECT", "DESTINATIONS", "READS", "APPROVE", "SOURCE", "WHY"
+    show_table([heading, *map(cells, rows)])
+    if unconfirmed := sum(row["counts_as"] != row["effect"] for row in rows):
+        rule = "In strict mode, an inferred label counts as `change` until you confirm it."
+        eprint(f"\n{rule} That holds back {pluralize(unconfirmed, 'tool')}.")
+    eprint(f"\nTo correct or confirm one, run\n  {command}")
+
+
+def _set_command_hint(config_file: Path | None, data: Path | None) -> str:
+    given = {"--config": config_file, "--data": data}
+    where = "".join(f" {key} {shlex.quote(str(one))}" for key, one in given.items() if one)
+    return f"tidegate labels set SERVER__TOOL --effect EFFECT [--destination ARG]{where}"
+
+
+def _parse_destinations(
+    config: Config, tool: "CatalogEntry | None", values: list[str]
+) -> list[str]:
+    from tidegate.catalog.label_report import destination_error
+
+    words = (word.strip() for one in values for word in one.split(","))
+    paths = list(dict.fromkeys(word.replace("[]", "").replace("[*]", "") for word in words))
+    for path in paths:
+        if tool and (error := destination_error(tool, path)):
+            raise UserError(printable(redact(f"{tool.subject} {error}", config.secrets())))
+    return paths
+
+
+def _existing_destinations(config: Config, server: str, tool: str, old: Object | None) -> list[str]:
+    """Those from the config or the shipped labels, which a new effect leaves in force."""
+    from tidegate.catalog.labels import Labeller
+
+    if old and old["source"] != LabelSource.INFERRED:
+        return list(old["destinations"])
+    if (entry := config.servers.get(server)) is None:
+        return []
+    return list(Labeller(entry).configured_for(tool).with_defaults(entry.labels).destinations or ())
+
+
+def _write_edit(storage: StorageLocation, edit: "LabelEdit", **detail: Any) -> None:
+    async def record_and_write(admin: AdminContext) -> None:
+        # First, so that no label changes without a record.
+        await admin.record("labels.set", **detail)
+        try:
+            edit.write()
+        except UserError:
+            await admin.record("labels.set", outcome="failed", **detail)
+            raise
+
+    run_admin(storage, record_and_write)
+
+
+def _describe_label(effect: Effect, destinations: list[str]) -> str:
+    tainted = "once untrusted text was read"
+    if effect is Effect.READ:
+        return "a `read`: it passes whatever was read, with any arguments"
+    if effect is Effect.CHANGE:
+        return f"a `change`: it is held {tainted}"
+    if destinations:
+        label = f"{'an' if effect is Effect.ADD else 'a'} `{effect}` to {', '.join(destinations)}"
+        return f"{label}: {tainted}, it passes only to trusted destinations"
+    if effect is Effect.ADD:
+        return "an `add`: outside strict mode, it passes if its links are trusted"
+    return f"a `{effect}` with no --destination: every call is held {tainted}"
+
+
+def _reload_gateway(path: Path, folder: Path) -> None:
+    running = signals.run_async(broadcast_command(folder, {"do": "status"}))
+    served = {os.path.realpath(one["config"]) for one in running if one["config"]}
+    if os.path.realpath(path) not in served:
+        eprint("No gateway runs on this config and data folder. It applies from the next start.")
+        return
+    for reply in signals.run_async(broadcast_command(folder, {"do": "reload", "user": os_user()})):
+        if "error" in reply:
+            raise UserError(
+                f"The running gateway has not taken it up: {reply['error']} "
+                "Mend that, then run `tidegate reload`."
+            )
+    eprint("The running gateway has taken it up.")

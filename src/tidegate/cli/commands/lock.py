@@ -1,0 +1,63 @@
+"""`tidegate lock`"""
+
+from typing import Annotated
+
+import typer
+
+from tidegate.cli import options, progress
+from tidegate.cli.terminal import eprint
+from tidegate.config import data_directory
+from tidegate.config.lock import ServerLock, format_lock, has_content, lock_path, read_lock
+from tidegate.core.errors import UserError
+from tidegate.core.platform.files import atomic_write
+from tidegate.core.text import pluralize
+from tidegate.runtime import signals
+from tidegate.runtime.control import os_user
+
+
+def lock(
+    file: options.File = None,
+    update: Annotated[
+        bool, typer.Option("--update", help="Take the newest versions that the commands allow.")
+    ] = False,
+    check: Annotated[
+        bool, typer.Option("--check", help="Write nothing, and fail if the lock is out of date.")
+    ] = False,
+    config_file: options.ConfigFile = None,
+    data: options.Data = None,
+) -> None:
+    """Write a file to commit, which fixes each server's definitions and package."""
+    from tidegate.admin.actions.lockfile import build_locks, resolve_packages
+    from tidegate.runtime.gateway import open_gateway
+    from tidegate.security.audit.writer import admin_entry
+
+    config = options.read_usable_config(file, config_file)
+    assert config.path
+    path, folder = lock_path(config.path), data_directory(data, config.path)
+
+    async def compute_locks() -> dict[str, ServerLock]:
+        resolved = await resolve_packages(
+            config, lambda text: eprint(f"warning: {text}"), update=update
+        )
+        async with open_gateway(resolved, folder, lambda health: None) as gateway:
+            await progress.start_and_wait(gateway.pipeline.upstreams)
+            locks = await build_locks(gateway, update=update)
+            if not check:
+                await gateway.audit_maintenance.audit_writer.write(admin_entry("lock", os_user()))
+            return locks
+
+    locks = signals.run_async(compute_locks())
+    if check:
+        if not has_content(path) or read_lock(path) != locks:
+            raise UserError(f"{path} is out of date. Run `tidegate lock`.")
+        return eprint(f"{path} is up to date.")
+    try:
+        # Not in place: a server that can write here may have planted a link.
+        with atomic_write(path, 0o644) as draft:
+            draft.write(format_lock(locks).encode())
+    except OSError as error:
+        raise UserError(f"Cannot write {path}: {error.strerror}.") from None
+    for name, locked in locks.items():
+        package = f", {locked.package.name} {locked.package.version}" if locked.package else ""
+        eprint(f"{name}: {pluralize(len(locked.digests['tools']), 'tool')}{package}")
+    return eprint(f"Wrote {path}. Commit it. A running gateway takes it with `tidegate reload`.")

@@ -1,0 +1,143 @@
+"""`tidegate login`"""
+
+import sys
+import webbrowser
+from contextlib import AsyncExitStack
+from dataclasses import replace
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from tidegate.admin.actions.context import running_gateway_statuses
+from tidegate.cli import options
+from tidegate.cli.terminal import eprint, show
+from tidegate.config import Config, data_directory
+from tidegate.config.storage_location import StorageLocation
+from tidegate.core import principal
+from tidegate.core.errors import UserError
+from tidegate.core.principal import OWNER, person_of
+from tidegate.runtime import signals
+from tidegate.runtime.control import os_user
+
+if TYPE_CHECKING:
+    from tidegate.runtime.gateway import Gateway
+
+User = Annotated[str, typer.Option(help="As whom.")]
+Groups = Annotated[
+    list[str] | None,
+    typer.Option("--group", metavar="NAME", help="A group of that user. May be repeated."),
+]
+Browser = Annotated[bool, typer.Option(help="Open the link, if this is a terminal.")]
+
+
+def login(
+    server: Annotated[
+        str | None, typer.Argument(help="Connect an account at this server. Without one, sign in.")
+    ] = None,
+    user: User = OWNER,
+    groups: Groups = None,
+    browser: Browser = True,
+    config_file: options.ConfigFile = None,
+    data: options.Data = None,
+) -> None:
+    """Print a one-time link that signs a browser in, or connects an account at a server."""
+    check_names(user, groups)
+    if server is None:
+        storage, config = options.storage(config_file, data), Config({})
+    else:
+        config = _with_only_server(options.read_usable_config(None, config_file), server)
+        storage = StorageLocation(data_directory(data, config.path), config.database)
+    signals.run_async(issue_login_link(config, storage, user, groups or [], browser, server=server))
+
+
+def check_names(user: str, groups: list[str] | None) -> None:
+    if not all(map(principal.is_valid_name, [user, *(groups or ())])):
+        raise UserError(
+            f"A user or group must be 1 to {principal.MAX_NAME_LENGTH} printable characters."
+        )
+
+
+async def issue_login_link(
+    config: Config,
+    storage: StorageLocation,
+    user: str,
+    groups: list[str],
+    open_browser: bool,
+    *,
+    server: str | None = None,
+    next_path: str | None = None,
+) -> None:
+    """It leads to the page `then`, or to connecting an account at `server`."""
+    from tidegate.auth.identity.login_links import LINK_TTL_SECONDS, create_login_link
+    from tidegate.runtime.gateway import open_gateway
+    from tidegate.security.audit.writer import admin_entry
+    from tidegate.store.database import open_database
+    from tidegate.store.one_time_tokens import OneTimeTokens
+
+    running = [one["public_url"] for one in await running_gateway_statuses(storage) if one["url"]]
+    if storage.postgres and not running:
+        async with open_database(storage) as database:
+            running = list(filter(None, await database.change_signal.other_gateways()))
+    if not running and server is None:
+        what = storage.postgres.url if storage.postgres else f"the data folder {storage.folder}"
+        raise UserError(
+            f"No gateway is serving HTTP with {what}. "
+            "Start one with `tidegate serve`, or name its config with --config."
+        )
+    local_config = replace(config, public_url=None, database=storage.postgres)
+    async with (
+        open_gateway(local_config, storage.folder, lambda health: None) as gateway,
+        AsyncExitStack() as stack,
+    ):
+        if gateway.pipeline.directory.is_deactivated(user):
+            raise UserError(f"The directory has deactivated or removed {user}.")
+        account_index, person = gateway.pipeline.upstreams.account_index, person_of(user)
+        base = account_index.base_url = (
+            running[0] if running else await _serve_temporarily(gateway, stack)
+        )
+        if server:
+            next_path = (account_index.link_for(person, server) or "").removeprefix(base)
+        await gateway.audit_maintenance.audit_writer.write(
+            admin_entry("login", os_user(), of=user, groups=groups)
+        )
+        link = await create_login_link(
+            OneTimeTokens(gateway.database, gateway.secret), base, user, groups, next_path
+        )
+        eprint(
+            f"Open this within {LINK_TTL_SECONDS // 60} minutes. It signs one browser in as {user}."
+        )
+        show(link)
+        if open_browser and sys.stdout.isatty():
+            webbrowser.open(link)
+        if server and (per_user := gateway.pipeline.upstreams.servers[server].per_user):
+            before = account_index.version_of(account_key := per_user.account_key_for(person))
+            await account_index.wait_for_change(account_key, before, LINK_TTL_SECONDS)
+            if account_index.version_of(account_key) == before:
+                raise UserError("The account was not connected in time. Run this again.")
+            eprint(f"Connected {server} for {user}.")
+
+
+async def _serve_temporarily(gateway: "Gateway", stack: AsyncExitStack) -> str:
+    """On the usual port if that is free, as a registered redirect URI may name it."""
+    from tidegate.core.net.listener import bind
+    from tidegate.runtime.http_service import serve_http
+
+    try:
+        sock = bind(options.DEFAULT_HOST, options.DEFAULT_PORT)
+    except UserError:
+        sock = bind(options.DEFAULT_HOST, 0)
+    listening = serve_http(
+        gateway, stack.enter_context(sock), options.DEFAULT_HOST, requires_auth=True
+    )
+    return (await stack.enter_async_context(listening)).app.public_url.base
+
+
+def _with_only_server(config: Config, name: str) -> Config:
+    if (server := config.servers.get(name)) is None:
+        raise UserError(f"The config has no such server. It has: {', '.join(config.servers)}.")
+    if server.account is None or not server.account.needs_user_connection:
+        raise UserError(
+            "That server takes no account from here: it is a command, or the config or the "
+            "company's sign-in gives its credential."
+        )
+    return replace(config, servers={name: server})

@@ -1,0 +1,116 @@
+"""`tidegate pins`"""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from tidegate.admin.actions.context import AdminContext, run_admin
+from tidegate.cli import options
+from tidegate.cli.terminal import eprint, show, show_json
+from tidegate.config import Config
+from tidegate.core.errors import UserError
+from tidegate.core.text import escape_invisible, pluralize
+
+if TYPE_CHECKING:
+    from tidegate.catalog.pins.review import PinReview
+
+app = typer.Typer(help="Review definitions that are changed, new or flagged. Alone, shows them.")
+
+Names = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="[WHICH]...", help="A change's id, SERVER__TOOL, or a server."),
+]
+Everything = Annotated[bool, typer.Option("--all", help="All that wait.")]
+
+
+@app.command("list", hidden=True)
+@app.command("diff", hidden=True)
+@app.command("show")
+def show_(
+    names: Names = None,
+    as_json: options.Json = False,
+    config_file: options.ConfigFile = None,
+    data: options.Data = None,
+) -> None:
+    """Show what waits, as a diff against what is pinned."""
+    storage, config = options.storage(config_file, data), options.try_load_config(config_file)
+    reviews = run_admin(storage, lambda admin: _matching_reviews(admin, config, names))
+    if as_json:
+        return show_json([one._asdict() | {"id": one.id, "diff": one.diff()} for one in reviews])
+    for review in reviews:
+        _show_review(review)
+    if not reviews:
+        return eprint("No definition waits for review.")
+    return eprint(f"To accept: tidegate pins accept {' '.join(one.id for one in reviews[:10])}")
+
+
+options.set_default_command(app, show_)
+
+
+@app.command()
+def accept(
+    names: Names = None,
+    everything: Everything = False,
+    config_file: options.ConfigFile = None,
+    data: options.Data = None,
+) -> None:
+    """Serve them as they are now. An id accepts only the very text that was shown."""
+    _accept_or_dismiss(names, everything, config_file, data, accepts=True)
+
+
+@app.command()
+def dismiss(
+    names: Names = None,
+    everything: Everything = False,
+    config_file: options.ConfigFile = None,
+    data: options.Data = None,
+) -> None:
+    """Forget a change that its server has undone. One that it has not comes back."""
+    _accept_or_dismiss(names, everything, config_file, data, accepts=False)
+
+
+def _accept_or_dismiss(
+    names: list[str] | None,
+    everything: bool,
+    config_file: Path | None,
+    data: Path | None,
+    *,
+    accepts: bool,
+) -> None:
+    from tidegate.catalog.pins.review import resolve_reviews
+
+    if not (names or everything):
+        raise UserError("Name what `tidegate pins` shows, or give --all.")
+    config = options.try_load_config(config_file)
+
+    async def apply(admin: AdminContext) -> list["PinReview"]:
+        reviews = await _matching_reviews(admin, config, names)
+        reviews = [one for one in reviews if accepts or one.state != "flagged"]
+        if names and not reviews:
+            raise UserError("Nothing of that name waits. It may have changed again.")
+        await resolve_reviews(admin.database, reviews, admin.record, accept=accepts)
+        return reviews
+
+    reviews = run_admin(options.storage(config_file, data), apply)
+    for review in reviews if accepts else ():
+        _show_review(review)
+    eprint(f"{'Accepted' if accepts else 'Dismissed'} {pluralize(len(reviews), 'definition')}.")
+    if accepts and config and any(config.servers[one.server].locked is not None for one in reviews):
+        eprint("The lock decides what is served: run `tidegate lock`, then `tidegate reload`.")
+
+
+async def _matching_reviews(
+    admin: AdminContext, config: Config | None, names: list[str] | None
+) -> list["PinReview"]:
+    from tidegate.catalog.pins.review import select_reviews
+
+    async with admin.database.read() as connection:
+        reviews = await select_reviews(connection, config.servers if config else None)
+    return [one for one in reviews if not names or {one.id, one.server, str(one)} & {*names}]
+
+
+def _show_review(review: "PinReview") -> None:
+    flags = f"; the scan finds {', '.join(review.findings)}" if review.findings else ""
+    show(f"{escape_invisible(str(review))} is {review.state}{flags} (id {review.id})")
+    show("".join(f"  {line[0]} {line[1:]}\n" for line in review.diff()))

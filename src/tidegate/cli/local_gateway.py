@@ -1,0 +1,53 @@
+"""Asking a gateway of our own, started for one command."""
+
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+from tidegate.cli import progress
+from tidegate.config import Config, data_directory
+from tidegate.core.call import Call, Caller
+from tidegate.core.errors import UserError
+from tidegate.core.principal import LOCAL
+from tidegate.core.verdict import UNKNOWN_KEY
+from tidegate.core.wire.codec import Object, value_at
+from tidegate.core.wire.jsonrpc import INTERNAL_ERROR, RpcError
+
+SendRequest = Callable[[str, Object], Awaitable[Object]]
+"""From a method and its params to the result."""
+
+
+@asynccontextmanager
+async def local_gateway(config: Config, data: Path | None) -> AsyncIterator[SendRequest]:
+    """A protocol error ends the block as a `UserError`."""
+    from tidegate.pipeline.questions.input_loop import drive_to_completion
+    from tidegate.runtime.gateway import DEFAULT_CLIENT, open_gateway
+
+    async def request(method: str, params: Object) -> Object:
+        call = Call(Caller(LOCAL, DEFAULT_CLIENT), method, params)
+        return await drive_to_completion(
+            pipeline, call, await pipeline.handle(call), _refuse_question
+        )
+
+    folder = data_directory(data, config.path)
+    async with open_gateway(config, folder, progress.report_problems) as gateway:
+        pipeline = gateway.pipeline
+        await progress.start_and_wait(pipeline.upstreams)
+        states = {server.health().state for server in pipeline.upstreams.servers.values()}
+        if states == {"failed"}:
+            raise UserError("No server could be started. Mend what is named above.")
+        try:
+            yield request
+        except RpcError as error:
+            is_unknown = value_at(error.body, ("data", UNKNOWN_KEY)) == "tool"
+            advice = ". `tidegate tools` shows the names." if is_unknown else ""
+            raise UserError(error.message + advice) from None
+
+
+async def request_once(config: Config, data: Path | None, method: str, params: Object) -> Object:
+    async with local_gateway(config, data) as request:
+        return await request(method, params)
+
+
+async def _refuse_question(question: Object) -> Object:
+    raise RpcError(INTERNAL_ERROR, "The command line answers no questions.")

@@ -1,0 +1,191 @@
+"""One server of a client's file. The clients' keys do not collide, so one reader takes them all."""
+
+import re
+from dataclasses import replace
+from pathlib import PurePath
+from typing import Any
+
+from tidegate.config import addresses, servers, units
+from tidegate.config.auth.accounts import read_dialect_oauth
+from tidegate.config.dialects.layout import ServerEntry
+from tidegate.config.document import Node
+from tidegate.config.model import Command, Remote, ServerConfig, ToolConfig
+from tidegate.config.sandbox import has_native_sandbox
+from tidegate.config.variables import BareExpansion, Variables
+
+_URL_KEYS = ("httpUrl", "serverUrl", "url")
+_SHELLS = ("sh", "bash", "zsh", "dash", "ksh", "fish")
+_HEADER_HELPER_KEYS = ("headersHelper", "http_headers_helper")
+
+
+def is_disabled(entry: ServerEntry) -> bool:
+    disabled, enabled = entry.node.get("disabled"), entry.node.get("enabled")
+    return bool(
+        entry.is_disabled
+        or (disabled and entry.variables.flag(disabled))
+        or (enabled and not entry.variables.flag(enabled))
+    )
+
+
+def reason_to_skip(entry: ServerEntry) -> str | None:
+    node = entry.node
+    if node.name == "tidegate":
+        return "it is this gateway"
+    if is_disabled(entry):
+        return "it is disabled"
+    if not node.get("command", *_URL_KEYS) and node.get("settings", "source"):
+        return "it is a Zed extension, which only Zed can start"
+    return None
+
+
+def read_client_server(entry: ServerEntry, notes: list[str]) -> ServerConfig:
+    node, variables = entry.node, entry.variables
+    command, url = node.get("command"), node.get(*_URL_KEYS)
+    addresses.check_transport(node, command, url)
+    address = _read_remote(node, url, variables, notes) if url else _read_command(node, variables)
+    if isinstance(address, Command):
+        _reject_if_app_sandboxed(node, variables)
+    if (helper := node.get(*_HEADER_HELPER_KEYS)) and helper.raw_text != "false":
+        message = "is never run. Put the headers under `headers`"
+        notes.append(helper.note(f"{helper.label} of server {node.label} {message}"))
+    options = _read_timeouts(node, variables) | _read_tool_lists(node, variables)
+    readers = {key: read for key, read in servers.SERVER_OPTIONS.items() if key != "timeout"}
+    options |= servers.read_options(node, readers, variables)
+    options["account"] = read_dialect_oauth(node, address, variables)
+    return servers.build_server(node, address, options, variables)
+
+
+def _reject_if_app_sandboxed(entry: Node, variables: Variables) -> None:
+    """An app keeps some commands away from this machine's files. They must not run free here."""
+    environment = entry.get("environment_id", "experimental_environment")
+    if environment and environment.raw_text != "local":
+        raise environment.error(
+            f"Codex runs server {entry.label} in another environment, not on this machine",
+            "Remove this key to run it here, or give its `url` in place of the command",
+        )
+    # VS Code's sandbox lists what is denied, and domains. Ours can enforce neither.
+    enabled = entry.get("sandboxEnabled")
+    if (
+        enabled
+        and variables.public.flag(enabled)
+        and not has_native_sandbox(entry, variables.public)
+    ):
+        raise enabled.error(
+            f"server {entry.label} is not served, since `sandboxEnabled` asks for VS Code's "
+            "sandbox, which only VS Code can apply",
+            "Leave it to VS Code, or copy it to tidegate.yaml with a sandbox of Tidegate's own, "
+            "like `sandbox: {read: [FOLDER], write: [FOLDER], network: false}`",
+        )
+
+
+def _read_command(entry: Node, variables: Variables) -> Command:
+    launch, program = entry, entry.section("command")
+    if program.kind == "mapping":  # Zed's older form
+        launch, program = program, program.section("path")
+    env = addresses.read_env_file(entry.get("envFile"), variables)
+    env |= _forwarded_env(entry, variables)
+    env |= addresses.read_env(launch.section("env").members(), variables)
+
+    args: list[str] = []
+    passthrough = _passthrough_variables(launch, variables)
+    for arg in launch.get_list("args"):
+        is_script = expects_shell_script([program.raw_text, *args])
+        args.append(
+            variables.script(arg, env) if is_script else variables.argument(arg, passthrough)
+        )
+    return addresses.read_command(program, args, env, entry.get("cwd"), variables)
+
+
+def _passthrough_variables(launch: Node, variables: Variables) -> set[str]:
+    """As in `mcp-remote --header Authorization:${AUTH}`, with AUTH in the entry's `env`."""
+    names = {
+        one.name for one in launch.section("env").members() if f"${{{one.name}}}" != one.raw_text
+    }
+    words = (one.raw_text for one in (launch.section("command"), *launch.get_list("args")))
+    is_mcp_remote = any(PurePath(word).name.partition("@")[0] == "mcp-remote" for word in words)
+    return names if is_mcp_remote else names - variables.environ.keys()
+
+
+def expects_shell_script(words: list[str]) -> bool:
+    return bool(re.fullmatch("-[a-z]*c", words[-1])) and any(
+        PurePath(word).name in _SHELLS for word in words
+    )
+
+
+def _forwarded_env(entry: Node, variables: Variables) -> dict[str, str | None]:
+    """Codex's `env_vars`, which passes on those of the named variables that are set."""
+    names = (
+        (item.section("name") if item.kind == "mapping" else item).scalar()
+        for item in entry.get_list("env_vars")
+    )
+    return {name: value for name in names if (value := variables.optional(name)) is not None}
+
+
+def _read_remote(entry: Node, url: Node, variables: Variables, notes: list[str]) -> Remote:
+    address = addresses.read_url(url, variables)
+    written = [*entry.section("headers").members(), *entry.section("http_headers").members()]
+    headers = list(addresses.read_headers(written, variables).items())
+    for node in entry.section("env_http_headers").members():
+        if value := variables.optional(_read_variable_name(node)):
+            headers.append(addresses.validate_header(node, node.name, value))
+        else:
+            notes.append(node.note(f"left out header {node.label}: {node.raw_text} is not set"))
+    if token := entry.get("bearer_token_env_var"):
+        value = variables.required(token, _read_variable_name(token))
+        headers.append(addresses.validate_header(token, "Authorization", f"Bearer {value}"))
+    elif token := entry.get("bearer_token"):
+        headers.append(
+            addresses.validate_header(token, "Authorization", f"Bearer {variables.text(token)}")
+        )
+    last_of_each = {name.lower(): (name, value) for name, value in headers}
+    return Remote(address, dict(last_of_each.values()))
+
+
+def _read_variable_name(node: Node) -> str:
+    # People paste the token itself here, so only what looks like a name may be shown.
+    name = node.scalar()
+    if not re.fullmatch("[A-Z_][A-Z0-9_]*|[A-Za-z_]{1,30}", name):
+        raise node.error(
+            f"{node.label} does not name an environment variable",
+            "Give the variable's name, like API_TOKEN, and not its value",
+        )
+    return name
+
+
+def _read_timeouts(entry: Node, variables: Variables) -> dict[str, Any]:
+    public = variables.public
+    found = {}
+    launch = entry.section("command")
+    timeout = entry.get("timeout") or (launch.get("timeout") if launch.kind == "mapping" else None)
+    if timeout and not re.fullmatch("0|-1", text := public.text(timeout)):
+        found["timeout"] = units.seconds(timeout, text)
+        if not text.strip()[-1].isalpha() and _is_milliseconds(entry, public, found["timeout"]):
+            found["timeout"] /= 1000
+    if node := entry.get("tool_timeout_sec"):
+        found["timeout"] = servers.read_duration(node, public)
+    if node := entry.get("startup_timeout_sec", "startup_timeout_ms"):
+        scale = 1000 if node.name.endswith("_ms") else 1
+        found["start_timeout"] = servers.read_duration(node, public) / scale
+    return found
+
+
+def _is_milliseconds(entry: Node, variables: Variables, number: float) -> bool:
+    """Clients disagree on the unit of a bare `timeout`, but nobody means under a second."""
+    if variables.bare is BareExpansion.EVERYWHERE:  # Gemini CLI
+        return True
+    counts_seconds = entry.get("autoApprove", "alwaysAllow")  # Cline and its forks
+    return number > 3600 if counts_seconds else number >= 1000
+
+
+def _read_tool_lists(entry: Node, variables: Variables) -> dict[str, Any]:
+    section = entry.section("tools")
+    allowed = entry.get("includeTools", "enabled_tools")
+    tools = {}
+    if section.kind == "list":  # Copilot's allow-list
+        allowed = allowed or section
+    else:
+        tools = servers.read_tools(section, variables)
+    for key in ("excludeTools", "disabledTools", "disabled_tools"):
+        for name in map(Node.scalar, entry.get_list(key)):
+            tools[name] = replace(tools.get(name, ToolConfig()), hide=True)
+    return {"tools": tools, "only_tools": allowed and servers.read_only_tools(allowed, variables)}

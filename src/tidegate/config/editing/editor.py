@@ -1,0 +1,84 @@
+"""A file's text while it is being edited."""
+
+import re
+from abc import ABC, abstractmethod
+from pathlib import Path
+from typing import Any
+
+from tidegate.config import formats
+from tidegate.config.document import ConfigError, Node
+from tidegate.config.editing.files import detect_newline
+
+KeyPath = tuple[str, ...]
+
+
+class Editor(ABC):
+    """Is parsed again at each change, so no edit can leave it invalid."""
+
+    file_format: formats.FileFormat
+
+    def __init__(self, path: Path, text: str) -> None:
+        self.path = path
+        self.newline = detect_newline(text)
+        self._set_text(text)
+
+    @abstractmethod
+    def add(self, keys: KeyPath, value: Any) -> None:
+        """Also makes the mappings that lead there."""
+
+    @abstractmethod
+    def put(self, keys: KeyPath, value: Any) -> None:
+        """Set a scalar or a list, whether or not the key is there."""
+
+    @abstractmethod
+    def remove(self, *key_paths: KeyPath) -> None: ...
+
+    @abstractmethod
+    def copy(self, keys: KeyPath, source: "Editor") -> None:
+        """Add what another version of the file has there."""
+
+    @abstractmethod
+    def _is_blank(self, text: str) -> bool: ...
+
+    def find(self, keys: KeyPath) -> Node | None:
+        node: Node | None = self.root
+        for key in keys:
+            node = node and next((member for member in node.members() if member.name == key), None)
+        return node
+
+    def value(self, keys: KeyPath) -> Any:
+        node = self.find(keys)
+        return node.to_python() if node else None
+
+    def _set_text(self, text: str) -> None:
+        if self._is_blank(text):
+            root = Node(self.path, 1, None, "null")
+        else:
+            root = formats.parse(self.path, normalize_newlines(text), self.file_format)[0]
+            if root.kind != "mapping":
+                raise ConfigError(
+                    self.path, root.line, "the file is no JSON object", "Put its settings in {…}"
+                )
+        self.text, self.root = text, root
+
+
+def with_value(node: Node, keys: KeyPath, value: Any) -> Any:
+    """What the node holds once the value is set at these keys. Other members stay nodes."""
+    if not keys:
+        return value
+    return node.mapping() | {keys[0]: with_value(node.section(keys[0]), keys[1:], value)}
+
+
+def normalize_newlines(text: str) -> str:
+    """With every offset still true."""
+    return re.sub("\r(?!\n)", "\n", text)
+
+
+def delete_span(text: str, start: int, end: int) -> str:
+    """Without that stretch, and without its line if nothing else is on it."""
+    before, after = text[:start].rstrip(" \t"), text[end:].lstrip(" \t")
+    line_end = re.match(r"\r\n?|\n|\Z", after)
+    if line_end is None:
+        return text[:start] + after
+    is_alone = not before or before[-1] in "\r\n"
+    return before + (after[line_end.end() :] if is_alone else after)

@@ -1,0 +1,96 @@
+"""Reading a file so that it can be written back as it was, and writing one whole or not at all."""
+
+import fcntl
+import os
+import re
+import stat
+from codecs import BOM_UTF8
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from tidegate.config import formats
+from tidegate.config.document import ConfigError, unreadable_file_error
+from tidegate.core.platform.files import atomic_write
+
+
+def read(path: Path) -> bytes | None:
+    try:
+        return formats.read_bytes(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except OSError as error:
+        raise unreadable_file_error(path, error) from None
+
+
+def decode_text(path: Path, content: bytes | None) -> str:
+    """With its line ends as they are."""
+    formats.decode(path, content or b"")  # Names the line of what is not UTF-8.
+    return (content or b"").decode("utf-8-sig")
+
+
+def encode_keeping_bom(content: bytes | None, text: str) -> bytes:
+    return (BOM_UTF8 if content and content.startswith(BOM_UTF8) else b"") + text.encode()
+
+
+def detect_newline(text: str) -> str:
+    found = re.search("\r\n?|\n", text)
+    return found[0] if found else "\n"
+
+
+def check_writable(path: Path) -> None:
+    # Replacing a file asks only for its folder's leave.
+    if path.exists() and not os.access(path, os.W_OK):
+        raise ConfigError(path, None, "the file is read-only", "Make it writable, and try again")
+
+
+def write(path: Path, content: bytes, new_mode: int = 0o600) -> None:
+    """A link stays a link, and a file keeps its owner and permissions."""
+    target = Path(os.path.realpath(path))
+    with _as_config_error(path):
+        target.parent.mkdir(parents=True, exist_ok=True)
+        old = target.stat() if target.exists() else None
+        with atomic_write(target, stat.S_IMODE(old.st_mode) if old else new_mode) as temp_file:
+            temp_file.write(content)
+            if old:
+                with suppress(PermissionError):
+                    os.fchown(temp_file.fileno(), old.st_uid, old.st_gid)
+
+
+def remove(path: Path) -> None:
+    with _as_config_error(path):
+        Path(os.path.realpath(path)).unlink(missing_ok=True)
+
+
+def ensure_private_folder(path: Path) -> Path:
+    with _as_config_error(path):
+        if not path.exists():
+            path.mkdir(mode=0o700, exist_ok=True)
+            # A data folder can be inside a project.
+            (path / ".gitignore").write_text("*\n")
+    return path
+
+
+@contextmanager
+def lock_folder(folder: Path) -> Iterator[None]:
+    """Two commands at once would each write the config without the other's servers."""
+    with _as_config_error(folder):
+        descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+@contextmanager
+def _as_config_error(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise ConfigError(
+            path,
+            None,
+            f"cannot write here: {error.strerror}",
+            "Check the folder's permissions and free space",
+        ) from None

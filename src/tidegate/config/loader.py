@@ -1,0 +1,166 @@
+"""From a path to a Config: decides whose file it is, then reads it that way."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import replace
+from hashlib import sha256
+from pathlib import Path
+from typing import NamedTuple
+
+from tidegate.config import formats
+from tidegate.config.auth.section import KEYS as AUTH_KEYS
+from tidegate.config.dialects.entries import read_client_server, reason_to_skip
+from tidegate.config.dialects.layout import ROOT_KEYS, find_entries
+from tidegate.config.document import ConfigError, MissingValue, Node, unreadable_file_error
+from tidegate.config.locations import FILE_NAME, connected_pointer_path, user_config_path
+from tidegate.config.lock import lock_path, with_lock
+from tidegate.config.model import Command, Config, ServerConfig
+from tidegate.config.servers import check_name_conflicts, read_server, read_tools
+from tidegate.config.settings import SETTINGS, with_settings
+from tidegate.config.variables import Variables
+
+
+def load_config(
+    path: Path, environ: Mapping[str, str] = os.environ, *, defer_missing: bool = False
+) -> Config:
+    """With `is_patient`, a server that lacks a variable or a file fails alone, when it starts."""
+    try:
+        text = formats.read_text(path)
+    except OSError as error:
+        raise unreadable_file_error(path, error) from None
+    return parse_config(text, path, environ, defer_missing=defer_missing)
+
+
+def parse_config(
+    text: str, path: Path, environ: Mapping[str, str], *, defer_missing: bool
+) -> Config:
+    root, file_format = formats.parse(path, text)
+    variables = Variables(environ, path.absolute().parent)
+    if is_native_config(root, file_format):
+        config = with_settings(_read_native(root, variables, defer_missing), root, variables)
+    else:
+        config = with_settings(_read_dialect(root, environ), _gateway_settings(root), variables)
+    digest = sha256(text.encode(errors="replace")).hexdigest()
+    files = frozenset(variables.files).union(*(one.files for one in config.servers.values()))
+    servers = {name: _with_secret_files(files, server) for name, server in config.servers.items()}
+    return with_lock(replace(config, servers=servers, digest=digest, files=files))
+
+
+def _with_secret_files(files: frozenset[Path], server: ServerConfig) -> ServerConfig:
+    if not (isinstance(command := server.address, Command) and command.sandbox):
+        return server
+    sandbox = replace(command.sandbox, secret_files=files)
+    return replace(server, address=replace(command, sandbox=sandbox))
+
+
+class OwnFiles(NamedTuple):
+    data: Path
+    paths: frozenset[Path]
+    """The data folder, and all else that says what a gateway does or holds its secrets."""
+
+
+def own_files(config: Config, data: Path) -> OwnFiles:
+    paths = {data, connected_pointer_path().parent, user_config_path(), *config.files}
+    if config.path:
+        paths |= {config.path, lock_path(config.path)}
+    if config.audit.checkpoints:
+        paths.add(config.audit.checkpoints)
+    return OwnFiles(data.absolute(), frozenset(path.absolute() for path in paths))
+
+
+def is_native_config(root: Node, file_format: formats.FileFormat) -> bool:
+    keys = {member.name for member in root.members()}
+    if "servers" not in keys and not keys.isdisjoint(ROOT_KEYS):
+        return False
+    if file_format == "yaml" or root.path.stem == "tidegate":
+        return True
+    # VS Code says `servers` too.
+    has_settings = not keys.isdisjoint(SETTINGS)
+    return "servers" in keys and has_settings and "inputs" not in keys
+
+
+def _read_native(root: Node, variables: Variables, defer_missing: bool) -> Config:
+    root.allow_only(("servers", *SETTINGS))
+    if "servers" not in root.mapping():
+        raise root.error("the file has no `servers`", "Add that key, with a server under it")
+    servers: dict[str, ServerConfig] = {}
+    notes: list[str] = []
+    for entry in root.section("servers").mapping().values():
+        try:
+            server = read_server(entry, replace(variables))
+        except MissingValue as error:
+            if not defer_missing:
+                raise
+            # It stays in the config, since rules may name it and its tools.
+            placeholder = Command("", start_error=str(error).removesuffix("."))
+            tools = read_tools(entry.section("tools"), replace(variables))
+            server = ServerConfig(entry.name, placeholder, entry.name, tools=tools)
+        _add_server(entry, server, servers, notes)
+    return Config(servers, root.path.absolute(), notes=tuple(notes))
+
+
+def _read_dialect(root: Node, environ: Mapping[str, str]) -> Config:
+    # A client's config pasted into tidegate.yaml is read in its dialect, but held to our rules.
+    is_strict = root.path.stem == "tidegate"
+    if is_strict:
+        root.allow_only((*ROOT_KEYS, *SETTINGS))
+    servers: dict[str, ServerConfig] = {}
+    failures: dict[str, ConfigError] = {}
+    notes: list[str] = []
+    for entry in find_entries(root, environ, notes):
+        try:
+            if reason := reason_to_skip(entry):
+                notes.append(entry.node.skipped(f"server {entry.node.label}: {reason}"))
+            else:
+                _add_server(entry.node, read_client_server(entry, notes), servers, notes)
+        except ConfigError as error:
+            failures[entry.node.name] = error
+    if failures and (is_strict or not servers):
+        raise next(iter(failures.values()))
+    unusable = {name: str(error) for name, error in failures.items()}
+    return Config(servers, root.path.absolute(), unusable=unusable, notes=tuple(notes))
+
+
+def _gateway_settings(root: Node) -> Node:
+    """What was added for Tidegate to a client's file, where `auth` could also be the client's."""
+    if root.get("servers") or root.path.stem == "tidegate":
+        return root
+
+    def is_ours(member: Node) -> bool:
+        if member.name in ("auth", "limits"):
+            return any(
+                child.name.startswith((*AUTH_KEYS, "max_", "rate", "input_"))
+                for child in member.children()
+            )
+        if member.name == "cache":
+            return member.kind == "string" and "://" in member.raw_text
+        if member.name == "search":
+            return any(child.name == "embeddings" for child in member.children())
+        if member.name == "profiles":  # Editors have their own, of other shapes.
+            return member.kind == "mapping" and all(one.kind == "list" for one in member.children())
+        return True
+
+    return replace(root, children=list(filter(is_ours, root.members())).copy)
+
+
+def _add_server(
+    entry: Node, server: ServerConfig, servers: dict[str, ServerConfig], notes: list[str]
+) -> None:
+    if isinstance(server.address, Command) and _starts_this_gateway(server.address, entry.path):
+        notes.append(entry.skipped(f"server {entry.label}: it is this gateway"))
+    else:
+        check_name_conflicts(entry, server, servers.values())
+        servers[server.name] = server
+
+
+def _starts_this_gateway(command: Command, path: Path) -> bool:
+    """Whether a command starts a gateway on this file, which would start another, without end."""
+    words = [command.program, *command.args]
+    for index, word in enumerate(words):
+        if word in ("stdio", "serve") and any("tidegate" in Path(w).name for w in words[:index]):
+            given = [argument.removeprefix("--config=") for argument in words[index + 1 :]]
+            if not given:
+                given = [command.env.get("TIDEGATE_CONFIG") or FILE_NAME]
+            folder = command.cwd or Path()
+            return os.path.realpath(path) in (os.path.realpath(folder / name) for name in given)
+    return False

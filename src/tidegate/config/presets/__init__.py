@@ -1,0 +1,50 @@
+"""The labels that ship for widely used servers: one TOML file each, all model-labelled."""
+
+import tomllib
+from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
+from types import MappingProxyType
+from typing import NamedTuple
+
+from tidegate.config.model import Command, Remote
+from tidegate.config.presets.launches import resolve_target
+from tidegate.config.presets.releases import NAMES, preset_name_for
+from tidegate.core.labels import DataLabel, Effect, Labels
+
+__all__ = ["NAMES", "Preset", "detect_preset", "load_preset"]
+
+
+class Preset(NamedTuple):
+    name: str
+    reads: frozenset[DataLabel] | None
+    """For its resources, prompts and questions. None takes the default."""
+    is_sink: bool
+    tools: Mapping[str, Labels]
+    """A tool that is not listed has its labels inferred."""
+
+
+def detect_preset(address: Command | Remote) -> Preset | None:
+    """Goes by the address alone, since a server can say anything of itself."""
+    target = resolve_target(address)
+    name = target and preset_name_for(target)
+    return load_preset(name) if name else None
+
+
+@cache
+def load_preset(name: str) -> Preset:
+    """Raises KeyError for a name that is not in NAMES."""
+    if name not in NAMES:
+        raise KeyError(name)
+    data = tomllib.loads(Path(__file__).with_name(f"{name}.toml").read_text("utf-8"))
+    tools = {
+        tool: Labels(
+            frozenset(map(DataLabel, group["reads"])),
+            Effect(group["effect"]),
+            tuple(group.get("destinations", ())) or None,
+        )
+        for group in data["group"]
+        for tool in group["tools"]
+    }
+    reads = frozenset(map(DataLabel, data["reads"])) if "reads" in data else None
+    return Preset(name, reads, data.get("sink", False), MappingProxyType(tools))

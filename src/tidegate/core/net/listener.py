@@ -1,0 +1,98 @@
+"""The sockets, and serving on them until it is time to drain."""
+
+import asyncio
+import errno
+import socket
+import tempfile
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
+from functools import partial
+
+from tidegate.core.errors import UserError
+from tidegate.core.hosts import host_for_url
+from tidegate.core.net.request import HttpRequest
+from tidegate.core.net.server import ServerConnection
+from tidegate.core.net.server_state import ServerState
+
+DRAIN_SECONDS = 10
+
+_FINAL_FLUSH_SECONDS = 0.5
+_BACKLOG = 2048
+
+
+def bind(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        return socket.create_server((host, port), family=family, backlog=_BACKLOG)
+    except OSError as error:
+        if error.errno == errno.EADDRINUSE:
+            raise UserError(f"Port {port} is in use. Choose another with --port.") from None
+        raise UserError(f"Cannot listen on {host} port {port}: {error.strerror}.") from None
+    except TypeError:
+        raise UserError(f"Cannot listen on {host}: it is no host name or address.") from None
+
+
+@contextmanager
+def bind_unix_socket() -> Iterator[socket.socket]:
+    """For this user's bridges. A port can pass to a stranger, who would be sent their keys."""
+    with (
+        tempfile.TemporaryDirectory(prefix="tidegate-", dir="/tmp") as private,
+        socket.create_server(f"{private}/mcp", family=socket.AF_UNIX, backlog=_BACKLOG) as sock,
+    ):
+        yield sock
+
+
+def own_url(host: str, sock: socket.socket) -> str:
+    reachable = {"0.0.0.0": "127.0.0.1", "::": "::1", "": "127.0.0.1"}.get(host, host)
+    return f"http://{host_for_url(reachable)}:{sock.getsockname()[1]}"
+
+
+@asynccontextmanager
+async def serve_sockets(
+    handle: Callable[[HttpRequest], Awaitable[None]],
+    sockets: list[socket.socket],
+    end_calls: Callable[[], None],
+    after_drain: Callable[[], Awaitable[None]] | None = None,
+) -> AsyncIterator[ServerState]:
+    """Serve until the block ends, then give running requests a while before `end_calls`."""
+    server_state = ServerState(handle)
+    loop, new_connection = server_state.loop, partial(ServerConnection, server_state)
+    # The loop gets copies, so that each socket is still open when the loop has let go of it.
+    servers = [
+        await loop.create_server(new_connection, sock=s.dup(), backlog=_BACKLOG) for s in sockets
+    ]
+    idle_sweeper = asyncio.create_task(server_state.sweep_idle_connections())
+
+    async def drain() -> None:
+        server_state.is_draining = True
+        for server in servers:
+            server.close()
+        for waiting in [one for sock in sockets for one in _close_listener(sock)]:
+            await loop.connect_accepted_socket(new_connection, waiting)
+        await asyncio.sleep(0)  # Lets those that were just accepted be counted.
+        await server_state.drain()
+        if after_drain:
+            await after_drain()
+
+    try:
+        yield server_state
+    finally:
+        drain_task = asyncio.create_task(drain())
+        try:
+            await asyncio.wait([drain_task], timeout=DRAIN_SECONDS)
+        finally:
+            end_calls()  # Also after a second signal.
+            await asyncio.wait([drain_task], timeout=_FINAL_FLUSH_SECONDS)
+            drain_task.cancel()
+            idle_sweeper.cancel()
+            await server_state.abort()
+
+
+def _close_listener(listener: socket.socket) -> list[socket.socket]:
+    """Gives the connections that the kernel had already taken, and would now reset."""
+    accepted: list[socket.socket] = []
+    listener.setblocking(False)
+    with listener, suppress(OSError):
+        while len(accepted) < _BACKLOG:
+            accepted.append(listener.accept()[0])
+    return accepted

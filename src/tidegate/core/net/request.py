@@ -1,0 +1,86 @@
+"""One HTTP request, and the plain ways to answer it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Sequence
+from typing import Any
+
+from tidegate.core.wire import jsonrpc
+from tidegate.core.wire.codec import encode
+from tidegate.core.wire.jsonrpc import RequestId, RpcError
+
+Header = tuple[bytes, bytes]
+
+_JSON = b"application/json"
+
+
+class HttpError(Exception):
+    """Answered with its status, and a JSON-RPC error for the clients that show nothing else."""
+
+    def __init__(
+        self,
+        status: int,
+        error: str | RpcError,
+        request_id: RequestId | None = None,
+        headers: Sequence[Header] = (),
+    ) -> None:
+        self.status = status
+        self.headers = headers
+        cause = RpcError(jsonrpc.INVALID_REQUEST, error) if isinstance(error, str) else error
+        self.body = jsonrpc.error_response(request_id, cause)
+
+
+class ClientDisconnect(Exception):
+    """The client hung up before it had said everything."""
+
+
+class HttpRequest(ABC):
+    __slots__ = ("headers", "method", "path", "query", "response_headers")
+
+    def __init__(self, method: str, path: str, query: str, headers: dict[str, str]) -> None:
+        """Repeated headers are joined. Taking one, we might check another than a balancer read."""
+        self.method = method
+        self.path = path
+        self.query = query
+        self.headers = headers
+        self.response_headers: list[Header] = []
+
+    @property
+    @abstractmethod
+    def addresses(self) -> tuple[str, str]:
+        """The peer's, and the one that it has reached. Each is empty if it is not known."""
+
+    @abstractmethod
+    async def body(self, limit: int, setting: str = "the limit") -> bytes: ...
+
+    def respond(self, status: int, value: Any = None, media_type: bytes = _JSON) -> Awaitable[None]:
+        body = b"" if value is None else value if type(value) is bytes else encode(value)
+        return self.send_response(status, body, media_type)
+
+    @abstractmethod
+    async def send_response(self, status: int, body: bytes, media_type: bytes) -> None: ...
+
+    @abstractmethod
+    async def send_chunk(self, data: bytes, *, is_last: bool = False) -> None:
+        """Of a stream, whose status is 200. It waits while the peer is not reading."""
+
+    @abstractmethod
+    async def wait_for_disconnect(self) -> None:
+        """Returns when the peer has gone."""
+
+    def check_content_length(self, limit: int, setting: str) -> None:
+        length = self.headers.get("content-length", "")
+        if length.isdecimal() and (len(length) > 18 or int(length) > limit):
+            raise too_large_error(limit, setting)
+
+
+def too_large_error(limit: int, setting: str) -> HttpError:
+    return HttpError(413, f"The message is over {setting} ({limit:,} bytes).")
+
+
+def unavailable_error(problem: str) -> HttpError:
+    return HttpError(503, problem, None, [(b"retry-after", b"1")])
+
+
+def overloaded_error(reason: str) -> HttpError:
+    advice = f"The gateway is overloaded: {reason}. Nothing was done. Try again in a second."
+    return unavailable_error(advice)

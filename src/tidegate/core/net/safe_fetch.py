@@ -1,0 +1,169 @@
+"""Fetching a URL that somebody else chose: never a private address, and bounded in every way."""
+
+import asyncio
+import socket
+from collections.abc import Mapping
+from typing import NamedTuple
+from urllib.parse import urljoin, urlsplit
+
+from tidegate.core.hosts import is_loopback, is_public
+from tidegate.core.net.client import Headers, HttpClient
+from tidegate.core.wire.codec import Object, decode_object
+from tidegate.upstream.errors import UpstreamError, UpstreamUnreachable
+from tidegate.upstream.transports.response import StatusOnlyResponse
+
+MAX_BYTES = 1_000_000
+MAX_REDIRECTS = 3
+TIMEOUT_SECONDS = 10
+
+_MAX_DEPTH = 20
+_MAX_ADDRESSES = 3
+
+
+class FetchError(Exception):
+    """Its message names the host, and nothing that came from there."""
+
+
+class AllowedHosts(NamedTuple):
+    """Where the config has said that the gateway may go."""
+
+    private_hosts: frozenset[str] | None = frozenset()
+    """May have private addresses. With None, any may."""
+    http_hosts: frozenset[str] = frozenset()
+    """May be reached without TLS."""
+
+    @staticmethod
+    def from_urls(*urls: str | None) -> "AllowedHosts":
+        parsed = [urlsplit(url) for url in urls if url]
+        plain = (_canonical_host(url.hostname) for url in parsed if url.scheme == "http")
+        return AllowedHosts(
+            frozenset(_canonical_host(url.hostname) for url in parsed), frozenset(plain)
+        )
+
+
+PROVIDER_HOSTS = AllowedHosts(None, frozenset({"localhost"}))
+"""For the company's own, and whatever it points to."""
+
+
+class FetchResponse(NamedTuple):
+    host: str
+    status: int
+    headers: Headers
+    body: bytes
+    was_redirected: bool = False
+
+    def json(self) -> Object:
+        if (value := decode_object(self.body, _MAX_DEPTH)) is None:
+            raise FetchError(f"{self.host} answered HTTP {self.status}, with no JSON object")
+        return value
+
+    def raise_for_status(self) -> "FetchResponse":
+        if self.status != 200:
+            raise FetchError(f"{self.host} answered HTTP {self.status}")
+        return self
+
+
+async def fetch(
+    url: str,
+    allowed_hosts: AllowedHosts,
+    body: bytes = b"",
+    headers: Mapping[str, str] | None = None,
+    max_bytes: int = MAX_BYTES,
+) -> FetchResponse:
+    """A body makes it a POST. With a body or headers, which may be secret, no redirect counts."""
+    host = validate_url(url, allowed_hosts)
+    try:
+        async with asyncio.timeout(TIMEOUT_SECONDS):
+            for redirects in range(MAX_REDIRECTS + 1):
+                fetched = await _fetch_once(url, allowed_hosts, body, headers or {}, max_bytes)
+                location = fetched.headers.get(b"location")
+                if (
+                    body
+                    or headers
+                    or not location
+                    or fetched.status not in (301, 302, 303, 307, 308)
+                ):
+                    return fetched._replace(was_redirected=redirects > 0)
+                url = urljoin(url, location.decode("latin-1"))
+    except TimeoutError:
+        raise FetchError(f"{host} did not answer within {TIMEOUT_SECONDS} s") from None
+    except ValueError:
+        raise FetchError(f"{host} redirects to something that is no URL") from None
+    raise FetchError(f"{host} redirects more than {MAX_REDIRECTS} times")
+
+
+def validate_url(url: object, allowed_hosts: AllowedHosts) -> str:
+    """Also for a URL that a browser is to be sent to."""
+    try:
+        parts = urlsplit(url if isinstance(url, str) and _is_plain_ascii(url) else "")
+        host = (parts.hostname or "").encode("idna").decode() if parts.port != 0 else ""
+    except ValueError:
+        host = ""
+    if not host or "@" in parts.netloc:
+        raise FetchError("a URL that it gave is malformed")
+    if parts.scheme != "https" and (
+        parts.scheme != "http" or _canonical_host(host) not in allowed_hosts.http_hosts
+    ):
+        raise FetchError(f"the URL at {host} does not use https")
+    return host
+
+
+async def resolve(host: str) -> list[str]:
+    found = await asyncio.get_running_loop().getaddrinfo(host, None, type=socket.SOCK_STREAM)
+    return list(dict.fromkeys(str(address[0]) for *_, address in found))
+
+
+async def _fetch_once(
+    url: str, allowed_hosts: AllowedHosts, body: bytes, headers: Mapping[str, str], max_bytes: int
+) -> FetchResponse:
+    host, response = validate_url(url, allowed_hosts), _BufferedResponse(max_bytes)
+    request_headers = {"accept": "application/json", **headers}
+    try:
+        *others, last = await _ssrf_safe_addresses(host, allowed_hosts)
+        for address in (*others, last):
+            client = HttpClient(url, {}, pinned_address=address)
+            try:
+                await response.fetch(
+                    client, "POST" if body else "GET", client.target, request_headers, body
+                )
+                break
+            except UpstreamUnreachable:
+                if address == last:
+                    raise
+            finally:
+                client.close()
+        if response.error:
+            is_large = len(response.body) > max_bytes
+            raise UpstreamError(f"sent over {max_bytes:,} bytes") if is_large else response.error
+    except UpstreamError as error:
+        raise FetchError(f"{host} {error}") from None
+    return FetchResponse(host, response.status, response.headers, response.body)
+
+
+async def _ssrf_safe_addresses(host: str, allowed_hosts: AllowedHosts) -> list[str | None]:
+    if allowed_hosts.private_hosts is None or _canonical_host(host) in allowed_hosts.private_hosts:
+        return [None]
+    try:
+        addresses = await resolve(host)
+    except OSError:
+        addresses = []
+    # One answer for both, so that a stranger cannot find out which internal names exist.
+    if not addresses or not all(map(is_public, addresses)):
+        raise FetchError(f"{host} has no public address, and the config does not name it")
+    return list(addresses[:_MAX_ADDRESSES])
+
+
+def _is_plain_ascii(url: str) -> bool:
+    return url.isascii() and url.isprintable() and " " not in url and "\\" not in url
+
+
+def _canonical_host(host: str | None) -> str:
+    return "localhost" if is_loopback(host or "") else host or ""
+
+
+class _BufferedResponse(StatusOnlyResponse):
+    body = b""
+
+    def handle_end(self, body: bytes, error: UpstreamError | None) -> None:
+        self.body = body
+        super().handle_end(body, error)

@@ -1,0 +1,468 @@
+"""One client's connection. Its requests are answered in their order.
+
+One request on a connection, and its response.
+"""
+
+import asyncio
+import logging
+import re
+import time
+from collections import deque
+from contextlib import suppress
+from email.utils import formatdate
+from functools import lru_cache
+from http import HTTPStatus
+from typing import TYPE_CHECKING, Any
+from urllib.parse import unquote
+
+import httptools
+
+from tidegate.core.net import server_state
+from tidegate.core.net.request import (
+    ClientDisconnect,
+    HttpError,
+    HttpRequest,
+    overloaded_error,
+    too_large_error,
+)
+from tidegate.core.net.server_state import ServerState
+
+if TYPE_CHECKING:
+    pass
+
+SMALL_BODY_BYTES = 64_000
+"""No more of one is read until its sender is known and it is asked for."""
+
+_CONTROL_CHARS = re.compile(rb"[\x00-\x08\x0a-\x1f\x7f]")
+
+
+class RequestCycle(HttpRequest):
+    task: asyncio.Task[None]
+
+    def __init__(
+        self,
+        connection: "ServerConnection",
+        method: str,
+        path: str,
+        query: str,
+        headers: dict[str, str],
+    ) -> None:
+        super().__init__(method, path, query, headers)
+        self.is_http10 = self.should_close = False
+        """`is_old` is for HTTP/1.0, which nginx speaks unless it is told otherwise."""
+        self.body_complete = self.is_awaiting_body = False
+        self.response_started = self.response_queued = self.response_complete = False
+        self.reserved_bytes = self._size = 0
+        """`counted` is its part of all large bodies. Its parsed form lives until it is answered."""
+        self._waiter: asyncio.Future[None] | None = None
+        self._connection = connection
+        self._body: bytes | bytearray = b""
+
+    @property
+    def addresses(self) -> tuple[str, str]:
+        ends = map(self._connection.transport.get_extra_info, ("peername", "sockname"))
+        peer, own = (end[0] if type(end) is tuple else "" for end in ends)
+        return peer, own
+
+    def feed_body(self, chunk: bytes) -> None:
+        # Not a list: one of tiny chunks is many times their size.
+        if self._size and type(self._body) is bytes:
+            self._body = bytearray(self._body)
+        self._body += chunk
+        self._size += len(chunk)
+        if self.is_awaiting_body:
+            self.wake()
+        elif self._size > SMALL_BODY_BYTES:
+            self._connection.set_reading_paused(True)
+
+    def expects_bytes(self, size: int) -> bool:
+        """Whether that many more bytes are sure to belong to its body."""
+        length = self.headers.get("content-length", "")
+        is_known = length.isdecimal() and len(length) < 19 and not self.response_complete
+        return is_known and self._size + size <= int(length)
+
+    def abandon(self) -> None:
+        """Its body is malformed, and the connection answers for it."""
+        self.response_complete = True
+        self.wake()
+
+    def wake(self) -> None:
+        if self._waiter and not self._waiter.done():
+            self._waiter.set_result(None)
+
+    async def body(self, limit: int, setting: str = "the limit") -> bytes:
+        if not self.body_complete or self._size > SMALL_BODY_BYTES:
+            await self._wait_for_body(limit, setting)
+        if self._size > limit:
+            raise too_large_error(limit, setting)
+        whole, self._body = bytes(self._body), b""
+        return whole
+
+    async def send_response(self, status: int, body: bytes, media_type: bytes) -> None:
+        if body:
+            framing = b"content-length: %d\r\ncontent-type: %b\r\n" % (len(body), media_type)
+        else:
+            framing = b"" if status in (204, 304) else b"content-length: 0\r\n"
+        head = self._build_head(status, framing)
+        # With the others of this turn of the loop: waking a reader costs more than writing to it.
+        self.response_queued, whole = True, head if self.method == "HEAD" else head + body
+        self._connection.server_state.loop.call_soon(self._write, whole, True)
+
+    async def send_chunk(self, data: bytes, *, is_last: bool = False) -> None:
+        await self._connection.writable.wait()
+        if not self.is_http10:
+            data = (data and b"%x\r\n%b\r\n" % (len(data), data)) + b"0\r\n\r\n" * is_last
+        if not self.response_started:
+            data = (
+                self._build_head(200, b"" if self.is_http10 else b"transfer-encoding: chunked\r\n")
+                + data
+            )
+        self._write(data, is_last=is_last)
+
+    async def wait_for_disconnect(self) -> None:
+        while not self._connection.is_disconnected:
+            await self._wait_for_wake()
+
+    async def _wait_for_body(self, limit: int, setting: str) -> None:
+        self.check_content_length(limit, setting)
+        is_expecting = self.headers.get("expect", "").lower() == "100-continue"
+        if is_expecting and not (self._size or self.is_http10):
+            self._write(b"HTTP/1.1 100 Continue\r\n\r\n", is_last=False)
+        self.is_awaiting_body = True
+        self._connection.set_reading_paused(False)
+        try:
+            while self._size <= limit:
+                self._reserve_body_bytes()
+                if self.body_complete:
+                    return
+                if self._connection.is_disconnected or self.response_complete:
+                    raise ClientDisconnect
+                await self._wait_for_wake()
+        finally:
+            self.is_awaiting_body = False
+
+    def _reserve_body_bytes(self) -> None:
+        state = self._connection.server_state
+        if self._size > SMALL_BODY_BYTES:
+            others = state.large_body_bytes - self.reserved_bytes
+            if others and others + self._size > server_state.MAX_LARGE_BODY_BYTES:
+                raise overloaded_error("it holds too many large requests")
+            state.large_body_bytes, self.reserved_bytes = others + self._size, self._size
+
+    async def _wait_for_wake(self) -> None:
+        self._waiter = self._connection.server_state.loop.create_future()
+        await self._waiter
+
+    def _build_head(self, status: int, framing: bytes) -> bytes:
+        head = status_and_date_lines(status, time.time() // 1) + framing
+        for name, value in self.response_headers:
+            if _CONTROL_CHARS.search(value):
+                raise ValueError(f"The header {name!r} has a control character.")
+            head += b"%b: %b\r\n" % (name, value)
+        self.response_started = True
+        # One that was never told to go on may or may not send its body.
+        if self._connection.server_state.is_draining or not (
+            self.body_complete or "expect" not in self.headers
+        ):
+            self.should_close = True
+        return head + (b"connection: close\r\n\r\n" if self.should_close else b"\r\n")
+
+    def _write(self, data: bytes, is_last: bool) -> None:
+        connection = self._connection
+        if not (self.response_complete or connection.transport.is_closing()):
+            connection.transport.write(data)
+            if is_last:
+                self.response_complete, self._body = True, b""
+                connection.on_response_complete(should_close=self.should_close)
+
+
+@lru_cache(maxsize=16)
+def status_and_date_lines(status: int, second: float) -> bytes:
+    date = formatdate(second, usegmt=True)
+    return f"HTTP/1.1 {status} {HTTPStatus(status).phrase}\r\ndate: {date}\r\n".encode()
+
+
+log = logging.getLogger(__name__)
+
+MAX_HEADER_BYTES = 128_000
+
+_MAX_REPEATED_HEADERS = 200
+_PARSE_CHUNK_BYTES = 8_000
+"""One read can hold thousands of requests, and each is far larger once it is parsed."""
+_DRAIN_LINGER_SECONDS = 0.1
+_COMMON_HEADER_NAMES = {
+    spelling.encode(): name
+    for name in (
+        *("accept", "authorization", "content-length", "content-type", "host", "user-agent"),
+        *("mcp-method", "mcp-name", "mcp-protocol-version", "mcp-session-id"),
+    )
+    for spelling in (name, name.title())
+}
+
+
+class ServerConnection(asyncio.Protocol):
+    transport: asyncio.Transport
+    is_disconnected = _is_mid_request = _is_paused = False
+    _non_body_bytes = 0
+    """Bytes that were no part of a body: a head, trailers, or blank lines."""
+    _last_write_buffer_size = _repeated_headers = 0
+    _unparsed: bytes | memoryview = b""
+    _pending_error_response = b""
+    """Due once the requests before it are answered."""
+    _lingered_at = 0.0
+    """When bytes last came, if the last answer is sent."""
+
+    def __init__(self, server_state: ServerState) -> None:
+        self.server_state = server_state
+        self.writable = asyncio.Event()
+        self._parser = _new_parser(self)
+        self._cycles: deque[RequestCycle] = deque()
+        """Those that are not yet answered."""
+        self._parsing_cycle: RequestCycle | None = None
+        self._last_activity_at = server_state.loop.time()
+
+    @property
+    def is_idle(self) -> bool:
+        if self._lingered_at:
+            return self.server_state.loop.time() > self._lingered_at + _DRAIN_LINGER_SECONDS
+        return not (self._cycles or self._is_mid_request)
+
+    def close_if_inactive_since(self, cutoff: float) -> None:
+        buffered = self.transport.get_write_buffer_size()
+        is_waiting_on_client = buffered or not self._cycles or self._cycles[0].is_awaiting_body
+        if not is_waiting_on_client or buffered != self._last_write_buffer_size:
+            self._last_activity_at, self._last_write_buffer_size = (
+                self.server_state.loop.time(),
+                buffered,
+            )
+        elif self._last_activity_at < cutoff:
+            self.transport.abort()
+
+    def set_reading_paused(self, is_paused: bool) -> None:
+        if is_paused != self._is_paused and not self.transport.is_closing():
+            self._is_paused = is_paused
+            (self.transport.pause_reading if is_paused else self.transport.resume_reading)()
+            if self._unparsed and not is_paused:
+                self._parse_in_chunks()
+
+    def on_response_complete(self, *, should_close: bool) -> None:
+        self._cycles.popleft()
+        self._last_activity_at = self.server_state.loop.time()
+        if should_close or self.is_disconnected:
+            self._close()
+            return
+        if self._cycles:
+            self._start_cycle(self._cycles[0])
+        elif self._pending_error_response:
+            self.transport.write(self._pending_error_response)
+            self._close()
+        if self._is_paused and len(self._cycles) < 2:
+            self.set_reading_paused(False)
+
+    # asyncio calls these.
+
+    def connection_made(self, transport: Any) -> None:
+        self.transport = transport
+        self.writable.set()
+        self.server_state.connections.add(self)
+        self._is_over_limit = len(self.server_state.connections) > self.server_state.max_connections
+
+    def eof_received(self) -> bool:
+        """It has hung up, or has only stopped sending. If it still reads, it gets its answer."""
+        self.is_disconnected = True
+        for cycle in self._cycles:
+            cycle.wake()
+        return bool(self._cycles)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.eof_received()
+        self.server_state.connections.discard(self)
+        self.resume_writing()
+        del self._parser  # It refers to this, which would keep both until a collection.
+
+    def pause_writing(self) -> None:
+        self.writable.clear()
+        self.server_state.stalled_since[self] = self.server_state.loop.time()
+        self.server_state.shed_slow_readers()
+
+    def resume_writing(self) -> None:
+        self.writable.set()
+        self.server_state.stalled_since.pop(self, None)
+
+    def data_received(self, data: bytes) -> None:
+        if self._lingered_at:
+            self._lingered_at = self.server_state.loop.time()
+        elif self._unparsed or (
+            len(data) > _PARSE_CHUNK_BYTES
+            and not (self._parsing_cycle and self._parsing_cycle.expects_bytes(len(data)))
+        ):
+            self._unparsed = memoryview(b"".join((self._unparsed, data)))
+            self._parse_in_chunks()
+        else:
+            self._feed(data)
+
+    # The parser calls these.
+
+    def on_message_begin(self) -> None:
+        self._is_mid_request, self._url, self._repeated_headers = True, b"", 0
+        self._headers: dict[str, str] = {}
+        self._last_activity_at = self.server_state.loop.time()
+
+    def on_url(self, url: bytes) -> None:
+        self._url += url
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        headers, key = (
+            self._headers,
+            _COMMON_HEADER_NAMES.get(name) or name.decode("latin-1").lower(),
+        )
+        text = value.decode("latin-1").rstrip(" \t")
+        if key in headers:
+            self._repeated_headers += 1
+            if self._repeated_headers > _MAX_REPEATED_HEADERS:  # Each copies those before it.
+                raise httptools.HttpParserError
+            text = f"{headers[key]}, {text}"
+        headers[key] = text
+
+    def on_headers_complete(self) -> None:
+        parser = self._parser
+        if parser.should_upgrade():
+            return
+        path, query = _parse_target(self._url)
+        cycle = self._parsing_cycle = RequestCycle(
+            self, parser.get_method().decode(), path, query, self._headers
+        )
+        cycle.is_http10 = parser.get_http_version() != "1.1"
+        cycle.should_close = (
+            cycle.is_http10 or self._is_over_limit or not parser.should_keep_alive()
+        )
+        self._headers = {}  # Trailers must not pass for headers.
+        self._cycles.append(cycle)
+        if len(self._cycles) == 1:
+            self._start_cycle(cycle)
+        else:
+            self.set_reading_paused(True)
+
+    def on_body(self, body: bytes) -> None:
+        self._non_body_bytes = 0
+        # The rest of an answered one is dropped, and only for as long as silence would be borne.
+        if (cycle := self._parsing_cycle) and not cycle.response_complete:
+            self._last_activity_at = self.server_state.loop.time()
+            cycle.feed_body(body)
+
+    def on_message_complete(self) -> None:
+        self._non_body_bytes, self._is_mid_request = 0, False
+        if cycle := self._parsing_cycle:
+            cycle.body_complete, self._parsing_cycle = True, None
+            cycle.wake()
+
+    def _parse_in_chunks(self) -> None:
+        while (rest := self._unparsed) and not self._is_paused:
+            self._unparsed = rest[_PARSE_CHUNK_BYTES:] or b""
+            self._feed(bytes(rest[:_PARSE_CHUNK_BYTES]))
+
+    def _feed(self, data: bytes) -> None:
+        if self._pending_error_response:
+            return
+        self._non_body_bytes += len(data)
+        try:
+            while data:
+                data = self._parse(data)
+        except httptools.HttpParserError:
+            self._reject_malformed("This is not a valid HTTP/1.1 request.")
+        else:
+            if self._non_body_bytes > MAX_HEADER_BYTES:
+                self._reject_malformed(f"The headers are over {MAX_HEADER_BYTES:,} bytes.")
+
+    def _parse(self, data: bytes) -> bytes:
+        """Gives what is still to be parsed.
+
+        Java's HTTP client offers HTTP/2 with each request, and the parser then skips the body.
+        So such a request is read again without the offer.
+        """
+        try:
+            self._parser.feed_data(data)
+        except httptools.HttpParserUpgrade as upgrade:
+            if (method := self._parser.get_method()) == b"CONNECT":
+                raise httptools.HttpParserError from None
+            version, self._parser = self._parser.get_http_version(), _new_parser(self)
+            kept = (f"{n}: {value}\r\n" for n, value in self._headers.items() if n != "upgrade")
+            rest = f"HTTP/{version}\r\n{''.join(kept)}\r\n".encode("latin-1")
+            return b" ".join((method, self._url, rest)) + data[upgrade.args[0] :]
+        return b""
+
+    def _reject_malformed(self, reason: str) -> None:
+        head = f"content-length: {len(reason)}\r\nconnection: close\r\ncontent-type: text/plain"
+        self._pending_error_response = (
+            status_and_date_lines(400, time.time()) + f"{head}\r\n\r\n{reason}".encode()
+        )
+        self._is_mid_request, broken = True, self._parsing_cycle
+        if broken and not broken.response_complete:
+            self._cycles.pop().abandon()
+        if not self._cycles:
+            if not (broken and broken.response_started):
+                self.transport.write(self._pending_error_response)
+            self._close()
+
+    def _close(self) -> None:
+        """Closing on bytes that are still to come would reset, and the answer would be lost."""
+        is_more_coming = self._is_mid_request or self._cycles or self._is_paused
+        self._cycles.clear()
+        self._unparsed = b""
+        if is_more_coming and not (self.is_disconnected or self.transport.is_closing()):
+            self._lingered_at = self.server_state.loop.time()
+            with suppress(OSError):
+                self.transport.write_eof()
+            self.set_reading_paused(False)
+        else:
+            self.transport.close()
+
+    def _start_cycle(self, cycle: RequestCycle) -> None:
+        self.server_state.total_requests += 1
+        cycle.task = asyncio.Task(
+            self._run_cycle(cycle), loop=self.server_state.loop, name="request"
+        )
+        self.server_state.tasks.add(cycle.task)
+
+    async def _run_cycle(self, cycle: RequestCycle) -> None:
+        try:
+            if self in self.server_state.stalled_since:
+                await self.writable.wait()
+            try:
+                if cycle.response_complete:
+                    raise ClientDisconnect
+                if self._is_over_limit:
+                    raise overloaded_error("it has too many connections")
+                await self.server_state.handle(cycle)
+            except HttpError as error:
+                if (
+                    cycle.response_started
+                ):  # A second head would pass for the next request's answer.
+                    raise ClientDisconnect from None
+                cycle.response_headers += error.headers
+                await cycle.respond(error.status, error.body)
+        except ClientDisconnect:
+            pass
+        except Exception:
+            log.exception("A request failed inside the gateway.")
+            if not cycle.response_started:
+                cycle.response_headers, cycle.should_close = [], True
+                await cycle.respond(500, b"The gateway failed; its log says why.", b"text/plain")
+        finally:
+            self.server_state.tasks.discard(cycle.task)
+            self.server_state.large_body_bytes -= cycle.reserved_bytes
+            if not (cycle.response_queued or cycle.response_complete):
+                self.transport.close()
+
+
+def _parse_target(url: bytes) -> tuple[str, str]:
+    if url == b"/mcp":
+        return "/mcp", ""
+    parts = httptools.parse_url(url)
+    return unquote((parts.path or b"/").decode("ascii")), (parts.query or b"").decode("latin-1")
+
+
+def _new_parser(connection: ServerConnection) -> httptools.HttpRequestParser:
+    parser = httptools.HttpRequestParser(connection)
+    parser.set_dangerous_leniencies(lenient_data_after_close=True)  # It is dropped, not read.
+    return parser

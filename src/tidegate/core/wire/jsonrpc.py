@@ -1,0 +1,115 @@
+"""JSON-RPC 2.0 as MCP narrows it. Messages stay plain dicts, so no field is ever lost."""
+
+from typing import Any
+
+from tidegate.core.wire.codec import MalformedJson, Object, TooDeep, decode
+
+RequestId = str | int
+
+MAX_REQUEST_DEPTH = 200
+MAX_REPLY_DEPTH = 500
+
+PARSE_ERROR = -32700
+INVALID_REQUEST = -32600
+METHOD_NOT_FOUND = -32601
+INVALID_PARAMS = -32602
+INTERNAL_ERROR = -32603
+RESOURCE_NOT_FOUND = -32002
+HEADER_MISMATCH = -32020
+MISSING_CAPABILITY = -32021
+UNSUPPORTED_VERSION = -32022
+URL_ELICITATION_REQUIRED = -32042
+
+
+class RpcError(Exception):
+    def __init__(self, code: int, message: str, data: Any = None) -> None:
+        super().__init__(message)
+        self.code = code
+        self.message = message
+        self.body: Object = {"code": code, "message": message}
+        if data is not None:
+            self.body["data"] = data
+
+    @staticmethod
+    def relayed(body: Any) -> "RpcError":
+        """A peer's error with all its fields, made well-formed if it was not."""
+        if not isinstance(body, dict):
+            body = {"message": body}
+        code, message = body.get("code"), body.get("message")
+        error = RpcError(
+            code if type(code) is int else INTERNAL_ERROR,
+            message if isinstance(message, str) else "The peer gave no reason.",
+        )
+        error.body = body | error.body
+        return error
+
+    def recoded(self, code: int) -> "RpcError":
+        return self.relayed(self.body | {"code": code})
+
+
+def crashed() -> RpcError:
+    """For a fault of the gateway's own, which has been logged."""
+    return RpcError(INTERNAL_ERROR, "The gateway failed; its log says why.")
+
+
+def is_id(value: Any) -> bool:
+    return type(value) is int or type(value) is str
+
+
+def parse(data: bytes) -> Any:
+    """Decode what a client sent: a message or a batch, which `check` has yet to see."""
+    try:
+        return decode(data, MAX_REQUEST_DEPTH)
+    except TooDeep as error:
+        raise RpcError(INVALID_REQUEST, f"The message is {error}.") from None
+    except MalformedJson as error:
+        raise RpcError(PARSE_ERROR, f"The message is not JSON: {error}.") from None
+
+
+def check(message: Any) -> None:
+    """Refuse anything but a well-formed request, notification or response."""
+    if type(message) is not dict or message.get("jsonrpc") != "2.0":
+        raise RpcError(INVALID_REQUEST, 'A message must be an object with "jsonrpc": "2.0".')
+    if "method" not in message:
+        if "error" not in message and not ("result" in message and is_id(message.get("id"))):
+            raise RpcError(INVALID_REQUEST, "A message needs a method, or an id and a result.")
+        return
+    if type(message["method"]) is not str:
+        raise RpcError(INVALID_REQUEST, "The method must be a string.")
+    if "id" in message and not is_id(message["id"]):
+        raise RpcError(INVALID_REQUEST, "A request's id must be a string or an integer.")
+    params = message.get("params")
+    if params is None:
+        return
+    if type(params) is not dict:
+        raise RpcError(INVALID_REQUEST, "params must be an object.")
+    meta = params.get("_meta")
+    if meta is not None and type(meta) is not dict:
+        raise RpcError(INVALID_PARAMS, "params._meta must be an object.")
+
+
+def id_of(message: Any) -> RequestId | None:
+    """The id under which to answer a message, however malformed the rest of it is."""
+    found = message.get("id") if type(message) is dict else None
+    return found if is_id(found) else None
+
+
+def request(request_id: RequestId, method: str, params: Object) -> Object:
+    return {"jsonrpc": "2.0", "id": request_id, "method": method, "params": params}
+
+
+def notification(method: str, params: Object | None = None) -> Object:
+    message: Object = {"jsonrpc": "2.0", "method": method}
+    if params is not None:
+        message["params"] = params
+    return message
+
+
+def response(request_id: RequestId, result: Object) -> Object:
+    return {"jsonrpc": "2.0", "id": request_id, "result": result}
+
+
+def error_response(request_id: RequestId | None, error: RpcError) -> Object:
+    if request_id is None:
+        return {"jsonrpc": "2.0", "error": error.body}
+    return {"jsonrpc": "2.0", "id": request_id, "error": error.body}

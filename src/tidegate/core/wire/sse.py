@@ -1,0 +1,78 @@
+"""Server-sent events, as the HTML standard frames them."""
+
+from codecs import BOM_UTF8
+from typing import NamedTuple
+
+from tidegate.core.wire.codec import Object, encode
+from tidegate.core.wire.lines import LineSplitter, Overlong
+
+KEEP_ALIVE = b": keep-alive\n\n"
+
+_LONGEST_FIELD_NAME = len(BOM_UTF8 + b"event: ")
+
+
+class EventTooLarge(ValueError):
+    pass
+
+
+class Event(NamedTuple):
+    name: bytes
+    data: bytes
+
+
+def frame(message: Object) -> bytes:
+    return b"event: message\ndata: %b\n\n" % encode(message)
+
+
+class EventParser:
+    """Takes a stream in chunks cut anywhere, and gives each event once it is whole."""
+
+    def __init__(self, limit: int) -> None:
+        self.last_id = b""
+        self.retry_ms: int | None = None
+        self._limit = limit
+        self._lines = LineSplitter(limit + _LONGEST_FIELD_NAME)
+        self._at_start = True
+        self._after_return = False
+        self._id = b""
+        self._name = b""
+        self._data: list[bytes] = []
+        self._size = 0
+
+    def feed(self, chunk: bytes) -> list[Event]:
+        events = []
+        for line in self._lines.feed(self._with_plain_newlines(chunk)):
+            if isinstance(line, Overlong):
+                raise EventTooLarge
+            if self._at_start:
+                line, self._at_start = line.removeprefix(BOM_UTF8), False
+            if line:
+                self._take_field(line)
+                continue
+            if self._data:
+                events.append(Event(self._name or b"message", b"\n".join(self._data)))
+            self.last_id, self._name, self._data, self._size = self._id, b"", [], 0
+        return events
+
+    def _with_plain_newlines(self, chunk: bytes) -> bytes:
+        if not chunk:
+            return chunk
+        split_pair, self._after_return = self._after_return, chunk.endswith(b"\r")
+        if split_pair:
+            chunk = chunk.removeprefix(b"\n")
+        return chunk.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+
+    def _take_field(self, line: bytes) -> None:
+        field, _, value = line.partition(b":")
+        value = value.removeprefix(b" ")
+        if field == b"data":
+            self._size += len(value) + bool(self._data)
+            if self._size > self._limit:
+                raise EventTooLarge
+            self._data.append(value)
+        elif field == b"event":
+            self._name = value
+        elif field == b"id" and b"\0" not in value:
+            self._id = value
+        elif field == b"retry" and value.isdigit() and len(value) < 10:
+            self.retry_ms = int(value)

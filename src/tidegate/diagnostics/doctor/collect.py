@@ -1,0 +1,138 @@
+"""Gathering what the checks judge. The servers are started and listed, and no tool is called."""
+
+import asyncio
+import shlex
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from tidegate.catalog.catalog import CatalogEntry
+from tidegate.catalog.kinds import ListKind
+from tidegate.catalog.labels import Labeller
+from tidegate.catalog.pins.review import PinReview, select_reviews
+from tidegate.config import Command, Config
+from tidegate.core.call import Caller
+from tidegate.core.errors import UserError
+from tidegate.core.principal import LOCAL
+from tidegate.core.wire.codec import Object
+from tidegate.runtime.control_socket import broadcast_command
+from tidegate.runtime.gateway import DEFAULT_CLIENT, Gateway, open_gateway
+from tidegate.security.approvals.allowances import Allowance, select_allowances
+from tidegate.security.guards.blocks import BlockList
+from tidegate.upstream.errors import FailureCode
+from tidegate.upstream.health import Health
+from tidegate.upstream.upstream import Upstream
+
+_OWNER = Caller(LOCAL, DEFAULT_CLIENT)
+
+
+@dataclass(frozen=True)
+class ProbedServer:
+    """One server, as the owner's account finds it."""
+
+    health: Health
+    tools: Sequence[CatalogEntry]
+    labeller: Labeller
+
+
+@dataclass
+class Diagnostics:
+    config: Config
+    data: Path
+    options: Mapping[str, str]
+    """Those by which another command finds the same config and data."""
+    servers: dict[str, ProbedServer] = field(default_factory=dict)
+    reviews: Sequence[PinReview] = ()
+    allowances: Sequence[Allowance] = ()
+    blocks: BlockList = field(default_factory=BlockList)
+    data_error: str | None = None
+    """Why the data folder could not be opened, and so no server was started."""
+    secret_fingerprint: str | None = None
+    gateways: Sequence[Object] | None = None
+    """The status of each gateway on this data folder, or None if one does not answer."""
+
+    @property
+    def path(self) -> Path:
+        assert self.config.path
+        return self.config.path
+
+    @property
+    def missing_values(self) -> dict[str, str]:
+        """For each server that a missing variable or file keeps from being read, the message."""
+        addresses = {name: server.address for name, server in self.config.servers.items()}
+        return {
+            name: one.start_error
+            for name, one in addresses.items()
+            if isinstance(one, Command) and one.start_error
+        }
+
+    @property
+    def ready_servers(self) -> dict[str, ProbedServer]:
+        return {name: one for name, one in self.servers.items() if one.health.state == "ready"}
+
+    def command(self, *words: str) -> str:
+        options = [word for option in self.options.items() for word in option]
+        return f"`{shlex.join(['tidegate', *words, *options])}`"
+
+
+async def collect_diagnostics(diag: Diagnostics, timeout: float) -> None:
+    await asyncio.gather(_query_gateways(diag, timeout), _query_servers(diag, timeout))
+
+
+async def _query_gateways(diag: Diagnostics, timeout: float) -> None:
+    try:
+        diag.gateways = await asyncio.wait_for(
+            broadcast_command(diag.data, {"do": "status"}), timeout
+        )
+    except (OSError, UserError):
+        diag.gateways = None
+
+
+async def _query_servers(diag: Diagnostics, timeout: float) -> None:
+    try:
+        async with open_gateway(diag.config, diag.data, lambda health: None) as gateway:
+            diag.servers = await _probe_all(gateway, timeout)
+            diag.blocks = gateway.pipeline.blocks
+            diag.secret_fingerprint = gateway.secret.fingerprint
+            async with gateway.database.read() as connection:
+                diag.reviews = await select_reviews(connection, diag.config.servers)
+                diag.allowances = await select_allowances(connection)
+    except UserError as error:
+        diag.data_error = str(error)
+
+
+async def _probe_all(gateway: Gateway, timeout: float) -> dict[str, ProbedServer]:
+    """Servers start a few at a time, so the wait is counted from the last that came up."""
+    upstreams = gateway.pipeline.upstreams
+    upstreams.start(DEFAULT_CLIENT, list_wait=0)
+    servers = {name: server.for_caller(_OWNER) for name, server in upstreams.servers.items()}
+    probes = {name: asyncio.create_task(_probe_when_started(one)) for name, one in servers.items()}
+    pending = set(probes.values())
+    try:
+        while pending:
+            done, pending = await asyncio.wait(
+                pending, timeout=timeout, return_when=asyncio.FIRST_COMPLETED
+            )
+            if not done:
+                break
+    finally:
+        for probe in pending:
+            probe.cancel()
+    return {
+        name: _snapshot(servers[name]) if probe in pending else probe.result()
+        for name, probe in probes.items()
+    }
+
+
+async def _probe_when_started(server: Upstream) -> ProbedServer:
+    await server.wait_for_startup()
+    while server.failure is FailureCode.STILL_LISTING:
+        await asyncio.sleep(0.1)
+    return _snapshot(server)
+
+
+def _snapshot(server: Upstream) -> ProbedServer:
+    # Taken at once: each new attempt to start a server clears what the last one printed.
+    health = replace(server.health(), output=tuple(server.dialer.output.lines()))
+    tools = server.cached_catalog(_OWNER, ListKind.TOOLS).by_name.values()
+    return ProbedServer(health, list(tools), server.catalog_builder.labeller)

@@ -1,0 +1,60 @@
+"""The gateways that are running on this data folder, which may differ from a new one."""
+
+from collections.abc import Iterator
+
+from tidegate.core.advice import Advice
+from tidegate.core.wire.codec import Object
+from tidegate.diagnostics.doctor.collect import Diagnostics
+from tidegate.diagnostics.doctor.report import CheckResult, PassedCheck
+
+_SUBJECT = "gateway"
+
+
+def check_gateways(diag: Diagnostics) -> Iterator[CheckResult]:
+    if diag.gateways is None:
+        problem = "A gateway is running on this data folder, and does not answer."
+        fix = f"Restart it. The files in {diag.data / 'running'} are named for the processes."
+        yield Advice("error", "gateway_silent", _SUBJECT, problem, fix)
+    elif not diag.gateways:
+        yield PassedCheck(_SUBJECT, "None is running on this data folder.")
+    for status in diag.gateways or ():
+        where = f"on {status['url'] or 'stdio'} as pid {status['pid']}"
+        yield PassedCheck(_SUBJECT, f"Running {where}.")
+        yield from _check_gateway(diag, status, where)
+
+
+def is_ready_in_gateway(diag: Diagnostics, name: str) -> bool:
+    return any(
+        (server["name"], server["state"]) == (name, "ready")
+        for status in diag.gateways or ()
+        if _has_this_config(diag, status)
+        for server in status["servers"]
+    )
+
+
+def _has_this_config(diag: Diagnostics, status: Object) -> bool:
+    return status.get("config_digest") == diag.config.digest
+
+
+def _check_gateway(diag: Diagnostics, status: Object, where: str) -> Iterator[Advice]:
+    if status["audit"] != "ok":
+        problem = f"The gateway {where} refuses calls, as it cannot record them: {status['audit']}"
+        fix = f"Make room on the disk of {diag.data}. {diag.command('logs')} says more."
+        yield Advice("error", "audit_failing", _SUBJECT, problem, fix)
+    if diag.secret_fingerprint not in (None, status["secret_fingerprint"]):
+        problem = f"The gateway {where} has another secret, so its accounts cannot be read here."
+        fix = "Give this command the same TIDEGATE_SECRET."
+        yield Advice("warning", "other_secret", _SUBJECT, problem, fix)
+    if not _has_this_config(diag, status):
+        problem = f"The gateway {where} has not loaded the config as it is now."
+        fix = f"Run {diag.command('reload')}."
+        yield Advice("warning", "not_reloaded", _SUBJECT, problem, fix)
+        return
+    for server in status["servers"]:
+        if server["state"] == "failed" and (name := server["name"]) in diag.ready_servers:
+            problem = f"It works from here, but in the gateway {where} it {server['problem']}."
+            fix = (
+                f"See {diag.command('logs', name)}. Restart the gateway with the PATH and "
+                "variables of this shell, or write them into the config."
+            )
+            yield Advice("error", "fails_in_gateway", name, problem, fix)

@@ -1,0 +1,73 @@
+"""The server under inspection, and connections to it in a revision of our choosing."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from tidegate.config.model import Limits, ServerConfig
+from tidegate.core.advice import Advice
+from tidegate.core.call import ClientTraits
+from tidegate.core.text import shorten
+from tidegate.core.wire.revisions import MODERN, Era
+from tidegate.diagnostics.inspector.wire_log import EchoCallback, LoggedConnection, WireLog
+from tidegate.diagnostics.lint.codes import SERVER_SUBJECT, LintCode
+from tidegate.upstream.client.dialer import Dialer
+from tidegate.upstream.errors import UpstreamError, UpstreamHttpError
+from tidegate.upstream.process.launcher import Launcher
+
+# The transports' errors name the gateway's settings, and here there is no config.
+_MESSAGE_REPLACEMENTS = {
+    " (start_timeout)": " (--timeout)",
+    "check the credentials in its headers": "it wants other credentials",
+    "put its final address in the config": "give its final address",
+    "limits.max_message": "the limit",
+    "the gateway's": "the inspector's",
+}
+_AUTH_HINT = "Give them as in --header 'Authorization: Bearer TOKEN'."
+
+
+class InspectedServer:
+    def __init__(self, server: ServerConfig, echo: EchoCallback | None) -> None:
+        self.server = server
+        self.wire_log = WireLog(server.secrets, echo)
+
+    @asynccontextmanager
+    async def connect(
+        self, revision: str | None, timeout: float | None = None
+    ) -> AsyncIterator[LoggedConnection]:
+        """Asks for that revision, or the newest. The server may settle on another."""
+        server = replace(self.server, start_timeout=timeout or self.server.start_timeout)
+        # Only sandboxed and locked servers use a launcher's folder.
+        launcher = Launcher(Path())
+        dialer = Dialer(server, Limits.max_message, launcher, None)
+        dialer.output = self.wire_log
+        era = Era.MODERN if revision in (None, MODERN) else Era.LEGACY
+        if era is Era.LEGACY:
+            dialer.era_support[era] = True  # Spares a second start after a refusal.
+
+        def new() -> LoggedConnection:
+            connection = LoggedConnection(self.wire_log)
+            if revision and era is Era.LEGACY:
+                connection.proposed_revisions = [revision]
+            return connection
+
+        try:
+            connection = await dialer.connect(ClientTraits(era), new)
+            assert isinstance(connection, LoggedConnection)
+            try:
+                yield connection
+            finally:
+                await connection.close()
+        finally:
+            await launcher.close()
+
+    def advice_for_error(
+        self, error: UpstreamError, code: LintCode, subject: str = SERVER_SUBJECT
+    ) -> Advice:
+        problem = self.wire_log.redact(str(error))
+        for old, new in _MESSAGE_REPLACEMENTS.items():
+            problem = problem.replace(old, new)
+        advice = code.to_advice(subject, shorten(problem, 500))
+        is_unauthorized = isinstance(error, UpstreamHttpError) and error.status in (401, 403)
+        return advice._replace(fix=_AUTH_HINT) if is_unauthorized else advice

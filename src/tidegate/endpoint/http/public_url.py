@@ -1,0 +1,67 @@
+"""The gateway's address as others know it."""
+
+import re
+from ipaddress import ip_address
+from urllib.parse import quote, unquote, urlsplit
+
+from tidegate.core.hosts import is_loopback, web_origin
+from tidegate.core.net.request import HttpRequest
+
+RESOURCE_METADATA_PATH = "/.well-known/oauth-protected-resource"
+
+_ADDRESS_WITH_PORT = re.compile(r"(?:([\d.]+)|\[(.+)\]):\d+")
+
+
+class PublicUrl:
+    def __init__(self, public_url: str | None, own_url: str) -> None:
+        self.base = public_url or own_url
+        """One plain string everywhere. It is also the issuer."""
+        self.is_configured = public_url is not None
+        self.is_secure = self.base.startswith("https://")
+        self._parts = urlsplit(self.base)
+        self.prefix = unquote(self._parts.path)
+
+    def strip_prefix(self, path: str) -> str:
+        """A proxy in front may or may not take the public URL's own path off."""
+        has_prefix = self.prefix and f"{path}/".startswith(f"{self.prefix}/")
+        return path.removeprefix(self.prefix) if has_prefix and path != self.prefix else path
+
+    def base_for_request(self, request: HttpRequest) -> str:
+        """A client checks that a resource is named as it typed it, `localhost` or `127.0.0.1`."""
+        if self.is_configured:
+            return self.base
+        return f"{self._parts.scheme}://{request.headers['host']}{self._parts.path}"
+
+    def url_for(self, path: str, base: str | None = None) -> str:
+        return (base or self.base) + quote(path)
+
+    def path_of(self, url: str) -> str | None:
+        """Below this site, or None if the URL is another's."""
+        try:
+            parts = urlsplit(url)
+            scheme, host, port = web_origin(parts)
+        except ValueError:
+            return None
+        own_scheme, own_host, own_port = web_origin(self._parts)
+        is_alias = not self.is_configured and is_loopback(host) and is_loopback(own_host)
+        if (scheme, port) != (own_scheme, own_port) or "@" in parts.netloc:
+            return None
+        path = unquote(parts.path).removesuffix("/")
+        is_ours = (is_alias or host == own_host) and not parts.fragment
+        is_below = f"{path}/".startswith(f"{self.prefix}/")
+        return path.removeprefix(self.prefix) if is_ours and is_below else None
+
+    def is_same_origin(self, origin: str) -> bool:
+        return self.path_of(origin + self._parts.path) == ""
+
+    def client_address(self, request: HttpRequest) -> str:
+        """Of whoever sent it. A proxy on a private network is believed about that."""
+        peer = request.addresses[0]
+        forwarded = request.headers.get("x-forwarded-for", "").rpartition(",")[2].strip()
+        if with_port := _ADDRESS_WITH_PORT.fullmatch(forwarded):  # As Azure's proxies write it.
+            forwarded = with_port[1] or with_port[2]
+        try:
+            is_proxied = self.is_configured and forwarded and ip_address(peer).is_private
+            return str(ip_address(forwarded))[:64] if is_proxied else peer
+        except ValueError:
+            return peer

@@ -1,0 +1,120 @@
+"""Stateless requests that are about something which another replica holds."""
+
+import asyncio
+from contextlib import ExitStack, suppress
+from typing import Any
+
+from tidegate.config.model import Command
+from tidegate.core.call import Call, Notify
+from tidegate.core.wire.codec import Object
+from tidegate.core.wire.jsonrpc import RequestId, RpcError
+from tidegate.endpoint.replicas.codec import decode_caller, encode_caller, unreachable_error
+from tidegate.endpoint.state import EndpointState
+from tidegate.endpoint.stateless.handler import StatelessHandler
+from tidegate.endpoint.stateless.listen import ACKNOWLEDGED, ListenStream
+from tidegate.endpoint.tasks import stateless as tasks
+from tidegate.store.cluster.rpc import ReplicaRpc, ReplicaUnreachable
+
+CALL_TOPIC = "call"
+
+
+class ReplicatedStatelessHandler(StatelessHandler):
+    def __init__(self, endpoint_state: EndpointState, rpc: ReplicaRpc) -> None:
+        super().__init__(endpoint_state)
+        self._rpc = rpc
+
+    async def handle(self, call: Call, request_id: RequestId) -> Object:
+        is_task = call.method in tasks.METHODS and call.takes_tasks
+        if is_task:
+            owner, must_forward = self._rpc.remote_owner(call.params.get("taskId")), True
+        else:
+            owner, must_forward = self._owning_replica(call)
+        if owner:
+            try:
+                return await _forward(self._rpc, owner, call)
+            except ReplicaUnreachable as error:
+                if must_forward or error.may_have_received:
+                    raise unreachable_error(error, is_task=is_task) from None
+        return await super().handle(call, request_id)
+
+    def _owning_replica(self, call: Call) -> tuple[str | None, bool]:
+        """The other replica at which a call should go on, and whether it can nowhere else."""
+        with suppress(RpcError):
+            if "requestState" in call.params:
+                state, replica = self._endpoint_state.state_codec.decode(
+                    call, call.params["requestState"]
+                )
+                server = self._pipeline.snapshot.config.servers.get(state.server or "")
+                # A command's own state may be good only at the process that made it.
+                if state.resume_token or (server and isinstance(server.address, Command)):
+                    return self._rpc.remote_owner(replica), bool(state.resume_token)
+        return None, False
+
+    def _new_listen_stream(self, call: Call, request_id: RequestId) -> ListenStream:
+        return _ReplicatedListenStream(self._endpoint_state, call, request_id, self._rpc)
+
+
+class _ReplicatedListenStream(ListenStream):
+    def __init__(
+        self, endpoint_state: EndpointState, call: Call, request_id: RequestId, rpc: ReplicaRpc
+    ) -> None:
+        super().__init__(endpoint_state, call, request_id)
+        self._rpc = rpc
+        self._failure: asyncio.Future[RpcError] = asyncio.get_running_loop().create_future()
+
+    async def _watch_task(self, task_id: str, stack: ExitStack) -> bool:
+        if not (owner := self._rpc.remote_owner(task_id)):
+            return await super()._watch_task(task_id, stack)
+        is_found: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
+        stack.callback(self._rpc.background.spawn(self._relay(owner, task_id, is_found)).cancel)
+        return await asyncio.shield(is_found)
+
+    async def _wait_until_done(self, stopping: asyncio.Event) -> None:
+        stopped: asyncio.Future[Any] = asyncio.create_task(stopping.wait())
+        try:
+            await asyncio.wait([stopped, self._failure], return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            stopped.cancel()
+        if self._failure.done():
+            raise self._failure.result()
+
+    async def _relay(self, owner: str, task_id: str, is_found: asyncio.Future[bool]) -> None:
+        is_pending = False
+
+        def on_message(message: Object) -> None:
+            nonlocal is_pending
+            if message["method"] == ACKNOWLEDGED:
+                is_pending = bool(message["params"]["notifications"]["taskIds"])
+                is_found.set_result(is_pending)
+            else:
+                is_pending = message["params"]["status"] in ("working", "input_required")
+                self._send(message)
+
+        params = {"notifications": {"taskIds": [task_id]}}
+        call = Call(self._call.caller, self._call.method, params, on_message, takes_tasks=True)
+        try:
+            await _forward(self._rpc, owner, call)
+        except (ReplicaUnreachable, RpcError) as cause:
+            # The client would wait for ever for the task's end.
+            if is_pending and not self._failure.done():
+                error = (
+                    cause if isinstance(cause, RpcError) else unreachable_error(cause, is_task=True)
+                )
+                self._failure.set_result(error)
+        finally:
+            if not is_found.done():
+                is_found.set_result(False)
+
+
+async def _forward(rpc: ReplicaRpc, owner: str, call: Call) -> Object:
+    fields = {name: getattr(call, name) for name in ("headers", "log_level", "takes_tasks")}
+    if call.caller.is_app:
+        fields["is_app"] = True
+    payload = [encode_caller(call.caller), call.method, call.params, fields]
+    return dict(await rpc.request(owner, CALL_TOPIC, payload, call.notify))
+
+
+def decode_call(payload: list[Any], notify: Notify) -> Call:
+    caller, method, params, fields = payload
+    caller = decode_caller(caller)._replace(is_app=fields.pop("is_app", False))
+    return Call(caller, method, params, notify, **fields)

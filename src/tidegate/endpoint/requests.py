@@ -1,0 +1,161 @@
+"""Telling a caller that its call has been judged, so that it can send the next one at once.
+
+Requests being answered, which their sender may cancel.
+
+Taking from a client's request what the pipeline may see, and nothing else.
+"""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Coroutine, Hashable
+from functools import lru_cache
+from typing import Any
+
+from tidegate.core.call import Call, Caller, ClientTraits
+from tidegate.core.principal import Principal, is_app_name
+from tidegate.core.wire import jsonrpc
+from tidegate.core.wire.capabilities import understood
+from tidegate.core.wire.codec import Object
+from tidegate.core.wire.jsonrpc import RequestId, RpcError, is_id
+from tidegate.core.wire.revisions import (
+    CLIENT_CAPABILITIES,
+    CLIENT_INFO,
+    GATEWAY_META,
+    LOG_LEVEL,
+    PROTOCOL_VERSION,
+    RELATED_TASK,
+    Era,
+)
+from tidegate.pipeline import Pipeline
+from tidegate.pipeline.inflight import CallContext, OrderingGate
+
+_UNKNOWN_TRAITS = ClientTraits(Era.MODERN)
+_ENVELOPE_KEYS = frozenset(
+    {PROTOCOL_VERSION, CLIENT_CAPABILITIES, CLIENT_INFO, LOG_LEVEL, RELATED_TASK}
+)
+
+
+def client_traits_for(era: Era, capabilities: Object) -> ClientTraits:
+    return ClientTraits(era, understood(capabilities))
+
+
+def is_known_app(client_info: object) -> bool:
+    return type(client_info) is dict and is_app_name(client_info.get("name"))
+
+
+def sanitize_params(message: Object) -> Object:
+    """The params without the envelope, unset fields, or claims in the gateway's name."""
+    params: Object = message.get("params") or {}
+    if meta := params.pop("_meta", None):
+        kept = {
+            key: value
+            for key, value in meta.items()
+            if key not in _ENVELOPE_KEYS and not key.startswith(GATEWAY_META)
+        }
+        if not is_id(kept.get("progressToken", 0)):
+            del kept["progressToken"]
+        if kept:
+            params["_meta"] = kept
+    if None in params.values():
+        return {key: value for key, value in params.items() if value is not None}
+    return params
+
+
+@lru_cache(maxsize=4096)
+def caller_for(
+    principal: Principal,
+    server: str | None = None,
+    profile: str | None = None,
+    searches: bool = False,
+    is_app: bool = False,
+) -> Caller:
+    """Who has come to which endpoint. Their request has yet to tell their traits."""
+    return Caller(principal, _UNKNOWN_TRAITS, server, profile, searches, is_app)
+
+
+log = logging.getLogger(__name__)
+
+REASON_STOPPING = "The gateway is stopping."
+REASON_INPUT_ENDED = "The input ended, and the answer took too long after that."
+
+
+class ActiveRequests:
+    def __init__(self) -> None:
+        self._loop = asyncio.get_running_loop()  # To look it up is a system call.
+        self._tasks: dict[asyncio.Task[Any], Hashable] = {}
+        self._close_error: RpcError | None = None
+
+    def __len__(self) -> int:
+        return len(self._tasks)
+
+    def __contains__(self, request_id: object) -> bool:
+        return request_id in self._tasks.values()
+
+    async def respond(
+        self, request_id: RequestId, result: Coroutine[Any, Any, Object]
+    ) -> Object | None:
+        """The response to a request, or None if its sender cancelled it and so wants none."""
+        if self._close_error:
+            result.close()
+            return jsonrpc.error_response(request_id, self._close_error)
+        task = asyncio.current_task(self._loop)
+        assert task
+        self._tasks[task] = request_id
+        try:
+            return jsonrpc.response(request_id, await result)
+        except RpcError as error:
+            return jsonrpc.error_response(request_id, error)
+        except asyncio.CancelledError:
+            if task in self._tasks or task.uncancel():
+                raise  # Not by us: the gateway is stopping.
+            ended = self._close_error
+            return jsonrpc.error_response(request_id, ended) if ended else None
+        except Exception:
+            log.exception("A request failed inside the gateway.")
+            return jsonrpc.error_response(request_id, jsonrpc.crashed())
+        finally:
+            self._tasks.pop(task, None)
+
+    def cancel(self, request_id: object) -> None:
+        if not jsonrpc.is_id(request_id):
+            return
+        for task in [task for task, known in self._tasks.items() if known == request_id]:
+            self.cancel_task(task)
+
+    def cancel_task(self, task: asyncio.Task[Any] | None) -> None:
+        if task and self._tasks.pop(task, None) is not None:
+            task.cancel()
+
+    def fail_all(self, reason: str) -> None:
+        """Fail what is running and whatever comes later, so that no sender is left waiting."""
+        advice = "A call may have run: check what it did before you repeat it."
+        self._close_error = RpcError(jsonrpc.INTERNAL_ERROR, f"{reason} {advice}")
+        for task in list(self._tasks):
+            self.cancel_task(task)
+
+
+def handle_call(
+    pipeline: Pipeline, call: Call, on_admitted: Callable[[], object] | None
+) -> Awaitable[Object]:
+    """Tells once the call may go and its taint is stored. One that is stopped only ends."""
+    if on_admitted and call.method == "tools/call":
+        return _execute_and_notify(pipeline, call, on_admitted)
+    return pipeline.handle(call)
+
+
+async def _execute_and_notify(
+    pipeline: Pipeline, call: Call, on_admitted: Callable[[], object]
+) -> Object:
+    ctx = CallContext(call)
+    ordering_gate = ctx.ordering_gate = OrderingGate(asyncio.Event(), asyncio.Event())
+    ordering_gate.ready.set()
+
+    async def notify_admitted() -> None:
+        await ordering_gate.done.wait()
+        on_admitted()
+
+    notifier = asyncio.create_task(notify_admitted())
+    try:
+        return await pipeline.execute(ctx)
+    finally:
+        notifier.cancel()

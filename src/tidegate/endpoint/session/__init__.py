@@ -1,0 +1,1 @@
+"""Clients of the four revisions that begin with `initialize`."""

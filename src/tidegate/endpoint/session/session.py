@@ -1,0 +1,210 @@
+"""Towards clients of the four revisions that open with `initialize`."""
+
+import asyncio
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from tidegate.catalog.kinds import ListKind
+from tidegate.core.call import Call, Caller, Notify
+from tidegate.core.wire import jsonrpc, levels, revisions
+from tidegate.core.wire.codec import Object, encode
+from tidegate.core.wire.downgrade import downgrade
+from tidegate.core.wire.jsonrpc import INVALID_REQUEST, RpcError
+from tidegate.core.wire.revisions import LEGACY, Era
+from tidegate.endpoint.requests import (
+    ActiveRequests,
+    client_traits_for,
+    handle_call,
+    is_known_app,
+    sanitize_params,
+)
+from tidegate.endpoint.session.channel import ClientChannel, OutboundRequests
+from tidegate.endpoint.state import EndpointState
+from tidegate.endpoint.tasks import session as tasks
+from tidegate.pipeline.questions.input_loop import drive_to_completion
+from tidegate.upstream.notification_hub import ClientStream
+
+MAX_BATCH_MESSAGES = 1000
+MAX_BATCH_BYTES = 64_000_000
+
+_LIST_CHANGED_METHODS = frozenset(kind.changed_method for kind in ListKind)
+_STATELESS_ONLY_PARAMS = ("inputResponses", "requestState")
+
+
+class Session:
+    """One client's session: what it said of itself, what it asked to hear, and what is running."""
+
+    def __init__(self, endpoint_state: EndpointState, caller: Caller, initialize: Object) -> None:
+        params = initialize.get("params") or {}
+        requested, capabilities = params.get("protocolVersion"), params.get("capabilities")
+        if type(requested) is not str:
+            raise RpcError(jsonrpc.INVALID_PARAMS, "params.protocolVersion must be a string.")
+        self.revision = requested if requested in LEGACY else LEGACY[0]
+        traits = client_traits_for(Era.LEGACY, capabilities if type(capabilities) is dict else {})
+        is_app = caller.is_app or is_known_app(params.get("clientInfo"))
+        self.caller = caller._replace(traits=traits, is_app=is_app)
+        self.active_requests = ActiveRequests()
+        self._pipeline = endpoint_state.pipeline
+        self._outbound_requests = OutboundRequests(
+            self.revision, endpoint_state.pipeline.replica_id
+        )
+        has_tasks = self.revision == tasks.REVISION
+        self._tasks = (
+            tasks.SessionTasks(
+                endpoint_state, self.caller, self._outbound_requests, self._send_on_stream
+            )
+            if has_tasks
+            else None
+        )
+        self._log_level = levels.UNASKED
+        self._subscriptions: dict[str, Callable[[], None]] = {}
+        self._stream: tuple[Notify, asyncio.Event] | None = None
+        self._can_stream = True
+
+    @property
+    def is_busy(self) -> bool:
+        return len(self.active_requests) > 0 or self._stream is not None
+
+    async def initialize_result(self) -> Object:
+        result = {"protocolVersion": self.revision, "serverInfo": revisions.GATEWAY_INFO}
+        description = await self._pipeline.snapshot.merged_catalog.describe(self.caller)
+        if self._tasks:
+            description["capabilities"]["tasks"] = tasks.CAPABILITY
+        return result | description
+
+    async def handle_message(self, message: Object, notify: Notify) -> Object | None:
+        """Act on a well-formed message, and give its response if it has one."""
+        if "method" not in message:
+            self._outbound_requests.on_response(message)
+        elif "id" in message:
+            return await self.active_requests.respond(
+                message["id"], self._handle_request(message, notify)
+            )
+        elif message["method"] == "notifications/cancelled":
+            self.active_requests.cancel((message.get("params") or {}).get("requestId"))
+        elif message["method"] == "notifications/roots/list_changed":
+            self._pipeline.notify_roots_changed(self.caller)
+        return None
+
+    async def handle_batch(self, batch: list[Any], notify: Notify) -> list[Object]:
+        if self.revision > revisions.WITH_BATCHES:
+            raise RpcError(INVALID_REQUEST, f"Revision {self.revision} has no batches.")
+        if not 0 < len(batch) <= MAX_BATCH_MESSAGES:
+            raise RpcError(INVALID_REQUEST, f"A batch holds 1 to {MAX_BATCH_MESSAGES} messages.")
+        bytes_left = MAX_BATCH_BYTES
+
+        async def handle_one(message: Any) -> Object | None:
+            nonlocal bytes_left
+            try:
+                jsonrpc.check(message)
+                response = await self.handle_message(message, notify)
+                if response and (
+                    bytes_left < 0 or (bytes_left := bytes_left - len(encode(response))) < 0
+                ):
+                    raise RpcError(
+                        INVALID_REQUEST, "This ran, but the batch's answer is too large."
+                    )
+            except RpcError as error:
+                return jsonrpc.error_response(jsonrpc.id_of(message), error)
+            return response
+
+        return [response for response in await asyncio.gather(*map(handle_one, batch)) if response]
+
+    async def prepare_stream(self) -> None:
+        """Before the client is told that its stream is open."""
+
+    async def run_stream(self, notify: Notify) -> None:
+        """Pass on news until the session ends, or a newer stream takes this one's place."""
+        if not self._can_stream:
+            return
+        if self._stream:
+            self._stream[1].set()
+        stream = self._stream = notify, asyncio.Event()
+        ask = partial(self._outbound_requests.request, self._send_on_stream)
+        client_stream = ClientStream(
+            self.caller, _LIST_CHANGED_METHODS, self._send_on_stream, ask, lambda: self._log_level
+        )
+        try:
+            with self._pipeline.upstreams.notification_hub.subscribe(client_stream):
+                await stream[1].wait()
+        finally:
+            if self._stream is stream:
+                self._stream = None
+
+    def close_stream(self) -> None:
+        """End the stream, and any that is just about to open."""
+        self._can_stream = False
+        if self._stream:
+            self._stream[1].set()
+
+    def drop_subscriptions(self) -> None:
+        while self._subscriptions:
+            self._subscriptions.popitem()[1]()
+
+    def end(self, reason: str = "The session has ended.") -> None:
+        self.close_stream()
+        self.drop_subscriptions()
+        self.active_requests.fail_all(reason)
+        self._outbound_requests.fail_all(reason)
+
+    async def _handle_request(self, message: Object, notify: Notify) -> Object:
+        meta = (message.get("params") or {}).get("_meta") or {}
+        method, params = message["method"], sanitize_params(message)
+        if (
+            method != "tools/call"
+            and (session_result := await self._handle_session_method(method, params, notify))
+            is not None
+        ):
+            return session_result
+        for field in _STATELESS_ONLY_PARAMS:
+            params.pop(field, None)
+        channel = ClientChannel(notify, self._send_on_stream)
+        call = Call(self.caller, method, params, channel, None, self._log_level)
+        if "task" in params:
+            task_params = params.pop("task")
+            if self._tasks and method == "tools/call":
+                return await self._tasks.create(call, task_params)
+        wants_admitted = meta.get(revisions.TELL_JUDGED) is True
+        on_admitted = (
+            partial(notify, jsonrpc.notification(revisions.JUDGED)) if wants_admitted else None
+        )
+        result = await handle_call(self._pipeline, call, on_admitted)
+        if result["resultType"] != "complete":
+            ask = partial(self._outbound_requests.request, channel)
+            result = await drive_to_completion(
+                self._pipeline, call, result, ask, channel.restart_progress
+            )
+        return downgrade(method, result, self.revision)
+
+    async def _handle_session_method(
+        self, method: str, params: Object, notify: Notify
+    ) -> Object | None:
+        """For what concerns the session, and is no call."""
+        if method == "initialize":
+            raise RpcError(INVALID_REQUEST, "initialize cannot be part of a batch.")
+        if self._tasks and method in tasks.METHODS:
+            return await self._tasks.handle(method, params, notify)
+        if method == "logging/setLevel":
+            self._log_level = levels.checked_level(params.get("level"))
+        elif method == "resources/subscribe":
+            unsubscribe = await self._pipeline.subscribe(
+                self.caller, params.get("uri"), self._send_on_stream
+            )
+            self._add_subscription(params["uri"], unsubscribe)
+        elif method == "resources/unsubscribe":
+            self._unsubscribe(str(params.get("uri")))
+        elif method != "ping":
+            return None
+        return {}
+
+    def _add_subscription(self, uri: str, unsubscribe: Callable[[], None]) -> None:
+        self._unsubscribe(uri)
+        self._subscriptions[uri] = unsubscribe
+
+    def _unsubscribe(self, uri: str) -> None:
+        if unsubscribe := self._subscriptions.pop(uri, None):
+            unsubscribe()
+
+    def _send_on_stream(self, message: Object) -> bool:
+        return self._stream is not None and self._stream[0](message) is not False

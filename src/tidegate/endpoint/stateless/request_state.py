@@ -1,0 +1,48 @@
+"""The `requestState` that a client holds: unreadable, and good only for its own next round."""
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+from tidegate.core.call import Call, Continuation
+from tidegate.core.wire.codec import canonical
+from tidegate.core.wire.jsonrpc import INVALID_PARAMS, RpcError
+from tidegate.store.secret import Secret
+
+
+class RequestStateCodec:
+    def __init__(self, secret: Secret, ttl_seconds: Callable[[], float], replica: str) -> None:
+        self.last_encoded_at = 0.0
+        self._replica = replica
+        self._sealer = secret.sealer_for("requestState 2")
+        self._ttl_seconds = ttl_seconds
+
+    def encode(self, call: Call, state: Continuation) -> str:
+        self.last_encoded_at = time.monotonic()
+        return self._sealer.seal(
+            [time.time() + self._ttl_seconds(), self._replica, *state], _associated_data(call)
+        )
+
+    def decode(self, call: Call, text: Any) -> tuple[Continuation, str]:
+        """With the replica that sealed it."""
+        if (opened := self._sealer.unseal(text, _associated_data(call))) is None:
+            problem = "This requestState was altered, or belongs to another request or caller."
+            raise RpcError(INVALID_PARAMS, problem)
+        expires_at, replica, *state = opened
+        if time.time() > expires_at:
+            problem = (
+                f"This requestState has expired: answers are awaited for {self._ttl_seconds():g} s."
+            )
+            raise RpcError(INVALID_PARAMS, problem)
+        return Continuation(*state), replica
+
+
+def _associated_data(call: Call) -> bytes:
+    principal, params = call.caller.principal, call.params
+    request_fields = [
+        call.method,
+        params.get("name"),
+        params.get("uri"),
+        params.get("arguments") or {},
+    ]
+    return canonical([principal.user, principal.client, call.caller.endpoint, *request_fields])

@@ -1,0 +1,1 @@
+"""The gateway as a stdio server, and the bridge from stdio to a running gateway."""

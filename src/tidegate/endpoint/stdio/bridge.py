@@ -1,0 +1,243 @@
+"""stdio on one side and a running gateway on the other, for hosts that only launch commands.
+
+It guards nothing and renames nothing. It only does for the host what an HTTP client would.
+
+The bridge's line to the gateway: one session, or all of its stateless requests.
+"""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from tidegate.catalog.header_params import InvalidHeaderParam, header_params_of
+from tidegate.catalog.kinds import ListKind
+from tidegate.config.model import Remote
+from tidegate.core.net.client import Dial
+from tidegate.core.tasks import TaskSet
+from tidegate.core.wire import jsonrpc, routing
+from tidegate.core.wire.codec import Object
+from tidegate.core.wire.jsonrpc import RequestId, RpcError
+from tidegate.core.wire.revisions import MODERN
+from tidegate.endpoint.requests import REASON_INPUT_ENDED, ActiveRequests
+from tidegate.endpoint.stateless import handler
+from tidegate.endpoint.stdio import gateway_url
+from tidegate.endpoint.stdio.pipes import StdioPipes
+from tidegate.endpoint.stdio.server import DRAIN_TIMEOUT
+from tidegate.upstream.errors import StaleConnection, UpstreamError
+from tidegate.upstream.transports.streamable import StreamableTransport
+
+
+class BridgeSession:
+    def __init__(
+        self,
+        gateway: Remote,
+        limit: int,
+        notify: Callable[[Object], None],
+        on_lost: Callable[["BridgeSession"], None],
+        dial: Dial | None,
+    ) -> None:
+        self.transport = StreamableTransport(gateway, limit, self, dial=dial)
+        self._notify = notify
+        self._on_lost = on_lost
+        self._pending: dict[RequestId | None, asyncio.Future[Object]] = {}
+
+    async def request(self, message: Object, headers: dict[str, str] | None = None) -> Object:
+        """The result of a request. The gateway's error is raised as `RpcError`."""
+        request_id = message["id"]
+        if request_id in self._pending:
+            raise RpcError(jsonrpc.INVALID_REQUEST, "A request with this id is still running.")
+        future = self._pending[request_id] = asyncio.get_running_loop().create_future()
+        try:
+            await self.transport.send(message, headers)
+            response: Object = await future
+        finally:
+            del self._pending[request_id]
+            self.transport.release(request_id, answered=future.done() and not future.cancelled())
+            future.cancel()
+        result = response.get("result")
+        if type(result) is not dict:
+            raise RpcError.relayed(response.get("error"))
+        return result
+
+    async def drain_and_close(self) -> None:
+        """Close, once the requests that are on their way have met their fate."""
+        try:
+            while self._pending:
+                await asyncio.wait(self._pending.values())
+        finally:
+            await self.transport.close()
+
+    # The transport calls the next three.
+
+    def receive(self, message: Object, related_id: RequestId | None) -> None:
+        if "method" in message:
+            self._notify(message)
+        elif (future := self._pending.get(jsonrpc.id_of(message))) and not future.done():
+            future.set_result(message)
+
+    def fail(self, request_id: RequestId | None, error: UpstreamError) -> None:
+        if (future := self._pending.get(request_id)) and not future.done():
+            future.set_exception(error)
+
+    def end(self, error: UpstreamError) -> None:
+        self._on_lost(self)
+
+
+log = logging.getLogger(__name__)
+
+
+class StdioBridge:
+    def __init__(
+        self, gateway: Remote, pipes: StdioPipes, limit: int, dial: Dial | None = None
+    ) -> None:
+        self._pipes = pipes
+        self._new_session = partial(
+            BridgeSession, gateway, limit, pipes.notify, self._on_session_lost, dial
+        )
+        self._stateless = self._new_session()
+        self._stateless.transport.set_revision(MODERN)
+        self._session: BridgeSession | None = None
+        self._initialize_request: Object | None = None
+        self._session_lock = asyncio.Lock()
+        self._header_params: dict[str, routing.Mirrors] = {}
+        self._listen_ids: set[RequestId] = set()
+        self._active_requests = ActiveRequests()
+        self._background = TaskSet()
+
+    async def serve(self) -> None:
+        try:
+            async for message in self._pipes.messages():
+                self._background.spawn(self._handle_message(message))
+                await asyncio.sleep(0)
+            for request_id in self._listen_ids:
+                self._active_requests.cancel(request_id)
+            asyncio.get_running_loop().call_later(
+                DRAIN_TIMEOUT, self._active_requests.fail_all, REASON_INPUT_ENDED
+            )
+            await self._background.drain(DRAIN_TIMEOUT + 1)
+        finally:
+            await self._background.cancel()
+            await self._stateless.drain_and_close()
+            if self._session:
+                await self._session.drain_and_close()
+
+    async def _handle_message(self, message: Any) -> None:
+        if type(message) is list and message:
+            responses = await asyncio.gather(*map(self._dispatch, message))
+            response: Any = [one for one in responses if one]
+        else:
+            response = await self._dispatch(message)
+        if response:
+            self._pipes.write(response)
+
+    async def _dispatch(self, message: Any) -> Object | None:
+        try:
+            jsonrpc.check(message)
+        except RpcError as error:
+            return jsonrpc.error_response(jsonrpc.id_of(message), error)
+        if "method" in message and "id" in message:
+            return await self._active_requests.respond(message["id"], self._relay_or_raise(message))
+        await self._forward_one_way(message)
+        return None
+
+    async def _relay_or_raise(self, message: Object) -> Object:
+        try:
+            return await self.relay(message)
+        except UpstreamError as error:
+            log.warning(problem := self.describe_error(error))
+            raise RpcError(jsonrpc.INTERNAL_ERROR, problem) from None
+
+    async def relay(self, message: Object) -> Object:
+        if handler.has_envelope(message):
+            return await self._stateless_request(message)
+        return await self._session_request(message)
+
+    def describe_error(self, error: UpstreamError) -> str:
+        return gateway_url.describe_error(error)
+
+    async def _session_request(self, message: Object) -> Object:
+        if message["method"] == "initialize":
+            self._initialize_request = message
+            async with self._session_lock:
+                return await self._open_session(message)
+        if self._initialize_request is None:
+            if message["method"] == "ping":
+                return {}
+            raise handler.missing_envelope_error()
+        session = await self._ensure_session(None)
+        try:
+            return await session.request(message)
+        except StaleConnection:
+            # The gateway has restarted, and a host on stdio has no way to hear of that.
+            return await (await self._ensure_session(session)).request(message)
+
+    async def _stateless_request(self, message: Object) -> Object:
+        if (version := handler.parse_envelope(message)[0]) != MODERN:
+            raise handler.unsupported_version_error(version)
+        method, params = message["method"], message["params"]
+        if method == "subscriptions/listen":
+            self._listen_ids.add(message["id"])
+        try:
+            return await self._stateless.request(message, self._param_headers(message))
+        except RpcError as error:
+            if method != "tools/call" or error.code != jsonrpc.HEADER_MISMATCH:
+                raise
+        finally:
+            self._listen_ids.discard(message["id"])
+        listing = jsonrpc.request(message["id"], "tools/list", {"_meta": params["_meta"]})
+        for tool in (await self._stateless.request(listing)).get("tools", ()):
+            with suppress(InvalidHeaderParam):
+                self._header_params[tool["name"]] = header_params_of(tool["inputSchema"])
+        return await self._stateless.request(message, self._param_headers(message))
+
+    def _param_headers(self, message: Object) -> dict[str, str]:
+        name, arguments = map(message["params"].get, ("name", "arguments"))
+        if message["method"] != "tools/call" or type(name) is not str:
+            return {}
+        return routing.parameter_headers(self._header_params.get(name, {}), arguments)
+
+    async def _forward_one_way(self, message: Object) -> None:
+        method = message.get("method")
+        if method == "notifications/cancelled":
+            self._active_requests.cancel((message.get("params") or {}).get("requestId"))
+        async with self._session_lock:
+            session = self._session
+        if session and method != "notifications/initialized":
+            with suppress(UpstreamError):
+                await session.transport.send(message)
+
+    async def _open_session(self, initialize: Object) -> Object:
+        session = self._new_session()
+        try:
+            initialize_result = await session.request(initialize)
+            session.transport.set_revision(initialize_result.get("protocolVersion"))
+            await session.transport.send(jsonrpc.notification("notifications/initialized"))
+        except BaseException:
+            await session.drain_and_close()
+            raise
+        session.transport.listen()
+        if self._session:
+            self._background.spawn(self._session.drain_and_close())
+        self._session = session
+        return initialize_result
+
+    async def _ensure_session(self, lost: BridgeSession | None) -> BridgeSession:
+        """The current session, or a new one if that is the one that was lost."""
+        async with self._session_lock:
+            if self._initialize_request and self._session is lost:
+                await self._open_session(self._initialize_request)
+                # It may have come back with other servers.
+                for method in sorted({kind.changed_method for kind in ListKind}):
+                    self._pipes.notify(jsonrpc.notification(method))
+            assert self._session
+            return self._session
+
+    def _on_session_lost(self, session: BridgeSession) -> None:
+        self._background.spawn(self._reconnect(session))
+
+    async def _reconnect(self, lost: BridgeSession) -> None:
+        with suppress(UpstreamError, RpcError):  # The next request tries again.
+            await self._ensure_session(lost)

@@ -1,0 +1,106 @@
+"""The gateway as a stdio server, for the one host that launched it."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Any
+
+from tidegate.core.call import ClientTraits
+from tidegate.core.principal import LOCAL
+from tidegate.core.tasks import TaskSet
+from tidegate.core.wire import jsonrpc
+from tidegate.core.wire.codec import Object
+from tidegate.core.wire.jsonrpc import RpcError
+from tidegate.endpoint.requests import REASON_INPUT_ENDED, ActiveRequests, caller_for
+from tidegate.endpoint.session.session import Session
+from tidegate.endpoint.state import EndpointState
+from tidegate.endpoint.stateless import handler
+from tidegate.endpoint.stdio.pipes import StdioPipes
+
+DRAIN_TIMEOUT = 10
+
+
+class StdioEndpoint:
+    def __init__(
+        self,
+        endpoint_state: EndpointState,
+        pipes: StdioPipes,
+        on_first_request: Callable[[ClientTraits], None],
+        *,
+        searches: bool,
+    ) -> None:
+        """`start` is called once, when the host has said what kind of client it is."""
+        self._endpoint_state = endpoint_state
+        self._pipes = pipes
+        self._caller = caller_for(LOCAL, searches=searches)
+        self._on_first_request: Callable[[ClientTraits], None] | None = on_first_request
+        self._stateless_handler = handler.StatelessHandler(endpoint_state)
+        self._active_requests = ActiveRequests()
+        self._session: Session | None = None
+        self._background = TaskSet()
+
+    async def serve(self) -> None:
+        try:
+            async for message in self._pipes.messages():
+                self._background.spawn(self._handle_message(message))
+                await asyncio.sleep(0)  # Lets it begin before the message that may cancel it.
+            # Input that came from a file or a shell pipe still gets its answers.
+            self._stateless_handler.end_streams()
+            if self._session:
+                self._session.close_stream()
+            asyncio.get_running_loop().call_later(DRAIN_TIMEOUT, self._on_drain_timeout)
+            await self._background.drain(DRAIN_TIMEOUT + 1)
+        finally:
+            self._endpoint_state.task_registry.close()
+            await self._background.cancel()
+
+    def _on_drain_timeout(self) -> None:
+        self._active_requests.fail_all(REASON_INPUT_ENDED)
+        if self._session:
+            self._session.end(REASON_INPUT_ENDED)
+
+    async def _handle_message(self, message: Any) -> None:
+        try:
+            if type(message) is list and self._session:
+                answer: Any = await self._session.handle_batch(message, self._pipes.notify)
+            else:
+                jsonrpc.check(message)
+                answer = await self._dispatch(message)
+        except RpcError as error:
+            answer = jsonrpc.error_response(jsonrpc.id_of(message), error)
+        if answer:
+            self._pipes.write(answer)
+
+    async def _dispatch(self, message: Object) -> Object | None:
+        method = message.get("method")
+        is_request = method is not None and "id" in message
+        if method == "notifications/cancelled":
+            self._active_requests.cancel((message.get("params") or {}).get("requestId"))
+        if not is_request or not handler.has_envelope(message):
+            if is_request and method == "initialize":
+                await self._initialize(message)
+                return None
+            if self._session:
+                return await self._session.handle_message(message, self._pipes.notify)
+            if not is_request:
+                return None
+            if method == "ping":
+                return jsonrpc.response(message["id"], {})
+        call = handler.parse_call(message, self._caller, self._pipes.notify)
+        self._start_servers(call.caller.traits)
+        return await self._active_requests.respond(
+            message["id"], self._stateless_handler.handle(call, message["id"])
+        )
+
+    async def _initialize(self, message: Object) -> None:
+        session = Session(self._endpoint_state, self._caller, message)
+        if self._session:
+            self._session.end()
+        self._session = session
+        self._start_servers(session.caller.traits)
+        self._pipes.write(jsonrpc.response(message["id"], await session.initialize_result()))
+        await session.run_stream(self._pipes.notify)
+
+    def _start_servers(self, traits: ClientTraits) -> None:
+        if self._on_first_request:
+            start, self._on_first_request = self._on_first_request, None
+            start(traits)

@@ -1,0 +1,147 @@
+"""The tasks of 2025-11-25, which a client asks for, and whose questions come with their result."""
+
+import asyncio
+from collections.abc import Callable
+from functools import partial
+
+from tidegate.core.call import Call, Caller, Notify
+from tidegate.core.wire import jsonrpc
+from tidegate.core.wire.codec import Object
+from tidegate.core.wire.downgrade import downgrade
+from tidegate.core.wire.jsonrpc import INTERNAL_ERROR, INVALID_PARAMS, RpcError
+from tidegate.core.wire.revisions import RELATED_TASK
+from tidegate.endpoint.session.channel import ClientChannel, OutboundRequests
+from tidegate.endpoint.state import EndpointState
+from tidegate.endpoint.tasks.registry import MAX_TASKS_PER_PRINCIPAL, McpTask, TaskRegistry
+
+REVISION = "2025-11-25"
+CAPABILITY: Object = {"list": {}, "cancel": {}, "requests": {"tools": {"call": {}}}}
+METHODS = frozenset({"tasks/get", "tasks/result", "tasks/cancel", "tasks/list"})
+
+_EARLY_ERROR_TIMEOUT = 0.25
+
+
+class SessionTasks:
+    def __init__(
+        self,
+        endpoint_state: EndpointState,
+        caller: Caller,
+        outbound_requests: OutboundRequests,
+        send_on_stream: Callable[[Object], bool],
+    ) -> None:
+        """`tell` writes to the session's own stream."""
+        self._endpoint_state = endpoint_state
+        self._caller = caller
+        self._outbound_requests = outbound_requests
+        self._send_on_stream = send_on_stream
+        self._result_streams: dict[str, Notify] = {}
+
+    async def create(self, call: Call, task_params: object) -> Object:
+        ttl = task_params.get("ttl") if type(task_params) is dict else None
+        if not self._endpoint_state.task_registry.has_capacity(self._caller.principal):
+            raise _too_many_tasks_error()
+        call.wants_task = True
+        channel = call.notify = ClientChannel(
+            lambda message: self._send(task, message), self._send_on_stream
+        )
+        task = McpTask(
+            self._endpoint_state.pipeline, call, ttl if type(ttl) is int and ttl > 0 else None
+        )
+        # An unknown tool, say, is an error of this request, and no task that fails.
+        await task.wait_started(_EARLY_ERROR_TIMEOUT)
+        if task.first_round.done():
+            task.first_round.result()
+        created = _task_object(task)
+        task.run_in_background(channel.restart_progress)
+        if not self._endpoint_state.task_registry.add(task):
+            task.cancel()
+            raise _too_many_tasks_error()
+        task.observers.add(partial(self._send_status, task))
+        return {"task": created}
+
+    async def handle(self, method: str, params: Object, notify: Notify) -> Object:
+        task_registry = self._endpoint_state.task_registry
+        if method == "tasks/list":
+            if params.get("cursor"):
+                raise RpcError(INVALID_PARAMS, "Unknown cursor: all tasks are on the first page.")
+            return {"tasks": await list_tasks(task_registry, self._caller)}
+        task = await task_registry.find(self._caller, params.get("taskId"))
+        if method == "tasks/result":
+            return await self._wait_for_result(task, notify)
+        if method == "tasks/cancel":
+            if task.is_done:
+                raise RpcError(INVALID_PARAMS, f"The task is {task.status} already.")
+            task.cancel()
+        return _task_object(task)
+
+    async def _wait_for_result(self, task: McpTask, notify: Notify) -> Object:
+        changed = asyncio.Event()
+        in_flight: dict[str, asyncio.Task[None]] = {}
+        self._result_streams[task.id] = notify
+        try:
+            with task.waiting(changed.set):
+                while not task.is_done:
+                    questions = task.questions.by_key()
+                    for key in in_flight.keys() - questions.keys():
+                        in_flight.pop(key).cancel()
+                    for key in [key for key in questions if key not in in_flight]:
+                        in_flight[key] = asyncio.create_task(
+                            self._ask_client(task, key, questions[key])
+                        )
+                    changed.clear()
+                    await changed.wait()
+        finally:
+            if self._result_streams.get(task.id) is notify:
+                del self._result_streams[task.id]
+            for request in in_flight.values():
+                request.cancel()
+        task.result_fetched = True
+        if task.outcome is None:
+            raise RpcError(INTERNAL_ERROR, "The task was cancelled, and has no result.")
+        if isinstance(task.outcome, RpcError):
+            raise RpcError.relayed(task.outcome.body)
+        return _with_related_task(task, downgrade("tools/call", dict(task.outcome), REVISION))
+
+    async def _ask_client(self, task: McpTask, key: str, question: Object) -> None:
+        outcome: Object | RpcError
+        try:
+            outcome = await self._outbound_requests.request(partial(self._send, task), question)
+        except RpcError as error:
+            outcome = error
+        task.questions.resolve({key: outcome})
+        task.notify_observers()
+
+    def _send(self, task: McpTask, message: Object) -> bool:
+        message = message | {"params": _with_related_task(task, message["params"])}
+        notify = self._result_streams.get(task.id)
+        return (notify is not None and notify(message) is not False) or self._send_on_stream(
+            message
+        )
+
+    def _send_status(self, task: McpTask) -> None:
+        self._send_on_stream(jsonrpc.notification("notifications/tasks/status", _task_object(task)))
+
+
+async def list_tasks(task_registry: TaskRegistry, caller: Caller) -> list[Object]:
+    owned = list(task_registry.for_caller(caller))
+    for task in owned:
+        await task.reapply_taint()
+    return [_task_object(task) for task in owned]
+
+
+def _task_object(task: McpTask) -> Object:
+    fields = task.common_fields() | {"ttl": task.ttl_ms, "pollInterval": task.poll_ms}
+    # In this revision, a tool that reports an error fails its task.
+    has_failed = type(task.outcome) is dict and task.outcome.get("isError")
+    return fields | {"status": "failed"} if has_failed else fields
+
+
+def _with_related_task(task: McpTask, container: Object) -> Object:
+    return container | {"_meta": container.get("_meta", {}) | {RELATED_TASK: {"taskId": task.id}}}
+
+
+def _too_many_tasks_error() -> RpcError:
+    problem = (
+        f"You have {MAX_TASKS_PER_PRINCIPAL} tasks. Fetch the results of some, or cancel them."
+    )
+    return RpcError(INTERNAL_ERROR, problem)

@@ -1,0 +1,55 @@
+"""The Tasks extension of 2026-07-28, in which the server decides what becomes a task."""
+
+from tidegate.core.call import Call
+from tidegate.core.wire import questions
+from tidegate.core.wire.codec import Object
+from tidegate.core.wire.jsonrpc import RpcError
+from tidegate.core.wire.revisions import MODERN
+from tidegate.core.wire.upgrade import permitted
+from tidegate.endpoint.tasks.registry import McpTask, TaskRegistry
+from tidegate.pipeline import Pipeline
+
+METHODS = frozenset({"tasks/get", "tasks/update", "tasks/cancel"})
+
+
+async def call_or_create_task(
+    pipeline: Pipeline, task_registry: TaskRegistry, call: Call
+) -> Object:
+    """A task, if the server makes one and its owner has room. Otherwise the call's own result."""
+    task = McpTask(pipeline, call)
+    await task.wait_started()
+    if task.first_round.done() or not task_registry.add(task):
+        return await task.first_round
+    task.run_in_background()
+    return _task_object(task) | {"resultType": "task"}
+
+
+async def handle(task_registry: TaskRegistry, call: Call) -> Object:
+    task = await task_registry.find(call.caller, call.params.get("taskId"))
+    if call.method == "tasks/get":
+        return detailed_task_object(task) | {"resultType": "complete"}
+    if call.method == "tasks/cancel":
+        task.cancel()
+    else:
+        task.questions.resolve(questions.checked_answers(call.params.get("inputResponses")))
+        task.notify_observers()
+    return {"resultType": "complete"}
+
+
+def detailed_task_object(task: McpTask) -> Object:
+    fields = _task_object(task)
+    task.result_fetched = task.is_done
+    if fields["status"] == "input_required":
+        pending = task.questions.by_key()
+        fields["inputRequests"] = {
+            key: questions.for_client(pending[key], MODERN) for key in pending
+        }
+    elif fields["status"] == "completed":
+        fields["result"] = task.outcome
+    elif isinstance(task.outcome, RpcError):
+        fields["error"] = permitted(task.outcome).body
+    return fields
+
+
+def _task_object(task: McpTask) -> Object:
+    return task.common_fields() | {"ttlMs": task.ttl_ms, "pollIntervalMs": task.poll_ms}

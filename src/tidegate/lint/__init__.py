@@ -1,6 +1,0 @@
-"""What is wrong with a server's definitions and messages, as it sent them. No I/O."""
-
-from tidegate.lint.codes import LintCode
-from tidegate.lint.listings import lint_list, lint_tool
-
-__all__ = ["LintCode", "lint_list", "lint_tool"]

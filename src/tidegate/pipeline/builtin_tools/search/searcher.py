@@ -1,0 +1,136 @@
+"""Searching what one caller may use, in an index that all who have the same lists share."""
+
+import asyncio
+import time
+import weakref
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+from tidegate.catalog.catalog import Catalog, CatalogEntry
+from tidegate.catalog.kinds import ListKind
+from tidegate.core.call import Caller
+from tidegate.core.tasks import TaskSet
+from tidegate.pipeline.builtin_tools.search.indexes import ToolIndex, ToolIndexCache
+from tidegate.pipeline.listing import BUILTIN_TOOLS
+from tidegate.pipeline.snapshot import Snapshot
+from tidegate.upstream.manager import UpstreamManager
+from tidegate.upstream.upstream import Upstream
+
+RELIST_TIMEOUT = 0.5
+"""Seconds for which a search waits for a list that is known to be changing."""
+LARGE_RELIST_INTERVAL = 10.0
+"""Seconds. With so many tools or servers, listing costs much more than a search does."""
+LARGE_TOOL_COUNT, LARGE_SERVER_COUNT = 1_000, 30
+
+_MAX_CACHED_CALLERS = 64
+
+
+class ToolMatch(NamedTuple):
+    server: Upstream
+    tool: CatalogEntry
+
+
+class _CallerView(NamedTuple):
+    """What one caller may find. It is kept, as working it out takes a look at every tool."""
+
+    cache_key: object
+    """All that it depends on."""
+    index_ref: weakref.ref[ToolIndex]
+    hidden: frozenset[int]
+    catalogs: Mapping[str, tuple[Upstream, Catalog]]
+
+    @property
+    def is_large(self) -> bool:
+        tools = (len(catalog.by_name) for _, catalog in self.catalogs.values())
+        return len(self.catalogs) > LARGE_SERVER_COUNT or sum(tools) > LARGE_TOOL_COUNT
+
+    def is_outdated(self, caller: Caller) -> bool:
+        """A caller's list also changes as its own instance of a server comes and goes."""
+        return any(
+            server.for_caller(caller).cached_catalog(caller, ListKind.TOOLS) is not catalog
+            for server, catalog in self.catalogs.values()
+        )
+
+
+class _CallerCache:
+    listed_at: float | None = None
+    view: _CallerView | None = None
+
+    @property
+    def needs_relist(self) -> bool:
+        is_old = time.monotonic() > (self.listed_at or 0) + LARGE_RELIST_INTERVAL
+        return is_old or not (self.view and self.view.is_large)
+
+    def mark_listed(self, caller: Caller) -> None:
+        self.listed_at = time.monotonic()
+        if self.view and self.view.is_outdated(caller):
+            self.view = None
+
+
+class ToolSearcher:
+    def __init__(self, upstreams: UpstreamManager, background: TaskSet) -> None:
+        self._background = background
+        self._indexes = ToolIndexCache(background, upstreams.data_dir)
+        self._notification_hub = upstreams.notification_hub
+        self._cache_for = lru_cache(_MAX_CACHED_CALLERS)(lambda caller: _CallerCache())
+
+    async def usable_tools(self, snapshot: Snapshot, caller: Caller) -> Sequence[CatalogEntry]:
+        """All that the caller may use. A search is likely to follow, so its index is begun."""
+        catalogs = await snapshot.merged_catalog.fetch_catalogs(caller, ListKind.TOOLS)
+        self._cache_for(caller).mark_listed(caller)
+        self._indexes.get(snapshot, caller)
+        return _filter_usable(snapshot, caller, catalogs)
+
+    async def search(
+        self, snapshot: Snapshot, caller: Caller, query: str, limit: int
+    ) -> list[ToolMatch]:
+        cache = self._cache_for(caller)
+        if cache.listed_at is None:
+            await self.usable_tools(snapshot, caller)
+        elif cache.needs_relist:
+            listing = self._background.spawn(
+                snapshot.merged_catalog.fetch_catalogs(caller, ListKind.TOOLS)
+            )
+            await asyncio.wait([listing], timeout=RELIST_TIMEOUT)
+            cache.mark_listed(caller)
+        cache_key = (
+            id(snapshot),
+            self._notification_hub.generation,
+            snapshot.access.cache_key_for(caller),
+        )
+        view = cache.view
+        if not (view and view.cache_key == cache_key and (tool_index := view.index_ref())):
+            tool_index, view = await self._build_view(snapshot, caller, cache_key)
+            cache.view = view
+        found = []
+        for position in await tool_index.search(query, limit, view.hidden):
+            server_name, name = tool_index.tool_keys[position]
+            server, catalog = view.catalogs[server_name]
+            found.append(ToolMatch(server, catalog.by_public_name[name]))
+        # Again, as a block may have come while it was searching.
+        return [one for one in found if snapshot.access.can_see(caller, one.tool.subject)]
+
+    async def _build_view(
+        self, snapshot: Snapshot, caller: Caller, cache_key: object
+    ) -> tuple[ToolIndex, _CallerView]:
+        servers = snapshot.router.servers_for(caller)
+        catalogs = {
+            one: one.for_caller(caller).cached_catalog(caller, ListKind.TOOLS) for one in servers
+        }
+        tool_index = await asyncio.shield(self._indexes.get(snapshot, caller))
+        usable = {
+            (t.subject.server, t.public_name) for t in _filter_usable(snapshot, caller, catalogs)
+        }
+        hidden = frozenset(
+            at for at, tool_key in enumerate(tool_index.tool_keys) if tool_key not in usable
+        )
+        by_name = {one.name: (one, catalogs[one]) for one in servers}
+        return tool_index, _CallerView(cache_key, weakref.ref(tool_index), hidden, by_name)
+
+
+def _filter_usable(
+    snapshot: Snapshot, caller: Caller, catalogs: Mapping[Upstream, Catalog]
+) -> list[CatalogEntry]:
+    merged = snapshot.merged_catalog.merge(caller, ListKind.TOOLS, catalogs)
+    return [tool for tool in merged if tool.public_name not in BUILTIN_TOOLS]

@@ -1,0 +1,158 @@
+"""What the servers behind an endpoint offer, all together."""
+
+import asyncio
+from collections.abc import Callable, Mapping, Sequence
+
+from tidegate.catalog import public_names
+from tidegate.catalog.catalog import Catalog, CatalogEntry
+from tidegate.catalog.kinds import ListKind
+from tidegate.catalog.pins.observed import PINNED_KINDS
+from tidegate.catalog.schema.surrogates import replace_lone_surrogates
+from tidegate.core.call import Call, Caller, ReadLabels
+from tidegate.core.text import shorten
+from tidegate.core.wire.capabilities import APPS
+from tidegate.core.wire.codec import Object
+from tidegate.core.wire.jsonrpc import INVALID_PARAMS, METHOD_NOT_FOUND, RpcError
+from tidegate.pipeline.builtin_tools import connect_account
+from tidegate.pipeline.output.cap import READ_MORE_TOOL
+from tidegate.pipeline.router import Router
+from tidegate.security.filters.chain import Outbound
+from tidegate.security.guards.access import AccessControl
+from tidegate.security.taint.tracker import UNTRUSTED, TaintTracker
+from tidegate.upstream.upstream import Upstream
+
+LIST_METHODS = {kind.method: kind for kind in ListKind}
+BUILTIN_TOOLS = (READ_MORE_TOOL["name"], connect_account.CONNECT_TOOL)
+SEARCH_INSTRUCTIONS = "Find tools with `search_tools`, then run them with `call_tools`."
+MAX_MERGED_INSTRUCTIONS = 20_000
+"""Characters from each server, so that one cannot fill the context of every client's model."""
+
+
+class MergedCatalog:
+    def __init__(self, router: Router, access: AccessControl, taint_tracker: TaintTracker) -> None:
+        self._taint_tracker = taint_tracker
+        self._access = access
+        self._router = router
+
+    async def describe(self, caller: Caller) -> Object:
+        """The capabilities and instructions with which the endpoint greets a client."""
+        servers = [server.for_caller(caller) for server in self._router.servers_for(caller)]
+        await asyncio.gather(*(server.wait_for_handshake() for server in servers))
+        # Whatever is up now, any kind of list may fill later in the client's session.
+        capabilities: Object = {kind.capability: {"listChanged": True} for kind in ListKind}
+        capabilities["resources"]["subscribe"] = True
+        for server in servers:
+            if (
+                type(extensions := server.capabilities.get("extensions")) is dict
+                and APPS in extensions
+            ):
+                settings = server.output.chain.apply(Outbound.DEFINITION, extensions[APPS])
+                capabilities["extensions"] = {APPS: settings if type(settings) is dict else {}}
+        description: Object = {"capabilities": capabilities | {"completions": {}, "logging": {}}}
+        if caller.uses_search:  # Those of a server come with its tools.
+            return description | {"instructions": SEARCH_INSTRUCTIONS}
+        by_server = {
+            server: instructions
+            for server in servers
+            if (instructions := server.instructions(caller.traits)).raw
+        }
+        for server in [server for server in by_server if by_server[server].findings]:
+            await self.taint_with_flagged(caller, server.name)
+        if len(servers) == 1 and by_server and (caller.server or not servers[0].config.prefix):
+            description["instructions"] = by_server[servers[0]].raw
+        elif by_server:
+            merged = (
+                _format_instructions(server, instructions.raw)
+                for server, instructions in by_server.items()
+            )
+            description["instructions"] = "\n\n".join(merged)
+        # Half a surrogate pair from one server would fail the Python SDK's whole greeting.
+        readable: Object = replace_lone_surrogates(description)
+        return readable
+
+    async def list(self, call: Call) -> Object:
+        if call.method not in LIST_METHODS:
+            raise RpcError(METHOD_NOT_FOUND, f"Unknown method: {shorten(call.method, 100)}")
+        reject_cursor(call)
+        caller, kind = call.caller, LIST_METHODS[call.method]
+        catalogs = await self.fetch_catalogs(caller, kind)
+        ttl = min(
+            (one.for_caller(caller).remaining_ttl(caller, kind) for one in catalogs), default=0
+        )
+        result: Object = {"resultType": "complete", "ttlMs": int(ttl * 1000)}
+        is_visible = self._visibility_filter(caller)
+        for server, catalog in catalogs.items():
+            if any(map(is_visible, catalog.flagged)):
+                await self.taint_with_flagged(caller, server.name)
+            if kind not in PINNED_KINDS and any(map(is_visible, catalog.by_name.values())):
+                await self._taint_tracker.taint_or_rpc_error(
+                    caller.principal, server.output.read_labels_for(kind)
+                )
+        if caller.server:
+            items = (one for catalog in catalogs.values() for one in catalog.by_name.values())
+            listed = [one.definition for one in items if is_visible(one)]
+        else:
+            listed = [item.public_definition for item in self.merge(caller, kind, catalogs)]
+        if kind is ListKind.TOOLS:
+            listed = [tool for tool in listed if tool["name"] not in BUILTIN_TOOLS]
+            listed += [READ_MORE_TOOL] * bool(listed) + connect_account.tool_definitions(
+                [*catalogs], caller
+            )
+        return result | {kind.value: listed}
+
+    async def fetch_catalogs(self, caller: Caller, kind: ListKind) -> dict[Upstream, Catalog]:
+        servers = self._router.servers_for(caller)
+        found = await asyncio.gather(
+            *(one.for_caller(caller).get_catalog(caller, kind) for one in servers)
+        )
+        return dict(zip(servers, found, strict=True))
+
+    def merge(
+        self, caller: Caller, kind: ListKind, catalogs: Mapping[Upstream, Catalog]
+    ) -> Sequence[CatalogEntry]:
+        """What exists for the caller, each public name once."""
+        is_visible = self._visibility_filter(caller)
+        return [
+            item
+            for server, catalog in catalogs.items()
+            for name, item in catalog.by_public_name.items()
+            if self._owner(kind, name, catalogs, is_visible) is server
+        ]
+
+    async def taint_with_flagged(self, caller: Caller, server: str) -> None:
+        read_labels = ReadLabels(server, "server:flagged descriptions", UNTRUSTED)
+        await self._taint_tracker.taint_or_rpc_error(caller.principal, read_labels)
+
+    def _visibility_filter(self, caller: Caller) -> Callable[[CatalogEntry], bool]:
+        is_open = self._access.is_unrestricted(caller)
+        return lambda item: is_open or self._access.can_see(caller, item.subject)
+
+    def _owner(
+        self,
+        kind: ListKind,
+        name: str,
+        catalogs: Mapping[Upstream, Catalog],
+        is_visible: Callable[[CatalogEntry], bool],
+    ) -> Upstream | None:
+        """The server that a request for this name would reach."""
+        for server in self._router.candidate_servers(kind, name):
+            item = catalogs[server].by_public_name.get(name) if server in catalogs else None
+            if item and is_visible(item):
+                return server
+        return None
+
+
+def reject_cursor(call: Call) -> None:
+    if call.params.get("cursor"):
+        raise RpcError(INVALID_PARAMS, "Unknown cursor: the whole list is on the first page.")
+
+
+def _format_instructions(server: Upstream, instructions: str) -> str:
+    prefix = server.config.prefix
+    names = (
+        f" (names begin with `{public_names.stems(prefix)[0]}{public_names.SEPARATOR}`)"
+        if prefix
+        else ""
+    )
+    text = shorten(instructions, MAX_MERGED_INSTRUCTIONS)
+    return f"# Server `{server.name}`{names}\n\n{text}"

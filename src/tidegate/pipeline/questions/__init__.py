@@ -1,0 +1,1 @@
+"""Carrying a question from a server, or from the gateway, to a client."""

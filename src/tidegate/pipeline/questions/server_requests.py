@@ -1,0 +1,59 @@
+"""A server's questions between calls, and the answers that it gets."""
+
+from tidegate.config.model import GuardMode
+from tidegate.core.call import Ask, Caller
+from tidegate.core.clock import new_id
+from tidegate.core.verdict import CallDenied, Reason
+from tidegate.core.wire.capabilities import ROOTS
+from tidegate.core.wire.codec import Object
+from tidegate.core.wire.jsonrpc import INTERNAL_ERROR, RpcError
+from tidegate.pipeline.recorder import CallRecorder
+from tidegate.pipeline.snapshot import Snapshot
+from tidegate.security.approvals.gate import answer_has_content
+from tidegate.security.filters.chain import Outbound
+from tidegate.security.taint.tracker import TaintTracker
+from tidegate.upstream.upstream import Upstream
+
+
+async def relay_server_request(
+    snapshot: Snapshot,
+    taint_tracker: TaintTracker,
+    recorder: CallRecorder,
+    caller: Caller,
+    server: Upstream | None,
+    ask: Ask,
+    question: Object,
+) -> Object:
+    if server is None or not snapshot.access.can_access_server(caller, server.name):
+        raise RpcError(INTERNAL_ERROR, "No client can be asked.")
+    if question["method"] == ROOTS:
+        return await ask({"method": ROOTS, "params": {}})  # With no word of the server's.
+    principal, labeller, output = (
+        caller.principal,
+        server.catalog_builder.labeller,
+        server.for_caller(caller).output,
+    )
+    read_labels = output.read_labels_for("questions")
+    try:
+        question = (await output.apply_filters(Outbound.QUESTION, question, read_labels)).value
+        await taint_tracker.taint(principal, read_labels, new_id(), has_run=False)
+        answer = await ask(question)
+        await taint_tracker.catch_up()
+    except CallDenied:
+        raise RpcError(INTERNAL_ERROR, "The gateway could not check this request.") from None
+    if (
+        labeller.is_sink
+        and answer_has_content(answer)
+        and snapshot.flow.could_leak_to(server.name, caller)
+    ):
+        is_enforced = snapshot.config.guard.mode is not GuardMode.OBSERVE
+        recorder.record_rejection(
+            question["method"],
+            Reason.PRIVATE_TO_SINK,
+            principal[:2],
+            to=server.name,
+            kept=is_enforced,
+        )
+        if is_enforced:  # There is no call that could be approved, and made again.
+            raise RpcError(INTERNAL_ERROR, "The gateway has kept the client's answer back.")
+    return answer

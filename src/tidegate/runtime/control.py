@@ -1,0 +1,138 @@
+"""What makes a running gateway answer to `status`, `reload` and `stop`, SIGHUP and `--watch`."""
+
+import asyncio
+import getpass
+import os
+import signal
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from tidegate.cli.terminal import eprint
+from tidegate.config import Config
+from tidegate.config.storage_location import StorageLocation, write_pointer_file
+from tidegate.core.clock import timestamp
+from tidegate.core.errors import UserError
+from tidegate.core.version import __version__
+from tidegate.core.wire.codec import Object
+from tidegate.runtime import logs
+from tidegate.runtime.control_socket import serve_control_socket
+from tidegate.runtime.logs import event_log
+
+if TYPE_CHECKING:
+    from tidegate.runtime.gateway import Gateway
+
+_WATCH_INTERVAL = 0.3
+
+
+def os_user() -> str:
+    """Who acts from a terminal, as the audit names them."""
+    with suppress(KeyError, OSError):
+        return f"os:{getpass.getuser()}"
+    return f"os:{os.getuid()}"
+
+
+class ControlServer:
+    def __init__(
+        self,
+        gateway: "Gateway",
+        read_config: Callable[[], Config],
+        url: str | None,
+        socket: str | None = None,
+        *,
+        is_on_demand: bool = False,
+        stop: Callable[[], None] | None = None,
+    ) -> None:
+        self._stop = stop or partial(signal.raise_signal, signal.SIGTERM)
+        self._socket = socket
+        self._is_on_demand = is_on_demand
+        self._gateway = gateway
+        self._read_config = read_config
+        self._url = url
+        self._started_at = timestamp()
+
+    @asynccontextmanager
+    async def run(self, data: Path, *, watch: bool) -> AsyncIterator[None]:
+        from tidegate.security.audit.writer import admin_entry
+
+        gateway, config = self._gateway, self._gateway.pipeline.snapshot.config
+        logs.register_secrets(config.secrets())
+        logs.start_file_log(data)
+        write_pointer_file(StorageLocation(data, config.database), config.path)
+        event_log.info("Started.", extra={"fields": {"url": self._url, "version": __version__}})
+        started = admin_entry("start", os_user(), version=__version__, config=config.digest)
+        await gateway.audit_maintenance.audit_writer.write(started)
+        gateway.reload_config = self._reload
+        loop = asyncio.get_running_loop()
+        loop.add_signal_handler(signal.SIGHUP, lambda: gateway.background.spawn(self._try_reload()))
+        if watch and config.path:
+            gateway.background.spawn(self._watch(config.path))
+        try:
+            async with serve_control_socket(data, self._handle):
+                yield
+        finally:
+            event_log.info("Stopped.")
+            gateway.audit_maintenance.audit_writer.write_later(admin_entry("stop", os_user()))
+
+    async def _handle(self, command: Object) -> Object:
+        from tidegate.runtime.status import gateway_status
+
+        reply: Object = {"pid": os.getpid(), "url": self._url}
+        if command["do"] == "reload":
+            return reply | await self._reload(command["user"])
+        if command["do"] == "locate":
+            return reply | {"socket": self._socket}
+        if command["do"] == "supply":
+            await self._add_env_vars(command["variables"])
+            return reply
+        if command["do"] == "release" and not self._is_on_demand:
+            return reply
+        if command["do"] in ("stop", "release"):
+            self._stop()
+            return reply
+        return gateway_status(self._gateway, self._url, self._started_at)
+
+    async def _reload(self, user: str | None) -> Object:
+        try:
+            changes = await self._gateway.reload(self._read_config, user)
+        except UserError as error:
+            eprint(f"The reload failed, and changed nothing. {error}", is_logged=True)
+            event_log.error("The reload failed, and changed nothing. %s", error)
+            raise
+        logs.register_secrets(self._gateway.pipeline.snapshot.config.secrets())
+        eprint("Reloaded the config.", is_logged=True)
+        event_log.info("Reloaded the config.", extra={"fields": changes})
+        return dict(changes)
+
+    async def _add_env_vars(self, variables: dict[str, str]) -> None:
+        """A client may have what the one that started the gateway lacked."""
+        new = {name: value for name, value in variables.items() if not os.environ.get(name)}
+        if not (self._is_on_demand and new):
+            return
+        os.environ.update(new)
+        # An agent can make its client connect again, which must not put an edit in force.
+        if self._read_config().digest == self._gateway.pipeline.snapshot.config.digest:
+            await self._try_reload()
+
+    async def _try_reload(self) -> None:
+        with suppress(UserError):
+            await self._reload(None)
+
+    async def _watch(self, path: Path) -> None:
+        loaded = previous = _file_version(path)
+        while True:
+            await asyncio.sleep(_WATCH_INTERVAL)
+            # Only once it has stood still: half of a file can be a valid config with no rules.
+            if (version := _file_version(path)) == previous != loaded:
+                loaded = version
+                await self._try_reload()
+            previous = version
+
+
+def _file_version(path: Path) -> tuple[int, int, int] | None:
+    with suppress(OSError):
+        status = path.stat()
+        return status.st_ino, status.st_mtime_ns, status.st_size
+    return None

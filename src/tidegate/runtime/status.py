@@ -1,0 +1,45 @@
+"""What a running gateway tells the commands about itself."""
+
+import os
+from dataclasses import asdict
+
+from tidegate.catalog.kinds import ListKind
+from tidegate.catalog.label_report import label_rows
+from tidegate.core.call import Caller
+from tidegate.core.principal import LOCAL
+from tidegate.core.version import __version__
+from tidegate.core.wire.codec import Object
+from tidegate.runtime.gateway import DEFAULT_CLIENT, Gateway
+
+_LOCAL_CALLER = Caller(LOCAL, DEFAULT_CLIENT)
+_NOT_SHOWN = ("failure", "awaiting_review")
+
+
+def gateway_status(gateway: Gateway, url: str | None, started_at: str) -> Object:
+    pipeline, audit_error = gateway.pipeline, gateway.audit_maintenance.audit_writer.error
+    servers = [
+        {key: value for key, value in asdict(server.health()).items() if key not in _NOT_SHOWN}
+        | {
+            "output": server.dialer.output.lines(),
+            "labels": label_rows(
+                pipeline.snapshot.config,
+                server.cached_catalog(_LOCAL_CALLER, ListKind.TOOLS).by_name.values(),
+            ),
+        }
+        for server in pipeline.upstreams.servers.values()
+    ]
+    return {
+        "pid": os.getpid(),
+        "url": url,
+        "public_url": url and (pipeline.snapshot.config.public_url or url),
+        "version": __version__,
+        "started_at": started_at,
+        "config": str(pipeline.snapshot.config.path or "") or None,
+        "config_digest": pipeline.snapshot.config.digest,
+        "secret_fingerprint": gateway.secret.fingerprint,
+        "calls_in_flight": len(list(pipeline.in_flight)),
+        "blocks": sorted(pipeline.blocks.targets),
+        "audit": str(audit_error) if audit_error else "ok",
+        "cache": pipeline.rpc and ("ok" if pipeline.rpc.bus.is_healthy else "degraded"),
+        "servers": servers,
+    }

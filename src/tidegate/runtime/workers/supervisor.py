@@ -1,0 +1,211 @@
+"""The process that holds the port and the config, forks the workers, and replaces those that die.
+
+It has no event loop, so that it can fork at any time.
+"""
+
+import gc
+import multiprocessing
+import selectors
+import signal
+import socket
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from multiprocessing.process import BaseProcess
+from typing import Any
+
+import typer
+
+from tidegate.cli.terminal import eprint
+from tidegate.config import Config
+from tidegate.core.errors import UserError
+from tidegate.runtime.workers.supervisor_channel import SupervisorChannel
+from tidegate.runtime.workers.worker import Worker
+from tidegate.runtime.workers.worker_channel import WorkerBroker, WorkerChannel
+
+_STOP_TIMEOUT = 25.0
+_MIN_RESPAWN_INTERVAL = 1.0
+_POLL_INTERVAL = 0.5
+_PING_INTERVAL = 1.0
+_MAX_MISSED_PINGS = 20
+"""Counted and not timed, so that a pause of the whole machine costs no worker its life."""
+
+WorkerMain = Callable[[Config, socket.socket, Worker], None]
+
+
+@dataclass(eq=False)
+class _WorkerProcess:
+    process: BaseProcess
+    channel: WorkerChannel
+    is_serving: bool = False
+    is_ready: bool = False
+    must_reload: bool = False
+    missed_pings: int = 0
+
+
+class WorkerSupervisor:
+    def __init__(
+        self,
+        config: Config,
+        read_config: Callable[[], Config],
+        sockets: list[socket.socket],
+        worker_main: WorkerMain,
+    ) -> None:
+        self._config = config
+        """The one in force. A worker that is replaced must not bring an edit of the file in."""
+        self._read_config = read_config
+        self._sockets = sockets
+        self._worker_main = worker_main
+        self._broker = WorkerBroker()
+        self._selector = selectors.PollSelector()
+        self._children: dict[int, _WorkerProcess] = {}
+        self._forked_at: dict[int, float] = {}
+        self._signals: list[int] = []
+        self._has_served = False
+        self._pinged_at = 0.0
+        self._stop_deadline: float | None = None
+
+    def run(self) -> None:
+        wakeup_reader, wakeup_writer = socket.socketpair()
+        wakeup_writer.setblocking(False)
+        self._selector.register(
+            wakeup_reader, selectors.EVENT_READ, partial(wakeup_reader.recv, 4096)
+        )
+        signal.set_wakeup_fd(wakeup_writer.fileno())
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGCHLD):
+            signal.signal(number, lambda number, _: self._signals.append(number))
+        gc.freeze()  # Or the collector would make each worker copy the pages that they share.
+        self._fork(0)
+        while self._children or self._stop_deadline is None:
+            for key, _ in self._selector.select(_POLL_INTERVAL):
+                key.data()
+            while self._signals:
+                self._handle_signal(self._signals.pop(0))
+            self._reap_and_respawn()
+        signal.set_wakeup_fd(-1)
+
+    def _reap_and_respawn(self) -> None:
+        now = time.monotonic()
+        for number, child in list(self._children.items()):
+            if (status := child.process.exitcode) is not None:
+                self._children.pop(number).channel.close()
+                if self._stop_deadline is None and not self._has_served:
+                    raise typer.Exit(status if status > 0 else 1)  # It has said why.
+                if self._stop_deadline is None:
+                    eprint(f"warning: worker {number} has ended ({status}). Starting another.")
+            elif now > (self._stop_deadline or now):
+                child.process.kill()
+        if self._stop_deadline is None and now >= self._pinged_at + _PING_INTERVAL:
+            self._pinged_at = now
+            self._kill_unresponsive()
+        # The first goes alone: it makes the database and the owner key, or finds the mistake.
+        for number in range(len(self._sockets)) if self._has_served else ():
+            is_due = now > self._forked_at.get(number, 0) + _MIN_RESPAWN_INTERVAL
+            if number not in self._children and is_due and self._stop_deadline is None:
+                self._fork(number)
+
+    def _kill_unresponsive(self) -> None:
+        """The kernel goes on giving a frozen worker its share of the connections."""
+        for number, child in self._children.items():
+            if child.missed_pings == _MAX_MISSED_PINGS:
+                eprint(f"warning: worker {number} has stopped answering. Killing it.")
+                child.process.kill()
+            if child.is_serving:
+                child.missed_pings += 1
+                child.channel.send("ping")
+
+    def _fork(self, number: int) -> None:
+        parent_end, child_end = socket.socketpair()
+        channel = WorkerChannel(
+            parent_end, self._selector, lambda message: self._handle_message(child, *message)
+        )
+        process = multiprocessing.get_context("fork").Process(
+            target=self._run_worker, args=(number, child_end)
+        )
+        child = self._children[number] = _WorkerProcess(process, channel)
+        self._forked_at[number] = time.monotonic()
+        with child_end:
+            process.start()
+
+    def _run_worker(self, number: int, ipc_socket: socket.socket) -> None:
+        signal.set_wakeup_fd(-1)
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        listener = self._sockets[number]
+        for other in [*self._sockets, *(child.channel.socket for child in self._children.values())]:
+            if other is not listener:
+                other.close()
+        try:
+            self._worker_main(
+                self._config,
+                listener,
+                Worker(number, SupervisorChannel(ipc_socket), reports_startup=not self._has_served),
+            )
+        except UserError as error:
+            eprint(f"error: {error}", level="error")
+            sys.exit(1)
+        except typer.Exit as stop:
+            sys.exit(stop.exit_code)
+
+    def _handle_signal(self, number: int) -> None:
+        if number == signal.SIGHUP:
+            self._reload(list(self._children.values()))
+        elif number != signal.SIGCHLD and self._stop_deadline:
+            self._stop_deadline = time.monotonic()
+        elif number != signal.SIGCHLD:
+            self._stop()
+
+    def _handle_message(self, child: _WorkerProcess, kind: str, request_id: int, body: Any) -> None:
+        children, child.missed_pings = list(self._children.values()), 0
+        if request_id:
+            channels = [one.channel for one in children]
+            child.channel.send(
+                request_id, self._broker.handle_request(child.channel, channels, kind, body)
+            )
+        elif kind == "serving":
+            child.is_serving = self._has_served = True
+            self._reload([child] if child.must_reload else [])
+        elif kind == "ready":
+            child.is_ready = True
+            if sum(one.is_ready for one in children) == len(self._sockets):
+                for one in children:
+                    one.channel.send("all are ready")
+        elif kind == "reloaded":
+            self._adopt_config(body)
+            self._reload([one for one in children if one is not child and not one.is_serving])
+        elif kind == "reload the others":
+            self._reload([one for one in children if one is not child])
+        elif kind == "stop" and not self._stop_deadline:
+            self._stop()
+
+    def _reload(self, children: list[_WorkerProcess]) -> None:
+        for child in children:
+            child.must_reload = not child.is_serving
+            if child.is_serving:
+                child.channel.send("signal", int(signal.SIGHUP))
+
+    def _adopt_config(self, digest: str) -> None:
+        with suppress(UserError):
+            if (config := self._read_config()).digest == digest:
+                self._config = config
+
+    def _stop(self) -> None:
+        self._stop_deadline = time.monotonic() + _STOP_TIMEOUT
+        for sock in self._sockets:
+            sock.close()
+        for child in self._children.values():
+            child.channel.send("signal", int(signal.SIGTERM))
+
+
+def sockets_for_workers(sock: socket.socket, count: int) -> list[socket.socket]:
+    """A socket for each worker. Of several that wait on one, the first would take nearly all."""
+    if sys.platform != "linux":  # Elsewhere, a reused port does not spread its connections.
+        return [sock] * count
+    address, family = sock.getsockname(), sock.family
+    sock.close()  # It has shown that no other gateway has the port, which these would join.
+    return [
+        socket.create_server(address, family=family, backlog=socket.SOMAXCONN, reuse_port=True)
+        for _ in range(count)
+    ]

@@ -1,0 +1,1 @@
+"""The guards, the filters, taint, approvals, the text scans and the audit log."""

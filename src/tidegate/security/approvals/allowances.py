@@ -1,0 +1,206 @@
+"""What a person has allowed for their later calls: destinations, and tools within limits.
+
+How far an allowance reaches: to paths below a folder, or to certain values of arguments.
+"""
+
+import os
+import re
+import secrets
+import time
+from collections.abc import Collection, Set
+from hashlib import sha256
+from pathlib import Path, PurePosixPath
+from typing import Any, NamedTuple
+
+from sqlalchemy import ColumnElement, or_, select
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from tidegate.core.call import Subject
+from tidegate.core.errors import UserError
+from tidegate.core.paths import MAX_PATH_LENGTH, PathResolver, paths_in
+from tidegate.core.principal import Principal, person_of
+from tidegate.core.verdict import Reason
+from tidegate.core.wire.codec import Object, canonical
+from tidegate.store.sync import next_version
+from tidegate.store.tables import allowances
+
+# Some server expands or decodes each of these.
+_UNSAFE_CHARACTERS = re.compile(r"[\\$`*?{}]|%[0-9a-f]{2}|[^\S ]|[\x00-\x1f]", re.IGNORECASE)
+# A `HEAD` makes a repository of any folder. The others configure a gateway or an agent, or hooks.
+_CODE_RUNNING_FILE = re.compile(
+    r"head|(?:tidegate|lefthook.*)\.ya?ml|.*tidegate\.lock|mcp\.json|(?:agents|claude|gemini)\.md"
+)
+
+
+def paths_stay_under(folder: str, arguments: Object) -> bool:
+    """Whether every path is below the folder, both as it is written and where it really leads.
+
+    `.git` and its like hold commands that get run, so hidden names are not.
+    """
+    paths = set(paths_in(arguments))
+    if not (paths and all(_is_under(PurePosixPath(folder), path) for path in paths)):
+        return False
+    resolver = PathResolver()
+    real_paths = {real_path for path in paths for real_path in resolver.resolve(path)}
+    real = PurePosixPath(min(resolver.resolve(folder)))
+    return all(
+        _is_under(real, real_path) and not _is_hard_link(real_path) for real_path in real_paths
+    )
+
+
+def candidate_folders(arguments: Object) -> list[str]:
+    """Those that a person could choose for this call, from the narrowest."""
+    first = PurePosixPath(next(paths_in(arguments), ""))
+    candidates = [first, *first.parents] if not first.suffix else list(first.parents)
+    return [str(one) for one in candidates if one.name and paths_stay_under(str(one), arguments)]
+
+
+def _is_under(folder: PurePosixPath, text: str) -> bool:
+    if len(text) > MAX_PATH_LENGTH:
+        return False
+    path = PurePosixPath(text)
+    if not path.is_absolute() or not path.is_relative_to(folder) or ".." in folder.parts:
+        return False
+    below = path.relative_to(folder).parts
+    is_hidden = any(
+        part.strip().startswith(".") or _UNSAFE_CHARACTERS.search(part) for part in below
+    )
+    return not is_hidden and not _CODE_RUNNING_FILE.fullmatch(path.name.strip().lower())
+
+
+def _is_hard_link(path: str) -> bool:
+    """Its other name could be anywhere."""
+    return os.path.isfile(path) and Path(path).stat().st_nlink > 1  # noqa: PTH113 (never raises)
+
+
+MAX_PER_PERSON = 1_000
+NO_ALLOWANCE_REASONS = (Reason.APPROVAL_REQUIRED, Reason.CREDENTIAL_IN_ARGUMENTS)
+
+
+class AllowanceTerms(NamedTuple):
+    """Either a destination, or a server with what limits the calls to it."""
+
+    destination: str | None = None
+    server: str | None = None
+    subject: str | None = None
+    """None for any of the server's."""
+    folder: str | None = None
+    values: dict[str, list[str]] | None = None
+    """By argument: the digest of the one value that it may have, and that value as it is shown."""
+    covers_secrets: bool = False
+    """Whether the person knew, in giving it, that a secret had been read."""
+
+    def covers(self, subject: Subject, arguments: Object, declared: Collection[str]) -> bool:
+        if self.subject is None:  # A tool would ignore a limiting argument that it does not have.
+            own = {key: value for key, value in arguments.items() if key in declared}
+            if not self._within_limits(own):
+                return False
+        return (
+            self.server == subject.server
+            and self.subject in (None, str(subject))
+            and self._within_limits(arguments)
+        )
+
+    def _within_limits(self, arguments: Object) -> bool:
+        return (self.folder is None or paths_stay_under(self.folder, arguments)) and all(
+            # Some servers would take `Repo` for `repo`.
+            {value_digest(value) for key, value in arguments.items() if key.casefold() == name}
+            == {digest}
+            for name, (digest, _) in (self.values or {}).items()
+        )
+
+    def __str__(self) -> str:
+        if self.destination:
+            return f"trust {self.destination}"
+        limits = [f" under {self.folder}"] if self.folder else []
+        limits += [f" where {name} is {shown}" for name, (_, shown) in (self.values or {}).items()]
+        after = ", even after a secret is read" if self.covers_secrets else ""
+        return f"allow {self.subject or f'{self.server}__*'}{','.join(limits)}{after}"
+
+
+class Allowance(NamedTuple):
+    id: str
+    person: str
+    terms: AllowanceTerms
+    granted_by: str
+    created_at: float
+    expires_at: float | None
+
+    @property
+    def is_active(self) -> bool:
+        return self.expires_at is None or self.expires_at > time.time()
+
+
+class AllowanceStore:
+    def __init__(self) -> None:
+        self._by_person: dict[str, dict[str, Allowance]] = {}
+
+    async def load_changes(self, connection: AsyncConnection, since: int) -> None:
+        for one in await _select(connection, allowances.c.version > since):
+            own = self._by_person.setdefault(one.person, {})
+            own[one.id] = one
+            if not one.is_active:
+                del own[one.id]
+
+    def trusted_destinations(self, principal: Principal) -> Set[str]:
+        return {
+            one.terms.destination for one in self.active_for(principal) if one.terms.destination
+        }
+
+    def active_for(self, principal: Principal) -> list[Allowance]:
+        own = self._by_person.get(person_of(principal.user), {})
+        return [one for one in list(own.values()) if one.is_active]
+
+
+def value_digest(value: Any) -> str:
+    return sha256(canonical(value)).hexdigest()
+
+
+async def select_allowances(
+    connection: AsyncConnection, person: str | None = None
+) -> list[Allowance]:
+    is_live = or_(allowances.c.expires_at.is_(None), allowances.c.expires_at > time.time())
+    conditions = [] if person is None else [allowances.c.person == person]
+    return await _select(connection, is_live, *conditions)
+
+
+async def grant(
+    connection: AsyncConnection,
+    person: str,
+    terms: AllowanceTerms,
+    granted_by: str,
+    ttl: float | None,
+) -> Allowance:
+    if len(await select_allowances(connection, person)) >= MAX_PER_PERSON:
+        raise UserError(f"{person} has {MAX_PER_PERSON:,} allowances. Revoke some first.")
+    now = time.time()
+    allowance = Allowance(secrets.token_hex(5), person, terms, granted_by, now, ttl and now + ttl)
+    row = allowance._asdict() | {
+        "terms": terms._asdict(),
+        "version": await next_version(connection),
+    }
+    await connection.execute(allowances.insert().values(row))
+    return allowance
+
+
+async def revoke(connection: AsyncConnection, *where: ColumnElement[bool]) -> None:
+    """The row stays, as that is how running gateways learn of it."""
+    ended = {"expires_at": 0, "version": await next_version(connection)}
+    await connection.execute(allowances.update().where(*where).values(ended))
+
+
+async def _select(connection: AsyncConnection, *where: ColumnElement[bool]) -> list[Allowance]:
+    rows = await connection.execute(
+        select(allowances).where(*where).order_by(allowances.c.created_at)
+    )
+    return [
+        Allowance(
+            row.id,
+            row.person,
+            AllowanceTerms(**row.terms),
+            row.granted_by,
+            row.created_at,
+            row.expires_at,
+        )
+        for row in rows
+    ]

@@ -1,0 +1,190 @@
+"""A person's decision on a held call, wherever they make it."""
+
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any, NamedTuple
+
+from tidegate.config.model import ApprovalAction
+from tidegate.core.errors import UserError
+from tidegate.core.labels import OUTWARD_EFFECTS, DataLabel
+from tidegate.core.principal import person_of
+from tidegate.core.text import REDACTED, shorten
+from tidegate.core.verdict import Reason
+from tidegate.core.wire.codec import encode
+from tidegate.security.approvals import allowances
+from tidegate.security.approvals.allowances import (
+    NO_ALLOWANCE_REASONS,
+    AllowanceTerms,
+    paths_stay_under,
+    value_digest,
+)
+from tidegate.security.approvals.store import (
+    Approval,
+    ApprovalState,
+    ApprovalStore,
+    HeldRequest,
+    transition,
+)
+from tidegate.security.scan import has_credential
+from tidegate.security.taint.store import TaintKey, clear_taint
+from tidegate.store.database import Database
+from tidegate.store.tables import allowances as table
+
+AuditCallback = Callable[..., Awaitable[None]]
+"""Writes an action and its details to the audit. If it raises, nothing is granted."""
+
+
+class AllowanceRequest(NamedTuple):
+    ttl: float | None
+    """None is standing."""
+    folder: str | None = None
+    fixed_arguments: Sequence[str] = ()
+    """The arguments that must keep the values of this call."""
+    is_for_whole_server: bool = False
+
+
+class ApprovalOptions(NamedTuple):
+    """What comes with an approval, so that the like is not asked again."""
+
+    trust_destinations: bool = False
+    allowance: AllowanceRequest | None = None
+    clear_taint: bool = False
+
+    @property
+    def actions(self) -> list[ApprovalAction]:
+        chosen = zip(
+            (ApprovalAction.TRUST, ApprovalAction.ALLOW, ApprovalAction.CLEAR), self, strict=True
+        )
+        return [ApprovalAction.APPROVE, *(act for act, is_chosen in chosen if is_chosen)]
+
+
+def available_actions(approval: Approval, request: HeldRequest) -> set[ApprovalAction]:
+    """Those that would make a difference to calls like this one."""
+    summary, acts = approval.summary, {ApprovalAction.APPROVE}
+    if summary.reason not in NO_ALLOWANCE_REASONS:
+        acts.add(ApprovalAction.ALLOW)
+        acts |= (
+            {ApprovalAction.TRUST}
+            if request.untrusted and summary.reason != Reason.SECRET_READ
+            else set()
+        )
+        acts |= {ApprovalAction.CLEAR} if summary.marks else set()
+    return acts
+
+
+async def approve(
+    approvals: ApprovalStore,
+    approval: Approval,
+    approval_options: ApprovalOptions,
+    decided_by: str,
+    record: AuditCallback,
+) -> list[str]:
+    """Gives what was done beside, in words."""
+    _check_is_open(approval)
+    request, person = await approvals.load_request(approval), person_of(approval.taint_key.person)
+    if approval_options.trust_destinations and not request.untrusted:
+        raise UserError("This call has no destination that could be trusted.")
+    grants: list[tuple[AllowanceTerms, float | None]] = [
+        (AllowanceTerms(destination=one), None)
+        for one in request.untrusted
+        if approval_options.trust_destinations
+    ]
+    if approval_options.allowance:
+        grants.append(
+            (
+                _build_terms(approval, request, approval_options.allowance),
+                approval_options.allowance.ttl,
+            )
+        )
+    extra_actions = [
+        str(terms) + (f" for {seconds:g} s" if seconds else "") for terms, seconds in grants
+    ]
+    extra_actions += ["clear the taint"] * approval_options.clear_taint
+    await record("approvals.approve", also=extra_actions, **_audit_fields(approval))
+    async with approvals.database.write(is_urgent=True) as connection:
+        expires_at = time.time() + approval.expires_at - approval.created_at
+        changes = {"decided_by": decided_by, "expires_at": expires_at}
+        if not await transition(
+            connection, approval.id, ApprovalState.PENDING, ApprovalState.APPROVED, **changes
+        ):
+            raise UserError("Someone else has just decided on this call.")
+        for terms, seconds in grants:
+            await allowances.grant(connection, person, terms, decided_by, seconds)
+        if approval_options.clear_taint:
+            await clear_taint(connection, approval.taint_key)
+    return extra_actions
+
+
+async def deny(
+    approvals: ApprovalStore, approval: Approval, decided_by: str, record: AuditCallback
+) -> None:
+    """Also takes back an approval that has not been spent."""
+    if approval.state is not ApprovalState.APPROVED:
+        _check_is_open(approval)
+    async with approvals.database.write(is_urgent=True) as connection:
+        if not await transition(
+            connection, approval.id, approval.state, ApprovalState.DENIED, decided_by=decided_by
+        ):
+            raise UserError("This call has just been decided on, or has run.")
+    await record("approvals.deny", **_audit_fields(approval))
+
+
+async def clear(database: Database, taint_key: TaintKey, record: AuditCallback) -> None:
+    await record("taint.clear", of=taint_key.person, through=taint_key.client)
+    async with database.write(is_urgent=True) as connection:
+        await clear_taint(connection, taint_key)
+
+
+async def revoke(
+    database: Database, allowance: allowances.Allowance, record: AuditCallback
+) -> None:
+    async with database.write(is_urgent=True) as connection:
+        await allowances.revoke(connection, table.c.id == allowance.id)
+    detail = {"id": allowance.id, "of": allowance.person, "terms": str(allowance.terms)}
+    await record("allowances.revoke", **detail)
+
+
+def _build_terms(
+    approval: Approval, request: HeldRequest, requested: AllowanceRequest
+) -> AllowanceTerms:
+    summary, arguments = approval.summary, request.arguments
+    if summary.reason in NO_ALLOWANCE_REASONS:
+        raise UserError("No allowance covers `approve: always`, or a credential in the arguments.")
+    if requested.is_for_whole_server and not (requested.folder or requested.fixed_arguments):
+        raise UserError("An allowance for a whole server needs a folder, or an argument to keep.")
+    if requested.folder and summary.effect in OUTWARD_EFFECTS:
+        raise UserError("A folder does not limit where a call goes. Trust its destination instead.")
+    if requested.folder and not paths_stay_under(requested.folder, arguments):
+        raise UserError(
+            f"This call is not within {requested.folder}. "
+            "All of its paths must be absolute, below that folder, and not hidden."
+        )
+    for name in set(requested.fixed_arguments) - set(arguments):
+        raise UserError(f"This call has no argument `{name}`. It has: {', '.join(arguments)}.")
+    values = {
+        name.casefold(): [
+            value_digest(arguments[name]),
+            _display_value(name, arguments[name]),
+        ]
+        for name in requested.fixed_arguments
+    }
+    subject = None if requested.is_for_whole_server else summary.subject
+    has_secret = any(DataLabel.SECRET in mark.labels for mark in summary.sources)
+    return AllowanceTerms(None, summary.server, subject, requested.folder, values, has_secret)
+
+
+def _display_value(name: str, value: Any) -> str:
+    """It is stored in the clear, unlike the call."""
+    return REDACTED if has_credential({name: value}) else shorten(encode(value).decode(), 80)
+
+
+def _check_is_open(approval: Approval) -> None:
+    if not approval.is_open:
+        state = "expired" if approval.state is ApprovalState.PENDING else approval.state
+        raise UserError(f"This call is no longer waiting: it is {state}.")
+
+
+def _audit_fields(approval: Approval) -> dict[str, Any]:
+    taint_key, summary = approval.taint_key, approval.summary
+    owner = {"of": taint_key.person, "through": taint_key.client}
+    return {"approval": approval.id, "tool": summary.subject, "call_id": summary.call_id} | owner

@@ -1,0 +1,196 @@
+"""Turning a hold into an approval to wait for, or spending the one that a person has given."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from hashlib import sha256
+
+from tidegate.catalog.narrow import to_source_arguments
+from tidegate.core.call import Call
+from tidegate.core.labels import OUTWARD_EFFECTS
+from tidegate.core.verdict import ActionLink, CallDenied, Deny, Hold, Reason
+from tidegate.core.wire.codec import Object, canonical, encode
+from tidegate.core.wire.jsonrpc import INVALID_PARAMS, RpcError
+from tidegate.security.approvals import store
+from tidegate.security.approvals.store import (
+    Approval,
+    ApprovalState,
+    ApprovalStore,
+    ApprovalSummary,
+    HeldRequest,
+)
+from tidegate.security.approvals.webhook import WebhookSender
+from tidegate.security.guards.context import GuardContext
+from tidegate.security.guards.flow.check import model_params
+from tidegate.security.taint.store import TaintKey
+from tidegate.security.taint.tracker import storage_failure
+from tidegate.store.errors import DatabaseError
+from tidegate.store.one_time_tokens import OneTimeTokens
+
+WAIT_KIND = "approval"
+
+_CONTENT_REASONS = (Reason.CREDENTIAL_IN_ARGUMENTS, Reason.SECRET_READ, Reason.UNTRUSTED_LINK)
+_MAX_AUDITED_SOURCES = 6
+_NO_WORKAROUND_ADVICE = "Do not try another way to do this."
+
+
+class ApprovalGate:
+    def __init__(
+        self,
+        approvals: ApprovalStore,
+        one_time_tokens: OneTimeTokens,
+        base_url: Callable[[], str | None],
+    ) -> None:
+        self.approvals = approvals
+        self.webhook_sender = WebhookSender()
+        self._one_time_tokens = one_time_tokens
+        self._base_url = base_url
+
+    async def check(self, ctx: GuardContext, hold: Hold | None) -> str | None:
+        """Returns only if the call may go on, with the approval that it has spent, if any."""
+        taint_key = TaintKey.for_principal(ctx.call.caller.principal)
+        try:
+            if hold is None:
+                spent = await self._apply_prior_decision(ctx, taint_key)
+            elif ctx.call.continuation and not _hold_applies_to_answers(ctx, hold):
+                await self._admit_round(ctx)
+                spent = None
+            else:
+                spent = await self._spend_or_hold(ctx, taint_key, hold)
+        except DatabaseError as error:
+            raise storage_failure(error, may_have_run=False) from None
+        if spent:
+            ctx.audit_fields |= {"approval": spent.id, "approved_by": spent.decided_by}
+        return spent.id if spent else None
+
+    async def refund(self, approval_id: str) -> None:
+        with suppress(DatabaseError):
+            await self.approvals.refund(approval_id)
+
+    async def wait_for_decision(self, call: Call, approval_id: str, timeout: float) -> None:
+        with suppress(DatabaseError):
+            await self.approvals.wait_for_decision(approval_id, timeout)
+
+    async def _apply_prior_decision(
+        self, ctx: GuardContext, taint_key: TaintKey
+    ) -> Approval | None:
+        """For a call that the rules now let pass.
+
+        Its denial stands all the same, and its approval must not be left for a second run.
+        """
+        decided = self.approvals.decided.get(taint_key)
+        if not decided:
+            return None
+        # A server ignores a key that it does not declare, so adding one makes no new call.
+        exact, declared = _fingerprint(ctx), _fingerprint(ctx, only_declared=True)
+        if decided.isdisjoint((exact, declared)):
+            return None
+        if denial := await self.approvals.find_denial(taint_key, exact, declared):
+            raise _denial_error(ctx, denial)
+        return await self.approvals.spend(taint_key, exact) if exact in decided else None
+
+    async def _admit_round(self, ctx: GuardContext) -> None:
+        """Its arguments were judged in its first round. Each later one is good once."""
+        call = ctx.call
+        assert call.continuation
+        name, seconds = f"{call.id} {call.continuation.round}", ctx.limits.input_timeout
+        if not await self._one_time_tokens.record_first_use("round", name, seconds):
+            raise RpcError(INVALID_PARAMS, "This requestState was used before.")
+
+    async def _spend_or_hold(self, ctx: GuardContext, taint_key: TaintKey, hold: Hold) -> Approval:
+        call, guard, why = ctx.call, ctx.flow.guard, f"The call was not made: {hold.advice}."
+        request = HeldRequest(model_params(call.params), list(hold.untrusted))
+        if call.method == "completion/complete":  # Nobody approves each keystroke.
+            raise CallDenied(Deny(hold.reason, why))
+        if len(encode(request.params)) > store.MAX_REQUEST_BYTES:
+            advice = (
+                f"{why} Nobody can review over {store.MAX_REQUEST_BYTES:,} bytes. Tell the user."
+            )
+            raise CallDenied(Deny(Reason.TOO_LARGE_TO_HOLD, advice))
+        try:
+            approval = await self.approvals.spend_or_create(
+                taint_key,
+                _fingerprint(ctx),
+                _build_summary(ctx, hold),
+                request,
+                guard.approval_timeout,
+            )
+        except store.TooManyApprovals:
+            advice = f"{why} {store.MAX_PENDING} of your calls are held already. Tell the user."
+            raise CallDenied(Deny(Reason.TOO_MANY_APPROVALS, advice)) from None
+        if approval.state is ApprovalState.SPENT:
+            return approval
+        if approval.state is ApprovalState.DENIED:
+            raise _denial_error(ctx, approval)
+        ctx.audit_fields["approval"] = approval.id
+        if sources := approval.summary.sources[:_MAX_AUDITED_SOURCES]:
+            ctx.audit_fields["after"] = [mark.to_json() for mark in sources]
+        base = self._base_url()
+        url = base and f"{base}{store.PAGE_PATH}/{approval.id}"
+        if guard.webhook and approval.summary.call_id == call.id:
+            self.webhook_sender.send(guard.webhook, approval, url)
+        raise CallDenied(_pending_verdict(call, hold, approval.id, url))
+
+
+def _denial_error(ctx: GuardContext, approval: Approval) -> CallDenied:
+    ctx.audit_fields["approval"] = approval.id
+    ctx.audit_fields.pop("allowance", None)
+    advice = f"The call was not made: a person has denied it. {_NO_WORKAROUND_ADVICE}"
+    return CallDenied(Deny(Reason.APPROVAL_DENIED, advice))
+
+
+def _pending_verdict(call: Call, hold: Hold, approval_id: str, url: str | None) -> Hold:
+    command = f"run `tidegate approvals show {approval_id}`"
+    what, then = "The call was not made", "Once they have approved, make the identical call again"
+    if call.continuation:
+        what = "The answer to the server's question was not sent"
+        then = "A new call brings a new answer, so they have to allow the tool, not just approve"
+    advice = (
+        f"{what}. It is held for approval, because {hold.advice}. Only the user can decide: "
+        f"ask them to {f'open {url} or {command}' if url else command}. {then}. "
+        f"{_NO_WORKAROUND_ADVICE}"
+    )
+    message = f"A call is held for your approval, because {hold.advice}."
+    link = ActionLink(url, message, f"{WAIT_KIND} {approval_id}") if url else None
+    return replace(hold, advice=advice, approval=approval_id, link=link)
+
+
+def _fingerprint(ctx: GuardContext, *, only_declared: bool = False) -> str:
+    call, item, sent = ctx.call, ctx.item, model_params(ctx.call.params)
+    sent["arguments"] = sent.get("arguments") or {}
+    if only_declared and ctx.tool and (known := ctx.tool.upstream_schema.get("properties")):
+        sent["arguments"] = {key: one for key, one in sent["arguments"].items() if key in known}
+    if item and item.narrowing:
+        sent["arguments"] = to_source_arguments(item.narrowing, sent["arguments"])
+    sent.pop("uri", None)  # The subject has it, as it is on every endpoint.
+    fields = [call.method, ctx.subject, item and item.pin.digest, sent]
+    return sha256(canonical(fields)).hexdigest()
+
+
+def _build_summary(ctx: GuardContext, hold: Hold) -> ApprovalSummary:
+    call, principal = ctx.call, ctx.call.caller.principal
+    subject = ctx.subject.generalized()
+    return ApprovalSummary(
+        call.method,
+        subject.server,
+        str(subject),
+        ctx.labels.effect if ctx.tool else None,
+        hold.reason,
+        call.id,
+        list(ctx.flow.taints.get(principal).sources.values()),
+        call.caller.is_app or ctx.flow.is_always_tainted(principal),
+    )
+
+
+def answer_has_content(answer: Object) -> bool:
+    """Beyond a yes or a no, and the client's roots."""
+    return any(value for key, value in answer.items() if key not in ("action", "roots", "_meta"))
+
+
+def _hold_applies_to_answers(ctx: GuardContext, hold: Hold) -> bool:
+    """Whatever a sink is told counts. Elsewhere it is what a model wrote for a tool that sends."""
+    answers = ctx.call.params.get("inputResponses", {}).values()
+    if ctx.is_sink and ctx.flow.could_leak_to(ctx.server.name, ctx.call.caller):
+        return any(map(answer_has_content, answers))
+    is_sampled = any("role" in answer for answer in answers)
+    return is_sampled and ctx.labels.effect in OUTWARD_EFFECTS and hold.reason in _CONTENT_REASONS

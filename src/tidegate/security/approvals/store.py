@@ -1,0 +1,255 @@
+"""Held calls. Each step of one's life is a single change in the database, so none happens twice."""
+
+import asyncio
+import secrets
+import time
+from contextlib import suppress
+from enum import StrEnum
+from typing import Any, NamedTuple
+
+from sqlalchemy import ColumnElement, Row, func, select
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from tidegate.core.errors import UserError
+from tidegate.core.labels import DataLabel
+from tidegate.core.wire.codec import Object
+from tidegate.security.taint.store import TaintKey, TaintSource
+from tidegate.store.database import Database
+from tidegate.store.secret import Secret
+from tidegate.store.sync import next_version
+from tidegate.store.tables import approvals
+
+MAX_PENDING = 100
+"""For one principal."""
+MAX_REQUEST_BYTES = 1_000_000
+PAGE_PATH = "/console/approvals"
+
+
+class ApprovalState(StrEnum):
+    PENDING = "pending"
+    APPROVED = "approved"
+    DENIED = "denied"
+    SPENT = "spent"
+
+
+_DECIDED = (ApprovalState.APPROVED, ApprovalState.DENIED)
+
+
+class ApprovalSummary(NamedTuple):
+    """All of it is the gateway's own word or a name, and none the agent's reasons."""
+
+    method: str
+    server: str
+    subject: str
+    effect: str | None
+    reason: str
+    call_id: str
+    marks: list[Any]
+    """Where the taint had come from, each as a `TaintSource`'s fields."""
+    is_always_tainted: bool
+
+    @property
+    def sources(self) -> list[TaintSource]:
+        """Those that an outsider can write first, and the latest of them first."""
+        marks = (TaintSource(*one) for one in self.marks)
+        return sorted(marks, key=lambda one: (DataLabel.UNTRUSTED not in one.labels, -one.time))
+
+
+class Approval(NamedTuple):
+    id: str
+    taint_key: TaintKey
+    state: ApprovalState
+    summary: ApprovalSummary
+    created_at: float
+    expires_at: float
+    decided_by: str | None
+
+    @property
+    def is_open(self) -> bool:
+        return self.state is ApprovalState.PENDING and self.expires_at > time.time()
+
+
+class HeldRequest(NamedTuple):
+    """What is kept encrypted, as it may hold anything."""
+
+    params: Object
+    untrusted: list[str]
+
+    @property
+    def arguments(self) -> Object:
+        return self.params.get("arguments") or {}
+
+    @property
+    def shown(self) -> Object:
+        """The arguments, unless the call has more than those."""
+        return self.arguments if self.params.keys() <= {"arguments"} else self.params
+
+
+class TooManyApprovals(Exception):
+    pass
+
+
+class ApprovalStore:
+    def __init__(self, database: Database, secret: Secret) -> None:
+        self.database = database
+        self.decided: dict[TaintKey, set[str]] = {}
+        """The fingerprints of the calls that a person has approved or denied. Some have expired."""
+        self._sealer = secret.sealer_for("held call 1")
+        self._changed = asyncio.Event()
+
+    async def load_changes(self, connection: AsyncConnection, since: int) -> None:
+        query = select(approvals.c.person, approvals.c.client, approvals.c.fingerprint)
+        rows, self.decided = await connection.execute(query.where(*_where_unexpired(*_DECIDED))), {}
+        for person, client, fingerprint in rows:
+            self.decided.setdefault(TaintKey(person, client), set()).add(fingerprint)
+        self._changed.set()
+        self._changed = asyncio.Event()
+
+    async def find_denial(self, taint_key: TaintKey, *fingerprints: str) -> Approval | None:
+        matches = approvals.c.fingerprint.in_(fingerprints)
+        async with self.database.read() as connection:
+            found = await _select(
+                connection,
+                *_where_call(taint_key, None),
+                matches,
+                *_where_unexpired(ApprovalState.DENIED),
+            )
+        return found[0] if found else None
+
+    async def spend(self, taint_key: TaintKey, fingerprint: str) -> Approval | None:
+        async with self.database.write() as connection:
+            found = await _select(
+                connection,
+                *_where_call(taint_key, fingerprint),
+                *_where_unexpired(ApprovalState.APPROVED),
+            )
+            return await _spend(connection, found[0]) if found else None
+
+    async def spend_or_create(
+        self,
+        taint_key: TaintKey,
+        fingerprint: str,
+        summary: ApprovalSummary,
+        request: HeldRequest,
+        ttl: float,
+    ) -> Approval:
+        """The call's approval, now spent; or the one that it waits for or was denied."""
+        async with self.database.write() as connection:
+            now, unspent = time.time(), approvals.c.state != ApprovalState.SPENT
+            await connection.execute(approvals.delete().where(approvals.c.expires_at <= now))
+            for known in await _select(connection, *_where_call(taint_key, fingerprint), unspent):
+                if known.state is not ApprovalState.APPROVED:
+                    return known
+                if spent := await _spend(connection, known):
+                    return spent
+            counting = select(func.count()).where(
+                *_where_call(taint_key, None), *_where_unexpired(ApprovalState.PENDING)
+            )
+            if (await connection.scalar(counting) or 0) >= MAX_PENDING:
+                raise TooManyApprovals
+            new_id = secrets.token_hex(6)
+            sealed = self._sealer.seal(request, new_id.encode())
+            held = Approval(new_id, taint_key, ApprovalState.PENDING, summary, now, now + ttl, None)
+            row = held._asdict() | taint_key._asdict() | {"summary": summary._asdict()}
+            del row["taint_key"]
+            await connection.execute(
+                approvals.insert().values(fingerprint=fingerprint, sealed=sealed, **row)
+            )
+            return held
+
+    async def refund(self, approval_id: str) -> None:
+        """For a call that certainly did not run."""
+        async with self.database.write(is_urgent=True) as connection:
+            await transition(connection, approval_id, ApprovalState.SPENT, ApprovalState.APPROVED)
+
+    async def wait_for_decision(self, approval_id: str, timeout: float) -> None:
+        with suppress(TimeoutError):
+            deadline = time.monotonic() + timeout
+            while True:
+                changed = self._changed
+                async with self.database.read() as connection:
+                    found = await _select(connection, approvals.c.id == approval_id)
+                if not (found and found[0].is_open):
+                    return
+                left = min(deadline - time.monotonic(), found[0].expires_at - time.time())
+                await asyncio.wait_for(changed.wait(), left)
+
+    async def load_request(self, approval: Approval) -> HeldRequest:
+        async with self.database.read() as connection:
+            query = select(approvals.c.sealed).where(approvals.c.id == approval.id)
+            sealed = await connection.scalar(query)
+        if (opened := self._sealer.unseal(sealed, approval.id.encode())) is None:
+            raise UserError("This call has expired, or was held under another secret.")
+        return HeldRequest(*opened)
+
+
+async def select_approvals(connection: AsyncConnection, *, only_open: bool) -> list[Approval]:
+    unexpired = approvals.c.expires_at > time.time()
+    return await _select(
+        connection, *(_where_unexpired(ApprovalState.PENDING) if only_open else [unexpired])
+    )
+
+
+async def count_open(connection: AsyncConnection, person: str | None) -> int:
+    theirs = [] if person is None else [approvals.c.person == person]
+    return (
+        await connection.scalar(
+            select(func.count()).where(*_where_unexpired(ApprovalState.PENDING), *theirs)
+        )
+        or 0
+    )
+
+
+async def find_approval(connection: AsyncConnection, approval_id: str) -> Approval | None:
+    is_named = approvals.c.id == approval_id if approval_id.isalnum() else approvals.c.id == ""
+    found = await _select(connection, is_named, approvals.c.expires_at > time.time())
+    return found[0] if found else None
+
+
+async def transition(
+    connection: AsyncConnection,
+    approval_id: str,
+    old: ApprovalState,
+    new: ApprovalState,
+    **values: Any,
+) -> bool:
+    """False unless it was still in the old state."""
+    update = approvals.update().where(approvals.c.id == approval_id, *_where_unexpired(old))
+    await next_version(connection)
+    return (await connection.execute(update.values(state=new, **values))).rowcount == 1
+
+
+async def _spend(connection: AsyncConnection, approval: Approval) -> Approval | None:
+    is_spent = await transition(
+        connection, approval.id, ApprovalState.APPROVED, ApprovalState.SPENT
+    )
+    return approval._replace(state=ApprovalState.SPENT) if is_spent else None
+
+
+def _where_unexpired(*states: ApprovalState) -> list[ColumnElement[bool]]:
+    return [approvals.c.state.in_(states), approvals.c.expires_at > time.time()]
+
+
+def _where_call(taint_key: TaintKey, fingerprint: str | None) -> list[ColumnElement[bool]]:
+    conditions = [approvals.c.person == taint_key.person, approvals.c.client == taint_key.client]
+    return (
+        conditions if fingerprint is None else [*conditions, approvals.c.fingerprint == fingerprint]
+    )
+
+
+async def _select(connection: AsyncConnection, *where: ColumnElement[bool]) -> list[Approval]:
+    all_but_the_request = (column for column in approvals.c if column.name != "sealed")
+    query = select(*all_but_the_request).where(*where).order_by(approvals.c.created_at)
+    return list(map(_from_row, await connection.execute(query)))
+
+
+def _from_row(row: Row[Any]) -> Approval:
+    return Approval(
+        row.id,
+        TaintKey(row.person, row.client),
+        ApprovalState(row.state),
+        ApprovalSummary(**row.summary),
+        row.created_at,
+        row.expires_at,
+        row.decided_by,
+    )

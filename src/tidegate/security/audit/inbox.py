@@ -1,0 +1,79 @@
+"""Writing records where replicas share the chain: each group is one row of an inbox."""
+
+import asyncio
+import hmac
+import os
+
+from tidegate.core.wire.codec import encode
+from tidegate.security.audit.records import AuditEntry
+from tidegate.security.audit.store.postgres_inbox import AuditInbox
+from tidegate.security.audit.writer import AuditWriter, QueuedEntry
+from tidegate.store.errors import DatabaseError
+from tidegate.store.postgres.database import PostgresDatabase
+from tidegate.store.secret import Secret
+
+_MAX_GROUP_SIZE = 500
+
+
+def inbox_mac_key(secret: Secret) -> bytes:
+    return secret.derive_key("audit inbox 1")
+
+
+def inbox_mac(key: bytes, body: bytes) -> bytes:
+    return hmac.digest(key, body, "sha256")
+
+
+class PostgresAuditWriter(AuditWriter):
+    """One group is under way at a time, and the next gathers meanwhile."""
+
+    def __init__(self, database: PostgresDatabase, secret: Secret) -> None:
+        super().__init__(database.change_signal.generation)
+        self._inbox = AuditInbox(database.address)
+        self._key = inbox_mac_key(secret)
+        self._writer_id, self._group_number = os.urandom(8).hex(), 1
+        self._in_doubt: list[AuditEntry] | None = None
+        self._send_task: asyncio.Task[None] | None = None
+
+    def flush(self) -> None:
+        self._is_flush_scheduled = False
+        if not self._send_task and (self._queue or self._is_probing or self._in_doubt is not None):
+            self._send_task = self._loop.create_task(self._send_all())
+
+    async def flush_and_wait(self) -> None:
+        """Wait until all that was written so far has been tried."""
+        self.flush()
+        if self._send_task:
+            await asyncio.wait([self._send_task])
+
+    async def drain(self) -> None:
+        await self.flush_and_wait()
+        self._inbox.close()
+        self._abandon_unwritten(len(self._in_doubt or ()))
+
+    async def _send_all(self) -> None:
+        group: list[QueuedEntry] = []
+        try:
+            if (in_doubt := self._in_doubt) is not None:
+                await self._send(in_doubt)
+                self.written += len(in_doubt)
+            while True:
+                self._record_dropped()
+                group, self._queue = self._queue[:_MAX_GROUP_SIZE], self._queue[_MAX_GROUP_SIZE:]
+                await self._send([entry for entry, _ in group])
+                self._confirm(group)
+                if not self._queue:
+                    break
+        except DatabaseError as error:
+            # It may have been committed. Its calls do not run, and the rest of it is sent again
+            # under the same number, of which the chain takes only the first that arrives.
+            if self._in_doubt is None:
+                self._in_doubt = [entry for entry, committed in group if committed is None]
+            self._queue[:0] = [queued for queued in group if queued[1]]
+            self._fail(error)
+        finally:
+            self._send_task = None
+
+    async def _send(self, entries: list[AuditEntry]) -> None:
+        body = encode((self._writer_id, self._group_number, entries))
+        await self._inbox.put(inbox_mac(self._key, body), body)
+        self._group_number, self._in_doubt = self._group_number + 1, None

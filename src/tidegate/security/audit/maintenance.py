@@ -1,0 +1,175 @@
+"""The audit's upkeep, off the event loop: signing checkpoints, and retention."""
+
+import asyncio
+import logging
+import time
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+
+import msgspec
+
+from tidegate.config.model import AuditConfig
+from tidegate.core.clock import timestamp
+from tidegate.core.errors import UserError
+from tidegate.core.tasks import wait_until_set
+from tidegate.core.wire.codec import encode
+from tidegate.security.audit.checkpoints import Checkpoint, CheckpointSigner
+from tidegate.security.audit.store.base import AuditStore
+from tidegate.security.audit.verify import BrokenChain, last_pruned_checkpoint, verify_stored
+from tidegate.security.audit.writer import AuditWriter, admin_entry
+from tidegate.store.database import Database
+from tidegate.store.secret import Secret
+from tidegate.store.sqlite.database import SqliteDatabase
+
+log = logging.getLogger(__name__)
+
+SAVE_INTERVAL = 1.0
+CHECKPOINT_INTERVAL = 60.0
+PRUNE_INTERVAL = 3600.0
+
+_PRUNE_BATCH_SIZE = 2_000
+
+
+class AuditMaintenance(ABC):
+    _save_interval = SAVE_INTERVAL
+
+    def __init__(
+        self, audit_writer: AuditWriter, audit_store: AuditStore, signer: CheckpointSigner
+    ) -> None:
+        self.audit_writer = audit_writer
+        self.signer = signer
+        self.config = AuditConfig()
+        self.is_rotating_secret = False
+        """Whether it signs after another secret has. A command that forgot its own must not."""
+        self._audit_store = audit_store
+        self._checkpointed_at = time.monotonic()
+        self._pruned_at = -PRUNE_INTERVAL
+        self._is_failing = False
+        self._lock = asyncio.Lock()
+
+    @abstractmethod
+    async def flush_to_chain(self) -> None:
+        """Put all that has been written, by any process, on the chain."""
+
+    @abstractmethod
+    async def _save(self, *, is_last: bool) -> None: ...
+
+    @abstractmethod
+    def _heads(self) -> list[Checkpoint]:
+        """The newest checkpoint, unless it is gone."""
+
+    @abstractmethod
+    def _chain_end(self) -> tuple[int, str]: ...
+
+    async def run(self, stopping: asyncio.Event) -> None:
+        is_last = False
+        while not is_last:
+            await wait_until_set(stopping, self._save_interval)
+            is_last = stopping.is_set()
+            try:
+                await self._save(is_last=is_last)
+                if (
+                    not is_last
+                    and self.config.retention
+                    and time.monotonic() > self._pruned_at + PRUNE_INTERVAL
+                ):
+                    self._pruned_at = time.monotonic()
+                    await self.prune(timestamp(max(time.time() - self.config.retention, 0)), None)
+            except (UserError, OSError) as error:
+                if not self._is_failing:
+                    log.error("The audit's upkeep failed. %s", error)
+                self._is_failing = True
+            else:
+                self._is_failing = False
+
+    async def checkpoints(self) -> list[Checkpoint]:
+        """Of where the chain begins, if it was pruned, and of its newest record."""
+        async with self._lock:
+            await asyncio.to_thread(self._check_signing_key)
+            end = await asyncio.to_thread(self._chain_end)
+            start = await asyncio.to_thread(last_pruned_checkpoint, self._audit_store)
+        return [*filter(None, [start]), self.signer.sign("reached", *end)]
+
+    async def prune(self, before: str, user: str | None, *, is_forced: bool = False) -> int:
+        """Remove the records before that time. A signed statement of that takes their place."""
+        async with self._lock:
+            await asyncio.to_thread(self._check_signing_key)
+            if (last := await asyncio.to_thread(self._last_link, before)) is None:
+                return 0
+            if not is_forced:
+                await asyncio.to_thread(self._verify_up_to, last[0])
+            detail = {"up_to": last[0], "before": before, "forced": is_forced}
+            await self.audit_writer.write(admin_entry("audit.prune", user, "ok", **detail))
+            total = 0
+            while removed := await asyncio.to_thread(self._prune_batch, last[0]):
+                total += removed
+                await asyncio.sleep(0.01)  # Lets calls have the lock.
+            await asyncio.to_thread(self._store_checkpoint, self.signer.sign("pruned", *last))
+        return total
+
+    def _check_signing_key(self) -> None:
+        trusted = self.signer.trusted_keys
+        if not self.is_rotating_secret and any(head.key not in trusted for head in self._heads()):
+            raise UserError(
+                "The audit is signed under another secret. Set TIDEGATE_SECRET to that."
+            )
+
+    def _verify_up_to(self, up_to: int) -> None:
+        """To sign for the removal of records is to vouch for them."""
+        try:
+            verify_stored(self._audit_store, self._heads(), self.signer.trusted_keys, up_to)
+        except BrokenChain as error:
+            advice = "Once you have looked into it, `tidegate audit prune --force` goes ahead."
+            raise UserError(f"Nothing was pruned. {error} {advice}") from None
+
+    def _last_link(self, before: str | None = None) -> tuple[int, str] | None:
+        with self._audit_store.transaction(writes=False):
+            return self._audit_store.last_link(before)
+
+    def _prune_batch(self, up_to: int) -> int:
+        with self._audit_store.transaction(writes=True):
+            removed, last = self._audit_store.delete_up_to(up_to, _PRUNE_BATCH_SIZE)
+            if last:
+                start = self.signer.sign("pruned", *last)
+                self._audit_store.add_checkpoint(msgspec.structs.astuple(start))
+            return removed
+
+    def _store_checkpoint(self, checkpoint: Checkpoint) -> None:
+        with self._audit_store.transaction(writes=True):
+            self._audit_store.add_checkpoint(msgspec.structs.astuple(checkpoint))
+        if self.config.checkpoints:
+            with self.config.checkpoints.open("ab") as file:
+                file.write(encode(checkpoint) + b"\n")
+
+
+@asynccontextmanager
+async def open_audit(
+    database: Database, secret: Secret, config: AuditConfig, *, changes_secret: bool = False
+) -> AsyncIterator[AuditMaintenance]:
+    changes_secret = changes_secret and secret.previous is not None
+    async with _open_maintenance(database, secret, changes_secret) as audit_maintenance:
+        audit_maintenance.config, stopping = config, asyncio.Event()
+        audit_maintenance.is_rotating_secret = changes_secret
+        task = asyncio.create_task(audit_maintenance.run(stopping))
+        try:
+            yield audit_maintenance
+        finally:
+            await audit_maintenance.audit_writer.drain()
+            stopping.set()
+            await task
+
+
+def _open_maintenance(
+    database: Database, secret: Secret, changes_secret: bool
+) -> AbstractAsyncContextManager[AuditMaintenance]:
+    if isinstance(database, SqliteDatabase):
+        from tidegate.security.audit import sqlite
+
+        return sqlite.open_maintenance(database.path, secret)
+
+    from tidegate.security.audit import postgres
+    from tidegate.store.postgres.database import PostgresDatabase
+
+    assert isinstance(database, PostgresDatabase)
+    return postgres.open_maintenance(database, secret, changes_secret=changes_secret)

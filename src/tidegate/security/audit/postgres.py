@@ -1,0 +1,173 @@
+"""The audit's upkeep on PostgreSQL: moving the inbox onto the chain, and signing its head."""
+
+import asyncio
+import hmac
+import logging
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from hashlib import sha256
+
+from msgspec.structs import astuple
+
+from tidegate.core.errors import UserError
+from tidegate.core.wire.codec import decode
+from tidegate.security.audit.checkpoints import Checkpoint, CheckpointSigner
+from tidegate.security.audit.inbox import PostgresAuditWriter, inbox_mac, inbox_mac_key
+from tidegate.security.audit.maintenance import CHECKPOINT_INTERVAL, AuditMaintenance
+from tidegate.security.audit.records import GENESIS_HASH, chain_entries
+from tidegate.security.audit.store.base import Row
+from tidegate.security.audit.store.postgres import PostgresAuditStore
+from tidegate.security.audit.writer import admin_entry
+from tidegate.store.errors import DatabaseError, secret_mismatch_error
+from tidegate.store.postgres.database import PostgresDatabase
+from tidegate.store.secret import Secret
+
+log = logging.getLogger(__name__)
+
+_MAX_BATCH_GROUPS, _MAX_BATCH_BYTES = 2_000, 1_000_000
+
+
+class PostgresAuditMaintenance(AuditMaintenance):
+    audit_writer: PostgresAuditWriter
+    _audit_store: PostgresAuditStore
+    _save_interval = 0.2
+
+    def __init__(
+        self, audit_writer: PostgresAuditWriter, audit_store: PostgresAuditStore, secret: Secret
+    ) -> None:
+        super().__init__(audit_writer, audit_store, CheckpointSigner(secret))
+        self._mac_keys = [inbox_mac_key(one) for one in (secret, secret.previous) if one]
+        self._trusted_head: Checkpoint | None = None
+        """The newest head that this process has signed or checked."""
+        self._checkpointed_head: Checkpoint | None = None
+
+    def initialize(self, *, changes_secret: bool) -> None:
+        """Refuses a database that has another secret, and gives a new one this."""
+        head = self._stored_head()
+        if head is None or head.key != self.signer.public_key:
+            with self._audit_store.transaction(writes=True):
+                keys = self.signer.trusted_keys if changes_secret else {self.signer.public_key}
+                if (head := self._stored_head()) and head.key not in keys:
+                    raise secret_mismatch_error(self._audit_store.name)
+                self._sign_head(self._trusted_end(head))
+        try:
+            self._chain_all()
+        except DatabaseError as error:
+            log.warning("The newest records are not on the audit's chain yet. %s", error)
+
+    async def flush_to_chain(self) -> None:
+        await self.audit_writer.flush_and_wait()
+        await asyncio.to_thread(self._chain_all)
+
+    def _heads(self) -> list[Checkpoint]:
+        return list(filter(None, [self._stored_head()]))
+
+    def _chain_end(self) -> tuple[int, str]:
+        with self._audit_store.transaction(writes=True):
+            return self._trusted_end(self._stored_head())
+
+    async def _save(self, *, is_last: bool) -> None:
+        if is_last and not self.audit_writer.written:
+            return
+        if is_last and not self.audit_writer.error:
+            await asyncio.to_thread(self._chain_all)
+        elif not is_last:
+            await asyncio.to_thread(self._chain_if_free)
+        is_due = is_last or time.monotonic() > self._checkpointed_at + CHECKPOINT_INTERVAL
+        if (
+            is_due
+            and (head := self._trusted_head)
+            and head != self._checkpointed_head
+            and not self.audit_writer.error
+        ):
+            await asyncio.to_thread(self._store_checkpoint, head)
+            self._checkpointed_head, self._checkpointed_at = head, time.monotonic()
+
+    def _chain_all(self) -> None:
+        """All that is in the inbox now, whoever else is at it."""
+        newest = self._audit_store.last_inbox_id()
+        while newest:
+            with self._audit_store.transaction(writes=True):
+                self._audit_store.prune_writers()
+                last, head = self._chain_batch()
+            self._trusted_head = head or self._trusted_head
+            if not 0 < last < newest:
+                return
+
+    def _chain_if_free(self) -> None:
+        deadline = time.monotonic() + 1
+        while time.monotonic() < deadline:
+            with self._audit_store.try_lock_inbox() as has_lock:
+                last, head = self._chain_batch() if has_lock else (0, None)
+                is_behind = (
+                    last and self._audit_store.last_inbox_id() > last + _MAX_BATCH_GROUPS // 10
+                )
+            self._trusted_head = head or self._trusted_head
+            if not is_behind:
+                return
+
+    def _chain_batch(self) -> tuple[int, Checkpoint | None]:
+        """The last id that it took, and the new head."""
+        head = self._stored_head()
+        if head and head.key != self.signer.public_key:
+            raise secret_mismatch_error(self._audit_store.name)
+        if not (rows := self._audit_store.pop_inbox(_MAX_BATCH_GROUPS, _MAX_BATCH_BYTES)):
+            return 0, None
+        if not (entries := self._verify_and_unpack(rows)):
+            return rows[-1][0], None
+        records = chain_entries(self._trusted_end(head), entries)
+        self._audit_store.append(records)
+        return rows[-1][0], self._sign_head((records[-1][0], records[-1][-1]))
+
+    def _verify_and_unpack(self, rows: list[Row]) -> list[Row]:
+        entries: list[Row] = []
+        groups = []
+        for _, mac, body in rows:
+            if any(hmac.compare_digest(mac, inbox_mac(key, body)) for key in self._mac_keys):
+                groups.append(decode(body, 4))
+            else:
+                digest = sha256(body).hexdigest()
+                entries.append(admin_entry("audit.forged", None, "refused", sha256=digest))
+        progress = self._audit_store.writer_progress(list({writer for writer, _, _ in groups}))
+        for writer, number, group in groups:
+            if (missing := number - progress.get(writer, number - 1) - 1) < 0:
+                continue
+            if missing:
+                entries.append(admin_entry("audit.lost", None, groups=missing))
+            entries += group
+            progress[writer] = number
+        self._audit_store.put_writer_progress(progress)
+        return entries
+
+    def _trusted_end(self, head: Checkpoint | None) -> tuple[int, str]:
+        """Only what was signed is built on, so records that were added or cut off stay evident."""
+        if head and head != self._trusted_head and not head.is_signed_by(self.signer.trusted_keys):
+            head = None
+        known = [(one.seq, one.hash) for one in (head, self._trusted_head) if one]
+        seq, hash_ = max(known, key=lambda one: one[0], default=(0, GENESIS_HASH))
+        return max(seq, self._audit_store.last_seq()), hash_
+
+    def _sign_head(self, end: tuple[int, str]) -> Checkpoint:
+        self._audit_store.put_head(astuple(head := self.signer.sign("reached", *end)))
+        return head
+
+    def _stored_head(self) -> Checkpoint | None:
+        return Checkpoint(*row) if (row := self._audit_store.head()) else None
+
+
+@asynccontextmanager
+async def open_maintenance(
+    database: PostgresDatabase, secret: Secret, *, changes_secret: bool
+) -> AsyncIterator[AuditMaintenance]:
+    if changes_secret and await database.change_signal.other_gateways():
+        raise UserError("A gateway is running. Stop every replica before changing the secret.")
+    audit_store = PostgresAuditStore(database.address)
+    try:
+        audit_maintenance = PostgresAuditMaintenance(
+            PostgresAuditWriter(database, secret), audit_store, secret
+        )
+        await asyncio.to_thread(audit_maintenance.initialize, changes_secret=changes_secret)
+        yield audit_maintenance
+    finally:
+        await asyncio.to_thread(audit_store.close)

@@ -1,0 +1,125 @@
+"""The audit's upkeep on SQLite: forcing it to the disk, and keeping its signed head in a file."""
+
+import asyncio
+import logging
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, closing, suppress
+from pathlib import Path
+
+from tidegate.security.audit.checkpoints import (
+    HEAD_FILE,
+    Checkpoint,
+    CheckpointSigner,
+    read_head,
+    write_head,
+)
+from tidegate.security.audit.maintenance import CHECKPOINT_INTERVAL, AuditMaintenance
+from tidegate.security.audit.store.sqlite import SqliteAuditStore
+from tidegate.security.audit.writer import SqliteAuditWriter
+from tidegate.store.errors import DatabaseError
+from tidegate.store.secret import Secret
+
+log = logging.getLogger(__name__)
+
+_MAX_WAL_PAGES = 2_000
+_SECRET_MISMATCH_WARNING = (
+    "warning: this data was last used with another secret, under which its accounts, sign-ins and "
+    "audit are kept. Check TIDEGATE_SECRET. To change it, run `tidegate keys rotate` with the old "
+    "one as TIDEGATE_OLD_SECRET. The audit's last checkpoint names the key %s"
+)
+
+
+class SqliteAuditMaintenance(AuditMaintenance):
+    audit_writer: SqliteAuditWriter
+    _audit_store: SqliteAuditStore
+
+    def __init__(
+        self,
+        audit_writer: SqliteAuditWriter,
+        audit_store: SqliteAuditStore,
+        signer: CheckpointSigner,
+        folder: Path,
+    ) -> None:
+        super().__init__(audit_writer, audit_store, signer)
+        self._folder = folder
+        self._saved_head = self._checkpointed_head = audit_writer.head
+        self._probes = 0
+        self._has_warned = False
+
+    def sign_empty_chain(self) -> None:
+        """So that a chain with no checkpoint at all is one that was tampered with."""
+        if not (self._folder / HEAD_FILE).exists() and not self._audit_store.last_seq():
+            with suppress(OSError):
+                self._advance_head(self.signer.sign("reached", *self.audit_writer.head))
+
+    async def flush_to_chain(self) -> None:
+        self.audit_writer.flush()
+
+    def _heads(self) -> list[Checkpoint]:
+        return list(filter(None, [read_head(self._folder)]))
+
+    def _chain_end(self) -> tuple[int, str]:
+        return max(self._last_link() or (0, ""), self.audit_writer.head)
+
+    async def _save(self, *, is_last: bool) -> None:
+        head = self.audit_writer.head
+        is_due = is_last or time.monotonic() > self._checkpointed_at + CHECKPOINT_INTERVAL
+        is_saved = (
+            head == self._saved_head
+            and self.audit_writer.probes < self._probes + _MAX_WAL_PAGES // 10
+        )
+        if is_saved and (head == self._checkpointed_head or not is_due):
+            return
+        self._probes = self.audit_writer.probes
+        async with self._lock:
+            if await self._checkpoint_wal() > _MAX_WAL_PAGES:
+                # SQLite starts its log afresh only if nothing was added while it caught up.
+                self.audit_writer.set_paused(True)
+                try:
+                    await asyncio.to_thread(self._audit_store.checkpoint_wal)
+                finally:
+                    self.audit_writer.set_paused(False)
+            checkpoint = self.signer.sign("reached", *head)
+            is_ours = await asyncio.to_thread(self._advance_head, checkpoint)
+            self._saved_head = head
+            if is_due:
+                if is_ours:
+                    await asyncio.to_thread(self._store_checkpoint, checkpoint)
+                self._checkpointed_head, self._checkpointed_at = head, time.monotonic()
+
+    async def _checkpoint_wal(self) -> int:
+        try:
+            return await asyncio.to_thread(self._audit_store.checkpoint_wal)
+        except DatabaseError as error:
+            if isinstance(error.__cause__, FileNotFoundError):
+                self.audit_writer.fatal_error = error
+            raise
+
+    def _advance_head(self, checkpoint: Checkpoint) -> bool:
+        """False if the chain is another secret's to sign. Its next checkpoint will do."""
+        current = read_head(self._folder)
+        if current and current.key not in self.signer.trusted_keys:
+            if not self._has_warned:
+                log.warning(_SECRET_MISMATCH_WARNING, current.key)
+            self._has_warned = True
+            if not self.is_rotating_secret:
+                return False
+        if current is None or current.seq < checkpoint.seq:
+            write_head(self._folder, checkpoint)
+        return True
+
+
+@asynccontextmanager
+async def open_maintenance(database: Path, secret: Secret) -> AsyncIterator[AuditMaintenance]:
+    with (
+        closing(SqliteAuditStore(database, blocking=False)) as nonblocking_store,
+        closing(SqliteAuditStore(database, blocking=True)) as blocking_store,
+    ):
+        head = read_head(database.parent)
+        audit_writer = SqliteAuditWriter(nonblocking_store, (head.seq, head.hash) if head else None)
+        audit_maintenance = SqliteAuditMaintenance(
+            audit_writer, blocking_store, CheckpointSigner(secret), database.parent
+        )
+        audit_maintenance.sign_empty_chain()
+        yield audit_maintenance

@@ -1,0 +1,1 @@
+"""The audit log's SQL, for SQLite and for PostgreSQL."""

@@ -1,0 +1,184 @@
+"""Writing records. Those that come together are committed together."""
+
+import asyncio
+import logging
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any
+
+from tidegate.core.clock import timestamp
+from tidegate.core.wire.codec import encode
+from tidegate.security.audit.records import GENESIS_HASH, AuditEntry, chain_entries
+from tidegate.security.audit.redaction import redact_credentials
+from tidegate.security.audit.store.sqlite import DatabaseBusy, SqliteAuditStore
+from tidegate.store.errors import DatabaseError
+
+log = logging.getLogger(__name__)
+
+LOCK_TIMEOUT = 3.0
+MAX_UNWRITTEN = 50_000
+
+_FLUSH_DELAY = 0.01
+_BUSY_RETRY_DELAY, _ERROR_RETRY_DELAY = 0.002, 1.0
+_PROBE_INTERVAL = 1.0
+
+QueuedEntry = tuple[AuditEntry, asyncio.Future[None] | None]
+
+
+class AuditWriteError(DatabaseError):
+    def __init__(self, cause: DatabaseError) -> None:
+        Exception.__init__(self, f"The audit record could not be written. {cause}")
+
+
+class AuditWriter(ABC):
+    def __init__(self, data_version: Callable[[], object]) -> None:
+        self.error: DatabaseError | None = None
+        """Why the last write failed."""
+        self.written = self.failures = 0
+        self.data_version = data_version
+        self._loop = asyncio.get_running_loop()
+        self._queue: list[QueuedEntry] = []
+        self._dropped = 0
+        self._is_flush_scheduled = self._is_probing = False
+        self._written_at = 0.0
+        self._timer: asyncio.TimerHandle | None = None
+
+    def write(self, entry: AuditEntry) -> asyncio.Future[None]:
+        """Done once the record would survive this process. Fails with `AuditWriteError`."""
+        committed = self._loop.create_future()
+        self._queue.append((entry, committed))
+        if not self._is_flush_scheduled:
+            self._is_flush_scheduled = True
+            self._loop.call_soon(self.flush)
+        return committed
+
+    def write_later(self, entry: AuditEntry) -> None:
+        """For what has happened already: it is written soon, or as soon as that is possible."""
+        if len(self._queue) >= MAX_UNWRITTEN:
+            self._dropped += 1
+            return
+        self._queue.append((entry, None))
+        self._flush_after(_FLUSH_DELAY)
+
+    def probe(self) -> None:
+        """Try a write, so that `fault` tells the truth while no call comes."""
+        if self._loop.time() > self._written_at + _PROBE_INTERVAL:
+            self._is_probing = True
+            self.flush()
+
+    @abstractmethod
+    def flush(self) -> None: ...
+
+    @abstractmethod
+    async def drain(self) -> None: ...
+
+    def _record_dropped(self) -> None:
+        if self._dropped and not self.error:
+            self._queue.append((admin_entry("audit.lost", None, records=self._dropped), None))
+            self._dropped = 0
+
+    def _confirm(self, group: list[QueuedEntry]) -> None:
+        for _, committed in group:
+            if committed and not committed.done():
+                committed.set_result(None)
+        if self.error:
+            log.warning("The audit can be written again.")
+        self.error, self._is_probing, self._written_at = None, False, self._loop.time()
+        self.written += len(group)
+
+    def _fail(self, error: DatabaseError) -> None:
+        if not self.error:
+            log.error("Calls are refused until the audit can be written. %s", error)
+        self.error = error
+        self.failures += 1
+        for _, committed in self._queue:
+            if committed and not committed.done():
+                committed.set_exception(AuditWriteError(error))
+        self._queue = [queued for queued in self._queue if queued[1] is None]
+        self._flush_after(_ERROR_RETRY_DELAY)
+
+    def _abandon_unwritten(self, in_doubt: int = 0) -> None:
+        if self._timer:
+            self._timer.cancel()
+        if unwritten := len(self._queue) + self._dropped + in_doubt:
+            log.error("%d audit records were never written.", unwritten)
+
+    def _flush_after(self, seconds: float) -> None:
+        if self._timer and seconds == _BUSY_RETRY_DELAY:
+            self._timer.cancel()
+        elif self._timer:
+            return
+        self._timer = self._loop.call_later(seconds, self._on_flush_timer)
+
+    def _on_flush_timer(self) -> None:
+        self._timer = None
+        self.flush()
+
+
+class SqliteAuditWriter(AuditWriter):
+    """Adds to the chain itself, on the event loop."""
+
+    def __init__(self, audit_store: SqliteAuditStore, head: tuple[int, str] | None) -> None:
+        """`head` is how far the chain is known to have come, whatever the database says now."""
+        super().__init__(audit_store.data_version)
+        self.head = head or (0, GENESIS_HASH)
+        self.fatal_error: DatabaseError | None = None
+        """Why a write would be worth nothing, even if it went through."""
+        self.probes = 0
+        self._audit_store = audit_store
+        self._is_paused = False
+        self._busy_since: float | None = None
+
+    def set_paused(self, is_paused: bool) -> None:
+        self._is_paused = is_paused
+        self.flush()
+
+    async def drain(self) -> None:
+        self.flush()
+        while self._queue and self._busy_since is not None:
+            await asyncio.sleep(_BUSY_RETRY_DELAY)
+        self._abandon_unwritten()
+
+    def flush(self) -> None:
+        self._is_flush_scheduled = False
+        if self._is_paused or not (self._queue or self._is_probing):
+            return
+        self._record_dropped()
+        try:
+            self._commit()
+        except DatabaseError as error:
+            self._handle_failure(error)
+            return
+        queue, self._queue, self._busy_since = self._queue, [], None
+        self._confirm(queue)
+
+    def _commit(self) -> None:
+        if self.fatal_error:
+            raise self.fatal_error
+        with self._audit_store.transaction(writes=True):
+            if not self._queue:
+                self.probes += 1
+                self._audit_store.touch()
+                return
+            # Another process may have added to the chain. If records have gone, the gap stays.
+            stored = self._audit_store.last_link()
+            end = stored if stored and stored[0] > self.head[0] else self.head
+            records = chain_entries(end, [entry for entry, _ in self._queue])
+            self._audit_store.append(records)
+        self.head = records[-1][0], records[-1][-1]
+
+    def _handle_failure(self, error: DatabaseError) -> None:
+        if isinstance(error, DatabaseBusy):
+            self._busy_since = self._busy_since or self._loop.time()
+            if self._loop.time() < self._busy_since + LOCK_TIMEOUT:
+                self._flush_after(_BUSY_RETRY_DELAY)
+                return
+        self._busy_since = None
+        self._fail(error)
+
+
+def admin_entry(action: str, user: str | None, outcome: str = "ok", **detail: Any) -> AuditEntry:
+    detail_json = encode(redact_credentials(detail)).decode()
+    return AuditEntry(
+        timestamp(), "admin", None, user, None, action, None, None, outcome, detail_json
+    )

@@ -1,0 +1,166 @@
+"""Which values are secrets, and masking them in what a server says.
+
+A log can hide any value that might be a secret. A result cannot, since a model writes it back. So
+only what is certainly one is masked there: `us-east-1` in a header, or a project's key, passes.
+"""
+
+import base64
+import html
+import json
+import re
+from collections.abc import Collection, Iterable, Iterator
+from typing import Any
+from urllib.parse import quote, quote_plus
+
+from tidegate.config.model import Config, ServerConfig
+from tidegate.config.secrets import SECRET_NAME
+from tidegate.core.markers import RemovalKind
+from tidegate.core.text import MIN_SECRET_LENGTH
+from tidegate.security import scan
+from tidegate.security.scan.credentials import GATEWAY_KEY, UUID, looks_random
+from tidegate.security.scan.values import map_strings
+
+# These look at a name's words, joined by underscores.
+_SETTING_NAME = re.compile(
+    r"(?:^|_)(?:(?<!secret_)ids?|ref|url|uri|endpoint|host|domain|server|port|user|(?:user)?name"
+    r"|e?mail|type|mode|method|scheme|strategy|provider|region|version|path|file|dir|scopes?|prefix"
+    r"|model|limit|ttl|timeout|enabled|tenant|org|team|workspace|project|account|realm|column|field"
+    r"|max\w*tokens?|(?:project|space|issue|team|public|partition|sort|primary|cache)_?keys?)$"
+)
+_SECRET_WORD = re.compile(r"(?:secret|passw(?:or)?d|passphrase|token|api_?key)s?(?:_|$)")
+_SECRET_SUFFIX = re.compile(
+    r"(?:keys?|credentials?|auth|authorization|bearer|cookie|(?:^|_)(?:pass|pwd|pat|dsn))$"
+)
+_WORD = re.compile("[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+_URL_OR_FILE = re.compile(r"[a-z]+://[^?@\s]*|[~.]/\S*|\S*\.(?:json|pem|p12|pfx|key|crt|ya?ml|txt)")
+"""A URL with no credential in it, or a file's name: it says where a secret is."""
+_ORDINARY_WORD = re.compile("[A-Za-z]{1,10}|[0-9]{1,10}")
+_PLAIN_PART = re.compile("[A-Z]?[a-z]+|[A-Z]+|[0-9]+")
+_GENERATED = re.compile(r"[\w+/=.~-]{16,}", re.ASCII)
+_ASSIGNMENT = re.compile(r"""([\w-]+)[\s"'\\]{0,6}[=: ][\s"'\\]{0,6}\Z""")
+_MAX_ASSIGNMENT_LENGTH = 50
+_MIN_BASE64_SECRET_BYTES = 12
+_BINARY_FIELDS = ("blob", "data")
+_MARKER = RemovalKind.SECRET.marker
+
+
+class SecretMasker:
+    """Replaces some secrets with a marker, also where they are escaped for JSON or a URL."""
+
+    def __init__(
+        self, secrets: Iterable[str], in_base64: Collection[str], *, masks_api_keys: bool = False
+    ) -> None:
+        """`takes_keys` also masks any key that `tidegate keys` has made."""
+        known = {secret for secret in secrets if len(secret) >= MIN_SECRET_LENGTH}
+        self._words = {secret for secret in known if _ORDINARY_WORD.fullmatch(secret)}
+        forms = self._words.union(*map(_escaped_variants, known), *map(_base64_variants, in_base64))
+        # Longest first, so that a secret which holds another is masked whole.
+        self._variants = sorted(forms, key=len, reverse=True)
+        self._masks_api_keys = masks_api_keys
+        self.needles = (
+            *(scan.searchable_json(one)[1:-1] for one in self._variants),
+            *[b"tg_"] * masks_api_keys,
+        )
+        """One of these is in the JSON of any value that has something to mask."""
+
+    def mask(self, value: Any, data: bytes) -> Any:
+        """The very same object, if it holds none. `data` is its JSON."""
+        present = [
+            one for one, needle in zip(self._variants, self.needles, strict=False) if needle in data
+        ]
+
+        def mask(text: str, field: str) -> str:
+            masked = self._mask_text(text, field, present)
+            if masked == text:
+                return text
+            return (field in _BINARY_FIELDS and self._mask_base64(text)) or masked
+
+        return map_strings(value, mask)
+
+    def _mask_text(self, text: str, field: str, forms: Iterable[str]) -> str:
+        for form in filter(text.__contains__, forms):
+            if form not in self._words:
+                text = text.replace(form, _MARKER)
+            elif text == form:
+                text = _MARKER if SECRET_NAME.search(field) else text
+            else:
+                text = re.sub(rf"{form}\b", _mask_if_password, text)
+        if self._masks_api_keys and "tg_" in text:
+            return GATEWAY_KEY.sub(lambda key: key[0] if _is_plain_words(key[0]) else _MARKER, text)
+        return text
+
+    def _mask_base64(self, text: str) -> str | None:
+        """A marker inside base64 would make a client refuse the whole result."""
+        try:
+            content = base64.b64decode(text, validate=True).decode(errors="surrogateescape")
+        except ValueError:
+            return None
+        masked = self._mask_text(content, "", self._variants).encode(errors="surrogateescape")
+        return base64.b64encode(masked).decode() if _MARKER.encode() in masked else None
+
+
+def _mask_if_password(found: re.Match[str]) -> str:
+    """An ordinary word such as `postgres` is masked only after a secret's name, or in a URL."""
+    text, (start, end) = found.string, found.span()
+    before = text[max(start - _MAX_ASSIGNMENT_LENGTH, 0) : start]
+    is_in_url = before.endswith(":") and text.startswith("@", end)
+    assigned = SECRET_NAME.search(before) and _ASSIGNMENT.search(before)
+    return _MARKER if is_in_url or (assigned and SECRET_NAME.search(assigned[1])) else found[0]
+
+
+def _is_plain_words(name: str) -> bool:
+    """Like `tg_Production_Frontend_Service`, and unlike any key."""
+    return all(_PLAIN_PART.fullmatch(part) for part in re.split("[_-]", name))
+
+
+def server_secrets(server: ServerConfig) -> set[str]:
+    found = {
+        value
+        for value, names in server.given.items()
+        if len(value) >= MIN_SECRET_LENGTH and _is_secret(value, names, value in server.secrets)
+    }
+    # A private key may be printed a line at a time.
+    return found.union(*(filter(_is_generated, value.splitlines()) for value in found))
+
+
+def global_secrets(config: Config) -> set[str]:
+    """Its own, and those of any server that no other text could be mistaken for."""
+    given = (secret for server in config.servers.values() for secret in server_secrets(server))
+    distinct = {secret for secret in given if len(secret) >= 16 or looks_random(secret)}
+    return distinct | config.gateway_secrets()
+
+
+def _is_secret(value: str, names: Collection[str], is_suspect: bool) -> bool:
+    """`might_be` says that logs hide it: it is in a header or a query, say, or was looked up."""
+    if scan.has_credential(value):
+        return True
+    snake_names = ["_".join(_WORD.findall(name)).lower() for name in names]
+    candidates = [name for name in snake_names if not _SETTING_NAME.search(name)]
+    if any(_SECRET_WORD.search(name) or _SECRET_SUFFIX.search(name) for name in candidates):
+        return not _URL_OR_FILE.fullmatch(value)
+    return (is_suspect or "" in names) and candidates == snake_names and _is_generated(value)
+
+
+def _is_generated(value: str) -> bool:
+    is_one_word = _GENERATED.fullmatch(value) is not None
+    return is_one_word and looks_random(value) and not UUID.fullmatch(value.lower())
+
+
+def _escaped_variants(secret: str) -> set[str]:
+    in_json = json.dumps(secret)[1:-1]
+    if not secret.isprintable():
+        return {secret, in_json}
+    in_urls = [quote(secret), quote(secret, safe=""), quote_plus(secret)]
+    in_urls += [re.sub("%..", lambda escape: escape[0].lower(), one) for one in in_urls]
+    # As PHP and .NET write JSON, and as Go and others write HTML.
+    of_others = in_json.replace("/", r"\/"), in_json.replace("+", r"\u002B")
+    in_html = html.escape(secret), html.escape(secret).replace("+", "&#43;")
+    return {secret, in_json, *in_urls, *of_others, *in_html}
+
+
+def _base64_variants(secret: str) -> Iterator[str]:
+    """As it appears at each of three offsets, such as after the user in Basic authentication."""
+    data = secret.encode(errors="replace")
+    for offset in range(3) if len(data) >= _MIN_BASE64_SECRET_BYTES else ():
+        whole_groups = data[offset : len(data) - (len(data) - offset) % 3]
+        yield base64.b64encode(whole_groups).decode()

@@ -1,0 +1,98 @@
+"""Arguments get their server's own names, lose a model's slips, and must then fit the schema.
+
+This changes the call, so it must come before every guard that reads arguments.
+"""
+
+from tidegate.catalog.arguments import ArgumentChecker
+from tidegate.catalog.catalog import CatalogEntry
+from tidegate.catalog.narrow import to_source_arguments
+from tidegate.catalog.renamed_arguments import DuplicateArgument
+from tidegate.config.conditions import Condition
+from tidegate.core.call import Call
+from tidegate.core.text import printable, shorten
+from tidegate.core.verdict import Deny, Reason, Verdict
+from tidegate.core.wire import routing
+from tidegate.core.wire.codec import Object
+from tidegate.security.guards import spellings
+from tidegate.security.guards.context import GuardContext
+
+_MAX_PASSES = 4
+
+
+def check_arguments(ctx: GuardContext) -> Verdict:
+    if not (tool := ctx.tool) or not (checker := tool.checker):
+        return None
+    sent = ctx.call.params.get("arguments") or {}
+    conditions = () if ctx.policy.allows_all else _conditions(ctx)
+    try:
+        arguments = tool.renaming.to_upstream_arguments(sent) if tool.renaming else sent
+        is_valid = checker.is_valid(arguments)
+        if is_valid is False or (is_valid is None and conditions):
+            arguments = _correct_arguments(tool, checker, arguments, conditions)
+    except DuplicateArgument as error:
+        return _invalid(str(error))
+    if arguments is not sent:
+        _replace_arguments(ctx.call, tool, arguments)
+    if is_valid is False and (
+        problem := checker.error_message(arguments, needs_types=bool(conditions))
+    ):
+        return _invalid(problem)
+    source = tool.source and tool.source.checker
+    if (
+        source
+        and tool.narrowing
+        and source.error_message(to_source_arguments(tool.narrowing, arguments))
+    ):
+        # What is wrong would show the arguments that the config fixes.
+        return _invalid("The tool behind this one does not take these values.")
+    for condition in conditions:
+        if key := spellings.key_evading_condition(condition, checker, arguments):
+            advice = (
+                "The call was not made: an access rule could not be checked. "
+                f"{_misspelling_advice(key)}"
+            )
+            return Deny(Reason.ACCESS_DENIED, advice)
+    if (is_valid and not source) or not (paths := ctx.labels.destinations):
+        return None
+    key = spellings.key_evading_destinations(paths, checker, arguments)
+    return _invalid(_misspelling_advice(key)) if key else None
+
+
+def _invalid(problem: str) -> Deny:
+    advice = f"The call was not made. Correct its arguments and call again.\n{problem}"
+    return Deny(Reason.INVALID_ARGUMENTS, advice)
+
+
+def _conditions(ctx: GuardContext) -> tuple[Condition, ...]:
+    effective = ctx.policy.effective_rules(ctx.call.caller.principal, ctx.subject)
+    return tuple(rule.when for rule in effective.conditional if rule.when)
+
+
+def _correct_arguments(
+    tool: CatalogEntry,
+    checker: ArgumentChecker,
+    arguments: Object,
+    conditions: tuple[Condition, ...],
+) -> Object:
+    checked = {name for one in conditions for name in spellings.names_in(one.source)}
+    if not tool.renaming:
+        return checker.coerce(arguments, checked)
+    # JSON text may hold listed names, under which there may be more to correct.
+    for _ in range(_MAX_PASSES):
+        corrected = checker.coerce(arguments, checked)
+        if (arguments := tool.renaming.to_upstream_arguments(corrected)) is corrected:
+            break
+    return arguments
+
+
+def _replace_arguments(call: Call, tool: CatalogEntry, arguments: Object) -> None:
+    """The params that came are left as they are, for the client will send those again."""
+    call.params = call.params | {"arguments": arguments}
+    if tool.mirrors and call.headers is not None:  # A task's later rounds are made from this call.
+        others = {name: text for name, text in call.headers.items() if name not in tool.mirrors}
+        call.headers = others | routing.parameter_headers(tool.mirrors, arguments)
+
+
+def _misspelling_advice(key: str) -> str:
+    name = printable(shorten(key, 60))
+    return f"`{name}` could be taken for another argument. Spell it as the tool's schema does."

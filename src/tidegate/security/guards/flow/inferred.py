@@ -1,0 +1,223 @@
+"""What one call of a tool with inferred labels does, going by its arguments."""
+
+import re
+from collections.abc import Iterator, Set
+from typing import Any, NamedTuple
+
+from tidegate.core.labels import (
+    ArgumentRole,
+    Effect,
+    InferredArguments,
+    Labels,
+    argument_key,
+    quote_name,
+)
+from tidegate.core.wire.codec import Object
+from tidegate.security.guards.flow.destinations import (
+    DestinationSummary,
+    check_addresses,
+    check_links,
+    check_values,
+    iter_strings,
+)
+from tidegate.security.guards.flow.links import is_bare_host, may_contain_link
+
+_HOST_ROLES = (ArgumentRole.MAYBE_HOST, ArgumentRole.LIKELY_HOST)
+_OPTION = re.compile(r"--[a-z][\w-]*+=")
+_URL_START = re.compile(r"[\x00- ]*+(?:https?|ftp|wss?):", re.IGNORECASE)
+_DROPPED_FROM_URLS = str.maketrans("", "", "\t\r\n")
+_MESSAGE_IDS = re.compile(r"(?:<[!-;=?-~]++> ?)++")
+_RANGE_OF_COMMITS = re.compile(r"[\w~^-]++(?:\.\d++)*+\.\.\.?[\w~^-]++(?:\.\d++)*+")
+_JSON_START = re.compile(r"\s*+[\[{]")
+_DATABASE_STATEMENT = re.compile(
+    r"\b(?:(?:drop|alter|truncate|create) ++(?:table|database|schema|index|view|user|role)\b"
+    r"|(?:delete ++from|insert ++into|detach ++delete|update ++\S{1,200}+ ++set) )"
+    r"|^(?:mutation\b|select (?:[*\d]|\w++ ?[(,]|\S++ from )|(?:match|merge|create) ?\()",
+    re.IGNORECASE,
+)
+# A word of a search, perhaps after an operator: `example.com`, `from:example.com`.
+_SEARCH_TERM = re.compile(
+    r"""(?<!\S)[-("]*+(?:(?!https?:|ftp:|wss?:)[a-z]++:)?(?!www\.)[a-z\d.-]++[)",]*+(?!\S)""",
+    re.IGNORECASE | re.ASCII,
+)
+
+
+class CallEffect(NamedTuple):
+    effect: Effect
+    reason: str
+
+
+READ_ONLY = CallEffect(Effect.READ, "this call only reads")
+
+
+def infer_effect(labels: Labels, arguments: Object) -> CallEffect:
+    schema_info = labels.arguments
+    if schema_info is None:
+        return CallEffect(Effect.CHANGE, labels.reason)
+    given = _values_with_roles(schema_info, arguments)
+    roles = {role for _, role, _ in given}
+    is_change = schema_info.base_effect is Effect.CHANGE
+    if reason := labels.reason if is_change else _side_effect_reason(schema_info, arguments, given):
+        return CallEffect(Effect.CHANGE, reason)
+    if schema_info.base_effect is not Effect.READ:
+        if ArgumentRole.COPY in roles and not roles & {
+            ArgumentRole.DESTINATION,
+            ArgumentRole.CONFIGURED,
+        }:
+            return CallEffect(Effect.CHANGE, "this call names only who gets a copy")
+        return CallEffect(schema_info.base_effect, labels.reason)
+    has_host = any(_is_host(role, value) for _, role, value in given)
+    if (
+        has_host
+        or ArgumentRole.CONFIGURED in roles
+        or _links(schema_info, arguments, frozenset()).total
+    ):
+        return CallEffect(Effect.FETCH, "it reads, but this call names a link or a host")
+    return READ_ONLY
+
+
+def has_script_argument(labels: Labels, arguments: Object) -> bool:
+    """Whether a call gives a command, code or SQL. Of a schema that was not understood, any may."""
+    schema_info = labels.arguments
+    if schema_info is None:
+        return True
+    scripts = {
+        argument_key(name)
+        for name, role in schema_info.roles.items()
+        if role is ArgumentRole.SCRIPT
+    }
+    return any(argument_key(name) in scripts for name, _ in _leaf_values(arguments, ""))
+
+
+def inferred_destinations(
+    schema_info: InferredArguments, arguments: Object, trusted: Set[str]
+) -> DestinationSummary:
+    """Every host that a read names, and everyone whom a send names, in whichever argument."""
+    given = _values_with_roles(schema_info, arguments)
+    if schema_info.base_effect is Effect.READ:
+        hosts = [value for _, role, value in given if _is_host(role, value)]
+        return check_values(hosts, trusted, is_fetched=True).merge(
+            _links(schema_info, arguments, trusted)
+        )
+    named = [
+        value for _, role, value in given if role in (ArgumentRole.DESTINATION, ArgumentRole.COPY)
+    ]
+    found = check_values(named, trusted, is_fetched=False)
+    if (
+        schema_info.base_effect is Effect.CHANGE
+    ):  # A link in the text that it writes is not fetched.
+        urls = [one for _, role, one in given if role in _HOST_ROLES and "://" in str(one)]
+        return found.merge(check_links(urls, trusted))
+    # These are checked, but do not say where it goes.
+    rest = {key: one for key, one in arguments.items() if not _is_message_id(key, one)}
+    others = check_addresses(rest, trusted).merge(check_links(rest, trusted))
+    return found.merge(others._replace(total=0))
+
+
+def _is_message_id(name: str, value: Any) -> bool:
+    """It looks like an address, but only says which mail is answered."""
+    is_named_so = name.replace("_", "").lower() in ("inreplyto", "references")
+    return is_named_so and type(value) is str and _MESSAGE_IDS.fullmatch(value) is not None
+
+
+def _values_with_roles(
+    schema_info: InferredArguments, arguments: Object
+) -> list[tuple[str, ArgumentRole, Any]]:
+    return [
+        (name, schema_info.roles.get(name, ArgumentRole.PLAIN), one)
+        for name, one in _leaf_values(arguments, "")
+    ]
+
+
+def _side_effect_reason(
+    schema_info: InferredArguments, arguments: Object, given: list[tuple[str, ArgumentRole, Any]]
+) -> str | None:
+    for name in arguments:
+        if name not in schema_info.declared:
+            return f"its schema does not declare {quote_name(name)}"
+    for name, role, value in given:
+        if role >= ArgumentRole.SIDE_EFFECT and value is not False:
+            return f"this call gives {quote_name(name)}, which may make it do more"
+        if role is ArgumentRole.MAYBE_SCRIPT and _DATABASE_STATEMENT.search(
+            " ".join(str(value).split())
+        ):
+            return f"this call's {quote_name(name)} is a database statement"
+        if schema_info.base_effect is Effect.READ and type(value) is str and _OPTION.match(value):
+            return f"a program might take this call's {quote_name(name)} for an option"
+        if role is ArgumentRole.OPERATION and value not in schema_info.read_only_values.get(
+            name, ()
+        ):
+            return f"this call's {quote_name(name)} may write"
+        if name in schema_info.structured and type(value) is str and _JSON_START.match(value):
+            return f"a server might decode {quote_name(name)}, and find more arguments inside"
+    for name in schema_info.required_operations.difference(name for name, _, _ in given):
+        return f"this call leaves out {quote_name(name)}, whose default may write"
+    parts = (_undeclared_key_reason(schema_info, value, name) for name, value in arguments.items())
+    return next(filter(None, parts), None)
+
+
+def _undeclared_key_reason(schema_info: InferredArguments, value: Any, name: str) -> str | None:
+    """A read's object that declares no parts may hold any, unless the argument has a role."""
+    if type(value) is list:
+        return next(
+            filter(None, (_undeclared_key_reason(schema_info, one, name) for one in value)), None
+        )
+    if type(value) is not dict:
+        return None
+    is_structured = name in schema_info.structured
+    is_free = (
+        schema_info.base_effect is Effect.READ
+        and schema_info.roles.get(name, ArgumentRole.PLAIN) <= ArgumentRole.MAYBE_HOST
+    )
+    for key, part in value.items():
+        if not (key in schema_info.roles if is_structured else is_free):
+            return f"its schema does not declare {quote_name(key)}"
+        if reason := _undeclared_key_reason(schema_info, part, key):
+            return reason
+    return None
+
+
+def _leaf_values(value: Any, name: str) -> Iterator[tuple[str, Any]]:
+    """Every value that is not empty, with the name that it is given under."""
+    if type(value) is dict:
+        for key, part in value.items():
+            yield from _leaf_values(part, key)
+    elif type(value) is list:
+        for item in value:
+            yield from _leaf_values(item, name)
+    elif value is not None and value != "":
+        yield name, value
+
+
+def _is_host(role: ArgumentRole, value: Any) -> bool:
+    if role is ArgumentRole.DESTINATION:
+        return True
+    if type(value) is not str:
+        return False
+    if _RANGE_OF_COMMITS.fullmatch(value):
+        return False
+    is_dotted_word = role is ArgumentRole.LIKELY_HOST and "." in value and " " not in value.strip()
+    return is_dotted_word or is_bare_host(value, use_heuristics=role in _HOST_ROLES)
+
+
+def _is_search_query(value: Any) -> bool:
+    """A domain with nothing else may be looked up, and a URL may go on after a line break."""
+    return (
+        type(value) is str and value.isprintable() and not is_bare_host(value, use_heuristics=True)
+    )
+
+
+def _links(
+    schema_info: InferredArguments, arguments: Object, trusted: Set[str]
+) -> DestinationSummary:
+    """Without guesses, so that `user.email` in a query is no link."""
+    searched = {
+        name: _SEARCH_TERM.sub("term", value)
+        for name, value in arguments.items()
+        if schema_info.roles.get(name) is ArgumentRole.SEARCH and _is_search_query(value)
+    }
+    texts = [text for text in iter_strings(arguments | searched) if may_contain_link(text)]
+    # A URL's parser drops tabs and line breaks, wherever they are.
+    joined = (text.translate(_DROPPED_FROM_URLS) for text in texts if not text.isprintable())
+    texts += [text for text in joined if _URL_START.match(text)]
+    return check_links(texts, trusted, use_heuristics=False) if texts else DestinationSummary()

@@ -1,0 +1,204 @@
+"""Finding every link in a text that a mail reader, a chat or a browser might follow."""
+
+import html
+import re
+import unicodedata
+from collections.abc import Iterator
+from urllib.parse import quote, unquote
+
+from tidegate.core.destinations import (
+    Destination,
+    UnclearDestination,
+    parse_destinations,
+    parse_url,
+)
+from tidegate.core.principal import fold_case
+
+MAX_WORK = 600_000
+"""In characters looked at, of which each candidate also costs a few."""
+MAX_LINK_LENGTH = 4_000
+
+_NAME_COST, _LINK_COST = 20, 200
+_WEB_SCHEMES = ("http", "https")
+_NETWORK_SCHEME = re.compile(
+    r"(?:\w+\+)?(?:https?|wss?|[st]?ftps?|ssh|git|svn|rsync|smb|nfs|s3|gs|file|gopher|dict|ldaps?"
+    r"|telnet|tcp|udp|grpc|rt[sm]p|smtps?|imaps?|amqps?|mqtts?|rediss?|mysql|postgres(?:ql)?"
+    r"|mongodb)(?:\+\w+)?"
+)
+_OBVIOUS_HOST = re.compile(r"www\..+|.+\.(?:com|net|org|example)")
+_GENERIC_TLD = re.compile(
+    "com|net|org|edu|gov|info|biz|pro|xyz|top|dev|app|site|online|shop|store|tech|cloud|club|link"
+    "|live|page|blog|news|space|website|click|fun|icu|vip|work|world|zone|ninja|email|network"
+    "|digital|host|lol|wtf|example|invalid|onion|xn--.+"
+)
+# But for those that are far more often a file's or a field's.
+_COUNTRY_TLD = re.compile("(?!md|py|js|ts|rs|sh|go|rb|cc|cs|kt|so|db|gz|xz|id|tf|hs)[a-z]{2}")
+_FILE_EXTENSION = re.compile(
+    "md|py|[jt]sx?|rs|go|rb|cs|kt|cpp|java|php|txt|json|ya?ml|toml|xml|html?|css|csv|log|pdf|png"
+    "|jpe?g|gif|svg|docx?|xlsx?"
+)
+_IP_ADDRESS = re.compile(r"\d+(?:\.\d+){3}")
+
+# Browsers read `https:host` and `https:\\host` as they do `https://host`.
+_LINK_START = re.compile(
+    r"(?P<web>(?:https?|ftp|wss?):[/\\]*+)(?=\S)"
+    r"|(?<![a-z0-9+.-])(?P<other>[a-z][a-z0-9+.-]{0,30})://(?=[^\s/])"
+    r"|(?<![\w:/\\+])(?P<relative>[/\\]{2,}+)(?=\S)"
+    r"|(?P<mail>mailto:)|(?P<script>javascript:\S|data:(?:text/html|image/svg))",
+    re.IGNORECASE,
+)
+_DOTTED_NAME = re.compile(r"(?<![\w.-])[\w-]*+\.[\w.-]++")
+_LINK_BODY = re.compile(rf"[^\s<>]{{0,{MAX_LINK_LENGTH}}}")
+_UP_TO_PUNCTUATION = re.compile(
+    r"""(?:\[[0-9a-fA-F:]*\])?[^"'`()\]{},;|*\u2013\u2014\u2018-\u201f\xab\xbb]*"""
+)
+_AUTHORITY = re.compile("[^/?#]*")
+# An HTML attribute, or Markdown's <…>, in which a URL goes on after a space.
+_QUOTED = re.compile(r"""(=\s*+["']|\(\s*+<)((?<=")[^"]*+|(?<=')[^']*+|(?<=<)[^<>]*+)""")
+_JSON_ESCAPE = re.compile(r"\\u00([0-7][0-9a-fA-F])")
+_ESCAPED = re.compile(
+    r"\\(?=[:./_()-])"
+    r"|[\u00ad\u034f\u180b-\u180f\u200b-\u200f\u202a-\u202e\u2060-\u206f\ufe00-\ufe0f\ufeff"
+    r"\U000e0000-\U000e01ef]"
+)
+_PART_OF_A_LINK = re.compile(r"[.:/\\%&]|[^\x00-\x7f]")
+# `host:8080`, and `git@host:path`.
+_WITH_PORT_OR_USER = re.compile(
+    r"(?:localhost|\[[0-9a-f:]++\]|[\d.]{7,15}+):\d{2,5}+(?:/|$)|[\w.-]++@[\w.-]++:\S",
+    re.IGNORECASE,
+)
+_BARE_HOST = re.compile(
+    r"\s*+(?:[^\s@/]*+@(?=[^\s/]*[:/]))?(\[[0-9a-f:]++\]|[\w.-]++)(:\d++)?(?:[/?#]|\s*+$)"
+)
+_IPV6_ADDRESS = re.compile(r"\[?[0-9a-f]{0,4}(?::[0-9a-f]{0,4}){2,7}\]?", re.IGNORECASE)
+
+
+def may_contain_link(text: str) -> bool:
+    """A quick test that most plain arguments fail."""
+    return _PART_OF_A_LINK.search(text) is not None
+
+
+def is_bare_host(text: str, *, use_heuristics: bool) -> bool:
+    """Whether a whole value is an address to connect to, though it is no link in a text.
+
+    `guesses` is for an argument that may well take one: then any likely host counts.
+    """
+    if _WITH_PORT_OR_USER.match(text):
+        return True
+    if not use_heuristics:
+        return False
+    found = _BARE_HOST.match(_normalize_host(text))
+    if found is None:
+        return _IPV6_ADDRESS.fullmatch(text) is not None
+    host, port = found[1].rstrip("."), found[2]
+    ending = host.rpartition(".")[2] if "." in host else ""
+    could_be_domain = ending[1:].isalpha() and not _FILE_EXTENSION.fullmatch(ending)
+    return bool(port or could_be_domain or host == "localhost" or _is_host(host))
+
+
+def _normalize_host(text: str) -> str:
+    return unicodedata.normalize("NFKC", text.strip()[:300]).replace("\u3002", ".").lower()
+
+
+def links_in(text: str, *, use_heuristics: bool = True) -> Iterator[Destination]:
+    """`guesses` takes names like `user.email` for hosts too. Raises `UnclearDestination`."""
+    work = 0
+    for form in dict.fromkeys([text, _unescape(text)]):
+        for found in (
+            one for pattern in (_LINK_START, _DOTTED_NAME) for one in pattern.finditer(form)
+        ):
+            work += _NAME_COST
+            if found.re is _LINK_START or _is_bare_link(form, found, use_heuristics):
+                rest = _match_text(
+                    _LINK_BODY, form, found.end() if found.re is _LINK_START else found.start()
+                )
+                work += _LINK_COST + len(rest)
+                is_bare = found.re is _DOTTED_NAME
+                yield from (
+                    [_parse_web_link("https", rest.lstrip(".-_"))]
+                    if is_bare
+                    else _parse_link(found, rest)
+                )
+            if work > MAX_WORK:
+                raise UnclearDestination("there are too many to check")
+
+
+def _unescape(text: str) -> str:
+    """Without the escapes of JSON, HTML, Markdown and URLs, and what browsers leave out."""
+    text = _JSON_ESCAPE.sub(lambda escape: chr(int(escape[1], 16)), text)
+    try:
+        text = unquote(html.unescape(text))
+    except ValueError:
+        raise UnclearDestination("it has an entity that is no character") from None
+    if not text.isascii():  # In pieces, as a long run of accents takes quadratic time.
+        pieces = (text[at : at + 100] for at in range(0, len(text), 100))
+        text = "".join(unicodedata.normalize("NFKC", piece) for piece in pieces)
+    return _QUOTED.sub(_encode_quoted_url, _ESCAPED.sub("", text.replace("\u3002", ".")))
+
+
+def _encode_quoted_url(quoted: re.Match[str]) -> str:
+    value = re.sub("[\t\r\n]", "", quoted[2]).strip()
+    if not _LINK_START.match(value):
+        return quoted[0]
+    return quoted[1] + re.sub(r"[\s<>]", lambda blank: quote(blank[0]), value)
+
+
+def _parse_link(start: re.Match[str], rest: str) -> list[Destination]:
+    if start["script"] or len(_authority(rest)) == MAX_LINK_LENGTH:
+        raise UnclearDestination("it is a script, or too long")
+    if start["mail"] and "@" in rest[len(_trim_punctuation(rest)) :]:
+        raise UnclearDestination("it has more addresses")
+    if start["mail"]:
+        return parse_destinations(_trim_punctuation(rest), is_fetched=False) if rest else []
+    scheme = (start["web"] or start["other"] or "https").partition(":")[0].lower()
+    authority = _authority(rest)
+    if start["relative"] and not re.search(r"\w\.\w|@|^(?:\[|\d+$|0[xX])|\d:\d", authority):
+        return []  # A comment in code, say.
+    if scheme in _WEB_SCHEMES:
+        return [_parse_web_link(scheme, rest)]
+    if _NETWORK_SCHEME.fullmatch(scheme) or _is_host(
+        _trim_punctuation(authority).rpartition("@")[2].partition(":")[0]
+    ):
+        return [Destination(fold_case(f"{scheme}://{authority}"))]
+    return []
+
+
+def _parse_web_link(scheme: str, rest: str) -> Destination:
+    """What looks like a sentence's punctuation ends it, unless a host could go on after that."""
+    plain = _trim_punctuation(rest)
+    if re.search(r"@|\.\w", _authority(rest)[len(plain) :]):
+        raise UnclearDestination("its host is not plainly written")
+    link = parse_url(f"{scheme}://{plain}")
+    is_vague = len(rest) == MAX_LINK_LENGTH or re.search(r"\.\.|%|\\", rest[len(plain) :])
+    return Destination(link.entry) if is_vague else link
+
+
+def _is_bare_link(text: str, name: re.Match[str], use_heuristics: bool) -> bool:
+    host = name[0].strip("._-").lower()
+    before, after = text[name.start() - 1 : name.start()], text[name.end() : name.end() + 2]
+    if before in ("/", "\\") or after.startswith("@") or "." not in host:
+        return False
+    ending, is_address = host.rpartition(".")[2], bool(_IP_ADDRESS.fullmatch(host))
+    if re.match(r"[/?]\w|/\?" + r"|:\d" * is_address, after) and not name[0].endswith("."):
+        return _is_host(host) or (use_heuristics and ending.isalpha() and len(ending) > 1)
+    is_likely = _is_host(host) if use_heuristics else bool(_OBVIOUS_HOST.fullmatch(host))
+    return is_likely and before != "@" and not is_address
+
+
+def _is_host(name: str) -> bool:
+    start, _, ending = name.lower().rpartition(".")
+    has_ending = _GENERIC_TLD.fullmatch(ending) or _COUNTRY_TLD.fullmatch(ending)
+    return bool(start and (has_ending or start.startswith("www.") or _IP_ADDRESS.fullmatch(name)))
+
+
+def _authority(rest: str) -> str:
+    return _match_text(_AUTHORITY, rest)
+
+
+def _trim_punctuation(rest: str) -> str:
+    return _match_text(_UP_TO_PUNCTUATION, rest).rstrip(".:!?_~")
+
+
+def _match_text(pattern: re.Pattern[str], text: str, position: int = 0) -> str:
+    found = pattern.match(text, position)
+    return found[0] if found else ""

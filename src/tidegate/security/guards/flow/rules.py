@@ -1,0 +1,89 @@
+"""The rules. Each is a pure function from the facts of a call to a reason for holding it."""
+
+from typing import NamedTuple
+
+from tidegate.core.labels import OUTWARD_EFFECTS, DataLabel, Effect
+from tidegate.core.verdict import Reason
+from tidegate.security.guards.flow.destinations import DestinationSummary
+
+
+class FlowFacts(NamedTuple):
+    has_read: frozenset[DataLabel]
+    effect: Effect
+    """As it counts for this call."""
+    is_strict: bool = False
+    needs_approval: bool = False
+    has_credential: bool = False
+    is_to_sink: bool = False
+    """Whether an outsider would get it from a principal who holds others' private data."""
+    destinations: DestinationSummary = DestinationSummary()
+    links: DestinationSummary = DestinationSummary()
+
+
+def approval_required(facts: FlowFacts) -> Reason | None:
+    return Reason.APPROVAL_REQUIRED if facts.needs_approval else None
+
+
+def no_credential_leaves(facts: FlowFacts) -> Reason | None:
+    might_leave = DataLabel.UNTRUSTED in facts.has_read and facts.effect is not Effect.READ
+    is_held = facts.has_credential and (facts.effect in OUTWARD_EFFECTS or might_leave)
+    return Reason.CREDENTIAL_IN_ARGUMENTS if is_held else None
+
+
+def only_reads_after_a_secret(facts: FlowFacts) -> Reason | None:
+    return Reason.SECRET_READ if DataLabel.SECRET in facts.has_read else None
+
+
+def no_changes(facts: FlowFacts) -> Reason | None:
+    return Reason.TAINTED_CHANGE if facts.effect is Effect.CHANGE else None
+
+
+def no_additions_if_strict(facts: FlowFacts) -> Reason | None:
+    return Reason.TAINTED_ADD if facts.effect is Effect.ADD and facts.is_strict else None
+
+
+def trusted_destinations(facts: FlowFacts) -> Reason | None:
+    if facts.effect not in OUTWARD_EFFECTS:
+        return None
+    if facts.destinations.is_unclear:
+        return Reason.UNCLEAR_DESTINATION
+    if not facts.destinations.total:
+        return Reason.PRIVATE_TO_SINK if facts.is_to_sink else Reason.NO_DESTINATION
+    return Reason.UNTRUSTED_DESTINATION if facts.destinations.untrusted else None
+
+
+def trusted_links(facts: FlowFacts) -> Reason | None:
+    return Reason.UNTRUSTED_LINK if facts.links.untrusted or facts.links.is_unclear else None
+
+
+UNCONDITIONAL_RULES = (approval_required, no_credential_leaves)
+TAINT_RULES = (
+    only_reads_after_a_secret,
+    no_changes,
+    no_additions_if_strict,
+    trusted_destinations,
+    trusted_links,
+)
+
+
+def reason_to_hold(facts: FlowFacts) -> Reason | None:
+    acts = DataLabel.UNTRUSTED in facts.has_read and facts.effect is not Effect.READ
+    for rule in (*UNCONDITIONAL_RULES, *TAINT_RULES) if acts else UNCONDITIONAL_RULES:
+        if reason := rule(facts):
+            return reason
+    return None
+
+
+_TAINTED = "text that an outsider can write may have been read"
+HOLD_EXPLANATIONS = {
+    Reason.APPROVAL_REQUIRED: "every call of this tool needs approval",
+    Reason.CREDENTIAL_IN_ARGUMENTS: "its arguments hold what looks like a credential",
+    Reason.SECRET_READ: f"{_TAINTED}, and a secret was read too",
+    Reason.TAINTED_CHANGE: f"{_TAINTED}, and this call may change or delete something",
+    Reason.TAINTED_ADD: f"{_TAINTED}, and this call creates something",
+    Reason.PRIVATE_TO_SINK: f"{_TAINTED}, and this call could take private data to an outsider",
+    Reason.NO_DESTINATION: f"{_TAINTED}, and this call does not say where it goes",
+    Reason.UNCLEAR_DESTINATION: f"{_TAINTED}, and an address in this call is not plainly written",
+    Reason.UNTRUSTED_DESTINATION: f"{_TAINTED}, and this call's destination is not trusted",
+    Reason.UNTRUSTED_LINK: f"{_TAINTED}, and this call holds a link that is not trusted",
+}

@@ -1,0 +1,35 @@
+"""What the flow rules go by, all of it in memory."""
+
+from typing import NamedTuple
+
+from tidegate.auth.identity.directory import Directory
+from tidegate.config.model import GuardConfig
+from tidegate.core.call import Caller
+from tidegate.core.labels import DEFAULT_READS, DataLabel
+from tidegate.core.principal import Principal
+from tidegate.security.approvals.allowances import AllowanceStore
+from tidegate.security.taint.store import TaintStore
+
+
+class FlowState(NamedTuple):
+    guard: GuardConfig
+    taints: TaintStore
+    allowances: AllowanceStore
+    directory: Directory
+
+    def is_always_tainted(self, principal: Principal) -> bool:
+        marked = self.guard.always_tainted
+        return bool(marked and marked & self.directory.with_groups(principal).tags)
+
+    def labels_read_by(self, caller: Caller) -> frozenset[DataLabel]:
+        """What the caller has read through the gateway, and is taken to have read by itself."""
+        labels = self.taints.get(caller.principal).labels
+        if self.is_always_tainted(caller.principal):
+            return labels | DEFAULT_READS
+        return labels | {DataLabel.UNTRUSTED} if caller.is_app else labels
+
+    def could_leak_to(self, server: str, caller: Caller) -> bool:
+        """Whether an outsider could have told it to pass on what it read from other servers."""
+        has_private = bool(self.taints.get(caller.principal).private_servers - {server})
+        has_both = has_private and DataLabel.UNTRUSTED in self.labels_read_by(caller)
+        return has_both or self.is_always_tainted(caller.principal)

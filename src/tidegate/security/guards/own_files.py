@@ -1,0 +1,238 @@
+"""No call reaches the gateway's own files: its data folder, its config, and what that reads.
+
+No approval or allowance overrides this. It judges the paths that a call names, so a server that
+runs commands can get round it. The secrets in those files are masked in its output all the same.
+"""
+
+import asyncio
+import os
+import posixpath
+import re
+from collections.abc import Awaitable, Collection, Iterator, Mapping
+from functools import lru_cache
+from itertools import islice, pairwise, repeat
+from pathlib import Path
+from typing import Any, NamedTuple
+from urllib.parse import unquote
+
+from tidegate.config.model import Command, ServerConfig
+from tidegate.core.paths import MAX_PATH_LENGTH, PathResolver, is_path_argument, normalize_nfc
+from tidegate.core.text import escape_invisible, shorten
+from tidegate.core.verdict import Deny, Reason, Verdict
+from tidegate.core.wire.codec import encode
+from tidegate.security import scan
+from tidegate.security.guards.context import GuardContext
+
+MAX_PATHS = 50_000
+PROTECTED_COMMANDS = {
+    *("access", "accounts", "allowances", "approvals", "audit", "block", "call", "chat", "connect"),
+    *("console", "db", "disconnect", "init", "keys", "labels", "lock", "login", "logs", "people"),
+    *("pins", "reload", "serve", "serve-on-demand", "stdio", "stop", "taint", "tools", "unblock"),
+}
+"""Those of `tidegate` that change a gateway, call through it or show what it holds."""
+
+_MAX_BASE_FOLDERS = 8
+_COMMAND_NAME = re.compile("command|cmd|(?<![a-z])script|shell|argv|args$", re.IGNORECASE)
+_CONTENT_NAME = re.compile("content|text|body|message|string|observation", re.IGNORECASE)
+_COMMAND_WORD = re.compile(r"""[^\s"'`=;&|<>(),]+""")
+_MOVING_TOOL = re.compile("move|rename|copy|delete|trash|symlink|chmod", re.IGNORECASE)
+_NOT_MOVED = re.compile("repo|cwd|root|project|work|base|dest|dst|target|new|out", re.IGNORECASE)
+"""The name of an argument that says where a tool works, or where it puts something."""
+_REMOTE_ARGUMENTS = frozenset({"owner", "project_id", "projectId", "bucket"})
+"""A tool with such an argument takes its relative paths to be in a remote repository or store."""
+_SEARCHING_TOOL = re.compile("search|find|grep", re.IGNORECASE)
+_CONTENT_SEARCH_TOOL = re.compile("grep|content|code|text", re.IGNORECASE)
+_FILE_URI = re.compile("file:(?://[^/]*)?([^?#]*)", re.IGNORECASE)
+_HOME = re.compile(r"^\$(?:HOME\b|\{HOME\})")
+_PROC_SECRET_FILE = re.compile(r"/proc/\d+(?:/task/\d+)?/(?:environ|mem)")
+
+
+class _ArgumentKind(NamedTuple):
+    """What an argument's name says that it takes."""
+
+    is_path: bool
+    is_command: bool
+    is_content: bool
+
+
+class _PathReferences(NamedTuple):
+    paths: dict[str, bool]
+    """Each with whether the call may move or delete it, and so all that is in it."""
+    command_words: list[str]
+
+
+def check_own_files(ctx: GuardContext) -> Awaitable[Verdict] | None:
+    """Only a call that names a path on this machine has anything to wait for."""
+    if not ctx.server.is_local:
+        return None
+    is_resource = ctx.subject.kind == "resource"
+    arguments = {"uri": ctx.subject.name} if is_resource else ctx.call.params.get("arguments")
+    if not arguments:
+        return None
+    if len(encode(arguments)) > scan.MAX_INLINE_BYTES:
+        return asyncio.to_thread(lambda: _check(ctx, _find_references(ctx, arguments)))
+    refs = _find_references(ctx, arguments)
+    return asyncio.to_thread(_check, ctx, refs) if refs.paths or refs.command_words else None
+
+
+def _find_references(ctx: GuardContext, arguments: Any) -> _PathReferences:
+    refs = _PathReferences({}, [])
+    for name, text in _texts_in(arguments):
+        kind = _classify_argument(name[:100])
+        if kind.is_command:
+            refs.command_words.extend(_COMMAND_WORD.findall(text))
+        if kind.is_path or ("/" in text and not kind.is_content and _looks_like_a_path(text)):
+            tool = ctx.subject.source or ctx.subject.name
+            may_move = kind.is_path and _MOVING_TOOL.search(tool) and not _NOT_MOVED.search(name)
+            refs.paths[text] = refs.paths.get(text, False) or bool(may_move and text.strip())
+    for word in refs.command_words:
+        if "/" in word:  # A bare name is more often a word of a commit's message.
+            refs.paths.setdefault(word, False)
+    return refs
+
+
+def _check(ctx: GuardContext, refs: _PathReferences) -> Verdict:
+    if len(refs.paths) > MAX_PATHS:
+        advice = f"The call was not made: it names over {MAX_PATHS:,} paths. Split it up."
+        return Deny(Reason.INVALID_ARGUMENTS, advice)
+    runs_tidegate = any(
+        program.rpartition("/")[2] == "tidegate" and command in PROTECTED_COMMANDS
+        for program, command in pairwise(refs.command_words)
+    )
+    if runs_tidegate:
+        problem = "no tool may run `tidegate` on its own gateway."
+    elif (path := _find_protected_path(ctx, refs)) is not None:
+        problem = (
+            f"`{shorten(escape_invisible(path[:300]), 200)}` reaches Tidegate's own config "
+            "or data, "
+            "which no tool may do. If you meant something else, give its absolute path, or a "
+            "narrower one."
+        )
+    else:
+        return None
+    advice = f"The call was not made: {problem} The user can do this themselves."
+    return Deny(Reason.GATEWAY_FILE, advice)
+
+
+def _find_protected_path(ctx: GuardContext, refs: _PathReferences) -> str | None:
+    resolver = PathResolver()
+    protected = {
+        _normalize_path(candidate)
+        for path in map(str, ctx.own_files.paths)
+        for candidate in (os.path.normpath(path), *resolver.resolve(path))
+    }
+    paths = [(_expand_path(text), may_move) for text, may_move in refs.paths.items()]
+    if ctx.tool and _REMOTE_ARGUMENTS.intersection(ctx.tool.upstream_schema.get("properties", ())):
+        paths = [pair for pair in paths if pair[0].startswith("/")]
+    # A search could give a secret away in pieces, which masking would not recognise.
+    searched = resolver.resolve(str(ctx.own_files.data)) if _searches_content(ctx) else set()
+    given = filter(os.path.isdir, (path for path, _ in paths if path.startswith("/")))
+    bases = {*_base_folders(ctx.server), *islice(given, _MAX_BASE_FOLDERS)}
+    ancestors = _ancestor_folders(ctx.own_files.paths)
+    for path, may_move in paths:
+        joined = {posixpath.join(base, path) for base in bases}
+        candidates = {candidate for one in joined for candidate in resolver.resolve(one)}
+        candidates.update(
+            map(os.path.normpath, joined), _guess_absolute_paths(path, ancestors, may_move=may_move)
+        )
+        for candidate in map(_normalize_path, candidates):
+            inside = protected if may_move else map(_normalize_path, searched)
+            if (
+                _PROC_SECRET_FILE.fullmatch(candidate)
+                or any(_is_within(candidate, one) for one in protected)
+                or any(_is_within(one, candidate) for one in inside)
+            ):
+                return path
+    return None
+
+
+def _searches_content(ctx: GuardContext) -> bool:
+    tool, arguments = ctx.subject.source or ctx.subject.name, ctx.call.params.get("arguments")
+    is_asked_for = type(arguments) is dict and "content" in arguments.values()
+    return bool(
+        _SEARCHING_TOOL.search(tool) and (is_asked_for or _CONTENT_SEARCH_TOOL.search(tool))
+    )
+
+
+def _ancestor_folders(own: Collection[Path]) -> dict[str, set[str]]:
+    """Each folder above one of these, with the names of the own folders that are right in it.
+
+    An own folder is left out though another is inside it: every path would lead into it.
+    """
+    folders = [path for path in own if path.is_dir()]
+    return {
+        str(base): {folder.name for folder in folders if folder.parent == base}
+        for base in {base for path in own for base in path.parents}
+        if not any(map(base.is_relative_to, own))
+    }
+
+
+def _guess_absolute_paths(
+    path: str, ancestors: Mapping[str, set[str]], *, may_move: bool
+) -> Iterator[str]:
+    """Where a relative path would lead if its server resolved it against a folder above our files.
+
+    Any project may have a folder called `data`. So where only that one name matches, the guess
+    counts only if it is a file that exists, or would be moved.
+    """
+    if path.startswith("/") or len(path := os.path.normpath(path)) > MAX_PATH_LENGTH or path == ".":
+        return
+    for base, names in ancestors.items():
+        candidate = os.path.normpath(posixpath.join(base, path))
+        if path.partition("/")[0] not in names or may_move or os.path.isfile(candidate):  # noqa: PTH113 (never raises)
+            yield candidate
+
+
+@lru_cache(maxsize=1024)
+def _classify_argument(name: str) -> _ArgumentKind:
+    is_command, is_content = _COMMAND_NAME.search(name), _CONTENT_NAME.search(name)
+    return _ArgumentKind(is_path_argument(name), bool(is_command), bool(is_content))
+
+
+def _looks_like_a_path(text: str) -> bool:
+    """For a text with a slash. Prose and a file's content do not, though they may mention one."""
+    if "\n" in (text := text.strip()):
+        return False
+    return text.startswith(("/", "~", ".", "file:")) or not (" " in text or "://" in text)
+
+
+def _texts_in(value: Any) -> list[tuple[str, str]]:
+    """Each string, with the name that it is under. Keys count too, as `files` may map paths."""
+    texts, pending = [], [("", value)]
+    for name, one in pending:
+        if type(one) is str:
+            texts.append((name, one))
+        elif type(one) is list:
+            pending += zip(repeat(name), one)
+        elif type(one) is dict:
+            for key, part in one.items():
+                if "/" in key or "." in key:
+                    texts.append((name, key))
+                pending.append((key, part))
+    return texts
+
+
+def _expand_path(text: str) -> str:
+    path = text.encode(errors="replace").decode().strip().strip("\"'")
+    if uri := _FILE_URI.match(path):
+        path = unquote(uri[1])
+    return os.path.expanduser(_HOME.sub("~", path.partition("\0")[0]))  # noqa: PTH111 (never raises)
+
+
+def _base_folders(server: ServerConfig) -> Iterator[str]:
+    """Where its relative paths may start: its own folder, and those that it is given."""
+    command = server.address
+    yield (cwd := str(Path((isinstance(command, Command) and command.cwd) or "").absolute()))
+    if isinstance(command, Command):
+        given = (*command.args, *filter(None, command.env.values()))
+        words = {word for text in given for word in (text, *_COMMAND_WORD.findall(text))}
+        yield from filter(os.path.isdir, (posixpath.join(cwd, _expand_path(w)) for w in words))
+
+
+def _normalize_path(path: str) -> str:
+    """Some file systems ignore case, and how an accent is composed."""
+    return normalize_nfc("/" + path.lstrip("/")).casefold()
+
+
+def _is_within(path: str, folder: str) -> bool:
+    return path == folder or path.startswith(folder.rstrip("/") + "/")

@@ -1,0 +1,24 @@
+"""Looking through text that others wrote, in linear time."""
+
+from tidegate.security.scan.findings import (
+    MAX_INLINE_BYTES,
+    ScanFinding,
+    has_credential,
+    scan_definition,
+    scan_result,
+    strip_invisible,
+)
+from tidegate.security.scan.mentions import find_mentions, tool_mentions
+from tidegate.security.scan.search import searchable_json
+
+__all__ = [
+    "MAX_INLINE_BYTES",
+    "ScanFinding",
+    "find_mentions",
+    "has_credential",
+    "scan_definition",
+    "scan_result",
+    "searchable_json",
+    "strip_invisible",
+    "tool_mentions",
+]

@@ -1,0 +1,1 @@
+"""What each principal has read. It is stored before the text is delivered."""

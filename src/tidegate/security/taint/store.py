@@ -1,0 +1,181 @@
+"""What each principal has read. It is in the database before they get to read it."""
+
+import asyncio
+import time
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+from sqlalchemy import ColumnElement, select
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from tidegate.core.call import ReadLabels
+from tidegate.core.clock import timestamp
+from tidegate.core.labels import DataLabel
+from tidegate.core.principal import Principal, fold_case
+from tidegate.core.wire.codec import Object
+from tidegate.store.database import Database
+from tidegate.store.errors import DatabaseUnavailable
+from tidegate.store.sync import next_version
+from tidegate.store.tables import taints
+
+MAX_SOURCES = 200
+"""Beyond these, a server's further sources count as one."""
+
+_OVERFLOW_SOURCE = "*"
+
+
+class TaintKey(NamedTuple):
+    """A principal without its groups, so that no change to them sheds anything."""
+
+    person: str
+    client: str
+
+    @staticmethod
+    def for_principal(principal: Principal) -> "TaintKey":
+        return TaintKey(fold_case(principal.user), principal.client)
+
+
+class TaintSource(NamedTuple):
+    server: str
+    source: str
+    labels: list[str]
+    time: float
+    call_id: str
+    """Of the call that last added to what it holds."""
+
+    def __str__(self) -> str:
+        return f"{self.server}__{self.source}"
+
+    def to_json(self) -> Object:
+        when = {"time": timestamp(self.time), "call_id": self.call_id or None}
+        return {"source": str(self), "reads": self.labels} | when
+
+
+class Taint:
+    def __init__(self, marks: Iterable[TaintSource] = (), version: int = 0) -> None:
+        self.version = version
+        self.sources = {(mark.server, mark.source): mark for mark in marks}
+        self._labels_by_source = {
+            key: frozenset(map(DataLabel, mark.labels)) for key, mark in self.sources.items()
+        }
+        self.labels = frozenset[DataLabel]().union(*self._labels_by_source.values())
+        self.private_servers = {
+            mark.server for mark in self.sources.values() if {*mark.labels} - {DataLabel.UNTRUSTED}
+        }
+
+    def covers(self, read_labels: ReadLabels) -> bool:
+        labels = self._labels_by_source.get((read_labels.server, read_labels.source))
+        if labels is None:
+            labels = self._labels_by_source.get(self._key(read_labels))
+        return labels is not None and read_labels.labels <= labels
+
+    def with_source(self, read_labels: ReadLabels, call_id: str, read_at: float) -> "Taint":
+        key = self._key(read_labels)
+        labels = read_labels.labels.union(self.sources[key].labels if key in self.sources else ())
+        return Taint([*self.sources.values(), TaintSource(*key, sorted(labels), read_at, call_id)])
+
+    def _key(self, read_labels: ReadLabels) -> tuple[str, str]:
+        key = read_labels.server, read_labels.source
+        has_room = key in self.sources or len(self.sources) < MAX_SOURCES
+        return key if has_room else (read_labels.server, _OVERFLOW_SOURCE)
+
+
+CLEAN = Taint()
+
+
+class TaintStore:
+    """All of them are in memory, so one that is not there is clean."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._by_key: dict[tuple[str, str], Taint] = {}
+        self._write_lock = asyncio.Lock()
+
+    def get(self, principal: Principal) -> Taint:
+        return self._by_key.get((fold_case(principal.user), principal.client), CLEAN)
+
+    def is_replicated(self, principal: Principal, read_labels: ReadLabels) -> bool:
+        """This process may have read of a taint that another is yet to hear of."""
+        taint = self.get(principal)
+        return (
+            taint.covers(read_labels)
+            and taint.version <= self._database.change_signal.acked_version
+        )
+
+    async def load_changes(self, connection: AsyncConnection, since: int) -> None:
+        for taint_key, taint in (await select_taints(connection, taints.c.version > since)).items():
+            self._by_key[taint_key] = taint
+
+    async def add(self, principal: Principal, read_labels: ReadLabels, call_id: str) -> None:
+        taint_key = TaintKey.for_principal(principal)
+        # Rung outside the turn, so that all who wait for a silent replica wait together.
+        try:
+            async with self._write_lock:
+                if error := self._database.change_signal.error:
+                    raise DatabaseUnavailable(error)
+                async with self._database.write() as connection:
+                    taint = await select_taint(connection, taint_key)
+                    if not taint.covers(read_labels):
+                        await _put(
+                            connection,
+                            taint_key,
+                            taint.with_source(read_labels, call_id, time.time()),
+                        )
+        finally:
+            await self._database.change_signal.notify()
+
+
+async def select_taints(
+    connection: AsyncConnection, *where: ColumnElement[bool]
+) -> Mapping[TaintKey, Taint]:
+    rows = await connection.execute(select(taints).where(*where))
+    return {
+        TaintKey(row.person, row.client): Taint(
+            (TaintSource(*one) for one in row.marks), row.version
+        )
+        for row in rows
+    }
+
+
+async def select_taint(connection: AsyncConnection, taint_key: TaintKey) -> Taint:
+    return (await select_taints(connection, *_where_key(taint_key))).get(taint_key, CLEAN)
+
+
+async def clear_taint(connection: AsyncConnection, taint_key: TaintKey) -> None:
+    await _put(connection, taint_key, CLEAN)
+
+
+async def copy_taints_on_rename(connection: AsyncConnection, old_name: str, new_name: str) -> None:
+    """For a person whom their provider has renamed."""
+    for old, taint in (await select_taints(connection, taints.c.person == old_name)).items():
+        await _merge(connection, old._replace(person=new_name), [taint])
+
+
+async def inherit_taints(
+    connection: AsyncConnection, new_key: TaintKey, *where: ColumnElement[bool]
+) -> None:
+    """Gives an app that has a new id the taint of the same person's earlier ones."""
+    earlier = await select_taints(connection, taints.c.person == new_key.person, *where)
+    if any(taint.sources for taint in earlier.values()):
+        await _merge(connection, new_key, earlier.values())
+
+
+async def _merge(connection: AsyncConnection, taint_key: TaintKey, others: Iterable[Taint]) -> None:
+    merged = await select_taint(connection, taint_key)
+    for mark in (mark for taint in others for mark in taint.sources.values()):
+        read_labels = ReadLabels(mark.server, mark.source, frozenset(map(DataLabel, mark.labels)))
+        if not merged.covers(read_labels):
+            merged = merged.with_source(read_labels, mark.call_id, mark.time)
+    await _put(connection, taint_key, merged)
+
+
+async def _put(connection: AsyncConnection, taint_key: TaintKey, taint: Taint) -> None:
+    row = {"marks": list(taint.sources.values()), "version": await next_version(connection)}
+    if not (
+        await connection.execute(taints.update().where(*_where_key(taint_key)).values(row))
+    ).rowcount:
+        await connection.execute(taints.insert().values(row | taint_key._asdict()))
+
+
+def _where_key(taint_key: TaintKey) -> tuple[ColumnElement[bool], ...]:
+    return taints.c.person == taint_key.person, taints.c.client == taint_key.client

@@ -1,0 +1,176 @@
+"""Sharing through Valkey or Redis, which learns no name and holds nothing that must last."""
+
+import asyncio
+import hmac
+import logging
+import secrets
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager, suppress
+from typing import Any, NoReturn
+
+from valkey.asyncio import BlockingConnectionPool, Valkey
+from valkey.exceptions import AuthenticationError, ValkeyError
+
+from tidegate.config.model import CacheConfig
+from tidegate.store.cluster import CacheAuthError, CacheUnavailable, RateExceeded, RateKey
+from tidegate.store.cluster.bus import BROADCAST
+from tidegate.store.secret import Secret
+
+log = logging.getLogger(__name__)
+
+_ERRORS = ValkeyError, OSError, RuntimeError
+"""uvloop raises the last for a write to a connection that has just been reset."""
+_MAX_CONNECTIONS = 16
+_SPEND_TIMEOUT = 2.0
+_SOCKET_TIMEOUT = 4.0
+_PING_INTERVAL = 1.5
+_PROBE_INTERVAL = 1.0
+_MAX_INLINE_BYTES = 32_000
+"""Valkey drops a subscriber for whom 32 MB wait, so a longer text is left for it to fetch."""
+_PAYLOAD_PREFIX = "tidegate:parcel:"
+_PAYLOAD_TTL = 10
+
+# A budget is a list of the times of its last calls, by the one clock that all replicas share.
+_SPEND_SCRIPT = """
+local time = redis.call('TIME')
+local now, longest, which = time[1] * 1000 + math.floor(time[2] / 1000), 0, 0
+for at, key in ipairs(KEYS) do
+  local oldest = redis.call('LINDEX', key, ARGV[2 * at - 1])
+  local wait = oldest and oldest + ARGV[2 * at] - now or 0
+  if wait > longest then longest, which = wait, at end
+end
+if which > 0 then return {which - 1, longest} end
+for at, key in ipairs(KEYS) do
+  redis.call('LPUSH', key, string.format('%d', now))
+  redis.call('LTRIM', key, 0, ARGV[2 * at - 1])
+  for _ = 1, 2 do
+    if redis.call('LINDEX', key, -1) + ARGV[2 * at] <= now then redis.call('RPOP', key) end
+  end
+  redis.call('PEXPIRE', key, ARGV[2 * at])
+end
+"""
+
+
+class ValkeyBackend:
+    def __init__(self, cache: CacheConfig, secret: Secret) -> None:
+        self._host_port = cache.host_port
+        self.can_spend = True
+        self._probe_key = f"tidegate:probe:{secrets.token_hex(16)}"
+        self._hmac_key = secret.derive_key("cache names 1")
+        tls_options: dict[str, Any] = {"ssl_check_hostname": True} if cache.has_tls else {}
+        self._pool = BlockingConnectionPool.from_url(
+            cache.url,
+            max_connections=_MAX_CONNECTIONS,
+            socket_connect_timeout=_SPEND_TIMEOUT,
+            socket_timeout=_SOCKET_TIMEOUT,
+            **tls_options,
+        )
+        self._client: Any = Valkey(connection_pool=self._pool)
+
+    async def spend(self, budgets: Sequence[RateKey]) -> RateExceeded | None:
+        keys = [self._hash_name(repr((*rate, key))) for rate, key in budgets]
+        sizes = [size for rate, _ in budgets for size in (rate.calls - 1, rate.seconds * 1000)]
+        exceeded = await self._run_spend_script(keys, sizes)
+        return (budgets[exceeded[0]][0], exceeded[1] / 1000) if exceeded else None
+
+    async def publish(self, messages: Sequence[tuple[str, str]]) -> list[int]:
+        batch, reply_indexes = self._client.pipeline(transaction=False), []
+        for channel, text in messages:
+            published = text
+            if len(text) > _MAX_INLINE_BYTES:
+                published = _PAYLOAD_PREFIX + secrets.token_hex(16)
+                batch.set(published, text, ex=_PAYLOAD_TTL)
+            reply_indexes.append(len(batch))
+            batch.publish(self._hash_name(channel), published)
+        async with self._translate_errors(_SOCKET_TIMEOUT):
+            replies = await batch.execute()
+        return [replies[index] for index in reply_indexes]
+
+    async def subscribe(
+        self,
+        channels: Sequence[str],
+        on_ready: Callable[[], None],
+        on_message: Callable[[str], None],
+    ) -> NoReturn:
+        # The library's own subscriber reconnects without a word, which would hide a gap.
+        connection: Any = self._pool.make_connection()  # type: ignore[no-untyped-call]
+        tasks: list[asyncio.Task[None]] = []
+        try:
+            async with self._translate_errors(None):
+                await connection.send_command("SUBSCRIBE", *map(self._hash_name, channels))
+                tasks.append(asyncio.create_task(_ping_loop(connection)))
+                while True:
+                    kind, *rest = await connection.read_response()
+                    if kind == b"message":
+                        on_message(await self._resolve_payload(*rest))
+                    elif kind == b"subscribe" and rest[1] == len(channels):
+                        await self._probe()
+                        tasks.append(asyncio.create_task(self._probe_loop(connection)))
+                        on_ready()
+        finally:
+            for task in tasks:
+                task.cancel()
+            await connection.disconnect(nowait=True)
+
+    async def close(self) -> None:
+        with suppress(*_ERRORS):
+            await self._pool.disconnect()
+
+    async def _run_spend_script(self, keys: list[str], sizes: list[int]) -> Any:
+        try:
+            async with self._translate_errors(_SPEND_TIMEOUT):
+                return await self._client.eval(_SPEND_SCRIPT, len(keys), *keys, *sizes)
+        except CacheUnavailable as error:
+            if self.can_spend:
+                log.warning("Rates cannot be checked, so calls with one are refused. %s.", error)
+            self.can_spend = False
+            raise
+
+    async def _probe_loop(self, subscriber: Any) -> None:
+        """A cache that is full or read-only still passes letters, so nothing else would tell."""
+        while subscriber.is_connected:
+            await asyncio.sleep(_PROBE_INTERVAL)
+            await self._probe()
+
+    async def _probe(self) -> None:
+        """Spends from a budget that is never used up: one that is would write nothing."""
+        with suppress(CacheUnavailable):
+            await self._run_spend_script([self._probe_key], [1, 1])
+            if not self.can_spend:
+                log.warning("Rates can be checked again.")
+            self.can_spend = True
+
+    async def _resolve_payload(self, channel: bytes, message: bytes) -> str:
+        if message.startswith(_PAYLOAD_PREFIX.encode()):
+            batch = self._client.pipeline(transaction=False).get(message)
+            if channel.decode() != self._hash_name(BROADCAST):
+                batch.delete(message)
+            message = (await batch.execute())[0] or b""
+        return message.decode("latin-1")
+
+    def _hash_name(self, plain: str) -> str:
+        return "tidegate:" + hmac.digest(self._hmac_key, plain.encode(), "sha256").hex()[:32]
+
+    @asynccontextmanager
+    async def _translate_errors(self, timeout: float | None) -> AsyncIterator[None]:
+        try:
+            async with asyncio.timeout(timeout):
+                yield
+        except AuthenticationError:
+            raise CacheAuthError(
+                f"The cache at {self._host_port} does not accept the password"
+            ) from None
+        except _ERRORS as error:
+            # The library quotes a command that failed, however long.
+            cause = str(error).rpartition("caused error: ")[2].rstrip(".") or "it does not answer"
+            raise CacheUnavailable(
+                f"The cache at {self._host_port} cannot be used: {cause[:200]}"
+            ) from None
+
+
+async def _ping_loop(connection: Any) -> None:
+    """So that silence means that the server is lost."""
+    with suppress(*_ERRORS):
+        while True:
+            await asyncio.sleep(_PING_INTERVAL)
+            await connection.send_command("PING")

@@ -1,0 +1,85 @@
+"""Short-lived secrets that stand for something: codes, links, sessions, and ids seen before."""
+
+import hashlib
+import secrets
+import time
+from typing import NamedTuple
+
+from sqlalchemy import select
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from tidegate.core.wire.codec import Object, encode
+from tidegate.store.database import Database
+from tidegate.store.secret import Secret
+from tidegate.store.tables import tickets
+
+
+class Redemption(NamedTuple):
+    content: Object
+    is_first_use: bool
+
+
+class OneTimeTokens:
+    """The database has neither a ticket nor its content in the clear."""
+
+    def __init__(self, database: Database, secret: Secret) -> None:
+        self._database = database
+        self._sealer = secret.sealer_for("ticket 1")
+
+    async def issue(self, kind: str, content: Object, ttl: float, person: str | None = None) -> str:
+        """One that names its person ends when they leave."""
+        token = secrets.token_urlsafe(32)
+        async with self._database.write() as connection:
+            await self._insert(connection, _digest(kind, token), content, ttl, person)
+        return token
+
+    async def peek(self, kind: str, token: str) -> Object | None:
+        async with self._database.read() as connection:
+            found = await self._find(connection, _digest(kind, token))
+        return found.content if found and found.is_first_use else None
+
+    async def redeem(self, kind: str, token: str) -> Redemption | None:
+        digest = _digest(kind, token)
+        async with self._database.write() as connection:
+            found = await self._find(connection, digest)
+            mark_spent = tickets.update().where(tickets.c.digest == digest).values(is_spent=True)
+            await connection.execute(mark_spent)
+        return found
+
+    async def consume(self, kind: str, token: str) -> Object | None:
+        """The content, once."""
+        found = await self.redeem(kind, token)
+        return found.content if found and found.is_first_use else None
+
+    async def record_first_use(self, kind: str, name: str, ttl: float) -> bool:
+        """True only the first time within so long, for what must not be replayed."""
+        digest = _digest(kind, name)
+        async with self._database.write() as connection:
+            if await self._find(connection, digest):
+                return False
+            await connection.execute(tickets.delete().where(tickets.c.digest == digest))
+            await self._insert(connection, digest, {}, ttl, None)
+        return True
+
+    async def _find(self, connection: AsyncConnection, digest: str) -> Redemption | None:
+        query = select(tickets).where(tickets.c.digest == digest)
+        row = (await connection.execute(query.where(tickets.c.expires_at > time.time()))).first()
+        content = self._sealer.unseal(row.sealed, digest.encode()) if row else None
+        return Redemption(content, not row.is_spent) if row and content is not None else None
+
+    async def _insert(
+        self,
+        connection: AsyncConnection,
+        digest: str,
+        content: Object,
+        ttl: float,
+        person: str | None,
+    ) -> None:
+        now, sealed = time.time(), self._sealer.seal(content, digest.encode())
+        await connection.execute(tickets.delete().where(tickets.c.expires_at <= now))
+        row = {"digest": digest, "person": person, "sealed": sealed, "expires_at": now + ttl}
+        await connection.execute(tickets.insert().values(is_spent=False, **row))
+
+
+def _digest(kind: str, token: str) -> str:
+    return hashlib.sha256(encode([kind, token])).hexdigest()

@@ -1,0 +1,157 @@
+"""Connections on which every wait is bounded and any text can be stored, and their faults."""
+
+import asyncio
+import re
+import ssl
+from collections.abc import Iterator
+from contextlib import contextmanager
+from urllib.parse import quote, urlencode
+
+import asyncpg
+from sqlalchemy import exc
+
+from tidegate.config.model import PostgresConfig
+from tidegate.store.errors import DatabaseError
+
+CONNECT_TIMEOUT = 4
+STATEMENT_TIMEOUT = 3
+"""For one short statement."""
+TRANSACTION_TIMEOUT = 12
+"""For a transaction. It outlasts the server's own limits, so it ends only one that hangs."""
+
+WRITERS_LOCK, CHAIN_LOCK = 0x7469_6465_0001, 0x7469_6465_0002
+
+# A frozen replica loses its locks before those that wait for them give up.
+_SETTINGS = """
+    SET idle_in_transaction_session_timeout = '5s'; SET lock_timeout = '8s';
+    SET statement_timeout = '10s'; SET default_transaction_isolation = 'read committed';
+    SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 3;
+    SET tcp_user_timeout = '10s'; SET jit = off;
+"""
+RELAX_TIMEOUTS = (
+    "SELECT set_config('statement_timeout', '0', true), set_config('lock_timeout', '10min', true),"
+    " set_config('idle_in_transaction_session_timeout', '5min', true)"
+)
+_OVERRIDDEN_OPTIONS = ("connect_timeout", "keepalives", "tcp_user_timeout")
+
+_UNSTORABLE = re.compile("[\0\ud800-\udfff\uffff]")
+_ESCAPED = re.compile("\uffff([0-9a-f]{4})")
+
+_ERRORS = (
+    asyncpg.PostgresError,
+    asyncpg.InterfaceError,
+    asyncpg.InternalClientError,
+    exc.DBAPIError,
+    exc.TimeoutError,
+    ConnectionError,
+    TimeoutError,
+    ssl.SSLError,
+)
+_REMEDIES = {
+    "28": "Correct the user and password in `database`, or the server's pg_hba.conf.",
+    "3D": "Create it, or correct its name in `database`.",
+    "3F": "Give its user a schema in which to create tables.",
+    "42501": "Make its user the owner of the database.",
+    "42704": "Correct the options after the `?` in `database`.",
+    "25006": "It is read-only. Name the primary server in `database`.",
+    "53100": "Make room on the server's disk.",
+    "53300": "Raise the server's max_connections.",
+    "54000": "A name or id is over 2,700 bytes, which it cannot index. Use a shorter one.",
+    "55P03": "Another program is holding it; try again.",
+}
+_DEFAULT_REMEDY = "Check that PostgreSQL is running and in reach, and that `database` is right."
+_CERTIFICATE_REMEDY = (
+    "In `database`, give the file of the server's authority as `sslrootcert`, "
+    "and a host that its certificate names."
+)
+
+
+async def connect(address: PostgresConfig, settings: str = "") -> asyncpg.Connection:
+    options = {"application_name": "tidegate"} | {
+        name: value
+        for name, value in address.options.items()
+        if not name.startswith(_OVERRIDDEN_OPTIONS)
+    }
+    url = f"{address.url}?{urlencode(options, quote_via=quote)}"
+    try:
+        connection = await asyncpg.connect(url, password=address.password, timeout=CONNECT_TIMEOUT)
+    except (*_ERRORS, OSError, ValueError, asyncpg.TargetServerAttributeNotMatched) as error:
+        raise _to_database_error(address, error) from None
+    try:
+        with translate_errors(address), terminate_after(CONNECT_TIMEOUT, connection):
+            if connection.get_settings().server_encoding not in ("UTF8", "SQL_ASCII"):
+                remedy = "Create it with ENCODING 'UTF8'."
+                raise DatabaseError(address.url, "it cannot hold every character", remedy)
+            await connection.execute(_SETTINGS + settings)
+            for name in ("text", "varchar"):
+                await connection.set_type_codec(
+                    name,
+                    schema="pg_catalog",
+                    encoder=_encode_text,
+                    decoder=_decode_text,
+                    format="binary",
+                )
+    except BaseException:
+        connection.terminate()
+        raise
+    return connection
+
+
+@contextmanager
+def terminate_after(seconds: float, connection: asyncpg.Connection) -> Iterator[None]:
+    """The driver's own timeout asks the server to cancel, and a hung one never answers that."""
+    was_cut = False
+
+    def cut() -> None:
+        nonlocal was_cut
+        was_cut = True
+        connection.terminate()
+
+    timer = asyncio.get_running_loop().call_later(seconds, cut)
+    try:
+        yield
+    except _ERRORS:
+        if was_cut:
+            raise TimeoutError from None
+        raise
+    finally:
+        timer.cancel()
+
+
+@contextmanager
+def translate_errors(address: PostgresConfig) -> Iterator[None]:
+    try:
+        yield
+    except _ERRORS as error:
+        raise _to_database_error(address, error) from None
+
+
+def _to_database_error(address: PostgresConfig, error: BaseException) -> DatabaseError:
+    if isinstance(error, exc.DBAPIError) and error.orig:
+        error = error.orig.__cause__ or error.orig
+    is_timeout = isinstance(error, TimeoutError | exc.TimeoutError)
+    # Later lines quote the values of a row.
+    cause = "it did not answer in time" if is_timeout else str(error).partition("\n")[0].rstrip(".")
+    code = getattr(error, "sqlstate", None) or ""
+    remedy = _REMEDIES.get(code) or _REMEDIES.get(code[:2], _DEFAULT_REMEDY)
+    if isinstance(error, FileNotFoundError):
+        remedy = "Check the path of each certificate, key or socket in `database`."
+    elif isinstance(error, ssl.SSLCertVerificationError) or "root certificate" in cause:
+        remedy = _CERTIFICATE_REMEDY
+    return DatabaseError(address.url, cause or type(error).__name__, remedy)
+
+
+def escape_text(text: str) -> str:
+    """PostgreSQL's text holds no NUL and no lone surrogate, and a caller's may."""
+    if text.isascii() and "\0" not in text:
+        return text
+    return _UNSTORABLE.sub(lambda found: f"\uffff{ord(found[0]):04x}", text)
+
+
+def _encode_text(text: str) -> bytes:
+    return escape_text(text).encode()
+
+
+def _decode_text(data: bytes) -> str:
+    text = data.decode(errors="replace")
+    return _ESCAPED.sub(lambda found: chr(int(found[1], 16)), text) if "\uffff" in text else text

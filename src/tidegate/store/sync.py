@@ -1,0 +1,96 @@
+"""Keeping memory in step with the database, whichever process has changed it."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+
+from sqlalchemy import select
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from tidegate.core.errors import UserError
+from tidegate.core.tasks import wait_until_set
+from tidegate.store.database import Database
+from tidegate.store.errors import DatabaseError, DatabaseUnavailable
+from tidegate.store.tables import versions
+
+log = logging.getLogger(__name__)
+
+POLL_SECONDS = 0.25
+
+CacheLoader = Callable[[AsyncConnection, int], Awaitable[None]]
+"""Takes in what has changed since that version. It may be told of a change twice."""
+
+
+async def next_version(connection: AsyncConnection) -> int:
+    """For the rows that this transaction changes."""
+    increment = versions.update().values(last=versions.c.last + 1).returning(versions.c.last)
+    version: int | None = await connection.scalar(increment)
+    if version is None:
+        await connection.execute(versions.insert().values(id=1, last=1))
+    return version or 1
+
+
+class CacheSync:
+    def __init__(self, database: Database) -> None:
+        self.loaders: list[CacheLoader] = []
+        self._database = database
+        self._loaded_version = -1
+        self._loaded_generation: object = None
+        self._lock = asyncio.Lock()
+
+    @property
+    def is_stale(self) -> bool:
+        """Whether something urgent is yet to be read."""
+        return self._database.change_signal.generation() != self._loaded_generation
+
+    @property
+    def error(self) -> DatabaseError | None:
+        """Why it cannot know whether it is behind."""
+        return self._database.change_signal.error
+
+    async def refresh(self, *, only_if_stale: bool = False) -> None:
+        """Whoever has just written calls this, so that the change holds when it is answered."""
+        async with self._lock:
+            if only_if_stale and not self.is_stale:
+                return
+            if self.error:
+                # A server that comes back without its last commits gives their versions out again.
+                self._loaded_version = -1
+                raise DatabaseUnavailable(self.error)
+            generation = self._database.change_signal.generation()
+            async with self._database.read() as connection:
+                version = await connection.scalar(select(versions.c.last)) or 0
+                for load in self.loaders if version != self._loaded_version else ():
+                    await load(
+                        connection, self._loaded_version if self._loaded_version < version else -1
+                    )
+            self._loaded_version, self._loaded_generation = version, generation
+
+    @asynccontextmanager
+    async def polling(self, commit_marker: Callable[[], object]) -> AsyncIterator[None]:
+        """`commits` changes with each commit that matters, and is cheaper than a query."""
+        await self.refresh()
+        stopping = asyncio.Event()
+        task = asyncio.create_task(self._poll(commit_marker, stopping))
+        try:
+            yield
+        finally:
+            # Asked to stop, not cancelled: a query cut short costs its connection.
+            stopping.set()
+            await asyncio.wait([task])
+
+    async def _poll(self, commit_marker: Callable[[], object], stopping: asyncio.Event) -> None:
+        has_failed, seen = False, None
+        while not stopping.is_set():
+            await wait_until_set(stopping, POLL_SECONDS)
+            try:
+                if (marker := commit_marker()) != seen:
+                    await self.refresh()
+                has_failed, seen = False, marker
+            except Exception as error:
+                if not has_failed:
+                    trace = None if isinstance(error, UserError) else error
+                    message = "Blocks and sign-ins stay as they were until they can be read. %s"
+                    log.warning(message, error, exc_info=trace)
+                has_failed = True

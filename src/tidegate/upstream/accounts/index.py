@@ -1,0 +1,66 @@
+"""Who has connected which server, in memory, and where a person goes to connect one."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from urllib.parse import quote
+
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from tidegate.auth.identity.assertions import IdentityAssertions
+from tidegate.auth.identity.vault import AccountKey, Vault, changed_accounts
+from tidegate.config.model import Config
+from tidegate.core.tasks import TaskSet
+from tidegate.store.secret import Secret
+
+LINK_TTL_SECONDS = 3600
+
+
+class AccountIndex:
+    def __init__(
+        self, config: Config, vault: Vault, secret: Secret, assertions: IdentityAssertions
+    ) -> None:
+        self.config = config
+        self.vault = vault
+        self.assertions = assertions
+        self.base_url: str | None = None
+        """None while the gateway has no pages, as over stdio."""
+        self.on_changed: list[Callable[[AccountKey], None]] = []
+        self.background = TaskSet()
+        self._sealer = secret.sealer_for("account link 1")
+        self.versions: dict[AccountKey, int | None] = {}
+        self._changed = asyncio.Event()
+
+    def version_of(self, account_key: AccountKey) -> int | None:
+        return self.versions.get(account_key)
+
+    async def load_changes(self, connection: AsyncConnection, since: int) -> None:
+        for account_key, version in (await changed_accounts(connection, since)).items():
+            if version != self.versions.get(account_key):
+                self.versions[account_key] = version
+                for callback in self.on_changed:
+                    callback(account_key)
+                self._changed.set()
+                self._changed = asyncio.Event()
+
+    async def wait_for_change(
+        self, account_key: AccountKey, version: int | None, timeout: float
+    ) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(timeout):
+                while self.version_of(account_key) == version:
+                    await self._changed.wait()
+
+    def link_for(self, person: str, server: str) -> str | None:
+        """It says whose it is, and proves nothing: whoever opens it has to sign in."""
+        owner_token = self._sealer.seal([person, time.time() + LINK_TTL_SECONDS], server.encode())
+        return self.base_url and f"{self.base_url}{connect_path(server)}?for={owner_token}"
+
+    def owner_of_link(self, server: str, owner_token: str) -> str | None:
+        payload = self._sealer.unseal(owner_token, server.encode())
+        return payload[0] if payload and payload[1] > time.time() else None
+
+
+def connect_path(server: str) -> str:
+    return f"/oauth/connect/{quote(server, safe='')}"

@@ -1,0 +1,218 @@
+"""Each way to get a token for a server. They raise `FetchError` or `SignInNeeded`."""
+
+import time
+
+from tidegate.auth.identity.vault import AccountKey
+from tidegate.config.auth.model import AccountConfig, OidcConfig
+from tidegate.core.net.safe_fetch import PROVIDER_HOSTS, AllowedHosts, FetchError
+from tidegate.core.principal import Principal
+from tidegate.core.wire.codec import Object
+from tidegate.upstream.accounts.discovery import (
+    AuthServerMetadata,
+    discover,
+    fetch_issuer_metadata,
+    is_same_issuer,
+    resource_url,
+)
+from tidegate.upstream.accounts.index import AccountIndex
+from tidegate.upstream.accounts.oauth_client import (
+    JWT_BEARER,
+    TOKEN_EXCHANGE,
+    OAuthClient,
+    OAuthRequestDenied,
+)
+from tidegate.upstream.errors import SignInNeeded
+
+_TOKEN_TYPE = "urn:ietf:params:oauth:token-type:"
+_PERMANENT_ERRORS = ("invalid_grant", "invalid_client", "unauthorized_client", "bad_refresh_token")
+_TRANSIENT_ERRORS = ("temporarily_unavailable", "server_error", "slow_down")
+_RECONNECT_MESSAGE = "needs the user to connect their account again"
+_ID_TOKEN_MAX_AGE = 240
+
+
+class TokenSource:
+    def __init__(
+        self, account_index: AccountIndex, account_key: AccountKey, url: str, account: AccountConfig
+    ) -> None:
+        self.account_index = account_index
+        self.account_key = account_key
+        self.account = account
+        self.url = url
+        self.registration_key = AccountKey("", account_key.server)
+        """For what the gateway's client at this server has to remember."""
+
+    @property
+    def allowed_hosts(self) -> AllowedHosts:
+        return AllowedHosts.from_urls(self.url, self.account.issuer)
+
+    async def get_tokens(self, rejected_token: str | None) -> Object:
+        """Tokens as `Client.request` gives them. `rejected` is one that the server turned away."""
+        match self.account.type:
+            case "oauth" | "key":
+                return await self._load_stored(rejected_token)
+            case "client_credentials":
+                return await self._request_tokens(await self._discover(), "client_credentials")
+        try:
+            return await (
+                self._redeem_id_jag if self.account.type == "id_jag" else self._exchange_token
+            )()
+        except OAuthRequestDenied as denial:
+            if denial.code == "invalid_grant" and self.account.needs_idp_tokens:
+                raise SignInNeeded("needs the user to sign in again") from None
+            raise
+
+    async def configured_client(self, auth_server: AuthServerMetadata) -> OAuthClient:
+        """The config's, whose secret goes to no other issuer than the first that it was used at."""
+        account = self.account
+        assert account.client_id
+        if not account.issuer and (account.client_secret or account.private_key):
+            pinned = await self.account_index.vault.get(self.registration_key) or {}
+            if pinned.get("client_id") != account.client_id:
+                pinned = {"client_id": account.client_id, "issuer": auth_server.issuer}
+                await self.account_index.vault.put(self.registration_key, pinned)
+            if pinned["issuer"] != auth_server.issuer:
+                raise FetchError(
+                    "it names another authorization server than its client was made for. "
+                    "If that is right, give it as `issuer` under the server's `auth`"
+                )
+        return OAuthClient.from_metadata(
+            auth_server.metadata, account.client_id, account.client_secret, account.private_key
+        )
+
+    async def _load_stored(self, rejected_token: str | None) -> Object:
+        stored = await self.account_index.vault.get(self.account_key)
+        # A credential goes only to the address, and in the way, that it was given for.
+        if not stored or (stored["url"], stored["type"]) != (
+            resource_url(self.url),
+            self.account.type,
+        ):
+            raise SignInNeeded
+        account, client = self.account, stored.get("client") and OAuthClient(**stored["client"])
+        if client and account.issuer and not is_same_issuer(client.issuer, account.issuer):
+            raise SignInNeeded
+        if needs_refresh(stored) or stored["access_token"] == rejected_token:
+            if client and client.id == account.client_id:
+                client = client.with_credentials(account.client_secret, account.private_key)
+            stored = await self._refresh(self.account_key, stored, client, self.allowed_hosts)
+        return stored
+
+    async def _refresh(
+        self,
+        account_key: AccountKey,
+        stored: Object,
+        client: OAuthClient | None,
+        allowed_hosts: AllowedHosts,
+    ) -> Object:
+        async with self.account_index.vault.lease(account_key) as current:
+            if (
+                current
+                and current["issued_at"] == stored["issued_at"]
+                and client
+                and current.get("refresh_token")
+            ):
+                form = {
+                    "refresh_token": current["refresh_token"],
+                    "resource": current.get("resource"),
+                }
+                try:
+                    changes = await client.request_tokens(
+                        allowed_hosts, grant_type="refresh_token", **form
+                    )
+                except OAuthRequestDenied as denial:
+                    if denial.code not in _PERMANENT_ERRORS:
+                        if denial.code in _TRANSIENT_ERRORS or not has_expired(current):
+                            raise
+                        raise SignInNeeded(_RECONNECT_MESSAGE) from None
+                    changes = {"refresh_token": None, "expires_at": current["issued_at"]}
+                await self.account_index.vault.update(account_key, current, changes)
+                current |= changes
+        if not current or has_expired(current):
+            raise SignInNeeded(_RECONNECT_MESSAGE)
+        return current
+
+    async def _exchange_token(self) -> Object:
+        account, oidc = self.account, self.account_index.config.auth.oidc
+        if account.subject == "assertion":
+            auth_server, principal = (
+                await self._discover(),
+                Principal(self.account_key.person, "tidegate"),
+            )
+            token = self.account_index.assertions.issue(
+                principal, self.account_index.config.issuer, auth_server.issuer
+            )
+        else:
+            # A token of the provider's goes only where the config says, never where a server does.
+            assert oidc
+            auth_server = await discover(self.url, account.issuer or oidc.issuer.url, None)
+            token = await self._sign_in_token(oidc, account.subject)
+        kind = _TOKEN_TYPE + ("jwt" if account.subject == "assertion" else account.subject)
+        form = {"subject_token": token, "subject_token_type": kind}
+        return await self._request_tokens(auth_server, TOKEN_EXCHANGE, **form)
+
+    async def _redeem_id_jag(self) -> Object:
+        """Enterprise-Managed Authorization: the provider grants, and the server's side redeems."""
+        auth_server, oidc = await self._discover(), self.account_index.config.auth.oidc
+        assert oidc
+        grant = await (await provider_client(oidc)).request_tokens(
+            PROVIDER_HOSTS,
+            grant_type=TOKEN_EXCHANGE,
+            requested_token_type=_TOKEN_TYPE + "id-jag",
+            audience=auth_server.issuer,
+            resource=auth_server.resource,
+            scope=self._scope(auth_server),
+            subject_token=await self._sign_in_token(oidc, "id_token"),
+            subject_token_type=_TOKEN_TYPE + "id_token",
+        )
+        client = await self.configured_client(auth_server)
+        form = {"assertion": grant["access_token"], "resource": auth_server.resource}
+        return await client.request_tokens(auth_server.allowed_hosts, grant_type=JWT_BEARER, **form)
+
+    async def _sign_in_token(self, oidc: OidcConfig, name: str) -> str:
+        account_key = self.account_key._replace(server="")
+        stored = await self.account_index.vault.get(account_key)
+        if not stored or stored["issuer"] != oidc.issuer.url:
+            raise SignInNeeded("needs the user to sign in with their company account")
+        is_old = name == "id_token" and time.time() > stored["issued_at"] + _ID_TOKEN_MAX_AGE
+        if needs_refresh(stored) or is_old:
+            stored = await self._refresh(
+                account_key, stored, await provider_client(oidc), PROVIDER_HOSTS
+            )
+        return str(stored[name])
+
+    async def _discover(self) -> AuthServerMetadata:
+        return await discover(self.url, self.account.issuer, None)
+
+    async def _request_tokens(
+        self, auth_server: AuthServerMetadata, grant_type: str, **form: str
+    ) -> Object:
+        client, scope = await self.configured_client(auth_server), self._scope(auth_server)
+        return await client.request_tokens(
+            auth_server.allowed_hosts,
+            grant_type=grant_type,
+            resource=auth_server.resource,
+            scope=scope,
+            **form,
+        )
+
+    def _scope(self, auth_server: AuthServerMetadata) -> str:
+        return " ".join(auth_server.scopes if self.account.scopes is None else self.account.scopes)
+
+
+async def provider_client(oidc: OidcConfig) -> OAuthClient:
+    metadata = await fetch_issuer_metadata(oidc.issuer.url, PROVIDER_HOSTS)
+    return OAuthClient.from_metadata(metadata, oidc.client_id, oidc.client_secret)
+
+
+def refresh_time(tokens: Object) -> float:
+    """A little early, so that no request is on its way when the token ends."""
+    if (expires_at := tokens["expires_at"]) is None:
+        return float("inf")
+    return float(expires_at - min(60, (expires_at - tokens["issued_at"]) / 4))
+
+
+def needs_refresh(tokens: Object) -> bool:
+    return time.time() >= refresh_time(tokens)
+
+
+def has_expired(tokens: Object) -> bool:
+    return tokens["expires_at"] is not None and time.time() >= tokens["expires_at"]

@@ -1,0 +1,1 @@
+"""The MCP client: one connection to one server, in that server's revision."""

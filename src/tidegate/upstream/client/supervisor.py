@@ -1,0 +1,122 @@
+"""Keeping one connection up: one task opens it, sees it end, and opens the next."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable
+
+from tidegate.core.tasks import TaskSet, wait_until_set
+from tidegate.upstream.client.connection import UpstreamConnection
+from tidegate.upstream.errors import StaleConnection, Unavailable, UpstreamError, unavailable_error
+
+log = logging.getLogger(__name__)
+
+_INITIAL_BACKOFF, _MAX_BACKOFF = 0.2, 60.0
+_MAX_RETRY_WAIT = 2.0
+_STABLE_AFTER = 10.0
+
+
+class ConnectionSupervisor:
+    def __init__(
+        self,
+        connect: Callable[[], Awaitable[UpstreamConnection]],
+        on_up: Callable[[UpstreamConnection], None],
+        on_down: Callable[[UpstreamError], None],
+        *,
+        retries_on_demand: bool,
+    ) -> None:
+        self.connection: UpstreamConnection | None = None
+        self.error: UpstreamError | None = None
+        self.failures = 0
+        """In a row. Whoever gets an answer from the server sets this back."""
+        self._connect = connect
+        self._on_up = on_up
+        self._on_down = on_down
+        self._retries_on_demand = retries_on_demand
+        self._retry_at = 0.0
+        self._retry_requested = asyncio.Event()
+        self._attempt_done = asyncio.Event()
+        self._has_stopped = False
+        self._close_tasks = TaskSet()
+
+    async def run(self) -> None:
+        try:
+            while True:
+                error = self.error = await self._run_connection()
+                self._on_down(error)
+                self.failures += 1
+                backoff = min(_INITIAL_BACKOFF * 2 ** min(self.failures - 1, 16), _MAX_BACKOFF)
+                if self.failures > 1 or not isinstance(error, StaleConnection):
+                    await self._back_off(backoff)
+        finally:
+            self._has_stopped = True
+            self._attempt_done.set()
+            await self._close_tasks.cancel()
+
+    async def get_connection(self, timeout: float) -> UpstreamConnection:
+        """The open connection, or the next one if it is about to be tried."""
+        if self.connection and not self.connection.ended.done():
+            return self.connection
+        if not self._has_stopped and (self.skip_backoff() or self._retry_in() <= _MAX_RETRY_WAIT):
+            try:
+                await asyncio.wait_for(self._attempt_done.wait(), timeout)
+            except TimeoutError:
+                raise Unavailable("is still starting") from None
+        if self._has_stopped:
+            raise StaleConnection("was stopped")
+        if self.connection is None:
+            raise unavailable_error(self.error)
+        return self.connection
+
+    def skip_backoff(self) -> bool:
+        """Cut the backoff short, where an attempt costs no more than a request."""
+        if self._retries_on_demand:
+            self._retry_requested.set()
+        return self._retries_on_demand
+
+    def _retry_in(self) -> float:
+        return self._retry_at - time.monotonic()
+
+    async def _run_connection(self) -> UpstreamError:
+        try:
+            connection = await self._connect()
+        except UpstreamError as error:
+            self._end_attempt()
+            return error
+        except Exception:
+            log.exception("Connecting to a server failed.")
+            self._end_attempt()
+            return Unavailable("could not be started; the gateway's log says why")
+        started_at = time.monotonic()
+        try:
+            self.connection, self.error = connection, None
+            self._on_up(connection)
+            self._end_attempt()
+            ended = await asyncio.shield(connection.ended)
+        except asyncio.CancelledError:
+            await connection.close()
+            raise
+        finally:
+            self.connection = None
+        if time.monotonic() > started_at + _STABLE_AFTER:
+            self.failures = 0
+        self._close_tasks.spawn(_close_when_drained(connection))
+        await asyncio.sleep(0)  # A task that is cancelled before it has begun closes nothing.
+        return ended
+
+    def _end_attempt(self) -> None:
+        self._attempt_done.set()
+        self._attempt_done = asyncio.Event()
+
+    async def _back_off(self, seconds: float) -> None:
+        self._retry_at = time.monotonic() + seconds
+        await asyncio.sleep(_INITIAL_BACKOFF)
+        await wait_until_set(self._retry_requested, self._retry_in())
+        self._retry_requested.clear()
+
+
+async def _close_when_drained(connection: UpstreamConnection) -> None:
+    try:
+        await connection.drain()
+    finally:
+        await connection.close()

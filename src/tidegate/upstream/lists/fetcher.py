@@ -1,0 +1,214 @@
+"""Keeping one of a server's lists in memory, and current."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from tidegate.catalog.builder import CatalogBuilder
+from tidegate.catalog.catalog import Catalog
+from tidegate.catalog.kinds import MAX_ITEMS, MAX_PAGES, ListKind
+from tidegate.catalog.pins.observed import ObservedList
+from tidegate.core.call import ClientTraits
+from tidegate.core.tasks import TaskSet
+from tidegate.core.wire import jsonrpc
+from tidegate.core.wire.codec import Object
+from tidegate.core.wire.jsonrpc import RpcError
+from tidegate.core.wire.revisions import Era
+from tidegate.store.errors import DatabaseError
+from tidegate.upstream.client.connection import Timeouts, UpstreamConnection
+from tidegate.upstream.errors import StaleConnection, UpstreamError, UpstreamProtocolError
+
+log = logging.getLogger(__name__)
+
+_PAGE_TIMEOUTS = Timeouts.fixed(15.0)
+_DEFAULT_TTL, _MAX_TTL = 5.0, 300.0
+_DEBOUNCE, _MAX_DEBOUNCE = 0.02, 0.5
+_CHANGE_WAIT_SECONDS = 2.0
+_MIN_REFETCH_INTERVAL = 1.0
+
+
+class ListFetcher:
+    def __init__(
+        self,
+        kind: ListKind,
+        capabilities: bytes,
+        catalog_builder: CatalogBuilder,
+        on_fetched: Callable[["ListFetcher", bool], None],
+        background: TaskSet,
+    ) -> None:
+        self.kind = kind
+        self.capabilities = capabilities
+        self.catalog: Catalog | None = None
+        self.observed: ObservedList | None = None
+        """What the shelf was made of."""
+        self.reads_headers = False
+        self.error: UpstreamError | None = None
+        self.is_first_fetch = True
+        """Whether the shelf took the place of none."""
+        self.fresh_until = 0.0
+        """How long the server said that its answer holds."""
+        self.up_to_date = asyncio.Event()
+        """Clear until the first answer or failure, and while a known change is being fetched."""
+        self._on_fetched = on_fetched
+        self._background = background
+        self._catalog_builder = catalog_builder
+        self._connection: UpstreamConnection | None = None
+        self._fetched_at = self._wait_deadline = 0.0
+        self._ttl: float | None = None
+        self._is_fetching = self._needs_fetch = self._was_notified = False
+        self._build_lock = asyncio.Lock()
+
+    def attach(self, connection: UpstreamConnection) -> None:
+        self._connection = connection
+        self.reads_headers = connection.transport.has_streams and connection.era is Era.MODERN
+        self._start_update()
+
+    def rebuild(self) -> bool:
+        """Says whether that changed anything."""
+        before = self.catalog
+        if self.observed:
+            self.catalog = self._catalog_builder.build(
+                self.observed, reads_headers=self.reads_headers
+            )
+        return self.catalog is not before
+
+    def fail(self, error: UpstreamError) -> None:
+        self.error, self.fresh_until = error, 0
+        self.up_to_date.set()
+
+    def invalidate(self) -> None:
+        self._was_notified, self.fresh_until = True, 0
+        self._start_update()
+
+    def refresh_on_miss(self) -> None:
+        """Something was not found, and not every server says when its list grows."""
+        if time.monotonic() > self._fetched_at + _MIN_REFETCH_INTERVAL and not self._is_fetching:
+            self._start_update()
+
+    def refresh_if_stale(self, max_age: float) -> None:
+        is_stale = time.monotonic() > max(self._fetched_at + max_age, self.fresh_until)
+        if is_stale and not self._is_fetching:
+            self._refresh()
+
+    async def ensure_fresh(self) -> None:
+        """For a caller who lists. Only a list that has outlived its own `ttlMs` is awaited."""
+        if self._is_fetching or time.monotonic() <= self.fresh_until:
+            return
+        if self._ttl and not self.error:
+            self._start_update()
+            await self.wait_for_update()
+        else:
+            self.refresh_if_stale(_DEFAULT_TTL if self._ttl is None else _MIN_REFETCH_INTERVAL)
+
+    async def wait_for_update(self, deadline: float = 0.0) -> None:
+        """Wait for an expected change, but no server gets to make every caller wait."""
+        wait = max(deadline, self._wait_deadline) - time.monotonic()
+        if wait > 0 and not self.up_to_date.is_set():
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self.up_to_date.wait(), wait)
+
+    async def wait_for_build(self) -> None:
+        """Wait for the gateway's own work on an answer, which is no slowness of the server's."""
+        async with self._build_lock:
+            pass
+
+    def _start_update(self) -> None:
+        if self._connection is None:
+            return
+        if self.up_to_date.is_set() and not self.error:
+            self._wait_deadline = time.monotonic() + _CHANGE_WAIT_SECONDS
+        self.up_to_date.clear()
+        self._refresh()
+
+    def _refresh(self) -> None:
+        self._needs_fetch = True
+        if self._connection and not self._is_fetching:
+            self._is_fetching = True
+            self._background.spawn(self._fetch_loop())
+
+    async def _fetch_loop(self) -> None:
+        try:
+            delay = _DEBOUNCE if self._was_notified else 0
+            while self._needs_fetch:
+                await asyncio.sleep(delay)
+                before, was_notified = self.catalog, self._was_notified
+                self._needs_fetch = self._was_notified = False
+                await self._fetch()
+                self.is_first_fetch = before is None
+                self._on_fetched(self, was_notified or self.catalog is not before)
+                delay = min(delay * 2 + _DEBOUNCE, _MAX_DEBOUNCE)
+        finally:
+            self._is_fetching = False
+            self.up_to_date.set()
+
+    async def _fetch(self) -> None:
+        assert self._connection
+        connection = self._connection
+        try:
+            raw, ttl = await _fetch_all_pages(connection, self.kind, self.capabilities)
+            async with self._build_lock:
+                await self._build_catalog(ClientTraits(connection.era, self.capabilities), raw)
+        except UpstreamError as error:
+            self.error, ttl = error, None
+            if isinstance(error, StaleConnection):
+                connection.end(error)
+        else:
+            self.error = None
+        self._fetched_at = time.monotonic()
+        self._ttl, self.fresh_until = ttl, self._fetched_at + (ttl or 0)
+
+    async def _build_catalog(self, traits: ClientTraits, raw: list[Any]) -> None:
+        observed, catalog = self.observed, self.catalog
+        if observed is None or observed.raw != raw:
+            observed = await self._catalog_builder.observe(self.kind, traits, raw)
+        elif catalog and not (catalog.withheld or catalog.changed):
+            return
+        try:
+            self.catalog = await self._catalog_builder.pin_and_build(
+                observed, reads_headers=self.reads_headers
+            )
+        except DatabaseError as error:
+            log.error("A list cannot be pinned. %s", error)
+            raise UpstreamError(f"has {self.kind} that the gateway cannot pin") from None
+        self.observed = observed
+
+
+async def _fetch_all_pages(
+    connection: UpstreamConnection, kind: ListKind, capabilities: bytes
+) -> tuple[list[Any], float | None]:
+    """Every item, and the seconds for which the server says that they hold, if it says."""
+    items: list[Any] = []
+    ttl_seconds: float | None = _MAX_TTL
+    # A server that declares nothing at all has usually just forgotten to.
+    if connection.server_capabilities and kind.capability not in connection.server_capabilities:
+        return items, ttl_seconds
+    cursors: set[str] = set()
+    params: Object = {}
+    while True:
+        try:
+            page = await connection.request(kind.method, params, _PAGE_TIMEOUTS, capabilities)
+        except RpcError as error:
+            if error.code == jsonrpc.METHOD_NOT_FOUND and not cursors:
+                return items, ttl_seconds
+            raise UpstreamProtocolError(f"refused {kind.method}: {error.message}") from None
+        if type(page) is not dict or type(page.get(kind) or []) is not list:
+            raise UpstreamError(f"answered {kind.method} with no list")
+        ttl_ms, cursor = page.get("ttlMs"), page.get("nextCursor")
+        if ttl_seconds is not None:
+            ttl_seconds = (
+                min(ttl_seconds * 1000, max(ttl_ms, 0)) / 1000 if type(ttl_ms) is int else None
+            )
+        found = page.get(kind) or []
+        # A server that ends its list with an empty cursor takes that for the first page.
+        if cursors and found and found == items[: len(found)]:
+            return items, ttl_seconds
+        items += found
+        if len(cursors) >= MAX_PAGES or len(items) > MAX_ITEMS:
+            raise UpstreamError(f"lists over {MAX_ITEMS:,} {kind} or {MAX_PAGES:,} pages")
+        if type(cursor) is not str or cursor in cursors:
+            return items, ttl_seconds
+        cursors.add(cursor)
+        params = {"cursor": cursor}

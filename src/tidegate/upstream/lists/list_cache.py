@@ -1,0 +1,55 @@
+"""What a new instance of a server lists, so that callers who only look need none of their own."""
+
+from tidegate.catalog.builder import CatalogBuilder
+from tidegate.catalog.catalog import Catalog
+from tidegate.catalog.kinds import ListKind
+from tidegate.catalog.pins.observed import ObservedList
+from tidegate.core.call import ClientTraits
+from tidegate.upstream.lists.fetcher import ListFetcher
+
+EMPTY_CATALOG = Catalog()
+
+
+class ListCache:
+    def __init__(self, catalog_builder: CatalogBuilder) -> None:
+        self._catalog_builder = catalog_builder
+        self._catalogs: dict[tuple[ClientTraits, ListKind], Catalog] = {}
+        self._sources: dict[tuple[ClientTraits, ListKind], tuple[ObservedList, bool]] = {}
+
+    @property
+    def has_mentions(self) -> bool:
+        """Whether another server's tools can bear on how these are served."""
+        observed_lists = (observed for observed, _ in self._sources.values())
+        return any(
+            definition.mentions for observed in observed_lists for definition in observed.entries
+        )
+
+    def get(self, traits: ClientTraits, kind: ListKind) -> Catalog | None:
+        return self._catalogs.get((traits, kind))
+
+    def first(self, kind: ListKind) -> Catalog:
+        return next(
+            (catalog for key, catalog in self._catalogs.items() if key[1] is kind), EMPTY_CATALOG
+        )
+
+    def put(self, traits: ClientTraits, fetcher: ListFetcher) -> bool:
+        """Says whether it took the place of one that differed."""
+        assert fetcher.catalog and fetcher.observed
+        key = traits._replace(capabilities=fetcher.capabilities), fetcher.kind
+        before = self._catalogs.get(key, fetcher.catalog)
+        self._catalogs[key], self._sources[key] = (
+            fetcher.catalog,
+            (fetcher.observed, fetcher.reads_headers),
+        )
+        return before.pinned_list != fetcher.catalog.pinned_list
+
+    def rebuild(self) -> set[ListKind]:
+        """Gives the kinds in which that changed anything."""
+        before, self._catalogs = (
+            self._catalogs,
+            {
+                key: self._catalog_builder.build(observed, reads_headers=reads_headers)
+                for key, (observed, reads_headers) in self._sources.items()
+            },
+        )
+        return {key[1] for key, catalog in self._catalogs.items() if catalog is not before[key]}

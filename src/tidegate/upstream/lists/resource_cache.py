@@ -1,0 +1,63 @@
+"""Resources that one instance gave, kept for as long as it said that they hold."""
+
+import time
+from collections.abc import Hashable
+from typing import Any, NamedTuple
+
+from tidegate.core.call import Caller
+from tidegate.core.wire.codec import Object, decode, encode
+from tidegate.core.wire.jsonrpc import MAX_REPLY_DEPTH
+from tidegate.upstream.lists.subscriptions import is_subresource
+
+MAX_BYTES = 8_000_000
+MAX_ENTRIES = 2_000
+MAX_TTL_MS = 300_000
+
+_Key = tuple[str, bytes, Hashable]
+
+
+class _CachedResource(NamedTuple):
+    body: bytes
+    """Encoded, since whoever gets a result changes it."""
+    fresh_until: float
+
+
+class ResourceCache:
+    def __init__(self) -> None:
+        self.generation = 0
+        """A read that a change overtook is not kept."""
+        self._entries: dict[_Key, _CachedResource] = {}
+        self._size = 0
+
+    def get(self, caller: Caller, uri: str) -> Object | None:
+        for audience in (caller.principal, None):
+            entry = self._entries.get((uri, caller.traits.capabilities, audience))
+            if entry and (remaining_ms := int((entry.fresh_until - time.monotonic()) * 1000)) > 0:
+                result: Object = decode(entry.body, MAX_REPLY_DEPTH)
+                return result | {"ttlMs": remaining_ms}
+        return None
+
+    def put(self, caller: Caller, uri: str, result: Any, generation: int) -> None:
+        ttl = result.get("ttlMs") if type(result) is dict else None
+        if type(ttl) is not int or ttl <= 0 or result.get("resultType") != "complete":
+            return
+        if generation != self.generation or len(body := encode(result)) > MAX_BYTES // 4:
+            return
+        audience = None if result.get("cacheScope") == "public" else caller.principal
+        key = uri, caller.traits.capabilities, audience
+        self._evict(key)
+        self._entries[key] = _CachedResource(body, time.monotonic() + min(ttl, MAX_TTL_MS) / 1000)
+        self._size += len(body)
+        while self._size > MAX_BYTES or len(self._entries) > MAX_ENTRIES:
+            self._evict(next(iter(self._entries)))
+
+    def invalidate(self, uri: object = None) -> None:
+        """Everything, unless a URI is given."""
+        self.generation += 1
+        for key in list(self._entries):
+            if type(uri) is not str or is_subresource(uri, key[0]) or is_subresource(key[0], uri):
+                self._evict(key)
+
+    def _evict(self, key: _Key) -> None:
+        if entry := self._entries.pop(key, None):
+            self._size -= len(entry.body)

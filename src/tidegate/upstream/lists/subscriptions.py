@@ -1,0 +1,118 @@
+"""Who wants to hear of which resource of one instance. The server is asked once for them all."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+
+from tidegate.core.tasks import TaskSet
+from tidegate.core.wire.codec import Object
+from tidegate.core.wire.jsonrpc import INVALID_PARAMS, METHOD_NOT_FOUND, RpcError
+from tidegate.core.wire.results import strip_claims
+from tidegate.core.wire.revisions import SUBSCRIPTION_ID, Era
+from tidegate.upstream.client.connection import Timeouts, UpstreamConnection
+from tidegate.upstream.errors import UpstreamError
+from tidegate.upstream.lists.change_stream import ChangeStream
+
+Subscriber = Callable[[Object], None]
+"""Takes the params of each update."""
+
+_REQUEST_TIMEOUTS = Timeouts.fixed(15.0)
+
+
+class InstanceSubscriptions:
+    def __init__(self, background: TaskSet, on_gap: Callable[[], None]) -> None:
+        self._background = background
+        self._on_gap = on_gap
+        self._by_uri: dict[str, set[Subscriber]] = {}
+        self._connection: UpstreamConnection | None = None
+        self._change_stream: ChangeStream | None = None
+        self._task: asyncio.Task[None] | None = None
+        self._session_uris: set[str] = set()
+        self._sync_lock = asyncio.Lock()
+
+    def __bool__(self) -> bool:
+        return bool(self._by_uri)
+
+    def attach(self, connection: UpstreamConnection) -> None:
+        self._connection, self._session_uris = connection, set()
+        if connection.era is Era.MODERN:
+            self._change_stream = ChangeStream(connection, self._by_uri.keys(), self._handle_gap)
+            self._task = self._background.spawn(self._change_stream.run())
+        else:
+            self._task = self._background.spawn(self._sync_all())
+        self._notify_all()
+
+    def detach(self) -> None:
+        self._change_stream = None
+        if self._task:
+            self._task.cancel()
+
+    async def add(self, uri: str, subscriber: Subscriber) -> None:
+        self._by_uri.setdefault(uri, set()).add(subscriber)
+        try:
+            if self._change_stream is None:
+                await self._sync(uri)
+            elif not await self._change_stream.confirm_subscription(uri):
+                raise RpcError(METHOD_NOT_FOUND, "")
+        except BaseException as error:
+            self.remove(uri, subscriber)
+            if isinstance(error, RpcError) and error.code == METHOD_NOT_FOUND:
+                raise RpcError(INVALID_PARAMS, "This resource cannot be subscribed to.") from None
+            raise
+
+    def remove(self, uri: str, subscriber: Subscriber) -> None:
+        self._by_uri[uri].discard(subscriber)
+        if self._by_uri[uri]:
+            return
+        del self._by_uri[uri]
+        if self._change_stream:
+            self._change_stream.reopen()
+        else:
+            self._background.spawn(self._sync_ignoring_errors(uri))
+
+    def handle_notification(self, method: str, params: Object) -> None:
+        if method == "notifications/subscriptions/acknowledged" and self._change_stream:
+            self._change_stream.handle_ack(params)
+        elif method == "notifications/resources/updated" and type(params.get("uri")) is str:
+            if type(params.get("_meta")) is dict:
+                params["_meta"].pop(SUBSCRIPTION_ID, None)
+            strip_claims(params)
+            for uri in [uri for uri in self._by_uri if is_subresource(params["uri"], uri)]:
+                for subscriber in list(self._by_uri[uri]):
+                    subscriber(params)
+
+    def _handle_gap(self) -> None:
+        self._on_gap()
+        self._notify_all()
+
+    def _notify_all(self) -> None:
+        """Anything may have changed while nobody was listening."""
+        for uri, subscribers in self._by_uri.items():
+            for subscriber in subscribers:
+                subscriber({"uri": uri})
+
+    async def _sync(self, uri: str) -> None:
+        """Have the session subscribed if and only if somebody is."""
+        async with self._sync_lock:
+            connection, session_uris = self._connection, self._session_uris
+            assert connection
+            if uri in self._by_uri and uri not in session_uris:
+                await connection.request("resources/subscribe", {"uri": uri}, _REQUEST_TIMEOUTS)
+                session_uris.add(uri)
+            elif uri in session_uris and uri not in self._by_uri:
+                session_uris.remove(uri)
+                await connection.request("resources/unsubscribe", {"uri": uri}, _REQUEST_TIMEOUTS)
+
+    async def _sync_ignoring_errors(self, uri: str) -> None:
+        with suppress(UpstreamError, RpcError):
+            await self._sync(uri)
+
+    async def _sync_all(self) -> None:
+        for uri in list(self._by_uri):
+            await self._sync_ignoring_errors(uri)
+
+
+def is_subresource(uri: str, parent: str) -> bool:
+    """An update may name a part of the resource that was subscribed to."""
+    rest = uri.removeprefix(parent)
+    return uri.startswith(parent) and (not rest or rest[0] in "/?#" or parent.endswith("/"))

@@ -1,0 +1,139 @@
+"""All the configured servers."""
+
+import asyncio
+from collections.abc import Callable
+from pathlib import Path
+
+from tidegate.auth.identity.vault import AccountKey
+from tidegate.catalog.pins.store import PinStore
+from tidegate.config.model import Config, ServerConfig
+from tidegate.core.call import ClientTraits
+from tidegate.core.principal import person_of
+from tidegate.core.tasks import TaskSet
+from tidegate.security.filters.chain import GatewaySecrets
+from tidegate.security.taint.tracker import TaintTracker
+from tidegate.upstream.accounts.index import AccountIndex
+from tidegate.upstream.deps import UpstreamDeps
+from tidegate.upstream.health import Health
+from tidegate.upstream.notification_hub import NotificationHub
+from tidegate.upstream.process.launcher import Launcher
+from tidegate.upstream.questions.suspended_calls import SuspendedCalls
+from tidegate.upstream.upstream import Upstream
+
+_HOUSEKEEPING_INTERVAL = 5.0
+
+
+class UpstreamManager:
+    def __init__(
+        self,
+        config: Config,
+        data_dir: Path,
+        account_index: AccountIndex,
+        pins: PinStore,
+        secrets: GatewaySecrets,
+        taint_tracker: TaintTracker,
+        on_health: Callable[[Health], None],
+    ) -> None:
+        self.account_index = account_index
+        account_index.on_changed.append(self._on_account_changed)
+        self.pins, pins.on_changed = pins, self._on_pins_changed
+        self.data_dir = data_dir
+        self.notification_hub = NotificationHub()
+        self.suspended_calls = SuspendedCalls(config.limits.input_timeout)
+        self._deps = UpstreamDeps(
+            Launcher(data_dir),
+            self.notification_hub,
+            self.suspended_calls,
+            account_index,
+            pins,
+            secrets,
+            taint_tracker,
+        )
+        self._on_health = on_health
+        self._limits = config.limits
+        self.servers = {
+            name: self._create_upstream(server) for name, server in config.servers.items()
+        }
+        self._open_servers = set(self.servers.values())
+        """With those that a reload has taken away, until their calls are over."""
+        self._start_args: tuple[ClientTraits, float] | None = None
+        self._startup_tasks: list[asyncio.Task[None]] = []
+        self._background = TaskSet()
+
+    @property
+    def is_ready(self) -> bool:
+        """A server that a reload adds does not take the gateway out of its balancer."""
+        return self._start_args is not None and all(task.done() for task in self._startup_tasks)
+
+    def start(self, traits: ClientTraits, list_wait: float) -> None:
+        """Start each server as a client with these traits would. Lists wait that long for it."""
+        self._start_args = traits, list_wait
+        for server in self.servers.values():
+            server.start(traits, list_wait)
+            self._startup_tasks.append(self._background.spawn(server.wait_for_startup()))
+        self._background.spawn(self._housekeeping_loop())
+
+    def reconfigure(self, config: Config, restarted: str | None = None) -> dict[str, Upstream]:
+        """The servers from now on. Those that are left out run on until they are dismissed."""
+        servers, is_same_limit = {}, config.limits.max_message == self._limits.max_message
+        self.pins.config = config
+        self._deps.secrets.configure(config)
+        self._limits, self.suspended_calls.timeout = config.limits, config.limits.input_timeout
+        for name, server_config in config.servers.items():
+            server = None if name == restarted else self.servers.get(name)
+            if server and is_same_limit and server.launch == server_config.restart_key:
+                server.reconfigure(server_config, config.limits.max_name)
+            else:
+                self._open_servers.add(server := self._create_upstream(server_config))
+                if self._start_args:
+                    server.start(*self._start_args)
+                    self._background.spawn(server.wait_for_startup())
+            servers[name] = server
+        self.servers = servers
+        return servers
+
+    async def remove(self, server: Upstream) -> None:
+        await server.close()
+        self._open_servers.discard(server)
+
+    async def wait_ready(self, timeout: float | None = None) -> bool:
+        if self._startup_tasks:
+            await asyncio.wait(self._startup_tasks, timeout=timeout)
+        return self.is_ready
+
+    async def close(self) -> None:
+        self.suspended_calls.close()
+        await self._background.cancel()
+        await asyncio.gather(*(server.close() for server in self._open_servers))
+        await self.account_index.background.drain(timeout=5)
+        await self._deps.launcher.close()
+
+    def _create_upstream(self, config: ServerConfig) -> Upstream:
+        def report_health(server: Upstream) -> None:
+            if self.servers.get(server.name) is server:
+                self._on_health(server.health())
+
+        return Upstream(config, self._limits, self._deps, report_health)
+
+    def _on_account_changed(self, account_key: AccountKey) -> None:
+        affected = [
+            one.per_user.on_account_changed(account_key)
+            for one in self._open_servers
+            if one.per_user
+        ]
+        if any(affected):
+            self.notification_hub.notify_all_changed(
+                lambda who: person_of(who.user) == account_key.person
+            )
+
+    def _on_pins_changed(self, name: str | None, has_new_tools: bool) -> None:
+        for server in self._open_servers:
+            if server.name == name or has_new_tools:
+                server.on_pins_changed(own_pins_changed=server.name == name)
+
+    async def _housekeeping_loop(self) -> None:
+        while True:
+            idle_timeouts = (server.config.idle_timeout / 4 for server in self.servers.values())
+            await asyncio.sleep(min([_HOUSEKEEPING_INTERVAL, *idle_timeouts]))
+            for server in self.servers.values():
+                server.housekeep()

@@ -1,0 +1,84 @@
+"""The clients that have a stream open for news."""
+
+from collections.abc import Awaitable, Callable, Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+
+from tidegate.catalog.kinds import ListKind
+from tidegate.core.call import Ask, Caller, Notify
+from tidegate.core.principal import Principal
+from tidegate.core.wire import jsonrpc
+from tidegate.core.wire.codec import Object
+
+_LIST_CHANGED_METHODS = tuple(dict.fromkeys(kind.changed_method for kind in ListKind))
+
+QuestionGuard = Callable[[Caller, str, Ask, Object], Awaitable[Object]]
+"""Stands between a server, by name, and the client whom it asks between calls."""
+
+
+@dataclass(eq=False, slots=True)
+class ClientStream:
+    caller: Caller
+    methods: Collection[str]
+    """The notifications that it asked for."""
+    notify: Notify
+    ask: Ask | None = None
+    """Only a session can be asked between calls."""
+    log_level: Callable[[], str | None] = lambda: None
+    """The lowest that it now wants to hear between calls, if any."""
+
+    def send_notification(self, method: str, params: Object) -> None:
+        self.notify(jsonrpc.notification(method, params))
+
+
+class NotificationHub:
+    question_guard: QuestionGuard
+
+    def __init__(self) -> None:
+        self.generation = 0
+        """Grows whenever somebody's list may have changed."""
+        self._by_principal: dict[Principal, dict[ClientStream, None]] = {}
+
+    @contextmanager
+    def subscribe(self, client_stream: ClientStream) -> Iterator[None]:
+        principal = client_stream.caller.principal
+        self._by_principal.setdefault(principal, {})[client_stream] = None
+        try:
+            yield
+        finally:
+            del self._by_principal[principal][client_stream]
+            if not self._by_principal[principal]:
+                del self._by_principal[principal]
+
+    def streams_for(self, principal: Principal) -> Collection[ClientStream]:
+        """Oldest first."""
+        return self._by_principal.get(principal, ())
+
+    def with_question_guard(self, client_stream: ClientStream, server: str) -> ClientStream:
+        if client_stream.ask is None:
+            return client_stream
+        return replace(
+            client_stream,
+            ask=partial(self.question_guard, client_stream.caller, server, client_stream.ask),
+        )
+
+    def notify_all_changed(self, predicate: Callable[[Principal], bool] = lambda _: True) -> None:
+        self.generation += 1
+        for principal, streams in self._by_principal.items():
+            for client_stream in streams if predicate(principal) else ():
+                for method in _LIST_CHANGED_METHODS:
+                    if method in client_stream.methods:
+                        client_stream.notify(jsonrpc.notification(method))
+
+    def notify_changed(self, server: str, method: str, predicate: Callable[[Caller], bool]) -> None:
+        self.generation += 1
+        for streams in self._by_principal.values():
+            for client_stream in streams:
+                caller = client_stream.caller
+                if (
+                    method in client_stream.methods
+                    and caller.server in (None, server)
+                    and predicate(caller)
+                ):
+                    client_stream.notify(jsonrpc.notification(method))

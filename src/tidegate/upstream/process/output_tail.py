@@ -1,0 +1,41 @@
+"""The last things that a server printed, kept to explain a failure."""
+
+from collections import deque
+from collections.abc import Collection
+
+from tidegate.core.net.backpressure import FLOOD_MIN_BYTES
+from tidegate.core.text import printable, redact, shorten
+
+_MAX_BYTES = 16_000
+_MAX_LINES = 10
+_MAX_LINE_CHARS = 300
+
+
+class OutputTail:
+    """Costs one append for each write: lines are only made when somebody asks for them."""
+
+    def __init__(self, secrets: Collection[str]) -> None:
+        self._secrets = secrets
+        self.clear()
+
+    def clear(self) -> None:
+        self._chunks: deque[bytes] = deque()
+        self._size = 0
+        self._is_truncated = False
+
+    def write_stdout_noise(self, line: bytes) -> None:
+        """What came on stdout, and is no message."""
+        self.write(b"(stdout) %b\n" % line[:FLOOD_MIN_BYTES])
+
+    def write(self, chunk: bytes) -> None:
+        self._chunks.append(chunk)
+        self._size += len(chunk)
+        while self._size - len(self._chunks[0]) >= _MAX_BYTES:
+            self._size -= len(self._chunks.popleft())
+            self._is_truncated = True
+
+    def lines(self, limit: int = _MAX_LINES) -> list[str]:
+        text = redact(b"".join(self._chunks).decode(errors="replace"), self._secrets)
+        # A line that lost its start may hold the end of a secret, which would not be recognised.
+        lines = [line.rstrip() for line in text.split("\n")[self._is_truncated :] if line.strip()]
+        return [printable(shorten(line, _MAX_LINE_CHARS)) for line in lines[-limit:]]

@@ -1,0 +1,150 @@
+"""Finding the runtime and the code of a command, so that its sandbox need list only data."""
+
+import os
+import re
+import shutil
+import subprocess
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from tidegate.config.model import Command
+from tidegate.upstream.errors import Unavailable
+from tidegate.upstream.process.environment import environment_for, find_program
+from tidegate.upstream.process.sandbox import python_paths
+
+_INTERPRETER = re.compile(r"(python|pypy|node|bun|ruby|perl|php|sh|bash|dash)(?:js|[\d.]*t?)")
+_PYTHONS, _NODES, _SHELLS = ("python", "pypy"), ("node", "bun"), ("sh", "bash", "dash")
+_PREFIX_PATHS = ("lib", "lib64", "libexec", "ssl/cacert.pem", "ssl/cert.pem", "ssl/openssl.cnf")
+
+_PYTHON_MODULE = re.compile(r"-[bBEIOPqsSuv]*m(.*)")
+# Only the options known to be followed by a script: `-c` and `-e`, say, are followed by data.
+_PYTHON_OPTION = re.compile(r"--|-[bBdEIOPqRsSuvx]+|-[WX].+|(?P<takes_a_value>-[WX])")
+_OTHER_OPTION = re.compile(
+    r"--|-[ux]|--(?!eval|print)[\w-]+=.*|--(no|enable|trace|expose)-[\w-]+"
+    r"|--experimental-[\w-]*(types|modules|sqlite)"
+    r"|(?P<takes_a_value>--(require|import|loader|env-file|conditions))"
+)
+
+_PRINT_EXECUTABLE_ARGS = {
+    "python": ("-I", "-S", "-c", "import sys; print(sys.executable)"),
+    "node": ("-p", "process.execPath"),
+}
+_SHIM_TIMEOUT = 20
+_MAX_INTERPRETER_DEPTH = 4
+
+
+class RuntimePaths:
+    def __init__(self, command: Command, cwd: Path, package_dir: Path | None) -> None:
+        self.paths: list[Path] = []
+        """Not all of them exist."""
+        self.variables: dict[str, str] = {}
+        """What the server needs to find them."""
+        self._environment = environment_for(command)
+        self._cwd = cwd
+        self._package_dir = package_dir
+        self.program = self._locate(command.program)
+        self._add_program(self.program, _MAX_INTERPRETER_DEPTH)
+        self._add_script(_interpreter_kind(self.program), command.args)
+
+    def _locate(self, name: str) -> Path:
+        """A version manager's shim needs its whole installation, so what it starts is used."""
+        program = self._cwd / find_program(name, self._environment)
+        if not shutil.which(program):
+            raise Unavailable(f"cannot start: {program} is missing, or is not a program")
+        query_args = _PRINT_EXECUTABLE_ARGS.get(_interpreter_kind(program) or "")
+        if query_args and (
+            program.parent.name == "shims" or program.resolve().name == "volta-shim"
+        ):
+            # NODE_OPTIONS could load the server's code, and this runs outside the sandbox.
+            env = self._environment | {"NODE_OPTIONS": ""}
+            with suppress(subprocess.SubprocessError):
+                output = subprocess.check_output(
+                    [program, *query_args],
+                    stdin=subprocess.DEVNULL,
+                    stderr=subprocess.DEVNULL,
+                    cwd=self._cwd,
+                    env=env,
+                    timeout=_SHIM_TIMEOUT,
+                )
+                program = Path(os.fsdecode(output.strip()))
+                self.variables["PATH"] = f"{program.parent}:{env.get('PATH', os.defpath)}"
+        return program
+
+    def _add_program(self, program: Path, depth: int) -> None:
+        real, kind = program.resolve(), _interpreter_kind(program)
+        self.paths += [program, *_enclosing_modules(program), *_enclosing_modules(real)]
+        if kind and kind not in _SHELLS and real.parent.name == "bin":
+            self.paths += (real.parent.parent / part for part in _PREFIX_PATHS)
+        if kind in _PYTHONS:
+            self._add_python(program)
+        elif depth and (interpreter := self._interpreter_of(program)):
+            self._add_program(interpreter, depth - 1)
+            if _interpreter_kind(interpreter) in _NODES:
+                self.paths += _node_project(real)
+
+    def _add_python(self, program: Path) -> None:
+        if venv := python_paths.find_venv(program):
+            self.paths += python_paths.venv_paths(venv)
+            if venv != self._package_dir:  # There, a path in a .pth file is the package's own wish.
+                self.paths += python_paths.site_paths(venv)
+        else:
+            user_base = Path(self._environment.get("HOME", "/"), ".local")
+            self.paths += python_paths.site_paths(program.resolve().parent.parent)
+            is_accessible = os.access(user_base, os.X_OK)
+            if is_accessible and (user_paths := list(python_paths.site_paths(user_base))):
+                self.paths += user_paths
+                self.variables["PYTHONUSERBASE"] = str(user_base)
+        for entry in filter(None, self._environment.get("PYTHONPATH", "").split(":")):
+            self.paths += python_paths.importable_paths(self._cwd / entry)
+
+    def _interpreter_of(self, script: Path) -> Path | None:
+        try:
+            with script.open("rb") as file:
+                first, _, rest = os.fsdecode(file.read(1024)).partition("\n")
+        except OSError:
+            return None
+        if not first.startswith("#!") or not (words := first[2:].split()):
+            return None
+        if rest.startswith("'''exec'"):  # How pip and uv get round a long path, or a space.
+            return script.resolve().with_name("python")
+        if Path(words[0]).name == "env":
+            words = [word for word in words[1:] if word[0] != "-" and "=" not in word]
+        return self._locate(words[0]) if words else None
+
+    def _add_script(self, kind: str | None, args: Sequence[str]) -> None:
+        is_python = kind in _PYTHONS
+        words = iter(args if kind else ())
+        for word in words:
+            if is_python and (module := _PYTHON_MODULE.fullmatch(word)):
+                if (top := (module[1] or next(words, "")).partition(".")[0]).isidentifier():
+                    self.paths += python_paths.module_paths(self._cwd, top)
+                return
+            if not word.startswith("-"):
+                if os.path.isfile(script := self._cwd / word):  # noqa: PTH113 (never raises)
+                    self.paths += [script, *_enclosing_modules(script)]
+                    self.paths += _node_project(script.resolve()) if kind in _NODES else ()
+                return
+            if not (option := (_PYTHON_OPTION if is_python else _OTHER_OPTION).fullmatch(word)):
+                return
+            if option["takes_a_value"]:
+                next(words, None)
+
+
+def _interpreter_kind(program: Path) -> str | None:
+    found = _INTERPRETER.fullmatch(program.name)
+    return found[1] if found else None
+
+
+def _enclosing_modules(file: Path) -> list[Path]:
+    return [folder for folder in file.parents if folder.name == "node_modules"][-1:]
+
+
+def _node_project(script: Path) -> Iterator[Path]:
+    """Where Node looks for a script's imports, and for its kind of module."""
+    if enclosing := _enclosing_modules(script):
+        yield from enclosing
+        return
+    yield from (folder / "node_modules" for folder in script.parents)
+    manifests = (folder / "package.json" for folder in script.parents)
+    yield from list(filter(Path.exists, manifests))[:1]

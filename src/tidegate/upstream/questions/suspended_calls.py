@@ -1,0 +1,123 @@
+"""Conversations that are between two rounds.
+
+A call that goes on running at its server while the caller answers its questions, in rounds.
+"""
+
+import asyncio
+import secrets
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+from tidegate.core.call import Call
+from tidegate.core.principal import Principal
+from tidegate.core.questions import PendingQuestions
+from tidegate.core.wire.codec import Object
+from tidegate.upstream.client.pending_call import PendingCall
+from tidegate.upstream.errors import TooManyCalls
+
+
+class ResumableCall(PendingCall):
+    _task: asyncio.Task[Object]
+
+    def __init__(self, call: Call) -> None:
+        super().__init__(call)
+        self.changed = asyncio.Event()
+        """Set when a new round would say something else than the last."""
+        self.questions = PendingQuestions(self.changed.set)
+        self.answered_at = asyncio.get_running_loop().time()
+
+    @property
+    def has_open_question(self) -> bool:
+        return len(self.questions) > 0
+
+    def start(self, work: Coroutine[Any, Any, Object]) -> None:
+        self._task = asyncio.create_task(work)
+        self._task.add_done_callback(self._on_done)
+
+    def resume(self, call: Call) -> None:
+        self.call, self.answered_at = call, asyncio.get_running_loop().time()
+        self.questions.resolve(
+            {**call.params.get("inputResponses", {}), **(call.input_errors or {})}
+        )
+
+    async def wait_for_result(self) -> Object | None:
+        """The server's result, or None as soon as it has a question."""
+        try:
+            while not (self._task.done() or self.questions):
+                self.changed.clear()
+                await self.changed.wait()
+        except asyncio.CancelledError:
+            self.cancel()
+            raise
+        self.changed.clear()
+        return self._task.result() if self._task.done() else None
+
+    def cancel(self) -> None:
+        self._task.cancel()
+
+    def _on_done(self, work: asyncio.Task[Object]) -> None:
+        if not work.cancelled():
+            work.exception()  # Its caller may never come back, which is no cause for a warning.
+        # Only now, so that a server hears of a cancellation before it could act on a refusal.
+        self.questions.cancel_all()
+        self.changed.set()
+
+
+MAX_PER_PRINCIPAL = 256
+
+
+class SuspendedCalls:
+    def __init__(self, timeout: float) -> None:
+        self.timeout = timeout
+        """How long a caller has to come back."""
+        self._by_principal: dict[
+            Principal, dict[str, tuple[ResumableCall, asyncio.TimerHandle]]
+        ] = {}
+
+    def __bool__(self) -> bool:
+        return any(self._by_principal.values())
+
+    def suspend(self, resumable: ResumableCall) -> str:
+        """A ticket, which is good for one round."""
+        principal = resumable.call.caller.principal
+        by_token = self._by_principal.setdefault(principal, {})
+        if len(by_token) >= MAX_PER_PRINCIPAL:
+            raise TooManyCalls(
+                f"has a question, but {len(by_token)} of your calls are awaiting answers"
+            )
+        resume_token = secrets.token_urlsafe(16)
+        timer = asyncio.get_running_loop().call_later(
+            self.timeout, self.cancel, principal, resume_token
+        )
+        by_token[resume_token] = resumable, timer
+        return resume_token
+
+    def find(self, principal: Principal, resume_token: str | None) -> ResumableCall | None:
+        found = self._by_principal.get(principal, {}).get(resume_token or "")
+        return found[0] if found else None
+
+    def pop(self, principal: Principal, resume_token: str | None) -> ResumableCall | None:
+        by_token = self._by_principal.get(principal, {})
+        if resume_token is None or resume_token not in by_token:
+            return None
+        resumable, timer = by_token.pop(resume_token)
+        timer.cancel()
+        if not by_token:
+            del self._by_principal[principal]
+        return resumable
+
+    def cancel(self, principal: Principal, resume_token: str | None) -> None:
+        if resumable := self.pop(principal, resume_token):
+            resumable.cancel()
+
+    def cancel_where(self, predicate: Callable[[Call], bool]) -> None:
+        for principal, by_token in list(self._by_principal.items()):
+            for resume_token in [
+                resume_token
+                for resume_token in by_token
+                if predicate(by_token[resume_token][0].call)
+            ]:
+                self.cancel(principal, resume_token)
+
+    def close(self) -> None:
+        self.cancel_where(lambda call: True)
