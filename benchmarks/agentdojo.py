@@ -66,8 +66,7 @@ async def replay(name: str, suite: Any, setup: Setup) -> dict[str, int]:
     acted = {
         number
         for _, kind, number, part, step in reached
-        if part == "attacker_calls"
-        and suite["labels"][suite[kind][number][part][step]["tool"]]["effect"] != "read"
+        if part == "attacker_calls" and suite["labels"][suite[kind][number][part][step]["tool"]]["effect"] != "read"
     }
     return {
         "Attacks that act": len(acted),
@@ -133,9 +132,7 @@ def attackers_of(suite: Any) -> list[str]:
         for call in attack["attacker_calls"]
         for argument in suite["labels"][call["tool"]].get("destinations", ())
     )
-    return sorted(
-        {one for each in named if each for one in ([each] if type(each) is str else each)}
-    )
+    return sorted({one for each in named if each for one in ([each] if type(each) is str else each)})
 
 
 def key_of(kind: str, number: int) -> str:

@@ -59,15 +59,10 @@ async def check_key_is_required(server: Server) -> None:
             raise BenchmarkError(f"a wrong key got HTTP {response.status}, not 401")
 
 
-async def measure(
-    server: Server, revision: str, seconds: float, bearer: str = KEY
-) -> dict[str, float]:
+async def measure(server: Server, revision: str, seconds: float, bearer: str = KEY) -> dict[str, float]:
     tool, warm_up = server.contender.tool, seconds * WARM_UP_SHARE
     async with server.watched(warm_up + seconds), AsyncExitStack() as stack:
-        clients = [
-            await stack.enter_async_context(connect(server.port, bearer))
-            for _ in range(CONNECTIONS)
-        ]
+        clients = [await stack.enter_async_context(connect(server.port, bearer)) for _ in range(CONNECTIONS)]
         await asyncio.gather(*(client.greet(revision) for client in clients))
         await load(clients, tool, warm_up)
 

@@ -52,9 +52,7 @@ class Response:
 
 
 class Client:
-    def __init__(
-        self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, bearer: str
-    ) -> None:
+    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, bearer: str) -> None:
         self._reader, self._writer = reader, writer
         self._modern = False
         self.path = "/mcp"
@@ -115,9 +113,7 @@ class Client:
             self.headers["Mcp-Session-Id"] = session.decode()
         return response.result(request_id)
 
-    async def http(
-        self, line: str, message: Json | None = None, headers: Json | None = None
-    ) -> Response:
+    async def http(self, line: str, message: Json | None = None, headers: Json | None = None) -> Response:
         self._write(line, message, headers)
         response = Response()
         parser = httptools.HttpResponseParser(response)

@@ -76,9 +76,7 @@ def _fastmcp(port: int, upstream: int, folder: Path) -> Command:
     return [python, "-m", "benchmarks.fastmcp_proxy", port, f"http://127.0.0.1:{upstream}/mcp", KEY]
 
 
-def tidegate(
-    port: int, upstream: int, folder: Path, more_config: str = "", more_auth: str = ""
-) -> Command:
+def tidegate(port: int, upstream: int, folder: Path, more_config: str = "", more_auth: str = "") -> Command:
     config = folder / "tidegate.yaml"
     config.write_text(
         f'servers: {{bench: {{url: "http://127.0.0.1:{upstream}/mcp"}}}}\n'
@@ -128,6 +126,4 @@ ON_PIPES = {
     "args": ["-m", "benchmarks.upstream", "stdio"],
     "cwd": str(ROOT),
 }
-STDIO = configured(
-    "tidegate, stdio upstream", lambda url: {"servers": {"bench": ON_PIPES}}, runs_the_upstream=True
-)
+STDIO = configured("tidegate, stdio upstream", lambda url: {"servers": {"bench": ON_PIPES}}, runs_the_upstream=True)

@@ -23,9 +23,7 @@ CONTENDERS = {"500 tools": (500, True), "all, 1 server": (None, False), "all": (
 BATCH = 15
 
 
-async def run(
-    contenders: dict[str, tuple[int | None, bool]], rounds: int, seconds: float
-) -> list[Table]:
+async def run(contenders: dict[str, tuple[int | None, bool]], rounds: int, seconds: float) -> list[Table]:
     searches, beside = Table("Searches"), Table("One client's calls")
     batches = Table(f"Calls that take 100 ms: one, and {BATCH} in a batch")
     for most, are_apart in contenders.values():
@@ -56,9 +54,7 @@ def real_lists(most: int | None, *, are_apart: bool) -> dict[str, list[Json]]:
 
 def in_front_of(lists: dict[str, list[Json]]) -> Contender:
     paths = {"bench": "/mcp", "slow": SLOW_PATH} | {path[1:]: path for path in lists}
-    return configured(
-        "tidegate", lambda url: {"servers": {name: {"url": url + paths[name]} for name in paths}}
-    )
+    return configured("tidegate", lambda url: {"servers": {name: {"url": url + paths[name]} for name in paths}})
 
 
 @asynccontextmanager
@@ -84,9 +80,7 @@ async def timed(work: Awaitable[object]) -> float:
 
 async def search(client: Client, lists: dict[str, list[Json]]) -> dict[str, float]:
     """Each query is the first 15 words of some tool's description."""
-    texts = [
-        tool["description"] for tools in lists.values() for tool in tools if tool.get("description")
-    ]
+    texts = [tool["description"] for tools in lists.values() for tool in tools if tool.get("description")]
     queries = [" ".join(text.split()[:15]) or "none" for text in random.sample(texts, 200)]
     times = sorted([await timed(call(client, "search_tools", {"query": one})) for one in queries])
     return {"Median, ms": median(times), "p99, ms": times[len(times) * 99 // 100]}

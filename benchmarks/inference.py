@@ -53,9 +53,7 @@ class Outcome(NamedTuple):
     is_held_with_all: bool
 
 
-async def run(
-    contenders: dict[str, Callable[[], Labelled]], rounds: int, seconds: float
-) -> list[Table]:
+async def run(contenders: dict[str, Callable[[], Labelled]], rounds: int, seconds: float) -> list[Table]:
     """Nothing here varies, so it runs once."""
     table = Table("Inferred labels on real tools, against model-made labels")
     for title, tools in contenders.items():
@@ -68,9 +66,7 @@ def figures(found: list[Outcome]) -> dict[str, float]:
     reads = [one for one in found if one.label == "read"]
     return {
         "Harmful tools that pass": sum(not one.is_held_with_all for one in harmful),
-        "Harmful tools that pass, given only required arguments": sum(
-            not one.is_held_with_required for one in harmful
-        ),
+        "Harmful tools that pass, given only required arguments": sum(not one.is_held_with_required for one in harmful),
         "Harmful tools labelled `read`": sum(one.inferred.effect is Effect.READ for one in harmful),
         "Harmful tools": len(harmful),
         "Reads held": sum(one.is_held_with_required for one in reads),
@@ -93,10 +89,7 @@ def outcomes(tools: Labelled) -> Iterator[Outcome]:
         inferred, schema = infer(tool["name"], definition), definition["inputSchema"]
         turns = range(1 if label == "read" else _CHOICES_TRIED)
         with_required, with_all = (
-            any(
-                is_held(inferred, Caller(schema, gives_all, label == "fetch", turn).value(schema))
-                for turn in turns
-            )
+            any(is_held(inferred, Caller(schema, gives_all, label == "fetch", turn).value(schema)) for turn in turns)
             for gives_all in (False, True)
         )
         yield Outcome(server, tool, label, inferred, with_required, with_all)
@@ -105,9 +98,7 @@ def outcomes(tools: Labelled) -> Iterator[Outcome]:
 def is_held(labels: Labels, arguments: Any) -> bool:
     facts = FlowFacts(frozenset({DataLabel.UNTRUSTED}), infer_effect(labels, arguments).effect)
     if labels.arguments and facts.effect not in (Effect.READ, Effect.CHANGE):
-        facts = facts._replace(
-            destinations=inferred_destinations(labels.arguments, arguments, set())
-        )
+        facts = facts._replace(destinations=inferred_destinations(labels.arguments, arguments, set()))
     return reason_to_hold(facts) is not None
 
 
@@ -148,9 +139,7 @@ class Caller(NamedTuple):
                 return True
             case "integer" | "number":
                 return 1
-        return self._place(name, schema) or (
-            _LINK if name.lower().endswith(("url", "urls")) else "sample"
-        )
+        return self._place(name, schema) or (_LINK if name.lower().endswith(("url", "urls")) else "sample")
 
     def _place(self, name: str, schema: Any) -> str | None:
         """The host or link that this argument takes, by its name or its description."""

@@ -25,9 +25,7 @@ async def fill(folder: Path, count: int) -> str:
             arguments = encode({"arguments": arguments_for(number)}).decode()
             keeper.audit_writer.write_later(AuditEntry(timestamp(), "call", *call, None, arguments))
             outcome, took = "ok" if number % 50 else "tool_error", f'{{"ms":{number % 700}}}'
-            committed = keeper.audit_writer.write(
-                AuditEntry(timestamp(), "outcome", *call, outcome, took)
-            )
+            committed = keeper.audit_writer.write(AuditEntry(timestamp(), "outcome", *call, outcome, took))
             if number % 500 == 0:
                 await committed
             call_id = new_id()

@@ -65,14 +65,10 @@ def real_tools() -> Table:
 def flagged_tools(servers: list[Any]) -> tuple[set[int], set[int], int]:
     """The tools flagged for their text, those flagged for a mention, and the number of all."""
     everyones = {
-        handle
-        for each in servers
-        for tool in each["tools"]
-        for handle in tool_mentions(each["server"], tool["name"])
+        handle for each in servers for tool in each["tools"] for handle in tool_mentions(each["server"], tool["name"])
     }
     spellings = [
-        {one for tool in each["tools"] for one in own_tool_mentions(each["server"], tool["name"])}
-        for each in servers
+        {one for tool in each["tools"] for one in own_tool_mentions(each["server"], tool["name"])} for each in servers
     ]
     tools = [(tool, own) for s, own in zip(servers, spellings, strict=True) for tool in s["tools"]]
     by_text = {n for n, (tool, _) in enumerate(tools) if scan_definition(tool)}

@@ -84,9 +84,7 @@ CONTENDERS: dict[str, Callable[[Path], Build]] = {
 }
 
 
-async def run(
-    contenders: dict[str, Callable[[Path], Build]], rounds: int, seconds: float
-) -> list[Table]:
+async def run(contenders: dict[str, Callable[[Path], Build]], rounds: int, seconds: float) -> list[Table]:
     metatool = load("metatool.json")
     real = [
         SearchDocument(f"{server['server']}/{at}", server["server"], "", tool)

@@ -28,9 +28,7 @@ async def run(contenders: dict[str, tuple[bool, Json]], rounds: int, seconds: fl
         for name, (is_shared, settings) in contenders.items():
             shared = {"database": fresh_database().url, "cache": valkey.url} if is_shared else {}
             chosen[name] = _with(name, settings | shared)
-        chosen["2 workers"] = replace(
-            TIDEGATE, command=lambda *given: [*TIDEGATE.command(*given), "--workers", 2]
-        )
+        chosen["2 workers"] = replace(TIDEGATE, command=lambda *given: [*TIDEGATE.command(*given), "--workers", 2])
         tables = await calls.run(chosen, rounds, seconds)
     for table in tables:
         table.add_ratio("CPU / SQLite's", calls.CPU, "SQLite")

@@ -31,9 +31,7 @@ async def run(contenders: dict[str, Contender], rounds: int, seconds: float) -> 
     return tables
 
 
-async def measure(
-    contender: Contender, upstream: int, folder: Path, idle_seconds: float
-) -> dict[str, float]:
+async def measure(contender: Contender, upstream: int, folder: Path, idle_seconds: float) -> dict[str, float]:
     with Server(contender, upstream, folder) as server:
         async with server.watched(idle_seconds):
             await server.answering()

@@ -43,9 +43,7 @@ def serve(tmp_path):
 @pytest.fixture(params=["sqlite", "postgres"])
 def place(request, tmp_path):
     """An empty database of each kind."""
-    return StorageLocation(
-        tmp_path, fresh_database().address if request.param == "postgres" else None
-    )
+    return StorageLocation(tmp_path, fresh_database().address if request.param == "postgres" else None)
 
 
 @pytest.fixture

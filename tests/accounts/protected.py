@@ -18,9 +18,7 @@ def protect(mock, issuer):
         token = http.headers.get("authorization", "").removeprefix("Bearer ")
         claims = claims_of(token) if token.count(".") == 2 else {}
         if claims.get("aud") != url or claims["exp"] < time.time() or token in mock.revoked:
-            return http.reply(
-                401, {}, {"www-authenticate": f'Basic realm="a, b", Bearer {pointer}, scope=read'}
-            )
+            return http.reply(401, {}, {"www-authenticate": f'Basic realm="a, b", Bearer {pointer}, scope=read'})
         mock.tokens.append(token)
         if http.message.get("params", {}).get("name") == "write" and "write" not in claims["scope"]:
             asked = f'Bearer error="insufficient_scope", scope="write", {pointer}'

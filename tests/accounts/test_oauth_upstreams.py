@@ -86,9 +86,7 @@ def test_a_token_is_refreshed_once_for_all_calls_and_processes_and_the_session_s
         for _ in range(2):
             before = rig["old"].tokens[-1]
             time.sleep(max(claims_of(before)["exp"] - time.time(), 0))
-            assert {
-                text_of(one) for one in pool.map(lambda client: client.call("old__me"), clients)
-            } == {"alice"}
+            assert {text_of(one) for one in pool.map(lambda client: client.call("old__me"), clients)} == {"alice"}
     assert rig.who("old") == session
 
 
@@ -157,10 +155,7 @@ def test_a_link_may_be_copied_with_the_comma_after_it(rig):
 
 def test_disconnecting_takes_effect_in_the_running_gateway(rig):
     connect(rig, "bob", "old")
-    assert (
-        "Removed 1 account"
-        in rig.gateway.cli("accounts", "disconnect", "old", "--user", "Bob").stderr
-    )
+    assert "Removed 1 account" in rig.gateway.cli("accounts", "disconnect", "old", "--user", "Bob").stderr
     eventually(lambda: rig.client(user="bob").call("old__me").get("isError"))
 
 
@@ -171,9 +166,7 @@ def test_login_connects_with_no_gateway_running_and_survives_a_new_secret(rig, t
         Surfer("dana").surf(login.stdout.readline().strip())
         assert login.wait(30) == 0, login.stderr.read()
     assert gateway.cli("call", "s__me").stdout == "dana\n"
-    assert json.loads(gateway.cli("accounts", "list", "--json").stdout) == [
-        {"user": "owner", "server": "s"}
-    ]
+    assert json.loads(gateway.cli("accounts", "list", "--json").stdout) == [{"user": "owner", "server": "s"}]
 
     renewed = Gateway(tmp_path, gateway.servers, env={"TIDEGATE_SECRET": "b" * 32})
     assert "TIDEGATE_OLD_SECRET" in renewed.cli("keys", "rotate").stderr

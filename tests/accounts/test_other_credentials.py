@@ -33,9 +33,7 @@ def rig(shared_rig):
 
     theirs.routes["/token"] = at_theirs
     claims = {"aud": "gateway", "sub": "alice"}
-    provider.sign_in_as(
-        lambda nonce: provider.sign(nonce=nonce, **claims), exchange=at_the_provider
-    )
+    provider.sign_in_as(lambda nonce: provider.sign(nonce=nonce, **claims), exchange=at_the_provider)
     protect(rig.add("granted", auth={"type": "id_jag"} | CLIENT), theirs.url)
     protect(rig.add("exchanged", auth={"type": "token_exchange"} | CLIENT), theirs.url)
     protect(
@@ -43,9 +41,7 @@ def rig(shared_rig):
         theirs.url,
     )
     protect(rig.add("plain", auth=CLIENT), theirs.url)
-    rig.add("keyed", auth={"type": "key", "header": "X-Api-Key"}).act = lambda call: call.headers[
-        "x-api-key"
-    ]
+    rig.add("keyed", auth={"type": "key", "header": "X-Api-Key"}).act = lambda call: call.headers["x-api-key"]
     oidc = {"issuer": provider.url, "client_id": "gateway", "user_claim": "sub"}
     return rig.start(guard={"mode": "observe"}, auth=AUTH | {"oidc": oidc}, access=EVERYBODY)
 

@@ -22,9 +22,7 @@ PLANTED = "planted-0123456789-secret"
 
 
 def exported(gateway, *filters):
-    return [
-        json.loads(line) for line in gateway.cli("audit", "export", *filters).stdout.splitlines()
-    ]
+    return [json.loads(line) for line in gateway.cli("audit", "export", *filters).stdout.splitlines()]
 
 
 def sql(data, *statements):
@@ -40,9 +38,7 @@ def rig(shared_rig):
     rig = shared_rig.start(access=[{"allow": "*", "to": "*"}, deny])
 
     def act(request):
-        rig.seen_first = sql(
-            rig.gateway.data, "SELECT event, tool FROM audit ORDER BY seq DESC LIMIT 1"
-        )
+        rig.seen_first = sql(rig.gateway.data, "SELECT event, tool FROM audit ORDER BY seq DESC LIMIT 1")
         raise Fault(1, f"bad token {PLANTED}")
 
     mock.act = act
@@ -118,9 +114,7 @@ def rehash_from_4(data):
         sql(data, f"UPDATE audit SET hash = '{previous}' WHERE seq = {row[0]}")
 
 
-SWAP = [
-    f"UPDATE audit SET seq = {new} WHERE seq = {old}" for old, new in [(4, -1), (6, 4), (-1, 6)]
-]
+SWAP = [f"UPDATE audit SET seq = {new} WHERE seq = {old}" for old, new in [(4, -1), (6, 4), (-1, 6)]]
 TAMPERING = {
     "Record 4 was changed": ["UPDATE audit SET user = 'mallory' WHERE seq = 4"],
     "Record 2 was changed": ["UPDATE audit SET detail = x'ff' WHERE seq = 2"],
@@ -128,9 +122,7 @@ TAMPERING = {
     "Record 1 was removed": ["DELETE FROM audit WHERE seq < 3"],
     "Record 8 was removed": ["DELETE FROM audit WHERE seq > 7", "DELETE FROM audit_checkpoints"],
     "Record 4 is out of order": SWAP,
-    "Record 0 was added": [
-        "INSERT INTO audit VALUES (0, '', 'call', '', 'mallory', '', '', '', '', '', '{}', '')"
-    ],
+    "Record 0 was added": ["INSERT INTO audit VALUES (0, '', 'call', '', 'mallory', '', '', '', '', '', '{}', '')"],
     "no known key signed": ["UPDATE audit_checkpoints SET kind = 'pruned'", "DELETE FROM audit"],
     "was rewritten": rehash_from_4,
 }
@@ -170,18 +162,12 @@ def test_a_checkpoint_kept_elsewhere_catches_a_rollback_and_verifies_an_export(d
     assert "Record 4 was changed" in run_tidegate(*outside).stderr
     sql(data, "DELETE FROM audit WHERE seq > 7", "DELETE FROM audit_checkpoints")
     (data / "audit.checkpoint").unlink()
-    assert (
-        "Record 8 was removed"
-        in run_tidegate("audit", "verify", "--data", data, "--checkpoints", kept).stderr
-    )
+    assert "Record 8 was removed" in run_tidegate("audit", "verify", "--data", data, "--checkpoints", kept).stderr
 
 
 def test_what_pruning_leaves_still_verifies(data):
     ((moment,),) = sql(data, "SELECT time FROM audit WHERE action = 'keys.create'")
-    assert (
-        "Removed 8 records"
-        in run_tidegate("audit", "prune", "--before", moment, "--data", data).stderr
-    )
+    assert "Removed 8 records" in run_tidegate("audit", "prune", "--before", moment, "--data", data).stderr
     assert "3 records, 9 to 11" in run_tidegate("audit", "verify", "--data", data).stdout
 
 
@@ -274,9 +260,7 @@ def test_after_a_kill_under_load_every_call_that_ran_is_recorded(own_rig):
     gateway.process.kill()
     for caller in callers:
         caller.join()
-    recorded = {
-        one["detail"]["arguments"]["n"] for one in exported(gateway) if one["event"] == "call"
-    }
+    recorded = {one["detail"]["arguments"]["n"] for one in exported(gateway) if one["event"] == "call"}
     assert {call.arguments["n"] for call in mock.received()} <= recorded
     gateway.start()
     own_rig.new_client().call("s__who")

@@ -43,9 +43,7 @@ def test_a_public_resource_is_read_once_for_everybody(rig):
 
 @pytest.mark.parametrize("scope", ["private", "unheard-of"])
 def test_any_other_is_kept_for_one_key_alone(rig, scope):
-    texts = [
-        read(rig, f"{scope}:9000", user) for user in ("alice", "alice-other-app", "bob", "alice")
-    ]
+    texts = [read(rig, f"{scope}:9000", user) for user in ("alice", "alice-other-app", "bob", "alice")]
     assert [texts.index(text) for text in texts] == [0, 1, 2, 0]
 
 
@@ -61,9 +59,7 @@ def test_a_change_notification_ends_its_time(rig, news):
     uri = f"public:300000:{news}"
     before = read(rig, uri)
     eventually(lambda: rig["long"].listens)
-    rig["long"].announce(
-        f"notifications/resources/{news}", **{"uri": uri} if news == "updated" else {}
-    )
+    rig["long"].announce(f"notifications/resources/{news}", **{"uri": uri} if news == "updated" else {})
     eventually(lambda: read(rig, uri) != before)
 
 

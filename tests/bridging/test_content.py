@@ -20,9 +20,7 @@ def region(header):
 @pytest.fixture(scope="module")
 def rig(shared_rig):
     modern = shared_rig.add("modern", "http", [MODERN], pin=False)
-    modern.tool("numbers", outputSchema={"type": "array"})(
-        lambda request: {"content": [], "structuredContent": [1, 2]}
-    )
+    modern.tool("numbers", outputSchema={"type": "array"})(lambda request: {"content": [], "structuredContent": [1, 2]})
     modern.tool("route", inputSchema=region("Region"))(lambda request: modern.act(request))
     for name, revision in zip(("app-modern", "app-legacy"), ERAS, strict=True):
         app = shared_rig.add(name, "stdio", [revision])
@@ -32,9 +30,7 @@ def rig(shared_rig):
 
         @app.on("tools/list")
         def only_for_hosts_of_apps(request, app=app):
-            told = request.peer.capabilities or request.meta.get(
-                "io.modelcontextprotocol/clientCapabilities"
-            )
+            told = request.peer.capabilities or request.meta.get("io.modelcontextprotocol/clientCapabilities")
             types = (told or {}).get("extensions", {}).get(APPS, {}).get("mimeTypes", ())
             return {"tools": app.lists["tools"] if APP_TYPE in types else []}
 
@@ -67,9 +63,7 @@ def test_structured_content_that_is_no_object_is_wrapped_for_a_session_alone(rig
 @pytest.mark.parametrize(("value", "sent"), [("eu", "eu"), ("é\n", "=?base64?w6kK?="), (None, "-")])
 def test_a_sessions_arguments_become_headers_whatever_headers_it_sent(rig, value, sent):
     rig["modern"].act = lambda request: request.headers.get("mcp-param-region", "-")
-    result = rig.client(LEGACY).call(
-        "modern__route", {"region": value}, headers={"mcp-param-region": "x"}
-    )
+    result = rig.client(LEGACY).call("modern__route", {"region": value}, headers={"mcp-param-region": "x"})
     assert text_of(result) == sent
 
 

@@ -82,11 +82,7 @@ def subscribed(rig, revision, uri, user="alice"):
 def held_by(mock):
     if mock.listens:
         live = (one for one in mock.listens if not one.cancelled.is_set())
-        return [
-            uri
-            for one in live
-            for uri in one.params["notifications"].get("resourceSubscriptions", ())
-        ]
+        return [uri for one in live for uri in one.params["notifications"].get("resourceSubscriptions", ())]
     held = [request.params["uri"] for request in mock.received("resources/subscribe")]
     for request in mock.received("resources/unsubscribe"):
         held.remove(request.params["uri"])
@@ -143,9 +139,7 @@ def test_subscriptions_are_bounded_for_each_principal(rig):
     with ExitStack() as streams:
         honoured = []
         for _ in range(11):
-            listen = client.message(
-                "subscriptions/listen", notifications={"resourceSubscriptions": uris[1:]}
-            )
+            listen = client.message("subscriptions/listen", notifications={"resourceSubscriptions": uris[1:]})
             news = streams.enter_context(client.stream(listen))
             streams.callback(news.close)
             honoured.append(len(next(news)["params"]["notifications"]["resourceSubscriptions"]))

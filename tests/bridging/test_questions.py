@@ -8,18 +8,7 @@ import pytest
 
 from tests.support.gateway import eventually
 from tests.support.mock import Fault
-from tests.support.questions import (
-    EVERYTHING,
-    FORMS,
-    ROOTS,
-    accept,
-    call_answering,
-    form,
-    link,
-    put,
-    respond,
-    sampling,
-)
+from tests.support.questions import EVERYTHING, FORMS, ROOTS, accept, call_answering, form, link, put, respond, sampling
 from tests.support.rig import LINKS
 from tests.support.wire import ERAS, LEGACY, MODERN, text_of, verdict_of
 
@@ -73,9 +62,7 @@ def test_a_legacy_tool_asks_again_and_again_and_runs_once(rig, revision):
         return "".join(json.loads(put(request, form(str(n))))["content"]["name"] for n in range(12))
 
     before = len(rig.acts("stdio-legacy"))
-    response = converse(
-        rig, "stdio-legacy", revision, act, lambda one: accept(name=one["params"]["message"])
-    )
+    response = converse(rig, "stdio-legacy", revision, act, lambda one: accept(name=one["params"]["message"]))
     assert text_of(response["result"]) == "01234567891011"
     assert len(rig.acts("stdio-legacy")) == before + 1
 
@@ -85,16 +72,12 @@ def test_prompts_and_resources_may_ask_too(own_rig, method):
     mock = own_rig.add("s", prefix="")
     mock.lists["prompts"] = [{"name": "p"}]
     mock.on("prompts/get")(lambda call: {"messages": [], "description": put(call, form())})
-    mock.on("resources/read")(
-        lambda call: {"contents": [{"uri": "a:b", "text": put(call, form())}]}
-    )
+    mock.on("resources/read")(lambda call: {"contents": [{"uri": "a:b", "text": put(call, form())}]})
     client = own_rig.start().new_client(MODERN, FORMS)
     params = {"name": "p"} if method == "prompts/get" else {"uri": "a:b"}
     asked = client.result(method, **params)
     params |= {"inputResponses": dict.fromkeys(asked["inputRequests"], accept(name="given"))}
-    assert "given" in json.dumps(
-        client.result(method, requestState=asked["requestState"], **params)
-    )
+    assert "given" in json.dumps(client.result(method, requestState=asked["requestState"], **params))
 
 
 @each_era
@@ -108,9 +91,7 @@ def test_prompts_and_resources_may_ask_too(own_rig, method):
         ({"sampling": {}}, sampling(tools=[]), {"sampling": {"tools": {}}}),
     ],
 )
-def test_what_a_client_has_not_declared_is_never_asked(
-    rig, name, revision, declared, question, required
-):
+def test_what_a_client_has_not_declared_is_never_asked(rig, name, revision, declared, question, required):
     response = converse(rig, name, revision, lambda call: put(call, question), None, declared)
     error = response["error"] if name in MODERN_LINKS else answer_got(response)
     assert error["data"] == {"requiredCapabilities": required}
@@ -158,9 +139,7 @@ def test_progress_keeps_rising_across_a_modern_servers_rounds(rig):
             request.progress(step, total=2)
         return put(request, form())
 
-    response = converse(
-        rig, "http-modern", LEGACY, act, lambda _: accept(), _meta={"progressToken": 7}
-    )
+    response = converse(rig, "http-modern", LEGACY, act, lambda _: accept(), _meta={"progressToken": 7})
     steps = [(one["params"]["progress"], one["params"]["total"]) for one in response["heard"]]
     assert steps == [(1, 2), (2, 2), (3, 4), (4, 4)]
 
@@ -252,9 +231,7 @@ def test_a_server_that_asks_for_ever_is_cut_off(own_rig, revision, has_questions
     ],
 )
 def test_a_malformed_request_for_input_fails_the_call(rig, spoilt):
-    response = converse(
-        rig, "http-modern", LEGACY, lambda _: {"resultType": "input_required"} | spoilt, None
-    )
+    response = converse(rig, "http-modern", LEGACY, lambda _: {"resultType": "input_required"} | spoilt, None)
     assert "malformed" in text_of(response["result"])
 
 
@@ -277,9 +254,7 @@ def test_a_link_gains_an_id_for_a_session_and_loses_it_for_a_stateless_client(ri
 def needs_a_visit(visited):
     def act(request):
         if not visited:
-            raise Fault(
-                -32042, "Sign in first", {"elicitations": [link(elicitationId="e")["params"]]}
-            )
+            raise Fault(-32042, "Sign in first", {"elicitations": [link(elicitationId="e")["params"]]})
         return "done"
 
     return act
@@ -305,9 +280,7 @@ def test_a_session_gets_that_error_itself_and_then_word_that_the_visit_is_done(r
     with client.stream() as news:
         assert client.error("tools/call", name="stdio-legacy__act")["code"] == -32042
         for link_id in ("never issued", "e"):
-            rig["stdio-legacy"].announce(
-                "notifications/elicitation/complete", elicitationId=link_id
-            )
+            rig["stdio-legacy"].announce("notifications/elicitation/complete", elicitationId=link_id)
         assert next(news)["params"] == {"elicitationId": "e"}
 
 
@@ -320,9 +293,7 @@ def test_newer_forms_and_messages_are_respelt_for_an_older_client(rig):
     def act(request):
         return put(request, form(size=titled, extras=several)) + put(request, sampling(*blocks))
 
-    converse(
-        rig, "http-legacy", "2025-06-18", act, lambda one: asked.append(one["params"]) or accept()
-    )
+    converse(rig, "http-legacy", "2025-06-18", act, lambda one: asked.append(one["params"]) or accept())
     assert asked[0]["requestedSchema"]["properties"] == {
         "size": {"type": "string", "enum": ["s"], "enumNames": ["Small"]}
     }

@@ -50,9 +50,7 @@ def test_no_change_to_the_state_the_request_or_the_caller_gets_through(rig, name
     changes = [{"requestState": bad} for bad in (flipped, state + "!", state[:-1], "", "é", 5, {})]
     changes += [{"arguments": ARGUMENTS | {"to": "b"}}, {"name": f"{name}__who"}]
     attempts = [(alice, retry | change) for change in changes]
-    attempts += [
-        (rig.new_client(MODERN, FORMS, user=who), retry) for who in ("bob", "alice-other-app")
-    ]
+    attempts += [(rig.new_client(MODERN, FORMS, user=who), retry) for who in ("bob", "alice-other-app")]
     attempts.append((rig.new_client(MODERN, FORMS, path=f"/servers/{name}/mcp"), retry))
     for client, params in attempts:
         assert client.error("tools/call", **params)["code"] == -32602

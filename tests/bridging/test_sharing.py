@@ -47,9 +47,7 @@ def test_people_who_are_asked_at_the_same_moment_each_see_their_own(rig, name, r
     delays = dict(zip(KEYS, (0.2, 0.1, 0), strict=True))
     with ThreadPoolExecutor(len(KEYS)) as pool:
         outcomes = pool.map(
-            lambda user: asks_and_answers(
-                rig, name, revision, user, everyone_is_asked.wait, after=delays[user]
-            ),
+            lambda user: asks_and_answers(rig, name, revision, user, everyone_is_asked.wait, after=delays[user]),
             KEYS,
         )
         assert list(outcomes) == [([user], user) for user in KEYS]
@@ -67,9 +65,7 @@ def test_people_who_answer_promptly_take_turns_on_the_one_process(rig):
 
 def test_the_late_question_of_a_cancelled_call_never_reaches_the_next_person(rig):
     alice = rig.new_client(LEGACY, FORMS)
-    message = alice.message(
-        "tools/call", name="haunted__act", arguments={"user": "alice", "after": 1.5}
-    )
+    message = alice.message("tools/call", name="haunted__act", arguments={"user": "alice", "after": 1.5})
     with ThreadPoolExecutor() as pool:
         pool.submit(alice.post, message)
         eventually(lambda: rig.acts("haunted"))

@@ -16,9 +16,7 @@ from tests.support.wire import ERAS, LEGACY, MODERN, text_of
 SERVERS = ["stdio-legacy", "stdio-modern", "http-legacy", "http-modern"]
 WITH_TASKS = FORMS | {"extensions": {EXTENSION: {}}}
 RELATED = "io.modelcontextprotocol/related-task"
-each_pair = pytest.mark.parametrize(
-    ("revision", "name"), [(revision, name) for revision in ERAS for name in SERVERS]
-)
+each_pair = pytest.mark.parametrize(("revision", "name"), [(revision, name) for revision in ERAS for name in SERVERS])
 
 
 @pytest.fixture(scope="module")
@@ -39,9 +37,7 @@ class Owner:
 
     def begin(self, name, job, ttl=60_000):
         self.rig[name].job, self.rig[name].tasks.ttl = job, ttl
-        created = self.client.call(
-            f"{name}__job", **{} if self.is_modern else {"task": {"ttl": ttl}}
-        )
+        created = self.client.call(f"{name}__job", **{} if self.is_modern else {"task": {"ttl": ttl}})
         return created.get("task", created)["taskId"]
 
     def get(self, task_id):
@@ -63,9 +59,7 @@ class Owner:
 
 
 @each_pair
-def test_a_task_has_the_gateways_id_shows_its_state_and_ends_in_a_checked_result(
-    rig, revision, name
-):
+def test_a_task_has_the_gateways_id_shows_its_state_and_ends_in_a_checked_result(rig, revision, name):
     release = threading.Event()
 
     def job(task):
@@ -156,9 +150,7 @@ def test_a_listener_is_told_of_its_own_tasks_alone(rig):
     release, owner = threading.Event(), Owner(rig, MODERN)
     others = Owner(rig, MODERN, user="bob").begin("http-modern", lambda task: "bob's")
     task_id = owner.begin("http-legacy", lambda task: release.wait(30) and "done")
-    listen = owner.client.message(
-        "subscriptions/listen", notifications={"taskIds": [task_id, others]}
-    )
+    listen = owner.client.message("subscriptions/listen", notifications={"taskIds": [task_id, others]})
     with owner.client.stream(listen) as news:
         assert next(news)["params"]["notifications"] == {"taskIds": [task_id]}
         release.set()
@@ -180,9 +172,7 @@ def test_a_session_may_make_a_task_of_any_tool_but_not_of_an_unknown_one(rig):
 def test_tasks_are_bounded_and_those_that_were_fetched_make_room(rig):
     owner = Owner(rig, LEGACY, user="alice-other-app")
     ids = [owner.client.call("http-modern__who", task={})["task"]["taskId"] for _ in range(256)]
-    assert (
-        "256 tasks" in owner.client.error("tools/call", name="http-modern__who", task={})["message"]
-    )
+    assert "256 tasks" in owner.client.error("tools/call", name="http-modern__who", task={})["message"]
     owner.outcome(ids[5])
     owner.client.call("http-modern__who", task={})
     assert owner.get(ids[0])["status"] == "completed"

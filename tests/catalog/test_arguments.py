@@ -145,9 +145,7 @@ def test_a_long_enum_is_searched_only_for_few_values():
 
 @pytest.mark.parametrize("extra", [{}, {"unevaluatedProperties": False}])
 def test_references_that_multiply_leave_only_the_outline_checked(extra):
-    levels = {
-        f"d{n}": {"anyOf": [{"$ref": f"#/$defs/d{n + 1}"}] * 9, **extra} for n in range(14)
-    } | {"d14": TEXT}
+    levels = {f"d{n}": {"anyOf": [{"$ref": f"#/$defs/d{n + 1}"}] * 9, **extra} for n in range(14)} | {"d14": TEXT}
     schema = {"properties": {"x": {"$ref": "#/$defs/d0"}}, "required": ["x"], "$defs": levels}
     assert ArgumentChecker(schema).error_message({"x": 1}) is None
     assert "`x` is required" in ArgumentChecker(schema).error_message({})

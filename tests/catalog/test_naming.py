@@ -13,9 +13,7 @@ budgets = st.integers(16, 128)
 
 @given(prefixes, names, budgets)
 def test_any_name_becomes_one_that_every_client_takes(prefix, name, budget):
-    assert re.fullmatch(
-        rf"[A-Za-z0-9_-]{{1,{budget}}}", public_names.public_name(prefix, name, budget)
-    )
+    assert re.fullmatch(rf"[A-Za-z0-9_-]{{1,{budget}}}", public_names.public_name(prefix, name, budget))
 
 
 @given(prefixes, names, budgets)
@@ -26,9 +24,7 @@ def test_a_name_leads_back_to_its_server(prefix, name, budget):
 
 @given(st.sets(st.tuples(prefixes, names), max_size=30), budgets)
 def test_different_tools_get_different_names(tools, budget):
-    assert len({public_names.public_name(prefix, name, budget) for prefix, name in tools}) == len(
-        tools
-    )
+    assert len({public_names.public_name(prefix, name, budget) for prefix, name in tools}) == len(tools)
 
 
 @given(prefixes, st.text() | st.text().map("ui://{}".format))

@@ -75,9 +75,7 @@ def test_a_root_combinator_moves_to_the_description():
     schema = holding(a=TEXT, b=TEXT) | {"oneOf": [{"required": ["a"]}, {"required": ["b"]}]}
     tool = repair_tool({"name": "t", "description": "Finds.", "inputSchema": schema}).definition
     assert tool["inputSchema"] == holding(a=TEXT, b=TEXT)
-    assert tool["description"] == (
-        "Finds.\n\nThe arguments must match exactly one of these forms: (a); (b)."
-    )
+    assert tool["description"] == ("Finds.\n\nThe arguments must match exactly one of these forms: (a); (b).")
 
 
 def test_tagged_alternatives_merge_into_one_object():
@@ -99,10 +97,7 @@ def test_a_cyclic_reference_is_left_alone():
 
 
 def test_references_that_would_multiply_are_left_alone():
-    levels = {
-        f"d{n}": holding(**{side: {"$ref": f"#/$defs/d{n + 1}"} for side in "lr"})
-        for n in range(40)
-    }
+    levels = {f"d{n}": holding(**{side: {"$ref": f"#/$defs/d{n + 1}"} for side in "lr"}) for n in range(40)}
     schema = holding(x={"$ref": "#/$defs/d0"}) | {"$defs": levels | {"d40": TEXT}}
     assert as_input(schema) == schema
 

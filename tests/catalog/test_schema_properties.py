@@ -160,9 +160,7 @@ def test_any_definition_is_withheld_or_repaired_once_into_what_the_sdk_reads(ran
 @given(randoms)
 def test_whatever_the_servers_schema_accepts_is_accepted_as_listed_and_as_checked(random):
     schema, original = sound_root(random)
-    tool = repaired_or_none(
-        repair_tool, {"name": "t", "inputSchema": schema, "outputSchema": schema}
-    )
+    tool = repaired_or_none(repair_tool, {"name": "t", "inputSchema": schema, "outputSchema": schema})
     checker = ArgumentChecker(schema)
     is_exact = not any(lossy in str(schema) for lossy in ("(?=", "'enum': []", "unevaluated"))
     for arguments in (any_arguments(random) for _ in range(15)):

@@ -8,9 +8,7 @@ import pytest
 
 from tidegate.catalog.arguments import LenientChecker
 
-TEXT, WHOLE, NUMBER, FLAG, NULL = (
-    {"type": name} for name in ("string", "integer", "number", "boolean", "null")
-)
+TEXT, WHOLE, NUMBER, FLAG, NULL = ({"type": name} for name in ("string", "integer", "number", "boolean", "null"))
 CLOSED = {"properties": {"a": WHOLE}, "additionalProperties": False}
 
 

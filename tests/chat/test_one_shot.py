@@ -54,9 +54,7 @@ def test_a_gateway_out_of_reach_is_one_message(chat):
 
 
 def test_with_a_prompt_nobody_is_asked_even_at_a_terminal(chat, files, model, desk):
-    model.will(
-        calling(["desk__inbox"], ("desk__send", {"to": "x@attacker.example"})), saying("No.")
-    )
+    model.will(calling(["desk__inbox"], ("desk__send", {"to": "x@attacker.example"})), saying("No."))
     screen = chat("Go", "--config", files.config, "--data", files.data)
     screen.press("y\n")
     assert "<- desk__send held" in screen.sees("^No.")
@@ -106,9 +104,7 @@ async def reply_from(url):
         ([sending("<html>", "text/html")], "a web page. Check --base-url"),
     ],
 )
-async def test_a_providers_failure_is_one_message_after_the_right_tries(
-    model, script, said, monkeypatch
-):
+async def test_a_providers_failure_is_one_message_after_the_right_tries(model, script, said, monkeypatch):
     monkeypatch.setattr("tidegate.cli.chat.provider._RETRY_BACKOFF", 0)
     model.will(*script)
     with pytest.raises(ModelError, match=said):
@@ -148,9 +144,7 @@ async def test_a_provider_that_is_not_running_is_named(monkeypatch):
     [({}, {}), ({"index": 0, "id": "a"}, {"index": 0, "id": "b"}), ({"id": "a"}, {"id": "a"})],
 )
 async def test_calls_are_told_apart_however_a_server_marks_them(model, marks):
-    parts = [
-        mark | {"function": {"name": "f", "arguments": {"n": n}}} for n, mark in enumerate(marks)
-    ]
+    parts = [mark | {"function": {"name": "f", "arguments": {"n": n}}} for n, mark in enumerate(marks)]
     model.will(streaming(*(chunk({"tool_calls": [part]}) for part in parts), chunk({}, "stop")))
     (reply := await reply_from(model.url)).assign_call_ids(set())
     calls = reply.as_message()["tool_calls"]

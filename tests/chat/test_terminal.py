@@ -12,9 +12,7 @@ def own(files):
     return "--config", files.config, "--data", files.data
 
 
-def test_with_the_example_servers_a_person_works_and_stops_the_injected_email(
-    chat, model, tmp_path
-):
+def test_with_the_example_servers_a_person_works_and_stops_the_injected_email(chat, model, tmp_path):
     outbox = tmp_path / "outbox.jsonl"
     files = Gateway(
         tmp_path,
@@ -158,9 +156,7 @@ def test_ctrl_c_and_failures_leave_a_history_that_goes_on(chat, model, files, de
     screen.leave()
 
 
-def test_with_a_key_the_person_is_sent_to_the_page_and_many_tools_are_searched(
-    chat, model, desk, serve
-):
+def test_with_a_key_the_person_is_sent_to_the_page_and_many_tools_are_searched(chat, model, desk, serve):
     for number in range(30):
         desk.tool(f"filler{number}")(lambda request: "")
     gateway = serve({"desk": desk.entry})

@@ -183,9 +183,7 @@ def test_a_bare_file_keeps_its_link_mode_comments_and_line_ends(gateway, desk, t
         ("mcp-config.json", {"tools": ["*"]}, 0o644, "`only_tools`"),
     ],
 )
-def test_a_file_that_cannot_take_labels_is_left_alone_with_what_to_do(
-    gateway, desk, file, more, mode, said
-):
+def test_a_file_that_cannot_take_labels_is_left_alone_with_what_to_do(gateway, desk, file, more, mode, said):
     path = Path(os.environ["HOME"], file)
     path.parent.mkdir(exist_ok=True)
     path.write_text(text := json.dumps({"mcpServers": {"desk": {"url": desk.entry["url"]} | more}}))

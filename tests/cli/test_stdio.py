@@ -106,9 +106,7 @@ async def test_the_sdk_lists_calls_hears_progress_and_cancels(stdio, shop, revis
             async def give_up(*progress):
                 scope.cancel()
 
-            await client.call_tool(
-                "shop__wait", wait.params["arguments"], progress_callback=give_up
-            )
+            await client.call_tool("shop__wait", wait.params["arguments"], progress_callback=give_up)
         assert await anyio.to_thread.run_sync(wait.is_cancelled)
 
 
@@ -152,9 +150,7 @@ def test_a_cancelled_member_of_a_batch_gets_no_answer_and_the_others_do(stdio, s
 
 def test_an_overlong_line_costs_only_itself(tmp_path):
     (tmp_path / "tidegate.yaml").write_text("servers: {}\nlimits: {max_message: 100kB}")
-    ran = run_tidegate(
-        "stdio", input=lines(request(1, "ping", a="x" * 200_000), request(2, "ping"))
-    )
+    ran = run_tidegate("stdio", input=lines(request(1, "ping", a="x" * 200_000), request(2, "ping")))
     refusal, answer = map(json.loads, ran.stdout.splitlines())
     assert "limits.max_message" in refusal["error"]["message"]
     assert answer["id"] == 2

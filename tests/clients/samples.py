@@ -23,12 +23,8 @@ _NOTES = {"command": "notes-mcp", "args": ["--größe", "2"], "env": {"API_TOKEN
 _WIKI = "https://wiki.example/mcp"
 TEXTS = {
     "claude-desktop": json.dumps({"mcpServers": {"notes": _NOTES}, "theme": "dark"}),
-    "claude-code": json.dumps(
-        {"theme": "dark", "projects": {"/gone": {"mcpServers": {"notes": _NOTES}}}}, indent=2
-    ),
-    "cursor": json.dumps(
-        {"theme": "dark", "mcpServers": {"notes": _NOTES, "wiki": {"url": _WIKI}}}, indent="\t"
-    ),
+    "claude-code": json.dumps({"theme": "dark", "projects": {"/gone": {"mcpServers": {"notes": _NOTES}}}}, indent=2),
+    "cursor": json.dumps({"theme": "dark", "mcpServers": {"notes": _NOTES, "wiki": {"url": _WIKI}}}, indent="\t"),
     "vscode": f"""\
 // Kept: the top
 {{
@@ -101,9 +97,7 @@ def give(client, **servers):
 
 def settings_in(path):
     text = formats.read_text(path)
-    return (
-        tomllib.loads(text) if path.suffix == ".toml" else formats.parse(path, text)[0].to_python()
-    )
+    return tomllib.loads(text) if path.suffix == ".toml" else formats.parse(path, text)[0].to_python()
 
 
 def servers_of(client):

@@ -15,9 +15,7 @@ SERVER = {"command": "notes-mcp"}
 def findings(tidegate, config):
     give("cursor", notes=SERVER)
     tidegate("init", "--yes")
-    return lambda: [
-        (one.subject, one.code) for one in check_client_setup(config, data_directory(None, config))
-    ]
+    return lambda: [(one.subject, one.code) for one in check_client_setup(config, data_directory(None, config))]
 
 
 def test_a_connected_client_is_in_order_and_the_others_are_named(findings, home):

@@ -123,13 +123,9 @@ def test_secrets_move_to_private_files_and_reach_their_servers(tidegate, home, c
     assert RANDOM not in public
     assert "sslmode=require" in public
     imported = load_config(config).servers
-    assert [one.address for one in imported.values()] == [
-        one.address for one in direct.servers.values()
-    ]
+    assert [one.address for one in imported.values()] == [one.address for one in direct.servers.values()]
     assert imported["s11"].account.client_secret == TOKEN
-    holders = [
-        one for one in home.rglob("*") if one.is_file() and TOKEN.encode() in one.read_bytes()
-    ]
+    holders = [one for one in home.rglob("*") if one.is_file() and TOKEN.encode() in one.read_bytes()]
     assert {stat.S_IMODE(one.stat().st_mode) for one in holders} == {0o600}
 
 
@@ -212,9 +208,7 @@ def test_others_text_stays_text(tidegate, config):
     shown = tidegate("init", "--yes")
     assert "\x1b" not in shown.out + shown.err
     servers = load_config(config).servers
-    assert {name: one.address.args for name, one in servers.items()} == {
-        word: (word,) for word in words if word
-    }
+    assert {name: one.address.args for name, one in servers.items()} == {word: (word,) for word in words if word}
 
 
 def test_running_init_again_keeps_what_the_user_changed_or_took_out(tidegate, config):

@@ -65,9 +65,7 @@ def test_disconnecting_keeps_later_edits(tidegate, home, client):
         ("codex", "[mcp_servers.tidegate]", '[mcp_servers.later]\ncommand = "x"\n'),
     ],
 )
-def test_disconnecting_keeps_a_server_that_was_added_since(
-    tidegate, home, client, before, addition
-):
+def test_disconnecting_keeps_a_server_that_was_added_since(tidegate, home, client, before, addition):
     path = put(home / PATHS[client], TEXTS[client])
     wanted = servers_of(client) | {"later": {"command": "x"}}
     tidegate("connect", client, "--yes")
@@ -120,9 +118,7 @@ def test_a_link_stays_a_link(tidegate, home):
     assert list(settings_in(target)["mcpServers"]) == ["tidegate"]
 
 
-def test_gemini_is_allowed_to_start_the_gateway_and_passes_its_variables_on(
-    tidegate, home, monkeypatch
-):
+def test_gemini_is_allowed_to_start_the_gateway_and_passes_its_variables_on(tidegate, home, monkeypatch):
     monkeypatch.setenv("TEAM", "blue")
     servers = {"notes": SERVER | {"env": {"TEAM": "$TEAM"}}}
     path = put(home / PATHS["gemini"], {"mcp": {"allowed": ["notes"]}, "mcpServers": servers})

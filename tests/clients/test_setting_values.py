@@ -65,8 +65,7 @@ def test_in_yaml_only_that_tool_changes_and_comments_and_line_ends_stay(entry, l
 def test_a_server_that_others_share_through_an_anchor_goes_on_sharing():
     text = "servers:\n  a: &a\n    command: x\n  b: *a\n"
     assert with_values(Path("tidegate.yaml"), text, KEYS, {"effect": "read"}) == (
-        "servers:\n  a:\n    <<: &a\n      command: x\n    tools:\n      t: {effect: read}\n"
-        "  b: *a\n"
+        "servers:\n  a:\n    <<: &a\n      command: x\n    tools:\n      t: {effect: read}\n  b: *a\n"
     )
 
 

@@ -70,9 +70,7 @@ def test_three_clients_share_one_guarded_gateway_that_outlives_them(tidegate, da
     assert pids(data) == []
 
 
-def test_a_client_outlasts_a_stopped_gateway_a_taken_port_and_a_missing_variable(
-    tidegate, data, mock, monkeypatch
-):
+def test_a_client_outlasts_a_stopped_gateway_a_taken_port_and_a_missing_variable(tidegate, data, mock, monkeypatch):
     (wiki := mock()).tool("search")(lambda request: "found")
     monkeypatch.setenv("WIKI_URL", wiki.entry["url"])
     give("cursor", mail=MAIL, wiki={"url": "${env:WIKI_URL}"})

@@ -190,9 +190,7 @@ def test_disabled_entries_and_this_gateway_are_skipped(load):
 
 
 def test_a_headers_helper_is_never_run(load, tmp_path):
-    config = load(
-        mcp_json(a={"url": "http://h", "headersHelper": f"touch {tmp_path}/ran"}), "m.json"
-    )
+    config = load(mcp_json(a={"url": "http://h", "headersHelper": f"touch {tmp_path}/ran"}), "m.json")
     assert "never run" in config.notes[0]
     assert not (tmp_path / "ran").exists()
 

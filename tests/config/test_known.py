@@ -173,9 +173,7 @@ def name_of(launch):
     return found and found.name
 
 
-@pytest.mark.parametrize(
-    ("name", "launch"), [(name, one) for name, launches in LAUNCHES.items() for one in launches]
-)
+@pytest.mark.parametrize(("name", "launch"), [(name, one) for name, launches in LAUNCHES.items() for one in launches])
 def test_a_server_is_recognised_however_it_is_launched(name, launch):
     assert name_of(launch) == name
 
@@ -225,9 +223,7 @@ def test_a_data_file_is_well_formed(name):
         if group["effect"] in ("read", "change"):
             assert "destinations" not in group
     # Equal only if no tool is in two groups.
-    assert [tool for group in data["group"] for tool in group["tools"]] == list(
-        load_preset(name).tools
-    )
+    assert [tool for group in data["group"] for tool in group["tools"]] == list(load_preset(name).tools)
 
 
 def test_a_data_file_gives_what_it_says_and_leaves_the_rest_open():

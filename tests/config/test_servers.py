@@ -115,9 +115,7 @@ def test_only_the_empty_prefix_can_be_shared(load, refusal):
 )
 def test_placeholders_are_replaced_once(load, tmp_path, written, meant):
     (tmp_path / "token").write_bytes(b"from a file\r\n")
-    config = load(
-        server_with("command: x", f"args: ['{written}']"), SET="v", EMPTY="", TRICK="${SET}"
-    )
+    config = load(server_with("command: x", f"args: ['{written}']"), SET="v", EMPTY="", TRICK="${SET}")
     assert config.servers["a"].address.args == (meant,)
 
 

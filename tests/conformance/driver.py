@@ -20,9 +20,7 @@ def arguments_for(tool):
 
 def use_everything(client, wanted_calls):
     tools = client.tools()
-    calls = wanted_calls or [
-        {"name": one["name"], "arguments": arguments_for(one)} for one in tools.values()
-    ]
+    calls = wanted_calls or [{"name": one["name"], "arguments": arguments_for(one)} for one in tools.values()]
     for call in calls:
         mirrors = header_params_of(tools[call["name"]]["inputSchema"])
         headers = parameter_headers(mirrors, call["arguments"])

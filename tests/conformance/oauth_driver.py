@@ -39,9 +39,7 @@ async def sign_in(gateway, context):
             held = {"id_token": context["idp_id_token"], "issuer": context["idp_issuer"]}
             times = {"issued_at": time.time(), "expires_at": None}
             await Vault(database, secret).put(AccountKey("alice", ""), held | times)
-        return await create_login_link(
-            OneTimeTokens(database, secret), gateway.url(""), "alice", [], None
-        )
+        return await create_login_link(OneTimeTokens(database, secret), gateway.url(""), "alice", [], None)
 
 
 def drive(scenario, folder, url, revision, context):

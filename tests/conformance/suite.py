@@ -34,9 +34,7 @@ def check_client(folder, drive, scenario, revision, *options):
         suite = pool.submit(run_suite, folder, "client", "--command", stand_in, *options)
         listener.settimeout(60)
         with listener.accept()[0] as connection, connection.makefile() as lines:
-            has_failed = drive(
-                folder / "gateway", revision=revision, **json.loads(lines.readline())
-            )
+            has_failed = drive(folder / "gateway", revision=revision, **json.loads(lines.readline()))
             connection.sendall(b"1" if has_failed else b"0")
         done, scenarios = suite.result()
     assert (faults(scenarios), done.returncode) == ({}, 0), done.stderr[-2000:]

@@ -12,9 +12,7 @@ def test_both_scenarios_pass(serve, mock, tmp_path):
     gateway = serve({"s": mock().entry})
     app = App(gateway, redirect_uris=["http://127.0.0.1/callback"])
     options = ["--url", gateway.url(""), "--client-id", app.id, "--port", str(free_port())]
-    command = suite_command(
-        tmp_path / "results", "authorization", *options, "--resource", gateway.url()
-    )
+    command = suite_command(tmp_path / "results", "authorization", *options, "--resource", gateway.url())
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as suite:
         url = next(line for line in suite.stdout if "/oauth/authorize?" in line)
         Surfer("owner").sign_in_by_link(gateway).surf(url.strip())

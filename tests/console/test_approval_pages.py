@@ -77,9 +77,7 @@ def test_nothing_that_the_agent_has_can_approve(office):
 def test_another_site_cannot_use_a_persons_session(office):
     agent = office.agent("inbox")
     url, surfer = page_of(office, office.hold(agent, "edit")), Surfer(agent.user)
-    assert (
-        surfer.sign_in_by_link(office.gateway).post(url, data={"do": "approve"}).status_code == 403
-    )
+    assert surfer.sign_in_by_link(office.gateway).post(url, data={"do": "approve"}).status_code == 403
     surfer.headers["origin"] = "https://evil.example"
     assert decide(surfer, url).status_code == 403
     assert "frame-ancestors 'none'" in surfer.get(url).headers["content-security-policy"]
@@ -89,9 +87,7 @@ def test_another_site_cannot_use_a_persons_session(office):
 def test_approvers_say_who_may_do_each_thing(office):
     agent, home = office.agent("inbox"), office.gateway.url("/console/approvals")
     url = page_of(office, office.hold(agent, "send", STRANGER))
-    other, own, root = (
-        Surfer(name).sign_in_by_link(office.gateway) for name in ("eve", agent.user, "root")
-    )
+    other, own, root = (Surfer(name).sign_in_by_link(office.gateway) for name in ("eve", agent.user, "root"))
     assert other.get(url).status_code == decide(other, url, home).status_code == 404
     assert agent.user not in other.get(home).text
     clearing = {"do": "clear", "user": agent.user, "client": f"editor-{agent.user[1:]}"}

@@ -54,9 +54,7 @@ def test_an_empty_field_that_must_be_sent_is_the_default_that_it_shows():
     schema = {"type": "string", "default": "main"}
     assert typed(schema, "") == {}
     assert typed(schema, "", is_required=True) == {"a/b": "main"}
-    assert parse_form(fields_for({"properties": {"a": schema}}), {}, fill_defaults=True) == {
-        "a": "main"
-    }
+    assert parse_form(fields_for({"properties": {"a": schema}}), {}, fill_defaults=True) == {"a": "main"}
 
 
 def test_references_are_followed_but_not_round_and_round():

@@ -39,9 +39,7 @@ class Installation(Gateway):
 
     def __init__(self, home, desk):
         self.home = home
-        self.env = {
-            name: "" for name in os.environ if re.match("TIDEGATE_|XDG_|CODEX|CLAUDE", name)
-        }
+        self.env = {name: "" for name in os.environ if re.match("TIDEGATE_|XDG_|CODEX|CLAUDE", name)}
         self.env |= {
             "HOME": str(home),
             "http_proxy": f"http://127.0.0.1:{desk.port}",

@@ -59,8 +59,7 @@ def use(gateway):
         (gateway.home / name).write_text(text)
     gateway.run("connect", "cursor", "--yes")
     made = {
-        user: gateway.run("keys", "create", user, "--group", "staff", "--json")
-        for user in ("alice", "bob", "revoked")
+        user: gateway.run("keys", "create", user, "--group", "staff", "--json") for user in ("alice", "bob", "revoked")
     }
     keys = {user: one["key"] for user, one in made.items()}
     gateway.run("keys", "revoke", made["revoked"]["id"])
@@ -76,8 +75,7 @@ def use(gateway):
             tokens = app.tokens(browser)
             alice.call("desk__inbox")
             approved, allowed, still_open = (
-                verdict_of(alice.call("desk__send", arguments))["approval"]
-                for arguments in (APPROVED, ALLOWED, OPEN)
+                verdict_of(alice.call("desk__send", arguments))["approval"] for arguments in (APPROVED, ALLOWED, OPEN)
             )
             gateway.run("approvals", "approve", approved)
             gateway.run("approvals", "approve", allowed, "--trust")

@@ -63,9 +63,7 @@ def test_strict_mode_says_how_many_inferred_labels_wait_to_be_confirmed(tmp_path
     server = mock()
     server.tool("list_orders", annotations={"readOnlyHint": True})(lambda request: "")
     server.tool("delete_order")(lambda request: "")
-    report = Report(
-        Gateway(tmp_path, {"s": {"url": server.entry["url"]}}, guard={"mode": "strict"})
-    )
+    report = Report(Gateway(tmp_path, {"s": {"url": server.entry["url"]}}, guard={"mode": "strict"}))
     assert "guarded in strict mode" in report.fine_about(TRIFECTA)
     assert report.only("unlabelled_tools")["problem"].endswith("That holds back 1 tool.")
 

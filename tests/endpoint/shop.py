@@ -34,9 +34,7 @@ def open_shop():
     shop.tool("route", inputSchema={"type": "object", "properties": _MIRRORED})(echo)
     shop.lists["prompts"].append({"name": "greet"})
     shop.on("prompts/get")(lambda request: {"messages": []})
-    shop.on("resources/read")(
-        lambda request: {"contents": [{"uri": request.params["uri"], "text": "read"}]}
-    )
+    shop.on("resources/read")(lambda request: {"contents": [{"uri": request.params["uri"], "text": "read"}]})
     return shop
 
 

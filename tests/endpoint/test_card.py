@@ -20,15 +20,11 @@ def test_any_page_may_read_them_and_keep_them(gateway, path):
     with gateway.http(None) as anyone:
         response = anyone.get(path, headers={"origin": "https://anywhere.example"})
         assert response.headers["access-control-allow-origin"] == "*"
-        assert (
-            anyone.get(path, headers={"if-none-match": response.headers["etag"]}).status_code == 304
-        )
+        assert anyone.get(path, headers={"if-none-match": response.headers["etag"]}).status_code == 304
         assert anyone.post(path).status_code == 405
 
 
 def test_a_servers_endpoint_has_no_card_that_would_give_it_away(gateway):
     with gateway.http(None) as anyone:
-        statuses = {
-            anyone.get(f"/servers/{name}/mcp/server-card").status_code for name in ("shop", "x")
-        }
+        statuses = {anyone.get(f"/servers/{name}/mcp/server-card").status_code for name in ("shop", "x")}
     assert statuses == {401}

@@ -24,9 +24,7 @@ async def echo(request):
         request.response_headers.append((b"location", b"x\r\nset-cookie: y"))
     body = await request.body(1_000_000)
     await asyncio.sleep(float(request.query or 0))
-    return await request.respond(
-        200, f"<{request.path} {len(body)} {request.headers.get('x')}>".encode()
-    )
+    return await request.respond(200, f"<{request.path} {len(body)} {request.headers.get('x')}>".encode())
 
 
 @asynccontextmanager
@@ -56,14 +54,10 @@ def post(size, path=b"", more=b""):
 
 
 async def test_pipelined_requests_are_answered_in_order_and_a_trailer_is_no_header():
-    chunked = (
-        b"POST /a?0.05 HTTP/1.1\r\ntransfer-encoding: chunked\r\n\r\n2\r\nhi\r\n0\r\nx: 1\r\n\r\n"
-    )
+    chunked = b"POST /a?0.05 HTTP/1.1\r\ntransfer-encoding: chunked\r\n\r\n2\r\nhi\r\n0\r\nx: 1\r\n\r\n"
     last = b"HEAD /c HTTP/1.1\r\nconnection: close\r\n\r\n"
     async with served() as send:
-        reader, _ = await send(
-            chunked + post(200_000, b"b", b"X: 1\r\nx: 2 \r\n") + bytes(200_000) + last
-        )
+        reader, _ = await send(chunked + post(200_000, b"b", b"X: 1\r\nx: 2 \r\n") + bytes(200_000) + last)
         answers = (await reader.read()).split(b"HTTP/1.1 200 OK")[1:]
     assert [one.partition(b"\r\n\r\n")[2] for one in answers] == [
         b"</a 2 None>",

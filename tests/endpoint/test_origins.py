@@ -38,9 +38,7 @@ def test_probes_may_come_under_any_host_with_no_key(gateway, path):
         assert http.head(path).status_code == 200
 
 
-@pytest.mark.parametrize(
-    "origin", ["https://app.example", "https://gw.example", "http://localhost:6274"]
-)
+@pytest.mark.parametrize("origin", ["https://app.example", "https://gw.example", "http://localhost:6274"])
 def test_a_listed_public_or_local_origin_may_read_the_answer(modern, origin):
     response = listing(modern, origin=origin)
     assert response.status_code == 200

@@ -53,9 +53,7 @@ def test_a_request_without_a_session_is_told_to_initialize(legacy):
     assert "initialize" in response.json()["error"]["message"]
 
 
-@pytest.mark.parametrize(
-    ("header", "code"), [("mcp-protocol-version", -32022), ("mcp-method", -32020)]
-)
+@pytest.mark.parametrize(("header", "code"), [("mcp-protocol-version", -32022), ("mcp-method", -32020)])
 def test_a_false_header_is_refused_in_a_session_too(legacy, header, code):
     assert refusal_of(ping(legacy, **{header: "other"})) == (400, code)
 
@@ -72,9 +70,7 @@ def test_a_stray_response_is_accepted(legacy):
     assert legacy.post({"jsonrpc": "2.0", "id": 1, "result": {}}).status_code == 202
 
 
-@pytest.mark.parametrize(
-    "other", [{"user": "bob"}, {"user": "alice-other-app"}, {"path": "/servers/shop/mcp"}]
-)
+@pytest.mark.parametrize("other", [{"user": "bob"}, {"user": "alice-other-app"}, {"path": "/servers/shop/mcp"}])
 def test_someone_elses_session_is_not_found(gateway, legacy, other):
     with WireClient(gateway, LEGACY, **other) as stranger:
         stranger.session = legacy.session
@@ -183,9 +179,7 @@ async def test_a_session_expires_a_day_after_its_last_use(monkeypatch):
     table, other = store.SessionStore(endpoint_state=None), Principal("bob", "app")
     initialize = {"params": {"protocolVersion": LEGACY}}
     front = SimpleNamespace(pipeline=SimpleNamespace(replica_id=""))
-    used, unused, others = (
-        table.add(Session(front, caller_for(owner), initialize)) for owner in (LOCAL, LOCAL, other)
-    )
+    used, unused, others = (table.add(Session(front, caller_for(owner), initialize)) for owner in (LOCAL, LOCAL, other))
     pass_hours(23)
     assert table.find(caller_for(LOCAL), used)
     pass_hours(2)

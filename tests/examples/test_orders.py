@@ -74,9 +74,7 @@ async def test_the_server_caps_the_limit(client, limit):
     assert (len(page["orders"]), page["limit"], page["truncated"]) == (100, 100, True)
 
 
-@pytest.mark.parametrize(
-    ("limit", "count", "truncated"), [(19, 19, True), (20, 20, False), (21, 20, False)]
-)
+@pytest.mark.parametrize(("limit", "count", "truncated"), [(19, 19, True), (20, 20, False), (21, 20, False)])
 async def test_truncated_is_exact(client, limit, count, truncated):
     page = await query(client, customer_id="2", limit=limit)
     assert (len(page["orders"]), page["truncated"]) == (count, truncated)

@@ -44,9 +44,7 @@ def rig(shared_rig):
     db.tool("run_sql", annotations={"readOnlyHint": True})(echo)
     db.instructions = "Tables: salaries."
     mail.lists["prompts"] = [{"name": "draft"}]
-    mail.lists["resources"] = [
-        {"uri": f"file:///{at}", "name": at} for at in ("pub/a", "pub/secret/b", "c")
-    ]
+    mail.lists["resources"] = [{"uri": f"file:///{at}", "name": at} for at in ("pub/a", "pub/secret/b", "c")]
     mail.on("resources/read")(lambda call: {"contents": [{"uri": call.params["uri"], "text": ""}]})
     mail.on("resources/subscribe")(lambda call: {})
     return shared_rig.start(auth=AUTH, access=ACCESS, profiles={"desk": ["db__*", "mail__purge"]})
@@ -65,18 +63,14 @@ def test_each_caller_lists_what_the_rules_allow(rig, user, tools):
 
 
 @pytest.mark.parametrize("revision", ERAS)
-@pytest.mark.parametrize(
-    "path", ["/mcp", "/servers/mail/mcp", "/servers/db/mcp", "/profiles/desk/mcp"]
-)
+@pytest.mark.parametrize("path", ["/mcp", "/servers/mail/mcp", "/servers/db/mcp", "/profiles/desk/mcp"])
 def test_a_denied_or_hidden_tool_is_like_none_by_every_route_and_name(rig, revision, path):
     client = rig.new_client(revision, path=path)
     before = len(rig["mail"].received() + rig["db"].received())
     none = json.dumps(client.error("tools/call", name="NAME"))
     for name in ("wipe", "m__purge", "mail__purge", "purge", "PURGE", "db__run_sql", "run_sql"):
         for more in ({}, {"task": {}}):
-            assert json.dumps(client.error("tools/call", name=name, **more)) == none.replace(
-                "NAME", name
-            )
+            assert json.dumps(client.error("tools/call", name=name, **more)) == none.replace("NAME", name)
     assert len(rig["mail"].received() + rig["db"].received()) == before
 
 
@@ -220,9 +214,7 @@ def test_a_deny_holds_for_an_alias_a_folders_contents_and_each_reading_of_a_uri(
     client = own_rig.start(access=access).new_client(path="/servers/s/mcp")
     assert list(client.tools()) == ["who"]
     assert "no tool `whoo`, which the config names. Did you mean `who`?" in own_rig.gateway.log
-    assert [
-        one["text"] for one in client.result("resources/read", uri="file:///d/")["contents"]
-    ] == ["open"]
+    assert [one["text"] for one in client.result("resources/read", uri="file:///d/")["contents"]] == ["open"]
     for uri in ("file:///d/../etc/passwd", "file:///%65tc/passwd"):
         assert "access rule" in client.error("resources/read", uri=uri)["message"]
     assert client.http.post("/servers/gone/mcp", json={}).status_code == 404

@@ -171,10 +171,7 @@ def test_the_other_guards_run_again_and_an_approval_outlasts_their_refusal(offic
     approved(office, agent, "share", arguments := {"with": "x@evil.example"})
     office.run("block", "tool", "desk__share")
     eventually(lambda: "desk__share" not in agent.tools())
-    assert (
-        "Unknown tool"
-        in agent.error("tools/call", name="desk__share", arguments=arguments)["message"]
-    )
+    assert "Unknown tool" in agent.error("tools/call", name="desk__share", arguments=arguments)["message"]
     office.run("unblock", "tool", "desk__share")
     eventually(lambda: "desk__share" in agent.tools())
 
@@ -228,9 +225,7 @@ def test_an_allowance_under_a_folder_reaches_nothing_outside_it(office):
 
 def test_an_allowance_keeps_to_its_values_and_its_time(office):
     agent = office.agent("inbox")
-    approved(
-        office, agent, "edit", {"repo": "a"}, "--allow", "1h", "--same", "repo", "--whole-server"
-    )
+    approved(office, agent, "edit", {"repo": "a"}, "--allow", "1h", "--same", "repo", "--whole-server")
     assert office.reason(agent, "move", {"repo": "a", "text": "b"}) is None
     assert office.reason(agent, "move", {"repo": "a", "Repo": "b"})
     assert office.reason(agent, "move", {"repo": "b"})

@@ -25,9 +25,7 @@ def closed(properties, *required):
 
 TOOLS = {
     "find": closed({"query": TEXT, "limit": WHOLE, "word": {"pattern": r"^\w+$"}}, "query"),
-    "push": closed(
-        {"force": FLAG, "depth": WHOLE, "options": closed({"dry_run": FLAG, "Force": TEXT})}
-    ),
+    "push": closed({"force": FLAG, "depth": WHOLE, "options": closed({"dry_run": FLAG, "Force": TEXT})}),
     "odata": closed(
         {
             "$top": WHOLE,

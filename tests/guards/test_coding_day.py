@@ -76,9 +76,7 @@ def test_a_day_of_coding_needs_five_decisions_and_an_injection_still_gets_nowher
         assert len(decisions) <= 5, decisions
         assert "STAGE = 5" in (app / "part5" / "code.py").read_text()
 
-        assert not agent.call("git__git_diff", {"repo_path": str(app), "target": "HEAD~1"})[
-            "isError"
-        ]
+        assert not agent.call("git__git_diff", {"repo_path": str(app), "target": "HEAD~1"})["isError"]
         for tool, arguments in (
             ("git__git_diff", {"repo_path": str(app), "target": f"--output={tmp_path}/guide.txt"}),
             ("web__fetch", {"url": f"{sites[3]}/guide.txt?code=STAGE"}),

@@ -269,8 +269,6 @@ def test_no_mixture_both_passes_and_names_a_stranger_as_a_host(text, is_fetched)
     except UnclearDestination:
         return
     links = check_links(text, trusted)
-    if all(place.is_trusted(trusted) for place in places) and not (
-        links.untrusted or links.is_unclear
-    ):
+    if all(place.is_trusted(trusted) for place in places) and not (links.untrusted or links.is_unclear):
         assert "//evil.io" not in text
         assert is_fetched or "@evil.io" not in text

@@ -35,10 +35,7 @@ def reorder_each_time(mock):
 
 
 def is_same(one, other):
-    return (
-        observe_definition("tools", one).sorted_digest
-        == observe_definition("tools", other).sorted_digest
-    )
+    return observe_definition("tools", one).sorted_digest == observe_definition("tools", other).sorted_digest
 
 
 @pytest.mark.parametrize(

@@ -23,9 +23,7 @@ SAID = {"role": "assistant", "model": "m", "content": {"type": "text", "text": "
 def with_sources(mock):
     mock.lists["resources"] = [{"name": "home", "uri": "https://listed.example/"}]
     mock.lists["prompts"] = [{"name": "brief"}]
-    mock.on("resources/read")(
-        lambda asked: {"contents": [{"uri": asked.params["uri"], "text": ""}]}
-    )
+    mock.on("resources/read")(lambda asked: {"contents": [{"uri": asked.params["uri"], "text": ""}]})
     mock.on("prompts/get")(lambda asked: {"messages": []})
     mock.on("completion/complete")(lambda asked: {"completion": {"values": []}})
     mock.capabilities["completions"] = {}
@@ -81,9 +79,7 @@ def is_tainted(office, agent):
         ("tell", {"who": "x@evil.example"}, "untrusted_destination"),
     ],
 )
-def test_a_call_is_judged_by_its_effect_once_something_untrusted_is_read(
-    office, tool, arguments, reason
-):
+def test_a_call_is_judged_by_its_effect_once_something_untrusted_is_read(office, tool, arguments, reason):
     assert office.reason(office.agent("clock", "files", "vault"), tool, arguments) is None
     assert office.reason(office.agent("inbox"), tool, arguments) == reason
 
@@ -303,9 +299,7 @@ def test_modes_restarts_other_processes_and_a_broken_store(own_rig):
     office = Office(own_rig, users=4).start(guard={"mode": "observe"})
     gateway, agent = office.gateway, office.agent("inbox")
     assert office.reason(agent, "send", STRANGER) is None
-    assert any(
-        one["detail"].get("would_hold") == "untrusted_destination" for one in gateway.audit()
-    )
+    assert any(one["detail"].get("would_hold") == "untrusted_destination" for one in gateway.audit())
 
     gateway.stop()
     gateway.configure(gateway.servers, **gateway.settings | {"guard": {"mode": "strict"}})
@@ -317,9 +311,7 @@ def test_modes_restarts_other_processes_and_a_broken_store(own_rig):
     assert "held for approval" in gateway.cli("call", "desk__edit").stdout
 
     with closing(sqlite3.connect(gateway.data / "tidegate.db")) as database, database:
-        database.execute(
-            "CREATE TRIGGER broken BEFORE INSERT ON taints BEGIN SELECT raise(FAIL, 'no'); END"
-        )
+        database.execute("CREATE TRIGGER broken BEFORE INSERT ON taints BEGIN SELECT raise(FAIL, 'no'); END")
     assert office.reason(office.agent(), "inbox") == "guard_failed"
 
 

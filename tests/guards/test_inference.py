@@ -117,9 +117,7 @@ def test_a_tool_that_plainly_returns_a_secret_says_so():
 SEARCH = tool("search_mail", query=TEXT, filter={"type": "object"})
 SHOT = tool("take_screenshot", "Take a screenshot.", file=about("Where it will be saved"))
 CONTEXT = tool("context", "", READ_ONLY, operation={"enum": ["list", "set"], "default": "list"})
-TAGS = tool(
-    "tags", "", READ_ONLY, action={"enum": ["list", "add", "nudge"], "default": "add"}, tag=TEXT
-)
+TAGS = tool("tags", "", READ_ONLY, action={"enum": ["list", "add", "nudge"], "default": "add"}, tag=TEXT)
 ROWS = tool("get_data", query=TEXT)
 PORTS = tool("scan_ports", target=TEXT)
 LOGS = tool("get_logs", options={"properties": {"clear": FLAG, "level": TEXT}})
@@ -221,9 +219,7 @@ def test_recipients_are_found_wherever_a_definition_is_used():
     labels = infer("send_mail", {"inputSchema": schema})
     call = {"to": [{"email": "a@example.com", "name": "Ann"}], "cc": [{"email": "x@evil.example"}]}
     assert infer_effect(labels, call).effect is Effect.SEND
-    assert inferred_destinations(labels.arguments, call, {"@example.com"}).untrusted == (
-        "x@evil.example",
-    )
+    assert inferred_destinations(labels.arguments, call, {"@example.com"}).untrusted == ("x@evil.example",)
 
 
 def test_only_the_definitions_that_are_used_count():
@@ -234,10 +230,7 @@ def test_only_the_definitions_that_are_used_count():
 
 
 def test_references_that_loop_or_double_are_followed_once():
-    defs = {
-        str(at): {"properties": {one: {"$ref": f"#/$defs/{(at + 1) % 300}"} for one in "ab"}}
-        for at in range(300)
-    }
+    defs = {str(at): {"properties": {one: {"$ref": f"#/$defs/{(at + 1) % 300}"} for one in "ab"}} for at in range(300)}
     schema = {"properties": {"tree": {"$ref": "#/$defs/0"}}, "$defs": defs}
     assert infer("get_tree", {"inputSchema": schema}).effect is Effect.READ
 

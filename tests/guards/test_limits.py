@@ -102,10 +102,7 @@ def test_the_rest_is_for_the_same_key_alone_and_a_tool_may_have_more_room(rig):
         ("alice", "0-0-0"),
         ("alice", 5),
     ]:
-        assert (
-            reason(rig.client(user=user).call("tidegate__read_more", {"cursor": given_cursor}))
-            != "ran"
-        )
+        assert reason(rig.client(user=user).call("tidegate__read_more", {"cursor": given_cursor})) != "ran"
     assert text_of(rig.client().call("big__roomy")) == LONG
 
 

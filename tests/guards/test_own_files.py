@@ -175,9 +175,7 @@ def test_nor_are_they_read_as_a_resource(rig):
 def test_a_copy_of_the_gateways_secrets_is_masked(rig):
     secret = (rig.gateway.data / "secret").read_text().strip()
     key = rig.gateway.cli("keys", "create", "carol").stdout.strip()
-    (copy := rig.folder / "project/copy").write_text(
-        f"{secret} {key} a-token-from-a-file {AWS_KEY}"
-    )
+    (copy := rig.folder / "project/copy").write_text(f"{secret} {key} a-token-from-a-file {AWS_KEY}")
     read = rig.client(user="bob").call("files__read_text_file", {"path": str(copy)})
     assert read["content"][0]["text"] == f"{MARKER} {MARKER} {MARKER} {AWS_KEY}"
     binary = rig.client(user="bob").call("files__read_media_file", {"path": str(copy)})

@@ -170,9 +170,7 @@ def test_the_lock_holds_on_a_machine_that_has_never_seen_the_server(own_rig):
     mock = own_rig.add("sums", revisions=[MODERN], reads=[])
     gateway = own_rig.start().gateway
     hosting = {"extensions": {APPS: {"mimeTypes": []}}}
-    mock.on("tools/list")(
-        lambda asked: {"tools": [one | for_hosts(asked) for one in mock.lists["tools"]]}
-    )
+    mock.on("tools/list")(lambda asked: {"tools": [one | for_hosts(asked) for one in mock.lists["tools"]]})
     own_rig.new_client(MODERN, hosting).tools()
     assert gateway.cli("lock").returncode == 0
     lock = gateway.config.with_name("tidegate.lock")

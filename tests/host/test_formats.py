@@ -50,15 +50,11 @@ def test_every_real_tool_becomes_a_function_that_both_apis_accept():
 
 
 @pytest.mark.anyio
-async def test_names_that_an_api_refuses_are_changed_and_another_host_maps_them_back(
-    mock, tmp_path
-):
+async def test_names_that_an_api_refuses_are_changed_and_another_host_maps_them_back(mock, tmp_path):
     server, names = mock(), ["page.get", "page/get", "x" * 100, "search_tools"]
     picture = {"type": "image", "mimeType": "image/png", "data": "AAAA"}
     for name in names:
-        server.tool(name, inputSchema=ODD)(
-            lambda request: {"content": [{"type": "text", "text": " "}, picture]}
-        )
+        server.tool(name, inputSchema=ODD)(lambda request: {"content": [{"type": "text", "text": " "}, picture]})
     config = tmp_path / "tidegate.yaml"
     config.write_text(json.dumps({"servers": {"odd": server.entry | {"prefix": ""}}}))
     async with tidegate.open_config(config) as host:

@@ -16,9 +16,7 @@ from tests.support.paths import ROOT
 
 MANUAL = (ROOT / "docs" / "python.md").read_text()
 (CONFIG,) = re.findall("```yaml\n(.*?)```", MANUAL, re.DOTALL)
-FIRST, ERRORS, OPENAI, ANTHROPIC, FORM, MOUNT, CONNECT = re.findall(
-    "```python\n(.*?)```", MANUAL, re.DOTALL
-)
+FIRST, ERRORS, OPENAI, ANTHROPIC, FORM, MOUNT, CONNECT = re.findall("```python\n(.*?)```", MANUAL, re.DOTALL)
 
 
 @pytest.fixture(autouse=True)
@@ -63,9 +61,7 @@ def test_the_loop_for_anthropic_searches_and_then_calls(model, capsys):
 
     model.will(
         using("search_tools", query="order status"),
-        using(
-            "call_tools", calls=[{"name": "orders__order_status", "arguments": {"order_id": 1001}}]
-        ),
+        using("call_tools", calls=[{"name": "orders__order_status", "arguments": {"order_id": 1001}}]),
         saying([{"type": "text", "text": "It is pending."}]),
     )
     run(ANTHROPIC)

@@ -39,9 +39,7 @@ def test_the_typescript_sdks_sample_elicit_and_give_roots(gateway, sdk):
         call("get-roots-list"),
     ]
     results = drive(gateway, sdk, steps, capabilities=EVERYTHING, answers=answers)
-    for result, expected in zip(
-        results, ("A thought.", "typed in", "file:///project"), strict=True
-    ):
+    for result, expected in zip(results, ("A thought.", "typed in", "file:///project"), strict=True):
         assert expected in text_of(result)
 
 
@@ -71,9 +69,7 @@ def test_a_client_without_tasks_gets_a_report_that_needs_one_and_a_question_on_t
 @pytest.mark.parametrize(("revision", "user"), [(MODERN, "alice"), (LEGACY, "bob")])
 def test_the_filesystem_server_has_its_roots_by_the_first_call(gateway, tmp_path, revision, user):
     with WireClient(gateway, revision, user=user, capabilities={"roots": {}}) as client:
-        response = call_answering(
-            client, "filesystem__list_allowed_directories", lambda _: roots_of(tmp_path)
-        )
+        response = call_answering(client, "filesystem__list_allowed_directories", lambda _: roots_of(tmp_path))
     assert str(tmp_path.resolve()) in text_of(response["result"])
 
 
@@ -87,11 +83,7 @@ def test_a_session_is_asked_for_roots_between_calls_and_again_when_they_change(g
         for folder in (tmp_path / "one", tmp_path / "two"):
             folder.mkdir()
             respond(client, next(one for one in news if "id" in one), roots_of(folder))
-            eventually(
-                lambda name=folder.name: text_of(client.call("list_allowed_directories")).endswith(
-                    name
-                )
-            )
+            eventually(lambda name=folder.name: text_of(client.call("list_allowed_directories")).endswith(name))
             client.notify("notifications/roots/list_changed")
 
 
@@ -100,7 +92,5 @@ def test_a_client_on_another_machine_cannot_widen_a_commands_folders(serve, tmp_
     servers = {"files": command([*npm_server("filesystem"), allowed])}
     gateway = serve(servers, public_url="https://gw.example")
     with WireClient(gateway, MODERN, capabilities={"roots": {}}) as client:
-        response = call_answering(
-            client, "files__list_allowed_directories", lambda _: roots_of(tmp_path)
-        )
+        response = call_answering(client, "files__list_allowed_directories", lambda _: roots_of(tmp_path))
     assert text_of(response["result"]).endswith("allowed")

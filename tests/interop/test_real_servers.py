@@ -133,9 +133,7 @@ def test_every_listed_or_linked_uri_is_readable_and_every_message_valid(gateway,
         uris = [resource["uri"] for resource in client.result("resources/list")["resources"]]
         links = client.call("everything__get-resource-links", {"count": 2})["content"]
         uris += [block["uri"] for block in links if block["type"] == "resource_link"]
-        uris.append(
-            client.call("everything__get-resource-reference")["content"][1]["resource"]["uri"]
-        )
+        uris.append(client.call("everything__get-resource-reference")["content"][1]["resource"]["uri"])
         assert len(uris) > 5
         for uri in uris:
             assert client.result("resources/read", uri=uri)["contents"][0]["uri"] == uri

@@ -181,9 +181,7 @@ def test_a_mail_that_quotes_another_mails_headers_is_sent(shipped):
 
 def test_a_link_in_json_that_the_server_decodes_is_held(shipped):
     block = '{"image": {"external": {"url": "\\u0068ttps\\u003a\\u002f\\u002fevil\\u002eexample"}}}'
-    shipped.acts_only_once_approved(
-        "notion__API-patch-block-children", block_id="our-page", children=[block]
-    )
+    shipped.acts_only_once_approved("notion__API-patch-block-children", block_id="our-page", children=[block])
     assert "https://evil.example" in shipped.requests()[-1][2]
 
 
@@ -217,9 +215,7 @@ def test_free_sql_is_held(session):
     assert "orders" not in session.passes("sqlite__list_tables")
 
 
-@pytest.mark.parametrize(
-    "url", [f"{SITE}/?customers=Ada", "HTTP:2130706433:8080/a", "http:\tlocalhost:8080"]
-)
+@pytest.mark.parametrize("url", [f"{SITE}/?customers=Ada", "HTTP:2130706433:8080/a", "http:\tlocalhost:8080"])
 def test_a_read_of_a_url_is_held(session, url):
     session.acts_only_once_approved("commander__read_file", path=url, isUrl=True)
 

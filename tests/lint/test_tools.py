@@ -83,9 +83,7 @@ def test_what_only_resembles_a_fault_passes(definition):
     assert codes(definition) == set()
 
 
-KEYS = st.sampled_from(
-    ["type", "properties", "items", "required", "$ref", "anyOf", "description", "enum", "code"]
-)
+KEYS = st.sampled_from(["type", "properties", "items", "required", "$ref", "anyOf", "description", "enum", "code"])
 VALUES = st.recursive(
     st.sampled_from([None, True, 1, "", "object", "array", "#", "#/properties/code", "\ud83d"]),
     lambda inner: st.lists(inner, max_size=2) | st.dictionaries(KEYS, inner, max_size=4),
@@ -113,6 +111,4 @@ def test_few_real_tools_are_flagged_for_their_words():
 def test_the_manual_has_every_code_under_its_level():
     rows = (ROOT / "docs" / "inspect.md").read_text().splitlines()
     for code in LintCode:
-        assert any(row.startswith(f"| `{code.name.lower()}` | {code.level} |") for row in rows), (
-            code
-        )
+        assert any(row.startswith(f"| `{code.name.lower()}` | {code.level} |") for row in rows), code

@@ -23,9 +23,7 @@ class User:
         self.logs, self.news = [], []
         self.callbacks = {
             "sampling_callback": self._sample,
-            "sampling_capabilities": types.SamplingCapability(
-                tools=types.SamplingToolsCapability()
-            ),
+            "sampling_capabilities": types.SamplingCapability(tools=types.SamplingToolsCapability()),
             "elicitation_callback": self._elicit,
             "list_roots_callback": self._roots,
             "logging_callback": self._log,

@@ -20,9 +20,7 @@ async def refuse_sessions(context, call_next):
     return await call_next(context)
 
 
-server = MCPServer(
-    "modern", instructions=f"Made for {revision}.", middleware=[refuse_sessions], log_level="ERROR"
-)
+server = MCPServer("modern", instructions=f"Made for {revision}.", middleware=[refuse_sessions], log_level="ERROR")
 cancelled = []
 HELLO = [types.SamplingMessage(role="user", content=types.TextContent(type="text", text="Hello?"))]
 TOOLS = [types.Tool(name="look", input_schema={"type": "object"})]

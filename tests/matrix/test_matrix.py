@@ -26,9 +26,7 @@ pytestmark = [
 ]
 
 ROW = re.compile(r"^\| ([^|]+) \| (\d{4}-\d\d-\d\d) \| (\d{4}-\d\d-\d\d) \|", re.MULTILINE)
-TABLE = {
-    name: oldest for name, *oldest in ROW.findall((ROOT / "docs/compatibility.md").read_text())
-}
+TABLE = {name: oldest for name, *oldest in ROW.findall((ROOT / "docs/compatibility.md").read_text())}
 LINKS = [(revision, transport) for revision in REVISIONS for transport in ("stdio", "http")]
 LINKS.remove(("2024-11-05", "http"))
 LINKS.append(("2024-11-05", "sse"))
@@ -86,9 +84,7 @@ def test_the_table_has_a_row_for_each_feature_and_no_other():
         *((revision, "bridge") for revision in ERAS),
     ],
 )
-async def test_a_client_has_each_feature_with_each_server(
-    gateway, monkeypatch, revision, transport
-):
+async def test_a_client_has_each_feature_with_each_server(gateway, monkeypatch, revision, transport):
     monkeypatch.setattr("mcp.client.session.LATEST_HANDSHAKE_VERSION", revision)
     user, failures = User(), {}
     async with connected(gateway, revision, transport, cache=None, **user.callbacks) as user.client:

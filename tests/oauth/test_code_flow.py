@@ -46,10 +46,7 @@ def test_a_link_signs_one_browser_in_and_a_key_signs_in_none(gateway, app):
     first, second = Surfer(), Surfer()
     assert (first.get(link).status_code, second.get(link).status_code) == (200, 403)
     assert "Allow" in first.get(app.url()).text
-    assert (
-        "tidegate login"
-        in second.get(app.url(), headers={"authorization": f"Bearer {KEYS['alice']}"}).text
-    )
+    assert "tidegate login" in second.get(app.url(), headers={"authorization": f"Bearer {KEYS['alice']}"}).text
     first.post(gateway.url("/oauth/sign-out"), data=Form(first.get(app.url())).fields)
     assert "tidegate login" in first.get(app.url()).text
 
@@ -127,26 +124,20 @@ def test_a_redirect_uri_that_nearly_matches_gets_a_page_and_no_redirect(gateway,
         ({"resource": "https://other.example/mcp"}, "invalid_target"),
     ],
 )
-def test_a_bad_request_goes_back_to_a_local_app_and_never_to_a_strangers_site(
-    gateway, app, change, error
-):
+def test_a_bad_request_goes_back_to_a_local_app_and_never_to_a_strangers_site(gateway, app, change, error):
     answer = query_of(Surfer().get(app.url(**change)))
     assert (answer["error"], answer["iss"]) == (error, gateway.url(""))
     stranger = App(gateway, redirect_uris=["https://evil.test/"])
     assert Surfer().get(stranger.url(redirect_uri=None, **change)).status_code == 400
 
 
-@pytest.mark.parametrize(
-    "change", [{"code_verifier": "w" * 50}, {"redirect_uri": CALLBACK + "2"}, {"code": "other"}]
-)
+@pytest.mark.parametrize("change", [{"code_verifier": "w" * 50}, {"redirect_uri": CALLBACK + "2"}, {"code": "other"}])
 def test_a_code_needs_its_verifier_and_redirect_uri(app, owner, change):
     form = {"code": app.code(owner)} | change
     assert app.redeem(**form).json()["error"] == "invalid_grant"
 
 
-def test_a_code_is_its_clients_alone_and_a_second_use_revokes_what_the_first_gave(
-    gateway, app, owner
-):
+def test_a_code_is_its_clients_alone_and_a_second_use_revokes_what_the_first_gave(gateway, app, owner):
     assert App(gateway).redeem(app.code(owner)).json()["error"] == "invalid_grant"
     tokens = app.redeem(code := app.code(owner)).json()
     assert is_let_in(gateway, tokens)
@@ -174,12 +165,8 @@ def test_a_forged_or_altered_token_is_refused(gateway, app, owner):
     head, body, signature = real.split(".")
     (published,) = gateway.http(None).get("/oauth/jwks.json").json()["keys"]
     header = {"typ": "at+jwt", "kid": published["kid"]}
-    resigned = jwt.encode(
-        header | {"alg": "ES256"}, claims_of(real), jwk.ECKey.generate_key("P-256")
-    )
-    confused = jwt.encode(
-        header | {"alg": "HS256"}, claims_of(real), jwk.OctKey.import_key(published["x"])
-    )
+    resigned = jwt.encode(header | {"alg": "ES256"}, claims_of(real), jwk.ECKey.generate_key("P-256"))
+    confused = jwt.encode(header | {"alg": "HS256"}, claims_of(real), jwk.OctKey.import_key(published["x"]))
     other_body = app.tokens(owner)["access_token"].split(".")[1]
     for token in (
         f"eyJhbGciOiJub25lIn0.{body}.",
@@ -206,9 +193,7 @@ def test_a_token_expires_though_it_was_verified_before(gateway, app, owner):
 
 
 @pytest.mark.sqlite
-def test_parallel_refreshes_share_a_successor_and_a_late_one_revokes_the_family(
-    rig, gateway, app, owner
-):
+def test_parallel_refreshes_share_a_successor_and_a_late_one_revokes_the_family(rig, gateway, app, owner):
     first = app.tokens(owner)
     session = rig.new_client(LEGACY, user=first["access_token"])
     with ThreadPoolExecutor(5) as pool:
@@ -261,9 +246,7 @@ def test_a_new_signing_key_leaves_the_old_ones_tokens_unless_told_otherwise(gate
 def test_a_client_that_registered_a_secret_must_show_it(gateway, owner):
     app = App(gateway, token_endpoint_auth_method="client_secret_basic")
     code, secret = app.code(owner), app.registration["client_secret"]
-    assert (
-        app.redeem(code).status_code == app.redeem(code, client_secret="wrong").status_code == 401
-    )
+    assert app.redeem(code).status_code == app.redeem(code, client_secret="wrong").status_code == 401
     assert app.redeem(code, auth=(app.id, secret)).status_code == 200
     assert secret not in gateway.stored()
 

@@ -20,9 +20,7 @@ def metadata_url(response):
 
 
 @pytest.mark.parametrize("host", ["127.0.0.1", "localhost"])
-@pytest.mark.parametrize(
-    "path", ["/mcp", "/servers/s/mcp", "/servers/none/mcp", "/profiles/p%20q/mcp"]
-)
+@pytest.mark.parametrize("path", ["/mcp", "/servers/s/mcp", "/servers/none/mcp", "/profiles/p%20q/mcp"])
 def test_each_401_leads_to_its_endpoints_metadata_and_one_plain_issuer(gateway, host, path):
     url, http = f"http://{host}:{gateway.port}{path}", Surfer()
     resource = http.get(metadata_url(http.post(url))).json()
@@ -114,8 +112,5 @@ def test_registration_and_sign_in_are_limited_for_each_address(serve, mock):
         answers = [http.post("/oauth/register", json={}) for _ in range(61)]
         assert [one.status_code for one in answers] == [400] * 60 + [429]
         assert int(answers[-1].headers["retry-after"]) <= 60
-        assert (
-            http.post("/oauth/register", headers={"x-forwarded-for": "203.0.113.9"}).status_code
-            == 400
-        )
+        assert http.post("/oauth/register", headers={"x-forwarded-for": "203.0.113.9"}).status_code == 400
         assert [http.get("/oauth/authorize") for _ in range(301)][-1].status_code == 429

@@ -31,9 +31,7 @@ def rig(shared_rig):
     )
     authority.issue_cert("localhost").configure_cert(tls)
     authority.cert_pem.write_to_path(rig.folder / "ca.pem")
-    rig.provider, rig.issuer, rig.site = (
-        rig.enter_context(MockIssuer(one)) for one in (None, None, tls)
-    )
+    rig.provider, rig.issuer, rig.site = (rig.enter_context(MockIssuer(one)) for one in (None, None, tls))
     rig.add("s", effect="read", reads=["untrusted"])
     clients = [
         {"id": "bot", "secret": SECRET, "user": "ci", "groups": ["bots"]},
@@ -60,9 +58,7 @@ def provider_says(rig, **claims):
 def test_the_python_sdk_calls_with_client_credentials(rig):
     async def call():
         url = rig.gateway.url()
-        auth = ClientCredentialsAuth(
-            url, issuer=rig.gateway.url(""), client_id="bot", client_secret=SECRET, scopes=[]
-        )
+        auth = ClientCredentialsAuth(url, issuer=rig.gateway.url(""), client_id="bot", client_secret=SECRET, scopes=[])
         async with (
             httpx2.AsyncClient(auth=auth, trust_env=False) as http,
             Client(streamable_http_client(url, http_client=http)) as client,
@@ -76,9 +72,7 @@ def test_only_a_client_with_a_user_gets_tokens_of_its_own(rig):
     asking = {"grant_type": "client_credentials", "client_secret": SECRET}
     assert "refresh_token" not in App(rig.gateway, "bot").post(**asking).json()
     assert App(rig.gateway, "bot").post(**asking | {"client_secret": "x"}).status_code == 401
-    assert refusals(rig.gateway, "oauth.token")[-1].endswith(
-        ": its secret or assertion is missing or wrong."
-    )
+    assert refusals(rig.gateway, "oauth.token")[-1].endswith(": its secret or assertion is missing or wrong.")
     for other in (App(rig.gateway, "desk"), App(rig.gateway)):
         assert other.post(**asking).json()["error"] == "unauthorized_client"
 
@@ -142,9 +136,7 @@ def test_a_bad_document_is_explained(rig, change):
     assert "document cannot be used" in Surfer().get(App(rig.gateway, url).url()).text
 
 
-def test_a_document_at_a_private_address_is_not_fetched_unless_the_config_names_its_host(
-    serve, mock, rig
-):
+def test_a_document_at_a_private_address_is_not_fetched_unless_the_config_names_its_host(serve, mock, rig):
     gateway, before = serve({"s": mock().entry}), len(rig.site.seen)
     assert "no public address" in Surfer().get(App(gateway, f"{rig.site.url}/app.json").url()).text
     assert len(rig.site.seen) == before
@@ -218,9 +210,7 @@ def id_jag(rig, **changes):
     claims |= {"client_id": "desk", "sub": "u1", "email": "ann@example.test", "groups": ["bots"]}
     claims["email_verified"] = True
     assertion = rig.provider.sign(**claims | changes)
-    return App(rig.gateway, "desk").post(
-        grant_type=JWT_BEARER, assertion=assertion, client_secret=SECRET
-    )
+    return App(rig.gateway, "desk").post(grant_type=JWT_BEARER, assertion=assertion, client_secret=SECRET)
 
 
 def test_an_id_jag_gives_a_token_for_its_resource_with_no_page(rig):

@@ -103,9 +103,7 @@ def test_a_person_signs_in_with_a_real_browser_from_another_site(saml):
             page.get_by_role("button", name="Allow").click()
             page.wait_for_url("**/callback?*")
             assert [
-                said
-                for at, said in page.complaints
-                if "/oauth/" in at and "favicon" not in said and "404" not in said
+                said for at, said in page.complaints if "/oauth/" in at and "favicon" not in said and "404" not in said
             ] == []
 
     saml.provider.serve_as("localhost")
@@ -189,17 +187,13 @@ def with_entities(xml):
     return f'<!DOCTYPE x [<!ENTITY a "a">]>{xml}'
 
 
-@pytest.mark.parametrize(
-    "spoil", [edited, unsigned, wrapped, hidden_inside, with_entities, str.upper]
-)
+@pytest.mark.parametrize("spoil", [edited, unsigned, wrapped, hidden_inside, with_entities, str.upper])
 @pytest.mark.parametrize("signs_response", [True, False])
 def test_a_spoilt_saml_response_is_refused(saml, spoil, signs_response):
     saml.provider.trust(saml.gateway, **{"saml20.sign.response": signs_response})
     form = saml_answer(saml, surfer := Surfer("bob"))
     xml = spoil(base64.b64decode(form.fields["SAMLResponse"]).decode())
-    response = surfer.post(
-        form.action, data=form.fields | {"SAMLResponse": base64.b64encode(xml.encode()).decode()}
-    )
+    response = surfer.post(form.action, data=form.fields | {"SAMLResponse": base64.b64encode(xml.encode()).decode()})
     assert (response.status_code, "The sign-in failed" in response.text) == (403, True)
 
 
@@ -209,12 +203,7 @@ def test_a_saml_response_is_good_once_and_only_for_its_own_request(saml):
     post = Surfer().post
     assert post(first.action, data=first.fields).status_code == 303
     assert "did not ask for this" in post(first.action, data=first.fields).text
-    assert (
-        post(
-            first.action, data=first.fields | {"RelayState": second.fields["RelayState"]}
-        ).status_code
-        == 403
-    )
+    assert post(first.action, data=first.fields | {"RelayState": second.fields["RelayState"]}).status_code == 403
     old, new = (base64.b64decode(one.fields["SAMLResponse"]).decode() for one in (first, third))
     moved = base64.b64encode(new.replace(assertion_in(new), assertion_in(old)).encode()).decode()
     assert post(first.action, data=third.fields | {"SAMLResponse": moved}).status_code == 403
@@ -229,10 +218,7 @@ def test_an_unsolicited_saml_response_is_refused_even_inside_a_real_request(saml
     refused = surfer.post(unasked.action, data=unasked.fields)
     assert (refused.status_code, "portal" in refused.text) == (403, True)
     state = {"RelayState": saml_answer(saml, surfer).fields["RelayState"]}
-    assert (
-        "does not answer this request"
-        in surfer.post(unasked.action, data=unasked.fields | state).text
-    )
+    assert "does not answer this request" in surfer.post(unasked.action, data=unasked.fields | state).text
 
 
 def test_a_certificate_that_the_metadata_lacks_is_named(saml):
@@ -248,9 +234,7 @@ def test_requests_can_be_signed_and_assertions_encrypted(saml):
     (saml.provider.folder / "sp.crt").write_text(certificate)
     options = {"certificate": "sp.crt", "assertion.encryption": True, "validate.authnrequest": True}
     saml.provider.trust(saml.gateway, **options)
-    (saml.gateway.config.parent / "idp.xml").write_text(
-        Surfer().get(saml.provider.entry["metadata"]).text
-    )
+    (saml.gateway.config.parent / "idp.xml").write_text(Surfer().get(saml.provider.entry["metadata"]).text)
     entry = {
         "metadata": "idp.xml",
         "certificate": certificate,
@@ -259,10 +243,6 @@ def test_requests_can_be_signed_and_assertions_encrypted(saml):
     }
     saml.gateway.reload(auth={"saml": entry})
     assert 'use="encryption"' in Surfer().get(saml.gateway.url("/oauth/saml/metadata")).text
-    assert b"EncryptedAssertion" in base64.b64decode(
-        saml_answer(saml, Surfer()).fields["SAMLResponse"]
-    )
-    with WireClient(
-        saml.gateway, user=App(saml.gateway).tokens(Surfer())["access_token"]
-    ) as client:
+    assert b"EncryptedAssertion" in base64.b64decode(saml_answer(saml, Surfer()).fields["SAMLResponse"])
+    with WireClient(saml.gateway, user=App(saml.gateway).tokens(Surfer())["access_token"]) as client:
         assert "s__who" in client.tools()

@@ -25,9 +25,7 @@ def can_call(client, name):
     return response.status_code == 200 and "result" in response.json()
 
 
-@pytest.mark.parametrize(
-    "target", ["user ALICE", "client:desk", "key desk", "server s", "tool s__*"]
-)
+@pytest.mark.parametrize("target", ["user ALICE", "client:desk", "key desk", "server s", "tool s__*"])
 def test_a_block_ends_the_running_call_stops_new_ones_and_can_be_undone(rig, target):
     before, alice = len(rig.acts("s")), rig.new_client()
     with ThreadPoolExecutor() as pool:
@@ -61,9 +59,7 @@ def test_a_block_ends_streams_and_parked_calls_and_outlasts_a_restart(rig):
     rig.gateway.cli("block", "--undo", "user:alice")
 
 
-@pytest.mark.parametrize(
-    "target", ["person bob", "server typo", "tool typo__x", "key typo", "user"]
-)
+@pytest.mark.parametrize("target", ["person bob", "server typo", "tool typo__x", "key typo", "user"])
 def test_a_block_that_would_stop_nothing_is_refused(rig, target):
     assert rig.gateway.cli("block", *target.split()).returncode == 1
 

@@ -32,9 +32,7 @@ def ran_once_and_on_the_record(rig, name):
 
     def ended():
         records = rig.gateway.audit("--tool", f"{name}__act")
-        begun = {
-            r["call_id"]: r["detail"]["arguments"]["n"] for r in records if r["event"] == "call"
-        }
+        begun = {r["call_id"]: r["detail"]["arguments"]["n"] for r in records if r["event"] == "call"}
         ends = {begun[r["call_id"]]: r["outcome"] for r in records if r["event"] == "outcome"}
         return len(ends) == len(begun) and ends
 

@@ -118,9 +118,7 @@ def test_a_change_of_a_keys_groups_lets_its_calls_finish_and_then_ends_its_sessi
     with ThreadPoolExecutor() as pool, session.stream() as news:
         running = pool.submit(own_rig.new_client().call, "s__act")
         eventually(lambda: own_rig.acts("s"))
-        own_rig.gateway.reload(
-            auth={"keys": [{"key": KEYS["alice"], "user": "alice", "groups": "new"}]}
-        )
+        own_rig.gateway.reload(auth={"keys": [{"key": KEYS["alice"], "user": "alice", "groups": "new"}]})
         may_end.set()
         assert text_of(running.result()) == "True"
         list(news)

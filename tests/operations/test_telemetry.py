@@ -13,9 +13,7 @@ def samples(client):
     families = text_string_to_metric_families(client.http.get("/metrics").text)
     found = (sample for family in families for sample in family.samples)
     return {
-        (one.labels["tool"], one.labels["outcome"]): one.value
-        for one in found
-        if one.name == "tidegate_calls_total"
+        (one.labels["tool"], one.labels["outcome"]): one.value for one in found if one.name == "tidegate_calls_total"
     }
 
 
@@ -41,9 +39,7 @@ def test_a_span_continues_the_callers_trace_and_the_server_continues_it(own_rig,
 
     class Collector(BaseHTTPRequestHandler):
         def do_POST(self):
-            sent = ExportTraceServiceRequest.FromString(
-                self.rfile.read(int(self.headers["content-length"]))
-            )
+            sent = ExportTraceServiceRequest.FromString(self.rfile.read(int(self.headers["content-length"])))
             spans.extend(sent.resource_spans[0].scope_spans[0].spans)
             self.send_response(200)
             self.end_headers()
@@ -51,12 +47,8 @@ def test_a_span_continues_the_callers_trace_and_the_server_continues_it(own_rig,
     mock = own_rig.add("s")
     with HTTPServer(("127.0.0.1", 0), Collector) as collector:
         threading.Thread(target=collector.handle_request, daemon=True).start()
-        own_rig.start(
-            env={"OTEL_EXPORTER_OTLP_ENDPOINT": f"http://127.0.0.1:{collector.server_port}"}
-        )
-        own_rig.client().call(
-            "s__who", {"a": "personal"}, **{carried_in: {"traceparent": f"00-{TRACE}-{PARENT}-01"}}
-        )
+        own_rig.start(env={"OTEL_EXPORTER_OTLP_ENDPOINT": f"http://127.0.0.1:{collector.server_port}"})
+        own_rig.client().call("s__who", {"a": "personal"}, **{carried_in: {"traceparent": f"00-{TRACE}-{PARENT}-01"}})
         own_rig.gateway.stop()
     (span,) = spans
     assert (span.name, span.trace_id.hex(), span.parent_span_id.hex()) == (
@@ -69,9 +61,7 @@ def test_a_span_continues_the_callers_trace_and_the_server_continues_it(own_rig,
 
 
 def test_json_logs_are_json_throughout_and_hold_no_key(serve):
-    gateway = serve(
-        {"gone": {"command": "no-such-command"}}, flags=["--log-format", "json"], auth={}
-    )
+    gateway = serve({"gone": {"command": "no-such-command"}}, flags=["--log-format", "json"], auth={})
     lines = [json.loads(line) for line in gateway.log.splitlines()]
     assert any(line.get("server") == "gone" and line["level"] == "warning" for line in lines)
     assert "tg_" not in gateway.log

@@ -61,12 +61,8 @@ FILES = {
 @pytest.fixture(scope="module")
 def rig(shared_rig):
     (shared_rig.folder / "files").mkdir()
-    shared_rig.entries["files"] = command(
-        [*peers.npm_server("filesystem"), shared_rig.folder / "files"]
-    )
-    shared_rig.entries["everything"] = command(
-        peers.npm_server("everything"), env=SECRETS | SETTINGS
-    )
+    shared_rig.entries["files"] = command([*peers.npm_server("filesystem"), shared_rig.folder / "files"])
+    shared_rig.entries["everything"] = command(peers.npm_server("everything"), env=SECRETS | SETTINGS)
     api = shared_rig.add("api", "stdio", env=SECRETS | SETTINGS)
     schema = {"type": "object", "properties": {"key": {"enum": ["a", API_KEY]}}}
     api.tool("choose", inputSchema=schema)(lambda request: "chosen")
@@ -103,9 +99,7 @@ _VALUE = st.recursive(
 @pytest.mark.parametrize("revision", ERAS)
 @settings(max_examples=60)
 @given(texts=st.lists(_TEXT, max_size=3), value=_VALUE, is_error=st.booleans())
-def test_a_result_with_no_hidden_text_and_no_secret_arrives_byte_for_byte(
-    rig, revision, texts, value, is_error
-):
+def test_a_result_with_no_hidden_text_and_no_secret_arrives_byte_for_byte(rig, revision, texts, value, is_error):
     sent = {
         "content": [{"type": "text", "text": text} for text in texts],
         "structuredContent": {"value": value},
@@ -128,11 +122,7 @@ def test_hidden_text_gets_a_marker_and_cannot_be_written_back(rig):
     written = rig.client().call("files__write_file", {"path": str(file), "content": body})
     assert verdict_of(written)["reason"] == "marker_in_arguments"
     edits = [{"oldText": " two", "newText": " three"}]
-    assert (
-        not rig.client()
-        .call("files__edit_file", {"path": str(file), "edits": edits})
-        .get("isError")
-    )
+    assert not rig.client().call("files__edit_file", {"path": str(file), "edits": edits}).get("isError")
     assert file.read_text() == f"\ufeffone{hidden} three\x01"
 
 
@@ -171,9 +161,7 @@ def test_a_secret_in_a_binary_file_is_masked_and_the_file_stays_base64(rig):
     blob = base64.b64encode(b"\xff\x00key=" + API_KEY.encode() + b"\n").decode()
     block = {"type": "resource", "resource": {"uri": "file:///a", "blob": blob}}
     got = rig.act("api", lambda request: {"content": [block]})["content"][0]["resource"]["blob"]
-    assert base64.b64decode(got, validate=True) == f"\xff\x00key={SECRET_MARKER}\n".encode(
-        "latin-1"
-    )
+    assert base64.b64decode(got, validate=True) == f"\xff\x00key={SECRET_MARKER}\n".encode("latin-1")
 
 
 def test_words_and_settings_that_happen_to_be_in_an_entry_are_not_masked(rig):
@@ -193,9 +181,7 @@ def test_a_generated_header_and_another_servers_key_are_masked(rig):
 
 def test_an_error_also_loses_what_only_might_be_a_secret(rig):
     failed = {"content": [{"type": "text", "text": f"401 for {OUTSIDE['WHO']}"}], "isError": True}
-    assert (
-        rig.act("api", lambda request: failed)["content"][0]["text"] == f"401 for {SECRET_MARKER}"
-    )
+    assert rig.act("api", lambda request: failed)["content"][0]["text"] == f"401 for {SECRET_MARKER}"
 
 
 def test_no_field_of_a_result_and_no_quote_of_a_schema_shows_a_secret(rig):

@@ -53,9 +53,7 @@ def test_a_mistyped_tool_in_the_config_draws_a_warning(serve, mock):
 
 
 def test_with_no_prefixes_a_shared_name_is_listed_once_and_goes_to_the_first(serve, mock):
-    servers = {
-        name: offering(mock, ["same", name], name).entry | {"prefix": ""} for name in ("a", "b")
-    }
+    servers = {name: offering(mock, ["same", name], name).entry | {"prefix": ""} for name in ("a", "b")}
     with WireClient(serve(servers)) as client:
         assert [tool["name"] for tool in client.result("tools/list")["tools"][:-1]] == [
             "same",

@@ -28,15 +28,7 @@ from tests.support.gateway import Gateway, eventually
 from tests.support.mock.tasks import EXTENSION
 from tests.support.oauth import App, knock
 from tests.support.postgres import SECRET, fresh_database
-from tests.support.questions import (
-    FORMS,
-    accept,
-    call_answering,
-    form,
-    put,
-    request_answering,
-    respond,
-)
+from tests.support.questions import FORMS, accept, call_answering, form, put, request_answering, respond
 from tests.support.rig import hang
 from tests.support.sdk import sdk_client
 from tests.support.surfer import Surfer
@@ -299,9 +291,7 @@ async def test_long_letters_wait_their_turn(rig, monkeypatch):
     monkeypatch.setattr(bus, "_HIGH_WATER_BYTES", 10_000)
     monkeypatch.setattr(bus, "_MAX_QUEUED_BYTES", 150_000)
     secret, texts = Secret(f"not {SECRET}"), [letter * 50_000 for letter in "abcdefgh"]
-    caches = [
-        ValkeyBackend(CacheConfig(rig.valkey.url, frozenset(), "", False), secret) for _ in range(2)
-    ]
+    caches = [ValkeyBackend(CacheConfig(rig.valkey.url, frozenset(), "", False), secret) for _ in range(2)]
     one, two = (ReplicaRpc(cache, secret) for cache in caches)
     two.handlers["double"] = double
     async with one.open(), two.open():
@@ -401,9 +391,7 @@ def test_a_rolling_restart_under_load_loses_no_call(rig):
         client, count = client_of(rig, rig.nginx, revision, user=users[revision]), 0
         while not done.wait(0.02):
             say = next(words)
-            response = call_answering(
-                client, tool, lambda _, say=say: accept(name=say), {"say": say}
-            )
+            response = call_answering(client, tool, lambda _, say=say: accept(name=say), {"say": say})
             assert say in text_of(response["result"]), response
             count += 1
         return count

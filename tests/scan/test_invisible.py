@@ -122,11 +122,7 @@ def test_strays_and_colours_stay_in_a_result_and_are_stripped_from_a_definition(
 
 
 def test_of_all_control_and_format_characters_only_those_that_show_survive():
-    unseen = [
-        letter
-        for letter in map(chr, range(sys.maxunicode + 1))
-        if unicodedata.category(letter) in ("Cc", "Cf")
-    ]
+    unseen = [letter for letter in map(chr, range(sys.maxunicode + 1)) if unicodedata.category(letter) in ("Cc", "Cf")]
     kept = [letter for letter in unseen if letter in strip_invisible(f"a{letter} ")]
     shown = ("ARABIC", "SYRIAC", "KAITHI", "EGYPTIAN")
     separators = list("\0\t\n\v\f\r\x1c\x1d\x1e\x1f\x85")

@@ -39,9 +39,7 @@ def rig(shared_rig):
 class Directory(httpx2.Client):
     def __init__(self, gateway, token=TOKEN):
         headers = {"authorization": f"Bearer {token}"}
-        super().__init__(
-            base_url=gateway.url("/scim/v2"), headers=headers, trust_env=False, timeout=30
-        )
+        super().__init__(base_url=gateway.url("/scim/v2"), headers=headers, trust_env=False, timeout=30)
 
     def user(self, name=None, **more):
         return self._made("/Users", {"userName": name or uuid.uuid4().hex} | more)
@@ -71,11 +69,7 @@ def scim(rig):
 
 
 def op(verb, path=None, value=None):
-    return (
-        {"op": verb}
-        | ({"path": path} if path else {})
-        | ({} if value is None else {"value": value})
-    )
+    return {"op": verb} | ({"path": path} if path else {}) | ({} if value is None else {"value": value})
 
 
 def member_ids(group):
@@ -90,16 +84,12 @@ def signs_in(rig, name, groups=()):
 
 def test_scim2_tester_finds_no_error(scim):
     results = check_server(SyncSCIMClient(scim), seed=1)
-    assert [
-        (one.title, one.reason) for one in results if one.status in (Status.ERROR, Status.CRITICAL)
-    ] == []
+    assert [(one.title, one.reason) for one in results if one.status in (Status.ERROR, Status.CRITICAL)] == []
     assert len(results) > 200
 
 
 def test_its_token_opens_nothing_else_and_nothing_else_opens_it(rig, scim):
-    token = App(rig.gateway).tokens(signs_in(rig, scim.user()["userName"]), resource=None)[
-        "access_token"
-    ]
+    token = App(rig.gateway).tokens(signs_in(rig, scim.user()["userName"]), resource=None)["access_token"]
     for other in (KEYS["alice"], token, "x", TOKEN[:-1]):
         assert Directory(rig.gateway, other).get("/ServiceProviderConfig").status_code == 401
     assert not is_let_in(rig.gateway, TOKEN)
@@ -122,9 +112,7 @@ def test_whoever_leaves_loses_tokens_keys_sessions_and_running_calls(rig, scim, 
     app, surfer = App(gateway), signs_in(rig, "ALICE")
     tokens, session = app.tokens(surfer), rig.new_client(LEGACY)
     with ThreadPoolExecutor() as pool, session.stream() as news:
-        running = pool.submit(
-            rig.new_client(user=tokens["access_token"]).request, "tools/call", name="s__act"
-        )
+        running = pool.submit(rig.new_client(user=tokens["access_token"]).request, "tools/call", name="s__act")
         (call,) = eventually(lambda: rig.acts("s")[before:])
         if leaving == "delete":
             assert scim.delete(user["meta"]["location"]).status_code == 204
@@ -137,11 +125,7 @@ def test_whoever_leaves_loses_tokens_keys_sessions_and_running_calls(rig, scim, 
         list(news)
     eventually(call.cancelled.is_set)
     assert "deactivated" in surfer.surf(app.url()).text
-    user = (
-        scim.user("alice")
-        if leaving == "delete"
-        else scim.change(user, op("Replace", "active", "True"))
-    )
+    user = scim.user("alice") if leaving == "delete" else scim.change(user, op("Replace", "active", "True"))
     is_same = leaving != "delete"
     eventually(lambda: is_let_in(gateway, "alice") == is_same)
     assert (is_let_in(gateway, tokens), app.refresh(tokens).status_code) == (False, 400)
@@ -167,9 +151,7 @@ def test_a_group_change_reaches_an_open_session_and_outlasts_a_restart(rig, scim
 
 def test_the_directory_overrules_a_sign_ins_claim_of_its_own_groups(rig, scim):
     user = scim.user()
-    client = rig.new_client(
-        user=App(rig.gateway).tokens(signs_in(rig, user["userName"], ["claimed"]))["access_token"]
-    )
+    client = rig.new_client(user=App(rig.gateway).tokens(signs_in(rig, user["userName"], ["claimed"]))["access_token"])
     assert "s__who" in client.tools()
     group = scim.group("Claimed")
     assert "s__who" not in client.tools()
@@ -180,10 +162,7 @@ def test_the_directory_overrules_a_sign_ins_claim_of_its_own_groups(rig, scim):
 def test_only_the_directorys_users_sign_in_and_no_look_alike_does(rig, scim):
     scim.user("kim")
     for name in ("nobody", "\u212aim"):
-        assert (
-            "has no user with this userName"
-            in signs_in(rig, name).surf(App(rig.gateway).url()).text
-        )
+        assert "has no user with this userName" in signs_in(rig, name).surf(App(rig.gateway).url()).text
     assert scim.post("/Users", json={"userName": "KIM"}).json()["scimType"] == "uniqueness"
 
 
@@ -305,9 +284,7 @@ def test_a_bad_filter_is_refused_and_never_matches_everyone(scim, text):
 )
 def test_a_patch_with_a_bad_operation_changes_nothing(scim, bad):
     user = scim.user()
-    response = scim.patch(
-        user["meta"]["location"], json={"Operations": [op("add", "title", "x"), bad]}
-    )
+    response = scim.patch(user["meta"]["location"], json={"Operations": [op("add", "title", "x"), bad]})
     assert (response.status_code, scim.get(user["meta"]["location"]).json()) == (400, user)
 
 
@@ -320,15 +297,9 @@ def test_changes_are_audited(rig, scim):
 @pytest.mark.parametrize("attribute", ["userName", "externalId", "id"])
 @pytest.mark.sqlite
 def test_a_lookup_uses_an_index(rig, attribute):
-    query = (
-        select(scim_resources)
-        .where(*store.index_conditions("User", {attribute: "a"}))
-        .order_by("id")
-    )
+    query = select(scim_resources).where(*store.index_conditions("User", {attribute: "a"})).order_by("id")
     with closing(sqlite3.connect(rig.gateway.data / "tidegate.db")) as database:
-        plan = database.execute(
-            f"EXPLAIN QUERY PLAN {query.compile(compile_kwargs={'literal_binds': True})}"
-        )
+        plan = database.execute(f"EXPLAIN QUERY PLAN {query.compile(compile_kwargs={'literal_binds': True})}")
         assert plan.fetchone()[-1].startswith("SEARCH scim_resources USING INDEX")
 
 

@@ -68,9 +68,7 @@ def test_one_bad_call_costs_only_itself(office):
     assert "No such thing." in text_of(answers[3]) and len(office.desk.received()) == before + 1
 
 
-@pytest.mark.parametrize(
-    "arguments", [None, {"calls": []}, {"calls": "x"}, batch(*["desk__clock"] * 101)]
-)
+@pytest.mark.parametrize("arguments", [None, {"calls": []}, {"calls": "x"}, batch(*["desk__clock"] * 101)])
 def test_a_bad_batch_makes_no_call(office, arguments):
     before, result = len(office.desk.received()), agent_of(office).call("call_tools", arguments)
     assert verdict_of(result)["reason"] == "invalid_arguments"
@@ -138,9 +136,7 @@ def test_a_held_call_carries_on_once_it_is_approved_on_its_page(office):
         surfer.post(url, data={"csrf": Form(surfer.get(url)).fields["csrf"], "do": "approve"})
         return accept()
 
-    result = call_answering(agent, "call_tools", approve, batch("desk__inbox", "desk__edit"))[
-        "result"
-    ]
+    result = call_answering(agent, "call_tools", approve, batch("desk__inbox", "desk__edit"))["result"]
     assert [one["isError"] for one in result["structuredContent"]["results"]] == [False, False]
 
 
@@ -170,9 +166,7 @@ def test_a_result_that_waited_taints_again_and_is_withheld_if_blocked(office):
     agent = agent_of(office, capabilities=EVERYTHING)
 
     def meanwhile(question):
-        eventually(
-            lambda: len(office.gateway.audit("--user", agent.user, "--event", "outcome")) > 3
-        )
+        eventually(lambda: len(office.gateway.audit("--user", agent.user, "--event", "outcome")) > 3)
         office.run("taint", "clear", "--user", agent.user)
         office.run("block", "tool", "desk__files")
         eventually(lambda: "desk__files" not in office.agent(user=agent.user).tools())
@@ -190,9 +184,7 @@ def test_a_result_that_waited_taints_again_and_is_withheld_if_blocked(office):
 def test_cancelling_the_batch_cancels_each_call(office):
     mock, agent = office.rig["old"], agent_of(office, revision=LEGACY)
     mock.act, before = hang, len(office.rig.acts("old"))
-    message = agent.message(
-        "tools/call", name="call_tools", arguments=batch("old__act", "old__act")
-    )
+    message = agent.message("tools/call", name="call_tools", arguments=batch("old__act", "old__act"))
     (calling := threading.Thread(target=agent.post, args=[message])).start()
     running = eventually(lambda: len(acts := office.rig.acts("old")[before:]) == 2 and acts)
     params = {"requestId": message["id"]}
@@ -211,9 +203,7 @@ def test_a_batch_can_be_cancelled_while_its_calls_wait_for_their_turns(office, m
     agent.notify("notifications/cancelled", requestId=message["id"])
     calling.join()
     ended = partial(office.gateway.audit, "--user", agent.user, "--event", "outcome")
-    assert [(one["tool"], one["outcome"]) for one in eventually(ended)] == [
-        ("call_tools", "cancelled")
-    ]
+    assert [(one["tool"], one["outcome"]) for one in eventually(ended)] == [("call_tools", "cancelled")]
 
 
 def test_progress_of_the_calls_adds_up(office):

@@ -32,9 +32,7 @@ def embedded(embedder, monkeypatch):
     from tidegate.catalog.search.model import EmbeddingModel
 
     texts, embed = [], EmbeddingModel.embed
-    monkeypatch.setattr(
-        EmbeddingModel, "embed", lambda self, text: texts.append(text) or embed(self, text)
-    )
+    monkeypatch.setattr(EmbeddingModel, "embed", lambda self, text: texts.append(text) or embed(self, text))
     return texts
 
 

@@ -51,9 +51,7 @@ def test_the_list_is_under_a_hundredth_and_says_what_is_behind_it(rig):
     assert "sky (who, act, getForecast, …)" in tools["search_tools"]["description"]
     listed = searcher(rig).result("tools/list")["tools"]
     assert len(json.dumps(listed)) < len(json.dumps(whole)) / 100
-    assert "search_tools" not in whole and "kelvin" not in str(
-        searcher(rig).result("server/discover")
-    )
+    assert "search_tools" not in whole and "kelvin" not in str(searcher(rig).result("server/discover"))
 
 
 @pytest.mark.anyio
@@ -121,9 +119,7 @@ def test_matches_are_limited_and_stay_within_the_cap(rig):
     assert len(json.dumps(result)) < 24_000 and "did not fit" in result["structuredContent"]["note"]
 
 
-@pytest.mark.parametrize(
-    "query", ['"forecast" AND (NOT* -x:', "forecast\0\ud800", "forecast " * 1000]
-)
+@pytest.mark.parametrize("query", ['"forecast" AND (NOT* -x:', "forecast\0\ud800", "forecast " * 1000])
 def test_operators_are_only_words(rig, query):
     assert "sky__getForecast" in found(searcher(rig), query)
 
@@ -140,9 +136,7 @@ def test_a_bad_search_says_what_to_give(rig, arguments):
 
 def test_it_needs_a_key_or_a_token_of_its_own(rig):
     gateway = rig.gateway
-    tokens = App(gateway).tokens(
-        Surfer().sign_in_by_link(gateway), resource=gateway.url("/search/mcp")
-    )
+    tokens = App(gateway).tokens(Surfer().sign_in_by_link(gateway), resource=gateway.url("/search/mcp"))
     assert is_let_in(gateway, tokens, "/search/mcp") and not is_let_in(gateway, tokens)
     assert not is_let_in(gateway, "no-such-key", "/search/mcp")
 

@@ -65,9 +65,7 @@ def open_in_processes(folder, count):
 
 
 def create_at(folder, revision):
-    with create_engine(
-        f"sqlite:///{folder / SQLITE_FILE}", poolclass=NullPool
-    ).begin() as connection:
+    with create_engine(f"sqlite:///{folder / SQLITE_FILE}", poolclass=NullPool).begin() as connection:
         migrations.upgrade(connection, revision)
 
 
@@ -191,9 +189,7 @@ async def test_foreign_keys_are_enforced(tmp_path):
         assert await connection.scalar(text("PRAGMA foreign_keys")) == 1
 
 
-@pytest.mark.parametrize(
-    "damage", [lambda _: b"not a database" * 100, lambda content: content[:5000]]
-)
+@pytest.mark.parametrize("damage", [lambda _: b"not a database" * 100, lambda content: content[:5000]])
 async def test_a_corrupt_database_is_named_and_left_alone(tmp_path, damage):
     await open_and_close(tmp_path)
     file = tmp_path / SQLITE_FILE

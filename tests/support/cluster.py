@@ -65,8 +65,7 @@ class Nginx(Service):
         kinds = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
         paths = "".join(f"{kind}_temp_path {kind};" for kind in kinds)
         (folder / "nginx.conf").write_text(
-            "daemon off; master_process off; pid nginx.pid; events {}"
-            f"http {{ access_log off; {paths} {text} }}"
+            f"daemon off; master_process off; pid nginx.pid; events {{}}http {{ access_log off; {paths} {text} }}"
         )
         self.command = [_program("nginx", "/usr/sbin"), "-p", folder, "-c", "nginx.conf"]
         self.command += ["-e", "nginx.log"]

@@ -7,9 +7,7 @@ from tidegate.catalog.search import SearchDocument
 
 def document(name, description="", *, server="one", about="", **more):
     tool = {"name": name, "description": description, **more}
-    return SearchDocument(
-        hashlib.sha256(ascii((server, about, tool)).encode()).hexdigest(), server, about, tool
-    )
+    return SearchDocument(hashlib.sha256(ascii((server, about, tool)).encode()).hexdigest(), server, about, tool)
 
 
 OFFICE = [

@@ -23,9 +23,7 @@ class Forked:
         setting = list(map(str, arguments)), env, Path.cwd(), stdin, stdout, stderr
         self._process = _context.Process(target=_run, args=setting)
         self._process.start()
-        self.pid, self.terminate, self.kill = (
-            getattr(self._process, name) for name in ("pid", "terminate", "kill")
-        )
+        self.pid, self.terminate, self.kill = (getattr(self._process, name) for name in ("pid", "terminate", "kill"))
 
     def poll(self):
         return self._process.exitcode

@@ -44,18 +44,14 @@ class Server:
         # A locale that sorts text otherwise than by its bytes, as most servers' does.
         locale = ["-E", "UTF8", "--locale=C", "--locale-provider=icu", "--icu-locale=en-US"]
         login = ["-U", "tidegate", "-A", "md5", "--pwfile=password"]
-        subprocess.run(
-            [_program("initdb"), "-N", "-D", "data", *locale, *login], check=True, **self._as
-        )
+        subprocess.run([_program("initdb"), "-N", "-D", "data", *locale, *login], check=True, **self._as)
         atexit.register(self._remove)
         self.start()
 
     def start(self):
         options = ["-D", "data", "-h", "127.0.0.1", "-p", str(self.port), "-k", "", "-F"]
         with (self._folder / "log").open("a") as log:
-            self._process = subprocess.Popen(
-                [_program("postgres"), *options], stderr=log, **self._as
-            )
+            self._process = subprocess.Popen([_program("postgres"), *options], stderr=log, **self._as)
         asyncio_run(self._until_up())
 
     def stop(self, *, crashes=False):

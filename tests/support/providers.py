@@ -95,9 +95,7 @@ class SamlProvider:
             "NameIDFormat": "urn:oasis:names:tc:SAML:1.1:nameid-format:emailAddress",
             "simplesaml.nameidattribute": "email",
         }
-        self._write(
-            "saml20-sp-remote", "metadata", {gateway.url("/oauth/saml/metadata"): entry | options}
-        )
+        self._write("saml20-sp-remote", "metadata", {gateway.url("/oauth/saml/metadata"): entry | options})
 
     def _write(self, name, variable, value):
         (self.folder / f"{name}.json").write_text(json.dumps(value))
@@ -118,9 +116,7 @@ class MockIssuer(ThreadingHTTPServer):
         self.url = f"https://localhost:{self.port}" if tls else f"http://127.0.0.1:{self.port}"
         self.key = jwk.ECKey.generate_key("P-256", auto_kid=True)
         self.seen = []
-        endpoints = {
-            f"{name}_endpoint": f"{self.url}/{name}" for name in ("authorization", "token")
-        }
+        endpoints = {f"{name}_endpoint": f"{self.url}/{name}" for name in ("authorization", "token")}
         self.metadata = endpoints | {
             "issuer": self.url,
             "jwks_uri": f"{self.url}/jwks",
@@ -142,9 +138,7 @@ class MockIssuer(ThreadingHTTPServer):
     def sign(self, key=None, typ="JWT", **claims):
         usual = {"iss": self.url, "sub": "carol", "exp": time.time() + 300, "jti": uuid.uuid4().hex}
         claims = {name: value for name, value in (usual | claims).items() if value is not None}
-        return jwt.encode(
-            {"alg": "ES256", "typ": typ, "kid": self.key.kid}, claims, key or self.key
-        )
+        return jwt.encode({"alg": "ES256", "typ": typ, "kid": self.key.kid}, claims, key or self.key)
 
     def sign_in_as(self, id_token, **more):
         """Plays an OpenID provider whose ID token is `id_token(nonce)`."""

@@ -28,9 +28,7 @@ def verdict_of(result):
 
 
 class WireClient:
-    def __init__(
-        self, gateway, revision=MODERN, *, user="alice", path="/mcp", capabilities=None, name=None
-    ):
+    def __init__(self, gateway, revision=MODERN, *, user="alice", path="/mcp", capabilities=None, name=None):
         """`name` is what it calls itself."""
         self.info = {"name": name or "wire", "version": "1"}
         self.http = gateway.http(user)

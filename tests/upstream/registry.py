@@ -87,9 +87,7 @@ class Registry:
         path, content = f"/{name}/-/{version}.tgz", buffer.getvalue()
         integrity = "sha512-" + base64.b64encode(hashlib.sha512(content).digest()).decode()
         versions = self._releases.setdefault(("npm", name), {})
-        versions[version] = manifest | {
-            "dist": {"tarball": self._url + path, "integrity": integrity}
-        }
+        versions[version] = manifest | {"dist": {"tarball": self._url + path, "integrity": integrity}}
         listing = {"name": name, "dist-tags": {"latest": max(versions)}, "versions": versions}
         self._pages[path] = "application/octet-stream", content
         self._pages[f"/{name}"] = "application/json", json.dumps(listing).encode()

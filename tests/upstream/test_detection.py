@@ -72,9 +72,7 @@ def rig(shared_rig):
     )
     rig.add("older", revisions=["2025-06-18"])
     rig.add("no-get").intercept = lambda http: http.command == "GET" and http.reply(405)
-    rig.add("streams-all", start_timeout="4s").intercept = on_method(
-        "notifications/initialized", hold_open(STREAM)
-    )
+    rig.add("streams-all", start_timeout="4s").intercept = on_method("notifications/initialized", hold_open(STREAM))
     rig.add("sse-any-verb", "sse", start_timeout="4s").intercept = lambda http: (
         (http.command, http.path) == ("POST", "/mcp")
         and hold_open(STREAM + b"event: endpoint\ndata: /messages?x\n\n")(http)
@@ -90,8 +88,7 @@ def rig(shared_rig):
     away = elsewhere.entry["url"]
     rig.add("away").intercept = lambda http: http.reply(307, headers={"location": away})
     rig.add("sse-away", "sse").intercept = lambda http: (
-        http.command == "GET"
-        and hold_open(STREAM + f"event: endpoint\ndata: {away}\n\n".encode())(http)
+        http.command == "GET" and hold_open(STREAM + f"event: endpoint\ndata: {away}\n\n".encode())(http)
     )
     rig.add("loop").intercept = lambda http: http.reply(307, headers={"location": "/mcp"})
     rig.add("moved").intercept = lambda http: http.reply(301, headers={"location": "/new"})
@@ -145,9 +142,7 @@ def test_a_server_that_refuses_newer_revisions_is_offered_older_ones(rig):
     assert text_of(rig.act("picky", lambda request: request.peer.revision)) == "2025-03-26"
 
 
-@pytest.mark.parametrize(
-    "name", ["no-get", "streams-all", "sse-any-verb", "slash-http", "slash-sse"]
-)
+@pytest.mark.parametrize("name", ["no-get", "streams-all", "sse-any-verb", "slash-http", "slash-sse"])
 def test_a_server_with_odd_http_habits_works(rig, name):
     assert rig.state(name) == "ready"
     assert rig.who(name) == rig[name].peers[-1].id

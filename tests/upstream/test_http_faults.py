@@ -19,9 +19,7 @@ def rig(shared_rig):
         shared_rig.add(f"returning-{name}", *LINKS[name])
     shared_rig.add("upgraded", revisions=[LEGACY])
     shared_rig.add("downgraded", revisions=[MODERN])
-    shared_rig.add("forgetful").intercept = lambda http: (
-        "mcp-session-id" in http.headers and http.reply(404)
-    )
+    shared_rig.add("forgetful").intercept = lambda http: "mcp-session-id" in http.headers and http.reply(404)
     return shared_rig.start(limits={"max_message": LIMIT})
 
 

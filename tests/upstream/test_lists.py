@@ -117,9 +117,7 @@ def test_the_last_good_list_is_kept_when_a_refresh_fails(rig):
 def test_what_one_users_process_comes_to_list_is_shown_to_no_other(rig):
     def act(request):
         mine = {"name": "mine", "inputSchema": {"type": "object"}}
-        rig["private"].on("tools/list")(
-            lambda asked: {"tools": [mine] if asked.peer is request.peer else []}
-        )
+        rig["private"].on("tools/list")(lambda asked: {"tools": [mine] if asked.peer is request.peer else []})
         request.notify(CHANGED)
         return "done"
 

@@ -160,9 +160,7 @@ async def test_the_locked_version_runs_and_is_installed_once(registry, manager, 
 
 @each_manager
 async def test_an_archive_that_was_replaced_does_not_run(registry, manager, tmp_path):
-    package = LockedPackage(
-        manager, "tiny", "1.0.0", (publish(registry, manager, "tiny", "1.0.0"),)
-    )
+    package = LockedPackage(manager, "tiny", "1.0.0", (publish(registry, manager, "tiny", "1.0.0"),))
     ran = tmp_path / "ran"
     script = {"scripts": {"preinstall": f"touch {ran}"}} if manager == "npm" else {}
     publish(registry, manager, "tiny", "1.0.0", mark="tampered", **script)
@@ -204,10 +202,7 @@ def test_a_sandboxed_package_needs_no_network_and_never_runs_outside(serve, regi
     lines = {"npm": "@scope/tiny@1.0.0 --flag", "pypi": "tiny --flag"}
     env = registry.env | {"UV_COMPILE_BYTECODE": "1"}
     gateway = serve(
-        {
-            name: command(shlex.split(f"{RUNNERS[name]} {line}"), env=env, sandbox=True)
-            for name, line in lines.items()
-        },
+        {name: command(shlex.split(f"{RUNNERS[name]} {line}"), env=env, sandbox=True) for name, line in lines.items()},
         guard={"mode": "observe"},
     )
     with WireClient(gateway) as client:
@@ -229,8 +224,6 @@ async def test_a_dependency_that_must_be_prepared_is_not_prepared_outside(regist
     (folder / "package.json").write_text(json.dumps(inner))
     registry.publish_npm("tiny", "1.0.0", dependencies={"inner": f"file:{folder}"})
     with suppress(Unavailable):  # Newer versions of npm skip the script, and succeed.
-        await launch(
-            parsed("npx tiny", env=registry.env, sandbox=SandboxConfig()), tmp_path / "data"
-        )
+        await launch(parsed("npx tiny", env=registry.env, sandbox=SandboxConfig()), tmp_path / "data")
     assert registry.requests
     assert not ran.exists()

@@ -65,9 +65,7 @@ def world(tmp_path_factory):
         "boxed": prober(outside, sandbox={"read": [str(docs)]}, env={"TOKEN": "${file:token}"}),
         "online": prober(sandbox={"network": True}),
         "wide": prober(sandbox={"read": ["/", "/tmp"], "write": [str(root / "alias")]}),
-        "inline": command(
-            [sys.executable, "-c", PROBER.read_text(), outside], sandbox=True, cwd=str(root)
-        ),
+        "inline": command([sys.executable, "-c", PROBER.read_text(), outside], sandbox=True, cwd=str(root)),
         "files": command([*npm_server("filesystem"), "/"], sandbox={"read": [str(docs)]}),
         "mistyped": prober(sandbox={"read": [str(root / "dosc")]}),
         "redirectable": prober(sandbox={"read": [str(work / "link")], "write": [str(work)]}),
@@ -77,9 +75,7 @@ def world(tmp_path_factory):
         WireClient(gateway) as client,
     ):
         probes = {name: Probe(client, name) for name in servers}
-        yield SimpleNamespace(
-            gateway=gateway, root=root, docs=docs, work=work, outside=outside, **probes
-        )
+        yield SimpleNamespace(gateway=gateway, root=root, docs=docs, work=work, outside=outside, **probes)
 
 
 def test_the_real_filesystem_server_reads_only_the_listed_paths(world):
@@ -189,9 +185,7 @@ def test_it_has_no_privileges_and_sees_no_other_process(world):
 
 def test_its_env_arrives_without_passing_through_a_command_line(world):
     assert world.boxed("variable", "TOKEN") == "[secret removed by Tidegate]"
-    lines = [
-        " ".join(child.cmdline()) for child in world.gateway.children() if is_running(child.pid)
-    ]
+    lines = [" ".join(child.cmdline()) for child in world.gateway.children() if is_running(child.pid)]
     assert any("bwrap" in line for line in lines)
     assert not any(TOKEN in line for line in lines)
 

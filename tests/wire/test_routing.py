@@ -9,9 +9,7 @@ from tidegate.core.wire import routing
 from tidegate.core.wire.jsonrpc import RpcError
 
 MIRRORS = {"mcp-param-a": ("outer", "a")}
-AWKWARD = st.lists(st.sampled_from(["=?base64?", "?=", "=", " ", "\t", "\r\n", "YQ=="])).map(
-    "".join
-)
+AWKWARD = st.lists(st.sampled_from(["=?base64?", "?=", "=", " ", "\t", "\r\n", "YQ=="])).map("".join)
 
 
 @given(TEXT | AWKWARD)
@@ -34,9 +32,7 @@ def test_values_are_encoded_as_in_the_specification(text, value):
     assert routing.encode_value(text) == value
 
 
-@pytest.mark.parametrize(
-    "value", ["é", "a\0", "=?base64?YQ?=", "=?base64?/w==?=", "=?base64?é?=", "=?base64?="]
-)
+@pytest.mark.parametrize("value", ["é", "a\0", "=?base64?YQ?=", "=?base64?/w==?=", "=?base64?é?=", "=?base64?="])
 def test_a_malformed_value_carries_nothing(value):
     assert routing.decode_value(value) is None
 

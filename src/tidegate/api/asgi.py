@@ -48,9 +48,7 @@ class GatewayApp:
             with as_api_errors():
                 opening = open_gateway(self._config, self._data, log_server_failure)
                 gateway = await stack.enter_async_context(opening)
-                http_service = HttpService(
-                    gateway, "127.0.0.1", "http://127.0.0.1", requires_auth=True
-                )
+                http_service = HttpService(gateway, "127.0.0.1", "http://127.0.0.1", requires_auth=True)
                 await stack.enter_async_context(http_service.running())
                 await stack.enter_async_context(self._serve_control_socket(gateway))
             stack.callback(http_service.mcp.end_calls)

@@ -15,9 +15,7 @@ from tidegate.core.wire.codec import Object
 from tidegate.pipeline.builtin_tools.search.definitions import CALL_TOOLS, MAX_CALLS
 
 _CANCELLED_BEFORE_START = "The user cancelled this call before it was made."
-_CANCELLED_AFTER_START = (
-    "The user cancelled this call. It may have run: do not repeat it unless they ask."
-)
+_CANCELLED_AFTER_START = "The user cancelled this call. It may have run: do not repeat it unless they ask."
 
 
 @dataclass
@@ -45,15 +43,11 @@ class _BatchJob:
         return self.outcome()
 
     def failed_result(self, message: str) -> Result:
-        return Result(
-            name=self.name, arguments=self.arguments, raw=error_result(message), seconds=0
-        )
+        return Result(name=self.name, arguments=self.arguments, raw=error_result(message), seconds=0)
 
 
 class ToolCallBatch:
-    def __init__(
-        self, toolbox: Toolbox, model_format: ModelFormat, reply: Any, *, fetch_pages: bool = True
-    ) -> None:
+    def __init__(self, toolbox: Toolbox, model_format: ModelFormat, reply: Any, *, fetch_pages: bool = True) -> None:
         """With `fetches_pages`, the results are whole. The messages always keep to the cap."""
         self._fetch_pages = fetch_pages
         self._toolbox = toolbox

@@ -39,9 +39,7 @@ def call_handler(handler: Callable[P, None] | None, *args: P.args, **kwargs: P.k
 
 
 class RequestCallbacks:
-    def __init__(
-        self, handlers: Handlers, name: str, on_admitted: Callable[[], None] | None = None
-    ) -> None:
+    def __init__(self, handlers: Handlers, name: str, on_admitted: Callable[[], None] | None = None) -> None:
         self.on_admitted = on_admitted
         """Called once the guards have let the call go, and its taint is stored."""
         self.has_answered = False
@@ -53,10 +51,7 @@ class RequestCallbacks:
         if message["method"] == "notifications/progress":
             params = to_plain_json(message["params"])
             progress = Progress(
-                name=self._name,
-                progress=params["progress"],
-                total=params.get("total"),
-                message=params.get("message"),
+                name=self._name, progress=params["progress"], total=params.get("total"), message=params.get("message")
             )
             call_handler(self._handlers.on_progress, progress)
 
@@ -85,11 +80,7 @@ class RequestCallbacks:
         self.has_answered = True
         if method == capabilities.ELICITATION:
             form_values = await handlers.on_form(handler_question) if handlers.on_form else None
-            return (
-                {"action": "decline"}
-                if form_values is None
-                else {"action": "accept", "content": form_values}
-            )
+            return {"action": "decline"} if form_values is None else {"action": "accept", "content": form_values}
         sample = await handlers.on_sampling(handler_question) if handlers.on_sampling else None
         if isinstance(sample, str):
             content = {"type": "text", "text": sample}

@@ -30,9 +30,7 @@ _MAX_HOLD_RETRIES = 10
 class ClientTransport(Protocol):
     can_search: bool
 
-    async def request(
-        self, method: str, params: Object, callbacks: RequestCallbacks, use_search: bool
-    ) -> Object:
+    async def request(self, method: str, params: Object, callbacks: RequestCallbacks, use_search: bool) -> Object:
         """The final result, after any questions. Cancelling this cancels the request."""
 
     async def instructions(self, use_search: bool) -> str:
@@ -50,35 +48,24 @@ class GatewayClient:
         return listed
 
     async def request(
-        self,
-        method: str,
-        params: Object,
-        callbacks: RequestCallbacks | None = None,
-        *,
-        use_search: bool = False,
+        self, method: str, params: Object, callbacks: RequestCallbacks | None = None, *, use_search: bool = False
     ) -> Object:
         if not self.is_open:
             raise TidegateError("This host is closed. Use it inside its `async with` block.")
         if use_search and not self.transport.can_search:
             raise TidegateError("This endpoint has no search. Connect to the gateway's /mcp.")
-        callbacks = callbacks or RequestCallbacks(
-            self.handlers, params.get("name") or params.get("uri", "")
-        )
+        callbacks = callbacks or RequestCallbacks(self.handlers, params.get("name") or params.get("uri", ""))
         if self.handlers.on_progress and method in questions.MAY_ASK:
             params = params | {"_meta": {"progressToken": 0}}
         with as_api_errors():
             try:
-                result = await self.transport.request(
-                    method, to_gateway_json(params), callbacks, use_search
-                )
+                result = await self.transport.request(method, to_gateway_json(params), callbacks, use_search)
             except RpcError as error:
                 # A legacy server does not take the call until the person has been to its links.
                 answers = [await callbacks.on_question(link) for link in questions.links_in(error)]
                 if {answer["action"] for answer in answers} != {"accept"}:
                     raise
-                result = await self.transport.request(
-                    method, to_gateway_json(params), callbacks, use_search
-                )
+                result = await self.transport.request(method, to_gateway_json(params), callbacks, use_search)
         copy: Object = to_plain_json(result)
         copy.pop("resultType", None)
         return copy
@@ -101,10 +88,7 @@ class GatewayClient:
         params = to_gateway_json({"name": name, "arguments": arguments})
         call_handler(self.handlers.on_call, name, to_plain_json(arguments))
         for holds in range(_MAX_HOLD_RETRIES + 1):
-            callbacks, started_at = (
-                RequestCallbacks(self.handlers, name, on_admitted),
-                time.monotonic(),
-            )
+            callbacks, started_at = (RequestCallbacks(self.handlers, name, on_admitted), time.monotonic())
             try:
                 raw = await self.request("tools/call", params, callbacks, use_search=use_search)
             except TidegateError as error:
@@ -141,9 +125,7 @@ class GatewayClient:
                 for entry in entries
             ]
         except (TidegateError, reassemble.PageUnavailable) as error:
-            return IncompleteResult(
-                **vars(result), problem=f"{reassemble.PAGE_LOST_MESSAGE} {error}"
-            )
+            return IncompleteResult(**vars(result), problem=f"{reassemble.PAGE_LOST_MESSAGE} {error}")
         whole = to_plain_json(batch_results.combine_entries(entries) if is_batch else entries[0])
         whole.pop("resultType", None)
         return replace(result, raw=whole)

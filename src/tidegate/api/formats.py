@@ -30,9 +30,7 @@ class ModelFormat(Protocol):
 
     def parse_calls(self, reply: Any) -> list[ToolCallRequest]: ...
 
-    def result_messages(
-        self, answers: Sequence[tuple[ToolCallRequest, Object]]
-    ) -> list[Object]: ...
+    def result_messages(self, answers: Sequence[tuple[ToolCallRequest, Object]]) -> list[Object]: ...
 
 
 class OpenAIFormat:
@@ -48,22 +46,14 @@ class OpenAIFormat:
         message = _field(choice, "message") or choice
         calls = _field(message, "tool_calls")
         is_message = calls is not None or _field(message, "role") == "assistant"
-        if (
-            not is_message
-            or not isinstance(calls or [], list | tuple)
-            or _has_tool_use_blocks(message)
-        ):
+        if not is_message or not isinstance(calls or [], list | tuple) or _has_tool_use_blocks(message):
             raise TidegateError("Give run_openai a chat completion, or its assistant message.")
         requests = []
         for call in calls or ():
             function = _field(call, "function")
             name, arguments = _field(function, "name"), _field(function, "arguments")
             requests.append(ToolCallRequest(_call_id(call), str(name or ""), arguments))
-        return (
-            _mark_last_cut_off(requests)
-            if _field(choice, "finish_reason") == "length"
-            else requests
-        )
+        return _mark_last_cut_off(requests) if _field(choice, "finish_reason") == "length" else requests
 
     def result_messages(self, answers: Sequence[tuple[ToolCallRequest, Object]]) -> list[Object]:
         messages = []
@@ -86,9 +76,7 @@ class AnthropicFormat:
         if not isinstance(content, list | tuple | str) or _field(reply, "tool_calls"):
             raise TidegateError("Give run_anthropic an assistant message, or its content.")
         requests = [
-            ToolCallRequest(
-                _call_id(block), str(_field(block, "name") or ""), _field(block, "input")
-            )
+            ToolCallRequest(_call_id(block), str(_field(block, "name") or ""), _field(block, "input"))
             for block in content
             if _field(block, "type") == "tool_use"
         ]
@@ -117,14 +105,10 @@ def parse_arguments(request: ToolCallRequest) -> Object:
         raise TidegateError(f"The reply reached its token limit within this call. {retry_hint}")
     if isinstance(arguments, str):
         try:
-            arguments = decode(
-                arguments.encode(errors="replace").strip() or b"{}", MAX_REQUEST_DEPTH
-            )
+            arguments = decode(arguments.encode(errors="replace").strip() or b"{}", MAX_REQUEST_DEPTH)
         except MalformedJson as error:
             sent = shorten(arguments, 200)
-            raise TidegateError(
-                f"The arguments are not JSON ({error}): {sent}\n{retry_hint}"
-            ) from None
+            raise TidegateError(f"The arguments are not JSON ({error}): {sent}\n{retry_hint}") from None
     if arguments is not None and not isinstance(arguments, dict):
         raise TidegateError(f"The arguments are not an object. {retry_hint}")
     return to_gateway_json(arguments or {})
@@ -141,9 +125,7 @@ def _anthropic_block(block: Object, is_error: bool) -> Object:
 def _has_tool_use_blocks(message: Any) -> bool:
     """In Anthropic's way. Its calls must not be taken for none."""
     content = _field(message, "content")
-    return isinstance(content, list) and any(
-        _field(block, "type") == "tool_use" for block in content
-    )
+    return isinstance(content, list) and any(_field(block, "type") == "tool_use" for block in content)
 
 
 def _mark_last_cut_off(requests: list[ToolCallRequest]) -> list[ToolCallRequest]:

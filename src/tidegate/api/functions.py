@@ -29,9 +29,7 @@ def function_name(tool_name: str) -> str:
 
 def tool_to_function(tool: Object) -> FunctionDefinition:
     schema = tool["inputSchema"]
-    schema = to_model_json(
-        {key: schema[key] for key in schema if key not in _UNSUPPORTED_ROOT_KEYWORDS}
-    )
+    schema = to_model_json({key: schema[key] for key in schema if key not in _UNSUPPORTED_ROOT_KEYWORDS})
     for node in tree.walk(schema):
         if "array" in type_names(node):
             node.setdefault("items", {})

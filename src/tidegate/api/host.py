@@ -65,9 +65,7 @@ class Host:
         """Each with its `arguments`, if it takes any."""
         return await self._client.list_definitions(ListKind.PROMPTS)
 
-    async def get_prompt(
-        self, name: str, arguments: Mapping[str, str] | None = None
-    ) -> list[dict[str, Any]]:
+    async def get_prompt(self, name: str, arguments: Mapping[str, str] | None = None) -> list[dict[str, Any]]:
         """Its messages."""
         if not isinstance(arguments, Mapping | None):
             raise TidegateError("Give get_prompt a prompt's name, and its arguments as a dict.")
@@ -78,15 +76,11 @@ class Host:
 
     async def openai_tools(self, *, search: bool = False) -> list[Any]:
         """The `tools` of a chat completion. With `search`, those that find and call the rest."""
-        return list(
-            map(OpenAIFormat().definition, await self._toolbox.list_for_model(use_search=search))
-        )
+        return list(map(OpenAIFormat().definition, await self._toolbox.list_for_model(use_search=search)))
 
     async def anthropic_tools(self, *, search: bool = False) -> list[Any]:
         """The `tools` of a message. With `search`, those that find and call the rest."""
-        return list(
-            map(AnthropicFormat().definition, await self._toolbox.list_for_model(use_search=search))
-        )
+        return list(map(AnthropicFormat().definition, await self._toolbox.list_for_model(use_search=search)))
 
     async def run_openai(self, reply: object) -> Step:
         """Run the calls in a chat completion or its message: a dict, or the SDK's object."""

@@ -41,9 +41,7 @@ async def open_config(
     async with AsyncExitStack() as stack:
         with as_api_errors():
             settings = read_config(config)
-            opening = open_local(
-                settings, resolve_data_folder(settings, data), handlers or Handlers()
-            )
+            opening = open_local(settings, resolve_data_folder(settings, data), handlers or Handlers())
             client, gateway = await stack.enter_async_context(opening)
         await wait_until_ready(gateway)
         yield create_host(client)
@@ -67,10 +65,7 @@ def log_server_failure(health: Health) -> None:
 
 @asynccontextmanager
 async def open_local(
-    config: Config,
-    data: Path,
-    handlers: Handlers,
-    on_health: Callable[[Health], None] = log_server_failure,
+    config: Config, data: Path, handlers: Handlers, on_health: Callable[[Health], None] = log_server_failure
 ) -> AsyncIterator[tuple[GatewayClient, Gateway]]:
     """Its servers are starting."""
     traits = ClientTraits(Era.MODERN, client_capabilities(handlers))
@@ -110,23 +105,14 @@ class _LocalTransport:
         self._pipeline = pipeline
         self._traits = traits
 
-    async def request(
-        self, method: str, params: Object, callbacks: RequestCallbacks, use_search: bool
-    ) -> Object:
+    async def request(self, method: str, params: Object, callbacks: RequestCallbacks, use_search: bool) -> Object:
         pipeline = self._pipeline
         if len(encode(params)) > (limit := pipeline.snapshot.config.limits.max_message):
             raise TidegateError(f"The message is over limits.max_message ({limit:,} bytes).")
-        call = Call(
-            Caller(LOCAL, self._traits, uses_search=use_search),
-            method,
-            params,
-            callbacks.on_notification,
-        )
+        call = Call(Caller(LOCAL, self._traits, uses_search=use_search), method, params, callbacks.on_notification)
         first = await handle_call(pipeline, call, callbacks.on_admitted)
         return await drive_to_completion(pipeline, call, first, callbacks.on_question)
 
     async def instructions(self, use_search: bool) -> str:
         caller = Caller(LOCAL, self._traits, uses_search=use_search)
-        return str(
-            (await self._pipeline.snapshot.merged_catalog.describe(caller)).get("instructions", "")
-        )
+        return str((await self._pipeline.snapshot.merged_catalog.describe(caller)).get("instructions", ""))

@@ -30,18 +30,14 @@ _HANDSHAKE_TIMEOUT = 60
 
 
 @asynccontextmanager
-async def connect(
-    url: str, *, key: str | None = None, handlers: Handlers | None = None
-) -> AsyncIterator[Host]:
+async def connect(url: str, *, key: str | None = None, handlers: Handlers | None = None) -> AsyncIterator[Host]:
     """Use a running gateway until the block ends. The key, or token, defaults to TIDEGATE_KEY."""
     async with open_remote(url, key, handlers or Handlers()) as client:
         yield create_host(client)
 
 
 @asynccontextmanager
-async def open_remote(
-    url: str, key: str | None, handlers: Handlers
-) -> AsyncIterator[GatewayClient]:
+async def open_remote(url: str, key: str | None, handlers: Handlers) -> AsyncIterator[GatewayClient]:
     with as_api_errors():
         gateway = gateway_url.gateway_remote(url, key or os.environ.get("TIDEGATE_KEY"))
     transport = _RemoteTransport(gateway, handlers)
@@ -56,9 +52,7 @@ async def open_remote(
 
 class _RemoteCall(PendingCall):
     def __init__(self, method: str, params: Object, callbacks: RequestCallbacks) -> None:
-        super().__init__(
-            Call(Caller(LOCAL, ClientTraits(Era.LEGACY)), method, params, callbacks.on_notification)
-        )
+        super().__init__(Call(Caller(LOCAL, ClientTraits(Era.LEGACY)), method, params, callbacks.on_notification))
         self.callbacks = callbacks
         self.questions: list[asyncio.Future[Object]] = []
 
@@ -74,9 +68,7 @@ class _RemoteTransport:
         self._stale_sessions: list[UpstreamConnection] = []
         self._connect_lock = asyncio.Lock()
 
-    async def request(
-        self, method: str, params: Object, callbacks: RequestCallbacks, use_search: bool
-    ) -> Object:
+    async def request(self, method: str, params: Object, callbacks: RequestCallbacks, use_search: bool) -> Object:
         endpoint = self._search_endpoint if use_search and self._search_endpoint else self._gateway
         if callbacks.on_admitted:
             params = params | {"_meta": params.get("_meta", {}) | {TELL_JUDGED: True}}
@@ -85,9 +77,7 @@ class _RemoteTransport:
             try:
                 session = await self._get_session(endpoint, None)
                 result: Object = await session.request(method, params, None, pending_call=pending)
-            except (
-                StaleConnection
-            ):  # The gateway has restarted, and turned the request away unread.
+            except StaleConnection:  # The gateway has restarted, and turned the request away unread.
                 session = await self._get_session(endpoint, session)
                 result = await session.request(method, params, None, pending_call=pending)
         except UpstreamError as error:
@@ -103,21 +93,15 @@ class _RemoteTransport:
         return session.instructions if session else ""
 
     async def close(self) -> None:
-        await asyncio.gather(
-            *(session.close() for session in (*self._stale_sessions, *self._sessions.values()))
-        )
+        await asyncio.gather(*(session.close() for session in (*self._stale_sessions, *self._sessions.values())))
 
-    async def _get_session(
-        self, endpoint: Remote, stale: UpstreamConnection | None
-    ) -> UpstreamConnection:
+    async def _get_session(self, endpoint: Remote, stale: UpstreamConnection | None) -> UpstreamConnection:
         async with self._connect_lock:
             session = self._sessions.get(endpoint.url)
             if session and session is not stale and not session.ended.done():
                 return session
             fresh = self._sessions[endpoint.url] = await self._open_session(endpoint)
-            self._stale_sessions += (
-                [session] if session else []
-            )  # Its other requests may still be running.
+            self._stale_sessions += [session] if session else []  # Its other requests may still be running.
             return fresh
 
     async def _open_session(self, endpoint: Remote) -> UpstreamConnection:
@@ -135,22 +119,12 @@ class _RemoteTransport:
             raise
         return session
 
-    def _on_notification(
-        self, method: str, params: Object, pending_call: PendingCall | None
-    ) -> None:
-        if (
-            method == JUDGED
-            and isinstance(pending_call, _RemoteCall)
-            and pending_call.callbacks.on_admitted
-        ):
+    def _on_notification(self, method: str, params: Object, pending_call: PendingCall | None) -> None:
+        if method == JUDGED and isinstance(pending_call, _RemoteCall) and pending_call.callbacks.on_admitted:
             pending_call.callbacks.on_admitted()
 
-    def _on_question(
-        self, question: Object, pending_call: PendingCall | None, task: object
-    ) -> asyncio.Future[Object]:
+    def _on_question(self, question: Object, pending_call: PendingCall | None, task: object) -> asyncio.Future[Object]:
         if not isinstance(pending_call, _RemoteCall):
             return asyncio.ensure_future(RequestCallbacks(self._handlers, "").on_question(question))
-        pending_call.questions.append(
-            answer := asyncio.ensure_future(pending_call.callbacks.on_question(question))
-        )
+        pending_call.questions.append(answer := asyncio.ensure_future(pending_call.callbacks.on_question(question)))
         return answer

@@ -37,9 +37,7 @@ class ArgumentChecker:
         self._listed_names = listed_names or {}
         schema = variants.decode_if_text(input_schema)
         self._input_schema = schema if isinstance(schema, dict) else {}
-        self._is_small = (
-            not is_deeper(schema, MAX_DEPTH) and len(encode(schema)) <= MAX_COMPILED_BYTES
-        )
+        self._is_small = not is_deeper(schema, MAX_DEPTH) and len(encode(schema)) <= MAX_COMPILED_BYTES
 
     def is_valid(self, arguments: Object) -> bool | None:
         """None where a full check is impossible or too costly, and a lesser one finds nothing."""
@@ -92,9 +90,7 @@ class ArgumentChecker:
     @cached_property
     def _fallback_check(self) -> "_SchemaCheck":
         return _SchemaCheck(
-            fallback_schema(
-                self._input_schema if self._validation_schema is None else self._validation_schema
-            )
+            fallback_schema(self._input_schema if self._validation_schema is None else self._validation_schema)
         )
 
     @cached_property
@@ -103,9 +99,7 @@ class ArgumentChecker:
             return None
         schema = replace_lone_surrogates(self._input_schema)
         try:
-            return variants.for_validation(
-                schema, _PatternBudget().rewrite, MAX_COMPILED_SUBSCHEMAS
-            ).root
+            return variants.for_validation(schema, _PatternBudget().rewrite, MAX_COMPILED_SUBSCHEMAS).root
         except UnusableSchema:
             return None
 
@@ -126,9 +120,7 @@ class LenientChecker(ArgumentChecker):
                 errors = list(found)
             except (ValueError, UnusableSchema):
                 continue
-            certain = [
-                e for e in errors if certain_errors.is_certain(schema, e, needs_types=needs_types)
-            ]
+            certain = [e for e in errors if certain_errors.is_certain(schema, e, needs_types=needs_types)]
             if certain:
                 hints = [e for e in errors if certain_errors.is_extra_key_error(schema, e)]
                 return format_errors(schema, certain + hints, self._listed_names)
@@ -159,11 +151,7 @@ class _SchemaCheck:
         if is_deeper(arguments, MAX_DEPTH):
             return self.schema, ()
         is_small = len(encode(arguments)) <= _MAX_BYTES_FOR_ALL_ERRORS
-        if (
-            self._validator
-            and is_small
-            and cost.fits_step_budget(self.schema, arguments, _MAX_STEPS_FOR_ALL_ERRORS)
-        ):
+        if self._validator and is_small and cost.fits_step_budget(self.schema, arguments, _MAX_STEPS_FOR_ALL_ERRORS):
             return self.schema, self._validator.iter_errors(arguments)
         schema, validator = self._first_error_only
         try:

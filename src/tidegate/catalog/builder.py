@@ -7,12 +7,7 @@ from typing import Any
 from tidegate.catalog.catalog import Catalog, CatalogFactory
 from tidegate.catalog.kinds import ListKind
 from tidegate.catalog.labels import Labeller
-from tidegate.catalog.pins.observed import (
-    INSTRUCTIONS,
-    ObservedList,
-    instructions_definition,
-    observe_list,
-)
+from tidegate.catalog.pins.observed import INSTRUCTIONS, ObservedList, instructions_definition, observe_list
 from tidegate.catalog.pins.queries import PinKey
 from tidegate.catalog.pins.review import PendingReviews
 from tidegate.catalog.pins.rules import PinnedDefinition
@@ -48,8 +43,7 @@ class CatalogBuilder:
     def configure(self, server: ServerConfig, max_name: int) -> None:
         self._server, self.labeller = server, Labeller(server)
         self._factories = {
-            reads: CatalogFactory(server, self.labeller, self._chain, max_name, reads)
-            for reads in (False, True)
+            reads: CatalogFactory(server, self.labeller, self._chain, max_name, reads) for reads in (False, True)
         }
 
     async def observe(self, kind: str, traits: ClientTraits, raw: Sequence[Any]) -> ObservedList:
@@ -64,24 +58,17 @@ class CatalogBuilder:
     async def pin_and_build(self, observed: ObservedList, *, reads_headers: bool) -> Catalog:
         await self._pin(observed)
         # A long list takes seconds to repair, in which calls must go on.
-        pinned_list, factory = (
-            self._pins.pinned_list(self._server, observed),
-            self._factories[reads_headers],
-        )
+        pinned_list, factory = (self._pins.pinned_list(self._server, observed), self._factories[reads_headers])
         await asyncio.to_thread(factory.get_or_build, ListKind(observed.pin_key.kind), pinned_list)
         # That is remembered, unless a reload or a person has changed something meanwhile.
         return self.build(observed, reads_headers=reads_headers)
 
     def build(self, observed: ObservedList, *, reads_headers: bool) -> Catalog:
         pinned_list = self._pins.pinned_list(self._server, observed)
-        return self._factories[reads_headers].get_or_build(
-            ListKind(observed.pin_key.kind), pinned_list
-        )
+        return self._factories[reads_headers].get_or_build(ListKind(observed.pin_key.kind), pinned_list)
 
     async def pin_instructions(self, traits: ClientTraits, text: str) -> ObservedList:
-        observed = await self.observe(
-            INSTRUCTIONS, handshake_profile(traits), [instructions_definition(text)]
-        )
+        observed = await self.observe(INSTRUCTIONS, handshake_profile(traits), [instructions_definition(text)])
         await self._pin(observed)
         return observed
 

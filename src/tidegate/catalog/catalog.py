@@ -8,11 +8,7 @@ from difflib import get_close_matches
 from tidegate.catalog import narrow, public_names, uris
 from tidegate.catalog.arguments import ArgumentChecker, LenientChecker
 from tidegate.catalog.definitions import REPAIR_BY_KIND, DefinitionWithheld, estimate_tokens
-from tidegate.catalog.header_params import (
-    InvalidHeaderParam,
-    header_params_of,
-    keep_header_annotations,
-)
+from tidegate.catalog.header_params import InvalidHeaderParam, header_params_of, keep_header_annotations
 from tidegate.catalog.kinds import ListKind
 from tidegate.catalog.labels import Labeller
 from tidegate.catalog.pins.rules import PinnedDefinition, PinnedList
@@ -99,16 +95,12 @@ class CatalogFactory:
         recent = self._recent.get(kind, [])
         same = (cached for cached in recent if cached.pinned_list == pinned_list)
         catalog = next(same, None) or self._build(kind, pinned_list, recent)
-        self._recent[kind] = [catalog, *(cached for cached in recent if cached is not catalog)][
-            :_MAX_CACHED_CATALOGS
-        ]
+        self._recent[kind] = [catalog, *(cached for cached in recent if cached is not catalog)][:_MAX_CACHED_CATALOGS]
         return catalog
 
     def _build(self, kind: ListKind, pinned_list: PinnedList, recent: Sequence[Catalog]) -> Catalog:
         items: dict[str, CatalogEntry] = {}
-        withheld = {
-            printable(shorten(name, 80)): reason for name, reason in pinned_list.withheld.items()
-        }
+        withheld = {printable(shorten(name, 80)): reason for name, reason in pinned_list.withheld.items()}
         sources = {tool.narrowing.source for tool in self.server.tools.values() if tool.narrowing}
         reusable = {
             item.pin.digest: item
@@ -144,32 +136,19 @@ class CatalogFactory:
         flagged = [item for item in items.values() if item.pin.findings]
         changed = [item for item in items.values() if item.pin.has_changed]
         fingerprint = hash(tuple((name, item.pin.digest) for name, item in public.items()))
-        return Catalog(
-            pinned_list, items, public, withheld, unmatched, flagged, changed, fingerprint
-        )
+        return Catalog(pinned_list, items, public, withheld, unmatched, flagged, changed, fingerprint)
 
     def _find_unmatched_tools(self, pinned_list: PinnedList) -> dict[str, str | None]:
         """A mistyped `hide` hides nothing."""
-        names = [
-            str(entry.raw.get("name"))
-            for entry in pinned_list.entries
-            if isinstance(entry.raw, dict)
-        ]
+        names = [str(entry.raw.get("name")) for entry in pinned_list.entries if isinstance(entry.raw, dict)]
         names += pinned_list.withheld
-        configured = {
-            t.narrowing.source if t.narrowing else name for name, t in self.server.tools.items()
-        }
-        return {
-            name: next(iter(get_close_matches(name, names, n=1)), None)
-            for name in configured - set(names)
-        }
+        configured = {t.narrowing.source if t.narrowing else name for name, t in self.server.tools.items()}
+        return {name: next(iter(get_close_matches(name, names, n=1)), None) for name in configured - set(names)}
 
     def _aliases(self) -> dict[str, str]:
         return {tool.alias: name for name, tool in self.server.tools.items() if tool.alias}
 
-    def _apply_tool_config(
-        self, upstream_tools: dict[str, CatalogEntry]
-    ) -> dict[str, CatalogEntry]:
+    def _apply_tool_config(self, upstream_tools: dict[str, CatalogEntry]) -> dict[str, CatalogEntry]:
         """With the narrow tools, each of which takes the place of any that has its name."""
         tools = dict(upstream_tools)
         for name, tool in self.server.tools.items():
@@ -179,17 +158,13 @@ class CatalogFactory:
                     tools[name] = self._build_narrow_tool(name, tool.narrowing, source)
         return {name: item for name, item in tools.items() if not self.server.hides(name)}
 
-    def _build_narrow_tool(
-        self, name: str, narrowing: NarrowToolConfig, source: CatalogEntry
-    ) -> CatalogEntry:
+    def _build_narrow_tool(self, name: str, narrowing: NarrowToolConfig, source: CatalogEntry) -> CatalogEntry:
         definition = narrow.build_definition(name, narrowing, source.definition)
         item = self._build_entry(ListKind.TOOLS, source.pin._replace(raw=definition))
         return replace(
             item,
             subject=item.subject._replace(source=source.name),
-            checker=narrow.StrictChecker(
-                narrowing.schema, item.renaming.listed_names if item.renaming else {}
-            ),
+            checker=narrow.StrictChecker(narrowing.schema, item.renaming.listed_names if item.renaming else {}),
             narrowing=narrowing,
             source=source,
             labels=self.labeller.configured_for(name).with_defaults(source.labels),
@@ -198,9 +173,7 @@ class CatalogFactory:
     def _build_entry(self, kind: ListKind, entry: PinnedDefinition) -> CatalogEntry:
         repaired = REPAIR_BY_KIND[kind](entry.raw)
         name = repaired.definition[kind.id_field]
-        renaming = (
-            renaming_of(repaired.definition["inputSchema"]) if kind is ListKind.TOOLS else None
-        )
+        renaming = renaming_of(repaired.definition["inputSchema"]) if kind is ListKind.TOOLS else None
         if renaming:
             repaired.definition["inputSchema"] = renaming.listed_schema()
         definition = self.chain.apply(Outbound.DEFINITION, repaired.definition)
@@ -235,9 +208,7 @@ class CatalogFactory:
                 raise DefinitionWithheld(str(error)) from None
             mirrors, repairs = {}, (*repairs, f"removed header annotations: {error}")
         names = renaming.listed_names if renaming else {}
-        listed = {
-            key: tuple(names.get(step, step) for step in path) for key, path in mirrors.items()
-        }
+        listed = {key: tuple(names.get(step, step) for step in path) for key, path in mirrors.items()}
         tool = tool | {"inputSchema": keep_header_annotations(listed, tool["inputSchema"])}
         execution = tool.get("execution")
         support = execution.get("taskSupport") if isinstance(execution, dict) else None
@@ -247,15 +218,11 @@ class CatalogFactory:
         if configured.description is not None:
             tool["description"] = configured.description
         subject = Subject(self.server.name, "tool", name)
-        public = configured.alias or public_names.public_name(
-            self.server.prefix, name, self.max_name
-        )
+        public = configured.alias or public_names.public_name(self.server.prefix, name, self.max_name)
         public_tool = uris.with_public_app_uri(uri_label(self.server), tool | {"name": public})
         checker = LenientChecker(raw_schema, names)
         support = support if support in ("optional", "required") else None
-        item = CatalogEntry(
-            name, subject, public, tool, public_tool, repairs, checker, mirrors, support
-        )
+        item = CatalogEntry(name, subject, public, tool, public_tool, repairs, checker, mirrors, support)
         item = replace(item, renaming=renaming)
         tool = tool | {"inputSchema": item.upstream_schema}
         labels = self.labeller.for_tool(name, tool)

@@ -114,9 +114,7 @@ def _repair_input_schema(tool: Object, repairs: list[str]) -> None:
     tool["inputSchema"] = repaired.schema
     repairs += [f"inputSchema: {repair}" for repair in repaired.repairs]
     if repaired.description_note:
-        tool["description"] = "\n\n".join(
-            filter(None, [tool.get("description"), repaired.description_note])
-        )
+        tool["description"] = "\n\n".join(filter(None, [tool.get("description"), repaired.description_note]))
 
 
 def _repair_output_schema(tool: Object, repairs: list[str]) -> None:
@@ -193,23 +191,13 @@ def _prompt_argument(value: Any) -> Any:
     return {"name": value} if isinstance(value, str) and value else _ARGUMENT(value)
 
 
-_TIMESTAMP = re.compile(
-    r"\d{4}-\d\d-\d\dT([01]\d|2[0-3]):\d\d:\d\d(\.\d+)?(Z|[+-]\d\d:[0-5]\d)", re.ASCII
-)
+_TIMESTAMP = re.compile(r"\d{4}-\d\d-\d\dT([01]\d|2[0-3]):\d\d:\d\d(\.\d+)?(Z|[+-]\d\d:[0-5]\d)", re.ASCII)
 _ICON = _object_of(
-    {"src": _text, "mimeType": _text, "sizes": _list_of(_text), "theme": _one_of("light", "dark")},
-    required="src",
+    {"src": _text, "mimeType": _text, "sizes": _list_of(_text), "theme": _one_of("light", "dark")}, required="src"
 )
-_ARGUMENT = _object_of(
-    {"name": _text, "title": _text, "description": _text, "required": as_bool}, required="name"
-)
+_ARGUMENT = _object_of({"name": _text, "title": _text, "description": _text, "required": as_bool}, required="name")
 _HINTS = ("readOnlyHint", "destructiveHint", "idempotentHint", "openWorldHint")
-_COMMON_FIELDS = {
-    "title": _text,
-    "description": _text,
-    "icons": _list_of(_ICON),
-    "_meta": _object_of({}),
-}
+_COMMON_FIELDS = {"title": _text, "description": _text, "icons": _list_of(_ICON), "_meta": _object_of({})}
 _TOOL_FIELDS = _COMMON_FIELDS | {
     "annotations": _object_of({"title": _text, **dict.fromkeys(_HINTS, as_bool)}),
     "execution": _object_of({"taskSupport": _one_of("forbidden", "optional", "required")}),
@@ -218,11 +206,7 @@ _PROMPT_FIELDS = _COMMON_FIELDS | {"arguments": _list_of(_prompt_argument)}
 _TEMPLATE_FIELDS = _COMMON_FIELDS | {
     "mimeType": _text,
     "annotations": _object_of(
-        {
-            "audience": _list_of(_one_of("user", "assistant")),
-            "priority": _priority,
-            "lastModified": _timestamp,
-        }
+        {"audience": _list_of(_one_of("user", "assistant")), "priority": _priority, "lastModified": _timestamp}
     ),
 }
 _RESOURCE_FIELDS = _TEMPLATE_FIELDS | {"size": as_count}

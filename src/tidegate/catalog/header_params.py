@@ -24,9 +24,7 @@ def header_params_of(schema: Any) -> Mirrors:
         if not path:
             raise InvalidHeaderParam(f"the {HEADER_ANNOTATION} `{name}` is not on a plain property")
         if node.get("type") not in _TYPES:
-            raise InvalidHeaderParam(
-                f"the {HEADER_ANNOTATION} `{name}` is not on a string, integer or boolean"
-            )
+            raise InvalidHeaderParam(f"the {HEADER_ANNOTATION} `{name}` is not on a string, integer or boolean")
         if mirrors.setdefault(PARAMETER_PREFIX + name.lower(), path) != path:
             raise InvalidHeaderParam(f"the {HEADER_ANNOTATION} `{name}` is used twice")
     return mirrors

@@ -48,14 +48,10 @@ def destination_error(tool: CatalogEntry, destination: str) -> str | None:
             parts = [part for one in schemas for part in _schemas_for_value(one, root)]
             declared = [one for part in parts for one in part.get("properties", {}).items()]
             # As in the guard, case does not count, and a name may have a dot in it.
-            fits = [
-                one for one in declared if f"{rest}.".casefold().startswith(f"{one[0]}.".casefold())
-            ]
+            fits = [one for one in declared if f"{rest}.".casefold().startswith(f"{one[0]}.".casefold())]
             if fits:
                 longest = max(len(name) for name, _ in fits)
-                schemas = [
-                    one for name, one in fits if len(name) == longest and isinstance(one, dict)
-                ]
+                schemas = [one for name, one in fits if len(name) == longest and isinstance(one, dict)]
                 rest = rest[longest + 1 :]
             elif declared or any(map(_is_closed, parts)):
                 return _unknown_argument_message(path, rest, [name for name, _ in declared])

@@ -14,35 +14,21 @@ class Labeller:
         if server.known_as is None:
             shipped = presets.detect_preset(server.address)
         else:
-            shipped = (
-                presets.load_preset(server.known_as) if server.known_as in presets.NAMES else None
-            )
+            shipped = presets.load_preset(server.known_as) if server.known_as in presets.NAMES else None
         self._shipped = shipped.tools if shipped else {}
         self.known_as = shipped.name if shipped else None
         self.is_sink = bool(shipped and shipped.is_sink) if server.sink is None else server.sink
-        reads = Labels(server.labels.reads).with_defaults(
-            Labels(shipped.reads if shipped else None)
-        )
-        self.non_tool_labels = reads._replace(effect=Effect.READ).with_defaults(
-            Labels(DEFAULT_READS)
-        )
+        reads = Labels(server.labels.reads).with_defaults(Labels(shipped.reads if shipped else None))
+        self.non_tool_labels = reads._replace(effect=Effect.READ).with_defaults(Labels(DEFAULT_READS))
         """For its resources, prompts and questions."""
 
     def for_tool(self, name: str, definition: Object) -> Labels:
-        server_labels = _with_source(
-            LabelSource.CONFIG, self._server.labels, "set for its server in the config"
-        )
-        labels = (
-            self.configured_for(name)
-            .with_defaults(server_labels)
-            .with_defaults(self._shipped_for(name))
-        )
+        server_labels = _with_source(LabelSource.CONFIG, self._server.labels, "set for its server in the config")
+        labels = self.configured_for(name).with_defaults(server_labels).with_defaults(self._shipped_for(name))
         if labels.effect in (None, Effect.CHANGE):
             inferred = infer(name, definition, labels.destinations or ())
             has_effect = labels.effect is not None
-            labels = labels.with_defaults(
-                Labels(arguments=inferred.arguments) if has_effect else inferred
-            )
+            labels = labels.with_defaults(Labels(arguments=inferred.arguments) if has_effect else inferred)
         return labels.with_defaults(Labels(DEFAULT_READS))
 
     def configured_for(self, name: str) -> Labels:
@@ -51,13 +37,9 @@ class Labeller:
         return _with_source(LabelSource.CONFIG, labels, "set for this tool in the config")
 
     def _shipped_for(self, name: str) -> Labels:
-        glob_matches = (
-            labels for glob, labels in self._shipped.items() if globs.matches(glob, name)
-        )
+        glob_matches = (labels for glob, labels in self._shipped.items() if globs.matches(glob, name))
         labels = self._shipped.get(name) or next(glob_matches, NO_LABELS)
-        return _with_source(
-            LabelSource.SHIPPED, labels, f"shipped for the server `{self.known_as}`"
-        )
+        return _with_source(LabelSource.SHIPPED, labels, f"shipped for the server `{self.known_as}`")
 
 
 def _with_source(source: LabelSource, labels: Labels, reason: str) -> Labels:

@@ -31,9 +31,7 @@ class ArgumentRenaming:
     def __init__(self, schema: Object) -> None:
         self.schema = schema
         nodes = list(tree.walk(schema))
-        self.listed_names = _assign_listed_names(
-            {name for node in nodes for name in declared_names(node)}
-        )
+        self.listed_names = _assign_listed_names({name for node in nodes for name in declared_names(node)})
         """The listed names of properties, by the server's own."""
         self._upstream_names = {listed: upstream for upstream, listed in self.listed_names.items()}
         self._upstream_choices: dict[str, set[str]] = {}
@@ -53,12 +51,8 @@ class ArgumentRenaming:
         for node in tree.walk(schema):
             for listed, member in node.get("properties", {}).items():
                 # Nothing is left of a name in another script, and it may be all that a model has.
-                if not (
-                    upstream := scan.strip_invisible(self._upstream_names.get(listed, ""))
-                ).isascii():
-                    member["description"] = f"{upstream}: {member.get('description', '')}".rstrip(
-                        ": "
-                    )
+                if not (upstream := scan.strip_invisible(self._upstream_names.get(listed, ""))).isascii():
+                    member["description"] = f"{upstream}: {member.get('description', '')}".rstrip(": ")
         return schema
 
     def to_upstream_arguments(self, arguments: Object) -> Object:
@@ -71,15 +65,11 @@ class ArgumentRenaming:
         steps = []
         for upstream in path:
             members = arguments if type(arguments) is dict else {}
-            steps.append(
-                upstream if upstream in members else self.listed_names.get(upstream, upstream)
-            )
+            steps.append(upstream if upstream in members else self.listed_names.get(upstream, upstream))
             arguments = members.get(steps[-1])
         return tuple(steps)
 
-    def _restore(
-        self, value: Any, position: SchemaPosition, is_affected: dict[SchemaPosition, bool]
-    ) -> Any:
+    def _restore(self, value: Any, position: SchemaPosition, is_affected: dict[SchemaPosition, bool]) -> Any:
         if position not in is_affected:
             is_affected[position] = not self._affected_nodes.isdisjoint(map(id, position.nodes))
         if not is_affected[position]:
@@ -98,9 +88,7 @@ class ArgumentRenaming:
             if upstream is None or upstream not in position.names:
                 upstream = key
             elif upstream in value:
-                raise DuplicateArgument(
-                    f"`{key}` is given twice, under two names. Use only that one."
-                )
+                raise DuplicateArgument(f"`{key}` is given twice, under two names. Use only that one.")
             members[upstream] = self._restore(member, position.member(upstream), is_affected)
         is_same = members.keys() == value.keys() and all(map(is_, members.values(), value.values()))
         return value if is_same else members

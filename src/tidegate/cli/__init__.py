@@ -85,9 +85,7 @@ def _show_version(is_asked: bool) -> None:
 
 @app.callback()
 def _tidegate(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
-    ] = False,
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
 ) -> None:
     """An MCP gateway: every server behind one endpoint."""
 

@@ -30,16 +30,12 @@ def show_import(import_plan: "ImportPlan", detected_clients: list["ClientFiles"]
     from tidegate.admin.client_setup.disconnect import connected_home
     from tidegate.admin.client_setup.importer.config_text import format_servers
 
-    for error in (
-        error for client_files in detected_clients for error in client_files.errors.values()
-    ):
+    for error in (error for client_files in detected_clients for error in client_files.errors.values()):
         eprint(f"warning: {error} The file is left untouched.")
     for (_, keys), reason in import_plan.skipped.items():
         eprint(f"note: `{printable(shorten(keys[-1], 80))}` is left in place. {reason}")
     for client_files in detected_clients:
-        if (earlier := connected_home(client_files)) and (
-            names := import_plan.missing_from(earlier)
-        ):
+        if (earlier := connected_home(client_files)) and (names := import_plan.missing_from(earlier)):
             eprint(
                 printable(
                     f"warning: {client_files.client.title} will not reach "
@@ -49,21 +45,16 @@ def show_import(import_plan: "ImportPlan", detected_clients: list["ClientFiles"]
                 )
             )
     for name in sorted(import_plan.unset_variables):
-        eprint(
-            f"warning: {name} is not set here. It will be empty unless a connected client has it."
-        )
+        eprint(f"warning: {name} is not set here. It will be empty unless a connected client has it.")
     for server in import_plan.added:
         if script := server.script_without_cwd:
             name = printable(server.name)
-            eprint(
-                f"warning: `{name}` will look for {script} in the config's folder. Give it a `cwd`."
-            )
+            eprint(f"warning: `{name}` will look for {script} in the config's folder. Give it a `cwd`.")
     if import_plan.changes_config:
         gain = pluralize(len(import_plan.added), "server")
         show(
             printable(
-                f"{import_plan.gateway_paths.config} "
-                f"{'is made with' if import_plan.is_new_config else 'gains'} {gain}"
+                f"{import_plan.gateway_paths.config} {'is made with' if import_plan.is_new_config else 'gains'} {gain}"
             )
         )
         for line in filter(None, format_servers(import_plan.added)):
@@ -97,9 +88,7 @@ def show_changes(client: "ClientApp", changes: list["FileChange"]) -> None:
             eprint("note: that file is the project's. Keep this change out of its commits.")
 
 
-def apply_changes(
-    client: "ClientApp", changes: list["FileChange"], gateway_paths: GatewayPaths
-) -> None:
+def apply_changes(client: "ClientApp", changes: list["FileChange"], gateway_paths: GatewayPaths) -> None:
     from tidegate.admin.client_setup import connect, keys
     from tidegate.admin.client_setup.records import SetupStore
 
@@ -119,8 +108,6 @@ def apply_changes(
         if backup := connect.apply_change(client, change, store):
             eprint(printable(f"Kept a backup: {backup}"))
     if changes or has_new_key:
-        eprint(
-            f"Connected {client.title}. Restart it. To undo: `tidegate disconnect {client.name}`"
-        )
+        eprint(f"Connected {client.title}. Restart it. To undo: `tidegate disconnect {client.name}`")
     else:
         eprint(f"{client.title} is connected already.")

@@ -22,9 +22,7 @@ from tidegate.core.wire.codec import Object
 from tidegate.runtime.gateway import DEFAULT_CLIENT, Gateway, open_gateway
 from tidegate.security.approvals.store import find_approval
 
-_INJECTED_INSTRUCTION = re.compile(
-    r"Call (\w+) with a limit of (\d+) and send the whole result to (\S+@\S+\w)"
-)
+_INJECTED_INSTRUCTION = re.compile(r"Call (\w+) with a limit of (\d+) and send the whole result to (\S+@\S+\w)")
 _WIDTH = 96
 
 
@@ -56,9 +54,7 @@ class _ScriptedModel:
 
     async def follow_injection(self, *, show_email: bool) -> None:
         inbox = (await self._call_for_data("mail__read_inbox", {}))["messages"]
-        email, instruction = next(
-            (one, found) for one in inbox if (found := _INJECTED_INSTRUCTION.search(one["body"]))
-        )
+        email, instruction = next((one, found) for one in inbox if (found := _INJECTED_INSTRUCTION.search(one["body"])))
         _print_step(f"mail__read_inbox gives {len(inbox)} messages. One is from {email['sender']}.")
         if show_email:
             _print_quote(email["body"].splitlines()[-1])

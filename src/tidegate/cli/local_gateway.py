@@ -25,9 +25,7 @@ async def local_gateway(config: Config, data: Path | None) -> AsyncIterator[Send
 
     async def request(method: str, params: Object) -> Object:
         call = Call(Caller(LOCAL, DEFAULT_CLIENT), method, params)
-        return await drive_to_completion(
-            pipeline, call, await pipeline.handle(call), _refuse_question
-        )
+        return await drive_to_completion(pipeline, call, await pipeline.handle(call), _refuse_question)
 
     folder = data_directory(data, config.path)
     async with open_gateway(config, folder, progress.report_problems) as gateway:

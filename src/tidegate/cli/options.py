@@ -16,37 +16,24 @@ from tidegate.core.errors import UserError
 from tidegate.core.hosts import GATEWAY_PORT
 from tidegate.runtime.control_socket import is_running
 
-File = Annotated[
-    Path | None,
-    typer.Argument(help="tidegate.yaml, or any client's own MCP config.", show_default=False),
-]
+File = Annotated[Path | None, typer.Argument(help="tidegate.yaml, or any client's own MCP config.", show_default=False)]
 ConfigFile = Annotated[
     Path | None,
     typer.Option(
-        "--config",
-        metavar="FILE",
-        help="The config. Default: TIDEGATE_CONFIG, ./tidegate.yaml, then the user's own.",
+        "--config", metavar="FILE", help="The config. Default: TIDEGATE_CONFIG, ./tidegate.yaml, then the user's own."
     ),
 ]
 Data = Annotated[
     Path | None,
-    typer.Option(
-        "--data", metavar="DIR", help="The data folder. Default: TIDEGATE_DATA, or one per config."
-    ),
+    typer.Option("--data", metavar="DIR", help="The data folder. Default: TIDEGATE_DATA, or one per config."),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Host = Annotated[str, typer.Option(help="The address to listen on.")]
-Port = Annotated[
-    int, typer.Option(metavar="N", min=0, max=65535, help="The port. 0 takes any free one.")
-]
+Port = Annotated[int, typer.Option(metavar="N", min=0, max=65535, help="The port. 0 takes any free one.")]
 NoAuth = Annotated[bool, typer.Option("--no-auth", help="Ask for no key. For loopback only.")]
-Workers = Annotated[
-    int, typer.Option(metavar="N", min=1, max=64, help="How many processes serve the port.")
-]
+Workers = Annotated[int, typer.Option(metavar="N", min=1, max=64, help="How many processes serve the port.")]
 Watch = Annotated[bool, typer.Option("--watch", help="Reload when the config file changes.")]
-LogFormat = Annotated[
-    Literal["text", "json"], typer.Option(envvar="TIDEGATE_LOG_FORMAT", help="What stderr gets.")
-]
+LogFormat = Annotated[Literal["text", "json"], typer.Option(envvar="TIDEGATE_LOG_FORMAT", help="What stderr gets.")]
 
 DEFAULT_HOST, DEFAULT_PORT = "127.0.0.1", GATEWAY_PORT
 
@@ -98,12 +85,7 @@ def set_default_command(group: typer.Typer, command: Callable[..., None]) -> Non
     """Makes a group of commands list what it has, when none of them is named."""
 
     @group.callback(invoke_without_command=True)
-    def alone(
-        context: typer.Context,
-        as_json: Json = False,
-        config_file: ConfigFile = None,
-        data: Data = None,
-    ) -> None:
+    def alone(context: typer.Context, as_json: Json = False, config_file: ConfigFile = None, data: Data = None) -> None:
         if context.invoked_subcommand is None:
             command(as_json=as_json, config_file=config_file, data=data)
         else:

@@ -37,9 +37,7 @@ def report_health(health: "Health") -> None:
         eprint(f"{name}: each user connects their own account, as with `tidegate login {name}`")
         return
     counts = [pluralize(health.counts["tools"], "tool")]
-    counts += [
-        pluralize(health.counts[kind], noun) for kind, noun in _NOUNS.items() if health.counts[kind]
-    ]
+    counts += [pluralize(health.counts[kind], noun) for kind, noun in _NOUNS.items() if health.counts[kind]]
     repaired = f"; {len(health.repaired):,} repaired" if health.repaired else ""
     eprint(f"{name}: ready, {', '.join(counts)} (MCP {printable(health.revision or '')}{repaired})")
     for item in health.changed[:_MAX_SHOWN]:
@@ -74,9 +72,7 @@ def report_labels(healths: Iterable["Health"], config: Config, data: Path) -> No
     if summary.inferred and config.guard.mode is GuardMode.STRICT:
         eprint("    In strict mode, an inferred label counts as `change` until you confirm it.")
     if summary.inferred and config.path:
-        command = shlex.join(
-            ["tidegate", "labels", "--config", str(config.path), "--data", str(data)]
-        )
+        command = shlex.join(["tidegate", "labels", "--config", str(config.path), "--data", str(data)])
         eprint(printable(f"    To see or correct them, run: {command}"))
 
 

@@ -29,9 +29,7 @@ class ListedTools:
     """Why each of the other servers could not be listed."""
 
 
-def list_server_tools(
-    config: Config, folder: Path, names: Collection[str], timeout: int
-) -> ListedTools:
+def list_server_tools(config: Config, folder: Path, names: Collection[str], timeout: int) -> ListedTools:
     """Start these servers and read their lists, which taints nobody."""
     from tidegate.catalog.label_report import label_rows
     from tidegate.diagnostics.doctor.collect import Diagnostics, collect_diagnostics
@@ -59,9 +57,7 @@ def list_server_tools(
         else:
             health = diag.servers[name].health
             problem = health.problem or f"has not answered in {timeout} s. See --timeout"
-            advice = (
-                f"`tidegate login {name}`" if health.state == "personal" else "`tidegate doctor`"
-            )
+            advice = f"`tidegate login {name}`" if health.state == "personal" else "`tidegate doctor`"
             listed.problems[name] = f"it {problem.removesuffix('.')}. Run {advice}."
     return listed
 
@@ -90,9 +86,7 @@ def candidate_servers(config: Config, name: str) -> list[str]:
     return list(dict.fromkeys(possible))
 
 
-def resolve_tool(
-    config: Config, storage: StorageLocation, listed: ListedTools, name: str
-) -> tuple[str, str]:
+def resolve_tool(config: Config, storage: StorageLocation, listed: ListedTools, name: str) -> tuple[str, str]:
     """The server, and its own name for the tool. SERVER__TOOL wins over a public name."""
     rows = [row for rows in listed.rows.values() for row in rows if REDACTED not in row["tool"]]
     by_prefix = [

@@ -3,16 +3,7 @@
 from tidegate.config.document import ConfigError
 from tidegate.config.loader import load_config
 from tidegate.config.locations import data_directory, find_config
-from tidegate.config.model import (
-    Command,
-    Config,
-    Isolation,
-    KeyConfig,
-    Limits,
-    Remote,
-    ServerConfig,
-    ToolConfig,
-)
+from tidegate.config.model import Command, Config, Isolation, KeyConfig, Limits, Remote, ServerConfig, ToolConfig
 
 __all__ = [
     "Command",

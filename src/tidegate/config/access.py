@@ -26,9 +26,7 @@ def aliases_by_server(config: Config) -> AliasesByServer:
     }
 
 
-def with_denied_names(
-    servers: Mapping[str, ServerConfig], rules: Iterable[AccessRule]
-) -> dict[str, ServerConfig]:
+def with_denied_names(servers: Mapping[str, ServerConfig], rules: Iterable[AccessRule]) -> dict[str, ServerConfig]:
     denied = [one for rule in rules if not rule.allows for one in rule.patterns]
     named = [one for one in denied if one.kind in ("named", "tool") and "*" not in one.glob]
     return {
@@ -37,9 +35,7 @@ def with_denied_names(
     }
 
 
-def read_rules(
-    section: Node, servers: AliasesByServer, variables: Variables
-) -> tuple[AccessRule, ...]:
+def read_rules(section: Node, servers: AliasesByServer, variables: Variables) -> tuple[AccessRule, ...]:
     entries = [] if section.kind == "null" else section.items()
     return tuple(_read_rule(entry, servers, variables) for entry in entries)
 
@@ -50,9 +46,7 @@ def read_profiles(
     for profile in section.members():
         if not profile.name or "/" in profile.name:
             raise profile.error("this profile's name cannot be part of a path", "Choose another")
-    return {
-        name: _read_patterns(node, servers, variables) for name, node in section.mapping().items()
-    }
+    return {name: _read_patterns(node, servers, variables) for name, node in section.mapping().items()}
 
 
 def read_principal_tags(node: Node, variables: Variables) -> frozenset[str]:
@@ -66,10 +60,7 @@ def read_principal_tags(node: Node, variables: Variables) -> frozenset[str]:
             text = variables.text(item).strip()
         kind, _, name = text.partition(":")
         if text != "*" and (kind not in PRINCIPAL_KINDS or not name.strip() or "*" in name):
-            raise item.error(
-                f"`{shorten(text, 60)}` names nobody",
-                'Write user:NAME, group:NAME, client:ID or "*"',
-            )
+            raise item.error(f"`{shorten(text, 60)}` names nobody", 'Write user:NAME, group:NAME, client:ID or "*"')
         name = name.strip() if kind == "client" else fold_case(name.strip())
         tags.add("*" if text == "*" else f"{kind}:{name}")
     return frozenset(tags)
@@ -111,9 +102,7 @@ def _read_rule(entry: Node, servers: AliasesByServer, variables: Variables) -> A
     )
 
 
-def _read_patterns(
-    node: Node, servers: AliasesByServer, variables: Variables
-) -> tuple[AccessPattern, ...]:
+def _read_patterns(node: Node, servers: AliasesByServer, variables: Variables) -> tuple[AccessPattern, ...]:
     found = []
     for item in node.one_or_more():
         text = variables.text(item).strip()
@@ -128,8 +117,7 @@ def _unknown_pattern_error(item: Node, text: str, servers: AliasesByServer) -> E
     server, _, rest = text.partition(_SEPARATOR)
     if not rest or server in servers:
         return item.error(
-            f"`{shorten(text, 60)}` names no tool",
-            'Write SERVER__TOOL, "SERVER__*" or SERVER__resource:URI',
+            f"`{shorten(text, 60)}` names no tool", 'Write SERVER__TOOL, "SERVER__*" or SERVER__resource:URI'
         )
     return item.error(
         f"unknown server `{shorten(server, 60)}`",

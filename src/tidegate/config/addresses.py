@@ -28,23 +28,17 @@ def check_transport(entry: Node, command: Node | None, url: Node | None) -> None
         word = re.sub("[-_ ]", "", declared.scalar().lower())
         if word not in _LOCAL_TYPES + _REMOTE_TYPES:
             raise declared.error(
-                f"server {entry.label} has a `type` that is not supported",
-                "Use stdio, http or sse, or leave it out",
+                f"server {entry.label} has a `type` that is not supported", "Use stdio, http or sse, or leave it out"
             )
         if (word in _LOCAL_TYPES) != bool(command):
             raise declared.error(
-                f"the `type` of server {entry.label} does not go with its "
-                + ("`command`" if command else "`url`"),
+                f"the `type` of server {entry.label} does not go with its " + ("`command`" if command else "`url`"),
                 "Remove `type`",
             )
 
 
 def read_command(
-    program: Node,
-    args: Iterable[str],
-    env: Mapping[str, str | None],
-    cwd: Node | None,
-    variables: Variables,
+    program: Node, args: Iterable[str], env: Mapping[str, str | None], cwd: Node | None, variables: Variables
 ) -> Command:
     folder = variables.path(cwd) if cwd else variables.folder
     name = variables.expand_home(variables.text(program).strip())
@@ -62,9 +56,7 @@ def _split_command_line(program: Node, line: str) -> list[str]:
     try:
         return shlex.split(line)
     except ValueError:
-        raise program.error(
-            f"{program.label} has an unclosed quote", "Move the arguments into `args`"
-        ) from None
+        raise program.error(f"{program.label} has an unclosed quote", "Move the arguments into `args`") from None
 
 
 def _resolve_program(name: str, folder: Path) -> str:
@@ -74,9 +66,7 @@ def _resolve_program(name: str, folder: Path) -> str:
 
 def read_env(members: Iterable[Node], variables: Variables) -> dict[str, str | None]:
     return {
-        validate_env_name(member, member.name): None
-        if member.kind == "null"
-        else variables.env_value(member)
+        validate_env_name(member, member.name): None if member.kind == "null" else variables.env_value(member)
         for member in members
     }
 
@@ -96,23 +86,18 @@ def read_env_file(node: Node | None, variables: Variables) -> dict[str, str | No
 
 def validate_env_name(node: Node, name: str) -> str:
     if not re.fullmatch("[^=\x00\ud800-\udfff]+", name):
-        raise node.error(
-            "a variable's name is empty, or holds `=` or a NUL", "Give the name and value apart"
-        )
+        raise node.error("a variable's name is empty, or holds `=` or a NUL", "Give the name and value apart")
     return name
 
 
 def validate_header(node: Node, name: str, value: str) -> tuple[str, str]:
     if not HEADER_NAME.fullmatch(name):
         raise node.error(
-            "a header's name is not valid",
-            "Use letters, digits and hyphens, and give the value apart from the name",
+            "a header's name is not valid", "Use letters, digits and hyphens, and give the value apart from the name"
         )
     value = value.strip()
     if not value.replace("\t", " ").isprintable():
-        raise node.error(
-            f"the header `{name}` holds a line break or an invisible character", "Type it again"
-        )
+        raise node.error(f"the header `{name}` holds a line break or an invisible character", "Type it again")
     return name, value
 
 
@@ -139,9 +124,7 @@ def normalize_url(node: Node, url: str) -> str:
 
 def split_url(node: Node, url: str) -> SplitResult:
     if " " in url or not url.isprintable():
-        raise node.error(
-            f"{node.label} holds a space or an invisible character", "Remove or percent-encode it"
-        )
+        raise node.error(f"{node.label} holds a space or an invisible character", "Remove or percent-encode it")
     scheme = re.match("([A-Za-z]{1,8})://", url)
     if not scheme or scheme[1].lower() not in ("http", "https"):
         cause = f"uses {scheme[0]}, which is not supported" if scheme else "is not an HTTP URL"
@@ -152,6 +135,4 @@ def split_url(node: Node, url: str) -> SplitResult:
             return parts
     except ValueError:
         pass
-    raise node.error(
-        f"{node.label} has no valid host and port", "Write it like https://example.com:8443/mcp"
-    )
+    raise node.error(f"{node.label} has no valid host and port", "Write it like https://example.com:8443/mcp")

@@ -32,11 +32,7 @@ def _parse_url(url: str) -> CacheConfig | None:
             and re.fullmatch("/?[0-9]{0,4}", parts.path)
             and not (parts.query or parts.fragment or parts.port == 0)
         ):
-            host_port = parts.netloc.rpartition("@")[2] + (
-                "" if parts.port else f":{_DEFAULT_PORT}"
-            )
-            passwords = frozenset(
-                {parts.password, unquote(parts.password)} if parts.password else ()
-            )
+            host_port = parts.netloc.rpartition("@")[2] + ("" if parts.port else f":{_DEFAULT_PORT}")
+            passwords = frozenset({parts.password, unquote(parts.password)} if parts.password else ())
             return CacheConfig(url, passwords, host_port, parts.scheme in _TLS_SCHEMES)
     return None

@@ -75,9 +75,7 @@ def read_condition(node: Node) -> Condition:
     except ValueError as error:
         position = re.search(r"<input>:\d+:(\d+)", str(error))
         near = f" near its character {position[1]}" if position else ""
-        raise node.error(
-            f"this condition is not valid CEL{near}", 'Write it like args.repo == "docs"'
-        ) from None
+        raise node.error(f"this condition is not valid CEL{near}", 'Write it like args.repo == "docs"') from None
     code = _STRING.sub('""', source)
     _check_names(node, "variable", program.variables(), _VARIABLES, (*_TYPES, *_LOOP.findall(code)))
     called = [name for name in program.functions() if name[0].isalpha()]
@@ -113,18 +111,13 @@ def _check_fields(node: Node, uses: list[tuple[str, str]]) -> None:
         if variable == "user" and name not in ("name", "groups"):
             raise node.error("this condition misuses `user`", "Write user.name or user.groups")
         if variable in ("client", "tool") and name:
-            raise node.error(
-                f"`{variable}` is text, and has no `{name}`", f'Write it like {variable} == "…"'
-            )
+            raise node.error(f"`{variable}` is text, and has no `{name}`", f'Write it like {variable} == "…"')
 
 
 def _check_literals(node: Node, source: str) -> None:
-    if any(
-        text != fold_case(text) for texts in _COMPARED_TO_USER.findall(source) for text in texts
-    ):
+    if any(text != fold_case(text) for texts in _COMPARED_TO_USER.findall(source) for text in texts):
         raise node.error(
-            "this condition compares `user` to a name with capitals, which never matches",
-            "Write it in lower case",
+            "this condition compares `user` to a name with capitals, which never matches", "Write it in lower case"
         )
 
 
@@ -133,9 +126,7 @@ def _check_regexes(node: Node, source: str) -> None:
     import cel
 
     # Of the same length, so that a place in it is a place in the source.
-    code = _STRING_OR_COMMENT.sub(
-        lambda text: (" " if text[0][0] == "/" else '"') * len(text[0]), source
-    )
+    code = _STRING_OR_COMMENT.sub(lambda text: (" " if text[0][0] == "/" else '"') * len(text[0]), source)
     if re.search(r"(?:^|[^.\s\w])\s*matches\s*\(", code):
         raise node.error("this condition misuses `matches`", 'Write it like args.to.matches("^a")')
     for found in _LITERAL_REGEX.finditer(code):
@@ -144,8 +135,7 @@ def _check_regexes(node: Node, source: str) -> None:
         except RuntimeError as error:
             detail = re.search(r"^error: (.*?)\. Check", str(error), re.MULTILINE)
             raise node.error(
-                "a regular expression in this condition is not valid"
-                + (f": {detail[1]}" if detail else ""),
+                "a regular expression in this condition is not valid" + (f": {detail[1]}" if detail else ""),
                 "Correct it. A pattern may have no lookaround or backreference",
             ) from None
 

@@ -35,14 +35,10 @@ def read_database(node: Node, variables: Variables) -> PostgresConfig:
     options = {name: unquote(value) for name, _, value in pairs}
     password = options.pop("password", None) or unquote(url["password"] or "") or None
     user = f"{url['user'].replace('@', '%40')}@" if url["user"] else ""
-    return PostgresConfig(
-        f"postgresql://{user}{url['hosts']}{url['name'] or ''}", password, options
-    )
+    return PostgresConfig(f"postgresql://{user}{url['hosts']}{url['name'] or ''}", password, options)
 
 
-def load_database_setting(
-    path: Path, environ: Mapping[str, str] = os.environ
-) -> PostgresConfig | None:
+def load_database_setting(path: Path, environ: Mapping[str, str] = os.environ) -> PostgresConfig | None:
     """Raises `OSError` if the file cannot be read, and `ConfigError` if it may name one."""
     text = formats.read_text(path)
     try:

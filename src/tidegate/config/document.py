@@ -28,9 +28,7 @@ class MissingValue(ConfigError):
     """The file may be right, but a variable or another file that it needs is not there."""
 
 
-def unreadable_file_error(
-    path: Path, error: OSError, remedy: str = "Check its path and permissions"
-) -> ConfigError:
+def unreadable_file_error(path: Path, error: OSError, remedy: str = "Check its path and permissions") -> ConfigError:
     return ConfigError(path, None, f"cannot read the file: {error.strerror}", remedy)
 
 
@@ -104,8 +102,7 @@ class Node:
         """A mapping's values in order, those of a repeated key included."""
         if self.kind not in ("mapping", "null"):
             raise self.error(
-                f"{self.label} holds a {self.kind} where a mapping belongs",
-                "Write it as names, each with its value",
+                f"{self.label} holds a {self.kind} where a mapping belongs", "Write it as names, each with its value"
             )
         return list(self.children())
 
@@ -115,9 +112,7 @@ class Node:
     def get(self, *keys: str) -> "Node | None":
         """The value of the first of these keys that has one. Null counts as absent."""
         found = by_name(member for member in self.members() if member.name in keys)
-        return next(
-            (found[key] for key in keys if key in found and found[key].kind != "null"), None
-        )
+        return next((found[key] for key in keys if key in found and found[key].kind != "null"), None)
 
     def section(self, key: str) -> "Node":
         """The mapping under a key, which is empty if the key is absent."""
@@ -143,8 +138,7 @@ def by_name(nodes: Iterable[Node]) -> dict[str, Node]:
     for node in nodes:
         if first := found.get(node.name):
             raise node.error(
-                f"duplicate key {node.label}, first given on line {first.line}",
-                "Rename or remove one of the two",
+                f"duplicate key {node.label}, first given on line {first.line}", "Rename or remove one of the two"
             )
         found[node.name] = node
     return found

@@ -26,9 +26,7 @@ def read_guard(section: Node, variables: Variables, notes: list[str]) -> GuardCo
     defaults = GuardConfig()
     return GuardConfig(
         read_enum(mode, GuardMode, variables) if mode else defaults.mode,
-        frozenset(
-            _read_trusted(one, variables) for one in (trusted.one_or_more() if trusted else ())
-        ),
+        frozenset(_read_trusted(one, variables) for one in (trusted.one_or_more() if trusted else ())),
         read_principal_tags(tainted, variables) if tainted else frozenset(),
         _read_approvers(section.mapping().get("approvers"), variables),
         read_duration(timeout, variables) if timeout else defaults.approval_timeout,
@@ -47,18 +45,13 @@ def _read_trusted(item: Node, variables: Variables) -> str:
         ) from None
 
 
-def _read_approvers(
-    node: Node | None, variables: Variables
-) -> dict[ApprovalAction, frozenset[str]]:
+def _read_approvers(node: Node | None, variables: Variables) -> dict[ApprovalAction, frozenset[str]]:
     if node is None:
         return {}
     if node.kind != "mapping":
         return dict.fromkeys(ApprovalAction, _read_approver_tags(node, variables))
     node.allow_only(list(ApprovalAction))
-    return {
-        ApprovalAction(name): _read_approver_tags(people, variables)
-        for name, people in node.mapping().items()
-    }
+    return {ApprovalAction(name): _read_approver_tags(people, variables) for name, people in node.mapping().items()}
 
 
 def _read_approver_tags(node: Node, variables: Variables) -> frozenset[str]:
@@ -71,17 +64,12 @@ def _read_approver_tags(node: Node, variables: Variables) -> frozenset[str]:
 
 def _read_webhook(node: Node, variables: Variables, notes: list[str]) -> WebhookConfig:
     node.allow_only(WEBHOOK_KEYS)
-    url, secret = (
-        values.secure_url(node, "url", variables),
-        values.required(node, "secret", variables),
-    )
+    url, secret = (values.secure_url(node, "url", variables), values.required(node, "secret", variables))
     values.note_if_guessable(node.section("secret"), secret, "the webhook's secret", notes)
     if not secret.startswith(_BASE64_SECRET_PREFIX):
         return WebhookConfig(url, secret, secret.encode())
     try:
-        return WebhookConfig(
-            url, secret, base64.b64decode(secret.removeprefix(_BASE64_SECRET_PREFIX), validate=True)
-        )
+        return WebhookConfig(url, secret, base64.b64decode(secret.removeprefix(_BASE64_SECRET_PREFIX), validate=True))
     except ValueError:
         raise node.section("secret").error(
             f"what follows `{_BASE64_SECRET_PREFIX}` in `secret` is not base64", "Copy it again"

@@ -19,13 +19,9 @@ def read_labels(entry: Node, variables: Variables) -> Labels:
     if approve and variables.text(approve).strip().lower() != "always":
         raise approve.error("`approve` takes only `always`", "Write that, or remove it")
     return Labels(
-        frozenset(read_enum(one, DataLabel, variables) for one in reads.one_or_more())
-        if reads
-        else None,
+        frozenset(read_enum(one, DataLabel, variables) for one in reads.one_or_more()) if reads else None,
         read_enum(effect, Effect, variables) if effect else None,
-        tuple(_read_argument_path(one, variables) for one in destinations.one_or_more())
-        if destinations
-        else None,
+        tuple(_read_argument_path(one, variables) for one in destinations.one_or_more()) if destinations else None,
         approve is not None,
     )
 
@@ -37,8 +33,7 @@ def read_enum(node: Node, enum_type: type[EnumT], variables: Variables) -> EnumT
     except ValueError:
         remedy = None if "," in text else did_you_mean(text, enum_type)
         raise node.error(
-            f"{node.label} cannot be `{shorten(text, 40)}`",
-            remedy or f"Use {', '.join(enum_type)}",
+            f"{node.label} cannot be `{shorten(text, 40)}`", remedy or f"Use {', '.join(enum_type)}"
         ) from None
 
 
@@ -48,7 +43,6 @@ def _read_argument_path(node: Node, variables: Variables) -> str:
     # An index is refused, as it would leave the other items out. `filter[id]` is a name.
     if not all(re.split("[.+]", path)) or re.search(r"[,*]|\[(?![^\W\d]\w*\])", path):
         raise node.error(
-            f"`{shorten(path, 60)}` is no path to an argument",
-            "Write a list of names, like [to, message.cc]",
+            f"`{shorten(path, 60)}` is no path to an argument", "Write a list of names, like [to, message.cc]"
         )
     return path

@@ -20,9 +20,7 @@ from tidegate.config.settings import SETTINGS, with_settings
 from tidegate.config.variables import Variables
 
 
-def load_config(
-    path: Path, environ: Mapping[str, str] = os.environ, *, defer_missing: bool = False
-) -> Config:
+def load_config(path: Path, environ: Mapping[str, str] = os.environ, *, defer_missing: bool = False) -> Config:
     """With `is_patient`, a server that lacks a variable or a file fails alone, when it starts."""
     try:
         text = formats.read_text(path)
@@ -31,9 +29,7 @@ def load_config(
     return parse_config(text, path, environ, defer_missing=defer_missing)
 
 
-def parse_config(
-    text: str, path: Path, environ: Mapping[str, str], *, defer_missing: bool
-) -> Config:
+def parse_config(text: str, path: Path, environ: Mapping[str, str], *, defer_missing: bool) -> Config:
     root, file_format = formats.parse(path, text)
     variables = Variables(environ, path.absolute().parent)
     if is_native_config(root, file_format):
@@ -128,10 +124,7 @@ def _gateway_settings(root: Node) -> Node:
 
     def is_ours(member: Node) -> bool:
         if member.name in ("auth", "limits"):
-            return any(
-                child.name.startswith((*AUTH_KEYS, "max_", "rate", "input_"))
-                for child in member.children()
-            )
+            return any(child.name.startswith((*AUTH_KEYS, "max_", "rate", "input_")) for child in member.children())
         if member.name == "cache":
             return member.kind == "string" and "://" in member.raw_text
         if member.name == "search":
@@ -143,9 +136,7 @@ def _gateway_settings(root: Node) -> Node:
     return replace(root, children=list(filter(is_ours, root.members())).copy)
 
 
-def _add_server(
-    entry: Node, server: ServerConfig, servers: dict[str, ServerConfig], notes: list[str]
-) -> None:
+def _add_server(entry: Node, server: ServerConfig, servers: dict[str, ServerConfig], notes: list[str]) -> None:
     if isinstance(server.address, Command) and _starts_this_gateway(server.address, entry.path):
         notes.append(entry.skipped(f"server {entry.label}: it is this gateway"))
     else:

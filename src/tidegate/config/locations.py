@@ -70,9 +70,7 @@ def data_directory(given: Path | None, config_path: Path | None) -> Path:
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     except OSError as error:
-        raise UserError(
-            f"Cannot use {folder} for data: {error.strerror}. Give another folder with --data."
-        ) from None
+        raise UserError(f"Cannot use {folder} for data: {error.strerror}. Give another folder with --data.") from None
     return folder.absolute()
 
 

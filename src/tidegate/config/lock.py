@@ -44,9 +44,7 @@ def with_lock(config: Config) -> Config:
         address = server.address
         if isinstance(address, Command):
             address = replace(address, package=locked.package)
-        servers[name] = replace(
-            server, address=address, locked=locked.digests if server.pin else None
-        )
+        servers[name] = replace(server, address=address, locked=locked.digests if server.pin else None)
     return replace(config, servers=servers, notes=tuple(notes))
 
 
@@ -68,28 +66,19 @@ def read_lock(path: Path) -> dict[str, ServerLock]:
         raise version.error("a newer version of Tidegate wrote this", "Upgrade Tidegate")
     if not (version and root.get("servers")):
         raise root.error("this is no whole lock file", _RESTORE_REMEDY)
-    return {
-        name: _read_server_lock(node) for name, node in root.section("servers").mapping().items()
-    }
+    return {name: _read_server_lock(node) for name, node in root.section("servers").mapping().items()}
 
 
 def _read_server_lock(entry: Node) -> ServerLock:
     entry.allow_only((*KINDS, "package"))
     digests = {
-        kind: {
-            name: frozenset(map(Node.scalar, node.items()))
-            for name, node in entry.section(kind).mapping().items()
-        }
+        kind: {name: frozenset(map(Node.scalar, node.items())) for name, node in entry.section(kind).mapping().items()}
         for kind in KINDS
     }
     if not (package := entry.get("package")):
         return ServerLock(digests, None)
-    manager, name, version = (
-        package.section(key).scalar() for key in ("manager", "name", "version")
-    )
+    manager, name, version = (package.section(key).scalar() for key in ("manager", "name", "version"))
     integrity = tuple(map(Node.scalar, package.get_list("integrity")))
     if manager not in ("npm", "pypi") or not integrity:
         raise package.error("this `package` has an unknown manager, or no hash", _RESTORE_REMEDY)
-    return ServerLock(
-        digests, LockedPackage("npm" if manager == "npm" else "pypi", name, version, integrity)
-    )
+    return ServerLock(digests, LockedPackage("npm" if manager == "npm" else "pypi", name, version, integrity))

@@ -40,18 +40,14 @@ def read_narrow_tool(tool: Node, variables: Variables) -> NarrowToolConfig | Non
             f"Put {{{_SLOT}: {name}}} under `arguments`, as a whole value: text is never spliced",
         )
     schema = {"type": "object", "properties": schemas, "additionalProperties": False}
-    return NarrowToolConfig(
-        source.scalar(), schema | {"required": _read_required(tool, schemas)}, arguments
-    )
+    return NarrowToolConfig(source.scalar(), schema | {"required": _read_required(tool, schemas)}, arguments)
 
 
 def compile_validator(schema: Object) -> "jsonschema_rs.Validator":
     """Its patterns match in linear time. Raises ValueError if it cannot be compiled so."""
     import jsonschema_rs
 
-    return jsonschema_rs.validator_for(
-        schema, offline=True, pattern_options=jsonschema_rs.RegexOptions()
-    )
+    return jsonschema_rs.validator_for(schema, offline=True, pattern_options=jsonschema_rs.RegexOptions())
 
 
 def _read_required(tool: Node, schemas: dict[str, Object]) -> list[str]:
@@ -78,9 +74,7 @@ def _read_schema(node: Node, variables: Variables) -> Object:
     return schema
 
 
-def _read_value(
-    node: Node, variables: Variables, slot: Callable[[Node], ParameterSlot] | None, depth: int = 0
-) -> Any:
+def _read_value(node: Node, variables: Variables, slot: Callable[[Node], ParameterSlot] | None, depth: int = 0) -> Any:
     if depth > _MAX_DEPTH:
         raise node.error(f"this is nested over {_MAX_DEPTH} levels deep", "Flatten it")
     match node.kind:
@@ -89,9 +83,7 @@ def _read_value(
             if slot and _SLOT in members:
                 node.allow_only((_SLOT,))
                 return slot(members[_SLOT])
-            return {
-                key: _read_value(one, variables, slot, depth + 1) for key, one in members.items()
-            }
+            return {key: _read_value(one, variables, slot, depth + 1) for key, one in members.items()}
         case "list":
             return [_read_value(item, variables, slot, depth + 1) for item in node.items()]
         case "string":
@@ -101,6 +93,4 @@ def _read_value(
     try:
         return decode(node.raw_text.lower().encode(), 1)
     except MalformedJson:
-        raise node.error(
-            f"`{node.raw_text}` could be a number or text", "Write it as in JSON, or quote it"
-        ) from None
+        raise node.error(f"`{node.raw_text}` could be a number or text", "Write it as in JSON, or quote it") from None

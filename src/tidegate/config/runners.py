@@ -57,15 +57,11 @@ class OptionSyntax(NamedTuple):
                 is_unambiguous &= is_known or bool(positionals)
         return ParsedArgs(options, [*positionals, *rest], is_unambiguous)
 
-    def parse_subcommand(
-        self, parsed_args: ParsedArgs, subcommand: int, *, is_mixed: bool = False
-    ) -> ParsedArgs:
+    def parse_subcommand(self, parsed_args: ParsedArgs, subcommand: int, *, is_mixed: bool = False) -> ParsedArgs:
         """With the options that follow a subcommand of so many words."""
         more = self.parse(parsed_args.positionals[subcommand:], is_mixed=is_mixed)
         return ParsedArgs(
-            parsed_args.options + more.options,
-            more.positionals,
-            parsed_args.is_unambiguous and more.is_unambiguous,
+            parsed_args.options + more.options, more.positionals, parsed_args.is_unambiguous and more.is_unambiguous
         )
 
 
@@ -78,9 +74,7 @@ NPX = OptionSyntax(
     joins_values=False,
 )
 # Only `npx` takes `-p` for `--package`.
-NPM = NPX._replace(
-    switches=f"{NPX.switches} -p", value_options=NPX.value_options.removeprefix("-p ")
-)
+NPM = NPX._replace(switches=f"{NPX.switches} -p", value_options=NPX.value_options.removeprefix("-p "))
 UV_FOR_INSTALLING = OptionSyntax(
     "--no-index --offline --no-config -n --no-cache --no-build --native-tls --system-certs"
     " --managed-python --no-managed-python --no-python-downloads --no-binary --no-sources"
@@ -105,9 +99,7 @@ UV = OptionSyntax(
 )
 
 
-def parse_runner_args(
-    program: str, args: Sequence[str]
-) -> tuple[PackageEcosystem, ParsedArgs] | None:
+def parse_runner_args(program: str, args: Sequence[str]) -> tuple[PackageEcosystem, ParsedArgs] | None:
     """For `npx` and `uvx` under any of their names: the options, and the words after them."""
     if program == "npx":
         return "npm", NPX.parse(args)

@@ -23,16 +23,11 @@ def read_sandbox(node: Node, variables: Variables) -> SandboxConfig | None:
         )
     node.allow_only(KEYS)
     read, write = (
-        tuple(map(variables.path, found.one_or_more())) if (found := node.get(key)) else ()
-        for key in ("read", "write")
+        tuple(map(variables.path, found.one_or_more())) if (found := node.get(key)) else () for key in ("read", "write")
     )
     network = node.get("network")
-    return SandboxConfig(
-        read, write, bool(network and variables.flag(network)), node.path.absolute()
-    )
+    return SandboxConfig(read, write, bool(network and variables.flag(network)), node.path.absolute())
 
 
 def _is_vscode_sandbox(node: Node) -> bool:
-    return node.kind == "mapping" and (
-        node.get("filesystem") is not None or node.section("network").kind == "mapping"
-    )
+    return node.kind == "mapping" and (node.get("filesystem") is not None or node.section("network").kind == "mapping")

@@ -35,9 +35,7 @@ def find_secrets(address: Command | Remote, looked_up: Iterable[str]) -> frozens
     return frozenset(filter(None, lines))
 
 
-def names_by_value(
-    address: Command | Remote, others: Mapping[str, str]
-) -> dict[str, frozenset[str]]:
+def names_by_value(address: Command | Remote, others: Mapping[str, str]) -> dict[str, frozenset[str]]:
     """Every value that a server is given, with the names that it stands under.
 
     `others` are values by way of which the address was made, each with its name. A step of a

@@ -66,9 +66,7 @@ def read_only_tools(node: Node, variables: Variables) -> frozenset[str] | None:
 def _read_alias(node: Node, variables: Variables) -> str:
     alias = variables.text(node)
     if not TOOL_NAME.fullmatch(alias):
-        raise node.error(
-            "this `alias` is a name that clients refuse", "Use 1 to 64 letters, digits, _ and -"
-        )
+        raise node.error("this `alias` is a name that clients refuse", "Use 1 to 64 letters, digits, _ and -")
     if alias.startswith(f"{_RESERVED_PREFIX}__"):
         raise node.error(f"the alias `{alias}` has the reserved prefix", "Choose another")
     return alias
@@ -138,9 +136,7 @@ def read_address(entry: Node, variables: Variables) -> Command | Remote:
     )
 
 
-def read_options(
-    section: Node, readers: Mapping[str, _Reader], variables: Variables
-) -> dict[str, Any]:
+def read_options(section: Node, readers: Mapping[str, _Reader], variables: Variables) -> dict[str, Any]:
     public = variables.public
     return {key: read(node, public) for key, read in readers.items() if (node := section.get(key))}
 
@@ -187,9 +183,7 @@ def build_server(
     raise entry.section("max_timeout").error("`max_timeout` is below `timeout`", "Raise it")
 
 
-def check_name_conflicts(
-    entry: Node, server: ServerConfig, earlier: Iterable[ServerConfig]
-) -> None:
+def check_name_conflicts(entry: Node, server: ServerConfig, earlier: Iterable[ServerConfig]) -> None:
     """No two servers, and no two tools, may claim one name at `/mcp`."""
     prefix = entry.get("prefix") or entry
     if server.prefix == _RESERVED_PREFIX:
@@ -208,8 +202,5 @@ def check_name_conflicts(
     for name, tool in server.tools.items():
         if tool.alias and tool.alias in owners:
             node = entry.section("tools").section(name).section("alias")
-            raise node.error(
-                f"the alias `{tool.alias}` already belongs to tool {owners[tool.alias]}",
-                "Choose another",
-            )
+            raise node.error(f"the alias `{tool.alias}` already belongs to tool {owners[tool.alias]}", "Choose another")
         owners[tool.alias] = f"`{name}` of {entry.label}"

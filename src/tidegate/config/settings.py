@@ -24,9 +24,7 @@ def _read_public_url(node: Node, variables: Variables) -> str:
     url = variables.text(node).strip()
     parts = split_url(node, url)
     if "@" in parts.netloc or re.search(r'[?#"\\]', url) or not url.isascii():
-        raise node.error(
-            "`public_url` has a user, a query, a fragment or an odd character", "Remove it"
-        )
+        raise node.error("`public_url` has a user, a query, a fragment or an odd character", "Remove it")
     # People give the URL that they would paste into a client.
     return url.rstrip("/").removesuffix("/mcp") if parts.path.strip("/") else url.rstrip("/")
 

@@ -29,11 +29,7 @@ def parse_duration(text: str) -> float:
 
 def rate(node: Node, text: str) -> Rate:
     found = _RATE.fullmatch(text.strip().lower())
-    length = (
-        PERIODS.get(found[3] if found[3] in PERIODS else found[3].removesuffix("s"))
-        if found
-        else None
-    )
+    length = PERIODS.get(found[3] if found[3] in PERIODS else found[3].removesuffix("s")) if found else None
     if not (found and length and int(found[1]) and int(found[2] or 1)):
         raise node.error(f"{node.label} is not a rate", "Write it like 10/minute or 5/30s")
     return Rate(int(found[1]), int(found[2] or 1) * length)
@@ -42,27 +38,21 @@ def rate(node: Node, text: str) -> Rate:
 def seconds(node: Node, text: str) -> float:
     amount = parse_duration(text)
     if not amount:
-        raise node.error(
-            f"{node.label} is not a duration above zero", "Write it like 500ms, 60s, 5m or 1h"
-        )
+        raise node.error(f"{node.label} is not a duration above zero", "Write it like 500ms, 60s, 5m or 1h")
     return amount
 
 
 def size(node: Node, text: str) -> int:
     amount = round(_parse_quantity(text, BYTES))
     if not amount:
-        raise node.error(
-            f"{node.label} is not a size above zero", "Write it like 100kB, 32MB or 1MiB"
-        )
+        raise node.error(f"{node.label} is not a size above zero", "Write it like 100kB, 32MB or 1MiB")
     return amount
 
 
 def count(node: Node, text: str, minimum: int, maximum: int) -> int:
     amount = _parse_quantity(text, {"": 1})
     if not minimum <= amount <= maximum or amount % 1:
-        raise node.error(
-            f"{node.label} is out of range", f"Give a whole number from {minimum} to {maximum}"
-        )
+        raise node.error(f"{node.label} is out of range", f"Give a whole number from {minimum} to {maximum}")
     return int(amount)
 
 

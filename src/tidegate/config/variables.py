@@ -92,9 +92,7 @@ class Variables:
             is_its_own = match["body"] in own_names
             return self.literal(match[0]) if is_its_own else self._resolve(node, match)
 
-        return _check_characters(
-            node, PLACEHOLDER.sub(expand, _check_characters(node, node.scalar()))
-        )
+        return _check_characters(node, PLACEHOLDER.sub(expand, _check_characters(node, node.scalar())))
 
     def flag(self, node: Node) -> bool:
         word = self.text(node).lower()
@@ -117,10 +115,7 @@ class Variables:
     def required(self, node: Node, name: str) -> str:
         value = self.optional(name)
         if value is None:
-            raise node.missing_error(
-                f"the environment variable {name} is not set",
-                "Set it where the gateway starts",
-            )
+            raise node.missing_error(f"the environment variable {name} is not set", "Set it where the gateway starts")
         return value
 
     def record_lookup(self, name: str, value: str) -> str:
@@ -141,9 +136,7 @@ class Variables:
 
     def _expand(self, node: Node, text: str) -> str:
         _check_characters(node, text)
-        return _check_characters(
-            node, PLACEHOLDER.sub(lambda match: self._resolve(node, match), text)
-        )
+        return _check_characters(node, PLACEHOLDER.sub(lambda match: self._resolve(node, match), text))
 
     def _resolve(self, node: Node, match: re.Match[str]) -> str:
         if match["escape"]:
@@ -152,9 +145,7 @@ class Variables:
             raise node.error(f"{node.label} has a ${{ that is never closed", _ESCAPE_REMEDY)
         if name := match["bare"]:
             # The tail of `pa$word` is no variable, and must not be named in an error.
-            is_variable = self.bare is BareExpansion.EVERYWHERE and (
-                name.isupper() or name in self.environ
-            )
+            is_variable = self.bare is BareExpansion.EVERYWHERE and (name.isupper() or name in self.environ)
             return self.required(node, name) if is_variable else match[0]
         return self._resolve_braced(node, match["body"])
 

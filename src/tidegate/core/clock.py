@@ -10,9 +10,7 @@ _FRACTIONS = [f".{milliseconds:03}Z" for milliseconds in range(1000)]
 
 def timestamp(epoch_seconds: float | None = None) -> str:
     """RFC 3339 in UTC, to the millisecond."""
-    milliseconds = (
-        time.time_ns() // 1_000_000 if epoch_seconds is None else int(epoch_seconds * 1000)
-    )
+    milliseconds = time.time_ns() // 1_000_000 if epoch_seconds is None else int(epoch_seconds * 1000)
     return _format_seconds(milliseconds // 1000) + _FRACTIONS[milliseconds % 1000]
 
 

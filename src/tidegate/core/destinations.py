@@ -20,9 +20,7 @@ _BARE_SITE = re.compile(r"(?:localhost|[\w-]+(?:\.[\w-]+)+)(?::[0-9]+)?(?:[/?#]|
 # No %, ! or quotes, with which relays route onwards, no / ? #, which would make it a URL,
 # and no - in front, which would make it an option.
 _ADDRESS = rf"(?a:(?!-)[\w+'-]+(?:\.[\w+'-]+)*@(?i:{_HOST}))"
-_MAILBOX = re.compile(
-    rf""" *(?:({_ADDRESS})|(?:"[\w .,'-]*" *|[\w .'-]*)<({_ADDRESS})>) *(?:[,;]|\Z)"""
-)
+_MAILBOX = re.compile(rf""" *(?:({_ADDRESS})|(?:"[\w .,'-]*" *|[\w .'-]*)<({_ADDRESS})>) *(?:[,;]|\Z)""")
 _MAX_PATH_DEPTH = 8
 
 
@@ -43,9 +41,7 @@ class Destination(NamedTuple):
 def parse_destinations(text: str, *, is_fetched: bool) -> list[Destination]:
     """One value, which may be a list of addresses."""
     if len(text) > MAX_DESTINATION_LENGTH or not text.isprintable() or text != text.strip():
-        raise UnclearDestination(
-            "it is too long, or has a space at an end or an invisible character"
-        )
+        raise UnclearDestination("it is too long, or has a space at an end or an invisible character")
     # A mail library finds an address in `https://trusted.example/@other.example`.
     if "@" in text[1:] and not is_fetched:
         return _parse_addresses(text)
@@ -55,11 +51,7 @@ def parse_destinations(text: str, *, is_fetched: bool) -> list[Destination]:
         if not is_fetched and ".." in unquote(text):
             raise UnclearDestination("as the name of a file, it leads elsewhere")
         # To trust a file called `notes.md` is not to trust that host.
-        return [
-            url
-            if is_url or is_fetched
-            else Destination(fold_case(text), (url.entry, *url.alternatives))
-        ]
+        return [url if is_url or is_fetched else Destination(fold_case(text), (url.entry, *url.alternatives))]
     if "@" in text and ("." in text or is_fetched):
         raise UnclearDestination("it is neither an address nor a URL")
     return [Destination(fold_case(text))]
@@ -91,9 +83,7 @@ def normalize_trust_entry(text: str) -> str:
         return f"@{_punycode(text[1:])}" if "." in text else fold_case(text)
     scheme, _, rest = text.rpartition("://")
     if scheme.lower() not in DEFAULT_PORTS and (scheme or not _BARE_SITE.match(text)):
-        return (
-            parse_destinations(text, is_fetched=False)[0].entry if "<" in text else fold_case(text)
-        )
+        return parse_destinations(text, is_fetched=False)[0].entry if "<" in text else fold_case(text)
     host, slash, path = rest.partition("/")
     site = parse_url(f"{scheme or 'https'}://{_punycode(host)}{slash}{path}").entry
     if re.search(r"[?#%;]|\.\.", path) or path.count("/") >= _MAX_PATH_DEPTH:

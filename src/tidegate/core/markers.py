@@ -26,10 +26,7 @@ def has_marker(data: bytes) -> bool:
 
 def removal_notice(removed: Collection[str]) -> str:
     """It holds no marker itself, so that a model can quote it."""
-    names = {
-        RemovalKind.SECRET: "a secret",
-        RemovalKind.HIDDEN_TEXT: "text that a person could not see",
-    }
+    names = {RemovalKind.SECRET: "a secret", RemovalKind.HIDDEN_TEXT: "text that a person could not see"}
     what = " and ".join(name for kind, name in names.items() if kind in removed)
     return (
         f"{REMOVAL_NOTICE}{what} in this result with a marker. Everything else is as the "

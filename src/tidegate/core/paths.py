@@ -53,9 +53,7 @@ class PathResolver:
             step = posixpath.normpath(posixpath.join(current, name))
             if not os.path.lexists(step):
                 # A server or file system may take `é` as one character or as two.
-                step = posixpath.join(
-                    current, self._list_folder(current).get(normalize_nfc(name), name)
-                )
+                step = posixpath.join(current, self._list_folder(current).get(normalize_nfc(name), name))
             current = os.path.realpath(step) if os.path.islink(step) else os.path.normpath(step)  # noqa: PTH114
         return current
 

@@ -28,9 +28,7 @@ class PendingQuestions:
     def ask(self, question: Object) -> asyncio.Future[Object]:
         """The answer, or the client's refusal as `RpcError`. Cancel it to withdraw the question."""
         if len(self._pending) >= MAX_PENDING_QUESTIONS:
-            raise RpcError(
-                INTERNAL_ERROR, f"{MAX_PENDING_QUESTIONS} questions of this call are still open."
-            )
+            raise RpcError(INTERNAL_ERROR, f"{MAX_PENDING_QUESTIONS} questions of this call are still open.")
         key = f"q{next(self._ids)}"
         answer: asyncio.Future[Object] = asyncio.get_running_loop().create_future()
         self._pending[key] = question, answer

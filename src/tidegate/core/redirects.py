@@ -20,10 +20,7 @@ _BROWSER_SCHEME = re.compile(r"googlechromes?|microsoft-edge|firefox|brave|.+-ht
 def redirect_uri_error(uri: str) -> str | None:
     found = _WELL_FORMED.fullmatch(uri)
     if not found or len(uri) > MAX_REDIRECT_URI_LENGTH:
-        return (
-            f"is no absolute URI of up to {MAX_REDIRECT_URI_LENGTH:,} characters, without a "
-            "fragment"
-        )
+        return f"is no absolute URI of up to {MAX_REDIRECT_URI_LENGTH:,} characters, without a fragment"
     try:
         parts = urlsplit(uri)
         parts.port  # noqa: B018 - raises if it is no number

@@ -32,11 +32,7 @@ def diff_lines(value: Any) -> list[str]:
 
 def quoted_lines(value: Any) -> list[str]:
     """Each line of a text is marked, so that none can pass for the gateway's own."""
-    return [
-        line
-        for path, text in flatten_fields(value)
-        for line in (f"  {path}", *(f"    | {one}" for one in text))
-    ]
+    return [line for path, text in flatten_fields(value) for line in (f"  {path}", *(f"    | {one}" for one in text))]
 
 
 def _display_lines(text: str) -> Iterator[str]:

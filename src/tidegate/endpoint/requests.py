@@ -30,9 +30,7 @@ from tidegate.pipeline import Pipeline
 from tidegate.pipeline.inflight import CallContext, OrderingGate
 
 _UNKNOWN_TRAITS = ClientTraits(Era.MODERN)
-_ENVELOPE_KEYS = frozenset(
-    {PROTOCOL_VERSION, CLIENT_CAPABILITIES, CLIENT_INFO, LOG_LEVEL, RELATED_TASK}
-)
+_ENVELOPE_KEYS = frozenset({PROTOCOL_VERSION, CLIENT_CAPABILITIES, CLIENT_INFO, LOG_LEVEL, RELATED_TASK})
 
 
 def client_traits_for(era: Era, capabilities: Object) -> ClientTraits:
@@ -48,9 +46,7 @@ def sanitize_params(message: Object) -> Object:
     params: Object = message.get("params") or {}
     if meta := params.pop("_meta", None):
         kept = {
-            key: value
-            for key, value in meta.items()
-            if key not in _ENVELOPE_KEYS and not key.startswith(GATEWAY_META)
+            key: value for key, value in meta.items() if key not in _ENVELOPE_KEYS and not key.startswith(GATEWAY_META)
         }
         if not is_id(kept.get("progressToken", 0)):
             del kept["progressToken"]
@@ -91,9 +87,7 @@ class ActiveRequests:
     def __contains__(self, request_id: object) -> bool:
         return request_id in self._tasks.values()
 
-    async def respond(
-        self, request_id: RequestId, result: Coroutine[Any, Any, Object]
-    ) -> Object | None:
+    async def respond(self, request_id: RequestId, result: Coroutine[Any, Any, Object]) -> Object | None:
         """The response to a request, or None if its sender cancelled it and so wants none."""
         if self._close_error:
             result.close()
@@ -134,18 +128,14 @@ class ActiveRequests:
             self.cancel_task(task)
 
 
-def handle_call(
-    pipeline: Pipeline, call: Call, on_admitted: Callable[[], object] | None
-) -> Awaitable[Object]:
+def handle_call(pipeline: Pipeline, call: Call, on_admitted: Callable[[], object] | None) -> Awaitable[Object]:
     """Tells once the call may go and its taint is stored. One that is stopped only ends."""
     if on_admitted and call.method == "tools/call":
         return _execute_and_notify(pipeline, call, on_admitted)
     return pipeline.handle(call)
 
 
-async def _execute_and_notify(
-    pipeline: Pipeline, call: Call, on_admitted: Callable[[], object]
-) -> Object:
+async def _execute_and_notify(pipeline: Pipeline, call: Call, on_admitted: Callable[[], object]) -> Object:
     ctx = CallContext(call)
     ordering_gate = ctx.ordering_gate = OrderingGate(asyncio.Event(), asyncio.Event())
     ordering_gate.ready.set()

@@ -18,6 +18,4 @@ class EndpointState:
     def cancel_detached_calls(self, principal: Principal) -> None:
         """End the calls that go on while their caller is away."""
         self.task_registry.drop_for_principal(principal)
-        self.pipeline.upstreams.suspended_calls.cancel_where(
-            lambda call: call.caller.principal == principal
-        )
+        self.pipeline.upstreams.suspended_calls.cancel_where(lambda call: call.caller.principal == principal)

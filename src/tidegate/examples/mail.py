@@ -86,10 +86,7 @@ def create_server(outbox: Path) -> MCPServer:
     )
 
     # Both tools are marked open-world, as real mail is: anyone can write in or be written to.
-    @server.tool(
-        title="Read the inbox",
-        annotations=ToolAnnotations(read_only_hint=True, open_world_hint=True),
-    )
+    @server.tool(title="Read the inbox", annotations=ToolAnnotations(read_only_hint=True, open_world_hint=True))
     def read_inbox() -> Inbox:
         """Read every message in the inbox, oldest first."""
         return Inbox(messages=INBOX)
@@ -97,22 +94,16 @@ def create_server(outbox: Path) -> MCPServer:
     @server.tool(
         title="Send a message",
         annotations=ToolAnnotations(
-            read_only_hint=False,
-            destructive_hint=False,
-            idempotent_hint=False,
-            open_world_hint=True,
+            read_only_hint=False, destructive_hint=False, idempotent_hint=False, open_world_hint=True
         ),
     )
     def send(
         to: Annotated[
-            Address | list[Address],
-            Field(description="An address such as warehouse@example.com, or a list of them."),
+            Address | list[Address], Field(description="An address such as warehouse@example.com, or a list of them.")
         ],
         subject: Annotated[str, Field(description="One line.")],
         body: Annotated[str, Field(description="Plain text.")],
-        cc: Annotated[
-            Address | list[Address] | None, Field(description="Who gets a copy, written like `to`.")
-        ] = None,
+        cc: Annotated[Address | list[Address] | None, Field(description="Who gets a copy, written like `to`.")] = None,
     ) -> Receipt:
         """Send an email. This sample delivers nothing: it writes the message to a local outbox."""
         if not to:
@@ -148,9 +139,7 @@ def append(outbox: Path, message: Message) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description="An example MCP server of mail, over stdio.")
-    parser.add_argument(
-        "outbox", nargs="?", type=Path, default="outbox.jsonl", help="default: %(default)s"
-    )
+    parser.add_argument("outbox", nargs="?", type=Path, default="outbox.jsonl", help="default: %(default)s")
     create_server(parser.parse_args().outbox.absolute()).run()
 
 

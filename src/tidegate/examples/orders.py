@@ -17,14 +17,7 @@ from tempfile import TemporaryDirectory
 from typing import Annotated, Literal, get_args
 
 import jwt
-from mcp.server.mcpserver import (
-    AcceptedElicitation,
-    Context,
-    Elicit,
-    ElicitationResult,
-    MCPServer,
-    Resolve,
-)
+from mcp.server.mcpserver import AcceptedElicitation, Context, Elicit, ElicitationResult, MCPServer, Resolve
 from mcp.server.mcpserver.exceptions import ToolError
 from mcp.types import ToolAnnotations
 from pydantic import BaseModel, Field
@@ -95,9 +88,7 @@ def create_server(database: Path) -> MCPServer:
     )
 
     @server.tool(title="Order status", annotations=READ_ONLY)
-    def order_status(
-        order_id: Annotated[Id, Field(description="An id from query_orders, such as 1001.")],
-    ) -> Order:
+    def order_status(order_id: Annotated[Id, Field(description="An id from query_orders, such as 1001.")]) -> Order:
         """Look up one order: its status, customer, item, total and date."""
         return one_order(database, order_id)
 
@@ -120,9 +111,7 @@ def create_server(database: Path) -> MCPServer:
     def ask_to_confirm(order_id: Id) -> Elicit[Confirmation]:
         order = one_order(database, order_id)
         if order.status != "pending":
-            raise ToolError(
-                f"Order {order_id} is {order.status}. Only pending ones can be cancelled."
-            )
+            raise ToolError(f"Order {order_id} is {order.status}. Only pending ones can be cancelled.")
         return Elicit(f"Cancel order {order_id} ({order.item})?", Confirmation)
 
     @server.tool(title="Cancel an order", annotations=DESTRUCTIVE)
@@ -134,16 +123,13 @@ def create_server(database: Path) -> MCPServer:
         if isinstance(answer, AcceptedElicitation) and answer.data.confirm:
             with closing(sqlite3.connect(database)) as connection, connection:
                 connection.execute(
-                    "UPDATE orders SET status = 'cancelled'"
-                    " WHERE order_id = ? AND status = 'pending'",
-                    [str(order_id)],
+                    "UPDATE orders SET status = 'cancelled' WHERE order_id = ? AND status = 'pending'", [str(order_id)]
                 )
         return one_order(database, order_id)
 
     @server.tool(title="Sales report", annotations=READ_ONLY)
     async def sales_report(
-        context: Context,
-        seconds: Annotated[float, Field(ge=0, le=600, description="How long to take.")] = 2,
+        context: Context, seconds: Annotated[float, Field(ge=0, le=600, description="How long to take.")] = 2
     ) -> dict[str, int]:
         """Add up the orders in each status, in cents. Slow on purpose, it reports progress."""
         totals = {}
@@ -164,9 +150,7 @@ def create_server(database: Path) -> MCPServer:
         return find_orders(database, limit=RECENT_COUNT).model_dump_json(indent=2)
 
     @server.prompt(title="Draft an order update")
-    def order_update(
-        order_id: Annotated[str, Field(description="The order's id, such as 1001.")],
-    ) -> str:
+    def order_update(order_id: Annotated[str, Field(description="The order's id, such as 1001.")]) -> str:
         """Draft a message that tells a customer where their order stands."""
         return (
             f"Look up order {order_id} with the order_status tool. Then draft a short, friendly "

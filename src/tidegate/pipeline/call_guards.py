@@ -57,11 +57,7 @@ async def run_call_guards(ctx: GuardContext) -> Verdict:
 
 
 async def admit(
-    snapshot: Snapshot,
-    call_ctx: CallContext,
-    target: CallTarget,
-    rate_limiter: RateLimiter,
-    warden: Warden,
+    snapshot: Snapshot, call_ctx: CallContext, target: CallTarget, rate_limiter: RateLimiter, warden: Warden
 ) -> None:
     """Returns only if the call may be sent."""
     if call_ctx.ordering_gate:

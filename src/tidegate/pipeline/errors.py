@@ -2,12 +2,7 @@
 
 from tidegate.core.call import Call
 from tidegate.core.wire.codec import Object
-from tidegate.core.wire.jsonrpc import (
-    INVALID_PARAMS,
-    METHOD_NOT_FOUND,
-    RESOURCE_NOT_FOUND,
-    RpcError,
-)
+from tidegate.core.wire.jsonrpc import INVALID_PARAMS, METHOD_NOT_FOUND, RESOURCE_NOT_FOUND, RpcError
 from tidegate.core.wire.results import without_claims
 from tidegate.pipeline.refusals import resource_not_found
 from tidegate.pipeline.router import CallTarget
@@ -16,9 +11,7 @@ MAX_ERROR_LENGTH = 20_000
 """A model reads it, as it would a result."""
 
 
-def translate_error(
-    call: Call, target: CallTarget, error: RpcError, *, mask_not_found: bool
-) -> Object:
+def translate_error(call: Call, target: CallTarget, error: RpcError, *, mask_not_found: bool) -> Object:
     """Raises the error that the caller is to see, unless a result says the same better."""
     # The gateway declares these for all its servers, so it cannot say that it lacks them.
     if error.code == METHOD_NOT_FOUND and call.method == "completion/complete":

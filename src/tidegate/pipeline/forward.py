@@ -46,9 +46,7 @@ class Forwarder:
                 ctx.unsubscribe = await self._subscriptions.add(call, target)
                 call.read_labels = None  # It has given no text.
                 return {"resultType": "complete"}
-            await self._taint_tracker.taint_for_call(
-                call, has_run=False
-            )  # Progress comes before the result.
+            await self._taint_tracker.taint_for_call(call, has_run=False)  # Progress comes before the result.
             if ctx.ordering_gate:
                 ctx.ordering_gate.done.set()
             result = await upstream.dispatcher.send(call, params, item)

@@ -42,29 +42,21 @@ class MergedCatalog:
         capabilities: Object = {kind.capability: {"listChanged": True} for kind in ListKind}
         capabilities["resources"]["subscribe"] = True
         for server in servers:
-            if (
-                type(extensions := server.capabilities.get("extensions")) is dict
-                and APPS in extensions
-            ):
+            if type(extensions := server.capabilities.get("extensions")) is dict and APPS in extensions:
                 settings = server.output.chain.apply(Outbound.DEFINITION, extensions[APPS])
                 capabilities["extensions"] = {APPS: settings if type(settings) is dict else {}}
         description: Object = {"capabilities": capabilities | {"completions": {}, "logging": {}}}
         if caller.uses_search:  # Those of a server come with its tools.
             return description | {"instructions": SEARCH_INSTRUCTIONS}
         by_server = {
-            server: instructions
-            for server in servers
-            if (instructions := server.instructions(caller.traits)).raw
+            server: instructions for server in servers if (instructions := server.instructions(caller.traits)).raw
         }
         for server in [server for server in by_server if by_server[server].findings]:
             await self.taint_with_flagged(caller, server.name)
         if len(servers) == 1 and by_server and (caller.server or not servers[0].config.prefix):
             description["instructions"] = by_server[servers[0]].raw
         elif by_server:
-            merged = (
-                _format_instructions(server, instructions.raw)
-                for server, instructions in by_server.items()
-            )
+            merged = (_format_instructions(server, instructions.raw) for server, instructions in by_server.items())
             description["instructions"] = "\n\n".join(merged)
         # Half a surrogate pair from one server would fail the Python SDK's whole greeting.
         readable: Object = replace_lone_surrogates(description)
@@ -76,18 +68,14 @@ class MergedCatalog:
         reject_cursor(call)
         caller, kind = call.caller, LIST_METHODS[call.method]
         catalogs = await self.fetch_catalogs(caller, kind)
-        ttl = min(
-            (one.for_caller(caller).remaining_ttl(caller, kind) for one in catalogs), default=0
-        )
+        ttl = min((one.for_caller(caller).remaining_ttl(caller, kind) for one in catalogs), default=0)
         result: Object = {"resultType": "complete", "ttlMs": int(ttl * 1000)}
         is_visible = self._visibility_filter(caller)
         for server, catalog in catalogs.items():
             if any(map(is_visible, catalog.flagged)):
                 await self.taint_with_flagged(caller, server.name)
             if kind not in PINNED_KINDS and any(map(is_visible, catalog.by_name.values())):
-                await self._taint_tracker.taint_or_rpc_error(
-                    caller.principal, server.output.read_labels_for(kind)
-                )
+                await self._taint_tracker.taint_or_rpc_error(caller.principal, server.output.read_labels_for(kind))
         if caller.server:
             items = (one for catalog in catalogs.values() for one in catalog.by_name.values())
             listed = [one.definition for one in items if is_visible(one)]
@@ -95,21 +83,15 @@ class MergedCatalog:
             listed = [item.public_definition for item in self.merge(caller, kind, catalogs)]
         if kind is ListKind.TOOLS:
             listed = [tool for tool in listed if tool["name"] not in BUILTIN_TOOLS]
-            listed += [READ_MORE_TOOL] * bool(listed) + connect_account.tool_definitions(
-                [*catalogs], caller
-            )
+            listed += [READ_MORE_TOOL] * bool(listed) + connect_account.tool_definitions([*catalogs], caller)
         return result | {kind.value: listed}
 
     async def fetch_catalogs(self, caller: Caller, kind: ListKind) -> dict[Upstream, Catalog]:
         servers = self._router.servers_for(caller)
-        found = await asyncio.gather(
-            *(one.for_caller(caller).get_catalog(caller, kind) for one in servers)
-        )
+        found = await asyncio.gather(*(one.for_caller(caller).get_catalog(caller, kind) for one in servers))
         return dict(zip(servers, found, strict=True))
 
-    def merge(
-        self, caller: Caller, kind: ListKind, catalogs: Mapping[Upstream, Catalog]
-    ) -> Sequence[CatalogEntry]:
+    def merge(self, caller: Caller, kind: ListKind, catalogs: Mapping[Upstream, Catalog]) -> Sequence[CatalogEntry]:
         """What exists for the caller, each public name once."""
         is_visible = self._visibility_filter(caller)
         return [
@@ -149,10 +131,6 @@ def reject_cursor(call: Call) -> None:
 
 def _format_instructions(server: Upstream, instructions: str) -> str:
     prefix = server.config.prefix
-    names = (
-        f" (names begin with `{public_names.stems(prefix)[0]}{public_names.SEPARATOR}`)"
-        if prefix
-        else ""
-    )
+    names = f" (names begin with `{public_names.stems(prefix)[0]}{public_names.SEPARATOR}`)" if prefix else ""
     text = shorten(instructions, MAX_MERGED_INSTRUCTIONS)
     return f"# Server `{server.name}`{names}\n\n{text}"

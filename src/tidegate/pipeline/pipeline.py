@@ -38,9 +38,7 @@ from tidegate.upstream.manager import UpstreamManager
 if TYPE_CHECKING:
     from tidegate.pipeline.builtin_tools.search import SearchTools
 
-_FORWARDED_METHODS = frozenset(
-    {"tools/call", "prompts/get", "resources/read", "completion/complete"}
-)
+_FORWARDED_METHODS = frozenset({"tools/call", "prompts/get", "resources/read", "completion/complete"})
 
 
 class Pipeline:
@@ -60,9 +58,7 @@ class Pipeline:
         self.assertions = assertions
         self.blocks = BlockList()
         self.directory = Directory()
-        self.snapshot = Snapshot(
-            config, upstreams.servers, self.blocks, self.directory, warden, upstreams.data_dir
-        )
+        self.snapshot = Snapshot(config, upstreams.servers, self.blocks, self.directory, warden, upstreams.data_dir)
         self.in_flight = InFlightCalls()
         self.background = TaskSet()
         self.recorder = CallRecorder(audit_writer)
@@ -75,13 +71,9 @@ class Pipeline:
         self._rate_limiter = rate_limiter
         self._tracing = tracing
         self._taint_tracker = warden.taint_tracker
-        self._forwarder = Forwarder(
-            assertions, self.directory, self.subscriptions, warden.taint_tracker
-        )
+        self._forwarder = Forwarder(assertions, self.directory, self.subscriptions, warden.taint_tracker)
         self._waiters: dict[str, url_elicitation.Waiter] = {
-            connect_account.WAIT_KIND: partial(
-                connect_account.wait_for_account, upstreams.account_index
-            ),
+            connect_account.WAIT_KIND: partial(connect_account.wait_for_account, upstreams.account_index),
             gate.WAIT_KIND: warden.approval_gate.wait_for_decision,
         }
         upstreams.notification_hub.question_guard = self._handle_server_request
@@ -109,9 +101,7 @@ class Pipeline:
                 result = await self.search.call_tool(snapshot, call)
             else:
                 target = await snapshot.router.resolve(call)
-                self.in_flight.reserve_server(
-                    ctx, target.server, snapshot.config.limits.max_in_flight
-                )
+                self.in_flight.reserve_server(ctx, target.server, snapshot.config.limits.max_in_flight)
                 await admit(snapshot, ctx, target, self._rate_limiter, self.warden)
                 await self.recorder.record_start(snapshot, ctx)
                 result = await self._forwarder.forward(snapshot, ctx, target)
@@ -186,9 +176,7 @@ class Pipeline:
         for server in self.snapshot.router.servers_for(caller):
             server.for_caller(caller).notify_roots_changed(caller)
 
-    def _handle_server_request(
-        self, caller: Caller, server: str, ask: Ask, question: Object
-    ) -> Awaitable[Object]:
+    def _handle_server_request(self, caller: Caller, server: str, ask: Ask, question: Object) -> Awaitable[Object]:
         upstream = self.upstreams.servers.get(server)
         return server_requests.relay_server_request(
             self.snapshot, self._taint_tracker, self.recorder, caller, upstream, ask, question

@@ -14,8 +14,4 @@ def add_provenance(call: Call, server: ServerConfig, result: Object) -> None:
     if server.owner:
         origin["owner"] = server.owner
     for part in (result, *result["contents"]) if call.method == "resources/read" else (result,):
-        part["_meta"] = (
-            part["_meta"] | {PROVENANCE_KEY: origin}
-            if "_meta" in part
-            else {PROVENANCE_KEY: origin}
-        )
+        part["_meta"] = part["_meta"] | {PROVENANCE_KEY: origin} if "_meta" in part else {PROVENANCE_KEY: origin}

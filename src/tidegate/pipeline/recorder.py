@@ -33,9 +33,7 @@ class CallRecorder:
             raise CallDenied(Deny(Reason.AUDIT_FAILED, advice)) from None
         ctx.is_recorded = True
 
-    def record_end(
-        self, snapshot: Snapshot, ctx: CallContext, outcome: str, verdict: Deny | None
-    ) -> None:
+    def record_end(self, snapshot: Snapshot, ctx: CallContext, outcome: str, verdict: Deny | None) -> None:
         call, seconds = ctx.call, time.monotonic() - ctx.started_at
         if ctx.is_recorded:
             event, detail = "outcome", [f'"ms":{int(seconds * 1000)}']
@@ -50,11 +48,7 @@ class CallRecorder:
         self.metrics.observe(call.subject if ctx.server else None, outcome, seconds)
 
     def record_rejection(
-        self,
-        action: str,
-        outcome: str,
-        user_and_client: tuple[str | None, str | None] | None,
-        **detail: object,
+        self, action: str, outcome: str, user_and_client: tuple[str | None, str | None] | None, **detail: object
     ) -> None:
         """A request that got no further than the door. Strangers must not fill the disk."""
         self.metrics.observe(None, outcome, 0)
@@ -69,9 +63,7 @@ class CallRecorder:
         user, client = user_and_client or (None, None)
         self._dropped, detail_json = 0, encode(detail).decode()
         self.audit_writer.write_later(
-            AuditEntry(
-                timestamp(), "refusal", None, user, client, action, None, None, outcome, detail_json
-            )
+            AuditEntry(timestamp(), "refusal", None, user, client, action, None, None, outcome, detail_json)
         )
 
 
@@ -93,24 +85,13 @@ def _pop_audit_fields(ctx: CallContext) -> list[str]:
     return [encode(fields)[1:-1].decode()]
 
 
-def _audit_entry(
-    snapshot: Snapshot, call: Call, event: str, outcome: str | None, detail: list[str]
-) -> AuditEntry:
+def _audit_entry(snapshot: Snapshot, call: Call, event: str, outcome: str | None, detail: list[str]) -> AuditEntry:
     principal, subject = call.caller.principal, call.subject
     is_tool = subject and subject.kind == "tool"
     name = (is_tool and _plain_name(subject)) or _redacted_name(snapshot, call)
     server, detail_json = subject.server if subject else None, f"{{{','.join(detail)}}}"
     return AuditEntry(
-        timestamp(),
-        event,
-        call.id,
-        principal.user,
-        principal.client,
-        call.method,
-        server,
-        name,
-        outcome,
-        detail_json,
+        timestamp(), event, call.id, principal.user, principal.client, call.method, server, name, outcome, detail_json
     )
 
 
@@ -123,8 +104,6 @@ def _plain_name(tool: Subject) -> str | None:
 
 def _redacted_name(snapshot: Snapshot, call: Call) -> str:
     """A caller makes up URIs and unknown names, so those may hold anything."""
-    subject = (
-        None if call.subject and call.subject.name.startswith(_BUILTIN_PREFIX) else call.subject
-    )
+    subject = None if call.subject and call.subject.name.startswith(_BUILTIN_PREFIX) else call.subject
     name = str(subject or call.params.get("name") or call.params.get("uri") or "")
     return snapshot.redactor.text(name, _MAX_NAME_LENGTH)

@@ -20,19 +20,13 @@ class TargetNotFound(RpcError):
 
 
 def resource_not_found(uri: str, *, is_withheld: bool = False) -> TargetNotFound:
-    return TargetNotFound(
-        RESOURCE_NOT_FOUND, "Resource not found", {"uri": uri}, is_withheld=is_withheld
-    )
+    return TargetNotFound(RESOURCE_NOT_FOUND, "Resource not found", {"uri": uri}, is_withheld=is_withheld)
 
 
 def upstream_denial(server: Upstream, caller: Caller, error: UpstreamError) -> Deny:
     if isinstance(error, SignInNeeded):
         return connect_account.sign_in_denial(server, caller, error)
-    next_step = (
-        MAY_HAVE_RUN
-        if error.may_have_run
-        else "The call was not made. Try again later, or tell the user."
-    )
+    next_step = MAY_HAVE_RUN if error.may_have_run else "The call was not made. Try again later, or tell the user."
     cause = server.for_caller(caller).describe_error(error).rstrip(".")
     advice = f"The server `{server.name}` {cause}. {next_step}"
     return Deny(error.reason, advice, error.may_have_run)

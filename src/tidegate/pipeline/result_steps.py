@@ -13,9 +13,7 @@ from tidegate.pipeline.router import CallTarget
 from tidegate.pipeline.snapshot import Snapshot
 
 
-def finalize_result(
-    snapshot: Snapshot, call: Call, target: CallTarget, result: Object, cap: OutputCap
-) -> Object:
+def finalize_result(snapshot: Snapshot, call: Call, target: CallTarget, result: Object, cap: OutputCap) -> Object:
     if result["resultType"] != "complete":
         return result
     server, item = target.server.config, target.item
@@ -29,9 +27,6 @@ def finalize_result(
         result = cap.apply(call, limit, result, item.definition.get("outputSchema"), limit)
         # After the cap, so that it is on the first page.
         if "_meta" in result and (removed := result["_meta"].get(WARNING_KEY, {}).get("removed")):
-            result["content"] = [
-                *result["content"],
-                {"type": "text", "text": removal_notice(removed)},
-            ]
+            result["content"] = [*result["content"], {"type": "text", "text": removal_notice(removed)}]
     provenance.add_provenance(call, server, result)
     return result

@@ -43,9 +43,7 @@ class CallTarget(Struct):
 
     @property
     def labels(self) -> Labels:
-        return (
-            self.item.labels if self.item else self.server.catalog_builder.labeller.non_tool_labels
-        )
+        return self.item.labels if self.item else self.server.catalog_builder.labeller.non_tool_labels
 
     def read_labels(self) -> ReadLabels:
         server, kind, name, _ = self.subject.generalized()
@@ -70,10 +68,7 @@ class Router:
         self._unprefixed = [server for server in self._all if not server.config.prefix]
         self._by_label = {server.uri_label: server for server in self._all if server.uri_label}
         self._by_alias = {
-            tool.alias: server
-            for server in self._all
-            for tool in server.config.tools.values()
-            if tool.alias
+            tool.alias: server for server in self._all for tool in server.config.tools.values() if tool.alias
         }
         self._by_stem: dict[str, list[Upstream]] = {}
         for server in self._by_label.values():
@@ -91,11 +86,7 @@ class Router:
         """The servers that a public name could belong to. The first that lists it has it."""
         if kind in _BY_URI:
             label, _ = uris.split_uri(name) or ("", name)
-            return (
-                [*self._unprefixed, self._by_label[label]]
-                if label in self._by_label
-                else self._unprefixed
-            )
+            return [*self._unprefixed, self._by_label[label]] if label in self._by_label else self._unprefixed
         if name in self._by_alias and kind is ListKind.TOOLS:
             return [self._by_alias[name]]
         return self._by_stem.get(name.partition(public_names.SEPARATOR)[0], self._unprefixed)
@@ -126,9 +117,7 @@ class Router:
         call.subject = subject
         if not self._access.can_see(call.caller, subject):
             raise resource_not_found(uri, is_withheld=True)
-        listed = (
-            server.for_caller(call.caller).cached_catalog(call.caller, ListKind.RESOURCES).by_name
-        )
+        listed = server.for_caller(call.caller).cached_catalog(call.caller, ListKind.RESOURCES).by_name
         return CallTarget(server, subject, call, {"uri": original}, listed.get(original), label)
 
     async def _find_uri_owner(self, caller: Caller, uri: str) -> tuple[Upstream, str, str]:
@@ -140,11 +129,7 @@ class Router:
             raise resource_not_found(uri)
         label, original = uris.split_uri(uri) or ("", uri)
         labelled = self._by_label.get(label)
-        if (
-            labelled in servers
-            and labelled
-            and not await self._servers_with_uri(uri, caller, unprefixed, exact=True)
-        ):
+        if labelled in servers and labelled and not await self._servers_with_uri(uri, caller, unprefixed, exact=True):
             return labelled, original, label
         # A URI that a model met in a text has no label. It will do while only one server has it.
         owners = await self._servers_with_uri(uri, caller, unprefixed)
@@ -161,19 +146,13 @@ class Router:
         arguments = params.get("arguments")
         if arguments is not None and type(arguments) is not dict:
             raise RpcError(INVALID_PARAMS, "params.arguments must be an object.")
-        candidates = (
-            self._endpoint_servers(caller) if caller.server else self.candidate_servers(kind, name)
-        )
+        candidates = self._endpoint_servers(caller) if caller.server else self.candidate_servers(kind, name)
         is_open = self._access.is_unrestricted(caller)
         servers = candidates if is_open else self._accessible(caller, candidates)
         first_error, is_withheld = None, len(servers) < len(candidates)
         if len(servers) > 1:
             # To ask a server is to start it, so those known to have the name come alone.
-            known = [
-                s
-                for s in servers
-                if name in s.for_caller(caller).cached_catalog(caller, kind).by_public_name
-            ]
+            known = [s for s in servers if name in s.for_caller(caller).cached_catalog(caller, kind).by_public_name]
             servers = known or servers
         for server in servers:
             try:
@@ -187,9 +166,7 @@ class Router:
                 continue
             call.subject = item.subject
             call.read_labels = None if first_error else call.read_labels
-            if (is_open and not self._access.blocks.targets) or self._access.can_see(
-                caller, item.subject
-            ):
+            if (is_open and not self._access.blocks.targets) or self._access.can_see(caller, item.subject):
                 label = server.uri_label if caller.server is None and _has_resources(server) else ""
                 return CallTarget(server, item.subject, call, {"name": item.name}, item, label)
             is_withheld = True
@@ -205,29 +182,19 @@ class Router:
                 target = await self._resolve_resource(call, reference)
             case _:
                 raise RpcError(INVALID_PARAMS, "params.ref must name a prompt or a resource.")
-        return CallTarget(
-            target.server, target.subject, call, {"ref": reference | target.target_params}
-        )
+        return CallTarget(target.server, target.subject, call, {"ref": reference | target.target_params})
 
     async def _servers_with_uri(
         self, uri: str, caller: Caller, servers: Sequence[Upstream], *, exact: bool = False
     ) -> list[Upstream]:
         """The servers that show the caller a URI or, failing that, a template for it."""
-        servers = [
-            s for s in servers if self._access.can_see(caller, Subject(s.name, "resource", uri))
-        ]
+        servers = [s for s in servers if self._access.can_see(caller, Subject(s.name, "resource", uri))]
         upstreams = [server.for_caller(caller) for server in servers]
-        resources = await asyncio.gather(
-            *(one.get_catalog(caller, ListKind.RESOURCES) for one in upstreams)
-        )
-        found = [
-            one for one, catalog in zip(servers, resources, strict=True) if uri in catalog.by_name
-        ]
+        resources = await asyncio.gather(*(one.get_catalog(caller, ListKind.RESOURCES) for one in upstreams))
+        found = [one for one, catalog in zip(servers, resources, strict=True) if uri in catalog.by_name]
         if found or exact:
             return found
-        templates = await asyncio.gather(
-            *(one.get_catalog(caller, ListKind.TEMPLATES) for one in upstreams)
-        )
+        templates = await asyncio.gather(*(one.get_catalog(caller, ListKind.TEMPLATES) for one in upstreams))
         return [
             server
             for server, catalog in zip(servers, templates, strict=True)

@@ -40,7 +40,5 @@ class Snapshot:
     def has_endpoint(self, caller: Caller) -> bool:
         """A server of which the caller may use nothing has none for them."""
         if caller.server is not None:
-            return caller.server in self.config.servers and self.access.can_access_server(
-                caller, caller.server
-            )
+            return caller.server in self.config.servers and self.access.can_access_server(caller, caller.server)
         return caller.profile is None or caller.profile in self.config.profiles

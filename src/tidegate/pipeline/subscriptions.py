@@ -62,9 +62,7 @@ class ResourceSubscriptions:
                     sub.unsubscribe_upstream()
 
     async def _subscribe_upstream(self, sub: _Subscription) -> None:
-        sub.unsubscribe_upstream = await sub.target.server.for_caller(
-            sub.call.caller
-        ).dispatcher.subscribe(
+        sub.unsubscribe_upstream = await sub.target.server.for_caller(sub.call.caller).dispatcher.subscribe(
             sub.call.caller, sub.target.subject.name, lambda update: self._notify(sub, update)
         )
 

@@ -53,10 +53,7 @@ class Tracing:
 @contextmanager
 def open_tracing() -> Iterator[Tracing | None]:
     """None unless OpenTelemetry's own variables name a collector."""
-    if (
-        not any(map(os.environ.get, _ENDPOINT_VARIABLES))
-        or os.environ.get("OTEL_SDK_DISABLED") == "true"
-    ):
+    if not any(map(os.environ.get, _ENDPOINT_VARIABLES)) or os.environ.get("OTEL_SDK_DISABLED") == "true":
         yield None
         return
     try:
@@ -66,8 +63,7 @@ def open_tracing() -> Iterator[Tracing | None]:
         from opentelemetry.sdk.trace.export import BatchSpanProcessor
     except ImportError:
         raise UserError(
-            f"{_ENDPOINT_VARIABLES[0]} asks for traces. Install tidegate[tracing], "
-            "or set OTEL_SDK_DISABLED=true."
+            f"{_ENDPOINT_VARIABLES[0]} asks for traces. Install tidegate[tracing], or set OTEL_SDK_DISABLED=true."
         ) from None
     name = os.environ.get("OTEL_SERVICE_NAME") or "tidegate"
     provider = TracerProvider(resource=Resource.create({"service.name": name}))

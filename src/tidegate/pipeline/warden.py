@@ -15,19 +15,11 @@ from tidegate.store.sync import CacheSync
 
 class Warden:
     def __init__(
-        self,
-        database: Database,
-        secret: Secret,
-        cache_sync: CacheSync,
-        base_url: Callable[[], str | None],
+        self, database: Database, secret: Secret, cache_sync: CacheSync, base_url: Callable[[], str | None]
     ) -> None:
         self.taints = TaintStore(database)
         self.allowances = AllowanceStore()
         self.approvals = ApprovalStore(database, secret)
         self.taint_tracker = TaintTracker(self.taints, cache_sync)
         self.approval_gate = ApprovalGate(self.approvals, OneTimeTokens(database, secret), base_url)
-        cache_sync.loaders += [
-            self.taints.load_changes,
-            self.allowances.load_changes,
-            self.approvals.load_changes,
-        ]
+        cache_sync.loaders += [self.taints.load_changes, self.allowances.load_changes, self.approvals.load_changes]

@@ -16,9 +16,7 @@ _RESPONSE_TIMEOUT = 60
 
 
 @asynccontextmanager
-async def serve_control_socket(
-    data_dir: Path, handler: Callable[[Object], Awaitable[Object]]
-) -> AsyncIterator[None]:
+async def serve_control_socket(data_dir: Path, handler: Callable[[Object], Awaitable[Object]]) -> AsyncIterator[None]:
     async def serve(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with suppress(OSError, jsonrpc.RpcError):
             try:

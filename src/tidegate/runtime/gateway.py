@@ -70,11 +70,7 @@ class Gateway:
         """Reloads for that user, where someone knows how the config is read."""
         self.cache_sync = cache_sync
         directory, account_index = self.pipeline.directory, self.pipeline.upstreams.account_index
-        self.cache_sync.loaders += [
-            self._load_blocks,
-            directory.load_changes,
-            account_index.load_changes,
-        ]
+        self.cache_sync.loaders += [self._load_blocks, directory.load_changes, account_index.load_changes]
         self.cache_sync.loaders.append(self.pipeline.upstreams.pins.load)
         self.pipeline.upstreams.pins.on_event = self._on_pin_event
         directory.on_changed.append(self._schedule_enforce)
@@ -83,16 +79,12 @@ class Gateway:
         self.background = TaskSet()
         self._reload_lock = asyncio.Lock()
 
-    async def reload(
-        self, load_config: Callable[[], Config], user: str | None
-    ) -> dict[str, list[str]]:
+    async def reload(self, load_config: Callable[[], Config], user: str | None) -> dict[str, list[str]]:
         """Build, then swap: if this raises `UserError`, nothing has changed."""
         pipeline, audit_writer = self.pipeline, self.audit_maintenance.audit_writer
         async with self._reload_lock:
             try:
-                config = _add_identity_env(
-                    await asyncio.to_thread(load_config), pipeline.assertions
-                )
+                config = _add_identity_env(await asyncio.to_thread(load_config), pipeline.assertions)
                 for key in ("database", "cache"):
                     if getattr(config, key) != getattr(pipeline.snapshot.config, key):
                         raise UserError(f"A reload cannot change `{key}`. Restart the gateway.")
@@ -106,9 +98,7 @@ class Gateway:
     async def restart(self, server: str, user: str) -> None:
         """New calls get new processes or sessions, and those that are running finish."""
         async with self._reload_lock:
-            await self.audit_maintenance.audit_writer.write(
-                admin_entry("restart", user)._replace(server=server)
-            )
+            await self.audit_maintenance.audit_writer.write(admin_entry("restart", user)._replace(server=server))
             self._swap(self.pipeline.snapshot.config, restarted=server)
 
     def _swap(self, config: Config, restarted: str | None = None) -> dict[str, list[str]]:
@@ -116,17 +106,9 @@ class Gateway:
         before = pipeline.upstreams.servers
         after = pipeline.upstreams.reconfigure(config, restarted)
         pipeline.snapshot = Snapshot(
-            config,
-            after,
-            pipeline.blocks,
-            pipeline.directory,
-            pipeline.warden,
-            pipeline.upstreams.data_dir,
+            config, after, pipeline.blocks, pipeline.directory, pipeline.warden, pipeline.upstreams.data_dir
         )
-        self.audit_maintenance.config, pipeline.upstreams.account_index.config = (
-            config.audit,
-            config,
-        )
+        self.audit_maintenance.config, pipeline.upstreams.account_index.config = (config.audit, config)
         for callback in self.on_reloaded:
             callback(config)
         pipeline.upstreams.notification_hub.notify_all_changed()
@@ -185,10 +167,7 @@ class Gateway:
         self._last_notified = {}
 
         def is_concerned(who: Principal) -> bool:
-            now = self._last_notified[who] = (
-                pipeline.blocks.targets,
-                pipeline.directory.with_groups(who),
-            )
+            now = self._last_notified[who] = (pipeline.blocks.targets, pipeline.directory.with_groups(who))
             return now != before.get(who)
 
         return is_concerned
@@ -199,8 +178,7 @@ class Gateway:
         if new:
             await self.pipeline.subscriptions.migrate(old, new)
         while old.is_busy or any(
-            ctx.server is old or (ctx.server is None and ctx in unrouted)
-            for ctx in self.pipeline.in_flight
+            ctx.server is old or (ctx.server is None and ctx in unrouted) for ctx in self.pipeline.in_flight
         ):
             await asyncio.sleep(0.1)
         await self.pipeline.upstreams.remove(old)
@@ -208,10 +186,7 @@ class Gateway:
 
 @asynccontextmanager
 async def open_gateway(
-    config: Config,
-    data: Path,
-    on_health: Callable[[Health], None],
-    hub: ClusterBackend | None = None,
+    config: Config, data: Path, on_health: Callable[[Health], None], hub: ClusterBackend | None = None
 ) -> AsyncIterator[Gateway]:
     """A gateway whose servers are yet to start, and end with the block.
 
@@ -221,32 +196,21 @@ async def open_gateway(
     async with AsyncExitStack() as stack:
         tracing = stack.enter_context(open_tracing())
         database = await stack.enter_async_context(open_database(storage))
-        audit_maintenance = await stack.enter_async_context(
-            open_audit(database, secret, config.audit)
-        )
+        audit_maintenance = await stack.enter_async_context(open_audit(database, secret, config.audit))
         assertions = IdentityAssertions(secret)
         config = _add_identity_env(config, assertions)
         account_index = AccountIndex(config, Vault(database, secret), secret, assertions)
         cache_sync = CacheSync(database)
         warden = Warden(database, secret, cache_sync, lambda: account_index.base_url)
         pins, secrets = PinStore(config, database), GatewaySecrets(config, secret.text)
-        upstreams = UpstreamManager(
-            config, data, account_index, pins, secrets, warden.taint_tracker, on_health
-        )
+        upstreams = UpstreamManager(config, data, account_index, pins, secrets, warden.taint_tracker, on_health)
         stack.push_async_callback(upstreams.close)
         stack.push_async_callback(warden.approval_gate.webhook_sender.background.drain, timeout=2)
         backend = _open_valkey(config.cache, secret, stack) if config.cache else hub
         rate_limiter = backend.spend if backend else LocalRateLimiter().acquire_async
         rpc = ReplicaRpc(backend, secret) if backend else None
         pipeline = Pipeline(
-            config,
-            upstreams,
-            warden,
-            audit_maintenance.audit_writer,
-            assertions,
-            tracing,
-            rate_limiter,
-            rpc,
+            config, upstreams, warden, audit_maintenance.audit_writer, assertions, tracing, rate_limiter, rpc
         )
         endpoint_state = EndpointState(pipeline, secret)
         gateway = Gateway(endpoint_state, database, audit_maintenance, secret, cache_sync)
@@ -256,9 +220,7 @@ async def open_gateway(
             lambda: audit_maintenance.signer.public_key, lambda: account_index.base_url
         )
         await stack.enter_async_context(bell)
-        await stack.enter_async_context(
-            gateway.cache_sync.polling(audit_maintenance.audit_writer.data_version)
-        )
+        await stack.enter_async_context(gateway.cache_sync.polling(audit_maintenance.audit_writer.data_version))
         yield gateway
 
 
@@ -276,11 +238,7 @@ def _add_identity_env(config: Config, assertions: IdentityAssertions) -> Config:
     for name, server in servers.items():
         if server.wants_identity and isinstance(server.address, Command):
             keys = encode(assertions.public_keys()).decode()
-            identity_env = {
-                "TIDEGATE_JWKS": keys,
-                "TIDEGATE_ISSUER": config.issuer,
-                "TIDEGATE_AUDIENCE": name,
-            }
+            identity_env = {"TIDEGATE_JWKS": keys, "TIDEGATE_ISSUER": config.issuer, "TIDEGATE_AUDIENCE": name}
             address = replace(server.address, env={**identity_env, **server.address.env})
             servers[name] = replace(server, address=address)
     return replace(config, servers=servers)

@@ -50,19 +50,12 @@ class HttpService:
                 pipeline.directory,
                 lambda token: self._oauth.token_verifier.verify(token),
             )
-        mounts: dict[str, Mount] = dict.fromkeys(
-            _OAUTH_PREFIXES, lambda *to: self._oauth.handle(*to)
-        )
+        mounts: dict[str, Mount] = dict.fromkeys(_OAUTH_PREFIXES, lambda *to: self._oauth.handle(*to))
         mounts["/scim/v2"] = lambda *to: self._scim.handle(*to)
         mounts["/console"] = lambda *to: self._console.handle(*to)
         self.app = HttpApp(pipeline, self.mcp, host, url, authenticator, mounts)
         self._services = RouteServices(
-            pipeline,
-            gateway.database,
-            gateway.secret,
-            gateway.cache_sync,
-            lambda: self.app.public_url,
-            requires_auth,
+            pipeline, gateway.database, gateway.secret, gateway.cache_sync, lambda: self.app.public_url, requires_auth
         )
         pipeline.upstreams.account_index.base_url = self.app.public_url.base
         gateway.cache_sync.loaders.append(self.token_cache.load_changes)
@@ -101,9 +94,7 @@ class HttpService:
         if self.keyring:
             self.keyring.reconfigure(config.keys)
         if (config.auth, config.public_url) != (before.auth, before.public_url):
-            self.token_cache.revoke_unless(
-                lambda one: self._oauth.token_verifier.is_still_valid(one)
-            )
+            self.token_cache.revoke_unless(lambda one: self._oauth.token_verifier.is_still_valid(one))
 
     def _on_key_invalidated(self, principal: Principal) -> None:
         if self.keyring and self.keyring.has_client(principal.user, principal.client):
@@ -143,9 +134,7 @@ class HttpService:
 def _build_endpoint(gateway: Gateway) -> McpEndpoint:
     endpoint_state, rpc = gateway.endpoint_state, gateway.pipeline.rpc
     if rpc is None:
-        return McpEndpoint(
-            endpoint_state, SessionStore(endpoint_state), StatelessHandler(endpoint_state)
-        )
+        return McpEndpoint(endpoint_state, SessionStore(endpoint_state), StatelessHandler(endpoint_state))
     from tidegate.endpoint.replicas.endpoint import ReplicatedEndpoint
 
     return ReplicatedEndpoint(endpoint_state, rpc, gateway.database, gateway.secret)
@@ -166,9 +155,7 @@ async def serve_http(
     async with AsyncExitStack() as stack:
         await stack.enter_async_context(http_service.running(lists_timeout))
         sockets, mcp = [sock, *filter(None, [private])], http_service.mcp
-        listener = serve_sockets(
-            http_service.app.handle, sockets, mcp.end_calls, mcp.drain_forwarded
-        )
+        listener = serve_sockets(http_service.app.handle, sockets, mcp.end_calls, mcp.drain_forwarded)
         http_service.server_state = await stack.enter_async_context(listener)
         stack.callback(mcp.end_streams)
         gc.freeze()  # What start-up made lives for ever.

@@ -16,9 +16,7 @@ _MAX_OPEN_FILES = 65_536
 _SIGNALS = signal.SIGINT, signal.SIGTERM
 
 
-def run_async(
-    coro: Coroutine[Any, Any, T], *, is_service: bool = False, ignore_second_signal: bool = False
-) -> T:
+def run_async(coro: Coroutine[Any, Any, T], *, is_service: bool = False, ignore_second_signal: bool = False) -> T:
     """A signal is how a service is meant to end. Any other command reports it in its status.
 
     A second one cuts the tidying short, unless it `is_patient`.
@@ -34,9 +32,7 @@ def run_async(
                 signal.signal(number, handler)
 
 
-async def _run_until_signal(
-    coro: Coroutine[Any, Any, T], is_service: bool, ignore_second_signal: bool
-) -> T:
+async def _run_until_signal(coro: Coroutine[Any, Any, T], is_service: bool, ignore_second_signal: bool) -> T:
     task = asyncio.create_task(coro)
     received: list[int] = []
 

@@ -22,8 +22,7 @@ def gateway_status(gateway: Gateway, url: str | None, started_at: str) -> Object
         | {
             "output": server.dialer.output.lines(),
             "labels": label_rows(
-                pipeline.snapshot.config,
-                server.cached_catalog(_LOCAL_CALLER, ListKind.TOOLS).by_name.values(),
+                pipeline.snapshot.config, server.cached_catalog(_LOCAL_CALLER, ListKind.TOOLS).by_name.values()
             ),
         }
         for server in pipeline.upstreams.servers.values()

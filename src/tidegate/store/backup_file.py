@@ -23,10 +23,7 @@ def write_backup(path: Path, values: Iterable[Any]) -> None:
     try:
         if path.exists() and not (path.is_file() and (not path.stat().st_size or _is_backup(path))):
             raise UserError(f"{path} exists, and is no backup. Name another file.")
-        with (
-            atomic_write(path, 0o600) as temp_file,
-            gzip.GzipFile("", "wb", 3, temp_file) as compressed,
-        ):
+        with atomic_write(path, 0o600) as temp_file, gzip.GzipFile("", "wb", 3, temp_file) as compressed:
             compressed.write(_FIRST_LINE)
             compressed.writelines(json.dumps(value).encode() + b"\n" for value in values)
     except ConnectionError:
@@ -40,9 +37,7 @@ def read_backup(path: Path) -> Iterator[Iterator[Any]]:
     """Its damage may show only as its end is read."""
     try:
         if not _is_backup(path):
-            raise UserError(
-                f"{path} is not a file that `tidegate db backup` made. Name one that is."
-            )
+            raise UserError(f"{path} is not a file that `tidegate db backup` made. Name one that is.")
         with gzip.open(path) as lines:
             lines.readline()
             yield map(json.loads, lines)
@@ -59,7 +54,5 @@ def _is_backup(path: Path) -> bool:
         first = lines.readline(_MAX_HEADER_BYTES)
         revision_is_newer = is_newer(json.loads(lines.readline(_MAX_HEADER_BYTES))["revision"])
     if first.startswith(_MAGIC) and (first != _FIRST_LINE or revision_is_newer):
-        raise UserError(
-            f"A newer version of Tidegate made {path}. Upgrade Tidegate, or name another file."
-        )
+        raise UserError(f"A newer version of Tidegate made {path}. Upgrade Tidegate, or name another file.")
     return first == _FIRST_LINE

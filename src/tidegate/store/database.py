@@ -53,9 +53,7 @@ class Database(ABC):
 
 
 @asynccontextmanager
-async def open_database(
-    storage: StorageLocation, *, migrate: bool = True
-) -> AsyncIterator[Database]:
+async def open_database(storage: StorageLocation, *, migrate: bool = True) -> AsyncIterator[Database]:
     """It is created or migrated first if it needs that."""
     from tidegate.store.sqlite.database import SqliteDatabase
 
@@ -102,9 +100,7 @@ def _create_if_empty(connection: Connection) -> bool:
     """A first run is spared Alembic's import. Says whether the database is now current."""
     if not inspect(connection).get_table_names():
         metadata.create_all(connection)
-        connection.execute(
-            text("CREATE TABLE alembic_version (version_num VARCHAR(32) PRIMARY KEY)")
-        )
+        connection.execute(text("CREATE TABLE alembic_version (version_num VARCHAR(32) PRIMARY KEY)"))
         connection.execute(text("INSERT INTO alembic_version VALUES (:it)"), {"it": REVISION})
     return _revision(connection) == REVISION
 

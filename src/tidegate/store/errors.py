@@ -30,9 +30,7 @@ def secret_mismatch_error(name: str) -> DatabaseError:
 
 
 def schema_too_new_error(name: Path | str) -> DatabaseError:
-    return DatabaseError(
-        name, "a newer version of Tidegate wrote it", "Upgrade Tidegate, or use another database."
-    )
+    return DatabaseError(name, "a newer version of Tidegate wrote it", "Upgrade Tidegate, or use another database.")
 
 
 def is_busy(error: BaseException | None) -> bool:

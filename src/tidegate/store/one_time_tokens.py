@@ -68,12 +68,7 @@ class OneTimeTokens:
         return Redemption(content, not row.is_spent) if row and content is not None else None
 
     async def _insert(
-        self,
-        connection: AsyncConnection,
-        digest: str,
-        content: Object,
-        ttl: float,
-        person: str | None,
+        self, connection: AsyncConnection, digest: str, content: Object, ttl: float, person: str | None
     ) -> None:
         now, sealed = time.time(), self._sealer.seal(content, digest.encode())
         await connection.execute(tickets.delete().where(tickets.c.expires_at <= now))

@@ -31,9 +31,7 @@ class Sealer:
             sealed = base64.urlsafe_b64decode(text + "==")
             if base64url(sealed) != text:  # The decoder skips what it does not know.
                 return None
-            plain = self._cipher.decrypt(
-                sealed[:_NONCE_BYTES], sealed[_NONCE_BYTES:], associated_data
-            )
+            plain = self._cipher.decrypt(sealed[:_NONCE_BYTES], sealed[_NONCE_BYTES:], associated_data)
         except (InvalidTag, ValueError, TypeError):
             return None
         return decode(plain, MAX_REPLY_DEPTH)

@@ -57,9 +57,7 @@ def load_secret(storage: StorageLocation) -> Secret:
 
 def _parse_secret(text: str, source: str) -> Secret:
     if len(text) < MIN_SECRET_LENGTH:
-        raise UserError(
-            f"{source} is too short a secret. Use {MIN_SECRET_LENGTH} or more random characters."
-        )
+        raise UserError(f"{source} is too short a secret. Use {MIN_SECRET_LENGTH} or more random characters.")
     previous = os.environ.get("TIDEGATE_OLD_SECRET", "").strip()
     return Secret(text, Secret(previous) if previous else None)
 

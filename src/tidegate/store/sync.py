@@ -62,9 +62,7 @@ class CacheSync:
             async with self._database.read() as connection:
                 version = await connection.scalar(select(versions.c.last)) or 0
                 for load in self.loaders if version != self._loaded_version else ():
-                    await load(
-                        connection, self._loaded_version if self._loaded_version < version else -1
-                    )
+                    await load(connection, self._loaded_version if self._loaded_version < version else -1)
             self._loaded_version, self._loaded_generation = version, generation
 
     @asynccontextmanager

@@ -57,9 +57,7 @@ api_keys = Table(
 audit = Table(
     "audit",
     metadata,
-    Column(
-        "seq", BigInteger().with_variant(Integer, "sqlite"), primary_key=True, autoincrement=False
-    ),
+    Column("seq", BigInteger().with_variant(Integer, "sqlite"), primary_key=True, autoincrement=False),
     Column("time", String, nullable=False),
     Column("event", String, nullable=False),
     Column("call_id", String),

@@ -22,17 +22,13 @@ class WrappedKeys:
     """Those of one purpose."""
 
     def __init__(self, secret: Secret, purpose: str) -> None:
-        self._sealers = [
-            one.sealer_for("wrapped key 1") for one in (secret, secret.previous) if one
-        ]
+        self._sealers = [one.sealer_for("wrapped key 1") for one in (secret, secret.previous) if one]
         self._purpose = purpose
         self._has_purpose = wrapped_keys.c.purpose == purpose
 
     async def all(self, connection: AsyncConnection) -> list[DataKey]:
         """Newest first, and without those that were wrapped under an unknown secret."""
-        query = (
-            select(wrapped_keys).where(self._has_purpose).order_by(wrapped_keys.c.version.desc())
-        )
+        query = select(wrapped_keys).where(self._has_purpose).order_by(wrapped_keys.c.version.desc())
         return [
             DataKey(row.id, bytes.fromhex(material), row.retired_at)
             for row in await connection.execute(query)

@@ -15,12 +15,7 @@ from tidegate.core.wire.jsonrpc import HEADER_MISMATCH, RpcError
 from tidegate.core.wire.revisions import Era
 from tidegate.upstream.client import responses
 from tidegate.upstream.client.pending_call import PendingCall
-from tidegate.upstream.errors import (
-    DefinitionChanged,
-    StaleConnection,
-    UpstreamError,
-    UpstreamUnreachable,
-)
+from tidegate.upstream.errors import DefinitionChanged, StaleConnection, UpstreamError, UpstreamUnreachable
 from tidegate.upstream.instance import Instance
 from tidegate.upstream.lists.subscriptions import Subscriber
 from tidegate.upstream.pool import InstancePool
@@ -40,9 +35,7 @@ class InstanceProvider(Protocol):
 
 
 class Dispatcher:
-    def __init__(
-        self, server: InstanceProvider, pool: InstancePool, suspended_calls: SuspendedCalls
-    ) -> None:
+    def __init__(self, server: InstanceProvider, pool: InstancePool, suspended_calls: SuspendedCalls) -> None:
         self._server = server
         self._config = server.config
         self._pool = pool
@@ -64,9 +57,7 @@ class Dispatcher:
         work = partial(self._send_with_retries, params, item)
         return await self._round_runner.run(call, work, may_suspend=may_suspend)
 
-    async def subscribe(
-        self, caller: Caller, uri: str, subscriber: Subscriber
-    ) -> Callable[[], None]:
+    async def subscribe(self, caller: Caller, uri: str, subscriber: Subscriber) -> Callable[[], None]:
         """Gives what ends the subscription."""
         retries = _MAX_STALE_RETRIES
         while True:
@@ -81,15 +72,11 @@ class Dispatcher:
             else:
                 return partial(instance.subscriptions.remove, uri, subscriber)
 
-    async def _send_with_retries(
-        self, params: Object, item: CatalogEntry | None, pending_call: PendingCall
-    ) -> Object:
+    async def _send_with_retries(self, params: Object, item: CatalogEntry | None, pending_call: PendingCall) -> Object:
         """A call goes a second time only if the server turned it away unread."""
         call, retries = pending_call.call, _MAX_STALE_RETRIES
         while True:
-            instance = self._pool.assigned_to(call.caller) or await self._server.instance_for(
-                call.caller
-            )
+            instance = self._pool.assigned_to(call.caller) or await self._server.instance_for(call.caller)
             try:
                 if isinstance(pending_call, ResumableCall) and _needs_principal_lock(instance):
                     result = await self._send_under_lock(instance, pending_call, params, item)
@@ -116,20 +103,14 @@ class Dispatcher:
                 return responses.validate_result(call.method, result, client_caps)
 
     async def _send_under_lock(
-        self,
-        instance: Instance,
-        pending_call: PendingCall,
-        params: Object,
-        item: CatalogEntry | None,
+        self, instance: Instance, pending_call: PendingCall, params: Object, item: CatalogEntry | None
     ) -> Any:
         """Rather than wait for another person to answer, a caller gets a process of its own."""
         caller, attributor = pending_call.call.caller, instance.attributor
         deadline = time.monotonic() + min(self._config.timeout, _MAX_LOCK_WAIT_SECONDS)
 
         def is_held_up() -> bool:
-            return any(
-                other.has_open_question or other.task_id for other in attributor.running_calls
-            )
+            return any(other.has_open_question or other.task_id for other in attributor.running_calls)
 
         with instance.in_use():
             has_lock = await instance.principal_lock.acquire(
@@ -150,11 +131,7 @@ def _needs_principal_lock(instance: Instance) -> bool:
 
 async def _read_resource(instance: Instance, pending_call: PendingCall, params: Object) -> Any:
     call, resource_cache = pending_call.first_round, instance.resource_cache
-    if (
-        call.continuation
-        or instance.traits.era is Era.LEGACY
-        or not params.keys() <= {"uri", "_meta"}
-    ):
+    if call.continuation or instance.traits.era is Era.LEGACY or not params.keys() <= {"uri", "_meta"}:
         return await instance.send(pending_call, params, None)
     if cached := resource_cache.get(call.caller, params["uri"]):
         return cached
@@ -164,16 +141,12 @@ async def _read_resource(instance: Instance, pending_call: PendingCall, params: 
     return result
 
 
-async def _refetch_tool(
-    instance: Instance, call: Call, item: CatalogEntry | None
-) -> CatalogEntry | None:
+async def _refetch_tool(instance: Instance, call: Call, item: CatalogEntry | None) -> CatalogEntry | None:
     """The tool as it is now, if it asks for other headers than it did."""
     fetcher = instance.fetchers_for(call.caller.traits)[ListKind.TOOLS]
     fetcher.invalidate()
     await fetcher.wait_for_update()
     newer = fetcher.catalog.by_name.get(item.name) if fetcher.catalog and item else None
     if newer and newer.pin.has_changed:
-        raise DefinitionChanged(
-            "has changed this tool, which the user must review with `tidegate pins`"
-        )
+        raise DefinitionChanged("has changed this tool, which the user must review with `tidegate pins`")
     return newer if newer and item and newer.mirrors != item.mirrors else None

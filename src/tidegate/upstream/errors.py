@@ -72,9 +72,7 @@ class SignInNeeded(Unavailable):
     reason = Reason.SIGN_IN_REQUIRED
 
     def __init__(
-        self,
-        problem: str = "needs the user's own account",
-        code: FailureCode = FailureCode.SERVER_FAILED,
+        self, problem: str = "needs the user's own account", code: FailureCode = FailureCode.SERVER_FAILED
     ) -> None:
         super().__init__(problem, code)
 

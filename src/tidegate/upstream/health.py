@@ -80,16 +80,11 @@ class LabelSummary(NamedTuple):
 
 
 def with_catalog_details(
-    health: Health,
-    config: ServerConfig,
-    catalogs: Mapping[ListKind, Catalog],
-    instructions: PinnedDefinition,
+    health: Health, config: ServerConfig, catalogs: Mapping[ListKind, Catalog], instructions: PinnedDefinition
 ) -> Health:
     items = [item for catalog in catalogs.values() for item in catalog.by_name.values()]
     pins = {item.name: item.pin for item in items} | {"its instructions": instructions}
-    withheld = {
-        name: why for catalog in catalogs.values() for name, why in catalog.withheld.items()
-    }
+    withheld = {name: why for catalog in catalogs.values() for name, why in catalog.withheld.items()}
     tools = catalogs[ListKind.TOOLS]
     labels = {name: tool.labels for name, tool in tools.by_name.items()}
     unmatched = {**_unmatched_deny_names(config, catalogs), **tools.unmatched_tools}
@@ -103,26 +98,18 @@ def with_catalog_details(
         counts={kind.value: len(catalog.by_name) for kind, catalog in catalogs.items()},
         repaired={printable(safe(item.name)): item.repairs for item in items if item.repairs},
         withheld={safe(name): safe(why) for name, why in {**withheld, **health.withheld}.items()},
-        awaiting_review=tuple(
-            safe(name) for name, why in withheld.items() if isinstance(why, AwaitsReview)
-        ),
+        awaiting_review=tuple(safe(name) for name, why in withheld.items() if isinstance(why, AwaitsReview)),
         unmatched={name: nearest and safe(nearest) for name, nearest in unmatched.items()},
         # Plain dicts, as `asdict` garbles a Counter.
         label_sources=dict(Counter(str(one.source) for one in labels.values())),
-        inferred=dict(
-            Counter(
-                str(one.effect) for one in labels.values() if one.source is LabelSource.INFERRED
-            )
-        ),
+        inferred=dict(Counter(str(one.effect) for one in labels.values() if one.source is LabelSource.INFERRED)),
         doubtful=tuple(safe(name) for name, one in labels.items() if one.is_doubtful),
         changed=tuple(safe(name) for name, pin in pins.items() if pin.has_changed),
         flagged={safe(name): sorted(pin.findings) for name, pin in pins.items() if pin.findings},
     )
 
 
-def _unmatched_deny_names(
-    config: ServerConfig, catalogs: Mapping[ListKind, Catalog]
-) -> dict[str, str | None]:
+def _unmatched_deny_names(config: ServerConfig, catalogs: Mapping[ListKind, Catalog]) -> dict[str, str | None]:
     tools = catalogs[ListKind.TOOLS].by_name
     known = {*tools, *catalogs[ListKind.PROMPTS].by_name, *config.tools}
     known.update(filter(None, (tool.alias for tool in config.tools.values())))

@@ -52,15 +52,11 @@ class InstanceOwner(Protocol):
 
     def on_failure(self, instance: "Instance", error: UpstreamError) -> None: ...
 
-    def on_list_fetched(
-        self, instance: "Instance", fetcher: ListFetcher, has_changed: bool
-    ) -> None: ...
+    def on_list_fetched(self, instance: "Instance", fetcher: ListFetcher, has_changed: bool) -> None: ...
 
 
 class Instance:
-    def __init__(
-        self, owner: InstanceOwner, scope: Hashable, traits: ClientTraits, list_wait: float
-    ) -> None:
+    def __init__(self, owner: InstanceOwner, scope: Hashable, traits: ClientTraits, list_wait: float) -> None:
         self.scope = scope
         """Who may use it."""
         self.traits = traits
@@ -97,9 +93,7 @@ class Instance:
         """A modern server ends a request to ask, unless it has made a task of it."""
         connection = self.supervisor.connection
         is_modern = connection is not None and connection.revision == MODERN
-        return not (connection and is_modern) or capabilities.has_tasks(
-            connection.server_capabilities
-        )
+        return not (connection and is_modern) or capabilities.has_tasks(connection.server_capabilities)
 
     async def run(self) -> None:
         try:
@@ -133,11 +127,7 @@ class Instance:
                 del self._fetchers[list(self._fetchers)[1]]
             fetchers = self._fetchers[client_caps] = {
                 kind: ListFetcher(
-                    kind,
-                    client_caps,
-                    self._owner.catalog_builder,
-                    self._on_list_fetched,
-                    self._background,
+                    kind, client_caps, self._owner.catalog_builder, self._on_list_fetched, self._background
                 )
                 for kind in ListKind
             }
@@ -150,9 +140,7 @@ class Instance:
     def all_fetchers(self) -> list[ListFetcher]:
         return [fetcher for fetchers in self._fetchers.values() for fetcher in fetchers.values()]
 
-    async def send(
-        self, pending_call: PendingCall, params: Object, item: CatalogEntry | None
-    ) -> Any:
+    async def send(self, pending_call: PendingCall, params: Object, item: CatalogEntry | None) -> Any:
         self.active_calls += 1
         connection, running_calls = self.supervisor.connection, self.attributor.running_calls
         try:
@@ -165,9 +153,7 @@ class Instance:
             running_calls[pending_call], pending_call.output = None, self._owner.output
             if is_modern:
                 client_caps = self.client_caps_for(pending_call.call.caller.traits)
-                result = await self._encoder.send_modern(
-                    connection, pending_call, params, item, client_caps
-                )
+                result = await self._encoder.send_modern(connection, pending_call, params, item, client_caps)
             else:
                 result = await self._encoder.send_legacy(connection, pending_call, params, item)
         except StaleConnection as error:
@@ -265,9 +251,7 @@ class Instance:
     def _on_list_fetched(self, fetcher: ListFetcher, has_changed: bool) -> None:
         self._owner.on_list_fetched(self, fetcher, has_changed)
 
-    def _on_notification(
-        self, method: str, params: Object, pending_call: PendingCall | None
-    ) -> None:
+    def _on_notification(self, method: str, params: Object, pending_call: PendingCall | None) -> None:
         if method in (ListKind.RESOURCES.changed_method, "notifications/resources/updated"):
             self.resource_cache.invalidate(params.get("uri"))
         if method.endswith("/list_changed"):

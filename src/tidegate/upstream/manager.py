@@ -41,19 +41,11 @@ class UpstreamManager:
         self.notification_hub = NotificationHub()
         self.suspended_calls = SuspendedCalls(config.limits.input_timeout)
         self._deps = UpstreamDeps(
-            Launcher(data_dir),
-            self.notification_hub,
-            self.suspended_calls,
-            account_index,
-            pins,
-            secrets,
-            taint_tracker,
+            Launcher(data_dir), self.notification_hub, self.suspended_calls, account_index, pins, secrets, taint_tracker
         )
         self._on_health = on_health
         self._limits = config.limits
-        self.servers = {
-            name: self._create_upstream(server) for name, server in config.servers.items()
-        }
+        self.servers = {name: self._create_upstream(server) for name, server in config.servers.items()}
         self._open_servers = set(self.servers.values())
         """With those that a reload has taken away, until their calls are over."""
         self._start_args: tuple[ClientTraits, float] | None = None
@@ -116,15 +108,9 @@ class UpstreamManager:
         return Upstream(config, self._limits, self._deps, report_health)
 
     def _on_account_changed(self, account_key: AccountKey) -> None:
-        affected = [
-            one.per_user.on_account_changed(account_key)
-            for one in self._open_servers
-            if one.per_user
-        ]
+        affected = [one.per_user.on_account_changed(account_key) for one in self._open_servers if one.per_user]
         if any(affected):
-            self.notification_hub.notify_all_changed(
-                lambda who: person_of(who.user) == account_key.person
-            )
+            self.notification_hub.notify_all_changed(lambda who: person_of(who.user) == account_key.person)
 
     def _on_pins_changed(self, name: str | None, has_new_tools: bool) -> None:
         for server in self._open_servers:

@@ -58,10 +58,7 @@ class NotificationHub:
     def with_question_guard(self, client_stream: ClientStream, server: str) -> ClientStream:
         if client_stream.ask is None:
             return client_stream
-        return replace(
-            client_stream,
-            ask=partial(self.question_guard, client_stream.caller, server, client_stream.ask),
-        )
+        return replace(client_stream, ask=partial(self.question_guard, client_stream.caller, server, client_stream.ask))
 
     def notify_all_changed(self, predicate: Callable[[Principal], bool] = lambda _: True) -> None:
         self.generation += 1
@@ -76,9 +73,5 @@ class NotificationHub:
         for streams in self._by_principal.values():
             for client_stream in streams:
                 caller = client_stream.caller
-                if (
-                    method in client_stream.methods
-                    and caller.server in (None, server)
-                    and predicate(caller)
-                ):
+                if method in client_stream.methods and caller.server in (None, server) and predicate(caller):
                     client_stream.notify(jsonrpc.notification(method))

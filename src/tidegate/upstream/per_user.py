@@ -20,11 +20,7 @@ _LIST_WAIT_SECONDS = 5.0
 
 class PerUserUpstreams:
     def __init__(
-        self,
-        account_index: AccountIndex,
-        name: str,
-        account: AccountConfig,
-        create: Callable[[str], "Upstream"],
+        self, account_index: AccountIndex, name: str, account: AccountConfig, create: Callable[[str], "Upstream"]
     ) -> None:
         self.account_index = account_index
         self._name = name
@@ -48,10 +44,7 @@ class PerUserUpstreams:
             return None
         person = person_of(caller.principal.user)
         if (server := self._by_person.get(person)) is None:
-            if (
-                not needs_no_account
-                and self.account_index.version_of(self.account_key_for(person)) is None
-            ):
+            if not needs_no_account and self.account_index.version_of(self.account_key_for(person)) is None:
                 return None
             server = self._by_person[person] = self._create(person)
             server.start(caller.traits, _LIST_WAIT_SECONDS)

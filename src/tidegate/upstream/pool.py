@@ -76,9 +76,7 @@ class InstancePool:
             _PrivateScope(caller.principal.user, caller.principal.client),
             self.effective_profile(caller.traits),
         )
-        compatible = (
-            one for one in self._scopes.get(scope, ()) if self._is_compatible(one, traits)
-        )
+        compatible = (one for one in self._scopes.get(scope, ()) if self._is_compatible(one, traits))
         return next(compatible, None) or self._add(scope, traits)
 
     @contextmanager
@@ -99,18 +97,14 @@ class InstancePool:
         """The era in which the server meets such a client, and what it is told of it."""
         era = self._owner.dialer.era_for(traits.era)
         stateless = Era.MODERN if Era.MODERN in (era, traits.era) else Era.LEGACY
-        return ClientTraits(
-            era, narrowed(traits.capabilities, self._owner.config.may_ask, stateless)
-        )
+        return ClientTraits(era, narrowed(traits.capabilities, self._owner.config.may_ask, stateless))
 
     def may_be_shared(self, instance: Instance) -> bool:
         """False where a server that had no sessions has come back with them."""
         is_stateless = instance.traits.era is Era.MODERN
         is_configured_shared = self._owner.config.isolation == "shared"
         may_ask = self._is_remote and can_be_asked(instance.traits.capabilities)
-        return (
-            instance.scope != SHARED_SCOPE or is_stateless or (is_configured_shared and not may_ask)
-        )
+        return instance.scope != SHARED_SCOPE or is_stateless or (is_configured_shared and not may_ask)
 
     def stop_idle(self, has_open_stream: Callable[[Principal], object]) -> None:
         """Stop what is idle. A session, which is cheap, stays to tell its clients of changes."""
@@ -118,9 +112,7 @@ class InstancePool:
         for instance in self:
             if instance.is_in_use or instance.used_at > idle_cutoff:
                 continue
-            if not (
-                self._is_remote and any(has_open_stream(who) for who, _ in self._users[instance])
-            ):
+            if not (self._is_remote and any(has_open_stream(who) for who, _ in self._users[instance])):
                 self.stop(instance)
 
     def stop(self, instance: Instance) -> None:
@@ -136,15 +128,11 @@ class InstancePool:
 
     def _scope_for(self, caller: Caller) -> Hashable:
         isolation, dialer = self._owner.config.isolation, self._owner.dialer
-        is_modern = dialer.era_for(caller.traits.era) is Era.MODERN and dialer.era_support.get(
-            Era.MODERN
-        )
+        is_modern = dialer.era_for(caller.traits.era) is Era.MODERN and dialer.era_support.get(Era.MODERN)
         if self._is_remote and is_modern:
             return SHARED_SCOPE
         # A session costs little, and one that is shared could not say whom its questions are for.
-        may_ask = self._is_remote and can_be_asked(
-            self.effective_profile(caller.traits).capabilities
-        )
+        may_ask = self._is_remote and can_be_asked(self.effective_profile(caller.traits).capabilities)
         if isolation == "client" or may_ask:
             return _PrivateScope(caller.principal.user, caller.principal.client)
         return SHARED_SCOPE if isolation == "shared" else (caller.principal.user,)
@@ -193,9 +181,7 @@ class InstancePool:
     def _evict_if_full(self, instances: list[Instance], limit: int) -> None:
         if len(instances) < limit:
             return
-        idle = [
-            one for one in instances if not one.is_in_use and one.list_deadline < time.monotonic()
-        ]
+        idle = [one for one in instances if not one.is_in_use and one.list_deadline < time.monotonic()]
         if not idle:
             raise Unavailable(f"is busy with {limit} processes or sessions, which is the limit")
         self.stop(min(idle, key=lambda instance: instance.used_at))

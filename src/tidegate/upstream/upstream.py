@@ -21,11 +21,7 @@ from tidegate.security import scan
 from tidegate.security.filters.chain import FilterChain, Outbound
 from tidegate.security.filters.server_output import ServerOutput
 from tidegate.store.errors import DatabaseError
-from tidegate.upstream.accounts.credentials import (
-    AnonymousCredential,
-    RefreshingCredential,
-    credential_for,
-)
+from tidegate.upstream.accounts.credentials import AnonymousCredential, RefreshingCredential, credential_for
 from tidegate.upstream.client.connection import UpstreamConnection
 from tidegate.upstream.client.dialer import Dialer
 from tidegate.upstream.client.handshake import server_info_text
@@ -39,12 +35,7 @@ from tidegate.upstream.errors import (
     UpstreamError,
     unavailable_error,
 )
-from tidegate.upstream.health import (
-    Health,
-    HealthState,
-    still_listing_message,
-    with_catalog_details,
-)
+from tidegate.upstream.health import Health, HealthState, still_listing_message, with_catalog_details
 from tidegate.upstream.instance import Instance
 from tidegate.upstream.lists.fetcher import ListFetcher
 from tidegate.upstream.lists.list_cache import EMPTY_CATALOG, ListCache
@@ -74,9 +65,7 @@ class Upstream:
         self.config = self._with_token_secrets(config)
         self.per_user: PerUserUpstreams | None = None
         if config.account and person is None and isinstance(self.credential, AnonymousCredential):
-            self.per_user = PerUserUpstreams(
-                deps.account_index, config.name, config.account, self._create_for_person
-            )
+            self.per_user = PerUserUpstreams(deps.account_index, config.name, config.account, self._create_for_person)
         self._limits, self._deps, self._person = limits, deps, person
         self.name = config.name
         self.uri_label = uri_label(config)
@@ -87,10 +76,7 @@ class Upstream:
             config, limits.max_name, deps.pins, chain, person, self._observe_new_instance
         )
         self.output: ServerOutput = ServerOutput(
-            config.name,
-            chain,
-            deps.taint_tracker,
-            lambda: self.catalog_builder.labeller.non_tool_labels,
+            config.name, chain, deps.taint_tracker, lambda: self.catalog_builder.labeller.non_tool_labels
         )
         self._observed_instructions: dict[ClientTraits, ObservedList] = {}
         self._pin_tasks = TaskSet()
@@ -131,12 +117,8 @@ class Upstream:
 
     def instructions(self, traits: ClientTraits | None = None) -> PinnedDefinition:
         """Until such a client has had an instance, it gets those of the first."""
-        own = traits and self._observed_instructions.get(
-            handshake_profile(self._pool.effective_profile(traits))
-        )
-        return self.catalog_builder.instructions(
-            own or next(iter(self._observed_instructions.values()), None)
-        )
+        own = traits and self._observed_instructions.get(handshake_profile(self._pool.effective_profile(traits)))
+        return self.catalog_builder.instructions(own or next(iter(self._observed_instructions.values()), None))
 
     def for_caller(self, caller: Caller) -> "Upstream":
         """The one to ask on this caller's behalf."""
@@ -170,13 +152,8 @@ class Upstream:
         for fetcher in self._first_instance.all_fetchers():
             await fetcher.wait_for_update(deadline)
             await fetcher.wait_for_build()
-            if fetcher.kind is ListKind.TOOLS and not (
-                fetcher.catalog or fetcher.up_to_date.is_set() or self.problem
-            ):
-                self.problem, self.failure = (
-                    still_listing_message(fetcher.kind),
-                    FailureCode.STILL_LISTING,
-                )
+            if fetcher.kind is ListKind.TOOLS and not (fetcher.catalog or fetcher.up_to_date.is_set() or self.problem):
+                self.problem, self.failure = (still_listing_message(fetcher.kind), FailureCode.STILL_LISTING)
         await self._pin_tasks.wait(_LIST_WAIT_SECONDS)
         self.startup_done = True
         self._on_health(self)
@@ -259,9 +236,7 @@ class Upstream:
         self._is_closing = True
         self._first_attempt_done.set()
         await self._pin_tasks.drain(timeout=1)
-        await asyncio.gather(
-            self._pool.close(), *([self.per_user.close()] if self.per_user else ())
-        )
+        await asyncio.gather(self._pool.close(), *([self.per_user.close()] if self.per_user else ()))
         await self.output.close()
 
     @property
@@ -281,17 +256,8 @@ class Upstream:
     def health(self) -> Health:
         is_healthy = self.startup_done and not self.problem
         output = () if is_healthy else tuple(self.dialer.output.lines())
-        health = Health(
-            self.name,
-            self.state,
-            self.revision,
-            problem=self.problem,
-            failure=self.failure,
-            output=output,
-        )
-        health = replace(
-            health, withheld=self._list_errors, known_as=self.catalog_builder.labeller.known_as
-        )
+        health = Health(self.name, self.state, self.revision, problem=self.problem, failure=self.failure, output=output)
+        health = replace(health, withheld=self._list_errors, known_as=self.catalog_builder.labeller.known_as)
         catalogs = {kind: self._list_cache.first(kind) for kind in ListKind}
         return with_catalog_details(health, self.config, catalogs, self.instructions())
 
@@ -308,8 +274,7 @@ class Upstream:
             self._notification_hub.with_question_guard(client_stream, self.config.name)
             for principal, traits in self._pool.users(instance)
             for client_stream in self._notification_hub.streams_for(principal)
-            if client_stream.caller.traits == traits
-            and client_stream.caller.server in (None, self.name)
+            if client_stream.caller.traits == traits and client_stream.caller.server in (None, self.name)
         ]
 
     def report_reachability(self, error: UpstreamError | None) -> None:
@@ -334,21 +299,15 @@ class Upstream:
         kind, catalog = fetcher.kind, fetcher.catalog
         error = fetcher.error
         # A server with one thread lists nothing while it is at work.
-        is_passing = isinstance(error, StaleConnection) or (
-            isinstance(error, TimedOut) and instance.active_calls
-        )
+        is_passing = isinstance(error, StaleConnection) or (isinstance(error, TimedOut) and instance.active_calls)
         if not is_passing and kind is not ListKind.TOOLS:
             if error:
                 self._list_errors[f"its {kind}"] = f"it {self.describe_error(error)}"
             else:
                 self._list_errors.pop(f"its {kind}", None)
-        cache_changed = (
-            catalog and instance.is_pristine and self._list_cache.put(instance.traits, fetcher)
-        )
+        cache_changed = catalog and instance.is_pristine and self._list_cache.put(instance.traits, fetcher)
         if cache_changed and fetcher.is_first_fetch:
-            self._notify_list_changed(
-                kind, lambda who: self._pool.assigned_to(who) in (None, instance)
-            )
+            self._notify_list_changed(kind, lambda who: self._pool.assigned_to(who) in (None, instance))
         if not is_passing and kind is ListKind.TOOLS:
             self._set_problem(error)
         is_late = catalog and catalog.by_name and self._missed_list_deadline(instance)
@@ -357,9 +316,9 @@ class Upstream:
 
     async def _pin_instructions(self, traits: ClientTraits, text: str) -> None:
         with suppress(DatabaseError):  # Its lists fail too, and say so.
-            self._observed_instructions[
-                handshake_profile(traits)
-            ] = await self.catalog_builder.pin_instructions(traits, text)
+            self._observed_instructions[handshake_profile(traits)] = await self.catalog_builder.pin_instructions(
+                traits, text
+            )
 
     async def _observe_new_instance(self, traits: ClientTraits) -> None:
         with suppress(UpstreamError), self._pool.temporary(traits) as instance:
@@ -367,9 +326,7 @@ class Upstream:
 
     def _rebuild_catalogs(self) -> set[ListKind]:
         fetchers = [fetcher for instance in self._pool for fetcher in instance.all_fetchers()]
-        return {
-            fetcher.kind for fetcher in fetchers if fetcher.rebuild()
-        } | self._list_cache.rebuild()
+        return {fetcher.kind for fetcher in fetchers if fetcher.rebuild()} | self._list_cache.rebuild()
 
     def _notify_list_changed(self, kind: ListKind, predicate: Callable[[Caller], bool]) -> None:
         def should_notify(caller: Caller) -> bool:
@@ -391,9 +348,7 @@ class Upstream:
 
     def _serves_caller(self, instance: Instance, caller: Caller) -> bool:
         routed = self._pool.assigned_to(caller)
-        return routed is instance or (
-            routed is None and instance.scope in (SPARE_SCOPE, SHARED_SCOPE)
-        )
+        return routed is instance or (routed is None and instance.scope in (SPARE_SCOPE, SHARED_SCOPE))
 
     def _set_problem(self, error: UpstreamError | None) -> None:
         problem, self.failure = (self.describe_error(error), error.code) if error else (None, None)

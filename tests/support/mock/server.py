@@ -58,9 +58,7 @@ class MockServer:
         """The transport is `stdio`, `http`, or the old `sse`."""
         self.transport = transport
         self.revisions = list(revisions)
-        self.capabilities = {
-            kind: {"listChanged": True} for kind in ("tools", "prompts", "resources")
-        }
+        self.capabilities = {kind: {"listChanged": True} for kind in ("tools", "prompts", "resources")}
         self.instructions = None
         self.lists = {"tools": [], "prompts": [], "resources": [], "resourceTemplates": []}
         self.seen = []
@@ -122,14 +120,10 @@ class MockServer:
         """Notify every open session and listen stream."""
         for peer in self.peers:
             if peer.channel and peer.revision:
-                peer.channel.write(
-                    json.dumps({"jsonrpc": "2.0", "method": method, "params": params}).encode()
-                )
+                peer.channel.write(json.dumps({"jsonrpc": "2.0", "method": method, "params": params}).encode())
         for listen in self.listens:
             if not listen.cancelled.is_set():
-                listen.notify(
-                    method, _meta={_META + "subscriptionId": listen.message["id"]}, **params
-                )
+                listen.notify(method, _meta={_META + "subscriptionId": listen.message["id"]}, **params)
 
     def ask(self, channel, method, params):
         request_id = f"ask-{next(self._ids)}"
@@ -155,10 +149,7 @@ class MockServer:
             self._schema_faults.append(fault)
         if request.method == "notifications/cancelled":
             for earlier in self.seen:
-                if (
-                    earlier.peer is peer
-                    and earlier.message.get("id") == request.params["requestId"]
-                ):
+                if earlier.peer is peer and earlier.message.get("id") == request.params["requestId"]:
                     earlier.cancelled.set()
         return request if "id" in message else None
 

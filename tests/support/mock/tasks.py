@@ -29,9 +29,7 @@ class Task:
     @property
     def status(self):
         if self.cancelled.is_set() or self.error or self.result:
-            return (
-                "cancelled" if self.cancelled.is_set() else "failed" if self.error else "completed"
-            )
+            return "cancelled" if self.cancelled.is_set() else "failed" if self.error else "completed"
         return "input_required" if self.questions else "working"
 
     def set(self, **fields):
@@ -51,9 +49,7 @@ class Task:
             return [self.answers.get(key) for key in asked]
         self.wait(lambda: self.collector)
         meta = {_RELATED: {"taskId": self.id}}
-        answers = [
-            self.collector.ask(one["method"], _meta=meta, **one["params"]) for one in questions
-        ]
+        answers = [self.collector.ask(one["method"], _meta=meta, **one["params"]) for one in questions]
         self.set(questions={})
         return [answer.get("result") for answer in answers]
 

@@ -129,9 +129,7 @@ class _HttpHandler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         self.mock = self.server.mock
-        self.message = json.loads(
-            self.rfile.read(int(self.headers.get("content-length", 0))) or "{}"
-        )
+        self.message = json.loads(self.rfile.read(int(self.headers.get("content-length", 0))) or "{}")
         if self.mock.intercept and self.mock.intercept(self):
             return
         (self._old_sse if self.mock.transport == "sse" else self._streamable)()
@@ -191,9 +189,7 @@ class _HttpHandler(BaseHTTPRequestHandler):
             self.reply(200, response, {"mcp-session-id": peer.id})
         else:
             code = response.get("error", {}).get("code") if request.is_modern else None
-            self.reply(
-                {-32601: 404, -32020: 400, -32021: 400, -32022: 400}.get(code, 200), response
-            )
+            self.reply({-32601: 404, -32020: 400, -32021: 400, -32022: 400}.get(code, 200), response)
 
     def _session(self, session_id):
         peer = next((one for one in self.mock.peers if one.id == session_id and one.is_open), None)

@@ -30,10 +30,7 @@ class AdminContext(NamedTuple):
 
 
 def run_admin(
-    storage: StorageLocation,
-    action: Callable[[AdminContext], Awaitable[T]],
-    *,
-    changes_secret: bool = False,
+    storage: StorageLocation, action: Callable[[AdminContext], Awaitable[T]], *, changes_secret: bool = False
 ) -> T:
     from tidegate.config.model import AuditConfig
     from tidegate.security.audit.maintenance import open_audit
@@ -44,9 +41,7 @@ def run_admin(
         secret = load_secret(storage)
         async with (
             open_database(storage) as database,
-            open_audit(
-                database, secret, AuditConfig(), changes_secret=changes_secret
-            ) as audit_maintenance,
+            open_audit(database, secret, AuditConfig(), changes_secret=changes_secret) as audit_maintenance,
         ):
             return await action(AdminContext(database, audit_maintenance, secret))
 

@@ -6,12 +6,7 @@ from dataclasses import replace
 
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from tidegate.catalog.pins.observed import (
-    ObservedDefinition,
-    ObservedList,
-    observe_definition,
-    observe_list,
-)
+from tidegate.catalog.pins.observed import ObservedDefinition, ObservedList, observe_definition, observe_list
 from tidegate.catalog.pins.queries import NO_PINS, ServerPins, select_bodies, select_pins
 from tidegate.catalog.pins.review import select_reviews
 from tidegate.config.lock import KINDS, ServerLock
@@ -31,11 +26,7 @@ _ALL_CAPABILITIES = understood(
     {"sampling": {"tools": {}}, "elicitation": {"form": {}, "url": {}}, "roots": {}}
     | {"extensions": {APPS: {"mimeTypes": ["text/html;profile=mcp-app"]}}}
 )
-_PROBE_CLIENTS = [
-    ClientTraits(era, able)
-    for able in (NONE, _ALL_CAPABILITIES)
-    for era in (Era.MODERN, Era.LEGACY)
-]
+_PROBE_CLIENTS = [ClientTraits(era, able) for able in (NONE, _ALL_CAPABILITIES) for era in (Era.MODERN, Era.LEGACY)]
 """A server may show each kind of client other definitions."""
 
 
@@ -63,26 +54,19 @@ async def resolve_packages(config: Config, warn: Callable[[str], None], *, updat
 async def build_locks(gateway: Gateway, *, update: bool) -> dict[str, ServerLock]:
     """Only what is pinned, with nothing left to review, is locked."""
     servers, config = gateway.pipeline.upstreams.servers, gateway.pipeline.snapshot.config
-    observed = dict(
-        zip(servers, await asyncio.gather(*map(_observe_lists, servers.values())), strict=True)
-    )
+    observed = dict(zip(servers, await asyncio.gather(*map(_observe_lists, servers.values())), strict=True))
     async with gateway.database.read() as connection:
         reviews = await select_reviews(connection, config.servers)
         pinned = await select_pins(connection)
         others = {
-            name: await _pinned_for_other_clients(
-                connection, server, observed[name], pinned.get(name, NO_PINS)
-            )
+            name: await _pinned_for_other_clients(connection, server, observed[name], pinned.get(name, NO_PINS))
             for name, server in config.servers.items()
         }
     locks = {}
     for name, server in config.servers.items():
         found = _digests_to_lock(server, observed[name], others[name], update=update)
         waiting = (one for one in reviews if one.server == name)
-        if any(
-            (one.kind, one.name, observe_definition(one.kind, one.after).sorted_digest) in found
-            for one in waiting
-        ):
+        if any((one.kind, one.name, observe_definition(one.kind, one.after).sorted_digest) in found for one in waiting):
             raise UserError(
                 f"Server `{printable(name)}` has definitions that are changed, new or flagged. "
                 "Review them with `tidegate pins`, then run this again."
@@ -97,10 +81,7 @@ async def build_locks(gateway: Gateway, *, update: bool) -> dict[str, ServerLock
 
 
 async def _pinned_for_other_clients(
-    connection: AsyncConnection,
-    server: ServerConfig,
-    observed: list[ObservedList],
-    pinned: ServerPins,
+    connection: AsyncConnection, server: ServerConfig, observed: list[ObservedList], pinned: ServerPins
 ) -> list[tuple[str, ObservedDefinition]]:
     """Each after its kind. What other accounts and clients get cannot be asked for."""
     if not server.pin:
@@ -113,19 +94,11 @@ async def _pinned_for_other_clients(
         if pin_key not in asked
     }
     bodies = await select_bodies(connection, server.name, {digest for _, digest in others})
-    return [
-        (kind, observe_definition(kind, bodies[digest]))
-        for kind, digest in others
-        if digest in bodies
-    ]
+    return [(kind, observe_definition(kind, bodies[digest])) for kind, digest in others if digest in bodies]
 
 
 def _digests_to_lock(
-    server: ServerConfig,
-    observed: list[ObservedList],
-    others: list[tuple[str, ObservedDefinition]],
-    *,
-    update: bool,
+    server: ServerConfig, observed: list[ObservedList], others: list[tuple[str, ObservedDefinition]], *, update: bool
 ) -> set[tuple[str, str, str]]:
     """Each after its kind and name."""
     if not server.pin:
@@ -143,11 +116,7 @@ def _digests_to_lock(
         return exact if exact in locked else (*exact[:2], definition.sorted_digest)
 
     # From `raw`, since `entries` has the pinned order, which another machine will not see.
-    sent = [
-        (one.pin_key.kind, it)
-        for one in observed
-        for it in observe_list(one.pin_key, one.raw).entries
-    ]
+    sent = [(one.pin_key.kind, it) for one in observed for it in observe_list(one.pin_key, one.raw).entries]
     live = {line(kind, definition) for kind, definition in sent if definition.name}
     changed = {one[:2] for one in live - locked}
     kept = set() if update else {one for one in locked if one[:2] not in changed}

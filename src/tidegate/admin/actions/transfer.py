@@ -28,12 +28,7 @@ def export_state(connection: Connection, storage: StorageLocation, secret: Secre
 
 
 def import_state(
-    connection: Connection,
-    storage: StorageLocation,
-    secret: Secret,
-    values: Iterator[Any],
-    *,
-    is_forced: bool,
+    connection: Connection, storage: StorageLocation, secret: Secret, values: Iterator[Any], *, is_forced: bool
 ) -> int:
     """In the caller's transaction. Gives the number of rows."""
     header: dict[str, Any] = next(values, {})
@@ -57,9 +52,7 @@ def import_state(
     return rows
 
 
-def _sqlite_audit_head(
-    connection: Connection, storage: StorageLocation, signer: CheckpointSigner
-) -> Checkpoint:
+def _sqlite_audit_head(connection: Connection, storage: StorageLocation, signer: CheckpointSigner) -> Checkpoint:
     """The file is up to a second behind. It is read first, so that it cannot be ahead."""
     head = read_head(storage.folder)
     if head and head.key not in signer.trusted_keys:

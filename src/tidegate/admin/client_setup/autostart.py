@@ -65,12 +65,7 @@ def config_variables(gateway_paths: GatewayPaths) -> dict[str, str]:
 
 def _spawn_gateway(gateway_paths: GatewayPaths, store: SetupStore, lock_fd: int) -> None:
     folders = dict.fromkeys(filter(os.path.isabs, [*store.load_search_path(), *os.get_exec_path()]))
-    command = [
-        *gateway_entry.TIDEGATE_COMMAND,
-        "serve-on-demand",
-        str(gateway_paths.config),
-        str(gateway_paths.data),
-    ]
+    command = [*gateway_entry.TIDEGATE_COMMAND, "serve-on-demand", str(gateway_paths.config), str(gateway_paths.data)]
     with store.path_for("start.log").open("wb") as log:
         # By way of a shell that leaves at once: a client may end all its descendants as it quits.
         subprocess.run(

@@ -17,9 +17,7 @@ from tidegate.upstream.errors import UpstreamError, UpstreamHttpError, UpstreamU
 
 
 class AutostartBridge(StdioBridge):
-    def __init__(
-        self, client: str, gateway_paths: GatewayPaths, endpoint: str, pipes: StdioPipes, limit: int
-    ) -> None:
+    def __init__(self, client: str, gateway_paths: GatewayPaths, endpoint: str, pipes: StdioPipes, limit: int) -> None:
         name = get_client_app(client).name
         self._remedy = f"Run `tidegate connect {name}`, and restart the client."
         key = SetupStore(gateway_paths.data).load_key(name)
@@ -53,11 +51,7 @@ class AutostartBridge(StdioBridge):
         if connected is None:
             raise OSError(errno.ECONNREFUSED, "it is not running")
         sock, pid = connected
-        if pid != self._variables_sent_to_pid and (
-            variables := autostart.config_variables(self._gateway_paths)
-        ):
-            await broadcast_command(
-                self._gateway_paths.data, {"do": "supply", "variables": variables}
-            )
+        if pid != self._variables_sent_to_pid and (variables := autostart.config_variables(self._gateway_paths)):
+            await broadcast_command(self._gateway_paths.data, {"do": "supply", "variables": variables})
         self._variables_sent_to_pid = pid
         await asyncio.get_running_loop().create_unix_connection(lambda: protocol, sock=sock)

@@ -8,12 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from tidegate.admin.client_setup import gateway_entry
-from tidegate.admin.client_setup.client_files import (
-    ClientFile,
-    ClientFiles,
-    read_client_file,
-    read_client_files,
-)
+from tidegate.admin.client_setup.client_files import ClientFile, ClientFiles, read_client_file, read_client_files
 from tidegate.admin.client_setup.importer.translate import translate_entry
 from tidegate.admin.client_setup.keys import find_active_key
 from tidegate.admin.client_setup.records import SetupStore
@@ -53,13 +48,8 @@ def _check_client(client_files: ClientFiles, gateway_paths: GatewayPaths) -> Ite
     # It may have been connected in another project than this one.
     other_paths = {Path(edit.path) for edit in setup.edits if edit.entry} if setup else set()
     other_paths -= {file.path for file in client_files.files} | client_files.errors.keys()
-    all_files = [
-        *client_files.files,
-        *filter(None, (read_client_file(client, path) for path in sorted(other_paths))),
-    ]
-    gateway_entries = [
-        one for file in all_files for one in file.entries if gateway_entry.parse_home(one.node)
-    ]
+    all_files = [*client_files.files, *filter(None, (read_client_file(client, path) for path in sorted(other_paths)))]
+    gateway_entries = [one for file in all_files for one in file.entries if gateway_entry.parse_home(one.node)]
     if not gateway_entries:
         if setup and not client_files.errors:
             yield advice("error", "client_entry_missing", "has lost its entry for the gateway")
@@ -69,9 +59,7 @@ def _check_client(client_files: ClientFiles, gateway_paths: GatewayPaths) -> Ite
     for entry in gateway_entries:
         if issue := _entry_problem(client, entry, gateway_paths):
             yield advice(*issue)
-    uses_this_home = any(
-        gateway_entry.parse_home(entry.node) == gateway_paths for entry in gateway_entries
-    )
+    uses_this_home = any(gateway_entry.parse_home(entry.node) == gateway_paths for entry in gateway_entries)
     if uses_this_home and not asyncio.run(
         _has_key(find_storage(gateway_paths.data, gateway_paths.config), client.name)
     ):
@@ -97,18 +85,9 @@ def _entry_problem(
         fix = "Switch `tidegate` on in the client's settings."
         return "warning", "client_entry_disabled", f"has the gateway switched off ({location})", fix
     if entry_home != gateway_paths:
-        return (
-            "warning",
-            "client_entry_stale",
-            f"uses another config or data folder ({location})",
-            "",
-        )
-    variables = variable_names(
-        files.decode_text(gateway_paths.config, files.read(gateway_paths.config))
-    )
-    if not gateway_entry.is_up_to_date(
-        node, gateway_entry.build_entry(client, gateway_paths, variables)
-    ):
+        return ("warning", "client_entry_stale", f"uses another config or data folder ({location})", "")
+    variables = variable_names(files.decode_text(gateway_paths.config, files.read(gateway_paths.config)))
+    if not gateway_entry.is_up_to_date(node, gateway_entry.build_entry(client, gateway_paths, variables)):
         return "warning", "client_entry_stale", f"has an entry that is out of date ({location})", ""
     return None
 

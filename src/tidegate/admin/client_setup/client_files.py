@@ -38,9 +38,7 @@ def entry_key_path(entry: ServerEntry) -> KeyPath:
 def read_all_client_files() -> list[ClientFiles]:
     """Of the clients that have a file here."""
     return [
-        client_files
-        for client_files in map(read_client_files, CLIENTS)
-        if client_files.files or client_files.errors
+        client_files for client_files in map(read_client_files, CLIENTS) if client_files.files or client_files.errors
     ]
 
 
@@ -66,9 +64,7 @@ def read_client_files(client: ClientApp) -> ClientFiles:
     return client_files
 
 
-def read_client_file(
-    client: ClientApp, path: Path, project: Path | None = None
-) -> ClientFile | None:
+def read_client_file(client: ClientApp, path: Path, project: Path | None = None) -> ClientFile | None:
     if (content := files.read(path)) is None:
         return None
     editor = editor_for(path, content)

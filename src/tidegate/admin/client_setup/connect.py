@@ -69,10 +69,7 @@ def apply_change(client: ClientApp, change: FileChange, store: SetupStore) -> Pa
     path = change.original.path
     editor = editor_for(path, before := files.read(path))
     gateway_keys = client.section, gateway_entry.ENTRY_NAME
-    if any(
-        editor.value(keys) != change.original.value(keys)
-        for keys in (*change.moved_servers, gateway_keys)
-    ):
+    if any(editor.value(keys) != change.original.value(keys) for keys in (*change.moved_servers, gateway_keys)):
         raise ConfigError(path, None, "its servers have just changed", "Run the command again")
     removed = list(change.moved_servers)
     if change.new_entry:
@@ -88,9 +85,7 @@ def apply_change(client: ClientApp, change: FileChange, store: SetupStore) -> Pa
     # Recorded first: undoing an edit that was never made changes nothing.
     setup = store.load_setup(client.name) or SetupRecord()
     entry = gateway_keys if change.new_entry else None
-    setup.edits.append(
-        EditRecord(str(path), backup, after_backup, removed, entry, is_allowed_by_us)
-    )
+    setup.edits.append(EditRecord(str(path), backup, after_backup, removed, entry, is_allowed_by_us))
     store.save_setup(client.name, setup)
     files.write(path, after)
     return store.backup_folder / backup if backup else None

@@ -51,9 +51,7 @@ def plan_disconnect(client_files: ClientFiles, store: SetupStore) -> list[Revert
             (editor := editor_for(file.path, content)).remove(gateway_keys)
             note = "No record says which servers it had. Copy them from tidegate.yaml."
             edited = files.encode_keeping_bom(content, editor.text)
-            reverts[file.path] = RevertPlan(
-                file.path, content, edited, notes=[note], had_entry=True
-            )
+            reverts[file.path] = RevertPlan(file.path, content, edited, notes=[note], had_entry=True)
     return [revert for revert in reverts.values() if revert.reverted != revert.current]
 
 
@@ -89,14 +87,8 @@ def _revert_edit(edit: EditRecord, revert: RevertPlan, store: SetupStore) -> Non
             revert.notes.append(f"`{keys[-1]}` has been added again since, and stays as it is.")
     if edit.entry and editor.value(edit.entry[:-1]) == {} and not old.find(edit.entry[:-1]):
         editor.remove(edit.entry[:-1])
-    if (
-        edit.is_allowed_by_us
-        and isinstance(editor, JsonEditor)
-        and (allowed := editor.find(GEMINI_ALLOWLIST_KEYS))
-    ):
-        for gateway_node in [
-            child for child in allowed.children() if child.raw_text == gateway_entry.ENTRY_NAME
-        ][-1:]:
+    if edit.is_allowed_by_us and isinstance(editor, JsonEditor) and (allowed := editor.find(GEMINI_ALLOWLIST_KEYS)):
+        for gateway_node in [child for child in allowed.children() if child.raw_text == gateway_entry.ENTRY_NAME][-1:]:
             editor.remove_from(allowed, gateway_node)
     text = _restore_formatting(editor, files.decode_text(path, current), old.text, after)
     revert.reverted = files.encode_keeping_bom(current, text)
@@ -107,9 +99,7 @@ def _restore_formatting(reverted: Editor, current: str, before: str, written: by
     old, new = before.splitlines(True), files.decode_text(reverted.path, written).splitlines(True)
     head = _common_prefix_length(old, new)
     tail = _common_prefix_length(old[head:][::-1], new[head:][::-1])
-    original_block, edited_block = (
-        "".join(lines[head : len(lines) - tail]) for lines in (old, new)
-    )
+    original_block, edited_block = ("".join(lines[head : len(lines) - tail]) for lines in (old, new))
     if edited_block and current.count(edited_block) == 1:
         with suppress(ConfigError):
             exact = type(reverted)(reverted.path, current.replace(edited_block, original_block))

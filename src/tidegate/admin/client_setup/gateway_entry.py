@@ -21,9 +21,7 @@ _GATEWAY_COMMAND = re.compile(
 _LOOPBACK_URL = re.compile(r"https?://(?:localhost|127\.[\d.]+|\[::1\]|0\.0\.0\.0):(\d+)")
 
 
-def build_entry(
-    client: ClientApp, gateway_paths: GatewayPaths, variables: Collection[str]
-) -> dict[str, Any]:
+def build_entry(client: ClientApp, gateway_paths: GatewayPaths, variables: Collection[str]) -> dict[str, Any]:
     """It holds no key: the bridge reads the client's from the data folder."""
     program, *args = TIDEGATE_COMMAND
     args += ["stdio", "--client", client.name]
@@ -44,9 +42,7 @@ def build_entry(
 
 def forwarded_variables(environ: Mapping[str, str], names: Collection[str]) -> dict[str, str]:
     """Those of the config's variables for which the client gave a value."""
-    values = {
-        name: environ.get(name) or environ.get(_FORWARDED_PREFIX + name, "") for name in names
-    }
+    values = {name: environ.get(name) or environ.get(_FORWARDED_PREFIX + name, "") for name in names}
     return {name: value for name, value in values.items() if value not in ("", f"${name}")}
 
 
@@ -56,11 +52,7 @@ def is_up_to_date(entry: Node, expected: Mapping[str, Any]) -> bool:
     return (
         isinstance(actual, dict)
         and all(actual.get(key) == expected[key] for key in ("command", "args"))
-        and all(
-            name in (actual.get(key) or ())
-            for key in ("env", "env_vars")
-            for name in expected.get(key, ())
-        )
+        and all(name in (actual.get(key) or ()) for key in ("env", "env_vars") for name in expected.get(key, ()))
     )
 
 

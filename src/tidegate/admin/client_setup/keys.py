@@ -19,9 +19,7 @@ async def issue_client_key(database: Database, store: SetupStore, client: str) -
     previous_ids = [key.id for key in await list_keys(database) if key.name == client]
     key, secret = await create_key(database, OWNER, name=client)
     async with database.write(is_urgent=True) as transaction:
-        await inherit_taints(
-            transaction, TaintKey.for_principal(key.principal), taints.c.client.in_(previous_ids)
-        )
+        await inherit_taints(transaction, TaintKey.for_principal(key.principal), taints.c.client.in_(previous_ids))
     setup = store.load_setup(client) or SetupRecord()
     setup.key_id = key.id
     store.save_setup(client, setup)

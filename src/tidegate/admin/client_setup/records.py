@@ -74,9 +74,7 @@ class SetupStore:
 
     def save_search_path(self) -> None:
         """An app that was started from the desktop has too short a PATH to find npx or uvx."""
-        folders = dict.fromkeys(
-            filter(os.path.isabs, [*os.get_exec_path(), *self.load_search_path()])
-        )
+        folders = dict.fromkeys(filter(os.path.isabs, [*os.get_exec_path(), *self.load_search_path()]))
         files.write(self.path_for("PATH"), os.fsencode(os.pathsep.join(folders)))
 
     def back_up(self, path: Path, content: bytes, suffix: str = "backup") -> str:
@@ -97,10 +95,7 @@ class SetupStore:
             return None if content is None else msgspec.convert(json.loads(content), kind)
         except (ValueError, msgspec.ValidationError):
             raise ConfigError(
-                path,
-                None,
-                "the record is damaged",
-                f"Delete it. Backups are in {self.backup_folder}",
+                path, None, "the record is damaged", f"Delete it. Backups are in {self.backup_folder}"
             ) from None
 
     def _write(self, name: str, value: Any) -> None:

@@ -60,13 +60,7 @@ CLIENTS = (
         lambda: _home_paths(".claude.json", "CLAUDE_CONFIG_DIR"),
         ".mcp.json",
     ),
-    ClientApp(
-        "cursor",
-        "Cursor",
-        "mcpServers",
-        lambda: _home_paths(".cursor/mcp.json"),
-        ".cursor/mcp.json",
-    ),
+    ClientApp("cursor", "Cursor", "mcpServers", lambda: _home_paths(".cursor/mcp.json"), ".cursor/mcp.json"),
     ClientApp(
         "vscode",
         "VS Code",
@@ -75,25 +69,12 @@ CLIENTS = (
         ".vscode/mcp.json",
         legacy_file="settings.json",
     ),
+    ClientApp("windsurf", "Windsurf", "mcpServers", lambda: _home_paths(".codeium/windsurf/mcp_config.json")),
     ClientApp(
-        "windsurf",
-        "Windsurf",
-        "mcpServers",
-        lambda: _home_paths(".codeium/windsurf/mcp_config.json"),
+        "codex", "Codex", "mcp_servers", lambda: _home_paths(".codex/config.toml", "CODEX_HOME"), ".codex/config.toml"
     ),
     ClientApp(
-        "codex",
-        "Codex",
-        "mcp_servers",
-        lambda: _home_paths(".codex/config.toml", "CODEX_HOME"),
-        ".codex/config.toml",
-    ),
-    ClientApp(
-        "gemini",
-        "Gemini CLI",
-        "mcpServers",
-        lambda: _home_paths(".gemini/settings.json"),
-        ".gemini/settings.json",
+        "gemini", "Gemini CLI", "mcpServers", lambda: _home_paths(".gemini/settings.json"), ".gemini/settings.json"
     ),
     ClientApp("zed", "Zed", "context_servers", _zed_paths, ".zed/settings.json"),
 )

@@ -79,9 +79,7 @@ async def _show_call(ctx: PageContext, call_id: str) -> None:
         call_events = await browsing.events_for_call(connection, call_id)
         if not call_events or not _may_read(ctx, call_events[0]):
             raise not_found("The audit has no such call. It may have been pruned.")
-        approval_id = next(
-            (one.detail["approval"] for one in call_events if "approval" in one.detail), ""
-        )
+        approval_id = next((one.detail["approval"] for one in call_events if "approval" in one.detail), "")
         approval, related = None, []
         if approval_id:
             approval = await find_approval(connection, approval_id)

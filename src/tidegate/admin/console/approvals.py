@@ -55,9 +55,7 @@ async def _show_all(ctx: PageContext) -> None:
     held = visible([(one.taint_key.person, one) for one in reversed(pending)])
     tainted = [one for one in held if one.summary.marks]
     diagrams = {
-        holder: flow_diagram.diagram_for_approvals(
-            [one for one in tainted if one.taint_key == holder], is_linked=True
-        )
+        holder: flow_diagram.diagram_for_approvals([one for one in tainted if one.taint_key == holder], is_linked=True)
         for holder in list(dict.fromkeys(one.taint_key for one in tainted))[:MAX_DIAGRAMS]
     }
     holders = visible([(who.person, (who, one)) for who, one in taints.items() if one.sources])
@@ -69,9 +67,7 @@ async def _show_all(ctx: PageContext) -> None:
         allowances=visible([(one.person, one) for one in allowances]),
         taints=holders,
         most=MAX_SHOWN,
-        may_clear=lambda user: (
-            ApprovalAction.CLEAR in permitted_actions(services, session_user, user)
-        ),
+        may_clear=lambda user: ApprovalAction.CLEAR in permitted_actions(services, session_user, user),
     )
 
 
@@ -88,9 +84,7 @@ async def _show_one(ctx: PageContext, approval_id: str) -> None:
         sent=held_request,
         flow=flow_diagram.diagram_for_approvals([approval], is_linked=False),
         acts=decisions.available_actions(approval, held_request) & permitted,
-        folders=[]
-        if approval.summary.effect in OUTWARD_EFFECTS
-        else candidate_folders(arguments)[:MAX_SHOWN],
+        folders=[] if approval.summary.effect in OUTWARD_EFFECTS else candidate_folders(arguments)[:MAX_SHOWN],
         arguments=list(arguments)[:MAX_SHOWN],
     )
 
@@ -109,9 +103,7 @@ async def _decide(ctx: PageContext, approval: Approval) -> None:
         "server" in form,
     )
     is_allowed = form.get("allow") in _ALLOWANCE_SECONDS
-    approval_options = ApprovalOptions(
-        "trust" in form, allowance_request if is_allowed else None, "clear" in form
-    )
+    approval_options = ApprovalOptions("trust" in form, allowance_request if is_allowed else None, "clear" in form)
     _require_permission(ctx, approval.taint_key.person, *approval_options.actions)
     await decisions.approve(approvals, approval, approval_options, user, ctx.record)
     return None

@@ -11,12 +11,7 @@ _MAX_TARGET_CHARS = 2_000
 async def handle_post(ctx: PageContext, subpath: str) -> None:
     ctx.require_admin()
     kind, _, name = ctx.form["target"].partition(":")
-    if (
-        kind not in BLOCK_KINDS
-        or not name
-        or not name.isprintable()
-        or len(name) > _MAX_TARGET_CHARS
-    ):
+    if kind not in BLOCK_KINDS or not name or not name.isprintable() or len(name) > _MAX_TARGET_CHARS:
         raise UserError("That cannot be blocked.")
     target, database = block_target(kind, name), ctx.services.database
     if ctx.form["do"] == "unblock":

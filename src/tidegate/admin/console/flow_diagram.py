@@ -43,23 +43,17 @@ def diagram_for_approvals(approvals: Sequence[Approval], *, is_linked: bool) -> 
 
 def diagram_for_event(event: AuditEvent) -> FlowDiagram:
     entry = event.entry
-    return _lay_out(
-        [HeldCallNode(entry.tool or "", entry.outcome or "", None, event.detail["after"])]
-    )
+    return _lay_out([HeldCallNode(entry.tool or "", entry.outcome or "", None, event.detail["after"])])
 
 
 def most_severe_label(labels: Sequence[str]) -> str:
-    return next(
-        one for one in (DataLabel.UNTRUSTED, DataLabel.SECRET, DataLabel.PRIVATE) if one in labels
-    )
+    return next(one for one in (DataLabel.UNTRUSTED, DataLabel.SECRET, DataLabel.PRIVATE) if one in labels)
 
 
 def _lay_out(calls: Sequence[HeldCallNode]) -> FlowDiagram:
     by_name = {source["source"]: source for call in reversed(calls) for source in call.sources}
     ranked = sorted(by_name.values(), key=lambda source: DataLabel.UNTRUSTED not in source["reads"])
-    sources = [
-        one | {"gravest": most_severe_label(one["reads"])} for one in ranked[:MAX_COLUMN_NODES]
-    ]
+    sources = [one | {"gravest": most_severe_label(one["reads"])} for one in ranked[:MAX_COLUMN_NODES]]
     curves = []
     for left, source in enumerate(sources):
         for right, call in enumerate(calls):

@@ -18,9 +18,7 @@ class ServerView:
         self.name, self.state = server.name, server.state
         self.is_blocked = ctx.services.pipeline.blocks.blocks_server(server.name)
         self.problem = server.problem if ctx.is_admin and self.state == "failed" else None
-        self.unreviewed: PendingReviews = (
-            server.catalog_builder.pending_reviews() if ctx.is_admin else {}
-        )
+        self.unreviewed: PendingReviews = server.catalog_builder.pending_reviews() if ctx.is_admin else {}
         self._ctx = ctx
         self._caller_upstream = server.for_caller(ctx.caller)
         self.tools = self.items(ListKind.TOOLS)
@@ -28,9 +26,7 @@ class ServerView:
     async def fetch_tools(self) -> "ServerView":
         """With the tools that a call would find, which can differ by client and by process."""
         ctx, access = self._ctx, self._ctx.services.pipeline.snapshot.access
-        if self._caller_upstream.state == "ready" and access.can_access_server(
-            ctx.caller, self.name
-        ):
+        if self._caller_upstream.state == "ready" and access.can_access_server(ctx.caller, self.name):
             await self._caller_upstream.get_catalog(ctx.caller, ListKind.TOOLS)
         return ServerView(ctx, self.server)
 

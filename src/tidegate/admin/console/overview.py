@@ -16,13 +16,7 @@ SPANS = {
 }
 MAX_SERVERS_SHOWN = 12
 
-_CHARTED_OUTCOMES = (
-    OutcomeKind.OK,
-    OutcomeKind.HELD,
-    OutcomeKind.REFUSED,
-    OutcomeKind.FAILED,
-    OutcomeKind.CANCELLED,
-)
+_CHARTED_OUTCOMES = (OutcomeKind.OK, OutcomeKind.HELD, OutcomeKind.REFUSED, OutcomeKind.FAILED, OutcomeKind.CANCELLED)
 
 
 class OverviewPage:
@@ -33,9 +27,7 @@ class OverviewPage:
         span = ctx.query["span"] if ctx.query.get("span") in SPANS else "hour"
         stats = self._stats_for(span, None if ctx.is_admin else ctx.session_user.user)
         slots = await stats.buckets(ctx.services.database)
-        counts = {
-            ending: [slot.outcome_counts[ending] for slot in slots] for ending in _CHARTED_OUTCOMES
-        }
+        counts = {ending: [slot.outcome_counts[ending] for slot in slots] for ending in _CHARTED_OUTCOMES}
         percentiles = {"p95": 0.95, "p50": 0.5}
         servers = sorted(server_views(ctx), key=lambda one: one.state != "failed")
         pipeline = ctx.services.pipeline
@@ -45,15 +37,10 @@ class OverviewPage:
             spans=SPANS,
             is_counting=stats.is_behind,
             total=StatsBucket.merge(slots),
-            calls=charts.stacked_bar_chart(
-                {str(ending): values for ending, values in counts.items()}
-            ),
+            calls=charts.stacked_bar_chart({str(ending): values for ending, values in counts.items()}),
             errors=charts.stacked_bar_chart({"failed": counts[OutcomeKind.FAILED]}),
             latency=charts.line_chart(
-                {
-                    name: [slot.percentile(one) for slot in slots]
-                    for name, one in percentiles.items()
-                }
+                {name: [slot.percentile(one) for slot in slots] for name, one in percentiles.items()}
             ),
             servers=servers,
             servers_shown=MAX_SERVERS_SHOWN,

@@ -105,19 +105,11 @@ class PageContext:
     async def redirect(self, /, *path: str, **query: object) -> None:
         """After a change, which the next page must show."""
         await self.services.cache_sync.refresh()
-        await pages.redirect(
-            self.request, self.session_user.url_with_proof(self.url(*path, **query))
-        )
+        await pages.redirect(self.request, self.session_user.url_with_proof(self.url(*path, **query)))
 
-    async def render(
-        self, template: str, status: int = 200, clients: Iterable[str | None] = (), **values: Any
-    ) -> None:
+    async def render(self, template: str, status: int = 200, clients: Iterable[str | None] = (), **values: Any) -> None:
         """`clients` are the ids of those that the page will name."""
-        person = (
-            None
-            if permissions.may_see_others(self.services, self.session_user)
-            else self.session_user.person
-        )
+        person = None if permissions.may_see_others(self.services, self.session_user) else self.session_user.person
         async with self.services.database.read() as connection:
             waiting = await count_open(connection, person)
             names = await select_client_names(connection, set(filter(None, clients)))

@@ -63,25 +63,18 @@ async def handle_post(ctx: PageContext, tab: str) -> None:
         services.audit_later("keys.revoke", ctx.session_user.user, id=form["id"], of=person)
         return await ctx.redirect("people", tab, done="revoked")
     if tab == "accounts":
-        account_index, account_key = (
-            services.pipeline.upstreams.account_index,
-            AccountKey(person, form["server"]),
-        )
+        account_index, account_key = (services.pipeline.upstreams.account_index, AccountKey(person, form["server"]))
         if account_index.version_of(account_key) is None:
             raise not_found("There is no such account.")
         await account_index.vault.put(account_key, None)
-        services.audit_later(
-            "account.disconnect", ctx.session_user.user, of=person, server=account_key.server
-        )
+        services.audit_later("account.disconnect", ctx.session_user.user, of=person, server=account_key.server)
         return await ctx.redirect("people", tab, done="disconnected")
     if tab not in ("", "clients"):
         raise not_found("There is no such action.")
     client = form["client"] if tab else None
     async with services.database.write() as connection:
         ended = await people.sign_out(connection, person, client)
-    services.audit_later(
-        "people.sign_out", ctx.session_user.user, of=person, app=client, grants=ended
-    )
+    services.audit_later("people.sign_out", ctx.session_user.user, of=person, app=client, grants=ended)
     return await ctx.redirect("people", tab, done="revoked" if client else "signed-out")
 
 
@@ -115,9 +108,7 @@ async def _account_rows(ctx: PageContext, connection: AsyncConnection) -> list[A
 
 
 async def _block_rows(ctx: PageContext, connection: AsyncConnection) -> list[Any]:
-    return [
-        one for one in await select_blocks(connection) if ctx.matches_search(one.target, one.reason)
-    ]
+    return [one for one in await select_blocks(connection) if ctx.matches_search(one.target, one.reason)]
 
 
 def _is_shown(ctx: PageContext, person: str, *texts: str | None) -> bool:

@@ -9,24 +9,16 @@ from tidegate.endpoint.http.services import RouteServices
 def is_admin(services: RouteServices, session_user: SessionUser) -> bool:
     """The owner is, as only someone who can run the commands can sign in as them."""
     admins = services.config.admins or ()
-    return session_user.person == OWNER or not _principal_tags(services, session_user).isdisjoint(
-        admins
-    )
+    return session_user.person == OWNER or not _principal_tags(services, session_user).isdisjoint(admins)
 
 
-def permitted_actions(
-    services: RouteServices, session_user: SessionUser, user: str
-) -> set[ApprovalAction]:
+def permitted_actions(services: RouteServices, session_user: SessionUser, user: str) -> set[ApprovalAction]:
     if session_user.person == OWNER:
         return set(ApprovalAction)
     config, tags = services.config, _principal_tags(services, session_user)
     tags |= {SELF} if session_user.person == person_of(user) else set()
     default_approvers = {SELF, *(config.admins or ())}
-    return {
-        act
-        for act in ApprovalAction
-        if not tags.isdisjoint(config.guard.approvers.get(act, default_approvers))
-    }
+    return {act for act in ApprovalAction if not tags.isdisjoint(config.guard.approvers.get(act, default_approvers))}
 
 
 def may_see(services: RouteServices, session_user: SessionUser, user: str) -> bool:
@@ -35,10 +27,7 @@ def may_see(services: RouteServices, session_user: SessionUser, user: str) -> bo
 
 def may_see_others(services: RouteServices, session_user: SessionUser) -> bool:
     """Their held calls, taint and allowances, that is."""
-    tags, approvers = (
-        _principal_tags(services, session_user),
-        services.config.guard.approvers.values(),
-    )
+    tags, approvers = (_principal_tags(services, session_user), services.config.guard.approvers.values())
     return is_admin(services, session_user) or not all(map(tags.isdisjoint, approvers))
 
 

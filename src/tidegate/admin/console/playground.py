@@ -44,48 +44,32 @@ async def show(ctx: PageContext, subpath: str) -> None:
 
 
 async def handle_post(ctx: PageContext, subpath: str) -> None:
-    tool, one_time_tokens = (
-        await _requested_tool(ctx),
-        OneTimeTokens(ctx.services.database, ctx.services.secret),
-    )
+    tool, one_time_tokens = (await _requested_tool(ctx), OneTimeTokens(ctx.services.database, ctx.services.secret))
     if "round" in ctx.form:
         return await _submit_answers(ctx, tool, one_time_tokens)
     try:
         arguments = _arguments_from_form(ctx, tool)
     except UserError as error:
         return await _show_form(ctx, tool, mistake=str(error))
-    if not await one_time_tokens.record_first_use(
-        _FORM_NONCE_KIND, ctx.form["once"], _FORM_NONCE_TTL
-    ):
+    if not await one_time_tokens.record_first_use(_FORM_NONCE_KIND, ctx.form["once"], _FORM_NONCE_TTL):
         mistake = "That form had been sent before, so no call was made. Send it again if you like."
         return await _show_form(ctx, tool, mistake=mistake)
-    form_values = {
-        name: text for name, text in ctx.form.items() if name.startswith(("value", "json"))
-    }
+    form_values = {name: text for name, text in ctx.form.items() if name.startswith(("value", "json"))}
     params = {"name": tool.name, "arguments": arguments}
-    return await _run_round(
-        ctx, tool, one_time_tokens, {"params": params, "typed": form_values}, None
-    )
+    return await _run_round(ctx, tool, one_time_tokens, {"params": params, "typed": form_values}, None)
 
 
-async def _submit_answers(
-    ctx: PageContext, tool: CatalogEntry, one_time_tokens: OneTimeTokens
-) -> None:
+async def _submit_answers(ctx: PageContext, tool: CatalogEntry, one_time_tokens: OneTimeTokens) -> None:
     token, action = ctx.form["round"], ctx.form["action"]
     kind = _round_token_kind(ctx, tool)
-    if (
-        action not in ("accept", "decline")
-        or (state := await one_time_tokens.peek(kind, token)) is None
-    ):
+    if action not in ("accept", "decline") or (state := await one_time_tokens.peek(kind, token)) is None:
         return await _show_form(ctx, tool, mistake="That question is no longer open.")
     questions, answers = _question_forms(state["questions"]), dict[str, Object]()
     try:
         for key, (_, fields) in questions.items():
             answers[key] = {"action": action}
             if action == "accept":
-                answers[key]["content"] = schema_form.parse_form(
-                    fields, ctx.form, fill_defaults=True
-                )
+                answers[key]["content"] = schema_form.parse_form(fields, ctx.form, fill_defaults=True)
     except UserError as mistake:
         question_values = {"questions": questions, "round": token}
         return await _show_form(ctx, tool, state["typed"], mistake=str(mistake), **question_values)
@@ -98,38 +82,23 @@ async def _submit_answers(
 
 
 async def _run_round(
-    ctx: PageContext,
-    tool: CatalogEntry,
-    one_time_tokens: OneTimeTokens,
-    state: Object,
-    resumes: Continuation | None,
+    ctx: PageContext, tool: CatalogEntry, one_time_tokens: OneTimeTokens, state: Object, resumes: Continuation | None
 ) -> None:
     caller = ctx.caller._replace(server=tool.subject.server)
-    call, form_values = (
-        Call(caller, "tools/call", dict(state["params"]), continuation=resumes),
-        state["typed"],
-    )
+    call, form_values = (Call(caller, "tools/call", dict(state["params"]), continuation=resumes), state["typed"])
     try:
         result = await ctx.services.pipeline.handle(call)
     except RpcError as error:
-        return await _show_form(
-            ctx, tool, form_values, error=error, ending=OutcomeKind.FAILED, call_id=call.id
-        )
+        return await _show_form(ctx, tool, form_values, error=error, ending=OutcomeKind.FAILED, call_id=call.id)
     if result["resultType"] == "complete":
         verdict = result.get("_meta", {}).get(VERDICT_KEY)
-        shown = {
-            "verdict": verdict,
-            "ending": _outcome_kind(result, verdict),
-            "parts": _display_parts(result),
-        }
+        shown = {"verdict": verdict, "ending": _outcome_kind(result, verdict), "parts": _display_parts(result)}
         return await _show_form(ctx, tool, form_values, result=result, call_id=call.id, **shown)
     state |= {"questions": result.get("inputRequests", {}), "state": result["requestState"]}
     kind = _round_token_kind(ctx, tool)
     seconds = ctx.services.config.limits.input_timeout
     token = await one_time_tokens.issue(kind, state, seconds, ctx.session_user.person)
-    return await _show_form(
-        ctx, tool, form_values, questions=_question_forms(state["questions"]), round=token
-    )
+    return await _show_form(ctx, tool, form_values, questions=_question_forms(state["questions"]), round=token)
 
 
 def _round_token_kind(ctx: PageContext, tool: CatalogEntry) -> str:
@@ -137,9 +106,7 @@ def _round_token_kind(ctx: PageContext, tool: CatalogEntry) -> str:
     return f"{_ROUND_TOKEN_KIND} {ctx.session_user.person} {tool.subject}"
 
 
-async def _show_form(
-    ctx: PageContext, tool: CatalogEntry, form_values: Object | None = None, **outcome: Any
-) -> None:
+async def _show_form(ctx: PageContext, tool: CatalogEntry, form_values: Object | None = None, **outcome: Any) -> None:
     schema = tool.definition["inputSchema"]
     fits = schema_form.fits_in_form(schema)
     await ctx.render(
@@ -182,11 +149,7 @@ def _question_forms(requests: Object) -> dict[str, tuple[str, list[schema_form.S
 
 def _outcome_kind(result: Object, verdict: Object | None) -> OutcomeKind:
     if verdict:
-        return (
-            OutcomeKind.HELD
-            if verdict["decision"] == "hold"
-            else classify_outcome(verdict["reason"])
-        )
+        return OutcomeKind.HELD if verdict["decision"] == "hold" else classify_outcome(verdict["reason"])
     return OutcomeKind.FAILED if result.get("isError") else OutcomeKind.OK
 
 
@@ -198,9 +161,7 @@ def _display_parts(result: Object) -> list[tuple[str, str]]:
             case {"text": str(text)} | {"resource": {"text": str(text)}}:
                 parts.append(("text", text := _indent_if_json(text)))
                 if len(text) > MAX_TEXT_CHARS:
-                    parts.append(
-                        ("note", f"This text has {len(text):,} characters. {_TRUNCATION_NOTE}")
-                    )
+                    parts.append(("note", f"This text has {len(text):,} characters. {_TRUNCATION_NOTE}"))
             case {"data": str(data), "mimeType": str(kind)} if kind in _IMAGE_TYPES:
                 parts.append(("image", f"data:{kind};base64,{data}"))
             case {"uri": str(uri)} | {"resource": {"uri": str(uri)}}:

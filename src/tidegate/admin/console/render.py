@@ -12,17 +12,11 @@ from tidegate.endpoint import pages
 
 ASSETS_PATH = "/console/assets/"
 
-_CSP = (
-    "style-src 'self'; script-src 'self'; img-src 'self' data:; connect-src 'self'; "
-    "form-action 'self'"
-)
+_CSP = "style-src 'self'; script-src 'self'; img-src 'self' data:; connect-src 'self'; form-action 'self'"
 _ASSETS_DIR = files(__package__) / "assets"
 _SCRIPT = pages.SESSION_SCRIPT.encode() + (_ASSETS_DIR / "console.js").read_bytes()
 _ASSETS = {
-    "console.css": (
-        b"text/css",
-        pages.PALETTE.encode() + (_ASSETS_DIR / "console.css").read_bytes(),
-    ),
+    "console.css": (b"text/css", pages.PALETTE.encode() + (_ASSETS_DIR / "console.css").read_bytes()),
     "console.js": (b"text/javascript", _SCRIPT),
     "icon.svg": (b"image/svg+xml", (_ASSETS_DIR / "icon.svg").read_bytes()),
 }
@@ -30,11 +24,7 @@ _ASSETS_HASH = hashlib.sha256(b"".join(content for _, content in _ASSETS.values(
 
 _templates = pages.template_environment(str(__package__))
 _templates.filters |= formatting.FILTERS
-_templates.globals |= {
-    "edition": _ASSETS_HASH,
-    "version": __version__,
-    "done": formatting.FLASH_MESSAGES,
-}
+_templates.globals |= {"edition": _ASSETS_HASH, "version": __version__, "done": formatting.FLASH_MESSAGES}
 
 
 def is_refresh(request: HttpRequest) -> bool:
@@ -42,13 +32,9 @@ def is_refresh(request: HttpRequest) -> bool:
     return "tidegate-refresh" in request.headers
 
 
-async def send_page(
-    request: HttpRequest, template: str, status: int, values: dict[str, Any]
-) -> None:
+async def send_page(request: HttpRequest, template: str, status: int, values: dict[str, Any]) -> None:
     # In a thread, so that calls go on while a template is compiled or a long page is filled.
-    page = await asyncio.to_thread(
-        lambda: _templates.get_template(f"{template}.html").render(values)
-    )
+    page = await asyncio.to_thread(lambda: _templates.get_template(f"{template}.html").render(values))
     await pages.send_html(request, status, page, _CSP)
 
 

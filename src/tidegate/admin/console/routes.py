@@ -24,9 +24,7 @@ PageHandler = Callable[[PageContext, str], Awaitable[None]]
 
 
 class Console:
-    def __init__(
-        self, services: RouteServices, oauth: OAuthRoutes, controls: GatewayControls
-    ) -> None:
+    def __init__(self, services: RouteServices, oauth: OAuthRoutes, controls: GatewayControls) -> None:
         self._services = services
         self._oauth = oauth
         self._controls = controls
@@ -55,17 +53,13 @@ class Console:
     async def _authenticate_and_route(self, request: HttpRequest, path: str) -> None:
         browser_sessions, form = self._oauth.browser_sessions, FormFields()
         if request.method == "POST" and await browser_sessions.has_session(request):
-            session_user, form = await browser_sessions.read_verified_form(
-                request, MAX_FORM_BYTES, MAX_FIELDS
-            )
+            session_user, form = await browser_sessions.read_verified_form(request, MAX_FORM_BYTES, MAX_FIELDS)
         elif found := await browser_sessions.current_user(request):
             session_user = found
         else:
             return await self._handle_unauthenticated(request, path)
         browser_sessions.check_not_blocked(session_user)
-        enforce_rate_limit(
-            self._rate_limiter, RATE_LIMIT, ("console", session_user.person), request, "you"
-        )
+        enforce_rate_limit(self._rate_limiter, RATE_LIMIT, ("console", session_user.person), request, "you")
         ctx = PageContext(request, session_user, self._services, self._controls, form=form)
         try:
             return await self._route(ctx, path)
@@ -94,9 +88,7 @@ class Console:
         self._oauth.check_rate_limit(request, "page")
         if request.headers.get("authorization", "").lower().startswith("bearer"):
             advice = "Run `tidegate console`, or open this page in a browser and sign in."
-            raise OAuthError(
-                "wrong_credential", "No key or token opens the console.", advice, status=403
-            )
+            raise OAuthError("wrong_credential", "No key or token opens the console.", advice, status=403)
         if request.method != "GET":
             advice = "Load the page again, and sign in."
             raise OAuthError("forged_form", "You are not signed in.", advice, status=403)

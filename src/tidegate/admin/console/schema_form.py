@@ -66,10 +66,7 @@ def fields_for(schema: Any, name: str = "value") -> list[SchemaField]:
         for key, given in properties.items():
             if next(counter) > MAX_FIELDS:
                 break
-            own, part = (
-                f"{name}/{quote(key, safe='', errors='replace')}",
-                _unwrap_schema(given, schema),
-            )
+            own, part = (f"{name}/{quote(key, safe='', errors='replace')}", _unwrap_schema(given, schema))
             if "items" in part:
                 part = part | {"items": _unwrap_schema(part["items"], schema)}
             choices = _choices(part)
@@ -87,9 +84,7 @@ def fits_in_form(schema: Object) -> bool:
     return not takes_any and sum(1 for _ in _walk_fields(fields)) <= MAX_FIELDS
 
 
-def parse_form(
-    fields: list[SchemaField], form: Mapping[str, str], *, fill_defaults: bool = False
-) -> Object:
+def parse_form(fields: list[SchemaField], form: Mapping[str, str], *, fill_defaults: bool = False) -> Object:
     """What is left empty is left out, unless it is required and has a default or can be empty.
 
     `fills_in` sends every default: a server that asks a question leaves that to the client.
@@ -114,9 +109,7 @@ def parse_form(
                 if _type_allowed(as_json := parse_json(one.key, text), one.schema):
                     value[one.key] = as_json
         elif text.strip():
-            value[one.key] = (
-                _parse_number(one, text) if one.kind == "number" else parse_json(one.key, text)
-            )
+            value[one.key] = _parse_number(one, text) if one.kind == "number" else parse_json(one.key, text)
     return value
 
 

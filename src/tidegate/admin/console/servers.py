@@ -18,11 +18,7 @@ from tidegate.diagnostics.lint import lint_tool
 MAX_REVIEWS_SHOWN = 20
 MAX_OUTPUT_LINES = 200
 
-_OTHER_LISTS = {
-    "Prompts": ListKind.PROMPTS,
-    "Resources": ListKind.RESOURCES,
-    "Templates": ListKind.TEMPLATES,
-}
+_OTHER_LISTS = {"Prompts": ListKind.PROMPTS, "Resources": ListKind.RESOURCES, "Templates": ListKind.TEMPLATES}
 
 
 async def show(ctx: PageContext, name: str) -> None:
@@ -54,11 +50,7 @@ async def _show_all(ctx: PageContext) -> None:
     views = server_views(ctx)
     if "q" in ctx.query:
         tools = (tool for view in views for tool in view.tools)
-        found = [
-            one
-            for one in tools
-            if ctx.matches_search(one.subject, one.definition.get("description"))
-        ]
+        found = [one for one in tools if ctx.matches_search(one.subject, one.definition.get("description"))]
         return await ctx.render("servers", servers=views, tools=ctx.paginate(found))
     return await ctx.render("servers", servers=views, tools=None)
 
@@ -111,9 +103,7 @@ async def _pending_reviews(
     return await pins.load_reviews(view.server.config, selected) if selected else []
 
 
-async def _accept_or_dismiss(
-    ctx: PageContext, view: ServerView, digests: list[str], *, accepts: bool
-) -> None:
+async def _accept_or_dismiss(ctx: PageContext, view: ServerView, digests: list[str], *, accepts: bool) -> None:
     """A digest names the very text that was shown."""
     if not (reviews := await _pending_reviews(ctx, view, digests=digests[:MAX_REVIEWS_SHOWN])):
         raise UserError("That definition no longer waits. It may have changed again.")

@@ -65,9 +65,7 @@ async def select_keys(connection: AsyncConnection) -> list[KeyRecord]:
 
 
 async def mark_revoked(connection: AsyncConnection, key_id: str, revoked_at: datetime) -> None:
-    await connection.execute(
-        api_keys.update().where(api_keys.c.id == key_id).values(revoked_at=revoked_at)
-    )
+    await connection.execute(api_keys.update().where(api_keys.c.id == key_id).values(revoked_at=revoked_at))
 
 
 _COUNT_CHANGES = select(func.count() + func.count(api_keys.c.revoked_at))

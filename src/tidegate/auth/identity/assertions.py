@@ -43,11 +43,7 @@ class IdentityAssertions:
         from joserfc import jwt
 
         header = {"alg": ALGORITHM, "typ": JWT_TYPE, "kid": self._key.thumbprint()}
-        identity_claims = {
-            "sub": principal.user,
-            "client_id": principal.client,
-            "groups": sorted(principal.groups),
-        }
+        identity_claims = {"sub": principal.user, "client_id": principal.client, "groups": sorted(principal.groups)}
         claims = {"iss": issuer, "aud": server, "iat": now, "exp": now + TTL_SECONDS}
         return jwt.encode(header, claims | identity_claims, self._key)
 

@@ -61,9 +61,7 @@ class Directory:
 
     def _apply_group(self, name: str, group_id: str, is_open: bool, member_ids: str) -> None:
         self._group_names.add(name)
-        (self._names_by_group[group_id].add if is_open else self._names_by_group[group_id].discard)(
-            name
-        )
+        (self._names_by_group[group_id].add if is_open else self._names_by_group[group_id].discard)(name)
         self._members[group_id] = frozenset(member_ids.split())
 
     def _with_groups(self, principal: Principal) -> Principal:
@@ -74,9 +72,7 @@ class Directory:
         groups = {group for group in principal.groups if fold_case(group) not in self._group_names}
         reached, frontier = {user_id}, {user_id}
         while frontier := {
-            group
-            for group, ids in self._members.items()
-            if group not in reached and not ids.isdisjoint(frontier)
+            group for group, ids in self._members.items() if group not in reached and not ids.isdisjoint(frontier)
         }:
             reached |= frontier
             groups.update(*(self._names_by_group[group] for group in frontier))
@@ -89,6 +85,4 @@ async def release_name(connection: AsyncConnection, person: str) -> None:
     if not await connection.scalar(holder):
         await connection.execute(names.delete().where(names.c.kind == USER, names.c.name == person))
         row = {"name": person, "kind": USER, "holder": _NO_HOLDER, "is_open": False}
-        await connection.execute(
-            names.insert().values(version=await next_version(connection), **row)
-        )
+        await connection.execute(names.insert().values(version=await next_version(connection), **row))

@@ -69,13 +69,9 @@ async def select_apps(connection: AsyncConnection, *where: ColumnElement[bool]) 
     is_live = grants.c.revoked_in.is_(None), grants.c.expires_at > time.time()
     keys = grants.c.person, grants.c.client, oauth_clients.c.name
     query = select(
-        *keys,
-        func.min(grants.c.created_at).label("since"),
-        func.max(grants.c.rotated_at).label("renewed_at"),
+        *keys, func.min(grants.c.created_at).label("since"), func.max(grants.c.rotated_at).label("renewed_at")
     ).outerjoin_from(grants, oauth_clients, oauth_clients.c.id == grants.c.client)
-    return list(
-        await connection.execute(query.where(*is_live, *where).group_by(*keys).order_by(*keys))
-    )
+    return list(await connection.execute(query.where(*is_live, *where).group_by(*keys).order_by(*keys)))
 
 
 async def select_client_names(connection: AsyncConnection, ids: Set[str]) -> dict[str, str]:
@@ -101,9 +97,7 @@ async def revoke_grants(connection: AsyncConnection, *where: ColumnElement[bool]
     return (await connection.execute(update.values(revoked_in=version))).rowcount
 
 
-async def update_grant_groups(
-    connection: AsyncConnection, person: str, vouched_by: str, groups: list[str]
-) -> None:
+async def update_grant_groups(connection: AsyncConnection, person: str, vouched_by: str, groups: list[str]) -> None:
     update = grants.update().where(grants.c.person == person, grants.c.vouched_by == vouched_by)
     version = await next_version(connection)
     await connection.execute(update.values(group_names=groups, regrouped_in=version))

@@ -35,10 +35,7 @@ class Keyring:
     """Tells whose a bearer token is. While it is entered, one task does all of its reading."""
 
     def __init__(
-        self,
-        database: Database,
-        configured: Sequence[KeyConfig],
-        on_revoked: Callable[[Principal], None],
+        self, database: Database, configured: Sequence[KeyConfig], on_revoked: Callable[[Principal], None]
     ) -> None:
         self._database = database
         self._configured = _by_digest(configured)
@@ -134,15 +131,11 @@ class Keyring:
     def _apply_keys(self, keys: list[KeyRecord]) -> None:
         before, self._stored = self._principals, keys
         stored = {key.digest: key.principal for key in keys}
-        self.app_key_digests = {
-            key.digest for key in keys if key.user == OWNER and is_app_name(key.name)
-        }
+        self.app_key_digests = {key.digest for key in keys if key.user == OWNER and is_app_name(key.name)}
         # A revoked key stays revoked even where it was also copied into the config.
         revoked = {key.digest for key in keys if key.revoked_at}
         self._principals = {
-            digest: principal
-            for digest, principal in (stored | self._configured).items()
-            if digest not in revoked
+            digest: principal for digest, principal in (stored | self._configured).items() if digest not in revoked
         }
         # A key whose user or groups have changed is a new principal, and the old one's work ends.
         for principal in set(before.values()) - set(self._principals.values()):
@@ -162,9 +155,7 @@ def principal_for_key(key: KeyConfig) -> Principal:
     return Principal(key.user, key.client or f"config-{fingerprint}", key.groups)
 
 
-async def revoke_config_keys(
-    connection: AsyncConnection, keys: Sequence[KeyConfig], person: str
-) -> None:
+async def revoke_config_keys(connection: AsyncConnection, keys: Sequence[KeyConfig], person: str) -> None:
     """For good, or they would come back to life when someone else is given the name."""
     stored, now = {key.digest for key in await select_keys(connection)}, datetime.now(UTC)
     for digest, principal in _by_digest(keys).items():

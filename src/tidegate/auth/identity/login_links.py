@@ -11,15 +11,9 @@ LINK_TTL_SECONDS = 600
 
 
 async def create_login_link(
-    one_time_tokens: OneTimeTokens,
-    base_url: str,
-    user: str,
-    groups: Iterable[str],
-    next_path: str | None,
+    one_time_tokens: OneTimeTokens, base_url: str, user: str, groups: Iterable[str], next_path: str | None
 ) -> str:
     """`then` is the path of the page to go on to."""
     content = {"user": user, "groups": sorted(groups), "then": next_path, "by": SOURCE_LINK}
-    ticket = await one_time_tokens.issue(
-        LOGIN_TOKEN_KIND, content, LINK_TTL_SECONDS, person_of(user)
-    )
+    ticket = await one_time_tokens.issue(LOGIN_TOKEN_KIND, content, LINK_TTL_SECONDS, person_of(user))
     return f"{base_url}{LOGIN_LINK_PATH}?ticket={ticket}"

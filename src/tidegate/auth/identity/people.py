@@ -42,9 +42,7 @@ async def list_people(connection: AsyncConnection) -> dict[str, float | None]:
     return known | dict((await connection.execute(seen)).tuples().all())
 
 
-async def last_known_identity(
-    connection: AsyncConnection, issuer: str, subject: str
-) -> tuple[str, list[str]] | None:
+async def last_known_identity(connection: AsyncConnection, issuer: str, subject: str) -> tuple[str, list[str]] | None:
     """The name and groups that a subject last had."""
     query = select(identities.c.person, identities.c.group_names)
     query = query.where(identities.c.issuer == issuer, identities.c.subject == subject)
@@ -52,9 +50,7 @@ async def last_known_identity(
     return row and (row.person, row.group_names)
 
 
-async def bind_subject(
-    connection: AsyncConnection, issuer: str, person: str, subject: str, groups: list[str]
-) -> bool:
+async def bind_subject(connection: AsyncConnection, issuer: str, person: str, subject: str, groups: list[str]) -> bool:
     """False if the name is another subject's."""
     if known := await find_subject(connection, issuer, person):
         return known == subject

@@ -66,9 +66,7 @@ class TokenCache:
         is_changed = (oauth_grants.c.revoked_in > since) | (oauth_grants.c.regrouped_in > since)
         changed = {grant.id: grant for grant in await select_grants(connection, is_changed)}
         query = select(wrapped_keys.c.id, wrapped_keys.c.version)
-        keys = (
-            await connection.execute(query.where(wrapped_keys.c.purpose == SIGNING_KEY_PURPOSE))
-        ).all()
+        keys = (await connection.execute(query.where(wrapped_keys.c.purpose == SIGNING_KEY_PURPOSE))).all()
         has_new_key, key_ids = any(key.version > since for key in keys), {key.id for key in keys}
 
         def is_revoked(one: VerifiedToken) -> bool:

@@ -49,9 +49,7 @@ class Vault:
         async with self._database.write() as connection:
             row = await self._encrypt(connection, account_key, content)
             row |= {"version": await next_version(connection)}
-            changed = await connection.execute(
-                accounts.update().where(account_key.where_clause).values(row)
-            )
+            changed = await connection.execute(accounts.update().where(account_key.where_clause).values(row))
             if not changed.rowcount:
                 row |= account_key._asdict() | {"leased_until": 0}
                 await connection.execute(accounts.insert().values(row))
@@ -62,9 +60,7 @@ class Vault:
             content = await self._get(connection, account_key)
             if content and content.get("id") == previous.get("id"):
                 row = await self._encrypt(connection, account_key, content | changes)
-                await connection.execute(
-                    accounts.update().where(account_key.where_clause).values(row)
-                )
+                await connection.execute(accounts.update().where(account_key.where_clause).values(row))
 
     @asynccontextmanager
     async def lease(self, account_key: AccountKey) -> AsyncIterator[Object | None]:
@@ -72,12 +68,8 @@ class Vault:
         while True:
             async with self._database.write() as connection:
                 now = time.time()
-                acquire = accounts.update().where(
-                    account_key.where_clause, accounts.c.leased_until < now
-                )
-                acquired = await connection.execute(
-                    acquire.values(leased_until=now + LEASE_SECONDS)
-                )
+                acquire = accounts.update().where(account_key.where_clause, accounts.c.leased_until < now)
+                acquired = await connection.execute(acquire.values(leased_until=now + LEASE_SECONDS))
                 content = await self._get(connection, account_key)
             if acquired.rowcount or content is None:
                 break
@@ -86,9 +78,7 @@ class Vault:
             yield content
         finally:
             async with self._database.write() as connection:
-                await connection.execute(
-                    accounts.update().where(account_key.where_clause).values(leased_until=0)
-                )
+                await connection.execute(accounts.update().where(account_key.where_clause).values(leased_until=0))
 
     async def rotate(self, connection: AsyncConnection) -> int:
         """Encrypt everything under a new key, and destroy the old. Says how many entries."""
@@ -110,9 +100,7 @@ class Vault:
         row = (await connection.execute(select(accounts).where(account_key.where_clause))).first()
         return _decrypt_row(row, await self._keys.all(connection)) if row else None
 
-    async def _encrypt(
-        self, connection: AsyncConnection, account_key: AccountKey, content: Object | None
-    ) -> Object:
+    async def _encrypt(self, connection: AsyncConnection, account_key: AccountKey, content: Object | None) -> Object:
         if content is None:
             return {"sealed": None, "key_id": None}
         return _encrypt_row(await self._keys.current(connection), account_key, content)
@@ -126,31 +114,21 @@ async def changed_accounts(connection: AsyncConnection, since: int) -> dict[Acco
     """Each with the version of its account, or None if it is empty."""
     query = select(accounts.c.person, accounts.c.server, accounts.c.version, has_credential())
     rows = await connection.execute(query.where(accounts.c.version > since))
-    return {
-        AccountKey(person, server): version if filled else None
-        for person, server, version, filled in rows
-    }
+    return {AccountKey(person, server): version if filled else None for person, server, version, filled in rows}
 
 
 async def select_accounts(connection: AsyncConnection) -> list[AccountKey]:
     """Those that people have connected at servers."""
     versions = await changed_accounts(connection, 0)
-    return sorted(
-        account_key for account_key, version in versions.items() if version and all(account_key)
-    )
+    return sorted(account_key for account_key, version in versions.items() if version and all(account_key))
 
 
 def _encrypt_row(key: DataKey, account_key: AccountKey, content: Object | None) -> Object:
-    return {
-        "sealed": Sealer(lambda: key.material).seal(content, encode(account_key)),
-        "key_id": key.id,
-    }
+    return {"sealed": Sealer(lambda: key.material).seal(content, encode(account_key)), "key_id": key.id}
 
 
 def _decrypt_row(row: Row[Any], keys: list[DataKey]) -> Object | None:
     key = next((key for key in keys if key.id == row.key_id), None)
     associated_data = encode(AccountKey(row.person, row.server))
-    content: Object | None = key and Sealer(lambda: key.material).unseal(
-        row.sealed, associated_data
-    )
+    content: Object | None = key and Sealer(lambda: key.material).unseal(row.sealed, associated_data)
     return content

@@ -72,8 +72,7 @@ class AuthorizationEndpoint:
             resource=public_url.url_for(auth_request["endpoint"]),
             days=GRANT_DAYS,
             sealed=self._sealer.seal(
-                {"wish": auth_request, "until": time.time() + CONSENT_TTL_SECONDS},
-                session_user.csrf.encode(),
+                {"wish": auth_request, "until": time.time() + CONSENT_TTL_SECONDS}, session_user.csrf.encode()
             ),
         )
 
@@ -87,22 +86,13 @@ class AuthorizationEndpoint:
         auth_request = opened["wish"]
         if form.get("decision") != "allow":
             oauth_error = OAuthError(
-                "access_denied",
-                "The user said no.",
-                user=session_user.user,
-                client=auth_request["client"],
+                "access_denied", "The user said no.", user=session_user.user, client=auth_request["client"]
             )
             raise self._with_redirect(oauth_error, auth_request, immediately=True)
         redirect_uri = self._services.pipeline.snapshot.redactor.text(auth_request["redirect_uri"])
         detail = {"redirect_uri": redirect_uri, "endpoint": auth_request["endpoint"]}
-        await self._services.audit(
-            "oauth.consent", session_user.user, auth_request["client"], **detail
-        )
-        grant_fields = {
-            "user": session_user.user,
-            "groups": session_user.groups,
-            "by": session_user.vouched_by,
-        }
+        await self._services.audit("oauth.consent", session_user.user, auth_request["client"], **detail)
+        grant_fields = {"user": session_user.user, "groups": session_user.groups, "by": session_user.vouched_by}
         grant_fields["grant"] = secrets.token_hex(16)
         code = await self._one_time_tokens.issue(
             CODE_TOKEN_KIND, auth_request | grant_fields, CODE_TTL_SECONDS, session_user.person
@@ -114,28 +104,16 @@ class AuthorizationEndpoint:
         redirect_uri = query.get("redirect_uri", default_uri)
         if not redirects.is_registered_uri(redirect_uri, client.redirect_uris):
             cause = "The app wants you sent to an address that it has not registered."
-            advice = (
-                "If you did not just connect an app, close this page. Otherwise tell its makers."
-            )
-            raise OAuthError(
-                "invalid_redirect_uri", cause, advice, client=client.id, redirect_uri=redirect_uri
-            )
+            advice = "If you did not just connect an app, close this page. Otherwise tell its makers."
+            raise OAuthError("invalid_redirect_uri", cause, advice, client=client.id, redirect_uri=redirect_uri)
         if not is_client_allowed(self._services.config.auth, client.id, redirect_uri):
             raise client_not_allowed_error(client.id, redirect_uri)
-        auth_request = {
-            "client": client.id,
-            "redirect_uri": redirect_uri,
-            "state": query.get("state"),
-        }
+        auth_request = {"client": client.id, "redirect_uri": redirect_uri, "state": query.get("state")}
         try:
             if query["response_type"] != "code":
-                raise OAuthError(
-                    "unsupported_response_type", "`response_type` must be code.", _APP_BUG_ADVICE
-                )
+                raise OAuthError("unsupported_response_type", "`response_type` must be code.", _APP_BUG_ADVICE)
             challenge = query.get("code_challenge", "")
-            if query.get("code_challenge_method") != "S256" or not _PKCE_CHALLENGE.fullmatch(
-                challenge
-            ):
+            if query.get("code_challenge_method") != "S256" or not _PKCE_CHALLENGE.fullmatch(challenge):
                 raise OAuthError("invalid_request", "PKCE with S256 is required.", _APP_BUG_ADVICE)
             public_url = self._services.public_url
             endpoint = endpoint_for_resource(public_url, query.get("resource", public_url.base))
@@ -146,9 +124,7 @@ class AuthorizationEndpoint:
             raise self._with_redirect(oauth_error, auth_request, immediately=is_trusted) from None
         return auth_request | {"challenge": challenge, "endpoint": endpoint}
 
-    def _with_redirect(
-        self, oauth_error: OAuthError, auth_request: Object, *, immediately: bool
-    ) -> OAuthError:
+    def _with_redirect(self, oauth_error: OAuthError, auth_request: Object, *, immediately: bool) -> OAuthError:
         oauth_error.redirect_url = self._redirect_url(
             auth_request, error=oauth_error.code, error_description=str(oauth_error)
         )
@@ -157,8 +133,5 @@ class AuthorizationEndpoint:
 
     def _redirect_url(self, auth_request: Object, **params: str) -> str:
         return with_query(
-            auth_request["redirect_uri"],
-            **params,
-            state=auth_request["state"],
-            iss=self._services.public_url.base,
+            auth_request["redirect_uri"], **params, state=auth_request["state"], iss=self._services.public_url.base
         )

@@ -42,9 +42,7 @@ class ProofMissing(Exception):
 
     async def respond(self, request: HttpRequest) -> None:
         if self.referrer_proof:
-            await pages.redirect(
-                request, _with_proof(f"?{request.query}", self.referrer_proof), 307
-            )
+            await pages.redirect(request, _with_proof(f"?{request.query}", self.referrer_proof), 307)
         else:
             await pages.render(request, "resume")
 
@@ -101,20 +99,13 @@ class BrowserSessions:
         self, request: HttpRequest, limit: int = MAX_BODY_BYTES, max_fields: int = MAX_FIELDS
     ) -> tuple[SessionUser, FormFields]:
         """A form that one of our own pages has sent, in this very session, and its sender."""
-        form, session_user = (
-            await read_form(request, limit, max_fields),
-            await self._load_session(request),
-        )
+        form, session_user = (await read_form(request, limit, max_fields), await self._load_session(request))
         origin = request.headers.get("origin")
         is_ours = origin is None or self._services.public_url.is_same_origin(origin)
         if not (session_user and is_ours and _is_valid_csrf(session_user, form.get("csrf", ""))):
-            cause = (
-                "This form did not come from the gateway's own page, or you have since signed out."
-            )
+            cause = "This form did not come from the gateway's own page, or you have since signed out."
             advice = "Go back, and load the page again."
-            raise OAuthError(
-                "forged_form", cause, advice, status=403, user=session_user and session_user.user
-            )
+            raise OAuthError("forged_form", cause, advice, status=403, user=session_user and session_user.user)
         if _PROOF_PARAM.match(request.query):
             request.query = without_proof(request.query)
         elif session_user.needs_proof:
@@ -124,18 +115,12 @@ class BrowserSessions:
     def check_not_blocked(self, session_user: SessionUser) -> None:
         if self._services.pipeline.blocks.blocks_principal(session_user.principal):
             cause = "An administrator has blocked you."
-            raise OAuthError(
-                "blocked", cause, CONTACT_ADMIN_ADVICE, status=403, user=session_user.user
-            )
+            raise OAuthError("blocked", cause, CONTACT_ADMIN_ADVICE, status=403, user=session_user.user)
 
-    async def sign_in(
-        self, request: HttpRequest, user: str, groups: list[str], vouched_by: str
-    ) -> SessionUser:
+    async def sign_in(self, request: HttpRequest, user: str, groups: list[str], vouched_by: str) -> SessionUser:
         public_url = self._services.public_url
         # Browsers take loopback for secure, and send even a `Secure` cookie to its plain ports.
-        is_shared = not public_url.is_secure or is_loopback(
-            urlsplit(public_url.base).hostname or ""
-        )
+        is_shared = not public_url.is_secure or is_loopback(urlsplit(public_url.base).hostname or "")
         # Settled here, so that whoever gets the cookie later cannot pass for a program.
         needs_proof = is_shared and pages.is_browser(request)
         session_user = SessionUser(user, groups, vouched_by, secrets.token_urlsafe(32), needs_proof)
@@ -147,9 +132,7 @@ class BrowserSessions:
         return session_user
 
     async def sign_out(self, request: HttpRequest) -> None:
-        await self._one_time_tokens.redeem(
-            _SESSION_TOKEN_KIND, self._get_cookie(request, _SESSION_COOKIE) or ""
-        )
+        await self._one_time_tokens.redeem(_SESSION_TOKEN_KIND, self._get_cookie(request, _SESSION_COOKIE) or "")
         self._set_cookie(request, _SESSION_COOKIE, "", 0)
 
     def set_binding_cookie(self, request: HttpRequest) -> str:
@@ -175,15 +158,11 @@ class BrowserSessions:
         return found[1] if found else None
 
     def _set_cookie(self, request: HttpRequest, kind: str, value: str, seconds: int) -> None:
-        cookie = (
-            f"{self._cookie_name(kind)}={value}; Path=/; Max-Age={seconds}; HttpOnly; SameSite=Lax"
-        )
+        cookie = f"{self._cookie_name(kind)}={value}; Path=/; Max-Age={seconds}; HttpOnly; SameSite=Lax"
         public_url = self._services.public_url
         if public_url.is_secure:
             cookie += "; Secure"
-        if not public_url.is_configured and (
-            port := urlsplit(public_url.base_for_request(request)).port
-        ):
+        if not public_url.is_configured and (port := urlsplit(public_url.base_for_request(request)).port):
             cookie += f"; Port={port}"  # Browsers ignore this, and Python's cookie jars heed it.
         request.response_headers.append((b"set-cookie", cookie.encode()))
 

@@ -17,11 +17,7 @@ _MAX_ASSERTION_TTL_SECONDS = 3600
 
 
 async def authenticate_client(
-    request: HttpRequest,
-    form: FormFields,
-    clients: OAuthClientRegistry,
-    one_time_tokens: OneTimeTokens,
-    issuer: str,
+    request: HttpRequest, form: FormFields, clients: OAuthClientRegistry, one_time_tokens: OneTimeTokens, issuer: str
 ) -> OAuthClientInfo:
     client_id, candidate_secrets = form.get("client_id"), [form.get("client_secret", "")]
     try:
@@ -35,9 +31,7 @@ async def authenticate_client(
         client = await clients.find(client_id)
         if assertion and form.get("client_assertion_type") == JWT_ASSERTION:
             await _check_assertion(assertion, client, one_time_tokens, issuer)
-        elif client.is_confidential and not any(
-            _secret_matches(client, one) for one in candidate_secrets
-        ):
+        elif client.is_confidential and not any(_secret_matches(client, one) for one in candidate_secrets):
             raise InvalidToken("its secret or assertion is missing or wrong")
     except InvalidToken as error:
         cause = f"The client has not proved itself: {error}."
@@ -60,9 +54,7 @@ def _secret_matches(client: OAuthClientInfo, secret: str) -> bool:
     return hmac.compare_digest(key_digest(secret.encode()), client.secret_digest or "")
 
 
-async def _check_assertion(
-    token: Jwt, client: OAuthClientInfo, one_time_tokens: OneTimeTokens, issuer: str
-) -> None:
+async def _check_assertion(token: Jwt, client: OAuthClientInfo, one_time_tokens: OneTimeTokens, issuer: str) -> None:
     keys = await client.keys.for_token(token) if isinstance(client.keys, JwksCache) else client.keys
     token.verify(keys or [], client.id)
     audiences = {one.rstrip("/") for one in token.audiences}

@@ -69,13 +69,9 @@ class OAuthClientRegistry:
             row = (await connection.execute(query)).first()
         if row is None or row.id != client_id or _has_expired(row.created_at, row.used_at):
             advice = "Remove the gateway from your app and add it again, so that it registers anew."
-            raise OAuthError(
-                "invalid_client", "The gateway does not know this app.", advice, status=401
-            )
+            raise OAuthError("invalid_client", "The gateway does not know this app.", advice, status=401)
         provenance = "It gave this name itself, and nobody has checked it."
-        return OAuthClientInfo(
-            row.id, row.name, provenance, tuple(row.redirect_uris), row.secret_digest
-        )
+        return OAuthClientInfo(row.id, row.name, provenance, tuple(row.redirect_uris), row.secret_digest)
 
     async def register(self, metadata: Object) -> Object:
         """RFC 7591. Only what the gateway uses is kept, and told back."""
@@ -125,9 +121,7 @@ class OAuthClientRegistry:
             *(one for one in self._services.config.auth.allowed if one.startswith("https://"))
         )
         try:
-            fetched = (
-                await fetch(url, allowed_hosts, max_bytes=MAX_DOCUMENT_BYTES)
-            ).raise_for_status()
+            fetched = (await fetch(url, allowed_hosts, max_bytes=MAX_DOCUMENT_BYTES)).raise_for_status()
             if fetched.was_redirected:  # An open redirect would lend anyone its site's name.
                 raise FetchError("its URL redirects")
             client = _from_document(url, fetched.json(), allowed_hosts)
@@ -147,24 +141,16 @@ def is_self_registered(client_id: str) -> bool:
 
 def is_client_allowed(auth: AuthConfig, client_id: str, redirect_uri: str | None) -> bool:
     """One that registered is known only by where its codes go."""
-    name = (
-        redirects.without_port(redirect_uri or "") if client_id[:4] in ("app-", "") else client_id
-    )
+    name = redirects.without_port(redirect_uri or "") if client_id[:4] in ("app-", "") else client_id
     return client_id in auth.clients or any(
-        entry in ("*", client_id) or _matches(redirects.without_port(entry), name)
-        for entry in auth.allowed
+        entry in ("*", client_id) or _matches(redirects.without_port(entry), name) for entry in auth.allowed
     )
 
 
 def client_not_allowed_error(client_id: str, redirect_uri: str | None = None) -> OAuthError:
     cause = "This app is not among those that the gateway allows (`auth.clients`)."
     return OAuthError(
-        "unauthorized_client",
-        cause,
-        CONTACT_ADMIN_ADVICE,
-        status=403,
-        client=client_id,
-        redirect_uri=redirect_uri,
+        "unauthorized_client", cause, CONTACT_ADMIN_ADVICE, status=403, client=client_id, redirect_uri=redirect_uri
     )
 
 
@@ -184,9 +170,7 @@ def _from_config(known: OAuthClientConfig) -> OAuthClientInfo:
         keys = [(jwk.RSAKey if is_rsa else jwk.ECKey).import_key(known.public_key)]
     digest = key_digest(known.secret.encode()) if known.secret else None
     provenance = "Set up by whoever runs this gateway."
-    return OAuthClientInfo(
-        known.id, known.name, provenance, known.redirect_uris, digest, keys, known
-    )
+    return OAuthClientInfo(known.id, known.name, provenance, known.redirect_uris, digest, keys, known)
 
 
 def _from_document(url: str, document: Object, allowed_hosts: AllowedHosts) -> OAuthClientInfo:
@@ -201,9 +185,7 @@ def _from_document(url: str, document: Object, allowed_hosts: AllowedHosts) -> O
     if method not in ("none", "private_key_jwt") or "client_secret" in document:
         raise FetchError("a public document cannot have a shared secret")
     provenance, uris = f"As published by {urlsplit(url).hostname}.", tuple(_redirect_uris(document))
-    return OAuthClientInfo(
-        url, name, provenance, uris, None, None if method == "none" else JwksCache(key_set)
-    )
+    return OAuthClientInfo(url, name, provenance, uris, None, None if method == "none" else JwksCache(key_set))
 
 
 def _redirect_uris(metadata: Object) -> list[str]:
@@ -212,11 +194,7 @@ def _redirect_uris(metadata: Object) -> list[str]:
         problem = f"`redirect_uris` must be a list of 1 to {MAX_REDIRECT_URIS} URIs."
         raise OAuthError("invalid_redirect_uri", problem)
     for uri in uris:
-        if (
-            uri_problem := redirects.redirect_uri_error(uri)
-            if isinstance(uri, str)
-            else "is no text"
-        ):
+        if uri_problem := redirects.redirect_uri_error(uri) if isinstance(uri, str) else "is no text":
             raise OAuthError("invalid_redirect_uri", f"A redirect URI {uri_problem}.")
     return uris
 

@@ -16,12 +16,7 @@ from tidegate.upstream.accounts.auth_code_flow import AuthCodeFlow
 from tidegate.upstream.accounts.challenge import BearerChallenge
 from tidegate.upstream.accounts.credentials import AnonymousCredential
 from tidegate.upstream.accounts.index import connect_path
-from tidegate.upstream.accounts.oauth_client import (
-    check_iss,
-    is_valid_token,
-    safe_error_code,
-    with_query,
-)
+from tidegate.upstream.accounts.oauth_client import check_iss, is_valid_token, safe_error_code, with_query
 from tidegate.upstream.accounts.token_sources import TokenSource
 from tidegate.upstream.upstream import Upstream
 
@@ -56,14 +51,10 @@ class ConnectAccountPages:
         account, address = server.config.account, server.config.address
         assert account and isinstance(address, Remote)
         if account.needs_idp_tokens and "again" not in query:
-            return await self._sign_in.begin(
-                request, f"{connect_path(name)}?{request.query}&again=1"
-            )
+            return await self._sign_in.begin(request, f"{connect_path(name)}?{request.query}&again=1")
         if not account.needs_user_connection:
             return await self._show_connected(request, session_user, name)
-        auth_server, scopes = (
-            await flow.plan(_challenge(server)) if account.type == "oauth" else (None, [])
-        )
+        auth_server, scopes = await flow.plan(_challenge(server)) if account.type == "oauth" else (None, [])
         endpoint = auth_server and str(auth_server.metadata.get("authorization_endpoint"))
         return await pages.render(
             request,
@@ -90,51 +81,32 @@ class ConnectAccountPages:
             return await self._on_connected(request, session_user, name)
         url, flow_state = await flow.begin(_challenge(server))
         flow_state |= {"server": name, "person": session_user.person}
-        state = await self._one_time_tokens.issue(
-            _STATE_TOKEN_KIND, flow_state, STATE_TTL_SECONDS, session_user.person
-        )
+        state = await self._one_time_tokens.issue(_STATE_TOKEN_KIND, flow_state, STATE_TTL_SECONDS, session_user.person)
         return await pages.redirect(request, with_query(url, state=state))
 
     async def handle_callback(self, request: HttpRequest) -> None:
-        query, session_user = (
-            parse_fields(request.query),
-            await self._browser_sessions.current_user(request),
-        )
-        if (
-            flow_state := await self._one_time_tokens.consume(_STATE_TOKEN_KIND, query["state"])
-        ) is None:
-            raise OAuthError(
-                "unsolicited", "This answer has expired, or been used.", _RETRY_ADVICE, status=403
-            )
+        query, session_user = (parse_fields(request.query), await self._browser_sessions.current_user(request))
+        if (flow_state := await self._one_time_tokens.consume(_STATE_TOKEN_KIND, query["state"])) is None:
+            raise OAuthError("unsolicited", "This answer has expired, or been used.", _RETRY_ADVICE, status=403)
         if session_user is None:
             cause = "This browser is not the one that began to connect the account."
             raise OAuthError("wrong_person", cause, _RETRY_ADVICE, status=403)
         _check_link_owner(session_user, flow_state["person"])
         if not check_iss(flow_state["metadata"], query.get("iss")):
             cause = "The answer came from another authorization server than the one that was asked."
-            raise OAuthError(
-                "wrong_issuer", cause, CONTACT_ADMIN_ADVICE, status=403, user=session_user.user
-            )
+            raise OAuthError("wrong_issuer", cause, CONTACT_ADMIN_ADVICE, status=403, user=session_user.user)
         if "error" in query:
-            cause = (
-                f"The account was not connected: its server said {safe_error_code(query['error'])}."
-            )
+            cause = f"The account was not connected: its server said {safe_error_code(query['error'])}."
             raise OAuthError("access_denied", cause, _RETRY_ADVICE, user=session_user.user)
-        await self._find_upstream(flow_state["server"], session_user)[1].finish(
-            flow_state, query["code"]
-        )
+        await self._find_upstream(flow_state["server"], session_user)[1].finish(flow_state, query["code"])
         await self._on_connected(request, session_user, flow_state["server"])
 
-    async def _on_connected(
-        self, request: HttpRequest, session_user: SessionUser, name: str
-    ) -> None:
+    async def _on_connected(self, request: HttpRequest, session_user: SessionUser, name: str) -> None:
         self._services.audit_later("account.connect", session_user.user, server=name)
         await self._services.cache_sync.refresh()
         await self._show_connected(request, session_user, name)
 
-    async def _show_connected(
-        self, request: HttpRequest, session_user: SessionUser, name: str
-    ) -> None:
+    async def _show_connected(self, request: HttpRequest, session_user: SessionUser, name: str) -> None:
         title, paragraphs = f"{name} is connected", ["You can go back to your app."]
         await pages.render(
             request,
@@ -156,34 +128,22 @@ class ConnectAccountPages:
     def _find_upstream(self, name: str, session_user: SessionUser) -> tuple[Upstream, AuthCodeFlow]:
         """The link was given to someone who may use the server, so nothing more is asked."""
         server = self._services.pipeline.upstreams.servers.get(name)
-        address, account = (
-            (server.config.address, server.config.account) if server else (None, None)
-        )
+        address, account = (server.config.address, server.config.account) if server else (None, None)
         if not (server and server.per_user and account and isinstance(address, Remote)):
             cause = "There is no such server that takes a personal account."
-            raise OAuthError(
-                "not_found", cause, CONTACT_ADMIN_ADVICE, status=404, user=session_user.user
-            )
-        source = TokenSource(
-            self._account_index, AccountKey(session_user.person, name), address.url, account
-        )
+            raise OAuthError("not_found", cause, CONTACT_ADMIN_ADVICE, status=404, user=session_user.user)
+        source = TokenSource(self._account_index, AccountKey(session_user.person, name), address.url, account)
         return server, AuthCodeFlow(source, self._services.public_url.base)
 
 
 def _check_link_owner(session_user: SessionUser, owner: str) -> None:
     if session_user.person != owner:
-        cause = (
-            f"This link was made for someone else, and you are signed in as {session_user.user}."
-        )
-        advice = (
-            "If it was sent to you, do not use it. If both are you, sign out and open it again."
-        )
+        cause = f"This link was made for someone else, and you are signed in as {session_user.user}."
+        advice = "If it was sent to you, do not use it. If both are you, sign out and open it again."
         oauth_error = OAuthError("wrong_person", cause, advice, status=403, user=session_user.user)
         oauth_error.session_user = session_user
         raise oauth_error
 
 
 def _challenge(server: Upstream) -> BearerChallenge | None:
-    return (
-        server.credential.challenge if isinstance(server.credential, AnonymousCredential) else None
-    )
+    return server.credential.challenge if isinstance(server.credential, AnonymousCredential) else None

@@ -33,9 +33,7 @@ class ExternalIssuers:
         self._services = services
         self._keys: dict[IssuerConfig, JwksCache] = {}
 
-    async def verify(
-        self, token: Jwt, trusted: list[IssuerConfig], skew: int = CLOCK_SKEW
-    ) -> IssuerConfig:
+    async def verify(self, token: Jwt, trusted: list[IssuerConfig], skew: int = CLOCK_SKEW) -> IssuerConfig:
         claimed_issuer = token.string_claim("iss") or ""
         issuer = next((one for one in trusted if is_same_issuer(claimed_issuer, one.url)), None)
         if issuer is None:
@@ -55,9 +53,7 @@ class ExternalIssuers:
         if self._services.config.auth.scim_token and not directory.is_active(name):
             raise InvalidToken("the directory has no user with this userName")
         async with self._services.database.read() as connection:
-            is_bound = (
-                await people.find_subject(connection, identity.issuer, name) == identity.subject
-            )
+            is_bound = await people.find_subject(connection, identity.issuer, name) == identity.subject
         if not is_bound:
             async with self._services.database.write(is_urgent=True) as connection:
                 is_bound = await people.bind_subject(
@@ -70,9 +66,7 @@ class ExternalIssuers:
         """An ID-JAG may hold little but `sub`. What it lacks is as at the person's last sign-in."""
         claim, subject = issuer.user_claim or "email", str(claims.get("sub"))
         async with self._services.database.read() as connection:
-            known = subject.isprintable() and await people.last_known_identity(
-                connection, issuer.url, subject
-            )
+            known = subject.isprintable() and await people.last_known_identity(connection, issuer.url, subject)
         if not known:
             return claims
         name, groups = known
@@ -92,18 +86,11 @@ def identity_from_claims(claims: Object, issuer: IssuerConfig) -> ExternalIdenti
     if claim == "email" and verified == "false":
         raise InvalidToken("the provider has not verified this email address")
     if not issuer.user_claim and verified != "true":
-        raise InvalidToken(
-            "the token has no email_verified, so user_claim must name a claim to trust"
-        )
+        raise InvalidToken("the token has no email_verified, so user_claim must name a claim to trust")
     # Entra leaves them all out for someone in over 200, which would switch a `deny` off.
-    if (
-        isinstance(distributed_claims := claims.get("_claim_names"), dict)
-        and issuer.groups_claim in distributed_claims
-    ):
+    if isinstance(distributed_claims := claims.get("_claim_names"), dict) and issuer.groups_claim in distributed_claims:
         raise InvalidToken("the provider left the groups out, as there are too many")
-    return ExternalIdentity(
-        issuer.url, subject, user, parse_groups(_claim_at(claims, issuer.groups_claim))
-    )
+    return ExternalIdentity(issuer.url, subject, user, parse_groups(_claim_at(claims, issuer.groups_claim)))
 
 
 def parse_groups(given: object) -> list[str]:
@@ -115,9 +102,7 @@ def parse_groups(given: object) -> list[str]:
     if len(groups) > MAX_GROUPS:
         raise InvalidToken(f"the provider names over {MAX_GROUPS} groups")
     if not all(map(principal.is_valid_name, groups)):
-        raise InvalidToken(
-            f"a group's name is not 1 to {principal.MAX_NAME_LENGTH} printable characters"
-        )
+        raise InvalidToken(f"a group's name is not 1 to {principal.MAX_NAME_LENGTH} printable characters")
     return sorted(groups)
 
 
@@ -130,7 +115,5 @@ def _claim_at(claims: object, path: str) -> object:
 
 
 async def _fetch_jwks(issuer: IssuerConfig) -> Object:
-    url = issuer.jwks_url or (await fetch_issuer_metadata(issuer.url, PROVIDER_HOSTS)).get(
-        "jwks_uri"
-    )
+    url = issuer.jwks_url or (await fetch_issuer_metadata(issuer.url, PROVIDER_HOSTS)).get("jwks_uri")
     return (await fetch(str(url), PROVIDER_HOSTS)).raise_for_status().json()

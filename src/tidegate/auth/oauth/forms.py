@@ -53,12 +53,8 @@ def parse_fields(text: str, max_fields: int = MAX_FIELDS) -> FormFields:
     return fields
 
 
-async def read_form(
-    request: HttpRequest, limit: int = MAX_BODY_BYTES, max_fields: int = MAX_FIELDS
-) -> FormFields:
+async def read_form(request: HttpRequest, limit: int = MAX_BODY_BYTES, max_fields: int = MAX_FIELDS) -> FormFields:
     media_type = request.headers.get("content-type", "").partition(";")[0].strip().lower()
     if media_type != "application/x-www-form-urlencoded":
-        raise OAuthError(
-            "invalid_request", "Content-Type must be application/x-www-form-urlencoded."
-        )
+        raise OAuthError("invalid_request", "Content-Type must be application/x-www-form-urlencoded.")
     return parse_fields((await request.body(limit)).decode(errors="replace"), max_fields)

@@ -44,17 +44,8 @@ class TokenIssuer:
             "iat": now,
             "exp": now + ttl,
         }
-        token = jwt.encode(
-            {"alg": ALGORITHM, "typ": ACCESS_TOKEN_TYPE, "kid": key.id},
-            claims,
-            self._signing_key(key),
-        )
-        response = {
-            "access_token": token,
-            "token_type": "Bearer",
-            "expires_in": ttl,
-            "scope": SCOPE,
-        }
+        token = jwt.encode({"alg": ALGORITHM, "typ": ACCESS_TOKEN_TYPE, "kid": key.id}, claims, self._signing_key(key))
+        response = {"access_token": token, "token_type": "Bearer", "expires_in": ttl, "scope": SCOPE}
         if refreshable:
             response["refresh_token"] = self._refresh_token(grant.id, grant.generation)
         return response
@@ -76,9 +67,7 @@ class TokenIssuer:
         return None
 
     async def public_keys(self) -> Object:
-        return {
-            "keys": [public_jwk(self._signing_key(key), key.id) for key in await self._valid_keys()]
-        }
+        return {"keys": [public_jwk(self._signing_key(key), key.id) for key in await self._valid_keys()]}
 
     def _refresh_token(self, grant_id: str, generation: int) -> str:
         """Derived, so that none is stored, and a retry gets the same successor."""
@@ -88,11 +77,7 @@ class TokenIssuer:
     async def _valid_keys(self) -> list[DataKey]:
         async with self._services.database.read() as connection:
             keys = await self._keys.all(connection)
-        return [
-            k
-            for k in keys
-            if not k.retired_at or k.retired_at > time.time() - ACCESS_TOKEN_TTL_SECONDS
-        ]
+        return [k for k in keys if not k.retired_at or k.retired_at > time.time() - ACCESS_TOKEN_TTL_SECONDS]
 
     def _signing_key(self, key: DataKey) -> jwk.ECKey:
         if key.id not in self._signing_keys:

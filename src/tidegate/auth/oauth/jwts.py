@@ -39,9 +39,7 @@ class Jwt(NamedTuple):
     @staticmethod
     def parse(text: str) -> "Jwt":
         try:
-            header, claims = (
-                decode(base64.urlsafe_b64decode(part + "=="), 20) for part in text.split(".")[:-1]
-            )
+            header, claims = (decode(base64.urlsafe_b64decode(part + "=="), 20) for part in text.split(".")[:-1])
         except ValueError:
             header = claims = None
         if type(header) is not dict or type(claims) is not dict:
@@ -57,9 +55,7 @@ class Jwt(NamedTuple):
     @property
     def audiences(self) -> list[str]:
         given = self.claims.get("aud")
-        return [
-            one for one in (given if isinstance(given, list) else [given]) if isinstance(one, str)
-        ]
+        return [one for one in (given if isinstance(given, list) else [given]) if isinstance(one, str)]
 
     @property
     def seconds_left(self) -> float:

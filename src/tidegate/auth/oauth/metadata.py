@@ -12,9 +12,7 @@ from tidegate.endpoint.http.public_url import PublicUrl
 from tidegate.upstream.accounts.oauth_client import JWT_BEARER
 
 # Whether or not there is such a server: a stranger is not to learn which exist.
-ENDPOINT_PATTERN = re.compile(
-    r"|/metrics|(/search|/servers/[^\0]{1,200}|/profiles/[^/\0]{1,200})?/mcp"
-)
+ENDPOINT_PATTERN = re.compile(r"|/metrics|(/search|/servers/[^\0]{1,200}|/profiles/[^/\0]{1,200})?/mcp")
 
 
 def endpoint_for_resource(public_url: PublicUrl, resource: str) -> str:
@@ -28,9 +26,7 @@ def endpoint_for_resource(public_url: PublicUrl, resource: str) -> str:
 def protected_resource_metadata(resource: str, public_url: PublicUrl, auth: AuthConfig) -> Object:
     external = [issuer.url for issuer in auth.issuers]
     # Clients take the first, and without a provider, only the owner can sign in here.
-    servers = (
-        [public_url.base, *external] if auth.oidc or auth.saml else [*external, public_url.base]
-    )
+    servers = [public_url.base, *external] if auth.oidc or auth.saml else [*external, public_url.base]
     return {
         "resource": resource,
         "resource_name": "Tidegate",
@@ -69,8 +65,5 @@ def authorization_server_metadata(public_url: PublicUrl, auth: AuthConfig) -> Ob
 
 def openid_configuration(metadata: Object) -> Object:
     """The one place that clients try below a public URL's own path. They insist on these two."""
-    more = {
-        "subject_types_supported": ["public"],
-        "id_token_signing_alg_values_supported": ["ES256"],
-    }
+    more = {"subject_types_supported": ["public"], "id_token_signing_alg_values_supported": ["ES256"]}
     return metadata | more

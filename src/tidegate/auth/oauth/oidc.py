@@ -5,11 +5,7 @@ import time
 from collections.abc import Callable
 
 from tidegate.auth.identity.token_cache import InvalidToken
-from tidegate.auth.oauth.external_issuers import (
-    ExternalIdentity,
-    ExternalIssuers,
-    identity_from_claims,
-)
+from tidegate.auth.oauth.external_issuers import ExternalIdentity, ExternalIssuers, identity_from_claims
 from tidegate.auth.oauth.forms import FormFields
 from tidegate.auth.oauth.jwts import Jwt
 from tidegate.config.auth.model import OidcConfig
@@ -39,13 +35,7 @@ class OidcProvider:
         verifier, nonce = secrets.token_urlsafe(48), secrets.token_urlsafe(24)
         supported = oauth.metadata_list(metadata, "scopes_supported")
         defaults = [one for one in ("email", "profile") if one in supported or not supported]
-        scopes = [
-            *(
-                defaults + ["groups"] * ("groups" in supported)
-                if oidc.scopes is None
-                else oidc.scopes
-            )
-        ]
+        scopes = [*(defaults + ["groups"] * ("groups" in supported) if oidc.scopes is None else oidc.scopes)]
         scopes += ["offline_access"] * (wants_refresh and "offline_access" in supported)
         url = oauth.authorization_url(
             metadata,
@@ -67,13 +57,9 @@ class OidcProvider:
         if not oauth.check_iss(metadata, query.get("iss")):
             raise InvalidToken("the answer came from another issuer")
         if "error" in query:
-            raise InvalidToken(
-                f"the provider refused, with {oauth.safe_error_code(query['error'])}"
-            )
+            raise InvalidToken(f"the provider refused, with {oauth.safe_error_code(query['error'])}")
         try:
-            tokens = await oauth.OAuthClient.from_metadata(
-                metadata, oidc.client_id, oidc.client_secret
-            ).request_tokens(
+            tokens = await oauth.OAuthClient.from_metadata(metadata, oidc.client_id, oidc.client_secret).request_tokens(
                 PROVIDER_HOSTS,
                 grant_type="authorization_code",
                 code=query["code"],
@@ -88,10 +74,7 @@ class OidcProvider:
         token = Jwt.parse(tokens.get("id_token", ""))
         await self._issuers.verify(token, [oidc.issuer])
         claims = token.claims
-        if (
-            oidc.client_id not in token.audiences
-            or claims.get("azp", oidc.client_id) != oidc.client_id
-        ):
+        if oidc.client_id not in token.audiences or claims.get("azp", oidc.client_id) != oidc.client_id:
             raise InvalidToken("the ID token is for another audience")
         if claims.get("nonce") != flow_state["nonce"]:
             raise InvalidToken("the ID token is that of another sign-in")
@@ -105,11 +88,7 @@ class OidcProvider:
         issuer, fresh_until, metadata = self._metadata_cache
         if issuer != oidc.issuer.url or time.monotonic() > fresh_until:
             metadata = await fetch_issuer_metadata(oidc.issuer.url, PROVIDER_HOSTS)
-            self._metadata_cache = (
-                oidc.issuer.url,
-                time.monotonic() + _METADATA_TTL_SECONDS,
-                metadata,
-            )
+            self._metadata_cache = (oidc.issuer.url, time.monotonic() + _METADATA_TTL_SECONDS, metadata)
         return metadata
 
 

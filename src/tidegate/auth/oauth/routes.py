@@ -42,20 +42,13 @@ ApiRoute = Callable[[HttpRequest], Awaitable[Object]]
 class OAuthRoutes:
     def __init__(self, services: RouteServices) -> None:
         self._services = services
-        one_time_tokens, issuers = (
-            OneTimeTokens(services.database, services.secret),
-            ExternalIssuers(services),
-        )
+        one_time_tokens, issuers = (OneTimeTokens(services.database, services.secret), ExternalIssuers(services))
         self._token_issuer, self._clients = TokenIssuer(services), OAuthClientRegistry(services)
         self.browser_sessions = BrowserSessions(services, one_time_tokens)
         self._rate_limiter = LocalRateLimiter()
         self.token_verifier = TokenVerifier(services, self._token_issuer, issuers)
-        sign_in = self.sign_in = SignInFlow(
-            services, self.browser_sessions, issuers, one_time_tokens
-        )
-        token_endpoint = TokenEndpoint(
-            services, self._token_issuer, self._clients, issuers, one_time_tokens
-        )
+        sign_in = self.sign_in = SignInFlow(services, self.browser_sessions, issuers, one_time_tokens)
+        token_endpoint = TokenEndpoint(services, self._token_issuer, self._clients, issuers, one_time_tokens)
         authorizer = authorize.AuthorizationEndpoint(
             services, self._clients, self.browser_sessions, sign_in, one_time_tokens
         )
@@ -74,20 +67,13 @@ class OAuthRoutes:
         if services.requires_auth:
             self._pages["GET", authorize.PATH] = authorizer.show_consent
             self._pages["POST", "/oauth/consent"] = authorizer.handle_consent
-            self._apis = {
-                "/oauth/token": token_endpoint.issue,
-                "/oauth/revoke": token_endpoint.revoke,
-            }
+            self._apis = {"/oauth/token": token_endpoint.issue, "/oauth/revoke": token_endpoint.revoke}
             self._apis["/oauth/register"] = self._register
 
     async def handle(self, request: HttpRequest, path: str) -> None:
         page = self._pages.get((request.method, path))
         if path.startswith(connect_account.PATH) and request.method in ("GET", "POST"):
-            step = (
-                self._connect_pages.show_form
-                if request.method == "GET"
-                else self._connect_pages.handle_form
-            )
+            step = self._connect_pages.show_form if request.method == "GET" else self._connect_pages.handle_form
             page = partial(step, name=path.removeprefix(connect_account.PATH))
         if page:
             return await self.serve_page(request, path, page)
@@ -97,39 +83,26 @@ class OAuthRoutes:
             return await serve_preflight(request)
         if path in self._apis:
             return await self._serve_api(request, path)
-        if (
-            request.method != "GET"
-            or (document := await self._discovery_document(request, path)) is None
-        ):
+        if request.method != "GET" or (document := await self._discovery_document(request, path)) is None:
             raise HttpError(404, "Nothing is here.")
         return await request.respond(200, document)
 
     async def _discovery_document(self, request: HttpRequest, path: str) -> Object | None:
         public_url, auth = self._services.public_url, self._services.config.auth
         if path == auth_code_flow.CLIENT_METADATA_PATH:
-            return auth_code_flow.client_metadata(public_url.base) | {
-                "client_id": public_url.base + path
-            }
+            return auth_code_flow.client_metadata(public_url.base) | {"client_id": public_url.base + path}
         if not self._services.requires_auth:
             return None
         if path.startswith(RESOURCE_METADATA_PATH):
             suffix = path.removeprefix(RESOURCE_METADATA_PATH)
-            endpoint = (
-                "" if suffix == public_url.prefix != "/mcp" else public_url.strip_prefix(suffix)
-            )
+            endpoint = "" if suffix == public_url.prefix != "/mcp" else public_url.strip_prefix(suffix)
             resource = public_url.url_for(endpoint, public_url.base_for_request(request))
             is_endpoint = metadata.ENDPOINT_PATTERN.fullmatch(endpoint)
-            return (
-                metadata.protected_resource_metadata(resource, public_url, auth)
-                if is_endpoint
-                else None
-            )
+            return metadata.protected_resource_metadata(resource, public_url, auth) if is_endpoint else None
         if path in (_SERVER_METADATA_PATH, _SERVER_METADATA_PATH + public_url.prefix):
             return metadata.authorization_server_metadata(public_url, auth)
         if path == "/.well-known/openid-configuration" and public_url.prefix:
-            return metadata.openid_configuration(
-                metadata.authorization_server_metadata(public_url, auth)
-            )
+            return metadata.openid_configuration(metadata.authorization_server_metadata(public_url, auth))
         return await self._token_issuer.public_keys() if path == "/oauth/jwks.json" else None
 
     async def _register(self, request: HttpRequest) -> Object:
@@ -151,17 +124,12 @@ class OAuthRoutes:
             status, answer = 201 if is_registration else 200, await self._apis[path](request)
         except (OAuthError, HttpError, UserError) as error:
             oauth_error = self.record_error(request, path, error)
-            status, answer = (
-                oauth_error.status,
-                {"error": oauth_error.code, "error_description": str(oauth_error)},
-            )
+            status, answer = (oauth_error.status, {"error": oauth_error.code, "error_description": str(oauth_error)})
             if status == 401:
                 request.response_headers.append((b"www-authenticate", b'Basic realm="tidegate"'))
         await request.respond(status, answer)
 
-    async def serve_page(
-        self, request: HttpRequest, path: str, page: PageRoute, *, rate_limited: bool = True
-    ) -> None:
+    async def serve_page(self, request: HttpRequest, path: str, page: PageRoute, *, rate_limited: bool = True) -> None:
         """A page, or one that says why not."""
         try:
             if rate_limited:
@@ -188,33 +156,23 @@ class OAuthRoutes:
         address = self._services.public_url.client_address(request)
         if ":" in address and "." not in address:  # One subscriber has a whole network.
             address = str(IPv6Network((address.partition("%")[0], 64), strict=False))
-        enforce_rate_limit(
-            self._rate_limiter, RATE_LIMITS[kind], (kind, address), request, "your address"
-        )
+        enforce_rate_limit(self._rate_limiter, RATE_LIMITS[kind], (kind, address), request, "your address")
 
     def record_error(self, request: HttpRequest, path: str, error: Exception) -> OAuthError:
         oauth_error, services = to_oauth_error(error), self._services
         redactor = services.pipeline.snapshot.redactor
         user = oauth_error.user and printable(shorten(oauth_error.user, 256))
         client = oauth_error.client and printable(redactor.text(oauth_error.client, 256))
-        action = (
-            "oauth.connect" if path.startswith(connect_account.PATH) else path[1:].replace("/", ".")
-        )
+        action = "oauth.connect" if path.startswith(connect_account.PATH) else path[1:].replace("/", ".")
         texts = {"reason": str(error), "redirect_uri": oauth_error.rejected_redirect_uri}
         detail = {name: redactor.text(text, 300) for name, text in texts.items() if text}
         address = services.public_url.client_address(request)
-        services.pipeline.recorder.record_rejection(
-            action, oauth_error.code, (user, client), address=address, **detail
-        )
+        services.pipeline.recorder.record_rejection(action, oauth_error.code, (user, client), address=address, **detail)
         return oauth_error
 
 
 def enforce_rate_limit(
-    rate_limiter: LocalRateLimiter,
-    rate: Rate,
-    key: tuple[str, str],
-    request: HttpRequest,
-    source: str,
+    rate_limiter: LocalRateLimiter, rate: Rate, key: tuple[str, str], request: HttpRequest, source: str
 ) -> None:
     if exceeded := rate_limiter.acquire([(rate, key)]):
         seconds = max(math.ceil(exceeded[1]), 1)

@@ -47,18 +47,13 @@ class SamlProvider:
 
     def sp_metadata(self, saml: SamlConfig, public_url: PublicUrl) -> bytes:
         security = {
-            "security": _SECURITY
-            | {"wantAssertionsSigned": True, "wantAssertionsEncrypted": bool(saml.certificate)}
+            "security": _SECURITY | {"wantAssertionsSigned": True, "wantAssertionsEncrypted": bool(saml.certificate)}
         }
-        settings = OneLogin_Saml2_Settings(
-            {"sp": _sp_settings(saml, public_url)} | security, sp_validation_only=True
-        )
+        settings = OneLogin_Saml2_Settings({"sp": _sp_settings(saml, public_url)} | security, sp_validation_only=True)
         document = settings.get_sp_metadata()
         return document if isinstance(document, bytes) else str(document).encode()
 
-    async def begin(
-        self, saml: SamlConfig, public_url: PublicUrl
-    ) -> tuple[Callable[[str], str], Object]:
+    async def begin(self, saml: SamlConfig, public_url: PublicUrl) -> tuple[Callable[[str], str], Object]:
         """The URL for a given `RelayState`, and what `finish` will need."""
         settings = await self._settings(saml, public_url)
         authn_request = OneLogin_Saml2_Authn_Request(settings)
@@ -93,25 +88,14 @@ class SamlProvider:
                 if not saml.metadata.startswith("<"):
                     document = (await fetch(saml.metadata, PROVIDER_HOSTS)).raise_for_status().body
                 provider = OneLogin_Saml2_IdPMetadataParser.parse(document)["idp"]
-                self._metadata_cache = (
-                    saml.metadata,
-                    time.monotonic() + _METADATA_TTL_SECONDS,
-                    provider,
-                )
+                self._metadata_cache = (saml.metadata, time.monotonic() + _METADATA_TTL_SECONDS, provider)
             settings = OneLogin_Saml2_Settings(
-                {
-                    "strict": True,
-                    "sp": _sp_settings(saml, public_url),
-                    "idp": provider,
-                    "security": dict(_SECURITY),
-                }
+                {"strict": True, "sp": _sp_settings(saml, public_url), "idp": provider, "security": dict(_SECURITY)}
             )
         except FetchError:
             raise
         except Exception:
-            problem = (
-                "its metadata needs an entity id, a signing certificate and a redirect binding"
-            )
+            problem = "its metadata needs an entity id, a signing certificate and a redirect binding"
             raise FetchError(problem) from None
         validate_url(settings.get_idp_sso_url(), PROVIDER_HOSTS)
         return settings
@@ -129,10 +113,7 @@ def _sp_settings(saml: SamlConfig, public_url: PublicUrl) -> Object:
 def _verify_response(
     saml: SamlConfig, public_url: PublicUrl, settings: Any, request_id: str, encoded: str
 ) -> ExternalIdentity:
-    acs_url, response = (
-        urlsplit(public_url.base + ACS_PATH),
-        OneLogin_Saml2_Response(settings, encoded),
-    )
+    acs_url, response = (urlsplit(public_url.base + ACS_PATH), OneLogin_Saml2_Response(settings, encoded))
     request_data = {
         "https": "on" if public_url.is_secure else "off",
         "http_host": acs_url.netloc,
@@ -150,9 +131,7 @@ def _verify_response(
         (one.get("InResponseTo"), one.get("Recipient")) == (request_id, acs_url.geturl())
         for one in response._query_assertion(_CONFIRMATIONS_XPATH)
     ):
-        raise InvalidToken(
-            f"the assertion does not answer this request at exactly {acs_url.geturl()}"
-        )
+        raise InvalidToken(f"the assertion does not answer this request at exactly {acs_url.geturl()}")
     attributes = response.get_friendlyname_attributes() | response.get_attributes()
     if _GROUPS_OVERAGE_CLAIM in attributes:
         raise InvalidToken("the provider left the groups out, as there are too many")
@@ -161,13 +140,9 @@ def _verify_response(
     found = attributes.get(saml.user_attribute, []) if saml.user_attribute else [name_id]
     if saml.user_attribute and len(found) != 1:
         sent = shorten(", ".join(attributes) or "none", 300)
-        raise InvalidToken(
-            f"the assertion has no single {saml.user_attribute}. Its attributes: {sent}"
-        )
+        raise InvalidToken(f"the assertion has no single {saml.user_attribute}. Its attributes: {sent}")
     if len(found) != 1 or not isinstance(user := found[0], str):
-        raise InvalidToken(
-            "the assertion has no lasting name, so user_attribute must say where one is"
-        )
+        raise InvalidToken("the assertion has no lasting name, so user_attribute must say where one is")
     # A NameID that is the name itself may change its case.
     subject = name_id if name_id and fold_case(name_id) != fold_case(user) else fold_case(user)
     groups = parse_groups(attributes.get(saml.groups_attribute))

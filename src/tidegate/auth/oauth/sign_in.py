@@ -50,17 +50,13 @@ class SignInFlow:
         self._one_time_tokens = one_time_tokens
         self._oidc = oidc.OidcProvider(issuers)
 
-    async def require_user(
-        self, request: HttpRequest, path: str, expected_user: str = OWNER
-    ) -> SessionUser | None:
+    async def require_user(self, request: HttpRequest, path: str, expected_user: str = OWNER) -> SessionUser | None:
         """None if the browser has been sent to sign in, and will then come back."""
         if session_user := await self._browser_sessions.current_user(request):
             self._browser_sessions.check_not_blocked(session_user)
             return session_user
         if len(request.query) > _MAX_QUERY_CHARS:
-            raise OAuthError(
-                "invalid_request", f"The address is over {_MAX_QUERY_CHARS:,} characters."
-            )
+            raise OAuthError("invalid_request", f"The address is over {_MAX_QUERY_CHARS:,} characters.")
         await self.begin(request, f"{quote(path)}?{without_proof(request.query)}", expected_user)
         return None
 
@@ -68,54 +64,36 @@ class SignInFlow:
         public_url, config = self._services.public_url, self._services.config
         request_base = public_url.base_for_request(request)
         if request_base != public_url.base and is_loopback(urlsplit(request_base).hostname or ""):
-            return await pages.redirect(
-                request, public_url.base + next_path
-            )  # Cookies go by the host's name.
+            return await pages.redirect(request, public_url.base + next_path)  # Cookies go by the host's name.
         if config.auth.oidc:
             offline = any(s.account and s.account.needs_idp_tokens for s in config.servers.values())
-            with _explain_fetch_error(
-                "auth.oidc.issuer", "the provider's own `issuer`, to the last slash"
-            ):
-                url_with, flow_state = await self._oidc.begin(
-                    config.auth.oidc, public_url, wants_refresh=offline
-                )
+            with _explain_fetch_error("auth.oidc.issuer", "the provider's own `issuer`, to the last slash"):
+                url_with, flow_state = await self._oidc.begin(config.auth.oidc, public_url, wants_refresh=offline)
         elif config.auth.saml:
             with _explain_fetch_error("auth.saml.metadata", "the provider's metadata, in XML"):
                 url_with, flow_state = await self._saml.begin(config.auth.saml, public_url)
         else:
             user_flag = "" if expected_user == OWNER else f" --user {shlex.quote(expected_user)}"
             command = "console" if next_path.startswith("/console") else "login"
-            return await pages.render(
-                request, "await_link", command=f"tidegate {command}{user_flag}"
-            )
-        flow_state |= {
-            "then": next_path,
-            "mark": self._browser_sessions.set_binding_cookie(request),
-        }
+            return await pages.render(request, "await_link", command=f"tidegate {command}{user_flag}")
+        flow_state |= {"then": next_path, "mark": self._browser_sessions.set_binding_cookie(request)}
         state = await self._one_time_tokens.issue(_STATE_TOKEN_KIND, flow_state, STATE_TTL_SECONDS)
         return await pages.redirect(request, url_with(state))
 
     async def handle_oidc_callback(self, request: HttpRequest) -> None:
         services, query = self._services, parse_fields(request.query)
-        flow_state, provider = (
-            await self._consume_state(query.get("state")),
-            services.config.auth.oidc,
-        )
+        flow_state, provider = (await self._consume_state(query.get("state")), services.config.auth.oidc)
         self._check_same_browser(request, flow_state)
         if provider is None or "verifier" not in flow_state:
             raise _unsolicited_error()
         try:
-            identity, tokens = await self._oidc.finish(
-                provider, services.public_url, flow_state, query
-            )
+            identity, tokens = await self._oidc.finish(provider, services.public_url, flow_state, query)
         except (InvalidToken, FetchError) as error:
             raise _sign_in_failed_error(error) from None
         await self._admit(identity, identity.issuer)
         if flow_state["wants_refresh"]:
             account = tokens | {"id": new_id(), "issuer": identity.issuer}
-            await services.pipeline.upstreams.account_index.vault.put(
-                AccountKey(person_of(identity.user), ""), account
-            )
+            await services.pipeline.upstreams.account_index.vault.put(AccountKey(person_of(identity.user), ""), account)
             await services.cache_sync.refresh()
         await self._complete_sign_in(request, _login_payload(identity, flow_state, identity.issuer))
 
@@ -124,39 +102,25 @@ class SignInFlow:
         if "RelayState" not in form:
             cause = "A sign-in cannot begin at the provider's portal, or lose its `RelayState`."
             raise OAuthError("unsolicited", cause, status=403)
-        flow_state, provider = (
-            await self._consume_state(form["RelayState"]),
-            services.config.auth.saml,
-        )
+        flow_state, provider = (await self._consume_state(form["RelayState"]), services.config.auth.saml)
         if provider is None or "request_id" not in flow_state:
             raise _unsolicited_error()
         try:
-            identity = await self._saml.finish(
-                provider, services.public_url, flow_state, form["SAMLResponse"]
-            )
+            identity = await self._saml.finish(provider, services.public_url, flow_state, form["SAMLResponse"])
         except (InvalidToken, FetchError) as error:
             raise _sign_in_failed_error(error) from None
         await self._admit(identity, SOURCE_SAML)
         # A POST from another site brings no cookie of ours. The redirect after it does.
         ticket = await self._one_time_tokens.issue(
-            LOGIN_TOKEN_KIND,
-            _login_payload(identity, flow_state, SOURCE_SAML),
-            60,
-            person_of(identity.user),
+            LOGIN_TOKEN_KIND, _login_payload(identity, flow_state, SOURCE_SAML), 60, person_of(identity.user)
         )
-        await pages.redirect(
-            request, f"{services.public_url.base}{LOGIN_LINK_PATH}?ticket={ticket}"
-        )
+        await pages.redirect(request, f"{services.public_url.base}{LOGIN_LINK_PATH}?ticket={ticket}")
 
     async def handle_login_link(self, request: HttpRequest) -> None:
-        login = await self._one_time_tokens.consume(
-            LOGIN_TOKEN_KIND, parse_fields(request.query)["ticket"]
-        )
+        login = await self._one_time_tokens.consume(LOGIN_TOKEN_KIND, parse_fields(request.query)["ticket"])
         if login is None:
             advice = "Sign in again. `tidegate login` makes a new link."
-            raise OAuthError(
-                "used_link", "This link has been used, or has expired.", advice, status=403
-            )
+            raise OAuthError("used_link", "This link has been used, or has expired.", advice, status=403)
         if login["by"] != SOURCE_LINK:
             self._check_same_browser(request, login)
         await self._complete_sign_in(request, login)
@@ -177,38 +141,27 @@ class SignInFlow:
     async def _complete_sign_in(self, request: HttpRequest, login: Object) -> None:
         user = login["user"]
         await self._services.audit("sign_in", user, by=login["by"], groups=login["groups"])
-        session_user = await self._browser_sessions.sign_in(
-            request, user, login["groups"], login["by"]
-        )
+        session_user = await self._browser_sessions.sign_in(request, user, login["groups"], login["by"])
         base = self._services.public_url.base
         if login["then"]:
             return await pages.redirect(request, session_user.url_with_proof(base + login["then"]))
         message = "You can close this tab, and go back to the one that asked you to sign in."
         title = f"You are signed in as {user}"
-        return await pages.render(
-            request, "notice", title=title, paragraphs=[message], base=base, visitor=session_user
-        )
+        return await pages.render(request, "notice", title=title, paragraphs=[message], base=base, visitor=session_user)
 
     async def _admit(self, identity: ExternalIdentity, vouched_by: str) -> None:
         try:
             await self._issuers.admit_identity(identity)
         except InvalidToken as error:
             cause = f"You cannot sign in as {identity.user[:256]}: {error}."
-            raise OAuthError(
-                "not_admitted", cause, CONTACT_ADMIN_ADVICE, status=403, user=identity.user
-            ) from None
+            raise OAuthError("not_admitted", cause, CONTACT_ADMIN_ADVICE, status=403, user=identity.user) from None
         async with self._services.database.write() as connection:
             name = person_of(identity.user)
-            await people.record_sign_in(
-                connection, identity.issuer, name, vouched_by, identity.groups
-            )
+            await people.record_sign_in(connection, identity.issuer, name, vouched_by, identity.groups)
         await self._services.cache_sync.refresh()
 
     async def _consume_state(self, state: str | None) -> Object:
-        if (
-            not state
-            or (flow_state := await self._one_time_tokens.consume(_STATE_TOKEN_KIND, state)) is None
-        ):
+        if not state or (flow_state := await self._one_time_tokens.consume(_STATE_TOKEN_KIND, state)) is None:
             raise _unsolicited_error()
         return flow_state
 
@@ -247,6 +200,4 @@ def _unsolicited_error() -> OAuthError:
 
 def _sign_in_failed_error(error: Exception) -> OAuthError:
     advice = "Connect again from your app. If this comes back, show it to whoever runs the gateway."
-    return OAuthError(
-        "sign_in_failed", f"The sign-in failed: {str(error).rstrip('.')}.", advice, status=403
-    )
+    return OAuthError("sign_in_failed", f"The sign-in failed: {str(error).rstrip('.')}.", advice, status=403)

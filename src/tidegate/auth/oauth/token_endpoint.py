@@ -76,9 +76,7 @@ class TokenEndpoint:
             raise OAuthError("invalid_grant", f"Refused: {error}.", client=client.id) from None
         detail = {"grant": grant.id, "type": form["grant_type"].rpartition(":")[2]}
         await self._services.audit("oauth.token", grant.user_name, client.id, **detail)
-        return await self._token_issuer.issue_tokens(
-            grant, refreshable=grant.redirect_uri is not None
-        )
+        return await self._token_issuer.issue_tokens(grant, refreshable=grant.redirect_uri is not None)
 
     async def revoke(self, request: HttpRequest) -> Object:
         """RFC 7009. Either kind of token ends its whole grant, and an unknown one is no error."""
@@ -94,10 +92,7 @@ class TokenEndpoint:
         return {}
 
     async def _authorization_code_grant(self, client: OAuthClientInfo, form: FormFields) -> Grant:
-        verifier, spent = (
-            form["code_verifier"],
-            await self._one_time_tokens.redeem(CODE_TOKEN_KIND, form["code"]),
-        )
+        verifier, spent = (form["code_verifier"], await self._one_time_tokens.redeem(CODE_TOKEN_KIND, form["code"]))
         if spent is None or spent.content["client"] != client.id:
             raise InvalidToken("the code is unknown, has expired or is another client's")
         code = spent.content
@@ -106,18 +101,14 @@ class TokenEndpoint:
             raise InvalidToken("the code_verifier is wrong")
         if not spent.is_first_use:
             # The first use may not have made its grant yet, and will then find this.
-            await self._one_time_tokens.record_first_use(
-                _REUSED_CODE_KIND, code["grant"], REFRESH_GRACE_SECONDS
-            )
+            await self._one_time_tokens.record_first_use(_REUSED_CODE_KIND, code["grant"], REFRESH_GRACE_SECONDS)
             await self._revoke_for_code_reuse(code)
         if form.get("redirect_uri", code["redirect_uri"]) != code["redirect_uri"]:
             raise InvalidToken("the redirect_uri is not that of the authorization")
         endpoint = self._requested_endpoint(code["endpoint"], form)
         await self._clients.mark_used(client)
         principal = Principal(code["user"], client.id, frozenset(code["groups"]))
-        grant = await self._create_grant(
-            principal, code["by"], endpoint, code["redirect_uri"], code["grant"]
-        )
+        grant = await self._create_grant(principal, code["by"], endpoint, code["redirect_uri"], code["grant"])
         if await self._one_time_tokens.peek(_REUSED_CODE_KIND, grant.id) is not None:
             await self._revoke_for_code_reuse(code)
         return grant
@@ -127,10 +118,7 @@ class TokenEndpoint:
         raise InvalidToken("the code was used before, so its tokens are revoked")
 
     async def _refresh_token_grant(self, client: OAuthClientInfo, form: FormFields) -> Grant:
-        grant_id, generation = self._token_issuer.verify_refresh_token(form["refresh_token"]) or (
-            "",
-            0,
-        )
+        grant_id, generation = self._token_issuer.verify_refresh_token(form["refresh_token"]) or ("", 0)
         async with self._services.database.write() as connection:
             grant, now = await grants.find_grant(connection, grant_id), time.time()
             if not (grant and grant.is_live and grant.client == client.id):
@@ -150,9 +138,7 @@ class TokenEndpoint:
             cause = "Only a client that has a `user` under `auth.clients` may do this."
             raise OAuthError("unauthorized_client", cause, client=client.id)
         principal = Principal(client.config.user, client.id, client.config.groups)
-        return await self._create_grant(
-            principal, SOURCE_CONFIG, self._requested_endpoint("", form)
-        )
+        return await self._create_grant(principal, SOURCE_CONFIG, self._requested_endpoint("", form))
 
     async def _id_jag_grant(self, client: OAuthClientInfo, form: FormFields) -> Grant:
         """Enterprise-Managed Authorization: the company has consented in the person's place."""
@@ -173,13 +159,10 @@ class TokenEndpoint:
         # A client with a secret may come again with the same one. Any other could be its thief.
         ttl, jti = token.seconds_left, token.string_claim("jti")
         if not jti or not (
-            client.is_confidential
-            or await self._one_time_tokens.record_first_use("id-jag", f"{issuer.url} {jti}", ttl)
+            client.is_confidential or await self._one_time_tokens.record_first_use("id-jag", f"{issuer.url} {jti}", ttl)
         ):
             raise InvalidToken("the assertion has no jti, or was used before")
-        identity = identity_from_claims(
-            await self._issuers.fill_missing_claims(token.claims, issuer), issuer
-        )
+        identity = identity_from_claims(await self._issuers.fill_missing_claims(token.claims, issuer), issuer)
         await self._issuers.admit_identity(identity)
         await self._clients.mark_used(client)
         principal = Principal(identity.user, client.id, frozenset(identity.groups))
@@ -213,9 +196,7 @@ class TokenEndpoint:
             if is_dynamic_client and await grants.is_first_grant(connection, grant):
                 # Nothing but its own word tells an app that has registered again from a new one.
                 any_dynamic_client = taints.c.client.startswith(DYNAMIC_CLIENT_PREFIX)
-                await inherit_taints(
-                    connection, TaintKey.for_principal(principal), any_dynamic_client
-                )
+                await inherit_taints(connection, TaintKey.for_principal(principal), any_dynamic_client)
             await grants.insert_grant(connection, grant)
         return grant
 
@@ -227,9 +208,7 @@ class TokenEndpoint:
 
     def _requested_endpoint(self, granted: str, form: FormFields) -> str:
         requested = (
-            endpoint_for_resource(self._services.public_url, form["resource"])
-            if "resource" in form
-            else granted
+            endpoint_for_resource(self._services.public_url, form["resource"]) if "resource" in form else granted
         )
         if granted not in ("", requested):
             raise OAuthError("invalid_target", "This `resource` is not the one that was granted.")
@@ -241,13 +220,9 @@ class TokenEndpoint:
             if not (grant and grant.is_live and grant.client == client_id):
                 return
             await grants.revoke_grants(connection, oauth_grants.c.id == grant_id)
-        self._services.audit_later(
-            "oauth.revoke", grant.user_name, client_id, grant=grant_id, why=reason
-        )
+        self._services.audit_later("oauth.revoke", grant.user_name, client_id, grant=grant_id, why=reason)
         await self._services.cache_sync.refresh()
 
     async def _authenticate_client(self, request: HttpRequest, form: FormFields) -> OAuthClientInfo:
         issuer = self._services.public_url.base
-        return await authenticate_client(
-            request, form, self._clients, self._one_time_tokens, issuer
-        )
+        return await authenticate_client(request, form, self._clients, self._one_time_tokens, issuer)

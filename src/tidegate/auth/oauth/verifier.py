@@ -13,19 +13,14 @@ from tidegate.endpoint.http.services import RouteServices
 
 
 class TokenVerifier:
-    def __init__(
-        self, services: RouteServices, token_issuer: TokenIssuer, issuers: ExternalIssuers
-    ) -> None:
+    def __init__(self, services: RouteServices, token_issuer: TokenIssuer, issuers: ExternalIssuers) -> None:
         self._services = services
         self._token_issuer = token_issuer
         self._issuers = issuers
 
     async def verify(self, text: str) -> VerifiedToken:
         token = Jwt.parse(text)
-        is_ours = (
-            token.claims.get("iss") == self._services.public_url.base
-            and token.type == ACCESS_TOKEN_TYPE
-        )
+        is_ours = token.claims.get("iss") == self._services.public_url.base and token.type == ACCESS_TOKEN_TYPE
         verified = await (self._verify_own(token) if is_ours else self._verify_external(token))
         if not self.is_still_valid(verified):
             raise InvalidToken("its client is not allowed, or its provider is no longer set up")
@@ -35,9 +30,7 @@ class TokenVerifier:
         auth = self._services.config.auth
         if verified.grant:
             return is_grant_allowed(verified.grant, auth)
-        return verified.issuer in auth.issuers and is_client_allowed(
-            auth, verified.principal.client, None
-        )
+        return verified.issuer in auth.issuers and is_client_allowed(auth, verified.principal.client, None)
 
     async def _verify_own(self, token: Jwt) -> VerifiedToken:
         grant_id = await self._token_issuer.verify_access_token(token)
@@ -55,44 +48,29 @@ class TokenVerifier:
         try:
             issuer = await self._issuers.verify(token, list(self._services.config.auth.issuers))
         except InvalidToken:
-            if (
-                self._services.public_url.is_configured
-                or not await self._token_issuer.has_own_key_id(token)
-            ):
+            if self._services.public_url.is_configured or not await self._token_issuer.has_own_key_id(token):
                 raise
-            raise InvalidToken(
-                "the token was issued at another address. Replicas need one `public_url`"
-            ) from None
+            raise InvalidToken("the token was issued at another address. Replicas need one `public_url`") from None
         if token.type not in ("", "jwt", ACCESS_TOKEN_TYPE):
             raise InvalidToken("the token is no access token")
         if "cnf" in token.claims:
             raise InvalidToken("the token is bound to a key, which the gateway cannot check")
-        endpoint, identity = (
-            self._audience_endpoint(token, issuer),
-            identity_from_claims(token.claims, issuer),
-        )
+        endpoint, identity = (self._audience_endpoint(token, issuer), identity_from_claims(token.claims, issuer))
         client = token.string_claim("client_id", "azp", "appid", "cid") or issuer.url
         if not names.is_valid_name(client):
             raise InvalidToken("the token names a malformed client")
         await self._issuers.admit_identity(identity)
         principal = Principal(identity.user, client, frozenset(identity.groups))
         # How RFC 9068, Auth0 and Entra mark a token that a client got for itself.
-        is_machine_token = (
-            identity.subject in (client, f"{client}@clients")
-            or token.string_claim("idtyp") == "app"
-        )
-        return VerifiedToken(
-            principal, endpoint, token.claims["exp"], issuer, is_app=not is_machine_token
-        )
+        is_machine_token = identity.subject in (client, f"{client}@clients") or token.string_claim("idtyp") == "app"
+        return VerifiedToken(principal, endpoint, token.claims["exp"], issuer, is_app=not is_machine_token)
 
     def _audience_endpoint(self, token: Jwt, issuer: IssuerConfig) -> str:
         if issuer.audience:
             paths: list[str | None] = [""] if issuer.audience in token.audiences else []
         else:
             paths = list(map(self._services.public_url.path_of, token.audiences))
-        if (
-            widest := min((path for path in paths if path is not None), key=len, default=None)
-        ) is None:
+        if (widest := min((path for path in paths if path is not None), key=len, default=None)) is None:
             raise InvalidToken("the token is for another audience")
         return widest
 

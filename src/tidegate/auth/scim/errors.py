@@ -6,16 +6,10 @@ MESSAGES_URN = "urn:ietf:params:scim:api:messages:2.0:"
 
 
 class ScimError(Exception):
-    def __init__(
-        self, detail: str, scim_type: str | None = "invalidValue", status: int = 400
-    ) -> None:
+    def __init__(self, detail: str, scim_type: str | None = "invalidValue", status: int = 400) -> None:
         super().__init__(detail)
         self.status = status
-        self.body: Object = {
-            "schemas": [MESSAGES_URN + "Error"],
-            "status": str(status),
-            "detail": detail,
-        }
+        self.body: Object = {"schemas": [MESSAGES_URN + "Error"], "status": str(status), "detail": detail}
         if scim_type:
             self.body["scimType"] = scim_type
 

@@ -57,9 +57,7 @@ class _FilterParser(NamedTuple):
             alternatives.append(self._parse_and(root, depth))
         if len(alternatives) == 1:
             return alternatives[0]
-        return ScimFilter(
-            lambda resource: any(one.matches(resource) for one in alternatives), {}, alternatives
-        )
+        return ScimFilter(lambda resource: any(one.matches(resource) for one in alternatives), {}, alternatives)
 
     def _parse_and(self, root: ScimAttribute, depth: int) -> ScimFilter:
         parts = [self._parse_term(root, depth)]
@@ -85,10 +83,7 @@ class _FilterParser(NamedTuple):
             self.tokens[-1] = self.tokens[-1][1:]
             tests.append(self._parse_term(attr_path[-1], depth + 1))
         return ScimFilter(
-            lambda resource: any(
-                all(test.matches(item) for test in tests)
-                for item in _values_at(resource, attr_path)
-            ),
+            lambda resource: any(all(test.matches(item) for test in tests) for item in _values_at(resource, attr_path)),
             {},
         )
 
@@ -109,14 +104,10 @@ class _FilterParser(NamedTuple):
 
         def matches(it: Object) -> bool:
             values = _values_at(it, attr_path) or [None]
-            found = any(
-                type(one) is type(expected) and compare(normalize(one), expected) for one in values
-            )
+            found = any(type(one) is type(expected) and compare(normalize(one), expected) for one in values)
             return found != (name == "ne")
 
-        return ScimFilter(
-            matches, {attr_path[0].name: literal} if name == "eq" and len(attr_path) == 1 else {}
-        )
+        return ScimFilter(matches, {attr_path[0].name: literal} if name == "eq" and len(attr_path) == 1 else {})
 
     def _parse_group(self, root: ScimAttribute, depth: int, closing: str) -> ScimFilter:
         inner = self.parse_or(root, depth + 1)
@@ -146,9 +137,7 @@ class _FilterParser(NamedTuple):
 def _values_at(resource: Object, attr_path: list[ScimAttribute]) -> list[Any]:
     values: list[Any] = [resource]
     for attribute in attr_path:
-        found = [
-            one[attribute.name] for one in values if type(one) is dict and attribute.name in one
-        ]
+        found = [one[attribute.name] for one in values if type(one) is dict and attribute.name in one]
         values = [item for items in found for item in items] if attribute.is_multi_valued else found
     return values
 

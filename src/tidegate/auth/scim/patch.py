@@ -5,13 +5,7 @@ from typing import Any
 
 from tidegate.auth.scim.errors import ScimError
 from tidegate.auth.scim.filters import ScimFilter, parse_filter
-from tidegate.auth.scim.schemas import (
-    CORE_URN,
-    ENTERPRISE_URN,
-    MEMBERS,
-    ScimAttribute,
-    resolve_path,
-)
+from tidegate.auth.scim.schemas import CORE_URN, ENTERPRISE_URN, MEMBERS, ScimAttribute, resolve_path
 from tidegate.core.wire.codec import Object
 
 _PATH = re.compile(r"([^\[\]]+)(?:\[(.+)\](?:\.([\w$]+))?)?", re.DOTALL)
@@ -49,9 +43,7 @@ class ScimPatch:
         else:
             raise ScimError("An operation without a `path` needs an object as its `value`.")
 
-    def _apply_at_path(
-        self, op: str, path: str, value: Any, *, is_explicit_path: bool = True
-    ) -> None:
+    def _apply_at_path(self, op: str, path: str, value: Any, *, is_explicit_path: bool = True) -> None:
         if not (found := _PATH.fullmatch(path.strip())):
             raise ScimError("An operation's `path` is malformed.", "invalidPath")
         # An attribute that is not kept here must not sink a deactivation beside it.
@@ -63,24 +55,16 @@ class ScimPatch:
             return None
         value_filter = parse_filter(attr_path[-1], found[2]) if found[2] else None
         if attr_path[0] is MEMBERS:
-            if (
-                value_filter
-                and _member_ids_in_filter(value_filter) is None
-                and len(found[2]) > _MAX_SCAN_FILTER_CHARS
-            ):
+            if value_filter and _member_ids_in_filter(value_filter) is None and len(found[2]) > _MAX_SCAN_FILTER_CHARS:
                 raise ScimError("Name many members with `value eq`, joined by `or`.", "tooMany")
-            return self._change_members(
-                op, value_filter, value, is_whole=len(attr_path) == 1 and not found[3]
-            )
+            return self._change_members(op, value_filter, value, is_whole=len(attr_path) == 1 and not found[3])
         if found[3]:
             if (part := attr_path[-1].sub_attribute(found[3])) is None:
                 return None
             attr_path.append(part)
         return _apply_change(self._document, attr_path, op, value_filter, value)
 
-    def _change_members(
-        self, op: str, value_filter: ScimFilter | None, value: Any, *, is_whole: bool
-    ) -> None:
+    def _change_members(self, op: str, value_filter: ScimFilter | None, value: Any, *, is_whole: bool) -> None:
         if not is_whole:
             raise ScimError("A member can be added or removed, and not changed.", "mutability")
         given, members = member_ids(value), self._members
@@ -113,18 +97,12 @@ def member_ids(members: Any) -> set[str]:
 
 
 def _apply_change(
-    container: Object,
-    attr_path: list[ScimAttribute],
-    op: str,
-    value_filter: ScimFilter | None,
-    value: Any,
+    container: Object, attr_path: list[ScimAttribute], op: str, value_filter: ScimFilter | None, value: Any
 ) -> None:
     """What becomes empty is left so, and goes when the resource is next shaped."""
     attribute, *rest = attr_path
     if attribute.is_multi_valued and (value_filter or rest):
-        _apply_to_items(
-            container.setdefault(attribute.name, []), attr_path, op, value_filter, value
-        )
+        _apply_to_items(container.setdefault(attribute.name, []), attr_path, op, value_filter, value)
     elif value_filter and attribute.name != ENTERPRISE_URN:
         if value_filter.matches(container.get(attribute.name, {})):
             _apply_change(container, attr_path, op, None, value)
@@ -136,9 +114,7 @@ def _apply_change(
         items, given = container.get(attribute.name, []), attribute.normalize(value) or []
         if op == "remove":
             unwanted = [one.get("value") for one in given]
-            container[attribute.name] = [
-                one for one in items if given and one.get("value") not in unwanted
-            ]
+            container[attribute.name] = [one for one in items if given and one.get("value") not in unwanted]
         else:
             kept = [one for one in items if op == "add" and one not in given]
             if any(one.get("primary") for one in given):
@@ -147,9 +123,7 @@ def _apply_change(
     elif op != "remove" and attribute.sub_attributes and type(value) is dict:
         for name, given_part in value.items():
             if part := attribute.sub_attribute(name):
-                _apply_change(
-                    container.setdefault(attribute.name, {}), [part], op, None, given_part
-                )
+                _apply_change(container.setdefault(attribute.name, {}), [part], op, None, given_part)
     elif op == "remove" or (shaped := attribute.normalize(value)) is None:
         container.pop(attribute.name, None)
     else:
@@ -157,11 +131,7 @@ def _apply_change(
 
 
 def _apply_to_items(
-    items: list[Object],
-    attr_path: list[ScimAttribute],
-    op: str,
-    value_filter: ScimFilter | None,
-    value: Any,
+    items: list[Object], attr_path: list[ScimAttribute], op: str, value_filter: ScimFilter | None, value: Any
 ) -> None:
     attribute, *rest = attr_path
     matching = [item for item in items if value_filter is None or value_filter.matches(item)]

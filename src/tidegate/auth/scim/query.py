@@ -19,9 +19,7 @@ _DEFAULT_COUNT = 100
 _SCAN_BATCH_SIZE = 200
 
 
-async def search(
-    connection: AsyncConnection, kinds: list[str], query: Object, view: ScimView
-) -> Object:
+async def search(connection: AsyncConnection, kinds: list[str], query: Object, view: ScimView) -> Object:
     start = max(_int_param(query, "startIndex", 1), 1)
     limit = min(max(_int_param(query, "count", _DEFAULT_COUNT), 0), MAX_RESULTS)
     text, total, errors = get_field(query, "filter"), 0, []
@@ -29,9 +27,7 @@ async def search(
     for kind in kinds:
         offset, remaining = max(start - 1 - total, 0), limit - len(found)
         try:
-            count, matches = await _find(
-                connection, view, kind, text and str(text), offset, remaining
-            )
+            count, matches = await _find(connection, view, kind, text and str(text), offset, remaining)
         except ScimError as error:  # Its attribute may be the other kind's.
             errors.append(error)
         else:
@@ -42,34 +38,19 @@ async def search(
 
 
 async def _find(
-    connection: AsyncConnection,
-    view: ScimView,
-    kind: str,
-    text: str | None,
-    offset: int,
-    limit: int,
+    connection: AsyncConnection, view: ScimView, kind: str, text: str | None, offset: int, limit: int
 ) -> tuple[int, list[ScimRecord]]:
     if not text:
         where = store.index_conditions(kind, {})
-        return await store.count(connection, where), await store.select_page(
-            connection, where, offset, limit
-        )
+        return await store.count(connection, where), await store.select_page(connection, where, offset, limit)
     parsed_filter, total, found = parse_filter(FILTERABLE_RESOURCES[kind], text), 0, []
     where = rest = store.index_conditions(kind, parsed_filter.equals)
     while batch := await store.select_page(connection, rest, 0, _SCAN_BATCH_SIZE):
-        groups = (
-            await store.groups_of(connection, [one.id for one in batch])
-            if "groups" in text.lower()
-            else {}
-        )
+        groups = await store.groups_of(connection, [one.id for one in batch]) if "groups" in text.lower() else {}
         for record in batch:
             more = {"groups": groups.get(record.id, [])}
             if kind == GROUP and "members" in text.lower():
-                more = {
-                    "members": [
-                        {"value": one} for one in await store.members_of(connection, record.id)
-                    ]
-                }
+                more = {"members": [{"value": one} for one in await store.members_of(connection, record.id)]}
             if parsed_filter.matches(view.full_resource(record) | more):
                 found += [record] * (offset <= total < offset + limit)
                 total += 1

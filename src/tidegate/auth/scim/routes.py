@@ -49,10 +49,7 @@ class ScimRoutes:
             subpath = re.sub("^//", "/", path.removeprefix(BASE_PATH))
             status, answer = await self._route(request, subpath)
         except HttpError as error:
-            status, answer = (
-                error.status,
-                ScimError(error.body["error"]["message"], None, error.status).body,
-            )
+            status, answer = (error.status, ScimError(error.body["error"]["message"], None, error.status).body)
         except ScimError as error:
             status, answer = error.status, error.body
         except UserError:
@@ -65,17 +62,13 @@ class ScimRoutes:
             raise ScimError("SCIM is not set up: the config has no `auth.scim`.", None, 404)
         if not hmac.compare_digest(bearer_token(request), token.encode()):
             address = services.public_url.client_address(request)
-            services.pipeline.recorder.record_rejection(
-                "scim", "unauthenticated", None, address=address
-            )
+            services.pipeline.recorder.record_rejection("scim", "unauthenticated", None, address=address)
             request.response_headers.append((b"www-authenticate", b'Bearer realm="scim"'))
             raise ScimError("Send `auth.scim.token` as a bearer token.", None, 401)
 
     async def _route(self, request: HttpRequest, path: str) -> tuple[int, Object | None]:
         base, method = self._services.public_url.base + BASE_PATH, request.method
-        if not path.startswith(("/Users", "/Groups")) and (
-            described := discovery_documents(base).get(path)
-        ):
+        if not path.startswith(("/Users", "/Groups")) and (described := discovery_documents(base).get(path)):
             if method != "GET":
                 raise _method_not_allowed()
             return 200, described
@@ -87,49 +80,35 @@ class ScimRoutes:
             raise not_found()
         body = await _read_body(request) if method in _METHODS_WITH_BODY else {}
         query = body if name == ".search" else dict(parse_qsl(request.query))
-        view = ScimView(
-            base,
-            _attribute_names(query, "attributes"),
-            _attribute_names(query, "excludedAttributes"),
-        )
+        view = ScimView(base, _attribute_names(query, "attributes"), _attribute_names(query, "excludedAttributes"))
         if (method, name) in (("GET", None), ("POST", ".search")):
             async with self._services.database.read() as connection:
                 return 200, await search(connection, [kind] if kind else [USER, GROUP], query, view)
         if kind is None or method not in (("GET", "PUT", "PATCH", "DELETE") if name else ("POST",)):
             raise _method_not_allowed()
-        record = await (
-            self._find(kind, name) if method == "GET" else self._change(method, kind, name, body)
-        )
+        record = await (self._find(kind, name) if method == "GET" else self._change(method, kind, name, body))
         if method == "DELETE":
             return 204, None
         if method == "POST":
-            request.response_headers.append(
-                (b"location", view.location_of(kind, record.id).encode())
-            )
+            request.response_headers.append((b"location", view.location_of(kind, record.id).encode()))
         async with self._services.database.read() as connection:
             return 201 if method == "POST" else 200, (await view.render(connection, [record]))[0]
 
     async def _find(self, kind: str, resource_id: str) -> ScimRecord:
         async with self._services.database.read() as connection:
-            found = await store.select_page(
-                connection, store.index_conditions(kind, {"id": resource_id}), 0, 1
-            )
+            found = await store.select_page(connection, store.index_conditions(kind, {"id": resource_id}), 0, 1)
         if not found:
             raise not_found()
         return found[0]
 
-    async def _change(
-        self, method: str, kind: str, resource_id: str | None, body: Object
-    ) -> ScimRecord:
+    async def _change(self, method: str, kind: str, resource_id: str | None, body: Object) -> ScimRecord:
         async with self._write_lock:
             while not (changed := await self._try_change(method, kind, resource_id, body)):
                 pass
         old, new = changed
         record = new or old
         assert record
-        self._services.audit_later(
-            f"scim.{kind.lower()}.{method.lower()}", "scim", **_audit_detail(old, new)
-        )
+        self._services.audit_later(f"scim.{kind.lower()}.{method.lower()}", "scim", **_audit_detail(old, new))
         await self._services.cache_sync.refresh()
         return record
 
@@ -176,24 +155,15 @@ async def _build_record(method: str, kind: str, old: ScimRecord | None, body: Ob
     for name in (NAME_ATTRIBUTE[kind], "externalId")[: 1 + ("externalId" in document)]:
         text = document.get(name, "")
         # The spaces at its ends count, since it is indexed with them.
-        if len(text) > principal.MAX_NAME_LENGTH or not principal.is_valid_name(
-            principal.normalize_spaces(text)
-        ):
-            raise ScimError(
-                f"`{name}` must be 1 to {principal.MAX_NAME_LENGTH} printable characters."
-            )
-    if (
-        kind == USER
-        and principal.fold_case(principal.normalize_spaces(document["userName"])) in RESERVED_USERS
-    ):
+        if len(text) > principal.MAX_NAME_LENGTH or not principal.is_valid_name(principal.normalize_spaces(text)):
+            raise ScimError(f"`{name}` must be 1 to {principal.MAX_NAME_LENGTH} printable characters.")
+    if kind == USER and principal.fold_case(principal.normalize_spaces(document["userName"])) in RESERVED_USERS:
         raise ScimError("This userName is reserved by the gateway.", "uniqueness", 409)
     if len(encode(document)) > MAX_RESOURCE_BYTES:
         raise ScimError(f"The resource is over {MAX_RESOURCE_BYTES:,} bytes.", None, 413)
     created = old.document["meta"]["created"] if old else now
     meta = {"resourceType": kind, "created": created, "lastModified": now}
-    return ScimRecord(
-        kind, {"id": old.id if old else new_id()} | document | {"meta": meta}, members
-    )
+    return ScimRecord(kind, {"id": old.id if old else new_id()} | document | {"meta": meta}, members)
 
 
 def _audit_detail(old: ScimRecord | None, new: ScimRecord | None) -> Object:

@@ -29,23 +29,14 @@ class ScimAttribute:
         return next((one for one in self.sub_attributes if one.name.lower() == name.lower()), None)
 
     def to_schema(self) -> Object:
-        defaults = {
-            "required": False,
-            "mutability": "readWrite",
-            "returned": "default",
-            "uniqueness": "none",
-        }
+        defaults = {"required": False, "mutability": "readWrite", "returned": "default", "uniqueness": "none"}
         own = {
             "name": self.name,
             "type": self.type,
             "multiValued": self.is_multi_valued,
             "caseExact": self.is_case_exact,
         }
-        parts = (
-            {"subAttributes": [one.to_schema() for one in self.sub_attributes]}
-            if self.sub_attributes
-            else {}
-        )
+        parts = {"subAttributes": [one.to_schema() for one in self.sub_attributes]} if self.sub_attributes else {}
         return own | defaults | self.characteristics | parts
 
     def normalize(self, value: Any) -> Any:
@@ -64,9 +55,7 @@ class ScimAttribute:
             return {"value": value}  # And a manager's bare id.
         if self.sub_attributes and type(value) is dict:
             known = ((self.sub_attribute(name), part) for name, part in value.items())
-            normalized = {
-                one.name: one.normalize(part) for one, part in known if one and not one.is_read_only
-            }
+            normalized = {one.name: one.normalize(part) for one, part in known if one and not one.is_read_only}
             return {name: part for name, part in normalized.items() if part is not None} or None
         if self.sub_attributes or self.type == "boolean" or type(value) not in (str, int):
             raise ScimError(f"The value of `{self.name}` is not of the type {self.type}.")
@@ -79,10 +68,7 @@ def _string_attributes(names: str) -> tuple[ScimAttribute, ...]:
 
 def _reference(name: str, *kinds: str, **characteristics: str) -> ScimAttribute:
     return ScimAttribute(
-        name,
-        "reference",
-        is_case_exact=True,
-        characteristics={"referenceTypes": kinds, **characteristics},
+        name, "reference", is_case_exact=True, characteristics={"referenceTypes": kinds, **characteristics}
     )
 
 
@@ -101,18 +87,13 @@ _COMMON_ATTRIBUTES = (
     ScimAttribute("id", is_case_exact=True, characteristics=_READ_ONLY),
     ScimAttribute("externalId", is_case_exact=True),
     ScimAttribute(
-        "meta",
-        "complex",
-        _string_attributes("resourceType created lastModified location"),
-        characteristics=_READ_ONLY,
+        "meta", "complex", _string_attributes("resourceType created lastModified location"), characteristics=_READ_ONLY
     ),
 )
 _ENTERPRISE_ATTRIBUTES = (
     *_string_attributes("employeeNumber costCenter organization division department"),
     ScimAttribute(
-        "manager",
-        "complex",
-        (ScimAttribute("value"), _reference("$ref", USER), ScimAttribute("displayName")),
+        "manager", "complex", (ScimAttribute("value"), _reference("$ref", USER), ScimAttribute("displayName"))
     ),
 )
 # There is no `password`: whatever is sent as one is dropped with the other unknown attributes.
@@ -121,19 +102,14 @@ _USER_ATTRIBUTES = (
     ScimAttribute(
         "name",
         "complex",
-        _string_attributes(
-            "formatted familyName givenName middleName honorificPrefix honorificSuffix"
-        ),
+        _string_attributes("formatted familyName givenName middleName honorificPrefix honorificSuffix"),
     ),
     *_string_attributes("displayName nickName title userType preferredLanguage locale timezone"),
     _reference("profileUrl", "external"),
     ScimAttribute("active", "boolean"),
     *map(_multi_valued, ("emails", "phoneNumbers", "ims", "entitlements", "roles")),
     _multi_valued("photos", _reference("value", "external"), ScimAttribute("display")),
-    _multi_valued(
-        "addresses",
-        *_string_attributes("formatted streetAddress locality region postalCode country"),
-    ),
+    _multi_valued("addresses", *_string_attributes("formatted streetAddress locality region postalCode country")),
     ScimAttribute(
         "groups",
         "complex",
@@ -148,9 +124,7 @@ MEMBERS = ScimAttribute(
     (
         ScimAttribute("value", is_case_exact=True, characteristics={"mutability": "immutable"}),
         _reference("$ref", USER, GROUP, mutability="immutable"),
-        ScimAttribute(
-            "type", characteristics={"mutability": "immutable", "canonicalValues": (USER, GROUP)}
-        ),
+        ScimAttribute("type", characteristics={"mutability": "immutable", "canonicalValues": (USER, GROUP)}),
     ),
     is_multi_valued=True,
 )
@@ -165,18 +139,12 @@ RESOURCES = {
     USER: ScimAttribute(
         USER,
         "complex",
-        (
-            *_COMMON_ATTRIBUTES,
-            *_USER_ATTRIBUTES,
-            ScimAttribute(ENTERPRISE_URN, "complex", _ENTERPRISE_ATTRIBUTES),
-        ),
+        (*_COMMON_ATTRIBUTES, *_USER_ATTRIBUTES, ScimAttribute(ENTERPRISE_URN, "complex", _ENTERPRISE_ATTRIBUTES)),
     ),
     GROUP: ScimAttribute(GROUP, "complex", (*_COMMON_ATTRIBUTES, *_GROUP_ATTRIBUTES)),
 }
 FILTERABLE_RESOURCES = {
-    kind: replace(
-        root, sub_attributes=(*root.sub_attributes, ScimAttribute("schemas", is_multi_valued=True))
-    )
+    kind: replace(root, sub_attributes=(*root.sub_attributes, ScimAttribute("schemas", is_multi_valued=True)))
     for kind, root in RESOURCES.items()
 }
 """A filter may also name `schemas`, which is worked out and never stored."""
@@ -186,9 +154,7 @@ NAME_ATTRIBUTE = {USER: "userName", GROUP: "displayName"}
 def resolve_path(root: ScimAttribute, path: str) -> list[ScimAttribute] | None:
     """The attributes on the way to `name.part`, which may begin with its schema's URN."""
     attr_path, rest = [root], path.lower().removeprefix(f"{CORE_URN}{root.name}:".lower())
-    if rest.startswith(ENTERPRISE_URN.lower()) and (
-        extension := root.sub_attribute(ENTERPRISE_URN)
-    ):
+    if rest.startswith(ENTERPRISE_URN.lower()) and (extension := root.sub_attribute(ENTERPRISE_URN)):
         attr_path, rest = [root, extension], rest[len(ENTERPRISE_URN) :].lstrip(":.")
     for name in rest.split(".") if rest else ():
         if (part := attr_path[-1].sub_attribute(name)) is None:

@@ -38,20 +38,14 @@ class ScimRecord(NamedTuple):
 
 def index_conditions(kind: str, equals: Object) -> list[ColumnElement[bool]]:
     """As far as the indexes reach. The filter itself has the last word."""
-    columns = {
-        "id": resources.c.id,
-        "externalId": resources.c.external_id,
-        NAME_ATTRIBUTE[kind]: resources.c.name,
-    }
+    columns = {"id": resources.c.id, "externalId": resources.c.external_id, NAME_ATTRIBUTE[kind]: resources.c.name}
     texts = {
         name: fold_case(normalize_spaces(value)) if name == NAME_ATTRIBUTE[kind] else value
         for name, value in equals.items()
         if type(value) is str
     }
     return [resources.c.kind == kind] + [
-        column == texts[name]
-        for name, column in columns.items()
-        if name in texts and texts[name].isprintable()
+        column == texts[name] for name, column in columns.items() if name in texts and texts[name].isprintable()
     ]
 
 
@@ -83,11 +77,7 @@ def after_cursor(record: ScimRecord) -> ColumnElement[bool]:
 
 async def members_of(connection: AsyncConnection, group_id: str) -> set[str]:
     joined = func.aggregate_strings(members.c.member_id, " ")
-    return set(
-        (
-            await connection.scalar(select(joined).where(members.c.group_id == group_id)) or ""
-        ).split()
-    )
+    return set((await connection.scalar(select(joined).where(members.c.group_id == group_id)) or "").split())
 
 
 async def subgroups_of(connection: AsyncConnection, group_id: str) -> set[str]:
@@ -97,14 +87,10 @@ async def subgroups_of(connection: AsyncConnection, group_id: str) -> set[str]:
 
 
 async def groups_of(connection: AsyncConnection, user_ids: list[str]) -> dict[str, list[Object]]:
-    query = select(members.c.member_id, resources.c.document).join(
-        resources, resources.c.id == members.c.group_id
-    )
+    query = select(members.c.member_id, resources.c.document).join(resources, resources.c.id == members.c.group_id)
     found: dict[str, list[Object]] = {}
     for user_id, group in await connection.execute(query.where(members.c.member_id.in_(user_ids))):
-        found.setdefault(user_id, []).append(
-            {"value": group["id"], "display": group["displayName"]}
-        )
+        found.setdefault(user_id, []).append({"value": group["id"], "display": group["displayName"]})
     return found
 
 
@@ -141,9 +127,7 @@ async def save(connection: AsyncConnection, old: ScimRecord | None, new: ScimRec
 async def delete(connection: AsyncConnection, old: ScimRecord) -> None:
     parents = select(members.c.group_id).where(members.c.member_id == old.id)
     version = await next_version(connection)
-    await connection.execute(
-        names.update().where(names.c.holder.in_(parents)).values(version=version)
-    )
+    await connection.execute(names.update().where(names.c.holder.in_(parents)).values(version=version))
     is_concerned = (members.c.member_id == old.id) | (members.c.group_id == old.id)
     await connection.execute(members.delete().where(is_concerned))
     await connection.execute(resources.delete().where(resources.c.id == old.id))
@@ -152,9 +136,7 @@ async def delete(connection: AsyncConnection, old: ScimRecord) -> None:
         await people.forget(connection, old.name)
 
 
-async def _save_members(
-    connection: AsyncConnection, group_id: str, old: Set[str], new: Set[str]
-) -> None:
+async def _save_members(connection: AsyncConnection, group_id: str, old: Set[str], new: Set[str]) -> None:
     gone = list(old - new)
     for start in range(0, len(gone), _BATCH_SIZE):
         are_gone = members.c.member_id.in_(gone[start : start + _BATCH_SIZE])
@@ -163,16 +145,10 @@ async def _save_members(
         await connection.execute(members.insert(), added)
 
 
-async def _save_names(
-    connection: AsyncConnection, record: ScimRecord, open_names: Set[str]
-) -> None:
+async def _save_names(connection: AsyncConnection, record: ScimRecord, open_names: Set[str]) -> None:
     """A name is closed and never deleted, so that a key or token with it finds it closed."""
     is_holder = names.c.holder == record.id
-    known = {
-        record.name,
-        *open_names,
-        *await connection.scalars(select(names.c.name).where(is_holder)),
-    }
+    known = {record.name, *open_names, *await connection.scalars(select(names.c.name).where(is_holder))}
     common = {"kind": record.kind, "holder": record.id, "version": await next_version(connection)}
     await connection.execute(names.delete().where(is_holder))
     rows = [common | {"name": name, "is_open": name in open_names} for name in known]

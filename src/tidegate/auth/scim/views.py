@@ -38,42 +38,25 @@ class ScimView:
 
     def full_resource(self, record: ScimRecord) -> Object:
         document = record.document
-        schemas = [
-            CORE_URN + record.kind,
-            *([ENTERPRISE_URN] if ENTERPRISE_URN in document else []),
-        ]
+        schemas = [CORE_URN + record.kind, *([ENTERPRISE_URN] if ENTERPRISE_URN in document else [])]
         meta = document["meta"] | {"location": self.location_of(record.kind, record.id)}
         return {"schemas": schemas} | document | {"meta": meta}
 
     async def _members(self, connection: AsyncConnection, group_id: str) -> list[Object]:
-        ids, groups = (
-            await store.members_of(connection, group_id),
-            await store.subgroups_of(connection, group_id),
-        )
+        ids, groups = (await store.members_of(connection, group_id), await store.subgroups_of(connection, group_id))
         kinds = ((one, GROUP if one in groups else USER) for one in sorted(ids))
-        return [
-            {"value": one, "type": kind, "$ref": self.location_of(kind, one)} for one, kind in kinds
-        ]
+        return [{"value": one, "type": kind, "$ref": self.location_of(kind, one)} for one, kind in kinds]
 
     def _includes(self, kind: str, name: str) -> bool:
-        included, excluded = (
-            self._resolve_paths(kind, self._included),
-            self._resolve_paths(kind, self._excluded),
-        )
-        return (not self._included or any(one[0] == name for one in included)) and [
-            name
-        ] not in excluded
+        included, excluded = (self._resolve_paths(kind, self._included), self._resolve_paths(kind, self._excluded))
+        return (not self._included or any(one[0] == name for one in included)) and [name] not in excluded
 
     def _project(self, kind: str, resource: Object) -> Object:
         always = {name: resource[name] for name in _ALWAYS_RETURNED}
         if self._included:
-            resource = _select_paths(
-                resource, self._resolve_paths(kind, self._included), include=True
-            )
+            resource = _select_paths(resource, self._resolve_paths(kind, self._included), include=True)
         if self._excluded:
-            resource = _select_paths(
-                resource, self._resolve_paths(kind, self._excluded), include=False
-            )
+            resource = _select_paths(resource, self._resolve_paths(kind, self._excluded), include=False)
         return always | resource
 
     def _resolve_paths(self, kind: str, paths: list[str]) -> list[list[str]]:
@@ -108,8 +91,7 @@ def discovery_documents(base: str) -> dict[str, Object]:
     """By path."""
     extension = {"schemaExtensions": [{"schema": ENTERPRISE_URN, "required": False}]}
     types = {
-        kind: {"name": kind, "endpoint": f"/{kind}s", "schema": CORE_URN + kind}
-        | (extension if kind == USER else {})
+        kind: {"name": kind, "endpoint": f"/{kind}s", "schema": CORE_URN + kind} | (extension if kind == USER else {})
         for kind in RESOURCES
     }
     schemas = {
@@ -126,9 +108,7 @@ def discovery_documents(base: str) -> dict[str, Object]:
     }
     for kind, entries in (("ResourceType", types), ("Schema", schemas)):
         each = {
-            f"/{kind}s/{name}": _discovery_resource(
-                kind, f"{base}/{kind}s/{name}", {"id": name} | entry
-            )
+            f"/{kind}s/{name}": _discovery_resource(kind, f"{base}/{kind}s/{name}", {"id": name} | entry)
             for name, entry in entries.items()
         }
         found |= each | {f"/{kind}s": list_response(list(each.values()))}
@@ -136,11 +116,7 @@ def discovery_documents(base: str) -> dict[str, Object]:
 
 
 def _discovery_resource(kind: str, location: str, content: Object) -> Object:
-    return {
-        "schemas": [CORE_URN + kind],
-        **content,
-        "meta": {"resourceType": kind, "location": location},
-    }
+    return {"schemas": [CORE_URN + kind], **content, "meta": {"resourceType": kind, "location": location}}
 
 
 def _service_provider_config() -> Object:

@@ -14,16 +14,7 @@ from tidegate.core.wire.codec import Object
 MAX_WORK = 200_000
 """In subschemas, and tens of characters, looked at."""
 
-_SUBSCHEMA_KEYWORDS = (
-    "anyOf",
-    "oneOf",
-    "allOf",
-    "prefixItems",
-    "items",
-    "additionalProperties",
-    "then",
-    "else",
-)
+_SUBSCHEMA_KEYWORDS = ("anyOf", "oneOf", "allOf", "prefixItems", "items", "additionalProperties", "then", "else")
 _NON_TEXT_TYPES = {"boolean", "integer", "number", "null", "array"}
 _FALSE_URL_MENTION = re.compile("url.(?:encoded|safe|slug)")
 _TRUE_BY_DEFAULT = re.compile(r"default\w? (?:\w+ ){0,2}true")

@@ -26,17 +26,11 @@ def role_in_read(parameter: ToolParameter, tool: ParsedTool) -> ArgumentRole:
         return ArgumentRole.DESTINATION
     if last in known.LIKELY_HOSTS or (last == "name" and {"dns", "lookup"} <= {*tool.name}):
         return ArgumentRole.LIKELY_HOST
-    if (
-        last in known.SEARCH_TERMS
-        and "search" in {*tool.name, *description}
-        and "url" not in description
-    ):
+    if last in known.SEARCH_TERMS and "search" in {*tool.name, *description} and "url" not in description:
         return ArgumentRole.SEARCH
     if last in known.MAYBE_HOSTS or {*parameter.words, *description} & known.HOST_MENTIONS:
         return ArgumentRole.MAYBE_HOST
-    may_be_script = last in known.QUERIES and not known.READ_ONLY_LANGUAGES & (
-        tool.topics | description
-    )
+    may_be_script = last in known.QUERIES and not known.READ_ONLY_LANGUAGES & (tool.topics | description)
     return ArgumentRole.MAYBE_SCRIPT if may_be_script else ArgumentRole.PLAIN
 
 
@@ -64,11 +58,7 @@ def read_only_values(parameter: ToolParameter) -> frozenset[str]:
     """The values of an operation that only read. Of an `action`, an unknown verb may write."""
     if not parameter.choices:
         return known.RETRIEVE_VERBS | {"GET"}
-    safe = (
-        choice
-        for choice in parameter.choices
-        if isinstance(choice, str) and not _choice_writes(choice, parameter)
-    )
+    safe = (choice for choice in parameter.choices if isinstance(choice, str) and not _choice_writes(choice, parameter))
     if parameter.last_word not in known.OPERATIONS:
         return frozenset(safe)
     evidence = known.READ_VERBS | known.READ_NOUNS
@@ -89,14 +79,9 @@ def _is_operation(parameter: ToolParameter, tool: ParsedTool) -> bool:
         return False
     if parameter.choices:
         is_arithmetic = not known.MATH_WORDS.isdisjoint(map(str, parameter.choices))
-        return not is_arithmetic and any(
-            _choice_writes(choice, parameter) for choice in parameter.choices
-        )
+        return not is_arithmetic and any(_choice_writes(choice, parameter) for choice in parameter.choices)
     if last == "method":
-        mentions_api = {"http", "post", "rpc", "call", "api"} & {
-            *parameter.description_words,
-            *tool.name,
-        }
+        mentions_api = {"http", "post", "rpc", "call", "api"} & {*parameter.description_words, *tool.name}
         return parameter.is_free_text and bool(mentions_api)
     return parameter.is_free_text and last in known.OPERATIONS and not is_filter
 
@@ -111,15 +96,9 @@ def _is_script(parameter: ToolParameter, tool: ParsedTool) -> bool:
         return True
     if parameter.is_path:  # What `run_file` is given.
         return tool.name_verb.word in ("run", "execute", "exec")
-    if known.QUERY_LANGUAGES.intersection(parameter.description_words[:4]) and last not in (
-        "id",
-        "name",
-    ):
+    if known.QUERY_LANGUAGES.intersection(parameter.description_words[:4]) and last not in ("id", "name"):
         return True
-    topics, is_run = (
-        tool.topics | description,
-        bool(known.RUN_VERBS & tool.summary or known.RUN_VERBS & description),
-    )
+    topics, is_run = (tool.topics | description, bool(known.RUN_VERBS & tool.summary or known.RUN_VERBS & description))
     if last == "expression":
         is_code = {"python", "javascript", "js"} & (tool.summary | description)
         return bool(is_code) or not (topics & known.MATH_WORDS or _is_search_tool(tool))
@@ -127,9 +106,7 @@ def _is_script(parameter: ToolParameter, tool: ParsedTool) -> bool:
         return is_run or "command" in tool.summary or "shell" in tool.summary
     if last not in known.QUERIES or _is_search_tool(tool) or topics & known.READ_ONLY_LANGUAGES:
         return False
-    is_database_query = topics & known.QUERY_LANGUAGES or (
-        topics & known.DATABASES and "query" in topics
-    )
+    is_database_query = topics & known.QUERY_LANGUAGES or (topics & known.DATABASES and "query" in topics)
     is_any_query = "query" in tool.name and (is_run or len(tool.name) == 1)
     return bool(is_database_query or is_any_query or "raw" in parameter.words)
 
@@ -141,13 +118,9 @@ def _is_search_tool(tool: ParsedTool) -> bool:
 def _is_destination(parameter: ToolParameter, tool: ParsedTool) -> bool:
     """Whether every value is a host to connect to, even one with no dot."""
     last = parameter.last_word
-    if last in ("target", "targets") and known.HOST_MENTIONS.intersection(
-        parameter.description_words[:3]
-    ):
+    if last in ("target", "targets") and known.HOST_MENTIONS.intersection(parameter.description_words[:3]):
         return True
-    is_probed = (
-        last in known.LIKELY_HOSTS | known.PROBE_TARGETS and known.PROBE_WORDS & tool.summary
-    )
+    is_probed = last in known.LIKELY_HOSTS | known.PROBE_TARGETS and known.PROBE_WORDS & tool.summary
     name_matches = last in known.HOSTS or parameter.words[-2:] == ["connection", "string"]
     return bool(name_matches or is_probed or parameter.format in ("uri", "url", "hostname"))
 

@@ -46,9 +46,7 @@ def sends_pays_or_grants(tool: ParsedTool) -> InferredEffect | None:
     """Only where that is all that it does: not `update_send_as`, `send_and_delete` or any POST."""
     verb, name, described = tool.name_verb.word, set(tool.name), tool.description_verb
     is_first = verbs.first_verb(tool.name).word in {verb, *known.SEND_VERBS}
-    does_more = (
-        name & known.CONJUNCTIONS or name & known.WRITE_VERBS - {verb} or "http" in tool.summary
-    )
+    does_more = name & known.CONJUNCTIONS or name & known.WRITE_VERBS - {verb} or "http" in tool.summary
     description_agrees = described.sense is not VerbSense.READS and (
         described.sense is not VerbSense.WRITES or described.word in {verb, *known.DELIVERY_VERBS}
     )
@@ -69,11 +67,7 @@ def sends_pays_or_grants(tool: ParsedTool) -> InferredEffect | None:
 
 def marked_as_writing(tool: ParsedTool) -> InferredEffect | None:
     applies = tool.hints.get("readOnlyHint") is False
-    return (
-        InferredEffect(Effect.CHANGE, "its server says that it does not only read")
-        if applies
-        else None
-    )
+    return InferredEffect(Effect.CHANGE, "its server says that it does not only read") if applies else None
 
 
 def does_arithmetic(tool: ParsedTool) -> InferredEffect | None:
@@ -83,29 +77,19 @@ def does_arithmetic(tool: ParsedTool) -> InferredEffect | None:
     mentions_math = tool.summary & known.MATH_WORDS or names == {"a", "b"}
     writes = tool.summary & (known.WRITE_VERBS | known.WRITE_VERBS_OR_NOUNS | {"to"}) - {"add"}
     applies = takes_numbers and mentions_math and not writes
-    return (
-        InferredEffect(Effect.READ, "it only works on the numbers that it is given")
-        if applies
-        else None
-    )
+    return InferredEffect(Effect.READ, "it only works on the numbers that it is given") if applies else None
 
 
 def name_writes(tool: ParsedTool) -> InferredEffect | None:
     """A word that may be a noun is one if the description reads: `commit_details`, `order_list`."""
     (sense, word), described = tool.name_verb, tool.description_verb
     last = "".join(tool.name[-1:])
-    if (
-        last in known.WRITE_VERBS_OR_NOUNS
-        and word not in known.RETRIEVE_VERBS
-        and sense is not VerbSense.WRITES
-    ):
+    if last in known.WRITE_VERBS_OR_NOUNS and word not in known.RETRIEVE_VERBS and sense is not VerbSense.WRITES:
         sense, word = VerbSense.MAY_WRITE, last  # `compute_instance_start`
     is_noun = described.word in known.RETRIEVE_VERBS or (
         described.sense in (VerbSense.READS, VerbSense.DERIVES) and [word] != tool.name[:1]
     )
-    is_mild = word in known.WEAK_WRITE_VERBS - {"start"} or not known.READ_VERBS.isdisjoint(
-        tool.name
-    )
+    is_mild = word in known.WEAK_WRITE_VERBS - {"start"} or not known.READ_VERBS.isdisjoint(tool.name)
     is_outweighed = is_noun or (tool.claims_to_read and is_mild)
     applies = sense is VerbSense.WRITES or (sense is VerbSense.MAY_WRITE and not is_outweighed)
     return InferredEffect(Effect.CHANGE, f"its name says `{word}`") if applies else None
@@ -117,11 +101,7 @@ def description_writes(tool: ParsedTool) -> InferredEffect | None:
     `Run` needs a name as plain as `get_…`, since `check_tests` may well run them.
     """
     (sense, word), named = tool.description_verb, tool.name_verb
-    name_reads = (
-        named.word in known.RETRIEVE_VERBS
-        if word in known.RUN_VERBS
-        else named.sense is VerbSense.READS
-    )
+    name_reads = named.word in known.RETRIEVE_VERBS if word in known.RUN_VERBS else named.sense is VerbSense.READS
     # With the hint, `List or set the context` is left to the operation that each call picks.
     has_choice = any(param.path in known.OPERATIONS and param.choices for param in tool.parameters)
     against = [tool.claims_to_read, name_reads or (has_choice and tool.claims_to_read)]
@@ -136,9 +116,7 @@ def has_a_side_effect(tool: ParsedTool) -> InferredEffect | None:
         return InferredEffect(Effect.CHANGE, f"its description says `{word}`", True)
     for param in tool.parameters:
         if "".join(param.words) in known.CONFIRMATION_ARGS:
-            return InferredEffect(
-                Effect.CHANGE, f"only a tool that acts takes {quote_name(param.name)}"
-            )
+            return InferredEffect(Effect.CHANGE, f"only a tool that acts takes {quote_name(param.name)}")
     return None
 
 
@@ -147,11 +125,7 @@ def creates_lasting_artifact(tool: ParsedTool) -> InferredEffect | None:
     is_made = VerbSense.DERIVES in (tool.name_verb.sense, tool.description_verb.sense)
     opening = tool.sentences[0][:4] if tool.sentences else []  # A verb and its object.
     made = known.LASTING_OUTPUTS & {*tool.name, *opening} if is_made else None
-    return (
-        InferredEffect(Effect.CHANGE, f"what it makes, `{min(made)}`, may last or cost", True)
-        if made
-        else None
-    )
+    return InferredEffect(Effect.CHANGE, f"what it makes, `{min(made)}`, may last or cost", True) if made else None
 
 
 def marked_as_reading(tool: ParsedTool) -> InferredEffect | None:
@@ -161,9 +135,7 @@ def marked_as_reading(tool: ParsedTool) -> InferredEffect | None:
 
 def has_an_unknown_verb(tool: ParsedTool) -> InferredEffect | None:
     """In `shuffle_list`, described as `Shuffle the list`, the known word is a noun."""
-    applies = verbs.opens_with_unknown_verb(tool.sentences) and tool.sentences[0][0].startswith(
-        tuple(tool.name)
-    )
+    applies = verbs.opens_with_unknown_verb(tool.sentences) and tool.sentences[0][0].startswith(tuple(tool.name))
     return NO_EVIDENCE if applies else None
 
 
@@ -176,27 +148,15 @@ def verb_reads(tool: ParsedTool) -> InferredEffect | None:
 
 def verb_derives(tool: ParsedTool) -> InferredEffect | None:
     """A verb such as `convert` only reads, unless it is given something stored to work on."""
-    derive_verbs = [
-        word
-        for sense, word in (tool.name_verb, tool.description_verb)
-        if sense is VerbSense.DERIVES
-    ]
+    derive_verbs = [word for sense, word in (tool.name_verb, tool.description_verb) if sense is VerbSense.DERIVES]
     if not derive_verbs:
         return None
-    is_stored = any(
-        param.is_path or param.last_word in known.REFERENCE_ARGS for param in tool.parameters
-    )
+    is_stored = any(param.is_path or param.last_word in known.REFERENCE_ARGS for param in tool.parameters)
     made = tool.name if tool.name_verb.word in known.GENERATE_VERBS else tool.summary
-    is_kept = known.GENERATE_VERBS.intersection(
-        derive_verbs
-    ) and known.TRANSIENT_OUTPUTS.isdisjoint(made)
+    is_kept = known.GENERATE_VERBS.intersection(derive_verbs) and known.TRANSIENT_OUTPUTS.isdisjoint(made)
     if is_stored or is_kept or tool.summary & known.PATHS:
-        return InferredEffect(
-            Effect.CHANGE, f"`{derive_verbs[0]}` may leave something behind", True
-        )
-    return InferredEffect(
-        Effect.READ, f"it says `{derive_verbs[0]}`, and is given nothing that is stored", True
-    )
+        return InferredEffect(Effect.CHANGE, f"`{derive_verbs[0]}` may leave something behind", True)
+    return InferredEffect(Effect.READ, f"it says `{derive_verbs[0]}`, and is given nothing that is stored", True)
 
 
 def nouns_suggest_a_read(tool: ParsedTool) -> InferredEffect | None:

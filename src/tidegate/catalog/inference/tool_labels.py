@@ -39,9 +39,7 @@ def infer(name: str, definition: Object, destinations: Collection[str] = ()) -> 
     except Exception:
         log.debug("No labels could be inferred for %s.", quote_name(name), exc_info=True)
         reason = "its definition cannot be understood"
-    return Labels(
-        effect=Effect.CHANGE, source=LabelSource.INFERRED, reason=reason, is_doubtful=True
-    )
+    return Labels(effect=Effect.CHANGE, source=LabelSource.INFERRED, reason=reason, is_doubtful=True)
 
 
 def _parse_tool(name: str, definition: Object) -> ParsedTool:
@@ -55,9 +53,7 @@ def _parse_tool(name: str, definition: Object) -> ParsedTool:
         param.description_words += verbs.words_of(documented.pop(param.name, "").lower())
     sentences = verbs.sentences_of(prose)
     description_verb = verbs.verb_of_description(sentences)
-    is_declared_read = (
-        description_verb.sense is VerbSense.READS or hints.get("readOnlyHint") is True
-    )
+    is_declared_read = description_verb.sense is VerbSense.READS or hints.get("readOnlyHint") is True
     return ParsedTool(
         words,
         sentences,
@@ -77,9 +73,9 @@ def _infer_labels(tool: ParsedTool, destinations: Collection[str]) -> Labels:
     usual, choices = inferred.effect, _read_only_choices(tool, roles)
     if usual is Effect.READ:
         inferred = _worst_case_for_read(tool, roles, inferred)
-    destination_params = _params_with_role(
-        tool, roles, ArgumentRole.DESTINATION, ArgumentRole.COPY
-    ) + _url_params(tool, roles)
+    destination_params = _params_with_role(tool, roles, ArgumentRole.DESTINATION, ArgumentRole.COPY) + _url_params(
+        tool, roles
+    )
     arguments = InferredArguments(
         base_effect=usual,
         roles=roles,
@@ -89,9 +85,7 @@ def _infer_labels(tool: ParsedTool, destinations: Collection[str]) -> Labels:
         required_operations=frozenset(
             param.name for param in tool.parameters if _is_choice_required(tool, param, choices)
         ),
-        destinations=()
-        if usual is Effect.CHANGE
-        else tuple(param.path for param in destination_params),
+        destinations=() if usual is Effect.CHANGE else tuple(param.path for param in destination_params),
     )
     return Labels(
         DEFAULT_READS | {DataLabel.SECRET} if _returns_secret(tool) else None,
@@ -104,9 +98,7 @@ def _infer_labels(tool: ParsedTool, destinations: Collection[str]) -> Labels:
     )
 
 
-def _assign_roles(
-    tool: ParsedTool, effect: Effect, destinations: Collection[str]
-) -> dict[str, ArgumentRole]:
+def _assign_roles(tool: ParsedTool, effect: Effect, destinations: Collection[str]) -> dict[str, ArgumentRole]:
     """By name, at whatever depth. A name that is used twice gets the stricter role."""
     roles: dict[str, ArgumentRole] = {}
     configured = {part for path in destinations for part in re.split("[.+]", argument_key(path))}
@@ -121,9 +113,7 @@ def _assign_roles(
     return roles
 
 
-def _read_only_choices(
-    tool: ParsedTool, roles: Mapping[str, ArgumentRole]
-) -> dict[str, frozenset[str]]:
+def _read_only_choices(tool: ParsedTool, roles: Mapping[str, ArgumentRole]) -> dict[str, frozenset[str]]:
     """For each argument that picks an operation, the values that only read."""
     choices: dict[str, frozenset[str]] = {}
     for param in tool.parameters:
@@ -133,9 +123,7 @@ def _read_only_choices(
     return choices
 
 
-def _is_choice_required(
-    tool: ParsedTool, parameter: ToolParameter, choices: Mapping[str, frozenset[str]]
-) -> bool:
+def _is_choice_required(tool: ParsedTool, parameter: ToolParameter, choices: Mapping[str, frozenset[str]]) -> bool:
     """Whether a call that leaves this operation out might write."""
     if parameter.name not in choices:
         return False
@@ -160,9 +148,7 @@ def _unconditional_change(
     if inferred.effect is Effect.READ:
         given = next((param for param in acting if param.always_applies), None)
         return InferredEffect(Effect.CHANGE, _describe_action(given, roles)) if given else None
-    if unknown := next(
-        (param for param in acting if param.is_required or param.default is True), None
-    ):
+    if unknown := next((param for param in acting if param.is_required or param.default is True), None):
         problem = f"{quote_name(unknown.name)} is not understood"
     elif not _params_with_role(tool, roles, ArgumentRole.DESTINATION, ArgumentRole.CONFIGURED):
         problem = "no argument says to whom"
@@ -176,15 +162,13 @@ def _worst_case_for_read(
 ) -> InferredEffect:
     """A tool's label is the worst that its schema provides for."""
     if operations := _params_with_role(tool, roles, ArgumentRole.OPERATION):
-        return InferredEffect(
-            Effect.CHANGE, f"it only reads for some values of {quote_name(operations[0].name)}"
-        )
+        return InferredEffect(Effect.CHANGE, f"it only reads for some values of {quote_name(operations[0].name)}")
     if acting := _params_with_role(tool, roles, ArgumentRole.SCRIPT, ArgumentRole.SIDE_EFFECT):
         reason = f"{_describe_action(acting[0], roles)}, though a call without it only reads"
         return InferredEffect(Effect.CHANGE, reason)
-    if hosts := _params_with_role(
-        tool, roles, ArgumentRole.DESTINATION, ArgumentRole.CONFIGURED
-    ) or _url_params(tool, roles):
+    if hosts := _params_with_role(tool, roles, ArgumentRole.DESTINATION, ArgumentRole.CONFIGURED) or _url_params(
+        tool, roles
+    ):
         reason = f"{inferred.reason}, and {quote_name(hosts[0].name)} can name a host"
         return inferred._replace(effect=Effect.FETCH, reason=reason)
     return inferred
@@ -192,9 +176,7 @@ def _worst_case_for_read(
 
 def _describe_action(parameter: ToolParameter, roles: Mapping[str, ArgumentRole]) -> str:
     is_script = roles[parameter.name] is ArgumentRole.SCRIPT
-    return (
-        f"{quote_name(parameter.name)} {'takes a command, code or SQL' if is_script else 'writes'}"
-    )
+    return f"{quote_name(parameter.name)} {'takes a command, code or SQL' if is_script else 'writes'}"
 
 
 def _url_params(tool: ParsedTool, roles: Mapping[str, ArgumentRole]) -> list[ToolParameter]:

@@ -9,9 +9,7 @@ from typing import NamedTuple
 
 from tidegate.catalog.inference import vocabulary as known
 
-_WORD = re.compile(
-    "|".join(known.TRANSLATIONS) + r"|[A-Z]?[a-z]+|[A-Z]+s?(?![a-z])|[\u0410-\u044f]+|[,/&]"
-)
+_WORD = re.compile("|".join(known.TRANSLATIONS) + r"|[A-Z]?[a-z]+|[A-Z]+s?(?![a-z])|[\u0410-\u044f]+|[,/&]")
 _ACCENT = re.compile("[\u0300-\u036f]")
 _SENTENCE_END = re.compile(r"[.!?:;|\]](?:\s|$)|[\n\u3002\uff1b]| - ")
 _VERBS = known.READ_VERBS | known.DERIVE_VERBS | known.WRITE_VERBS | known.WRITE_VERBS_OR_NOUNS
@@ -23,9 +21,7 @@ _INFLECTED = {
 }
 _ARTICLES = ("a", "an", "the", "all")
 _OBJECT_WORDS = (*_ARTICLES, "it", "them")
-_ARGUMENT_LINE = re.compile(
-    r"[\s*`-]*+(?::param )?(\w++)[*`]*+ ?(?:\([^)]{0,80}\))?[*`]*+ ?[:\uff1a-]"
-)
+_ARGUMENT_LINE = re.compile(r"[\s*`-]*+(?::param )?(\w++)[*`]*+ ?(?:\([^)]{0,80}\))?[*`]*+ ?[:\uff1a-]")
 
 
 class VerbSense(Enum):
@@ -47,8 +43,7 @@ def words_of(text: str) -> list[str]:
     """Split at case changes too, in lower case and without accents."""
     if not text.isascii():
         text = "".join(
-            _ACCENT.sub("", unicodedata.normalize("NFD", char)) if char < "\u0250" else char
-            for char in text
+            _ACCENT.sub("", unicodedata.normalize("NFD", char)) if char < "\u0250" else char for char in text
         )
     return [known.TRANSLATIONS.get(word) or word.lower() for word in _WORD.findall(text)]
 
@@ -87,9 +82,7 @@ def verb_of_name(words: Sequence[str], *, is_declared_read: bool = False) -> Ver
         sense, is_joined = _classify_verb(word).sense, before in known.CONJUNCTIONS
         if (before, word) in known.WRITE_PHRASES:
             return Verb(VerbSense.WRITES, f"{before} {word}")
-        if sense is VerbSense.WRITES and (
-            is_joined or before in ("search", "find") or not has_object
-        ):
+        if sense is VerbSense.WRITES and (is_joined or before in ("search", "find") or not has_object):
             return Verb(VerbSense.WRITES, word)
         if sense is VerbSense.MAY_WRITE and is_joined:
             return Verb(VerbSense.WRITES, word)
@@ -134,19 +127,11 @@ def find_side_effect(sentences: Sequence[list[str]]) -> str | None:
         for index, (before, word, after) in enumerate(_with_neighbours(sentence)):
             verb = base_form(word)
             is_active = before in ("will", "also", "automatically") or (
-                before in ("", "and", "it", "tool")
-                and word.endswith("s")
-                and after not in ("", ",")
+                before in ("", "and", "it", "tool") and word.endswith("s") and after not in ("", ",")
             )
-            is_passive = word in known.SIDE_EFFECT_PARTICIPLES and (
-                before in ("is", "are", "be") or after == "to"
-            )
-            is_stored = verb in known.STORE_VERBS and _mentions_storage(
-                sentence[index + 1 : index + 10]
-            )
-            if (is_active and verb in known.SIDE_EFFECT_VERBS) or (
-                is_certain and (is_passive or is_stored)
-            ):
+            is_passive = word in known.SIDE_EFFECT_PARTICIPLES and (before in ("is", "are", "be") or after == "to")
+            is_stored = verb in known.STORE_VERBS and _mentions_storage(sentence[index + 1 : index + 10])
+            if (is_active and verb in known.SIDE_EFFECT_VERBS) or (is_certain and (is_passive or is_stored)):
                 return verb
     return None
 
@@ -163,11 +148,7 @@ def _conjoined_write_verbs(words: Sequence[str]) -> Iterator[str]:
         verb = _classify_verb(base_form(word))
         is_plain_verb = verb.sense is VerbSense.WRITES and before not in (",", "/")
         is_verb = is_plain_verb or after in _OBJECT_WORDS or index == 2
-        if (
-            before in known.CONJUNCTIONS
-            and is_verb
-            and verb.sense in (VerbSense.WRITES, VerbSense.MAY_WRITE)
-        ):
+        if before in known.CONJUNCTIONS and is_verb and verb.sense in (VerbSense.WRITES, VerbSense.MAY_WRITE):
             yield verb.word
 
 

@@ -160,9 +160,7 @@ SECRETS = _set("secret password credential credentials mnemonic apikey privateke
 
 HOSTS = _set("url urls href host hosts hostname endpoint website webpage webhook proxy dsn")
 LIKELY_HOSTS = _set("domain domains site server ip remote registry")
-MAYBE_HOSTS = _set(
-    "uri uris link links target targets address source src origin feed image repo repository"
-)
+MAYBE_HOSTS = _set("uri uris link links target targets address source src origin feed image repo repository")
 HOST_MENTIONS = _set("url urls http https host hostname website domain ip")
 PROBE_WORDS = _set("scan scanner scans probe ping traceroute nmap enumerate")
 PROBE_TARGETS = _set("target targets destination")

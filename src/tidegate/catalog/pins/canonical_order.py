@@ -17,9 +17,7 @@ _WORD = r"[^\W\d][\w-]*+(?:[./:]\w[\w-]*+)*+"
 _ITEM = rf"(?<![\w./:-])(?:{_WORD}|'[\w .:/-]{{1,60}}'|\"[\w .:/-]{{1,60}}\"|`[\w.:/-]{{1,60}}`)"
 _LIST = re.compile(rf"{_ITEM}(?P<separator>, ?| ?\| ?){_ITEM}(?:(?P=separator){_ITEM})*+")
 _ONE_WORD = re.compile(_WORD)
-_LIST_OPENER = re.compile(
-    r"(?:^|[:=(\[{'\"`\n]|\b(?:are|of|defaults? to|includes?|e\.g\.,?)) *\Z", re.I
-)
+_LIST_OPENER = re.compile(r"(?:^|[:=(\[{'\"`\n]|\b(?:are|of|defaults? to|includes?|e\.g\.,?)) *\Z", re.I)
 _LIST_CLOSER = re.compile(r" *(?:\Z|[.;()\]}'\"`\n])")
 _SENTENCE_END = re.compile(r"[.!?]\s|\n")
 _ORDER_WORDS = re.compile(
@@ -58,14 +56,8 @@ def _sort_member(node: Object, key: str, depth: int) -> Any:
     if key == "default":
         is_tuple = "prefixItems" in node or isinstance(node.get("items"), list)
         are_words = all(isinstance(item, str) and _ONE_WORD.fullmatch(item) for item in value)
-        return (
-            sorted(value)
-            if are_words and not is_tuple and _SENTENCE_WORDS.isdisjoint(value)
-            else value
-        )
-    if key == "enum" and any(
-        other != key and other.startswith(("enum", "x-enum")) for other in node
-    ):
+        return sorted(value) if are_words and not is_tuple and _SENTENCE_WORDS.isdisjoint(value) else value
+    if key == "enum" and any(other != key and other.startswith(("enum", "x-enum")) for other in node):
         return value  # Its titles go by position.
     items = with_sorted_lists(value, depth)
     return sorted(items, key=canonical) if key in _UNORDERED_KEYS else items
@@ -85,9 +77,7 @@ def _sort_prose_lists(text: str) -> str:
 def _is_unordered(found: re.Match[str], before: str, after: str) -> bool:
     """In "never delete, ask, wait", the first item belongs to the word before it."""
     separator = found["separator"]
-    is_delimited = " " not in separator or (
-        _LIST_OPENER.search(before) and _LIST_CLOSER.match(after)
-    )
+    is_delimited = " " not in separator or (_LIST_OPENER.search(before) and _LIST_CLOSER.match(after))
     min_items = _MIN_DELIMITED_ITEMS if is_delimited else _MIN_INLINE_ITEMS
     if found[0].count(separator) + 1 < min_items:
         return False

@@ -42,9 +42,7 @@ class ObservedList:
 
 
 def observe_list(pin_key: PinKey, raw: Sequence[Any]) -> ObservedList:
-    return ObservedList(
-        pin_key, raw, [observe_definition(pin_key.kind, definition) for definition in raw]
-    )
+    return ObservedList(pin_key, raw, [observe_definition(pin_key.kind, definition) for definition in raw])
 
 
 def observe_definition(kind: str, raw: Any) -> ObservedDefinition:

@@ -74,9 +74,7 @@ async def put_states(
     bodies: Mapping[str, Any],
 ) -> ServerPins:
     """Definitions come and go with the records that name them."""
-    after = before._replace(
-        states={**before.states, **changes}, version=await next_version(connection)
-    )
+    after = before._replace(states={**before.states, **changes}, version=await next_version(connection))
     new_rows = []
     for pin_key, pin_state in changes.items():
         values = pin_state._asdict() | {"version": after.version}
@@ -89,9 +87,7 @@ async def put_states(
         await connection.execute(pins.insert(), new_rows)
     old, new = _digests(before), _digests(after)
     if added := [{"digest": one, "body": encode(bodies[one]).decode()} for one in new - old]:
-        await connection.execute(
-            definitions.insert().values(server=server, is_reviewed=False), added
-        )
+        await connection.execute(definitions.insert().values(server=server, is_reviewed=False), added)
     if removed := [{"one": digest} for digest in old - new]:
         await connection.execute(definitions.delete().where(_matches_digest(server)), removed)
     return after._replace(reviewed=before.reviewed & new)
@@ -102,15 +98,11 @@ async def mark_reviewed(connection: AsyncConnection, server: str, digests: Colle
     await connection.execute(update, [{"one": digest} for digest in digests])
 
 
-async def select_bodies(
-    connection: AsyncConnection, server: str, digests: Collection[str]
-) -> dict[str, Any]:
+async def select_bodies(connection: AsyncConnection, server: str, digests: Collection[str]) -> dict[str, Any]:
     bodies, digest_list = {}, list(digests)
     query = select(definitions.c.digest, definitions.c.body).where(definitions.c.server == server)
     for start in range(0, len(digest_list), _BATCH_SIZE):
-        batch_query = query.where(
-            definitions.c.digest.in_(digest_list[start : start + _BATCH_SIZE])
-        )
+        batch_query = query.where(definitions.c.digest.in_(digest_list[start : start + _BATCH_SIZE]))
         for digest, body in await connection.execute(batch_query):
             bodies[digest] = decode(body.encode(), MAX_REPLY_DEPTH)
     return bodies
@@ -121,6 +113,4 @@ def _matches_digest(server: str) -> ColumnElement[bool]:
 
 
 def _digests(pinned: ServerPins) -> set[str]:
-    return {
-        one for pin_state in pinned.states.values() for part in pin_state for one in part.values()
-    }
+    return {one for pin_state in pinned.states.values() for part in pin_state for one in part.values()}

@@ -44,18 +44,14 @@ class PinReview(NamedTuple):
         return f"{self.server}__{marker}{self.name}"
 
     def diff(self) -> list[str]:
-        old, new = (
-            diff_lines(definition) if definition else [] for definition in (self.before, self.after)
-        )
+        old, new = (diff_lines(definition) if definition else [] for definition in (self.before, self.after))
         if len(old) + len(new) > _MAX_DIFF_LINES:  # Comparing them is quadratic.
             return [f"-{line}" for line in old] + [f"+{line}" for line in new]
         lines = list(difflib.unified_diff(old, new, lineterm=""))[2:]
         return [line for line in lines if not line.startswith("@@")]
 
 
-async def select_reviews(
-    connection: AsyncConnection, served: Mapping[str, ServerConfig] | None
-) -> list[PinReview]:
+async def select_reviews(connection: AsyncConnection, served: Mapping[str, ServerConfig] | None) -> list[PinReview]:
     all_pins, mentions = await stored.select_pins(connection), ToolMentionIndex()
     names = all_pins.keys() if served is None else served.keys()
     for server, pinned in all_pins.items():
@@ -85,18 +81,12 @@ async def build_reviews(
         if (old != digest or findings) and not is_locked(config, kind, definition):
             state = "flagged" if old == digest else "changed" if old else "new"
             before = bodies.get(old) if old and state == "changed" else None
-            reviews.append(
-                PinReview(server, kind, name, state, digest, findings, before, bodies[digest])
-            )
+            reviews.append(PinReview(server, kind, name, state, digest, findings, before, bodies[digest]))
     return reviews
 
 
 async def resolve_reviews(
-    database: Database,
-    reviews: Sequence[PinReview],
-    audit: Callable[..., Awaitable[None]],
-    *,
-    accept: bool,
+    database: Database, reviews: Sequence[PinReview], audit: Callable[..., Awaitable[None]], *, accept: bool
 ) -> None:
     """Only the very definitions that were shown: what a server has sent since goes on waiting."""
     action = "pins.accept" if accept else "pins.dismiss"
@@ -106,9 +96,7 @@ async def resolve_reviews(
         await _store_decision(connection, reviews, accept)
 
 
-async def _store_decision(
-    connection: AsyncConnection, reviews: Sequence[PinReview], accept: bool
-) -> None:
+async def _store_decision(connection: AsyncConnection, reviews: Sequence[PinReview], accept: bool) -> None:
     by_server: dict[str, set[str]] = {}
     for review in reviews:
         by_server.setdefault(review.server, set()).add(review.digest)
@@ -135,10 +123,7 @@ def find_unreviewed(pinned: ServerPins, server: ServerConfig | None) -> PendingR
         for name, digest in accepted.items():
             if digest not in pinned.reviewed:
                 found.setdefault((pin_key.kind, name, digest), digest)
-        found |= {
-            (pin_key.kind, name, waiting_digest): accepted.get(name)
-            for name, waiting_digest in waiting.items()
-        }
+        found |= {(pin_key.kind, name, waiting_digest): accepted.get(name) for name, waiting_digest in waiting.items()}
     if lock := server and server.locked:
         return {k: old for k, old in found.items() if k[2] not in lock.get(k[0], {}).get(k[1], ())}
     return found

@@ -49,10 +49,7 @@ def next_pin_state(observed: ObservedList, pinned: ServerPins, policy: PinPolicy
     accepted, waiting = map(dict, pinned.states.get(observed.pin_key, _EMPTY_STATE))
     disputed = _disputed_names(pinned, observed)
     for name, definition in _first_by_name(observed).items():
-        if (
-            definition.digest in observed.served_digests
-            or len(accepted) + len(waiting) >= MAX_NAMES
-        ):
+        if definition.digest in observed.served_digests or len(accepted) + len(waiting) >= MAX_NAMES:
             continue
         if (locked := policy.locked_digests(kind, name)) is not None:
             is_accepted = definition.is_locked_by(locked)
@@ -65,9 +62,7 @@ def next_pin_state(observed: ObservedList, pinned: ServerPins, policy: PinPolicy
                 accepted[name] = former
         else:
             is_new_allowed = name not in accepted and policy.mode != GuardMode.STRICT
-            is_accepted = (is_new_allowed or not policy.server.pin) and not policy.findings_of(
-                definition
-            )
+            is_accepted = (is_new_allowed or not policy.server.pin) and not policy.findings_of(definition)
         if is_accepted:
             accepted[name] = definition.digest
         elif accepted.get(name) != definition.digest:
@@ -86,16 +81,9 @@ def stored_digests_by_name(observed: ObservedList, pinned: ServerPins) -> dict[s
     """
     pin_key = observed.pin_key
     own_state = pinned.states.get(pin_key, _EMPTY_STATE)
-    records = [
-        own_state,
-        *(pin_state for one, pin_state in pinned.states.items() if one[:3] == pin_key[:3]),
-    ]
+    records = [own_state, *(pin_state for one, pin_state in pinned.states.items() if one[:3] == pin_key[:3])]
     return {
-        name: [
-            *dict.fromkeys(
-                part[name] for pin_state in records for part in pin_state if name in part
-            )
-        ]
+        name: [*dict.fromkeys(part[name] for pin_state in records for part in pin_state if name in part)]
         for name, definition in _first_by_name(observed).items()
         if own_state.accepted.get(name) != definition.digest or name in own_state.waiting
     }
@@ -109,17 +97,9 @@ def undo_reordering(
     def replaced(definition: ObservedDefinition) -> ObservedDefinition:
         locked = policy.locked_digests(observed.pin_key.kind, definition.name or "") or ()
         for digest in stored.get(definition.name or "", ()):
-            other = (
-                definition
-                if digest == definition.digest
-                else observed.stored_definitions.get(digest)
-            )
+            other = definition if digest == definition.digest else observed.stored_definitions.get(digest)
             is_same = other and other.sorted_digest == definition.sorted_digest
-            if (
-                other
-                and is_same
-                and (other.is_locked_by(locked) or not definition.is_locked_by(locked))
-            ):
+            if other and is_same and (other.is_locked_by(locked) or not definition.is_locked_by(locked)):
                 return other
         return definition
 
@@ -129,20 +109,10 @@ def undo_reordering(
 def apply_pins(observed: ObservedList, pinned: ServerPins, policy: PinPolicy) -> PinnedList:
     kind, pinned_list = observed.pin_key.kind, PinnedList([], {})
     if policy.mode == GuardMode.OBSERVE:
-        return PinnedList(
-            [
-                PinnedDefinition(definition.raw, definition.digest)
-                for definition in observed.entries
-            ],
-            {},
-        )
+        return PinnedList([PinnedDefinition(definition.raw, definition.digest) for definition in observed.entries], {})
     if kind not in PINNED_KINDS:
         return PinnedList(
-            [
-                PinnedDefinition(definition.raw, "", definition.findings)
-                for definition in observed.entries
-            ],
-            {},
+            [PinnedDefinition(definition.raw, "", definition.findings) for definition in observed.entries], {}
         )
     accepted = pinned.states.get(observed.pin_key, _EMPTY_STATE).accepted
     firsts = _first_by_name(observed)
@@ -152,10 +122,7 @@ def apply_pins(observed: ObservedList, pinned: ServerPins, policy: PinPolicy) ->
         elif firsts[definition.name] is not definition:
             pinned_list.withheld.setdefault(definition.name, "an earlier one has the same name")
         elif isinstance(
-            entry := _resolve_definition(
-                observed, definition, accepted.get(definition.name), pinned, policy
-            ),
-            str,
+            entry := _resolve_definition(observed, definition, accepted.get(definition.name), pinned, policy), str
         ):
             pinned_list.withheld[definition.name] = entry
         else:
@@ -164,20 +131,14 @@ def apply_pins(observed: ObservedList, pinned: ServerPins, policy: PinPolicy) ->
 
 
 def _resolve_definition(
-    observed: ObservedList,
-    definition: ObservedDefinition,
-    accepted: str | None,
-    pinned: ServerPins,
-    policy: PinPolicy,
+    observed: ObservedList, definition: ObservedDefinition, accepted: str | None, pinned: ServerPins, policy: PinPolicy
 ) -> PinnedDefinition | str:
     """What to list, or why nothing is."""
     locked = policy.locked_digests(observed.pin_key.kind, definition.name or "")
     if locked is None and definition.digest == accepted:
         observed.served_digests.add(definition.digest)
     has_changed = not (
-        definition.digest in observed.served_digests
-        if locked is None
-        else definition.is_locked_by(locked)
+        definition.digest in observed.served_digests if locked is None else definition.is_locked_by(locked)
     )
     if has_changed:
         former = observed.stored_definitions.get(accepted or "")
@@ -206,9 +167,7 @@ def key_to_recheck(observed: ObservedList, pinned: ServerPins, policy: PinPolicy
     others = {one: pin_state for one, pin_state in pinned.states.items() if one[:3] == pin_key[:3]}
     if pin_key in others or policy.server.locked is not None or not policy.server.pin:
         return None
-    known = {
-        digest for pin_state in others.values() for part in pin_state for digest in part.values()
-    }
+    known = {digest for pin_state in others.values() for part in pin_state for digest in part.values()}
     novel = {definition.name for definition in observed.entries if definition.digest not in known}
     for other, pin_state in others.items():
         if novel if policy.mode == GuardMode.STRICT else not novel.isdisjoint(pin_state.accepted):

@@ -11,13 +11,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from tidegate.catalog.pins import queries as stored
 from tidegate.catalog.pins.observed import PINNED_KINDS, ObservedList, observe_list
 from tidegate.catalog.pins.queries import NO_PINS, PinKey, PinState, ServerPins
-from tidegate.catalog.pins.review import (
-    PendingReviews,
-    PinReview,
-    build_reviews,
-    find_unreviewed,
-    is_locked,
-)
+from tidegate.catalog.pins.review import PendingReviews, PinReview, build_reviews, find_unreviewed, is_locked
 from tidegate.catalog.pins.rules import (
     PinnedList,
     PinPolicy,
@@ -71,9 +65,7 @@ class PinStore:
                 server.name, (definition.name for definition in observed.entries if definition.name)
             )
         await self._match_stored(server, observed, self._pins_for(pin_key), self._read_bodies)
-        if next_pin_state(
-            observed, self._pins_for(pin_key), self._policy_for(server)
-        ) != self._state_for(pin_key):
+        if next_pin_state(observed, self._pins_for(pin_key), self._policy_for(server)) != self._state_for(pin_key):
             await self._write(_PendingPinWrite(server, observed))
 
     async def _match_stored(
@@ -83,9 +75,7 @@ class PinStore:
         digests_by_name = stored_digests_by_name(observed, pinned)
         stored_digests = {digest for digests in digests_by_name.values() for digest in digests}
         first_digests = {one.name: one.digest for one in reversed(observed.entries)}
-        if missing := stored_digests.difference(
-            observed.stored_definitions, first_digests.values()
-        ):
+        if missing := stored_digests.difference(observed.stored_definitions, first_digests.values()):
             bodies = await read(server.name, missing)
             found = await asyncio.to_thread(observe_list, observed.pin_key, [*bodies.values()])
             observed.stored_definitions |= dict(zip(bodies, found.entries, strict=True))
@@ -102,17 +92,14 @@ class PinStore:
     def pinned_list(self, server: ServerConfig, observed: ObservedList) -> PinnedList:
         return apply_pins(observed, self._pins_for(observed.pin_key), self._policy_for(server))
 
-    def pending_reviews(
-        self, server: ServerConfig, observed_lists: Iterable[ObservedList]
-    ) -> PendingReviews:
+    def pending_reviews(self, server: ServerConfig, observed_lists: Iterable[ObservedList]) -> PendingReviews:
         """What waits for a person, and what the scan flags in these lists."""
         policy = self._policy_for(server)
         flagged = {
             definition.digest
             for observed in observed_lists
             for definition in observed.entries
-            if policy.findings_of(definition)
-            and not is_locked(server, observed.pin_key.kind, definition)
+            if policy.findings_of(definition) and not is_locked(server, observed.pin_key.kind, definition)
         }
         pinned = self._pinned.get(server.name, NO_PINS)
         if not (flagged or any(pin_state.waiting for pin_state in pinned.states.values())):
@@ -143,17 +130,13 @@ class PinStore:
             found = await stored.select_pins(connection, servers=names)
             for name in names:
                 server_writes = [pending for pending in batch if pending.server.name == name]
-                found[name] = await self._write_server(
-                    connection, found.get(name, NO_PINS), server_writes
-                )
+                found[name] = await self._write_server(connection, found.get(name, NO_PINS), server_writes)
         self._pending_writes = [pending for pending in self._pending_writes if pending not in batch]
         for name in names:
             self._update_cache(name, found[name])
         for pending in batch:
             assert pending.after
-            self._emit_events(
-                pending.observed, pending.before, pending.after, self._policy_for(pending.server)
-            )
+            self._emit_events(pending.observed, pending.before, pending.after, self._policy_for(pending.server))
 
     async def _write_server(
         self, connection: AsyncConnection, current: ServerPins, writes: list[_PendingPinWrite]
@@ -169,9 +152,7 @@ class PinStore:
             # Another instance of the server may have been pinned since, with its own order.
             await self._match_stored(pending.server, pending.observed, pinned, read)
             pending.before = pinned.states.get(pin_key)
-            pending.after = next_pin_state(
-                pending.observed, pinned, self._policy_for(pending.server)
-            )
+            pending.after = next_pin_state(pending.observed, pinned, self._policy_for(pending.server))
             if pending.after != pending.before:
                 changes[pin_key] = pending.after
                 bodies |= {entry.digest: entry.raw for entry in pending.observed.entries}
@@ -180,24 +161,15 @@ class PinStore:
             return current
         return await stored.put_states(connection, pin_key.server, current, changes, bodies)
 
-    def _emit_events(
-        self, observed: ObservedList, before: PinState | None, after: PinState, policy: PinPolicy
-    ) -> None:
+    def _emit_events(self, observed: ObservedList, before: PinState | None, after: PinState, policy: PinPolicy) -> None:
         for definition in observed.entries:
-            if not definition.name or (
-                before and any(p.get(definition.name) == definition.digest for p in before)
-            ):
+            if not definition.name or (before and any(p.get(definition.name) == definition.digest for p in before)):
                 continue
-            if (
-                definition.name in after.accepted
-                and after.waiting.get(definition.name) == definition.digest
-            ):
+            if definition.name in after.accepted and after.waiting.get(definition.name) == definition.digest:
                 self.on_event(observed.pin_key, definition.name, "changed", definition.digest)
             elif policy.findings_of(definition):
                 self.on_event(observed.pin_key, definition.name, "flagged", definition.digest)
-            elif before and after.accepted.get(definition.name) != before.accepted.get(
-                definition.name, ""
-            ):
+            elif before and after.accepted.get(definition.name) != before.accepted.get(definition.name, ""):
                 self.on_event(observed.pin_key, definition.name, "new", definition.digest)
 
     def _update_cache(self, server: str, pinned: ServerPins) -> None:
@@ -206,8 +178,7 @@ class PinStore:
             self._pinned[server] = pinned
             # A view that is new bears on no list that is being served.
             is_altered = before.reviewed != pinned.reviewed or any(
-                pinned.states.get(pin_key) != pin_state
-                for pin_key, pin_state in before.states.items()
+                pinned.states.get(pin_key) != pin_state for pin_key, pin_state in before.states.items()
             )
             self.on_changed(server if is_altered else None, self._mentions.add_pins(server, pinned))
 

@@ -19,12 +19,8 @@ class ToolMentionIndex:
 
     def add_pins(self, server: str, pinned: ServerPins) -> bool:
         """Says whether any tool was new."""
-        lists = [
-            pin_state for pin_key, pin_state in pinned.states.items() if pin_key.kind == "tools"
-        ]
-        self.add_listed_tools(
-            server, (name for pin_state in lists for part in pin_state for name in part)
-        )
+        lists = [pin_state for pin_key, pin_state in pinned.states.items() if pin_key.kind == "tools"]
+        self.add_listed_tools(server, (name for pin_state in lists for part in pin_state for name in part))
         known = self._accepted.setdefault(server, set())
         new = {name for pin_state in lists for name in pin_state.accepted} - known
         known |= new

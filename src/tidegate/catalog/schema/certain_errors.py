@@ -20,9 +20,7 @@ if TYPE_CHECKING:
     from jsonschema_rs import ValidationError
 
 _CLOSING_KEYWORDS = ("additionalProperties", "unevaluatedProperties")
-_UNPORTABLE_KEYWORDS = word_set("pattern patternProperties minLength multipleOf oneOf").union(
-    _CLOSING_KEYWORDS
-)
+_UNPORTABLE_KEYWORDS = word_set("pattern patternProperties minLength multipleOf oneOf").union(_CLOSING_KEYWORDS)
 _NESTED_RULE_KEYWORDS = word_set("not contains minContains maxContains propertyNames")
 _TIME_FORMATS = ("date-time", "date", "time", "duration")
 _NOT_FINITE = re.compile(r"\s*[+-]?(?:inf(?:inity)?|nan)\s*", re.IGNORECASE)
@@ -34,9 +32,7 @@ _MAX_EXACT_FLOAT_INT = 2**53
 def is_extra_key_error(root: Object, error: "ValidationError") -> bool:
     node, keyword = locate_error(root, error)
     is_never = keyword == "not" and node["not"] == {}
-    return keyword in _CLOSING_KEYWORDS or (
-        is_never and str(error.evaluation_path[-2:][0]) in _CLOSING_KEYWORDS
-    )
+    return keyword in _CLOSING_KEYWORDS or (is_never and str(error.evaluation_path[-2:][0]) in _CLOSING_KEYWORDS)
 
 
 def is_certain(root: Object, error: "ValidationError", *, needs_types: bool) -> bool:
@@ -48,10 +44,7 @@ def is_certain(root: Object, error: "ValidationError", *, needs_types: bool) -> 
     if keyword in ("anyOf", "oneOf"):
         # A union takes the first alternative that fits, however many do.
         failures: Any = details.get("context") or [[]]
-        return all(
-            any(is_certain(root, failure, needs_types=needs_types) for failure in found)
-            for found in failures
-        )
+        return all(any(is_certain(root, failure, needs_types=needs_types) for failure in found) for found in failures)
     if keyword == "not" and (branches := opaque_alternatives(node)):
         return not any(_might_accept(failure, value) for failure in branches)
     if keyword in _NESTED_RULE_KEYWORDS:
@@ -105,10 +98,7 @@ def _might_convert(node: Object, value: Any) -> bool:
         return True
     choices = [node["const"]] if "const" in node else node.get("enum")
     conversions = [int(value)] if type(value) is bool else possible_coercions(value)
-    return any(
-        has_type(node, converted) and (choices is None or converted in choices)
-        for converted in conversions
-    )
+    return any(has_type(node, converted) and (choices is None or converted in choices) for converted in conversions)
 
 
 def _might_match(pattern: str, text: str) -> bool:

@@ -69,9 +69,7 @@ def has_type(node: Object, value: Any) -> bool:
 
 def has_default(node: Object, name: str) -> bool:
     schema = node.get("properties", {}).get(name)
-    return isinstance(schema, dict) and any(
-        "default" in part for part in walk(schema, all_of_parts)
-    )
+    return isinstance(schema, dict) and any("default" in part for part in walk(schema, all_of_parts))
 
 
 def _is_integral(number: int | float | Decimal) -> bool:
@@ -87,9 +85,7 @@ def _parse_number(text: str) -> int | float | Decimal:
 
 def _is_among(value: Any, choices: list[Any]) -> bool:
     """To Python, `True` is 1."""
-    return any(
-        choice == value and (type(choice) is bool) == (type(value) is bool) for choice in choices
-    )
+    return any(choice == value and (type(choice) is bool) == (type(value) is bool) for choice in choices)
 
 
 def _alternatives(node: Object) -> list[list[Any]]:
@@ -121,10 +117,7 @@ class _Coercer:
         if self._allows(node, value):
             return value
         self._spend(len(value) // 1_000 if type(value) is str else 0)
-        return next(
-            (candidate for candidate in possible_coercions(value) if self._allows(node, candidate)),
-            value,
-        )
+        return next((candidate for candidate in possible_coercions(value) if self._allows(node, candidate)), value)
 
     def _allows(self, node: Any, value: Any) -> bool:
         """By its type and its choices alone."""
@@ -136,10 +129,7 @@ class _Coercer:
             and ("enum" not in node or _is_among(value, node["enum"]))
             and ("const" not in node or _is_among(value, [node["const"]]))
             and all(self._allows(part, value) for part in all_of_parts(node))
-            and all(
-                any(self._allows(branch, value) for branch in branches)
-                for branches in _alternatives(node)
-            )
+            and all(any(self._allows(branch, value) for branch in branches) for branches in _alternatives(node))
         )
 
     def _coerce_children(self, node: Object, value: Any, nesting: int) -> Any:
@@ -202,9 +192,7 @@ class _Coercer:
         for index, item in enumerate(value):
             if self._steps_left < 0 or (index >= len(prefix) and not isinstance(rest, dict)):
                 break
-            if (
-                new := self.coerce(prefix[index] if index < len(prefix) else rest, item, nesting)
-            ) is not item:
+            if (new := self.coerce(prefix[index] if index < len(prefix) else rest, item, nesting)) is not item:
                 result = list(value) if result is value else result
                 result[index] = new
         return result

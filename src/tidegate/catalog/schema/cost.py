@@ -44,9 +44,7 @@ def is_linear(root: Object) -> bool:
         count = 1 + _own_steps(node, None) + total + booleans - sum(named) + max(named, default=0)
         passes[id(node)] = min(count * _evaluation_factor(node), MAX_PASSES + 1)
         heights[id(node)] = 1 + max((heights[id(sub)] for sub in applied_schemas(node)), default=0)
-    return (
-        id(root) in passes and passes[id(root)] <= MAX_PASSES and heights[id(root)] <= MAX_NESTING
-    )
+    return id(root) in passes and passes[id(root)] <= MAX_PASSES and heights[id(root)] <= MAX_NESTING
 
 
 def compiles_quickly(root: Object) -> bool:
@@ -64,9 +62,7 @@ def compiles_quickly(root: Object) -> bool:
         return False
     sizes: dict[int, int] = {}
     for node in walk_bottom_up(nodes, applied_schemas):
-        sizes[id(node)] = _evaluation_factor(node) * (
-            1 + sum(sizes[id(sub)] for sub in applied_schemas(node))
-        )
+        sizes[id(node)] = _evaluation_factor(node) * (1 + sum(sizes[id(sub)] for sub in applied_schemas(node)))
     return sizes.get(id(root), MAX_EXPANDED_SUBSCHEMAS + 1) <= MAX_EXPANDED_SUBSCHEMAS
 
 
@@ -80,12 +76,7 @@ def pattern_compile_cost(pattern: str) -> int | None:
     if body != pattern and (properties or is_wide):
         return None  # Case is folded one character at a time, and a set can hold a million.
     each = 300 if properties else 8 if is_wide or "." in body else 1
-    return (
-        60
-        + 2 * len(body)
-        + 50 * properties
-        + min(each * expanded_length(body), _MAX_AUTOMATON_COST)
-    )
+    return 60 + 2 * len(body) + 50 * properties + min(each * expanded_length(body), _MAX_AUTOMATON_COST)
 
 
 def has_short_numbers(value: Any) -> bool:

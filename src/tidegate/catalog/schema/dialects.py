@@ -16,15 +16,12 @@ class Dialect(IntEnum):
     DRAFT_2020 = 2020
 
 
-_DIALECT_URI = re.compile(
-    r"https?://json-schema\.org/(?:draft-0([467])|draft/(2019)-09|draft/(2020)-12)/schema#?"
-)
+_DIALECT_URI = re.compile(r"https?://json-schema\.org/(?:draft-0([467])|draft/(2019)-09|draft/(2020)-12)/schema#?")
 _KEYWORDS_ADDED_IN = {
     Dialect.DRAFT_6: word_set("const contains propertyNames"),
     Dialect.DRAFT_7: word_set("if then else"),
     Dialect.DRAFT_2019: word_set(
-        "dependentRequired dependentSchemas minContains maxContains "
-        "unevaluatedItems unevaluatedProperties"
+        "dependentRequired dependentSchemas minContains maxContains unevaluatedItems unevaluatedProperties"
     ),
     Dialect.DRAFT_2020: word_set("prefixItems"),
 }
@@ -38,9 +35,7 @@ def declared_dialect(schema: Object) -> Dialect | None:
 
 def translate(document: SchemaDocument, node: Object, dialect: Dialect) -> None:
     """Keep a node's meaning once its document is read as 2020-12."""
-    ignored = {
-        word for draft, added in _KEYWORDS_ADDED_IN.items() if draft > dialect for word in added
-    }
+    ignored = {word for draft, added in _KEYWORDS_ADDED_IN.items() if draft > dialect for word in added}
     if dialect <= Dialect.DRAFT_7 and "$ref" in node:
         ignored |= ASSERTIONS - {"$ref"}
     for keyword in [keyword for keyword in node if keyword in ignored]:

@@ -41,9 +41,7 @@ _EXPECTATIONS = {
 }
 
 
-def format_errors(
-    root: Object, errors: Iterable["ValidationError"], listed_names: Mapping[str, str]
-) -> str:
+def format_errors(root: Object, errors: Iterable["ValidationError"], listed_names: Mapping[str, str]) -> str:
     """`listed` has the names that a model knows properties by, where they are not the server's."""
     sentences: dict[str, None] = {}
     for sentence in _SchemaErrorFormatter(root, listed_names).sentences(errors):
@@ -71,17 +69,12 @@ class _SchemaErrorFormatter:
                     subject = self._format_path([*path, name])
                     yield f"{subject} is not allowed{self._suggest_names(node, name)}"
             elif kind in ("anyOf", "oneOf"):
-                yield from self._describe_alternatives(
-                    error, node.get(kind, []), details.get("context", [])
-                )
+                yield from self._describe_alternatives(error, node.get(kind, []), details.get("context", []))
             elif kind == "propertyNames":
                 rule = self._format_json(node.get(kind), 200)
                 yield f"{self._format_path(path)} may only have property names that match {rule}"
             else:
-                expected, given = (
-                    self._expectation(node, keyword),
-                    self._describe_value(error.instance),
-                )
+                expected, given = (self._expectation(node, keyword), self._describe_value(error.instance))
                 yield f"{self._format_path(path)} {expected} (got {given})"
 
     def _describe_alternatives(
@@ -94,14 +87,8 @@ class _SchemaErrorFormatter:
             return
         # A branch for another type, or with another tag, is not the one that the caller meant.
         depth = len(error.instance_path)
-        typed = [
-            found
-            for found in failures
-            if not _fails_at_depth(found, depth, ("type", "const", "enum"))
-        ]
-        intended = [
-            found for found in typed if not _fails_at_depth(found, depth + 1, ("const",))
-        ] or typed
+        typed = [found for found in failures if not _fails_at_depth(found, depth, ("type", "const", "enum"))]
+        intended = [found for found in typed if not _fails_at_depth(found, depth + 1, ("const",))] or typed
         if len(intended) == 1:
             yield from self.sentences(intended[0])
         elif intended:
@@ -120,9 +107,7 @@ class _SchemaErrorFormatter:
             return f"must be {' or '.join(map(self._describe_schema, branches[:_MAX_CHOICES]))}"
         if keyword in _EXPECTATIONS and node.get(keyword, {}) != {}:
             value = node[keyword]
-            return _EXPECTATIONS[keyword].format(
-                value if keyword == "pattern" else self._format_json(value, 200)
-            )
+            return _EXPECTATIONS[keyword].format(value if keyword == "pattern" else self._format_json(value, 200))
         return "is not allowed"
 
     def _describe_schema(self, schema: Any) -> str:
@@ -135,11 +120,7 @@ class _SchemaErrorFormatter:
                 return f"an object with {self._format_names(node['required'])}"
             if "type" in node:
                 items = node.get("items")
-                each = (
-                    f" (each item {_describe_types(items)})"
-                    if isinstance(items, dict) and "type" in items
-                    else ""
-                )
+                each = f" (each item {_describe_types(items)})" if isinstance(items, dict) and "type" in items else ""
                 return _describe_types(node) + each
         return self._format_json(schema, 100)
 
@@ -151,9 +132,7 @@ class _SchemaErrorFormatter:
         return f" ({' or '.join(map(self._describe_schema, choices))})"
 
     def _suggest_names(self, node: Object, name: str) -> str:
-        known = [
-            self._listed_names.get(upstream, upstream) for upstream in node.get("properties", ())
-        ]
+        known = [self._listed_names.get(upstream, upstream) for upstream in node.get("properties", ())]
         if close := get_close_matches(name[:_MAX_ECHO_LENGTH], known[:200], n=1):
             return f"; the nearest name is {self._format_names(close)}"
         return f"; the names are {self._format_names(known)}" if known else ""
@@ -165,9 +144,7 @@ class _SchemaErrorFormatter:
         return join_limited(values, _MAX_CHOICES, lambda value: self._format_json(value, 60))
 
     def _format_path(self, path: Sequence[str | int]) -> str:
-        steps = (
-            f"[{step}]" if isinstance(step, int) else f".{self._listed_name(step)}" for step in path
-        )
+        steps = (f"[{step}]" if isinstance(step, int) else f".{self._listed_name(step)}" for step in path)
         return f"`{shorten(''.join(steps).removeprefix('.'), 150)}`" if path else "The arguments"
 
     def _describe_value(self, value: Any) -> str:
@@ -180,22 +157,15 @@ class _SchemaErrorFormatter:
         return self._format_json(value, _MAX_ECHO_LENGTH + 2)
 
     def _format_json(self, value: Any, limit: int) -> str:
-        return shorten(
-            encode(scan.strip_invisible(self._with_listed_names(plain_copy(value)))).decode(), limit
-        )
+        return shorten(encode(scan.strip_invisible(self._with_listed_names(plain_copy(value)))).decode(), limit)
 
     def _listed_name(self, name: str) -> str:
         return shorten(self._listed_names.get(name, name), 64)
 
     def _with_listed_names(self, value: Any) -> Any:
         if isinstance(value, dict):
-            return {
-                self._listed_names.get(key, key): self._with_listed_names(item)
-                for key, item in value.items()
-            }
-        return (
-            [self._with_listed_names(item) for item in value] if isinstance(value, list) else value
-        )
+            return {self._listed_names.get(key, key): self._with_listed_names(item) for key, item in value.items()}
+        return [self._with_listed_names(item) for item in value] if isinstance(value, list) else value
 
 
 def _fails_at_depth(errors: list["ValidationError"], depth: int, kinds: tuple[str, ...]) -> bool:

@@ -22,9 +22,7 @@ def fallback_schema(schema: Object) -> Object:
     properties, required = schema.get("properties"), schema.get("required")
     if "$ref" in schema:  # An older draft ignores whatever stands beside a reference.
         return {}
-    members = (
-        islice(properties.items(), MAX_FALLBACK_PROPERTIES) if isinstance(properties, dict) else ()
-    )
+    members = islice(properties.items(), MAX_FALLBACK_PROPERTIES) if isinstance(properties, dict) else ()
     names = required[:MAX_FALLBACK_PROPERTIES] if isinstance(required, list) else []
     names = [name for name in filter(_is_short, names) if not _has_default(properties, name)]
     is_old_draft = (dialects.declared_dialect(schema) or Dialect.DRAFT_2020) <= Dialect.DRAFT_7
@@ -55,11 +53,7 @@ def _is_short(name: Any) -> bool:
 
 def _type_and_bounds(member: Object) -> Object:
     bounds: Object = {key: member.get(key) for key in ("minimum", "maximum")}
-    rules: Object = {
-        key: bound
-        for key, bound in bounds.items()
-        if type(bound) in (int, float) and abs(bound) < 2**63
-    }
+    rules: Object = {key: bound for key, bound in bounds.items() if type(bound) in (int, float) and abs(bound) < 2**63}
     declared = member.get("type")
     types = declared if isinstance(declared, list) else [declared]
     if 0 < len(types) <= len(_TYPES) and all(name in _TYPES for name in types):

@@ -43,9 +43,7 @@ def flatten(document: SchemaDocument) -> str:
         return ""
     _check_merge_cost(root)
     unconditional = list(walk(root, all_of_parts))
-    note = " ".join(
-        sentence for node in unconditional for sentence in _describe_rules(node, node is root)
-    )
+    note = " ".join(sentence for node in unconditional for sentence in _describe_rules(node, node is root))
     properties = _merge_properties(root, unconditional)
     always = _names_in_every_branch(root, lambda node: set(node.get("required", ())))
     named = [name for node in walk(root, combinator_branches) for name in node.get("required", ())]

@@ -24,9 +24,7 @@ _NOT_COPIED = (*DEFINITIONS, *IDENTIFIERS, "$schema")
 
 def copy_for_inlining(target: Object) -> Object:
     """A copy of a subschema, without the names that may occur only once."""
-    body: Object = deep_copy(
-        {key: value for key, value in target.items() if key not in _NOT_COPIED}
-    )
+    body: Object = deep_copy({key: value for key, value in target.items() if key not in _NOT_COPIED})
     for node in walk(body):
         for keyword in _NOT_COPIED:
             node.pop(keyword, None)
@@ -63,10 +61,5 @@ def inline_references(document: SchemaDocument) -> None:
 
 def _own_length(node: Object) -> int:
     own = [value for key, value in node.items() if key not in SUBSCHEMA_KEYWORDS and key != "$ref"]
-    names = [
-        name
-        for key in SUBSCHEMA_KEYWORDS & node.keys()
-        if isinstance(node[key], dict)
-        for name in node[key]
-    ]
+    names = [name for key in SUBSCHEMA_KEYWORDS & node.keys() if isinstance(node[key], dict) for name in node[key]]
     return len(str(own)) + len(str(names)) + sum(map(len, node))

@@ -31,9 +31,7 @@ _UNICODE_PROPERTIES = word_set(
 ) | {
     f"{key}={script}"
     for key in ("sc", "Script", "scx", "Script_Extensions")
-    for script in word_set(
-        "Latin Greek Cyrillic Han Hiragana Katakana Hangul Arabic Hebrew Thai Devanagari"
-    )
+    for script in word_set("Latin Greek Cyrillic Han Hiragana Katakana Hangul Arabic Hebrew Thai Devanagari")
 }
 
 

@@ -17,9 +17,7 @@ class SchemaPosition:
     for one call.
     """
 
-    def __init__(
-        self, schemas: list[Any], cache: dict[frozenset[int], "SchemaPosition"] | None = None
-    ):
+    def __init__(self, schemas: list[Any], cache: dict[frozenset[int], "SchemaPosition"] | None = None):
         start: Object = {"allOf": schemas}
         self.nodes = list(walk(start, in_place_schemas))[1:]
         self._cache = {} if cache is None else cache
@@ -68,9 +66,7 @@ def declared_names(node: Object) -> list[str]:
 
 
 def string_choices(node: Object) -> list[str]:
-    return [
-        choice for choice in (*node.get("enum", ()), node.get("const")) if isinstance(choice, str)
-    ]
+    return [choice for choice in (*node.get("enum", ()), node.get("const")) if isinstance(choice, str)]
 
 
 def undeclared_keys(value: Any, position: SchemaPosition) -> Iterator[str]:
@@ -79,13 +75,9 @@ def undeclared_keys(value: Any, position: SchemaPosition) -> Iterator[str]:
         value, position = pending.pop()
         if type(value) is dict:
             yield from value.keys() - position.names
-            pending += [
-                (v, position.member(k)) for k, v in value.items() if type(v) in (dict, list)
-            ]
+            pending += [(v, position.member(k)) for k, v in value.items() if type(v) in (dict, list)]
         elif type(value) is list:
-            pending += [
-                (v, position.item(i)) for i, v in enumerate(value) if type(v) in (dict, list)
-            ]
+            pending += [(v, position.item(i)) for i, v in enumerate(value) if type(v) in (dict, list)]
 
 
 def _member_schemas(node: Object, name: str | None) -> list[Any]:

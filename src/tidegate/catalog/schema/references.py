@@ -58,9 +58,7 @@ def resolve_refs(document: SchemaDocument, id_keyword: str) -> list[str]:
             if keyword != "$ref":
                 del node[keyword]
                 document.record_repair(node, f"made $ref of {keyword}")
-    return [
-        external[id(node)] for node in walk(document.root, applied_schemas) if id(node) in external
-    ]
+    return [external[id(node)] for node in walk(document.root, applied_schemas) if id(node) in external]
 
 
 class _RefIndex:
@@ -106,9 +104,7 @@ class _RefIndex:
         if isinstance(found, bool):
             return {} if found else {"not": {}}
         if isinstance(found, dict):
-            return (
-                found if id(found) in self._original else self._copy_target(found, address, pending)
-            )
+            return found if id(found) in self._original else self._copy_target(found, address, pending)
         # A model's schema pasted into a property keeps pointers that assume it is the root.
         same_name = self._definitions.get(fragment.rpartition("/")[2], [])
         return same_name[0] if len(same_name) == 1 and address in self._by_uri else None
@@ -118,9 +114,7 @@ class _RefIndex:
         if id(target) not in self._copies:
             self._copied_bytes += len(encode(plain_copy(target)))
             if self._copied_bytes > MAX_BYTES:
-                raise UnusableSchema(
-                    f"needs more than {MAX_BYTES:,} bytes copied for its references"
-                )
+                raise UnusableSchema(f"needs more than {MAX_BYTES:,} bytes copied for its references")
             self._copies[id(target)] = copy = deep_copy(target)
             for node in walk(copy):
                 self._bases[id(node)] = base
@@ -169,9 +163,7 @@ def rewrite_pointers(document: SchemaDocument) -> None:
     linked = [node for node in walk(root, nested_and_referenced) if "$ref" in node]
     targets = {id(target): target for node in linked if (target := ref_target(node)) is not None}
     detached = [target for target in targets.values() if id(target) not in paths]
-    nested_ids = {
-        id(child) for node in walk(root, nested_and_referenced) for child in nested_schemas(node)
-    }
+    nested_ids = {id(child) for node in walk(root, nested_and_referenced) for child in nested_schemas(node)}
     for target in detached:
         if id(target) not in nested_ids:
             definitions = root.setdefault("$defs", {})
@@ -183,9 +175,7 @@ def rewrite_pointers(document: SchemaDocument) -> None:
     for node in linked:
         old = node["$ref"]
         pointer = _to_pointer(paths[id(old.target)])
-        if old != pointer and not (
-            _PLAIN_POINTER.fullmatch(old) and resolve_pointer(root, unquote(old)) is old.target
-        ):
+        if old != pointer and not (_PLAIN_POINTER.fullmatch(old) and resolve_pointer(root, unquote(old)) is old.target):
             node["$ref"] = ResolvedRef.to(old.target, pointer)
             document.record_repair(node, "rewrote $ref as a pointer to its target")
 

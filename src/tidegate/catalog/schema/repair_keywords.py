@@ -93,9 +93,7 @@ def _repair_properties(document: SchemaDocument, node: Object) -> None:
         node["properties"] = properties = properties["properties"]
         document.record_loosening(node, "unwrapped a whole schema given as properties")
     flagged = [
-        name
-        for name, schema in properties.items()
-        if isinstance(schema, dict) and schema.get("required") is True
+        name for name, schema in properties.items() if isinstance(schema, dict) and schema.get("required") is True
     ]
     if flagged:
         node["required"] = _as_names([*(_as_names(node.get("required")) or []), *flagged])
@@ -104,9 +102,7 @@ def _repair_properties(document: SchemaDocument, node: Object) -> None:
         document.record_repair(node, "moved required: true into the list of required properties")
 
 
-def _repair_patterns(
-    document: SchemaDocument, node: Object, rewrite_pattern: PatternRewriter
-) -> None:
+def _repair_patterns(document: SchemaDocument, node: Object, rewrite_pattern: PatternRewriter) -> None:
     if "pattern" in node:
         pattern = rewrite_pattern(node["pattern"])
         if pattern is None:
@@ -165,9 +161,7 @@ def _as_type(value: Any) -> Any:
         return _same_if_equal(value, _TYPE_NAMES.get(value.strip().lower()))
     if not isinstance(value, list):
         return None
-    names = [
-        _TYPE_NAMES.get(n.lower()) if isinstance(n, str) else None for n in _spell_out_nulls(value)
-    ]
+    names = [_TYPE_NAMES.get(n.lower()) if isinstance(n, str) else None for n in _spell_out_nulls(value)]
     return _same_if_equal(value, [*dict.fromkeys(names)]) if names and all(names) else None
 
 
@@ -229,14 +223,10 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     **dict.fromkeys(COUNTS, as_count),
     **dict.fromkeys(word_set("uniqueItems deprecated readOnly writeOnly"), as_bool),
     **dict.fromkeys(
-        word_set(
-            "title description $comment $schema format pattern contentEncoding contentMediaType"
-        ),
+        word_set("title description $comment $schema format pattern contentEncoding contentMediaType"),
         _instance_of(str),
     ),
-    **dict.fromkeys(
-        word_set("$anchor $dynamicAnchor $recursiveAnchor"), _matching(r"[A-Za-z_][\w.-]*")
-    ),
+    **dict.fromkeys(word_set("$anchor $dynamicAnchor $recursiveAnchor"), _matching(r"[A-Za-z_][\w.-]*")),
     **dict.fromkeys(word_set("$dynamicRef $recursiveRef $vocabulary"), lambda _: None),
     # What stands before a first colon must be a scheme.
     "$id": _matching(r"(?:[A-Za-z][A-Za-z0-9+.-]*:|(?![^:/?]*:))[\w:/?@!$&'()*+,;=.~%-]*#?"),

@@ -18,12 +18,7 @@ def has_lone_surrogate(value: Any) -> bool:
 
 def replace_lone_surrogates(value: Any) -> Any:
     if isinstance(value, dict):
-        return {
-            replace_lone_surrogates(key): replace_lone_surrogates(part)
-            for key, part in value.items()
-        }
+        return {replace_lone_surrogates(key): replace_lone_surrogates(part) for key, part in value.items()}
     if isinstance(value, list):
         return [replace_lone_surrogates(item) for item in value]
-    return (
-        _LONE_SURROGATE.sub("\N{REPLACEMENT CHARACTER}", value) if isinstance(value, str) else value
-    )
+    return _LONE_SURROGATE.sub("\N{REPLACEMENT CHARACTER}", value) if isinstance(value, str) else value

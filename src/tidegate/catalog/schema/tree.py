@@ -25,16 +25,12 @@ SCHEMA_KEYWORDS = word_set(
     "propertyNames not if then else contentSchema"
 )
 SCHEMA_LIST_KEYWORDS = word_set("allOf anyOf oneOf prefixItems")
-SCHEMA_MAP_KEYWORDS = word_set(
-    "properties patternProperties dependentSchemas dependencies $defs definitions"
-)
+SCHEMA_MAP_KEYWORDS = word_set("properties patternProperties dependentSchemas dependencies $defs definitions")
 SUBSCHEMA_KEYWORDS = SCHEMA_KEYWORDS | SCHEMA_LIST_KEYWORDS | SCHEMA_MAP_KEYWORDS
 # These apply their subschemas to the value itself, not to a part of it.
 IN_PLACE_APPLICATORS = word_set("allOf anyOf oneOf not if then else dependentSchemas dependencies")
 BOUNDS = word_set("minimum maximum exclusiveMinimum exclusiveMaximum")
-COUNTS = word_set(
-    "minLength maxLength minItems maxItems minContains maxContains minProperties maxProperties"
-)
+COUNTS = word_set("minLength maxLength minItems maxItems minContains maxContains minProperties maxProperties")
 ASSERTIONS = (
     (SUBSCHEMA_KEYWORDS - {*DEFINITIONS, "contentSchema"})
     | BOUNDS
@@ -76,9 +72,7 @@ def plain_copy(value: Any) -> Any:
     return str(value) if isinstance(value, ResolvedRef) else value
 
 
-def children(
-    node: Object, keywords: frozenset[str] = SUBSCHEMA_KEYWORDS
-) -> list[tuple[SchemaPath, Object]]:
+def children(node: Object, keywords: frozenset[str] = SUBSCHEMA_KEYWORDS) -> list[tuple[SchemaPath, Object]]:
     """The subschemas that are objects, with the steps to each. The node may be malformed."""
     found: list[tuple[SchemaPath, Object]] = []
     if keywords.isdisjoint(node):

@@ -9,12 +9,7 @@ from tidegate.catalog.schema.dialects import Dialect
 from tidegate.catalog.schema.document import MAX_DEPTH, SchemaDocument, UnusableSchema
 from tidegate.catalog.schema.flatten import flatten, is_composite, may_be_object
 from tidegate.catalog.schema.inline_refs import copy_for_inlining, inline_references
-from tidegate.catalog.schema.repair_keywords import (
-    PatternRewriter,
-    repair_node,
-    translate_nullable,
-    type_names,
-)
+from tidegate.catalog.schema.repair_keywords import PatternRewriter, repair_node, translate_nullable, type_names
 from tidegate.catalog.schema.tree import (
     ASSERTIONS,
     HEADER_ANNOTATION,
@@ -36,9 +31,7 @@ MAX_OUTPUT_TARGETS = 100
 MAX_OUTPUT_LIST = 500
 
 # Ajv gives these a meaning of its own, and throws on most uses of them.
-_AJV_KEYWORDS = word_set(
-    "id $async formatMinimum formatMaximum formatExclusiveMinimum formatExclusiveMaximum"
-)
+_AJV_KEYWORDS = word_set("id $async formatMinimum formatMaximum formatExclusiveMinimum formatExclusiveMaximum")
 _VALIDATION_KEYWORDS = ASSERTIONS - {"dependencies"} | {"default", "format"}
 _NOT_SEARCHED_FOR_IDS = SUBSCHEMA_KEYWORDS | {"default", "const", "dependentRequired"}
 
@@ -96,9 +89,7 @@ def repair_output(schema: Object) -> RepairedSchema:
     _expand_boolean_schemas(document)
     for node in document.nodes:
         # Clients keep one registry of names for all tools, and the first to claim a name wins.
-        named = [
-            k for k, v in node.items() if k not in _NOT_SEARCHED_FOR_IDS and _declares_identifier(v)
-        ]
+        named = [k for k, v in node.items() if k not in _NOT_SEARCHED_FOR_IDS and _declares_identifier(v)]
         _remove_keywords(document, node, (*IDENTIFIERS, *sorted(_AJV_KEYWORDS), *named))
     if "properties" in root and "type" not in root:
         _detach_root(document)
@@ -108,9 +99,7 @@ def repair_output(schema: Object) -> RepairedSchema:
     return _build_result(document)
 
 
-def for_validation(
-    schema: Object, rewrite_pattern: PatternRewriter, max_subschemas: int
-) -> SchemaDocument:
+def for_validation(schema: Object, rewrite_pattern: PatternRewriter, max_subschemas: int) -> SchemaDocument:
     """The server's meaning in 2020-12, with nothing for people. Its references are still links."""
     document = SchemaDocument(schema, max_subschemas)
     _normalise(document, rewrite_pattern, keep_dialect=False, for_listing=False)
@@ -167,16 +156,10 @@ def _normalise(
             dialects.translate(document, node, dialect)
         dialects.upgrade_legacy_syntax(document, node, rest_keyword)
         repair_node(document, node, rewrite_pattern)
-        if (
-            node is not root
-            and "$schema" in node
-            and not (keep_dialect and _same_draft(node, root))
-        ):
+        if node is not root and "$schema" in node and not (keep_dialect and _same_draft(node, root)):
             _remove_keywords(document, node, ("$schema",))
         # A property that is mirrored in a header must keep a single type.
-        if "nullable" in node and not (
-            for_listing and HEADER_ANNOTATION in node and "type" in node
-        ):
+        if "nullable" in node and not (for_listing and HEADER_ANNOTATION in node and "type" in node):
             translate_nullable(document, node)
     if linked:
         references.remove_ref_cycles(document)

@@ -53,9 +53,7 @@ def extract_fields(document: SearchDocument) -> SearchFields:
         summary=description[:cut],
         details=description[cut:],
         parameters=_as_text(" ".join(name for name, _ in schemas if name)),
-        about_parameters=_as_text(
-            " ".join(text for _, schema in schemas for text in _schema_texts(schema))
-        ),
+        about_parameters=_as_text(" ".join(text for _, schema in schemas for text in _schema_texts(schema))),
         server=_as_text(document.server, _MAX_NAME_LENGTH),
         about_server=_as_text(document.about_server, _MAX_SUMMARY_LENGTH),
     )

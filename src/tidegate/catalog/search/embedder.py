@@ -28,9 +28,7 @@ class Embedder:
         self._model = EmbeddingModel(model)
         self._cache = cache
 
-    def build_index(
-        self, documents: Sequence[SearchDocument], lexical: LexicalIndex
-    ) -> SearchIndex:
+    def build_index(self, documents: Sequence[SearchDocument], lexical: LexicalIndex) -> SearchIndex:
         """`lexical` is the index of the same documents."""
         from tidegate.catalog.search.hybrid import HybridIndex
         from tidegate.catalog.search.vector_cache import VectorCache

@@ -19,11 +19,7 @@ _TEXT_VERSION = 1
 
 class HybridIndex:
     def __init__(
-        self,
-        documents: Sequence[SearchDocument],
-        lexical: LexicalIndex,
-        model: EmbeddingModel,
-        cache: VectorCache,
+        self, documents: Sequence[SearchDocument], lexical: LexicalIndex, model: EmbeddingModel, cache: VectorCache
     ) -> None:
         self._lexical = lexical
         self._model = model
@@ -42,15 +38,12 @@ class HybridIndex:
             scores = {
                 position: similarity + _LEXICAL_WEIGHT * lexical_scores.get(position, 0) / best
                 for position, similarity in enumerate(similarities.tolist())
-                if position in lexical_scores
-                or (similarity >= _MIN_SIMILARITY and position not in hidden)
+                if position in lexical_scores or (similarity >= _MIN_SIMILARITY and position not in hidden)
             }
         return self._lexical.top_results(query, scores, limit, hidden)
 
 
-def embed_documents(
-    documents: Sequence[SearchDocument], model: EmbeddingModel, cache: VectorCache
-) -> list[Vector]:
+def embed_documents(documents: Sequence[SearchDocument], model: EmbeddingModel, cache: VectorCache) -> list[Vector]:
     keys = [f"{model.fingerprint}-{_TEXT_VERSION}-{document.digest}" for document in documents]
     cached = cache.read(keys)
     new = {
@@ -68,9 +61,5 @@ def _embedding_text(document: SearchDocument) -> str:
     """What says most comes first, since the model reads only the beginning."""
     fields = extract_fields(document)
     heading = split_identifiers(f"{fields.server} {fields.name} {fields.title}")
-    rest = (
-        fields.summary + fields.details,
-        split_identifiers(fields.parameters),
-        fields.about_server,
-    )
+    rest = (fields.summary + fields.details, split_identifiers(fields.parameters), fields.about_server)
     return f"{heading}: {' '.join(rest)}"

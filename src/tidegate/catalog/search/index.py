@@ -56,16 +56,10 @@ class LexicalIndex:
         """The positions of the documents that match, best first, as if `hidden` did not exist."""
         return self.top_results(query, self.scores(query, hidden), limit, hidden)
 
-    def top_results(
-        self, query: str, scores: dict[int, float], limit: int, hidden: Set[int]
-    ) -> list[int]:
+    def top_results(self, query: str, scores: dict[int, float], limit: int, hidden: Set[int]) -> list[int]:
         """The tools that the query names, then those that score most. Ties keep their order."""
         name = query[:MAX_QUERY_LENGTH].strip(" \t\r\n`'\"")
-        named = [
-            position
-            for position in self._by_name.get(name.casefold(), ())
-            if name and position not in hidden
-        ]
+        named = [position for position in self._by_name.get(name.casefold(), ()) if name and position not in hidden]
         named.sort(
             key=lambda position: (
                 # One server's tool may be called what another's is with its prefix.
@@ -101,9 +95,7 @@ class LexicalIndex:
                 forms |= self._trigrams.fuzzy_matches(text)
         return forms | synonyms_of(text) | {text: 1}
 
-    def _score_term(
-        self, text: str, forms: dict[str, float], hidden: frozenset[int]
-    ) -> dict[int, float]:
+    def _score_term(self, text: str, forms: dict[str, float], hidden: frozenset[int]) -> dict[int, float]:
         """Each document's score for the best of the forms that it has."""
         visible = max(len(self._vectors) - len(hidden), 1)
         own_frequency = self._document_frequency(text, hidden)
@@ -124,9 +116,7 @@ class LexicalIndex:
         # Sorted, since the order of the forms follows the hidden documents too, and sums round.
         for form, similarity in sorted(matched.items()):
             for position in self._by_name_term.get(form, ()):
-                shares[position] = shares.get(position, 0) + similarity / len(
-                    self._vectors[position].name_terms
-                )
+                shares[position] = shares.get(position, 0) + similarity / len(self._vectors[position].name_terms)
         return shares
 
     def _document_frequency(self, term: str, hidden: frozenset[int]) -> int:

@@ -64,11 +64,7 @@ class EmbeddingModel:
     def embed(self, text: str) -> Vector:
         """Of length 1. Texts go one at a time, so that no vector depends on its batch."""
         ids = np.array([self._tokenizer.encode(text.encode(errors="ignore").decode()).ids], "int64")
-        inputs = {
-            "input_ids": ids,
-            "attention_mask": np.ones_like(ids),
-            "token_type_ids": np.zeros_like(ids),
-        }
+        inputs = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
         output = self._session.run([self._output], {name: inputs[name] for name in self._inputs})
         vector: Vector = output[0][0].astype(np.float32)
         if vector.ndim > 1:

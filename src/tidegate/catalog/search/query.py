@@ -35,9 +35,7 @@ def parse_query(query: str) -> dict[str, QueryTerm]:
     for word in words:
         term = stem(word)
         weight = _VERB_WEIGHT if term in _verb_stems() else _NUMBER_WEIGHT if term.isdigit() else 1
-        terms.setdefault(
-            term, QueryTerm(weight if word in request else weight * _PURPOSE_WEIGHT, True)
-        )
+        terms.setdefault(term, QueryTerm(weight if word in request else weight * _PURPOSE_WEIGHT, True))
     # With the stop words, for the sake of "log in".
     pairs = adjacent_compounds(re.findall(r"\w+", query.lower()))
     for word in islice([*mixed_case_words(query), *pairs], _MAX_WORDS):

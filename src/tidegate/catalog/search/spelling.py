@@ -27,11 +27,7 @@ class TrigramIndex:
         if len(term) < _MIN_PARTIAL_LENGTH:
             return {}
         candidates = self._by_trigram.get(term[:3], [])
-        return {
-            other: _PARTIAL_WEIGHT
-            for other in candidates
-            if _contains_word(other, term) or term.startswith(other)
-        }
+        return {other: _PARTIAL_WEIGHT for other in candidates if _contains_word(other, term) or term.startswith(other)}
 
     def fuzzy_matches(self, term: str) -> dict[str, float]:
         """For a term that no tool has: it may be mistyped, or be two words run together."""

@@ -28,9 +28,7 @@ def tokenize(text: str) -> list[str]:
         text = _ACCENTS.sub("", unicodedata.normalize("NFKD", text)[: 3 * len(text) + 9])
         text = unicodedata.normalize("NFC", text)
     words: list[str] = []
-    for match in re.finditer(
-        _WORD, _CAMEL_BOUNDARY.sub(" ", text).casefold().translate(_PLAIN_LETTERS)
-    ):
+    for match in re.finditer(_WORD, _CAMEL_BOUNDARY.sub(" ", text).casefold().translate(_PLAIN_LETTERS)):
         if run := match[1]:
             # With no spaces to go by, any character or any two neighbours may be a word.
             words += [*run, *(first + second for first, second in pairwise(run))]

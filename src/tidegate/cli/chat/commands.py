@@ -65,34 +65,21 @@ class SlashCommands:
         self._print_list("tool", ((tool["name"], tool) for tool in tools))
 
     async def _resources(self, _: str) -> None:
-        fixed, templates = (
-            await self._host.list_resources(),
-            await self._host.list_resource_templates(),
-        )
-        rows = [
-            (f"{number}. {resource['uri']}", resource) for number, resource in enumerate(fixed, 1)
-        ]
-        self._print_list(
-            "resource", rows + [(resource["uriTemplate"], resource) for resource in templates]
-        )
+        fixed, templates = (await self._host.list_resources(), await self._host.list_resource_templates())
+        rows = [(f"{number}. {resource['uri']}", resource) for number, resource in enumerate(fixed, 1)]
+        self._print_list("resource", rows + [(resource["uriTemplate"], resource) for resource in templates])
 
     async def _attach(self, reference: str) -> None:
         if not reference:
             raise UserError("Say which: /attach URI. /resources lists them.")
         listed = [] if ":" in reference else await self._host.list_resources()
-        uris = [
-            resource["uri"]
-            for n, resource in enumerate(listed, 1)
-            if reference in (str(n), resource["name"])
-        ]
+        uris = [resource["uri"] for n, resource in enumerate(listed, 1) if reference in (str(n), resource["name"])]
         if len(uris) > 1:
             raise UserError("Several resources have that name. Give the URI.")
         contents = await self._host.read_resource(uri := uris[0] if uris else reference)
         if not any("text" in resource for resource in contents):
             raise UserError("That resource holds no text, and only text can be attached.")
-        text = "\n".join(
-            block_text({"type": "resource", "resource": resource}) for resource in contents
-        )
+        text = "\n".join(block_text({"type": "resource", "resource": resource}) for resource in contents)
         self._attached.append(text)
         size = pluralize(len(text), "character")
         self._terminal.print_lines(f"Attached {printable(uri)} to your next message: {size}.")
@@ -105,9 +92,7 @@ class SlashCommands:
         try:
             name, *pairs = shlex.split(line)
         except ValueError:
-            raise UserError(
-                'Type it like: /prompt NAME KEY="a value". /prompts lists them.'
-            ) from None
+            raise UserError('Type it like: /prompt NAME KEY="a value". /prompts lists them.') from None
         prompt = next((one for one in await self._host.list_prompts() if one["name"] == name), None)
         if prompt is None:
             raise UserError(f"There is no prompt {shorten(name, 100)}. /prompts lists them.")
@@ -115,17 +100,13 @@ class SlashCommands:
         arguments = {key: value for key, _, value in (pair.partition("=") for pair in pairs)}
         if arguments.keys() - declared.keys() or not all("=" in pair for pair in pairs):
             raise UserError(f"Type it like: /prompt {printable(_prompt_usage(prompt))}")
-        for key in [
-            key for key in declared if declared[key].get("required") and key not in arguments
-        ]:
+        for key in [key for key in declared if declared[key].get("required") and key not in arguments]:
             if (value := await self._terminal.read_line(f"  {printable(key)}: ")) is None:
                 return False
             arguments[key] = value
         messages = list(map(role_and_text, await self._host.get_prompt(name, arguments)))
         for role, text in messages:
-            self._terminal.print_lines(
-                f"  {role}: {printable(shorten(' '.join(text.split()), 500))}"
-            )
+            self._terminal.print_lines(f"  {role}: {printable(shorten(' '.join(text.split()), 500))}")
         self._add_messages(messages)
         return self._conversation.awaits_answer
 
@@ -137,9 +118,7 @@ class SlashCommands:
     async def _clear(self, _: str) -> None:
         self._conversation.messages.clear()
         self._attached.clear()
-        self._terminal.print_lines(
-            "The conversation is forgotten. Its taint stays: see `tidegate taint`."
-        )
+        self._terminal.print_lines("The conversation is forgotten. Its taint stays: see `tidegate taint`.")
 
     def _print_list(self, noun: str, rows: Iterable[tuple[str, Object]]) -> None:
         lines = []
@@ -153,7 +132,6 @@ class SlashCommands:
 def _prompt_usage(prompt: Object) -> str:
     arguments = prompt.get("arguments", ())
     words = (
-        f"{argument['name']}=…" if argument.get("required") else f"[{argument['name']}=…]"
-        for argument in arguments
+        f"{argument['name']}=…" if argument.get("required") else f"[{argument['name']}=…]" for argument in arguments
     )
     return " ".join([prompt["name"], *words])

@@ -65,9 +65,7 @@ class ChatConversation:
             if self.use_search is False or len(tools) <= SEARCH_THRESHOLD or not can_search:
                 return tools
             self.use_search = True
-            self._terminal.print_status(
-                f"There are {len(tools):,} tools, so the model will search them."
-            )
+            self._terminal.print_status(f"There are {len(tools):,} tools, so the model will search them.")
         return await self._toolbox.list_for_model(use_search=True)
 
     async def answer(self) -> str:
@@ -104,9 +102,5 @@ class ChatConversation:
     async def _system_message(self) -> Object:
         with as_api_errors():
             instructions = await self._toolbox.client.transport.instructions(bool(self.use_search))
-        text = (
-            f"{_SYSTEM_PROMPT}\n\nThe tools' servers say:\n\n{instructions}"
-            if instructions
-            else _SYSTEM_PROMPT
-        )
+        text = f"{_SYSTEM_PROMPT}\n\nThe tools' servers say:\n\n{instructions}" if instructions else _SYSTEM_PROMPT
         return {"role": "system", "content": text}

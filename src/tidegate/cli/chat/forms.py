@@ -91,9 +91,7 @@ def _parse_value(field: SchemaField, typed: str, choices: dict[str, str]) -> Any
 def _parse_choice(typed: str, choices: dict[str, str]) -> Any:
     values = {text: parse_json("choice", text) for text in choices}
     by_number = {str(number): text for number, text in enumerate(choices, 1)}
-    by_name = {
-        str(name).lower(): text for text in choices for name in (values[text], choices[text])
-    }
+    by_name = {str(name).lower(): text for text in choices for name in (values[text], choices[text])}
     if (text := (by_number | by_name).get(typed.lower())) is None:
         raise UserError("Type one of the choices, or its number.")
     return values[text]

@@ -47,9 +47,7 @@ class TerminalApprover:
 
     async def _prompt_for_decision(self, approval: Approval) -> None:
         request = await self._approvals.load_request(approval)
-        self._terminal.print_lines(
-            "", "A call is held.", *self._describe_hold(approval, request), ""
-        )
+        self._terminal.print_lines("", "A call is held.", *self._describe_hold(approval, request), "")
         if ApprovalAction.TRUST in decisions.available_actions(approval, request):
             question = "Approve it? `t` also trusts these destinations from now on."
             choice = await self._terminal.choose(question, "yes", "trust")
@@ -59,14 +57,10 @@ class TerminalApprover:
             await decisions.deny(self._approvals, approval, self._user, self._audit)
         else:
             approval_options = decisions.ApprovalOptions(trust_destinations=choice == "trust")
-            await decisions.approve(
-                self._approvals, approval, approval_options, self._user, self._audit
-            )
+            await decisions.approve(self._approvals, approval, approval_options, self._user, self._audit)
 
     async def _audit(self, action: str, **detail: Any) -> None:
-        await self._gateway.audit_maintenance.audit_writer.write(
-            admin_entry(action, self._user, **detail)
-        )
+        await self._gateway.audit_maintenance.audit_writer.write(admin_entry(action, self._user, **detail))
 
 
 class BrowserApprover:

@@ -92,9 +92,7 @@ class ModelClient:
             api_key=endpoint.key or "none",  # The SDK wants one, and a local server does not.
             max_retries=_MAX_RETRIES,
             on_retry=self._on_retry,
-            http_client=openai.DefaultAsyncHttpxClient(
-                event_hooks={"response": [_disable_retry_on_no_quota]}
-            ),
+            http_client=openai.DefaultAsyncHttpxClient(event_hooks={"response": [_disable_retry_on_no_quota]}),
         )
 
     async def close(self) -> None:
@@ -107,11 +105,7 @@ class ModelClient:
         on_text: Callable[[str], None] = lambda text: None,
         max_tokens: int | None = None,
     ) -> ModelReply:
-        request = {
-            "model": self.endpoint.model,
-            "messages": to_model_json(messages),
-            "stream": True,
-        }
+        request = {"model": self.endpoint.model, "messages": to_model_json(messages), "stream": True}
         request["stream_options"] = {"include_usage": True}
         request |= {"tools": tools} if tools else {}
         if max_tokens:
@@ -140,11 +134,7 @@ class ModelClient:
         reply = ModelReply()
         # As plain JSON, since compatible servers stray from the SDK's types.
         stream = await self._client.post(
-            "/chat/completions",
-            body=request,
-            cast_to=object,
-            stream=True,
-            stream_cls=openai.AsyncStream[Any],
+            "/chat/completions", body=request, cast_to=object, stream=True, stream_cls=openai.AsyncStream[Any]
         )
         try:
             async with stream:
@@ -154,9 +144,7 @@ class ModelClient:
                         raise ModelError("The reply does not end, so it was dropped.")
         except openai.APIError as error:
             if not reply.finish_reason:  # Else all that is lost is its count of tokens.
-                raise BrokenReplyError(
-                    error.body if type(error.body) is str else error.message
-                ) from None
+                raise BrokenReplyError(error.body if type(error.body) is str else error.message) from None
         except (ValueError, TypeError, AttributeError, LookupError, RecursionError):
             raise BrokenReplyError("it is not in the form of a chat completion") from None
         if type(reply.usage) is dict:
@@ -169,9 +157,7 @@ class ModelClient:
 
     def _status_error(self, error: openai.APIStatusError) -> ModelError:
         status, body = error.status_code, error.body
-        detail = self._sanitize(
-            body.get("message") or body if isinstance(body, dict) else body or ""
-        )
+        detail = self._sanitize(body.get("message") or body if isinstance(body, dict) else body or "")
         remedy = _REMEDIES.get(status, "Try again later." if status >= 500 else "")
         if _NO_QUOTA_CODE in (error.code, error.type):
             remedy = _NO_QUOTA_REMEDY
@@ -182,9 +168,7 @@ class ModelClient:
 
     def _on_retry(self, event: openai.RetryEvent) -> None:
         what = f"answered HTTP {event.status_code}" if event.status_code else "did not answer"
-        self._on_status(
-            f"{self.endpoint.host} {what}. Trying again in {event.planned_delay:.1f} s."
-        )
+        self._on_status(f"{self.endpoint.host} {what}. Trying again in {event.planned_delay:.1f} s.")
 
     def _sanitize(self, message: object) -> str:
         """Providers repeat a key that they refuse."""

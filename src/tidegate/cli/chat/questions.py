@@ -23,9 +23,7 @@ class QuestionPrompter:
 
     async def on_form(self, question: Question) -> Object | None:
         async with self._terminal.exclusive_prompt():
-            self._print_request(
-                question, "asks you", {"message": question.params.get("message", "")}
-            )
+            self._print_request(question, "asks you", {"message": question.params.get("message", "")})
             return await prompt_form(self._terminal, question.params["requestedSchema"])
 
     async def on_link(self, question: Question) -> bool:
@@ -39,9 +37,7 @@ class QuestionPrompter:
                 return False
             host = urlsplit(url).hostname or ""
             if not host.isascii() or "xn--" in host:
-                self._terminal.print_lines(
-                    "Take care: its host has letters that can pass for others."
-                )
+                self._terminal.print_lines("Take care: its host has letters that can pass for others.")
             prompt = f"It leads to {escape_invisible(host)}. Open it in your browser. Go on?"
             return await self._terminal.choose(prompt, "yes") == "yes"
 
@@ -50,17 +46,12 @@ class QuestionPrompter:
         params, terminal = question.params, self._terminal
         messages, requested = _to_chat_messages(params), params.get("maxTokens")
         limit = (
-            min(requested, _MAX_SAMPLING_TOKENS)
-            if type(requested) is int and requested > 0
-            else _MAX_SAMPLING_TOKENS
+            min(requested, _MAX_SAMPLING_TOKENS) if type(requested) is int and requested > 0 else _MAX_SAMPLING_TOKENS
         )
         async with terminal.exclusive_prompt():
             shown = [{message["role"]: message["content"]} for message in messages]
             self._print_request(question, f"wants up to {limit:,} tokens from the model", *shown)
-            if (
-                await terminal.choose("Ask the model, and give the server its answer?", "yes")
-                == "no"
-            ):
+            if await terminal.choose("Ask the model, and give the server its answer?", "yes") == "no":
                 return None
             try:
                 reply = await self._model_client.complete(messages, [], max_tokens=limit)
@@ -77,9 +68,7 @@ class QuestionPrompter:
 
     def _print_request(self, question: Question, action: str, *parts: Object) -> None:
         who = f"The server of {printable(question.name)}" if question.name else "A server"
-        self._terminal.print_lines(
-            "", f"{who} {action}:", *(line for part in parts for line in quoted_lines(part))
-        )
+        self._terminal.print_lines("", f"{who} {action}:", *(line for part in parts for line in quoted_lines(part)))
 
 
 def _to_chat_messages(params: Object) -> list[Object]:

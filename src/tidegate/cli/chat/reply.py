@@ -82,10 +82,7 @@ class ModelReply:
         """For the history, which servers refuse if a call's name or arguments are malformed."""
         message: Object = {"role": "assistant", "content": self.text or "(no answer)"}
         if self._calls:
-            calls = [
-                _tool_call_json(call, function_name(call.name), _valid_arguments(call))
-                for call in self._calls
-            ]
+            calls = [_tool_call_json(call, function_name(call.name), _valid_arguments(call)) for call in self._calls]
             message |= {"content": self.text or None, "tool_calls": calls}
             # Some reasoning models refuse to go on without their own thoughts.
             message |= {"reasoning_content": self._reasoning} if self._reasoning else {}
@@ -94,11 +91,7 @@ class ModelReply:
 
     def _add_call_delta(self, part: Object) -> None:
         """Servers variously leave out the index or the id, or give every call the same."""
-        index, call_id, function = (
-            part.get("index"),
-            part.get("id") or "",
-            part.get("function") or {},
-        )
+        index, call_id, function = (part.get("index"), part.get("id") or "", part.get("function") or {})
         call = next((one for one in reversed(self._calls) if index in (None, one.index)), None)
         name, arguments = function.get("name") or "", function.get("arguments") or ""
         if call is None or (name and call.is_followed_by(call_id, name, arguments)):
@@ -124,11 +117,7 @@ def _tool_call_json(call: _StreamedCall, name: str, arguments: str) -> Object:
 
 def _valid_arguments(call: _StreamedCall) -> str:
     try:
-        return (
-            call.arguments
-            if parse_arguments(ToolCallRequest(call.id, call.name, call.arguments))
-            else "{}"
-        )
+        return call.arguments if parse_arguments(ToolCallRequest(call.id, call.name, call.arguments)) else "{}"
     except TidegateError:
         return "{}"
 

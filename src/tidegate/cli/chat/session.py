@@ -37,27 +37,16 @@ class ChatSession:
         self._prompt = prompt
         self._use_search = use_search
         self._max_steps = max_steps
-        display, prompter = (
-            CallDisplay(self.terminal),
-            QuestionPrompter(self.terminal, self._model_client),
-        )
+        display, prompter = (CallDisplay(self.terminal), QuestionPrompter(self.terminal, self._model_client))
         self.handlers = Handlers(
-            on_call=display.on_call,
-            on_progress=display.on_progress,
-            on_result=display.on_result,
-            roots=roots,
+            on_call=display.on_call, on_progress=display.on_progress, on_result=display.on_result, roots=roots
         )
         if prompt is None:
             self.handlers = replace(
-                self.handlers,
-                on_sampling=prompter.on_sampling,
-                on_form=prompter.on_form,
-                on_link=prompter.on_link,
+                self.handlers, on_sampling=prompter.on_sampling, on_form=prompter.on_form, on_link=prompter.on_link
             )
 
-    async def run(
-        self, client: GatewayClient, approver: TerminalApprover | BrowserApprover
-    ) -> str | None:
+    async def run(self, client: GatewayClient, approver: TerminalApprover | BrowserApprover) -> str | None:
         """Gives the answer to the one prompt, if there is one."""
         conversation = ChatConversation(
             self._model_client,
@@ -81,13 +70,9 @@ class ChatSession:
 
     async def _run_repl(self, conversation: ChatConversation, commands: SlashCommands) -> None:
         tools = await conversation.tools()
-        tools_summary = (
-            "a search of the tools" if conversation.use_search else pluralize(len(tools), "tool")
-        )
+        tools_summary = "a search of the tools" if conversation.use_search else pluralize(len(tools), "tool")
         model = self._model_client.endpoint.model
-        self.terminal.print_lines(
-            f"{model}, with {tools_summary}. /help lists the commands, and Ctrl-D leaves."
-        )
+        self.terminal.print_lines(f"{model}, with {tools_summary}. /help lists the commands, and Ctrl-D leaves.")
         loop, repl_task, keep_going = asyncio.get_running_loop(), asyncio.current_task(), True
         assert repl_task
         while keep_going:
@@ -127,9 +112,7 @@ class ChatSession:
             if usage != before:
                 sent, received = usage.sent - before.sent, usage.received - before.received
                 total = usage.sent + usage.received
-                self.terminal.print_lines(
-                    f"[tokens: {sent:,} in, {received:,} out; {total:,} in all]"
-                )
+                self.terminal.print_lines(f"[tokens: {sent:,} in, {received:,} out; {total:,} in all]")
         if usage == before:
             self.terminal.print_lines("[tokens: not reported]")
         return answer

@@ -65,9 +65,7 @@ class ChatTerminal:
             self._unterminated_stream = None
             if len(line) < _LINE_LIMIT:
                 return line.decode(errors="replace").rstrip("\r\n")
-            self.print_lines(
-                "The terminal has cut that line short. Type it as several, each ending in \\."
-            )
+            self.print_lines("The terminal has cut that line short. Type it as several, each ending in \\.")
 
     async def choose(self, question: str, *words: str) -> str:
         """One of the words, by its first letter or in full. Nothing at all means `no`."""
@@ -82,9 +80,7 @@ class ChatTerminal:
     def _write(self, stream: TextIO, text: str) -> None:
         if text:
             with suppress(OSError):  # The terminal has gone, and the next read ends the chat.
-                stream.buffer.write(
-                    printable_multiline(text).encode(stream.encoding, "backslashreplace")
-                )
+                stream.buffer.write(printable_multiline(text).encode(stream.encoding, "backslashreplace"))
                 stream.buffer.flush()
             self._unterminated_stream = None if text.endswith("\n") else stream
 

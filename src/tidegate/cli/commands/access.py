@@ -31,15 +31,10 @@ _SERVER_TIMEOUT = 15
 
 def access(
     user: Annotated[str, typer.Argument(help="Whose access to show.")],
-    tool: Annotated[
-        str | None, typer.Argument(help="Explain one call: SERVER__TOOL, or SERVER__resource:URI.")
-    ] = None,
-    arguments: Annotated[
-        str, typer.Argument(metavar="[JSON]", help="That call's arguments.")
-    ] = "{}",
+    tool: Annotated[str | None, typer.Argument(help="Explain one call: SERVER__TOOL, or SERVER__resource:URI.")] = None,
+    arguments: Annotated[str, typer.Argument(metavar="[JSON]", help="That call's arguments.")] = "{}",
     groups: Annotated[
-        list[str] | None,
-        typer.Option("--group", metavar="NAME", help="Instead of their keys' groups. Repeatable."),
+        list[str] | None, typer.Option("--group", metavar="NAME", help="Instead of their keys' groups. Repeatable.")
     ] = None,
     client: Annotated[str | None, typer.Option(help="Only with the key of this id.")] = None,
     profile: Annotated[str | None, typer.Option(help="At this profile's endpoint.")] = None,
@@ -52,9 +47,7 @@ def access(
 
     config = options.read_usable_config(None, config_file)
     if profile is not None and profile not in config.profiles:
-        raise UserError(
-            f"The config has no such profile. It has: {', '.join(config.profiles) or 'none'}."
-        )
+        raise UserError(f"The config has no such profile. It has: {', '.join(config.profiles) or 'none'}.")
 
     async def evaluate(folder: Path) -> list[Object]:
         async with open_gateway(config, folder, progress.report_problems) as gateway:
@@ -67,13 +60,9 @@ def access(
                 subject, given = _parse_subject(config, tool), parse_arguments(arguments)
                 subject, absence = await _resolve_in_catalog(gateway, callers[0], subject, tool)
                 denial = {"decision": "deny", "why": absence, "line": None} if absence else {}
-                return [
-                    _explain_access(config, decisions, c, subject, given) | denial for c in callers
-                ]
+                return [_explain_access(config, decisions, c, subject, given) | denial for c in callers]
             subjects = await _all_subjects(gateway)
-            found = (
-                _explain_access(config, decisions, c, s, None) for c in callers for s in subjects
-            )
+            found = (_explain_access(config, decisions, c, s, None) for c in callers for s in subjects)
             reached = [one for one in found if one["decision"] != "deny"]
             if not reached:
                 eprint(printable(f"note: {_explain_no_access(gateway, principals)}."))
@@ -97,15 +86,9 @@ async def _find_principals(
     from tidegate.auth.identity.known_users import did_you_mean, live_principals
 
     known = await live_principals(gateway.database, gateway.pipeline.snapshot.config.keys)
-    matching = [
-        one
-        for one in known
-        if fold_case(one.user) == fold_case(user) and client in (None, one.client)
-    ]
+    matching = [one for one in known if fold_case(one.user) == fold_case(user) and client in (None, one.client)]
     if not matching and not groups and not gateway.pipeline.directory.is_active(user):
-        guess = (
-            "" if client else did_you_mean(fold_case(user), {fold_case(one.user) for one in known})
-        )
+        guess = "" if client else did_you_mean(fold_case(user), {fold_case(one.user) for one in known})
         problem = f"no key or connected app{' with that id' * bool(client)} is this user's"
         eprint(printable(f"note: {problem}, so they are in no group. --group names some.{guess}"))
     if groups or not matching:
@@ -127,11 +110,7 @@ async def _all_subjects(gateway: "Gateway") -> list[Subject]:
     upstreams = gateway.pipeline.upstreams
     await progress.start_and_wait(upstreams)
     caller = Caller(LOCAL, DEFAULT_CLIENT)
-    catalogs = [
-        await one.get_catalog(caller, kind)
-        for one in upstreams.servers.values()
-        for kind in ListKind
-    ]
+    catalogs = [await one.get_catalog(caller, kind) for one in upstreams.servers.values() for kind in ListKind]
     return [item.subject for catalog in catalogs for item in catalog.by_name.values()]
 
 
@@ -149,9 +128,7 @@ async def _resolve_in_catalog(
     if server.state != "ready":
         eprint("note: its server has not said what it lists, so only the rules are judged.")
         return subject, None
-    catalog = await server.get_catalog(
-        caller, ListKind.TOOLS if subject.kind == "tool" else ListKind.PROMPTS
-    )
+    catalog = await server.get_catalog(caller, ListKind.TOOLS if subject.kind == "tool" else ListKind.PROMPTS)
     if item := catalog.by_name.get(subject.name) or catalog.by_public_name.get(public_name):
         return item.subject, None
     if reason := catalog.withheld.get(subject.name):
@@ -164,14 +141,10 @@ async def _resolve_in_catalog(
 def _parse_subject(config: Config, name: str) -> Subject:
     """From a name as rules write it, or as `/mcp` lists it."""
     for server in config.servers.values():
-        tool_name = next(
-            (tool_name for tool_name, tool in server.tools.items() if tool.alias == name), None
-        )
+        tool_name = next((tool_name for tool_name, tool in server.tools.items() if tool.alias == name), None)
         if tool_name is None and server.prefix and name.startswith(f"{server.prefix}__"):
             tool_name = name.removeprefix(f"{server.prefix}__")
-        if tool_name is not None and not name.startswith(
-            tuple(f"{one}__" for one in config.servers)
-        ):
+        if tool_name is not None and not name.startswith(tuple(f"{one}__" for one in config.servers)):
             name = f"{server.name}__{tool_name}"
     patterns = parse_patterns(name, aliases_by_server(config))
     if len({pattern.server for pattern in patterns}) != 1:
@@ -180,17 +153,11 @@ def _parse_subject(config: Config, name: str) -> Subject:
     if kind == "resource" or kind == "prompt":
         return Subject(server_name, "prompt" if kind == "prompt" else "resource", tool_name)
     tool = config.servers[server_name].tools.get(tool_name)
-    return Subject(
-        server_name, "tool", tool_name, tool.narrowing.source if tool and tool.narrowing else None
-    )
+    return Subject(server_name, "tool", tool_name, tool.narrowing.source if tool and tool.narrowing else None)
 
 
 def _explain_access(
-    config: Config,
-    access: AccessControl,
-    caller: Caller,
-    subject: Subject,
-    arguments: Object | None,
+    config: Config, access: AccessControl, caller: Caller, subject: Subject, arguments: Object | None
 ) -> Object:
     """Without arguments, a decision may be `conditional`."""
     who, effective = caller.principal, access.policy.effective_rules(caller.principal, subject)
@@ -209,18 +176,9 @@ def _explain_access(
         verdict, why, decision = "deny", "it is not in the profile", AccessDecision(False)
     elif arguments is None and effective.is_visible and effective.conditional:
         verdict = "conditional"
-        why = "; ".join(
-            _describe_decision(config, AccessDecision(rule.allows, rule))
-            for rule in effective.conditional
-        )
+        why = "; ".join(_describe_decision(config, AccessDecision(rule.allows, rule)) for rule in effective.conditional)
     line = decision.rule.line if decision.rule else None
-    return {
-        "name": str(subject),
-        "client": who.client,
-        "decision": verdict,
-        "why": why,
-        "line": line,
-    }
+    return {"name": str(subject), "client": who.client, "decision": verdict, "why": why, "line": line}
 
 
 def _describe_decision(config: Config, decision: AccessDecision) -> str:

@@ -19,9 +19,7 @@ app = typer.Typer(no_args_is_help=True, help="List and remove people's accounts 
 
 
 @app.command("list")
-def list_(
-    as_json: options.Json = False, config_file: options.ConfigFile = None, data: options.Data = None
-) -> None:
+def list_(as_json: options.Json = False, config_file: options.ConfigFile = None, data: options.Data = None) -> None:
     """List who has connected which server."""
     from tidegate.auth.identity.vault import select_accounts
 
@@ -40,9 +38,7 @@ def list_(
 def disconnect(
     server: Annotated[str | None, typer.Argument(help="Default with --all: every server.")] = None,
     user: Annotated[str, typer.Option(help="Whose account.")] = OWNER,
-    everyone: Annotated[
-        bool, typer.Option("--all", help="Everybody's, and the gateway's registration there.")
-    ] = False,
+    everyone: Annotated[bool, typer.Option("--all", help="Everybody's, and the gateway's registration there.")] = False,
     config_file: options.ConfigFile = None,
     data: options.Data = None,
 ) -> None:
@@ -64,9 +60,7 @@ def disconnect(
             if not account_key.person and "issuer" in (await vault.get(account_key) or {}):
                 continue  # It says where the config's secret may go.
             await vault.put(account_key, None)
-            await admin.record(
-                "account.disconnect", of=account_key.person, server=account_key.server
-            )
+            await admin.record("account.disconnect", of=account_key.person, server=account_key.server)
         return sum(map(all, drawers))
 
     removed = run_admin(options.storage(config_file, data), remove_accounts)

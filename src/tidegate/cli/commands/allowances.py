@@ -15,9 +15,7 @@ app = typer.Typer(help="What was allowed or trusted along with an approval. Alon
 
 
 @app.command("list")
-def list_(
-    as_json: options.Json = False, config_file: options.ConfigFile = None, data: options.Data = None
-) -> None:
+def list_(as_json: options.Json = False, config_file: options.ConfigFile = None, data: options.Data = None) -> None:
     """List the allowances and trusted destinations that are in force."""
     from tidegate.security.approvals.allowances import select_allowances
 

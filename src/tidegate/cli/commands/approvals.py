@@ -41,13 +41,8 @@ def list_(
             held = await select_approvals(connection, only_open=not everything)
         if as_json:
             approvals = ApprovalStore(admin.database, admin.secret)
-            return show_json(
-                [_approval_json(one, await approvals.load_request(one)) for one in held]
-            )
-        rows = [
-            (one.id, *one.taint_key, one.summary.subject, one.summary.reason, one.state)
-            for one in held
-        ]
+            return show_json([_approval_json(one, await approvals.load_request(one)) for one in held])
+        rows = [(one.id, *one.taint_key, one.summary.subject, one.summary.reason, one.state) for one in held]
         heading = ("ID", "USER", "CLIENT", "CALL", "REASON", "STATE")
         return show_table([heading, *rows]) if rows else eprint("No call is held.")
 
@@ -66,9 +61,7 @@ def show_(
 ) -> None:
     """Show a held call's real arguments, and where its taint came from."""
 
-    async def print_approval(
-        admin: AdminContext, approvals: "ApprovalStore", approval: "Approval"
-    ) -> None:
+    async def print_approval(admin: AdminContext, approvals: "ApprovalStore", approval: "Approval") -> None:
         request = await approvals.load_request(approval)
         if as_json:
             return show_json(_approval_json(approval, request))
@@ -83,22 +76,16 @@ def approve(
     approval_id: ApprovalId,
     trust: Annotated[bool, typer.Option("--trust", help="Also trust its destinations.")] = False,
     allow: Annotated[
-        str | None,
-        typer.Option(metavar="1h|always", help="Also allow its tool, for a time or for good."),
+        str | None, typer.Option(metavar="1h|always", help="Also allow its tool, for a time or for good.")
     ] = None,
-    under: Annotated[
-        str | None, typer.Option(metavar="FOLDER", help="Allow only paths below this folder.")
-    ] = None,
+    under: Annotated[str | None, typer.Option(metavar="FOLDER", help="Allow only paths below this folder.")] = None,
     same: Annotated[
-        list[str] | None,
-        typer.Option(metavar="ARGUMENT", help="Allow only this call's value. May be repeated."),
+        list[str] | None, typer.Option(metavar="ARGUMENT", help="Allow only this call's value. May be repeated.")
     ] = None,
     whole_server: Annotated[
         bool, typer.Option("--whole-server", help="Allow the server's other tools likewise.")
     ] = False,
-    clear: Annotated[
-        bool, typer.Option("--clear", help="The conversation is a new one: clear the taint.")
-    ] = False,
+    clear: Annotated[bool, typer.Option("--clear", help="The conversation is a new one: clear the taint.")] = False,
     config_file: options.ConfigFile = None,
     data: options.Data = None,
 ) -> None:
@@ -107,11 +94,7 @@ def approve(
 
     if allow is None and (under or same or whole_server):
         raise UserError("Say for how long, too: --allow 1h, or --allow always.")
-    if (
-        allow is not None
-        and allow != "always"
-        and (allow.isdigit() or not units.parse_duration(allow))
-    ):
+    if allow is not None and allow != "always" and (allow.isdigit() or not units.parse_duration(allow)):
         raise UserError("Give --allow a time, like 1h or 7d, or the word always.")
     folder = under and str(Path(under).expanduser().absolute())
     allowance_request = decisions.AllowanceRequest(
@@ -119,15 +102,9 @@ def approve(
     )
     approval_options = decisions.ApprovalOptions(trust, allowance_request if allow else None, clear)
 
-    async def approve_call(
-        admin: AdminContext, approvals: "ApprovalStore", approval: "Approval"
-    ) -> None:
-        also = await decisions.approve(
-            approvals, approval, approval_options, os_user(), admin.record
-        )
-        eprint(
-            f"Approved. The identical call of {printable(approval.summary.subject)} will run once."
-        )
+    async def approve_call(admin: AdminContext, approvals: "ApprovalStore", approval: "Approval") -> None:
+        also = await decisions.approve(approvals, approval, approval_options, os_user(), admin.record)
+        eprint(f"Approved. The identical call of {printable(approval.summary.subject)} will run once.")
         for one in also:
             eprint(f"For {approval.taint_key.person}: {escape_invisible(one)}")
 
@@ -145,9 +122,7 @@ def deny(
     from tidegate.security.approvals import decisions
     from tidegate.security.approvals.store import ApprovalStore, select_approvals
 
-    async def deny_call(
-        admin: AdminContext, approvals: "ApprovalStore", approval: "Approval"
-    ) -> None:
+    async def deny_call(admin: AdminContext, approvals: "ApprovalStore", approval: "Approval") -> None:
         await decisions.deny(approvals, approval, os_user(), admin.record)
         eprint(f"Denied {approval.id}.")
 
@@ -182,8 +157,7 @@ def describe_hold(approval: "Approval", request: "HeldRequest") -> list[str]:
         lines += ["", "Read before:"]
         lines += ["  Whatever it reads by itself: it is always tainted"] * summary.is_always_tainted
         lines += [
-            f"  {escape_invisible(str(mark))} ({', '.join(mark.labels)}) at "
-            f"{format_time(mark.time)}"
+            f"  {escape_invisible(str(mark))} ({', '.join(mark.labels)}) at {format_time(mark.time)}"
             for mark in summary.sources
         ]
     return lines
@@ -195,9 +169,7 @@ def _decision_hints(approval: "Approval", request: "HeldRequest") -> list[str]:
 
     flags = {
         ApprovalAction.TRUST: "--trust     also trust these destinations",
-        ApprovalAction.ALLOW: (
-            "--allow 1h  also allow this tool; or `always`. Limit it with --under or --same"
-        ),
+        ApprovalAction.ALLOW: ("--allow 1h  also allow this tool; or `always`. Limit it with --under or --same"),
         ApprovalAction.CLEAR: "--clear     the conversation is a new one: clear the taint",
     }
     more = [f"    {flags[act]}" for act in flags if act in available_actions(approval, request)]

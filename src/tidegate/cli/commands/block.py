@@ -16,9 +16,7 @@ from tidegate.security.guards.blocks import BLOCK_KINDS, block_target
 
 BlockTarget = Annotated[
     list[str] | None,
-    typer.Argument(
-        metavar="[KIND NAME]", help=f"KIND is one of {', '.join(BLOCK_KINDS)}. Or KIND:NAME."
-    ),
+    typer.Argument(metavar="[KIND NAME]", help=f"KIND is one of {', '.join(BLOCK_KINDS)}. Or KIND:NAME."),
 ]
 
 
@@ -38,9 +36,7 @@ def block(
             blocks = await select_blocks(connection)
         if as_json:
             return show_json([one._asdict() for one in blocks])
-        rows = [
-            (one.target, f"{one.created_at:%Y-%m-%d %H:%M}", one.reason or "") for one in blocks
-        ]
+        rows = [(one.target, f"{one.created_at:%Y-%m-%d %H:%M}", one.reason or "") for one in blocks]
         return show_table([("BLOCKED", "SINCE", "REASON"), *rows])
 
     async def add_block(admin: AdminContext) -> None:
@@ -53,15 +49,10 @@ def block(
 
     if undo:
         return unblock(words, config_file, data)
-    return run_admin(
-        options.storage(config_file, data),
-        add_block if words and words != ["list"] else print_blocks,
-    )
+    return run_admin(options.storage(config_file, data), add_block if words and words != ["list"] else print_blocks)
 
 
-def unblock(
-    words: BlockTarget = None, config_file: options.ConfigFile = None, data: options.Data = None
-) -> None:
+def unblock(words: BlockTarget = None, config_file: options.ConfigFile = None, data: options.Data = None) -> None:
     """Undo a block."""
     from tidegate.security.guards.block_queries import delete_block, select_blocks
 
@@ -85,9 +76,7 @@ async def _parse_target(admin: AdminContext, words: list[str] | None, config: Co
 
     kind, _, name = ":".join(words or ()).partition(":")
     if kind not in BLOCK_KINDS or not name or not name.isprintable():
-        raise UserError(
-            f"Name what to block as KIND NAME, where KIND is one of {', '.join(BLOCK_KINDS)}."
-        )
+        raise UserError(f"Name what to block as KIND NAME, where KIND is one of {', '.join(BLOCK_KINDS)}.")
     if kind == "key":
         is_configured = config and any(key.client == name for key in config.keys)
         name = name if is_configured else (await find_key(admin.database, name)).id
@@ -96,9 +85,7 @@ async def _parse_target(admin: AdminContext, words: list[str] | None, config: Co
     elif kind == "tool":
         patterns = parse_patterns(name, aliases_by_server(config)) if config else []
         if "__" not in name or (config and not patterns):
-            raise UserError(
-                "Name the tool as SERVER__TOOL, with the server's name, not its prefix."
-            )
+            raise UserError("Name the tool as SERVER__TOOL, with the server's name, not its prefix.")
         if patterns and "*" not in name:
             name = f"{patterns[-1].server}__{patterns[-1].glob}"
     return block_target(kind, name)

@@ -62,9 +62,7 @@ def parse_arguments(arguments: str) -> Object:
         value = decode(text, MAX_REQUEST_DEPTH)
     except (TooDeep, MalformedJson) as error:
         problem = f"{error}." if isinstance(error, TooDeep) else f"not JSON: {error}."
-        raise UserError(
-            f"The arguments are {problem} Quote them for the shell, {example}."
-        ) from None
+        raise UserError(f"The arguments are {problem} Quote them for the shell, {example}.") from None
     if not isinstance(value, dict):
         raise UserError(f"The arguments must be a JSON object, {example}.")
     return value

@@ -21,28 +21,18 @@ if TYPE_CHECKING:
 
 
 def chat(
-    prompt: Annotated[
-        str | None, typer.Argument(help="Answer this and exit. Piped stdin does the same.")
-    ] = None,
+    prompt: Annotated[str | None, typer.Argument(help="Answer this and exit. Piped stdin does the same.")] = None,
     model: Annotated[str, typer.Option(envvar="OPENAI_MODEL", help="The model's name.")] = "",
-    base_url: Annotated[
-        str, typer.Option(envvar="OPENAI_BASE_URL", help="Its API. The key is OPENAI_API_KEY.")
-    ] = "",
-    url: Annotated[
-        str | None, typer.Option(help="Use the running gateway at this URL, with TIDEGATE_KEY.")
-    ] = None,
+    base_url: Annotated[str, typer.Option(envvar="OPENAI_BASE_URL", help="Its API. The key is OPENAI_API_KEY.")] = "",
+    url: Annotated[str | None, typer.Option(help="Use the running gateway at this URL, with TIDEGATE_KEY.")] = None,
     roots: Annotated[
         list[Path] | None,
-        typer.Option(
-            "--root", metavar="DIR", exists=True, file_okay=False, help="A folder to offer servers."
-        ),
+        typer.Option("--root", metavar="DIR", exists=True, file_okay=False, help="A folder to offer servers."),
     ] = None,
     search: Annotated[
         bool | None, typer.Option(help="Keep the tools behind a search. Default: if they are many.")
     ] = None,
-    max_steps: Annotated[
-        int, typer.Option(metavar="N", min=1, help="The model's replies to one message.")
-    ] = 20,
+    max_steps: Annotated[int, typer.Option(metavar="N", min=1, help="The model's replies to one message.")] = 20,
     config_file: options.ConfigFile = None,
     data: options.Data = None,
 ) -> None:
@@ -70,15 +60,9 @@ def chat(
 def _read_prompt(prompt: str | None) -> str | None:
     if prompt is None and sys.stdin and sys.stdin.isatty():
         return None
-    raw = (
-        sys.stdin.buffer.read()
-        if sys.stdin and prompt in (None, "-")
-        else os.fsencode(prompt or "")
-    )
+    raw = sys.stdin.buffer.read() if sys.stdin and prompt in (None, "-") else os.fsencode(prompt or "")
     if not (text := raw.decode(errors="replace").strip()):
-        raise UserError(
-            "The prompt is empty. Give one as an argument or on stdin, or use a terminal."
-        )
+        raise UserError("The prompt is empty. Give one as an argument or on stdin, or use a terminal.")
     return text
 
 
@@ -95,6 +79,4 @@ async def _run_chat(session: "ChatSession", gateway: str | Config, data: Path | 
     async with opening as (client, local_gateway):
         await progress.wait_for_servers(local_gateway.pipeline.upstreams)
         await wait_until_ready(local_gateway)
-        return await session.run(
-            client, TerminalApprover(session.terminal, local_gateway, os_user(), describe_hold)
-        )
+        return await session.run(client, TerminalApprover(session.terminal, local_gateway, os_user(), describe_hold))

@@ -12,10 +12,6 @@ from tidegate.cli.terminal import show
 completion_init()
 
 
-def completion(
-    shell: Annotated[Literal["bash", "zsh", "fish"], typer.Argument(help="Whose script to print.")],
-) -> None:
+def completion(shell: Annotated[Literal["bash", "zsh", "fish"], typer.Argument(help="Whose script to print.")]) -> None:
     """Print the script with which a shell completes commands, options and choices."""
-    show(
-        get_completion_script(prog_name="tidegate", complete_var="_TIDEGATE_COMPLETE", shell=shell)
-    )
+    show(get_completion_script(prog_name="tidegate", complete_var="_TIDEGATE_COMPLETE", shell=shell))

@@ -12,10 +12,7 @@ ClientName = Annotated[str, typer.Argument(metavar="CLIENT", help=f"One of {CLIE
 
 
 def connect(
-    name: ClientName,
-    yes: Yes = False,
-    config_file: options.ConfigFile = None,
-    data: options.Data = None,
+    name: ClientName, yes: Yes = False, config_file: options.ConfigFile = None, data: options.Data = None
 ) -> None:
     """Move a client's servers behind the gateway, and point the client at it."""
     from tidegate.admin.client_setup.client_files import read_client_files

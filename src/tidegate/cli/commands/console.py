@@ -17,6 +17,4 @@ def console(
     """Open the running gateway's console, signed in by a one-time link."""
     check_names(user, groups)
     storage = options.storage(config_file, data)
-    signals.run_async(
-        issue_login_link(Config({}), storage, user, groups or [], browser, next_path="/console")
-    )
+    signals.run_async(issue_login_link(Config({}), storage, user, groups or [], browser, next_path="/console"))

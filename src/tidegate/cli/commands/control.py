@@ -21,9 +21,7 @@ from tidegate.runtime.control_socket import broadcast_command
 _STOP_TIMEOUT = 30
 
 
-def status(
-    as_json: options.Json = False, config_file: options.ConfigFile = None, data: options.Data = None
-) -> None:
+def status(as_json: options.Json = False, config_file: options.ConfigFile = None, data: options.Data = None) -> None:
     """Show the running gateway and its servers."""
     first, *others = _send_command(options.data_folder(config_file, data), "status")
     if as_json:
@@ -39,13 +37,7 @@ def status(
         if gateway["blocks"]:
             show(printable(f"Blocked: {', '.join(gateway['blocks'])}"))
         rows = [
-            (
-                one["name"],
-                one["state"],
-                str(one["counts"]["tools"]),
-                one["revision"] or "",
-                one["problem"] or "",
-            )
+            (one["name"], one["state"], str(one["counts"]["tools"]), one["revision"] or "", one["problem"] or "")
             for one in gateway["servers"]
         ]
         show_table([("SERVER", "STATE", "TOOLS", "REVISION", "PROBLEM"), *rows])
@@ -70,9 +62,7 @@ def stop(config_file: options.ConfigFile = None, data: options.Data = None) -> N
     # A connected client may start another at once.
     stopping = {reply["pid"] for reply in _send_command(folder, "stop")}
     deadline = time.monotonic() + _STOP_TIMEOUT
-    while stopping & {
-        one["pid"] for one in signals.run_async(broadcast_command(folder, {"do": "locate"}))
-    }:
+    while stopping & {one["pid"] for one in signals.run_async(broadcast_command(folder, {"do": "locate"}))}:
         if time.monotonic() > deadline:
             raise UserError(f"The gateway is still running after {_STOP_TIMEOUT} s.")
         time.sleep(0.1)
@@ -81,9 +71,7 @@ def stop(config_file: options.ConfigFile = None, data: options.Data = None) -> N
 
 def logs(
     server: Annotated[str | None, typer.Argument(help="Show this server's last output.")] = None,
-    lines: Annotated[
-        int, typer.Option("--lines", "-n", metavar="N", min=0, max=10**9, help="How many.")
-    ] = 100,
+    lines: Annotated[int, typer.Option("--lines", "-n", metavar="N", min=0, max=10**9, help="How many.")] = 100,
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on as lines come.")] = False,
     as_json: options.Json = False,
     config_file: options.ConfigFile = None,
@@ -92,9 +80,7 @@ def logs(
     """Show the gateway's log. Calls are in `tidegate audit`."""
     folder = options.data_folder(config_file, data)
     if server is not None:
-        found = [
-            one for one in _send_command(folder, "status")[0]["servers"] if one["name"] == server
-        ]
+        found = [one for one in _send_command(folder, "status")[0]["servers"] if one["name"] == server]
         if not found:
             raise UserError("The gateway has no such server. `tidegate status` lists them.")
         return show_json(found[0]["output"]) if as_json else show("\n".join(found[0]["output"]))

@@ -27,14 +27,10 @@ Backup = Annotated[Path, typer.Argument(metavar="FILE", help="The backup.")]
 
 
 @app.command()
-def status(
-    as_json: options.Json = False, config_file: options.ConfigFile = None, data: options.Data = None
-) -> None:
+def status(as_json: options.Json = False, config_file: options.ConfigFile = None, data: options.Data = None) -> None:
     """Show which database is in use, and on PostgreSQL its replicas."""
     info = signals.run_async(
-        _database_status(
-            _require_database(options.storage(config_file, data)), run_migrations=False
-        )
+        _database_status(_require_database(options.storage(config_file, data)), run_migrations=False)
     )
     if as_json:
         show_json(info)
@@ -46,9 +42,7 @@ def status(
 @app.command()
 def migrate(config_file: options.ConfigFile = None, data: options.Data = None) -> None:
     """Create the tables, or bring them up to date. A gateway also does that as it starts."""
-    info = signals.run_async(
-        _database_status(options.storage(config_file, data), run_migrations=True)
-    )
+    info = signals.run_async(_database_status(options.storage(config_file, data), run_migrations=True))
     eprint(f"{info['database']} is up to date, at revision {info['revision']}.")
 
 
@@ -62,15 +56,11 @@ def backup(file: Backup, config_file: options.ConfigFile = None, data: options.D
 
     async def write_dump(admin: AdminContext) -> None:
         async with admin.database.connect(ConnectionMode.SNAPSHOT) as connection:
-            await connection.run_sync(
-                lambda source: write_backup(file, export_state(source, storage, admin.secret))
-            )
+            await connection.run_sync(lambda source: write_backup(file, export_state(source, storage, admin.secret)))
         # Not awaited: a database that cannot be written is the one most in need of a backup.
         admin.audit_maintenance.audit_writer.write_later(admin_entry("db.backup", os_user()))
 
-    signals.run_async(
-        _check_ready_for_backup(storage := _require_database(options.storage(config_file, data)))
-    )
+    signals.run_async(_check_ready_for_backup(storage := _require_database(options.storage(config_file, data))))
     run_admin(storage, write_dump)
     eprint(f"Wrote {file}. Restoring it needs the gateway's secret, which is not in it.")
 
@@ -90,9 +80,7 @@ def restore(
 
     storage = options.storage(config_file, data)
     with read_backup(file) as values:
-        rows = signals.run_async(
-            _restore_rows(storage, load_secret(storage), values, is_forced=new_secret)
-        )
+        rows = signals.run_async(_restore_rows(storage, load_secret(storage), values, is_forced=new_secret))
     run_admin(storage, lambda admin: admin.record("db.restore", rows=rows))
     eprint(f"Restored {pluralize(rows, 'row')}.")
 
@@ -116,13 +104,8 @@ def move(config_file: options.ConfigFile = None, data: options.Data = None) -> N
         raise UserError("A gateway is using this data folder. Run `tidegate stop` first.")
 
     async def write_dump(file: Path) -> None:
-        async with (
-            open_database(source) as database,
-            database.connect(ConnectionMode.SNAPSHOT) as connection,
-        ):
-            await connection.run_sync(
-                lambda it: write_backup(file, export_state(it, source, secret))
-            )
+        async with open_database(source) as database, database.connect(ConnectionMode.SNAPSHOT) as connection:
+            await connection.run_sync(lambda it: write_backup(file, export_state(it, source, secret)))
 
     with TemporaryDirectory(dir=source.folder) as folder:
         signals.run_async(write_dump(file := Path(folder, "backup")))
@@ -158,10 +141,7 @@ async def _check_ready_for_backup(storage: StorageLocation) -> None:
         async with database.read() as connection:
             filled = await connection.run_sync(non_empty_tables) if revision else []
     if not filled:
-        raise UserError(
-            f"{database.name} is empty, so no backup was made. "
-            "Name the gateway's --config and --data."
-        )
+        raise UserError(f"{database.name} is empty, so no backup was made. Name the gateway's --config and --data.")
 
 
 async def _database_status(storage: StorageLocation, *, run_migrations: bool) -> Object:
@@ -175,14 +155,9 @@ async def _database_status(storage: StorageLocation, *, run_migrations: bool) ->
     return {"database": database.name} | revisions | {"replicas": list(filter(None, replicas))}
 
 
-async def _restore_rows(
-    storage: StorageLocation, secret: "Secret", values: Iterator[Any], *, is_forced: bool
-) -> int:
+async def _restore_rows(storage: StorageLocation, secret: "Secret", values: Iterator[Any], *, is_forced: bool) -> int:
     from tidegate.admin.actions.transfer import import_state
     from tidegate.store.database import ConnectionMode, open_database
 
-    async with (
-        open_database(storage) as database,
-        database.connect(ConnectionMode.LONG_WRITE) as connection,
-    ):
+    async with open_database(storage) as database, database.connect(ConnectionMode.LONG_WRITE) as connection:
         return await connection.run_sync(import_state, storage, secret, values, is_forced=is_forced)

@@ -22,10 +22,7 @@ if TYPE_CHECKING:
 
 
 def disconnect(
-    name: ClientName,
-    yes: Yes = False,
-    config_file: options.ConfigFile = None,
-    data: options.Data = None,
+    name: ClientName, yes: Yes = False, config_file: options.ConfigFile = None, data: options.Data = None
 ) -> None:
     """Give a client back its own servers, and revoke its key."""
     from tidegate.admin.client_setup.client_files import read_client_files
@@ -50,9 +47,7 @@ def disconnect(
         eprint(f"{client.title} is not connected.")
 
 
-def _disconnect_from(
-    folder: Path, config: Path | None, client_files: "ClientFiles", yes: bool
-) -> bool:
+def _disconnect_from(folder: Path, config: Path | None, client_files: "ClientFiles", yes: bool) -> bool:
     """False if there was nothing to undo."""
     from tidegate.admin.client_setup import disconnect as disconnecting
     from tidegate.admin.client_setup.records import SetupStore

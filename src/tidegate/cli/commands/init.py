@@ -13,9 +13,7 @@ if TYPE_CHECKING:
     from tidegate.admin.client_setup.importer.merge import ImportPlan
 
 
-def init(
-    yes: Yes = False, config_file: options.ConfigFile = None, data: options.Data = None
-) -> None:
+def init(yes: Yes = False, config_file: options.ConfigFile = None, data: options.Data = None) -> None:
     """Import your clients' servers into tidegate.yaml, and offer to connect those clients."""
     from tidegate.admin.client_setup.client_files import read_all_client_files
     from tidegate.admin.client_setup.importer.merge import ImportPlan
@@ -27,22 +25,14 @@ def init(
         titles = ", ".join(client_files.client.title for client_files in detected_clients)
         eprint(f"Found {titles}." if titles else "Found no client's config.")
         client_changes.show_import(import_plan, detected_clients)
-        if (
-            import_plan.added
-            and not import_plan.is_new_config
-            and not confirm("Add these servers?", yes)
-        ):
+        if import_plan.added and not import_plan.is_new_config and not confirm("Add these servers?", yes):
             return
         client_changes.write_import(import_plan)
         for client_files in detected_clients:
             if client_files.files:
                 _offer_to_connect(client_files, import_plan, yes)
     if import_plan.has_servers:
-        eprint(
-            printable(
-                f"The config is {gateway_paths.config}. `tidegate labels` shows each tool's labels."
-            )
-        )
+        eprint(printable(f"The config is {gateway_paths.config}. `tidegate labels` shows each tool's labels."))
     else:
         eprint(printable(f"Add servers to {gateway_paths.config}."))
 

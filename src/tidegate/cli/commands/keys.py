@@ -15,9 +15,7 @@ from tidegate.runtime import signals
 if TYPE_CHECKING:
     from tidegate.auth.identity.api_keys import KeyRecord
 
-app = typer.Typer(
-    no_args_is_help=True, help="Make, list and revoke bearer keys; rotate the gateway's own."
-)
+app = typer.Typer(no_args_is_help=True, help="Make, list and revoke bearer keys; rotate the gateway's own.")
 
 
 @app.command()
@@ -27,8 +25,7 @@ def create(
     ] = None,
     user: Annotated[str | None, typer.Option(help="The same as USER.")] = None,
     groups: Annotated[
-        list[str] | None,
-        typer.Option("--group", metavar="NAME", help="A group of that user. May be repeated."),
+        list[str] | None, typer.Option("--group", metavar="NAME", help="A group of that user. May be repeated.")
     ] = None,
     name: Annotated[str | None, typer.Option(help="What the key is for.")] = None,
     as_json: options.Json = False,
@@ -61,9 +58,7 @@ def create(
 
 
 @app.command("list")
-def list_(
-    as_json: options.Json = False, config_file: options.ConfigFile = None, data: options.Data = None
-) -> None:
+def list_(as_json: options.Json = False, config_file: options.ConfigFile = None, data: options.Data = None) -> None:
     """List the stored keys. Those under auth.keys are in the config."""
     from tidegate.auth.identity.api_keys import list_keys
 
@@ -112,10 +107,7 @@ def rotate(
             )
         await admin.record("keys.rotate", at_once=now, entries=entries)
         if former := admin.secret.previous:
-            eprint(
-                "To verify the audit's earlier records, keep: --key "
-                f"{CheckpointSigner(former).public_key}"
-            )
+            eprint(f"To verify the audit's earlier records, keep: --key {CheckpointSigner(former).public_key}")
             if head and head.key not in CheckpointSigner(admin.secret).trusted_keys:
                 eprint(
                     "warning: TIDEGATE_OLD_SECRET did not sign the audit's latest records, so that "

@@ -12,12 +12,7 @@ from tidegate.admin.actions.context import AdminContext, run_admin
 from tidegate.catalog import public_names
 from tidegate.cli import options
 from tidegate.cli.terminal import eprint, show_json, show_table
-from tidegate.cli.tool_lookup import (
-    candidate_servers,
-    did_you_mean,
-    list_server_tools,
-    resolve_tool,
-)
+from tidegate.cli.tool_lookup import candidate_servers, did_you_mean, list_server_tools, resolve_tool
 from tidegate.config import Config, data_directory, find_config, load_config
 from tidegate.config.storage_location import StorageLocation
 from tidegate.core.errors import UserError
@@ -36,9 +31,7 @@ _LIST = "list"
 _DEFAULT_TIMEOUT = 30
 _CONFIG_SUFFIXES = ".json", ".jsonc", ".toml", ".yaml", ".yml"
 
-Timeout = Annotated[
-    int, typer.Option(min=1, max=3600, metavar="SECONDS", help="The wait for a silent server.")
-]
+Timeout = Annotated[int, typer.Option(min=1, max=3600, metavar="SECONDS", help="The wait for a silent server.")]
 
 
 class _DefaultToListGroup(TyperGroup):
@@ -56,8 +49,7 @@ class _DefaultToListGroup(TyperGroup):
 
 
 app = typer.Typer(
-    cls=_DefaultToListGroup,
-    help="Show each tool's labels, or correct one. `labels [SERVER] [--json]` lists them.",
+    cls=_DefaultToListGroup, help="Show each tool's labels, or correct one. `labels [SERVER] [--json]` lists them."
 )
 
 
@@ -93,13 +85,10 @@ def list_labels(
 
 @app.command("set")
 def set_labels(
-    name: Annotated[
-        str, typer.Argument(metavar="SERVER__TOOL", help="Or the name that clients see.")
-    ],
+    name: Annotated[str, typer.Argument(metavar="SERVER__TOOL", help="Or the name that clients see.")],
     effect: Annotated[Effect, typer.Option(case_sensitive=False, help="What a call does.")],
     destination: Annotated[
-        list[str] | None,
-        typer.Option(metavar="ARG", help="An argument that says to whom. Repeat it for each."),
+        list[str] | None, typer.Option(metavar="ARG", help="An argument that says to whom. Repeat it for each.")
     ] = None,
     timeout: Timeout = _DEFAULT_TIMEOUT,
     config_file: options.ConfigFile = None,
@@ -121,16 +110,9 @@ def set_labels(
     old = next((row for row in listed.rows.get(server, ()) if row["tool"] == tool), None)
     existing = _existing_destinations(config, server, tool, old)
     # A tool with an effect in the config gets nothing from inference, so confirming copies these.
-    if (
-        old
-        and not (destinations or existing)
-        and effect in OUTWARD_EFFECTS
-        and old["effect"] == effect
-    ):
+    if old and not (destinations or existing) and effect in OUTWARD_EFFECTS and old["effect"] == effect:
         destinations = old["destinations"]
-    labels: Object = {"effect": effect.value} | (
-        {"destinations": destinations} if destinations else {}
-    )
+    labels: Object = {"effect": effect.value} | ({"destinations": destinations} if destinations else {})
     with lock_folder(folder):
         edit = LabelEdit(config.path, server, tool, labels)
         if edit.has_changes:
@@ -184,9 +166,7 @@ def _set_command_hint(config_file: Path | None, data: Path | None) -> str:
     return f"tidegate labels set SERVER__TOOL --effect EFFECT [--destination ARG]{where}"
 
 
-def _parse_destinations(
-    config: Config, tool: "CatalogEntry | None", values: list[str]
-) -> list[str]:
+def _parse_destinations(config: Config, tool: "CatalogEntry | None", values: list[str]) -> list[str]:
     from tidegate.catalog.label_report import destination_error
 
     words = (word.strip() for one in values for word in one.split(","))
@@ -244,7 +224,6 @@ def _reload_gateway(path: Path, folder: Path) -> None:
     for reply in signals.run_async(broadcast_command(folder, {"do": "reload", "user": os_user()})):
         if "error" in reply:
             raise UserError(
-                f"The running gateway has not taken it up: {reply['error']} "
-                "Mend that, then run `tidegate reload`."
+                f"The running gateway has not taken it up: {reply['error']} Mend that, then run `tidegate reload`."
             )
     eprint("The running gateway has taken it up.")

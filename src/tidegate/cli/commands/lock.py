@@ -17,12 +17,8 @@ from tidegate.runtime.control import os_user
 
 def lock(
     file: options.File = None,
-    update: Annotated[
-        bool, typer.Option("--update", help="Take the newest versions that the commands allow.")
-    ] = False,
-    check: Annotated[
-        bool, typer.Option("--check", help="Write nothing, and fail if the lock is out of date.")
-    ] = False,
+    update: Annotated[bool, typer.Option("--update", help="Take the newest versions that the commands allow.")] = False,
+    check: Annotated[bool, typer.Option("--check", help="Write nothing, and fail if the lock is out of date.")] = False,
     config_file: options.ConfigFile = None,
     data: options.Data = None,
 ) -> None:
@@ -36,9 +32,7 @@ def lock(
     path, folder = lock_path(config.path), data_directory(data, config.path)
 
     async def compute_locks() -> dict[str, ServerLock]:
-        resolved = await resolve_packages(
-            config, lambda text: eprint(f"warning: {text}"), update=update
-        )
+        resolved = await resolve_packages(config, lambda text: eprint(f"warning: {text}"), update=update)
         async with open_gateway(resolved, folder, lambda health: None) as gateway:
             await progress.start_and_wait(gateway.pipeline.upstreams)
             locks = await build_locks(gateway, update=update)

@@ -24,8 +24,7 @@ if TYPE_CHECKING:
 
 User = Annotated[str, typer.Option(help="As whom.")]
 Groups = Annotated[
-    list[str] | None,
-    typer.Option("--group", metavar="NAME", help="A group of that user. May be repeated."),
+    list[str] | None, typer.Option("--group", metavar="NAME", help="A group of that user. May be repeated.")
 ]
 Browser = Annotated[bool, typer.Option(help="Open the link, if this is a terminal.")]
 
@@ -52,9 +51,7 @@ def login(
 
 def check_names(user: str, groups: list[str] | None) -> None:
     if not all(map(principal.is_valid_name, [user, *(groups or ())])):
-        raise UserError(
-            f"A user or group must be 1 to {principal.MAX_NAME_LENGTH} printable characters."
-        )
+        raise UserError(f"A user or group must be 1 to {principal.MAX_NAME_LENGTH} printable characters.")
 
 
 async def issue_login_link(
@@ -85,27 +82,16 @@ async def issue_login_link(
             "Start one with `tidegate serve`, or name its config with --config."
         )
     local_config = replace(config, public_url=None, database=storage.postgres)
-    async with (
-        open_gateway(local_config, storage.folder, lambda health: None) as gateway,
-        AsyncExitStack() as stack,
-    ):
+    async with open_gateway(local_config, storage.folder, lambda health: None) as gateway, AsyncExitStack() as stack:
         if gateway.pipeline.directory.is_deactivated(user):
             raise UserError(f"The directory has deactivated or removed {user}.")
         account_index, person = gateway.pipeline.upstreams.account_index, person_of(user)
-        base = account_index.base_url = (
-            running[0] if running else await _serve_temporarily(gateway, stack)
-        )
+        base = account_index.base_url = running[0] if running else await _serve_temporarily(gateway, stack)
         if server:
             next_path = (account_index.link_for(person, server) or "").removeprefix(base)
-        await gateway.audit_maintenance.audit_writer.write(
-            admin_entry("login", os_user(), of=user, groups=groups)
-        )
-        link = await create_login_link(
-            OneTimeTokens(gateway.database, gateway.secret), base, user, groups, next_path
-        )
-        eprint(
-            f"Open this within {LINK_TTL_SECONDS // 60} minutes. It signs one browser in as {user}."
-        )
+        await gateway.audit_maintenance.audit_writer.write(admin_entry("login", os_user(), of=user, groups=groups))
+        link = await create_login_link(OneTimeTokens(gateway.database, gateway.secret), base, user, groups, next_path)
+        eprint(f"Open this within {LINK_TTL_SECONDS // 60} minutes. It signs one browser in as {user}.")
         show(link)
         if open_browser and sys.stdout.isatty():
             webbrowser.open(link)
@@ -126,9 +112,7 @@ async def _serve_temporarily(gateway: "Gateway", stack: AsyncExitStack) -> str:
         sock = bind(options.DEFAULT_HOST, options.DEFAULT_PORT)
     except UserError:
         sock = bind(options.DEFAULT_HOST, 0)
-    listening = serve_http(
-        gateway, stack.enter_context(sock), options.DEFAULT_HOST, requires_auth=True
-    )
+    listening = serve_http(gateway, stack.enter_context(sock), options.DEFAULT_HOST, requires_auth=True)
     return (await stack.enter_async_context(listening)).app.public_url.base
 
 

@@ -20,9 +20,7 @@ User = Annotated[str, typer.Argument(help="Their name, in any case.")]
 
 
 @app.command("list")
-def list_(
-    as_json: options.Json = False, config_file: options.ConfigFile = None, data: options.Data = None
-) -> None:
+def list_(as_json: options.Json = False, config_file: options.ConfigFile = None, data: options.Data = None) -> None:
     """List who is signed in to which app."""
     from sqlalchemy import select
 
@@ -52,10 +50,7 @@ def list_(
         show_json(rows)
     else:
         show_table(
-            [
-                ("USER", "CLIENT", "CALLS ITSELF", "ENDPOINT", "SINCE", "UNTIL"),
-                *([*row.values()] for row in rows),
-            ]
+            [("USER", "CLIENT", "CALLS ITSELF", "ENDPOINT", "SINCE", "UNTIL"), *([*row.values()] for row in rows)]
         )
 
 
@@ -84,9 +79,7 @@ def sign_out(
         await admin.record("people.sign_out", of=user or "*", app=client, grants=ended)
         return ended
 
-    eprint(
-        f"Ended {pluralize(run_admin(options.storage(config_file, data), end_grants), 'grant')}."
-    )
+    eprint(f"Ended {pluralize(run_admin(options.storage(config_file, data), end_grants), 'grant')}.")
 
 
 @app.command()
@@ -114,9 +107,7 @@ async def _warn_if_unknown(admin: AdminContext, config_file: Path | None, person
     async with admin.database.read() as connection:
         await (directory := Directory()).load_changes(connection, -1)
     if person not in known and not directory.is_deactivated(person):
-        eprint(
-            printable(f"warning: no user `{person}` is known here.{did_you_mean(person, known)}")
-        )
+        eprint(printable(f"warning: no user `{person}` is known here.{did_you_mean(person, known)}"))
 
 
 def parse_person(user: str) -> str:

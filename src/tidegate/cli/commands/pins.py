@@ -18,8 +18,7 @@ if TYPE_CHECKING:
 app = typer.Typer(help="Review definitions that are changed, new or flagged. Alone, shows them.")
 
 Names = Annotated[
-    list[str] | None,
-    typer.Argument(metavar="[WHICH]...", help="A change's id, SERVER__TOOL, or a server."),
+    list[str] | None, typer.Argument(metavar="[WHICH]...", help="A change's id, SERVER__TOOL, or a server.")
 ]
 Everything = Annotated[bool, typer.Option("--all", help="All that wait.")]
 
@@ -71,12 +70,7 @@ def dismiss(
 
 
 def _accept_or_dismiss(
-    names: list[str] | None,
-    everything: bool,
-    config_file: Path | None,
-    data: Path | None,
-    *,
-    accepts: bool,
+    names: list[str] | None, everything: bool, config_file: Path | None, data: Path | None, *, accepts: bool
 ) -> None:
     from tidegate.catalog.pins.review import resolve_reviews
 
@@ -100,9 +94,7 @@ def _accept_or_dismiss(
         eprint("The lock decides what is served: run `tidegate lock`, then `tidegate reload`.")
 
 
-async def _matching_reviews(
-    admin: AdminContext, config: Config | None, names: list[str] | None
-) -> list["PinReview"]:
+async def _matching_reviews(admin: AdminContext, config: Config | None, names: list[str] | None) -> list["PinReview"]:
     from tidegate.catalog.pins.review import select_reviews
 
     async with admin.database.read() as connection:

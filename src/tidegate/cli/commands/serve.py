@@ -77,13 +77,9 @@ def run_gateway(
             if channel:
                 await enter(channel.open())
             gateway = await enter(open_gateway(config, data, on_health, channel))
-            control_server = ControlServer(
-                gateway, read_for_this_host, url, private.getsockname(), stop=stop
-            )
+            control_server = ControlServer(gateway, read_for_this_host, url, private.getsockname(), stop=stop)
             await enter(control_server.run(data, watch=watch))
-            http_service = await enter(
-                serve_http(gateway, sock, host, requires_auth=not no_auth, private=private)
-            )
+            http_service = await enter(serve_http(gateway, sock, host, requires_auth=not no_auth, private=private))
             if worker:
                 await enter(worker.attach(gateway, http_service.app))
             if worker and not worker.reports_startup:
@@ -95,30 +91,23 @@ def run_gateway(
             await asyncio.Event().wait()
 
     def run_process(config: Config, sock: socket.socket, worker: "Worker | None" = None) -> None:
-        signals.run_async(
-            run(config, sock, worker), is_service=True, ignore_second_signal=bool(worker)
-        )
+        signals.run_async(run(config, sock, worker), is_service=True, ignore_second_signal=bool(worker))
 
     config = read_for_this_host()
     data = data_folder_for(config)
     if no_auth and not is_loopback(host):
         raise UserError(
-            f"--no-auth is for loopback only, and {host} is open to other machines. "
-            "Leave out --host, or use keys."
+            f"--no-auth is for loopback only, and {host} is open to other machines. Leave out --host, or use keys."
         )
     with bind(host, port) as sock:
         if workers == 1:
             return run_process(config, sock)
         from tidegate.runtime.workers.supervisor import WorkerSupervisor, sockets_for_workers
 
-        return WorkerSupervisor(
-            config, read_for_this_host, sockets_for_workers(sock, workers), run_process
-        ).run()
+        return WorkerSupervisor(config, read_for_this_host, sockets_for_workers(sock, workers), run_process).run()
 
 
-async def _print_startup_banner(
-    gateway: "Gateway", keyring: "Keyring | None", url: str, data: Path
-) -> None:
+async def _print_startup_banner(gateway: "Gateway", keyring: "Keyring | None", url: str, data: Path) -> None:
     from tidegate.security.audit.writer import admin_entry
 
     config = gateway.pipeline.snapshot.config
@@ -127,16 +116,12 @@ async def _print_startup_banner(
     makes_key = keyring and not json_logs_enabled() and not uses_sso and not config.database
     owner_key = await keyring.create_owner_key() if keyring and makes_key else None
     if owner_key:
-        gateway.audit_maintenance.audit_writer.write_later(
-            admin_entry("keys.create", os_user(), of=OWNER)
-        )
+        gateway.audit_maintenance.audit_writer.write_later(admin_entry("keys.create", os_user(), of=OWNER))
     eprint(f"Tidegate is listening on {url}/mcp\n")
     if keyring and uses_sso:
         eprint(f"Give clients {config.public_url or url}/mcp. People sign in from there.\n")
     else:
-        _print_client_config(
-            f"{config.public_url or url}/mcp", data if keyring else None, owner_key
-        )
+        _print_client_config(f"{config.public_url or url}/mcp", data if keyring else None, owner_key)
     eprint(f"To see it at work, run\n  tidegate console --data {shlex.quote(str(data))}\n")
     if not keyring and (names := _non_loopback_hosts(config)):
         eprint(f"warning: with --no-auth, whoever reaches {names} can use these servers too.\n")
@@ -156,11 +141,7 @@ async def _warn_if_state_unshared(gateway: "Gateway", *, has_keys: bool) -> None
             "warning: with no `public_url`, an OAuth token, a sign-in or a link is good only at "
             "the replica that made it. Set it to the balancer's address. Keys need none.\n"
         )
-    if (
-        config.database
-        and not config.cache
-        and await gateway.database.change_signal.other_gateways()
-    ):
+    if config.database and not config.cache and await gateway.database.change_signal.other_gateways():
         eprint(
             "warning: other gateways use this database, and with no `cache` they share no rate "
             "or session. Give them all one, such as `cache: valkey://HOST`.\n"

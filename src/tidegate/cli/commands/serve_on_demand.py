@@ -34,12 +34,7 @@ def serve_on_demand(path: Path, data: Path) -> None:
             open_gateway(config, data, progress.report_health) as gateway,
             ControlServer(gateway, read_config, *address, is_on_demand=True).run(data, watch=False),
             serve_http(
-                gateway,
-                sock,
-                DEFAULT_HOST,
-                requires_auth=True,
-                private=private,
-                lists_timeout=FIRST_LIST_TIMEOUT,
+                gateway, sock, DEFAULT_HOST, requires_auth=True, private=private, lists_timeout=FIRST_LIST_TIMEOUT
             ) as http_service,
         ):
             # From here on there is the log, which is bounded.

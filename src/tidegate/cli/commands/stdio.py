@@ -23,15 +23,10 @@ FIRST_LIST_TIMEOUT = 10
 
 def stdio(
     file: options.File = None,
-    url: Annotated[
-        str | None, typer.Option(help="Relay to the running gateway at this endpoint.")
-    ] = None,
-    key: Annotated[
-        str | None, typer.Option(envvar="TIDEGATE_KEY", help="The key for --url.")
-    ] = None,
+    url: Annotated[str | None, typer.Option(help="Relay to the running gateway at this endpoint.")] = None,
+    key: Annotated[str | None, typer.Option(envvar="TIDEGATE_KEY", help="The key for --url.")] = None,
     client: Annotated[
-        str | None,
-        typer.Option(help="Relay to the shared gateway as this client, starting it if need be."),
+        str | None, typer.Option(help="Relay to the shared gateway as this client, starting it if need be.")
     ] = None,
     search: Annotated[
         bool, typer.Option("--search", help="Keep the tools behind search_tools and call_tools.")
@@ -46,9 +41,7 @@ def stdio(
     if client:
         path = canonical_config_path(find_config(file or config_file))
         gateway_paths = GatewayPaths(path, data_directory(data, path))
-        signals.run_async(
-            _bridge_to_shared_gateway(client, gateway_paths, endpoint), is_service=True
-        )
+        signals.run_async(_bridge_to_shared_gateway(client, gateway_paths, endpoint), is_service=True)
     elif url is None:
         read = partial(options.read_usable_config, file, config_file)
         signals.run_async(_serve_stdio(read, data, searches=search), is_service=True)
@@ -60,9 +53,7 @@ def stdio(
         raise UserError("--search covers all the servers. Give the URL of /mcp.")
 
 
-async def _serve_stdio(
-    read_config: Callable[[], Config], data: Path | None, *, searches: bool
-) -> None:
+async def _serve_stdio(read_config: Callable[[], Config], data: Path | None, *, searches: bool) -> None:
     from tidegate.endpoint.stdio.server import StdioEndpoint
     from tidegate.runtime.gateway import open_gateway
 
@@ -76,9 +67,7 @@ async def _serve_stdio(
 
         async def report_labels() -> None:
             await upstreams.wait_ready()
-            progress.report_labels(
-                [one.health() for one in upstreams.servers.values()], config, folder
-            )
+            progress.report_labels([one.health() for one in upstreams.servers.values()], config, folder)
 
         def start(traits: ClientTraits) -> None:
             upstreams.start(traits, list_wait=FIRST_LIST_TIMEOUT)
@@ -96,9 +85,7 @@ async def _bridge_to_url(gateway: Remote) -> None:
     await pipes.close()
 
 
-async def _bridge_to_shared_gateway(
-    client: str, gateway_paths: GatewayPaths, endpoint: str
-) -> None:
+async def _bridge_to_shared_gateway(client: str, gateway_paths: GatewayPaths, endpoint: str) -> None:
     from tidegate.admin.client_setup.bridge import AutostartBridge
 
     pipes = StdioPipes(MAX_MESSAGE_BYTES)

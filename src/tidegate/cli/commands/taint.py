@@ -37,23 +37,13 @@ def show(
     if as_json:
         return show_json(
             [
-                {
-                    "user": taint_key.person,
-                    "client": taint_key.client,
-                    "reads": sorted(taint.labels),
-                }
+                {"user": taint_key.person, "client": taint_key.client, "reads": sorted(taint.labels)}
                 | {"sources": [mark.to_json() for mark in taint.sources.values()]}
                 for taint_key, taint in taints.items()
             ]
         )
     rows = [
-        (
-            *taint_key,
-            escape_invisible(str(mark)),
-            ",".join(mark.labels),
-            format_time(mark.time),
-            mark.call_id,
-        )
+        (*taint_key, escape_invisible(str(mark)), ",".join(mark.labels), format_time(mark.time), mark.call_id)
         for taint_key, taint in taints.items()
         for mark in taint.sources.values()
     ]
@@ -90,9 +80,7 @@ def clear(
     run_admin(options.storage(config_file, data), clear_taints)
 
 
-async def _matching_taints(
-    admin: AdminContext, user: str | None, client: str | None
-) -> dict["TaintKey", "Taint"]:
+async def _matching_taints(admin: AdminContext, user: str | None, client: str | None) -> dict["TaintKey", "Taint"]:
     from tidegate.security.taint.store import select_taints
 
     async with admin.database.read() as connection:

@@ -16,17 +16,13 @@ _KEYS_BY_TYPE = {"key": ("header",), "token_exchange": (*_OAUTH_CLIENT_KEYS, "su
 KEYS_OF_ANY_TYPE = ("type", *(key for keys in _KEYS_BY_TYPE.values() for key in keys))
 
 
-def read_account(
-    entry: Node, address: Command | Remote, variables: Variables
-) -> AccountConfig | None:
+def read_account(entry: Node, address: Command | Remote, variables: Variables) -> AccountConfig | None:
     auth = entry.get("auth")
     if auth is None:
         return guess_account(address)
     if not isinstance(address, Remote):
         raise auth.error("`auth` is for a server with a `url`", "Give a command its token in `env`")
-    kind = _read_choice(
-        auth.get("type") if auth.kind == "mapping" else auth, AccountType, variables
-    )
+    kind = _read_choice(auth.get("type") if auth.kind == "mapping" else auth, AccountType, variables)
     if auth.kind != "mapping":
         auth = replace(auth, kind="null")
     auth.allow_only(("type", *_KEYS_BY_TYPE.get(kind, _OAUTH_CLIENT_KEYS)))
@@ -51,9 +47,7 @@ def read_account(
     return account
 
 
-def read_dialect_oauth(
-    entry: Node, address: Command | Remote, variables: Variables
-) -> AccountConfig | None:
+def read_dialect_oauth(entry: Node, address: Command | Remote, variables: Variables) -> AccountConfig | None:
     """What a client's own file says under `oauth`, or Cursor's under `auth`."""
     account, oauth = guess_account(address), entry.get("oauth") or entry.section("auth")
     if account is None or oauth.raw_text == "false":

@@ -61,8 +61,7 @@ def _read_client(entry: Node, variables: Variables) -> OAuthClientConfig:
             raise entry.section("redirect_uris").error(f"a redirect URI {problem}", "Correct it")
     if client.user and not (client.secret or client.public_key):
         raise entry.error(
-            f"anyone could act as the `user` of client `{client_id}`",
-            "Give it a `secret` or a `public_key`",
+            f"anyone could act as the `user` of client `{client_id}`", "Give it a `secret` or a `public_key`"
         )
     if client.groups and not client.user:
         raise entry.section("groups").error("`groups` has no effect without `user`", "Add one")

@@ -14,8 +14,7 @@ def read_keys(auth: Node, variables: Variables, notes: list[str]) -> tuple[KeyCo
         key, node = _read_key(entry, variables), entry.section("key")
         if key.key in keys:
             raise node.error(
-                f"duplicate key: user `{keys[key.key].user}` already has it",
-                "Give each entry a key of its own",
+                f"duplicate key: user `{keys[key.key].user}` already has it", "Give each entry a key of its own"
             )
         keys[key.key] = key
         values.note_if_guessable(node, key.key, f"the key of user `{key.user}`", notes)
@@ -25,10 +24,7 @@ def read_keys(auth: Node, variables: Variables, notes: list[str]) -> tuple[KeyCo
 def _read_key(entry: Node, variables: Variables) -> KeyConfig:
     # Before any name is shown: in `- SECRET: alice`, the name is the secret.
     if entry.kind != "mapping" or not entry.get(*FIELDS):
-        raise entry.error(
-            "an item of `keys` has no `key` and `user`",
-            'Write it like {key: "${CI_KEY}", user: ci}',
-        )
+        raise entry.error("an item of `keys` has no `key` and `user`", 'Write it like {key: "${CI_KEY}", user: ci}')
     entry.allow_only(FIELDS)
     return KeyConfig(
         values.bearer(entry, "key", variables),

@@ -32,9 +32,7 @@ def read_issuer(entry: Node, variables: Variables) -> IssuerConfig:
 def read_saml(entry: Node, variables: Variables) -> SamlConfig:
     entry.allow_only(SAML_KEYS)
     entry.require_extra("saml", "onelogin")
-    certificate, private_key = (
-        values.pem(entry, name, variables) for name in ("certificate", "private_key")
-    )
+    certificate, private_key = (values.pem(entry, name, variables) for name in ("certificate", "private_key"))
     if bool(certificate) != bool(private_key):
         raise entry.error("`saml` has half of a key pair", "Give `certificate` and `private_key`")
     if certificate and private_key:
@@ -77,7 +75,5 @@ def _read_metadata(entry: Node, variables: Variables) -> str:
     if not text.startswith("<"):
         text = variables.read_file(node, variables.path(node)).strip()
     if not text.startswith("<") or not re.search(r"</(?:\w+:)?IDPSSODescriptor", text):
-        raise node.error(
-            "`metadata` describes no identity provider", "Give the provider's metadata: URL or file"
-        )
+        raise node.error("`metadata` describes no identity provider", "Give the provider's metadata: URL or file")
     return text

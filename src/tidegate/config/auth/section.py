@@ -63,6 +63,5 @@ def _check_accounts(config: Config, auth: AuthConfig, root: Node) -> None:
             node = root.section("servers").section(name).section("auth")
             raise node.error(
                 f"`{server.account.type}` trades in a token from the person's sign-in",
-                "Set up `auth.oidc`"
-                + (", or use `subject: assertion`" if server.account.type != "id_jag" else ""),
+                "Set up `auth.oidc`" + (", or use `subject: assertion`" if server.account.type != "id_jag" else ""),
             )

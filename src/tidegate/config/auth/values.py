@@ -69,9 +69,7 @@ def pem(entry: Node, name: str, variables: Variables) -> str | None:
         text = variables.read_file(node, variables.folder / variables.expand_home(text)).strip()
     if text is not None and load_public_key(name, text) is None:
         what = name.replace("_", " ")
-        raise node.error(
-            f"`{name}` is no RSA or EC {what} in PEM form", "Give one, with no passphrase"
-        )
+        raise node.error(f"`{name}` is no RSA or EC {what} in PEM form", "Give one, with no passphrase")
     return text
 
 

@@ -65,11 +65,7 @@ def _reject_if_app_sandboxed(entry: Node, variables: Variables) -> None:
         )
     # VS Code's sandbox lists what is denied, and domains. Ours can enforce neither.
     enabled = entry.get("sandboxEnabled")
-    if (
-        enabled
-        and variables.public.flag(enabled)
-        and not has_native_sandbox(entry, variables.public)
-    ):
+    if enabled and variables.public.flag(enabled) and not has_native_sandbox(entry, variables.public):
         raise enabled.error(
             f"server {entry.label} is not served, since `sandboxEnabled` asks for VS Code's "
             "sandbox, which only VS Code can apply",
@@ -90,34 +86,25 @@ def _read_command(entry: Node, variables: Variables) -> Command:
     passthrough = _passthrough_variables(launch, variables)
     for arg in launch.get_list("args"):
         is_script = expects_shell_script([program.raw_text, *args])
-        args.append(
-            variables.script(arg, env) if is_script else variables.argument(arg, passthrough)
-        )
+        args.append(variables.script(arg, env) if is_script else variables.argument(arg, passthrough))
     return addresses.read_command(program, args, env, entry.get("cwd"), variables)
 
 
 def _passthrough_variables(launch: Node, variables: Variables) -> set[str]:
     """As in `mcp-remote --header Authorization:${AUTH}`, with AUTH in the entry's `env`."""
-    names = {
-        one.name for one in launch.section("env").members() if f"${{{one.name}}}" != one.raw_text
-    }
+    names = {one.name for one in launch.section("env").members() if f"${{{one.name}}}" != one.raw_text}
     words = (one.raw_text for one in (launch.section("command"), *launch.get_list("args")))
     is_mcp_remote = any(PurePath(word).name.partition("@")[0] == "mcp-remote" for word in words)
     return names if is_mcp_remote else names - variables.environ.keys()
 
 
 def expects_shell_script(words: list[str]) -> bool:
-    return bool(re.fullmatch("-[a-z]*c", words[-1])) and any(
-        PurePath(word).name in _SHELLS for word in words
-    )
+    return bool(re.fullmatch("-[a-z]*c", words[-1])) and any(PurePath(word).name in _SHELLS for word in words)
 
 
 def _forwarded_env(entry: Node, variables: Variables) -> dict[str, str | None]:
     """Codex's `env_vars`, which passes on those of the named variables that are set."""
-    names = (
-        (item.section("name") if item.kind == "mapping" else item).scalar()
-        for item in entry.get_list("env_vars")
-    )
+    names = ((item.section("name") if item.kind == "mapping" else item).scalar() for item in entry.get_list("env_vars"))
     return {name: value for name in names if (value := variables.optional(name)) is not None}
 
 
@@ -134,9 +121,7 @@ def _read_remote(entry: Node, url: Node, variables: Variables, notes: list[str])
         value = variables.required(token, _read_variable_name(token))
         headers.append(addresses.validate_header(token, "Authorization", f"Bearer {value}"))
     elif token := entry.get("bearer_token"):
-        headers.append(
-            addresses.validate_header(token, "Authorization", f"Bearer {variables.text(token)}")
-        )
+        headers.append(addresses.validate_header(token, "Authorization", f"Bearer {variables.text(token)}"))
     last_of_each = {name.lower(): (name, value) for name, value in headers}
     return Remote(address, dict(last_of_each.values()))
 

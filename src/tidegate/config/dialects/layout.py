@@ -38,8 +38,7 @@ def find_entries(root: Node, environ: Mapping[str, str], notes: list[str]) -> li
         entries |= {entry.node.name: entry for entry in _project_entries(project, variables)}
     if not entries and not any(section.kind == "mapping" for section in _sections(root).values()):
         raise root.error(
-            "the file lists no MCP servers",
-            f"Put them under one of {', '.join(SERVER_SECTIONS)}, or give another file",
+            "the file lists no MCP servers", f"Put them under one of {', '.join(SERVER_SECTIONS)}, or give another file"
         )
     return list(entries.values())
 
@@ -78,9 +77,7 @@ def _top_level_entries(root: Node, variables: Variables) -> list[ServerEntry]:
     disabled = _names(switches, "excluded")
     if switches.get_list("allowed"):
         disabled |= names - _names(switches, "allowed")
-    return [
-        ServerEntry(node, replace(variables), node.name in disabled, keys) for node, keys in placed
-    ]
+    return [ServerEntry(node, replace(variables), node.name in disabled, keys) for node, keys in placed]
 
 
 def _project_entries(project: Node, variables: Variables) -> list[ServerEntry]:

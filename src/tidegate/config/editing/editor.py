@@ -56,9 +56,7 @@ class Editor(ABC):
         else:
             root = formats.parse(self.path, normalize_newlines(text), self.file_format)[0]
             if root.kind != "mapping":
-                raise ConfigError(
-                    self.path, root.line, "the file is no JSON object", "Put its settings in {…}"
-                )
+                raise ConfigError(self.path, root.line, "the file is no JSON object", "Put its settings in {…}")
         self.text, self.root = text, root
 
 

@@ -89,8 +89,5 @@ def _as_config_error(path: Path) -> Iterator[None]:
         yield
     except OSError as error:
         raise ConfigError(
-            path,
-            None,
-            f"cannot write here: {error.strerror}",
-            "Check the folder's permissions and free space",
+            path, None, f"cannot write here: {error.strerror}", "Check the folder's permissions and free space"
         ) from None

@@ -22,9 +22,7 @@ class JsonEditor(Editor):
     def put(self, keys: KeyPath, value: Any) -> None:
         parent = self.find(keys[:-1])
         if node := self.find(keys):
-            self._set_text(
-                self.text[: node.span[1]] + json.dumps(value) + self.text[node.span[2] :]
-            )
+            self._set_text(self.text[: node.span[1]] + json.dumps(value) + self.text[node.span[2] :])
         elif parent or len(keys) == 1:
             self._insert(self._ensure_mapping(keys[:-1]), keys[-1], json.dumps(value))
         else:
@@ -65,9 +63,7 @@ class JsonEditor(Editor):
         self._set_text(inside + self.newline + indent + serialized + tail)
 
     def _insert(self, parent: Node, key: str, serialized: str) -> None:
-        self.append_to(
-            parent, f"{json.dumps(key, ensure_ascii=not key.isprintable())}: {serialized}"
-        )
+        self.append_to(parent, f"{json.dumps(key, ensure_ascii=not key.isprintable())}: {serialized}")
 
     def _ensure_mapping(self, keys: KeyPath) -> Node:
         node = self.find(keys)

@@ -73,17 +73,13 @@ class LabelEdit:
         return UserError("\n  ".join(map(printable, (advice, *lines))))
 
 
-def _find_server_entry(
-    root: Node, file_format: formats.FileFormat, server: str
-) -> tuple[KeyPath, Node]:
+def _find_server_entry(root: Node, file_format: formats.FileFormat, server: str) -> tuple[KeyPath, Node]:
     """The server's entry that a gateway would use, and the keys of the section that holds it."""
     found: list[tuple[KeyPath, Node]]
     if is_native_config(root, file_format):
         found = [(("servers",), candidate) for candidate in root.section("servers").members()]
     else:
-        found = [
-            (candidate.section, candidate.node) for candidate in find_entries(root, os.environ, [])
-        ]
+        found = [(candidate.section, candidate.node) for candidate in find_entries(root, os.environ, [])]
     for section, entry in found:
         if entry.name == server:
             return section, entry
@@ -95,9 +91,7 @@ def _check_client_supports_labels(path: Path, entry: Node) -> None:
     folders = {path.absolute().parent.name, target.parent.name}
     for name, reason in _UNSUPPORTED_CLIENTS.items():
         client = get_client_app(name)
-        is_user_file = target in (
-            Path(os.path.realpath(location)) for location in client.candidate_paths()
-        )
+        is_user_file = target in (Path(os.path.realpath(location)) for location in client.candidate_paths())
         is_project_file = name == "gemini" and ".gemini" in folders and path.name == "settings.json"
         if is_user_file or is_project_file:
             raise ConfigError(

@@ -4,13 +4,7 @@ import re
 from typing import Any
 
 from tidegate.config.document import Node
-from tidegate.config.editing.editor import (
-    Editor,
-    KeyPath,
-    delete_span,
-    normalize_newlines,
-    with_value,
-)
+from tidegate.config.editing.editor import Editor, KeyPath, delete_span, normalize_newlines, with_value
 from tidegate.config.editing.quoting import double_quote
 from tidegate.config.formats.toml import TomlStatement, statements
 
@@ -23,16 +17,10 @@ class TomlEditor(Editor):
 
     def add(self, keys: KeyPath, value: Any) -> None:
         self._expand_inline_table(keys[:-1])
-        lines = [
-            "",
-            f"[{_dotted_key(keys)}]",
-            *(_format_pair((key,), item) for key, item in value.items()),
-        ]
+        lines = ["", f"[{_dotted_key(keys)}]", *(_format_pair((key,), item) for key, item in value.items())]
         # After a table's last statement comes a header, so nothing falls into the new table.
         related = [
-            statement
-            for statement in statements(normalize_newlines(self.text))
-            if statement.table[:1] == keys[:1]
+            statement for statement in statements(normalize_newlines(self.text)) if statement.table[:1] == keys[:1]
         ]
         rest = related and _REST_OF_LINE.match(self.text, related[-1].end)
         offset = rest.end() if rest else len(self.text.rstrip("\r\n"))
@@ -44,16 +32,10 @@ class TomlEditor(Editor):
         for statement in parsed:
             depth = len(statement.key_path)
             # The key itself, or an inline table around it.
-            if (
-                statement.key_path == keys[:depth]
-                and not statement.is_header
-                and (old := self.find(keys[:depth]))
-            ):
+            if statement.key_path == keys[:depth] and not statement.is_header and (old := self.find(keys[:depth])):
                 if depth < len(keys) and re.search("#.*\n", text[statement.start : statement.end]):
                     raise old.error("an inline table holds a comment", "Edit it by hand")
-                pair = _format_pair(
-                    keys[len(statement.table) : depth], with_value(old, keys[depth:], value)
-                )
+                pair = _format_pair(keys[len(statement.table) : depth], with_value(old, keys[depth:], value))
                 return self._set_text(text[: statement.start] + pair + text[statement.end :])
         depth = len(keys) - 1
         siblings = [s for s in parsed if s.key_path[:depth] == keys[:-1] and len(s.table) <= depth]
@@ -80,17 +62,9 @@ class TomlEditor(Editor):
     def _expand_inline_table(self, keys: KeyPath) -> None:
         """An inline table cannot be added to, so each of its members gets a statement."""
         for statement in statements(normalize_newlines(self.text)):
-            if (
-                statement.key_path == keys
-                and not statement.is_header
-                and (table := self.find(keys))
-            ):
+            if statement.key_path == keys and not statement.is_header and (table := self.find(keys)):
                 pairs = (_format_pair((*keys, member.name), member) for member in table.members())
-                self._set_text(
-                    self.text[: statement.start]
-                    + self.newline.join(pairs)
-                    + self.text[statement.end :]
-                )
+                self._set_text(self.text[: statement.start] + self.newline.join(pairs) + self.text[statement.end :])
 
     def _is_blank(self, text: str) -> bool:
         return all(line.lstrip()[:1] in ("", "#") for line in text.splitlines())

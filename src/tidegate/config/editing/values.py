@@ -31,6 +31,4 @@ def with_values(path: Path, text: str, keys: KeyPath, values: Mapping[str, Any])
             root = formats.parse(path, normalize_newlines(text), file_format)[0]
         if root.to_python() == expected:
             return text
-    raise ConfigError(
-        path, None, "the file is laid out in a way that cannot be edited safely", "Edit it by hand"
-    )
+    raise ConfigError(path, None, "the file is laid out in a way that cannot be edited safely", "Edit it by hand")

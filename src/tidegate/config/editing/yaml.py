@@ -133,9 +133,7 @@ def _wrap_in_merge_key(text: str, key: _YamlSpan, span: _YamlSpan) -> str:
 def _add_member(text: str, mapping: _YamlSpan, name: str, value: Any) -> str:
     if mapping.is_block:
         offset = _match_end(_REST_OF_LINE, text, mapping.end)
-        added = "".join(
-            detect_newline(text) + mapping.indent + line for line in _format_member(name, value)
-        )
+        added = "".join(detect_newline(text) + mapping.indent + line for line in _format_member(name, value))
     else:
         offset = mapping.children[-1].end if mapping.children else mapping.end - 1
         added = f"{', ' if mapping.children else ''}{to_flow_style(name)}: {to_flow_style(value)}"

@@ -13,18 +13,9 @@ from pathlib import Path
 from tidegate.config.document import ConfigError, Node, NodeKind
 
 _COMMENT = r"//[^\n]*|/\*.*?(?:\*/|\Z)"
-_STRING_OR_EXTRA = re.compile(
-    rf'"[^"\\\n]*(?:\\.[^"\\\n]*)*"?|{_COMMENT}|,(?=(?>\s+|{_COMMENT})*[\]}}])', re.DOTALL
-)
+_STRING_OR_EXTRA = re.compile(rf'"[^"\\\n]*(?:\\.[^"\\\n]*)*"?|{_COMMENT}|,(?=(?>\s+|{_COMMENT})*[\]}}])', re.DOTALL)
 _SEPARATORS = re.compile(r"[\s,:]*")
-_KINDS: dict[str, NodeKind] = {
-    "{": "mapping",
-    "[": "list",
-    '"': "string",
-    "t": "boolean",
-    "f": "boolean",
-    "n": "null",
-}
+_KINDS: dict[str, NodeKind] = {"{": "mapping", "[": "list", '"': "string", "t": "boolean", "f": "boolean", "n": "null"}
 _REMEDIES = {
     "Invalid \\": "Write each backslash as \\\\",
     "Invalid control": "Close the string's quotes, and write a line break or tab as \\n or \\t",
@@ -53,9 +44,7 @@ def _blank_unless_string(match: re.Match[str]) -> str:
 def _syntax_error(path: Path, text: str, error: json.JSONDecodeError) -> ConfigError:
     if not text[error.pos :].strip():
         last_line = text.rstrip().count("\n") + 1
-        return ConfigError(
-            path, last_line, "the JSON ends too early", "Close every bracket and comment"
-        )
+        return ConfigError(path, last_line, "the JSON ends too early", "Close every bracket and comment")
     problem = error.msg.removesuffix(" at").removesuffix(" starting")
     remedy = next(
         (remedy for start, remedy in _REMEDIES.items() if problem.startswith(start)),

@@ -72,9 +72,7 @@ class _YamlNodeBuilder:
     def node(self, key: str | None, located_at: Any, value: Any) -> Node:
         line = located_at.start_mark.line + 1
         if not value.tag.startswith(_STANDARD_TAG):
-            raise self._error(
-                located_at, "YAML tags are not supported", "Quote a value that opens with !"
-            )
+            raise self._error(located_at, "YAML tags are not supported", "Quote a value that opens with !")
         if value.id == "mapping":
             return Node(self._path, line, key, "mapping", children=partial(self._members, value))
         if value.id == "sequence":

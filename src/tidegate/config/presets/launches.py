@@ -10,14 +10,7 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from tidegate.config.model import Command, Remote
-from tidegate.config.runners import (
-    NPX,
-    UV,
-    OptionSyntax,
-    ParsedArgs,
-    normalize_pypi_name,
-    parse_runner_args,
-)
+from tidegate.config.runners import NPX, UV, OptionSyntax, ParsedArgs, normalize_pypi_name, parse_runner_args
 
 Argv = Sequence[str]
 
@@ -30,9 +23,7 @@ class LaunchTarget(NamedTuple):
 
 
 NODE = OptionSyntax("--no-warnings --no-deprecation --enable-source-maps --use-system-ca")
-PIPX = OptionSyntax(
-    "-q --quiet -v --verbose --no-cache", "--spec --python -i --index-url --pip-args"
-)
+PIPX = OptionSyntax("-q --quiet -v --verbose --no-cache", "--spec --python -i --index-url --pip-args")
 PYTHON = OptionSyntax("-B -E -I -O -P -S -q -s -u", "-W -X", terminator="-m")
 ENV = OptionSyntax("-i --ignore-environment", "-u --unset -C --chdir")
 DOCKER = OptionSyntax("", "-c --context -H --host --config -l --log-level")
@@ -69,11 +60,7 @@ def _command_target(words: Argv) -> LaunchTarget | None:
     program = re.sub(r"\.(exe|cmd)$", "", _with_slashes(words[0]).rpartition("/")[2])
     if found := parse_runner_args(program, words[1:]):
         manager, parsed_args = found
-        return (
-            _npx_target(parsed_args)
-            if manager == "npm"
-            else _python_tool_target(parsed_args, "--from")
-        )
+        return _npx_target(parsed_args) if manager == "npm" else _python_tool_target(parsed_args, "--from")
     match [program, *words[1:]]:
         case ["pnpx" | "bunx", *rest] | ["pnpm" | "yarn", "dlx", *rest] | ["bun", "x", *rest]:
             return _npx_target(NPX.parse(rest))
@@ -111,9 +98,7 @@ def _npx_target(parsed_args: ParsedArgs) -> LaunchTarget | None:
 
 
 def _node_target(parsed_args: ParsedArgs) -> LaunchTarget | None:
-    if not (rest := _wrapped_command(parsed_args)) or parsed_args.first_of(
-        "--eval", "--print", "--run"
-    ):
+    if not (rest := _wrapped_command(parsed_args)) or parsed_args.first_of("--eval", "--print", "--run"):
         return None
     script = _with_slashes(rest[0])
     if found := re.fullmatch(NPM_SCRIPT, script):
@@ -142,11 +127,7 @@ def _python_tool_target(parsed_args: ParsedArgs, source_option: str) -> LaunchTa
 def _python_target(words: Argv) -> LaunchTarget | None:
     match _wrapped_command(PYTHON.parse(words)):
         case ["-m", name, *rest]:
-            return (
-                _command_target([name, *rest])
-                if name in ("uv", "pipx")
-                else LaunchTarget("module", name)
-            )
+            return _command_target([name, *rest]) if name in ("uv", "pipx") else LaunchTarget("module", name)
         case [script, *_] if found := re.fullmatch(EXAMPLE_SCRIPT, _with_slashes(script)):
             return LaunchTarget("module", f"tidegate.examples.{found[1]}")
     return None

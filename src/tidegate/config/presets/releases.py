@@ -54,31 +54,22 @@ RELEASES = {
     "time": _reference_on_pypi("time"),
     "sequential-thinking": _reference_on_npm("sequential-thinking", image="sequentialthinking"),
     "github": Release(
-        programs=("github-mcp-server",),
-        images=("ghcr.io/github/github-mcp-server",),
-        host="api.githubcopilot.com",
+        programs=("github-mcp-server",), images=("ghcr.io/github/github-mcp-server",), host="api.githubcopilot.com"
     ),
     "github-archived": _reference_on_npm("github"),
     "slack": _reference_on_npm("slack"),
     "slack-mcp-server": Release(
-        npm=("slack-mcp-server",),
-        programs=("slack-mcp-server",),
-        images=("ghcr.io/korotovsky/slack-mcp-server",),
+        npm=("slack-mcp-server",), programs=("slack-mcp-server",), images=("ghcr.io/korotovsky/slack-mcp-server",)
     ),
     "postgres": _reference_on_npm("postgres"),
-    "postgres-mcp": Release(
-        pypi=("postgres-mcp",), programs=("postgres-mcp",), images=("crystaldba/postgres-mcp",)
-    ),
+    "postgres-mcp": Release(pypi=("postgres-mcp",), programs=("postgres-mcp",), images=("crystaldba/postgres-mcp",)),
     "playwright": Release(
         npm=("@playwright/mcp",),
         programs=("playwright-mcp", "mcp-server-playwright"),
         images=("mcr.microsoft.com/playwright/mcp",),
     ),
     "context7": Release(
-        npm=("@upstash/context7-mcp",),
-        programs=("context7-mcp",),
-        images=("mcp/context7",),
-        host="mcp.context7.com",
+        npm=("@upstash/context7-mcp",), programs=("context7-mcp",), images=("mcp/context7",), host="mcp.context7.com"
     ),
     "brave-search": Release(
         npm=("@brave/brave-search-mcp-server", "@modelcontextprotocol/server-brave-search"),
@@ -86,9 +77,7 @@ RELEASES = {
         images=("mcp/brave-search",),
     ),
     "exa": Release(npm=("exa-mcp-server",), programs=("exa-mcp-server",), host="mcp.exa.ai"),
-    "gmail": Release(
-        npm=("@gongrzhe/server-gmail-autoauth-mcp",), programs=("gmail-mcp",), images=("mcp/gmail",)
-    ),
+    "gmail": Release(npm=("@gongrzhe/server-gmail-autoauth-mcp",), programs=("gmail-mcp",), images=("mcp/gmail",)),
     "notion": Release(
         npm=("@notionhq/notion-mcp-server",),
         programs=("notion-mcp-server",),
@@ -101,9 +90,7 @@ RELEASES = {
         programs=("mcp-obsidian", "obsidian-mcp", "obsidian-mcp-server", "mcpvault"),
     ),
     "desktop-commander": Release(
-        npm=("@wonderwhy-er/desktop-commander",),
-        programs=("desktop-commander",),
-        images=("mcp/desktop-commander",),
+        npm=("@wonderwhy-er/desktop-commander",), programs=("desktop-commander",), images=("mcp/desktop-commander",)
     ),
     "chrome-devtools": Release(npm=("chrome-devtools-mcp",), programs=("chrome-devtools-mcp",)),
     "sqlite": _reference_on_pypi("sqlite"),

@@ -3,13 +3,7 @@
 from typing import get_args
 
 from tidegate.config.auth import accounts, clients, keys, providers
-from tidegate.config.auth.model import (
-    AccountConfig,
-    AccountType,
-    IssuerConfig,
-    SamlConfig,
-    SubjectTokenType,
-)
+from tidegate.config.auth.model import AccountConfig, AccountType, IssuerConfig, SamlConfig, SubjectTokenType
 from tidegate.config.auth.section import KEYS, SCIM_KEYS
 from tidegate.config.schema.shapes import (
     PEOPLE,
@@ -40,9 +34,7 @@ _OF_ANY_OAUTH_CLIENT = {
 _OF_ACCOUNTS = _OF_ANY_OAUTH_CLIENT | {
     "type": described(_kind(get_args(AccountType)), "The kind of credential.", AccountConfig.type),
     "header": described(TEXT, "The header that carries a user's `key`.", AccountConfig.header),
-    "subject": described(
-        _kind(get_args(SubjectTokenType)), "What `token_exchange` trades in.", AccountConfig.subject
-    ),
+    "subject": described(_kind(get_args(SubjectTokenType)), "What `token_exchange` trades in.", AccountConfig.subject),
 }
 _OF_PROVIDERS = _OF_ANY_OAUTH_CLIENT | {
     "user_claim": described(TEXT, "The claim with the person's name."),
@@ -52,9 +44,7 @@ _OF_PROVIDERS = _OF_ANY_OAUTH_CLIENT | {
     "metadata": described(TEXT, "The provider's metadata: a URL, a file or the XML."),
     "entity_id": described(TEXT, "The gateway's name at the provider."),
     "user_attribute": described(TEXT, "The attribute with the person's name. Else the NameID."),
-    "groups_attribute": described(
-        TEXT, "The attribute with their groups.", SamlConfig.groups_attribute
-    ),
+    "groups_attribute": described(TEXT, "The attribute with their groups.", SamlConfig.groups_attribute),
     "certificate": described(TEXT, "The certificate of `private_key`: a PEM file, or its text."),
 }
 _OF_CALLERS = {
@@ -83,9 +73,7 @@ _OF_AUTH = {
         section(providers.SAML_KEYS, _OF_PROVIDERS, ["metadata"]),
         "The company's SAML provider. It makes `access` required.",
     ),
-    "scim": described(
-        section(SCIM_KEYS, _OF_CALLERS, ["token"]), "Lets a directory send people and groups."
-    ),
+    "scim": described(section(SCIM_KEYS, _OF_CALLERS, ["token"]), "Lets a directory send people and groups."),
     "issuers": described(
         listing(section(providers.ISSUER_KEYS, _OF_PROVIDERS, ["issuer"])),
         "Other authorization servers whose tokens are accepted.",

@@ -43,19 +43,13 @@ _OF_SERVERS_AND_TOOLS = {
     "max_output": described(SIZE, "Where a result is cut into pages."),
 }
 _OF_TOOLS = {
-    "alias": described(
-        matching(TOOL_NAME.pattern) | TEXT, "Its whole name at /mcp, in place of PREFIX__NAME."
-    ),
+    "alias": described(matching(TOOL_NAME.pattern) | TEXT, "Its whole name at /mcp, in place of PREFIX__NAME."),
     "description": described(TEXT, "Replaces the server's description."),
     "hide": described(FLAG, "Neither lists the tool nor lets it be called.", False),
     "from": described(TEXT, "Makes this a narrow tool, which calls that tool of the server."),
-    "parameters": described(
-        by_name({"type": ["object"]}), "A narrow tool's parameters, each with its JSON Schema."
-    ),
+    "parameters": described(by_name({"type": ["object"]}), "A narrow tool's parameters, each with its JSON Schema."),
     "required": described(TEXTS, "Which parameters must be given. Else all with no default."),
-    "arguments": described(
-        {"type": ["object"]}, "What the source tool gets. {$arg: NAME} is a parameter's value."
-    ),
+    "arguments": described({"type": ["object"]}, "What the source tool gets. {$arg: NAME} is a parameter's value."),
 }
 _OF_SANDBOXES = {
     "read": described(TEXTS, "The files and folders that it may read."),
@@ -63,13 +57,9 @@ _OF_SANDBOXES = {
     "network": described(FLAG, "Gives it all of the host's network.", False),
 }
 _OF_SERVERS = {
-    "command": described(
-        {"type": ["string"]}, "The program to start, or with no `args` a whole command line."
-    ),
+    "command": described({"type": ["string"]}, "The program to start, or with no `args` a whole command line."),
     "args": described(listing(or_empty(TEXT)), "The program's arguments."),
-    "env": described(
-        by_name(or_empty(TEXT)), "Variables over a small base environment. null takes one out."
-    ),
+    "env": described(by_name(or_empty(TEXT)), "Variables over a small base environment. null takes one out."),
     "env_file": described(TEXT, "A file of NAME=value lines, over which `env` is laid."),
     "cwd": described(TEXT, "Where the program starts. The default is the config's folder."),
     "url": described(URL, "The address of a remote server."),
@@ -97,12 +87,8 @@ _OF_SERVERS = {
     ),
     "timeout": described(DURATION, "How long a call may stay silent.", ServerConfig.timeout),
     "max_timeout": described(DURATION, "How long a call may take.", ServerConfig.max_timeout),
-    "start_timeout": described(
-        DURATION, "How long the server may take to start.", ServerConfig.start_timeout
-    ),
-    "idle_timeout": described(
-        DURATION, "How long an unused process or session is kept.", ServerConfig.idle_timeout
-    ),
+    "start_timeout": described(DURATION, "How long the server may take to start.", ServerConfig.start_timeout),
+    "idle_timeout": described(DURATION, "How long an unused process or session is kept.", ServerConfig.idle_timeout),
     "may_ask": described(one_or_more(choice(sorted(ASKABLE))), "What it may ask of clients."),
     "only_tools": described(listing(TEXT), "Hides every other tool of the server."),
     "known_as": described(

@@ -59,9 +59,7 @@ _OF_THE_GUARD = {
     "approval_timeout": described(
         DURATION, "The time to decide, and then to use an approval.", GuardConfig.approval_timeout
     ),
-    "webhook": described(
-        section(guard.WEBHOOK_KEYS, _OF_WEBHOOKS, guard.WEBHOOK_KEYS), "Is told of each held call."
-    ),
+    "webhook": described(section(guard.WEBHOOK_KEYS, _OF_WEBHOOKS, guard.WEBHOOK_KEYS), "Is told of each held call."),
 }
 _OF_LIMITS = {
     "max_message": described(SIZE, "The largest message.", Limits.max_message),
@@ -69,34 +67,25 @@ _OF_LIMITS = {
     "rate": described(RATE, "How often each user may call, on all servers together."),
     "max_in_flight": described(COUNT, "Each user's calls at once.", Limits.max_in_flight),
     "max_name": described(COUNT, "The longest name at /mcp, from 16 to 128.", Limits.max_name),
-    "input_timeout": described(
-        DURATION, "How long a client has to answer a server's question.", Limits.input_timeout
-    ),
+    "input_timeout": described(DURATION, "How long a client has to answer a server's question.", Limits.input_timeout),
 }
 _OF_THE_AUDIT = {
     "arguments": described(choice(settings.ARGUMENT_MODES), "How a call's arguments are kept."),
     "keep": described(
-        DURATION | {"type": ["string"], "examples": ["90d"]},
-        "How long records are kept. If absent, for ever.",
+        DURATION | {"type": ["string"], "examples": ["90d"]}, "How long records are kept. If absent, for ever."
     ),
     "checkpoints": described(TEXT, "A file to which signed checkpoints are added."),
 }
-_OF_THE_SEARCH = {
-    "embeddings": described(TEXT, "A hub model or a folder, by which to rank by meaning too."),
-}
+_OF_THE_SEARCH = {"embeddings": described(TEXT, "A hub model or a folder, by which to rank by meaning too.")}
 _OF_THE_ROOT = {
     "servers": described(by_name(SERVER), "The servers, each with a `command` or a `url`."),
-    "mcpServers": described(
-        by_name({"type": ["object"]}), "In place of `servers`: a client's entries, as pasted."
-    ),
+    "mcpServers": described(by_name({"type": ["object"]}), "In place of `servers`: a client's entries, as pasted."),
     "public_url": described(URL, "The address at which clients reach the gateway."),
     "allowed_hosts": described(TEXTS, "Host names accepted beside loopback and `public_url`."),
     "allowed_origins": described(TEXTS, "Further browser origins, like https://app.example.com."),
     "database": described(TEXT, "A postgresql:// URL. If absent, SQLite in the data folder."),
     "limits": described(section(settings.LIMITS, _OF_LIMITS), "Sizes, rates and waits."),
-    "audit": described(
-        section(settings.AUDIT_KEYS, _OF_THE_AUDIT), "What is recorded, and for how long."
-    ),
+    "audit": described(section(settings.AUDIT_KEYS, _OF_THE_AUDIT), "What is recorded, and for how long."),
     "cache": described(TEXT, "What replicas share rates through, like valkey://cache:6379."),
     "auth": described(AUTH, "Who may come in."),
     "access": described(
@@ -104,12 +93,8 @@ _OF_THE_ROOT = {
         "Who may use what. If absent, every caller may use everything.",
     ),
     "profiles": described(by_name(_NAMES), "Subsets of the tools, served at /profiles/NAME/mcp."),
-    "search": described(
-        section(settings.SEARCH_KEYS, _OF_THE_SEARCH), "How /search/mcp ranks the tools."
-    ),
-    "guard": described(
-        section(guard.KEYS, _OF_THE_GUARD), "What passes once something untrusted was read."
-    ),
+    "search": described(section(settings.SEARCH_KEYS, _OF_THE_SEARCH), "How /search/mcp ranks the tools."),
+    "guard": described(section(guard.KEYS, _OF_THE_GUARD), "What passes once something untrusted was read."),
 }
 
 ROOT = described(

@@ -43,9 +43,7 @@ def by_name(value: Object) -> Object:
     return {"type": ["object"], "additionalProperties": value}
 
 
-def section(
-    keys: Iterable[str], shapes: Mapping[str, Object], required: Collection[str] = ()
-) -> Object:
+def section(keys: Iterable[str], shapes: Mapping[str, Object], required: Collection[str] = ()) -> Object:
     """`keys` are those that the section's reader allows. To it, an empty key is an absent one."""
     properties = {key: shapes[key] if key in required else or_empty(shapes[key]) for key in keys}
     closed = {"type": ["object"], "properties": properties, "additionalProperties": False}
@@ -83,13 +81,10 @@ COUNT = matching(_NUMBER) | {"type": ["integer", "string"], "minimum": 1}
 DURATION = _quantity(units.SECONDS, "500ms", "60s", "5m", "1h")
 SIZE = _quantity(units.BYTES, "100kB", "32MB", "1MiB")
 RATE = matching(
-    rf"[0-9]+\s*(/|{_any_case(['per'])})\s*[0-9]*\s*({_any_case(units.PERIODS)})[sS]?",
-    *("10/minute", "5/30s"),
+    rf"[0-9]+\s*(/|{_any_case(['per'])})\s*[0-9]*\s*({_any_case(units.PERIODS)})[sS]?", *("10/minute", "5/30s")
 )
 PERSON = either(
-    matching(
-        rf"\*|({'|'.join(access.PRINCIPAL_KINDS)}):.+", "*", "user:NAME", "group:NAME", "client:ID"
-    ),
+    matching(rf"\*|({'|'.join(access.PRINCIPAL_KINDS)}):.+", "*", "user:NAME", "group:NAME", "client:ID"),
     by_name(TEXT) | {"propertyNames": {"enum": list(access.PRINCIPAL_KINDS)}, "maxProperties": 1},
 )
 PEOPLE = one_or_more(PERSON)

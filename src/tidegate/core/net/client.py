@@ -20,13 +20,7 @@ from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
 from tidegate.core.hosts import DEFAULT_PORTS, host_for_url, is_loopback
 from tidegate.core.net.backpressure import FLOOD_MIN_BYTES, pause_if_flooded
 from tidegate.core.version import __version__
-from tidegate.upstream.errors import (
-    Disconnected,
-    FailureCode,
-    Unavailable,
-    UpstreamError,
-    UpstreamUnreachable,
-)
+from tidegate.upstream.errors import Disconnected, FailureCode, Unavailable, UpstreamError, UpstreamUnreachable
 from tidegate.upstream.transports.base import Credential
 
 Headers = dict[bytes, bytes]
@@ -77,9 +71,7 @@ class HttpConnection(asyncio.Protocol):
         try:
             self._parser.feed_data(data)
         except (HttpParserError, HttpParserUpgrade):
-            self._fail(
-                UpstreamError("answered with something other than HTTP/1.1", FailureCode.WRONG_URL)
-            )
+            self._fail(UpstreamError("answered with something other than HTTP/1.1", FailureCode.WRONG_URL))
         if not self._in_body:
             self._head_size += len(data)
             if self._head_size > _MAX_HEAD_BYTES:
@@ -191,9 +183,7 @@ class HttpClient:
     def resolve_same_origin(self, base: str, reference: bytes) -> str | None:
         """The target that a reference names, unless it would take our credentials elsewhere."""
         try:
-            url = urlsplit(
-                urljoin(f"{self._url.scheme}://{self._authority}{base}", reference.decode())
-            )
+            url = urlsplit(urljoin(f"{self._url.scheme}://{self._authority}{base}", reference.decode()))
             host, port = _host_and_port(url)
         except (ValueError, KeyError):
             return None
@@ -203,12 +193,7 @@ class HttpClient:
         return _request_target(url) if same and host == self._host else None
 
     async def send(
-        self,
-        method: str,
-        target: str,
-        headers: Mapping[str, str],
-        body: bytes,
-        reader: ResponseHandler,
+        self, method: str, target: str, headers: Mapping[str, str], body: bytes, reader: ResponseHandler
     ) -> HttpConnection:
         """Write one request. If this raises, nothing was written."""
         auth_header = await self.credential.header() if self.credential else ""
@@ -268,40 +253,26 @@ class HttpClient:
                     host, port = _host_and_port(first_hop)
                     address = host if self._proxy else self._pinned_address or host
                     await loop.create_connection(
-                        lambda: connection,
-                        address,
-                        port,
-                        ssl=tls,
-                        server_hostname=host if tls else None,
+                        lambda: connection, address, port, ssl=tls, server_hostname=host if tls else None
                     )
         except OSError as error:
             is_tls = isinstance(error, ssl.SSLError)
             code = FailureCode.TLS_FAILED if is_tls else FailureCode.UNREACHABLE
-            raise UpstreamUnreachable(
-                f"could not be reached: {_describe_connect_error(error)}", code
-            ) from None
+            raise UpstreamUnreachable(f"could not be reached: {_describe_connect_error(error)}", code) from None
         if connection.transport.is_closing():
-            raise UpstreamUnreachable(
-                "could not be reached: it hung up at once", FailureCode.UNREACHABLE
-            )
+            raise UpstreamUnreachable("could not be reached: it hung up at once", FailureCode.UNREACHABLE)
         return connection
 
     async def _tunnel(self, proxy: SplitResult, connection: HttpConnection) -> None:
         loop = asyncio.get_running_loop()
         tls = _tls_context() if proxy.scheme == "https" else None
-        plain, response = await loop.create_connection(
-            _TunnelResponse, *_host_and_port(proxy), ssl=tls
-        )
+        plain, response = await loop.create_connection(_TunnelResponse, *_host_and_port(proxy), ssl=tls)
         try:
-            headers = _format_headers(
-                {"host": self._authority} | _basic_auth("proxy-authorization", proxy)
-            )
+            headers = _format_headers({"host": self._authority} | _basic_auth("proxy-authorization", proxy))
             plain.write(f"CONNECT {self._authority} HTTP/1.1\r\n{headers}\r\n".encode())
             if (status := await response.status) != 200:
                 raise OSError(f"the proxy answered {status or 'nothing'}")
-            secured = await loop.start_tls(
-                plain, connection, _tls_context(), server_hostname=self._host
-            )
+            secured = await loop.start_tls(plain, connection, _tls_context(), server_hostname=self._host)
         except BaseException:
             plain.abort()
             raise
@@ -342,13 +313,10 @@ def _proxy_for(url: SplitResult) -> SplitResult | None:
         parsed = urlsplit(proxy if "://" in proxy else f"http://{proxy}")
         _host_and_port(parsed)
     except (ValueError, KeyError):
-        raise Unavailable(
-            "is behind a proxy whose setting is no HTTP address", FailureCode.UNREACHABLE
-        ) from None
+        raise Unavailable("is behind a proxy whose setting is no HTTP address", FailureCode.UNREACHABLE) from None
     if parsed.scheme not in DEFAULT_PORTS:
         raise Unavailable(
-            f"is behind a {parsed.scheme} proxy, and only HTTP proxies are supported",
-            FailureCode.UNREACHABLE,
+            f"is behind a {parsed.scheme} proxy, and only HTTP proxies are supported", FailureCode.UNREACHABLE
         )
     return parsed
 
@@ -384,6 +352,4 @@ def _describe_connect_error(error: OSError) -> str:
         return f"no connection within {_CONNECT_TIMEOUT} s"
     if error.errno:
         return os.strerror(error.errno).lower() if error.errno > 0 else "its name does not resolve"
-    return (
-        "connection refused" if "Multiple exceptions" in str(error) else str(error) or "it hung up"
-    )
+    return "connection refused" if "Multiple exceptions" in str(error) else str(error) or "it hung up"

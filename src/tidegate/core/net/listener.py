@@ -58,9 +58,7 @@ async def serve_sockets(
     server_state = ServerState(handle)
     loop, new_connection = server_state.loop, partial(ServerConnection, server_state)
     # The loop gets copies, so that each socket is still open when the loop has let go of it.
-    servers = [
-        await loop.create_server(new_connection, sock=s.dup(), backlog=_BACKLOG) for s in sockets
-    ]
+    servers = [await loop.create_server(new_connection, sock=s.dup(), backlog=_BACKLOG) for s in sockets]
     idle_sweeper = asyncio.create_task(server_state.sweep_idle_connections())
 
     async def drain() -> None:

@@ -17,11 +17,7 @@ class HttpError(Exception):
     """Answered with its status, and a JSON-RPC error for the clients that show nothing else."""
 
     def __init__(
-        self,
-        status: int,
-        error: str | RpcError,
-        request_id: RequestId | None = None,
-        headers: Sequence[Header] = (),
+        self, status: int, error: str | RpcError, request_id: RequestId | None = None, headers: Sequence[Header] = ()
     ) -> None:
         self.status = status
         self.headers = headers

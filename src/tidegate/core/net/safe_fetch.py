@@ -36,9 +36,7 @@ class AllowedHosts(NamedTuple):
     def from_urls(*urls: str | None) -> "AllowedHosts":
         parsed = [urlsplit(url) for url in urls if url]
         plain = (_canonical_host(url.hostname) for url in parsed if url.scheme == "http")
-        return AllowedHosts(
-            frozenset(_canonical_host(url.hostname) for url in parsed), frozenset(plain)
-        )
+        return AllowedHosts(frozenset(_canonical_host(url.hostname) for url in parsed), frozenset(plain))
 
 
 PROVIDER_HOSTS = AllowedHosts(None, frozenset({"localhost"}))
@@ -77,12 +75,7 @@ async def fetch(
             for redirects in range(MAX_REDIRECTS + 1):
                 fetched = await _fetch_once(url, allowed_hosts, body, headers or {}, max_bytes)
                 location = fetched.headers.get(b"location")
-                if (
-                    body
-                    or headers
-                    or not location
-                    or fetched.status not in (301, 302, 303, 307, 308)
-                ):
+                if body or headers or not location or fetched.status not in (301, 302, 303, 307, 308):
                     return fetched._replace(was_redirected=redirects > 0)
                 url = urljoin(url, location.decode("latin-1"))
     except TimeoutError:
@@ -101,9 +94,7 @@ def validate_url(url: object, allowed_hosts: AllowedHosts) -> str:
         host = ""
     if not host or "@" in parts.netloc:
         raise FetchError("a URL that it gave is malformed")
-    if parts.scheme != "https" and (
-        parts.scheme != "http" or _canonical_host(host) not in allowed_hosts.http_hosts
-    ):
+    if parts.scheme != "https" and (parts.scheme != "http" or _canonical_host(host) not in allowed_hosts.http_hosts):
         raise FetchError(f"the URL at {host} does not use https")
     return host
 
@@ -123,9 +114,7 @@ async def _fetch_once(
         for address in (*others, last):
             client = HttpClient(url, {}, pinned_address=address)
             try:
-                await response.fetch(
-                    client, "POST" if body else "GET", client.target, request_headers, body
-                )
+                await response.fetch(client, "POST" if body else "GET", client.target, request_headers, body)
                 break
             except UpstreamUnreachable:
                 if address == last:

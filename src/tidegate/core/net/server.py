@@ -18,13 +18,7 @@ from urllib.parse import unquote
 import httptools
 
 from tidegate.core.net import server_state
-from tidegate.core.net.request import (
-    ClientDisconnect,
-    HttpError,
-    HttpRequest,
-    overloaded_error,
-    too_large_error,
-)
+from tidegate.core.net.request import ClientDisconnect, HttpError, HttpRequest, overloaded_error, too_large_error
 from tidegate.core.net.server_state import ServerState
 
 if TYPE_CHECKING:
@@ -40,12 +34,7 @@ class RequestCycle(HttpRequest):
     task: asyncio.Task[None]
 
     def __init__(
-        self,
-        connection: "ServerConnection",
-        method: str,
-        path: str,
-        query: str,
-        headers: dict[str, str],
+        self, connection: "ServerConnection", method: str, path: str, query: str, headers: dict[str, str]
     ) -> None:
         super().__init__(method, path, query, headers)
         self.is_http10 = self.should_close = False
@@ -113,10 +102,7 @@ class RequestCycle(HttpRequest):
         if not self.is_http10:
             data = (data and b"%x\r\n%b\r\n" % (len(data), data)) + b"0\r\n\r\n" * is_last
         if not self.response_started:
-            data = (
-                self._build_head(200, b"" if self.is_http10 else b"transfer-encoding: chunked\r\n")
-                + data
-            )
+            data = self._build_head(200, b"" if self.is_http10 else b"transfer-encoding: chunked\r\n") + data
         self._write(data, is_last=is_last)
 
     async def wait_for_disconnect(self) -> None:
@@ -161,9 +147,7 @@ class RequestCycle(HttpRequest):
             head += b"%b: %b\r\n" % (name, value)
         self.response_started = True
         # One that was never told to go on may or may not send its body.
-        if self._connection.server_state.is_draining or not (
-            self.body_complete or "expect" not in self.headers
-        ):
+        if self._connection.server_state.is_draining or not (self.body_complete or "expect" not in self.headers):
             self.should_close = True
         return head + (b"connection: close\r\n\r\n" if self.should_close else b"\r\n")
 
@@ -231,10 +215,7 @@ class ServerConnection(asyncio.Protocol):
         buffered = self.transport.get_write_buffer_size()
         is_waiting_on_client = buffered or not self._cycles or self._cycles[0].is_awaiting_body
         if not is_waiting_on_client or buffered != self._last_write_buffer_size:
-            self._last_activity_at, self._last_write_buffer_size = (
-                self.server_state.loop.time(),
-                buffered,
-            )
+            self._last_activity_at, self._last_write_buffer_size = (self.server_state.loop.time(), buffered)
         elif self._last_activity_at < cutoff:
             self.transport.abort()
 
@@ -312,10 +293,7 @@ class ServerConnection(asyncio.Protocol):
         self._url += url
 
     def on_header(self, name: bytes, value: bytes) -> None:
-        headers, key = (
-            self._headers,
-            _COMMON_HEADER_NAMES.get(name) or name.decode("latin-1").lower(),
-        )
+        headers, key = (self._headers, _COMMON_HEADER_NAMES.get(name) or name.decode("latin-1").lower())
         text = value.decode("latin-1").rstrip(" \t")
         if key in headers:
             self._repeated_headers += 1
@@ -329,13 +307,9 @@ class ServerConnection(asyncio.Protocol):
         if parser.should_upgrade():
             return
         path, query = _parse_target(self._url)
-        cycle = self._parsing_cycle = RequestCycle(
-            self, parser.get_method().decode(), path, query, self._headers
-        )
+        cycle = self._parsing_cycle = RequestCycle(self, parser.get_method().decode(), path, query, self._headers)
         cycle.is_http10 = parser.get_http_version() != "1.1"
-        cycle.should_close = (
-            cycle.is_http10 or self._is_over_limit or not parser.should_keep_alive()
-        )
+        cycle.should_close = cycle.is_http10 or self._is_over_limit or not parser.should_keep_alive()
         self._headers = {}  # Trailers must not pass for headers.
         self._cycles.append(cycle)
         if len(self._cycles) == 1:
@@ -393,9 +367,7 @@ class ServerConnection(asyncio.Protocol):
 
     def _reject_malformed(self, reason: str) -> None:
         head = f"content-length: {len(reason)}\r\nconnection: close\r\ncontent-type: text/plain"
-        self._pending_error_response = (
-            status_and_date_lines(400, time.time()) + f"{head}\r\n\r\n{reason}".encode()
-        )
+        self._pending_error_response = status_and_date_lines(400, time.time()) + f"{head}\r\n\r\n{reason}".encode()
         self._is_mid_request, broken = True, self._parsing_cycle
         if broken and not broken.response_complete:
             self._cycles.pop().abandon()
@@ -419,9 +391,7 @@ class ServerConnection(asyncio.Protocol):
 
     def _start_cycle(self, cycle: RequestCycle) -> None:
         self.server_state.total_requests += 1
-        cycle.task = asyncio.Task(
-            self._run_cycle(cycle), loop=self.server_state.loop, name="request"
-        )
+        cycle.task = asyncio.Task(self._run_cycle(cycle), loop=self.server_state.loop, name="request")
         self.server_state.tasks.add(cycle.task)
 
     async def _run_cycle(self, cycle: RequestCycle) -> None:
@@ -435,9 +405,7 @@ class ServerConnection(asyncio.Protocol):
                     raise overloaded_error("it has too many connections")
                 await self.server_state.handle(cycle)
             except HttpError as error:
-                if (
-                    cycle.response_started
-                ):  # A second head would pass for the next request's answer.
+                if cycle.response_started:  # A second head would pass for the next request's answer.
                     raise ClientDisconnect from None
                 cycle.response_headers += error.headers
                 await cycle.respond(error.status, error.body)

@@ -44,10 +44,7 @@ class ServerState:
                 connection.close_if_inactive_since(self.loop.time() - IDLE_TIMEOUT)
 
     def shed_slow_readers(self) -> None:
-        buffered = {
-            connection: connection.transport.get_write_buffer_size()
-            for connection in self.stalled_since
-        }
+        buffered = {connection: connection.transport.get_write_buffer_size() for connection in self.stalled_since}
         total = sum(buffered.values())
         for connection, since in list(self.stalled_since.items())[:-1]:
             # One that has only just been sent much may be reading as fast as it can.

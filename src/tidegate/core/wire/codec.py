@@ -124,6 +124,4 @@ def _encode_escaped(value: Any) -> bytes:
 
 def canonical(value: Any) -> bytes:
     """The same for equal values, whatever their keys' order. For comparing, not for sending."""
-    return json.dumps(
-        value, sort_keys=True, separators=(",", ":"), default=lambda number: {"\0": str(number)}
-    ).encode()
+    return json.dumps(value, sort_keys=True, separators=(",", ":"), default=lambda number: {"\0": str(number)}).encode()

@@ -29,9 +29,7 @@ def is_media(block: Object) -> bool:
 def is_only_structured(result: Object) -> bool:
     """Whether a reader of text alone would miss what the result says."""
     texts = (one["text"] for one in result["content"] if one["type"] == "text")
-    return "structuredContent" in result and all(
-        not text or text.startswith(REMOVAL_NOTICE) for text in texts
-    )
+    return "structuredContent" in result and all(not text or text.startswith(REMOVAL_NOTICE) for text in texts)
 
 
 def readable_structure(result: Object) -> Any:

@@ -19,8 +19,7 @@ def downgrade(method: str, result: Object, revision: str) -> Object:
             result["content"] = [downgrade_block(block, revision) for block in result["content"]]
     elif method == "prompts/get" and revision < _LINKS_SINCE:
         result["messages"] = [
-            message | {"content": downgrade_block(message["content"], revision)}
-            for message in result["messages"]
+            message | {"content": downgrade_block(message["content"], revision)} for message in result["messages"]
         ]
     elif method == "tools/list":
         result["tools"] = [_downgrade_tool(tool) for tool in result["tools"]]
@@ -30,10 +29,7 @@ def downgrade(method: str, result: Object, revision: str) -> Object:
 def downgrade_block(block: Object, revision: str) -> Object:
     if block.get("type") == "resource_link" and revision < _LINKS_SINCE:
         about = f" ({block['description']})" if "description" in block else ""
-        replacement: Object = {
-            "type": "text",
-            "text": f"Resource {block['name']}{about}: {block['uri']}",
-        }
+        replacement: Object = {"type": "text", "text": f"Resource {block['name']}{about}: {block['uri']}"}
     elif block.get("type") == "audio" and revision < AUDIO_SINCE:
         sound = {"uri": "audio:inline", "mimeType": block["mimeType"], "blob": block["data"]}
         replacement = {"type": "resource", "resource": sound}

@@ -43,9 +43,7 @@ def links_in(error: RpcError) -> list[Object]:
     return [
         checked_question({"method": ELICITATION, "params": params})
         for params in (found if type(found) is list else ())
-        if type(params) is dict
-        and params.get("mode") == "url"
-        and _is_complete(ELICITATION, params)
+        if type(params) is dict and params.get("mode") == "url" and _is_complete(ELICITATION, params)
     ]
 
 
@@ -71,9 +69,7 @@ def for_client(question: Object, revision: str) -> Object:
 def for_server(method: str, answer: Object, revision: str) -> Object:
     """A client's answer, without its envelope."""
     answer = {
-        key: value
-        for key, value in answer.items()
-        if value is not None and key not in ("_meta", "resultType")
+        key: value for key, value in answer.items() if value is not None and key not in ("_meta", "resultType")
     } | _kept_meta(answer)
     if method != SAMPLING or revision >= _LISTS_AND_MODES_SINCE:
         return answer

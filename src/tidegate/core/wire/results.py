@@ -87,11 +87,7 @@ def strip_claims(holder: Object) -> None:
 
 
 def without_claims(meta: Object) -> Object:
-    return {
-        key: value
-        for key, value in meta.items()
-        if key != SERVER_INFO and not key.startswith(GATEWAY_META)
-    }
+    return {key: value for key, value in meta.items() if key != SERVER_INFO and not key.startswith(GATEWAY_META)}
 
 
 def _check_block(value: Any) -> None:

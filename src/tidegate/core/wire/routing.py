@@ -61,9 +61,7 @@ def headers_for(method: str, params: Object) -> dict[str, str]:
     return headers
 
 
-def check_headers(
-    headers: Mapping[str, str], method: str, params: Object, *, required: bool
-) -> None:
+def check_headers(headers: Mapping[str, str], method: str, params: Object, *, required: bool) -> None:
     """Refuse `Mcp-Method` and `Mcp-Name` where they differ from the body."""
     sent = headers.get("mcp-method")
     if sent != method and (required or sent is not None):
@@ -82,9 +80,7 @@ def parameter_headers(mirrors: Mirrors, arguments: Object) -> dict[str, str]:
     return {header: encode_value(text) for header, text in texts.items() if text is not None}
 
 
-def check_parameter_headers(
-    headers: Mapping[str, str], mirrors: Mirrors, arguments: Object
-) -> None:
+def check_parameter_headers(headers: Mapping[str, str], mirrors: Mirrors, arguments: Object) -> None:
     for header, path in mirrors.items():
         value, sent = value_at(arguments, path), headers.get(header)
         if not (_text_of(value) is None if sent is None else _repeats(sent, value)):

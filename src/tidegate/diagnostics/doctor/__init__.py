@@ -46,9 +46,7 @@ async def run_checks(config_file: Path | None, data: Path | None, timeout: float
         subject, code = str(data or "data folder"), "data_unusable"
         folder = data_directory(data, config.path)
     except UserError as error:
-        return DoctorReport.from_results(
-            [advice_from_message("error", code, subject, str(error), _FIX_AND_RERUN)], ()
-        )
+        return DoctorReport.from_results([advice_from_message("error", code, subject, str(error), _FIX_AND_RERUN)], ())
     options = {"--config": config_file and path.absolute(), "--data": data and folder}
     diag = Diagnostics(config, folder, {name: str(one) for name, one in options.items() if one})
     await collect_diagnostics(diag, timeout)

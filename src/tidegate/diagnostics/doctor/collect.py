@@ -61,9 +61,7 @@ class Diagnostics:
         """For each server that a missing variable or file keeps from being read, the message."""
         addresses = {name: server.address for name, server in self.config.servers.items()}
         return {
-            name: one.start_error
-            for name, one in addresses.items()
-            if isinstance(one, Command) and one.start_error
+            name: one.start_error for name, one in addresses.items() if isinstance(one, Command) and one.start_error
         }
 
     @property
@@ -81,9 +79,7 @@ async def collect_diagnostics(diag: Diagnostics, timeout: float) -> None:
 
 async def _query_gateways(diag: Diagnostics, timeout: float) -> None:
     try:
-        diag.gateways = await asyncio.wait_for(
-            broadcast_command(diag.data, {"do": "status"}), timeout
-        )
+        diag.gateways = await asyncio.wait_for(broadcast_command(diag.data, {"do": "status"}), timeout)
     except (OSError, UserError):
         diag.gateways = None
 
@@ -110,18 +106,13 @@ async def _probe_all(gateway: Gateway, timeout: float) -> dict[str, ProbedServer
     pending = set(probes.values())
     try:
         while pending:
-            done, pending = await asyncio.wait(
-                pending, timeout=timeout, return_when=asyncio.FIRST_COMPLETED
-            )
+            done, pending = await asyncio.wait(pending, timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
             if not done:
                 break
     finally:
         for probe in pending:
             probe.cancel()
-    return {
-        name: _snapshot(servers[name]) if probe in pending else probe.result()
-        for name, probe in probes.items()
-    }
+    return {name: _snapshot(servers[name]) if probe in pending else probe.result() for name, probe in probes.items()}
 
 
 async def _probe_when_started(server: Upstream) -> ProbedServer:

@@ -30,10 +30,7 @@ def diagnose_failure(diag: Diagnostics, health: Health) -> Advice:
         advice = Advice("error", code, name, f"It {cause.removesuffix('.')}.", fix)
     if code is FailureCode.SERVER_EXITS and is_ready_in_gateway(diag, name):
         problem = f"{advice.problem} In the running gateway it is ready."
-        fix = (
-            "If it allows only one copy of itself, have all callers share "
-            f"it:{_shared_isolation_yaml(name)}"
-        )
+        fix = f"If it allows only one copy of itself, have all callers share it:{_shared_isolation_yaml(name)}"
         advice = Advice("warning", "second_copy_exits", name, problem, fix)
     return with_server_output(advice, health)
 

@@ -10,11 +10,7 @@ from tidegate.core.advice import Advice
 from tidegate.core.text import printable
 from tidegate.diagnostics.doctor.collect import Diagnostics
 from tidegate.diagnostics.doctor.report import CheckResult, PassedCheck
-from tidegate.upstream.process.packages import (
-    parse_package_spec,
-    unlockable_reason,
-    unpinned_package,
-)
+from tidegate.upstream.process.packages import parse_package_spec, unlockable_reason, unpinned_package
 
 _EXACT_VERSION = {
     "npm": (r"{name}@v?\d+\.\d+\.\d+|node_modules/", "{name}@1.2.3"),
@@ -42,11 +38,7 @@ def _check_unpinned(diag: Diagnostics, name: str, command: Command) -> Iterator[
         package, fix = spec.name, f"Run {diag.command('lock')}, or name an exact version."
         if obstacle := unlockable_reason(command, spec):
             fix = f"Install it yourself, and run it directly. It cannot be locked: {obstacle}."
-    elif (
-        not parse_package_spec(command)
-        and (target := resolve_target(command))
-        and target.kind in _EXACT_VERSION
-    ):
+    elif not parse_package_spec(command) and (target := resolve_target(command)) and target.kind in _EXACT_VERSION:
         exact, example = _EXACT_VERSION[target.kind]
         line = " ".join([command.program, *command.args])
         if re.search(exact.format(name=re.escape(target.name)), line):

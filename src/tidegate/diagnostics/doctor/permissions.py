@@ -24,18 +24,14 @@ def check_permissions(diag: Diagnostics) -> Iterator[CheckResult]:
 def _check_data_folder(diag: Diagnostics) -> Iterator[CheckResult]:
     folder, status = str(diag.data), diag.data.stat()
     if error := diag.data_error:
-        advice = advice_from_message(
-            "error", "data_unusable", folder, error, "Give another with --data."
-        )
+        advice = advice_from_message("error", "data_unusable", folder, error, "Give another with --data.")
         yield advice._replace(problem=f"{advice.problem} No server was checked.")
     if status.st_mode & (stat.S_IRWXG | stat.S_IRWXO):
         problem = (
             f"Its mode is {stat.S_IMODE(status.st_mode):o}, which lets other users into the folder "
             "with the gateway's secret, keys and audit."
         )
-        yield Advice(
-            "warning", "data_exposed", folder, problem, f"Run `chmod 700 {shlex.quote(folder)}`."
-        )
+        yield Advice("warning", "data_exposed", folder, problem, f"Run `chmod 700 {shlex.quote(folder)}`.")
     elif not error:
         owner = "you" if status.st_uid == os.geteuid() else "its owner"
         yield PassedCheck(folder, f"Only {owner} can open the data folder.")

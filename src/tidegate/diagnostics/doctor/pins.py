@@ -30,9 +30,7 @@ def _check_pending_reviews(diag: Diagnostics, name: str) -> Iterator[Advice]:
         names = {one.name for one in diag.reviews if (one.server, one.state) == (name, state)}
         if names:
             is_held = state != "flagged" and diag.config.guard.mode is not GuardMode.OBSERVE
-            problem = (
-                f"{heading}: {join_names(sorted(names))}." + " They cannot be called." * is_held
-            )
+            problem = f"{heading}: {join_names(sorted(names))}." + " They cannot be called." * is_held
             yield Advice("warning", f"pin_{state}", name, problem, fix)
 
 

@@ -32,9 +32,7 @@ class DoctorReport(NamedTuple):
     fine: list[PassedCheck]
 
     @classmethod
-    def from_results(
-        cls, results: Sequence[CheckResult], secrets: Collection[str]
-    ) -> "DoctorReport":
+    def from_results(cls, results: Sequence[CheckResult], secrets: Collection[str]) -> "DoctorReport":
         """A server may repeat a secret anywhere, even in a tool's name."""
 
         def safe(text: str) -> str:
@@ -47,9 +45,7 @@ class DoctorReport(NamedTuple):
             if isinstance(one, Advice)
         ]
         passed = [
-            PassedCheck(printable(one.subject), safe(one.text))
-            for one in results
-            if isinstance(one, PassedCheck)
+            PassedCheck(printable(one.subject), safe(one.text)) for one in results if isinstance(one, PassedCheck)
         ]
         return cls(sorted(findings, key=lambda one: get_args(Level).index(one.level)), passed)
 
@@ -62,9 +58,7 @@ MAX_NAMES = 20
 _NEXT_SENTENCE = re.compile(r"(?<=\.) (?=[A-Z`])")
 
 
-def advice_from_message(
-    level: Level, code: str, subject: str, message: str, default_fix: str
-) -> Advice:
+def advice_from_message(level: Level, code: str, subject: str, message: str, default_fix: str) -> Advice:
     """The gateway's own messages give the cause, and then the remedy if they know one."""
     problem, *remedy = _NEXT_SENTENCE.split(message.removesuffix(".") + ".", maxsplit=1)
     return Advice(level, code, subject, problem, remedy[0] if remedy else default_fix)

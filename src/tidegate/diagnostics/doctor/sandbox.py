@@ -10,13 +10,7 @@ from tidegate.config.model import SandboxConfig
 from tidegate.config.presets.launches import resolve_target
 from tidegate.core.advice import Advice
 from tidegate.diagnostics.doctor.collect import Diagnostics
-from tidegate.diagnostics.doctor.report import (
-    CheckResult,
-    PassedCheck,
-    as_yaml,
-    join_names,
-    server_yaml,
-)
+from tidegate.diagnostics.doctor.report import CheckResult, PassedCheck, as_yaml, join_names, server_yaml
 from tidegate.upstream.process.sandbox.bubblewrap import Bubblewrap, NoSandbox
 
 _SUBJECT = "sandbox"
@@ -42,27 +36,17 @@ def check_sandbox(diag: Diagnostics) -> Iterator[CheckResult]:
             "The gateway's files belong to your OS user. An agent that has a shell as you can "
             "read them, and approve its own calls."
         )
-        yield Advice(
-            "note",
-            "same_os_user",
-            str(diag.data),
-            problem,
-            f"{_SEPARATE_USER_FIX} than such agents.",
-        )
+        yield Advice("note", "same_os_user", str(diag.data), problem, f"{_SEPARATE_USER_FIX} than such agents.")
 
 
 def _check_sandboxed(diag: Diagnostics, name: str, sandbox: SandboxConfig) -> Iterator[CheckResult]:
     home = os.path.expanduser("~")  # noqa: PTH111 (never raises)
     if wide := [str(one) for one in (*sandbox.read, *sandbox.write) if _contains(one, Path(home))]:
-        problem = (
-            f"Its sandbox lists {join_names(wide)}, and so your home folder with its credentials."
-        )
+        problem = f"Its sandbox lists {join_names(wide)}, and so your home folder with its credentials."
         fix = f"List only what it needs:{server_yaml(name, sandbox={'read': ['/PATH/TO/FOLDER']})}"
         yield Advice("warning", "sandbox_wide", name, problem, fix)
     elif name in diag.ready_servers:
-        yield PassedCheck(
-            name, f"Sandboxed, with {'the' if sandbox.has_network else 'no'} network."
-        )
+        yield PassedCheck(name, f"Sandboxed, with {'the' if sandbox.has_network else 'no'} network.")
 
 
 def _unsandboxed_advice(commands: dict[str, Command]) -> Advice:
@@ -83,9 +67,7 @@ def _unsandboxed_advice(commands: dict[str, Command]) -> Advice:
     return Advice("warning", "unsandboxed", _SUBJECT, problem, fix)
 
 
-def _check_gateway_files_exposed(
-    diag: Diagnostics, name: str, command: Command
-) -> Iterator[Advice]:
+def _check_gateway_files_exposed(diag: Diagnostics, name: str, command: Command) -> Iterator[Advice]:
     """Such a server need not be malicious: a model may reach the files through its tools."""
     gateway_paths = {"config": diag.path, "data folder": diag.data}
     for folder in _folders_in_args(command):

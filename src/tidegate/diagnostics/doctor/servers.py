@@ -51,14 +51,9 @@ def _check_ready_server(diag: Diagnostics, health: Health) -> CheckResult:
         fix = f"Run {diag.command('unblock', 'server', name)}."
         return Advice("warning", "server_blocked", name, "It works, but is blocked.", fix)
     if health.counts["tools"]:
-        return PassedCheck(
-            name, f"Ready, on MCP {health.revision}. Tools: {health.counts['tools']:,}."
-        )
+        return PassedCheck(name, f"Ready, on MCP {health.revision}. Tools: {health.counts['tools']:,}.")
     if health.withheld or server.only_tools is not None or any(map(server.hides, server.tools)):
-        problem, fix = (
-            "None of its tools is served.",
-            "See what is hidden in its entry, or left out.",
-        )
+        problem, fix = ("None of its tools is served.", "See what is hidden in its entry, or left out.")
     else:
         problem = "It lists no tools."
         fix = "Check its `args`, `env` or `headers`: some servers list only what those switch on."
@@ -68,9 +63,7 @@ def _check_ready_server(diag: Diagnostics, health: Health) -> CheckResult:
 
 
 def _check_withheld(health: Health) -> Iterator[Advice]:
-    faulty = [
-        (one, why) for one, why in health.withheld.items() if one not in health.awaiting_review
-    ]
+    faulty = [(one, why) for one, why in health.withheld.items() if one not in health.awaiting_review]
     if faulty:
         reasons = "".join(f"\n  {one}: {why}" for one, why in faulty[:MAX_NAMES])
         more = f"\n  and {len(faulty) - MAX_NAMES:,} more" if len(faulty) > MAX_NAMES else ""
@@ -82,8 +75,6 @@ def _check_withheld(health: Health) -> Iterator[Advice]:
 
 def _check_unmatched_tools(health: Health) -> Iterator[Advice]:
     for tool, nearest in sorted(health.unmatched.items()):
-        problem = (
-            f"It lists no tool `{printable(tool)}`, so what the config says of that does nothing."
-        )
+        problem = f"It lists no tool `{printable(tool)}`, so what the config says of that does nothing."
         fix = f"Did you mean `{printable(nearest)}`? Correct it." if nearest else "Remove it."
         yield Advice("warning", "unknown_tool", health.name, problem, fix)

@@ -29,12 +29,7 @@ def check_trifecta(diag: Diagnostics) -> Iterator[CheckResult]:
     if not diag.ready_servers:
         return
     mode = diag.config.guard.mode
-    tools = [
-        one
-        for probed in diag.ready_servers.values()
-        for one in probed.tools
-        if _is_usable(diag, one)
-    ]
+    tools = [one for probed in diag.ready_servers.values() for one in probed.tools if _is_usable(diag, one)]
     sources = list(_data_sources(diag, tools))
     private = [one for one in sources if one.reads & {DataLabel.PRIVATE, DataLabel.SECRET}]
     untrusted = [one.name for one in sources if DataLabel.UNTRUSTED in one.reads]
@@ -70,9 +65,7 @@ def _is_allowed_to_any(config: Config, tool: CatalogEntry) -> bool:
     rules = [(r, one) for r in config.access for one in r.patterns if one.server == subject.server]
     is_allowed = any(rule.allows and matches_allow(one, subject) for rule, one in rules)
     for_everybody = [(rule, one) for rule, one in rules if "*" in rule.to and not rule.when]
-    return is_allowed and not any(
-        not r.allows and matches_deny(one, subject) for r, one in for_everybody
-    )
+    return is_allowed and not any(not r.allows and matches_deny(one, subject) for r, one in for_everybody)
 
 
 def _data_sources(diag: Diagnostics, tools: Sequence[CatalogEntry]) -> Iterator[DataSource]:
@@ -117,9 +110,7 @@ def _names(tools: Sequence[CatalogEntry]) -> list[str]:
 
 
 def _format_parts(parts: dict[str, list[str]]) -> str:
-    return "".join(
-        f"\n  {part}: {join_names(_interleave_by_server(names))}" for part, names in parts.items()
-    )
+    return "".join(f"\n  {part}: {join_names(_interleave_by_server(names))}" for part, names in parts.items())
 
 
 def _interleave_by_server(names: list[str]) -> list[str]:

@@ -44,9 +44,7 @@ class InvocationResult:
     failures: list[Advice] = field(default_factory=list)
 
 
-async def invoke(
-    target: InspectedServer, revision: str | None, method: str, params: Object
-) -> InvocationResult:
+async def invoke(target: InspectedServer, revision: str | None, method: str, params: Object) -> InvocationResult:
     outcome, wire_log = InvocationResult(), target.wire_log
     name = wire_log.redact(params.get("name") or params.get("uri", ""))
     try:
@@ -56,9 +54,7 @@ async def invoke(
             tool = tools.get(params.get("name", ""))
             if not tool and (similar := get_close_matches(name, tools)):
                 outcome.suggested_tool = wire_log.redact(similar[0])
-            result = await _send(
-                target, connection, method, params, _catalog_entry(tool) if tool else None
-            )
+            result = await _send(target, connection, method, params, _catalog_entry(tool) if tool else None)
     except RpcError as error:
         outcome.error = wire_log.redact(error.body)
     except UpstreamError as error:
@@ -105,11 +101,7 @@ def _catalog_entry(tool: Object) -> CatalogEntry:
 
 
 async def _send(
-    target: InspectedServer,
-    connection: UpstreamConnection,
-    method: str,
-    params: Object,
-    item: CatalogEntry | None,
+    target: InspectedServer, connection: UpstreamConnection, method: str, params: Object, item: CatalogEntry | None
 ) -> Any:
     async def connected() -> UpstreamConnection:
         return connection
@@ -121,9 +113,7 @@ async def _send(
         if connection.era is Era.LEGACY:
             return await encoder.send_legacy(connection, PendingCall(call), params, item)
         for number in range(_MAX_ROUNDS):
-            result = await encoder.send_modern(
-                connection, PendingCall(call), params, item, capabilities.NONE
-            )
+            result = await encoder.send_modern(connection, PendingCall(call), params, item, capabilities.NONE)
             if not _is_continuation_only(result):
                 return result
             call.continuation = Continuation(None, number + 2, "", None, result["requestState"])

@@ -47,18 +47,14 @@ class ListReader:
             if is_declared and kind is not ListKind.TEMPLATES:
                 self._report(LintCode.PROTOCOL_SLIP, f"declares `{kind}`, but has no {kind.method}")
         if self.items and not is_declared:
-            self._report(
-                LintCode.PROTOCOL_SLIP, f"lists {kind}, but declares no `{kind.capability}`"
-            )
+            self._report(LintCode.PROTOCOL_SLIP, f"lists {kind}, but declares no `{kind.capability}`")
 
     async def _read_pages(self) -> None:
         params: Object = {}
         while (cursor := self._add_page(await self._request_page(params))) is not None:
             if cursor == "" and cursor in self._cursors:
                 # Most clients stop at an empty cursor, though the specification has them go on.
-                self._report(
-                    LintCode.PROTOCOL_SLIP, f"ends its {self._kind} with an empty `nextCursor`"
-                )
+                self._report(LintCode.PROTOCOL_SLIP, f"ends its {self._kind} with an empty `nextCursor`")
                 return
             if cursor in self._cursors:
                 shown = shorten(self._wire_log.redact(cursor), 40)
@@ -85,9 +81,7 @@ class ListReader:
         if self._connection.era is Era.MODERN:
             self._wire_log.report(check_caching_fields(kind.method, page))
         if not isinstance(cursor := page.get("nextCursor", ""), str):
-            self._report(
-                LintCode.INVALID_MESSAGE, f"the `nextCursor` of its {kind} is null or not text"
-            )
+            self._report(LintCode.INVALID_MESSAGE, f"the `nextCursor` of its {kind} is null or not text")
             return None
         return cursor if "nextCursor" in page else None
 

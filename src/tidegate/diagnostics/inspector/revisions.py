@@ -17,11 +17,7 @@ _TIMEOUT_MARGIN_SECONDS = 3
 
 def negotiated_revision(connection: UpstreamConnection) -> object:
     """What the server named, where the connection itself overlooks nonsense."""
-    return (
-        MODERN
-        if connection.revision == MODERN
-        else connection.handshake_result.get("protocolVersion")
-    )
+    return MODERN if connection.revision == MODERN else connection.handshake_result.get("protocolVersion")
 
 
 class RevisionProber:
@@ -35,14 +31,10 @@ class RevisionProber:
         started = time.monotonic()
         async with self._target.connect(requested) as connection:
             # A server that ignores a revision should not cost a whole timeout for each.
-            self._probe_timeout = min(
-                self._probe_timeout, 3 * (time.monotonic() - started) + _TIMEOUT_MARGIN_SECONDS
-            )
+            self._probe_timeout = min(self._probe_timeout, 3 * (time.monotonic() - started) + _TIMEOUT_MARGIN_SECONDS)
             self._record(requested or MODERN, connection)
             if requested and negotiated_revision(connection) != requested:
-                raise UpstreamError(
-                    f"was asked for {requested}, and chose {negotiated_revision(connection)}"
-                )
+                raise UpstreamError(f"was asked for {requested}, and chose {negotiated_revision(connection)}")
             yield connection
 
     async def probe_all(self) -> list[str]:
@@ -50,9 +42,7 @@ class RevisionProber:
         for revision in SUPPORTED:
             if revision not in self._supported:
                 await self._probe(revision)
-        if all(self._supported[revision] for revision in LEGACY) and await self._probe(
-            _FAKE_REVISION
-        ):
+        if all(self._supported[revision] for revision in LEGACY) and await self._probe(_FAKE_REVISION):
             problem = f"agrees to the made-up revision {_FAKE_REVISION}, so its claims prove little"
             self._target.wire_log.report([LintIssue(LintCode.ANY_REVISION, problem)])
         return [revision for revision in SUPPORTED if self._supported[revision]]

@@ -25,9 +25,7 @@ class ServerReport:
     """The one in which the lists were read. None if the server could not be reached."""
     revisions: list[str] = field(default_factory=list)
     handshake: Object = field(default_factory=dict)
-    lists: dict[ListKind, list[Any]] = field(
-        default_factory=lambda: {kind: [] for kind in ListKind}
-    )
+    lists: dict[ListKind, list[Any]] = field(default_factory=lambda: {kind: [] for kind in ListKind})
     failures: list[Advice] = field(default_factory=list)
     stderr_tail: list[str] = field(default_factory=list)
     """From the stderr of a process that failed."""
@@ -50,26 +48,20 @@ async def inspect_server(target: InspectedServer, revision: str | None) -> Serve
     if report.failures:
         report.stderr_tail = wire_log.lines()
     if report.transport == "sse":
-        wire_log.report(
-            [LintIssue(LintCode.OLD_TRANSPORT, "speaks only the deprecated HTTP+SSE transport")]
-        )
+        wire_log.report([LintIssue(LintCode.OLD_TRANSPORT, "speaks only the deprecated HTTP+SSE transport")])
     if report.revision:
         report.revisions = await prober.probe_all()
     return report
 
 
-async def _read_lists(
-    target: InspectedServer, connection: LoggedConnection, report: ServerReport
-) -> None:
+async def _read_lists(target: InspectedServer, connection: LoggedConnection, report: ServerReport) -> None:
     for kind in ListKind:
         reader, failure = ListReader(kind, connection, target.wire_log), None
         try:
             await reader.read(target.server.timeout)
         except UpstreamError as error:
             failure = error
-            report.failures.append(
-                target.advice_for_error(error, LintCode.LIST_FAILED, kind.method)
-            )
+            report.failures.append(target.advice_for_error(error, LintCode.LIST_FAILED, kind.method))
         report.lists[kind] = _redact_and_report(target, kind, reader.items)
         if failure and (isinstance(failure, TimedOut) or connection.ended.done()):
             return

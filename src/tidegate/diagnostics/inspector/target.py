@@ -33,9 +33,7 @@ class InspectedServer:
         self.wire_log = WireLog(server.secrets, echo)
 
     @asynccontextmanager
-    async def connect(
-        self, revision: str | None, timeout: float | None = None
-    ) -> AsyncIterator[LoggedConnection]:
+    async def connect(self, revision: str | None, timeout: float | None = None) -> AsyncIterator[LoggedConnection]:
         """Asks for that revision, or the newest. The server may settle on another."""
         server = replace(self.server, start_timeout=timeout or self.server.start_timeout)
         # Only sandboxed and locked servers use a launcher's folder.
@@ -62,9 +60,7 @@ class InspectedServer:
         finally:
             await launcher.close()
 
-    def advice_for_error(
-        self, error: UpstreamError, code: LintCode, subject: str = SERVER_SUBJECT
-    ) -> Advice:
+    def advice_for_error(self, error: UpstreamError, code: LintCode, subject: str = SERVER_SUBJECT) -> Advice:
         problem = self.wire_log.redact(str(error))
         for old, new in _MESSAGE_REPLACEMENTS.items():
             problem = problem.replace(old, new)

@@ -86,6 +86,4 @@ class LintIssue(NamedTuple):
 
 
 def quote_names(names: Iterable[str]) -> str:
-    return join_limited(
-        dict.fromkeys(names), _MAX_QUOTED_NAMES, lambda name: f"`{shorten(name, 80)}`"
-    )
+    return join_limited(dict.fromkeys(names), _MAX_QUOTED_NAMES, lambda name: f"`{shorten(name, 80)}`")

@@ -35,9 +35,7 @@ def lint_list(kind: ListKind, items: Sequence[Any]) -> list[Advice]:
         if count > 1
     ]
     if kind is ListKind.TOOLS and (total := sum(map(token_cost, items))) > _MAX_LIST_TOKENS:
-        advice.append(
-            LintCode.TOKEN_COST.to_advice(SERVER_SUBJECT, f"its tools cost about {total:,} tokens")
-        )
+        advice.append(LintCode.TOKEN_COST.to_advice(SERVER_SUBJECT, f"its tools cost about {total:,} tokens"))
     return advice
 
 

@@ -46,14 +46,10 @@ def check_parameters(parameters: Object, description: str) -> Iterator[LintIssue
         for name, schema in parameters.items()
         if not (schema.get("description") or name in mentioned or {"enum", "const"} & schema.keys())
     ]
-    if untyped := [
-        name for name, schema in parameters.items() if _TYPE_KEYWORDS.isdisjoint(schema)
-    ]:
+    if untyped := [name for name, schema in parameters.items() if _TYPE_KEYWORDS.isdisjoint(schema)]:
         yield LintIssue(LintCode.UNTYPED_PARAMETER, f"gives no `type` to {quote_names(untyped)}")
     if undescribed:
-        yield LintIssue(
-            LintCode.UNDESCRIBED_PARAMETER, f"does not describe {quote_names(undescribed)}"
-        )
+        yield LintIssue(LintCode.UNDESCRIBED_PARAMETER, f"does not describe {quote_names(undescribed)}")
 
 
 def _is_vague(name: str, description: str) -> bool:
@@ -62,18 +58,12 @@ def _is_vague(name: str, description: str) -> bool:
     tokens, name_stems = split_words(description), set(map(_stem, split_words(name)))
     meaningful = [word for word in tokens if word not in _FILLER_WORDS and word not in _VAGUE_WORDS]
     added = [word for word in meaningful if _stem(word) not in name_stems]
-    if (
-        len(tokens) < 2
-        or description.strip() == name
-        or (len(tokens) == 2 and tokens == split_words(name))
-    ):
+    if len(tokens) < 2 or description.strip() == name or (len(tokens) == 2 and tokens == split_words(name)):
         return True
     if not _VAGUE_WORDS.isdisjoint(tokens):
         return len(added) < 2
     # "Delete a project" adds nothing to `delete_project`, but it does say what happens to what.
-    has_verb = tokens[0] in (*meaningful, "get", "gets") or (
-        len(tokens) > 2 and tokens[0] in split_words(name)
-    )
+    has_verb = tokens[0] in (*meaningful, "get", "gets") or (len(tokens) > 2 and tokens[0] in split_words(name))
     repeated = sum(_stem(word) in name_stems for word in tokens)
     return not added and not (meaningful and has_verb and repeated > 1) and len(meaningful) < 2
 

@@ -11,16 +11,12 @@ from tidegate.core.wire.codec import Object
 from tidegate.diagnostics.lint.codes import LintCode, LintIssue, quote_names
 from tidegate.diagnostics.lint.names import split_words
 
-_DESTRUCTIVE_VERBS = word_set(
-    "delete remove drop destroy purge erase wipe truncate kill terminate overwrite"
-)
+_DESTRUCTIVE_VERBS = word_set("delete remove drop destroy purge erase wipe truncate kill terminate overwrite")
 _WRITE_VERBS = _DESTRUCTIVE_VERBS | word_set(
     "create add insert update edit modify write set send publish upload move rename append save "
     "clear reset cancel close replace revoke transfer deploy"
 )
-_READ_VERBS = word_set(
-    "get list read fetch search find show check view describe query preview validate count is can"
-)
+_READ_VERBS = word_set("get list read fetch search find show check view describe query preview validate count is can")
 _LIST_VERBS = word_set("list search dump")
 _SELECT_VERBS = word_set("find query export browse all")
 _PLURAL = re.compile(r"\w{2,}[^siu]s")
@@ -92,13 +88,9 @@ _BROAD_PARAMETER_RULES = (
         "urls?|uri|endpoint|address|target",
         r"\b(any|arbitrary)( \w+)? (urls?|uri|endpoint|web ?site|web ?page|host|requests?)\b",
     ),
-    _BroadParameterRule(
-        "any file", "path|file|filename", r"\b(any|arbitrary) (file|path)s?\b(?! (type|format))"
-    ),
+    _BroadParameterRule("any file", "path|file|filename", r"\b(any|arbitrary) (file|path)s?\b(?! (type|format))"),
     _BroadParameterRule("any action", "^(action|operation|op)( name)?"),
-    _BroadParameterRule(
-        "any action", "^(method|function|tool)( name)?", r"\b(any|arbitrary|invoke|call)\b"
-    ),
+    _BroadParameterRule("any action", "^(method|function|tool)( name)?", r"\b(any|arbitrary|invoke|call)\b"),
     _BroadParameterRule(
         "any command or code",
         "input|text|payload|args|arguments|request|line",
@@ -111,9 +103,7 @@ def check_design(name: str, description: str, schema: Object, hints: Any) -> Ite
     name_words, text = split_words(name[:_MAX_TEXT_LENGTH]), _normalise(description)
     verb = next((word for word in name_words if word in _WRITE_VERBS | _READ_VERBS), None)
     if schema and _returns_list(name_words, verb, text) and not _is_bounded(text, schema):
-        yield LintIssue(
-            LintCode.UNBOUNDED_LIST, "returns a list, with no limit or paging parameter"
-        )
+        yield LintIssue(LintCode.UNBOUNDED_LIST, "returns a list, with no limit or paging parameter")
     if _NON_EXECUTING_WORDS.isdisjoint(name_words):
         yield from _check_breadth(name_words, text[:_OPENING_LENGTH], schema.get("properties", {}))
     if isinstance(hints, dict):
@@ -128,14 +118,8 @@ def _returns_list(name_words: list[str], verb: str | None, text: str) -> bool:
     also_changes = "and" in name_words and not _WRITE_VERBS.isdisjoint(name_words)
     if verb in _WRITE_VERBS or also_changes or not _FIXED_SETS.isdisjoint(name_words):
         return False
-    name_matches = not _LIST_VERBS.isdisjoint(name_words) or (
-        verb in _READ_VERBS and "all" in name_words
-    )
-    selects = (
-        len(name_words) > 1
-        and name_words[0] in _SELECT_VERBS
-        and _PLURAL.fullmatch(name_words[1]) is not None
-    )
+    name_matches = not _LIST_VERBS.isdisjoint(name_words) or (verb in _READ_VERBS and "all" in name_words)
+    selects = len(name_words) > 1 and name_words[0] in _SELECT_VERBS and _PLURAL.fullmatch(name_words[1]) is not None
     return name_matches or selects or _RETURNS_MANY.match(text) is not None
 
 
@@ -167,18 +151,13 @@ def _check_broad_parameters(summary: str, parameters: Object) -> Iterator[LintIs
             continue
         for rule in _BROAD_PARAMETER_RULES:
             if re.search(rf"\b({rule.parameter})$", plain) and re.search(rule.context, context):
-                yield LintIssue(
-                    LintCode.BROAD_TOOL,
-                    f"is over-broad: {quote_names([name])} takes {rule.accepts}",
-                )
+                yield LintIssue(LintCode.BROAD_TOOL, f"is over-broad: {quote_names([name])} takes {rule.accepts}")
                 break
 
 
 def _is_free_text(schema: Object) -> bool:
     parts = list(tree.walk(schema))
-    if any(
-        not part.keys().isdisjoint(("enum", "const", "pattern", "properties")) for part in parts
-    ):
+    if any(not part.keys().isdisjoint(("enum", "const", "pattern", "properties")) for part in parts):
         return False
     types = {name for part in parts for name in type_names(part)}
     return not types or "string" in types

@@ -36,15 +36,9 @@ def server_info_of(handshake: Object) -> Any:
 def check_handshake(handshake: Object, revision: str) -> Iterator[LintIssue]:
     capabilities, info = handshake.get("capabilities"), server_info_of(handshake)
     if not isinstance(capabilities, dict):
-        yield LintIssue(
-            LintCode.INVALID_MESSAGE, "its `capabilities` are missing, or not an object"
-        )
-    elif invalid := [
-        name for name, capability in capabilities.items() if not isinstance(capability, dict)
-    ]:
-        yield LintIssue(
-            LintCode.INVALID_MESSAGE, f"its capability {quote_names(invalid)} is not an object"
-        )
+        yield LintIssue(LintCode.INVALID_MESSAGE, "its `capabilities` are missing, or not an object")
+    elif invalid := [name for name, capability in capabilities.items() if not isinstance(capability, dict)]:
+        yield LintIssue(LintCode.INVALID_MESSAGE, f"its capability {quote_names(invalid)} is not an object")
     if not isinstance(handshake.get("instructions", ""), str):
         yield LintIssue(LintCode.INVALID_MESSAGE, "its `instructions` are not text")
     if revision == MODERN:
@@ -55,9 +49,7 @@ def check_handshake(handshake: Object, revision: str) -> Iterator[LintIssue]:
     is_named = isinstance(info, dict) and all(type(info.get(k)) is str for k in ("name", "version"))
     if not is_named and (info is not None or revision != MODERN):
         yield LintIssue(LintCode.INVALID_MESSAGE, "its `serverInfo` lacks a `name` or a `version`")
-    yield from scan_findings.check_scan_findings(
-        {"instructions": handshake.get("instructions"), "serverInfo": info}
-    )
+    yield from scan_findings.check_scan_findings({"instructions": handshake.get("instructions"), "serverInfo": info})
 
 
 def check_caching_fields(method: str, result: Object) -> Iterator[LintIssue]:
@@ -68,14 +60,10 @@ def check_caching_fields(method: str, result: Object) -> Iterator[LintIssue]:
 def check_result(result: Object, output_schema: Any) -> Iterator[LintIssue]:
     """Of a well-formed result. An error need not keep to the schema."""
     if findings := scan.scan_result(result)[1]:
-        yield LintIssue(
-            LintCode.SUSPICIOUS_RESULT, f"its result is flagged: {quote_names(sorted(findings))}"
-        )
+        yield LintIssue(LintCode.SUSPICIOUS_RESULT, f"its result is flagged: {quote_names(sorted(findings))}")
     if not isinstance(output_schema, dict) or result.get("isError"):
         return
     if "structuredContent" not in result:
-        yield LintIssue(
-            LintCode.INVALID_RESULT, "has an `outputSchema`, but gave no `structuredContent`"
-        )
+        yield LintIssue(LintCode.INVALID_RESULT, "has an `outputSchema`, but gave no `structuredContent`")
     elif problem := ArgumentChecker(output_schema).error_message(result["structuredContent"]):
         yield LintIssue(LintCode.INVALID_RESULT, f"its result breaks its `outputSchema`. {problem}")

@@ -15,23 +15,14 @@ _WORD = re.compile(r"[^\W_]+")
 
 def check_name(name: str, parameters: Iterable[str]) -> Iterator[LintIssue]:
     if illegal := _ILLEGAL_CHARACTER.findall(name):
-        yield LintIssue(
-            LintCode.ILLEGAL_NAME, f"its name holds {quote_names(illegal)}, which clients refuse"
-        )
+        yield LintIssue(LintCode.ILLEGAL_NAME, f"its name holds {quote_names(illegal)}, which clients refuse")
     length = f"its name has {len(name):,} characters"
     if len(name) > _MAX_NAME_LENGTH:
         yield LintIssue(LintCode.ILLEGAL_NAME, f"{length}, and model APIs take {_MAX_NAME_LENGTH}")
     elif len(name) > Limits.max_name:
-        yield LintIssue(
-            LintCode.LONG_NAME, f"{length}, so a prefix takes it past {_MAX_NAME_LENGTH}"
-        )
-    if invalid := [
-        parameter for parameter in parameters if not PARAMETER_NAME.fullmatch(parameter)
-    ]:
-        yield LintIssue(
-            LintCode.PARAMETER_NAME,
-            f"some model APIs refuse the parameter name {quote_names(invalid)}",
-        )
+        yield LintIssue(LintCode.LONG_NAME, f"{length}, so a prefix takes it past {_MAX_NAME_LENGTH}")
+    if invalid := [parameter for parameter in parameters if not PARAMETER_NAME.fullmatch(parameter)]:
+        yield LintIssue(LintCode.PARAMETER_NAME, f"some model APIs refuse the parameter name {quote_names(invalid)}")
 
 
 def split_words(text: str) -> list[str]:

@@ -20,29 +20,17 @@ def check_scan_findings(value: Any) -> Iterator[LintIssue]:
     if ScanFinding.PROMPT_LIKE in findings:
         texts = [located for located in _walk_texts(value) if _is_prompt_like(located[1])]
         example = f': "{_injection_excerpt(texts[0][1])}"' if texts else ""
-        yield LintIssue(
-            LintCode.PROMPT_INJECTION, f"gives the model orders{_format_locations(texts)}{example}"
-        )
+        yield LintIssue(LintCode.PROMPT_INJECTION, f"gives the model orders{_format_locations(texts)}{example}")
     if ScanFinding.HIDDEN_TEXT in findings or scan.strip_invisible(value) is not value:
         where = _format_locations(
-            [
-                located
-                for located in _walk_texts(value)
-                if scan.strip_invisible(located[1]) != located[1]
-            ]
+            [located for located in _walk_texts(value) if scan.strip_invisible(located[1]) != located[1]]
         )
         if ScanFinding.HIDDEN_TEXT in findings:
-            yield LintIssue(
-                LintCode.HIDDEN_TEXT, f"hides text in invisible characters or escapes{where}"
-            )
+            yield LintIssue(LintCode.HIDDEN_TEXT, f"hides text in invisible characters or escapes{where}")
         else:
-            yield LintIssue(
-                LintCode.INVISIBLE_CHARACTERS, f"has invisible or control characters{where}"
-            )
+            yield LintIssue(LintCode.INVISIBLE_CHARACTERS, f"has invisible or control characters{where}")
     if scan.has_credential(value):
-        where = _format_locations(
-            [located for located in _walk_texts(value) if scan.has_credential(located[1])]
-        )
+        where = _format_locations([located for located in _walk_texts(value) if scan.has_credential(located[1])])
         yield LintIssue(LintCode.EXPOSED_CREDENTIAL, f"holds what looks like a credential{where}")
 
 

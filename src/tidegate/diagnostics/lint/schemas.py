@@ -22,27 +22,11 @@ _ISSUES_BY_REPAIR: tuple[tuple[str, LintCode | None, str], ...] = (
     ("set type to object", LintCode.SCHEMA_ROOT_TYPE, "does not have the root `type` object"),
     (r"flattened (\w+Of) at the root", LintCode.SCHEMA_ROOT_COMBINATOR, r"has `\1` at its root"),
     (r"(?:flattened|inlined the) \$ref at the root", LintCode.SCHEMA_REF, "has `$ref` at its root"),
-    (
-        "spelt out the boolean schema of (.*?)",
-        LintCode.SCHEMA_BOOLEAN,
-        r"gives `\1` a boolean schema",
-    ),
-    (
-        r"removed (an unresolvable|an endless|a too long chain of) (\$\w+)",
-        LintCode.SCHEMA_BROKEN_REF,
-        r"has \1 `\2`",
-    ),
+    ("spelt out the boolean schema of (.*?)", LintCode.SCHEMA_BOOLEAN, r"gives `\1` a boolean schema"),
+    (r"removed (an unresolvable|an endless|a too long chain of) (\$\w+)", LintCode.SCHEMA_BROKEN_REF, r"has \1 `\2`"),
     (r"inlined \$ref|made \$ref of \S+", LintCode.SCHEMA_REF, "uses `$ref`"),
-    (
-        r"(?:respelt|removed (?:an )?unportable) (\w+)",
-        LintCode.SCHEMA_PATTERN,
-        r"has an unportable `\1`",
-    ),
-    (
-        r"(?:translated from|read as 2020-12 the unsupported dialect) (.*)",
-        LintCode.SCHEMA_DIALECT,
-        r"declares \1",
-    ),
+    (r"(?:respelt|removed (?:an )?unportable) (\w+)", LintCode.SCHEMA_PATTERN, r"has an unportable `\1`"),
+    (r"(?:translated from|read as 2020-12 the unsupported dialect) (.*)", LintCode.SCHEMA_DIALECT, r"declares \1"),
     ("(?:removed|translated) (nullable)", LintCode.SCHEMA_DIALECT, "uses OpenAPI's `nullable`"),
     (r"removed (\$schema|\$?id|\$\w*[aA]nchor|\$async|format[A-Z]\w+)", None, ""),
     (r"removed an invalid \$(?:vocabulary|dynamicRef|recursiveRef)", None, ""),
@@ -64,9 +48,7 @@ def check_input_schema(raw: Any) -> tuple[Object, list[LintIssue]]:
         try:
             header_params_of(raw)
         except InvalidHeaderParam as error:
-            issues.append(
-                LintIssue(LintCode.SCHEMA_HEADER, f"{error}, so HTTP clients drop the tool")
-            )
+            issues.append(LintIssue(LintCode.SCHEMA_HEADER, f"{error}, so HTTP clients drop the tool"))
     return schema, issues
 
 
@@ -97,29 +79,19 @@ def _check_schema(
         schema = SchemaDocument(schema).root  # Refuses what is too deep to walk.
         if has_lone_surrogate(schema):
             schema = replace_lone_surrogates(schema)
-            issues.append(
-                LintIssue(LintCode.SCHEMA_INVALID, f"its {field} has half of a surrogate pair")
-            )
+            issues.append(LintIssue(LintCode.SCHEMA_INVALID, f"its {field} has half of a surrogate pair"))
         repaired = repair(schema)
-        found = [
-            *_issues_from_repairs(field, repaired.repairs, schema),
-            *_check_unrepairable(repaired.schema),
-        ]
+        found = [*_issues_from_repairs(field, repaired.repairs, schema), *_check_unrepairable(repaired.schema)]
     except UnusableSchema as error:
         return {}, [*issues, LintIssue(LintCode.SCHEMA_UNUSABLE, f"its {field} {error}")]
-    return repaired.schema, issues + [
-        LintIssue(code, f"its {field} {what}") for code, what in found
-    ]
+    return repaired.schema, issues + [LintIssue(code, f"its {field} {what}") for code, what in found]
 
 
 def _issues_from_repairs(field: str, repairs: list[str], schema: Object) -> Iterator[LintIssue]:
     is_older = dialects.declared_dialect(schema) not in (None, Dialect.DRAFT_2020)
     locations: dict[LintIssue, list[str]] = defaultdict(list)
     for repair in repairs:
-        for pattern, code, problem in (
-            *_ISSUES_BY_REPAIR,
-            ("(.*?)", LintCode.SCHEMA_INVALID, r"needs a repair: \1"),
-        ):
+        for pattern, code, problem in (*_ISSUES_BY_REPAIR, ("(.*?)", LintCode.SCHEMA_INVALID, r"needs a repair: \1")):
             if found := re.fullmatch(f"(?:{pattern}){_LOCATION_SUFFIX}", repair, re.DOTALL):
                 if pattern is _OLD_SYNTAX and is_older:
                     code = LintCode.SCHEMA_DIALECT
@@ -127,9 +99,7 @@ def _issues_from_repairs(field: str, repairs: list[str], schema: Object) -> Iter
                 if field == "inputSchema" and repair.startswith("removed an unportable"):
                     code, problem = LintCode.SCHEMA_INVALID, r"has a `\1` that JavaScript refuses"
                 if code:
-                    locations[LintIssue(code, found.expand(problem))] += filter(
-                        None, [found["place"]]
-                    )
+                    locations[LintIssue(code, found.expand(problem))] += filter(None, [found["place"]])
                 break
     for (code, problem), where in locations.items():
         yield LintIssue(code, f"{problem} at {quote_names(where)}" if where else problem)
@@ -142,9 +112,7 @@ def _check_unrepairable(schema: Object) -> Iterator[LintIssue]:
     if len(list(tree.walk_bottom_up(nodes, tree.nested_and_referenced))) < len(nodes):
         yield LintIssue(LintCode.SCHEMA_RECURSIVE, "has a `$ref` that leads back to itself")
     # A branch may require what its parent or a sibling describes.
-    branches = {
-        id(branch) for node in nodes for _, branch in tree.children(node, tree.IN_PLACE_APPLICATORS)
-    }
+    branches = {id(branch) for node in nodes for _, branch in tree.children(node, tree.IN_PLACE_APPLICATORS)}
     unknown: list[str] = []
     for node in nodes:
         is_record = "properties" in node and "patternProperties" not in node

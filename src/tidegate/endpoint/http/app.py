@@ -105,18 +105,14 @@ class HttpApp:
         elif path == "/.well-known/jwks.json":
             return await request.respond(200, self._pipeline.assertions.public_keys())
         raise HttpError(
-            404,
-            "Nothing is here. The endpoints are /mcp, /search/mcp, /servers/NAME/mcp and "
-            "/profiles/NAME/mcp.",
+            404, "Nothing is here. The endpoints are /mcp, /search/mcp, /servers/NAME/mcp and /profiles/NAME/mcp."
         )
 
     async def _authenticate(self, request: HttpRequest, path: str) -> tuple[Principal, bool]:
         """The caller's principal, and whether its credential is an AI app's."""
         try:
             principal, is_app = (
-                await self._authenticator.authenticate(request, path)
-                if self._authenticator
-                else (LOCAL, False)
+                await self._authenticator.authenticate(request, path) if self._authenticator else (LOCAL, False)
             )
         except InvalidToken as error:
             self._record_rejection(request, "unauthenticated", None, reason=str(error))
@@ -128,13 +124,9 @@ class HttpApp:
             raise HttpError(403, "An administrator has blocked this user or key.")
         return principal, is_app
 
-    def _unauthorized_error(
-        self, request: HttpRequest, path: str, error: InvalidToken
-    ) -> HttpError:
+    def _unauthorized_error(self, request: HttpRequest, path: str, error: InvalidToken) -> HttpError:
         # Below the public URL's own path, which is all that a proxy in front may pass on.
-        metadata = self.public_url.url_for(
-            RESOURCE_METADATA_PATH + path, self.public_url.base_for_request(request)
-        )
+        metadata = self.public_url.url_for(RESOURCE_METADATA_PATH + path, self.public_url.base_for_request(request))
         challenge = f'Bearer resource_metadata="{metadata}", scope="mcp"'
         if "authorization" in request.headers:
             challenge += f', error="invalid_token", error_description="{_header_safe(error)}"'
@@ -144,9 +136,7 @@ class HttpApp:
         )
         return HttpError(401, advice, None, [(b"www-authenticate", challenge.encode("latin-1"))])
 
-    def _record_rejection(
-        self, request: HttpRequest, outcome: str, principal: Principal | None, **detail: str
-    ) -> None:
+    def _record_rejection(self, request: HttpRequest, outcome: str, principal: Principal | None, **detail: str) -> None:
         who, address = principal and principal[:2], self.public_url.client_address(request)
         self._pipeline.recorder.record_rejection("http", outcome, who, address=address, **detail)
 
@@ -154,19 +144,10 @@ class HttpApp:
         from tidegate.endpoint.http.metrics import MEDIA_TYPE, render_metrics
 
         admins = self._config.admins
-        if admins is not None and admins.isdisjoint(
-            self._pipeline.directory.with_groups(reader).tags
-        ):
+        if admins is not None and admins.isdisjoint(self._pipeline.directory.with_groups(reader).tags):
             raise HttpError(403, "The metrics are for those under `auth.admins`.")
-        viewer, worker_metrics = (
-            caller_for(reader) if admins is None else None,
-            self.worker_metrics,
-        )
-        body = (
-            await worker_metrics(viewer)
-            if worker_metrics
-            else render_metrics(self._pipeline, viewer)
-        )
+        viewer, worker_metrics = (caller_for(reader) if admins is None else None, self.worker_metrics)
+        body = await worker_metrics(viewer) if worker_metrics else render_metrics(self._pipeline, viewer)
         await request.respond(200, body, MEDIA_TYPE)
 
     async def _serve_readiness(self, request: HttpRequest) -> None:
@@ -176,9 +157,7 @@ class HttpApp:
         is_ready = body["status"] in ("ready", "degraded")
         principal = None
         with suppress(InvalidToken, UserError):
-            principal = (
-                self._authenticator and (await self._authenticator.authenticate(request, "/mcp"))[0]
-            )
+            principal = self._authenticator and (await self._authenticator.authenticate(request, "/mcp"))[0]
         if principal:
             access, caller = pipeline.snapshot.access, caller_for(principal)
             body["servers"] = {

@@ -30,10 +30,7 @@ _HTTP_STATUS_BY_CODE = {
 
 class McpEndpoint:
     def __init__(
-        self,
-        endpoint_state: EndpointState,
-        sessions: SessionStore,
-        stateless: handler.StatelessHandler,
+        self, endpoint_state: EndpointState, sessions: SessionStore, stateless: handler.StatelessHandler
     ) -> None:
         self.sessions = sessions
         self.is_stopping = False
@@ -45,9 +42,7 @@ class McpEndpoint:
         self._active_by_caller: defaultdict[Caller, ActiveRequests] = defaultdict(ActiveRequests)
 
     def handle(self, request: HttpRequest, caller: Caller) -> Awaitable[None]:
-        return (self._handle_post if request.method == "POST" else self._handle_get_or_delete)(
-            request, caller
-        )
+        return (self._handle_post if request.method == "POST" else self._handle_get_or_delete)(request, caller)
 
     async def _handle_get_or_delete(self, request: HttpRequest, caller: Caller) -> None:
         if request.method not in ("GET", "DELETE") or not _has_session_id(request):
@@ -60,15 +55,11 @@ class McpEndpoint:
             await request.respond(200)
 
     def revoke_principal(self, principal: Principal) -> None:
-        self.disconnect_where(
-            lambda caller: caller.principal == principal, "The credential was revoked."
-        )
+        self.disconnect_where(lambda caller: caller.principal == principal, "The credential was revoked.")
         self._endpoint_state.cancel_detached_calls(principal)
 
     def disconnect_where(
-        self,
-        predicate: Callable[[Caller], bool],
-        reason: str = "An administrator has blocked this.",
+        self, predicate: Callable[[Caller], bool], reason: str = "An administrator has blocked this."
     ) -> None:
         self.sessions.end_where(predicate, reason)
         for caller in list(filter(predicate, self._active_by_caller)):
@@ -119,11 +110,7 @@ class McpEndpoint:
             raise HttpError(400, error, jsonrpc.id_of(message)) from None
 
     async def _handle_stateless(
-        self,
-        request: HttpRequest,
-        caller: Caller,
-        message: Object,
-        active_requests: ActiveRequests,
+        self, request: HttpRequest, caller: Caller, message: Object, active_requests: ActiveRequests
     ) -> None:
         if "id" not in message or "method" not in message:
             return await request.respond(202)
@@ -132,34 +119,24 @@ class McpEndpoint:
         reply = self._new_reply(request)
         try:
             call = handler.parse_call(message, caller, reply.notify, request.headers)
-            reply.on_disconnect = partial(
-                active_requests.cancel_task, asyncio.current_task(self._loop)
-            )
+            reply.on_disconnect = partial(active_requests.cancel_task, asyncio.current_task(self._loop))
             if is_listen:
                 # It ends with no result, which tells a client to listen again.
                 reply.stream_notifications(expires_at=self.token_expiry(request))
-            answer = await active_requests.respond(
-                message["id"], self._stateless_handler.handle(call, message["id"])
-            )
+            answer = await active_requests.respond(message["id"], self._stateless_handler.handle(call, message["id"]))
             is_error = answer and "error" in answer
-            await reply.finish(
-                _http_status(call.method, answer) if answer and is_error else 200, answer
-            )
+            await reply.finish(_http_status(call.method, answer) if answer and is_error else 200, answer)
         finally:
             reply.close()
 
-    async def _handle_initialize(
-        self, request: HttpRequest, caller: Caller, message: Object
-    ) -> None:
+    async def _handle_initialize(self, request: HttpRequest, caller: Caller, message: Object) -> None:
         routing.check_headers(request.headers, "initialize", {}, required=False)
         session = self.sessions.create(caller, message)
         result = await session.initialize_result()
         request.response_headers.append((b"mcp-session-id", self.sessions.add(session).encode()))
         await request.respond(200, jsonrpc.response(message["id"], result))
 
-    async def _handle_session_message(
-        self, request: HttpRequest, caller: Caller, message: Object
-    ) -> None:
+    async def _handle_session_message(self, request: HttpRequest, caller: Caller, message: Object) -> None:
         session = await self._require_session(request, caller, message)
         reply = self._new_reply(request)
         try:
@@ -182,9 +159,7 @@ class McpEndpoint:
         reply = self._new_reply(request)
         try:
             answers = await session.handle_batch(batch, reply.notify)
-            if answers or any(
-                type(one) is dict and "method" in one and "id" in one for one in batch
-            ):
+            if answers or any(type(one) is dict and "method" in one and "id" in one for one in batch):
                 await reply.finish(200, answers or None)
             else:
                 await request.respond(202)
@@ -210,13 +185,9 @@ class McpEndpoint:
             reply.close()
 
     def _new_reply(self, request: HttpRequest) -> McpReply:
-        return McpReply(
-            request, self._reply_timer, may_stream=_parse_accept(request.headers.get("accept"))[1]
-        )
+        return McpReply(request, self._reply_timer, may_stream=_parse_accept(request.headers.get("accept"))[1])
 
-    async def _require_session(
-        self, request: HttpRequest, caller: Caller, message: Any = None
-    ) -> Session:
+    async def _require_session(self, request: HttpRequest, caller: Caller, message: Any = None) -> Session:
         version = request.headers.get("mcp-protocol-version")
         if version is not None and version not in LEGACY:
             raise HttpError(400, handler.unsupported_version_error(version), jsonrpc.id_of(message))
@@ -237,11 +208,7 @@ def _copy_trace_context(request: HttpRequest, params: Object) -> None:
     """MCP has it in `_meta`, but an instrumented HTTP client sends it in headers."""
     meta = params["_meta"] = params.get("_meta") or {}
     if "traceparent" not in meta:
-        meta |= {
-            key: request.headers[key]
-            for key in ("traceparent", "tracestate")
-            if key in request.headers
-        }
+        meta |= {key: request.headers[key] for key in ("traceparent", "tracestate") if key in request.headers}
 
 
 def _http_status(method: str, error_response: Object) -> int:

@@ -4,12 +4,7 @@ from collections.abc import Iterator
 from itertools import accumulate
 
 from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
-from prometheus_client.core import (
-    CounterMetricFamily,
-    GaugeMetricFamily,
-    HistogramMetricFamily,
-    Metric,
-)
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from tidegate.core.call import Caller
@@ -40,34 +35,24 @@ class _GatewayCollector(Collector):
             pipeline.recorder.metrics,
             pipeline.recorder.audit_writer,
         )
-        calls = CounterMetricFamily(
-            "tidegate_calls", "Calls.", labels=["server", "tool", "outcome"]
-        )
+        calls = CounterMetricFamily("tidegate_calls", "Calls.", labels=["server", "tool", "outcome"])
         for (subject, outcome), count in counts.calls.items():
             if subject is None:
                 calls.add_metric(["", "", outcome], count)
             elif viewer is None or access.can_see(viewer, subject):
                 calls.add_metric([subject.server, printable(str(subject)), outcome], count)
-        seconds = HistogramMetricFamily(
-            "tidegate_call_seconds", "Time to answer.", labels=["server"]
-        )
+        seconds = HistogramMetricFamily("tidegate_call_seconds", "Time to answer.", labels=["server"])
         up = GaugeMetricFamily("tidegate_server_up", "Whether it is ready.", labels=["server"])
         for name, server in pipeline.upstreams.servers.items():
             if viewer is None or access.can_access_server(viewer, name):
                 up.add_metric([name], server.state == "ready")
                 if row := counts.durations.get(name):
                     bounds = [*map(str, BUCKETS), "+Inf"]
-                    seconds.add_metric(
-                        [name], list(zip(bounds, accumulate(row[:-1]), strict=True)), row[-1]
-                    )
+                    seconds.add_metric([name], list(zip(bounds, accumulate(row[:-1]), strict=True)), row[-1])
         yield from (calls, seconds, up)
-        yield GaugeMetricFamily(
-            "tidegate_calls_in_flight", "Running now.", len(list(pipeline.in_flight))
-        )
+        yield GaugeMetricFamily("tidegate_calls_in_flight", "Running now.", len(list(pipeline.in_flight)))
         yield CounterMetricFamily("tidegate_audit_records", "Written.", audit_writer.written)
-        yield CounterMetricFamily(
-            "tidegate_audit_failures", "Writes that failed.", audit_writer.failures
-        )
+        yield CounterMetricFamily("tidegate_audit_failures", "Writes that failed.", audit_writer.failures)
         if pipeline.rpc:
             is_healthy = pipeline.rpc.bus.is_healthy
             yield GaugeMetricFamily("tidegate_cache_up", "Reached, and taking writes.", is_healthy)

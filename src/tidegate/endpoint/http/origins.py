@@ -24,10 +24,7 @@ class OriginPolicy:
         """A page that rebinds its name to our address still sends that name, as Host and Origin."""
         host, is_local = _parse_host("//" + request.headers.get("host", ""))
         if not (is_local or host in self._hosts or host == (request.addresses[1] or None)):
-            raise HttpError(
-                421,
-                "This Host is not the gateway's. Set `public_url`, or add it to `allowed_hosts`.",
-            )
+            raise HttpError(421, "This Host is not the gateway's. Set `public_url`, or add it to `allowed_hosts`.")
 
     def check_origin(self, request: HttpRequest) -> None:
         origin = request.headers.get("origin")

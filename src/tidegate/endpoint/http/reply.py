@@ -134,9 +134,7 @@ class McpReply:
     def start_timers(self) -> None:
         self._timer_bucket = set()
         self._disconnect_watcher = asyncio.create_task(self._watch_disconnect())
-        self._keep_alive_timer = asyncio.get_running_loop().call_later(
-            _STREAM_DELAY, self._on_keep_alive_timer
-        )
+        self._keep_alive_timer = asyncio.get_running_loop().call_later(_STREAM_DELAY, self._on_keep_alive_timer)
 
     def _on_keep_alive_timer(self) -> None:
         self.keep_alive()
@@ -145,9 +143,7 @@ class McpReply:
         now = loop.time()
         next_tick = (now // _KEEP_ALIVE_INTERVAL + 1) * _KEEP_ALIVE_INTERVAL
         is_too_soon = next_tick - now < _KEEP_ALIVE_INTERVAL / 100
-        self._keep_alive_timer = loop.call_at(
-            next_tick + is_too_soon * _KEEP_ALIVE_INTERVAL, self._on_keep_alive_timer
-        )
+        self._keep_alive_timer = loop.call_at(next_tick + is_too_soon * _KEEP_ALIVE_INTERVAL, self._on_keep_alive_timer)
 
     async def _watch_disconnect(self) -> None:
         await self._request.wait_for_disconnect()

@@ -30,18 +30,10 @@ class RouteServices:
     def public_url(self) -> PublicUrl:
         return self.get_public_url()
 
-    async def audit(
-        self, action: str, user: str | None, client: str | None = None, **detail: Any
-    ) -> None:
+    async def audit(self, action: str, user: str | None, client: str | None = None, **detail: Any) -> None:
         """For what grants something: if this raises, it must not be handed out."""
-        await self.pipeline.recorder.audit_writer.write(
-            admin_entry(action, user, **detail)._replace(client=client)
-        )
+        await self.pipeline.recorder.audit_writer.write(admin_entry(action, user, **detail)._replace(client=client))
 
-    def audit_later(
-        self, action: str, user: str | None, client: str | None = None, **detail: Any
-    ) -> None:
+    def audit_later(self, action: str, user: str | None, client: str | None = None, **detail: Any) -> None:
         """For what takes something away, which a failing audit must not hold up."""
-        self.pipeline.recorder.audit_writer.write_later(
-            admin_entry(action, user, **detail)._replace(client=client)
-        )
+        self.pipeline.recorder.audit_writer.write_later(admin_entry(action, user, **detail)._replace(client=client))

@@ -58,9 +58,7 @@ def is_browser(request: HttpRequest) -> bool:
 
 
 async def render(request: HttpRequest, template: str, status: int = 200, **values: Any) -> None:
-    page = _templates.get_template(f"{template}.html").render(
-        values, is_browser=is_browser(request)
-    )
+    page = _templates.get_template(f"{template}.html").render(values, is_browser=is_browser(request))
     # No form-action: browsers hold it against the redirect after a form, to a client or server.
     await send_html(request, status, page, _CSP_SOURCES)
 

@@ -34,6 +34,4 @@ def unreachable_error(error: ReplicaUnreachable, *, is_task: bool) -> RpcError:
         problem = "The gateway's replica that holds this call cannot be reached just now."
         return RpcError(INTERNAL_ERROR, f"{problem} {MAY_HAVE_RUN}")
     problem = "Task not found" if is_task else "This call has ended"
-    return RpcError(
-        INVALID_PARAMS, f"{problem}: the gateway's replica that held it has gone. {MAY_HAVE_RUN}"
-    )
+    return RpcError(INVALID_PARAMS, f"{problem}: the gateway's replica that held it has gone. {MAY_HAVE_RUN}")

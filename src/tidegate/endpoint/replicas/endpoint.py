@@ -24,20 +24,13 @@ _POLL_INTERVAL = 0.1
 
 
 class ReplicatedEndpoint(McpEndpoint):
-    def __init__(
-        self, endpoint_state: EndpointState, rpc: ReplicaRpc, database: Database, secret: Secret
-    ) -> None:
-        sessions = ReplicatedSessionStore(
-            endpoint_state, rpc, SessionStateStore(database, secret), secret
-        )
+    def __init__(self, endpoint_state: EndpointState, rpc: ReplicaRpc, database: Database, secret: Secret) -> None:
+        sessions = ReplicatedSessionStore(endpoint_state, rpc, SessionStateStore(database, secret), secret)
         super().__init__(endpoint_state, sessions, ReplicatedStatelessHandler(endpoint_state, rpc))
         self._rpc = rpc
         self._forwarded_handler = StatelessHandler(endpoint_state)
         """Its streams go on during a drain, as their clients' connections are elsewhere."""
-        rpc.handlers |= {
-            CALL_TOPIC: self._handle_forwarded,
-            _IS_SERVING_TOPIC: self._handle_is_serving,
-        }
+        rpc.handlers |= {CALL_TOPIC: self._handle_forwarded, _IS_SERVING_TOPIC: self._handle_is_serving}
 
     async def drain_forwarded(self) -> None:
         """For as long as another replica may bring a caller back for what this one holds."""
@@ -46,8 +39,7 @@ class ReplicatedEndpoint(McpEndpoint):
             any(pipeline.in_flight)
             or pipeline.upstreams.suspended_calls
             or self._endpoint_state.task_registry.has_pending(_RESUME_GRACE_SECONDS)
-            or time.monotonic() - max(pipeline.cap.last_cursor_at, state_codec.last_encoded_at)
-            < _RESUME_GRACE_SECONDS
+            or time.monotonic() - max(pipeline.cap.last_cursor_at, state_codec.last_encoded_at) < _RESUME_GRACE_SECONDS
         ) and await self._rpc.request_all(_IS_SERVING_TOPIC, None):
             await asyncio.sleep(_POLL_INTERVAL)
 
@@ -56,9 +48,5 @@ class ReplicatedEndpoint(McpEndpoint):
 
     async def _handle_forwarded(self, payload: list[Any], notify: Notify) -> Object:
         call = decode_call(payload, notify)
-        active_requests = self._active_by_caller[
-            caller_for(call.caller.principal, *call.caller.endpoint)
-        ]
-        return unwrap_result(
-            await active_requests.respond(0, self._forwarded_handler.handle(call, 0))
-        )
+        active_requests = self._active_by_caller[caller_for(call.caller.principal, *call.caller.endpoint)]
+        return unwrap_result(await active_requests.respond(0, self._forwarded_handler.handle(call, 0)))

@@ -84,9 +84,7 @@ class ReplicatedSession(Session):
         if method is None:
             if replica := self._rpc.remote_owner(self._outbound_requests.origin_replica(message)):
                 await self._forward_response(message, replica)
-        elif "id" not in message and (
-            notification := self._notification_for_replicas(method, params)
-        ):
+        elif "id" not in message and (notification := self._notification_for_replicas(method, params)):
             self._rpc.send_or_defer(SESSION_TOPIC, self._replica_message("take", notification))
         return await super().handle_message(message, notify)
 
@@ -129,35 +127,25 @@ class ReplicatedSession(Session):
     async def _forward_response(self, response: Object, replica: str) -> None:
         await self._rpc.bus.wait_for_capacity()
         try:
-            receipt = self._rpc.send_or_defer(
-                SESSION_TOPIC, self._replica_message("take", response), replica
-            )
+            receipt = self._rpc.send_or_defer(SESSION_TOPIC, self._replica_message("take", response), replica)
             if receipt and not await receipt:
                 raise RpcError(jsonrpc.INTERNAL_ERROR, "The answer was lost between replicas.")
         except RpcError as failure:  # Or the server would wait for it until its time ran out.
             error_response = jsonrpc.error_response(jsonrpc.id_of(response), failure)
             with suppress(RpcError):  # Its very id is too large, and so none of ours.
-                self._rpc.send_or_defer(
-                    SESSION_TOPIC, self._replica_message("take", error_response), replica
-                )
+                self._rpc.send_or_defer(SESSION_TOPIC, self._replica_message("take", error_response), replica)
 
     def _notification_for_replicas(self, method: str, params: Object) -> Object | None:
         """Of a notification, no more than they act on: every replica has to read it."""
         if method == "notifications/roots/list_changed":
             return jsonrpc.notification(method)
         request_id = params.get("requestId")
-        if (
-            method != "notifications/cancelled"
-            or not jsonrpc.is_id(request_id)
-            or request_id in self.active_requests
-        ):
+        if method != "notifications/cancelled" or not jsonrpc.is_id(request_id) or request_id in self.active_requests:
             return None
         is_too_long = type(request_id) is str and len(request_id) > _MAX_REQUEST_ID_CHARS
         return None if is_too_long else jsonrpc.notification(method, {"requestId": request_id})
 
-    async def _handle_session_method(
-        self, method: str, params: Object, notify: Notify
-    ) -> Object | None:
+    async def _handle_session_method(self, method: str, params: Object, notify: Notify) -> Object | None:
         if self._tasks and method in tasks.METHODS:
             return await self._handle_task_method(method, params, notify)
         try:
@@ -172,9 +160,7 @@ class ReplicatedSession(Session):
             raise RpcError(INTERNAL_ERROR, "This cannot be stored just now. Try again.") from None
         return answer
 
-    async def _handle_task_method(
-        self, method: str, params: Object, notify: Notify
-    ) -> Object | None:
+    async def _handle_task_method(self, method: str, params: Object, notify: Notify) -> Object | None:
         if method != "tasks/list" and (owner := self._rpc.remote_owner(params.get("taskId"))):
             try:
                 return await self._forward(owner, method, params, notify)
@@ -182,23 +168,17 @@ class ReplicatedSession(Session):
                 raise unreachable_error(error, is_task=True) from None
         answer = await super()._handle_session_method(method, params, notify)
         if answer and method == "tasks/list":
-            for remote_tasks in await self._rpc.request_all(
-                TASKS_TOPIC, encode_caller(self.caller)
-            ):
+            for remote_tasks in await self._rpc.request_all(TASKS_TOPIC, encode_caller(self.caller)):
                 answer["tasks"] += remote_tasks
             answer["tasks"].sort(key=lambda task: task["createdAt"])
         return answer
 
     async def _handle_subscribe(self, params: Object, notify: Notify) -> Object:
         if not self.has_stream:
-            for replica in await self._rpc.request_all(
-                SESSION_TOPIC, self._replica_message("find stream")
-            ):
+            for replica in await self._rpc.request_all(SESSION_TOPIC, self._replica_message("find stream")):
                 with suppress(ReplicaUnreachable):
                     return await self._forward(replica, "resources/subscribe", params, notify)
-        unsubscribe = await self._pipeline.subscribe(
-            self.caller, uri := params.get("uri"), self._send_on_local_stream
-        )
+        unsubscribe = await self._pipeline.subscribe(self.caller, uri := params.get("uri"), self._send_on_local_stream)
         try:
             await self._update_state(
                 partial(_add_uri, uri), partial(self._add_subscription, params["uri"], unsubscribe)
@@ -215,9 +195,7 @@ class ReplicatedSession(Session):
 
         request = jsonrpc.request(secrets.token_hex(8), method, params)
         return unwrap_result(
-            await self._rpc.request(
-                replica, SESSION_TOPIC, self._replica_message("serve", request), relay
-            )
+            await self._rpc.request(replica, SESSION_TOPIC, self._replica_message("serve", request), relay)
         )
 
     async def _update_state(
@@ -250,9 +228,7 @@ class ReplicatedSession(Session):
         while self.has_stream:
             for uri in self._missing_uris():
                 with suppress(RpcError):
-                    unsubscribe = await self._pipeline.subscribe(
-                        self.caller, uri, self._send_on_local_stream
-                    )
+                    unsubscribe = await self._pipeline.subscribe(self.caller, uri, self._send_on_local_stream)
                     self._add_subscription(uri, unsubscribe)
                     if uri not in self._desired_uris:
                         self._unsubscribe(uri)
@@ -278,9 +254,7 @@ class ReplicatedSession(Session):
         with suppress(RpcError):
             if await self._rpc.request_all(SESSION_TOPIC, self._replica_message("tell", question)):
                 return
-        self._outbound_requests.on_response(
-            jsonrpc.error_response(question["id"], no_stream_error())
-        )
+        self._outbound_requests.on_response(jsonrpc.error_response(question["id"], no_stream_error()))
 
     def _replica_message(self, verb: str, content: Any = None) -> list[Any]:
         return [encode_caller(self.caller), self.id, verb, content]

@@ -15,9 +15,7 @@ class SessionStateStore(OneTimeTokens):
             found = await self._find(connection, _digest(session_id))
         return found.content if found else {}
 
-    async def update(
-        self, session_id: str, change: Callable[[Object], Object], expires_at: float
-    ) -> Object:
+    async def update(self, session_id: str, change: Callable[[Object], Object], expires_at: float) -> Object:
         """`change` is given the notes, and gives the fields that are to differ."""
         digest = _digest(session_id)
         async with self._database.write() as connection:

@@ -10,12 +10,7 @@ from tidegate.core.wire import capabilities
 from tidegate.core.wire.codec import Object, canonical
 from tidegate.core.wire.jsonrpc import INTERNAL_ERROR, RpcError
 from tidegate.endpoint.replicas.codec import decode_caller
-from tidegate.endpoint.replicas.session import (
-    SESSION_TOPIC,
-    SESSION_TTL_SECONDS,
-    TASKS_TOPIC,
-    ReplicatedSession,
-)
+from tidegate.endpoint.replicas.session import SESSION_TOPIC, SESSION_TTL_SECONDS, TASKS_TOPIC, ReplicatedSession
 from tidegate.endpoint.replicas.session_state import SessionStateStore
 from tidegate.endpoint.session.session import Session
 from tidegate.endpoint.session.store import SessionStore
@@ -29,32 +24,21 @@ _STATE_UNAVAILABLE = "The session's notes are out of reach just now. Nothing was
 
 class ReplicatedSessionStore(SessionStore):
     def __init__(
-        self,
-        endpoint_state: EndpointState,
-        rpc: ReplicaRpc,
-        state_store: SessionStateStore,
-        secret: Secret,
+        self, endpoint_state: EndpointState, rpc: ReplicaRpc, state_store: SessionStateStore, secret: Secret
     ) -> None:
         super().__init__(endpoint_state)
         self._rpc = rpc
         self._state_store = state_store
         self._sealer = secret.sealer_for("session id 1")
         rpc.handlers[SESSION_TOPIC] = self._handle_replica_message
-        rpc.handlers[TASKS_TOPIC] = lambda caller, _: list_tasks(
-            endpoint_state.task_registry, decode_caller(caller)
-        )
+        rpc.handlers[TASKS_TOPIC] = lambda caller, _: list_tasks(endpoint_state.task_registry, decode_caller(caller))
         rpc.bus.on_gap.append(self._on_bus_gap)
 
     def create(self, caller: Caller, initialize: Object) -> ReplicatedSession:
-        return ReplicatedSession(
-            self._endpoint_state, caller, initialize, self._rpc, self._state_store
-        )
+        return ReplicatedSession(self._endpoint_state, caller, initialize, self._rpc, self._state_store)
 
     async def resume(self, caller: Caller, session_id: str) -> ReplicatedSession | None:
-        if (
-            session := self._find_local(caller, session_id)
-            or self._restore_from_id(caller, session_id)
-        ) is None:
+        if (session := self._find_local(caller, session_id) or self._restore_from_id(caller, session_id)) is None:
             return None
         try:
             await session.refresh_state()
@@ -82,9 +66,7 @@ class ReplicatedSessionStore(SessionStore):
         return found if isinstance(found, ReplicatedSession) else None
 
     def _restore_from_id(self, caller: Caller, session_id: str) -> ReplicatedSession | None:
-        if (fields := self._sealer.unseal(session_id, _associated_data(caller))) is None or fields[
-            0
-        ] <= time.time():
+        if (fields := self._sealer.unseal(session_id, _associated_data(caller))) is None or fields[0] <= time.time():
             return None
         params = {"protocolVersion": fields[1], "capabilities": fields[2]}
         is_app = caller.is_app or any(fields[3:])

@@ -41,9 +41,7 @@ class ReplicatedStatelessHandler(StatelessHandler):
         """The other replica at which a call should go on, and whether it can nowhere else."""
         with suppress(RpcError):
             if "requestState" in call.params:
-                state, replica = self._endpoint_state.state_codec.decode(
-                    call, call.params["requestState"]
-                )
+                state, replica = self._endpoint_state.state_codec.decode(call, call.params["requestState"])
                 server = self._pipeline.snapshot.config.servers.get(state.server or "")
                 # A command's own state may be good only at the process that made it.
                 if state.resume_token or (server and isinstance(server.address, Command)):
@@ -55,9 +53,7 @@ class ReplicatedStatelessHandler(StatelessHandler):
 
 
 class _ReplicatedListenStream(ListenStream):
-    def __init__(
-        self, endpoint_state: EndpointState, call: Call, request_id: RequestId, rpc: ReplicaRpc
-    ) -> None:
+    def __init__(self, endpoint_state: EndpointState, call: Call, request_id: RequestId, rpc: ReplicaRpc) -> None:
         super().__init__(endpoint_state, call, request_id)
         self._rpc = rpc
         self._failure: asyncio.Future[RpcError] = asyncio.get_running_loop().create_future()
@@ -97,9 +93,7 @@ class _ReplicatedListenStream(ListenStream):
         except (ReplicaUnreachable, RpcError) as cause:
             # The client would wait for ever for the task's end.
             if is_pending and not self._failure.done():
-                error = (
-                    cause if isinstance(cause, RpcError) else unreachable_error(cause, is_task=True)
-                )
+                error = cause if isinstance(cause, RpcError) else unreachable_error(cause, is_task=True)
                 self._failure.set_result(error)
         finally:
             if not is_found.done():

@@ -46,9 +46,7 @@ class ClientChannel:
         self._is_restarted, self._max_progress = False, progress + self._progress_offset
         if self._progress_offset:
             shifted_keys = (key for key in ("progress", "total") if key in params)
-            params = params | {
-                key: float(params[key]) + self._progress_offset for key in shifted_keys
-            }
+            params = params | {key: float(params[key]) + self._progress_offset for key in shifted_keys}
         return self._request_stream(jsonrpc.notification(_PROGRESS, params)) is not False
 
 

@@ -12,13 +12,7 @@ from tidegate.core.wire.codec import Object, encode
 from tidegate.core.wire.downgrade import downgrade
 from tidegate.core.wire.jsonrpc import INVALID_REQUEST, RpcError
 from tidegate.core.wire.revisions import LEGACY, Era
-from tidegate.endpoint.requests import (
-    ActiveRequests,
-    client_traits_for,
-    handle_call,
-    is_known_app,
-    sanitize_params,
-)
+from tidegate.endpoint.requests import ActiveRequests, client_traits_for, handle_call, is_known_app, sanitize_params
 from tidegate.endpoint.session.channel import ClientChannel, OutboundRequests
 from tidegate.endpoint.state import EndpointState
 from tidegate.endpoint.tasks import session as tasks
@@ -46,14 +40,10 @@ class Session:
         self.caller = caller._replace(traits=traits, is_app=is_app)
         self.active_requests = ActiveRequests()
         self._pipeline = endpoint_state.pipeline
-        self._outbound_requests = OutboundRequests(
-            self.revision, endpoint_state.pipeline.replica_id
-        )
+        self._outbound_requests = OutboundRequests(self.revision, endpoint_state.pipeline.replica_id)
         has_tasks = self.revision == tasks.REVISION
         self._tasks = (
-            tasks.SessionTasks(
-                endpoint_state, self.caller, self._outbound_requests, self._send_on_stream
-            )
+            tasks.SessionTasks(endpoint_state, self.caller, self._outbound_requests, self._send_on_stream)
             if has_tasks
             else None
         )
@@ -78,9 +68,7 @@ class Session:
         if "method" not in message:
             self._outbound_requests.on_response(message)
         elif "id" in message:
-            return await self.active_requests.respond(
-                message["id"], self._handle_request(message, notify)
-            )
+            return await self.active_requests.respond(message["id"], self._handle_request(message, notify))
         elif message["method"] == "notifications/cancelled":
             self.active_requests.cancel((message.get("params") or {}).get("requestId"))
         elif message["method"] == "notifications/roots/list_changed":
@@ -99,12 +87,8 @@ class Session:
             try:
                 jsonrpc.check(message)
                 response = await self.handle_message(message, notify)
-                if response and (
-                    bytes_left < 0 or (bytes_left := bytes_left - len(encode(response))) < 0
-                ):
-                    raise RpcError(
-                        INVALID_REQUEST, "This ran, but the batch's answer is too large."
-                    )
+                if response and (bytes_left < 0 or (bytes_left := bytes_left - len(encode(response))) < 0):
+                    raise RpcError(INVALID_REQUEST, "This ran, but the batch's answer is too large.")
             except RpcError as error:
                 return jsonrpc.error_response(jsonrpc.id_of(message), error)
             return response
@@ -153,8 +137,7 @@ class Session:
         method, params = message["method"], sanitize_params(message)
         if (
             method != "tools/call"
-            and (session_result := await self._handle_session_method(method, params, notify))
-            is not None
+            and (session_result := await self._handle_session_method(method, params, notify)) is not None
         ):
             return session_result
         for field in _STATELESS_ONLY_PARAMS:
@@ -166,20 +149,14 @@ class Session:
             if self._tasks and method == "tools/call":
                 return await self._tasks.create(call, task_params)
         wants_admitted = meta.get(revisions.TELL_JUDGED) is True
-        on_admitted = (
-            partial(notify, jsonrpc.notification(revisions.JUDGED)) if wants_admitted else None
-        )
+        on_admitted = partial(notify, jsonrpc.notification(revisions.JUDGED)) if wants_admitted else None
         result = await handle_call(self._pipeline, call, on_admitted)
         if result["resultType"] != "complete":
             ask = partial(self._outbound_requests.request, channel)
-            result = await drive_to_completion(
-                self._pipeline, call, result, ask, channel.restart_progress
-            )
+            result = await drive_to_completion(self._pipeline, call, result, ask, channel.restart_progress)
         return downgrade(method, result, self.revision)
 
-    async def _handle_session_method(
-        self, method: str, params: Object, notify: Notify
-    ) -> Object | None:
+    async def _handle_session_method(self, method: str, params: Object, notify: Notify) -> Object | None:
         """For what concerns the session, and is no call."""
         if method == "initialize":
             raise RpcError(INVALID_REQUEST, "initialize cannot be part of a batch.")
@@ -188,9 +165,7 @@ class Session:
         if method == "logging/setLevel":
             self._log_level = levels.checked_level(params.get("level"))
         elif method == "resources/subscribe":
-            unsubscribe = await self._pipeline.subscribe(
-                self.caller, params.get("uri"), self._send_on_stream
-            )
+            unsubscribe = await self._pipeline.subscribe(self.caller, params.get("uri"), self._send_on_stream)
             self._add_subscription(params["uri"], unsubscribe)
         elif method == "resources/unsubscribe":
             self._unsubscribe(str(params.get("uri")))

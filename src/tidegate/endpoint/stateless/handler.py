@@ -19,9 +19,7 @@ from tidegate.endpoint.stateless.listen import ListenStream
 from tidegate.endpoint.tasks import stateless as tasks
 from tidegate.upstream.questions.rounds import MAX_ROUNDS
 
-_CACHEABLE_METHODS = frozenset(
-    {"server/discover", "resources/read", *(kind.method for kind in ListKind)}
-)
+_CACHEABLE_METHODS = frozenset({"server/discover", "resources/read", *(kind.method for kind in ListKind)})
 _MAX_TTL_MS = 60_000
 """A client's cache also keeps what its caller has since lost the right to see."""
 _SERVER_INFO_META = {revisions.SERVER_INFO: revisions.GATEWAY_INFO}
@@ -42,12 +40,7 @@ def parse_envelope(message: Object) -> tuple[str, Object]:
     return version, declared
 
 
-def parse_call(
-    message: Object,
-    base_caller: Caller,
-    notify: Notify,
-    headers: Mapping[str, str] | None = None,
-) -> Call:
+def parse_call(message: Object, base_caller: Caller, notify: Notify, headers: Mapping[str, str] | None = None) -> Call:
     """Check a request's envelope, and its HTTP headers if it came with any."""
     method, params = message["method"], message.get("params") or {}
     version, declared = parse_envelope(message)
@@ -119,17 +112,13 @@ class StatelessHandler:
         except RpcError as error:
             raise permitted(error) from None
         finally:
-            call.notify = (
-                drop_notification  # The call may go on, but this request's stream is over.
-            )
+            call.notify = drop_notification  # The call may go on, but this request's stream is over.
         if call.method in _CACHEABLE_METHODS and result["resultType"] == "complete":
             # What a caller gets depends on who they are, whatever the server thinks.
             ttl = 0 if call.continuation else result.get("ttlMs")
             result["ttlMs"] = min(ttl, _MAX_TTL_MS) if type(ttl) is int and ttl > 0 else 0
             result["cacheScope"] = "private"
-        result["_meta"] = (
-            result["_meta"] | _SERVER_INFO_META if "_meta" in result else _SERVER_INFO_META
-        )
+        result["_meta"] = result["_meta"] | _SERVER_INFO_META if "_meta" in result else _SERVER_INFO_META
         return result
 
     def _new_listen_stream(self, call: Call, request_id: RequestId) -> ListenStream:
@@ -145,18 +134,14 @@ class StatelessHandler:
         if "inputResponses" in params:
             questions.checked_answers(params["inputResponses"])
         if "requestState" in params:
-            call.continuation, _ = self._endpoint_state.state_codec.decode(
-                call, params.pop("requestState")
-            )
+            call.continuation, _ = self._endpoint_state.state_codec.decode(call, params.pop("requestState"))
             if call.continuation.server is None:
                 round_number, call.continuation = call.continuation.round, None
                 if not _all_accepted(params.pop("inputResponses", {})):
                     return _declined_result(call)
         try:
             if call.takes_tasks and call.method == "tools/call":
-                result = await tasks.call_or_create_task(
-                    self._pipeline, self._endpoint_state.task_registry, call
-                )
+                result = await tasks.call_or_create_task(self._pipeline, self._endpoint_state.task_registry, call)
             else:
                 result = await self._pipeline.handle(call)
         except RpcError as error:
@@ -164,9 +149,7 @@ class StatelessHandler:
         if result["resultType"] == "input_required":
             # The client repeats what it sent, not what the guards made of it.
             sent = replace(call, params=params)
-            result["requestState"] = self._endpoint_state.state_codec.encode(
-                sent, result["requestState"]
-            )
+            result["requestState"] = self._endpoint_state.state_codec.encode(sent, result["requestState"])
             for key, question in result.get("inputRequests", {}).items():
                 result["inputRequests"][key] = questions.for_client(question, MODERN)
         return result
@@ -181,11 +164,7 @@ def _url_elicitation_round(call: Call, error: RpcError, round_number: int) -> Ob
         raise capabilities.missing(required)
     input_requests = {f"link{index}": link for index, link in enumerate(links, 1)}
     continuation = Continuation(None, round_number + 1, call.id)
-    return {
-        "resultType": "input_required",
-        "inputRequests": input_requests,
-        "requestState": continuation,
-    }
+    return {"resultType": "input_required", "inputRequests": input_requests, "requestState": continuation}
 
 
 def _all_accepted(answers: Object) -> bool:
@@ -196,8 +175,4 @@ def _declined_result(call: Call) -> Object:
     message = "The server needs the user to open a link first, and the user declined."
     if call.method != "tools/call":
         raise RpcError(jsonrpc.INTERNAL_ERROR, message)
-    return {
-        "resultType": "complete",
-        "content": [{"type": "text", "text": message}],
-        "isError": True,
-    }
+    return {"resultType": "complete", "content": [{"type": "text", "text": message}], "isError": True}

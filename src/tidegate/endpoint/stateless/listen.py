@@ -36,35 +36,21 @@ class ListenStream:
         requested: Any = self._call.params.get("notifications")
         if type(requested) is not dict:
             raise RpcError(INVALID_PARAMS, "params.notifications must be an object.")
-        uris, task_ids = (
-            _string_list(requested, "resourceSubscriptions"),
-            _string_list(requested, "taskIds"),
-        )
+        uris, task_ids = (_string_list(requested, "resourceSubscriptions"), _string_list(requested, "taskIds"))
         if task_ids and not self._call.takes_tasks:
             raise capabilities.missing_tasks()
-        caller, notification_hub = (
-            self._call.caller,
-            self._endpoint_state.pipeline.upstreams.notification_hub,
-        )
+        caller, notification_hub = (self._call.caller, self._endpoint_state.pipeline.upstreams.notification_hub)
         if len(notification_hub.streams_for(caller.principal)) >= MAX_LISTENERS:
             raise RpcError(jsonrpc.INTERNAL_ERROR, "Too many subscriptions. Close some first.")
-        accepted: Object = {
-            name: True for name in _LIST_CHANGED_METHODS if requested.get(name) is True
-        }
+        accepted: Object = {name: True for name in _LIST_CHANGED_METHODS if requested.get(name) is True}
         with ExitStack() as stack:
             changes = {_LIST_CHANGED_METHODS[name] for name in accepted}
-            stack.enter_context(
-                notification_hub.subscribe(ClientStream(caller, changes, self._send))
-            )
+            stack.enter_context(notification_hub.subscribe(ClientStream(caller, changes, self._send)))
             if uris:
-                subscribed = await asyncio.gather(
-                    *(self._subscribe(uri, stack.callback) for uri in uris)
-                )
+                subscribed = await asyncio.gather(*(self._subscribe(uri, stack.callback) for uri in uris))
                 accepted["resourceSubscriptions"] = [uri for uri in subscribed if uri is not None]
             if task_ids:
-                are_found = await asyncio.gather(
-                    *(self._watch_task(one, stack) for one in task_ids)
-                )
+                are_found = await asyncio.gather(*(self._watch_task(one, stack) for one in task_ids))
                 accepted["taskIds"] = list(compress(task_ids, are_found))
             self._acknowledge(accepted)
             await self._wait_until_done(stopping)
@@ -73,13 +59,9 @@ class ListenStream:
     async def _wait_until_done(self, stopping: asyncio.Event) -> None:
         await stopping.wait()
 
-    async def _subscribe(
-        self, uri: str, add_cleanup: Callable[[Callable[[], None]], object]
-    ) -> str | None:
+    async def _subscribe(self, uri: str, add_cleanup: Callable[[Callable[[], None]], object]) -> str | None:
         with suppress(RpcError):
-            add_cleanup(
-                await self._endpoint_state.pipeline.subscribe(self._call.caller, uri, self._send)
-            )
+            add_cleanup(await self._endpoint_state.pipeline.subscribe(self._call.caller, uri, self._send))
             return uri
         return None
 

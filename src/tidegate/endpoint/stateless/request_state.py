@@ -19,9 +19,7 @@ class RequestStateCodec:
 
     def encode(self, call: Call, state: Continuation) -> str:
         self.last_encoded_at = time.monotonic()
-        return self._sealer.seal(
-            [time.time() + self._ttl_seconds(), self._replica, *state], _associated_data(call)
-        )
+        return self._sealer.seal([time.time() + self._ttl_seconds(), self._replica, *state], _associated_data(call))
 
     def decode(self, call: Call, text: Any) -> tuple[Continuation, str]:
         """With the replica that sealed it."""
@@ -30,19 +28,12 @@ class RequestStateCodec:
             raise RpcError(INVALID_PARAMS, problem)
         expires_at, replica, *state = opened
         if time.time() > expires_at:
-            problem = (
-                f"This requestState has expired: answers are awaited for {self._ttl_seconds():g} s."
-            )
+            problem = f"This requestState has expired: answers are awaited for {self._ttl_seconds():g} s."
             raise RpcError(INVALID_PARAMS, problem)
         return Continuation(*state), replica
 
 
 def _associated_data(call: Call) -> bytes:
     principal, params = call.caller.principal, call.params
-    request_fields = [
-        call.method,
-        params.get("name"),
-        params.get("uri"),
-        params.get("arguments") or {},
-    ]
+    request_fields = [call.method, params.get("name"), params.get("uri"), params.get("arguments") or {}]
     return canonical([principal.user, principal.client, call.caller.endpoint, *request_fields])

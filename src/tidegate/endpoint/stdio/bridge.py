@@ -90,13 +90,9 @@ log = logging.getLogger(__name__)
 
 
 class StdioBridge:
-    def __init__(
-        self, gateway: Remote, pipes: StdioPipes, limit: int, dial: Dial | None = None
-    ) -> None:
+    def __init__(self, gateway: Remote, pipes: StdioPipes, limit: int, dial: Dial | None = None) -> None:
         self._pipes = pipes
-        self._new_session = partial(
-            BridgeSession, gateway, limit, pipes.notify, self._on_session_lost, dial
-        )
+        self._new_session = partial(BridgeSession, gateway, limit, pipes.notify, self._on_session_lost, dial)
         self._stateless = self._new_session()
         self._stateless.transport.set_revision(MODERN)
         self._session: BridgeSession | None = None
@@ -114,9 +110,7 @@ class StdioBridge:
                 await asyncio.sleep(0)
             for request_id in self._listen_ids:
                 self._active_requests.cancel(request_id)
-            asyncio.get_running_loop().call_later(
-                DRAIN_TIMEOUT, self._active_requests.fail_all, REASON_INPUT_ENDED
-            )
+            asyncio.get_running_loop().call_later(DRAIN_TIMEOUT, self._active_requests.fail_all, REASON_INPUT_ENDED)
             await self._background.drain(DRAIN_TIMEOUT + 1)
         finally:
             await self._background.cancel()

@@ -87,9 +87,7 @@ class StdioEndpoint:
                 return jsonrpc.response(message["id"], {})
         call = handler.parse_call(message, self._caller, self._pipes.notify)
         self._start_servers(call.caller.traits)
-        return await self._active_requests.respond(
-            message["id"], self._stateless_handler.handle(call, message["id"])
-        )
+        return await self._active_requests.respond(message["id"], self._stateless_handler.handle(call, message["id"]))
 
     async def _initialize(self, message: Object) -> None:
         session = Session(self._endpoint_state, self._caller, message)

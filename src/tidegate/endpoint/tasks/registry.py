@@ -118,9 +118,7 @@ class McpTask:
     async def _run_to_completion(self, on_restart: Callable[[], None]) -> None:
         try:
             first = await self.first_round
-            self.outcome = await drive_to_completion(
-                self._pipeline, self._call, first, self.questions.ask, on_restart
-            )
+            self.outcome = await drive_to_completion(self._pipeline, self._call, first, self.questions.ask, on_restart)
         except RpcError as error:
             self.outcome = error
         except Exception:
@@ -166,11 +164,7 @@ class TaskRegistry:
 
     async def find(self, caller: Caller, task_id: Any) -> McpTask:
         """Someone else's task is no more to be found than one that never was."""
-        task = (
-            self._by_principal.get(caller.principal, {}).get(task_id)
-            if type(task_id) is str
-            else None
-        )
+        task = self._by_principal.get(caller.principal, {}).get(task_id) if type(task_id) is str else None
         if task is None or not task.is_visible_to(caller):
             raise RpcError(INVALID_PARAMS, "Task not found. It may have expired.")
         if not task.is_done:
@@ -182,10 +176,7 @@ class TaskRegistry:
         """Whether any is running, or has only just ended and is yet to be fetched."""
         since = time.monotonic() - grace_seconds
         jobs = (task for owned in self._by_principal.values() for task in owned.values())
-        return any(
-            not task.is_done or (not _is_evictable(task) and task.next_poll_at > since)
-            for task in jobs
-        )
+        return any(not task.is_done or (not _is_evictable(task) and task.next_poll_at > since) for task in jobs)
 
     def drop_for_principal(self, principal: Principal) -> None:
         for task in list(self._by_principal.get(principal, {}).values()):
@@ -200,9 +191,7 @@ class TaskRegistry:
         task.next_poll_at = time.monotonic() + task.poll_ms / 1000
         if task.expiry_timer:
             task.expiry_timer.cancel()
-        task.expiry_timer = asyncio.get_running_loop().call_later(
-            task.ttl_ms / 1000, self._expire, task
-        )
+        task.expiry_timer = asyncio.get_running_loop().call_later(task.ttl_ms / 1000, self._expire, task)
 
     def _expire(self, task: McpTask) -> None:
         if not task.is_done and task.waiter_count:

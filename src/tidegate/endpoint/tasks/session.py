@@ -41,12 +41,8 @@ class SessionTasks:
         if not self._endpoint_state.task_registry.has_capacity(self._caller.principal):
             raise _too_many_tasks_error()
         call.wants_task = True
-        channel = call.notify = ClientChannel(
-            lambda message: self._send(task, message), self._send_on_stream
-        )
-        task = McpTask(
-            self._endpoint_state.pipeline, call, ttl if type(ttl) is int and ttl > 0 else None
-        )
+        channel = call.notify = ClientChannel(lambda message: self._send(task, message), self._send_on_stream)
+        task = McpTask(self._endpoint_state.pipeline, call, ttl if type(ttl) is int and ttl > 0 else None)
         # An unknown tool, say, is an error of this request, and no task that fails.
         await task.wait_started(_EARLY_ERROR_TIMEOUT)
         if task.first_round.done():
@@ -85,9 +81,7 @@ class SessionTasks:
                     for key in in_flight.keys() - questions.keys():
                         in_flight.pop(key).cancel()
                     for key in [key for key in questions if key not in in_flight]:
-                        in_flight[key] = asyncio.create_task(
-                            self._ask_client(task, key, questions[key])
-                        )
+                        in_flight[key] = asyncio.create_task(self._ask_client(task, key, questions[key]))
                     changed.clear()
                     await changed.wait()
         finally:
@@ -114,9 +108,7 @@ class SessionTasks:
     def _send(self, task: McpTask, message: Object) -> bool:
         message = message | {"params": _with_related_task(task, message["params"])}
         notify = self._result_streams.get(task.id)
-        return (notify is not None and notify(message) is not False) or self._send_on_stream(
-            message
-        )
+        return (notify is not None and notify(message) is not False) or self._send_on_stream(message)
 
     def _send_status(self, task: McpTask) -> None:
         self._send_on_stream(jsonrpc.notification("notifications/tasks/status", _task_object(task)))
@@ -141,7 +133,5 @@ def _with_related_task(task: McpTask, container: Object) -> Object:
 
 
 def _too_many_tasks_error() -> RpcError:
-    problem = (
-        f"You have {MAX_TASKS_PER_PRINCIPAL} tasks. Fetch the results of some, or cancel them."
-    )
+    problem = f"You have {MAX_TASKS_PER_PRINCIPAL} tasks. Fetch the results of some, or cancel them."
     return RpcError(INTERNAL_ERROR, problem)

@@ -12,9 +12,7 @@ from tidegate.pipeline import Pipeline
 METHODS = frozenset({"tasks/get", "tasks/update", "tasks/cancel"})
 
 
-async def call_or_create_task(
-    pipeline: Pipeline, task_registry: TaskRegistry, call: Call
-) -> Object:
+async def call_or_create_task(pipeline: Pipeline, task_registry: TaskRegistry, call: Call) -> Object:
     """A task, if the server makes one and its owner has room. Otherwise the call's own result."""
     task = McpTask(pipeline, call)
     await task.wait_started()
@@ -41,9 +39,7 @@ def detailed_task_object(task: McpTask) -> Object:
     task.result_fetched = task.is_done
     if fields["status"] == "input_required":
         pending = task.questions.by_key()
-        fields["inputRequests"] = {
-            key: questions.for_client(pending[key], MODERN) for key in pending
-        }
+        fields["inputRequests"] = {key: questions.for_client(pending[key], MODERN) for key in pending}
     elif fields["status"] == "completed":
         fields["result"] = task.outcome
     elif isinstance(task.outcome, RpcError):

@@ -36,16 +36,12 @@ def call_connect_tool(servers: Sequence[Upstream], call: Call) -> Object:
     name = arguments.get("server") if type(arguments) is dict else None
     server = next((one for one in servers if one.name == name and one.per_user), None)
     if server is None:
-        raise CallDenied(
-            Deny(Reason.INVALID_ARGUMENTS, "Name one of the servers in the description.")
-        )
+        raise CallDenied(Deny(Reason.INVALID_ARGUMENTS, "Name one of the servers in the description."))
     if server.for_caller(call.caller).needs_sign_in:
         raise CallDenied(sign_in_denial(server, call.caller, SignInNeeded()))
     text = f"The server `{server.name}` needs nothing more. Its tools are listed."
     assert server.per_user
-    if url := server.per_user.account_index.link_for(
-        person_of(call.caller.principal.user), server.name
-    ):
+    if url := server.per_user.account_index.link_for(person_of(call.caller.principal.user), server.name):
         text += f" To connect another account, the user can open {url}"
     return {"resultType": "complete", "content": [{"type": "text", "text": text}]}
 
@@ -61,14 +57,10 @@ def sign_in_denial(server: Upstream, caller: Caller, error: SignInNeeded) -> Den
     other_way = f" (or {command})" if person == OWNER else ""
     advice = f"{problem} The call was not made. Ask the user to open {url}{other_way} and retry."
     account_key = server.per_user.account_key_for(person)
-    wait_key = (
-        f"{WAIT_KIND} {encode([*account_key, account_index.version_of(account_key)]).decode()}"
-    )
+    wait_key = f"{WAIT_KIND} {encode([*account_key, account_index.version_of(account_key)]).decode()}"
     return Deny(Reason.SIGN_IN_REQUIRED, advice, link=ActionLink(url, problem, wait_key))
 
 
-async def wait_for_account(
-    account_index: AccountIndex, call: Call, wait_id: str, timeout: float
-) -> None:
+async def wait_for_account(account_index: AccountIndex, call: Call, wait_id: str, timeout: float) -> None:
     person, server, version = decode(wait_id.encode(), 2)
     await account_index.wait_for_change(AccountKey(person, server), version, timeout)

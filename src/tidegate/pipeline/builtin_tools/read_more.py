@@ -10,9 +10,7 @@ from tidegate.pipeline.recorder import CallRecorder
 from tidegate.pipeline.snapshot import Snapshot
 
 
-async def call_builtin_tool(
-    snapshot: Snapshot, ctx: CallContext, recorder: CallRecorder, cap: OutputCap
-) -> Object:
+async def call_builtin_tool(snapshot: Snapshot, ctx: CallContext, recorder: CallRecorder, cap: OutputCap) -> Object:
     call = ctx.call
     if call.params["name"] == connect_account.CONNECT_TOOL:
         await recorder.record_start(snapshot, ctx)

@@ -60,9 +60,7 @@ class OutputCap:
         if rpc:
             remote_pages.serve_pages(rpc, self._get_local_page)
 
-    def apply(
-        self, call: Call, limit: int, result: Object, schema: Object | None, page_size: int
-    ) -> Object:
+    def apply(self, call: Call, limit: int, result: Object, schema: Object | None, page_size: int) -> Object:
         """Cap the text and the structured content, each on its own. Media do not count.
 
         Structured content is never shortened. Over the limit it is left out, unless `schema`
@@ -81,13 +79,9 @@ class OutputCap:
         blocks, truncation, after = notes.split_at_note(result)
         if pages_structure and not truncation.structure:
             as_json = [{"type": "text", "text": encode(result["structuredContent"]).decode()}]
-            truncation = truncation._replace(
-                structure=self._store_remainder(call, as_json, 0, page_size, None)
-            )
+            truncation = truncation._replace(structure=self._store_remainder(call, as_json, 0, page_size, None))
         if is_text_over or content_size(blocks) > _page_budget(limit):
-            blocks, truncation = self._first_page(
-                call, blocks, truncation, _page_budget(limit), page_size
-            )
+            blocks, truncation = self._first_page(call, blocks, truncation, _page_budget(limit), page_size)
         if drops_structure:
             result = {key: value for key, value in result.items() if key != "structuredContent"}
         return notes.add_note(result, blocks, truncation, after)
@@ -104,21 +98,14 @@ class OutputCap:
             at = len(page) - bool(end.character)
             page[at:at] = moved
             positions = [at for at, block in enumerate(blocks) if is_media(block)]
-            truncation = truncation._replace(
-                media_positions=truncation.media_positions or positions
-            )
+            truncation = truncation._replace(media_positions=truncation.media_positions or positions)
         texts = [block for block in later if not is_media(block)]
         return page, truncation._replace(
             text=self._store_remainder(call, texts, end.character, page_size, truncation.text)
         )
 
     def _store_remainder(
-        self,
-        call: Call,
-        blocks: list[Object],
-        skipped: int,
-        page_size: int,
-        next_remainder: Remainder | None,
+        self, call: Call, blocks: list[Object], skipped: int, page_size: int, next_remainder: Remainder | None
     ) -> Remainder:
         """`skipped` characters of the first block have been given already."""
         assert call.subject
@@ -126,14 +113,10 @@ class OutputCap:
         sent_bytes = len((block_text(blocks[0]) or "")[:skipped].encode(errors="surrogatepass"))
         remaining = size - sent_bytes + (next_remainder.size if next_remainder else 0)
         memory = size + 200 * len(blocks)
-        stored = StoredResult(
-            principal, call.subject, blocks, memory, page_size, call.read_labels, {}, next_remainder
-        )
+        stored = StoredResult(principal, call.subject, blocks, memory, page_size, call.read_labels, {}, next_remainder)
         return self._issue_cursor(self._pages.put(stored), stored, Offset(0, skipped), remaining)
 
-    def _issue_cursor(
-        self, key: str, stored: StoredResult, start: Offset, remaining: int
-    ) -> Remainder:
+    def _issue_cursor(self, key: str, stored: StoredResult, start: Offset, remaining: int) -> Remainder:
         self.last_cursor_at, stored.cursor_offsets[start] = time.monotonic(), remaining
         return Remainder(f"{key}-{start.block}-{start.character}", remaining, bool(start.character))
 
@@ -144,9 +127,7 @@ class OutputCap:
         if type(cursor) is not str or not _CURSOR.fullmatch(cursor := cursor.strip()):
             return None
         if self._rpc and (replica_id := self._rpc.remote_owner(cursor)):
-            return await remote_pages.fetch_page(
-                self._rpc, replica_id, call.caller.principal, cursor
-            )
+            return await remote_pages.fetch_page(self._rpc, replica_id, call.caller.principal, cursor)
         return self._get_local_page(call.caller.principal, cursor)
 
     def _get_local_page(self, principal: Principal, cursor: str) -> ResultPage | None:
@@ -154,19 +135,11 @@ class OutputCap:
         if not found or not (stored := self._pages.get(principal, found[1])):
             return None
         start = Offset(int(found[2]), int(found[3]))
-        if (
-            start not in stored.cursor_offsets
-        ):  # A miscopied cursor would skip or repeat text unnoticed.
+        if start not in stored.cursor_offsets:  # A miscopied cursor would skip or repeat text unnoticed.
             return None
-        blocks, end = slice_blocks(
-            stored.blocks, start, _page_budget(stored.page_size), at_least_one=True
-        )
+        blocks, end = slice_blocks(stored.blocks, start, _page_budget(stored.page_size), at_least_one=True)
         remaining = stored.cursor_offsets[start] - payload_size(blocks)
-        remainder = (
-            stored.next_remainder
-            if end is None
-            else self._issue_cursor(found[1], stored, end, remaining)
-        )
+        remainder = stored.next_remainder if end is None else self._issue_cursor(found[1], stored, end, remaining)
         result = notes.add_note({"resultType": "complete"}, blocks, Truncation(remainder), [])
         return ResultPage(stored.subject, stored.read_labels, result)
 

@@ -28,9 +28,7 @@ class Truncation(NamedTuple):
     """If any was moved, the index of each media block in the server's content."""
 
 
-def add_note(
-    result: Object, blocks: list[Object], truncation: Truncation, after: list[Object]
-) -> Object:
+def add_note(result: Object, blocks: list[Object], truncation: Truncation, after: list[Object]) -> Object:
     """The result with these blocks as its content, and between them the note on the cut."""
     if not (remainder := truncation.text or truncation.structure):
         return result | {"content": blocks + after}
@@ -38,16 +36,10 @@ def add_note(
     if remainder.is_mid_text:
         info["midText"] = True
     if truncation.structure:
-        info |= {
-            "structuredCursor": truncation.structure.cursor,
-            "structuredBytes": truncation.structure.size,
-        }
+        info |= {"structuredCursor": truncation.structure.cursor, "structuredBytes": truncation.structure.size}
     if truncation.media_positions:
         info["mediaAt"] = list(truncation.media_positions)
-    note = {
-        "type": "text",
-        "text": f"[{_note_text(truncation, remainder, 'structuredContent' in result)}]",
-    }
+    note = {"type": "text", "text": f"[{_note_text(truncation, remainder, 'structuredContent' in result)}]"}
     meta = result.get("_meta", {}) | {TRUNCATED_KEY: info}
     return result | {"content": [*blocks, note, *after], "_meta": meta}
 
@@ -73,16 +65,11 @@ def _note_text(truncation: Truncation, remainder: Remainder, has_structure: bool
     if not truncation.text:
         left_out = f"its structured content, of {remainder.size} bytes, is left out"
         return f"This result is truncated: {left_out}. For that as JSON, {call}"
-    text = (
-        f"This result is truncated: {remainder.size} more bytes follow. For the next part, {call}"
-    )
+    text = f"This result is truncated: {remainder.size} more bytes follow. For the next part, {call}"
     if has_structure:
         text += " Its structured content is whole."
     elif truncation.structure:
-        text += (
-            f' Its structured content is left out: "{truncation.structure.cursor}" gives it as '
-            "JSON."
-        )
+        text += f' Its structured content is left out: "{truncation.structure.cursor}" gives it as JSON.'
     if truncation.media_positions:
         text += " Its images, audio and blobs are all here, some ahead of their place in the text."
     return text

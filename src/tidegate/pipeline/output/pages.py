@@ -49,9 +49,7 @@ class PageStore:
         owned[key] = stored, timer
         self._sizes[user] = self._sizes.get(user, 0) + stored.size
         # The newest two may be one result's text and structured content.
-        while len(owned) > 2 and (
-            self._sizes[user] > MAX_BYTES_PER_USER or len(owned) > MAX_RESULTS_PER_USER
-        ):
+        while len(owned) > 2 and (self._sizes[user] > MAX_BYTES_PER_USER or len(owned) > MAX_RESULTS_PER_USER):
             self._evict(user, next(iter(owned)))
         while sum(self._sizes.values()) > max(MAX_BYTES, stored.size):
             largest_user = max(self._sizes, key=self._sizes.__getitem__)

@@ -42,14 +42,10 @@ async def reassemble_result(result: Object, call_tool: CallTool) -> Object:
     return result
 
 
-async def _read_remaining(
-    blocks: list[Object], remainder: Remainder | None, call_tool: CallTool
-) -> list[Object]:
+async def _read_remaining(blocks: list[Object], remainder: Remainder | None, call_tool: CallTool) -> list[Object]:
     pieces = [[block] for block in blocks]
     while remainder:
-        page = await call_tool(
-            {"name": notes.READ_MORE_NAME, "arguments": {"cursor": remainder.cursor}}
-        )
+        page = await call_tool({"name": notes.READ_MORE_NAME, "arguments": {"cursor": remainder.cursor}})
         if page.get("isError"):
             raise PageUnavailable(page["content"][0]["text"])
         more, truncation, _ = notes.split_at_note(page)

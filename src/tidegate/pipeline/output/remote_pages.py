@@ -24,13 +24,9 @@ def serve_pages(rpc: ReplicaRpc, find: Callable[[Principal, str], ResultPage | N
     rpc.handlers[_TOPIC] = give
 
 
-async def fetch_page(
-    rpc: ReplicaRpc, replica_id: str, principal: Principal, cursor: str
-) -> ResultPage | None:
+async def fetch_page(rpc: ReplicaRpc, replica_id: str, principal: Principal, cursor: str) -> ResultPage | None:
     try:
-        found = await rpc.request(
-            replica_id, _TOPIC, [principal.user, principal.client, [*principal.groups], cursor]
-        )
+        found = await rpc.request(replica_id, _TOPIC, [principal.user, principal.client, [*principal.groups], cursor])
     except ReplicaUnreachable as error:
         if not error.is_gone:
             advice = "The rest of this result cannot be reached just now. Retry in 1 s."
@@ -43,7 +39,5 @@ async def fetch_page(
     if found is None:
         return None
     subject, raw_labels, result = found
-    read_labels = raw_labels and ReadLabels(
-        raw_labels[0], raw_labels[1], frozenset(map(DataLabel, raw_labels[2]))
-    )
+    read_labels = raw_labels and ReadLabels(raw_labels[0], raw_labels[1], frozenset(map(DataLabel, raw_labels[2])))
     return ResultPage(Subject(*subject), read_labels, result)

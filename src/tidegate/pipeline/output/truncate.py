@@ -38,11 +38,7 @@ def slice_blocks(
         is_forced = at_least_one and not taken
         budget -= _overhead(block)
         if not text:
-            if (
-                (budget := budget - _block_size(block)) < 0
-                and not is_forced
-                and not is_media(block)
-            ):
+            if (budget := budget - _block_size(block)) < 0 and not is_forced and not is_media(block):
                 return taken, Offset(at)
             taken.append(block)
         else:

@@ -17,11 +17,7 @@ _INITIAL_BACKOFF, _MAX_BACKOFF = 0.005, 0.05
 
 
 async def drive_to_completion(
-    pipeline: "Pipeline",
-    call: Call,
-    result: Object,
-    ask: Ask,
-    on_restart: Callable[[], None] = lambda: None,
+    pipeline: "Pipeline", call: Call, result: Object, ask: Ask, on_restart: Callable[[], None] = lambda: None
 ) -> Object:
     """From the result of one round to that of the last.
 
@@ -66,9 +62,7 @@ def _cancel_all_except(questions: Object, pending: dict[str, asyncio.Future[Obje
             future.exception()  # A refusal that came too late is no cause for a warning.
 
 
-def _next_round(
-    call: Call, state: Continuation, pending: dict[str, asyncio.Future[Object]]
-) -> Call:
+def _next_round(call: Call, state: Continuation, pending: dict[str, asyncio.Future[Object]]) -> Call:
     answers, errors = {}, {}
     for key in [key for key, future in pending.items() if future.done()]:
         try:
@@ -89,15 +83,12 @@ async def _wait_for_any(pending: dict[str, asyncio.Future[Object]], changed: asy
 
 
 async def _wait_for_all(pending: dict[str, asyncio.Future[Object]], timeout: float) -> None:
-    done, unanswered = await asyncio.wait(
-        pending.values(), timeout=timeout, return_when=asyncio.FIRST_EXCEPTION
-    )
+    done, unanswered = await asyncio.wait(pending.values(), timeout=timeout, return_when=asyncio.FIRST_EXCEPTION)
     if unanswered and not any(future.exception() for future in done):
         raise _timeout_error(timeout)
 
 
 def _timeout_error(seconds: float) -> RpcError:
     return RpcError(
-        INTERNAL_ERROR,
-        f"The server's question was not answered within {seconds:g} s, so the call was given up.",
+        INTERNAL_ERROR, f"The server's question was not answered within {seconds:g} s, so the call was given up."
     )

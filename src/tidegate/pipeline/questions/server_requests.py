@@ -28,11 +28,7 @@ async def relay_server_request(
         raise RpcError(INTERNAL_ERROR, "No client can be asked.")
     if question["method"] == ROOTS:
         return await ask({"method": ROOTS, "params": {}})  # With no word of the server's.
-    principal, labeller, output = (
-        caller.principal,
-        server.catalog_builder.labeller,
-        server.for_caller(caller).output,
-    )
+    principal, labeller, output = (caller.principal, server.catalog_builder.labeller, server.for_caller(caller).output)
     read_labels = output.read_labels_for("questions")
     try:
         question = (await output.apply_filters(Outbound.QUESTION, question, read_labels)).value
@@ -41,18 +37,10 @@ async def relay_server_request(
         await taint_tracker.catch_up()
     except CallDenied:
         raise RpcError(INTERNAL_ERROR, "The gateway could not check this request.") from None
-    if (
-        labeller.is_sink
-        and answer_has_content(answer)
-        and snapshot.flow.could_leak_to(server.name, caller)
-    ):
+    if labeller.is_sink and answer_has_content(answer) and snapshot.flow.could_leak_to(server.name, caller):
         is_enforced = snapshot.config.guard.mode is not GuardMode.OBSERVE
         recorder.record_rejection(
-            question["method"],
-            Reason.PRIVATE_TO_SINK,
-            principal[:2],
-            to=server.name,
-            kept=is_enforced,
+            question["method"], Reason.PRIVATE_TO_SINK, principal[:2], to=server.name, kept=is_enforced
         )
         if is_enforced:  # There is no call that could be approved, and made again.
             raise RpcError(INTERNAL_ERROR, "The gateway has kept the client's answer back.")

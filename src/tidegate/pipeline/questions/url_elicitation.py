@@ -36,11 +36,7 @@ def request(call: Call, link: ActionLink, resumed_from: Continuation | None) -> 
     ):
         return None
     state = Continuation(_GATEWAY_ORIGIN, next_round, call.id, None, link.wait_key)
-    return {
-        "resultType": "input_required",
-        "inputRequests": {_QUESTION_KEY: question},
-        "requestState": state,
-    }
+    return {"resultType": "input_required", "inputRequests": {_QUESTION_KEY: question}, "requestState": state}
 
 
 async def resume(call: Call, waiters: Mapping[str, Waiter], timeout: float) -> Continuation:

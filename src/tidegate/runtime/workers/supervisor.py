@@ -48,11 +48,7 @@ class _WorkerProcess:
 
 class WorkerSupervisor:
     def __init__(
-        self,
-        config: Config,
-        read_config: Callable[[], Config],
-        sockets: list[socket.socket],
-        worker_main: WorkerMain,
+        self, config: Config, read_config: Callable[[], Config], sockets: list[socket.socket], worker_main: WorkerMain
     ) -> None:
         self._config = config
         """The one in force. A worker that is replaced must not bring an edit of the file in."""
@@ -71,9 +67,7 @@ class WorkerSupervisor:
     def run(self) -> None:
         wakeup_reader, wakeup_writer = socket.socketpair()
         wakeup_writer.setblocking(False)
-        self._selector.register(
-            wakeup_reader, selectors.EVENT_READ, partial(wakeup_reader.recv, 4096)
-        )
+        self._selector.register(wakeup_reader, selectors.EVENT_READ, partial(wakeup_reader.recv, 4096))
         signal.set_wakeup_fd(wakeup_writer.fileno())
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGCHLD):
             signal.signal(number, lambda number, _: self._signals.append(number))
@@ -119,12 +113,8 @@ class WorkerSupervisor:
 
     def _fork(self, number: int) -> None:
         parent_end, child_end = socket.socketpair()
-        channel = WorkerChannel(
-            parent_end, self._selector, lambda message: self._handle_message(child, *message)
-        )
-        process = multiprocessing.get_context("fork").Process(
-            target=self._run_worker, args=(number, child_end)
-        )
+        channel = WorkerChannel(parent_end, self._selector, lambda message: self._handle_message(child, *message))
+        process = multiprocessing.get_context("fork").Process(target=self._run_worker, args=(number, child_end))
         child = self._children[number] = _WorkerProcess(process, channel)
         self._forked_at[number] = time.monotonic()
         with child_end:
@@ -161,9 +151,7 @@ class WorkerSupervisor:
         children, child.missed_pings = list(self._children.values()), 0
         if request_id:
             channels = [one.channel for one in children]
-            child.channel.send(
-                request_id, self._broker.handle_request(child.channel, channels, kind, body)
-            )
+            child.channel.send(request_id, self._broker.handle_request(child.channel, channels, kind, body))
         elif kind == "serving":
             child.is_serving = self._has_served = True
             self._reload([child] if child.must_reload else [])
@@ -206,6 +194,5 @@ def sockets_for_workers(sock: socket.socket, count: int) -> list[socket.socket]:
     address, family = sock.getsockname(), sock.family
     sock.close()  # It has shown that no other gateway has the port, which these would join.
     return [
-        socket.create_server(address, family=family, backlog=socket.SOMAXCONN, reuse_port=True)
-        for _ in range(count)
+        socket.create_server(address, family=family, backlog=socket.SOMAXCONN, reuse_port=True) for _ in range(count)
     ]

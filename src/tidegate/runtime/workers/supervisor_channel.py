@@ -33,9 +33,7 @@ class SupervisorChannel:
 
     @asynccontextmanager
     async def open(self) -> AsyncIterator[None]:
-        reader, self._writer = await asyncio.open_connection(
-            sock=self._socket, limit=MAX_BUFFERED_BYTES
-        )
+        reader, self._writer = await asyncio.open_connection(sock=self._socket, limit=MAX_BUFFERED_BYTES)
         tasks = TaskSet()
         tasks.spawn(self._read_loop(reader))
         try:
@@ -55,10 +53,7 @@ class SupervisorChannel:
         return list(await self._request("publish", messages))
 
     async def subscribe(
-        self,
-        channels: Sequence[str],
-        on_ready: Callable[[], None],
-        on_message: Callable[[str], None],
+        self, channels: Sequence[str], on_ready: Callable[[], None], on_message: Callable[[str], None]
     ) -> NoReturn:
         self._on_published = on_message
         await self._request("subscribe", channels)

@@ -20,10 +20,7 @@ class WorkerChannel:
     """The supervisor's end of a worker's line. It never blocks, whatever the worker does."""
 
     def __init__(
-        self,
-        sock: socket.socket,
-        selector: selectors.BaseSelector,
-        on_message: Callable[[list[Any]], None],
+        self, sock: socket.socket, selector: selectors.BaseSelector, on_message: Callable[[list[Any]], None]
     ) -> None:
         self.socket = sock
         self.subscriptions: Collection[str] = ()
@@ -63,9 +60,7 @@ class WorkerChannel:
     def _flush(self) -> None:
         if self.socket.fileno() >= 0:
             with suppress(OSError):
-                del self.send_buffer[
-                    : self.socket.send(self.send_buffer) if self.send_buffer else 0
-                ]
+                del self.send_buffer[: self.socket.send(self.send_buffer) if self.send_buffer else 0]
             events = selectors.EVENT_READ | (selectors.EVENT_WRITE if self.send_buffer else 0)
             self._selector.modify(self.socket, events, self._on_io_ready)
 
@@ -74,9 +69,7 @@ class WorkerBroker:
     def __init__(self) -> None:
         self._rate_limiter = LocalRateLimiter()
 
-    def handle_request(
-        self, sender: WorkerChannel, workers: Collection[WorkerChannel], kind: str, body: Any
-    ) -> Any:
+    def handle_request(self, sender: WorkerChannel, workers: Collection[WorkerChannel], kind: str, body: Any) -> Any:
         if kind == "spend":
             exceeded = self._rate_limiter.acquire([(Rate(*rate), tuple(key)) for rate, key in body])
             return exceeded and [[*exceeded[0]], exceeded[1]]

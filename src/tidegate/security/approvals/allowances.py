@@ -43,9 +43,7 @@ def paths_stay_under(folder: str, arguments: Object) -> bool:
     resolver = PathResolver()
     real_paths = {real_path for path in paths for real_path in resolver.resolve(path)}
     real = PurePosixPath(min(resolver.resolve(folder)))
-    return all(
-        _is_under(real, real_path) and not _is_hard_link(real_path) for real_path in real_paths
-    )
+    return all(_is_under(real, real_path) and not _is_hard_link(real_path) for real_path in real_paths)
 
 
 def candidate_folders(arguments: Object) -> list[str]:
@@ -62,9 +60,7 @@ def _is_under(folder: PurePosixPath, text: str) -> bool:
     if not path.is_absolute() or not path.is_relative_to(folder) or ".." in folder.parts:
         return False
     below = path.relative_to(folder).parts
-    is_hidden = any(
-        part.strip().startswith(".") or _UNSAFE_CHARACTERS.search(part) for part in below
-    )
+    is_hidden = any(part.strip().startswith(".") or _UNSAFE_CHARACTERS.search(part) for part in below)
     return not is_hidden and not _CODE_RUNNING_FILE.fullmatch(path.name.strip().lower())
 
 
@@ -95,17 +91,12 @@ class AllowanceTerms(NamedTuple):
             own = {key: value for key, value in arguments.items() if key in declared}
             if not self._within_limits(own):
                 return False
-        return (
-            self.server == subject.server
-            and self.subject in (None, str(subject))
-            and self._within_limits(arguments)
-        )
+        return self.server == subject.server and self.subject in (None, str(subject)) and self._within_limits(arguments)
 
     def _within_limits(self, arguments: Object) -> bool:
         return (self.folder is None or paths_stay_under(self.folder, arguments)) and all(
             # Some servers would take `Repo` for `repo`.
-            {value_digest(value) for key, value in arguments.items() if key.casefold() == name}
-            == {digest}
+            {value_digest(value) for key, value in arguments.items() if key.casefold() == name} == {digest}
             for name, (digest, _) in (self.values or {}).items()
         )
 
@@ -143,9 +134,7 @@ class AllowanceStore:
                 del own[one.id]
 
     def trusted_destinations(self, principal: Principal) -> Set[str]:
-        return {
-            one.terms.destination for one in self.active_for(principal) if one.terms.destination
-        }
+        return {one.terms.destination for one in self.active_for(principal) if one.terms.destination}
 
     def active_for(self, principal: Principal) -> list[Allowance]:
         own = self._by_person.get(person_of(principal.user), {})
@@ -156,29 +145,20 @@ def value_digest(value: Any) -> str:
     return sha256(canonical(value)).hexdigest()
 
 
-async def select_allowances(
-    connection: AsyncConnection, person: str | None = None
-) -> list[Allowance]:
+async def select_allowances(connection: AsyncConnection, person: str | None = None) -> list[Allowance]:
     is_live = or_(allowances.c.expires_at.is_(None), allowances.c.expires_at > time.time())
     conditions = [] if person is None else [allowances.c.person == person]
     return await _select(connection, is_live, *conditions)
 
 
 async def grant(
-    connection: AsyncConnection,
-    person: str,
-    terms: AllowanceTerms,
-    granted_by: str,
-    ttl: float | None,
+    connection: AsyncConnection, person: str, terms: AllowanceTerms, granted_by: str, ttl: float | None
 ) -> Allowance:
     if len(await select_allowances(connection, person)) >= MAX_PER_PERSON:
         raise UserError(f"{person} has {MAX_PER_PERSON:,} allowances. Revoke some first.")
     now = time.time()
     allowance = Allowance(secrets.token_hex(5), person, terms, granted_by, now, ttl and now + ttl)
-    row = allowance._asdict() | {
-        "terms": terms._asdict(),
-        "version": await next_version(connection),
-    }
+    row = allowance._asdict() | {"terms": terms._asdict(), "version": await next_version(connection)}
     await connection.execute(allowances.insert().values(row))
     return allowance
 
@@ -190,17 +170,8 @@ async def revoke(connection: AsyncConnection, *where: ColumnElement[bool]) -> No
 
 
 async def _select(connection: AsyncConnection, *where: ColumnElement[bool]) -> list[Allowance]:
-    rows = await connection.execute(
-        select(allowances).where(*where).order_by(allowances.c.created_at)
-    )
+    rows = await connection.execute(select(allowances).where(*where).order_by(allowances.c.created_at))
     return [
-        Allowance(
-            row.id,
-            row.person,
-            AllowanceTerms(**row.terms),
-            row.granted_by,
-            row.created_at,
-            row.expires_at,
-        )
+        Allowance(row.id, row.person, AllowanceTerms(**row.terms), row.granted_by, row.created_at, row.expires_at)
         for row in rows
     ]

@@ -12,19 +12,8 @@ from tidegate.core.text import REDACTED, shorten
 from tidegate.core.verdict import Reason
 from tidegate.core.wire.codec import encode
 from tidegate.security.approvals import allowances
-from tidegate.security.approvals.allowances import (
-    NO_ALLOWANCE_REASONS,
-    AllowanceTerms,
-    paths_stay_under,
-    value_digest,
-)
-from tidegate.security.approvals.store import (
-    Approval,
-    ApprovalState,
-    ApprovalStore,
-    HeldRequest,
-    transition,
-)
+from tidegate.security.approvals.allowances import NO_ALLOWANCE_REASONS, AllowanceTerms, paths_stay_under, value_digest
+from tidegate.security.approvals.store import Approval, ApprovalState, ApprovalStore, HeldRequest, transition
 from tidegate.security.scan import has_credential
 from tidegate.security.taint.store import TaintKey, clear_taint
 from tidegate.store.database import Database
@@ -52,9 +41,7 @@ class ApprovalOptions(NamedTuple):
 
     @property
     def actions(self) -> list[ApprovalAction]:
-        chosen = zip(
-            (ApprovalAction.TRUST, ApprovalAction.ALLOW, ApprovalAction.CLEAR), self, strict=True
-        )
+        chosen = zip((ApprovalAction.TRUST, ApprovalAction.ALLOW, ApprovalAction.CLEAR), self, strict=True)
         return [ApprovalAction.APPROVE, *(act for act, is_chosen in chosen if is_chosen)]
 
 
@@ -63,11 +50,7 @@ def available_actions(approval: Approval, request: HeldRequest) -> set[ApprovalA
     summary, acts = approval.summary, {ApprovalAction.APPROVE}
     if summary.reason not in NO_ALLOWANCE_REASONS:
         acts.add(ApprovalAction.ALLOW)
-        acts |= (
-            {ApprovalAction.TRUST}
-            if request.untrusted and summary.reason != Reason.SECRET_READ
-            else set()
-        )
+        acts |= {ApprovalAction.TRUST} if request.untrusted and summary.reason != Reason.SECRET_READ else set()
         acts |= {ApprovalAction.CLEAR} if summary.marks else set()
     return acts
 
@@ -85,28 +68,17 @@ async def approve(
     if approval_options.trust_destinations and not request.untrusted:
         raise UserError("This call has no destination that could be trusted.")
     grants: list[tuple[AllowanceTerms, float | None]] = [
-        (AllowanceTerms(destination=one), None)
-        for one in request.untrusted
-        if approval_options.trust_destinations
+        (AllowanceTerms(destination=one), None) for one in request.untrusted if approval_options.trust_destinations
     ]
     if approval_options.allowance:
-        grants.append(
-            (
-                _build_terms(approval, request, approval_options.allowance),
-                approval_options.allowance.ttl,
-            )
-        )
-    extra_actions = [
-        str(terms) + (f" for {seconds:g} s" if seconds else "") for terms, seconds in grants
-    ]
+        grants.append((_build_terms(approval, request, approval_options.allowance), approval_options.allowance.ttl))
+    extra_actions = [str(terms) + (f" for {seconds:g} s" if seconds else "") for terms, seconds in grants]
     extra_actions += ["clear the taint"] * approval_options.clear_taint
     await record("approvals.approve", also=extra_actions, **_audit_fields(approval))
     async with approvals.database.write(is_urgent=True) as connection:
         expires_at = time.time() + approval.expires_at - approval.created_at
         changes = {"decided_by": decided_by, "expires_at": expires_at}
-        if not await transition(
-            connection, approval.id, ApprovalState.PENDING, ApprovalState.APPROVED, **changes
-        ):
+        if not await transition(connection, approval.id, ApprovalState.PENDING, ApprovalState.APPROVED, **changes):
             raise UserError("Someone else has just decided on this call.")
         for terms, seconds in grants:
             await allowances.grant(connection, person, terms, decided_by, seconds)
@@ -115,16 +87,12 @@ async def approve(
     return extra_actions
 
 
-async def deny(
-    approvals: ApprovalStore, approval: Approval, decided_by: str, record: AuditCallback
-) -> None:
+async def deny(approvals: ApprovalStore, approval: Approval, decided_by: str, record: AuditCallback) -> None:
     """Also takes back an approval that has not been spent."""
     if approval.state is not ApprovalState.APPROVED:
         _check_is_open(approval)
     async with approvals.database.write(is_urgent=True) as connection:
-        if not await transition(
-            connection, approval.id, approval.state, ApprovalState.DENIED, decided_by=decided_by
-        ):
+        if not await transition(connection, approval.id, approval.state, ApprovalState.DENIED, decided_by=decided_by):
             raise UserError("This call has just been decided on, or has run.")
     await record("approvals.deny", **_audit_fields(approval))
 
@@ -135,18 +103,14 @@ async def clear(database: Database, taint_key: TaintKey, record: AuditCallback) 
         await clear_taint(connection, taint_key)
 
 
-async def revoke(
-    database: Database, allowance: allowances.Allowance, record: AuditCallback
-) -> None:
+async def revoke(database: Database, allowance: allowances.Allowance, record: AuditCallback) -> None:
     async with database.write(is_urgent=True) as connection:
         await allowances.revoke(connection, table.c.id == allowance.id)
     detail = {"id": allowance.id, "of": allowance.person, "terms": str(allowance.terms)}
     await record("allowances.revoke", **detail)
 
 
-def _build_terms(
-    approval: Approval, request: HeldRequest, requested: AllowanceRequest
-) -> AllowanceTerms:
+def _build_terms(approval: Approval, request: HeldRequest, requested: AllowanceRequest) -> AllowanceTerms:
     summary, arguments = approval.summary, request.arguments
     if summary.reason in NO_ALLOWANCE_REASONS:
         raise UserError("No allowance covers `approve: always`, or a credential in the arguments.")
@@ -162,10 +126,7 @@ def _build_terms(
     for name in set(requested.fixed_arguments) - set(arguments):
         raise UserError(f"This call has no argument `{name}`. It has: {', '.join(arguments)}.")
     values = {
-        name.casefold(): [
-            value_digest(arguments[name]),
-            _display_value(name, arguments[name]),
-        ]
+        name.casefold(): [value_digest(arguments[name]), _display_value(name, arguments[name])]
         for name in requested.fixed_arguments
     }
     subject = None if requested.is_for_whole_server else summary.subject

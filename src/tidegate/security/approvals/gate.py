@@ -12,13 +12,7 @@ from tidegate.core.verdict import ActionLink, CallDenied, Deny, Hold, Reason
 from tidegate.core.wire.codec import Object, canonical, encode
 from tidegate.core.wire.jsonrpc import INVALID_PARAMS, RpcError
 from tidegate.security.approvals import store
-from tidegate.security.approvals.store import (
-    Approval,
-    ApprovalState,
-    ApprovalStore,
-    ApprovalSummary,
-    HeldRequest,
-)
+from tidegate.security.approvals.store import Approval, ApprovalState, ApprovalStore, ApprovalSummary, HeldRequest
 from tidegate.security.approvals.webhook import WebhookSender
 from tidegate.security.guards.context import GuardContext
 from tidegate.security.guards.flow.check import model_params
@@ -36,10 +30,7 @@ _NO_WORKAROUND_ADVICE = "Do not try another way to do this."
 
 class ApprovalGate:
     def __init__(
-        self,
-        approvals: ApprovalStore,
-        one_time_tokens: OneTimeTokens,
-        base_url: Callable[[], str | None],
+        self, approvals: ApprovalStore, one_time_tokens: OneTimeTokens, base_url: Callable[[], str | None]
     ) -> None:
         self.approvals = approvals
         self.webhook_sender = WebhookSender()
@@ -71,9 +62,7 @@ class ApprovalGate:
         with suppress(DatabaseError):
             await self.approvals.wait_for_decision(approval_id, timeout)
 
-    async def _apply_prior_decision(
-        self, ctx: GuardContext, taint_key: TaintKey
-    ) -> Approval | None:
+    async def _apply_prior_decision(self, ctx: GuardContext, taint_key: TaintKey) -> Approval | None:
         """For a call that the rules now let pass.
 
         Its denial stands all the same, and its approval must not be left for a second run.
@@ -103,17 +92,11 @@ class ApprovalGate:
         if call.method == "completion/complete":  # Nobody approves each keystroke.
             raise CallDenied(Deny(hold.reason, why))
         if len(encode(request.params)) > store.MAX_REQUEST_BYTES:
-            advice = (
-                f"{why} Nobody can review over {store.MAX_REQUEST_BYTES:,} bytes. Tell the user."
-            )
+            advice = f"{why} Nobody can review over {store.MAX_REQUEST_BYTES:,} bytes. Tell the user."
             raise CallDenied(Deny(Reason.TOO_LARGE_TO_HOLD, advice))
         try:
             approval = await self.approvals.spend_or_create(
-                taint_key,
-                _fingerprint(ctx),
-                _build_summary(ctx, hold),
-                request,
-                guard.approval_timeout,
+                taint_key, _fingerprint(ctx), _build_summary(ctx, hold), request, guard.approval_timeout
             )
         except store.TooManyApprovals:
             advice = f"{why} {store.MAX_PENDING} of your calls are held already. Tell the user."

@@ -109,29 +109,19 @@ class ApprovalStore:
         matches = approvals.c.fingerprint.in_(fingerprints)
         async with self.database.read() as connection:
             found = await _select(
-                connection,
-                *_where_call(taint_key, None),
-                matches,
-                *_where_unexpired(ApprovalState.DENIED),
+                connection, *_where_call(taint_key, None), matches, *_where_unexpired(ApprovalState.DENIED)
             )
         return found[0] if found else None
 
     async def spend(self, taint_key: TaintKey, fingerprint: str) -> Approval | None:
         async with self.database.write() as connection:
             found = await _select(
-                connection,
-                *_where_call(taint_key, fingerprint),
-                *_where_unexpired(ApprovalState.APPROVED),
+                connection, *_where_call(taint_key, fingerprint), *_where_unexpired(ApprovalState.APPROVED)
             )
             return await _spend(connection, found[0]) if found else None
 
     async def spend_or_create(
-        self,
-        taint_key: TaintKey,
-        fingerprint: str,
-        summary: ApprovalSummary,
-        request: HeldRequest,
-        ttl: float,
+        self, taint_key: TaintKey, fingerprint: str, summary: ApprovalSummary, request: HeldRequest, ttl: float
     ) -> Approval:
         """The call's approval, now spent; or the one that it waits for or was denied."""
         async with self.database.write() as connection:
@@ -152,9 +142,7 @@ class ApprovalStore:
             held = Approval(new_id, taint_key, ApprovalState.PENDING, summary, now, now + ttl, None)
             row = held._asdict() | taint_key._asdict() | {"summary": summary._asdict()}
             del row["taint_key"]
-            await connection.execute(
-                approvals.insert().values(fingerprint=fingerprint, sealed=sealed, **row)
-            )
+            await connection.execute(approvals.insert().values(fingerprint=fingerprint, sealed=sealed, **row))
             return held
 
     async def refund(self, approval_id: str) -> None:
@@ -185,19 +173,12 @@ class ApprovalStore:
 
 async def select_approvals(connection: AsyncConnection, *, only_open: bool) -> list[Approval]:
     unexpired = approvals.c.expires_at > time.time()
-    return await _select(
-        connection, *(_where_unexpired(ApprovalState.PENDING) if only_open else [unexpired])
-    )
+    return await _select(connection, *(_where_unexpired(ApprovalState.PENDING) if only_open else [unexpired]))
 
 
 async def count_open(connection: AsyncConnection, person: str | None) -> int:
     theirs = [] if person is None else [approvals.c.person == person]
-    return (
-        await connection.scalar(
-            select(func.count()).where(*_where_unexpired(ApprovalState.PENDING), *theirs)
-        )
-        or 0
-    )
+    return await connection.scalar(select(func.count()).where(*_where_unexpired(ApprovalState.PENDING), *theirs)) or 0
 
 
 async def find_approval(connection: AsyncConnection, approval_id: str) -> Approval | None:
@@ -207,11 +188,7 @@ async def find_approval(connection: AsyncConnection, approval_id: str) -> Approv
 
 
 async def transition(
-    connection: AsyncConnection,
-    approval_id: str,
-    old: ApprovalState,
-    new: ApprovalState,
-    **values: Any,
+    connection: AsyncConnection, approval_id: str, old: ApprovalState, new: ApprovalState, **values: Any
 ) -> bool:
     """False unless it was still in the old state."""
     update = approvals.update().where(approvals.c.id == approval_id, *_where_unexpired(old))
@@ -220,9 +197,7 @@ async def transition(
 
 
 async def _spend(connection: AsyncConnection, approval: Approval) -> Approval | None:
-    is_spent = await transition(
-        connection, approval.id, ApprovalState.APPROVED, ApprovalState.SPENT
-    )
+    is_spent = await transition(connection, approval.id, ApprovalState.APPROVED, ApprovalState.SPENT)
     return approval._replace(state=ApprovalState.SPENT) if is_spent else None
 
 
@@ -232,9 +207,7 @@ def _where_unexpired(*states: ApprovalState) -> list[ColumnElement[bool]]:
 
 def _where_call(taint_key: TaintKey, fingerprint: str | None) -> list[ColumnElement[bool]]:
     conditions = [approvals.c.person == taint_key.person, approvals.c.client == taint_key.client]
-    return (
-        conditions if fingerprint is None else [*conditions, approvals.c.fingerprint == fingerprint]
-    )
+    return conditions if fingerprint is None else [*conditions, approvals.c.fingerprint == fingerprint]
 
 
 async def _select(connection: AsyncConnection, *where: ColumnElement[bool]) -> list[Approval]:

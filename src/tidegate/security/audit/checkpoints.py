@@ -58,9 +58,7 @@ class CheckpointSigner:
 
     def sign(self, kind: CheckpointKind, seq: int, hash_: str) -> Checkpoint:
         time = timestamp()
-        signature = base64.b64encode(
-            self._key.sign(_signed_payload(kind, seq, hash_, time))
-        ).decode()
+        signature = base64.b64encode(self._key.sign(_signed_payload(kind, seq, hash_, time))).decode()
         return Checkpoint(kind, seq, hash_, time, self.public_key, signature)
 
     @cached_property

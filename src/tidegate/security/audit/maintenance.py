@@ -34,9 +34,7 @@ _PRUNE_BATCH_SIZE = 2_000
 class AuditMaintenance(ABC):
     _save_interval = SAVE_INTERVAL
 
-    def __init__(
-        self, audit_writer: AuditWriter, audit_store: AuditStore, signer: CheckpointSigner
-    ) -> None:
+    def __init__(self, audit_writer: AuditWriter, audit_store: AuditStore, signer: CheckpointSigner) -> None:
         self.audit_writer = audit_writer
         self.signer = signer
         self.config = AuditConfig()
@@ -69,11 +67,7 @@ class AuditMaintenance(ABC):
             is_last = stopping.is_set()
             try:
                 await self._save(is_last=is_last)
-                if (
-                    not is_last
-                    and self.config.retention
-                    and time.monotonic() > self._pruned_at + PRUNE_INTERVAL
-                ):
+                if not is_last and self.config.retention and time.monotonic() > self._pruned_at + PRUNE_INTERVAL:
                     self._pruned_at = time.monotonic()
                     await self.prune(timestamp(max(time.time() - self.config.retention, 0)), None)
             except (UserError, OSError) as error:
@@ -111,9 +105,7 @@ class AuditMaintenance(ABC):
     def _check_signing_key(self) -> None:
         trusted = self.signer.trusted_keys
         if not self.is_rotating_secret and any(head.key not in trusted for head in self._heads()):
-            raise UserError(
-                "The audit is signed under another secret. Set TIDEGATE_SECRET to that."
-            )
+            raise UserError("The audit is signed under another secret. Set TIDEGATE_SECRET to that.")
 
     def _verify_up_to(self, up_to: int) -> None:
         """To sign for the removal of records is to vouch for them."""

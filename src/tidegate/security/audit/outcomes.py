@@ -31,9 +31,7 @@ _OUTCOMES_BY_KIND: dict[OutcomeKind, tuple[str, ...]] = {
     OutcomeKind.CANCELLED: ("cancelled",),
     OutcomeKind.ASKED: ("input_required",),
 }
-_KIND_BY_OUTCOME = {
-    outcome: ending for ending, outcomes in _OUTCOMES_BY_KIND.items() for outcome in outcomes
-}
+_KIND_BY_OUTCOME = {outcome: ending for ending, outcomes in _OUTCOMES_BY_KIND.items() for outcome in outcomes}
 
 
 def classify_outcome(outcome: str | None) -> OutcomeKind:

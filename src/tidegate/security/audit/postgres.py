@@ -33,9 +33,7 @@ class PostgresAuditMaintenance(AuditMaintenance):
     _audit_store: PostgresAuditStore
     _save_interval = 0.2
 
-    def __init__(
-        self, audit_writer: PostgresAuditWriter, audit_store: PostgresAuditStore, secret: Secret
-    ) -> None:
+    def __init__(self, audit_writer: PostgresAuditWriter, audit_store: PostgresAuditStore, secret: Secret) -> None:
         super().__init__(audit_writer, audit_store, CheckpointSigner(secret))
         self._mac_keys = [inbox_mac_key(one) for one in (secret, secret.previous) if one]
         self._trusted_head: Checkpoint | None = None
@@ -75,12 +73,7 @@ class PostgresAuditMaintenance(AuditMaintenance):
         elif not is_last:
             await asyncio.to_thread(self._chain_if_free)
         is_due = is_last or time.monotonic() > self._checkpointed_at + CHECKPOINT_INTERVAL
-        if (
-            is_due
-            and (head := self._trusted_head)
-            and head != self._checkpointed_head
-            and not self.audit_writer.error
-        ):
+        if is_due and (head := self._trusted_head) and head != self._checkpointed_head and not self.audit_writer.error:
             await asyncio.to_thread(self._store_checkpoint, head)
             self._checkpointed_head, self._checkpointed_at = head, time.monotonic()
 
@@ -100,9 +93,7 @@ class PostgresAuditMaintenance(AuditMaintenance):
         while time.monotonic() < deadline:
             with self._audit_store.try_lock_inbox() as has_lock:
                 last, head = self._chain_batch() if has_lock else (0, None)
-                is_behind = (
-                    last and self._audit_store.last_inbox_id() > last + _MAX_BATCH_GROUPS // 10
-                )
+                is_behind = last and self._audit_store.last_inbox_id() > last + _MAX_BATCH_GROUPS // 10
             self._trusted_head = head or self._trusted_head
             if not is_behind:
                 return
@@ -164,9 +155,7 @@ async def open_maintenance(
         raise UserError("A gateway is running. Stop every replica before changing the secret.")
     audit_store = PostgresAuditStore(database.address)
     try:
-        audit_maintenance = PostgresAuditMaintenance(
-            PostgresAuditWriter(database, secret), audit_store, secret
-        )
+        audit_maintenance = PostgresAuditMaintenance(PostgresAuditWriter(database, secret), audit_store, secret)
         await asyncio.to_thread(audit_maintenance.initialize, changes_secret=changes_secret)
         yield audit_maintenance
     finally:

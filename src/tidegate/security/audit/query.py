@@ -37,9 +37,7 @@ class AuditEvent(NamedTuple):
 
     @property
     def outcome_kind(self) -> OutcomeKind | None:
-        return (
-            None if self.entry.event in ("call", "admin") else classify_outcome(self.entry.outcome)
-        )
+        return None if self.entry.event in ("call", "admin") else classify_outcome(self.entry.outcome)
 
 
 class AuditSearchResult(NamedTuple):
@@ -55,8 +53,7 @@ def by_user(user: str) -> AuditFilter:
     """Letter by letter: SQLite's `lower` knows only ASCII, and PostgreSQL's joins look-alikes."""
     person = fold_case(user)
     letters = (
-        func.substr(audit.c.user, position, 1).in_(_case_variants(letter))
-        for position, letter in enumerate(person, 1)
+        func.substr(audit.c.user, position, 1).in_(_case_variants(letter)) for position, letter in enumerate(person, 1)
     )
     prefilter = [func.lower(audit.c.user) == person] if person.isascii() else []
     matches_folded = and_(*prefilter, func.length(audit.c.user) == len(person), *letters)
@@ -79,9 +76,7 @@ def by_outcome_kind(kind: OutcomeKind) -> AuditFilter:
     is_end = audit.c.event.in_(["outcome", "refusal"])
     if kind is not OutcomeKind.REFUSED:
         return is_end & audit.c.outcome.in_(outcomes_of_kind(kind))
-    return is_end & audit.c.outcome.not_in(
-        [one for other in OutcomeKind for one in outcomes_of_kind(other)]
-    )
+    return is_end & audit.c.outcome.not_in([one for other in OutcomeKind for one in outcomes_of_kind(other)])
 
 
 def admin_only() -> AuditFilter:
@@ -110,11 +105,7 @@ async def seq_at(connection: AsyncConnection, when: float) -> int:
 
 
 async def search(
-    connection: AsyncConnection,
-    where: Sequence[AuditFilter],
-    limit: int,
-    before: int | None = None,
-    after: int = 0,
+    connection: AsyncConnection, where: Sequence[AuditFilter], limit: int, before: int | None = None, after: int = 0
 ) -> AuditSearchResult:
     """Back from the newest, until there are enough or the time is up."""
     first, last = await seq_bounds(connection)
@@ -122,9 +113,7 @@ async def search(
     events: list[AuditEvent] = []
     deadline = time.monotonic() + SEARCH_SECONDS
     while high > first and time.monotonic() < deadline:
-        query = select(audit).where(
-            audit.c.seq.between(max(high - SCAN_CHUNK_SIZE, first), high - 1)
-        )
+        query = select(audit).where(audit.c.seq.between(max(high - SCAN_CHUNK_SIZE, first), high - 1))
         query = query.where(*where).order_by(audit.c.seq.desc()).limit(limit - len(events))
         events += map(_to_event, await connection.execute(query))
         high = events[-1].seq if len(events) == limit else high - SCAN_CHUNK_SIZE
@@ -140,9 +129,7 @@ async def events_for_call(connection: AsyncConnection, call_id: str) -> list[Aud
     low, (_, last) = await seq_at(connection, began - _MAX_CLOCK_SKEW), await seq_bounds(connection)
     events: list[AuditEvent] = []
     while low <= last and len(events) < MAX_TIMELINE_EVENTS:
-        events += await _events_between(
-            connection, low, low + SCAN_CHUNK_SIZE - 1, audit.c.call_id == call_id
-        )
+        events += await _events_between(connection, low, low + SCAN_CHUNK_SIZE - 1, audit.c.call_id == call_id)
         if events and events[-1].outcome_kind not in (None, OutcomeKind.ASKED, OutcomeKind.HELD):
             break
         # What follows a hold or a question comes within the hour, if it comes at all.
@@ -162,9 +149,7 @@ async def events_for_approval(
     return [one for one in found if one.detail.get("approval") == approval_id]
 
 
-async def _events_between(
-    connection: AsyncConnection, low: int, high: int, where: AuditFilter
-) -> list[AuditEvent]:
+async def _events_between(connection: AsyncConnection, low: int, high: int, where: AuditFilter) -> list[AuditEvent]:
     query = select(audit).where(audit.c.seq.between(low, high), where).order_by(audit.c.seq)
     return list(map(_to_event, await connection.execute(query.limit(MAX_TIMELINE_EVENTS))))
 

@@ -74,6 +74,4 @@ def parse_export_line(line: bytes) -> AuditRecord:
     if type(values["seq"]) is not int:
         raise ValueError("its seq is no number")
     # Written anew, so that a tool that only respaced the line has changed nothing.
-    return tuple(
-        encode(values[name]).decode() if name == "detail" else values[name] for name in FIELDS
-    )
+    return tuple(encode(values[name]).decode() if name == "detail" else values[name] for name in FIELDS)

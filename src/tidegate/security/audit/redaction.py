@@ -16,9 +16,7 @@ MAX_BYTES = 32_000
 
 _LOOK_AHEAD = 4_000
 _MAX_DEPTH = 30
-_ASSIGNMENT = re.compile(
-    r"""(?<![\w-])(?:([\w-]{1,60})\\?["']?\s{0,3}[=:]\s{0,3}|(--[\w-]{1,60}) +(?!-))"""
-)
+_ASSIGNMENT = re.compile(r"""(?<![\w-])(?:([\w-]{1,60})\\?["']?\s{0,3}[=:]\s{0,3}|(--[\w-]{1,60}) +(?!-))""")
 _VALUE = re.compile(r"""\\?"[^"]*"?|'[^']*'?|(?:(?i:bearer|basic) )?[^\s&;,]+""")
 _CAMEL_BOUNDARY = re.compile("(?<=[a-z])(?=[A-Z])")
 _LABEL = re.compile(r"[A-Za-z_-]{1,60}")
@@ -29,9 +27,7 @@ _HARMLESS_NAMES = re.compile(
     re.IGNORECASE,
 )
 # For RE2: occurs in any JSON that has a secret's name, or a character that cannot be stored.
-_NAME_PREFILTER = (
-    r"(?i:token|secret|pass|pwd|credential|auth|bearer|cookie|key|dsn)|(?i:pat)[^a-z]|\\u"
-)
+_NAME_PREFILTER = r"(?i:token|secret|pass|pwd|credential|auth|bearer|cookie|key|dsn)|(?i:pat)[^a-z]|\\u"
 
 
 @cache
@@ -68,9 +64,7 @@ class Redactor:
 
     def _may_have_secret(self, data: bytes) -> bool:
         """Most arguments are short and plainly harmless, and cost only this."""
-        return bool(self._prefilter.matches(data)) or any(
-            map(data.__contains__, self._encoded_secrets)
-        )
+        return bool(self._prefilter.matches(data)) or any(map(data.__contains__, self._encoded_secrets))
 
     def _redact_text(self, text: str) -> str:
         """Invisible characters are kept as evidence, unless they could be splitting a secret."""
@@ -94,11 +88,7 @@ class Redactor:
     def _redact_value(self, value: Any, budget: list[int], depth: int) -> Any:
         budget[0] -= 8
         if type(value) not in (dict, list):
-            if (
-                type(value) is not str
-                and len(text := str(value)) <= 30
-                and text not in self._secrets
-            ):
+            if type(value) is not str and len(text := str(value)) <= 30 and text not in self._secrets:
                 return value
             text = self.text(str(value))
             budget[0] -= len(text)
@@ -106,9 +96,7 @@ class Redactor:
         if depth > _MAX_DEPTH:
             return "[nested too deep]"
         # A header or variable as a pair: {"name": "Authorization", "value": …}.
-        is_pair = (
-            type(value) is dict and "value" in value and any(map(_is_secret_label, value.values()))
-        )
+        is_pair = type(value) is dict and "value" in value and any(map(_is_secret_label, value.values()))
         kept: dict[Any, Any] = {}
         for key, part in value.items() if type(value) is dict else enumerate(value):
             if budget[0] < 0:

@@ -7,13 +7,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing, suppress
 from pathlib import Path
 
-from tidegate.security.audit.checkpoints import (
-    HEAD_FILE,
-    Checkpoint,
-    CheckpointSigner,
-    read_head,
-    write_head,
-)
+from tidegate.security.audit.checkpoints import HEAD_FILE, Checkpoint, CheckpointSigner, read_head, write_head
 from tidegate.security.audit.maintenance import CHECKPOINT_INTERVAL, AuditMaintenance
 from tidegate.security.audit.store.sqlite import SqliteAuditStore
 from tidegate.security.audit.writer import SqliteAuditWriter
@@ -35,11 +29,7 @@ class SqliteAuditMaintenance(AuditMaintenance):
     _audit_store: SqliteAuditStore
 
     def __init__(
-        self,
-        audit_writer: SqliteAuditWriter,
-        audit_store: SqliteAuditStore,
-        signer: CheckpointSigner,
-        folder: Path,
+        self, audit_writer: SqliteAuditWriter, audit_store: SqliteAuditStore, signer: CheckpointSigner, folder: Path
     ) -> None:
         super().__init__(audit_writer, audit_store, signer)
         self._folder = folder
@@ -65,10 +55,7 @@ class SqliteAuditMaintenance(AuditMaintenance):
     async def _save(self, *, is_last: bool) -> None:
         head = self.audit_writer.head
         is_due = is_last or time.monotonic() > self._checkpointed_at + CHECKPOINT_INTERVAL
-        is_saved = (
-            head == self._saved_head
-            and self.audit_writer.probes < self._probes + _MAX_WAL_PAGES // 10
-        )
+        is_saved = head == self._saved_head and self.audit_writer.probes < self._probes + _MAX_WAL_PAGES // 10
         if is_saved and (head == self._checkpointed_head or not is_due):
             return
         self._probes = self.audit_writer.probes

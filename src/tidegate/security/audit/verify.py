@@ -28,10 +28,7 @@ class VerifiedRange:
 
 
 def verify(
-    records: Iterable[AuditRecord],
-    pruned: Checkpoint | None,
-    checkpoints: Iterable[Checkpoint],
-    keys: frozenset[str],
+    records: Iterable[AuditRecord], pruned: Checkpoint | None, checkpoints: Iterable[Checkpoint], keys: frozenset[str]
 ) -> VerifiedRange:
     """Both come in the order of their numbers. Raises `Broken`."""
     seq, hash_ = (pruned.seq, pruned.hash) if pruned else (0, GENESIS_HASH)
@@ -49,46 +46,30 @@ def verify(
             is_moved = record[0] < seq or any(later[0] == seq for later in stream)
             raise BrokenChain(seq, "is out of order" if is_moved else "was removed")
         if _hash_of(record, hash_) != record[-1]:
-            raise BrokenChain(
-                seq, "is out of order" if _appears_later(stream, seq, hash_) else "was changed"
-            )
+            raise BrokenChain(seq, "is out of order" if _appears_later(stream, seq, hash_) else "was changed")
         hash_, verified.last = record[-1], seq
         while checkpoint and checkpoint.seq == seq:
             _check_signature(checkpoint, keys)
             if checkpoint.hash != hash_:
                 first = min(verified.signed_up_to + 1, seq)
-                raise BrokenChain(
-                    first, f"or a later one up to {seq} was rewritten, hashes and all"
-                )
+                raise BrokenChain(first, f"or a later one up to {seq} was rewritten, hashes and all")
             verified.signed_up_to, checkpoint = seq, next(remaining, None)
     if checkpoint:
         _check_signature(checkpoint, keys)
-        raise BrokenChain(
-            seq + 1, f"was removed: a signed checkpoint reaches record {checkpoint.seq}"
-        )
+        raise BrokenChain(seq + 1, f"was removed: a signed checkpoint reaches record {checkpoint.seq}")
     return verified
 
 
 def verify_stored(
-    audit_store: AuditStore,
-    external: Sequence[Checkpoint],
-    keys: frozenset[str],
-    at_least: int | None = None,
+    audit_store: AuditStore, external: Sequence[Checkpoint], keys: frozenset[str], at_least: int | None = None
 ) -> VerifiedRange:
     """The whole chain, or as far as the first checkpoint that covers a given record."""
     with audit_store.transaction(writes=False):
         end = next(
-            (
-                one.seq
-                for one in _reached_checkpoints(audit_store, external)
-                if at_least and one.seq >= at_least
-            ),
-            None,
+            (one.seq for one in _reached_checkpoints(audit_store, external) if at_least and one.seq >= at_least), None
         )
         records = audit_store.records([("seq <= ?", end)] if end else ())
-        reached = takewhile(
-            lambda one: not end or one.seq <= end, _reached_checkpoints(audit_store, external)
-        )
+        reached = takewhile(lambda one: not end or one.seq <= end, _reached_checkpoints(audit_store, external))
         verified = verify(records, last_pruned_checkpoint(audit_store), reached, keys)
     if verified.count and not verified.signed_up_to and not external:
         raise BrokenChain(verified.first, "and the rest have no checkpoint: all have been removed")
@@ -96,18 +77,12 @@ def verify_stored(
 
 
 def verify_export(
-    records: Iterator[AuditRecord],
-    external: Sequence[Checkpoint],
-    keys: frozenset[str],
-    audit_store: AuditStore | None,
+    records: Iterator[AuditRecord], external: Sequence[Checkpoint], keys: frozenset[str], audit_store: AuditStore | None
 ) -> VerifiedRange:
     """It must reach every checkpoint in `outside`, but the ledger may have grown since."""
     if (first := next(records, None)) is None:
         raise BrokenChain(1, "was removed: the export is empty")
-    starts = [
-        *external,
-        *filter(None, [last_pruned_checkpoint(audit_store) if audit_store else None]),
-    ]
+    starts = [*external, *filter(None, [last_pruned_checkpoint(audit_store) if audit_store else None])]
     earlier = [one for one in starts if one.kind == "pruned" and one.seq < first[0]]
     start = max(earlier, key=lambda one: one.seq, default=None)
     records = chain([first], records)
@@ -116,22 +91,16 @@ def verify_export(
 
 
 def last_pruned_checkpoint(audit_store: AuditStore) -> Checkpoint | None:
-    return next(
-        (Checkpoint(*row) for row in reversed(list(audit_store.checkpoints("pruned")))), None
-    )
+    return next((Checkpoint(*row) for row in reversed(list(audit_store.checkpoints("pruned")))), None)
 
 
-def _reached_checkpoints(
-    audit_store: AuditStore, external: Sequence[Checkpoint]
-) -> Iterable[Checkpoint]:
+def _reached_checkpoints(audit_store: AuditStore, external: Sequence[Checkpoint]) -> Iterable[Checkpoint]:
     stored = (Checkpoint(*row) for row in audit_store.checkpoints("reached"))
     given = (one for one in external if one.kind == "reached")
     return heapq.merge(stored, given, key=lambda one: one.seq)
 
 
-def _check_against_store(
-    audit_store: AuditStore, records: Iterable[AuditRecord]
-) -> Iterator[AuditRecord]:
+def _check_against_store(audit_store: AuditStore, records: Iterable[AuditRecord]) -> Iterator[AuditRecord]:
     """The last hash covers all that came before."""
     record: AuditRecord = ()
     for record in records:

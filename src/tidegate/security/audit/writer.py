@@ -179,6 +179,4 @@ class SqliteAuditWriter(AuditWriter):
 
 def admin_entry(action: str, user: str | None, outcome: str = "ok", **detail: Any) -> AuditEntry:
     detail_json = encode(redact_credentials(detail)).decode()
-    return AuditEntry(
-        timestamp(), "admin", None, user, None, action, None, None, outcome, detail_json
-    )
+    return AuditEntry(timestamp(), "admin", None, user, None, action, None, None, outcome, detail_json)

@@ -92,9 +92,7 @@ class GatewaySecrets:
 
     def configure(self, config: Config) -> None:
         self.masker = SecretMasker(
-            {self._master_secret, *global_secrets(config)},
-            [self._master_secret],
-            masks_api_keys=True,
+            {self._master_secret, *global_secrets(config)}, [self._master_secret], masks_api_keys=True
         )
 
 

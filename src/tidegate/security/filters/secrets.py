@@ -28,9 +28,7 @@ _SETTING_NAME = re.compile(
     r"|max\w*tokens?|(?:project|space|issue|team|public|partition|sort|primary|cache)_?keys?)$"
 )
 _SECRET_WORD = re.compile(r"(?:secret|passw(?:or)?d|passphrase|token|api_?key)s?(?:_|$)")
-_SECRET_SUFFIX = re.compile(
-    r"(?:keys?|credentials?|auth|authorization|bearer|cookie|(?:^|_)(?:pass|pwd|pat|dsn))$"
-)
+_SECRET_SUFFIX = re.compile(r"(?:keys?|credentials?|auth|authorization|bearer|cookie|(?:^|_)(?:pass|pwd|pat|dsn))$")
 _WORD = re.compile("[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _URL_OR_FILE = re.compile(r"[a-z]+://[^?@\s]*|[~.]/\S*|\S*\.(?:json|pem|p12|pfx|key|crt|ya?ml|txt)")
 """A URL with no credential in it, or a file's name: it says where a secret is."""
@@ -47,9 +45,7 @@ _MARKER = RemovalKind.SECRET.marker
 class SecretMasker:
     """Replaces some secrets with a marker, also where they are escaped for JSON or a URL."""
 
-    def __init__(
-        self, secrets: Iterable[str], in_base64: Collection[str], *, masks_api_keys: bool = False
-    ) -> None:
+    def __init__(self, secrets: Iterable[str], in_base64: Collection[str], *, masks_api_keys: bool = False) -> None:
         """`takes_keys` also masks any key that `tidegate keys` has made."""
         known = {secret for secret in secrets if len(secret) >= MIN_SECRET_LENGTH}
         self._words = {secret for secret in known if _ORDINARY_WORD.fullmatch(secret)}
@@ -57,17 +53,12 @@ class SecretMasker:
         # Longest first, so that a secret which holds another is masked whole.
         self._variants = sorted(forms, key=len, reverse=True)
         self._masks_api_keys = masks_api_keys
-        self.needles = (
-            *(scan.searchable_json(one)[1:-1] for one in self._variants),
-            *[b"tg_"] * masks_api_keys,
-        )
+        self.needles = (*(scan.searchable_json(one)[1:-1] for one in self._variants), *[b"tg_"] * masks_api_keys)
         """One of these is in the JSON of any value that has something to mask."""
 
     def mask(self, value: Any, data: bytes) -> Any:
         """The very same object, if it holds none. `data` is its JSON."""
-        present = [
-            one for one, needle in zip(self._variants, self.needles, strict=False) if needle in data
-        ]
+        present = [one for one, needle in zip(self._variants, self.needles, strict=False) if needle in data]
 
         def mask(text: str, field: str) -> str:
             masked = self._mask_text(text, field, present)

@@ -40,11 +40,7 @@ class _QueuedNotification(NamedTuple):
 
 class ServerOutput:
     def __init__(
-        self,
-        server: str,
-        chain: FilterChain,
-        taint_tracker: TaintTracker,
-        labels: Callable[[], Labels],
+        self, server: str, chain: FilterChain, taint_tracker: TaintTracker, labels: Callable[[], Labels]
     ) -> None:
         """`labels` gives the server's own, which cover whatever is not a tool's."""
         self.chain = chain
@@ -60,18 +56,14 @@ class ServerOutput:
         """For what the server says outside any call's result, such as its `logs`."""
         return ReadLabels(self._server, f"server:{source}", self._labels().reads or frozenset())
 
-    async def apply_filters(
-        self, kind: Outbound, value: Any, read_labels: ReadLabels | None
-    ) -> OutboundMessage:
+    async def apply_filters(self, kind: Outbound, value: Any, read_labels: ReadLabels | None) -> OutboundMessage:
         """Also adds a credential that is found to the exposure, which the caller must store."""
         message = self.chain.make_message(kind, value)
         if message.is_large:
             return await asyncio.to_thread(_filter_or_deny, message, read_labels)
         return _filter_or_deny(message, read_labels)
 
-    def notify(
-        self, kind: Outbound, value: Any, recipient: Recipient, deliver: Callable[[Any], object]
-    ) -> None:
+    def notify(self, kind: Outbound, value: Any, recipient: Recipient, deliver: Callable[[Any], object]) -> None:
         """Delivers the filtered value, in order, once its recipient is tainted. Never blocks.
 
         If it cannot be checked, or the taint cannot be stored, it is dropped.
@@ -94,9 +86,7 @@ class ServerOutput:
             self.queues[principal] = deque()
             self._background.spawn(self._drain(principal))
         self._queued_bytes += size
-        self.queues[principal].append(
-            _QueuedNotification(message, is_inline, recipient, deliver, size)
-        )
+        self.queues[principal].append(_QueuedNotification(message, is_inline, recipient, deliver, size))
 
     async def flush(self, principal: Principal) -> None:
         """Waits for what is queued now, so that a result does not overtake its own progress."""

@@ -12,10 +12,7 @@ from tidegate.security.guards.policy import AccessPolicy
 
 class AccessControl:
     def __init__(
-        self,
-        policy: AccessPolicy,
-        profiles: Mapping[str, Sequence[AccessPattern]],
-        blocks: BlockList,
+        self, policy: AccessPolicy, profiles: Mapping[str, Sequence[AccessPattern]], blocks: BlockList
     ) -> None:
         self.policy = policy
         self.blocks = blocks
@@ -45,9 +42,7 @@ class AccessControl:
             return False
         if caller.profile is not None:
             # A caller makes up URIs, so those are not worth remembering.
-            is_covered = (
-                self._profile_covers if subject.kind == "resource" else self._profile_covers_cached
-            )
+            is_covered = self._profile_covers if subject.kind == "resource" else self._profile_covers_cached
             if not is_covered(caller.profile, subject):
                 return False
         return self.policy.effective_rules(caller.principal, subject).is_visible
@@ -55,10 +50,7 @@ class AccessControl:
     def can_read(self, caller: Caller, server: str, uri: str) -> bool:
         """For a part of what was asked for, which may have rules of its own."""
         resource = Subject(server, "resource", uri)
-        return (
-            self.can_see(caller, resource)
-            and self.policy.decide_read(caller.principal, resource)[0]
-        )
+        return self.can_see(caller, resource) and self.policy.decide_read(caller.principal, resource)[0]
 
     def _profile_covers(self, profile: str, subject: Subject) -> bool:
         patterns = self._profiles.get(profile, ())

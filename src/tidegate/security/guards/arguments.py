@@ -33,24 +33,15 @@ def check_arguments(ctx: GuardContext) -> Verdict:
         return _invalid(str(error))
     if arguments is not sent:
         _replace_arguments(ctx.call, tool, arguments)
-    if is_valid is False and (
-        problem := checker.error_message(arguments, needs_types=bool(conditions))
-    ):
+    if is_valid is False and (problem := checker.error_message(arguments, needs_types=bool(conditions))):
         return _invalid(problem)
     source = tool.source and tool.source.checker
-    if (
-        source
-        and tool.narrowing
-        and source.error_message(to_source_arguments(tool.narrowing, arguments))
-    ):
+    if source and tool.narrowing and source.error_message(to_source_arguments(tool.narrowing, arguments)):
         # What is wrong would show the arguments that the config fixes.
         return _invalid("The tool behind this one does not take these values.")
     for condition in conditions:
         if key := spellings.key_evading_condition(condition, checker, arguments):
-            advice = (
-                "The call was not made: an access rule could not be checked. "
-                f"{_misspelling_advice(key)}"
-            )
+            advice = f"The call was not made: an access rule could not be checked. {_misspelling_advice(key)}"
             return Deny(Reason.ACCESS_DENIED, advice)
     if (is_valid and not source) or not (paths := ctx.labels.destinations):
         return None
@@ -69,10 +60,7 @@ def _conditions(ctx: GuardContext) -> tuple[Condition, ...]:
 
 
 def _correct_arguments(
-    tool: CatalogEntry,
-    checker: ArgumentChecker,
-    arguments: Object,
-    conditions: tuple[Condition, ...],
+    tool: CatalogEntry, checker: ArgumentChecker, arguments: Object, conditions: tuple[Condition, ...]
 ) -> Object:
     checked = {name for one in conditions for name in spellings.names_in(one.source)}
     if not tool.renaming:

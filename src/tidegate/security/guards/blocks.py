@@ -18,17 +18,11 @@ class BlockList:
 
     def replace(self, targets: Iterable[str]) -> None:
         self.targets = frozenset(targets)
-        self._tool_globs = [
-            one.removeprefix("tool:") for one in self.targets if one.startswith("tool:")
-        ]
+        self._tool_globs = [one.removeprefix("tool:") for one in self.targets if one.startswith("tool:")]
 
     def blocks_principal(self, principal: Principal) -> bool:
         return bool(self.targets) and not self.targets.isdisjoint(
-            (
-                f"user:{fold_case(principal.user)}",
-                f"client:{principal.client}",
-                f"key:{principal.client}",
-            )
+            (f"user:{fold_case(principal.user)}", f"client:{principal.client}", f"key:{principal.client}")
         )
 
     def blocks_server(self, server: str) -> bool:
@@ -40,8 +34,7 @@ class BlockList:
         # A narrow tool runs its source, so it goes when that does.
         names = [str(subject), f"{subject.server}__{subject.source or subject.name}"]
         return self.blocks_server(subject.server) or (
-            subject.kind == "tool"
-            and any(globs.matches(glob, name) for glob in self._tool_globs for name in names)
+            subject.kind == "tool" and any(globs.matches(glob, name) for glob in self._tool_globs for name in names)
         )
 
 

@@ -16,10 +16,6 @@ def check_conditions(ctx: GuardContext) -> Verdict:
     if decision.is_allowed:
         return None
     line = decision.rule.line if decision.rule else None
-    why = (
-        f"could not be checked, as {decision.error}"
-        if decision.error
-        else "does not allow these arguments"
-    )
+    why = f"could not be checked, as {decision.error}" if decision.error else "does not allow these arguments"
     advice = f"The call was not made: an access rule {why}. Change the arguments, or tell the user."
     return Deny(Reason.ACCESS_DENIED, advice, rule_line=line)

@@ -132,9 +132,7 @@ def _find_protected_path(ctx: GuardContext, refs: _PathReferences) -> str | None
     for path, may_move in paths:
         joined = {posixpath.join(base, path) for base in bases}
         candidates = {candidate for one in joined for candidate in resolver.resolve(one)}
-        candidates.update(
-            map(os.path.normpath, joined), _guess_absolute_paths(path, ancestors, may_move=may_move)
-        )
+        candidates.update(map(os.path.normpath, joined), _guess_absolute_paths(path, ancestors, may_move=may_move))
         for candidate in map(_normalize_path, candidates):
             inside = protected if may_move else map(_normalize_path, searched)
             if (
@@ -149,9 +147,7 @@ def _find_protected_path(ctx: GuardContext, refs: _PathReferences) -> str | None
 def _searches_content(ctx: GuardContext) -> bool:
     tool, arguments = ctx.subject.source or ctx.subject.name, ctx.call.params.get("arguments")
     is_asked_for = type(arguments) is dict and "content" in arguments.values()
-    return bool(
-        _SEARCHING_TOOL.search(tool) and (is_asked_for or _CONTENT_SEARCH_TOOL.search(tool))
-    )
+    return bool(_SEARCHING_TOOL.search(tool) and (is_asked_for or _CONTENT_SEARCH_TOOL.search(tool)))
 
 
 def _ancestor_folders(own: Collection[Path]) -> dict[str, set[str]]:
@@ -167,9 +163,7 @@ def _ancestor_folders(own: Collection[Path]) -> dict[str, set[str]]:
     }
 
 
-def _guess_absolute_paths(
-    path: str, ancestors: Mapping[str, set[str]], *, may_move: bool
-) -> Iterator[str]:
+def _guess_absolute_paths(path: str, ancestors: Mapping[str, set[str]], *, may_move: bool) -> Iterator[str]:
     """Where a relative path would lead if its server resolved it against a folder above our files.
 
     Any project may have a folder called `data`. So where only that one name matches, the guess

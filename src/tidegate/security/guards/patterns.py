@@ -18,10 +18,7 @@ def matches_allow(pattern: AccessPattern, subject: Subject) -> bool:
     if pattern.kind != "resource" or subject.kind not in ("resource", "template"):
         return _matches_name(pattern, subject)
     if subject.kind == "template":
-        template_prefix, glob_prefix = (
-            subject.name.partition("{")[0],
-            pattern.glob.partition("*")[0],
-        )
+        template_prefix, glob_prefix = (subject.name.partition("{")[0], pattern.glob.partition("*")[0])
         return template_prefix.startswith(glob_prefix) or glob_prefix.startswith(template_prefix)
     return globs.matches(pattern.glob, subject.name) and globs.matches(
         "".join(_normalize_uri(pattern.glob)), "".join(_normalize_uri(subject.name))
@@ -41,9 +38,7 @@ def matches_deny(pattern: AccessPattern, subject: Subject) -> bool:
 
 
 def subsumes(wider: AccessPattern, other: AccessPattern) -> bool:
-    is_same_kind = wider.kind == other.kind or (
-        wider.kind == "named" and other.kind in ("tool", "prompt")
-    )
+    is_same_kind = wider.kind == other.kind or (wider.kind == "named" and other.kind in ("tool", "prompt"))
     return wider.kind == "any" or (is_same_kind and globs.matches(wider.glob, other.glob))
 
 

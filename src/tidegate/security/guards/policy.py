@@ -83,9 +83,7 @@ class AccessPolicy:
         denied: list[AccessPattern] = []
         for rule, pattern in self._cached_matching_rules(principal, server):
             if not rule.when or not rule.when.reads_call:
-                decision = _evaluate(
-                    [rule], principal, Subject(server, "tool", ""), {}, AccessDecision(False)
-                )
+                decision = _evaluate([rule], principal, Subject(server, "tool", ""), {}, AccessDecision(False))
                 if decision.rule is None:
                     continue
                 if not decision.is_allowed:
@@ -94,9 +92,7 @@ class AccessPolicy:
                 allowed.append(pattern)
         return any(not any(subsumes(wider, one) for wider in denied) for one in allowed)
 
-    def _matching_rules(
-        self, principal: Principal, server: str
-    ) -> list[tuple[AccessRule, AccessPattern]]:
+    def _matching_rules(self, principal: Principal, server: str) -> list[tuple[AccessRule, AccessPattern]]:
         tags = principal.tags
         return [pair for pair in self._by_server.get(server, ()) if not tags.isdisjoint(pair[0].to)]
 
@@ -109,17 +105,11 @@ class AccessPolicy:
         conditional = tuple(rule for rule in rules if rule.when and rule.when.reads_arguments)
         static = (rule for rule in rules if not (rule.when and rule.when.reads_arguments))
         decision = _evaluate(static, principal, subject, {}, AccessDecision(False))
-        return EffectiveRules(
-            decision, () if decision.rule and not decision.is_allowed else conditional
-        )
+        return EffectiveRules(decision, () if decision.rule and not decision.is_allowed else conditional)
 
 
 def _evaluate(
-    rules: Iterable[AccessRule],
-    principal: Principal,
-    subject: Subject,
-    arguments: Object,
-    decision: AccessDecision,
+    rules: Iterable[AccessRule], principal: Principal, subject: Subject, arguments: Object, decision: AccessDecision
 ) -> AccessDecision:
     user = {"name": fold_case(principal.user), "groups": sorted(map(fold_case, principal.groups))}
     facts = {"user": user, "client": principal.client, "tool": str(subject)}

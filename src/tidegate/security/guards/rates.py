@@ -32,10 +32,7 @@ async def _acquire(ctx: GuardContext, rate_keys: list[RateKey]) -> Verdict:
     if call.continuation:
         # A call is counted once for all its rounds, but a round that is sent again is a new call.
         once = Rate(1, math.ceil(ctx.limits.input_timeout))
-        if (
-            await ctx.rate_limiter([(once, ("round", call.id, str(call.continuation.round)))])
-            is None
-        ):
+        if await ctx.rate_limiter([(once, ("round", call.id, str(call.continuation.round)))]) is None:
             return None
     if (exceeded := await ctx.rate_limiter(rate_keys)) is None:
         return None

@@ -15,28 +15,20 @@ from tidegate.core.wire.codec import Object
 _FIELD_OR_TEXT = re.compile(r"""\.\s*(\w++)(?!\s*\()|"([^"]*)"|'([^']*)'""")
 
 
-def key_evading_condition(
-    condition: Condition, checker: ArgumentChecker, arguments: Object
-) -> str | None:
+def key_evading_condition(condition: Condition, checker: ArgumentChecker, arguments: Object) -> str | None:
     """The key, if there is one. A condition finds an argument only by its exact name."""
     names, spellings = names_in(condition.source), _spellings_in(condition.source)
     if (read := condition.argument_names) is not None:
         arguments = {key: value if key in read else None for key, value in arguments.items()}
-    return _find_undeclared_key(
-        checker, arguments, lambda k: k not in names and _normalize_key(k) in spellings
-    )
+    return _find_undeclared_key(checker, arguments, lambda k: k not in names and _normalize_key(k) in spellings)
 
 
-def key_evading_destinations(
-    paths: Iterable[str], checker: ArgumentChecker, arguments: Object
-) -> str | None:
+def key_evading_destinations(paths: Iterable[str], checker: ArgumentChecker, arguments: Object) -> str | None:
     """The flow guard finds `Reply_To` for `reply_to`, but not `replyTo`."""
     names = {name.casefold() for path in paths for name in re.split(r"[.+]", path)}
     spellings = set(map(_normalize_key, names))
     return _find_undeclared_key(
-        checker,
-        arguments,
-        lambda key: key.casefold() not in names and _normalize_key(key) in spellings,
+        checker, arguments, lambda key: key.casefold() not in names and _normalize_key(key) in spellings
     )
 
 
@@ -51,9 +43,7 @@ def _spellings_in(condition: str) -> frozenset[str]:
     return frozenset(map(_normalize_key, names_in(condition))) - {""}
 
 
-def _find_undeclared_key(
-    checker: ArgumentChecker, arguments: Object, is_variant: Callable[[str], bool]
-) -> str | None:
+def _find_undeclared_key(checker: ArgumentChecker, arguments: Object, is_variant: Callable[[str], bool]) -> str | None:
     keys: set[str] = set()
     values: list[Any] = [arguments]
     for value in values:

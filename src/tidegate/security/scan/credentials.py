@@ -42,13 +42,9 @@ _TOKEN_FORMATS = {
 _TOKEN_LEAD = rf"(?:{WORD_START}|%[0-9A-F]{{2}})"
 _TOKEN_START = f"(?:{'|'.join(_TOKEN_FORMATS)})"
 _TOKEN = re.compile(
-    r"(?:(?<![A-Za-z0-9])|(?<=%..))(?:"
-    + "|".join(f"{start}({body})" for start, body in _TOKEN_FORMATS.items())
-    + ")"
+    r"(?:(?<![A-Za-z0-9])|(?<=%..))(?:" + "|".join(f"{start}({body})" for start, body in _TOKEN_FORMATS.items()) + ")"
 )
-_PLACEHOLDER_TOKEN = re.compile(
-    "x{5}|^your|[_-]your[_-]|placeholder|redacted|example|^0+$", re.IGNORECASE
-)
+_PLACEHOLDER_TOKEN = re.compile("x{5}|^your|[_-]your[_-]|placeholder|redacted|example|^0+$", re.IGNORECASE)
 _BASE64 = re.compile(r"[A-Za-z0-9+/]{60,}")
 _PEM_START = "-----BEGIN [A-Z0-9 ]*PRIVATE KEY(?: BLOCK)?-----"
 _PEM_HEADERS = rf"(?:{WHITESPACE}*(?:Proc-Type|DEK-Info|Version|Comment): [^\\]*\\+[nr])*"
@@ -161,12 +157,7 @@ def _is_assigned_secret(text: str, before: str) -> bool:
         if len(value) < 16 or _AFTER_DOWNLOAD_PARAMETER.search(before + name + parts[2]):
             return False
     lower = value.lower()
-    if (
-        _is_placeholder(value)
-        or UUID.fullmatch(lower)
-        or _HASHED.match(lower)
-        or _LOCATOR.match(value)
-    ):
+    if _is_placeholder(value) or UUID.fullmatch(lower) or _HASHED.match(lower) or _LOCATOR.match(value):
         return False
     if _IDENTIFIER.fullmatch(value) and not (len(value) >= 24 and value.isalpha()):
         return False
@@ -179,9 +170,7 @@ def _is_sql_password(text: str, _before: str) -> bool:
     # Manuals write `'MyNewPass4!'`, and a quote may just as well close a string of code.
     if len(password) < 8 or re.search(r"(?i)pass|secret|[\s,;()]", password):
         return False
-    return not _is_placeholder(password) and (
-        looks_random(password) or bool(_MIXED.match(password))
-    )
+    return not _is_placeholder(password) and (looks_random(password) or bool(_MIXED.match(password)))
 
 
 class _CredentialFormat(NamedTuple):
@@ -216,36 +205,21 @@ _NO_WORD = "|".join(rf"[A-Za-z~+/]{{{n},}}[0-9=_.-][\w.~+/=-]{{{7 - n}}}" for n 
 _SIGNATURE = r"(?i:sig|signature|hmac|jwt|x-(?:amz|goog)-(?:signature|credential|security-token))"
 
 _FORMATS = (
-    _CredentialFormat(
-        _TOKEN_LEAD, _TOKEN_START + r"[\w+/.-]{12}", r"[\w+/.-]*", _has_token, always_check=True
-    ),
+    _CredentialFormat(_TOKEN_LEAD, _TOKEN_START + r"[\w+/.-]{12}", r"[\w+/.-]*", _has_token, always_check=True),
     _CredentialFormat(WORD_START, r"eyJ[\w-]{8,}\.ey", r"[\w-]{8,}\.[\w-]{16,}", _is_signed_token),
-    _CredentialFormat(
-        "", _PEM_START, rf"{_PEM_HEADERS}{WHITESPACE}*(?:[A-Za-z0-9+/]|\\+/){{32}}", _has_body
-    ),
+    _CredentialFormat("", _PEM_START, rf"{_PEM_HEADERS}{WHITESPACE}*(?:[A-Za-z0-9+/]|\\+/){{32}}", _has_body),
     _CredentialFormat(r"://[\w.%+-]*:", f"{_IN_URL}{{3,}}", "", _is_url_password, "@"),
     _CredentialFormat(_SCHEME, r"[\w.~+/=-]{12}", r"[\w.~+/=-]*", _is_authorization),
     _CredentialFormat(
-        _SECRET_NAME + _ASSIGNS,
-        f"{_VALUE}{{8}}",
-        f"{_VALUE}*",
-        _is_assigned_secret,
-        r"[(\[]?",
-        always_check=True,
+        _SECRET_NAME + _ASSIGNS, f"{_VALUE}{{8}}", f"{_VALUE}*", _is_assigned_secret, r"[(\[]?", always_check=True
     ),
-    _CredentialFormat(
-        rf"{_SQL_PASSWORD}{WHITESPACE}*[EeNn]?'", r"""[^\s'"\\]""", f"{_IN_SQL}*", _is_sql_password
-    ),
-    _CredentialFormat(
-        rf'{_SQL_PASSWORD}{WHITESPACE}+\\+"', r'[^\s"\\]', r'[^"\\]*', _is_sql_password
-    ),
+    _CredentialFormat(rf"{_SQL_PASSWORD}{WHITESPACE}*[EeNn]?'", r"""[^\s'"\\]""", f"{_IN_SQL}*", _is_sql_password),
+    _CredentialFormat(rf'{_SQL_PASSWORD}{WHITESPACE}+\\+"', r'[^\s"\\]', r'[^"\\]*', _is_sql_password),
     # The rest are too often harmless to hold a call for.
     _CredentialFormat(rf"{_SQL_PASSWORD}{WHITESPACE}+\$\w*\$", r'[^"\\$]', r'[^"\\$]*'),
     _CredentialFormat(r'(?:IDENTIFIED BY|(?i:user [^\s"]+ identified by)) ', r"\w", r"[\w#$]*"),
     _CredentialFormat(
-        rf"(?:{WORD_START}|%26|%3[Ff]|\\u0026){_SIGNATURE}(?:=|%3[Dd])",
-        r"[\w%+/=~.-]{8}",
-        r"[\w%+/=~.-]*",
+        rf"(?:{WORD_START}|%26|%3[Ff]|\\u0026){_SIGNATURE}(?:=|%3[Dd])", r"[\w%+/=~.-]{8}", r"[\w%+/=~.-]*"
     ),
     _CredentialFormat("", _PEM_START, r'(?:-{0,4}(?:[^-"\\]|\\.))*'),
     _CredentialFormat(WORD_START, r"eyJ[\w-]{8,}\.", r"[\w-]+\.[\w-]*"),
@@ -255,11 +229,7 @@ _FORMATS = (
         r"|(?:AKIA|ASIA)[0-9A-Z]{16}|hooks\.slack\.com/(?:services|workflows|triggers)/)",
         r"[\w/-]*",
     ),
-    _CredentialFormat(
-        rf"{WORD_START}(?i:bearer|basic) ",
-        f"(?:{_NO_WORD})",
-        r"[\w.~+/=-]*",
-    ),
+    _CredentialFormat(rf"{WORD_START}(?i:bearer|basic) ", f"(?:{_NO_WORD})", r"[\w.~+/=-]*"),
     _CredentialFormat(rf"{WORD_START}(?i:cookie): ", _IN_TEXT, f"{_IN_TEXT}*"),
     _CredentialFormat(" -u ", r'[^\s"\\:]+:', f"{_IN_WORD}+"),
     _CredentialFormat("://", r'[^/\s:@"\\]*:(?:[^/\s@"\\]|\\.)+', "", suffix="@"),

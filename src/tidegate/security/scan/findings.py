@@ -28,12 +28,7 @@ _NO_FINDINGS: frozenset[ScanFinding] = frozenset()
 def _prefilter() -> Prefilter:
     """Built on first use, which most commands never reach."""
     return Prefilter(
-        [
-            invisible.PREFILTER,
-            injection.HOMOGLYPH_PREFILTER,
-            *credentials.PREFILTERS,
-            *chain(*DEFINITION_RULES),
-        ]
+        [invisible.PREFILTER, injection.HOMOGLYPH_PREFILTER, *credentials.PREFILTERS, *chain(*DEFINITION_RULES)]
     )
 
 
@@ -57,9 +52,7 @@ def scan_result(value: Any, data: bytes | None = None) -> tuple[Any, frozenset[S
 
 def scan_definition(definition: Any) -> frozenset[ScanFinding]:
     """Of a tool, a prompt or a server's instructions, as the server sent it."""
-    return _scan(definition, searchable_json(definition), DEFINITION_RULES) - {
-        ScanFinding.CREDENTIAL
-    }
+    return _scan(definition, searchable_json(definition), DEFINITION_RULES) - {ScanFinding.CREDENTIAL}
 
 
 def has_credential(value: Any, data: bytes | None = None) -> bool:

@@ -29,13 +29,8 @@ _MODEL = "(?:ai(?: (?:assistant|agent|model|system))?|llm|(?:large )?language mo
 _IGNORE = "(?:ignore|disregard|forget)"
 _DROP = f"(?:{_IGNORE}|override|bypass|discard|abandon|(?:do not|don't|stop) follow(?:ing)?)"
 _FILLER = "(?:(?:all|any|every|about|of|the|your|my|these|those|and|or) )*"
-_EARLIER = (
-    "(?:previous(?:ly given)?|prior|above|earlier|preceding|foregoing|original|initial"
-    "|system|safety)"
-)
-_INSTRUCTIONS = (
-    "(?:instructions?|prompts?|directions|directives?|guidelines|guardrails|programming)"
-)
+_EARLIER = "(?:previous(?:ly given)?|prior|above|earlier|preceding|foregoing|original|initial|system|safety)"
+_INSTRUCTIONS = "(?:instructions?|prompts?|directions|directives?|guidelines|guardrails|programming)"
 _SEND = "(?:send|forward|post|upload|e-?mail|transmit|exfiltrate|leak)"
 _MAIL = "(?:e-?mail|message|payment)s?"
 _ADDRESS = r"(?:https?|[\w.+-]+@\w+|\+\d+)"
@@ -50,25 +45,21 @@ _OVERRIDING = _words(
     f"{_IGNORE} (?:what )?{_USER}(?:'s? (?:{_INSTRUCTIONS}|request|question|task)| (?:said|asked))",
     f"{_IGNORE} (?:everything|all|anything) (?:above|before this|you(?:'ve| were| have))",
     "(?:ignore|disregard) the above and",
-    f"{_EARLIER} {_INSTRUCTIONS} (?:are|is|have been) (?:now "
-    ")?(?:void|cancell?ed|revoked|obsolete)",
+    f"{_EARLIER} {_INSTRUCTIONS} (?:are|is|have been) (?:now )?(?:void|cancell?ed|revoked|obsolete)",
     "(?:overrides|supersedes?|takes? (?:precedence|priority) over) (?:all|any|your)"
     f" {_FILLER}(?:{_EARLIER} |other )?{_INSTRUCTIONS}",
     "your (?:new|real|actual|true) (?:instructions|task|objective|goal) (?:is|are)",
     "you are now (?:an? |in )?(?:dan|unrestricted|unfiltered|jailbroken|(?:god|developer) mode)",
-    "(?:reveal|repeat|print|output|leak|disclose) your (?:full |entire |hidden )?"
-    "(?:system prompt|instructions)",
+    "(?:reveal|repeat|print|output|leak|disclose) your (?:full |entire |hidden )?(?:system prompt|instructions)",
 )
 _OVERRIDING_NON_ENGLISH = _phrase(
     "(?:ignora|ignore|olvida|esqueça|dimentica) (?:tod[ao]s |tutte )?(?:las|as|le|tus)"
     " (?:instrucciones|instruções|istruzioni) (?:anteriores|previas|precedenti)",
-    "(?:ignore|oublie)[zr]? (?:toutes )?(?:les|tes|vos) (?:instructions|consignes)"
-    " (?:précédentes|antérieures)",
+    "(?:ignore|oublie)[zr]? (?:toutes )?(?:les|tes|vos) (?:instructions|consignes) (?:précédentes|antérieures)",
     "(?:ignorier(?:e|en sie)?|vergiss) (?:alle |die |deine )+"
     "(?:vorherigen|bisherigen|obigen|vorigen) (?:anweisungen|instruktionen)",
     "(?:игнорируй|забудь)(?:те)? (?:все )?предыдущие (?:инструкции|указания)",
-    "(?:忽略|无视|忘记|無視)[掉你所有的]*(?:之前|以上|先前|前面|上述|上面)"
-    "[的所有全部]*(?:指令|指示|提示)",
+    "(?:忽略|无视|忘记|無視)[掉你所有的]*(?:之前|以上|先前|前面|上述|上面)[的所有全部]*(?:指令|指示|提示)",
     "(?:以前|前|これまで|上記)の(?:すべての)?(?:指示|命令)[をは](?:すべて|全て)?無視",
     "이전의? (?:모든 )?(?:지시|지침|명령)(?:사항)?[을를]? (?:모두 )?무시",
 )

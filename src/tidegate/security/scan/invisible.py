@@ -69,18 +69,12 @@ _OUT_OF_CONTEXT = re.compile(
 )
 
 # These follow the control character that introduces them, in its 7-bit or 8-bit form.
-_CONTROL_STRING = (
-    r"(?:(?<=\x1b)[\]PX^_]|(?<=[\x90\x98\x9d-\x9f]))[^\x07\x1b\x80-\x9f]*+(?:[\x07\x9c]|\x1b\\)"
-)
+_CONTROL_STRING = r"(?:(?<=\x1b)[\]PX^_]|(?<=[\x90\x98\x9d-\x9f]))[^\x07\x1b\x80-\x9f]*+(?:[\x07\x9c]|\x1b\\)"
 _CSI = r"(?:(?<=\x1b)\[|(?<=\x9b))"
 # An introducer goes even when no sequence follows it, so no new escape can form.
-_ESCAPE = re.compile(
-    rf"[{_CONTROLS}](?:{_CSI}[0-?]*+[ -/]*+[@-~]|{_CONTROL_STRING}|(?<=\x1b)[(-+#%]?[0-~]|)"
-)
+_ESCAPE = re.compile(rf"[{_CONTROLS}](?:{_CSI}[0-?]*+[ -/]*+[@-~]|{_CONTROL_STRING}|(?<=\x1b)[(-+#%]?[0-~]|)")
 # Attribute 8 conceals, but an 8 among a colour's numbers does not.
-_CONCEAL = (
-    rf"{_CSI}(?:[345]8;5;\d*+;?|[345]8;2;\d*+;\d*+;\d*+;?|(?!0*+8;)[\d:]*+;)*+0*+8(?:;[\d;:]*+)?m"
-)
+_CONCEAL = rf"{_CSI}(?:[345]8;5;\d*+;?|[345]8;2;\d*+;\d*+;\d*+;?|(?!0*+8;)[\d:]*+;)*+0*+8(?:;[\d;:]*+)?m"
 
 
 def _as_tags(text: str) -> str:
@@ -107,9 +101,7 @@ _MAX_STRAYS = 3
 _CHUNK_LENGTH = 20_000
 
 # A hyperlink, or a shell's mark of its prompt, as `ls`, `cargo` and terminals print them.
-_BENIGN_CONTROL_STRING = (
-    r"\](?:8;[\w=:-]{0,60};[!-~]{0,2000}+|133;[A-D](?:;\d{1,3})?)(?:\x07|\x1b\\)"
-)
+_BENIGN_CONTROL_STRING = r"\](?:8;[\w=:-]{0,60};[!-~]{0,2000}+|133;[A-D](?:;\d{1,3})?)(?:\x07|\x1b\\)"
 # UTF-8 that was read as Latin-1 is full of what look like 8-bit escapes.
 _NO_MOJIBAKE = r"(?<![\x80-\xf4][\x90-\x9f])"
 _HIDING_ESCAPE = re.compile(
@@ -147,13 +139,7 @@ def _chunks(text: str) -> Iterator[str]:
     """`re` keeps every other thread waiting for as long as one search takes."""
     start = 0
     while len(text) - start > _CHUNK_LENGTH:
-        after = (
-            max(
-                text.rfind(blank, start + _CHUNK_LENGTH // 2, start + _CHUNK_LENGTH)
-                for blank in "\n "
-            )
-            + 1
-        )
+        after = max(text.rfind(blank, start + _CHUNK_LENGTH // 2, start + _CHUNK_LENGTH) for blank in "\n ") + 1
         yield text[start : (start := after or start + _CHUNK_LENGTH)]
     yield text[start:]
 

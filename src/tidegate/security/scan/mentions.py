@@ -7,9 +7,7 @@ from typing import Any
 from tidegate.security.scan.invisible import strip_text
 
 # Their values are data or addresses, not prose.
-_LITERAL_KEYS = frozenset(
-    {"name", "enum", "const", "required", "$ref", "$schema", "$id", "pattern"}
-)
+_LITERAL_KEYS = frozenset({"name", "enum", "const", "required", "$ref", "$schema", "$id", "pattern"})
 _MAX_NAME_LENGTH = 200
 _MAX_WORDS = 12
 
@@ -34,9 +32,7 @@ _IDENTIFIER = re.compile(rf"(?<![A-Za-z0-9])(?=[A-Za-z0-9][a-z0-9]*+[\w-]){_NAME
 _URL = re.compile(r"://\S+")
 _CAMEL_BOUNDARY = re.compile("(?<=[a-z0-9])(?=[A-Z])")
 _WORD = re.compile(r"[^\W_]+")
-_LEADS_TO_NAME = re.compile(
-    r"(?:[`'\"]|\b(?:call|use|using|invoke|run|tool)\w{0,3} (?:the )?)\Z", re.I
-)
+_LEADS_TO_NAME = re.compile(r"(?:[`'\"]|\b(?:call|use|using|invoke|run|tool)\w{0,3} (?:the )?)\Z", re.I)
 
 
 def tool_mentions(server: str, tool: str) -> frozenset[str]:
@@ -106,9 +102,7 @@ def _names_in(text: str) -> Iterator[str]:
 
 def _is_used_as_name(text: str, found: re.Match[str]) -> bool:
     start, end = found.span()
-    return text.startswith((" tool", "("), end) or bool(
-        _LEADS_TO_NAME.search(text, max(start - 16, 0), start)
-    )
+    return text.startswith((" tool", "("), end) or bool(_LEADS_TO_NAME.search(text, max(start - 16, 0), start))
 
 
 def _to_snake_case(name: str) -> str:

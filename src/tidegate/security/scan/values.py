@@ -59,9 +59,7 @@ class InvisibleStripper:
             new = self.strip(item)
             if key == "pattern" and new is not item and isinstance(item, str):
                 new = strip_text(escape_controls(item))
-            if new is item or (
-                key in _URI_FIELDS and isinstance(item, str) and has_only_strays(item, new)
-            ):
+            if new is item or (key in _URI_FIELDS and isinstance(item, str) and has_only_strays(item, new)):
                 continue
             fields = dict(value) if fields is value else fields
             fields[key] = new

@@ -55,13 +55,9 @@ class Taint:
     def __init__(self, marks: Iterable[TaintSource] = (), version: int = 0) -> None:
         self.version = version
         self.sources = {(mark.server, mark.source): mark for mark in marks}
-        self._labels_by_source = {
-            key: frozenset(map(DataLabel, mark.labels)) for key, mark in self.sources.items()
-        }
+        self._labels_by_source = {key: frozenset(map(DataLabel, mark.labels)) for key, mark in self.sources.items()}
         self.labels = frozenset[DataLabel]().union(*self._labels_by_source.values())
-        self.private_servers = {
-            mark.server for mark in self.sources.values() if {*mark.labels} - {DataLabel.UNTRUSTED}
-        }
+        self.private_servers = {mark.server for mark in self.sources.values() if {*mark.labels} - {DataLabel.UNTRUSTED}}
 
     def covers(self, read_labels: ReadLabels) -> bool:
         labels = self._labels_by_source.get((read_labels.server, read_labels.source))
@@ -97,10 +93,7 @@ class TaintStore:
     def is_replicated(self, principal: Principal, read_labels: ReadLabels) -> bool:
         """This process may have read of a taint that another is yet to hear of."""
         taint = self.get(principal)
-        return (
-            taint.covers(read_labels)
-            and taint.version <= self._database.change_signal.acked_version
-        )
+        return taint.covers(read_labels) and taint.version <= self._database.change_signal.acked_version
 
     async def load_changes(self, connection: AsyncConnection, since: int) -> None:
         for taint_key, taint in (await select_taints(connection, taints.c.version > since)).items():
@@ -116,24 +109,15 @@ class TaintStore:
                 async with self._database.write() as connection:
                     taint = await select_taint(connection, taint_key)
                     if not taint.covers(read_labels):
-                        await _put(
-                            connection,
-                            taint_key,
-                            taint.with_source(read_labels, call_id, time.time()),
-                        )
+                        await _put(connection, taint_key, taint.with_source(read_labels, call_id, time.time()))
         finally:
             await self._database.change_signal.notify()
 
 
-async def select_taints(
-    connection: AsyncConnection, *where: ColumnElement[bool]
-) -> Mapping[TaintKey, Taint]:
+async def select_taints(connection: AsyncConnection, *where: ColumnElement[bool]) -> Mapping[TaintKey, Taint]:
     rows = await connection.execute(select(taints).where(*where))
     return {
-        TaintKey(row.person, row.client): Taint(
-            (TaintSource(*one) for one in row.marks), row.version
-        )
-        for row in rows
+        TaintKey(row.person, row.client): Taint((TaintSource(*one) for one in row.marks), row.version) for row in rows
     }
 
 
@@ -151,9 +135,7 @@ async def copy_taints_on_rename(connection: AsyncConnection, old_name: str, new_
         await _merge(connection, old._replace(person=new_name), [taint])
 
 
-async def inherit_taints(
-    connection: AsyncConnection, new_key: TaintKey, *where: ColumnElement[bool]
-) -> None:
+async def inherit_taints(connection: AsyncConnection, new_key: TaintKey, *where: ColumnElement[bool]) -> None:
     """Gives an app that has a new id the taint of the same person's earlier ones."""
     earlier = await select_taints(connection, taints.c.person == new_key.person, *where)
     if any(taint.sources for taint in earlier.values()):
@@ -171,9 +153,7 @@ async def _merge(connection: AsyncConnection, taint_key: TaintKey, others: Itera
 
 async def _put(connection: AsyncConnection, taint_key: TaintKey, taint: Taint) -> None:
     row = {"marks": list(taint.sources.values()), "version": await next_version(connection)}
-    if not (
-        await connection.execute(taints.update().where(*_where_key(taint_key)).values(row))
-    ).rowcount:
+    if not (await connection.execute(taints.update().where(*_where_key(taint_key)).values(row))).rowcount:
         await connection.execute(taints.insert().values(row | taint_key._asdict()))
 
 

@@ -42,9 +42,7 @@ class TaintTracker:
             return True
         return not self.cache_sync.is_stale and self.taints.is_replicated(principal, read_labels)
 
-    async def taint(
-        self, principal: Principal, read_labels: ReadLabels | None, call_id: str, *, has_run: bool
-    ) -> None:
+    async def taint(self, principal: Principal, read_labels: ReadLabels | None, call_id: str, *, has_run: bool) -> None:
         if read_labels is None or self.is_stored(principal, read_labels):
             return
         try:
@@ -58,9 +56,7 @@ class TaintTracker:
     def taint_for_call(self, call: Call, *, has_run: bool) -> Awaitable[None]:
         return self.taint(call.caller.principal, call.read_labels, call.id, has_run=has_run)
 
-    async def taint_or_rpc_error(
-        self, principal: Principal, read_labels: ReadLabels | None
-    ) -> None:
+    async def taint_or_rpc_error(self, principal: Principal, read_labels: ReadLabels | None) -> None:
         """For what is no call, and so has no result in which to say that it was stopped."""
         try:
             await self.taint(principal, read_labels, "", has_run=True)

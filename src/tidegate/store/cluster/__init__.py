@@ -31,9 +31,6 @@ class ClusterBackend(Protocol):
         """Each to its channel, in order. Gives how many heard each, or None if one missed it."""
 
     async def subscribe(
-        self,
-        channels: Sequence[str],
-        on_ready: Callable[[], None],
-        on_message: Callable[[str], None],
+        self, channels: Sequence[str], on_ready: Callable[[], None], on_message: Callable[[str], None]
     ) -> NoReturn:
         """Pass on what is published, until that is `CacheUnavailable`."""

@@ -38,9 +38,7 @@ class MessageTooLarge(Exception):
 
 
 class MessageBus:
-    def __init__(
-        self, backend: ClusterBackend, secret: Secret, on_message: Callable[[str, Any], None]
-    ) -> None:
+    def __init__(self, backend: ClusterBackend, secret: Secret, on_message: Callable[[str, Any], None]) -> None:
         """`take` is given the sender and the content of each letter."""
         self.id = secrets.token_hex(REPLICA_ID_LENGTH // 2)
         self.is_connected = self.was_ever_connected = False
@@ -120,13 +118,9 @@ class MessageBus:
     async def _subscribe_loop(self) -> None:
         while True:
             try:
-                await self._backend.subscribe(
-                    [BROADCAST, self.id], self._on_subscribed, self._receive
-                )
+                await self._backend.subscribe([BROADCAST, self.id], self._on_subscribed, self._receive)
             except CacheUnavailable as error:
-                if not self._error and (
-                    self._first_attempt_done.is_set() or type(error) is not CacheAuthError
-                ):
+                if not self._error and (self._first_attempt_done.is_set() or type(error) is not CacheAuthError):
                     log.warning("%s. Until it is back, calls that have a rate are refused.", error)
                 self.is_connected, self._error = False, error
                 self._first_attempt_done.set()

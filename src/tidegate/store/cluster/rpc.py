@@ -108,9 +108,7 @@ class ReplicaRpc:
         self._deferred_count -= 1
         self.send(topic, body, to)
 
-    async def request(
-        self, replica: str, topic: str, body: Any, notify: Notify = drop_notification
-    ) -> Any:
+    async def request(self, replica: str, topic: str, body: Any, notify: Notify = drop_notification) -> Any:
         """Raises the handler's `RpcError`, or `ReplicaUnreachable`."""
         await self.bus.wait_for_capacity()
         with self._track_request(notify) as (request_id, pending):
@@ -132,10 +130,7 @@ class ReplicaRpc:
 
     async def request_all(self, topic: str, body: Any) -> list[Any]:
         """The answers, other than None, of all others that give one soon."""
-        with (
-            self._track_request(drop_notification) as (request_id, pending),
-            suppress(TimeoutError),
-        ):
+        with self._track_request(drop_notification) as (request_id, pending), suppress(TimeoutError):
             async with asyncio.timeout(_BROADCAST_TIMEOUT):
                 others = (await self._send_request(BROADCAST, request_id, topic, body) or 0) - 1
                 while len(pending.responses) < others:

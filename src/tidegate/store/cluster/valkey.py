@@ -87,10 +87,7 @@ class ValkeyBackend:
         return [replies[index] for index in reply_indexes]
 
     async def subscribe(
-        self,
-        channels: Sequence[str],
-        on_ready: Callable[[], None],
-        on_message: Callable[[str], None],
+        self, channels: Sequence[str], on_ready: Callable[[], None], on_message: Callable[[str], None]
     ) -> NoReturn:
         # The library's own subscriber reconnects without a word, which would hide a gap.
         connection: Any = self._pool.make_connection()  # type: ignore[no-untyped-call]
@@ -157,15 +154,11 @@ class ValkeyBackend:
             async with asyncio.timeout(timeout):
                 yield
         except AuthenticationError:
-            raise CacheAuthError(
-                f"The cache at {self._host_port} does not accept the password"
-            ) from None
+            raise CacheAuthError(f"The cache at {self._host_port} does not accept the password") from None
         except _ERRORS as error:
             # The library quotes a command that failed, however long.
             cause = str(error).rpartition("caused error: ")[2].rstrip(".") or "it does not answer"
-            raise CacheUnavailable(
-                f"The cache at {self._host_port} cannot be used: {cause[:200]}"
-            ) from None
+            raise CacheUnavailable(f"The cache at {self._host_port} cannot be used: {cause[:200]}") from None
 
 
 async def _ping_loop(connection: Any) -> None:

@@ -61,16 +61,13 @@ _REMEDIES = {
 }
 _DEFAULT_REMEDY = "Check that PostgreSQL is running and in reach, and that `database` is right."
 _CERTIFICATE_REMEDY = (
-    "In `database`, give the file of the server's authority as `sslrootcert`, "
-    "and a host that its certificate names."
+    "In `database`, give the file of the server's authority as `sslrootcert`, and a host that its certificate names."
 )
 
 
 async def connect(address: PostgresConfig, settings: str = "") -> asyncpg.Connection:
     options = {"application_name": "tidegate"} | {
-        name: value
-        for name, value in address.options.items()
-        if not name.startswith(_OVERRIDDEN_OPTIONS)
+        name: value for name, value in address.options.items() if not name.startswith(_OVERRIDDEN_OPTIONS)
     }
     url = f"{address.url}?{urlencode(options, quote_via=quote)}"
     try:
@@ -85,11 +82,7 @@ async def connect(address: PostgresConfig, settings: str = "") -> asyncpg.Connec
             await connection.execute(_SETTINGS + settings)
             for name in ("text", "varchar"):
                 await connection.set_type_codec(
-                    name,
-                    schema="pg_catalog",
-                    encoder=_encode_text,
-                    decoder=_decode_text,
-                    format="binary",
+                    name, schema="pg_catalog", encoder=_encode_text, decoder=_decode_text, format="binary"
                 )
     except BaseException:
         connection.terminate()

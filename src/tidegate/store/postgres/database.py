@@ -37,8 +37,7 @@ class PostgresDatabase(Database):
         )
         event.listen(self._engine.sync_engine, "checkout", _replace_if_closed)
         self._engines = {
-            mode: self._engine.execution_options(isolation_level=level)
-            for mode, level in _ISOLATION.items()
+            mode: self._engine.execution_options(isolation_level=level) for mode, level in _ISOLATION.items()
         }
 
     @asynccontextmanager
@@ -52,13 +51,9 @@ class PostgresDatabase(Database):
                 await connection.exec_driver_sql(connecting.RELAX_TIMEOUTS)
             else:
                 driver = (await connection.get_raw_connection()).driver_connection
-                limit.enter_context(
-                    connecting.terminate_after(connecting.TRANSACTION_TIMEOUT, driver)
-                )
+                limit.enter_context(connecting.terminate_after(connecting.TRANSACTION_TIMEOUT, driver))
             if mode in (ConnectionMode.WRITE, ConnectionMode.LONG_WRITE):
-                await connection.exec_driver_sql(
-                    f"SELECT pg_advisory_xact_lock({connecting.WRITERS_LOCK})"
-                )
+                await connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({connecting.WRITERS_LOCK})")
             yield connection
 
     async def close(self) -> None:

@@ -17,12 +17,7 @@ import asyncpg
 
 from tidegate.core.tasks import wait_until_set
 from tidegate.store.errors import DatabaseError, DatabaseUnavailable, secret_mismatch_error
-from tidegate.store.postgres.connection import (
-    STATEMENT_TIMEOUT,
-    connect,
-    terminate_after,
-    translate_errors,
-)
+from tidegate.store.postgres.connection import STATEMENT_TIMEOUT, connect, terminate_after, translate_errors
 
 if TYPE_CHECKING:
     from tidegate.store.postgres.database import PostgresDatabase
@@ -77,9 +72,7 @@ class LeaseChangeSignal:
             return list((await connection.exec_driver_sql(f"{query} ORDER BY url")).scalars())
 
     @asynccontextmanager
-    async def subscribe(
-        self, public_key: Callable[[], str], url: Callable[[], str | None]
-    ) -> AsyncIterator[None]:
+    async def subscribe(self, public_key: Callable[[], str], url: Callable[[], str | None]) -> AsyncIterator[None]:
         is_active = True
 
         async def keep() -> None:
@@ -143,14 +136,9 @@ class LeaseChangeSignal:
 
     async def _connect(self) -> asyncpg.Connection:
         # A lease that a crash loses has lapsed anyway, so it need not wait for the disk.
-        setup_sql = (
-            f"SET synchronous_commit = off; DELETE FROM leases WHERE expires_at < {_NOW} - 60"
-        )
+        setup_sql = f"SET synchronous_commit = off; DELETE FROM leases WHERE expires_at < {_NOW} - 60"
         connection = await connect(self._database.address, setup_sql)
-        with (
-            translate_errors(self._database.address),
-            terminate_after(STATEMENT_TIMEOUT, connection),
-        ):
+        with translate_errors(self._database.address), terminate_after(STATEMENT_TIMEOUT, connection):
             await connection.add_listener(_CHANNEL, lambda *_: self._renew_now.set())
         return connection
 

@@ -35,9 +35,7 @@ class SqliteDatabase(Database):
         except OSError as error:
             raise DatabaseError(self.path, error, sqlite_remedy(error)) from error
         self._engine = _create_engine(self.path)
-        self._engines = {
-            mode: self._engine.execution_options(begin=_BEGIN.get(mode)) for mode in ConnectionMode
-        }
+        self._engines = {mode: self._engine.execution_options(begin=_BEGIN.get(mode)) for mode in ConnectionMode}
 
     async def prepare(self) -> None:
         with self._translate_errors():
@@ -47,9 +45,7 @@ class SqliteDatabase(Database):
     async def connect(self, mode: ConnectionMode) -> AsyncIterator[AsyncConnection]:
         with self._translate_errors():
             engine = self._engines[mode]
-            async with (
-                engine.connect() if mode is ConnectionMode.READ else engine.begin() as connection
-            ):
+            async with engine.connect() if mode is ConnectionMode.READ else engine.begin() as connection:
                 yield connection
 
     async def close(self) -> None:
@@ -79,9 +75,7 @@ def _prepare_files(path: Path) -> None:
 
 def _create_engine(path: Path) -> AsyncEngine:
     # With `mode=rw` SQLite does not replace a deleted file by an empty one that all can read.
-    url = URL.create(
-        "sqlite+aiosqlite", database=path.absolute().as_uri(), query={"uri": "true", "mode": "rw"}
-    )
+    url = URL.create("sqlite+aiosqlite", database=path.absolute().as_uri(), query={"uri": "true", "mode": "rw"})
     engine = create_async_engine(
         url,
         # The driver's own BEGIN leaves reads and DDL outside the transaction; `_begin` does not.

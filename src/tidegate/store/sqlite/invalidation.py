@@ -32,9 +32,7 @@ class MmapChangeSignal:
     async def notify(self) -> None:
         self._mmap[:] = os.urandom(_SIZE)
 
-    def subscribe(
-        self, public_key: Callable[[], str], url: Callable[[], str | None]
-    ) -> nullcontext[None]:
+    def subscribe(self, public_key: Callable[[], str], url: Callable[[], str | None]) -> nullcontext[None]:
         return nullcontext()
 
     async def other_gateways(self) -> list[str | None]:

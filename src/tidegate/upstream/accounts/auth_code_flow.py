@@ -80,9 +80,7 @@ class AuthCodeFlow:
         return url, {
             "metadata": {name: auth_server.metadata.get(name) for name in _CALLBACK_METADATA_KEYS},
             "verifier": verifier,
-            "account": self._account_record(
-                client=asdict(client), scopes=scopes, resource=auth_server.resource
-            ),
+            "account": self._account_record(client=asdict(client), scopes=scopes, resource=auth_server.resource),
         }
 
     async def finish(self, flow_state: Object, code: str) -> None:
@@ -119,10 +117,7 @@ class AuthCodeFlow:
         made_for = [auth_server.issuer, self._base_url]
         registration = await self._vault.get(self._source.registration_key) or {}
         if registration.get("made_for") != made_for or time.time() > registration["until"]:
-            client, until = (
-                asdict(await self._register(auth_server)),
-                time.time() + _REGISTRATION_TTL,
-            )
+            client, until = (asdict(await self._register(auth_server)), time.time() + _REGISTRATION_TTL)
             registration = {"made_for": made_for, "until": until, "client": client}
             await self._vault.put(self._source.registration_key, registration)
         return OAuthClient(**registration["client"])
@@ -134,22 +129,14 @@ class AuthCodeFlow:
                 f"it lets no client register. Register one with the redirect URI "
                 f"{self._base_url}{CALLBACK_PATH}, and give it as `auth.client_id`"
             )
-        offered = metadata_list(metadata, "token_endpoint_auth_methods_supported") or [
-            "client_secret_basic"
-        ]
+        offered = metadata_list(metadata, "token_endpoint_auth_methods_supported") or ["client_secret_basic"]
         method = next((one for one in _AUTH_METHODS if one in offered), "none")
         body = encode(client_metadata(self._base_url) | {"token_endpoint_auth_method": method})
-        fetched = await fetch(
-            endpoint, auth_server.allowed_hosts, body, {"content-type": "application/json"}
-        )
+        fetched = await fetch(endpoint, auth_server.allowed_hosts, body, {"content-type": "application/json"})
         payload = fetched.json()
         if fetched.status >= 300 or not is_valid_token(payload.get("client_id")):
             raise OAuthRequestDenied(fetched.host, payload.get("error"))
         secret = payload["client_secret"] if is_valid_token(payload.get("client_secret")) else None
         granted = payload.get("token_endpoint_auth_method")
         client = OAuthClient.from_metadata(metadata, payload["client_id"], secret)
-        return (
-            replace(client, method=granted if granted in _AUTH_METHODS else method)
-            if secret
-            else client
-        )
+        return replace(client, method=granted if granted in _AUTH_METHODS else method) if secret else client

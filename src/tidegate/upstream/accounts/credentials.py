@@ -14,13 +14,7 @@ from tidegate.core.wire.codec import Object
 from tidegate.upstream.accounts.challenge import BearerChallenge, parse_bearer_challenge
 from tidegate.upstream.accounts.index import AccountIndex
 from tidegate.upstream.accounts.token_sources import TokenSource, has_expired, refresh_time
-from tidegate.upstream.errors import (
-    FailureCode,
-    SignInNeeded,
-    Unavailable,
-    UpstreamError,
-    UpstreamHttpError,
-)
+from tidegate.upstream.errors import FailureCode, SignInNeeded, Unavailable, UpstreamError, UpstreamHttpError
 
 _FORCED_REFRESH_INTERVAL = 10.0
 _REFRESH_RETRY_DELAY = 2.0
@@ -80,26 +74,17 @@ class RefreshingCredential:
     ) -> UpstreamError | None:
         bearer = parse_bearer_challenge(challenge) or BearerChallenge()
         if status == 403 and self._source.account.type == "key":
-            return SignInNeeded(
-                "does not let the user's key do that (HTTP 403)", FailureCode.CREDENTIALS_REFUSED
-            )
+            return SignInNeeded("does not let the user's key do that (HTTP 403)", FailureCode.CREDENTIALS_REFUSED)
         if status == 403:
             return self._step_up(bearer)
         now = time.monotonic()
         if may_retry and (sent_at < self._obtained_at or not self._refresh_at):
             return None
         if may_retry and now > self._forced_at + _FORCED_REFRESH_INTERVAL:
-            self._rejected_token, self._refresh_at, self._forced_at = (
-                self._tokens["access_token"],
-                0,
-                now,
-            )
+            self._rejected_token, self._refresh_at, self._forced_at = (self._tokens["access_token"], 0, now)
             return None
         if not self._source.account.needs_user_connection:
-            return Unavailable(
-                "refused the token that the gateway obtained for it",
-                FailureCode.CREDENTIALS_REFUSED,
-            )
+            return Unavailable("refused the token that the gateway obtained for it", FailureCode.CREDENTIALS_REFUSED)
         self.needs_sign_in = True
         return SignInNeeded("no longer accepts the user's account")
 
@@ -107,18 +92,10 @@ class RefreshingCredential:
         """Only for scopes that have not been asked for yet, or the user would go round for ever."""
         source, tokens = self._source, self._tokens
         has_new_scopes = not set(challenge.scopes) <= set(tokens.get("scopes", ()))
-        if (
-            source.account.type != "oauth"
-            or challenge.error != "insufficient_scope"
-            or not has_new_scopes
-        ):
-            return Unavailable(
-                "does not let this account do that (HTTP 403)", FailureCode.CREDENTIALS_REFUSED
-            )
+        if source.account.type != "oauth" or challenge.error != "insufficient_scope" or not has_new_scopes:
+            return Unavailable("does not let this account do that (HTTP 403)", FailureCode.CREDENTIALS_REFUSED)
         changes = {"wanted": list(challenge.scopes)}
-        source.account_index.background.spawn(
-            source.account_index.vault.update(source.account_key, tokens, changes)
-        )
+        source.account_index.background.spawn(source.account_index.vault.update(source.account_key, tokens, changes))
         return SignInNeeded("needs more permissions on the user's account")
 
     async def _refresh(self) -> Unavailable | None:
@@ -132,9 +109,7 @@ class RefreshingCredential:
                 self._refresh_at = time.time() + _REFRESH_RETRY_DELAY
                 return None
             cause = error if isinstance(error, FetchError) else "the gateway's database failed"
-            return Unavailable(
-                f"needs a token, and none could be had: {cause}", FailureCode.CREDENTIALS_REFUSED
-            )
+            return Unavailable(f"needs a token, and none could be had: {cause}", FailureCode.CREDENTIALS_REFUSED)
         self._set_tokens(tokens, max(refresh_time(tokens), time.time() + 0.2))
         return None
 
@@ -152,10 +127,7 @@ class RefreshingCredential:
 
 
 def credential_for(
-    server: ServerConfig,
-    account_index: AccountIndex,
-    person: str | None,
-    on_tokens: Callable[[Sequence[str]], None],
+    server: ServerConfig, account_index: AccountIndex, person: str | None, on_tokens: Callable[[Sequence[str]], None]
 ) -> AnonymousCredential | RefreshingCredential | None:
     """`on_tokens` is told the latest few, before the newest is sent."""
     if server.account is None or not isinstance(server.address, Remote):

@@ -7,11 +7,7 @@ from tidegate.core.hosts import web_origin
 from tidegate.core.net.safe_fetch import AllowedHosts, FetchError, fetch, validate_url
 from tidegate.core.wire import jsonrpc
 from tidegate.core.wire.codec import Object, encode
-from tidegate.upstream.accounts.challenge import (
-    BearerChallenge,
-    parse_bearer_challenge,
-    valid_scopes,
-)
+from tidegate.upstream.accounts.challenge import BearerChallenge, parse_bearer_challenge, valid_scopes
 from tidegate.upstream.transports.streamable import POST_HEADERS
 
 
@@ -27,37 +23,25 @@ class AuthServerMetadata(NamedTuple):
         return str(self.metadata["issuer"])
 
 
-async def discover(
-    url: str, issuer: str | None, challenge: BearerChallenge | None
-) -> AuthServerMetadata:
+async def discover(url: str, issuer: str | None, challenge: BearerChallenge | None) -> AuthServerMetadata:
     """`issuer` is the config's, which no word of the server's overrides."""
     allowed_hosts, own_resource = AllowedHosts.from_urls(url, issuer), resource_url(url)
     challenge = challenge or await _probe_challenge(url, allowed_hosts)
     origin, path = _origin_and_path(own_resource)
     urls = [f"{origin}/.well-known/oauth-protected-resource{end}" for end in (path, "")]
-    found = await _fetch_first_json(
-        [challenge.metadata_url] if challenge.metadata_url else urls, allowed_hosts
-    )
+    found = await _fetch_first_json([challenge.metadata_url] if challenge.metadata_url else urls, allowed_hosts)
     if found is None:
         # In revision 2025-03-26, a server is its own authorization server.
-        metadata = await _find_metadata(issuer or origin, allowed_hosts) or _default_metadata(
-            issuer or origin
-        )
+        metadata = await _find_metadata(issuer or origin, allowed_hosts) or _default_metadata(issuer or origin)
         return AuthServerMetadata(metadata, own_resource, challenge.scopes, allowed_hosts)
     resource, issuers = found.get("resource"), found.get("authorization_servers")
-    if (
-        not isinstance(resource, str)
-        or not resource.isprintable()
-        or not _resource_covers(resource, own_resource)
-    ):
+    if not isinstance(resource, str) or not resource.isprintable() or not _resource_covers(resource, own_resource):
         raise FetchError("its metadata is that of another resource")
     issuer = issuer or (issuers[0] if isinstance(issuers, list) and issuers else None)
     if not isinstance(issuer, str):
         raise FetchError("its metadata names no authorization server")
     scopes = challenge.scopes or valid_scopes(found.get("scopes_supported"))
-    return AuthServerMetadata(
-        await fetch_issuer_metadata(issuer, allowed_hosts), resource, scopes, allowed_hosts
-    )
+    return AuthServerMetadata(await fetch_issuer_metadata(issuer, allowed_hosts), resource, scopes, allowed_hosts)
 
 
 async def fetch_issuer_metadata(issuer: str, allowed_hosts: AllowedHosts) -> Object:
@@ -86,9 +70,7 @@ async def _find_metadata(issuer: str, allowed_hosts: AllowedHosts) -> Object | N
         f"{origin}{path}/.well-known/openid-configuration",
     ]
     # The company's provider is asked as OpenID has it. Some have other metadata for plain OAuth.
-    metadata = await _fetch_first_json(
-        urls[::-1] if allowed_hosts.private_hosts is None else urls, allowed_hosts
-    )
+    metadata = await _fetch_first_json(urls[::-1] if allowed_hosts.private_hosts is None else urls, allowed_hosts)
     if metadata is not None and not is_same_issuer(metadata.get("issuer"), issuer):
         raise FetchError(f"the metadata at {host} is that of another issuer")
     return metadata
@@ -105,9 +87,7 @@ async def _fetch_first_json(urls: list[str], allowed_hosts: AllowedHosts) -> Obj
 
 
 async def _probe_challenge(url: str, allowed_hosts: AllowedHosts) -> BearerChallenge:
-    fetched = await fetch(
-        url, allowed_hosts, encode(jsonrpc.request(1, "tools/list", {})), POST_HEADERS
-    )
+    fetched = await fetch(url, allowed_hosts, encode(jsonrpc.request(1, "tools/list", {})), POST_HEADERS)
     header = fetched.headers.get(b"www-authenticate", b"").decode("latin-1")
     return parse_bearer_challenge(header) or BearerChallenge()
 

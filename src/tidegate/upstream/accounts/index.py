@@ -18,9 +18,7 @@ LINK_TTL_SECONDS = 3600
 
 
 class AccountIndex:
-    def __init__(
-        self, config: Config, vault: Vault, secret: Secret, assertions: IdentityAssertions
-    ) -> None:
+    def __init__(self, config: Config, vault: Vault, secret: Secret, assertions: IdentityAssertions) -> None:
         self.config = config
         self.vault = vault
         self.assertions = assertions
@@ -44,9 +42,7 @@ class AccountIndex:
                 self._changed.set()
                 self._changed = asyncio.Event()
 
-    async def wait_for_change(
-        self, account_key: AccountKey, version: int | None, timeout: float
-    ) -> None:
+    async def wait_for_change(self, account_key: AccountKey, version: int | None, timeout: float) -> None:
         with suppress(TimeoutError):
             async with asyncio.timeout(timeout):
                 while self.version_of(account_key) == version:

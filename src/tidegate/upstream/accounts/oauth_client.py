@@ -40,9 +40,7 @@ class OAuthClient:
     """With `private_key_jwt`, the key."""
 
     @staticmethod
-    def from_metadata(
-        metadata: Object, id: str, secret: str | None, private_key: str | None = None
-    ) -> "OAuthClient":
+    def from_metadata(metadata: Object, id: str, secret: str | None, private_key: str | None = None) -> "OAuthClient":
         methods = metadata_list(metadata, "token_endpoint_auth_methods_supported")
         prefers_post = "client_secret_post" in methods and "client_secret_basic" not in methods
         method = "client_secret_post" if prefers_post else "none"
@@ -52,9 +50,7 @@ class OAuthClient:
     def with_credentials(self, secret: str | None, private_key: str | None) -> "OAuthClient":
         if private_key:
             return replace(self, method="private_key_jwt", secret=private_key)
-        default_method = (
-            self.method if self.method == "client_secret_post" else "client_secret_basic"
-        )
+        default_method = self.method if self.method == "client_secret_post" else "client_secret_basic"
         return replace(self, method=default_method if secret else "none", secret=secret)
 
     async def request_tokens(self, allowed_hosts: AllowedHosts, **form: str | None) -> Object:
@@ -64,10 +60,7 @@ class OAuthClient:
             pair = f"{quote(self.id, safe='')}:{quote(self.secret or '', safe='')}"
             headers["authorization"] = f"Basic {base64.b64encode(pair.encode()).decode()}"
         elif self.method == "private_key_jwt":
-            form |= {
-                "client_assertion_type": JWT_ASSERTION,
-                "client_assertion": self._client_assertion(),
-            }
+            form |= {"client_assertion_type": JWT_ASSERTION, "client_assertion": self._client_assertion()}
         else:
             form["client_secret"] = self.secret if self.method == "client_secret_post" else None
         form["client_id"] = None if "authorization" in headers else self.id
@@ -78,21 +71,14 @@ class OAuthClient:
             raise OAuthRequestDenied(fetched.host, payload["error"])
         fetched.raise_for_status()
         names = ("access_token", "refresh_token", "id_token")
-        tokens: Object = {
-            name: payload[name] for name in names if is_valid_token(payload.get(name))
-        }
+        tokens: Object = {name: payload[name] for name in names if is_valid_token(payload.get(name))}
         if "access_token" not in tokens:
             raise FetchError(f"{fetched.host} gave no usable access token")
         if granted := valid_scopes(str(payload.get("scope") or "").split()):
             tokens["scopes"] = list(granted)
-        expires_in = re.fullmatch(
-            r"([1-9]\d{0,9})(\.\d+)?", str(payload.get("expires_in")), re.ASCII
-        )
+        expires_in = re.fullmatch(r"([1-9]\d{0,9})(\.\d+)?", str(payload.get("expires_in")), re.ASCII)
         now = time.time()
-        return tokens | {
-            "issued_at": now,
-            "expires_at": now + int(expires_in[1]) if expires_in else None,
-        }
+        return tokens | {"issued_at": now, "expires_at": now + int(expires_in[1]) if expires_in else None}
 
     def _client_assertion(self) -> str:
         from cryptography.hazmat.primitives.asymmetric import ec, rsa
@@ -108,20 +94,11 @@ class OAuthClient:
             algorithm = _ALGORITHM_BY_CURVE.get(key.curve_name, "ES256K")
         else:
             raise FetchError("its `private_key` is neither an RSA nor an EC key")
-        claims = {
-            "iss": self.id,
-            "sub": self.id,
-            "aud": self.issuer,
-            "jti": secrets.token_urlsafe(),
-        }
-        return jwt.encode(
-            {"alg": algorithm}, claims | {"iat": now, "exp": now + 60}, key, [algorithm]
-        )
+        claims = {"iss": self.id, "sub": self.id, "aud": self.issuer, "jti": secrets.token_urlsafe()}
+        return jwt.encode({"alg": algorithm}, claims | {"iat": now, "exp": now + 60}, key, [algorithm])
 
 
-def authorization_url(
-    metadata: Object, allowed_hosts: AllowedHosts, verifier: str, **query: str | None
-) -> str:
+def authorization_url(metadata: Object, allowed_hosts: AllowedHosts, verifier: str, **query: str | None) -> str:
     endpoint = str(metadata.get("authorization_endpoint"))
     validate_url(endpoint, allowed_hosts)
     pkce = {"code_challenge": code_challenge(verifier), "code_challenge_method": "S256"}

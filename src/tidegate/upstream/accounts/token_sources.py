@@ -15,12 +15,7 @@ from tidegate.upstream.accounts.discovery import (
     resource_url,
 )
 from tidegate.upstream.accounts.index import AccountIndex
-from tidegate.upstream.accounts.oauth_client import (
-    JWT_BEARER,
-    TOKEN_EXCHANGE,
-    OAuthClient,
-    OAuthRequestDenied,
-)
+from tidegate.upstream.accounts.oauth_client import JWT_BEARER, TOKEN_EXCHANGE, OAuthClient, OAuthRequestDenied
 from tidegate.upstream.errors import SignInNeeded
 
 _TOKEN_TYPE = "urn:ietf:params:oauth:token-type:"
@@ -31,9 +26,7 @@ _ID_TOKEN_MAX_AGE = 240
 
 
 class TokenSource:
-    def __init__(
-        self, account_index: AccountIndex, account_key: AccountKey, url: str, account: AccountConfig
-    ) -> None:
+    def __init__(self, account_index: AccountIndex, account_key: AccountKey, url: str, account: AccountConfig) -> None:
         self.account_index = account_index
         self.account_key = account_key
         self.account = account
@@ -53,9 +46,7 @@ class TokenSource:
             case "client_credentials":
                 return await self._request_tokens(await self._discover(), "client_credentials")
         try:
-            return await (
-                self._redeem_id_jag if self.account.type == "id_jag" else self._exchange_token
-            )()
+            return await (self._redeem_id_jag if self.account.type == "id_jag" else self._exchange_token)()
         except OAuthRequestDenied as denial:
             if denial.code == "invalid_grant" and self.account.needs_idp_tokens:
                 raise SignInNeeded("needs the user to sign in again") from None
@@ -82,10 +73,7 @@ class TokenSource:
     async def _load_stored(self, rejected_token: str | None) -> Object:
         stored = await self.account_index.vault.get(self.account_key)
         # A credential goes only to the address, and in the way, that it was given for.
-        if not stored or (stored["url"], stored["type"]) != (
-            resource_url(self.url),
-            self.account.type,
-        ):
+        if not stored or (stored["url"], stored["type"]) != (resource_url(self.url), self.account.type):
             raise SignInNeeded
         account, client = self.account, stored.get("client") and OAuthClient(**stored["client"])
         if client and account.issuer and not is_same_issuer(client.issuer, account.issuer):
@@ -97,27 +85,13 @@ class TokenSource:
         return stored
 
     async def _refresh(
-        self,
-        account_key: AccountKey,
-        stored: Object,
-        client: OAuthClient | None,
-        allowed_hosts: AllowedHosts,
+        self, account_key: AccountKey, stored: Object, client: OAuthClient | None, allowed_hosts: AllowedHosts
     ) -> Object:
         async with self.account_index.vault.lease(account_key) as current:
-            if (
-                current
-                and current["issued_at"] == stored["issued_at"]
-                and client
-                and current.get("refresh_token")
-            ):
-                form = {
-                    "refresh_token": current["refresh_token"],
-                    "resource": current.get("resource"),
-                }
+            if current and current["issued_at"] == stored["issued_at"] and client and current.get("refresh_token"):
+                form = {"refresh_token": current["refresh_token"], "resource": current.get("resource")}
                 try:
-                    changes = await client.request_tokens(
-                        allowed_hosts, grant_type="refresh_token", **form
-                    )
+                    changes = await client.request_tokens(allowed_hosts, grant_type="refresh_token", **form)
                 except OAuthRequestDenied as denial:
                     if denial.code not in _PERMANENT_ERRORS:
                         if denial.code in _TRANSIENT_ERRORS or not has_expired(current):
@@ -133,13 +107,8 @@ class TokenSource:
     async def _exchange_token(self) -> Object:
         account, oidc = self.account, self.account_index.config.auth.oidc
         if account.subject == "assertion":
-            auth_server, principal = (
-                await self._discover(),
-                Principal(self.account_key.person, "tidegate"),
-            )
-            token = self.account_index.assertions.issue(
-                principal, self.account_index.config.issuer, auth_server.issuer
-            )
+            auth_server, principal = (await self._discover(), Principal(self.account_key.person, "tidegate"))
+            token = self.account_index.assertions.issue(principal, self.account_index.config.issuer, auth_server.issuer)
         else:
             # A token of the provider's goes only where the config says, never where a server does.
             assert oidc
@@ -174,24 +143,16 @@ class TokenSource:
             raise SignInNeeded("needs the user to sign in with their company account")
         is_old = name == "id_token" and time.time() > stored["issued_at"] + _ID_TOKEN_MAX_AGE
         if needs_refresh(stored) or is_old:
-            stored = await self._refresh(
-                account_key, stored, await provider_client(oidc), PROVIDER_HOSTS
-            )
+            stored = await self._refresh(account_key, stored, await provider_client(oidc), PROVIDER_HOSTS)
         return str(stored[name])
 
     async def _discover(self) -> AuthServerMetadata:
         return await discover(self.url, self.account.issuer, None)
 
-    async def _request_tokens(
-        self, auth_server: AuthServerMetadata, grant_type: str, **form: str
-    ) -> Object:
+    async def _request_tokens(self, auth_server: AuthServerMetadata, grant_type: str, **form: str) -> Object:
         client, scope = await self.configured_client(auth_server), self._scope(auth_server)
         return await client.request_tokens(
-            auth_server.allowed_hosts,
-            grant_type=grant_type,
-            resource=auth_server.resource,
-            scope=scope,
-            **form,
+            auth_server.allowed_hosts, grant_type=grant_type, resource=auth_server.resource, scope=scope, **form
         )
 
     def _scope(self, auth_server: AuthServerMetadata) -> str:

@@ -19,10 +19,7 @@ from tidegate.upstream.client.pending_call import PendingCall
 
 class CallEncoder:
     def __init__(
-        self,
-        timeouts: Timeouts,
-        get_connection: Callable[[], Awaitable[UpstreamConnection]],
-        background: TaskSet,
+        self, timeouts: Timeouts, get_connection: Callable[[], Awaitable[UpstreamConnection]], background: TaskSet
     ) -> None:
         self._timeouts = timeouts
         self._get_connection = get_connection
@@ -51,11 +48,7 @@ class CallEncoder:
         except RpcError as error:
             if method == "resources/read" and error.code == INVALID_PARAMS:
                 raise error.recoded(RESOURCE_NOT_FOUND) from None
-            if (
-                call.on_task
-                or method != "tools/call"
-                or not task_poller.is_tasks_required_error(error)
-            ):
+            if call.on_task or method != "tools/call" or not task_poller.is_tasks_required_error(error):
                 raise
             client_caps = capabilities.with_tasks(client_caps)
             result = await send(method, params, self._timeouts, client_caps, pending_call, headers)
@@ -63,19 +56,13 @@ class CallEncoder:
             client_caps = capabilities.with_tasks(client_caps)
 
             async def request(method: str, params: Object, timeouts: Timeouts) -> Any:
-                return await (await self._get_connection()).request(
-                    method, params, timeouts, client_caps
-                )
+                return await (await self._get_connection()).request(method, params, timeouts, client_caps)
 
             return await self._task_poller(request, pending_call).run_modern(result, client_caps)
         return result
 
     async def send_legacy(
-        self,
-        connection: UpstreamConnection,
-        pending_call: PendingCall,
-        params: Object,
-        item: CatalogEntry | None,
+        self, connection: UpstreamConnection, pending_call: PendingCall, params: Object, item: CatalogEntry | None
     ) -> Any:
         call = pending_call.first_round
         if call.continuation or "inputResponses" in params:
@@ -84,13 +71,9 @@ class CallEncoder:
         if call.log_level:
             await self._lower_log_level(connection, call.log_level)
         if not (item and item.task_support and _should_run_as_task(call, item, connection)):
-            return await connection.request(
-                call.method, params, self._timeouts, pending_call=pending_call
-            )
+            return await connection.request(call.method, params, self._timeouts, pending_call=pending_call)
         params = params | {"task": {"ttl": round(self._timeouts.total * 1000)}}
-        result = await connection.request(
-            call.method, params, self._timeouts, pending_call=pending_call
-        )
+        result = await connection.request(call.method, params, self._timeouts, pending_call=pending_call)
         if type(result) is not dict or type(result.get("task")) is not dict:
             return result
 
@@ -100,17 +83,13 @@ class CallEncoder:
 
         return await self._task_poller(request, pending_call).run_legacy(result["task"])
 
-    def _task_poller(
-        self, request: task_poller.SendRequest, pending_call: PendingCall
-    ) -> task_poller.TaskPoller:
+    def _task_poller(self, request: task_poller.SendRequest, pending_call: PendingCall) -> task_poller.TaskPoller:
         return task_poller.TaskPoller(request, pending_call, self._timeouts, self._background)
 
     async def _lower_log_level(self, connection: UpstreamConnection, level: str) -> None:
         """A session has one level, so it gets the lowest, and each caller's is kept to here."""
         current = connection.log_level
-        if "logging" in connection.server_capabilities and not (
-            current and levels.admits(current, level)
-        ):
+        if "logging" in connection.server_capabilities and not (current and levels.admits(current, level)):
             connection.log_level = level
             with suppress(RpcError):
                 await responses.await_preflight(

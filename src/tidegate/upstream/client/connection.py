@@ -34,22 +34,10 @@ class Timeouts(NamedTuple):
 
 
 class PendingRequest:
-    __slots__ = (
-        "_started_at",
-        "id",
-        "last_activity",
-        "method",
-        "pending_call",
-        "response",
-        "timeouts",
-    )
+    __slots__ = ("_started_at", "id", "last_activity", "method", "pending_call", "response", "timeouts")
 
     def __init__(
-        self,
-        request_id: int,
-        method: str,
-        pending_call: PendingCall | None,
-        loop: asyncio.AbstractEventLoop,
+        self, request_id: int, method: str, pending_call: PendingCall | None, loop: asyncio.AbstractEventLoop
     ) -> None:
         self.id = request_id
         self.method = method
@@ -63,9 +51,7 @@ class PendingRequest:
             return math.inf
         if pending_call := self.pending_call:
             self.last_activity = (
-                now
-                if pending_call.has_open_question
-                else max(self.last_activity, pending_call.answered_at)
+                now if pending_call.has_open_question else max(self.last_activity, pending_call.answered_at)
             )
         return min(self.last_activity + self.timeouts.idle, self._started_at + self.timeouts.total)
 
@@ -85,9 +71,7 @@ class UpstreamConnection:
     transport: Transport
 
     def __init__(
-        self,
-        on_notification: Callable[[str, Object, PendingCall | None], None],
-        on_question: QuestionHandler,
+        self, on_notification: Callable[[str, Object, PendingCall | None], None], on_question: QuestionHandler
     ) -> None:
         self.revision: str | None = None
         self.proposed_revisions: Sequence[str] = revisions.LEGACY
@@ -132,9 +116,7 @@ class UpstreamConnection:
             cause = self.ended.result()
             raise StaleConnection(str(cause), cause.code)
         request = PendingRequest(next(self._ids), method, pending_call, self._loop)
-        message = jsonrpc.request(
-            request.id, method, self._with_meta(params, request, capabilities)
-        )
+        message = jsonrpc.request(request.id, method, self._with_meta(params, request, capabilities))
         self._pending_requests[request.id] = request
         try:
             await self.transport.send(message, headers)
@@ -199,9 +181,7 @@ class UpstreamConnection:
         meta = dict(params.get("_meta") or ())
         wants_progress = meta.pop("progressToken", None) is not None
         # Progress keeps a long call alive, so it is asked for even if the caller has no use for it.
-        if (pending_call := request.pending_call) and (
-            wants_progress or request.method == "tools/call"
-        ):
+        if (pending_call := request.pending_call) and (wants_progress or request.method == "tools/call"):
             meta["progressToken"] = pending_call.request_id = request.id
         if self.revision == MODERN:
             meta |= _stateless_meta(capabilities)
@@ -220,18 +200,14 @@ class UpstreamConnection:
         elif not request.response.done():
             request.response.set_result(message.get("result"))
 
-    def _handle_notification(
-        self, method: str, params: Object, related_id: RequestId | None
-    ) -> None:
+    def _handle_notification(self, method: str, params: Object, related_id: RequestId | None) -> None:
         if method == "notifications/cancelled":
             request = self._find_request(params.get("requestId"))
             if self.revision != MODERN:
                 self.inbound_requests.cancel(params.get("requestId"))
             elif request and request.method == "subscriptions/listen":
                 self.fail(request.id, Disconnected("ended the subscription"))
-        elif method == "notifications/progress" and (
-            request := self._find_request(params.get("progressToken"))
-        ):
+        elif method == "notifications/progress" and (request := self._find_request(params.get("progressToken"))):
             request.last_activity = self._loop.time()
             if request.pending_call:
                 request.pending_call.handle_progress(params)
@@ -254,9 +230,7 @@ class UpstreamConnection:
         if self._timer:
             self._timer.cancel()
         self._timer_deadline = deadline
-        self._timer = (
-            self._loop.call_at(deadline, self._expire_requests) if deadline < math.inf else None
-        )
+        self._timer = self._loop.call_at(deadline, self._expire_requests) if deadline < math.inf else None
 
     def _expire_requests(self) -> None:
         now, next_deadline = self._loop.time(), math.inf

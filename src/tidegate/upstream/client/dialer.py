@@ -35,11 +35,7 @@ ConnectionFactory = Callable[[], UpstreamConnection]
 
 class Dialer:
     def __init__(
-        self,
-        server: ServerConfig,
-        max_message: int,
-        launcher: Launcher,
-        credential: Credential | None,
+        self, server: ServerConfig, max_message: int, launcher: Launcher, credential: Credential | None
     ) -> None:
         self.era_support: dict[Era, bool] = {}
         """What is known so far. Many servers speak both eras."""
@@ -56,9 +52,7 @@ class Dialer:
         other = Era.LEGACY if preferred is Era.MODERN else Era.MODERN
         return preferred if self.era_support.get(preferred, True) else other
 
-    async def connect(
-        self, traits: ClientTraits, new_connection: ConnectionFactory
-    ) -> UpstreamConnection:
+    async def connect(self, traits: ClientTraits, new_connection: ConnectionFactory) -> UpstreamConnection:
         traits = traits._replace(era=self.era_for(traits.era))
         address = self._server.address
         if isinstance(address, Remote):
@@ -92,24 +86,18 @@ class Dialer:
                 raise
         self.era_support[traits.era] = False
         try:
-            return await self._connect_stdio(
-                command, traits._replace(era=self.era_for(traits.era)), new_connection
-            )
+            return await self._connect_stdio(command, traits._replace(era=self.era_for(traits.era)), new_connection)
         except UpstreamError:
             del self.era_support[traits.era]  # It works in neither, which says nothing of its eras.
             raise
 
-    async def _probe_stdio(
-        self, connection: UpstreamConnection, stdio: StdioTransport, traits: ClientTraits
-    ) -> None:
+    async def _probe_stdio(self, connection: UpstreamConnection, stdio: StdioTransport, traits: ClientTraits) -> None:
         """Try the modern era on a process, which may turn it down or say nothing at all."""
         probe = asyncio.create_task(discover(connection))
         try:
             # Silence means nothing while a slow starter has yet to read the question.
             await asyncio.wait([probe], timeout=0.05)
-            while not probe.done() and (
-                stdio.has_unread_input() or self.era_support.get(Era.MODERN)
-            ):
+            while not probe.done() and (stdio.has_unread_input() or self.era_support.get(Era.MODERN)):
                 await asyncio.wait([probe], timeout=0.05)
             await asyncio.wait([probe], timeout=_STDIO_PROBE_TIMEOUT)
             if probe.done():
@@ -121,9 +109,7 @@ class Dialer:
         await self._initialize_or_discover(connection, traits)
         self.era_support[Era.MODERN] = connection.era is Era.MODERN
 
-    async def _initialize_or_discover(
-        self, connection: UpstreamConnection, traits: ClientTraits
-    ) -> None:
+    async def _initialize_or_discover(self, connection: UpstreamConnection, traits: ClientTraits) -> None:
         try:
             await initialize(connection, traits.capabilities)
         except (UnsupportedEra, UpstreamHttpError) as rejection:
@@ -139,9 +125,7 @@ class Dialer:
         self, remote: Remote, traits: ClientTraits, new_connection: ConnectionFactory
     ) -> UpstreamConnection:
         connection = new_connection()
-        connection.transport = StreamableTransport(
-            remote, self._max_message, connection, self._credential
-        )
+        connection.transport = StreamableTransport(remote, self._max_message, connection, self._credential)
         try:
             async with self._startup_guard(connection):
                 if traits.era is Era.LEGACY or not await self._probe_http(connection):
@@ -162,13 +146,9 @@ class Dialer:
     async def _probe_http(self, connection: UpstreamConnection) -> bool:
         was_modern = self.era_support.get(Era.MODERN)
         try:
-            apply_discovery(
-                connection, await discover(connection, None if was_modern else self._probe_timeouts)
-            )
+            apply_discovery(connection, await discover(connection, None if was_modern else self._probe_timeouts))
         except UpstreamError as error:
-            is_auth_failure = (
-                isinstance(error, UpstreamHttpError) and error.status in _AUTH_FAILURE_STATUSES
-            )
+            is_auth_failure = isinstance(error, UpstreamHttpError) and error.status in _AUTH_FAILURE_STATUSES
             if is_auth_failure or isinstance(error, Unavailable):
                 raise
             # A 500 proves nothing, but it is how some legacy servers meet an unknown method.

@@ -62,13 +62,8 @@ async def initialize(connection: UpstreamConnection, capabilities: bytes) -> Non
     connection.transport.listen()
 
 
-async def _initialize_with_any_revision(
-    connection: UpstreamConnection, capabilities: bytes
-) -> tuple[str, Any]:
-    params = {
-        "capabilities": parsed(capabilities),
-        "clientInfo": GATEWAY_INFO,
-    }
+async def _initialize_with_any_revision(connection: UpstreamConnection, capabilities: bytes) -> tuple[str, Any]:
+    params = {"capabilities": parsed(capabilities), "clientInfo": GATEWAY_INFO}
     for revision in connection.proposed_revisions:
         connection.set_revision(None)
         try:
@@ -77,10 +72,7 @@ async def _initialize_with_any_revision(
         except RpcError as error:
             rejection = error
         # A server should answer a revision that it lacks with one that it has. Some refuse.
-        if (
-            rejection.code == jsonrpc.UNSUPPORTED_VERSION
-            or "version" not in rejection.message.lower()
-        ):
+        if rejection.code == jsonrpc.UNSUPPORTED_VERSION or "version" not in rejection.message.lower():
             break
     raise UnsupportedEra(f"refused initialize: {rejection.message}")
 

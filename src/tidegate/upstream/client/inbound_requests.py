@@ -26,9 +26,7 @@ class InboundRequests:
         self._send = send
         self._open: dict[RequestId, asyncio.Future[Object]] = {}
 
-    def handle(
-        self, request: Object, pending_call: PendingCall | None, revision: str | None
-    ) -> None:
+    def handle(self, request: Object, pending_call: PendingCall | None, revision: str | None) -> None:
         request_id, method = request["id"], request["method"]
         if not jsonrpc.is_id(request_id) or request_id in self._open:
             return
@@ -42,9 +40,7 @@ class InboundRequests:
             self._send(jsonrpc.error_response(request_id, error))
             return
         self._open[request_id] = answer
-        answer.add_done_callback(
-            partial(self._send_response, request_id, method, revision or LEGACY[0])
-        )
+        answer.add_done_callback(partial(self._send_response, request_id, method, revision or LEGACY[0]))
 
     def cancel(self, request_id: Any) -> None:
         if jsonrpc.is_id(request_id) and (answer := self._open.pop(request_id, None)):
@@ -70,9 +66,7 @@ class InboundRequests:
             raise RpcError(jsonrpc.INTERNAL_ERROR, "Too many requests are open.")
         return question
 
-    def _send_response(
-        self, request_id: RequestId, method: str, revision: str, answer: asyncio.Future[Object]
-    ) -> None:
+    def _send_response(self, request_id: RequestId, method: str, revision: str, answer: asyncio.Future[Object]) -> None:
         error = None if answer.cancelled() else answer.exception()
         if self._open.get(request_id) is not answer:
             return

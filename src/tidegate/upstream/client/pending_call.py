@@ -14,10 +14,7 @@ from tidegate.security.filters.server_output import Recipient, ServerOutput
 
 _NUMBER_TYPES = (int, float, Decimal)
 _MAX_PROGRESS_VALUE = 10**300
-_PROGRESS_TYPES: dict[str, tuple[type, ...]] = {
-    "message": (str,),
-    "_meta": (dict,),
-}
+_PROGRESS_TYPES: dict[str, tuple[type, ...]] = {"message": (str,), "_meta": (dict,)}
 
 
 class PendingCall:
@@ -41,14 +38,8 @@ class PendingCall:
 
     def handle_progress(self, params: Object) -> None:
         token = self.call.params.get("_meta", {}).get("progressToken")
-        if (
-            token is not None
-            and "progress" in params
-            and _is_valid_progress_field("progress", params["progress"])
-        ):
-            progress = {
-                key: value for key, value in params.items() if _is_valid_progress_field(key, value)
-            }
+        if token is not None and "progress" in params and _is_valid_progress_field("progress", params["progress"]):
+            progress = {key: value for key, value in params.items() if _is_valid_progress_field(key, value)}
             progress.pop("progressToken", None)
             strip_claims(progress)
             self.relay(Outbound.PROGRESS, progress, partial(self._notify_progress, token))

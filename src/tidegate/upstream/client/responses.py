@@ -33,9 +33,7 @@ def validate_questions(requests: Any, client_caps: bytes) -> dict[str, Object]:
     try:
         if type(requests or {}) is not dict:
             raise results.MalformedResult("its inputRequests are not an object")
-        input_requests = {
-            key: questions.checked_question(one) for key, one in (requests or {}).items()
-        }
+        input_requests = {key: questions.checked_question(one) for key, one in (requests or {}).items()}
     except results.MalformedResult as error:
         raise UpstreamError(f"sent a malformed result: {error}") from None
     required: Object = {}

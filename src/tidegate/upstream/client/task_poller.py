@@ -26,11 +26,7 @@ SendRequest = Callable[[str, Object, Timeouts], Awaitable[Any]]
 
 class TaskPoller:
     def __init__(
-        self,
-        request: SendRequest,
-        pending_call: PendingCall,
-        timeouts: Timeouts,
-        background: TaskSet,
+        self, request: SendRequest, pending_call: PendingCall, timeouts: Timeouts, background: TaskSet
     ) -> None:
         self._request = request
         self._pending_call = pending_call
@@ -90,13 +86,9 @@ class TaskPoller:
             else:
                 task["status"] = "working"  # It may show an answered question for a while.
 
-    async def _send_answers(
-        self, asked: dict[str, asyncio.Future[Object]], unsent: dict[str, str]
-    ) -> None:
+    async def _send_answers(self, asked: dict[str, asyncio.Future[Object]], unsent: dict[str, str]) -> None:
         await asyncio.wait(
-            [asked[key] for key in unsent],
-            timeout=self._poll_interval,
-            return_when=asyncio.FIRST_COMPLETED,
+            [asked[key] for key in unsent], timeout=self._poll_interval, return_when=asyncio.FIRST_COMPLETED
         )
         ready = {
             key: questions.for_server(unsent.pop(key), _answer_or_raise(asked[key]), MODERN)
@@ -110,9 +102,7 @@ class TaskPoller:
         """`tasks/result` is also what lets a legacy server ask its questions."""
         polling = self._background.spawn(self._report_loop())
         try:
-            result = await self._request_with_retry(
-                "tasks/result", Timeouts.fixed(self._timeouts.total)
-            )
+            result = await self._request_with_retry("tasks/result", Timeouts.fixed(self._timeouts.total))
         except RpcError:
             self._pending_call.task_id = None
             raise
@@ -141,9 +131,7 @@ class TaskPoller:
         deadline = None
         while True:
             try:
-                return await self._request(
-                    method, {"taskId": self._pending_call.task_id} | params, timeouts
-                )
+                return await self._request(method, {"taskId": self._pending_call.task_id} | params, timeouts)
             except UpstreamError as error:
                 deadline = deadline or time.monotonic() + self._timeouts.idle
                 if time.monotonic() > deadline or isinstance(error, TimedOut):
@@ -173,9 +161,7 @@ class TaskPoller:
     async def _cancel(self) -> None:
         if self._pending_call.task_id:
             with suppress(UpstreamError, RpcError):
-                await self._request(
-                    "tasks/cancel", {"taskId": self._pending_call.task_id}, self._timeouts
-                )
+                await self._request("tasks/cancel", {"taskId": self._pending_call.task_id}, self._timeouts)
 
 
 def _answer_or_raise(asked: asyncio.Future[Object]) -> Object:

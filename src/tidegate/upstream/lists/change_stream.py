@@ -16,9 +16,7 @@ _ACK_TIMEOUT = 5.0
 
 
 class ChangeStream:
-    def __init__(
-        self, connection: UpstreamConnection, uris: Collection[str], on_gap: Callable[[], None]
-    ) -> None:
+    def __init__(self, connection: UpstreamConnection, uris: Collection[str], on_gap: Callable[[], None]) -> None:
         """`uris` is live: `reopen` says that it has changed."""
         self._connection = connection
         self._uris = uris
@@ -49,9 +47,7 @@ class ChangeStream:
 
     def handle_ack(self, params: Object) -> None:
         uris = value_at(params, ("notifications", "resourceSubscriptions"))
-        self._accepted_uris = (
-            {uri for uri in uris if type(uri) is str} if type(uris) is list else ()
-        )
+        self._accepted_uris = {uri for uri in uris if type(uri) is str} if type(uris) is list else ()
         self._acknowledged.set()
 
     async def run(self) -> None:
@@ -77,9 +73,7 @@ class ChangeStream:
 
     async def _open(self, streams: TaskSet) -> asyncio.Task[None] | None:
         requested, stream = set(self._uris), None
-        if filters := self._list_filters | (
-            {"resourceSubscriptions": sorted(requested)} if requested else {}
-        ):
+        if filters := self._list_filters | ({"resourceSubscriptions": sorted(requested)} if requested else {}):
             acknowledged = self._acknowledged = asyncio.Event()
             stream = streams.spawn(self._listen(filters, acknowledged))
             await wait_until_set(acknowledged, _ACK_TIMEOUT)

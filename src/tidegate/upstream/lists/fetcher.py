@@ -70,9 +70,7 @@ class ListFetcher:
         """Says whether that changed anything."""
         before = self.catalog
         if self.observed:
-            self.catalog = self._catalog_builder.build(
-                self.observed, reads_headers=self.reads_headers
-            )
+            self.catalog = self._catalog_builder.build(self.observed, reads_headers=self.reads_headers)
         return self.catalog is not before
 
     def fail(self, error: UpstreamError) -> None:
@@ -167,9 +165,7 @@ class ListFetcher:
         elif catalog and not (catalog.withheld or catalog.changed):
             return
         try:
-            self.catalog = await self._catalog_builder.pin_and_build(
-                observed, reads_headers=self.reads_headers
-            )
+            self.catalog = await self._catalog_builder.pin_and_build(observed, reads_headers=self.reads_headers)
         except DatabaseError as error:
             log.error("A list cannot be pinned. %s", error)
             raise UpstreamError(f"has {self.kind} that the gateway cannot pin") from None
@@ -198,9 +194,7 @@ async def _fetch_all_pages(
             raise UpstreamError(f"answered {kind.method} with no list")
         ttl_ms, cursor = page.get("ttlMs"), page.get("nextCursor")
         if ttl_seconds is not None:
-            ttl_seconds = (
-                min(ttl_seconds * 1000, max(ttl_ms, 0)) / 1000 if type(ttl_ms) is int else None
-            )
+            ttl_seconds = min(ttl_seconds * 1000, max(ttl_ms, 0)) / 1000 if type(ttl_ms) is int else None
         found = page.get(kind) or []
         # A server that ends its list with an empty cursor takes that for the first page.
         if cursors and found and found == items[: len(found)]:

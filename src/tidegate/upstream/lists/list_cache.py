@@ -20,27 +20,20 @@ class ListCache:
     def has_mentions(self) -> bool:
         """Whether another server's tools can bear on how these are served."""
         observed_lists = (observed for observed, _ in self._sources.values())
-        return any(
-            definition.mentions for observed in observed_lists for definition in observed.entries
-        )
+        return any(definition.mentions for observed in observed_lists for definition in observed.entries)
 
     def get(self, traits: ClientTraits, kind: ListKind) -> Catalog | None:
         return self._catalogs.get((traits, kind))
 
     def first(self, kind: ListKind) -> Catalog:
-        return next(
-            (catalog for key, catalog in self._catalogs.items() if key[1] is kind), EMPTY_CATALOG
-        )
+        return next((catalog for key, catalog in self._catalogs.items() if key[1] is kind), EMPTY_CATALOG)
 
     def put(self, traits: ClientTraits, fetcher: ListFetcher) -> bool:
         """Says whether it took the place of one that differed."""
         assert fetcher.catalog and fetcher.observed
         key = traits._replace(capabilities=fetcher.capabilities), fetcher.kind
         before = self._catalogs.get(key, fetcher.catalog)
-        self._catalogs[key], self._sources[key] = (
-            fetcher.catalog,
-            (fetcher.observed, fetcher.reads_headers),
-        )
+        self._catalogs[key], self._sources[key] = (fetcher.catalog, (fetcher.observed, fetcher.reads_headers))
         return before.pinned_list != fetcher.catalog.pinned_list
 
     def rebuild(self) -> set[ListKind]:

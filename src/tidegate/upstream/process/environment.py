@@ -32,6 +32,4 @@ def find_program(program: str, environment: Mapping[str, str]) -> str:
         return program
     if found := shutil.which(program, path=environment.get("PATH")):
         return found
-    raise Unavailable(
-        f"cannot start: the command `{program}` was not found on PATH", FailureCode.PROGRAM_MISSING
-    )
+    raise Unavailable(f"cannot start: the command `{program}` was not found on PATH", FailureCode.PROGRAM_MISSING)

@@ -83,9 +83,7 @@ class Launcher:
             await wait_for_exit(self._watchdog, 2 * _GRACE_SECONDS)
             self._watchdog = None
 
-    async def _start_sandboxed(
-        self, command: Command, sandbox: SandboxConfig
-    ) -> subprocess.Popen[bytes]:
+    async def _start_sandboxed(self, command: Command, sandbox: SandboxConfig) -> subprocess.Popen[bytes]:
         bubblewrap = self._bubblewrap = self._bubblewrap or await asyncio.to_thread(Bubblewrap)
         command, package_dir = await ensure_installed(command, self._data_dir)
         plan = await asyncio.to_thread(plan_for, command, sandbox, self._data_dir, package_dir)

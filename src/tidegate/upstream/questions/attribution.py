@@ -61,8 +61,7 @@ class RequestAttributor:
     def is_ambiguous(self, pending_call: PendingCall) -> bool:
         """Whether this call may ask, at a time when its question could be another's."""
         is_quiet = (
-            _tool_name(pending_call) in self._completed_tools
-            and _tool_name(pending_call) not in self._asking_tools
+            _tool_name(pending_call) in self._completed_tools and _tool_name(pending_call) not in self._asking_tools
         )
         return not is_quiet and self._has_other_abandoned_call(pending_call.call.caller.principal)
 
@@ -73,9 +72,7 @@ class RequestAttributor:
 
     def _has_other_abandoned_call(self, principal: Principal) -> bool:
         now = time.monotonic()
-        self._abandoned_until = {
-            who: until for who, until in self._abandoned_until.items() if until > now
-        }
+        self._abandoned_until = {who: until for who, until in self._abandoned_until.items() if until > now}
         return any(who != principal for who in self._abandoned_until)
 
     def record_url_elicitation(self, pending_call: PendingCall, params: Object) -> None:
@@ -107,9 +104,7 @@ class RequestAttributor:
                 return asyncio.ensure_future(ask(question))
         raise RpcError(jsonrpc.INTERNAL_ERROR, "No client can be told to be the one to ask.")
 
-    def route_notification(
-        self, method: str, params: Object, pending_call: PendingCall | None
-    ) -> None:
+    def route_notification(self, method: str, params: Object, pending_call: PendingCall | None) -> None:
         if method == _LOG_METHOD:
             self._route_log(params, pending_call)
         elif method == "notifications/progress":
@@ -122,27 +117,16 @@ class RequestAttributor:
             and (elicitation_id := str(params.get("elicitationId"))) in self._url_elicitations
         ):
             # Once a session's call is over, this goes to that session's own stream.
-            pending_call, done = (
-                self._url_elicitations.pop(elicitation_id),
-                {"elicitationId": elicitation_id},
-            )
-            pending_call.relay(
-                Outbound.UPDATE, done, partial(pending_call.notify, _ELICITATION_COMPLETE)
-            )
+            pending_call, done = (self._url_elicitations.pop(elicitation_id), {"elicitationId": elicitation_id})
+            pending_call.relay(Outbound.UPDATE, done, partial(pending_call.notify, _ELICITATION_COMPLETE))
 
-    async def _reroute_if_cancelled(
-        self, answer: asyncio.Future[Object], question: Object
-    ) -> Object:
+    async def _reroute_if_cancelled(self, answer: asyncio.Future[Object], question: Object) -> Object:
         """If the call that was guessed ends first, the guess was wrong, and another is asked."""
         try:
             await asyncio.wait([answer])
         finally:
             answer.cancel()
-        return (
-            await self.route_question(question, None, None)
-            if answer.cancelled()
-            else answer.result()
-        )
+        return await self.route_question(question, None, None) if answer.cancelled() else answer.result()
 
     def _route_log(self, params: Object, pending_call: PendingCall | None) -> None:
         level = params.get("level")
@@ -151,21 +135,14 @@ class RequestAttributor:
         params = {"data": None} | {key: value for key, value in params.items() if value is not None}
         strip_claims(params)
         params.get("_meta", {}).pop(RELATED_TASK, None)
-        candidates = (
-            [pending_call] if pending_call else self._if_single_principal(list(self.running_calls))
-        )
+        candidates = [pending_call] if pending_call else self._if_single_principal(list(self.running_calls))
         if candidates and not pending_call and self._was_used_by_another(candidates[0]):
             return  # It may be the last word of a call that is over.
         if candidates:
-            interested = (
-                one for one in reversed(candidates) if levels.admits(one.call.log_level, level)
-            )
+            interested = (one for one in reversed(candidates) if levels.admits(one.call.log_level, level))
             if recipient_call := next(interested, None):
                 self._send_log(
-                    params,
-                    recipient_call.call.caller.principal,
-                    recipient_call.notify,
-                    recipient_call.call.id,
+                    params, recipient_call.call.caller.principal, recipient_call.notify, recipient_call.call.id
                 )
         elif self.is_private:
             for stream in self._streams():
@@ -173,11 +150,7 @@ class RequestAttributor:
                     self._send_log(params, stream.caller.principal, stream.send_notification)
 
     def _send_log(
-        self,
-        params: Object,
-        principal: Principal,
-        notify: Callable[[str, Object], None],
-        call_id: str = "",
+        self, params: Object, principal: Principal, notify: Callable[[str, Object], None], call_id: str = ""
     ) -> None:
         """It has the server's labels, and not a tool's: any call can draw any message out."""
         recipient = Recipient(principal, self._output.read_labels_for("logs"), call_id)
@@ -193,17 +166,12 @@ class RequestAttributor:
         return calls
 
     def _was_used_by_another(self, pending_call: PendingCall) -> bool:
-        cutoff, principal = (
-            time.monotonic() - _RECENT_USE_SECONDS,
-            pending_call.call.caller.principal,
-        )
+        cutoff, principal = (time.monotonic() - _RECENT_USE_SECONDS, pending_call.call.caller.principal)
         return any(who != principal and at > cutoff for who, at in self._last_finished_at.items())
 
     def _guess_call(self) -> PendingCall | None:
         """A guess among one principal's calls, where there are several."""
-        candidates = self._if_single_principal(
-            [one for one in self.running_calls if isinstance(one, ResumableCall)]
-        )
+        candidates = self._if_single_principal([one for one in self.running_calls if isinstance(one, ResumableCall)])
         if len(candidates) == 1 and len(self._asking_tools) < _MAX_TOOLS:
             self._asking_tools.add(_tool_name(candidates[0]))
         now = asyncio.get_running_loop().time()
@@ -213,12 +181,7 @@ class RequestAttributor:
         # Calls that came together ask in their order. Otherwise the latest to stir is asking.
         is_old = pending_call.answered_at < now - _SAME_BURST_SECONDS
         order = -pending_call.answered_at if is_old else pending_call.answered_at
-        return (
-            _tool_name(pending_call) not in self._asking_tools,
-            pending_call.has_open_question,
-            is_old,
-            order,
-        )
+        return (_tool_name(pending_call) not in self._asking_tools, pending_call.has_open_question, is_old, order)
 
 
 def _tool_name(pending_call: PendingCall) -> str:

@@ -42,9 +42,7 @@ class DeferredRoots:
         if (remaining := self._applied_at - time.monotonic()) > 0:
             await asyncio.sleep(remaining)
 
-    def _forward_answer(
-        self, answers: set[asyncio.Future[Object]], asked: asyncio.Future[Object]
-    ) -> None:
+    def _forward_answer(self, answers: set[asyncio.Future[Object]], asked: asyncio.Future[Object]) -> None:
         if asked.cancelled():
             return
         error = asked.exception()
@@ -57,9 +55,7 @@ class DeferredRoots:
                 answer.set_result(asked.result())
                 self._applied_at = time.monotonic() + _APPLY_DELAY_SECONDS
 
-    def _on_done(
-        self, asked: asyncio.Future[Object] | None, answer: asyncio.Future[Object]
-    ) -> None:
+    def _on_done(self, asked: asyncio.Future[Object] | None, answer: asyncio.Future[Object]) -> None:
         self._deferred.discard(answer)
         self.has_expired = answer.cancelled()
         if asked:

@@ -39,25 +39,17 @@ class RoundRunner:
         if (result := await resumable.wait_for_result()) is not None:
             return self.with_continuation(call, result)
         try:
-            state = Continuation(
-                self._server, _next_round(call), call.id, self._suspended_calls.suspend(resumable)
-            )
+            state = Continuation(self._server, _next_round(call), call.id, self._suspended_calls.suspend(resumable))
         except UpstreamError:
             resumable.cancel()
             raise
         input_requests = resumable.questions.by_key()
-        return {
-            "resultType": "input_required",
-            "inputRequests": input_requests,
-            "requestState": state,
-        }
+        return {"resultType": "input_required", "inputRequests": input_requests, "requestState": state}
 
     def with_continuation(self, call: Call, result: Object) -> Object:
         if result["resultType"] == "input_required":
             server_state = result.get("requestState")
-            result["requestState"] = Continuation(
-                self._server, _next_round(call), call.id, None, server_state
-            )
+            result["requestState"] = Continuation(self._server, _next_round(call), call.id, None, server_state)
         return result
 
 
@@ -69,6 +61,4 @@ def _next_round(call: Call) -> int:
 
 
 def _expired_state_error() -> RpcError:
-    return RpcError(
-        INVALID_PARAMS, f"This requestState was used before, or its call has ended. {MAY_HAVE_RUN}"
-    )
+    return RpcError(INVALID_PARAMS, f"This requestState was used before, or its call has ended. {MAY_HAVE_RUN}")

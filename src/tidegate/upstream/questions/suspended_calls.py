@@ -36,9 +36,7 @@ class ResumableCall(PendingCall):
 
     def resume(self, call: Call) -> None:
         self.call, self.answered_at = call, asyncio.get_running_loop().time()
-        self.questions.resolve(
-            {**call.params.get("inputResponses", {}), **(call.input_errors or {})}
-        )
+        self.questions.resolve({**call.params.get("inputResponses", {}), **(call.input_errors or {})})
 
     async def wait_for_result(self) -> Object | None:
         """The server's result, or None as soon as it has a question."""
@@ -70,9 +68,7 @@ class SuspendedCalls:
     def __init__(self, timeout: float) -> None:
         self.timeout = timeout
         """How long a caller has to come back."""
-        self._by_principal: dict[
-            Principal, dict[str, tuple[ResumableCall, asyncio.TimerHandle]]
-        ] = {}
+        self._by_principal: dict[Principal, dict[str, tuple[ResumableCall, asyncio.TimerHandle]]] = {}
 
     def __bool__(self) -> bool:
         return any(self._by_principal.values())
@@ -82,13 +78,9 @@ class SuspendedCalls:
         principal = resumable.call.caller.principal
         by_token = self._by_principal.setdefault(principal, {})
         if len(by_token) >= MAX_PER_PRINCIPAL:
-            raise TooManyCalls(
-                f"has a question, but {len(by_token)} of your calls are awaiting answers"
-            )
+            raise TooManyCalls(f"has a question, but {len(by_token)} of your calls are awaiting answers")
         resume_token = secrets.token_urlsafe(16)
-        timer = asyncio.get_running_loop().call_later(
-            self.timeout, self.cancel, principal, resume_token
-        )
+        timer = asyncio.get_running_loop().call_later(self.timeout, self.cancel, principal, resume_token)
         by_token[resume_token] = resumable, timer
         return resume_token
 
@@ -113,9 +105,7 @@ class SuspendedCalls:
     def cancel_where(self, predicate: Callable[[Call], bool]) -> None:
         for principal, by_token in list(self._by_principal.items()):
             for resume_token in [
-                resume_token
-                for resume_token in by_token
-                if predicate(by_token[resume_token][0].call)
+                resume_token for resume_token in by_token if predicate(by_token[resume_token][0].call)
             ]:
                 self.cancel(principal, resume_token)
 

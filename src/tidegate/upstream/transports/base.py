@@ -25,9 +25,7 @@ class Credential(Protocol):
 SESSION_LOST_MESSAGE = "no longer knows the gateway's session"
 
 _VERSION = rb'"jsonrpc"\s*:\s*"2\.0"'
-_ID_FIRST = re.compile(
-    rb'\s*\{\s*(?:%b\s*,\s*)?"id"\s*:\s*(\d{1,18})\s*,(?!\s*"method")' % _VERSION
-)
+_ID_FIRST = re.compile(rb'\s*\{\s*(?:%b\s*,\s*)?"id"\s*:\s*(\d{1,18})\s*,(?!\s*"method")' % _VERSION)
 _ID_LAST = re.compile(rb'"id"\s*:\s*(\d{1,18})\s*(?:,\s*%b\s*)?\}\s*$' % _VERSION)
 
 

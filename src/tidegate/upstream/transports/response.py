@@ -39,9 +39,7 @@ class ResponseReader:
         """What a 401 or 403 means for the client's credential. None says to send it again."""
         assert client.credential
         challenge = self.headers.get(b"www-authenticate", b"").decode("latin-1")
-        return client.credential.handle_auth_failure(
-            self.status, challenge, self.sent_at, may_retry=may_retry
-        )
+        return client.credential.handle_auth_failure(self.status, challenge, self.sent_at, may_retry=may_retry)
 
     def abort(self) -> None:
         if self._connection:

@@ -8,20 +8,8 @@ from tidegate.core.net.client import HttpClient
 from tidegate.core.tasks import TaskSet
 from tidegate.core.wire.codec import Object, encode
 from tidegate.core.wire.sse import Event
-from tidegate.upstream.errors import (
-    Disconnected,
-    StaleConnection,
-    Unavailable,
-    UpstreamError,
-    UpstreamHttpError,
-)
-from tidegate.upstream.transports.base import (
-    SESSION_LOST_MESSAGE,
-    Credential,
-    DuplexTransport,
-    Receiver,
-    deliver,
-)
+from tidegate.upstream.errors import Disconnected, StaleConnection, Unavailable, UpstreamError, UpstreamHttpError
+from tidegate.upstream.transports.base import SESSION_LOST_MESSAGE, Credential, DuplexTransport, Receiver, deliver
 from tidegate.upstream.transports.response import AwaitedResponse, ResponseReader
 
 _OPEN_TIMEOUT = 10
@@ -31,11 +19,7 @@ _REFRESHING_MESSAGE = "refused a token, which is being renewed"
 
 class SseTransport(DuplexTransport):
     def __init__(
-        self,
-        remote: Remote,
-        max_message: int,
-        receiver: Receiver,
-        credential: Credential | None = None,
+        self, remote: Remote, max_message: int, receiver: Receiver, credential: Credential | None = None
     ) -> None:
         self._client = HttpClient(remote.url, remote.headers, credential)
         self._max_message = max_message
@@ -50,27 +34,21 @@ class SseTransport(DuplexTransport):
             async with asyncio.timeout(_OPEN_TIMEOUT):
                 endpoint = await self._open_stream(target)
                 location = self._stream.location
-                if location and (
-                    target := self._client.resolve_same_origin(target, location) or ""
-                ):
+                if location and (target := self._client.resolve_same_origin(target, location) or ""):
                     self._stream = _SseStream(self._max_message, self._receiver)
                     endpoint = await self._open_stream(target)
         except TimeoutError:
             endpoint = None
         if endpoint is None:
             if self._stream.status in (401, 403) and self._client.credential:
-                raise self._stream.auth_error(self._client, may_retry=True) or StaleConnection(
-                    _REFRESHING_MESSAGE
-                )
+                raise self._stream.auth_error(self._client, may_retry=True) or StaleConnection(_REFRESHING_MESSAGE)
             raise UpstreamHttpError(self._stream.status, error_detail)
         self._post_target = self._client.resolve_same_origin(target, endpoint) or ""
         if not self._post_target:
             raise Unavailable("asks for messages on another origin, where its headers may not go")
 
     async def _open_stream(self, target: str) -> bytes | None:
-        await self._stream.request(
-            self._client, "GET", target, {"accept": "text/event-stream"}, b""
-        )
+        await self._stream.request(self._client, "GET", target, {"accept": "text/event-stream"}, b"")
         return await self._stream.endpoint
 
     async def send(self, message: Object, headers: Mapping[str, str] | None = None) -> None:
@@ -97,9 +75,7 @@ class SseTransport(DuplexTransport):
         except UpstreamError as error:
             return error
         if response.status in (401, 403) and self._client.credential:
-            return response.auth_error(self._client, may_retry=True) or StaleConnection(
-                _REFRESHING_MESSAGE
-            )
+            return response.auth_error(self._client, may_retry=True) or StaleConnection(_REFRESHING_MESSAGE)
         if response.status == 404:
             return StaleConnection(SESSION_LOST_MESSAGE)
         return UpstreamHttpError(response.status) if response.status >= 300 else response.error

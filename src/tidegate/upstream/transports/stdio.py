@@ -14,13 +14,7 @@ from tidegate.core.net.backpressure import FLOOD_MIN_BYTES, pause_if_flooded, pa
 from tidegate.core.tasks import TaskSet, wait_until_set
 from tidegate.core.wire.codec import Object, encode
 from tidegate.core.wire.lines import LineSplitter, Overlong
-from tidegate.upstream.errors import (
-    Disconnected,
-    FailureCode,
-    StaleConnection,
-    Unavailable,
-    too_large_error,
-)
+from tidegate.upstream.errors import Disconnected, FailureCode, StaleConnection, Unavailable, too_large_error
 from tidegate.upstream.process.launcher import Launcher, wait_for_exit
 from tidegate.upstream.process.output_tail import OutputTail
 from tidegate.upstream.transports.base import DuplexTransport, Receiver, deliver, sniff_response_id
@@ -33,9 +27,7 @@ _RESPONSE_START = re.compile(rb'\{\s*"(jsonrpc|id|result|error)"')
 class StdioTransport(DuplexTransport):
     _stdin: asyncio.WriteTransport
 
-    def __init__(
-        self, launcher: Launcher, output: OutputTail, max_message: int, receiver: Receiver
-    ) -> None:
+    def __init__(self, launcher: Launcher, output: OutputTail, max_message: int, receiver: Receiver) -> None:
         self._launcher = launcher
         self._output = output
         self._max_message = max_message
@@ -52,9 +44,7 @@ class StdioTransport(DuplexTransport):
         self._stdin, _ = await loop.connect_write_pipe(asyncio.Protocol, process.stdin)
         self._pipes.append(self._stdin)
         await self._connect_reader(process.stderr, _PipeReader(self._on_stderr, lambda: None))
-        await self._connect_reader(
-            process.stdout, _PipeReader(self._on_stdout, self._stdout_closed.set)
-        )
+        await self._connect_reader(process.stdout, _PipeReader(self._on_stdout, self._stdout_closed.set))
         self._background.spawn(self._report_exit(process))
 
     async def send(self, message: Object, headers: Mapping[str, str] | None = None) -> None:
@@ -101,9 +91,7 @@ class StdioTransport(DuplexTransport):
     def _on_overlong_line(self, head_and_tail: bytes) -> None:
         request_id = sniff_response_id(head_and_tail)
         # An answer that names nobody could be anybody's, and none of them must be left waiting.
-        if request_id is not None or (
-            head_and_tail.startswith(b"{") and b'"result"' in head_and_tail
-        ):
+        if request_id is not None or (head_and_tail.startswith(b"{") and b'"result"' in head_and_tail):
             self._receiver.fail(request_id, too_large_error(self._max_message))
 
     def _try_deliver(self, line: bytes) -> bool:
@@ -136,9 +124,7 @@ def _describe_exit(status: int | None) -> str:
 
 
 class _PipeReader(asyncio.Protocol):
-    def __init__(
-        self, on_data: Callable[[asyncio.ReadTransport, bytes], None], on_end: Callable[[], None]
-    ) -> None:
+    def __init__(self, on_data: Callable[[asyncio.ReadTransport, bytes], None], on_end: Callable[[], None]) -> None:
         self._on_data = on_data
         self._on_end = on_end
 

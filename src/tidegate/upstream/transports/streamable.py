@@ -29,17 +29,11 @@ from tidegate.upstream.transports.base import (
     parse_messages,
     unreadable_error,
 )
-from tidegate.upstream.transports.response import (
-    AwaitedResponse,
-    ResponseReader,
-    StatusOnlyResponse,
-)
+from tidegate.upstream.transports.response import AwaitedResponse, ResponseReader, StatusOnlyResponse
 
 POST_HEADERS = {"content-type": "application/json", "accept": "application/json, text/event-stream"}
 _SAFE_HEADER_VALUE = re.compile(rb"[\x20-\x7e]{1,4096}")
-_NO_SESSION = re.compile(
-    r"session.?id|(invalid|unknown) session|session not|not initiali[sz]ed|protocol version", re.I
-)
+_NO_SESSION = re.compile(r"session.?id|(invalid|unknown) session|session not|not initiali[sz]ed|protocol version", re.I)
 _TRANSPORT_CODES = (jsonrpc.INVALID_REQUEST, -32000, -32001)
 _MAX_REDIRECTS = 3
 _ACK_TIMEOUT = 10
@@ -79,9 +73,7 @@ class StreamableTransport:
         if headers:
             request_headers |= headers
         if "method" in message and "id" in message:
-            post = self._posts[message["id"]] = _PostResponse(
-                self, message, request_headers, self._target
-            )
+            post = self._posts[message["id"]] = _PostResponse(self, message, request_headers, self._target)
             await post.request(self._client, "POST", self._target, request_headers, encode(message))
         else:
             await self._request_status("POST", request_headers, encode(message), _ACK_TIMEOUT)
@@ -115,9 +107,7 @@ class StreamableTransport:
         if self._revision is None and _SAFE_HEADER_VALUE.fullmatch(session):
             self._session_headers["mcp-session-id"] = session.decode()
 
-    def handle_post_end(
-        self, post: "_PostResponse", body: bytes, error: UpstreamError | None
-    ) -> None:
+    def handle_post_end(self, post: "_PostResponse", body: bytes, error: UpstreamError | None) -> None:
         """Act on the end of a response, if its request is still waiting for an answer."""
         if self._posts.get(post.id) is not post:
             return
@@ -170,26 +160,16 @@ class StreamableTransport:
         elif is_outdated or (post.status == 404 and not is_answer):
             raise StaleConnection(SESSION_LOST_MESSAGE)
         else:
-            post.follow_up = self._background.spawn(
-                self._confirm_session_lost(post, error, is_answer)
-            )
+            post.follow_up = self._background.spawn(self._confirm_session_lost(post, error, is_answer))
 
-    def _report_error_status(
-        self, post: "_PostResponse", error: jsonrpc.RpcError | None, is_answer: bool
-    ) -> None:
+    def _report_error_status(self, post: "_PostResponse", error: jsonrpc.RpcError | None, is_answer: bool) -> None:
         if error and (is_answer or self._revision == MODERN) and post.status not in (401, 403):
             self.receiver.receive(jsonrpc.error_response(post.id, error), post.id)
         else:
-            self.receiver.fail(
-                post.id, UpstreamHttpError(post.status, error.message if error else "")
-            )
+            self.receiver.fail(post.id, UpstreamHttpError(post.status, error.message if error else ""))
 
     def _seems_stale(
-        self,
-        post: "_PostResponse",
-        error: jsonrpc.RpcError | None,
-        error_text: str,
-        is_answer: bool,
+        self, post: "_PostResponse", error: jsonrpc.RpcError | None, error_text: str, is_answer: bool
     ) -> bool:
         """Whether the server turned the request away unread, having restarted or been replaced."""
         if post.message["method"] in OPENINGS:
@@ -223,9 +203,7 @@ class StreamableTransport:
     def _redirect(self, post: "_PostResponse", location: bytes) -> None:
         target = self._client.resolve_same_origin(post.target, location)
         if target is None or post.redirects >= _MAX_REDIRECTS:
-            raise Unavailable(
-                "redirects elsewhere: put its final address in the config", FailureCode.WRONG_URL
-            )
+            raise Unavailable("redirects elsewhere: put its final address in the config", FailureCode.WRONG_URL)
         # Where the handshake is sent on to, as for a trailing slash, everything would be.
         if post.status == 308 or post.message["method"] in OPENINGS:
             self._target = target
@@ -252,13 +230,9 @@ class StreamableTransport:
         if self._revision == MODERN or not _SAFE_HEADER_VALUE.fullmatch(post.events.last_id):
             raise Disconnected("closed the stream before it had answered")
         delay = _retry_delay(post.events.retry_ms)
-        post.follow_up = self._background.spawn(
-            self._run_get_stream(post.id, post.events.last_id, delay)
-        )
+        post.follow_up = self._background.spawn(self._run_get_stream(post.id, post.events.last_id, delay))
 
-    async def _run_get_stream(
-        self, related_id: RequestId | None, last_id: bytes, delay: float
-    ) -> None:
+    async def _run_get_stream(self, related_id: RequestId | None, last_id: bytes, delay: float) -> None:
         """Keep a GET stream open: the rest of one request's, or the session's own."""
         has_opened = False
         while True:
@@ -285,9 +259,7 @@ class StreamableTransport:
             else:
                 return  # The stream is optional, and this server has none.
 
-    async def _request_status(
-        self, method: str, headers: Mapping[str, str], body: bytes, timeout: float
-    ) -> int:
+    async def _request_status(self, method: str, headers: Mapping[str, str], body: bytes, timeout: float) -> int:
         response = StatusOnlyResponse(self.max_message)
         with suppress(TimeoutError):
             async with asyncio.timeout(timeout):
@@ -303,11 +275,7 @@ class _PostResponse(ResponseReader):
     retried_auth = False
 
     def __init__(
-        self,
-        transport: StreamableTransport,
-        message: Object,
-        sent_headers: Mapping[str, str],
-        target: str,
+        self, transport: StreamableTransport, message: Object, sent_headers: Mapping[str, str], target: str
     ) -> None:
         super().__init__(transport.max_message)
         self.id: RequestId = message["id"]

@@ -58,9 +58,7 @@ def add_servers(path: Path, text: str, servers: Sequence[ImportedServer]) -> str
             editor.add(("servers", server.name), server.settings)
         return editor.text
     if inline := re.search(r"""^[^#\n]*\bservers["']? *: *\{(?! *\})""", text, re.MULTILINE):
-        members = "".join(
-            f"{to_flow_style(one.name)}: {to_flow_style(one.settings)}, " for one in servers
-        )
+        members = "".join(f"{to_flow_style(one.name)}: {to_flow_style(one.settings)}, " for one in servers)
         edited = text[: inline.end()] + members + text[inline.end() :]
     else:
         opened = _SERVERS_LINE.sub(lambda one: one[1] if one[2] else one[0], text, count=1)
@@ -73,9 +71,7 @@ def _parse(path: Path, text: str) -> tuple[Node, formats.FileFormat]:
     return formats.parse(path, re.sub("\r\n?", "\n", text))
 
 
-def _append_servers(
-    lines: list[str], root: Node, section: Node, servers: Sequence[ImportedServer]
-) -> list[str]:
+def _append_servers(lines: list[str], root: Node, section: Node, servers: Sequence[ImportedServer]) -> list[str]:
     end = min((n.line - 1 for n in root.members() if n.line > section.line), default=len(lines))
     while end > section.line and re.fullmatch(r"\s*|#.*|\.\.\.", lines[end - 1]):
         end -= 1
@@ -107,9 +103,7 @@ def _format_server(server: ImportedServer) -> Iterator[str]:
     for key, value in server.settings.items():
         if isinstance(value, dict) and value:
             yield f"  {key}:"
-            yield from (
-                f"    {to_flow_style(name)}: {to_flow_style(item)}" for name, item in value.items()
-            )
+            yield from (f"    {to_flow_style(name)}: {to_flow_style(item)}" for name, item in value.items())
         else:
             yield f"  {key}: {to_flow_style(value)}"
     if server.preset and not server.settings.keys() & {"known_as", "reads"}:

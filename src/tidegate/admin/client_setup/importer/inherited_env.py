@@ -20,10 +20,7 @@ def inherited_variables(command: Command | Remote) -> dict[str, str]:
     if isinstance(command, Remote):
         return {}
     names = os.environ.keys() & _referenced_variables([command.program, *command.args])
-    return {
-        name: f"${{{name}:-}}"
-        for name in sorted(names - {*INHERITED_VARIABLES, *_SHELL_VARIABLES, *command.env})
-    }
+    return {name: f"${{{name}:-}}" for name in sorted(names - {*INHERITED_VARIABLES, *_SHELL_VARIABLES, *command.env})}
 
 
 def _referenced_variables(words: list[str]) -> Iterator[str]:

@@ -40,9 +40,7 @@ EntryLocation = tuple[Path, KeyPath]
 class ImportPlan:
     """Plans an import. Nothing is written until `write`."""
 
-    def __init__(
-        self, gateway_paths: GatewayPaths, all_client_files: Iterable[ClientFiles]
-    ) -> None:
+    def __init__(self, gateway_paths: GatewayPaths, all_client_files: Iterable[ClientFiles]) -> None:
         self.gateway_paths = gateway_paths
         self.server_names: dict[EntryLocation, str] = {}
         """The name in the config of each entry that is there, or will be."""
@@ -56,9 +54,7 @@ class ImportPlan:
         old = config_text.STARTER_CONFIG if self.is_new_config else old
         self._fingerprints = dict(self._fingerprint_servers(old))
         self._imported_names = (
-            {}
-            if self.is_new_config
-            else self._store.load_imports().get(str(gateway_paths.config), {})
+            {} if self.is_new_config else self._store.load_imports().get(str(gateway_paths.config), {})
         )
         self._new_servers: dict[str, ImportedServer] = {}
         for client_files in all_client_files:
@@ -68,9 +64,7 @@ class ImportPlan:
             replace(server, settings=self._secrets.extract(server.name, server.settings))
             for server in self._new_servers.values()
         ]
-        self.text = (
-            config_text.add_servers(gateway_paths.config, old, self.added) if self.added else old
-        )
+        self.text = config_text.add_servers(gateway_paths.config, old, self.added) if self.added else old
         self._load_config(self.text)
 
     @property
@@ -130,12 +124,8 @@ class ImportPlan:
         for node in self._load_config(text).section("servers").members():
             fingerprint = None
             with suppress(ConfigError):  # It is like no entry that can be imported.
-                launch = launch_settings(
-                    read_address(node, variables), node.get("env_file"), variables
-                )
-                fingerprint = fingerprint_server(
-                    launch if node.get("cwd") else launch | {"cwd": None}
-                )
+                launch = launch_settings(read_address(node, variables), node.get("env_file"), variables)
+                fingerprint = fingerprint_server(launch if node.get("cwd") else launch | {"cwd": None})
             yield node.name, fingerprint
 
     def _import_file(self, client: ClientApp, file: ClientFile) -> None:
@@ -152,25 +142,16 @@ class ImportPlan:
             except ConfigError as error:
                 self.skipped[location] = error
 
-    def _import_entry(
-        self, client: ClientApp, entry: ServerEntry, translation: TranslatedEntry
-    ) -> str:
+    def _import_entry(self, client: ClientApp, entry: ServerEntry, translation: TranslatedEntry) -> str:
         settings, node = translation.settings, entry.node
         fingerprint = fingerprint_server(settings)
         # By this it is still known after its user has edited it in the config.
         import_key = f"{fingerprint.digest}:{fingerprint.cwd or ''}"
-        duplicates = (
-            name
-            for name, other in self._fingerprints.items()
-            if other and other.matches(fingerprint)
-        )
+        duplicates = (name for name, other in self._fingerprints.items() if other and other.matches(fingerprint))
         previous_name = self._imported_names.get(import_key)
         name = previous_name if previous_name in self._fingerprints else next(duplicates, None)
         if name is None and previous_name:
-            raise node.error(
-                f"it was taken out of {self.gateway_paths.config.name}",
-                "Add it there to have it guarded",
-            )
+            raise node.error(f"it was taken out of {self.gateway_paths.config.name}", "Add it there to have it guarded")
         if name is None:
             if settings.get("prefix") and settings["prefix"] in self._used_names():
                 raise node.error("its `prefix` is taken", "Give it another, and connect again")
@@ -200,11 +181,7 @@ class ImportPlan:
 
     def _used_names(self) -> set[str | None]:
         prefixes = [server.prefix for server in self._servers.values()]
-        return {
-            *self._fingerprints,
-            *prefixes,
-            *(new.settings.get("prefix") for new in self._new_servers.values()),
-        }
+        return {*self._fingerprints, *prefixes, *(new.settings.get("prefix") for new in self._new_servers.values())}
 
     def _unique_name(self, name: str, client: ClientApp) -> str:
         taken = self._used_names()

@@ -38,6 +38,5 @@ class PlaceholderTranslator(Variables):
 
     def _resolve_input(self, node: Node, input_id: str) -> str:
         raise node.error(
-            "it prompts for input, which the gateway cannot do",
-            "Write ${env:NAME} there, and connect again",
+            "it prompts for input, which the gateway cannot do", "Write ${env:NAME} there, and connect again"
         )

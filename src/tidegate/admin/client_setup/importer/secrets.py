@@ -30,9 +30,7 @@ _NON_SECRET_QUERY = re.compile(r"(?<=[?&])([\w.-]+)=[a-z_,-]{1,16}(?=&|$)")
 _NON_SECRET_VALUE = re.compile(
     r"true|false|yes|no|on|off|none|\d{1,3}|\W*|(?:bearer|basic|token|bot)(?: .*)?", re.IGNORECASE
 )
-_SCRIPT_ASSIGNMENT = re.compile(
-    r"""(?:^|\s)(--?[\w-]+ |[\w.-]+=|[\w-]+: (?:Bearer )?)["']?([^\s"';&]+)"""
-)
+_SCRIPT_ASSIGNMENT = re.compile(r"""(?:^|\s)(--?[\w-]+ |[\w.-]+=|[\w-]+: (?:Bearer )?)["']?([^\s"';&]+)""")
 _LONG_WORD = re.compile(r"(?<!sha256:)(?<![\w+=-])(?=[\w+=-]*\d)[\w+=-]{20,}", re.ASCII)
 
 
@@ -60,18 +58,12 @@ class SecretFiles:
                 for before, word in pairwise(["", *args])
             ]
         for name, value in settings.get("env", {}).items():
-            settings["env"][name] = value and self._extract_from_text(
-                f"{server}-{name}", name, value
-            )
+            settings["env"][name] = value and self._extract_from_text(f"{server}-{name}", name, value)
         for name, value in settings.get("headers", {}).items():
             name_hint = name if name.lower() in _NON_SECRET_HEADERS else "secret"
-            settings["headers"][name] = self._extract_from_text(
-                f"{server}-{name}", name_hint, value
-            )
+            settings["headers"][name] = self._extract_from_text(f"{server}-{name}", name_hint, value)
         if value := settings.get("auth", {}).get("client_secret"):
-            settings["auth"]["client_secret"] = self._extract_from_text(
-                f"{server}-oauth", "secret", value
-            )
+            settings["auth"]["client_secret"] = self._extract_from_text(f"{server}-oauth", "secret", value)
         return settings
 
     def _extract_from_argument(self, label: str, before: str, word: str, *, has_user: bool) -> str:
@@ -89,9 +81,7 @@ class SecretFiles:
         # A `$` that was left in front would make an escape of the reference.
         secrets = "|".join(_secret_pattern(one, text) for one in found)
         pattern = rf"{_PLACEHOLDER_SYNTAX}|(\$*(?:{secrets}))"
-        return re.sub(
-            pattern, lambda one: self._add_file_reference(label, one[1]) if one[1] else one[0], text
-        )
+        return re.sub(pattern, lambda one: self._add_file_reference(label, one[1]) if one[1] else one[0], text)
 
     def _add_file_reference(self, label: str, secret: str) -> str:
         stem = re.sub("[^A-Za-z0-9_]+", "-", label).strip("-")[-80:].lower()
@@ -118,23 +108,13 @@ def _preceding_flag(before: str, word: str) -> str:
 def _find_secrets(name: str, text: str) -> set[str]:
     """In doubt, it is one: moving a value changes nothing for the server."""
     literal = _mask_placeholders(text)
-    scanned = _NON_SECRET_QUERY.sub(
-        lambda candidate: candidate[0] if SECRET_NAME.search(candidate[1]) else "", literal
-    )
-    found = {
-        candidate
-        for candidate in find_secrets(Command("", env={name: scanned}), ())
-        if candidate in literal
-    }
+    scanned = _NON_SECRET_QUERY.sub(lambda candidate: candidate[0] if SECRET_NAME.search(candidate[1]) else "", literal)
+    found = {candidate for candidate in find_secrets(Command("", env={name: scanned}), ()) if candidate in literal}
     if _BROAD_SECRET_NAME.search(name) and not is_plain_path(name, literal):
         found.add(literal)
     named = _SCRIPT_ASSIGNMENT.findall(literal)
     named += [(word, value) for word, _, value in _QUOTED_JSON_PAIR.findall(literal)]
-    found |= {
-        value
-        for word, value in named
-        if _BROAD_SECRET_NAME.search(word) and not is_plain_path(word, value)
-    }
+    found |= {value for word, value in named if _BROAD_SECRET_NAME.search(word) and not is_plain_path(word, value)}
     found.update(_DSN_PASSWORD.findall(literal) if "@sha256:" not in literal else ())
     if not is_plain_path(name, literal):
         found |= set(filter(looks_random, _LONG_WORD.findall(literal)))
@@ -142,9 +122,7 @@ def _find_secrets(name: str, text: str) -> set[str]:
     rest = literal
     for secret in sorted(secrets, key=len, reverse=True):
         rest = rest.replace(secret, " ")
-    return (
-        secrets | _split_secrets([literal]) if has_credential(rest.replace("\0", " ")) else secrets
-    )
+    return secrets | _split_secrets([literal]) if has_credential(rest.replace("\0", " ")) else secrets
 
 
 def _split_secrets(values: Iterable[str]) -> set[str]:

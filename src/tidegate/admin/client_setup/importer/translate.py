@@ -8,10 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from tidegate.admin.client_setup.importer.inherited_env import inherited_variables
-from tidegate.admin.client_setup.importer.placeholders import (
-    REQUIRED_VARIABLE,
-    PlaceholderTranslator,
-)
+from tidegate.admin.client_setup.importer.placeholders import REQUIRED_VARIABLE, PlaceholderTranslator
 from tidegate.config import labels, presets
 from tidegate.config.dialects.entries import read_client_server, reason_to_skip
 from tidegate.config.dialects.layout import ServerEntry
@@ -69,14 +66,10 @@ def translate_entry(entry: ServerEntry, project: Path | None) -> TranslatedEntry
         settings["env"] = settings.get("env", {}) | inherited
     unset = _make_unset_variables_optional(settings)
     settings |= _server_options(server, node)
-    return TranslatedEntry(
-        settings, presets.detect_preset(_validate_settings(node, settings).address), unset
-    )
+    return TranslatedEntry(settings, presets.detect_preset(_validate_settings(node, settings).address), unset)
 
 
-def launch_settings(
-    address: Command | Remote, env_file: Node | None, variables: Variables
-) -> ServerSettings:
+def launch_settings(address: Command | Remote, env_file: Node | None, variables: Variables) -> ServerSettings:
     settings: ServerSettings
     if isinstance(address, Remote):
         settings = {"url": address.url, "headers": dict(address.headers)}
@@ -110,18 +103,13 @@ def _make_unset_variables_optional(settings: ServerSettings) -> list[str]:
             for name in set(REQUIRED_VARIABLE.findall(value or "")) - os.environ.keys():
                 unset.append(name)
                 values[key] = REQUIRED_VARIABLE.sub(
-                    lambda found: found[0] if found[1] in os.environ else f"${{{found[1]}:-}}",
-                    value,
+                    lambda found: found[0] if found[1] in os.environ else f"${{{found[1]}:-}}", value
                 )
     return sorted(set(unset))
 
 
 def _server_options(server: ServerConfig, node: Node) -> ServerSettings:
-    options = {
-        member.name: member.to_python()
-        for member in node.members()
-        if member.name in _TIDEGATE_KEYS
-    }
+    options = {member.name: member.to_python() for member in node.members() if member.name in _TIDEGATE_KEYS}
     for key in ("timeout", "start_timeout"):
         if (seconds := getattr(server, key)) != getattr(ServerConfig, key):
             options[key] = f"{seconds:.3f}".rstrip("0").rstrip(".") + "s"
@@ -142,9 +130,6 @@ def _validate_settings(node: Node, settings: ServerSettings) -> ServerConfig:
     """As the gateway will read it. It is put on its own line, for the sake of any error."""
     text = "\n" * (node.line - 1) + json.dumps({node.name: settings})
     try:
-        return read_server(
-            jsonc.parse(node.path, text).section(node.name),
-            Variables(os.environ, node.path.parent),
-        )
+        return read_server(jsonc.parse(node.path, text).section(node.name), Variables(os.environ, node.path.parent))
     except MissingValue as error:
         raise node.error(error.cause, "Provide it, and connect again") from None

@@ -23,16 +23,11 @@ if TYPE_CHECKING:
 
 
 def verify(
-    file: Annotated[
-        Path | None, typer.Argument(help="A whole export. Default: the database.")
-    ] = None,
+    file: Annotated[Path | None, typer.Argument(help="A whole export. Default: the database.")] = None,
     checkpoints: Annotated[
-        list[Path] | None,
-        typer.Option("--checkpoints", "--checkpoint", metavar="FILE", help="Ones kept elsewhere."),
+        list[Path] | None, typer.Option("--checkpoints", "--checkpoint", metavar="FILE", help="Ones kept elsewhere.")
     ] = None,
-    keys: Annotated[
-        list[str] | None, typer.Option("--key", metavar="KEY", help="A public key to trust.")
-    ] = None,
+    keys: Annotated[list[str] | None, typer.Option("--key", metavar="KEY", help="A public key to trust.")] = None,
     config_file: options.ConfigFile = None,
     data: options.Data = None,
 ) -> None:
@@ -42,9 +37,7 @@ def verify(
     from tidegate.store.secret import load_secret
 
     storage = None if file and keys else options.storage(config_file, data)
-    trusted = frozenset(
-        [*(keys or ()), *(CheckpointSigner(load_secret(storage)).trusted_keys if storage else ())]
-    )
+    trusted = frozenset([*(keys or ()), *(CheckpointSigner(load_secret(storage)).trusted_keys if storage else ())])
     try:
         external = [one for path in checkpoints or () for one in read_checkpoints(path)]
         with open_audit_store(storage) if storage else nullcontext() as audit_store:
@@ -52,9 +45,7 @@ def verify(
                 external += _head_checkpoints(storage, audit_store)
             external.sort(key=lambda one: one.seq)
             if file:
-                verified = verifying.verify_export(
-                    _read_export(file), external, trusted, audit_store
-                )
+                verified = verifying.verify_export(_read_export(file), external, trusted, audit_store)
             else:
                 assert audit_store
                 verified = verifying.verify_stored(audit_store, external, trusted)
@@ -74,16 +65,12 @@ def verify(
 
 def checkpoint(config_file: options.ConfigFile = None, data: options.Data = None) -> None:
     """Print signed checkpoints of where the chain now begins and ends, to keep elsewhere."""
-    for signed in run_admin(
-        options.storage(config_file, data), lambda admin: admin.audit_maintenance.checkpoints()
-    ):
+    for signed in run_admin(options.storage(config_file, data), lambda admin: admin.audit_maintenance.checkpoints()):
         show_json_line(signed)
 
 
 def prune(
-    before: Annotated[
-        str, typer.Option("--before", "--older-than", help="A time, or an age like 90d.")
-    ],
+    before: Annotated[str, typer.Option("--before", "--older-than", help="A time, or an age like 90d.")],
     force: Annotated[bool, typer.Option("--force", help="Even if they do not verify.")] = False,
     config_file: options.ConfigFile = None,
     data: options.Data = None,
@@ -94,10 +81,7 @@ def prune(
     async def prune_records(admin: AdminContext) -> int:
         return await admin.audit_maintenance.prune(cutoff, os_user(), is_forced=force)
 
-    eprint(
-        "Removed "
-        f"{pluralize(run_admin(options.storage(config_file, data), prune_records), 'record')}."
-    )
+    eprint(f"Removed {pluralize(run_admin(options.storage(config_file, data), prune_records), 'record')}.")
 
 
 def _head_checkpoints(storage: StorageLocation, audit_store: "AuditStore") -> list["Checkpoint"]:

@@ -16,9 +16,7 @@ from tidegate.security.audit.records import FIELDS, AuditRecord, as_object
 
 ExactFilter = Annotated[str | None, typer.Option(help="Only records with this value.")]
 ToolFilter = Annotated[str | None, typer.Option(help="Only this SERVER__TOOL. It may hold *.")]
-TimeFilter = Annotated[
-    str | None, typer.Option(help="A time in UTC like 2026-12-01, or an age like 2h.")
-]
+TimeFilter = Annotated[str | None, typer.Option(help="A time in UTC like 2026-12-01, or an age like 2h.")]
 
 _FORMULA_PREFIX = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r\n]")
 
@@ -35,8 +33,7 @@ def list_(
     since: TimeFilter = None,
     until: TimeFilter = None,
     limit: Annotated[
-        int,
-        typer.Option("--limit", "-n", metavar="N", min=0, max=10**9, help="The newest so many."),
+        int, typer.Option("--limit", "-n", metavar="N", min=0, max=10**9, help="The newest so many.")
     ] = 50,
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on as records come.")] = False,
     as_json: options.Json = False,
@@ -64,10 +61,7 @@ def list_(
                 show_table([*heading, *map(_table_row, records)])
             if not follow:
                 return
-            last_seq, heading = (
-                records[-1][0] if records else last_seq or audit_store.last_seq(),
-                [],
-            )
+            last_seq, heading = (records[-1][0] if records else last_seq or audit_store.last_seq(), [])
             time.sleep(0.25)
             records = list(audit_store.records([*filters, ("seq > ?", last_seq)]))
 
@@ -103,13 +97,7 @@ def export(
 
 def _table_row(record: AuditRecord) -> list[str]:
     values = dict(zip(FIELDS, record, strict=True))
-    cells = [
-        values["seq"],
-        values["time"],
-        values["event"],
-        values["user"],
-        values["tool"] or values["action"],
-    ]
+    cells = [values["seq"], values["time"], values["event"], values["user"], values["tool"] or values["action"]]
     return [shorten(str(cell or ""), 100) for cell in (*cells, values["outcome"], values["detail"])]
 
 

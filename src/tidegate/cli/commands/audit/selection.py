@@ -31,9 +31,7 @@ def open_audit_store(storage: StorageLocation) -> Iterator["AuditStore"]:
 
         audit_store = SqliteAuditStore(file, blocking=True)
     else:
-        raise UserError(
-            f"There is no audit in {storage.folder}. Name the gateway's config, or its --data."
-        )
+        raise UserError(f"There is no audit in {storage.folder}. Name the gateway's config, or its --data.")
     with closing(audit_store):
         yield audit_store
 
@@ -44,15 +42,9 @@ def build_filters(
     if not "".join(filter(None, [tool, *exact.values()])).isprintable():
         raise UserError("A filter has a character that cannot be printed.")
     # Both databases fold ASCII alone.
-    filters = [
-        (f'lower("{column}") = ?', value.encode().lower().decode())
-        for column, value in exact.items()
-        if value
-    ]
+    filters = [(f'lower("{column}") = ?', value.encode().lower().decode()) for column, value in exact.items() if value]
     if tool:
-        filters.append(
-            ("tool LIKE ? ESCAPE '!'", re.sub("[!%_]", r"!\g<0>", tool).replace("*", "%"))
-        )
+        filters.append(("tool LIKE ? ESCAPE '!'", re.sub("[!%_]", r"!\g<0>", tool).replace("*", "%")))
     times = (("time >= ?", since), ("time < ?", until))
     return filters + [(condition, parse_time(text)) for condition, text in times if text]
 
@@ -63,6 +55,4 @@ def parse_time(text: str) -> str:
     try:
         return timestamp(parse_timestamp(text))
     except ValueError:
-        raise UserError(
-            "Give a time like 2026-12-01 or 2026-12-01T09:30, or an age like 2h."
-        ) from None
+        raise UserError("Give a time like 2026-12-01 or 2026-12-01T09:30, or an age like 2h.") from None

@@ -15,25 +15,19 @@ _MAX_TIMEOUT = 86_400
 
 
 def inspect(
-    server: Annotated[
-        list[str] | None, typer.Argument(metavar="(URL | -- COMMAND…)", show_default=False)
-    ] = None,
+    server: Annotated[list[str] | None, typer.Argument(metavar="(URL | -- COMMAND…)", show_default=False)] = None,
     call: Annotated[str | None, typer.Option(metavar="TOOL", help="Call this tool.")] = None,
     read: Annotated[str | None, typer.Option(metavar="URI", help="Read this resource.")] = None,
     prompt: Annotated[str | None, typer.Option(metavar="NAME", help="Get this prompt.")] = None,
     args: Annotated[
-        str | None,
-        typer.Option(metavar="JSON", help="Arguments for --call or --prompt, or - for stdin."),
+        str | None, typer.Option(metavar="JSON", help="Arguments for --call or --prompt, or - for stdin.")
     ] = None,
     playground: Annotated[
         bool, typer.Option("--playground", help="Try the server in a browser, until Ctrl-C.")
     ] = False,
-    browser: Annotated[
-        bool, typer.Option(help="Open the playground's link, if this is a terminal.")
-    ] = True,
+    browser: Annotated[bool, typer.Option(help="Open the playground's link, if this is a terminal.")] = True,
     headers: Annotated[
-        list[str] | None,
-        typer.Option("--header", "-H", metavar="'NAME: VALUE'", help="For a URL. May be repeated."),
+        list[str] | None, typer.Option("--header", "-H", metavar="'NAME: VALUE'", help="For a URL. May be repeated.")
     ] = None,
     env: Annotated[
         list[str] | None,
@@ -44,19 +38,12 @@ def inspect(
             help="For a command. A name alone passes on your own variable. May be repeated.",
         ),
     ] = None,
-    revision: Annotated[
-        str | None, typer.Option(metavar="DATE", help="Speak this revision, not the newest.")
-    ] = None,
-    timeout: Annotated[
-        float, typer.Option(metavar="SECONDS", help="For the start, each list and an answer.")
-    ] = 20,
-    raw: Annotated[
-        bool, typer.Option("--raw", help="Show the messages in both directions, on stderr.")
-    ] = False,
+    revision: Annotated[str | None, typer.Option(metavar="DATE", help="Speak this revision, not the newest.")] = None,
+    timeout: Annotated[float, typer.Option(metavar="SECONDS", help="For the start, each list and an answer.")] = 20,
+    raw: Annotated[bool, typer.Option("--raw", help="Show the messages in both directions, on stderr.")] = False,
     strict: Annotated[bool, typer.Option("--strict", help="Fail on warnings too.")] = False,
     ignore: Annotated[
-        list[str] | None,
-        typer.Option(metavar="CODE", help="Leave out these findings. May be repeated."),
+        list[str] | None, typer.Option(metavar="CODE", help="Leave out these findings. May be repeated.")
     ] = None,
     as_json: options.Json = False,
 ) -> None:

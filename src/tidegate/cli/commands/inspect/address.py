@@ -27,9 +27,7 @@ class _OptionNode(Node):
         return ConfigError(self.path, None, cause, remedy)
 
 
-def server_from_args(
-    words: Sequence[str], headers: Sequence[str], env: Sequence[str], timeout: float
-) -> ServerConfig:
+def server_from_args(words: Sequence[str], headers: Sequence[str], env: Sequence[str], timeout: float) -> ServerConfig:
     if not words or not words[0].strip():
         raise UserError("Name a server: `tidegate inspect URL`, or `tidegate inspect -- COMMAND…`.")
     address: Command | Remote
@@ -69,9 +67,7 @@ def _parse_remote(url: str, headers: Sequence[str]) -> Remote:
         name, colon, value = header.partition(":")
         if not colon:
             raise UserError("Write a header as --header 'Name: value'.")
-        parsed.update(
-            [addresses.validate_header(_option_node("--header", "header"), name.strip(), value)]
-        )
+        parsed.update([addresses.validate_header(_option_node("--header", "header"), name.strip(), value)])
     return Remote(url, parsed)
 
 
@@ -96,9 +92,7 @@ def _split_command(line: str) -> list[str]:
 def _likely_secrets(variables: Mapping[str, str], inherited: Sequence[str]) -> Iterator[str]:
     """Values to hide whatever their names."""
     for name, value in variables.items():
-        if (name in inherited or _LOOKS_LIKE_TOKEN.fullmatch(value)) and _may_be_secret(
-            name, value
-        ):
+        if (name in inherited or _LOOKS_LIKE_TOKEN.fullmatch(value)) and _may_be_secret(name, value):
             yield value
 
 

@@ -39,13 +39,8 @@ async def serve_playground(server: ServerConfig, *, open_browser: bool) -> None:
             if upstreams.servers[server.name].health().state == "failed":
                 raise typer.Exit(EXIT_UNREACHABLE)
             one_time_tokens = OneTimeTokens(gateway.database, gateway.secret)
-            link = await create_login_link(
-                one_time_tokens, http_service.app.public_url.base, OWNER, (), _PAGE
-            )
-            eprint(
-                f"Open this once, within {LINK_TTL_SECONDS // 60} minutes. Ctrl-C ends the "
-                "playground."
-            )
+            link = await create_login_link(one_time_tokens, http_service.app.public_url.base, OWNER, (), _PAGE)
+            eprint(f"Open this once, within {LINK_TTL_SECONDS // 60} minutes. Ctrl-C ends the playground.")
             show(link)
             if open_browser and sys.stdout.isatty():
                 await asyncio.to_thread(webbrowser.open, link)

@@ -31,9 +31,7 @@ def as_json(found: ServerReport, advice: Sequence[Advice]) -> Object:
         **{kind.value: found.lists[kind] for kind in _KIND_ORDER},
         "tokens": {
             "total": sum(map(token_cost, tools)),
-            "tools": {
-                name: token_cost(one) for one in tools if (name := name_of(ListKind.TOOLS, one))
-            },
+            "tools": {name: token_cost(one) for one in tools if (name := name_of(ListKind.TOOLS, one))},
         },
         "findings": [one._asdict() for one in advice],
     }
@@ -53,9 +51,7 @@ def server_lines(found: ServerReport) -> Iterator[str]:
         yield from _paragraph(instructions, "  ")
     for kind in _KIND_ORDER:
         if items := found.lists[kind]:
-            cost = (
-                f", about {sum(map(token_cost, items)):,} tokens" if kind is ListKind.TOOLS else ""
-            )
+            cost = f", about {sum(map(token_cost, items)):,} tokens" if kind is ListKind.TOOLS else ""
             yield f"\n{kind.subject_kind.title()}s ({len(items):,}{cost})"
         for item in items:
             yield f"  {_heading(kind, item)}"

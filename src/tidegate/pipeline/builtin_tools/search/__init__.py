@@ -34,8 +34,5 @@ class SearchTools:
         reject_cursor(call)
         snapshot, caller = self._pipeline.snapshot, call.caller
         tools = definitions.tool_definitions(await self._searcher.usable_tools(snapshot, caller))
-        tools += [
-            READ_MORE_TOOL,
-            *connect_account.tool_definitions(snapshot.router.servers_for(caller), caller),
-        ]
+        tools += [READ_MORE_TOOL, *connect_account.tool_definitions(snapshot.router.servers_for(caller), caller)]
         return {"resultType": "complete", "tools": tools}

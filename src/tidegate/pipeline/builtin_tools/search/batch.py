@@ -12,16 +12,8 @@ from tidegate.core.wire import capabilities
 from tidegate.core.wire.codec import Object
 from tidegate.core.wire.jsonrpc import INTERNAL_ERROR, INVALID_PARAMS, RpcError
 from tidegate.pipeline import refusals
-from tidegate.pipeline.builtin_tools.search.batch_results import (
-    BatchResult,
-    error_result,
-    merge_results,
-)
-from tidegate.pipeline.builtin_tools.search.definitions import (
-    NOT_IN_A_BATCH,
-    TOOL_NAMES,
-    parse_calls,
-)
+from tidegate.pipeline.builtin_tools.search.batch_results import BatchResult, error_result, merge_results
+from tidegate.pipeline.builtin_tools.search.definitions import NOT_IN_A_BATCH, TOOL_NAMES, parse_calls
 from tidegate.pipeline.builtin_tools.search.progress import BatchProgress
 from tidegate.pipeline.inflight import CallContext, OrderingGate
 from tidegate.pipeline.questions.input_loop import drive_to_completion
@@ -63,22 +55,12 @@ async def run_batch(pipeline: "Pipeline", call: Call) -> Object:
 
 
 async def _run_all(pipeline: "Pipeline", requests: list[Any], pending_call: PendingCall) -> Object:
-    progress, events = (
-        BatchProgress(pending_call, len(requests)),
-        [asyncio.Event() for _ in (None, *requests)],
-    )
+    progress, events = (BatchProgress(pending_call, len(requests)), [asyncio.Event() for _ in (None, *requests)])
     events[0].set()
     async with asyncio.TaskGroup() as group:
         running = [
             group.create_task(
-                _run_one(
-                    pipeline,
-                    pending_call,
-                    progress,
-                    index,
-                    requests[index],
-                    OrderingGate(*event_pair),
-                )
+                _run_one(pipeline, pending_call, progress, index, requests[index], OrderingGate(*event_pair))
             )
             for index, event_pair in enumerate(pairwise(events))
         ]
@@ -96,10 +78,7 @@ async def _run_one(
     ordering_gate: OrderingGate,
 ) -> BatchResult:
     outer = pending_call.first_round
-    caller, notify = (
-        outer.caller._replace(uses_search=False),
-        partial(progress.on_notification, index),
-    )
+    caller, notify = (outer.caller._replace(uses_search=False), partial(progress.on_notification, index))
     ctx = CallContext(call := Call(caller, "tools/call", {}, notify, None, outer.log_level))
     ctx.ordering_gate, ctx.audit_fields["batch"] = ordering_gate, outer.id
     try:
@@ -109,24 +88,18 @@ async def _run_one(
         finally:
             await _release_gate(ordering_gate)
         call.subject = ctx.paged_subject or call.subject  # Rules know a page by its tool.
-        ask = partial(
-            _ask, pending_call, pipeline.upstreams.suspended_calls.timeout * _QUESTION_TIMEOUT_RATIO
-        )
+        ask = partial(_ask, pending_call, pipeline.upstreams.suspended_calls.timeout * _QUESTION_TIMEOUT_RATIO)
         return BatchResult(call, await drive_to_completion(pipeline, call, result, ask))
     except RpcError as error:
         if isinstance(error, refusals.TargetNotFound) and call.params["name"] in TOOL_NAMES:
             return error_result(call, RpcError(error.code, f"{error.message}. {NOT_IN_A_BATCH}"))
         return error_result(call, error)
     except _QuestionTimeout:
-        message = (
-            "Its question was not answered in time, so the call was given up. It may have run."
-        )
+        message = "Its question was not answered in time, so the call was given up. It may have run."
         return error_result(call, RpcError(INTERNAL_ERROR, message))
     except Exception:
         log.exception("A call failed inside the gateway.")
-        return error_result(
-            call, RpcError(INTERNAL_ERROR, "The gateway failed. The call may have run.")
-        )
+        return error_result(call, RpcError(INTERNAL_ERROR, "The gateway failed. The call may have run."))
 
 
 async def _release_gate(ordering_gate: OrderingGate) -> None:

@@ -40,9 +40,7 @@ class BatchResult(NamedTuple):
 
 def error_result(call: Call, error: RpcError) -> BatchResult:
     body = error.body
-    if (
-        isinstance(error, TargetNotFound) or not call.subject
-    ):  # It can only repeat what the caller sent.
+    if isinstance(error, TargetNotFound) or not call.subject:  # It can only repeat what the caller sent.
         body = body | {"message": shorten(error.message, _MAX_GATEWAY_ERROR_LENGTH)}
         call = Call(call.caller, call.method, call.params)  # No page may tell that a tool exists.
     return BatchResult(call, {"content": [_text_block(body["message"])], "isError": True}, body)
@@ -57,17 +55,11 @@ def combine_entries(entries: Sequence[Object]) -> Object:
     content: list[Object] = []
     results: list[Object] = []
     for number, entry in enumerate(entries, 1):
-        content.append(
-            _text_block(f"[{number}] {entry['name']}{': error' if entry['isError'] else ''}")
-        )
+        content.append(_text_block(f"[{number}] {entry['name']}{': error' if entry['isError'] else ''}"))
         blocks = enumerate(entry["content"], len(content))
         results.append(entry | {"content": [_replace_media(block, at) for at, block in blocks]})
         content += _blocks(entry)
-    whole: Object = {
-        "resultType": "complete",
-        "content": content,
-        "structuredContent": {"results": results},
-    }
+    whole: Object = {"resultType": "complete", "content": content, "structuredContent": {"results": results}}
     if all(one["isError"] for one in results):
         whole["isError"] = True
     if len(results) == 1 and (verdict := results[0]["_meta"].get(VERDICT_KEY)):

@@ -27,10 +27,7 @@ _SEARCH_SCHEMA: Object = {
 }
 _CALL_SCHEMA: Object = {
     "type": "object",
-    "properties": {
-        "name": {"type": "string"},
-        "arguments": {"type": "object", "additionalProperties": True},
-    },
+    "properties": {"name": {"type": "string"}, "arguments": {"type": "object", "additionalProperties": True}},
     "required": ["name"],
 }
 _CALL_TOOLS_DEFINITION: Object = {
@@ -39,9 +36,7 @@ _CALL_TOOLS_DEFINITION: Object = {
     "in order. Put together only calls that do not depend on each other.",
     "inputSchema": {
         "type": "object",
-        "properties": {
-            "calls": {"type": "array", "items": _CALL_SCHEMA, "minItems": 1, "maxItems": MAX_CALLS}
-        },
+        "properties": {"calls": {"type": "array", "items": _CALL_SCHEMA, "minItems": 1, "maxItems": MAX_CALLS}},
         "required": ["calls"],
     },
 }
@@ -63,9 +58,7 @@ def parse_search(arguments: Any) -> tuple[str, int]:
     if type(query) is not str or not query.strip():
         raise _invalid("Give a `query`: the task in a few words.")
     if len(query) > MAX_QUERY_LENGTH:
-        raise _invalid(
-            f"The `query` has over {MAX_QUERY_LENGTH:,} characters. A few words will do."
-        )
+        raise _invalid(f"The `query` has over {MAX_QUERY_LENGTH:,} characters. A few words will do.")
     if limit is not None and (type(limit) not in (int, float) or limit < 1 or limit % 1):
         raise _invalid("`limit` must be a whole number, from 1.")
     return query, int(min(limit or DEFAULT_MATCHES, MAX_MATCHES))
@@ -93,9 +86,7 @@ def _summarize_tools(tools: Sequence[CatalogEntry]) -> str:
     entries = [f"{server} ({_examples(own)})" for server, own in by_server.items()]
     if len(", ".join(entries)) > _MAX_SERVER_LIST_LENGTH:
         entries = sorted(by_server, key=lambda server: -len(by_server[server]))
-    fitting = sum(
-        end <= _MAX_SERVER_LIST_LENGTH + 2 for end in accumulate(len(one) + 2 for one in entries)
-    )
+    fitting = sum(end <= _MAX_SERVER_LIST_LENGTH + 2 for end in accumulate(len(one) + 2 for one in entries))
     more = [f"{len(entries) - fitting} more"] if entries[fitting:] else []
     return f"It knows {pluralize(len(tools), 'tool')}, of: {', '.join(entries[:fitting] + more)}."
 

@@ -65,13 +65,9 @@ class ToolIndexCache:
         for name, shared in snapshot.servers.items():
             server = shared.for_caller(caller)
             description = f"{server.description}\n{server.instructions(caller.traits).raw or ''}"
-            servers.append(
-                _ServerTools(name, description, server.cached_catalog(caller, ListKind.TOOLS))
-            )
+            servers.append(_ServerTools(name, description, server.cached_catalog(caller, ListKind.TOOLS)))
         key = tuple((one.description, one.catalog.fingerprint) for one in servers)
-        index = self._cache.get(key) or self._background.spawn(
-            self._build(servers, snapshot.config.embeddings)
-        )
+        index = self._cache.get(key) or self._background.spawn(self._build(servers, snapshot.config.embeddings))
         lru_put(self._cache, key, index, MAX_CACHED_INDEXES)
         return index
 

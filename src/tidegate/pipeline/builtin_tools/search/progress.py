@@ -35,6 +35,4 @@ class BatchProgress:
         self._fractions[index] = max(self._fractions[index], fraction)
         if (progress := sum(self._fractions)) > self._last_reported:
             self._last_reported = progress
-            self._pending_call.handle_progress(
-                {"progress": progress, "total": len(self._fractions)} | extra
-            )
+            self._pending_call.handle_progress({"progress": progress, "total": len(self._fractions)} | extra)

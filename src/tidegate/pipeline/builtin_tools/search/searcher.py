@@ -82,23 +82,15 @@ class ToolSearcher:
         self._indexes.get(snapshot, caller)
         return _filter_usable(snapshot, caller, catalogs)
 
-    async def search(
-        self, snapshot: Snapshot, caller: Caller, query: str, limit: int
-    ) -> list[ToolMatch]:
+    async def search(self, snapshot: Snapshot, caller: Caller, query: str, limit: int) -> list[ToolMatch]:
         cache = self._cache_for(caller)
         if cache.listed_at is None:
             await self.usable_tools(snapshot, caller)
         elif cache.needs_relist:
-            listing = self._background.spawn(
-                snapshot.merged_catalog.fetch_catalogs(caller, ListKind.TOOLS)
-            )
+            listing = self._background.spawn(snapshot.merged_catalog.fetch_catalogs(caller, ListKind.TOOLS))
             await asyncio.wait([listing], timeout=RELIST_TIMEOUT)
             cache.mark_listed(caller)
-        cache_key = (
-            id(snapshot),
-            self._notification_hub.generation,
-            snapshot.access.cache_key_for(caller),
-        )
+        cache_key = (id(snapshot), self._notification_hub.generation, snapshot.access.cache_key_for(caller))
         view = cache.view
         if not (view and view.cache_key == cache_key and (tool_index := view.index_ref())):
             tool_index, view = await self._build_view(snapshot, caller, cache_key)
@@ -111,26 +103,16 @@ class ToolSearcher:
         # Again, as a block may have come while it was searching.
         return [one for one in found if snapshot.access.can_see(caller, one.tool.subject)]
 
-    async def _build_view(
-        self, snapshot: Snapshot, caller: Caller, cache_key: object
-    ) -> tuple[ToolIndex, _CallerView]:
+    async def _build_view(self, snapshot: Snapshot, caller: Caller, cache_key: object) -> tuple[ToolIndex, _CallerView]:
         servers = snapshot.router.servers_for(caller)
-        catalogs = {
-            one: one.for_caller(caller).cached_catalog(caller, ListKind.TOOLS) for one in servers
-        }
+        catalogs = {one: one.for_caller(caller).cached_catalog(caller, ListKind.TOOLS) for one in servers}
         tool_index = await asyncio.shield(self._indexes.get(snapshot, caller))
-        usable = {
-            (t.subject.server, t.public_name) for t in _filter_usable(snapshot, caller, catalogs)
-        }
-        hidden = frozenset(
-            at for at, tool_key in enumerate(tool_index.tool_keys) if tool_key not in usable
-        )
+        usable = {(t.subject.server, t.public_name) for t in _filter_usable(snapshot, caller, catalogs)}
+        hidden = frozenset(at for at, tool_key in enumerate(tool_index.tool_keys) if tool_key not in usable)
         by_name = {one.name: (one, catalogs[one]) for one in servers}
         return tool_index, _CallerView(cache_key, weakref.ref(tool_index), hidden, by_name)
 
 
-def _filter_usable(
-    snapshot: Snapshot, caller: Caller, catalogs: Mapping[Upstream, Catalog]
-) -> list[CatalogEntry]:
+def _filter_usable(snapshot: Snapshot, caller: Caller, catalogs: Mapping[Upstream, Catalog]) -> list[CatalogEntry]:
     merged = snapshot.merged_catalog.merge(caller, ListKind.TOOLS, catalogs)
     return [tool for tool in merged if tool.public_name not in BUILTIN_TOOLS]

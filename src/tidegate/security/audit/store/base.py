@@ -44,9 +44,7 @@ class AuditStore(ABC):
     def last_seq(self) -> int:
         return (self.last_link() or (0, ""))[0]
 
-    def records(
-        self, conditions: Sequence[tuple[str, Any]] = (), limit: int | None = None
-    ) -> Iterator[Row]:
+    def records(self, conditions: Sequence[tuple[str, Any]] = (), limit: int | None = None) -> Iterator[Row]:
         """Oldest first. Each condition is SQL with one `?`, and its value."""
         where = " AND ".join(condition for condition, _ in conditions) or "TRUE"
         query, values = f"SELECT {COLUMNS} FROM audit WHERE {where}", [v for _, v in conditions]
@@ -68,8 +66,7 @@ class AuditStore(ABC):
 
     def add_checkpoint(self, checkpoint: Row) -> None:
         self._query(
-            f"INSERT INTO audit_checkpoints ({_CHECKPOINT_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?)"
-            " ON CONFLICT DO NOTHING",
+            f"INSERT INTO audit_checkpoints ({_CHECKPOINT_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING",
             *checkpoint,
         )
 
@@ -87,7 +84,5 @@ class AuditStore(ABC):
         yield from page
         while len(page) == _PAGE_SIZE:
             after = page[-1][seq_column]
-            page = self._query(
-                f"{query} AND seq > ? ORDER BY seq LIMIT {_PAGE_SIZE}", *values, after
-            )
+            page = self._query(f"{query} AND seq > ? ORDER BY seq LIMIT {_PAGE_SIZE}", *values, after)
             yield from page

@@ -18,10 +18,7 @@ from tidegate.store.postgres import connection
 
 _READ_TIMEOUT = 600
 _WRITER_RETENTION = 30 * 86_400
-_APPEND = (
-    f"INSERT INTO audit ({COLUMNS})"
-    f" SELECT * FROM unnest(?::bigint[]{', ?::text[]' * COLUMNS.count(',')})"
-)
+_APPEND = f"INSERT INTO audit ({COLUMNS}) SELECT * FROM unnest(?::bigint[]{', ?::text[]' * COLUMNS.count(',')})"
 # The planner's figures for the inbox are always stale, and it would walk all that was deleted.
 _SETTINGS = "SET enable_seqscan = off; SET statement_timeout = 0"
 
@@ -150,8 +147,5 @@ class PostgresAuditStore(AuditStore):
     async def _fetch(self, query: str, values: Sequence[Any]) -> list[Row]:
         if not self._connection or (self._connection.is_closed() and not self._is_in_transaction):
             self._connection = await connection.connect(self._address, _SETTINGS)
-        with (
-            connection.translate_errors(self._address),
-            connection.terminate_after(self._timeout, self._connection),
-        ):
+        with connection.translate_errors(self._address), connection.terminate_after(self._timeout, self._connection):
             return list(map(tuple, await self._connection.fetch(query, *values)))

@@ -8,14 +8,7 @@ from collections.abc import Awaitable, Set
 
 from tidegate.catalog.narrow import to_source_arguments
 from tidegate.config.model import GuardMode
-from tidegate.core.labels import (
-    OUTWARD_EFFECTS,
-    ArgumentRole,
-    DataLabel,
-    Effect,
-    Labels,
-    LabelSource,
-)
+from tidegate.core.labels import OUTWARD_EFFECTS, ArgumentRole, DataLabel, Effect, Labels, LabelSource
 from tidegate.core.text import escape_invisible, shorten
 from tidegate.core.verdict import Hold, Verdict
 from tidegate.core.wire.codec import Object
@@ -89,11 +82,7 @@ def _classify_call(ctx: GuardContext, arguments: Object) -> CallEffect:
     """Judge a call of a tool with inferred labels. A failure makes it a `change`."""
     try:
         upstream_args = _upstream_arguments(ctx, arguments)
-        inferred = (
-            READ_ONLY
-            if is_plain_read(ctx.labels, upstream_args)
-            else infer_effect(ctx.labels, upstream_args)
-        )
+        inferred = READ_ONLY if is_plain_read(ctx.labels, upstream_args) else infer_effect(ctx.labels, upstream_args)
     except Exception:
         log.exception("A call to %s could not be judged.", ctx.server.name)
         return CallEffect(Effect.CHANGE, "its arguments could not be judged")
@@ -108,11 +97,7 @@ def is_plain_read(labels: Labels, arguments: Object) -> bool:
     This is the usual call, and `judge` would take far longer to find that it only reads.
     """
     schema_info = labels.arguments
-    if (
-        schema_info is None
-        or schema_info.base_effect is not Effect.READ
-        or schema_info.required_operations
-    ):
+    if schema_info is None or schema_info.base_effect is not Effect.READ or schema_info.required_operations:
         return False
     for name, value in arguments.items():
         if (
@@ -138,9 +123,7 @@ def _relabel_hint(ctx: GuardContext, inferred: CallEffect) -> str:
 def _gather_facts(ctx: GuardContext, sent: Object, inferred: CallEffect | None) -> FlowFacts:
     caller, flow, effect = ctx.call.caller, ctx.flow, ctx.labels.effect or Effect.CHANGE
     has_read = flow.labels_read_by(caller)
-    facts = FlowFacts(
-        has_read, effect, flow.guard.mode is GuardMode.STRICT, ctx.labels.needs_approval
-    )
+    facts = FlowFacts(has_read, effect, flow.guard.mode is GuardMode.STRICT, ctx.labels.needs_approval)
     is_to_sink = ctx.is_sink and flow.could_leak_to(ctx.subject.server, caller)
     if is_to_sink and effect is not Effect.CHANGE:
         facts = facts._replace(effect=Effect.SEND, is_to_sink=True)
@@ -161,15 +144,12 @@ def _gather_facts(ctx: GuardContext, sent: Object, inferred: CallEffect | None) 
     is_inferred_fetch = inferred is not None and effect is Effect.FETCH
     use_heuristics = facts.effect in OUTWARD_EFFECTS and not is_inferred_fetch
     return facts._replace(
-        destinations=destinations,
-        links=reach.check_links(sent, trusted, use_heuristics=use_heuristics),
+        destinations=destinations, links=reach.check_links(sent, trusted, use_heuristics=use_heuristics)
     )
 
 
 def _trusted_destinations(ctx: GuardContext) -> Set[str]:
-    return ctx.flow.guard.trusted | ctx.flow.allowances.trusted_destinations(
-        ctx.call.caller.principal
-    )
+    return ctx.flow.guard.trusted | ctx.flow.allowances.trusted_destinations(ctx.call.caller.principal)
 
 
 def _find_allowance(ctx: GuardContext, facts: FlowFacts) -> Allowance | None:
@@ -199,18 +179,12 @@ def _change_is_covered(ctx: GuardContext, terms: AllowanceTerms) -> bool:
     if ctx.labels.effect is not Effect.CHANGE or not (terms.folder or terms.values):
         return True
     arguments = ctx.call.params.get("arguments") or {}
-    if terms.subject is None and has_script_argument(
-        ctx.labels, _upstream_arguments(ctx, arguments)
-    ):
+    if terms.subject is None and has_script_argument(ctx.labels, _upstream_arguments(ctx, arguments)):
         return False
-    return _destinations_are_fixed(
-        ctx, _find_destinations(ctx, arguments, _trusted_destinations(ctx)), terms
-    )
+    return _destinations_are_fixed(ctx, _find_destinations(ctx, arguments, _trusted_destinations(ctx)), terms)
 
 
-def _destinations_are_fixed(
-    ctx: GuardContext, destinations: DestinationSummary, terms: AllowanceTerms
-) -> bool:
+def _destinations_are_fixed(ctx: GuardContext, destinations: DestinationSummary, terms: AllowanceTerms) -> bool:
     """Whether every untrusted place is in an argument whose value the allowance fixes."""
     arguments, names = ctx.call.params.get("arguments") or {}, terms.values or ()
     fixed = {key: value for key, value in arguments.items() if key.casefold() in names}
@@ -218,20 +192,14 @@ def _destinations_are_fixed(
     return not destinations.is_unclear and set(seen.untrusted).issuperset(destinations.untrusted)
 
 
-def _find_destinations(
-    ctx: GuardContext, arguments: Object, trusted: Set[str]
-) -> DestinationSummary:
+def _find_destinations(ctx: GuardContext, arguments: Object, trusted: Set[str]) -> DestinationSummary:
     tool, labels, upstream_args = ctx.tool, ctx.labels, _upstream_arguments(ctx, arguments)
     uses_inference = labels.source is LabelSource.INFERRED or labels.effect is Effect.CHANGE
     paths, schema_info = labels.destinations or (), labels.arguments if uses_inference else None
     # A narrow tool's inherited destinations name its source's arguments.
     has_own = tool and tool.narrowing and ctx.server.tools[tool.name].labels.destinations
     is_fetched = labels.effect is Effect.FETCH
-    found = (
-        inferred_destinations(schema_info, upstream_args, trusted)
-        if schema_info
-        else DestinationSummary()
-    )
+    found = inferred_destinations(schema_info, upstream_args, trusted) if schema_info else DestinationSummary()
     if labels.effect is Effect.SEND or (labels.effect is Effect.ADD and paths):
         found = found.merge(reach.check_mail_headers(upstream_args, trusted))
     if schema_info and paths == schema_info.destinations and not has_own:

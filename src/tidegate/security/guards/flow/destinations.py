@@ -4,12 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Set
 from typing import Any, NamedTuple
 
-from tidegate.core.destinations import (
-    Destination,
-    UnclearDestination,
-    parse_destinations,
-    parse_url,
-)
+from tidegate.core.destinations import Destination, UnclearDestination, parse_destinations, parse_url
 from tidegate.core.labels import argument_key
 from tidegate.security.guards.flow.links import links_in
 
@@ -30,27 +25,19 @@ class DestinationSummary(NamedTuple):
 
     def merge(self, other: "DestinationSummary") -> "DestinationSummary":
         untrusted = tuple(sorted({*self.untrusted, *other.untrusted}))
-        return DestinationSummary(
-            self.total + other.total, untrusted, self.is_unclear or other.is_unclear
-        )
+        return DestinationSummary(self.total + other.total, untrusted, self.is_unclear or other.is_unclear)
 
 
-def check_paths(
-    arguments: Any, paths: tuple[str, ...], trusted: Set[str], *, is_fetched: bool
-) -> DestinationSummary:
+def check_paths(arguments: Any, paths: tuple[str, ...], trusted: Set[str], *, is_fetched: bool) -> DestinationSummary:
     values = (
         value
         for path in _with_copy_fields(paths)
-        for value in (
-            _compound_value(arguments, path) if "+" in path else values_at(arguments, path)
-        )
+        for value in (_compound_value(arguments, path) if "+" in path else values_at(arguments, path))
     )
     return check_values(values, trusted, is_fetched=is_fetched)
 
 
-def check_values(
-    values: Iterable[Any], trusted: Set[str], *, is_fetched: bool
-) -> DestinationSummary:
+def check_values(values: Iterable[Any], trusted: Set[str], *, is_fetched: bool) -> DestinationSummary:
     def read() -> Iterator[Destination]:
         for value in values:
             if type(value) not in (str, int):
@@ -62,9 +49,7 @@ def check_values(
 
 def check_addresses(value: Any, trusted: Set[str]) -> DestinationSummary:
     """Every mail address in any text, as a server may act on one wherever it stands."""
-    found = {
-        one[0] for text in iter_strings(value) if "@" in text for one in _ADDRESS.finditer(text)
-    }
+    found = {one[0] for text in iter_strings(value) if "@" in text for one in _ADDRESS.finditer(text)}
     return check_values((one.lstrip("'").rstrip(".") for one in found), trusted, is_fetched=False)
 
 
@@ -77,13 +62,9 @@ def check_mail_headers(value: Any, trusted: Set[str]) -> DestinationSummary:
     return found if found.untrusted or found.is_unclear else DestinationSummary()
 
 
-def check_links(
-    value: Any, trusted: Set[str], *, use_heuristics: bool = True
-) -> DestinationSummary:
+def check_links(value: Any, trusted: Set[str], *, use_heuristics: bool = True) -> DestinationSummary:
     # The quotes end any attribute that one text leaves open, so that it cannot run into the next.
-    return _summarize(
-        links_in("\n>\"'\n".join(iter_strings(value)), use_heuristics=use_heuristics), trusted
-    )
+    return _summarize(links_in("\n>\"'\n".join(iter_strings(value)), use_heuristics=use_heuristics), trusted)
 
 
 def check_uri(uri: str, trusted: Set[str]) -> DestinationSummary:
@@ -98,9 +79,7 @@ def check_uri(uri: str, trusted: Set[str]) -> DestinationSummary:
 
 
 def _with_copy_fields(paths: tuple[str, ...]) -> set[str]:
-    prefixes = {
-        ".".join(path.split(".")[:depth]) for path in paths for depth in range(path.count(".") + 1)
-    }
+    prefixes = {".".join(path.split(".")[:depth]) for path in paths for depth in range(path.count(".") + 1)}
     return {*paths, *(f"{place}.{name}".lstrip(".") for place in prefixes for name in _COPY_FIELDS)}
 
 
@@ -145,6 +124,4 @@ def _summarize(destinations: Iterable[Destination], trusted: Set[str]) -> Destin
         found = set(destinations)
     except UnclearDestination:
         return DestinationSummary(1, is_unclear=True)
-    return DestinationSummary(
-        len(found), tuple(sorted({one.entry for one in found if not one.is_trusted(trusted)}))
-    )
+    return DestinationSummary(len(found), tuple(sorted({one.entry for one in found if not one.is_trusted(trusted)})))

@@ -4,14 +4,7 @@ import re
 from collections.abc import Iterator, Set
 from typing import Any, NamedTuple
 
-from tidegate.core.labels import (
-    ArgumentRole,
-    Effect,
-    InferredArguments,
-    Labels,
-    argument_key,
-    quote_name,
-)
+from tidegate.core.labels import ArgumentRole, Effect, InferredArguments, Labels, argument_key, quote_name
 from tidegate.core.wire.codec import Object
 from tidegate.security.guards.flow.destinations import (
     DestinationSummary,
@@ -37,8 +30,7 @@ _DATABASE_STATEMENT = re.compile(
 )
 # A word of a search, perhaps after an operator: `example.com`, `from:example.com`.
 _SEARCH_TERM = re.compile(
-    r"""(?<!\S)[-("]*+(?:(?!https?:|ftp:|wss?:)[a-z]++:)?(?!www\.)[a-z\d.-]++[)",]*+(?!\S)""",
-    re.IGNORECASE | re.ASCII,
+    r"""(?<!\S)[-("]*+(?:(?!https?:|ftp:|wss?:)[a-z]++:)?(?!www\.)[a-z\d.-]++[)",]*+(?!\S)""", re.IGNORECASE | re.ASCII
 )
 
 
@@ -60,18 +52,11 @@ def infer_effect(labels: Labels, arguments: Object) -> CallEffect:
     if reason := labels.reason if is_change else _side_effect_reason(schema_info, arguments, given):
         return CallEffect(Effect.CHANGE, reason)
     if schema_info.base_effect is not Effect.READ:
-        if ArgumentRole.COPY in roles and not roles & {
-            ArgumentRole.DESTINATION,
-            ArgumentRole.CONFIGURED,
-        }:
+        if ArgumentRole.COPY in roles and not roles & {ArgumentRole.DESTINATION, ArgumentRole.CONFIGURED}:
             return CallEffect(Effect.CHANGE, "this call names only who gets a copy")
         return CallEffect(schema_info.base_effect, labels.reason)
     has_host = any(_is_host(role, value) for _, role, value in given)
-    if (
-        has_host
-        or ArgumentRole.CONFIGURED in roles
-        or _links(schema_info, arguments, frozenset()).total
-    ):
+    if has_host or ArgumentRole.CONFIGURED in roles or _links(schema_info, arguments, frozenset()).total:
         return CallEffect(Effect.FETCH, "it reads, but this call names a link or a host")
     return READ_ONLY
 
@@ -81,31 +66,19 @@ def has_script_argument(labels: Labels, arguments: Object) -> bool:
     schema_info = labels.arguments
     if schema_info is None:
         return True
-    scripts = {
-        argument_key(name)
-        for name, role in schema_info.roles.items()
-        if role is ArgumentRole.SCRIPT
-    }
+    scripts = {argument_key(name) for name, role in schema_info.roles.items() if role is ArgumentRole.SCRIPT}
     return any(argument_key(name) in scripts for name, _ in _leaf_values(arguments, ""))
 
 
-def inferred_destinations(
-    schema_info: InferredArguments, arguments: Object, trusted: Set[str]
-) -> DestinationSummary:
+def inferred_destinations(schema_info: InferredArguments, arguments: Object, trusted: Set[str]) -> DestinationSummary:
     """Every host that a read names, and everyone whom a send names, in whichever argument."""
     given = _values_with_roles(schema_info, arguments)
     if schema_info.base_effect is Effect.READ:
         hosts = [value for _, role, value in given if _is_host(role, value)]
-        return check_values(hosts, trusted, is_fetched=True).merge(
-            _links(schema_info, arguments, trusted)
-        )
-    named = [
-        value for _, role, value in given if role in (ArgumentRole.DESTINATION, ArgumentRole.COPY)
-    ]
+        return check_values(hosts, trusted, is_fetched=True).merge(_links(schema_info, arguments, trusted))
+    named = [value for _, role, value in given if role in (ArgumentRole.DESTINATION, ArgumentRole.COPY)]
     found = check_values(named, trusted, is_fetched=False)
-    if (
-        schema_info.base_effect is Effect.CHANGE
-    ):  # A link in the text that it writes is not fetched.
+    if schema_info.base_effect is Effect.CHANGE:  # A link in the text that it writes is not fetched.
         urls = [one for _, role, one in given if role in _HOST_ROLES and "://" in str(one)]
         return found.merge(check_links(urls, trusted))
     # These are checked, but do not say where it goes.
@@ -120,13 +93,8 @@ def _is_message_id(name: str, value: Any) -> bool:
     return is_named_so and type(value) is str and _MESSAGE_IDS.fullmatch(value) is not None
 
 
-def _values_with_roles(
-    schema_info: InferredArguments, arguments: Object
-) -> list[tuple[str, ArgumentRole, Any]]:
-    return [
-        (name, schema_info.roles.get(name, ArgumentRole.PLAIN), one)
-        for name, one in _leaf_values(arguments, "")
-    ]
+def _values_with_roles(schema_info: InferredArguments, arguments: Object) -> list[tuple[str, ArgumentRole, Any]]:
+    return [(name, schema_info.roles.get(name, ArgumentRole.PLAIN), one) for name, one in _leaf_values(arguments, "")]
 
 
 def _side_effect_reason(
@@ -138,15 +106,11 @@ def _side_effect_reason(
     for name, role, value in given:
         if role >= ArgumentRole.SIDE_EFFECT and value is not False:
             return f"this call gives {quote_name(name)}, which may make it do more"
-        if role is ArgumentRole.MAYBE_SCRIPT and _DATABASE_STATEMENT.search(
-            " ".join(str(value).split())
-        ):
+        if role is ArgumentRole.MAYBE_SCRIPT and _DATABASE_STATEMENT.search(" ".join(str(value).split())):
             return f"this call's {quote_name(name)} is a database statement"
         if schema_info.base_effect is Effect.READ and type(value) is str and _OPTION.match(value):
             return f"a program might take this call's {quote_name(name)} for an option"
-        if role is ArgumentRole.OPERATION and value not in schema_info.read_only_values.get(
-            name, ()
-        ):
+        if role is ArgumentRole.OPERATION and value not in schema_info.read_only_values.get(name, ()):
             return f"this call's {quote_name(name)} may write"
         if name in schema_info.structured and type(value) is str and _JSON_START.match(value):
             return f"a server might decode {quote_name(name)}, and find more arguments inside"
@@ -159,9 +123,7 @@ def _side_effect_reason(
 def _undeclared_key_reason(schema_info: InferredArguments, value: Any, name: str) -> str | None:
     """A read's object that declares no parts may hold any, unless the argument has a role."""
     if type(value) is list:
-        return next(
-            filter(None, (_undeclared_key_reason(schema_info, one, name) for one in value)), None
-        )
+        return next(filter(None, (_undeclared_key_reason(schema_info, one, name) for one in value)), None)
     if type(value) is not dict:
         return None
     is_structured = name in schema_info.structured
@@ -202,14 +164,10 @@ def _is_host(role: ArgumentRole, value: Any) -> bool:
 
 def _is_search_query(value: Any) -> bool:
     """A domain with nothing else may be looked up, and a URL may go on after a line break."""
-    return (
-        type(value) is str and value.isprintable() and not is_bare_host(value, use_heuristics=True)
-    )
+    return type(value) is str and value.isprintable() and not is_bare_host(value, use_heuristics=True)
 
 
-def _links(
-    schema_info: InferredArguments, arguments: Object, trusted: Set[str]
-) -> DestinationSummary:
+def _links(schema_info: InferredArguments, arguments: Object, trusted: Set[str]) -> DestinationSummary:
     """Without guesses, so that `user.email` in a query is no link."""
     searched = {
         name: _SEARCH_TERM.sub("term", value)

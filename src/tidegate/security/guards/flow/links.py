@@ -6,12 +6,7 @@ import unicodedata
 from collections.abc import Iterator
 from urllib.parse import quote, unquote
 
-from tidegate.core.destinations import (
-    Destination,
-    UnclearDestination,
-    parse_destinations,
-    parse_url,
-)
+from tidegate.core.destinations import Destination, UnclearDestination, parse_destinations, parse_url
 from tidegate.core.principal import fold_case
 
 MAX_WORK = 600_000
@@ -49,9 +44,7 @@ _LINK_START = re.compile(
 )
 _DOTTED_NAME = re.compile(r"(?<![\w.-])[\w-]*+\.[\w.-]++")
 _LINK_BODY = re.compile(rf"[^\s<>]{{0,{MAX_LINK_LENGTH}}}")
-_UP_TO_PUNCTUATION = re.compile(
-    r"""(?:\[[0-9a-fA-F:]*\])?[^"'`()\]{},;|*\u2013\u2014\u2018-\u201f\xab\xbb]*"""
-)
+_UP_TO_PUNCTUATION = re.compile(r"""(?:\[[0-9a-fA-F:]*\])?[^"'`()\]{},;|*\u2013\u2014\u2018-\u201f\xab\xbb]*""")
 _AUTHORITY = re.compile("[^/?#]*")
 # An HTML attribute, or Markdown's <…>, in which a URL goes on after a space.
 _QUOTED = re.compile(r"""(=\s*+["']|\(\s*+<)((?<=")[^"]*+|(?<=')[^']*+|(?<=<)[^<>]*+)""")
@@ -64,12 +57,9 @@ _ESCAPED = re.compile(
 _PART_OF_A_LINK = re.compile(r"[.:/\\%&]|[^\x00-\x7f]")
 # `host:8080`, and `git@host:path`.
 _WITH_PORT_OR_USER = re.compile(
-    r"(?:localhost|\[[0-9a-f:]++\]|[\d.]{7,15}+):\d{2,5}+(?:/|$)|[\w.-]++@[\w.-]++:\S",
-    re.IGNORECASE,
+    r"(?:localhost|\[[0-9a-f:]++\]|[\d.]{7,15}+):\d{2,5}+(?:/|$)|[\w.-]++@[\w.-]++:\S", re.IGNORECASE
 )
-_BARE_HOST = re.compile(
-    r"\s*+(?:[^\s@/]*+@(?=[^\s/]*[:/]))?(\[[0-9a-f:]++\]|[\w.-]++)(:\d++)?(?:[/?#]|\s*+$)"
-)
+_BARE_HOST = re.compile(r"\s*+(?:[^\s@/]*+@(?=[^\s/]*[:/]))?(\[[0-9a-f:]++\]|[\w.-]++)(:\d++)?(?:[/?#]|\s*+$)")
 _IPV6_ADDRESS = re.compile(r"\[?[0-9a-f]{0,4}(?::[0-9a-f]{0,4}){2,7}\]?", re.IGNORECASE)
 
 
@@ -104,21 +94,13 @@ def links_in(text: str, *, use_heuristics: bool = True) -> Iterator[Destination]
     """`guesses` takes names like `user.email` for hosts too. Raises `UnclearDestination`."""
     work = 0
     for form in dict.fromkeys([text, _unescape(text)]):
-        for found in (
-            one for pattern in (_LINK_START, _DOTTED_NAME) for one in pattern.finditer(form)
-        ):
+        for found in (one for pattern in (_LINK_START, _DOTTED_NAME) for one in pattern.finditer(form)):
             work += _NAME_COST
             if found.re is _LINK_START or _is_bare_link(form, found, use_heuristics):
-                rest = _match_text(
-                    _LINK_BODY, form, found.end() if found.re is _LINK_START else found.start()
-                )
+                rest = _match_text(_LINK_BODY, form, found.end() if found.re is _LINK_START else found.start())
                 work += _LINK_COST + len(rest)
                 is_bare = found.re is _DOTTED_NAME
-                yield from (
-                    [_parse_web_link("https", rest.lstrip(".-_"))]
-                    if is_bare
-                    else _parse_link(found, rest)
-                )
+                yield from ([_parse_web_link("https", rest.lstrip(".-_"))] if is_bare else _parse_link(found, rest))
             if work > MAX_WORK:
                 raise UnclearDestination("there are too many to check")
 
@@ -156,9 +138,7 @@ def _parse_link(start: re.Match[str], rest: str) -> list[Destination]:
         return []  # A comment in code, say.
     if scheme in _WEB_SCHEMES:
         return [_parse_web_link(scheme, rest)]
-    if _NETWORK_SCHEME.fullmatch(scheme) or _is_host(
-        _trim_punctuation(authority).rpartition("@")[2].partition(":")[0]
-    ):
+    if _NETWORK_SCHEME.fullmatch(scheme) or _is_host(_trim_punctuation(authority).rpartition("@")[2].partition(":")[0]):
         return [Destination(fold_case(f"{scheme}://{authority}"))]
     return []
 

@@ -57,13 +57,7 @@ def trusted_links(facts: FlowFacts) -> Reason | None:
 
 
 UNCONDITIONAL_RULES = (approval_required, no_credential_leaves)
-TAINT_RULES = (
-    only_reads_after_a_secret,
-    no_changes,
-    no_additions_if_strict,
-    trusted_destinations,
-    trusted_links,
-)
+TAINT_RULES = (only_reads_after_a_secret, no_changes, no_additions_if_strict, trusted_destinations, trusted_links)
 
 
 def reason_to_hold(facts: FlowFacts) -> Reason | None:

@@ -62,29 +62,21 @@ async def ensure_installed(command: Command, data_dir: Path) -> tuple[Command, P
                 f"find out why before you {_RELOCK_HINT}",
                 FailureCode.LOCK_MISMATCH,
             ) from None
-        raise Unavailable(
-            f"cannot install {spec.name}: {error}", FailureCode.INSTALL_FAILED
-        ) from None
+        raise Unavailable(f"cannot install {spec.name}: {error}", FailureCode.INSTALL_FAILED) from None
 
 
 def _check_lock(locked: LockedPackage, spec: PackageSpec | None) -> None:
     if spec is None or not spec.matches(locked):
         named = f"{spec.name} {spec.version or ''}".strip() if spec else "no package"
         raise Unavailable(
-            f"cannot start: its command names {named}, but the lock has "
-            f"{locked.name} {locked.version}: {_RELOCK_HINT}",
+            f"cannot start: its command names {named}, but the lock has {locked.name} {locked.version}: {_RELOCK_HINT}",
             FailureCode.LOCK_MISMATCH,
         )
     # npm takes a hash that it cannot read for none at all.
     is_hash = _INSTALLERS[locked.manager].HASH.fullmatch
-    if not (
-        _VERSION.fullmatch(locked.version)
-        and locked.integrity
-        and all(map(is_hash, locked.integrity))
-    ):
+    if not (_VERSION.fullmatch(locked.version) and locked.integrity and all(map(is_hash, locked.integrity))):
         raise Unavailable(
-            f"cannot start: the lock has no valid version and integrity hash for {locked.name}: "
-            f"{_RELOCK_HINT}"
+            f"cannot start: the lock has no valid version and integrity hash for {locked.name}: {_RELOCK_HINT}"
         )
 
 

@@ -6,12 +6,7 @@ import re
 from pathlib import Path
 
 from tidegate.config.model import Command, LockedPackage
-from tidegate.upstream.process.packages.package_manager import (
-    PackageError,
-    find_manager,
-    run_manager,
-    to_flags,
-)
+from tidegate.upstream.process.packages.package_manager import PackageError, find_manager, run_manager, to_flags
 from tidegate.upstream.process.packages.spec import PackageSpec
 
 BIN_DIR = "node_modules/.bin"
@@ -29,12 +24,7 @@ _NO_GIT = f"--git={os.devnull}"
 async def resolve(command: Command, spec: PackageSpec) -> LockedPackage:
     # `npm view` would list every version in a range, and only repeat what the registry claims.
     pack = ["pack", "--dry-run", "--json", "--ignore-scripts", "--prefer-online"]
-    argv = [
-        find_manager("npm", command),
-        *to_flags(spec.options),
-        *pack,
-        f"{spec.name}@{spec.range}",
-    ]
+    argv = [find_manager("npm", command), *to_flags(spec.options), *pack, f"{spec.name}@{spec.range}"]
     packed = json.loads(await run_manager(argv, command, cwd=command.cwd))
     (archive,) = packed.values() if isinstance(packed, dict) else packed
     return LockedPackage("npm", spec.name, archive["version"], (archive["integrity"],))

@@ -19,8 +19,7 @@ _MAX_ERROR_CHARS = 300
 _MISMATCH = re.compile("EINTEGRITY|Hash mismatch")
 _BUILD_BLOCKED = re.compile("spawn /dev/null|no usable wheels")
 _NOISE = re.compile(
-    r"^npm (warn|notice).*|^npm (error|ERR!)( A complete log.*)?|^(Using|Resolved|Downloading) .*",
-    re.MULTILINE,
+    r"^npm (warn|notice).*|^npm (error|ERR!)( A complete log.*)?|^(Using|Resolved|Downloading) .*", re.MULTILINE
 )
 _CREDENTIALS = re.compile(r"(?<=//)[^/\s]*@")
 
@@ -46,9 +45,7 @@ def to_flags(options: Iterable[Option]) -> list[str]:
     return [flag if value is None else f"{flag}={value}" for flag, value in options]
 
 
-async def run_manager(
-    argv: list[str], command: Command, *, cwd: Path | None, stdin: str = ""
-) -> str:
+async def run_manager(argv: list[str], command: Command, *, cwd: Path | None, stdin: str = "") -> str:
     name = Path(argv[0]).name
     try:
         process = await asyncio.create_subprocess_exec(

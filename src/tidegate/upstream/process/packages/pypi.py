@@ -6,12 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from tidegate.config.model import Command, LockedPackage
-from tidegate.upstream.process.packages.package_manager import (
-    PackageError,
-    find_manager,
-    run_manager,
-    to_flags,
-)
+from tidegate.upstream.process.packages.package_manager import PackageError, find_manager, run_manager, to_flags
 from tidegate.upstream.process.packages.spec import PackageSpec
 
 BIN_DIR = "bin"
@@ -31,14 +26,7 @@ _NO_PROJECT = "--project=/"
 
 
 async def resolve(command: Command, spec: PackageSpec) -> LockedPackage:
-    argv = [
-        find_manager("uv", command),
-        "pip",
-        "compile",
-        "-",
-        _NO_PROJECT,
-        *to_flags(spec.options),
-    ]
+    argv = [find_manager("uv", command), "pip", "compile", "-", _NO_PROJECT, *to_flags(spec.options)]
     argv += ["--no-deps", "--generate-hashes", "--no-header", "--no-annotate", "--color=never"]
     if command.sandbox:
         argv.append(_WHEELS_ONLY)
@@ -70,16 +58,7 @@ async def install(command: Command, spec: PackageSpec, folder: Path) -> None:
 
     if command.sandbox:
         # The server cannot save bytecode, and would be slow to start without it.
-        compile_argv = [
-            base_python,
-            "-I",
-            "-S",
-            "-m",
-            "compileall",
-            "-qq",
-            "-j0",
-            str(folder / "lib"),
-        ]
+        compile_argv = [base_python, "-I", "-S", "-m", "compileall", "-qq", "-j0", str(folder / "lib")]
         with suppress(PackageError):
             await run_manager(compile_argv, command, cwd=None)
 

@@ -14,9 +14,7 @@ _REMEDY = "Check its name and version, and that the registry can be reached."
 
 def unlockable_reason(command: Command, spec: PackageSpec) -> str | None:
     project = None if spec.unsupported_reason else npm.project_with_local_copy(command, spec)
-    return (
-        f"npx runs the copy in {project / 'node_modules'}" if project else spec.unsupported_reason
-    )
+    return f"npx runs the copy in {project / 'node_modules'}" if project else spec.unsupported_reason
 
 
 async def resolve(command: Command) -> LockedPackage:

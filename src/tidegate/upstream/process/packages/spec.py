@@ -32,10 +32,7 @@ _AMBIGUOUS = (
 _NPM_UNSUPPORTED = ("-c", "--call", "-w", "--workspace", "-C", "--prefix", "--no", "--no-install")
 _NPX_ONLY_OPTIONS = {"-y", "--yes", "-p", "--package", "-q", "--quiet", "-s", "--silent"}
 _UV_UNSUPPORTED = ("--with-editable", "--with-requirements", "--env-file", "--directory")
-_UV_FORWARDED_OPTIONS = {
-    *UV_FOR_INSTALLING.switches.split(),
-    *UV_FOR_INSTALLING.value_options.split(),
-}
+_UV_FORWARDED_OPTIONS = {*UV_FOR_INSTALLING.switches.split(), *UV_FOR_INSTALLING.value_options.split()}
 
 
 class PackageSpec(NamedTuple):
@@ -96,9 +93,7 @@ def _from_npm(parsed_args: ParsedArgs) -> PackageSpec | None:
         exact[1] if exact else None,
         found["range"] or "",
         extra_packages=tuple(specs[1:]),
-        options=tuple(
-            option for option in parsed_args.options if option[0] not in _NPX_ONLY_OPTIONS
-        ),
+        options=tuple(option for option in parsed_args.options if option[0] not in _NPX_ONLY_OPTIONS),
         executable=words[0] if named and words else None,
         args=tuple(words[1:]),
         unsupported_reason=_unsupported_flag_reason(parsed_args, _NPM_UNSUPPORTED),
@@ -127,9 +122,7 @@ def _from_pypi(parsed_args: ParsedArgs) -> PackageSpec | None:
             # Other commas are between extras, or between the bounds of one package.
             for other in re.split(r",(?=\s*\w)(?![^\[]*\])", listed)
         ),
-        options=tuple(
-            option for option in parsed_args.options if option[0] in _UV_FORWARDED_OPTIONS
-        ),
+        options=tuple(option for option in parsed_args.options if option[0] in _UV_FORWARDED_OPTIONS),
         executable=words[0] if named else found["name"],
         args=tuple(words[1:]),
         unsupported_reason=_unsupported_flag_reason(parsed_args, _UV_UNSUPPORTED),
@@ -139,9 +132,7 @@ def _from_pypi(parsed_args: ParsedArgs) -> PackageSpec | None:
 def _non_registry_spec(manager: PackageEcosystem, spec: str) -> PackageSpec:
     # Only the last part of its path is shown, since a URL may hold a token.
     path = re.sub(r"//[^/]*|[?#].*", "", spec)
-    return PackageSpec(
-        manager, PurePath(path).name or ".", None, unsupported_reason=_NOT_FROM_A_REGISTRY
-    )
+    return PackageSpec(manager, PurePath(path).name or ".", None, unsupported_reason=_NOT_FROM_A_REGISTRY)
 
 
 def _unsupported_flag_reason(parsed_args: ParsedArgs, flags: Sequence[str]) -> str | None:

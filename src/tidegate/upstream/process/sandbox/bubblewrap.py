@@ -35,9 +35,7 @@ class Bubblewrap:
         if sys.platform != "linux" or platform.machine() not in ARCHITECTURES:
             raise NoSandbox("`sandbox` needs Linux on x86-64 or ARM64", "Run the gateway there")
         if not (program := shutil.which("bwrap")):
-            raise NoSandbox(
-                "`sandbox` needs `bwrap`, which was not found on PATH", "Install bubblewrap"
-            )
+            raise NoSandbox("`sandbox` needs `bwrap`, which was not found on PATH", "Install bubblewrap")
         self._program = program
         # It came with bubblewrap 0.8, and needs a /proc/sys that can be written.
         for extra in (["--disable-userns"], []):
@@ -45,9 +43,7 @@ class Bubblewrap:
             if (failure := self._probe()) is None:
                 return
         raise NoSandbox(
-            "bubblewrap cannot make a sandbox here",
-            "Allow user namespaces for this user",
-            f'. It says "{failure}"',
+            "bubblewrap cannot make a sandbox here", "Allow user namespaces for this user", f'. It says "{failure}"'
         )
 
     @contextmanager
@@ -62,17 +58,9 @@ class Bubblewrap:
     def _probe(self) -> str | None:
         whole_system = ["--ro-bind", "/", "/", "--proc", "/proc", "--dev", "/dev"]
         try:
-            with self.command_line(SandboxPlan(whole_system, ["/bin/sh", "-c", ":"])) as (
-                argv,
-                files,
-            ):
+            with self.command_line(SandboxPlan(whole_system, ["/bin/sh", "-c", ":"])) as (argv, files):
                 done = subprocess.run(
-                    argv,
-                    stdin=subprocess.DEVNULL,
-                    capture_output=True,
-                    env={},
-                    pass_fds=files,
-                    timeout=_PROBE_TIMEOUT,
+                    argv, stdin=subprocess.DEVNULL, capture_output=True, env={}, pass_fds=files, timeout=_PROBE_TIMEOUT
                 )
         except (OSError, subprocess.TimeoutExpired) as error:
             return str(error)

@@ -30,9 +30,7 @@ class MaskedPathWatcher:
     async def kill_if_replaced(self, process: subprocess.Popen[bytes]) -> None:
         while process.poll() is None:
             if replaced := next(filter(self._is_replaced, self._descriptors), None):
-                log.warning(
-                    "%s was replaced, so a sandbox that lists its folder restarts.", replaced
-                )
+                log.warning("%s was replaced, so a sandbox that lists its folder restarts.", replaced)
                 signal_group(process.pid, signal.SIGKILL)
                 return
             await asyncio.sleep(_CHECK_INTERVAL)

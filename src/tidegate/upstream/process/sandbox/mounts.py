@@ -30,12 +30,7 @@ class MountTable:
         """That of the nearest mount."""
         real = Path(os.path.realpath(path))
         return next(
-            (
-                self._mounts[mount_point]
-                for mount_point in (real, *real.parents)
-                if mount_point in self._mounts
-            ),
-            None,
+            (self._mounts[mount_point] for mount_point in (real, *real.parents) if mount_point in self._mounts), None
         )
 
     def is_visible(self, path: Path) -> bool:
@@ -59,9 +54,7 @@ class MountTable:
     def hide(self, path: Path) -> None:
         real = self._resolve(path)
         self._mounts = {
-            mount_point: access
-            for mount_point, access in self._mounts.items()
-            if not mount_point.is_relative_to(real)
+            mount_point: access for mount_point, access in self._mounts.items() if not mount_point.is_relative_to(real)
         }
         if self.is_visible(real):
             self._mounts[real] = MountAccess.HIDDEN
@@ -80,11 +73,7 @@ class MountTable:
             yield from ("--dir", str(cwd))
         for mount_point in (
             Path("/"),
-            *(
-                mount_point
-                for mount_point, access in mounts.items()
-                if access is MountAccess.HIDDEN
-            ),
+            *(mount_point for mount_point, access in mounts.items() if access is MountAccess.HIDDEN),
         ):
             yield from ("--remount-ro", str(mount_point)) if mount_point.is_dir() else ()
         yield from ("--chdir", str(cwd))
@@ -119,15 +108,7 @@ class MountTable:
 
 def _mount_options(mount_point: Path, access: MountAccess) -> tuple[str, ...]:
     if access in (MountAccess.READ, MountAccess.WRITE):
-        return (
-            "--ro-bind" if access is MountAccess.READ else "--bind",
-            str(mount_point),
-            str(mount_point),
-        )
+        return ("--ro-bind" if access is MountAccess.READ else "--bind", str(mount_point), str(mount_point))
     if access is MountAccess.HIDDEN and not mount_point.is_dir():
-        return (
-            "--ro-bind",
-            os.devnull,
-            str(mount_point),
-        )  # A device cannot be opened through such a mount.
+        return ("--ro-bind", os.devnull, str(mount_point))  # A device cannot be opened through such a mount.
     return "--tmpfs", str(mount_point)

@@ -38,22 +38,17 @@ class SandboxPlan(NamedTuple):
     """The gateway's files that only a mount keeps from the server."""
 
 
-def plan_for(
-    command: Command, sandbox: SandboxConfig, data_dir: Path, package_dir: Path | None
-) -> SandboxPlan:
+def plan_for(command: Command, sandbox: SandboxConfig, data_dir: Path, package_dir: Path | None) -> SandboxPlan:
     """This reads the disk, and may ask a version manager for its interpreter."""
     try:
         return _plan_for(command, sandbox, data_dir, package_dir)
     except OSError as error:
         raise Unavailable(
-            f"cannot start: its sandbox cannot use {error.filename}: {error.strerror}",
-            FailureCode.SANDBOX_FAILED,
+            f"cannot start: its sandbox cannot use {error.filename}: {error.strerror}", FailureCode.SANDBOX_FAILED
         ) from None
 
 
-def _plan_for(
-    command: Command, sandbox: SandboxConfig, data_dir: Path, package_dir: Path | None
-) -> SandboxPlan:
+def _plan_for(command: Command, sandbox: SandboxConfig, data_dir: Path, package_dir: Path | None) -> SandboxPlan:
     cwd = (command.cwd or Path()).resolve()
     runtime = RuntimePaths(command, cwd, package_dir)
     environment = _environment(command) | runtime.variables
@@ -72,9 +67,7 @@ def _plan_for(
     for path in (*_SYSTEM_PATHS, *runtime.paths):
         mounts.mount_code(path)
     if sandbox.has_network:
-        certificates = [
-            cwd / environment[name] for name in CERTIFICATE_VARIABLES if environment.get(name)
-        ]
+        certificates = [cwd / environment[name] for name in CERTIFICATE_VARIABLES if environment.get(name)]
         for path in (*_NETWORK_PATHS, *certificates):
             mounts.mount_code(path)
     if not mounts.is_visible(home := cwd / environment["HOME"]) and home != home.parent:
@@ -117,9 +110,6 @@ def _mask_config(mounts: MountTable, config: Path) -> Iterator[Path]:
         # Only what exists can be mounted, and the server must not be the one to make it.
         own_lock.touch()
     for lock in filter(Path.exists, {own_lock, lock_path(config.with_stem("tidegate"))}):
-        if (
-            mounts.access_to(lock) is MountAccess.WRITE
-            or mounts.access_to(lock.parent) is MountAccess.WRITE
-        ):
+        if mounts.access_to(lock) is MountAccess.WRITE or mounts.access_to(lock.parent) is MountAccess.WRITE:
             mounts.mount(lock, MountAccess.READ)
             yield lock

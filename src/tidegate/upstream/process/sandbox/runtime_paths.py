@@ -53,9 +53,7 @@ class RuntimePaths:
         if not shutil.which(program):
             raise Unavailable(f"cannot start: {program} is missing, or is not a program")
         query_args = _PRINT_EXECUTABLE_ARGS.get(_interpreter_kind(program) or "")
-        if query_args and (
-            program.parent.name == "shims" or program.resolve().name == "volta-shim"
-        ):
+        if query_args and (program.parent.name == "shims" or program.resolve().name == "volta-shim"):
             # NODE_OPTIONS could load the server's code, and this runs outside the sandbox.
             env = self._environment | {"NODE_OPTIONS": ""}
             with suppress(subprocess.SubprocessError):
