@@ -24,7 +24,7 @@ YAML_ENTRIES = [
     "  a:\n    tools: {}  # note\n",
     "  a:\n    tools:\n      t:\n      u: {hide: true}\n",
     "  a:\n    tools:\n      't':\n        effect: 'read'  # note\n",
-    "  a:\n    tools:\n      t:\n        effect:\n        destinations:  # note\n        - x\n        - y\n",  # noqa: E501
+    "  a:\n    tools:\n      t:\n        effect:\n        destinations:  # note\n        - x\n        - y\n",
     "  a: {command: x, tools: {t: {effect: read, destinations: [x]}}}  # note\n",
     "  a: {\n    command: x,  # note\n  }\n",
     "  a: {tools: , command: é😀}\n",
@@ -39,7 +39,7 @@ YAML_ENTRIES = [
     "  a:\n    tools:\n      t:\n        effect: &x read\n  y: {effect: *x}\n",
     "  a: &unused\n    command: x\n",
 ]
-BASE = "# note\nservers:\n  base: &base\n    pin: false\n    tools: &tools\n      t: &tool {rate: 5/s}\n"  # noqa: E501
+BASE = "# note\nservers:\n  base: &base\n    pin: false\n    tools: &tools\n      t: &tool {rate: 5/s}\n"
 
 
 def expected_from(config, section="servers"):
