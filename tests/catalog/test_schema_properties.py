@@ -16,6 +16,7 @@ from tidegate.catalog.definitions import (
     repair_tool,
 )
 from tidegate.catalog.schema import tree
+from tidegate.core.text import word_set
 from tidegate.core.wire.codec import encode
 
 DRAFT_7 = "http://json-schema.org/draft-07/schema#"
@@ -28,7 +29,7 @@ KEYWORDS = [
     *["$ref", "properties", "type", "anyOf", "oneOf", "items", "$defs"] * 4,
 ]
 FIELDS = sorted(
-    tree.word_set(
+    word_set(
         "title description annotations icons _meta execution taskSupport readOnlyHint src sizes "
         "theme arguments name required size mimeType audience priority lastModified x-new"
     )

@@ -4,20 +4,22 @@ Whatever cannot be decided within the bounds is left to the server.
 """
 
 from collections.abc import Iterable, Iterator, Mapping, Set
+from decimal import Decimal
 from functools import cached_property
 from typing import Any
 
 import jsonschema_rs
 
 from tidegate.catalog.schema import certain_errors, coercion, cost, patterns, positions, variants
-from tidegate.catalog.schema.document import MAX_DEPTH, UnusableSchema
+from tidegate.catalog.schema.cost import fallback_schema
+from tidegate.catalog.schema.document import UnusableSchema
 from tidegate.catalog.schema.error_messages import format_errors
-from tidegate.catalog.schema.fallback_check import fallback_schema
 from tidegate.catalog.schema.surrogates import has_lone_surrogate, replace_lone_surrogates
-from tidegate.catalog.schema.tree import plain_copy
+from tidegate.catalog.schema.tree import MAX_DEPTH, plain_copy
 from tidegate.core.wire.codec import Object, encode, is_deeper
 
 MAX_STEPS = 20_000
+MAX_DIGITS = 2_000
 # A schema is compiled on the event loop: a thread is no help, as the compiler holds Python's lock.
 MAX_COMPILED_BYTES = 100_000
 MAX_COMPILED_SUBSCHEMAS = 1_000
@@ -68,7 +70,7 @@ class ArgumentChecker:
         return positions.undeclared_keys(arguments, root)
 
     def _select_check(self, arguments: Object) -> "_SchemaCheck | None":
-        if not cost.has_short_numbers(arguments):
+        if not has_short_numbers(arguments):
             return None
         check = self._full_check
         is_cheap = check.is_linear or cost.fits_step_budget(check.schema, arguments, MAX_STEPS)
@@ -95,7 +97,7 @@ class ArgumentChecker:
 
     @cached_property
     def _validation_schema(self) -> Object | None:
-        if not self._is_small or not cost.has_short_numbers(self._input_schema):
+        if not self._is_small or not has_short_numbers(self._input_schema):
             return None
         schema = replace_lone_surrogates(self._input_schema)
         try:
@@ -184,6 +186,24 @@ class _PatternBudget:
         self._budget -= price or len(pattern)
         is_usable = price and self._budget >= 0 and _compile({"pattern": candidate})
         return candidate if is_usable else None
+
+
+def has_short_numbers(value: Any) -> bool:
+    """Exact arithmetic writes out each long number, at a cost that grows faster than its digits."""
+    digits = 0
+    pending = [value]
+    for part in pending:
+        if (kind := type(part)) is str:
+            continue
+        if kind is dict:
+            pending += part.values()
+        elif kind is list:
+            pending += part
+        elif kind is Decimal:
+            digits += len(str(part)) + abs(part.adjusted())
+        elif kind is int and part.bit_length() > 64:
+            digits += part.bit_length() // 3
+    return digits <= MAX_DIGITS
 
 
 def _compile(schema: Object) -> jsonschema_rs.Validator | None:

@@ -4,20 +4,27 @@ Repairing one listed tool, prompt, resource or template, so that it cannot spoil
 """
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
 from tidegate.catalog.kinds import ListKind
 from tidegate.catalog.schema import variants
-from tidegate.catalog.schema.document import MAX_DEPTH, UnusableSchema
+from tidegate.catalog.schema.document import UnusableSchema
+from tidegate.catalog.schema.repair_codes import Repair, RepairCode
 from tidegate.catalog.schema.repair_keywords import as_bool, as_count, as_number
 from tidegate.catalog.schema.surrogates import has_lone_surrogate, replace_lone_surrogates
+from tidegate.catalog.schema.tree import MAX_DEPTH
 from tidegate.core.text import printable, shorten
 from tidegate.core.wire.codec import Object, encode, is_deeper
 
 MAX_REPAIRS = 20
+
+_BYTES_PER_TOKEN = 4.4  # Fitted to o200k_base, on real tools' definitions.
+_MODEL_VISIBLE_FIELDS = ("name", "description", "inputSchema")
+_TIMESTAMP = re.compile(r"\d{4}-\d\d-\d\dT([01]\d|2[0-3]):\d\d:\d\d(\.\d+)?(Z|[+-]\d\d:[0-5]\d)", re.ASCII)
+_HINTS = ("readOnlyHint", "destructiveHint", "idempotentHint", "openWorldHint")
 
 FieldReader = Callable[[Any], Any]
 """Returns the very value if it is sound, else what it plainly meant, else None."""
@@ -31,12 +38,16 @@ class DefinitionWithheld(Exception):
 class RepairedDefinition:
     definition: Object
     repairs: tuple[str, ...]
+    """All the repairs, as text for people."""
+    field_repairs: tuple[Repair, ...] = ()
+    """The repairs outside a tool's schemas, with their codes."""
 
 
 def repair_tool(raw: Any) -> RepairedDefinition:
     if isinstance(raw, dict) and is_deeper(raw.get("inputSchema"), MAX_DEPTH):
         raise DefinitionWithheld(f"its inputSchema is nested more than {MAX_DEPTH} levels deep")
-    tool, repairs = _repair_fields(raw, ("name",), _TOOL_FIELDS)
+    tool, field_repairs = _repair_fields(raw, ("name",), _TOOL_FIELDS)
+    repairs: list[str] = []
     try:
         _repair_input_schema(tool, repairs)
     except UnusableSchema as error:
@@ -47,7 +58,7 @@ def repair_tool(raw: Any) -> RepairedDefinition:
         except UnusableSchema as error:
             del tool["outputSchema"]
             repairs.append(f"removed outputSchema, which {error}")
-    return _build_result(tool, repairs)
+    return _build_result(tool, field_repairs, *repairs)
 
 
 def repair_prompt(raw: Any) -> RepairedDefinition:
@@ -70,16 +81,27 @@ REPAIR_BY_KIND = {
 }
 
 
-def _build_result(definition: Object, repairs: list[str]) -> RepairedDefinition:
+def summarise_repairs(repairs: Iterable[str]) -> tuple[str, ...]:
     distinct = list(dict.fromkeys(repairs))
     if len(distinct) > MAX_REPAIRS:
         distinct[MAX_REPAIRS:] = [f"and {len(distinct) - MAX_REPAIRS} more"]
-    return RepairedDefinition(definition, tuple(map(printable, distinct)))
+    return tuple(map(printable, distinct))
+
+
+def estimate_tokens(tool: Object) -> int:
+    """An estimate: each model counts in its own way."""
+    shown = {key: tool[key] for key in _MODEL_VISIBLE_FIELDS if key in tool}
+    return round(len(encode(shown)) / _BYTES_PER_TOKEN)
+
+
+def _build_result(definition: Object, field_repairs: list[Repair], *schema_repairs: str) -> RepairedDefinition:
+    texts = summarise_repairs([*map(str, field_repairs), *schema_repairs])
+    return RepairedDefinition(definition, texts, tuple(field_repairs))
 
 
 def _repair_fields(
     raw: Any, required_fields: tuple[str, ...], readers: Mapping[str, FieldReader]
-) -> tuple[Object, list[str]]:
+) -> tuple[Object, list[Repair]]:
     if not isinstance(raw, dict):
         raise DefinitionWithheld("it is not an object")
     for field in required_fields:
@@ -90,16 +112,16 @@ def _repair_fields(
     for field, value in raw.items():
         if field != "inputSchema" and is_deeper(value, MAX_DEPTH):
             del definition[field]
-            repairs.append(f"removed {shorten(field, 40)}, nested over {MAX_DEPTH} levels deep")
+            repairs.append(Repair(RepairCode.DEEP_FIELD, shorten(field, 40)))
     if has_lone_surrogate(definition):
         definition = replace_lone_surrogates(definition)
-        repairs.append("replaced half of a surrogate pair")
+        repairs.append(Repair(RepairCode.LONE_SURROGATE))
     read = _read_fields(definition, readers)
     for field, value in definition.items():
         if field not in read:
-            repairs.append(f"removed {'a null' if value is None else 'an invalid'} {field}")
+            repairs.append(Repair(RepairCode.NULL_VALUE if value is None else RepairCode.INVALID_VALUE, field))
         elif read[field] is not value:
-            repairs.append(f"corrected {field}")
+            repairs.append(Repair(RepairCode.CORRECTED_VALUE, field))
     return read, repairs
 
 
@@ -146,8 +168,8 @@ def _object_of(readers: Mapping[str, FieldReader], required: str | None = None) 
         read = _read_fields(value, readers)
         if required and required not in read:
             return None
-        is_sound = all(name in read and read[name] is part for name, part in value.items())
-        return value if is_sound else read
+        is_unchanged = all(name in read and read[name] is part for name, part in value.items())
+        return value if is_unchanged else read
 
     return read_record
 
@@ -191,12 +213,10 @@ def _prompt_argument(value: Any) -> Any:
     return {"name": value} if isinstance(value, str) and value else _ARGUMENT(value)
 
 
-_TIMESTAMP = re.compile(r"\d{4}-\d\d-\d\dT([01]\d|2[0-3]):\d\d:\d\d(\.\d+)?(Z|[+-]\d\d:[0-5]\d)", re.ASCII)
 _ICON = _object_of(
     {"src": _text, "mimeType": _text, "sizes": _list_of(_text), "theme": _one_of("light", "dark")}, required="src"
 )
 _ARGUMENT = _object_of({"name": _text, "title": _text, "description": _text, "required": as_bool}, required="name")
-_HINTS = ("readOnlyHint", "destructiveHint", "idempotentHint", "openWorldHint")
 _COMMON_FIELDS = {"title": _text, "description": _text, "icons": _list_of(_ICON), "_meta": _object_of({})}
 _TOOL_FIELDS = _COMMON_FIELDS | {
     "annotations": _object_of({"title": _text, **dict.fromkeys(_HINTS, as_bool)}),
@@ -210,13 +230,3 @@ _TEMPLATE_FIELDS = _COMMON_FIELDS | {
     ),
 }
 _RESOURCE_FIELDS = _TEMPLATE_FIELDS | {"size": as_count}
-
-
-_BYTES_PER_TOKEN = 4.4  # Fitted to o200k_base, on real tools' definitions.
-_MODEL_VISIBLE_FIELDS = ("name", "description", "inputSchema")
-
-
-def estimate_tokens(tool: Object) -> int:
-    """An estimate: each model counts in its own way."""
-    shown = {key: tool[key] for key in _MODEL_VISIBLE_FIELDS if key in tool}
-    return round(len(encode(shown)) / _BYTES_PER_TOKEN)

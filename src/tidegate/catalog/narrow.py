@@ -3,8 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from tidegate.catalog.arguments import GENERIC_ERROR, ArgumentChecker
-from tidegate.catalog.schema.cost import has_short_numbers
+from tidegate.catalog.arguments import GENERIC_ERROR, ArgumentChecker, has_short_numbers
 from tidegate.config.model import NarrowToolConfig, ParameterSlot
 from tidegate.config.narrow import compile_validator
 from tidegate.core.wire.codec import Object

@@ -4,7 +4,6 @@ A model's API refuses a whole request for one property named `filter[id]`, and i
 are stripped from all that is listed.
 """
 
-from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 from operator import is_
@@ -103,14 +102,9 @@ class ArgumentRenaming:
     def _affected_nodes(self) -> set[int]:
         """The subschemas at or under which something is listed otherwise. Others are skipped."""
         changed = set(self.listed_names).union(*self._upstream_choices.values())
-        start: Object = {}
-        parents = defaultdict(list)
-        for node in tree.walk(self._linked_schema.root, tree.applied_schemas):
-            for part in tree.applied_schemas(node):
-                parents[id(part)].append(node)
-            if not changed.isdisjoint((*declared_names(node), *string_choices(node))):
-                parents[id(start)].append(node)
-        return set(map(id, tree.walk(start, lambda node: parents[id(node)]))) - {id(start)}
+        nodes = list(tree.walk(self._linked_schema.root, tree.applied_schemas))
+        affected = [node for node in nodes if not changed.isdisjoint(declared_names(node) + string_choices(node))]
+        return tree.ancestor_ids(affected, nodes)
 
 
 def renaming_of(schema: Object) -> ArgumentRenaming | None:

@@ -51,3 +51,8 @@ def redact(text: str, secrets: Iterable[str]) -> str:
 def join_limited(items: Collection[T], limit: int, format_item: Callable[[T], str]) -> str:
     more = f" and {len(items) - limit:,} more" if len(items) > limit else ""
     return ", ".join(map(format_item, islice(items, limit))) + more
+
+
+def word_set(text: str) -> frozenset[str]:
+    """Split a text at white space into a set, for writing long lists of words."""
+    return frozenset(text.split())

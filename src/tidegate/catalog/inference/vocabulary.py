@@ -1,13 +1,10 @@
 """The words that inference knows. A word that is in no list is no evidence of a read."""
 
-
-def _set(words: str) -> frozenset[str]:
-    return frozenset(words.split())
-
+from tidegate.core.text import word_set
 
 # Verbs
 
-RETRIEVE_VERBS = _set("""
+RETRIEVE_VERBS = word_set("""
     get list read search find fetch retrieve show view describe lookup inspect count query
     screenshot obtain obter obtem obtener obtiene listar lista buscar busca consultar consulta
     pesquisar pesquisa recuperar recupera retorna devuelve mostrar mostra muestra obtenir obtient
@@ -16,7 +13,7 @@ RETRIEVE_VERBS = _set("""
 """)
 """Plainly only get something, so they outweigh more doubt than other verbs that read."""
 
-READ_VERBS = RETRIEVE_VERBS | _set("""
+READ_VERBS = RETRIEVE_VERBS | word_set("""
     return browse gather display look check explore discover explain summarize summarise compare
     diff analyze analyse identify detect determine estimate predict forecast recommend suggest
     validate verify preview peek grep glob ls cat tail whoami filter rank classify diagnose geocode
@@ -26,13 +23,13 @@ READ_VERBS = RETRIEVE_VERBS | _set("""
     berechnen hesapla verificar verifica analisar analizar
 """)
 
-DERIVE_VERBS = _set("""
+DERIVE_VERBS = word_set("""
     convert transform translate format render encrypt decrypt evaluate assess visualize plot
     ask generate gen gera
 """)
 """Only return what they work out, unless they are given something that is stored."""
 
-WRITE_VERBS = _set("""
+WRITE_VERBS = word_set("""
     create add insert append prepend write save edit modify alter replace rewrite overwrite upsert
     set unset put rename move duplicate delete del rm remove erase destroy purge wipe clear clean
     cleanup prune truncate drop discard flush evict reset revert restore rollback undo redo send
@@ -55,7 +52,7 @@ WRITE_VERBS = _set("""
 """)
 """Are verbs wherever they stand in a name."""
 
-WRITE_VERBS_OR_NOUNS = _set("""
+WRITE_VERBS_OR_NOUNS = word_set("""
     update change patch post reply comment forward share grant transfer deposit refund charge swap
     trade order book place bid stake sign vote like star pin label tag flag link lock block merge
     commit push pull fork stash copy import export download backup dump sync refresh store record
@@ -67,7 +64,7 @@ WRITE_VERBS_OR_NOUNS = _set("""
 """)
 """Write if they are the verb: `post_comment` does, and `get_post` does not."""
 
-WEAK_WRITE_VERBS = _set("""
+WEAK_WRITE_VERBS = word_set("""
     run execute download export request report test review track watch monitor print build process
     call draw split log index load start open use resolve make capture
 """)
@@ -89,29 +86,29 @@ WRITE_PHRASES = {
 }
 """Write, though neither word alone does."""
 
-SIDE_EFFECT_VERBS = _set("""
+SIDE_EFFECT_VERBS = word_set("""
     create save write store delete remove modify overwrite send upload download install publish
     execute kill clear mark reset update
 """)
 """Count wherever a description says that the tool does them."""
-SIDE_EFFECT_PARTICIPLES = _set("saved marked removed deleted cleared consumed")
+SIDE_EFFECT_PARTICIPLES = word_set("saved marked removed deleted cleared consumed")
 """The same, after `is`, `are` or `be`."""
-STORAGE_PLACES = _set("disk local directory folder file")
-CONDITIONAL_WORDS = _set("if whether that which can use optional optionally or instead")
+STORAGE_PLACES = word_set("disk local directory folder file")
+CONDITIONAL_WORDS = word_set("if whether that which can use optional optionally or instead")
 """Make a sentence speak of what a call may ask for or look for, and not of what always happens."""
 
-LOOKUP_NOUNS = _set("id name address domain handle dns redirect")
+LOOKUP_NOUNS = word_set("id name address domain handle dns redirect")
 """To resolve one of these is to look it up."""
 
-SEND_VERBS = _set("send post forward notify email mail message sms dm")
-PAY_VERBS = _set("pay transfer send schedule make")
-GRANT_VERBS = _set("share invite grant")
+SEND_VERBS = word_set("send post forward notify email mail message sms dm")
+PAY_VERBS = word_set("pay transfer send schedule make")
+GRANT_VERBS = word_set("share invite grant")
 DELIVERY_VERBS = SEND_VERBS | PAY_VERBS | GRANT_VERBS | {"add", "compose"}
 
 # Other words of names and descriptions
 
-CONJUNCTIONS = _set("and or then also optionally automatically , / & e y et und ou")
-FILLERS = _set("""
+CONJUNCTIONS = word_set("and or then also optionally automatically , / & e y et und ou")
+FILLERS = word_set("""
     a an the this tool function endpoint method command api mcp use used it to for that which is
     will can you allow allows let lets help helps enable enables user users when need want please
     simple quick quickly automatically deprecated step description purpose perform performs take
@@ -119,7 +116,7 @@ FILLERS = _set("""
 """)
 """May come before the verb of a description."""
 
-READ_NOUNS = _set("""
+READ_NOUNS = word_set("""
     info information detail details status stats statistics summary overview history metadata
     schema docs documentation help guide manual version health weather price prices quote quotes
     news trending top latest recent popular current ranking rankings balance logs metrics usage
@@ -128,90 +125,90 @@ READ_NOUNS = _set("""
 """)
 """Nouns that are thin evidence of a read, where no verb says more."""
 
-WEAK_READ_VERBS = _set("view list return show display")
+WEAK_READ_VERBS = word_set("view list return show display")
 """Are no evidence in the middle of a sentence, where descriptions of actions have them too."""
 
-GENERATE_VERBS = _set("generate gen gera")
-TRANSIENT_OUTPUTS = _set("""
+GENERATE_VERBS = word_set("generate gen gera")
+TRANSIENT_OUTPUTS = word_set("""
     chart diagram uuid guid id random password hash qr qrcode query sql text summary outline
     prompt html markdown name names quote joke ideas suggestions instructions commands example
 """)
 """What a tool can generate and not keep."""
 
-LASTING_OUTPUTS = _set("""
+LASTING_OUTPUTS = word_set("""
     image video audio speech voice music model document pdf website scene agent human
     token presigned signed share sharing shareable invite research
 """)
 """What costs money, gives access or goes on after the call, once it is made or asked."""
 
-MATH_WORDS = _set("""
+MATH_WORDS = word_set("""
     math mathematical arithmetic algebraic symbolic equation calculate calculates calculator
     numbers integers multiply
 """)
 
-REFERENCE_ARGS = _set("id ids name range selector index")
+REFERENCE_ARGS = word_set("id ids name range selector index")
 """Arguments that name something stored, which a tool may convert or format in place."""
 
-MONEY = _set("money payment transaction funds")
-PEOPLE = _set("user users member members participant participants attendee attendees collaborator")
-SECRETS = _set("secret password credential credentials mnemonic apikey privatekey accesstoken")
+MONEY = word_set("money payment transaction funds")
+PEOPLE = word_set("user users member members participant participants attendee attendees collaborator")
+SECRETS = word_set("secret password credential credentials mnemonic apikey privatekey accesstoken")
 
 # Arguments
 
-HOSTS = _set("url urls href host hosts hostname endpoint website webpage webhook proxy dsn")
-LIKELY_HOSTS = _set("domain domains site server ip remote registry")
-MAYBE_HOSTS = _set("uri uris link links target targets address source src origin feed image repo repository")
-HOST_MENTIONS = _set("url urls http https host hostname website domain ip")
-PROBE_WORDS = _set("scan scanner scans probe ping traceroute nmap enumerate")
-PROBE_TARGETS = _set("target targets destination")
+HOSTS = word_set("url urls href host hosts hostname endpoint website webpage webhook proxy dsn")
+LIKELY_HOSTS = word_set("domain domains site server ip remote registry")
+MAYBE_HOSTS = word_set("uri uris link links target targets address source src origin feed image repo repository")
+HOST_MENTIONS = word_set("url urls http https host hostname website domain ip")
+PROBE_WORDS = word_set("scan scanner scans probe ping traceroute nmap enumerate")
+PROBE_TARGETS = word_set("target targets destination")
 """Name a host, in a tool that probes."""
 
-SCRIPTS = _set("""
+SCRIPTS = word_set("""
     sql command commands cmd script shell javascript js graphql cypher gremlin sparql mutation
     stdin argv args arguments flags
 """)
-STEPS = _set("actions steps operations pipeline")
+STEPS = word_set("actions steps operations pipeline")
 """Lists in which any entry may write, such as a browser's actions or a database's stages."""
-QUERIES = _set("query queries q statement statements where input")
-SEARCH_TERMS = _set("query queries q search keyword keywords term terms")
-QUERY_LANGUAGES = _set("""
+QUERIES = word_set("query queries q statement statements where input")
+SEARCH_TERMS = word_set("query queries q search keyword keywords term terms")
+QUERY_LANGUAGES = word_set("""
     sql sqlite mysql postgres postgresql duckdb clickhouse bigquery snowflake graphql cypher
     gremlin sparql flux mssql mariadb oracle redshift athena trino
 """)
 """Can write, unlike the next."""
-READ_ONLY_LANGUAGES = _set("""
+READ_ONLY_LANGUAGES = word_set("""
     promql logql traceql jql cql kql soql nrql lucene natural semantic vector similarity
 """)
-DATABASES = _set("database db warehouse graph")
+DATABASES = word_set("database db warehouse graph")
 TOPICS = QUERY_LANGUAGES | READ_ONLY_LANGUAGES | DATABASES | MATH_WORDS | {"query"}
 """Tell what a `query` or an `expression` is, wherever a description mentions them."""
-RUN_VERBS = _set("execute executes executed run runs evaluate evaluates evaluated eval")
+RUN_VERBS = word_set("execute executes executed run runs evaluate evaluates evaluated eval")
 
-PATHS = _set("path paths file files filename filepath dir directory folder cwd")
-OUTPUTS = _set("output out save dest destination export download write")
-STORE_VERBS = _set("save write store export download output persist")
-STORE_PARTICIPLES = _set("saved written stored exported downloaded")
-WRITE_FLAGS = _set("""
+PATHS = word_set("path paths file files filename filepath dir directory folder cwd")
+OUTPUTS = word_set("output out save dest destination export download write")
+STORE_VERBS = word_set("save write store export download output persist")
+STORE_PARTICIPLES = word_set("saved written stored exported downloaded")
+WRITE_FLAGS = word_set("""
     save write overwrite delete remove clear fix apply commit create update install mark execute
     reset send publish persist store download kill upload notify purge consume ack autofix submit
 """)
 """Make an argument one that turns a write on, as its first word."""
-CONFIRMATION_ARGS = _set("dryrun confirm confirmation confirmed idempotencykey")
+CONFIRMATION_ARGS = word_set("dryrun confirm confirmation confirmed idempotencykey")
 """Only a tool that acts has one of these."""
-PAGING = _set("page limit offset cursor sort ordering query keyword keywords")
+PAGING = word_set("page limit offset cursor sort ordering query keyword keywords")
 """Words of arguments that are thin evidence of a read."""
-CONTENTS = _set("content contents body payload data value text message amount")
+CONTENTS = word_set("content contents body payload data value text message amount")
 
-OPERATIONS = _set("action actions operation operations op command cmd subcommand verb")
-MODES = _set("method mode type task")
+OPERATIONS = word_set("action actions operation operations op command cmd subcommand verb")
+MODES = word_set("method mode type task")
 
-RECIPIENTS = _set("""
+RECIPIENTS = word_set("""
     to recipient recipients receiver payee beneficiary destination channel chat room conversation
     email emails phone user users username member members participants attendees invitees iban
     address addresses number group groups team domain url webhook
 """)
-CC_ARGS = _set("cc bcc")
-MESSAGE_FIELDS = _set("""
+CC_ARGS = word_set("cc bcc")
+MESSAGE_FIELDS = word_set("""
     subject title body text message content html markdown caption note memo comment description
     reference format mime mode priority from sender name thread ts amount currency date time
     recurring permission role

@@ -6,8 +6,8 @@ A server that writes out a set gives another order in each process.
 import re
 from typing import Any
 
-from tidegate.catalog.schema.document import MAX_DEPTH
-from tidegate.catalog.schema.tree import COMBINATORS, word_set
+from tidegate.catalog.schema.tree import COMBINATORS, MAX_DEPTH
+from tidegate.core.text import word_set
 from tidegate.core.wire.codec import Object, canonical
 
 _UNORDERED_KEYS = word_set("enum required type examples tags scopes audience").union(COMBINATORS)

@@ -11,6 +11,9 @@ from tidegate.core.wire.jsonrpc import MAX_REPLY_DEPTH
 from tidegate.store.sync import next_version
 from tidegate.store.tables import definitions, pins
 
+MAX_NAMES = 100_000
+"""In one list of one server, ever."""
+
 _BATCH_SIZE = 500
 
 

@@ -8,9 +8,8 @@ from typing import Any, NamedTuple
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from tidegate.catalog.pins import queries as stored
-from tidegate.catalog.pins.observed import ObservedDefinition, observe_definition
+from tidegate.catalog.pins.observed import ObservedDefinition, ToolMentionIndex, observe_definition
 from tidegate.catalog.pins.queries import PinState, ServerPins
-from tidegate.catalog.pins.tool_mentions import ToolMentionIndex
 from tidegate.config.model import ServerConfig
 from tidegate.core.text import escape_invisible
 from tidegate.core.value_display import diff_lines

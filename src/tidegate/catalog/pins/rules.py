@@ -4,12 +4,9 @@ from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple
 
 from tidegate.catalog.pins.observed import PINNED_KINDS, ObservedDefinition, ObservedList
-from tidegate.catalog.pins.queries import PinKey, PinState, ServerPins
+from tidegate.catalog.pins.queries import MAX_NAMES, PinKey, PinState, ServerPins
 from tidegate.config.model import GuardMode, ServerConfig
 from tidegate.security.scan import ScanFinding
-
-MAX_NAMES = 100_000
-"""In one list of one server, ever."""
 
 _EMPTY_STATE = PinState({}, {})
 _REVIEW_HINT = "`tidegate pins` shows it"

@@ -9,7 +9,7 @@ from typing import Any
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from tidegate.catalog.pins import queries as stored
-from tidegate.catalog.pins.observed import PINNED_KINDS, ObservedList, observe_list
+from tidegate.catalog.pins.observed import PINNED_KINDS, ObservedList, ToolMentionIndex, observe_list
 from tidegate.catalog.pins.queries import NO_PINS, PinKey, PinState, ServerPins
 from tidegate.catalog.pins.review import PendingReviews, PinReview, build_reviews, find_unreviewed, is_locked
 from tidegate.catalog.pins.rules import (
@@ -21,7 +21,6 @@ from tidegate.catalog.pins.rules import (
     stored_digests_by_name,
     undo_reordering,
 )
-from tidegate.catalog.pins.tool_mentions import ToolMentionIndex
 from tidegate.config.model import Config, ServerConfig
 from tidegate.store.database import Database
 

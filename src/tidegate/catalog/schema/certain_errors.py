@@ -13,7 +13,8 @@ import re2
 from tidegate.catalog.schema.coercion import has_default, has_type, possible_coercions
 from tidegate.catalog.schema.error_messages import locate_error, opaque_alternatives
 from tidegate.catalog.schema.repair_keywords import type_names
-from tidegate.catalog.schema.tree import BOUNDS, all_of_parts, applied_schemas, walk, word_set
+from tidegate.catalog.schema.tree import BOUNDS, all_of_parts, applied_schemas, walk
+from tidegate.core.text import word_set
 from tidegate.core.wire.codec import Object
 
 if TYPE_CHECKING:

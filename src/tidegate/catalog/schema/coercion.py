@@ -8,9 +8,8 @@ from collections.abc import Set
 from decimal import Decimal
 from typing import Any
 
-from tidegate.catalog.schema.document import MAX_DEPTH
 from tidegate.catalog.schema.repair_keywords import type_names
-from tidegate.catalog.schema.tree import all_of_parts, walk
+from tidegate.catalog.schema.tree import MAX_DEPTH, all_of_parts, walk
 from tidegate.core.wire.codec import MalformedJson, Object, decode, encode
 
 MAX_STEPS = 100_000

@@ -2,10 +2,13 @@
 
 import re
 from collections.abc import Iterator
-from decimal import Decimal
+from itertools import islice
 from typing import Any
 
+from tidegate.catalog.schema import dialects
+from tidegate.catalog.schema.dialects import Dialect
 from tidegate.catalog.schema.patterns import expanded_length, for_javascript
+from tidegate.catalog.schema.surrogates import replace_lone_surrogates
 from tidegate.catalog.schema.tree import (
     UNEVALUATED,
     applied_schemas,
@@ -21,13 +24,18 @@ MAX_NESTING = 200
 MAX_EXPANDED_SUBSCHEMAS = 5_000
 MAX_REFERRED_PROPERTIES = 50_000
 MAX_PATH_LENGTH = 2_000
-MAX_DIGITS = 2_000
 
 _CHARACTERS_PER_STEP = 1_000
 _IGNORE_CASE_FLAG = "(?i)"
 _WIDE_SET = re.compile(r"\[\^|\\[DSWux]|[^\x00-\x7f]")
 _UNICODE_PROPERTY = re.compile(r"\\[pP]")
 _MAX_AUTOMATON_COST = 6_000
+
+
+MAX_FALLBACK_PROPERTIES = 500
+
+_MAX_NAME_LENGTH = 200
+_TYPES = ("string", "integer", "number", "boolean", "array", "object", "null")
 
 
 def is_linear(root: Object) -> bool:
@@ -77,24 +85,6 @@ def pattern_compile_cost(pattern: str) -> int | None:
         return None  # Case is folded one character at a time, and a set can hold a million.
     each = 300 if properties else 8 if is_wide or "." in body else 1
     return 60 + 2 * len(body) + 50 * properties + min(each * expanded_length(body), _MAX_AUTOMATON_COST)
-
-
-def has_short_numbers(value: Any) -> bool:
-    """Exact arithmetic writes out each long number, at a cost that grows faster than its digits."""
-    digits = 0
-    pending = [value]
-    for part in pending:
-        if (kind := type(part)) is str:
-            continue
-        if kind is dict:
-            pending += part.values()
-        elif kind is list:
-            pending += part
-        elif kind is Decimal:
-            digits += len(str(part)) + abs(part.adjusted())
-        elif kind is int and part.bit_length() > 64:
-            digits += part.bit_length() // 3
-    return digits <= MAX_DIGITS
 
 
 def fits_step_budget(root: Object, arguments: Object, steps: int) -> bool:
@@ -155,3 +145,50 @@ def _applications(node: Object, value: Any) -> Iterator[tuple[Any, Any]]:
         for keyword in ("items", "contains", "unevaluatedItems"):
             if keyword in node:
                 yield from ((node[keyword], item) for item in value)
+
+
+def fallback_schema(schema: Object) -> Object:
+    """What is cheap in any schema, for any arguments: which are required, their types and bounds.
+
+    The schema may be as the server wrote it, so only what needs no repair is kept.
+    """
+    properties, required = schema.get("properties"), schema.get("required")
+    if "$ref" in schema:  # An older draft ignores whatever stands beside a reference.
+        return {}
+    members = islice(properties.items(), MAX_FALLBACK_PROPERTIES) if isinstance(properties, dict) else ()
+    names = required[:MAX_FALLBACK_PROPERTIES] if isinstance(required, list) else []
+    names = [name for name in filter(_is_short, names) if not _has_default(properties, name)]
+    is_old_draft = (dialects.declared_dialect(schema) or Dialect.DRAFT_2020) <= Dialect.DRAFT_7
+    fallback: Object = replace_lone_surrogates(
+        {
+            "properties": {
+                name: _type_and_bounds(member)
+                for name, member in members
+                if _is_short(name)
+                and isinstance(member, dict)
+                and "nullable" not in member
+                and not (is_old_draft and "$ref" in member)
+            },
+            "required": list(dict.fromkeys(names)),
+        }
+    )
+    return fallback
+
+
+def _has_default(properties: Any, name: str) -> bool:
+    member = properties.get(name) if isinstance(properties, dict) else None
+    return isinstance(member, dict) and "default" in member
+
+
+def _is_short(name: Any) -> bool:
+    return isinstance(name, str) and len(name) <= _MAX_NAME_LENGTH
+
+
+def _type_and_bounds(member: Object) -> Object:
+    bounds: Object = {key: member.get(key) for key in ("minimum", "maximum")}
+    rules: Object = {key: bound for key, bound in bounds.items() if type(bound) in (int, float) and abs(bound) < 2**63}
+    declared = member.get("type")
+    types = declared if isinstance(declared, list) else [declared]
+    if 0 < len(types) <= len(_TYPES) and all(name in _TYPES for name in types):
+        rules["type"] = list(dict.fromkeys(types))
+    return rules

@@ -4,7 +4,9 @@ import re
 from enum import IntEnum
 
 from tidegate.catalog.schema.document import SchemaDocument, rename_keyword
-from tidegate.catalog.schema.tree import ASSERTIONS, word_set
+from tidegate.catalog.schema.repair_codes import RepairCode
+from tidegate.catalog.schema.tree import ASSERTIONS
+from tidegate.core.text import word_set
 from tidegate.core.wire.codec import Object
 
 
@@ -40,12 +42,12 @@ def translate(document: SchemaDocument, node: Object, dialect: Dialect) -> None:
         ignored |= ASSERTIONS - {"$ref"}
     for keyword in [keyword for keyword in node if keyword in ignored]:
         del node[keyword]
-        document.record_repair(node, f"removed {keyword}, which the declared draft ignores")
+        document.record_repair(node, RepairCode.IGNORED_KEYWORD, keyword)
     if dialect <= Dialect.DRAFT_7 and isinstance(node.get("dependencies"), dict):
         for name, dependency in node.pop("dependencies").items():
             keyword = "dependentRequired" if isinstance(dependency, list) else "dependentSchemas"
             node.setdefault(keyword, {})[name] = dependency
-        document.record_repair(node, "translated dependencies")
+        document.record_repair(node, RepairCode.DEPENDENCIES)
 
 
 def upgrade_legacy_syntax(document: SchemaDocument, node: Object, rest_keyword: str) -> None:
@@ -54,9 +56,9 @@ def upgrade_legacy_syntax(document: SchemaDocument, node: Object, rest_keyword: 
         rename_keyword(node, "items", "prefixItems")
         if "additionalItems" in node:
             rename_keyword(node, "additionalItems", rest_keyword)
-        document.record_repair(node, "made prefixItems of a list of items")
+        document.record_repair(node, RepairCode.TUPLE_ITEMS)
     for flag, bound in (("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")):
         if isinstance(node.get(flag), bool):
             if node.pop(flag) and bound in node:
                 rename_keyword(node, bound, flag)
-            document.record_repair(node, f"translated a boolean {flag}")
+            document.record_repair(node, RepairCode.BOOLEAN_BOUND, flag)

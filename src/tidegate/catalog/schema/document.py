@@ -1,14 +1,15 @@
 """A working copy of one schema, with the record of what was done to it."""
 
-from collections import defaultdict
 from functools import cached_property
 from itertools import islice
 from typing import Any
 
+from tidegate.catalog.schema.repair_codes import Repair, RepairCode
 from tidegate.catalog.schema.tree import (
+    MAX_DEPTH,
     UNEVALUATED,
     SchemaPath,
-    applied_schemas,
+    ancestor_ids,
     deep_copy,
     nested_and_referenced,
     paths_by_id,
@@ -17,10 +18,11 @@ from tidegate.catalog.schema.tree import (
 from tidegate.core.text import shorten
 from tidegate.core.wire.codec import Object, encode, is_deeper
 
-# The Python SDK's parser gives up on a whole message at 200 levels.
-MAX_DEPTH = 100
 MAX_SUBSCHEMAS = 10_000
 MAX_BYTES = 1_000_000
+
+
+_INVERTING_KEYWORDS = {"not": ["not"], "if": ["if", "then", "else"], "contains": ["maxContains"]}
 
 
 class UnusableSchema(Exception):
@@ -34,7 +36,7 @@ class SchemaDocument:
         if len(encode(schema)) > MAX_BYTES:
             raise UnusableSchema(f"is larger than {MAX_BYTES:,} bytes")
         self.root: Object = deep_copy(schema)
-        self.repairs: list[str] = []
+        self.repairs: list[Repair] = []
         self._loosened: list[Object] = []
         self.nodes = self._collect_nodes()
 
@@ -43,32 +45,26 @@ class SchemaDocument:
         _check_depth(self.root)
         self.nodes = self._collect_nodes()
 
-    def record_repair(self, node: Object, repair: str) -> None:
+    def record_repair(self, node: Object, code: RepairCode, subject: str = "") -> None:
         path = () if node is self.root else self._paths.get(id(node), ())
         location = "/".join(shorten(str(step), 40) for step in path[-6:])
-        self.repairs.append(f"{repair} at {location}" if location else repair)
+        self.repairs.append(Repair(code, subject, location))
 
-    def record_loosening(self, node: Object, repair: str) -> None:
+    def record_loosening(self, node: Object, code: RepairCode, subject: str = "") -> None:
         """Record a repair after which the node may accept values that it refused."""
         self._loosened.append(node)
-        self.record_repair(node, repair)
+        self.record_repair(node, code, subject)
 
-    def drop_keyword(self, node: Object, keyword: str, adjective: str) -> None:
+    def drop_keyword(self, node: Object, keyword: str, code: RepairCode) -> None:
         del node[keyword]
-        self.record_loosening(node, f"removed {adjective} {keyword}")
+        self.record_loosening(node, code, keyword)
 
     def propagate_loosening(self) -> None:
         """Undo the keywords that turn a looser subschema into a stricter whole, such as `not`."""
         if not self._loosened:
             return
         nodes = list(walk(self.root, nested_and_referenced))
-        parents = defaultdict(list)
-        for node in nodes:
-            for child in applied_schemas(node):
-                parents[id(child)].append(node)
-        start: Object = {}
-        parents[id(start)] = self._loosened
-        loose = {id(node) for node in walk(start, lambda node: parents[id(node)])}
+        loose = ancestor_ids(self._loosened, nodes)
         for node in nodes:
             if id(node) in loose:
                 self._relax(node, loose)
@@ -82,13 +78,13 @@ class SchemaDocument:
         for keyword in to_remove:
             if keyword in node:
                 del node[keyword]
-                self.record_repair(node, f"removed {keyword}, which relied on a repaired part")
+                self.record_repair(node, RepairCode.DEPENDENT_KEYWORD, keyword)
         if any(id(branch) in loose for branch in node.get("oneOf", ())):
             if "anyOf" in node:
                 node.setdefault("allOf", []).append({"anyOf": node.pop("oneOf")})
             else:
                 rename_keyword(node, "oneOf", "anyOf")
-            self.record_repair(node, "made anyOf of a oneOf with a repaired branch")
+            self.record_repair(node, RepairCode.LOOSENED_ONE_OF)
 
     def _collect_nodes(self) -> list[Object]:
         nodes = list(islice(walk(self.root, nested_and_referenced), self._max_subschemas + 1))
@@ -99,9 +95,6 @@ class SchemaDocument:
     @cached_property
     def _paths(self) -> dict[int, SchemaPath]:
         return paths_by_id(self.root)
-
-
-_INVERTING_KEYWORDS = {"not": ["not"], "if": ["if", "then", "else"], "contains": ["maxContains"]}
 
 
 def _check_depth(schema: Object) -> None:

@@ -6,7 +6,8 @@ from collections.abc import Callable
 from typing import Any
 
 from tidegate.catalog.schema.document import SchemaDocument, UnusableSchema, replace_contents
-from tidegate.catalog.schema.inline_refs import copy_for_inlining
+from tidegate.catalog.schema.references import copy_for_inlining
+from tidegate.catalog.schema.repair_codes import RepairCode
 from tidegate.catalog.schema.repair_keywords import type_names
 from tidegate.catalog.schema.tree import (
     ASSERTIONS,
@@ -38,7 +39,7 @@ def flatten(document: SchemaDocument) -> str:
     while (target := ref_target(root)) is not None and _is_bare_ref(root):
         del root["$ref"]
         replace_contents(root, copy_for_inlining(target) | root)
-        document.record_repair(root, "inlined the $ref at the root")
+        document.record_repair(root, RepairCode.ROOT_REF)
     if not is_composite(root):
         return ""
     _check_merge_cost(root)
@@ -50,7 +51,7 @@ def flatten(document: SchemaDocument) -> str:
     required = [name for name in dict.fromkeys(named) if name in always]
     for keyword in (*COMBINATORS, "$ref", "unevaluatedProperties"):
         if root.pop(keyword, None) is not None:
-            document.record_repair(root, f"flattened {keyword} at the root")
+            document.record_repair(root, RepairCode.FLATTENED_ROOT, keyword)
     root["properties"] = properties
     if required:
         root["required"] = required

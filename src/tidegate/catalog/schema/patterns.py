@@ -4,7 +4,7 @@ import re
 import warnings
 from functools import lru_cache
 
-from tidegate.catalog.schema.tree import word_set
+from tidegate.core.text import word_set
 
 MAX_LENGTH = 5_000
 _MAX_NESTING = 50

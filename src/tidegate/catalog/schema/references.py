@@ -6,9 +6,14 @@ from contextlib import suppress
 from typing import Any
 from urllib.parse import quote, unquote, urljoin
 
-from tidegate.catalog.schema.document import MAX_BYTES, SchemaDocument, UnusableSchema
+from tidegate.catalog.schema.document import MAX_BYTES, SchemaDocument, UnusableSchema, replace_contents
+from tidegate.catalog.schema.repair_codes import RepairCode
 from tidegate.catalog.schema.tree import (
+    ASSERTIONS,
     DEFINITIONS,
+    HEADER_ANNOTATION,
+    IDENTIFIERS,
+    SUBSCHEMA_KEYWORDS,
     ResolvedRef,
     SchemaPath,
     applied_schemas,
@@ -34,6 +39,13 @@ _PLAIN_POINTER = re.compile(r"#(/([\w$.~-]|%[0-9A-F]{2})*)*", re.ASCII)
 _REF_KEYWORDS = ("$ref", "$dynamicRef", "$recursiveRef")
 
 
+MAX_ADDED_CHARACTERS = 50_000
+MAX_ADDED_SUBSCHEMAS = 1_000
+MAX_INLINED_DEPTH = 16
+
+_NOT_COPIED = (*DEFINITIONS, *IDENTIFIERS, "$schema")
+
+
 def resolve_refs(document: SchemaDocument, id_keyword: str) -> list[str]:
     """Turn each reference into a `Link`, or remove it. Returns the outside ones that mattered."""
     pending = [node for node in document.nodes if not node.keys().isdisjoint(_REF_KEYWORDS)]
@@ -50,14 +62,14 @@ def resolve_refs(document: SchemaDocument, id_keyword: str) -> list[str]:
             if keyword != "$ref" and ("$ref" in node or index.dynamic_anchors > 1):
                 target = None
             if target is None:
-                document.drop_keyword(node, keyword, "an unresolvable")
+                document.drop_keyword(node, keyword, RepairCode.UNRESOLVABLE_REF)
                 if isinstance(text, str) and index.is_external(node, text):
                     external[id(node)] = text
                 continue
             node["$ref"] = ResolvedRef.to(target, text)
             if keyword != "$ref":
                 del node[keyword]
-                document.record_repair(node, f"made $ref of {keyword}")
+                document.record_repair(node, RepairCode.DYNAMIC_REF, keyword)
     return [external[id(node)] for node in walk(document.root, applied_schemas) if id(node) in external]
 
 
@@ -146,12 +158,12 @@ def remove_ref_cycles(document: SchemaDocument) -> None:
     heights: dict[int, int] = {}
     for node in walk_bottom_up(nodes, in_place_schemas):
         if "$ref" in node and heights[id(ref_target(node))] >= MAX_REF_CHAIN:
-            document.drop_keyword(node, "$ref", "a too long chain of")
+            document.drop_keyword(node, "$ref", RepairCode.LONG_REF_CHAIN)
         below = (heights[id(child)] for child in in_place_schemas(node))
         heights[id(node)] = 1 + max(below, default=0)
     looping = [node for node in nodes if "$ref" in node and id(ref_target(node)) not in heights]
     for node in looping:
-        document.drop_keyword(node, "$ref", "an endless")
+        document.drop_keyword(node, "$ref", RepairCode.ENDLESS_REF)
     if looping:
         remove_ref_cycles(document)
 
@@ -177,7 +189,7 @@ def rewrite_pointers(document: SchemaDocument) -> None:
         pointer = _to_pointer(paths[id(old.target)])
         if old != pointer and not (_PLAIN_POINTER.fullmatch(old) and resolve_pointer(root, unquote(old)) is old.target):
             node["$ref"] = ResolvedRef.to(old.target, pointer)
-            document.record_repair(node, "rewrote $ref as a pointer to its target")
+            document.record_repair(node, RepairCode.REWRITTEN_REF)
 
 
 def _to_pointer(path: SchemaPath) -> str:
@@ -186,6 +198,49 @@ def _to_pointer(path: SchemaPath) -> str:
     if len(pointer) > MAX_REF_LENGTH:
         raise UnusableSchema(f"needs a $ref longer than {MAX_REF_LENGTH:,} characters")
     return pointer
+
+
+def copy_for_inlining(target: Object) -> Object:
+    """A copy of a subschema, without the names that may occur only once."""
+    body: Object = deep_copy({key: value for key, value in target.items() if key not in _NOT_COPIED})
+    for node in walk(body):
+        for keyword in _NOT_COPIED:
+            node.pop(keyword, None)
+    return body
+
+
+def inline_references(document: SchemaDocument) -> None:
+    """Inline every reference that leads to no cycle, or none if the schema would grow too much."""
+    characters: dict[int, int] = {}
+    subschemas: dict[int, int] = {}
+    depths: dict[int, int] = {}
+    chosen = []
+    for node in walk_bottom_up(document.nodes, nested_and_referenced):
+        parts = [id(part) for part in nested_and_referenced(node)]
+        # A header annotation counts only where the server put it, so it must not be copied.
+        if HEADER_ANNOTATION not in node and all(part in depths for part in parts):
+            characters[id(node)] = _own_length(node) + sum(characters[part] for part in parts)
+            subschemas[id(node)] = 1 + sum(subschemas[part] for part in parts)
+            depths[id(node)] = 1 + max((depths[part] for part in parts), default=0)
+        if id(ref_target(node)) in depths and node.keys() & ASSERTIONS == {"$ref"}:
+            chosen.append(node)
+    targets = [id(ref_target(node)) for node in chosen]
+    if (
+        sum(characters[target] for target in targets) > MAX_ADDED_CHARACTERS
+        or sum(subschemas[target] for target in targets) > MAX_ADDED_SUBSCHEMAS
+        or any(depths[target] > MAX_INLINED_DEPTH for target in targets)
+    ):
+        return
+    for node in chosen:
+        body = copy_for_inlining(node.pop("$ref").target)
+        replace_contents(node, body | node)
+        document.record_repair(node, RepairCode.INLINED_REF)
+
+
+def _own_length(node: Object) -> int:
+    own = [value for key, value in node.items() if key not in SUBSCHEMA_KEYWORDS and key != "$ref"]
+    names = [name for key in SUBSCHEMA_KEYWORDS & node.keys() if isinstance(node[key], dict) for name in node[key]]
+    return len(str(own)) + len(str(names)) + sum(map(len, node))
 
 
 def to_plain_json(document: SchemaDocument) -> Object:

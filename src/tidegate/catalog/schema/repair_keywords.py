@@ -6,6 +6,7 @@ from decimal import Decimal
 from typing import Any
 
 from tidegate.catalog.schema.document import SchemaDocument
+from tidegate.catalog.schema.repair_codes import RepairCode
 from tidegate.catalog.schema.tree import (
     ASSERTIONS,
     BOUNDS,
@@ -14,8 +15,8 @@ from tidegate.catalog.schema.tree import (
     SCHEMA_LIST_KEYWORDS,
     SCHEMA_MAP_KEYWORDS,
     ResolvedRef,
-    word_set,
 )
+from tidegate.core.text import word_set
 from tidegate.core.wire.codec import Object
 
 PatternRewriter = Callable[[str], str | None]
@@ -47,14 +48,14 @@ def repair_node(document: SchemaDocument, node: Object, rewrite_pattern: Pattern
             continue
         if read is None:
             del node[keyword]
-            repair = f"removed {'a null' if value is None else 'an invalid'} {keyword}"
+            code = RepairCode.NULL_VALUE if value is None else RepairCode.INVALID_VALUE
         else:
             node[keyword] = read
-            repair = f"corrected {keyword}"
+            code = RepairCode.CORRECTED_VALUE
         if keyword in ASSERTIONS and value is not None:
-            document.record_loosening(node, repair)
+            document.record_loosening(node, code, keyword)
         else:
-            document.record_repair(node, repair)
+            document.record_repair(node, code, keyword)
     if "pattern" in node or "patternProperties" in node:
         _repair_patterns(document, node, rewrite_pattern)
 
@@ -62,7 +63,7 @@ def repair_node(document: SchemaDocument, node: Object, rewrite_pattern: Pattern
 def translate_nullable(document: SchemaDocument, node: Object) -> None:
     """Say OpenAPI's `nullable` in JSON Schema."""
     if as_bool(node.pop("nullable")) is not True:
-        document.record_repair(node, "removed nullable")
+        document.record_repair(node, RepairCode.REMOVED_NULLABLE)
         return
     if node.keys().isdisjoint(word_set("$ref allOf anyOf oneOf const not if")):
         if "type" in node and "null" not in (types := type_names(node)):
@@ -72,7 +73,7 @@ def translate_nullable(document: SchemaDocument, node: Object) -> None:
     else:
         rules = {keyword: node.pop(keyword) for keyword in list(node) if keyword in ASSERTIONS}
         node["anyOf"] = [rules, {"type": "null"}]
-    document.record_loosening(node, "translated nullable")
+    document.record_loosening(node, RepairCode.TRANSLATED_NULLABLE)
 
 
 def type_names(node: Object) -> list[str]:
@@ -84,14 +85,14 @@ def _repair_properties(document: SchemaDocument, node: Object) -> None:
     properties = node["properties"]
     if properties == []:
         node["properties"] = {}
-        document.record_repair(node, "corrected properties")
+        document.record_repair(node, RepairCode.CORRECTED_VALUE, "properties")
     if not isinstance(properties, dict):
         return
     if properties.get("type") == "object" and isinstance(properties.get("properties"), dict):
         if "required" in properties:
             node.setdefault("required", properties["required"])
         node["properties"] = properties = properties["properties"]
-        document.record_loosening(node, "unwrapped a whole schema given as properties")
+        document.record_loosening(node, RepairCode.SCHEMA_AS_PROPERTIES)
     flagged = [
         name for name, schema in properties.items() if isinstance(schema, dict) and schema.get("required") is True
     ]
@@ -99,26 +100,26 @@ def _repair_properties(document: SchemaDocument, node: Object) -> None:
         node["required"] = _as_names([*(_as_names(node.get("required")) or []), *flagged])
         for name in flagged:
             del properties[name]["required"]
-        document.record_repair(node, "moved required: true into the list of required properties")
+        document.record_repair(node, RepairCode.REQUIRED_FLAG)
 
 
 def _repair_patterns(document: SchemaDocument, node: Object, rewrite_pattern: PatternRewriter) -> None:
     if "pattern" in node:
         pattern = rewrite_pattern(node["pattern"])
         if pattern is None:
-            document.drop_keyword(node, "pattern", "an unportable")
+            document.drop_keyword(node, "pattern", RepairCode.UNPORTABLE_PATTERN)
         elif pattern != node["pattern"]:
             node["pattern"] = pattern
-            document.record_repair(node, "respelt pattern")
+            document.record_repair(node, RepairCode.RESPELT_PATTERN, "pattern")
     original = node.get("patternProperties", {})
     rewritten = {rewrite_pattern(pattern): schema for pattern, schema in original.items()}
     if None in rewritten or len(rewritten) < len(original):
         # The names that the patterns matched would otherwise count as additional.
         node.pop("additionalProperties", None)
-        document.drop_keyword(node, "patternProperties", "unportable")
+        document.drop_keyword(node, "patternProperties", RepairCode.UNPORTABLE_PATTERNS)
     elif list(rewritten) != list(original):
         node["patternProperties"] = rewritten
-        document.record_repair(node, "respelt patternProperties")
+        document.record_repair(node, RepairCode.RESPELT_PATTERN, "patternProperties")
 
 
 # Each reader returns the very value if it is sound, else what it plainly meant, else None.

@@ -1,19 +1,20 @@
 """The shape of a schema: which keywords hold subschemas, and the ways to walk them."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
+from tidegate.core.text import word_set
 from tidegate.core.wire.codec import Object
 
 SchemaPath = tuple[str | int, ...]
 Edges = Callable[[Object], Iterable[Object]]
 
 
-def word_set(text: str) -> frozenset[str]:
-    return frozenset(text.split())
-
+# The Python SDK's parser gives up on a whole message at 200 levels.
+MAX_DEPTH = 100
 
 COMBINATORS = ("allOf", "anyOf", "oneOf")
 DEFINITIONS = ("$defs", "definitions")
@@ -139,3 +140,14 @@ def paths_by_id(root: Object, start: SchemaPath = ()) -> dict[int, SchemaPath]:
         for steps, child in children(node):
             paths[id(child)] = paths[id(node)] + steps
     return paths
+
+
+def ancestor_ids(targets: list[Object], nodes: Iterable[Object]) -> set[int]:
+    """Return the `id` of each target, and of each of `nodes` that applies a target at any depth."""
+    parents = defaultdict(list)
+    for node in nodes:
+        for child in applied_schemas(node):
+            parents[id(child)].append(node)
+    start: Object = {}
+    parents[id(start)] = targets
+    return set(map(id, walk(start, lambda node: parents[id(node)]))) - {id(start)}

@@ -6,23 +6,24 @@ from typing import Any
 
 from tidegate.catalog.schema import dialects, patterns, references
 from tidegate.catalog.schema.dialects import Dialect
-from tidegate.catalog.schema.document import MAX_DEPTH, SchemaDocument, UnusableSchema
+from tidegate.catalog.schema.document import SchemaDocument, UnusableSchema
 from tidegate.catalog.schema.flatten import flatten, is_composite, may_be_object
-from tidegate.catalog.schema.inline_refs import copy_for_inlining, inline_references
+from tidegate.catalog.schema.references import copy_for_inlining, inline_references
+from tidegate.catalog.schema.repair_codes import Repair, RepairCode
 from tidegate.catalog.schema.repair_keywords import PatternRewriter, repair_node, translate_nullable, type_names
 from tidegate.catalog.schema.tree import (
     ASSERTIONS,
     HEADER_ANNOTATION,
     IDENTIFIERS,
+    MAX_DEPTH,
     SUBSCHEMA_KEYWORDS,
     UNEVALUATED,
     ResolvedRef,
     nested_and_referenced,
     ref_target,
     walk,
-    word_set,
 )
-from tidegate.core.text import shorten
+from tidegate.core.text import shorten, word_set
 from tidegate.core.wire.codec import MalformedJson, Object, decode
 
 # Ajv compiles by recursion and copies a target's code to each use; beyond these it may overflow.
@@ -31,7 +32,7 @@ MAX_OUTPUT_TARGETS = 100
 MAX_OUTPUT_LIST = 500
 
 # Ajv gives these a meaning of its own, and throws on most uses of them.
-_AJV_KEYWORDS = word_set("id $async formatMinimum formatMaximum formatExclusiveMinimum formatExclusiveMaximum")
+AJV_KEYWORDS = word_set("id $async formatMinimum formatMaximum formatExclusiveMinimum formatExclusiveMaximum")
 _VALIDATION_KEYWORDS = ASSERTIONS - {"dependencies"} | {"default", "format"}
 _NOT_SEARCHED_FOR_IDS = SUBSCHEMA_KEYWORDS | {"default", "const", "dependentRequired"}
 
@@ -39,7 +40,7 @@ _NOT_SEARCHED_FOR_IDS = SUBSCHEMA_KEYWORDS | {"default", "const", "dependentRequ
 @dataclass(frozen=True)
 class RepairedSchema:
     schema: Object
-    repairs: list[str]
+    repairs: list[Repair]
     description_note: str = ""
     """A rule that the schema had to give up, in words for the tool's description."""
 
@@ -60,7 +61,7 @@ def repair_input(schema: Object) -> RepairedSchema:
     for node in document.nodes:
         if "array" in type_names(node) and node.keys().isdisjoint(("items", "unevaluatedItems")):
             node["items"] = {}
-            document.record_repair(node, "added items")
+            document.record_repair(node, RepairCode.ADDED_ITEMS)
         if linked and node is not root:
             _remove_keywords(document, node, ("$id",))
     if linked:
@@ -72,7 +73,7 @@ def repair_input(schema: Object) -> RepairedSchema:
         _declare_object(document)
     if "properties" not in root:
         root["properties"] = {}
-        document.record_repair(root, "added properties")
+        document.record_repair(root, RepairCode.ADDED_PROPERTIES)
     if linked:
         _rewrite_pointers(document)
         inline_references(document)
@@ -90,7 +91,7 @@ def repair_output(schema: Object) -> RepairedSchema:
     for node in document.nodes:
         # Clients keep one registry of names for all tools, and the first to claim a name wins.
         named = [k for k, v in node.items() if k not in _NOT_SEARCHED_FOR_IDS and _declares_identifier(v)]
-        _remove_keywords(document, node, (*IDENTIFIERS, *sorted(_AJV_KEYWORDS), *named))
+        _remove_keywords(document, node, (*IDENTIFIERS, *sorted(AJV_KEYWORDS), *named))
     if "properties" in root and "type" not in root:
         _detach_root(document)
         _declare_object(document)
@@ -145,8 +146,8 @@ def _normalise(
     dialect = dialects.declared_dialect(root)
     if "$schema" in root and not keep_dialect:
         dialect_uri = shorten(str(root.pop("$schema")), 80)
-        kind = "translated from" if dialect else "read as 2020-12 the unsupported dialect"
-        document.record_repair(root, f"{kind} {dialect_uri}")
+        code = RepairCode.OLD_DIALECT if dialect else RepairCode.UNKNOWN_DIALECT
+        document.record_repair(root, code, dialect_uri)
     external_refs = references.resolve_refs(document, "id" if dialect is Dialect.DRAFT_4 else "$id")
     if linked := _has_refs(document):
         # A reference can lead to subschemas that have not been counted yet.
@@ -186,7 +187,7 @@ def _remove_keywords(document: SchemaDocument, node: Object, keywords: tuple[str
     for keyword in keywords:
         if keyword in node:
             del node[keyword]
-            document.record_repair(node, f"removed {shorten(keyword, 40)}")
+            document.record_repair(node, RepairCode.REMOVED_KEYWORD, shorten(keyword, 40))
 
 
 def _expand_boolean_schemas(document: SchemaDocument) -> None:
@@ -194,7 +195,7 @@ def _expand_boolean_schemas(document: SchemaDocument) -> None:
         for name, schema in node.get("properties", {}).items():
             if isinstance(schema, bool):
                 node["properties"][name] = {} if schema else {"not": {}}
-                document.record_repair(node, f"spelt out the boolean schema of {shorten(name, 40)}")
+                document.record_repair(node, RepairCode.BOOLEAN_SCHEMA, shorten(name, 40))
 
 
 def _detach_root(document: SchemaDocument) -> None:
@@ -213,7 +214,7 @@ def _declare_object(document: SchemaDocument) -> None:
         raise UnusableSchema(f"describes {' or '.join(type_names(root))}, not an object")
     if root.get("type") != "object":
         root["type"] = "object"
-        document.record_repair(root, "set type to object")
+        document.record_repair(root, RepairCode.ROOT_TYPE)
 
 
 def _declares_identifier(value: Any) -> bool:

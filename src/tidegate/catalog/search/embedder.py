@@ -4,8 +4,8 @@ from collections.abc import Sequence, Set
 from pathlib import Path
 from typing import Protocol
 
+from tidegate.catalog.search.bm25 import LexicalIndex
 from tidegate.catalog.search.document import SearchDocument
-from tidegate.catalog.search.index import LexicalIndex
 from tidegate.core.errors import UserError
 
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence, Set
 
 import numpy as np
 
+from tidegate.catalog.search.bm25 import LexicalIndex
 from tidegate.catalog.search.document import SearchDocument, extract_fields
-from tidegate.catalog.search.index import LexicalIndex
 from tidegate.catalog.search.model import EmbeddingModel, Vector
 from tidegate.catalog.search.query import MAX_QUERY_LENGTH
 from tidegate.catalog.search.tokens import split_identifiers

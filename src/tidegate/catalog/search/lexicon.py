@@ -1,15 +1,13 @@
 """What the ranking knows of English, and of how programmers name things."""
 
-
-def _set(words: str) -> frozenset[str]:
-    return frozenset(words.split())
+from tidegate.core.text import word_set
 
 
 def _groups(text: str) -> list[list[str]]:
     return [group.split() for group in text.split(",")]
 
 
-STOP_WORDS = _set("""
+STOP_WORDS = word_set("""
     a about also am an and any are as at be because been being both but by can could d did do does
     doing don e each either etc for from g had has have having he her here him his how i if in into
     is it its itself just ll m may me might must my myself nor of on onto or our ours please re s

@@ -4,8 +4,10 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from tidegate.catalog.definitions import REPAIR_BY_KIND, DefinitionWithheld, estimate_tokens
+from tidegate.catalog.definitions import REPAIR_BY_KIND, DefinitionWithheld, estimate_tokens, summarise_repairs
 from tidegate.catalog.kinds import ListKind
+from tidegate.catalog.schema.repair_codes import RepairCode
+from tidegate.catalog.schema.tree import MAX_DEPTH
 from tidegate.core.advice import Advice
 from tidegate.core.text import shorten
 from tidegate.core.wire.codec import Object
@@ -15,6 +17,13 @@ from tidegate.diagnostics.lint.codes import SERVER_SUBJECT, LintCode, LintIssue
 _MAX_TOOL_TOKENS, _MAX_LIST_TOKENS = 1_000, 10_000
 _MAX_DESCRIPTION_LENGTH = 2_000
 _SCHEMA_FIELDS = ("inputSchema", "outputSchema")
+_FIELD_PROBLEMS = {
+    RepairCode.NULL_VALUE: "has a null {}",
+    RepairCode.INVALID_VALUE: "has an invalid {}",
+    RepairCode.CORRECTED_VALUE: "has an invalid {}",
+    RepairCode.DEEP_FIELD: f"has {{}}, nested over {MAX_DEPTH} levels deep",
+    RepairCode.LONE_SURROGATE: "has half of a surrogate pair",
+}
 
 
 def lint_tool(raw: Any) -> list[Advice]:
@@ -68,13 +77,12 @@ def _check_fields(kind: ListKind, raw: Any) -> Iterator[LintIssue]:
     if isinstance(raw, dict) and kind is ListKind.TOOLS:
         raw = {field: value for field, value in raw.items() if field not in _SCHEMA_FIELDS}
     try:
-        repairs = REPAIR_BY_KIND[kind](raw).repairs
+        repairs = REPAIR_BY_KIND[kind](raw).field_repairs
     except DefinitionWithheld as error:
         yield LintIssue(LintCode.UNUSABLE_DEFINITION, str(error))
         return
-    for repair in repairs:
-        if "inputSchema" not in repair:
-            yield LintIssue(LintCode.INVALID_FIELD, schemas.repair_as_problem(repair))
+    for problem in summarise_repairs(_FIELD_PROBLEMS[repair.code].format(repair.subject) for repair in repairs):
+        yield LintIssue(LintCode.INVALID_FIELD, problem)
 
 
 def _check_tool(name: str, tool: Object) -> Iterator[LintIssue]:

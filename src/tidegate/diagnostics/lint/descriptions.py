@@ -4,8 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from tidegate.catalog.schema.tree import word_set
-from tidegate.core.text import shorten
+from tidegate.core.text import shorten, word_set
 from tidegate.core.wire.codec import Object
 from tidegate.diagnostics.lint.codes import LintCode, LintIssue, quote_names
 from tidegate.diagnostics.lint.names import split_words

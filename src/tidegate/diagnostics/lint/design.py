@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from tidegate.catalog.schema import tree
 from tidegate.catalog.schema.repair_keywords import type_names
-from tidegate.catalog.schema.tree import word_set
+from tidegate.core.text import word_set
 from tidegate.core.wire.codec import Object
 from tidegate.diagnostics.lint.codes import LintCode, LintIssue, quote_names
 from tidegate.diagnostics.lint.names import split_words

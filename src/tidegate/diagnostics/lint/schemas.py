@@ -1,6 +1,5 @@
 """Schemas that real clients refuse. The catalog's repairs find most, and this names their cause."""
 
-import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -9,36 +8,52 @@ from tidegate.catalog.header_params import InvalidHeaderParam, header_params_of
 from tidegate.catalog.schema import dialects, references, tree, variants
 from tidegate.catalog.schema.dialects import Dialect
 from tidegate.catalog.schema.document import SchemaDocument, UnusableSchema
+from tidegate.catalog.schema.repair_codes import Repair, RepairCode
 from tidegate.catalog.schema.surrogates import has_lone_surrogate, replace_lone_surrogates
 from tidegate.core.wire.codec import Object
 from tidegate.diagnostics.lint.codes import LintCode, LintIssue, quote_names
 
-_OLD_SYNTAX = r"made prefixItems of (a list of items)|translated (a boolean exclusive\w+)"
-
-# The first that matches decides. None is for a repair that only follows from another.
-_ISSUES_BY_REPAIR: tuple[tuple[str, LintCode | None, str], ...] = (
-    ("added items", LintCode.SCHEMA_ARRAY_ITEMS, "has an array without `items`"),
-    ("added properties", LintCode.SCHEMA_NO_PROPERTIES, "has no `properties`"),
-    ("set type to object", LintCode.SCHEMA_ROOT_TYPE, "does not have the root `type` object"),
-    (r"flattened (\w+Of) at the root", LintCode.SCHEMA_ROOT_COMBINATOR, r"has `\1` at its root"),
-    (r"(?:flattened|inlined the) \$ref at the root", LintCode.SCHEMA_REF, "has `$ref` at its root"),
-    ("spelt out the boolean schema of (.*?)", LintCode.SCHEMA_BOOLEAN, r"gives `\1` a boolean schema"),
-    (r"removed (an unresolvable|an endless|a too long chain of) (\$\w+)", LintCode.SCHEMA_BROKEN_REF, r"has \1 `\2`"),
-    (r"inlined \$ref|made \$ref of \S+", LintCode.SCHEMA_REF, "uses `$ref`"),
-    (r"(?:respelt|removed (?:an )?unportable) (\w+)", LintCode.SCHEMA_PATTERN, r"has an unportable `\1`"),
-    (r"(?:translated from|read as 2020-12 the unsupported dialect) (.*)", LintCode.SCHEMA_DIALECT, r"declares \1"),
-    ("(?:removed|translated) (nullable)", LintCode.SCHEMA_DIALECT, "uses OpenAPI's `nullable`"),
-    (r"removed (\$schema|\$?id|\$\w*[aA]nchor|\$async|format[A-Z]\w+)", None, ""),
-    (r"removed an invalid \$(?:vocabulary|dynamicRef|recursiveRef)", None, ""),
-    (r"removed \S+, which .*|(?:rewrote|made anyOf|flattened|translated dependencies).*", None, ""),
-    (r"removed (a null|an invalid) (\S+)", LintCode.SCHEMA_INVALID, r"has \1 `\2`"),
-    (r"corrected (\S+)", LintCode.SCHEMA_INVALID, r"has an invalid `\1`"),
-    ("moved required: true .*?", LintCode.SCHEMA_INVALID, "has `required: true` on a property"),
-    ("unwrapped .*?", LintCode.SCHEMA_INVALID, "has a whole schema in place of `properties`"),
-    (_OLD_SYNTAX, LintCode.SCHEMA_INVALID, r"has \1\2, an older draft's spelling"),
-    ("removed (.*?)", LintCode.SCHEMA_DIALECT, r"has `\1`, which some validators misread"),
-)
-_LOCATION_SUFFIX = "(?: at (?P<place>.*))?"
+# The lint and the problem, with `{}` for the repair's subject.
+_ISSUES: dict[RepairCode, tuple[LintCode, str] | None] = {
+    RepairCode.ADDED_ITEMS: (LintCode.SCHEMA_ARRAY_ITEMS, "has an array without `items`"),
+    RepairCode.ADDED_PROPERTIES: (LintCode.SCHEMA_NO_PROPERTIES, "has no `properties`"),
+    RepairCode.ROOT_TYPE: (LintCode.SCHEMA_ROOT_TYPE, "does not have the root `type` object"),
+    RepairCode.FLATTENED_ROOT: (LintCode.SCHEMA_ROOT_COMBINATOR, "has `{}` at its root"),
+    RepairCode.BOOLEAN_SCHEMA: (LintCode.SCHEMA_BOOLEAN, "gives `{}` a boolean schema"),
+    RepairCode.ROOT_REF: (LintCode.SCHEMA_REF, "has `$ref` at its root"),
+    RepairCode.INLINED_REF: (LintCode.SCHEMA_REF, "uses `$ref`"),
+    RepairCode.DYNAMIC_REF: (LintCode.SCHEMA_REF, "uses `$ref`"),
+    RepairCode.UNRESOLVABLE_REF: (LintCode.SCHEMA_BROKEN_REF, "has an unresolvable `{}`"),
+    RepairCode.ENDLESS_REF: (LintCode.SCHEMA_BROKEN_REF, "has an endless `{}`"),
+    RepairCode.LONG_REF_CHAIN: (LintCode.SCHEMA_BROKEN_REF, "has a too long chain of `{}`"),
+    RepairCode.RESPELT_PATTERN: (LintCode.SCHEMA_PATTERN, "has an unportable `{}`"),
+    RepairCode.UNPORTABLE_PATTERN: (LintCode.SCHEMA_PATTERN, "has an unportable `{}`"),
+    RepairCode.UNPORTABLE_PATTERNS: (LintCode.SCHEMA_PATTERN, "has an unportable `{}`"),
+    RepairCode.OLD_DIALECT: (LintCode.SCHEMA_DIALECT, "declares {}"),
+    RepairCode.UNKNOWN_DIALECT: (LintCode.SCHEMA_DIALECT, "declares {}"),
+    RepairCode.REMOVED_NULLABLE: (LintCode.SCHEMA_DIALECT, "uses OpenAPI's `nullable`"),
+    RepairCode.TRANSLATED_NULLABLE: (LintCode.SCHEMA_DIALECT, "uses OpenAPI's `nullable`"),
+    RepairCode.REMOVED_KEYWORD: (LintCode.SCHEMA_DIALECT, "has `{}`, which some validators misread"),
+    RepairCode.NULL_VALUE: (LintCode.SCHEMA_INVALID, "has a null `{}`"),
+    RepairCode.INVALID_VALUE: (LintCode.SCHEMA_INVALID, "has an invalid `{}`"),
+    RepairCode.CORRECTED_VALUE: (LintCode.SCHEMA_INVALID, "has an invalid `{}`"),
+    RepairCode.REQUIRED_FLAG: (LintCode.SCHEMA_INVALID, "has `required: true` on a property"),
+    RepairCode.SCHEMA_AS_PROPERTIES: (LintCode.SCHEMA_INVALID, "has a whole schema in place of `properties`"),
+    RepairCode.TUPLE_ITEMS: (LintCode.SCHEMA_INVALID, "has a list of items, an older draft's spelling"),
+    RepairCode.BOOLEAN_BOUND: (LintCode.SCHEMA_INVALID, "has a boolean {}, an older draft's spelling"),
+    # These only follow from another repair, which is reported.
+    RepairCode.REWRITTEN_REF: None,
+    RepairCode.IGNORED_KEYWORD: None,
+    RepairCode.DEPENDENCIES: None,
+    RepairCode.DEPENDENT_KEYWORD: None,
+    RepairCode.LOOSENED_ONE_OF: None,
+}
+# Repairing these keywords says nothing against the schema, or nothing that another lint does not.
+_UNREPORTED_SUBJECTS = {
+    RepairCode.REMOVED_KEYWORD: {"$schema", *tree.IDENTIFIERS, *variants.AJV_KEYWORDS},
+    RepairCode.INVALID_VALUE: {"$vocabulary", "$dynamicRef", "$recursiveRef"},
+    RepairCode.FLATTENED_ROOT: {"unevaluatedProperties"},
+}
 
 
 def check_input_schema(raw: Any) -> tuple[Object, list[LintIssue]]:
@@ -58,12 +73,6 @@ def check_output_schema(raw: Any) -> list[LintIssue]:
         problem = "its outputSchema is no object's, which clients before 2026-07-28 refuse"
         issues.append(LintIssue(LintCode.SCHEMA_DIALECT, problem))
     return issues
-
-
-def repair_as_problem(repair: str) -> str:
-    """The repair of a field outside the schemas, as what was wrong."""
-    repair = repair.replace("corrected", "has an invalid", 1)
-    return re.sub("^(removed|replaced)", "has", repair)
 
 
 def _check_schema(
@@ -87,20 +96,23 @@ def _check_schema(
     return repaired.schema, issues + [LintIssue(code, f"its {field} {what}") for code, what in found]
 
 
-def _issues_from_repairs(field: str, repairs: list[str], schema: Object) -> Iterator[LintIssue]:
+def _issues_from_repairs(field: str, repairs: list[Repair], schema: Object) -> Iterator[LintIssue]:
     is_older = dialects.declared_dialect(schema) not in (None, Dialect.DRAFT_2020)
     locations: dict[LintIssue, list[str]] = defaultdict(list)
     for repair in repairs:
-        for pattern, code, problem in (*_ISSUES_BY_REPAIR, ("(.*?)", LintCode.SCHEMA_INVALID, r"needs a repair: \1")):
-            if found := re.fullmatch(f"(?:{pattern}){_LOCATION_SUFFIX}", repair, re.DOTALL):
-                if pattern is _OLD_SYNTAX and is_older:
-                    code = LintCode.SCHEMA_DIALECT
-                # An input loses a pattern only if no spelling of it suits JavaScript.
-                if field == "inputSchema" and repair.startswith("removed an unportable"):
-                    code, problem = LintCode.SCHEMA_INVALID, r"has a `\1` that JavaScript refuses"
-                if code:
-                    locations[LintIssue(code, found.expand(problem))] += filter(None, [found["place"]])
-                break
+        issue = _ISSUES.get(repair.code, (LintCode.SCHEMA_INVALID, f"needs a repair: {repair.code.value}"))
+        if not issue or repair.subject in _UNREPORTED_SUBJECTS.get(repair.code, ()):
+            continue
+        code, problem = issue
+        match repair.code:
+            case RepairCode.FLATTENED_ROOT if repair.subject == "$ref":
+                code = LintCode.SCHEMA_REF
+            case RepairCode.TUPLE_ITEMS | RepairCode.BOOLEAN_BOUND if is_older:
+                code = LintCode.SCHEMA_DIALECT
+            case RepairCode.UNPORTABLE_PATTERN if field == "inputSchema":
+                # An input schema loses a pattern only if no spelling of it suits JavaScript.
+                code, problem = LintCode.SCHEMA_INVALID, "has a `{}` that JavaScript refuses"
+        locations[LintIssue(code, problem.format(repair.subject))] += filter(None, [repair.location])
     for (code, problem), where in locations.items():
         yield LintIssue(code, f"{problem} at {quote_names(where)}" if where else problem)
 

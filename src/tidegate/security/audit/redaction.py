@@ -9,7 +9,7 @@ from tidegate.config.secrets import SECRET_NAME
 from tidegate.core.text import MIN_SECRET_LENGTH, REDACTED, redact
 from tidegate.core.wire.codec import MalformedJson, decode, encode
 from tidegate.security.scan import credentials, has_credential, invisible, strip_invisible
-from tidegate.security.scan.search import Prefilter, searchable_json
+from tidegate.security.scan.scanner import Prefilter, searchable_json
 
 MAX_TEXT_LENGTH = 2_000
 MAX_BYTES = 32_000

@@ -1,15 +1,15 @@
 """Looking through text that others wrote, in linear time."""
 
-from tidegate.security.scan.findings import (
+from tidegate.security.scan.mentions import find_mentions, tool_mentions
+from tidegate.security.scan.scanner import (
     MAX_INLINE_BYTES,
     ScanFinding,
     has_credential,
     scan_definition,
     scan_result,
+    searchable_json,
     strip_invisible,
 )
-from tidegate.security.scan.mentions import find_mentions, tool_mentions
-from tidegate.security.scan.search import searchable_json
 
 __all__ = [
     "MAX_INLINE_BYTES",

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import re2
 
-from tidegate.security.scan.search import WHITESPACE, WORD_START, compile_re2
+from tidegate.security.scan.patterns import WHITESPACE, WORD_START, compile_re2
 
 GATEWAY_KEY = re.compile(r"tg_(?=[\w-]{0,42}[A-Z])[\w-]{43}(?![\w-])")
 

@@ -4,7 +4,7 @@ import unicodedata
 from functools import cache
 from itertools import chain
 
-from tidegate.security.scan.search import WORD_START, compile_re2
+from tidegate.security.scan.patterns import WORD_START, compile_re2
 
 PhraseRule = tuple[str, ...]
 """Phrases that must all occur close together, in any order."""

@@ -1,14 +1,22 @@
 """What the gateway asks of a value. One pass over its JSON settles most."""
 
+import json
+from collections.abc import Iterable
 from enum import StrEnum
 from functools import cache
 from itertools import chain
 from typing import Any
 
+import re2
+
+from tidegate.core.wire.codec import encode
 from tidegate.security.scan import credentials, injection, invisible
 from tidegate.security.scan.injection import DEFINITION_RULES, RESULT_RULES, PhraseRule
-from tidegate.security.scan.search import Prefilter, searchable_json
 from tidegate.security.scan.values import InvisibleStripper, map_strings
+
+MAX_INLINE_BYTES = 50_000
+"""Of JSON. More than this can take long enough to hold up other calls."""
+_NO_HITS: frozenset[str] = frozenset()
 
 
 class ScanFinding(StrEnum):
@@ -18,18 +26,37 @@ class ScanFinding(StrEnum):
     OTHER_TOOL = "other_servers_tool"
 
 
-MAX_INLINE_BYTES = 50_000
-"""Of JSON. More than this can take long enough to hold up other calls."""
-
 _NO_FINDINGS: frozenset[ScanFinding] = frozenset()
 
 
-@cache
-def _prefilter() -> Prefilter:
-    """Built on first use, which most commands never reach."""
-    return Prefilter(
-        [invisible.PREFILTER, injection.HOMOGLYPH_PREFILTER, *credentials.PREFILTERS, *chain(*DEFINITION_RULES)]
-    )
+class Prefilter:
+    """Says in one pass which patterns occur.
+
+    A pattern must not span a long gap, or hostile text could keep the automaton growing.
+    """
+
+    def __init__(self, patterns: Iterable[str]) -> None:
+        self._patterns = list(dict.fromkeys(patterns))
+        options = re2.Options()
+        options.max_mem = 32 << 20
+        self._set = re2.Set.SearchSet(options)
+        for pattern in self._patterns:
+            self._set.Add(pattern)
+        self._set.Compile()
+
+    def matches(self, data: bytes) -> frozenset[str]:
+        found = self._set.Match(data)
+        return frozenset([self._patterns[index] for index in found]) if found else _NO_HITS
+
+
+def searchable_json(value: Any) -> bytes:
+    """JSON in UTF-8, with only quotes, backslashes and control characters escaped."""
+    data = encode(value)
+    if b"\\ud" not in data:
+        return data
+    # One lone surrogate makes `encode` escape all that is not ASCII, which would hide it.
+    text = json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=str)
+    return text.encode(errors="replace")
 
 
 def strip_invisible(value: Any) -> Any:
@@ -62,6 +89,14 @@ def has_credential(value: Any, data: bytes | None = None) -> bool:
         data, _ = _decode_hidden(value)
         hits = _prefilter().matches(data)
     return bool(hits) and credentials.contains_credential(data, hits)
+
+
+@cache
+def _prefilter() -> Prefilter:
+    """Built on first use, which most commands never reach."""
+    return Prefilter(
+        [invisible.PREFILTER, injection.HOMOGLYPH_PREFILTER, *credentials.PREFILTERS, *chain(*DEFINITION_RULES)]
+    )
 
 
 def _scan(value: Any, data: bytes, rules: tuple[PhraseRule, ...]) -> frozenset[ScanFinding]:

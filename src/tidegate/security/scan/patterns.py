@@ -1,0 +1,16 @@
+"""Searching a value's JSON, which is far quicker than visiting its strings."""
+
+from typing import Any
+
+import re2
+
+# A text often holds JSON of its own, so an escape can have any number of backslashes.
+WHITESPACE = r"(?:\s|\\+[nrt])"
+WORD_START = r"(?:\b|\\[nrt])"
+
+
+def compile_re2(pattern: str) -> Any:
+    options = re2.Options()
+    options.never_capture = True
+    options.log_errors = False
+    return re2.compile(pattern.encode(), options)
