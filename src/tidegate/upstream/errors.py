@@ -27,6 +27,16 @@ class FailureCode(StrEnum):
     STILL_LISTING = "server_silent"
 
 
+class GatewayPhrase(StrEnum):
+    """The parts of error messages that assume a gateway with a config. The inspector has neither, and swaps them."""
+
+    TIMEOUT_SETTING = "(start_timeout)"
+    MESSAGE_LIMIT_SETTING = "limits.max_message"
+    CHECK_HEADERS = "check the credentials in its headers"
+    CORRECT_URL = "put its final address in the config"
+    OWN_SESSION = "the gateway's session"
+
+
 class UpstreamError(Exception):
     """The request left the gateway, so it is never sent again."""
 
@@ -91,9 +101,9 @@ class UpstreamHttpError(UpstreamError):
     def __init__(self, status: int, detail: str = "") -> None:
         self.quotes_server = bool(detail) and status >= 400 and status not in (401, 403)
         if status in (401, 403):
-            detail = "check the credentials in its headers"
+            detail = GatewayPhrase.CHECK_HEADERS
         elif 300 <= status < 400:
-            detail = "put its final address in the config"
+            detail = GatewayPhrase.CORRECT_URL
         super().__init__(f"answered HTTP {status}" + (f": {detail}" if detail else ""))
         if status in (401, 403):
             self.code = FailureCode.CREDENTIALS_REFUSED
@@ -113,4 +123,4 @@ def unavailable_error(cause: UpstreamError | str | None) -> Unavailable:
 
 
 def too_large_error(limit: int) -> UpstreamError:
-    return UpstreamError(f"sent a message over limits.max_message ({limit:,} bytes)")
+    return UpstreamError(f"sent a message over {GatewayPhrase.MESSAGE_LIMIT_SETTING} ({limit:,} bytes)")

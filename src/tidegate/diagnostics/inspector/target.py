@@ -13,16 +13,16 @@ from tidegate.core.wire.revisions import MODERN, Era
 from tidegate.diagnostics.inspector.wire_log import EchoCallback, LoggedConnection, WireLog
 from tidegate.diagnostics.lint.codes import SERVER_SUBJECT, LintCode
 from tidegate.upstream.client.dialer import Dialer
-from tidegate.upstream.errors import UpstreamError, UpstreamHttpError
+from tidegate.upstream.errors import GatewayPhrase, UpstreamError, UpstreamHttpError
 from tidegate.upstream.process.launcher import Launcher
 
 # The transports' errors name the gateway's settings, and here there is no config.
-_MESSAGE_REPLACEMENTS = {
-    " (start_timeout)": " (--timeout)",
-    "check the credentials in its headers": "it wants other credentials",
-    "put its final address in the config": "give its final address",
-    "limits.max_message": "the limit",
-    "the gateway's": "the inspector's",
+_INSPECTOR_PHRASES = {
+    GatewayPhrase.TIMEOUT_SETTING: "(--timeout)",
+    GatewayPhrase.CHECK_HEADERS: "it wants other credentials",
+    GatewayPhrase.CORRECT_URL: "give its final address",
+    GatewayPhrase.MESSAGE_LIMIT_SETTING: "the limit",
+    GatewayPhrase.OWN_SESSION: "the inspector's session",
 }
 _AUTH_HINT = "Give them as in --header 'Authorization: Bearer TOKEN'."
 
@@ -62,7 +62,7 @@ class InspectedServer:
 
     def advice_for_error(self, error: UpstreamError, code: LintCode, subject: str = SERVER_SUBJECT) -> Advice:
         problem = self.wire_log.redact(str(error))
-        for old, new in _MESSAGE_REPLACEMENTS.items():
+        for old, new in _INSPECTOR_PHRASES.items():
             problem = problem.replace(old, new)
         advice = code.to_advice(subject, shorten(problem, 500))
         is_unauthorized = isinstance(error, UpstreamHttpError) and error.status in (401, 403)

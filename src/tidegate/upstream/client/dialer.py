@@ -12,6 +12,7 @@ from tidegate.upstream.client.handshake import UnsupportedEra, apply_discovery, 
 from tidegate.upstream.errors import (
     Disconnected,
     FailureCode,
+    GatewayPhrase,
     StaleConnection,
     Unavailable,
     UpstreamError,
@@ -176,7 +177,7 @@ class Dialer:
             await connection.close()
             if isinstance(error, TimeoutError):
                 raise Unavailable(
-                    f"did not start within {timeout:g} s (start_timeout)", FailureCode.START_TIMEOUT
+                    f"did not start within {timeout:g} s {GatewayPhrase.TIMEOUT_SETTING}", FailureCode.START_TIMEOUT
                 ) from None
             raise
 

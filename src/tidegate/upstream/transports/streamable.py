@@ -16,6 +16,7 @@ from tidegate.core.wire.sse import Event
 from tidegate.upstream.errors import (
     Disconnected,
     FailureCode,
+    GatewayPhrase,
     StaleConnection,
     Unavailable,
     UpstreamError,
@@ -203,7 +204,7 @@ class StreamableTransport:
     def _redirect(self, post: "_PostResponse", location: bytes) -> None:
         target = self._client.resolve_same_origin(post.target, location)
         if target is None or post.redirects >= _MAX_REDIRECTS:
-            raise Unavailable("redirects elsewhere: put its final address in the config", FailureCode.WRONG_URL)
+            raise Unavailable(f"redirects elsewhere: {GatewayPhrase.CORRECT_URL}", FailureCode.WRONG_URL)
         # Where the handshake is sent on to, as for a trailing slash, everything would be.
         if post.status == 308 or post.message["method"] in OPENINGS:
             self._target = target
