@@ -9,7 +9,7 @@ from tidegate.core.clock import new_id, timestamp
 from tidegate.core.wire.codec import encode
 from tidegate.security.audit.maintenance import open_audit
 from tidegate.security.audit.records import AuditEntry
-from tidegate.store.database import open_database
+from tidegate.store.backends import open_database
 from tidegate.store.secret import load_secret
 
 

@@ -15,8 +15,7 @@ import pytest
 from tests.support.gateway import KEYS, eventually, run_tidegate
 from tests.support.mock import Fault
 from tests.support.wire import verdict_of
-from tidegate.security.audit.records import record_hash
-from tidegate.security.audit.redaction import Redactor
+from tidegate.security.audit.records import Redactor, record_hash
 
 PLANTED = "planted-0123456789-secret"
 

@@ -8,7 +8,7 @@ import re
 import pytest
 
 from tests.scan.test_credentials import CREDENTIALS, SIGNED_LINKS, noise
-from tidegate.security.audit.redaction import MAX_TEXT_LENGTH, Redactor
+from tidegate.security.audit.records import MAX_TEXT_LENGTH, Redactor
 from tidegate.security.scan import has_credential
 
 REDACTOR = Redactor([])

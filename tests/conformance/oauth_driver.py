@@ -10,7 +10,7 @@ from tests.support.wire import WireClient
 from tidegate.auth.identity.login_links import create_login_link
 from tidegate.auth.identity.vault import AccountKey, Vault
 from tidegate.config.storage_location import StorageLocation
-from tidegate.store.database import open_database
+from tidegate.store.backends import open_database
 from tidegate.store.one_time_tokens import OneTimeTokens
 from tidegate.store.secret import load_secret
 

@@ -1,6 +1,6 @@
 import pytest
 
-from tidegate.store.database import open_database
+from tidegate.store.backends import open_database
 
 
 @pytest.fixture

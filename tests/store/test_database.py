@@ -17,7 +17,7 @@ from tidegate.config.storage_location import SQLITE_FILE, StorageLocation
 from tidegate.core.errors import UserError
 from tidegate.security.guards.block_queries import put_block, select_blocks
 from tidegate.store import migrations
-from tidegate.store.database import open_database
+from tidegate.store.backends import open_database
 from tidegate.store.revision import REVISION
 from tidegate.store.tables import metadata
 
@@ -26,7 +26,7 @@ pytestmark = pytest.mark.anyio
 OPEN_ON_CUE = """
 import asyncio, pathlib, sys
 from tidegate.config.storage_location import StorageLocation
-from tidegate.store.database import open_database
+from tidegate.store.backends import open_database
 
 async def main():
     async with open_database(StorageLocation(pathlib.Path(sys.argv[1]))):

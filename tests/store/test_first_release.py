@@ -12,7 +12,7 @@ from tidegate.auth.identity.vault import AccountKey, Vault
 from tidegate.config.lock import read_lock
 from tidegate.config.storage_location import StorageLocation
 from tidegate.security.approvals.store import ApprovalStore
-from tidegate.store.database import open_database
+from tidegate.store.backends import open_database
 from tidegate.store.secret import Secret
 
 FILES = Path(__file__).with_name("first_release")

@@ -6,7 +6,7 @@ from importlib import import_module
 from tidegate.security import scan
 
 MODULES = """
-    tidegate.cli tidegate.runtime.http_service tidegate.security.audit.sqlite
+    tidegate.cli tidegate.runtime.http_service tidegate.security.audit.sqlite.maintenance
     tidegate.admin.console.routes
     tidegate.auth.oauth.routes tidegate.pipeline.builtin_tools.search tidegate.auth.scim.routes
     aiosqlite asyncpg cel joserfc.jwt limits.strategies sqlalchemy.dialects.postgresql

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import platformdirs
 
 from tidegate.core.errors import UserError
+from tidegate.core.platform.files import make_private_folder
 
 FILE_NAME = "tidegate.yaml"
 
@@ -68,7 +69,7 @@ def data_directory(given: Path | None, config_path: Path | None) -> Path:
     """Made, if it is not there, for its owner alone. With no config file, it is the demo's."""
     folder = given or _from_environment("TIDEGATE_DATA") or default_data_directory(config_path)
     try:
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        make_private_folder(folder)
     except OSError as error:
         raise UserError(f"Cannot use {folder} for data: {error.strerror}. Give another folder with --data.") from None
     return folder.absolute()

@@ -10,7 +10,7 @@ from tidegate.core.call import Caller
 from tidegate.pipeline.listing import MergedCatalog
 from tidegate.pipeline.router import Router
 from tidegate.pipeline.warden import Warden
-from tidegate.security.audit.redaction import Redactor
+from tidegate.security.audit.records import Redactor
 from tidegate.security.guards.access import AccessControl
 from tidegate.security.guards.blocks import BlockList
 from tidegate.security.guards.flow.state import FlowState

@@ -31,10 +31,11 @@ from tidegate.security.audit.maintenance import AuditMaintenance, open_audit
 from tidegate.security.audit.writer import admin_entry
 from tidegate.security.filters.chain import GatewaySecrets
 from tidegate.security.guards.block_queries import select_blocks
+from tidegate.store.backends import open_database
 from tidegate.store.cluster import ClusterBackend
 from tidegate.store.cluster.rate_limiter import LocalRateLimiter
 from tidegate.store.cluster.rpc import ReplicaRpc
-from tidegate.store.database import Database, open_database
+from tidegate.store.database import Database
 from tidegate.store.secret import Secret, load_secret
 from tidegate.store.sync import CacheSync
 from tidegate.upstream.accounts.index import AccountIndex

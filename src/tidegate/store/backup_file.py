@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from tidegate.core.errors import UserError
-from tidegate.core.platform.files import atomic_write
+from tidegate.core.platform.files import PRIVATE_FILE, atomic_write
 from tidegate.store.revision import is_newer
 
 _MAGIC = b'"Tidegate backup '
@@ -23,7 +23,7 @@ def write_backup(path: Path, values: Iterable[Any]) -> None:
     try:
         if path.exists() and not (path.is_file() and (not path.stat().st_size or _is_backup(path))):
             raise UserError(f"{path} exists, and is no backup. Name another file.")
-        with atomic_write(path, 0o600) as temp_file, gzip.GzipFile("", "wb", 3, temp_file) as compressed:
+        with atomic_write(path, PRIVATE_FILE) as temp_file, gzip.GzipFile("", "wb", 3, temp_file) as compressed:
             compressed.write(_FIRST_LINE)
             compressed.writelines(json.dumps(value).encode() + b"\n" for value in values)
     except ConnectionError:

@@ -1,18 +1,14 @@
 """Opening the database, and the two ways to use it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from enum import Enum, auto
+from typing import Protocol
 
-from sqlalchemy import Connection, inspect, text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from tidegate.config.storage_location import StorageLocation
-from tidegate.store.errors import schema_too_new_error
-from tidegate.store.invalidation import ChangeSignal
-from tidegate.store.revision import REVISION
-from tidegate.store.tables import metadata
+from tidegate.store.errors import DatabaseError
 
 
 class ConnectionMode(Enum):
@@ -22,6 +18,27 @@ class ConnectionMode(Enum):
     """Reading all of it as it was at one moment, however long that takes."""
     LONG_WRITE = auto()
     """Writing, however long that takes."""
+
+
+class ChangeSignal(Protocol):
+    acked_version: float
+    """A version up to which every gateway has read, or knows that it must."""
+    error: DatabaseError | None
+    """Why this process cannot hear."""
+
+    def generation(self) -> object:
+        """Another after each ring, and whenever one may have been missed."""
+
+    async def notify(self) -> None:
+        """Returns once every gateway's tone has changed."""
+
+    def subscribe(
+        self, public_key: Callable[[], str], url: Callable[[], str | None]
+    ) -> AbstractAsyncContextManager[None]:
+        """For a gateway, with its audit's key and its address."""
+
+    async def other_gateways(self) -> list[str | None]:
+        """The addresses of the others that listen, as far as the database knows them."""
 
 
 class Database(ABC):
@@ -50,63 +67,3 @@ class Database(ABC):
         finally:
             if is_urgent:
                 await self.change_signal.notify()
-
-
-@asynccontextmanager
-async def open_database(storage: StorageLocation, *, migrate: bool = True) -> AsyncIterator[Database]:
-    """It is created or migrated first if it needs that."""
-    from tidegate.store.sqlite.database import SqliteDatabase
-
-    database: Database
-    if storage.postgres:
-        from tidegate.store.postgres.database import PostgresDatabase
-
-        database = PostgresDatabase(storage.postgres)
-    else:
-        database = SqliteDatabase(storage.folder)
-    try:
-        if isinstance(database, SqliteDatabase):
-            await database.prepare()
-        if migrate:
-            await _migrate(database)
-        yield database
-    finally:
-        await database.close()
-
-
-async def read_revision(database: Database) -> str | None:
-    async with database.read() as connection:
-        return await connection.run_sync(_revision)
-
-
-async def _migrate(database: Database) -> None:
-    if await read_revision(database) == REVISION:
-        return
-
-    async with database.connect(ConnectionMode.LONG_WRITE) as connection:
-        if await connection.run_sync(_create_if_empty):
-            return
-
-    from tidegate.store import migrations
-
-    # Of two processes that start together, the second waits here and then finds nothing to do.
-    async with database.connect(ConnectionMode.LONG_WRITE) as connection:
-        if await connection.run_sync(_revision) not in (None, *migrations.revisions()):
-            raise schema_too_new_error(database.name)
-        await connection.run_sync(migrations.upgrade)
-
-
-def _create_if_empty(connection: Connection) -> bool:
-    """A first run is spared Alembic's import. Says whether the database is now current."""
-    if not inspect(connection).get_table_names():
-        metadata.create_all(connection)
-        connection.execute(text("CREATE TABLE alembic_version (version_num VARCHAR(32) PRIMARY KEY)"))
-        connection.execute(text("INSERT INTO alembic_version VALUES (:it)"), {"it": REVISION})
-    return _revision(connection) == REVISION
-
-
-def _revision(connection: Connection) -> str | None:
-    if not inspect(connection).has_table("alembic_version"):
-        return None
-    revision: str | None = connection.scalar(text("SELECT version_num FROM alembic_version"))
-    return revision

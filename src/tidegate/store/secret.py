@@ -8,6 +8,7 @@ from pathlib import Path
 
 from tidegate.config.storage_location import StorageLocation
 from tidegate.core.errors import UserError
+from tidegate.core.platform.files import make_private_folder
 from tidegate.store.sealer import Sealer
 
 MIN_SECRET_LENGTH = 32
@@ -64,7 +65,7 @@ def _parse_secret(text: str, source: str) -> Secret:
 
 def _create(path: Path) -> None:
     """Whole or not at all, and only once if two processes start together."""
-    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    make_private_folder(path.parent)
     with tempfile.NamedTemporaryFile("w", dir=path.parent) as temp_file:
         print(secrets.token_urlsafe(32), file=temp_file, flush=True)
         os.fsync(temp_file.fileno())

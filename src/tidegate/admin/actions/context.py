@@ -34,7 +34,7 @@ def run_admin(
 ) -> T:
     from tidegate.config.model import AuditConfig
     from tidegate.security.audit.maintenance import open_audit
-    from tidegate.store.database import open_database
+    from tidegate.store.backends import open_database
     from tidegate.store.secret import load_secret
 
     async def run() -> T:

@@ -1,16 +1,17 @@
 """Finding the gateway that clients share, and starting it when there is none."""
 
 import asyncio
-import fcntl
 import os
 import socket
-import subprocess
 from contextlib import suppress
 
 from tidegate.admin.client_setup import gateway_entry
 from tidegate.admin.client_setup.records import SetupStore
 from tidegate.config.locations import GatewayPaths
 from tidegate.config.variables import variable_names
+from tidegate.core.platform.locks import lock_without_waiting
+from tidegate.core.platform.processes import start_daemon
+from tidegate.core.platform.sockets import connect_local
 from tidegate.runtime.control_socket import broadcast_command
 from tidegate.upstream.errors import Unavailable
 
@@ -26,14 +27,8 @@ async def try_connect(gateway_paths: GatewayPaths) -> tuple[socket.socket, int] 
     """A connection and a pid. The path is asked for each time: an old one could be anybody's."""
     for gateway in await broadcast_command(gateway_paths.data, {"do": "locate"}):
         if gateway.get("socket"):
-            sock = socket.socket(socket.AF_UNIX)
-            sock.setblocking(False)
-            try:
-                await asyncio.get_running_loop().sock_connect(sock, gateway["socket"])
-            except OSError:
-                sock.close()  # It is stopping.
-            else:
-                return sock, gateway["pid"]
+            with suppress(OSError):  # It is stopping.
+                return await connect_local(gateway["socket"]), gateway["pid"]
     return None
 
 
@@ -44,7 +39,7 @@ async def ensure_running(gateway_paths: GatewayPaths) -> None:
         async with asyncio.timeout(_START_TIMEOUT):
             while not (connected := await try_connect(gateway_paths)):
                 with store.path_for("gateway.lock").open("a") as lock, suppress(BlockingIOError):
-                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    lock_without_waiting(lock.fileno())
                     if has_started:
                         raise GatewayStartError(f"did not start. {_last_log_line(store)}")
                     _spawn_gateway(gateway_paths, store, lock.fileno())
@@ -66,18 +61,9 @@ def config_variables(gateway_paths: GatewayPaths) -> dict[str, str]:
 def _spawn_gateway(gateway_paths: GatewayPaths, store: SetupStore, lock_fd: int) -> None:
     folders = dict.fromkeys(filter(os.path.isabs, [*store.load_search_path(), *os.get_exec_path()]))
     command = [*gateway_entry.TIDEGATE_COMMAND, "serve-on-demand", str(gateway_paths.config), str(gateway_paths.data)]
+    env = os.environ | config_variables(gateway_paths) | {"PATH": os.pathsep.join(folders)}
     with store.path_for("start.log").open("wb") as log:
-        # By way of a shell that leaves at once: a client may end all its descendants as it quits.
-        subprocess.run(
-            ["/bin/sh", "-c", '"$@" &', "sh", *command],
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.DEVNULL,
-            stderr=log,
-            pass_fds=[lock_fd],
-            cwd=gateway_paths.data,
-            env=os.environ | config_variables(gateway_paths) | {"PATH": os.pathsep.join(folders)},
-            start_new_session=True,
-        )
+        start_daemon(command, env, gateway_paths.data, log, lock_fd)
 
 
 def _last_log_line(store: SetupStore) -> str:

@@ -9,6 +9,7 @@ from tidegate.admin.client_setup.registry import get_client_app
 from tidegate.config.locations import GatewayPaths
 from tidegate.config.model import Remote
 from tidegate.core.errors import UserError
+from tidegate.core.platform.sockets import attach_protocol
 from tidegate.core.wire.codec import Object
 from tidegate.endpoint.stdio.bridge import StdioBridge
 from tidegate.endpoint.stdio.pipes import StdioPipes
@@ -54,4 +55,4 @@ class AutostartBridge(StdioBridge):
         if pid != self._variables_sent_to_pid and (variables := autostart.config_variables(self._gateway_paths)):
             await broadcast_command(self._gateway_paths.data, {"do": "supply", "variables": variables})
         self._variables_sent_to_pid = pid
-        await asyncio.get_running_loop().create_unix_connection(lambda: protocol, sock=sock)
+        await attach_protocol(sock, protocol)

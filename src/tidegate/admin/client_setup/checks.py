@@ -21,7 +21,7 @@ from tidegate.config.locations import GatewayPaths, canonical_config_path
 from tidegate.config.storage_location import StorageLocation, find_storage
 from tidegate.config.variables import variable_names
 from tidegate.core.advice import Advice, Level
-from tidegate.store.database import open_database
+from tidegate.store.backends import open_database
 
 
 def check_client_setup(config: Path, data: Path) -> list[Advice]:

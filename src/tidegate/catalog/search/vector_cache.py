@@ -6,6 +6,8 @@ import zlib
 from contextlib import closing, suppress
 from pathlib import Path
 
+from tidegate.core.platform.files import make_private_folder
+
 log = logging.getLogger(__name__)
 
 _MAX_VECTORS = 100_000
@@ -46,7 +48,7 @@ class VectorCache:
             self._recover(error)
 
     def _connect(self) -> closing[sqlite3.Connection]:
-        self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        make_private_folder(self._path.parent)
         return closing(sqlite3.connect(self._path))
 
     def _recover(self, error: Exception) -> None:

@@ -4,11 +4,11 @@ import asyncio
 import os
 import select
 import sys
-import termios
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from typing import TextIO
 
+from tidegate.core.platform.descriptors import discard_typed_input
 from tidegate.core.text import printable_multiline
 
 _LINE_LIMIT = 4096
@@ -46,8 +46,7 @@ class ChatTerminal:
     async def exclusive_prompt(self) -> AsyncIterator[None]:
         """One question at a time, and nothing that was typed before it can answer it."""
         async with self._prompt_lock:
-            with suppress(termios.error):
-                termios.tcflush(sys.stdin, termios.TCIFLUSH)
+            discard_typed_input()
             try:
                 yield
             finally:

@@ -91,8 +91,9 @@ def move(config_file: options.ConfigFile = None, data: options.Data = None) -> N
     from tempfile import TemporaryDirectory
 
     from tidegate.admin.actions.transfer import export_state
+    from tidegate.store.backends import open_database
     from tidegate.store.backup_file import read_backup, write_backup
-    from tidegate.store.database import ConnectionMode, open_database
+    from tidegate.store.database import ConnectionMode
     from tidegate.store.secret import load_secret
 
     config = find_config(config_file)
@@ -125,7 +126,7 @@ def _require_database(storage: StorageLocation) -> StorageLocation:
 
 async def _check_ready_for_backup(storage: StorageLocation) -> None:
     """Refuses what a backup would change: by migrating it, or by giving it its first record."""
-    from tidegate.store.database import open_database, read_revision
+    from tidegate.store.backends import open_database, read_revision
     from tidegate.store.dump import non_empty_tables
     from tidegate.store.errors import schema_too_new_error
     from tidegate.store.revision import REVISION, is_newer
@@ -145,7 +146,7 @@ async def _check_ready_for_backup(storage: StorageLocation) -> None:
 
 
 async def _database_status(storage: StorageLocation, *, run_migrations: bool) -> Object:
-    from tidegate.store.database import open_database, read_revision
+    from tidegate.store.backends import open_database, read_revision
     from tidegate.store.revision import REVISION
 
     async with open_database(storage, migrate=run_migrations) as database:
@@ -157,7 +158,8 @@ async def _database_status(storage: StorageLocation, *, run_migrations: bool) ->
 
 async def _restore_rows(storage: StorageLocation, secret: "Secret", values: Iterator[Any], *, is_forced: bool) -> int:
     from tidegate.admin.actions.transfer import import_state
-    from tidegate.store.database import ConnectionMode, open_database
+    from tidegate.store.backends import open_database
+    from tidegate.store.database import ConnectionMode
 
     async with open_database(storage) as database, database.connect(ConnectionMode.LONG_WRITE) as connection:
         return await connection.run_sync(import_state, storage, secret, values, is_forced=is_forced)

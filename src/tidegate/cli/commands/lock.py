@@ -9,7 +9,7 @@ from tidegate.cli.terminal import eprint
 from tidegate.config import data_directory
 from tidegate.config.lock import ServerLock, format_lock, has_content, lock_path, read_lock
 from tidegate.core.errors import UserError
-from tidegate.core.platform.files import atomic_write
+from tidegate.core.platform.files import PUBLIC_FILE, atomic_write
 from tidegate.core.text import pluralize
 from tidegate.runtime import signals
 from tidegate.runtime.control import os_user
@@ -47,7 +47,7 @@ def lock(
         return eprint(f"{path} is up to date.")
     try:
         # Not in place: a server that can write here may have planted a link.
-        with atomic_write(path, 0o644) as draft:
+        with atomic_write(path, PUBLIC_FILE) as draft:
             draft.write(format_lock(locks).encode())
     except OSError as error:
         raise UserError(f"Cannot write {path}: {error.strerror}.") from None

@@ -68,7 +68,7 @@ async def issue_login_link(
     from tidegate.auth.identity.login_links import LINK_TTL_SECONDS, create_login_link
     from tidegate.runtime.gateway import open_gateway
     from tidegate.security.audit.writer import admin_entry
-    from tidegate.store.database import open_database
+    from tidegate.store.backends import open_database
     from tidegate.store.one_time_tokens import OneTimeTokens
 
     running = [one["public_url"] for one in await running_gateway_statuses(storage) if one["url"]]

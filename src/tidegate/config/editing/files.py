@@ -1,17 +1,16 @@
 """Reading a file so that it can be written back as it was, and writing one whole or not at all."""
 
-import fcntl
 import os
 import re
-import stat
 from codecs import BOM_UTF8
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from tidegate.config import formats
 from tidegate.config.document import ConfigError, unreadable_file_error
-from tidegate.core.platform.files import atomic_write
+from tidegate.core.platform.files import PRIVATE_FILE, make_private_folder, write_keeping_permissions
+from tidegate.core.platform.locks import folder_lock
 
 
 def read(path: Path) -> bytes | None:
@@ -44,17 +43,12 @@ def check_writable(path: Path) -> None:
         raise ConfigError(path, None, "the file is read-only", "Make it writable, and try again")
 
 
-def write(path: Path, content: bytes, new_mode: int = 0o600) -> None:
+def write(path: Path, content: bytes, new_mode: int = PRIVATE_FILE) -> None:
     """A link stays a link, and a file keeps its owner and permissions."""
     target = Path(os.path.realpath(path))
     with _as_config_error(path):
         target.parent.mkdir(parents=True, exist_ok=True)
-        old = target.stat() if target.exists() else None
-        with atomic_write(target, stat.S_IMODE(old.st_mode) if old else new_mode) as temp_file:
-            temp_file.write(content)
-            if old:
-                with suppress(PermissionError):
-                    os.fchown(temp_file.fileno(), old.st_uid, old.st_gid)
+        write_keeping_permissions(target, content, new_mode)
 
 
 def remove(path: Path) -> None:
@@ -65,7 +59,7 @@ def remove(path: Path) -> None:
 def ensure_private_folder(path: Path) -> Path:
     with _as_config_error(path):
         if not path.exists():
-            path.mkdir(mode=0o700, exist_ok=True)
+            make_private_folder(path, parents=False)
             # A data folder can be inside a project.
             (path / ".gitignore").write_text("*\n")
     return path
@@ -74,13 +68,10 @@ def ensure_private_folder(path: Path) -> Path:
 @contextmanager
 def lock_folder(folder: Path) -> Iterator[None]:
     """Two commands at once would each write the config without the other's servers."""
-    with _as_config_error(folder):
-        descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX)
+    with ExitStack() as stack:
+        with _as_config_error(folder):
+            stack.enter_context(folder_lock(folder))
         yield
-    finally:
-        os.close(descriptor)
 
 
 @contextmanager

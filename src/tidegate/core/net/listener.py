@@ -3,9 +3,8 @@
 import asyncio
 import errno
 import socket
-import tempfile
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from contextlib import asynccontextmanager, contextmanager, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AbstractContextManager, asynccontextmanager, suppress
 from functools import partial
 
 from tidegate.core.errors import UserError
@@ -13,6 +12,7 @@ from tidegate.core.hosts import host_for_url
 from tidegate.core.net.request import HttpRequest
 from tidegate.core.net.server import ServerConnection
 from tidegate.core.net.server_state import ServerState
+from tidegate.core.platform.sockets import private_listener
 
 DRAIN_SECONDS = 10
 
@@ -32,14 +32,9 @@ def bind(host: str, port: int) -> socket.socket:
         raise UserError(f"Cannot listen on {host}: it is no host name or address.") from None
 
 
-@contextmanager
-def bind_unix_socket() -> Iterator[socket.socket]:
+def bind_unix_socket() -> AbstractContextManager[socket.socket]:
     """For this user's bridges. A port can pass to a stranger, who would be sent their keys."""
-    with (
-        tempfile.TemporaryDirectory(prefix="tidegate-", dir="/tmp") as private,
-        socket.create_server(f"{private}/mcp", family=socket.AF_UNIX, backlog=_BACKLOG) as sock,
-    ):
-        yield sock
+    return private_listener("mcp", _BACKLOG)
 
 
 def own_url(host: str, sock: socket.socket) -> str:

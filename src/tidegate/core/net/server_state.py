@@ -1,11 +1,11 @@
 """All the connections of one gateway: what they may hold together, and how they are drained."""
 
 import asyncio
-import resource
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING
 
 from tidegate.core.net.request import HttpRequest
+from tidegate.core.platform.descriptors import open_file_limit
 
 if TYPE_CHECKING:
     from tidegate.core.net.server import ServerConnection
@@ -33,7 +33,7 @@ class ServerState:
         self.total_requests = self.large_body_bytes = 0
         self.is_draining = False
         # The rest are for the servers and the database.
-        allowed = resource.getrlimit(resource.RLIMIT_NOFILE)[0] * _FD_LIMIT_FRACTION
+        allowed = open_file_limit() * _FD_LIMIT_FRACTION
         self.max_connections = int(allowed) if 0 < allowed < MAX_CONNECTIONS else MAX_CONNECTIONS
 
     async def sweep_idle_connections(self) -> None:

@@ -1,16 +1,22 @@
-"""Writing a file whole or not at all."""
+"""Files and their permissions: atomic writes, files that only their owner can use, and memory shared through a file."""
 
+import mmap
 import os
+import stat
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
+
+PRIVATE_FILE = 0o600
+PUBLIC_FILE = 0o644
+"""The mode of a file that anyone may read, and only its owner may write."""
 
 
 @contextmanager
 def atomic_write(path: Path, mode: int) -> Iterator[BinaryIO]:
-    """A draft that takes the path's place in the end. A link there is replaced, not followed."""
+    """Yield a temporary file that replaces `path` if the block succeeds. A symlink there is replaced, not followed."""
     descriptor, temp_path = tempfile.mkstemp(prefix=f".{path.name}.", dir=path.parent)
     try:
         with os.fdopen(descriptor, "wb") as file:
@@ -21,3 +27,55 @@ def atomic_write(path: Path, mode: int) -> Iterator[BinaryIO]:
         Path(temp_path).replace(path)
     finally:
         Path(temp_path).unlink(missing_ok=True)
+
+
+def write_keeping_permissions(path: Path, content: bytes, new_mode: int) -> None:
+    """Write a file atomically. An existing one keeps its mode, and its owner if this user may give files away."""
+    old = path.stat() if path.exists() else None
+    with atomic_write(path, stat.S_IMODE(old.st_mode) if old else new_mode) as file:
+        file.write(content)
+        if old:
+            with suppress(PermissionError):
+                os.fchown(file.fileno(), old.st_uid, old.st_gid)
+
+
+def make_private_folder(path: Path, *, parents: bool = True) -> None:
+    """Create a folder that only its owner can open. An existing one is left as it is, and parents are not private."""
+    path.mkdir(mode=0o700, parents=parents, exist_ok=True)
+
+
+def make_private_file(path: Path) -> None:
+    """Create an empty file that only its owner can use. An existing one is not even opened."""
+    with suppress(FileExistsError):
+        path.touch(mode=PRIVATE_FILE, exist_ok=False)
+
+
+def restrict_to_owner(path: Path) -> None:
+    """Take away other users' access to a file, if it exists."""
+    with suppress(FileNotFoundError):
+        if is_open_to_others(path):
+            path.chmod(PRIVATE_FILE)
+
+
+def is_open_to_others(path: Path) -> bool:
+    """Whether the mode gives anyone but the owner any access."""
+    return bool(path.stat().st_mode & 0o077)
+
+
+def is_world_writable(path: Path) -> bool:
+    return bool(path.stat().st_mode & stat.S_IWOTH)
+
+
+def is_owned_by_this_user(path: Path) -> bool:
+    return path.stat().st_uid == os.geteuid()
+
+
+def map_shared_memory(path: Path, content: bytes) -> mmap.mmap:
+    """Write `content` to a private file and map it, so that all processes that map the file share those bytes."""
+    descriptor = os.open(path, os.O_RDWR | os.O_CREAT, PRIVATE_FILE)
+    try:
+        # Written, not merely sized: on a full disk, the first write through the map would kill the process.
+        os.pwrite(descriptor, content, 0)
+        return mmap.mmap(descriptor, len(content))
+    finally:
+        os.close(descriptor)

@@ -1,6 +1,5 @@
 """Whether the data folder works, and who else can get at the files that the gateway trusts."""
 
-import os
 import shlex
 import stat
 from collections.abc import Iterator
@@ -8,6 +7,7 @@ from pathlib import Path
 
 from tidegate.config.lock import lock_path
 from tidegate.core.advice import Advice
+from tidegate.core.platform.files import is_open_to_others, is_owned_by_this_user, is_world_writable
 from tidegate.diagnostics.doctor.collect import Diagnostics
 from tidegate.diagnostics.doctor.report import CheckResult, PassedCheck, advice_from_message
 
@@ -15,7 +15,7 @@ from tidegate.diagnostics.doctor.report import CheckResult, PassedCheck, advice_
 def check_permissions(diag: Diagnostics) -> Iterator[CheckResult]:
     yield from _check_data_folder(diag)
     for path in filter(Path.is_file, (diag.path, lock_path(diag.path))):
-        if path.stat().st_mode & stat.S_IWOTH:
+        if is_world_writable(path):
             problem = "Every user of this machine can change it, and so what the gateway runs."
             fix = f"Run `chmod o-w {shlex.quote(str(path))}`."
             yield Advice("warning", "config_writable", str(path), problem, fix)
@@ -26,12 +26,12 @@ def _check_data_folder(diag: Diagnostics) -> Iterator[CheckResult]:
     if error := diag.data_error:
         advice = advice_from_message("error", "data_unusable", folder, error, "Give another with --data.")
         yield advice._replace(problem=f"{advice.problem} No server was checked.")
-    if status.st_mode & (stat.S_IRWXG | stat.S_IRWXO):
+    if is_open_to_others(diag.data):
         problem = (
             f"Its mode is {stat.S_IMODE(status.st_mode):o}, which lets other users into the folder "
             "with the gateway's secret, keys and audit."
         )
         yield Advice("warning", "data_exposed", folder, problem, f"Run `chmod 700 {shlex.quote(folder)}`.")
     elif not error:
-        owner = "you" if status.st_uid == os.geteuid() else "its owner"
+        owner = "you" if is_owned_by_this_user(diag.data) else "its owner"
         yield PassedCheck(folder, f"Only {owner} can open the data folder.")

@@ -9,6 +9,7 @@ from tidegate.config import Command
 from tidegate.config.model import SandboxConfig
 from tidegate.config.presets.launches import resolve_target
 from tidegate.core.advice import Advice
+from tidegate.core.platform.files import is_owned_by_this_user
 from tidegate.diagnostics.doctor.collect import Diagnostics
 from tidegate.diagnostics.doctor.report import CheckResult, PassedCheck, as_yaml, join_names, server_yaml
 from tidegate.upstream.process.sandbox.bubblewrap import Bubblewrap, NoSandbox
@@ -31,7 +32,7 @@ def check_sandbox(diag: Diagnostics) -> Iterator[CheckResult]:
             unsandboxed[name] = command
     if unsandboxed:
         yield _unsandboxed_advice(unsandboxed)
-    if diag.data.stat().st_uid == os.geteuid():
+    if is_owned_by_this_user(diag.data):
         problem = (
             "The gateway's files belong to your OS user. An agent that has a shell as you can "
             "read them, and approve its own calls."

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Literal
 import msgspec
 
 from tidegate.core.clock import timestamp
-from tidegate.core.platform.files import atomic_write
+from tidegate.core.platform.files import PUBLIC_FILE, atomic_write
 from tidegate.core.wire.codec import encode
 from tidegate.store.secret import Secret
 
@@ -88,7 +88,7 @@ def read_head(folder: Path) -> Checkpoint | None:
 
 def write_head(folder: Path, checkpoint: Checkpoint) -> None:
     # It is no secret, and the gateway must be able to read one that root's command wrote.
-    with atomic_write(folder / HEAD_FILE, 0o644) as temp_file:
+    with atomic_write(folder / HEAD_FILE, PUBLIC_FILE) as temp_file:
         temp_file.write(encode(checkpoint) + b"\n")
 
 

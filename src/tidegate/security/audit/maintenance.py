@@ -15,7 +15,7 @@ from tidegate.core.errors import UserError
 from tidegate.core.tasks import wait_until_set
 from tidegate.core.wire.codec import encode
 from tidegate.security.audit.checkpoints import Checkpoint, CheckpointSigner
-from tidegate.security.audit.store.base import AuditStore
+from tidegate.security.audit.store import AuditStore
 from tidegate.security.audit.verify import BrokenChain, last_pruned_checkpoint, verify_stored
 from tidegate.security.audit.writer import AuditWriter, admin_entry
 from tidegate.store.database import Database
@@ -156,11 +156,11 @@ def _open_maintenance(
     database: Database, secret: Secret, changes_secret: bool
 ) -> AbstractAsyncContextManager[AuditMaintenance]:
     if isinstance(database, SqliteDatabase):
-        from tidegate.security.audit import sqlite
+        from tidegate.security.audit.sqlite import maintenance as sqlite
 
         return sqlite.open_maintenance(database.path, secret)
 
-    from tidegate.security.audit import postgres
+    from tidegate.security.audit.postgres import maintenance as postgres
     from tidegate.store.postgres.database import PostgresDatabase
 
     assert isinstance(database, PostgresDatabase)

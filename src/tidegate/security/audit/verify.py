@@ -7,7 +7,7 @@ from itertools import chain, takewhile
 
 from tidegate.security.audit.checkpoints import Checkpoint
 from tidegate.security.audit.records import GENESIS_HASH, AuditRecord, record_hash
-from tidegate.security.audit.store.base import AuditStore
+from tidegate.security.audit.store import AuditStore
 
 
 class BrokenChain(Exception):

@@ -8,9 +8,8 @@ from typing import Any
 
 from tidegate.core.clock import timestamp
 from tidegate.core.wire.codec import encode
-from tidegate.security.audit.records import GENESIS_HASH, AuditEntry, chain_entries
-from tidegate.security.audit.redaction import redact_credentials
-from tidegate.security.audit.store.sqlite import DatabaseBusy, SqliteAuditStore
+from tidegate.security.audit.records import GENESIS_HASH, AuditEntry, redact_credentials
+from tidegate.security.audit.sqlite.store import DatabaseBusy, SqliteAuditStore
 from tidegate.store.errors import DatabaseError
 
 log = logging.getLogger(__name__)
@@ -160,12 +159,8 @@ class SqliteAuditWriter(AuditWriter):
                 self.probes += 1
                 self._audit_store.touch()
                 return
-            # Another process may have added to the chain. If records have gone, the gap stays.
-            stored = self._audit_store.last_link()
-            end = stored if stored and stored[0] > self.head[0] else self.head
-            records = chain_entries(end, [entry for entry, _ in self._queue])
-            self._audit_store.append(records)
-        self.head = records[-1][0], records[-1][-1]
+            head = self._audit_store.extend_chain(self.head, [entry for entry, _ in self._queue])
+        self.head = head
 
     def _handle_failure(self, error: DatabaseError) -> None:
         if isinstance(error, DatabaseBusy):

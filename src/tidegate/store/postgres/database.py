@@ -25,7 +25,7 @@ class PostgresDatabase(Database):
 
     def __init__(self, address: PostgresConfig) -> None:
         self.address, self.name = address, address.url
-        self.change_signal = LeaseChangeSignal(self, on_timeout=self._drop_connections)
+        self.change_signal = LeaseChangeSignal(self, address, on_timeout=self._drop_connections)
         self._connections: WeakSet[asyncpg.Connection] = WeakSet()
         self._engine = create_async_engine(
             "postgresql+asyncpg://",

@@ -11,16 +11,14 @@ import os
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
-from typing import TYPE_CHECKING
 
 import asyncpg
 
+from tidegate.config.model import PostgresConfig
 from tidegate.core.tasks import wait_until_set
+from tidegate.store.database import Database
 from tidegate.store.errors import DatabaseError, DatabaseUnavailable, secret_mismatch_error
 from tidegate.store.postgres.connection import STATEMENT_TIMEOUT, connect, terminate_after, translate_errors
-
-if TYPE_CHECKING:
-    from tidegate.store.postgres.database import PostgresDatabase
 
 log = logging.getLogger(__name__)
 
@@ -40,10 +38,11 @@ _RENEW = f"""
 
 
 class LeaseChangeSignal:
-    def __init__(self, database: "PostgresDatabase", on_timeout: Callable[[], None]) -> None:
+    def __init__(self, database: Database, address: PostgresConfig, on_timeout: Callable[[], None]) -> None:
         self.acked_version: float = 0
         self.error: DatabaseError | None = None
         self._database = database
+        self._address = address
         self._on_timeout = on_timeout
         self._id = os.urandom(8).hex()
         self._connection: asyncpg.Connection | None = None
@@ -115,16 +114,15 @@ class LeaseChangeSignal:
             self.error = None
 
     async def _renew(self, public_key: str, url: str | None) -> None:
-        address = self._database.address
         if self._connection is None or self._connection.is_closed():
             self._valid_until = 0
             self._connection = await self._connect()
         began = time.monotonic()
-        with translate_errors(address), terminate_after(STATEMENT_TIMEOUT, self._connection):
+        with translate_errors(self._address), terminate_after(STATEMENT_TIMEOUT, self._connection):
             row = await self._connection.fetchrow(_RENEW, self._id, url, self._version)
         version, acked_version, key = row
         if key not in (None, public_key):
-            raise secret_mismatch_error(address.url)
+            raise secret_mismatch_error(self._address.url)
         # Nobody waits for a lease that has lapsed, so anything may have changed meanwhile.
         if time.monotonic() >= self._valid_until:
             self._generation, self.acked_version = object(), 0
@@ -137,8 +135,8 @@ class LeaseChangeSignal:
     async def _connect(self) -> asyncpg.Connection:
         # A lease that a crash loses has lapsed anyway, so it need not wait for the disk.
         setup_sql = f"SET synchronous_commit = off; DELETE FROM leases WHERE expires_at < {_NOW} - 60"
-        connection = await connect(self._database.address, setup_sql)
-        with translate_errors(self._database.address), terminate_after(STATEMENT_TIMEOUT, connection):
+        connection = await connect(self._address, setup_sql)
+        with translate_errors(self._address), terminate_after(STATEMENT_TIMEOUT, connection):
             await connection.add_listener(_CHANNEL, lambda *_: self._renew_now.set())
         return connection
 
@@ -147,7 +145,7 @@ class LeaseChangeSignal:
         if connection := self._connection:
             with (
                 suppress(DatabaseError),
-                translate_errors(self._database.address),
+                translate_errors(self._address),
                 terminate_after(STATEMENT_TIMEOUT, connection),
             ):
                 await connection.execute("DELETE FROM leases WHERE id = $1", self._id)

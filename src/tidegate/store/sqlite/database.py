@@ -3,7 +3,7 @@
 import asyncio
 import os
 from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager, suppress
+from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
 
 from sqlalchemy import URL, Connection, event
@@ -12,6 +12,7 @@ from sqlalchemy.exc import DBAPIError, OperationalError
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, create_async_engine
 
 from tidegate.config.storage_location import SQLITE_FILE
+from tidegate.core.platform.files import make_private_file, make_private_folder, restrict_to_owner
 from tidegate.store.database import ConnectionMode, Database
 from tidegate.store.errors import DatabaseError, is_busy, sqlite_remedy
 from tidegate.store.sqlite.invalidation import MmapChangeSignal
@@ -61,16 +62,13 @@ class SqliteDatabase(Database):
 
 def _prepare_files(path: Path) -> None:
     """Leaves a database file that its owner alone can use. SQLite gives its logs the same mode."""
-    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    make_private_folder(path.parent)
     # Never open a file that exists: closing it would drop this process's SQLite locks on it.
-    with suppress(FileExistsError):
-        path.touch(mode=0o600, exist_ok=False)
+    make_private_file(path)
     if not path.is_file() or not os.access(path, os.R_OK | os.W_OK):
         raise PermissionError("it is not a file that this user can read and write")
     for file in (path, Path(f"{path}-wal"), Path(f"{path}-shm")):
-        with suppress(FileNotFoundError):
-            if file.stat().st_mode & 0o077:
-                file.chmod(0o600)
+        restrict_to_owner(file)
 
 
 def _create_engine(path: Path) -> AsyncEngine:

@@ -1,12 +1,13 @@
 """A few bytes of memory that a data folder's processes share, to say that they must read again."""
 
 import math
-import mmap
 import os
 from collections.abc import Callable
 from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 
+from tidegate.core.platform.files import map_shared_memory
 from tidegate.store.errors import DatabaseError
 
 _FILE = "bell"
@@ -17,17 +18,10 @@ class MmapChangeSignal:
     acked_version = math.inf
     error: DatabaseError | None = None
 
-    def __init__(self, data: Path) -> None:
-        descriptor = os.open(data / _FILE, os.O_RDWR | os.O_CREAT, 0o600)
-        try:
-            # Written, not merely sized: on a full disk, a first write through the map would kill.
-            os.pwrite(descriptor, os.urandom(_SIZE), 0)
-            self._mmap = mmap.mmap(descriptor, _SIZE)
-        finally:
-            os.close(descriptor)
-
-    def generation(self) -> bytes:
-        return self._mmap[:]
+    def __init__(self, folder: Path) -> None:
+        self._mmap = map_shared_memory(folder / _FILE, os.urandom(_SIZE))
+        # Each call reads this several times, so it is the map's own method, with no Python frame around it.
+        self.generation: Callable[[], object] = partial(self._mmap.__getitem__, slice(None))
 
     async def notify(self) -> None:
         self._mmap[:] = os.urandom(_SIZE)

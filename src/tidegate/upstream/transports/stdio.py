@@ -1,21 +1,21 @@
 """A child process, with one message a line on its stdin and stdout."""
 
 import asyncio
-import fcntl
 import re
 import signal
 import subprocess
-import termios
 from collections.abc import Callable, Mapping
 from typing import IO, cast
 
 from tidegate.config.model import Command
 from tidegate.core.net.backpressure import FLOOD_MIN_BYTES, pause_if_flooded, pause_reading
+from tidegate.core.platform.descriptors import has_unread_bytes
+from tidegate.core.platform.processes import wait_for_exit
 from tidegate.core.tasks import TaskSet, wait_until_set
 from tidegate.core.wire.codec import Object, encode
 from tidegate.core.wire.lines import LineSplitter, Overlong
 from tidegate.upstream.errors import Disconnected, FailureCode, StaleConnection, Unavailable, too_large_error
-from tidegate.upstream.process.launcher import Launcher, wait_for_exit
+from tidegate.upstream.process.launcher import Launcher
 from tidegate.upstream.process.output_tail import OutputTail
 from tidegate.upstream.transports.base import DuplexTransport, Receiver, deliver, sniff_response_id
 
@@ -57,7 +57,7 @@ class StdioTransport(DuplexTransport):
     def has_unread_input(self) -> bool:
         if self._stdin.is_closing():
             return False
-        return any(fcntl.ioctl(self._stdin.get_extra_info("pipe"), termios.FIONREAD, bytes(4)))
+        return has_unread_bytes(self._stdin.get_extra_info("pipe"))
 
     async def close(self) -> None:
         await self._background.cancel()

@@ -33,6 +33,7 @@ from tidegate.config.schema import json_schema
 from tidegate.config.servers import read_address
 from tidegate.config.variables import variable_names
 from tidegate.core.hosts import GATEWAY_PORT
+from tidegate.core.platform.files import PUBLIC_FILE
 
 EntryLocation = tuple[Path, KeyPath]
 
@@ -101,10 +102,10 @@ class ImportPlan:
             self._secrets.write()
             if self._content and not self.is_new_config:
                 self._store.back_up(path, self._content)
-            files.write(path, files.encode_keeping_bom(self._content, self.text), 0o644)
+            files.write(path, files.encode_keeping_bom(self._content, self.text), PUBLIC_FILE)
         if self.changes_config and config_text.SCHEMA_FILE in self.text:
             schema = json.dumps(json_schema(), indent=2) + "\n"
-            files.write(path.with_name(config_text.SCHEMA_FILE), schema.encode(), 0o644)
+            files.write(path.with_name(config_text.SCHEMA_FILE), schema.encode(), PUBLIC_FILE)
         self._store.save_imports(path, self._imported_names)
 
     def _load_config(self, text: str) -> Node:

@@ -19,7 +19,7 @@ from tidegate.security.audit.records import AuditRecord, parse_export_line
 
 if TYPE_CHECKING:
     from tidegate.security.audit.checkpoints import Checkpoint
-    from tidegate.security.audit.store.base import AuditStore
+    from tidegate.security.audit.store import AuditStore
 
 
 def verify(

@@ -14,7 +14,7 @@ from tidegate.core.clock import timestamp
 from tidegate.core.errors import UserError
 
 if TYPE_CHECKING:
-    from tidegate.security.audit.store.base import AuditStore
+    from tidegate.security.audit.store import AuditStore
 
 
 @contextmanager
@@ -22,12 +22,12 @@ def open_audit_store(storage: StorageLocation) -> Iterator["AuditStore"]:
     """With all that has been recorded so far on its chain."""
     audit_store: AuditStore
     if storage.postgres:
-        from tidegate.security.audit.store.postgres import PostgresAuditStore
+        from tidegate.security.audit.postgres.store import PostgresAuditStore
 
         run_admin(storage, lambda desk: asyncio.sleep(0))
         audit_store = PostgresAuditStore(storage.postgres)
     elif (file := storage.folder / SQLITE_FILE).exists():
-        from tidegate.security.audit.store.sqlite import SqliteAuditStore
+        from tidegate.security.audit.sqlite.store import SqliteAuditStore
 
         audit_store = SqliteAuditStore(file, blocking=True)
     else:

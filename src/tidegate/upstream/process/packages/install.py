@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Protocol
 
 from tidegate.config.model import Command, LockedPackage
+from tidegate.core.platform.files import make_private_folder
 from tidegate.upstream.errors import FailureCode, Unavailable
 from tidegate.upstream.process.environment import environment_for
 from tidegate.upstream.process.packages import npm, pypi
@@ -99,7 +100,7 @@ async def _install_cached(command: Command, spec: PackageSpec, store: Path) -> P
     if link.is_symlink() and not link.exists():
         link.unlink(missing_ok=True)
     if not link.exists():
-        store.mkdir(mode=0o700, exist_ok=True)
+        make_private_folder(store, parents=False)
         folder = Path(tempfile.mkdtemp(prefix=f"{link.name}.", dir=store))
         try:
             await _INSTALLERS[spec.manager].install(command, spec, folder)

@@ -1,19 +1,16 @@
 """Running the user's own npm or uv, with the settings that the server's command would have."""
 
-import asyncio
 import re
 import shutil
-import signal
-import subprocess
 from collections.abc import Iterable
 from pathlib import Path
 
 from tidegate.config.model import Command
 from tidegate.config.runners import Option
 from tidegate.config.secrets import find_secrets
+from tidegate.core.platform.processes import run_to_completion
 from tidegate.core.text import printable, redact, shorten
 from tidegate.upstream.process.environment import environment_for
-from tidegate.upstream.process.watchdog import signal_group
 
 _MAX_ERROR_CHARS = 300
 _MISMATCH = re.compile("EINTEGRITY|Hash mismatch")
@@ -48,24 +45,10 @@ def to_flags(options: Iterable[Option]) -> list[str]:
 async def run_manager(argv: list[str], command: Command, *, cwd: Path | None, stdin: str = "") -> str:
     name = Path(argv[0]).name
     try:
-        process = await asyncio.create_subprocess_exec(
-            *argv,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            cwd=cwd,
-            env=environment_for(command),
-            start_new_session=True,
-        )
+        status, output, errors = await run_to_completion(argv, environment_for(command), cwd, stdin.encode())
     except OSError as error:
         raise PackageError(f"`{name}` did not start: {error.strerror}") from None
-    try:
-        output, errors = await process.communicate(stdin.encode())
-    except asyncio.CancelledError:
-        signal_group(process.pid, signal.SIGKILL)
-        await process.wait()
-        raise
-    if process.returncode == 0:
+    if status == 0:
         return output.decode(errors="replace")
     message = _NOISE.sub("", errors.decode(errors="replace"))
     if _MISMATCH.search(message):

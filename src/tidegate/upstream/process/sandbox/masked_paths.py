@@ -6,13 +6,11 @@ Linux drops such a mount when the file is replaced from outside, as editors do o
 import asyncio
 import logging
 import os
-import signal
-import subprocess
 import weakref
 from collections.abc import Iterable
 from pathlib import Path
 
-from tidegate.upstream.process.watchdog import signal_group
+from tidegate.core.platform.processes import Process, kill_group
 
 log = logging.getLogger(__name__)
 
@@ -27,11 +25,11 @@ class MaskedPathWatcher:
             self._descriptors[file] = os.open(file, os.O_PATH)
             weakref.finalize(self, os.close, self._descriptors[file])
 
-    async def kill_if_replaced(self, process: subprocess.Popen[bytes]) -> None:
+    async def kill_if_replaced(self, process: Process) -> None:
         while process.poll() is None:
             if replaced := next(filter(self._is_replaced, self._descriptors), None):
                 log.warning("%s was replaced, so a sandbox that lists its folder restarts.", replaced)
-                signal_group(process.pid, signal.SIGKILL)
+                kill_group(process.pid)
                 return
             await asyncio.sleep(_CHECK_INTERVAL)
 

@@ -1,12 +1,13 @@
 """The audit's tables, on SQLite."""
 
 import sqlite3
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from tidegate.security.audit.store.base import COLUMNS, AuditStore, Row
+from tidegate.security.audit.records import AuditEntry, chain_entries
+from tidegate.security.audit.store import COLUMNS, LAST_LINK_QUERY, AuditStore, Row
 from tidegate.store.errors import DatabaseError, is_busy, schema_too_new_error, sqlite_remedy
 from tidegate.store.revision import is_newer
 
@@ -63,8 +64,12 @@ class SqliteAuditStore(AuditStore):
             version: int = self._connection.execute("PRAGMA data_version").fetchone()[0]
             return version
 
-    def append(self, records: Sequence[Row]) -> None:
+    def extend_chain(self, head: tuple[int, str], entries: list[AuditEntry]) -> tuple[int, str]:
+        # Another process may have added to the chain. If records have been removed, the gap stays visible.
+        stored = self._connection.execute(LAST_LINK_QUERY).fetchone()
+        records = chain_entries(stored if stored and stored[0] > head[0] else head, entries)
         self._connection.executemany(_INSERT, records)
+        return records[-1][0], records[-1][-1]
 
     def touch(self) -> None:
         """A write that changes nothing, to learn whether one is possible."""

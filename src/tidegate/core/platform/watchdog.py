@@ -9,7 +9,7 @@ import signal
 import sys
 import time
 
-_GRACE_SECONDS = 1.0
+GRACE_SECONDS = 1.0
 
 
 def signal_group(group: int, signum: int) -> bool:
@@ -26,7 +26,7 @@ def main() -> None:
     for line in sys.stdin:
         (groups.add if line[0] == "+" else groups.discard)(int(line[1:]))
     groups = {group for group in groups if signal_group(group, signal.SIGTERM)}
-    deadline = time.monotonic() + _GRACE_SECONDS
+    deadline = time.monotonic() + GRACE_SECONDS
     while groups and time.monotonic() < deadline:
         time.sleep(0.02)
         groups = {group for group in groups if signal_group(group, 0)}

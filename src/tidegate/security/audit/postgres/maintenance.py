@@ -13,11 +13,11 @@ from msgspec.structs import astuple
 from tidegate.core.errors import UserError
 from tidegate.core.wire.codec import decode
 from tidegate.security.audit.checkpoints import Checkpoint, CheckpointSigner
-from tidegate.security.audit.inbox import PostgresAuditWriter, inbox_mac, inbox_mac_key
 from tidegate.security.audit.maintenance import CHECKPOINT_INTERVAL, AuditMaintenance
+from tidegate.security.audit.postgres.store import PostgresAuditStore
+from tidegate.security.audit.postgres.writer import PostgresAuditWriter, inbox_mac, inbox_mac_key
 from tidegate.security.audit.records import GENESIS_HASH, chain_entries
-from tidegate.security.audit.store.base import Row
-from tidegate.security.audit.store.postgres import PostgresAuditStore
+from tidegate.security.audit.store import Row
 from tidegate.security.audit.writer import admin_entry
 from tidegate.store.errors import DatabaseError, secret_mismatch_error
 from tidegate.store.postgres.database import PostgresDatabase

@@ -4,15 +4,21 @@ import asyncio
 import hmac
 import os
 
+import asyncpg
+
+from tidegate.config.model import PostgresConfig
 from tidegate.core.wire.codec import encode
 from tidegate.security.audit.records import AuditEntry
-from tidegate.security.audit.store.postgres_inbox import AuditInbox
 from tidegate.security.audit.writer import AuditWriter, QueuedEntry
 from tidegate.store.errors import DatabaseError
+from tidegate.store.postgres.connection import connect, terminate_after, translate_errors
 from tidegate.store.postgres.database import PostgresDatabase
 from tidegate.store.secret import Secret
 
+COMMIT_TIMEOUT = 5
+
 _MAX_GROUP_SIZE = 500
+_INSERT = "INSERT INTO audit_inbox (seal, body) VALUES ($1, $2)"
 
 
 def inbox_mac_key(secret: Secret) -> bytes:
@@ -77,3 +83,24 @@ class PostgresAuditWriter(AuditWriter):
         body = encode((self._writer_id, self._group_number, entries))
         await self._inbox.put(inbox_mac(self._key, body), body)
         self._group_number, self._in_doubt = self._group_number + 1, None
+
+
+class AuditInbox:
+    def __init__(self, address: PostgresConfig) -> None:
+        self._address = address
+        self._connection: asyncpg.Connection | None = None
+
+    async def put(self, mac: bytes, body: bytes) -> None:
+        """If it raises `DatabaseError`, the row may have been committed or not."""
+        if self._connection is None or self._connection.is_closed():
+            self._connection = await connect(self._address)
+        try:
+            with translate_errors(self._address), terminate_after(COMMIT_TIMEOUT, self._connection):
+                await self._connection.fetch(_INSERT, mac, body)
+        except BaseException:
+            self.close()  # After a failover, the next one may reach a server that can write.
+            raise
+
+    def close(self) -> None:
+        if self._connection:
+            self._connection.terminate()

@@ -8,6 +8,7 @@ from typing import Any
 Row = tuple[Any, ...]
 
 COLUMNS = 'seq, time, event, call_id, "user", client, action, server, tool, outcome, detail, hash'
+LAST_LINK_QUERY = "SELECT seq, hash FROM audit ORDER BY seq DESC LIMIT 1"
 
 _CHECKPOINT_COLUMNS = "kind, seq, hash, time, key, signature"
 _MAX_SEQ = 2**63 - 1
@@ -23,15 +24,12 @@ class AuditStore(ABC):
         """One that writes excludes others that do. One that reads sees a single moment."""
 
     @abstractmethod
-    def append(self, records: Sequence[Row]) -> None: ...
-
-    @abstractmethod
     def _query(self, query: str, *values: Any) -> list[Row]: ...
 
     def last_link(self, before: str | None = None) -> tuple[int, str] | None:
         """The number and hash of the newest record, or of the newest before that time."""
         if before is None:
-            found = self._query("SELECT seq, hash FROM audit ORDER BY seq DESC LIMIT 1")
+            found = self._query(LAST_LINK_QUERY)
         else:
             found = self._query(
                 "SELECT seq, hash FROM audit WHERE seq < coalesce("

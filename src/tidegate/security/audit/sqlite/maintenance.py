@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tidegate.security.audit.checkpoints import HEAD_FILE, Checkpoint, CheckpointSigner, read_head, write_head
 from tidegate.security.audit.maintenance import CHECKPOINT_INTERVAL, AuditMaintenance
-from tidegate.security.audit.store.sqlite import SqliteAuditStore
+from tidegate.security.audit.sqlite.store import SqliteAuditStore
 from tidegate.security.audit.writer import SqliteAuditWriter
 from tidegate.store.errors import DatabaseError
 from tidegate.store.secret import Secret

@@ -1,0 +1,135 @@
+"""Starting and stopping child processes.
+
+Each child leads a process group of its own, whose id is its pid, so that all that it starts can be stopped with it.
+"""
+
+import asyncio
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from subprocess import DEVNULL, PIPE
+from typing import IO
+
+from tidegate.core.platform import watchdog
+from tidegate.core.platform.watchdog import GRACE_SECONDS, signal_group
+
+Process = subprocess.Popen[bytes]
+
+
+class ProcessGroups:
+    """Starts and stops long-lived children. A watchdog process stops those that are left if this process dies."""
+
+    def __init__(self) -> None:
+        self._watchdog: Process | None = None
+        self._groups: set[int] = set()
+
+    def start(self, argv: list[str], env: dict[str, str], cwd: Path | None, pass_fds: Sequence[int]) -> Process:
+        """Start a process with unbuffered pipes for its stdin, stdout and stderr."""
+        process = subprocess.Popen(
+            argv,
+            stdin=PIPE,
+            stdout=PIPE,
+            stderr=PIPE,
+            bufsize=0,
+            cwd=cwd,
+            env=env,
+            pass_fds=pass_fds,
+            start_new_session=True,
+        )
+        self._groups.add(process.pid)
+        self._notify_watchdog(b"+%d\n" % process.pid)
+        return process
+
+    async def stop(self, process: Process) -> None:
+        """Stop a process whose stdin was closed, and its group: wait for it, then send SIGTERM, then SIGKILL."""
+        try:
+            await wait_for_exit(process, GRACE_SECONDS)
+            if signal_group(process.pid, signal.SIGTERM):
+                await _wait_for_group_exit(process, GRACE_SECONDS)
+        finally:
+            kill_group(process.pid)
+            self._groups.discard(process.pid)
+            self._notify_watchdog(b"-%d\n" % process.pid)
+        await wait_for_exit(process, GRACE_SECONDS)
+
+    async def close(self) -> None:
+        """End the watchdog, which first stops any group that is still running."""
+        if self._watchdog and self._watchdog.stdin:
+            self._watchdog.stdin.close()
+            await wait_for_exit(self._watchdog, 2 * GRACE_SECONDS)
+            self._watchdog = None
+
+    def _notify_watchdog(self, message: bytes) -> None:
+        if self._watchdog is None or self._watchdog.poll() is not None:
+            self._watchdog = subprocess.Popen(
+                [sys.executable, "-I", "-S", watchdog.__file__],
+                stdin=PIPE,
+                stdout=DEVNULL,
+                stderr=DEVNULL,
+                bufsize=0,
+                env={name: os.environ[name] for name in ["LD_LIBRARY_PATH"] if name in os.environ},
+                start_new_session=True,
+            )
+            message = b"".join(b"+%d\n" % group for group in self._groups)
+        assert self._watchdog.stdin
+        with suppress(BrokenPipeError):
+            self._watchdog.stdin.write(message)
+
+
+async def run_to_completion(
+    argv: list[str], env: dict[str, str], cwd: Path | None, stdin: bytes
+) -> tuple[int | None, bytes, bytes]:
+    """Run a command, and return its exit status, stdout and stderr. Cancelling this kills its whole group."""
+    process = await asyncio.create_subprocess_exec(
+        *argv, stdin=PIPE, stdout=PIPE, stderr=PIPE, cwd=cwd, env=env, start_new_session=True
+    )
+    try:
+        output, errors = await process.communicate(stdin)
+    except asyncio.CancelledError:
+        kill_group(process.pid)
+        await process.wait()
+        raise
+    return process.returncode, output, errors
+
+
+def start_daemon(argv: list[str], env: Mapping[str, str], cwd: Path, stderr: IO[bytes], inherited_fd: int) -> None:
+    """Start a process that outlives this one and is not its descendant.
+
+    It goes through a shell that exits at once, because an AI app may end all its descendants when it quits.
+    """
+    subprocess.run(
+        ["/bin/sh", "-c", '"$@" &', "sh", *argv],
+        stdin=DEVNULL,
+        stdout=DEVNULL,
+        stderr=stderr,
+        pass_fds=[inherited_fd],
+        cwd=cwd,
+        env=env,
+        start_new_session=True,
+    )
+
+
+def kill_group(pid: int) -> None:
+    """Kill a child and everything that it started, at once."""
+    signal_group(pid, signal.SIGKILL)
+
+
+async def wait_for_exit(process: Process, timeout: float) -> int | None:
+    """Return the exit status, or None if the process is still running after `timeout` seconds."""
+    for _ in range(round(timeout / 0.01)):
+        if process.poll() is not None:
+            break
+        await asyncio.sleep(0.01)
+    return process.returncode
+
+
+async def _wait_for_group_exit(process: Process, timeout: float) -> None:
+    for _ in range(round(timeout / 0.02)):
+        process.poll()  # Reaps the leader, which would otherwise still count as a member.
+        if not signal_group(process.pid, 0):
+            return
+        await asyncio.sleep(0.02)

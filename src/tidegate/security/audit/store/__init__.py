@@ -1,1 +1,0 @@
-"""The audit log's SQL, for SQLite and for PostgreSQL."""

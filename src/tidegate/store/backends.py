@@ -1,0 +1,71 @@
+"""Opens the database that the config names, SQLite or PostgreSQL, and brings its schema up to date."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from sqlalchemy import Connection, inspect, text
+
+from tidegate.config.storage_location import StorageLocation
+from tidegate.store.database import ConnectionMode, Database
+from tidegate.store.errors import schema_too_new_error
+from tidegate.store.revision import REVISION
+from tidegate.store.sqlite.database import SqliteDatabase
+from tidegate.store.tables import metadata
+
+
+@asynccontextmanager
+async def open_database(storage: StorageLocation, *, migrate: bool = True) -> AsyncIterator[Database]:
+    """It is created or migrated first if it needs that."""
+    database: Database
+    if storage.postgres:
+        from tidegate.store.postgres.database import PostgresDatabase
+
+        database = PostgresDatabase(storage.postgres)
+    else:
+        database = SqliteDatabase(storage.folder)
+    try:
+        if isinstance(database, SqliteDatabase):
+            await database.prepare()
+        if migrate:
+            await _migrate(database)
+        yield database
+    finally:
+        await database.close()
+
+
+async def read_revision(database: Database) -> str | None:
+    async with database.read() as connection:
+        return await connection.run_sync(_revision)
+
+
+async def _migrate(database: Database) -> None:
+    if await read_revision(database) == REVISION:
+        return
+
+    async with database.connect(ConnectionMode.LONG_WRITE) as connection:
+        if await connection.run_sync(_create_if_empty):
+            return
+
+    from tidegate.store import migrations
+
+    # Of two processes that start together, the second waits here and then finds nothing to do.
+    async with database.connect(ConnectionMode.LONG_WRITE) as connection:
+        if await connection.run_sync(_revision) not in (None, *migrations.revisions()):
+            raise schema_too_new_error(database.name)
+        await connection.run_sync(migrations.upgrade)
+
+
+def _create_if_empty(connection: Connection) -> bool:
+    """A first run is spared Alembic's import. Says whether the database is now current."""
+    if not inspect(connection).get_table_names():
+        metadata.create_all(connection)
+        connection.execute(text("CREATE TABLE alembic_version (version_num VARCHAR(32) PRIMARY KEY)"))
+        connection.execute(text("INSERT INTO alembic_version VALUES (:it)"), {"it": REVISION})
+    return _revision(connection) == REVISION
+
+
+def _revision(connection: Connection) -> str | None:
+    if not inspect(connection).has_table("alembic_version"):
+        return None
+    revision: str | None = connection.scalar(text("SELECT version_num FROM alembic_version"))
+    return revision
