@@ -11,7 +11,7 @@ import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Mapping
 from functools import cache
-from typing import Protocol, cast
+from typing import cast
 from urllib.parse import SplitResult, quote, unquote, urljoin, urlsplit
 from urllib.request import getproxies_environment, proxy_bypass
 
@@ -20,20 +20,54 @@ from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
 from tidegate.core.hosts import DEFAULT_PORTS, host_for_url, is_loopback
 from tidegate.core.net.backpressure import FLOOD_MIN_BYTES, pause_if_flooded
 from tidegate.core.version import __version__
-from tidegate.upstream.errors import Disconnected, FailureCode, Unavailable, UpstreamError, UpstreamUnreachable
-from tidegate.upstream.transports.base import Credential
+from tidegate.core.wire.sse import Event, EventParser, EventTooLarge
 
 Headers = dict[bytes, bytes]
+Dial = Callable[[asyncio.Protocol], Awaitable[None]]
+"""Connects a protocol in some other way than to the URL's host."""
 
+_CONNECT_TIMEOUT = 10
+# Under the 5 s after which Node and uvicorn hang up: a call written as they do cannot be retried.
+_KEEP_ALIVE_SECONDS = 4.0
 _MAX_HEAD_BYTES = 256_000
+_MAX_TUNNEL_HEAD = 64_000
+_CERT_ERROR_MESSAGES = {10: "has expired", 62: "is for another host", 64: "is for another host"}
+_RESERVED_HEADERS = frozenset(
+    {"accept", "accept-encoding", "connection", "content-length", "content-type"}
+    | {"transfer-encoding", "mcp-protocol-version", "mcp-session-id", "mcp-method", "mcp-name"}
+)
 
 
-class ResponseHandler(Protocol):
-    def on_head(self, status: int, headers: Headers) -> None: ...
+class HttpError(Exception):
+    """A request failed. The message completes a sentence about the server, and never names its address."""
 
-    def on_data(self, chunk: bytes) -> None: ...
 
-    def on_end(self, error: UpstreamError | None) -> None: ...
+class ProxySettingError(HttpError):
+    """The environment names a proxy that cannot be used."""
+
+
+class ConnectError(HttpError):
+    """No connection could be made, so nothing was written."""
+
+
+class TlsError(ConnectError):
+    """The TLS handshake failed, or the certificate was not accepted."""
+
+
+class MalformedResponse(HttpError):
+    """The peer does not speak HTTP/1.1."""
+
+
+class ConnectionLost(HttpError):
+    """The connection closed before the response was complete."""
+
+
+class ResponseTooLarge(HttpError):
+    """A body, or one event of a stream, is over the reader's limit."""
+
+    def __init__(self, limit: int) -> None:
+        super().__init__(f"sent over {limit:,} bytes")
+        self.limit = limit
 
 
 class HttpConnection(asyncio.Protocol):
@@ -41,7 +75,7 @@ class HttpConnection(asyncio.Protocol):
 
     def __init__(self, on_idle: Callable[["HttpConnection"], None]) -> None:
         self.idle_since = 0.0
-        self.reader: ResponseHandler | None = None
+        self.reader: ResponseReader | None = None
         self._on_idle = on_idle
         self._loop = asyncio.get_running_loop()
         self._parser = HttpResponseParser(self)
@@ -49,14 +83,14 @@ class HttpConnection(asyncio.Protocol):
         self._head_size = 0
         self._in_body = False
 
-    def start(self, request: bytes, reader: ResponseHandler) -> None:
+    def start(self, request: bytes, reader: "ResponseReader") -> None:
         self.reader = reader
         self._head_size = 0
         self._in_body = False
         # With the others of this turn of the loop: waking a reader costs more than writing to it.
         self._loop.call_soon(self._write, request)
 
-    def abort_response(self, reader: ResponseHandler) -> None:
+    def abort_response(self, reader: "ResponseReader") -> None:
         """Hang up on this reader's response, unless it has ended already."""
         if self.reader is reader:
             self.reader = None
@@ -71,11 +105,11 @@ class HttpConnection(asyncio.Protocol):
         try:
             self._parser.feed_data(data)
         except (HttpParserError, HttpParserUpgrade):
-            self._fail(UpstreamError("answered with something other than HTTP/1.1", FailureCode.WRONG_URL))
+            self._fail(MalformedResponse("answered with something other than HTTP/1.1"))
         if not self._in_body:
             self._head_size += len(data)
             if self._head_size > _MAX_HEAD_BYTES:
-                self._fail(UpstreamError("answered with endless headers", FailureCode.WRONG_URL))
+                self._fail(MalformedResponse("answered with endless headers"))
 
     def connection_lost(self, exc: Exception | None) -> None:
         if self.reader is None:
@@ -84,13 +118,13 @@ class HttpConnection(asyncio.Protocol):
         if self._in_body and not framed and exc is None:
             reader, self.reader = self.reader, None
             reader.on_end(None)
-        self._fail(Disconnected("closed the connection before it had answered"))
+        self._fail(ConnectionLost("closed the connection before it had answered"))
 
     def _write(self, request: bytes) -> None:
         if not self.transport.is_closing():
             self.transport.write(request)
 
-    def _fail(self, error: UpstreamError) -> None:
+    def _fail(self, error: HttpError) -> None:
         reader, self.reader = self.reader, None
         self.transport.abort()
         if reader:
@@ -130,31 +164,17 @@ class HttpConnection(asyncio.Protocol):
         reader.on_end(None)
 
 
-Dial = Callable[[asyncio.Protocol], Awaitable[None]]
-"""Connects a protocol in some other way than to the URL's host."""
-
-_CONNECT_TIMEOUT = 10
-# Under the 5 s after which Node and uvicorn hang up: a call written as they do cannot be retried.
-_KEEP_ALIVE_SECONDS = 4.0
-_MAX_TUNNEL_HEAD = 64_000
-_CERT_ERROR_MESSAGES = {10: "has expired", 62: "is for another host", 64: "is for another host"}
-_RESERVED_HEADERS = frozenset(
-    {"accept", "accept-encoding", "connection", "content-length", "content-type"}
-    | {"transfer-encoding", "mcp-protocol-version", "mcp-session-id", "mcp-method", "mcp-name"}
-)
-
-
 class HttpClient:
     def __init__(
         self,
         url: str,
         headers: Mapping[str, str],
-        credential: Credential | None = None,
+        auth_header: Callable[[], Awaitable[str]] | None = None,
         pinned_address: str | None = None,
         dial: Dial | None = None,
     ) -> None:
         """`pinned_to` is an address that has been checked, so the host is not looked up again."""
-        self.credential = credential
+        self._auth_header = auth_header
         self._pinned_address = pinned_address
         self._dial = dial
         self._url = urlsplit(url)
@@ -193,10 +213,10 @@ class HttpClient:
         return _request_target(url) if same and host == self._host else None
 
     async def send(
-        self, method: str, target: str, headers: Mapping[str, str], body: bytes, reader: ResponseHandler
+        self, method: str, target: str, headers: Mapping[str, str], body: bytes, reader: "ResponseReader"
     ) -> HttpConnection:
         """Write one request. If this raises, nothing was written."""
-        auth_header = await self.credential.header() if self.credential else ""
+        auth_header = await self._auth_header() if self._auth_header else ""
         connection = self._pop_idle() or await self._connect()
         length = f"content-length: {len(body)}\r\n" if body else ""
         head = (
@@ -256,11 +276,10 @@ class HttpClient:
                         lambda: connection, address, port, ssl=tls, server_hostname=host if tls else None
                     )
         except OSError as error:
-            is_tls = isinstance(error, ssl.SSLError)
-            code = FailureCode.TLS_FAILED if is_tls else FailureCode.UNREACHABLE
-            raise UpstreamUnreachable(f"could not be reached: {_describe_connect_error(error)}", code) from None
+            kind = TlsError if isinstance(error, ssl.SSLError) else ConnectError
+            raise kind(f"could not be reached: {_describe_connect_error(error)}") from None
         if connection.transport.is_closing():
-            raise UpstreamUnreachable("could not be reached: it hung up at once", FailureCode.UNREACHABLE)
+            raise ConnectError("could not be reached: it hung up at once")
         return connection
 
     async def _tunnel(self, proxy: SplitResult, connection: HttpConnection) -> None:
@@ -278,6 +297,102 @@ class HttpClient:
             raise
         assert secured
         connection.connection_made(secured)
+
+
+class ResponseReader:
+    """Collects a body, or splits it into events. Subclasses say what to do with them."""
+
+    status = 0
+    headers: Headers
+    events: EventParser | None = None
+    ended = False
+    sent_at = 0.0
+    _connection: HttpConnection | None = None
+
+    def __init__(self, max_bytes: int) -> None:
+        self._max_bytes = max_bytes
+        self._body = bytearray()
+
+    @property
+    def location(self) -> bytes | None:
+        """Where the same request should go instead. The server has not acted on it."""
+        return self.headers.get(b"location") if self.status in (307, 308) else None
+
+    def handle_event(self, event: Event) -> None:
+        """One event of a stream."""
+
+    def handle_end(self, body: bytes, error: HttpError | None) -> None:
+        """The response is over. A stream has no body."""
+
+    async def request(
+        self, client: HttpClient, method: str, target: str, headers: Mapping[str, str], body: bytes
+    ) -> None:
+        self._connection = await client.send(method, target, headers, body, self)
+        self.sent_at = time.monotonic()
+
+    def abort(self) -> None:
+        if self._connection:
+            self._connection.abort_response(self)
+
+    def on_head(self, status: int, headers: Headers) -> None:
+        self.status, self.headers = status, headers
+        is_stream = headers.get(b"content-type", b"").lower().startswith(b"text/event-stream")
+        if is_stream and status < 300:
+            self.events = EventParser(self._max_bytes)
+
+    def on_data(self, chunk: bytes) -> None:
+        if self.events is None:
+            self._body += chunk
+            if len(self._body) > self._max_bytes:
+                self._fail_too_large()
+            return
+        try:
+            events = self.events.feed(chunk)
+        except EventTooLarge:
+            self._fail_too_large()
+            return
+        for event in events:
+            self.handle_event(event)
+
+    def on_end(self, error: HttpError | None) -> None:
+        self.ended = True
+        if self.events and not error:
+            self.on_data(b"\n\n")  # Some servers end the stream where the blank line should be.
+        self.handle_end(bytes(self._body), error)
+
+    def _fail_too_large(self) -> None:
+        self.abort()
+        self.on_end(ResponseTooLarge(self._max_bytes))
+
+
+class AwaitedResponse(ResponseReader):
+    def __init__(self, max_bytes: int) -> None:
+        super().__init__(max_bytes)
+        self.body = b""
+        self.error: HttpError | None = None
+        self._done = asyncio.Event()
+
+    def handle_end(self, body: bytes, error: HttpError | None) -> None:
+        self.body, self.error = body, error
+        self._done.set()
+
+    async def fetch(
+        self, client: HttpClient, method: str, target: str, headers: Mapping[str, str], body: bytes
+    ) -> None:
+        await self.request(client, method, target, headers, body)
+        try:
+            await self._done.wait()
+        finally:
+            self.abort()
+
+
+class StatusOnlyResponse(AwaitedResponse):
+    """A response of which only the status matters. Some servers open a stream and keep it."""
+
+    def on_head(self, status: int, headers: Headers) -> None:
+        super().on_head(status, headers)
+        if self.events:
+            self._done.set()
 
 
 class _TunnelResponse(asyncio.Protocol):
@@ -313,11 +428,9 @@ def _proxy_for(url: SplitResult) -> SplitResult | None:
         parsed = urlsplit(proxy if "://" in proxy else f"http://{proxy}")
         _host_and_port(parsed)
     except (ValueError, KeyError):
-        raise Unavailable("is behind a proxy whose setting is no HTTP address", FailureCode.UNREACHABLE) from None
+        raise ProxySettingError("is behind a proxy whose setting is no HTTP address") from None
     if parsed.scheme not in DEFAULT_PORTS:
-        raise Unavailable(
-            f"is behind a {parsed.scheme} proxy, and only HTTP proxies are supported", FailureCode.UNREACHABLE
-        )
+        raise ProxySettingError(f"is behind a {parsed.scheme} proxy, and only HTTP proxies are supported")
     return parsed
 
 

@@ -7,10 +7,8 @@ from typing import NamedTuple
 from urllib.parse import urljoin, urlsplit
 
 from tidegate.core.hosts import is_loopback, is_public
-from tidegate.core.net.client import Headers, HttpClient
+from tidegate.core.net.client import ConnectError, Headers, HttpClient, HttpError, StatusOnlyResponse
 from tidegate.core.wire.codec import Object, decode_object
-from tidegate.upstream.errors import UpstreamError, UpstreamUnreachable
-from tidegate.upstream.transports.response import StatusOnlyResponse
 
 MAX_BYTES = 1_000_000
 MAX_REDIRECTS = 3
@@ -107,7 +105,7 @@ async def resolve(host: str) -> list[str]:
 async def _fetch_once(
     url: str, allowed_hosts: AllowedHosts, body: bytes, headers: Mapping[str, str], max_bytes: int
 ) -> FetchResponse:
-    host, response = validate_url(url, allowed_hosts), _BufferedResponse(max_bytes)
+    host, response = validate_url(url, allowed_hosts), StatusOnlyResponse(max_bytes)
     request_headers = {"accept": "application/json", **headers}
     try:
         *others, last = await _ssrf_safe_addresses(host, allowed_hosts)
@@ -116,15 +114,14 @@ async def _fetch_once(
             try:
                 await response.fetch(client, "POST" if body else "GET", client.target, request_headers, body)
                 break
-            except UpstreamUnreachable:
+            except ConnectError:
                 if address == last:
                     raise
             finally:
                 client.close()
         if response.error:
-            is_large = len(response.body) > max_bytes
-            raise UpstreamError(f"sent over {max_bytes:,} bytes") if is_large else response.error
-    except UpstreamError as error:
+            raise response.error
+    except HttpError as error:
         raise FetchError(f"{host} {error}") from None
     return FetchResponse(host, response.status, response.headers, response.body)
 
@@ -148,11 +145,3 @@ def _is_plain_ascii(url: str) -> bool:
 
 def _canonical_host(host: str | None) -> str:
     return "localhost" if is_loopback(host or "") else host or ""
-
-
-class _BufferedResponse(StatusOnlyResponse):
-    body = b""
-
-    def handle_end(self, body: bytes, error: UpstreamError | None) -> None:
-        self.body = body
-        super().handle_end(body, error)

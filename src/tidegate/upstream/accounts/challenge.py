@@ -3,6 +3,8 @@
 import re
 from typing import NamedTuple
 
+from tidegate.core.net.client import Headers
+
 _AUTH_PARAM = re.compile(r"""([\w.~+/-]+)(?:\s*=\s*(?:"((?:[^"\\]|\\.)*)"|([^\s,]*)))?""")
 _SCOPE = re.compile(r"[!#-\[\]-~]{1,500}")
 _MAX_SCOPES = 200
@@ -14,7 +16,8 @@ class BearerChallenge(NamedTuple):
     error: str | None = None
 
 
-def parse_bearer_challenge(header: str) -> BearerChallenge | None:
+def parse_bearer_challenge(headers: Headers) -> BearerChallenge | None:
+    header = headers.get(b"www-authenticate", b"").decode("latin-1")
     schemes: dict[str, dict[str, str]] = {}
     current: dict[str, str] = {}
     for part in _AUTH_PARAM.finditer(header[:16_000]):

@@ -9,6 +9,7 @@ from tidegate.auth.identity.vault import AccountKey
 from tidegate.config.auth.model import AccountConfig
 from tidegate.config.model import Remote, ServerConfig
 from tidegate.core.errors import UserError
+from tidegate.core.net.client import ResponseReader
 from tidegate.core.net.safe_fetch import FetchError
 from tidegate.core.wire.codec import Object
 from tidegate.upstream.accounts.challenge import BearerChallenge, parse_bearer_challenge
@@ -24,27 +25,26 @@ class AnonymousCredential:
     """For whoever has no account at the server, which may or may not mind."""
 
     def __init__(self, account: AccountConfig) -> None:
-        self.needs_sign_in = account.type != "oauth"
+        # Only an OAuth server may serve anonymous callers. For any other, `header` stops the request.
+        self.adds_header = self.needs_sign_in = account.type != "oauth"
         self.challenge: BearerChallenge | None = None
         self._account = account
 
     async def header(self) -> str:
-        if self._account.type != "oauth":
-            raise SignInNeeded
-        return ""
+        raise SignInNeeded
 
-    def handle_auth_failure(
-        self, status: int, challenge: str, sent_at: float, *, may_retry: bool
-    ) -> UpstreamError | None:
-        bearer = parse_bearer_challenge(challenge)
-        if bearer is None and (self._account.is_guessed or status != 401):
-            return UpstreamHttpError(status)
+    def handle_auth_failure(self, response: ResponseReader, *, may_retry: bool) -> UpstreamError | None:
+        bearer = parse_bearer_challenge(response.headers)
+        if bearer is None and (self._account.is_guessed or response.status != 401):
+            return UpstreamHttpError(response.status)
         self.challenge, self.needs_sign_in = bearer, True
         return SignInNeeded()
 
 
 class RefreshingCredential:
     """A token that is fetched when first needed, and again by one task when it runs out."""
+
+    adds_header = True
 
     def __init__(self, source: TokenSource, on_tokens: Callable[[Sequence[str]], None]) -> None:
         self.secrets: set[str] = set()
@@ -69,16 +69,14 @@ class RefreshingCredential:
                 raise type(failure)(str(failure))
         return self._header_line
 
-    def handle_auth_failure(
-        self, status: int, challenge: str, sent_at: float, *, may_retry: bool
-    ) -> UpstreamError | None:
-        bearer = parse_bearer_challenge(challenge) or BearerChallenge()
-        if status == 403 and self._source.account.type == "key":
+    def handle_auth_failure(self, response: ResponseReader, *, may_retry: bool) -> UpstreamError | None:
+        bearer = parse_bearer_challenge(response.headers) or BearerChallenge()
+        if response.status == 403 and self._source.account.type == "key":
             return SignInNeeded("does not let the user's key do that (HTTP 403)", FailureCode.CREDENTIALS_REFUSED)
-        if status == 403:
+        if response.status == 403:
             return self._step_up(bearer)
         now = time.monotonic()
-        if may_retry and (sent_at < self._obtained_at or not self._refresh_at):
+        if may_retry and (response.sent_at < self._obtained_at or not self._refresh_at):
             return None
         if may_retry and now > self._forced_at + _FORCED_REFRESH_INTERVAL:
             self._rejected_token, self._refresh_at, self._forced_at = (self._tokens["access_token"], 0, now)

@@ -88,8 +88,7 @@ async def _fetch_first_json(urls: list[str], allowed_hosts: AllowedHosts) -> Obj
 
 async def _probe_challenge(url: str, allowed_hosts: AllowedHosts) -> BearerChallenge:
     fetched = await fetch(url, allowed_hosts, encode(jsonrpc.request(1, "tools/list", {})), POST_HEADERS)
-    header = fetched.headers.get(b"www-authenticate", b"").decode("latin-1")
-    return parse_bearer_challenge(header) or BearerChallenge()
+    return parse_bearer_challenge(fetched.headers) or BearerChallenge()
 
 
 def _default_metadata(origin: str) -> Object:

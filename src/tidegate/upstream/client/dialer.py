@@ -20,7 +20,7 @@ from tidegate.upstream.errors import (
 )
 from tidegate.upstream.process.launcher import Launcher
 from tidegate.upstream.process.output_tail import OutputTail
-from tidegate.upstream.transports.base import Credential
+from tidegate.upstream.transports.http import Credential
 from tidegate.upstream.transports.sse import SseTransport
 from tidegate.upstream.transports.stdio import StdioTransport
 from tidegate.upstream.transports.streamable import StreamableTransport

@@ -9,20 +9,7 @@ from typing import Protocol
 
 from tidegate.core.wire.codec import MalformedJson, Object, decode
 from tidegate.core.wire.jsonrpc import MAX_REPLY_DEPTH, RequestId
-from tidegate.upstream.errors import GatewayPhrase, UpstreamError
-
-
-class Credential(Protocol):
-    async def header(self) -> str:
-        """A whole line, or none. Raises `Unavailable`."""
-
-    def handle_auth_failure(
-        self, status: int, challenge: str, sent_at: float, *, may_retry: bool
-    ) -> UpstreamError | None:
-        """For a 401 or 403. None says that the request is worth sending again."""
-
-
-SESSION_LOST_MESSAGE = f"no longer knows {GatewayPhrase.OWN_SESSION}"
+from tidegate.upstream.errors import UpstreamError
 
 _VERSION = rb'"jsonrpc"\s*:\s*"2\.0"'
 _ID_FIRST = re.compile(rb'\s*\{\s*(?:%b\s*,\s*)?"id"\s*:\s*(\d{1,18})\s*,(?!\s*"method")' % _VERSION)

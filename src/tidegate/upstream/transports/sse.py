@@ -4,24 +4,22 @@ import asyncio
 from collections.abc import Mapping
 
 from tidegate.config.model import Remote
-from tidegate.core.net.client import HttpClient
+from tidegate.core.net.client import AwaitedResponse, HttpError, ResponseReader
 from tidegate.core.tasks import TaskSet
 from tidegate.core.wire.codec import Object, encode
 from tidegate.core.wire.sse import Event
 from tidegate.upstream.errors import Disconnected, StaleConnection, Unavailable, UpstreamError, UpstreamHttpError
-from tidegate.upstream.transports.base import SESSION_LOST_MESSAGE, Credential, DuplexTransport, Receiver, deliver
-from tidegate.upstream.transports.response import AwaitedResponse, ResponseReader
+from tidegate.upstream.transports.base import DuplexTransport, Receiver, deliver
+from tidegate.upstream.transports.http import SESSION_LOST_MESSAGE, Credential, open_client, translate
 
 _OPEN_TIMEOUT = 10
 _ACK_TIMEOUT = 10
-_REFRESHING_MESSAGE = "refused a token, which is being renewed"
 
 
 class SseTransport(DuplexTransport):
-    def __init__(
-        self, remote: Remote, max_message: int, receiver: Receiver, credential: Credential | None = None
-    ) -> None:
-        self._client = HttpClient(remote.url, remote.headers, credential)
+    def __init__(self, remote: Remote, max_message: int, receiver: Receiver, credential: Credential | None) -> None:
+        self._credential = credential
+        self._client = open_client(remote, credential)
         self._max_message = max_message
         self._receiver = receiver
         self._stream = _SseStream(max_message, receiver)
@@ -39,10 +37,10 @@ class SseTransport(DuplexTransport):
                     endpoint = await self._open_stream(target)
         except TimeoutError:
             endpoint = None
+        except HttpError as error:
+            raise translate(error) from None
         if endpoint is None:
-            if self._stream.status in (401, 403) and self._client.credential:
-                raise self._stream.auth_error(self._client, may_retry=True) or StaleConnection(_REFRESHING_MESSAGE)
-            raise UpstreamHttpError(self._stream.status, error_detail)
+            raise self._auth_error(self._stream) or UpstreamHttpError(self._stream.status, error_detail)
         self._post_target = self._client.resolve_same_origin(target, endpoint) or ""
         if not self._post_target:
             raise Unavailable("asks for messages on another origin, where its headers may not go")
@@ -72,13 +70,21 @@ class SseTransport(DuplexTransport):
         headers = {"content-type": "application/json"}
         try:
             await response.fetch(self._client, "POST", self._post_target, headers, encode(message))
+        except HttpError as error:
+            return translate(error)
         except UpstreamError as error:
             return error
-        if response.status in (401, 403) and self._client.credential:
-            return response.auth_error(self._client, may_retry=True) or StaleConnection(_REFRESHING_MESSAGE)
         if response.status == 404:
             return StaleConnection(SESSION_LOST_MESSAGE)
-        return UpstreamHttpError(response.status) if response.status >= 300 else response.error
+        if response.status >= 300:
+            return self._auth_error(response) or UpstreamHttpError(response.status)
+        return translate(response.error) if response.error else None
+
+    def _auth_error(self, response: ResponseReader) -> UpstreamError | None:
+        if not (self._credential and response.status in (401, 403)):
+            return None
+        error = self._credential.handle_auth_failure(response, may_retry=True)
+        return error or StaleConnection("refused a token, which is being renewed")
 
 
 class _SseStream(ResponseReader):
@@ -93,8 +99,8 @@ class _SseStream(ResponseReader):
         elif event.name == b"message":
             deliver(event.data, self._receiver)
 
-    def handle_end(self, body: bytes, error: UpstreamError | None) -> None:
+    def handle_end(self, body: bytes, error: HttpError | None) -> None:
         if self.endpoint.done():
-            self._receiver.end(error or Disconnected("closed its stream"))
+            self._receiver.end(translate(error) if error else Disconnected("closed its stream"))
         else:
             self.endpoint.set_result(None)

@@ -6,7 +6,15 @@ from collections.abc import Mapping
 from contextlib import suppress
 
 from tidegate.config.model import Remote
-from tidegate.core.net.client import Dial, Headers, HttpClient
+from tidegate.core.net.client import (
+    AwaitedResponse,
+    ConnectionLost,
+    Dial,
+    Headers,
+    HttpError,
+    ResponseReader,
+    StatusOnlyResponse,
+)
 from tidegate.core.tasks import TaskSet
 from tidegate.core.wire import jsonrpc, routing
 from tidegate.core.wire.codec import MalformedJson, Object, encode
@@ -22,15 +30,8 @@ from tidegate.upstream.errors import (
     UpstreamError,
     UpstreamHttpError,
 )
-from tidegate.upstream.transports.base import (
-    SESSION_LOST_MESSAGE,
-    Credential,
-    Receiver,
-    deliver,
-    parse_messages,
-    unreadable_error,
-)
-from tidegate.upstream.transports.response import AwaitedResponse, ResponseReader, StatusOnlyResponse
+from tidegate.upstream.transports.base import Receiver, deliver, parse_messages, unreadable_error
+from tidegate.upstream.transports.http import SESSION_LOST_MESSAGE, Credential, open_client, translate
 
 POST_HEADERS = {"content-type": "application/json", "accept": "application/json, text/event-stream"}
 _SAFE_HEADER_VALUE = re.compile(rb"[\x20-\x7e]{1,4096}")
@@ -55,7 +56,8 @@ class StreamableTransport:
     ) -> None:
         self.receiver = receiver
         self.max_message = max_message
-        self._client = HttpClient(remote.url, remote.headers, credential, dial=dial)
+        self._credential = credential
+        self._client = open_client(remote, credential, dial)
         self._target = self._client.target
         self._revision: str | None = None
         self._session_headers: dict[str, str] = {}
@@ -73,11 +75,14 @@ class StreamableTransport:
         request_headers = self._headers_for(message)
         if headers:
             request_headers |= headers
-        if "method" in message and "id" in message:
-            post = self._posts[message["id"]] = _PostResponse(self, message, request_headers, self._target)
-            await post.request(self._client, "POST", self._target, request_headers, encode(message))
-        else:
-            await self._request_status("POST", request_headers, encode(message), _ACK_TIMEOUT)
+        try:
+            if "method" in message and "id" in message:
+                post = self._posts[message["id"]] = _PostResponse(self, message, request_headers, self._target)
+                await post.request(self._client, "POST", self._target, request_headers, encode(message))
+            else:
+                await self._request_status("POST", request_headers, encode(message), _ACK_TIMEOUT)
+        except HttpError as error:
+            raise translate(error) from None
 
     def release(self, request_id: RequestId, *, answered: bool) -> None:
         post = self._posts.pop(request_id, None)
@@ -99,7 +104,7 @@ class StreamableTransport:
             self.release(request_id, answered=False)
         await self._background.cancel()
         if "mcp-session-id" in self._session_headers:
-            with suppress(UpstreamError):
+            with suppress(UpstreamError, HttpError):
                 await self._request_status("DELETE", self._session_headers, b"", timeout=1)
         self._client.close()
 
@@ -108,7 +113,7 @@ class StreamableTransport:
         if self._revision is None and _SAFE_HEADER_VALUE.fullmatch(session):
             self._session_headers["mcp-session-id"] = session.decode()
 
-    def handle_post_end(self, post: "_PostResponse", body: bytes, error: UpstreamError | None) -> None:
+    def handle_post_end(self, post: "_PostResponse", body: bytes, error: HttpError | None) -> None:
         """Act on the end of a response, if its request is still waiting for an answer."""
         if self._posts.get(post.id) is not post:
             return
@@ -116,11 +121,11 @@ class StreamableTransport:
             if post.events:
                 self._resume(post, error)
             elif error:
-                raise error
+                raise translate(error)
             elif post.location:
                 self._redirect(post, post.location)
-            elif post.status in (401, 403) and self._client.credential:
-                if auth_error := post.auth_error(self._client, may_retry=not post.retried_auth):
+            elif post.status in (401, 403) and self._credential:
+                if auth_error := self._credential.handle_auth_failure(post, may_retry=not post.retried_auth):
                     raise auth_error
                 self._retry(post, post.target).retried_auth = True
             elif post.status >= 300:
@@ -193,7 +198,7 @@ class StreamableTransport:
         else:
             probe = jsonrpc.request("probe", "ping", {})
         status = 0
-        with suppress(UpstreamError):
+        with suppress(UpstreamError, HttpError):
             headers, body = self._headers_for(probe), encode(probe)
             status = await self._request_status("POST", headers, body, _ACK_TIMEOUT)
         if status == post.status:
@@ -221,13 +226,15 @@ class StreamableTransport:
         try:
             body = encode(post.message)
             await post.request(self._client, "POST", post.target, post.sent_headers, body)
+        except HttpError as error:
+            self.receiver.fail(post.id, translate(error))
         except UpstreamError as error:
             self.receiver.fail(post.id, error)
 
-    def _resume(self, post: "_PostResponse", error: UpstreamError | None) -> None:
+    def _resume(self, post: "_PostResponse", error: HttpError | None) -> None:
         assert post.events
-        if error and not isinstance(error, Disconnected):
-            raise error
+        if error and not isinstance(error, ConnectionLost):
+            raise translate(error)
         if self._revision == MODERN or not _SAFE_HEADER_VALUE.fullmatch(post.events.last_id):
             raise Disconnected("closed the stream before it had answered")
         delay = _retry_delay(post.events.retry_ms)
@@ -242,15 +249,15 @@ class StreamableTransport:
             if _SAFE_HEADER_VALUE.fullmatch(last_id):
                 headers["last-event-id"] = last_id.decode()
             stream = _GetResponse(self, related_id)
-            with suppress(UpstreamError):
+            with suppress(UpstreamError, HttpError):
                 await stream.fetch(self._client, "GET", self._target, headers, b"")
-            if stream.events and (stream.error is None or isinstance(stream.error, Disconnected)):
+            if stream.events and (stream.error is None or isinstance(stream.error, ConnectionLost)):
                 has_opened = True
                 last_id = stream.events.last_id or last_id
                 delay = _retry_delay(stream.events.retry_ms)
             elif related_id is not None:
-                lost = stream.error or Disconnected("closed the stream and would not resume it")
-                self.receiver.fail(related_id, lost)
+                lost = stream.error or ConnectionLost("closed the stream and would not resume it")
+                self.receiver.fail(related_id, translate(lost))
                 return
             elif has_opened and stream.status in (400, 404) and not last_id:
                 self.receiver.end(StaleConnection(SESSION_LOST_MESSAGE))
@@ -297,7 +304,7 @@ class _PostResponse(ResponseReader):
             # An HTTP+SSE server that opens its stream whatever the verb.
             self._transport.receiver.fail(self.id, UpstreamHttpError(405))
 
-    def handle_end(self, body: bytes, error: UpstreamError | None) -> None:
+    def handle_end(self, body: bytes, error: HttpError | None) -> None:
         self._transport.handle_post_end(self, body, error)
 
 
