@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from benchmarks.workload import arguments_for
-from tidegate.config.model import AuditConfig
+from tidegate.config.audit import AuditConfig
 from tidegate.config.storage_location import StorageLocation
 from tidegate.core.clock import new_id, timestamp
 from tidegate.core.wire.codec import encode

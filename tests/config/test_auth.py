@@ -1,6 +1,6 @@
 import pytest
 
-from tidegate.config.auth.model import AccountConfig
+from tidegate.config.auth.accounts import AccountConfig
 
 OPEN = 'access: [{allow: "*", to: "*"}]\n'
 URL = "url: https://a.example/mcp"

@@ -8,7 +8,7 @@ from ruamel.yaml import YAML
 from tests.support.gateway import run_tidegate
 from tests.support.paths import ROOT
 from tidegate.config import ConfigError
-from tidegate.config.schema import json_schema
+from tidegate.config.model import json_schema
 
 VALIDATOR = Draft7Validator(json_schema())
 ENVIRON = {"N": "20", "MODE": "strict", "FLAG": "yes", "HOST": "example.com"}

@@ -6,7 +6,7 @@ from sqlalchemy import text
 from tidegate.auth.identity import keyring as keyring_module
 from tidegate.auth.identity.api_keys import create_key, list_keys, revoke_key
 from tidegate.auth.identity.keyring import Keyring
-from tidegate.config.model import KeyConfig
+from tidegate.config.auth.keys import KeyConfig
 from tidegate.core.principal import Principal
 
 pytestmark = pytest.mark.anyio

@@ -33,7 +33,8 @@ from tests.support.rig import hang
 from tests.support.sdk import sdk_client
 from tests.support.surfer import Surfer
 from tests.support.wire import ERAS, LEGACY, MODERN, WireClient, text_of, verdict_of
-from tidegate.config.model import CacheConfig, Limits
+from tidegate.config.cache import CacheConfig
+from tidegate.config.limits import Limits
 from tidegate.store.cluster import bus
 from tidegate.store.cluster.rpc import ReplicaRpc
 from tidegate.store.cluster.valkey import ValkeyBackend

@@ -20,7 +20,7 @@ from pathlib import Path
 
 import asyncpg
 
-from tidegate.config.model import PostgresConfig
+from tidegate.config.database import PostgresConfig
 
 SECRET = "the-secret-that-the-replicas-share-0123456789"
 PASSWORD = "the-password-of-the-database"

@@ -18,7 +18,8 @@ from tests.support.paths import ROOT
 from tests.support.wire import WireClient
 from tests.upstream.probing import PROBER, Probe
 from tests.upstream.registry import Registry
-from tidegate.config.model import Command, LockedPackage, SandboxConfig
+from tidegate.config.addresses import Command, LockedPackage
+from tidegate.config.sandbox import SandboxConfig
 from tidegate.core.errors import UserError
 from tidegate.upstream.errors import Unavailable
 from tidegate.upstream.process.launcher import Launcher

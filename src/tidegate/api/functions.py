@@ -7,7 +7,7 @@ from tidegate.api.values import to_model_json
 from tidegate.catalog.public_names import safe_name
 from tidegate.catalog.schema import tree
 from tidegate.catalog.schema.repair_keywords import type_names
-from tidegate.config.servers import TOOL_NAME
+from tidegate.config.tools import TOOL_NAME
 from tidegate.core.wire.codec import Object
 
 _MAX_NAME_LENGTH = 64

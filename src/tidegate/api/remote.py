@@ -14,7 +14,7 @@ from tidegate.api.client import GatewayClient
 from tidegate.api.errors import TidegateError, as_api_errors
 from tidegate.api.handlers import Handlers
 from tidegate.api.host import Host, create_host
-from tidegate.config.model import Remote
+from tidegate.config.addresses import Remote
 from tidegate.core.call import Call, Caller, ClientTraits
 from tidegate.core.principal import LOCAL
 from tidegate.core.wire.codec import Object

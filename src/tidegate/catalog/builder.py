@@ -12,7 +12,7 @@ from tidegate.catalog.pins.queries import PinKey
 from tidegate.catalog.pins.review import PendingReviews
 from tidegate.catalog.pins.rules import PinnedDefinition
 from tidegate.catalog.pins.store import PinStore
-from tidegate.config.model import ServerConfig
+from tidegate.config.servers import ServerConfig
 from tidegate.core.call import ClientTraits
 from tidegate.core.text import shorten
 from tidegate.core.wire.revisions import Era

@@ -13,7 +13,9 @@ from tidegate.catalog.kinds import ListKind
 from tidegate.catalog.labels import Labeller
 from tidegate.catalog.pins.rules import PinnedDefinition, PinnedList
 from tidegate.catalog.renamed_arguments import ArgumentRenaming, renaming_of
-from tidegate.config.model import NarrowToolConfig, ServerConfig, ToolConfig
+from tidegate.config.narrow import NarrowToolConfig
+from tidegate.config.servers import ServerConfig
+from tidegate.config.tools import ToolConfig
 from tidegate.core.call import Subject
 from tidegate.core.labels import NO_LABELS, Labels
 from tidegate.core.text import printable, shorten

@@ -6,7 +6,7 @@ from difflib import get_close_matches
 from tidegate.catalog.catalog import CatalogEntry
 from tidegate.catalog.schema import tree
 from tidegate.config import Config
-from tidegate.config.model import GuardMode
+from tidegate.config.guard import GuardMode
 from tidegate.core.labels import Effect, LabelSource
 from tidegate.core.text import join_limited, redact
 from tidegate.core.wire.codec import Object

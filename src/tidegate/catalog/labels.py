@@ -2,7 +2,7 @@
 
 from tidegate.catalog.inference import infer
 from tidegate.config import presets
-from tidegate.config.model import ServerConfig
+from tidegate.config.servers import ServerConfig
 from tidegate.core import globs
 from tidegate.core.labels import DEFAULT_READS, NO_LABELS, Effect, Labels, LabelSource
 from tidegate.core.wire.codec import Object

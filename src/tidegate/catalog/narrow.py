@@ -4,8 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tidegate.catalog.arguments import GENERIC_ERROR, ArgumentChecker, has_short_numbers
-from tidegate.config.model import NarrowToolConfig, ParameterSlot
-from tidegate.config.narrow import compile_validator
+from tidegate.config.narrow import NarrowToolConfig, ParameterSlot, compile_validator
 from tidegate.core.wire.codec import Object
 
 _INHERITED_FIELDS = ("annotations", "outputSchema", "execution")

@@ -12,7 +12,7 @@ from tidegate.cli import progress
 from tidegate.cli.commands.approvals import describe_hold
 from tidegate.cli.terminal import show
 from tidegate.config import Config
-from tidegate.config.model import GuardMode
+from tidegate.config.guard import GuardMode
 from tidegate.core.call import Call, Caller
 from tidegate.core.errors import UserError
 from tidegate.core.principal import Principal

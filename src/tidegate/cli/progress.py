@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from tidegate.cli.terminal import eprint
 from tidegate.config import Command, Config
-from tidegate.config.model import GuardMode
+from tidegate.config.guard import GuardMode
 from tidegate.core.text import pluralize, printable, redact
 from tidegate.runtime.logs import event_log
 

@@ -1,38 +1,75 @@
-"""`access` and `profiles`: who may use what."""
+"""The `access` and `profiles` sections: who may use which tools, prompts and resources."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
-from tidegate.config.conditions import read_condition
+from tidegate.config.conditions import Condition, read_condition
 from tidegate.config.document import Node, did_you_mean
-from tidegate.config.model import AccessPattern, AccessRule, Config, ServerConfig
+from tidegate.config.schema import SCALAR, either, list_of, mapping_of, matching, one_of_keys, one_or_more
+from tidegate.config.section import Key, Keys
+from tidegate.config.servers import ServerConfig
+from tidegate.config.values import set_of, value_type
 from tidegate.config.variables import Variables
 from tidegate.core import globs
 from tidegate.core.principal import fold_case
 from tidegate.core.text import shorten
 
 _SEPARATOR = "__"
-RULE_KEYS = ("allow", "deny", "to", "when")
-PRINCIPAL_KINDS = ("user", "group", "client")
+_PRINCIPAL_KINDS = ("user", "group", "client")
 
 AliasesByServer = Mapping[str, Mapping[str, str]]
-"""By name, each with its tools' own names by alias."""
+"""For each server's name, a map from its tools' aliases to their own names."""
 
 
-def aliases_by_server(config: Config) -> AliasesByServer:
-    return {name: dict[str, str]() for name in config.unusable} | {
-        name: {tool.alias: own for own, tool in server.tools.items() if tool.alias}
-        for name, server in config.servers.items()
-    }
+class AccessPattern(NamedTuple):
+    server: str
+    kind: str
+    """`any`, `resource`, `tool`, `prompt`, or `named` for both of the last two."""
+    glob: str
 
 
-def with_denied_names(servers: Mapping[str, ServerConfig], rules: Iterable[AccessRule]) -> dict[str, ServerConfig]:
-    denied = [one for rule in rules if not rule.allows for one in rule.patterns]
-    named = [one for one in denied if one.kind in ("named", "tool") and "*" not in one.glob]
-    return {
-        name: replace(server, denied_names=frozenset(p.glob for p in named if p.server == name))
-        for name, server in servers.items()
-    }
+@dataclass(frozen=True, eq=False)
+class AccessRule:
+    allows: bool
+    patterns: tuple[AccessPattern, ...]
+    to: frozenset[str]
+    when: Condition | None
+    line: int
+
+
+@value_type(
+    either(
+        matching(rf"\*|({'|'.join(_PRINCIPAL_KINDS)}):.+", "*", "user:NAME", "group:NAME", "client:ID"),
+        mapping_of(SCALAR) | {"propertyNames": {"enum": list(_PRINCIPAL_KINDS)}, "maxProperties": 1},
+    )
+)
+def principal_tag(node: Node, variables: Variables) -> str:
+    """A user, a group, a client or `*`, spelled as in `Principal.tags`."""
+    # People write `- group: support`, with a space, which YAML takes for a mapping.
+    if node.kind == "mapping" and len(members := node.members()) == 1:
+        text = f"{members[0].name}:{variables.text(members[0])}"
+    else:
+        text = variables.text(node).strip()
+    if text == "*":
+        return text
+    kind, _, name = text.partition(":")
+    if kind not in _PRINCIPAL_KINDS or not (name := name.strip()) or "*" in name:
+        raise node.error(f"`{shorten(text, 60)}` names nobody", 'Write user:NAME, group:NAME, client:ID or "*"')
+    return f"{kind}:{name if kind == 'client' else fold_case(name)}"
+
+
+PRINCIPAL_TAGS = set_of(principal_tag)
+
+_PATTERNS_SCHEMA = one_or_more(matching(r"\*|.+__.+", "SERVER__TOOL", "SERVER__*", "SERVER__resource:URI"))
+_RULE_KEYS = Keys(
+    allow=Key(_PATTERNS_SCHEMA, "What the rule allows."),
+    deny=Key(_PATTERNS_SCHEMA, "What the rule denies, whatever other rules allow."),
+    to=Key(PRINCIPAL_TAGS, "Whom the rule is for.", required=True),
+    when=Key(SCALAR, "A CEL condition over args, user, client and tool."),
+)
+RULES_SCHEMA = list_of(_RULE_KEYS.schema() | one_of_keys("allow", "deny"))
+PROFILES_SCHEMA = mapping_of(_PATTERNS_SCHEMA)
 
 
 def read_rules(section: Node, servers: AliasesByServer, variables: Variables) -> tuple[AccessRule, ...]:
@@ -49,21 +86,13 @@ def read_profiles(
     return {name: _read_patterns(node, servers, variables) for name, node in section.mapping().items()}
 
 
-def read_principal_tags(node: Node, variables: Variables) -> frozenset[str]:
-    """Each as `Principal.tags` has it."""
-    tags = set()
-    for item in node.one_or_more():
-        # `- group: support`, with a space, is how YAML users will write `group:support`.
-        if item.kind == "mapping" and len(members := item.members()) == 1:
-            text = f"{members[0].name}:{variables.text(members[0])}"
-        else:
-            text = variables.text(item).strip()
-        kind, _, name = text.partition(":")
-        if text != "*" and (kind not in PRINCIPAL_KINDS or not name.strip() or "*" in name):
-            raise item.error(f"`{shorten(text, 60)}` names nobody", 'Write user:NAME, group:NAME, client:ID or "*"')
-        name = name.strip() if kind == "client" else fold_case(name.strip())
-        tags.add("*" if text == "*" else f"{kind}:{name}")
-    return frozenset(tags)
+def with_denied_names(servers: Mapping[str, ServerConfig], rules: Iterable[AccessRule]) -> dict[str, ServerConfig]:
+    denied = [one for rule in rules if not rule.allows for one in rule.patterns]
+    named = [one for one in denied if one.kind in ("named", "tool") and "*" not in one.glob]
+    return {
+        name: replace(server, denied_names=frozenset(p.glob for p in named if p.server == name))
+        for name, server in servers.items()
+    }
 
 
 def parse_patterns(text: str, servers: AliasesByServer) -> list[AccessPattern]:
@@ -87,7 +116,7 @@ def parse_patterns(text: str, servers: AliasesByServer) -> list[AccessPattern]:
 
 
 def _read_rule(entry: Node, servers: AliasesByServer, variables: Variables) -> AccessRule:
-    entry.allow_only(RULE_KEYS)
+    entry.allow_only(_RULE_KEYS)
     given = entry.mapping()
     if ("allow" in given) == ("deny" in given):
         raise entry.error("a rule needs one of `allow` and `deny`", "Give each its own rule")
@@ -96,7 +125,7 @@ def _read_rule(entry: Node, servers: AliasesByServer, variables: Variables) -> A
     return AccessRule(
         "allow" in given,
         _read_patterns(given.get("allow") or given["deny"], servers, variables),
-        read_principal_tags(given["to"], variables),
+        PRINCIPAL_TAGS.read(given["to"], variables),
         read_condition(given["when"]) if "when" in given else None,
         entry.line,
     )

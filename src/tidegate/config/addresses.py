@@ -1,4 +1,4 @@
-"""Where a server is: a command to start, or a URL to reach."""
+"""The keys that say where a server is: a command to start, or a URL to reach."""
 
 import io
 import os.path
@@ -6,16 +6,93 @@ import re
 import shlex
 import string
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
-from urllib.parse import SplitResult, quote, urlsplit
+from urllib.parse import quote
 
 from tidegate.config.document import Node
-from tidegate.config.model import Command
+from tidegate.config.runners import PackageEcosystem
+from tidegate.config.sandbox import SandboxConfig
+from tidegate.config.schema import SCALAR, list_of, mapping_of, or_null
+from tidegate.config.section import Key, Keys
+from tidegate.config.values import HTTP_URL, split_url
 from tidegate.config.variables import Variables
 
+_COMMAND_KEYS = Keys(
+    command=Key({"type": ["string"]}, "The program to start, or with no `args` a whole command line."),
+    args=Key(list_of(or_null(SCALAR)), "The program's arguments."),
+    env=Key(mapping_of(or_null(SCALAR)), "Variables over a small base environment. null takes one out."),
+    env_file=Key(SCALAR, "A file of NAME=value lines, over which `env` is laid."),
+    cwd=Key(SCALAR, "Where the program starts. The default is the config's folder."),
+)
+_REMOTE_KEYS = Keys(
+    url=Key(HTTP_URL, "The address of a remote server."),
+    headers=Key(mapping_of(SCALAR), "Sent with each request to `url`."),
+)
+KEYS = Keys(
+    _COMMAND_KEYS | _REMOTE_KEYS,
+    type=Key(
+        {"type": ["string"], "examples": ["stdio", "http", "sse"]},
+        "Only checked against the address: the gateway finds out the transport.",
+    ),
+)
+
+HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
 _LOCAL_TYPES = ("stdio", "local")
 _REMOTE_TYPES = ("http", "https", "sse", "streamablehttp", "streamable", "remote")
-HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
+
+
+@dataclass(frozen=True)
+class LockedPackage:
+    """What the lock says that an `npx` or `uvx` command is to run."""
+
+    manager: PackageEcosystem
+    name: str
+    version: str
+    integrity: tuple[str, ...]
+    """A release on PyPI has several files, each with its hash."""
+
+
+@dataclass(frozen=True)
+class Command:
+    """A server that the gateway starts, and speaks to over stdio."""
+
+    program: str
+    args: tuple[str, ...] = field(default=(), repr=False)
+    env: Mapping[str, str | None] = field(default_factory=dict, repr=False)
+    """Laid over the base environment. None takes a variable out of it."""
+    cwd: Path | None = None
+    sandbox: SandboxConfig | None = None
+    package: LockedPackage | None = None
+    start_error: str | None = None
+    """Why it cannot start, if it stands in for a server whose entry lacks a variable or file."""
+
+
+@dataclass(frozen=True)
+class Remote:
+    """A server that is reached over HTTP."""
+
+    url: str = field(repr=False)
+    headers: Mapping[str, str] = field(default_factory=dict, repr=False)
+
+
+def read_address(entry: Node, variables: Variables) -> Command | Remote:
+    """Read the address of an entry in Tidegate's own format."""
+    command, url = entry.get("command"), entry.get("url")
+    check_transport(entry, command, url)
+    if stray := entry.get(*(_REMOTE_KEYS if command else _COMMAND_KEYS)):
+        raise stray.error(
+            f"{stray.label} has no effect on a server with a `{'command' if command else 'url'}`",
+            "Remove it: a command takes `env`, and a URL takes `headers`",
+        )
+    if command:
+        args = map(variables.text, entry.get_list("args"))
+        env = read_env_file(entry.get("env_file"), variables)
+        env |= read_env(entry.section("env").mapping().values(), variables)
+        return read_command(command, args, env, entry.get("cwd"), variables)
+    return Remote(
+        read_url(entry.section("url"), variables), read_headers(entry.section("headers").members(), variables)
+    )
 
 
 def check_transport(entry: Node, command: Node | None, url: Node | None) -> None:
@@ -47,21 +124,9 @@ def read_command(
     args = list(args)
     if not args and " " in program.raw_text and not os.path.exists(folder / name):  # noqa: PTH110
         name, *args = _split_command_line(program, name)
-    if not variables.has_placeholder(name[:2]):
-        name = _resolve_program(name, folder)
+    if "/" in name and not variables.has_placeholder(name[:2]):
+        name = str(folder / name)  # Not resolved: a virtual environment's `python` works only through its symlink.
     return Command(name, tuple(map(variables.expand_home, args)), env, folder)
-
-
-def _split_command_line(program: Node, line: str) -> list[str]:
-    try:
-        return shlex.split(line)
-    except ValueError:
-        raise program.error(f"{program.label} has an unclosed quote", "Move the arguments into `args`") from None
-
-
-def _resolve_program(name: str, folder: Path) -> str:
-    # Links are not followed: a virtual environment's `python` is one.
-    return str(folder / name) if "/" in name else name
 
 
 def read_env(members: Iterable[Node], variables: Variables) -> dict[str, str | None]:
@@ -82,23 +147,6 @@ def read_env_file(node: Node | None, variables: Variables) -> dict[str, str | No
         for name, value in dotenv_values(stream=io.StringIO(text), interpolate=False).items()
         if value is not None
     }
-
-
-def validate_env_name(node: Node, name: str) -> str:
-    if not re.fullmatch("[^=\x00\ud800-\udfff]+", name):
-        raise node.error("a variable's name is empty, or holds `=` or a NUL", "Give the name and value apart")
-    return name
-
-
-def validate_header(node: Node, name: str, value: str) -> tuple[str, str]:
-    if not HEADER_NAME.fullmatch(name):
-        raise node.error(
-            "a header's name is not valid", "Use letters, digits and hyphens, and give the value apart from the name"
-        )
-    value = value.strip()
-    if not value.replace("\t", " ").isprintable():
-        raise node.error(f"the header `{name}` holds a line break or an invisible character", "Type it again")
-    return name, value
 
 
 def read_headers(members: Iterable[Node], variables: Variables) -> dict[str, str]:
@@ -122,17 +170,25 @@ def normalize_url(node: Node, url: str) -> str:
     return quote(url, safe=string.punctuation)
 
 
-def split_url(node: Node, url: str) -> SplitResult:
-    if " " in url or not url.isprintable():
-        raise node.error(f"{node.label} holds a space or an invisible character", "Remove or percent-encode it")
-    scheme = re.match("([A-Za-z]{1,8})://", url)
-    if not scheme or scheme[1].lower() not in ("http", "https"):
-        cause = f"uses {scheme[0]}, which is not supported" if scheme else "is not an HTTP URL"
-        raise node.error(f"{node.label} {cause}", "Give one that starts with http:// or https://")
+def validate_env_name(node: Node, name: str) -> str:
+    if not re.fullmatch("[^=\x00\ud800-\udfff]+", name):
+        raise node.error("a variable's name is empty, or holds `=` or a NUL", "Give the name and value apart")
+    return name
+
+
+def validate_header(node: Node, name: str, value: str) -> tuple[str, str]:
+    if not HEADER_NAME.fullmatch(name):
+        raise node.error(
+            "a header's name is not valid", "Use letters, digits and hyphens, and give the value apart from the name"
+        )
+    value = value.strip()
+    if not value.replace("\t", " ").isprintable():
+        raise node.error(f"the header `{name}` holds a line break or an invisible character", "Type it again")
+    return name, value
+
+
+def _split_command_line(program: Node, line: str) -> list[str]:
     try:
-        parts = urlsplit(url)
-        if parts.hostname and re.fullmatch(r"[\w.:%-]+", parts.hostname, re.A) and parts.port != 0:
-            return parts
+        return shlex.split(line)
     except ValueError:
-        pass
-    raise node.error(f"{node.label} has no valid host and port", "Write it like https://example.com:8443/mcp")
+        raise program.error(f"{program.label} has an unclosed quote", "Move the arguments into `args`") from None

@@ -1,18 +1,30 @@
-"""`cache`: the Valkey or Redis server through which replicas reach each other."""
+"""The `cache` setting: the Valkey or Redis server through which replicas reach each other."""
 
 import re
 from contextlib import suppress
+from dataclasses import dataclass, field
 from urllib.parse import unquote, urlsplit
 
 from tidegate.config.document import Node
-from tidegate.config.model import CacheConfig
+from tidegate.config.schema import SCALAR
+from tidegate.config.values import value_type
 from tidegate.config.variables import Variables
 
 _PLAIN_SCHEMES, _TLS_SCHEMES = ("valkey", "redis"), ("valkeys", "rediss")
 _DEFAULT_PORT = 6379
 
 
-def read_cache(node: Node, variables: Variables) -> CacheConfig:
+@dataclass(frozen=True)
+class CacheConfig:
+    url: str = field(repr=False)
+    passwords: frozenset[str] = field(repr=False)
+    """The password both percent-encoded and decoded, for redaction."""
+    host_port: str
+    has_tls: bool
+
+
+@value_type(SCALAR)
+def cache_url(node: Node, variables: Variables) -> CacheConfig:
     if (cache := _parse_url(variables.text(node).strip())) is None:
         raise node.error(
             "`cache` is not the URL of a Valkey or Redis server",

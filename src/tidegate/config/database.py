@@ -1,19 +1,24 @@
-"""The `database` setting, which commands need even while the rest of the config is broken."""
+"""The `database` setting: the URL of a PostgreSQL database.
+
+Commands such as `block` must work in an emergency, so this setting can be read while the rest of the file is broken.
+"""
 
 import os
 import re
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from difflib import get_close_matches
 from pathlib import Path
 from urllib.parse import unquote
 
 from tidegate.config import formats
 from tidegate.config.document import ConfigError, Node
-from tidegate.config.model import PostgresConfig
+from tidegate.config.schema import SCALAR
+from tidegate.config.values import value_type
 from tidegate.config.variables import Variables
 
 _HOST = r"(?:[\w.%-]*|\[[\w:.%]+\])(?::\d{1,5})?"
-# A password comes from a variable, and so may hold what a URL would have escaped.
+# Not `urlsplit`: a password comes from a variable, and so may hold characters that a URL would have escaped.
 _URL = re.compile(
     r"postgres(?:ql)?(?:\+\w+)?://(?:(?P<user>[^:/?]*?)(?::(?P<password>.*?))?@)??"
     rf"(?P<hosts>{_HOST}(?:,{_HOST})*)(?P<name>/[^/?@#]*)?(?:\?(?P<query>\w+=.*))?",
@@ -23,7 +28,16 @@ _DATABASE_LINES = re.compile(r"^database[ \t]*[:=].*(?:\n[ \t]+\S.*)*", re.MULTI
 _DATABASE_JSON_MEMBER = re.compile(r'"database"\s*:\s*"(?:postgres|\$\{)(?:[^"\\]|\\.)*"')
 
 
-def read_database(node: Node, variables: Variables) -> PostgresConfig:
+@dataclass(frozen=True)
+class PostgresConfig:
+    url: str
+    """With neither the password nor the options, so that it can be shown."""
+    password: str | None = field(default=None, repr=False)
+    options: Mapping[str, str] = field(default_factory=dict, repr=False)
+
+
+@value_type(SCALAR)
+def database_url(node: Node, variables: Variables) -> PostgresConfig:
     url = _URL.fullmatch(variables.text(node).strip())
     if not url or any(int(port) > 65535 for port in re.findall(r":(\d+)(?:,|$)", url["hosts"])):
         raise node.error(
@@ -49,7 +63,7 @@ def load_database_setting(path: Path, environ: Mapping[str, str] = os.environ) -
             raise
     for member in members:
         if member.name == "database" and member.kind != "null":
-            return read_database(member, Variables(environ, path.absolute().parent))
+            return database_url.read(member, Variables(environ, path.absolute().parent))
     for member in members:
         if member.kind == "string" and get_close_matches(member.name.lower(), ["database"], 1, 0.8):
             raise member.error(f"unknown key {member.label}", "Did you mean `database`? Correct it")

@@ -114,6 +114,10 @@ class Node:
         found = by_name(member for member in self.members() if member.name in keys)
         return next((found[key] for key in keys if key in found and found[key].kind != "null"), None)
 
+    def find(self, key: str) -> "Node | None":
+        """Return the value under a key even if it is null, for a key whose empty form means something."""
+        return by_name(member for member in self.members() if member.name == key).get(key)
+
     def section(self, key: str) -> "Node":
         """The mapping under a key, which is empty if the key is absent."""
         return self.get(key) or Node(self.path, self.line, key, "null")

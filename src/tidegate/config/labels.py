@@ -1,48 +1,39 @@
-"""`reads`, `effect`, `destinations` and `approve`, on a server or a tool."""
+"""The label keys of a server or a tool: `reads`, `effect`, `destinations` and `approve`."""
 
 import re
-from enum import StrEnum
-from typing import TypeVar
 
-from tidegate.config.document import Node, did_you_mean
+from tidegate.config.document import Node
+from tidegate.config.schema import SCALAR
+from tidegate.config.section import Key, Keys
+from tidegate.config.values import choice, member_of, set_of, tuple_of, value_type
 from tidegate.config.variables import Variables
 from tidegate.core.labels import DataLabel, Effect, Labels
 from tidegate.core.text import shorten
 
-KEYS = ("reads", "effect", "destinations", "approve")
-
-EnumT = TypeVar("EnumT", bound=StrEnum)
+_ALWAYS = choice(["always"], "`approve` takes only `always`", "Write that, or remove it", in_any_case=True)
 
 
-def read_labels(entry: Node, variables: Variables) -> Labels:
-    reads, effect, destinations, approve = map(entry.get, KEYS)
-    if approve and variables.text(approve).strip().lower() != "always":
-        raise approve.error("`approve` takes only `always`", "Write that, or remove it")
-    return Labels(
-        frozenset(read_enum(one, DataLabel, variables) for one in reads.one_or_more()) if reads else None,
-        read_enum(effect, Effect, variables) if effect else None,
-        tuple(_read_argument_path(one, variables) for one in destinations.one_or_more()) if destinations else None,
-        approve is not None,
-    )
-
-
-def read_enum(node: Node, enum_type: type[EnumT], variables: Variables) -> EnumT:
-    text = variables.text(node).strip().lower()
-    try:
-        return enum_type(text)
-    except ValueError:
-        remedy = None if "," in text else did_you_mean(text, enum_type)
-        raise node.error(
-            f"{node.label} cannot be `{shorten(text, 40)}`", remedy or f"Use {', '.join(enum_type)}"
-        ) from None
-
-
-def _read_argument_path(node: Node, variables: Variables) -> str:
-    # Lists are searched wherever they come, so the marks that people write for them say nothing.
+@value_type(SCALAR)
+def _argument_path(node: Node, variables: Variables) -> str:
+    # A path descends into every list on its way, so `[]` and `[*]` add nothing.
     path = variables.text(node).strip().replace("[]", "").replace("[*]", "")
-    # An index is refused, as it would leave the other items out. `filter[id]` is a name.
+    # An index is refused, as it would leave the other items unchecked. `filter[id]` is a name.
     if not all(re.split("[.+]", path)) or re.search(r"[,*]|\[(?![^\W\d]\w*\])", path):
         raise node.error(
             f"`{shorten(path, 60)}` is no path to an argument", "Write a list of names, like [to, message.cc]"
         )
     return path
+
+
+LABEL_KEYS = Keys(
+    reads=Key(
+        set_of(member_of(DataLabel)), "What its results hold. [] is clean. If absent, they are untrusted and private."
+    ),
+    effect=Key(member_of(Effect), "What a call does, and so whether it is held once something untrusted was read."),
+    destinations=Key(tuple_of(_argument_path), "The arguments that say to whom, like [to, message.cc]."),
+    approve=Key(_ALWAYS.map(bool), "Holds every call for a person.", attribute="needs_approval"),
+)
+
+
+def read_labels(entry: Node, variables: Variables) -> Labels:
+    return Labels(**LABEL_KEYS.read(entry, variables))

@@ -8,15 +8,16 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tidegate.config import formats
-from tidegate.config.auth.section import KEYS as AUTH_KEYS
+from tidegate.config.addresses import Command
+from tidegate.config.auth.gateway import AuthConfig
 from tidegate.config.dialects.entries import read_client_server, reason_to_skip
 from tidegate.config.dialects.layout import ROOT_KEYS, find_entries
 from tidegate.config.document import ConfigError, MissingValue, Node, unreadable_file_error
 from tidegate.config.locations import FILE_NAME, connected_pointer_path, user_config_path
 from tidegate.config.lock import lock_path, with_lock
-from tidegate.config.model import Command, Config, ServerConfig
-from tidegate.config.servers import check_name_conflicts, read_server, read_tools
-from tidegate.config.settings import SETTINGS, with_settings
+from tidegate.config.model import SETTINGS, Config, with_settings
+from tidegate.config.servers import ServerConfig, check_name_conflicts, read_server
+from tidegate.config.tools import read_tools
 from tidegate.config.variables import Variables
 
 
@@ -90,9 +91,9 @@ def _read_native(root: Node, variables: Variables, defer_missing: bool) -> Confi
             # It stays in the config, since rules may name it and its tools.
             placeholder = Command("", start_error=str(error).removesuffix("."))
             tools = read_tools(entry.section("tools"), replace(variables))
-            server = ServerConfig(entry.name, placeholder, entry.name, tools=tools)
+            server = ServerConfig(entry.name, placeholder, prefix=entry.name, tools=tools)
         _add_server(entry, server, servers, notes)
-    return Config(servers, root.path.absolute(), notes=tuple(notes))
+    return Config(servers, path=root.path.absolute(), notes=tuple(notes))
 
 
 def _read_dialect(root: Node, environ: Mapping[str, str]) -> Config:
@@ -114,7 +115,7 @@ def _read_dialect(root: Node, environ: Mapping[str, str]) -> Config:
     if failures and (is_strict or not servers):
         raise next(iter(failures.values()))
     unusable = {name: str(error) for name, error in failures.items()}
-    return Config(servers, root.path.absolute(), unusable=unusable, notes=tuple(notes))
+    return Config(servers, path=root.path.absolute(), unusable=unusable, notes=tuple(notes))
 
 
 def _gateway_settings(root: Node) -> Node:
@@ -124,7 +125,9 @@ def _gateway_settings(root: Node) -> Node:
 
     def is_ours(member: Node) -> bool:
         if member.name in ("auth", "limits"):
-            return any(child.name.startswith((*AUTH_KEYS, "max_", "rate", "input_")) for child in member.children())
+            return any(
+                child.name.startswith((*AuthConfig.KEYS, "max_", "rate", "input_")) for child in member.children()
+            )
         if member.name == "cache":
             return member.kind == "string" and "://" in member.raw_text
         if member.name == "search":

@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tidegate.config import formats
+from tidegate.config.addresses import Command, LockedPackage
 from tidegate.config.document import Node, unreadable_file_error
-from tidegate.config.model import Command, Config, LockedPackage
+from tidegate.config.model import Config
 from tidegate.core.text import printable
 
 FORMAT_VERSION = 1

@@ -1,309 +1,146 @@
-"""A config as the rest of the gateway sees it, whichever dialect it was written in."""
+"""`Config`, the top level of the file: its keys, the rules that span its sections, and the whole JSON Schema."""
 
-from collections.abc import Mapping, Set
-from dataclasses import dataclass, field, replace
-from enum import StrEnum
-from functools import cached_property
+import re
+from collections.abc import Mapping
+from copy import deepcopy
+from dataclasses import KW_ONLY, field, replace
 from pathlib import Path
-from typing import Literal, NamedTuple
 from urllib.parse import urlsplit
 
-from tidegate.config.auth.model import AccountConfig, AuthConfig
-from tidegate.config.conditions import Condition
-from tidegate.config.runners import PackageEcosystem
-from tidegate.core.hosts import is_loopback
-from tidegate.core.labels import NO_LABELS, Labels
-from tidegate.core.wire.capabilities import ASKABLE
+from tidegate.config.access import (
+    PROFILES_SCHEMA,
+    RULES_SCHEMA,
+    AccessPattern,
+    AccessRule,
+    AliasesByServer,
+    read_profiles,
+    read_rules,
+    with_denied_names,
+)
+from tidegate.config.addresses import Command
+from tidegate.config.audit import AuditConfig
+from tidegate.config.auth.gateway import AuthConfig, read_auth
+from tidegate.config.auth.keys import KeyConfig
+from tidegate.config.cache import CacheConfig, cache_url
+from tidegate.config.database import PostgresConfig, database_url
+from tidegate.config.document import Node
+from tidegate.config.guard import GuardConfig
+from tidegate.config.limits import Limits
+from tidegate.config.schema import OBJECT, SCALAR, mapping_of
+from tidegate.config.section import Key, Keys, Section, setting
+from tidegate.config.servers import SERVER_SCHEMA, ServerConfig
+from tidegate.config.values import HTTP_URL, ValueType, split_url, tuple_of, value_type
+from tidegate.config.variables import Variables
+from tidegate.core.hosts import DEFAULT_PORTS, is_loopback
 from tidegate.core.wire.codec import Object
 
-Isolation = Literal["client", "user", "shared"]
+
+@value_type(HTTP_URL)
+def _public_url(node: Node, variables: Variables) -> str:
+    url = variables.text(node).strip()
+    parts = split_url(node, url)
+    if "@" in parts.netloc or re.search(r'[?#"\\]', url) or not url.isascii():
+        raise node.error("`public_url` has a user, a query, a fragment or an odd character", "Remove it")
+    # People give the URL that they would paste into a client, which ends in `/mcp`.
+    return url.rstrip("/").removesuffix("/mcp") if parts.path.strip("/") else url.rstrip("/")
 
 
-@dataclass(frozen=True)
-class SandboxConfig:
-    read: tuple[Path, ...] = ()
-    write: tuple[Path, ...] = ()
-    has_network: bool = False
-    config_file: Path | None = None
-    """Kept from the server, like the data folder: it holds the others' secrets."""
-    secret_files: frozenset[Path] = frozenset()
-    """So are these, from which the config takes values."""
+@value_type(SCALAR)
+def _host(node: Node, variables: Variables) -> str:
+    if re.search("[/*@?#]", text := variables.text(node).strip()):
+        raise node.error(
+            "an item of `allowed_hosts` is not a host name",
+            "Write each host in full, like mcp.example.com, with no scheme, path or wildcard",
+        )
+    is_bare_ipv6 = text.count(":") > 1 and not text.startswith("[")
+    return split_url(node, f"http://[{text}]" if is_bare_ipv6 else f"http://{text}").hostname or ""
 
 
-@dataclass(frozen=True)
-class LockedPackage:
-    """What the lock says that an `npx` or `uvx` command is to run."""
-
-    manager: PackageEcosystem
-    name: str
-    version: str
-    integrity: tuple[str, ...]
-    """A release on PyPI has several files, each with its hash."""
-
-
-@dataclass(frozen=True)
-class Command:
-    """A server that the gateway starts, and speaks to over stdio."""
-
-    program: str
-    args: tuple[str, ...] = field(default=(), repr=False)
-    env: Mapping[str, str | None] = field(default_factory=dict, repr=False)
-    """Laid over the base environment. None takes a variable out of it."""
-    cwd: Path | None = None
-    sandbox: SandboxConfig | None = None
-    package: LockedPackage | None = None
-    start_error: str | None = None
-    """Why it cannot start, if it stands in for a server whose entry lacks a variable or file."""
+@value_type(SCALAR)
+def _origin(node: Node, variables: Variables) -> str:
+    # Any scheme is accepted, since editors and browser extensions have origins too.
+    origin = re.fullmatch(r"([a-z][a-z0-9+.-]*)://([\w.:\[\]-]+)/?", variables.text(node).strip().lower(), re.ASCII)
+    if not origin:
+        raise node.error(
+            "an item of `allowed_origins` is not an origin",
+            "Write each in full, like https://app.example.com, with no path or wildcard",
+        )
+    scheme, host = origin.groups()
+    split_url(node, f"http://{host}")
+    # A browser leaves the default port out.
+    return f"{scheme}://{host}".removesuffix(f":{DEFAULT_PORTS.get(scheme)}")
 
 
-@dataclass(frozen=True)
-class Remote:
-    """A server that is reached over HTTP."""
-
-    url: str = field(repr=False)
-    headers: Mapping[str, str] = field(default_factory=dict, repr=False)
-
-
-class Rate(NamedTuple):
-    calls: int
-    seconds: int
-
-    def __str__(self) -> str:
-        return f"{self.calls} calls in {self.seconds} s"
+@value_type(SCALAR)
+def _embedding_model(node: Node, variables: Variables) -> str:
+    node.require_extra("embeddings", "onnxruntime")
+    if (folder := variables.path(node)).is_dir():
+        return str(folder)
+    if not re.fullmatch(r"\w[\w.-]*/[\w.-]+", name := variables.text(node).strip()):
+        raise node.error(
+            "`embeddings` is neither a folder nor a model's name",
+            "Write it like Xenova/all-MiniLM-L6-v2 or ./models/small",
+        )
+    return name
 
 
-@dataclass(frozen=True)
-class ParameterSlot:
-    """Where a narrow tool's parameter goes among its source's arguments."""
-
-    parameter: str
+_SEARCH_KEYS = Keys(embeddings=Key(_embedding_model, "A hub model or a folder, by which to rank by meaning too."))
+_SEARCH = ValueType(_SEARCH_KEYS.schema(), _SEARCH_KEYS.read_strictly).map(lambda search: search.get("embeddings"))
 
 
-@dataclass(frozen=True)
-class NarrowToolConfig:
-    source: str
-    schema: Object
-    arguments: Object = field(repr=False)
+class Config(Section):
+    """A config as the rest of the gateway sees it, whichever dialect it was written in."""
 
+    servers: Mapping[str, ServerConfig] = setting(
+        mapping_of(SERVER_SCHEMA), "The servers, each with a `command` or a `url`."
+    )
+    _pasted_keys = Keys(mcpServers=Key(mapping_of(OBJECT), "In place of `servers`: a client's entries, as pasted."))
+    _: KW_ONLY
+    public_url: str | None = setting(_public_url, "The address at which clients reach the gateway.", default=None)
+    """Has no trailing slash."""
+    allowed_hosts: tuple[str, ...] = setting(
+        tuple_of(_host), "Host names accepted beside loopback and `public_url`.", default=()
+    )
+    """Each is in lower case, with no port."""
+    allowed_origins: tuple[str, ...] = setting(
+        tuple_of(_origin), "Further browser origins, like https://app.example.com.", default=()
+    )
+    """Each is `scheme://host[:port]`, in lower case."""
+    limits: Limits = setting(Limits.value_type(), "Sizes, rates and waits.", default=Limits())
+    audit: AuditConfig = setting(AuditConfig.value_type(), "What is recorded, and for how long.", default=AuditConfig())
+    database: PostgresConfig | None = setting(
+        database_url, "A postgresql:// URL. If absent, SQLite in the data folder.", default=None
+    )
+    cache: CacheConfig | None = setting(
+        cache_url, "What replicas share rates through, like valkey://cache:6379.", default=None
+    )
+    auth: AuthConfig = setting(AuthConfig.KEYS.schema(), "Who may come in.", default_factory=AuthConfig)
+    keys: tuple[KeyConfig, ...] = ()
+    admins: frozenset[str] | None = None
+    access: tuple[AccessRule, ...] | None = setting(
+        RULES_SCHEMA, "Who may use what. If absent, every caller may use everything.", default=None
+    )
+    profiles: Mapping[str, tuple[AccessPattern, ...]] = setting(
+        PROFILES_SCHEMA, "Subsets of the tools, served at /profiles/NAME/mcp.", default_factory=dict
+    )
+    guard: GuardConfig = setting(
+        GuardConfig.value_type(), "What passes once something untrusted was read.", default=GuardConfig()
+    )
+    embeddings: str | None = setting(_SEARCH, "How /search/mcp ranks the tools.", key="search", default=None)
+    """The hub name or the folder of the embedding model for tool search."""
 
-@dataclass(frozen=True)
-class ToolConfig:
-    alias: str | None = None
-    """The tool's whole name at `/mcp`, in place of `PREFIX__NAME`."""
-    hide: bool = False
-    description: str | None = None
-    rate: Rate | None = None
-    """For each user."""
-    total_rate: Rate | None = None
-    max_output: int | None = None
-    narrowing: NarrowToolConfig | None = None
-    labels: Labels = NO_LABELS
-
-
-@dataclass(frozen=True)
-class ServerConfig:
-    name: str
-    address: Command | Remote
-    prefix: str
-    isolation: Isolation = "client"
-    timeout: float = 60.0
-    """Seconds that a call may stay silent. Progress starts them again."""
-    max_timeout: float = 3600.0
-    """Seconds that a call may take, whatever its progress. Never below `timeout`."""
-    start_timeout: float = 120.0
-    idle_timeout: float = 1800.0
-    may_ask: frozenset[str] = ASKABLE
-    """Which of `sampling`, `elicitation` and `roots` it may ask of clients."""
-    is_may_ask_given: bool = False
-    tools: Mapping[str, ToolConfig] = field(default_factory=dict)
-    only_tools: frozenset[str] | None = None
-    """Every other tool is hidden."""
-    secrets: Set[str] = field(default=frozenset(), repr=False)
-    """Values given to this server that must not be shown."""
-    given: Mapping[str, frozenset[str]] = field(default_factory=dict, repr=False, compare=False)
-    """Every value in its entry, with the names that it stands under."""
-    files: frozenset[Path] = frozenset()
-    """Those that its values were read from, and perhaps others'."""
-    rate: Rate | None = None
-    """For each user."""
-    total_rate: Rate | None = None
-    max_output: int | None = None
-    owner: str | None = None
-    wants_identity: bool = False
-    denied_names: frozenset[str] = frozenset()
-    """What `deny` rules name in full. A mistyped one would deny nothing."""
-    account: AccountConfig | None = None
-    labels: Labels = NO_LABELS
-    """For its resources and prompts, and where its tools have none of their own."""
-    known_as: str | None = None
-    """Whose shipped labels it has, or `none`. Without this, its address tells."""
-    sink: bool | None = None
-    pin: bool = True
-    locked: Mapping[str, Mapping[str, frozenset[str]]] | None = None
-    """The digests that the lock allows, by kind and name."""
-
-    @cached_property
-    def has_rates(self) -> bool:
-        tools = self.tools.values()
-        return bool(self.rate or self.total_rate or any(t.rate or t.total_rate for t in tools))
-
-    @cached_property
-    def is_local(self) -> bool:
-        address = self.address
-        return isinstance(address, Command) or is_loopback(urlsplit(address.url).hostname or "")
-
-    @property
-    def restart_key(self) -> tuple[object, ...]:
-        """What its processes and sessions depend on. The rest can change while they run."""
-        timeouts = self.timeout, self.max_timeout, self.start_timeout
-        given = self.secrets, self.given
-        return self.address, self.isolation, self.may_ask, given, self.account, timeouts
-
-    @property
-    def catalog_key(self) -> tuple[object, ...]:
-        labels = self.labels, self.known_as, self.sink
-        return self.prefix, self.tools, self.only_tools, labels, self.pin, self.locked
-
-    def hides(self, name: str) -> bool:
-        tool = self.tools.get(name, ToolConfig())
-        is_left_out = self.only_tools is not None and name not in self.only_tools
-        return tool.hide or (is_left_out and not tool.narrowing)
-
-
-class AccessPattern(NamedTuple):
-    server: str
-    kind: str
-    """`any`, `resource`, `tool`, `prompt`, or `named` for both of the last two."""
-    glob: str
-
-
-@dataclass(frozen=True, eq=False)
-class AccessRule:
-    allows: bool
-    patterns: tuple[AccessPattern, ...]
-    to: frozenset[str]
-    when: Condition | None
-    line: int
-
-
-@dataclass(frozen=True)
-class AuditConfig:
-    records_arguments: bool = True
-    retention: float | None = None
-    """Seconds, or None for ever."""
-    checkpoints: Path | None = None
-
-
-class GuardMode(StrEnum):
-    OBSERVE = "observe"
-    BALANCED = "balanced"
-    STRICT = "strict"
-
-
-class ApprovalAction(StrEnum):
-    """What a person can do about a held call."""
-
-    APPROVE = "approve"
-    TRUST = "trust"
-    ALLOW = "allow"
-    CLEAR = "clear"
-
-
-SELF = "self"
-"""Among approvers, the user whose call it is."""
-
-
-@dataclass(frozen=True)
-class WebhookConfig:
-    url: str = field(repr=False)
-    secret: str = field(repr=False)
-    key: bytes = field(repr=False)
-
-
-@dataclass(frozen=True)
-class GuardConfig:
-    mode: GuardMode = GuardMode.BALANCED
-    trusted: frozenset[str] = frozenset()
-    always_tainted: frozenset[str] = frozenset()
-    approvers: Mapping[ApprovalAction, frozenset[str]] = field(default_factory=dict)
-    """An act that is left out is for the user and the administrators."""
-    approval_timeout: float = 3600.0
-    webhook: WebhookConfig | None = None
-
-
-@dataclass(frozen=True)
-class KeyConfig:
-    key: str = field(repr=False)
-    user: str
-    groups: frozenset[str] = frozenset()
-    client: str | None = None
-
-
-@dataclass(frozen=True)
-class Limits:
-    max_message: int = 32_000_000
-    max_name: int = 48
-    """Leaves room under the model APIs' 64 characters for a client's own `mcp__tidegate__`."""
-    input_timeout: float = 900.0
-    """Seconds that a client has to answer a server's question."""
-    max_output: int = 100_000
-    max_in_flight: int = 1024
-    rate: Rate | None = None
-    """This and the calls in flight are for each user."""
-
-
-@dataclass(frozen=True)
-class PostgresConfig:
-    url: str
-    """With neither the password nor the options, so that it can be shown."""
-    password: str | None = field(default=None, repr=False)
-    options: Mapping[str, str] = field(default_factory=dict, repr=False)
-
-
-@dataclass(frozen=True)
-class CacheConfig:
-    url: str = field(repr=False)
-    passwords: frozenset[str] = field(repr=False)
-    """As it is written, and as it is meant."""
-    host_port: str
-    has_tls: bool
-
-
-@dataclass(frozen=True)
-class Config:
-    servers: Mapping[str, ServerConfig]
+    # The rest is derived while the config is loaded.
     path: Path | None = None
     digest: str | None = None
-    """The SHA-256 of the file's text, by which the audit says what was in force."""
-    public_url: str | None = None
-    """Without a trailing slash."""
-    allowed_hosts: tuple[str, ...] = ()
-    """Lower-case host names, with no port, accepted beside loopback and that of `public_url`."""
-    allowed_origins: tuple[str, ...] = ()
-    """Lower-case `scheme://host[:port]`."""
-    keys: tuple[KeyConfig, ...] = ()
-    auth: AuthConfig = field(default_factory=AuthConfig)
-    admins: frozenset[str] | None = None
-    access: tuple[AccessRule, ...] | None = None
-    """None lets every caller use everything."""
-    profiles: Mapping[str, tuple[AccessPattern, ...]] = field(default_factory=dict)
-    database: PostgresConfig | None = None
-    """None is SQLite, in the data folder."""
-    audit: AuditConfig = AuditConfig()
-    limits: Limits = Limits()
-    cache: CacheConfig | None = None
-    guard: GuardConfig = GuardConfig()
-    embeddings: str | None = None
-    """The hub name or the folder of the model by which tools are also searched."""
+    """The SHA-256 of the file's text, by which the audit log says which config was in force."""
     unusable: Mapping[str, str] = field(default_factory=dict)
-    """Entries of a client's file that cannot be served, each with its file, line and remedy."""
+    """The entries of a client's file that cannot be served, each with its error message."""
     notes: tuple[str, ...] = ()
-    """What was passed over on purpose, such as a disabled entry."""
-
+    """Warnings, and remarks on what was skipped on purpose, such as a disabled entry."""
     own_secrets: frozenset[str] = field(default=frozenset(), repr=False)
-    """The gateway's, from its environment."""
+    """The gateway's own secrets, from its environment."""
     files: frozenset[Path] = frozenset()
-    """Those that its values were read from."""
+    """The other files that values were read from."""
 
     @property
     def issuer(self) -> str:
@@ -333,3 +170,57 @@ class Config:
             for name, server in self.servers.items()
         }
         return replace(self, servers=servers)
+
+
+SETTINGS = Config.FIELD_KEYS.without("servers")
+"""The gateway's own settings: every top-level key but those that list servers."""
+
+
+def with_settings(config: Config, root: Node, variables: Variables) -> Config:
+    """Add the gateway's settings to a config that has only its servers, which `access` and `profiles` refer to."""
+    fields, servers = SETTINGS.read(root, variables), aliases_by_server(config)
+    fields["profiles"] = read_profiles(root.section("profiles"), servers, variables)
+    # Found even when empty: an `access` whose rules are all commented out must not open everything.
+    if node := root.find("access"):
+        fields["access"] = rules = read_rules(node, servers, variables)
+        if not any(rule.allows for rule in rules):
+            variables.notes.append(node.note("`access` has no `allow` rule, so nobody may use anything"))
+        fields["servers"] = with_denied_names(config.servers, rules)
+    fields |= read_auth(root.section("auth"), variables, has_access_rules="access" in fields)
+    own = (variables.environ.get(name, "").strip() for name in ("TIDEGATE_SECRET", "TIDEGATE_OLD_SECRET"))
+    config = replace(config, **fields, own_secrets=frozenset(filter(None, own)))
+    _check_sign_in(config, root, variables)
+    return replace(config, notes=(*config.notes, *variables.notes))
+
+
+def aliases_by_server(config: Config) -> AliasesByServer:
+    return {name: dict[str, str]() for name in config.unusable} | {
+        name: {tool.alias: own for own, tool in server.tools.items() if tool.alias}
+        for name, server in config.servers.items()
+    }
+
+
+def json_schema() -> Object:
+    """Build the JSON Schema of `tidegate.yaml`, for editors. It is draft 7, the one that every editor knows."""
+    return {
+        "$schema": "http://json-schema.org/draft-07/schema#",
+        "title": "tidegate.yaml",
+        **deepcopy(Config.KEYS.schema()),
+        "description": "The config of Tidegate, an MCP gateway. Any value may hold ${NAME} or ${file:PATH}.",
+        "if": {"required": ["mcpServers"]},
+        "else": {"required": ["servers"]},
+    }
+
+
+def _check_sign_in(config: Config, root: Node, variables: Variables) -> None:
+    for name, server in config.servers.items():
+        if server.account and server.account.needs_idp_tokens and not config.auth.oidc:
+            node = root.section("servers").section(name).section("auth")
+            raise node.error(
+                f"`{server.account.type}` trades in a token from the person's sign-in",
+                "Set up `auth.oidc`" + (", or use `subject: assertion`" if server.account.type != "id_jag" else ""),
+            )
+    public = urlsplit(config.public_url or "")
+    if (config.auth.oidc or config.auth.saml) and public.scheme == "http" and not is_loopback(public.hostname or ""):
+        risk = "`public_url` is not https, so sign-ins and tokens would travel in the clear"
+        variables.notes.append(root.section("public_url").note(f"{risk}. Put TLS at a proxy"))

@@ -1,20 +1,41 @@
-"""A narrow tool: a server's tool with most of its arguments fixed in the config."""
+"""The keys of a narrow tool: a server's tool with most of its arguments fixed in the config."""
 
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from tidegate.config.document import Node
-from tidegate.config.model import NarrowToolConfig, ParameterSlot
+from tidegate.config.schema import OBJECT, SCALAR, mapping_of, one_or_more
+from tidegate.config.section import Key, Keys
 from tidegate.config.variables import Variables
 from tidegate.core.wire.codec import MalformedJson, Object, decode
 
 if TYPE_CHECKING:
     import jsonschema_rs
 
-KEYS = ("from", "parameters", "required", "arguments")
+KEYS = Keys(
+    {"from": Key(SCALAR, "Makes this a narrow tool, which calls that tool of the server.")},
+    parameters=Key(mapping_of(OBJECT), "A narrow tool's parameters, each with its JSON Schema."),
+    required=Key(one_or_more(SCALAR), "Which parameters must be given. Else all with no default."),
+    arguments=Key(OBJECT, "What the source tool gets. {$arg: NAME} is a parameter's value."),
+)
 
 _SLOT = "$arg"
 _MAX_DEPTH = 50
+
+
+@dataclass(frozen=True)
+class ParameterSlot:
+    """Where a narrow tool's parameter goes among its source's arguments."""
+
+    parameter: str
+
+
+@dataclass(frozen=True)
+class NarrowToolConfig:
+    source: str
+    schema: Object
+    arguments: Object = field(repr=False)
 
 
 def read_narrow_tool(tool: Node, variables: Variables) -> NarrowToolConfig | None:

@@ -1,31 +1,19 @@
 """Which of the values given to a server must be hidden from what it prints."""
 
-import os.path
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import pairwise
 from urllib.parse import unquote, unquote_plus, urlsplit
 
-from tidegate.config.model import Command, Remote
+from tidegate.config.addresses import Command, Remote
+from tidegate.config.variables import SECRET_NAME, is_plain_path
 
-SECRET_NAME = re.compile(
-    r"token|secret|passw|passphrase|credential|auth(?!or\b)|bearer|cookie|keys?(?![a-z])"
-    r"|(?<![a-z])(?:pass|pwd|pat|dsn)(?![a-z])",
-    re.IGNORECASE,
-)
 _NAMED_VALUE = re.compile(r"([\w.-]+)(?:=|: ?)(?!//)(.+)", re.DOTALL)
 # Inside JSON or a connection string.
 _INNER_VALUE = re.compile(r'"([\w.-]{1,100})"\s*:\s*"([^"]*)"|(?:^|;) *([\w .-]{1,100})=([^;]*)')
 _URL_USER = re.compile(r"://([^/\s:@]*)(?::([^/\s]*))?@")
 _QUERY_VALUE = re.compile(r"[?&;]([^=&;?\s]*)=([^&;#\s]+)")
 _SCHEME = re.compile(r"[\w-]*(?:bearer|basic|token|key|bot) +(\S+)", re.IGNORECASE)
-
-
-def is_plain_path(name: str, value: str) -> bool:
-    # A random token can open with a slash too, so a secret-looking name needs a real file.
-    return value.startswith(("/", "~/", "./")) and (
-        not SECRET_NAME.search(name) or os.path.exists(value)  # noqa: PTH110 (never raises)
-    )
 
 
 def find_secrets(address: Command | Remote, looked_up: Iterable[str]) -> frozenset[str]:

@@ -1,179 +1,171 @@
-"""An entry under `servers`, and the settings that Tidegate adds to any client's entry."""
+"""An entry under `servers`: the settings of one upstream server."""
 
-import re
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import replace
-from typing import Any, get_args
+from collections.abc import Iterable, Mapping, Set
+from dataclasses import KW_ONLY, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal, get_args
+from urllib.parse import urlsplit
 
-from tidegate.config import addresses, labels, narrow, presets, units
-from tidegate.config.auth.accounts import read_account
-from tidegate.config.auth.model import AccountConfig
+from tidegate.config import addresses, presets, sandbox, units
+from tidegate.config.addresses import Command, Remote
+from tidegate.config.auth.accounts import ACCOUNT_SCHEMA, AccountConfig, read_account
 from tidegate.config.document import Node
-from tidegate.config.model import Command, Isolation, Rate, Remote, ServerConfig, ToolConfig
-from tidegate.config.sandbox import read_sandbox
+from tidegate.config.labels import LABEL_KEYS, read_labels
+from tidegate.config.schema import SCALAR, list_of, mapping_of, one_of_keys, or_null
 from tidegate.config.secrets import find_secrets, names_by_value
+from tidegate.config.section import Section, setting
+from tidegate.config.tools import RESERVED_PREFIX, ToolConfig, read_tools
+from tidegate.config.units import Rate
+from tidegate.config.values import FLAG, TEXT, choice, set_of, value_type
 from tidegate.config.variables import Variables
+from tidegate.core.hosts import is_loopback
+from tidegate.core.labels import NO_LABELS, Labels
 from tidegate.core.wire.capabilities import ASKABLE
 
-_Reader = Callable[[Node, Variables], Any]
+Isolation = Literal["client", "user", "shared"]
 
-TOOL_NAME = re.compile("[A-Za-z0-9_-]{1,64}")
-"""What the API of every model takes."""
-_RESERVED_PREFIX = "tidegate"
-
-
-def read_duration(node: Node, variables: Variables) -> float:
-    return units.seconds(node, variables.text(node))
-
-
-def read_size(node: Node, variables: Variables) -> int:
-    return units.size(node, variables.text(node))
-
-
-def read_rate(node: Node, variables: Variables) -> Rate:
-    return units.rate(node, variables.text(node))
+_ISOLATION = choice(get_args(Isolation), "`isolation` is not a known mode", "Use client, user or shared")
+_ASKABLE = choice(
+    sorted(ASKABLE),
+    "`may_ask` names something that servers do not ask for",
+    "List any of elicitation, sampling and roots, or write [] for none",
+)
+_PRESET = choice(
+    (*presets.NAMES, "none"),
+    "no labels ship under that name",
+    f"Use none, {', '.join(presets.NAMES)}",
+    in_any_case=True,
+)
 
 
-def _read_isolation(node: Node, variables: Variables) -> str:
-    mode = variables.text(node)
-    if mode not in get_args(Isolation):
-        raise node.error("`isolation` is not a known mode", "Use client, user or shared")
-    return mode
-
-
-def _read_may_ask(node: Node, variables: Variables) -> frozenset[str]:
-    items = node.one_or_more()
-    for item in items:
-        if variables.text(item) not in ASKABLE:
-            raise item.error(
-                "`may_ask` names something that servers do not ask for",
-                "List any of elicitation, sampling and roots, or write [] for none",
-            )
-    return frozenset(map(variables.text, items))
-
-
-def _read_known_as(node: Node, variables: Variables) -> str:
-    if (name := variables.text(node).strip().lower()) not in (*presets.NAMES, "none"):
-        raise node.error("no labels ship under that name", f"Use none, {', '.join(presets.NAMES)}")
-    return name
-
-
-def read_only_tools(node: Node, variables: Variables) -> frozenset[str] | None:
+@value_type(list_of(SCALAR))
+def tool_allow_list(node: Node, variables: Variables) -> frozenset[str] | None:
+    """A list of tool names. One that holds `*` gives None, which allows every tool."""
     names = frozenset(map(Node.scalar, node.items()))
     return None if "*" in names else names
 
 
-def _read_alias(node: Node, variables: Variables) -> str:
-    alias = variables.text(node)
-    if not TOOL_NAME.fullmatch(alias):
-        raise node.error("this `alias` is a name that clients refuse", "Use 1 to 64 letters, digits, _ and -")
-    if alias.startswith(f"{_RESERVED_PREFIX}__"):
-        raise node.error(f"the alias `{alias}` has the reserved prefix", "Choose another")
-    return alias
+class ServerConfig(Section):
+    name: str
+    _address_keys = addresses.KEYS
+    address: Command | Remote
+    _: KW_ONLY
+    tools: Mapping[str, ToolConfig] = setting(
+        mapping_of(or_null(ToolConfig.KEYS.schema())),
+        "Settings for single tools, by the names that the server gives them.",
+        default_factory=dict,
+    )
+    owner: str | None = setting(TEXT, "Who answers for the server, as its results' provenance says.", default=None)
+    wants_identity: bool = setting(
+        FLAG, "Tells the server who calls, in a signed assertion.", key="identity", default=False
+    )
+    account: AccountConfig | None = setting(
+        ACCOUNT_SCHEMA, "How the gateway gets a credential for `url`.", key="auth", default=None
+    )
+    _sandbox_keys = sandbox.KEYS
+    _label_keys = LABEL_KEYS
+    labels: Labels = NO_LABELS
+    """The labels of its resources and prompts, and the fallback for its tools."""
+    rate: Rate | None = setting(units.rate, "How often each user may call.", default=None)
+    total_rate: Rate | None = setting(units.rate, "How often all users together may call.", default=None)
+    max_output: int | None = setting(units.size, "Where a result is cut into pages.", default=None)
+    prefix: str = setting(TEXT, 'Tools are named PREFIX__NAME. "" leaves their names unchanged.')
+    isolation: Isolation = setting(
+        _ISOLATION, "Who shares a process or session: each app of each user, each user, or everyone.", default="client"
+    )
+    timeout: float = setting(units.duration, "How long a call may stay silent.", default=60.0)
+    """A progress notification restarts it."""
+    max_timeout: float = setting(units.duration, "How long a call may take.", default=3600.0)
+    """Progress does not extend it. It is never below `timeout`."""
+    start_timeout: float = setting(units.duration, "How long the server may take to start.", default=120.0)
+    idle_timeout: float = setting(units.duration, "How long an unused process or session is kept.", default=1800.0)
+    may_ask: frozenset[str] = setting(set_of(_ASKABLE), "What it may ask of clients.", default=ASKABLE)
+    only_tools: frozenset[str] | None = setting(tool_allow_list, "Hides every other tool of the server.", default=None)
+    known_as: str | None = setting(_PRESET, "Which shipped labels it gets. If absent, its address tells.", default=None)
+    sink: bool | None = setting(FLAG, "The server is itself an outsider, such as a public search.", default=None)
+    pin: bool = setting(FLAG, "A changed definition waits for a person.", default=True)
+
+    # The rest is derived while the config is loaded.
+    is_may_ask_given: bool = False
+    secrets: Set[str] = field(default=frozenset(), repr=False)
+    """The values given to this server that must be redacted."""
+    given: Mapping[str, frozenset[str]] = field(default_factory=dict, repr=False, compare=False)
+    """Every value given to this server, each with the names under which it appears."""
+    files: frozenset[Path] = frozenset()
+    """The files that its values were read from. It may include those of other servers."""
+    denied_names: frozenset[str] = frozenset()
+    """The names that `deny` rules spell out in full, kept for checking: a mistyped one would deny nothing."""
+    locked: Mapping[str, Mapping[str, frozenset[str]]] | None = None
+    """The digests that the lock file allows, by kind and name."""
+
+    @cached_property
+    def has_rates(self) -> bool:
+        tools = self.tools.values()
+        return bool(self.rate or self.total_rate or any(t.rate or t.total_rate for t in tools))
+
+    @cached_property
+    def is_local(self) -> bool:
+        address = self.address
+        return isinstance(address, Command) or is_loopback(urlsplit(address.url).hostname or "")
+
+    @property
+    def restart_key(self) -> tuple[object, ...]:
+        """What its processes and sessions depend on. The rest can change while they run."""
+        timeouts = self.timeout, self.max_timeout, self.start_timeout
+        given = self.secrets, self.given
+        return self.address, self.isolation, self.may_ask, given, self.account, timeouts
+
+    @property
+    def catalog_key(self) -> tuple[object, ...]:
+        labels = self.labels, self.known_as, self.sink
+        return self.prefix, self.tools, self.only_tools, labels, self.pin, self.locked
+
+    def hides(self, name: str) -> bool:
+        tool = self.tools.get(name, ToolConfig())
+        is_left_out = self.only_tools is not None and name not in self.only_tools
+        return tool.hide or (is_left_out and not tool.narrowing)
 
 
-# Each key is the field of that name in the model.
-_LIMITS: dict[str, _Reader] = {"rate": read_rate, "total_rate": read_rate, "max_output": read_size}
-SERVER_OPTIONS: dict[str, _Reader] = {
-    **_LIMITS,
-    "prefix": lambda node, variables: variables.text(node),
-    "isolation": _read_isolation,
-    "timeout": read_duration,
-    "max_timeout": read_duration,
-    "start_timeout": read_duration,
-    "idle_timeout": read_duration,
-    "may_ask": _read_may_ask,
-    "only_tools": read_only_tools,
-    "known_as": _read_known_as,
-    "sink": lambda node, variables: variables.flag(node),
-    "pin": lambda node, variables: variables.flag(node),
-}
-_TOOL_OPTIONS: dict[str, _Reader] = {
-    **_LIMITS,
-    "alias": _read_alias,
-    "description": lambda node, variables: node.scalar(),
-    "hide": lambda node, variables: variables.flag(node),
-}
-_COMMAND_KEYS = ("command", "args", "env", "env_file", "cwd")
-_REMOTE_KEYS = ("url", "headers")
-_OTHER_KEYS = ("type", "tools", "owner", "identity", "auth", "sandbox")
-SERVER_KEYS = (*_COMMAND_KEYS, *_REMOTE_KEYS, *_OTHER_KEYS, *labels.KEYS, *SERVER_OPTIONS)
-TOOL_KEYS = (*_TOOL_OPTIONS, *labels.KEYS, *narrow.KEYS)
+SERVER_SCHEMA = ServerConfig.KEYS.schema() | one_of_keys("command", "url")
+SERVER_OPTIONS = ServerConfig.FIELD_KEYS.without("tools", "owner", "identity", "auth")
+"""The keys that may also be added to an entry in a client's own file."""
 
 
 def read_server(entry: Node, variables: Variables) -> ServerConfig:
-    """An entry of `tidegate.yaml`, where nothing is passed over."""
-    entry.allow_only(SERVER_KEYS)
+    """Read an entry in Tidegate's own format, where an unknown key is an error."""
+    entry.allow_only(ServerConfig.KEYS)
     for tool in entry.section("tools").members():
-        tool.allow_only(TOOL_KEYS)
-    address = read_address(entry, variables)
-    options = read_options(entry, SERVER_OPTIONS, variables)
+        tool.allow_only(ToolConfig.KEYS)
+    address = addresses.read_address(entry, variables)
+    options = ServerConfig.FIELD_KEYS.read(entry, variables)
     options["tools"] = read_tools(entry.section("tools"), variables)
     options["account"] = read_account(entry, address, variables)
-    if owner := entry.get("owner"):
-        options["owner"] = variables.public.text(owner)
-    if identity := entry.get("identity"):
-        options["wants_identity"] = variables.public.flag(identity)
     return build_server(entry, address, options, variables)
-
-
-def read_address(entry: Node, variables: Variables) -> Command | Remote:
-    command, url = entry.get("command"), entry.get("url")
-    addresses.check_transport(entry, command, url)
-    if stray := entry.get(*(_REMOTE_KEYS if command else _COMMAND_KEYS)):
-        raise stray.error(
-            f"{stray.label} has no effect on a server with a `{'command' if command else 'url'}`",
-            "Remove it: a command takes `env`, and a URL takes `headers`",
-        )
-    if command:
-        args = map(variables.text, entry.get_list("args"))
-        env = addresses.read_env_file(entry.get("env_file"), variables)
-        env |= addresses.read_env(entry.section("env").mapping().values(), variables)
-        return addresses.read_command(command, args, env, entry.get("cwd"), variables)
-    return Remote(
-        addresses.read_url(entry.section("url"), variables),
-        addresses.read_headers(entry.section("headers").members(), variables),
-    )
-
-
-def read_options(section: Node, readers: Mapping[str, _Reader], variables: Variables) -> dict[str, Any]:
-    public = variables.public
-    return {key: read(node, public) for key, read in readers.items() if (node := section.get(key))}
-
-
-def read_tools(section: Node, variables: Variables) -> dict[str, ToolConfig]:
-    tools = {}
-    for name, tool in section.mapping().items():
-        narrowing = narrow.read_narrow_tool(tool, variables)
-        if narrowing and section.section(narrowing.source).get("from") and narrowing.source != name:
-            raise tool.section("from").error("`from` names a narrow tool", "Name the server's own")
-        tools[name] = ToolConfig(
-            **read_options(tool, _TOOL_OPTIONS, variables),
-            narrowing=narrowing,
-            labels=labels.read_labels(tool, variables.public),
-        )
-    return tools
 
 
 def build_server(
     entry: Node, address: Command | Remote, options: Mapping[str, Any], variables: Variables
 ) -> ServerConfig:
+    """Finish an entry of any dialect: add its sandbox, labels and secrets to the fields in `options`."""
     if not entry.name.strip():
         raise entry.error("a server has no name", "Give it one")
-    # An empty `sandbox:` is the tightest one.
-    node = next((one for one in entry.members() if one.name == "sandbox"), None)
-    if node and (sandbox := read_sandbox(node, variables.public)):
+    if (node := entry.find("sandbox")) and (confinement := sandbox.read_sandbox(node, variables.public)):
         if isinstance(address, Remote):
             raise node.error("a server with a `url` cannot be put in a `sandbox`", "Remove it")
-        address = replace(address, sandbox=sandbox)
-    options = {**options, "labels": labels.read_labels(entry, variables.public)}
+        address = replace(address, sandbox=confinement)
     account = options.get("account") or AccountConfig()
-    account_secrets = filter(None, (account.client_secret, account.private_key))
-    others = variables.looked_up | dict.fromkeys(account_secrets, "secret")
-    options |= {"secrets": find_secrets(address, others), "given": names_by_value(address, others)}
-    options["files"] = frozenset(variables.files)
-    server = replace(ServerConfig(entry.name, address, entry.name), **options)
-    server = replace(server, is_may_ask_given="may_ask" in options)
+    others = variables.looked_up | dict.fromkeys(filter(None, (account.client_secret, account.private_key)), "secret")
+    server = ServerConfig(
+        entry.name,
+        address,
+        **{"prefix": entry.name, **options},
+        labels=read_labels(entry, variables),
+        is_may_ask_given="may_ask" in options,
+        secrets=find_secrets(address, others),
+        given=names_by_value(address, others),
+        files=frozenset(variables.files),
+    )
     if server.timeout <= server.max_timeout:
         return server
     if "max_timeout" not in options:
@@ -186,9 +178,9 @@ def build_server(
 def check_name_conflicts(entry: Node, server: ServerConfig, earlier: Iterable[ServerConfig]) -> None:
     """No two servers, and no two tools, may claim one name at `/mcp`."""
     prefix = entry.get("prefix") or entry
-    if server.prefix == _RESERVED_PREFIX:
+    if server.prefix == RESERVED_PREFIX:
         raise prefix.error(
-            f"the prefix `{_RESERVED_PREFIX}` is reserved for the gateway's own tools",
+            f"the prefix `{RESERVED_PREFIX}` is reserved for the gateway's own tools",
             f"Give server {entry.label} another `prefix`",
         )
     owners: dict[str | None, str] = {}

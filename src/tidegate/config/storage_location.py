@@ -5,9 +5,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from tidegate.config.database import load_database_setting
+from tidegate.config.database import PostgresConfig, load_database_setting
 from tidegate.config.locations import default_data_directory, find_config
-from tidegate.config.model import PostgresConfig
 from tidegate.core.errors import UserError
 
 SQLITE_FILE = "tidegate.db"

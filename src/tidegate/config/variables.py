@@ -10,7 +10,6 @@ from typing import Self
 
 from tidegate.config.document import ConfigError, Node
 from tidegate.config.formats import read_text
-from tidegate.config.secrets import is_plain_path
 
 _NAME = r"[A-Za-z_][A-Za-z0-9_]*"
 PLACEHOLDER = re.compile(
@@ -21,6 +20,11 @@ PLACEHOLDER = re.compile(
 )
 VARIABLE = re.compile(rf"(?:env:)?(?P<name>{_NAME})(?::-(?P<default>.*))?", re.DOTALL)
 FLAGS = {"true": True, "false": False, "yes": True, "no": False, "on": True, "off": False}
+SECRET_NAME = re.compile(
+    r"token|secret|passw|passphrase|credential|auth(?!or\b)|bearer|cookie|keys?(?![a-z])"
+    r"|(?<![a-z])(?:pass|pwd|pat|dsn)(?![a-z])",
+    re.IGNORECASE,
+)
 _WHOLE_VALUE = re.compile(r"\$([A-Z_][A-Z0-9_]*)|%([A-Z_][A-Z0-9_]*)%")
 _INVALID_CHARACTERS = re.compile("[\x00\ud800-\udfff]")
 _ESCAPE_REMEDY = "Write ${NAME}, ${NAME:-default} or ${file:PATH}, or $${ for a literal ${"
@@ -45,6 +49,8 @@ class Variables:
     inputs: Mapping[str, Node] = field(default_factory=dict)
     files: set[Path] = field(default_factory=set, repr=False)
     """Those that were read. Its copies share them."""
+    notes: list[str] = field(default_factory=list, repr=False)
+    """Warnings that readers have for the user. Copies of this object share the list."""
     looked_up: dict[str, str] = field(default_factory=dict, init=False, repr=False)
     """Each with the name of its variable."""
 
@@ -192,6 +198,13 @@ class Variables:
             "pathSeparator": os.path.sep,
             "/": os.path.sep,
         }
+
+
+def is_plain_path(name: str, value: str) -> bool:
+    # A random token can open with a slash too, so a secret-looking name needs a real file.
+    return value.startswith(("/", "~/", "./")) and (
+        not SECRET_NAME.search(name) or os.path.exists(value)  # noqa: PTH110 (never raises)
+    )
 
 
 def variable_names(text: str) -> set[str]:

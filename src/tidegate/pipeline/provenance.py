@@ -1,6 +1,6 @@
 """Saying in a result where it came from."""
 
-from tidegate.config.model import ServerConfig
+from tidegate.config.servers import ServerConfig
 from tidegate.core.call import Call
 from tidegate.core.clock import timestamp
 from tidegate.core.wire.codec import Object

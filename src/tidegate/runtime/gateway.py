@@ -13,7 +13,9 @@ from tidegate.auth.identity.assertions import IdentityAssertions
 from tidegate.auth.identity.vault import Vault
 from tidegate.catalog.pins.queries import PinKey
 from tidegate.catalog.pins.store import PinStore
-from tidegate.config.model import CacheConfig, Command, Config
+from tidegate.config.addresses import Command
+from tidegate.config.cache import CacheConfig
+from tidegate.config.model import Config
 from tidegate.config.storage_location import StorageLocation
 from tidegate.core.call import Call, Caller, ClientTraits
 from tidegate.core.errors import UserError

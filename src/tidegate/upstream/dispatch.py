@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 from tidegate.catalog.catalog import CatalogEntry
 from tidegate.catalog.kinds import ListKind
-from tidegate.config.model import ServerConfig
+from tidegate.config.servers import ServerConfig
 from tidegate.core.call import Call, Caller
 from tidegate.core.wire import capabilities, questions
 from tidegate.core.wire.codec import Object

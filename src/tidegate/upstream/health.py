@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 from tidegate.catalog.catalog import Catalog
 from tidegate.catalog.kinds import ListKind
 from tidegate.catalog.pins.rules import AwaitsReview, PinnedDefinition
-from tidegate.config.model import ServerConfig
+from tidegate.config.servers import ServerConfig
 from tidegate.core.labels import Effect, LabelSource
 from tidegate.core.text import join_limited, pluralize, printable, redact, shorten
 from tidegate.upstream.errors import FailureCode

@@ -10,7 +10,8 @@ from typing import Any, Protocol
 from tidegate.catalog.builder import CatalogBuilder
 from tidegate.catalog.catalog import CatalogEntry
 from tidegate.catalog.kinds import ListKind
-from tidegate.config.model import Remote, ServerConfig
+from tidegate.config.addresses import Remote
+from tidegate.config.servers import ServerConfig
 from tidegate.core.call import ClientTraits
 from tidegate.core.tasks import TaskSet
 from tidegate.core.wire import capabilities, jsonrpc, questions

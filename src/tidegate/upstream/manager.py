@@ -6,7 +6,8 @@ from pathlib import Path
 
 from tidegate.auth.identity.vault import AccountKey
 from tidegate.catalog.pins.store import PinStore
-from tidegate.config.model import Config, ServerConfig
+from tidegate.config.model import Config
+from tidegate.config.servers import ServerConfig
 from tidegate.core.call import ClientTraits
 from tidegate.core.principal import person_of
 from tidegate.core.tasks import TaskSet

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
 from tidegate.auth.identity.vault import AccountKey
-from tidegate.config.auth.model import AccountConfig
+from tidegate.config.auth.accounts import AccountConfig
 from tidegate.core.call import Caller
 from tidegate.core.principal import person_of
 from tidegate.core.tasks import TaskSet

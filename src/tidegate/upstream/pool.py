@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Hashable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from tidegate.config.model import Remote
+from tidegate.config.addresses import Remote
 from tidegate.core.call import Caller, ClientTraits
 from tidegate.core.principal import Principal
 from tidegate.core.tasks import TaskSet

@@ -11,7 +11,9 @@ from tidegate.catalog.catalog import Catalog, CatalogEntry, uri_label
 from tidegate.catalog.kinds import ListKind
 from tidegate.catalog.pins.observed import ObservedList
 from tidegate.catalog.pins.rules import PinnedDefinition
-from tidegate.config.model import Limits, Remote, ServerConfig
+from tidegate.config.addresses import Remote
+from tidegate.config.limits import Limits
+from tidegate.config.servers import ServerConfig
 from tidegate.core.call import Caller, ClientTraits
 from tidegate.core.principal import person_of
 from tidegate.core.tasks import TaskSet, wait_until_set

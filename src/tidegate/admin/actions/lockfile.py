@@ -9,8 +9,10 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from tidegate.catalog.pins.observed import ObservedDefinition, ObservedList, observe_definition, observe_list
 from tidegate.catalog.pins.queries import NO_PINS, ServerPins, select_bodies, select_pins
 from tidegate.catalog.pins.review import select_reviews
+from tidegate.config.addresses import Command
 from tidegate.config.lock import KINDS, ServerLock
-from tidegate.config.model import Command, Config, ServerConfig
+from tidegate.config.model import Config
+from tidegate.config.servers import ServerConfig
 from tidegate.core.call import Caller, ClientTraits
 from tidegate.core.errors import UserError
 from tidegate.core.principal import LOCAL

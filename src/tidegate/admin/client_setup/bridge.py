@@ -6,8 +6,8 @@ import errno
 from tidegate.admin.client_setup import autostart
 from tidegate.admin.client_setup.records import SetupStore
 from tidegate.admin.client_setup.registry import get_client_app
+from tidegate.config.addresses import Remote
 from tidegate.config.locations import GatewayPaths
-from tidegate.config.model import Remote
 from tidegate.core.errors import UserError
 from tidegate.core.platform.sockets import attach_protocol
 from tidegate.core.wire.codec import Object

@@ -6,7 +6,7 @@ from tidegate.admin.console import flow_diagram
 from tidegate.admin.console.page_context import PageContext
 from tidegate.admin.console.permissions import may_see, permitted_actions
 from tidegate.auth.oauth.forms import CONTACT_ADMIN_ADVICE, OAuthError
-from tidegate.config.model import ApprovalAction
+from tidegate.config.guard import ApprovalAction
 from tidegate.core.labels import OUTWARD_EFFECTS
 from tidegate.core.verdict import Reason
 from tidegate.security.approvals import decisions

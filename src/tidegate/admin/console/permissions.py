@@ -1,7 +1,7 @@
 """Who may do what about whose calls."""
 
 from tidegate.auth.oauth.browser_sessions import SessionUser
-from tidegate.config.model import SELF, ApprovalAction
+from tidegate.config.guard import SELF, ApprovalAction
 from tidegate.core.principal import OWNER, person_of
 from tidegate.endpoint.http.services import RouteServices
 

@@ -8,7 +8,7 @@ from tidegate.admin.console.overview import OverviewPage
 from tidegate.admin.console.page_context import ROOT, GatewayControls, PageContext, not_found
 from tidegate.auth.oauth.forms import FormFields, OAuthError, parse_fields
 from tidegate.auth.oauth.routes import OAuthRoutes, enforce_rate_limit, to_oauth_error
-from tidegate.config.model import Rate
+from tidegate.config.units import Rate
 from tidegate.core.errors import UserError
 from tidegate.core.net.request import HttpError, HttpRequest
 from tidegate.endpoint.http.services import RouteServices

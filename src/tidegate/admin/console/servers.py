@@ -10,7 +10,9 @@ from tidegate.admin.console.listings import ServerView, server_view, server_view
 from tidegate.admin.console.page_context import PAGE_SIZE, PageContext, not_found
 from tidegate.catalog.kinds import ListKind
 from tidegate.catalog.pins.review import PinReview, resolve_reviews
-from tidegate.config.model import GuardMode, Remote, ServerConfig
+from tidegate.config.addresses import Remote
+from tidegate.config.guard import GuardMode
+from tidegate.config.servers import ServerConfig
 from tidegate.core.errors import UserError
 from tidegate.core.text import redact
 from tidegate.diagnostics.lint import lint_tool

@@ -17,7 +17,7 @@ from tidegate.auth.identity.api_keys import (
     key_digest,
     select_keys,
 )
-from tidegate.config.model import KeyConfig
+from tidegate.config.auth.keys import KeyConfig
 from tidegate.core.clock import new_id
 from tidegate.core.principal import OWNER, Principal, fold_case, is_app_name
 from tidegate.core.tasks import wait_until_set

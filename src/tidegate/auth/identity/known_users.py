@@ -9,7 +9,8 @@ from tidegate.auth.identity.api_keys import list_keys
 from tidegate.auth.identity.grants import select_grants
 from tidegate.auth.identity.keyring import principal_for_key
 from tidegate.auth.identity.people import list_people
-from tidegate.config.model import Config, KeyConfig
+from tidegate.config.auth.keys import KeyConfig
+from tidegate.config.model import Config
 from tidegate.core.principal import LOCAL, OWNER, Principal, fold_case
 from tidegate.store.database import Database
 from tidegate.store.tables import oauth_clients

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from tidegate.config.auth.model import SOURCE_LINK
+from tidegate.config.auth.gateway import SOURCE_LINK
 from tidegate.core.principal import person_of
 from tidegate.store.one_time_tokens import OneTimeTokens
 

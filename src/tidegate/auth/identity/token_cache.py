@@ -8,7 +8,7 @@ from sqlalchemy import select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from tidegate.auth.identity.grants import Grant, select_grants
-from tidegate.config.auth.model import IssuerConfig
+from tidegate.config.auth.providers import IssuerConfig
 from tidegate.core.lru import lru_put
 from tidegate.core.principal import Principal
 from tidegate.store.tables import oauth_grants, wrapped_keys

@@ -12,7 +12,8 @@ from sqlalchemy import select
 from tidegate.auth.identity.api_keys import key_digest
 from tidegate.auth.oauth.forms import CONTACT_ADMIN_ADVICE, OAuthError
 from tidegate.auth.oauth.jwts import JwksCache
-from tidegate.config.auth.model import AuthConfig, OAuthClientConfig
+from tidegate.config.auth.clients import OAuthClientConfig
+from tidegate.config.auth.gateway import AuthConfig
 from tidegate.core import redirects
 from tidegate.core.lru import lru_put
 from tidegate.core.net.safe_fetch import AllowedHosts, FetchError, FetchResponse, fetch

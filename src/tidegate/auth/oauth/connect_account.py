@@ -6,7 +6,7 @@ from tidegate.auth.identity.vault import AccountKey
 from tidegate.auth.oauth.browser_sessions import BrowserSessions, SessionUser
 from tidegate.auth.oauth.forms import CONTACT_ADMIN_ADVICE, OAuthError, parse_fields
 from tidegate.auth.oauth.sign_in import STATE_TTL_SECONDS, SignInFlow
-from tidegate.config.model import Remote
+from tidegate.config.addresses import Remote
 from tidegate.core.net.request import HttpRequest
 from tidegate.core.net.safe_fetch import validate_url
 from tidegate.endpoint import pages

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from tidegate.auth.identity import people
 from tidegate.auth.identity.token_cache import InvalidToken
 from tidegate.auth.oauth.jwts import CLOCK_SKEW, JwksCache, Jwt
-from tidegate.config.auth.model import IssuerConfig
+from tidegate.config.auth.providers import IssuerConfig
 from tidegate.core import principal
 from tidegate.core.net.safe_fetch import PROVIDER_HOSTS, fetch
 from tidegate.core.principal import RESERVED_USERS

@@ -6,7 +6,7 @@ from tidegate.auth.oauth.clients import AUTH_METHODS
 from tidegate.auth.oauth.forms import OAuthError
 from tidegate.auth.oauth.issuer import SCOPE
 from tidegate.auth.oauth.jwts import ALGORITHMS
-from tidegate.config.auth.model import AuthConfig
+from tidegate.config.auth.gateway import AuthConfig
 from tidegate.core.wire.codec import Object
 from tidegate.endpoint.http.public_url import PublicUrl
 from tidegate.upstream.accounts.oauth_client import JWT_BEARER

@@ -8,7 +8,7 @@ from tidegate.auth.identity.token_cache import InvalidToken
 from tidegate.auth.oauth.external_issuers import ExternalIdentity, ExternalIssuers, identity_from_claims
 from tidegate.auth.oauth.forms import FormFields
 from tidegate.auth.oauth.jwts import Jwt
-from tidegate.config.auth.model import OidcConfig
+from tidegate.config.auth.providers import OidcConfig
 from tidegate.core.net.safe_fetch import PROVIDER_HOSTS, fetch
 from tidegate.core.wire.codec import Object
 from tidegate.endpoint.http.public_url import PublicUrl

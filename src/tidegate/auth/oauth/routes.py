@@ -15,7 +15,7 @@ from tidegate.auth.oauth.issuer import TokenIssuer
 from tidegate.auth.oauth.sign_in import SignInFlow
 from tidegate.auth.oauth.token_endpoint import TokenEndpoint
 from tidegate.auth.oauth.verifier import TokenVerifier
-from tidegate.config.model import Rate
+from tidegate.config.units import Rate
 from tidegate.core.errors import UserError
 from tidegate.core.net.request import HttpError, HttpRequest
 from tidegate.core.net.safe_fetch import FetchError

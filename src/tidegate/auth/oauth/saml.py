@@ -16,7 +16,7 @@ from onelogin.saml2.settings import OneLogin_Saml2_Settings
 
 from tidegate.auth.identity.token_cache import InvalidToken
 from tidegate.auth.oauth.external_issuers import ExternalIdentity, parse_groups
-from tidegate.config.auth.model import SamlConfig
+from tidegate.config.auth.providers import SamlConfig
 from tidegate.core.net.safe_fetch import PROVIDER_HOSTS, FetchError, fetch, validate_url
 from tidegate.core.principal import fold_case
 from tidegate.core.text import shorten

@@ -15,7 +15,7 @@ from tidegate.auth.oauth import oidc
 from tidegate.auth.oauth.browser_sessions import BrowserSessions, SessionUser, without_proof
 from tidegate.auth.oauth.external_issuers import ExternalIdentity, ExternalIssuers
 from tidegate.auth.oauth.forms import CONTACT_ADMIN_ADVICE, OAuthError, parse_fields, read_form
-from tidegate.config.auth.model import SOURCE_LINK, SOURCE_SAML
+from tidegate.config.auth.gateway import SOURCE_LINK, SOURCE_SAML
 from tidegate.core.clock import new_id
 from tidegate.core.hosts import is_loopback
 from tidegate.core.net.request import HttpRequest

@@ -25,7 +25,7 @@ from tidegate.auth.oauth.issuer import TokenIssuer
 from tidegate.auth.oauth.jwts import Jwt
 from tidegate.auth.oauth.metadata import endpoint_for_resource
 from tidegate.auth.oauth.verifier import is_grant_allowed
-from tidegate.config.auth.model import SOURCE_CONFIG
+from tidegate.config.auth.gateway import SOURCE_CONFIG
 from tidegate.core.net.request import HttpRequest
 from tidegate.core.principal import Principal, fold_case
 from tidegate.core.wire.codec import Object

@@ -6,7 +6,8 @@ from tidegate.auth.oauth.clients import is_client_allowed, is_self_registered
 from tidegate.auth.oauth.external_issuers import ExternalIssuers, identity_from_claims
 from tidegate.auth.oauth.issuer import ACCESS_TOKEN_TYPE, TokenIssuer
 from tidegate.auth.oauth.jwts import Jwt
-from tidegate.config.auth.model import SOURCE_CONFIG, AuthConfig, IssuerConfig
+from tidegate.config.auth.gateway import SOURCE_CONFIG, AuthConfig
+from tidegate.config.auth.providers import IssuerConfig
 from tidegate.core import principal as names
 from tidegate.core.principal import Principal
 from tidegate.endpoint.http.services import RouteServices

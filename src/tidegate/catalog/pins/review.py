@@ -10,7 +10,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from tidegate.catalog.pins import queries as stored
 from tidegate.catalog.pins.observed import ObservedDefinition, ToolMentionIndex, observe_definition
 from tidegate.catalog.pins.queries import PinState, ServerPins
-from tidegate.config.model import ServerConfig
+from tidegate.config.servers import ServerConfig
 from tidegate.core.text import escape_invisible
 from tidegate.core.value_display import diff_lines
 from tidegate.security.scan import ScanFinding

@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 
 from tidegate.catalog.pins.observed import PINNED_KINDS, ObservedDefinition, ObservedList
 from tidegate.catalog.pins.queries import MAX_NAMES, PinKey, PinState, ServerPins
-from tidegate.config.model import GuardMode, ServerConfig
+from tidegate.config.guard import GuardMode
+from tidegate.config.servers import ServerConfig
 from tidegate.security.scan import ScanFinding
 
 _EMPTY_STATE = PinState({}, {})

@@ -21,7 +21,8 @@ from tidegate.catalog.pins.rules import (
     stored_digests_by_name,
     undo_reordering,
 )
-from tidegate.config.model import Config, ServerConfig
+from tidegate.config.model import Config
+from tidegate.config.servers import ServerConfig
 from tidegate.store.database import Database
 
 PinEventCallback = Callable[[PinKey, str, str, str], None]

@@ -5,7 +5,7 @@ from typing import Any
 
 from tidegate.api.results import Result
 from tidegate.cli.chat.terminal import ChatTerminal
-from tidegate.config.model import ApprovalAction
+from tidegate.config.guard import ApprovalAction
 from tidegate.core.errors import UserError
 from tidegate.core.text import escape_invisible, printable
 from tidegate.core.value_display import quoted_lines

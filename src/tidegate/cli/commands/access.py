@@ -13,7 +13,8 @@ from tidegate.cli import options, progress
 from tidegate.cli.commands.call import parse_arguments
 from tidegate.cli.terminal import eprint, show, show_json, show_table
 from tidegate.config import Config, data_directory
-from tidegate.config.access import aliases_by_server, parse_patterns
+from tidegate.config.access import parse_patterns
+from tidegate.config.model import aliases_by_server
 from tidegate.core.call import Caller, Subject
 from tidegate.core.errors import UserError
 from tidegate.core.principal import LOCAL, Principal, fold_case

@@ -164,7 +164,7 @@ def describe_hold(approval: "Approval", request: "HeldRequest") -> list[str]:
 
 
 def _decision_hints(approval: "Approval", request: "HeldRequest") -> list[str]:
-    from tidegate.config.model import ApprovalAction
+    from tidegate.config.guard import ApprovalAction
     from tidegate.security.approvals.decisions import available_actions
 
     flags = {

@@ -8,7 +8,8 @@ from tidegate.admin.actions.context import AdminContext, run_admin
 from tidegate.cli import options
 from tidegate.cli.terminal import eprint, show_json, show_table
 from tidegate.config import Config
-from tidegate.config.access import aliases_by_server, parse_patterns
+from tidegate.config.access import parse_patterns
+from tidegate.config.model import aliases_by_server
 from tidegate.core import globs
 from tidegate.core.errors import UserError
 from tidegate.core.text import printable

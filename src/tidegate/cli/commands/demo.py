@@ -10,7 +10,7 @@ from tidegate.cli import options
 from tidegate.cli.commands.serve import run_gateway
 from tidegate.cli.options import DEFAULT_HOST, DEFAULT_PORT
 from tidegate.config import Command, Config, ServerConfig, data_directory
-from tidegate.config.model import GuardConfig
+from tidegate.config.guard import GuardConfig
 from tidegate.runtime import signals
 
 
@@ -43,4 +43,4 @@ def _demo_config(folder: Path) -> Config:
 def _example_server(name: str, file: Path) -> ServerConfig:
     command = Command(sys.executable, ("-P", "-m", f"tidegate.examples.{name}", str(file)))
     # They change with Tidegate itself.
-    return ServerConfig(name, command, name, "shared", wants_identity=name == "orders", pin=False)
+    return ServerConfig(name, command, prefix=name, isolation="shared", wants_identity=name == "orders", pin=False)

@@ -5,6 +5,6 @@ from tidegate.cli.terminal import show_json
 
 def schema() -> None:
     """Print the JSON Schema of tidegate.yaml, for an editor."""
-    from tidegate.config.schema import json_schema
+    from tidegate.config.model import json_schema
 
     show_json(json_schema())

@@ -1,35 +1,61 @@
-"""`auth.clients`: the OAuth clients that are known beforehand, and which others may come."""
+"""`auth.clients`: the OAuth clients that are registered in the config, and patterns for the others that are allowed."""
 
 import re
+from typing import Self
 
-from tidegate.config.addresses import split_url
-from tidegate.config.auth import values
-from tidegate.config.auth.model import OAuthClientConfig
+from tidegate.config.auth.credentials import note_if_guessable, pem
 from tidegate.config.document import Node
+from tidegate.config.schema import SCALAR, either, one_or_more
+from tidegate.config.section import Section, setting
+from tidegate.config.values import TRIMMED_TEXT, nonempty_text, set_of, split_url, tuple_of, value_type
 from tidegate.config.variables import Variables
 from tidegate.core import redirects
 
-KEYS = ("id", "name", "redirect_uris", "secret", "public_key", "user", "groups")
-# A `*` anywhere else would let another host match.
+# A `*` may only stand alone or end a path. Anywhere else it would let another host match.
 _CLIENT_PATTERN = re.compile(r"\*|[^*\s]+|[^*\s]+://[^*/\s]+/[^*\s]*\*")
 
 
-def read_clients(
-    section: Node, variables: Variables, notes: list[str]
-) -> tuple[dict[str, OAuthClientConfig], tuple[str, ...]]:
-    known: dict[str, OAuthClientConfig] = {}
+class OAuthClientConfig(Section):
+    id: str = setting(nonempty_text, "The client's id.", required=True)
+    name: str = setting(nonempty_text, "The name that people are shown.")
+    redirect_uris: tuple[str, ...] = setting(tuple_of(TRIMMED_TEXT), "Where it may receive a code.", default=())
+    secret: str | None = setting(nonempty_text, "The secret by which it proves itself.", default=None, secret=True)
+    public_key: str | None = setting(pem, "The key by which it proves itself: a PEM file, or its text.", default=None)
+    user: str | None = setting(nonempty_text, "Whom it acts as.", default=None)
+    """Applies to the client credentials grant."""
+    groups: frozenset[str] = setting(set_of(TRIMMED_TEXT), "That user's groups.", default=frozenset())
+
+    @classmethod
+    def from_node(cls, node: Node, variables: Variables) -> Self:
+        fields = cls.KEYS.read_strictly(node, variables)
+        client = cls(**{"name": fields["id"]} | fields)
+        for uri in client.redirect_uris:
+            if problem := redirects.redirect_uri_error(uri):
+                raise node.section("redirect_uris").error(f"a redirect URI {problem}", "Correct it")
+        if client.user and not (client.secret or client.public_key):
+            raise node.error(
+                f"anyone could act as the `user` of client `{client.id}`", "Give it a `secret` or a `public_key`"
+            )
+        if client.groups and not client.user:
+            raise node.section("groups").error("`groups` has no effect without `user`", "Add one")
+        if client.secret:
+            note_if_guessable(node.section("secret"), client.secret, f"the secret of client `{client.id}`", variables)
+        return client
+
+
+@value_type(one_or_more(either(SCALAR, OAuthClientConfig.KEYS.schema())))
+def client_list(section: Node, variables: Variables) -> tuple[dict[str, OAuthClientConfig], tuple[str, ...]]:
+    """The registered clients by id, and the patterns that allow others."""
+    registered: dict[str, OAuthClientConfig] = {}
     allowed = []
     for entry in [] if section.kind == "null" else section.one_or_more():
         if entry.kind != "mapping":
             allowed.append(_read_client_pattern(entry, variables))
             continue
-        client = _read_client(entry, variables)
-        if known.setdefault(client.id, client) is not client:
+        client = OAuthClientConfig.from_node(entry, variables)
+        if registered.setdefault(client.id, client) is not client:
             raise entry.error(f"duplicate client `{client.id}`", "Remove one of the two")
-        if client.secret:
-            what = f"the secret of client `{client.id}`"
-            values.note_if_guessable(entry.section("secret"), client.secret, what, notes)
-    return known, tuple(allowed)
+    return registered, tuple(allowed)
 
 
 def _read_client_pattern(entry: Node, variables: Variables) -> str:
@@ -42,27 +68,3 @@ def _read_client_pattern(entry: Node, variables: Variables) -> str:
     if text.startswith(("http://", "https://")):
         split_url(entry, text)
     return text
-
-
-def _read_client(entry: Node, variables: Variables) -> OAuthClientConfig:
-    entry.allow_only(KEYS)
-    client_id = values.required(entry, "id", variables)
-    client = OAuthClientConfig(
-        client_id,
-        values.optional(entry, "name", variables) or client_id,
-        tuple(values.texts(entry, "redirect_uris", variables)),
-        values.optional(entry, "secret", variables),
-        values.pem(entry, "public_key", variables),
-        values.optional(entry, "user", variables),
-        frozenset(values.texts(entry, "groups", variables)),
-    )
-    for uri in client.redirect_uris:
-        if problem := redirects.redirect_uri_error(uri):
-            raise entry.section("redirect_uris").error(f"a redirect URI {problem}", "Correct it")
-    if client.user and not (client.secret or client.public_key):
-        raise entry.error(
-            f"anyone could act as the `user` of client `{client_id}`", "Give it a `secret` or a `public_key`"
-        )
-    if client.groups and not client.user:
-        raise entry.section("groups").error("`groups` has no effect without `user`", "Add one")
-    return client

@@ -1,34 +1,32 @@
-"""`auth.keys`"""
+"""`auth.keys`: bearer keys that are written in the config."""
 
-from tidegate.config.auth import values
+from tidegate.config.auth.credentials import bearer_token, note_if_guessable
 from tidegate.config.document import Node
-from tidegate.config.model import KeyConfig
+from tidegate.config.schema import list_of
+from tidegate.config.section import Section, setting
+from tidegate.config.values import TRIMMED_TEXT, nonempty_text, set_of, value_type
 from tidegate.config.variables import Variables
 
-FIELDS = ("key", "user", "groups", "client")
+
+class KeyConfig(Section):
+    key: str = setting(bearer_token, "The bearer key. Take it from a variable or a file.", required=True, secret=True)
+    user: str = setting(nonempty_text, "Whom it acts as.", required=True)
+    groups: frozenset[str] = setting(set_of(TRIMMED_TEXT), "That user's groups.", default=frozenset())
+    client: str | None = setting(nonempty_text, "The key's id in rules and records.", default=None)
 
 
-def read_keys(auth: Node, variables: Variables, notes: list[str]) -> tuple[KeyConfig, ...]:
+@value_type(list_of(KeyConfig.KEYS.schema()))
+def key_list(section: Node, variables: Variables) -> tuple[KeyConfig, ...]:
     keys: dict[str, KeyConfig] = {}
-    for entry in auth.get_list("keys"):
-        key, node = _read_key(entry, variables), entry.section("key")
+    for entry in section.items():
+        # Checked before an error can name an unknown key: in `- SECRET: alice`, that name is the secret.
+        if entry.kind != "mapping" or not entry.get(*KeyConfig.KEYS):
+            raise entry.error("an item of `keys` has no `key` and `user`", 'Write it like {key: "${CI_KEY}", user: ci}')
+        key, node = KeyConfig.from_node(entry, variables), entry.section("key")
         if key.key in keys:
             raise node.error(
                 f"duplicate key: user `{keys[key.key].user}` already has it", "Give each entry a key of its own"
             )
         keys[key.key] = key
-        values.note_if_guessable(node, key.key, f"the key of user `{key.user}`", notes)
+        note_if_guessable(node, key.key, f"the key of user `{key.user}`", variables)
     return tuple(keys.values())
-
-
-def _read_key(entry: Node, variables: Variables) -> KeyConfig:
-    # Before any name is shown: in `- SECRET: alice`, the name is the secret.
-    if entry.kind != "mapping" or not entry.get(*FIELDS):
-        raise entry.error("an item of `keys` has no `key` and `user`", 'Write it like {key: "${CI_KEY}", user: ci}')
-    entry.allow_only(FIELDS)
-    return KeyConfig(
-        values.bearer(entry, "key", variables),
-        values.required(entry, "user", variables),
-        frozenset(values.texts(entry, "groups", variables)),
-        values.optional(entry, "client", variables),
-    )

@@ -1,79 +1,93 @@
-"""`auth.oidc`, `auth.saml` and `auth.issuers`: those who say who a person is."""
+"""`auth.oidc`, `auth.saml` and `auth.issuers`: the identity providers that the gateway trusts."""
 
 import re
+from typing import Self
 
-from tidegate.config.auth import values
-from tidegate.config.auth.model import IssuerConfig, OidcConfig, SamlConfig
+from tidegate.config.auth.credentials import SCOPES, load_public_key, pem
 from tidegate.config.document import Node
+from tidegate.config.schema import SCALAR, list_of
+from tidegate.config.section import Section, setting
+from tidegate.config.values import nonempty_text, secure_url, value_type
 from tidegate.config.variables import Variables
 
-_COMMON_ISSUER_KEYS = ("issuer", "user_claim", "groups_claim")
-_ATTRIBUTES = ("user_attribute", "groups_attribute")
-OIDC_KEYS = (*_COMMON_ISSUER_KEYS, "client_id", "client_secret", "scopes")
-ISSUER_KEYS = (*_COMMON_ISSUER_KEYS, "audience", "jwks_url")
-SAML_KEYS = ("metadata", "entity_id", *_ATTRIBUTES, "certificate", "private_key")
+_ISSUER_URL = secure_url.map(lambda url: url.removesuffix("/.well-known/openid-configuration"))
 
 
-def read_oidc(entry: Node, variables: Variables) -> OidcConfig:
-    entry.allow_only(OIDC_KEYS)
-    return OidcConfig(
-        _read_issuer_fields(entry, variables, None),
-        values.required(entry, "client_id", variables),
-        values.optional(entry, "client_secret", variables),
-        values.scopes(entry, variables),
+class IssuerConfig(Section):
+    """An authorization server whose JWTs identify a person."""
+
+    url: str = setting(_ISSUER_URL, "The authorization server.", key="issuer", required=True)
+    user_claim: str | None = setting(nonempty_text, "The claim with the person's name.", default=None)
+    """None means the `email` claim, if it is verified."""
+    groups_claim: str = setting(nonempty_text, "The claim with their groups.", default="groups")
+    audience: str | None = setting(nonempty_text, "The audience that its tokens must name.", default=None)
+    jwks_url: str | None = setting(secure_url, "Where its keys are, if its metadata does not say.", default=None)
+
+
+@value_type(list_of(IssuerConfig.KEYS.schema()))
+def issuer_list(node: Node, variables: Variables) -> tuple[IssuerConfig, ...]:
+    """The entries of `auth.issuers`, for which `user_claim` defaults to `sub`."""
+    return tuple(
+        IssuerConfig(**{"user_claim": "sub"} | IssuerConfig.KEYS.read_strictly(entry, variables))
+        for entry in node.items()
     )
 
 
-def read_issuer(entry: Node, variables: Variables) -> IssuerConfig:
-    entry.allow_only(ISSUER_KEYS)
-    return _read_issuer_fields(entry, variables, "sub")
-
-
-def read_saml(entry: Node, variables: Variables) -> SamlConfig:
-    entry.allow_only(SAML_KEYS)
-    entry.require_extra("saml", "onelogin")
-    certificate, private_key = (values.pem(entry, name, variables) for name in ("certificate", "private_key"))
-    if bool(certificate) != bool(private_key):
-        raise entry.error("`saml` has half of a key pair", "Give `certificate` and `private_key`")
-    if certificate and private_key:
-        _check_key_pair(entry, certificate, private_key)
-    return SamlConfig(
-        _read_metadata(entry, variables),
-        values.optional(entry, "entity_id", variables),
-        values.optional(entry, "user_attribute", variables),
-        values.optional(entry, "groups_attribute", variables) or "groups",
-        certificate,
-        private_key,
+class OidcConfig(Section):
+    _issuer_keys = IssuerConfig.KEYS.without("audience", "jwks_url")
+    issuer: IssuerConfig
+    client_id: str = setting(nonempty_text, "The id under which the gateway is registered there.", required=True)
+    client_secret: str | None = setting(
+        nonempty_text, "The secret that goes with `client_id`.", default=None, secret=True
     )
+    scopes: tuple[str, ...] | None = setting(SCOPES, "The scopes to ask for, in place of the usual ones.", default=None)
+
+    @classmethod
+    def from_node(cls, node: Node, variables: Variables) -> Self:
+        node.allow_only(cls.KEYS)
+        return cls(IssuerConfig(**cls._issuer_keys.read(node, variables)), **cls.FIELD_KEYS.read(node, variables))
 
 
-def _check_key_pair(entry: Node, certificate: str, private_key: str) -> None:
-    from cryptography.hazmat.primitives.asymmetric.rsa import RSAPublicKey
-
-    key, node = values.load_public_key("private_key", private_key), entry.section("private_key")
-    if not isinstance(key, RSAPublicKey):
-        raise node.error("`private_key` is no RSA key", "SAML needs one")
-    if key != values.load_public_key("certificate", certificate):
-        raise node.error("`private_key` is not the key of `certificate`", "Give a matching pair")
-
-
-def _read_issuer_fields(entry: Node, variables: Variables, user_claim: str | None) -> IssuerConfig:
-    url = values.secure_url(entry, "issuer", variables)
-    return IssuerConfig(
-        url.removesuffix("/.well-known/openid-configuration"),
-        values.optional(entry, "user_claim", variables) or user_claim,
-        values.optional(entry, "groups_claim", variables) or "groups",
-        values.optional(entry, "audience", variables),
-        values.secure_url(entry, "jwks_url", variables) if entry.get("jwks_url") else None,
-    )
-
-
-def _read_metadata(entry: Node, variables: Variables) -> str:
-    text, node = values.required(entry, "metadata", variables), entry.section("metadata")
+@value_type(SCALAR)
+def _saml_metadata(node: Node, variables: Variables) -> str:
+    text = nonempty_text.read(node, variables)
     if text.lower().startswith(("http://", "https://")):
-        return values.secure_url(entry, "metadata", variables)
+        return secure_url.read(node, variables)
     if not text.startswith("<"):
         text = variables.read_file(node, variables.path(node)).strip()
     if not text.startswith("<") or not re.search(r"</(?:\w+:)?IDPSSODescriptor", text):
         raise node.error("`metadata` describes no identity provider", "Give the provider's metadata: URL or file")
     return text
+
+
+class SamlConfig(Section):
+    metadata: str = setting(_saml_metadata, "The provider's metadata: a URL, a file or the XML.", required=True)
+    """A URL or the XML itself. A file has already been read."""
+    entity_id: str | None = setting(nonempty_text, "The gateway's name at the provider.", default=None)
+    user_attribute: str | None = setting(
+        nonempty_text, "The attribute with the person's name. Else the NameID.", default=None
+    )
+    groups_attribute: str = setting(nonempty_text, "The attribute with their groups.", default="groups")
+    certificate: str | None = setting(pem, "The certificate of `private_key`: a PEM file, or its text.", default=None)
+    private_key: str | None = setting(pem, "The gateway's key: a PEM file, or its text.", default=None, secret=True)
+
+    @classmethod
+    def from_node(cls, node: Node, variables: Variables) -> Self:
+        node.allow_only(cls.KEYS)
+        node.require_extra("saml", "onelogin")
+        pair = cls.KEYS.only("certificate", "private_key").read(node, variables)
+        if len(pair) == 1:
+            raise node.error("`saml` has half of a key pair", "Give `certificate` and `private_key`")
+        if pair:
+            _check_key_pair(node.section("private_key"), **pair)
+        return cls(**pair, **cls.KEYS.without(*pair).read(node, variables))
+
+
+def _check_key_pair(node: Node, certificate: str, private_key: str) -> None:
+    from cryptography.hazmat.primitives.asymmetric.rsa import RSAPublicKey  # Heavy, and most configs hold no key.
+
+    key = load_public_key("private_key", private_key)
+    if not isinstance(key, RSAPublicKey):
+        raise node.error("`private_key` is no RSA key", "SAML needs one")
+    if key != load_public_key("certificate", certificate):
+        raise node.error("`private_key` is not the key of `certificate`", "Give a matching pair")

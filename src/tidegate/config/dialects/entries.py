@@ -6,11 +6,13 @@ from pathlib import PurePath
 from typing import Any
 
 from tidegate.config import addresses, servers, units
+from tidegate.config.addresses import Command, Remote
 from tidegate.config.auth.accounts import read_dialect_oauth
 from tidegate.config.dialects.layout import ServerEntry
 from tidegate.config.document import Node
-from tidegate.config.model import Command, Remote, ServerConfig, ToolConfig
 from tidegate.config.sandbox import has_native_sandbox
+from tidegate.config.servers import ServerConfig
+from tidegate.config.tools import ToolConfig, read_tools
 from tidegate.config.variables import BareExpansion, Variables
 
 _URL_KEYS = ("httpUrl", "serverUrl", "url")
@@ -49,8 +51,7 @@ def read_client_server(entry: ServerEntry, notes: list[str]) -> ServerConfig:
         message = "is never run. Put the headers under `headers`"
         notes.append(helper.note(f"{helper.label} of server {node.label} {message}"))
     options = _read_timeouts(node, variables) | _read_tool_lists(node, variables)
-    readers = {key: read for key, read in servers.SERVER_OPTIONS.items() if key != "timeout"}
-    options |= servers.read_options(node, readers, variables)
+    options |= servers.SERVER_OPTIONS.without("timeout").read(node, variables)
     options["account"] = read_dialect_oauth(node, address, variables)
     return servers.build_server(node, address, options, variables)
 
@@ -143,14 +144,14 @@ def _read_timeouts(entry: Node, variables: Variables) -> dict[str, Any]:
     launch = entry.section("command")
     timeout = entry.get("timeout") or (launch.get("timeout") if launch.kind == "mapping" else None)
     if timeout and not re.fullmatch("0|-1", text := public.text(timeout)):
-        found["timeout"] = units.seconds(timeout, text)
+        found["timeout"] = units.duration.read(timeout, public)
         if not text.strip()[-1].isalpha() and _is_milliseconds(entry, public, found["timeout"]):
             found["timeout"] /= 1000
     if node := entry.get("tool_timeout_sec"):
-        found["timeout"] = servers.read_duration(node, public)
+        found["timeout"] = units.duration.read(node, public)
     if node := entry.get("startup_timeout_sec", "startup_timeout_ms"):
         scale = 1000 if node.name.endswith("_ms") else 1
-        found["start_timeout"] = servers.read_duration(node, public) / scale
+        found["start_timeout"] = units.duration.read(node, public) / scale
     return found
 
 
@@ -169,8 +170,8 @@ def _read_tool_lists(entry: Node, variables: Variables) -> dict[str, Any]:
     if section.kind == "list":  # Copilot's allow-list
         allowed = allowed or section
     else:
-        tools = servers.read_tools(section, variables)
+        tools = read_tools(section, variables)
     for key in ("excludeTools", "disabledTools", "disabled_tools"):
         for name in map(Node.scalar, entry.get_list(key)):
             tools[name] = replace(tools.get(name, ToolConfig()), hide=True)
-    return {"tools": tools, "only_tools": allowed and servers.read_only_tools(allowed, variables)}
+    return {"tools": tools, "only_tools": allowed and servers.tool_allow_list.read(allowed, variables)}

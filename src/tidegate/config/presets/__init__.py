@@ -7,7 +7,7 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import NamedTuple
 
-from tidegate.config.model import Command, Remote
+from tidegate.config.addresses import Command, Remote
 from tidegate.config.presets.launches import resolve_target
 from tidegate.config.presets.releases import NAMES, preset_name_for
 from tidegate.core.labels import DataLabel, Effect, Labels

@@ -9,7 +9,7 @@ import shlex
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-from tidegate.config.model import Command, Remote
+from tidegate.config.addresses import Command, Remote
 from tidegate.config.runners import NPX, UV, OptionSyntax, ParsedArgs, normalize_pypi_name, parse_runner_args
 
 Argv = Sequence[str]

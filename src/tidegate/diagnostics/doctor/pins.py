@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from tidegate.config.model import GuardMode
+from tidegate.config.guard import GuardMode
 from tidegate.core.advice import Advice
 from tidegate.diagnostics.doctor.collect import Diagnostics
 from tidegate.diagnostics.doctor.report import CheckResult, PassedCheck, join_names

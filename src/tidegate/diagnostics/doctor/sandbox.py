@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from tidegate.config import Command
-from tidegate.config.model import SandboxConfig
 from tidegate.config.presets.launches import resolve_target
+from tidegate.config.sandbox import SandboxConfig
 from tidegate.core.advice import Advice
 from tidegate.core.platform.files import is_owned_by_this_user
 from tidegate.diagnostics.doctor.collect import Diagnostics

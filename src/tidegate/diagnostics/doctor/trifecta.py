@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from tidegate.catalog.catalog import CatalogEntry
 from tidegate.config import Config
-from tidegate.config.model import GuardMode
+from tidegate.config.guard import GuardMode
 from tidegate.core.advice import Advice
 from tidegate.core.labels import OUTWARD_EFFECTS, DataLabel, Effect
 from tidegate.core.labels import LabelSource as LabelSource

@@ -4,7 +4,7 @@ import asyncio
 from typing import Any
 
 from tidegate.catalog.kinds import MAX_ITEMS, MAX_PAGES, ListKind
-from tidegate.config.model import Limits
+from tidegate.config.limits import Limits
 from tidegate.core.text import shorten
 from tidegate.core.wire.codec import Object, encode
 from tidegate.core.wire.jsonrpc import METHOD_NOT_FOUND, RpcError

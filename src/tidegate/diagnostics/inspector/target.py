@@ -5,7 +5,8 @@ from contextlib import asynccontextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from tidegate.config.model import Limits, ServerConfig
+from tidegate.config.limits import Limits
+from tidegate.config.servers import ServerConfig
 from tidegate.core.advice import Advice
 from tidegate.core.call import ClientTraits
 from tidegate.core.text import shorten

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 
 from tidegate.catalog.public_names import PARAMETER_NAME
-from tidegate.config.model import Limits
+from tidegate.config.limits import Limits
 from tidegate.diagnostics.lint.codes import LintCode, LintIssue, quote_names
 
 _MAX_NAME_LENGTH = 64

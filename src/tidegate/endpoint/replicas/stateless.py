@@ -4,7 +4,7 @@ import asyncio
 from contextlib import ExitStack, suppress
 from typing import Any
 
-from tidegate.config.model import Command
+from tidegate.config.addresses import Command
 from tidegate.core.call import Call, Notify
 from tidegate.core.wire.codec import Object
 from tidegate.core.wire.jsonrpc import RequestId, RpcError

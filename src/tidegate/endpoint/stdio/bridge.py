@@ -14,7 +14,7 @@ from typing import Any
 
 from tidegate.catalog.header_params import InvalidHeaderParam, header_params_of
 from tidegate.catalog.kinds import ListKind
-from tidegate.config.model import Remote
+from tidegate.config.addresses import Remote
 from tidegate.core.net.client import Dial
 from tidegate.core.tasks import TaskSet
 from tidegate.core.wire import jsonrpc, routing

@@ -4,7 +4,8 @@ import re
 from dataclasses import replace
 from urllib.parse import urlsplit
 
-from tidegate.config.model import Limits, Remote
+from tidegate.config.addresses import Remote
+from tidegate.config.limits import Limits
 from tidegate.core.errors import UserError
 from tidegate.core.hosts import is_http_url
 from tidegate.upstream.errors import Unavailable, UpstreamError, UpstreamHttpError

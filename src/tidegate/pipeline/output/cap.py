@@ -4,7 +4,8 @@ import re
 import time
 
 from tidegate.catalog.catalog import CatalogEntry
-from tidegate.config.model import Limits, ServerConfig
+from tidegate.config.limits import Limits
+from tidegate.config.servers import ServerConfig
 from tidegate.core.call import Call
 from tidegate.core.principal import Principal
 from tidegate.core.wire.codec import Object, encode

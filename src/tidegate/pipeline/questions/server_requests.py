@@ -1,6 +1,6 @@
 """A server's questions between calls, and the answers that it gets."""
 
-from tidegate.config.model import GuardMode
+from tidegate.config.guard import GuardMode
 from tidegate.core.call import Ask, Caller
 from tidegate.core.clock import new_id
 from tidegate.core.verdict import CallDenied, Reason

@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import Any, NoReturn
 
-from tidegate.config.model import Rate
+from tidegate.config.units import Rate
 from tidegate.core.tasks import TaskSet
 from tidegate.core.wire import jsonrpc
 from tidegate.core.wire.codec import encode

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection
 from contextlib import suppress
 from typing import Any
 
-from tidegate.config.model import Rate
+from tidegate.config.units import Rate
 from tidegate.core.wire import jsonrpc
 from tidegate.core.wire.codec import encode
 from tidegate.store.cluster.rate_limiter import LocalRateLimiter

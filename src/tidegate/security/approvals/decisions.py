@@ -4,7 +4,7 @@ import time
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, NamedTuple
 
-from tidegate.config.model import ApprovalAction
+from tidegate.config.guard import ApprovalAction
 from tidegate.core.errors import UserError
 from tidegate.core.labels import OUTWARD_EFFECTS, DataLabel
 from tidegate.core.principal import person_of

@@ -6,7 +6,7 @@ import hmac
 import logging
 import time
 
-from tidegate.config.model import WebhookConfig
+from tidegate.config.guard import WebhookConfig
 from tidegate.core.clock import timestamp
 from tidegate.core.net.safe_fetch import AllowedHosts, FetchError, fetch
 from tidegate.core.tasks import TaskSet

@@ -9,7 +9,7 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager
 
 import msgspec
 
-from tidegate.config.model import AuditConfig
+from tidegate.config.audit import AuditConfig
 from tidegate.core.clock import timestamp
 from tidegate.core.errors import UserError
 from tidegate.core.tasks import wait_until_set

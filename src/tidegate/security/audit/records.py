@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from tidegate.config.secrets import SECRET_NAME
+from tidegate.config.variables import SECRET_NAME
 from tidegate.core.text import MIN_SECRET_LENGTH, REDACTED, redact
 from tidegate.core.wire.codec import MalformedJson, Object, decode, decode_object, encode
 from tidegate.core.wire.jsonrpc import MAX_REPLY_DEPTH

@@ -6,7 +6,8 @@ from typing import Any
 
 from msgspec import Struct
 
-from tidegate.config.model import Config, ServerConfig
+from tidegate.config.model import Config
+from tidegate.config.servers import ServerConfig
 from tidegate.core.markers import RemovalKind
 from tidegate.security import scan
 from tidegate.security.filters.secrets import SecretMasker, global_secrets, server_secrets

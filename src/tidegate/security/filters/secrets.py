@@ -12,8 +12,9 @@ from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 from urllib.parse import quote, quote_plus
 
-from tidegate.config.model import Config, ServerConfig
-from tidegate.config.secrets import SECRET_NAME
+from tidegate.config.model import Config
+from tidegate.config.servers import ServerConfig
+from tidegate.config.variables import SECRET_NAME
 from tidegate.core.markers import RemovalKind
 from tidegate.core.text import MIN_SECRET_LENGTH
 from tidegate.security import scan

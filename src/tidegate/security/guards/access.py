@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 
-from tidegate.config.model import AccessPattern
+from tidegate.config.access import AccessPattern
 from tidegate.core.call import Caller, Subject
 from tidegate.security.guards.blocks import BlockList
 from tidegate.security.guards.patterns import matches_allow

@@ -3,8 +3,9 @@
 from msgspec import Struct
 
 from tidegate.catalog.catalog import CatalogEntry
+from tidegate.config.limits import Limits
 from tidegate.config.loader import OwnFiles
-from tidegate.config.model import Limits, ServerConfig
+from tidegate.config.servers import ServerConfig
 from tidegate.core.call import Call, Subject
 from tidegate.core.labels import Labels
 from tidegate.core.wire.codec import Object

@@ -15,7 +15,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
-from tidegate.config.model import Command, ServerConfig
+from tidegate.config.addresses import Command
+from tidegate.config.servers import ServerConfig
 from tidegate.core.paths import MAX_PATH_LENGTH, PathResolver, is_path_argument, normalize_nfc
 from tidegate.core.text import escape_invisible, shorten
 from tidegate.core.verdict import Deny, Reason, Verdict

@@ -4,7 +4,7 @@ import posixpath
 import re
 from urllib.parse import unquote
 
-from tidegate.config.model import AccessPattern
+from tidegate.config.access import AccessPattern
 from tidegate.core import globs
 from tidegate.core.call import Subject
 

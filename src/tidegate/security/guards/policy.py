@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
+from tidegate.config.access import AccessPattern, AccessRule
 from tidegate.config.conditions import ConditionError
-from tidegate.config.model import AccessPattern, AccessRule
 from tidegate.core.call import Subject
 from tidegate.core.principal import Principal, fold_case
 from tidegate.security.guards.patterns import matches_allow, matches_deny, subsumes, uri_variants

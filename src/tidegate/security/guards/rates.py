@@ -3,7 +3,7 @@
 import math
 from collections.abc import Awaitable
 
-from tidegate.config.model import Rate
+from tidegate.config.units import Rate
 from tidegate.core.principal import fold_case
 from tidegate.core.verdict import Deny, Reason, Verdict
 from tidegate.security.guards.context import GuardContext

@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable, Sequence
 from typing import NoReturn, Protocol
 
-from tidegate.config.model import Rate
+from tidegate.config.units import Rate
 
 RateKey = tuple[Rate, tuple[str, ...]]
 """A rate, and what is counted against it."""

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING
 
-from tidegate.config.model import Rate
+from tidegate.config.units import Rate
 from tidegate.store.cluster import RateExceeded, RateKey
 
 if TYPE_CHECKING:

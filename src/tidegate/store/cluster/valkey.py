@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 from valkey.asyncio import BlockingConnectionPool, Valkey
 from valkey.exceptions import AuthenticationError, ValkeyError
 
-from tidegate.config.model import CacheConfig
+from tidegate.config.cache import CacheConfig
 from tidegate.store.cluster import CacheAuthError, CacheUnavailable, RateExceeded, RateKey
 from tidegate.store.cluster.bus import BROADCAST
 from tidegate.store.secret import Secret

@@ -10,7 +10,7 @@ from urllib.parse import quote, urlencode
 import asyncpg
 from sqlalchemy import exc
 
-from tidegate.config.model import PostgresConfig
+from tidegate.config.database import PostgresConfig
 from tidegate.store.errors import DatabaseError
 
 CONNECT_TIMEOUT = 4

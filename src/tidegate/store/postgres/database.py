@@ -12,7 +12,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection, create_async_engine
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.schema import CreateColumn
 
-from tidegate.config.model import PostgresConfig
+from tidegate.config.database import PostgresConfig
 from tidegate.store.database import ConnectionMode, Database
 from tidegate.store.postgres import connection as connecting
 from tidegate.store.postgres.lease import LeaseChangeSignal

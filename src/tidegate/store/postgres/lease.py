@@ -14,7 +14,7 @@ from contextlib import asynccontextmanager, suppress
 
 import asyncpg
 
-from tidegate.config.model import PostgresConfig
+from tidegate.config.database import PostgresConfig
 from tidegate.core.tasks import wait_until_set
 from tidegate.store.database import Database
 from tidegate.store.errors import DatabaseError, DatabaseUnavailable, secret_mismatch_error

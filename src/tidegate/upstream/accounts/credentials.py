@@ -6,8 +6,9 @@ from collections import deque
 from collections.abc import Callable, Sequence
 
 from tidegate.auth.identity.vault import AccountKey
-from tidegate.config.auth.model import AccountConfig
-from tidegate.config.model import Remote, ServerConfig
+from tidegate.config.addresses import Remote
+from tidegate.config.auth.accounts import AccountConfig
+from tidegate.config.servers import ServerConfig
 from tidegate.core.errors import UserError
 from tidegate.core.net.client import ResponseReader
 from tidegate.core.net.safe_fetch import FetchError

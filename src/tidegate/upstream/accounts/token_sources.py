@@ -3,7 +3,8 @@
 import time
 
 from tidegate.auth.identity.vault import AccountKey
-from tidegate.config.auth.model import AccountConfig, OidcConfig
+from tidegate.config.auth.accounts import AccountConfig
+from tidegate.config.auth.providers import OidcConfig
 from tidegate.core.net.safe_fetch import PROVIDER_HOSTS, AllowedHosts, FetchError
 from tidegate.core.principal import Principal
 from tidegate.core.wire.codec import Object

@@ -4,7 +4,8 @@ import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 
-from tidegate.config.model import Command, Remote, ServerConfig
+from tidegate.config.addresses import Command, Remote
+from tidegate.config.servers import ServerConfig
 from tidegate.core.call import ClientTraits
 from tidegate.core.wire.revisions import Era
 from tidegate.upstream.client.connection import Timeouts, UpstreamConnection

@@ -4,7 +4,7 @@ import os
 import shutil
 from collections.abc import Mapping
 
-from tidegate.config.model import Command
+from tidegate.config.addresses import Command
 from tidegate.upstream.errors import FailureCode, Unavailable
 
 _PROXY_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY")

@@ -6,7 +6,8 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from pathlib import Path
 
-from tidegate.config.model import Command, SandboxConfig
+from tidegate.config.addresses import Command
+from tidegate.config.sandbox import SandboxConfig
 from tidegate.core.platform.processes import Process, ProcessGroups
 from tidegate.core.tasks import TaskSet
 from tidegate.upstream.errors import FailureCode, Unavailable

@@ -2,7 +2,7 @@
 
 from typing import Protocol
 
-from tidegate.config.model import Remote
+from tidegate.config.addresses import Remote
 from tidegate.core.net import client as net
 from tidegate.upstream.errors import (
     Disconnected,

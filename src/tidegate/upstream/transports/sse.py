@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Mapping
 
-from tidegate.config.model import Remote
+from tidegate.config.addresses import Remote
 from tidegate.core.net.client import AwaitedResponse, HttpError, ResponseReader
 from tidegate.core.tasks import TaskSet
 from tidegate.core.wire.codec import Object, encode

@@ -7,7 +7,7 @@ import subprocess
 from collections.abc import Callable, Mapping
 from typing import IO, cast
 
-from tidegate.config.model import Command
+from tidegate.config.addresses import Command
 from tidegate.core.net.backpressure import FLOOD_MIN_BYTES, pause_if_flooded, pause_reading
 from tidegate.core.platform.descriptors import has_unread_bytes
 from tidegate.core.platform.processes import wait_for_exit

@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from contextlib import suppress
 
-from tidegate.config.model import Remote
+from tidegate.config.addresses import Remote
 from tidegate.core.net.client import (
     AwaitedResponse,
     ConnectionLost,

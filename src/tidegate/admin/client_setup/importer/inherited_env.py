@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from itertools import pairwise
 from pathlib import PurePath
 
+from tidegate.config.addresses import Command, Remote
 from tidegate.config.dialects.entries import expects_shell_script
-from tidegate.config.model import Command, Remote
 from tidegate.upstream.process.environment import INHERITED_VARIABLES
 
 _CONTAINER_RUNTIMES = {"docker", "podman", "nerdctl"}

@@ -24,13 +24,13 @@ from tidegate.admin.client_setup.importer.translate import (
 from tidegate.admin.client_setup.records import SetupStore
 from tidegate.admin.client_setup.registry import ClientApp
 from tidegate.config import formats
+from tidegate.config.addresses import read_address
 from tidegate.config.dialects.layout import ServerEntry
 from tidegate.config.document import ConfigError, Node
 from tidegate.config.editing import KeyPath, files
 from tidegate.config.loader import is_native_config, parse_config
 from tidegate.config.locations import GatewayPaths
-from tidegate.config.schema import json_schema
-from tidegate.config.servers import read_address
+from tidegate.config.model import json_schema
 from tidegate.config.variables import variable_names
 from tidegate.core.hosts import GATEWAY_PORT
 from tidegate.core.platform.files import PUBLIC_FILE

@@ -7,10 +7,10 @@ from itertools import count, pairwise
 from pathlib import Path
 
 from tidegate.admin.client_setup.importer.translate import ServerSettings
+from tidegate.config.addresses import Command
 from tidegate.config.editing import files
-from tidegate.config.model import Command
-from tidegate.config.secrets import SECRET_NAME, find_secrets, is_plain_path
-from tidegate.config.variables import PLACEHOLDER, VARIABLE
+from tidegate.config.secrets import find_secrets
+from tidegate.config.variables import PLACEHOLDER, SECRET_NAME, VARIABLE, is_plain_path
 from tidegate.security.scan import has_credential
 from tidegate.security.scan.credentials import looks_random
 

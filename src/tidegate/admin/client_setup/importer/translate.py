@@ -9,13 +9,14 @@ from typing import Any
 
 from tidegate.admin.client_setup.importer.inherited_env import inherited_variables
 from tidegate.admin.client_setup.importer.placeholders import REQUIRED_VARIABLE, PlaceholderTranslator
-from tidegate.config import labels, presets
+from tidegate.config import presets
+from tidegate.config.addresses import Command, Remote
 from tidegate.config.dialects.entries import read_client_server, reason_to_skip
 from tidegate.config.dialects.layout import ServerEntry
 from tidegate.config.document import MissingValue, Node
 from tidegate.config.formats import jsonc
-from tidegate.config.model import Command, Remote, ServerConfig
-from tidegate.config.servers import SERVER_OPTIONS, read_server
+from tidegate.config.labels import LABEL_KEYS
+from tidegate.config.servers import SERVER_OPTIONS, ServerConfig, read_server
 from tidegate.config.variables import Variables
 
 ServerSettings = dict[str, Any]
@@ -29,7 +30,7 @@ _CLIENT_ONLY_FEATURES = {
     "authProviderType": "signs in with the client's own credentials",
     "sandboxEnabled": "runs in the client's sandbox",
 }
-_TIDEGATE_KEYS = (*(key for key in SERVER_OPTIONS if key != "timeout"), *labels.KEYS, "sandbox")
+_TIDEGATE_KEYS = (*(key for key in SERVER_OPTIONS if key != "timeout"), *LABEL_KEYS, "sandbox")
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,8 @@ from urllib.parse import parse_qsl, urlsplit
 
 from tidegate.config import Command, ConfigError, Remote, ServerConfig, addresses
 from tidegate.config.document import Node
-from tidegate.config.secrets import SECRET_NAME, find_secrets, is_plain_path
+from tidegate.config.secrets import find_secrets
+from tidegate.config.variables import SECRET_NAME, is_plain_path
 from tidegate.core.errors import UserError
 from tidegate.core.text import shorten
 

@@ -14,7 +14,7 @@ from tidegate.cli.commands.inspect.run import EXIT_UNREACHABLE
 from tidegate.cli.options import DEFAULT_HOST
 from tidegate.cli.terminal import eprint, show
 from tidegate.config import Config, ServerConfig
-from tidegate.config.model import GuardConfig, GuardMode
+from tidegate.config.guard import GuardConfig, GuardMode
 from tidegate.core.net.listener import bind
 from tidegate.core.principal import OWNER
 from tidegate.runtime import logs

@@ -11,7 +11,7 @@ from typing import Any
 
 import asyncpg
 
-from tidegate.config.model import PostgresConfig
+from tidegate.config.database import PostgresConfig
 from tidegate.security.audit.store import COLUMNS, AuditStore, Row
 from tidegate.store.errors import DatabaseError
 from tidegate.store.postgres import connection

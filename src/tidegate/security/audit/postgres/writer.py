@@ -6,7 +6,7 @@ import os
 
 import asyncpg
 
-from tidegate.config.model import PostgresConfig
+from tidegate.config.database import PostgresConfig
 from tidegate.core.wire.codec import encode
 from tidegate.security.audit.records import AuditEntry
 from tidegate.security.audit.writer import AuditWriter, QueuedEntry

@@ -7,7 +7,7 @@ import shlex
 from collections.abc import Awaitable, Set
 
 from tidegate.catalog.narrow import to_source_arguments
-from tidegate.config.model import GuardMode
+from tidegate.config.guard import GuardMode
 from tidegate.core.labels import OUTWARD_EFFECTS, ArgumentRole, DataLabel, Effect, Labels, LabelSource
 from tidegate.core.text import escape_invisible, shorten
 from tidegate.core.verdict import Hold, Verdict

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from tidegate.auth.identity.directory import Directory
-from tidegate.config.model import GuardConfig
+from tidegate.config.guard import GuardConfig
 from tidegate.core.call import Caller
 from tidegate.core.labels import DEFAULT_READS, DataLabel
 from tidegate.core.principal import Principal

@@ -11,7 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
 
-from tidegate.config.model import Command, LockedPackage
+from tidegate.config.addresses import Command, LockedPackage
 from tidegate.core.platform.files import make_private_folder
 from tidegate.upstream.errors import FailureCode, Unavailable
 from tidegate.upstream.process.environment import environment_for

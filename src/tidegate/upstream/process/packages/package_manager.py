@@ -5,7 +5,7 @@ import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
-from tidegate.config.model import Command
+from tidegate.config.addresses import Command
 from tidegate.config.runners import Option
 from tidegate.config.secrets import find_secrets
 from tidegate.core.platform.processes import run_to_completion

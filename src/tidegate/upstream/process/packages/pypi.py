@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from tidegate.config.model import Command, LockedPackage
+from tidegate.config.addresses import Command, LockedPackage
 from tidegate.upstream.process.packages.package_manager import PackageError, find_manager, run_manager, to_flags
 from tidegate.upstream.process.packages.spec import PackageSpec
 

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from tidegate.config.model import Command, LockedPackage
+from tidegate.config.addresses import Command, LockedPackage
 from tidegate.core.errors import UserError
 from tidegate.upstream.process.packages import npm, pypi
 from tidegate.upstream.process.packages.package_manager import PackageError

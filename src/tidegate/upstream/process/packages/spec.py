@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import PurePath
 from typing import NamedTuple
 
-from tidegate.config.model import Command, LockedPackage
+from tidegate.config.addresses import Command, LockedPackage
 from tidegate.config.runners import (
     UV_FOR_INSTALLING,
     Option,

@@ -5,8 +5,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from tidegate.config.addresses import Command
 from tidegate.config.lock import lock_path
-from tidegate.config.model import Command, SandboxConfig
+from tidegate.config.sandbox import SandboxConfig
 from tidegate.upstream.errors import FailureCode, Unavailable
 from tidegate.upstream.process.environment import CERTIFICATE_VARIABLES, environment_for
 from tidegate.upstream.process.sandbox.mounts import MountAccess, MountTable

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from tidegate.config.model import Command
+from tidegate.config.addresses import Command
 from tidegate.upstream.errors import Unavailable
 from tidegate.upstream.process.environment import environment_for, find_program
 from tidegate.upstream.process.sandbox import python_paths
