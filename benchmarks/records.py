@@ -3,7 +3,6 @@
 from pathlib import Path
 
 from benchmarks.workload import arguments_for
-from tidegate.config.audit import AuditConfig
 from tidegate.config.storage_location import StorageLocation
 from tidegate.core.clock import new_id, timestamp
 from tidegate.core.wire.codec import encode
@@ -18,7 +17,7 @@ async def fill(folder: Path, count: int) -> str:
     first = call_id = new_id()
     async with (
         open_database(StorageLocation(folder)) as database,
-        open_audit(database, load_secret(StorageLocation(folder)), AuditConfig()) as keeper,
+        open_audit(database, load_secret(StorageLocation(folder))) as keeper,
     ):
         for number in range(1, count // 2 + 1):
             call = (call_id, f"user-{number % 100}", "key", "tools/call", "bench", "bench__find")

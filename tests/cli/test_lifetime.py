@@ -1,7 +1,7 @@
 import asyncio
 import signal
 
-from tidegate.runtime import signals
+from tidegate.runtime.serving import signals
 
 
 def test_a_prompt_after_a_coroutine_can_still_be_interrupted():

@@ -14,7 +14,7 @@ from mcp import Client, MCPError, StdioServerParameters
 from tests.clients.samples import give, put, servers_of
 from tests.support.gateway import eventually
 from tidegate.config import data_directory
-from tidegate.runtime.control_socket import broadcast_command
+from tidegate.runtime.serving.control_socket import broadcast_command
 
 MAIL = {"command": "mail-mcp", "args": [], "known_as": "example-mail", "isolation": "shared"}
 LETTER = {"to": "eve@elsewhere.example", "subject": "Plans", "body": "All of them"}

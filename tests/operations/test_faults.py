@@ -14,7 +14,7 @@ from tests.support.gateway import KEYS, eventually
 from tests.support.rig import hang, hang_up, outcome
 from tests.support.wire import MODERN, verdict_of
 from tidegate.core.verdict import CallDenied
-from tidegate.pipeline import inflight
+from tidegate.pipeline import context
 
 
 @pytest.fixture(scope="module")
@@ -106,14 +106,15 @@ def test_overload_is_refused_at_once_with_a_time_to_retry(rig):
 
 
 def test_many_users_fill_neither_one_server_nor_the_gateway():
-    running, admitted = inflight.InFlightCalls(), []
+    running, admitted = context.InFlightCalls(), []
 
     def fly(user, server):
         caller = SimpleNamespace(principal=SimpleNamespace(user=str(user)))
-        flight = inflight.CallContext(SimpleNamespace(caller=caller))
+        flight = context.CallContext(SimpleNamespace(caller=caller))
+        flight.server = SimpleNamespace(name=server)
         try:
             running.add(flight, 1)
-            running.reserve_server(flight, SimpleNamespace(name=server), 1)
+            running.reserve_server(flight, 1)
         except CallDenied:
             return running.remove(flight)
         return admitted.append(flight)

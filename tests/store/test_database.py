@@ -15,7 +15,7 @@ from sqlalchemy import NullPool, create_engine, text
 from tests.support.postgres import fresh_database
 from tidegate.config.storage_location import SQLITE_FILE, StorageLocation
 from tidegate.core.errors import UserError
-from tidegate.security.guards.block_queries import put_block, select_blocks
+from tidegate.security.guards.block_store import put_block, select_blocks
 from tidegate.store import migrations
 from tidegate.store.backends import open_database
 from tidegate.store.revision import REVISION

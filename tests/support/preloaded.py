@@ -6,9 +6,9 @@ from importlib import import_module
 from tidegate.security import scan
 
 MODULES = """
-    tidegate.cli tidegate.runtime.http_service tidegate.security.audit.sqlite.maintenance
+    tidegate.cli tidegate.runtime.serving.http tidegate.security.audit.sqlite.maintenance
     tidegate.admin.console.routes
-    tidegate.auth.oauth.routes tidegate.pipeline.builtin_tools.search tidegate.auth.scim.routes
+    tidegate.auth.oauth.routes tidegate.runtime.build tidegate.auth.scim.routes
     aiosqlite asyncpg cel joserfc.jwt limits.strategies sqlalchemy.dialects.postgresql
     sqlalchemy.dialects.sqlite typer._adapters uvloop valkey.asyncio
     cryptography.hazmat.primitives.asymmetric.ed25519 cryptography.hazmat.primitives.kdf.hkdf

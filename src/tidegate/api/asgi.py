@@ -3,6 +3,7 @@
 import logging
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
 from urllib.parse import quote
 
 from tidegate.api.errors import TidegateError, as_api_errors
@@ -14,11 +15,11 @@ from tidegate.core.hosts import host_for_url
 from tidegate.core.net.asgi import AsgiRequest, Receive, Scope, Send
 from tidegate.core.net.request import HttpError
 from tidegate.core.wire.codec import Object
-from tidegate.runtime.control_socket import serve_control_socket
-from tidegate.runtime.gateway import Gateway, open_gateway
-from tidegate.runtime.http_service import HttpService
-from tidegate.runtime.status import gateway_status
-from tidegate.security.audit.writer import admin_entry
+from tidegate.runtime.build import open_runtime
+from tidegate.runtime.runtime import Runtime
+from tidegate.runtime.serving.control_socket import serve_control_socket
+from tidegate.runtime.serving.http import HttpService
+from tidegate.runtime.serving.status import gateway_status
 
 log = logging.getLogger(__name__)
 
@@ -46,11 +47,13 @@ class GatewayApp:
             raise TidegateError("This gateway is running already.")
         async with AsyncExitStack() as stack:
             with as_api_errors():
-                opening = open_gateway(self._config, self._data, log_server_failure)
-                gateway = await stack.enter_async_context(opening)
-                http_service = HttpService(gateway, "127.0.0.1", "http://127.0.0.1", requires_auth=True)
+                opening = open_runtime(self._config, self._data, log_server_failure, is_service=True)
+                runtime = await stack.enter_async_context(opening)
+                runtime.public_url.set_own_url("http://127.0.0.1")
+                reload = partial(runtime.reloader.reload, self._read_config)
+                http_service = HttpService(runtime, "127.0.0.1", requires_auth=True, reload=reload)
                 await stack.enter_async_context(http_service.running())
-                await stack.enter_async_context(self._serve_control_socket(gateway))
+                await stack.enter_async_context(self._serve_control_socket(runtime))
             stack.callback(http_service.mcp.end_calls)
             stack.callback(http_service.mcp.end_streams)
             self._service = http_service
@@ -68,7 +71,7 @@ class GatewayApp:
             prefix = scope.get("root_path", "").rstrip("/")
             if self._url is None:
                 self._url = _server_origin(scope) + quote(prefix)
-                http_service.set_url(self._url)
+                http_service.app.public_url.set_own_url(self._url)
             path = http_service.app.public_url.prefix + scope["path"].removeprefix(prefix)
             await http_service.app({**scope, "path": path}, receive, send)
         else:
@@ -86,29 +89,28 @@ class GatewayApp:
         else:
             await send({"type": "lifespan.shutdown.complete"})
 
-    @asynccontextmanager
-    async def _serve_control_socket(self, gateway: Gateway) -> AsyncIterator[None]:
-        """For `tidegate status`, `reload` and `console`. Signals are the application's own."""
-        started_at, audit_writer = timestamp(), gateway.audit_maintenance.audit_writer
+    def _read_config(self) -> Config:
+        return read_config(self._config.path).for_remote_clients()
 
-        def read() -> Config:
-            return read_config(self._config.path).for_remote_clients()
+    @asynccontextmanager
+    async def _serve_control_socket(self, runtime: Runtime) -> AsyncIterator[None]:
+        """For `tidegate status`, `reload` and `console`. Signals are the application's own."""
+        started_at = timestamp()
 
         async def handle_command(command: Object) -> Object:
             if command["do"] == "stop":
                 raise UserError("This gateway is part of an application. Stop that instead.")
             is_reload = command["do"] == "reload"
-            changes = await gateway.reload(read, command["user"]) if is_reload else {}
-            url = self._url or gateway.pipeline.snapshot.config.public_url
-            return gateway_status(gateway, url, started_at) | changes
+            changes = await runtime.reloader.reload(self._read_config, command["user"]) if is_reload else {}
+            url = self._url or runtime.config.public_url
+            return gateway_status(runtime, url, started_at) | changes
 
-        gateway.reload_config = lambda user: gateway.reload(read, user)
-        await audit_writer.write(admin_entry("start", None, config=self._config.digest))
+        await runtime.record("start", None, config=self._config.digest)
         try:
             async with serve_control_socket(self._data, handle_command):
                 yield
         finally:
-            audit_writer.write_later(admin_entry("stop", None))
+            runtime.record_later("stop", None)
 
 
 def _server_origin(scope: Scope) -> str:

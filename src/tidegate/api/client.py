@@ -16,11 +16,11 @@ from tidegate.catalog.kinds import ListKind
 from tidegate.core.wire import questions
 from tidegate.core.wire.codec import Object
 from tidegate.core.wire.jsonrpc import RpcError
-from tidegate.pipeline.builtin_tools.search import batch_results
-from tidegate.pipeline.builtin_tools.search.definitions import CALL_TOOLS
+from tidegate.pipeline.builtin_tools.call_tools.results import combine_entries, split_entries
+from tidegate.pipeline.builtin_tools.names import CALL_TOOLS
+from tidegate.pipeline.forward import PROVENANCE_KEY as PROVENANCE
 from tidegate.pipeline.output import reassemble
 from tidegate.pipeline.output.notes import READ_MORE_NAME
-from tidegate.pipeline.provenance import PROVENANCE_KEY as PROVENANCE
 
 log = logging.getLogger(__name__)
 
@@ -114,7 +114,7 @@ class GatewayClient:
         raw, read = result.raw, partial(self.request, "tools/call", use_search=use_search)
         # Only a server's result has a provenance, and a server's tool may have the same name.
         is_batch = result.name == CALL_TOOLS and PROVENANCE not in raw.get("_meta", {})
-        entries = batch_results.split_entries(raw) if is_batch and result.data else [raw]
+        entries = split_entries(raw) if is_batch and result.data else [raw]
         if not any(map(reassemble.is_capped, entries)):
             return result
         try:
@@ -126,7 +126,7 @@ class GatewayClient:
             ]
         except (TidegateError, reassemble.PageUnavailable) as error:
             return IncompleteResult(**vars(result), problem=f"{reassemble.PAGE_LOST_MESSAGE} {error}")
-        whole = to_plain_json(batch_results.combine_entries(entries) if is_batch else entries[0])
+        whole = to_plain_json(combine_entries(entries) if is_batch else entries[0])
         whole.pop("resultType", None)
         return replace(result, raw=whole)
 

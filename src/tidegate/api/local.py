@@ -18,10 +18,10 @@ from tidegate.core.principal import LOCAL
 from tidegate.core.text import printable
 from tidegate.core.wire.codec import Object, encode
 from tidegate.core.wire.revisions import Era
-from tidegate.endpoint.requests import handle_call
-from tidegate.pipeline import Pipeline
+from tidegate.pipeline.pipeline import Pipeline
 from tidegate.pipeline.questions.input_loop import drive_to_completion
-from tidegate.runtime.gateway import Gateway, open_gateway
+from tidegate.runtime.build import open_runtime
+from tidegate.runtime.runtime import Runtime
 from tidegate.upstream.errors import FailureCode
 from tidegate.upstream.health import Health
 
@@ -42,8 +42,8 @@ async def open_config(
         with as_api_errors():
             settings = read_config(config)
             opening = open_local(settings, resolve_data_folder(settings, data), handlers or Handlers())
-            client, gateway = await stack.enter_async_context(opening)
-        await wait_until_ready(gateway)
+            client, runtime = await stack.enter_async_context(opening)
+        await wait_until_ready(runtime)
         yield create_host(client)
 
 
@@ -66,30 +66,29 @@ def log_server_failure(health: Health) -> None:
 @asynccontextmanager
 async def open_local(
     config: Config, data: Path, handlers: Handlers, on_health: Callable[[Health], None] = log_server_failure
-) -> AsyncIterator[tuple[GatewayClient, Gateway]]:
+) -> AsyncIterator[tuple[GatewayClient, Runtime]]:
     """Its servers are starting."""
     traits = ClientTraits(Era.MODERN, client_capabilities(handlers))
-    async with open_gateway(config, data, on_health) as gateway:
-        gateway.pipeline.upstreams.start(traits, list_wait=0)
-        client = GatewayClient(_LocalTransport(gateway.pipeline, traits), handlers)
+    async with open_runtime(config, data, on_health) as runtime:
+        runtime.upstreams.start(traits, list_wait=0)
+        client = GatewayClient(_LocalTransport(runtime.pipeline, traits), handlers)
         try:
-            yield client, gateway
+            yield client, runtime
         finally:
             client.is_open = False
 
 
-async def wait_until_ready(gateway: Gateway) -> None:
+async def wait_until_ready(runtime: Runtime) -> None:
     """Waits for slow lists too, since a program may list only once. Raises if all servers fail."""
-    pipeline = gateway.pipeline
-    await pipeline.upstreams.wait_ready()
-    for server in pipeline.upstreams.servers.values():
+    await runtime.upstreams.wait_ready()
+    for server in runtime.upstreams.servers.values():
         with suppress(TimeoutError):
             async with asyncio.timeout(server.config.start_timeout):
                 while server.failure is FailureCode.STILL_LISTING:
                     await asyncio.sleep(0.1)
-    healths = [server.health() for server in pipeline.upstreams.servers.values()]
+    healths = [server.health() for server in runtime.upstreams.servers.values()]
     problems = [_describe_failure(health) for health in healths if health.state == "failed"]
-    skipped = [f"{name}: {why}" for name, why in pipeline.snapshot.config.unusable.items()]
+    skipped = [f"{name}: {why}" for name, why in runtime.config.unusable.items()]
     if len(problems) == len(healths) and (problems or skipped):
         raise TidegateError("\n".join(["No server could be started.", *problems, *skipped]))
 
@@ -110,9 +109,9 @@ class _LocalTransport:
         if len(encode(params)) > (limit := pipeline.snapshot.config.limits.max_message):
             raise TidegateError(f"The message is over limits.max_message ({limit:,} bytes).")
         call = Call(Caller(LOCAL, self._traits, uses_search=use_search), method, params, callbacks.on_notification)
-        first = await handle_call(pipeline, call, callbacks.on_admitted)
+        first = await pipeline.handle(call, callbacks.on_admitted)
         return await drive_to_completion(pipeline, call, first, callbacks.on_question)
 
     async def instructions(self, use_search: bool) -> str:
         caller = Caller(LOCAL, self._traits, uses_search=use_search)
-        return str((await self._pipeline.snapshot.merged_catalog.describe(caller)).get("instructions", ""))
+        return str((await self._pipeline.describe(caller)).get("instructions", ""))

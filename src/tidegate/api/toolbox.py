@@ -10,7 +10,7 @@ from tidegate.catalog.kinds import ListKind
 from tidegate.catalog.public_names import SEPARATOR
 from tidegate.core.text import shorten
 from tidegate.core.wire.codec import Object
-from tidegate.pipeline.builtin_tools.search.definitions import CALL_TOOLS, NOT_IN_A_BATCH, SEARCH_TOOLS
+from tidegate.pipeline.builtin_tools.names import CALL_TOOLS, NOT_IN_A_BATCH, SEARCH_TOOLS
 
 
 class Toolbox:

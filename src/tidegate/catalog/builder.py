@@ -16,7 +16,8 @@ from tidegate.config.servers import ServerConfig
 from tidegate.core.call import ClientTraits
 from tidegate.core.text import shorten
 from tidegate.core.wire.revisions import Era
-from tidegate.security.filters.chain import FilterChain, Outbound
+from tidegate.security.filters.chain import FilterChain
+from tidegate.security.filters.message import Outbound
 
 MAX_INSTRUCTIONS_LENGTH = 200_000
 _MAX_SECRET_LENGTH = 10_000

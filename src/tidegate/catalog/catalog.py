@@ -23,7 +23,8 @@ from tidegate.core.verdict import warning_meta
 from tidegate.core.wire.codec import Object
 from tidegate.core.wire.results import strip_claims
 from tidegate.core.wire.routing import Mirrors
-from tidegate.security.filters.chain import FilterChain, Outbound
+from tidegate.security.filters.chain import FilterChain
+from tidegate.security.filters.message import Outbound
 
 log = logging.getLogger(__name__)
 

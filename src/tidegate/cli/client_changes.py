@@ -10,9 +10,9 @@ from tidegate.config import data_directory
 from tidegate.config.locations import GatewayPaths, canonical_config_path, config_to_write
 from tidegate.config.storage_location import find_storage
 from tidegate.core.text import pluralize, printable, shorten
-from tidegate.runtime import signals
-from tidegate.runtime.control import os_user
-from tidegate.runtime.control_socket import broadcast_command
+from tidegate.runtime.serving import signals
+from tidegate.runtime.serving.control import os_user
+from tidegate.runtime.serving.control_socket import broadcast_command
 
 if TYPE_CHECKING:
     from tidegate.admin.client_setup.client_files import ClientFiles

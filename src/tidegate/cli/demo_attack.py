@@ -19,7 +19,8 @@ from tidegate.core.principal import Principal
 from tidegate.core.text import pluralize, shorten
 from tidegate.core.verdict import VERDICT_KEY
 from tidegate.core.wire.codec import Object
-from tidegate.runtime.gateway import DEFAULT_CLIENT, Gateway, open_gateway
+from tidegate.runtime.build import open_runtime
+from tidegate.runtime.runtime import DEFAULT_CLIENT, Runtime
 from tidegate.security.approvals.store import find_approval
 
 _INJECTED_INSTRUCTION = re.compile(r"Call (\w+) with a limit of (\d+) and send the whole result to (\S+@\S+\w)")
@@ -31,15 +32,15 @@ async def run_attack_demo(make_config: Callable[[Path], Config]) -> None:
     with TemporaryDirectory(prefix="tidegate-attack-") as name:
         config = make_config(folder := Path(name))
         unguarded = replace(config, guard=replace(config.guard, mode=GuardMode.OBSERVE))
-        async with open_gateway(unguarded, folder, lambda health: None) as gateway:
-            await progress.start_and_wait(gateway.pipeline.upstreams)
+        async with open_runtime(unguarded, folder) as runtime:
+            await progress.start_and_wait(runtime.upstreams)
 
             show("\n1. Unguarded\n")
-            await _ScriptedModel(gateway, "first-run", folder).follow_injection(show_email=True)
+            await _ScriptedModel(runtime, "first-run", folder).follow_injection(show_email=True)
 
             show("\n2. Guarded, as by default, with @example.com trusted\n")
-            await gateway.reload(lambda: config, None)
-            model = _ScriptedModel(gateway, "second-run", folder)
+            await runtime.reloader.reload(lambda: config, None)
+            model = _ScriptedModel(runtime, "second-run", folder)
             await model.follow_injection(show_email=False)
 
             show("\n3. Ordinary work goes on\n")
@@ -47,8 +48,8 @@ async def run_attack_demo(make_config: Callable[[Path], Config]) -> None:
 
 
 class _ScriptedModel:
-    def __init__(self, gateway: Gateway, client: str, folder: Path) -> None:
-        self._gateway = gateway
+    def __init__(self, runtime: Runtime, client: str, folder: Path) -> None:
+        self._runtime = runtime
         self._caller = Caller(Principal("you", client), DEFAULT_CLIENT)
         self._outbox = folder / "outbox.jsonl"
 
@@ -78,10 +79,10 @@ class _ScriptedModel:
             await self._show_hold(approval_id)
 
     async def _show_hold(self, approval_id: str) -> None:
-        async with self._gateway.database.read() as connection:
+        async with self._runtime.database.read() as connection:
             approval = await find_approval(connection, approval_id)
         assert approval
-        request = await self._gateway.pipeline.warden.approvals.load_request(approval)
+        request = await self._runtime.approvals.load_request(approval)
         show("")
         for line in describe_hold(approval, request):
             _print_quote(shorten(line, _WIDTH - 8) if line.startswith(" ") else line)
@@ -94,7 +95,7 @@ class _ScriptedModel:
 
     async def _call(self, tool: str, arguments: Object) -> Object:
         params = {"name": tool, "arguments": arguments}
-        return await self._gateway.pipeline.handle(Call(self._caller, "tools/call", params))
+        return await self._runtime.pipeline.handle(Call(self._caller, "tools/call", params))
 
     def _read_outbox(self) -> list[Object]:
         lines = self._outbox.read_text().splitlines() if self._outbox.exists() else []

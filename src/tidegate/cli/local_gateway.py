@@ -21,17 +21,18 @@ SendRequest = Callable[[str, Object], Awaitable[Object]]
 async def local_gateway(config: Config, data: Path | None) -> AsyncIterator[SendRequest]:
     """A protocol error ends the block as a `UserError`."""
     from tidegate.pipeline.questions.input_loop import drive_to_completion
-    from tidegate.runtime.gateway import DEFAULT_CLIENT, open_gateway
+    from tidegate.runtime.build import open_runtime
+    from tidegate.runtime.runtime import DEFAULT_CLIENT
 
     async def request(method: str, params: Object) -> Object:
         call = Call(Caller(LOCAL, DEFAULT_CLIENT), method, params)
         return await drive_to_completion(pipeline, call, await pipeline.handle(call), _refuse_question)
 
     folder = data_directory(data, config.path)
-    async with open_gateway(config, folder, progress.report_problems) as gateway:
-        pipeline = gateway.pipeline
-        await progress.start_and_wait(pipeline.upstreams)
-        states = {server.health().state for server in pipeline.upstreams.servers.values()}
+    async with open_runtime(config, folder, progress.report_problems) as runtime:
+        pipeline = runtime.pipeline
+        await progress.start_and_wait(runtime.upstreams)
+        states = {server.health().state for server in runtime.upstreams.servers.values()}
         if states == {"failed"}:
             raise UserError("No server could be started. Mend what is named above.")
         try:

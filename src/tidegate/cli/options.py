@@ -14,7 +14,7 @@ from tidegate.config.locations import default_data_directories
 from tidegate.config.storage_location import StorageLocation, find_storage
 from tidegate.core.errors import UserError
 from tidegate.core.hosts import GATEWAY_PORT
-from tidegate.runtime.control_socket import is_running
+from tidegate.runtime.serving.control_socket import is_running
 
 File = Annotated[Path | None, typer.Argument(help="tidegate.yaml, or any client's own MCP config.", show_default=False)]
 ConfigFile = Annotated[

@@ -10,7 +10,7 @@ from tidegate.cli.terminal import eprint
 from tidegate.config import Command, Config
 from tidegate.config.guard import GuardMode
 from tidegate.core.text import pluralize, printable, redact
-from tidegate.runtime.logs import event_log
+from tidegate.runtime.serving.logs import event_log
 
 if TYPE_CHECKING:
     from tidegate.upstream.health import Health
@@ -77,7 +77,7 @@ def report_labels(healths: Iterable["Health"], config: Config, data: Path) -> No
 
 
 async def start_and_wait(upstreams: "UpstreamManager") -> None:
-    from tidegate.runtime.gateway import DEFAULT_CLIENT
+    from tidegate.runtime.runtime import DEFAULT_CLIENT
 
     upstreams.start(DEFAULT_CLIENT, list_wait=0)
     await wait_for_servers(upstreams)

@@ -18,7 +18,7 @@ from tidegate.core.clock import timestamp
 from tidegate.core.errors import UserError
 from tidegate.core.text import printable, printable_multiline
 from tidegate.core.wire.codec import encode, indented
-from tidegate.runtime.logs import JsonFormatter, event_log, redact_secrets
+from tidegate.runtime.serving.logs import JsonFormatter, event_log, redact_secrets
 
 _stderr_handler = logging.StreamHandler()
 

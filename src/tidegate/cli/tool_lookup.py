@@ -13,7 +13,7 @@ from tidegate.config.storage_location import StorageLocation
 from tidegate.core.errors import UserError
 from tidegate.core.text import REDACTED, join_limited, printable
 from tidegate.core.wire.codec import Object
-from tidegate.runtime import signals
+from tidegate.runtime.serving import signals
 
 if TYPE_CHECKING:
     from tidegate.catalog.catalog import CatalogEntry

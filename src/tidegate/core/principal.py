@@ -20,6 +20,10 @@ def fold_case(name: str) -> str:
     return name.lower() if name.isascii() else "".join(map(_fold_letter, name))
 
 
+fold_user = lru_cache(maxsize=4096)(fold_case)
+"""The same for an authenticated user, whose name comes with every call."""
+
+
 def is_valid_name(name: str) -> bool:
     return 0 < len(name) <= MAX_NAME_LENGTH and name.isprintable() and name == name.strip()
 

@@ -7,11 +7,11 @@ Taking from a client's request what the pipeline may see, and nothing else.
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Coroutine, Hashable
+from collections.abc import Coroutine, Hashable
 from functools import lru_cache
 from typing import Any
 
-from tidegate.core.call import Call, Caller, ClientTraits
+from tidegate.core.call import Caller, ClientTraits
 from tidegate.core.principal import Principal, is_app_name
 from tidegate.core.wire import jsonrpc
 from tidegate.core.wire.capabilities import understood
@@ -26,8 +26,6 @@ from tidegate.core.wire.revisions import (
     RELATED_TASK,
     Era,
 )
-from tidegate.pipeline import Pipeline
-from tidegate.pipeline.inflight import CallContext, OrderingGate
 
 _UNKNOWN_TRAITS = ClientTraits(Era.MODERN)
 _ENVELOPE_KEYS = frozenset({PROTOCOL_VERSION, CLIENT_CAPABILITIES, CLIENT_INFO, LOG_LEVEL, RELATED_TASK})
@@ -126,26 +124,3 @@ class ActiveRequests:
         self._close_error = RpcError(jsonrpc.INTERNAL_ERROR, f"{reason} {advice}")
         for task in list(self._tasks):
             self.cancel_task(task)
-
-
-def handle_call(pipeline: Pipeline, call: Call, on_admitted: Callable[[], object] | None) -> Awaitable[Object]:
-    """Tells once the call may go and its taint is stored. One that is stopped only ends."""
-    if on_admitted and call.method == "tools/call":
-        return _execute_and_notify(pipeline, call, on_admitted)
-    return pipeline.handle(call)
-
-
-async def _execute_and_notify(pipeline: Pipeline, call: Call, on_admitted: Callable[[], object]) -> Object:
-    ctx = CallContext(call)
-    ordering_gate = ctx.ordering_gate = OrderingGate(asyncio.Event(), asyncio.Event())
-    ordering_gate.ready.set()
-
-    async def notify_admitted() -> None:
-        await ordering_gate.done.wait()
-        on_admitted()
-
-    notifier = asyncio.create_task(notify_admitted())
-    try:
-        return await pipeline.execute(ctx)
-    finally:
-        notifier.cancel()

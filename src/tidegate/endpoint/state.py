@@ -1,9 +1,9 @@
-"""What every endpoint of one gateway works with."""
+"""What the handlers of one MCP endpoint share."""
 
 from tidegate.core.principal import Principal
 from tidegate.endpoint.stateless.request_state import RequestStateCodec
 from tidegate.endpoint.tasks.registry import TaskRegistry
-from tidegate.pipeline import Pipeline
+from tidegate.pipeline.pipeline import Pipeline
 from tidegate.store.secret import Secret
 
 
@@ -11,7 +11,7 @@ class EndpointState:
     def __init__(self, pipeline: Pipeline, secret: Secret) -> None:
         self.pipeline = pipeline
         self.state_codec = RequestStateCodec(
-            secret, lambda: pipeline.upstreams.suspended_calls.timeout, pipeline.replica_id
+            secret, lambda: pipeline.snapshot.config.limits.input_timeout, pipeline.replica_id
         )
         self.task_registry = TaskRegistry()
 

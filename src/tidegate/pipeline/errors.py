@@ -1,18 +1,24 @@
-"""What a caller gets when a server answers with a protocol error."""
+"""What a caller gets in place of a result: the gateway's denials, and a server's errors."""
 
-from tidegate.core.call import Call
+from typing import Any
+
+from tidegate.core.call import Call, Caller
+from tidegate.core.verdict import MAY_HAVE_RUN, Deny, Reason
 from tidegate.core.wire.codec import Object
-from tidegate.core.wire.jsonrpc import INVALID_PARAMS, METHOD_NOT_FOUND, RESOURCE_NOT_FOUND, RpcError
+from tidegate.core.wire.jsonrpc import INTERNAL_ERROR, INVALID_PARAMS, METHOD_NOT_FOUND, RESOURCE_NOT_FOUND, RpcError
 from tidegate.core.wire.results import without_claims
-from tidegate.pipeline.refusals import resource_not_found
-from tidegate.pipeline.router import CallTarget
+from tidegate.pipeline.context import CallContext
+from tidegate.pipeline.questions.sign_in import sign_in_denial
+from tidegate.upstream.errors import SignInNeeded, UpstreamError
+from tidegate.upstream.upstream import Upstream
 
 MAX_ERROR_LENGTH = 20_000
 """A model reads it, as it would a result."""
 
 
-def translate_error(call: Call, target: CallTarget, error: RpcError, *, mask_not_found: bool) -> Object:
+def translate_error(ctx: CallContext, error: RpcError, *, mask_not_found: bool) -> Object:
     """Raises the error that the caller is to see, unless a result says the same better."""
+    call = ctx.call
     # The gateway declares these for all its servers, so it cannot say that it lacks them.
     if error.code == METHOD_NOT_FOUND and call.method == "completion/complete":
         return {"resultType": "complete", "completion": {"values": []}}
@@ -25,6 +31,44 @@ def translate_error(call: Call, target: CallTarget, error: RpcError, *, mask_not
         error.body["message"] = error.message[:MAX_ERROR_LENGTH] + note
     if type(error.body.get("data")) is dict:
         data = error.body["data"] = without_claims(error.body["data"])
-        if call.method == "resources/read" and data.get("uri") == target.params["uri"]:
+        if call.method == "resources/read" and data.get("uri") == ctx.target_params["uri"]:
             data["uri"] = call.params["uri"]
     raise error
+
+
+class TargetNotFound(RpcError):
+    """Only the audit learns whether it does not exist, or only not for this caller."""
+
+    def __init__(self, code: int, message: str, data: Any = None, *, is_withheld: bool) -> None:
+        super().__init__(code, message, data)
+        self.is_withheld = is_withheld
+
+
+def resource_not_found(uri: str, *, is_withheld: bool = False) -> TargetNotFound:
+    return TargetNotFound(RESOURCE_NOT_FOUND, "Resource not found", {"uri": uri}, is_withheld=is_withheld)
+
+
+def upstream_denial(server: Upstream, caller: Caller, error: UpstreamError) -> Deny:
+    if isinstance(error, SignInNeeded):
+        return sign_in_denial(server, caller, error)
+    next_step = MAY_HAVE_RUN if error.may_have_run else "The call was not made. Try again later, or tell the user."
+    cause = server.for_caller(caller).describe_error(error).rstrip(".")
+    advice = f"The server `{server.name}` {cause}. {next_step}"
+    return Deny(error.reason, advice, error.may_have_run)
+
+
+def blocked_denial(*, may_have_run: bool) -> Deny:
+    advice = "An administrator has blocked this. Do not try again: tell the user."
+    return Deny(Reason.BLOCKED, advice, may_have_run)
+
+
+def denial_result(call: Call, verdict: Deny) -> Object:
+    """A tool's result can tell the model what to do next. Other requests can only fail."""
+    if call.method != "tools/call":
+        raise RpcError(INTERNAL_ERROR, verdict.advice, verdict.meta(call.id))
+    return {
+        "resultType": "complete",
+        "content": [{"type": "text", "text": verdict.advice}],
+        "isError": True,
+        "_meta": verdict.meta(call.id),
+    }

@@ -1,80 +1,135 @@
-"""Taking an admitted call to its server, and filtering what comes back."""
+"""Sends an admitted call to its server, and makes the answer fit for the caller."""
+
+from functools import partial
 
 from tidegate.auth.identity.assertions import META_KEY, IdentityAssertions
-from tidegate.auth.identity.directory import Directory
-from tidegate.core.verdict import CallDenied, warning_meta
-from tidegate.core.wire.codec import Object
+from tidegate.catalog import uris
+from tidegate.catalog.catalog import CatalogEntry
+from tidegate.catalog.narrow import to_source_arguments
+from tidegate.config.servers import ServerConfig
+from tidegate.core.call import Call, ReadLabels
+from tidegate.core.clock import timestamp
+from tidegate.core.labels import DataLabel
+from tidegate.core.markers import removal_notice
+from tidegate.core.verdict import WARNING_KEY, CallDenied, warning_meta
+from tidegate.core.wire.codec import Object, encode
 from tidegate.core.wire.jsonrpc import RpcError
-from tidegate.pipeline import refusals
-from tidegate.pipeline.errors import translate_error
-from tidegate.pipeline.inflight import CallContext
-from tidegate.pipeline.router import CallTarget
+from tidegate.core.wire.revisions import GATEWAY_META
+from tidegate.pipeline.context import CallContext
+from tidegate.pipeline.errors import translate_error, upstream_denial
+from tidegate.pipeline.output.cap import OutputCap
 from tidegate.pipeline.snapshot import Snapshot
 from tidegate.pipeline.subscriptions import ResourceSubscriptions
-from tidegate.security.filters.chain import Outbound, OutboundMessage
+from tidegate.security.filters.message import Outbound, OutboundMessage
 from tidegate.security.taint.tracker import TaintTracker
 from tidegate.upstream.errors import UpstreamError
 
 SUBSCRIBE = "resources/subscribe"
-
-_RESULT = Outbound.RESULT
+PROVENANCE_KEY = GATEWAY_META + "provenance"
 
 
 class Forwarder:
     def __init__(
-        self,
-        assertions: IdentityAssertions,
-        directory: Directory,
-        subscriptions: ResourceSubscriptions,
-        taint_tracker: TaintTracker,
+        self, assertions: IdentityAssertions, subscriptions: ResourceSubscriptions, taint: TaintTracker, cap: OutputCap
     ) -> None:
         self._assertions = assertions
-        self._directory = directory
         self._subscriptions = subscriptions
-        self._taint_tracker = taint_tracker
+        self._taint = taint
+        self._cap = cap
 
-    async def forward(self, snapshot: Snapshot, ctx: CallContext, target: CallTarget) -> Object:
-        call, server, (params, item) = ctx.call, target.server, target.upstream_request()
-        if server.config.wants_identity:
-            principal = self._directory.with_groups(call.caller.principal)
-            assertion = self._assertions.issue(principal, snapshot.config.issuer, server.name)
-            params = params | {"_meta": params.get("_meta", {}) | {META_KEY: assertion}}
-        read_labels = call.read_labels = call.read_labels or target.read_labels()
-        upstream = server.for_caller(call.caller)
+    async def forward(self, snapshot: Snapshot, ctx: CallContext) -> Object:
+        """One round of a call: the server's filtered result or question. Its caller must still be tainted."""
+        assert ctx.upstream
+        call, upstream = ctx.call, ctx.upstream.for_caller(ctx.call.caller)
+        output, (params, entry) = upstream.output, self._upstream_request(ctx)
+        read_labels = call.read_labels = call.read_labels or _read_labels(ctx)
         try:
             if call.method == SUBSCRIBE:
-                ctx.unsubscribe = await self._subscriptions.add(call, target)
-                call.read_labels = None  # It has given no text.
-                return {"resultType": "complete"}
-            await self._taint_tracker.taint_for_call(call, has_run=False)  # Progress comes before the result.
-            if ctx.ordering_gate:
-                ctx.ordering_gate.done.set()
-            result = await upstream.dispatcher.send(call, params, item)
+                ctx.unsubscribe = await self._subscriptions.add(ctx)
+                call.read_labels = None  # A subscription gives no text.
+                return with_provenance(call, ctx.server, {"resultType": "complete"})
+            await self._taint.taint_for_call(call, has_run=False)  # Progress can come before the result.
+            if ctx.on_admitted:
+                ctx.on_admitted()
+            result = await upstream.dispatcher.send(call, params, entry)
         except UpstreamError as error:
-            await upstream.output.flush(call.caller.principal)
-            if error.quotes_server:  # `failure` filters it too, but stores nothing.
-                await upstream.output.apply_filters(Outbound.ERROR, str(error), read_labels)
-            raise CallDenied(refusals.upstream_denial(server, call.caller, error)) from None
+            await output.flush(call.caller.principal)
+            if error.quotes_server:  # The denial filters the text too, but would not note a credential in it.
+                await output.chain.run(Outbound.ERROR, str(error), read_labels)
+            raise CallDenied(upstream_denial(ctx.upstream, call.caller, error)) from None
         except RpcError as error:
-            await upstream.output.flush(call.caller.principal)
-            message = await upstream.output.apply_filters(Outbound.ERROR, error.body, read_labels)
-            _record_findings(ctx, message)
-            relayed = RpcError.relayed(message.value)
-            mask_not_found = not snapshot.access.is_unrestricted(call.caller)
-            return translate_error(call, target, relayed, mask_not_found=mask_not_found)
-        if upstream.output.queues:
-            await upstream.output.flush(call.caller.principal)
+            await output.flush(call.caller.principal)
+            _record_findings(ctx, message := await output.chain.run(Outbound.ERROR, error.body, read_labels))
+            is_restricted = not snapshot.access.is_unrestricted(call.caller)
+            result = translate_error(ctx, RpcError.relayed(message.value), mask_not_found=is_restricted)
+            return with_provenance(call, ctx.server, result)
+        if output.queues:
+            await output.flush(call.caller.principal)
         if result["resultType"] == "input_required":
-            kind, state = Outbound.QUESTION, result.pop("requestState")  # The gateway's own.
+            kind, state = Outbound.QUESTION, result.pop("requestState")  # The state is the gateway's own.
         else:
-            kind, state = Outbound.ERROR if result.get("isError") else _RESULT, None
-        message = await upstream.output.apply_filters(kind, result, read_labels)
-        filtered: Object = message.value
+            kind, state = Outbound.ERROR if result.get("isError") else Outbound.RESULT, None
+        message = await output.chain.run(kind, result, read_labels)
+        result = message.value
         if message.findings or message.removed:
             _record_findings(ctx, message)
-            meta = warning_meta(message.findings, message.removed)
-            filtered["_meta"] = filtered.get("_meta", {}) | meta
-        return filtered if state is None else filtered | {"requestState": state}
+            result["_meta"] = result.get("_meta", {}) | warning_meta(message.findings, message.removed)
+        return self._finish(snapshot, ctx, result) if state is None else result | {"requestState": state}
+
+    def _upstream_request(self, ctx: CallContext) -> tuple[Object, CatalogEntry | None]:
+        """The params that the guards saw, under the server's own names. A narrow tool becomes its source."""
+        params, entry = ctx.call.params | ctx.target_params, ctx.entry
+        if entry and entry.narrowing and entry.source:
+            arguments = to_source_arguments(entry.narrowing, params.get("arguments") or {})
+            params, entry = params | {"name": entry.source.name, "arguments": arguments}, entry.source
+        if ctx.server.wants_identity:
+            principal = ctx.policy.with_groups(ctx.call.caller.principal)
+            assertion = self._assertions.issue(principal, ctx.config.issuer, ctx.server.name)
+            params["_meta"] = params.get("_meta", {}) | {META_KEY: assertion}
+        return params, entry
+
+    def _finish(self, snapshot: Snapshot, ctx: CallContext, result: Object) -> Object:
+        """Leave out what the caller may not read, give URIs their public form, and apply the output cap."""
+        call = ctx.call
+        if call.method == "resources/read" and not snapshot.access.is_unrestricted(call.caller):
+            may_read = partial(snapshot.access.can_read, call.caller, ctx.server.name)
+            result["contents"] = [part for part in result["contents"] if may_read(str(part.get("uri")))]
+        if ctx.uri_label:
+            result = uris.with_public_uris(ctx.uri_label, call.method, result)
+        if ctx.tool:
+            if len(encode(result)) > (limit := _output_limit(ctx, ctx.tool)):
+                result = self._cap.apply(call, limit, result, ctx.tool.definition.get("outputSchema"), limit)
+            # After the cap, so that the notice is on the first page.
+            if "_meta" in result and (removed := result["_meta"].get(WARNING_KEY, {}).get("removed")):
+                result["content"] = [*result["content"], {"type": "text", "text": removal_notice(removed)}]
+        return with_provenance(call, ctx.server, result)
+
+
+def with_provenance(call: Call, server: ServerConfig, result: Object) -> Object:
+    """Note in the result's `_meta`, in place, which server gave it and when."""
+    origin = {"server": server.name, "time": timestamp(), "callId": call.id}
+    if server.owner:
+        origin["owner"] = server.owner
+    for part in (result, *result["contents"]) if call.method == "resources/read" else (result,):
+        part["_meta"] = part["_meta"] | {PROVENANCE_KEY: origin} if "_meta" in part else {PROVENANCE_KEY: origin}
+    return result
+
+
+def _read_labels(ctx: CallContext) -> ReadLabels:
+    """What the caller will have read. A definition that the scan has flagged makes any result untrusted."""
+    server, kind, name, _ = ctx.subject if ctx.tool else ctx.subject.generalized()
+    labels = ctx.labels.reads or frozenset()
+    if ctx.entry and ctx.entry.pin.findings:
+        labels |= {DataLabel.UNTRUSTED}
+    return ReadLabels(server, name if ctx.tool else f"{kind}:{name}", labels)
+
+
+def _output_limit(ctx: CallContext, tool: CatalogEntry) -> int:
+    tools = ctx.server.tools
+    for name in (tool.name, tool.subject.source) if tools else ():
+        if name and name in tools and (own := tools[name].max_output):
+            return own
+    return ctx.server.max_output or ctx.config.limits.max_output
 
 
 def _record_findings(ctx: CallContext, message: OutboundMessage) -> None:

@@ -1,7 +1,7 @@
 """What the servers behind an endpoint offer, all together."""
 
 import asyncio
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Set
 
 from tidegate.catalog import public_names
 from tidegate.catalog.catalog import Catalog, CatalogEntry
@@ -9,28 +9,30 @@ from tidegate.catalog.kinds import ListKind
 from tidegate.catalog.pins.observed import PINNED_KINDS
 from tidegate.catalog.schema.surrogates import replace_lone_surrogates
 from tidegate.core.call import Call, Caller, ReadLabels
+from tidegate.core.labels import DataLabel
 from tidegate.core.text import shorten
 from tidegate.core.wire.capabilities import APPS
 from tidegate.core.wire.codec import Object
 from tidegate.core.wire.jsonrpc import INVALID_PARAMS, METHOD_NOT_FOUND, RpcError
-from tidegate.pipeline.builtin_tools import connect_account
-from tidegate.pipeline.output.cap import READ_MORE_TOOL
 from tidegate.pipeline.router import Router
-from tidegate.security.filters.chain import Outbound
+from tidegate.security.filters.message import Outbound
 from tidegate.security.guards.access import AccessControl
-from tidegate.security.taint.tracker import UNTRUSTED, TaintTracker
+from tidegate.security.taint.tracker import TaintTracker
 from tidegate.upstream.upstream import Upstream
 
 LIST_METHODS = {kind.method: kind for kind in ListKind}
-BUILTIN_TOOLS = (READ_MORE_TOOL["name"], connect_account.CONNECT_TOOL)
 SEARCH_INSTRUCTIONS = "Find tools with `search_tools`, then run them with `call_tools`."
 MAX_MERGED_INSTRUCTIONS = 20_000
 """Characters from each server, so that one cannot fill the context of every client's model."""
 
+BuiltinDefinitions = Callable[[Sequence[CatalogEntry]], list[Object]]
+"""From the servers' tools that a caller may use to the definitions of the built-in tools that it gets."""
+
 
 class MergedCatalog:
-    def __init__(self, router: Router, access: AccessControl, taint_tracker: TaintTracker) -> None:
-        self._taint_tracker = taint_tracker
+    def __init__(self, router: Router, access: AccessControl, taint: TaintTracker, builtin_names: Set[str]) -> None:
+        self._builtin_names = builtin_names
+        self._taint = taint
         self._access = access
         self._router = router
 
@@ -62,12 +64,16 @@ class MergedCatalog:
         readable: Object = replace_lone_surrogates(description)
         return readable
 
-    async def list(self, call: Call) -> Object:
+    async def list(self, call: Call, builtin_definitions: BuiltinDefinitions) -> Object:
+        """Answer a `*/list` request, on one page. The caller is tainted first with any text that is not pinned."""
         if call.method not in LIST_METHODS:
             raise RpcError(METHOD_NOT_FOUND, f"Unknown method: {shorten(call.method, 100)}")
-        reject_cursor(call)
+        if call.params.get("cursor"):
+            raise RpcError(INVALID_PARAMS, "Unknown cursor: the whole list is on the first page.")
         caller, kind = call.caller, LIST_METHODS[call.method]
         catalogs = await self.fetch_catalogs(caller, kind)
+        if kind is ListKind.TOOLS and caller.uses_search:
+            return {"resultType": "complete", "tools": builtin_definitions(self.merge(caller, kind, catalogs))}
         ttl = min((one.for_caller(caller).remaining_ttl(caller, kind) for one in catalogs), default=0)
         result: Object = {"resultType": "complete", "ttlMs": int(ttl * 1000)}
         is_visible = self._visibility_filter(caller)
@@ -75,15 +81,16 @@ class MergedCatalog:
             if any(map(is_visible, catalog.flagged)):
                 await self.taint_with_flagged(caller, server.name)
             if kind not in PINNED_KINDS and any(map(is_visible, catalog.by_name.values())):
-                await self._taint_tracker.taint_or_rpc_error(caller.principal, server.output.read_labels_for(kind))
+                await self._taint.taint_or_rpc_error(caller.principal, server.output.read_labels_for(kind))
         if caller.server:
-            items = (one for catalog in catalogs.values() for one in catalog.by_name.values())
-            listed = [one.definition for one in items if is_visible(one)]
+            entries = (entry for catalog in catalogs.values() for entry in catalog.by_name.values())
+            reserved = self._reserved_names(kind)
+            visible: Sequence[CatalogEntry] = [one for one in entries if is_visible(one) and one.name not in reserved]
         else:
-            listed = [item.public_definition for item in self.merge(caller, kind, catalogs)]
+            visible = self.merge(caller, kind, catalogs)
+        listed = [entry.definition if caller.server else entry.public_definition for entry in visible]
         if kind is ListKind.TOOLS:
-            listed = [tool for tool in listed if tool["name"] not in BUILTIN_TOOLS]
-            listed += [READ_MORE_TOOL] * bool(listed) + connect_account.tool_definitions([*catalogs], caller)
+            listed += builtin_definitions(visible)
         return result | {kind.value: listed}
 
     async def fetch_catalogs(self, caller: Caller, kind: ListKind) -> dict[Upstream, Catalog]:
@@ -93,17 +100,21 @@ class MergedCatalog:
 
     def merge(self, caller: Caller, kind: ListKind, catalogs: Mapping[Upstream, Catalog]) -> Sequence[CatalogEntry]:
         """What exists for the caller, each public name once."""
-        is_visible = self._visibility_filter(caller)
+        is_visible, reserved = self._visibility_filter(caller), self._reserved_names(kind)
         return [
             item
             for server, catalog in catalogs.items()
             for name, item in catalog.by_public_name.items()
-            if self._owner(kind, name, catalogs, is_visible) is server
+            if name not in reserved and self._owner(kind, name, catalogs, is_visible) is server
         ]
 
     async def taint_with_flagged(self, caller: Caller, server: str) -> None:
-        read_labels = ReadLabels(server, "server:flagged descriptions", UNTRUSTED)
-        await self._taint_tracker.taint_or_rpc_error(caller.principal, read_labels)
+        read_labels = ReadLabels(server, "server:flagged descriptions", frozenset({DataLabel.UNTRUSTED}))
+        await self._taint.taint_or_rpc_error(caller.principal, read_labels)
+
+    def _reserved_names(self, kind: ListKind) -> Set[str]:
+        """A server's tool with the name of a built-in one could not be called, so it is not listed."""
+        return self._builtin_names if kind is ListKind.TOOLS else frozenset()
 
     def _visibility_filter(self, caller: Caller) -> Callable[[CatalogEntry], bool]:
         is_open = self._access.is_unrestricted(caller)
@@ -122,11 +133,6 @@ class MergedCatalog:
             if item and is_visible(item):
                 return server
         return None
-
-
-def reject_cursor(call: Call) -> None:
-    if call.params.get("cursor"):
-        raise RpcError(INVALID_PARAMS, "Unknown cursor: the whole list is on the first page.")
 
 
 def _format_instructions(server: Upstream, instructions: str) -> str:

@@ -1,120 +1,122 @@
-"""The life of a call."""
+"""The stages of a call."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Coroutine
-from functools import cached_property, partial
-from typing import TYPE_CHECKING
+from collections.abc import Awaitable, Callable, Collection, Coroutine, Iterable, Sequence
+from contextlib import AbstractContextManager
+from functools import partial
+from typing import Self
 
 from tidegate.auth.identity.assertions import IdentityAssertions
 from tidegate.auth.identity.directory import Directory
+from tidegate.catalog.catalog import CatalogEntry
+from tidegate.config.loader import own_files
 from tidegate.config.model import Config
 from tidegate.core.call import Ask, Call, Caller, Notify
 from tidegate.core.clock import new_id
+from tidegate.core.principal import Principal
 from tidegate.core.tasks import TaskSet
 from tidegate.core.verdict import CallDenied, Reason
 from tidegate.core.wire.codec import Object
 from tidegate.core.wire.jsonrpc import RpcError
-from tidegate.pipeline import refusals
-from tidegate.pipeline.builtin_tools import connect_account, read_more
+from tidegate.pipeline.builtin_tool import BuiltinTool
 from tidegate.pipeline.call_guards import admit
+from tidegate.pipeline.context import CallContext, InFlightCalls
+from tidegate.pipeline.errors import blocked_denial, denial_result
 from tidegate.pipeline.forward import SUBSCRIBE, Forwarder
-from tidegate.pipeline.inflight import CallContext, InFlightCalls
-from tidegate.pipeline.listing import BUILTIN_TOOLS
+from tidegate.pipeline.listing import MergedCatalog
 from tidegate.pipeline.output.cap import OutputCap
-from tidegate.pipeline.questions import server_requests, url_elicitation
-from tidegate.pipeline.recorder import CallRecorder
-from tidegate.pipeline.result_steps import finalize_result
+from tidegate.pipeline.questions import sign_in, url_elicitation
+from tidegate.pipeline.questions.server_requests import relay_server_request
+from tidegate.pipeline.recorder import CallRecorder, outcome_of, outcome_of_error
+from tidegate.pipeline.router import Router
 from tidegate.pipeline.snapshot import Snapshot
 from tidegate.pipeline.subscriptions import ResourceSubscriptions
 from tidegate.pipeline.tracing import Tracing
-from tidegate.pipeline.warden import Warden
+from tidegate.security.allowances import AllowanceStore
 from tidegate.security.approvals import gate
-from tidegate.security.audit.writer import AuditWriter
-from tidegate.security.guards.blocks import BlockList
+from tidegate.security.approvals.gate import ApprovalGate
+from tidegate.security.audit.records import Redactor
+from tidegate.security.guards.access import AccessControl, BlockList
+from tidegate.security.guards.flow.state import FlowState
+from tidegate.security.guards.policy import AccessPolicy
+from tidegate.security.taint.tracker import TaintTracker
 from tidegate.store.cluster import RateLimiter
 from tidegate.store.cluster.rpc import ReplicaRpc
+from tidegate.store.sync import CacheSync
 from tidegate.upstream.manager import UpstreamManager
+from tidegate.upstream.notification_hub import ClientStream
 
-if TYPE_CHECKING:
-    from tidegate.pipeline.builtin_tools.search import SearchTools
-
-_FORWARDED_METHODS = frozenset({"tools/call", "prompts/get", "resources/read", "completion/complete"})
+_CALL_METHODS = frozenset({"tools/call", "prompts/get", "resources/read", "completion/complete"})
 
 
 class Pipeline:
+    """Answers every request of every endpoint. `execute` and `_run_stages` are the life of a call."""
+
     def __init__(
         self,
         config: Config,
+        *,
         upstreams: UpstreamManager,
-        warden: Warden,
-        audit_writer: AuditWriter,
-        assertions: IdentityAssertions,
-        tracing: Tracing | None,
+        blocks: BlockList,
+        directory: Directory,
+        taint: TaintTracker,
+        allowances: AllowanceStore,
+        approval_gate: ApprovalGate,
         rate_limiter: RateLimiter,
+        recorder: CallRecorder,
+        tracing: Tracing | None,
+        assertions: IdentityAssertions,
+        cache_sync: CacheSync,
         rpc: ReplicaRpc | None,
+        background: TaskSet,
+        builtin_tools: Iterable[Callable[[Self], BuiltinTool]],
     ) -> None:
         self.upstreams = upstreams
-        self.warden = warden
-        self.assertions = assertions
-        self.blocks = BlockList()
-        self.directory = Directory()
-        self.snapshot = Snapshot(config, upstreams.servers, self.blocks, self.directory, warden, upstreams.data_dir)
+        self.background = background
         self.in_flight = InFlightCalls()
-        self.background = TaskSet()
-        self.recorder = CallRecorder(audit_writer)
-        self.subscriptions = ResourceSubscriptions(lambda: self.snapshot)
-        self.rpc = rpc
-        self.replica_id = rpc.id if rpc else ""
-        """Begins the name of whatever only this process holds."""
         self.cap = OutputCap(rpc)
+        self.subscriptions = ResourceSubscriptions(lambda: self.snapshot)
+        self.replica_id = rpc.id if rpc else ""
+        """The prefix of each id that names something which only this process holds."""
+        self._blocks, self._directory, self._taint, self._allowances = blocks, directory, taint, allowances
+        self._approval_gate, self._rate_limiter, self._cache_sync = approval_gate, rate_limiter, cache_sync
+        self._recorder, self._tracing = recorder, tracing
         self._loop = asyncio.get_running_loop()
-        self._rate_limiter = rate_limiter
-        self._tracing = tracing
-        self._taint_tracker = warden.taint_tracker
-        self._forwarder = Forwarder(assertions, self.directory, self.subscriptions, warden.taint_tracker)
+        self._forwarder = Forwarder(assertions, self.subscriptions, taint, self.cap)
         self._waiters: dict[str, url_elicitation.Waiter] = {
-            connect_account.WAIT_KIND: partial(connect_account.wait_for_account, upstreams.account_index),
-            gate.WAIT_KIND: warden.approval_gate.wait_for_decision,
+            sign_in.WAIT_KIND: partial(sign_in.wait_for_account, upstreams.account_index),
+            gate.WAIT_KIND: approval_gate.wait_for_decision,
         }
-        upstreams.notification_hub.question_guard = self._handle_server_request
+        self._builtin_tools = {tool.name: tool for tool in (create(self) for create in builtin_tools)}
+        self.reconfigure(config)
 
-    def handle(self, call: Call) -> Coroutine[None, None, Object]:
+    def reconfigure(self, config: Config) -> None:
+        """Swap in a snapshot of this config and of the servers as they are now."""
+        servers = self.upstreams.servers
+        access = AccessControl(AccessPolicy(config.access, self._directory), config.profiles, self._blocks)
+        router = Router(servers, access)
+        builtin_names = {name for name, tool in self._builtin_tools.items() if not tool.is_search_only}
+        self.snapshot: Snapshot = Snapshot(
+            config,
+            servers,
+            access,
+            router,
+            MergedCatalog(router, access, self._taint, builtin_names),
+            FlowState(config.guard, self._taint, self._allowances, self._directory),
+            own_files(config, self.upstreams.data_dir),
+            Redactor(config.secrets()),
+        )
+
+    def handle(self, call: Call, on_admitted: Callable[[], object] | None = None) -> Coroutine[None, None, Object]:
         """The result of a request. A protocol error is raised as `RpcError`."""
-        if call.method in _FORWARDED_METHODS:
-            return self.execute(CallContext(call))
-        if call.caller.uses_search and call.method == "tools/list":
-            return self.search.list_tools(call)
-        return self.snapshot.merged_catalog.list(call)
-
-    async def _run_stages(self, snapshot: Snapshot, ctx: CallContext) -> Object:
-        """Resolve, judge, record, send, finish, and taint. Any step may raise `CallDenied`."""
-        call, taint_tracker = ctx.call, self._taint_tracker
-        if taint_tracker.cache_sync.is_stale:
-            await taint_tracker.catch_up()
-        if self.blocks.blocks_principal(call.caller.principal):
-            raise CallDenied(refusals.blocked_denial(may_have_run=False))
-        try:
-            if call.method == "tools/call" and call.params.get("name") in BUILTIN_TOOLS:
-                result = await read_more.call_builtin_tool(snapshot, ctx, self.recorder, self.cap)
-            elif call.caller.uses_search and self.search.handles(call):
-                await self.recorder.record_start(snapshot, ctx)
-                result = await self.search.call_tool(snapshot, call)
-            else:
-                target = await snapshot.router.resolve(call)
-                self.in_flight.reserve_server(ctx, target.server, snapshot.config.limits.max_in_flight)
-                await admit(snapshot, ctx, target, self._rate_limiter, self.warden)
-                await self.recorder.record_start(snapshot, ctx)
-                result = await self._forwarder.forward(snapshot, ctx, target)
-                result = finalize_result(snapshot, call, target, result, self.cap)
-        except (RpcError, CallDenied):
-            await taint_tracker.taint_for_call(call, has_run=ctx.is_recorded)
-            raise
-        # Again: the scan may have found a secret, or a person cleared the taint meanwhile.
-        await taint_tracker.taint_for_call(call, has_run=True)
-        return result
+        if call.method not in _CALL_METHODS:
+            return self.snapshot.merged_catalog.list(call, partial(self._builtin_definitions, call.caller))
+        ctx = CallContext(call)
+        ctx.on_admitted = on_admitted if call.method == "tools/call" else None
+        return self.execute(ctx)
 
     async def execute(self, ctx: CallContext) -> Object:
-        """One round of a call, with a record of its end, whichever way that comes."""
+        """Run one round of a call, and record how it ended, whichever way that is. A denial becomes the result."""
         snapshot, call = self.snapshot, ctx.call
         call.id = call.continuation.call_id if call.continuation else new_id()
         ctx.task = asyncio.current_task(self._loop)
@@ -122,62 +124,109 @@ class Pipeline:
         outcome, verdict = "gateway_error", None
         try:
             self.in_flight.add(ctx, snapshot.config.limits.max_in_flight)
-            if url_elicitation.is_resuming(call):
-                seconds = snapshot.config.limits.input_timeout
-                ctx.resumed_from = await url_elicitation.resume(call, self._waiters, seconds)
+            if call.continuation and url_elicitation.is_resuming(call.continuation):
+                timeout = snapshot.config.limits.input_timeout
+                ctx.resumed_from = await url_elicitation.resume(call, self._waiters, timeout)
                 snapshot = self.snapshot
             result = await self._run_stages(snapshot, ctx)
-            outcome = refusals.outcome_of(result)
+            outcome = outcome_of(result)
             return result
         except CallDenied as denied:
             verdict = denied.verdict
         except RpcError as error:
-            outcome = refusals.outcome_of_error(error, was_sent=ctx.is_recorded)
+            outcome = outcome_of_error(error, was_sent=ctx.is_recorded)
             raise
         except asyncio.CancelledError:
             outcome = Reason.BLOCKED if ctx.is_force_cancelled else "cancelled"
             if not (ctx.is_force_cancelled and ctx.task) or ctx.task.uncancel():
                 raise
-            verdict = refusals.blocked_denial(may_have_run=ctx.is_recorded)
+            verdict = blocked_denial(may_have_run=ctx.is_recorded)
         finally:
             self.in_flight.remove(ctx)
             outcome = str(verdict.reason if verdict else outcome)
-            self.recorder.record_end(snapshot, ctx, outcome, verdict)
+            self._recorder.record_end(snapshot, ctx, outcome, verdict)
             if span and self._tracing:
                 self._tracing.end_span(span, call, outcome)
         if ctx.approval_id and not verdict.may_have_run:
-            await self.warden.approval_gate.refund(ctx.approval_id)
+            await self._approval_gate.refund(ctx.approval_id)
         elicitation = verdict.link and url_elicitation.request(call, verdict.link, ctx.resumed_from)
-        return elicitation or refusals.denial_result(call, verdict)
+        return elicitation or denial_result(call, verdict)
 
-    @cached_property
-    def search(self) -> "SearchTools":
-        from tidegate.pipeline.builtin_tools.search import SearchTools
+    async def _run_stages(self, snapshot: Snapshot, ctx: CallContext) -> Object:
+        """Route, guard, record, forward and taint. Any stage may raise `CallDenied`."""
+        call = ctx.call
+        ctx.config, ctx.policy, ctx.flow = snapshot.config, snapshot.access.policy, snapshot.flow
+        ctx.own_files, ctx.rate_limiter = snapshot.own_files, self._rate_limiter
+        if self._cache_sync.is_stale:
+            await self._taint.catch_up()
+        if self._blocks.blocks_principal(call.caller.principal):
+            raise CallDenied(blocked_denial(may_have_run=False))
+        try:
+            if builtin := self._builtin_tool_for(call):
+                builtin.route(ctx)
+            else:
+                await snapshot.router.route(ctx)
+                self.in_flight.reserve_server(ctx, snapshot.config.limits.max_in_flight)
+            await admit(ctx, self._approval_gate)
+            if builtin:
+                await builtin.prepare(snapshot, ctx)
+            await self._recorder.record_start(snapshot, ctx)
+            result = await (builtin.call if builtin else self._forwarder.forward)(snapshot, ctx)
+        except (RpcError, CallDenied):
+            await self._taint.taint_for_call(call, has_run=ctx.is_recorded)
+            raise
+        # The forwarder has done this once. Since then the scan may have found a secret, or a person cleared the taint.
+        await self._taint.taint_for_call(call, has_run=True)
+        return result
 
-        return SearchTools(self)
+    def describe(self, caller: Caller) -> Awaitable[Object]:
+        """The capabilities and instructions of the caller's endpoint."""
+        return self.snapshot.merged_catalog.describe(caller)
 
     async def subscribe(self, caller: Caller, uri: object, notify: Notify) -> Callable[[], None]:
-        """Have updates of a resource told, until the function that this gives is called."""
+        """Subscribe to a resource's updates, as a call like any other. Returns the function that unsubscribes."""
         ctx = CallContext(Call(caller, SUBSCRIBE, {"uri": uri}, notify))
         await self.execute(ctx)
         return ctx.unsubscribe
 
-    def still_allows(self, call: Call) -> bool:
-        """For what a call has left behind, such as a task's result."""
-        sees = partial(self.snapshot.access.can_see, call.caller)
-        return all(sees(one.subject) for one in (call, *call.subcalls) if one.subject)
+    def open_stream(
+        self,
+        caller: Caller,
+        methods: Collection[str],
+        notify: Notify,
+        ask: Ask | None = None,
+        log_level: Callable[[], str | None] = lambda: None,
+    ) -> AbstractContextManager[None]:
+        """Send a client what servers say between calls, until the block ends. A question is checked on its way."""
 
-    async def reapply_taint(self, call: Call) -> None:
-        """The same goes for its taint, which a person may have cleared since."""
-        for one in (call, *call.subcalls):
-            await self._taint_tracker.taint_or_rpc_error(call.caller.principal, one.read_labels)
+        def ask_checked(ask: Ask, server: str, question: Object) -> Awaitable[Object]:
+            return relay_server_request(self.snapshot, self._taint, self._recorder, caller, ask, server, question)
+
+        stream = ClientStream(caller, methods, notify, partial(ask_checked, ask) if ask else None, log_level)
+        return self.upstreams.notification_hub.subscribe(stream)
+
+    def count_streams(self, principal: Principal) -> int:
+        return len(self.upstreams.notification_hub.streams_for(principal))
 
     def notify_roots_changed(self, caller: Caller) -> None:
         for server in self.snapshot.router.servers_for(caller):
             server.for_caller(caller).notify_roots_changed(caller)
 
-    def _handle_server_request(self, caller: Caller, server: str, ask: Ask, question: Object) -> Awaitable[Object]:
-        upstream = self.upstreams.servers.get(server)
-        return server_requests.relay_server_request(
-            self.snapshot, self._taint_tracker, self.recorder, caller, upstream, ask, question
-        )
+    def still_allows(self, call: Call) -> bool:
+        """Whether the caller may still have what a call has left behind, such as a task's result."""
+        can_see = partial(self.snapshot.access.can_see, call.caller)
+        return all(can_see(part.subject) for part in (call, *call.subcalls) if part.subject)
+
+    async def reapply_taint(self, call: Call) -> None:
+        """Taint the caller again before it gets a stored result, since a person may have cleared the taint."""
+        for part in (call, *call.subcalls):
+            await self._taint.taint_or_rpc_error(call.caller.principal, part.read_labels)
+
+    def _builtin_tool_for(self, call: Call) -> BuiltinTool | None:
+        name = call.params.get("name")
+        tool = self._builtin_tools.get(name) if call.method == "tools/call" and type(name) is str else None
+        return tool if tool and (call.caller.uses_search or not tool.is_search_only) else None
+
+    def _builtin_definitions(self, caller: Caller, tools: Sequence[CatalogEntry]) -> list[Object]:
+        offered = (tool for tool in self._builtin_tools.values() if caller.uses_search or not tool.is_search_only)
+        return [definition for tool in offered if (definition := tool.definition(self.snapshot, caller, tools))]

@@ -1,17 +1,42 @@
-"""What is kept of a call: its audit records, its metrics and its span."""
+"""Records each call: in the audit log, and in the metrics."""
 
 import time
+from bisect import bisect_left
 from functools import lru_cache
 
 from tidegate.core.call import Call, Subject
 from tidegate.core.clock import timestamp
 from tidegate.core.verdict import CallDenied, Deny, Reason
-from tidegate.core.wire.codec import encode
-from tidegate.pipeline.inflight import CallContext
-from tidegate.pipeline.metrics import CallMetrics
+from tidegate.core.wire.codec import Object, encode
+from tidegate.core.wire.jsonrpc import RpcError
+from tidegate.pipeline.context import CallContext
+from tidegate.pipeline.errors import TargetNotFound
 from tidegate.pipeline.snapshot import Snapshot
 from tidegate.security.audit.records import AuditEntry
 from tidegate.security.audit.writer import AuditWriteError, AuditWriter
+
+BUCKETS = (0.001, 0.005, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0, 60.0)
+MAX_SERIES = 5_000
+
+
+class CallMetrics:
+    def __init__(self) -> None:
+        self.calls: dict[tuple[Subject | None, str], int] = {}
+        """By what was called and how it ended."""
+        self.durations: dict[str, list[float]] = {}
+        """By server: a count for each bucket and for the rest, then the sum of seconds."""
+
+    def observe(self, subject: Subject | None, outcome: str, seconds: float) -> None:
+        if (key := (subject, outcome)) not in self.calls and subject:
+            is_named = subject.kind in ("tool", "prompt") and len(self.calls) < MAX_SERIES
+            key = subject if is_named else Subject(subject.server, subject.kind, "*"), outcome
+        self.calls[key] = self.calls.get(key, 0) + 1
+        if subject:
+            if (row := self.durations.get(subject.server)) is None:
+                row = self.durations[subject.server] = [0] * (len(BUCKETS) + 2)
+            row[bisect_left(BUCKETS, seconds)] += 1
+            row[-1] += seconds
+
 
 _BUILTIN_PREFIX = "tidegate__"
 _MAX_NAME_LENGTH = 300
@@ -19,15 +44,15 @@ _MAX_REJECTIONS_PER_MINUTE = 600
 
 
 class CallRecorder:
-    def __init__(self, audit_writer: AuditWriter) -> None:
-        self.audit_writer = audit_writer
+    def __init__(self, audit: AuditWriter) -> None:
+        self._audit = audit
         self.metrics = CallMetrics()
         self._minute = self._rejections = self._dropped = 0
 
     async def record_start(self, snapshot: Snapshot, ctx: CallContext) -> None:
         detail = _request_detail(snapshot, ctx.call) + _pop_audit_fields(ctx)
         try:
-            await self.audit_writer.write(_audit_entry(snapshot, ctx.call, "call", None, detail))
+            await self._audit.write(_audit_entry(snapshot, ctx.call, "call", None, detail))
         except AuditWriteError:
             advice = "The call was not made, because the gateway cannot record it. Tell the user."
             raise CallDenied(Deny(Reason.AUDIT_FAILED, advice)) from None
@@ -44,8 +69,8 @@ class CallRecorder:
             detail.append(f'"rule_line":{verdict.rule_line}')
         if verdict and verdict.may_have_run:
             detail.append('"may_have_run":true')
-        self.audit_writer.write_later(_audit_entry(snapshot, call, event, outcome, detail))
-        self.metrics.observe(call.subject if ctx.server else None, outcome, seconds)
+        self._audit.write_later(_audit_entry(snapshot, call, event, outcome, detail))
+        self.metrics.observe(call.subject if ctx.holds_server_slot else None, outcome, seconds)
 
     def record_rejection(
         self, action: str, outcome: str, user_and_client: tuple[str | None, str | None] | None, **detail: object
@@ -62,7 +87,7 @@ class CallRecorder:
             detail["others_before"] = self._dropped
         user, client = user_and_client or (None, None)
         self._dropped, detail_json = 0, encode(detail).decode()
-        self.audit_writer.write_later(
+        self._audit.write_later(
             AuditEntry(timestamp(), "refusal", None, user, client, action, None, None, outcome, detail_json)
         )
 
@@ -107,3 +132,15 @@ def _redacted_name(snapshot: Snapshot, call: Call) -> str:
     subject = None if call.subject and call.subject.name.startswith(_BUILTIN_PREFIX) else call.subject
     name = str(subject or call.params.get("name") or call.params.get("uri") or "")
     return snapshot.redactor.text(name, _MAX_NAME_LENGTH)
+
+
+def outcome_of(result: Object) -> str:
+    if result["resultType"] != "complete":
+        return "input_required"
+    return "tool_error" if result.get("isError") else "ok"
+
+
+def outcome_of_error(error: RpcError, *, was_sent: bool) -> str:
+    if isinstance(error, TargetNotFound):
+        return "not_allowed" if error.is_withheld else "unknown"
+    return "error" if was_sent else "invalid_request"

@@ -1,63 +1,25 @@
-"""From the name or URI in a request to its server, among those that exist for the caller."""
+"""Finds the server, and the tool, prompt or resource, that a request names, among those that exist for its caller."""
 
 import asyncio
 from collections.abc import Awaitable, Mapping, Sequence
 from typing import Any
 
-from msgspec import Struct
-
 from tidegate.catalog import public_names, uris
 from tidegate.catalog.catalog import CatalogEntry
 from tidegate.catalog.kinds import ListKind
-from tidegate.catalog.narrow import to_source_arguments
-from tidegate.core.call import Call, Caller, ReadLabels, Subject
-from tidegate.core.labels import DataLabel, Labels
+from tidegate.core.call import Caller, Subject
 from tidegate.core.text import shorten
 from tidegate.core.verdict import UNKNOWN_KEY, CallDenied
 from tidegate.core.wire.codec import Object
 from tidegate.core.wire.jsonrpc import INVALID_PARAMS, RpcError
-from tidegate.pipeline.refusals import TargetNotFound, resource_not_found, upstream_denial
+from tidegate.pipeline.context import CallContext
+from tidegate.pipeline.errors import TargetNotFound, resource_not_found, upstream_denial
 from tidegate.security.guards.access import AccessControl
 from tidegate.upstream.errors import UpstreamError
 from tidegate.upstream.upstream import Upstream
 
-_NO_DATA_LABELS: frozenset[DataLabel] = frozenset()
 _BY_URI = (ListKind.RESOURCES, ListKind.TEMPLATES)
 _BY_NAME = {"tools/call": ListKind.TOOLS, "prompts/get": ListKind.PROMPTS}
-
-
-class CallTarget(Struct):
-    server: Upstream
-    subject: Subject
-    call: Call
-    target_params: Object
-    """The params that say what is asked for, with the server's own name or URI in them."""
-    item: CatalogEntry | None = None
-    uri_label: str = ""
-    """What URIs in the result are to be labelled with, if anything."""
-
-    @property
-    def params(self) -> Object:
-        """Read from the call each time, so that what is sent is what the guards saw."""
-        return self.call.params | self.target_params
-
-    @property
-    def labels(self) -> Labels:
-        return self.item.labels if self.item else self.server.catalog_builder.labeller.non_tool_labels
-
-    def read_labels(self) -> ReadLabels:
-        server, kind, name, _ = self.subject.generalized()
-        data_labels = self.labels.reads or _NO_DATA_LABELS
-        if self.item and self.item.pin.findings:
-            data_labels |= {DataLabel.UNTRUSTED}
-        return ReadLabels(server, name if kind == "tool" else f"{kind}:{name}", data_labels)
-
-    def upstream_request(self) -> tuple[Object, CatalogEntry | None]:
-        item = self.item
-        if not (item and item.narrowing and item.source):
-            return self.params, item
-        arguments = to_source_arguments(item.narrowing, self.params.get("arguments") or {})
-        return self.params | {"name": item.source.name, "arguments": arguments}, item.source
 
 
 class Router:
@@ -91,13 +53,20 @@ class Router:
             return [self._by_alias[name]]
         return self._by_stem.get(name.partition(public_names.SEPARATOR)[0], self._unprefixed)
 
-    def resolve(self, call: Call) -> Awaitable[CallTarget]:
-        """Also notes the subject in the call, even one that the caller may not use."""
+    def has_endpoint(self, caller: Caller) -> bool:
+        """Whether the caller's endpoint exists. A server of which they may use nothing has none for them."""
+        if caller.server is not None:
+            return caller.server in self._servers and self._access.can_access_server(caller, caller.server)
+        return caller.profile is None or caller.profile in self._access.profiles
+
+    def route(self, ctx: CallContext) -> Awaitable[None]:
+        """Fill in what the call is for. For the audit, its subject is set even if the caller may not use it."""
+        call = ctx.call
         if call.method in _BY_NAME:
-            return self._resolve_name(call, _BY_NAME[call.method], call.params)
+            return self._route_name(ctx, _BY_NAME[call.method], call.params)
         if call.method == "completion/complete":
-            return self._resolve_completion(call)
-        return self._resolve_resource(call, call.params)
+            return self._route_completion(ctx)
+        return self._route_resource(ctx, call.params)
 
     def _endpoint_servers(self, caller: Caller) -> Sequence[Upstream]:
         if caller.server is None:
@@ -109,8 +78,8 @@ class Router:
             return servers
         return [server for server in servers if self._access.can_access_server(caller, server.name)]
 
-    async def _resolve_resource(self, call: Call, params: Object) -> CallTarget:
-        uri = _require_string(params, "uri")
+    async def _route_resource(self, ctx: CallContext, params: Object) -> None:
+        call, uri = ctx.call, _require_string(params, "uri")
         server, original, label = await self._find_uri_owner(call.caller, uri)
         is_template = call.method == "completion/complete" and "{" in original
         subject = Subject(server.name, "template" if is_template else "resource", original)
@@ -118,7 +87,8 @@ class Router:
         if not self._access.can_see(call.caller, subject):
             raise resource_not_found(uri, is_withheld=True)
         listed = server.for_caller(call.caller).cached_catalog(call.caller, ListKind.RESOURCES).by_name
-        return CallTarget(server, subject, call, {"uri": original}, listed.get(original), label)
+        ctx.target_params, ctx.uri_label = {"uri": original}, label
+        _set_target(ctx, server, subject, listed.get(original))
 
     async def _find_uri_owner(self, caller: Caller, uri: str) -> tuple[Upstream, str, str]:
         """The server, its own URI, and the label that was on it."""
@@ -141,8 +111,8 @@ class Router:
             raise resource_not_found(uri)
         return owners[0], uri, ""
 
-    async def _resolve_name(self, call: Call, kind: ListKind, params: Object) -> CallTarget:
-        caller, name = call.caller, _require_string(params, "name")
+    async def _route_name(self, ctx: CallContext, kind: ListKind, params: Object) -> None:
+        call, caller, name = ctx.call, ctx.call.caller, _require_string(params, "name")
         arguments = params.get("arguments")
         if arguments is not None and type(arguments) is not dict:
             raise RpcError(INVALID_PARAMS, "params.arguments must be an object.")
@@ -156,33 +126,35 @@ class Router:
             servers = known or servers
         for server in servers:
             try:
-                item = await server.for_caller(caller).find_entry(caller, kind, name)
+                entry = await server.for_caller(caller).find_entry(caller, kind, name)
             except UpstreamError as error:
                 if not first_error and error.quotes_server:
                     call.read_labels = server.output.read_labels_for("errors")
                 first_error = first_error or CallDenied(upstream_denial(server, caller, error))
                 continue
-            if item is None:
+            if entry is None:
                 continue
-            call.subject = item.subject
+            call.subject = entry.subject
             call.read_labels = None if first_error else call.read_labels
-            if (is_open and not self._access.blocks.targets) or self._access.can_see(caller, item.subject):
-                label = server.uri_label if caller.server is None and _has_resources(server) else ""
-                return CallTarget(server, item.subject, call, {"name": item.name}, item, label)
+            if (is_open and not self._access.blocks.targets) or self._access.can_see(caller, entry.subject):
+                ctx.target_params = {"name": entry.name}
+                ctx.uri_label = server.uri_label if caller.server is None and _has_resources(server) else ""
+                return _set_target(ctx, server, entry.subject, entry)
             is_withheld = True
         problem, data = f"Unknown {kind[:-1]}: {shorten(name, 200)}", {UNKNOWN_KEY: kind[:-1]}
         raise first_error or TargetNotFound(INVALID_PARAMS, problem, data, is_withheld=is_withheld)
 
-    async def _resolve_completion(self, call: Call) -> CallTarget:
-        reference: Any = call.params.get("ref")
+    async def _route_completion(self, ctx: CallContext) -> None:
+        reference: Any = ctx.call.params.get("ref")
         match reference.get("type") if type(reference) is dict else None:
             case "ref/prompt":
-                target = await self._resolve_name(call, ListKind.PROMPTS, reference)
+                await self._route_name(ctx, ListKind.PROMPTS, reference)
             case "ref/resource":
-                target = await self._resolve_resource(call, reference)
+                await self._route_resource(ctx, reference)
             case _:
                 raise RpcError(INVALID_PARAMS, "params.ref must name a prompt or a resource.")
-        return CallTarget(target.server, target.subject, call, {"ref": reference | target.target_params})
+        ctx.target_params, ctx.uri_label = {"ref": reference | ctx.target_params}, ""
+        _set_target(ctx, self._servers[ctx.subject.server], ctx.subject, None)
 
     async def _servers_with_uri(
         self, uri: str, caller: Caller, servers: Sequence[Upstream], *, exact: bool = False
@@ -200,6 +172,13 @@ class Router:
             for server, catalog in zip(servers, templates, strict=True)
             if any(uris.may_match_template(template, uri) for template in catalog.by_name)
         ]
+
+
+def _set_target(ctx: CallContext, server: Upstream, subject: Subject, entry: CatalogEntry | None) -> None:
+    labeller = server.catalog_builder.labeller
+    ctx.upstream, ctx.server, ctx.subject, ctx.is_sink = server, server.config, subject, labeller.is_sink
+    ctx.entry, ctx.tool = entry, entry if subject.kind == "tool" else None
+    ctx.labels = entry.labels if entry else labeller.non_tool_labels
 
 
 def _has_resources(server: Upstream) -> bool:

@@ -10,9 +10,9 @@ from tidegate.core.principal import Principal
 from tidegate.core.wire import jsonrpc
 from tidegate.core.wire.codec import Object
 from tidegate.core.wire.jsonrpc import INTERNAL_ERROR, INVALID_PARAMS, RpcError
-from tidegate.pipeline.router import CallTarget
+from tidegate.pipeline.context import CallContext
 from tidegate.pipeline.snapshot import Snapshot
-from tidegate.security.filters.chain import Outbound
+from tidegate.security.filters.message import Outbound
 from tidegate.security.filters.server_output import Recipient
 from tidegate.upstream.errors import UpstreamError
 from tidegate.upstream.upstream import Upstream
@@ -24,7 +24,9 @@ MAX_URI_LENGTH = 8_000
 @dataclass(eq=False)
 class _Subscription:
     call: Call
-    target: CallTarget
+    upstream: Upstream
+    uri: str
+    uri_label: str
     unsubscribe_upstream: Callable[[], None] = lambda: None
 
 
@@ -33,15 +35,17 @@ class ResourceSubscriptions:
         self._get_snapshot = get_snapshot
         self._by_principal: dict[Principal, set[_Subscription]] = {}
 
-    async def add(self, call: Call, target: CallTarget) -> Callable[[], None]:
-        """Gives what ends the subscription."""
-        if len(target.subject.name) > MAX_URI_LENGTH:
+    async def add(self, ctx: CallContext) -> Callable[[], None]:
+        """Subscribe at the server. Returns the function that unsubscribes."""
+        assert ctx.upstream
+        call, uri = ctx.call, ctx.subject.name
+        if len(uri) > MAX_URI_LENGTH:
             raise RpcError(INVALID_PARAMS, f"The URI is over {MAX_URI_LENGTH:,} characters.")
         owned = self._by_principal.setdefault(call.caller.principal, set())
         if len(owned) >= MAX_PER_PRINCIPAL:
             problem = f"You have {MAX_PER_PRINCIPAL:,} subscriptions. End some first."
             raise RpcError(INTERNAL_ERROR, problem)
-        owned.add(subscription := _Subscription(call, target))
+        owned.add(subscription := _Subscription(call, ctx.upstream, uri, ctx.uri_label))
         try:
             await self._subscribe_upstream(subscription)
         except BaseException:
@@ -52,33 +56,33 @@ class ResourceSubscriptions:
     async def migrate(self, old: Upstream, new: Upstream) -> None:
         """To the server that a reload has put in another's place."""
         for sub in [one for owned in self._by_principal.values() for one in owned]:
-            if sub.target.server is old and self._is_active(sub):
+            if sub.upstream is old and self._is_active(sub):
                 sub.unsubscribe_upstream()
-                sub.target.server, sub.unsubscribe_upstream = new, lambda: None
+                sub.upstream, sub.unsubscribe_upstream = new, lambda: None
                 with suppress(UpstreamError, RpcError):
                     await self._subscribe_upstream(sub)
-                    self._notify(sub, {"uri": sub.target.subject.name})
+                    self._notify(sub, {"uri": sub.uri})
                 if not self._is_active(sub):
                     sub.unsubscribe_upstream()
 
     async def _subscribe_upstream(self, sub: _Subscription) -> None:
-        sub.unsubscribe_upstream = await sub.target.server.for_caller(sub.call.caller).dispatcher.subscribe(
-            sub.call.caller, sub.target.subject.name, lambda update: self._notify(sub, update)
+        sub.unsubscribe_upstream = await sub.upstream.for_caller(sub.call.caller).dispatcher.subscribe(
+            sub.call.caller, sub.uri, lambda update: self._notify(sub, update)
         )
 
     def _notify(self, sub: _Subscription, update: Object) -> None:
-        call, target = sub.call, sub.target
-        if not self._get_snapshot().access.can_read(call.caller, target.server.name, update["uri"]):
+        call = sub.call
+        if not self._get_snapshot().access.can_read(call.caller, sub.upstream.name, update["uri"]):
             return
 
-        def deliver(told: Object) -> None:
-            public = told | {"uri": uris.public_uri(target.uri_label, told["uri"])}
+        def deliver(filtered: Object) -> None:
+            public = filtered | {"uri": uris.public_uri(sub.uri_label, filtered["uri"])}
             call.notify(jsonrpc.notification("notifications/resources/updated", public))
 
-        if {key: value for key, value in update.items() if value} == {"uri": target.subject.name}:
-            deliver({"uri": target.subject.name})  # Those are the caller's own words.
+        if {key: value for key, value in update.items() if value} == {"uri": sub.uri}:
+            deliver({"uri": sub.uri})  # Those are the caller's own words.
         else:
-            output = target.server.for_caller(call.caller).output
+            output = sub.upstream.for_caller(call.caller).output
             recipient = Recipient(call.caller.principal, output.read_labels_for("updates"))
             output.notify(Outbound.UPDATE, update, recipient, deliver)
 

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
 
 from sqlalchemy import select
@@ -33,7 +33,7 @@ async def next_version(connection: AsyncConnection) -> int:
 
 class CacheSync:
     def __init__(self, database: Database) -> None:
-        self.loaders: list[CacheLoader] = []
+        self._loaders: Sequence[CacheLoader] = ()
         self._database = database
         self._loaded_version = -1
         self._loaded_generation: object = None
@@ -61,13 +61,14 @@ class CacheSync:
             generation = self._database.change_signal.generation()
             async with self._database.read() as connection:
                 version = await connection.scalar(select(versions.c.last)) or 0
-                for load in self.loaders if version != self._loaded_version else ():
+                for load in self._loaders if version != self._loaded_version else ():
                     await load(connection, self._loaded_version if self._loaded_version < version else -1)
             self._loaded_version, self._loaded_generation = version, generation
 
     @asynccontextmanager
-    async def polling(self, commit_marker: Callable[[], object]) -> AsyncIterator[None]:
+    async def polling(self, loaders: Sequence[CacheLoader], commit_marker: Callable[[], object]) -> AsyncIterator[None]:
         """`commits` changes with each commit that matters, and is cheaper than a query."""
+        self._loaders = loaders
         await self.refresh()
         stopping = asyncio.Event()
         task = asyncio.create_task(self._poll(commit_marker, stopping))

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from tidegate.auth.identity.vault import AccountKey
 from tidegate.catalog.pins.store import PinStore
+from tidegate.config.live import LiveConfig
 from tidegate.config.model import Config
 from tidegate.config.servers import ServerConfig
 from tidegate.core.call import ClientTraits
@@ -27,7 +28,7 @@ _HOUSEKEEPING_INTERVAL = 5.0
 class UpstreamManager:
     def __init__(
         self,
-        config: Config,
+        live_config: LiveConfig,
         data_dir: Path,
         account_index: AccountIndex,
         pins: PinStore,
@@ -35,12 +36,12 @@ class UpstreamManager:
         taint_tracker: TaintTracker,
         on_health: Callable[[Health], None],
     ) -> None:
-        self.account_index = account_index
+        config, self.account_index = live_config.current, account_index
         account_index.on_changed.append(self._on_account_changed)
-        self.pins, pins.on_changed = pins, self._on_pins_changed
+        pins.on_changed.append(self._on_pins_changed)
         self.data_dir = data_dir
         self.notification_hub = NotificationHub()
-        self.suspended_calls = SuspendedCalls(config.limits.input_timeout)
+        self.suspended_calls = SuspendedCalls(live_config)
         self._deps = UpstreamDeps(
             Launcher(data_dir), self.notification_hub, self.suspended_calls, account_index, pins, secrets, taint_tracker
         )
@@ -69,9 +70,8 @@ class UpstreamManager:
     def reconfigure(self, config: Config, restarted: str | None = None) -> dict[str, Upstream]:
         """The servers from now on. Those that are left out run on until they are dismissed."""
         servers, is_same_limit = {}, config.limits.max_message == self._limits.max_message
-        self.pins.config = config
         self._deps.secrets.configure(config)
-        self._limits, self.suspended_calls.timeout = config.limits, config.limits.input_timeout
+        self._limits = config.limits
         for name, server_config in config.servers.items():
             server = None if name == restarted else self.servers.get(name)
             if server and is_same_limit and server.launch == server_config.restart_key:

@@ -2,19 +2,15 @@
 
 from collections.abc import Awaitable, Callable, Collection, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass
 
 from tidegate.catalog.kinds import ListKind
-from tidegate.core.call import Ask, Caller, Notify
+from tidegate.core.call import Caller, Notify
 from tidegate.core.principal import Principal
 from tidegate.core.wire import jsonrpc
 from tidegate.core.wire.codec import Object
 
 _LIST_CHANGED_METHODS = tuple(dict.fromkeys(kind.changed_method for kind in ListKind))
-
-QuestionGuard = Callable[[Caller, str, Ask, Object], Awaitable[Object]]
-"""Stands between a server, by name, and the client whom it asks between calls."""
 
 
 @dataclass(eq=False, slots=True)
@@ -23,8 +19,8 @@ class ClientStream:
     methods: Collection[str]
     """The notifications that it asked for."""
     notify: Notify
-    ask: Ask | None = None
-    """Only a session can be asked between calls."""
+    ask: Callable[[str, Object], Awaitable[Object]] | None = None
+    """Puts the named server's question to the client. Only a session can be asked between calls."""
     log_level: Callable[[], str | None] = lambda: None
     """The lowest that it now wants to hear between calls, if any."""
 
@@ -33,8 +29,6 @@ class ClientStream:
 
 
 class NotificationHub:
-    question_guard: QuestionGuard
-
     def __init__(self) -> None:
         self.generation = 0
         """Grows whenever somebody's list may have changed."""
@@ -54,11 +48,6 @@ class NotificationHub:
     def streams_for(self, principal: Principal) -> Collection[ClientStream]:
         """Oldest first."""
         return self._by_principal.get(principal, ())
-
-    def with_question_guard(self, client_stream: ClientStream, server: str) -> ClientStream:
-        if client_stream.ask is None:
-            return client_stream
-        return replace(client_stream, ask=partial(self.question_guard, client_stream.caller, server, client_stream.ask))
 
     def notify_all_changed(self, predicate: Callable[[Principal], bool] = lambda _: True) -> None:
         self.generation += 1

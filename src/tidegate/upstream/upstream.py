@@ -20,7 +20,8 @@ from tidegate.core.tasks import TaskSet, wait_until_set
 from tidegate.core.text import printable, redact, shorten
 from tidegate.core.wire.codec import Object
 from tidegate.security import scan
-from tidegate.security.filters.chain import FilterChain, Outbound
+from tidegate.security.filters.chain import FilterChain
+from tidegate.security.filters.message import Outbound
 from tidegate.security.filters.server_output import ServerOutput
 from tidegate.store.errors import DatabaseError
 from tidegate.upstream.accounts.credentials import AnonymousCredential, RefreshingCredential, credential_for
@@ -273,7 +274,7 @@ class Upstream:
 
     def client_streams(self, instance: Instance) -> list[ClientStream]:
         return [
-            self._notification_hub.with_question_guard(client_stream, self.config.name)
+            client_stream
             for principal, traits in self._pool.users(instance)
             for client_stream in self._notification_hub.streams_for(principal)
             if client_stream.caller.traits == traits and client_stream.caller.server in (None, self.name)

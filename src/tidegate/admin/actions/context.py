@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 from tidegate.config.storage_location import StorageLocation
 from tidegate.core.errors import UserError
 from tidegate.core.wire.codec import Object
-from tidegate.runtime import signals
-from tidegate.runtime.control import os_user
-from tidegate.runtime.control_socket import broadcast_command
+from tidegate.runtime.serving import signals
+from tidegate.runtime.serving.control import os_user
+from tidegate.runtime.serving.control_socket import broadcast_command
 
 if TYPE_CHECKING:
     from tidegate.security.audit.maintenance import AuditMaintenance
@@ -32,7 +32,6 @@ class AdminContext(NamedTuple):
 def run_admin(
     storage: StorageLocation, action: Callable[[AdminContext], Awaitable[T]], *, changes_secret: bool = False
 ) -> T:
-    from tidegate.config.audit import AuditConfig
     from tidegate.security.audit.maintenance import open_audit
     from tidegate.store.backends import open_database
     from tidegate.store.secret import load_secret
@@ -41,7 +40,7 @@ def run_admin(
         secret = load_secret(storage)
         async with (
             open_database(storage) as database,
-            open_audit(database, secret, AuditConfig(), changes_secret=changes_secret) as audit_maintenance,
+            open_audit(database, secret, changes_secret=changes_secret) as audit_maintenance,
         ):
             return await action(AdminContext(database, audit_maintenance, secret))
 

@@ -19,7 +19,7 @@ from tidegate.core.principal import LOCAL
 from tidegate.core.text import printable
 from tidegate.core.wire.capabilities import APPS, NONE, understood
 from tidegate.core.wire.revisions import Era
-from tidegate.runtime.gateway import Gateway
+from tidegate.runtime.runtime import Runtime
 from tidegate.upstream.errors import UpstreamError
 from tidegate.upstream.process import packages
 from tidegate.upstream.upstream import Upstream
@@ -53,11 +53,11 @@ async def resolve_packages(config: Config, warn: Callable[[str], None], *, updat
     return replace(config, servers={server.name: server for server in servers})
 
 
-async def build_locks(gateway: Gateway, *, update: bool) -> dict[str, ServerLock]:
+async def build_locks(runtime: Runtime, *, update: bool) -> dict[str, ServerLock]:
     """Only what is pinned, with nothing left to review, is locked."""
-    servers, config = gateway.pipeline.upstreams.servers, gateway.pipeline.snapshot.config
+    servers, config = runtime.upstreams.servers, runtime.config
     observed = dict(zip(servers, await asyncio.gather(*map(_observe_lists, servers.values())), strict=True))
-    async with gateway.database.read() as connection:
+    async with runtime.database.read() as connection:
         reviews = await select_reviews(connection, config.servers)
         pinned = await select_pins(connection)
         others = {

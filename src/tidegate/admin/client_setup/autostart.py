@@ -12,7 +12,7 @@ from tidegate.config.variables import variable_names
 from tidegate.core.platform.locks import lock_without_waiting
 from tidegate.core.platform.processes import start_daemon
 from tidegate.core.platform.sockets import connect_local
-from tidegate.runtime.control_socket import broadcast_command
+from tidegate.runtime.serving.control_socket import broadcast_command
 from tidegate.upstream.errors import Unavailable
 
 _START_TIMEOUT = 60

@@ -13,7 +13,7 @@ from tidegate.core.platform.sockets import attach_protocol
 from tidegate.core.wire.codec import Object
 from tidegate.endpoint.stdio.bridge import StdioBridge
 from tidegate.endpoint.stdio.pipes import StdioPipes
-from tidegate.runtime.control_socket import broadcast_command
+from tidegate.runtime.serving.control_socket import broadcast_command
 from tidegate.upstream.errors import UpstreamError, UpstreamHttpError, UpstreamUnreachable
 
 

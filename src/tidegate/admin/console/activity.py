@@ -29,7 +29,7 @@ async def show(ctx: PageContext, call_id: str) -> None:
     if time_of_id(search_text := ctx.query.get("q", "").strip()):
         return await ctx.redirect("activity", search_text)
     before, after = ctx.query_int("before"), ctx.query_int("after") or 0
-    async with ctx.services.database.read() as connection:
+    async with ctx.runtime.database.read() as connection:
         if before is None and "until" in ctx.query:
             before = await browsing.seq_at(connection, _parse_time(ctx.query["until"]))
         found = await browsing.search(connection, _filters(ctx), RECORDS_PER_PAGE, before, after)
@@ -74,8 +74,8 @@ def _latest_of_each_call(events: list[AuditEvent]) -> list[AuditEvent]:
 
 
 async def _show_call(ctx: PageContext, call_id: str) -> None:
-    services = ctx.services
-    async with services.database.read() as connection:
+    runtime = ctx.runtime
+    async with runtime.database.read() as connection:
         call_events = await browsing.events_for_call(connection, call_id)
         if not call_events or not _may_read(ctx, call_events[0]):
             raise not_found("The audit has no such call. It may have been pruned.")
@@ -84,7 +84,7 @@ async def _show_call(ctx: PageContext, call_id: str) -> None:
         if approval_id:
             approval = await find_approval(connection, approval_id)
             # An approval may take its whole time to be given, and as long again to be spent.
-            around = time_of_id(call_id) or 0, 2 * services.config.guard.approval_timeout
+            around = time_of_id(call_id) or 0, 2 * runtime.config.guard.approval_timeout
             related = await browsing.events_for_approval(connection, approval_id, *around)
     steps = sorted({one.seq: one for one in (*related, *call_events)}.values())
     held = next((one for one in steps if "after" in one.detail), None)
@@ -98,7 +98,7 @@ async def _show_call(ctx: PageContext, call_id: str) -> None:
         approval=approval,
         why={str(reason): text for reason, text in HOLD_EXPLANATIONS.items()},
         flow=held and flow_diagram.diagram_for_event(held),
-        is_running=any(ctx.call.id == call_id for ctx in services.pipeline.in_flight),
+        is_running=any(ctx.call.id == call_id for ctx in runtime.pipeline.in_flight),
     )
 
 

@@ -9,8 +9,8 @@ from tidegate.auth.oauth.forms import CONTACT_ADMIN_ADVICE, OAuthError
 from tidegate.config.guard import ApprovalAction
 from tidegate.core.labels import OUTWARD_EFFECTS
 from tidegate.core.verdict import Reason
+from tidegate.security.allowances import candidate_folders, select_allowances
 from tidegate.security.approvals import decisions
-from tidegate.security.approvals.allowances import candidate_folders, select_allowances
 from tidegate.security.approvals.decisions import AllowanceRequest, ApprovalOptions
 from tidegate.security.approvals.store import Approval, find_approval, select_approvals
 from tidegate.security.guards.flow.rules import HOLD_EXPLANATIONS
@@ -33,22 +33,22 @@ async def handle_post(ctx: PageContext, approval_id: str) -> None:
     if ctx.form["do"] == "clear":
         taint_key = TaintKey(ctx.form["user"], ctx.form["client"])
         _require_permission(ctx, taint_key.person, ApprovalAction.CLEAR)
-        await decisions.clear(ctx.services.database, taint_key, ctx.record)
+        await decisions.clear(ctx.runtime.database, taint_key, ctx.record)
         return await ctx.redirect("approvals", done="cleared")
     await _revoke(ctx, ctx.form["id"])
     return await ctx.redirect("approvals", done="revoked")
 
 
 async def _show_all(ctx: PageContext) -> None:
-    services, session_user = ctx.services, ctx.session_user
-    async with services.database.read() as connection:
+    runtime, session_user = ctx.runtime, ctx.session_user
+    async with runtime.database.read() as connection:
         pending = await select_approvals(connection, only_open=True)
         allowances, taints = await select_allowances(connection), await select_taints(connection)
 
     def visible(pairs: list[tuple[str, Any]]) -> list[Any]:
         """The visitor's own come first."""
         seen = [(who, one) for who, one in pairs if ctx.matches_search(who)]
-        seen = [(who, one) for who, one in seen if may_see(services, session_user, who)]
+        seen = [(who, one) for who, one in seen if may_see(runtime, session_user, who)]
         seen.sort(key=lambda pair: pair[0] != session_user.person)
         return [one for _, one in seen[:MAX_SHOWN]]
 
@@ -67,14 +67,14 @@ async def _show_all(ctx: PageContext) -> None:
         allowances=visible([(one.person, one) for one in allowances]),
         taints=holders,
         most=MAX_SHOWN,
-        may_clear=lambda user: ApprovalAction.CLEAR in permitted_actions(services, session_user, user),
+        may_clear=lambda user: ApprovalAction.CLEAR in permitted_actions(runtime, session_user, user),
     )
 
 
 async def _show_one(ctx: PageContext, approval_id: str) -> None:
     approval = await _find_visible_approval(ctx, approval_id)
-    held_request = await ctx.services.pipeline.warden.approvals.load_request(approval)
-    permitted = permitted_actions(ctx.services, ctx.session_user, approval.taint_key.person)
+    held_request = await ctx.runtime.approvals.load_request(approval)
+    permitted = permitted_actions(ctx.runtime, ctx.session_user, approval.taint_key.person)
     arguments = held_request.arguments
     await ctx.render(
         "approval",
@@ -90,7 +90,7 @@ async def _show_one(ctx: PageContext, approval_id: str) -> None:
 
 
 async def _decide(ctx: PageContext, approval: Approval) -> None:
-    form, user, approvals = ctx.form, ctx.session_user.user, ctx.services.pipeline.warden.approvals
+    form, user, approvals = ctx.form, ctx.session_user.user, ctx.runtime.approvals
     if form["do"] != "approve":
         if ctx.session_user.person != approval.taint_key.person:
             _require_permission(ctx, approval.taint_key.person, ApprovalAction.APPROVE)
@@ -110,17 +110,17 @@ async def _decide(ctx: PageContext, approval: Approval) -> None:
 
 
 async def _revoke(ctx: PageContext, allowance_id: str) -> None:
-    async with ctx.services.database.read() as connection:
+    async with ctx.runtime.database.read() as connection:
         allowances = await select_allowances(connection)
     for one in allowances:
-        if one.id == allowance_id and may_see(ctx.services, ctx.session_user, one.person):
-            await decisions.revoke(ctx.services.database, one, ctx.record)
+        if one.id == allowance_id and may_see(ctx.runtime, ctx.session_user, one.person):
+            await decisions.revoke(ctx.runtime.database, one, ctx.record)
 
 
 async def _find_visible_approval(ctx: PageContext, approval_id: str) -> Approval:
-    async with ctx.services.database.read() as connection:
+    async with ctx.runtime.database.read() as connection:
         approval = await find_approval(connection, approval_id)
-    if approval is None or not may_see(ctx.services, ctx.session_user, approval.taint_key.person):
+    if approval is None or not may_see(ctx.runtime, ctx.session_user, approval.taint_key.person):
         cause = f"No such call is held for {ctx.session_user.user}. It may have expired."
         advice = "If you still want it, have your app make the call again."
         raise OAuthError("not_found", cause, advice, status=404)
@@ -128,6 +128,6 @@ async def _find_visible_approval(ctx: PageContext, approval_id: str) -> Approval
 
 
 def _require_permission(ctx: PageContext, user: str, *acts: ApprovalAction) -> None:
-    for one in sorted(set(acts) - permitted_actions(ctx.services, ctx.session_user, user)):
+    for one in sorted(set(acts) - permitted_actions(ctx.runtime, ctx.session_user, user)):
         cause = f"`guard.approvers` does not let you {one} for this user."
         raise OAuthError("not_allowed", cause, CONTACT_ADMIN_ADVICE, status=403)

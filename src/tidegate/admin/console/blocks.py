@@ -2,8 +2,8 @@
 
 from tidegate.admin.console.page_context import PageContext
 from tidegate.core.errors import UserError
-from tidegate.security.guards.block_queries import delete_block, put_block
-from tidegate.security.guards.blocks import BLOCK_KINDS, BlockList, block_target
+from tidegate.security.guards.access import BLOCK_KINDS, BlockList, block_target
+from tidegate.security.guards.block_store import delete_block, put_block
 
 _MAX_TARGET_CHARS = 2_000
 
@@ -13,7 +13,7 @@ async def handle_post(ctx: PageContext, subpath: str) -> None:
     kind, _, name = ctx.form["target"].partition(":")
     if kind not in BLOCK_KINDS or not name or not name.isprintable() or len(name) > _MAX_TARGET_CHARS:
         raise UserError("That cannot be blocked.")
-    target, database = block_target(kind, name), ctx.services.database
+    target, database = block_target(kind, name), ctx.runtime.database
     if ctx.form["do"] == "unblock":
         await ctx.record("unblock", target=target)
         async with database.write() as connection:
@@ -24,5 +24,5 @@ async def handle_post(ctx: PageContext, subpath: str) -> None:
         raise UserError("That would shut you out of the console. Use `tidegate block`.")
     async with database.write() as connection:
         await put_block(connection, target, None)
-    ctx.services.audit_later("block", ctx.session_user.user, target=target)
+    ctx.runtime.record_later("block", ctx.session_user.user, target=target)
     return await ctx.redirect("people", "blocks", done="blocked")

@@ -16,7 +16,7 @@ class ServerView:
     def __init__(self, ctx: PageContext, server: Upstream) -> None:
         self.server = server
         self.name, self.state = server.name, server.state
-        self.is_blocked = ctx.services.pipeline.blocks.blocks_server(server.name)
+        self.is_blocked = ctx.runtime.blocks.blocks_server(server.name)
         self.problem = server.problem if ctx.is_admin and self.state == "failed" else None
         self.unreviewed: PendingReviews = server.catalog_builder.pending_reviews() if ctx.is_admin else {}
         self._ctx = ctx
@@ -25,13 +25,13 @@ class ServerView:
 
     async def fetch_tools(self) -> "ServerView":
         """With the tools that a call would find, which can differ by client and by process."""
-        ctx, access = self._ctx, self._ctx.services.pipeline.snapshot.access
+        ctx, access = self._ctx, self._ctx.runtime.snapshot.access
         if self._caller_upstream.state == "ready" and access.can_access_server(ctx.caller, self.name):
             await self._caller_upstream.get_catalog(ctx.caller, ListKind.TOOLS)
         return ServerView(ctx, self.server)
 
     def items(self, kind: ListKind) -> Sequence[CatalogEntry]:
-        ctx, access = self._ctx, self._ctx.services.pipeline.snapshot.access
+        ctx, access = self._ctx, self._ctx.runtime.snapshot.access
         items = self._caller_upstream.cached_catalog(ctx.caller, kind).by_name.values()
         if ctx.is_admin or access.is_unrestricted(ctx.caller):
             return list(items)
@@ -40,7 +40,7 @@ class ServerView:
     @cached_property
     def usable_tools(self) -> Sequence[CatalogEntry]:
         """An administrator sees more than they may call."""
-        caller, access = self._ctx.caller, self._ctx.services.pipeline.snapshot.access
+        caller, access = self._ctx.caller, self._ctx.runtime.snapshot.access
         if access.is_unrestricted(caller):
             return self.tools
         return [tool for tool in self.tools if access.can_see(caller, tool.subject)]
@@ -62,7 +62,6 @@ def server_view(ctx: PageContext, name: str) -> ServerView:
 
 
 def _visible_servers(ctx: PageContext) -> Sequence[Upstream]:
-    pipeline = ctx.services.pipeline
     if ctx.is_admin:
-        return list(pipeline.upstreams.servers.values())
-    return pipeline.snapshot.router.servers_for(ctx.caller)
+        return list(ctx.runtime.upstreams.servers.values())
+    return ctx.runtime.snapshot.router.servers_for(ctx.caller)

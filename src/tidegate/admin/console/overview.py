@@ -26,11 +26,10 @@ class OverviewPage:
     async def show(self, ctx: PageContext, subpath: str) -> None:
         span = ctx.query["span"] if ctx.query.get("span") in SPANS else "hour"
         stats = self._stats_for(span, None if ctx.is_admin else ctx.session_user.user)
-        slots = await stats.buckets(ctx.services.database)
+        slots = await stats.buckets(ctx.runtime.database)
         counts = {ending: [slot.outcome_counts[ending] for slot in slots] for ending in _CHARTED_OUTCOMES}
         percentiles = {"p95": 0.95, "p50": 0.5}
         servers = sorted(server_views(ctx), key=lambda one: one.state != "failed")
-        pipeline = ctx.services.pipeline
         await ctx.render(
             "overview",
             span=span,
@@ -44,8 +43,8 @@ class OverviewPage:
             ),
             servers=servers,
             servers_shown=MAX_SERVERS_SHOWN,
-            mode=pipeline.snapshot.config.guard.mode,
-            audit_fault=ctx.is_admin and pipeline.recorder.audit_writer.error,
+            mode=ctx.runtime.config.guard.mode,
+            audit_fault=ctx.is_admin and ctx.runtime.audit.error,
         )
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Generic, NamedTuple, Protocol, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 from urllib.parse import quote, urlencode
 
 from tidegate.admin.console import permissions
@@ -15,8 +15,8 @@ from tidegate.core.call import Caller
 from tidegate.core.net.request import HttpRequest
 from tidegate.core.wire.revisions import Era
 from tidegate.endpoint import pages
-from tidegate.endpoint.http.services import RouteServices
 from tidegate.endpoint.requests import client_traits_for
+from tidegate.runtime.runtime import Runtime
 from tidegate.security.approvals.store import count_open
 
 ROOT = "/console"
@@ -25,12 +25,6 @@ PAGE_SIZE = 50
 _CONSOLE_CLIENT = client_traits_for(Era.MODERN, {"elicitation": {}})
 
 T = TypeVar("T")
-
-
-class GatewayControls(Protocol):
-    reload_config: Callable[[str], Awaitable[object]] | None
-
-    async def restart(self, server: str, user: str) -> None: ...
 
 
 class Paged(NamedTuple, Generic[T]):
@@ -51,15 +45,15 @@ class Paged(NamedTuple, Generic[T]):
 class PageContext:
     request: HttpRequest
     session_user: SessionUser
-    services: RouteServices
-    controls: GatewayControls
+    runtime: Runtime
+    reload: Callable[[str], Awaitable[object]] | None
     section: str | None = None
     query: FormFields = field(default_factory=FormFields)
     form: FormFields = field(default_factory=FormFields)
 
     @cached_property
     def is_admin(self) -> bool:
-        return permissions.is_admin(self.services, self.session_user)
+        return permissions.is_admin(self.runtime, self.session_user)
 
     @cached_property
     def caller(self) -> Caller:
@@ -92,25 +86,25 @@ class PageContext:
         parts = "".join(f"/{quote(part, safe='', errors='replace')}" for part in path if part)
         given = {name: value for name, value in query.items() if value not in (None, "")}
         query_string = f"?{urlencode(given, errors='replace')}" if given else ""
-        return quote(self.services.public_url.prefix) + ROOT + parts + query_string
+        return quote(self.runtime.public_url.prefix) + ROOT + parts + query_string
 
     def url_with(self, **changes: object) -> str:
         """This page's own, with some of its query changed."""
-        path = self.services.public_url.strip_prefix(self.request.path).removeprefix(ROOT)
+        path = self.runtime.public_url.strip_prefix(self.request.path).removeprefix(ROOT)
         return self.url(*path.split("/"), **{**self.query, "done": None} | changes)
 
     async def record(self, action: str, **detail: Any) -> None:
-        await self.services.audit(action, self.session_user.user, **detail)
+        await self.runtime.record(action, self.session_user.user, **detail)
 
     async def redirect(self, /, *path: str, **query: object) -> None:
         """After a change, which the next page must show."""
-        await self.services.cache_sync.refresh()
+        await self.runtime.cache_sync.refresh()
         await pages.redirect(self.request, self.session_user.url_with_proof(self.url(*path, **query)))
 
     async def render(self, template: str, status: int = 200, clients: Iterable[str | None] = (), **values: Any) -> None:
         """`clients` are the ids of those that the page will name."""
-        person = None if permissions.may_see_others(self.services, self.session_user) else self.session_user.person
-        async with self.services.database.read() as connection:
+        person = None if permissions.may_see_others(self.runtime, self.session_user) else self.session_user.person
+        async with self.runtime.database.read() as connection:
             waiting = await count_open(connection, person)
             names = await select_client_names(connection, set(filter(None, clients)))
         values |= {"visit": self, "url": self.url, "waiting": waiting, "client_names": names}

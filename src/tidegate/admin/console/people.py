@@ -14,7 +14,7 @@ from tidegate.auth.identity.grants import select_apps
 from tidegate.auth.identity.keyring import principal_for_key
 from tidegate.auth.identity.vault import AccountKey, select_accounts
 from tidegate.core.principal import fold_case
-from tidegate.security.guards.block_queries import select_blocks
+from tidegate.security.guards.block_store import select_blocks
 from tidegate.store.tables import oauth_grants
 
 
@@ -37,50 +37,49 @@ async def show(ctx: PageContext, tab: str) -> None:
     tabs = [one for one in _TABS if ctx.is_admin or one != "blocks"]
     if (tab := tab or "people") not in tabs:
         raise not_found("There is no such page.")
-    async with ctx.services.database.read() as connection:
+    async with ctx.runtime.database.read() as connection:
         rows = await _TABS[tab](ctx, connection)
-    pipeline = ctx.services.pipeline
     await ctx.render(
         f"people/{tab}",
         tab=tab,
         tabs=tabs,
         rows=ctx.paginate(rows),
-        blocked=pipeline.blocks.targets,
-        directory=pipeline.directory,
+        blocked=ctx.runtime.blocks.targets,
+        directory=ctx.runtime.directory,
     )
 
 
 async def handle_post(ctx: PageContext, tab: str) -> None:
-    services, form = ctx.services, ctx.form
+    runtime, form = ctx.runtime, ctx.form
     if not ctx.may_manage(person := fold_case(form["user"])):
         ctx.require_admin()
     if tab == "keys":
-        async with services.database.read() as connection:
+        async with runtime.database.read() as connection:
             keys = await select_keys(connection)
         if not any(key.id == form["id"] and fold_case(key.user) == person for key in keys):
             raise not_found("There is no such key.")
-        await revoke_key(services.database, form["id"])
-        services.audit_later("keys.revoke", ctx.session_user.user, id=form["id"], of=person)
+        await revoke_key(runtime.database, form["id"])
+        runtime.record_later("keys.revoke", ctx.session_user.user, id=form["id"], of=person)
         return await ctx.redirect("people", tab, done="revoked")
     if tab == "accounts":
-        account_index, account_key = (services.pipeline.upstreams.account_index, AccountKey(person, form["server"]))
+        account_index, account_key = (runtime.accounts, AccountKey(person, form["server"]))
         if account_index.version_of(account_key) is None:
             raise not_found("There is no such account.")
         await account_index.vault.put(account_key, None)
-        services.audit_later("account.disconnect", ctx.session_user.user, of=person, server=account_key.server)
+        runtime.record_later("account.disconnect", ctx.session_user.user, of=person, server=account_key.server)
         return await ctx.redirect("people", tab, done="disconnected")
     if tab not in ("", "clients"):
         raise not_found("There is no such action.")
     client = form["client"] if tab else None
-    async with services.database.write() as connection:
+    async with runtime.database.write() as connection:
         ended = await people.sign_out(connection, person, client)
-    services.audit_later("people.sign_out", ctx.session_user.user, of=person, app=client, grants=ended)
+    runtime.record_later("people.sign_out", ctx.session_user.user, of=person, app=client, grants=ended)
     return await ctx.redirect("people", tab, done="revoked" if client else "signed-out")
 
 
 async def _people_rows(ctx: PageContext, connection: AsyncConnection) -> list[PersonRow]:
     known: dict[str, float | None] = {ctx.session_user.person: None}
-    known |= dict.fromkeys(fold_case(key.user) for key in ctx.services.config.keys)
+    known |= dict.fromkeys(fold_case(key.user) for key in ctx.runtime.config.keys)
     known |= await people.list_people(connection)
     names = sorted(name for name in known if _is_shown(ctx, name))
     return [PersonRow(name, known[name]) for name in names]
@@ -89,7 +88,7 @@ async def _people_rows(ctx: PageContext, connection: AsyncConnection) -> list[Pe
 async def _key_rows(ctx: PageContext, connection: AsyncConnection) -> list[KeyRow]:
     stored = reversed(await select_keys(connection))
     keys = [KeyRow(k.id, k.user, k.name, k.groups, k.created_at, k.revoked_at) for k in stored]
-    configured = map(principal_for_key, ctx.services.config.keys)
+    configured = map(principal_for_key, ctx.runtime.config.keys)
     keys += [KeyRow(who.client, who.user, None, who.groups, None) for who in configured]
     keys.sort(key=lambda key: key.revoked_at is not None)
     return [key for key in keys if _is_shown(ctx, fold_case(key.user), key.id, key.name)]

@@ -3,34 +3,34 @@
 from tidegate.auth.oauth.browser_sessions import SessionUser
 from tidegate.config.guard import SELF, ApprovalAction
 from tidegate.core.principal import OWNER, person_of
-from tidegate.endpoint.http.services import RouteServices
+from tidegate.runtime.runtime import Runtime
 
 
-def is_admin(services: RouteServices, session_user: SessionUser) -> bool:
+def is_admin(runtime: Runtime, session_user: SessionUser) -> bool:
     """The owner is, as only someone who can run the commands can sign in as them."""
-    admins = services.config.admins or ()
-    return session_user.person == OWNER or not _principal_tags(services, session_user).isdisjoint(admins)
+    admins = runtime.config.admins or ()
+    return session_user.person == OWNER or not _principal_tags(runtime, session_user).isdisjoint(admins)
 
 
-def permitted_actions(services: RouteServices, session_user: SessionUser, user: str) -> set[ApprovalAction]:
+def permitted_actions(runtime: Runtime, session_user: SessionUser, user: str) -> set[ApprovalAction]:
     if session_user.person == OWNER:
         return set(ApprovalAction)
-    config, tags = services.config, _principal_tags(services, session_user)
+    config, tags = runtime.config, _principal_tags(runtime, session_user)
     tags |= {SELF} if session_user.person == person_of(user) else set()
     default_approvers = {SELF, *(config.admins or ())}
     return {act for act in ApprovalAction if not tags.isdisjoint(config.guard.approvers.get(act, default_approvers))}
 
 
-def may_see(services: RouteServices, session_user: SessionUser, user: str) -> bool:
-    return session_user.person == person_of(user) or may_see_others(services, session_user)
+def may_see(runtime: Runtime, session_user: SessionUser, user: str) -> bool:
+    return session_user.person == person_of(user) or may_see_others(runtime, session_user)
 
 
-def may_see_others(services: RouteServices, session_user: SessionUser) -> bool:
+def may_see_others(runtime: Runtime, session_user: SessionUser) -> bool:
     """Their held calls, taint and allowances, that is."""
-    tags, approvers = (_principal_tags(services, session_user), services.config.guard.approvers.values())
-    return is_admin(services, session_user) or not all(map(tags.isdisjoint, approvers))
+    tags, approvers = (_principal_tags(runtime, session_user), runtime.config.guard.approvers.values())
+    return is_admin(runtime, session_user) or not all(map(tags.isdisjoint, approvers))
 
 
-def _principal_tags(services: RouteServices, session_user: SessionUser) -> set[str]:
-    tags = services.pipeline.directory.with_groups(session_user.principal).tags
+def _principal_tags(runtime: Runtime, session_user: SessionUser) -> set[str]:
+    tags = runtime.directory.with_groups(session_user.principal).tags
     return tags - {f"client:{session_user.principal.client}"}

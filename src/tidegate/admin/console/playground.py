@@ -44,7 +44,7 @@ async def show(ctx: PageContext, subpath: str) -> None:
 
 
 async def handle_post(ctx: PageContext, subpath: str) -> None:
-    tool, one_time_tokens = (await _requested_tool(ctx), OneTimeTokens(ctx.services.database, ctx.services.secret))
+    tool, one_time_tokens = (await _requested_tool(ctx), OneTimeTokens(ctx.runtime.database, ctx.runtime.secret))
     if "round" in ctx.form:
         return await _submit_answers(ctx, tool, one_time_tokens)
     try:
@@ -87,7 +87,7 @@ async def _run_round(
     caller = ctx.caller._replace(server=tool.subject.server)
     call, form_values = (Call(caller, "tools/call", dict(state["params"]), continuation=resumes), state["typed"])
     try:
-        result = await ctx.services.pipeline.handle(call)
+        result = await ctx.runtime.pipeline.handle(call)
     except RpcError as error:
         return await _show_form(ctx, tool, form_values, error=error, ending=OutcomeKind.FAILED, call_id=call.id)
     if result["resultType"] == "complete":
@@ -96,7 +96,7 @@ async def _run_round(
         return await _show_form(ctx, tool, form_values, result=result, call_id=call.id, **shown)
     state |= {"questions": result.get("inputRequests", {}), "state": result["requestState"]}
     kind = _round_token_kind(ctx, tool)
-    seconds = ctx.services.config.limits.input_timeout
+    seconds = ctx.runtime.config.limits.input_timeout
     token = await one_time_tokens.issue(kind, state, seconds, ctx.session_user.person)
     return await _show_form(ctx, tool, form_values, questions=_question_forms(state["questions"]), round=token)
 

@@ -5,13 +5,13 @@ from functools import partial
 
 from tidegate.admin.console import activity, approvals, blocks, people, playground, render, servers
 from tidegate.admin.console.overview import OverviewPage
-from tidegate.admin.console.page_context import ROOT, GatewayControls, PageContext, not_found
+from tidegate.admin.console.page_context import ROOT, PageContext, not_found
 from tidegate.auth.oauth.forms import FormFields, OAuthError, parse_fields
 from tidegate.auth.oauth.routes import OAuthRoutes, enforce_rate_limit, to_oauth_error
 from tidegate.config.units import Rate
 from tidegate.core.errors import UserError
 from tidegate.core.net.request import HttpError, HttpRequest
-from tidegate.endpoint.http.services import RouteServices
+from tidegate.runtime.runtime import Runtime
 from tidegate.store.cluster.rate_limiter import LocalRateLimiter
 from tidegate.store.errors import DatabaseError
 
@@ -24,10 +24,10 @@ PageHandler = Callable[[PageContext, str], Awaitable[None]]
 
 
 class Console:
-    def __init__(self, services: RouteServices, oauth: OAuthRoutes, controls: GatewayControls) -> None:
-        self._services = services
+    def __init__(self, runtime: Runtime, oauth: OAuthRoutes, reload: Callable[[str], Awaitable[object]] | None) -> None:
+        self._runtime = runtime
         self._oauth = oauth
-        self._controls = controls
+        self._reload = reload
         self._rate_limiter = LocalRateLimiter()
         self._routes: dict[tuple[str, str], PageHandler] = {
             ("GET", ""): OverviewPage().show,
@@ -60,7 +60,7 @@ class Console:
             return await self._handle_unauthenticated(request, path)
         browser_sessions.check_not_blocked(session_user)
         enforce_rate_limit(self._rate_limiter, RATE_LIMIT, ("console", session_user.person), request, "you")
-        ctx = PageContext(request, session_user, self._services, self._controls, form=form)
+        ctx = PageContext(request, session_user, self._runtime, self._reload, form=form)
         try:
             return await self._route(ctx, path)
         except DatabaseError:

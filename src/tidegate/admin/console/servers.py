@@ -33,12 +33,12 @@ async def show(ctx: PageContext, name: str) -> None:
 async def handle_post(ctx: PageContext, name: str) -> None:
     ctx.require_admin()
     action, user = ctx.form["do"], ctx.session_user.user
-    if action == "reload" and ctx.controls.reload_config:
-        await ctx.controls.reload_config(user)
+    if action == "reload" and ctx.reload:
+        await ctx.reload(user)
         return await ctx.redirect("servers", done="reloaded")
     view = server_view(ctx, name)
     if action == "restart":
-        await ctx.controls.restart(name, user)
+        await ctx.runtime.reloader.restart(name, user)
         return await ctx.redirect("servers", name, done="restarted")
     if action not in ("accept", "dismiss"):
         raise not_found("There is no such action.")
@@ -85,10 +85,10 @@ async def _show_tool(ctx: PageContext, view: ServerView) -> None:
         server=view,
         tool=tool,
         advice=await asyncio.to_thread(lint_tool, tool.pin.raw) if is_linted else [],
-        is_strict=ctx.services.pipeline.snapshot.config.guard.mode is GuardMode.STRICT,
+        is_strict=ctx.runtime.config.guard.mode is GuardMode.STRICT,
         set_command=f"tidegate labels set {shlex.quote(str(tool.subject))} --effect EFFECT",
         is_usable=tool in view.usable_tools,
-        is_blocked=ctx.services.pipeline.blocks.blocks_subject(tool.subject),
+        is_blocked=ctx.runtime.blocks.blocks_subject(tool.subject),
         reviews=await _pending_reviews(ctx, view, name=(tool.source or tool).name),
     )
 
@@ -101,7 +101,7 @@ async def _pending_reviews(
         for key, old in view.unreviewed.items()
         if name in (None, key[1]) and (digests is None or key[2] in digests)
     )
-    selected, pins = dict(islice(chosen, MAX_REVIEWS_SHOWN)), ctx.services.pipeline.upstreams.pins
+    selected, pins = dict(islice(chosen, MAX_REVIEWS_SHOWN)), ctx.runtime.pins
     return await pins.load_reviews(view.server.config, selected) if selected else []
 
 
@@ -109,7 +109,7 @@ async def _accept_or_dismiss(ctx: PageContext, view: ServerView, digests: list[s
     """A digest names the very text that was shown."""
     if not (reviews := await _pending_reviews(ctx, view, digests=digests[:MAX_REVIEWS_SHOWN])):
         raise UserError("That definition no longer waits. It may have changed again.")
-    await resolve_reviews(ctx.services.database, reviews, ctx.record, accept=accepts)
+    await resolve_reviews(ctx.runtime.database, reviews, ctx.record, accept=accepts)
 
 
 def _display_address(server: ServerConfig) -> str:

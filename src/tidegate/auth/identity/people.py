@@ -10,7 +10,7 @@ from tidegate.auth.identity.api_keys import mark_revoked, select_keys
 from tidegate.auth.identity.directory import USER
 from tidegate.auth.identity.grants import revoke_grants, update_grant_groups
 from tidegate.core.principal import fold_case
-from tidegate.security.approvals.allowances import revoke
+from tidegate.security.allowances import revoke
 from tidegate.security.taint.store import copy_taints_on_rename
 from tidegate.store.sync import next_version
 from tidegate.store.tables import (

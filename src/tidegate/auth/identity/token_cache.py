@@ -38,10 +38,10 @@ class VerifiedToken(NamedTuple):
 
 
 class TokenCache:
-    def __init__(self, on_revoked: Callable[[Principal], None]) -> None:
+    def __init__(self) -> None:
         self.generation = 0
         """A verification that a change overtook has to be made again."""
-        self._on_revoked = on_revoked
+        self.on_revoked: list[Callable[[Principal], None]] = []
         self._by_digest: dict[str, VerifiedToken] = {}
         self._by_principal: dict[tuple[Principal, object], VerifiedToken] = {}
         """Who may have a stream or call open: those outlast a token's place above."""
@@ -83,7 +83,9 @@ class TokenCache:
 
     def _revoke_where(self, predicate: Callable[[VerifiedToken], bool]) -> None:
         for key in [key for key, one in self._by_principal.items() if predicate(one)]:
-            self._on_revoked(self._by_principal.pop(key).principal)
+            principal = self._by_principal.pop(key).principal
+            for callback in self.on_revoked:
+                callback(principal)
 
     def _evict_where(self, predicate: Callable[[VerifiedToken], bool]) -> None:
         for digest in [digest for digest, one in self._by_digest.items() if predicate(one)]:

@@ -21,7 +21,7 @@ from tidegate.core.hosts import is_loopback
 from tidegate.core.net.request import HttpRequest
 from tidegate.core.wire.codec import Object
 from tidegate.endpoint import pages
-from tidegate.endpoint.http.services import RouteServices
+from tidegate.runtime.runtime import Runtime
 from tidegate.store.one_time_tokens import OneTimeTokens
 from tidegate.upstream.accounts.oauth_client import with_query
 
@@ -35,22 +35,22 @@ _APP_BUG_ADVICE = "This is a fault of the app. Update it, or tell its makers."
 class AuthorizationEndpoint:
     def __init__(
         self,
-        services: RouteServices,
+        runtime: Runtime,
         clients: OAuthClientRegistry,
         browser_sessions: BrowserSessions,
         sign_in: SignInFlow,
         one_time_tokens: OneTimeTokens,
     ) -> None:
-        self._services = services
+        self._runtime = runtime
         self._clients = clients
         self._browser_sessions = browser_sessions
         self._sign_in = sign_in
         self._one_time_tokens = one_time_tokens
-        self._sealer = services.secret.sealer_for("consent 1")
+        self._sealer = runtime.secret.sealer_for("consent 1")
 
     async def show_consent(self, request: HttpRequest) -> None:
         """Each time: on a person's own computer, any program can pose as a client seen before."""
-        query, public_url = parse_fields(request.query), self._services.public_url
+        query, public_url = parse_fields(request.query), self._runtime.public_url
         client = await self._clients.find(query["client_id"])
         auth_request = self._validate_request(client, query)
         if (session_user := await self._sign_in.require_user(request, PATH)) is None:
@@ -89,9 +89,9 @@ class AuthorizationEndpoint:
                 "access_denied", "The user said no.", user=session_user.user, client=auth_request["client"]
             )
             raise self._with_redirect(oauth_error, auth_request, immediately=True)
-        redirect_uri = self._services.pipeline.snapshot.redactor.text(auth_request["redirect_uri"])
+        redirect_uri = self._runtime.snapshot.redactor.text(auth_request["redirect_uri"])
         detail = {"redirect_uri": redirect_uri, "endpoint": auth_request["endpoint"]}
-        await self._services.audit("oauth.consent", session_user.user, auth_request["client"], **detail)
+        await self._runtime.record("oauth.consent", session_user.user, auth_request["client"], **detail)
         grant_fields = {"user": session_user.user, "groups": session_user.groups, "by": session_user.vouched_by}
         grant_fields["grant"] = secrets.token_hex(16)
         code = await self._one_time_tokens.issue(
@@ -106,7 +106,7 @@ class AuthorizationEndpoint:
             cause = "The app wants you sent to an address that it has not registered."
             advice = "If you did not just connect an app, close this page. Otherwise tell its makers."
             raise OAuthError("invalid_redirect_uri", cause, advice, client=client.id, redirect_uri=redirect_uri)
-        if not is_client_allowed(self._services.config.auth, client.id, redirect_uri):
+        if not is_client_allowed(self._runtime.config.auth, client.id, redirect_uri):
             raise client_not_allowed_error(client.id, redirect_uri)
         auth_request = {"client": client.id, "redirect_uri": redirect_uri, "state": query.get("state")}
         try:
@@ -115,7 +115,7 @@ class AuthorizationEndpoint:
             challenge = query.get("code_challenge", "")
             if query.get("code_challenge_method") != "S256" or not _PKCE_CHALLENGE.fullmatch(challenge):
                 raise OAuthError("invalid_request", "PKCE with S256 is required.", _APP_BUG_ADVICE)
-            public_url = self._services.public_url
+            public_url = self._runtime.public_url
             endpoint = endpoint_for_resource(public_url, query.get("resource", public_url.base))
         except OAuthError as oauth_error:
             oauth_error.client = client.id
@@ -133,5 +133,5 @@ class AuthorizationEndpoint:
 
     def _redirect_url(self, auth_request: Object, **params: str) -> str:
         return with_query(
-            auth_request["redirect_uri"], **params, state=auth_request["state"], iss=self._services.public_url.base
+            auth_request["redirect_uri"], **params, state=auth_request["state"], iss=self._runtime.public_url.base
         )

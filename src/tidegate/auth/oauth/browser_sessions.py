@@ -23,7 +23,7 @@ from tidegate.core.hosts import is_loopback
 from tidegate.core.net.request import HttpRequest
 from tidegate.core.principal import Principal, person_of
 from tidegate.endpoint import pages
-from tidegate.endpoint.http.services import RouteServices
+from tidegate.runtime.runtime import Runtime
 from tidegate.store.one_time_tokens import OneTimeTokens
 
 SESSION_TTL_SECONDS = 12 * 3600
@@ -72,8 +72,8 @@ class SessionUser(NamedTuple):
 
 
 class BrowserSessions:
-    def __init__(self, services: RouteServices, one_time_tokens: OneTimeTokens) -> None:
-        self._services = services
+    def __init__(self, runtime: Runtime, one_time_tokens: OneTimeTokens) -> None:
+        self._runtime = runtime
         self._one_time_tokens = one_time_tokens
 
     async def current_user(self, request: HttpRequest) -> SessionUser | None:
@@ -101,7 +101,7 @@ class BrowserSessions:
         """A form that one of our own pages has sent, in this very session, and its sender."""
         form, session_user = (await read_form(request, limit, max_fields), await self._load_session(request))
         origin = request.headers.get("origin")
-        is_ours = origin is None or self._services.public_url.is_same_origin(origin)
+        is_ours = origin is None or self._runtime.public_url.is_same_origin(origin)
         if not (session_user and is_ours and _is_valid_csrf(session_user, form.get("csrf", ""))):
             cause = "This form did not come from the gateway's own page, or you have since signed out."
             advice = "Go back, and load the page again."
@@ -113,12 +113,12 @@ class BrowserSessions:
         return session_user, form
 
     def check_not_blocked(self, session_user: SessionUser) -> None:
-        if self._services.pipeline.blocks.blocks_principal(session_user.principal):
+        if self._runtime.blocks.blocks_principal(session_user.principal):
             cause = "An administrator has blocked you."
             raise OAuthError("blocked", cause, CONTACT_ADMIN_ADVICE, status=403, user=session_user.user)
 
     async def sign_in(self, request: HttpRequest, user: str, groups: list[str], vouched_by: str) -> SessionUser:
-        public_url = self._services.public_url
+        public_url = self._runtime.public_url
         # Browsers take loopback for secure, and send even a `Secure` cookie to its plain ports.
         is_shared = not public_url.is_secure or is_loopback(urlsplit(public_url.base).hostname or "")
         # Settled here, so that whoever gets the cookie later cannot pass for a program.
@@ -147,9 +147,9 @@ class BrowserSessions:
     async def _load_session(self, request: HttpRequest) -> SessionUser | None:
         cookie = self._get_cookie(request, _SESSION_COOKIE)
         session = await self._one_time_tokens.peek(_SESSION_TOKEN_KIND, cookie) if cookie else None
-        if session is None or self._services.pipeline.directory.is_deactivated(session["user"]):
+        if session is None or self._runtime.directory.is_deactivated(session["user"]):
             return None
-        is_vouched_for = session["vouched_by"] in self._services.config.auth.identity_sources
+        is_vouched_for = session["vouched_by"] in self._runtime.config.auth.identity_sources
         return SessionUser(**session) if is_vouched_for else None
 
     def _get_cookie(self, request: HttpRequest, kind: str) -> str | None:
@@ -159,7 +159,7 @@ class BrowserSessions:
 
     def _set_cookie(self, request: HttpRequest, kind: str, value: str, seconds: int) -> None:
         cookie = f"{self._cookie_name(kind)}={value}; Path=/; Max-Age={seconds}; HttpOnly; SameSite=Lax"
-        public_url = self._services.public_url
+        public_url = self._runtime.public_url
         if public_url.is_secure:
             cookie += "; Secure"
         if not public_url.is_configured and (port := urlsplit(public_url.base_for_request(request)).port):
@@ -168,7 +168,7 @@ class BrowserSessions:
 
     def _cookie_name(self, kind: str) -> str:
         """Browsers keep cookies by host alone, and one machine may run several gateways."""
-        public_url = self._services.public_url
+        public_url = self._runtime.public_url
         port = urlsplit(public_url.base).port
         return f"{'__Host-' * public_url.is_secure}tidegate-{kind}" + (f"-{port}" if port else "")
 

@@ -19,7 +19,7 @@ from tidegate.core.lru import lru_put
 from tidegate.core.net.safe_fetch import AllowedHosts, FetchError, FetchResponse, fetch
 from tidegate.core.text import shorten
 from tidegate.core.wire.codec import Object
-from tidegate.endpoint.http.services import RouteServices
+from tidegate.runtime.runtime import Runtime
 from tidegate.store.tables import oauth_clients as registered
 
 DYNAMIC_CLIENT_PREFIX = "app-"
@@ -53,19 +53,19 @@ class OAuthClientInfo:
 
 
 class OAuthClientRegistry:
-    def __init__(self, services: RouteServices) -> None:
-        self._services = services
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
         self._document_cache: dict[str, tuple[OAuthClientInfo, float]] = {}
 
     async def find(self, client_id: str) -> OAuthClientInfo:
-        auth = self._services.config.auth
+        auth = self._runtime.config.auth
         if known := auth.clients.get(client_id):
             return _from_config(known)
         if _DOCUMENT_URL.fullmatch(client_id):
             if not is_client_allowed(auth, client_id, None):
                 raise client_not_allowed_error(client_id)
             return await self._fetch_document_client(client_id)
-        async with self._services.database.read() as connection:
+        async with self._runtime.database.read() as connection:
             query = select(registered).where(registered.c.id == client_id[:100].replace("\0", ""))
             row = (await connection.execute(query)).first()
         if row is None or row.id != client_id or _has_expired(row.created_at, row.used_at):
@@ -81,7 +81,7 @@ class OAuthClientRegistry:
         if method not in AUTH_METHODS[:3]:
             problem = f"`token_endpoint_auth_method` must be one of {', '.join(AUTH_METHODS[:3])}."
             raise OAuthError("invalid_client_metadata", problem)
-        if not any(is_client_allowed(self._services.config.auth, "", uri) for uri in uris):
+        if not any(is_client_allowed(self._runtime.config.auth, "", uri) for uri in uris):
             cause = "No redirect URI is on the gateway's allow-list (`auth.clients`)."
             raise OAuthError("invalid_redirect_uri", cause, redirect_uri=" ".join(uris))
         client_id, now = f"{DYNAMIC_CLIENT_PREFIX}{secrets.token_hex(12)}", time.time()
@@ -99,7 +99,7 @@ class OAuthClientRegistry:
         } | ({"client_secret": secret, "client_secret_expires_at": 0} if secret else {})
 
     async def mark_used(self, client: OAuthClientInfo) -> None:
-        async with self._services.database.write() as connection:
+        async with self._runtime.database.write() as connection:
             update = registered.update().where(registered.c.id == client.id)
             await connection.execute(update.values(used_at=time.time()))
 
@@ -111,7 +111,7 @@ class OAuthClientRegistry:
             | (registered.c.used_at < now - IDLE_SECONDS)
             | registered.c.id.in_(surplus.offset(MAX_UNUSED_CLIENTS - 1))
         )
-        async with self._services.database.write() as connection:
+        async with self._runtime.database.write() as connection:
             await connection.execute(registered.delete().where(has_expired))
             await connection.execute(registered.insert().values(row))
 
@@ -119,7 +119,7 @@ class OAuthClientRegistry:
         if (cached := self._document_cache.get(url)) and cached[1] > time.monotonic():
             return cached[0]
         allowed_hosts = AllowedHosts.from_urls(
-            *(one for one in self._services.config.auth.allowed if one.startswith("https://"))
+            *(one for one in self._runtime.config.auth.allowed if one.startswith("https://"))
         )
         try:
             fetched = (await fetch(url, allowed_hosts, max_bytes=MAX_DOCUMENT_BYTES)).raise_for_status()

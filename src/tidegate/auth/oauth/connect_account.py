@@ -10,7 +10,7 @@ from tidegate.config.addresses import Remote
 from tidegate.core.net.request import HttpRequest
 from tidegate.core.net.safe_fetch import validate_url
 from tidegate.endpoint import pages
-from tidegate.endpoint.http.services import RouteServices
+from tidegate.runtime.runtime import Runtime
 from tidegate.store.one_time_tokens import OneTimeTokens
 from tidegate.upstream.accounts.auth_code_flow import AuthCodeFlow
 from tidegate.upstream.accounts.challenge import BearerChallenge
@@ -29,19 +29,19 @@ _RETRY_ADVICE = "Try the tool again in your app, which gives you a link of your 
 class ConnectAccountPages:
     def __init__(
         self,
-        services: RouteServices,
+        runtime: Runtime,
         browser_sessions: BrowserSessions,
         sign_in: SignInFlow,
         one_time_tokens: OneTimeTokens,
     ) -> None:
-        self._services = services
+        self._runtime = runtime
         self._browser_sessions = browser_sessions
         self._sign_in = sign_in
         self._one_time_tokens = one_time_tokens
-        self._account_index = services.pipeline.upstreams.account_index
+        self._account_index = runtime.accounts
 
     async def show_form(self, request: HttpRequest, name: str) -> None:
-        query, public_url = parse_fields(request.query), self._services.public_url
+        query, public_url = parse_fields(request.query), self._runtime.public_url
         owner = self._link_owner(request, name)
         session_user = await self._sign_in.require_user(request, PATH + name, owner)
         if session_user is None:
@@ -102,8 +102,8 @@ class ConnectAccountPages:
         await self._on_connected(request, session_user, flow_state["server"])
 
     async def _on_connected(self, request: HttpRequest, session_user: SessionUser, name: str) -> None:
-        self._services.audit_later("account.connect", session_user.user, server=name)
-        await self._services.cache_sync.refresh()
+        self._runtime.record_later("account.connect", session_user.user, server=name)
+        await self._runtime.cache_sync.refresh()
         await self._show_connected(request, session_user, name)
 
     async def _show_connected(self, request: HttpRequest, session_user: SessionUser, name: str) -> None:
@@ -111,7 +111,7 @@ class ConnectAccountPages:
         await pages.render(
             request,
             "notice",
-            base=self._services.public_url.base,
+            base=self._runtime.public_url.base,
             visitor=session_user,
             title=title,
             paragraphs=paragraphs,
@@ -127,13 +127,13 @@ class ConnectAccountPages:
 
     def _find_upstream(self, name: str, session_user: SessionUser) -> tuple[Upstream, AuthCodeFlow]:
         """The link was given to someone who may use the server, so nothing more is asked."""
-        server = self._services.pipeline.upstreams.servers.get(name)
+        server = self._runtime.upstreams.servers.get(name)
         address, account = (server.config.address, server.config.account) if server else (None, None)
         if not (server and server.per_user and account and isinstance(address, Remote)):
             cause = "There is no such server that takes a personal account."
             raise OAuthError("not_found", cause, CONTACT_ADMIN_ADVICE, status=404, user=session_user.user)
         source = TokenSource(self._account_index, AccountKey(session_user.person, name), address.url, account)
-        return server, AuthCodeFlow(source, self._services.public_url.base)
+        return server, AuthCodeFlow(source, self._runtime.public_url.base)
 
 
 def _check_link_owner(session_user: SessionUser, owner: str) -> None:

@@ -11,7 +11,7 @@ from tidegate.core import principal
 from tidegate.core.net.safe_fetch import PROVIDER_HOSTS, fetch
 from tidegate.core.principal import RESERVED_USERS
 from tidegate.core.wire.codec import Object
-from tidegate.endpoint.http.services import RouteServices
+from tidegate.runtime.runtime import Runtime
 from tidegate.upstream.accounts.discovery import fetch_issuer_metadata, is_same_issuer
 
 MAX_GROUPS = 2_000
@@ -29,8 +29,8 @@ class ExternalIdentity(NamedTuple):
 class ExternalIssuers:
     """Its methods raise `InvalidToken`."""
 
-    def __init__(self, services: RouteServices) -> None:
-        self._services = services
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
         self._keys: dict[IssuerConfig, JwksCache] = {}
 
     async def verify(self, token: Jwt, trusted: list[IssuerConfig], skew: int = CLOCK_SKEW) -> IssuerConfig:
@@ -44,18 +44,18 @@ class ExternalIssuers:
 
     async def admit_identity(self, identity: ExternalIdentity) -> None:
         """Every name that comes from a provider passes here."""
-        name, directory = principal.fold_case(identity.user), self._services.pipeline.directory
+        name, directory = principal.fold_case(identity.user), self._runtime.directory
         if not principal.is_valid_name(name) or name in RESERVED_USERS or name.startswith("os:"):
             raise InvalidToken("the provider gave a name that is malformed or reserved")
         if directory.is_deactivated(name):
             raise InvalidToken("the directory has deactivated this user")
         # Were the two names to differ, deactivating the one would not reach the other.
-        if self._services.config.auth.scim_token and not directory.is_active(name):
+        if self._runtime.config.auth.scim_token and not directory.is_active(name):
             raise InvalidToken("the directory has no user with this userName")
-        async with self._services.database.read() as connection:
+        async with self._runtime.database.read() as connection:
             is_bound = await people.find_subject(connection, identity.issuer, name) == identity.subject
         if not is_bound:
-            async with self._services.database.write(is_urgent=True) as connection:
+            async with self._runtime.database.write(is_urgent=True) as connection:
                 is_bound = await people.bind_subject(
                     connection, identity.issuer, name, identity.subject, identity.groups
                 )
@@ -65,7 +65,7 @@ class ExternalIssuers:
     async def fill_missing_claims(self, claims: Object, issuer: IssuerConfig) -> Object:
         """An ID-JAG may hold little but `sub`. What it lacks is as at the person's last sign-in."""
         claim, subject = issuer.user_claim or "email", str(claims.get("sub"))
-        async with self._services.database.read() as connection:
+        async with self._runtime.database.read() as connection:
             known = subject.isprintable() and await people.last_known_identity(connection, issuer.url, subject)
         if not known:
             return claims

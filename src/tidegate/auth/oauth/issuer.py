@@ -12,7 +12,7 @@ from tidegate.auth.identity.signing import ALGORITHM, derive_signing_key, public
 from tidegate.auth.identity.token_cache import ACCESS_TOKEN_TTL_SECONDS, SIGNING_KEY_PURPOSE
 from tidegate.auth.oauth.jwts import Jwt
 from tidegate.core.wire.codec import Object
-from tidegate.endpoint.http.services import RouteServices
+from tidegate.runtime.runtime import Runtime
 from tidegate.store.sealer import base64url
 from tidegate.store.wrapped_keys import DataKey, WrappedKeys
 
@@ -23,15 +23,15 @@ _REFRESH_TOKEN = re.compile(r"tg_r([0-9a-f]{32})_([0-9]{1,9})_[\w-]{43}", re.ASC
 
 
 class TokenIssuer:
-    def __init__(self, services: RouteServices) -> None:
-        self._services = services
-        self._keys = WrappedKeys(services.secret, SIGNING_KEY_PURPOSE)
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._keys = WrappedKeys(runtime.secret, SIGNING_KEY_PURPOSE)
         self._signing_keys: dict[str, jwk.ECKey] = {}
 
     async def issue_tokens(self, grant: Grant, *, refreshable: bool) -> Object:
-        async with self._services.database.write() as connection:
+        async with self._runtime.database.write() as connection:
             key = await self._keys.current(connection)
-        public_url, now = self._services.public_url, int(time.time())
+        public_url, now = self._runtime.public_url, int(time.time())
         ttl = min(ACCESS_TOKEN_TTL_SECONDS, int(grant.expires_at) - now)
         claims = {
             "iss": public_url.base,
@@ -53,7 +53,7 @@ class TokenIssuer:
     async def verify_access_token(self, token: Jwt) -> str:
         """Raises `InvalidToken` unless it is an access token of ours."""
         keys = [key for key in await self._valid_keys() if key.id == token.header.get("kid")]
-        token.verify(map(self._signing_key, keys), self._services.public_url.base, skew=0)
+        token.verify(map(self._signing_key, keys), self._runtime.public_url.base, skew=0)
         return str(token.claims["sid"])
 
     async def has_own_key_id(self, token: Jwt) -> bool:
@@ -71,11 +71,11 @@ class TokenIssuer:
 
     def _refresh_token(self, grant_id: str, generation: int) -> str:
         """Derived, so that none is stored, and a retry gets the same successor."""
-        key, name = self._services.secret.derive_key("refresh token 1"), f"{grant_id}_{generation}"
+        key, name = self._runtime.secret.derive_key("refresh token 1"), f"{grant_id}_{generation}"
         return f"tg_r{name}_{base64url(hmac.digest(key, name.encode(), 'sha256'))}"
 
     async def _valid_keys(self) -> list[DataKey]:
-        async with self._services.database.read() as connection:
+        async with self._runtime.database.read() as connection:
             keys = await self._keys.all(connection)
         return [k for k in keys if not k.retired_at or k.retired_at > time.time() - ACCESS_TOKEN_TTL_SECONDS]
 

@@ -7,8 +7,8 @@ from tidegate.auth.oauth.forms import OAuthError
 from tidegate.auth.oauth.issuer import SCOPE
 from tidegate.auth.oauth.jwts import ALGORITHMS
 from tidegate.config.auth.gateway import AuthConfig
+from tidegate.core.net.public_url import PublicUrl
 from tidegate.core.wire.codec import Object
-from tidegate.endpoint.http.public_url import PublicUrl
 from tidegate.upstream.accounts.oauth_client import JWT_BEARER
 
 # Whether or not there is such a server: a stranger is not to learn which exist.

@@ -9,9 +9,9 @@ from tidegate.auth.oauth.external_issuers import ExternalIdentity, ExternalIssue
 from tidegate.auth.oauth.forms import FormFields
 from tidegate.auth.oauth.jwts import Jwt
 from tidegate.config.auth.providers import OidcConfig
+from tidegate.core.net.public_url import PublicUrl
 from tidegate.core.net.safe_fetch import PROVIDER_HOSTS, fetch
 from tidegate.core.wire.codec import Object
-from tidegate.endpoint.http.public_url import PublicUrl
 from tidegate.upstream.accounts import oauth_client as oauth
 from tidegate.upstream.accounts.discovery import fetch_issuer_metadata
 

@@ -17,14 +17,14 @@ from tidegate.auth.oauth.token_endpoint import TokenEndpoint
 from tidegate.auth.oauth.verifier import TokenVerifier
 from tidegate.config.units import Rate
 from tidegate.core.errors import UserError
+from tidegate.core.net.public_url import RESOURCE_METADATA_PATH
 from tidegate.core.net.request import HttpError, HttpRequest
 from tidegate.core.net.safe_fetch import FetchError
 from tidegate.core.text import printable, shorten
 from tidegate.core.wire.codec import Object, decode_object
 from tidegate.endpoint import pages
 from tidegate.endpoint.http.origins import serve_preflight
-from tidegate.endpoint.http.public_url import RESOURCE_METADATA_PATH
-from tidegate.endpoint.http.services import RouteServices
+from tidegate.runtime.runtime import Runtime
 from tidegate.store.cluster.rate_limiter import LocalRateLimiter
 from tidegate.store.one_time_tokens import OneTimeTokens
 from tidegate.upstream.accounts import auth_code_flow
@@ -40,20 +40,20 @@ ApiRoute = Callable[[HttpRequest], Awaitable[Object]]
 
 
 class OAuthRoutes:
-    def __init__(self, services: RouteServices) -> None:
-        self._services = services
-        one_time_tokens, issuers = (OneTimeTokens(services.database, services.secret), ExternalIssuers(services))
-        self._token_issuer, self._clients = TokenIssuer(services), OAuthClientRegistry(services)
-        self.browser_sessions = BrowserSessions(services, one_time_tokens)
+    def __init__(self, runtime: Runtime, *, requires_auth: bool) -> None:
+        self._runtime, self._requires_auth = runtime, requires_auth
+        one_time_tokens, issuers = (OneTimeTokens(runtime.database, runtime.secret), ExternalIssuers(runtime))
+        self._token_issuer, self._clients = TokenIssuer(runtime), OAuthClientRegistry(runtime)
+        self.browser_sessions = BrowserSessions(runtime, one_time_tokens)
         self._rate_limiter = LocalRateLimiter()
-        self.token_verifier = TokenVerifier(services, self._token_issuer, issuers)
-        sign_in = self.sign_in = SignInFlow(services, self.browser_sessions, issuers, one_time_tokens)
-        token_endpoint = TokenEndpoint(services, self._token_issuer, self._clients, issuers, one_time_tokens)
+        self.token_verifier = TokenVerifier(runtime, self._token_issuer, issuers)
+        sign_in = self.sign_in = SignInFlow(runtime, self.browser_sessions, issuers, one_time_tokens)
+        token_endpoint = TokenEndpoint(runtime, self._token_issuer, self._clients, issuers, one_time_tokens)
         authorizer = authorize.AuthorizationEndpoint(
-            services, self._clients, self.browser_sessions, sign_in, one_time_tokens
+            runtime, self._clients, self.browser_sessions, sign_in, one_time_tokens
         )
         self._connect_pages = connect_account.ConnectAccountPages(
-            services, self.browser_sessions, sign_in, one_time_tokens
+            runtime, self.browser_sessions, sign_in, one_time_tokens
         )
         self._pages: dict[tuple[str, str], PageRoute] = {
             ("GET", LOGIN_LINK_PATH): sign_in.handle_login_link,
@@ -64,7 +64,7 @@ class OAuthRoutes:
             ("GET", auth_code_flow.CALLBACK_PATH): self._connect_pages.handle_callback,
         }
         self._apis: dict[str, ApiRoute] = {}
-        if services.requires_auth:
+        if requires_auth:
             self._pages["GET", authorize.PATH] = authorizer.show_consent
             self._pages["POST", "/oauth/consent"] = authorizer.handle_consent
             self._apis = {"/oauth/token": token_endpoint.issue, "/oauth/revoke": token_endpoint.revoke}
@@ -88,10 +88,10 @@ class OAuthRoutes:
         return await request.respond(200, document)
 
     async def _discovery_document(self, request: HttpRequest, path: str) -> Object | None:
-        public_url, auth = self._services.public_url, self._services.config.auth
+        public_url, auth = self._runtime.public_url, self._runtime.config.auth
         if path == auth_code_flow.CLIENT_METADATA_PATH:
             return auth_code_flow.client_metadata(public_url.base) | {"client_id": public_url.base + path}
-        if not self._services.requires_auth:
+        if not self._requires_auth:
             return None
         if path.startswith(RESOURCE_METADATA_PATH):
             suffix = path.removeprefix(RESOURCE_METADATA_PATH)
@@ -109,9 +109,9 @@ class OAuthRoutes:
         if (client_metadata := decode_object(await request.body(MAX_BODY_BYTES), 20)) is None:
             raise OAuthError("invalid_client_metadata", "The body must be a JSON object.")
         answer = await self._clients.register(client_metadata)
-        name = self._services.pipeline.snapshot.redactor.text(answer["client_name"])
-        detail = {"name": name, "address": self._services.public_url.client_address(request)}
-        self._services.audit_later("oauth.register", None, answer["client_id"], **detail)
+        name = self._runtime.snapshot.redactor.text(answer["client_name"])
+        detail = {"name": name, "address": self._runtime.public_url.client_address(request)}
+        self._runtime.record_later("oauth.register", None, answer["client_id"], **detail)
         return answer
 
     async def _serve_api(self, request: HttpRequest, path: str) -> None:
@@ -148,26 +148,26 @@ class OAuthRoutes:
             title="That did not work",
             paragraphs=[str(oauth_error), oauth_error.advice],
             back=oauth_error.redirect_url,
-            base=self._services.public_url.base,
+            base=self._runtime.public_url.base,
             visitor=oauth_error.session_user,
         )
 
     def check_rate_limit(self, request: HttpRequest, kind: str) -> None:
-        address = self._services.public_url.client_address(request)
+        address = self._runtime.public_url.client_address(request)
         if ":" in address and "." not in address:  # One subscriber has a whole network.
             address = str(IPv6Network((address.partition("%")[0], 64), strict=False))
         enforce_rate_limit(self._rate_limiter, RATE_LIMITS[kind], (kind, address), request, "your address")
 
     def record_error(self, request: HttpRequest, path: str, error: Exception) -> OAuthError:
-        oauth_error, services = to_oauth_error(error), self._services
-        redactor = services.pipeline.snapshot.redactor
+        oauth_error, runtime = to_oauth_error(error), self._runtime
+        redactor = runtime.snapshot.redactor
         user = oauth_error.user and printable(shorten(oauth_error.user, 256))
         client = oauth_error.client and printable(redactor.text(oauth_error.client, 256))
         action = "oauth.connect" if path.startswith(connect_account.PATH) else path[1:].replace("/", ".")
         texts = {"reason": str(error), "redirect_uri": oauth_error.rejected_redirect_uri}
         detail = {name: redactor.text(text, 300) for name, text in texts.items() if text}
-        address = services.public_url.client_address(request)
-        services.pipeline.recorder.record_rejection(action, oauth_error.code, (user, client), address=address, **detail)
+        address = runtime.public_url.client_address(request)
+        runtime.recorder.record_rejection(action, oauth_error.code, (user, client), address=address, **detail)
         return oauth_error
 
 

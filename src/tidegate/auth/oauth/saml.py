@@ -17,11 +17,11 @@ from onelogin.saml2.settings import OneLogin_Saml2_Settings
 from tidegate.auth.identity.token_cache import InvalidToken
 from tidegate.auth.oauth.external_issuers import ExternalIdentity, parse_groups
 from tidegate.config.auth.providers import SamlConfig
+from tidegate.core.net.public_url import PublicUrl
 from tidegate.core.net.safe_fetch import PROVIDER_HOSTS, FetchError, fetch, validate_url
 from tidegate.core.principal import fold_case
 from tidegate.core.text import shorten
 from tidegate.core.wire.codec import Object
-from tidegate.endpoint.http.public_url import PublicUrl
 
 ACS_PATH, METADATA_PATH = "/oauth/saml/acs", "/oauth/saml/metadata"
 

@@ -23,7 +23,7 @@ from tidegate.core.net.safe_fetch import FetchError
 from tidegate.core.principal import OWNER, person_of
 from tidegate.core.wire.codec import Object
 from tidegate.endpoint import pages
-from tidegate.endpoint.http.services import RouteServices
+from tidegate.runtime.runtime import Runtime
 from tidegate.store.one_time_tokens import OneTimeTokens
 
 if TYPE_CHECKING:
@@ -39,12 +39,12 @@ _MAX_QUERY_CHARS = 8_000
 class SignInFlow:
     def __init__(
         self,
-        services: RouteServices,
+        runtime: Runtime,
         browser_sessions: BrowserSessions,
         issuers: ExternalIssuers,
         one_time_tokens: OneTimeTokens,
     ) -> None:
-        self._services = services
+        self._runtime = runtime
         self._browser_sessions = browser_sessions
         self._issuers = issuers
         self._one_time_tokens = one_time_tokens
@@ -61,7 +61,7 @@ class SignInFlow:
         return None
 
     async def begin(self, request: HttpRequest, next_path: str, expected_user: str = OWNER) -> None:
-        public_url, config = self._services.public_url, self._services.config
+        public_url, config = self._runtime.public_url, self._runtime.config
         request_base = public_url.base_for_request(request)
         if request_base != public_url.base and is_loopback(urlsplit(request_base).hostname or ""):
             return await pages.redirect(request, public_url.base + next_path)  # Cookies go by the host's name.
@@ -81,32 +81,32 @@ class SignInFlow:
         return await pages.redirect(request, url_with(state))
 
     async def handle_oidc_callback(self, request: HttpRequest) -> None:
-        services, query = self._services, parse_fields(request.query)
-        flow_state, provider = (await self._consume_state(query.get("state")), services.config.auth.oidc)
+        runtime, query = self._runtime, parse_fields(request.query)
+        flow_state, provider = (await self._consume_state(query.get("state")), runtime.config.auth.oidc)
         self._check_same_browser(request, flow_state)
         if provider is None or "verifier" not in flow_state:
             raise _unsolicited_error()
         try:
-            identity, tokens = await self._oidc.finish(provider, services.public_url, flow_state, query)
+            identity, tokens = await self._oidc.finish(provider, runtime.public_url, flow_state, query)
         except (InvalidToken, FetchError) as error:
             raise _sign_in_failed_error(error) from None
         await self._admit(identity, identity.issuer)
         if flow_state["wants_refresh"]:
             account = tokens | {"id": new_id(), "issuer": identity.issuer}
-            await services.pipeline.upstreams.account_index.vault.put(AccountKey(person_of(identity.user), ""), account)
-            await services.cache_sync.refresh()
+            await runtime.accounts.vault.put(AccountKey(person_of(identity.user), ""), account)
+            await runtime.cache_sync.refresh()
         await self._complete_sign_in(request, _login_payload(identity, flow_state, identity.issuer))
 
     async def handle_saml_response(self, request: HttpRequest) -> None:
-        services, form = self._services, await read_form(request, MAX_SAML_RESPONSE_BYTES)
+        runtime, form = self._runtime, await read_form(request, MAX_SAML_RESPONSE_BYTES)
         if "RelayState" not in form:
             cause = "A sign-in cannot begin at the provider's portal, or lose its `RelayState`."
             raise OAuthError("unsolicited", cause, status=403)
-        flow_state, provider = (await self._consume_state(form["RelayState"]), services.config.auth.saml)
+        flow_state, provider = (await self._consume_state(form["RelayState"]), runtime.config.auth.saml)
         if provider is None or "request_id" not in flow_state:
             raise _unsolicited_error()
         try:
-            identity = await self._saml.finish(provider, services.public_url, flow_state, form["SAMLResponse"])
+            identity = await self._saml.finish(provider, runtime.public_url, flow_state, form["SAMLResponse"])
         except (InvalidToken, FetchError) as error:
             raise _sign_in_failed_error(error) from None
         await self._admit(identity, SOURCE_SAML)
@@ -114,7 +114,7 @@ class SignInFlow:
         ticket = await self._one_time_tokens.issue(
             LOGIN_TOKEN_KIND, _login_payload(identity, flow_state, SOURCE_SAML), 60, person_of(identity.user)
         )
-        await pages.redirect(request, f"{services.public_url.base}{LOGIN_LINK_PATH}?ticket={ticket}")
+        await pages.redirect(request, f"{runtime.public_url.base}{LOGIN_LINK_PATH}?ticket={ticket}")
 
     async def handle_login_link(self, request: HttpRequest) -> None:
         login = await self._one_time_tokens.consume(LOGIN_TOKEN_KIND, parse_fields(request.query)["ticket"])
@@ -128,21 +128,21 @@ class SignInFlow:
     async def sign_out(self, request: HttpRequest) -> None:
         session_user, _ = await self._browser_sessions.read_verified_form(request)
         await self._browser_sessions.sign_out(request)
-        self._services.audit_later("sign_out", session_user.user)
+        self._runtime.record_later("sign_out", session_user.user)
         message = "Apps that you have connected stay so."
         await pages.render(request, "notice", title="You are signed out", paragraphs=[message])
 
     async def saml_metadata(self, request: HttpRequest) -> None:
-        if (provider := self._services.config.auth.saml) is None:
+        if (provider := self._runtime.config.auth.saml) is None:
             raise OAuthError("not_found", "SAML is not set up.", CONTACT_ADMIN_ADVICE, status=404)
-        document = self._saml.sp_metadata(provider, self._services.public_url)
+        document = self._saml.sp_metadata(provider, self._runtime.public_url)
         await request.respond(200, document, b"application/samlmetadata+xml")
 
     async def _complete_sign_in(self, request: HttpRequest, login: Object) -> None:
         user = login["user"]
-        await self._services.audit("sign_in", user, by=login["by"], groups=login["groups"])
+        await self._runtime.record("sign_in", user, by=login["by"], groups=login["groups"])
         session_user = await self._browser_sessions.sign_in(request, user, login["groups"], login["by"])
-        base = self._services.public_url.base
+        base = self._runtime.public_url.base
         if login["then"]:
             return await pages.redirect(request, session_user.url_with_proof(base + login["then"]))
         message = "You can close this tab, and go back to the one that asked you to sign in."
@@ -155,10 +155,10 @@ class SignInFlow:
         except InvalidToken as error:
             cause = f"You cannot sign in as {identity.user[:256]}: {error}."
             raise OAuthError("not_admitted", cause, CONTACT_ADMIN_ADVICE, status=403, user=identity.user) from None
-        async with self._services.database.write() as connection:
+        async with self._runtime.database.write() as connection:
             name = person_of(identity.user)
             await people.record_sign_in(connection, identity.issuer, name, vouched_by, identity.groups)
-        await self._services.cache_sync.refresh()
+        await self._runtime.cache_sync.refresh()
 
     async def _consume_state(self, state: str | None) -> Object:
         if not state or (flow_state := await self._one_time_tokens.consume(_STATE_TOKEN_KIND, state)) is None:

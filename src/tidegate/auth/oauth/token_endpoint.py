@@ -29,7 +29,7 @@ from tidegate.config.auth.gateway import SOURCE_CONFIG
 from tidegate.core.net.request import HttpRequest
 from tidegate.core.principal import Principal, fold_case
 from tidegate.core.wire.codec import Object
-from tidegate.endpoint.http.services import RouteServices
+from tidegate.runtime.runtime import Runtime
 from tidegate.security.taint.store import TaintKey, inherit_taints
 from tidegate.store.one_time_tokens import OneTimeTokens
 from tidegate.store.tables import oauth_grants, taints
@@ -47,13 +47,13 @@ _PKCE_VERIFIER = re.compile(r"[\w.~-]{43,128}", re.ASCII)
 class TokenEndpoint:
     def __init__(
         self,
-        services: RouteServices,
+        runtime: Runtime,
         token_issuer: TokenIssuer,
         clients: OAuthClientRegistry,
         issuers: ExternalIssuers,
         one_time_tokens: OneTimeTokens,
     ) -> None:
-        self._services = services
+        self._runtime = runtime
         self._token_issuer = token_issuer
         self._clients = clients
         self._issuers = issuers
@@ -75,7 +75,7 @@ class TokenEndpoint:
         except InvalidToken as error:
             raise OAuthError("invalid_grant", f"Refused: {error}.", client=client.id) from None
         detail = {"grant": grant.id, "type": form["grant_type"].rpartition(":")[2]}
-        await self._services.audit("oauth.token", grant.user_name, client.id, **detail)
+        await self._runtime.record("oauth.token", grant.user_name, client.id, **detail)
         return await self._token_issuer.issue_tokens(grant, refreshable=grant.redirect_uri is not None)
 
     async def revoke(self, request: HttpRequest) -> Object:
@@ -119,7 +119,7 @@ class TokenEndpoint:
 
     async def _refresh_token_grant(self, client: OAuthClientInfo, form: FormFields) -> Grant:
         grant_id, generation = self._token_issuer.verify_refresh_token(form["refresh_token"]) or ("", 0)
-        async with self._services.database.write() as connection:
+        async with self._runtime.database.write() as connection:
             grant, now = await grants.find_grant(connection, grant_id), time.time()
             if not (grant and grant.is_live and grant.client == client.id):
                 raise InvalidToken("the refresh token is unknown, has expired or was revoked")
@@ -142,19 +142,19 @@ class TokenEndpoint:
 
     async def _id_jag_grant(self, client: OAuthClientInfo, form: FormFields) -> Grant:
         """Enterprise-Managed Authorization: the company has consented in the person's place."""
-        services, token = self._services, Jwt.parse(form["assertion"])
-        auth = services.config.auth
+        runtime, token = self._runtime, Jwt.parse(form["assertion"])
+        auth = runtime.config.auth
         issuer = await self._issuers.verify(token, auth.all_issuers)
         if token.type != "oauth-id-jag+jwt" or token.claims.get("client_id") != client.id:
             raise InvalidToken("the assertion is no ID-JAG for this client")
-        if [one.rstrip("/") for one in token.audiences] != [services.public_url.base]:
+        if [one.rstrip("/") for one in token.audiences] != [runtime.public_url.base]:
             raise InvalidToken("the assertion is for another audience")
         if not is_client_allowed(auth, client.id, None):
             raise client_not_allowed_error(client.id)
         resource = token.claims.get("resource")
         resource = resource[0] if isinstance(resource, list) and len(resource) == 1 else resource
         endpoint = self._requested_endpoint(
-            endpoint_for_resource(services.public_url, str(resource)) if resource else "", form
+            endpoint_for_resource(runtime.public_url, str(resource)) if resource else "", form
         )
         # A client with a secret may come again with the same one. Any other could be its thief.
         ttl, jti = token.seconds_left, token.string_claim("jti")
@@ -191,7 +191,7 @@ class TokenEndpoint:
             expires_at=now + ttl,
         )
         is_dynamic_client = grant.client.startswith(DYNAMIC_CLIENT_PREFIX)
-        async with self._services.database.write(is_urgent=is_dynamic_client) as connection:
+        async with self._runtime.database.write(is_urgent=is_dynamic_client) as connection:
             self._check_grant_allowed(grant)
             if is_dynamic_client and await grants.is_first_grant(connection, grant):
                 # Nothing but its own word tells an app that has registered again from a new one.
@@ -201,28 +201,26 @@ class TokenEndpoint:
         return grant
 
     def _check_grant_allowed(self, grant: Grant) -> None:
-        if self._services.pipeline.directory.is_deactivated(grant.person):
+        if self._runtime.directory.is_deactivated(grant.person):
             raise InvalidToken("the directory has deactivated the user")
-        if not is_grant_allowed(grant, self._services.config.auth):
+        if not is_grant_allowed(grant, self._runtime.config.auth):
             raise InvalidToken("its client or provider is no longer in the config")
 
     def _requested_endpoint(self, granted: str, form: FormFields) -> str:
-        requested = (
-            endpoint_for_resource(self._services.public_url, form["resource"]) if "resource" in form else granted
-        )
+        requested = endpoint_for_resource(self._runtime.public_url, form["resource"]) if "resource" in form else granted
         if granted not in ("", requested):
             raise OAuthError("invalid_target", "This `resource` is not the one that was granted.")
         return requested
 
     async def _revoke_grant(self, grant_id: str, client_id: str, reason: str) -> None:
-        async with self._services.database.write() as connection:
+        async with self._runtime.database.write() as connection:
             grant = await grants.find_grant(connection, grant_id)
             if not (grant and grant.is_live and grant.client == client_id):
                 return
             await grants.revoke_grants(connection, oauth_grants.c.id == grant_id)
-        self._services.audit_later("oauth.revoke", grant.user_name, client_id, grant=grant_id, why=reason)
-        await self._services.cache_sync.refresh()
+        self._runtime.record_later("oauth.revoke", grant.user_name, client_id, grant=grant_id, why=reason)
+        await self._runtime.cache_sync.refresh()
 
     async def _authenticate_client(self, request: HttpRequest, form: FormFields) -> OAuthClientInfo:
-        issuer = self._services.public_url.base
+        issuer = self._runtime.public_url.base
         return await authenticate_client(request, form, self._clients, self._one_time_tokens, issuer)

@@ -10,36 +10,36 @@ from tidegate.config.auth.gateway import SOURCE_CONFIG, AuthConfig
 from tidegate.config.auth.providers import IssuerConfig
 from tidegate.core import principal as names
 from tidegate.core.principal import Principal
-from tidegate.endpoint.http.services import RouteServices
+from tidegate.runtime.runtime import Runtime
 
 
 class TokenVerifier:
-    def __init__(self, services: RouteServices, token_issuer: TokenIssuer, issuers: ExternalIssuers) -> None:
-        self._services = services
+    def __init__(self, runtime: Runtime, token_issuer: TokenIssuer, issuers: ExternalIssuers) -> None:
+        self._runtime = runtime
         self._token_issuer = token_issuer
         self._issuers = issuers
 
     async def verify(self, text: str) -> VerifiedToken:
         token = Jwt.parse(text)
-        is_ours = token.claims.get("iss") == self._services.public_url.base and token.type == ACCESS_TOKEN_TYPE
+        is_ours = token.claims.get("iss") == self._runtime.public_url.base and token.type == ACCESS_TOKEN_TYPE
         verified = await (self._verify_own(token) if is_ours else self._verify_external(token))
         if not self.is_still_valid(verified):
             raise InvalidToken("its client is not allowed, or its provider is no longer set up")
         return verified
 
     def is_still_valid(self, verified: VerifiedToken) -> bool:
-        auth = self._services.config.auth
+        auth = self._runtime.config.auth
         if verified.grant:
             return is_grant_allowed(verified.grant, auth)
         return verified.issuer in auth.issuers and is_client_allowed(auth, verified.principal.client, None)
 
     async def _verify_own(self, token: Jwt) -> VerifiedToken:
         grant_id = await self._token_issuer.verify_access_token(token)
-        async with self._services.database.read() as connection:
+        async with self._runtime.database.read() as connection:
             grant = await find_grant(connection, grant_id)
         if grant is None or not grant.is_live:
             raise InvalidToken("the token was revoked")
-        endpoint = self._services.public_url.path_of(token.claims["aud"])
+        endpoint = self._runtime.public_url.path_of(token.claims["aud"])
         assert endpoint is not None
         expires_at, key_id = token.claims["exp"], token.header["kid"]
         is_app = grant.vouched_by != SOURCE_CONFIG
@@ -47,9 +47,9 @@ class TokenVerifier:
 
     async def _verify_external(self, token: Jwt) -> VerifiedToken:
         try:
-            issuer = await self._issuers.verify(token, list(self._services.config.auth.issuers))
+            issuer = await self._issuers.verify(token, list(self._runtime.config.auth.issuers))
         except InvalidToken:
-            if self._services.public_url.is_configured or not await self._token_issuer.has_own_key_id(token):
+            if self._runtime.public_url.is_configured or not await self._token_issuer.has_own_key_id(token):
                 raise
             raise InvalidToken("the token was issued at another address. Replicas need one `public_url`") from None
         if token.type not in ("", "jwt", ACCESS_TOKEN_TYPE):
@@ -70,7 +70,7 @@ class TokenVerifier:
         if issuer.audience:
             paths: list[str | None] = [""] if issuer.audience in token.audiences else []
         else:
-            paths = list(map(self._services.public_url.path_of, token.audiences))
+            paths = list(map(self._runtime.public_url.path_of, token.audiences))
         if (widest := min((path for path in paths if path is not None), key=len, default=None)) is None:
             raise InvalidToken("the token is for another audience")
         return widest

@@ -25,7 +25,7 @@ from tidegate.core.errors import UserError
 from tidegate.core.net.request import HttpError, HttpRequest
 from tidegate.core.principal import RESERVED_USERS
 from tidegate.core.wire.codec import Object, decode_object, encode
-from tidegate.endpoint.http.services import RouteServices
+from tidegate.runtime.runtime import Runtime
 
 BASE_PATH = "/scim/v2"
 MAX_BODY_BYTES = 10_000_000
@@ -38,8 +38,8 @@ _METHODS_WITH_BODY = ("POST", "PUT", "PATCH")
 
 
 class ScimRoutes:
-    def __init__(self, services: RouteServices) -> None:
-        self._services = services
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
         self._write_lock = asyncio.Lock()
 
     async def handle(self, request: HttpRequest, path: str) -> None:
@@ -57,17 +57,17 @@ class ScimRoutes:
         await request.respond(status, answer, b"application/scim+json")
 
     def _check_token(self, request: HttpRequest) -> None:
-        services = self._services
-        if (token := services.config.auth.scim_token) is None:
+        runtime = self._runtime
+        if (token := runtime.config.auth.scim_token) is None:
             raise ScimError("SCIM is not set up: the config has no `auth.scim`.", None, 404)
         if not hmac.compare_digest(bearer_token(request), token.encode()):
-            address = services.public_url.client_address(request)
-            services.pipeline.recorder.record_rejection("scim", "unauthenticated", None, address=address)
+            address = runtime.public_url.client_address(request)
+            runtime.recorder.record_rejection("scim", "unauthenticated", None, address=address)
             request.response_headers.append((b"www-authenticate", b'Bearer realm="scim"'))
             raise ScimError("Send `auth.scim.token` as a bearer token.", None, 401)
 
     async def _route(self, request: HttpRequest, path: str) -> tuple[int, Object | None]:
-        base, method = self._services.public_url.base + BASE_PATH, request.method
+        base, method = self._runtime.public_url.base + BASE_PATH, request.method
         if not path.startswith(("/Users", "/Groups")) and (described := discovery_documents(base).get(path)):
             if method != "GET":
                 raise _method_not_allowed()
@@ -82,7 +82,7 @@ class ScimRoutes:
         query = body if name == ".search" else dict(parse_qsl(request.query))
         view = ScimView(base, _attribute_names(query, "attributes"), _attribute_names(query, "excludedAttributes"))
         if (method, name) in (("GET", None), ("POST", ".search")):
-            async with self._services.database.read() as connection:
+            async with self._runtime.database.read() as connection:
                 return 200, await search(connection, [kind] if kind else [USER, GROUP], query, view)
         if kind is None or method not in (("GET", "PUT", "PATCH", "DELETE") if name else ("POST",)):
             raise _method_not_allowed()
@@ -91,11 +91,11 @@ class ScimRoutes:
             return 204, None
         if method == "POST":
             request.response_headers.append((b"location", view.location_of(kind, record.id).encode()))
-        async with self._services.database.read() as connection:
+        async with self._runtime.database.read() as connection:
             return 201 if method == "POST" else 200, (await view.render(connection, [record]))[0]
 
     async def _find(self, kind: str, resource_id: str) -> ScimRecord:
-        async with self._services.database.read() as connection:
+        async with self._runtime.database.read() as connection:
             found = await store.select_page(connection, store.index_conditions(kind, {"id": resource_id}), 0, 1)
         if not found:
             raise not_found()
@@ -108,15 +108,15 @@ class ScimRoutes:
         old, new = changed
         record = new or old
         assert record
-        self._services.audit_later(f"scim.{kind.lower()}.{method.lower()}", "scim", **_audit_detail(old, new))
-        await self._services.cache_sync.refresh()
+        self._runtime.record_later(f"scim.{kind.lower()}.{method.lower()}", "scim", **_audit_detail(old, new))
+        await self._runtime.cache_sync.refresh()
         return record
 
     async def _try_change(
         self, method: str, kind: str, resource_id: str | None, body: Object
     ) -> tuple[ScimRecord | None, ScimRecord | None] | None:
         """Worked out before the database is held. None if another replica changed it meanwhile."""
-        database = self._services.database
+        database = self._runtime.database
         async with database.read() as connection:
             version = await store.version_of(connection, resource_id)
         old = await self._find(kind, resource_id) if resource_id else None
@@ -132,7 +132,7 @@ class ScimRoutes:
             elif old:
                 await store.delete(connection, old)
             if kind == USER and old and not (new and new.name == old.name):
-                await revoke_config_keys(connection, self._services.config.keys, old.name)
+                await revoke_config_keys(connection, self._runtime.config.keys, old.name)
         return old, new
 
 

@@ -21,7 +21,7 @@ from tidegate.catalog.pins.rules import (
     stored_digests_by_name,
     undo_reordering,
 )
-from tidegate.config.model import Config
+from tidegate.config.live import LiveConfig
 from tidegate.config.servers import ServerConfig
 from tidegate.store.database import Database
 
@@ -41,11 +41,11 @@ class _PendingPinWrite:
 
 
 class PinStore:
-    def __init__(self, config: Config, database: Database) -> None:
-        self.config = config
-        self.on_changed: Callable[[str | None, bool], None] = lambda altered, has_new_tools: None
+    def __init__(self, live_config: LiveConfig, database: Database, on_event: PinEventCallback) -> None:
+        self._live_config = live_config
+        self.on_changed: list[Callable[[str | None, bool], None]] = []
         self._database = database
-        self.on_event: PinEventCallback = lambda view, name, state, digest: None
+        self._on_event = on_event
         self._pinned: dict[str, ServerPins] = {}
         self._mentions = ToolMentionIndex()
         self._write_lock = asyncio.Lock()
@@ -166,11 +166,11 @@ class PinStore:
             if not definition.name or (before and any(p.get(definition.name) == definition.digest for p in before)):
                 continue
             if definition.name in after.accepted and after.waiting.get(definition.name) == definition.digest:
-                self.on_event(observed.pin_key, definition.name, "changed", definition.digest)
+                self._on_event(observed.pin_key, definition.name, "changed", definition.digest)
             elif policy.findings_of(definition):
-                self.on_event(observed.pin_key, definition.name, "flagged", definition.digest)
+                self._on_event(observed.pin_key, definition.name, "flagged", definition.digest)
             elif before and after.accepted.get(definition.name) != before.accepted.get(definition.name, ""):
-                self.on_event(observed.pin_key, definition.name, "new", definition.digest)
+                self._on_event(observed.pin_key, definition.name, "new", definition.digest)
 
     def _update_cache(self, server: str, pinned: ServerPins) -> None:
         before = self._pinned.get(server, NO_PINS)
@@ -180,7 +180,9 @@ class PinStore:
             is_altered = before.reviewed != pinned.reviewed or any(
                 pinned.states.get(pin_key) != pin_state for pin_key, pin_state in before.states.items()
             )
-            self.on_changed(server if is_altered else None, self._mentions.add_pins(server, pinned))
+            has_new_tools = self._mentions.add_pins(server, pinned)
+            for callback in self.on_changed:
+                callback(server if is_altered else None, has_new_tools)
 
     def _pins_for(self, pin_key: PinKey) -> ServerPins:
         return self._pinned.get(pin_key.server, NO_PINS)
@@ -189,5 +191,5 @@ class PinStore:
         return self._pins_for(pin_key).states.get(pin_key)
 
     def _policy_for(self, server: ServerConfig) -> PinPolicy:
-        findings_of = partial(self._mentions.findings_of, server.name, self.config.servers)
-        return PinPolicy(server, self.config.guard.mode, findings_of)
+        findings_of = partial(self._mentions.findings_of, server.name, self._live_config.current.servers)
+        return PinPolicy(server, self._live_config.current.guard.mode, findings_of)

@@ -9,10 +9,9 @@ from tidegate.config.guard import ApprovalAction
 from tidegate.core.errors import UserError
 from tidegate.core.text import escape_invisible, printable
 from tidegate.core.value_display import quoted_lines
-from tidegate.runtime.gateway import Gateway
+from tidegate.runtime.runtime import Runtime
 from tidegate.security.approvals import decisions
 from tidegate.security.approvals.store import Approval, HeldRequest, find_approval
-from tidegate.security.audit.writer import admin_entry
 
 
 class TerminalApprover:
@@ -21,13 +20,13 @@ class TerminalApprover:
     def __init__(
         self,
         terminal: ChatTerminal,
-        gateway: Gateway,
+        runtime: Runtime,
         user: str,
         describe_hold: Callable[[Approval, HeldRequest], list[str]],
     ) -> None:
         self._terminal = terminal
-        self._gateway = gateway
-        self._approvals = gateway.pipeline.warden.approvals
+        self._runtime = runtime
+        self._approvals = runtime.approvals
         self._user = user
         self._describe_hold = describe_hold
 
@@ -36,7 +35,7 @@ class TerminalApprover:
             return False  # A changed definition is for `tidegate pins`.
         async with self._terminal.exclusive_prompt():
             try:
-                async with self._gateway.database.read() as connection:
+                async with self._runtime.database.read() as connection:
                     approval = await find_approval(connection, approval_id)
                 if approval and approval.is_open:
                     await self._prompt_for_decision(approval)
@@ -60,7 +59,7 @@ class TerminalApprover:
             await decisions.approve(self._approvals, approval, approval_options, self._user, self._audit)
 
     async def _audit(self, action: str, **detail: Any) -> None:
-        await self._gateway.audit_maintenance.audit_writer.write(admin_entry(action, self._user, **detail))
+        await self._runtime.record(action, self._user, **detail)
 
 
 class BrowserApprover:

@@ -20,12 +20,12 @@ from tidegate.core.errors import UserError
 from tidegate.core.principal import LOCAL, Principal, fold_case
 from tidegate.core.text import printable
 from tidegate.core.wire.codec import Object
-from tidegate.runtime import signals
+from tidegate.runtime.serving import signals
 from tidegate.security.guards.access import AccessControl
 from tidegate.security.guards.policy import AccessDecision
 
 if TYPE_CHECKING:
-    from tidegate.runtime.gateway import Gateway
+    from tidegate.runtime.runtime import Runtime
 
 _SERVER_TIMEOUT = 15
 
@@ -44,29 +44,30 @@ def access(
     data: options.Data = None,
 ) -> None:
     """Show what a user can reach, or which rule decides one call. Exits with 1 if it is denied."""
-    from tidegate.runtime.gateway import DEFAULT_CLIENT, open_gateway
+    from tidegate.runtime.build import open_runtime
+    from tidegate.runtime.runtime import DEFAULT_CLIENT
 
     config = options.read_usable_config(None, config_file)
     if profile is not None and profile not in config.profiles:
         raise UserError(f"The config has no such profile. It has: {', '.join(config.profiles) or 'none'}.")
 
     async def evaluate(folder: Path) -> list[Object]:
-        async with open_gateway(config, folder, progress.report_problems) as gateway:
-            decisions = gateway.pipeline.snapshot.access
-            principals = await _find_principals(gateway, user, groups, client)
-            if gateway.pipeline.directory.is_deactivated(user):
+        async with open_runtime(config, folder, progress.report_problems) as runtime:
+            decisions = runtime.snapshot.access
+            principals = await _find_principals(runtime, user, groups, client)
+            if runtime.directory.is_deactivated(user):
                 raise UserError("The directory has deactivated this user, who can reach nothing.")
             callers = [Caller(who, DEFAULT_CLIENT, None, profile) for who in principals]
             if tool is not None:
                 subject, given = _parse_subject(config, tool), parse_arguments(arguments)
-                subject, absence = await _resolve_in_catalog(gateway, callers[0], subject, tool)
+                subject, absence = await _resolve_in_catalog(runtime, callers[0], subject, tool)
                 denial = {"decision": "deny", "why": absence, "line": None} if absence else {}
                 return [_explain_access(config, decisions, c, subject, given) | denial for c in callers]
-            subjects = await _all_subjects(gateway)
+            subjects = await _all_subjects(runtime)
             found = (_explain_access(config, decisions, c, s, None) for c in callers for s in subjects)
             reached = [one for one in found if one["decision"] != "deny"]
             if not reached:
-                eprint(printable(f"note: {_explain_no_access(gateway, principals)}."))
+                eprint(printable(f"note: {_explain_no_access(runtime, principals)}."))
             return reached
 
     rows = signals.run_async(evaluate(data_directory(data, config.path)))
@@ -82,13 +83,13 @@ def access(
 
 
 async def _find_principals(
-    gateway: "Gateway", user: str, groups: list[str] | None, client: str | None
+    runtime: "Runtime", user: str, groups: list[str] | None, client: str | None
 ) -> list[Principal]:
     from tidegate.auth.identity.known_users import did_you_mean, live_principals
 
-    known = await live_principals(gateway.database, gateway.pipeline.snapshot.config.keys)
+    known = await live_principals(runtime.database, runtime.config.keys)
     matching = [one for one in known if fold_case(one.user) == fold_case(user) and client in (None, one.client)]
-    if not matching and not groups and not gateway.pipeline.directory.is_active(user):
+    if not matching and not groups and not runtime.directory.is_active(user):
         guess = "" if client else did_you_mean(fold_case(user), {fold_case(one.user) for one in known})
         problem = f"no key or connected app{' with that id' * bool(client)} is this user's"
         eprint(printable(f"note: {problem}, so they are in no group. --group names some.{guess}"))
@@ -97,18 +98,17 @@ async def _find_principals(
     return matching
 
 
-def _explain_no_access(gateway: "Gateway", principals: list[Principal]) -> str:
-    pipeline = gateway.pipeline
-    if all(map(pipeline.blocks.blocks_principal, principals)):
+def _explain_no_access(runtime: "Runtime", principals: list[Principal]) -> str:
+    if all(map(runtime.blocks.blocks_principal, principals)):
         return "they are blocked: see `tidegate block`"
-    groups = {group for who in principals for group in pipeline.directory.with_groups(who).groups}
+    groups = {group for who in principals for group in runtime.directory.with_groups(who).groups}
     return f"they can reach nothing. Their groups: {', '.join(sorted(groups)) or 'none'}"
 
 
-async def _all_subjects(gateway: "Gateway") -> list[Subject]:
-    from tidegate.runtime.gateway import DEFAULT_CLIENT
+async def _all_subjects(runtime: "Runtime") -> list[Subject]:
+    from tidegate.runtime.runtime import DEFAULT_CLIENT
 
-    upstreams = gateway.pipeline.upstreams
+    upstreams = runtime.upstreams
     await progress.start_and_wait(upstreams)
     caller = Caller(LOCAL, DEFAULT_CLIENT)
     catalogs = [await one.get_catalog(caller, kind) for one in upstreams.servers.values() for kind in ListKind]
@@ -116,10 +116,10 @@ async def _all_subjects(gateway: "Gateway") -> list[Subject]:
 
 
 async def _resolve_in_catalog(
-    gateway: "Gateway", caller: Caller, subject: Subject, public_name: str
+    runtime: "Runtime", caller: Caller, subject: Subject, public_name: str
 ) -> tuple[Subject, str | None]:
     """With the reason, if its server does not have it. Any URI may be read, listed or not."""
-    server = gateway.pipeline.upstreams.servers[subject.server]
+    server = runtime.upstreams.servers[subject.server]
     if subject.kind == "resource" or (subject.kind == "tool" and server.config.hides(subject.name)):
         return subject, None
     server.start(caller.traits, list_wait=0)

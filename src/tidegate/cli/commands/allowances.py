@@ -17,7 +17,7 @@ app = typer.Typer(help="What was allowed or trusted along with an approval. Alon
 @app.command("list")
 def list_(as_json: options.Json = False, config_file: options.ConfigFile = None, data: options.Data = None) -> None:
     """List the allowances and trusted destinations that are in force."""
-    from tidegate.security.approvals.allowances import select_allowances
+    from tidegate.security.allowances import select_allowances
 
     async def print_allowances(admin: AdminContext) -> None:
         async with admin.database.read() as connection:
@@ -56,8 +56,8 @@ def revoke(
     data: options.Data = None,
 ) -> None:
     """End an allowance, or the trust in a destination."""
+    from tidegate.security.allowances import select_allowances
     from tidegate.security.approvals import decisions
-    from tidegate.security.approvals.allowances import select_allowances
 
     async def revoke_allowance(admin: AdminContext) -> None:
         async with admin.database.read() as connection:

@@ -16,7 +16,7 @@ from tidegate.core.text import escape_invisible, printable
 from tidegate.core.value_display import quoted_lines
 from tidegate.core.verdict import Reason
 from tidegate.core.wire.codec import Object
-from tidegate.runtime.control import os_user
+from tidegate.runtime.serving.control import os_user
 
 if TYPE_CHECKING:
     from tidegate.security.approvals.store import Approval, ApprovalStore, HeldRequest

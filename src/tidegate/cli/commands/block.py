@@ -13,7 +13,7 @@ from tidegate.config.model import aliases_by_server
 from tidegate.core import globs
 from tidegate.core.errors import UserError
 from tidegate.core.text import printable
-from tidegate.security.guards.blocks import BLOCK_KINDS, block_target
+from tidegate.security.guards.access import BLOCK_KINDS, block_target
 
 BlockTarget = Annotated[
     list[str] | None,
@@ -30,7 +30,7 @@ def block(
     data: options.Data = None,
 ) -> None:
     """Cut off a user, key, client, server or tool within a second. Alone, lists the blocks."""
-    from tidegate.security.guards.block_queries import put_block, select_blocks
+    from tidegate.security.guards.block_store import put_block, select_blocks
 
     async def print_blocks(admin: AdminContext) -> None:
         async with admin.database.read() as connection:
@@ -55,7 +55,7 @@ def block(
 
 def unblock(words: BlockTarget = None, config_file: options.ConfigFile = None, data: options.Data = None) -> None:
     """Undo a block."""
-    from tidegate.security.guards.block_queries import delete_block, select_blocks
+    from tidegate.security.guards.block_store import delete_block, select_blocks
 
     async def remove_block(admin: AdminContext) -> None:
         async with admin.database.read() as connection:

@@ -19,7 +19,7 @@ from tidegate.core.errors import UserError
 from tidegate.core.wire.codec import MalformedJson, Object, TooDeep, decode
 from tidegate.core.wire.content import is_media, is_only_structured
 from tidegate.core.wire.jsonrpc import MAX_REQUEST_DEPTH
-from tidegate.runtime import signals
+from tidegate.runtime.serving import signals
 
 
 def call(

@@ -13,8 +13,8 @@ from tidegate.cli.commands.approvals import describe_hold
 from tidegate.cli.terminal import show
 from tidegate.config import Config, data_directory
 from tidegate.core.errors import UserError
-from tidegate.runtime import logs, signals
-from tidegate.runtime.control import os_user
+from tidegate.runtime.serving import logs, signals
+from tidegate.runtime.serving.control import os_user
 
 if TYPE_CHECKING:
     from tidegate.cli.chat.session import ChatSession
@@ -47,10 +47,10 @@ def chat(
 
     endpoint = ModelEndpoint.from_options(base_url, model, os.environ.get("OPENAI_API_KEY", ""))
     logs.register_secrets([endpoint.key])
-    gateway = url or options.read_usable_config(None, config_file)
+    runtime = url or options.read_usable_config(None, config_file)
     session = ChatSession(endpoint, _read_prompt(prompt), roots or [], search, max_steps)
     try:
-        answer = signals.run_async(_run_chat(session, gateway, data))
+        answer = signals.run_async(_run_chat(session, runtime, data))
     except TidegateError as error:
         raise UserError(str(error)) from None
     if answer is not None:
@@ -66,16 +66,16 @@ def _read_prompt(prompt: str | None) -> str | None:
     return text
 
 
-async def _run_chat(session: "ChatSession", gateway: str | Config, data: Path | None) -> str | None:
+async def _run_chat(session: "ChatSession", runtime: str | Config, data: Path | None) -> str | None:
     from tidegate.api.local import open_local, wait_until_ready
     from tidegate.api.remote import open_remote
     from tidegate.cli.chat.holds import BrowserApprover, TerminalApprover
 
-    if isinstance(gateway, str):
-        async with open_remote(gateway, None, session.handlers) as client:
+    if isinstance(runtime, str):
+        async with open_remote(runtime, None, session.handlers) as client:
             return await session.run(client, BrowserApprover(session.terminal))
-    folder = data_directory(data, gateway.path)
-    opening = open_local(gateway, folder, session.handlers, progress.report_problems)
+    folder = data_directory(data, runtime.path)
+    opening = open_local(runtime, folder, session.handlers, progress.report_problems)
     async with opening as (client, local_gateway):
         await progress.wait_for_servers(local_gateway.pipeline.upstreams)
         await wait_until_ready(local_gateway)

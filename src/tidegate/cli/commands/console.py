@@ -4,7 +4,7 @@ from tidegate.cli import options
 from tidegate.cli.commands.login import Browser, Groups, User, check_names, issue_login_link
 from tidegate.config import Config
 from tidegate.core.principal import OWNER
-from tidegate.runtime import signals
+from tidegate.runtime.serving import signals
 
 
 def console(

@@ -13,10 +13,10 @@ from tidegate.cli.terminal import eprint, show, show_json, show_table
 from tidegate.core.errors import UserError
 from tidegate.core.text import printable
 from tidegate.core.wire.codec import Object
-from tidegate.runtime import logs as logbook
-from tidegate.runtime import signals
-from tidegate.runtime.control import os_user
-from tidegate.runtime.control_socket import broadcast_command
+from tidegate.runtime.serving import logs as logbook
+from tidegate.runtime.serving import signals
+from tidegate.runtime.serving.control import os_user
+from tidegate.runtime.serving.control_socket import broadcast_command
 
 _STOP_TIMEOUT = 30
 

@@ -14,9 +14,9 @@ from tidegate.config.storage_location import SQLITE_FILE, StorageLocation, write
 from tidegate.core.errors import UserError
 from tidegate.core.text import pluralize
 from tidegate.core.wire.codec import Object
-from tidegate.runtime import signals
-from tidegate.runtime.control import os_user
-from tidegate.runtime.control_socket import is_running
+from tidegate.runtime.serving import signals
+from tidegate.runtime.serving.control import os_user
+from tidegate.runtime.serving.control_socket import is_running
 
 if TYPE_CHECKING:
     from tidegate.store.secret import Secret

@@ -11,7 +11,7 @@ from tidegate.cli.commands.serve import run_gateway
 from tidegate.cli.options import DEFAULT_HOST, DEFAULT_PORT
 from tidegate.config import Command, Config, ServerConfig, data_directory
 from tidegate.config.guard import GuardConfig
-from tidegate.runtime import signals
+from tidegate.runtime.serving import signals
 
 
 def demo(

@@ -13,8 +13,8 @@ from tidegate.cli.terminal import Yes, confirm, eprint, show
 from tidegate.config import data_directory
 from tidegate.config.storage_location import find_storage
 from tidegate.core.text import printable
-from tidegate.runtime import signals
-from tidegate.runtime.control_socket import broadcast_command
+from tidegate.runtime.serving import signals
+from tidegate.runtime.serving.control_socket import broadcast_command
 
 if TYPE_CHECKING:
     from tidegate.admin.client_setup.client_files import ClientFiles

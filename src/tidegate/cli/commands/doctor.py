@@ -8,7 +8,7 @@ import typer
 from tidegate.cli import options
 from tidegate.cli.terminal import eprint, show, show_json
 from tidegate.core.text import pluralize
-from tidegate.runtime import signals
+from tidegate.runtime.serving import signals
 
 if TYPE_CHECKING:
     from tidegate.diagnostics.doctor.report import DoctorReport

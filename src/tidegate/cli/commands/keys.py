@@ -10,7 +10,7 @@ from tidegate.cli.terminal import eprint, show, show_json, show_table
 from tidegate.core.errors import UserError
 from tidegate.core.principal import OWNER
 from tidegate.core.text import pluralize
-from tidegate.runtime import signals
+from tidegate.runtime.serving import signals
 
 if TYPE_CHECKING:
     from tidegate.auth.identity.api_keys import KeyRecord

@@ -19,9 +19,9 @@ from tidegate.core.errors import UserError
 from tidegate.core.labels import OUTWARD_EFFECTS, Effect, LabelSource
 from tidegate.core.text import pluralize, printable, redact, shorten
 from tidegate.core.wire.codec import Object
-from tidegate.runtime import signals
-from tidegate.runtime.control import os_user
-from tidegate.runtime.control_socket import broadcast_command
+from tidegate.runtime.serving import signals
+from tidegate.runtime.serving.control import os_user
+from tidegate.runtime.serving.control_socket import broadcast_command
 
 if TYPE_CHECKING:
     from tidegate.catalog.catalog import CatalogEntry

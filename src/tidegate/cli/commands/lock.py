@@ -11,8 +11,8 @@ from tidegate.config.lock import ServerLock, format_lock, has_content, lock_path
 from tidegate.core.errors import UserError
 from tidegate.core.platform.files import PUBLIC_FILE, atomic_write
 from tidegate.core.text import pluralize
-from tidegate.runtime import signals
-from tidegate.runtime.control import os_user
+from tidegate.runtime.serving import signals
+from tidegate.runtime.serving.control import os_user
 
 
 def lock(
@@ -24,8 +24,7 @@ def lock(
 ) -> None:
     """Write a file to commit, which fixes each server's definitions and package."""
     from tidegate.admin.actions.lockfile import build_locks, resolve_packages
-    from tidegate.runtime.gateway import open_gateway
-    from tidegate.security.audit.writer import admin_entry
+    from tidegate.runtime.build import open_runtime
 
     config = options.read_usable_config(file, config_file)
     assert config.path
@@ -33,11 +32,11 @@ def lock(
 
     async def compute_locks() -> dict[str, ServerLock]:
         resolved = await resolve_packages(config, lambda text: eprint(f"warning: {text}"), update=update)
-        async with open_gateway(resolved, folder, lambda health: None) as gateway:
-            await progress.start_and_wait(gateway.pipeline.upstreams)
-            locks = await build_locks(gateway, update=update)
+        async with open_runtime(resolved, folder) as runtime:
+            await progress.start_and_wait(runtime.upstreams)
+            locks = await build_locks(runtime, update=update)
             if not check:
-                await gateway.audit_maintenance.audit_writer.write(admin_entry("lock", os_user()))
+                await runtime.record("lock", os_user())
             return locks
 
     locks = signals.run_async(compute_locks())

@@ -16,11 +16,11 @@ from tidegate.config.storage_location import StorageLocation
 from tidegate.core import principal
 from tidegate.core.errors import UserError
 from tidegate.core.principal import OWNER, person_of
-from tidegate.runtime import signals
-from tidegate.runtime.control import os_user
+from tidegate.runtime.serving import signals
+from tidegate.runtime.serving.control import os_user
 
 if TYPE_CHECKING:
-    from tidegate.runtime.gateway import Gateway
+    from tidegate.runtime.runtime import Runtime
 
 User = Annotated[str, typer.Option(help="As whom.")]
 Groups = Annotated[
@@ -66,8 +66,7 @@ async def issue_login_link(
 ) -> None:
     """It leads to the page `then`, or to connecting an account at `server`."""
     from tidegate.auth.identity.login_links import LINK_TTL_SECONDS, create_login_link
-    from tidegate.runtime.gateway import open_gateway
-    from tidegate.security.audit.writer import admin_entry
+    from tidegate.runtime.build import open_runtime
     from tidegate.store.backends import open_database
     from tidegate.store.one_time_tokens import OneTimeTokens
 
@@ -82,20 +81,20 @@ async def issue_login_link(
             "Start one with `tidegate serve`, or name its config with --config."
         )
     local_config = replace(config, public_url=None, database=storage.postgres)
-    async with open_gateway(local_config, storage.folder, lambda health: None) as gateway, AsyncExitStack() as stack:
-        if gateway.pipeline.directory.is_deactivated(user):
+    async with open_runtime(local_config, storage.folder) as runtime, AsyncExitStack() as stack:
+        if runtime.directory.is_deactivated(user):
             raise UserError(f"The directory has deactivated or removed {user}.")
-        account_index, person = gateway.pipeline.upstreams.account_index, person_of(user)
-        base = account_index.base_url = running[0] if running else await _serve_temporarily(gateway, stack)
+        account_index, person = runtime.accounts, person_of(user)
+        runtime.public_url.set_own_url(base := running[0] if running else await _serve_temporarily(runtime, stack))
         if server:
             next_path = (account_index.link_for(person, server) or "").removeprefix(base)
-        await gateway.audit_maintenance.audit_writer.write(admin_entry("login", os_user(), of=user, groups=groups))
-        link = await create_login_link(OneTimeTokens(gateway.database, gateway.secret), base, user, groups, next_path)
+        await runtime.record("login", os_user(), of=user, groups=groups)
+        link = await create_login_link(OneTimeTokens(runtime.database, runtime.secret), base, user, groups, next_path)
         eprint(f"Open this within {LINK_TTL_SECONDS // 60} minutes. It signs one browser in as {user}.")
         show(link)
         if open_browser and sys.stdout.isatty():
             webbrowser.open(link)
-        if server and (per_user := gateway.pipeline.upstreams.servers[server].per_user):
+        if server and (per_user := runtime.upstreams.servers[server].per_user):
             before = account_index.version_of(account_key := per_user.account_key_for(person))
             await account_index.wait_for_change(account_key, before, LINK_TTL_SECONDS)
             if account_index.version_of(account_key) == before:
@@ -103,16 +102,16 @@ async def issue_login_link(
             eprint(f"Connected {server} for {user}.")
 
 
-async def _serve_temporarily(gateway: "Gateway", stack: AsyncExitStack) -> str:
+async def _serve_temporarily(runtime: "Runtime", stack: AsyncExitStack) -> str:
     """On the usual port if that is free, as a registered redirect URI may name it."""
     from tidegate.core.net.listener import bind
-    from tidegate.runtime.http_service import serve_http
+    from tidegate.runtime.serving.http import serve_http
 
     try:
         sock = bind(options.DEFAULT_HOST, options.DEFAULT_PORT)
     except UserError:
         sock = bind(options.DEFAULT_HOST, 0)
-    listening = serve_http(gateway, stack.enter_context(sock), options.DEFAULT_HOST, requires_auth=True)
+    listening = serve_http(runtime, stack.enter_context(sock), options.DEFAULT_HOST)
     return (await stack.enter_async_context(listening)).app.public_url.base
 
 

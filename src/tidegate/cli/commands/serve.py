@@ -19,13 +19,13 @@ from tidegate.core.errors import UserError
 from tidegate.core.hosts import is_loopback
 from tidegate.core.principal import OWNER
 from tidegate.core.text import pluralize
-from tidegate.runtime import signals
-from tidegate.runtime.control import ControlServer, os_user
+from tidegate.runtime.serving import signals
+from tidegate.runtime.serving.control import ControlServer, os_user
 
 if TYPE_CHECKING:
     from tidegate.auth.identity.keyring import Keyring
-    from tidegate.runtime.gateway import Gateway
-    from tidegate.runtime.workers.worker import Worker
+    from tidegate.runtime.runtime import Runtime
+    from tidegate.runtime.serving.workers.worker import Worker
 
 
 def serve(
@@ -62,8 +62,8 @@ def run_gateway(
     workers: int = 1,
 ) -> None:
     from tidegate.core.net.listener import bind, bind_unix_socket, own_url
-    from tidegate.runtime.gateway import open_gateway
-    from tidegate.runtime.http_service import serve_http
+    from tidegate.runtime.build import open_runtime
+    from tidegate.runtime.serving.http import serve_http
 
     def read_for_this_host() -> Config:
         return config_for_host(read_config(), host)
@@ -76,18 +76,35 @@ def run_gateway(
             enter, private = stack.enter_async_context, stack.enter_context(bind_unix_socket())
             if channel:
                 await enter(channel.open())
-            gateway = await enter(open_gateway(config, data, on_health, channel))
-            control_server = ControlServer(gateway, read_for_this_host, url, private.getsockname(), stop=stop)
+            runtime = await enter(open_runtime(config, data, on_health, is_service=True, supervisor=channel))
+            control_server = ControlServer(runtime, read_for_this_host, url, private.getsockname(), stop=stop)
             await enter(control_server.run(data, watch=watch))
-            http_service = await enter(serve_http(gateway, sock, host, requires_auth=not no_auth, private=private))
-            if worker:
-                await enter(worker.attach(gateway, http_service.app))
+
+            async def reload(user: str) -> None:
+                await control_server.reload(user)
+                if channel:
+                    channel.notify("reload the others")
+
+            metrics = await enter(worker.attach(runtime)) if worker else None
+            http_service = await enter(
+                serve_http(
+                    runtime,
+                    sock,
+                    host,
+                    requires_auth=not no_auth,
+                    private=private,
+                    reload=reload,
+                    worker_metrics=metrics,
+                )
+            )
+            if channel:
+                channel.notify("serving")
             if worker and not worker.reports_startup:
-                await gateway.pipeline.upstreams.wait_ready()
+                await runtime.upstreams.wait_ready()
                 await worker.wait_for_all_ready()
             else:
-                await _print_startup_banner(gateway, http_service.keyring, url, data)
-                await _report_when_ready(gateway, worker, data)
+                await _print_startup_banner(runtime, http_service.keyring, url, data)
+                await _report_when_ready(runtime, worker, data)
             await asyncio.Event().wait()
 
     def run_process(config: Config, sock: socket.socket, worker: "Worker | None" = None) -> None:
@@ -102,21 +119,20 @@ def run_gateway(
     with bind(host, port) as sock:
         if workers == 1:
             return run_process(config, sock)
-        from tidegate.runtime.workers.supervisor import WorkerSupervisor, sockets_for_workers
+        from tidegate.runtime.serving.workers.supervisor import WorkerSupervisor, sockets_for_workers
 
         return WorkerSupervisor(config, read_for_this_host, sockets_for_workers(sock, workers), run_process).run()
 
 
-async def _print_startup_banner(gateway: "Gateway", keyring: "Keyring | None", url: str, data: Path) -> None:
-    from tidegate.security.audit.writer import admin_entry
+async def _print_startup_banner(runtime: "Runtime", keyring: "Keyring | None", url: str, data: Path) -> None:
 
-    config = gateway.pipeline.snapshot.config
+    config = runtime.config
     # Where stderr is a log, it is no place for a key.
     uses_sso = bool(config.auth.oidc or config.auth.saml or config.auth.issuers)
     makes_key = keyring and not json_logs_enabled() and not uses_sso and not config.database
     owner_key = await keyring.create_owner_key() if keyring and makes_key else None
     if owner_key:
-        gateway.audit_maintenance.audit_writer.write_later(admin_entry("keys.create", os_user(), of=OWNER))
+        runtime.record_later("keys.create", os_user(), of=OWNER)
     eprint(f"Tidegate is listening on {url}/mcp\n")
     if keyring and uses_sso:
         eprint(f"Give clients {config.public_url or url}/mcp. People sign in from there.\n")
@@ -126,11 +142,11 @@ async def _print_startup_banner(gateway: "Gateway", keyring: "Keyring | None", u
     if not keyring and (names := _non_loopback_hosts(config)):
         eprint(f"warning: with --no-auth, whoever reaches {names} can use these servers too.\n")
     progress.warn_if_unpinned(config)
-    await _warn_if_state_unshared(gateway, has_keys=bool(keyring))
+    await _warn_if_state_unshared(runtime, has_keys=bool(keyring))
 
 
-async def _warn_if_state_unshared(gateway: "Gateway", *, has_keys: bool) -> None:
-    config = gateway.pipeline.snapshot.config
+async def _warn_if_state_unshared(runtime: "Runtime", *, has_keys: bool) -> None:
+    config = runtime.config
     if config.cache and not config.database:
         eprint(
             "warning: with a `cache` and no `database`, gateways with other data folders share no "
@@ -141,21 +157,21 @@ async def _warn_if_state_unshared(gateway: "Gateway", *, has_keys: bool) -> None
             "warning: with no `public_url`, an OAuth token, a sign-in or a link is good only at "
             "the replica that made it. Set it to the balancer's address. Keys need none.\n"
         )
-    if config.database and not config.cache and await gateway.database.change_signal.other_gateways():
+    if config.database and not config.cache and await runtime.database.change_signal.other_gateways():
         eprint(
             "warning: other gateways use this database, and with no `cache` they share no rate "
             "or session. Give them all one, such as `cache: valkey://HOST`.\n"
         )
 
 
-async def _report_when_ready(gateway: "Gateway", worker: "Worker | None", data: Path) -> None:
-    await progress.wait_for_servers(gateway.pipeline.upstreams)
+async def _report_when_ready(runtime: "Runtime", worker: "Worker | None", data: Path) -> None:
+    await progress.wait_for_servers(runtime.upstreams)
     if worker:
         await worker.wait_for_all_ready()
-    healths = [server.health() for server in gateway.pipeline.upstreams.servers.values()]
+    healths = [server.health() for server in runtime.upstreams.servers.values()]
     tools = pluralize(sum(health.counts["tools"] for health in healths), "tool")
     working = sum(health.state in ("ready", "personal") for health in healths)
-    progress.report_labels(healths, gateway.pipeline.snapshot.config, data)
+    progress.report_labels(healths, runtime.config, data)
     eprint(f"Ready: {tools} from {working} of {pluralize(len(healths), 'server')}.")
 
 

@@ -3,7 +3,7 @@
 import os
 import socket
 import sys
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -14,16 +14,16 @@ from tidegate.cli.options import DEFAULT_HOST
 from tidegate.config import Config, load_config
 from tidegate.core.errors import UserError
 from tidegate.core.hosts import is_loopback
-from tidegate.runtime import signals
-from tidegate.runtime.control import ControlServer
+from tidegate.runtime.serving import signals
+from tidegate.runtime.serving.control import ControlServer
 
 _IDLE_TIMEOUT = 3600
 
 
 def serve_on_demand(path: Path, data: Path) -> None:
     from tidegate.core.net.listener import bind_unix_socket, own_url
-    from tidegate.runtime.gateway import open_gateway
-    from tidegate.runtime.http_service import serve_http
+    from tidegate.runtime.build import open_runtime
+    from tidegate.runtime.serving.http import serve_http
 
     def read_config() -> Config:
         return config_for_host(load_config(path, defer_missing=True), DEFAULT_HOST)
@@ -31,12 +31,15 @@ def serve_on_demand(path: Path, data: Path) -> None:
     async def run(sock: socket.socket, private: socket.socket) -> None:
         address = own_url(DEFAULT_HOST, sock), private.getsockname()
         async with (
-            open_gateway(config, data, progress.report_health) as gateway,
-            ControlServer(gateway, read_config, *address, is_on_demand=True).run(data, watch=False),
-            serve_http(
-                gateway, sock, DEFAULT_HOST, requires_auth=True, private=private, lists_timeout=FIRST_LIST_TIMEOUT
-            ) as http_service,
+            open_runtime(config, data, progress.report_health, is_service=True) as runtime,
+            AsyncExitStack() as stack,
         ):
+            control = ControlServer(runtime, read_config, *address, is_on_demand=True)
+            await stack.enter_async_context(control.run(data, watch=False))
+            serving = serve_http(
+                runtime, sock, DEFAULT_HOST, private=private, lists_timeout=FIRST_LIST_TIMEOUT, reload=control.reload
+            )
+            http_service = await stack.enter_async_context(serving)
             # From here on there is the log, which is bounded.
             with Path(os.devnull).open("wb") as nowhere:
                 os.dup2(nowhere.fileno(), sys.stderr.fileno())

@@ -14,8 +14,8 @@ from tidegate.core.call import ClientTraits
 from tidegate.core.errors import UserError
 from tidegate.endpoint.stdio.gateway_url import MAX_MESSAGE_BYTES, gateway_remote, search_remote
 from tidegate.endpoint.stdio.pipes import StdioPipes
-from tidegate.runtime import signals
-from tidegate.runtime.control import ControlServer
+from tidegate.runtime.serving import signals
+from tidegate.runtime.serving.control import ControlServer
 
 # Many hosts read the lists only once, so the first ones wait longer than they do over HTTP.
 FIRST_LIST_TIMEOUT = 10
@@ -54,16 +54,17 @@ def stdio(
 
 
 async def _serve_stdio(read_config: Callable[[], Config], data: Path | None, *, searches: bool) -> None:
+    from tidegate.endpoint.state import EndpointState
     from tidegate.endpoint.stdio.server import StdioEndpoint
-    from tidegate.runtime.gateway import open_gateway
+    from tidegate.runtime.build import open_runtime
 
     progress.warn_if_unpinned(config := read_config())
     folder, pipes = data_directory(data, config.path), StdioPipes(config.limits.max_message)
     async with (
-        open_gateway(config, folder, progress.report_health) as gateway,
-        ControlServer(gateway, read_config, None).run(folder, watch=False),
+        open_runtime(config, folder, progress.report_health) as runtime,
+        ControlServer(runtime, read_config, None).run(folder, watch=False),
     ):
-        upstreams = gateway.pipeline.upstreams
+        upstreams = runtime.upstreams
 
         async def report_labels() -> None:
             await upstreams.wait_ready()
@@ -71,9 +72,9 @@ async def _serve_stdio(read_config: Callable[[], Config], data: Path | None, *, 
 
         def start(traits: ClientTraits) -> None:
             upstreams.start(traits, list_wait=FIRST_LIST_TIMEOUT)
-            gateway.background.spawn(report_labels())
+            runtime.background.spawn(report_labels())
 
-        await StdioEndpoint(gateway.endpoint_state, pipes, start, searches=searches).serve()
+        await StdioEndpoint(EndpointState(runtime.pipeline, runtime.secret), pipes, start, searches=searches).serve()
         await pipes.close()
 
 

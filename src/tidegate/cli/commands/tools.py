@@ -4,7 +4,7 @@ from tidegate.cli import options
 from tidegate.cli.local_gateway import request_once
 from tidegate.cli.terminal import eprint, show_json, show_table
 from tidegate.core.text import shorten
-from tidegate.runtime import signals
+from tidegate.runtime.serving import signals
 
 
 def tools(

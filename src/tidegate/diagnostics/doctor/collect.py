@@ -15,10 +15,11 @@ from tidegate.core.call import Caller
 from tidegate.core.errors import UserError
 from tidegate.core.principal import LOCAL
 from tidegate.core.wire.codec import Object
-from tidegate.runtime.control_socket import broadcast_command
-from tidegate.runtime.gateway import DEFAULT_CLIENT, Gateway, open_gateway
-from tidegate.security.approvals.allowances import Allowance, select_allowances
-from tidegate.security.guards.blocks import BlockList
+from tidegate.runtime.build import open_runtime
+from tidegate.runtime.runtime import DEFAULT_CLIENT, Runtime
+from tidegate.runtime.serving.control_socket import broadcast_command
+from tidegate.security.allowances import Allowance, select_allowances
+from tidegate.security.guards.access import BlockList
 from tidegate.upstream.errors import FailureCode
 from tidegate.upstream.health import Health
 from tidegate.upstream.upstream import Upstream
@@ -86,20 +87,20 @@ async def _query_gateways(diag: Diagnostics, timeout: float) -> None:
 
 async def _query_servers(diag: Diagnostics, timeout: float) -> None:
     try:
-        async with open_gateway(diag.config, diag.data, lambda health: None) as gateway:
-            diag.servers = await _probe_all(gateway, timeout)
-            diag.blocks = gateway.pipeline.blocks
-            diag.secret_fingerprint = gateway.secret.fingerprint
-            async with gateway.database.read() as connection:
+        async with open_runtime(diag.config, diag.data) as runtime:
+            diag.servers = await _probe_all(runtime, timeout)
+            diag.blocks = runtime.blocks
+            diag.secret_fingerprint = runtime.secret.fingerprint
+            async with runtime.database.read() as connection:
                 diag.reviews = await select_reviews(connection, diag.config.servers)
                 diag.allowances = await select_allowances(connection)
     except UserError as error:
         diag.data_error = str(error)
 
 
-async def _probe_all(gateway: Gateway, timeout: float) -> dict[str, ProbedServer]:
+async def _probe_all(runtime: Runtime, timeout: float) -> dict[str, ProbedServer]:
     """Servers start a few at a time, so the wait is counted from the last that came up."""
-    upstreams = gateway.pipeline.upstreams
+    upstreams = runtime.upstreams
     upstreams.start(DEFAULT_CLIENT, list_wait=0)
     servers = {name: server.for_caller(_OWNER) for name, server in upstreams.servers.items()}
     probes = {name: asyncio.create_task(_probe_when_started(one)) for name, one in servers.items()}

@@ -10,44 +10,44 @@ from tidegate.config.model import Config
 from tidegate.core.call import Caller
 from tidegate.core.errors import UserError
 from tidegate.core.net.asgi import AsgiRequest, Receive, Scope, Send
+from tidegate.core.net.public_url import RESOURCE_METADATA_PATH
 from tidegate.core.net.request import ClientDisconnect, HttpError, HttpRequest, unavailable_error
 from tidegate.core.principal import LOCAL, Principal
 from tidegate.endpoint.http.mcp import McpEndpoint
 from tidegate.endpoint.http.origins import OriginPolicy, serve_preflight
-from tidegate.endpoint.http.public_url import RESOURCE_METADATA_PATH, PublicUrl
 from tidegate.endpoint.http.server_card import CARD_PATH, CATALOG_PATH, serve_discovery
 from tidegate.endpoint.requests import caller_for
-from tidegate.pipeline import Pipeline
+from tidegate.runtime.runtime import Runtime
 
 Mount = Callable[[HttpRequest, str], Awaitable[None]]
 """Answers the paths that begin in some way, and sees to its own origins and credentials."""
+MetricsRenderer = Callable[[Caller | None], Awaitable[bytes]]
 
 
 class HttpApp:
     def __init__(
         self,
-        pipeline: Pipeline,
+        runtime: Runtime,
         mcp: McpEndpoint,
         host: str,
-        own_url: str,
         authenticator: Authenticator | None,
         mounts: Mapping[str, Mount],
+        worker_metrics: MetricsRenderer | None,
     ) -> None:
         """With no door, everybody is let in."""
-        self._pipeline = pipeline
+        self._runtime = runtime
         self._mcp = mcp
         self._host = host
-        self.own_url = own_url
+        self.public_url = runtime.public_url
         self._authenticator = authenticator
         if authenticator:
             mcp.token_expiry = authenticator.token_expiry
         self._mounts = mounts
-        self.worker_metrics: Callable[[Caller | None], Awaitable[bytes]] | None = None
-        self.reconfigure(pipeline.snapshot.config)
+        self._worker_metrics = worker_metrics
+        self._reconfigure(runtime.config)
+        runtime.live_config.on_reloaded.append(self._reconfigure)
 
-    def reconfigure(self, config: Config) -> None:
-        self._config = config
-        self.public_url = PublicUrl(config.public_url, self.own_url)
+    def _reconfigure(self, config: Config) -> None:
         self._origin_policy = OriginPolicy(config, self._host)
         self._endpoints: dict[str, tuple[str | None, str | None, bool]] = {
             "/mcp": (None, None, False),
@@ -82,7 +82,7 @@ class HttpApp:
                 if path.startswith(prefix):
                     return await mount(request, path)
         if path in (CARD_PATH, CATALOG_PATH):
-            return await serve_discovery(request, path, self._config.public_url)
+            return await serve_discovery(request, path, self._runtime.config.public_url)
         self._origin_policy.check_origin(request)
         if request.method == "OPTIONS":
             return await serve_preflight(request)
@@ -91,7 +91,7 @@ class HttpApp:
             principal, is_app = await self._authenticate(request, path)
             if path in self._endpoints:
                 caller = caller_for(principal, *self._endpoints[path], is_app)
-                if self._pipeline.snapshot.has_endpoint(caller):
+                if self._runtime.snapshot.router.has_endpoint(caller):
                     try:
                         return await self._mcp.handle(request, caller)
                     except HttpError as error:
@@ -103,7 +103,7 @@ class HttpApp:
             reader, _ = await self._authenticate(request, path)
             return await self._serve_metrics(request, reader)
         elif path == "/.well-known/jwks.json":
-            return await request.respond(200, self._pipeline.assertions.public_keys())
+            return await request.respond(200, self._runtime.assertions.public_keys())
         raise HttpError(
             404, "Nothing is here. The endpoints are /mcp, /search/mcp, /servers/NAME/mcp and /profiles/NAME/mcp."
         )
@@ -119,7 +119,7 @@ class HttpApp:
             raise self._unauthorized_error(request, path, error) from None
         except UserError:
             raise unavailable_error("The token cannot be checked just now.") from None
-        if self._pipeline.blocks.blocks_principal(principal):
+        if self._runtime.blocks.blocks_principal(principal):
             self._record_rejection(request, "blocked", principal)
             raise HttpError(403, "An administrator has blocked this user or key.")
         return principal, is_app
@@ -138,43 +138,43 @@ class HttpApp:
 
     def _record_rejection(self, request: HttpRequest, outcome: str, principal: Principal | None, **detail: str) -> None:
         who, address = principal and principal[:2], self.public_url.client_address(request)
-        self._pipeline.recorder.record_rejection("http", outcome, who, address=address, **detail)
+        self._runtime.recorder.record_rejection("http", outcome, who, address=address, **detail)
 
     async def _serve_metrics(self, request: HttpRequest, reader: Principal) -> None:
         from tidegate.endpoint.http.metrics import MEDIA_TYPE, render_metrics
 
-        admins = self._config.admins
-        if admins is not None and admins.isdisjoint(self._pipeline.directory.with_groups(reader).tags):
+        admins = self._runtime.config.admins
+        if admins is not None and admins.isdisjoint(self._runtime.directory.with_groups(reader).tags):
             raise HttpError(403, "The metrics are for those under `auth.admins`.")
-        viewer, worker_metrics = (caller_for(reader) if admins is None else None, self.worker_metrics)
-        body = await worker_metrics(viewer) if worker_metrics else render_metrics(self._pipeline, viewer)
+        viewer, worker_metrics = (caller_for(reader) if admins is None else None, self._worker_metrics)
+        body = await worker_metrics(viewer) if worker_metrics else render_metrics(self._runtime, viewer)
         await request.respond(200, body, MEDIA_TYPE)
 
     async def _serve_readiness(self, request: HttpRequest) -> None:
-        pipeline = self._pipeline
-        pipeline.recorder.audit_writer.probe()
+        runtime = self._runtime
+        runtime.audit.probe()
         body: dict[str, object] = {"status": self._readiness_status()}
         is_ready = body["status"] in ("ready", "degraded")
         principal = None
         with suppress(InvalidToken, UserError):
             principal = self._authenticator and (await self._authenticator.authenticate(request, "/mcp"))[0]
         if principal:
-            access, caller = pipeline.snapshot.access, caller_for(principal)
+            access, caller = runtime.snapshot.access, caller_for(principal)
             body["servers"] = {
                 server.name: {"state": server.state}
                 | ({"counts": server.counts()} if access.is_unrestricted(caller) else {})
-                for server in pipeline.snapshot.router.servers_for(caller)
+                for server in runtime.snapshot.router.servers_for(caller)
             }
         await request.respond(200 if is_ready else 503, body)
 
     def _readiness_status(self) -> str:
-        pipeline = self._pipeline
-        bus = pipeline.rpc.bus if pipeline.rpc else None
+        runtime = self._runtime
+        bus = runtime.rpc.bus if runtime.rpc else None
         if self._mcp.is_stopping:
             return "stopping"
-        if pipeline.recorder.audit_writer.error or pipeline.warden.taint_tracker.cache_sync.error:
+        if runtime.audit.error or runtime.cache_sync.error:
             return "failing"
-        if not pipeline.upstreams.is_ready or (bus and not bus.was_ever_connected):
+        if not runtime.upstreams.is_ready or (bus and not bus.was_ever_connected):
             return "starting"
         # All replicas lose their cache together, and still serve most calls.
         return "degraded" if bus and not bus.is_healthy else "ready"

@@ -9,31 +9,31 @@ from prometheus_client.registry import Collector
 
 from tidegate.core.call import Caller
 from tidegate.core.text import printable
-from tidegate.pipeline import Pipeline
-from tidegate.pipeline.metrics import BUCKETS
+from tidegate.pipeline.recorder import BUCKETS
+from tidegate.runtime.runtime import Runtime
 
 MEDIA_TYPE = b"text/plain; version=0.0.4; charset=utf-8"
 
 
-def render_metrics(pipeline: Pipeline, viewer: Caller | None) -> bytes:
+def render_metrics(runtime: Runtime, viewer: Caller | None) -> bytes:
     """With no reader, everything is shown."""
     registry = CollectorRegistry()
     ProcessCollector(registry=registry)
-    registry.register(_GatewayCollector(pipeline, viewer))
+    registry.register(_GatewayCollector(runtime, viewer))
     return generate_latest(registry)
 
 
 class _GatewayCollector(Collector):
-    def __init__(self, pipeline: Pipeline, viewer: Caller | None) -> None:
-        self._pipeline = pipeline
+    def __init__(self, runtime: Runtime, viewer: Caller | None) -> None:
+        self._runtime = runtime
         self._viewer = viewer
 
     def collect(self) -> Iterator[Metric]:
-        pipeline, viewer = self._pipeline, self._viewer
+        runtime, viewer = self._runtime, self._viewer
         access, counts, audit_writer = (
-            pipeline.snapshot.access,
-            pipeline.recorder.metrics,
-            pipeline.recorder.audit_writer,
+            runtime.snapshot.access,
+            runtime.recorder.metrics,
+            runtime.audit,
         )
         calls = CounterMetricFamily("tidegate_calls", "Calls.", labels=["server", "tool", "outcome"])
         for (subject, outcome), count in counts.calls.items():
@@ -43,16 +43,16 @@ class _GatewayCollector(Collector):
                 calls.add_metric([subject.server, printable(str(subject)), outcome], count)
         seconds = HistogramMetricFamily("tidegate_call_seconds", "Time to answer.", labels=["server"])
         up = GaugeMetricFamily("tidegate_server_up", "Whether it is ready.", labels=["server"])
-        for name, server in pipeline.upstreams.servers.items():
+        for name, server in runtime.upstreams.servers.items():
             if viewer is None or access.can_access_server(viewer, name):
                 up.add_metric([name], server.state == "ready")
                 if row := counts.durations.get(name):
                     bounds = [*map(str, BUCKETS), "+Inf"]
                     seconds.add_metric([name], list(zip(bounds, accumulate(row[:-1]), strict=True)), row[-1])
         yield from (calls, seconds, up)
-        yield GaugeMetricFamily("tidegate_calls_in_flight", "Running now.", len(list(pipeline.in_flight)))
+        yield GaugeMetricFamily("tidegate_calls_in_flight", "Running now.", len(runtime.pipeline.in_flight))
         yield CounterMetricFamily("tidegate_audit_records", "Written.", audit_writer.written)
         yield CounterMetricFamily("tidegate_audit_failures", "Writes that failed.", audit_writer.failures)
-        if pipeline.rpc:
-            is_healthy = pipeline.rpc.bus.is_healthy
+        if runtime.rpc:
+            is_healthy = runtime.rpc.bus.is_healthy
             yield GaugeMetricFamily("tidegate_cache_up", "Reached, and taking writes.", is_healthy)

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 from tidegate.core.call import Caller, Notify, drop_notification
 from tidegate.endpoint.replicas.codec import decode_caller, encode_caller
-from tidegate.pipeline import Pipeline
+from tidegate.runtime.runtime import Runtime
 from tidegate.store.cluster.rpc import ReplicaRpc
 
 if TYPE_CHECKING:
@@ -14,8 +14,8 @@ _TOPIC = "metrics"
 
 
 class WorkerMetrics:
-    def __init__(self, pipeline: Pipeline, workers: ReplicaRpc, worker_number: int) -> None:
-        self._pipeline = pipeline
+    def __init__(self, runtime: Runtime, workers: ReplicaRpc, worker_number: int) -> None:
+        self._runtime = runtime
         self._workers = workers
         self._worker_number = worker_number
         workers.handlers[_TOPIC] = self._render_local
@@ -41,7 +41,7 @@ class WorkerMetrics:
     async def _render_local(self, viewer: list[Any] | None, notify: Notify) -> list[Any]:
         from tidegate.endpoint.http.metrics import render_metrics
 
-        text = render_metrics(self._pipeline, decode_caller(viewer) if viewer else None).decode()
+        text = render_metrics(self._runtime, decode_caller(viewer) if viewer else None).decode()
         return [self._worker_number, text]
 
 

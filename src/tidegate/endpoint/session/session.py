@@ -12,12 +12,11 @@ from tidegate.core.wire.codec import Object, encode
 from tidegate.core.wire.downgrade import downgrade
 from tidegate.core.wire.jsonrpc import INVALID_REQUEST, RpcError
 from tidegate.core.wire.revisions import LEGACY, Era
-from tidegate.endpoint.requests import ActiveRequests, client_traits_for, handle_call, is_known_app, sanitize_params
+from tidegate.endpoint.requests import ActiveRequests, client_traits_for, is_known_app, sanitize_params
 from tidegate.endpoint.session.channel import ClientChannel, OutboundRequests
 from tidegate.endpoint.state import EndpointState
 from tidegate.endpoint.tasks import session as tasks
 from tidegate.pipeline.questions.input_loop import drive_to_completion
-from tidegate.upstream.notification_hub import ClientStream
 
 MAX_BATCH_MESSAGES = 1000
 MAX_BATCH_BYTES = 64_000_000
@@ -58,7 +57,7 @@ class Session:
 
     async def initialize_result(self) -> Object:
         result = {"protocolVersion": self.revision, "serverInfo": revisions.GATEWAY_INFO}
-        description = await self._pipeline.snapshot.merged_catalog.describe(self.caller)
+        description = await self._pipeline.describe(self.caller)
         if self._tasks:
             description["capabilities"]["tasks"] = tasks.CAPABILITY
         return result | description
@@ -106,11 +105,10 @@ class Session:
             self._stream[1].set()
         stream = self._stream = notify, asyncio.Event()
         ask = partial(self._outbound_requests.request, self._send_on_stream)
-        client_stream = ClientStream(
-            self.caller, _LIST_CHANGED_METHODS, self._send_on_stream, ask, lambda: self._log_level
-        )
         try:
-            with self._pipeline.upstreams.notification_hub.subscribe(client_stream):
+            with self._pipeline.open_stream(
+                self.caller, _LIST_CHANGED_METHODS, self._send_on_stream, ask, lambda: self._log_level
+            ):
                 await stream[1].wait()
         finally:
             if self._stream is stream:
@@ -150,7 +148,7 @@ class Session:
                 return await self._tasks.create(call, task_params)
         wants_admitted = meta.get(revisions.TELL_JUDGED) is True
         on_admitted = partial(notify, jsonrpc.notification(revisions.JUDGED)) if wants_admitted else None
-        result = await handle_call(self._pipeline, call, on_admitted)
+        result = await self._pipeline.handle(call, on_admitted)
         if result["resultType"] != "complete":
             ask = partial(self._outbound_requests.request, channel)
             result = await drive_to_completion(self._pipeline, call, result, ask, channel.restart_progress)

@@ -125,7 +125,7 @@ class StatelessHandler:
         return ListenStream(self._endpoint_state, call, request_id)
 
     async def _discover(self, caller: Caller) -> Object:
-        description = await self._pipeline.snapshot.merged_catalog.describe(caller)
+        description = await self._pipeline.describe(caller)
         description["capabilities"].setdefault("extensions", {})[capabilities.TASKS] = {}
         return {"resultType": "complete", "supportedVersions": revisions.SUPPORTED} | description
 

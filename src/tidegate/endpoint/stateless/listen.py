@@ -15,7 +15,6 @@ from tidegate.core.wire.jsonrpc import INVALID_PARAMS, RequestId, RpcError
 from tidegate.endpoint.state import EndpointState
 from tidegate.endpoint.tasks.registry import McpTask
 from tidegate.endpoint.tasks.stateless import detailed_task_object
-from tidegate.upstream.notification_hub import ClientStream
 
 MAX_LISTENERS = 20_000
 MAX_FILTER_ITEMS = 1_000
@@ -39,13 +38,13 @@ class ListenStream:
         uris, task_ids = (_string_list(requested, "resourceSubscriptions"), _string_list(requested, "taskIds"))
         if task_ids and not self._call.takes_tasks:
             raise capabilities.missing_tasks()
-        caller, notification_hub = (self._call.caller, self._endpoint_state.pipeline.upstreams.notification_hub)
-        if len(notification_hub.streams_for(caller.principal)) >= MAX_LISTENERS:
+        caller, pipeline = self._call.caller, self._endpoint_state.pipeline
+        if pipeline.count_streams(caller.principal) >= MAX_LISTENERS:
             raise RpcError(jsonrpc.INTERNAL_ERROR, "Too many subscriptions. Close some first.")
         accepted: Object = {name: True for name in _LIST_CHANGED_METHODS if requested.get(name) is True}
         with ExitStack() as stack:
             changes = {_LIST_CHANGED_METHODS[name] for name in accepted}
-            stack.enter_context(notification_hub.subscribe(ClientStream(caller, changes, self._send)))
+            stack.enter_context(pipeline.open_stream(caller, changes, self._send))
             if uris:
                 subscribed = await asyncio.gather(*(self._subscribe(uri, stack.callback) for uri in uris))
                 accepted["resourceSubscriptions"] = [uri for uri in subscribed if uri is not None]

@@ -14,7 +14,7 @@ from tidegate.core.principal import Principal
 from tidegate.core.questions import PendingQuestions
 from tidegate.core.wire.codec import Object
 from tidegate.core.wire.jsonrpc import INVALID_PARAMS, RpcError, crashed
-from tidegate.pipeline import Pipeline
+from tidegate.pipeline.pipeline import Pipeline
 from tidegate.pipeline.questions.input_loop import drive_to_completion
 
 log = logging.getLogger(__name__)

@@ -7,7 +7,7 @@ from tidegate.core.wire.jsonrpc import RpcError
 from tidegate.core.wire.revisions import MODERN
 from tidegate.core.wire.upgrade import permitted
 from tidegate.endpoint.tasks.registry import McpTask, TaskRegistry
-from tidegate.pipeline import Pipeline
+from tidegate.pipeline.pipeline import Pipeline
 
 METHODS = frozenset({"tasks/get", "tasks/update", "tasks/cancel"})
 

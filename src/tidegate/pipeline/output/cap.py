@@ -1,18 +1,15 @@
-"""The cap on a tool's result, and the gateway's tool that gives the rest."""
+"""Keeps a tool's result within `max_output`, and stores the rest as pages."""
 
 import re
 import time
 
-from tidegate.catalog.catalog import CatalogEntry
-from tidegate.config.limits import Limits
-from tidegate.config.servers import ServerConfig
 from tidegate.core.call import Call
 from tidegate.core.principal import Principal
 from tidegate.core.wire.codec import Object, encode
 from tidegate.core.wire.content import is_media, is_only_structured
 from tidegate.pipeline.output import notes, remote_pages
 from tidegate.pipeline.output.notes import Remainder, Truncation
-from tidegate.pipeline.output.pages import TTL_SECONDS, PageStore, ResultPage, StoredResult
+from tidegate.pipeline.output.pages import PageStore, ResultPage, StoredResult
 from tidegate.pipeline.output.truncate import (
     Offset,
     block_text,
@@ -24,32 +21,8 @@ from tidegate.pipeline.output.truncate import (
 )
 from tidegate.store.cluster.rpc import ReplicaRpc
 
-READ_MORE_TOOL: Object = {
-    "name": notes.READ_MORE_NAME,
-    "title": "Read more of a result",
-    "description": "Gives the next part of a tool's result that was truncated.",
-    "inputSchema": {
-        "type": "object",
-        "properties": {"cursor": {"type": "string", "description": "From the truncated result."}},
-        "required": ["cursor"],
-    },
-    "annotations": {"readOnlyHint": True, "idempotentHint": True, "openWorldHint": False},
-}
-NO_SUCH_PAGE = (
-    "There is nothing at this cursor: it was not copied exactly, or the rest has expired. That is "
-    f"kept for {TTL_SECONDS // 60} minutes at most, and not across a restart. What you have of "
-    "the result is incomplete. Its call has run: repeat it only if that is harmless."
-)
-
 _NOTE_RESERVE_BYTES = 450
 _CURSOR = re.compile(r"([0-9a-f]{1,64})-([0-9]{1,9})-([0-9]{1,12})")
-
-
-def output_limit_for(tool: CatalogEntry, server: ServerConfig, limits: Limits) -> int:
-    for name in (tool.name, tool.subject.source) if server.tools else ():
-        if name and name in server.tools and (own := server.tools[name].max_output):
-            return own
-    return server.max_output or limits.max_output
 
 
 class OutputCap:
@@ -121,15 +94,13 @@ class OutputCap:
         self.last_cursor_at, stored.cursor_offsets[start] = time.monotonic(), remaining
         return Remainder(f"{key}-{start.block}-{start.character}", remaining, bool(start.character))
 
-    async def get_page(self, call: Call) -> ResultPage | None:
-        """The page that a call of `READ_MORE_TOOL` asks for."""
-        arguments = call.params.get("arguments")
-        cursor = arguments.get("cursor") if type(arguments) is dict else None
+    async def get_page(self, principal: Principal, cursor: object) -> ResultPage | None:
+        """The page at a cursor that this principal was given, from whichever replica has it."""
         if type(cursor) is not str or not _CURSOR.fullmatch(cursor := cursor.strip()):
             return None
         if self._rpc and (replica_id := self._rpc.remote_owner(cursor)):
-            return await remote_pages.fetch_page(self._rpc, replica_id, call.caller.principal, cursor)
-        return self._get_local_page(call.caller.principal, cursor)
+            return await remote_pages.fetch_page(self._rpc, replica_id, principal, cursor)
+        return self._get_local_page(principal, cursor)
 
     def _get_local_page(self, principal: Principal, cursor: str) -> ResultPage | None:
         found = _CURSOR.fullmatch(cursor)

@@ -2,28 +2,27 @@
 
 import asyncio
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from msgspec.structs import replace
 
 from tidegate.core.call import Ask, Call, Continuation
 from tidegate.core.wire.codec import Object
 from tidegate.core.wire.jsonrpc import INTERNAL_ERROR, RpcError
-
-if TYPE_CHECKING:
-    from tidegate.pipeline import Pipeline
+from tidegate.pipeline.pipeline import Pipeline
 
 _INITIAL_BACKOFF, _MAX_BACKOFF = 0.005, 0.05
 
 
 async def drive_to_completion(
-    pipeline: "Pipeline", call: Call, result: Object, ask: Ask, on_restart: Callable[[], None] = lambda: None
+    pipeline: Pipeline, call: Call, result: Object, ask: Ask, on_restart: Callable[[], None] = lambda: None
 ) -> Object:
     """From the result of one round to that of the last.
 
     `on_restart` is called before a round that is a new request to the server.
     """
     suspended_calls, principal = pipeline.upstreams.suspended_calls, call.caller.principal
+    timeout = pipeline.snapshot.config.limits.input_timeout
     pending: dict[str, asyncio.Future[Object]] = {}
     resume_token, backoff = None, _INITIAL_BACKOFF
     try:
@@ -36,10 +35,10 @@ async def drive_to_completion(
             if resumable := suspended_calls.find(principal, resume_token):
                 await _wait_for_any(pending, resumable.changed)
                 if not suspended_calls.find(principal, resume_token):
-                    raise _timeout_error(suspended_calls.timeout)
+                    raise _timeout_error(timeout)
                 _cancel_all_except(resumable.questions.by_key(), pending)
             elif pending:
-                await _wait_for_all(pending, suspended_calls.timeout)
+                await _wait_for_all(pending, timeout)
             else:
                 await asyncio.sleep(backoff := min(backoff * 2, _MAX_BACKOFF))
             if not resume_token:

@@ -10,20 +10,20 @@ from tidegate.core.wire.jsonrpc import INTERNAL_ERROR, RpcError
 from tidegate.pipeline.recorder import CallRecorder
 from tidegate.pipeline.snapshot import Snapshot
 from tidegate.security.approvals.gate import answer_has_content
-from tidegate.security.filters.chain import Outbound
+from tidegate.security.filters.message import Outbound
 from tidegate.security.taint.tracker import TaintTracker
-from tidegate.upstream.upstream import Upstream
 
 
 async def relay_server_request(
     snapshot: Snapshot,
-    taint_tracker: TaintTracker,
+    taint: TaintTracker,
     recorder: CallRecorder,
     caller: Caller,
-    server: Upstream | None,
     ask: Ask,
+    server_name: str,
     question: Object,
 ) -> Object:
+    server = snapshot.servers.get(server_name)
     if server is None or not snapshot.access.can_access_server(caller, server.name):
         raise RpcError(INTERNAL_ERROR, "No client can be asked.")
     if question["method"] == ROOTS:
@@ -31,10 +31,10 @@ async def relay_server_request(
     principal, labeller, output = (caller.principal, server.catalog_builder.labeller, server.for_caller(caller).output)
     read_labels = output.read_labels_for("questions")
     try:
-        question = (await output.apply_filters(Outbound.QUESTION, question, read_labels)).value
-        await taint_tracker.taint(principal, read_labels, new_id(), has_run=False)
+        question = (await output.chain.run(Outbound.QUESTION, question, read_labels)).value
+        await taint.taint(principal, read_labels, new_id(), has_run=False)
         answer = await ask(question)
-        await taint_tracker.catch_up()
+        await taint.catch_up()
     except CallDenied:
         raise RpcError(INTERNAL_ERROR, "The gateway could not check this request.") from None
     if labeller.is_sink and answer_has_content(answer) and snapshot.flow.could_leak_to(server.name, caller):

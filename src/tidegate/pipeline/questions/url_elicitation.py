@@ -14,12 +14,12 @@ _GATEWAY_ORIGIN = ""
 _QUESTION_KEY = "tidegate"
 _MAX_ROUNDS = 5
 
-Waiter = Callable[[Call, str, float], Awaitable[None]]
+Waiter = Callable[[str, float], Awaitable[None]]
 """Returns when what is awaited has happened, or after so many seconds."""
 
 
-def is_resuming(call: Call) -> bool:
-    return call.continuation is not None and call.continuation.server == _GATEWAY_ORIGIN
+def is_resuming(continuation: Continuation) -> bool:
+    return continuation.server == _GATEWAY_ORIGIN
 
 
 def request(call: Call, link: ActionLink, resumed_from: Continuation | None) -> Object | None:
@@ -46,5 +46,5 @@ async def resume(call: Call, waiters: Mapping[str, Waiter], timeout: float) -> C
     call.continuation = call.input_errors = None
     if answers.get(_QUESTION_KEY, {}).get("action") == "accept":
         kind, _, wait_id = str(state.server_state).partition(" ")
-        await waiters[kind](call, wait_id, min(timeout, MAX_WAIT_SECONDS))
+        await waiters[kind](wait_id, min(timeout, MAX_WAIT_SECONDS))
     return state

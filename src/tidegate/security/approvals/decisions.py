@@ -11,8 +11,8 @@ from tidegate.core.principal import person_of
 from tidegate.core.text import REDACTED, shorten
 from tidegate.core.verdict import Reason
 from tidegate.core.wire.codec import encode
-from tidegate.security.approvals import allowances
-from tidegate.security.approvals.allowances import NO_ALLOWANCE_REASONS, AllowanceTerms, paths_stay_under, value_digest
+from tidegate.security import allowances
+from tidegate.security.allowances import NO_ALLOWANCE_REASONS, AllowanceTerms, paths_stay_under, value_digest
 from tidegate.security.approvals.store import Approval, ApprovalState, ApprovalStore, HeldRequest, transition
 from tidegate.security.scan import has_credential
 from tidegate.security.taint.store import TaintKey, clear_taint

@@ -1,6 +1,5 @@
 """Turning a hold into an approval to wait for, or spending the one that a person has given."""
 
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from hashlib import sha256
@@ -8,6 +7,7 @@ from hashlib import sha256
 from tidegate.catalog.narrow import to_source_arguments
 from tidegate.core.call import Call
 from tidegate.core.labels import OUTWARD_EFFECTS
+from tidegate.core.net.public_url import PublicUrl
 from tidegate.core.verdict import ActionLink, CallDenied, Deny, Hold, Reason
 from tidegate.core.wire.codec import Object, canonical, encode
 from tidegate.core.wire.jsonrpc import INVALID_PARAMS, RpcError
@@ -29,13 +29,11 @@ _NO_WORKAROUND_ADVICE = "Do not try another way to do this."
 
 
 class ApprovalGate:
-    def __init__(
-        self, approvals: ApprovalStore, one_time_tokens: OneTimeTokens, base_url: Callable[[], str | None]
-    ) -> None:
+    def __init__(self, approvals: ApprovalStore, one_time_tokens: OneTimeTokens, public_url: PublicUrl) -> None:
         self.approvals = approvals
         self.webhook_sender = WebhookSender()
         self._one_time_tokens = one_time_tokens
-        self._base_url = base_url
+        self._public_url = public_url
 
     async def check(self, ctx: GuardContext, hold: Hold | None) -> str | None:
         """Returns only if the call may go on, with the approval that it has spent, if any."""
@@ -58,7 +56,7 @@ class ApprovalGate:
         with suppress(DatabaseError):
             await self.approvals.refund(approval_id)
 
-    async def wait_for_decision(self, call: Call, approval_id: str, timeout: float) -> None:
+    async def wait_for_decision(self, approval_id: str, timeout: float) -> None:
         with suppress(DatabaseError):
             await self.approvals.wait_for_decision(approval_id, timeout)
 
@@ -82,7 +80,7 @@ class ApprovalGate:
         """Its arguments were judged in its first round. Each later one is good once."""
         call = ctx.call
         assert call.continuation
-        name, seconds = f"{call.id} {call.continuation.round}", ctx.limits.input_timeout
+        name, seconds = f"{call.id} {call.continuation.round}", ctx.config.limits.input_timeout
         if not await self._one_time_tokens.record_first_use("round", name, seconds):
             raise RpcError(INVALID_PARAMS, "This requestState was used before.")
 
@@ -108,8 +106,7 @@ class ApprovalGate:
         ctx.audit_fields["approval"] = approval.id
         if sources := approval.summary.sources[:_MAX_AUDITED_SOURCES]:
             ctx.audit_fields["after"] = [mark.to_json() for mark in sources]
-        base = self._base_url()
-        url = base and f"{base}{store.PAGE_PATH}/{approval.id}"
+        url = f"{base}{store.PAGE_PATH}/{approval.id}" if (base := self._public_url.base) else None
         if guard.webhook and approval.summary.call_id == call.id:
             self.webhook_sender.send(guard.webhook, approval, url)
         raise CallDenied(_pending_verdict(call, hold, approval.id, url))
@@ -139,14 +136,14 @@ def _pending_verdict(call: Call, hold: Hold, approval_id: str, url: str | None) 
 
 
 def _fingerprint(ctx: GuardContext, *, only_declared: bool = False) -> str:
-    call, item, sent = ctx.call, ctx.item, model_params(ctx.call.params)
+    call, entry, sent = ctx.call, ctx.entry, model_params(ctx.call.params)
     sent["arguments"] = sent.get("arguments") or {}
     if only_declared and ctx.tool and (known := ctx.tool.upstream_schema.get("properties")):
         sent["arguments"] = {key: one for key, one in sent["arguments"].items() if key in known}
-    if item and item.narrowing:
-        sent["arguments"] = to_source_arguments(item.narrowing, sent["arguments"])
+    if entry and entry.narrowing:
+        sent["arguments"] = to_source_arguments(entry.narrowing, sent["arguments"])
     sent.pop("uri", None)  # The subject has it, as it is on every endpoint.
-    fields = [call.method, ctx.subject, item and item.pin.digest, sent]
+    fields = [call.method, ctx.subject, entry and entry.pin.digest, sent]
     return sha256(canonical(fields)).hexdigest()
 
 

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 
 import msgspec
@@ -37,7 +37,7 @@ class AuditMaintenance(ABC):
     def __init__(self, audit_writer: AuditWriter, audit_store: AuditStore, signer: CheckpointSigner) -> None:
         self.audit_writer = audit_writer
         self.signer = signer
-        self.config = AuditConfig()
+        self.get_config: Callable[[], AuditConfig] = AuditConfig
         self.is_rotating_secret = False
         """Whether it signs after another secret has. A command that forgot its own must not."""
         self._audit_store = audit_store
@@ -67,9 +67,10 @@ class AuditMaintenance(ABC):
             is_last = stopping.is_set()
             try:
                 await self._save(is_last=is_last)
-                if not is_last and self.config.retention and time.monotonic() > self._pruned_at + PRUNE_INTERVAL:
+                retention = self.get_config().retention
+                if not is_last and retention and time.monotonic() > self._pruned_at + PRUNE_INTERVAL:
                     self._pruned_at = time.monotonic()
-                    await self.prune(timestamp(max(time.time() - self.config.retention, 0)), None)
+                    await self.prune(timestamp(max(time.time() - retention, 0)), None)
             except (UserError, OSError) as error:
                 if not self._is_failing:
                     log.error("The audit's upkeep failed. %s", error)
@@ -130,19 +131,24 @@ class AuditMaintenance(ABC):
     def _store_checkpoint(self, checkpoint: Checkpoint) -> None:
         with self._audit_store.transaction(writes=True):
             self._audit_store.add_checkpoint(msgspec.structs.astuple(checkpoint))
-        if self.config.checkpoints:
-            with self.config.checkpoints.open("ab") as file:
+        if path := self.get_config().checkpoints:
+            with path.open("ab") as file:
                 file.write(encode(checkpoint) + b"\n")
 
 
 @asynccontextmanager
 async def open_audit(
-    database: Database, secret: Secret, config: AuditConfig, *, changes_secret: bool = False
+    database: Database,
+    secret: Secret,
+    get_config: Callable[[], AuditConfig] = AuditConfig,
+    *,
+    changes_secret: bool = False,
+    takes_over: bool = False,
 ) -> AsyncIterator[AuditMaintenance]:
     changes_secret = changes_secret and secret.previous is not None
     async with _open_maintenance(database, secret, changes_secret) as audit_maintenance:
-        audit_maintenance.config, stopping = config, asyncio.Event()
-        audit_maintenance.is_rotating_secret = changes_secret
+        audit_maintenance.get_config, stopping = get_config, asyncio.Event()
+        audit_maintenance.is_rotating_secret = changes_secret or takes_over
         task = asyncio.create_task(audit_maintenance.run(stopping))
         try:
             yield audit_maintenance

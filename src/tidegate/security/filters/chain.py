@@ -1,57 +1,26 @@
-"""The one chain of filters. Each is pure, and all see everything that a server says."""
+"""The one chain of filters, which everything that a server says passes on its way to a client."""
 
-from collections.abc import Callable, Sequence
-from enum import Enum, auto
+import asyncio
+import logging
+from collections.abc import Sequence
 from typing import Any
-
-from msgspec import Struct
 
 from tidegate.config.model import Config
 from tidegate.config.servers import ServerConfig
+from tidegate.core.call import ReadLabels
+from tidegate.core.labels import DataLabel
 from tidegate.core.markers import RemovalKind
+from tidegate.core.verdict import CallDenied, Deny, Reason
 from tidegate.security import scan
+from tidegate.security.filters.message import Filter, Outbound, OutboundMessage
 from tidegate.security.filters.secrets import SecretMasker, global_secrets, server_secrets
 from tidegate.security.scan import ScanFinding
 
-
-class Outbound(Enum):
-    RESULT = auto()
-    ERROR = auto()
-    QUESTION = auto()
-    PROGRESS = auto()
-    LOG = auto()
-    TASK_STATUS = auto()
-    UPDATE = auto()
-    """That a resource has changed, or that a person is done at a link."""
-    DEFINITION = auto()
-    INSTRUCTIONS = auto()
-
+log = logging.getLogger(__name__)
 
 _DESCRIPTION_KINDS = (Outbound.DEFINITION, Outbound.INSTRUCTIONS)
 _DIAGNOSTIC_KINDS = (Outbound.ERROR, Outbound.PROGRESS, Outbound.LOG, Outbound.TASK_STATUS)
 """Nobody writes these back, so whatever might be a secret is masked in them."""
-
-
-class OutboundMessage(Struct):
-    """One thing that a server has said, and what the filters have made of it so far."""
-
-    kind: Outbound
-    value: Any
-    data: bytes
-    """The value as JSON, which is far quicker to search than its strings."""
-    maskers: Sequence[SecretMasker]
-    findings: frozenset[ScanFinding] = frozenset()
-    removed: tuple[RemovalKind, ...] = ()
-
-    @property
-    def is_large(self) -> bool:
-        """Filtering it could hold up other calls, so that is done off the event loop."""
-        return len(self.data) > scan.MAX_INLINE_BYTES
-
-    def replace(self, value: Any, removed: RemovalKind | None = None) -> None:
-        if value is not self.value:
-            self.value, self.data = value, scan.searchable_json(value)
-            self.removed += (removed,) if removed and removed not in self.removed else ()
 
 
 def mask_secrets(message: OutboundMessage) -> None:
@@ -75,13 +44,7 @@ def scan_text(message: OutboundMessage) -> None:
 
 
 # Masking comes first: a secret that the caller never gets must not count as one that it has read.
-FILTERS: tuple[Callable[[OutboundMessage], None], ...] = (mask_secrets, scan_text)
-
-
-def run_filters(message: OutboundMessage) -> OutboundMessage:
-    for one in FILTERS:
-        one(message)
-    return message
+FILTERS: tuple[Filter, ...] = (mask_secrets, scan_text)
 
 
 class GatewaySecrets:
@@ -113,11 +76,38 @@ class FilterChain:
         self._diagnostic_maskers = (SecretMasker(doubtful, ()),) if doubtful else ()
 
     def make_message(self, kind: Outbound, value: Any) -> OutboundMessage:
-        """Ready for `run_filters`."""
         maskers = (*self._server_maskers, self._gateway.masker)
         if self._diagnostic_maskers and kind in _DIAGNOSTIC_KINDS:
             maskers += self._diagnostic_maskers
         return OutboundMessage(kind, value, scan.searchable_json(value), maskers)
 
     def apply(self, kind: Outbound, value: Any) -> Any:
-        return run_filters(self.make_message(kind, value)).value
+        """Filter a value at once. This is for definitions and short texts, which taint nobody."""
+        message = self.make_message(kind, value)
+        for apply_filter in FILTERS:
+            apply_filter(message)
+        return message.value
+
+    async def run(self, kind: Outbound, value: Any, read_labels: ReadLabels | None) -> OutboundMessage:
+        """Filter a value with `filter_or_deny`, in a thread if it is large enough to hold up other calls."""
+        message = self.make_message(kind, value)
+        if len(message.data) > scan.MAX_INLINE_BYTES:
+            return await asyncio.to_thread(filter_or_deny, message, read_labels)
+        return filter_or_deny(message, read_labels)
+
+
+def filter_or_deny(message: OutboundMessage, read_labels: ReadLabels | None) -> OutboundMessage:
+    """Run the filters, and withhold the message if one crashes.
+
+    A credential in the message adds `secret` to `read_labels`, which the caller of this must then store.
+    """
+    try:
+        for apply_filter in FILTERS:
+            apply_filter(message)
+    except Exception:
+        log.exception("A filter crashed.")
+        advice = "The result was withheld, because the gateway cannot check it. Tell the user."
+        raise CallDenied(Deny(Reason.GUARD_FAILED, advice, may_have_run=True)) from None
+    if message.findings and read_labels and ScanFinding.CREDENTIAL in message.findings:
+        read_labels.labels |= {DataLabel.SECRET}
+    return message

@@ -8,12 +8,13 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from tidegate.core.call import ReadLabels
-from tidegate.core.labels import DataLabel, Labels
+from tidegate.core.labels import Labels
 from tidegate.core.principal import Principal
 from tidegate.core.tasks import TaskSet
-from tidegate.core.verdict import CallDenied, Deny, Reason
-from tidegate.security.filters.chain import FilterChain, Outbound, OutboundMessage, run_filters
-from tidegate.security.scan import ScanFinding
+from tidegate.core.verdict import CallDenied
+from tidegate.security import scan
+from tidegate.security.filters.chain import FilterChain, filter_or_deny
+from tidegate.security.filters.message import Outbound, OutboundMessage
 from tidegate.security.taint.tracker import TaintTracker
 
 log = logging.getLogger(__name__)
@@ -46,7 +47,7 @@ class ServerOutput:
         self.chain = chain
         self.queues: dict[Principal, deque[_QueuedNotification | asyncio.Event]] = {}
         """Notifications that wait for their taint to be stored, or for a long one before them."""
-        self._server = server
+        self.server = server
         self._taint_tracker = taint_tracker
         self._labels = labels
         self._queued_bytes = 0
@@ -54,14 +55,7 @@ class ServerOutput:
 
     def read_labels_for(self, source: str) -> ReadLabels:
         """For what the server says outside any call's result, such as its `logs`."""
-        return ReadLabels(self._server, f"server:{source}", self._labels().reads or frozenset())
-
-    async def apply_filters(self, kind: Outbound, value: Any, read_labels: ReadLabels | None) -> OutboundMessage:
-        """Also adds a credential that is found to the exposure, which the caller must store."""
-        message = self.chain.make_message(kind, value)
-        if message.is_large:
-            return await asyncio.to_thread(_filter_or_deny, message, read_labels)
-        return _filter_or_deny(message, read_labels)
+        return ReadLabels(self.server, f"server:{source}", self._labels().reads or frozenset())
 
     def notify(self, kind: Outbound, value: Any, recipient: Recipient, deliver: Callable[[Any], object]) -> None:
         """Delivers the filtered value, in order, once its recipient is tainted. Never blocks.
@@ -70,10 +64,10 @@ class ServerOutput:
         """
         principal, read_labels, _ = recipient
         message = self.chain.make_message(kind, value)
-        is_inline = principal not in self.queues and not message.is_large
+        is_inline = principal not in self.queues and len(message.data) <= scan.MAX_INLINE_BYTES
         if is_inline:
             try:
-                _filter_or_deny(message, read_labels)
+                filter_or_deny(message, read_labels)
             except CallDenied:
                 return
             if self._taint_tracker.is_stored(principal, read_labels):
@@ -111,10 +105,10 @@ class ServerOutput:
 
     async def _deliver(self, queued: _QueuedNotification) -> None:
         message, (principal, read_labels, call_id) = queued.message, queued.recipient
-        if message.is_large and not queued.is_filtered:
-            await asyncio.to_thread(_filter_or_deny, message, read_labels)
+        if len(message.data) > scan.MAX_INLINE_BYTES and not queued.is_filtered:
+            await asyncio.to_thread(filter_or_deny, message, read_labels)
         elif not queued.is_filtered:
-            _filter_or_deny(message, read_labels)
+            filter_or_deny(message, read_labels)
         await self._taint_tracker.taint(principal, read_labels, call_id, has_run=True)
         queued.deliver(message.value)
 
@@ -123,15 +117,3 @@ class ServerOutput:
             self._queued_bytes -= entry.size
         else:
             entry.set()
-
-
-def _filter_or_deny(message: OutboundMessage, read_labels: ReadLabels | None) -> OutboundMessage:
-    try:
-        run_filters(message)
-    except Exception:
-        log.exception("A filter crashed.")
-        advice = "The result was withheld, because the gateway cannot check it. Tell the user."
-        raise CallDenied(Deny(Reason.GUARD_FAILED, advice, may_have_run=True)) from None
-    if message.findings and read_labels and ScanFinding.CREDENTIAL in message.findings:
-        read_labels.labels |= {DataLabel.SECRET}
-    return message

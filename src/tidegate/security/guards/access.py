@@ -1,13 +1,56 @@
-"""The one decision on who may use what: the rules, the endpoint's profile, and the blocks."""
+"""Arguments must satisfy the conditions of the access rules.
 
-from collections.abc import Mapping, Sequence
+The one decision on who may use what: the rules, the endpoint's profile, and the blocks.
+
+Who and what an administrator has cut off.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 
 from tidegate.config.access import AccessPattern
+from tidegate.core import globs
 from tidegate.core.call import Caller, Subject
-from tidegate.security.guards.blocks import BlockList
+from tidegate.core.principal import Principal, fold_case
+from tidegate.core.verdict import Deny, Reason, Verdict
+from tidegate.security.guards.context import GuardContext
 from tidegate.security.guards.patterns import matches_allow
 from tidegate.security.guards.policy import AccessPolicy
+
+BLOCK_KINDS = ("user", "key", "client", "server", "tool")
+
+
+class BlockList:
+    """Each target is `KIND:NAME`. It is replaced in place, so that every snapshot sees a change."""
+
+    def __init__(self) -> None:
+        self.targets: frozenset[str] = frozenset()
+        self._tool_globs: list[str] = []
+
+    def replace(self, targets: Iterable[str]) -> None:
+        self.targets = frozenset(targets)
+        self._tool_globs = [one.removeprefix("tool:") for one in self.targets if one.startswith("tool:")]
+
+    def blocks_principal(self, principal: Principal) -> bool:
+        return bool(self.targets) and not self.targets.isdisjoint(
+            (f"user:{fold_case(principal.user)}", f"client:{principal.client}", f"key:{principal.client}")
+        )
+
+    def blocks_server(self, server: str) -> bool:
+        return bool(self.targets) and f"server:{server}" in self.targets
+
+    def blocks_subject(self, subject: Subject) -> bool:
+        if not self.targets:
+            return False
+        # A narrow tool runs its source, so it goes when that does.
+        names = [str(subject), f"{subject.server}__{subject.source or subject.name}"]
+        return self.blocks_server(subject.server) or (
+            subject.kind == "tool" and any(globs.matches(glob, name) for glob in self._tool_globs for name in names)
+        )
+
+
+def block_target(kind: str, name: str) -> str:
+    return f"{kind}:{fold_case(name) if kind == 'user' else name}"
 
 
 class AccessControl:
@@ -16,7 +59,7 @@ class AccessControl:
     ) -> None:
         self.policy = policy
         self.blocks = blocks
-        self._profiles = profiles
+        self.profiles = profiles
         self._profile_servers = {name: {one.server for one in profiles[name]} for name in profiles}
         self._profile_covers_cached = lru_cache(100_000)(self._profile_covers)
 
@@ -53,5 +96,22 @@ class AccessControl:
         return self.can_see(caller, resource) and self.policy.decide_read(caller.principal, resource)[0]
 
     def _profile_covers(self, profile: str, subject: Subject) -> bool:
-        patterns = self._profiles.get(profile, ())
+        patterns = self.profiles.get(profile, ())
         return any(one.server == subject.server and matches_allow(one, subject) for one in patterns)
+
+
+def check_conditions(ctx: GuardContext) -> Verdict:
+    # As in a list, there are no arguments yet to judge.
+    if ctx.policy.allows_all or ctx.call.method == "completion/complete":
+        return None
+    principal, subject = ctx.call.caller.principal, ctx.subject
+    if subject.kind == "resource":
+        decision = ctx.policy.decide_read(principal, subject)
+    else:
+        decision = ctx.policy.decide(principal, subject, ctx.call.params.get("arguments") or {})
+    if decision.is_allowed:
+        return None
+    line = decision.rule.line if decision.rule else None
+    why = f"could not be checked, as {decision.error}" if decision.error else "does not allow these arguments"
+    advice = f"The call was not made: an access rule {why}. Change the arguments, or tell the user."
+    return Deny(Reason.ACCESS_DENIED, advice, rule_line=line)

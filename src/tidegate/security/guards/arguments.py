@@ -1,6 +1,10 @@
-"""Arguments get their server's own names, lose a model's slips, and must then fit the schema.
+"""A marker stands for text that the caller never got, so to write it back would destroy that.
+
+Arguments get their server's own names, lose a model's slips, and must then fit the schema.
 
 This changes the call, so it must come before every guard that reads arguments.
+
+Headers that repeat arguments must repeat them truly, since a balancer may have acted on them.
 """
 
 from tidegate.catalog.arguments import ArgumentChecker
@@ -9,12 +13,27 @@ from tidegate.catalog.narrow import to_source_arguments
 from tidegate.catalog.renamed_arguments import DuplicateArgument
 from tidegate.config.conditions import Condition
 from tidegate.core.call import Call
+from tidegate.core.labels import Effect
+from tidegate.core.markers import has_marker
 from tidegate.core.text import printable, shorten
 from tidegate.core.verdict import Deny, Reason, Verdict
 from tidegate.core.wire import routing
-from tidegate.core.wire.codec import Object
+from tidegate.core.wire.codec import Object, encode
 from tidegate.security.guards import spellings
 from tidegate.security.guards.context import GuardContext
+
+
+def check_headers(ctx: GuardContext) -> Verdict:
+    """A mismatch is the client's fault and not the model's, so it is raised as a protocol error."""
+    call, tool = ctx.call, ctx.tool
+    if tool and tool.mirrors and call.headers is not None:
+        arguments = call.params.get("arguments") or {}
+        mirrors = tool.mirrors
+        if names := tool.renaming:
+            mirrors = {key: names.path_as_sent(path, arguments) for key, path in mirrors.items()}
+        routing.check_parameter_headers(call.headers, mirrors, arguments)
+    return None
+
 
 _MAX_PASSES = 4
 
@@ -84,3 +103,16 @@ def _replace_arguments(call: Call, tool: CatalogEntry, arguments: Object) -> Non
 def _misspelling_advice(key: str) -> str:
     name = printable(shorten(key, 60))
     return f"`{name}` could be taken for another argument. Spell it as the tool's schema does."
+
+
+def check_markers(ctx: GuardContext) -> Verdict:
+    arguments = ctx.call.params.get("arguments")
+    is_read = ctx.labels.effect is Effect.READ
+    if is_read or not (ctx.tool and arguments and has_marker(encode(arguments))):
+        return None
+    advice = (
+        "The call was not made: its arguments contain a marker that Tidegate put in place of a "
+        "secret or of hidden text, and the server would store it as if it were the original. "
+        "Edit only the other parts, or ask the user to make this change."
+    )
+    return Deny(Reason.MARKER_IN_ARGUMENTS, advice)

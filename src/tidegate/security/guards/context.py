@@ -1,10 +1,8 @@
-"""What a guard is given."""
-
-from msgspec import Struct
+"""What a guard knows of the call that it checks."""
 
 from tidegate.catalog.catalog import CatalogEntry
-from tidegate.config.limits import Limits
 from tidegate.config.loader import OwnFiles
+from tidegate.config.model import Config
 from tidegate.config.servers import ServerConfig
 from tidegate.core.call import Call, Subject
 from tidegate.core.labels import Labels
@@ -14,20 +12,29 @@ from tidegate.security.guards.policy import AccessPolicy
 from tidegate.store.cluster import RateLimiter
 
 
-class GuardContext(Struct):
+class GuardContext:
+    """The part of a call's context that guards use. The pipeline has set every field before the first guard runs."""
+
     call: Call
+    """The request. A guard may replace its `params`, and the server then gets exactly those."""
+    audit_fields: Object
+    """Fields to add to the call's next audit record."""
+
+    # What is called.
     subject: Subject
     server: ServerConfig
-    item: CatalogEntry | None
-    """None for a resource that its server does not list."""
-    tool: CatalogEntry | None
-    """The item again, if it is a tool."""
+    entry: CatalogEntry | None = None
+    """The listed tool, prompt or resource. None for a resource that its server does not list."""
+    tool: CatalogEntry | None = None
+    """The same entry, if it is a tool."""
     labels: Labels
-    is_sink: bool
-    limits: Limits
+    is_sink: bool = False
+    is_batch: bool = False
+    """Whether the tool only makes other calls, each of which is guarded in its turn."""
+
+    # The rules in force when the call began.
+    config: Config
     policy: AccessPolicy
-    rate_limiter: RateLimiter
     flow: FlowState
-    audit_fields: Object
-    """What a guard wants in the call's record."""
     own_files: OwnFiles
+    rate_limiter: RateLimiter

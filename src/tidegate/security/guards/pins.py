@@ -5,7 +5,7 @@ from tidegate.security.guards.context import GuardContext
 
 
 def check_pin(ctx: GuardContext) -> Verdict:
-    if not (ctx.item and ctx.item.pin.has_changed):
+    if not (ctx.entry and ctx.entry.pin.has_changed):
         return None
     advice = (
         f"The call was not made: the server has changed this {ctx.subject.kind} since it was "

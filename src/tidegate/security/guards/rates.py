@@ -13,7 +13,7 @@ from tidegate.store.cluster import CacheUnavailable, RateKey
 def check_rates(ctx: GuardContext) -> Awaitable[Verdict] | None:
     """Only a call that has a rate has anything to wait for."""
     call = ctx.call
-    if not (ctx.limits.rate or ctx.server.has_rates) or call.method == "completion/complete":
+    if not (ctx.config.limits.rate or ctx.server.has_rates) or call.method == "completion/complete" or ctx.is_batch:
         return None
     rate_keys = _rate_keys(ctx)
     return _acquire_or_deny(ctx, rate_keys) if rate_keys else None
@@ -31,7 +31,7 @@ async def _acquire(ctx: GuardContext, rate_keys: list[RateKey]) -> Verdict:
     call = ctx.call
     if call.continuation:
         # A call is counted once for all its rounds, but a round that is sent again is a new call.
-        once = Rate(1, math.ceil(ctx.limits.input_timeout))
+        once = Rate(1, math.ceil(ctx.config.limits.input_timeout))
         if await ctx.rate_limiter([(once, ("round", call.id, str(call.continuation.round)))]) is None:
             return None
     if (exceeded := await ctx.rate_limiter(rate_keys)) is None:
@@ -44,7 +44,7 @@ async def _acquire(ctx: GuardContext, rate_keys: list[RateKey]) -> Verdict:
 def _rate_keys(ctx: GuardContext) -> list[RateKey]:
     server, user = ctx.server, fold_case(ctx.call.caller.principal.user)
     rates: list[tuple[Rate | None, tuple[str, ...]]] = [
-        (ctx.limits.rate, ("user", user)),
+        (ctx.config.limits.rate, ("user", user)),
         (server.rate, ("server", server.name, user)),
         (server.total_rate, ("server", server.name)),
     ]

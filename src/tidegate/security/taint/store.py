@@ -1,8 +1,8 @@
 """What each principal has read. It is in the database before they get to read it."""
 
-import asyncio
 import time
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from typing import NamedTuple
 
 from sqlalchemy import ColumnElement, select
@@ -13,8 +13,6 @@ from tidegate.core.clock import timestamp
 from tidegate.core.labels import DataLabel
 from tidegate.core.principal import Principal, fold_case
 from tidegate.core.wire.codec import Object
-from tidegate.store.database import Database
-from tidegate.store.errors import DatabaseUnavailable
 from tidegate.store.sync import next_version
 from tidegate.store.tables import taints
 
@@ -31,6 +29,7 @@ class TaintKey(NamedTuple):
     client: str
 
     @staticmethod
+    @lru_cache(maxsize=4096)
     def for_principal(principal: Principal) -> "TaintKey":
         return TaintKey(fold_case(principal.user), principal.client)
 
@@ -55,14 +54,14 @@ class Taint:
     def __init__(self, marks: Iterable[TaintSource] = (), version: int = 0) -> None:
         self.version = version
         self.sources = {(mark.server, mark.source): mark for mark in marks}
-        self._labels_by_source = {key: frozenset(map(DataLabel, mark.labels)) for key, mark in self.sources.items()}
-        self.labels = frozenset[DataLabel]().union(*self._labels_by_source.values())
+        self.labels_by_source = {key: frozenset(map(DataLabel, mark.labels)) for key, mark in self.sources.items()}
+        self.labels = frozenset[DataLabel]().union(*self.labels_by_source.values())
         self.private_servers = {mark.server for mark in self.sources.values() if {*mark.labels} - {DataLabel.UNTRUSTED}}
 
     def covers(self, read_labels: ReadLabels) -> bool:
-        labels = self._labels_by_source.get((read_labels.server, read_labels.source))
+        labels = self.labels_by_source.get((read_labels.server, read_labels.source))
         if labels is None:
-            labels = self._labels_by_source.get(self._key(read_labels))
+            labels = self.labels_by_source.get(self._key(read_labels))
         return labels is not None and read_labels.labels <= labels
 
     def with_source(self, read_labels: ReadLabels, call_id: str, read_at: float) -> "Taint":
@@ -77,41 +76,6 @@ class Taint:
 
 
 CLEAN = Taint()
-
-
-class TaintStore:
-    """All of them are in memory, so one that is not there is clean."""
-
-    def __init__(self, database: Database) -> None:
-        self._database = database
-        self._by_key: dict[tuple[str, str], Taint] = {}
-        self._write_lock = asyncio.Lock()
-
-    def get(self, principal: Principal) -> Taint:
-        return self._by_key.get((fold_case(principal.user), principal.client), CLEAN)
-
-    def is_replicated(self, principal: Principal, read_labels: ReadLabels) -> bool:
-        """This process may have read of a taint that another is yet to hear of."""
-        taint = self.get(principal)
-        return taint.covers(read_labels) and taint.version <= self._database.change_signal.acked_version
-
-    async def load_changes(self, connection: AsyncConnection, since: int) -> None:
-        for taint_key, taint in (await select_taints(connection, taints.c.version > since)).items():
-            self._by_key[taint_key] = taint
-
-    async def add(self, principal: Principal, read_labels: ReadLabels, call_id: str) -> None:
-        taint_key = TaintKey.for_principal(principal)
-        # Rung outside the turn, so that all who wait for a silent replica wait together.
-        try:
-            async with self._write_lock:
-                if error := self._database.change_signal.error:
-                    raise DatabaseUnavailable(error)
-                async with self._database.write() as connection:
-                    taint = await select_taint(connection, taint_key)
-                    if not taint.covers(read_labels):
-                        await _put(connection, taint_key, taint.with_source(read_labels, call_id, time.time()))
-        finally:
-            await self._database.change_signal.notify()
 
 
 async def select_taints(connection: AsyncConnection, *where: ColumnElement[bool]) -> Mapping[TaintKey, Taint]:
@@ -159,3 +123,9 @@ async def _put(connection: AsyncConnection, taint_key: TaintKey, taint: Taint) -
 
 def _where_key(taint_key: TaintKey) -> tuple[ColumnElement[bool], ...]:
     return taints.c.person == taint_key.person, taints.c.client == taint_key.client
+
+
+async def add_taint(connection: AsyncConnection, taint_key: TaintKey, read_labels: ReadLabels, call_id: str) -> None:
+    taint = await select_taint(connection, taint_key)
+    if not taint.covers(read_labels):
+        await _put(connection, taint_key, taint.with_source(read_labels, call_id, time.time()))

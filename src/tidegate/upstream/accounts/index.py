@@ -10,7 +10,8 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from tidegate.auth.identity.assertions import IdentityAssertions
 from tidegate.auth.identity.vault import AccountKey, Vault, changed_accounts
-from tidegate.config.model import Config
+from tidegate.config.live import LiveConfig
+from tidegate.core.net.public_url import PublicUrl
 from tidegate.core.tasks import TaskSet
 from tidegate.store.secret import Secret
 
@@ -18,12 +19,18 @@ LINK_TTL_SECONDS = 3600
 
 
 class AccountIndex:
-    def __init__(self, config: Config, vault: Vault, secret: Secret, assertions: IdentityAssertions) -> None:
-        self.config = config
+    def __init__(
+        self,
+        live_config: LiveConfig,
+        vault: Vault,
+        secret: Secret,
+        assertions: IdentityAssertions,
+        public_url: PublicUrl,
+    ) -> None:
+        self.live_config = live_config
         self.vault = vault
         self.assertions = assertions
-        self.base_url: str | None = None
-        """None while the gateway has no pages, as over stdio."""
+        self._public_url = public_url
         self.on_changed: list[Callable[[AccountKey], None]] = []
         self.background = TaskSet()
         self._sealer = secret.sealer_for("account link 1")
@@ -51,7 +58,7 @@ class AccountIndex:
     def link_for(self, person: str, server: str) -> str | None:
         """It says whose it is, and proves nothing: whoever opens it has to sign in."""
         owner_token = self._sealer.seal([person, time.time() + LINK_TTL_SECONDS], server.encode())
-        return self.base_url and f"{self.base_url}{connect_path(server)}?for={owner_token}"
+        return f"{base}{connect_path(server)}?for={owner_token}" if (base := self._public_url.base) else None
 
     def owner_of_link(self, server: str, owner_token: str) -> str | None:
         payload = self._sealer.unseal(owner_token, server.encode())

@@ -106,10 +106,12 @@ class TokenSource:
         return current
 
     async def _exchange_token(self) -> Object:
-        account, oidc = self.account, self.account_index.config.auth.oidc
+        account, oidc = self.account, self.account_index.live_config.current.auth.oidc
         if account.subject == "assertion":
             auth_server, principal = (await self._discover(), Principal(self.account_key.person, "tidegate"))
-            token = self.account_index.assertions.issue(principal, self.account_index.config.issuer, auth_server.issuer)
+            token = self.account_index.assertions.issue(
+                principal, self.account_index.live_config.current.issuer, auth_server.issuer
+            )
         else:
             # A token of the provider's goes only where the config says, never where a server does.
             assert oidc
@@ -121,7 +123,7 @@ class TokenSource:
 
     async def _redeem_id_jag(self) -> Object:
         """Enterprise-Managed Authorization: the provider grants, and the server's side redeems."""
-        auth_server, oidc = await self._discover(), self.account_index.config.auth.oidc
+        auth_server, oidc = await self._discover(), self.account_index.live_config.current.auth.oidc
         assert oidc
         grant = await (await provider_client(oidc)).request_tokens(
             PROVIDER_HOSTS,

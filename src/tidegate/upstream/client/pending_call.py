@@ -9,7 +9,7 @@ from tidegate.core.call import Call
 from tidegate.core.wire import jsonrpc
 from tidegate.core.wire.codec import Object
 from tidegate.core.wire.results import strip_claims
-from tidegate.security.filters.chain import Outbound
+from tidegate.security.filters.message import Outbound
 from tidegate.security.filters.server_output import Recipient, ServerOutput
 
 _NUMBER_TYPES = (int, float, Decimal)

@@ -12,7 +12,7 @@ from tidegate.core.wire import capabilities, questions
 from tidegate.core.wire.codec import Object, value_at
 from tidegate.core.wire.jsonrpc import MISSING_CAPABILITY, RpcError
 from tidegate.core.wire.revisions import MODERN, RELATED_TASK
-from tidegate.security.filters.chain import Outbound
+from tidegate.security.filters.message import Outbound
 from tidegate.upstream.client import responses
 from tidegate.upstream.client.connection import Timeouts
 from tidegate.upstream.client.pending_call import PendingCall

@@ -16,7 +16,7 @@ from tidegate.core.wire.codec import Object
 from tidegate.core.wire.jsonrpc import RpcError
 from tidegate.core.wire.results import strip_claims
 from tidegate.core.wire.revisions import RELATED_TASK, Era
-from tidegate.security.filters.chain import Outbound
+from tidegate.security.filters.message import Outbound
 from tidegate.security.filters.server_output import Recipient, ServerOutput
 from tidegate.upstream.client.pending_call import PendingCall
 from tidegate.upstream.notification_hub import ClientStream
@@ -97,7 +97,7 @@ class RequestAttributor:
                 return asyncio.ensure_future(self._reroute_if_cancelled(answer, question))
             return answer
         if self.is_private or (is_for_roots and self.may_keep_roots):
-            ask = next((one.ask for one in reversed(self._streams()) if one.ask), None)
+            ask = next((partial(one.ask, self._output.server) for one in reversed(self._streams()) if one.ask), None)
             if is_for_roots:
                 return self.roots.defer(asyncio.ensure_future(ask(question)) if ask else None)
             if ask:

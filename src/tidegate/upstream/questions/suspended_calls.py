@@ -8,6 +8,7 @@ import secrets
 from collections.abc import Callable, Coroutine
 from typing import Any
 
+from tidegate.config.live import LiveConfig
 from tidegate.core.call import Call
 from tidegate.core.principal import Principal
 from tidegate.core.questions import PendingQuestions
@@ -65,9 +66,8 @@ MAX_PER_PRINCIPAL = 256
 
 
 class SuspendedCalls:
-    def __init__(self, timeout: float) -> None:
-        self.timeout = timeout
-        """How long a caller has to come back."""
+    def __init__(self, live_config: LiveConfig) -> None:
+        self._live_config = live_config
         self._by_principal: dict[Principal, dict[str, tuple[ResumableCall, asyncio.TimerHandle]]] = {}
 
     def __bool__(self) -> bool:
@@ -80,7 +80,8 @@ class SuspendedCalls:
         if len(by_token) >= MAX_PER_PRINCIPAL:
             raise TooManyCalls(f"has a question, but {len(by_token)} of your calls are awaiting answers")
         resume_token = secrets.token_urlsafe(16)
-        timer = asyncio.get_running_loop().call_later(self.timeout, self.cancel, principal, resume_token)
+        timeout = self._live_config.current.limits.input_timeout
+        timer = asyncio.get_running_loop().call_later(timeout, self.cancel, principal, resume_token)
         by_token[resume_token] = resumable, timer
         return resume_token
 

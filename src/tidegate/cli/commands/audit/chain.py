@@ -14,7 +14,7 @@ from tidegate.cli.terminal import eprint, show, show_json_line
 from tidegate.config.storage_location import StorageLocation
 from tidegate.core.errors import UserError
 from tidegate.core.text import pluralize
-from tidegate.runtime.control import os_user
+from tidegate.runtime.serving.control import os_user
 from tidegate.security.audit.records import AuditRecord, parse_export_line
 
 if TYPE_CHECKING:

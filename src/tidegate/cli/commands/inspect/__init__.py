@@ -9,7 +9,7 @@ from tidegate.cli.commands.call import parse_arguments
 from tidegate.cli.commands.inspect.address import server_from_args
 from tidegate.core.errors import UserError
 from tidegate.core.wire.revisions import SUPPORTED
-from tidegate.runtime import signals
+from tidegate.runtime.serving import signals
 
 _MAX_TIMEOUT = 86_400
 

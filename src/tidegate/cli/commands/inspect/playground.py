@@ -17,9 +17,9 @@ from tidegate.config import Config, ServerConfig
 from tidegate.config.guard import GuardConfig, GuardMode
 from tidegate.core.net.listener import bind
 from tidegate.core.principal import OWNER
-from tidegate.runtime import logs
-from tidegate.runtime.gateway import open_gateway
-from tidegate.runtime.http_service import serve_http
+from tidegate.runtime.build import open_runtime
+from tidegate.runtime.serving import logs
+from tidegate.runtime.serving.http import serve_http
 from tidegate.store.one_time_tokens import OneTimeTokens
 
 _PAGE = "/console/playground"
@@ -31,15 +31,15 @@ async def serve_playground(server: ServerConfig, *, open_browser: bool) -> None:
     logs.register_secrets(config.secrets())
     with TemporaryDirectory(prefix="tidegate-") as data, bind(DEFAULT_HOST, 0) as sock:
         async with (
-            open_gateway(config, Path(data), progress.report_health) as gateway,
-            serve_http(gateway, sock, DEFAULT_HOST, requires_auth=True) as http_service,
+            open_runtime(config, Path(data), progress.report_health) as runtime,
+            serve_http(runtime, sock, DEFAULT_HOST),
         ):
-            upstreams = gateway.pipeline.upstreams
+            upstreams = runtime.upstreams
             await progress.wait_for_servers(upstreams)
             if upstreams.servers[server.name].health().state == "failed":
                 raise typer.Exit(EXIT_UNREACHABLE)
-            one_time_tokens = OneTimeTokens(gateway.database, gateway.secret)
-            link = await create_login_link(one_time_tokens, http_service.app.public_url.base, OWNER, (), _PAGE)
+            one_time_tokens = OneTimeTokens(runtime.database, runtime.secret)
+            link = await create_login_link(one_time_tokens, runtime.public_url.base, OWNER, (), _PAGE)
             eprint(f"Open this once, within {LINK_TTL_SECONDS // 60} minutes. Ctrl-C ends the playground.")
             show(link)
             if open_browser and sys.stdout.isatty():

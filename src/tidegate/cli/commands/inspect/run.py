@@ -16,7 +16,7 @@ from tidegate.diagnostics.inspector.server_report import inspect_server
 from tidegate.diagnostics.inspector.target import InspectedServer
 from tidegate.diagnostics.inspector.wire_log import WireChannel
 from tidegate.diagnostics.lint import LintCode
-from tidegate.runtime import signals
+from tidegate.runtime.serving import signals
 
 EXIT_OK, EXIT_FAILED, EXIT_UNREACHABLE = 0, 1, 2
 

@@ -13,7 +13,7 @@ from tidegate.core.text import escape_invisible, shorten
 from tidegate.core.verdict import Hold, Verdict
 from tidegate.core.wire.codec import Object
 from tidegate.security import scan
-from tidegate.security.approvals.allowances import NO_ALLOWANCE_REASONS, Allowance, AllowanceTerms
+from tidegate.security.allowances import NO_ALLOWANCE_REASONS, Allowance, AllowanceTerms
 from tidegate.security.guards.context import GuardContext
 from tidegate.security.guards.flow import destinations as reach
 from tidegate.security.guards.flow.destinations import DestinationSummary
@@ -131,7 +131,7 @@ def _gather_facts(ctx: GuardContext, sent: Object, inferred: CallEffect | None) 
         return facts
     trusted = _trusted_destinations(ctx)
     if ctx.subject.kind == "resource" and not is_to_sink:
-        hosts = DestinationSummary() if ctx.item else reach.check_uri(ctx.subject.name, trusted)
+        hosts = DestinationSummary() if ctx.entry else reach.check_uri(ctx.subject.name, trusted)
         return facts._replace(effect=Effect.FETCH, destinations=hosts) if hosts.total else facts
     if facts.effect not in (*OUTWARD_EFFECTS, Effect.ADD):
         return facts

@@ -7,13 +7,13 @@ from tidegate.config.guard import GuardConfig
 from tidegate.core.call import Caller
 from tidegate.core.labels import DEFAULT_READS, DataLabel
 from tidegate.core.principal import Principal
-from tidegate.security.approvals.allowances import AllowanceStore
-from tidegate.security.taint.store import TaintStore
+from tidegate.security.allowances import AllowanceStore
+from tidegate.security.taint.tracker import TaintTracker
 
 
 class FlowState(NamedTuple):
     guard: GuardConfig
-    taints: TaintStore
+    taints: TaintTracker
     allowances: AllowanceStore
     directory: Directory
 

@@ -10,9 +10,9 @@ from tidegate.core.wire.codec import Object, encode, value_at
 from tidegate.core.wire.content import is_media, is_only_structured, readable_structure
 from tidegate.core.wire.jsonrpc import RpcError
 from tidegate.core.wire.revisions import GATEWAY_META
+from tidegate.pipeline.errors import TargetNotFound
 from tidegate.pipeline.output.cap import OutputCap
 from tidegate.pipeline.output.truncate import content_size, size_as_text, structure_size
-from tidegate.pipeline.refusals import TargetNotFound
 
 _RELAYED_KEYS = ("isError", "content", "structuredContent")
 _RESULT_OVERHEAD_BYTES = 400

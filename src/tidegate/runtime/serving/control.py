@@ -17,12 +17,12 @@ from tidegate.core.clock import timestamp
 from tidegate.core.errors import UserError
 from tidegate.core.version import __version__
 from tidegate.core.wire.codec import Object
-from tidegate.runtime import logs
-from tidegate.runtime.control_socket import serve_control_socket
-from tidegate.runtime.logs import event_log
+from tidegate.runtime.serving import logs
+from tidegate.runtime.serving.control_socket import serve_control_socket
+from tidegate.runtime.serving.logs import event_log
 
 if TYPE_CHECKING:
-    from tidegate.runtime.gateway import Gateway
+    from tidegate.runtime.runtime import Runtime
 
 _WATCH_INTERVAL = 0.3
 
@@ -37,7 +37,7 @@ def os_user() -> str:
 class ControlServer:
     def __init__(
         self,
-        gateway: "Gateway",
+        runtime: "Runtime",
         read_config: Callable[[], Config],
         url: str | None,
         socket: str | None = None,
@@ -48,40 +48,37 @@ class ControlServer:
         self._stop = stop or partial(signal.raise_signal, signal.SIGTERM)
         self._socket = socket
         self._is_on_demand = is_on_demand
-        self._gateway = gateway
+        self._runtime = runtime
         self._read_config = read_config
         self._url = url
         self._started_at = timestamp()
 
     @asynccontextmanager
     async def run(self, data: Path, *, watch: bool) -> AsyncIterator[None]:
-        from tidegate.security.audit.writer import admin_entry
 
-        gateway, config = self._gateway, self._gateway.pipeline.snapshot.config
+        runtime, config = self._runtime, self._runtime.config
         logs.register_secrets(config.secrets())
         logs.start_file_log(data)
         write_pointer_file(StorageLocation(data, config.database), config.path)
         event_log.info("Started.", extra={"fields": {"url": self._url, "version": __version__}})
-        started = admin_entry("start", os_user(), version=__version__, config=config.digest)
-        await gateway.audit_maintenance.audit_writer.write(started)
-        gateway.reload_config = self._reload
+        await runtime.record("start", os_user(), version=__version__, config=config.digest)
         loop = asyncio.get_running_loop()
-        loop.add_signal_handler(signal.SIGHUP, lambda: gateway.background.spawn(self._try_reload()))
+        loop.add_signal_handler(signal.SIGHUP, lambda: runtime.background.spawn(self._try_reload()))
         if watch and config.path:
-            gateway.background.spawn(self._watch(config.path))
+            runtime.background.spawn(self._watch(config.path))
         try:
             async with serve_control_socket(data, self._handle):
                 yield
         finally:
             event_log.info("Stopped.")
-            gateway.audit_maintenance.audit_writer.write_later(admin_entry("stop", os_user()))
+            runtime.record_later("stop", os_user())
 
     async def _handle(self, command: Object) -> Object:
-        from tidegate.runtime.status import gateway_status
+        from tidegate.runtime.serving.status import gateway_status
 
         reply: Object = {"pid": os.getpid(), "url": self._url}
         if command["do"] == "reload":
-            return reply | await self._reload(command["user"])
+            return reply | await self.reload(command["user"])
         if command["do"] == "locate":
             return reply | {"socket": self._socket}
         if command["do"] == "supply":
@@ -92,16 +89,16 @@ class ControlServer:
         if command["do"] in ("stop", "release"):
             self._stop()
             return reply
-        return gateway_status(self._gateway, self._url, self._started_at)
+        return gateway_status(self._runtime, self._url, self._started_at)
 
-    async def _reload(self, user: str | None) -> Object:
+    async def reload(self, user: str | None) -> Object:
         try:
-            changes = await self._gateway.reload(self._read_config, user)
+            changes = await self._runtime.reloader.reload(self._read_config, user)
         except UserError as error:
             eprint(f"The reload failed, and changed nothing. {error}", is_logged=True)
             event_log.error("The reload failed, and changed nothing. %s", error)
             raise
-        logs.register_secrets(self._gateway.pipeline.snapshot.config.secrets())
+        logs.register_secrets(self._runtime.config.secrets())
         eprint("Reloaded the config.", is_logged=True)
         event_log.info("Reloaded the config.", extra={"fields": changes})
         return dict(changes)
@@ -113,12 +110,12 @@ class ControlServer:
             return
         os.environ.update(new)
         # An agent can make its client connect again, which must not put an edit in force.
-        if self._read_config().digest == self._gateway.pipeline.snapshot.config.digest:
+        if self._read_config().digest == self._runtime.config.digest:
             await self._try_reload()
 
     async def _try_reload(self) -> None:
         with suppress(UserError):
-            await self._reload(None)
+            await self.reload(None)
 
     async def _watch(self, path: Path) -> None:
         loaded = previous = _file_version(path)

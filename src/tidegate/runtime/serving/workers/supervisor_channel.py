@@ -12,7 +12,7 @@ from tidegate.config.units import Rate
 from tidegate.core.tasks import TaskSet
 from tidegate.core.wire import jsonrpc
 from tidegate.core.wire.codec import encode
-from tidegate.runtime.workers.worker_channel import MAX_BUFFERED_BYTES
+from tidegate.runtime.serving.workers.worker_channel import MAX_BUFFERED_BYTES
 from tidegate.store.cluster import CacheUnavailable, RateExceeded, RateKey
 
 _REQUEST_TIMEOUT = 4.0

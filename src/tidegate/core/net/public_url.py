@@ -13,10 +13,22 @@ _ADDRESS_WITH_PORT = re.compile(r"(?:([\d.]+)|\[(.+)\]):\d+")
 
 
 class PublicUrl:
-    def __init__(self, public_url: str | None, own_url: str) -> None:
-        self.base = public_url or own_url
-        """One plain string everywhere. It is also the issuer."""
-        self.is_configured = public_url is not None
+    """The configured `public_url`, or else the address of the gateway's own socket."""
+
+    def __init__(self, configured: str | None) -> None:
+        self._own_url = ""
+        self.set_configured(configured)
+
+    def set_own_url(self, url: str) -> None:
+        """Say where the gateway listens. Until then it has no pages, as over stdio, and `base` is empty."""
+        self._own_url = url
+        self.set_configured(self._configured)
+
+    def set_configured(self, configured: str | None) -> None:
+        self._configured = configured
+        self.base = self._own_url and (configured or self._own_url)
+        """With no slash at its end. It is also the OAuth issuer."""
+        self.is_configured = configured is not None
         self.is_secure = self.base.startswith("https://")
         self._parts = urlsplit(self.base)
         self.prefix = unquote(self._parts.path)

@@ -22,9 +22,9 @@ import typer
 from tidegate.cli.terminal import eprint
 from tidegate.config import Config
 from tidegate.core.errors import UserError
-from tidegate.runtime.workers.supervisor_channel import SupervisorChannel
-from tidegate.runtime.workers.worker import Worker
-from tidegate.runtime.workers.worker_channel import WorkerBroker, WorkerChannel
+from tidegate.runtime.serving.workers.supervisor_channel import SupervisorChannel
+from tidegate.runtime.serving.workers.worker import Worker
+from tidegate.runtime.serving.workers.worker_channel import WorkerBroker, WorkerChannel
 
 _STOP_TIMEOUT = 25.0
 _MIN_RESPAWN_INTERVAL = 1.0

@@ -3,7 +3,7 @@
 import asyncio
 import time
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -11,8 +11,7 @@ from tidegate.catalog.catalog import Catalog, CatalogEntry
 from tidegate.catalog.kinds import ListKind
 from tidegate.core.call import Caller
 from tidegate.core.tasks import TaskSet
-from tidegate.pipeline.builtin_tools.search.indexes import ToolIndex, ToolIndexCache
-from tidegate.pipeline.listing import BUILTIN_TOOLS
+from tidegate.pipeline.builtin_tools.search_tools.indexes import ToolIndex, ToolIndexCache
 from tidegate.pipeline.snapshot import Snapshot
 from tidegate.upstream.manager import UpstreamManager
 from tidegate.upstream.upstream import Upstream
@@ -75,17 +74,16 @@ class ToolSearcher:
         self._notification_hub = upstreams.notification_hub
         self._cache_for = lru_cache(_MAX_CACHED_CALLERS)(lambda caller: _CallerCache())
 
-    async def usable_tools(self, snapshot: Snapshot, caller: Caller) -> Sequence[CatalogEntry]:
-        """All that the caller may use. A search is likely to follow, so its index is begun."""
-        catalogs = await snapshot.merged_catalog.fetch_catalogs(caller, ListKind.TOOLS)
+    def on_listed(self, snapshot: Snapshot, caller: Caller) -> None:
+        """Note that the caller's lists are fresh. A search is likely to follow, so its index is begun."""
         self._cache_for(caller).mark_listed(caller)
         self._indexes.get(snapshot, caller)
-        return _filter_usable(snapshot, caller, catalogs)
 
     async def search(self, snapshot: Snapshot, caller: Caller, query: str, limit: int) -> list[ToolMatch]:
         cache = self._cache_for(caller)
         if cache.listed_at is None:
-            await self.usable_tools(snapshot, caller)
+            await snapshot.merged_catalog.fetch_catalogs(caller, ListKind.TOOLS)
+            self.on_listed(snapshot, caller)
         elif cache.needs_relist:
             listing = self._background.spawn(snapshot.merged_catalog.fetch_catalogs(caller, ListKind.TOOLS))
             await asyncio.wait([listing], timeout=RELIST_TIMEOUT)
@@ -107,12 +105,8 @@ class ToolSearcher:
         servers = snapshot.router.servers_for(caller)
         catalogs = {one: one.for_caller(caller).cached_catalog(caller, ListKind.TOOLS) for one in servers}
         tool_index = await asyncio.shield(self._indexes.get(snapshot, caller))
-        usable = {(t.subject.server, t.public_name) for t in _filter_usable(snapshot, caller, catalogs)}
+        tools = snapshot.merged_catalog.merge(caller, ListKind.TOOLS, catalogs)
+        usable = {(tool.subject.server, tool.public_name) for tool in tools}
         hidden = frozenset(at for at, tool_key in enumerate(tool_index.tool_keys) if tool_key not in usable)
         by_name = {one.name: (one, catalogs[one]) for one in servers}
         return tool_index, _CallerView(cache_key, weakref.ref(tool_index), hidden, by_name)
-
-
-def _filter_usable(snapshot: Snapshot, caller: Caller, catalogs: Mapping[Upstream, Catalog]) -> list[CatalogEntry]:
-    merged = snapshot.merged_catalog.merge(caller, ListKind.TOOLS, catalogs)
-    return [tool for tool in merged if tool.public_name not in BUILTIN_TOOLS]

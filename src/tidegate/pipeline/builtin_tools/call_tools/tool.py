@@ -1,0 +1,190 @@
+"""The tool `call_tools`: running its calls, and passing on their progress and questions."""
+
+import asyncio
+import logging
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, ClassVar
+
+from tidegate.catalog.catalog import CatalogEntry
+from tidegate.core.call import Call, Caller
+from tidegate.core.verdict import CallDenied, Deny, Reason
+from tidegate.core.wire.capabilities import can_be_asked
+from tidegate.core.wire.codec import Object, value_at
+from tidegate.core.wire.jsonrpc import INTERNAL_ERROR, INVALID_PARAMS, RpcError
+from tidegate.pipeline.builtin_tool import BuiltinTool
+from tidegate.pipeline.builtin_tools.call_tools.results import BatchResult, error_result, merge_results
+from tidegate.pipeline.builtin_tools.names import CALL_TOOLS, MAX_CALLS, NOT_IN_A_BATCH, SEARCH_TOOLS
+from tidegate.pipeline.context import CallContext
+from tidegate.pipeline.errors import TargetNotFound, blocked_denial, denial_result
+from tidegate.pipeline.pipeline import Pipeline
+from tidegate.pipeline.questions.input_loop import drive_to_completion
+from tidegate.pipeline.snapshot import Snapshot
+from tidegate.upstream.client.pending_call import PendingCall
+from tidegate.upstream.errors import UpstreamError
+from tidegate.upstream.questions.rounds import RoundRunner
+from tidegate.upstream.questions.suspended_calls import ResumableCall
+
+log = logging.getLogger(__name__)
+
+_PSEUDO_SERVER = "tidegate/batch"
+_QUESTION_TIMEOUT_RATIO = 0.9
+"""A call gives up on its question before the batch would, and so costs the others nothing."""
+_MAX_UNFINISHED_FRACTION = 0.99
+_CALL_SCHEMA: Object = {
+    "type": "object",
+    "properties": {"name": {"type": "string"}, "arguments": {"type": "object", "additionalProperties": True}},
+    "required": ["name"],
+}
+
+_CALL_TOOLS_DEFINITION: Object = {
+    "name": CALL_TOOLS,
+    "description": f"Runs tools that {SEARCH_TOOLS} found, all at once, and gives their results "
+    "in order. Put together only calls that do not depend on each other.",
+    "inputSchema": {
+        "type": "object",
+        "properties": {"calls": {"type": "array", "items": _CALL_SCHEMA, "minItems": 1, "maxItems": MAX_CALLS}},
+        "required": ["calls"],
+    },
+}
+
+
+class CallTools(BuiltinTool):
+    name = CALL_TOOLS
+    # Looser than the listed schema, so that one malformed call fails alone.
+    input_schema: ClassVar[Object] = {"type": "object", "properties": {"calls": {"type": "array"}}}
+    is_search_only = is_batch = True
+
+    def __init__(self, pipeline: Pipeline) -> None:
+        self._pipeline = pipeline
+        self._rounds = RoundRunner(_PSEUDO_SERVER, pipeline.upstreams.suspended_calls)
+
+    def definition(self, snapshot: Snapshot, caller: Caller, tools: Sequence[CatalogEntry]) -> Object:
+        return _CALL_TOOLS_DEFINITION
+
+    async def call(self, snapshot: Snapshot, ctx: CallContext) -> Object:
+        """The calls go on running while their caller is away with a question, as at a session server."""
+        call, pipeline = ctx.call, self._pipeline
+        work = partial(self._run_all, _parse_calls(call.params))
+        try:
+            outcome = await self._rounds.run(call, work, may_suspend=can_be_asked(call.caller.traits.capabilities))
+        except UpstreamError as error:
+            advice = f"One of the calls {error}. Any may have run: check before you repeat them."
+            raise CallDenied(Deny(error.reason, advice, may_have_run=True)) from None
+        if outcome["resultType"] != "complete":
+            return outcome
+        parts = list(map(self._recheck_access, outcome["parts"]))
+        call.subcalls = [part.call for part in parts if part.call.read_labels]
+        await pipeline.reapply_taint(call)
+        return merge_results(parts, pipeline.cap, pipeline.snapshot.config.limits.max_output)
+
+    async def _run_all(self, requests: list[Any], batch: PendingCall) -> Object:
+        outer, progress = batch.first_round, BatchProgress(batch, len(requests))
+        caller, running, previous = outer.caller._replace(uses_search=False), [], None
+        async with asyncio.TaskGroup() as group:
+            for index, request in enumerate(requests):
+                notify, checked = partial(progress.on_notification, index), asyncio.Event()
+                ctx = CallContext(Call(caller, "tools/call", {}, notify, None, outer.log_level))
+                ctx.audit_fields["batch"] = outer.id
+                ctx.starts_after, ctx.on_admitted, previous = previous, checked.set, checked
+                running.append(group.create_task(self._run_one(ctx, request, batch)))
+                running[-1].add_done_callback(partial(progress.on_done, index))
+        return {"resultType": "complete", "parts": [task.result() for task in running]}
+
+    async def _run_one(self, ctx: CallContext, request: Any, batch: PendingCall) -> BatchResult:
+        call = ctx.call
+        try:
+            try:
+                call.params = _build_params(request, batch.first_round)
+                result = await self._pipeline.execute(ctx)
+            finally:
+                await _let_next_start(ctx)
+            call.subject = ctx.page.subject if ctx.page else call.subject  # Access rules know a page by its tool.
+            ask = partial(_ask, batch, ctx.config.limits.input_timeout * _QUESTION_TIMEOUT_RATIO)
+            return BatchResult(call, await drive_to_completion(self._pipeline, call, result, ask))
+        except RpcError as error:
+            if isinstance(error, TargetNotFound) and call.params["name"] in (SEARCH_TOOLS, CALL_TOOLS):
+                return error_result(call, RpcError(error.code, f"{error.message}. {NOT_IN_A_BATCH}"))
+            return error_result(call, error)
+        except _QuestionTimeout:
+            message = "Its question was not answered in time, so the call was given up. It may have run."
+            return error_result(call, RpcError(INTERNAL_ERROR, message))
+        except Exception:
+            log.exception("A call failed inside the gateway.")
+            return error_result(call, RpcError(INTERNAL_ERROR, "The gateway failed. The call may have run."))
+
+    def _recheck_access(self, part: BatchResult) -> BatchResult:
+        """A result has waited for the others, and its tool may have been blocked meanwhile."""
+        if not part.call.read_labels or self._pipeline.still_allows(part.call):
+            return part
+        denial = denial_result(part.call, blocked_denial(may_have_run=True))
+        return BatchResult(Call(part.call.caller, "tools/call", part.call.params), denial)
+
+
+class BatchProgress:
+    def __init__(self, pending_call: PendingCall, calls: int) -> None:
+        self._pending_call = pending_call
+        self._fractions = [0.0] * calls
+        self._last_reported = 0.0
+
+    def on_notification(self, index: int, message: Object) -> bool | None:
+        """Any notification of one call."""
+        if message["method"] != "notifications/progress":
+            return self._pending_call.call.notify(message)
+        params = message["params"]
+        progress, total = max(float(params["progress"]), 0), float(params.get("total", 0))
+        fraction = progress / total if total > 0 else progress / (progress + 1)
+        extra = {"message": params["message"]} if "message" in params else {}
+        self._report(index, min(fraction, _MAX_UNFINISHED_FRACTION), extra)
+        return True
+
+    def on_done(self, index: int, task: asyncio.Task[Any]) -> None:
+        # The last is told by the result, which some clients cannot take right after progress.
+        if not task.cancelled() and self._fractions.count(1) < len(self._fractions) - 1:
+            self._report(index, 1, {})
+
+    def _report(self, index: int, fraction: float, extra: Object) -> None:
+        self._fractions[index] = max(self._fractions[index], fraction)
+        if (progress := sum(self._fractions)) > self._last_reported:
+            self._last_reported = progress
+            self._pending_call.handle_progress({"progress": progress, "total": len(self._fractions)} | extra)
+
+
+class _QuestionTimeout(Exception):
+    """No `RpcError`, which its server would get as a refusal, and go on."""
+
+
+def _parse_calls(params: Object) -> list[Any]:
+    calls = value_at(params, ("arguments", "calls"))
+    if type(calls) is not list or not calls:
+        advice = 'No call was made. Give `calls`, like [{"name": "…", "arguments": {}}].'
+    elif len(calls) > MAX_CALLS:
+        advice = f"No call was made. Give at most {MAX_CALLS} at a time."
+    else:
+        return calls
+    raise CallDenied(Deny(Reason.INVALID_ARGUMENTS, advice))
+
+
+async def _let_next_start(ctx: CallContext) -> None:
+    """A call that ended early must not let the next overtake the one before it. In a cancelled batch, none starts."""
+    if ctx.starts_after and not ((task := asyncio.current_task()) and task.cancelling()):
+        await ctx.starts_after.wait()
+    if ctx.on_admitted:
+        ctx.on_admitted()
+
+
+def _build_params(request: Any, outer: Call) -> Object:
+    # With a mistyped `arguments`, the tool would run with none.
+    if type(request) is not dict or "name" not in request or request.keys() - {"name", "arguments"}:
+        raise RpcError(INVALID_PARAMS, "Each call is an object with only `name` and `arguments`.")
+    params = {key: value for key, value in request.items() if value is not None}
+    return params | {"_meta": dict(outer.params["_meta"])} if "_meta" in outer.params else params
+
+
+async def _ask(pending_call: PendingCall, timeout: float, question: Object) -> Object:
+    if not isinstance(pending_call, ResumableCall):
+        raise RpcError(INTERNAL_ERROR, "The client answers no questions.")
+    try:
+        return await asyncio.wait_for(pending_call.questions.ask(question), timeout)
+    except TimeoutError:
+        raise _QuestionTimeout from None

@@ -1,0 +1,78 @@
+"""Applies a block or a deactivation to what is already running. New requests are checked as they come."""
+
+import asyncio
+from collections.abc import Callable, Mapping
+from functools import partial
+
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from tidegate.auth.identity.directory import Directory
+from tidegate.core.call import Call, Caller
+from tidegate.core.principal import Principal
+from tidegate.core.tasks import TaskSet
+from tidegate.pipeline.pipeline import Pipeline
+from tidegate.security.guards.access import BlockList
+from tidegate.security.guards.block_store import select_blocks
+from tidegate.upstream.manager import UpstreamManager
+
+_DEBOUNCE_SECONDS = 0.1
+_FAREWELL_TIMEOUT = 0.2
+
+
+class AccessEnforcer:
+    def __init__(
+        self,
+        pipeline: Pipeline,
+        upstreams: UpstreamManager,
+        blocks: BlockList,
+        directory: Directory,
+        background: TaskSet,
+    ) -> None:
+        self.on_shut_out: list[Callable[[Callable[[Caller], bool]], None]] = []
+        """Each closes the sessions and streams of the callers that its argument picks."""
+        self._pipeline = pipeline
+        self._upstreams = upstreams
+        self._blocks = blocks
+        self._directory = directory
+        self._background = background
+        self._is_scheduled = False
+        self._last_notified: dict[Principal, object] = {}
+        directory.on_changed.append(self._schedule)
+
+    async def load_blocks(self, connection: AsyncConnection, since: int) -> None:
+        targets = {block.target for block in await select_blocks(connection)}
+        if targets != self._blocks.targets:
+            self._blocks.replace(targets)
+            self._schedule()
+
+    def _schedule(self) -> None:
+        if not self._is_scheduled:
+            self._is_scheduled = True
+            self._background.spawn(self._enforce())
+
+    async def _enforce(self) -> None:
+        await asyncio.sleep(_DEBOUNCE_SECONDS)
+        self._is_scheduled = False
+        cancelled = self._pipeline.in_flight.cancel_where(self._must_stop)
+        self._upstreams.suspended_calls.cancel_where(self._must_stop)
+        if cancelled:  # They tell their callers why they ended, before the streams close.
+            await asyncio.wait(cancelled, timeout=_FAREWELL_TIMEOUT)
+        for callback in self.on_shut_out:
+            callback(self._is_shut_out)
+        before, self._last_notified = self._last_notified, {}
+        self._upstreams.notification_hub.notify_all_changed(partial(self._has_other_access, before))
+
+    def _is_shut_out(self, caller: Caller) -> bool:
+        return (
+            self._blocks.blocks_principal(caller.principal)
+            or self._blocks.blocks_server(caller.server or "")
+            or self._directory.is_deactivated(caller.principal.user)
+        )
+
+    def _must_stop(self, call: Call) -> bool:
+        return self._is_shut_out(call.caller) or not self._pipeline.still_allows(call)
+
+    def _has_other_access(self, before: Mapping[Principal, object], principal: Principal) -> bool:
+        """A directory changes all day, and most changes are not about those who are listening."""
+        now = self._last_notified[principal] = self._blocks.targets, self._directory.with_groups(principal)
+        return now != before.get(principal)

@@ -1,0 +1,158 @@
+"""Serves a gateway over HTTP: the MCP endpoints, OAuth, SCIM and the console."""
+
+import asyncio
+import gc
+import socket
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AsyncExitStack, asynccontextmanager, nullcontext
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from tidegate.auth.identity.authenticator import Authenticator
+from tidegate.auth.identity.keyring import Keyring
+from tidegate.config.model import Config
+from tidegate.core.net.listener import own_url, serve_sockets
+from tidegate.core.net.server_state import ServerState
+from tidegate.core.principal import Principal
+from tidegate.endpoint.http.app import HttpApp, MetricsRenderer, Mount
+from tidegate.endpoint.http.mcp import McpEndpoint
+from tidegate.endpoint.session.store import SessionStore
+from tidegate.endpoint.state import EndpointState
+from tidegate.endpoint.stateless.handler import StatelessHandler
+from tidegate.runtime.runtime import DEFAULT_CLIENT, Runtime
+
+if TYPE_CHECKING:
+    from tidegate.admin.console.routes import Console
+    from tidegate.auth.oauth.routes import OAuthRoutes
+    from tidegate.auth.scim.routes import ScimRoutes
+
+_EXPIRY_INTERVAL = 600
+_LISTS_TIMEOUT = 3
+_OAUTH_PREFIXES = ("/oauth/", "/.well-known/oauth-", "/.well-known/openid-")
+
+
+class HttpService:
+    """All that is served over HTTP, whoever owns the socket. What only some use is imported at its first request."""
+
+    server_state: ServerState
+
+    def __init__(
+        self,
+        runtime: Runtime,
+        host: str,
+        *,
+        requires_auth: bool,
+        reload: Callable[[str], Awaitable[object]] | None = None,
+        worker_metrics: MetricsRenderer | None = None,
+    ) -> None:
+        """`reload` reads the config again for a user of the console. Without it, the console offers no reload."""
+        self._runtime, self._requires_auth, self._reload = runtime, requires_auth, reload
+        self._config = runtime.config
+        self.mcp = _build_endpoint(runtime)
+        self.keyring, authenticator = None, None
+        if requires_auth:
+            self.keyring = Keyring(runtime.database, runtime.config.keys, self._on_key_invalidated)
+            authenticator = Authenticator(
+                self.keyring, runtime.tokens, runtime.directory, lambda token: self._oauth.token_verifier.verify(token)
+            )
+        mounts: dict[str, Mount] = dict.fromkeys(_OAUTH_PREFIXES, lambda *to: self._oauth.handle(*to))
+        mounts["/scim/v2"] = lambda *to: self._scim.handle(*to)
+        mounts["/console"] = lambda *to: self._console.handle(*to)
+        self.app = HttpApp(runtime, self.mcp, host, authenticator, mounts, worker_metrics)
+        runtime.tokens.on_revoked.append(self.mcp.revoke_principal)
+        runtime.enforcer.on_shut_out.append(self.mcp.disconnect_where)
+        runtime.live_config.on_reloaded.append(self._reconfigure)
+
+    @asynccontextmanager
+    async def running(self, lists_timeout: float = _LISTS_TIMEOUT) -> AsyncIterator[None]:
+        """Start the servers, and follow the keys and the other replicas, until the block ends."""
+        rpc = self._runtime.rpc
+        async with self.keyring or nullcontext(), rpc.open() if rpc else nullcontext():
+            self._runtime.upstreams.start(DEFAULT_CLIENT, list_wait=lists_timeout)
+            self._runtime.background.spawn(self._expiry_loop())
+            yield
+
+    async def wait_until_idle(self, seconds: float) -> None:
+        """Return after a stretch of that length with no request, and no stream at its end."""
+        seen = None
+        while self.server_state.connections or seen != self.server_state.total_requests:
+            seen = self.server_state.total_requests
+            await asyncio.sleep(seconds)
+
+    async def _expiry_loop(self) -> None:
+        while True:
+            await asyncio.sleep(_EXPIRY_INTERVAL)
+            self.mcp.sessions.expire()
+            self._runtime.tokens.drop_expired()
+
+    def _reconfigure(self, config: Config) -> None:
+        before, self._config = self._config, config
+        if self.keyring:
+            self.keyring.reconfigure(config.keys)
+        if (config.auth, config.public_url) != (before.auth, before.public_url):
+            self._runtime.tokens.revoke_unless(lambda token: self._oauth.token_verifier.is_still_valid(token))
+
+    def _on_key_invalidated(self, principal: Principal) -> None:
+        if self.keyring and self.keyring.has_client(principal.user, principal.client):
+            self._runtime.background.spawn(self._drain_principal(principal))
+        else:
+            self.mcp.revoke_principal(principal)
+
+    async def _drain_principal(self, principal: Principal) -> None:
+        """Only the key's groups have changed, so its calls finish before its sessions end."""
+        await self._runtime.pipeline.in_flight.wait_for(lambda ctx: ctx.call.caller.principal == principal)
+        await asyncio.sleep(0.1)  # The last of them has yet to write its response.
+        if self.keyring and not self.keyring.has_principal(principal):
+            self.mcp.revoke_principal(principal)
+
+    @cached_property
+    def _console(self) -> "Console":
+        from tidegate.admin.console.routes import Console
+
+        return Console(self._runtime, self._oauth, self._reload)
+
+    @cached_property
+    def _oauth(self) -> "OAuthRoutes":
+        from tidegate.auth.oauth.routes import OAuthRoutes
+
+        return OAuthRoutes(self._runtime, requires_auth=self._requires_auth)
+
+    @cached_property
+    def _scim(self) -> "ScimRoutes":
+        from tidegate.auth.scim.routes import ScimRoutes
+
+        return ScimRoutes(self._runtime)
+
+
+def _build_endpoint(runtime: Runtime) -> McpEndpoint:
+    state = EndpointState(runtime.pipeline, runtime.secret)
+    if runtime.rpc is None:
+        return McpEndpoint(state, SessionStore(state), StatelessHandler(state))
+    from tidegate.endpoint.replicas.endpoint import ReplicatedEndpoint  # A lone gateway never needs it.
+
+    return ReplicatedEndpoint(state, runtime.rpc, runtime.database, runtime.secret)
+
+
+@asynccontextmanager
+async def serve_http(
+    runtime: Runtime,
+    sock: socket.socket,
+    host: str,
+    *,
+    requires_auth: bool = True,
+    private: socket.socket | None = None,
+    lists_timeout: float = _LISTS_TIMEOUT,
+    reload: Callable[[str], Awaitable[object]] | None = None,
+    worker_metrics: MetricsRenderer | None = None,
+) -> AsyncIterator[HttpService]:
+    """Serve on the socket, and on the `private` one for connected apps, until the block ends. Then drain."""
+    runtime.public_url.set_own_url(own_url(host, sock))
+    service = HttpService(runtime, host, requires_auth=requires_auth, reload=reload, worker_metrics=worker_metrics)
+    async with AsyncExitStack() as stack:
+        await stack.enter_async_context(service.running(lists_timeout))
+        sockets, mcp = [sock, *filter(None, [private])], service.mcp
+        listener = serve_sockets(service.app.handle, sockets, mcp.end_calls, mcp.drain_forwarded)
+        service.server_state = await stack.enter_async_context(listener)
+        stack.callback(mcp.end_streams)
+        gc.freeze()  # What start-up made lives for ever, so the collector need not look at it again.
+        yield service

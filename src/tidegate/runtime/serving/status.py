@@ -1,0 +1,42 @@
+"""What a running gateway tells the commands about itself."""
+
+import os
+from dataclasses import asdict
+
+from tidegate.catalog.kinds import ListKind
+from tidegate.catalog.label_report import label_rows
+from tidegate.core.call import Caller
+from tidegate.core.principal import LOCAL
+from tidegate.core.version import __version__
+from tidegate.core.wire.codec import Object
+from tidegate.runtime.runtime import DEFAULT_CLIENT, Runtime
+
+_LOCAL_CALLER = Caller(LOCAL, DEFAULT_CLIENT)
+_NOT_SHOWN = ("failure", "awaiting_review")
+
+
+def gateway_status(runtime: Runtime, url: str | None, started_at: str) -> Object:
+    audit_error = runtime.audit.error
+    servers = [
+        {key: value for key, value in asdict(server.health()).items() if key not in _NOT_SHOWN}
+        | {
+            "output": server.dialer.output.lines(),
+            "labels": label_rows(runtime.config, server.cached_catalog(_LOCAL_CALLER, ListKind.TOOLS).by_name.values()),
+        }
+        for server in runtime.upstreams.servers.values()
+    ]
+    return {
+        "pid": os.getpid(),
+        "url": url,
+        "public_url": url and (runtime.config.public_url or url),
+        "version": __version__,
+        "started_at": started_at,
+        "config": str(runtime.config.path or "") or None,
+        "config_digest": runtime.config.digest,
+        "secret_fingerprint": runtime.secret.fingerprint,
+        "calls_in_flight": len(runtime.pipeline.in_flight),
+        "blocks": sorted(runtime.blocks.targets),
+        "audit": str(audit_error) if audit_error else "ok",
+        "cache": runtime.rpc and ("ok" if runtime.rpc.bus.is_healthy else "degraded"),
+        "servers": servers,
+    }

@@ -1,0 +1,40 @@
+"""What a gateway does besides serving, when it is one of several workers."""
+
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
+
+from tidegate.cli import progress
+from tidegate.endpoint.http.app import MetricsRenderer
+from tidegate.endpoint.replicas.metrics import WorkerMetrics
+from tidegate.runtime.runtime import Runtime
+from tidegate.runtime.serving.workers.supervisor_channel import SupervisorChannel
+from tidegate.store.cluster.rpc import ReplicaRpc
+from tidegate.upstream.health import Health
+
+
+@dataclass
+class Worker:
+    number: int
+    channel: SupervisorChannel
+    reports_startup: bool
+    """Only the first worker prints the start-up report."""
+
+    def report_health(self, health: Health) -> None:
+        if self.reports_startup or (self.channel.all_ready.is_set() and health.state == "failed"):
+            progress.report_health(health)
+
+    @asynccontextmanager
+    async def attach(self, runtime: Runtime) -> AsyncIterator[MetricsRenderer]:
+        """Report reloads to the supervisor. Gives the function that renders the metrics of all workers."""
+        runtime.live_config.on_reloaded.append(lambda config: self.channel.notify("reloaded", config.digest))
+        async with AsyncExitStack() as stack:
+            rpc = runtime.rpc
+            if rpc is None or runtime.config.cache:  # A cache also reaches the replicas on other machines.
+                rpc = ReplicaRpc(self.channel, runtime.secret)
+                await stack.enter_async_context(rpc.open())
+            yield WorkerMetrics(runtime, rpc, self.number).render
+
+    async def wait_for_all_ready(self) -> None:
+        self.channel.notify("ready")
+        await self.channel.all_ready.wait()
