@@ -18,7 +18,7 @@ from tidegate.pipeline.context import CallContext
 from tidegate.pipeline.snapshot import Snapshot
 from tidegate.security.guards.policy import AccessPolicy
 
-_SERVER = ServerConfig("tidegate", Remote(""), "tidegate")
+_SERVER = ServerConfig("tidegate", Remote(""), prefix="tidegate")
 """Stands in for a server, with no rates or labels of its own, and no files on this machine."""
 _NO_ACCESS_RULES = AccessPolicy(None, Directory())
 
