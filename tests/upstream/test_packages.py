@@ -23,7 +23,8 @@ from tidegate.config.sandbox import SandboxConfig
 from tidegate.core.errors import UserError
 from tidegate.upstream.errors import Unavailable
 from tidegate.upstream.process.launcher import Launcher
-from tidegate.upstream.process.packages import parse_package_spec, resolve
+from tidegate.upstream.process.packages.resolve import resolve
+from tidegate.upstream.process.packages.spec import parse_package_spec
 
 pytestmark = pytest.mark.anyio
 

@@ -15,9 +15,10 @@ from tidegate.store.tables import metadata
 
 @asynccontextmanager
 async def open_database(storage: StorageLocation, *, migrate: bool = True) -> AsyncIterator[Database]:
-    """It is created or migrated first if it needs that."""
+    """Open the database, and create or migrate its tables unless `migrate` is false."""
     database: Database
     if storage.postgres:
+        # asyncpg is an optional extra.
         from tidegate.store.postgres.database import PostgresDatabase
 
         database = PostgresDatabase(storage.postgres)
@@ -34,6 +35,7 @@ async def open_database(storage: StorageLocation, *, migrate: bool = True) -> As
 
 
 async def read_revision(database: Database) -> str | None:
+    """Return the schema's revision, or None if the database has none yet."""
     async with database.read() as connection:
         return await connection.run_sync(_revision)
 
@@ -46,7 +48,7 @@ async def _migrate(database: Database) -> None:
         if await connection.run_sync(_create_if_empty):
             return
 
-    from tidegate.store import migrations
+    from tidegate.store import migrations  # Alembic is slow to import.
 
     # Of two processes that start together, the second waits here and then finds nothing to do.
     async with database.connect(ConnectionMode.LONG_WRITE) as connection:
@@ -56,7 +58,7 @@ async def _migrate(database: Database) -> None:
 
 
 def _create_if_empty(connection: Connection) -> bool:
-    """A first run is spared Alembic's import. Says whether the database is now current."""
+    """Create the tables of an empty database without importing Alembic. Return whether the schema is current."""
     if not inspect(connection).get_table_names():
         metadata.create_all(connection)
         connection.execute(text("CREATE TABLE alembic_version (version_num VARCHAR(32) PRIMARY KEY)"))

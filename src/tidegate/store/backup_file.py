@@ -1,4 +1,4 @@
-"""A backup on disk: JSON lines in gzip, whose checksum shows one that is damaged or cut short."""
+"""The backup file format: JSON lines in gzip, whose checksum reveals a damaged or truncated file."""
 
 import gzip
 import json
@@ -19,7 +19,7 @@ _CORRUPTION_ERRORS = gzip.BadGzipFile, zlib.error, EOFError, ValueError, LookupE
 
 
 def write_backup(path: Path, values: Iterable[Any]) -> None:
-    """Whole or not at all, and for its owner alone."""
+    """Write a backup atomically, for its owner alone. It replaces only an empty file or another backup."""
     try:
         if path.exists() and not (path.is_file() and (not path.stat().st_size or _is_backup(path))):
             raise UserError(f"{path} exists, and is no backup. Name another file.")
@@ -27,14 +27,14 @@ def write_backup(path: Path, values: Iterable[Any]) -> None:
             compressed.write(_FIRST_LINE)
             compressed.writelines(json.dumps(value).encode() + b"\n" for value in values)
     except ConnectionError:
-        raise  # The database's.
+        raise  # It comes from the database, not from the file.
     except OSError as error:
         raise UserError(f"Cannot write {path}: {error.strerror or error}.") from None
 
 
 @contextmanager
 def read_backup(path: Path) -> Iterator[Iterator[Any]]:
-    """Its damage may show only as its end is read."""
+    """Yield a backup's values. Damage may show only when the end is read, so commit nothing before that."""
     try:
         if not _is_backup(path):
             raise UserError(f"{path} is not a file that `tidegate db backup` made. Name one that is.")
@@ -48,7 +48,7 @@ def read_backup(path: Path) -> Iterator[Iterator[Any]]:
 
 
 def _is_backup(path: Path) -> bool:
-    """Refuses a newer version's, which is neither to be read nor replaced."""
+    """Whether the file is a backup. A newer version's raises an error: it must be neither read nor replaced."""
     first, revision_is_newer = b"", False
     with suppress(*_CORRUPTION_ERRORS), gzip.open(path) as lines:
         first = lines.readline(_MAX_HEADER_BYTES)

@@ -1,4 +1,4 @@
-"""Opening the database, and the two ways to use it."""
+"""The interfaces that SQLite and PostgreSQL both implement: connections, and the signal that invalidates caches."""
 
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable
@@ -15,33 +15,37 @@ class ConnectionMode(Enum):
     READ = auto()
     WRITE = auto()
     SNAPSHOT = auto()
-    """Reading all of it as it was at one moment, however long that takes."""
+    """Reads the whole database as it was at one moment, with no time limit."""
     LONG_WRITE = auto()
-    """Writing, however long that takes."""
+    """Writes with no time limit, as a migration or a restore does."""
 
 
 class ChangeSignal(Protocol):
+    """Cross-process cache invalidation: how a writer makes every gateway read the database again."""
+
     acked_version: float
-    """A version up to which every gateway has read, or knows that it must."""
+    """The version up to which every gateway has either loaded the changes or knows that it must."""
     error: DatabaseError | None
-    """Why this process cannot hear."""
+    """Why this process cannot receive invalidations, if it cannot."""
 
     def generation(self) -> object:
-        """Another after each ring, and whenever one may have been missed."""
+        """Return a value that changes on every invalidation, and whenever one may have been missed."""
 
     async def notify(self) -> None:
-        """Returns once every gateway's tone has changed."""
+        """Invalidate all caches. It returns once every gateway's `generation` has changed."""
 
     def subscribe(
         self, public_key: Callable[[], str], url: Callable[[], str | None]
     ) -> AbstractAsyncContextManager[None]:
-        """For a gateway, with its audit's key and its address."""
+        """Register a running gateway, with its audit's public key and its URL, for the length of the block."""
 
     async def other_gateways(self) -> list[str | None]:
-        """The addresses of the others that listen, as far as the database knows them."""
+        """Return the URLs of the other subscribed gateways, as far as the database knows them."""
 
 
 class Database(ABC):
+    """An open database. Its connections raise `DatabaseError` in place of the driver's errors."""
+
     name: str
     change_signal: ChangeSignal
 
@@ -52,14 +56,14 @@ class Database(ABC):
     async def close(self) -> None: ...
 
     def read(self) -> AbstractAsyncContextManager[AsyncConnection]:
-        """A connection on which each statement sees all that was committed before it."""
+        """Open a connection on which each statement sees all that was committed before it."""
         return self.connect(ConnectionMode.READ)
 
     @asynccontextmanager
     async def write(self, *, is_urgent: bool = False) -> AsyncIterator[AsyncConnection]:
-        """A transaction that excludes other writers, and commits unless the block raises.
+        """Open a transaction that excludes other writers, and commits unless the block raises.
 
-        What an urgent one changes holds for the very next call, in every process.
+        An urgent one also invalidates the caches, so its changes apply to the very next call in every process.
         """
         try:
             async with self.connect(ConnectionMode.WRITE) as connection:

@@ -1,6 +1,6 @@
-"""A whole database as a stream of JSON values, the same from SQLite and from PostgreSQL.
+"""A whole database as a stream of JSON values, which is the same for SQLite and PostgreSQL.
 
-An object names a table and its columns, and the lists after it are its rows.
+An object names a table and its columns, and the lists after it are that table's rows.
 """
 
 from collections.abc import Iterable, Iterator
@@ -18,6 +18,7 @@ _SKIPPED_TABLES = ("alembic_version", "leases", "audit_inbox", "audit_writers", 
 
 
 def dump(connection: Connection) -> Iterator[Any]:
+    """Yield every table, except those that only coordinate running processes."""
     for table in tables.metadata.sorted_tables:
         if table.name not in _SKIPPED_TABLES:
             yield {"table": table.name, "columns": table.columns.keys()}
@@ -27,6 +28,7 @@ def dump(connection: Connection) -> Iterator[Any]:
 
 
 def non_empty_tables(connection: Connection) -> list[str]:
+    """Name the tables that hold data, apart from those that merely starting a gateway fills."""
     return [
         table.name
         for table in tables.metadata.sorted_tables
@@ -36,8 +38,8 @@ def non_empty_tables(connection: Connection) -> list[str]:
 
 
 def load(connection: Connection, revision: str, values: Iterable[Any]) -> int:
-    """Into empty tables, as they were at that revision, which are then migrated. Counts rows."""
-    from tidegate.store import migrations
+    """Load a dump made at `revision` into empty tables, migrate them, and return the number of rows."""
+    from tidegate.store import migrations  # Alembic is slow to import.
 
     if revision != REVISION:
         tables.metadata.drop_all(connection)

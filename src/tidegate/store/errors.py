@@ -1,4 +1,4 @@
-"""What can be wrong with the database, and what to do about it."""
+"""Database errors, each with a remedy for the operator."""
 
 import sqlite3
 from pathlib import Path
@@ -14,7 +14,7 @@ class DatabaseError(UserError):
 
 
 class DatabaseUnavailable(DatabaseError):
-    """It was not tried, as it is known to be failing. That has been logged."""
+    """The database was not tried, because it is known to be failing. The cause has been logged already."""
 
     def __init__(self, cause: DatabaseError) -> None:
         Exception.__init__(self, str(cause))
@@ -34,6 +34,7 @@ def schema_too_new_error(name: Path | str) -> DatabaseError:
 
 
 def is_busy(error: BaseException | None) -> bool:
+    """Whether SQLite failed because another connection holds the lock."""
     return _sqlite_code(error) == sqlite3.SQLITE_BUSY
 
 
@@ -48,5 +49,5 @@ def sqlite_remedy(error: BaseException | None) -> str:
 
 
 def _sqlite_code(error: BaseException | None) -> int:
-    """The primary result code, which is the low byte of the extended one."""
+    """Return the primary result code, which is the low byte of the extended one."""
     return getattr(error, "sqlite_errorcode", 0) & 0xFF

@@ -1,4 +1,4 @@
-"""Short-lived secrets that stand for something: codes, links, sessions, and ids seen before."""
+"""Short-lived, single-use tokens: authorization codes, links, browser sessions, and ids that must not be replayed."""
 
 import hashlib
 import secrets
@@ -20,25 +20,27 @@ class Redemption(NamedTuple):
 
 
 class OneTimeTokens:
-    """The database has neither a ticket nor its content in the clear."""
+    """Issues and redeems tokens. The database holds only a token's digest, and its content is sealed."""
 
     def __init__(self, database: Database, secret: Secret) -> None:
         self._database = database
         self._sealer = secret.sealer_for("ticket 1")
 
     async def issue(self, kind: str, content: Object, ttl: float, person: str | None = None) -> str:
-        """One that names its person ends when they leave."""
+        """Return a new token for `content`. One that names a person is deleted when that person is signed out."""
         token = secrets.token_urlsafe(32)
         async with self._database.write() as connection:
             await self._insert(connection, _digest(kind, token), content, ttl, person)
         return token
 
     async def peek(self, kind: str, token: str) -> Object | None:
+        """Return the content of a live, unspent token without spending it."""
         async with self._database.read() as connection:
             found = await self._find(connection, _digest(kind, token))
         return found.content if found and found.is_first_use else None
 
     async def redeem(self, kind: str, token: str) -> Redemption | None:
+        """Spend a token. One that was spent before is still returned, so that the caller can detect a replay."""
         digest = _digest(kind, token)
         async with self._database.write() as connection:
             found = await self._find(connection, digest)
@@ -47,12 +49,12 @@ class OneTimeTokens:
         return found
 
     async def consume(self, kind: str, token: str) -> Object | None:
-        """The content, once."""
+        """Spend a token, and return its content only if this is its first use."""
         found = await self.redeem(kind, token)
         return found.content if found and found.is_first_use else None
 
     async def record_first_use(self, kind: str, name: str, ttl: float) -> bool:
-        """True only the first time within so long, for what must not be replayed."""
+        """Remember `name` for `ttl` seconds, and return whether it is new. This guards against replays."""
         digest = _digest(kind, name)
         async with self._database.write() as connection:
             if await self._find(connection, digest):

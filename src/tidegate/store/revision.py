@@ -1,9 +1,9 @@
-"""The version of what is stored, apart from the schema so that reading it imports little."""
+"""The revision of the stored format. It is apart from the schema so that checking it does not import SQLAlchemy."""
 
 REVISION = "0005"
 """The newest migration, repeated here so that a current database opens without Alembic."""
 
 
 def is_newer(revision: str | None) -> bool:
-    """Revisions are numbers of four digits."""
+    """Whether a newer Tidegate wrote this revision. Revisions have four digits, so they compare as text."""
     return revision is not None and revision > REVISION

@@ -1,4 +1,4 @@
-"""Encrypting a value so that it opens only for the use that it was sealed for."""
+"""Authenticated encryption (AES-GCM) of JSON values."""
 
 import base64
 import os
@@ -16,6 +16,11 @@ _NONCE_BYTES = 12
 
 
 class Sealer:
+    """Encrypts and decrypts values under one key. A value opens only with the associated data that sealed it.
+
+    The key is derived, and `cryptography` imported, on first use: the import costs start-up time and memory.
+    """
+
     def __init__(self, key: Callable[[], bytes]) -> None:
         self._key = key
 
@@ -24,12 +29,12 @@ class Sealer:
         return base64url(nonce + self._cipher.encrypt(nonce, encode(value), associated_data))
 
     def unseal(self, text: Any, associated_data: bytes) -> Any:
-        """None if it was altered, or sealed with another key or for another use."""
+        """Return the value, or None if the text was altered or was sealed with another key or associated data."""
         from cryptography.exceptions import InvalidTag
 
         try:
             sealed = base64.urlsafe_b64decode(text + "==")
-            if base64url(sealed) != text:  # The decoder skips what it does not know.
+            if base64url(sealed) != text:  # The decoder skips invalid characters.
                 return None
             plain = self._cipher.decrypt(sealed[:_NONCE_BYTES], sealed[_NONCE_BYTES:], associated_data)
         except (InvalidTag, ValueError, TypeError):
@@ -44,4 +49,5 @@ class Sealer:
 
 
 def base64url(data: bytes) -> str:
+    """Encode as URL-safe base64, without padding."""
     return base64.urlsafe_b64encode(data).decode().rstrip("=")

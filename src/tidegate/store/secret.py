@@ -1,4 +1,4 @@
-"""The gateway's own secret, and a key from it for each purpose."""
+"""The gateway's master secret, from which a separate key is derived for each purpose."""
 
 import os
 import secrets
@@ -17,12 +17,15 @@ _FILE = "secret"
 
 
 class Secret:
+    """The master secret. `previous` is the one that it replaces, while `TIDEGATE_OLD_SECRET` is set."""
+
     def __init__(self, text: str, previous: "Secret | None" = None) -> None:
         self.previous = previous
         self.text = text
         self._material = text.encode(errors="surrogateescape")
 
     def derive_key(self, purpose: str) -> bytes:
+        """Derive a 32-byte key with HKDF. The purpose is part of the stored format, and must never change."""
         # Imported on first use, like all of `cryptography`: it costs start-up time and memory.
         from cryptography.hazmat.primitives.hashes import SHA256
         from cryptography.hazmat.primitives.kdf.hkdf import HKDF
@@ -31,6 +34,7 @@ class Secret:
 
     @property
     def fingerprint(self) -> str:
+        """A short value that tells two secrets apart without revealing either."""
         return self.derive_key("fingerprint").hex()[:16]
 
     def sealer_for(self, purpose: str) -> Sealer:
@@ -38,7 +42,10 @@ class Secret:
 
 
 def load_secret(storage: StorageLocation) -> Secret:
-    """`TIDEGATE_SECRET`, or else the data folder's, which replicas do not share."""
+    """Read the secret from `TIDEGATE_SECRET`, or else from the data folder, where it is created on first use.
+
+    With PostgreSQL the variable is required, because replicas do not share a data folder.
+    """
     if from_env := os.environ.get("TIDEGATE_SECRET", "").strip():
         return _parse_secret(from_env, "TIDEGATE_SECRET")
     path = storage.folder / _FILE
@@ -64,7 +71,7 @@ def _parse_secret(text: str, source: str) -> Secret:
 
 
 def _create(path: Path) -> None:
-    """Whole or not at all, and only once if two processes start together."""
+    """Write a new secret atomically. If two processes start together, the first one's is kept."""
     make_private_folder(path.parent)
     with tempfile.NamedTemporaryFile("w", dir=path.parent) as temp_file:
         print(secrets.token_urlsafe(32), file=temp_file, flush=True)

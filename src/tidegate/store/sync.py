@@ -1,4 +1,4 @@
-"""Keeping memory in step with the database, whichever process has changed it."""
+"""Keeps in-memory caches in step with the database, whichever process changed it."""
 
 import asyncio
 import logging
@@ -19,11 +19,11 @@ log = logging.getLogger(__name__)
 POLL_SECONDS = 0.25
 
 CacheLoader = Callable[[AsyncConnection, int], Awaitable[None]]
-"""Takes in what has changed since that version. It may be told of a change twice."""
+"""Loads the rows that changed after the given version, or all rows for -1. It may see a change twice."""
 
 
 async def next_version(connection: AsyncConnection) -> int:
-    """For the rows that this transaction changes."""
+    """Allocate the version number with which this transaction marks the rows that it changes."""
     increment = versions.update().values(last=versions.c.last + 1).returning(versions.c.last)
     version: int | None = await connection.scalar(increment)
     if version is None:
@@ -32,6 +32,8 @@ async def next_version(connection: AsyncConnection) -> int:
 
 
 class CacheSync:
+    """Runs the cache loaders when the database has changed: at once for an urgent write, and otherwise by polling."""
+
     def __init__(self, database: Database) -> None:
         self._loaders: Sequence[CacheLoader] = ()
         self._database = database
@@ -41,21 +43,21 @@ class CacheSync:
 
     @property
     def is_stale(self) -> bool:
-        """Whether something urgent is yet to be read."""
+        """Whether an urgent change has yet to be loaded."""
         return self._database.change_signal.generation() != self._loaded_generation
 
     @property
     def error(self) -> DatabaseError | None:
-        """Why it cannot know whether it is behind."""
+        """Why this process cannot know whether its caches are stale, if it cannot."""
         return self._database.change_signal.error
 
     async def refresh(self, *, only_if_stale: bool = False) -> None:
-        """Whoever has just written calls this, so that the change holds when it is answered."""
+        """Load what has changed. A writer calls this before it answers, so that its change is already in force."""
         async with self._lock:
             if only_if_stale and not self.is_stale:
                 return
             if self.error:
-                # A server that comes back without its last commits gives their versions out again.
+                # Reload everything later: a server that comes back without its last commits reuses their versions.
                 self._loaded_version = -1
                 raise DatabaseUnavailable(self.error)
             generation = self._database.change_signal.generation()
@@ -75,7 +77,7 @@ class CacheSync:
         try:
             yield
         finally:
-            # Asked to stop, not cancelled: a query cut short costs its connection.
+            # The task is not cancelled, because cancelling a query closes its connection.
             stopping.set()
             await asyncio.wait([task])
 

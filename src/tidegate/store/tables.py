@@ -1,4 +1,4 @@
-"""The schema as it is today, in types that SQLite and PostgreSQL share."""
+"""The current SQL schema, in types that SQLite and PostgreSQL share."""
 
 from datetime import UTC, datetime
 
@@ -20,7 +20,7 @@ from sqlalchemy import (
 
 
 class UtcDateTime(TypeDecorator[datetime]):
-    """An aware time, kept as UTC because SQLite forgets the zone."""
+    """A timezone-aware datetime, stored as UTC because SQLite drops the zone."""
 
     impl = DateTime
     cache_ok = True
@@ -92,7 +92,7 @@ blocks = Table(
 
 # From here on, a time is in seconds since 1970, and a `person` is a folded user name.
 
-# One row: the last number given to a change that running gateways must notice.
+# One row: the last version given to a change that running gateways must load. See `sync.py`.
 versions = Table(
     "versions",
     metadata,
@@ -100,7 +100,7 @@ versions = Table(
     Column("last", BigInteger, nullable=False),
 )
 
-# Codes, links, sign-ins under way and browser sessions, each under the hash of its secret.
+# One-time tokens (codes, links, sign-ins under way and browser sessions), each under its digest.
 tickets = Table(
     "tickets",
     metadata,
@@ -151,7 +151,7 @@ oauth_grants = Table(
     Column("regrouped_in", BigInteger, index=True),
 )
 
-# Which of an issuer's subjects has each name.
+# Binds each user name to one subject of an issuer.
 identities = Table(
     "identities",
     metadata,
@@ -201,7 +201,7 @@ directory_names = Table(
     Column("version", BigInteger, nullable=False, index=True),
 )
 
-# For one list of a server, as one kind of client or account gets it: digests by name.
+# The digests, by name, of one list of a server, as one kind of client or one account receives it.
 pins = Table(
     "pins",
     metadata,
@@ -287,7 +287,7 @@ audit_writers = Table(
     Column("seen_at", Float, nullable=False),
 )
 
-# One row: the checkpoint of the newest record. Its key also tells whose secret the database has.
+# One row: the checkpoint of the newest record. Its key also identifies the secret that the database uses.
 audit_head = Table(
     "audit_head",
     metadata,

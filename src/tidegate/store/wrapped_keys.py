@@ -1,4 +1,4 @@
-"""Random keys that can be replaced, kept encrypted under the gateway's secret."""
+"""Random keys that can be rotated, stored encrypted under the gateway's secret."""
 
 import os
 import time
@@ -19,15 +19,15 @@ class DataKey(NamedTuple):
 
 
 class WrappedKeys:
-    """Those of one purpose."""
+    """The current and the retired keys of one purpose."""
 
     def __init__(self, secret: Secret, purpose: str) -> None:
-        self._sealers = [one.sealer_for("wrapped key 1") for one in (secret, secret.previous) if one]
+        self._sealers = [known.sealer_for("wrapped key 1") for known in (secret, secret.previous) if known]
         self._purpose = purpose
         self._has_purpose = wrapped_keys.c.purpose == purpose
 
     async def all(self, connection: AsyncConnection) -> list[DataKey]:
-        """Newest first, and without those that were wrapped under an unknown secret."""
+        """Return the keys, newest first. Those that were wrapped under an unknown secret are left out."""
         query = select(wrapped_keys).where(self._has_purpose).order_by(wrapped_keys.c.version.desc())
         return [
             DataKey(row.id, bytes.fromhex(material), row.retired_at)
@@ -37,11 +37,12 @@ class WrappedKeys:
         ]
 
     async def current(self, connection: AsyncConnection) -> DataKey:
-        """In a write transaction, as it may have to be made."""
+        """Return the key in use. It needs a write transaction, because the key may have to be created."""
         keys = await self.all(connection)
         return keys[0] if keys and not keys[0].retired_at else await self._add(connection)
 
     async def rotate(self, connection: AsyncConnection, keep_for: float) -> DataKey:
+        """Retire the current key and return a new one. Keys retired over `keep_for` seconds ago are deleted."""
         now, retired_at = time.time(), wrapped_keys.c.retired_at
         retiring = wrapped_keys.update().where(self._has_purpose, retired_at.is_(None))
         await connection.execute(retiring.values(retired_at=now))

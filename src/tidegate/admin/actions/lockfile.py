@@ -21,7 +21,8 @@ from tidegate.core.wire.capabilities import APPS, NONE, understood
 from tidegate.core.wire.revisions import Era
 from tidegate.runtime.runtime import Runtime
 from tidegate.upstream.errors import UpstreamError
-from tidegate.upstream.process import packages
+from tidegate.upstream.process.packages.resolve import resolve, unlockable_reason
+from tidegate.upstream.process.packages.spec import parse_package_spec
 from tidegate.upstream.upstream import Upstream
 
 _ALL_CAPABILITIES = understood(
@@ -38,13 +39,13 @@ async def resolve_packages(config: Config, warn: Callable[[str], None], *, updat
     async def resolved(server: ServerConfig) -> ServerConfig:
         if not isinstance(command := server.address, Command):
             return server
-        spec, package = packages.parse_package_spec(command), command.package
-        if spec and (obstacle := packages.unlockable_reason(command, spec)):
+        spec, package = parse_package_spec(command), command.package
+        if spec and (obstacle := unlockable_reason(command, spec)):
             warn(f"{printable(server.name)}: only its definitions are locked: {obstacle}.")
             package = None
         elif not (spec and package and spec.matches(package)) or update:
             try:
-                package = spec and await packages.resolve(replace(command, package=None))
+                package = spec and await resolve(replace(command, package=None))
             except UserError as error:
                 raise UserError(f"Server `{printable(server.name)}`: {error}") from None
         return replace(server, address=replace(command, package=package))

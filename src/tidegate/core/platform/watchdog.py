@@ -1,7 +1,7 @@
-"""Ends the servers' process groups when the gateway is gone, even after `kill -9`.
+"""A script that stops the servers' process groups when the gateway is gone, even after `kill -9`.
 
-It runs as a small process of its own, and reads `+GROUP` and `-GROUP` lines from a pipe. The
-kernel closes that pipe however the gateway ends.
+It reads `+GROUP` and `-GROUP` lines from a pipe, which the kernel closes however the gateway ends. It runs with `python
+-I -S`, so it can import only the standard library.
 """
 
 import os
@@ -13,7 +13,7 @@ GRACE_SECONDS = 1.0
 
 
 def signal_group(group: int, signum: int) -> bool:
-    """Signal every process of a group, and say whether there was one."""
+    """Signal every process of a group, and return whether there was any. Signal 0 only tests for that."""
     try:
         os.killpg(group, signum)
     except (ProcessLookupError, PermissionError):

@@ -10,7 +10,8 @@ from tidegate.core.advice import Advice
 from tidegate.core.text import printable
 from tidegate.diagnostics.doctor.collect import Diagnostics
 from tidegate.diagnostics.doctor.report import CheckResult, PassedCheck
-from tidegate.upstream.process.packages import parse_package_spec, unlockable_reason, unpinned_package
+from tidegate.upstream.process.packages.resolve import unlockable_reason
+from tidegate.upstream.process.packages.spec import parse_package_spec, unpinned_package
 
 _EXACT_VERSION = {
     "npm": (r"{name}@v?\d+\.\d+\.\d+|node_modules/", "{name}@1.2.3"),

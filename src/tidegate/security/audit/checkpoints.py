@@ -1,4 +1,7 @@
-"""Signed statements of how far the chain had come. Kept elsewhere, they show what was cut off."""
+"""Checkpoints: signed statements of how far the chain had come.
+
+A copy kept elsewhere reveals records cut off the end.
+"""
 
 import base64
 from collections.abc import Iterator
@@ -22,6 +25,11 @@ CheckpointKind = Literal["reached", "pruned"]
 
 
 class Checkpoint(msgspec.Struct, frozen=True):
+    """An Ed25519 signature over a record's sequence number and hash.
+
+    `cryptography` is imported on first use in this module, because it costs start-up time and memory.
+    """
+
     kind: CheckpointKind
     """`pruned` says that the records up to this one were removed on purpose."""
     seq: int
@@ -31,6 +39,7 @@ class Checkpoint(msgspec.Struct, frozen=True):
     signature: str
 
     def is_signed_by(self, keys: frozenset[str]) -> bool:
+        """Whether the signature is valid, and made with one of these public keys."""
         from cryptography.exceptions import InvalidSignature
         from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
@@ -44,6 +53,8 @@ class Checkpoint(msgspec.Struct, frozen=True):
 
 
 class CheckpointSigner:
+    """Signs checkpoints with a key that is derived from the gateway's secret."""
+
     def __init__(self, secret: Secret) -> None:
         self._secret = secret
 
@@ -53,6 +64,7 @@ class CheckpointSigner:
 
     @property
     def trusted_keys(self) -> frozenset[str]:
+        """The public keys of the current secret and of the previous one."""
         previous = [CheckpointSigner(self._secret.previous)] if self._secret.previous else []
         return frozenset(signer.public_key for signer in (self, *previous))
 
@@ -69,7 +81,7 @@ class CheckpointSigner:
 
 
 def read_checkpoints(path: Path) -> Iterator[Checkpoint]:
-    """A file with one on each line. Raises `ValueError`, naming the line."""
+    """Read a file with one checkpoint on each line. Raises `ValueError`, naming a bad line."""
     with path.open(encoding="utf-8-sig") as lines:
         for number, line in enumerate(lines, 1):
             if line.strip():
@@ -80,6 +92,7 @@ def read_checkpoints(path: Path) -> Iterator[Checkpoint]:
 
 
 def read_head(folder: Path) -> Checkpoint | None:
+    """Read the newest checkpoint from a data folder. None means that it is missing or unreadable."""
     try:
         return next(read_checkpoints(folder / HEAD_FILE), None)
     except (OSError, ValueError):
@@ -87,7 +100,7 @@ def read_head(folder: Path) -> Checkpoint | None:
 
 
 def write_head(folder: Path, checkpoint: Checkpoint) -> None:
-    # It is no secret, and the gateway must be able to read one that root's command wrote.
+    # It is not secret, and the gateway must be able to read it after a command run as root has written it.
     with atomic_write(folder / HEAD_FILE, PUBLIC_FILE) as temp_file:
         temp_file.write(encode(checkpoint) + b"\n")
 

@@ -1,4 +1,4 @@
-"""The audit's upkeep, off the event loop: signing checkpoints, and retention."""
+"""The audit's background work, done off the event loop: signing checkpoints, and pruning old records."""
 
 import asyncio
 import logging
@@ -32,6 +32,8 @@ _PRUNE_BATCH_SIZE = 2_000
 
 
 class AuditMaintenance(ABC):
+    """The maintenance that both databases share. A subclass says how records are saved, and where the head is kept."""
+
     _save_interval = SAVE_INTERVAL
 
     def __init__(self, audit_writer: AuditWriter, audit_store: AuditStore, signer: CheckpointSigner) -> None:
@@ -47,15 +49,12 @@ class AuditMaintenance(ABC):
         self._lock = asyncio.Lock()
 
     @abstractmethod
-    async def flush_to_chain(self) -> None:
-        """Put all that has been written, by any process, on the chain."""
-
-    @abstractmethod
-    async def _save(self, *, is_last: bool) -> None: ...
+    async def _save(self, *, is_last: bool) -> None:
+        """Bring the chain and its signed head up to date, and store a checkpoint if one is due."""
 
     @abstractmethod
     def _heads(self) -> list[Checkpoint]:
-        """The newest checkpoint, unless it is gone."""
+        """Return the newest checkpoint in a list, which is empty if that checkpoint is missing."""
 
     @abstractmethod
     def _chain_end(self) -> tuple[int, str]: ...
@@ -79,7 +78,7 @@ class AuditMaintenance(ABC):
                 self._is_failing = False
 
     async def checkpoints(self) -> list[Checkpoint]:
-        """Of where the chain begins, if it was pruned, and of its newest record."""
+        """Return a checkpoint for the start of the chain, if it was pruned, and a new one for its end."""
         async with self._lock:
             await asyncio.to_thread(self._check_signing_key)
             end = await asyncio.to_thread(self._chain_end)
@@ -87,7 +86,10 @@ class AuditMaintenance(ABC):
         return [*filter(None, [start]), self.signer.sign("reached", *end)]
 
     async def prune(self, before: str, user: str | None, *, is_forced: bool = False) -> int:
-        """Remove the records before that time. A signed statement of that takes their place."""
+        """Remove the records before a time, and return how many. A signed checkpoint takes their place.
+
+        Unless `is_forced`, it refuses to remove a part of the chain that does not verify.
+        """
         async with self._lock:
             await asyncio.to_thread(self._check_signing_key)
             if (last := await asyncio.to_thread(self._last_link, before)) is None:
@@ -99,7 +101,7 @@ class AuditMaintenance(ABC):
             total = 0
             while removed := await asyncio.to_thread(self._prune_batch, last[0]):
                 total += removed
-                await asyncio.sleep(0.01)  # Lets calls have the lock.
+                await asyncio.sleep(0.01)  # Lets calls take the write lock.
             await asyncio.to_thread(self._store_checkpoint, self.signer.sign("pruned", *last))
         return total
 
@@ -109,7 +111,7 @@ class AuditMaintenance(ABC):
             raise UserError("The audit is signed under another secret. Set TIDEGATE_SECRET to that.")
 
     def _verify_up_to(self, up_to: int) -> None:
-        """To sign for the removal of records is to vouch for them."""
+        """Verify records before they are pruned, because signing for their removal vouches for them."""
         try:
             verify_stored(self._audit_store, self._heads(), self.signer.trusted_keys, up_to)
         except BrokenChain as error:

@@ -1,4 +1,4 @@
-"""The many outcomes that records name, in the few kinds that a person tells apart."""
+"""Groups the many outcomes that records name into the few kinds that the console shows."""
 
 from enum import StrEnum
 
@@ -10,10 +10,10 @@ class OutcomeKind(StrEnum):
     FAILED = "failed"
     HELD = "held"
     REFUSED = "refused"
-    """Whatever is none of the others."""
+    """Any outcome that is of no other kind."""
     CANCELLED = "cancelled"
     ASKED = "asked"
-    """Only a round has ended."""
+    """The server asked for input, so only one round of the call has ended."""
 
 
 _OUTCOMES_BY_KIND: dict[OutcomeKind, tuple[str, ...]] = {
@@ -31,7 +31,7 @@ _OUTCOMES_BY_KIND: dict[OutcomeKind, tuple[str, ...]] = {
     OutcomeKind.CANCELLED: ("cancelled",),
     OutcomeKind.ASKED: ("input_required",),
 }
-_KIND_BY_OUTCOME = {outcome: ending for ending, outcomes in _OUTCOMES_BY_KIND.items() for outcome in outcomes}
+_KIND_BY_OUTCOME = {outcome: kind for kind, outcomes in _OUTCOMES_BY_KIND.items() for outcome in outcomes}
 
 
 def classify_outcome(outcome: str | None) -> OutcomeKind:
@@ -39,4 +39,5 @@ def classify_outcome(outcome: str | None) -> OutcomeKind:
 
 
 def outcomes_of_kind(kind: OutcomeKind) -> list[str]:
+    """Return the outcomes of a kind. For `REFUSED`, which is all the rest, the list is empty."""
     return list(map(str, _OUTCOMES_BY_KIND.get(kind, ())))

@@ -1,6 +1,7 @@
-"""Finding records for a page. The audit has no index, as each would be paid for by every call.
+"""Searches the audit for the console.
 
-So a search walks the numbers a stretch at a time, and a moment is found by bisection.
+The table has no index, because every call would pay for one. So a search scans a range of sequence numbers at a time,
+and a point in time is found by bisection.
 """
 
 import time
@@ -42,15 +43,18 @@ class AuditEvent(NamedTuple):
 
 class AuditSearchResult(NamedTuple):
     events: list[AuditEvent]
-    """The newest first."""
+    """Newest first."""
     newest: int
-    """The last number that there was."""
+    """The highest sequence number at the time of the search."""
     next_before_seq: int | None
-    """None if the search has reached the start."""
+    """Where the next page goes on, or None if the search has reached the start."""
 
 
 def by_user(user: str) -> AuditFilter:
-    """Letter by letter: SQLite's `lower` knows only ASCII, and PostgreSQL's joins look-alikes."""
+    """Match a user's records in any letter case.
+
+    It compares letter by letter: SQLite's `lower` knows only ASCII, and PostgreSQL's merges look-alikes.
+    """
     person = fold_case(user)
     letters = (
         func.substr(audit.c.user, position, 1).in_(_case_variants(letter)) for position, letter in enumerate(person, 1)
@@ -61,6 +65,7 @@ def by_user(user: str) -> AuditFilter:
 
 
 def visible_to(user: str) -> AuditFilter:
+    """Match the records that a user who is not an administrator may see."""
     return by_user(user) & func.coalesce(audit.c.outcome, "").not_in(ADMIN_ONLY_OUTCOMES)
 
 
@@ -69,6 +74,7 @@ def by_server(server: str) -> AuditFilter:
 
 
 def by_name(text: str) -> AuditFilter:
+    """Match records whose tool, or else whose action, contains the text."""
     return func.coalesce(audit.c.tool, audit.c.action).icontains(text, autoescape=True)
 
 
@@ -76,7 +82,7 @@ def by_outcome_kind(kind: OutcomeKind) -> AuditFilter:
     is_end = audit.c.event.in_(["outcome", "refusal"])
     if kind is not OutcomeKind.REFUSED:
         return is_end & audit.c.outcome.in_(outcomes_of_kind(kind))
-    return is_end & audit.c.outcome.not_in([one for other in OutcomeKind for one in outcomes_of_kind(other)])
+    return is_end & audit.c.outcome.not_in([name for other in OutcomeKind for name in outcomes_of_kind(other)])
 
 
 def admin_only() -> AuditFilter:
@@ -84,14 +90,14 @@ def admin_only() -> AuditFilter:
 
 
 async def seq_bounds(connection: AsyncConnection) -> tuple[int, int]:
-    """The first number and the last. Asked for together, they would cost a whole scan."""
+    """Return the first and last sequence numbers. They are two subqueries, as one would scan the whole table."""
     ends = (select(end(audit.c.seq)).scalar_subquery() for end in (func.min, func.max))
     first, last = (await connection.execute(select(*ends))).one()
     return first or 1, last or 0
 
 
 async def seq_at(connection: AsyncConnection, when: float) -> int:
-    """The number of the first record from then on."""
+    """Return the sequence number of the first record at or after a time."""
     low, high = await seq_bounds(connection)
     target, high = timestamp(max(when, 0)), high + 1
     while low < high:
@@ -107,7 +113,7 @@ async def seq_at(connection: AsyncConnection, when: float) -> int:
 async def search(
     connection: AsyncConnection, where: Sequence[AuditFilter], limit: int, before: int | None = None, after: int = 0
 ) -> AuditSearchResult:
-    """Back from the newest, until there are enough or the time is up."""
+    """Search backwards from the newest record, until `limit` are found or the time is up."""
     first, last = await seq_bounds(connection)
     first, high = max(first, after + 1), min(before or last + 1, last + 1)
     events: list[AuditEvent] = []
@@ -123,7 +129,7 @@ async def search(
 
 
 async def events_for_call(connection: AsyncConnection, call_id: str) -> list[AuditEvent]:
-    """Its records in all its rounds, the oldest first."""
+    """Return a call's records from all its rounds, oldest first."""
     if (began := time_of_id(call_id)) is None:
         return []
     low, (_, last) = await seq_at(connection, began - _MAX_CLOCK_SKEW), await seq_bounds(connection)
@@ -141,12 +147,12 @@ async def events_for_call(connection: AsyncConnection, call_id: str) -> list[Aud
 async def events_for_approval(
     connection: AsyncConnection, approval_id: str, around: float, seconds: float
 ) -> list[AuditEvent]:
-    """The holds that led to it, the decision on it, and the call that spent it."""
-    low, high = [await seq_at(connection, around + one) for one in (-seconds, seconds)]
+    """Return the holds that led to an approval, the decision on it, and the call that spent it."""
+    low, high = [await seq_at(connection, around + offset) for offset in (-seconds, seconds)]
     is_named = audit.c.detail.contains(f'"approval":"{approval_id}"', autoescape=True)
-    # A caller can write the same among a call's arguments.
+    # The text match is not enough: a caller can put the same text in a call's arguments.
     found = await _events_between(connection, low, high, is_named)
-    return [one for one in found if one.detail.get("approval") == approval_id]
+    return [event for event in found if event.detail.get("approval") == approval_id]
 
 
 async def _events_between(connection: AsyncConnection, low: int, high: int, where: AuditFilter) -> list[AuditEvent]:

@@ -1,4 +1,4 @@
-"""One record, and the hash that ties it to the one before."""
+"""What an audit record holds: its fields, the hash that chains it, and the redaction that keeps secrets out of it."""
 
 import re
 from collections.abc import Iterable
@@ -25,7 +25,7 @@ _ASSIGNMENT = re.compile(r"""(?<![\w-])(?:([\w-]{1,60})\\?["']?\s{0,3}[=:]\s{0,3
 _VALUE = re.compile(r"""\\?"[^"]*"?|'[^']*'?|(?:(?i:bearer|basic) )?[^\s&;,]+""")
 _CAMEL_BOUNDARY = re.compile("(?<=[a-z])(?=[A-Z])")
 _LABEL = re.compile(r"[A-Za-z_-]{1,60}")
-# They say which object was touched, or how much of it.
+# These look like the names of secrets, but only say which object was touched, or how much of it.
 _HARMLESS_NAMES = re.compile(
     r"author(?!i[sz])|(?:max|num|page|next)_tokens?"
     r"|(?:issue|project|space|object|primary|foreign|sort|partition|idempotency)_keys?",
@@ -36,6 +36,8 @@ _NAME_PREFILTER = r"(?i:token|secret|pass|pwd|credential|auth|bearer|cookie|key|
 
 
 class AuditEntry(NamedTuple):
+    """A record before it is chained, and so without its sequence number and hash."""
+
     time: str
     event: str
     """`call` before a server is asked, `outcome` after it, `refusal` instead, or `admin`."""
@@ -52,7 +54,7 @@ class AuditEntry(NamedTuple):
 
 
 AuditRecord = tuple[Any, ...]
-"""Its number, the fields of an `Entry`, and its hash."""
+"""A chained record: its sequence number, the fields of an `AuditEntry`, and its hash."""
 
 FIELDS = ("seq", *AuditEntry._fields, "hash")
 
@@ -62,7 +64,7 @@ def record_hash(previous_hash: str, seq: int, entry: tuple[Any, ...]) -> str:
 
 
 def chain_entries(end: tuple[int, str], entries: Iterable[tuple[Any, ...]]) -> list[AuditRecord]:
-    """As records that follow the one with this number and hash."""
+    """Number and hash the entries, as the records that follow `end`, a sequence number and its hash."""
     (seq, hash_), records = end, []
     for entry in entries:
         seq += 1
@@ -72,12 +74,12 @@ def chain_entries(end: tuple[int, str], entries: Iterable[tuple[Any, ...]]) -> l
 
 
 def parse_detail(detail: bytes) -> Object | None:
-    """None if it was tampered with, and is to be shown as the text that it is."""
+    """Parse a record's detail. None means that it was tampered with, and should be shown as plain text."""
     return decode_object(detail, MAX_REPLY_DEPTH)
 
 
 def as_object(record: AuditRecord) -> Object:
-    """For reading. The detail keeps its very bytes, so that an export can be verified."""
+    """Return a record as a JSON object. The detail keeps its exact bytes, so that an export can be verified."""
     shown: Object = dict(zip(FIELDS, record, strict=True))
     detail = str(shown["detail"]).encode()
     if parse_detail(detail) is not None and b"\n" not in detail:
@@ -86,7 +88,7 @@ def as_object(record: AuditRecord) -> Object:
 
 
 def parse_export_line(line: bytes) -> AuditRecord:
-    """A line of an export. Raises `ValueError` if it is none."""
+    """Parse one line of an export. Raises `ValueError` if it is not a record."""
     try:
         raw = msgspec.json.decode(line, type=dict[str, msgspec.Raw])
     except msgspec.DecodeError as error:
@@ -96,7 +98,7 @@ def parse_export_line(line: bytes) -> AuditRecord:
     values = {name: decode(bytes(raw[name]), MAX_REPLY_DEPTH) for name in FIELDS}
     if type(values["seq"]) is not int:
         raise ValueError("its seq is no number")
-    # Written anew, so that a tool that only respaced the line has changed nothing.
+    # The detail is encoded again, so that a tool that only changed the line's spacing does not break the hash.
     return tuple(encode(values[name]).decode() if name == "detail" else values[name] for name in FIELDS)
 
 
@@ -106,21 +108,26 @@ def _prefilter() -> Prefilter:
 
 
 class Redactor:
-    """Hides whatever the scan calls a credential, and more: see `credentials.spans_to_hide`."""
+    """Removes secrets from what is recorded, and shortens it.
+
+    It hides the `secrets` that the gateway holds wherever they appear, values under a secret's name, and all that
+    `credentials.spans_to_redact` finds, which is more than the scan reports as a credential.
+    """
 
     def __init__(self, secrets: Iterable[str]) -> None:
-        """The secrets are those that the gateway holds, which are hidden wherever they appear."""
         self._secrets = frozenset(secret for secret in secrets if len(secret) >= MIN_SECRET_LENGTH)
         self._encoded_secrets = [encode(secret)[1:-1] for secret in self._secrets]
         self._prefilter = _prefilter()
 
     def json(self, value: Any) -> str:
+        """Return a value as JSON, redacted and cut to about `MAX_BYTES`."""
         encoded = encode(value)
         if len(encoded) <= MAX_TEXT_LENGTH and not self._may_have_secret(encoded):
             return encoded.decode()
         return encode(_redact_remaining(self._redact_value(value, [MAX_BYTES], 0))).decode()
 
     def text(self, text: str, max_length: int = MAX_TEXT_LENGTH) -> str:
+        """Return a text redacted. If it is cut to `max_length`, a note gives its original length."""
         if len(text) <= max_length and not self._may_have_secret(encode(text)):
             return text
         # Cut only afterwards: half a secret would not be recognised.
@@ -133,11 +140,11 @@ class Redactor:
         return str(_redact_remaining(_make_storable(cleaned)))
 
     def _may_have_secret(self, data: bytes) -> bool:
-        """Most arguments are short and plainly harmless, and cost only this."""
+        """A quick test. Most arguments are short and plainly harmless, and cost only this."""
         return bool(self._prefilter.matches(data)) or any(map(data.__contains__, self._encoded_secrets))
 
     def _redact_text(self, text: str) -> str:
-        """Invisible characters are kept as evidence, unless they could be splitting a secret."""
+        """Redact a text. Invisible characters are kept as evidence, unless they could be splitting a secret."""
         if (visible := invisible.strip_text(text)) != text:
             cleaned = self._redact_plain_text(visible)
             # They may also spell a secret, or stand for the spaces in and around one.
@@ -186,7 +193,7 @@ def _credential_spans(data: bytes) -> list[tuple[int, int]]:
 
 
 def redact_credentials(value: Any) -> Any:
-    """Works on the value's JSON, as the scan does, so it also finds a name beside its value."""
+    """Redact the credentials in a value. Like the scan, it searches the JSON, so it sees a name beside its value."""
     if not (spans := _credential_spans(data := searchable_json(value))):
         return value
     parts, position = [], 0
@@ -202,7 +209,7 @@ def redact_credentials(value: Any) -> Any:
 
 
 def _redact_remaining(value: Any) -> Any:
-    """The scan has the last word: what it still objects to, such as a key and its value, goes."""
+    """Redact whatever the scan still reports as a credential, such as a key together with its value."""
     if has_credential(value):
         value = redact_credentials(strip_invisible(value))
         return REDACTED if has_credential(value) else value
@@ -222,7 +229,7 @@ def _is_secret_label(text: Any) -> bool:
 
 
 def _redact_assignments(text: str) -> str:
-    """As in `password=…`, `"token": "…"` or `Authorization: …`."""
+    """Redact the value in forms such as `password=…`, `"token": "…"` and `Authorization: …`."""
     parts, position = [], 0
     for found in _ASSIGNMENT.finditer(text):
         if found.start() >= position and _is_secret_name(found[1] or found[2]):
@@ -233,5 +240,5 @@ def _redact_assignments(text: str) -> str:
 
 
 def _make_storable(text: str) -> str:
-    """No database takes half a surrogate pair, and some take no NUL."""
+    """Replace lone surrogates, which no database takes, and NUL, which PostgreSQL does not."""
     return text.encode(errors="replace").decode().replace("\0", "\ufffd")

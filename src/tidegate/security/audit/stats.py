@@ -1,4 +1,4 @@
-"""Calls counted by time. Each record is read once, and only while somebody is looking."""
+"""Call counts and durations over time, for the console. Each record is read once, and only when a page asks."""
 
 import asyncio
 import time
@@ -34,17 +34,19 @@ _ROUNDED_MS = case(
 
 
 class StatsWindow(NamedTuple):
+    """A period that ends now, divided into buckets of equal length."""
+
     buckets: int
     bucket_seconds: int
     prefix_length: int
-    """How much of a record's time decides its slot."""
+    """How many leading characters of a record's timestamp decide its bucket."""
 
 
 @dataclass
 class StatsBucket:
     outcome_counts: Counter[OutcomeKind] = field(default_factory=Counter)
     durations: Counter[int] = field(default_factory=Counter)
-    """In milliseconds, of the calls that reached a server."""
+    """How many calls took each number of milliseconds, of those that reached a server."""
 
     def percentile(self, fraction: float) -> int | None:
         if not (durations := sorted(self.durations)):
@@ -62,6 +64,8 @@ class StatsBucket:
 
 
 class CallStats:
+    """Running totals of the calls that match the filters. `is_behind` means that some records are not counted yet."""
+
     def __init__(self, window: StatsWindow, where: Sequence[AuditFilter]) -> None:
         self.is_behind = True
         self._window = window
@@ -72,7 +76,7 @@ class CallStats:
         self._lock = asyncio.Lock()
 
     async def buckets(self, database: Database) -> list[StatsBucket]:
-        """The oldest first. What there is no time to count is left for the next look."""
+        """Count new records and return the buckets, oldest first. What there is no time for is left for next time."""
         count, seconds, _ = self._window
         async with self._lock, database.read() as connection:
             first = int(time.time() // seconds) - count + 1

@@ -1,4 +1,4 @@
-"""The audit's tables, on a plain connection: SQLAlchemy would cost more than a call."""
+"""The audit's SQL that both databases share. It uses the drivers directly: SQLAlchemy would cost more than a call."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
@@ -16,18 +16,20 @@ _PAGE_SIZE = 500
 
 
 class AuditStore(ABC):
+    """Synchronous access to the audit's tables, on one connection."""
+
     @abstractmethod
     def close(self) -> None: ...
 
     @abstractmethod
     def transaction(self, *, writes: bool) -> AbstractContextManager[None]:
-        """One that writes excludes others that do. One that reads sees a single moment."""
+        """Open a transaction. One that writes excludes other writers, and one that reads sees a snapshot."""
 
     @abstractmethod
     def _query(self, query: str, *values: Any) -> list[Row]: ...
 
     def last_link(self, before: str | None = None) -> tuple[int, str] | None:
-        """The number and hash of the newest record, or of the newest before that time."""
+        """Return the sequence number and hash of the newest record, or of the newest before the given time."""
         if before is None:
             found = self._query(LAST_LINK_QUERY)
         else:
@@ -43,7 +45,10 @@ class AuditStore(ABC):
         return (self.last_link() or (0, ""))[0]
 
     def records(self, conditions: Sequence[tuple[str, Any]] = (), limit: int | None = None) -> Iterator[Row]:
-        """Oldest first. Each condition is SQL with one `?`, and its value."""
+        """Return matching records, oldest first. Each condition is SQL with one `?`, and its value.
+
+        With a limit, they are the newest that match.
+        """
         where = " AND ".join(condition for condition, _ in conditions) or "TRUE"
         query, values = f"SELECT {COLUMNS} FROM audit WHERE {where}", [v for _, v in conditions]
         if limit is not None:
@@ -51,7 +56,7 @@ class AuditStore(ABC):
         return self._paginate(f"{query} AND seq <= ?", [*values, self.last_seq()], seq_column=0)
 
     def delete_up_to(self, up_to: int, limit: int) -> tuple[int, tuple[int, str] | None]:
-        """How many went, and the number and hash of the last of them."""
+        """Delete the oldest records. Return how many went, and the sequence number and hash of the last."""
         removed = self._query(
             "DELETE FROM audit WHERE seq IN"
             " (SELECT seq FROM audit WHERE seq <= ? ORDER BY seq LIMIT ?) RETURNING seq, hash",
@@ -73,7 +78,7 @@ class AuditStore(ABC):
         return self._paginate(query, [kind], seq_column=1)
 
     def head(self) -> Row | None:
-        """The newest checkpoint, where that is kept in the database."""
+        """Return the newest checkpoint. Only PostgreSQL keeps it in the database."""
         query = f"SELECT {_CHECKPOINT_COLUMNS} FROM audit_head"
         return next(iter(self._query(query)), None)
 

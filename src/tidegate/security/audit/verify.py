@@ -1,9 +1,10 @@
-"""Walking the chain, in constant memory, to the first record that is not as it was written."""
+"""Verifies the hash chain in constant memory, and names the first record that is not as it was written."""
 
 import heapq
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, takewhile
+from operator import attrgetter
 
 from tidegate.security.audit.checkpoints import Checkpoint
 from tidegate.security.audit.records import GENESIS_HASH, AuditRecord, record_hash
@@ -11,6 +12,8 @@ from tidegate.security.audit.store import AuditStore
 
 
 class BrokenChain(Exception):
+    """A record was changed, moved, added or removed."""
+
     def __init__(self, seq: int, problem: str) -> None:
         super().__init__(f"Record {seq} {problem}.")
         self.seq = seq
@@ -18,6 +21,8 @@ class BrokenChain(Exception):
 
 @dataclass
 class VerifiedRange:
+    """The sequence numbers that were verified. Those after `signed_up_to` have no checkpoint yet."""
+
     first: int
     last: int
     signed_up_to: int = 0
@@ -30,7 +35,7 @@ class VerifiedRange:
 def verify(
     records: Iterable[AuditRecord], pruned: Checkpoint | None, checkpoints: Iterable[Checkpoint], keys: frozenset[str]
 ) -> VerifiedRange:
-    """Both come in the order of their numbers. Raises `Broken`."""
+    """Check records against each other and against checkpoints, both in sequence order. Raises `BrokenChain`."""
     seq, hash_ = (pruned.seq, pruned.hash) if pruned else (0, GENESIS_HASH)
     if pruned and not pruned.is_signed_by(keys):
         raise BrokenChain(seq, "and those before it were removed, and no known key signed for that")
@@ -63,13 +68,12 @@ def verify(
 def verify_stored(
     audit_store: AuditStore, external: Sequence[Checkpoint], keys: frozenset[str], at_least: int | None = None
 ) -> VerifiedRange:
-    """The whole chain, or as far as the first checkpoint that covers a given record."""
+    """Verify the whole chain in the database, or only up to the first checkpoint that covers record `at_least`."""
     with audit_store.transaction(writes=False):
-        end = next(
-            (one.seq for one in _reached_checkpoints(audit_store, external) if at_least and one.seq >= at_least), None
-        )
+        signed = (point.seq for point in _reached_checkpoints(audit_store, external))
+        end = next((seq for seq in signed if seq >= at_least), None) if at_least else None
         records = audit_store.records([("seq <= ?", end)] if end else ())
-        reached = takewhile(lambda one: not end or one.seq <= end, _reached_checkpoints(audit_store, external))
+        reached = takewhile(lambda point: not end or point.seq <= end, _reached_checkpoints(audit_store, external))
         verified = verify(records, last_pruned_checkpoint(audit_store), reached, keys)
     if verified.count and not verified.signed_up_to and not external:
         raise BrokenChain(verified.first, "and the rest have no checkpoint: all have been removed")
@@ -79,29 +83,30 @@ def verify_stored(
 def verify_export(
     records: Iterator[AuditRecord], external: Sequence[Checkpoint], keys: frozenset[str], audit_store: AuditStore | None
 ) -> VerifiedRange:
-    """It must reach every checkpoint in `outside`, but the ledger may have grown since."""
+    """Verify an export. It must reach every `external` checkpoint, but the database may have grown since."""
     if (first := next(records, None)) is None:
         raise BrokenChain(1, "was removed: the export is empty")
     starts = [*external, *filter(None, [last_pruned_checkpoint(audit_store) if audit_store else None])]
-    earlier = [one for one in starts if one.kind == "pruned" and one.seq < first[0]]
-    start = max(earlier, key=lambda one: one.seq, default=None)
+    earlier = [point for point in starts if point.kind == "pruned" and point.seq < first[0]]
+    start = max(earlier, key=attrgetter("seq"), default=None)
     records = chain([first], records)
     checked = _check_against_store(audit_store, records) if audit_store else records
-    return verify(checked, start, (one for one in external if one.kind == "reached"), keys)
+    return verify(checked, start, (point for point in external if point.kind == "reached"), keys)
 
 
 def last_pruned_checkpoint(audit_store: AuditStore) -> Checkpoint | None:
+    """Return the checkpoint after which the chain starts, if it was ever pruned."""
     return next((Checkpoint(*row) for row in reversed(list(audit_store.checkpoints("pruned")))), None)
 
 
 def _reached_checkpoints(audit_store: AuditStore, external: Sequence[Checkpoint]) -> Iterable[Checkpoint]:
     stored = (Checkpoint(*row) for row in audit_store.checkpoints("reached"))
-    given = (one for one in external if one.kind == "reached")
-    return heapq.merge(stored, given, key=lambda one: one.seq)
+    given = (point for point in external if point.kind == "reached")
+    return heapq.merge(stored, given, key=attrgetter("seq"))
 
 
 def _check_against_store(audit_store: AuditStore, records: Iterable[AuditRecord]) -> Iterator[AuditRecord]:
-    """The last hash covers all that came before."""
+    """Pass the records on, and then compare the last with the database's. Its hash covers all the others."""
     record: AuditRecord = ()
     for record in records:
         yield record

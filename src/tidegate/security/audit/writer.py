@@ -1,4 +1,4 @@
-"""Writing records. Those that come together are committed together."""
+"""Queues audit records and commits them in groups. The writer for PostgreSQL is in `postgres/writer.py`."""
 
 import asyncio
 import logging
@@ -25,14 +25,21 @@ QueuedEntry = tuple[AuditEntry, asyncio.Future[None] | None]
 
 
 class AuditWriteError(DatabaseError):
+    """A record could not be committed, so the act that it records must not go ahead."""
+
     def __init__(self, cause: DatabaseError) -> None:
         Exception.__init__(self, f"The audit record could not be written. {cause}")
 
 
 class AuditWriter(ABC):
+    """The queue of records, with its retries. Records that arrive together share one commit.
+
+    `data_version` returns a value that changes when another connection commits.
+    """
+
     def __init__(self, data_version: Callable[[], object]) -> None:
         self.error: DatabaseError | None = None
-        """Why the last write failed."""
+        """Why the last write failed, or None if it worked."""
         self.written = self.failures = 0
         self.data_version = data_version
         self._loop = asyncio.get_running_loop()
@@ -43,7 +50,7 @@ class AuditWriter(ABC):
         self._timer: asyncio.TimerHandle | None = None
 
     def write(self, entry: AuditEntry) -> asyncio.Future[None]:
-        """Done once the record would survive this process. Fails with `AuditWriteError`."""
+        """Queue a record. The future is done once it would survive this process, or fails with `AuditWriteError`."""
         committed = self._loop.create_future()
         self._queue.append((entry, committed))
         if not self._is_flush_scheduled:
@@ -52,7 +59,10 @@ class AuditWriter(ABC):
         return committed
 
     def write_later(self, entry: AuditEntry) -> None:
-        """For what has happened already: it is written soon, or as soon as that is possible."""
+        """Queue a record of something that has already happened, and retry until it is written.
+
+        If the queue is full the record is dropped, and a later `audit.lost` record gives the count.
+        """
         if len(self._queue) >= MAX_UNWRITTEN:
             self._dropped += 1
             return
@@ -60,16 +70,18 @@ class AuditWriter(ABC):
         self._flush_after(_FLUSH_DELAY)
 
     def probe(self) -> None:
-        """Try a write, so that `fault` tells the truth while no call comes."""
+        """Try a write unless one succeeded recently, so that `error` stays accurate while no calls come."""
         if self._loop.time() > self._written_at + _PROBE_INTERVAL:
             self._is_probing = True
             self.flush()
 
     @abstractmethod
-    def flush(self) -> None: ...
+    def flush(self) -> None:
+        """Commit the queue, or start to."""
 
     @abstractmethod
-    async def drain(self) -> None: ...
+    async def drain(self) -> None:
+        """Try once more to commit the queue before shutdown, and log how many records were lost."""
 
     def _record_dropped(self) -> None:
         if self._dropped and not self.error:
@@ -115,14 +127,14 @@ class AuditWriter(ABC):
 
 
 class SqliteAuditWriter(AuditWriter):
-    """Adds to the chain itself, on the event loop."""
+    """Appends straight to the chain, on the event loop. It retries on a timer instead of waiting for the lock."""
 
     def __init__(self, audit_store: SqliteAuditStore, head: tuple[int, str] | None) -> None:
-        """`head` is how far the chain is known to have come, whatever the database says now."""
+        """`head` is the last record that the chain is known to have reached, whatever the database says."""
         super().__init__(audit_store.data_version)
         self.head = head or (0, GENESIS_HASH)
         self.fatal_error: DatabaseError | None = None
-        """Why a write would be worth nothing, even if it went through."""
+        """Why even a successful write would be lost, as when the database file has been replaced."""
         self.probes = 0
         self._audit_store = audit_store
         self._is_paused = False
@@ -173,5 +185,6 @@ class SqliteAuditWriter(AuditWriter):
 
 
 def admin_entry(action: str, user: str | None, outcome: str = "ok", **detail: Any) -> AuditEntry:
+    """Build the record of an administrative act, with any credentials in its detail redacted."""
     detail_json = encode(redact_credentials(detail)).decode()
     return AuditEntry(timestamp(), "admin", None, user, None, action, None, None, outcome, detail_json)

@@ -1,4 +1,4 @@
-"""Letters between replicas: sealed, in order, and taken at most once."""
+"""Pub/sub between replicas. Messages are encrypted, arrive in order, and are delivered at most once."""
 
 import asyncio
 import itertools
@@ -24,26 +24,27 @@ MAX_JSON_BYTES = 36_000_000
 
 _MAX_SEALED_BYTES = MAX_JSON_BYTES * 4 // 3
 _HIGH_WATER_BYTES, _MAX_QUEUED_BYTES = 8_000_000, 64_000_000
-"""The largest letter fits between them, and leaves room for short ones."""
+"""The largest message fits between these two, and leaves room for short ones."""
 _MAX_SENDERS = 10_000
 _RETRY_DELAY = 0.25
 _ASSOCIATED_DATA = b"letter"
 
 DeliveryCount = asyncio.Future[int | None]
-"""How many were listening, or None if there is no telling whether the letter went."""
+"""How many replicas received a message, or None if it is unknown whether it was sent."""
 
 
 class MessageTooLarge(Exception):
-    pass
+    """The message is over `MAX_JSON_BYTES`, and was not sent."""
 
 
 class MessageBus:
+    """One replica's connection to the bus. It calls `on_message` with the sender and content of each message."""
+
     def __init__(self, backend: ClusterBackend, secret: Secret, on_message: Callable[[str, Any], None]) -> None:
-        """`take` is given the sender and the content of each letter."""
         self.id = secrets.token_hex(REPLICA_ID_LENGTH // 2)
         self.is_connected = self.was_ever_connected = False
         self.on_gap: list[Callable[[], None]] = []
-        """Called once letters flow again, after some to or from any replica may have been lost."""
+        """Called when messages flow again, after some to or from any replica may have been lost."""
         self._backend = backend
         self._sealer = secret.sealer_for("replicas 1")
         self._on_message = on_message
@@ -63,6 +64,7 @@ class MessageBus:
 
     @asynccontextmanager
     async def open(self) -> AsyncIterator[None]:
+        """Stay subscribed for the length of the block, reconnecting as needed. Only a wrong password is fatal."""
         tasks = TaskSet()
         tasks.spawn(self._subscribe_loop())
         try:
@@ -75,12 +77,13 @@ class MessageBus:
             await tasks.cancel()
 
     async def wait_for_capacity(self) -> None:
-        """A letter that is sent straight after this is not dropped, however long it is."""
+        """Wait for room in the outbox. A message sent straight afterwards is not dropped, however long it is."""
         while self._queued_bytes > _HIGH_WATER_BYTES:
             self._batch_sent.clear()
             await self._batch_sent.wait()
 
     def send(self, to: str, content: Any) -> DeliveryCount:
+        """Queue a message for one replica or for `BROADCAST`. It is dropped if the bus is down or the outbox full."""
         delivery: DeliveryCount = asyncio.get_running_loop().create_future()
         text = self._sealer.seal([self.id, to, next(self._sequence), content], _ASSOCIATED_DATA)
         if len(text) > _MAX_SEALED_BYTES:
@@ -111,6 +114,7 @@ class MessageBus:
             asyncio.get_running_loop().call_later(_RETRY_DELAY, self._announce_gap)
 
     def _announce_gap(self) -> None:
+        """Broadcast an empty message, which makes the other replicas run their `on_gap` callbacks."""
         if self._has_dropped:
             self._has_dropped = False
             self.send(BROADCAST, None)
@@ -144,7 +148,7 @@ class MessageBus:
             sender, to, seq, content = self._sealer.unseal(text, _ASSOCIATED_DATA)
         except (TypeError, MalformedJson):
             return
-        # An id lasts for one process, so a copy of a letter is good neither here nor elsewhere.
+        # An id lasts for one process, so a replayed message is rejected both here and at other replicas.
         last = self._last_seq_by_sender.get(sender, 0)
         if sender == self.id or to not in (BROADCAST, self.id) or seq <= last:
             return
@@ -154,5 +158,5 @@ class MessageBus:
                 self._notify_gap()
             else:
                 self._on_message(sender, content)
-        except Exception:  # Or this replica would be deaf from now on.
+        except Exception:  # An error that escaped would end the subscription for good.
             log.exception("Another replica's letter could not be taken.")

@@ -1,4 +1,4 @@
-"""Counting calls against rates, over a moving window."""
+"""Rate limiting in this process's memory, over a moving window."""
 
 import time
 from collections.abc import Sequence
@@ -14,10 +14,13 @@ if TYPE_CHECKING:
 
 
 class LocalRateLimiter:
-    """It outlives a reload, which therefore refills nothing."""
+    """Counts calls against rates. It outlives a config reload, so a reload resets no counter.
+
+    The `limits` package is slow to import and most configs have no rate, so it is imported on first use.
+    """
 
     def acquire(self, rate_keys: Sequence[RateKey]) -> RateExceeded | None:
-        """From all or from none."""
+        """Count one call against all the rates. If any is used up, count nothing and return the longest wait."""
         limiter = self._limiter
         items = [(rate, _limit_item(rate), repr(key)) for rate, key in rate_keys]
         waits = [
@@ -32,7 +35,7 @@ class LocalRateLimiter:
         return None
 
     async def acquire_async(self, rate_keys: Sequence[RateKey]) -> RateExceeded | None:
-        """In the form that shared budgets have, for a gateway that shares them with nobody."""
+        """`acquire` as a `RateLimiter`, for a gateway that has no replicas."""
         return self.acquire(rate_keys)
 
     @cached_property

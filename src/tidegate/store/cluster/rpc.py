@@ -1,4 +1,4 @@
-"""Asking other replicas, and answering them. Nothing is ever asked twice."""
+"""Remote procedure calls between replicas, over the message bus. A request is never sent twice."""
 
 import asyncio
 import itertools
@@ -37,10 +37,12 @@ _REPLICA_ID = re.compile(f"[0-9a-f]{{{REPLICA_ID_LENGTH}}}")
 _TOO_LARGE = f"is too large to pass between replicas (over {MAX_JSON_BYTES:,} bytes)."
 
 RpcHandler = Callable[[Any, Notify], Awaitable[Any]]
-"""Gives the answer, or raises `RpcError`. It is cancelled if the asker hangs up."""
+"""Returns the result, or raises `RpcError`. It is cancelled if the caller gives up or stops pinging."""
 
 
 class ReplicaUnreachable(Exception):
+    """A replica did not answer. `is_gone` means that the bus works, and the replica is no longer on it."""
+
     def __init__(self, *, may_have_received: bool, is_gone: bool = False) -> None:
         self.may_have_received = may_have_received
         self.is_gone = is_gone
@@ -61,6 +63,8 @@ class _InboundRpc:
 
 
 class ReplicaRpc:
+    """Sends requests to other replicas, and answers theirs with the handler registered for each topic."""
+
     def __init__(self, backend: ClusterBackend, secret: Secret) -> None:
         self.bus = MessageBus(backend, secret, self._on_message)
         self.id = self.bus.id
@@ -81,17 +85,18 @@ class ReplicaRpc:
                 await self.background.cancel()
 
     def remote_owner(self, name: object) -> str | None:
-        """The replica that holds a thing, by the start of the thing's name, unless it is this."""
+        """Return the id of the replica that owns `name`, which starts with that id, unless it is this replica."""
         found = _REPLICA_ID.match(name) if type(name) is str else None
         return found[0] if found and found[0] != self.id else None
 
     def send(self, topic: str, body: Any, to: str = BROADCAST) -> bool:
+        """Send a request that gets no answer. Return False if it was dropped at once."""
         return self._send_frame(to, "ask", 0, [topic, body])
 
     def send_or_defer(self, topic: str, body: Any, to: str = BROADCAST) -> DeliveryCount | None:
-        """For what somebody waits for. If it is short, it outlasts a restart of the cache.
+        """Like `send`, for a message that somebody waits for. Raises `RpcError` if it is too large.
 
-        Raises `RpcError` if it is too large.
+        While the bus is down this returns None, and a short message is kept to be sent after the reconnect.
         """
         if self.bus.is_connected:
             return self._send_request(to, 0, topic, body)
@@ -109,7 +114,7 @@ class ReplicaRpc:
         self.send(topic, body, to)
 
     async def request(self, replica: str, topic: str, body: Any, notify: Notify = drop_notification) -> Any:
-        """Raises the handler's `RpcError`, or `ReplicaUnreachable`."""
+        """Call one replica and return its result. Raises the handler's `RpcError`, or `ReplicaUnreachable`."""
         await self.bus.wait_for_capacity()
         with self._track_request(notify) as (request_id, pending):
             try:
@@ -129,14 +134,14 @@ class ReplicaRpc:
         return response["result"]
 
     async def request_all(self, topic: str, body: Any) -> list[Any]:
-        """The answers, other than None, of all others that give one soon."""
+        """Call all other replicas, and return the results that come in time and are not None."""
         with self._track_request(drop_notification) as (request_id, pending), suppress(TimeoutError):
             async with asyncio.timeout(_BROADCAST_TIMEOUT):
                 others = (await self._send_request(BROADCAST, request_id, topic, body) or 0) - 1
                 while len(pending.responses) < others:
                     pending.responded.clear()
                     await pending.responded.wait()
-        return [one["result"] for one in pending.responses if one.get("result") is not None]
+        return [response["result"] for response in pending.responses if response.get("result") is not None]
 
     @contextmanager
     def _track_request(self, notify: Notify) -> Iterator[tuple[int, _OutboundRpc]]:

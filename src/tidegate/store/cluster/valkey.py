@@ -1,4 +1,4 @@
-"""Sharing through Valkey or Redis, which learns no name and holds nothing that must last."""
+"""The cluster backend on Valkey or Redis. The server sees only hashed names, and holds nothing that must last."""
 
 import asyncio
 import hmac
@@ -19,18 +19,18 @@ from tidegate.store.secret import Secret
 log = logging.getLogger(__name__)
 
 _ERRORS = ValkeyError, OSError, RuntimeError
-"""uvloop raises the last for a write to a connection that has just been reset."""
+"""uvloop raises `RuntimeError` for a write to a connection that has just been reset."""
 _MAX_CONNECTIONS = 16
 _SPEND_TIMEOUT = 2.0
 _SOCKET_TIMEOUT = 4.0
 _PING_INTERVAL = 1.5
 _PROBE_INTERVAL = 1.0
 _MAX_INLINE_BYTES = 32_000
-"""Valkey drops a subscriber for whom 32 MB wait, so a longer text is left for it to fetch."""
+"""Valkey drops a subscriber that is 32 MB behind, so a longer message is stored under a key for it to fetch."""
 _PAYLOAD_PREFIX = "tidegate:parcel:"
 _PAYLOAD_TTL = 10
 
-# A budget is a list of the times of its last calls, by the one clock that all replicas share.
+# Each counter is a list of the times of its last calls, by the server's clock, which all replicas share.
 _SPEND_SCRIPT = """
 local time = redis.call('TIME')
 local now, longest, which = time[1] * 1000 + math.floor(time[2] / 1000), 0, 0
@@ -52,6 +52,8 @@ end
 
 
 class ValkeyBackend:
+    """The `ClusterBackend` for replicas on several machines."""
+
     def __init__(self, cache: CacheConfig, secret: Secret) -> None:
         self._host_port = cache.host_port
         self.can_spend = True
@@ -89,7 +91,7 @@ class ValkeyBackend:
     async def subscribe(
         self, channels: Sequence[str], on_ready: Callable[[], None], on_message: Callable[[str], None]
     ) -> NoReturn:
-        # The library's own subscriber reconnects without a word, which would hide a gap.
+        # The library's own subscriber reconnects silently, which would hide a gap.
         connection: Any = self._pool.make_connection()  # type: ignore[no-untyped-call]
         tasks: list[asyncio.Task[None]] = []
         try:
@@ -124,13 +126,13 @@ class ValkeyBackend:
             raise
 
     async def _probe_loop(self, subscriber: Any) -> None:
-        """A cache that is full or read-only still passes letters, so nothing else would tell."""
+        """Keep `can_spend` current. A full or read-only server still relays messages, so nothing else would."""
         while subscriber.is_connected:
             await asyncio.sleep(_PROBE_INTERVAL)
             await self._probe()
 
     async def _probe(self) -> None:
-        """Spends from a budget that is never used up: one that is would write nothing."""
+        """Test writing, with a rate that is never used up: one that is used up would write nothing."""
         with suppress(CacheUnavailable):
             await self._run_spend_script([self._probe_key], [1, 1])
             if not self.can_spend:
@@ -162,7 +164,7 @@ class ValkeyBackend:
 
 
 async def _ping_loop(connection: Any) -> None:
-    """So that silence means that the server is lost."""
+    """Ping the server, so that a read that times out means that it is gone."""
     with suppress(*_ERRORS):
         while True:
             await asyncio.sleep(_PING_INTERVAL)

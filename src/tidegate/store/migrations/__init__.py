@@ -1,7 +1,7 @@
-"""Brings a database to today's schema. Importing this imports Alembic, which is slow.
+"""Migrates a database to the current schema. Importing this imports Alembic, which is slow.
 
-To change the schema, edit `tables.py`, add the next file to `versions/` and raise `REVISION`.
-Raise it too when what a column holds, or how it is sealed, changes: it keeps older versions out.
+To change the schema, edit `tables.py`, add the next file to `versions/` and raise `REVISION`. Raise it too when what a
+column holds, or how it is sealed, changes: that keeps older versions of Tidegate out.
 """
 
 from pathlib import Path
@@ -15,12 +15,12 @@ _FOLDER = str(Path(__file__).parent)
 
 
 def revisions() -> list[str]:
-    """Newest first."""
+    """Return all known revisions, newest first."""
     return [script.revision for script in ScriptDirectory(_FOLDER).walk_revisions()]
 
 
 def upgrade(connection: Connection, revision: str = "head") -> None:
-    """Runs inside the caller's transaction, so an interrupted upgrade leaves nothing behind."""
+    """Migrate inside the caller's transaction, so that an interrupted upgrade leaves nothing behind."""
     config = Config(attributes={"connection": connection})
     config.set_main_option("script_location", _FOLDER.replace("%", "%%"))
     command.upgrade(config, revision)

@@ -1,1 +1,1 @@
-"""All that is particular to PostgreSQL. It is imported only where a config names one."""
+"""The PostgreSQL backend, which replicas share. It is imported only if the config names such a database."""

@@ -1,4 +1,4 @@
-"""Connections on which every wait is bounded and any text can be stored, and their faults."""
+"""PostgreSQL connections on which every wait is bounded and any text can be stored, and the errors that they raise."""
 
 import asyncio
 import re
@@ -15,9 +15,9 @@ from tidegate.store.errors import DatabaseError
 
 CONNECT_TIMEOUT = 4
 STATEMENT_TIMEOUT = 3
-"""For one short statement."""
+"""Seconds for one short statement."""
 TRANSACTION_TIMEOUT = 12
-"""For a transaction. It outlasts the server's own limits, so it ends only one that hangs."""
+"""Seconds for a transaction. It is longer than the server's own limits, so it ends only one that hangs."""
 
 WRITERS_LOCK, CHAIN_LOCK = 0x7469_6465_0001, 0x7469_6465_0002
 
@@ -66,6 +66,7 @@ _CERTIFICATE_REMEDY = (
 
 
 async def connect(address: PostgresConfig, settings: str = "") -> asyncpg.Connection:
+    """Open a connection with the gateway's timeouts and text codecs, and run the SQL in `settings` on it."""
     options = {"application_name": "tidegate"} | {
         name: value for name, value in address.options.items() if not name.startswith(_OVERRIDDEN_OPTIONS)
     }
@@ -75,7 +76,7 @@ async def connect(address: PostgresConfig, settings: str = "") -> asyncpg.Connec
     except (*_ERRORS, OSError, ValueError, asyncpg.TargetServerAttributeNotMatched) as error:
         raise _to_database_error(address, error) from None
     try:
-        with translate_errors(address), terminate_after(CONNECT_TIMEOUT, connection):
+        with bounded_use(address, connection, CONNECT_TIMEOUT):
             if connection.get_settings().server_encoding not in ("UTF8", "SQL_ASCII"):
                 remedy = "Create it with ENCODING 'UTF8'."
                 raise DatabaseError(address.url, "it cannot hold every character", remedy)
@@ -92,19 +93,22 @@ async def connect(address: PostgresConfig, settings: str = "") -> asyncpg.Connec
 
 @contextmanager
 def terminate_after(seconds: float, connection: asyncpg.Connection) -> Iterator[None]:
-    """The driver's own timeout asks the server to cancel, and a hung one never answers that."""
-    was_cut = False
+    """Close the connection, and raise `TimeoutError`, if the block takes too long.
 
-    def cut() -> None:
-        nonlocal was_cut
-        was_cut = True
+    The driver's own timeout asks the server to cancel, and a hung server never answers that.
+    """
+    has_timed_out = False
+
+    def terminate() -> None:
+        nonlocal has_timed_out
+        has_timed_out = True
         connection.terminate()
 
-    timer = asyncio.get_running_loop().call_later(seconds, cut)
+    timer = asyncio.get_running_loop().call_later(seconds, terminate)
     try:
         yield
     except _ERRORS:
-        if was_cut:
+        if has_timed_out:
             raise TimeoutError from None
         raise
     finally:
@@ -113,17 +117,25 @@ def terminate_after(seconds: float, connection: asyncpg.Connection) -> Iterator[
 
 @contextmanager
 def translate_errors(address: PostgresConfig) -> Iterator[None]:
+    """Turn the driver's errors into a `DatabaseError` with a remedy."""
     try:
         yield
     except _ERRORS as error:
         raise _to_database_error(address, error) from None
 
 
+@contextmanager
+def bounded_use(address: PostgresConfig, connection: asyncpg.Connection, seconds: float) -> Iterator[None]:
+    """Use a connection for at most `seconds`. Any failure, a timeout included, raises `DatabaseError`."""
+    with translate_errors(address), terminate_after(seconds, connection):
+        yield
+
+
 def _to_database_error(address: PostgresConfig, error: BaseException) -> DatabaseError:
     if isinstance(error, exc.DBAPIError) and error.orig:
         error = error.orig.__cause__ or error.orig
     is_timeout = isinstance(error, TimeoutError | exc.TimeoutError)
-    # Later lines quote the values of a row.
+    # Only the first line is used, because later ones quote the values of a row.
     cause = "it did not answer in time" if is_timeout else str(error).partition("\n")[0].rstrip(".")
     code = getattr(error, "sqlstate", None) or ""
     remedy = _REMEDIES.get(code) or _REMEDIES.get(code[:2], _DEFAULT_REMEDY)
@@ -135,7 +147,7 @@ def _to_database_error(address: PostgresConfig, error: BaseException) -> Databas
 
 
 def escape_text(text: str) -> str:
-    """PostgreSQL's text holds no NUL and no lone surrogate, and a caller's may."""
+    """Escape NUL and lone surrogates, which a caller's text may hold and PostgreSQL's may not."""
     if text.isascii() and "\0" not in text:
         return text
     return _UNSTORABLE.sub(lambda found: f"\uffff{ord(found[0]):04x}", text)

@@ -1,4 +1,4 @@
-"""The database on PostgreSQL: a pool of connections, and a lock by which writers take turns."""
+"""The PostgreSQL database: a connection pool, and an advisory lock that lets one writer in at a time."""
 
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -14,13 +14,22 @@ from sqlalchemy.schema import CreateColumn
 
 from tidegate.config.database import PostgresConfig
 from tidegate.store.database import ConnectionMode, Database
-from tidegate.store.postgres import connection as connecting
+from tidegate.store.postgres.connection import (
+    RELAX_TIMEOUTS,
+    TRANSACTION_TIMEOUT,
+    WRITERS_LOCK,
+    connect,
+    terminate_after,
+    translate_errors,
+)
 from tidegate.store.postgres.lease import LeaseChangeSignal
 
 _ISOLATION = {ConnectionMode.READ: "AUTOCOMMIT", ConnectionMode.SNAPSHOT: "REPEATABLE READ"}
 
 
 class PostgresDatabase(Database):
+    """A pool of connections to one database. Each is opened when it is first needed."""
+
     change_signal: LeaseChangeSignal
 
     def __init__(self, address: PostgresConfig) -> None:
@@ -32,7 +41,7 @@ class PostgresDatabase(Database):
             async_creator=self._connect,
             pool_size=5,
             max_overflow=3,
-            pool_timeout=connecting.TRANSACTION_TIMEOUT,
+            pool_timeout=TRANSACTION_TIMEOUT,
             hide_parameters=True,
         )
         event.listen(self._engine.sync_engine, "checkout", _replace_if_closed)
@@ -43,17 +52,18 @@ class PostgresDatabase(Database):
     @asynccontextmanager
     async def connect(self, mode: ConnectionMode) -> AsyncIterator[AsyncConnection]:
         async with AsyncExitStack() as stack:
-            stack.enter_context(connecting.translate_errors(self.address))
-            limit = await stack.enter_async_context(AsyncExitStack())
+            stack.enter_context(translate_errors(self.address))
+            # Entered first, so that the time limit also covers the commit.
+            time_limit = await stack.enter_async_context(AsyncExitStack())
             engine = self._engines.get(mode, self._engine)
             connection = await stack.enter_async_context(engine.begin())
             if mode in (ConnectionMode.SNAPSHOT, ConnectionMode.LONG_WRITE):
-                await connection.exec_driver_sql(connecting.RELAX_TIMEOUTS)
+                await connection.exec_driver_sql(RELAX_TIMEOUTS)
             else:
                 driver = (await connection.get_raw_connection()).driver_connection
-                limit.enter_context(connecting.terminate_after(connecting.TRANSACTION_TIMEOUT, driver))
+                time_limit.enter_context(terminate_after(TRANSACTION_TIMEOUT, driver))
             if mode in (ConnectionMode.WRITE, ConnectionMode.LONG_WRITE):
-                await connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({connecting.WRITERS_LOCK})")
+                await connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({WRITERS_LOCK})")
             yield connection
 
     async def close(self) -> None:
@@ -61,11 +71,11 @@ class PostgresDatabase(Database):
         await self._engine.dispose()
 
     async def _connect(self) -> asyncpg.Connection:
-        self._connections.add(connection := await connecting.connect(self.address))
+        self._connections.add(connection := await connect(self.address))
         return connection
 
     def _drop_connections(self) -> None:
-        """Or each would have to find out for itself that the server is gone."""
+        """Close all pooled connections, so that each need not time out by itself when the server is gone."""
         for connection in list(self._connections):
             connection.terminate()
 
@@ -77,7 +87,7 @@ def _replace_if_closed(connection: Any, *_: object) -> None:
 
 @compiles(CreateColumn, "postgresql")
 def _add_c_collation(creation: CreateColumn, compiler: Any, **options: Any) -> str:
-    """Text sorts and folds as in SQLite, whatever the server's locale."""
+    """Make text sort and fold case as in SQLite, whatever the server's locale."""
     column: str = compiler.visit_create_column(creation, **options)
     is_text = isinstance(creation.element.type, String)
     return f'{column} COLLATE "C"' if is_text else column

@@ -1,8 +1,8 @@
-"""The bell between machines.
+"""Cache invalidation between machines, through leases in PostgreSQL.
 
-A gateway trusts its memory only while it holds a lease. Each renewal tells it the newest version,
-and acknowledges the one that it was told before. An urgent writer waits until every live lease has
-acknowledged, or for the length of a lease: by then, whoever has not heard no longer trusts itself.
+A gateway trusts its caches only while it holds a lease. Each renewal gives it the newest version, and acknowledges the
+version that it was given before. An urgent writer waits until every live lease has acknowledged the write, or for the
+length of a lease: by then, a gateway that missed the write no longer trusts its caches.
 """
 
 import asyncio
@@ -18,14 +18,14 @@ from tidegate.config.database import PostgresConfig
 from tidegate.core.tasks import wait_until_set
 from tidegate.store.database import Database
 from tidegate.store.errors import DatabaseError, DatabaseUnavailable, secret_mismatch_error
-from tidegate.store.postgres.connection import STATEMENT_TIMEOUT, connect, terminate_after, translate_errors
+from tidegate.store.postgres.connection import STATEMENT_TIMEOUT, bounded_use, connect
 
 log = logging.getLogger(__name__)
 
 LEASE_SECONDS = 1.5
 RENEW_INTERVAL = 0.25
 
-_VALID_SECONDS = LEASE_SECONDS * 0.9  # Clocks differ in pace.
+_VALID_SECONDS = LEASE_SECONDS * 0.9  # A margin for clock drift.
 _CHANNEL = "tidegate"
 _NOW = "extract(epoch FROM statement_timestamp())::float8"
 _VERSION = "(SELECT coalesce(max(last), 0) FROM versions)"
@@ -38,6 +38,8 @@ _RENEW = f"""
 
 
 class LeaseChangeSignal:
+    """The `ChangeSignal` for PostgreSQL. It calls `on_timeout` when the server does not answer a renewal in time."""
+
     def __init__(self, database: Database, address: PostgresConfig, on_timeout: Callable[[], None]) -> None:
         self.acked_version: float = 0
         self.error: DatabaseError | None = None
@@ -74,7 +76,7 @@ class LeaseChangeSignal:
     async def subscribe(self, public_key: Callable[[], str], url: Callable[[], str | None]) -> AsyncIterator[None]:
         is_active = True
 
-        async def keep() -> None:
+        async def renew_loop() -> None:
             while is_active:
                 await wait_until_set(self._renew_now, RENEW_INTERVAL)
                 self._renew_now.clear()
@@ -82,7 +84,7 @@ class LeaseChangeSignal:
                     await self._renew_or_lapse(public_key(), url())
 
         await self._renew(public_key(), url())
-        renewal = asyncio.create_task(keep())
+        renewal = asyncio.create_task(renew_loop())
         try:
             yield
         finally:
@@ -118,12 +120,12 @@ class LeaseChangeSignal:
             self._valid_until = 0
             self._connection = await self._connect()
         began = time.monotonic()
-        with translate_errors(self._address), terminate_after(STATEMENT_TIMEOUT, self._connection):
+        with bounded_use(self._address, self._connection, STATEMENT_TIMEOUT):
             row = await self._connection.fetchrow(_RENEW, self._id, url, self._version)
         version, acked_version, key = row
         if key not in (None, public_key):
             raise secret_mismatch_error(self._address.url)
-        # Nobody waits for a lease that has lapsed, so anything may have changed meanwhile.
+        # No writer waits for a lease that has lapsed, so anything may have changed meanwhile.
         if time.monotonic() >= self._valid_until:
             self._generation, self.acked_version = object(), 0
         if version != self._version:
@@ -136,17 +138,13 @@ class LeaseChangeSignal:
         # A lease that a crash loses has lapsed anyway, so it need not wait for the disk.
         setup_sql = f"SET synchronous_commit = off; DELETE FROM leases WHERE expires_at < {_NOW} - 60"
         connection = await connect(self._address, setup_sql)
-        with translate_errors(self._address), terminate_after(STATEMENT_TIMEOUT, connection):
+        with bounded_use(self._address, connection, STATEMENT_TIMEOUT):
             await connection.add_listener(_CHANNEL, lambda *_: self._renew_now.set())
         return connection
 
     async def _release(self) -> None:
         self._valid_until = 0
         if connection := self._connection:
-            with (
-                suppress(DatabaseError),
-                translate_errors(self._address),
-                terminate_after(STATEMENT_TIMEOUT, connection),
-            ):
+            with suppress(DatabaseError), bounded_use(self._address, connection, STATEMENT_TIMEOUT):
                 await connection.execute("DELETE FROM leases WHERE id = $1", self._id)
             connection.terminate()

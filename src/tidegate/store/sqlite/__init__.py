@@ -1,1 +1,1 @@
-"""All that is particular to SQLite."""
+"""The SQLite backend, which is the default: one file in the data folder, shared by the processes of one machine."""

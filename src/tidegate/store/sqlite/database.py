@@ -1,9 +1,10 @@
-"""The database on SQLite: its files, its settings and its one write lock."""
+"""The SQLite database: its files, its settings and its single write lock."""
 
 import asyncio
 import os
-from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from pathlib import Path
 
 from sqlalchemy import URL, Connection, event
@@ -27,6 +28,8 @@ _BEGIN = {
 
 
 class SqliteDatabase(Database):
+    """The database file of a data folder, which is created if it is missing. Await `prepare` before using it."""
+
     def __init__(self, folder: Path) -> None:
         self.path = folder / SQLITE_FILE
         self.name = str(self.path)
@@ -39,29 +42,34 @@ class SqliteDatabase(Database):
         self._engines = {mode: self._engine.execution_options(begin=_BEGIN.get(mode)) for mode in ConnectionMode}
 
     async def prepare(self) -> None:
-        with self._translate_errors():
-            await _use_write_ahead_log(self._engine)
+        """Switch to write-ahead logging, so that readers go on while another process writes. The file remembers it."""
+        deadline = time.monotonic() + _LOCK_WAIT_SECONDS
+        async with self.connect(ConnectionMode.READ) as connection:
+            while True:
+                try:
+                    await connection.exec_driver_sql("PRAGMA journal_mode = WAL")
+                    return
+                except OperationalError as error:
+                    # When two processes switch at once, SQLite refuses one instead of making it wait.
+                    if not is_busy(error.orig) or time.monotonic() > deadline:
+                        raise
+                    await asyncio.sleep(0.01)
 
     @asynccontextmanager
     async def connect(self, mode: ConnectionMode) -> AsyncIterator[AsyncConnection]:
-        with self._translate_errors():
+        try:
             engine = self._engines[mode]
             async with engine.connect() if mode is ConnectionMode.READ else engine.begin() as connection:
                 yield connection
+        except DBAPIError as error:
+            raise DatabaseError(self.path, error.orig, sqlite_remedy(error.orig)) from error
 
     async def close(self) -> None:
         await self._engine.dispose()
 
-    @contextmanager
-    def _translate_errors(self) -> Iterator[None]:
-        try:
-            yield
-        except DBAPIError as error:
-            raise DatabaseError(self.path, error.orig, sqlite_remedy(error.orig)) from error
-
 
 def _prepare_files(path: Path) -> None:
-    """Leaves a database file that its owner alone can use. SQLite gives its logs the same mode."""
+    """Make sure of a database file that only its owner can use. SQLite gives its log files the same mode."""
     make_private_folder(path.parent)
     # Never open a file that exists: closing it would drop this process's SQLite locks on it.
     make_private_file(path)
@@ -83,22 +91,6 @@ def _create_engine(path: Path) -> AsyncEngine:
     event.listen(engine.sync_engine, "connect", _enforce_foreign_keys)
     event.listen(engine.sync_engine, "begin", _begin)
     return engine
-
-
-async def _use_write_ahead_log(engine: AsyncEngine) -> None:
-    """Lets readers go on while another process writes. The file remembers the setting."""
-    clock = asyncio.get_running_loop().time
-    deadline = clock() + _LOCK_WAIT_SECONDS
-    async with engine.connect() as connection:
-        while True:
-            try:
-                await connection.exec_driver_sql("PRAGMA journal_mode = WAL")
-                return
-            except OperationalError as error:
-                # When two processes switch at once, SQLite refuses one instead of making it wait.
-                if not is_busy(error.orig) or clock() > deadline:
-                    raise
-                await asyncio.sleep(0.01)
 
 
 def _enforce_foreign_keys(connection: DBAPIConnection, _record: object) -> None:

@@ -1,4 +1,4 @@
-"""A few bytes of memory that a data folder's processes share, to say that they must read again."""
+"""Cache invalidation between the processes of one data folder, through a few bytes of shared memory."""
 
 import math
 import os
@@ -15,6 +15,8 @@ _SIZE = 8
 
 
 class MmapChangeSignal:
+    """The `ChangeSignal` for SQLite. A writer puts random bytes in a mapped file, and all see them at once."""
+
     acked_version = math.inf
     error: DatabaseError | None = None
 

@@ -1,4 +1,4 @@
-"""What a child process inherits: enough to find programs and the network, and nothing more."""
+"""The environment of a child process: enough to find programs and the network, and nothing more."""
 
 import os
 import shutil
@@ -23,11 +23,13 @@ INHERITED_VARIABLES = (
 
 
 def environment_for(command: Command) -> dict[str, str]:
+    """Return the inherited variables, overlaid with the command's `env`, where None unsets one."""
     merged = {name: os.environ.get(name) for name in INHERITED_VARIABLES} | dict(command.env)
     return {name: value for name, value in merged.items() if value is not None}
 
 
 def find_program(program: str, environment: Mapping[str, str]) -> str:
+    """Look a program up on the child's PATH, or raise `Unavailable`. A name with a slash is returned as it is."""
     if os.sep in program:
         return program
     if found := shutil.which(program, path=environment.get("PATH")):

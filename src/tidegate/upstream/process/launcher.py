@@ -1,4 +1,4 @@
-"""Starting child processes a few at a time, and seeing to it that each one ends."""
+"""Starts the processes of stdio servers, a few at a time, and stops them."""
 
 import asyncio
 import os
@@ -22,6 +22,8 @@ _MAX_SLOT_SECONDS = 2.0
 
 
 class Launcher:
+    """Starts and stops the processes of all of a gateway's stdio servers."""
+
     def __init__(self, data_dir: Path) -> None:
         self._processes = ProcessGroups()
         self._data_dir = data_dir
@@ -31,7 +33,7 @@ class Launcher:
 
     @asynccontextmanager
     async def start_slot(self) -> AsyncIterator[None]:
-        """Wait for a turn to start. A server that is slow to come up does not keep it."""
+        """Limit how many servers start at once. One that is slow to come up loses its slot, and goes on starting."""
         await self._start_slots.acquire()
         release = [self._start_slots.release]
 
@@ -47,6 +49,7 @@ class Launcher:
             release_once()
 
     async def start(self, command: Command) -> Process:
+        """Start a server, first installing its package if it is locked or sandboxed. Raises `Unavailable`."""
         if command.start_error:
             raise Unavailable(f"cannot start: {command.start_error}")
         if command.cwd and not command.cwd.is_dir():
@@ -60,6 +63,7 @@ class Launcher:
         return self._spawn([command.program, *command.args], environment, command.cwd)
 
     async def stop(self, process: Process) -> None:
+        """Stop a server whose stdin was closed, and all that it started."""
         await self._processes.stop(process)
 
     async def close(self) -> None:

@@ -1,4 +1,4 @@
-"""The last things that a server printed, kept to explain a failure."""
+"""The last lines that a server printed, kept to explain a failure."""
 
 from collections import deque
 from collections.abc import Collection
@@ -12,7 +12,7 @@ _MAX_LINE_CHARS = 300
 
 
 class OutputTail:
-    """Costs one append for each write: lines are only made when somebody asks for them."""
+    """A bounded buffer of a server's output. A write costs one append, and lines are made only on request."""
 
     def __init__(self, secrets: Collection[str]) -> None:
         self._secrets = secrets
@@ -24,7 +24,7 @@ class OutputTail:
         self._is_truncated = False
 
     def write_stdout_noise(self, line: bytes) -> None:
-        """What came on stdout, and is no message."""
+        """Keep a line from stdout that is not a JSON-RPC message."""
         self.write(b"(stdout) %b\n" % line[:FLOOD_MIN_BYTES])
 
     def write(self, chunk: bytes) -> None:
@@ -35,6 +35,7 @@ class OutputTail:
             self._is_truncated = True
 
     def lines(self, limit: int = _MAX_LINES) -> list[str]:
+        """Return the last lines, redacted, shortened and safe to print."""
         text = redact(b"".join(self._chunks).decode(errors="replace"), self._secrets)
         # A line that lost its start may hold the end of a secret, which would not be recognised.
         lines = [line.rstrip() for line in text.split("\n")[self._is_truncated :] if line.strip()]

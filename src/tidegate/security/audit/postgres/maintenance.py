@@ -1,4 +1,4 @@
-"""The audit's upkeep on PostgreSQL: moving the inbox onto the chain, and signing its head."""
+"""The audit's maintenance on PostgreSQL: moving the inbox onto the chain, and signing the head."""
 
 import asyncio
 import hmac
@@ -29,19 +29,21 @@ _MAX_BATCH_GROUPS, _MAX_BATCH_BYTES = 2_000, 1_000_000
 
 
 class PostgresAuditMaintenance(AuditMaintenance):
+    """Chains the inbox's groups. It records a forged or missing group, and skips a repeated one."""
+
     audit_writer: PostgresAuditWriter
     _audit_store: PostgresAuditStore
     _save_interval = 0.2
 
     def __init__(self, audit_writer: PostgresAuditWriter, audit_store: PostgresAuditStore, secret: Secret) -> None:
         super().__init__(audit_writer, audit_store, CheckpointSigner(secret))
-        self._mac_keys = [inbox_mac_key(one) for one in (secret, secret.previous) if one]
+        self._mac_keys = [inbox_mac_key(known) for known in (secret, secret.previous) if known]
         self._trusted_head: Checkpoint | None = None
         """The newest head that this process has signed or checked."""
         self._checkpointed_head: Checkpoint | None = None
 
     def initialize(self, *, changes_secret: bool) -> None:
-        """Refuses a database that has another secret, and gives a new one this."""
+        """Refuse a database that another secret has signed, sign a new one, and chain what is in the inbox."""
         head = self._stored_head()
         if head is None or head.key != self.signer.public_key:
             with self._audit_store.transaction(writes=True):
@@ -53,10 +55,6 @@ class PostgresAuditMaintenance(AuditMaintenance):
             self._chain_all()
         except DatabaseError as error:
             log.warning("The newest records are not on the audit's chain yet. %s", error)
-
-    async def flush_to_chain(self) -> None:
-        await self.audit_writer.flush_and_wait()
-        await asyncio.to_thread(self._chain_all)
 
     def _heads(self) -> list[Checkpoint]:
         return list(filter(None, [self._stored_head()]))
@@ -78,7 +76,7 @@ class PostgresAuditMaintenance(AuditMaintenance):
             self._checkpointed_head, self._checkpointed_at = head, time.monotonic()
 
     def _chain_all(self) -> None:
-        """All that is in the inbox now, whoever else is at it."""
+        """Chain all that is in the inbox now, waiting for the lock if another replica has it."""
         newest = self._audit_store.last_inbox_id()
         while newest:
             with self._audit_store.transaction(writes=True):
@@ -89,6 +87,7 @@ class PostgresAuditMaintenance(AuditMaintenance):
                 return
 
     def _chain_if_free(self) -> None:
+        """Chain the inbox for up to a second, unless another replica is doing so."""
         deadline = time.monotonic() + 1
         while time.monotonic() < deadline:
             with self._audit_store.try_lock_inbox() as has_lock:
@@ -99,7 +98,7 @@ class PostgresAuditMaintenance(AuditMaintenance):
                 return
 
     def _chain_batch(self) -> tuple[int, Checkpoint | None]:
-        """The last id that it took, and the new head."""
+        """Chain one batch. Return the last inbox id that it took, and the new head."""
         head = self._stored_head()
         if head and head.key != self.signer.public_key:
             raise secret_mismatch_error(self._audit_store.name)
@@ -132,11 +131,11 @@ class PostgresAuditMaintenance(AuditMaintenance):
         return entries
 
     def _trusted_end(self, head: Checkpoint | None) -> tuple[int, str]:
-        """Only what was signed is built on, so records that were added or cut off stay evident."""
+        """Return the link to append to. Only a signed hash is built on, so added or removed records stay evident."""
         if head and head != self._trusted_head and not head.is_signed_by(self.signer.trusted_keys):
             head = None
-        known = [(one.seq, one.hash) for one in (head, self._trusted_head) if one]
-        seq, hash_ = max(known, key=lambda one: one[0], default=(0, GENESIS_HASH))
+        known = [(point.seq, point.hash) for point in (head, self._trusted_head) if point]
+        seq, hash_ = max(known, key=lambda link: link[0], default=(0, GENESIS_HASH))
         return max(seq, self._audit_store.last_seq()), hash_
 
     def _sign_head(self, end: tuple[int, str]) -> Checkpoint:
@@ -151,6 +150,7 @@ class PostgresAuditMaintenance(AuditMaintenance):
 async def open_maintenance(
     database: PostgresDatabase, secret: Secret, *, changes_secret: bool
 ) -> AsyncIterator[AuditMaintenance]:
+    """Open the audit. The secret can be changed only while no gateway is running."""
     if changes_secret and await database.change_signal.other_gateways():
         raise UserError("A gateway is running. Stop every replica before changing the secret.")
     audit_store = PostgresAuditStore(database.address)

@@ -1,4 +1,4 @@
-"""The audit's tables on PostgreSQL. The driver needs an event loop, so this has one of its own."""
+"""The audit's SQL for PostgreSQL, apart from the insert into the inbox, which is in `writer.py`."""
 
 import asyncio
 import re
@@ -19,12 +19,15 @@ from tidegate.store.postgres import connection
 _READ_TIMEOUT = 600
 _WRITER_RETENTION = 30 * 86_400
 _APPEND = f"INSERT INTO audit ({COLUMNS}) SELECT * FROM unnest(?::bigint[]{', ?::text[]' * COLUMNS.count(',')})"
-# The planner's figures for the inbox are always stale, and it would walk all that was deleted.
+# The planner's statistics for the inbox are always stale, and a sequential scan would visit every deleted row.
 _SETTINGS = "SET enable_seqscan = off; SET statement_timeout = 0"
 
 
 class PostgresAuditStore(AuditStore):
-    """For any one thread at a time that runs no event loop."""
+    """A blocking connection to the audit's tables.
+
+    The driver needs an event loop, so this has its own. Call it only from a thread that is not running one.
+    """
 
     def __init__(self, address: PostgresConfig) -> None:
         self.name = address.url
@@ -55,7 +58,7 @@ class PostgresAuditStore(AuditStore):
 
     @contextmanager
     def try_lock_inbox(self) -> Iterator[bool]:
-        """A writing transaction, if anything waits and nobody else is seeing to it."""
+        """Open a transaction, and yield whether the inbox has rows and the chain's lock was free to take."""
         with self._transaction("BEGIN", connection.STATEMENT_TIMEOUT):
             attempt = f"SELECT pg_try_advisory_xact_lock({connection.CHAIN_LOCK})"
             found = self._query(f"{attempt} WHERE EXISTS (SELECT FROM audit_inbox)")
@@ -73,7 +76,7 @@ class PostgresAuditStore(AuditStore):
         return newest
 
     def pop_inbox(self, max_groups: int, max_bytes: int) -> list[Row]:
-        """The oldest, and at least one: of each its id, its seal and its body."""
+        """Remove the oldest groups, at least one if there are any, and return the id, MAC and body of each."""
         return sorted(
             self._query(
                 "DELETE FROM audit_inbox WHERE id = ANY (ARRAY(SELECT id FROM ("
@@ -86,7 +89,7 @@ class PostgresAuditStore(AuditStore):
         )
 
     def writer_progress(self, writers: Sequence[str]) -> dict[str, int]:
-        """The number of each one's last group on the chain."""
+        """Return the number of each writer's last group that is on the chain."""
         query = "SELECT id, last_group FROM audit_writers WHERE id = ANY (?::text[])"
         return dict(self._query(query, writers))
 
@@ -101,6 +104,7 @@ class PostgresAuditStore(AuditStore):
         )
 
     def prune_writers(self) -> None:
+        """Forget the progress of writers that have long been silent."""
         cutoff = time.time() - _WRITER_RETENTION
         self._query("DELETE FROM audit_writers WHERE seen_at < ?", cutoff)
 
@@ -130,7 +134,7 @@ class PostgresAuditStore(AuditStore):
                 self._timeout, self._is_in_transaction = _READ_TIMEOUT, False
 
     def _begin(self, begin: str) -> None:
-        # Between uses no loop runs, so nothing has noticed if the server has closed it.
+        # Between uses no loop runs, so nothing has noticed if the server has closed the connection.
         if self._connection and not self._connection.is_closed():
             with suppress(DatabaseError):
                 self._query(begin)
@@ -147,5 +151,5 @@ class PostgresAuditStore(AuditStore):
     async def _fetch(self, query: str, values: Sequence[Any]) -> list[Row]:
         if not self._connection or (self._connection.is_closed() and not self._is_in_transaction):
             self._connection = await connection.connect(self._address, _SETTINGS)
-        with connection.translate_errors(self._address), connection.terminate_after(self._timeout, self._connection):
+        with connection.bounded_use(self._address, self._connection, self._timeout):
             return list(map(tuple, await self._connection.fetch(query, *values)))

@@ -1,4 +1,4 @@
-"""Writing records where replicas share the chain: each group is one row of an inbox."""
+"""Commits audit records to PostgreSQL's inbox table, with one row for each group."""
 
 import asyncio
 import hmac
@@ -11,7 +11,7 @@ from tidegate.core.wire.codec import encode
 from tidegate.security.audit.records import AuditEntry
 from tidegate.security.audit.writer import AuditWriter, QueuedEntry
 from tidegate.store.errors import DatabaseError
-from tidegate.store.postgres.connection import connect, terminate_after, translate_errors
+from tidegate.store.postgres.connection import bounded_use, connect
 from tidegate.store.postgres.database import PostgresDatabase
 from tidegate.store.secret import Secret
 
@@ -30,7 +30,7 @@ def inbox_mac(key: bytes, body: bytes) -> bytes:
 
 
 class PostgresAuditWriter(AuditWriter):
-    """One group is under way at a time, and the next gathers meanwhile."""
+    """Sends one group at a time, while the next gathers. Groups are numbered, so a lost or repeated one shows."""
 
     def __init__(self, database: PostgresDatabase, secret: Secret) -> None:
         super().__init__(database.change_signal.generation)
@@ -45,14 +45,10 @@ class PostgresAuditWriter(AuditWriter):
         if not self._send_task and (self._queue or self._is_probing or self._in_doubt is not None):
             self._send_task = self._loop.create_task(self._send_all())
 
-    async def flush_and_wait(self) -> None:
-        """Wait until all that was written so far has been tried."""
+    async def drain(self) -> None:
         self.flush()
         if self._send_task:
             await asyncio.wait([self._send_task])
-
-    async def drain(self) -> None:
-        await self.flush_and_wait()
         self._inbox.close()
         self._abandon_unwritten(len(self._in_doubt or ()))
 
@@ -70,8 +66,8 @@ class PostgresAuditWriter(AuditWriter):
                 if not self._queue:
                     break
         except DatabaseError as error:
-            # It may have been committed. Its calls do not run, and the rest of it is sent again
-            # under the same number, of which the chain takes only the first that arrives.
+            # The group may have been committed. The calls that wait for it are refused, and its other records are sent
+            # again under the same group number. The chain takes only the first group with that number.
             if self._in_doubt is None:
                 self._in_doubt = [entry for entry, committed in group if committed is None]
             self._queue[:0] = [queued for queued in group if queued[1]]
@@ -86,19 +82,21 @@ class PostgresAuditWriter(AuditWriter):
 
 
 class AuditInbox:
+    """Inserts into the inbox on a connection of its own. This is the only statement on a call's path."""
+
     def __init__(self, address: PostgresConfig) -> None:
         self._address = address
         self._connection: asyncpg.Connection | None = None
 
     async def put(self, mac: bytes, body: bytes) -> None:
-        """If it raises `DatabaseError`, the row may have been committed or not."""
+        """Insert one group. If this raises `DatabaseError`, the row may or may not have been committed."""
         if self._connection is None or self._connection.is_closed():
             self._connection = await connect(self._address)
         try:
-            with translate_errors(self._address), terminate_after(COMMIT_TIMEOUT, self._connection):
+            with bounded_use(self._address, self._connection, COMMIT_TIMEOUT):
                 await self._connection.fetch(_INSERT, mac, body)
         except BaseException:
-            self.close()  # After a failover, the next one may reach a server that can write.
+            self.close()  # After a failover, a new connection may reach a server that can write.
             raise
 
     def close(self) -> None:

@@ -1,1 +1,1 @@
-"""The audit on SQLite."""
+"""The audit on SQLite. Each process appends to the chain itself, with `SqliteAuditWriter` of `audit/writer.py`."""

@@ -1,4 +1,4 @@
-"""The audit's upkeep on SQLite: forcing it to the disk, and keeping its signed head in a file."""
+"""The audit's maintenance on SQLite: forcing records onto the disk, and keeping the signed head in a file."""
 
 import asyncio
 import logging
@@ -25,6 +25,8 @@ _SECRET_MISMATCH_WARNING = (
 
 
 class SqliteAuditMaintenance(AuditMaintenance):
+    """Checkpoints the write-ahead log in a thread, so that the writer never waits for the disk."""
+
     audit_writer: SqliteAuditWriter
     _audit_store: SqliteAuditStore
 
@@ -38,13 +40,10 @@ class SqliteAuditMaintenance(AuditMaintenance):
         self._has_warned = False
 
     def sign_empty_chain(self) -> None:
-        """So that a chain with no checkpoint at all is one that was tampered with."""
+        """Sign a new chain at once, so that having no checkpoint at all is evidence of tampering."""
         if not (self._folder / HEAD_FILE).exists() and not self._audit_store.last_seq():
             with suppress(OSError):
                 self._advance_head(self.signer.sign("reached", *self.audit_writer.head))
-
-    async def flush_to_chain(self) -> None:
-        self.audit_writer.flush()
 
     def _heads(self) -> list[Checkpoint]:
         return list(filter(None, [read_head(self._folder)]))
@@ -61,7 +60,7 @@ class SqliteAuditMaintenance(AuditMaintenance):
         self._probes = self.audit_writer.probes
         async with self._lock:
             if await self._checkpoint_wal() > _MAX_WAL_PAGES:
-                # SQLite starts its log afresh only if nothing was added while it caught up.
+                # SQLite restarts its write-ahead log only if nothing is added while it catches up.
                 self.audit_writer.set_paused(True)
                 try:
                     await asyncio.to_thread(self._audit_store.checkpoint_wal)
@@ -84,7 +83,7 @@ class SqliteAuditMaintenance(AuditMaintenance):
             raise
 
     def _advance_head(self, checkpoint: Checkpoint) -> bool:
-        """False if the chain is another secret's to sign. Its next checkpoint will do."""
+        """Write the head file. Return False if another secret signs this chain: its next checkpoint covers ours."""
         current = read_head(self._folder)
         if current and current.key not in self.signer.trusted_keys:
             if not self._has_warned:
@@ -99,6 +98,7 @@ class SqliteAuditMaintenance(AuditMaintenance):
 
 @asynccontextmanager
 async def open_maintenance(database: Path, secret: Secret) -> AsyncIterator[AuditMaintenance]:
+    """Open the audit with two connections: one for the event loop, and one for threads."""
     with (
         closing(SqliteAuditStore(database, blocking=False)) as nonblocking_store,
         closing(SqliteAuditStore(database, blocking=True)) as blocking_store,

@@ -1,4 +1,4 @@
-"""The audit's tables, on SQLite."""
+"""The audit's SQL for SQLite."""
 
 import sqlite3
 from collections.abc import Iterator
@@ -15,12 +15,13 @@ _INSERT = f"INSERT INTO audit ({COLUMNS}) VALUES (?{', ?' * COLUMNS.count(',')})
 
 
 class DatabaseBusy(DatabaseError):
-    """Another process is writing."""
+    """Another process holds the write lock."""
 
 
 class SqliteAuditStore(AuditStore):
+    """A connection to the audit's tables. Unless it is `blocking`, it waits for neither a lock nor the disk."""
+
     def __init__(self, path: Path, *, blocking: bool) -> None:
-        """One that runs on the event loop neither waits for a lock nor for the disk."""
         self._path = path
         with self._translate_errors():
             self._inode = path.stat().st_ino
@@ -34,7 +35,7 @@ class SqliteAuditStore(AuditStore):
             self._connection.text_factory = lambda text: text.decode(errors="replace")
             self._connection.execute("PRAGMA synchronous = NORMAL")
             self._connection.execute("PRAGMA case_sensitive_like = ON")
-            # Commands that only read the audit open nothing else.
+            # Checked here too, because commands that only read the audit do not call `open_database`.
             if is_newer(self._query("SELECT max(version_num) FROM alembic_version")[0][0]):
                 self.close()
                 raise schema_too_new_error(path)
@@ -54,17 +55,17 @@ class SqliteAuditStore(AuditStore):
                 self._connection.execute("COMMIT")
             finally:
                 self._connection.rollback()
-        except (sqlite3.Error, OSError):
+        except (sqlite3.Error, OSError):  # Translated only on failure, as every call runs this.
             with self._translate_errors():
                 raise
 
     def data_version(self) -> int:
-        """A number that changes when any other connection commits."""
-        with self._translate_errors():
-            version: int = self._connection.execute("PRAGMA data_version").fetchone()[0]
-            return version
+        """Return a number that changes when any other connection commits."""
+        version: int = self._query("PRAGMA data_version")[0][0]
+        return version
 
     def extend_chain(self, head: tuple[int, str], entries: list[AuditEntry]) -> tuple[int, str]:
+        """Append entries after `head`, in the caller's write transaction, and return the new head."""
         # Another process may have added to the chain. If records have been removed, the gap stays visible.
         stored = self._connection.execute(LAST_LINK_QUERY).fetchone()
         records = chain_entries(stored if stored and stored[0] > head[0] else head, entries)
@@ -72,11 +73,11 @@ class SqliteAuditStore(AuditStore):
         return records[-1][0], records[-1][-1]
 
     def touch(self) -> None:
-        """A write that changes nothing, to learn whether one is possible."""
+        """Make a write that changes nothing, to learn whether writing is possible."""
         self._connection.execute("PRAGMA user_version = 0")
 
     def checkpoint_wal(self) -> int:
-        """Put what is committed on the disk itself. Gives the pages in SQLite's log."""
+        """Force what is committed onto the disk, and return the number of pages in the write-ahead log."""
         with self._translate_errors():
             if self._path.stat().st_ino != self._inode:
                 raise FileNotFoundError("it was replaced while in use")
@@ -84,11 +85,8 @@ class SqliteAuditStore(AuditStore):
             return pages
 
     def _query(self, query: str, *values: Any) -> list[Row]:
-        try:
+        with self._translate_errors():
             return self._connection.execute(query, values).fetchall()
-        except sqlite3.Error:
-            with self._translate_errors():
-                raise
 
     @contextmanager
     def _translate_errors(self) -> Iterator[None]:

@@ -1,6 +1,5 @@
-"""The packages that `npx` and `uvx` commands run: which, at what version, and installed how."""
+"""The packages that `npx` and `uvx` commands run: parsing the command, resolving a version, and installing it.
 
-from tidegate.upstream.process.packages.resolve import resolve, unlockable_reason
-from tidegate.upstream.process.packages.spec import PackageSpec, parse_package_spec, unpinned_package
-
-__all__ = ["PackageSpec", "parse_package_spec", "resolve", "unlockable_reason", "unpinned_package"]
+- A locked package runs only if its archive matches the hash in the lock file.
+- Installing a package for a sandbox runs none of the package's code.
+"""

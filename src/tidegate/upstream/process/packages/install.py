@@ -1,4 +1,4 @@
-"""Running a locked or sandboxed package from a folder of its own, in place of `npx` or `uvx`."""
+"""Installs a locked or sandboxed package in a folder of its own, to be run from there in place of `npx` or `uvx`."""
 
 import asyncio
 import hashlib
@@ -37,7 +37,7 @@ _INSTALLERS: dict[str, _Installer] = {"npm": npm, "pypi": pypi}
 
 
 async def ensure_installed(command: Command, data_dir: Path) -> tuple[Command, Path | None]:
-    """The command that runs the package directly, and the folder that was made for it."""
+    """Return a command that runs the package directly, and the folder that was made for it, if any."""
     spec, locked = parse_package_spec(command), command.package
     if locked:
         _check_lock(locked, spec)
@@ -73,7 +73,7 @@ def _check_lock(locked: LockedPackage, spec: PackageSpec | None) -> None:
             f"cannot start: its command names {named}, but the lock has {locked.name} {locked.version}: {_RELOCK_HINT}",
             FailureCode.LOCK_MISMATCH,
         )
-    # npm takes a hash that it cannot read for none at all.
+    # npm treats a malformed hash as no hash, and would then check nothing.
     is_hash = _INSTALLERS[locked.manager].HASH.fullmatch
     if not (_VERSION.fullmatch(locked.version) and locked.integrity and all(map(is_hash, locked.integrity))):
         raise Unavailable(
@@ -92,7 +92,7 @@ def _reject_writable_modules(modules: Path, command: Command) -> None:
 
 
 async def _install_cached(command: Command, spec: PackageSpec, store: Path) -> Path:
-    """Each attempt fills a folder of its own, and the first to finish makes the link to it."""
+    """Install a package once. Each attempt fills a folder of its own, and the first to finish links to it."""
     identity = (spec.manager, spec.name, spec.extras, spec.extra_packages, spec.options)
     cache_key = repr((*identity, command.package or spec.range, bool(command.sandbox)))
     digest = hashlib.sha256(cache_key.encode()).hexdigest()[:32]

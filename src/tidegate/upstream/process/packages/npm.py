@@ -1,4 +1,4 @@
-"""Packages from an npm registry."""
+"""Resolves and installs packages from an npm registry."""
 
 import json
 import os
@@ -31,6 +31,7 @@ async def resolve(command: Command, spec: PackageSpec) -> LockedPackage:
 
 
 async def install(command: Command, spec: PackageSpec, folder: Path) -> None:
+    """Install a package in `folder`. For a locked one, `npm ci` checks the archive against the locked hash."""
     locked = command.package
     npm = [find_manager("npm", command), *to_flags(spec.options), *_PROJECT_FLAGS]
     npm += (*_NO_SCRIPTS, _NO_GIT) if command.sandbox else ()
@@ -54,7 +55,7 @@ async def install(command: Command, spec: PackageSpec, folder: Path) -> None:
 
 
 def find_executable(spec: PackageSpec, folder: Path) -> str:
-    """The one that `npx` would pick."""
+    """Return the program that `npx` would pick."""
     if spec.executable:
         return spec.executable
     manifest = folder / "node_modules" / spec.name / "package.json"
@@ -68,7 +69,10 @@ def find_executable(spec: PackageSpec, folder: Path) -> str:
 
 
 def project_with_local_copy(command: Command, spec: PackageSpec) -> Path | None:
-    """Given a bare name, `npx` runs what the project has. A registry's may be a stranger's."""
+    """Return the project whose own copy of the package `npx` would run, as it does when given a bare name.
+
+    The registry's package of that name may be a stranger's.
+    """
     if spec.manager != "npm" or spec.range or spec.unsupported_reason:
         return None
     project = _project_root(command)

@@ -1,4 +1,4 @@
-"""Running the user's own npm or uv, with the settings that the server's command would have."""
+"""Runs the user's own npm or uv, with the environment that the server's command would have."""
 
 import re
 import shutil
@@ -22,15 +22,15 @@ _CREDENTIALS = re.compile(r"(?<=//)[^/\s]*@")
 
 
 class PackageError(Exception):
-    """Its message is a clause that gives the cause."""
+    """Resolving or installing failed. The message is a clause that gives the cause."""
 
 
 class HashMismatch(PackageError):
-    pass
+    """A downloaded archive does not match its integrity hash."""
 
 
 def find_manager(name: str, command: Command) -> str:
-    """The `npm` beside the command's `npx`, or the `uv` beside its `uvx`, before any other."""
+    """Find `npm` or `uv`, preferring the one beside the command's `npx` or `uvx`."""
     path = environment_for(command).get("PATH")
     beside = Path(shutil.which(command.program, path=path) or "/").parent
     if found := shutil.which(beside / name) or shutil.which(name, path=path):
@@ -43,6 +43,7 @@ def to_flags(options: Iterable[Option]) -> list[str]:
 
 
 async def run_manager(argv: list[str], command: Command, *, cwd: Path | None, stdin: str = "") -> str:
+    """Run a package manager and return its stdout. On failure, raise `PackageError` with its redacted stderr."""
     name = Path(argv[0]).name
     try:
         status, output, errors = await run_to_completion(argv, environment_for(command), cwd, stdin.encode())

@@ -1,4 +1,4 @@
-"""Packages from a Python index."""
+"""Resolves and installs packages from a Python index, with uv."""
 
 import re
 from contextlib import suppress
@@ -39,6 +39,7 @@ async def resolve(command: Command, spec: PackageSpec) -> LockedPackage:
 
 
 async def install(command: Command, spec: PackageSpec, folder: Path) -> None:
+    """Install a package in a new virtual environment at `folder`, checking the hashes of a locked one."""
     command = replace(command, env={**command.env, **dict.fromkeys(_UNSET_VARIABLES)})
     uv, python = find_manager("uv", command), folder / BIN_DIR / "python"
     venv_flags = to_flags(option for option in spec.options if option[0] in _VENV_OPTIONS)

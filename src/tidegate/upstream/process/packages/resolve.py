@@ -1,4 +1,4 @@
-"""What a command would run now."""
+"""Asks the registry which version a command would run, and for its hashes, to put in the lock file."""
 
 import asyncio
 
@@ -13,11 +13,13 @@ _REMEDY = "Check its name and version, and that the registry can be reached."
 
 
 def unlockable_reason(command: Command, spec: PackageSpec) -> str | None:
+    """Say why a command's package cannot be locked, or return None if it can."""
     project = None if spec.unsupported_reason else npm.project_with_local_copy(command, spec)
     return f"npx runs the copy in {project / 'node_modules'}" if project else spec.unsupported_reason
 
 
 async def resolve(command: Command) -> LockedPackage:
+    """Return the lock file's entry for a command's package. Raises `UserError`."""
     spec = parse_package_spec(command)
     if spec is None:
         raise UserError("Only the package of an `npx` or `uvx` command can be locked.")

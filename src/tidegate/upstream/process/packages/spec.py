@@ -1,4 +1,4 @@
-"""The package that an `npx` or `uvx` command asks for."""
+"""Parses an `npx` or `uvx` command into the package that it asks for."""
 
 import re
 from collections.abc import Sequence
@@ -36,6 +36,8 @@ _UV_FORWARDED_OPTIONS = {*UV_FOR_INSTALLING.switches.split(), *UV_FOR_INSTALLING
 
 
 class PackageSpec(NamedTuple):
+    """The package that a command names, and how the command would install and run it."""
+
     manager: PackageEcosystem
     name: str
     version: str | None
@@ -46,35 +48,37 @@ class PackageSpec(NamedTuple):
     extra_packages: tuple[str, ...] = ()
     """Packages to install beside it."""
     options: tuple[Option, ...] = ()
-    """Those that bear on installing."""
+    """The command's options that affect installing."""
     executable: str | None = None
-    """None leaves the choice to the package."""
+    """The program to run. None leaves the choice to the package."""
     args: tuple[str, ...] = ()
     unsupported_reason: str | None = None
     """Why the gateway cannot lock or install it."""
 
     def __repr__(self) -> str:
         # Options and arguments may hold secrets.
-        return f"Wanted({self.manager!r}, {self.name!r}, {self.version!r})"
+        return f"PackageSpec({self.manager!r}, {self.name!r}, {self.version!r})"
 
     def matches(self, package: LockedPackage) -> bool:
+        """Whether a lock file's entry is for this package, and for its exact version if the command names one."""
         return (package.manager, package.name) == (self.manager, self.name) and (
             self.version is None or _version_key(self.version) == _version_key(package.version)
         )
 
 
 def parse_package_spec(command: Command) -> PackageSpec | None:
+    """Return the package that a command runs, or None if it does not run one through `npx` or `uvx`."""
     if not (found := parse_runner_args(PurePath(command.program).name, command.args)):
         return None
     manager, parsed_args = found
     if parsed_args.positionals and not parsed_args.is_unambiguous:
-        # Not by its supposed name, which may be the value of an option such as a password.
+        # The supposed name is not shown: it may be the value of an option such as a password.
         return PackageSpec(manager, "(unclear)", None, unsupported_reason=_AMBIGUOUS)
     return _from_npm(parsed_args) if manager == "npm" else _from_pypi(parsed_args)
 
 
 def unpinned_package(command: Command) -> PackageSpec | None:
-    """The package, if neither the command nor the lock names its version."""
+    """Return the package if neither the command nor the lock file names its version."""
     spec = None if command.package else parse_package_spec(command)
     return spec if spec and spec.version is None else None
 
@@ -141,6 +145,6 @@ def _unsupported_flag_reason(parsed_args: ParsedArgs, flags: Sequence[str]) -> s
 
 
 def _version_key(version: str) -> list[int | str]:
-    """To Python, 2026.01 is 2026.1.0, and 1.0-rc.1 is 1.0rc1."""
+    """Normalize a version for comparison. To Python, 2026.01 is 2026.1.0, and 1.0-rc.1 is 1.0rc1."""
     trimmed = re.sub(r"^(\d+(?:\.\d+)*?)(?:\.0+)*(?!\.?\d)", r"\1", version.lower())
     return [int(part) if part.isdigit() else part for part in re.findall(r"\d+|[a-z]+", trimmed)]

@@ -1,4 +1,4 @@
-"""Finding out whether bubblewrap works here, and handing it a plan."""
+"""Checks that bubblewrap works on this machine, and builds its command line from a plan."""
 
 import os
 import platform
@@ -25,11 +25,11 @@ class NoSandbox(Unavailable):
         problem = f"cannot start: {cause}. {remedy}, or remove `sandbox`{detail}"
         super().__init__(problem, FailureCode.SANDBOX_FAILED)
         self.obstacle = f"{cause}. {remedy}{detail}"
-        """The same, for a server that has no `sandbox` to remove."""
+        """The cause and remedy, worded for a server that has no `sandbox` to remove."""
 
 
 class Bubblewrap:
-    """Making one runs a trial, which blocks."""
+    """A working `bwrap`. The constructor blocks while it makes a trial sandbox, and raises `NoSandbox`."""
 
     def __init__(self) -> None:
         if sys.platform != "linux" or platform.machine() not in ARCHITECTURES:
@@ -37,7 +37,7 @@ class Bubblewrap:
         if not (program := shutil.which("bwrap")):
             raise NoSandbox("`sandbox` needs `bwrap`, which was not found on PATH", "Install bubblewrap")
         self._program = program
-        # It came with bubblewrap 0.8, and needs a /proc/sys that can be written.
+        # --disable-userns needs bubblewrap 0.8 and a writable /proc/sys, so it is dropped if it fails.
         for extra in (["--disable-userns"], []):
             self._isolation = [*_ISOLATION, *extra]
             if (failure := self._probe()) is None:
@@ -48,7 +48,10 @@ class Bubblewrap:
 
     @contextmanager
     def command_line(self, plan: SandboxPlan) -> Iterator[tuple[list[str], list[int]]]:
-        """With the files to pass. Options go in one of them, since they hold the server's `env`."""
+        """Yield the command and the descriptors that it must inherit.
+
+        The options are passed in a file and not as arguments, because they hold the server's `env`.
+        """
         with ExitStack() as stack:
             seccomp_fd = stack.enter_context(_memfd(seccomp_filter()))
             options = [*self._isolation, "--seccomp", str(seccomp_fd), *plan.options]

@@ -1,4 +1,4 @@
-"""Watching the gateway's files that a sandbox covers with a mount.
+"""Watches the gateway's files that a sandbox masks with a mount.
 
 Linux drops such a mount when the file is replaced from outside, as editors do on saving.
 """
@@ -18,6 +18,8 @@ _CHECK_INTERVAL = 0.1
 
 
 class MaskedPathWatcher:
+    """Kills a sandboxed server when a masked file is replaced, since it could then reach the new one."""
+
     def __init__(self, files: Iterable[Path]) -> None:
         self._descriptors: dict[Path, int] = {}
         for file in files:

@@ -1,4 +1,4 @@
-"""The files that a server sees, as bubblewrap's mounts."""
+"""Builds the file system that a sandboxed server sees, as bubblewrap's mount options."""
 
 import os
 from collections.abc import Iterator
@@ -20,18 +20,16 @@ class MountAccess(Enum):
 
 
 class MountTable:
-    """Everything is mounted at its real path, and the links that lead there are made again."""
+    """A sandbox's mounts. Each is at its real path, and the symlinks that lead there are made again inside."""
 
     def __init__(self) -> None:
         self._mounts: dict[Path, MountAccess] = {}
         self._links: dict[Path, str] = {}
 
     def access_to(self, path: Path) -> MountAccess | None:
-        """That of the nearest mount."""
+        """Return the access of the nearest mount that holds the path."""
         real = Path(os.path.realpath(path))
-        return next(
-            (self._mounts[mount_point] for mount_point in (real, *real.parents) if mount_point in self._mounts), None
-        )
+        return next(filter(None, map(self._mounts.get, (real, *real.parents))), None)
 
     def is_visible(self, path: Path) -> bool:
         return self.access_to(path) in (MountAccess.READ, MountAccess.WRITE)
@@ -47,11 +45,12 @@ class MountTable:
             self._mounts[real] = access
 
     def mount_code(self, path: Path) -> None:
-        """Read-only even within a writable folder, since the next start goes by what is in it."""
+        """Mount code read-only, even inside a writable folder, because the next start is planned from it."""
         if os.path.exists(path) and (real := self._resolve(path)) != real.parent:  # noqa: PTH110
             self._mounts.setdefault(real, MountAccess.READ)
 
     def hide(self, path: Path) -> None:
+        """Drop the mounts at or below a path, and mask it if a mount above would still show it."""
         real = self._resolve(path)
         self._mounts = {
             mount_point: access for mount_point, access in self._mounts.items() if not mount_point.is_relative_to(real)
@@ -60,6 +59,7 @@ class MountTable:
             self._mounts[real] = MountAccess.HIDDEN
 
     def options(self, cwd: Path) -> Iterator[str]:
+        """Yield bubblewrap's options. Raises `Unavailable` if the server could redirect a symlink to a mount."""
         self._reject_writable_symlinks()
         mounts = self._mounts | dict.fromkeys(self._folders_to_pin(), MountAccess.WRITE)
         for mount_point, option in _SPECIAL_MOUNTS.items():
@@ -71,15 +71,14 @@ class MountTable:
                 yield from ("--symlink", target, str(link))
         if not self.is_visible(cwd):
             yield from ("--dir", str(cwd))
-        for mount_point in (
-            Path("/"),
-            *(mount_point for mount_point, access in mounts.items() if access is MountAccess.HIDDEN),
-        ):
-            yield from ("--remount-ro", str(mount_point)) if mount_point.is_dir() else ()
+        yield from ("--remount-ro", "/")
+        for mount_point, access in mounts.items():
+            if access is MountAccess.HIDDEN and mount_point.is_dir():
+                yield from ("--remount-ro", str(mount_point))
         yield from ("--chdir", str(cwd))
 
     def _folders_to_pin(self) -> set[Path]:
-        """A mount point cannot be renamed, but a folder above it could, and be replaced."""
+        """Return the writable folders above mount points. Unless mounted too, they could be renamed and replaced."""
         above = {folder for mount_point in self._mounts for folder in mount_point.parents}
         return {folder for folder in above if self.access_to(folder) is MountAccess.WRITE}
 
@@ -93,7 +92,7 @@ class MountTable:
                 )
 
     def _resolve(self, path: Path) -> Path:
-        """The real path. The links on the way are noted."""
+        """Return the real path, and remember the symlinks on the way."""
         real, remaining, links = Path("/"), list(path.absolute().parts), 0
         while remaining:
             part = remaining.pop(0)

@@ -1,4 +1,4 @@
-"""What one server's sandbox holds."""
+"""Decides what one server's sandbox holds: its mounts, its environment and its network."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -33,14 +33,14 @@ _NETWORK_PATHS = (Path("/etc/resolv.conf"), Path("/etc/gai.conf"))
 
 class SandboxPlan(NamedTuple):
     options: Sequence[str]
-    """bubblewrap's."""
+    """The options for bubblewrap."""
     argv: Sequence[str]
     masked: Sequence[Path] = ()
     """The gateway's files that only a mount keeps from the server."""
 
 
 def plan_for(command: Command, sandbox: SandboxConfig, data_dir: Path, package_dir: Path | None) -> SandboxPlan:
-    """This reads the disk, and may ask a version manager for its interpreter."""
+    """Plan a server's sandbox. This blocks: it reads the disk, and may ask a version manager for its interpreter."""
     try:
         return _plan_for(command, sandbox, data_dir, package_dir)
     except OSError as error:
@@ -92,7 +92,7 @@ def _plan_for(command: Command, sandbox: SandboxConfig, data_dir: Path, package_
 
 
 def _environment(command: Command) -> dict[str, str]:
-    """The folders that the gateway's own variables name are not there."""
+    """Return the server's variables, without inherited ones that name folders which the sandbox lacks."""
     given = {
         name: value
         for name, value in environment_for(command).items()
@@ -102,6 +102,7 @@ def _environment(command: Command) -> dict[str, str]:
 
 
 def _mask_config(mounts: MountTable, config: Path) -> Iterator[Path]:
+    """Hide the config and make its lock files read-only. Yield the files that only a mount protects."""
     if mounts.is_visible(config) and config.exists():
         yield config
     if config.exists():

@@ -1,4 +1,4 @@
-"""Where a Python keeps the code that it can import. None of that code is run to find out."""
+"""Finds the code that a Python interpreter can import, without running any of it."""
 
 import ast
 import re
@@ -27,7 +27,7 @@ def venv_paths(venv: Path) -> Iterator[Path]:
 
 
 def site_paths(prefix: Path) -> Iterator[Path]:
-    """The site folders, and the code that their editable installs point at."""
+    """Yield the site-packages folders, and the code that their editable installs point at."""
     for site in prefix.glob("lib/py*/*-packages"):
         yield site
         for file in site.glob("*.pth"):
@@ -42,7 +42,7 @@ def site_paths(prefix: Path) -> Iterator[Path]:
 
 
 def importable_paths(folder: Path) -> Iterator[Path]:
-    """The folder is often a project's root, with its secrets and its history."""
+    """Yield only the Python code in a folder, which is often a project's root, with its secrets and history."""
     if folder.name in ("src", "site-packages"):
         yield folder
     else:

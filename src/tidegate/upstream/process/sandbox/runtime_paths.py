@@ -1,4 +1,4 @@
-"""Finding the runtime and the code of a command, so that its sandbox need list only data."""
+"""Finds the interpreter and the code of a command, so that its `sandbox` entry need list only data."""
 
 import os
 import re
@@ -35,11 +35,13 @@ _MAX_INTERPRETER_DEPTH = 4
 
 
 class RuntimePaths:
+    """The program that a command runs, and the paths that it needs to read in order to start."""
+
     def __init__(self, command: Command, cwd: Path, package_dir: Path | None) -> None:
         self.paths: list[Path] = []
-        """Not all of them exist."""
+        """The paths to mount. Some may not exist."""
         self.variables: dict[str, str] = {}
-        """What the server needs to find them."""
+        """The environment variables that the server needs to find them."""
         self._environment = environment_for(command)
         self._cwd = cwd
         self._package_dir = package_dir
@@ -48,7 +50,7 @@ class RuntimePaths:
         self._add_script(_interpreter_kind(self.program), command.args)
 
     def _locate(self, name: str) -> Path:
-        """A version manager's shim needs its whole installation, so what it starts is used."""
+        """Find a program. A version manager's shim needs its whole installation, so return what it starts."""
         program = self._cwd / find_program(name, self._environment)
         if not shutil.which(program):
             raise Unavailable(f"cannot start: {program} is missing, or is not a program")
@@ -84,7 +86,7 @@ class RuntimePaths:
     def _add_python(self, program: Path) -> None:
         if venv := python_paths.find_venv(program):
             self.paths += python_paths.venv_paths(venv)
-            if venv != self._package_dir:  # There, a path in a .pth file is the package's own wish.
+            if venv != self._package_dir:  # An installed package could name any path in its own .pth file.
                 self.paths += python_paths.site_paths(venv)
         else:
             user_base = Path(self._environment.get("HOME", "/"), ".local")
@@ -139,7 +141,7 @@ def _enclosing_modules(file: Path) -> list[Path]:
 
 
 def _node_project(script: Path) -> Iterator[Path]:
-    """Where Node looks for a script's imports, and for its kind of module."""
+    """Yield the places where Node looks for a script's imports, and for its module type."""
     if enclosing := _enclosing_modules(script):
         yield from enclosing
         return

@@ -1,7 +1,7 @@
-"""The seccomp filter, for the ways out that namespaces leave open.
+"""The seccomp filter, which closes the ways out that namespaces leave open.
 
-A Unix socket can be reached through any mount that holds it, even a read-only one, so the server
-may make none but connected pairs.
+A Unix socket can be reached through any mount that holds it, even a read-only one, so the server may make none but
+connected pairs.
 """
 
 import errno
@@ -32,6 +32,7 @@ _ALLOW, _DENY = 0x7FFF0000, 0x00050000 | errno.EPERM
 
 
 def seccomp_filter() -> bytes:
+    """Return the filter for this machine's architecture, as a compiled BPF program."""
     machine = ARCHITECTURES[platform.machine()]
     allow, deny = [_instruction(_RETURN, _ALLOW)], [_instruction(_RETURN, _DENY)]
 
