@@ -6,7 +6,7 @@ from benchmarks.workload import arguments_for
 from tidegate.config.storage_location import StorageLocation
 from tidegate.core.clock import new_id, timestamp
 from tidegate.core.wire.codec import encode
-from tidegate.security.audit.maintenance import open_audit
+from tidegate.security.audit.backends import open_audit
 from tidegate.security.audit.records import AuditEntry
 from tidegate.store.backends import open_database
 from tidegate.store.secret import load_secret

@@ -28,7 +28,7 @@ from tidegate.runtime.runtime import Runtime
 from tidegate.security.allowances import AllowanceStore
 from tidegate.security.approvals.gate import ApprovalGate
 from tidegate.security.approvals.store import ApprovalStore
-from tidegate.security.audit.maintenance import open_audit
+from tidegate.security.audit.backends import open_audit
 from tidegate.security.audit.writer import admin_entry
 from tidegate.security.filters.chain import GatewaySecrets
 from tidegate.security.guards.access import BlockList

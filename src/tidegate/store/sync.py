@@ -69,7 +69,10 @@ class CacheSync:
 
     @asynccontextmanager
     async def polling(self, loaders: Sequence[CacheLoader], commit_marker: Callable[[], object]) -> AsyncIterator[None]:
-        """`commits` changes with each commit that matters, and is cheaper than a query."""
+        """Run the loaders now, and then in the background for the length of the block.
+
+        `commit_marker` must change with each commit that matters, and be cheaper than a query.
+        """
         self._loaders = loaders
         await self.refresh()
         stopping = asyncio.Event()

@@ -32,7 +32,7 @@ class AdminContext(NamedTuple):
 def run_admin(
     storage: StorageLocation, action: Callable[[AdminContext], Awaitable[T]], *, changes_secret: bool = False
 ) -> T:
-    from tidegate.security.audit.maintenance import open_audit
+    from tidegate.security.audit.backends import open_audit
     from tidegate.store.backends import open_database
     from tidegate.store.secret import load_secret
 

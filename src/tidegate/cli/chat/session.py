@@ -1,9 +1,9 @@
 """A chat from start to end: at a terminal, or for one prompt."""
 
 import asyncio
-import signal
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from tidegate.api.client import GatewayClient
@@ -19,6 +19,7 @@ from tidegate.cli.chat.provider import ModelClient, ModelEndpoint
 from tidegate.cli.chat.questions import QuestionPrompter
 from tidegate.cli.chat.terminal import ChatTerminal
 from tidegate.core.errors import UserError
+from tidegate.core.platform.signals import on_interrupt
 from tidegate.core.text import pluralize
 
 
@@ -73,12 +74,12 @@ class ChatSession:
         tools_summary = "a search of the tools" if conversation.use_search else pluralize(len(tools), "tool")
         model = self._model_client.endpoint.model
         self.terminal.print_lines(f"{model}, with {tools_summary}. /help lists the commands, and Ctrl-D leaves.")
-        loop, repl_task, keep_going = asyncio.get_running_loop(), asyncio.current_task(), True
+        repl_task, keep_going = asyncio.current_task(), True
         assert repl_task
         while keep_going:
             turn = asyncio.create_task(self._run_turn(conversation, commands))
             # A second Ctrl-C must not cut short what the first one is tidying up.
-            loop.add_signal_handler(signal.SIGINT, _cancel_once, turn)
+            on_interrupt(partial(_cancel_once, turn))
             try:
                 keep_going = await turn
             except asyncio.CancelledError:

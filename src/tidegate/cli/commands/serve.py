@@ -17,6 +17,7 @@ from tidegate.cli.terminal import enable_json_logs, eprint, json_logs_enabled
 from tidegate.config import Config, data_directory, find_config
 from tidegate.core.errors import UserError
 from tidegate.core.hosts import is_loopback
+from tidegate.core.platform.sockets import sockets_for_workers
 from tidegate.core.principal import OWNER
 from tidegate.core.text import pluralize
 from tidegate.runtime.serving import signals
@@ -119,7 +120,7 @@ def run_gateway(
     with bind(host, port) as sock:
         if workers == 1:
             return run_process(config, sock)
-        from tidegate.runtime.serving.workers.supervisor import WorkerSupervisor, sockets_for_workers
+        from tidegate.runtime.serving.workers.supervisor import WorkerSupervisor
 
         return WorkerSupervisor(config, read_for_this_host, sockets_for_workers(sock, workers), run_process).run()
 

@@ -18,6 +18,7 @@ from tidegate.config.editing.yaml import to_flow_style
 from tidegate.config.loader import is_native_config, parse_config
 from tidegate.config.locations import user_config_path
 from tidegate.core.errors import UserError
+from tidegate.core.platform.files import has_write_bit
 from tidegate.core.text import printable
 
 _REWRITES_FILE_REASON = "writes this file anew by itself, and may drop keys that it does not know"
@@ -123,5 +124,4 @@ def _check_config_loads(path: Path, text: str, edited: str) -> None:
 def _is_writable(path: Path) -> bool:
     target = Path(os.path.realpath(path))
     # The mode counts even for root, as it says that the file is not meant to be edited.
-    has_write_bit = bool(target.stat().st_mode & 0o222)
-    return has_write_bit and os.access(target, os.W_OK) and os.access(target.parent, os.W_OK)
+    return has_write_bit(target) and os.access(target, os.W_OK) and os.access(target.parent, os.W_OK)

@@ -62,12 +62,21 @@ def is_open_to_others(path: Path) -> bool:
     return bool(path.stat().st_mode & 0o077)
 
 
+def has_write_bit(path: Path) -> bool:
+    """Whether the mode lets anyone write. Unlike `os.access`, this gives root the same answer as other users."""
+    return bool(path.stat().st_mode & 0o222)
+
+
 def is_world_writable(path: Path) -> bool:
     return bool(path.stat().st_mode & stat.S_IWOTH)
 
 
 def is_owned_by_this_user(path: Path) -> bool:
     return path.stat().st_uid == os.geteuid()
+
+
+def link_and_target_share_owner(link: Path) -> bool:
+    return link.stat().st_uid == link.lstat().st_uid
 
 
 def map_shared_memory(path: Path, content: bytes) -> mmap.mmap:

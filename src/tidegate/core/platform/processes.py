@@ -1,21 +1,25 @@
 """Starting and stopping child processes.
 
-Each child leads a process group of its own, whose id is its pid, so that all that it starts can be stopped with it.
+A child that runs another program leads its own process group, so that all that it starts can be stopped with it.
 """
 
 import asyncio
+import getpass
 import os
 import signal
 import subprocess
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from subprocess import DEVNULL, PIPE
-from typing import IO
+from typing import IO, TYPE_CHECKING
 
 from tidegate.core.platform import watchdog
 from tidegate.core.platform.watchdog import GRACE_SECONDS, signal_group
+
+if TYPE_CHECKING:
+    from multiprocessing.process import BaseProcess
 
 Process = subprocess.Popen[bytes]
 
@@ -111,6 +115,20 @@ def start_daemon(argv: list[str], env: Mapping[str, str], cwd: Path, stderr: IO[
         env=env,
         start_new_session=True,
     )
+
+
+def prepare_fork(target: Callable[[], None]) -> "BaseProcess":
+    """Return a process that forks this one and runs `target` when it is started. It stays in this process's group."""
+    import multiprocessing  # It is slow to import, and only a gateway with workers needs it.
+
+    return multiprocessing.get_context("fork").Process(target=target)
+
+
+def login_name() -> str:
+    """Return the name of this process's user, or the numeric id if it has none, as is common in a container."""
+    with suppress(KeyError, OSError):
+        return getpass.getuser()
+    return str(os.getuid())
 
 
 def kill_group(pid: int) -> None:

@@ -1,14 +1,16 @@
-"""Local (Unix domain) sockets, which only this user's processes can reach."""
+"""Local (Unix domain) sockets, which only this user can reach, and one port shared by several processes."""
 
 import asyncio
 import socket
+import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 
 @contextmanager
-def private_listener(name: str, backlog: int) -> Iterator[socket.socket]:
+def private_listener(name: str, backlog: int | None = None) -> Iterator[socket.socket]:
     """Listen on a local socket in a new private folder, which is removed afterwards.
 
     The folder is in /tmp because a socket's path is limited to about 100 bytes, which a data folder's may exceed.
@@ -32,6 +34,21 @@ async def connect_local(path: str) -> socket.socket:
     return sock
 
 
+async def open_local_stream(path: Path) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+    return await asyncio.open_unix_connection(path)
+
+
 async def attach_protocol(sock: socket.socket, protocol: asyncio.Protocol) -> None:
     """Hand a connected local socket to an asyncio protocol."""
     await asyncio.get_running_loop().create_unix_connection(lambda: protocol, sock=sock)
+
+
+def sockets_for_workers(sock: socket.socket, count: int) -> list[socket.socket]:
+    """Return a listening socket for each worker. If all shared one, the first would accept nearly every connection."""
+    if sys.platform != "linux":  # Elsewhere, a reused port does not spread its connections.
+        return [sock] * count
+    address, family = sock.getsockname(), sock.family
+    sock.close()  # It has shown that no other gateway has the port, which these would join.
+    return [
+        socket.create_server(address, family=family, backlog=socket.SOMAXCONN, reuse_port=True) for _ in range(count)
+    ]

@@ -1,12 +1,9 @@
 """What makes a running gateway answer to `status`, `reload` and `stop`, SIGHUP and `--watch`."""
 
 import asyncio
-import getpass
 import os
-import signal
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -15,6 +12,8 @@ from tidegate.config import Config
 from tidegate.config.storage_location import StorageLocation, write_pointer_file
 from tidegate.core.clock import timestamp
 from tidegate.core.errors import UserError
+from tidegate.core.platform.processes import login_name
+from tidegate.core.platform.signals import on_reload_signal, request_stop
 from tidegate.core.version import __version__
 from tidegate.core.wire.codec import Object
 from tidegate.runtime.serving import logs
@@ -29,9 +28,7 @@ _WATCH_INTERVAL = 0.3
 
 def os_user() -> str:
     """Who acts from a terminal, as the audit names them."""
-    with suppress(KeyError, OSError):
-        return f"os:{getpass.getuser()}"
-    return f"os:{os.getuid()}"
+    return f"os:{login_name()}"
 
 
 class ControlServer:
@@ -45,7 +42,7 @@ class ControlServer:
         is_on_demand: bool = False,
         stop: Callable[[], None] | None = None,
     ) -> None:
-        self._stop = stop or partial(signal.raise_signal, signal.SIGTERM)
+        self._stop = stop or request_stop
         self._socket = socket
         self._is_on_demand = is_on_demand
         self._runtime = runtime
@@ -62,8 +59,7 @@ class ControlServer:
         write_pointer_file(StorageLocation(data, config.database), config.path)
         event_log.info("Started.", extra={"fields": {"url": self._url, "version": __version__}})
         await runtime.record("start", os_user(), version=__version__, config=config.digest)
-        loop = asyncio.get_running_loop()
-        loop.add_signal_handler(signal.SIGHUP, lambda: runtime.background.spawn(self._try_reload()))
+        on_reload_signal(lambda: runtime.background.spawn(self._try_reload()))
         if watch and config.path:
             runtime.background.spawn(self._watch(config.path))
         try:

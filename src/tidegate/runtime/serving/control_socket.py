@@ -2,12 +2,13 @@
 
 import asyncio
 import os
-import tempfile
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 from tidegate.core.errors import UserError
+from tidegate.core.platform.files import link_and_target_share_owner, make_private_folder
+from tidegate.core.platform.sockets import open_local_stream, private_listener
 from tidegate.core.wire import jsonrpc
 from tidegate.core.wire.codec import Object, encode
 
@@ -28,12 +29,11 @@ async def serve_control_socket(data_dir: Path, handler: Callable[[Object], Await
         writer.close()
 
     link = data_dir / _SOCKET_DIR / str(os.getpid())
-    link.parent.mkdir(mode=0o700, exist_ok=True)
-    # A socket's path is limited to about 100 bytes, which a data folder's may exceed.
-    with tempfile.TemporaryDirectory(prefix="tidegate-", dir="/tmp") as private:
-        server = await asyncio.start_unix_server(serve, path := Path(private, "control"))
+    make_private_folder(link.parent, parents=False)
+    with private_listener("control") as sock:
+        server = await asyncio.start_server(serve, sock=sock.dup())
         link.unlink(missing_ok=True)
-        link.symlink_to(path)
+        link.symlink_to(sock.getsockname())
         try:
             yield
         finally:
@@ -50,10 +50,10 @@ async def broadcast_command(data_dir: Path, command: Object) -> list[Object]:
     answers = []
     for link in sorted((data_dir / _SOCKET_DIR).glob("*")):
         try:
-            if link.stat().st_uid != link.lstat().st_uid:
+            if not link_and_target_share_owner(link):
                 continue  # After a reboot, anyone can take the name that the link leads to.
             async with asyncio.timeout(_RESPONSE_TIMEOUT):
-                reader, writer = await asyncio.open_unix_connection(link.readlink())
+                reader, writer = await open_local_stream(link.readlink())
                 writer.write(encode(command) + b"\n")
                 answer = await reader.read()
                 writer.close()

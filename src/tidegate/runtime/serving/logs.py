@@ -7,6 +7,7 @@ from logging.handlers import RotatingFileHandler
 from pathlib import Path
 
 from tidegate.core.clock import timestamp
+from tidegate.core.platform.files import make_private_file
 from tidegate.core.text import redact
 
 FILE_NAME = "gateway.log"
@@ -38,7 +39,7 @@ def redact_secrets(text: str) -> str:
 
 
 def start_file_log(data: Path) -> None:
-    (data / FILE_NAME).touch(mode=0o600)
+    make_private_file(data / FILE_NAME)
     handler = RotatingFileHandler(data / FILE_NAME, maxBytes=_MAX_BYTES, backupCount=1, delay=True)
     handler.setFormatter(JsonFormatter())
     logging.getLogger().addHandler(handler)

@@ -1,19 +1,16 @@
 """Running a command's coroutine so that a signal ends it tidily."""
 
 import asyncio
-import resource
-import signal
 from collections.abc import Coroutine
 from contextlib import suppress
 from typing import Any, TypeVar
 
 import typer
-import uvloop
+
+from tidegate.core.platform.descriptors import raise_open_file_limit
+from tidegate.core.platform.signals import on_stop_signal, run_event_loop
 
 T = TypeVar("T")
-
-_MAX_OPEN_FILES = 65_536
-_SIGNALS = signal.SIGINT, signal.SIGTERM
 
 
 def run_async(coro: Coroutine[Any, Any, T], *, is_service: bool = False, ignore_second_signal: bool = False) -> T:
@@ -21,15 +18,8 @@ def run_async(coro: Coroutine[Any, Any, T], *, is_service: bool = False, ignore_
 
     A second one cuts the tidying short, unless it `is_patient`.
     """
-    _raise_file_limit()
-    handlers = {number: signal.getsignal(number) for number in _SIGNALS}
-    try:
-        return uvloop.run(_run_until_signal(coro, is_service, ignore_second_signal))
-    finally:
-        # uvloop leaves its own in place, which would swallow Ctrl-C at a later prompt.
-        if not is_service:
-            for number, handler in handlers.items():
-                signal.signal(number, handler)
+    raise_open_file_limit()
+    return run_event_loop(_run_until_signal(coro, is_service, ignore_second_signal), restore_handlers=not is_service)
 
 
 async def _run_until_signal(coro: Coroutine[Any, Any, T], is_service: bool, ignore_second_signal: bool) -> T:
@@ -41,16 +31,7 @@ async def _run_until_signal(coro: Coroutine[Any, Any, T], is_service: bool, igno
             task.cancel()
         received.append(number)
 
-    for number in _SIGNALS:
-        asyncio.get_running_loop().add_signal_handler(number, stop, number)
+    on_stop_signal(stop)
     with suppress(asyncio.CancelledError):
         return await task
     raise typer.Exit(0 if is_service else 128 + received[0])
-
-
-def _raise_file_limit() -> None:
-    """Each stream and each pipe is an open file, and the usual soft limit is 256 or 1,024."""
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    limit = _MAX_OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, _MAX_OPEN_FILES)
-    with suppress(ValueError):
-        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, limit), hard))

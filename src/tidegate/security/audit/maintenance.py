@@ -4,8 +4,8 @@ import asyncio
 import logging
 import time
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Callable
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from collections.abc import Callable
+from typing import NamedTuple
 
 import msgspec
 
@@ -18,9 +18,7 @@ from tidegate.security.audit.checkpoints import Checkpoint, CheckpointSigner
 from tidegate.security.audit.store import AuditStore
 from tidegate.security.audit.verify import BrokenChain, last_pruned_checkpoint, verify_stored
 from tidegate.security.audit.writer import AuditWriter, admin_entry
-from tidegate.store.database import Database
 from tidegate.store.secret import Secret
-from tidegate.store.sqlite.database import SqliteDatabase
 
 log = logging.getLogger(__name__)
 
@@ -31,17 +29,22 @@ PRUNE_INTERVAL = 3600.0
 _PRUNE_BATCH_SIZE = 2_000
 
 
+class MaintenanceOptions(NamedTuple):
+    secret: Secret
+    get_config: Callable[[], AuditConfig]
+    takes_over: bool
+    """Whether it may sign a chain that another secret has signed. A command run with the wrong secret must not."""
+
+
 class AuditMaintenance(ABC):
     """The maintenance that both databases share. A subclass says how records are saved, and where the head is kept."""
 
     _save_interval = SAVE_INTERVAL
 
-    def __init__(self, audit_writer: AuditWriter, audit_store: AuditStore, signer: CheckpointSigner) -> None:
+    def __init__(self, audit_writer: AuditWriter, audit_store: AuditStore, options: MaintenanceOptions) -> None:
         self.audit_writer = audit_writer
-        self.signer = signer
-        self.get_config: Callable[[], AuditConfig] = AuditConfig
-        self.is_rotating_secret = False
-        """Whether it signs after another secret has. A command that forgot its own must not."""
+        self.signer = CheckpointSigner(options.secret)
+        self._options = options
         self._audit_store = audit_store
         self._checkpointed_at = time.monotonic()
         self._pruned_at = -PRUNE_INTERVAL
@@ -60,13 +63,14 @@ class AuditMaintenance(ABC):
     def _chain_end(self) -> tuple[int, str]: ...
 
     async def run(self, stopping: asyncio.Event) -> None:
+        """Save and prune until `stopping` is set, and then save once more. A failure is logged, and tried again."""
         is_last = False
         while not is_last:
             await wait_until_set(stopping, self._save_interval)
             is_last = stopping.is_set()
             try:
                 await self._save(is_last=is_last)
-                retention = self.get_config().retention
+                retention = self._options.get_config().retention
                 if not is_last and retention and time.monotonic() > self._pruned_at + PRUNE_INTERVAL:
                     self._pruned_at = time.monotonic()
                     await self.prune(timestamp(max(time.time() - retention, 0)), None)
@@ -107,7 +111,7 @@ class AuditMaintenance(ABC):
 
     def _check_signing_key(self) -> None:
         trusted = self.signer.trusted_keys
-        if not self.is_rotating_secret and any(head.key not in trusted for head in self._heads()):
+        if not self._options.takes_over and any(head.key not in trusted for head in self._heads()):
             raise UserError("The audit is signed under another secret. Set TIDEGATE_SECRET to that.")
 
     def _verify_up_to(self, up_to: int) -> None:
@@ -133,43 +137,6 @@ class AuditMaintenance(ABC):
     def _store_checkpoint(self, checkpoint: Checkpoint) -> None:
         with self._audit_store.transaction(writes=True):
             self._audit_store.add_checkpoint(msgspec.structs.astuple(checkpoint))
-        if path := self.get_config().checkpoints:
+        if path := self._options.get_config().checkpoints:
             with path.open("ab") as file:
                 file.write(encode(checkpoint) + b"\n")
-
-
-@asynccontextmanager
-async def open_audit(
-    database: Database,
-    secret: Secret,
-    get_config: Callable[[], AuditConfig] = AuditConfig,
-    *,
-    changes_secret: bool = False,
-    takes_over: bool = False,
-) -> AsyncIterator[AuditMaintenance]:
-    changes_secret = changes_secret and secret.previous is not None
-    async with _open_maintenance(database, secret, changes_secret) as audit_maintenance:
-        audit_maintenance.get_config, stopping = get_config, asyncio.Event()
-        audit_maintenance.is_rotating_secret = changes_secret or takes_over
-        task = asyncio.create_task(audit_maintenance.run(stopping))
-        try:
-            yield audit_maintenance
-        finally:
-            await audit_maintenance.audit_writer.drain()
-            stopping.set()
-            await task
-
-
-def _open_maintenance(
-    database: Database, secret: Secret, changes_secret: bool
-) -> AbstractAsyncContextManager[AuditMaintenance]:
-    if isinstance(database, SqliteDatabase):
-        from tidegate.security.audit.sqlite import maintenance as sqlite
-
-        return sqlite.open_maintenance(database.path, secret)
-
-    from tidegate.security.audit.postgres import maintenance as postgres
-    from tidegate.store.postgres.database import PostgresDatabase
-
-    assert isinstance(database, PostgresDatabase)
-    return postgres.open_maintenance(database, secret, changes_secret=changes_secret)

@@ -3,14 +3,13 @@
 import asyncio
 import re
 import signal
-import subprocess
 from collections.abc import Callable, Mapping
 from typing import IO, cast
 
 from tidegate.config.addresses import Command
 from tidegate.core.net.backpressure import FLOOD_MIN_BYTES, pause_if_flooded, pause_reading
 from tidegate.core.platform.descriptors import has_unread_bytes
-from tidegate.core.platform.processes import wait_for_exit
+from tidegate.core.platform.processes import Process, wait_for_exit
 from tidegate.core.tasks import TaskSet, wait_until_set
 from tidegate.core.wire.codec import Object, encode
 from tidegate.core.wire.lines import LineSplitter, Overlong
@@ -34,7 +33,7 @@ class StdioTransport(DuplexTransport):
         self._receiver = receiver
         self._lines = LineSplitter(max_message, self._on_overlong_line)
         self._stdout_closed = asyncio.Event()
-        self._process: subprocess.Popen[bytes] | None = None
+        self._process: Process | None = None
         self._pipes: list[asyncio.BaseTransport] = []
         self._background = TaskSet()
 
@@ -105,7 +104,7 @@ class StdioTransport(DuplexTransport):
         self._output.write_stdout_noise(line.removesuffix(response))
         return True
 
-    async def _report_exit(self, process: subprocess.Popen[bytes]) -> None:
+    async def _report_exit(self, process: Process) -> None:
         # A child of the server can hold the pipe open after the server has died.
         while process.poll() is None and not self._stdout_closed.is_set():
             await wait_until_set(self._stdout_closed, _EXIT_POLL_INTERVAL)

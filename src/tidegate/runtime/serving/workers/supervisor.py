@@ -4,9 +4,7 @@ It has no event loop, so that it can fork at any time.
 """
 
 import gc
-import multiprocessing
 import selectors
-import signal
 import socket
 import sys
 import time
@@ -22,6 +20,8 @@ import typer
 from tidegate.cli.terminal import eprint
 from tidegate.config import Config
 from tidegate.core.errors import UserError
+from tidegate.core.platform.processes import prepare_fork
+from tidegate.core.platform.signals import SignalQueue, detach_signal_queue
 from tidegate.runtime.serving.workers.supervisor_channel import SupervisorChannel
 from tidegate.runtime.serving.workers.worker import Worker
 from tidegate.runtime.serving.workers.worker_channel import WorkerBroker, WorkerChannel
@@ -59,27 +59,21 @@ class WorkerSupervisor:
         self._selector = selectors.PollSelector()
         self._children: dict[int, _WorkerProcess] = {}
         self._forked_at: dict[int, float] = {}
-        self._signals: list[int] = []
         self._has_served = False
         self._pinged_at = 0.0
         self._stop_deadline: float | None = None
 
     def run(self) -> None:
-        wakeup_reader, wakeup_writer = socket.socketpair()
-        wakeup_writer.setblocking(False)
-        self._selector.register(wakeup_reader, selectors.EVENT_READ, partial(wakeup_reader.recv, 4096))
-        signal.set_wakeup_fd(wakeup_writer.fileno())
-        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGCHLD):
-            signal.signal(number, lambda number, _: self._signals.append(number))
+        signals = SignalQueue()
+        self._selector.register(signals.wakeup, selectors.EVENT_READ, partial(signals.wakeup.recv, 4096))
         gc.freeze()  # Or the collector would make each worker copy the pages that they share.
         self._fork(0)
         while self._children or self._stop_deadline is None:
             for key, _ in self._selector.select(_POLL_INTERVAL):
                 key.data()
-            while self._signals:
-                self._handle_signal(self._signals.pop(0))
+            signals.dispatch(self._on_stop_signal, lambda: self._reload(list(self._children.values())))
             self._reap_and_respawn()
-        signal.set_wakeup_fd(-1)
+        detach_signal_queue()
 
     def _reap_and_respawn(self) -> None:
         now = time.monotonic()
@@ -114,15 +108,14 @@ class WorkerSupervisor:
     def _fork(self, number: int) -> None:
         parent_end, child_end = socket.socketpair()
         channel = WorkerChannel(parent_end, self._selector, lambda message: self._handle_message(child, *message))
-        process = multiprocessing.get_context("fork").Process(target=self._run_worker, args=(number, child_end))
+        process = prepare_fork(partial(self._run_worker, number, child_end))
         child = self._children[number] = _WorkerProcess(process, channel)
         self._forked_at[number] = time.monotonic()
         with child_end:
             process.start()
 
     def _run_worker(self, number: int, ipc_socket: socket.socket) -> None:
-        signal.set_wakeup_fd(-1)
-        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        detach_signal_queue()
         listener = self._sockets[number]
         for other in [*self._sockets, *(child.channel.socket for child in self._children.values())]:
             if other is not listener:
@@ -139,12 +132,10 @@ class WorkerSupervisor:
         except typer.Exit as stop:
             sys.exit(stop.exit_code)
 
-    def _handle_signal(self, number: int) -> None:
-        if number == signal.SIGHUP:
-            self._reload(list(self._children.values()))
-        elif number != signal.SIGCHLD and self._stop_deadline:
+    def _on_stop_signal(self) -> None:
+        if self._stop_deadline:
             self._stop_deadline = time.monotonic()
-        elif number != signal.SIGCHLD:
+        else:
             self._stop()
 
     def _handle_message(self, child: _WorkerProcess, kind: str, request_id: int, body: Any) -> None:
@@ -172,7 +163,7 @@ class WorkerSupervisor:
         for child in children:
             child.must_reload = not child.is_serving
             if child.is_serving:
-                child.channel.send("signal", int(signal.SIGHUP))
+                child.channel.send("signal", "reload")
 
     def _adopt_config(self, digest: str) -> None:
         with suppress(UserError):
@@ -184,15 +175,4 @@ class WorkerSupervisor:
         for sock in self._sockets:
             sock.close()
         for child in self._children.values():
-            child.channel.send("signal", int(signal.SIGTERM))
-
-
-def sockets_for_workers(sock: socket.socket, count: int) -> list[socket.socket]:
-    """A socket for each worker. Of several that wait on one, the first would take nearly all."""
-    if sys.platform != "linux":  # Elsewhere, a reused port does not spread its connections.
-        return [sock] * count
-    address, family = sock.getsockname(), sock.family
-    sock.close()  # It has shown that no other gateway has the port, which these would join.
-    return [
-        socket.create_server(address, family=family, backlog=socket.SOMAXCONN, reuse_port=True) for _ in range(count)
-    ]
+            child.channel.send("signal", "stop")

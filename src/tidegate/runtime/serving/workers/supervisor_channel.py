@@ -2,13 +2,13 @@
 
 import asyncio
 import itertools
-import signal
 import socket
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import Any, NoReturn
 
 from tidegate.config.units import Rate
+from tidegate.core.platform.signals import request_reload, request_stop
 from tidegate.core.tasks import TaskSet
 from tidegate.core.wire import jsonrpc
 from tidegate.core.wire.codec import encode
@@ -87,7 +87,7 @@ class SupervisorChannel:
         # The supervisor was killed, and nobody else would stop this worker.
         self._writer.close()
         self._closed.set()
-        signal.raise_signal(signal.SIGTERM)
+        request_stop()
 
     def _handle_message(self, kind: str | int, body: Any = None) -> None:
         if isinstance(kind, int):
@@ -99,5 +99,7 @@ class SupervisorChannel:
             self.notify("pong")
         elif kind == "all are ready":
             self.all_ready.set()
+        elif kind == "signal" and body == "reload":
+            request_reload()
         elif kind == "signal":
-            signal.raise_signal(body)
+            request_stop()

@@ -12,8 +12,8 @@ from msgspec.structs import astuple
 
 from tidegate.core.errors import UserError
 from tidegate.core.wire.codec import decode
-from tidegate.security.audit.checkpoints import Checkpoint, CheckpointSigner
-from tidegate.security.audit.maintenance import CHECKPOINT_INTERVAL, AuditMaintenance
+from tidegate.security.audit.checkpoints import Checkpoint
+from tidegate.security.audit.maintenance import CHECKPOINT_INTERVAL, AuditMaintenance, MaintenanceOptions
 from tidegate.security.audit.postgres.store import PostgresAuditStore
 from tidegate.security.audit.postgres.writer import PostgresAuditWriter, inbox_mac, inbox_mac_key
 from tidegate.security.audit.records import GENESIS_HASH, chain_entries
@@ -21,7 +21,6 @@ from tidegate.security.audit.store import Row
 from tidegate.security.audit.writer import admin_entry
 from tidegate.store.errors import DatabaseError, secret_mismatch_error
 from tidegate.store.postgres.database import PostgresDatabase
-from tidegate.store.secret import Secret
 
 log = logging.getLogger(__name__)
 
@@ -35,9 +34,11 @@ class PostgresAuditMaintenance(AuditMaintenance):
     _audit_store: PostgresAuditStore
     _save_interval = 0.2
 
-    def __init__(self, audit_writer: PostgresAuditWriter, audit_store: PostgresAuditStore, secret: Secret) -> None:
-        super().__init__(audit_writer, audit_store, CheckpointSigner(secret))
-        self._mac_keys = [inbox_mac_key(known) for known in (secret, secret.previous) if known]
+    def __init__(
+        self, audit_writer: PostgresAuditWriter, audit_store: PostgresAuditStore, options: MaintenanceOptions
+    ) -> None:
+        super().__init__(audit_writer, audit_store, options)
+        self._mac_keys = [inbox_mac_key(known) for known in (options.secret, options.secret.previous) if known]
         self._trusted_head: Checkpoint | None = None
         """The newest head that this process has signed or checked."""
         self._checkpointed_head: Checkpoint | None = None
@@ -148,15 +149,15 @@ class PostgresAuditMaintenance(AuditMaintenance):
 
 @asynccontextmanager
 async def open_maintenance(
-    database: PostgresDatabase, secret: Secret, *, changes_secret: bool
+    database: PostgresDatabase, options: MaintenanceOptions, *, changes_secret: bool
 ) -> AsyncIterator[AuditMaintenance]:
     """Open the audit. The secret can be changed only while no gateway is running."""
     if changes_secret and await database.change_signal.other_gateways():
         raise UserError("A gateway is running. Stop every replica before changing the secret.")
     audit_store = PostgresAuditStore(database.address)
     try:
-        audit_maintenance = PostgresAuditMaintenance(PostgresAuditWriter(database, secret), audit_store, secret)
-        await asyncio.to_thread(audit_maintenance.initialize, changes_secret=changes_secret)
-        yield audit_maintenance
+        maintenance = PostgresAuditMaintenance(PostgresAuditWriter(database, options.secret), audit_store, options)
+        await asyncio.to_thread(maintenance.initialize, changes_secret=changes_secret)
+        yield maintenance
     finally:
         await asyncio.to_thread(audit_store.close)

@@ -7,12 +7,11 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing, suppress
 from pathlib import Path
 
-from tidegate.security.audit.checkpoints import HEAD_FILE, Checkpoint, CheckpointSigner, read_head, write_head
-from tidegate.security.audit.maintenance import CHECKPOINT_INTERVAL, AuditMaintenance
+from tidegate.security.audit.checkpoints import HEAD_FILE, Checkpoint, read_head, write_head
+from tidegate.security.audit.maintenance import CHECKPOINT_INTERVAL, AuditMaintenance, MaintenanceOptions
 from tidegate.security.audit.sqlite.store import SqliteAuditStore
 from tidegate.security.audit.writer import SqliteAuditWriter
 from tidegate.store.errors import DatabaseError
-from tidegate.store.secret import Secret
 
 log = logging.getLogger(__name__)
 
@@ -31,9 +30,9 @@ class SqliteAuditMaintenance(AuditMaintenance):
     _audit_store: SqliteAuditStore
 
     def __init__(
-        self, audit_writer: SqliteAuditWriter, audit_store: SqliteAuditStore, signer: CheckpointSigner, folder: Path
+        self, audit_writer: SqliteAuditWriter, audit_store: SqliteAuditStore, options: MaintenanceOptions, folder: Path
     ) -> None:
-        super().__init__(audit_writer, audit_store, signer)
+        super().__init__(audit_writer, audit_store, options)
         self._folder = folder
         self._saved_head = self._checkpointed_head = audit_writer.head
         self._probes = 0
@@ -89,7 +88,7 @@ class SqliteAuditMaintenance(AuditMaintenance):
             if not self._has_warned:
                 log.warning(_SECRET_MISMATCH_WARNING, current.key)
             self._has_warned = True
-            if not self.is_rotating_secret:
+            if not self._options.takes_over:
                 return False
         if current is None or current.seq < checkpoint.seq:
             write_head(self._folder, checkpoint)
@@ -97,7 +96,7 @@ class SqliteAuditMaintenance(AuditMaintenance):
 
 
 @asynccontextmanager
-async def open_maintenance(database: Path, secret: Secret) -> AsyncIterator[AuditMaintenance]:
+async def open_maintenance(database: Path, options: MaintenanceOptions) -> AsyncIterator[AuditMaintenance]:
     """Open the audit with two connections: one for the event loop, and one for threads."""
     with (
         closing(SqliteAuditStore(database, blocking=False)) as nonblocking_store,
@@ -105,8 +104,6 @@ async def open_maintenance(database: Path, secret: Secret) -> AsyncIterator[Audi
     ):
         head = read_head(database.parent)
         audit_writer = SqliteAuditWriter(nonblocking_store, (head.seq, head.hash) if head else None)
-        audit_maintenance = SqliteAuditMaintenance(
-            audit_writer, blocking_store, CheckpointSigner(secret), database.parent
-        )
-        audit_maintenance.sign_empty_chain()
-        yield audit_maintenance
+        maintenance = SqliteAuditMaintenance(audit_writer, blocking_store, options, database.parent)
+        maintenance.sign_empty_chain()
+        yield maintenance
