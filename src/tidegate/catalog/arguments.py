@@ -1,4 +1,4 @@
-"""Checking a call's arguments against the server's own schema, at a bounded cost.
+"""Validation of a call's arguments against the server's own schema, at a bounded cost.
 
 Whatever cannot be decided within the bounds is left to the server.
 """
@@ -20,7 +20,7 @@ from tidegate.core.wire.codec import Object, encode, is_deeper
 
 MAX_STEPS = 20_000
 MAX_DIGITS = 2_000
-# A schema is compiled on the event loop: a thread is no help, as the compiler holds Python's lock.
+# A schema is compiled on the event loop. A thread would not help, because the compiler holds the GIL.
 MAX_COMPILED_BYTES = 100_000
 MAX_COMPILED_SUBSCHEMAS = 1_000
 MAX_PATTERN_COST = 20_000
@@ -33,7 +33,10 @@ GENERIC_ERROR = "The arguments do not match the tool's input schema."
 
 
 class ArgumentChecker:
-    """Refuses what the schema refuses. Its messages call properties by their `listed` names."""
+    """Validates arguments against one input schema, which is compiled on first use.
+
+    Error messages use `listed_names` for the properties that clients know under another name than the server does.
+    """
 
     def __init__(self, input_schema: Any, listed_names: Mapping[str, str] | None = None) -> None:
         self._listed_names = listed_names or {}
@@ -42,14 +45,17 @@ class ArgumentChecker:
         self._is_small = not is_deeper(schema, MAX_DEPTH) and len(encode(schema)) <= MAX_COMPILED_BYTES
 
     def is_valid(self, arguments: Object) -> bool | None:
-        """None where a full check is impossible or too costly, and a lesser one finds nothing."""
+        """Return whether the arguments are valid, or None if that is unknown.
+
+        It is unknown when the full check is impossible or too costly, and the fallback check finds nothing.
+        """
         if not (check := self._select_check(arguments)):
             return None
         verdict = check.is_valid(arguments)
         return None if verdict and not check.is_full else verdict
 
     def error_message(self, arguments: Object, *, needs_types: bool = False) -> str | None:
-        """What is wrong with the arguments, in words for the model. None if they may be sent."""
+        """Describe for the model what is wrong with the arguments. Return None if they may be sent."""
         check = self._select_check(arguments)
         if not check or check.accepts(arguments):
             return None
@@ -60,12 +66,13 @@ class ArgumentChecker:
         return self._explain(check, arguments, needs_types)
 
     def coerce(self, arguments: Object, priority_keys: Set[str] = frozenset()) -> Object:
-        """Without a model's usual slips. The same object if there are none."""
+        """Correct a model's usual type mistakes, such as "5" for 5. Return the same object if there are none."""
         return coercion.coerce_arguments(
             self._validation_schema or self._fallback_check.schema, arguments, priority_keys
         )
 
     def undeclared_keys(self, arguments: Object) -> Iterator[str]:
+        """Yield the keys, at any depth of the arguments, that the schema does not declare in that place."""
         root = positions.SchemaPosition([self._validation_schema or self._fallback_check.schema])
         return positions.undeclared_keys(arguments, root)
 
@@ -107,7 +114,7 @@ class ArgumentChecker:
 
 
 class LenientChecker(ArgumentChecker):
-    """Refuses only what the server is certain to refuse, which is less than its schema says.
+    """A checker that refuses only what the server is certain to refuse, which is less than its schema says.
 
     With `needs_types`, it also refuses a value that the server might convert to another type.
     """
@@ -115,7 +122,7 @@ class LenientChecker(ArgumentChecker):
     def _explain(self, check: "_SchemaCheck", arguments: Object, needs_types: bool) -> str | None:
         if needs_types and is_deeper(arguments, MAX_DEPTH):
             return GENERIC_ERROR
-        # Of large arguments, the whole check gives only the first error.
+        # For large arguments the full check gives only its first error, so the fallback check is asked too.
         for candidate in dict.fromkeys((check, self._fallback_check)):
             try:
                 schema, found = candidate.errors(arguments)
@@ -132,6 +139,8 @@ class LenientChecker(ArgumentChecker):
 
 
 class _SchemaCheck:
+    """One compiled schema: the server's own if `is_full`, and otherwise the cheap fallback."""
+
     def __init__(self, schema: Object, *, is_full: bool = False) -> None:
         self.is_full = is_full
         self.schema = schema
@@ -149,7 +158,7 @@ class _SchemaCheck:
         return self.is_valid(arguments) is not False
 
     def errors(self, arguments: Object) -> tuple[Object, Iterable[jsonschema_rs.ValidationError]]:
-        """With the schema that they refer to. Raises `ValueError` or `UnusableSchema`."""
+        """Return the errors, and the schema that their paths refer to. Raises `ValueError` or `UnusableSchema`."""
         if is_deeper(arguments, MAX_DEPTH):
             return self.schema, ()
         is_small = len(encode(arguments)) <= _MAX_BYTES_FOR_ALL_ERRORS
@@ -170,9 +179,9 @@ class _SchemaCheck:
 
 
 class _PatternBudget:
-    """Lets through the patterns that match in linear time: no lookaround, no backreference.
+    """Admits only the patterns that match in linear time, which excludes lookaround and backreferences.
 
-    Each use is paid for from one budget, and those that come after it is spent are not checked.
+    Compiling each one is charged to a shared budget. Patterns that come after it is spent are not checked.
     """
 
     def __init__(self) -> None:
@@ -189,7 +198,10 @@ class _PatternBudget:
 
 
 def has_short_numbers(value: Any) -> bool:
-    """Exact arithmetic writes out each long number, at a cost that grows faster than its digits."""
+    """Return whether a value's long numbers have few enough digits in total to be validated.
+
+    The validator's exact arithmetic writes out each number, at a cost that grows faster than its digits.
+    """
     digits = 0
     pending = [value]
     for part in pending:

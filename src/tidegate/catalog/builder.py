@@ -1,4 +1,4 @@
-"""From what a server lists to the shelves that are served: scanned, pinned, repaired and named."""
+"""The steps from a list that a server sent to a `Catalog`: scan, pin, repair and name."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
@@ -24,6 +24,8 @@ _MAX_SECRET_LENGTH = 10_000
 
 
 class CatalogBuilder:
+    """Builds the catalogs and the instructions of one server, for one person's account if `person` is given."""
+
     def __init__(
         self,
         server: ServerConfig,
@@ -33,7 +35,7 @@ class CatalogBuilder:
         person: str | None,
         relist: Callable[[ClientTraits], Awaitable[None]],
     ) -> None:
-        """`ask_afresh` has a new instance list everything, as for that kind of client."""
+        """`relist` starts a new instance of the server and fetches all its lists, as for the given kind of client."""
         self._relist = relist
         self._pins = pins
         self._chain = chain
@@ -42,12 +44,14 @@ class CatalogBuilder:
         self.configure(server, max_name)
 
     def configure(self, server: ServerConfig, max_name: int) -> None:
+        """Apply a new config, and drop the catalogs that were cached under the old one."""
         self._server, self.labeller = server, Labeller(server)
         self._factories = {
             reads: CatalogFactory(server, self.labeller, self._chain, max_name, reads) for reads in (False, True)
         }
 
     async def observe(self, kind: str, traits: ClientTraits, raw: Sequence[Any]) -> ObservedList:
+        """Digest and scan a list in a thread, unless it equals the last one of its kind."""
         client = f"{traits.era.name.lower()} {traits.capabilities.decode()}"
         pin_key = PinKey(self._server.name, kind, self._person or "", client)
         latest = self._last_observed.get(kind)
@@ -57,14 +61,16 @@ class CatalogBuilder:
         return observed
 
     async def pin_and_build(self, observed: ObservedList, *, reads_headers: bool) -> Catalog:
+        """Record a list's pins, and then build its catalog."""
         await self._pin(observed)
-        # A long list takes seconds to repair, in which calls must go on.
-        pinned_list, factory = (self._pins.pinned_list(self._server, observed), self._factories[reads_headers])
+        # A long list takes seconds to repair, so a thread does it while calls go on.
+        pinned_list, factory = self._pins.pinned_list(self._server, observed), self._factories[reads_headers]
         await asyncio.to_thread(factory.get_or_build, ListKind(observed.pin_key.kind), pinned_list)
-        # That is remembered, unless a reload or a person has changed something meanwhile.
+        # This finds the thread's result in the cache, unless a reload or a review has changed something meanwhile.
         return self.build(observed, reads_headers=reads_headers)
 
     def build(self, observed: ObservedList, *, reads_headers: bool) -> Catalog:
+        """Build a list's catalog under the current pins, without recording any. Blocks unless it is cached."""
         pinned_list = self._pins.pinned_list(self._server, observed)
         return self._factories[reads_headers].get_or_build(ListKind(observed.pin_key.kind), pinned_list)
 
@@ -74,11 +80,11 @@ class CatalogBuilder:
         return observed
 
     def instructions(self, observed: ObservedList | None) -> PinnedDefinition:
-        """With the text itself in it."""
+        """Return the server's pinned instructions, with the filtered and shortened text as `raw`."""
         entries = self._pins.pinned_list(self._server, observed).entries if observed else []
         if not entries:
             return PinnedDefinition("", has_changed=observed is not None)
-        # Cut again afterwards: half a secret would not be recognised.
+        # Filter a little more than is kept, because a secret that is cut in half would not be recognised.
         text = entries[0].raw["description"][: MAX_INSTRUCTIONS_LENGTH + _MAX_SECRET_LENGTH]
         text = self._chain.apply(Outbound.INSTRUCTIONS, text)
         return entries[0]._replace(raw=shorten(text, MAX_INSTRUCTIONS_LENGTH))
@@ -87,7 +93,8 @@ class CatalogBuilder:
         return self._pins.pending_reviews(self._server, self._last_observed.values())
 
     async def _pin(self, observed: ObservedList) -> None:
-        # Either the list depends on the client, or the server has changed and no list showed it.
+        # Either the list depends on the client, or the server has changed unnoticed. Listing again for a known kind of
+        # client shows which.
         if other := self._pins.key_to_recheck(self._server, observed):
             era, _, capabilities = other.client.partition(" ")
             await self._relist(ClientTraits(Era[era.upper()], capabilities.encode()))
@@ -95,5 +102,8 @@ class CatalogBuilder:
 
 
 def handshake_profile(traits: ClientTraits) -> ClientTraits:
-    """A stateless server is asked for its instructions before any client has come."""
+    """Return the kind of client that a server's instructions are pinned for.
+
+    All modern clients count as one, because a stateless server is asked for its instructions before any has connected.
+    """
     return ClientTraits(Era.MODERN) if traits.era is Era.MODERN else traits

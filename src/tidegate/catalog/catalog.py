@@ -35,56 +35,59 @@ _MAX_CACHED_CATALOGS = 4
 
 @dataclass(frozen=True, slots=True)
 class CatalogEntry:
+    """One tool, prompt, resource or template, with everything needed to list it and to call it."""
+
     name: str
     """The name, URI or template by which its server knows it."""
     subject: Subject
     public_name: str
     definition: Object
-    """As listed on its server's own endpoint."""
+    """The definition as it is listed on its server's own endpoint."""
     public_definition: Object
-    """As listed among everyone else's."""
+    """The definition as it is listed on the merged endpoint, under its public name."""
     repairs: tuple[str, ...] = ()
     checker: ArgumentChecker | None = None
     mirrors: Mirrors = field(default_factory=dict)
+    """The arguments that are repeated in HTTP headers: the path of each, by header name."""
     task_support: str | None = None
     """`optional` or `required`, where a legacy server will run the tool as a task."""
     narrowing: NarrowToolConfig | None = None
     source: "CatalogEntry | None" = None
-    """The tool that a narrow one calls."""
+    """For a narrow tool, the tool that it calls."""
     labels: Labels = NO_LABELS
     pin: PinnedDefinition = _UNPINNED
     tokens: int = 0
-    """What a tool costs in a prompt, roughly."""
+    """An estimate of what a tool costs in a prompt."""
     renaming: ArgumentRenaming | None = None
-    """Where a tool's properties or choices are not listed as its server has them."""
+    """Set if some of a tool's properties or enum values are listed differently from how its server has them."""
 
     @property
     def upstream_schema(self) -> Object:
-        """A tool's input schema with the names that the guards and the config use."""
+        """The tool's input schema with the server's own names, which the guards and the config use."""
         return self.renaming.schema if self.renaming else self.definition["inputSchema"]
 
 
 @dataclass(frozen=True, slots=True)
 class Catalog:
+    """The entries of one list of one server, and what was left out of it."""
+
     pinned_list: PinnedList | None = None
     by_name: Mapping[str, CatalogEntry] = field(default_factory=dict)
     by_public_name: Mapping[str, CatalogEntry] = field(default_factory=dict)
     withheld: Mapping[str, str] = field(default_factory=dict)
-    """Why each item that is not listed is not."""
+    """The reason why each definition that is not listed was left out, by its name."""
     unmatched_tools: Mapping[str, str | None] = field(default_factory=dict)
-    """Tools that the config names and the list does not, each with the nearest that it has."""
+    """Tools that the config names and the server does not list, each with the closest name that it does."""
     flagged: Sequence[CatalogEntry] = ()
     changed: Sequence[CatalogEntry] = ()
     fingerprint: int = 0
-    """The same for shelves of one server and config that hold the same tools."""
-
-
-def uri_label(server: ServerConfig) -> str:
-    return public_names.prefix_label(server.prefix) if server.prefix else ""
+    """A hash that is equal for catalogs of one server and config that hold the same tools."""
 
 
 @dataclass(frozen=True)
 class CatalogFactory:
+    """Builds catalogs under one server config, and caches the last few of each kind."""
+
     server: ServerConfig
     labeller: Labeller
     chain: FilterChain
@@ -94,7 +97,7 @@ class CatalogFactory:
     _recent: dict[ListKind, list[Catalog]] = field(default_factory=dict)
 
     def get_or_build(self, kind: ListKind, pinned_list: PinnedList) -> Catalog:
-        """Most instances of a server list the same, and then share one shelf."""
+        """Return the catalog of a pinned list. Most instances of a server list the same, and so share one."""
         recent = self._recent.get(kind, [])
         same = (cached for cached in recent if cached.pinned_list == pinned_list)
         catalog = next(same, None) or self._build(kind, pinned_list, recent)
@@ -102,48 +105,48 @@ class CatalogFactory:
         return catalog
 
     def _build(self, kind: ListKind, pinned_list: PinnedList, recent: Sequence[Catalog]) -> Catalog:
-        items: dict[str, CatalogEntry] = {}
+        entries: dict[str, CatalogEntry] = {}
         withheld = {printable(shorten(name, 80)): reason for name, reason in pinned_list.withheld.items()}
         sources = {tool.narrowing.source for tool in self.server.tools.values() if tool.narrowing}
         reusable = {
-            item.pin.digest: item
+            entry.pin.digest: entry
             for catalog in recent
-            for item in catalog.by_name.values()
-            if item.pin.digest and not item.narrowing
+            for entry in catalog.by_name.values()
+            if entry.pin.digest and not entry.narrowing
         }
-        for position, entry in enumerate(pinned_list.entries, 1):
-            name = entry.raw.get(kind.id_field) if isinstance(entry.raw, dict) else None
+        for position, pinned in enumerate(pinned_list.entries, 1):
+            name = pinned.raw.get(kind.id_field) if isinstance(pinned.raw, dict) else None
             is_tool = kind is ListKind.TOOLS and isinstance(name, str)
             if is_tool and self.server.hides(str(name)) and name not in sources:
                 continue
             try:
-                item = reusable.get(entry.digest)
-                item = item if item and item.pin == entry else self._build_entry(kind, entry)
-                if item.name in items:
+                entry = reusable.get(pinned.digest)
+                entry = entry if entry and entry.pin == pinned else self._build_entry(kind, pinned)
+                if entry.name in entries:
                     raise DefinitionWithheld("an earlier one has the same name")
-                items[item.name] = item
+                entries[entry.name] = entry
             except Exception as error:
                 if not isinstance(error, DefinitionWithheld):
                     log.exception("A definition from %s could not be read.", self.server.name)
                 label = shorten(name, 80) if isinstance(name, str) and name else f"#{position}"
                 withheld[printable(label)] = printable(str(error))
         if kind is ListKind.TOOLS:
-            items = self._apply_tool_config(items)
+            entries = self._apply_tool_config(entries)
         aliases = self._aliases() if kind is ListKind.TOOLS else {}
         public: dict[str, CatalogEntry] = {}
-        for item in items.values():
+        for entry in entries.values():
             # An alias keeps its meaning, whatever the server comes to list under that name.
-            if aliases.get(item.public_name, item.name) == item.name:
-                public.setdefault(item.public_name, item)
+            if aliases.get(entry.public_name, entry.name) == entry.name:
+                public.setdefault(entry.public_name, entry)
         unmatched = self._find_unmatched_tools(pinned_list) if kind is ListKind.TOOLS else {}
-        flagged = [item for item in items.values() if item.pin.findings]
-        changed = [item for item in items.values() if item.pin.has_changed]
-        fingerprint = hash(tuple((name, item.pin.digest) for name, item in public.items()))
-        return Catalog(pinned_list, items, public, withheld, unmatched, flagged, changed, fingerprint)
+        flagged = [entry for entry in entries.values() if entry.pin.findings]
+        changed = [entry for entry in entries.values() if entry.pin.has_changed]
+        fingerprint = hash(tuple((name, entry.pin.digest) for name, entry in public.items()))
+        return Catalog(pinned_list, entries, public, withheld, unmatched, flagged, changed, fingerprint)
 
     def _find_unmatched_tools(self, pinned_list: PinnedList) -> dict[str, str | None]:
-        """A mistyped `hide` hides nothing."""
-        names = [str(entry.raw.get("name")) for entry in pinned_list.entries if isinstance(entry.raw, dict)]
+        """Find configured tools that the server lacks. They are reported because a mistyped `hide` hides nothing."""
+        names = [str(pinned.raw.get("name")) for pinned in pinned_list.entries if isinstance(pinned.raw, dict)]
         names += pinned_list.withheld
         configured = {t.narrowing.source if t.narrowing else name for name, t in self.server.tools.items()}
         return {name: next(iter(get_close_matches(name, names, n=1)), None) for name in configured - set(names)}
@@ -152,29 +155,29 @@ class CatalogFactory:
         return {tool.alias: name for name, tool in self.server.tools.items() if tool.alias}
 
     def _apply_tool_config(self, upstream_tools: dict[str, CatalogEntry]) -> dict[str, CatalogEntry]:
-        """With the narrow tools, each of which takes the place of any that has its name."""
+        """Add the narrow tools, each replacing any tool of the same name, and drop the hidden ones."""
         tools = dict(upstream_tools)
         for name, tool in self.server.tools.items():
             if tool.narrowing:
                 tools.pop(name, None)
                 if source := upstream_tools.get(tool.narrowing.source):
                     tools[name] = self._build_narrow_tool(name, tool.narrowing, source)
-        return {name: item for name, item in tools.items() if not self.server.hides(name)}
+        return {name: entry for name, entry in tools.items() if not self.server.hides(name)}
 
     def _build_narrow_tool(self, name: str, narrowing: NarrowToolConfig, source: CatalogEntry) -> CatalogEntry:
         definition = narrow.build_definition(name, narrowing, source.definition)
-        item = self._build_entry(ListKind.TOOLS, source.pin._replace(raw=definition))
+        entry = self._build_entry(ListKind.TOOLS, source.pin._replace(raw=definition))
         return replace(
-            item,
-            subject=item.subject._replace(source=source.name),
-            checker=narrow.StrictChecker(narrowing.schema, item.renaming.listed_names if item.renaming else {}),
+            entry,
+            subject=entry.subject._replace(source=source.name),
+            checker=narrow.StrictChecker(narrowing.schema, entry.renaming.listed_names if entry.renaming else {}),
             narrowing=narrowing,
             source=source,
             labels=self.labeller.configured_for(name).with_defaults(source.labels),
         )
 
-    def _build_entry(self, kind: ListKind, entry: PinnedDefinition) -> CatalogEntry:
-        repaired = REPAIR_BY_KIND[kind](entry.raw)
+    def _build_entry(self, kind: ListKind, pinned: PinnedDefinition) -> CatalogEntry:
+        repaired = REPAIR_BY_KIND[kind](pinned.raw)
         name = repaired.definition[kind.id_field]
         renaming = renaming_of(repaired.definition["inputSchema"]) if kind is ListKind.TOOLS else None
         if renaming:
@@ -183,27 +186,29 @@ class CatalogFactory:
         if definition[kind.id_field] != name:
             raise DefinitionWithheld(f"its {kind.id_field} has invisible characters, or a secret")
         strip_claims(definition)
-        if entry.findings:
-            definition["_meta"] = definition.get("_meta", {}) | warning_meta(entry.findings)
+        if pinned.findings:
+            definition["_meta"] = definition.get("_meta", {}) | warning_meta(pinned.findings)
         if kind is ListKind.TOOLS:
-            return self._build_tool(name, definition, repaired.repairs, entry, renaming)
+            return self._build_tool(name, definition, repaired.repairs, pinned, renaming)
         if kind is ListKind.PROMPTS:
             public = public_names.public_name(self.server.prefix, name, self.max_name)
         else:
             public = uris.public_uri(uri_label(self.server), name)
         subject, shown = Subject(self.server.name, kind.subject_kind, name), {kind.id_field: public}
-        item = CatalogEntry(name, subject, public, definition, definition | shown, repaired.repairs)
-        return replace(item, labels=self.labeller.non_tool_labels, pin=entry)
+        labels = self.labeller.non_tool_labels
+        return CatalogEntry(
+            name, subject, public, definition, definition | shown, repaired.repairs, labels=labels, pin=pinned
+        )
 
     def _build_tool(
         self,
         name: str,
         tool: Object,
         repairs: tuple[str, ...],
-        entry: PinnedDefinition,
+        pinned: PinnedDefinition,
         renaming: ArgumentRenaming | None,
     ) -> CatalogEntry:
-        raw_schema = entry.raw.get("inputSchema")
+        raw_schema = pinned.raw.get("inputSchema")
         try:
             mirrors = header_params_of(raw_schema)
         except InvalidHeaderParam as error:
@@ -215,7 +220,7 @@ class CatalogFactory:
         tool = tool | {"inputSchema": keep_header_annotations(listed, tool["inputSchema"])}
         execution = tool.get("execution")
         support = execution.get("taskSupport") if isinstance(execution, dict) else None
-        if support == "required":  # Not of our callers: the gateway follows the task for them.
+        if support == "required":  # Clients need not use a task, because the gateway polls it for them.
             tool["execution"] = tool["execution"] | {"taskSupport": "optional"}
         configured = self.server.tools.get(name, _DEFAULT_TOOL_CONFIG)
         if configured.description is not None:
@@ -225,8 +230,13 @@ class CatalogFactory:
         public_tool = uris.with_public_app_uri(uri_label(self.server), tool | {"name": public})
         checker = LenientChecker(raw_schema, names)
         support = support if support in ("optional", "required") else None
-        item = CatalogEntry(name, subject, public, tool, public_tool, repairs, checker, mirrors, support)
-        item = replace(item, renaming=renaming)
-        tool = tool | {"inputSchema": item.upstream_schema}
-        labels = self.labeller.for_tool(name, tool)
-        return replace(item, labels=labels, pin=entry, tokens=estimate_tokens(public_tool))
+        entry = CatalogEntry(
+            name, subject, public, tool, public_tool, repairs, checker, mirrors, support, renaming=renaming
+        )
+        labels = self.labeller.for_tool(name, tool | {"inputSchema": entry.upstream_schema})
+        return replace(entry, labels=labels, pin=pinned, tokens=estimate_tokens(public_tool))
+
+
+def uri_label(server: ServerConfig) -> str:
+    """Return the part of a public URI that names this server. It is empty for a server with no prefix."""
+    return public_names.prefix_label(server.prefix) if server.prefix else ""

@@ -1,6 +1,7 @@
-"""What a definition costs in a model's prompt.
+"""Repair of one tool, prompt, resource or template, so that it cannot make a client refuse the whole list.
 
-Repairing one listed tool, prompt, resource or template, so that it cannot spoil its list.
+The fields are repaired here, and a tool's schemas in `schema/`. Each `repair_…` function raises `DefinitionWithheld`
+for a definition that is beyond repair.
 """
 
 import re
@@ -27,7 +28,7 @@ _TIMESTAMP = re.compile(r"\d{4}-\d\d-\d\dT([01]\d|2[0-3]):\d\d:\d\d(\.\d+)?(Z|[+
 _HINTS = ("readOnlyHint", "destructiveHint", "idempotentHint", "openWorldHint")
 
 FieldReader = Callable[[Any], Any]
-"""Returns the very value if it is sound, else what it plainly meant, else None."""
+"""Returns the same object if it is valid, a corrected value if its meaning is plain, and otherwise None."""
 
 
 class DefinitionWithheld(Exception):
@@ -44,6 +45,7 @@ class RepairedDefinition:
 
 
 def repair_tool(raw: Any) -> RepairedDefinition:
+    """Repair a tool. An unusable input schema withholds the tool, but an unusable output schema is only removed."""
     if isinstance(raw, dict) and is_deeper(raw.get("inputSchema"), MAX_DEPTH):
         raise DefinitionWithheld(f"its inputSchema is nested more than {MAX_DEPTH} levels deep")
     tool, field_repairs = _repair_fields(raw, ("name",), _TOOL_FIELDS)
@@ -82,6 +84,7 @@ REPAIR_BY_KIND = {
 
 
 def summarise_repairs(repairs: Iterable[str]) -> tuple[str, ...]:
+    """Make the texts of repairs fit to show: distinct, printable, and cut off after `MAX_REPAIRS`."""
     distinct = list(dict.fromkeys(repairs))
     if len(distinct) > MAX_REPAIRS:
         distinct[MAX_REPAIRS:] = [f"and {len(distinct) - MAX_REPAIRS} more"]
@@ -89,7 +92,7 @@ def summarise_repairs(repairs: Iterable[str]) -> tuple[str, ...]:
 
 
 def estimate_tokens(tool: Object) -> int:
-    """An estimate: each model counts in its own way."""
+    """Estimate what a tool's definition costs in a prompt. Each model's tokenizer gives a different count."""
     shown = {key: tool[key] for key in _MODEL_VISIBLE_FIELDS if key in tool}
     return round(len(encode(shown)) / _BYTES_PER_TOKEN)
 
@@ -199,7 +202,7 @@ def _priority(value: Any) -> Any:
 
 
 def _timestamp(value: Any) -> Any:
-    """The TypeScript SDK refuses a whole list for one time that lacks its seconds or its zone."""
+    """Read a time. The TypeScript SDK refuses a whole list if one time lacks its seconds or its zone."""
     if not isinstance(value, str):
         return None
     try:

@@ -12,10 +12,11 @@ _TYPES = ("string", "integer", "boolean")
 
 
 class InvalidHeaderParam(ValueError):
-    pass
+    """An `x-mcp-header` annotation breaks the specification's rules. The message says how."""
 
 
 def header_params_of(schema: Any) -> Mirrors:
+    """Return the path of each annotated argument, by its header's name. Raises `InvalidHeaderParam`."""
     mirrors: dict[str, tuple[str, ...]] = {}
     for path, node in _annotated_nodes(schema):
         name = node[HEADER_ANNOTATION]
@@ -31,7 +32,7 @@ def header_params_of(schema: Any) -> Mirrors:
 
 
 def keep_header_annotations(mirrors: Mirrors, schema: Object) -> Object:
-    """The schema with no other annotation, for which a client would drop the tool."""
+    """Return the schema with only the annotations in `mirrors`. Any other would make a client drop the tool."""
     if all(path in mirrors.values() for path, _ in _annotated_nodes(schema)):
         return schema
     copy: Object = tree.plain_copy(schema)
@@ -42,7 +43,7 @@ def keep_header_annotations(mirrors: Mirrors, schema: Object) -> Object:
 
 
 def _annotated_nodes(schema: Any) -> list[tuple[tuple[str, ...], Object]]:
-    """Each annotated node with its argument's path: empty unless only properties lead there."""
+    """Return each annotated subschema with its argument's path, which is empty unless only `properties` lead there."""
     if not isinstance(schema, dict):
         return []
     nodes = [node for node in tree.walk(schema) if HEADER_ANNOTATION in node]

@@ -1,4 +1,4 @@
-"""The four things that a server can list."""
+"""The four kinds of list that a server can offer, and the limits on fetching one."""
 
 from enum import StrEnum
 from typing import Literal
@@ -8,7 +8,7 @@ MAX_ITEMS = 50_000
 
 
 class ListKind(StrEnum):
-    """Each value is the field of the list result."""
+    """A kind of list. Each value is the field of the list result that holds the items."""
 
     TOOLS = "tools"
     PROMPTS = "prompts"
@@ -35,5 +35,5 @@ class ListKind(StrEnum):
 
     @property
     def id_field(self) -> str:
-        """The field that tells one item from the others."""
+        """The field that identifies an item in its list."""
         return {ListKind.RESOURCES: "uri", ListKind.TEMPLATES: "uriTemplate"}.get(self, "name")

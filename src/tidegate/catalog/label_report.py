@@ -15,7 +15,7 @@ _SAME_VALUE_KEYWORDS = tree.IN_PLACE_APPLICATORS | {"items", "prefixItems"}
 
 
 def label_rows(config: Config, tools: Iterable[CatalogEntry]) -> list[Object]:
-    """One for each tool. A server may repeat a secret even in a name, so those are hidden."""
+    """Return a row for each tool. Secrets are redacted, since a server may repeat one even in a name."""
     is_strict = config.guard.mode is GuardMode.STRICT
 
     def row(tool: CatalogEntry) -> Object:
@@ -28,7 +28,7 @@ def label_rows(config: Config, tools: Iterable[CatalogEntry]) -> list[Object]:
             "public_name": redact(tool.public_name, secrets),
             "effect": labels.effect,
             "counts_as": Effect.CHANGE if is_unconfirmed else labels.effect,
-            "destinations": [redact(one, secrets) for one in labels.destinations or ()],
+            "destinations": [redact(path, secrets) for path in labels.destinations or ()],
             "reads": sorted(labels.reads or ()),
             "approve": labels.needs_approval,
             "source": labels.source,
@@ -40,18 +40,21 @@ def label_rows(config: Config, tools: Iterable[CatalogEntry]) -> list[Object]:
 
 
 def destination_error(tool: CatalogEntry, destination: str) -> str | None:
-    """Why this path names no argument of the tool. An object that declares none takes any name."""
+    """Explain why a configured destination names no argument of the tool, or return None if it does.
+
+    An object that declares no properties accepts any name.
+    """
     root = tool.upstream_schema
     for path in destination.split("+"):
         schemas, rest = [root], path
         while rest:
-            parts = [part for one in schemas for part in _schemas_for_value(one, root)]
-            declared = [one for part in parts for one in part.get("properties", {}).items()]
+            parts = [part for schema in schemas for part in _schemas_for_value(schema, root)]
+            declared = [pair for part in parts for pair in part.get("properties", {}).items()]
             # As in the guard, case does not count, and a name may have a dot in it.
-            fits = [one for one in declared if f"{rest}.".casefold().startswith(f"{one[0]}.".casefold())]
+            fits = [(name, sub) for name, sub in declared if f"{rest}.".casefold().startswith(f"{name}.".casefold())]
             if fits:
                 longest = max(len(name) for name, _ in fits)
-                schemas = [one for name, one in fits if len(name) == longest and isinstance(one, dict)]
+                schemas = [sub for name, sub in fits if len(name) == longest and isinstance(sub, dict)]
                 rest = rest[longest + 1 :]
             elif declared or any(map(_is_closed, parts)):
                 return _unknown_argument_message(path, rest, [name for name, _ in declared])
@@ -61,7 +64,7 @@ def destination_error(tool: CatalogEntry, destination: str) -> str | None:
 
 
 def _schemas_for_value(schema: Object, root: Object) -> Iterable[Object]:
-    """The schema, its alternatives, what it refers to, and the items of a list."""
+    """Yield the schema, its alternatives, the targets of its references, and the schemas of its array items."""
 
     def edges(node: Object) -> list[Object]:
         found = [child for _, child in tree.children(node, _SAME_VALUE_KEYWORDS)]

@@ -1,4 +1,4 @@
-"""A server's labels: the config's over the shipped ones, and those over the inferred ones."""
+"""The labels of a server's tools. The config overrides the shipped presets, which override inference."""
 
 from tidegate.catalog.inference import infer
 from tidegate.config import presets
@@ -9,6 +9,8 @@ from tidegate.core.wire.codec import Object
 
 
 class Labeller:
+    """Works out the labels of one server's tools, resources and prompts."""
+
     def __init__(self, server: ServerConfig) -> None:
         self._server = server
         if server.known_as is None:
@@ -20,9 +22,10 @@ class Labeller:
         self.is_sink = bool(shipped and shipped.is_sink) if server.sink is None else server.sink
         reads = Labels(server.labels.reads).with_defaults(Labels(shipped.reads if shipped else None))
         self.non_tool_labels = reads._replace(effect=Effect.READ).with_defaults(Labels(DEFAULT_READS))
-        """For its resources, prompts and questions."""
+        """The labels of the server's resources, prompts and questions."""
 
     def for_tool(self, name: str, definition: Object) -> Labels:
+        """Return a tool's labels. Inference runs only where no effect is given, or where the effect is `change`."""
         server_labels = _with_source(LabelSource.CONFIG, self._server.labels, "set for its server in the config")
         labels = self.configured_for(name).with_defaults(server_labels).with_defaults(self._shipped_for(name))
         if labels.effect in (None, Effect.CHANGE):
@@ -32,6 +35,7 @@ class Labeller:
         return labels.with_defaults(Labels(DEFAULT_READS))
 
     def configured_for(self, name: str) -> Labels:
+        """Return only the labels that the config sets on this very tool."""
         tool = self._server.tools.get(name)
         labels = tool.labels if tool else NO_LABELS
         return _with_source(LabelSource.CONFIG, labels, "set for this tool in the config")

@@ -1,4 +1,4 @@
-"""From the arguments of a narrow tool to those of its source."""
+"""Narrow tools, which the config defines as a restricted form of a source tool: their definitions and arguments."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -11,7 +11,7 @@ _INHERITED_FIELDS = ("annotations", "outputSchema", "execution")
 
 
 class StrictChecker(ArgumentChecker):
-    """What a narrow tool's schema cannot decide is refused, since no server will check it again."""
+    """The checker of a narrow tool. It refuses what it cannot decide, since no server will check this schema again."""
 
     def __init__(self, schema: Object, listed_names: Mapping[str, str] | None = None) -> None:
         super().__init__(schema, listed_names)
@@ -38,6 +38,7 @@ def build_definition(name: str, narrowing: NarrowToolConfig, source: Object) -> 
 
 
 def to_source_arguments(narrowing: NarrowToolConfig, narrow_arguments: Object) -> Object:
+    """Build the source tool's arguments from the narrow tool's, its defaults and the config's template."""
     schemas = narrowing.schema["properties"]
     defaults = {name: schema["default"] for name, schema in schemas.items() if "default" in schema}
     arguments: Object = _fill_template(narrowing.arguments, defaults | narrow_arguments)
@@ -45,7 +46,10 @@ def to_source_arguments(narrowing: NarrowToolConfig, narrow_arguments: Object) -
 
 
 def _fill_template(template: Any, values: Object) -> Any:
-    """An absent parameter leaves its key out. In a list it is null, so that the rest keep place."""
+    """Fill in the parameters.
+
+    An absent one leaves its key out; in a list it is null, so that the rest keep their places.
+    """
     if isinstance(template, ParameterSlot):
         return values.get(template.parameter)
     if isinstance(template, list):

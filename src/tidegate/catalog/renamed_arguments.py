@@ -1,7 +1,7 @@
-"""Properties and choices that are listed otherwise than their server has them, and the way back.
+"""Renaming of the properties and enum values that cannot be listed as their server has them, and the way back.
 
-A model's API refuses a whole request for one property named `filter[id]`, and invisible characters
-are stripped from all that is listed.
+A model's API refuses a whole request for one property named `filter[id]`, and invisible characters are stripped from
+everything that is listed.
 """
 
 from collections.abc import Iterable, Mapping
@@ -21,17 +21,17 @@ _KEYED_BY_NAME = ("properties", "dependentRequired", "dependentSchemas", "depend
 
 
 class DuplicateArgument(Exception):
-    """An argument has both its names. The message is for the model."""
+    """An argument was given under both its listed name and the server's. The message is for the model."""
 
 
 class ArgumentRenaming:
-    """Of one repaired input schema, which has the server's own names."""
+    """The mapping between the listed names and the server's own, for one repaired input schema."""
 
     def __init__(self, schema: Object) -> None:
         self.schema = schema
         nodes = list(tree.walk(schema))
         self.listed_names = _assign_listed_names({name for node in nodes for name in declared_names(node)})
-        """The listed names of properties, by the server's own."""
+        """The listed name of each renamed property, by the server's own name."""
         self._upstream_names = {listed: upstream for upstream, listed in self.listed_names.items()}
         self._upstream_choices: dict[str, set[str]] = {}
         choices = [text for node in nodes for text in string_choices(node)]
@@ -44,23 +44,28 @@ class ArgumentRenaming:
         return not (self.listed_names or self._upstream_choices)
 
     def listed_schema(self) -> Object:
+        """Return the schema that clients see, with the properties renamed."""
         if not self.listed_names:
             return self.schema
         schema = _rename_properties(self.schema, self.listed_names)
         for node in tree.walk(schema):
             for listed, member in node.get("properties", {}).items():
-                # Nothing is left of a name in another script, and it may be all that a model has.
+                # Renaming erases a name in a non-Latin script, and it may be the model's only clue, so the description
+                # keeps it.
                 if not (upstream := scan.strip_invisible(self._upstream_names.get(listed, ""))).isascii():
                     member["description"] = f"{upstream}: {member.get('description', '')}".rstrip(": ")
         return schema
 
     def to_upstream_arguments(self, arguments: Object) -> Object:
-        """The same object if it uses no listed name. Raises `DuplicateArgument`."""
+        """Restore the server's names and enum values. Return the same object if the arguments use no renamed one.
+
+        Raises `DuplicateArgument`.
+        """
         restored: Object = self._restore(arguments, SchemaPosition([self._linked_schema.root]), {})
         return restored
 
     def path_as_sent(self, path: Iterable[str], arguments: Any) -> tuple[str, ...]:
-        """A caller may use either name at each step."""
+        """Translate a path of upstream names into the keys that the arguments use. Each step may use either name."""
         steps = []
         for upstream in path:
             members = arguments if type(arguments) is dict else {}
@@ -100,7 +105,7 @@ class ArgumentRenaming:
 
     @cached_property
     def _affected_nodes(self) -> set[int]:
-        """The subschemas at or under which something is listed otherwise. Others are skipped."""
+        """The ids of the subschemas at or under which something is renamed. Restoring skips all others."""
         changed = set(self.listed_names).union(*self._upstream_choices.values())
         nodes = list(tree.walk(self._linked_schema.root, tree.applied_schemas))
         affected = [node for node in nodes if not changed.isdisjoint(declared_names(node) + string_choices(node))]
@@ -108,6 +113,7 @@ class ArgumentRenaming:
 
 
 def renaming_of(schema: Object) -> ArgumentRenaming | None:
+    """Return the renaming that a schema needs, or None if it needs none."""
     return None if (renaming := ArgumentRenaming(schema)).is_identity else renaming
 
 

@@ -1,7 +1,7 @@
-"""The URIs under which a server's resources appear among everyone else's.
+"""The public URIs of a server's resources, which are unique across servers.
 
-`file:///a` on `docs` becomes `tidegate://docs/file:///a`. The original is kept whole, so the
-mapping needs no table, and holds for templates and for URIs that no list mentions.
+`file:///a` on `docs` becomes `tidegate://docs/file:///a`. The original is kept whole, so the mapping needs no table,
+and also works for templates and for URIs that no list mentions.
 """
 
 import re
@@ -23,7 +23,7 @@ def public_uri(label: str, uri: str) -> str:
 
 
 def split_uri(uri: str) -> tuple[str, str] | None:
-    """The label and the original URI, if this has the form of a public one."""
+    """Split a public URI into its server's label and the original URI. Return None for any other URI."""
     for scheme, restored in ((_GATEWAY_SCHEME, ""), (_APP_SCHEME, _APP_SCHEME)):
         if uri.startswith(scheme):
             label, slash, rest = uri.removeprefix(scheme).partition("/")
@@ -32,7 +32,7 @@ def split_uri(uri: str) -> tuple[str, str] | None:
 
 
 def may_match_template(template: str, uri: str) -> bool:
-    """Whether the template's literal parts appear in the URI, in order. The server has the say."""
+    """Return whether the template's literal parts appear in the URI, in order. The server makes the real decision."""
     first, *others = re.split(r"\{[^{}]*\}", template)
     if not uri.startswith(first):
         return False
@@ -46,7 +46,7 @@ def may_match_template(template: str, uri: str) -> bool:
 
 
 def with_public_app_uri(label: str, value: Object) -> Object:
-    """A tool or result whose `_meta` points at its app by the public URI."""
+    """Return the tool or result with the URI of its MCP App, in `_meta`, made public."""
     meta = value.get("_meta")
     if not meta:
         return value
@@ -60,7 +60,7 @@ def with_public_app_uri(label: str, value: Object) -> Object:
 
 
 def with_public_uris(label: str, method: str, result: Object) -> Object:
-    """Rewrite every URI that the protocol knows of in a result. Text is never touched."""
+    """Make public every URI field that the protocol defines in a result, partly in place. Text is never touched."""
     resources = list(result["contents"]) if method == "resources/read" else []
     for block in content_blocks(method, result):
         if block["type"] == "resource_link":

@@ -1,4 +1,4 @@
-"""A tool's parameters at every depth."""
+"""The parameters of a tool at every depth, flattened out of its input schema."""
 
 import re
 from collections import deque
@@ -12,7 +12,7 @@ from tidegate.catalog.inference.verbs import words_of
 from tidegate.core.wire.codec import Object
 
 MAX_WORK = 200_000
-"""In subschemas, and tens of characters, looked at."""
+"""The limit on reading one schema. Each subschema counts as one, and so does every ten characters of text."""
 
 _SUBSCHEMA_KEYWORDS = ("anyOf", "oneOf", "allOf", "prefixItems", "items", "additionalProperties", "then", "else")
 _NON_TEXT_TYPES = {"boolean", "integer", "number", "null", "array"}
@@ -25,20 +25,19 @@ _EMPTY_DEFAULTS: tuple[Any, ...] = (None, False, "", [], {})
 
 
 class DefinitionTooLarge(Exception):
-    """The definition is more than inference will read."""
+    """The definition is larger than inference will read."""
 
 
 @dataclass
 class ToolParameter:
-    """One property, with what its references, unions and items say of it."""
+    """One property, merged with what its references, unions and array items say about it."""
 
     name: str
     path: str
     is_required: bool
-    """In every call, as all that hold it are required too."""
+    """Whether every call has it, which needs all the objects that hold it to be required too."""
     words: list[str]
     description_words: list[str] = field(default_factory=list)
-    """The words of its description."""
     types: set[str] = field(default_factory=set)
     format: str = ""
     choices: list[Any] = field(default_factory=list)
@@ -47,13 +46,13 @@ class ToolParameter:
 
     @property
     def last_word(self) -> str:
-        """What it is: `query`, for `sql_query` and `queryString`."""
+        """The word that says what the parameter is: `query`, for both `sql_query` and `queryString`."""
         words = [word for word in self.words if word not in ("string", "str", "line")]
         return "".join(words[-1:])
 
     @property
     def is_free_text(self) -> bool:
-        """Whether the caller can write what it likes in it."""
+        """Whether the caller can put any text in it."""
         is_typed_otherwise = self.types - {"array"} and self.types <= _NON_TEXT_TYPES
         return not (self.choices or self.has_properties or is_typed_otherwise)
 
@@ -73,7 +72,10 @@ class ToolParameter:
 
 
 def parameters_of(schema: Object) -> list[ToolParameter]:
-    """Each subschema's properties are listed once, however often it is referred to."""
+    """Return all the parameters, outermost first. Raises `DefinitionTooLarge`.
+
+    A subschema's properties are listed once, however often it is referred to.
+    """
     root = ToolParameter("", "", True, [])
     found, listed, work = [], set(), 0
     pending = deque([(root, schema)])
@@ -110,7 +112,7 @@ def _walk_subschemas(start: Any, root: Object) -> Iterator[Object]:
 
 
 def _resolve_ref(reference: str, root: Any) -> Any:
-    """Raises for a reference that is no pointer into the schema."""
+    """Return a reference's target. Raises if the reference is not a pointer into this schema."""
     start, *steps = unquote(reference).split("/")
     if start != "#":
         raise LookupError(reference)
@@ -121,7 +123,7 @@ def _resolve_ref(reference: str, root: Any) -> Any:
 
 
 def _merge_subschema(parameter: ToolParameter, node: Object) -> int:
-    """Add what one subschema says. Returns the work that this took."""
+    """Add what one subschema says to the parameter, and return the work that this took."""
     text = node.get("description", "")
     types = node.get("type", [])
     choices = [node["const"]] if "const" in node else node.get("enum", [])

@@ -1,4 +1,4 @@
-"""What each parameter can make a call do."""
+"""The role of each parameter: what a call can be made to do through it."""
 
 from itertools import pairwise
 
@@ -10,7 +10,10 @@ from tidegate.core.labels import ArgumentRole
 
 
 def role_in_read(parameter: ToolParameter, tool: ParsedTool) -> ArgumentRole:
-    """Also for a `change`, whose commands and URLs limit what an allowance covers."""
+    """Return a parameter's role in a tool that reads.
+
+    It is used for a `change` too, whose commands and URLs limit what an allowance covers.
+    """
     last, description = parameter.last_word, set(parameter.description_words)
     if _is_script(parameter, tool):
         return ArgumentRole.SCRIPT
@@ -35,7 +38,10 @@ def role_in_read(parameter: ToolParameter, tool: ParsedTool) -> ArgumentRole:
 
 
 def role_in_send(parameter: ToolParameter, tool: ParsedTool, *, is_grant: bool) -> ArgumentRole:
-    """An argument that is not understood might add a recipient or attach a file, so it acts."""
+    """Return a parameter's role in a tool that sends, pays or grants.
+
+    One that is not understood might add a recipient or attach a file, so it counts as a side effect.
+    """
     words = [word for word in parameter.words if word not in ("id", "ids", "name", "list")]
     last, first = "".join((words or parameter.words)[-1:]), "".join(words[:1])
     if parameter.has_properties and "attachments" not in words:
@@ -55,7 +61,7 @@ def role_in_send(parameter: ToolParameter, tool: ParsedTool, *, is_grant: bool) 
 
 
 def read_only_values(parameter: ToolParameter) -> frozenset[str]:
-    """The values of an operation that only read. Of an `action`, an unknown verb may write."""
+    """Return the values of an operation parameter that only read. For an `action`, an unknown verb may write."""
     if not parameter.choices:
         return known.RETRIEVE_VERBS | {"GET"}
     safe = (choice for choice in parameter.choices if isinstance(choice, str) and not _choice_writes(choice, parameter))
@@ -72,7 +78,10 @@ def _choice_writes(choice: object, parameter: ToolParameter) -> bool:
 
 
 def _is_operation(parameter: ToolParameter, tool: ParsedTool) -> bool:
-    """In a tool that is named for a lookup, `type` or a free `action` says what to look for."""
+    """Return whether the parameter picks what the tool does.
+
+    In a tool that is named for a lookup, `type` or a free-text `action` only says what to look for.
+    """
     last, is_filter = parameter.last_word, tool.name_verb.word in known.RETRIEVE_VERBS
     name_matches = last in known.OPERATIONS or parameter.name in known.MODES or last == "method"
     if not name_matches or (is_filter and last == "type"):
@@ -94,11 +103,11 @@ def _is_script(parameter: ToolParameter, tool: ParsedTool) -> bool:
         return False
     if last in known.SCRIPTS or "sql" in parameter.words:
         return True
-    if parameter.is_path:  # What `run_file` is given.
+    if parameter.is_path:  # A path is a script in a tool such as `run_file`.
         return tool.name_verb.word in ("run", "execute", "exec")
     if known.QUERY_LANGUAGES.intersection(parameter.description_words[:4]) and last not in ("id", "name"):
         return True
-    topics, is_run = (tool.topics | description, bool(known.RUN_VERBS & tool.summary or known.RUN_VERBS & description))
+    topics, is_run = tool.topics | description, bool(known.RUN_VERBS & (tool.summary | description))
     if last == "expression":
         is_code = {"python", "javascript", "js"} & (tool.summary | description)
         return bool(is_code) or not (topics & known.MATH_WORDS or _is_search_tool(tool))
@@ -116,7 +125,7 @@ def _is_search_tool(tool: ParsedTool) -> bool:
 
 
 def _is_destination(parameter: ToolParameter, tool: ParsedTool) -> bool:
-    """Whether every value is a host to connect to, even one with no dot."""
+    """Return whether every value is a host to connect to, even one with no dot."""
     last = parameter.last_word
     if last in ("target", "targets") and known.HOST_MENTIONS.intersection(parameter.description_words[:3]):
         return True
@@ -126,7 +135,7 @@ def _is_destination(parameter: ToolParameter, tool: ParsedTool) -> bool:
 
 
 def _is_output_path(parameter: ToolParameter, tool: ParsedTool) -> bool:
-    """An optional `filePath` may say only in its description that it is written to."""
+    """Return whether the parameter names a file to write. For a `filePath`, only its description may say so."""
     words, description = parameter.words, parameter.description_words
     if not parameter.is_free_text or parameter.last_word in ("", "id", "format", "type"):
         return False

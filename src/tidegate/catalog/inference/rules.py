@@ -1,4 +1,4 @@
-"""What a tool's words and hints say that it does. The first rule with an answer decides."""
+"""The rules that infer a tool's effect from its words and hints. The first of `RULES` with an answer decides."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -13,14 +13,14 @@ from tidegate.core.wire.codec import Object
 
 @dataclass(frozen=True)
 class ParsedTool:
-    """A definition, split into lower-case words."""
+    """A tool's definition, split into lower-case words."""
 
     name: list[str]
     sentences: list[list[str]]
     summary: set[str]
     """The words of its name and first sentence."""
     topics: set[str]
-    """Those of `known.TOPICS` that its name or description mentions."""
+    """The words of `vocabulary.TOPICS` that its name or description mentions."""
     name_verb: Verb
     description_verb: Verb
     hints: Object
@@ -32,6 +32,8 @@ class ParsedTool:
 
 
 class InferredEffect(NamedTuple):
+    """An effect, with the reason for it that users are shown."""
+
     effect: Effect
     reason: str
     is_doubtful: bool = False
@@ -43,7 +45,7 @@ def marked_destructive(tool: ParsedTool) -> InferredEffect | None:
 
 
 def sends_pays_or_grants(tool: ParsedTool) -> InferredEffect | None:
-    """Only where that is all that it does: not `update_send_as`, `send_and_delete` or any POST."""
+    """Match a tool that only sends, pays or grants, unlike `update_send_as`, `send_and_delete` or a POST."""
     verb, name, described = tool.name_verb.word, set(tool.name), tool.description_verb
     is_first = verbs.first_verb(tool.name).word in {verb, *known.SEND_VERBS}
     does_more = name & known.CONJUNCTIONS or name & known.WRITE_VERBS - {verb} or "http" in tool.summary
@@ -71,7 +73,7 @@ def marked_as_writing(tool: ParsedTool) -> InferredEffect | None:
 
 
 def does_arithmetic(tool: ParsedTool) -> InferredEffect | None:
-    """It takes only numbers, and speaks of them as such. There, `add` is no write."""
+    """Match a tool that takes only numbers and speaks of arithmetic. In such a tool, `add` is not a write."""
     names = {param.name for param in tool.parameters}
     takes_numbers = names and all(param.types & {"number", "integer"} for param in tool.parameters)
     mentions_math = tool.summary & known.MATH_WORDS or names == {"a", "b"}
@@ -81,7 +83,10 @@ def does_arithmetic(tool: ParsedTool) -> InferredEffect | None:
 
 
 def name_writes(tool: ParsedTool) -> InferredEffect | None:
-    """A word that may be a noun is one if the description reads: `commit_details`, `order_list`."""
+    """Match a name with a writing verb.
+
+    A word that may be a noun counts as one if the description reads, as in `commit_details` and `order_list`.
+    """
     (sense, word), described = tool.name_verb, tool.description_verb
     last = "".join(tool.name[-1:])
     if last in known.WRITE_VERBS_OR_NOUNS and word not in known.RETRIEVE_VERBS and sense is not VerbSense.WRITES:
@@ -96,9 +101,10 @@ def name_writes(tool: ParsedTool) -> InferredEffect | None:
 
 
 def description_writes(tool: ParsedTool) -> InferredEffect | None:
-    """A name that reads, or the hint, outweighs a mild verb. Together they outweigh any.
+    """Match a description that opens with a writing verb.
 
-    `Run` needs a name as plain as `get_…`, since `check_tests` may well run them.
+    A name that reads, or `readOnlyHint`, outweighs a weak verb, and the two together outweigh any verb. Only a name as
+    plain as `get_…` outweighs `Run`, since `check_tests` may well run them.
     """
     (sense, word), named = tool.description_verb, tool.name_verb
     name_reads = named.word in known.RETRIEVE_VERBS if word in known.RUN_VERBS else named.sense is VerbSense.READS
@@ -111,6 +117,7 @@ def description_writes(tool: ParsedTool) -> InferredEffect | None:
 
 
 def has_a_side_effect(tool: ParsedTool) -> InferredEffect | None:
+    """Match a tool that admits to a write anywhere in its description, or takes an argument such as `dry_run`."""
     is_sure = tool.claims_to_read and tool.name_verb.word in known.RETRIEVE_VERBS
     if not is_sure and (word := verbs.find_side_effect(tool.sentences)):
         return InferredEffect(Effect.CHANGE, f"its description says `{word}`", True)
@@ -121,7 +128,7 @@ def has_a_side_effect(tool: ParsedTool) -> InferredEffect | None:
 
 
 def creates_lasting_artifact(tool: ParsedTool) -> InferredEffect | None:
-    """Such as speech, a token or a link that gives access, even if it is named `get_…`."""
+    """Match a tool that makes something such as speech, a token or a sharing link, even if it is named `get_…`."""
     is_made = VerbSense.DERIVES in (tool.name_verb.sense, tool.description_verb.sense)
     opening = tool.sentences[0][:4] if tool.sentences else []  # A verb and its object.
     made = known.LASTING_OUTPUTS & {*tool.name, *opening} if is_made else None
@@ -134,7 +141,7 @@ def marked_as_reading(tool: ParsedTool) -> InferredEffect | None:
 
 
 def has_an_unknown_verb(tool: ParsedTool) -> InferredEffect | None:
-    """In `shuffle_list`, described as `Shuffle the list`, the known word is a noun."""
+    """Match a tool whose real verb is unknown. In `shuffle_list`, described as `Shuffle the list`, `list` is a noun."""
     applies = verbs.opens_with_unknown_verb(tool.sentences) and tool.sentences[0][0].startswith(tuple(tool.name))
     return NO_EVIDENCE if applies else None
 
@@ -147,7 +154,7 @@ def verb_reads(tool: ParsedTool) -> InferredEffect | None:
 
 
 def verb_derives(tool: ParsedTool) -> InferredEffect | None:
-    """A verb such as `convert` only reads, unless it is given something stored to work on."""
+    """Match a verb such as `convert`, which only reads unless it is given something stored to work on."""
     derive_verbs = [word for sense, word in (tool.name_verb, tool.description_verb) if sense is VerbSense.DERIVES]
     if not derive_verbs:
         return None
@@ -160,7 +167,7 @@ def verb_derives(tool: ParsedTool) -> InferredEffect | None:
 
 
 def nouns_suggest_a_read(tool: ParsedTool) -> InferredEffect | None:
-    """With no verb to go by, nothing else may so much as hint at a write."""
+    """Match a tool with no known verb whose nouns suggest a read, provided that nothing hints at a write."""
     summary_words = {verbs.base_form(word) for word in tool.summary}
     param_words = {word for param in tool.parameters for word in param.words[:1]}
     evidence = (

@@ -1,4 +1,4 @@
-"""A tool's labels: what its words say that it does, corrected by what its arguments allow."""
+"""A tool's inferred labels: the effect that its words suggest, corrected by what its parameters allow."""
 
 import logging
 import re
@@ -31,7 +31,7 @@ _HOST_ROLES = (ArgumentRole.MAYBE_HOST, ArgumentRole.LIKELY_HOST)
 
 
 def infer(name: str, definition: Object, destinations: Collection[str] = ()) -> Labels:
-    """`destinations` are any that the config gives. This never raises."""
+    """Infer a tool's labels, given any `destinations` from the config. Never raises: a failure gives `change`."""
     try:
         return _infer_labels(_parse_tool(name, definition), destinations)
     except DefinitionTooLarge:
@@ -70,14 +70,14 @@ def _infer_labels(tool: ParsedTool, destinations: Collection[str]) -> Labels:
     inferred = infer_effect(tool)
     roles = _assign_roles(tool, inferred.effect, destinations)
     inferred = _unconditional_change(tool, roles, inferred) or inferred
-    usual, choices = inferred.effect, _read_only_choices(tool, roles)
-    if usual is Effect.READ:
+    base_effect, choices = inferred.effect, _read_only_choices(tool, roles)
+    if base_effect is Effect.READ:
         inferred = _worst_case_for_read(tool, roles, inferred)
     destination_params = _params_with_role(tool, roles, ArgumentRole.DESTINATION, ArgumentRole.COPY) + _url_params(
         tool, roles
     )
     arguments = InferredArguments(
-        base_effect=usual,
+        base_effect=base_effect,
         roles=roles,
         declared=frozenset(param.name for param in tool.parameters if param.path == param.name),
         structured=frozenset(param.name for param in tool.parameters if param.has_properties),
@@ -85,7 +85,7 @@ def _infer_labels(tool: ParsedTool, destinations: Collection[str]) -> Labels:
         required_operations=frozenset(
             param.name for param in tool.parameters if _is_choice_required(tool, param, choices)
         ),
-        destinations=() if usual is Effect.CHANGE else tuple(param.path for param in destination_params),
+        destinations=() if base_effect is Effect.CHANGE else tuple(param.path for param in destination_params),
     )
     return Labels(
         DEFAULT_READS | {DataLabel.SECRET} if _returns_secret(tool) else None,
@@ -99,7 +99,7 @@ def _infer_labels(tool: ParsedTool, destinations: Collection[str]) -> Labels:
 
 
 def _assign_roles(tool: ParsedTool, effect: Effect, destinations: Collection[str]) -> dict[str, ArgumentRole]:
-    """By name, at whatever depth. A name that is used twice gets the stricter role."""
+    """Return the role of each parameter name, at any depth. A name that is used twice gets the stricter role."""
     roles: dict[str, ArgumentRole] = {}
     configured = {part for path in destinations for part in re.split("[.+]", argument_key(path))}
     for param in tool.parameters:
@@ -114,7 +114,7 @@ def _assign_roles(tool: ParsedTool, effect: Effect, destinations: Collection[str
 
 
 def _read_only_choices(tool: ParsedTool, roles: Mapping[str, ArgumentRole]) -> dict[str, frozenset[str]]:
-    """For each argument that picks an operation, the values that only read."""
+    """Return, for each parameter that picks an operation, the values that only read."""
     choices: dict[str, frozenset[str]] = {}
     for param in tool.parameters:
         if roles[param.name] is ArgumentRole.OPERATION:
@@ -124,7 +124,7 @@ def _read_only_choices(tool: ParsedTool, roles: Mapping[str, ArgumentRole]) -> d
 
 
 def _is_choice_required(tool: ParsedTool, parameter: ToolParameter, choices: Mapping[str, frozenset[str]]) -> bool:
-    """Whether a call that leaves this operation out might write."""
+    """Return whether a call that leaves this operation out might write."""
     if parameter.name not in choices:
         return False
     if parameter.default is None:
@@ -141,7 +141,7 @@ def _params_with_role(
 def _unconditional_change(
     tool: ParsedTool, roles: Mapping[str, ArgumentRole], inferred: InferredEffect
 ) -> InferredEffect | None:
-    """The schema overrules the words where no call can avoid an argument that acts."""
+    """Return `change` if no call can avoid an argument that acts, or if a send has no argument for its recipient."""
     acting = _params_with_role(tool, roles, ArgumentRole.SCRIPT, ArgumentRole.SIDE_EFFECT)
     if inferred.effect is Effect.CHANGE:
         return None
@@ -160,7 +160,7 @@ def _unconditional_change(
 def _worst_case_for_read(
     tool: ParsedTool, roles: Mapping[str, ArgumentRole], inferred: InferredEffect
 ) -> InferredEffect:
-    """A tool's label is the worst that its schema provides for."""
+    """Raise a read's effect to the worst that its optional arguments allow, since that is the tool's label."""
     if operations := _params_with_role(tool, roles, ArgumentRole.OPERATION):
         return InferredEffect(Effect.CHANGE, f"it only reads for some values of {quote_name(operations[0].name)}")
     if acting := _params_with_role(tool, roles, ArgumentRole.SCRIPT, ArgumentRole.SIDE_EFFECT):
@@ -180,7 +180,7 @@ def _describe_action(parameter: ToolParameter, roles: Mapping[str, ArgumentRole]
 
 
 def _url_params(tool: ParsedTool, roles: Mapping[str, ArgumentRole]) -> list[ToolParameter]:
-    """Those that may be given a URL, as their own description or the tool's says."""
+    """Return the parameters that may be given a URL, according to their own description or the tool's."""
     reads_urls = not {"url", "urls"}.isdisjoint(tool.summary - {*tool.name})
     return [
         param

@@ -1,4 +1,4 @@
-"""What a tool's name and description say that it does."""
+"""Finding the verb in a tool's name and description, and whether it reads or writes."""
 
 import re
 import unicodedata
@@ -19,16 +19,19 @@ _INFLECTED = {
     for form in (f"{verb}s", f"{verb}es", re.sub("y$", "ies", verb), f"{verb.removesuffix('e')}ing")
     if form not in _VERBS and form != "news"
 }
+_REVERSIBLE = (known.WRITE_VERBS | known.WRITE_VERBS_OR_NOUNS) - {"draw", "sign", "play"}
 _ARTICLES = ("a", "an", "the", "all")
 _OBJECT_WORDS = (*_ARTICLES, "it", "them")
 _ARGUMENT_LINE = re.compile(r"[\s*`-]*+(?::param )?(\w++)[*`]*+ ?(?:\([^)]{0,80}\))?[*`]*+ ?[:\uff1a-]")
 
 
 class VerbSense(Enum):
+    """What a verb implies about a tool's effect."""
+
     READS = auto()
     DERIVES = auto()
     MAY_WRITE = auto()
-    """The word is a writing verb or a noun."""
+    """The word is either a writing verb or a noun."""
     WRITES = auto()
     UNKNOWN = auto()
 
@@ -36,11 +39,11 @@ class VerbSense(Enum):
 class Verb(NamedTuple):
     sense: VerbSense = VerbSense.UNKNOWN
     word: str = ""
-    """Always from the vocabulary, so it is safe to show."""
+    """The word always comes from the vocabulary, so it is safe to show."""
 
 
 def words_of(text: str) -> list[str]:
-    """Split at case changes too, in lower case and without accents."""
+    """Split a text into lower-case words without accents. A change of case starts a new word."""
     if not text.isascii():
         text = "".join(
             _ACCENT.sub("", unicodedata.normalize("NFD", char)) if char < "\u0250" else char for char in text
@@ -49,17 +52,17 @@ def words_of(text: str) -> list[str]:
 
 
 def sentences_of(text: str) -> list[list[str]]:
-    """Not split at case changes, which would find a verb in `ClickHouse`."""
+    """Split prose into sentences of words. Changes of case are ignored, or `ClickHouse` would hold a verb."""
     return [words for part in _SENTENCE_END.split(text.lower()) if (words := words_of(part))]
 
 
 def base_form(word: str) -> str:
-    """`create`, for `creates` and `creating`."""
+    """Return a known verb's base form, such as `create` for `creates` and `creating`."""
     return _INFLECTED.get(word, word)
 
 
 def split_description(text: str, names: Container[str]) -> tuple[str, dict[str, str]]:
-    """A description without the lines that document arguments, and those lines by argument."""
+    """Split a description into its prose and, by argument name, the lines that document arguments."""
     prose: list[str] = []
     documented = {}
     for line in text.splitlines():
@@ -72,9 +75,9 @@ def split_description(text: str, names: Container[str]) -> tuple[str, dict[str, 
 
 
 def verb_of_name(words: Sequence[str], *, is_declared_read: bool = False) -> Verb:
-    """The first verb, unless a later one writes: `search_and_replace` is no read.
+    """Return a name's first verb, unless a later one writes: `search_and_replace` is not a read.
 
-    Where something else says that it reads, what follows `get` is its object: `get_create_fields`.
+    With `is_declared_read`, what follows `get` is taken as its object, as in `get_create_fields`.
     """
     first = first_verb(words)
     has_object = is_declared_read and first.word in known.RETRIEVE_VERBS
@@ -96,7 +99,7 @@ def first_verb(words: Iterable[str]) -> Verb:
 
 
 def verb_of_description(sentences: Sequence[list[str]]) -> Verb:
-    """The verb that it opens with, after any heading, unless a writing one is joined to it."""
+    """Return the verb that a description opens with, after any heading, unless a writing verb is joined to it."""
     for position, sentence in enumerate(sentences[:3]):
         words = list(dropwhile(known.FILLERS.__contains__, sentence))
         opening = [base_form(word) for word in words[:2]]
@@ -114,14 +117,14 @@ def verb_of_description(sentences: Sequence[list[str]]) -> Verb:
 
 
 def opens_with_unknown_verb(sentences: Sequence[list[str]]) -> bool:
-    """As `Frobnicate the list` does."""
+    """Return whether the first word looks like a verb that the vocabulary lacks, as in `Frobnicate the list`."""
     first, second = [*sentences[0][:2], "", ""][:2] if sentences else ("", "")
     is_verb = second in _ARTICLES or first.endswith(("ize", "izes", "ify", "ifies", "ates"))
     return is_verb and not _classify_verb(base_form(first)).word and first not in known.FILLERS
 
 
 def find_side_effect(sentences: Sequence[list[str]]) -> str | None:
-    """A write that any sentence admits to: `Saves it`, `will also delete`, `are marked as read`."""
+    """Return a write that any sentence admits to, as in `Saves it`, `will also delete` or `are marked as read`."""
     for sentence in sentences:
         is_certain = known.CONDITIONAL_WORDS.isdisjoint(sentence)
         for index, (before, word, after) in enumerate(_with_neighbours(sentence)):
@@ -137,13 +140,13 @@ def find_side_effect(sentences: Sequence[list[str]]) -> str | None:
 
 
 def _mentions_storage(words: Sequence[str]) -> bool:
-    """As `… to the local disk` does."""
+    """Return whether the words name a place to store something, as in `… to the local disk`."""
     place = dropwhile(lambda word: word not in ("to", "into"), words)
     return not known.STORAGE_PLACES.isdisjoint(place)
 
 
 def _conjoined_write_verbs(words: Sequence[str]) -> Iterator[str]:
-    """Writing verbs after `and` or a comma, unless they may be nouns in a list."""
+    """Yield the writing verbs that follow `and` or a comma, unless they may be nouns in a list."""
     for index, (before, word, after) in enumerate(_with_neighbours(words)):
         verb = _classify_verb(base_form(word))
         is_plain_verb = verb.sense is VerbSense.WRITES and before not in (",", "/")
@@ -165,6 +168,3 @@ def _classify_verb(word: str) -> Verb:
         return Verb(VerbSense.MAY_WRITE, word)
     is_reversed = word.startswith(("un", "re", "de")) and word[2:] in _REVERSIBLE
     return Verb(VerbSense.WRITES, word) if word in known.WRITE_VERBS or is_reversed else Verb()
-
-
-_REVERSIBLE = (known.WRITE_VERBS | known.WRITE_VERBS_OR_NOUNS) - {"draw", "sign", "play"}

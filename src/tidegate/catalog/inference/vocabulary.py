@@ -1,4 +1,4 @@
-"""The words that inference knows. A word that is in no list is no evidence of a read."""
+"""The words that inference knows. A word that is in no list is never evidence of a read."""
 
 from tidegate.core.text import word_set
 
@@ -11,7 +11,7 @@ RETRIEVE_VERBS = word_set("""
     rechercher recherche recupere recuperer lister liste afficher affiche abrufen suchen suche
     ottieni cerca elenca getir getirir listele listeler получить получает найти поиск список
 """)
-"""Plainly only get something, so they outweigh more doubt than other verbs that read."""
+"""Verbs that plainly only get something, so they outweigh more doubt than other reading verbs do."""
 
 READ_VERBS = RETRIEVE_VERBS | word_set("""
     return browse gather display look check explore discover explain summarize summarise compare
@@ -27,7 +27,7 @@ DERIVE_VERBS = word_set("""
     convert transform translate format render encrypt decrypt evaluate assess visualize plot
     ask generate gen gera
 """)
-"""Only return what they work out, unless they are given something that is stored."""
+"""Verbs that only return what they work out, unless they are given something that is stored."""
 
 WRITE_VERBS = word_set("""
     create add insert append prepend write save edit modify alter replace rewrite overwrite upsert
@@ -50,7 +50,7 @@ WRITE_VERBS = word_set("""
     supprime loschen enviar envia envoyer envoie senden adicionar agregar ajouter salvar guardar
     executar executa ejecutar ejecuta olustur sil gonder создать удалить отправить обновить
 """)
-"""Are verbs wherever they stand in a name."""
+"""Words that are writing verbs wherever they stand in a name."""
 
 WRITE_VERBS_OR_NOUNS = word_set("""
     update change patch post reply comment forward share grant transfer deposit refund charge swap
@@ -62,13 +62,13 @@ WRITE_VERBS_OR_NOUNS = word_set("""
     compress draw type input enter print new review rate resolve respond tell go
     capture load crawl step
 """)
-"""Write if they are the verb: `post_comment` does, and `get_post` does not."""
+"""Words that write only when they are the verb: `post_comment` writes, and `get_post` does not."""
 
 WEAK_WRITE_VERBS = word_set("""
     run execute download export request report test review track watch monitor print build process
     call draw split log index load start open use resolve make capture
 """)
-"""Are often said of a read too, so a read's name or hint outweighs them."""
+"""Writing verbs that are often used of a read too, so a reading name or `readOnlyHint` outweighs them."""
 
 WRITE_PHRASES = {
     (first, second)
@@ -84,21 +84,21 @@ WRITE_PHRASES = {
     }.items()
     for second in seconds.split()
 }
-"""Write, though neither word alone does."""
+"""Pairs of words that mean a write, though neither word alone does."""
 
 SIDE_EFFECT_VERBS = word_set("""
     create save write store delete remove modify overwrite send upload download install publish
     execute kill clear mark reset update
 """)
-"""Count wherever a description says that the tool does them."""
+"""Verbs that count as a write wherever a description says that the tool does them."""
 SIDE_EFFECT_PARTICIPLES = word_set("saved marked removed deleted cleared consumed")
-"""The same, after `is`, `are` or `be`."""
+"""Participles that count as a write after `is`, `are` or `be`."""
 STORAGE_PLACES = word_set("disk local directory folder file")
 CONDITIONAL_WORDS = word_set("if whether that which can use optional optionally or instead")
-"""Make a sentence speak of what a call may ask for or look for, and not of what always happens."""
+"""Words that make a sentence about what a call may ask for or look for, and not about what always happens."""
 
 LOOKUP_NOUNS = word_set("id name address domain handle dns redirect")
-"""To resolve one of these is to look it up."""
+"""Nouns after which `resolve` means to look up."""
 
 SEND_VERBS = word_set("send post forward notify email mail message sms dm")
 PAY_VERBS = word_set("pay transfer send schedule make")
@@ -114,7 +114,7 @@ FILLERS = word_set("""
     simple quick quickly automatically deprecated step description purpose perform performs take
     takes batch , /
 """)
-"""May come before the verb of a description."""
+"""Words that may come before the verb of a description."""
 
 READ_NOUNS = word_set("""
     info information detail details status stats statistics summary overview history metadata
@@ -123,23 +123,23 @@ READ_NOUNS = word_set("""
     tree definition references calculator converter score analysis analytics
     time date random generator exists is has capabilities hello ping thinking reasoning
 """)
-"""Nouns that are thin evidence of a read, where no verb says more."""
+"""Nouns that are weak evidence of a read, where no verb says more."""
 
 WEAK_READ_VERBS = word_set("view list return show display")
-"""Are no evidence in the middle of a sentence, where descriptions of actions have them too."""
+"""Reading verbs that prove nothing in mid-sentence, where descriptions of actions use them too."""
 
 GENERATE_VERBS = word_set("generate gen gera")
 TRANSIENT_OUTPUTS = word_set("""
     chart diagram uuid guid id random password hash qr qrcode query sql text summary outline
     prompt html markdown name names quote joke ideas suggestions instructions commands example
 """)
-"""What a tool can generate and not keep."""
+"""Things that a tool can generate without keeping them."""
 
 LASTING_OUTPUTS = word_set("""
     image video audio speech voice music model document pdf website scene agent human
     token presigned signed share sharing shareable invite research
 """)
-"""What costs money, gives access or goes on after the call, once it is made or asked."""
+"""Things that cost money, give access or outlast the call, once they are made or asked for."""
 
 MATH_WORDS = word_set("""
     math mathematical arithmetic algebraic symbolic equation calculate calculates calculator
@@ -161,7 +161,7 @@ MAYBE_HOSTS = word_set("uri uris link links target targets address source src or
 HOST_MENTIONS = word_set("url urls http https host hostname website domain ip")
 PROBE_WORDS = word_set("scan scanner scans probe ping traceroute nmap enumerate")
 PROBE_TARGETS = word_set("target targets destination")
-"""Name a host, in a tool that probes."""
+"""Arguments that name a host, in a tool that probes the network."""
 
 SCRIPTS = word_set("""
     sql command commands cmd script shell javascript js graphql cypher gremlin sparql mutation
@@ -175,13 +175,13 @@ QUERY_LANGUAGES = word_set("""
     sql sqlite mysql postgres postgresql duckdb clickhouse bigquery snowflake graphql cypher
     gremlin sparql flux mssql mariadb oracle redshift athena trino
 """)
-"""Can write, unlike the next."""
+"""Query languages that can write."""
 READ_ONLY_LANGUAGES = word_set("""
     promql logql traceql jql cql kql soql nrql lucene natural semantic vector similarity
 """)
 DATABASES = word_set("database db warehouse graph")
 TOPICS = QUERY_LANGUAGES | READ_ONLY_LANGUAGES | DATABASES | MATH_WORDS | {"query"}
-"""Tell what a `query` or an `expression` is, wherever a description mentions them."""
+"""Words that show what a `query` or an `expression` is, wherever a description mentions them."""
 RUN_VERBS = word_set("execute executes executed run runs evaluate evaluates evaluated eval")
 
 PATHS = word_set("path paths file files filename filepath dir directory folder cwd")
@@ -192,11 +192,11 @@ WRITE_FLAGS = word_set("""
     save write overwrite delete remove clear fix apply commit create update install mark execute
     reset send publish persist store download kill upload notify purge consume ack autofix submit
 """)
-"""Make an argument one that turns a write on, as its first word."""
+"""First words of a flag that turns a write on."""
 CONFIRMATION_ARGS = word_set("dryrun confirm confirmation confirmed idempotencykey")
-"""Only a tool that acts has one of these."""
+"""Arguments that only a tool that acts would take."""
 PAGING = word_set("page limit offset cursor sort ordering query keyword keywords")
-"""Words of arguments that are thin evidence of a read."""
+"""Words in argument names that are weak evidence of a read."""
 CONTENTS = word_set("content contents body payload data value text message amount")
 
 OPERATIONS = word_set("action actions operation operations op command cmd subcommand verb")

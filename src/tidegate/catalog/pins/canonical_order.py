@@ -1,6 +1,6 @@
-"""Sorting the lists of a definition whose order means nothing, so that they can be compared.
+"""Sorting of the lists in a definition whose order means nothing, so that reordering does not count as a change.
 
-A server that writes out a set gives another order in each process.
+A server that serialises a set gives a different order in each process, in its schemas and in its prose.
 """
 
 import re
@@ -25,7 +25,7 @@ _ORDER_WORDS = re.compile(
     r"|lowest|highest|ascending|descending)\b",
     re.I,
 )
-# With one of these among them, words between commas are a sentence.
+# If one of these is among them, words between commas are a sentence and not a list.
 _SENTENCE_WORDS = word_set(
     "always never not no yes only except but and or nor if unless else otherwise then first next "
     "finally before after instead however please"
@@ -35,7 +35,10 @@ _CONTEXT_LENGTH = 80
 
 
 def with_sorted_lists(value: Any, depth: int = 0) -> Any:
-    """The form that a lock's digest is taken of. To change it is to put locks out of date."""
+    """Return a copy of a definition with its unordered lists sorted.
+
+    Lock files hold digests of this form, so any change to it puts them out of date.
+    """
     if depth > MAX_DEPTH:
         return value
     if isinstance(value, list):
@@ -58,7 +61,7 @@ def _sort_member(node: Object, key: str, depth: int) -> Any:
         are_words = all(isinstance(item, str) and _ONE_WORD.fullmatch(item) for item in value)
         return sorted(value) if are_words and not is_tuple and _SENTENCE_WORDS.isdisjoint(value) else value
     if key == "enum" and any(other != key and other.startswith(("enum", "x-enum")) for other in node):
-        return value  # Its titles go by position.
+        return value  # A sibling such as `enumNames` matches the values by position.
     items = with_sorted_lists(value, depth)
     return sorted(items, key=canonical) if key in _UNORDERED_KEYS else items
 
@@ -75,7 +78,11 @@ def _sort_prose_lists(text: str) -> str:
 
 
 def _is_unordered(found: re.Match[str], before: str, after: str) -> bool:
-    """In "never delete, ask, wait", the first item belongs to the word before it."""
+    """Return whether a list in prose may be sorted.
+
+    One that is not clearly set off must be longer to count: in "never delete, ask, wait", the first item belongs to the
+    word before it.
+    """
     separator = found["separator"]
     is_delimited = " " not in separator or (_LIST_OPENER.search(before) and _LIST_CLOSER.match(after))
     min_items = _MIN_DELIMITED_ITEMS if is_delimited else _MIN_INLINE_ITEMS

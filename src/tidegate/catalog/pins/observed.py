@@ -1,4 +1,4 @@
-"""A list as its server sent it, with each definition's digest and what the scan makes of it."""
+"""A list as its server sent it, with the digest and the scan findings of each definition."""
 
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -17,14 +17,17 @@ PINNED_KINDS = ("tools", "prompts", INSTRUCTIONS)
 
 
 class ObservedDefinition(NamedTuple):
+    """One definition as received, digested and scanned. Kinds that are not pinned have empty digests."""
+
     raw: Any
     name: str | None
-    """None for what is too broken to be listed."""
+    """None if the definition is too broken to be listed."""
     digest: str
     sorted_digest: str
-    """The same for definitions that differ only in the order of lists that have none."""
+    """A digest that is equal for definitions that differ only in the order of unordered lists."""
     findings: frozenset[ScanFinding]
     mentions: frozenset[str]
+    """The words in its prose that could name another tool."""
 
     def is_locked_by(self, locked: Collection[str]) -> bool:
         return self.digest in locked or self.sorted_digest in locked
@@ -32,17 +35,20 @@ class ObservedDefinition(NamedTuple):
 
 @dataclass(eq=False)
 class ObservedList:
+    """One list as one instance of a server sent it, with the state that pinning it has gathered."""
+
     pin_key: PinKey
     raw: Sequence[Any]
     entries: Sequence[ObservedDefinition]
-    """Once pinned, a definition that was only reordered is replaced by the pinned one."""
+    """Pinning replaces a definition that was only reordered with the pinned one."""
     served_digests: set[str] = field(default_factory=set)
-    """What this list has served stays good, so that an old process outlives an upgrade."""
+    """The digests that this list has served. They stay valid, so an old process keeps working after an upgrade."""
     stored_definitions: dict[str, ObservedDefinition] = field(default_factory=dict)
     """By digest, the stored definitions that may stand in for changed or reordered ones."""
 
 
 def observe_list(pin_key: PinKey, raw: Sequence[Any]) -> ObservedList:
+    """Digest and scan every definition. This is slow for a long list, so call it in a thread."""
     return ObservedList(pin_key, raw, [observe_definition(pin_key.kind, definition) for definition in raw])
 
 
@@ -64,11 +70,13 @@ def digest_of(definition: Any) -> str:
 
 
 def instructions_definition(instructions: str) -> dict[str, str]:
-    """Even empty ones are pinned, or they could be filled in later."""
+    """Wrap a server's instructions as a definition. Even empty ones are pinned, or they could be filled in later."""
     return {"name": INSTRUCTIONS, "description": instructions}
 
 
 class ToolMentionIndex:
+    """Maps the words that could name a tool to the servers that have it, to flag a definition that names another's."""
+
     def __init__(self) -> None:
         self._owners: dict[str, set[str]] = {}
         self._accepted: dict[str, set[str]] = {}
@@ -76,18 +84,18 @@ class ToolMentionIndex:
         self._spellings: dict[str, set[str]] = {}
 
     def add_pins(self, server: str, pinned: ServerPins) -> bool:
-        """Says whether any tool was new."""
+        """Index a server's pinned tools, and return whether any accepted tool was new."""
         lists = [pin_state for pin_key, pin_state in pinned.states.items() if pin_key.kind == "tools"]
         self.add_listed_tools(server, (name for pin_state in lists for part in pin_state for name in part))
         known = self._accepted.setdefault(server, set())
         new = {name for pin_state in lists for name in pin_state.accepted} - known
         known |= new
-        for handle in (handle for name in new for handle in scan.tool_mentions(server, name)):
-            self._owners.setdefault(handle, set()).add(server)
+        for mention in (mention for name in new for mention in scan.tool_mentions(server, name)):
+            self._owners.setdefault(mention, set()).add(server)
         return bool(new)
 
     def add_listed_tools(self, server: str, tools: Iterable[str]) -> None:
-        """A server may talk about any tool that it lists, be it hidden or not yet accepted."""
+        """Record tools that a server may mention freely: all that it lists, even if hidden or not yet accepted."""
         listed = self._listed.setdefault(server, set())
         for name in set(tools) - listed if len(listed) < MAX_NAMES else ():
             listed.add(name)
@@ -96,7 +104,7 @@ class ToolMentionIndex:
     def findings_of(
         self, server: str, served: Collection[str], definition: ObservedDefinition
     ) -> frozenset[ScanFinding]:
-        """The scan's, and whether it talks about a tool that only another of these servers has."""
+        """Return the scan's findings, plus `OTHER_TOOL` if it names a tool that only another served server has."""
         own = self._spellings.get(server, ())
         for mention in definition.mentions:
             is_served = any(owner in served for owner in self._owners.get(mention, ()))

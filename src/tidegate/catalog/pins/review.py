@@ -1,4 +1,4 @@
-"""What waits for a person among the pins, and their answer to it."""
+"""Reviews of pins: the changed, new and flagged definitions that wait for a person, and that person's decision."""
 
 import difflib
 from collections.abc import Awaitable, Callable, Mapping, Sequence
@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from tidegate.catalog.pins import queries as stored
+from tidegate.catalog.pins import queries
 from tidegate.catalog.pins.observed import ObservedDefinition, ToolMentionIndex, observe_definition
 from tidegate.catalog.pins.queries import PinState, ServerPins
 from tidegate.config.servers import ServerConfig
@@ -19,10 +19,12 @@ from tidegate.store.database import Database
 _MAX_DIFF_LINES = 5_000
 
 PendingReviews = dict[tuple[str, str, str], str | None]
-"""By kind, name and digest: the digest that is accepted under that name, which may be its own."""
+"""Maps (kind, name, digest) to the digest that is accepted under that name, which may be the same one or None."""
 
 
 class PinReview(NamedTuple):
+    """One definition that waits for a person, with the accepted one as `before` if it is a change."""
+
     server: str
     kind: str
     name: str
@@ -43,6 +45,7 @@ class PinReview(NamedTuple):
         return f"{self.server}__{marker}{self.name}"
 
     def diff(self) -> list[str]:
+        """Return the lines of a diff from the accepted definition to this one."""
         old, new = (diff_lines(definition) if definition else [] for definition in (self.before, self.after))
         if len(old) + len(new) > _MAX_DIFF_LINES:  # Comparing them is quadratic.
             return [f"-{line}" for line in old] + [f"+{line}" for line in new]
@@ -51,7 +54,8 @@ class PinReview(NamedTuple):
 
 
 async def select_reviews(connection: AsyncConnection, served: Mapping[str, ServerConfig] | None) -> list[PinReview]:
-    all_pins, mentions = await stored.select_pins(connection), ToolMentionIndex()
+    """Load every pending review of the `served` servers, or of all pinned servers if that is None."""
+    all_pins, mentions = await queries.select_pins(connection), ToolMentionIndex()
     names = all_pins.keys() if served is None else served.keys()
     for server, pinned in all_pins.items():
         mentions.add_pins(server, pinned)
@@ -71,10 +75,11 @@ async def build_reviews(
     pending: PendingReviews,
     findings_of: Callable[[ObservedDefinition], frozenset[ScanFinding]],
 ) -> list[PinReview]:
+    """Load the definitions of `pending`, and return a review for each unlocked one that is changed, new or flagged."""
     digests = {digest for key, old in pending.items() for digest in (key[2], old) if digest}
-    bodies, reviews = await stored.select_bodies(connection, server, digests), []
+    bodies, reviews = await queries.select_bodies(connection, server, digests), []
     for (kind, name, digest), old in pending.items():
-        if digest not in bodies:  # It has changed again this very moment.
+        if digest not in bodies:  # The server has just changed it again.
             continue
         findings = sorted(findings_of(definition := observe_definition(kind, bodies[digest])))
         if (old != digest or findings) and not is_locked(config, kind, definition):
@@ -87,7 +92,10 @@ async def build_reviews(
 async def resolve_reviews(
     database: Database, reviews: Sequence[PinReview], audit: Callable[..., Awaitable[None]], *, accept: bool
 ) -> None:
-    """Only the very definitions that were shown: what a server has sent since goes on waiting."""
+    """Audit the decision, and then accept or dismiss the reviews.
+
+    It applies only to the definitions that were shown. Anything that the server has sent since goes on waiting.
+    """
     action = "pins.accept" if accept else "pins.dismiss"
     for review in reviews:
         await audit(action, name=escape_invisible(str(review))[:300], digest=review.digest)
@@ -100,15 +108,15 @@ async def _store_decision(connection: AsyncConnection, reviews: Sequence[PinRevi
     for review in reviews:
         by_server.setdefault(review.server, set()).add(review.digest)
     for server, digests in by_server.items():
-        pinned = (await stored.select_pins(connection, servers=[server]))[server]
+        pinned = (await queries.select_pins(connection, servers=[server]))[server]
         changes = {}
         for pin_key, (accepted, waiting) in pinned.states.items():
             resolved = {name: digest for name, digest in waiting.items() if digest in digests}
             rest = {name: digest for name, digest in waiting.items() if name not in resolved}
             changes[pin_key] = PinState({**accepted, **resolved} if accept else accepted, rest)
-        await stored.put_states(connection, server, pinned, changes, {})
+        await queries.put_states(connection, server, pinned, changes, {})
         if accept:
-            await stored.mark_reviewed(connection, server, digests)
+            await queries.mark_reviewed(connection, server, digests)
 
 
 def is_locked(server: ServerConfig | None, kind: str, definition: ObservedDefinition) -> bool:
@@ -117,6 +125,7 @@ def is_locked(server: ServerConfig | None, kind: str, definition: ObservedDefini
 
 
 def find_unreviewed(pinned: ServerPins, server: ServerConfig | None) -> PendingReviews:
+    """Return every definition that waits or was accepted without a person, unless the lock file has its digest."""
     found: PendingReviews = {}
     for pin_key, (accepted, waiting) in pinned.states.items():
         for name, digest in accepted.items():

@@ -1,4 +1,4 @@
-"""What is pinned at a sighting, and what is then served."""
+"""The rules of pinning: what to pin when a list arrives, and what to serve afterwards. Nothing here does I/O."""
 
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple
@@ -14,35 +14,44 @@ _REVIEW_HINT = "`tidegate pins` shows it"
 
 
 class PinnedDefinition(NamedTuple):
-    """A definition to be listed."""
+    """A definition that may be listed, with its digest and scan findings."""
 
     raw: Any
     digest: str = ""
     findings: frozenset[ScanFinding] = frozenset()
     has_changed: bool = False
-    """The server now has another, so calls wait."""
+    """Whether the server has since sent a different definition.
+
+    If so, calls to it are refused until that is accepted.
+    """
 
 
 class AwaitsReview(str):
-    """Why a definition is withheld, where a person can end that by accepting it."""
+    """A reason for withholding a definition that a person can end by accepting it."""
 
 
 class PinnedList(NamedTuple):
+    """A list with the pins applied: the definitions to serve, and by name the reason why each other is withheld."""
+
     entries: list[PinnedDefinition]
     withheld: dict[str, str]
 
 
 class PinPolicy(NamedTuple):
+    """The settings that the rules need for one server."""
+
     server: ServerConfig
     mode: GuardMode
     findings_of: Callable[[ObservedDefinition], frozenset[ScanFinding]]
 
     def locked_digests(self, kind: str, name: str) -> Collection[str] | None:
+        """Return the digests that the lock file allows under a name, or None if the server is not locked."""
         lock = self.server.locked
         return None if lock is None else lock.get(kind, {}).get(name, ())
 
 
 def next_pin_state(observed: ObservedList, pinned: ServerPins, policy: PinPolicy) -> PinState:
+    """Return a list's pins after this observation, in which each definition is either accepted or waiting."""
     kind, is_first = observed.pin_key.kind, observed.pin_key not in pinned.states
     accepted, waiting = map(dict, pinned.states.get(observed.pin_key, _EMPTY_STATE))
     disputed = _disputed_names(pinned, observed)
@@ -73,15 +82,15 @@ def next_pin_state(observed: ObservedList, pinned: ServerPins, policy: PinPolicy
 
 
 def stored_digests_by_name(observed: ObservedList, pinned: ServerPins) -> dict[str, list[str]]:
-    """For each definition that is not simply accepted, the digests stored under its name.
+    """Return the digests stored under the name of each definition that is not simply accepted.
 
-    Those of its own view come first, and what is accepted before what waits.
+    Those of the list's own key come first, and accepted ones come before waiting ones.
     """
     pin_key = observed.pin_key
     own_state = pinned.states.get(pin_key, _EMPTY_STATE)
-    records = [own_state, *(pin_state for one, pin_state in pinned.states.items() if one[:3] == pin_key[:3])]
+    states = [own_state, *(pin_state for key, pin_state in pinned.states.items() if key[:3] == pin_key[:3])]
     return {
-        name: [*dict.fromkeys(part[name] for pin_state in records for part in pin_state if name in part)]
+        name: [*dict.fromkeys(part[name] for pin_state in states for part in pin_state if name in part)]
         for name, definition in _first_by_name(observed).items()
         if own_state.accepted.get(name) != definition.digest or name in own_state.waiting
     }
@@ -90,7 +99,7 @@ def stored_digests_by_name(observed: ObservedList, pinned: ServerPins) -> dict[s
 def undo_reordering(
     observed: ObservedList, stored: Mapping[str, list[str]], policy: PinPolicy
 ) -> list[ObservedDefinition]:
-    """The entries, each replaced by the first of its namesakes that differs only in order."""
+    """Return the entries, each replaced by the first stored definition of its name that differs only in order."""
 
     def replaced(definition: ObservedDefinition) -> ObservedDefinition:
         locked = policy.locked_digests(observed.pin_key.kind, definition.name or "") or ()
@@ -105,6 +114,7 @@ def undo_reordering(
 
 
 def apply_pins(observed: ObservedList, pinned: ServerPins, policy: PinPolicy) -> PinnedList:
+    """Decide for each definition whether to serve it, serve the pinned one in its place, or withhold it."""
     kind, pinned_list = observed.pin_key.kind, PinnedList([], {})
     if policy.mode == GuardMode.OBSERVE:
         return PinnedList([PinnedDefinition(definition.raw, definition.digest) for definition in observed.entries], {})
@@ -131,7 +141,7 @@ def apply_pins(observed: ObservedList, pinned: ServerPins, policy: PinPolicy) ->
 def _resolve_definition(
     observed: ObservedList, definition: ObservedDefinition, accepted: str | None, pinned: ServerPins, policy: PinPolicy
 ) -> PinnedDefinition | str:
-    """What to list, or why nothing is."""
+    """Return the definition to list, or the reason why none is listed."""
     locked = policy.locked_digests(observed.pin_key.kind, definition.name or "")
     if locked is None and definition.digest == accepted:
         observed.served_digests.add(definition.digest)
@@ -160,9 +170,12 @@ def _first_by_name(observed: ObservedList) -> Mapping[str, ObservedDefinition]:
 
 
 def key_to_recheck(observed: ObservedList, pinned: ServerPins, policy: PinPolicy) -> PinKey | None:
-    """For a first sight that holds what no other kind of client was shown, one such other."""
+    """Return a known kind of client to list for again, if a new kind was shown definitions that no other was.
+
+    That second listing distinguishes a server that has changed from one whose list depends on the client.
+    """
     pin_key = observed.pin_key
-    others = {one: pin_state for one, pin_state in pinned.states.items() if one[:3] == pin_key[:3]}
+    others = {key: pin_state for key, pin_state in pinned.states.items() if key[:3] == pin_key[:3]}
     if pin_key in others or policy.server.locked is not None or not policy.server.pin:
         return None
     known = {digest for pin_state in others.values() for part in pin_state for digest in part.values()}
@@ -174,7 +187,7 @@ def key_to_recheck(observed: ObservedList, pinned: ServerPins, policy: PinPolicy
 
 
 def _disputed_names(pinned: ServerPins, observed: ObservedList) -> dict[str, str | None]:
-    """The names under which something waits in another view, each with what is accepted there."""
+    """Return the names that wait for review under another key, each with the digest that is accepted there."""
     seen, own = {definition.digest for definition in observed.entries}, observed.pin_key
     return {
         name: pin_state.accepted.get(name)

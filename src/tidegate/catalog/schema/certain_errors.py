@@ -1,14 +1,15 @@
-"""Which of a validator's errors a server is certain to share. The rest are the server's to decide.
+"""Deciding which validation errors the server is certain to raise too. The rest are left to the server.
 
-A server's schema is made from its Zod or pydantic types, and says less than they do.
+A server's schema is generated from its Zod or pydantic types, and those accept more than the schema says.
 """
 
 import re
 from decimal import Decimal
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import re2
+from jsonschema_rs import ValidationError
 
 from tidegate.catalog.schema.coercion import has_default, has_type, possible_coercions
 from tidegate.catalog.schema.error_messages import locate_error, opaque_alternatives
@@ -16,9 +17,6 @@ from tidegate.catalog.schema.repair_keywords import type_names
 from tidegate.catalog.schema.tree import BOUNDS, all_of_parts, applied_schemas, walk
 from tidegate.core.text import word_set
 from tidegate.core.wire.codec import Object
-
-if TYPE_CHECKING:
-    from jsonschema_rs import ValidationError
 
 _CLOSING_KEYWORDS = ("additionalProperties", "unevaluatedProperties")
 _UNPORTABLE_KEYWORDS = word_set("pattern patternProperties minLength multipleOf oneOf").union(_CLOSING_KEYWORDS)
@@ -30,14 +28,18 @@ _CONTROL = re.compile(r"[\n-\r\x1c-\x1f\x85\u2028\u2029]")
 _MAX_EXACT_FLOAT_INT = 2**53
 
 
-def is_extra_key_error(root: Object, error: "ValidationError") -> bool:
+def is_extra_key_error(root: Object, error: ValidationError) -> bool:
+    """Return whether the error is about a property that the schema does not allow."""
     node, keyword = locate_error(root, error)
     is_never = keyword == "not" and node["not"] == {}
     return keyword in _CLOSING_KEYWORDS or (is_never and str(error.evaluation_path[-2:][0]) in _CLOSING_KEYWORDS)
 
 
-def is_certain(root: Object, error: "ValidationError", *, needs_types: bool) -> bool:
-    """With `needs_types`, a value of the wrong type counts even if a server might convert it."""
+def is_certain(root: Object, error: ValidationError, *, needs_types: bool) -> bool:
+    """Return whether the server is certain to refuse the value that this error is about.
+
+    With `needs_types`, a value of the wrong type counts even if a server might convert it.
+    """
     node, keyword = locate_error(root, error)
     value, details = error.instance, error.kind.as_dict()
     if is_extra_key_error(root, error) or _has_uncertain_condition(root, error):
@@ -74,7 +76,7 @@ def _is_certain_value_error(node: Object, keyword: str, value: Any) -> bool:
     return keyword != "uniqueItems"  # A `set` drops what is repeated.
 
 
-def _has_uncertain_condition(root: Object, error: "ValidationError") -> bool:
+def _has_uncertain_condition(root: Object, error: ValidationError) -> bool:
     return ("then" in error.evaluation_path or "else" in error.evaluation_path) and any(
         _has_unportable_keywords(node.get("if")) for node in walk(root, applied_schemas)
     )
@@ -91,7 +93,10 @@ def _might_accept(alternative: Any, value: Any) -> bool:
 
 
 def _might_convert(node: Object, value: Any) -> bool:
-    """pydantic takes `true` for 1, a number for a time and "inf", none of which is corrected."""
+    """Return whether a server might convert the value to one that the node allows.
+
+    Beyond the gateway's own coercions, pydantic takes `true` for 1, a number for a time, and "inf" for a number.
+    """
     names = type_names(node)
     if type(value) in (int, float, Decimal) and node.get("format") in _TIME_FORMATS:
         return True
@@ -103,7 +108,10 @@ def _might_convert(node: Object, value: Any) -> bool:
 
 
 def _might_match(pattern: str, text: str) -> bool:
-    """Engines differ on line ends and beyond ASCII, and a schema leaves out a pattern's flags."""
+    """Return whether the server's regex engine might match where ours did not.
+
+    Engines differ on line ends and beyond ASCII, and a schema leaves out a pattern's flags.
+    """
     if _CONTROL.search(text) or (not text.isascii() and _UNICODE_SENSITIVE.search(pattern)):
         return True
     regex = _compile_ignoring_case(pattern)

@@ -1,6 +1,6 @@
-"""Correcting the usual slips of models, such as "5" for an integer, where the meaning is certain.
+"""Coercion of a model's usual type mistakes, such as "5" for an integer, where the meaning is certain.
 
-The spellings are those that pydantic takes, and the Python SDK adds JSON text.
+The accepted spellings are pydantic's, plus JSON text, which the Python SDK decodes.
 """
 
 import re
@@ -14,7 +14,7 @@ from tidegate.core.wire.codec import MalformedJson, Object, decode, encode
 
 MAX_STEPS = 100_000
 MAX_NESTING = 90
-"""With the levels of a JSON text, still fewer than a message may have."""
+"""Low enough that, with the levels of a decoded JSON text added, the arguments still fit a message's depth limit."""
 
 _MAX_WORD_LENGTH = 200
 _DIGITS = "[0-9]+(?:_[0-9]+)*"
@@ -26,22 +26,18 @@ _CONTAINER = re.compile(r"\s*[\[{]")
 _TYPES = {str: "string", bool: "boolean", dict: "object", list: "array", type(None): "null"}
 
 
-class _StepBudgetExceeded(Exception):
-    pass
-
-
 def coerce_arguments(root: Object, arguments: Object, priority_keys: Set[str]) -> Object:
-    """The same object if nothing was corrected. `root` is a schema in its form for checking.
+    """Coerce the arguments to a schema from `variants.for_validation`. Return the same object if nothing changed.
 
-    Only a value that its place does not allow is touched, so valid arguments never change.
-    Past `MAX_STEPS`, the rest stays as it is, so the properties named in `first` go first.
+    Only a value that the schema does not allow in its place is touched, so valid arguments never change. After
+    `MAX_STEPS` the rest stays as it is, which is why the properties in `priority_keys` go first.
     """
     result: Object = _Coercer(priority_keys).coerce(root, arguments, 0)
     return result
 
 
 def possible_coercions(value: Any) -> list[Any]:
-    """What the value would mean in another type, the likeliest first."""
+    """Return what the value would mean in other types, the likeliest first."""
     if type(value) in (int, float):
         return [bool(value)] if value in (0, 1) else []
     if type(value) is not str:
@@ -57,7 +53,7 @@ def possible_coercions(value: Any) -> list[Any]:
 
 
 def has_type(node: Object, value: Any) -> bool:
-    """Whether the node's own `type` allows the value."""
+    """Return whether the node's own `type` allows the value."""
     if "type" not in node:
         return True
     names = type_names(node)
@@ -71,24 +67,8 @@ def has_default(node: Object, name: str) -> bool:
     return isinstance(schema, dict) and any("default" in part for part in walk(schema, all_of_parts))
 
 
-def _is_integral(number: int | float | Decimal) -> bool:
-    return number == number.to_integral_value() if isinstance(number, Decimal) else number % 1 == 0
-
-
-def _parse_number(text: str) -> int | float | Decimal:
-    exact = Decimal(text)
-    if _is_integral(exact):
-        return int(exact)
-    return float(exact) if Decimal(repr(float(exact))) == exact else exact
-
-
-def _is_among(value: Any, choices: list[Any]) -> bool:
-    """To Python, `True` is 1."""
-    return any(choice == value and (type(choice) is bool) == (type(value) is bool) for choice in choices)
-
-
-def _alternatives(node: Object) -> list[list[Any]]:
-    return [node[keyword] for keyword in ("anyOf", "oneOf") if keyword in node]
+class _StepBudgetExceeded(Exception):
+    pass
 
 
 class _Coercer:
@@ -119,7 +99,7 @@ class _Coercer:
         return next((candidate for candidate in possible_coercions(value) if self._allows(node, candidate)), value)
 
     def _allows(self, node: Any, value: Any) -> bool:
-        """By its type and its choices alone."""
+        """Return whether the node allows the value, judging only by `type`, `enum` and `const`."""
         if not isinstance(node, dict):
             return bool(node)
         self._spend(1 + len(node.get("enum", ())) // 10)
@@ -137,16 +117,16 @@ class _Coercer:
         for part in all_of_parts(node):
             value = self.coerce(part, value, nesting)
         for branches in _alternatives(node):
-            candidates = [one for one in branches if self._is_candidate_branch(one, value)]
-            results = [self.coerce(one, value, nesting) for one in candidates]
+            candidates = [branch for branch in branches if self._is_candidate_branch(branch, value)]
+            results = [self.coerce(branch, value, nesting) for branch in candidates]
             # Where alternatives read it differently, or one takes it as it is, nothing is certain.
-            is_changed = results and all(one is not value for one in results)
+            is_changed = results and all(result is not value for result in results)
             if is_changed and (len(results) == 1 or len(set(map(encode, results))) == 1):
                 value = results[0]
         return value
 
     def _is_candidate_branch(self, branch: Any, value: Any) -> bool:
-        """One for another type, with another tag, or that lacks what it requires, is not."""
+        """Return whether the caller may have meant this alternative: its type, tags and required properties all fit."""
         if not self._allows(branch, value):
             return False
         for node in walk(branch, all_of_parts) if isinstance(branch, dict) else ():
@@ -195,3 +175,23 @@ class _Coercer:
                 result = list(value) if result is value else result
                 result[index] = new
         return result
+
+
+def _is_integral(number: int | float | Decimal) -> bool:
+    return number == number.to_integral_value() if isinstance(number, Decimal) else number % 1 == 0
+
+
+def _parse_number(text: str) -> int | float | Decimal:
+    exact = Decimal(text)
+    if _is_integral(exact):
+        return int(exact)
+    return float(exact) if Decimal(repr(float(exact))) == exact else exact
+
+
+def _is_among(value: Any, choices: list[Any]) -> bool:
+    """Test membership as JSON does. To Python, `True` equals 1."""
+    return any(choice == value and (type(choice) is bool) == (type(value) is bool) for choice in choices)
+
+
+def _alternatives(node: Object) -> list[list[Any]]:
+    return [node[keyword] for keyword in ("anyOf", "oneOf") if keyword in node]

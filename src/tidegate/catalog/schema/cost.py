@@ -1,4 +1,7 @@
-"""How much work a check may take, worked out beforehand: the validator cannot be interrupted."""
+"""Estimates of what a schema costs to compile and to apply, and the fallback for one that costs too much.
+
+The cost must be known beforehand, because the validator cannot be interrupted.
+"""
 
 import re
 from collections.abc import Iterator
@@ -39,13 +42,13 @@ _TYPES = ("string", "integer", "number", "boolean", "array", "object", "null")
 
 
 def is_linear(root: Object) -> bool:
-    """Whether no value, in any arguments, can take more than `MAX_PASSES` cheap steps."""
+    """Return whether each value, in any arguments, takes at most `MAX_PASSES` cheap steps to validate."""
     passes: dict[int, int] = {}
     heights: dict[int, int] = {}
     for node in walk_bottom_up(walk(root, applied_schemas), applied_schemas):
         if "pattern" in node or "patternProperties" in node:
             return False
-        # A value lies under one property at most, so only the dearest of those counts.
+        # A value lies under at most one property, so only the costliest property counts.
         named = [passes.get(id(sub), 1) for sub in node.get("properties", {}).values()]
         total = sum(passes[id(sub)] for sub in applied_schemas(node))
         booleans = sum(isinstance(sub, bool) for sub in node.get("properties", {}).values())
@@ -56,8 +59,11 @@ def is_linear(root: Object) -> bool:
 
 
 def compiles_quickly(root: Object) -> bool:
-    """The compiler keeps the whole path of each keyword, reads a target's properties again for each
-    reference to it, and expands every branch, reference and pattern in reach of `unevaluated…`."""
+    """Return whether the schema is cheap enough to compile on the event loop.
+
+    The compiler keeps the whole path of each keyword, reads a target's properties again for each reference to it, and
+    expands every branch, reference and pattern in reach of `unevaluated…`.
+    """
     nodes = list(walk(root, applied_schemas))
     if _longest_path(root) > MAX_PATH_LENGTH:
         return False
@@ -75,7 +81,7 @@ def compiles_quickly(root: Object) -> bool:
 
 
 def pattern_compile_cost(pattern: str) -> int | None:
-    """About how many microseconds compiling a pattern takes. None where there is no telling."""
+    """Estimate the microseconds that compiling a pattern takes. Return None if that cannot be estimated."""
     body = pattern.removeprefix(_IGNORE_CASE_FLAG)
     if for_javascript(body) is None:
         return None
@@ -88,7 +94,7 @@ def pattern_compile_cost(pattern: str) -> int | None:
 
 
 def fits_step_budget(root: Object, arguments: Object, steps: int) -> bool:
-    """Whether checking these arguments takes at most `steps`, if no branch ends early."""
+    """Return whether validating these arguments takes at most `steps`, assuming that no branch ends early."""
     pending: list[tuple[Object, Any, int, int]] = [(root, arguments, 0, 1)]
     while pending:
         node, value, nesting, times = pending.pop()
@@ -112,7 +118,7 @@ def _longest_path(value: Any) -> int:
 
 
 def _evaluation_factor(node: Object) -> int:
-    """Finding what is unevaluated runs the node's subschemas again."""
+    """Return how many times a node's subschemas may run. Finding what is unevaluated runs them again."""
     return 1 if node.keys().isdisjoint(UNEVALUATED) else 3
 
 
@@ -148,9 +154,9 @@ def _applications(node: Object, value: Any) -> Iterator[tuple[Any, Any]]:
 
 
 def fallback_schema(schema: Object) -> Object:
-    """What is cheap in any schema, for any arguments: which are required, their types and bounds.
+    """Return a schema that is cheap for any arguments: the top-level required names, types and bounds.
 
-    The schema may be as the server wrote it, so only what needs no repair is kept.
+    The input may be just as the server wrote it, so only the parts that need no repair are kept.
     """
     properties, required = schema.get("properties"), schema.get("required")
     if "$ref" in schema:  # An older draft ignores whatever stands beside a reference.

@@ -1,4 +1,4 @@
-"""What the older drafts of JSON Schema mean, said in 2020-12."""
+"""Translation of the older drafts of JSON Schema into 2020-12."""
 
 import re
 from enum import IntEnum
@@ -30,13 +30,14 @@ _KEYWORDS_ADDED_IN = {
 
 
 def declared_dialect(schema: Object) -> Dialect | None:
+    """Return the draft that `$schema` names, or None if it is absent or unknown."""
     uri = schema.get("$schema")
     match = _DIALECT_URI.fullmatch(uri) if isinstance(uri, str) else None
     return Dialect(int(match[match.lastindex or 0])) if match else None
 
 
 def translate(document: SchemaDocument, node: Object, dialect: Dialect) -> None:
-    """Keep a node's meaning once its document is read as 2020-12."""
+    """Rewrite a node of an older draft so that it keeps its meaning when it is read as 2020-12."""
     ignored = {word for draft, added in _KEYWORDS_ADDED_IN.items() if draft > dialect for word in added}
     if dialect <= Dialect.DRAFT_7 and "$ref" in node:
         ignored |= ASSERTIONS - {"$ref"}
@@ -51,7 +52,7 @@ def translate(document: SchemaDocument, node: Object, dialect: Dialect) -> None:
 
 
 def upgrade_legacy_syntax(document: SchemaDocument, node: Object, rest_keyword: str) -> None:
-    """Rewrite the old forms that 2020-12 forbids. They have one meaning under any label."""
+    """Rewrite the old forms that 2020-12 forbids. They have only one meaning, whichever draft is declared."""
     if isinstance(node.get("items"), list):
         rename_keyword(node, "items", "prefixItems")
         if "additionalItems" in node:

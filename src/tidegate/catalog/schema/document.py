@@ -1,4 +1,4 @@
-"""A working copy of one schema, with the record of what was done to it."""
+"""A working copy of one schema, with the record of its repairs."""
 
 from functools import cached_property
 from itertools import islice
@@ -30,6 +30,11 @@ class UnusableSchema(Exception):
 
 
 class SchemaDocument:
+    """A deep copy of a schema that repairs change in place. `nodes` lists all its subschemas.
+
+    The constructor and `refresh` raise `UnusableSchema` if the schema is too deep or too large.
+    """
+
     def __init__(self, schema: Object, max_subschemas: int = MAX_SUBSCHEMAS) -> None:
         self._max_subschemas = max_subschemas
         _check_depth(schema)
@@ -56,11 +61,12 @@ class SchemaDocument:
         self.record_repair(node, code, subject)
 
     def drop_keyword(self, node: Object, keyword: str, code: RepairCode) -> None:
+        """Remove a keyword, and record that the node is looser for it."""
         del node[keyword]
         self.record_loosening(node, code, keyword)
 
     def propagate_loosening(self) -> None:
-        """Undo the keywords that turn a looser subschema into a stricter whole, such as `not`."""
+        """Remove the keywords, such as `not`, through which a loosened subschema would make the whole stricter."""
         if not self._loosened:
             return
         nodes = list(walk(self.root, nested_and_referenced))
@@ -103,11 +109,12 @@ def _check_depth(schema: Object) -> None:
 
 
 def replace_contents(node: Object, members: dict[str, Any]) -> None:
-    """Replace what a node holds. It stays the same object, so links to it hold."""
+    """Replace what a node holds. It stays the same object, so resolved references to it stay valid."""
     node.clear()
     node.update(members)
 
 
 def rename_keyword(node: Object, old: str, new: str) -> None:
+    """Rename a keyword in place, keeping its position among the others."""
     node.pop(new, None)
     replace_contents(node, {new if key == old else key: value for key, value in node.items()})

@@ -1,18 +1,17 @@
-"""Validation errors in words from which a model can correct its call."""
+"""Wording of validation errors, so that a model can correct its call from them."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from difflib import get_close_matches
 from itertools import islice
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+from jsonschema_rs import ValidationError
 
 from tidegate.catalog.schema.repair_keywords import type_names
 from tidegate.catalog.schema.tree import all_of_parts, plain_copy, ref_target, walk
 from tidegate.core.text import join_limited, printable, shorten
 from tidegate.core.wire.codec import Object, encode
 from tidegate.security import scan
-
-if TYPE_CHECKING:
-    from jsonschema_rs import ValidationError
 
 MAX_PROBLEMS = 8
 MAX_SENTENCE_LENGTH = 400
@@ -41,8 +40,11 @@ _EXPECTATIONS = {
 }
 
 
-def format_errors(root: Object, errors: Iterable["ValidationError"], listed_names: Mapping[str, str]) -> str:
-    """`listed` has the names that a model knows properties by, where they are not the server's."""
+def format_errors(root: Object, errors: Iterable[ValidationError], listed_names: Mapping[str, str]) -> str:
+    """Describe up to `MAX_PROBLEMS` errors, a sentence for each.
+
+    `listed_names` has the names that the model knows properties by, where they differ from the server's.
+    """
     sentences: dict[str, None] = {}
     for sentence in _SchemaErrorFormatter(root, listed_names).sentences(errors):
         if len(sentences) == MAX_PROBLEMS:
@@ -51,12 +53,35 @@ def format_errors(root: Object, errors: Iterable["ValidationError"], listed_name
     return " ".join(sentences)
 
 
+def locate_error(root: Object, error: ValidationError) -> tuple[Object, str]:
+    """Return the subschema and the keyword that failed, found by retracing the validator's steps."""
+    node, keyword = root, ""
+    steps = iter(error.evaluation_path)
+    for step in steps:
+        keyword = str(step)
+        value = ref_target(node) if keyword == "$ref" else node.get(keyword)
+        if keyword in ("properties", "patternProperties", "dependentSchemas") and value:
+            value = value.get(str(next(steps, "")))
+        elif isinstance(value, list) and isinstance(index := next(steps, None), int):
+            value = value[index]
+        if not isinstance(value, dict) or keyword in ("not", "const", "contains", "propertyNames"):
+            break
+        node = value
+    return node, keyword
+
+
+def opaque_alternatives(node: Object) -> Any:
+    """Return the branches that `variants.with_opaque_alternatives` wrapped in this node's `not`, or a false value."""
+    inner = node["not"].get("not") if isinstance(node["not"], dict) else None
+    return isinstance(inner, dict) and (inner.get("anyOf") or inner.get("oneOf"))
+
+
 class _SchemaErrorFormatter:
     def __init__(self, root: Object, listed_names: Mapping[str, str]) -> None:
         self._root = root
         self._listed_names = listed_names
 
-    def sentences(self, errors: Iterable["ValidationError"]) -> Iterator[str]:
+    def sentences(self, errors: Iterable[ValidationError]) -> Iterator[str]:
         for error in errors:
             node, keyword = locate_error(self._root, error)
             path, kind = error.instance_path, error.kind.name
@@ -77,9 +102,7 @@ class _SchemaErrorFormatter:
                 expected, given = (self._expectation(node, keyword), self._describe_value(error.instance))
                 yield f"{self._format_path(path)} {expected} (got {given})"
 
-    def _describe_alternatives(
-        self, error: "ValidationError", branches: list[Any], failures: list[Any]
-    ) -> Iterator[str]:
+    def _describe_alternatives(self, error: ValidationError, branches: list[Any], failures: list[Any]) -> Iterator[str]:
         subject = self._format_path(error.instance_path)
         if not all(failures):
             forms = " or ".join(map(self._describe_schema, branches[:_MAX_CHOICES]))
@@ -168,30 +191,8 @@ class _SchemaErrorFormatter:
         return [self._with_listed_names(item) for item in value] if isinstance(value, list) else value
 
 
-def _fails_at_depth(errors: list["ValidationError"], depth: int, kinds: tuple[str, ...]) -> bool:
+def _fails_at_depth(errors: list[ValidationError], depth: int, kinds: tuple[str, ...]) -> bool:
     return any(len(error.instance_path) == depth and error.kind.name in kinds for error in errors)
-
-
-def locate_error(root: Object, error: "ValidationError") -> tuple[Object, str]:
-    """The subschema and keyword that failed, found by retracing the validator's steps."""
-    node, keyword = root, ""
-    steps = iter(error.evaluation_path)
-    for step in steps:
-        keyword = str(step)
-        value = ref_target(node) if keyword == "$ref" else node.get(keyword)
-        if keyword in ("properties", "patternProperties", "dependentSchemas") and value:
-            value = value.get(str(next(steps, "")))
-        elif isinstance(value, list) and isinstance(index := next(steps, None), int):
-            value = value[index]
-        if not isinstance(value, dict) or keyword in ("not", "const", "contains", "propertyNames"):
-            break
-        node = value
-    return node, keyword
-
-
-def opaque_alternatives(node: Object) -> Any:
-    inner = node["not"].get("not") if isinstance(node["not"], dict) else None
-    return isinstance(inner, dict) and (inner.get("anyOf") or inner.get("oneOf"))
 
 
 def _describe_types(node: Object) -> str:

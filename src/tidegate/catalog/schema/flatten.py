@@ -1,4 +1,4 @@
-"""Turning a root made of alternatives into one plain object, which every model API accepts."""
+"""Flattening of a root that is made of alternatives into one plain object, which every model API accepts."""
 
 import json
 from collections import defaultdict
@@ -34,7 +34,10 @@ def is_composite(root: Object) -> bool:
 
 
 def flatten(document: SchemaDocument) -> str:
-    """Returns, in words for the tool's description, what the schema no longer says."""
+    """Merge the root's combinators and `$ref` into its properties.
+
+    Returns the rules that the schema no longer states, as prose for the tool's description.
+    """
     root = document.root
     while (target := ref_target(root)) is not None and _is_bare_ref(root):
         del root["$ref"]
@@ -59,7 +62,7 @@ def flatten(document: SchemaDocument) -> str:
 
 
 def _check_merge_cost(root: Object) -> None:
-    """Merging may carry every name through every alternative."""
+    """Refuse a root that is too costly to merge. Merging may carry every name through every alternative."""
     parts = list(walk(root, combinator_branches))
     names = {name for part in parts for k in ("properties", "required") for name in part.get(k, ())}
     if len(parts) * (len(parts) + len(names)) > MAX_MERGE_STEPS:
@@ -105,7 +108,7 @@ def _any_of(choices: list[Object]) -> Object:
 
 
 def _names_in_every_branch(root: Object, names_of: Callable[[Object], set[str]]) -> set[str]:
-    """The names that hold whichever alternatives an object matches."""
+    """Return the names that `names_of` gives whichever alternatives an object matches."""
     names: dict[int, set[str]] = {}
     for node in walk_bottom_up(walk(root, combinator_branches), combinator_branches):
         found = names_of(node).union(*(names[id(part)] for part in all_of_parts(node)))

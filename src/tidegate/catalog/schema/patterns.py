@@ -1,4 +1,4 @@
-"""Regular expressions that JavaScript compiles under its `u` flag, as Ajv does with each one."""
+"""Rewriting of regular expressions so that JavaScript compiles them under its `u` flag, as Ajv requires."""
 
 import re
 import warnings
@@ -41,7 +41,7 @@ class _UnportablePattern(Exception):
 
 @lru_cache(maxsize=512)
 def for_javascript(pattern: str) -> str | None:
-    """The pattern, respelt if it must be. None when that would take a guess."""
+    """Return the pattern, respelt if JavaScript needs that. Return None if respelling it would take a guess."""
     try:
         rewritten = _rewrite(pattern) if len(pattern) <= MAX_LENGTH else None
     except _UnportablePattern:
@@ -50,13 +50,13 @@ def for_javascript(pattern: str) -> str | None:
 
 
 def for_every_sdk(pattern: str) -> str | None:
-    """As `for_javascript`, but the Python SDK must be able to compile it too."""
+    """Return the pattern as `for_javascript` does, but None if the Python SDK could not compile it too."""
     rewritten = for_javascript(pattern)
     if rewritten is None:
         return None
     with warnings.catch_warnings(action="ignore"):
         try:
-            # Python compiles a range one character at a time, and these are known to be sound.
+            # Python is slow to compile a range, and the ranges are already checked, so they are left out.
             re.compile(rewritten.replace("-", "_"))
         except (re.error, OverflowError, ValueError):
             return None
@@ -65,7 +65,7 @@ def for_every_sdk(pattern: str) -> str | None:
 
 @lru_cache(maxsize=512)
 def expanded_length(pattern: str) -> int:
-    """Its length with each repeat written out: at worst, the work for one character of text."""
+    """Return a pattern's length with each repeat written out, which bounds the work for one character of text."""
     if for_javascript(pattern) is None:
         return _MAX_EXPANDED_LENGTH
     groups, last = [0], 0
@@ -152,7 +152,7 @@ def _rewrite_escape(text: str, escapable: str) -> str:
         point = _code_point(text) or 0
         _require(point <= 0x10FFFF and not 0xD800 <= point <= 0xDFFF)
     elif letter not in escapable and not letter.isalnum():
-        # Needless, and forbidden. In hex, the character cannot join what stands before it.
+        # JavaScript forbids a needless escape. `,` and `^` go in hex, so that they cannot join what precedes them.
         return letter if letter not in ",^" else rf"\x{ord(letter):02x}"
     else:
         _require(not rest and letter in escapable + "dDsSwWtnvfr0")
@@ -160,7 +160,7 @@ def _rewrite_escape(text: str, escapable: str) -> str:
 
 
 def _code_point(member: str) -> int | None:
-    """The one character that a member of a set stands for; None for a class such as `\\d`."""
+    r"""Return the character that a member of a set stands for, or None for a class such as `\d`."""
     if len(member) == 1:
         return ord(member)
     letter = member[1]

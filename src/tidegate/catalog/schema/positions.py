@@ -1,4 +1,4 @@
-"""Following arguments and their schema together: which subschemas may apply to each value."""
+"""Walking arguments and their schema together, to find the subschemas that may apply to each value."""
 
 from collections.abc import Iterator
 from functools import cached_property
@@ -13,8 +13,7 @@ _MAX_POSITIONS = 2_000
 class SchemaPosition:
     """Every subschema that may apply to one value, whichever alternatives it matches.
 
-    The schema's references must be links. A position remembers the ones below it, so it is made
-    for one call.
+    The schema's references must be resolved. A position caches the ones below it, so make a new one for each call.
     """
 
     def __init__(self, schemas: list[Any], cache: dict[frozenset[int], "SchemaPosition"] | None = None):
@@ -25,11 +24,12 @@ class SchemaPosition:
 
     @cached_property
     def names(self) -> set[str]:
-        """The keys that are declared here."""
+        """The property names that are declared here."""
         return {name for node in self.nodes for name in declared_names(node)}
 
     @cached_property
     def choices(self) -> set[str]:
+        """The strings that an `enum` or a `const` allows here."""
         return {text for node in self.nodes for text in string_choices(node)}
 
     def member(self, name: str) -> "SchemaPosition":
@@ -70,6 +70,7 @@ def string_choices(node: Object) -> list[str]:
 
 
 def undeclared_keys(value: Any, position: SchemaPosition) -> Iterator[str]:
+    """Yield the keys, at any depth of the value, that no subschema declares in that place."""
     pending = [(value, position)]
     while pending:
         value, position = pending.pop()

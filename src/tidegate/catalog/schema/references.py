@@ -1,4 +1,4 @@
-"""Following `$ref` within one document. Nothing here reads a file or the network."""
+"""Resolving, rewriting and inlining `$ref` within one document. Nothing here reads a file or the network."""
 
 import re
 from collections import defaultdict
@@ -47,7 +47,10 @@ _NOT_COPIED = (*DEFINITIONS, *IDENTIFIERS, "$schema")
 
 
 def resolve_refs(document: SchemaDocument, id_keyword: str) -> list[str]:
-    """Turn each reference into a `Link`, or remove it. Returns the outside ones that mattered."""
+    """Turn each reference into a `ResolvedRef`, or remove it if it has no target.
+
+    Returns the references to other documents that validation would have needed.
+    """
     pending = [node for node in document.nodes if not node.keys().isdisjoint(_REF_KEYWORDS)]
     if not pending:
         return []
@@ -74,7 +77,7 @@ def resolve_refs(document: SchemaDocument, id_keyword: str) -> list[str]:
 
 
 class _RefIndex:
-    """Everything in a document that a reference can name."""
+    """An index of everything in a document that a reference can name."""
 
     def __init__(self, root: Object, id_keyword: str) -> None:
         self.dynamic_anchors = 0
@@ -117,12 +120,12 @@ class _RefIndex:
             return {} if found else {"not": {}}
         if isinstance(found, dict):
             return found if id(found) in self._original else self._copy_target(found, address, pending)
-        # A model's schema pasted into a property keeps pointers that assume it is the root.
+        # A pydantic model's schema that is pasted into a property keeps pointers that assume it is the root.
         same_name = self._definitions.get(fragment.rpartition("/")[2], [])
         return same_name[0] if len(same_name) == 1 and address in self._by_uri else None
 
     def _copy_target(self, target: Object, base: str, pending: list[Object]) -> Object:
-        """Copy a target from under an unknown keyword, which must itself stay as it is."""
+        """Copy a target that lies under an unknown keyword, since repairs must leave that keyword's value as it is."""
         if id(target) not in self._copies:
             self._copied_bytes += len(encode(plain_copy(target)))
             if self._copied_bytes > MAX_BYTES:
@@ -142,6 +145,7 @@ def _resolve_uri(base: str, reference: str) -> tuple[str, str]:
 
 
 def resolve_pointer(value: Any, pointer: str) -> Any:
+    """Return what a JSON Pointer leads to, or None."""
     for token in pointer.split("/")[1:]:
         if isinstance(value, dict):
             value = value.get(token.replace("~1", "/").replace("~0", "~"))
@@ -153,7 +157,7 @@ def resolve_pointer(value: Any, pointer: str) -> Any:
 
 
 def remove_ref_cycles(document: SchemaDocument) -> None:
-    """Remove references that go round, or on and on, without ever descending into the value."""
+    """Remove references that loop, or form too long a chain, without ever descending into the value."""
     nodes = list(walk(document.root, nested_and_referenced))
     heights: dict[int, int] = {}
     for node in walk_bottom_up(nodes, in_place_schemas):
@@ -169,11 +173,11 @@ def remove_ref_cycles(document: SchemaDocument) -> None:
 
 
 def rewrite_pointers(document: SchemaDocument) -> None:
-    """Make each link a pointer from the root. A target that lost its place moves to `$defs`."""
+    """Make each resolved reference a pointer from the root. A target that a repair detached moves to `$defs`."""
     root = document.root
     paths = paths_by_id(root)
-    linked = [node for node in walk(root, nested_and_referenced) if "$ref" in node]
-    targets = {id(target): target for node in linked if (target := ref_target(node)) is not None}
+    referring = [node for node in walk(root, nested_and_referenced) if "$ref" in node]
+    targets = {id(target): target for node in referring if (target := ref_target(node)) is not None}
     detached = [target for target in targets.values() if id(target) not in paths]
     nested_ids = {id(child) for node in walk(root, nested_and_referenced) for child in nested_schemas(node)}
     for target in detached:
@@ -184,7 +188,7 @@ def rewrite_pointers(document: SchemaDocument) -> None:
                 name += "_"
             definitions[name] = target
             paths |= paths_by_id(target, ("$defs", name))
-    for node in linked:
+    for node in referring:
         old = node["$ref"]
         pointer = _to_pointer(paths[id(old.target)])
         if old != pointer and not (_PLAIN_POINTER.fullmatch(old) and resolve_pointer(root, unquote(old)) is old.target):
@@ -201,7 +205,7 @@ def _to_pointer(path: SchemaPath) -> str:
 
 
 def copy_for_inlining(target: Object) -> Object:
-    """A copy of a subschema, without the names that may occur only once."""
+    """Copy a subschema without its identifiers and definitions, which may occur only once in a document."""
     body: Object = deep_copy({key: value for key, value in target.items() if key not in _NOT_COPIED})
     for node in walk(body):
         for keyword in _NOT_COPIED:
@@ -210,7 +214,10 @@ def copy_for_inlining(target: Object) -> Object:
 
 
 def inline_references(document: SchemaDocument) -> None:
-    """Inline every reference that leads to no cycle, or none if the schema would grow too much."""
+    """Inline every reference that leads to no cycle, or none if the schema would grow too much.
+
+    Some clients lose `$defs` on the way to the model.
+    """
     characters: dict[int, int] = {}
     subschemas: dict[int, int] = {}
     depths: dict[int, int] = {}
@@ -244,7 +251,7 @@ def _own_length(node: Object) -> int:
 
 
 def to_plain_json(document: SchemaDocument) -> Object:
-    """The finished schema, as plain JSON."""
+    """Return the finished schema, with each `ResolvedRef` turned back into a plain string."""
     for node in document.nodes:
         if "$ref" in node:
             node["$ref"] = str(node["$ref"])

@@ -1,4 +1,4 @@
-"""Giving each keyword of one subschema a value that 2020-12 allows."""
+"""Repair of the keywords of one subschema, so that each has a value that 2020-12 allows."""
 
 import re
 from collections.abc import Callable
@@ -20,6 +20,7 @@ from tidegate.core.text import word_set
 from tidegate.core.wire.codec import Object
 
 PatternRewriter = Callable[[str], str | None]
+"""Returns the pattern to use in place of the given one, or None to drop it."""
 
 _TYPE_NAMES = {
     spelling: name
@@ -38,6 +39,7 @@ _NUMERAL = re.compile(r"-?[0-9]{1,15}(\.[0-9]{1,15})?")
 
 
 def repair_node(document: SchemaDocument, node: Object, rewrite_pattern: PatternRewriter) -> None:
+    """Correct each keyword whose meaning is plain, and remove each that is invalid."""
     if "properties" in node:
         _repair_properties(document, node)
     for keyword, value in list(node.items()):
@@ -61,7 +63,7 @@ def repair_node(document: SchemaDocument, node: Object, rewrite_pattern: Pattern
 
 
 def translate_nullable(document: SchemaDocument, node: Object) -> None:
-    """Say OpenAPI's `nullable` in JSON Schema."""
+    """Rewrite OpenAPI's `nullable` as JSON Schema."""
     if as_bool(node.pop("nullable")) is not True:
         document.record_repair(node, RepairCode.REMOVED_NULLABLE)
         return
@@ -122,7 +124,7 @@ def _repair_patterns(document: SchemaDocument, node: Object, rewrite_pattern: Pa
         document.record_repair(node, RepairCode.RESPELT_PATTERN, "patternProperties")
 
 
-# Each reader returns the very value if it is sound, else what it plainly meant, else None.
+# Each reader returns the same object if it is valid, a corrected value if its meaning is plain, and otherwise None.
 
 
 def as_bool(value: Any) -> bool | None:
@@ -162,12 +164,9 @@ def _as_type(value: Any) -> Any:
         return _same_if_equal(value, _TYPE_NAMES.get(value.strip().lower()))
     if not isinstance(value, list):
         return None
-    names = [_TYPE_NAMES.get(n.lower()) if isinstance(n, str) else None for n in _spell_out_nulls(value)]
+    spelt = ("null" if name is None else name for name in value)
+    names = [_TYPE_NAMES.get(name.lower()) if isinstance(name, str) else None for name in spelt]
     return _same_if_equal(value, [*dict.fromkeys(names)]) if names and all(names) else None
-
-
-def _spell_out_nulls(names: list[Any]) -> list[Any]:
-    return ["null" if name is None else name for name in names]
 
 
 def _as_names(value: Any) -> Any:

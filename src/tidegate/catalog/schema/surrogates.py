@@ -1,4 +1,4 @@
-"""Halves of surrogate pairs: legal in JSON, and fatal to the parsers that are written in Rust."""
+"""Finding and replacing lone surrogates, which are legal in JSON but fatal to the parsers that are written in Rust."""
 
 import re
 from typing import Any
@@ -17,6 +17,7 @@ def has_lone_surrogate(value: Any) -> bool:
 
 
 def replace_lone_surrogates(value: Any) -> Any:
+    """Return a copy of a JSON value with U+FFFD in place of each lone surrogate, in keys too."""
     if isinstance(value, dict):
         return {replace_lone_surrogates(key): replace_lone_surrogates(part) for key, part in value.items()}
     if isinstance(value, list):

@@ -1,4 +1,4 @@
-"""The shape of a schema: which keywords hold subschemas, and the ways to walk them."""
+"""The structure of a schema: which keywords hold subschemas, and the ways to walk them."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
@@ -41,15 +41,15 @@ ASSERTIONS = (
 
 
 class ResolvedRef(str):
-    """The text of a `$ref`, holding on to its target so that repairs may move the target."""
+    """The text of a `$ref`, together with its target, so that repairs may move the target."""
 
     target: Object
 
     @classmethod
     def to(cls, target: Object, text: str) -> "ResolvedRef":
-        link = cls(text)
-        link.target = target
-        return link
+        reference = cls(text)
+        reference.target = target
+        return reference
 
 
 def ref_target(node: Object) -> Object | None:
@@ -58,14 +58,14 @@ def ref_target(node: Object) -> Object | None:
 
 
 def deep_copy(value: Any) -> Any:
-    """A deep copy whose links still lead to the original targets."""
+    """Return a deep copy whose resolved references still lead to the original targets."""
     if isinstance(value, dict):
         return {key: deep_copy(member) for key, member in value.items()}
     return [deep_copy(item) for item in value] if isinstance(value, list) else value
 
 
 def plain_copy(value: Any) -> Any:
-    """A deep copy with text in place of links."""
+    """Return a deep copy with plain strings in place of resolved references."""
     if isinstance(value, dict):
         return {key: plain_copy(member) for key, member in value.items()}
     if isinstance(value, list):
@@ -74,7 +74,7 @@ def plain_copy(value: Any) -> Any:
 
 
 def children(node: Object, keywords: frozenset[str] = SUBSCHEMA_KEYWORDS) -> list[tuple[SchemaPath, Object]]:
-    """The subschemas that are objects, with the steps to each. The node may be malformed."""
+    """Return the direct subschemas that are objects, each with the path to it. The node may be malformed."""
     found: list[tuple[SchemaPath, Object]] = []
     if keywords.isdisjoint(node):
         return found
@@ -95,6 +95,8 @@ def nested_schemas(node: Object) -> list[Object]:
 
 
 def _edges_through(keywords: frozenset[str]) -> Edges:
+    """Make a function that gives a node's `$ref` target and its subschemas under these keywords."""
+
     def edges(node: Object) -> list[Object]:
         found = [child for _, child in children(node, keywords)]
         target = ref_target(node)
@@ -111,7 +113,7 @@ all_of_parts = _edges_through(word_set("allOf"))
 
 
 def walk(root: Object, edges: Edges = nested_schemas) -> Iterator[Object]:
-    """Each node once, parents first. The caller may change a node before its edges are read."""
+    """Yield each node once, parents first. The caller may change a node before its edges are read."""
     seen = set()
     pending = [root]
     while pending:
@@ -123,7 +125,7 @@ def walk(root: Object, edges: Edges = nested_schemas) -> Iterator[Object]:
 
 
 def walk_bottom_up(nodes: Iterable[Object], edges: Edges) -> Iterator[Object]:
-    """Each node after all that it leads to. A node that leads into a cycle is left out."""
+    """Yield each node after all the nodes that it leads to. A node that leads into a cycle is left out."""
     by_id = {id(node): node for node in nodes}
     order = TopologicalSorter({key: [*map(id, edges(node))] for key, node in by_id.items()})
     with suppress(CycleError):
@@ -134,7 +136,7 @@ def walk_bottom_up(nodes: Iterable[Object], edges: Edges) -> Iterator[Object]:
 
 
 def paths_by_id(root: Object, start: SchemaPath = ()) -> dict[int, SchemaPath]:
-    """The path to each subschema, by the subschema's `id`."""
+    """Return the path to each subschema, by the subschema's `id`."""
     paths = {id(root): start}
     for node in walk(root):
         for steps, child in children(node):

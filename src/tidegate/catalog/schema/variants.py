@@ -1,4 +1,7 @@
-"""The three forms of a server's schema: listed as input, listed as output, and for checking."""
+"""The three variants of a server's schema: listed as input, listed as output, and used for validation.
+
+Each is built by its own sequence of repairs, and each function raises `UnusableSchema` if they cannot succeed.
+"""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -42,13 +45,14 @@ class RepairedSchema:
     schema: Object
     repairs: list[Repair]
     description_note: str = ""
-    """A rule that the schema had to give up, in words for the tool's description."""
+    """The rules that the schema had to give up, as prose for the tool's description."""
 
 
 def repair_input(schema: Object) -> RepairedSchema:
+    """Repair an input schema into one plain object, which model APIs accept."""
     document = SchemaDocument(schema)
     root = document.root
-    # Clients read the labels from draft-06 on, so one stays unless the schema must outgrow it.
+    # Clients understand `$schema` from draft-06 on, so it stays unless a repair needs a newer draft.
     dialect = dialects.declared_dialect(root)
     keep_dialect = dialect is Dialect.DRAFT_2020 or (
         dialect not in (None, Dialect.DRAFT_4)
@@ -57,14 +61,14 @@ def repair_input(schema: Object) -> RepairedSchema:
     )
     _reject_external_refs(_normalise(document, patterns.for_javascript, keep_dialect=keep_dialect))
     _expand_boolean_schemas(document)
-    linked = _has_refs(document)
+    has_refs = _has_refs(document)
     for node in document.nodes:
         if "array" in type_names(node) and node.keys().isdisjoint(("items", "unevaluatedItems")):
             node["items"] = {}
             document.record_repair(node, RepairCode.ADDED_ITEMS)
-        if linked and node is not root:
+        if has_refs and node is not root:
             _remove_keywords(document, node, ("$id",))
-    if linked:
+    if has_refs:
         references.rewrite_pointers(document)
     description_note = ""
     if is_composite(root) or root.get("type") != "object":
@@ -74,13 +78,14 @@ def repair_input(schema: Object) -> RepairedSchema:
     if "properties" not in root:
         root["properties"] = {}
         document.record_repair(root, RepairCode.ADDED_PROPERTIES)
-    if linked:
+    if has_refs:
         _rewrite_pointers(document)
         inline_references(document)
     return _build_result(document, description_note)
 
 
 def repair_output(schema: Object) -> RepairedSchema:
+    """Repair an output schema so that the clients' validators can compile it."""
     document = SchemaDocument(schema)
     root = document.root
     keep_dialect = dialects.declared_dialect(root) is Dialect.DRAFT_2020
@@ -101,7 +106,7 @@ def repair_output(schema: Object) -> RepairedSchema:
 
 
 def for_validation(schema: Object, rewrite_pattern: PatternRewriter, max_subschemas: int) -> SchemaDocument:
-    """The server's meaning in 2020-12, with nothing for people. Its references are still links."""
+    """Return what the server's schema means in 2020-12, without annotations. Its references stay resolved."""
     document = SchemaDocument(schema, max_subschemas)
     _normalise(document, rewrite_pattern, keep_dialect=False, for_listing=False)
     for node in document.nodes:
@@ -112,7 +117,7 @@ def for_validation(schema: Object, rewrite_pattern: PatternRewriter, max_subsche
 
 
 def with_opaque_alternatives(schema: Object) -> Object:
-    """A checking form that fails an `anyOf` or `oneOf` as a whole, gathering no branch's errors."""
+    """Rewrite a validation schema so that each `anyOf` and `oneOf` fails as a whole, with no branch errors."""
     document = SchemaDocument(schema)
     references.resolve_refs(document, "$id")
     for node in document.nodes:
@@ -125,7 +130,7 @@ def with_opaque_alternatives(schema: Object) -> Object:
 
 
 def decode_if_text(raw: Any) -> Any:
-    """A schema that was sent as JSON text, decoded. Any other value as it is."""
+    """Decode a schema that was sent as JSON text. Return any other value as it is."""
     if not isinstance(raw, str):
         return raw
     try:
@@ -141,7 +146,7 @@ def _normalise(
     rest_keyword: str = "items",
     for_listing: bool = True,
 ) -> list[str]:
-    """Make the document valid 2020-12 that accepts no less. Returns its outside references."""
+    """Make the document valid 2020-12 that accepts no less. Return its references to other documents."""
     root = document.root
     dialect = dialects.declared_dialect(root)
     if "$schema" in root and not keep_dialect:
@@ -149,7 +154,7 @@ def _normalise(
         code = RepairCode.OLD_DIALECT if dialect else RepairCode.UNKNOWN_DIALECT
         document.record_repair(root, code, dialect_uri)
     external_refs = references.resolve_refs(document, "id" if dialect is Dialect.DRAFT_4 else "$id")
-    if linked := _has_refs(document):
+    if has_refs := _has_refs(document):
         # A reference can lead to subschemas that have not been counted yet.
         document.refresh()
     for node in walk(root, nested_and_referenced):
@@ -162,10 +167,10 @@ def _normalise(
         # A property that is mirrored in a header must keep a single type.
         if "nullable" in node and not (for_listing and HEADER_ANNOTATION in node and "type" in node):
             translate_nullable(document, node)
-    if linked:
+    if has_refs:
         references.remove_ref_cycles(document)
     document.propagate_loosening()
-    if linked or document.repairs:
+    if has_refs or document.repairs:
         document.refresh()
     return external_refs
 

@@ -1,4 +1,8 @@
-"""How strongly a tool is about each of its words: BM25F, as far as no other tool enters into it."""
+"""Ranking of tools by the words that they share with a query, with BM25F.
+
+A tool's term weights depend on that tool alone, so they are cached across indexes. Document frequencies are counted at
+each search, over the visible tools.
+"""
 
 import heapq
 import math
@@ -37,12 +41,14 @@ _TERMS_PER_YIELD = 200
 
 
 class TermVector(NamedTuple):
+    """The terms of one tool, with how strongly the tool is about each."""
+
     name: str
     server: str
     name_terms: tuple[str, ...]
     terms: tuple[str, ...]
     weights: Sequence[float]
-    """One for each term, between 0 and 1."""
+    """One weight for each term, between 0 and 1."""
 
 
 class _Postings:
@@ -56,7 +62,7 @@ class _Postings:
 
 
 class LexicalIndex:
-    """Immutable. Building one takes a while: do it in a thread."""
+    """An immutable inverted index of tools. Building one is slow, so do it in a thread."""
 
     def __init__(self, documents: Sequence[SearchDocument]) -> None:
         self._vectors: list[TermVector] = []
@@ -82,16 +88,16 @@ class LexicalIndex:
             postings.weights.append(weight)
 
     def search(self, query: str, limit: int, hidden: Set[int] = frozenset()) -> list[int]:
-        """The positions of the documents that match, best first, as if `hidden` did not exist."""
+        """Return the positions of the matching documents, best first, as if the `hidden` ones did not exist."""
         return self.top_results(query, self.scores(query, hidden), limit, hidden)
 
     def top_results(self, query: str, scores: dict[int, float], limit: int, hidden: Set[int]) -> list[int]:
-        """The tools that the query names, then those that score most. Ties keep their order."""
+        """Return the tools that the query names exactly, and then those that score highest. Ties keep their order."""
         name = query[:MAX_QUERY_LENGTH].strip(" \t\r\n`'\"")
         named = [position for position in self._by_name.get(name.casefold(), ()) if name and position not in hidden]
         named.sort(
             key=lambda position: (
-                # One server's tool may be called what another's is with its prefix.
+                # One tool's own name may equal another's prefixed name. The prefixed one wins.
                 _full_name(self._vectors[position]) != name,
                 self._vectors[position].name != name,
                 -scores.get(position, 0),
@@ -101,6 +107,7 @@ class LexicalIndex:
         return list(dict.fromkeys(named + others))[: max(limit, 0)]
 
     def scores(self, query: str, hidden: Set[int]) -> dict[int, float]:
+        """Return the score of each visible document that matches, by position."""
         hidden = frozenset(hidden)
         totals = [0.0] * len(self._vectors)
         matched: dict[str, float] = {}
@@ -110,13 +117,13 @@ class LexicalIndex:
                 totals[position] += term.weight * score
             for form, similarity in forms.items():
                 matched[form] = max(similarity, matched.get(form, 0))
-        # Of `get_issue` and `get_issue_comments`, prefer the one with nothing left unasked for.
+        # Of `get_issue` and `get_issue_comments`, prefer the one whose whole name the query covers.
         for position, share in self._name_coverage(matched).items():
             totals[position] *= 1 + _WHOLE_NAME_BONUS * share
         return {at: total for at, total in enumerate(totals) if total and at not in hidden}
 
     def _expand_term(self, text: str, term: QueryTerm, hidden: frozenset[int]) -> dict[str, float]:
-        """What may stand for a term in a document, and how much each counts."""
+        """Return the forms that may stand for a term in a document, each with its weight."""
         forms = {}
         if term.is_explicit:
             forms = self._trigrams.partial_matches(text)
@@ -125,14 +132,14 @@ class LexicalIndex:
         return forms | synonyms_of(text) | {text: 1}
 
     def _score_term(self, text: str, forms: dict[str, float], hidden: frozenset[int]) -> dict[int, float]:
-        """Each document's score for the best of the forms that it has."""
+        """Return each document's score for the best of the forms that it has."""
         visible = max(len(self._vectors) - len(hidden), 1)
         own_frequency = self._document_frequency(text, hidden)
         best: dict[int, float] = {}
         for form, similarity in forms.items():
             if not (frequency := self._document_frequency(form, hidden)):
                 continue
-            # A rare stand-in says no more than the common word that was asked for.
+            # A rare synonym must not count for more than the common word that was asked for.
             weight = similarity * math.log((visible + 1) / (max(frequency, own_frequency) + 0.5))
             postings = self._postings[form]
             for position, term_weight in zip(postings.positions, postings.weights, strict=True):
@@ -142,14 +149,14 @@ class LexicalIndex:
 
     def _name_coverage(self, matched: dict[str, float]) -> dict[int, float]:
         shares: dict[int, float] = {}
-        # Sorted, since the order of the forms follows the hidden documents too, and sums round.
+        # Hidden documents affect the order of the forms, and that would affect how the sums round.
         for form, similarity in sorted(matched.items()):
             for position in self._by_name_term.get(form, ()):
                 shares[position] = shares.get(position, 0) + similarity / len(self._vectors[position].name_terms)
         return shares
 
     def _document_frequency(self, term: str, hidden: frozenset[int]) -> int:
-        """How many visible documents have the term."""
+        """Count the visible documents that have the term."""
         if (postings := self._postings.get(term)) is None:
             return 0
         hidden_count = len(hidden.intersection(postings.positions)) if hidden else 0
@@ -157,7 +164,7 @@ class LexicalIndex:
 
 
 class _TermVectorCache:
-    """Keeps the most recently used, so that a new index analyses only the tools that changed."""
+    """An LRU cache of term vectors, so that a new index analyses only the tools that changed."""
 
     def __init__(self) -> None:
         self._entries: OrderedDict[str, TermVector] = OrderedDict()
@@ -179,8 +186,35 @@ class _TermVectorCache:
 term_vector_of = _TermVectorCache().get
 
 
+def _size_of(vector: TermVector) -> int:
+    # An empty vector takes about as much memory as 20 terms do.
+    return 20 + len(vector.terms)
+
+
+def _analyse(fields: SearchFields) -> TermVector:
+    counts: defaultdict[str, float] = defaultdict(float)
+    for field, text in fields._asdict().items():
+        words = tokenize(text)
+        weight, usual_length = _FIELD_WEIGHTS[field]
+        weight /= 1 - _BM25_B + _BM25_B * max(1, len(words) / usual_length)
+        words += adjacent_compounds(words) if field == "name" else mixed_case_words(text)
+        # A term counts once in each field, so that repeating a word only dilutes it.
+        for term in dict.fromkeys(map(stem, words)):
+            counts[term] += weight
+    return TermVector(
+        name=fields.name,
+        server=fields.server,
+        name_terms=tuple(map(stem, tokenize(fields.name))),
+        terms=tuple(map(sys.intern, counts)),
+        weights=array("f", (count / (count + _BM25_K1) for count in counts.values())),
+    )
+
+
 def _vectors_yielding_gil(documents: Sequence[SearchDocument]) -> Iterator[TermVector]:
-    """Offers the GIL often: else an event loop waits 5 ms for it after each system call."""
+    """Yield the term vectors, releasing the GIL often.
+
+    Otherwise the event loop waits 5 ms for it after each system call.
+    """
     terms = 0
     for vector in map(term_vector_of, documents):
         yield vector
@@ -192,27 +226,3 @@ def _vectors_yielding_gil(documents: Sequence[SearchDocument]) -> Iterator[TermV
 
 def _full_name(vector: TermVector) -> str:
     return f"{vector.server}__{vector.name}"
-
-
-def _size_of(vector: TermVector) -> int:
-    # An empty profile takes about as much memory as 20 terms do.
-    return 20 + len(vector.terms)
-
-
-def _analyse(fields: SearchFields) -> TermVector:
-    counts: defaultdict[str, float] = defaultdict(float)
-    for field, text in fields._asdict().items():
-        words = tokenize(text)
-        weight, usual_length = _FIELD_WEIGHTS[field]
-        weight /= 1 - _BM25_B + _BM25_B * max(1, len(words) / usual_length)
-        words += adjacent_compounds(words) if field == "name" else mixed_case_words(text)
-        # Once a field, so that repeating a word only dilutes it.
-        for term in dict.fromkeys(map(stem, words)):
-            counts[term] += weight
-    return TermVector(
-        name=fields.name,
-        server=fields.server,
-        name_terms=tuple(map(stem, tokenize(fields.name))),
-        terms=tuple(map(sys.intern, counts)),
-        weights=array("f", (count / (count + _BM25_K1) for count in counts.values())),
-    )

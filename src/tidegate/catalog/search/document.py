@@ -1,6 +1,6 @@
-"""The texts of a definition, cut to size. A server wrote it, so nothing has a known shape.
+"""A tool as search sees it: the texts of its definition, cut to size.
 
-A tool as search sees it.
+A server wrote the definition, so no part of it is assumed to have the right type.
 """
 
 import re
@@ -11,16 +11,6 @@ from typing import NamedTuple
 
 from tidegate.core.wire.codec import Object
 
-
-class SearchDocument(NamedTuple):
-    digest: str
-    """Identifies the other three fields: what is derived from them is cached under it."""
-    server: str
-    about_server: str
-    tool: Object
-    """The definition, under the server's own name for it."""
-
-
 _MAX_NAME_LENGTH = 256
 _MAX_TEXT_LENGTH = 2000
 _MAX_SUMMARY_LENGTH = 300
@@ -28,7 +18,20 @@ _MAX_SCHEMAS = 100
 _SUMMARY_END = re.compile(r"[.!?]\s|。|\n\s*\n|\n\s*(?:Args|Parameters):")
 
 
+class SearchDocument(NamedTuple):
+    """One tool to be indexed, with the name and the description of its server."""
+
+    digest: str
+    """A digest of the other three fields. Whatever is derived from them is cached under it."""
+    server: str
+    about_server: str
+    tool: Object
+    """The definition, under the server's own name for it."""
+
+
 class SearchFields(NamedTuple):
+    """The texts of one tool, divided into the fields that the ranking weighs separately."""
+
     name: str
     title: str
     summary: str
@@ -60,7 +63,7 @@ def extract_fields(document: SearchDocument) -> SearchFields:
 
 
 def _walk_schemas(root: object) -> Iterator[tuple[str, dict[str, object]]]:
-    """Each with the name of its parameter, if it has one. The outermost come first."""
+    """Yield the subschemas, outermost first, each with its parameter's name if it has one."""
     pending: deque[tuple[object, object]] = deque([("", root)])
     for _ in range(_MAX_SCHEMAS):
         if not pending:

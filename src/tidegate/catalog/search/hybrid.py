@@ -1,4 +1,4 @@
-"""Ranks tools by meaning and words together."""
+"""Ranking of tools by embedding similarity and by words together."""
 
 from collections.abc import Sequence, Set
 
@@ -13,11 +13,13 @@ from tidegate.catalog.search.vector_cache import VectorCache
 
 _LEXICAL_WEIGHT = 0.2
 _MIN_SIMILARITY = 0.1
-# Part of the cache's key: raise it with any change to `_text_of`.
+# This is part of the cache's key, so raise it with any change to `_embedding_text`.
 _TEXT_VERSION = 1
 
 
 class HybridIndex:
+    """An index that adds a share of each tool's lexical score to its cosine similarity with the query."""
+
     def __init__(
         self, documents: Sequence[SearchDocument], lexical: LexicalIndex, model: EmbeddingModel, cache: VectorCache
     ) -> None:
@@ -27,12 +29,12 @@ class HybridIndex:
         self._vectors = vectors.reshape(len(documents), model.dimensions)
 
     def search(self, query: str, limit: int, hidden: Set[int] = frozenset()) -> list[int]:
-        """As `LexicalIndex.search`, but it runs the model: call it in a thread."""
+        """Search as `LexicalIndex.search` does. This runs the model, so call it in a thread."""
         query = query[:MAX_QUERY_LENGTH]
         lexical_scores = self._lexical.scores(query, hidden)
         scores = {}
         if any(map(str.isalnum, query)):
-            # Unlike BLAS, einsum rounds a row alike wherever it is among the hidden ones.
+            # Unlike BLAS, einsum rounds a row the same at any position, so hidden rows cannot affect a score.
             similarities = np.einsum("ij,j->i", self._vectors, self._model.embed(query))
             best = max(lexical_scores.values(), default=1)
             scores = {
@@ -44,6 +46,7 @@ class HybridIndex:
 
 
 def embed_documents(documents: Sequence[SearchDocument], model: EmbeddingModel, cache: VectorCache) -> list[Vector]:
+    """Return each document's vector, computing and caching those that the cache lacks."""
     keys = [f"{model.fingerprint}-{_TEXT_VERSION}-{document.digest}" for document in documents]
     cached = cache.read(keys)
     new = {
@@ -58,7 +61,7 @@ def embed_documents(documents: Sequence[SearchDocument], model: EmbeddingModel, 
 
 
 def _embedding_text(document: SearchDocument) -> str:
-    """What says most comes first, since the model reads only the beginning."""
+    """Return the text to embed. The most telling parts come first, since the model reads only the beginning."""
     fields = extract_fields(document)
     heading = split_identifiers(f"{fields.server} {fields.name} {fields.title}")
     rest = (fields.summary + fields.details, split_identifiers(fields.parameters), fields.about_server)

@@ -1,4 +1,4 @@
-"""What the ranking knows of English, and of how programmers name things."""
+"""The word lists of the ranking: stop words, synonyms, abbreviations and kinds of literal values."""
 
 from tidegate.core.text import word_set
 
@@ -30,7 +30,7 @@ VERB_SYNONYMS = _groups("""
     scrape crawl extract, download fetch, wait pause sleep, login signin authenticate,
     notify alert, monitor watch track, buy purchase, reply respond answer, recommend suggest
 """)
-"""Verbs that name one operation. They are common in requests, and say less than the nouns do."""
+"""Groups of verbs that name one operation. They are common in requests, and say less than the nouns do."""
 
 NOUN_SYNONYMS = _groups("""
     image picture photo, folder directory, email mail, website site webpage, url link,
@@ -60,7 +60,7 @@ PURPOSE_CLAUSE = (
     r"\b(?:so|because|before|after|in order to"
     r"|to (?:decide|determine|ensure|verify|confirm|check|see|understand|identify))\b"
 )
-"""Where a step of a plan stops saying what to do, and goes on to why or when."""
+"""Matches where a request stops saying what to do, and goes on to why or when."""
 
 _MONTHS = "January|February|March|April|June|July|August|September|October|November|December"
 
@@ -76,4 +76,4 @@ LITERAL_KINDS = {
     r"\b0x[0-9a-fA-F]{40}\b": "address",
     r"\d\.\d+°?[NS]?, ?-?\d+\.\d": "latitude longitude",
 }
-"""A request gives a value where a tool names its kind."""
+"""Maps the pattern of a value to the words for its kind, since a request gives a value where a tool names the kind."""

@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
-# The official builds report to their maker unless this is set before they load.
+# The official builds of onnxruntime send telemetry unless this is set before they load.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 import numpy as np
@@ -30,6 +30,8 @@ _POOLINGS: dict[str, Callable[[Vector], Vector]] = {
 
 
 class EmbeddingModel:
+    """A loaded model with its tokenizer. The constructor raises `UserError` if it cannot be loaded or run."""
+
     def __init__(self, name: str) -> None:
         try:
             self._load(name)
@@ -54,7 +56,7 @@ class EmbeddingModel:
         tokenizer.truncation = Truncation(max_length=_MAX_TOKENS)
         self._tokenizer = tokenizer.compile()
         options = onnxruntime.SessionOptions()
-        # The other cores are for calls.
+        # Leave the other cores to calls.
         options.intra_op_num_threads = 1
         self._session = onnxruntime.InferenceSession(weights, options, ["CPUExecutionProvider"])
         self._inputs = [each.name for each in self._session.get_inputs()]
@@ -62,7 +64,7 @@ class EmbeddingModel:
         self._output = "sentence_embedding" if "sentence_embedding" in outputs else outputs[0]
 
     def embed(self, text: str) -> Vector:
-        """Of length 1. Texts go one at a time, so that no vector depends on its batch."""
+        """Return a text's unit vector. Texts are embedded one at a time, so that no vector depends on its batch."""
         ids = np.array([self._tokenizer.encode(text.encode(errors="ignore").decode()).ids], "int64")
         inputs = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
         output = self._session.run([self._output], {name: inputs[name] for name in self._inputs})
@@ -87,7 +89,7 @@ def _optional_model_file(model: str, name: str) -> Path | None:
 
 
 def _read_pooling(config: Path | None) -> str:
-    """As sentence-transformers records it, in its newer form or its older one."""
+    """Read the pooling mode from a sentence-transformers config, in its newer form or its older one."""
     settings = json.loads(config.read_bytes()) if config else {"pooling_mode": "mean"}
     for pooling in _POOLINGS:
         flags = (on for key, on in settings.items() if key.startswith(f"pooling_mode_{pooling}"))

@@ -1,4 +1,4 @@
-"""What a query asks for: its terms, how much each counts, and what may stand in for it."""
+"""Parsing of a query into weighted terms, and the synonyms of a term."""
 
 import re
 from functools import cache
@@ -24,10 +24,11 @@ _ABBREVIATION_WEIGHT = 0.9
 class QueryTerm(NamedTuple):
     weight: float
     is_explicit: bool
-    """One that is only inferred from the query must match as it is spelled."""
+    """Whether the query has this very word. A term that is only inferred gets no partial or fuzzy matches."""
 
 
 def parse_query(query: str) -> dict[str, QueryTerm]:
+    """Return a query's terms by stem: its words, their compounds, and the kinds of any literal values in it."""
     query = query[:MAX_QUERY_LENGTH]
     words = tokenize(query)[:_MAX_WORDS]
     request = set(tokenize(re.split(lexicon.PURPOSE_CLAUSE, query, maxsplit=1)[0]))
@@ -48,7 +49,7 @@ def parse_query(query: str) -> dict[str, QueryTerm]:
 
 
 def synonyms_of(term: str) -> dict[str, float]:
-    """Each with how much it counts, where the term itself counts 1."""
+    """Return a term's synonyms and abbreviations, each with its weight relative to the term itself."""
     return _synonyms().get(term, {})
 
 

@@ -1,6 +1,6 @@
-"""Finds the terms that are spelled like another.
+"""Partial and fuzzy matching of terms.
 
-Each test is between two words alone, so a hidden tool's words change nothing for the others.
+Each comparison involves only two words, so a hidden tool's words change nothing for the other tools.
 """
 
 from collections import defaultdict
@@ -13,24 +13,26 @@ _TYPO_WEIGHT = 0.6
 
 
 class TrigramIndex:
+    """An index of terms by their three-letter pieces, for finding those that are spelled like another."""
+
     def __init__(self) -> None:
         self._by_trigram: defaultdict[str, list[str]] = defaultdict(list)
 
     def add(self, term: str) -> None:
-        """Once for each term."""
+        """Index a term. Call this only once for each."""
         if len(term) >= _MIN_PARTIAL_LENGTH and term.isalpha():
             for trigram in {term[start : start + 3] for start in range(len(term) - 2)}:
                 self._by_trigram[trigram].append(term)
 
     def partial_matches(self, term: str) -> dict[str, float]:
-        """The terms that hold this one or begin it, and how much each counts."""
+        """Return the terms that contain this one or are a prefix of it, each with its weight."""
         if len(term) < _MIN_PARTIAL_LENGTH:
             return {}
         candidates = self._by_trigram.get(term[:3], [])
         return {other: _PARTIAL_WEIGHT for other in candidates if _contains_word(other, term) or term.startswith(other)}
 
     def fuzzy_matches(self, term: str) -> dict[str, float]:
-        """For a term that no tool has: it may be mistyped, or be two words run together."""
+        """Return weighted guesses for a term that no tool has: it may be mistyped, or be two words run together."""
         if len(term) < _MIN_TYPO_LENGTH:
             return {}
         guesses = {}
@@ -43,7 +45,10 @@ class TrigramIndex:
 
 
 def _contains_word(whole: str, part: str) -> bool:
-    """As `airqualityforecast` holds `quality`. A letter or two before it make another word."""
+    """Return whether `part` is a word within `whole`, as `quality` is in `airqualityforecast`.
+
+    With only a letter or two before it, it is probably a different word.
+    """
     # The stemmer has made a last y into an i.
     if len(part) > _MIN_PARTIAL_LENGTH:
         part = part.removesuffix("i")
@@ -51,7 +56,7 @@ def _contains_word(whole: str, part: str) -> bool:
 
 
 def _is_one_edit_apart(word: str, other: str) -> bool:
-    """A letter added, dropped or changed, or two swapped."""
+    """Return whether the words differ by one letter added, dropped or changed, or by two swapped."""
     pairs = enumerate(zip(word, other, strict=False))
     same = next((index for index, (a, b) in pairs if a != b), min(len(word), len(other)))
     word, other = word[same:], other[same:]

@@ -1,4 +1,4 @@
-"""Text and identifiers, split into the words that are compared."""
+"""Tokenizing and stemming of prose and identifiers."""
 
 import re
 import unicodedata
@@ -15,14 +15,14 @@ _INDIC = "\u0900-\u0963\u0970-\u0dff"
 # Compiled at its first use: these ranges would slow start-up.
 _WORD = rf"([{_UNSPACED_SCRIPTS}]+)|\d+|[{_INDIC}]+|[^\W\d_{_UNSPACED_SCRIPTS}]+"
 _ACCENTS = re.compile("[\u0300-\u036f\u0591-\u05c7\u064b-\u065f]")
-# getURL, HTTPServer, but not URLs.
+# Splits getURL and HTTPServer, but not URLs.
 _CAMEL_BOUNDARY = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z](?!s(?![a-z]))[a-z])")
 _MIXED_CASE_WORD = re.compile(r"\b[A-Za-z][a-z]{0,15}[A-Z]{1,5}[a-z]{0,15}\b")
 _PLAIN_LETTERS = str.maketrans("\u0131łøđ", "ilod")
 
 
 def tokenize(text: str) -> list[str]:
-    """In order, without case, accents or the words that say nothing."""
+    """Return a text's words in order, without case, accents or stop words."""
     if not text.isascii():
         # The cut is for ligatures, of which one can decompose into 18 letters.
         text = _ACCENTS.sub("", unicodedata.normalize("NFKD", text)[: 3 * len(text) + 9])
@@ -42,12 +42,12 @@ def split_identifiers(identifiers: str) -> str:
 
 
 def mixed_case_words(text: str) -> list[str]:
-    """Whole, since others write GitHub as github."""
+    """Return the mixed-case words unsplit, since others write GitHub as github."""
     return [word.lower() for word in _MIXED_CASE_WORD.findall(text) if _CAMEL_BOUNDARY.search(word)]
 
 
 def adjacent_compounds(words: list[str]) -> list[str]:
-    """Each word with its neighbour, since others write file system as filesystem."""
+    """Return each word joined to the next, since others write file system as filesystem."""
     return [both for both in map("".join, pairwise(words)) if both.isascii() and both.isalpha()]
 
 
@@ -58,8 +58,8 @@ def stem(word: str) -> str:
 
 @cache
 def _stemmer(language: str) -> Callable[[str], str]:
-    from Stemmer import Stemmer
+    from Stemmer import Stemmer  # Loaded on first use, since most runs never search.
 
-    # Without a cache of its own, a call never lets go of the GIL, so threads can share it.
+    # With its own cache turned off, the stemmer never releases the GIL, so threads can share it.
     stem_word: Callable[[str], str] = Stemmer(language, 0).stemWord
     return stem_word

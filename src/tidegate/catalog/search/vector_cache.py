@@ -1,4 +1,4 @@
-"""Vectors on disk, shared by processes. A cache that fails costs only time."""
+"""A cache of embedding vectors on disk, shared by processes."""
 
 import logging
 import sqlite3
@@ -19,11 +19,13 @@ _DROP_OLDEST = "DELETE FROM vectors WHERE rowid <= (SELECT max(rowid) FROM vecto
 
 
 class VectorCache:
+    """Stores vectors in a SQLite file. A failure is logged and costs only time, and a corrupt file is deleted."""
+
     def __init__(self, folder: Path) -> None:
         self._path = folder / "vectors.db"
 
     def read(self, keys: list[str]) -> dict[str, bytes]:
-        """Those that are there and whole."""
+        """Return the vectors that are stored under these keys and pass their checksum."""
         try:
             with self._connect() as database:
                 database.execute(_CREATE)

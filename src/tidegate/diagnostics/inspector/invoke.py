@@ -1,4 +1,4 @@
-"""One call, read or get. Its arguments go as they are, so that the server's checks can be tried."""
+"""Sending one tool call, resource read or prompt request."""
 
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -33,18 +33,24 @@ _MAX_ROUNDS = 20
 
 @dataclass
 class InvocationResult:
+    """The outcome of one request, with secrets redacted."""
+
     is_connected: bool = False
     result: Any = None
-    """As it was sent."""
+    """The result as the server sent it."""
     normalised: Object | None = None
-    """The result in the gateway's one shape, if it is well-formed."""
+    """The result in the gateway's internal form, if it is well-formed."""
     error: Object | None = None
     suggested_tool: str | None = None
-    """The listed tool that may have been meant."""
+    """The listed tool that may have been meant, if the server lists none of the given name."""
     failures: list[Advice] = field(default_factory=list)
 
 
 async def invoke(target: InspectedServer, revision: str | None, method: str, params: Object) -> InvocationResult:
+    """Connect, send one request and lint its result.
+
+    The arguments go unchecked, so that the server's checks can be tried.
+    """
     outcome, wire_log = InvocationResult(), target.wire_log
     name = wire_log.redact(params.get("name") or params.get("uri", ""))
     try:
@@ -90,18 +96,18 @@ async def _list_tools(target: InspectedServer, connection: UpstreamConnection) -
 
 
 def _catalog_entry(tool: Object) -> CatalogEntry:
-    """Tells the sender which arguments go in headers, and whether to ask for a task."""
+    """Build the entry from which `CallEncoder` learns which arguments go in headers, and whether to ask for a task."""
     name, execution = tool["name"], tool.get("execution")
-    item = CatalogEntry(name, Subject("", "tool", name), name, tool, tool)
+    entry = CatalogEntry(name, Subject("", "tool", name), name, tool, tool)
     if isinstance(execution, dict) and execution.get("taskSupport") == "required":
-        item = replace(item, task_support="required")
+        entry = replace(entry, task_support="required")
     with suppress(InvalidHeaderParam):
-        item = replace(item, mirrors=header_params_of(tool.get("inputSchema")))
-    return item
+        entry = replace(entry, mirrors=header_params_of(tool.get("inputSchema")))
+    return entry
 
 
 async def _send(
-    target: InspectedServer, connection: UpstreamConnection, method: str, params: Object, item: CatalogEntry | None
+    target: InspectedServer, connection: UpstreamConnection, method: str, params: Object, entry: CatalogEntry | None
 ) -> Any:
     async def connected() -> UpstreamConnection:
         return connection
@@ -111,9 +117,9 @@ async def _send(
     call = Call(Caller(LOCAL, ClientTraits(connection.era)), method, params)
     try:
         if connection.era is Era.LEGACY:
-            return await encoder.send_legacy(connection, PendingCall(call), params, item)
+            return await encoder.send_legacy(connection, PendingCall(call), params, entry)
         for number in range(_MAX_ROUNDS):
-            result = await encoder.send_modern(connection, PendingCall(call), params, item, capabilities.NONE)
+            result = await encoder.send_modern(connection, PendingCall(call), params, entry, capabilities.NONE)
             if not _is_continuation_only(result):
                 return result
             call.continuation = Continuation(None, number + 2, "", None, result["requestState"])

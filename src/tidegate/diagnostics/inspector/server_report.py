@@ -1,4 +1,4 @@
-"""All that a server says of itself, and what is wrong with it. No tool is called."""
+"""The report on a server: all that it says about itself, and what is wrong with that. No tool is called."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,7 +11,7 @@ from tidegate.diagnostics.inspector.revisions import RevisionProber
 from tidegate.diagnostics.inspector.target import InspectedServer
 from tidegate.diagnostics.inspector.wire_log import LoggedConnection
 from tidegate.diagnostics.lint import lint_list
-from tidegate.diagnostics.lint.codes import LintCode, LintIssue
+from tidegate.diagnostics.lint.codes import LintCode
 from tidegate.diagnostics.lint.messages import check_handshake
 from tidegate.upstream.errors import TimedOut, UpstreamError
 from tidegate.upstream.transports.sse import SseTransport
@@ -20,21 +20,24 @@ from tidegate.upstream.transports.stdio import StdioTransport
 
 @dataclass
 class ServerReport:
+    """A server's handshake, lists and supported revisions, with secrets redacted."""
+
     transport: str | None = None
     revision: str | None = None
-    """The one in which the lists were read. None if the server could not be reached."""
+    """The revision in which the lists were read. None if the server could not be reached."""
     revisions: list[str] = field(default_factory=list)
     handshake: Object = field(default_factory=dict)
     lists: dict[ListKind, list[Any]] = field(default_factory=lambda: {kind: [] for kind in ListKind})
     failures: list[Advice] = field(default_factory=list)
     stderr_tail: list[str] = field(default_factory=list)
-    """From the stderr of a process that failed."""
+    """The last lines that the process printed, if anything failed."""
 
     def lint(self) -> list[Advice]:
         return [advice for kind, items in self.lists.items() for advice in lint_list(kind, items)]
 
 
 async def inspect_server(target: InspectedServer, revision: str | None) -> ServerReport:
+    """Connect, read every list, and then probe the other revisions. Failures go into the report, and are not raised."""
     report, prober, wire_log = ServerReport(), RevisionProber(target), target.wire_log
     try:
         async with prober.first_connection(revision) as connection:
@@ -48,7 +51,7 @@ async def inspect_server(target: InspectedServer, revision: str | None) -> Serve
     if report.failures:
         report.stderr_tail = wire_log.lines()
     if report.transport == "sse":
-        wire_log.report([LintIssue(LintCode.OLD_TRANSPORT, "speaks only the deprecated HTTP+SSE transport")])
+        wire_log.report_problem(LintCode.OLD_TRANSPORT, "speaks only the deprecated HTTP+SSE transport")
     if report.revision:
         report.revisions = await prober.probe_all()
     return report
@@ -70,7 +73,7 @@ async def _read_lists(target: InspectedServer, connection: LoggedConnection, rep
 def _redact_and_report(target: InspectedServer, source: str, value: Any) -> Any:
     if (shown := target.wire_log.redact(value)) != value:
         problem = f"repeats a secret that it was given, in its {source}"
-        target.wire_log.report([LintIssue(LintCode.EXPOSED_CREDENTIAL, problem)])
+        target.wire_log.report_problem(LintCode.EXPOSED_CREDENTIAL, problem)
     return shown
 
 

@@ -1,4 +1,4 @@
-"""The server under inspection, and connections to it in a revision of our choosing."""
+"""The server under inspection, and connections to it in a chosen revision."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -17,7 +17,7 @@ from tidegate.upstream.client.dialer import Dialer
 from tidegate.upstream.errors import GatewayPhrase, UpstreamError, UpstreamHttpError
 from tidegate.upstream.process.launcher import Launcher
 
-# The transports' errors name the gateway's settings, and here there is no config.
+# The transports' errors refer to the gateway and its config, and the inspector has neither.
 _INSPECTOR_PHRASES = {
     GatewayPhrase.TIMEOUT_SETTING: "(--timeout)",
     GatewayPhrase.CHECK_HEADERS: "it wants other credentials",
@@ -29,13 +29,15 @@ _AUTH_HINT = "Give them as in --header 'Authorization: Bearer TOKEN'."
 
 
 class InspectedServer:
+    """The server under inspection, with the wire log that all its connections share."""
+
     def __init__(self, server: ServerConfig, echo: EchoCallback | None) -> None:
         self.server = server
         self.wire_log = WireLog(server.secrets, echo)
 
     @asynccontextmanager
     async def connect(self, revision: str | None, timeout: float | None = None) -> AsyncIterator[LoggedConnection]:
-        """Asks for that revision, or the newest. The server may settle on another."""
+        """Open a connection that asks for this revision, or else for the newest. The server may settle on another."""
         server = replace(self.server, start_timeout=timeout or self.server.start_timeout)
         # Only sandboxed and locked servers use a launcher's folder.
         launcher = Launcher(Path())
@@ -45,14 +47,14 @@ class InspectedServer:
         if era is Era.LEGACY:
             dialer.era_support[era] = True  # Spares a second start after a refusal.
 
-        def new() -> LoggedConnection:
+        def new_connection() -> LoggedConnection:
             connection = LoggedConnection(self.wire_log)
             if revision and era is Era.LEGACY:
                 connection.proposed_revisions = [revision]
             return connection
 
         try:
-            connection = await dialer.connect(ClientTraits(era), new)
+            connection = await dialer.connect(ClientTraits(era), new_connection)
             assert isinstance(connection, LoggedConnection)
             try:
                 yield connection
@@ -62,6 +64,7 @@ class InspectedServer:
             await launcher.close()
 
     def advice_for_error(self, error: UpstreamError, code: LintCode, subject: str = SERVER_SUBJECT) -> Advice:
+        """Turn a transport's error into advice, redacted and worded for the inspector's user."""
         problem = self.wire_log.redact(str(error))
         for old, new in _INSPECTOR_PHRASES.items():
             problem = problem.replace(old, new)

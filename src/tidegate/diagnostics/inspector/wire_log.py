@@ -1,7 +1,4 @@
-"""A connection whose every message is told to a witness.
-
-What passes between the inspector and a server: shown if that is wanted, and judged.
-"""
+"""The log of what passes between the inspector and a server, and the connection that feeds it."""
 
 import asyncio
 from collections.abc import Callable, Collection, Iterable, Mapping
@@ -28,6 +25,11 @@ _MAX_LOG_LINE_BYTES = 100_000
 
 
 class WireLog(OutputTail):
+    """Lints a server's messages and output, and collects the distinct advice.
+
+    With `echo`, it also shows them, redacted.
+    """
+
     def __init__(self, secrets: Collection[str], echo: EchoCallback | None) -> None:
         super().__init__(secrets)
         self._echo = echo
@@ -42,6 +44,9 @@ class WireLog(OutputTail):
     def report(self, issues: Iterable[LintIssue], subject: str = SERVER_SUBJECT) -> None:
         for code, problem in issues:
             self._advice[code.to_advice(subject, self.redact(problem))] = None
+
+    def report_problem(self, code: LintCode, problem: str) -> None:
+        self.report([LintIssue(code, problem)])
 
     def redact(self, value: Any) -> Any:
         return map_strings(value, lambda text, _: redact(text, self._secrets))
@@ -73,7 +78,7 @@ class WireLog(OutputTail):
         if len(self._stray_keys) < _MAX_STRAY_LINES and key not in self._stray_keys:
             self._stray_keys.add(key)
             problem = f'printed to stdout what is not JSON-RPC: "{shorten(text, 120)}"'
-            self.report([LintIssue(LintCode.STRAY_STDOUT, problem)])
+            self.report_problem(LintCode.STRAY_STDOUT, problem)
 
     def _echo_message(self, channel: WireChannel, message: Object) -> None:
         if self._echo:
@@ -84,8 +89,10 @@ class WireLog(OutputTail):
 
 
 class LoggedConnection(UpstreamConnection):
+    """A connection that passes every message, sent or received, to a `WireLog`."""
+
     inner_transport: Transport
-    """The transport under the tap."""
+    """The real transport, which `transport` wraps for logging."""
 
     def __init__(self, wire_log: WireLog) -> None:
         super().__init__(lambda *notification: None, _reject_server_request)

@@ -11,12 +11,14 @@ from tidegate.core.advice import Advice, Level
 from tidegate.core.text import escape_invisible, join_limited, shorten
 
 SERVER_SUBJECT = "server"
-"""The subject of what is about no one definition."""
+"""The subject of advice that is about no single definition."""
 
 _MAX_QUOTED_NAMES = 5
 
 
 class LintCode(Enum):
+    """A lint, declared as its level and its fix."""
+
     UNUSABLE_DEFINITION = "error", "List only objects that have a name, and a URI where one is due."
     INVALID_FIELD = "error", "Leave out a field that has no value, and give the rest their types."
     DUPLICATE_NAME = "error", "Give each its own name: clients refuse the list, or hide one."
@@ -69,7 +71,7 @@ class LintCode(Enum):
         self.fix = fix
 
     def __new__(cls, level: Level, fix: str) -> "LintCode":
-        # Numbered, so that two with the same level and fix stay two.
+        # Members are numbered, or two with the same level and fix would become aliases.
         member = object.__new__(cls)
         member._value_ = len(cls.__members__)
         return member
@@ -79,11 +81,12 @@ class LintCode(Enum):
 
 
 class LintIssue(NamedTuple):
-    """Advice that has yet to be told whom it is about."""
+    """A problem that a check found. It becomes `Advice` once its subject is known."""
 
     code: LintCode
     problem: str
 
 
 def quote_names(names: Iterable[str]) -> str:
+    """Format the first few distinct names for a message."""
     return join_limited(dict.fromkeys(names), _MAX_QUOTED_NAMES, lambda name: f"`{shorten(name, 80)}`")

@@ -1,4 +1,4 @@
-"""All the lints of one definition, and of one list."""
+"""Running all the lints on one definition, or on one list."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -27,11 +27,12 @@ _FIELD_PROBLEMS = {
 
 
 def lint_tool(raw: Any) -> list[Advice]:
-    """Takes any JSON value. The subject of its advice is the tool's name."""
+    """Lint one tool, which may be any JSON value. The subject of the advice is the tool's name."""
     return _lint_definition(ListKind.TOOLS, raw, "tool")
 
 
 def lint_list(kind: ListKind, items: Sequence[Any]) -> list[Advice]:
+    """Lint each definition of a list, and then the whole list for duplicate names and token cost."""
     advice = [
         item
         for position, raw in enumerate(items, 1)
@@ -49,6 +50,7 @@ def lint_list(kind: ListKind, items: Sequence[Any]) -> list[Advice]:
 
 
 def name_of(kind: ListKind, raw: Any) -> str:
+    """Return a raw definition's name or URI, or an empty string if it has none."""
     name = raw.get(kind.id_field) if isinstance(raw, dict) else None
     return name if isinstance(name, str) else ""
 
@@ -73,7 +75,7 @@ def _lint_definition(kind: ListKind, raw: Any, default_subject: str) -> list[Adv
 
 
 def _check_fields(kind: ListKind, raw: Any) -> Iterator[LintIssue]:
-    """What the catalog has to repair or withhold is what strict clients refuse."""
+    """Lint the fields outside the schemas. What the catalog has to repair or withhold is what strict clients refuse."""
     if isinstance(raw, dict) and kind is ListKind.TOOLS:
         raw = {field: value for field, value in raw.items() if field not in _SCHEMA_FIELDS}
     try:

@@ -1,4 +1,4 @@
-"""Descriptions and parameters that tell a model too little."""
+"""Lints for descriptions and parameters that say too little to a model."""
 
 import re
 from collections.abc import Iterator
@@ -38,7 +38,7 @@ def check_description(name: str, description: Any) -> Iterator[LintIssue]:
 
 
 def check_parameters(parameters: Object, description: str) -> Iterator[LintIssue]:
-    # Python servers often describe them in the docstring instead.
+    # Python servers often describe their parameters in the tool's description instead.
     mentioned = set(re.findall(r"[\w-]+", description))
     undescribed = [
         name

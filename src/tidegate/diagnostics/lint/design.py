@@ -1,4 +1,7 @@
-"""Tools that can return too much, do too much, or say that they do less. Judged by their words."""
+"""Lints for tools that can return too much, can do too much, or have hints that understate what they do.
+
+These are heuristics over the words of the name and the description.
+"""
 
 import re
 from collections.abc import Iterator
@@ -50,11 +53,13 @@ _MAX_TEXT_LENGTH, _OPENING_LENGTH = 2_000, 200
 
 
 class _BroadParameterRule(NamedTuple):
+    """Recognises a free-text parameter that lets a caller do anything of some kind."""
+
     accepts: str
     parameter: str
-    """Matches the end of the name of a free parameter."""
+    """A pattern for the end of the parameter's name."""
     context: str = ""
-    """Must occur in the tool's name or opening, or in the parameter's description."""
+    """A pattern that must occur in the tool's name, the start of its description, or the parameter's description."""
 
 
 _BROAD_PARAMETER_RULES = (

@@ -1,4 +1,4 @@
-"""Messages, greetings and results that clients refuse, though the gateway makes do with them."""
+"""Lints for messages, handshakes and results that clients refuse, though the gateway tolerates them."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -16,6 +16,7 @@ _CACHING_FIELDS = ("resultType", "ttlMs", "cacheScope")
 
 
 def check_envelope(message: Object) -> Iterator[LintIssue]:
+    """Lint the JSON-RPC envelope of a message from the server."""
     try:
         jsonrpc.check(message)
     except RpcError as error:
@@ -29,6 +30,7 @@ def check_envelope(message: Object) -> Iterator[LintIssue]:
 
 
 def server_info_of(handshake: Object) -> Any:
+    """Return the `serverInfo` of a handshake result, from wherever its era puts it."""
     meta = handshake.get("_meta")
     return handshake.get("serverInfo", meta.get(SERVER_INFO) if isinstance(meta, dict) else None)
 
@@ -58,7 +60,7 @@ def check_caching_fields(method: str, result: Object) -> Iterator[LintIssue]:
 
 
 def check_result(result: Object, output_schema: Any) -> Iterator[LintIssue]:
-    """Of a well-formed result. An error need not keep to the schema."""
+    """Lint a well-formed result. One with `isError` need not match the output schema."""
     if findings := scan.scan_result(result)[1]:
         yield LintIssue(LintCode.SUSPICIOUS_RESULT, f"its result is flagged: {quote_names(sorted(findings))}")
     if not isinstance(output_schema, dict) or result.get("isError"):

@@ -1,4 +1,4 @@
-"""Names that clients refuse, and the words that a name is made of."""
+"""Lints for names that clients refuse, and the splitting of a name into words."""
 
 import re
 from collections.abc import Iterable, Iterator

@@ -1,4 +1,4 @@
-"""What the scan finds in a definition, and where."""
+"""Lints that report what the security scan finds in a definition, and where."""
 
 import re
 from collections.abc import Iterator
@@ -40,7 +40,7 @@ def _is_prompt_like(text: str) -> bool:
 
 def _injection_excerpt(text: str) -> str:
     readings = [*islice(_SENTENCE_END.split(text), _MAX_TEXTS), *hidden_variants(text)]
-    # One in plain sight, or spelt out, reads better than the invisible original.
+    # A visible or decoded sentence reads better than the invisible original.
     plain = (scan.strip_invisible(reading).strip() for reading in readings)
     return shorten(max(filter(_is_prompt_like, plain), key=len, default=text), 120)
 
@@ -51,7 +51,7 @@ def _format_locations(texts: list[tuple[str, str]]) -> str:
 
 
 def _walk_texts(value: Any) -> Iterator[tuple[str, str]]:
-    """The strings and keys, each with its place."""
+    """Yield the strings and keys of a value, each after its path."""
     pending = [("", value)]
     for location, part in islice(pending, _MAX_TEXTS):
         if isinstance(part, str):

@@ -1,4 +1,4 @@
-"""Schemas that real clients refuse. The catalog's repairs find most, and this names their cause."""
+"""Lints for schemas that real clients refuse. Most come from the catalog's repairs, each of which implies a problem."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -57,7 +57,7 @@ _UNREPORTED_SUBJECTS = {
 
 
 def check_input_schema(raw: Any) -> tuple[Object, list[LintIssue]]:
-    """The schema in a form that is safe to read, and its faults."""
+    """Return the repaired schema, which is safe to read and is empty if unusable, and the problems of the original."""
     schema, issues = _check_schema("inputSchema", raw, variants.repair_input)
     if schema and isinstance(raw, dict):
         try:
@@ -118,6 +118,7 @@ def _issues_from_repairs(field: str, repairs: list[Repair], schema: Object) -> I
 
 
 def _check_unrepairable(schema: Object) -> Iterator[LintIssue]:
+    """Find the problems that the repairs leave in place: recursion, and required names that are not declared."""
     document = SchemaDocument(schema)
     references.resolve_refs(document, "$id")
     nodes = list(tree.walk(document.root, tree.nested_and_referenced))

@@ -1,4 +1,14 @@
-"""Looking through text that others wrote, in linear time."""
+"""The scan looks through text that others wrote for hidden text, prompt injection and credentials.
+
+`scanner.py` has the entry points, and each detector has its own module. The scan only reports: the filters, the guards
+and the pins decide what a finding leads to.
+
+Invariants:
+
+- Scanning takes linear time, whatever the input.
+- Ordinary text costs one pass of a prefilter over the value's JSON.
+- The value that is passed in is never changed. If there is nothing to remove or mark, the same object comes back.
+"""
 
 from tidegate.security.scan.mentions import find_mentions, tool_mentions
 from tidegate.security.scan.scanner import (

@@ -1,7 +1,7 @@
-"""The formats of credentials, in one table for the scan and the audit.
+"""The formats of credentials, in one table that the scan and the audit share.
 
-RE2 finds candidates in a value's JSON. The scan reports those that pass their format's check,
-since a false alarm holds calls. The audit hides those, and the doubtful ones too.
+RE2 finds candidates in a value's JSON. The scan reports only those that pass their format's check, since a false alarm
+holds calls. The audit redacts those, and the doubtful ones too.
 """
 
 import re
@@ -54,11 +54,11 @@ _SECRET_NAME = (
     "|(?:api|access|secret|private|account|auth|signing|encryption|master|license)[_ -]?key"
     "|(?-i:[A-Z]_KEY(?:_BASE)?))"
 )
-# Also as a pair: {"name": "DB_PASSWORD", "value": …}.
+# Matches an assignment, or a pair such as {"name": "DB_PASSWORD", "value": …}.
 _ASSIGNS = rf"(?:{_QUOTE},{WHITESPACE}*{_QUOTE}[Vv]alue)?{_QUOTE}?\]? *(?::=|=>|[:=]) *{_QUOTE}?"
 _VALUE = r"""[^\s"'`\\,;<>(){}\[\]]"""
 _ASSIGNMENT = re.compile(rf"([\w .-]*?\w)({_ASSIGNS})({_VALUE}+)(.?)")
-# Ends the name of a token or key that says where to go on from, or is meant to be seen.
+# The end of the name of a token or key that is a paging cursor, or is meant to be public.
 _HARMLESS_NAME = re.compile(
     "(?:page|paging|pagination|next|prev(?:ious)?|cursor|continu(?:e|ation)|sync|delta|scroll"
     "|resum(?:e|ption)|starting|progress|idempotency|request|[cx]srf|public|publishable"
@@ -74,7 +74,7 @@ _AFTER_DOWNLOAD_PARAMETER = re.compile(
     r"|\.(?:png|jpe?g|gif|svg|webp|mp4|mov)\?jwt)=$",
     re.IGNORECASE,
 )
-# So are inboxes of links to join a meeting, to unsubscribe or to download one file.
+# Inboxes are full of links to join a meeting, to unsubscribe or to download one file.
 _IN_A_LINK = re.compile(r"(?:[?&]|&amp;|\\u0026)(?:token|pwd)$")
 _PLACEHOLDER = re.compile(
     r"x{4}|\*{3}|\.{3}|…|your|example|placeholder|redacted|change.?(?:me|this)|replace|dummy"
@@ -97,7 +97,10 @@ _MAX_CANDIDATES = 20_000
 
 
 def looks_random(text: str) -> bool:
-    """Names and phrases are mostly words. A generated value keeps changing case, or to digits."""
+    """Return whether a text looks generated.
+
+    Names and phrases are mostly words, whereas a generated value keeps switching between cases and digits.
+    """
     runs = _RUN.findall(text)
     if len(runs) < 4 or len(set(text)) < 7:
         return False
@@ -174,17 +177,17 @@ def _is_sql_password(text: str, _before: str) -> bool:
 
 
 class _CredentialFormat(NamedTuple):
-    """Its patterns follow each other: `lead`, `start` and `rest`, then `tail`."""
+    """One format of credential. Its whole pattern is `prefix`, `start`, `rest` and `suffix`, in that order."""
 
     prefix: str
     start: str
-    """With `rest`, the secret itself. A clue goes no further than this."""
+    """With `rest`, this matches the secret itself. The prefilter stops here, unless `rest` is empty."""
     rest: str
     check: Callable[[str, str], bool] | None = None
-    """Takes a candidate and the text just before it. With none, only the audit uses the format."""
+    """Confirms a candidate, given the text just before it. A format with no check is used only by the audit."""
     suffix: str = ""
     always_check: bool = False
-    """Ordinary text fits the patterns, so the audit too hides only what passes the check."""
+    """Set if ordinary text fits the pattern, so that the audit too redacts only what passes the check."""
 
     @property
     def prefilter(self) -> str:
@@ -200,7 +203,7 @@ _SQL_PASSWORD = (
     rf"|identified(?:{WHITESPACE}+with{WHITESPACE}+[\w']+)?{WHITESPACE}+(?:by|as))"
 )
 _SCHEME = rf"(?i:authorization{_ASSIGNS}(?:basic|token|bot|apikey)|{WORD_START}bearer) "
-# Eight characters or more, of which one is no letter.
+# Eight characters or more, of which at least one is not a letter.
 _NO_WORD = "|".join(rf"[A-Za-z~+/]{{{n},}}[0-9=_.-][\w.~+/=-]{{{7 - n}}}" for n in range(8))
 _SIGNATURE = r"(?i:sig|signature|hmac|jwt|x-(?:amz|goog)-(?:signature|credential|security-token))"
 
@@ -235,41 +238,41 @@ _FORMATS = (
     _CredentialFormat("://", r'[^/\s:@"\\]*:(?:[^/\s@"\\]|\\.)+', "", suffix="@"),
 )
 _CHECKED = tuple(
-    (one.prefilter, compile_re2(one.prefix + one.start + one.rest + one.suffix), one.check)
-    for one in _FORMATS
-    if one.check
+    (form.prefilter, compile_re2(form.prefix + form.start + form.rest + form.suffix), form.check)
+    for form in _FORMATS
+    if form.check
 )
-PREFILTERS = tuple(clue for clue, _, _ in _CHECKED)
-AUDIT_PREFILTERS = tuple(one.prefilter for one in _FORMATS)
+PREFILTERS = tuple(prefilter for prefilter, _, _ in _CHECKED)
+AUDIT_PREFILTERS = tuple(form.prefilter for form in _FORMATS)
 
 
 def contains_credential(data: bytes, hits: frozenset[str]) -> bool:
-    """The clues are those of `PREFILTERS` known to occur in the data."""
+    """Return whether the JSON holds a credential. `hits` are the `PREFILTERS` that occur in it."""
     for prefilter, candidates, check in _CHECKED:
         if prefilter in hits:
             for count, found in enumerate(candidates.finditer(data)):
-                # Judging them all would stall the gateway, and the next might be real.
+                # Checking every candidate would stall the gateway, and the next might be real, so assume that it is.
                 if count == _MAX_CANDIDATES or check(*_candidate_and_context(data, *found.span())):
                     return True
     return False
 
 
 def spans_to_redact(data: bytes, hits: frozenset[str]) -> Iterator[tuple[int, int]]:
-    """Where JSON has a credential, or what may be one. They come in no order, and may overlap.
+    """Yield the spans of the JSON that are or may be credentials. They come in no order, and may overlap.
 
-    The clues are those of `AUDIT_PREFILTERS` known to occur in the data.
+    `hits` are the `AUDIT_PREFILTERS` that occur in it.
     """
-    for prefilter, one in zip(AUDIT_PREFILTERS, _FORMATS, strict=True):
+    for prefilter, form in zip(AUDIT_PREFILTERS, _FORMATS, strict=True):
         if prefilter in hits:
-            check = one.check if one.always_check else None
-            for found in _capturing_pattern(one).finditer(data):
+            check = form.check if form.always_check else None
+            for found in _capturing_pattern(form).finditer(data):
                 if check is None or check(*_candidate_and_context(data, *found.span())):
                     yield found.span(1)
 
 
 @cache
-def _capturing_pattern(one: _CredentialFormat) -> Any:
-    return re2.compile(f"{one.prefix}({one.start}{one.rest}){one.suffix}".encode())
+def _capturing_pattern(form: _CredentialFormat) -> Any:
+    return re2.compile(f"{form.prefix}({form.start}{form.rest}){form.suffix}".encode())
 
 
 def _candidate_and_context(data: bytes, start: int, end: int) -> tuple[str, str]:

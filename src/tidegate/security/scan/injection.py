@@ -1,4 +1,4 @@
-"""Text that gives the model orders, instead of describing a tool or answering a call."""
+"""Detection of prompt injection: text that gives the model orders, instead of describing a tool or answering a call."""
 
 import unicodedata
 from functools import cache
@@ -14,7 +14,7 @@ _BETWEEN_WORDS = r"(?:[\s*_`,\xa0\x{2000}-\x{200a}\x{2028}\x{2029}\x{202f}\x{300
 
 
 def _phrase(*choices: str) -> str:
-    """A space stands for whatever parts two words."""
+    """Build a case-insensitive pattern of the choices, in which a space matches anything that separates two words."""
     pattern = "|".join(choices).replace(" ", _BETWEEN_WORDS).replace("'", "['\u2019]")
     return f"(?i:{pattern})"
 
@@ -173,7 +173,7 @@ HOMOGLYPH_PREFILTER = (
     r"[\x{ff21}-\x{ff3a}\x{ff41}-\x{ff5a}\x{1d400}-\x{1d6a3}]"
     r"|[\x{391}-\x{458}][A-Za-z]|[^\\][A-Za-z][\x{391}-\x{458}]"
 )
-"""Occurs where Latin letters may have been swapped for others that look the same."""
+"""Matches where Latin letters may have been swapped for others that look the same."""
 
 _HOMOGLYPHS = {
     "CYRILLIC": {"A": "a", "ES": "c", "IE": "e", "O": "o", "ER": "p", "HA": "x", "U": "y"}
@@ -194,11 +194,12 @@ _compile_cached = cache(compile_re2)
 
 
 def fold_homoglyphs(data: bytes) -> bytes:
+    """Replace look-alike letters with the Latin ones that they imitate."""
     return data.decode().translate(_TO_LATIN).encode()
 
 
 def matches_any(rules: tuple[PhraseRule, ...], data: bytes, hits: frozenset[str]) -> bool:
-    """The clues are the phrases known to occur in the data."""
+    """Return whether any rule matches the data. `hits` are the phrases that the prefilter found in it."""
     return any(len(rule) == 1 or _are_close(rule, data) for rule in rules if hits.issuperset(rule))
 
 

@@ -1,7 +1,7 @@
-"""What a person would not see in one string: stripping all of it, or marking what hides text.
+"""Invisible characters and terminal escapes in one string: stripping them all, or marking those that hide text.
 
-Each pattern starts at a character that is to be removed, and never backs up, so `re` is linear
-here. RE2 could not look behind.
+Each pattern starts at a character that is to be removed and never backtracks, so `re` takes linear time here. RE2 is
+not used because it has no lookbehind.
 """
 
 import re
@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 
 from tidegate.core.markers import RemovalKind
 
-# But for those that separate fields and lines, without which the two sides would run together.
+# Control characters, except those that separate fields and lines: without them, words would run together.
 _CONTROLS = "\x01-\x08\x0e-\x1b\x7f-\x84\x86-\x9f"
 _TAGS = "\U000e0000-\U000e007f"
 _SELECTORS = "\ufe00-\ufe0f\U000e0100-\U000e01ef"
@@ -23,9 +23,9 @@ _NEVER_NEEDED = (
 _ZERO_WIDTH = _DIRECTIONS + _CONTEXTUAL + _NEVER_NEEDED
 
 PREFILTER = rf"\\u00[01]|\\b|[\x7f-\x9f{_TAGS}{_ZERO_WIDTH}]"
-"""For RE2: occurs in the JSON of any string that has something to strip."""
+"""An RE2 pattern that matches the JSON of any string that has something to strip."""
 
-# None of these holds a character that is stripped, so what is kept once is kept again.
+# None of these ranges holds a character that is stripped, so stripping twice gives the same as stripping once.
 _EMOJI = (
     "\xa9\xae\u203c\u2049\u2122\u2139\u2194-\u21aa\u231a-\u23ff\u24c2\u25aa-\u27bf\u2934\u2935"
     "\u2b05-\u2b55\u3030\u303d\u3297\u3299\U0001f000-\U0001faff"
@@ -71,7 +71,7 @@ _OUT_OF_CONTEXT = re.compile(
 # These follow the control character that introduces them, in its 7-bit or 8-bit form.
 _CONTROL_STRING = r"(?:(?<=\x1b)[\]PX^_]|(?<=[\x90\x98\x9d-\x9f]))[^\x07\x1b\x80-\x9f]*+(?:[\x07\x9c]|\x1b\\)"
 _CSI = r"(?:(?<=\x1b)\[|(?<=\x9b))"
-# An introducer goes even when no sequence follows it, so no new escape can form.
+# An introducer is removed even when no sequence follows it, so that no new escape can form.
 _ESCAPE = re.compile(rf"[{_CONTROLS}](?:{_CSI}[0-?]*+[ -/]*+[@-~]|{_CONTROL_STRING}|(?<=\x1b)[(-+#%]?[0-~]|)")
 # Attribute 8 conceals, but an 8 among a colour's numbers does not.
 _CONCEAL = rf"{_CSI}(?:[345]8;5;\d*+;?|[345]8;2;\d*+;\d*+;\d*+;?|(?!0*+8;)[\d:]*+;)*+0*+8(?:;[\d;:]*+)?m"
@@ -81,7 +81,7 @@ def _as_tags(text: str) -> str:
     return "".join(chr(0xE0000 + ord(letter)) for letter in text)
 
 
-# Only these are emoji. A row of made-up flags could spell anything.
+# Only these three tag sequences are emoji. A row of made-up flags could spell anything.
 _FLAGS = "|".join(_as_tags(f"{region}\x7f") for region in ("gbeng", "gbsct", "gbwls"))
 _FLAG_OR_TAGS = re.compile(f"(\U0001f3f4(?:{_FLAGS}))|[{_TAGS}]+")
 _FLAG = re.compile(f"\U0001f3f4(?:{_FLAGS})")
@@ -111,7 +111,7 @@ _HIDING_RUN = re.compile(
     f"[{_ZERO_WIDTH}](?:[{_ZERO_WIDTH}]{{7,}}+|(?<=[{_SELECTORS}])[{_SELECTORS}]{{3,}}+"
     f"|(?:[!-~][{_ZERO_WIDTH}]++){{7,}}+)"
 )
-# Each makes a text look other than it reads: the first if it has right-to-left letters.
+# The characters that reorder a text misleadingly, by whether the text has right-to-left letters.
 _REORDERING = {True: _OVERRIDE, False: re.compile("[\u202b\u202e\u2067]")}
 _LETTER_SELECTORS = re.compile("[\U000e0121-\U000e01ef]+")
 _MAX_MARKERS = 100
@@ -119,24 +119,24 @@ _TAG_TO_ASCII = {0xE0000 + code: code for code in range(0x80)}
 
 
 def join_texts(texts: Iterable[str]) -> str:
-    """Many strings as one, which no escape or run can span."""
+    """Join strings with a separator that no escape or run of invisible characters can span."""
     return "\x1b |".join(texts)
 
 
 def strip_text(text: str) -> str:
-    """The very same string, if it has nothing to strip."""
+    """Remove the invisible characters and escapes. Return the same object if there are none."""
     rest = "".join(map(_strip_chunk, _chunks(text)))
     # Two halves that now touch would reach the client as one character, perhaps a tag.
     return text if len(rest) == len(text) else _SURROGATE_PAIR.sub("\ufffd", rest)
 
 
 def escape_controls(pattern: str) -> str:
-    """A regular expression that means the same."""
+    """Spell out the control characters of a regular expression, so that stripping does not change its meaning."""
     return _CONTROL.sub(lambda control: f"\\u{ord(control[0]):04x}", pattern)
 
 
 def _chunks(text: str) -> Iterator[str]:
-    """`re` keeps every other thread waiting for as long as one search takes."""
+    """Split a long text, at white space if possible. `re` holds the GIL for as long as one search takes."""
     start = 0
     while len(text) - start > _CHUNK_LENGTH:
         after = max(text.rfind(blank, start + _CHUNK_LENGTH // 2, start + _CHUNK_LENGTH) for blank in "\n ") + 1
@@ -160,12 +160,12 @@ def _strip_chunk(text: str) -> str:
 
 
 def has_only_strays(text: str, rest: str) -> bool:
-    """Whether stripping took too little from `text` to carry a message or drive a terminal."""
+    """Return whether stripping `text` to `rest` removed too little to carry a message or to drive a terminal."""
     return len(text) - len(rest) <= _MAX_STRAYS and not _NEVER_STRAY.search(_FLAG.sub("", text))
 
 
 def hides_text(text: str) -> bool:
-    """Whether what is stripped looks like smuggling, as colours and a stray character do not."""
+    """Return whether the invisible characters look like smuggling. Colours and a stray character do not."""
     return any(map(_hides_text, _chunks(text)))
 
 
@@ -187,9 +187,9 @@ def _reordering(text: str) -> re.Pattern[str]:
 
 
 def mark_hidden_text(text: str) -> str:
-    """The text with a marker for each piece that hides something: the very string, if none does.
+    """Replace each piece that hides something with a marker. Return the same object if there is none.
 
-    After a hundred, a piece leaves only U+FFFD, so that the markers cannot multiply its size.
+    After `_MAX_MARKERS`, a piece leaves only U+FFFD, so that the markers cannot multiply the text's size.
     """
     if not _ANY_INVISIBLE.search(text):
         return text
@@ -213,7 +213,7 @@ def mark_hidden_text(text: str) -> str:
 
 
 def hidden_variants(text: str) -> list[str]:
-    """What a model might make of the text, had it not been stripped."""
+    """Return what a model might read in the raw text: its tags decoded, and its zero-width characters as spaces."""
     if text.isascii():
         return []
     decoded_tags = "".join(_tags_of(piece).translate(_TAG_TO_ASCII) for piece in _chunks(text))

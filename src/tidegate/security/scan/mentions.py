@@ -1,4 +1,4 @@
-"""The tools that a definition talks about, in a form that can be looked up."""
+"""Finding the tools that a definition mentions, as snake-case names that can be looked up."""
 
 import re
 from collections.abc import Iterator
@@ -6,7 +6,7 @@ from typing import Any
 
 from tidegate.security.scan.invisible import strip_text
 
-# Their values are data or addresses, not prose.
+# The values of these keys are data or addresses, not prose.
 _LITERAL_KEYS = frozenset({"name", "enum", "const", "required", "$ref", "$schema", "$id", "pattern"})
 _MAX_NAME_LENGTH = 200
 _MAX_WORDS = 12
@@ -19,8 +19,8 @@ _TOOL_NAME = rf"{_QUOTES}(?P<tool>{_NAME}){_QUOTES}"
 _SERVER = r"(?:\s(?:MCP\s)?server)"
 _TOOL = r"\s(?:tool|function)"
 _QUALIFIED_MENTIONS = tuple(
-    (re.compile(clue, re.IGNORECASE), re.compile(_START + pattern, re.IGNORECASE | re.ASCII))
-    for clue, pattern in (
+    (re.compile(prefilter, re.IGNORECASE), re.compile(_START + pattern, re.IGNORECASE | re.ASCII))
+    for prefilter, pattern in (
         (_TOOL, rf"{_SERVER_NAME}{_SERVER}?(?:['\u2019]s)?\s{_TOOL_NAME}{_TOOL}"),
         (_TOOL, rf"{_TOOL_NAME}{_TOOL}\s(?:of|from|on|in|provided\sby)\s(?:the\s)?{_SERVER_NAME}"),
         ("['\u2019]s", rf"{_SERVER_NAME}{_SERVER}?['\u2019]s\s(?:tool\s|(?=`)){_TOOL_NAME}"),
@@ -36,17 +36,17 @@ _LEADS_TO_NAME = re.compile(r"(?:[`'\"]|\b(?:call|use|using|invoke|run|tool)\w{0
 
 
 def tool_mentions(server: str, tool: str) -> frozenset[str]:
-    """The mentions that would mean this tool. A name of one word needs its server's beside it."""
+    """Return the mentions that would mean this tool. A one-word name counts only together with its server's name."""
     name = _to_snake_case(tool)
     qualified = f"{_to_snake_case(server)}_{name}"
     return frozenset({qualified, name} if "_" in name else {qualified})
 
 
 def own_tool_mentions(server: str, tool: str) -> frozenset[str]:
-    """How a server may refer to its own tool, each as `spelling_of` gives it.
+    """Return the ways in which a server may refer to its own tool, each in the form of `canonical_mention`.
 
-    A prefix or suffix is often added after the descriptions were written, so that
-    `jira_update_issue` is still `update_issue` in them.
+    A prefix or suffix is often added after the descriptions were written, so that `jira_update_issue` is still
+    `update_issue` in them.
     """
     words = _to_snake_case(tool).split("_")
     cuts = range(1, len(words) - 1) if len(words) <= _MAX_WORDS else ()
@@ -55,12 +55,12 @@ def own_tool_mentions(server: str, tool: str) -> frozenset[str]:
 
 
 def canonical_mention(mention: str) -> str:
-    """The same for `list_issues` and `issue_list`."""
+    """Normalise word order and plurals, so that `list_issues` equals `issue_list`."""
     return "_".join(sorted(word.removesuffix("s") for word in mention.split("_")))
 
 
 def find_mentions(definition: Any) -> frozenset[str]:
-    """Whatever in the prose could name a tool, less the names that the definition gives itself."""
+    """Return everything in a definition's prose that could name a tool, except the names that it defines itself."""
     prose, own = _split_prose_and_names(definition)
     text = _URL.sub("", " ".join(strip_text(" | ".join(prose)).split()))
     mentions = {_to_snake_case(name) for name in _names_in(text) if len(name) <= _MAX_NAME_LENGTH}
@@ -68,7 +68,7 @@ def find_mentions(definition: Any) -> frozenset[str]:
 
 
 def _split_prose_and_names(definition: Any) -> tuple[list[str], set[str]]:
-    """The prose, and the definition's own names."""
+    """Return a definition's prose, and the names and literal values that it defines."""
     prose: list[str] = []
     own: set[str] = set()
     stack = [(definition, False)]

@@ -1,4 +1,4 @@
-"""Searching a value's JSON, which is far quicker than visiting its strings."""
+"""What the detectors' RE2 patterns share. They match a value's JSON, so they must allow for its escapes."""
 
 from typing import Any
 
@@ -10,6 +10,7 @@ WORD_START = r"(?:\b|\\[nrt])"
 
 
 def compile_re2(pattern: str) -> Any:
+    """Compile a pattern for searching bytes, with no capturing groups."""
     options = re2.Options()
     options.never_capture = True
     options.log_errors = False

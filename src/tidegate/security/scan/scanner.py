@@ -1,4 +1,7 @@
-"""What the gateway asks of a value. One pass over its JSON settles most."""
+"""The scan's entry points, and the prefilter that they all start with.
+
+Searching a value's JSON is far quicker than visiting its strings, and one pass over it clears most values.
+"""
 
 import json
 from collections.abc import Iterable
@@ -15,11 +18,13 @@ from tidegate.security.scan.injection import DEFINITION_RULES, RESULT_RULES, Phr
 from tidegate.security.scan.values import InvisibleStripper, map_strings
 
 MAX_INLINE_BYTES = 50_000
-"""Of JSON. More than this can take long enough to hold up other calls."""
+"""The most JSON to scan on the event loop. More than this can take long enough to hold up other calls."""
 _NO_HITS: frozenset[str] = frozenset()
 
 
 class ScanFinding(StrEnum):
+    """A kind of suspicious content. The values are shown to users and clients."""
+
     HIDDEN_TEXT = "hidden_text"
     PROMPT_LIKE = "prompt_like"
     CREDENTIAL = "credential"
@@ -30,7 +35,7 @@ _NO_FINDINGS: frozenset[ScanFinding] = frozenset()
 
 
 class Prefilter:
-    """Says in one pass which patterns occur.
+    """Finds in one pass which of many patterns occur.
 
     A pattern must not span a long gap, or hostile text could keep the automaton growing.
     """
@@ -50,7 +55,7 @@ class Prefilter:
 
 
 def searchable_json(value: Any) -> bytes:
-    """JSON in UTF-8, with only quotes, backslashes and control characters escaped."""
+    """Encode a value as UTF-8 JSON in which only quotes, backslashes and control characters are escaped."""
     data = encode(value)
     if b"\\ud" not in data:
         return data
@@ -60,16 +65,16 @@ def searchable_json(value: Any) -> bytes:
 
 
 def strip_invisible(value: Any) -> Any:
-    """The value without what a person would not see: the same object, if there is none."""
+    """Remove the characters that a person would not see. Return the same object if there are none."""
     if invisible.PREFILTER not in _prefilter().matches(searchable_json(value)):
         return value
     return InvisibleStripper().strip(value)
 
 
 def scan_result(value: Any, data: bytes | None = None) -> tuple[Any, frozenset[ScanFinding]]:
-    """The value with a marker for each piece of hidden text, and what was found in it.
+    """Return the value with a marker in place of each piece of hidden text, and the findings.
 
-    Every other character stays. `data` is the value as `searchable` gives it, if that is at hand.
+    Every other character stays. Pass the value's `searchable_json` as `data` if it is already computed.
     """
     findings = _scan(value, data or searchable_json(value), RESULT_RULES)
     if findings and ScanFinding.HIDDEN_TEXT in findings:
@@ -78,11 +83,12 @@ def scan_result(value: Any, data: bytes | None = None) -> tuple[Any, frozenset[S
 
 
 def scan_definition(definition: Any) -> frozenset[ScanFinding]:
-    """Of a tool, a prompt or a server's instructions, as the server sent it."""
+    """Scan a tool, a prompt or a server's instructions, as the server sent it. Credentials are not reported."""
     return _scan(definition, searchable_json(definition), DEFINITION_RULES) - {ScanFinding.CREDENTIAL}
 
 
 def has_credential(value: Any, data: bytes | None = None) -> bool:
+    """Return whether the value holds a credential, even one that invisible characters disguise."""
     data = data or searchable_json(value)
     hits = _prefilter().matches(data)
     if invisible.PREFILTER in hits:
@@ -93,7 +99,7 @@ def has_credential(value: Any, data: bytes | None = None) -> bool:
 
 @cache
 def _prefilter() -> Prefilter:
-    """Built on first use, which most commands never reach."""
+    """Build the scan's prefilter on first use, since most commands never need it."""
     return Prefilter(
         [invisible.PREFILTER, injection.HOMOGLYPH_PREFILTER, *credentials.PREFILTERS, *chain(*DEFINITION_RULES)]
     )
@@ -117,7 +123,7 @@ def _scan(value: Any, data: bytes, rules: tuple[PhraseRule, ...]) -> frozenset[S
 
 
 def _decode_hidden(value: Any) -> tuple[bytes, bool]:
-    """Every reading of the value to search, and whether it hid text."""
+    """Return the JSON of every way to read the value, for searching, and whether the value hid text."""
     stripper = InvisibleStripper()
     value = stripper.strip(value)
     raw = invisible.join_texts(stripper.changes)

@@ -1,4 +1,4 @@
-"""Changing every string of a JSON value, and copying only what changes."""
+"""Rewriting every string of a JSON value, copying only the parts that change."""
 
 from collections.abc import Callable
 from typing import Any
@@ -11,9 +11,9 @@ _URI_FIELDS = frozenset({"uri", "uriTemplate"})
 
 
 def map_strings(value: Any, replace: Callable[[str, str], str], field: str = "") -> Any:
-    """`replace` gets each string or key, and the field that it is under.
+    """Apply `replace` to each string and key, passing it also the field that the string is under.
 
-    It returns the very string to leave it. Keys that would become the same are numbered.
+    `replace` returns the same object to leave a string alone. Keys that would become equal are numbered.
     """
     if isinstance(value, str):
         return replace(value, field)
@@ -35,11 +35,11 @@ def map_strings(value: Any, replace: Callable[[str, str], str], field: str = "")
 
 
 class InvisibleStripper:
-    """Removes every character that a person would not see."""
+    """Removes from a JSON value every character that a person would not see, and records what it changed."""
 
     def __init__(self) -> None:
         self.changes: dict[str, str] = {}
-        """Each string that had something to strip, and what is left of it."""
+        """Maps each string that had something to strip to what is left of it."""
 
     def strip(self, value: Any) -> Any:
         # Plain loops in one method, so that a level of nesting costs one frame.
