@@ -1,4 +1,4 @@
-"""Every server's pins in memory, kept in step with the database."""
+"""The pin store: every server's pins in memory, kept in step with the database."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Collection, Iterable
@@ -8,7 +8,7 @@ from typing import Any
 
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from tidegate.catalog.pins import queries as stored
+from tidegate.catalog.pins import queries
 from tidegate.catalog.pins.observed import PINNED_KINDS, ObservedList, ToolMentionIndex, observe_list
 from tidegate.catalog.pins.queries import NO_PINS, PinKey, PinState, ServerPins
 from tidegate.catalog.pins.review import PendingReviews, PinReview, build_reviews, find_unreviewed, is_locked
@@ -26,7 +26,7 @@ from tidegate.config.servers import ServerConfig
 from tidegate.store.database import Database
 
 PinEventCallback = Callable[[PinKey, str, str, str], None]
-"""Takes a definition's name, what is the matter with it, and its digest."""
+"""Takes the list's key, a definition's name, its state (`changed`, `flagged` or `new`) and its digest."""
 _ReadBodies = Callable[[str, Collection[str]], Awaitable[dict[str, Any]]]
 
 _WRITE_BATCH_SIZE = 60
@@ -41,9 +41,13 @@ class _PendingPinWrite:
 
 
 class PinStore:
+    """Caches the pins, applies the rules to each observed list, and writes what changes."""
+
     def __init__(self, live_config: LiveConfig, database: Database, on_event: PinEventCallback) -> None:
         self._live_config = live_config
         self.on_changed: list[Callable[[str | None, bool], None]] = []
+        """Each is called with the server's name if its existing pins changed, and whether any tool is newly accepted.
+        """
         self._database = database
         self._on_event = on_event
         self._pinned: dict[str, ServerPins] = {}
@@ -52,11 +56,12 @@ class PinStore:
         self._pending_writes: list[_PendingPinWrite] = []
 
     async def load(self, connection: AsyncConnection, since: int) -> None:
-        for server, pinned in (await stored.select_pins(connection, since=since)).items():
+        """Refresh the cache with the pins that changed after version `since`, in any process."""
+        for server, pinned in (await queries.select_pins(connection, since=since)).items():
             self._update_cache(server, pinned)
 
     async def pin(self, server: ServerConfig, observed: ObservedList) -> None:
-        """Pin what is new, and note what has changed. Until then, none of it is served."""
+        """Pin a list's new definitions, and record the changed ones as waiting. Call this before serving the list."""
         pin_key = observed.pin_key
         if pin_key.kind not in PINNED_KINDS:
             return
@@ -71,10 +76,10 @@ class PinStore:
     async def _match_stored(
         self, server: ServerConfig, observed: ObservedList, pinned: ServerPins, read: _ReadBodies
     ) -> None:
-        """Fetch what is stored under the list's names, and undo what was only reordered."""
+        """Load the definitions that are stored under the list's names, and undo any mere reordering."""
         digests_by_name = stored_digests_by_name(observed, pinned)
         stored_digests = {digest for digests in digests_by_name.values() for digest in digests}
-        first_digests = {one.name: one.digest for one in reversed(observed.entries)}
+        first_digests = {entry.name: entry.digest for entry in reversed(observed.entries)}
         if missing := stored_digests.difference(observed.stored_definitions, first_digests.values()):
             bodies = await read(server.name, missing)
             found = await asyncio.to_thread(observe_list, observed.pin_key, [*bodies.values()])
@@ -84,7 +89,7 @@ class PinStore:
 
     async def _read_bodies(self, server: str, digests: Collection[str]) -> dict[str, Any]:
         async with self._database.read() as connection:
-            return await stored.select_bodies(connection, server, digests)
+            return await queries.select_bodies(connection, server, digests)
 
     def key_to_recheck(self, server: ServerConfig, observed: ObservedList) -> PinKey | None:
         return key_to_recheck(observed, self._pins_for(observed.pin_key), self._policy_for(server))
@@ -93,7 +98,7 @@ class PinStore:
         return apply_pins(observed, self._pins_for(observed.pin_key), self._policy_for(server))
 
     def pending_reviews(self, server: ServerConfig, observed_lists: Iterable[ObservedList]) -> PendingReviews:
-        """What waits for a person, and what the scan flags in these lists."""
+        """Return the server's definitions that wait for a person, and those that the scan flags in these lists."""
         policy = self._policy_for(server)
         flagged = {
             definition.digest
@@ -113,7 +118,7 @@ class PinStore:
             return await build_reviews(connection, server.name, server, pending, findings_of)
 
     async def _write(self, pending: _PendingPinWrite) -> None:
-        """With others that are waiting, as hundreds are at a first start."""
+        """Write one list's pins in a batch with others that are waiting, as hundreds are at a first start."""
         self._pending_writes.append(pending)
         try:
             async with self._write_lock:
@@ -126,8 +131,8 @@ class PinStore:
     async def _write_batch(self, batch: list[_PendingPinWrite]) -> None:
         names = {pending.server.name for pending in batch}
         async with self._database.write() as connection:
-            # Another process may have been here first.
-            found = await stored.select_pins(connection, servers=names)
+            # Read them again, since another process may have pinned these lists first.
+            found = await queries.select_pins(connection, servers=names)
             for name in names:
                 server_writes = [pending for pending in batch if pending.server.name == name]
                 found[name] = await self._write_server(connection, found.get(name, NO_PINS), server_writes)
@@ -145,7 +150,7 @@ class PinStore:
 
         async def read(server: str, digests: Collection[str]) -> dict[str, Any]:
             unwritten = {digest: bodies[digest] for digest in digests if digest in bodies}
-            return await stored.select_bodies(connection, server, digests) | unwritten
+            return await queries.select_bodies(connection, server, digests) | unwritten
 
         for pending in writes:
             pin_key = pending.observed.pin_key
@@ -159,7 +164,7 @@ class PinStore:
                 pinned = pinned._replace(states={**pinned.states, pin_key: pending.after})
         if not changes:
             return current
-        return await stored.put_states(connection, pin_key.server, current, changes, bodies)
+        return await queries.put_states(connection, pin_key.server, current, changes, bodies)
 
     def _emit_events(self, observed: ObservedList, before: PinState | None, after: PinState, policy: PinPolicy) -> None:
         for definition in observed.entries:
@@ -176,7 +181,7 @@ class PinStore:
         before = self._pinned.get(server, NO_PINS)
         if pinned.version > before.version:
             self._pinned[server] = pinned
-            # A view that is new bears on no list that is being served.
+            # A new key does not affect any list that is already being served.
             is_altered = before.reviewed != pinned.reviewed or any(
                 pinned.states.get(pin_key) != pin_state for pin_key, pin_state in before.states.items()
             )
