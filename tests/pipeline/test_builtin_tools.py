@@ -35,3 +35,10 @@ def test_arguments_are_corrected_and_checked(client):
     assert verdict_of(client.call("search_tools", {"limit": 1}))["reason"] == "invalid_arguments"
     assert len(client.call("search_tools", {"query": "who", "limit": "1"})["structuredContent"]["tools"]) == 1
     assert not client.call("call_tools", {"calls": json.dumps([{"name": "one__who"}])}).get("isError")
+
+
+def test_a_call_of_a_batch_that_is_over_the_limit_of_running_calls_is_told_to_retry(own_rig):
+    own_rig.add("one")
+    client = own_rig.start(limits={"max_in_flight": 1}).new_client(MODERN, path="/search/mcp")
+    (result,) = client.call("call_tools", {"calls": [{"name": "one__who"}]})["structuredContent"]["results"]
+    assert verdict_of(result)["reason"] == "too_many_calls"

@@ -127,7 +127,7 @@ def test_operators_are_only_words(rig, query):
 @pytest.mark.parametrize(
     "arguments",
     [None, {"query": " "}, {"query": 1}, {"query": "x" * 10_001}]
-    + [{"query": "x", "limit": limit} for limit in (0, 1.5, "3", True)],
+    + [{"query": "x", "limit": limit} for limit in (0, 1.5, "three", True)],
 )
 def test_a_bad_search_says_what_to_give(rig, arguments):
     result = searcher(rig).call("search_tools", arguments)

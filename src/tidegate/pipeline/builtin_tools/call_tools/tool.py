@@ -100,7 +100,7 @@ class CallTools(BuiltinTool):
             finally:
                 await _let_next_start(ctx)
             call.subject = ctx.page.subject if ctx.page else call.subject  # Access rules know a page by its tool.
-            ask = partial(_ask, batch, ctx.config.limits.input_timeout * _QUESTION_TIMEOUT_RATIO)
+            ask = partial(_ask, batch, self._pipeline.snapshot.config.limits.input_timeout * _QUESTION_TIMEOUT_RATIO)
             return BatchResult(call, await drive_to_completion(self._pipeline, call, result, ask))
         except RpcError as error:
             if isinstance(error, TargetNotFound) and call.params["name"] in (SEARCH_TOOLS, CALL_TOOLS):

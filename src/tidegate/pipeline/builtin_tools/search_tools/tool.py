@@ -53,8 +53,10 @@ class SearchTools(BuiltinTool):
     async def call(self, snapshot: Snapshot, ctx: CallContext) -> Object:
         caller, arguments = ctx.call.caller, ctx.call.params.get("arguments") or {}
         query, limit = arguments.get("query"), arguments.get("limit")
-        if type(query) is not str or not query.strip() or len(query) > MAX_QUERY_LENGTH:
-            advice = f"Give a `query`: the task in a few words, and at most {MAX_QUERY_LENGTH:,} characters."
+        if type(query) is not str or not query.strip():
+            raise CallDenied(Deny(Reason.INVALID_ARGUMENTS, "Give a `query`: the task in a few words."))
+        if len(query) > MAX_QUERY_LENGTH:
+            advice = f"The `query` has over {MAX_QUERY_LENGTH:,} characters. A few words will do."
             raise CallDenied(Deny(Reason.INVALID_ARGUMENTS, advice))
         if limit is not None and (type(limit) not in (int, float) or limit < 1 or limit % 1):
             raise CallDenied(Deny(Reason.INVALID_ARGUMENTS, "`limit` must be a whole number, from 1."))
