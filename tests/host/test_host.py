@@ -207,7 +207,7 @@ async def test_a_legacy_servers_link_is_put_to_the_handler_before_its_call(mock,
 
 
 async def test_opening_waits_for_a_server_that_is_slow_to_list(mock, tmp_path, monkeypatch):
-    monkeypatch.setattr("tidegate.upstream.upstream._LIST_WAIT_SECONDS", 0)
+    monkeypatch.setattr("tidegate.upstream.catalogs._LIST_WAIT_SECONDS", 0)
     server, tool = mock(), {"name": "late", "inputSchema": {"type": "object"}}
     server.on("tools/list")(lambda request: request.cancelled.wait(0.2) or {"tools": [tool]})
     (config := tmp_path / "tidegate.yaml").write_text(json.dumps({"servers": {"s": server.entry}}))

@@ -84,7 +84,7 @@ async def wait_until_ready(runtime: Runtime) -> None:
     for server in runtime.upstreams.servers.values():
         with suppress(TimeoutError):
             async with asyncio.timeout(server.config.start_timeout):
-                while server.failure is FailureCode.STILL_LISTING:
+                while server.status.failure is FailureCode.STILL_LISTING:
                     await asyncio.sleep(0.1)
     healths = [server.health() for server in runtime.upstreams.servers.values()]
     problems = [_describe_failure(health) for health in healths if health.state == "failed"]

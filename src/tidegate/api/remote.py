@@ -8,6 +8,7 @@ import asyncio
 import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import partial
 
 from tidegate.api.callbacks import RequestCallbacks, client_capabilities
 from tidegate.api.client import GatewayClient
@@ -20,9 +21,8 @@ from tidegate.core.principal import LOCAL
 from tidegate.core.wire.codec import Object
 from tidegate.core.wire.revisions import JUDGED, TELL_JUDGED, Era
 from tidegate.endpoint.stdio import gateway_url
-from tidegate.upstream.client.connection import UpstreamConnection
+from tidegate.upstream.client.connection import PendingCall, UpstreamConnection
 from tidegate.upstream.client.handshake import initialize
-from tidegate.upstream.client.pending_call import PendingCall
 from tidegate.upstream.errors import StaleConnection, Unavailable, UpstreamError
 from tidegate.upstream.transports.streamable import StreamableTransport
 
@@ -105,8 +105,8 @@ class _RemoteTransport:
             return fresh
 
     async def _open_session(self, endpoint: Remote) -> UpstreamConnection:
-        session = UpstreamConnection(self._on_notification, self._on_question)
-        session.transport = StreamableTransport(endpoint, gateway_url.MAX_MESSAGE_BYTES, session)
+        new_transport = partial(StreamableTransport, endpoint, gateway_url.MAX_MESSAGE_BYTES)
+        session = UpstreamConnection(new_transport, self._on_notification, self._on_question)
         try:
             async with asyncio.timeout(_HANDSHAKE_TIMEOUT):
                 await initialize(session, self._capabilities)
@@ -123,7 +123,7 @@ class _RemoteTransport:
         if method == JUDGED and isinstance(pending_call, _RemoteCall) and pending_call.callbacks.on_admitted:
             pending_call.callbacks.on_admitted()
 
-    def _on_question(self, question: Object, pending_call: PendingCall | None, task: object) -> asyncio.Future[Object]:
+    def _on_question(self, pending_call: PendingCall | None, question: Object, task: object) -> asyncio.Future[Object]:
         if not isinstance(pending_call, _RemoteCall):
             return asyncio.ensure_future(RequestCallbacks(self._handlers, "").on_question(question))
         pending_call.questions.append(answer := asyncio.ensure_future(pending_call.callbacks.on_question(question)))

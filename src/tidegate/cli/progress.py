@@ -88,7 +88,7 @@ async def wait_for_servers(upstreams: "UpstreamManager") -> None:
     started_at, wait = time.monotonic(), _FIRST_REPORT_DELAY
     while not await upstreams.wait_ready(timeout=wait):
         for server in upstreams.servers.values():
-            if not server.startup_done:
+            if not server.status.startup_done:
                 last_output = "".join(f": {line}" for line in server.health().output[-1:])
                 waited = time.monotonic() - started_at
                 eprint(f"{printable(server.name)}: starting, {waited:.0f} s{last_output}")

@@ -52,7 +52,7 @@ def upstream_denial(server: Upstream, caller: Caller, error: UpstreamError) -> D
     if isinstance(error, SignInNeeded):
         return sign_in_denial(server, caller, error)
     next_step = MAY_HAVE_RUN if error.may_have_run else "The call was not made. Try again later, or tell the user."
-    cause = server.for_caller(caller).describe_error(error).rstrip(".")
+    cause = server.for_caller(caller).status.describe_error(error).rstrip(".")
     advice = f"The server `{server.name}` {cause}. {next_step}"
     return Deny(error.reason, advice, error.may_have_run)
 

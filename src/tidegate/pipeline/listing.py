@@ -39,19 +39,21 @@ class MergedCatalog:
     async def describe(self, caller: Caller) -> Object:
         """The capabilities and instructions with which the endpoint greets a client."""
         servers = [server.for_caller(caller) for server in self._router.servers_for(caller)]
-        await asyncio.gather(*(server.wait_for_handshake() for server in servers))
+        await asyncio.gather(*(server.catalogs.wait_for_handshake() for server in servers))
         # Whatever is up now, any kind of list may fill later in the client's session.
         capabilities: Object = {kind.capability: {"listChanged": True} for kind in ListKind}
         capabilities["resources"]["subscribe"] = True
         for server in servers:
-            if type(extensions := server.capabilities.get("extensions")) is dict and APPS in extensions:
+            if type(extensions := server.status.capabilities.get("extensions")) is dict and APPS in extensions:
                 settings = server.output.chain.apply(Outbound.DEFINITION, extensions[APPS])
                 capabilities["extensions"] = {APPS: settings if type(settings) is dict else {}}
         description: Object = {"capabilities": capabilities | {"completions": {}, "logging": {}}}
         if caller.uses_search:  # Those of a server come with its tools.
             return description | {"instructions": SEARCH_INSTRUCTIONS}
         by_server = {
-            server: instructions for server in servers if (instructions := server.instructions(caller.traits)).raw
+            server: instructions
+            for server in servers
+            if (instructions := server.catalogs.instructions(caller.traits)).raw
         }
         for server in [server for server in by_server if by_server[server].findings]:
             await self.taint_with_flagged(caller, server.name)
@@ -74,7 +76,7 @@ class MergedCatalog:
         catalogs = await self.fetch_catalogs(caller, kind)
         if kind is ListKind.TOOLS and caller.uses_search:
             return {"resultType": "complete", "tools": builtin_definitions(self.merge(caller, kind, catalogs))}
-        ttl = min((one.for_caller(caller).remaining_ttl(caller, kind) for one in catalogs), default=0)
+        ttl = min((one.for_caller(caller).catalogs.remaining_ttl(caller, kind) for one in catalogs), default=0)
         result: Object = {"resultType": "complete", "ttlMs": int(ttl * 1000)}
         is_visible = self._visibility_filter(caller)
         for server, catalog in catalogs.items():
@@ -95,7 +97,7 @@ class MergedCatalog:
 
     async def fetch_catalogs(self, caller: Caller, kind: ListKind) -> dict[Upstream, Catalog]:
         servers = self._router.servers_for(caller)
-        found = await asyncio.gather(*(one.for_caller(caller).get_catalog(caller, kind) for one in servers))
+        found = await asyncio.gather(*(one.for_caller(caller).catalogs.get(caller, kind) for one in servers))
         return dict(zip(servers, found, strict=True))
 
     def merge(self, caller: Caller, kind: ListKind, catalogs: Mapping[Upstream, Catalog]) -> Sequence[CatalogEntry]:

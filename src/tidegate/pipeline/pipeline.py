@@ -210,7 +210,7 @@ class Pipeline:
 
     def notify_roots_changed(self, caller: Caller) -> None:
         for server in self.snapshot.router.servers_for(caller):
-            server.for_caller(caller).notify_roots_changed(caller)
+            server.for_caller(caller).dispatcher.notify_roots_changed(caller)
 
     def still_allows(self, call: Call) -> bool:
         """Whether the caller may still have what a call has left behind, such as a task's result."""

@@ -27,6 +27,8 @@ class Router:
         self._servers = servers
         self._access = access
         self._all = list(servers.values())
+        self._configs = {server: server.config for server in self._all}
+        """As they were for this snapshot. A reload replaces `Upstream.config`, even during a call."""
         self._unprefixed = [server for server in self._all if not server.config.prefix]
         self._by_label = {server.uri_label: server for server in self._all if server.uri_label}
         self._by_alias = {
@@ -86,9 +88,9 @@ class Router:
         call.subject = subject
         if not self._access.can_see(call.caller, subject):
             raise resource_not_found(uri, is_withheld=True)
-        listed = server.for_caller(call.caller).cached_catalog(call.caller, ListKind.RESOURCES).by_name
+        listed = server.for_caller(call.caller).catalogs.cached(call.caller, ListKind.RESOURCES).by_name
         ctx.target_params, ctx.uri_label = {"uri": original}, label
-        _set_target(ctx, server, subject, listed.get(original))
+        self._set_target(ctx, server, subject, listed.get(original))
 
     async def _find_uri_owner(self, caller: Caller, uri: str) -> tuple[Upstream, str, str]:
         """The server, its own URI, and the label that was on it."""
@@ -122,11 +124,11 @@ class Router:
         first_error, is_withheld = None, len(servers) < len(candidates)
         if len(servers) > 1:
             # To ask a server is to start it, so those known to have the name come alone.
-            known = [s for s in servers if name in s.for_caller(caller).cached_catalog(caller, kind).by_public_name]
+            known = [s for s in servers if name in s.for_caller(caller).catalogs.cached(caller, kind).by_public_name]
             servers = known or servers
         for server in servers:
             try:
-                entry = await server.for_caller(caller).find_entry(caller, kind, name)
+                entry = await server.for_caller(caller).dispatcher.find_entry(caller, kind, name)
             except UpstreamError as error:
                 if not first_error and error.quotes_server:
                     call.read_labels = server.output.read_labels_for("errors")
@@ -139,7 +141,7 @@ class Router:
             if (is_open and not self._access.blocks.targets) or self._access.can_see(caller, entry.subject):
                 ctx.target_params = {"name": entry.name}
                 ctx.uri_label = server.uri_label if caller.server is None and _has_resources(server) else ""
-                return _set_target(ctx, server, entry.subject, entry)
+                return self._set_target(ctx, server, entry.subject, entry)
             is_withheld = True
         problem, data = f"Unknown {kind[:-1]}: {shorten(name, 200)}", {UNKNOWN_KEY: kind[:-1]}
         raise first_error or TargetNotFound(INVALID_PARAMS, problem, data, is_withheld=is_withheld)
@@ -154,7 +156,7 @@ class Router:
             case _:
                 raise RpcError(INVALID_PARAMS, "params.ref must name a prompt or a resource.")
         ctx.target_params, ctx.uri_label = {"ref": reference | ctx.target_params}, ""
-        _set_target(ctx, self._servers[ctx.subject.server], ctx.subject, None)
+        self._set_target(ctx, self._servers[ctx.subject.server], ctx.subject, None)
 
     async def _servers_with_uri(
         self, uri: str, caller: Caller, servers: Sequence[Upstream], *, exact: bool = False
@@ -162,28 +164,27 @@ class Router:
         """The servers that show the caller a URI or, failing that, a template for it."""
         servers = [s for s in servers if self._access.can_see(caller, Subject(s.name, "resource", uri))]
         upstreams = [server.for_caller(caller) for server in servers]
-        resources = await asyncio.gather(*(one.get_catalog(caller, ListKind.RESOURCES) for one in upstreams))
+        resources = await asyncio.gather(*(one.catalogs.get(caller, ListKind.RESOURCES) for one in upstreams))
         found = [one for one, catalog in zip(servers, resources, strict=True) if uri in catalog.by_name]
         if found or exact:
             return found
-        templates = await asyncio.gather(*(one.get_catalog(caller, ListKind.TEMPLATES) for one in upstreams))
+        templates = await asyncio.gather(*(one.catalogs.get(caller, ListKind.TEMPLATES) for one in upstreams))
         return [
             server
             for server, catalog in zip(servers, templates, strict=True)
             if any(uris.may_match_template(template, uri) for template in catalog.by_name)
         ]
 
-
-def _set_target(ctx: CallContext, server: Upstream, subject: Subject, entry: CatalogEntry | None) -> None:
-    labeller = server.catalog_builder.labeller
-    ctx.upstream, ctx.server, ctx.subject, ctx.is_sink = server, server.config, subject, labeller.is_sink
-    ctx.entry, ctx.tool = entry, entry if subject.kind == "tool" else None
-    ctx.labels = entry.labels if entry else labeller.non_tool_labels
+    def _set_target(self, ctx: CallContext, server: Upstream, subject: Subject, entry: CatalogEntry | None) -> None:
+        labeller = server.catalog_builder.labeller
+        ctx.upstream, ctx.server, ctx.subject, ctx.is_sink = server, self._configs[server], subject, labeller.is_sink
+        ctx.entry, ctx.tool = entry, entry if subject.kind == "tool" else None
+        ctx.labels = entry.labels if entry else labeller.non_tool_labels
 
 
 def _has_resources(server: Upstream) -> bool:
     """A server that declares nothing at all is asked for every list."""
-    return "resources" in server.capabilities or not server.capabilities
+    return "resources" in server.status.capabilities or not server.status.capabilities
 
 
 def _require_string(params: Object, field: str) -> str:

@@ -78,8 +78,7 @@ class Reloader:
             await self._pipeline.subscriptions.migrate(old, new)
         # A call that has not been routed yet may still go to the old one.
         await self._pipeline.in_flight.wait_for(lambda ctx: ctx.upstream in (old, None))
-        while old.is_busy:
-            await asyncio.sleep(0.1)
+        await old.wait_idle()
         await self._upstreams.remove(old)
 
 

@@ -1,9 +1,9 @@
-"""Getting a call to an instance of its server, and the outcome back."""
+"""Taking a call to the right instance of its server, and retrying it where that is safe."""
 
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from functools import partial
-from typing import Any, Protocol
+from typing import Any
 
 from tidegate.catalog.catalog import CatalogEntry
 from tidegate.catalog.kinds import ListKind
@@ -13,42 +13,62 @@ from tidegate.core.wire import capabilities, questions
 from tidegate.core.wire.codec import Object
 from tidegate.core.wire.jsonrpc import HEADER_MISMATCH, RpcError
 from tidegate.core.wire.revisions import Era
-from tidegate.upstream.client import responses
-from tidegate.upstream.client.pending_call import PendingCall
-from tidegate.upstream.errors import DefinitionChanged, StaleConnection, UpstreamError, UpstreamUnreachable
+from tidegate.upstream.client.calls import relay_error, validate_result
+from tidegate.upstream.client.connection import PendingCall
+from tidegate.upstream.errors import (
+    DefinitionChanged,
+    StaleConnection,
+    UpstreamUnreachable,
+    unavailable_error,
+)
 from tidegate.upstream.instance import Instance
+from tidegate.upstream.lists.fetcher import ListFetcher
 from tidegate.upstream.lists.subscriptions import Subscriber
 from tidegate.upstream.pool import InstancePool
 from tidegate.upstream.questions.rounds import RoundRunner
 from tidegate.upstream.questions.suspended_calls import ResumableCall, SuspendedCalls
+from tidegate.upstream.status import UpstreamStatus
 
 _MAX_STALE_RETRIES = 2
 _MAX_LOCK_WAIT_SECONDS = 10.0
 
 
-class InstanceProvider(Protocol):
-    config: ServerConfig
-
-    def instance_for(self, caller: Caller) -> Awaitable[Instance]: ...
-
-    def report_reachability(self, error: UpstreamError | None) -> None: ...
-
-
 class Dispatcher:
-    def __init__(self, server: InstanceProvider, pool: InstancePool, suspended_calls: SuspendedCalls) -> None:
-        self._server = server
-        self._config = server.config
+    """Takes a caller's requests to that caller's instance of one server."""
+
+    def __init__(
+        self, config: ServerConfig, pool: InstancePool, status: UpstreamStatus, suspended_calls: SuspendedCalls
+    ) -> None:
+        self._lock_timeout = min(config.timeout, _MAX_LOCK_WAIT_SECONDS)
         self._pool = pool
-        self._round_runner = RoundRunner(server.config.name, suspended_calls)
+        self._status = status
+        self._round_runner = RoundRunner(config.name, suspended_calls)
         self._was_unreachable = False
 
+    async def find_entry(self, caller: Caller, kind: ListKind, name: str) -> CatalogEntry | None:
+        """Look a name up in the list of the very instance that would get the call, starting it if need be."""
+        instance = self._pool.assigned_to(caller) or await self._pool.acquire(caller)
+        fetcher = instance.fetchers_for(caller.traits)[kind]
+        if fetcher.catalog is None:
+            await instance.wait_for_list(fetcher)
+        elif not fetcher.up_to_date.is_set():
+            await fetcher.wait_for_update()
+        if (item := _lookup_entry(fetcher, caller, name)) is None:
+            fetcher.refresh_on_miss()
+            await fetcher.wait_for_update()
+            item = _lookup_entry(fetcher, caller, name)
+        return item
+
     async def send(self, call: Call, params: Object, item: CatalogEntry | None) -> Object:
-        """One round of a call: its result, or its server's questions."""
+        """Send one round of a call, and return its result or the server's questions.
+
+        Raises `UpstreamError` if the server fails, and `RpcError` if it answers with an error.
+        """
         caller = call.caller
         if call.continuation is None and not capabilities.can_be_asked(caller.traits.capabilities):
             result = await self._send_with_retries(params, item, PendingCall(call))
-            return self._round_runner.with_continuation(call, result)
-        instance = self._pool.assigned_to(caller) or await self._server.instance_for(caller)
+            return result if result["resultType"] == "complete" else self._round_runner.with_continuation(call, result)
+        instance = self._pool.assigned_to(caller) or await self._pool.acquire(caller)
         may_suspend = (
             call.method in questions.MAY_ASK
             and instance.asks_during_calls
@@ -58,25 +78,29 @@ class Dispatcher:
         return await self._round_runner.run(call, work, may_suspend=may_suspend)
 
     async def subscribe(self, caller: Caller, uri: str, subscriber: Subscriber) -> Callable[[], None]:
-        """Gives what ends the subscription."""
+        """Subscribe to a resource, and return the function that unsubscribes."""
         retries = _MAX_STALE_RETRIES
         while True:
-            instance = await self._server.instance_for(caller)
+            instance = await self._pool.acquire(caller)
             try:
                 await instance.subscribe(uri, subscriber)
             except StaleConnection:
                 if (retries := retries - 1) < 0:
                     raise
             except RpcError as error:
-                raise responses.relay_error(error) from None
+                raise relay_error(error) from None
             else:
                 return partial(instance.subscriptions.remove, uri, subscriber)
 
+    def notify_roots_changed(self, caller: Caller) -> None:
+        if instance := self._pool.assigned_to(caller):
+            instance.notify_roots_changed()
+
     async def _send_with_retries(self, params: Object, item: CatalogEntry | None, pending_call: PendingCall) -> Object:
-        """A call goes a second time only if the server turned it away unread."""
+        """Send a call, and send it again only if the server turned it away unread."""
         call, retries = pending_call.call, _MAX_STALE_RETRIES
         while True:
-            instance = self._pool.assigned_to(call.caller) or await self._server.instance_for(call.caller)
+            instance = self._pool.assigned_to(call.caller) or await self._pool.acquire(call.caller)
             try:
                 if isinstance(pending_call, ResumableCall) and _needs_principal_lock(instance):
                     result = await self._send_under_lock(instance, pending_call, params, item)
@@ -89,25 +113,28 @@ class Dispatcher:
                     raise
             except UpstreamUnreachable as error:
                 self._was_unreachable = True
-                self._server.report_reachability(error)
+                self._status.set_error(error)
                 raise
             except RpcError as error:
                 is_outdated = error.code == HEADER_MISMATCH and (retries := retries - 1) >= 0
                 if not (is_outdated and (item := await _refetch_tool(instance, call, item))):
-                    raise responses.relay_error(error) from None
+                    raise relay_error(error) from None
             else:
                 if self._was_unreachable:
                     self._was_unreachable = False
-                    self._server.report_reachability(None)
+                    self._status.set_error(None)
                 client_caps = instance.client_caps_for(call.caller.traits)
-                return responses.validate_result(call.method, result, client_caps)
+                return validate_result(call.method, result, client_caps)
 
     async def _send_under_lock(
         self, instance: Instance, pending_call: PendingCall, params: Object, item: CatalogEntry | None
     ) -> Any:
-        """Rather than wait for another person to answer, a caller gets a process of its own."""
+        """Send a call to a shared legacy process once no other principal is using it.
+
+        A caller that would have to wait for another person's answer gets a private process instead.
+        """
         caller, attributor = pending_call.call.caller, instance.attributor
-        deadline = time.monotonic() + min(self._config.timeout, _MAX_LOCK_WAIT_SECONDS)
+        deadline = time.monotonic() + self._lock_timeout
 
         def is_held_up() -> bool:
             return any(other.has_open_question or other.task_id for other in attributor.running_calls)
@@ -123,6 +150,12 @@ class Dispatcher:
             finally:
                 instance.principal_lock.release()
         return await self._pool.private_for(caller).send(pending_call, params, item)
+
+
+def _lookup_entry(fetcher: ListFetcher, caller: Caller, name: str) -> CatalogEntry | None:
+    if fetcher.catalog is None:
+        raise unavailable_error(fetcher.error or fetcher.pending_message)
+    return (fetcher.catalog.by_name if caller.server else fetcher.catalog.by_public_name).get(name)
 
 
 def _needs_principal_lock(instance: Instance) -> bool:
@@ -142,7 +175,7 @@ async def _read_resource(instance: Instance, pending_call: PendingCall, params: 
 
 
 async def _refetch_tool(instance: Instance, call: Call, item: CatalogEntry | None) -> CatalogEntry | None:
-    """The tool as it is now, if it asks for other headers than it did."""
+    """Fetch a tool again after a header mismatch, and return it if it now wants other headers."""
     fetcher = instance.fetchers_for(call.caller.traits)[ListKind.TOOLS]
     fetcher.invalidate()
     await fetcher.wait_for_update()

@@ -1,4 +1,4 @@
-"""How reaching a server goes wrong. Each message completes a sentence about "the server"."""
+"""The ways in which reaching a server fails. Each message completes a sentence that begins "The server"."""
 
 from enum import StrEnum, auto
 
@@ -11,7 +11,7 @@ class FailureCode(StrEnum):
     """Why a server is not ready, for code that acts on the cause. `doctor` prints the values."""
 
     SERVER_FAILED = auto()
-    """Whatever is none of the others."""
+    """Any cause that has no code of its own."""
     PROGRAM_MISSING = auto()
     PROGRAM_UNUSABLE = auto()
     CWD_MISSING = auto()
@@ -38,11 +38,12 @@ class GatewayPhrase(StrEnum):
 
 
 class UpstreamError(Exception):
-    """The request left the gateway, so it is never sent again."""
+    """A request to a server failed. Unless a subclass says otherwise, it may have run, and is never sent again."""
 
     reason = Reason.SERVER_FAILED
     may_have_run = True
     quotes_server = False
+    """Whether the message holds the server's own words, which must then be filtered and counted as read."""
 
     def __init__(self, problem: str, code: FailureCode = FailureCode.SERVER_FAILED) -> None:
         super().__init__(problem)
@@ -50,7 +51,7 @@ class UpstreamError(Exception):
 
 
 class UpstreamProtocolError(UpstreamError):
-    """A protocol error to a request of the gateway's own."""
+    """The server answered a request of the gateway's own with a JSON-RPC error."""
 
     quotes_server = True
 
@@ -71,6 +72,8 @@ class Unavailable(UpstreamError):
 
 
 class TooManyCalls(UpstreamError):
+    """The caller has too many calls waiting for answers to questions."""
+
     reason = Reason.TOO_MANY_CALLS
 
 
@@ -79,6 +82,8 @@ class UpstreamUnreachable(Unavailable):
 
 
 class SignInNeeded(Unavailable):
+    """The user has to connect an account at the server, or connect it again."""
+
     reason = Reason.SIGN_IN_REQUIRED
 
     def __init__(
@@ -88,34 +93,34 @@ class SignInNeeded(Unavailable):
 
 
 class DefinitionChanged(Unavailable):
+    """The tool's definition turned out to differ from its pin, so the call was not sent again."""
+
     reason = Reason.DEFINITION_CHANGED
 
 
 class StaleConnection(Unavailable):
-    """Turned away because the connection is no more. A new one may carry the same request."""
+    """The request was turned away unread, because its session or process is gone. A new connection may retry it."""
 
 
 class UpstreamHttpError(UpstreamError):
-    """An HTTP error that holds no answer to the request."""
+    """The server answered with an HTTP error that holds no JSON-RPC answer to the request."""
 
     def __init__(self, status: int, detail: str = "") -> None:
-        self.quotes_server = bool(detail) and status >= 400 and status not in (401, 403)
+        code = FailureCode.WRONG_URL if status in (400, 404, 405) else FailureCode.SERVER_FAILED
         if status in (401, 403):
-            detail = GatewayPhrase.CHECK_HEADERS
+            code, detail = FailureCode.CREDENTIALS_REFUSED, GatewayPhrase.CHECK_HEADERS
         elif 300 <= status < 400:
-            detail = GatewayPhrase.CORRECT_URL
-        super().__init__(f"answered HTTP {status}" + (f": {detail}" if detail else ""))
-        if status in (401, 403):
-            self.code = FailureCode.CREDENTIALS_REFUSED
-        elif 300 <= status < 400 or status in (400, 404, 405):
-            self.code = FailureCode.WRONG_URL
+            code, detail = FailureCode.WRONG_URL, GatewayPhrase.CORRECT_URL
+        else:
+            self.quotes_server = bool(detail) and status >= 400
+        super().__init__(f"answered HTTP {status}" + (f": {detail}" if detail else ""), code)
         self.status = status
         self.detail = detail
         self.may_have_run = status not in _NOT_PROCESSED_STATUSES
 
 
 def unavailable_error(cause: UpstreamError | str | None) -> Unavailable:
-    """For a request that was not sent, because of what went wrong before it."""
+    """Make the error for a request that was never sent because of an earlier failure, keeping that one's code."""
     error = (SignInNeeded if isinstance(cause, SignInNeeded) else Unavailable)(str(cause))
     if isinstance(cause, UpstreamError):
         error.code, error.quotes_server = cause.code, cause.quotes_server

@@ -1,4 +1,4 @@
-"""What an operator is told about a server. Callers see none of it."""
+"""The report on a server that operators see. Callers see none of it."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -16,15 +16,13 @@ from tidegate.core.text import join_limited, pluralize, printable, redact, short
 from tidegate.upstream.errors import FailureCode
 
 HealthState = Literal["starting", "ready", "failed", "personal"]
-"""`personal` says that it answers only to each person's own account."""
-
-
-def still_listing_message(kind: ListKind) -> str:
-    return f"has yet to list its {kind}"
+"""`personal` means that the server answers only to each person's own account."""
 
 
 @dataclass(frozen=True)
 class Health:
+    """One server's state, and what the gateway did with its lists. The field names are those of `status --json`."""
+
     name: str
     state: HealthState
     revision: str | None = None
@@ -33,26 +31,31 @@ class Health:
     failure: FailureCode | None = None
     """The cause that `problem` describes."""
     output: tuple[str, ...] = ()
-    """The last lines that it printed, where they may explain something."""
+    """The last lines that it printed, if it is starting or has a problem."""
     repaired: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    """The repairs made to each definition's schema."""
     withheld: Mapping[str, str] = field(default_factory=dict)
+    """What is not served, and why."""
     awaiting_review: tuple[str, ...] = ()
-    """Those of `withheld` that only the pins hold back."""
+    """The names in `withheld` that only the pins hold back."""
     unmatched: Mapping[str, str | None] = field(default_factory=dict)
-    """Tools that the config names and the server does not, each with the nearest that it has."""
+    """Tools that the config names and the server lacks, each with the nearest name that it has."""
     known_as: str | None = None
-    """Whose shipped labels it has."""
+    """The preset whose shipped labels it has."""
     label_sources: Mapping[str, int] = field(default_factory=dict)
     """How many tools have their effect from each source."""
     inferred: Mapping[str, int] = field(default_factory=dict)
     """How many tools were inferred to have each effect."""
     doubtful: tuple[str, ...] = ()
+    """The tools whose inferred labels are uncertain."""
     changed: tuple[str, ...] = ()
+    """The definitions that differ from their pins."""
     flagged: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """What the scan found in each definition."""
 
 
 class LabelSummary(NamedTuple):
-    """The labels of any number of servers, for a line or two."""
+    """The labels of any number of servers, summed up for a line or two of output."""
 
     sources: Counter[str]
     inferred: Counter[str]
@@ -65,7 +68,7 @@ class LabelSummary(NamedTuple):
             sources.update(health.label_sources)
             inferred.update(health.inferred)
             doubtful.append([f"{health.name}__{tool}" for tool in health.doubtful])
-        # Each server's first comes first, so that a list that is cut shows several servers.
+        # Interleaved, so that a list that is cut short still shows several servers.
         return cls(sources, inferred, [one for row in zip_longest(*doubtful) for one in row if one])
 
     def describe_counts(self) -> str:
@@ -82,6 +85,7 @@ class LabelSummary(NamedTuple):
 def with_catalog_details(
     health: Health, config: ServerConfig, catalogs: Mapping[ListKind, Catalog], instructions: PinnedDefinition
 ) -> Health:
+    """Add to a report what the catalogs say of counts, repairs, labels and pins, with secrets masked."""
     items = [item for catalog in catalogs.values() for item in catalog.by_name.values()]
     pins = {item.name: item.pin for item in items} | {"its instructions": instructions}
     withheld = {name: why for catalog in catalogs.values() for name, why in catalog.withheld.items()}
@@ -90,7 +94,7 @@ def with_catalog_details(
     unmatched = {**_unmatched_deny_names(config, catalogs), **tools.unmatched_tools}
 
     def safe(text: str) -> str:
-        """A server may repeat a secret that it was given, even in a tool's name."""
+        # A server may repeat a secret that it was given, even in a tool's name.
         return redact(text, config.secrets)
 
     return replace(

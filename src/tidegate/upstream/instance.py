@@ -1,16 +1,15 @@
-"""One process or session of a server, with the lists that it gave."""
+"""One process or session of a server, with the lists that it has given."""
 
 import asyncio
 import time
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
-from typing import Any, Protocol
+from typing import Any
 
 from tidegate.catalog.builder import CatalogBuilder
 from tidegate.catalog.catalog import CatalogEntry
 from tidegate.catalog.kinds import ListKind
-from tidegate.config.addresses import Remote
 from tidegate.config.servers import ServerConfig
 from tidegate.core.call import ClientTraits
 from tidegate.core.tasks import TaskSet
@@ -19,12 +18,11 @@ from tidegate.core.wire.codec import Object
 from tidegate.core.wire.jsonrpc import RpcError
 from tidegate.core.wire.revisions import MODERN, Era
 from tidegate.security.filters.server_output import ServerOutput
-from tidegate.upstream.client import responses
-from tidegate.upstream.client.call_encoder import CallEncoder
-from tidegate.upstream.client.connection import Timeouts, UpstreamConnection
-from tidegate.upstream.client.dialer import Dialer
-from tidegate.upstream.client.pending_call import PendingCall
+from tidegate.upstream.client.calls import CallEncoder, send_preflight
+from tidegate.upstream.client.connection import PendingCall, Timeouts, UpstreamConnection
+from tidegate.upstream.client.dialer import Dialer, EraSupport
 from tidegate.upstream.client.supervisor import ConnectionSupervisor
+from tidegate.upstream.connectors.base import Connector
 from tidegate.upstream.errors import Disconnected, StaleConnection, TimedOut, UpstreamError
 from tidegate.upstream.lists.fetcher import ListFetcher
 from tidegate.upstream.lists.resource_cache import ResourceCache
@@ -38,50 +36,65 @@ _MIN_CONNECT_TIMEOUT = 30.0
 _MIN_PING_TIMEOUT = 5.0
 _MAX_CLIENT_PROFILES = 32
 _LEGACY = Era.LEGACY
-"""Before Python 3.12, looking a member up costs as much as a call."""
-
-
-class InstanceOwner(Protocol):
-    config: ServerConfig
-    dialer: Dialer
-    catalog_builder: CatalogBuilder
-    output: ServerOutput
-
-    def client_streams(self, instance: "Instance") -> list[ClientStream]: ...
-
-    def on_connected(self, instance: "Instance", connection: UpstreamConnection) -> None: ...
-
-    def on_failure(self, instance: "Instance", error: UpstreamError) -> None: ...
-
-    def on_list_fetched(self, instance: "Instance", fetcher: ListFetcher, has_changed: bool) -> None: ...
+"""For the hot path: before Python 3.12, looking up an enum member costs as much as a call."""
 
 
 class Instance:
-    def __init__(self, owner: InstanceOwner, scope: Hashable, traits: ClientTraits, list_wait: float) -> None:
-        self.scope = scope
-        """Who may use it."""
+    """One process or session, which is reconnected for as long as `run` runs.
+
+    `client_streams` returns the open streams of the clients that use it. `on_failure` gets the error, and the number of
+    failures in a row before it.
+    """
+
+    scope: Hashable
+    """Who may use it. The pool changes this when a caller takes the spare instance over."""
+
+    def __init__(
+        self,
+        config: ServerConfig,
+        traits: ClientTraits,
+        list_wait: float,
+        *,
+        connector: Connector,
+        eras: EraSupport,
+        catalog_builder: CatalogBuilder,
+        output: ServerOutput,
+        client_streams: Callable[["Instance"], list[ClientStream]],
+        on_connected: Callable[["Instance", UpstreamConnection], None],
+        on_failure: Callable[[UpstreamError, int], None],
+        on_list_fetched: Callable[["Instance", ListFetcher, bool], None],
+    ) -> None:
         self.traits = traits
-        """Once it has started, the era is the one in use."""
-        self.used_at = time.monotonic()
+        """The client that the server takes it for. Once it has connected, the era is the one in use."""
+        self.used_at = self.created_at = time.monotonic()
         self.list_deadline = self.used_at + list_wait
-        """Until when a caller's list is held back for this instance's first one."""
+        """Until when a caller's request for a list waits for this instance's first answer."""
         self.active_calls = 0
         self.is_pristine = True
+        """Whether it has yet to take a call, so that its lists are what any new instance would show."""
         self.principal_lock = PrincipalLock()
         self.resource_cache = ResourceCache()
-        self.attributor = RequestAttributor(partial(owner.client_streams, self), owner.output)
-        self._owner = owner
-        self._timeouts = Timeouts(owner.config.timeout, owner.config.max_timeout)
+        self.attributor = RequestAttributor(partial(client_streams, self), output)
+        self._config = config
+        self._connector = connector
+        self._eras = eras
+        self._catalog_builder = catalog_builder
+        self._output = output
+        self._report_connected = on_connected
+        self._report_failure = on_failure
+        self._on_list_fetched = partial(on_list_fetched, self)
+        self._idle = asyncio.Event()
+        self._timeouts = Timeouts(config.timeout, config.max_timeout)
         self._fetchers: dict[bytes, dict[ListKind, ListFetcher]] = {}
         self._background = TaskSet()
         self._encoder = CallEncoder(self._timeouts, self.get_connection, self._background)
         self._pinged_for_roots = False
         self.subscriptions = InstanceSubscriptions(self._background, self._invalidate_caches)
         self.supervisor = ConnectionSupervisor(
-            lambda: owner.dialer.connect(self.traits, self._new_connection),
+            self._connect,
             self._on_connected,
             self._on_failure,
-            retries_on_demand=isinstance(owner.config.address, Remote),
+            retries_on_demand=not connector.owns_process,
         )
         self.fetchers_for(traits)
 
@@ -91,12 +104,12 @@ class Instance:
 
     @property
     def asks_during_calls(self) -> bool:
-        """A modern server ends a request to ask, unless it has made a task of it."""
+        """Whether the server can ask while a call stays open. A modern server does so only within a task."""
         connection = self.supervisor.connection
-        is_modern = connection is not None and connection.revision == MODERN
-        return not (connection and is_modern) or capabilities.has_tasks(connection.server_capabilities)
+        return not connection or connection.revision != MODERN or capabilities.has_tasks(connection.server_capabilities)
 
     async def run(self) -> None:
+        """Keep the connection up until this is cancelled."""
         try:
             await self.supervisor.run()
         finally:
@@ -114,22 +127,21 @@ class Instance:
             await fetcher.wait_for_update(time.monotonic() + self._timeouts.idle)
 
     def client_caps_for(self, traits: ClientTraits) -> bytes:
-        """What the server knows of a caller's capabilities."""
+        """Return a caller's capabilities as the server knows them. A session fixes them at its start."""
         era, session_caps = self.traits
         if era is _LEGACY:
             return session_caps
-        return capabilities.narrowed(traits.capabilities, self._owner.config.may_ask, era)
+        return capabilities.narrowed(traits.capabilities, self._config.may_ask, era)
 
     def fetchers_for(self, traits: ClientTraits) -> dict[ListKind, ListFetcher]:
+        """Return the lists for such a client, since a server may list differently for different capabilities."""
         client_caps = self.client_caps_for(traits)
         fetchers = self._fetchers.get(client_caps)
         if fetchers is None:
             if len(self._fetchers) >= _MAX_CLIENT_PROFILES:
                 del self._fetchers[list(self._fetchers)[1]]
             fetchers = self._fetchers[client_caps] = {
-                kind: ListFetcher(
-                    kind, client_caps, self._owner.catalog_builder, self._on_list_fetched, self._background
-                )
+                kind: ListFetcher(kind, client_caps, self._catalog_builder, self._on_list_fetched, self._background)
                 for kind in ListKind
             }
             if connection := self.supervisor.connection:
@@ -142,6 +154,7 @@ class Instance:
         return [fetcher for fetchers in self._fetchers.values() for fetcher in fetchers.values()]
 
     async def send(self, pending_call: PendingCall, params: Object, item: CatalogEntry | None) -> Any:
+        """Send a call, once, and return the server's result unchecked."""
         self.active_calls += 1
         connection, running_calls = self.supervisor.connection, self.attributor.running_calls
         try:
@@ -151,7 +164,7 @@ class Instance:
             if not is_modern and isinstance(pending_call, ResumableCall):
                 await self._supply_roots(connection, pending_call)
             self.is_pristine = False
-            running_calls[pending_call], pending_call.output = None, self._owner.output
+            running_calls[pending_call], pending_call.output = None, self._output
             if is_modern:
                 client_caps = self.client_caps_for(pending_call.call.caller.traits)
                 result = await self._encoder.send_modern(connection, pending_call, params, item, client_caps)
@@ -173,10 +186,12 @@ class Instance:
             raise
         finally:
             running_calls.pop(pending_call, None)
-            self.active_calls -= 1
-            self.used_at = time.monotonic()
+            self._release()
         self.supervisor.failures = 0
-        self.attributor.record_finished(pending_call)
+        if not self.attributor.is_private:
+            self.attributor.finished_at[pending_call.call.caller.principal] = self.used_at
+            if not is_modern:
+                self.attributor.record_completed(pending_call)
         return result
 
     async def subscribe(self, uri: str, subscriber: Subscriber) -> None:
@@ -190,6 +205,7 @@ class Instance:
         self.resource_cache.invalidate(uri)
 
     def notify_roots_changed(self) -> None:
+        """Tell a private session that its client's roots have changed, if the client declared that it would."""
         roots = capabilities.parsed(self.traits.capabilities).get("roots", {})
         connection = self.supervisor.connection
         should_notify = self.attributor.is_private and roots.get("listChanged")
@@ -198,12 +214,31 @@ class Instance:
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
+        """Count the block as a running call, so that the instance is not stopped as idle."""
         self.active_calls += 1
         try:
             yield
         finally:
-            self.active_calls -= 1
-            self.used_at = time.monotonic()
+            self._release()
+
+    async def wait_idle(self) -> None:
+        """Wait until no call is using the instance."""
+        while self.active_calls:
+            self._idle.clear()
+            await self._idle.wait()
+
+    def _release(self) -> None:
+        self.active_calls -= 1
+        self.used_at = time.monotonic()
+        if not self.active_calls:
+            self._idle.set()
+
+    async def _connect(self) -> UpstreamConnection:
+        new_connection = partial(
+            UpstreamConnection, on_notification=self._on_notification, on_question=self.attributor.route_question
+        )
+        dialer = Dialer(self._eras, self.traits, self._config.start_timeout, new_connection)
+        return await self._connector.connect(dialer)
 
     async def _supply_roots(self, connection: UpstreamConnection, resumable: ResumableCall) -> None:
         if "roots" not in capabilities.parsed(self.traits.capabilities):
@@ -213,14 +248,13 @@ class Instance:
             roots.has_expired = False
             raise StaleConnection("stopped waiting for its roots")  # A new session asks again.
         if not self._pinged_for_roots:
-            with suppress(RpcError):
-                await responses.await_preflight(connection.request("ping", {}, self._timeouts))
+            await send_preflight(connection, "ping", {}, self._timeouts)
             self._pinged_for_roots = True
         await roots.supply(resumable)
 
     async def _disconnect_if_hung(self, connection: UpstreamConnection) -> None:
-        """A process whose one thread is stuck would otherwise fail every call from now on."""
-        if isinstance(self._owner.config.address, Remote):
+        """Ping a process after a timeout, and restart it if it is silent. A stuck one would fail every later call."""
+        if not self._connector.owns_process:
             return
         method = "server/discover" if connection.revision == MODERN else "ping"
         timeouts = Timeouts.fixed(max(self._timeouts.idle, _MIN_PING_TIMEOUT))
@@ -232,25 +266,19 @@ class Instance:
             if isinstance(error, TimedOut) and connection.messages_received == received_before:
                 connection.end(Disconnected("stopped answering"))
 
-    def _new_connection(self) -> UpstreamConnection:
-        return UpstreamConnection(self._on_notification, self.attributor.route_question)
-
     def _on_connected(self, connection: UpstreamConnection) -> None:
         self.traits = self.traits._replace(era=connection.era)
         self._pinged_for_roots = False
         self.resource_cache.invalidate()
-        self.subscriptions.attach(connection)  # First, so that no change slips in after the lists.
+        self.subscriptions.attach(connection)  # First, so that no change after the listing is missed.
         for fetcher in self.all_fetchers():
             fetcher.attach(connection)
-        self._owner.on_connected(self, connection)
+        self._report_connected(self, connection)
 
     def _on_failure(self, error: UpstreamError) -> None:
         self.subscriptions.detach()
         self._fail_fetchers(error)
-        self._owner.on_failure(self, error)
-
-    def _on_list_fetched(self, fetcher: ListFetcher, has_changed: bool) -> None:
-        self._owner.on_list_fetched(self, fetcher, has_changed)
+        self._report_failure(error, self.supervisor.failures)
 
     def _on_notification(self, method: str, params: Object, pending_call: PendingCall | None) -> None:
         if method in (ListKind.RESOURCES.changed_method, "notifications/resources/updated"):

@@ -1,4 +1,4 @@
-"""All the configured servers."""
+"""All the configured servers: starting them, applying a reload, and stopping them."""
 
 import asyncio
 from collections.abc import Callable
@@ -15,17 +15,22 @@ from tidegate.core.tasks import TaskSet
 from tidegate.security.filters.chain import GatewaySecrets
 from tidegate.security.taint.tracker import TaintTracker
 from tidegate.upstream.accounts.index import AccountIndex
-from tidegate.upstream.deps import UpstreamDeps
 from tidegate.upstream.health import Health
 from tidegate.upstream.notification_hub import NotificationHub
+from tidegate.upstream.per_user import PerUserUpstream
 from tidegate.upstream.process.launcher import Launcher
 from tidegate.upstream.questions.suspended_calls import SuspendedCalls
-from tidegate.upstream.upstream import Upstream
+from tidegate.upstream.upstream import Upstream, UpstreamDeps
 
 _HOUSEKEEPING_INTERVAL = 5.0
 
 
 class UpstreamManager:
+    """Has one `Upstream` for each server of the config.
+
+    `on_health` is called when one comes up or its problem changes.
+    """
+
     def __init__(
         self,
         live_config: LiveConfig,
@@ -49,18 +54,21 @@ class UpstreamManager:
         self._limits = config.limits
         self.servers = {name: self._create_upstream(server) for name, server in config.servers.items()}
         self._open_servers = set(self.servers.values())
-        """With those that a reload has taken away, until their calls are over."""
+        """Includes those that a reload has replaced or removed, until their calls are over."""
         self._start_args: tuple[ClientTraits, float] | None = None
         self._startup_tasks: list[asyncio.Task[None]] = []
         self._background = TaskSet()
 
     @property
     def is_ready(self) -> bool:
-        """A server that a reload adds does not take the gateway out of its balancer."""
+        """Whether the first servers have all started or failed.
+
+        One that a reload adds does not make the gateway unready.
+        """
         return self._start_args is not None and all(task.done() for task in self._startup_tasks)
 
     def start(self, traits: ClientTraits, list_wait: float) -> None:
-        """Start each server as a client with these traits would. Lists wait that long for it."""
+        """Start each server as for a client with these traits. Lists wait `list_wait` seconds for a slow one."""
         self._start_args = traits, list_wait
         for server in self.servers.values():
             server.start(traits, list_wait)
@@ -68,13 +76,17 @@ class UpstreamManager:
         self._background.spawn(self._housekeeping_loop())
 
     def reconfigure(self, config: Config, restarted: str | None = None) -> dict[str, Upstream]:
-        """The servers from now on. Those that are left out run on until they are dismissed."""
+        """Apply a new config, and return the servers that are in force from now on.
+
+        A server is replaced if its `restart_key` has changed, or if it is the one named `restarted`. One that is
+        replaced or left out keeps running until it is given to `remove`.
+        """
         servers, is_same_limit = {}, config.limits.max_message == self._limits.max_message
         self._deps.secrets.configure(config)
         self._limits = config.limits
         for name, server_config in config.servers.items():
             server = None if name == restarted else self.servers.get(name)
-            if server and is_same_limit and server.launch == server_config.restart_key:
+            if server and is_same_limit and server.restart_key == server_config.restart_key:
                 server.reconfigure(server_config, config.limits.max_name)
             else:
                 self._open_servers.add(server := self._create_upstream(server_config))
@@ -86,10 +98,12 @@ class UpstreamManager:
         return servers
 
     async def remove(self, server: Upstream) -> None:
+        """Stop a server that a reload took away."""
         await server.close()
         self._open_servers.discard(server)
 
     async def wait_ready(self, timeout: float | None = None) -> bool:
+        """Wait until `is_ready`, or until the timeout, and return it."""
         if self._startup_tasks:
             await asyncio.wait(self._startup_tasks, timeout=timeout)
         return self.is_ready
@@ -102,14 +116,17 @@ class UpstreamManager:
         await self._deps.launcher.close()
 
     def _create_upstream(self, config: ServerConfig) -> Upstream:
-        def report_health(server: Upstream) -> None:
-            if self.servers.get(server.name) is server:
-                self._on_health(server.health())
+        is_per_user = config.account and config.account.type != "client_credentials"
+        return (PerUserUpstream if is_per_user else Upstream)(config, self._limits, self._deps, self._report_health)
 
-        return Upstream(config, self._limits, self._deps, report_health)
+    def _report_health(self, server: Upstream) -> None:
+        if self.servers.get(server.name) is server:
+            self._on_health(server.health())
 
     def _on_account_changed(self, account_key: AccountKey) -> None:
-        affected = [one.per_user.on_account_changed(account_key) for one in self._open_servers if one.per_user]
+        affected = [
+            one.on_account_changed(account_key) for one in self._open_servers if isinstance(one, PerUserUpstream)
+        ]
         if any(affected):
             self.notification_hub.notify_all_changed(lambda who: person_of(who.user) == account_key.person)
 

@@ -1,4 +1,4 @@
-"""The clients that have a stream open for news."""
+"""The clients' open notification streams, and the delivery of list changes to them."""
 
 from collections.abc import Awaitable, Callable, Collection, Iterator
 from contextlib import contextmanager
@@ -15,6 +15,8 @@ _LIST_CHANGED_METHODS = tuple(dict.fromkeys(kind.changed_method for kind in List
 
 @dataclass(eq=False, slots=True)
 class ClientStream:
+    """A stream on which one client can be notified outside any call."""
+
     caller: Caller
     methods: Collection[str]
     """The notifications that it asked for."""
@@ -22,13 +24,15 @@ class ClientStream:
     ask: Callable[[str, Object], Awaitable[Object]] | None = None
     """Puts the named server's question to the client. Only a session can be asked between calls."""
     log_level: Callable[[], str | None] = lambda: None
-    """The lowest that it now wants to hear between calls, if any."""
+    """Returns the lowest level of log that the client now wants between calls, if any."""
 
     def send_notification(self, method: str, params: Object) -> None:
         self.notify(jsonrpc.notification(method, params))
 
 
 class NotificationHub:
+    """The registry of the open client streams, by principal."""
+
     def __init__(self) -> None:
         self.generation = 0
         """Grows whenever somebody's list may have changed."""
@@ -36,6 +40,7 @@ class NotificationHub:
 
     @contextmanager
     def subscribe(self, client_stream: ClientStream) -> Iterator[None]:
+        """Register a stream until the block ends."""
         principal = client_stream.caller.principal
         self._by_principal.setdefault(principal, {})[client_stream] = None
         try:
@@ -46,10 +51,11 @@ class NotificationHub:
                 del self._by_principal[principal]
 
     def streams_for(self, principal: Principal) -> Collection[ClientStream]:
-        """Oldest first."""
+        """Return a principal's streams, oldest first."""
         return self._by_principal.get(principal, ())
 
     def notify_all_changed(self, predicate: Callable[[Principal], bool] = lambda _: True) -> None:
+        """Announce to the principals that `predicate` selects that every list may have changed."""
         self.generation += 1
         for principal, streams in self._by_principal.items():
             for client_stream in streams if predicate(principal) else ():
@@ -58,6 +64,7 @@ class NotificationHub:
                         client_stream.notify(jsonrpc.notification(method))
 
     def notify_changed(self, server: str, method: str, predicate: Callable[[Caller], bool]) -> None:
+        """Announce a change in one server's list to the callers that `predicate` selects."""
         self.generation += 1
         for streams in self._by_principal.values():
             for client_stream in streams:

@@ -1,86 +1,102 @@
-"""A server once more for each person with an account there, so that nothing of theirs is shared."""
+"""Servers at which each person has an account of their own."""
 
 import asyncio
 import time
-from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from itertools import chain
 
 from tidegate.auth.identity.vault import AccountKey
-from tidegate.config.auth.accounts import AccountConfig
+from tidegate.config.limits import Limits
+from tidegate.config.servers import ServerConfig
 from tidegate.core.call import Caller
 from tidegate.core.principal import person_of
 from tidegate.core.tasks import TaskSet
-from tidegate.upstream.accounts.index import AccountIndex
-
-if TYPE_CHECKING:
-    from tidegate.upstream.upstream import Upstream
+from tidegate.upstream.instance import Instance
+from tidegate.upstream.upstream import Upstream, UpstreamDeps
 
 _LIST_WAIT_SECONDS = 5.0
 
 
-class PerUserUpstreams:
+class PerUserUpstream(Upstream):
+    """An upstream that keeps a separate copy of itself for each person who has connected an account.
+
+    A copy shares no session, list or pin with the others. Callers without an account use this one, anonymously.
+    """
+
     def __init__(
-        self, account_index: AccountIndex, name: str, account: AccountConfig, create: Callable[[str], "Upstream"]
+        self, config: ServerConfig, limits: Limits, deps: UpstreamDeps, on_health: Callable[[Upstream], None]
     ) -> None:
-        self.account_index = account_index
-        self._name = name
-        self._account = account
-        self._create = create
+        super().__init__(config, limits, deps, on_health)
+        assert config.account
+        self.account = config.account
+        self.account_index = deps.account_index
         self._by_person: dict[str, Upstream] = {}
         self._used_at: dict[str, float] = {}
-        self._draining: set[Upstream] = set()
+        self._copies: set[Upstream] = set()
+        """Includes those that were retired, until they have closed."""
         self._background = TaskSet()
 
-    def __iter__(self) -> Iterator["Upstream"]:
-        return iter([*self._by_person.values(), *self._draining])
-
     def account_key_for(self, person: str) -> AccountKey:
-        """The one that has to be filled before the person can use the server."""
-        return AccountKey(person, "" if self._account.needs_idp_tokens else self._name)
+        """Return the vault entry that must exist before the person can use the server."""
+        return AccountKey(person, "" if self.account.needs_idp_tokens else self.name)
 
-    def for_caller(self, caller: Caller) -> "Upstream | None":
-        needs_no_account = self._account.subject == "assertion"
-        if not (self._by_person or needs_no_account or self.account_index.versions):
-            return None
+    def for_caller(self, caller: Caller) -> Upstream:
+        needs_no_account = self.account.subject == "assertion"
+        if not (needs_no_account or self.account_index.versions):
+            return self
         person = person_of(caller.principal.user)
-        if (server := self._by_person.get(person)) is None:
+        if (copy := self._by_person.get(person)) is None:
             if not needs_no_account and self.account_index.version_of(self.account_key_for(person)) is None:
-                return None
-            server = self._by_person[person] = self._create(person)
-            server.start(caller.traits, _LIST_WAIT_SECONDS)
+                return self
+            limits = replace(self._limits, max_name=self.max_name)
+            copy = self._by_person[person] = Upstream(self.config, limits, self._deps, lambda _: None, person)
+            self._copies.add(copy)
+            copy.start(caller.traits, _LIST_WAIT_SECONDS)
         self._used_at[person] = time.monotonic()
-        return server
+        return copy
 
     def on_account_changed(self, account_key: AccountKey) -> bool:
-        """Says whether it concerns this server. Another account must not inherit a session."""
+        """Retire the person's copy, so that another account inherits no session. Return whether the key is ours."""
         if account_key != self.account_key_for(account_key.person):
             return False
-        server, is_disconnected = (
-            self._by_person.get(account_key.person),
-            self.account_index.version_of(account_key) is None,
-        )
-        if server and (account_key.server or is_disconnected or server.needs_sign_in):
-            self._remove(account_key.person, immediately=is_disconnected)
+        copy = self._by_person.get(account_key.person)
+        is_disconnected = self.account_index.version_of(account_key) is None
+        if copy and (account_key.server or is_disconnected or copy.status.needs_sign_in):
+            self._retire(account_key.person, drain=not is_disconnected)
         return True
 
-    def housekeep(self, idle_timeout: float) -> None:
-        for person, server in list(self._by_person.items()):
-            server.housekeep()
-            if server.is_inactive and self._used_at[person] < time.monotonic() - idle_timeout:
-                self._remove(person, immediately=True)
+    def reconfigure(self, config: ServerConfig, max_name: int) -> None:
+        super().reconfigure(config, max_name)
+        for copy in self._copies:
+            copy.reconfigure(config, max_name)
+
+    def on_pins_changed(self, *, own_pins_changed: bool) -> None:
+        for copy in self._copies:
+            copy.on_pins_changed(own_pins_changed=own_pins_changed)
+        super().on_pins_changed(own_pins_changed=own_pins_changed)
+
+    def housekeep(self) -> None:
+        for person, copy in list(self._by_person.items()):
+            copy.housekeep()
+            is_inactive = copy.status.revision is None or not copy.pool
+            if is_inactive and self._used_at[person] < time.monotonic() - self.config.idle_timeout:
+                self._retire(person, drain=False)
+        super().housekeep()
 
     async def close(self) -> None:
         await self._background.cancel()
-        await asyncio.gather(*(server.close() for server in self))
+        await asyncio.gather(super().close(), *(copy.close() for copy in self._copies))
 
-    def _remove(self, person: str, *, immediately: bool) -> None:
-        server = self._by_person.pop(person)
+    def _instances(self) -> Iterable[Instance]:
+        return chain(self.pool, *(copy.pool for copy in self._copies))
+
+    def _retire(self, person: str, *, drain: bool) -> None:
         del self._used_at[person]
-        self._draining.add(server)
-        self._background.spawn(self._close(server, immediately))
+        self._background.spawn(self._close_copy(self._by_person.pop(person), drain))
 
-    async def _close(self, server: "Upstream", immediately: bool) -> None:
-        while server.is_busy and not immediately:
-            await asyncio.sleep(0.1)
-        await server.close()
-        self._draining.discard(server)
+    async def _close_copy(self, copy: Upstream, drain: bool) -> None:
+        if drain:
+            await copy.wait_idle()
+        await copy.close()
+        self._copies.discard(copy)

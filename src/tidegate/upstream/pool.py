@@ -1,4 +1,4 @@
-"""Which instance of a server each caller gets, and when an instance goes."""
+"""The instances of one server: which one each caller gets, and when one is stopped."""
 
 import asyncio
 import time
@@ -6,14 +6,17 @@ from collections.abc import Callable, Collection, Hashable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from tidegate.config.addresses import Remote
+from tidegate.config.servers import ServerConfig
 from tidegate.core.call import Caller, ClientTraits
 from tidegate.core.principal import Principal
 from tidegate.core.tasks import TaskSet
 from tidegate.core.wire.capabilities import NONE, can_be_asked, narrowed
 from tidegate.core.wire.revisions import Era
-from tidegate.upstream.errors import Unavailable
-from tidegate.upstream.instance import Instance, InstanceOwner
+from tidegate.upstream.client.connection import UpstreamConnection
+from tidegate.upstream.client.dialer import EraSupport
+from tidegate.upstream.errors import StaleConnection, Unavailable
+from tidegate.upstream.instance import Instance
+from tidegate.upstream.status import UpstreamStatus
 
 MAX_PROCESSES = 100
 MAX_SESSIONS = 10_000
@@ -21,7 +24,7 @@ MAX_PER_SCOPE = 8
 
 SHARED_SCOPE = "everyone"
 SPARE_SCOPE = "nobody yet"
-"""The scope of the instance that start-up made, until the first caller whom it fits takes it."""
+"""The scope of the instance that start-up made, until the first compatible caller takes it over."""
 
 _LIST_WAIT_SECONDS = 5.0
 
@@ -32,9 +35,29 @@ class _PrivateScope(NamedTuple):
 
 
 class InstancePool:
-    def __init__(self, owner: InstanceOwner) -> None:
-        self._owner = owner
-        self._is_remote = isinstance(owner.config.address, Remote)
+    """Starts, assigns and stops the instances of one server.
+
+    An instance has a scope, which says who may use it: everyone, one user, or one client of one user. The scope follows
+    from the server's `isolation`. At a limit, the instance that has been idle longest is stopped to make room.
+    """
+
+    first: Instance
+    """The instance that `start_spare` made."""
+
+    def __init__(
+        self,
+        config: ServerConfig,
+        eras: EraSupport,
+        status: UpstreamStatus,
+        new_instance: Callable[[ClientTraits, float], Instance],
+        *,
+        owns_process: bool,
+    ) -> None:
+        self.owns_process = owns_process
+        self._config = config
+        self._eras = eras
+        self._status = status
+        self._new_instance = new_instance
         self._scopes: dict[Hashable, list[Instance]] = {}
         self._assignments: dict[tuple[Principal, ClientTraits], Instance] = {}
         self._users: dict[Instance, set[tuple[Principal, ClientTraits]]] = {}
@@ -44,13 +67,18 @@ class InstancePool:
     def __iter__(self) -> Iterator[Instance]:
         return iter(list(self._run_tasks))
 
-    def start_spare(self, traits: ClientTraits, list_wait: float) -> Instance:
-        return self._start(SPARE_SCOPE, self.effective_profile(traits), list_wait)
+    def __len__(self) -> int:
+        return len(self._run_tasks)
+
+    def start_spare(self, traits: ClientTraits, list_wait: float) -> None:
+        """Start the first instance, before any caller has come."""
+        self.first = self._start(SPARE_SCOPE, self.effective_profile(traits), list_wait)
 
     def assigned_to(self, caller: Caller) -> Instance | None:
         return self._assignments.get((caller.principal, caller.traits))
 
     def assign_existing(self, caller: Caller) -> Instance | None:
+        """Return the caller's instance, or assign it a compatible one that is already running."""
         if instance := self.assigned_to(caller):
             return instance
         scope = self._scope_for(caller)
@@ -62,26 +90,31 @@ class InstancePool:
         return None
 
     def for_caller(self, caller: Caller) -> Instance:
+        """Return the caller's instance, starting one if need be. Raises `Unavailable` if the pool is full and busy."""
         if instance := self.assign_existing(caller):
             return instance
         scope = self._scope_for(caller)
-        if not self._is_remote:
+        if self.owns_process:
             for spare in list(self._scopes.get(SPARE_SCOPE, ())):
                 self.stop(spare)
         return self._assign(caller, self._add(scope, self.effective_profile(caller.traits)))
 
+    async def acquire(self, caller: Caller) -> Instance:
+        """Like `for_caller`, but until the server has come up once, only the first instance tries to connect."""
+        if self._status.revision is None:
+            await self.first.get_connection()
+        return self.for_caller(caller)
+
     def private_for(self, caller: Caller) -> Instance:
-        """One of the caller's own, for a call that cannot go to the one that it shares."""
-        scope, traits = (
-            _PrivateScope(caller.principal.user, caller.principal.client),
-            self.effective_profile(caller.traits),
-        )
+        """Return an instance of the caller's own, for a call that cannot go to the one that it shares."""
+        scope = _PrivateScope(caller.principal.user, caller.principal.client)
+        traits = self.effective_profile(caller.traits)
         compatible = (one for one in self._scopes.get(scope, ()) if self._is_compatible(one, traits))
         return next(compatible, None) or self._add(scope, traits)
 
     @contextmanager
     def temporary(self, traits: ClientTraits) -> Iterator[Instance]:
-        """A new one that is nobody's, until the block ends."""
+        """Yield a new instance that no caller can get, and stop it afterwards."""
         instance = self._add(object(), traits)
         try:
             with instance.in_use():
@@ -91,28 +124,31 @@ class InstancePool:
                 self.stop(instance)
 
     def users(self, instance: Instance) -> Collection[tuple[Principal, ClientTraits]]:
+        """Return the callers that are assigned to an instance."""
         return self._users.get(instance, ())
 
     def effective_profile(self, traits: ClientTraits) -> ClientTraits:
-        """The era in which the server meets such a client, and what it is told of it."""
-        era = self._owner.dialer.era_for(traits.era)
+        """Return the era in which the server meets such a client, and the capabilities that it is told of."""
+        era = self._eras.choose(traits.era)
         stateless = Era.MODERN if Era.MODERN in (era, traits.era) else Era.LEGACY
-        return ClientTraits(era, narrowed(traits.capabilities, self._owner.config.may_ask, stateless))
+        return ClientTraits(era, narrowed(traits.capabilities, self._config.may_ask, stateless))
 
-    def may_be_shared(self, instance: Instance) -> bool:
-        """False where a server that had no sessions has come back with them."""
+    def enforce_isolation(self, instance: Instance, connection: UpstreamConnection) -> None:
+        """Stop a shared instance whose server was stateless, and has come back with sessions."""
         is_stateless = instance.traits.era is Era.MODERN
-        is_configured_shared = self._owner.config.isolation == "shared"
-        may_ask = self._is_remote and can_be_asked(instance.traits.capabilities)
-        return instance.scope != SHARED_SCOPE or is_stateless or (is_configured_shared and not may_ask)
+        is_configured_shared = self._config.isolation == "shared"
+        may_ask = not self.owns_process and can_be_asked(instance.traits.capabilities)
+        if instance.scope == SHARED_SCOPE and not is_stateless and (may_ask or not is_configured_shared):
+            connection.end(StaleConnection("has begun to keep sessions"))
+            self.stop(instance)
 
-    def stop_idle(self, has_open_stream: Callable[[Principal], object]) -> None:
-        """Stop what is idle. A session, which is cheap, stays to tell its clients of changes."""
-        idle_cutoff = time.monotonic() - self._owner.config.idle_timeout
+    def stop_idle(self, idle_timeout: float, has_open_stream: Callable[[Principal], object]) -> None:
+        """Stop the idle instances. A session is cheap, so it stays while a client is listening for its changes."""
+        idle_cutoff = time.monotonic() - idle_timeout
         for instance in self:
             if instance.is_in_use or instance.used_at > idle_cutoff:
                 continue
-            if not (self._is_remote and any(has_open_stream(who) for who, _ in self._users[instance])):
+            if self.owns_process or not any(has_open_stream(who) for who, _ in self._users[instance]):
                 self.stop(instance)
 
     def stop(self, instance: Instance) -> None:
@@ -127,12 +163,12 @@ class InstancePool:
         await self._background.drain(timeout=5)
 
     def _scope_for(self, caller: Caller) -> Hashable:
-        isolation, dialer = self._owner.config.isolation, self._owner.dialer
-        is_modern = dialer.era_for(caller.traits.era) is Era.MODERN and dialer.era_support.get(Era.MODERN)
-        if self._is_remote and is_modern:
+        isolation = self._config.isolation
+        is_modern = self._eras.choose(caller.traits.era) is Era.MODERN and self._eras.get(Era.MODERN)
+        if not self.owns_process and is_modern:
             return SHARED_SCOPE
-        # A session costs little, and one that is shared could not say whom its questions are for.
-        may_ask = self._is_remote and can_be_asked(self.effective_profile(caller.traits).capabilities)
+        # A session is cheap, and a shared one could not say which client its questions are for.
+        may_ask = not self.owns_process and can_be_asked(self.effective_profile(caller.traits).capabilities)
         if isolation == "client" or may_ask:
             return _PrivateScope(caller.principal.user, caller.principal.client)
         return SHARED_SCOPE if isolation == "shared" else (caller.principal.user,)
@@ -143,18 +179,18 @@ class InstancePool:
         if era is Era.LEGACY and capabilities != traits.capabilities:
             return False
         # Sharing a process matters more than the era, unless the server may have to ask questions.
-        is_shared_process = not self._is_remote and self._owner.config.isolation != "client"
+        is_shared_process = self.owns_process and self._config.isolation != "client"
         if is_shared_process and traits.capabilities == NONE:
             return True
         return era is traits.era
 
     def _add(self, scope: Hashable, traits: ClientTraits) -> Instance:
         self._evict_if_full(self._scopes.get(scope, []), MAX_PER_SCOPE)
-        self._evict_if_full(list(self), MAX_SESSIONS if self._is_remote else MAX_PROCESSES)
+        self._evict_if_full(self._run_tasks, MAX_PROCESSES if self.owns_process else MAX_SESSIONS)
         return self._start(scope, traits, _LIST_WAIT_SECONDS)
 
     def _start(self, scope: Hashable, traits: ClientTraits, list_wait: float) -> Instance:
-        instance = Instance(self._owner, scope, traits, list_wait)
+        instance = self._new_instance(traits, list_wait)
         self._enter_scope(instance, scope)
         self._users[instance] = set()
         self._run_tasks[instance] = self._background.spawn(instance.run())
@@ -169,7 +205,7 @@ class InstancePool:
     def _enter_scope(self, instance: Instance, scope: Hashable) -> None:
         instance.scope = scope
         instance.attributor.is_private = isinstance(scope, _PrivateScope)
-        is_shared = self._owner.config.isolation == "shared"
+        is_shared = self._config.isolation == "shared"
         instance.attributor.may_keep_roots = isinstance(scope, _PrivateScope) or not is_shared
         self._scopes.setdefault(scope, []).append(instance)
 
@@ -178,7 +214,7 @@ class InstancePool:
         if not self._scopes[instance.scope]:
             del self._scopes[instance.scope]
 
-    def _evict_if_full(self, instances: list[Instance], limit: int) -> None:
+    def _evict_if_full(self, instances: Collection[Instance], limit: int) -> None:
         if len(instances) < limit:
             return
         idle = [one for one in instances if not one.is_in_use and one.list_deadline < time.monotonic()]

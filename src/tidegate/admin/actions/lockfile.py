@@ -131,9 +131,9 @@ async def _observe_lists(server: Upstream) -> list[ObservedList]:
     try:
         for traits in _PROBE_CLIENTS:
             upstream = server.for_caller(caller := Caller(LOCAL, traits))
-            observed += await upstream.observe_lists(await upstream.instance_for(caller), traits)
+            observed += await upstream.catalogs.observe(await upstream.pool.acquire(caller), traits)
     except UpstreamError as error:
-        if not server.needs_sign_in:
-            cause = f"server `{printable(server.name)}` {server.describe_error(error)}"
+        if not server.status.needs_sign_in:
+            cause = f"server `{printable(server.name)}` {server.status.describe_error(error)}"
             raise UserError(f"Nothing was locked: {cause}.") from None
     return observed

@@ -15,9 +15,9 @@ class ServerView:
 
     def __init__(self, ctx: PageContext, server: Upstream) -> None:
         self.server = server
-        self.name, self.state = server.name, server.state
+        self.name, self.state = server.name, server.status.state
         self.is_blocked = ctx.runtime.blocks.blocks_server(server.name)
-        self.problem = server.problem if ctx.is_admin and self.state == "failed" else None
+        self.problem = server.status.problem if ctx.is_admin and self.state == "failed" else None
         self.unreviewed: PendingReviews = server.catalog_builder.pending_reviews() if ctx.is_admin else {}
         self._ctx = ctx
         self._caller_upstream = server.for_caller(ctx.caller)
@@ -26,13 +26,13 @@ class ServerView:
     async def fetch_tools(self) -> "ServerView":
         """With the tools that a call would find, which can differ by client and by process."""
         ctx, access = self._ctx, self._ctx.runtime.snapshot.access
-        if self._caller_upstream.state == "ready" and access.can_access_server(ctx.caller, self.name):
-            await self._caller_upstream.get_catalog(ctx.caller, ListKind.TOOLS)
+        if self._caller_upstream.status.state == "ready" and access.can_access_server(ctx.caller, self.name):
+            await self._caller_upstream.catalogs.get(ctx.caller, ListKind.TOOLS)
         return ServerView(ctx, self.server)
 
     def items(self, kind: ListKind) -> Sequence[CatalogEntry]:
         ctx, access = self._ctx, self._ctx.runtime.snapshot.access
-        items = self._caller_upstream.cached_catalog(ctx.caller, kind).by_name.values()
+        items = self._caller_upstream.catalogs.cached(ctx.caller, kind).by_name.values()
         if ctx.is_admin or access.is_unrestricted(ctx.caller):
             return list(items)
         return [item for item in items if access.can_see(ctx.caller, item.subject)]

@@ -3,18 +3,13 @@
 import asyncio
 import shlex
 from itertools import islice
-from pathlib import PurePath
-from urllib.parse import urlsplit
 
 from tidegate.admin.console.listings import ServerView, server_view, server_views
 from tidegate.admin.console.page_context import PAGE_SIZE, PageContext, not_found
 from tidegate.catalog.kinds import ListKind
 from tidegate.catalog.pins.review import PinReview, resolve_reviews
-from tidegate.config.addresses import Remote
 from tidegate.config.guard import GuardMode
-from tidegate.config.servers import ServerConfig
 from tidegate.core.errors import UserError
-from tidegate.core.text import redact
 from tidegate.diagnostics.lint import lint_tool
 
 MAX_REVIEWS_SHOWN = 20
@@ -66,11 +61,11 @@ async def _show_server(ctx: PageContext, view: ServerView) -> None:
         tools=ctx.paginate(tools),
         others={title: items for title, k in _OTHER_LISTS.items() if (items := view.items(k))},
         others_shown=PAGE_SIZE,
-        instructions=server.for_caller(ctx.caller).instructions().raw,
+        instructions=server.for_caller(ctx.caller).catalogs.instructions().raw,
         health=server.health() if ctx.is_admin else None,
-        address=_display_address(server.config),
-        is_remote=isinstance(server.config.address, Remote),
-        output=server.dialer.output.lines(MAX_OUTPUT_LINES),
+        address=server.connector.display_name,
+        is_remote=not server.connector.owns_process,
+        output=server.output_tail.lines(MAX_OUTPUT_LINES),
         reviews=await _pending_reviews(ctx, view),
     )
 
@@ -110,11 +105,3 @@ async def _accept_or_dismiss(ctx: PageContext, view: ServerView, digests: list[s
     if not (reviews := await _pending_reviews(ctx, view, digests=digests[:MAX_REVIEWS_SHOWN])):
         raise UserError("That definition no longer waits. It may have changed again.")
     await resolve_reviews(ctx.runtime.database, reviews, ctx.record, accept=accepts)
-
-
-def _display_address(server: ServerConfig) -> str:
-    """No more than that: arguments, paths and queries hold secrets that nobody has declared."""
-    address = server.address
-    if isinstance(address, Remote):
-        return redact(urlsplit(address.url).hostname or "", server.secrets)
-    return redact(PurePath(address.program).name, server.secrets)

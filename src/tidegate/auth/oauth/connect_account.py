@@ -6,19 +6,16 @@ from tidegate.auth.identity.vault import AccountKey
 from tidegate.auth.oauth.browser_sessions import BrowserSessions, SessionUser
 from tidegate.auth.oauth.forms import CONTACT_ADMIN_ADVICE, OAuthError, parse_fields
 from tidegate.auth.oauth.sign_in import STATE_TTL_SECONDS, SignInFlow
-from tidegate.config.addresses import Remote
 from tidegate.core.net.request import HttpRequest
 from tidegate.core.net.safe_fetch import validate_url
 from tidegate.endpoint import pages
 from tidegate.runtime.runtime import Runtime
 from tidegate.store.one_time_tokens import OneTimeTokens
 from tidegate.upstream.accounts.auth_code_flow import AuthCodeFlow
-from tidegate.upstream.accounts.challenge import BearerChallenge
 from tidegate.upstream.accounts.credentials import AnonymousCredential
 from tidegate.upstream.accounts.index import connect_path
 from tidegate.upstream.accounts.oauth_client import check_iss, is_valid_token, safe_error_code, with_query
 from tidegate.upstream.accounts.token_sources import TokenSource
-from tidegate.upstream.upstream import Upstream
 
 PATH = "/oauth/connect/"
 
@@ -47,14 +44,13 @@ class ConnectAccountPages:
         if session_user is None:
             return None
         _check_link_owner(session_user, owner)
-        server, flow = self._find_upstream(name, session_user)
-        account, address = server.config.account, server.config.address
-        assert account and isinstance(address, Remote)
+        credential, flow = self._find_upstream(name, session_user)
+        account = credential.account
         if account.needs_idp_tokens and "again" not in query:
             return await self._sign_in.begin(request, f"{connect_path(name)}?{request.query}&again=1")
         if not account.needs_user_connection:
             return await self._show_connected(request, session_user, name)
-        auth_server, scopes = await flow.plan(_challenge(server)) if account.type == "oauth" else (None, [])
+        auth_server, scopes = await flow.plan(credential.challenge) if account.type == "oauth" else (None, [])
         endpoint = auth_server and str(auth_server.metadata.get("authorization_endpoint"))
         return await pages.render(
             request,
@@ -63,7 +59,7 @@ class ConnectAccountPages:
             visitor=session_user,
             server=name,
             action=f"{public_url.base}{connect_path(name)}?{request.query}",
-            host=urlsplit(address.url).hostname,
+            host=urlsplit(credential.url).hostname,
             authority=auth_server and validate_url(endpoint, auth_server.allowed_hosts),
             scopes=scopes,
         )
@@ -72,14 +68,14 @@ class ConnectAccountPages:
         session_user, form = await self._browser_sessions.read_verified_form(request)
         self._browser_sessions.check_not_blocked(session_user)
         _check_link_owner(session_user, self._link_owner(request, name))
-        server, flow = self._find_upstream(name, session_user)
-        if server.config.account and server.config.account.type == "key":
+        credential, flow = self._find_upstream(name, session_user)
+        if credential.account.type == "key":
             if not is_valid_token(key := form["key"].strip().removeprefix("Bearer ")):
                 cause = "That is no key: it has a space or an odd character."
                 raise OAuthError("invalid_request", cause, "Go back, and copy it again.")
             await flow.store_api_key(key)
             return await self._on_connected(request, session_user, name)
-        url, flow_state = await flow.begin(_challenge(server))
+        url, flow_state = await flow.begin(credential.challenge)
         flow_state |= {"server": name, "person": session_user.person}
         state = await self._one_time_tokens.issue(_STATE_TOKEN_KIND, flow_state, STATE_TTL_SECONDS, session_user.person)
         return await pages.redirect(request, with_query(url, state=state))
@@ -125,15 +121,16 @@ class ConnectAccountPages:
             raise OAuthError("used_link", cause, _RETRY_ADVICE, status=403)
         return owner
 
-    def _find_upstream(self, name: str, session_user: SessionUser) -> tuple[Upstream, AuthCodeFlow]:
+    def _find_upstream(self, name: str, session_user: SessionUser) -> tuple[AnonymousCredential, AuthCodeFlow]:
         """The link was given to someone who may use the server, so nothing more is asked."""
         server = self._runtime.upstreams.servers.get(name)
-        address, account = (server.config.address, server.config.account) if server else (None, None)
-        if not (server and server.per_user and account and isinstance(address, Remote)):
+        if not isinstance(credential := server and server.connector.credential, AnonymousCredential):
             cause = "There is no such server that takes a personal account."
             raise OAuthError("not_found", cause, CONTACT_ADMIN_ADVICE, status=404, user=session_user.user)
-        source = TokenSource(self._account_index, AccountKey(session_user.person, name), address.url, account)
-        return server, AuthCodeFlow(source, self._runtime.public_url.base)
+        source = TokenSource(
+            self._account_index, AccountKey(session_user.person, name), credential.url, credential.account
+        )
+        return credential, AuthCodeFlow(source, self._runtime.public_url.base)
 
 
 def _check_link_owner(session_user: SessionUser, owner: str) -> None:
@@ -143,7 +140,3 @@ def _check_link_owner(session_user: SessionUser, owner: str) -> None:
         oauth_error = OAuthError("wrong_person", cause, advice, status=403, user=session_user.user)
         oauth_error.session_user = session_user
         raise oauth_error
-
-
-def _challenge(server: Upstream) -> BearerChallenge | None:
-    return server.credential.challenge if isinstance(server.credential, AnonymousCredential) else None

@@ -111,7 +111,7 @@ async def _all_subjects(runtime: "Runtime") -> list[Subject]:
     upstreams = runtime.upstreams
     await progress.start_and_wait(upstreams)
     caller = Caller(LOCAL, DEFAULT_CLIENT)
-    catalogs = [await one.get_catalog(caller, kind) for one in upstreams.servers.values() for kind in ListKind]
+    catalogs = [await one.catalogs.get(caller, kind) for one in upstreams.servers.values() for kind in ListKind]
     return [item.subject for catalog in catalogs for item in catalog.by_name.values()]
 
 
@@ -126,10 +126,10 @@ async def _resolve_in_catalog(
     server = server.for_caller(caller)
     with suppress(TimeoutError):
         await asyncio.wait_for(server.wait_for_startup(), _SERVER_TIMEOUT)
-    if server.state != "ready":
+    if server.status.state != "ready":
         eprint("note: its server has not said what it lists, so only the rules are judged.")
         return subject, None
-    catalog = await server.get_catalog(caller, ListKind.TOOLS if subject.kind == "tool" else ListKind.PROMPTS)
+    catalog = await server.catalogs.get(caller, ListKind.TOOLS if subject.kind == "tool" else ListKind.PROMPTS)
     if item := catalog.by_name.get(subject.name) or catalog.by_public_name.get(public_name):
         return item.subject, None
     if reason := catalog.withheld.get(subject.name):

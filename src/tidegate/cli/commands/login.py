@@ -69,6 +69,7 @@ async def issue_login_link(
     from tidegate.runtime.build import open_runtime
     from tidegate.store.backends import open_database
     from tidegate.store.one_time_tokens import OneTimeTokens
+    from tidegate.upstream.per_user import PerUserUpstream
 
     running = [one["public_url"] for one in await running_gateway_statuses(storage) if one["url"]]
     if storage.postgres and not running:
@@ -94,7 +95,7 @@ async def issue_login_link(
         show(link)
         if open_browser and sys.stdout.isatty():
             webbrowser.open(link)
-        if server and (per_user := runtime.upstreams.servers[server].per_user):
+        if server and isinstance(per_user := runtime.upstreams.servers[server], PerUserUpstream):
             before = account_index.version_of(account_key := per_user.account_key_for(person))
             await account_index.wait_for_change(account_key, before, LINK_TTL_SECONDS)
             if account_index.version_of(account_key) == before:

@@ -1,6 +1,7 @@
-"""Requests to one origin, over a pool of kept connections.
+"""An HTTP/1.1 client for one origin, with a pool of kept-alive connections.
 
-One socket, which hands each response to a reader as it arrives.
+A general client costs more for each call than all the rest of the gateway, and cannot say whether a failed request was
+written. This one never retries, keeps no cookies and follows no redirect.
 """
 
 import asyncio
@@ -24,10 +25,10 @@ from tidegate.core.wire.sse import Event, EventParser, EventTooLarge
 
 Headers = dict[bytes, bytes]
 Dial = Callable[[asyncio.Protocol], Awaitable[None]]
-"""Connects a protocol in some other way than to the URL's host."""
+"""Connects a protocol to something other than the URL's host, such as a local socket."""
 
 _CONNECT_TIMEOUT = 10
-# Under the 5 s after which Node and uvicorn hang up: a call written as they do cannot be retried.
+# Under the 5 s after which Node and uvicorn hang up: a call that is written just then cannot be retried.
 _KEEP_ALIVE_SECONDS = 4.0
 _MAX_HEAD_BYTES = 256_000
 _MAX_TUNNEL_HEAD = 64_000
@@ -71,6 +72,8 @@ class ResponseTooLarge(HttpError):
 
 
 class HttpConnection(asyncio.Protocol):
+    """One socket, which carries one request at a time and hands the response to a reader as it arrives."""
+
     transport: asyncio.Transport
 
     def __init__(self, on_idle: Callable[["HttpConnection"], None]) -> None:
@@ -84,10 +87,11 @@ class HttpConnection(asyncio.Protocol):
         self._in_body = False
 
     def start(self, request: bytes, reader: "ResponseReader") -> None:
+        """Write a request, and give its response to `reader`."""
         self.reader = reader
         self._head_size = 0
         self._in_body = False
-        # With the others of this turn of the loop: waking a reader costs more than writing to it.
+        # Deferred, to go out with this loop iteration's other writes: waking the peer costs more than a write.
         self._loop.call_soon(self._write, request)
 
     def abort_response(self, reader: "ResponseReader") -> None:
@@ -165,6 +169,12 @@ class HttpConnection(asyncio.Protocol):
 
 
 class HttpClient:
+    """Sends requests to the origin of one URL, through the environment's proxy if there is one.
+
+    `auth_header` returns a whole header line for each request. `pinned_address` is an address that has been checked
+    already, so that the host is not looked up again.
+    """
+
     def __init__(
         self,
         url: str,
@@ -173,7 +183,6 @@ class HttpClient:
         pinned_address: str | None = None,
         dial: Dial | None = None,
     ) -> None:
-        """`pinned_to` is an address that has been checked, so the host is not looked up again."""
         self._auth_header = auth_header
         self._pinned_address = pinned_address
         self._dial = dial
@@ -201,7 +210,7 @@ class HttpClient:
         self._fixed_headers = _format_headers(fixed)
 
     def resolve_same_origin(self, base: str, reference: bytes) -> str | None:
-        """The target that a reference names, unless it would take our credentials elsewhere."""
+        """Return the request target that a reference names, or None if it would take our credentials elsewhere."""
         try:
             url = urlsplit(urljoin(f"{self._url.scheme}://{self._authority}{base}", reference.decode()))
             host, port = _host_and_port(url)
@@ -300,7 +309,7 @@ class HttpClient:
 
 
 class ResponseReader:
-    """Collects a body, or splits it into events. Subclasses say what to do with them."""
+    """Collects a response's body, or splits an event stream into events. Subclasses say what to do with them."""
 
     status = 0
     headers: Headers
@@ -315,18 +324,19 @@ class ResponseReader:
 
     @property
     def location(self) -> bytes | None:
-        """Where the same request should go instead. The server has not acted on it."""
+        """Where a 307 or 308 sends the same request. The server has not acted on it."""
         return self.headers.get(b"location") if self.status in (307, 308) else None
 
     def handle_event(self, event: Event) -> None:
-        """One event of a stream."""
+        """Take one event of a stream."""
 
     def handle_end(self, body: bytes, error: HttpError | None) -> None:
-        """The response is over. A stream has no body."""
+        """Take the end of the response. A stream's `body` is empty."""
 
     async def request(
         self, client: HttpClient, method: str, target: str, headers: Mapping[str, str], body: bytes
     ) -> None:
+        """Send a request whose response comes to this reader. If this raises, nothing was written."""
         self._connection = await client.send(method, target, headers, body, self)
         self.sent_at = time.monotonic()
 
@@ -366,6 +376,8 @@ class ResponseReader:
 
 
 class AwaitedResponse(ResponseReader):
+    """A response that is awaited to its end."""
+
     def __init__(self, max_bytes: int) -> None:
         super().__init__(max_bytes)
         self.body = b""
@@ -379,6 +391,7 @@ class AwaitedResponse(ResponseReader):
     async def fetch(
         self, client: HttpClient, method: str, target: str, headers: Mapping[str, str], body: bytes
     ) -> None:
+        """Send a request and wait for the response. A failure after it was written is left in `error`."""
         await self.request(client, method, target, headers, body)
         try:
             await self._done.wait()
@@ -387,7 +400,7 @@ class AwaitedResponse(ResponseReader):
 
 
 class StatusOnlyResponse(AwaitedResponse):
-    """A response of which only the status matters. Some servers open a stream and keep it."""
+    """A response that is awaited only to its head if it is an event stream, which some servers never close."""
 
     def on_head(self, status: int, headers: Headers) -> None:
         super().on_head(status, headers)
@@ -455,7 +468,7 @@ def _format_headers(headers: Mapping[str, str]) -> str:
 
 
 def _describe_connect_error(error: OSError) -> str:
-    """Why a connection failed, without the address: callers see this."""
+    """Say why a connection failed, without the address, since callers see this."""
     if isinstance(error, ssl.SSLCertVerificationError):
         untrusted = "is not trusted (for a private CA, set SSL_CERT_FILE)"
         return f"its certificate {_CERT_ERROR_MESSAGES.get(error.verify_code, untrusted)}"

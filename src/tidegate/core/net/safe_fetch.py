@@ -1,4 +1,8 @@
-"""Fetching a URL that somebody else chose: never a private address, and bounded in every way."""
+"""Fetching a URL that somebody else chose, with protection against server-side request forgery (SSRF).
+
+A host must resolve to public addresses only, unless the config names it, and the address that was checked is the one
+that is used. Time, size and redirects are bounded.
+"""
 
 import asyncio
 import socket
@@ -19,29 +23,32 @@ _MAX_ADDRESSES = 3
 
 
 class FetchError(Exception):
-    """Its message names the host, and nothing that came from there."""
+    """A fetch failed. The message names the host, and holds nothing that came from there."""
 
 
 class AllowedHosts(NamedTuple):
-    """Where the config has said that the gateway may go."""
+    """The exceptions to the rules of `fetch`, for hosts that the config names."""
 
     private_hosts: frozenset[str] | None = frozenset()
-    """May have private addresses. With None, any may."""
+    """The hosts that may have private addresses. None allows all."""
     http_hosts: frozenset[str] = frozenset()
-    """May be reached without TLS."""
+    """The hosts that may be reached without TLS."""
 
     @staticmethod
     def from_urls(*urls: str | None) -> "AllowedHosts":
+        """Allow the hosts of these URLs, and plain HTTP to those that are written with it."""
         parsed = [urlsplit(url) for url in urls if url]
         plain = (_canonical_host(url.hostname) for url in parsed if url.scheme == "http")
         return AllowedHosts(frozenset(_canonical_host(url.hostname) for url in parsed), frozenset(plain))
 
 
 PROVIDER_HOSTS = AllowedHosts(None, frozenset({"localhost"}))
-"""For the company's own, and whatever it points to."""
+"""For the company's own identity provider, and whatever its metadata points to."""
 
 
 class FetchResponse(NamedTuple):
+    """A whole response, whatever its status."""
+
     host: str
     status: int
     headers: Headers
@@ -66,7 +73,7 @@ async def fetch(
     headers: Mapping[str, str] | None = None,
     max_bytes: int = MAX_BYTES,
 ) -> FetchResponse:
-    """A body makes it a POST. With a body or headers, which may be secret, no redirect counts."""
+    """GET a URL, or POST `body` to it. With a body or headers, which may be secret, no redirect is followed."""
     host = validate_url(url, allowed_hosts)
     try:
         async with asyncio.timeout(TIMEOUT_SECONDS):
@@ -84,7 +91,7 @@ async def fetch(
 
 
 def validate_url(url: object, allowed_hosts: AllowedHosts) -> str:
-    """Also for a URL that a browser is to be sent to."""
+    """Return a URL's host, or raise `FetchError` if it is malformed or lacks TLS. It suits browser redirects too."""
     try:
         parts = urlsplit(url if isinstance(url, str) and _is_plain_ascii(url) else "")
         host = (parts.hostname or "").encode("idna").decode() if parts.port != 0 else ""
@@ -98,6 +105,7 @@ def validate_url(url: object, allowed_hosts: AllowedHosts) -> str:
 
 
 async def resolve(host: str) -> list[str]:
+    """Return a host's addresses, without duplicates."""
     found = await asyncio.get_running_loop().getaddrinfo(host, None, type=socket.SOCK_STREAM)
     return list(dict.fromkeys(str(address[0]) for *_, address in found))
 

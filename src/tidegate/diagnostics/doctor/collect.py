@@ -118,13 +118,13 @@ async def _probe_all(runtime: Runtime, timeout: float) -> dict[str, ProbedServer
 
 async def _probe_when_started(server: Upstream) -> ProbedServer:
     await server.wait_for_startup()
-    while server.failure is FailureCode.STILL_LISTING:
+    while server.status.failure is FailureCode.STILL_LISTING:
         await asyncio.sleep(0.1)
     return _snapshot(server)
 
 
 def _snapshot(server: Upstream) -> ProbedServer:
     # Taken at once: each new attempt to start a server clears what the last one printed.
-    health = replace(server.health(), output=tuple(server.dialer.output.lines()))
-    tools = server.cached_catalog(_OWNER, ListKind.TOOLS).by_name.values()
+    health = replace(server.health(), output=tuple(server.output_tail.lines()))
+    tools = server.catalogs.cached(_OWNER, ListKind.TOOLS).by_name.values()
     return ProbedServer(health, list(tools), server.catalog_builder.labeller)

@@ -22,10 +22,8 @@ from tidegate.diagnostics.inspector.target import InspectedServer
 from tidegate.diagnostics.lint.codes import LintCode
 from tidegate.diagnostics.lint.definitions import name_of
 from tidegate.diagnostics.lint.messages import check_result
-from tidegate.upstream.client.call_encoder import CallEncoder
-from tidegate.upstream.client.connection import Timeouts, UpstreamConnection
-from tidegate.upstream.client.pending_call import PendingCall
-from tidegate.upstream.client.responses import validate_result
+from tidegate.upstream.client.calls import CallEncoder, validate_result
+from tidegate.upstream.client.connection import PendingCall, Timeouts, UpstreamConnection
 from tidegate.upstream.errors import UpstreamError
 
 _MAX_ROUNDS = 20

@@ -2,7 +2,6 @@
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from dataclasses import replace
 from pathlib import Path
 
 from tidegate.config.limits import Limits
@@ -13,9 +12,12 @@ from tidegate.core.text import shorten
 from tidegate.core.wire.revisions import MODERN, Era
 from tidegate.diagnostics.inspector.wire_log import EchoCallback, LoggedConnection, WireLog
 from tidegate.diagnostics.lint.codes import SERVER_SUBJECT, LintCode
-from tidegate.upstream.client.dialer import Dialer
+from tidegate.upstream.client.dialer import Dialer, EraSupport
+from tidegate.upstream.connectors import connector_for
+from tidegate.upstream.connectors.base import ConnectorDeps
 from tidegate.upstream.errors import GatewayPhrase, UpstreamError, UpstreamHttpError
 from tidegate.upstream.process.launcher import Launcher
+from tidegate.upstream.transports.base import TransportFactory
 
 # The transports' errors refer to the gateway and its config, and the inspector has neither.
 _INSPECTOR_PHRASES = {
@@ -38,23 +40,21 @@ class InspectedServer:
     @asynccontextmanager
     async def connect(self, revision: str | None, timeout: float | None = None) -> AsyncIterator[LoggedConnection]:
         """Open a connection that asks for this revision, or else for the newest. The server may settle on another."""
-        server = replace(self.server, start_timeout=timeout or self.server.start_timeout)
         # Only sandboxed and locked servers use a launcher's folder.
         launcher = Launcher(Path())
-        dialer = Dialer(server, Limits.max_message, launcher, None)
-        dialer.output = self.wire_log
+        connector = connector_for(ConnectorDeps(self.server, Limits.max_message, launcher, self.wire_log))
         era = Era.MODERN if revision in (None, MODERN) else Era.LEGACY
-        if era is Era.LEGACY:
-            dialer.era_support[era] = True  # Spares a second start after a refusal.
+        eras = EraSupport({era: True} if era is Era.LEGACY else {})  # Spares a second start after a refusal.
 
-        def new_connection() -> LoggedConnection:
-            connection = LoggedConnection(self.wire_log)
+        def new_connection(new_transport: TransportFactory) -> LoggedConnection:
+            connection = LoggedConnection(new_transport, self.wire_log)
             if revision and era is Era.LEGACY:
                 connection.proposed_revisions = [revision]
             return connection
 
         try:
-            connection = await dialer.connect(ClientTraits(era), new_connection)
+            dialer = Dialer(eras, ClientTraits(era), timeout or self.server.start_timeout, new_connection)
+            connection = await connector.connect(dialer)
             assert isinstance(connection, LoggedConnection)
             try:
                 yield connection

@@ -15,7 +15,7 @@ from tidegate.security.scan.values import map_strings
 from tidegate.upstream.client.connection import UpstreamConnection
 from tidegate.upstream.errors import UpstreamError
 from tidegate.upstream.process.output_tail import OutputTail
-from tidegate.upstream.transports.base import Transport
+from tidegate.upstream.transports.base import Transport, TransportFactory
 
 WireChannel = Literal["sent", "received", "failed", "stdout", "stderr"]
 EchoCallback = Callable[[WireChannel, str], None]
@@ -91,20 +91,12 @@ class WireLog(OutputTail):
 class LoggedConnection(UpstreamConnection):
     """A connection that passes every message, sent or received, to a `WireLog`."""
 
-    inner_transport: Transport
-    """The real transport, which `transport` wraps for logging."""
-
-    def __init__(self, wire_log: WireLog) -> None:
-        super().__init__(lambda *notification: None, _reject_server_request)
+    def __init__(self, new_transport: TransportFactory, wire_log: WireLog) -> None:
+        super().__init__(new_transport, lambda *notification: None, _reject_server_request)
         self._wire_log = wire_log
-
-    @property
-    def transport(self) -> Any:
-        return _LoggedTransport(self.inner_transport, self._wire_log)
-
-    @transport.setter
-    def transport(self, transport: Transport) -> None:
-        self.inner_transport = transport
+        self.inner_transport = self.transport
+        """The real transport, which `transport` wraps for logging."""
+        self.transport = _LoggedTransport(self.inner_transport, wire_log)
 
     def receive(self, message: Object, related_id: RequestId | None) -> None:
         self._wire_log.on_received(message)

@@ -161,8 +161,8 @@ class HttpApp:
         if principal:
             access, caller = runtime.snapshot.access, caller_for(principal)
             body["servers"] = {
-                server.name: {"state": server.state}
-                | ({"counts": server.counts()} if access.is_unrestricted(caller) else {})
+                server.name: {"state": server.status.state}
+                | ({"counts": server.catalogs.counts()} if access.is_unrestricted(caller) else {})
                 for server in runtime.snapshot.router.servers_for(caller)
             }
         await request.respond(200 if is_ready else 503, body)

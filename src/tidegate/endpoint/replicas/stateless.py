@@ -4,7 +4,6 @@ import asyncio
 from contextlib import ExitStack, suppress
 from typing import Any
 
-from tidegate.config.addresses import Command
 from tidegate.core.call import Call, Notify
 from tidegate.core.wire.codec import Object
 from tidegate.core.wire.jsonrpc import RequestId, RpcError
@@ -42,9 +41,9 @@ class ReplicatedStatelessHandler(StatelessHandler):
         with suppress(RpcError):
             if "requestState" in call.params:
                 state, replica = self._endpoint_state.state_codec.decode(call, call.params["requestState"])
-                server = self._pipeline.snapshot.config.servers.get(state.server or "")
+                server = self._pipeline.snapshot.servers.get(state.server or "")
                 # A command's own state may be good only at the process that made it.
-                if state.resume_token or (server and isinstance(server.address, Command)):
+                if state.resume_token or (server and server.connector.owns_process):
                     return self._rpc.remote_owner(replica), bool(state.resume_token)
         return None, False
 

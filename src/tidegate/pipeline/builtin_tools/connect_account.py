@@ -14,6 +14,7 @@ from tidegate.pipeline.pipeline import Pipeline
 from tidegate.pipeline.questions.sign_in import sign_in_denial
 from tidegate.pipeline.snapshot import Snapshot
 from tidegate.upstream.errors import SignInNeeded
+from tidegate.upstream.per_user import PerUserUpstream
 
 
 class ConnectAccount(BuiltinTool):
@@ -26,7 +27,7 @@ class ConnectAccount(BuiltinTool):
     def definition(self, snapshot: Snapshot, caller: Caller, tools: Sequence[CatalogEntry]) -> Object | None:
         """It is listed only while a server is waiting for this caller's account."""
         servers = snapshot.router.servers_for(caller)
-        if not (waiting := [server.name for server in servers if server.for_caller(caller).needs_sign_in]):
+        if not (waiting := [server.name for server in servers if server.for_caller(caller).status.needs_sign_in]):
             return None
         return {
             "name": self.name,
@@ -40,11 +41,11 @@ class ConnectAccount(BuiltinTool):
     async def call(self, snapshot: Snapshot, ctx: CallContext) -> Object:
         caller, name = ctx.call.caller, value_at(ctx.call.params, ("arguments", "server"))
         server = next((server for server in snapshot.router.servers_for(caller) if server.name == name), None)
-        if not (server and server.per_user):
+        if not isinstance(server, PerUserUpstream):
             raise CallDenied(Deny(Reason.INVALID_ARGUMENTS, "Name one of the servers in the description."))
-        if server.for_caller(caller).needs_sign_in:
+        if server.for_caller(caller).status.needs_sign_in:
             raise CallDenied(sign_in_denial(server, caller, SignInNeeded()))
         text = f"The server `{server.name}` needs nothing more. Its tools are listed."
-        if url := server.per_user.account_index.link_for(person_of(caller.principal.user), server.name):
+        if url := server.account_index.link_for(person_of(caller.principal.user), server.name):
             text += f" To connect another account, the user can open {url}"
         return {"resultType": "complete", "content": [{"type": "text", "text": text}]}

@@ -9,14 +9,15 @@ from tidegate.core.verdict import ActionLink, Deny, Reason
 from tidegate.core.wire.codec import decode, encode
 from tidegate.upstream.accounts.index import AccountIndex
 from tidegate.upstream.errors import SignInNeeded
+from tidegate.upstream.per_user import PerUserUpstream
 from tidegate.upstream.upstream import Upstream
 
 WAIT_KIND = "account"
 
 
 def sign_in_denial(server: Upstream, caller: Caller, error: SignInNeeded) -> Deny:
-    assert server.per_user
-    person, account_index = person_of(caller.principal.user), server.per_user.account_index
+    assert isinstance(server, PerUserUpstream)
+    person, account_index = person_of(caller.principal.user), server.account_index
     problem = f"The server `{server.name}` {error}."
     command = f"run `tidegate login {shlex.quote(server.name)}`"
     if (url := account_index.link_for(person, server.name)) is None:
@@ -24,7 +25,7 @@ def sign_in_denial(server: Upstream, caller: Caller, error: SignInNeeded) -> Den
         return Deny(Reason.SIGN_IN_REQUIRED, advice)
     other_way = f" (or {command})" if person == OWNER else ""
     advice = f"{problem} The call was not made. Ask the user to open {url}{other_way} and retry."
-    account_key = server.per_user.account_key_for(person)
+    account_key = server.account_key_for(person)
     wait_key = f"{WAIT_KIND} {encode([*account_key, account_index.version_of(account_key)]).decode()}"
     return Deny(Reason.SIGN_IN_REQUIRED, advice, link=ActionLink(url, problem, wait_key))
 

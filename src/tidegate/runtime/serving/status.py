@@ -20,8 +20,10 @@ def gateway_status(runtime: Runtime, url: str | None, started_at: str) -> Object
     servers = [
         {key: value for key, value in asdict(server.health()).items() if key not in _NOT_SHOWN}
         | {
-            "output": server.dialer.output.lines(),
-            "labels": label_rows(runtime.config, server.cached_catalog(_LOCAL_CALLER, ListKind.TOOLS).by_name.values()),
+            "output": server.output_tail.lines(),
+            "labels": label_rows(
+                runtime.config, server.catalogs.cached(_LOCAL_CALLER, ListKind.TOOLS).by_name.values()
+            ),
         }
         for server in runtime.upstreams.servers.values()
     ]

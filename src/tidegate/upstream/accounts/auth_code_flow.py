@@ -1,4 +1,4 @@
-"""The code flow by which a person connects their account at a server."""
+"""The authorization code flow, with PKCE, by which a person connects their account at a server."""
 
 import secrets
 import time
@@ -23,12 +23,16 @@ from tidegate.upstream.accounts.token_sources import TokenSource
 CALLBACK_PATH, CLIENT_METADATA_PATH = "/oauth/callback", "/oauth/client.json"
 
 _REGISTRATION_TTL = 24 * 3600
-"""Servers forget registrations, and do not tell the client when a sign-in fails for that."""
+"""How long a dynamic registration is reused.
+
+Servers forget them, and the client is not told when a sign-in fails so.
+"""
 _AUTH_METHODS = ("none", "client_secret_basic", "client_secret_post")
 _CALLBACK_METADATA_KEYS = ("issuer", "authorization_response_iss_parameter_supported")
 
 
 def client_metadata(base_url: str) -> Object:
+    """Describe the gateway as an OAuth client, for registration and for its client ID metadata document."""
     is_local = is_loopback(urlsplit(base_url).hostname or "")
     return {
         "client_name": "Tidegate",
@@ -41,7 +45,7 @@ def client_metadata(base_url: str) -> Object:
 
 
 class AuthCodeFlow:
-    """Its methods raise `FetchError`."""
+    """Connects one person's account at one server. Its methods raise `FetchError`."""
 
     def __init__(self, source: TokenSource, base_url: str) -> None:
         self._source = source
@@ -49,7 +53,7 @@ class AuthCodeFlow:
         self._base_url = base_url
 
     async def plan(self, challenge: BearerChallenge | None) -> tuple[AuthServerMetadata, list[str]]:
-        """Where the person would be sent, and which scopes would be asked for there."""
+        """Return the authorization server that the person would be sent to, and the scopes to ask for there."""
         account = self._source.account
         auth_server = await discover(self._source.url, account.issuer, challenge)
         if "S256" not in metadata_list(auth_server.metadata, "code_challenge_methods_supported"):
@@ -63,7 +67,7 @@ class AuthCodeFlow:
         return auth_server, list(dict.fromkeys(scopes))
 
     async def begin(self, challenge: BearerChallenge | None) -> tuple[str, Object]:
-        """The URL, which lacks only its `state`, and what `finish` will need."""
+        """Return the authorization URL, which lacks only its `state`, and the state that `finish` needs."""
         auth_server, scopes = await self.plan(challenge)
         client, verifier = await self._get_client(auth_server), secrets.token_urlsafe(48)
         url = authorization_url(
@@ -84,6 +88,7 @@ class AuthCodeFlow:
         }
 
     async def finish(self, flow_state: Object, code: str) -> None:
+        """Redeem the code, and store the account in the vault."""
         account = flow_state["account"]
         try:
             tokens = await OAuthClient(**account["client"]).request_tokens(
@@ -101,6 +106,7 @@ class AuthCodeFlow:
         await self._vault.put(self._source.account_key, account | tokens)
 
     async def store_api_key(self, key: str) -> None:
+        """Store a key that the person has typed in, as an account that never expires."""
         tokens = {"access_token": key, "issued_at": time.time(), "expires_at": None}
         await self._vault.put(self._source.account_key, self._account_record(**tokens))
 
@@ -117,8 +123,8 @@ class AuthCodeFlow:
         made_for = [auth_server.issuer, self._base_url]
         registration = await self._vault.get(self._source.registration_key) or {}
         if registration.get("made_for") != made_for or time.time() > registration["until"]:
-            client, until = (asdict(await self._register(auth_server)), time.time() + _REGISTRATION_TTL)
-            registration = {"made_for": made_for, "until": until, "client": client}
+            client = asdict(await self._register(auth_server))
+            registration = {"made_for": made_for, "until": time.time() + _REGISTRATION_TTL, "client": client}
             await self._vault.put(self._source.registration_key, registration)
         return OAuthClient(**registration["client"])
 

@@ -1,4 +1,4 @@
-"""Reading what a server's `WWW-Authenticate` asks for."""
+"""Parsing the Bearer challenge in a server's `WWW-Authenticate` header."""
 
 import re
 from typing import NamedTuple
@@ -11,12 +11,15 @@ _MAX_SCOPES = 200
 
 
 class BearerChallenge(NamedTuple):
+    """What a server's refusal asks for: where its metadata is, and which scopes it wants."""
+
     metadata_url: str | None = None
     scopes: tuple[str, ...] = ()
     error: str | None = None
 
 
 def parse_bearer_challenge(headers: Headers) -> BearerChallenge | None:
+    """Return the Bearer challenge in a response's headers, or None if there is none."""
     header = headers.get(b"www-authenticate", b"").decode("latin-1")
     schemes: dict[str, dict[str, str]] = {}
     current: dict[str, str] = {}
@@ -33,5 +36,6 @@ def parse_bearer_challenge(headers: Headers) -> BearerChallenge | None:
 
 
 def valid_scopes(values: object) -> tuple[str, ...]:
+    """Return the well-formed scopes in a list that a server sent, up to a limit."""
     words = values if isinstance(values, list) else []
     return tuple(one for one in words if type(one) is str and _SCOPE.fullmatch(one))[:_MAX_SCOPES]

@@ -1,12 +1,11 @@
-"""The header that a remote server gets, and what its refusal means."""
+"""The credentials that put a token on requests to a remote server, and interpret its 401 and 403."""
 
 import asyncio
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Set
 
 from tidegate.auth.identity.vault import AccountKey
-from tidegate.config.addresses import Remote
 from tidegate.config.auth.accounts import AccountConfig
 from tidegate.config.servers import ServerConfig
 from tidegate.core.errors import UserError
@@ -23,33 +22,35 @@ _REFRESH_RETRY_DELAY = 2.0
 
 
 class AnonymousCredential:
-    """For whoever has no account at the server, which may or may not mind."""
+    """The credential of callers who have no account at the server. It finds out whether the server wants one."""
 
-    def __init__(self, account: AccountConfig) -> None:
+    def __init__(self, account: AccountConfig, url: str) -> None:
+        self.account = account
+        self.url = url
         # Only an OAuth server may serve anonymous callers. For any other, `header` stops the request.
         self.adds_header = self.needs_sign_in = account.type != "oauth"
         self.challenge: BearerChallenge | None = None
-        self._account = account
+        """The server's latest challenge, from which connecting an account starts."""
 
     async def header(self) -> str:
         raise SignInNeeded
 
     def handle_auth_failure(self, response: ResponseReader, *, may_retry: bool) -> UpstreamError | None:
         bearer = parse_bearer_challenge(response.headers)
-        if bearer is None and (self._account.is_guessed or response.status != 401):
+        if bearer is None and (self.account.is_guessed or response.status != 401):
             return UpstreamHttpError(response.status)
         self.challenge, self.needs_sign_in = bearer, True
         return SignInNeeded()
 
 
 class RefreshingCredential:
-    """A token that is fetched when first needed, and again by one task when it runs out."""
+    """Sends a token, which is obtained when it is first needed and refreshed by one task for all requests."""
 
     adds_header = True
 
-    def __init__(self, source: TokenSource, on_tokens: Callable[[Sequence[str]], None]) -> None:
-        self.secrets: set[str] = set()
-        """With the tokens that it has sent lately, which a server's errors must not show."""
+    def __init__(self, source: TokenSource, secrets: Set[str], on_tokens: Callable[[Sequence[str]], None]) -> None:
+        self.secrets = set(secrets)
+        """The server's secrets and the last few tokens, none of which may show in its errors."""
         self.needs_sign_in = False
         self._source = source
         self._on_tokens = on_tokens
@@ -71,6 +72,7 @@ class RefreshingCredential:
         return self._header_line
 
     def handle_auth_failure(self, response: ResponseReader, *, may_retry: bool) -> UpstreamError | None:
+        """After a 401, allow a retry with a newer token. A refresh is forced at most once in ten seconds."""
         bearer = parse_bearer_challenge(response.headers) or BearerChallenge()
         if response.status == 403 and self._source.account.type == "key":
             return SignInNeeded("does not let the user's key do that (HTTP 403)", FailureCode.CREDENTIALS_REFUSED)
@@ -80,7 +82,7 @@ class RefreshingCredential:
         if may_retry and (response.sent_at < self._obtained_at or not self._refresh_at):
             return None
         if may_retry and now > self._forced_at + _FORCED_REFRESH_INTERVAL:
-            self._rejected_token, self._refresh_at, self._forced_at = (self._tokens["access_token"], 0, now)
+            self._rejected_token, self._refresh_at, self._forced_at = self._tokens["access_token"], 0, now
             return None
         if not self._source.account.needs_user_connection:
             return Unavailable("refused the token that the gateway obtained for it", FailureCode.CREDENTIALS_REFUSED)
@@ -88,7 +90,7 @@ class RefreshingCredential:
         return SignInNeeded("no longer accepts the user's account")
 
     def _step_up(self, challenge: BearerChallenge) -> UpstreamError:
-        """Only for scopes that have not been asked for yet, or the user would go round for ever."""
+        """Ask the user for more scopes, but only for ones not yet asked for, or the sign-ins would never end."""
         source, tokens = self._source, self._tokens
         has_new_scopes = not set(challenge.scopes) <= set(tokens.get("scopes", ()))
         if source.account.type != "oauth" or challenge.error != "insufficient_scope" or not has_new_scopes:
@@ -125,17 +127,23 @@ class RefreshingCredential:
         self._refresh_at, self._obtained_at = refresh_at, time.monotonic()
 
 
+AccountCredential = AnonymousCredential | RefreshingCredential
+
+
 def credential_for(
-    server: ServerConfig, account_index: AccountIndex, person: str | None, on_tokens: Callable[[Sequence[str]], None]
-) -> AnonymousCredential | RefreshingCredential | None:
-    """`on_tokens` is told the latest few, before the newest is sent."""
-    if server.account is None or not isinstance(server.address, Remote):
+    server: ServerConfig,
+    account_index: AccountIndex,
+    person: str | None,
+    on_tokens: Callable[[Sequence[str]], None],
+    url: str,
+) -> AccountCredential | None:
+    """Build the credential for one person at a server or, without a person, the one that everybody else shares.
+
+    `on_tokens` gets the last few tokens before the newest is sent, so that they can be masked in the server's output.
+    """
+    if server.account is None:
         return None
     if person is None and server.account.type != "client_credentials":
-        return AnonymousCredential(server.account)
-    account_key = AccountKey(person or "", server.name)
-    credential = RefreshingCredential(
-        TokenSource(account_index, account_key, server.address.url, server.account), on_tokens
-    )
-    credential.secrets |= server.secrets
-    return credential
+        return AnonymousCredential(server.account, url)
+    source = TokenSource(account_index, AccountKey(person or "", server.name), url, server.account)
+    return RefreshingCredential(source, server.secrets, on_tokens)

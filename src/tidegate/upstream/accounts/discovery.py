@@ -1,4 +1,4 @@
-"""From a server's URL to the authorization server that it trusts."""
+"""OAuth discovery: from a server's URL to the metadata of the authorization server that it trusts."""
 
 from typing import NamedTuple
 from urllib.parse import urlsplit
@@ -12,10 +12,12 @@ from tidegate.upstream.transports.streamable import POST_HEADERS
 
 
 class AuthServerMetadata(NamedTuple):
+    """An authorization server's metadata, with the resource and scopes to ask it for."""
+
     metadata: Object
     resource: str
     scopes: tuple[str, ...]
-    """Those that the server asks for."""
+    """The scopes that the MCP server asks for."""
     allowed_hosts: AllowedHosts
 
     @property
@@ -24,7 +26,7 @@ class AuthServerMetadata(NamedTuple):
 
 
 async def discover(url: str, issuer: str | None, challenge: BearerChallenge | None) -> AuthServerMetadata:
-    """`issuer` is the config's, which no word of the server's overrides."""
+    """Find the authorization server of the MCP server at `url`. An `issuer` from the config overrides the server's."""
     allowed_hosts, own_resource = AllowedHosts.from_urls(url, issuer), resource_url(url)
     challenge = challenge or await _probe_challenge(url, allowed_hosts)
     origin, path = _origin_and_path(own_resource)
@@ -45,18 +47,19 @@ async def discover(url: str, issuer: str | None, challenge: BearerChallenge | No
 
 
 async def fetch_issuer_metadata(issuer: str, allowed_hosts: AllowedHosts) -> Object:
+    """Fetch an issuer's OAuth or OpenID metadata, and check that it is that issuer's own."""
     if (metadata := await _find_metadata(issuer, allowed_hosts)) is None:
         raise FetchError(f"{validate_url(issuer, allowed_hosts)} has no OAuth or OpenID metadata")
     return metadata
 
 
 def resource_url(url: str) -> str:
-    """A query may hold a secret, and is no part of what the server is."""
+    """Return the URL that identifies a server. Its query is left out, since it may hold a secret."""
     return urlsplit(url)._replace(query="", fragment="").geturl()
 
 
 def is_same_issuer(one: object, other: str) -> bool:
-    """Character for character, but that a bare origin may end in a slash."""
+    """Compare two issuers exactly, except that a bare origin may end in a slash."""
     origin, path = _origin_and_path(other)
     return one == other or (not path and one in (origin, f"{origin}/"))
 
@@ -69,7 +72,7 @@ async def _find_metadata(issuer: str, allowed_hosts: AllowedHosts) -> Object | N
         f"{origin}/.well-known/openid-configuration{path}",
         f"{origin}{path}/.well-known/openid-configuration",
     ]
-    # The company's provider is asked as OpenID has it. Some have other metadata for plain OAuth.
+    # The company's provider is asked for its OpenID metadata first, since some have other metadata for plain OAuth.
     metadata = await _fetch_first_json(urls[::-1] if allowed_hosts.private_hosts is None else urls, allowed_hosts)
     if metadata is not None and not is_same_issuer(metadata.get("issuer"), issuer):
         raise FetchError(f"the metadata at {host} is that of another issuer")

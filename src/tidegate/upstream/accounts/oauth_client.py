@@ -1,4 +1,4 @@
-"""Being an OAuth client: of a server's authorization server, or of the company's provider."""
+"""An OAuth client, of a server's authorization server or of the company's identity provider."""
 
 import base64
 import hashlib
@@ -22,7 +22,7 @@ _ALGORITHM_BY_CURVE = {"P-256": "ES256", "P-384": "ES384", "P-521": "ES512"}
 
 
 class OAuthRequestDenied(FetchError):
-    """The token endpoint understood, and said no."""
+    """An endpoint understood the request, and refused it with an OAuth error code."""
 
     def __init__(self, host: str, code: object) -> None:
         self.code = safe_error_code(code)
@@ -31,13 +31,15 @@ class OAuthRequestDenied(FetchError):
 
 @dataclass(frozen=True)
 class OAuthClient:
+    """A client's identity at one issuer. Its fields are stored in the vault under these names."""
+
     issuer: str
     token_endpoint: str
     id: str
     method: str
-    """How it proves itself, as in `token_endpoint_auth_method`."""
+    """How it authenticates, as in `token_endpoint_auth_method`."""
     secret: str | None = field(default=None, repr=False)
-    """With `private_key_jwt`, the key."""
+    """The client secret or, with `private_key_jwt`, the private key."""
 
     @staticmethod
     def from_metadata(metadata: Object, id: str, secret: str | None, private_key: str | None = None) -> "OAuthClient":
@@ -48,13 +50,17 @@ class OAuthClient:
         return client.with_credentials(secret, private_key)
 
     def with_credentials(self, secret: str | None, private_key: str | None) -> "OAuthClient":
+        """Return the client with these credentials, and the authentication method that suits them."""
         if private_key:
             return replace(self, method="private_key_jwt", secret=private_key)
         default_method = self.method if self.method == "client_secret_post" else "client_secret_basic"
         return replace(self, method=default_method if secret else "none", secret=secret)
 
     async def request_tokens(self, allowed_hosts: AllowedHosts, **form: str | None) -> Object:
-        """The tokens, with `expires_at` if their life is known."""
+        """Post the form to the token endpoint, and return the tokens with `issued_at` and `expires_at`.
+
+        `expires_at` is None if their lifetime is unknown. Raises `OAuthRequestDenied`, or another `FetchError`.
+        """
         headers = {"content-type": "application/x-www-form-urlencoded"}
         if self.method == "client_secret_basic":
             pair = f"{quote(self.id, safe='')}:{quote(self.secret or '', safe='')}"
@@ -81,6 +87,7 @@ class OAuthClient:
         return tokens | {"issued_at": now, "expires_at": now + int(expires_in[1]) if expires_in else None}
 
     def _client_assertion(self) -> str:
+        # Slow to import, and only `private_key_jwt` needs them.
         from cryptography.hazmat.primitives.asymmetric import ec, rsa
         from cryptography.hazmat.primitives.serialization import load_pem_private_key
         from joserfc import jwk, jwt
@@ -99,6 +106,7 @@ class OAuthClient:
 
 
 def authorization_url(metadata: Object, allowed_hosts: AllowedHosts, verifier: str, **query: str | None) -> str:
+    """Build the URL that starts a code flow with PKCE. Raises `FetchError` if the endpoint is unsafe."""
     endpoint = str(metadata.get("authorization_endpoint"))
     validate_url(endpoint, allowed_hosts)
     pkce = {"code_challenge": code_challenge(verifier), "code_challenge_method": "S256"}
@@ -106,7 +114,7 @@ def authorization_url(metadata: Object, allowed_hosts: AllowedHosts, verifier: s
 
 
 def check_iss(metadata: Object, received: str | None) -> bool:
-    """RFC 9207: whether a response came from the issuer that the request went to."""
+    """Whether an authorization response came from the issuer that the request went to (RFC 9207)."""
     if received is None:
         return metadata.get("authorization_response_iss_parameter_supported") is not True
     return bool(received == metadata["issuer"])
@@ -117,19 +125,21 @@ def code_challenge(verifier: str) -> str:
 
 
 def with_query(url: str, **query: str | None) -> str:
+    """Append the parameters that are not empty to a URL's query."""
     encoded = urlencode({name: value for name, value in query.items() if value}, quote_via=quote)
     return f"{url}{'&' if '?' in url else '?'}{encoded}"
 
 
 def metadata_list(metadata: Object, name: str) -> list[object]:
+    """Return a list from metadata, or an empty one if the field is missing or no list."""
     return values if isinstance(values := metadata.get(name), list) else []
 
 
 def is_valid_token(value: object) -> bool:
-    """It will stand in a header."""
+    """Whether a value is safe to send in a header."""
     return isinstance(value, str) and _TOKEN.fullmatch(value) is not None
 
 
 def safe_error_code(code: object) -> str:
-    """Only the code is shown of another's error: its prose could say anything."""
+    """Return an OAuth error code if it looks like one. A description is never shown: it could say anything."""
     return code if isinstance(code, str) and re.fullmatch("[a-z_]{1,40}", code) else "an error"

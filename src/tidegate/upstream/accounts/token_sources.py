@@ -1,4 +1,4 @@
-"""Each way to get a token for a server. They raise `FetchError` or `SignInNeeded`."""
+"""The ways to get a token for a server: a stored account, client credentials, token exchange and ID-JAG."""
 
 import time
 
@@ -27,20 +27,22 @@ _ID_TOKEN_MAX_AGE = 240
 
 
 class TokenSource:
+    """Obtains tokens for one account at one server. Its methods raise `FetchError` or `SignInNeeded`."""
+
     def __init__(self, account_index: AccountIndex, account_key: AccountKey, url: str, account: AccountConfig) -> None:
         self.account_index = account_index
         self.account_key = account_key
         self.account = account
         self.url = url
         self.registration_key = AccountKey("", account_key.server)
-        """For what the gateway's client at this server has to remember."""
+        """The vault entry for the gateway's own client at this server."""
 
     @property
     def allowed_hosts(self) -> AllowedHosts:
         return AllowedHosts.from_urls(self.url, self.account.issuer)
 
     async def get_tokens(self, rejected_token: str | None) -> Object:
-        """Tokens as `Client.request` gives them. `rejected` is one that the server turned away."""
+        """Return tokens as `OAuthClient.request_tokens` does. `rejected_token` is one that the server refused."""
         match self.account.type:
             case "oauth" | "key":
                 return await self._load_stored(rejected_token)
@@ -54,7 +56,7 @@ class TokenSource:
             raise
 
     async def configured_client(self, auth_server: AuthServerMetadata) -> OAuthClient:
-        """The config's, whose secret goes to no other issuer than the first that it was used at."""
+        """Return the client that the config names. Its secret goes only to the first issuer that it was used at."""
         account = self.account
         assert account.client_id
         if not account.issuer and (account.client_secret or account.private_key):
@@ -106,14 +108,13 @@ class TokenSource:
         return current
 
     async def _exchange_token(self) -> Object:
-        account, oidc = self.account, self.account_index.live_config.current.auth.oidc
+        account, config = self.account, self.account_index.live_config.current
         if account.subject == "assertion":
-            auth_server, principal = (await self._discover(), Principal(self.account_key.person, "tidegate"))
-            token = self.account_index.assertions.issue(
-                principal, self.account_index.live_config.current.issuer, auth_server.issuer
-            )
+            auth_server, principal = await self._discover(), Principal(self.account_key.person, "tidegate")
+            token = self.account_index.assertions.issue(principal, config.issuer, auth_server.issuer)
         else:
-            # A token of the provider's goes only where the config says, never where a server does.
+            # The provider's token goes only to an issuer that the config names, never to one that a server names.
+            oidc = config.auth.oidc
             assert oidc
             auth_server = await discover(self.url, account.issuer or oidc.issuer.url, None)
             token = await self._sign_in_token(oidc, account.subject)
@@ -122,7 +123,7 @@ class TokenSource:
         return await self._request_tokens(auth_server, TOKEN_EXCHANGE, **form)
 
     async def _redeem_id_jag(self) -> Object:
-        """Enterprise-Managed Authorization: the provider grants, and the server's side redeems."""
+        """Get a grant from the identity provider, and redeem it at the server's (Enterprise-Managed Authorization)."""
         auth_server, oidc = await self._discover(), self.account_index.live_config.current.auth.oidc
         assert oidc
         grant = await (await provider_client(oidc)).request_tokens(
@@ -163,12 +164,13 @@ class TokenSource:
 
 
 async def provider_client(oidc: OidcConfig) -> OAuthClient:
+    """Return the gateway's client at the company's identity provider."""
     metadata = await fetch_issuer_metadata(oidc.issuer.url, PROVIDER_HOSTS)
     return OAuthClient.from_metadata(metadata, oidc.client_id, oidc.client_secret)
 
 
 def refresh_time(tokens: Object) -> float:
-    """A little early, so that no request is on its way when the token ends."""
+    """Return when to refresh: a little early, so that no request is under way when the token expires."""
     if (expires_at := tokens["expires_at"]) is None:
         return float("inf")
     return float(expires_at - min(60, (expires_at - tokens["issued_at"]) / 4))

@@ -1,31 +1,40 @@
-"""Requests and their answers on one transport, under ids of the gateway's own.
-
-One request that a server has yet to answer.
-"""
+"""A JSON-RPC connection to a server: requests, their responses and timeouts, and what the server sends meanwhile."""
 
 import asyncio
 import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from functools import lru_cache
+from decimal import Decimal
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
+from tidegate.core.call import Call
 from tidegate.core.tasks import TaskSet
 from tidegate.core.wire import jsonrpc, revisions
 from tidegate.core.wire.capabilities import NONE, parsed
 from tidegate.core.wire.codec import Object
 from tidegate.core.wire.jsonrpc import RequestId, RpcError
+from tidegate.core.wire.results import strip_claims
 from tidegate.core.wire.revisions import MODERN, Era
-from tidegate.upstream.client.inbound_requests import InboundRequests, QuestionHandler
-from tidegate.upstream.client.pending_call import PendingCall
+from tidegate.security.filters.message import Outbound
+from tidegate.security.filters.server_output import Recipient, ServerOutput
+from tidegate.upstream.client.inbound_requests import InboundRequests
 from tidegate.upstream.errors import Disconnected, StaleConnection, TimedOut, UpstreamError
-from tidegate.upstream.transports.base import Transport
+from tidegate.upstream.transports.base import TransportFactory
+
+_MAX_QUEUED_SENDS = 1000
+_CLOCK_RESOLUTION = 0.002
+_NUMBER_TYPES = (int, float, Decimal)
+_MAX_PROGRESS_VALUE = 10**300
+_PROGRESS_TYPES: dict[str, tuple[type, ...]] = {"message": (str,), "_meta": (dict,)}
 
 
 class Timeouts(NamedTuple):
+    """How long a request may take, in seconds."""
+
     idle: float
-    """Seconds without an answer or progress, while no question is open."""
+    """The longest wait for an answer or for progress. It does not run while a question is open."""
     total: float
 
     @classmethod
@@ -33,7 +42,57 @@ class Timeouts(NamedTuple):
         return cls(seconds, seconds)
 
 
+class PendingCall:
+    """A caller's call while it is at a server. It relays what the server says before the result, such as progress."""
+
+    request_id: int | None = None
+    """The id of its request, which is also its progress token."""
+    task_id: str | None = None
+    """The task that the server has made of it, while that is unfinished."""
+    output: ServerOutput | None = None
+    """The filters of its server. None where the text is the gateway's own, or goes to no model."""
+    answered_at = 0.0
+    """When a resumable call was made, or last brought answers."""
+
+    def __init__(self, call: Call) -> None:
+        self.first_round = call
+        """The round that is sent to the server. Later ones only bring answers."""
+        self.call = call
+        """The latest round."""
+
+    @property
+    def has_open_question(self) -> bool:
+        return False
+
+    def handle_progress(self, params: Object) -> None:
+        """Relay progress under the caller's own token, if it gave one. Malformed fields are dropped."""
+        token = self.call.params.get("_meta", {}).get("progressToken")
+        if token is not None and "progress" in params and _is_valid_progress_field("progress", params["progress"]):
+            progress = {key: value for key, value in params.items() if _is_valid_progress_field(key, value)}
+            progress.pop("progressToken", None)
+            strip_claims(progress)
+            self.relay(Outbound.PROGRESS, progress, partial(self._notify_progress, token))
+
+    def relay(self, kind: Outbound, value: Any, deliver: Callable[[Any], object]) -> None:
+        """Pass something that the server says about this call through the filters, and then to `deliver`."""
+        call = self.call
+        if self.output is None:
+            deliver(value)
+        else:
+            recipient = Recipient(call.caller.principal, call.read_labels, call.id)
+            self.output.notify(kind, value, recipient, deliver)
+
+    def notify(self, method: str, params: Object) -> None:
+        """Send a notification on the stream of whichever round is the latest by now."""
+        self.call.notify(jsonrpc.notification(method, params))
+
+    def _notify_progress(self, token: object, params: Object) -> None:
+        self.notify("notifications/progress", params | {"progressToken": token})
+
+
 class PendingRequest:
+    """A request that the server has yet to answer."""
+
     __slots__ = ("_started_at", "id", "last_activity", "method", "pending_call", "response", "timeouts")
 
     def __init__(
@@ -47,6 +106,7 @@ class PendingRequest:
         self.last_activity = self._started_at = loop.time()
 
     def deadline(self, now: float) -> float:
+        """Return when the request times out. Time that its caller spends on a question does not count as idle."""
         if self.timeouts is None:
             return math.inf
         if pending_call := self.pending_call:
@@ -63,15 +123,18 @@ class PendingRequest:
         return TimedOut(f"did not answer within {idle:g} s")
 
 
-_MAX_QUEUED_SENDS = 1000
-_CLOCK_RESOLUTION = 0.002
-
-
 class UpstreamConnection:
-    transport: Transport
+    """Sends requests on one transport, under ids of its own, and is that transport's `Receiver`.
+
+    `on_notification` and `on_question` get the call that a message belongs to, if the transport can tell. `on_question`
+    also gets the id of the task that the question names, and returns the future answer.
+    """
 
     def __init__(
-        self, on_notification: Callable[[str, Object, PendingCall | None], None], on_question: QuestionHandler
+        self,
+        new_transport: TransportFactory,
+        on_notification: Callable[[str, Object, PendingCall | None], None],
+        on_question: Callable[[PendingCall | None, Object, object], asyncio.Future[Object]],
     ) -> None:
         self.revision: str | None = None
         self.proposed_revisions: Sequence[str] = revisions.LEGACY
@@ -79,20 +142,21 @@ class UpstreamConnection:
         self.handshake_result: Object = {}
         """The result of `initialize` or `server/discover`, as it was sent."""
         self.server_capabilities: Object = {}
-        """The server's capabilities."""
         self.instructions = ""
         self.messages_received = 0
-        """How many the server has sent."""
         self.log_level: str | None = None
-        self.inbound_requests = InboundRequests(on_question, self.send_nowait)
+        self.inbound_requests = InboundRequests(self.send_nowait)
         self._loop = asyncio.get_running_loop()
         self.ended: asyncio.Future[UpstreamError] = self._loop.create_future()
+        """Resolves to the reason why the connection can carry no more requests."""
         self._on_notification = on_notification
+        self._on_question = on_question
         self._ids = itertools.count(1)
         self._pending_requests: dict[RequestId | None, PendingRequest] = {}
         self._send_tasks = TaskSet()
         self._timer: asyncio.TimerHandle | None = None
         self._timer_deadline = math.inf
+        self.transport = new_transport(self)
 
     @property
     def era(self) -> Era:
@@ -111,7 +175,7 @@ class UpstreamConnection:
         pending_call: PendingCall | None = None,
         headers: Mapping[str, str] | None = None,
     ) -> Any:
-        """Send a request, once, and wait for its result. Cancelling this cancels it there."""
+        """Send a request, once, and wait for its result. Cancelling this cancels the request at the server."""
         if self.ended.done():
             cause = self.ended.result()
             raise StaleConnection(str(cause), cause.code)
@@ -134,11 +198,12 @@ class UpstreamConnection:
                 self._cancel(request, "The caller no longer wants the result.")
 
     def send_nowait(self, message: Object) -> None:
-        """Send a notification or a response, without waiting."""
+        """Send a notification or a response in the background. It is dropped if too many are queued."""
         if len(self._send_tasks) < _MAX_QUEUED_SENDS and not self.ended.done():
             self._send_tasks.spawn(self._send_ignoring_errors(message))
 
     async def drain(self) -> None:
+        """Wait until the requests that are now pending have ended."""
         if self._pending_requests:
             await asyncio.wait([request.response for request in self._pending_requests.values()])
 
@@ -150,7 +215,7 @@ class UpstreamConnection:
         finally:
             await self.transport.close()
 
-    # The transport calls the next three.
+    # The next three implement `Receiver`.
 
     def receive(self, message: Object, related_id: RequestId | None) -> None:
         self.messages_received += 1
@@ -158,7 +223,8 @@ class UpstreamConnection:
         if method is None:
             self._handle_response(message, related_id)
         elif message.get("id") is not None:
-            self.inbound_requests.handle(message, self._pending_call_for(related_id), self.revision)
+            ask = partial(self._on_question, self._pending_call_for(related_id))
+            self.inbound_requests.handle(message, ask, self.revision)
         elif type(method) is str:
             params = message.get("params")
             self._handle_notification(method, params if type(params) is dict else {}, related_id)
@@ -213,7 +279,7 @@ class UpstreamConnection:
                 request.pending_call.handle_progress(params)
         elif related_id is None or related_id in self._pending_requests:
             self._on_notification(method, params, self._pending_call_for(related_id))
-        elif method != "notifications/message":  # That of a call that is over has no reader.
+        elif method != "notifications/message":  # The log of a call that has ended has no reader.
             self._on_notification(method, params, None)
 
     def _pending_call_for(self, request_id: RequestId | None) -> PendingCall | None:
@@ -226,7 +292,7 @@ class UpstreamConnection:
         return self._pending_requests.get(key) if type(key) in (int, float) else None
 
     def _set_timer(self, deadline: float) -> None:
-        """One timer for all requests, since most are answered long before it rings."""
+        """Move the one timer that serves all requests, since most are answered long before it fires."""
         if self._timer:
             self._timer.cancel()
         self._timer_deadline = deadline
@@ -258,10 +324,16 @@ class UpstreamConnection:
             await self.transport.send(message)
 
 
+def _is_valid_progress_field(key: str, value: Any) -> bool:
+    if key in ("progress", "total"):
+        return type(value) in _NUMBER_TYPES and -_MAX_PROGRESS_VALUE < value < _MAX_PROGRESS_VALUE
+    return type(value) in _PROGRESS_TYPES[key] if key in _PROGRESS_TYPES else value is not None
+
+
 def _set_exception(request: PendingRequest, error: Exception) -> None:
     if not request.response.done():
         request.response.set_exception(error)
-        request.response.exception()  # Its caller may have left, which is no cause for a warning.
+        request.response.exception()  # Marks it as retrieved: the caller may have left.
 
 
 @lru_cache(maxsize=256)

@@ -1,4 +1,4 @@
-"""The opening of each era, on a connection that has none yet."""
+"""The handshakes that open a connection: `server/discover` in the modern era, `initialize` in the legacy one."""
 
 import re
 from typing import Any
@@ -15,10 +15,11 @@ _REVISION = re.compile(r"\d{4}-\d\d-\d\d", re.ASCII)
 
 
 class UnsupportedEra(UpstreamProtocolError):
-    """The server turned this opening down."""
+    """The server rejected this era's handshake."""
 
 
 async def discover(connection: UpstreamConnection, timeouts: Timeouts | None = None) -> Object:
+    """Send `server/discover` and return its result, or raise `UnsupportedEra`."""
     connection.set_revision(MODERN)
     try:
         result = await _request_discover(connection, timeouts)
@@ -40,16 +41,18 @@ async def _request_discover(connection: UpstreamConnection, timeouts: Timeouts |
         supported = data.get("supported") if type(data) is dict else None
         if type(supported) is not list or MODERN not in supported:
             raise
-    # It names the revision that it has just refused, as a balancer may in mid-upgrade.
+    # It lists the very revision that it refused, as may happen behind a load balancer during an upgrade.
     return await connection.request("server/discover", {}, timeouts)
 
 
 def apply_discovery(connection: UpstreamConnection, discovered: Object) -> None:
+    """Put the connection in the modern era, with what `discover` returned."""
     connection.set_revision(MODERN)
     _store_handshake(connection, discovered)
 
 
 async def initialize(connection: UpstreamConnection, capabilities: bytes) -> None:
+    """Open a legacy session for a client with these capabilities, or raise `UnsupportedEra`."""
     connection.inbound_requests.client_caps = capabilities
     proposed, result = await _initialize_with_any_revision(connection, capabilities)
     if type(result) is not dict:
@@ -71,13 +74,14 @@ async def _initialize_with_any_revision(connection: UpstreamConnection, capabili
             return revision, await connection.request("initialize", request_params, None)
         except RpcError as error:
             rejection = error
-        # A server should answer a revision that it lacks with one that it has. Some refuse.
+        # A server should counter a revision that it lacks with one that it has, but some just refuse.
         if rejection.code == jsonrpc.UNSUPPORTED_VERSION or "version" not in rejection.message.lower():
             break
     raise UnsupportedEra(f"refused initialize: {rejection.message}")
 
 
 def server_info_text(handshake: Object) -> str:
+    """Return the name, title and description that a server gave for itself, as one text."""
     match handshake:
         case {"serverInfo": dict(info)} | {"_meta": {revisions.SERVER_INFO: dict(info)}}:
             parts = map(info.get, ("name", "title", "description"))

@@ -1,32 +1,34 @@
-"""The requests that a session's server has sent, and that are yet to be answered."""
+"""The questions that a server asks of its client: requests within a session, or `inputRequests` in a result."""
 
 import asyncio
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from tidegate.core.text import shorten
 from tidegate.core.wire import capabilities, jsonrpc, questions
 from tidegate.core.wire.codec import Object, value_at
 from tidegate.core.wire.jsonrpc import RequestId, RpcError
 from tidegate.core.wire.results import MalformedResult
 from tidegate.core.wire.revisions import LEGACY, RELATED_TASK
-from tidegate.upstream.client.pending_call import PendingCall
+from tidegate.upstream.errors import UpstreamError
 
 MAX_OPEN_REQUESTS = 10_000
 
-QuestionHandler = Callable[[Object, PendingCall | None, object], asyncio.Future[Object]]
-"""From a question, and the call or the task that it is known to belong to."""
-
 
 class InboundRequests:
-    def __init__(self, on_question: QuestionHandler, send: Callable[[Object], None]) -> None:
+    """Validates the requests that a session's server sends, and sends each response once its answer is there."""
+
+    def __init__(self, send: Callable[[Object], None]) -> None:
         self.client_caps = capabilities.NONE
-        """What the server was told that its client can do."""
-        self._on_question = on_question
+        """The capabilities that the server was told of. A request for any other is refused."""
         self._send = send
         self._open: dict[RequestId, asyncio.Future[Object]] = {}
 
-    def handle(self, request: Object, pending_call: PendingCall | None, revision: str | None) -> None:
+    def handle(
+        self, request: Object, ask: Callable[[Object, object], asyncio.Future[Object]], revision: str | None
+    ) -> None:
+        """Answer a ping at once. Give any other request to `ask`, with the id of the task that it names."""
         request_id, method = request["id"], request["method"]
         if not jsonrpc.is_id(request_id) or request_id in self._open:
             return
@@ -35,7 +37,7 @@ class InboundRequests:
             return
         task_id = value_at(request, ("params", "_meta", RELATED_TASK, "taskId"))
         try:
-            answer = self._on_question(self._validate(request), pending_call, task_id)
+            answer = ask(self._validate(request), task_id)
         except RpcError as error:
             self._send(jsonrpc.error_response(request_id, error))
             return
@@ -43,6 +45,7 @@ class InboundRequests:
         answer.add_done_callback(partial(self._send_response, request_id, method, revision or LEGACY[0]))
 
     def cancel(self, request_id: Any) -> None:
+        """Withdraw a question. The server gets no response to it."""
         if jsonrpc.is_id(request_id) and (answer := self._open.pop(request_id, None)):
             answer.cancel()
 
@@ -78,3 +81,25 @@ class InboundRequests:
         else:
             result = questions.for_server(method, answer.result(), revision)
             self._send(jsonrpc.response(request_id, result))
+
+
+def validate_questions(requests: Any, client_caps: bytes) -> dict[str, Object]:
+    """Check a modern server's `inputRequests`. Raises `RpcError` if one needs a capability that the client lacks."""
+    try:
+        if type(requests or {}) is not dict:
+            raise MalformedResult("its inputRequests are not an object")
+        input_requests = {key: questions.checked_question(one) for key, one in (requests or {}).items()}
+    except MalformedResult as error:
+        raise UpstreamError(f"sent a malformed result: {error}") from None
+    required: Object = {}
+    for question in input_requests.values():
+        required |= capabilities.lacking(client_caps, question) or {}
+    if required:
+        raise capabilities.missing(required)
+    return input_requests
+
+
+def unanswered_question_error(refusal: RpcError) -> RpcError:
+    """Make the error that ends a call whose question was refused, which a modern server cannot be told of."""
+    problem = f"The server had a question, which got no answer: {shorten(refusal.message, 300)}"
+    return RpcError(jsonrpc.INTERNAL_ERROR, problem)

@@ -1,4 +1,4 @@
-"""Keeping one connection up: one task opens it, sees it end, and opens the next."""
+"""Keeping one connection up, with exponential backoff between attempts."""
 
 import asyncio
 import logging
@@ -17,6 +17,11 @@ _STABLE_AFTER = 10.0
 
 
 class ConnectionSupervisor:
+    """Opens a connection, waits for it to end, and opens the next, all in the task that runs `run`.
+
+    With `retries_on_demand`, a caller who needs the connection cuts the backoff short.
+    """
+
     def __init__(
         self,
         connect: Callable[[], Awaitable[UpstreamConnection]],
@@ -28,7 +33,7 @@ class ConnectionSupervisor:
         self.connection: UpstreamConnection | None = None
         self.error: UpstreamError | None = None
         self.failures = 0
-        """In a row. Whoever gets an answer from the server sets this back."""
+        """The number of failures in a row. Whoever gets an answer from the server resets it."""
         self._connect = connect
         self._on_up = on_up
         self._on_down = on_down
@@ -54,14 +59,12 @@ class ConnectionSupervisor:
             await self._close_tasks.cancel()
 
     async def get_connection(self, timeout: float) -> UpstreamConnection:
-        """The open connection, or the next one if it is about to be tried."""
+        """Return the open connection, or wait for an attempt that is due soon. Raises `Unavailable` otherwise."""
         if self.connection and not self.connection.ended.done():
             return self.connection
-        if not self._has_stopped and (self.skip_backoff() or self._retry_in() <= _MAX_RETRY_WAIT):
-            try:
-                await asyncio.wait_for(self._attempt_done.wait(), timeout)
-            except TimeoutError:
-                raise Unavailable("is still starting") from None
+        is_due = not self._has_stopped and (self.skip_backoff() or self._retry_in() <= _MAX_RETRY_WAIT)
+        if is_due and not await wait_until_set(self._attempt_done, timeout):
+            raise Unavailable("is still starting")
         if self._has_stopped:
             raise StaleConnection("was stopped")
         if self.connection is None:
@@ -69,7 +72,7 @@ class ConnectionSupervisor:
         return self.connection
 
     def skip_backoff(self) -> bool:
-        """Cut the backoff short, where an attempt costs no more than a request."""
+        """Ask for an attempt now, if one costs no more than a request, and return whether it does."""
         if self._retries_on_demand:
             self._retry_requested.set()
         return self._retries_on_demand

@@ -1,4 +1,4 @@
-"""Following a server's task to its end, so that the pipeline sees a call with a result."""
+"""Following a server's task to its end, so that the pipeline sees an ordinary call with a result."""
 
 import asyncio
 import time
@@ -13,9 +13,8 @@ from tidegate.core.wire.codec import Object, value_at
 from tidegate.core.wire.jsonrpc import MISSING_CAPABILITY, RpcError
 from tidegate.core.wire.revisions import MODERN, RELATED_TASK
 from tidegate.security.filters.message import Outbound
-from tidegate.upstream.client import responses
-from tidegate.upstream.client.connection import Timeouts
-from tidegate.upstream.client.pending_call import PendingCall
+from tidegate.upstream.client.connection import PendingCall, Timeouts
+from tidegate.upstream.client.inbound_requests import unanswered_question_error, validate_questions
 from tidegate.upstream.errors import TimedOut, UpstreamError
 from tidegate.upstream.questions.suspended_calls import ResumableCall
 
@@ -25,6 +24,8 @@ SendRequest = Callable[[str, Object, Timeouts], Awaitable[Any]]
 
 
 class TaskPoller:
+    """Follows one task, and relays its status and questions. If the call is given up, it cancels the task."""
+
     def __init__(
         self, request: SendRequest, pending_call: PendingCall, timeouts: Timeouts, background: TaskSet
     ) -> None:
@@ -35,9 +36,11 @@ class TaskPoller:
         self._poll_interval = _DEFAULT_POLL_INTERVAL
 
     async def run_modern(self, task: Object, client_caps: bytes) -> Any:
+        """Poll `tasks/get` until the task has a result."""
         return await self._run(task, self._poll_until_done(task, client_caps))
 
     async def run_legacy(self, task: Object) -> Any:
+        """Wait on `tasks/result` for the task's result."""
         return await self._run(task, self._await_result())
 
     async def _run(self, task: Object, work: Coroutine[Any, Any, Any]) -> Any:
@@ -62,17 +65,14 @@ class TaskPoller:
             if not unsent:
                 await asyncio.sleep(self._poll_interval if task.get("status") == "working" else 0)
             task = await self._get_task()
-            match task.get("status"):
-                case "completed":
-                    self._pending_call.task_id = None
-                    return task.get("result")
-                case "failed":
-                    self._pending_call.task_id = None
+            if (status := task.get("status")) in ("completed", "failed", "cancelled"):
+                self._pending_call.task_id = None
+                if status == "failed":
                     raise RpcError.relayed(task.get("error", task.get("statusMessage")))
-                case "cancelled":
-                    self._pending_call.task_id = None
+                if status == "cancelled":
                     raise UpstreamError("cancelled its task")
-            input_requests = responses.validate_questions(task.get("inputRequests"), client_caps)
+                return task.get("result")
+            input_requests = validate_questions(task.get("inputRequests"), client_caps)
             for key in unsent.keys() - input_requests.keys():
                 asked[key].cancel()
                 del unsent[key]
@@ -84,7 +84,7 @@ class TaskPoller:
             if unsent:
                 await self._send_answers(asked, unsent)
             else:
-                task["status"] = "working"  # It may show an answered question for a while.
+                task["status"] = "working"  # The server may still show a question that was answered.
 
     async def _send_answers(self, asked: dict[str, asyncio.Future[Object]], unsent: dict[str, str]) -> None:
         await asyncio.wait(
@@ -99,7 +99,7 @@ class TaskPoller:
             await self._request_with_retry("tasks/update", self._timeouts, inputResponses=ready)
 
     async def _await_result(self) -> Any:
-        """`tasks/result` is also what lets a legacy server ask its questions."""
+        """Send `tasks/result` at once, since a legacy server can ask its questions only while that is open."""
         polling = self._background.spawn(self._report_loop())
         try:
             result = await self._request_with_retry("tasks/result", Timeouts.fixed(self._timeouts.total))
@@ -127,7 +127,7 @@ class TaskPoller:
         return task
 
     async def _request_with_retry(self, method: str, timeouts: Timeouts, **params: Any) -> Any:
-        """These requests do no harm twice, and a task outlives a broken connection."""
+        """Send a request about the task, with retries: these are idempotent, and a task outlives a connection."""
         deadline = None
         while True:
             try:
@@ -142,8 +142,7 @@ class TaskPoller:
     def _report_status(self, task: Object) -> None:
         interval = task.get("pollIntervalMs", task.get("pollInterval"))
         if type(interval) is int:
-            self._poll_interval = min(max(interval, 0), _MAX_POLL_INTERVAL * 1000) / 1000
-            self._poll_interval = max(self._poll_interval, _MIN_POLL_INTERVAL)
+            self._poll_interval = min(max(interval, _MIN_POLL_INTERVAL * 1000), _MAX_POLL_INTERVAL * 1000) / 1000
         if on_task := self._pending_call.call.on_task:
             message, ttl = task.get("statusMessage"), task.get("ttlMs", task.get("ttl"))
             update = TaskUpdate(
@@ -166,7 +165,7 @@ class TaskPoller:
 
 def _answer_or_raise(asked: asyncio.Future[Object]) -> Object:
     if isinstance(refusal := asked.exception(), RpcError):
-        raise responses.unanswered_question_error(refusal)
+        raise unanswered_question_error(refusal)
     return asked.result()
 
 
@@ -176,7 +175,7 @@ def supports_tasks(server_capabilities: Object) -> bool:
 
 
 def is_tasks_required_error(error: RpcError) -> bool:
-    """Whether a modern server turned a call away for want of the extension, and nothing else."""
+    """Whether a modern server refused a call because the client did not declare the tasks extension."""
     required = value_at(error.body, ("data", "requiredCapabilities"))
     is_same_code = error.code == MISSING_CAPABILITY
     return is_same_code and type(required) is dict and capabilities.has_tasks(required)

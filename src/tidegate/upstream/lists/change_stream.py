@@ -1,4 +1,4 @@
-"""Hearing of changes from a modern server, which says nothing unless it is asked to."""
+"""The `subscriptions/listen` stream, without which a modern server reports no changes."""
 
 import asyncio
 import time
@@ -16,8 +16,13 @@ _ACK_TIMEOUT = 5.0
 
 
 class ChangeStream:
+    """Keeps a stream open for changes to a server's lists and to the resources in `uris`.
+
+    `uris` is a live view, and `reopen` must be called when it changes. `on_gap` is called after a stream was lost, when
+    changes may have been missed.
+    """
+
     def __init__(self, connection: UpstreamConnection, uris: Collection[str], on_gap: Callable[[], None]) -> None:
-        """`uris` is live: `reopen` says that it has changed."""
         self._connection = connection
         self._uris = uris
         self._on_gap = on_gap
@@ -37,7 +42,7 @@ class ChangeStream:
         self._wakeup.set()
 
     async def confirm_subscription(self, uri: str) -> bool:
-        """Whether the server will tell of this resource, once it has been asked to."""
+        """Wait until the server has been asked about this resource, and return whether it accepted."""
         with suppress(TimeoutError):
             async with asyncio.timeout(2 * _ACK_TIMEOUT):
                 while self._is_supported and uri not in self._requested_uris:
@@ -51,6 +56,7 @@ class ChangeStream:
         self._acknowledged.set()
 
     async def run(self) -> None:
+        """Keep the stream open, with backoff, until this is cancelled or the server proves to have no such method."""
         streams, backoff = TaskSet(), _INITIAL_BACKOFF
         stream: asyncio.Task[None] | None = None
         try:

@@ -1,10 +1,9 @@
-"""Keeping one of a server's lists in memory, and current."""
+"""Fetching one of a server's lists, and keeping it current."""
 
 import asyncio
 import logging
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
 from tidegate.catalog.builder import CatalogBuilder
@@ -12,14 +11,18 @@ from tidegate.catalog.catalog import Catalog
 from tidegate.catalog.kinds import MAX_ITEMS, MAX_PAGES, ListKind
 from tidegate.catalog.pins.observed import ObservedList
 from tidegate.core.call import ClientTraits
-from tidegate.core.tasks import TaskSet
+from tidegate.core.tasks import TaskSet, wait_until_set
 from tidegate.core.wire import jsonrpc
 from tidegate.core.wire.codec import Object
 from tidegate.core.wire.jsonrpc import RpcError
 from tidegate.core.wire.revisions import Era
 from tidegate.store.errors import DatabaseError
 from tidegate.upstream.client.connection import Timeouts, UpstreamConnection
-from tidegate.upstream.errors import StaleConnection, UpstreamError, UpstreamProtocolError
+from tidegate.upstream.errors import (
+    StaleConnection,
+    UpstreamError,
+    UpstreamProtocolError,
+)
 
 log = logging.getLogger(__name__)
 
@@ -31,6 +34,12 @@ _MIN_REFETCH_INTERVAL = 1.0
 
 
 class ListFetcher:
+    """Keeps one list of one instance, for clients with the given capabilities.
+
+    It fetches in the background, once at a time, and debounces bursts of changes. After each attempt it calls
+    `on_fetched` with itself and whether clients should be told of a change. A failure leaves the last catalog in place.
+    """
+
     def __init__(
         self,
         kind: ListKind,
@@ -41,15 +50,17 @@ class ListFetcher:
     ) -> None:
         self.kind = kind
         self.capabilities = capabilities
+        self.pending_message = f"has yet to list its {kind}"
         self.catalog: Catalog | None = None
         self.observed: ObservedList | None = None
-        """What the shelf was made of."""
+        """The list as it was received, from which the catalog was built."""
         self.reads_headers = False
+        """Whether the connection repeats a tool's arguments in HTTP headers."""
         self.error: UpstreamError | None = None
         self.is_first_fetch = True
-        """Whether the shelf took the place of none."""
+        """Whether there was no catalog before the latest fetch."""
         self.fresh_until = 0.0
-        """How long the server said that its answer holds."""
+        """Until when the list is valid, by the server's `ttlMs`."""
         self.up_to_date = asyncio.Event()
         """Clear until the first answer or failure, and while a known change is being fetched."""
         self._on_fetched = on_fetched
@@ -62,37 +73,41 @@ class ListFetcher:
         self._build_lock = asyncio.Lock()
 
     def attach(self, connection: UpstreamConnection) -> None:
+        """Fetch from this connection from now on, starting at once."""
         self._connection = connection
         self.reads_headers = connection.transport.has_streams and connection.era is Era.MODERN
         self._start_update()
 
     def rebuild(self) -> bool:
-        """Says whether that changed anything."""
+        """Build the catalog again under the current config and pins, and return whether it changed."""
         before = self.catalog
         if self.observed:
             self.catalog = self._catalog_builder.build(self.observed, reads_headers=self.reads_headers)
         return self.catalog is not before
 
     def fail(self, error: UpstreamError) -> None:
+        """Record that the connection is down, and release whoever is waiting for the list."""
         self.error, self.fresh_until = error, 0
         self.up_to_date.set()
 
     def invalidate(self) -> None:
+        """Fetch again, because the server says that the list has changed."""
         self._was_notified, self.fresh_until = True, 0
         self._start_update()
 
     def refresh_on_miss(self) -> None:
-        """Something was not found, and not every server says when its list grows."""
+        """Fetch again because a name was not found, since not every server says when its list grows."""
         if time.monotonic() > self._fetched_at + _MIN_REFETCH_INTERVAL and not self._is_fetching:
             self._start_update()
 
     def refresh_if_stale(self, max_age: float) -> None:
+        """Fetch in the background if the list is older than both `max_age` and its own lifetime."""
         is_stale = time.monotonic() > max(self._fetched_at + max_age, self.fresh_until)
         if is_stale and not self._is_fetching:
             self._refresh()
 
     async def ensure_fresh(self) -> None:
-        """For a caller who lists. Only a list that has outlived its own `ttlMs` is awaited."""
+        """Refresh an old list for a caller who asks for it. This waits only if the list has outlived its `ttlMs`."""
         if self._is_fetching or time.monotonic() <= self.fresh_until:
             return
         if self._ttl and not self.error:
@@ -102,14 +117,13 @@ class ListFetcher:
             self.refresh_if_stale(_DEFAULT_TTL if self._ttl is None else _MIN_REFETCH_INTERVAL)
 
     async def wait_for_update(self, deadline: float = 0.0) -> None:
-        """Wait for an expected change, but no server gets to make every caller wait."""
+        """Wait for a fetch under way, until `deadline` or briefly after a change, so that no server stalls callers."""
         wait = max(deadline, self._wait_deadline) - time.monotonic()
         if wait > 0 and not self.up_to_date.is_set():
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self.up_to_date.wait(), wait)
+            await wait_until_set(self.up_to_date, wait)
 
     async def wait_for_build(self) -> None:
-        """Wait for the gateway's own work on an answer, which is no slowness of the server's."""
+        """Wait for the gateway's own work on an answer, which must not count as the server being slow."""
         async with self._build_lock:
             pass
 
@@ -175,7 +189,7 @@ class ListFetcher:
 async def _fetch_all_pages(
     connection: UpstreamConnection, kind: ListKind, capabilities: bytes
 ) -> tuple[list[Any], float | None]:
-    """Every item, and the seconds for which the server says that they hold, if it says."""
+    """Return every item of a list, and the seconds for which it is valid if the server says so."""
     items: list[Any] = []
     ttl_seconds: float | None = _MAX_TTL
     # A server that declares nothing at all has usually just forgotten to.
@@ -196,7 +210,7 @@ async def _fetch_all_pages(
         if ttl_seconds is not None:
             ttl_seconds = min(ttl_seconds * 1000, max(ttl_ms, 0)) / 1000 if type(ttl_ms) is int else None
         found = page.get(kind) or []
-        # A server that ends its list with an empty cursor takes that for the first page.
+        # A server that ends its list with an empty cursor answers that cursor with the first page again.
         if cursors and found and found == items[: len(found)]:
             return items, ttl_seconds
         items += found

@@ -1,4 +1,4 @@
-"""Resources that one instance gave, kept for as long as it said that they hold."""
+"""A cache of one instance's `resources/read` results, each kept for as long as its `ttlMs` allows."""
 
 import time
 from collections.abc import Hashable
@@ -18,14 +18,16 @@ _Key = tuple[str, bytes, Hashable]
 
 class _CachedResource(NamedTuple):
     body: bytes
-    """Encoded, since whoever gets a result changes it."""
+    """Encoded, since whoever gets a result modifies it."""
     fresh_until: float
 
 
 class ResourceCache:
+    """A bounded cache, oldest out first. A result is private to its principal unless the server calls it public."""
+
     def __init__(self) -> None:
         self.generation = 0
-        """A read that a change overtook is not kept."""
+        """Grows with each invalidation."""
         self._entries: dict[_Key, _CachedResource] = {}
         self._size = 0
 
@@ -38,6 +40,7 @@ class ResourceCache:
         return None
 
     def put(self, caller: Caller, uri: str, result: Any, generation: int) -> None:
+        """Keep a result, unless there was an invalidation since `generation` was read, before the request."""
         ttl = result.get("ttlMs") if type(result) is dict else None
         if type(ttl) is not int or ttl <= 0 or result.get("resultType") != "complete":
             return
@@ -52,7 +55,7 @@ class ResourceCache:
             self._evict(next(iter(self._entries)))
 
     def invalidate(self, uri: object = None) -> None:
-        """Everything, unless a URI is given."""
+        """Drop a resource with its parts and parents or, without a URI, everything."""
         self.generation += 1
         for key in list(self._entries):
             if type(uri) is not str or is_subresource(uri, key[0]) or is_subresource(key[0], uri):

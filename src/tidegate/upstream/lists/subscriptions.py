@@ -1,4 +1,4 @@
-"""Who wants to hear of which resource of one instance. The server is asked once for them all."""
+"""Subscriptions to the resources of one instance."""
 
 import asyncio
 from collections.abc import Callable
@@ -20,6 +20,11 @@ _REQUEST_TIMEOUTS = Timeouts.fixed(15.0)
 
 
 class InstanceSubscriptions:
+    """Subscribes at the server once for each URI, however many subscribers it has, and again after a reconnect.
+
+    `on_gap` is called when notifications may have been missed.
+    """
+
     def __init__(self, background: TaskSet, on_gap: Callable[[], None]) -> None:
         self._background = background
         self._on_gap = on_gap
@@ -34,6 +39,7 @@ class InstanceSubscriptions:
         return bool(self._by_uri)
 
     def attach(self, connection: UpstreamConnection) -> None:
+        """Subscribe to everything on a new connection."""
         self._connection, self._session_uris = connection, set()
         if connection.era is Era.MODERN:
             self._change_stream = ChangeStream(connection, self._by_uri.keys(), self._handle_gap)
@@ -48,6 +54,7 @@ class InstanceSubscriptions:
             self._task.cancel()
 
     async def add(self, uri: str, subscriber: Subscriber) -> None:
+        """Add a subscriber. Raises `RpcError` if the server does not accept the subscription."""
         self._by_uri.setdefault(uri, set()).add(subscriber)
         try:
             if self._change_stream is None:
@@ -86,13 +93,13 @@ class InstanceSubscriptions:
         self._notify_all()
 
     def _notify_all(self) -> None:
-        """Anything may have changed while nobody was listening."""
+        """Report every resource as updated, since any may have changed while nobody was listening."""
         for uri, subscribers in self._by_uri.items():
             for subscriber in subscribers:
                 subscriber({"uri": uri})
 
     async def _sync(self, uri: str) -> None:
-        """Have the session subscribed if and only if somebody is."""
+        """Subscribe or unsubscribe the session, so that it has the URI exactly if a subscriber wants it."""
         async with self._sync_lock:
             connection, session_uris = self._connection, self._session_uris
             assert connection
@@ -113,6 +120,6 @@ class InstanceSubscriptions:
 
 
 def is_subresource(uri: str, parent: str) -> bool:
-    """An update may name a part of the resource that was subscribed to."""
+    """Whether `uri` is `parent` or a part of it. An update may name a part of what was subscribed to."""
     rest = uri.removeprefix(parent)
     return uri.startswith(parent) and (not rest or rest[0] in "/?#" or parent.endswith("/"))

@@ -1,7 +1,7 @@
-"""Whom a server's questions and log messages are for.
+"""Attributing a server's questions and log messages to the caller that they are for.
 
-Only a Streamable HTTP server says which call caused them. Otherwise they go to a running call, if
-all running calls are one principal's; and between calls to the session of the instance's owner.
+Only a Streamable HTTP server says which call caused them. Otherwise they go to a running call, if all running calls are
+one principal's. Between calls they go to the session of the instance's owner, if it has just one.
 """
 
 import asyncio
@@ -18,7 +18,7 @@ from tidegate.core.wire.results import strip_claims
 from tidegate.core.wire.revisions import RELATED_TASK, Era
 from tidegate.security.filters.message import Outbound
 from tidegate.security.filters.server_output import Recipient, ServerOutput
-from tidegate.upstream.client.pending_call import PendingCall
+from tidegate.upstream.client.connection import PendingCall
 from tidegate.upstream.notification_hub import ClientStream
 from tidegate.upstream.questions.roots import DeferredRoots
 from tidegate.upstream.questions.suspended_calls import ResumableCall
@@ -31,14 +31,17 @@ _ELICITATION_COMPLETE = "notifications/elicitation/complete"
 
 
 class RequestAttributor:
+    """Routes what one instance sends unasked. `streams` returns its clients' open streams, oldest first."""
+
     def __init__(self, streams: Callable[[], list[ClientStream]], output: ServerOutput) -> None:
-        """`streams` gives the open streams of the sessions that use the instance, oldest first."""
         self.running_calls: dict[PendingCall, None] = {}
-        """The running calls, oldest first."""
+        """An ordered set, oldest first."""
         self.is_private = False
-        """Whether the instance is one principal's alone."""
+        """Whether only one principal uses the instance."""
         self.may_keep_roots = False
-        """Whether it is one person's, whose roots it may therefore keep."""
+        """Whether only one person uses it, so that the server may keep that person's roots."""
+        self.finished_at: dict[Principal, float] = {}
+        """When each principal's last call on a shared instance ended."""
         self.roots = DeferredRoots()
         self._streams = streams
         self._output = output
@@ -46,44 +49,33 @@ class RequestAttributor:
         self._asking_tools: set[str] = set()
         self._completed_tools: set[str] = set()
         self._abandoned_until: dict[Principal, float] = {}
-        self._last_finished_at: dict[Principal, float] = {}
 
-    def record_finished(self, pending_call: PendingCall) -> None:
-        if not self.is_private:
-            if len(self._completed_tools) < _MAX_TOOLS:
-                self._completed_tools.add(_tool_name(pending_call))
-            # The latest two tell whether anyone but a given principal was here lately.
-            self._last_finished_at.pop(pending_call.call.caller.principal, None)
-            self._last_finished_at[pending_call.call.caller.principal] = time.monotonic()
-            if len(self._last_finished_at) > 2:
-                del self._last_finished_at[next(iter(self._last_finished_at))]
+    def record_completed(self, pending_call: PendingCall) -> None:
+        """Note that a tool ran to its end. One that has done so without asking is assumed not to ask."""
+        if len(self._completed_tools) < _MAX_TOOLS:
+            self._completed_tools.add(_tool_name(pending_call))
 
     def is_ambiguous(self, pending_call: PendingCall) -> bool:
-        """Whether this call may ask, at a time when its question could be another's."""
-        is_quiet = (
-            _tool_name(pending_call) in self._completed_tools and _tool_name(pending_call) not in self._asking_tools
-        )
+        """Whether this call might ask while a question could also come from another principal's abandoned call."""
+        tool = _tool_name(pending_call)
+        is_quiet = tool in self._completed_tools and tool not in self._asking_tools
         return not is_quiet and self._has_other_abandoned_call(pending_call.call.caller.principal)
 
     def record_abandoned(self, pending_call: PendingCall, seconds: float) -> None:
-        """A call that was given up may run on for so long, and ask when it is another's turn."""
+        """Note that a call was given up. It may run on for `seconds`, and ask during another principal's call."""
         if not self.is_private:
             self._abandoned_until[pending_call.call.caller.principal] = time.monotonic() + seconds
 
-    def _has_other_abandoned_call(self, principal: Principal) -> bool:
-        now = time.monotonic()
-        self._abandoned_until = {who: until for who, until in self._abandoned_until.items() if until > now}
-        return any(who != principal for who in self._abandoned_until)
-
     def record_url_elicitation(self, pending_call: PendingCall, params: Object) -> None:
-        """The server will say when the person is done at this link."""
+        """Remember which call a link belongs to, for when the server reports that the person is done there."""
         elicitation_id = params.get("elicitationId")
         if type(elicitation_id) is str and pending_call.call.caller.traits.era is Era.LEGACY:
             lru_put(self._url_elicitations, elicitation_id, pending_call, _MAX_LINKS)
 
     def route_question(
-        self, question: Object, pending_call: PendingCall | None, task_id: object
+        self, pending_call: PendingCall | None, question: Object, task_id: object
     ) -> asyncio.Future[Object]:
+        """Put a question to its caller and return the future answer. Raises `RpcError` if there is none to ask."""
         is_for_roots = question["method"] == capabilities.ROOTS
         known = pending_call or self._call_for_task(task_id)
         pending_call = known or self._guess_call()
@@ -105,28 +97,27 @@ class RequestAttributor:
         raise RpcError(jsonrpc.INTERNAL_ERROR, "No client can be told to be the one to ask.")
 
     def route_notification(self, method: str, params: Object, pending_call: PendingCall | None) -> None:
+        """Relay a log message, a task's progress or the completion of a link. Anything else is dropped."""
         if method == _LOG_METHOD:
             self._route_log(params, pending_call)
         elif method == "notifications/progress":
-            # That of a task, whose request was answered when it began.
+            # This is a task's progress: its request was answered when the task began.
             for one in self.running_calls:
                 if one.task_id and one.request_id == params.get("progressToken"):
                     one.handle_progress(params)
-        elif (
-            method == _ELICITATION_COMPLETE
-            and (elicitation_id := str(params.get("elicitationId"))) in self._url_elicitations
-        ):
-            # Once a session's call is over, this goes to that session's own stream.
-            pending_call, done = (self._url_elicitations.pop(elicitation_id), {"elicitationId": elicitation_id})
-            pending_call.relay(Outbound.UPDATE, done, partial(pending_call.notify, _ELICITATION_COMPLETE))
+        elif method == _ELICITATION_COMPLETE:
+            elicitation_id = str(params.get("elicitationId"))
+            if origin := self._url_elicitations.pop(elicitation_id, None):
+                # Once a session's call is over, this goes to that session's own stream.
+                origin.relay(Outbound.UPDATE, {"elicitationId": elicitation_id}, partial(origin.notify, method))
 
     async def _reroute_if_cancelled(self, answer: asyncio.Future[Object], question: Object) -> Object:
-        """If the call that was guessed ends first, the guess was wrong, and another is asked."""
+        """Wait for the answer. If the guessed call ends first, the guess was wrong, and another call is asked."""
         try:
             await asyncio.wait([answer])
         finally:
             answer.cancel()
-        return await self.route_question(question, None, None) if answer.cancelled() else answer.result()
+        return await self.route_question(None, question, None) if answer.cancelled() else answer.result()
 
     def _route_log(self, params: Object, pending_call: PendingCall | None) -> None:
         level = params.get("level")
@@ -137,13 +128,11 @@ class RequestAttributor:
         params.get("_meta", {}).pop(RELATED_TASK, None)
         candidates = [pending_call] if pending_call else self._if_single_principal(list(self.running_calls))
         if candidates and not pending_call and self._was_used_by_another(candidates[0]):
-            return  # It may be the last word of a call that is over.
+            return  # It may be a late message from the other principal's call.
         if candidates:
             interested = (one for one in reversed(candidates) if levels.admits(one.call.log_level, level))
-            if recipient_call := next(interested, None):
-                self._send_log(
-                    params, recipient_call.call.caller.principal, recipient_call.notify, recipient_call.call.id
-                )
+            if target := next(interested, None):
+                self._send_log(params, target.call.caller.principal, target.notify, target.call.id)
         elif self.is_private:
             for stream in self._streams():
                 if levels.admits(stream.log_level(), level):
@@ -152,9 +141,14 @@ class RequestAttributor:
     def _send_log(
         self, params: Object, principal: Principal, notify: Callable[[str, Object], None], call_id: str = ""
     ) -> None:
-        """It has the server's labels, and not a tool's: any call can draw any message out."""
+        """Relay a log message under the server's labels, not a tool's, since any call can draw out any message."""
         recipient = Recipient(principal, self._output.read_labels_for("logs"), call_id)
         self._output.notify(Outbound.LOG, params, recipient, partial(notify, _LOG_METHOD))
+
+    def _has_other_abandoned_call(self, principal: Principal) -> bool:
+        now = time.monotonic()
+        self._abandoned_until = {who: until for who, until in self._abandoned_until.items() if until > now}
+        return any(who != principal for who in self._abandoned_until)
 
     def _call_for_task(self, task_id: object) -> PendingCall | None:
         return next((one for one in self.running_calls if task_id and one.task_id == task_id), None)
@@ -166,11 +160,12 @@ class RequestAttributor:
         return calls
 
     def _was_used_by_another(self, pending_call: PendingCall) -> bool:
-        cutoff, principal = (time.monotonic() - _RECENT_USE_SECONDS, pending_call.call.caller.principal)
-        return any(who != principal and at > cutoff for who, at in self._last_finished_at.items())
+        cutoff = time.monotonic() - _RECENT_USE_SECONDS
+        self.finished_at = {who: at for who, at in self.finished_at.items() if at > cutoff}
+        return any(who != pending_call.call.caller.principal for who in self.finished_at)
 
     def _guess_call(self) -> PendingCall | None:
-        """A guess among one principal's calls, where there are several."""
+        """Guess which running call is asking. This guesses only among the calls of one principal."""
         candidates = self._if_single_principal([one for one in self.running_calls if isinstance(one, ResumableCall)])
         if len(candidates) == 1 and len(self._asking_tools) < _MAX_TOOLS:
             self._asking_tools.add(_tool_name(candidates[0]))
@@ -178,7 +173,7 @@ class RequestAttributor:
         return min(candidates, key=partial(self._guess_rank, now), default=None)
 
     def _guess_rank(self, now: float, pending_call: PendingCall) -> tuple[bool, bool, bool, float]:
-        # Calls that came together ask in their order. Otherwise the latest to stir is asking.
+        # Calls that came together ask in their order. Otherwise the most recently active one is asking.
         is_old = pending_call.answered_at < now - _SAME_BURST_SECONDS
         order = -pending_call.answered_at if is_old else pending_call.answered_at
         return (_tool_name(pending_call) not in self._asking_tools, pending_call.has_open_question, is_old, order)

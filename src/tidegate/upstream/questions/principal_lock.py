@@ -1,4 +1,4 @@
-"""One principal at a time on a shared process, whose questions do not say whom they are for."""
+"""A lock that admits one principal at a time to a shared process, whose questions do not say whom they are for."""
 
 import asyncio
 from collections import deque
@@ -10,13 +10,15 @@ _CHECK_INTERVAL = 2.0
 
 
 class PrincipalLock:
+    """A fair lock that any number of one principal's calls can hold together."""
+
     def __init__(self) -> None:
         self._holder: Principal | None = None
         self._hold_count = 0
         self._waiters: deque[tuple[Principal, asyncio.Future[None]]] = deque()
 
     async def acquire(self, principal: Principal, should_give_up: Callable[[], bool]) -> bool:
-        """Wait for a turn, for as long as there is hope of one."""
+        """Wait for the lock, and return whether it was acquired. `should_give_up` is asked every two seconds."""
         waiter: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._waiters.append((principal, waiter))
         self._wake_waiters()

@@ -1,6 +1,6 @@
-"""A session's request for roots, kept until there is a client to ask.
+"""Deferring a session's request for roots until there is a client to ask.
 
-Servers ask as they start, which is often between calls, and when a stateless client has no stream.
+Servers ask as they start. That is often between calls, when a stateless client has no stream to be asked on.
 """
 
 import asyncio
@@ -12,18 +12,20 @@ from tidegate.core.wire.codec import Object
 from tidegate.upstream.questions.suspended_calls import ResumableCall
 
 _APPLY_DELAY_SECONDS = 0.1
-"""Nothing in the protocol says when a server has taken its roots in."""
+"""How long a call waits after the roots were sent. The protocol does not say when a server has applied them."""
 
 
 class DeferredRoots:
+    """The requests for roots that one instance has open."""
+
     def __init__(self) -> None:
         self.has_expired = False
-        """Whether the server stopped waiting."""
+        """Whether the server cancelled its latest request."""
         self._deferred: set[asyncio.Future[Object]] = set()
         self._applied_at = 0.0
 
     def defer(self, asked: asyncio.Future[Object] | None) -> asyncio.Future[Object]:
-        """The server's answer: that of `asked` if it gets one, and else of the next call."""
+        """Return the future answer for the server: that of `asked` if it gets one, or else that of the next call."""
         answer: asyncio.Future[Object] = asyncio.get_running_loop().create_future()
         self._deferred.add(answer)
         answer.add_done_callback(partial(self._on_done, asked))
@@ -32,7 +34,7 @@ class DeferredRoots:
         return answer
 
     async def supply(self, resumable: ResumableCall) -> None:
-        """Before a call is sent, since its server may confine it to the roots."""
+        """Ask a call's client for the roots before the call is sent, since the server may confine it to them."""
         if self._deferred and not resumable.has_open_question:
             asked = resumable.questions.ask({"method": ROOTS, "params": {}})
             # A session may have been asked on its own stream too, and answer there.

@@ -1,4 +1,4 @@
-"""A call to a server of either era, as the rounds in which the pipeline knows it."""
+"""Presenting a call to a server of either era as the rounds that the pipeline works in."""
 
 from collections.abc import Callable, Coroutine
 from typing import Any
@@ -7,7 +7,7 @@ from tidegate.core.call import Call, Continuation
 from tidegate.core.verdict import MAY_HAVE_RUN
 from tidegate.core.wire.codec import Object
 from tidegate.core.wire.jsonrpc import INVALID_PARAMS, RpcError
-from tidegate.upstream.client.pending_call import PendingCall
+from tidegate.upstream.client.connection import PendingCall
 from tidegate.upstream.errors import UpstreamError
 from tidegate.upstream.questions.suspended_calls import ResumableCall, SuspendedCalls
 
@@ -17,12 +17,17 @@ CallWork = Callable[[PendingCall], Coroutine[Any, Any, Object]]
 
 
 class RoundRunner:
+    """Runs the rounds of calls to one server. Each ends in a result, or in questions and a `Continuation`."""
+
     def __init__(self, server: str, suspended_calls: SuspendedCalls) -> None:
         self._server = server
         self._suspended_calls = suspended_calls
 
     async def run(self, call: Call, work: CallWork, *, may_suspend: bool) -> Object:
-        """Begin the work, or go back to it, until it has a result or a question."""
+        """Start the work, or resume it, until it has a result or a question.
+
+        With `may_suspend` it runs in a task of its own, which stays alive between rounds.
+        """
         resumes = call.continuation
         if resumes and resumes.server != self._server:
             raise _expired_state_error()
@@ -47,6 +52,7 @@ class RoundRunner:
         return {"resultType": "input_required", "inputRequests": input_requests, "requestState": state}
 
     def with_continuation(self, call: Call, result: Object) -> Object:
+        """Wrap a modern server's own `requestState`, if the result asks for input, in the gateway's."""
         if result["resultType"] == "input_required":
             server_state = result.get("requestState")
             result["requestState"] = Continuation(self._server, _next_round(call), call.id, None, server_state)

@@ -1,7 +1,4 @@
-"""Conversations that are between two rounds.
-
-A call that goes on running at its server while the caller answers its questions, in rounds.
-"""
+"""Calls that keep running at their server while the caller answers their questions."""
 
 import asyncio
 import secrets
@@ -13,17 +10,21 @@ from tidegate.core.call import Call
 from tidegate.core.principal import Principal
 from tidegate.core.questions import PendingQuestions
 from tidegate.core.wire.codec import Object
-from tidegate.upstream.client.pending_call import PendingCall
+from tidegate.upstream.client.connection import PendingCall
 from tidegate.upstream.errors import TooManyCalls
+
+MAX_PER_PRINCIPAL = 256
 
 
 class ResumableCall(PendingCall):
+    """A call that runs in a task of its own, so that one round can end with a question and the next can answer it."""
+
     _task: asyncio.Task[Object]
 
     def __init__(self, call: Call) -> None:
         super().__init__(call)
         self.changed = asyncio.Event()
-        """Set when a new round would say something else than the last."""
+        """Set when its questions change or it ends, so that a new round would differ from the last."""
         self.questions = PendingQuestions(self.changed.set)
         self.answered_at = asyncio.get_running_loop().time()
 
@@ -36,11 +37,12 @@ class ResumableCall(PendingCall):
         self._task.add_done_callback(self._on_done)
 
     def resume(self, call: Call) -> None:
+        """Make `call` the latest round, and hand its answers to the open questions."""
         self.call, self.answered_at = call, asyncio.get_running_loop().time()
         self.questions.resolve({**call.params.get("inputResponses", {}), **(call.input_errors or {})})
 
     async def wait_for_result(self) -> Object | None:
-        """The server's result, or None as soon as it has a question."""
+        """Return the server's result, or None as soon as it has a question. Cancelling this cancels the call."""
         try:
             while not (self._task.done() or self.questions):
                 self.changed.clear()
@@ -56,16 +58,15 @@ class ResumableCall(PendingCall):
 
     def _on_done(self, work: asyncio.Task[Object]) -> None:
         if not work.cancelled():
-            work.exception()  # Its caller may never come back, which is no cause for a warning.
+            work.exception()  # Marks it as retrieved: the caller may never come back.
         # Only now, so that a server hears of a cancellation before it could act on a refusal.
         self.questions.cancel_all()
         self.changed.set()
 
 
-MAX_PER_PRINCIPAL = 256
-
-
 class SuspendedCalls:
+    """The calls that are between two rounds. One whose caller does not come back in time is cancelled."""
+
     def __init__(self, live_config: LiveConfig) -> None:
         self._live_config = live_config
         self._by_principal: dict[Principal, dict[str, tuple[ResumableCall, asyncio.TimerHandle]]] = {}
@@ -74,7 +75,7 @@ class SuspendedCalls:
         return any(self._by_principal.values())
 
     def suspend(self, resumable: ResumableCall) -> str:
-        """A ticket, which is good for one round."""
+        """Keep a call, and return the token that resumes it once."""
         principal = resumable.call.caller.principal
         by_token = self._by_principal.setdefault(principal, {})
         if len(by_token) >= MAX_PER_PRINCIPAL:
@@ -90,6 +91,7 @@ class SuspendedCalls:
         return found[0] if found else None
 
     def pop(self, principal: Principal, resume_token: str | None) -> ResumableCall | None:
+        """Remove and return the principal's call with this token, and stop its timer."""
         by_token = self._by_principal.get(principal, {})
         if resume_token is None or resume_token not in by_token:
             return None
@@ -105,10 +107,9 @@ class SuspendedCalls:
 
     def cancel_where(self, predicate: Callable[[Call], bool]) -> None:
         for principal, by_token in list(self._by_principal.items()):
-            for resume_token in [
-                resume_token for resume_token in by_token if predicate(by_token[resume_token][0].call)
-            ]:
-                self.cancel(principal, resume_token)
+            for resume_token, (resumable, _) in list(by_token.items()):
+                if predicate(resumable.call):
+                    self.cancel(principal, resume_token)
 
     def close(self) -> None:
         self.cancel_where(lambda call: True)

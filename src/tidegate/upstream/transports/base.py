@@ -1,10 +1,7 @@
-"""What a transport does, and whom it tells.
-
-What a transport needs of a credential that can change.
-"""
+"""The interface of a transport, and the parsing of the messages that arrive on one."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Protocol
 
 from tidegate.core.wire.codec import MalformedJson, Object, decode
@@ -17,17 +14,21 @@ _ID_LAST = re.compile(rb'"id"\s*:\s*(\d{1,18})\s*(?:,\s*%b\s*)?\}\s*$' % _VERSIO
 
 
 class Receiver(Protocol):
+    """Takes what arrives on a transport."""
+
     def receive(self, message: Object, related_id: RequestId | None) -> None:
-        """A message came; `during` names the request on whose stream, if the transport knows."""
+        """Take a message. `related_id` is the request on whose stream it came, if the transport knows."""
 
     def fail(self, request_id: RequestId | None, error: UpstreamError) -> None:
-        """This request will get no answer. With None, none of those now waiting will."""
+        """Fail a request that will get no answer or, with None, all that are waiting."""
 
     def end(self, error: UpstreamError) -> None:
-        """The transport can carry nothing more."""
+        """Learn that the transport can carry nothing more."""
 
 
 class Transport(Protocol):
+    """Carries messages to one server."""
+
     has_streams: bool
     """Whether each request has a stream of its own, which can be closed to cancel it."""
 
@@ -35,19 +36,22 @@ class Transport(Protocol):
         """Send a message, once. Answers go to the receiver."""
 
     def release(self, request_id: RequestId, *, answered: bool) -> None:
-        """Let go of whatever was held for a request."""
+        """Free whatever was held for a request."""
 
     def set_revision(self, revision: str | None) -> None:
-        """Speak this revision from now on; None while a handshake has yet to say which."""
+        """Use this revision from now on. None means that a handshake has yet to settle it."""
 
     def listen(self) -> None:
-        """Start to take what a session's server sends unasked."""
+        """Start to receive what a session's server sends outside any request."""
 
     async def close(self) -> None: ...
 
 
+TransportFactory = Callable[[Receiver], Transport]
+
+
 class DuplexTransport:
-    """A transport on which everything shares one channel, which is open from the start."""
+    """The base of transports on which all messages share one channel. A subclass adds `send` and `close`."""
 
     has_streams = False
 
@@ -62,7 +66,7 @@ class DuplexTransport:
 
 
 def parse_messages(data: bytes) -> list[Object]:
-    """The JSON-RPC messages in a line, event or body. Raises `MalformedJson` if there are none."""
+    """Return the JSON-RPC messages in a line, event or body. Raises `MalformedJson` if it holds anything else."""
     value = decode(data, MAX_REPLY_DEPTH)
     messages = value if type(value) is list else [value]
     for message in messages:
@@ -76,9 +80,9 @@ def _is_bare_reply(message: Object) -> bool:
 
 
 def deliver(data: bytes, receiver: Receiver, related_id: RequestId | None = None) -> bool:
-    """Pass on a line or event, and say whether it could be read.
+    """Parse a line or event for the receiver, and return whether it could be read.
 
-    One that cannot, but is plainly the answer to a request, fails that request at once.
+    If it cannot be read but is plainly the answer to a request, that request fails at once instead of timing out.
     """
     try:
         messages = parse_messages(data)
@@ -92,6 +96,7 @@ def deliver(data: bytes, receiver: Receiver, related_id: RequestId | None = None
 
 
 def sniff_response_id(data: bytes) -> int | None:
+    """Find the id of a response that is too large or too broken to parse, at its start or its end."""
     found = _ID_FIRST.match(data) or (data.startswith(b"{") and _ID_LAST.search(data[-80:]))
     return int(found[1]) if found else None
 

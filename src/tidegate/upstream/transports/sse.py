@@ -1,4 +1,4 @@
-"""The HTTP+SSE transport of 2024-11-05: one stream down, and a POST for each message up."""
+"""The HTTP+SSE transport of 2024-11-05: one event stream from the server, and a POST for each message to it."""
 
 import asyncio
 from collections.abc import Mapping
@@ -17,6 +17,8 @@ _ACK_TIMEOUT = 10
 
 
 class SseTransport(DuplexTransport):
+    """Speaks to a server that has only the deprecated transport. The session ends when its stream does."""
+
     def __init__(self, remote: Remote, max_message: int, receiver: Receiver, credential: Credential | None) -> None:
         self._credential = credential
         self._client = open_client(remote, credential)
@@ -27,6 +29,7 @@ class SseTransport(DuplexTransport):
         self._background = TaskSet()
 
     async def open(self, error_detail: str) -> None:
+        """Open the stream and wait for the endpoint to post to. `error_detail` explains a server that names none."""
         target = self._client.target
         try:
             async with asyncio.timeout(_OPEN_TIMEOUT):

@@ -1,4 +1,4 @@
-"""A child process, with one message a line on its stdin and stdout."""
+"""The stdio transport: a child process, with one message a line on its stdin and stdout."""
 
 import asyncio
 import re
@@ -24,6 +24,8 @@ _RESPONSE_START = re.compile(rb'\{\s*"(jsonrpc|id|result|error)"')
 
 
 class StdioTransport(DuplexTransport):
+    """Speaks to the process that `open` starts. Its stderr, and any stdout that is no message, go to `output`."""
+
     _stdin: asyncio.WriteTransport
 
     def __init__(self, launcher: Launcher, output: OutputTail, max_message: int, receiver: Receiver) -> None:
@@ -54,6 +56,7 @@ class StdioTransport(DuplexTransport):
         self._stdin.write(encode(message) + b"\n")
 
     def has_unread_input(self) -> bool:
+        """Whether the process has yet to read something that was sent to it."""
         if self._stdin.is_closing():
             return False
         return has_unread_bytes(self._stdin.get_extra_info("pipe"))
@@ -89,14 +92,14 @@ class StdioTransport(DuplexTransport):
 
     def _on_overlong_line(self, head_and_tail: bytes) -> None:
         request_id = sniff_response_id(head_and_tail)
-        # An answer that names nobody could be anybody's, and none of them must be left waiting.
+        # A response with no id could be for any request, so all of them fail rather than wait.
         if request_id is not None or (head_and_tail.startswith(b"{") and b'"result"' in head_and_tail):
             self._receiver.fail(request_id, too_large_error(self._max_message))
 
     def _try_deliver(self, line: bytes) -> bool:
         if line.lstrip()[:1] in (b"{", b"[") and deliver(line, self._receiver):
             return True
-        # What is printed with no newline of its own runs into the next answer.
+        # Text that is printed without a newline runs into the next response.
         start = _RESPONSE_START.search(line, 1, FLOOD_MIN_BYTES)
         response = line[start.start() :] if start and line[:1] != b"{" else b""
         if sniff_response_id(response) is None or not deliver(response, self._receiver):
@@ -109,7 +112,7 @@ class StdioTransport(DuplexTransport):
         while process.poll() is None and not self._stdout_closed.is_set():
             await wait_until_set(self._stdout_closed, _EXIT_POLL_INTERVAL)
         status = await wait_for_exit(process, timeout=0.5)
-        await asyncio.sleep(2 * _STDERR_PAUSE)  # Its last words may still be in the pipes.
+        await asyncio.sleep(2 * _STDERR_PAUSE)  # Its last output may still be in the pipes.
         self._on_stdout(cast(asyncio.ReadTransport, self._pipes[-1]), b"\n")
         self._receiver.end(Disconnected(_describe_exit(status), FailureCode.SERVER_EXITS))
 

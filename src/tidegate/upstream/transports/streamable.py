@@ -1,4 +1,4 @@
-"""Streamable HTTP, with the sessions and resumable streams of the legacy revisions."""
+"""The Streamable HTTP transport, with the sessions and resumable streams of the legacy revisions."""
 
 import asyncio
 import re
@@ -44,6 +44,8 @@ _MIN_RETRY_DELAY, _DEFAULT_RETRY_DELAY, _MAX_RETRY_DELAY = 0.05, 1.0, 30.0
 
 
 class StreamableTransport:
+    """Posts each message, and reads a request's answer from the response, which is one body or an event stream."""
+
     has_streams = True
 
     def __init__(
@@ -93,7 +95,7 @@ class StreamableTransport:
         if not answered:
             post.abort()
         elif not post.ended:
-            # The end of the stream is usually just behind, and leaves the connection fit for reuse.
+            # The stream usually ends just after its answer, which leaves the connection fit for reuse.
             asyncio.get_running_loop().call_later(_STREAM_END_TIMEOUT, post.abort)
 
     def listen(self) -> None:
@@ -109,6 +111,7 @@ class StreamableTransport:
         self._client.close()
 
     def store_session_id(self, headers: Headers) -> None:
+        """Keep the session id from the response to `initialize`, if it is safe to send back in a header."""
         session = headers.get(b"mcp-session-id", b"").strip()
         if self._revision is None and _SAFE_HEADER_VALUE.fullmatch(session):
             self._session_headers["mcp-session-id"] = session.decode()
@@ -177,7 +180,7 @@ class StreamableTransport:
     def _seems_stale(
         self, post: "_PostResponse", error: jsonrpc.RpcError | None, error_text: str, is_answer: bool
     ) -> bool:
-        """Whether the server turned the request away unread, having restarted or been replaced."""
+        """Whether the server seems to have turned the request away unread, having restarted or been replaced."""
         if post.message["method"] in OPENINGS:
             return False
         if error and error.code == jsonrpc.UNSUPPORTED_VERSION:
@@ -191,7 +194,7 @@ class StreamableTransport:
     async def _confirm_session_lost(
         self, post: "_PostResponse", error: jsonrpc.RpcError | None, is_answer: bool
     ) -> None:
-        """A tool's own error may speak of sessions too, and then it has run. A ping tells."""
+        """Ping to find out whether the session is gone. A tool that has run may mention sessions in its error too."""
         if self._revision == MODERN:
             meta = post.message["params"]["_meta"]
             probe = jsonrpc.request("probe", "server/discover", {"_meta": meta})
@@ -210,13 +213,13 @@ class StreamableTransport:
         target = self._client.resolve_same_origin(post.target, location)
         if target is None or post.redirects >= _MAX_REDIRECTS:
             raise Unavailable(f"redirects elsewhere: {GatewayPhrase.CORRECT_URL}", FailureCode.WRONG_URL)
-        # Where the handshake is sent on to, as for a trailing slash, everything would be.
+        # If the handshake is redirected, as for a trailing slash, every request would be.
         if post.status == 308 or post.message["method"] in OPENINGS:
             self._target = target
         self._retry(post, target).redirects += 1
 
     def _retry(self, post: "_PostResponse", target: str) -> "_PostResponse":
-        """Only for a request that was turned away unread."""
+        """Post a request again. This is only for one that was turned away unread."""
         retry = self._posts[post.id] = _PostResponse(self, post.message, post.sent_headers, target)
         retry.redirects, retry.retried_auth = post.redirects, post.retried_auth
         retry.follow_up = self._background.spawn(self._send_again(retry))
@@ -241,7 +244,7 @@ class StreamableTransport:
         post.follow_up = self._background.spawn(self._run_get_stream(post.id, post.events.last_id, delay))
 
     async def _run_get_stream(self, related_id: RequestId | None, last_id: bytes, delay: float) -> None:
-        """Keep a GET stream open: the rest of one request's, or the session's own."""
+        """Keep a GET stream open: the rest of one request's stream or, with no `related_id`, the session's own."""
         has_opened = False
         while True:
             await asyncio.sleep(delay)
@@ -276,7 +279,7 @@ class StreamableTransport:
 
 
 class _PostResponse(ResponseReader):
-    """The response to one request."""
+    """The response to one request, with all that is needed to post that request again."""
 
     follow_up: asyncio.Task[None] | None = None
     redirects = 0

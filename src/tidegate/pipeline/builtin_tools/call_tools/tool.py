@@ -20,7 +20,7 @@ from tidegate.pipeline.errors import TargetNotFound, blocked_denial, denial_resu
 from tidegate.pipeline.pipeline import Pipeline
 from tidegate.pipeline.questions.input_loop import drive_to_completion
 from tidegate.pipeline.snapshot import Snapshot
-from tidegate.upstream.client.pending_call import PendingCall
+from tidegate.upstream.client.connection import PendingCall
 from tidegate.upstream.errors import UpstreamError
 from tidegate.upstream.questions.rounds import RoundRunner
 from tidegate.upstream.questions.suspended_calls import ResumableCall

@@ -68,8 +68,8 @@ class ToolIndexCache:
         servers = []
         for name, shared in snapshot.servers.items():
             server = shared.for_caller(caller)
-            description = f"{server.description}\n{server.instructions(caller.traits).raw or ''}"
-            servers.append(_ServerTools(name, description, server.cached_catalog(caller, ListKind.TOOLS)))
+            description = f"{server.status.description}\n{server.catalogs.instructions(caller.traits).raw or ''}"
+            servers.append(_ServerTools(name, description, server.catalogs.cached(caller, ListKind.TOOLS)))
         key = tuple((one.description, one.catalog.fingerprint) for one in servers)
         index = self._cache.get(key) or self._background.spawn(self._build(servers, snapshot.config.embeddings))
         lru_put(self._cache, key, index, MAX_CACHED_INDEXES)

@@ -47,7 +47,7 @@ class _CallerView(NamedTuple):
     def is_outdated(self, caller: Caller) -> bool:
         """A caller's list also changes as its own instance of a server comes and goes."""
         return any(
-            server.for_caller(caller).cached_catalog(caller, ListKind.TOOLS) is not catalog
+            server.for_caller(caller).catalogs.cached(caller, ListKind.TOOLS) is not catalog
             for server, catalog in self.catalogs.values()
         )
 
@@ -103,7 +103,7 @@ class ToolSearcher:
 
     async def _build_view(self, snapshot: Snapshot, caller: Caller, cache_key: object) -> tuple[ToolIndex, _CallerView]:
         servers = snapshot.router.servers_for(caller)
-        catalogs = {one: one.for_caller(caller).cached_catalog(caller, ListKind.TOOLS) for one in servers}
+        catalogs = {one: one.for_caller(caller).catalogs.cached(caller, ListKind.TOOLS) for one in servers}
         tool_index = await asyncio.shield(self._indexes.get(snapshot, caller))
         tools = snapshot.merged_catalog.merge(caller, ListKind.TOOLS, catalogs)
         usable = {(tool.subject.server, tool.public_name) for tool in tools}

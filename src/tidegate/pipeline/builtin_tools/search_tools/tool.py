@@ -65,7 +65,7 @@ class SearchTools(BuiltinTool):
 
 
 async def _build_result(snapshot: Snapshot, caller: Caller, found: Sequence[ToolMatch]) -> Object:
-    by_server = {one.server.name: one.server.for_caller(caller).instructions(caller.traits) for one in found}
+    by_server = {one.server.name: one.server.for_caller(caller).catalogs.instructions(caller.traits) for one in found}
     texts = {name: shorten(entry.raw, MAX_INSTRUCTIONS_LENGTH) for name, entry in by_server.items() if entry.raw}
     # It is all there twice. The best match comes whole, as it would in a list.
     budget, unsent, sizes = snapshot.config.limits.max_output // 2, dict(texts), []

@@ -1,4 +1,4 @@
-"""One call on one connection, as that connection's revision wants it sent."""
+"""Sending one call in the form that a connection's era needs, and checking what comes back."""
 
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -7,17 +7,29 @@ from typing import Any
 from tidegate.catalog.catalog import CatalogEntry
 from tidegate.core.call import Call
 from tidegate.core.tasks import TaskSet
-from tidegate.core.wire import capabilities, levels, questions, routing
+from tidegate.core.wire import capabilities, levels, questions, results, routing
 from tidegate.core.wire.codec import Object
-from tidegate.core.wire.jsonrpc import INVALID_PARAMS, RESOURCE_NOT_FOUND, RpcError
+from tidegate.core.wire.jsonrpc import (
+    HEADER_MISMATCH,
+    INVALID_PARAMS,
+    RESOURCE_NOT_FOUND,
+    UNSUPPORTED_VERSION,
+    RpcError,
+)
 from tidegate.core.wire.revisions import MODERN
 from tidegate.core.wire.routing import Mirrors
-from tidegate.upstream.client import responses, task_poller
-from tidegate.upstream.client.connection import Timeouts, UpstreamConnection
-from tidegate.upstream.client.pending_call import PendingCall
+from tidegate.upstream.client.connection import PendingCall, Timeouts, UpstreamConnection
+from tidegate.upstream.client.inbound_requests import unanswered_question_error, validate_questions
+from tidegate.upstream.client.task_poller import TaskPoller, is_tasks_required_error, supports_tasks
+from tidegate.upstream.errors import Unavailable, UpstreamError
 
 
 class CallEncoder:
+    """Sends calls in either era, and follows any task that the server makes of one to its result.
+
+    A task can outlive its connection, so it is polled on whichever one `get_connection` returns.
+    """
+
     def __init__(
         self, timeouts: Timeouts, get_connection: Callable[[], Awaitable[UpstreamConnection]], background: TaskSet
     ) -> None:
@@ -33,7 +45,7 @@ class CallEncoder:
         item: CatalogEntry | None,
         client_caps: bytes,
     ) -> Any:
-        """`told` is what the server is to know of the caller's capabilities."""
+        """Send one round of a call to a stateless server, which is told that the caller has `client_caps`."""
         call = pending_call.first_round
         if call.continuation or "inputResponses" in params:
             params = _next_round_params(call, params)
@@ -48,7 +60,7 @@ class CallEncoder:
         except RpcError as error:
             if method == "resources/read" and error.code == INVALID_PARAMS:
                 raise error.recoded(RESOURCE_NOT_FOUND) from None
-            if call.on_task or method != "tools/call" or not task_poller.is_tasks_required_error(error):
+            if call.on_task or method != "tools/call" or not is_tasks_required_error(error):
                 raise
             client_caps = capabilities.with_tasks(client_caps)
             result = await send(method, params, self._timeouts, client_caps, pending_call, headers)
@@ -58,15 +70,17 @@ class CallEncoder:
             async def request(method: str, params: Object, timeouts: Timeouts) -> Any:
                 return await (await self._get_connection()).request(method, params, timeouts, client_caps)
 
-            return await self._task_poller(request, pending_call).run_modern(result, client_caps)
+            poller = TaskPoller(request, pending_call, self._timeouts, self._background)
+            return await poller.run_modern(result, client_caps)
         return result
 
     async def send_legacy(
         self, connection: UpstreamConnection, pending_call: PendingCall, params: Object, item: CatalogEntry | None
     ) -> Any:
+        """Send a call within a session, as a task if the tool or the caller wants one."""
         call = pending_call.first_round
         if call.continuation or "inputResponses" in params:
-            # To send it would be to run the tool a second time.
+            # Sending it would run the tool a second time.
             raise RpcError(INVALID_PARAMS, "These inputResponses belong to no running call.")
         if call.log_level:
             await self._lower_log_level(connection, call.log_level)
@@ -78,33 +92,67 @@ class CallEncoder:
             return result
 
         async def request(method: str, params: Object, timeouts: Timeouts) -> Any:
-            now = await self._get_connection()
-            return await now.request(method, params, timeouts, pending_call=pending_call)
+            return await (await self._get_connection()).request(method, params, timeouts, pending_call=pending_call)
 
-        return await self._task_poller(request, pending_call).run_legacy(result["task"])
-
-    def _task_poller(self, request: task_poller.SendRequest, pending_call: PendingCall) -> task_poller.TaskPoller:
-        return task_poller.TaskPoller(request, pending_call, self._timeouts, self._background)
+        return await TaskPoller(request, pending_call, self._timeouts, self._background).run_legacy(result["task"])
 
     async def _lower_log_level(self, connection: UpstreamConnection, level: str) -> None:
-        """A session has one level, so it gets the lowest, and each caller's is kept to here."""
+        """Set the session's one log level to the lowest that is wanted. The gateway filters for each caller."""
         current = connection.log_level
         if "logging" in connection.server_capabilities and not (current and levels.admits(current, level)):
             connection.log_level = level
-            with suppress(RpcError):
-                await responses.await_preflight(
-                    connection.request("logging/setLevel", {"level": level}, self._timeouts)
-                )
+            await send_preflight(connection, "logging/setLevel", {"level": level}, self._timeouts)
+
+
+def validate_result(method: str, result: object, client_caps: bytes) -> Object:
+    """Return a server's result in the gateway's one shape, or raise `UpstreamError` if it is malformed.
+
+    `client_caps` is what the server knows of the caller's capabilities, and so what it may ask for.
+    """
+    try:
+        checked = results.normalise(method, result)
+    except results.MalformedResult as error:
+        raise UpstreamError(f"sent a malformed result: {error}") from None
+    if checked["resultType"] == "complete":
+        return checked
+    if checked["resultType"] != "input_required" or method not in questions.MAY_ASK:
+        raise UpstreamError("sent a kind of result that was not asked for")
+    if input_requests := validate_questions(checked.pop("inputRequests", None), client_caps):
+        checked["inputRequests"] = input_requests
+    if type(checked.get("requestState", "" if input_requests else None)) is not str:
+        raise UpstreamError("sent a malformed result: it wants input, but does not say which")
+    return checked
+
+
+def relay_error(error: RpcError) -> Exception:
+    """Return a server's error as the caller should get it. One about headers or versions is not the caller's fault."""
+    if error.code in (HEADER_MISMATCH, UNSUPPORTED_VERSION):
+        return UpstreamError(f"refused the gateway's request: {error.message}")
+    return RpcError.relayed(error.body)
+
+
+async def send_preflight(connection: UpstreamConnection, method: str, params: Object, timeouts: Timeouts) -> None:
+    """Send a request that prepares for a call, and ignore a refusal.
+
+    Any other failure is raised as `Unavailable`, since the call itself has not run.
+    """
+    try:
+        with suppress(RpcError):
+            await connection.request(method, params, timeouts)
+    except Unavailable:
+        raise
+    except UpstreamError as error:
+        raise Unavailable(str(error)) from None
 
 
 def _should_run_as_task(call: Call, tool: CatalogEntry, connection: UpstreamConnection) -> bool:
     wants_task = tool.task_support == "required" or call.wants_task
-    return wants_task and task_poller.supports_tasks(connection.server_capabilities)
+    return wants_task and supports_tasks(connection.server_capabilities)
 
 
 def _next_round_params(call: Call, params: Object) -> Object:
     for refusal in (call.input_errors or {}).values():
-        raise responses.unanswered_question_error(refusal)
+        raise unanswered_question_error(refusal)
     params = dict(params)
     if input_responses := params.pop("inputResponses", None):
         params["inputResponses"] = {
@@ -116,7 +164,7 @@ def _next_round_params(call: Call, params: Object) -> Object:
 
 
 def _parameter_headers(call: Call, params: Object, header_params: Mirrors) -> dict[str, str]:
-    """Those that the tool asks for are made afresh. The caller's others are passed on unread."""
+    """Build the headers that the tool asks for from its arguments, and pass the caller's others on unread."""
     headers = {
         name: value
         for name, value in (call.headers or {}).items()

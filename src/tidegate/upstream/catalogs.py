@@ -1,0 +1,173 @@
+"""What one server offers to each caller: its lists and its instructions."""
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from tidegate.catalog.builder import CatalogBuilder, handshake_profile
+from tidegate.catalog.catalog import Catalog
+from tidegate.catalog.kinds import ListKind
+from tidegate.catalog.pins.observed import ObservedList
+from tidegate.catalog.pins.rules import PinnedDefinition
+from tidegate.core.call import Caller, ClientTraits
+from tidegate.core.tasks import TaskSet, wait_until_set
+from tidegate.store.errors import DatabaseError
+from tidegate.upstream.errors import (
+    FailureCode,
+    StaleConnection,
+    TimedOut,
+    Unavailable,
+    UpstreamError,
+    unavailable_error,
+)
+from tidegate.upstream.instance import Instance
+from tidegate.upstream.lists.fetcher import ListFetcher
+from tidegate.upstream.lists.list_cache import EMPTY_CATALOG, ListCache
+from tidegate.upstream.pool import SHARED_SCOPE, SPARE_SCOPE, InstancePool
+from tidegate.upstream.status import UpstreamStatus
+
+_HANDSHAKE_WAIT_SECONDS = 3.0
+_LIST_WAIT_SECONDS = 3.0
+
+
+class UpstreamCatalogs:
+    """Serves a server's lists from memory, and announces when they change.
+
+    A caller gets the list of its own instance if it has one, and otherwise what a fresh instance last listed.
+    `notify_changed` takes the kind of list, and a test of which callers are concerned.
+    """
+
+    def __init__(
+        self,
+        builder: CatalogBuilder,
+        pool: InstancePool,
+        status: UpstreamStatus,
+        notify_changed: Callable[[ListKind, Callable[[Caller], bool]], None],
+    ) -> None:
+        self.cache = ListCache(builder)
+        self.errors: dict[str, str] = {}
+        """Why a list other than the tools is missing. Only a failure to list tools fails the server."""
+        self._builder = builder
+        self._pool = pool
+        self._status = status
+        self._notify_changed = notify_changed
+        self._instructions: dict[ClientTraits, ObservedList] = {}
+        self._pin_tasks = TaskSet()
+
+    async def get(self, caller: Caller, kind: ListKind) -> Catalog:
+        """Return the caller's list. Only a list that is just arriving is waited for."""
+        await self._wait_for_first_attempt(self._pool.first.list_deadline)
+        if self._status.revision is None:
+            self._pool.first.supervisor.skip_backoff()
+            return EMPTY_CATALOG
+        instance = self._pool.assign_existing(caller)
+        cached = self.cache.get(self._pool.effective_profile(caller.traits), kind)
+        if instance is None and not (cached and self._pool.owns_process):
+            with suppress(Unavailable):
+                instance = self._pool.for_caller(caller)
+        if instance:
+            fetcher = instance.fetchers_for(caller.traits)[kind]
+            await fetcher.wait_for_update(instance.list_deadline if fetcher.catalog is None else 0)
+            await fetcher.ensure_fresh()
+        return self.cached(caller, kind)
+
+    def cached(self, caller: Caller, kind: ListKind) -> Catalog:
+        """Return the best list that is in memory for the caller, without waiting or starting anything."""
+        instance = self._pool.assigned_to(caller)
+        if instance and (own := instance.fetchers_for(caller.traits)[kind].catalog):
+            return own
+        return self.cache.get(self._pool.effective_profile(caller.traits), kind) or self.cache.first(kind)
+
+    def remaining_ttl(self, caller: Caller, kind: ListKind) -> float:
+        """Return the seconds for which, by the server's word, the caller's list stays valid."""
+        instance = self._pool.assigned_to(caller)
+        deadline = instance.fetchers_for(caller.traits)[kind].fresh_until if instance else 0
+        return max(deadline - time.monotonic(), 0)
+
+    def instructions(self, traits: ClientTraits | None = None) -> PinnedDefinition:
+        """Return the instructions for such a client or, until one has had an instance, those of the first."""
+        own = traits and self._instructions.get(handshake_profile(self._pool.effective_profile(traits)))
+        return self._builder.instructions(own or next(iter(self._instructions.values()), None))
+
+    def counts(self) -> dict[str, int]:
+        return {kind.value: len(self.cache.first(kind).by_name) for kind in ListKind}
+
+    async def wait_for_handshake(self) -> None:
+        """Wait briefly for a server that is just starting to give its capabilities and instructions."""
+        await self._wait_for_first_attempt(self._pool.first.created_at + _HANDSHAKE_WAIT_SECONDS)
+        if not self._instructions:
+            await self._pin_tasks.wait(_HANDSHAKE_WAIT_SECONDS)
+
+    async def wait_for_first_lists(self) -> None:
+        """Wait for the first instance to list everything. If its tools are late, that is the server's problem."""
+        status = self._status
+        await status.first_attempt_done.wait()
+        deadline = time.monotonic() + _LIST_WAIT_SECONDS
+        for fetcher in self._pool.first.all_fetchers():
+            await fetcher.wait_for_update(deadline)
+            await fetcher.wait_for_build()
+            is_late = not (fetcher.catalog or fetcher.up_to_date.is_set())
+            if fetcher.kind is ListKind.TOOLS and is_late and not status.problem:
+                status.problem, status.failure = fetcher.pending_message, FailureCode.STILL_LISTING
+        await self._pin_tasks.wait(_LIST_WAIT_SECONDS)
+
+    async def observe(self, instance: Instance, traits: ClientTraits) -> list[ObservedList]:
+        """Return everything that is subject to pins, as an instance shows it to such a client."""
+        text = (await instance.get_connection()).instructions
+        found = [await self._builder.pin_instructions(instance.traits, text)]
+        for kind in (ListKind.TOOLS, ListKind.PROMPTS):
+            await instance.wait_for_list(fetcher := instance.fetchers_for(traits)[kind])
+            if fetcher.observed is None:
+                raise unavailable_error(fetcher.error or fetcher.pending_message)
+            found.append(fetcher.observed)
+        return found
+
+    async def relist(self, traits: ClientTraits) -> None:
+        """Have a temporary instance list everything, which lets the pins tell a change from a client's difference."""
+        with suppress(UpstreamError), self._pool.temporary(traits) as instance:
+            await self.observe(instance, traits)
+
+    def rebuild(self) -> set[ListKind]:
+        """Build every catalog again from what was last listed, and return the kinds that changed."""
+        fetchers = [fetcher for instance in self._pool for fetcher in instance.all_fetchers()]
+        return {fetcher.kind for fetcher in fetchers if fetcher.rebuild()} | self.cache.rebuild()
+
+    def on_instructions(self, traits: ClientTraits, text: str) -> None:
+        """Pin, in the background, the instructions that a new connection has brought."""
+
+        async def pin() -> None:
+            with suppress(DatabaseError):  # The lists fail too, and report it.
+                self._instructions[handshake_profile(traits)] = await self._builder.pin_instructions(traits, text)
+
+        self._pin_tasks.spawn(pin())
+
+    def on_list_fetched(self, instance: Instance, fetcher: ListFetcher, has_changed: bool) -> None:
+        """Record the outcome of a fetch, and notify the clients whose list it changes."""
+        kind, catalog, error = fetcher.kind, fetcher.catalog, fetcher.error
+        # A single-threaded server lists nothing while it is running a call.
+        is_transient = isinstance(error, StaleConnection) or (isinstance(error, TimedOut) and instance.active_calls)
+        if not is_transient and kind is not ListKind.TOOLS:
+            if error:
+                self.errors[f"its {kind}"] = f"it {self._status.describe_error(error)}"
+            else:
+                self.errors.pop(f"its {kind}", None)
+        cache_changed = catalog and instance.is_pristine and self.cache.put(instance.traits, fetcher)
+        if cache_changed and fetcher.is_first_fetch:
+            self._notify_changed(kind, lambda who: self._pool.assigned_to(who) in (None, instance))
+        if not is_transient and kind is ListKind.TOOLS:
+            self._status.set_error(error)
+        # Clients that listed before a late first answer were given an empty list.
+        is_late = time.monotonic() > instance.list_deadline or instance.supervisor.failures > 0
+        if catalog and has_changed and (not fetcher.is_first_fetch or (catalog.by_name and is_late)):
+            self._notify_changed(kind, lambda who: self._serves_caller(instance, who))
+
+    async def close(self) -> None:
+        await self._pin_tasks.drain(timeout=1)
+
+    def _serves_caller(self, instance: Instance, caller: Caller) -> bool:
+        assigned = self._pool.assigned_to(caller)
+        return assigned is instance or (assigned is None and instance.scope in (SPARE_SCOPE, SHARED_SCOPE))
+
+    async def _wait_for_first_attempt(self, deadline: float) -> None:
+        if not self._status.first_attempt_done.is_set() and deadline > time.monotonic():
+            await wait_until_set(self._status.first_attempt_done, deadline - time.monotonic())
