@@ -28,7 +28,7 @@ def resolve_home(config_file: Path | None, data: Path | None) -> GatewayPaths:
 
 def show_import(import_plan: "ImportPlan", detected_clients: list["ClientFiles"]) -> None:
     from tidegate.admin.client_setup.disconnect import connected_home
-    from tidegate.admin.client_setup.importer.config_text import format_servers
+    from tidegate.config.editing.servers import format_servers
 
     for error in (error for client_files in detected_clients for error in client_files.errors.values()):
         eprint(f"warning: {error} The file is left untouched.")

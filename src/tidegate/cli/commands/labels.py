@@ -95,6 +95,7 @@ def set_labels(
     data: options.Data = None,
 ) -> None:
     """Correct or confirm a tool's label in the config. A running gateway takes it up."""
+    from tidegate.admin.client_setup.label_support import check_can_hold_labels
     from tidegate.config.editing.files import lock_folder
     from tidegate.config.editing.labels import LabelEdit
 
@@ -114,6 +115,7 @@ def set_labels(
         destinations = old["destinations"]
     labels: Object = {"effect": effect.value} | ({"destinations": destinations} if destinations else {})
     with lock_folder(folder):
+        check_can_hold_labels(config.path)
         edit = LabelEdit(config.path, server, tool, labels)
         if edit.has_changes:
             _write_edit(storage, edit, tool=f"{server}{public_names.SEPARATOR}{tool}", **labels)

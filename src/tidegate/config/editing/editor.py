@@ -11,6 +11,8 @@ from tidegate.config.editing.files import detect_newline
 
 KeyPath = tuple[str, ...]
 
+_REST_OF_LINE = re.compile(r"[^\r\n]*")
+
 
 class Editor(ABC):
     """Is parsed again at each change, so no edit can leave it invalid."""
@@ -75,8 +77,31 @@ def normalize_newlines(text: str) -> str:
 def delete_span(text: str, start: int, end: int) -> str:
     """Without that stretch, and without its line if nothing else is on it."""
     before, after = text[:start].rstrip(" \t"), text[end:].lstrip(" \t")
-    line_end = re.match(r"\r\n?|\n|\Z", after)
-    if line_end is None:
+    newline = re.match(r"\r\n?|\n|\Z", after)
+    if newline is None:
         return text[:start] + after
     is_alone = not before or before[-1] in "\r\n"
-    return before + (after[line_end.end() :] if is_alone else after)
+    return before + (after[newline.end() :] if is_alone else after)
+
+
+def match_end(pattern: re.Pattern[str], text: str, start: int) -> int:
+    found = pattern.match(text, start)
+    return found.end() if found else start
+
+
+def line_end(text: str, start: int) -> int:
+    return match_end(_REST_OF_LINE, text, start)
+
+
+def double_quote(text: str) -> str:
+    """In the double quotes that YAML and TOML share."""
+    return '"' + "".join(map(_escape, text)) + '"'
+
+
+def _escape(character: str) -> str:
+    if character in '"\\':
+        return "\\" + character
+    if character.isprintable():
+        return character
+    code = ord(character)
+    return "\\n" if character == "\n" else f"\\u{code:04X}" if code < 0x10000 else f"\\U{code:08X}"

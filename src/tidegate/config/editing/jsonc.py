@@ -5,7 +5,7 @@ import re
 from typing import Any
 
 from tidegate.config.document import Node
-from tidegate.config.editing.editor import Editor, KeyPath, delete_span
+from tidegate.config.editing.editor import Editor, KeyPath, delete_span, match_end
 
 _WHITESPACE_AND_COMMENTS = re.compile(r"(?>\s+|//[^\r\n]*|/\*.*?\*/)*", re.DOTALL)
 
@@ -97,7 +97,7 @@ class JsonEditor(Editor):
         return next(filter(None, (self._indent_at(n.span[0]) for n in self.root.children())), "  ")
 
     def _is_blank(self, text: str) -> bool:
-        return _skip_whitespace(text, 0) == len(text)
+        return match_end(_WHITESPACE_AND_COMMENTS, text, 0) == len(text)
 
 
 def _remove_member(text: str, parent: Node, node: Node) -> str:
@@ -111,13 +111,8 @@ def _remove_member(text: str, parent: Node, node: Node) -> str:
 
 
 def _comma_after(text: str, node: Node) -> int | None:
-    position = _skip_whitespace(text, node.span[2])
+    position = match_end(_WHITESPACE_AND_COMMENTS, text, node.span[2])
     return position if text[position] == "," else None
-
-
-def _skip_whitespace(text: str, position: int) -> int:
-    gap = _WHITESPACE_AND_COMMENTS.match(text, position)
-    return gap.end() if gap else position
 
 
 def _is_multiline(text: str) -> bool:

@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from tidegate.admin.client_setup.registry import get_client_app
 from tidegate.config import formats
 from tidegate.config.dialects.layout import find_entries
 from tidegate.config.document import ConfigError, Node
@@ -16,18 +15,9 @@ from tidegate.config.editing.toml import TomlEditor
 from tidegate.config.editing.values import with_values
 from tidegate.config.editing.yaml import to_flow_style
 from tidegate.config.loader import is_native_config, parse_config
-from tidegate.config.locations import user_config_path
 from tidegate.core.errors import UserError
 from tidegate.core.platform.files import has_write_bit
 from tidegate.core.text import printable
-
-_REWRITES_FILE_REASON = "writes this file anew by itself, and may drop keys that it does not know"
-_UNSUPPORTED_CLIENTS = {
-    "claude-desktop": _REWRITES_FILE_REASON,
-    "claude-code": _REWRITES_FILE_REASON,
-    "codex": _REWRITES_FILE_REASON,
-    "gemini": "rejects a file with keys that it does not know",
-}
 
 
 class LabelEdit:
@@ -40,7 +30,7 @@ class LabelEdit:
         root, self._format = formats.parse(path, normalize_newlines(text))
         section, entry = _find_server_entry(root, self._format, server)
         self._keys = *section, server, "tools", tool
-        _check_client_supports_labels(path, entry)
+        _check_not_copilot(path, entry)
         try:
             edited = with_values(path, text, self._keys, labels)
         except ConfigError as error:
@@ -87,22 +77,8 @@ def _find_server_entry(root: Node, file_format: formats.FileFormat, server: str)
     raise root.error(f"the server `{server}` is no longer in the file", "Try again")
 
 
-def _check_client_supports_labels(path: Path, entry: Node) -> None:
-    target = Path(os.path.realpath(path))
-    folders = {path.absolute().parent.name, target.parent.name}
-    for name, reason in _UNSUPPORTED_CLIENTS.items():
-        client = get_client_app(name)
-        is_user_file = target in (Path(os.path.realpath(location)) for location in client.candidate_paths())
-        is_project_file = name == "gemini" and ".gemini" in folders and path.name == "settings.json"
-        if is_user_file or is_project_file:
-            raise ConfigError(
-                path,
-                None,
-                f"{client.title} {reason}, so labels cannot go here",
-                f"Import its servers with `tidegate init --config {user_config_path()}`. "
-                "Then serve "
-                "that config instead, and run this command again with the same `--config`",
-            )
+def _check_not_copilot(path: Path, entry: Node) -> None:
+    folders = path.absolute().parent.name, Path(os.path.realpath(path)).parent.name
     if entry.section("tools").kind == "list" or ".copilot" in folders:
         raise entry.error(
             "Copilot takes `tools` for a list of names, so labels cannot go here",

@@ -4,12 +4,18 @@ import re
 from typing import Any
 
 from tidegate.config.document import Node
-from tidegate.config.editing.editor import Editor, KeyPath, delete_span, normalize_newlines, with_value
-from tidegate.config.editing.quoting import double_quote
+from tidegate.config.editing.editor import (
+    Editor,
+    KeyPath,
+    delete_span,
+    double_quote,
+    line_end,
+    normalize_newlines,
+    with_value,
+)
 from tidegate.config.formats.toml import TomlStatement, statements
 
 _BARE_KEY = re.compile("[A-Za-z0-9_-]+")
-_REST_OF_LINE = re.compile(r"[^\r\n]*")
 
 
 class TomlEditor(Editor):
@@ -19,16 +25,13 @@ class TomlEditor(Editor):
         self._expand_inline_table(keys[:-1])
         lines = ["", f"[{_dotted_key(keys)}]", *(_format_pair((key,), item) for key, item in value.items())]
         # After a table's last statement comes a header, so nothing falls into the new table.
-        related = [
-            statement for statement in statements(normalize_newlines(self.text)) if statement.table[:1] == keys[:1]
-        ]
-        rest = related and _REST_OF_LINE.match(self.text, related[-1].end)
-        offset = rest.end() if rest else len(self.text.rstrip("\r\n"))
+        related = [statement for statement in self._statements() if statement.table[:1] == keys[:1]]
+        offset = line_end(self.text, related[-1].end) if related else len(self.text.rstrip("\r\n"))
         before, after = self.text[:offset], self.text[offset:] or self.newline
         self._set_text(self.newline.join([before, *lines] if before else lines[1:]) + after)
 
     def put(self, keys: KeyPath, value: Any) -> None:
-        text, parsed = self.text, statements(normalize_newlines(self.text))
+        text, parsed = self.text, self._statements()
         for statement in parsed:
             depth = len(statement.key_path)
             # The key itself, or an inline table around it.
@@ -41,8 +44,7 @@ class TomlEditor(Editor):
         siblings = [s for s in parsed if s.key_path[:depth] == keys[:-1] and len(s.table) <= depth]
         if not siblings:
             return self.add(keys[:-1], {keys[-1]: value})
-        rest = _REST_OF_LINE.match(text, siblings[-1].end)
-        offset = rest.end() if rest else len(text)
+        offset = line_end(text, siblings[-1].end)
         pair = _format_pair(keys[len(siblings[-1].table) :], value)
         return self._set_text(text[:offset] + self.newline + pair + text[offset:])
 
@@ -54,17 +56,20 @@ class TomlEditor(Editor):
         for table in {keys[:-1] for keys in key_paths}:
             self._expand_inline_table(table)
         text = self.text
-        for statement in reversed(statements(normalize_newlines(self.text))):
+        for statement in reversed(self._statements()):
             if any(statement.key_path[: len(keys)] == keys for keys in key_paths):
                 text = delete_span(text, _start_with_spacing(text, statement), statement.end)
         self._set_text(text)
 
     def _expand_inline_table(self, keys: KeyPath) -> None:
         """An inline table cannot be added to, so each of its members gets a statement."""
-        for statement in statements(normalize_newlines(self.text)):
+        for statement in self._statements():
             if statement.key_path == keys and not statement.is_header and (table := self.find(keys)):
                 pairs = (_format_pair((*keys, member.name), member) for member in table.members())
                 self._set_text(self.text[: statement.start] + self.newline.join(pairs) + self.text[statement.end :])
+
+    def _statements(self) -> list[TomlStatement]:
+        return statements(normalize_newlines(self.text))
 
     def _is_blank(self, text: str) -> bool:
         return all(line.lstrip()[:1] in ("", "#") for line in text.splitlines())

@@ -9,14 +9,12 @@ from typing import Any
 from ruamel.yaml import YAML, events
 
 from tidegate.config.document import Node
-from tidegate.config.editing.editor import KeyPath, with_value
+from tidegate.config.editing.editor import KeyPath, double_quote, line_end, match_end, with_value
 from tidegate.config.editing.files import detect_newline
-from tidegate.config.editing.quoting import double_quote
 
 _PLAIN_SCALAR = re.compile(r"(?:[A-Za-z_/]|--?[A-Za-z]|\d+(?:\.\d+)?s$)[\w./=@-]*", re.ASCII)
 _RESERVED_WORDS = re.compile("true|false|null|yes|no|on|off|y|n", re.IGNORECASE)
 _COLON = re.compile(r"[ \t]*:?")
-_REST_OF_LINE = re.compile(r"[^\r\n]*")
 _LINE_START = re.compile(r"(?<=[\r\n])(?=[^\r\n])")
 
 
@@ -116,7 +114,7 @@ def _read_span(text: str, event: Any, stream: Iterator[Any]) -> _YamlSpan:
         child = _read_span(text, inner, stream)
         if child.start == child.end and span.is_mapping and len(span.children) % 2:
             # The parser may place an empty value at whatever comes next.
-            child.start = child.end = _match_end(_COLON, text, span.children[-1].end)
+            child.start = child.end = match_end(_COLON, text, span.children[-1].end)
         span.children.append(child)
     span.end = span.children[-1].end if span.is_block else inner.end_mark.index
     return span
@@ -125,14 +123,14 @@ def _read_span(text: str, event: Any, stream: Iterator[Any]) -> _YamlSpan:
 def _wrap_in_merge_key(text: str, key: _YamlSpan, span: _YamlSpan) -> str:
     if not span.is_block:
         return f"{text[: span.start]}{{<<: {text[span.start : span.end]}}}{text[span.end :]}"
-    start = _match_end(_COLON, text, key.end)
+    start = match_end(_COLON, text, key.end)
     opening = f"{detect_newline(text)}{span.indent}<<:"
     return text[:start] + opening + _LINE_START.sub("  ", text[start : span.end]) + text[span.end :]
 
 
 def _add_member(text: str, mapping: _YamlSpan, name: str, value: Any) -> str:
     if mapping.is_block:
-        offset = _match_end(_REST_OF_LINE, text, mapping.end)
+        offset = line_end(text, mapping.end)
         added = "".join(detect_newline(text) + mapping.indent + line for line in _format_member(name, value))
     else:
         offset = mapping.children[-1].end if mapping.children else mapping.end - 1
@@ -154,12 +152,7 @@ def _replace_value(text: str, key: _YamlSpan, span: _YamlSpan, serialized: str) 
     if span.start < span.end and not span.is_block:
         return text[: span.start] + serialized + text[span.end :]
     # The value moves up beside its key, ahead of any comment there.
-    colon = _match_end(_COLON, text, key.end)
-    line_end = min(_match_end(_REST_OF_LINE, text, colon), span.start)
-    end = _match_end(_REST_OF_LINE, text, span.end) if span.is_block else span.end
-    return f"{text[: key.end]}: {serialized}{text[colon:line_end].rstrip()}{text[end:]}"
-
-
-def _match_end(pattern: re.Pattern[str], text: str, start: int) -> int:
-    found = pattern.match(text, start)
-    return found.end() if found else start
+    colon = match_end(_COLON, text, key.end)
+    comment_end = min(line_end(text, colon), span.start)
+    end = line_end(text, span.end) if span.is_block else span.end
+    return f"{text[: key.end]}: {serialized}{text[colon:comment_end].rstrip()}{text[end:]}"

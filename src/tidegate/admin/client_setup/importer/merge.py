@@ -28,6 +28,7 @@ from tidegate.config.addresses import read_address
 from tidegate.config.dialects.layout import ServerEntry
 from tidegate.config.document import ConfigError, Node
 from tidegate.config.editing import KeyPath, files
+from tidegate.config.editing.servers import add_servers
 from tidegate.config.loader import is_native_config, parse_config
 from tidegate.config.locations import GatewayPaths
 from tidegate.config.model import json_schema
@@ -65,7 +66,7 @@ class ImportPlan:
             replace(server, settings=self._secrets.extract(server.name, server.settings))
             for server in self._new_servers.values()
         ]
-        self.text = config_text.add_servers(gateway_paths.config, old, self.added) if self.added else old
+        self.text = add_servers(gateway_paths.config, old, self.added) if self.added else old
         self._load_config(self.text)
 
     @property
