@@ -23,17 +23,22 @@ AliasesByServer = Mapping[str, Mapping[str, str]]
 
 
 class AccessPattern(NamedTuple):
+    """Selects items of one server by name or URI."""
+
     server: str
     kind: str
-    """`any`, `resource`, `tool`, `prompt`, or `named` for both of the last two."""
+    """`any`, `resource`, `tool`, `prompt`, or `named` for both tools and prompts."""
     glob: str
 
 
 @dataclass(frozen=True, eq=False)
 class AccessRule:
+    """One `allow` or `deny` rule of `access`."""
+
     allows: bool
     patterns: tuple[AccessPattern, ...]
     to: frozenset[str]
+    """The principal tags that it applies to."""
     when: Condition | None
     line: int
 
@@ -87,6 +92,7 @@ def read_profiles(
 
 
 def with_denied_names(servers: Mapping[str, ServerConfig], rules: Iterable[AccessRule]) -> dict[str, ServerConfig]:
+    """Fill in each server's `denied_names` from the rules."""
     denied = [one for rule in rules if not rule.allows for one in rule.patterns]
     named = [one for one in denied if one.kind in ("named", "tool") and "*" not in one.glob]
     return {
@@ -96,7 +102,7 @@ def with_denied_names(servers: Mapping[str, ServerConfig], rules: Iterable[Acces
 
 
 def parse_patterns(text: str, servers: AliasesByServer) -> list[AccessPattern]:
-    """One for each server that the text names. A server's own name may hold the separator."""
+    """Parse `SERVER__NAME` into a pattern for each server that it matches. A server's name may itself hold `__`."""
     if text == "*":
         return [AccessPattern(server, "any", "*") for server in servers]
     named = max((s for s in servers if text.startswith(s + _SEPARATOR)), key=len, default=None)

@@ -44,33 +44,33 @@ _REMOTE_TYPES = ("http", "https", "sse", "streamablehttp", "streamable", "remote
 
 @dataclass(frozen=True)
 class LockedPackage:
-    """What the lock says that an `npx` or `uvx` command is to run."""
+    """The exact package that the lock file requires an `npx` or `uvx` command to run."""
 
     manager: PackageEcosystem
     name: str
     version: str
     integrity: tuple[str, ...]
-    """A release on PyPI has several files, each with its hash."""
+    """The allowed hashes. A release on PyPI has several files, each with its own."""
 
 
 @dataclass(frozen=True)
 class Command:
-    """A server that the gateway starts, and speaks to over stdio."""
+    """The address of a server that the gateway starts, and speaks to over stdio."""
 
     program: str
     args: tuple[str, ...] = field(default=(), repr=False)
     env: Mapping[str, str | None] = field(default_factory=dict, repr=False)
-    """Laid over the base environment. None takes a variable out of it."""
+    """Overrides the base environment. None removes a variable from it."""
     cwd: Path | None = None
     sandbox: SandboxConfig | None = None
     package: LockedPackage | None = None
     start_error: str | None = None
-    """Why it cannot start, if it stands in for a server whose entry lacks a variable or file."""
+    """Set if the entry lacks a variable or a file. The command is then a stand-in, which fails with this message."""
 
 
 @dataclass(frozen=True)
 class Remote:
-    """A server that is reached over HTTP."""
+    """The address of a server that is reached over HTTP."""
 
     url: str = field(repr=False)
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
@@ -96,7 +96,7 @@ def read_address(entry: Node, variables: Variables) -> Command | Remote:
 
 
 def check_transport(entry: Node, command: Node | None, url: Node | None) -> None:
-    """An entry has one address, and its `type`, if it gives one, agrees."""
+    """Check that an entry has exactly one address, and that its `type`, if it gives one, agrees."""
     if command and url:
         raise url.error(f"server {entry.label} has both `command` and {url.label}", "Keep one")
     if not command and not url:
@@ -117,6 +117,7 @@ def check_transport(entry: Node, command: Node | None, url: Node | None) -> None
 def read_command(
     program: Node, args: Iterable[str], env: Mapping[str, str | None], cwd: Node | None, variables: Variables
 ) -> Command:
+    """Build a command. With no `args`, a program with a space in it is split as a command line, unless it is a file."""
     folder = variables.path(cwd) if cwd else variables.folder
     name = variables.expand_home(variables.text(program).strip())
     if not name or program.kind != "string":
@@ -152,7 +153,7 @@ def read_env_file(node: Node | None, variables: Variables) -> dict[str, str | No
 def read_headers(members: Iterable[Node], variables: Variables) -> dict[str, str]:
     headers: dict[str, str] = {}
     for member in members:
-        # The name comes first: a mistyped one may hold the value, and must not be shown.
+        # The name is checked first: a mistyped one may hold the value, and must not be shown.
         name, _ = validate_header(member, member.name, "")
         if name.lower() in map(str.lower, headers):
             raise member.error(f"duplicate header {member.label}", "Remove one of the two")
@@ -166,6 +167,7 @@ def read_url(node: Node, variables: Variables) -> str:
 
 
 def normalize_url(node: Node, url: str) -> str:
+    """Check a URL, and percent-encode what is not ASCII."""
     split_url(node, url)
     return quote(url, safe=string.punctuation)
 
@@ -177,6 +179,7 @@ def validate_env_name(node: Node, name: str) -> str:
 
 
 def validate_header(node: Node, name: str, value: str) -> tuple[str, str]:
+    """Check a header's name and value, and return them with the value trimmed."""
     if not HEADER_NAME.fullmatch(name):
         raise node.error(
             "a header's name is not valid", "Use letters, digits and hyphens, and give the value apart from the name"

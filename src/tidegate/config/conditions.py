@@ -1,4 +1,4 @@
-"""A rule's `when`: a CEL expression, checked as far as it can be when the config is read."""
+"""A rule's `when`: a CEL expression, checked as far as possible when the config is read."""
 
 import re
 from dataclasses import dataclass, field
@@ -12,7 +12,7 @@ from tidegate.core.wire.codec import Object, encode
 MAX_VALUES = 10_000
 MAX_VALUES_IN_NESTED_LOOPS = 300
 MAX_BYTES = 4_000_000
-"""Of the arguments that a condition reads. CEL has no budget of its own."""
+"""These three limit the arguments that a condition reads, since CEL has no cost limit of its own."""
 
 _VARIABLES = ("args", "user", "client", "tool")
 _TYPES = ("int", "uint", "double", "bool", "string", "bytes", "list", "map", "type", "null_type")
@@ -34,22 +34,25 @@ _VARIABLE_USE = re.compile(r"(?<![\w.])(args|user|client|tool)\b(?:\s*\.\s*(\w+)
 
 
 class ConditionError(Exception):
-    """The condition gave neither true nor false. The message holds no argument."""
+    """A condition gave neither true nor false. The message never holds an argument's value."""
 
 
 @dataclass(frozen=True)
 class Condition:
+    """A compiled `when`, with what it is known to read."""
+
     source: str
     reads_arguments: bool
     reads_call: bool
     """Whether it reads the arguments or the tool, and not only who is calling."""
     argument_names: frozenset[str] | None
-    """Those that it names, or None if it may read any."""
+    """The arguments that it names, or None if it may read any."""
     max_values: int
     program: Any = field(repr=False, compare=False)
     functions: dict[str, Any] = field(repr=False, compare=False)
 
     def evaluate(self, context: Object, arguments: Object) -> bool:
+        """Run the condition on a call. Raises `ConditionError` if it cannot decide."""
         if self.argument_names is not None:
             arguments = {name: arguments[name] for name in self.argument_names if name in arguments}
         if _is_too_large(arguments, self.max_values):
@@ -66,7 +69,8 @@ class Condition:
 
 
 def read_condition(node: Node) -> Condition:
-    import cel  # Only a config with conditions pays its 17 MB.
+    """Compile a condition, and reject the mistakes that CEL would pass in silence or report only on a call."""
+    import cel  # It takes 17 MB, which only a config with conditions should pay.
     from cel.stdlib import STDLIB_FUNCTIONS
 
     source = node.scalar()
@@ -106,7 +110,7 @@ def _check_names(
 
 
 def _check_fields(node: Node, uses: list[tuple[str, str]]) -> None:
-    """CEL calls `user == "x"` false and says nothing, which would switch a `deny` off."""
+    """Reject a misused variable. CEL silently makes `user == "x"` false, which would switch a `deny` off."""
     for variable, name in uses:
         if variable == "user" and name not in ("name", "groups"):
             raise node.error("this condition misuses `user`", "Write user.name or user.groups")
@@ -122,10 +126,10 @@ def _check_literals(node: Node, source: str) -> None:
 
 
 def _check_regexes(node: Node, source: str) -> None:
-    """CEL compiles a pattern only when it is reached, and a fault there denies each such call."""
+    """Compile each literal pattern. CEL does so only when it reaches one, and an error there would deny the call."""
     import cel
 
-    # Of the same length, so that a place in it is a place in the source.
+    # Strings and comments are masked at their own length, so that offsets still fit the source.
     code = _STRING_OR_COMMENT.sub(lambda text: (" " if text[0][0] == "/" else '"') * len(text[0]), source)
     if re.search(r"(?:^|[^.\s\w])\s*matches\s*\(", code):
         raise node.error("this condition misuses `matches`", 'Write it like args.to.matches("^a")')
@@ -141,7 +145,7 @@ def _check_regexes(node: Node, source: str) -> None:
 
 
 def _has_nested_loops(code: str) -> bool:
-    """Only loops over arguments count, since a caller chooses their length."""
+    """Whether one loop runs inside another. A loop over a literal list does not count, as no caller sets its length."""
     loops = [found.end() for found in _LOOP.finditer(code) if code[found.start() - 1] != "]"]
     for start, following in pairwise(loops):
         depths = accumulate((char == "(") - (char == ")") for char in code[start : following - 1])

@@ -31,7 +31,7 @@ _DATABASE_JSON_MEMBER = re.compile(r'"database"\s*:\s*"(?:postgres|\$\{)(?:[^"\\
 @dataclass(frozen=True)
 class PostgresConfig:
     url: str
-    """With neither the password nor the options, so that it can be shown."""
+    """The URL without its password and options, so that it can be shown."""
     password: str | None = field(default=None, repr=False)
     options: Mapping[str, str] = field(default_factory=dict, repr=False)
 
@@ -53,7 +53,11 @@ def database_url(node: Node, variables: Variables) -> PostgresConfig:
 
 
 def load_database_setting(path: Path, environ: Mapping[str, str] = os.environ) -> PostgresConfig | None:
-    """Raises `OSError` if the file cannot be read, and `ConfigError` if it may name one."""
+    """Read `database` alone from a config file. None means SQLite.
+
+    Raises `OSError` if the file cannot be read, and `ConfigError` if it seems to name a database that cannot be made
+    out, so that a typo never sends a command to SQLite.
+    """
     text = formats.read_text(path)
     try:
         members = formats.parse(path, text)[0].members()
@@ -71,7 +75,7 @@ def load_database_setting(path: Path, environ: Mapping[str, str] = os.environ) -
 
 
 def _salvage_setting(path: Path, text: str) -> list[Node]:
-    """The one setting, from a file with a fault in its syntax."""
+    """Parse only the lines of `database`, from a file that has a syntax error elsewhere."""
     if not (found := _DATABASE_LINES.search(text) or _DATABASE_JSON_MEMBER.search(text)):
         return []
     snippet = found[0] if found.re is _DATABASE_LINES else f"{{{found[0]}}}"

@@ -1,4 +1,4 @@
-"""A parsed file as a tree whose every value knows its line, whatever the file's format."""
+"""A parsed config file as a tree of nodes that know their lines, whatever the format, and the errors that cite them."""
 
 import re
 from collections.abc import Callable, Collection, Iterable
@@ -15,7 +15,7 @@ NodeKind = Literal["mapping", "list", "string", "number", "boolean", "null"]
 
 
 class ConfigError(UserError):
-    """Reads `FILE:LINE: cause. Remedy.`, and never repeats a value that could be a secret."""
+    """An error worded `FILE:LINE: cause. Remedy.` It must never repeat a value that could be a secret."""
 
     def __init__(self, path: Path, line: int | None, cause: str, remedy: str) -> None:
         place = path if line is None else f"{path}:{line}"
@@ -25,7 +25,7 @@ class ConfigError(UserError):
 
 
 class MissingValue(ConfigError):
-    """The file may be right, but a variable or another file that it needs is not there."""
+    """The config may be right, but a variable or a file that it refers to is missing."""
 
 
 def unreadable_file_error(path: Path, error: OSError, remedy: str = "Check its path and permissions") -> ConfigError:
@@ -33,22 +33,24 @@ def unreadable_file_error(path: Path, error: OSError, remedy: str = "Check its p
 
 
 class SkipNote(str):
-    """A note that servers were left out on purpose, which calls for no warning."""
+    """A note that servers were skipped on purpose. It is shown as information, not as a warning."""
 
 
 @dataclass(frozen=True)
 class Node:
+    """One value of a parsed file. Its accessors raise `ConfigError` if it is of the wrong kind."""
+
     path: Path
     line: int
     key: str | None
-    """What the value is filed under. A list's items share its key; the root has none."""
+    """The key that the value is under. A list's items share the list's key, and the root has none."""
     kind: NodeKind
     raw_text: str = field(default="", repr=False)
-    """A scalar as it was written, so that `1.10` and `007` stay themselves."""
+    """A scalar as it was written, so that `1.10` and `007` keep their spelling."""
     children: Callable[[], Iterable["Node"]] = field(default=tuple, repr=False)
-    """Made on demand: most of an editor's settings file is never looked at."""
+    """Builds the children on demand, since most of an editor's settings file is never read."""
     span: tuple[int, int, int] = (0, 0, 0)
-    """In JSON, the offsets of its key, of its value, and of its end."""
+    """The offsets of its key, of its value and of its end. Only the JSON parser sets them."""
 
     @property
     def name(self) -> str:
@@ -56,6 +58,7 @@ class Node:
 
     @property
     def label(self) -> str:
+        """How a message refers to this node."""
         return "the file" if self.key is None else f"`{shorten(self.key, 80)}`"
 
     def error(self, cause: str, remedy: str) -> ConfigError:
@@ -81,7 +84,7 @@ class Node:
         return self.raw_text
 
     def to_python(self) -> Any:
-        """As dicts, lists and text. A number stays as it was spelled."""
+        """Convert the node to dicts, lists, flags and text. A number becomes text, as it was spelled."""
         if self.kind == "mapping":
             return {member.name: member.to_python() for member in self.children()}
         if self.kind == "list":
@@ -96,10 +99,11 @@ class Node:
         return list(self.children())
 
     def one_or_more(self) -> list["Node"]:
+        """Return a list's items, or a single value as a list of one."""
         return self.items() if self.kind == "list" else [self]
 
     def members(self) -> list["Node"]:
-        """A mapping's values in order, those of a repeated key included."""
+        """Return a mapping's values in order, including those of a repeated key. Null is an empty mapping."""
         if self.kind not in ("mapping", "null"):
             raise self.error(
                 f"{self.label} holds a {self.kind} where a mapping belongs", "Write it as names, each with its value"
@@ -107,10 +111,11 @@ class Node:
         return list(self.children())
 
     def mapping(self) -> dict[str, "Node"]:
+        """Return a mapping's values by key. A repeated key is an error."""
         return by_name(self.members())
 
     def get(self, *keys: str) -> "Node | None":
-        """The value of the first of these keys that has one. Null counts as absent."""
+        """Return the value of the first of these keys that has one. Null counts as absent."""
         found = by_name(member for member in self.members() if member.name in keys)
         return next((found[key] for key in keys if key in found and found[key].kind != "null"), None)
 
@@ -119,11 +124,11 @@ class Node:
         return by_name(member for member in self.members() if member.name == key).get(key)
 
     def section(self, key: str) -> "Node":
-        """The mapping under a key, which is empty if the key is absent."""
+        """Return the value under a key, or an empty node on this node's line if the key is absent."""
         return self.get(key) or Node(self.path, self.line, key, "null")
 
     def get_list(self, *keys: str) -> list["Node"]:
-        """The list under a key, which is empty if the key is absent."""
+        """Return the items of the list under the first of these keys, or none if all are absent."""
         found = self.get(*keys)
         return found.items() if found else []
 
@@ -133,11 +138,13 @@ class Node:
                 raise _unknown_key_error(member, known)
 
     def require_extra(self, extra: str, module: str) -> None:
+        """Raise unless the optional extra that provides `module` is installed."""
         if find_spec(module) is None:
             raise self.error(f"{self.label} needs an extra", f"Install tidegate[{extra}]")
 
 
 def by_name(nodes: Iterable[Node]) -> dict[str, Node]:
+    """Index nodes by key. A repeated key is an error."""
     found: dict[str, Node] = {}
     for node in nodes:
         if first := found.get(node.name):
@@ -149,13 +156,13 @@ def by_name(nodes: Iterable[Node]) -> dict[str, Node]:
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str | None:
-    """The remedy for what may be a slip of the keyboard."""
+    """Word a remedy that suggests the nearest known word, if one is near enough for a typo."""
     nearest = get_close_matches(word, known, n=1)
     return f"Did you mean `{nearest[0]}`? Correct it" if nearest else None
 
 
 def _unknown_key_error(node: Node, known: Collection[str]) -> ConfigError:
-    # With no space after its colon, YAML takes `key:value` for one key, secret and all.
+    # With no space after its colon, YAML takes `key:value` for one key. The value may be a secret, so it is cut off.
     word, *rest = re.split("[:= ]", node.name, maxsplit=1)
     cause = f"unknown key `{shorten(word, 40)}{'…' if rest else ''}`"
     if word in known:

@@ -1,4 +1,4 @@
-"""From a path to a Config: decides whose file it is, then reads it that way."""
+"""Loads a config file: decides whether it is in Tidegate's own format or a client's, and reads it accordingly."""
 
 import os
 from collections.abc import Mapping
@@ -22,7 +22,11 @@ from tidegate.config.variables import Variables
 
 
 def load_config(path: Path, environ: Mapping[str, str] = os.environ, *, defer_missing: bool = False) -> Config:
-    """With `is_patient`, a server that lacks a variable or a file fails alone, when it starts."""
+    """Read and check a config file, and apply the lock file beside it.
+
+    With `defer_missing`, a server whose entry lacks a variable or a file does not fail the whole config. It fails
+    alone, when it is started.
+    """
     try:
         text = formats.read_text(path)
     except OSError as error:
@@ -51,9 +55,11 @@ def _with_secret_files(files: frozenset[Path], server: ServerConfig) -> ServerCo
 
 
 class OwnFiles(NamedTuple):
+    """The gateway's own files, which no call may read or change."""
+
     data: Path
     paths: frozenset[Path]
-    """The data folder, and all else that says what a gateway does or holds its secrets."""
+    """The data folder, and every other path that controls the gateway or holds its secrets."""
 
 
 def own_files(config: Config, data: Path) -> OwnFiles:
@@ -66,12 +72,13 @@ def own_files(config: Config, data: Path) -> OwnFiles:
 
 
 def is_native_config(root: Node, file_format: formats.FileFormat) -> bool:
+    """Whether the file is in Tidegate's own format, as opposed to a client's."""
     keys = {member.name for member in root.members()}
     if "servers" not in keys and not keys.isdisjoint(ROOT_KEYS):
         return False
     if file_format == "yaml" or root.path.stem == "tidegate":
         return True
-    # VS Code says `servers` too.
+    # VS Code's file has `servers` too, so it takes one of our settings to tell them apart.
     has_settings = not keys.isdisjoint(SETTINGS)
     return "servers" in keys and has_settings and "inputs" not in keys
 
@@ -88,7 +95,7 @@ def _read_native(root: Node, variables: Variables, defer_missing: bool) -> Confi
         except MissingValue as error:
             if not defer_missing:
                 raise
-            # It stays in the config, since rules may name it and its tools.
+            # The server stays in the config, since rules may name it and its tools.
             placeholder = Command("", start_error=str(error).removesuffix("."))
             tools = read_tools(entry.section("tools"), replace(variables))
             server = ServerConfig(entry.name, placeholder, prefix=entry.name, tools=tools)
@@ -97,7 +104,7 @@ def _read_native(root: Node, variables: Variables, defer_missing: bool) -> Confi
 
 
 def _read_dialect(root: Node, environ: Mapping[str, str]) -> Config:
-    # A client's config pasted into tidegate.yaml is read in its dialect, but held to our rules.
+    # A client's config pasted into tidegate.yaml is read in its dialect, but any error in it is fatal.
     is_strict = root.path.stem == "tidegate"
     if is_strict:
         root.allow_only((*ROOT_KEYS, *SETTINGS))
@@ -119,7 +126,7 @@ def _read_dialect(root: Node, environ: Mapping[str, str]) -> Config:
 
 
 def _gateway_settings(root: Node) -> Node:
-    """What was added for Tidegate to a client's file, where `auth` could also be the client's."""
+    """Return the root without the client's own keys, such as `auth`, that share a name with one of our settings."""
     if root.get("servers") or root.path.stem == "tidegate":
         return root
 
@@ -132,7 +139,7 @@ def _gateway_settings(root: Node) -> Node:
             return member.kind == "string" and "://" in member.raw_text
         if member.name == "search":
             return any(child.name == "embeddings" for child in member.children())
-        if member.name == "profiles":  # Editors have their own, of other shapes.
+        if member.name == "profiles":  # Editors have `profiles` too, of other shapes.
             return member.kind == "mapping" and all(one.kind == "list" for one in member.children())
         return True
 
@@ -148,7 +155,7 @@ def _add_server(entry: Node, server: ServerConfig, servers: dict[str, ServerConf
 
 
 def _starts_this_gateway(command: Command, path: Path) -> bool:
-    """Whether a command starts a gateway on this file, which would start another, without end."""
+    """Whether the command starts a gateway on this same file, which would recurse without end."""
     words = [command.program, *command.args]
     for index, word in enumerate(words):
         if word in ("stdio", "serve") and any("tidegate" in Path(w).name for w in words[:index]):

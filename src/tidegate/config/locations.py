@@ -1,4 +1,4 @@
-"""Where the config file and the gateway's data are."""
+"""The default locations of the config file and the data folder."""
 
 import hashlib
 import json
@@ -17,18 +17,19 @@ FILE_NAME = "tidegate.yaml"
 
 
 class GatewayPaths(NamedTuple):
-    """A gateway's config and data folder."""
+    """A gateway's config file and data folder."""
 
     config: Path
     data: Path
 
 
 def find_config(given: Path | None) -> Path:
+    """Find the config: the one that is named, or else the first that exists of the local, user and connected ones."""
     if named := given or _from_environment("TIDEGATE_CONFIG"):
         return named
     user_config, connected = user_config_path(), connected_gateway_paths()
     for candidate in (Path(FILE_NAME), user_config, connected and connected.config):
-        # Under `sudo -u`, the current folder is often closed to the user.
+        # Under `sudo -u`, the current folder is often unreadable for that user.
         with suppress(OSError):
             if candidate and candidate.exists():
                 return candidate
@@ -40,6 +41,7 @@ def find_config(given: Path | None) -> Path:
 
 
 def config_to_write(given: Path | None) -> Path:
+    """Return the config that exists, or else the path for a new one."""
     with suppress(UserError):
         return find_config(given)
     return user_config_path()
@@ -50,23 +52,25 @@ def user_config_path() -> Path:
 
 
 def connected_pointer_path() -> Path:
+    """Return the path of the file that records which gateway a client was last connected to."""
     return platformdirs.user_data_path("tidegate") / "connected.json"
 
 
 def connected_gateway_paths() -> GatewayPaths | None:
-    """That of the gateway to which a client was last connected."""
+    """Return the paths of the gateway to which a client was last connected."""
     with suppress(OSError, ValueError, TypeError):
         return GatewayPaths(*map(Path, json.loads(connected_pointer_path().read_bytes())))
     return None
 
 
 def canonical_config_path(config_path: Path) -> Path:
-    # The file's own link is not followed: a mounted config's target changes at each update.
+    """Return the path that identifies a config, however it was spelled."""
+    # A symlink at the file itself is not followed: a mounted config's target changes at each update.
     return config_path.absolute().parent.resolve() / config_path.name
 
 
 def data_directory(given: Path | None, config_path: Path | None) -> Path:
-    """Made, if it is not there, for its owner alone. With no config file, it is the demo's."""
+    """Return the data folder, creating it for its owner alone if need be. With no config, it is the demo's."""
     folder = given or _from_environment("TIDEGATE_DATA") or default_data_directory(config_path)
     try:
         make_private_folder(folder)
@@ -76,6 +80,7 @@ def data_directory(given: Path | None, config_path: Path | None) -> Path:
 
 
 def default_data_directories() -> list[Path]:
+    """List what is in the folder that holds this user's default data folders."""
     return sorted(platformdirs.user_data_path("tidegate").glob("*"))
 
 
@@ -85,6 +90,7 @@ def _from_environment(name: str) -> Path | None:
 
 
 def default_data_directory(config_path: Path | None) -> Path:
+    """Return a config's data folder: the one that a client was connected with, or else one named after its path."""
     if (
         config_path
         and (gateway_paths := connected_gateway_paths())

@@ -1,4 +1,4 @@
-"""The lock file beside a config: what each server must list, and which package it must be."""
+"""The lock file beside a config, which fixes the definitions that each server may list and the package that it runs."""
 
 import json
 from collections.abc import Mapping
@@ -20,7 +20,7 @@ _RESTORE_REMEDY = "Restore it from version control, or delete it and run `tidega
 
 class ServerLock(NamedTuple):
     digests: Mapping[str, Mapping[str, frozenset[str]]]
-    """By kind and name. Clients of different kinds may be shown different definitions."""
+    """The allowed digests, by kind and name. There may be several, as a server can vary a definition by client."""
     package: LockedPackage | None
 
 
@@ -30,11 +30,12 @@ def lock_path(config_path: Path) -> Path:
 
 
 def has_content(lock: Path) -> bool:
-    """An empty one only keeps the place, so that a sandboxed server cannot write its own."""
+    """Whether a real lock file exists. An empty one only reserves the path, so that a sandboxed server cannot."""
     return lock.exists() and lock.stat().st_size > 0
 
 
 def with_lock(config: Config) -> Config:
+    """Apply the lock file, if there is one, to the config's servers. A server that it lacks gets a note."""
     if not config.path or not has_content(path := lock_path(config.path)):
         return config
     locks, servers, notes = read_lock(path), dict(config.servers), list(config.notes)

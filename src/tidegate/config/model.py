@@ -144,14 +144,16 @@ class Config(Section):
 
     @property
     def issuer(self) -> str:
+        """The `iss` of the tokens that the gateway signs."""
         return self.public_url or "tidegate"
 
     def secrets(self) -> set[str]:
-        """All that a log must not show."""
+        """Return every value that must be redacted from logs."""
         given = {secret for server in self.servers.values() for secret in server.secrets}
         return given | self.gateway_secrets()
 
     def gateway_secrets(self) -> set[str]:
+        """Return the gateway's own secrets, as opposed to those that it gives to servers."""
         own = {key.key for key in self.keys} | self.auth.secrets() | self.own_secrets
         if self.cache:
             own |= self.cache.passwords
@@ -162,7 +164,11 @@ class Config(Section):
         return own
 
     def for_remote_clients(self) -> "Config":
-        """Their roots are no paths here, and a command might take them as leave to go there."""
+        """Return the config with `roots` taken from each command that has no `may_ask` of its own.
+
+        A remote client's roots are not paths on this machine, and a command might take them as permission to use the
+        local paths of the same name.
+        """
         servers = {
             name: replace(server, may_ask=server.may_ask - {"roots"})
             if isinstance(server.address, Command) and not server.is_may_ask_given
@@ -194,6 +200,7 @@ def with_settings(config: Config, root: Node, variables: Variables) -> Config:
 
 
 def aliases_by_server(config: Config) -> AliasesByServer:
+    """Collect the names that a pattern may use. An unusable server counts, so that a rule may name it."""
     return {name: dict[str, str]() for name in config.unusable} | {
         name: {tool.alias: own for own, tool in server.tools.items() if tool.alias}
         for name, server in config.servers.items()

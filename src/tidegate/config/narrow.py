@@ -26,7 +26,7 @@ _MAX_DEPTH = 50
 
 @dataclass(frozen=True)
 class ParameterSlot:
-    """Where a narrow tool's parameter goes among its source's arguments."""
+    """Marks where a narrow tool's parameter goes among the source tool's arguments."""
 
     parameter: str
 
@@ -34,11 +34,15 @@ class ParameterSlot:
 @dataclass(frozen=True)
 class NarrowToolConfig:
     source: str
+    """The server's name for the tool that is called."""
     schema: Object
+    """The narrow tool's input schema."""
     arguments: Object = field(repr=False)
+    """The source tool's arguments: fixed values, with a `ParameterSlot` wherever a parameter goes."""
 
 
 def read_narrow_tool(tool: Node, variables: Variables) -> NarrowToolConfig | None:
+    """Read a tool's narrow-tool keys, or return None if it has no `from`."""
     if not (source := tool.get("from")):
         if stray := tool.get(*KEYS):
             raise stray.error(f"{stray.label} has no effect without `from`", "Name the source tool")
@@ -65,8 +69,8 @@ def read_narrow_tool(tool: Node, variables: Variables) -> NarrowToolConfig | Non
 
 
 def compile_validator(schema: Object) -> "jsonschema_rs.Validator":
-    """Its patterns match in linear time. Raises ValueError if it cannot be compiled so."""
-    import jsonschema_rs
+    """Compile a schema so that its patterns match in linear time. Raises ValueError if that is impossible."""
+    import jsonschema_rs  # Heavy, and most configs have no narrow tool.
 
     return jsonschema_rs.validator_for(schema, offline=True, pattern_options=jsonschema_rs.RegexOptions())
 

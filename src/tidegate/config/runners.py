@@ -1,4 +1,4 @@
-"""The command lines of `npx` and `uvx`, read alike for labelling a server and for installing it."""
+"""Parses the command lines of `npx` and `uvx`, in the same way for labelling a server and for installing it."""
 
 import re
 from collections.abc import Sequence
@@ -12,27 +12,31 @@ class ParsedArgs(NamedTuple):
     options: list[Option]
     positionals: list[str]
     is_unambiguous: bool
-    """False after a strange option, since the first word may be its value."""
+    """False after an unknown option, since the first positional word may really be that option's value."""
 
     def values(self, *flags: str) -> list[str]:
         return [value for flag, value in self.options if flag in flags and value]
 
     def first_of(self, *flags: str) -> str | None:
+        """Return whichever of these flags comes first, if any is given."""
         return next((flag for flag, _ in self.options if flag in flags), None)
 
 
 class OptionSyntax(NamedTuple):
-    """A program's options, with spaces between them."""
+    """The options that a program takes, each group as a space-separated list."""
 
     switches: str
     value_options: str = ""
     terminator: str | None = None
-    """An option that ends the options, and is left among the words after them."""
+    """An option that ends the options and stays among the positional words, like Python's `-m`."""
     joins_values: bool = True
-    """Whether `-p3.12` is `-p 3.12`."""
+    """Whether `-p3.12` means `-p 3.12`."""
 
     def parse(self, args: Sequence[str], *, is_mixed: bool = False) -> ParsedArgs:
-        """Options end at `--`, and at the first other word unless the two may be mixed."""
+        """Split arguments into options and positional words.
+
+        Options end at `--`. Unless `is_mixed`, they also end at the first positional word.
+        """
         switches, value_options = self.switches.split(), self.value_options.split()
         options: list[Option] = []
         positionals: list[str] = []
@@ -58,7 +62,7 @@ class OptionSyntax(NamedTuple):
         return ParsedArgs(options, [*positionals, *rest], is_unambiguous)
 
     def parse_subcommand(self, parsed_args: ParsedArgs, subcommand: int, *, is_mixed: bool = False) -> ParsedArgs:
-        """With the options that follow a subcommand of so many words."""
+        """Parse on after a subcommand that is `subcommand` words long, adding the options that follow it."""
         more = self.parse(parsed_args.positionals[subcommand:], is_mixed=is_mixed)
         return ParsedArgs(
             parsed_args.options + more.options, more.positionals, parsed_args.is_unambiguous and more.is_unambiguous
@@ -100,7 +104,7 @@ UV = OptionSyntax(
 
 
 def parse_runner_args(program: str, args: Sequence[str]) -> tuple[PackageEcosystem, ParsedArgs] | None:
-    """For `npx` and `uvx` under any of their names: the options, and the words after them."""
+    """Parse a command if it is `npx` or `uvx` under any of their names, such as `npm exec` or `uv tool run`."""
     if program == "npx":
         return "npm", NPX.parse(args)
     if program == "npm":

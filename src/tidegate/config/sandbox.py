@@ -40,7 +40,7 @@ def read_sandbox(node: Node, variables: Variables) -> SandboxConfig | None:
 
 
 def has_native_sandbox(entry: Node, variables: Variables) -> bool:
-    """VS Code writes its rules under `sandbox` too."""
+    """Whether the entry asks for Tidegate's sandbox. VS Code puts its own rules under `sandbox` too."""
     node = entry.get("sandbox")
     return bool(node and not _is_vscode_sandbox(node) and read_sandbox(node, variables))
 

@@ -1,4 +1,4 @@
-"""Which of the values given to a server must be hidden from what it prints."""
+"""Finds the secrets among the values that are given to a server, so that they can be redacted from its output."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -9,7 +9,7 @@ from tidegate.config.addresses import Command, Remote
 from tidegate.config.variables import SECRET_NAME, is_plain_path
 
 _NAMED_VALUE = re.compile(r"([\w.-]+)(?:=|: ?)(?!//)(.+)", re.DOTALL)
-# Inside JSON or a connection string.
+# A name and value inside JSON or a connection string.
 _INNER_VALUE = re.compile(r'"([\w.-]{1,100})"\s*:\s*"([^"]*)"|(?:^|;) *([\w .-]{1,100})=([^;]*)')
 _URL_USER = re.compile(r"://([^/\s:@]*)(?::([^/\s]*))?@")
 _QUERY_VALUE = re.compile(r"[?&;]([^=&;?\s]*)=([^&;#\s]+)")
@@ -17,6 +17,7 @@ _SCHEME = re.compile(r"[\w-]*(?:bearer|basic|token|key|bot) +(\S+)", re.IGNORECA
 
 
 def find_secrets(address: Command | Remote, looked_up: Iterable[str]) -> frozenset[str]:
+    """Collect the secrets in an address, together with the values that its placeholders expanded to."""
     found = _remote_secrets(address) if isinstance(address, Remote) else _command_secrets(address)
     # Output is redacted a line at a time, and a private key has many.
     lines = (line.strip() for value in (*found, *looked_up) for line in (value, *value.split("\n")))
@@ -24,10 +25,10 @@ def find_secrets(address: Command | Remote, looked_up: Iterable[str]) -> frozens
 
 
 def names_by_value(address: Command | Remote, others: Mapping[str, str]) -> dict[str, frozenset[str]]:
-    """Every value that a server is given, with the names that it stands under.
+    """Map every value that a server is given to the names under which it appears.
 
-    `others` are values by way of which the address was made, each with its name. A step of a
-    URL's path has the empty name.
+    `others` maps further values, such as those of placeholders, to their names. A segment of a URL's path has the empty
+    name.
     """
     named = [*_named_values(address), *((name, value) for value, name in others.items())]
     if isinstance(address, Remote):
@@ -66,7 +67,7 @@ def _named_values(address: Command | Remote) -> Iterator[tuple[str, str]]:
             yield flag, value
     for text in _args_and_env_values(address):
         yield from (*_url_values(text), *_embedded_values(text))
-        # Twice over, for `--env=TOKEN=x` and `--header=Authorization: x`.
+        # Split twice, for `--env=TOKEN=x` and `--header=Authorization: x`.
         if outer := _NAMED_VALUE.fullmatch(text):
             yield outer[1], outer[2]
             if inner := _NAMED_VALUE.fullmatch(outer[2]):
@@ -93,5 +94,5 @@ def _url_values(text: str) -> Iterator[tuple[str, str]]:
 
 
 def _value_and_token(value: str) -> tuple[str, str]:
-    """The value, and what follows its scheme, as in `Bearer TOKEN`."""
+    """Return the value, and what follows its scheme, as in `Bearer TOKEN`."""
     return value, value.partition(" ")[2]

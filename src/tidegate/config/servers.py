@@ -106,22 +106,25 @@ class ServerConfig(Section):
 
     @cached_property
     def is_local(self) -> bool:
+        """Whether the server is a command, or is reached on loopback."""
         address = self.address
         return isinstance(address, Command) or is_loopback(urlsplit(address.url).hostname or "")
 
     @property
     def restart_key(self) -> tuple[object, ...]:
-        """What its processes and sessions depend on. The rest can change while they run."""
+        """The settings that its processes and sessions depend on. A reload changes the rest without a restart."""
         timeouts = self.timeout, self.max_timeout, self.start_timeout
         given = self.secrets, self.given
         return self.address, self.isolation, self.may_ask, given, self.account, timeouts
 
     @property
     def catalog_key(self) -> tuple[object, ...]:
+        """The settings that its served lists depend on."""
         labels = self.labels, self.known_as, self.sink
         return self.prefix, self.tools, self.only_tools, labels, self.pin, self.locked
 
     def hides(self, name: str) -> bool:
+        """Whether `hide` or `only_tools` hides this tool. A narrow tool need not be listed in `only_tools`."""
         tool = self.tools.get(name, ToolConfig())
         is_left_out = self.only_tools is not None and name not in self.only_tools
         return tool.hide or (is_left_out and not tool.narrowing)
@@ -176,7 +179,7 @@ def build_server(
 
 
 def check_name_conflicts(entry: Node, server: ServerConfig, earlier: Iterable[ServerConfig]) -> None:
-    """No two servers, and no two tools, may claim one name at `/mcp`."""
+    """Check that a server's prefix and aliases are neither reserved nor taken by an earlier server or another tool."""
     prefix = entry.get("prefix") or entry
     if server.prefix == RESERVED_PREFIX:
         raise prefix.error(

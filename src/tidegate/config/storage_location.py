@@ -1,4 +1,4 @@
-"""Where an installation's state is: its data folder, and the database if that is elsewhere."""
+"""Finds where a gateway's state is stored: its data folder, and its PostgreSQL database if it has one."""
 
 import os
 from contextlib import suppress
@@ -20,7 +20,7 @@ class StorageLocation(NamedTuple):
 
 
 def write_pointer_file(storage: StorageLocation, config: Path | None) -> None:
-    """For commands that are given the folder alone."""
+    """Record in the data folder which config names its database, for commands that are given only the folder."""
     with suppress(OSError):
         if storage.postgres and config:
             (storage.folder / _POINTER_FILE).write_bytes(os.fsencode(config.absolute()))
@@ -29,7 +29,11 @@ def write_pointer_file(storage: StorageLocation, config: Path | None) -> None:
 
 
 def find_storage(folder: Path, config_file: Path | None) -> StorageLocation:
-    """A folder's SQLite is never taken for want of a config that may name another database."""
+    """Find the database that goes with a data folder.
+
+    If the gateway may be using PostgreSQL and its config cannot be read, this raises. Falling back to the folder's
+    SQLite would make a command act on the wrong database.
+    """
     has_sqlite, pointer_target = (folder / SQLITE_FILE).exists(), _read_pointer_file(folder)
     if config_file or os.environ.get("TIDEGATE_CONFIG"):
         path = find_config(config_file)

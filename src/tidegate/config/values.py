@@ -63,6 +63,8 @@ def choice(words: Collection[str], cause: str, remedy: str, *, in_any_case: bool
 
 
 def member_of(enum: type[EnumT]) -> ValueType[EnumT]:
+    """A member of the enum, written in any case."""
+
     def read(node: Node, variables: Variables) -> EnumT:
         text = variables.text(node).strip().lower()
         try:
@@ -99,6 +101,7 @@ def secure_url(node: Node, variables: Variables) -> str:
 
 
 def split_url(node: Node, url: str) -> SplitResult:
+    """Split an HTTP URL, or raise an error at the node that does not repeat it."""
     if " " in url or not url.isprintable():
         raise node.error(f"{node.label} holds a space or an invisible character", "Remove or percent-encode it")
     scheme = re.match("([A-Za-z]{1,8})://", url)

@@ -1,4 +1,4 @@
-"""Turns what a config says into what it means: placeholders, `~` and relative paths."""
+"""Expands a config's values: placeholders such as `${NAME}` and `${file:PATH}`, `~`, and relative paths."""
 
 import os.path
 import re
@@ -31,7 +31,7 @@ _ESCAPE_REMEDY = "Write ${NAME}, ${NAME:-default} or ${file:PATH}, or $${ for a 
 
 
 class BareExpansion(Enum):
-    """Where `$NAME`, with no braces, is a variable."""
+    """Where `$NAME`, with no braces, counts as a variable. Clients differ on this."""
 
     NOWHERE = auto()
     AS_WHOLE_ENV_VALUE = auto()
@@ -40,43 +40,47 @@ class BareExpansion(Enum):
 
 @dataclass(frozen=True)
 class Variables:
-    """Reads the values of one entry, and remembers those that came from outside the file."""
+    """Expands the values of one entry, and records those that came from outside the file, which may be secrets."""
 
     environ: Mapping[str, str] = field(repr=False)
     folder: Path
-    """Where relative paths start."""
+    """The folder against which relative paths are resolved."""
     bare: BareExpansion = BareExpansion.NOWHERE
     inputs: Mapping[str, Node] = field(default_factory=dict)
+    """VS Code's `inputs`, by id."""
     files: set[Path] = field(default_factory=set, repr=False)
-    """Those that were read. Its copies share them."""
+    """The files that were read. Copies of this object share the set."""
     notes: list[str] = field(default_factory=list, repr=False)
     """Warnings that readers have for the user. Copies of this object share the list."""
     looked_up: dict[str, str] = field(default_factory=dict, init=False, repr=False)
-    """Each with the name of its variable."""
+    """The values that placeholders expanded to, each with its variable's name. A copy starts with none."""
 
     @property
     def public(self) -> Self:
-        """For values that are no secret, such as a prefix: what it looks up is not hidden."""
+        """A copy for values that are no secret, such as a prefix: what it looks up is not redacted."""
         return replace(self)
 
     def text(self, node: Node) -> str:
+        """Return a scalar with its placeholders expanded."""
         return self._expand(node, node.scalar())
 
     def literal(self, text: str) -> str:
+        """Return text that must not be expanded later. The importer overrides this to escape it."""
         return text
 
     def has_placeholder(self, text: str) -> bool:
-        """Whether a value that was read here still has a placeholder, and so cannot be checked."""
+        """Whether a value still has a placeholder, and so cannot be checked. Only the importer leaves any."""
         return False
 
     def env_value(self, node: Node) -> str:
+        """Expand a value of `env`, where some clients also take `$NAME` or `%NAME%` as the whole value."""
         whole = _WHOLE_VALUE.fullmatch(node.scalar())
         if whole and self.bare is not BareExpansion.NOWHERE:
             return self.required(node, whole[1] or whole[2])
         return self.text(node)
 
     def script(self, node: Node, own_names: Mapping[str, object]) -> str:
-        """A shell's script, in which the shell's own variables are left for the shell."""
+        """Expand a shell script, leaving to the shell the variables in `own_names` and those that are not set here."""
 
         def expand(match: re.Match[str]) -> str:
             body = match["body"] or match["bare"] or ""
@@ -92,7 +96,7 @@ class Variables:
         return _check_characters(node, PLACEHOLDER.sub(expand, node.scalar()))
 
     def argument(self, node: Node, own_names: Collection[str]) -> str:
-        """A `${NAME}` of these is left for the program, which expands it from its own `env`."""
+        """Expand an argument, leaving `${NAME}` for each of `own_names`: the program expands those from its `env`."""
 
         def expand(match: re.Match[str]) -> str:
             is_its_own = match["body"] in own_names
@@ -115,16 +119,19 @@ class Variables:
         return text
 
     def optional(self, name: str) -> str | None:
+        """Look up an environment variable that may be unset."""
         value = self.environ.get(name)
         return None if value is None else self.record_lookup(name, value)
 
     def required(self, node: Node, name: str) -> str:
+        """Look up an environment variable. Raises `MissingValue` if it is unset."""
         value = self.optional(name)
         if value is None:
             raise node.missing_error(f"the environment variable {name} is not set", "Set it where the gateway starts")
         return value
 
     def record_lookup(self, name: str, value: str) -> str:
+        """Record a value for redaction, unless it is only a path, and return it."""
         if not is_plain_path(name, value):
             self.looked_up[value] = name
         return value
@@ -201,6 +208,7 @@ class Variables:
 
 
 def is_plain_path(name: str, value: str) -> bool:
+    """Whether a value is a file's path, and so needs no redaction."""
     # A random token can open with a slash too, so a secret-looking name needs a real file.
     return value.startswith(("/", "~/", "./")) and (
         not SECRET_NAME.search(name) or os.path.exists(value)  # noqa: PTH110 (never raises)
@@ -208,6 +216,7 @@ def is_plain_path(name: str, value: str) -> bool:
 
 
 def variable_names(text: str) -> set[str]:
+    """Find the environment variables that the placeholders in a text refer to."""
     return set(re.findall(rf"(?<!\$)\$\{{(?:env:)?({_NAME})(?:\}}|:-)", text))
 
 

@@ -54,11 +54,12 @@ class AccountConfig(Section):
 
     @property
     def needs_user_connection(self) -> bool:
-        """Whether each person has to connect their own."""
+        """Whether each person has to connect an account of their own."""
         return self.type in ("oauth", "key")
 
     @property
     def needs_idp_tokens(self) -> bool:
+        """Whether it trades in a token from the person's sign-in, which must therefore be kept."""
         is_exchange = self.type == "token_exchange" and self.subject != "assertion"
         return is_exchange or self.type == "id_jag"
 

@@ -45,6 +45,8 @@ def note_if_guessable(node: Node, secret: str, what: str, variables: Variables) 
 
 
 def load_public_key(kind: str, text: str) -> "RSAPublicKey | EllipticCurvePublicKey | None":
+    """Load the public key of a `private_key`, `public_key` or `certificate`. None if it is not valid RSA or EC."""
+    # Heavy, and most configs hold no key.
     from cryptography import x509
     from cryptography.exceptions import UnsupportedAlgorithm
     from cryptography.hazmat.primitives import serialization

@@ -62,7 +62,7 @@ class AuthConfig(Section):
 
     @property
     def identity_sources(self) -> set[str]:
-        """Whose word counts. Sessions and grants hold only while theirs is among them."""
+        """The sources that may vouch for a person. A session or grant is valid only while its source is among them."""
         saml = [SOURCE_SAML] if self.saml else []
         return {SOURCE_LINK, SOURCE_CONFIG, *saml, *(one.url for one in self.all_issuers)}
 

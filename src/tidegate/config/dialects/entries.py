@@ -1,4 +1,4 @@
-"""One server of a client's file. The clients' keys do not collide, so one reader takes them all."""
+"""Reads one server's entry in a client's file. The clients' keys do not collide, so one reader serves them all."""
 
 import re
 from dataclasses import replace
@@ -30,6 +30,7 @@ def is_disabled(entry: ServerEntry) -> bool:
 
 
 def reason_to_skip(entry: ServerEntry) -> str | None:
+    """Return why an entry is left out on purpose, or None if it is to be served."""
     node = entry.node
     if node.name == "tidegate":
         return "it is this gateway"
@@ -57,14 +58,14 @@ def read_client_server(entry: ServerEntry, notes: list[str]) -> ServerConfig:
 
 
 def _reject_if_app_sandboxed(entry: Node, variables: Variables) -> None:
-    """An app keeps some commands away from this machine's files. They must not run free here."""
+    """Refuse a command that its app keeps away from this machine's files, since it would run unconfined here."""
     environment = entry.get("environment_id", "experimental_environment")
     if environment and environment.raw_text != "local":
         raise environment.error(
             f"Codex runs server {entry.label} in another environment, not on this machine",
             "Remove this key to run it here, or give its `url` in place of the command",
         )
-    # VS Code's sandbox lists what is denied, and domains. Ours can enforce neither.
+    # VS Code's sandbox has lists of denied paths and of domains. Ours can enforce neither.
     enabled = entry.get("sandboxEnabled")
     if enabled and variables.public.flag(enabled) and not has_native_sandbox(entry, variables.public):
         raise enabled.error(
@@ -92,7 +93,7 @@ def _read_command(entry: Node, variables: Variables) -> Command:
 
 
 def _passthrough_variables(launch: Node, variables: Variables) -> set[str]:
-    """As in `mcp-remote --header Authorization:${AUTH}`, with AUTH in the entry's `env`."""
+    """Find the variables that the program expands itself, as in `mcp-remote --header Authorization:${AUTH}`."""
     names = {one.name for one in launch.section("env").members() if f"${{{one.name}}}" != one.raw_text}
     words = (one.raw_text for one in (launch.section("command"), *launch.get_list("args")))
     is_mcp_remote = any(PurePath(word).name.partition("@")[0] == "mcp-remote" for word in words)
@@ -100,11 +101,12 @@ def _passthrough_variables(launch: Node, variables: Variables) -> set[str]:
 
 
 def expects_shell_script(words: list[str]) -> bool:
+    """Whether the word after these is a shell script, as after `sh -c`."""
     return bool(re.fullmatch("-[a-z]*c", words[-1])) and any(PurePath(word).name in _SHELLS for word in words)
 
 
 def _forwarded_env(entry: Node, variables: Variables) -> dict[str, str | None]:
-    """Codex's `env_vars`, which passes on those of the named variables that are set."""
+    """Read Codex's `env_vars`, which passes on those of the named variables that are set."""
     names = ((item.section("name") if item.kind == "mapping" else item).scalar() for item in entry.get_list("env_vars"))
     return {name: value for name in names if (value := variables.optional(name)) is not None}
 
@@ -156,7 +158,7 @@ def _read_timeouts(entry: Node, variables: Variables) -> dict[str, Any]:
 
 
 def _is_milliseconds(entry: Node, variables: Variables, number: float) -> bool:
-    """Clients disagree on the unit of a bare `timeout`, but nobody means under a second."""
+    """Guess the unit of a bare `timeout`. Clients disagree on it, but nobody means less than a second."""
     if variables.bare is BareExpansion.EVERYWHERE:  # Gemini CLI
         return True
     counts_seconds = entry.get("autoApprove", "alwaysAllow")  # Cline and its forks

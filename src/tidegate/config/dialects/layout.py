@@ -1,4 +1,4 @@
-"""Where in a client's file the servers are, and which dialect they are written in."""
+"""Finds the servers' entries in a client's file, and works out how that client expands variables."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -20,16 +20,18 @@ _NOT_GEMINI_FILES = (
 
 @dataclass(frozen=True)
 class ServerEntry:
+    """A server's entry in a client's file, with the variables to read it by."""
+
     node: Node
     variables: Variables
     is_disabled: bool = False
-    """By a list elsewhere in the file."""
+    """Whether a list elsewhere in the file disables it."""
     section: tuple[str, ...] = ()
-    """The keys that lead to the mapping that it is in."""
+    """The keys that lead from the root to the mapping that holds it."""
 
 
 def find_entries(root: Node, environ: Mapping[str, str], notes: list[str]) -> list[ServerEntry]:
-    """Those that a gateway started in this folder serves."""
+    """Find the entries that apply to a gateway started in the current folder."""
     variables = _build_variables(root, environ)
     entries = {entry.node.name: entry for entry in _top_level_entries(root, variables)}
     if project := _claude_project(root, bool(entries), notes):
@@ -44,7 +46,7 @@ def find_entries(root: Node, environ: Mapping[str, str], notes: list[str]) -> li
 
 
 def all_entries(root: Node, environ: Mapping[str, str]) -> list[ServerEntry]:
-    """With those of each project."""
+    """Find every entry, including those of all of Claude Code's projects."""
     variables = _build_variables(root, environ)
     entries = _top_level_entries(root, variables)
     for project in _projects(root):
@@ -94,7 +96,7 @@ def _projects(root: Node) -> list[Node]:
 
 
 def _mapping_under(node: Node, key: str) -> Node:
-    """For a key that, in an unknown client's settings, could hold anything."""
+    """Return the mapping under a key, or an empty one: in an unknown client's file, the key could hold anything."""
     found = node.section(key)
     return found if found.kind == "mapping" else Node(node.path, node.line, key, "null")
 
@@ -111,7 +113,7 @@ def _inputs(*parents: Node) -> Iterator[tuple[Node, Node]]:
 
 
 def _workspace(path: Path, environ: Mapping[str, str]) -> Path:
-    """The project that a file belongs to. A user-wide file serves the one that is open: ours."""
+    """Find the project folder that a file belongs to. For a user-wide file, that is the current folder."""
     home = Path(environ.get("HOME") or Path.home())
     folder = path.parent
     if folder.name in _PROJECT_FOLDERS and folder.parent != home:
@@ -123,7 +125,7 @@ def _workspace(path: Path, environ: Mapping[str, str]) -> Path:
 
 
 def _detect_bare_expansion(root: Node) -> BareExpansion:
-    """Only Gemini CLI expands `$NAME`, and its file has the same shape as most others."""
+    """Guess where `$NAME` is a variable. Only Gemini CLI expands it everywhere, and its file looks like most."""
     entries = root.section("mcpServers").members()
     if not entries or root.path.name in _NOT_GEMINI_FILES:
         return BareExpansion.NOWHERE
@@ -136,7 +138,7 @@ def _detect_bare_expansion(root: Node) -> BareExpansion:
 
 
 def _claude_project(root: Node, has_servers: bool, notes: list[str]) -> Node | None:
-    """The project of `~/.claude.json` that we were started in, else the only one with servers."""
+    """Choose the project of `~/.claude.json` that holds the current folder, or else the only one with servers."""
     projects = _projects(root)
     with_servers = [node for node in projects if _mapping_under(node, "mcpServers").members()]
     here = Path.cwd()

@@ -1,4 +1,8 @@
-"""Adding and removing one value of a file, with every other byte left alone."""
+"""Edits config files, Tidegate's own and clients', in place.
+
+An edit changes only the value that it is about, so comments and layout survive. The result is parsed again before it is
+written, and a file is replaced whole or not at all. Text from others is quoted, so that it cannot add keys.
+"""
 
 from pathlib import Path
 
@@ -11,5 +15,6 @@ __all__ = ["Editor", "KeyPath", "editor_for"]
 
 
 def editor_for(path: Path, content: bytes | None) -> Editor:
+    """Open a client's JSON or TOML file for editing. A file that does not exist has None for its content."""
     editor_class = TomlEditor if path.suffix == ".toml" else JsonEditor
     return editor_class(path, decode_text(path, content))

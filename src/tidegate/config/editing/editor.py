@@ -1,4 +1,4 @@
-"""A file's text while it is being edited."""
+"""The base of the JSON and TOML editors, and the text helpers that all formats share."""
 
 import re
 from abc import ABC, abstractmethod
@@ -15,7 +15,7 @@ _REST_OF_LINE = re.compile(r"[^\r\n]*")
 
 
 class Editor(ABC):
-    """Is parsed again at each change, so no edit can leave it invalid."""
+    """A file's text while it is being edited. It is parsed again after each change, so no edit can leave it invalid."""
 
     file_format: formats.FileFormat
 
@@ -26,18 +26,18 @@ class Editor(ABC):
 
     @abstractmethod
     def add(self, keys: KeyPath, value: Any) -> None:
-        """Also makes the mappings that lead there."""
+        """Add a value at these keys, creating the mappings that lead there."""
 
     @abstractmethod
     def put(self, keys: KeyPath, value: Any) -> None:
-        """Set a scalar or a list, whether or not the key is there."""
+        """Set a scalar or a list, whether or not the key exists."""
 
     @abstractmethod
     def remove(self, *key_paths: KeyPath) -> None: ...
 
     @abstractmethod
     def copy(self, keys: KeyPath, source: "Editor") -> None:
-        """Add what another version of the file has there."""
+        """Add the value that another version of the file has at these keys."""
 
     @abstractmethod
     def _is_blank(self, text: str) -> bool: ...
@@ -63,19 +63,19 @@ class Editor(ABC):
 
 
 def with_value(node: Node, keys: KeyPath, value: Any) -> Any:
-    """What the node holds once the value is set at these keys. Other members stay nodes."""
+    """Return what the node would hold with the value set at these keys. Its other members stay nodes."""
     if not keys:
         return value
     return node.mapping() | {keys[0]: with_value(node.section(keys[0]), keys[1:], value)}
 
 
 def normalize_newlines(text: str) -> str:
-    """With every offset still true."""
+    """Turn each lone CR into LF. CRLF is kept, so that every offset stays valid."""
     return re.sub("\r(?!\n)", "\n", text)
 
 
 def delete_span(text: str, start: int, end: int) -> str:
-    """Without that stretch, and without its line if nothing else is on it."""
+    """Remove a range of the text, and its whole line if nothing else is on it."""
     before, after = text[:start].rstrip(" \t"), text[end:].lstrip(" \t")
     newline = re.match(r"\r\n?|\n|\Z", after)
     if newline is None:
@@ -94,7 +94,7 @@ def line_end(text: str, start: int) -> int:
 
 
 def double_quote(text: str) -> str:
-    """In the double quotes that YAML and TOML share."""
+    """Quote text for YAML or TOML, escaping whatever is not printable."""
     return '"' + "".join(map(_escape, text)) + '"'
 
 

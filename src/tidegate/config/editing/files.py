@@ -1,4 +1,4 @@
-"""Reading a file so that it can be written back as it was, and writing one whole or not at all."""
+"""Reads a file so that it can be written back unchanged, and writes one atomically. Failures are `ConfigError`s."""
 
 import os
 import re
@@ -14,6 +14,7 @@ from tidegate.core.platform.locks import folder_lock
 
 
 def read(path: Path) -> bytes | None:
+    """Return a file's bytes, or None if it does not exist."""
     try:
         return formats.read_bytes(path)
     except (FileNotFoundError, NotADirectoryError):
@@ -23,8 +24,8 @@ def read(path: Path) -> bytes | None:
 
 
 def decode_text(path: Path, content: bytes | None) -> str:
-    """With its line ends as they are."""
-    formats.decode(path, content or b"")  # Names the line of what is not UTF-8.
+    """Decode a file's bytes, keeping its line endings."""
+    formats.decode(path, content or b"")  # Raises with the line number if this is not UTF-8.
     return (content or b"").decode("utf-8-sig")
 
 
@@ -38,13 +39,13 @@ def detect_newline(text: str) -> str:
 
 
 def check_writable(path: Path) -> None:
-    # Replacing a file asks only for its folder's leave.
+    # A rename needs write access only to the folder, so it would replace a read-only file.
     if path.exists() and not os.access(path, os.W_OK):
         raise ConfigError(path, None, "the file is read-only", "Make it writable, and try again")
 
 
 def write(path: Path, content: bytes, new_mode: int = PRIVATE_FILE) -> None:
-    """A link stays a link, and a file keeps its owner and permissions."""
+    """Replace a file atomically. A symlink stays a symlink, and an existing file keeps its owner and permissions."""
     target = Path(os.path.realpath(path))
     with _as_config_error(path):
         target.parent.mkdir(parents=True, exist_ok=True)
@@ -60,14 +61,14 @@ def ensure_private_folder(path: Path) -> Path:
     with _as_config_error(path):
         if not path.exists():
             make_private_folder(path, parents=False)
-            # A data folder can be inside a project.
+            # A data folder can be inside a git repository.
             (path / ".gitignore").write_text("*\n")
     return path
 
 
 @contextmanager
 def lock_folder(folder: Path) -> Iterator[None]:
-    """Two commands at once would each write the config without the other's servers."""
+    """Hold an exclusive lock on a folder, so that two commands cannot overwrite each other's edits of the config."""
     with ExitStack() as stack:
         with _as_config_error(folder):
             stack.enter_context(folder_lock(folder))

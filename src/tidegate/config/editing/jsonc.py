@@ -1,4 +1,4 @@
-"""Editing JSON, which may have comments and trailing commas."""
+"""Edits JSON text, which may have comments and trailing commas."""
 
 import json
 import re
@@ -37,7 +37,7 @@ class JsonEditor(Editor):
         found = [(self.find(keys[:-1]), self.find(keys)) for keys in key_paths]
         members = [(parent, node) for parent, node in found if parent and node]
         text = self.text
-        # From the end, so that one parse of a large file serves for all.
+        # Back to front, so that offsets stay valid and a large file is parsed only once.
         for parent, node in sorted(members, key=lambda member: member[1].span, reverse=True):
             text = _remove_member(text, parent, node)
         self._set_text(text)
@@ -46,6 +46,7 @@ class JsonEditor(Editor):
         self._set_text(_remove_member(self.text, parent, node))
 
     def append_to(self, parent: Node, serialized: str) -> None:
+        """Append serialized JSON to a list or mapping, following its indentation and use of trailing commas."""
         text, indent = self.text, self._member_indent(parent)
         _, opening, closing = parent.span
         inside = text[: closing - 1].rstrip()
@@ -79,7 +80,7 @@ class JsonEditor(Editor):
         return self._ensure_mapping(keys)
 
     def _member_indent(self, parent: Node) -> str | None:
-        """What its members are indented by, or None where they share a line."""
+        """Return the indentation of a node's members, or None if they share a line."""
         _, opening, closing = parent.span
         children = list(parent.children())
         if children and _is_multiline(self.text[opening : children[-1].span[0]]):

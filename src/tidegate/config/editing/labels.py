@@ -1,4 +1,4 @@
-"""Writing a tool's labels into a config, whichever dialect it is in."""
+"""Writes a tool's labels into a config, whichever dialect it is in."""
 
 import json
 import os
@@ -21,7 +21,7 @@ from tidegate.core.text import printable
 
 
 class LabelEdit:
-    """A config with new labels for one tool. Making one checks it, and writes nothing."""
+    """A pending change to one tool's labels. The constructor checks that it can be made, and writes nothing."""
 
     def __init__(self, path: Path, server: str, tool: str, labels: Mapping[str, Any]) -> None:
         self._path, self._server, self._tool, self._labels = path, server, tool, labels
@@ -65,7 +65,7 @@ class LabelEdit:
 
 
 def _find_server_entry(root: Node, file_format: formats.FileFormat, server: str) -> tuple[KeyPath, Node]:
-    """The server's entry that a gateway would use, and the keys of the section that holds it."""
+    """Find the entry that a gateway would use for the server, and the keys of the section that holds it."""
     found: list[tuple[KeyPath, Node]]
     if is_native_config(root, file_format):
         found = [(("servers",), candidate) for candidate in root.section("servers").members()]

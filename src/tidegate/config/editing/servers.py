@@ -32,10 +32,12 @@ class NewServer:
 
 
 def format_servers(servers: Sequence[NewServer], indent: str = "  ") -> list[str]:
+    """Render servers as indented lines of YAML, with an empty line before each."""
     return [line and indent + line for server in servers for line in ("", *server.yaml_lines())]
 
 
 def add_servers(path: Path, text: str, servers: Sequence[NewServer]) -> str:
+    """Return the text with the servers added. Raises `ConfigError` if that would change anything else in it."""
     root, file_format = _parse(path, text)
     section, newline = root.mapping()["servers"], detect_newline(text)
     if file_format == "json":

@@ -1,4 +1,4 @@
-"""Editing TOML, a statement at a time, so that the comments between them stay."""
+"""Edits TOML text one statement at a time, so that the comments between statements survive."""
 
 import re
 from typing import Any
@@ -24,7 +24,7 @@ class TomlEditor(Editor):
     def add(self, keys: KeyPath, value: Any) -> None:
         self._expand_inline_table(keys[:-1])
         lines = ["", f"[{_dotted_key(keys)}]", *(_format_pair((key,), item) for key, item in value.items())]
-        # After a table's last statement comes a header, so nothing falls into the new table.
+        # What follows a table's last statement is a header, so no existing key ends up in the new table.
         related = [statement for statement in self._statements() if statement.table[:1] == keys[:1]]
         offset = line_end(self.text, related[-1].end) if related else len(self.text.rstrip("\r\n"))
         before, after = self.text[:offset], self.text[offset:] or self.newline
@@ -34,7 +34,7 @@ class TomlEditor(Editor):
         text, parsed = self.text, self._statements()
         for statement in parsed:
             depth = len(statement.key_path)
-            # The key itself, or an inline table around it.
+            # This statement sets the key itself, or an inline table around it.
             if statement.key_path == keys[:depth] and not statement.is_header and (old := self.find(keys[:depth])):
                 if depth < len(keys) and re.search("#.*\n", text[statement.start : statement.end]):
                     raise old.error("an inline table holds a comment", "Edit it by hand")
@@ -62,7 +62,7 @@ class TomlEditor(Editor):
         self._set_text(text)
 
     def _expand_inline_table(self, keys: KeyPath) -> None:
-        """An inline table cannot be added to, so each of its members gets a statement."""
+        """Rewrite an inline table as one statement for each member, since TOML lets nothing be added to it."""
         for statement in self._statements():
             if statement.key_path == keys and not statement.is_header and (table := self.find(keys)):
                 pairs = (_format_pair((*keys, member.name), member) for member in table.members())
@@ -76,7 +76,7 @@ class TomlEditor(Editor):
 
 
 def _start_with_spacing(text: str, statement: TomlStatement) -> int:
-    """A table takes the empty line above it along."""
+    """Return where a statement starts. For a table's header, that includes the empty line above it."""
     spacing = re.search(r"\n(\r?\n)\Z", text[max(statement.start - 3, 0) : statement.start])
     return statement.start - (len(spacing[1]) if spacing and statement.is_header else 0)
 

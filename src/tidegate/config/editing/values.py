@@ -1,4 +1,4 @@
-"""Setting values in a config of any format, and checking that nothing else has changed."""
+"""Sets values in a config of any format, and checks that nothing else has changed."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -14,7 +14,7 @@ from tidegate.config.editing.toml import TomlEditor
 
 
 def with_values(path: Path, text: str, keys: KeyPath, values: Mapping[str, Any]) -> str:
-    """The text with these values in the mapping at `keys`, which is made if it is missing."""
+    """Return the text with these values set in the mapping at `keys`, which is created if it is missing."""
     root, file_format = formats.parse(path, normalize_newlines(text))
     expected = inner = root.to_python()
     for key in keys:

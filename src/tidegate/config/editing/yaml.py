@@ -1,4 +1,4 @@
-"""Setting a value in YAML text, with its comments, spacing and anchors left as they are."""
+"""Sets a value in YAML text, leaving its comments, spacing and anchors as they are."""
 
 import re
 import warnings
@@ -19,7 +19,11 @@ _LINE_START = re.compile(r"(?<=[\r\n])(?=[^\r\n])")
 
 
 def to_flow_style(value: Any) -> str:
-    """The value as YAML on one line."""
+    """Render a value as YAML on one line.
+
+    ruamel.yaml's emitter is not used: it leaves invisible characters unescaped, and `yes` or `on` unquoted, which YAML
+    1.1 tools read as flags.
+    """
     if isinstance(value, Node):
         if value.kind == "mapping":
             return to_flow_style(value.mapping())
@@ -39,13 +43,13 @@ def to_flow_style(value: Any) -> str:
 
 @dataclass
 class _YamlSpan:
-    """Where a node is written. An alias is a node of its own here."""
+    """The range of text in which a node is written. An alias counts as a node of its own."""
 
     event: Any
     start: int
     end: int
     children: list["_YamlSpan"] = field(default_factory=list)
-    """A mapping's keys and values, by turns."""
+    """For a mapping, its keys and values in alternation."""
 
     @property
     def is_mapping(self) -> bool:
@@ -139,7 +143,7 @@ def _add_member(text: str, mapping: _YamlSpan, name: str, value: Any) -> str:
 
 
 def _format_member(name: str, value: Any) -> list[str]:
-    """A mapping of mappings gets a line for each."""
+    """Render a key with its value. A mapping of mappings gets a line for each member."""
     if isinstance(value, dict) and any(isinstance(item, dict) for item in value.values()):
         return [
             f"{to_flow_style(name)}:",

@@ -1,4 +1,8 @@
-"""Tells a file's format from its text, and imports only that format's parser."""
+"""Parses JSON, TOML and YAML into trees of `Node`.
+
+The format is detected from the text before the file's suffix, and only that format's parser is imported. Every node
+knows its line, and every scalar keeps its spelling.
+"""
 
 import re
 from pathlib import Path
@@ -21,7 +25,7 @@ _PASTE_MISTAKES = (
 
 
 def read_text(path: Path) -> str:
-    """Raises OSError, which the caller can better explain."""
+    """Read a file as text. An `OSError` is left to the caller, who can better explain it."""
     return decode(path, read_bytes(path))
 
 
@@ -34,6 +38,7 @@ def read_bytes(path: Path) -> bytes:
 
 
 def decode(path: Path, data: bytes) -> str:
+    """Decode UTF-8, dropping a byte order mark and turning every line ending into LF."""
     try:
         return re.sub("\r\n?", "\n", data.decode("utf-8-sig"))
     except UnicodeDecodeError as error:
@@ -42,6 +47,7 @@ def decode(path: Path, data: bytes) -> str:
 
 
 def parse(path: Path, text: str, file_format: FileFormat | None = None) -> tuple[Node, FileFormat]:
+    """Parse text in the given format, or else in the detected one, and return the root with that format."""
     opening = _FIRST_STATEMENT.search(text)
     if opening is None:
         raise ConfigError(path, 1, "the file is empty", "Add a server under `servers`")
@@ -49,7 +55,7 @@ def parse(path: Path, text: str, file_format: FileFormat | None = None) -> tuple
     try:
         return _parse_as(file_format, path, text), file_format
     except ConfigError:
-        # YAML in flow style opens as JSON does.
+        # YAML in flow style starts with a brace too.
         if file_format == "json" and path.suffix in (".yaml", ".yml") and opening[1][0] == "{":
             try:
                 return _parse_as("yaml", path, text), "yaml"
@@ -71,6 +77,7 @@ def _detect_format(path: Path, opening: str) -> FileFormat:
 
 
 def _parse_as(file_format: FileFormat, path: Path, text: str) -> Node:
+    # Imported late, so that a run loads only the parser that it needs.
     if file_format == "json":
         from tidegate.config.formats.jsonc import parse as parser
     elif file_format == "toml":
@@ -86,7 +93,7 @@ def _parse_as(file_format: FileFormat, path: Path, text: str) -> Node:
 
 
 def _paste_error(path: Path, text: str, line: int) -> ConfigError | None:
-    """The true cause of a syntax error in text from a web page, on its line or the one before."""
+    """Explain a syntax error by a mistake of pasting from a web page, if its line or the one before has one."""
     for number, content in list(enumerate(text.split("\n"), 1))[max(line - 2, 0) : line]:
         for pattern, cause, remedy in _PASTE_MISTAKES:
             if re.search(pattern, content):

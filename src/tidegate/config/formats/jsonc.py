@@ -1,7 +1,7 @@
-"""JSON with comments and trailing commas.
+"""Parses JSON with comments and trailing commas.
 
-Both are blanked out in place, so the standard parser does the checking, and every offset is
-still true. It then steps over whatever is not asked for, so a file of many megabytes is quick.
+Both are replaced by spaces, so the standard parser does the checking and every offset stays valid. Nodes are built only
+for the parts that are asked for, which keeps a file of many megabytes quick.
 """
 
 import json
@@ -55,7 +55,7 @@ def _syntax_error(path: Path, text: str, error: json.JSONDecodeError) -> ConfigE
 
 
 class _JsonNodeBuilder:
-    """Text that is known to be valid JSON."""
+    """Builds nodes from text that is known to be valid JSON."""
 
     def __init__(self, path: Path, text: str) -> None:
         self._path = path
@@ -67,7 +67,7 @@ class _JsonNodeBuilder:
         return separators.end() if separators else offset
 
     def node(self, key: str | None, key_start: int, start: int) -> tuple[Node, int]:
-        """The value that begins at `start`, and where it ends."""
+        """Build the node for the value at `start`, and return it with its end offset."""
         line = bisect_left(self._line_ends, key_start) + 1
         kind = _KINDS.get(self._text[start], "number")
         value, end = _DECODER.raw_decode(self._text, start)

@@ -1,4 +1,4 @@
-"""TOML. The standard parser gives values but no positions, so a second pass finds the lines."""
+"""Parses TOML. The standard parser gives values but no positions, so a second pass finds the lines."""
 
 import re
 import tomllib
@@ -41,7 +41,7 @@ class TomlStatement(NamedTuple):
 
 
 def statements(text: str) -> list[TomlStatement]:
-    """Of text that is known to be valid TOML."""
+    """List the statements of text that is known to be valid TOML."""
     return _TomlPositions(text).statements
 
 
@@ -78,7 +78,7 @@ def _syntax_error(path: Path, text: str, message: str) -> ConfigError:
 
 
 class _TomlPositions:
-    """The line and spelling of each value, in text that is known to be valid TOML."""
+    """Finds the line and spelling of each value, in text that is known to be valid TOML."""
 
     def __init__(self, text: str) -> None:
         self.lines: dict[_KeyPath, int] = {}

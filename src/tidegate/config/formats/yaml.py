@@ -1,4 +1,4 @@
-"""YAML, taken before its scalars are converted, so that each keeps its spelling."""
+"""Parses YAML without converting its scalars, so that each keeps its spelling."""
 
 import re
 import warnings
@@ -21,7 +21,7 @@ _KINDS: dict[str, NodeKind] = {
     "bool": "boolean",
     "null": "null",
 }
-# The parser quotes what it found, and an unquoted password can look like an alias or a tag.
+# Cut from the parser's messages, which quote what it found: an unquoted password can look like an alias or a tag.
 _QUOTED_WORD = re.compile(r"(alias|handle) .*")
 
 
@@ -35,7 +35,7 @@ def parse(path: Path, text: str) -> Node:
         line = text.count("\n", 0, error.position) + 1
         raise ConfigError(path, line, "the line holds a control character", "Remove it") from None
     except (AssertionError, ValueError, OverflowError):
-        # How the parser meets an unknown %YAML version, or an escape beyond Unicode.
+        # The parser raises these for an unknown %YAML version, or an escape beyond Unicode.
         raise ConfigError(path, 1, "invalid YAML", "Check its directives and escapes") from None
     return _YamlNodeBuilder(path).node(None, root, root)
 
@@ -52,7 +52,7 @@ def _syntax_error(path: Path, text: str, error: MarkedYAMLError) -> ConfigError:
     elif "single document" in context:
         problem, remedy = "found a second document", "Remove this `---`"
     elif "quoted scalar" in context or "simple key" in context:
-        # These are noticed only further down.
+        # The parser notices these only further down, so report where the construct began.
         mark, remedy = error.context_mark, "Close the quotes, and follow each key with `: `"
     elif "flow" in context:
         if error.context_mark and error.context_mark.line != mark.line:

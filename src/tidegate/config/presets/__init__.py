@@ -1,4 +1,8 @@
-"""The labels that ship for widely used servers: one TOML file each, all model-labelled."""
+"""The labels that ship for widely used servers: one TOML file each, all model-labelled.
+
+`launches.py` works out what an address really runs, and `releases.py` matches that to a preset. A server is recognised
+by its address alone, never by what it says of itself, and a command that is not fully understood gets no preset.
+"""
 
 import tomllib
 from collections.abc import Mapping
@@ -16,16 +20,18 @@ __all__ = ["NAMES", "Preset", "detect_preset", "load_preset"]
 
 
 class Preset(NamedTuple):
+    """The shipped labels of one server."""
+
     name: str
     reads: frozenset[DataLabel] | None
-    """For its resources, prompts and questions. None takes the default."""
+    """The labels of its resources, prompts and requests to the client. None means the default."""
     is_sink: bool
     tools: Mapping[str, Labels]
-    """A tool that is not listed has its labels inferred."""
+    """The labels by tool name. Those of a tool that is not listed are inferred."""
 
 
 def detect_preset(address: Command | Remote) -> Preset | None:
-    """Goes by the address alone, since a server can say anything of itself."""
+    """Find the preset for a server by its address alone, since a server can claim to be anything."""
     target = resolve_target(address)
     name = target and preset_name_for(target)
     return load_preset(name) if name else None
@@ -33,7 +39,7 @@ def detect_preset(address: Command | Remote) -> Preset | None:
 
 @cache
 def load_preset(name: str) -> Preset:
-    """Raises KeyError for a name that is not in NAMES."""
+    """Load a preset from its file. Raises KeyError for a name that is not in `NAMES`."""
     if name not in NAMES:
         raise KeyError(name)
     data = tomllib.loads(Path(__file__).with_name(f"{name}.toml").read_text("utf-8"))

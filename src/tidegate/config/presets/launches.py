@@ -1,7 +1,7 @@
-"""What an address runs in the end, once its launchers and wrappers are peeled off.
+"""Works out which package, image or URL an address runs, behind launchers such as `npx`, `docker` and `sh -c`.
 
-Whatever is not understood gives None. An option that is not known may take a value, and
-that value must not be mistaken for the thing that is run.
+Whatever is not understood gives None. An unknown option may take a value, and that value must not be mistaken for the
+thing that is run.
 """
 
 import re
@@ -16,10 +16,12 @@ Argv = Sequence[str]
 
 
 class LaunchTarget(NamedTuple):
+    """The package, module, program, image or URL that an address runs in the end."""
+
     kind: Literal["npm", "pypi", "module", "program", "image", "url"]
     name: str
     program: str | None = None
-    """Which of a package's programs, where the command picks one."""
+    """Which of a package's programs is run, if the command picks one."""
 
 
 NODE = OptionSyntax("--no-warnings --no-deprecation --enable-source-maps --use-system-ca")
@@ -38,7 +40,7 @@ DOCKER_RUN = OptionSyntax(
 MCP_REMOTE = OptionSyntax("--allow-http --debug --silent", "--header --transport")
 
 # Patterns stay text, so that only those that are needed get compiled.
-# A version, range or tag. `name@npm:other`, `name@user/repo` and `name@a.tgz` are other code.
+# Only a version, range or tag may follow the name: `name@npm:other`, `name@user/repo` and `name@a.tgz` run other code.
 NPM_SPEC = r"((?:@[\w.-]+/)?[\w.-]+)(?:@(?!\.|.*\.(?:tgz|tar|tar\.gz)$)[\w.^~<>=*+| -]*)?"
 PYPI_SPEC = r"([\w.-]+)(?:\[[\w, -]*\])?(?:@(?:latest|\d[\w.+!]*)| *[=<>~!]=? *\d[\w.*+!,=<>~ ]*)?"
 IMAGE = r"(?:(?:index\.)?docker\.io/)?([\w./-]+)(?::[\w.-]+)?(?:@sha256:[0-9a-f]{64})?"

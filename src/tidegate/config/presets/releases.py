@@ -1,4 +1,4 @@
-"""The names under which each known server is published."""
+"""The names under which each server that has a preset is published."""
 
 from typing import NamedTuple
 from urllib.parse import urlsplit
@@ -7,6 +7,8 @@ from tidegate.config.presets.launches import LaunchTarget
 
 
 class Release(NamedTuple):
+    """One server's packages, programs, images and hosted address."""
+
     npm: tuple[str, ...] = ()
     pypi: tuple[str, ...] = ()
     module: str | None = None
