@@ -74,7 +74,7 @@ def test_a_reload_reaches_all_and_a_dead_worker_is_replaced_without_an_edit(rig)
 def test_a_frozen_worker_is_replaced_and_a_sound_one_is_not():
     script = """
 import asyncio, os, signal, socket
-from tidegate.runtime.workers import supervisor
+from tidegate.runtime.serving.workers import supervisor
 
 supervisor._PING_INTERVAL = supervisor._POLL_INTERVAL = supervisor._MIN_RESPAWN_INTERVAL = 0.02
 
