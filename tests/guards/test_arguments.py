@@ -10,8 +10,8 @@ from tests.support.wire import ERAS, LEGACY, MODERN, text_of, verdict_of
 from tidegate.catalog.public_names import safe_name
 from tidegate.catalog.renamed_arguments import ArgumentRenaming
 from tidegate.pipeline.call_guards import ON_CALL
+from tidegate.security.guards.access import check_pin
 from tidegate.security.guards.arguments import check_arguments, check_headers
-from tidegate.security.guards.pins import check_pin
 
 TEXT, WHOLE, FLAG = ({"type": name} for name in ("string", "integer", "boolean"))
 TOP, FILTER, TO = (safe_name(name, 64) for name in ("$top", "filter[id]", "@to"))

@@ -1,7 +1,4 @@
-"""One request on its way through the gateway.
-
-What a request is about, under the name that rules and records use.
-"""
+"""One request on its way through the gateway: who makes it, what it is for, and where it stands between rounds."""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Literal, NamedTuple
@@ -14,17 +11,27 @@ from tidegate.core.wire.codec import Object
 from tidegate.core.wire.jsonrpc import RpcError
 from tidegate.core.wire.revisions import Era
 
+Notify = Callable[[Object], bool | None]
+"""Sends a message to a client, and never blocks. Returns False if there is no channel for it."""
+Ask = Callable[[Object], Awaitable[Object]]
+"""Puts a question to a client. Its refusal is raised as `RpcError`."""
+
 
 class Subject(NamedTuple):
+    """The tool, prompt or resource that a request is for, under the name that rules and audit records use."""
+
     server: str
     kind: Literal["tool", "prompt", "resource", "template"]
     name: str
-    """The server's own, however it is exposed."""
+    """The server's own name or URI, whatever public name it is exposed under."""
     source: str | None = None
     """The tool that a narrow one is made from."""
 
     def generalized(self) -> "Subject":
-        """A caller makes up URIs, so a server's resources count as one."""
+        """Return the subject with any URI replaced by `*`.
+
+        A caller makes up URIs, so a server's resources count as one.
+        """
         return self if self.kind in ("tool", "prompt") else Subject(self.server, "resource", "*")
 
     def __str__(self) -> str:
@@ -32,16 +39,10 @@ class Subject(NamedTuple):
         return f"{self.server}__{marker}{self.name}"
 
 
-Notify = Callable[[Object], bool | None]
-"""Takes a message for a client, and never blocks. False says that it has no way to get there."""
-Ask = Callable[[Object], Awaitable[Object]]
-"""Puts a question to a client. Its refusal is raised as `RpcError`."""
-
-
 class ClientTraits(NamedTuple):
     """What a server may learn of a client, and so what its lists may depend on.
 
-    Only the edges look inside. To the pipeline it is a key.
+    Only the endpoints and the upstream clients read its fields. To the pipeline it is an opaque key.
     """
 
     era: Era
@@ -50,6 +51,8 @@ class ClientTraits(NamedTuple):
 
 
 class Caller(NamedTuple):
+    """A principal at one endpoint, with one kind of client."""
+
     principal: Principal
     traits: ClientTraits
     server: str | None = None
@@ -62,7 +65,7 @@ class Caller(NamedTuple):
 
     @property
     def endpoint(self) -> tuple[str | None, str | None, bool]:
-        """Sessions, tasks and states belong to the one at which they began."""
+        """Identifies the endpoint. A session, task or `requestState` is valid only at the one where it began."""
         return self.server, self.profile, self.uses_search
 
 
@@ -70,16 +73,18 @@ class Continuation(NamedTuple):
     """Where a call stands between two rounds. Inside the gateway, this is its `requestState`."""
 
     server: str | None
-    """None where the call starts afresh, once the person has been to a link."""
+    """The server that asked. None where the call starts afresh, once the person has been to a link."""
     round: int
-    """The number of the one to come."""
+    """The number of the next round."""
     call_id: str
     resume_token: str | None = None
-    """Of a call that is still running at its server."""
+    """Names the suspended call, if it is still running at its server."""
     server_state: str | None = None
 
 
 class TaskUpdate(NamedTuple):
+    """The status of a task that a server has made of a call."""
+
     message: str | None
     ttl_ms: int | None
     poll_ms: int
@@ -87,7 +92,7 @@ class TaskUpdate(NamedTuple):
 
 
 class ReadLabels(Struct):
-    """What a call lets its caller read."""
+    """The labels of the text that a caller is about to read, and its source. They become the caller's taint."""
 
     server: str
     source: str
@@ -95,7 +100,7 @@ class ReadLabels(Struct):
 
 
 def drop_notification(message: Object) -> bool:
-    """Where notifications go when nobody listens."""
+    """Discard a notification. This is the `Notify` of a call that nobody listens to."""
     return False
 
 
@@ -114,15 +119,15 @@ class Call(Struct):
     input_errors: Mapping[str, RpcError] | None = None
     """Beside `inputResponses`: the questions to which the caller answered with an error."""
     on_task: Callable[[TaskUpdate], None] | None = None
-    """Told when the server makes a task of the call, and how that task is doing."""
+    """Called when the server makes a task of the call, and whenever that task's status changes."""
     takes_tasks: bool = False
     """Whether the caller can follow a task, should the server make one."""
     wants_task: bool = False
-    """Whether it has asked for one."""
+    """Whether the caller has asked for a task."""
     id: str = ""
-    """The same in all its rounds. The pipeline sets this and the subject."""
+    """The same in all rounds of the call. The pipeline sets this and `subject`."""
     subject: Subject | None = None
     read_labels: ReadLabels | None = None
-    """Shared by its rounds, and kept for a result that is fetched later."""
+    """What the call lets its caller read. All rounds share it, and it is kept for a result that is fetched later."""
     subcalls: Sequence["Call"] = ()
-    """Those whose results are in its own."""
+    """The calls of a batch whose results are part of this call's."""

@@ -1,6 +1,6 @@
-"""Reading a mail address, a URL or a plain value as a place that can be trusted.
+"""Parses a mail address, a URL or a plain value into a destination, which can be looked up in a trusted list.
 
-Only what every parser reads alike is accepted, since the server's own has the last word.
+Only what every parser reads alike is accepted, since the server's own parser decides where a call really goes.
 """
 
 import re
@@ -25,21 +25,23 @@ _MAX_PATH_DEPTH = 8
 
 
 class UnclearDestination(ValueError):
-    """Parsers could disagree on where it leads."""
+    """Parsers could disagree on where a value leads. The message says why."""
 
 
 class Destination(NamedTuple):
+    """A place that a call can send to or fetch from."""
+
     entry: str
-    """What to list so as to trust it, and as little else as possible."""
+    """The entry of a trusted list that covers this place, and as little else as possible."""
     alternatives: tuple[str, ...] = ()
-    """The other entries that would do."""
+    """The other entries that would cover it, such as an address's domain."""
 
     def is_trusted(self, trusted: Set[str]) -> bool:
         return self.entry in trusted or not trusted.isdisjoint(self.alternatives)
 
 
 def parse_destinations(text: str, *, is_fetched: bool) -> list[Destination]:
-    """One value, which may be a list of addresses."""
+    """Parse one argument's value, which may be a list of addresses. `is_fetched` says that the tool fetches it."""
     if len(text) > MAX_DESTINATION_LENGTH or not text.isprintable() or text != text.strip():
         raise UnclearDestination("it is too long, or has a space at an end or an invisible character")
     # A mail library finds an address in `https://trusted.example/@other.example`.
@@ -58,6 +60,7 @@ def parse_destinations(text: str, *, is_fetched: bool) -> list[Destination]:
 
 
 def parse_url(url: str) -> Destination:
+    """Parse an HTTP or HTTPS URL. A path that servers may read in different ways is covered only by its whole site."""
     try:
         parts = urlsplit(url)
         host, port = parts.netloc.lower(), parts.port
@@ -75,7 +78,7 @@ def parse_url(url: str) -> Destination:
 
 
 def normalize_trust_entry(text: str) -> str:
-    """An item of a trusted list, in the form in which destinations are looked up."""
+    """Bring an item of a trusted list to the form in which destinations are looked up."""
     text = text.strip()
     if not text or not text.isprintable() or "*" in text or "," in text:
         raise UnclearDestination("it is empty, or has a wildcard or a comma")
@@ -92,7 +95,7 @@ def normalize_trust_entry(text: str) -> str:
 
 
 def _parse_addresses(text: str) -> list[Destination]:
-    from email.utils import parseaddr
+    from email.utils import parseaddr  # Slow to import, and only mail addresses need it.
 
     found, position = [], 0
     while mailbox := _MAILBOX.match(text, position):

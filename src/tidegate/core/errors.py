@@ -2,4 +2,4 @@
 
 
 class UserError(Exception):
-    """Shown as its message alone, which names the cause and the remedy, with no traceback."""
+    """A problem that is shown as its message alone, with no traceback. The message names the cause and the remedy."""

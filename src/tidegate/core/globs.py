@@ -2,6 +2,7 @@
 
 
 def matches(glob: str, text: str) -> bool:
+    """Whether the glob matches the whole text. It never backtracks."""
     first, *others = glob.split("*")
     if not others:
         return text == first

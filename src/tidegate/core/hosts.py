@@ -1,4 +1,4 @@
-"""Telling this machine's addresses, and those of private networks, from the rest."""
+"""Classifies host names, IP addresses and URLs: loopback, private or public."""
 
 from ipaddress import IPv4Address, IPv6Address, IPv6Network, ip_address
 from urllib.parse import SplitResult, urlsplit
@@ -17,6 +17,7 @@ def is_loopback(host: str) -> bool:
 
 
 def is_public(address: str) -> bool:
+    """Whether an IP address is on the public internet. An IPv6 address that wraps an IPv4 one counts as that one."""
     ip = ip_address(address)
     if isinstance(ip, IPv6Address):
         inner = IPv4Address(int(ip) & 0xFFFFFFFF) if ip in _NAT64 else ip.ipv4_mapped or ip.sixtofour
@@ -25,11 +26,12 @@ def is_public(address: str) -> bool:
 
 
 def host_for_url(host: str) -> str:
+    """Put an IPv6 address in brackets."""
     return f"[{host}]" if ":" in host else host
 
 
 def web_origin(url: SplitResult) -> tuple[str, str, int | None]:
-    """Its scheme, host and port. Raises `ValueError` if the port is no number."""
+    """Return a URL's scheme, host and port. Raises `ValueError` if the port is not a number."""
     return url.scheme, url.hostname or "", url.port or DEFAULT_PORTS.get(url.scheme)
 
 

@@ -1,4 +1,4 @@
-"""What a source's text holds, and what a call does."""
+"""The labels that the flow guard goes by: what a source's text holds, and what a call does."""
 
 from collections.abc import Mapping
 from enum import IntEnum, StrEnum, auto
@@ -8,6 +8,8 @@ from tidegate.core.text import escape_invisible, shorten
 
 
 class DataLabel(StrEnum):
+    """A kind of text that a source may return."""
+
     UNTRUSTED = "untrusted"
     """An outsider can write it."""
     PRIVATE = "private"
@@ -15,6 +17,8 @@ class DataLabel(StrEnum):
 
 
 class Effect(StrEnum):
+    """What a call does to the world."""
+
     READ = "read"
     FETCH = "fetch"
     SEND = "send"
@@ -33,6 +37,7 @@ class LabelSource(StrEnum):
 
 
 OUTWARD_EFFECTS = frozenset({Effect.FETCH, Effect.SEND, Effect.PAY, Effect.GRANT})
+"""The effects that can carry data to someone else."""
 DEFAULT_READS = frozenset({DataLabel.UNTRUSTED, DataLabel.PRIVATE})
 """What a source with no `reads` is taken to hold."""
 
@@ -48,7 +53,7 @@ class ArgumentRole(IntEnum):
     MAYBE_HOST = auto()
     """Is a destination if its value looks like a host."""
     LIKELY_HOST = auto()
-    """The same, and also if its value is any word with a dot."""
+    """Is a destination if its value looks like a host, or is any word with a dot."""
     COPY = auto()
     """Is a further destination, such as `bcc`."""
     DESTINATION = auto()
@@ -58,20 +63,20 @@ class ArgumentRole(IntEnum):
     SIDE_EFFECT = auto()
     """Makes the call a `change` if it is given."""
     SCRIPT = auto()
-    """The same, as it is a command, code or SQL."""
+    """Makes the call a `change` if it is given, as it is a command, code or SQL."""
 
 
 class InferredArguments(NamedTuple):
-    """What inference found in a tool's schema, by which each call is judged."""
+    """What inference found in a tool's schema. The effect of each call is worked out from this and its arguments."""
 
     base_effect: Effect
     """The effect of a call whose arguments do not make it worse."""
     roles: Mapping[str, ArgumentRole]
-    """By name, at any depth."""
+    """Each argument's role, by name, at any depth."""
     declared: frozenset[str]
-    """The names at the top."""
+    """The names of the top-level arguments."""
     structured: frozenset[str]
-    """Those that have declared parts."""
+    """The names of the arguments whose schema declares properties of their own."""
     read_only_values: Mapping[str, frozenset[str]]
     """By operation argument, the values that only read."""
     required_operations: frozenset[str]
@@ -80,7 +85,10 @@ class InferredArguments(NamedTuple):
 
 
 class Labels(NamedTuple):
-    """None is a label that nobody has given. A listed tool always has an effect and a source."""
+    """The labels of a tool or server.
+
+    None means that nobody gave one. A listed tool always has an effect and a source.
+    """
 
     reads: frozenset[DataLabel] | None = None
     effect: Effect | None = None
@@ -93,13 +101,16 @@ class Labels(NamedTuple):
     is_doubtful: bool = False
     """Whether the effect was inferred from so little that a person should look at it."""
     arguments: InferredArguments | None = None
-    """With an inferred effect, which is then the worst that the schema provides for.
+    """Set with an inferred effect, which is then the worst that the schema provides for.
 
-    A `change` from any source has them too, as they limit what an allowance covers.
+    A `change` from any source has this too, as it limits what an allowance covers.
     """
 
     def with_defaults(self, defaults: "Labels") -> "Labels":
-        """Fill in what is missing from `defaults`. What explains an effect goes with it."""
+        """Fill in what is missing from `defaults`.
+
+        The effect's source and reason come from wherever the effect does.
+        """
         return (self if self.effect else defaults)._replace(
             reads=defaults.reads if self.reads is None else self.reads,
             destinations=defaults.destinations if self.destinations is None else self.destinations,
@@ -112,10 +123,10 @@ NO_LABELS = Labels()
 
 
 def argument_key(name: str) -> str:
-    """A name as servers match it: some parsers ignore case, and a form's `cc[]` is `cc`."""
+    """Normalize an argument's name as servers match it: some parsers ignore case, and a form's `cc[]` is `cc`."""
     return name.casefold().replace("[]", "")
 
 
 def quote_name(name: str) -> str:
-    """A name from a server or a model, as a reason may show it."""
+    """Quote a name from a server or a model, shortened and escaped so that it is safe in a message."""
     return f"`{shorten(escape_invisible(name[:41]), 40).replace('`', '')}`"

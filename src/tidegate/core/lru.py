@@ -1,4 +1,4 @@
-"""A dict that holds only what was put in it lately."""
+"""A least-recently-used cache in a plain dict."""
 
 from typing import TypeVar
 
@@ -7,7 +7,7 @@ V = TypeVar("V")
 
 
 def lru_put(cache: dict[K, V], key: K, value: V, max_size: int) -> None:
-    """The oldest makes way if there are now too many."""
+    """Store a value as the newest, and evict the oldest if the cache is then over `max_size`."""
     cache.pop(key, None)
     cache[key] = value
     if len(cache) > max_size:

@@ -1,4 +1,4 @@
-"""Which of a call's arguments are paths, and where those really lead."""
+"""Finds the file paths in a call's arguments, and resolves where they really lead."""
 
 import os
 import posixpath
@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import Any
 
 MAX_PATH_LENGTH = 4_096
-"""No system opens a longer one."""
+"""No system opens a longer path."""
 
 _PATH_WORDS = re.compile(
     "[a-z]*(?:paths?|(?<!pro)files?|filenames?|dirs?|directory|directories|folders?)"
@@ -19,10 +19,10 @@ _WORD = re.compile("[A-Z]?[a-z]+|[A-Z]+")
 
 
 def paths_in(value: Any, name: str = "") -> Iterator[Any]:
-    """The values of arguments, at any depth, whose names say that they are paths."""
+    """Yield the values of the arguments, at any depth, whose names say that they are paths."""
     if type(value) is dict:
         if is_path_argument(name) and not any(map(is_path_argument, value)):
-            yield ""  # A path is in there somewhere, and this is under no folder.
+            yield ""  # The object hides a path somewhere. An empty path is under no folder, so no limit passes it.
         for key, part in value.items():
             yield from paths_in(part, key)
     elif type(value) is list:
@@ -37,13 +37,16 @@ def is_path_argument(name: str) -> bool:
 
 
 class PathResolver:
-    """Works out where absolute paths really lead. It remembers folders, so use one for one call."""
+    """Resolves the symbolic links in absolute paths. It caches folder listings, so make one for each call."""
 
     def __init__(self) -> None:
         self._listings: dict[str, dict[str, str]] = {}
 
     def resolve(self, path: str) -> set[str]:
-        """Servers differ in whether they follow a link before or after a `..`."""
+        """Return each place that the path may lead to.
+
+        Servers differ in whether they follow a link before or after `..`.
+        """
         variants = {path, os.path.normpath(path)}
         return {self._real_path(one) for one in variants if len(one) <= MAX_PATH_LENGTH}
 

@@ -12,6 +12,8 @@ MAX_PENDING_QUESTIONS = 100
 
 
 class PendingQuestions:
+    """Holds a call's open questions by key, each with the future of its answer."""
+
     def __init__(self, on_change: Callable[[], None]) -> None:
         """`on_change` is called when a question is asked or withdrawn."""
         self._on_change = on_change
@@ -22,11 +24,11 @@ class PendingQuestions:
         return len(self._pending)
 
     def by_key(self) -> dict[str, Object]:
-        """No key is ever used twice."""
+        """Return the open questions. No key is ever used twice."""
         return {key: question for key, (question, _) in self._pending.items()}
 
     def ask(self, question: Object) -> asyncio.Future[Object]:
-        """The answer, or the client's refusal as `RpcError`. Cancel it to withdraw the question."""
+        """Add a question. The future gives the answer, or raises the refusal as `RpcError`. Cancel it to withdraw."""
         if len(self._pending) >= MAX_PENDING_QUESTIONS:
             raise RpcError(INTERNAL_ERROR, f"{MAX_PENDING_QUESTIONS} questions of this call are still open.")
         key = f"q{next(self._ids)}"
@@ -37,7 +39,7 @@ class PendingQuestions:
         return answer
 
     def resolve(self, outcomes: Mapping[str, Object | RpcError]) -> None:
-        """What was not asked, or has been answered, is ignored."""
+        """Deliver answers and refusals. A key that was not asked, or has been answered, is ignored."""
         for key in [key for key in self._pending if key in outcomes]:
             answer, outcome = self._pending.pop(key)[1], outcomes[key]
             if answer.done():

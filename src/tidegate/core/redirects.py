@@ -1,4 +1,4 @@
-"""Where an OAuth client may have a person's browser sent, with a code."""
+"""Checks OAuth redirect URIs: where a client may have a person's browser sent with an authorization code."""
 
 import re
 from collections.abc import Iterable
@@ -18,6 +18,7 @@ _BROWSER_SCHEME = re.compile(r"googlechromes?|microsoft-edge|firefox|brave|.+-ht
 
 
 def redirect_uri_error(uri: str) -> str | None:
+    """Say why a URI cannot be a redirect URI, or return None if it can."""
     found = _WELL_FORMED.fullmatch(uri)
     if not found or len(uri) > MAX_REDIRECT_URI_LENGTH:
         return f"is no absolute URI of up to {MAX_REDIRECT_URI_LENGTH:,} characters, without a fragment"
@@ -39,10 +40,11 @@ def is_loopback_uri(uri: str) -> bool:
 
 
 def is_registered_uri(uri: str, registered: Iterable[str]) -> bool:
-    """Character for character, but that a native app takes whichever port is free."""
+    """Whether a URI equals a registered one. A loopback URI's port may differ, as a native app takes any free one."""
     return redirect_uri_error(uri) is None and without_port(uri) in map(without_port, registered)
 
 
 def without_port(uri: str) -> str:
+    """Remove the port of a loopback URI. Any other URI is returned as it is."""
     found = _LOOPBACK.fullmatch(uri)
     return found[1] + found[2] if found else uri

@@ -1,7 +1,4 @@
-"""Waiting for something that may never happen.
-
-Tasks that nobody awaits, but that somebody owns.
-"""
+"""Helpers for asyncio: background tasks that have an owner, and waiting with a timeout."""
 
 import asyncio
 import logging
@@ -13,6 +10,8 @@ log = logging.getLogger(__name__)
 
 
 class TaskSet:
+    """Owns tasks that nobody awaits: it keeps them alive, logs their failures and cancels them at the end."""
+
     def __init__(self) -> None:
         self._tasks: set[asyncio.Task[Any]] = set()
 
@@ -35,6 +34,7 @@ class TaskSet:
         await self.cancel()
 
     async def cancel(self) -> None:
+        """Cancel every task, including any that are spawned meanwhile, and wait for their end."""
         while self._tasks:
             for task in self._tasks:
                 task.cancel()
@@ -47,7 +47,7 @@ class TaskSet:
 
 
 async def wait_until_set(event: asyncio.Event, timeout: float) -> bool:
-    """Says whether it is set by then."""
+    """Wait for an event, and return whether it was set within the timeout."""
     with suppress(TimeoutError):
         await asyncio.wait_for(event.wait(), timeout)
     return event.is_set()

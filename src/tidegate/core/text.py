@@ -1,4 +1,4 @@
-"""Making others' text safe to show, and short enough."""
+"""Makes others' text safe to show, and short enough."""
 
 import re
 from collections.abc import Callable, Collection, Iterable
@@ -16,19 +16,19 @@ MIN_SECRET_LENGTH = 6
 
 
 def printable(text: str) -> str:
-    """One line that cannot move a terminal's cursor, recolour it or reorder what it shows."""
+    """Escape a text into one line that cannot move a terminal's cursor, recolour it or reorder what it shows."""
     return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def printable_multiline(text: str) -> str:
-    """Like `printable`, but with its lines and tabs."""
+    """Escape a text as `printable` does, but keep its line breaks and tabs."""
     return "\n".join("\t".join(map(printable, line.split("\t"))) for line in text.split("\n"))
 
 
 def escape_invisible(text: str) -> str:
-    """For a person who must see all that a line holds: what has no shape is spelled out."""
+    """Spell out every character that has no shape, for a person who must see all that a line holds."""
     if not text.isprintable():
-        text = "".join(one if one.isprintable() else ascii(one)[1:-1] for one in text)
+        text = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
     return _INVISIBLE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
@@ -41,6 +41,10 @@ def pluralize(number: int, noun: str) -> str:
 
 
 def redact(text: str, secrets: Iterable[str]) -> str:
+    """Hide each secret in a text.
+
+    A secret shorter than `MIN_SECRET_LENGTH` is left, as it would match ordinary words.
+    """
     # Longest first, so that a secret which holds another is hidden whole.
     for secret in sorted(secrets, key=len, reverse=True):
         if len(secret) >= MIN_SECRET_LENGTH:
@@ -49,6 +53,7 @@ def redact(text: str, secrets: Iterable[str]) -> str:
 
 
 def join_limited(items: Collection[T], limit: int, format_item: Callable[[T], str]) -> str:
+    """Join the first `limit` items with commas, and say how many more there are."""
     more = f" and {len(items) - limit:,} more" if len(items) > limit else ""
     return ", ".join(map(format_item, islice(items, limit))) + more
 

@@ -1,4 +1,4 @@
-"""A JSON value as lines for a person, in which nothing can hide or pass for something else."""
+"""Shows a JSON value to a person, as lines in which nothing can hide or pass for something else."""
 
 import json
 import re
@@ -11,7 +11,7 @@ _LONG_BLANK = re.compile(" {40,}")
 
 
 def flatten_fields(value: Any, path: str = "") -> Iterator[tuple[str, list[str]]]:
-    """Each plain value's path, and its lines."""
+    """Yield the path of each leaf value, with its lines."""
     if type(value) is dict and value:
         for key, part in value.items():
             name = key if re.fullmatch(r"[\w$/-]+", key) else json.dumps(key, ensure_ascii=False)
@@ -26,17 +26,17 @@ def flatten_fields(value: Any, path: str = "") -> Iterator[tuple[str, list[str]]
 
 
 def diff_lines(value: Any) -> list[str]:
-    """Every line under its path, so that a diff reads without its context."""
+    """Return every line with its path in front, so that a diff can be read without its context."""
     return [f"{path}: {line}" for path, lines in sorted(flatten_fields(value)) for line in lines]
 
 
 def quoted_lines(value: Any) -> list[str]:
-    """Each line of a text is marked, so that none can pass for the gateway's own."""
+    """Return the fields with a bar before each line of text, so that none can pass for the gateway's own."""
     return [line for path, text in flatten_fields(value) for line in (f"  {path}", *(f"    | {one}" for one in text))]
 
 
 def _display_lines(text: str) -> Iterator[str]:
-    """Long blanks are counted, or they could push the rest out of sight."""
+    """Escape a text's lines. Long runs of blanks are replaced by a count, or they could push the rest out of sight."""
     blank = 0
     for line in text.replace("\r\n", "\n").split("\n"):
         if not line.strip(" \t"):

@@ -1,4 +1,4 @@
-"""What the gateway says when it stops a call."""
+"""The verdicts with which the gateway stops a call, and their reason codes."""
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
@@ -16,6 +16,8 @@ MAY_HAVE_RUN = "The call may have run: check what it did before you repeat it."
 
 
 class Reason(StrEnum):
+    """Why a call was stopped. These codes are public: clients, the audit log and the metrics all see them."""
+
     INVALID_ARGUMENTS = "invalid_arguments"
     MARKER_IN_ARGUMENTS = "marker_in_arguments"
     GATEWAY_FILE = "gateway_file"
@@ -46,7 +48,7 @@ class Reason(StrEnum):
 
 
 class ActionLink(NamedTuple):
-    """A page at which a person can clear the way for a call."""
+    """A page at which a person can unblock a call, by approving it or signing in."""
 
     url: str
     message: str
@@ -56,6 +58,8 @@ class ActionLink(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Deny:
+    """A verdict that stops a call."""
+
     reason: Reason
     advice: str
     """For the model: what happened, and what to do next."""
@@ -63,10 +67,11 @@ class Deny:
     retry_after: int | None = None
     """In seconds."""
     rule_line: int | None = None
-    """Where the config has the rule that decided. Only the audit is told."""
+    """The line of the config that has the deciding rule. It goes only to the audit log."""
     link: ActionLink | None = None
 
     def meta(self, call_id: str) -> Object:
+        """Return the verdict as a result's `_meta`."""
         verdict: Object = {"decision": "deny", "reason": self.reason.value, "callId": call_id}
         if self.retry_after:
             verdict["retryAfter"] = self.retry_after
@@ -79,11 +84,11 @@ class Deny:
 
 @dataclass(frozen=True, slots=True)
 class Hold(Deny):
-    """A person can let it through."""
+    """A denial that a person can lift."""
 
     approval: str | None = None
     untrusted: tuple[str, ...] = ()
-    """Where it leads. Only the person is told, since the config may have supplied it."""
+    """The call's untrusted destinations. Only the person sees them, since the config may have supplied them."""
 
     def meta(self, call_id: str) -> Object:
         verdict = Deny.meta(self, call_id)[VERDICT_KEY] | {"decision": "hold"}
@@ -91,12 +96,14 @@ class Hold(Deny):
 
 
 def warning_meta(findings: Iterable[str], removed: Collection[str] = ()) -> Object:
-    """For the `_meta` of what the scan has flagged, or a filter has put markers in."""
+    """Return the `_meta` for a message that the scan has flagged, or that a filter has put markers in."""
     meta = {"findings": sorted(map(str, findings))}
     return {WARNING_KEY: meta | {"removed": sorted(map(str, removed))} if removed else meta}
 
 
 class CallDenied(Exception):
+    """Ends a call with a verdict. The pipeline turns it into the call's result."""
+
     def __init__(self, verdict: Deny) -> None:
         self.verdict = verdict
 

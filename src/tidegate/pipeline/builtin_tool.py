@@ -31,26 +31,29 @@ class BuiltinTool(ABC):
 
     name: ClassVar[str]
     input_schema: ClassVar[Object]
-    """The guards correct and check the arguments by this. What they cannot decide, they let through."""
+    """The guards correct and check the arguments against this schema. They let through what they cannot decide."""
     labels: ClassVar[Labels] = Labels(effect=Effect.READ, source=LabelSource.SHIPPED)
     is_search_only: ClassVar[bool] = False
-    """Whether only the endpoint that keeps tools behind a search has it."""
+    """Whether only the search endpoint, `/search/mcp`, offers the tool."""
     is_batch: ClassVar[bool] = False
     """Whether it only makes other calls. Rate limits then count those, and not its own."""
 
     @abstractmethod
     def definition(self, snapshot: Snapshot, caller: Caller, tools: Sequence[CatalogEntry]) -> Object | None:
-        """The tool as this caller's list shows it, or None to leave it out. `tools` are the caller's others."""
+        """Return the tool as this caller's list shows it, or None to leave it out.
+
+        `tools` are the caller's other tools.
+        """
 
     async def prepare(self, snapshot: Snapshot, ctx: CallContext) -> None:  # noqa: B027
-        """Runs after the guards and before the audit record, and so may set `call.subject` or deny the call."""
+        """Run after the guards and before the audit record. It may set `call.subject`, or deny the call."""
 
     @abstractmethod
     async def call(self, snapshot: Snapshot, ctx: CallContext) -> Object:
-        """The result. If it holds a server's text, set `call.read_labels`, so that the caller is tainted."""
+        """Return the result. If that holds a server's text, set `call.read_labels`, so that the caller is tainted."""
 
     def route(self, ctx: CallContext) -> None:
-        """Fill in what the router does for a server's tool."""
+        """Fill in the parts of the context that the router sets for a server's tool."""
         if type(ctx.call.params.get("arguments") or {}) is not dict:
             raise CallDenied(Deny(Reason.INVALID_ARGUMENTS, "The call was not made. `arguments` must be an object."))
         ctx.subject, ctx.server, ctx.policy = self._entry.subject, _SERVER, _NO_ACCESS_RULES

@@ -1,4 +1,4 @@
-"""The guards that every call must pass, in their order, and what follows from their verdict."""
+"""Runs the guards that every call must pass, in their order, and acts on their verdict."""
 
 import logging
 from collections.abc import Awaitable, Callable
@@ -9,12 +9,11 @@ from tidegate.core.wire.jsonrpc import RpcError
 from tidegate.pipeline.context import CallContext
 from tidegate.security.approvals.gate import ApprovalGate
 from tidegate.security.filters.message import Outbound
-from tidegate.security.guards.access import check_conditions
+from tidegate.security.guards.access import check_conditions, check_pin
 from tidegate.security.guards.arguments import check_arguments, check_headers, check_markers
 from tidegate.security.guards.context import GuardContext
 from tidegate.security.guards.flow.check import check_flow
 from tidegate.security.guards.own_files import check_own_files
-from tidegate.security.guards.pins import check_pin
 from tidegate.security.guards.rates import check_rates
 
 log = logging.getLogger(__name__)
@@ -37,7 +36,7 @@ ON_CALL: tuple[CallGuard, ...] = (
 
 
 async def run_call_guards(ctx: GuardContext) -> Verdict:
-    """The verdict of the first guard that has one. A guard that crashes denies the call."""
+    """Return the verdict of the first guard that has one. A guard that crashes denies the call."""
     try:
         for guard in ON_CALL:
             outcome = guard(ctx)

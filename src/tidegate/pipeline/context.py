@@ -14,7 +14,7 @@ from tidegate.upstream.upstream import Upstream
 
 MAX_CALLS_TOTAL = 8_000
 MAX_CALLS_PER_SERVER = MAX_CALLS_TOTAL // 2
-"""So that a server which hangs leaves room for the others."""
+"""Half of the total, so that a server which hangs leaves room for the others."""
 
 
 class CallContext(GuardContext):
@@ -30,9 +30,9 @@ class CallContext(GuardContext):
     upstream: Upstream | None = None
     """None for a built-in tool."""
     target_params: Object
-    """The params that say what is asked for, with the server's own name or URI in them."""
+    """The params that name the tool, prompt or resource, with the server's own name or URI in them."""
     uri_label: str = ""
-    """The label for URIs in the result, if they need one."""
+    """The label to put on URIs in the result, so that they route back to this server. Empty if they need none."""
 
     # Set by the later stages.
     task: asyncio.Task[object] | None = None
@@ -48,7 +48,7 @@ class CallContext(GuardContext):
     """The part of an earlier result that `tidegate__read_more` gives."""
     unsubscribe: Callable[[], None]
     ended: asyncio.Event | None = None
-    """Made only if something waits for the call's end."""
+    """Set when the call ends. It is created only if something waits for that."""
 
     def __init__(self, call: Call) -> None:
         self.call = call
@@ -72,6 +72,7 @@ class InFlightCalls:
         return self._total
 
     def add(self, ctx: CallContext, limit: int) -> None:
+        """Register a call, or deny it if its user has `limit` calls running or the gateway is full."""
         calls = self._by_user.setdefault(ctx.user, set())
         if len(calls) >= limit:
             advice = f"{len(calls)} of your calls are still running. Retry when one has ended."
@@ -82,6 +83,7 @@ class InFlightCalls:
         self._total += 1
 
     def reserve_server(self, ctx: CallContext, limit: int) -> None:
+        """Count a routed call against its server, or deny it if that server has too many."""
         name = ctx.server.name
         if (running := self._by_server.get(name, 0)) >= max(MAX_CALLS_PER_SERVER, limit):
             raise _overload_error(f"The server `{name}`")
@@ -99,7 +101,10 @@ class InFlightCalls:
             ctx.ended.set()
 
     def cancel_where(self, predicate: Callable[[Call], bool]) -> list[asyncio.Task[object]]:
-        """Make these calls end as blocked. Returns their tasks, which go on to tell their callers."""
+        """Cancel the matching calls as blocked.
+
+        Returns their tasks, which go on to send the denial to their callers.
+        """
         tasks = []
         for ctx in self:
             if ctx.task and not ctx.is_force_cancelled and predicate(ctx.call):

@@ -13,11 +13,23 @@ from tidegate.upstream.errors import SignInNeeded, UpstreamError
 from tidegate.upstream.upstream import Upstream
 
 MAX_ERROR_LENGTH = 20_000
-"""A model reads it, as it would a result."""
+"""Characters of a server's error message. A model reads it, so it is capped as a result is."""
+
+
+class TargetNotFound(RpcError):
+    """The tool, prompt or resource does not exist, or is withheld from the caller. Only the audit log learns which."""
+
+    def __init__(self, code: int, message: str, data: Any = None, *, is_withheld: bool) -> None:
+        super().__init__(code, message, data)
+        self.is_withheld = is_withheld
+
+
+def resource_not_found(uri: str, *, is_withheld: bool = False) -> TargetNotFound:
+    return TargetNotFound(RESOURCE_NOT_FOUND, "Resource not found", {"uri": uri}, is_withheld=is_withheld)
 
 
 def translate_error(ctx: CallContext, error: RpcError, *, mask_not_found: bool) -> Object:
-    """Raises the error that the caller is to see, unless a result says the same better."""
+    """Raise a server's protocol error as the caller should see it, or return the empty result that replaces it."""
     call = ctx.call
     # The gateway declares these for all its servers, so it cannot say that it lacks them.
     if error.code == METHOD_NOT_FOUND and call.method == "completion/complete":
@@ -36,19 +48,8 @@ def translate_error(ctx: CallContext, error: RpcError, *, mask_not_found: bool) 
     raise error
 
 
-class TargetNotFound(RpcError):
-    """Only the audit learns whether it does not exist, or only not for this caller."""
-
-    def __init__(self, code: int, message: str, data: Any = None, *, is_withheld: bool) -> None:
-        super().__init__(code, message, data)
-        self.is_withheld = is_withheld
-
-
-def resource_not_found(uri: str, *, is_withheld: bool = False) -> TargetNotFound:
-    return TargetNotFound(RESOURCE_NOT_FOUND, "Resource not found", {"uri": uri}, is_withheld=is_withheld)
-
-
 def upstream_denial(server: Upstream, caller: Caller, error: UpstreamError) -> Deny:
+    """Describe a server's failure to the model, and say whether the call may have run."""
     if isinstance(error, SignInNeeded):
         return sign_in_denial(server, caller, error)
     next_step = MAY_HAVE_RUN if error.may_have_run else "The call was not made. Try again later, or tell the user."
@@ -63,7 +64,7 @@ def blocked_denial(*, may_have_run: bool) -> Deny:
 
 
 def denial_result(call: Call, verdict: Deny) -> Object:
-    """A tool's result can tell the model what to do next. Other requests can only fail."""
+    """Turn a denial into a tool's error result, which the model can act on. For other methods, raise `RpcError`."""
     if call.method != "tools/call":
         raise RpcError(INTERNAL_ERROR, verdict.advice, verdict.meta(call.id))
     return {

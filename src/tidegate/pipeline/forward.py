@@ -1,4 +1,4 @@
-"""Sends an admitted call to its server, and makes the answer fit for the caller."""
+"""Sends an admitted call to its server, and prepares the answer for the caller."""
 
 from functools import partial
 
@@ -29,6 +29,8 @@ PROVENANCE_KEY = GATEWAY_META + "provenance"
 
 
 class Forwarder:
+    """The stage of the pipeline that talks to a server: it sends, filters, caps and adds provenance."""
+
     def __init__(
         self, assertions: IdentityAssertions, subscriptions: ResourceSubscriptions, taint: TaintTracker, cap: OutputCap
     ) -> None:
@@ -38,7 +40,10 @@ class Forwarder:
         self._cap = cap
 
     async def forward(self, snapshot: Snapshot, ctx: CallContext) -> Object:
-        """One round of a call: the server's filtered result or question. Its caller must still be tainted."""
+        """Send one round of a call, and return the server's filtered result or question.
+
+        The pipeline must taint the caller again afterwards, since the filters may add to `call.read_labels`.
+        """
         assert ctx.upstream
         call, upstream = ctx.call, ctx.upstream.for_caller(ctx.call.caller)
         output, (params, entry) = upstream.output, self._upstream_request(ctx)
@@ -77,7 +82,7 @@ class Forwarder:
         return self._finish(snapshot, ctx, result) if state is None else result | {"requestState": state}
 
     def _upstream_request(self, ctx: CallContext) -> tuple[Object, CatalogEntry | None]:
-        """The params that the guards saw, under the server's own names. A narrow tool becomes its source."""
+        """Build the params that the guards saw, under the server's own names. A narrow tool becomes its source."""
         params, entry = ctx.call.params | ctx.target_params, ctx.entry
         if entry and entry.narrowing and entry.source:
             arguments = to_source_arguments(entry.narrowing, params.get("arguments") or {})

@@ -1,4 +1,4 @@
-"""What the servers behind an endpoint offer, all together."""
+"""Merges the lists, capabilities and instructions of the servers behind an endpoint."""
 
 import asyncio
 from collections.abc import Callable, Mapping, Sequence, Set
@@ -30,6 +30,8 @@ BuiltinDefinitions = Callable[[Sequence[CatalogEntry]], list[Object]]
 
 
 class MergedCatalog:
+    """Answers list requests and handshakes with only what the caller may see."""
+
     def __init__(self, router: Router, access: AccessControl, taint: TaintTracker, builtin_names: Set[str]) -> None:
         self._builtin_names = builtin_names
         self._taint = taint
@@ -37,10 +39,10 @@ class MergedCatalog:
         self._router = router
 
     async def describe(self, caller: Caller) -> Object:
-        """The capabilities and instructions with which the endpoint greets a client."""
+        """Return the capabilities and instructions for `initialize` and `server/discover`."""
         servers = [server.for_caller(caller) for server in self._router.servers_for(caller)]
         await asyncio.gather(*(server.catalogs.wait_for_handshake() for server in servers))
-        # Whatever is up now, any kind of list may fill later in the client's session.
+        # Every kind of list is declared, since a server that is down now may come up during the session.
         capabilities: Object = {kind.capability: {"listChanged": True} for kind in ListKind}
         capabilities["resources"]["subscribe"] = True
         for server in servers:
@@ -48,7 +50,7 @@ class MergedCatalog:
                 settings = server.output.chain.apply(Outbound.DEFINITION, extensions[APPS])
                 capabilities["extensions"] = {APPS: settings if type(settings) is dict else {}}
         description: Object = {"capabilities": capabilities | {"completions": {}, "logging": {}}}
-        if caller.uses_search:  # Those of a server come with its tools.
+        if caller.uses_search:  # A server's instructions come with its tools, in search results.
             return description | {"instructions": SEARCH_INSTRUCTIONS}
         by_server = {
             server: instructions
@@ -62,7 +64,7 @@ class MergedCatalog:
         elif by_server:
             merged = (_format_instructions(server, instructions.raw) for server, instructions in by_server.items())
             description["instructions"] = "\n\n".join(merged)
-        # Half a surrogate pair from one server would fail the Python SDK's whole greeting.
+        # Half a surrogate pair from one server would fail the Python SDK's whole handshake.
         readable: Object = replace_lone_surrogates(description)
         return readable
 
@@ -76,7 +78,7 @@ class MergedCatalog:
         catalogs = await self.fetch_catalogs(caller, kind)
         if kind is ListKind.TOOLS and caller.uses_search:
             return {"resultType": "complete", "tools": builtin_definitions(self.merge(caller, kind, catalogs))}
-        ttl = min((one.for_caller(caller).catalogs.remaining_ttl(caller, kind) for one in catalogs), default=0)
+        ttl = min((server.for_caller(caller).catalogs.remaining_ttl(caller, kind) for server in catalogs), default=0)
         result: Object = {"resultType": "complete", "ttlMs": int(ttl * 1000)}
         is_visible = self._visibility_filter(caller)
         for server, catalog in catalogs.items():
@@ -87,7 +89,7 @@ class MergedCatalog:
         if caller.server:
             entries = (entry for catalog in catalogs.values() for entry in catalog.by_name.values())
             reserved = self._reserved_names(kind)
-            visible: Sequence[CatalogEntry] = [one for one in entries if is_visible(one) and one.name not in reserved]
+            visible: Sequence[CatalogEntry] = [e for e in entries if is_visible(e) and e.name not in reserved]
         else:
             visible = self.merge(caller, kind, catalogs)
         listed = [entry.definition if caller.server else entry.public_definition for entry in visible]
@@ -96,21 +98,26 @@ class MergedCatalog:
         return result | {kind.value: listed}
 
     async def fetch_catalogs(self, caller: Caller, kind: ListKind) -> dict[Upstream, Catalog]:
+        """Get one kind of list from every server that the caller may use, all at once."""
         servers = self._router.servers_for(caller)
-        found = await asyncio.gather(*(one.for_caller(caller).catalogs.get(caller, kind) for one in servers))
+        found = await asyncio.gather(*(server.for_caller(caller).catalogs.get(caller, kind) for server in servers))
         return dict(zip(servers, found, strict=True))
 
     def merge(self, caller: Caller, kind: ListKind, catalogs: Mapping[Upstream, Catalog]) -> Sequence[CatalogEntry]:
-        """What exists for the caller, each public name once."""
+        """Return the entries that the caller may see.
+
+        Of those with one public name, only the one that a call reaches.
+        """
         is_visible, reserved = self._visibility_filter(caller), self._reserved_names(kind)
         return [
-            item
+            entry
             for server, catalog in catalogs.items()
-            for name, item in catalog.by_public_name.items()
+            for name, entry in catalog.by_public_name.items()
             if name not in reserved and self._owner(kind, name, catalogs, is_visible) is server
         ]
 
     async def taint_with_flagged(self, caller: Caller, server: str) -> None:
+        """Taint a caller who is about to read a server's descriptions that the scan has flagged."""
         read_labels = ReadLabels(server, "server:flagged descriptions", frozenset({DataLabel.UNTRUSTED}))
         await self._taint.taint_or_rpc_error(caller.principal, read_labels)
 
@@ -120,7 +127,7 @@ class MergedCatalog:
 
     def _visibility_filter(self, caller: Caller) -> Callable[[CatalogEntry], bool]:
         is_open = self._access.is_unrestricted(caller)
-        return lambda item: is_open or self._access.can_see(caller, item.subject)
+        return lambda entry: is_open or self._access.can_see(caller, entry.subject)
 
     def _owner(
         self,
@@ -131,8 +138,8 @@ class MergedCatalog:
     ) -> Upstream | None:
         """The server that a request for this name would reach."""
         for server in self._router.candidate_servers(kind, name):
-            item = catalogs[server].by_public_name.get(name) if server in catalogs else None
-            if item and is_visible(item):
+            entry = catalogs[server].by_public_name.get(name) if server in catalogs else None
+            if entry and is_visible(entry):
                 return server
         return None
 

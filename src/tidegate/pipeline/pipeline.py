@@ -1,4 +1,4 @@
-"""The stages of a call."""
+"""Takes a call through its stages: route, guard, record, forward and taint."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Collection, Coroutine, Iterable, Sequence
@@ -108,7 +108,7 @@ class Pipeline:
         )
 
     def handle(self, call: Call, on_admitted: Callable[[], object] | None = None) -> Coroutine[None, None, Object]:
-        """The result of a request. A protocol error is raised as `RpcError`."""
+        """Answer a request. A protocol error is raised as `RpcError`."""
         if call.method not in _CALL_METHODS:
             return self.snapshot.merged_catalog.list(call, partial(self._builtin_definitions, call.caller))
         ctx = CallContext(call)
@@ -180,7 +180,7 @@ class Pipeline:
         return result
 
     def describe(self, caller: Caller) -> Awaitable[Object]:
-        """The capabilities and instructions of the caller's endpoint."""
+        """Return the capabilities and instructions of the caller's endpoint."""
         return self.snapshot.merged_catalog.describe(caller)
 
     async def subscribe(self, caller: Caller, uri: object, notify: Notify) -> Callable[[], None]:

@@ -18,11 +18,17 @@ from tidegate.security.audit.writer import AuditWriteError, AuditWriter
 BUCKETS = (0.001, 0.005, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0, 60.0)
 MAX_SERIES = 5_000
 
+_BUILTIN_PREFIX = "tidegate__"
+_MAX_NAME_LENGTH = 300
+_MAX_REJECTIONS_PER_MINUTE = 600
+
 
 class CallMetrics:
+    """Counts calls and their durations, under labels whose number no caller can multiply."""
+
     def __init__(self) -> None:
         self.calls: dict[tuple[Subject | None, str], int] = {}
-        """By what was called and how it ended."""
+        """The number of calls, by what was called and how it ended."""
         self.durations: dict[str, list[float]] = {}
         """By server: a count for each bucket and for the rest, then the sum of seconds."""
 
@@ -38,18 +44,16 @@ class CallMetrics:
             row[-1] += seconds
 
 
-_BUILTIN_PREFIX = "tidegate__"
-_MAX_NAME_LENGTH = 300
-_MAX_REJECTIONS_PER_MINUTE = 600
-
-
 class CallRecorder:
+    """Writes a call's audit records: one before it is sent, and one when it ends or is refused."""
+
     def __init__(self, audit: AuditWriter) -> None:
         self._audit = audit
         self.metrics = CallMetrics()
         self._minute = self._rejections = self._dropped = 0
 
     async def record_start(self, snapshot: Snapshot, ctx: CallContext) -> None:
+        """Write the record of a call that is about to be sent. If that fails, the call is denied."""
         detail = _request_detail(snapshot, ctx.call) + _pop_audit_fields(ctx)
         try:
             await self._audit.write(_audit_entry(snapshot, ctx.call, "call", None, detail))
@@ -59,6 +63,7 @@ class CallRecorder:
         ctx.is_recorded = True
 
     def record_end(self, snapshot: Snapshot, ctx: CallContext, outcome: str, verdict: Deny | None) -> None:
+        """Queue the record of a call's outcome, or of its refusal if it was never sent, and count the call."""
         call, seconds = ctx.call, time.monotonic() - ctx.started_at
         if ctx.is_recorded:
             event, detail = "outcome", [f'"ms":{int(seconds * 1000)}']
@@ -75,7 +80,10 @@ class CallRecorder:
     def record_rejection(
         self, action: str, outcome: str, user_and_client: tuple[str | None, str | None] | None, **detail: object
     ) -> None:
-        """A request that got no further than the door. Strangers must not fill the disk."""
+        """Record a request that was refused outside any call, such as one that failed authentication.
+
+        These records are limited per minute, so that strangers cannot fill the disk.
+        """
         self.metrics.observe(None, outcome, 0)
         if (minute := int(time.monotonic() / 60)) != self._minute:
             self._minute, self._rejections = minute, 0
@@ -90,6 +98,20 @@ class CallRecorder:
         self._audit.write_later(
             AuditEntry(timestamp(), "refusal", None, user, client, action, None, None, outcome, detail_json)
         )
+
+
+def outcome_of(result: Object) -> str:
+    """Name a result's outcome for the audit log and the metrics."""
+    if result["resultType"] != "complete":
+        return "input_required"
+    return "tool_error" if result.get("isError") else "ok"
+
+
+def outcome_of_error(error: RpcError, *, was_sent: bool) -> str:
+    """Name a protocol error's outcome for the audit log and the metrics."""
+    if isinstance(error, TargetNotFound):
+        return "not_allowed" if error.is_withheld else "unknown"
+    return "error" if was_sent else "invalid_request"
 
 
 def _request_detail(snapshot: Snapshot, call: Call) -> list[str]:
@@ -122,25 +144,14 @@ def _audit_entry(snapshot: Snapshot, call: Call, event: str, outcome: str | None
 
 @lru_cache(maxsize=4096)
 def _plain_name(tool: Subject) -> str | None:
+    """Return a listed tool's name if it needs no redaction."""
     name = str(tool)
     is_plain = name.isascii() and name.isprintable() and not tool.name.startswith(_BUILTIN_PREFIX)
     return name if is_plain else None
 
 
 def _redacted_name(snapshot: Snapshot, call: Call) -> str:
-    """A caller makes up URIs and unknown names, so those may hold anything."""
+    """Return the requested name or URI without secrets. A caller makes these up, so they may hold anything."""
     subject = None if call.subject and call.subject.name.startswith(_BUILTIN_PREFIX) else call.subject
     name = str(subject or call.params.get("name") or call.params.get("uri") or "")
     return snapshot.redactor.text(name, _MAX_NAME_LENGTH)
-
-
-def outcome_of(result: Object) -> str:
-    if result["resultType"] != "complete":
-        return "input_required"
-    return "tool_error" if result.get("isError") else "ok"
-
-
-def outcome_of_error(error: RpcError, *, was_sent: bool) -> str:
-    if isinstance(error, TargetNotFound):
-        return "not_allowed" if error.is_withheld else "unknown"
-    return "error" if was_sent else "invalid_request"

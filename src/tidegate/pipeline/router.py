@@ -23,6 +23,8 @@ _BY_NAME = {"tools/call": ListKind.TOOLS, "prompts/get": ListKind.PROMPTS}
 
 
 class Router:
+    """Maps public names and URIs to servers. A server that the caller may not use is treated as absent."""
+
     def __init__(self, servers: Mapping[str, Upstream], access: AccessControl) -> None:
         self._servers = servers
         self._access = access
@@ -38,16 +40,17 @@ class Router:
         for server in self._by_label.values():
             for stem in set(public_names.stems_for_budget(server.config.prefix, server.max_name)):
                 self._by_stem.setdefault(stem, []).append(server)
-        # A stem that was cut short may be another's whole prefix. The file's order decides nothing.
+        # A stem that was cut short may be another's whole prefix. The config's order must not decide.
         for stem, candidates in self._by_stem.items():
             candidates.sort(key=lambda server: (server.config.prefix != stem, server.name))
             candidates += self._unprefixed
 
     def servers_for(self, caller: Caller) -> Sequence[Upstream]:
+        """Return the servers behind the caller's endpoint that the caller may use."""
         return self._accessible(caller, self._endpoint_servers(caller))
 
     def candidate_servers(self, kind: ListKind, name: str) -> list[Upstream]:
-        """The servers that a public name could belong to. The first that lists it has it."""
+        """Return the servers that a public name could belong to. The first that lists the name owns it."""
         if kind in _BY_URI:
             label, _ = uris.split_uri(name) or ("", name)
             return [*self._unprefixed, self._by_label[label]] if label in self._by_label else self._unprefixed
@@ -62,7 +65,10 @@ class Router:
         return caller.profile is None or caller.profile in self._access.profiles
 
     def route(self, ctx: CallContext) -> Awaitable[None]:
-        """Fill in what the call is for. For the audit, its subject is set even if the caller may not use it."""
+        """Fill in the call's target, or raise.
+
+        For the audit, `call.subject` is set even if the caller may not use it.
+        """
         call = ctx.call
         if call.method in _BY_NAME:
             return self._route_name(ctx, _BY_NAME[call.method], call.params)
@@ -93,7 +99,7 @@ class Router:
         self._set_target(ctx, server, subject, listed.get(original))
 
     async def _find_uri_owner(self, caller: Caller, uri: str) -> tuple[Upstream, str, str]:
-        """The server, its own URI, and the label that was on it."""
+        """Return the server, the URI as that server knows it, and the label that was on it."""
         servers, unprefixed = self.servers_for(caller), self._accessible(caller, self._unprefixed)
         if caller.server is not None and servers:
             return servers[0], uri, ""
@@ -103,7 +109,7 @@ class Router:
         labelled = self._by_label.get(label)
         if labelled in servers and labelled and not await self._servers_with_uri(uri, caller, unprefixed, exact=True):
             return labelled, original, label
-        # A URI that a model met in a text has no label. It will do while only one server has it.
+        # A URI that a model met in a text has no label. It is accepted if only one server has it.
         owners = await self._servers_with_uri(uri, caller, unprefixed)
         if not owners and len(owners := await self._servers_with_uri(uri, caller, servers)) > 1:
             choices = ", ".join(uris.public_uri(owner.uri_label, uri) for owner in owners)
@@ -123,7 +129,7 @@ class Router:
         servers = candidates if is_open else self._accessible(caller, candidates)
         first_error, is_withheld = None, len(servers) < len(candidates)
         if len(servers) > 1:
-            # To ask a server is to start it, so those known to have the name come alone.
+            # Asking a server starts it, so if some are known to have the name, only those are asked.
             known = [s for s in servers if name in s.for_caller(caller).catalogs.cached(caller, kind).by_public_name]
             servers = known or servers
         for server in servers:
@@ -161,14 +167,14 @@ class Router:
     async def _servers_with_uri(
         self, uri: str, caller: Caller, servers: Sequence[Upstream], *, exact: bool = False
     ) -> list[Upstream]:
-        """The servers that show the caller a URI or, failing that, a template for it."""
+        """Return the servers that list this URI for the caller or, failing that, a template for it."""
         servers = [s for s in servers if self._access.can_see(caller, Subject(s.name, "resource", uri))]
         upstreams = [server.for_caller(caller) for server in servers]
-        resources = await asyncio.gather(*(one.catalogs.get(caller, ListKind.RESOURCES) for one in upstreams))
-        found = [one for one, catalog in zip(servers, resources, strict=True) if uri in catalog.by_name]
+        resources = await asyncio.gather(*(server.catalogs.get(caller, ListKind.RESOURCES) for server in upstreams))
+        found = [server for server, catalog in zip(servers, resources, strict=True) if uri in catalog.by_name]
         if found or exact:
             return found
-        templates = await asyncio.gather(*(one.catalogs.get(caller, ListKind.TEMPLATES) for one in upstreams))
+        templates = await asyncio.gather(*(server.catalogs.get(caller, ListKind.TEMPLATES) for server in upstreams))
         return [
             server
             for server, catalog in zip(servers, templates, strict=True)
@@ -183,7 +189,7 @@ class Router:
 
 
 def _has_resources(server: Upstream) -> bool:
-    """A server that declares nothing at all is asked for every list."""
+    """Whether a server may have resources. One that declares no capability at all is asked for every list."""
     return "resources" in server.status.capabilities or not server.status.capabilities
 
 

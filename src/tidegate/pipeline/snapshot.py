@@ -15,7 +15,10 @@ from tidegate.upstream.upstream import Upstream
 
 @dataclass(frozen=True, eq=False)
 class Snapshot:
-    """A call keeps the snapshot that it began with. A reload builds a new one, and then swaps it in."""
+    """The rules and routes of one config.
+
+    A call keeps the snapshot that it began with, and a reload swaps in another.
+    """
 
     config: Config
     servers: Mapping[str, Upstream]

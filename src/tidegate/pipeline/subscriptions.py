@@ -1,4 +1,4 @@
-"""A caller's wish to hear when a resource changes, held at the server that has it."""
+"""Subscribes callers to resources at their servers, and passes the updates on."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -31,6 +31,8 @@ class _Subscription:
 
 
 class ResourceSubscriptions:
+    """Every caller's subscriptions. Access is checked again for each update."""
+
     def __init__(self, get_snapshot: Callable[[], Snapshot]) -> None:
         self._get_snapshot = get_snapshot
         self._by_principal: dict[Principal, set[_Subscription]] = {}
@@ -43,8 +45,7 @@ class ResourceSubscriptions:
             raise RpcError(INVALID_PARAMS, f"The URI is over {MAX_URI_LENGTH:,} characters.")
         owned = self._by_principal.setdefault(call.caller.principal, set())
         if len(owned) >= MAX_PER_PRINCIPAL:
-            problem = f"You have {MAX_PER_PRINCIPAL:,} subscriptions. End some first."
-            raise RpcError(INTERNAL_ERROR, problem)
+            raise RpcError(INTERNAL_ERROR, f"You have {MAX_PER_PRINCIPAL:,} subscriptions. End some first.")
         owned.add(subscription := _Subscription(call, ctx.upstream, uri, ctx.uri_label))
         try:
             await self._subscribe_upstream(subscription)
@@ -54,8 +55,8 @@ class ResourceSubscriptions:
         return lambda: self._remove(subscription)
 
     async def migrate(self, old: Upstream, new: Upstream) -> None:
-        """To the server that a reload has put in another's place."""
-        for sub in [one for owned in self._by_principal.values() for one in owned]:
+        """Move subscriptions to the server that a reload has put in another's place, and report each as updated."""
+        for sub in [sub for owned in self._by_principal.values() for sub in owned]:
             if sub.upstream is old and self._is_active(sub):
                 sub.unsubscribe_upstream()
                 sub.upstream, sub.unsubscribe_upstream = new, lambda: None
@@ -80,7 +81,7 @@ class ResourceSubscriptions:
             call.notify(jsonrpc.notification("notifications/resources/updated", public))
 
         if {key: value for key, value in update.items() if value} == {"uri": sub.uri}:
-            deliver({"uri": sub.uri})  # Those are the caller's own words.
+            deliver({"uri": sub.uri})  # It holds only the caller's own URI, so it needs no filter or taint.
         else:
             output = sub.upstream.for_caller(call.caller).output
             recipient = Recipient(call.caller.principal, output.read_labels_for("updates"))

@@ -1,4 +1,4 @@
-"""An OpenTelemetry span for each call, between the caller's and the server's."""
+"""Makes an OpenTelemetry span for each call, as a child of the caller's span and the parent of the server's."""
 
 import os
 from collections.abc import Iterator
@@ -18,6 +18,8 @@ _OK_OUTCOMES = ("ok", "input_required")
 
 
 class Tracing:
+    """Starts and ends spans. OpenTelemetry is an optional extra, so it is imported only when tracing is on."""
+
     def __init__(self, tracer: "Tracer") -> None:
         from opentelemetry import trace
         from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
@@ -26,6 +28,7 @@ class Tracing:
         self._propagator = TraceContextTextMapPropagator()
 
     def start_span(self, call: Call) -> "Span":
+        """Start a call's span, and put its trace context in the `_meta` that the server gets."""
         meta = call.params.get("_meta", {})
         incoming = {key: meta[key] for key in _TRACE_CONTEXT_KEYS if type(meta.get(key)) is str}
         parent = self._propagator.extract(incoming)
@@ -36,7 +39,7 @@ class Tracing:
         return span
 
     def end_span(self, span: "Span", call: Call, outcome: str) -> None:
-        """A span holds no argument and no URI."""
+        """End a span with the call's outcome. A span holds no argument and no URI."""
         attributes = {"mcp.method.name": call.method, "enduser.id": call.caller.principal.user}
         span.set_attributes(attributes | {"tidegate.call_id": call.id, "tidegate.outcome": outcome})
         if subject := call.subject:
@@ -52,7 +55,7 @@ class Tracing:
 
 @contextmanager
 def open_tracing() -> Iterator[Tracing | None]:
-    """None unless OpenTelemetry's own variables name a collector."""
+    """Export spans until the block ends. Gives None unless OpenTelemetry's own variables name a collector."""
     if not any(map(os.environ.get, _ENDPOINT_VARIABLES)) or os.environ.get("OTEL_SDK_DISABLED") == "true":
         yield None
         return

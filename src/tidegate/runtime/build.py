@@ -56,10 +56,10 @@ async def open_runtime(
     is_service: bool = False,
     supervisor: ClusterBackend | None = None,
 ) -> AsyncIterator[Runtime]:
-    """A gateway whose servers are yet to be started. Everything ends with the block.
+    """Build a gateway whose servers are yet to be started. Everything ends with the block.
 
-    Only a service, as against a command, may take over an audit log that another secret has signed. `supervisor` is
-    what workers share when the config names no cache.
+    Only a service, as against a command, may take over an audit log that another secret has signed. `supervisor` is the
+    backend that workers share when the config names no cache.
     """
     secret = load_secret(storage := StorageLocation(data, config.database))
     assertions = IdentityAssertions(secret)

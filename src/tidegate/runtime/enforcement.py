@@ -16,10 +16,12 @@ from tidegate.security.guards.block_store import select_blocks
 from tidegate.upstream.manager import UpstreamManager
 
 _DEBOUNCE_SECONDS = 0.1
-_FAREWELL_TIMEOUT = 0.2
+_CANCEL_TIMEOUT = 0.2
 
 
 class AccessEnforcer:
+    """Cancels the calls, and closes the sessions, of callers who have lost access. Changes are debounced."""
+
     def __init__(
         self,
         pipeline: Pipeline,
@@ -40,6 +42,7 @@ class AccessEnforcer:
         directory.on_changed.append(self._schedule)
 
     async def load_blocks(self, connection: AsyncConnection, since: int) -> None:
+        """Load the block list from the database, as a loader of `CacheSync`."""
         targets = {block.target for block in await select_blocks(connection)}
         if targets != self._blocks.targets:
             self._blocks.replace(targets)
@@ -55,8 +58,8 @@ class AccessEnforcer:
         self._is_scheduled = False
         cancelled = self._pipeline.in_flight.cancel_where(self._must_stop)
         self._upstreams.suspended_calls.cancel_where(self._must_stop)
-        if cancelled:  # They tell their callers why they ended, before the streams close.
-            await asyncio.wait(cancelled, timeout=_FAREWELL_TIMEOUT)
+        if cancelled:  # Let them send their denials before the streams close.
+            await asyncio.wait(cancelled, timeout=_CANCEL_TIMEOUT)
         for callback in self.on_shut_out:
             callback(self._is_shut_out)
         before, self._last_notified = self._last_notified, {}
@@ -73,6 +76,6 @@ class AccessEnforcer:
         return self._is_shut_out(call.caller) or not self._pipeline.still_allows(call)
 
     def _has_other_access(self, before: Mapping[Principal, object], principal: Principal) -> bool:
-        """A directory changes all day, and most changes are not about those who are listening."""
+        """Whether a principal's access may have changed. A directory changes all day, mostly for other people."""
         now = self._last_notified[principal] = self._blocks.targets, self._directory.with_groups(principal)
         return now != before.get(principal)

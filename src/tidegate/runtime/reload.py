@@ -18,6 +18,8 @@ from tidegate.upstream.upstream import Upstream
 
 
 class Reloader:
+    """Applies one reload or restart at a time, and drains the servers that it replaces."""
+
     def __init__(
         self,
         live_config: LiveConfig,
@@ -36,7 +38,10 @@ class Reloader:
         self._lock = asyncio.Lock()
 
     async def reload(self, load_config: Callable[[], Config], user: str | None) -> dict[str, list[str]]:
-        """Returns the servers that were added, restarted and removed. If it raises `UserError`, nothing has changed."""
+        """Load a config and put it in force. Returns the servers that were added, restarted and removed.
+
+        If it raises `UserError`, nothing has changed.
+        """
         async with self._lock:
             try:
                 config = with_identity_env(await asyncio.to_thread(load_config), self._assertions)

@@ -34,7 +34,7 @@ DEFAULT_CLIENT = ClientTraits(Era.MODERN)
 
 @dataclass(frozen=True, eq=False)
 class Runtime:
-    """Made by `open_runtime`. Code that needs only a service or two is given those, and not this."""
+    """The services that `open_runtime` has built. Code that needs only one or two is given those, and not this."""
 
     live_config: LiveConfig
     reloader: Reloader

@@ -1,6 +1,7 @@
-"""What a person has allowed for their later calls: destinations, and tools within limits.
+"""Allowances: what a person has permitted for their later calls, so that those are not held.
 
-How far an allowance reaches: to paths below a folder, or to certain values of arguments.
+An allowance trusts a destination, or allows a tool or server. The latter may be limited to paths below a folder, or to
+fixed values of arguments.
 """
 
 import os
@@ -24,6 +25,11 @@ from tidegate.core.wire.codec import Object, canonical
 from tidegate.store.sync import next_version
 from tidegate.store.tables import allowances
 
+MAX_PER_PERSON = 1_000
+NO_ALLOWANCE_REASONS = (Reason.APPROVAL_REQUIRED, Reason.CREDENTIAL_IN_ARGUMENTS)
+"""The holds that no allowance lifts."""
+
+
 # Some server expands or decodes each of these.
 _UNSAFE_CHARACTERS = re.compile(r"[\\$`*?{}]|%[0-9a-f]{2}|[^\S ]|[\x00-\x1f]", re.IGNORECASE)
 # A `HEAD` makes a repository of any folder. The others configure a gateway or an agent, or hooks.
@@ -32,54 +38,13 @@ _CODE_RUNNING_FILE = re.compile(
 )
 
 
-def paths_stay_under(folder: str, arguments: Object) -> bool:
-    """Whether every path is below the folder, both as it is written and where it really leads.
-
-    `.git` and its like hold commands that get run, so hidden names are not.
-    """
-    paths = set(paths_in(arguments))
-    if not (paths and all(_is_under(PurePosixPath(folder), path) for path in paths)):
-        return False
-    resolver = PathResolver()
-    real_paths = {real_path for path in paths for real_path in resolver.resolve(path)}
-    real = PurePosixPath(min(resolver.resolve(folder)))
-    return all(_is_under(real, real_path) and not _is_hard_link(real_path) for real_path in real_paths)
-
-
-def candidate_folders(arguments: Object) -> list[str]:
-    """Those that a person could choose for this call, from the narrowest."""
-    first = PurePosixPath(next(paths_in(arguments), ""))
-    candidates = [first, *first.parents] if not first.suffix else list(first.parents)
-    return [str(one) for one in candidates if one.name and paths_stay_under(str(one), arguments)]
-
-
-def _is_under(folder: PurePosixPath, text: str) -> bool:
-    if len(text) > MAX_PATH_LENGTH:
-        return False
-    path = PurePosixPath(text)
-    if not path.is_absolute() or not path.is_relative_to(folder) or ".." in folder.parts:
-        return False
-    below = path.relative_to(folder).parts
-    is_hidden = any(part.strip().startswith(".") or _UNSAFE_CHARACTERS.search(part) for part in below)
-    return not is_hidden and not _CODE_RUNNING_FILE.fullmatch(path.name.strip().lower())
-
-
-def _is_hard_link(path: str) -> bool:
-    """Its other name could be anywhere."""
-    return os.path.isfile(path) and Path(path).stat().st_nlink > 1  # noqa: PTH113 (never raises)
-
-
-MAX_PER_PERSON = 1_000
-NO_ALLOWANCE_REASONS = (Reason.APPROVAL_REQUIRED, Reason.CREDENTIAL_IN_ARGUMENTS)
-
-
 class AllowanceTerms(NamedTuple):
-    """Either a destination, or a server with what limits the calls to it."""
+    """What an allowance permits: either a destination, or calls to a server within some limits."""
 
     destination: str | None = None
     server: str | None = None
     subject: str | None = None
-    """None for any of the server's."""
+    """The one tool that is allowed, or None for any of the server's."""
     folder: str | None = None
     values: dict[str, list[str]] | None = None
     """By argument: the digest of the one value that it may have, and that value as it is shown."""
@@ -87,6 +52,7 @@ class AllowanceTerms(NamedTuple):
     """Whether the person knew, in giving it, that a secret had been read."""
 
     def covers(self, subject: Subject, arguments: Object, declared: Collection[str]) -> bool:
+        """Whether a call is within these terms. `declared` has the names of the tool's arguments."""
         if self.subject is None:  # A tool would ignore a limiting argument that it does not have.
             own = {key: value for key, value in arguments.items() if key in declared}
             if not self._within_limits(own):
@@ -110,6 +76,8 @@ class AllowanceTerms(NamedTuple):
 
 
 class Allowance(NamedTuple):
+    """Terms that were granted to one person, perhaps for a limited time."""
+
     id: str
     person: str
     terms: AllowanceTerms
@@ -123,22 +91,45 @@ class Allowance(NamedTuple):
 
 
 class AllowanceStore:
+    """The active allowances in memory, which `CacheSync` keeps in step with the database."""
+
     def __init__(self) -> None:
         self._by_person: dict[str, dict[str, Allowance]] = {}
 
     async def load_changes(self, connection: AsyncConnection, since: int) -> None:
-        for one in await _select(connection, allowances.c.version > since):
-            own = self._by_person.setdefault(one.person, {})
-            own[one.id] = one
-            if not one.is_active:
-                del own[one.id]
+        for allowance in await _select(connection, allowances.c.version > since):
+            own = self._by_person.setdefault(allowance.person, {})
+            own[allowance.id] = allowance
+            if not allowance.is_active:
+                del own[allowance.id]
 
     def trusted_destinations(self, principal: Principal) -> Set[str]:
-        return {one.terms.destination for one in self.active_for(principal) if one.terms.destination}
+        return {allowance.terms.destination for allowance in self.active_for(principal) if allowance.terms.destination}
 
     def active_for(self, principal: Principal) -> list[Allowance]:
         own = self._by_person.get(person_of(principal.user), {})
-        return [one for one in list(own.values()) if one.is_active]
+        return [allowance for allowance in list(own.values()) if allowance.is_active]
+
+
+def paths_stay_under(folder: str, arguments: Object) -> bool:
+    """Whether the arguments have paths, and all are below the folder, both as written and where they really lead.
+
+    Hidden names never count as below it, since `.git` and its like hold commands that get run.
+    """
+    paths = set(paths_in(arguments))
+    if not (paths and all(_is_under(PurePosixPath(folder), path) for path in paths)):
+        return False
+    resolver = PathResolver()
+    real_paths = {real_path for path in paths for real_path in resolver.resolve(path)}
+    real = PurePosixPath(min(resolver.resolve(folder)))
+    return all(_is_under(real, real_path) and not _is_hard_link(real_path) for real_path in real_paths)
+
+
+def candidate_folders(arguments: Object) -> list[str]:
+    """Return the folders that a person could allow for this call, from the narrowest."""
+    first = PurePosixPath(next(paths_in(arguments), ""))
+    candidates = [first, *first.parents] if not first.suffix else list(first.parents)
+    return [str(one) for one in candidates if one.name and paths_stay_under(str(one), arguments)]
 
 
 def value_digest(value: Any) -> str:
@@ -146,6 +137,7 @@ def value_digest(value: Any) -> str:
 
 
 async def select_allowances(connection: AsyncConnection, person: str | None = None) -> list[Allowance]:
+    """Read the active allowances of one person, or of everyone."""
     is_live = or_(allowances.c.expires_at.is_(None), allowances.c.expires_at > time.time())
     conditions = [] if person is None else [allowances.c.person == person]
     return await _select(connection, is_live, *conditions)
@@ -154,6 +146,7 @@ async def select_allowances(connection: AsyncConnection, person: str | None = No
 async def grant(
     connection: AsyncConnection, person: str, terms: AllowanceTerms, granted_by: str, ttl: float | None
 ) -> Allowance:
+    """Store a new allowance. With no `ttl`, it never expires."""
     if len(await select_allowances(connection, person)) >= MAX_PER_PERSON:
         raise UserError(f"{person} has {MAX_PER_PERSON:,} allowances. Revoke some first.")
     now = time.time()
@@ -164,7 +157,7 @@ async def grant(
 
 
 async def revoke(connection: AsyncConnection, *where: ColumnElement[bool]) -> None:
-    """The row stays, as that is how running gateways learn of it."""
+    """Expire the matching allowances. Their rows stay, as that is how running gateways learn of the change."""
     ended = {"expires_at": 0, "version": await next_version(connection)}
     await connection.execute(allowances.update().where(*where).values(ended))
 
@@ -175,3 +168,19 @@ async def _select(connection: AsyncConnection, *where: ColumnElement[bool]) -> l
         Allowance(row.id, row.person, AllowanceTerms(**row.terms), row.granted_by, row.created_at, row.expires_at)
         for row in rows
     ]
+
+
+def _is_under(folder: PurePosixPath, text: str) -> bool:
+    if len(text) > MAX_PATH_LENGTH:
+        return False
+    path = PurePosixPath(text)
+    if not path.is_absolute() or not path.is_relative_to(folder) or ".." in folder.parts:
+        return False
+    below = path.relative_to(folder).parts
+    is_hidden = any(part.strip().startswith(".") or _UNSAFE_CHARACTERS.search(part) for part in below)
+    return not is_hidden and not _CODE_RUNNING_FILE.fullmatch(path.name.strip().lower())
+
+
+def _is_hard_link(path: str) -> bool:
+    """Whether a file has another name, which could be anywhere."""
+    return os.path.isfile(path) and Path(path).stat().st_nlink > 1  # noqa: PTH113 (never raises)

@@ -1,6 +1,6 @@
-"""What a client says that it can do, cut down to what the gateway can carry.
+"""Reduces a client's declared capabilities to those that the gateway can relay.
 
-Capabilities are kept as canonical JSON, of which there are few, so that they can be a key.
+Capabilities are kept as canonical JSON. There are few distinct values, so they can serve as cache keys.
 """
 
 from functools import lru_cache
@@ -22,6 +22,7 @@ _APP_TYPES_AT = ("extensions", APPS, "mimeTypes")
 
 
 def understood(declared: Object) -> bytes:
+    """Return the declared capabilities that the gateway knows, as canonical JSON."""
     if not declared:
         return NONE
     known: Object = {}
@@ -46,14 +47,17 @@ def has_tasks(declared: Object) -> bool:
 
 @lru_cache(maxsize=1024)
 def parsed(capabilities: bytes) -> Object:
-    """Shared between callers, and so never to be changed."""
+    """Decode capabilities. The result is cached and shared, so never change it."""
     value: Object = decode(capabilities, MAX_REQUEST_DEPTH)
     return value
 
 
 @lru_cache(maxsize=1024)
 def narrowed(capabilities: bytes, may_ask: frozenset[str], era: Era) -> bytes:
-    """What a server is told, where it may ask only so much, and one side may have no session."""
+    """Return the capabilities to declare to a server that may ask only for `may_ask`.
+
+    In the stateless era, `roots` loses `listChanged`, which needs a session.
+    """
     kept: Object = {
         name: {} if name == "roots" and era is Era.MODERN else value
         for name, value in parsed(capabilities).items()
@@ -70,11 +74,12 @@ def with_tasks(capabilities: bytes) -> bytes:
 
 @lru_cache(maxsize=1024)
 def can_be_asked(capabilities: bytes) -> bool:
+    """Whether the client takes any kind of question: sampling, elicitation or roots."""
     return not ASKABLE.isdisjoint(parsed(capabilities))
 
 
 def lacking(capabilities: bytes, question: Object) -> Object | None:
-    """The capability that a client would have to declare to be asked this."""
+    """Return the capability that this question needs and the client has not declared, or None."""
     name, params = NEEDED_FOR[question["method"]], question.get("params", {})
     declared = parsed(capabilities).get(name)
     part = None
@@ -88,6 +93,7 @@ def lacking(capabilities: bytes, question: Object) -> Object | None:
 
 
 def missing(required: Object) -> RpcError:
+    """Build the error that names the capabilities which a client lacks."""
     names = ", ".join(".".join([name, *parts]) for name, parts in required.items())
     problem = f"This needs a capability that the client has not declared: {names}."
     return RpcError(MISSING_CAPABILITY, problem, {"requiredCapabilities": required})

@@ -1,4 +1,4 @@
-"""JSON that keeps every value: long integers, long decimals and halves of surrogate pairs."""
+"""Encodes and decodes JSON without losing long integers, long decimals or halves of surrogate pairs."""
 
 import json
 from collections.abc import Iterable
@@ -63,7 +63,7 @@ def decode(data: bytes, max_depth: int) -> Any:
 
 
 def decode_object(data: bytes, max_depth: int) -> Object | None:
-    """None for anything else, be it JSON or not."""
+    """Parse a JSON object. Returns None for anything else, whether it is JSON or not."""
     try:
         value = decode(data, max_depth)
     except MalformedJson:
@@ -72,13 +72,14 @@ def decode_object(data: bytes, max_depth: int) -> Object | None:
 
 
 def value_at(value: Any, path: Iterable[str]) -> Any:
-    """None where a key is missing, or the way leads through something that is no object."""
+    """Follow a path of keys. Returns None if a key is missing, or the path meets something that is not an object."""
     for key in path:
         value = value.get(key) if isinstance(value, dict) else None
     return value
 
 
 def is_deeper(value: Any, limit: int) -> bool:
+    """Whether a value is nested more than `limit` levels deep. It does not recurse."""
     level = [value] if type(value) in (dict, list) else []
     for _ in range(limit):
         level = [
@@ -101,6 +102,7 @@ def encode(value: Any) -> bytes:
 
 
 def indented(value: Any) -> bytes:
+    """Write JSON for a person to read."""
     text = encode(value)
     try:
         return msgspec.json.format(text, indent=2)
@@ -123,5 +125,5 @@ def _encode_escaped(value: Any) -> bytes:
 
 
 def canonical(value: Any) -> bytes:
-    """The same for equal values, whatever their keys' order. For comparing, not for sending."""
+    """Write JSON that is the same for equal values, whatever their keys' order. It is for comparing, not sending."""
     return json.dumps(value, sort_keys=True, separators=(",", ":"), default=lambda number: {"\0": str(number)}).encode()

@@ -1,4 +1,4 @@
-"""The two forms of a tool's result: content blocks, and structured content."""
+"""Reads the two forms of a tool's result: content blocks, and structured content."""
 
 from itertools import repeat
 from typing import Any
@@ -7,13 +7,13 @@ from tidegate.core.wire.codec import Object
 
 _SAME_BYTES = "[the bytes that are attached to this result]"
 REMOVAL_NOTICE = "[Tidegate has replaced "
-"""How the notice of a masked value begins. It says nothing of what the server answered."""
+"""The start of the notice that a value was masked. That notice does not count as the server's text."""
 _SHORTEST_COPY = 64
 """A shorter string may equal a block's base64 by chance."""
 
 
 def media_data(block: Object) -> str | None:
-    """The base64 of an image, audio or an embedded blob. None for any other block."""
+    """Return the base64 of an image, audio or an embedded blob, or None for any other block."""
     data = None
     if block["type"] in ("image", "audio"):
         data = block["data"]
@@ -33,14 +33,14 @@ def is_only_structured(result: Object) -> bool:
 
 
 def readable_structure(result: Object) -> Any:
-    """The structured content, with a few words in place of each copy of a block's base64."""
+    """Return the structured content, with a few words in place of each copy of a block's base64."""
     found = map(media_data, result["content"])
     copies = {data for data in found if data and len(data) >= _SHORTEST_COPY}
     return _replaced(result["structuredContent"], copies) if copies else result["structuredContent"]
 
 
 def _replaced(value: Any, copies: set[str]) -> Any:
-    """With `map`, so that a level of nesting costs one frame."""
+    """Replace the copies. It uses `map`, so that a level of nesting costs one stack frame."""
     if type(value) is dict:
         return dict(zip(value, map(_replaced, value.values(), repeat(copies)), strict=True))
     if type(value) is list:

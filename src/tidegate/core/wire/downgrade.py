@@ -1,4 +1,4 @@
-"""Saying a 2026-07-28 result in an older revision, with as little lost as that allows."""
+"""Converts a 2026-07-28 result to an older revision, losing as little as that revision allows."""
 
 from tidegate.core.wire.codec import Object, encode
 from tidegate.core.wire.content import is_only_structured, readable_structure
@@ -27,6 +27,7 @@ def downgrade(method: str, result: Object, revision: str) -> Object:
 
 
 def downgrade_block(block: Object, revision: str) -> Object:
+    """Replace a content block that the revision lacks with the nearest that it has."""
     if block.get("type") == "resource_link" and revision < _LINKS_SINCE:
         about = f" ({block['description']})" if "description" in block else ""
         replacement: Object = {"type": "text", "text": f"Resource {block['name']}{about}: {block['uri']}"}

@@ -22,6 +22,8 @@ URL_ELICITATION_REQUIRED = -32042
 
 
 class RpcError(Exception):
+    """A JSON-RPC error. `body` is its `error` object."""
+
     def __init__(self, code: int, message: str, data: Any = None) -> None:
         super().__init__(message)
         self.code = code
@@ -32,7 +34,7 @@ class RpcError(Exception):
 
     @staticmethod
     def relayed(body: Any) -> "RpcError":
-        """A peer's error with all its fields, made well-formed if it was not."""
+        """Wrap a peer's error with all its fields, and make it well-formed if it was not."""
         if not isinstance(body, dict):
             body = {"message": body}
         code, message = body.get("code"), body.get("message")
@@ -48,7 +50,7 @@ class RpcError(Exception):
 
 
 def crashed() -> RpcError:
-    """For a fault of the gateway's own, which has been logged."""
+    """Build the error for a bug in the gateway, which has already been logged."""
     return RpcError(INTERNAL_ERROR, "The gateway failed; its log says why.")
 
 
@@ -57,7 +59,7 @@ def is_id(value: Any) -> bool:
 
 
 def parse(data: bytes) -> Any:
-    """Decode what a client sent: a message or a batch, which `check` has yet to see."""
+    """Decode what a client sent: a message or a batch. Pass each message to `check` next."""
     try:
         return decode(data, MAX_REQUEST_DEPTH)
     except TooDeep as error:
@@ -89,7 +91,7 @@ def check(message: Any) -> None:
 
 
 def id_of(message: Any) -> RequestId | None:
-    """The id under which to answer a message, however malformed the rest of it is."""
+    """Return the id under which to answer a message, however malformed the rest of it is."""
     found = message.get("id") if type(message) is dict else None
     return found if is_id(found) else None
 

@@ -6,7 +6,7 @@ from tidegate.core.wire.jsonrpc import INVALID_PARAMS, RpcError
 
 LEVELS = ("debug", "info", "notice", "warning", "error", "critical", "alert", "emergency")
 UNASKED = ""
-"""The level of a session that has set none: it gets what a server sends of its own accord."""
+"""The level of a session that has set none. It gets whatever a server sends by default."""
 
 
 def checked_level(level: Any) -> str:
@@ -16,4 +16,5 @@ def checked_level(level: Any) -> str:
 
 
 def admits(wanted: str | None, level: str) -> bool:
+    """Whether a client that asked for the level `wanted` gets a message of this level. None gets nothing."""
     return wanted is not None and (not wanted or LEVELS.index(level) >= LEVELS.index(wanted))

@@ -1,4 +1,4 @@
-"""Cutting a byte stream into lines, in linear time and bounded memory."""
+"""Splits a byte stream into lines, in linear time and bounded memory."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,12 +8,14 @@ _KEPT = 256
 
 @dataclass(frozen=True, slots=True)
 class Overlong:
-    """Stands for a line that passed the limit. It is given at once; the rest is thrown away."""
+    """Stands for a line that is over the limit. It is reported at once, and the rest of the line is discarded."""
 
     start: bytes
 
 
 class LineSplitter:
+    """Takes a stream in chunks that are cut anywhere, and gives each line once it is whole."""
+
     __slots__ = ("_limit", "_on_skipped", "_partial", "_skipping")
 
     def __init__(self, limit: int, on_skipped: Callable[[bytes], None] | None = None) -> None:

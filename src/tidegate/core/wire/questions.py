@@ -1,4 +1,4 @@
-"""What a server asks of a client, and the answer, each in the revision of whoever gets it."""
+"""Converts a server's question, and the client's answer, to the revision of whoever receives it."""
 
 import secrets
 from typing import Any
@@ -10,12 +10,13 @@ from tidegate.core.wire.results import MalformedResult, without_claims
 from tidegate.core.wire.revisions import AUDIO_SINCE, MODERN, RELATED_TASK
 
 MAY_ASK = frozenset({"tools/call", "prompts/get", "resources/read"})
+"""The methods during which a server may ask a question."""
 
 _LISTS_AND_MODES_SINCE = "2025-11-25"
 
 
 def checked_question(request: Any) -> Object:
-    """A question without what ties it to its server's session."""
+    """Validate a question, and remove what ties it to its server's session. Raises `MalformedResult`."""
     method = request.get("method") if type(request) is dict else None
     if type(method) is not str or method not in NEEDED_FOR:
         raise MalformedResult("it asks for something that no client offers")
@@ -33,11 +34,12 @@ def checked_question(request: Any) -> Object:
 
 
 def is_link(question: Object) -> bool:
+    """Whether a question is a URL elicitation."""
     return bool(question["method"] == ELICITATION and question["params"].get("mode") == "url")
 
 
 def links_in(error: RpcError) -> list[Object]:
-    """The links that a legacy server wants visited before it will take a call."""
+    """Return the URL elicitations in a legacy server's error: links to visit before it will take the call."""
     data = error.body.get("data") if error.code == URL_ELICITATION_REQUIRED else None
     found = data.get("elicitations") if type(data) is dict else None
     return [
@@ -48,6 +50,7 @@ def links_in(error: RpcError) -> list[Object]:
 
 
 def for_client(question: Object, revision: str) -> Object:
+    """Convert a question to the client's revision."""
     method, params = question["method"], question["params"]
     if is_link(question):
         link_id = params.get("elicitationId") or secrets.token_urlsafe(12)
@@ -67,7 +70,7 @@ def for_client(question: Object, revision: str) -> Object:
 
 
 def for_server(method: str, answer: Object, revision: str) -> Object:
-    """A client's answer, without its envelope."""
+    """Convert a client's answer to the server's revision, without the client's own envelope."""
     answer = {
         key: value for key, value in answer.items() if value is not None and key not in ("_meta", "resultType")
     } | _kept_meta(answer)
@@ -106,6 +109,7 @@ def _is_complete(method: str, params: Object) -> bool:
 
 
 def blocks_in(message: Object) -> list[Object]:
+    """Return a sampling message's content as a list, whether it is one block or several."""
     content = message.get("content")
     return [one for one in (content if type(content) is list else [content]) if type(one) is dict]
 
@@ -117,7 +121,7 @@ def _older_block(block: Object, revision: str) -> Object:
 
 
 def _older_form(schema: Object, revision: str) -> Object:
-    """Choices with titles have an older spelling. A choice of several has none."""
+    """Convert a form for an older revision, which spells titled choices differently and has no multi-select."""
     fields, required = schema.get("properties"), schema.get("required")
     older = {}
     for name, field in fields.items() if type(fields) is dict else ():

@@ -1,4 +1,4 @@
-"""Bringing a server's result to the one shape that the gateway knows, changing nothing else."""
+"""Validates a server's result and brings it to the one shape that the gateway knows, changing nothing else."""
 
 from typing import Any
 
@@ -22,7 +22,7 @@ _MAX_COMPLETIONS = 100
 
 
 class MalformedResult(ValueError):
-    pass
+    """A server's message breaks the protocol. The text says how."""
 
 
 def normalise(method: str, result: Any) -> Object:
@@ -60,12 +60,14 @@ def normalise(method: str, result: Any) -> Object:
 
 
 def content_blocks(method: str, result: Object) -> list[Any]:
+    """Return the content blocks of a tool's or a prompt's result."""
     if method == "prompts/get":
         return [message.get("content") for message in result["messages"]]
     return result["content"] if method == "tools/call" else []
 
 
 def without_nulls(value: Any, what: str) -> Object:
+    """Check that a value is an object, and delete, in place, the protocol fields that are null."""
     if type(value) is not dict:
         raise MalformedResult(f"{what} is not an object")
     if None in value.values():
@@ -76,7 +78,7 @@ def without_nulls(value: Any, what: str) -> Object:
 
 
 def strip_claims(holder: Object) -> None:
-    """A server does not get to say who answered, or what the gateway decided."""
+    """Apply `without_claims` to an object's `_meta`, in place."""
     meta = holder.get("_meta")
     # PHP writes an empty object as `[]`, which is no reason to lose the result of a call that ran.
     kept = without_claims(meta) if type(meta) is dict else {}
@@ -87,6 +89,7 @@ def strip_claims(holder: Object) -> None:
 
 
 def without_claims(meta: Object) -> Object:
+    """Copy a `_meta` without the keys that say who answered or what the gateway decided, which no peer may forge."""
     return {key: value for key, value in meta.items() if key != SERVER_INFO and not key.startswith(GATEWAY_META)}
 
 

@@ -1,4 +1,4 @@
-"""The protocol's revisions, and the envelope that the stateless one puts on each message."""
+"""The protocol's revisions, and the `_meta` keys that the stateless one puts on each message."""
 
 from enum import StrEnum
 
@@ -22,12 +22,17 @@ RELATED_TASK = RESERVED + "related-task"
 
 GATEWAY_META = "tidegate/"
 TELL_JUDGED = GATEWAY_META + "tellJudged"
-"""In the `_meta` of a session's call, this asks for the notification `JUDGED`."""
+"""In the `_meta` of a session's call, this asks for the notification `JUDGED` once the guards have passed the call."""
 JUDGED = "notifications/tidegate/judged"
 GATEWAY_INFO = {"name": "tidegate", "title": "Tidegate", "version": __version__}
 
 
 class Era(StrEnum):
+    """The two families of revisions.
+
+    Pins store these members' names, and replicas exchange them, so never rename one.
+    """
+
     MODERN = "modern"
     """No handshake and no session: each request says who sends it."""
     LEGACY = "legacy"

@@ -1,4 +1,4 @@
-"""The HTTP headers that repeat parts of a request's body, for balancers to route on."""
+"""Writes and checks the HTTP headers that repeat parts of a request's body, for load balancers to route on."""
 
 import base64
 import re
@@ -28,6 +28,7 @@ _NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?")
 
 
 def encode_value(text: str) -> str:
+    """Make a text fit for a header, wrapped in base64 if it is not plain ASCII."""
     if text.isascii() and text.isprintable() and text == text.strip() and not _is_wrapped(text):
         return text
     return _OPEN + base64.b64encode(text.encode(errors="surrogatepass")).decode() + _CLOSE
@@ -37,7 +38,7 @@ _encoded_method = lru_cache(64)(encode_value)
 
 
 def decode_value(value: str) -> str | None:
-    """The text that a header carries, or None if it is malformed."""
+    """Return the text that a header carries, or None if it is malformed."""
     if not _is_wrapped(value):
         return value if value.isascii() and value.replace("\t", " ").isprintable() else None
     if len(value) < len(_OPEN + _CLOSE):
@@ -54,6 +55,7 @@ def _is_wrapped(value: str) -> bool:
 
 
 def headers_for(method: str, params: Object) -> dict[str, str]:
+    """Return a request's `Mcp-Method` and `Mcp-Name` headers."""
     headers = {"mcp-method": _encoded_method(method)}
     name = params.get(_NAMED_BY[method]) if method in _NAMED_BY else None
     if isinstance(name, str):
@@ -76,11 +78,13 @@ def check_headers(headers: Mapping[str, str], method: str, params: Object, *, re
 
 
 def parameter_headers(mirrors: Mirrors, arguments: Object) -> dict[str, str]:
+    """Return the `Mcp-Param-*` headers for a tool's arguments."""
     texts = {header: _text_of(value_at(arguments, path)) for header, path in mirrors.items()}
     return {header: encode_value(text) for header, text in texts.items() if text is not None}
 
 
 def check_parameter_headers(headers: Mapping[str, str], mirrors: Mirrors, arguments: Object) -> None:
+    """Refuse an `Mcp-Param-*` header that is missing, or differs from its argument."""
     for header, path in mirrors.items():
         value, sent = value_at(arguments, path), headers.get(header)
         if not (_text_of(value) is None if sent is None else _repeats(sent, value)):

@@ -1,4 +1,4 @@
-"""Server-sent events, as the HTML standard frames them."""
+"""Writes and parses server-sent events, as the HTML standard frames them."""
 
 from codecs import BOM_UTF8
 from typing import NamedTuple
@@ -21,6 +21,7 @@ class Event(NamedTuple):
 
 
 def frame(message: Object) -> bytes:
+    """Write a message as one event."""
     return b"event: message\ndata: %b\n\n" % encode(message)
 
 

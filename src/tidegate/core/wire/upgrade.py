@@ -1,11 +1,11 @@
-"""Saying a legacy server's error in the 2026-07-28 revision."""
+"""Converts a legacy server's error to the 2026-07-28 revision."""
 
 from tidegate.core.wire import jsonrpc
 from tidegate.core.wire.jsonrpc import RpcError
 
 
 def permitted(error: RpcError) -> RpcError:
-    """The error under a code that this revision allows."""
+    """Return the error under a code that the 2026-07-28 revision allows."""
     if error.code == jsonrpc.RESOURCE_NOT_FOUND:
         return error.recoded(jsonrpc.INVALID_PARAMS)
     is_reserved = -32099 <= error.code < jsonrpc.UNSUPPORTED_VERSION

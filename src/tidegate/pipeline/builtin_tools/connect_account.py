@@ -18,6 +18,8 @@ from tidegate.upstream.per_user import PerUserUpstream
 
 
 class ConnectAccount(BuiltinTool):
+    """Gives a sign-in link. It is listed only while a server is waiting for this caller's account."""
+
     name = "tidegate__connect"
     input_schema: ClassVar[Object] = {"type": "object", "required": ["server"]}
 
@@ -25,7 +27,6 @@ class ConnectAccount(BuiltinTool):
         pass
 
     def definition(self, snapshot: Snapshot, caller: Caller, tools: Sequence[CatalogEntry]) -> Object | None:
-        """It is listed only while a server is waiting for this caller's account."""
         servers = snapshot.router.servers_for(caller)
         if not (waiting := [server.name for server in servers if server.for_caller(caller).status.needs_sign_in]):
             return None

@@ -23,6 +23,8 @@ _NO_SUCH_PAGE = (
 
 
 class ReadMore(BuiltinTool):
+    """Gives a stored page, and taints the caller as the original result did."""
+
     name = READ_MORE_NAME
     input_schema: ClassVar[Object] = {
         "type": "object",

@@ -26,6 +26,8 @@ _CURSOR = re.compile(r"([0-9a-f]{1,64})-([0-9]{1,9})-([0-9]{1,12})")
 
 
 class OutputCap:
+    """Truncates results, issues cursors for the rest, and finds the page at a cursor."""
+
     def __init__(self, rpc: ReplicaRpc | None) -> None:
         self.last_cursor_at = 0.0
         """When a cursor was last given out."""
@@ -45,7 +47,7 @@ class OutputCap:
         is_text_over = content_size(result["content"]) > limit
         is_required = schema is not None and not result.get("isError")
         drops_structure = not is_required and structure_size(result) > limit
-        # A host would write a lone structure out as text, past the cap. A note takes that place.
+        # A host would write structured content that has no text out as text, past the cap. The note prevents that.
         is_lone_and_long = is_only_structured(result) and size_as_text(result) > limit
         pages_structure = drops_structure or is_lone_and_long
         if not (is_text_over or pages_structure):
@@ -63,7 +65,11 @@ class OutputCap:
     def _first_page(
         self, call: Call, blocks: list[Object], truncation: Truncation, budget: int, page_size: int
     ) -> tuple[list[Object], Truncation]:
-        """All media are on it. Those from further on go before a cut text, which the note ends."""
+        """Cut the first page, and store the rest.
+
+        All media go on the first page. Those from further on are put before a text that was cut, so that the note
+        directly follows that text.
+        """
         page, end = slice_blocks(blocks, Offset(), budget, at_least_one=False)
         if end is None:
             return page, truncation
@@ -81,7 +87,7 @@ class OutputCap:
     def _store_remainder(
         self, call: Call, blocks: list[Object], skipped: int, page_size: int, next_remainder: Remainder | None
     ) -> Remainder:
-        """`skipped` characters of the first block have been given already."""
+        """Store the blocks as pages. The caller already has `skipped` characters of the first."""
         assert call.subject
         principal, size = call.caller.principal, payload_size(blocks)
         sent_bytes = len((block_text(blocks[0]) or "")[:skipped].encode(errors="surrogatepass"))
@@ -95,7 +101,7 @@ class OutputCap:
         return Remainder(f"{key}-{start.block}-{start.character}", remaining, bool(start.character))
 
     async def get_page(self, principal: Principal, cursor: object) -> ResultPage | None:
-        """The page at a cursor that this principal was given, from whichever replica has it."""
+        """Return the page at a cursor that this principal was given, from whichever replica has it."""
         if type(cursor) is not str or not _CURSOR.fullmatch(cursor := cursor.strip()):
             return None
         if self._rpc and (replica_id := self._rpc.remote_owner(cursor)):

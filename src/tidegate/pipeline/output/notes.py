@@ -1,4 +1,4 @@
-"""Telling that a result was capped: in a note for a model, and in `_meta` for a program."""
+"""Writes and reads back the truncation notice: a text block for a model, and `_meta` for a program."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -10,7 +10,7 @@ READ_MORE_NAME = "tidegate__read_more"
 
 
 class Remainder(NamedTuple):
-    """What a cursor leads to."""
+    """A cursor, and the number of bytes that are left from there."""
 
     cursor: str
     size: int
@@ -19,17 +19,17 @@ class Remainder(NamedTuple):
 
 
 class Truncation(NamedTuple):
-    """How a page differs from the server's result."""
+    """What a page lacks of the server's result, or has in another order."""
 
     text: Remainder | None = None
     structure: Remainder | None = None
     """The structured content, as JSON text."""
     media_positions: Sequence[int] = ()
-    """If any was moved, the index of each media block in the server's content."""
+    """If any media block was moved, the index of each one in the server's content."""
 
 
 def add_note(result: Object, blocks: list[Object], truncation: Truncation, after: list[Object]) -> Object:
-    """The result with these blocks as its content, and between them the note on the cut."""
+    """Return a copy of the result whose content is `blocks`, the note if anything was cut, and `after`."""
     if not (remainder := truncation.text or truncation.structure):
         return result | {"content": blocks + after}
     info: Object = {"remainingBytes": remainder.size, "cursor": remainder.cursor}
@@ -45,7 +45,7 @@ def add_note(result: Object, blocks: list[Object], truncation: Truncation, after
 
 
 def split_at_note(result: Object) -> tuple[list[Object], Truncation, list[Object]]:
-    """The reverse of `noted`: the blocks before the note, the cut, and those after it."""
+    """Undo `add_note`: return the blocks before the note, the truncation, and the blocks after the note."""
     blocks, info = result["content"], result.get("_meta", {}).get(TRUNCATED_KEY)
     if not info:
         return blocks, Truncation(), []
@@ -54,7 +54,7 @@ def split_at_note(result: Object) -> tuple[list[Object], Truncation, list[Object
         text = Remainder(cursor, info["remainingBytes"], "midText" in info)
     if "structuredCursor" in info:
         structure = Remainder(info["structuredCursor"], info["structuredBytes"])
-    at = max(at for at, one in enumerate(blocks) if one["type"] == "text" and cursor in one["text"])
+    at = max(at for at, block in enumerate(blocks) if block["type"] == "text" and cursor in block["text"])
     return blocks[:at], Truncation(text, structure, info.get("mediaAt", ())), blocks[at + 1 :]
 
 

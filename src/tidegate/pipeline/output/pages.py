@@ -1,4 +1,4 @@
-"""What was cut from results, kept for whoever made the call."""
+"""Keeps what was cut from results in memory, for the principal that made the call."""
 
 import asyncio
 import secrets
@@ -18,6 +18,8 @@ MAX_RESULTS_PER_USER = 1_000
 
 
 class StoredResult(NamedTuple):
+    """The blocks that were cut from one result, with what is needed to guard and serve them."""
+
     principal: Principal
     subject: Subject
     blocks: Sequence[Object]
@@ -25,24 +27,29 @@ class StoredResult(NamedTuple):
     page_size: int
     read_labels: ReadLabels | None
     cursor_offsets: dict[Offset, int]
-    """Each place for which a cursor was given out, with the bytes that are left from there."""
+    """Each offset for which a cursor was issued, with the bytes that are left from there."""
     next_remainder: Remainder | None
-    """What follows the blocks, where they are the end of a page that was cut again."""
+    """What follows the blocks, if they are the end of a page that was truncated again, as in a batch."""
 
 
 class ResultPage(NamedTuple):
+    """One page, with the tool that it came from and the taint that it carries."""
+
     subject: Subject
     read_labels: ReadLabels | None
     result: Object
 
 
 class PageStore:
+    """Holds stored results until they expire. When it is full, the user with the most bytes loses their oldest."""
+
     def __init__(self, replica_id: str) -> None:
         self._replica_id = replica_id
         self._by_user: dict[str, dict[str, tuple[StoredResult, asyncio.TimerHandle]]] = {}
         self._sizes: dict[str, int] = {}
 
     def put(self, stored: StoredResult) -> str:
+        """Store a result and return its key, which begins with this replica's id."""
         key, user = self._replica_id + secrets.token_hex(12), stored.principal.user
         timer = asyncio.get_running_loop().call_later(TTL_SECONDS, self._evict, user, key)
         owned = self._by_user.setdefault(user, {})

@@ -1,4 +1,4 @@
-"""Reading a capped result's pages, and putting the server's result together again."""
+"""Reads all pages of a truncated result, and puts the server's result together again."""
 
 from collections.abc import Awaitable, Callable
 
@@ -12,7 +12,7 @@ from tidegate.pipeline.output.truncate import TRUNCATED_KEY, block_text, with_te
 PAGE_LOST_MESSAGE = "The call has run, but the rest of its result could not be read."
 
 CallTool = Callable[[Object], Awaitable[Object]]
-"""Takes the params of a `tools/call`."""
+"""Makes a `tools/call` with these params."""
 
 
 class PageUnavailable(Exception):
@@ -24,7 +24,7 @@ def is_capped(result: Object) -> bool:
 
 
 async def reassemble_result(result: Object, call_tool: CallTool) -> Object:
-    """Each page is an ordinary call of `tidegate__read_more`, so it is guarded and recorded."""
+    """Return the whole result. Each page is read by `tidegate__read_more`, so it is guarded and audited."""
     if not is_capped(result):
         return result
     blocks, truncation, after = notes.split_at_note(result)

@@ -1,4 +1,4 @@
-"""Pages that another replica keeps. The one that was asked for them guards and records the call."""
+"""Fetches pages from the replica that stores them. The replica that the client asked guards and audits the call."""
 
 from collections.abc import Callable
 from typing import Any
@@ -14,17 +14,20 @@ _TOPIC = "page"
 
 
 def serve_pages(rpc: ReplicaRpc, find: Callable[[Principal, str], ResultPage | None]) -> None:
-    async def give(letter: list[Any], notify: Notify) -> list[Any] | None:
-        user, client, groups, cursor = letter
+    """Answer other replicas' requests for this one's pages."""
+
+    async def handle_request(request: list[Any], notify: Notify) -> list[Any] | None:
+        user, client, groups, cursor = request
         if (page := find(Principal(user, client, frozenset(groups)), cursor)) is None:
             return None
         read = page.read_labels
         return [[*page.subject], read and [read.server, read.source, [*read.labels]], page.result]
 
-    rpc.handlers[_TOPIC] = give
+    rpc.handlers[_TOPIC] = handle_request
 
 
 async def fetch_page(rpc: ReplicaRpc, replica_id: str, principal: Principal, cursor: str) -> ResultPage | None:
+    """Ask another replica for a page. Raises `CallDenied` if that replica cannot be reached."""
     try:
         found = await rpc.request(replica_id, _TOPIC, [principal.user, principal.client, [*principal.groups], cursor])
     except ReplicaUnreachable as error:

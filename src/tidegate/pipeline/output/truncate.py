@@ -1,7 +1,4 @@
-"""How much of a cap a result's structured content takes.
-
-Measuring content, and cutting it between two characters or two blocks. Media take no room.
-"""
+"""Measures a result's content, and cuts it between two characters or two blocks. Media count as no bytes."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -10,27 +7,50 @@ from tidegate.core.wire.codec import Object, encode
 from tidegate.core.wire.content import is_media, is_only_structured, readable_structure
 from tidegate.core.wire.revisions import GATEWAY_META
 
+TRUNCATED_KEY = GATEWAY_META + "truncated"
+
+
 _MAX_CHAR_BYTES = 4
 
 
 class Offset(NamedTuple):
+    """A position in a list of content blocks."""
+
     block: int = 0
     character: int = 0
 
 
 def payload_size(blocks: Sequence[Object]) -> int:
+    """Count the bytes of the blocks' texts. A block that is neither text nor media counts as its JSON."""
     return sum(map(_block_size, blocks))
 
 
 def content_size(blocks: Sequence[Object]) -> int:
-    """What counts against a cap: the bytes, resources' URIs and a line break between blocks."""
+    """Count what the cap limits: the payload, resources' URIs, and a line break between blocks."""
     return max(payload_size(blocks) + sum(map(_overhead, blocks)) - 1, 0)
+
+
+def structure_size(result: Object) -> int:
+    """Count the bytes of the structured content as JSON, without escapes and copies of media.
+
+    A copy of a text thus has the same size as that text.
+    """
+    if "structuredContent" not in result:
+        return 0
+    as_json = encode(readable_structure(result))
+    return len(as_json) - as_json.count(b"\\") + as_json.count(b"\\\\")
+
+
+def size_as_text(result: Object) -> int:
+    """Count the content, plus the JSON that a host adds when structured content has no text beside it."""
+    added = encode(readable_structure(result)) if is_only_structured(result) else b""
+    return content_size(result["content"]) + len(added)
 
 
 def slice_blocks(
     blocks: Sequence[Object], start: Offset, budget: int, *, at_least_one: bool
 ) -> tuple[list[Object], Offset | None]:
-    """What fits from here on, and where the rest begins if there is any."""
+    """Return the blocks that fit the budget from `start` on, and where the rest begins, if there is any."""
     taken: list[Object] = []
     skipped = start.character
     for at in range(start.block, len(blocks)):
@@ -50,6 +70,19 @@ def slice_blocks(
             budget -= len(_utf8(part))
         skipped = 0
     return taken, None
+
+
+def block_text(block: Object) -> str | None:
+    """Return the text of a text block or an embedded text resource, or else None."""
+    container = block["resource"] if block["type"] == "resource" else block
+    text = container.get("text") if block["type"] in ("text", "resource") else None
+    return text if type(text) is str else None
+
+
+def with_text(block: Object, text: str) -> Object:
+    if block["type"] == "resource":
+        return block | {"resource": block["resource"] | {"text": text}}
+    return block | {"text": text}
 
 
 def _block_size(block: Object) -> int:
@@ -74,32 +107,3 @@ def _slice_text(text: str, skipped: int, budget: int) -> str:
 
 def _utf8(text: str) -> bytes:
     return text.encode(errors="surrogatepass")
-
-
-def block_text(block: Object) -> str | None:
-    container = block["resource"] if block["type"] == "resource" else block
-    text = container.get("text") if block["type"] in ("text", "resource") else None
-    return text if type(text) is str else None
-
-
-def with_text(block: Object, text: str) -> Object:
-    if block["type"] == "resource":
-        return block | {"resource": block["resource"] | {"text": text}}
-    return block | {"text": text}
-
-
-TRUNCATED_KEY = GATEWAY_META + "truncated"
-
-
-def structure_size(result: Object) -> int:
-    """Its bytes as JSON, less escapes and copies of media: a copy of a text counts as that text."""
-    if "structuredContent" not in result:
-        return 0
-    as_json = encode(readable_structure(result))
-    return len(as_json) - as_json.count(b"\\") + as_json.count(b"\\\\")
-
-
-def size_as_text(result: Object) -> int:
-    """The content's size, with the JSON that a host adds where there is no text beside it."""
-    added = encode(readable_structure(result)) if is_only_structured(result) else b""
-    return content_size(result["content"]) + len(added)

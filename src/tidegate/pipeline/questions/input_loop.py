@@ -1,4 +1,4 @@
-"""Taking a call through its rounds, for a client that does not do so itself."""
+"""Drives a call through its `input_required` rounds, for a client that does not do so itself."""
 
 import asyncio
 from collections.abc import Callable
@@ -17,7 +17,7 @@ _INITIAL_BACKOFF, _MAX_BACKOFF = 0.005, 0.05
 async def drive_to_completion(
     pipeline: Pipeline, call: Call, result: Object, ask: Ask, on_restart: Callable[[], None] = lambda: None
 ) -> Object:
-    """From the result of one round to that of the last.
+    """Put each round's questions to `ask`, and call again with the answers, until the result is complete.
 
     `on_restart` is called before a round that is a new request to the server.
     """
@@ -46,7 +46,7 @@ async def drive_to_completion(
             next_call = _next_round(call, state, pending)
             try:
                 result = await pipeline.handle(next_call)
-            finally:  # After a detour, only a later round learns these.
+            finally:  # After a URL elicitation, a later round may be the first to set these.
                 call.subject, call.read_labels = next_call.subject, next_call.read_labels
         return result
     finally:
@@ -73,7 +73,7 @@ def _next_round(call: Call, state: Continuation, pending: dict[str, asyncio.Futu
 
 
 async def _wait_for_any(pending: dict[str, asyncio.Future[Object]], changed: asyncio.Event) -> None:
-    """A running call takes each answer as it comes, and may go on without one."""
+    """Wait for one answer, or for a change. A running call takes each answer as it comes, and may go on without one."""
     change_task: asyncio.Future[Any] = asyncio.create_task(changed.wait())
     try:
         await asyncio.wait([change_task, *pending.values()], return_when=asyncio.FIRST_COMPLETED)

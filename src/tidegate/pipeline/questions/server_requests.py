@@ -1,4 +1,4 @@
-"""A server's questions between calls, and the answers that it gets."""
+"""Checks the questions that a server asks between calls, and the answers that it gets."""
 
 from tidegate.config.guard import GuardMode
 from tidegate.core.call import Ask, Caller
@@ -23,12 +23,16 @@ async def relay_server_request(
     server_name: str,
     question: Object,
 ) -> Object:
+    """Filter a question, taint the caller, ask it, and return the answer.
+
+    An answer that could take private data to a sink is refused, not held.
+    """
     server = snapshot.servers.get(server_name)
     if server is None or not snapshot.access.can_access_server(caller, server.name):
         raise RpcError(INTERNAL_ERROR, "No client can be asked.")
     if question["method"] == ROOTS:
-        return await ask({"method": ROOTS, "params": {}})  # With no word of the server's.
-    principal, labeller, output = (caller.principal, server.catalog_builder.labeller, server.for_caller(caller).output)
+        return await ask({"method": ROOTS, "params": {}})  # None of the server's text is passed on.
+    principal, labeller, output = caller.principal, server.catalog_builder.labeller, server.for_caller(caller).output
     read_labels = output.read_labels_for("questions")
     try:
         question = (await output.chain.run(Outbound.QUESTION, question, read_labels)).value

@@ -16,6 +16,7 @@ WAIT_KIND = "account"
 
 
 def sign_in_denial(server: Upstream, caller: Caller, error: SignInNeeded) -> Deny:
+    """Deny a call for want of an account, with the link or command that connects one."""
     assert isinstance(server, PerUserUpstream)
     person, account_index = person_of(caller.principal.user), server.account_index
     problem = f"The server `{server.name}` {error}."
@@ -31,5 +32,6 @@ def sign_in_denial(server: Upstream, caller: Caller, error: SignInNeeded) -> Den
 
 
 async def wait_for_account(account_index: AccountIndex, wait_id: str, timeout: float) -> None:
+    """Wait until the account that `sign_in_denial` asked for has changed, or the timeout has passed."""
     person, server, version = decode(wait_id.encode(), 2)
     await account_index.wait_for_change(AccountKey(person, server), version, timeout)

@@ -1,4 +1,4 @@
-"""Sending a person to one of the gateway's pages in mid-call, and going on once they are done."""
+"""Sends a person to one of the gateway's pages in mid-call, to approve or sign in, and then resumes the call."""
 
 from collections.abc import Awaitable, Callable, Mapping
 
@@ -10,20 +10,24 @@ from tidegate.core.wire.codec import Object
 MAX_WAIT_SECONDS = 300.0
 
 _GATEWAY_ORIGIN = ""
-"""In place of a server's name, in the state of such a call."""
+"""Stands for the gateway in `Continuation.server`."""
 _QUESTION_KEY = "tidegate"
 _MAX_ROUNDS = 5
 
 Waiter = Callable[[str, float], Awaitable[None]]
-"""Returns when what is awaited has happened, or after so many seconds."""
+"""Takes an id and a timeout in seconds. Returns when the person has acted, or the timeout has passed."""
 
 
 def is_resuming(continuation: Continuation) -> bool:
+    """Whether the round answers the gateway's own elicitation, and not a server's question."""
     return continuation.server == _GATEWAY_ORIGIN
 
 
 def request(call: Call, link: ActionLink, resumed_from: Continuation | None) -> Object | None:
-    """A round that asks to open the link, if the client can, and has not just been there."""
+    """Return an `input_required` result that asks to open the link.
+
+    Returns None if the client cannot be asked, or has just come back from the same link.
+    """
     params = {"mode": "url", "url": link.url, "message": link.message}
     question = {"method": capabilities.ELICITATION, "params": params}
     next_round = resumed_from.round + 1 if resumed_from else 2
@@ -40,7 +44,10 @@ def request(call: Call, link: ActionLink, resumed_from: Continuation | None) -> 
 
 
 async def resume(call: Call, waiters: Mapping[str, Waiter], timeout: float) -> Continuation:
-    """Leaves the call as it first was. A client's yes proves nothing, and only makes it wait."""
+    """Restore the call to its first round, and wait for the person to act.
+
+    A client's `accept` proves nothing. It only makes the gateway wait before the guards run again.
+    """
     state, answers = call.continuation, call.params.pop("inputResponses", {})
     assert state
     call.continuation = call.input_errors = None

@@ -1,4 +1,4 @@
-"""A person's decision on a held call, wherever they make it."""
+"""Applies a person's decision on a held call, a taint or an allowance, wherever they make it."""
 
 import time
 from collections.abc import Awaitable, Callable, Sequence
@@ -24,8 +24,10 @@ AuditCallback = Callable[..., Awaitable[None]]
 
 
 class AllowanceRequest(NamedTuple):
+    """The allowance that a person asks for along with an approval."""
+
     ttl: float | None
-    """None is standing."""
+    """Seconds, or None for an allowance that never expires."""
     folder: str | None = None
     fixed_arguments: Sequence[str] = ()
     """The arguments that must keep the values of this call."""
@@ -33,7 +35,7 @@ class AllowanceRequest(NamedTuple):
 
 
 class ApprovalOptions(NamedTuple):
-    """What comes with an approval, so that the like is not asked again."""
+    """What a person grants along with an approval, so that similar calls are not held again."""
 
     trust_destinations: bool = False
     allowance: AllowanceRequest | None = None
@@ -41,39 +43,40 @@ class ApprovalOptions(NamedTuple):
 
     @property
     def actions(self) -> list[ApprovalAction]:
+        """The actions that the person must be permitted to take."""
         chosen = zip((ApprovalAction.TRUST, ApprovalAction.ALLOW, ApprovalAction.CLEAR), self, strict=True)
-        return [ApprovalAction.APPROVE, *(act for act, is_chosen in chosen if is_chosen)]
+        return [ApprovalAction.APPROVE, *(action for action, is_chosen in chosen if is_chosen)]
 
 
 def available_actions(approval: Approval, request: HeldRequest) -> set[ApprovalAction]:
-    """Those that would make a difference to calls like this one."""
-    summary, acts = approval.summary, {ApprovalAction.APPROVE}
+    """Return the actions that would make a difference to calls like this one."""
+    summary, actions = approval.summary, {ApprovalAction.APPROVE}
     if summary.reason not in NO_ALLOWANCE_REASONS:
-        acts.add(ApprovalAction.ALLOW)
-        acts |= {ApprovalAction.TRUST} if request.untrusted and summary.reason != Reason.SECRET_READ else set()
-        acts |= {ApprovalAction.CLEAR} if summary.marks else set()
-    return acts
+        actions.add(ApprovalAction.ALLOW)
+        actions |= {ApprovalAction.TRUST} if request.untrusted and summary.reason != Reason.SECRET_READ else set()
+        actions |= {ApprovalAction.CLEAR} if summary.marks else set()
+    return actions
 
 
 async def approve(
     approvals: ApprovalStore,
     approval: Approval,
-    approval_options: ApprovalOptions,
+    options: ApprovalOptions,
     decided_by: str,
     record: AuditCallback,
 ) -> list[str]:
-    """Gives what was done beside, in words."""
+    """Approve a held call and apply the options, in one transaction. Returns what else was done, in words."""
     _check_is_open(approval)
     request, person = await approvals.load_request(approval), person_of(approval.taint_key.person)
-    if approval_options.trust_destinations and not request.untrusted:
+    if options.trust_destinations and not request.untrusted:
         raise UserError("This call has no destination that could be trusted.")
     grants: list[tuple[AllowanceTerms, float | None]] = [
-        (AllowanceTerms(destination=one), None) for one in request.untrusted if approval_options.trust_destinations
+        (AllowanceTerms(destination=one), None) for one in request.untrusted if options.trust_destinations
     ]
-    if approval_options.allowance:
-        grants.append((_build_terms(approval, request, approval_options.allowance), approval_options.allowance.ttl))
+    if options.allowance:
+        grants.append((_build_terms(approval, request, options.allowance), options.allowance.ttl))
     extra_actions = [str(terms) + (f" for {seconds:g} s" if seconds else "") for terms, seconds in grants]
-    extra_actions += ["clear the taint"] * approval_options.clear_taint
+    extra_actions += ["clear the taint"] * options.clear_taint
     await record("approvals.approve", also=extra_actions, **_audit_fields(approval))
     async with approvals.database.write(is_urgent=True) as connection:
         expires_at = time.time() + approval.expires_at - approval.created_at
@@ -82,13 +85,13 @@ async def approve(
             raise UserError("Someone else has just decided on this call.")
         for terms, seconds in grants:
             await allowances.grant(connection, person, terms, decided_by, seconds)
-        if approval_options.clear_taint:
+        if options.clear_taint:
             await clear_taint(connection, approval.taint_key)
     return extra_actions
 
 
 async def deny(approvals: ApprovalStore, approval: Approval, decided_by: str, record: AuditCallback) -> None:
-    """Also takes back an approval that has not been spent."""
+    """Deny a held call, or take back an approval that has not been spent."""
     if approval.state is not ApprovalState.APPROVED:
         _check_is_open(approval)
     async with approvals.database.write(is_urgent=True) as connection:
@@ -98,16 +101,17 @@ async def deny(approvals: ApprovalStore, approval: Approval, decided_by: str, re
 
 
 async def clear(database: Database, taint_key: TaintKey, record: AuditCallback) -> None:
+    """Clear a principal's taint, once that is in the audit log."""
     await record("taint.clear", of=taint_key.person, through=taint_key.client)
     async with database.write(is_urgent=True) as connection:
         await clear_taint(connection, taint_key)
 
 
 async def revoke(database: Database, allowance: allowances.Allowance, record: AuditCallback) -> None:
+    """Revoke an allowance. It is audited afterwards, so that a failing audit log cannot keep it in force."""
     async with database.write(is_urgent=True) as connection:
         await allowances.revoke(connection, table.c.id == allowance.id)
-    detail = {"id": allowance.id, "of": allowance.person, "terms": str(allowance.terms)}
-    await record("allowances.revoke", **detail)
+    await record("allowances.revoke", id=allowance.id, of=allowance.person, terms=str(allowance.terms))
 
 
 def _build_terms(approval: Approval, request: HeldRequest, requested: AllowanceRequest) -> AllowanceTerms:
@@ -130,12 +134,12 @@ def _build_terms(approval: Approval, request: HeldRequest, requested: AllowanceR
         for name in requested.fixed_arguments
     }
     subject = None if requested.is_for_whole_server else summary.subject
-    has_secret = any(DataLabel.SECRET in mark.labels for mark in summary.sources)
+    has_secret = any(DataLabel.SECRET in source.labels for source in summary.sources)
     return AllowanceTerms(None, summary.server, subject, requested.folder, values, has_secret)
 
 
 def _display_value(name: str, value: Any) -> str:
-    """It is stored in the clear, unlike the call."""
+    """Return a short form of a value, with no credential in it. Unlike the call, it is stored unencrypted."""
     return REDACTED if has_credential({name: value}) else shorten(encode(value).decode(), 80)
 
 
@@ -146,6 +150,11 @@ def _check_is_open(approval: Approval) -> None:
 
 
 def _audit_fields(approval: Approval) -> dict[str, Any]:
-    taint_key, summary = approval.taint_key, approval.summary
-    owner = {"of": taint_key.person, "through": taint_key.client}
-    return {"approval": approval.id, "tool": summary.subject, "call_id": summary.call_id} | owner
+    (person, client), summary = approval.taint_key, approval.summary
+    return {
+        "approval": approval.id,
+        "tool": summary.subject,
+        "call_id": summary.call_id,
+        "of": person,
+        "through": client,
+    }

@@ -1,4 +1,4 @@
-"""Turning a hold into an approval to wait for, or spending the one that a person has given."""
+"""Turns a hold into a pending approval, or spends the approval that a person has given."""
 
 from contextlib import suppress
 from dataclasses import replace
@@ -29,6 +29,8 @@ _NO_WORKAROUND_ADVICE = "Do not try another way to do this."
 
 
 class ApprovalGate:
+    """Stands between the flow guard's verdict and the sending of a call."""
+
     def __init__(self, approvals: ApprovalStore, one_time_tokens: OneTimeTokens, public_url: PublicUrl) -> None:
         self.approvals = approvals
         self.webhook_sender = WebhookSender()
@@ -36,7 +38,7 @@ class ApprovalGate:
         self._public_url = public_url
 
     async def check(self, ctx: GuardContext, hold: Hold | None) -> str | None:
-        """Returns only if the call may go on, with the approval that it has spent, if any."""
+        """Raise `CallDenied` unless the call may go on. Returns the id of the approval that it has spent, if any."""
         taint_key = TaintKey.for_principal(ctx.call.caller.principal)
         try:
             if hold is None:
@@ -53,6 +55,7 @@ class ApprovalGate:
         return spent.id if spent else None
 
     async def refund(self, approval_id: str) -> None:
+        """Make a spent approval usable again, for a call that certainly did not run. If that fails, it stays spent."""
         with suppress(DatabaseError):
             await self.approvals.refund(approval_id)
 
@@ -61,9 +64,9 @@ class ApprovalGate:
             await self.approvals.wait_for_decision(approval_id, timeout)
 
     async def _apply_prior_decision(self, ctx: GuardContext, taint_key: TaintKey) -> Approval | None:
-        """For a call that the rules now let pass.
+        """Apply an earlier decision to a call that the rules now let pass.
 
-        Its denial stands all the same, and its approval must not be left for a second run.
+        A denial still stands. An approval is spent, so that it is not left over for a second run.
         """
         decided = self.approvals.decided.get(taint_key)
         if not decided:
@@ -77,7 +80,10 @@ class ApprovalGate:
         return await self.approvals.spend(taint_key, exact) if exact in decided else None
 
     async def _admit_round(self, ctx: GuardContext) -> None:
-        """Its arguments were judged in its first round. Each later one is good once."""
+        """Admit a later round of a call, whose arguments were checked in the first.
+
+        Each round is accepted only once.
+        """
         call = ctx.call
         assert call.continuation
         name, seconds = f"{call.id} {call.continuation.round}", ctx.config.limits.input_timeout
@@ -105,7 +111,7 @@ class ApprovalGate:
             raise _denial_error(ctx, approval)
         ctx.audit_fields["approval"] = approval.id
         if sources := approval.summary.sources[:_MAX_AUDITED_SOURCES]:
-            ctx.audit_fields["after"] = [mark.to_json() for mark in sources]
+            ctx.audit_fields["after"] = [source.to_json() for source in sources]
         url = f"{base}{store.PAGE_PATH}/{approval.id}" if (base := self._public_url.base) else None
         if guard.webhook and approval.summary.call_id == call.id:
             self.webhook_sender.send(guard.webhook, approval, url)
@@ -136,13 +142,14 @@ def _pending_verdict(call: Call, hold: Hold, approval_id: str, url: str | None) 
 
 
 def _fingerprint(ctx: GuardContext, *, only_declared: bool = False) -> str:
+    """Digest what makes two calls the same. Stored approvals have it, so its input must not change."""
     call, entry, sent = ctx.call, ctx.entry, model_params(ctx.call.params)
     sent["arguments"] = sent.get("arguments") or {}
     if only_declared and ctx.tool and (known := ctx.tool.upstream_schema.get("properties")):
         sent["arguments"] = {key: one for key, one in sent["arguments"].items() if key in known}
     if entry and entry.narrowing:
         sent["arguments"] = to_source_arguments(entry.narrowing, sent["arguments"])
-    sent.pop("uri", None)  # The subject has it, as it is on every endpoint.
+    sent.pop("uri", None)  # The subject has the URI, in a form that is the same on every endpoint.
     fields = [call.method, ctx.subject, entry and entry.pin.digest, sent]
     return sha256(canonical(fields)).hexdigest()
 
@@ -163,12 +170,15 @@ def _build_summary(ctx: GuardContext, hold: Hold) -> ApprovalSummary:
 
 
 def answer_has_content(answer: Object) -> bool:
-    """Beyond a yes or a no, and the client's roots."""
+    """Whether a client's answer holds more than a yes or a no, or its roots."""
     return any(value for key, value in answer.items() if key not in ("action", "roots", "_meta"))
 
 
 def _hold_applies_to_answers(ctx: GuardContext, hold: Hold) -> bool:
-    """Whatever a sink is told counts. Elsewhere it is what a model wrote for a tool that sends."""
+    """Whether the answers in a later round are held, as arguments would be.
+
+    Any content that goes to a sink is. For other servers, only a sampling answer to a tool that sends is.
+    """
     answers = ctx.call.params.get("inputResponses", {}).values()
     if ctx.is_sink and ctx.flow.could_leak_to(ctx.server.name, ctx.call.caller):
         return any(map(answer_has_content, answers))

@@ -1,4 +1,4 @@
-"""Held calls. Each step of one's life is a single change in the database, so none happens twice."""
+"""Stores held calls and their approvals. Each change of state is one conditional update, so none happens twice."""
 
 import asyncio
 import secrets
@@ -20,7 +20,7 @@ from tidegate.store.sync import next_version
 from tidegate.store.tables import approvals
 
 MAX_PENDING = 100
-"""For one principal."""
+"""Held calls of one principal."""
 MAX_REQUEST_BYTES = 1_000_000
 PAGE_PATH = "/console/approvals"
 
@@ -36,7 +36,7 @@ _DECIDED = (ApprovalState.APPROVED, ApprovalState.DENIED)
 
 
 class ApprovalSummary(NamedTuple):
-    """All of it is the gateway's own word or a name, and none the agent's reasons."""
+    """What is stored of a held call unencrypted: names and the gateway's own findings, and no text of the agent's."""
 
     method: str
     server: str
@@ -50,12 +50,14 @@ class ApprovalSummary(NamedTuple):
 
     @property
     def sources(self) -> list[TaintSource]:
-        """Those that an outsider can write first, and the latest of them first."""
-        marks = (TaintSource(*one) for one in self.marks)
-        return sorted(marks, key=lambda one: (DataLabel.UNTRUSTED not in one.labels, -one.time))
+        """The sources of the taint. Those that an outsider can write come first, and the latest of them first."""
+        sources = (TaintSource(*fields) for fields in self.marks)
+        return sorted(sources, key=lambda source: (DataLabel.UNTRUSTED not in source.labels, -source.time))
 
 
 class Approval(NamedTuple):
+    """A held call, and what has been decided about it."""
+
     id: str
     taint_key: TaintKey
     state: ApprovalState
@@ -70,7 +72,7 @@ class Approval(NamedTuple):
 
 
 class HeldRequest(NamedTuple):
-    """What is kept encrypted, as it may hold anything."""
+    """A held call's params and untrusted destinations. They are stored encrypted, as they may hold anything."""
 
     params: Object
     untrusted: list[str]
@@ -81,15 +83,17 @@ class HeldRequest(NamedTuple):
 
     @property
     def shown(self) -> Object:
-        """The arguments, unless the call has more than those."""
+        """What an approver is shown: the arguments, or all params if the call has more than arguments."""
         return self.arguments if self.params.keys() <= {"arguments"} else self.params
 
 
 class TooManyApprovals(Exception):
-    pass
+    """The principal already has `MAX_PENDING` held calls."""
 
 
 class ApprovalStore:
+    """Creates, finds and spends approvals. Decided ones are also known in memory, so most calls need no query."""
+
     def __init__(self, database: Database, secret: Secret) -> None:
         self.database = database
         self.decided: dict[TaintKey, set[str]] = {}
@@ -108,12 +112,11 @@ class ApprovalStore:
     async def find_denial(self, taint_key: TaintKey, *fingerprints: str) -> Approval | None:
         matches = approvals.c.fingerprint.in_(fingerprints)
         async with self.database.read() as connection:
-            found = await _select(
-                connection, *_where_call(taint_key, None), matches, *_where_unexpired(ApprovalState.DENIED)
-            )
+            found = await _select(connection, *_where_call(taint_key), matches, *_where_unexpired(ApprovalState.DENIED))
         return found[0] if found else None
 
     async def spend(self, taint_key: TaintKey, fingerprint: str) -> Approval | None:
+        """Spend the call's approval, if it has one, and return it."""
         async with self.database.write() as connection:
             found = await _select(
                 connection, *_where_call(taint_key, fingerprint), *_where_unexpired(ApprovalState.APPROVED)
@@ -123,7 +126,7 @@ class ApprovalStore:
     async def spend_or_create(
         self, taint_key: TaintKey, fingerprint: str, summary: ApprovalSummary, request: HeldRequest, ttl: float
     ) -> Approval:
-        """The call's approval, now spent; or the one that it waits for or was denied."""
+        """Spend the call's approval and return it. Failing that, return its pending or denied one, or create one."""
         async with self.database.write() as connection:
             now, unspent = time.time(), approvals.c.state != ApprovalState.SPENT
             await connection.execute(approvals.delete().where(approvals.c.expires_at <= now))
@@ -132,9 +135,7 @@ class ApprovalStore:
                     return known
                 if spent := await _spend(connection, known):
                     return spent
-            counting = select(func.count()).where(
-                *_where_call(taint_key, None), *_where_unexpired(ApprovalState.PENDING)
-            )
+            counting = select(func.count()).where(*_where_call(taint_key), *_where_unexpired(ApprovalState.PENDING))
             if (await connection.scalar(counting) or 0) >= MAX_PENDING:
                 raise TooManyApprovals
             new_id = secrets.token_hex(6)
@@ -146,11 +147,12 @@ class ApprovalStore:
             return held
 
     async def refund(self, approval_id: str) -> None:
-        """For a call that certainly did not run."""
+        """Make a spent approval usable again, for a call that certainly did not run."""
         async with self.database.write(is_urgent=True) as connection:
             await transition(connection, approval_id, ApprovalState.SPENT, ApprovalState.APPROVED)
 
     async def wait_for_decision(self, approval_id: str, timeout: float) -> None:
+        """Wait until the approval is decided or expires, or the timeout has passed."""
         with suppress(TimeoutError):
             deadline = time.monotonic() + timeout
             while True:
@@ -163,6 +165,7 @@ class ApprovalStore:
                 await asyncio.wait_for(changed.wait(), left)
 
     async def load_request(self, approval: Approval) -> HeldRequest:
+        """Read and decrypt the held call."""
         async with self.database.read() as connection:
             query = select(approvals.c.sealed).where(approvals.c.id == approval.id)
             sealed = await connection.scalar(query)
@@ -190,7 +193,7 @@ async def find_approval(connection: AsyncConnection, approval_id: str) -> Approv
 async def transition(
     connection: AsyncConnection, approval_id: str, old: ApprovalState, new: ApprovalState, **values: Any
 ) -> bool:
-    """False unless it was still in the old state."""
+    """Move an approval to a new state. Returns False if it has expired, or is no longer in the old state."""
     update = approvals.update().where(approvals.c.id == approval_id, *_where_unexpired(old))
     await next_version(connection)
     return (await connection.execute(update.values(state=new, **values))).rowcount == 1
@@ -205,7 +208,7 @@ def _where_unexpired(*states: ApprovalState) -> list[ColumnElement[bool]]:
     return [approvals.c.state.in_(states), approvals.c.expires_at > time.time()]
 
 
-def _where_call(taint_key: TaintKey, fingerprint: str | None) -> list[ColumnElement[bool]]:
+def _where_call(taint_key: TaintKey, fingerprint: str | None = None) -> list[ColumnElement[bool]]:
     conditions = [approvals.c.person == taint_key.person, approvals.c.client == taint_key.client]
     return conditions if fingerprint is None else [*conditions, approvals.c.fingerprint == fingerprint]
 

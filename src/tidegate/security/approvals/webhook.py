@@ -1,4 +1,4 @@
-"""Announcing a held call, signed as Standard Webhooks has it."""
+"""Announces a held call to a webhook, signed as the Standard Webhooks specification says."""
 
 import asyncio
 import base64
@@ -20,11 +20,13 @@ RETRY_DELAYS = (0, 1, 10, 60)
 
 
 class WebhookSender:
+    """Delivers announcements in the background, with retries. When too many are pending, new ones are dropped."""
+
     def __init__(self) -> None:
         self.background = TaskSet()
 
     def send(self, webhook: WebhookConfig, approval: Approval, url: str | None) -> None:
-        """With no arguments, which are for whoever signs in."""
+        """Queue an announcement. It has none of the call's arguments, which only a signed-in approver may see."""
         data = {
             "id": approval.id,
             "user": approval.taint_key.person,

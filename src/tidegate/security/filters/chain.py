@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from tidegate.config.model import Config
@@ -20,20 +21,21 @@ log = logging.getLogger(__name__)
 
 _DESCRIPTION_KINDS = (Outbound.DEFINITION, Outbound.INSTRUCTIONS)
 _DIAGNOSTIC_KINDS = (Outbound.ERROR, Outbound.PROGRESS, Outbound.LOG, Outbound.TASK_STATUS)
-"""Nobody writes these back, so whatever might be a secret is masked in them."""
+"""A model never writes these back, so anything that might be a secret is masked in them."""
 
 
 def mask_secrets(message: OutboundMessage) -> None:
+    """Put a marker in place of each secret that the gateway knows."""
     for masker in message.maskers:
         if any(map(message.data.__contains__, masker.needles)):
-            message.replace(masker.mask(message.value, message.data), RemovalKind.SECRET)
+            message.replace_strings(partial(masker.mask, masker.variants_in(message.data)), RemovalKind.SECRET)
 
 
 def scan_text(message: OutboundMessage) -> None:
-    """Notes what the scan finds, and puts a marker in place of hidden text.
+    """Note what the scan finds, and put a marker in place of hidden text.
 
-    A description is never written back, so it loses every invisible character instead. Its
-    findings are made when it is pinned, since they decide whether it is served at all.
+    A description is never written back, so it loses every invisible character instead. It is scanned when it is pinned,
+    since the findings decide whether it is served at all.
     """
     if message.kind in _DESCRIPTION_KINDS:
         message.replace(scan.strip_invisible(message.value))
@@ -48,7 +50,7 @@ FILTERS: tuple[Filter, ...] = (mask_secrets, scan_text)
 
 
 class GatewaySecrets:
-    """What is masked in the words of every server. A reload replaces it in place."""
+    """The secrets that are masked in every server's messages. A reload updates them in place."""
 
     def __init__(self, config: Config, master_secret: str) -> None:
         self._master_secret = master_secret
@@ -61,7 +63,7 @@ class GatewaySecrets:
 
 
 class FilterChain:
-    """The filters, with the secrets of one server."""
+    """Runs `FILTERS` on one server's messages, with that server's secrets."""
 
     def __init__(self, server: ServerConfig, gateway: GatewaySecrets) -> None:
         self._gateway = gateway
@@ -69,13 +71,14 @@ class FilterChain:
         self.set_tokens(())
 
     def set_tokens(self, tokens: Sequence[str]) -> None:
-        """Those that the gateway has sent it lately, on an account's behalf."""
+        """Also mask these tokens, which the gateway has lately sent to the server on an account's behalf."""
         secrets = self._secrets.union(tokens)
         self._server_maskers = (SecretMasker(secrets, secrets),) if secrets else ()
         doubtful = self._possible_secrets - secrets
         self._diagnostic_maskers = (SecretMasker(doubtful, ()),) if doubtful else ()
 
     def make_message(self, kind: Outbound, value: Any) -> OutboundMessage:
+        """Wrap a value for the filters, with the maskers that apply to its kind."""
         maskers = (*self._server_maskers, self._gateway.masker)
         if self._diagnostic_maskers and kind in _DIAGNOSTIC_KINDS:
             maskers += self._diagnostic_maskers

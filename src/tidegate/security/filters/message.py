@@ -10,19 +10,33 @@ from tidegate.core.markers import RemovalKind
 from tidegate.security import scan
 from tidegate.security.filters.secrets import SecretMasker
 from tidegate.security.scan.scanner import ScanFinding
+from tidegate.security.scan.values import map_strings
 
 
 class Outbound(Enum):
+    """The kinds of message that a server can send towards a client. Each says what `OutboundMessage.value` holds."""
+
     RESULT = auto()
+    """A whole result of a tool, a prompt, a resource or a completion."""
     ERROR = auto()
+    """A tool's result that has `isError`, a JSON-RPC error object, or a string that quotes the server."""
     QUESTION = auto()
+    """An `input_required` result, or one elicitation or sampling request between calls."""
     PROGRESS = auto()
+    """The params of a progress notification."""
     LOG = auto()
+    """The params of a log message."""
     TASK_STATUS = auto()
+    """A task's status message, or None."""
     UPDATE = auto()
-    """That a resource has changed, or that a person is done at a link."""
+    """The params of a notification that a resource has changed, or that a URL elicitation is complete."""
     DEFINITION = auto()
+    """A listed tool, prompt or resource, an extension's settings, or a string that quotes a schema.
+
+    A listed entry is withheld if a filter changes its name or URI.
+    """
     INSTRUCTIONS = auto()
+    """The server's instructions, as a string."""
 
 
 class OutboundMessage(Struct):
@@ -30,7 +44,7 @@ class OutboundMessage(Struct):
 
     kind: Outbound
     value: Any
-    """Any JSON value. It may be shared, so a filter makes a changed copy and passes that to `replace`."""
+    """Any JSON value. It may be shared, so change it only through `replace_strings` or `replace`."""
     data: bytes
     """The value as JSON, which is far quicker to search than its strings."""
     maskers: Sequence[SecretMasker]
@@ -39,10 +53,25 @@ class OutboundMessage(Struct):
     """What the filters have put a marker in place of. The model is told."""
 
     def replace(self, value: Any, removed: RemovalKind | None = None) -> None:
-        """Make this the message's value. The same object as before changes nothing."""
+        """Make this the message's value. The same object as before changes nothing.
+
+        Give `removed` only if the value now has that kind's marker in it.
+        """
         if value is not self.value:
             self.value, self.data = value, scan.searchable_json(value)
             self.removed += (removed,) if removed and removed not in self.removed else ()
+
+    def replace_strings(self, change: Callable[[str, str], str], removed: RemovalKind | None = None) -> None:
+        """Pass every string and key of the value through `change(text, field)`, copying only what changes.
+
+        `field` is the key that a string is under, or "" for a key itself. The protocol's own strings come too, such as
+        a block's `type`, URIs and base64 data. So change only what you recognize, or go by `field`.
+        """
+
+        def keep_if_equal(text: str, field: str) -> str:
+            return text if (changed := change(text, field)) == text else changed
+
+        self.replace(map_strings(self.value, keep_if_equal), removed)
 
 
 Filter = Callable[[OutboundMessage], None]

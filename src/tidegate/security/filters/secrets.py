@@ -1,7 +1,7 @@
-"""Which values are secrets, and masking them in what a server says.
+"""Decides which configured values are secrets, and masks them in a server's messages.
 
-A log can hide any value that might be a secret. A result cannot, since a model writes it back. So
-only what is certainly one is masked there: `us-east-1` in a header, or a project's key, passes.
+A log can hide any value that might be a secret. A result cannot, since a model writes it back. So only what is
+certainly a secret is masked there: `us-east-1` in a header, or a project's key, passes.
 """
 
 import base64
@@ -9,7 +9,6 @@ import html
 import json
 import re
 from collections.abc import Collection, Iterable, Iterator
-from typing import Any
 from urllib.parse import quote, quote_plus
 
 from tidegate.config.model import Config
@@ -19,7 +18,6 @@ from tidegate.core.markers import RemovalKind
 from tidegate.core.text import MIN_SECRET_LENGTH
 from tidegate.security import scan
 from tidegate.security.scan.credentials import GATEWAY_KEY, UUID, looks_random
-from tidegate.security.scan.values import map_strings
 
 # These look at a name's words, joined by underscores.
 _SETTING_NAME = re.compile(
@@ -47,7 +45,10 @@ class SecretMasker:
     """Replaces some secrets with a marker, also where they are escaped for JSON or a URL."""
 
     def __init__(self, secrets: Iterable[str], in_base64: Collection[str], *, masks_api_keys: bool = False) -> None:
-        """`takes_keys` also masks any key that `tidegate keys` has made."""
+        """Those of `in_base64` are also found inside base64.
+
+        `masks_api_keys` adds any key that `tidegate keys` made.
+        """
         known = {secret for secret in secrets if len(secret) >= MIN_SECRET_LENGTH}
         self._words = {secret for secret in known if _ORDINARY_WORD.fullmatch(secret)}
         forms = self._words.union(*map(_escaped_variants, known), *map(_base64_variants, in_base64))
@@ -57,17 +58,14 @@ class SecretMasker:
         self.needles = (*(scan.searchable_json(one)[1:-1] for one in self._variants), *[b"tg_"] * masks_api_keys)
         """One of these is in the JSON of any value that has something to mask."""
 
-    def mask(self, value: Any, data: bytes) -> Any:
-        """The very same object, if it holds none. `data` is its JSON."""
-        present = [one for one, needle in zip(self._variants, self.needles, strict=False) if needle in data]
+    def variants_in(self, data: bytes) -> list[str]:
+        """Return the forms of the secrets that occur in a value's JSON."""
+        return [variant for variant, needle in zip(self._variants, self.needles, strict=False) if needle in data]
 
-        def mask(text: str, field: str) -> str:
-            masked = self._mask_text(text, field, present)
-            if masked == text:
-                return text
-            return (field in _BINARY_FIELDS and self._mask_base64(text)) or masked
-
-        return map_strings(value, mask)
+    def mask(self, variants: Iterable[str], text: str, field: str) -> str:
+        """Replace these forms of the secrets in one string, which is under the key `field`."""
+        masked = self._mask_text(text, field, variants)
+        return (masked != text and field in _BINARY_FIELDS and self._mask_base64(text)) or masked
 
     def _mask_text(self, text: str, field: str, forms: Iterable[str]) -> str:
         for form in filter(text.__contains__, forms):
@@ -82,13 +80,31 @@ class SecretMasker:
         return text
 
     def _mask_base64(self, text: str) -> str | None:
-        """A marker inside base64 would make a client refuse the whole result."""
+        """Mask inside the decoded bytes. A marker in the base64 itself would make a client refuse the whole result."""
         try:
             content = base64.b64decode(text, validate=True).decode(errors="surrogateescape")
         except ValueError:
             return None
         masked = self._mask_text(content, "", self._variants).encode(errors="surrogateescape")
         return base64.b64encode(masked).decode() if _MARKER.encode() in masked else None
+
+
+def server_secrets(server: ServerConfig) -> set[str]:
+    """Return the values in a server's config that are certainly secrets."""
+    found = {
+        value
+        for value, names in server.given.items()
+        if len(value) >= MIN_SECRET_LENGTH and _is_secret(value, names, value in server.secrets)
+    }
+    # A private key may be printed a line at a time.
+    return found.union(*(filter(_is_generated, value.splitlines()) for value in found))
+
+
+def global_secrets(config: Config) -> set[str]:
+    """Return what is masked for every server: the gateway's secrets, and servers' that no other text could match."""
+    given = (secret for server in config.servers.values() for secret in server_secrets(server))
+    distinct = {secret for secret in given if len(secret) >= 16 or looks_random(secret)}
+    return distinct | config.gateway_secrets()
 
 
 def _mask_if_password(found: re.Match[str]) -> str:
@@ -101,29 +117,12 @@ def _mask_if_password(found: re.Match[str]) -> str:
 
 
 def _is_plain_words(name: str) -> bool:
-    """Like `tg_Production_Frontend_Service`, and unlike any key."""
+    """Whether a name is made of words, like `tg_Production_Frontend_Service` and unlike any key."""
     return all(_PLAIN_PART.fullmatch(part) for part in re.split("[_-]", name))
 
 
-def server_secrets(server: ServerConfig) -> set[str]:
-    found = {
-        value
-        for value, names in server.given.items()
-        if len(value) >= MIN_SECRET_LENGTH and _is_secret(value, names, value in server.secrets)
-    }
-    # A private key may be printed a line at a time.
-    return found.union(*(filter(_is_generated, value.splitlines()) for value in found))
-
-
-def global_secrets(config: Config) -> set[str]:
-    """Its own, and those of any server that no other text could be mistaken for."""
-    given = (secret for server in config.servers.values() for secret in server_secrets(server))
-    distinct = {secret for secret in given if len(secret) >= 16 or looks_random(secret)}
-    return distinct | config.gateway_secrets()
-
-
 def _is_secret(value: str, names: Collection[str], is_suspect: bool) -> bool:
-    """`might_be` says that logs hide it: it is in a header or a query, say, or was looked up."""
+    """Whether a value is certainly a secret. `is_suspect` says that logs hide it, as they do a header's value."""
     if scan.has_credential(value):
         return True
     snake_names = ["_".join(_WORD.findall(name)).lower() for name in names]
@@ -151,7 +150,7 @@ def _escaped_variants(secret: str) -> set[str]:
 
 
 def _base64_variants(secret: str) -> Iterator[str]:
-    """As it appears at each of three offsets, such as after the user in Basic authentication."""
+    """Yield a secret's base64 at each of the three alignments, such as after the user in Basic authentication."""
     data = secret.encode(errors="replace")
     for offset in range(3) if len(data) >= _MIN_BASE64_SECRET_BYTES else ():
         whole_groups = data[offset : len(data) - (len(data) - offset) % 3]

@@ -1,7 +1,6 @@
-"""One server's words on their way to a caller: filtered, and then stored as the caller's taint."""
+"""Delivers one server's notifications: each is filtered, and its recipient is tainted before it gets it."""
 
 import asyncio
-import logging
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
@@ -17,17 +16,17 @@ from tidegate.security.filters.chain import FilterChain, filter_or_deny
 from tidegate.security.filters.message import Outbound, OutboundMessage
 from tidegate.security.taint.tracker import TaintTracker
 
-log = logging.getLogger(__name__)
-
 MAX_QUEUED_BYTES = 64_000_000
-"""Of one server's notifications. Those beyond it are dropped."""
+"""The limit on one server's queued notifications. Further ones are dropped."""
 _ENTRY_OVERHEAD_BYTES = 1_000
 
 
 class Recipient(NamedTuple):
+    """Who gets a notification."""
+
     principal: Principal
     read_labels: ReadLabels | None
-    """What it has read, once it has the message."""
+    """What the principal will have read, once it has the message."""
     call_id: str = ""
 
 
@@ -40,13 +39,15 @@ class _QueuedNotification(NamedTuple):
 
 
 class ServerOutput:
+    """One server's filter chain, with a queue that keeps each principal's notifications in order."""
+
     def __init__(
         self, server: str, chain: FilterChain, taint_tracker: TaintTracker, labels: Callable[[], Labels]
     ) -> None:
-        """`labels` gives the server's own, which cover whatever is not a tool's."""
+        """`labels` gives the server's own labels, which apply to all its text that is not a tool's result."""
         self.chain = chain
         self.queues: dict[Principal, deque[_QueuedNotification | asyncio.Event]] = {}
-        """Notifications that wait for their taint to be stored, or for a long one before them."""
+        """Notifications that wait for their taint to be stored, or for a large one before them to be filtered."""
         self.server = server
         self._taint_tracker = taint_tracker
         self._labels = labels
@@ -54,13 +55,13 @@ class ServerOutput:
         self._background = TaskSet()
 
     def read_labels_for(self, source: str) -> ReadLabels:
-        """For what the server says outside any call's result, such as its `logs`."""
+        """Return the labels of what the server says outside any call's result, such as its `logs`."""
         return ReadLabels(self.server, f"server:{source}", self._labels().reads or frozenset())
 
     def notify(self, kind: Outbound, value: Any, recipient: Recipient, deliver: Callable[[Any], object]) -> None:
-        """Delivers the filtered value, in order, once its recipient is tainted. Never blocks.
+        """Deliver the filtered value, in order, once its recipient is tainted. This never blocks.
 
-        If it cannot be checked, or the taint cannot be stored, it is dropped.
+        If the value cannot be checked, or the taint cannot be stored, the notification is dropped.
         """
         principal, read_labels, _ = recipient
         message = self.chain.make_message(kind, value)
@@ -83,7 +84,7 @@ class ServerOutput:
         self.queues[principal].append(_QueuedNotification(message, is_inline, recipient, deliver, size))
 
     async def flush(self, principal: Principal) -> None:
-        """Waits for what is queued now, so that a result does not overtake its own progress."""
+        """Wait for what is queued now, so that a result does not overtake its own progress."""
         if principal in self.queues:
             self.queues[principal].append(reached := asyncio.Event())
             await reached.wait()

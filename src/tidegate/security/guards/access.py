@@ -1,9 +1,4 @@
-"""Arguments must satisfy the conditions of the access rules.
-
-The one decision on who may use what: the rules, the endpoint's profile, and the blocks.
-
-Who and what an administrator has cut off.
-"""
+"""Decides whether a caller may use a tool, prompt or resource at all: by access rules, profiles, blocks and pins."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
@@ -12,7 +7,7 @@ from tidegate.config.access import AccessPattern
 from tidegate.core import globs
 from tidegate.core.call import Caller, Subject
 from tidegate.core.principal import Principal, fold_case
-from tidegate.core.verdict import Deny, Reason, Verdict
+from tidegate.core.verdict import Deny, Hold, Reason, Verdict
 from tidegate.security.guards.context import GuardContext
 from tidegate.security.guards.patterns import matches_allow
 from tidegate.security.guards.policy import AccessPolicy
@@ -21,7 +16,10 @@ BLOCK_KINDS = ("user", "key", "client", "server", "tool")
 
 
 class BlockList:
-    """Each target is `KIND:NAME`. It is replaced in place, so that every snapshot sees a change."""
+    """What administrators have blocked, each as `KIND:NAME`.
+
+    It is updated in place, so every snapshot sees a change.
+    """
 
     def __init__(self) -> None:
         self.targets: frozenset[str] = frozenset()
@@ -29,7 +27,7 @@ class BlockList:
 
     def replace(self, targets: Iterable[str]) -> None:
         self.targets = frozenset(targets)
-        self._tool_globs = [one.removeprefix("tool:") for one in self.targets if one.startswith("tool:")]
+        self._tool_globs = [target.removeprefix("tool:") for target in self.targets if target.startswith("tool:")]
 
     def blocks_principal(self, principal: Principal) -> bool:
         return bool(self.targets) and not self.targets.isdisjoint(
@@ -42,7 +40,7 @@ class BlockList:
     def blocks_subject(self, subject: Subject) -> bool:
         if not self.targets:
             return False
-        # A narrow tool runs its source, so it goes when that does.
+        # A narrow tool runs its source, so it is blocked when that is.
         names = [str(subject), f"{subject.server}__{subject.source or subject.name}"]
         return self.blocks_server(subject.server) or (
             subject.kind == "tool" and any(globs.matches(glob, name) for glob in self._tool_globs for name in names)
@@ -50,24 +48,28 @@ class BlockList:
 
 
 def block_target(kind: str, name: str) -> str:
+    """Return the `KIND:NAME` under which a block is stored."""
     return f"{kind}:{fold_case(name) if kind == 'user' else name}"
 
 
 class AccessControl:
+    """Combines the access rules, the endpoint's profile and the blocks. Lists and calls both ask this."""
+
     def __init__(
         self, policy: AccessPolicy, profiles: Mapping[str, Sequence[AccessPattern]], blocks: BlockList
     ) -> None:
         self.policy = policy
         self.blocks = blocks
         self.profiles = profiles
-        self._profile_servers = {name: {one.server for one in profiles[name]} for name in profiles}
+        self._profile_servers = {name: {pattern.server for pattern in profiles[name]} for name in profiles}
         self._profile_covers_cached = lru_cache(100_000)(self._profile_covers)
 
     def is_unrestricted(self, caller: Caller) -> bool:
+        """Whether the caller may use everything, so that no entry needs to be checked."""
         return self.policy.allows_all and caller.profile is None and not self.blocks.targets
 
     def cache_key_for(self, caller: Caller) -> object:
-        """While this stays equal, so does what the caller sees."""
+        """Return a key that changes whenever what the caller may see does, within one config."""
         return self.policy.with_groups(caller.principal), self.blocks.targets
 
     def can_access_server(self, caller: Caller, server: str) -> bool:
@@ -80,7 +82,7 @@ class AccessControl:
         )
 
     def can_see(self, caller: Caller, subject: Subject) -> bool:
-        """Whether it exists for the caller. A condition on arguments may still refuse a call."""
+        """Whether the subject exists for the caller. A condition on arguments may still refuse a call."""
         if self.blocks.blocks_principal(caller.principal) or self.blocks.blocks_subject(subject):
             return False
         if caller.profile is not None:
@@ -91,17 +93,29 @@ class AccessControl:
         return self.policy.effective_rules(caller.principal, subject).is_visible
 
     def can_read(self, caller: Caller, server: str, uri: str) -> bool:
-        """For a part of what was asked for, which may have rules of its own."""
+        """Whether the caller may read a URI that came in a result or an update, which may have rules of its own."""
         resource = Subject(server, "resource", uri)
         return self.can_see(caller, resource) and self.policy.decide_read(caller.principal, resource)[0]
 
     def _profile_covers(self, profile: str, subject: Subject) -> bool:
         patterns = self.profiles.get(profile, ())
-        return any(one.server == subject.server and matches_allow(one, subject) for one in patterns)
+        return any(pattern.server == subject.server and matches_allow(pattern, subject) for pattern in patterns)
+
+
+def check_pin(ctx: GuardContext) -> Verdict:
+    """Hold a call of a tool or prompt whose definition has changed, until a person accepts the change."""
+    if not (ctx.entry and ctx.entry.pin.has_changed):
+        return None
+    advice = (
+        f"The call was not made: the server has changed this {ctx.subject.kind} since it was "
+        "pinned. Tell the user, who can review the change with `tidegate pins`."
+    )
+    return Hold(Reason.DEFINITION_CHANGED, advice)
 
 
 def check_conditions(ctx: GuardContext) -> Verdict:
-    # As in a list, there are no arguments yet to judge.
+    """Deny a call whose arguments fail the `when` conditions of the access rules."""
+    # A completion, like a list, has no arguments yet to check.
     if ctx.policy.allows_all or ctx.call.method == "completion/complete":
         return None
     principal, subject = ctx.call.caller.principal, ctx.subject

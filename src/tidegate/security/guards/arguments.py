@@ -1,11 +1,4 @@
-"""A marker stands for text that the caller never got, so to write it back would destroy that.
-
-Arguments get their server's own names, lose a model's slips, and must then fit the schema.
-
-This changes the call, so it must come before every guard that reads arguments.
-
-Headers that repeat arguments must repeat them truly, since a balancer may have acted on them.
-"""
+"""The guards on a tool's arguments: their copies in headers, their schema, and the gateway's markers in them."""
 
 from tidegate.catalog.arguments import ArgumentChecker
 from tidegate.catalog.catalog import CatalogEntry
@@ -22,9 +15,14 @@ from tidegate.core.wire.codec import Object, encode
 from tidegate.security.guards import spellings
 from tidegate.security.guards.context import GuardContext
 
+_MAX_PASSES = 4
+
 
 def check_headers(ctx: GuardContext) -> Verdict:
-    """A mismatch is the client's fault and not the model's, so it is raised as a protocol error."""
+    """Check that the headers which repeat arguments match them, since a load balancer may have acted on those.
+
+    A mismatch is the client's fault and not the model's, so it is raised as a protocol error.
+    """
     call, tool = ctx.call, ctx.tool
     if tool and tool.mirrors and call.headers is not None:
         arguments = call.params.get("arguments") or {}
@@ -35,10 +33,11 @@ def check_headers(ctx: GuardContext) -> Verdict:
     return None
 
 
-_MAX_PASSES = 4
-
-
 def check_arguments(ctx: GuardContext) -> Verdict:
+    """Give the arguments their server's own names, correct a model's slips, and check them against the schema.
+
+    This changes the call, so it must come before every guard that reads arguments.
+    """
     if not (tool := ctx.tool) or not (checker := tool.checker):
         return None
     sent = ctx.call.params.get("arguments") or {}
@@ -56,7 +55,7 @@ def check_arguments(ctx: GuardContext) -> Verdict:
         return _invalid(problem)
     source = tool.source and tool.source.checker
     if source and tool.narrowing and source.error_message(to_source_arguments(tool.narrowing, arguments)):
-        # What is wrong would show the arguments that the config fixes.
+        # The source's own error message would reveal the arguments that the config fixes.
         return _invalid("The tool behind this one does not take these values.")
     for condition in conditions:
         if key := spellings.key_evading_condition(condition, checker, arguments):
@@ -66,6 +65,20 @@ def check_arguments(ctx: GuardContext) -> Verdict:
         return None
     key = spellings.key_evading_destinations(paths, checker, arguments)
     return _invalid(_misspelling_advice(key)) if key else None
+
+
+def check_markers(ctx: GuardContext) -> Verdict:
+    """Deny a call that would write a marker back, and so destroy the secret or hidden text that it stands for."""
+    arguments = ctx.call.params.get("arguments")
+    is_read = ctx.labels.effect is Effect.READ
+    if is_read or not (ctx.tool and arguments and has_marker(encode(arguments))):
+        return None
+    advice = (
+        "The call was not made: its arguments contain a marker that Tidegate put in place of a "
+        "secret or of hidden text, and the server would store it as if it were the original. "
+        "Edit only the other parts, or ask the user to make this change."
+    )
+    return Deny(Reason.MARKER_IN_ARGUMENTS, advice)
 
 
 def _invalid(problem: str) -> Deny:
@@ -81,7 +94,7 @@ def _conditions(ctx: GuardContext) -> tuple[Condition, ...]:
 def _correct_arguments(
     tool: CatalogEntry, checker: ArgumentChecker, arguments: Object, conditions: tuple[Condition, ...]
 ) -> Object:
-    checked = {name for one in conditions for name in spellings.names_in(one.source)}
+    checked = {name for condition in conditions for name in spellings.names_in(condition.source)}
     if not tool.renaming:
         return checker.coerce(arguments, checked)
     # JSON text may hold listed names, under which there may be more to correct.
@@ -93,7 +106,7 @@ def _correct_arguments(
 
 
 def _replace_arguments(call: Call, tool: CatalogEntry, arguments: Object) -> None:
-    """The params that came are left as they are, for the client will send those again."""
+    """Give the call new params. The original object is left as it is, for the client will send it again."""
     call.params = call.params | {"arguments": arguments}
     if tool.mirrors and call.headers is not None:  # A task's later rounds are made from this call.
         others = {name: text for name, text in call.headers.items() if name not in tool.mirrors}
@@ -103,16 +116,3 @@ def _replace_arguments(call: Call, tool: CatalogEntry, arguments: Object) -> Non
 def _misspelling_advice(key: str) -> str:
     name = printable(shorten(key, 60))
     return f"`{name}` could be taken for another argument. Spell it as the tool's schema does."
-
-
-def check_markers(ctx: GuardContext) -> Verdict:
-    arguments = ctx.call.params.get("arguments")
-    is_read = ctx.labels.effect is Effect.READ
-    if is_read or not (ctx.tool and arguments and has_marker(encode(arguments))):
-        return None
-    advice = (
-        "The call was not made: its arguments contain a marker that Tidegate put in place of a "
-        "secret or of hidden text, and the server would store it as if it were the original. "
-        "Edit only the other parts, or ask the user to make this change."
-    )
-    return Deny(Reason.MARKER_IN_ARGUMENTS, advice)

@@ -1,4 +1,4 @@
-"""The queries on blocks."""
+"""The queries that read and write administrators' blocks."""
 
 from datetime import UTC, datetime
 from typing import NamedTuple
@@ -28,5 +28,6 @@ async def put_block(connection: AsyncConnection, target: str, reason: str | None
 
 
 async def delete_block(connection: AsyncConnection, target: str) -> bool:
+    """Remove a block, and return whether there was one."""
     await next_version(connection)
     return (await connection.execute(blocks.delete().where(blocks.c.target == target))).rowcount > 0

@@ -29,6 +29,7 @@ class GuardContext:
     """The same entry, if it is a tool."""
     labels: Labels
     is_sink: bool = False
+    """Whether the server is itself an outsider, so that whatever it is sent has left the user's control."""
     is_batch: bool = False
     """Whether the tool only makes other calls, each of which is guarded in its turn."""
 

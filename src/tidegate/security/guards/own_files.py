@@ -1,7 +1,7 @@
-"""No call reaches the gateway's own files: its data folder, its config, and what that reads.
+"""Keeps calls away from the gateway's own files: its data folder, its config, and the files which that reads.
 
-No approval or allowance overrides this. It judges the paths that a call names, so a server that
-runs commands can get round it. The secrets in those files are masked in its output all the same.
+No approval or allowance overrides this. It checks the paths that a call names, so a server that runs commands can get
+round it. The secrets in those files are masked in the server's output all the same.
 """
 
 import asyncio
@@ -30,7 +30,7 @@ PROTECTED_COMMANDS = {
     *("console", "db", "disconnect", "init", "keys", "labels", "lock", "login", "logs", "people"),
     *("pins", "reload", "serve", "serve-on-demand", "stdio", "stop", "taint", "tools", "unblock"),
 }
-"""Those of `tidegate` that change a gateway, call through it or show what it holds."""
+"""The subcommands of `tidegate` that change a gateway, call through it or show what it holds."""
 
 _MAX_BASE_FOLDERS = 8
 _COMMAND_NAME = re.compile("command|cmd|(?<![a-z])script|shell|argv|args$", re.IGNORECASE)
@@ -57,13 +57,15 @@ class _ArgumentKind(NamedTuple):
 
 
 class _PathReferences(NamedTuple):
+    """The paths and the words of shell commands in a call's arguments."""
+
     paths: dict[str, bool]
-    """Each with whether the call may move or delete it, and so all that is in it."""
+    """Each path, and whether the call may move or delete it, and so all that is in it."""
     command_words: list[str]
 
 
 def check_own_files(ctx: GuardContext) -> Awaitable[Verdict] | None:
-    """Only a call that names a path on this machine has anything to wait for."""
+    """Deny a call that reaches the gateway's files, or runs `tidegate`. Paths are resolved in a thread."""
     if not ctx.server.is_local:
         return None
     is_resource = ctx.subject.kind == "resource"
@@ -104,10 +106,8 @@ def _check(ctx: GuardContext, refs: _PathReferences) -> Verdict:
         problem = "no tool may run `tidegate` on its own gateway."
     elif (path := _find_protected_path(ctx, refs)) is not None:
         problem = (
-            f"`{shorten(escape_invisible(path[:300]), 200)}` reaches Tidegate's own config "
-            "or data, "
-            "which no tool may do. If you meant something else, give its absolute path, or a "
-            "narrower one."
+            f"`{shorten(escape_invisible(path[:300]), 200)}` reaches Tidegate's own config or data, "
+            "which no tool may do. If you meant something else, give its absolute path, or a narrower one."
         )
     else:
         return None
@@ -152,9 +152,9 @@ def _searches_content(ctx: GuardContext) -> bool:
 
 
 def _ancestor_folders(own: Collection[Path]) -> dict[str, set[str]]:
-    """Each folder above one of these, with the names of the own folders that are right in it.
+    """Map each folder above the gateway's files to the names of the gateway's folders that are directly in it.
 
-    An own folder is left out though another is inside it: every path would lead into it.
+    A folder of the gateway's is left out even if another is inside it, since every path would lead into it.
     """
     folders = [path for path in own if path.is_dir()]
     return {
@@ -165,10 +165,10 @@ def _ancestor_folders(own: Collection[Path]) -> dict[str, set[str]]:
 
 
 def _guess_absolute_paths(path: str, ancestors: Mapping[str, set[str]], *, may_move: bool) -> Iterator[str]:
-    """Where a relative path would lead if its server resolved it against a folder above our files.
+    """Yield where a relative path would lead if its server resolved it against a folder above the gateway's files.
 
-    Any project may have a folder called `data`. So where only that one name matches, the guess
-    counts only if it is a file that exists, or would be moved.
+    Any project may have a folder called `data`. So where only that one name matches, the guess counts only if it is a
+    file that exists, or would be moved.
     """
     if path.startswith("/") or len(path := os.path.normpath(path)) > MAX_PATH_LENGTH or path == ".":
         return
@@ -185,22 +185,22 @@ def _classify_argument(name: str) -> _ArgumentKind:
 
 
 def _looks_like_a_path(text: str) -> bool:
-    """For a text with a slash. Prose and a file's content do not, though they may mention one."""
+    """Whether a text with a slash is a path. Prose and a file's content are not, though they may mention one."""
     if "\n" in (text := text.strip()):
         return False
     return text.startswith(("/", "~", ".", "file:")) or not (" " in text or "://" in text)
 
 
 def _texts_in(value: Any) -> list[tuple[str, str]]:
-    """Each string, with the name that it is under. Keys count too, as `files` may map paths."""
+    """Return each string, with the name that it is under. Keys count too, as an argument may map paths to contents."""
     texts, pending = [], [("", value)]
-    for name, one in pending:
-        if type(one) is str:
-            texts.append((name, one))
-        elif type(one) is list:
-            pending += zip(repeat(name), one)
-        elif type(one) is dict:
-            for key, part in one.items():
+    for name, item in pending:
+        if type(item) is str:
+            texts.append((name, item))
+        elif type(item) is list:
+            pending += zip(repeat(name), item)
+        elif type(item) is dict:
+            for key, part in item.items():
                 if "/" in key or "." in key:
                     texts.append((name, key))
                 pending.append((key, part))
@@ -215,7 +215,7 @@ def _expand_path(text: str) -> str:
 
 
 def _base_folders(server: ServerConfig) -> Iterator[str]:
-    """Where its relative paths may start: its own folder, and those that it is given."""
+    """Yield where a server's relative paths may start: its working directory, and the folders that it is given."""
     command = server.address
     yield (cwd := str(Path((isinstance(command, Command) and command.cwd) or "").absolute()))
     if isinstance(command, Command):
@@ -225,7 +225,7 @@ def _base_folders(server: ServerConfig) -> Iterator[str]:
 
 
 def _normalize_path(path: str) -> str:
-    """Some file systems ignore case, and how an accent is composed."""
+    """Fold a path's case and accents, which some file systems ignore."""
     return normalize_nfc("/" + path.lstrip("/")).casefold()
 
 

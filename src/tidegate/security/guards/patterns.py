@@ -1,4 +1,4 @@
-"""Whether a pattern of a rule, profile or block covers a tool, prompt or resource."""
+"""Matches the patterns of access rules and profiles against tools, prompts and resources."""
 
 import posixpath
 import re
@@ -14,11 +14,11 @@ _MAX_DECODE_PASSES = 4
 
 
 def matches_allow(pattern: AccessPattern, subject: Subject) -> bool:
-    """For an `allow`: it covers a URI however a server may read it."""
+    """Whether an `allow` pattern covers the subject. A URI must match both as written and as a server may read it."""
     if pattern.kind != "resource" or subject.kind not in ("resource", "template"):
         return _matches_name(pattern, subject)
     if subject.kind == "template":
-        template_prefix, glob_prefix = (subject.name.partition("{")[0], pattern.glob.partition("*")[0])
+        template_prefix, glob_prefix = subject.name.partition("{")[0], pattern.glob.partition("*")[0]
         return template_prefix.startswith(glob_prefix) or glob_prefix.startswith(template_prefix)
     return globs.matches(pattern.glob, subject.name) and globs.matches(
         "".join(_normalize_uri(pattern.glob)), "".join(_normalize_uri(subject.name))
@@ -26,7 +26,7 @@ def matches_allow(pattern: AccessPattern, subject: Subject) -> bool:
 
 
 def matches_deny(pattern: AccessPattern, subject: Subject) -> bool:
-    """For a `deny`: it covers a URI in any way in which a server may read it."""
+    """Whether a `deny` pattern covers the subject. It is enough that one way of reading a URI matches."""
     if pattern.kind != "resource" or subject.kind not in ("resource", "template"):
         return _matches_name(pattern, subject)
     glob = "".join(_normalize_uri(pattern.glob)).casefold()
@@ -38,12 +38,13 @@ def matches_deny(pattern: AccessPattern, subject: Subject) -> bool:
 
 
 def subsumes(wider: AccessPattern, other: AccessPattern) -> bool:
+    """Whether `wider` covers all that `other` does."""
     is_same_kind = wider.kind == other.kind or (wider.kind == "named" and other.kind in ("tool", "prompt"))
     return wider.kind == "any" or (is_same_kind and globs.matches(wider.glob, other.glob))
 
 
 def uri_variants(uri: str) -> list[str]:
-    """As it is written, and as a server may read it."""
+    """Return a URI as it is written, and as a server may read it."""
     return list(dict.fromkeys([uri, "".join(_normalize_uri(uri))]))
 
 
@@ -55,7 +56,7 @@ def _matches_name(pattern: AccessPattern, subject: Subject) -> bool:
 
 
 def _normalize_uri(uri: str) -> tuple[str, str]:
-    """Decoded and without dot segments: up to the end of its path, and the rest."""
+    """Decode a URI and remove its dot segments. Returns the part up to the end of the path, and the rest."""
     parts = _PARTS.fullmatch(_IGNORED_BY_PARSERS.sub("", uri))
     assert parts
     origin, path, rest = (_percent_decode(part or "") for part in parts.groups())

@@ -1,37 +1,37 @@
-"""The `access` rules: nothing is allowed but what a rule allows, and a `deny` wins."""
+"""Evaluates the `access` rules: only what a rule allows is allowed, and a `deny` wins."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
+from tidegate.auth.identity.directory import Directory
 from tidegate.config.access import AccessPattern, AccessRule
 from tidegate.config.conditions import ConditionError
 from tidegate.core.call import Subject
 from tidegate.core.principal import Principal, fold_case
-from tidegate.security.guards.patterns import matches_allow, matches_deny, subsumes, uri_variants
-
-if TYPE_CHECKING:
-    from tidegate.auth.identity.directory import Directory
 from tidegate.core.wire.codec import Object
+from tidegate.security.guards.patterns import matches_allow, matches_deny, subsumes, uri_variants
 
 _CACHE_SIZE = 100_000
 _MAX_CACHED_NAME_LENGTH = 500
 
 
 class AccessDecision(NamedTuple):
+    """Whether something is allowed, and by which rule."""
+
     is_allowed: bool
     rule: AccessRule | None = None
-    """None where no rule had a say."""
+    """The deciding rule, or None if no rule applied."""
     error: str | None = None
     """Why the rule's condition could not be decided."""
 
 
 class EffectiveRules(NamedTuple):
-    """All that can be decided without a call's arguments."""
+    """The rules for one principal and subject, decided as far as they can be without a call's arguments."""
 
     decision: AccessDecision
-    """If none of `conditional` applies."""
+    """The decision if none of the `conditional` rules applies."""
     conditional: tuple[AccessRule, ...] = ()
 
     @property
@@ -43,7 +43,9 @@ ALLOW_ALL = EffectiveRules(AccessDecision(True))
 
 
 class AccessPolicy:
-    def __init__(self, rules: Sequence[AccessRule] | None, directory: "Directory") -> None:
+    """The access rules of one config. With no `access` section, everything is allowed."""
+
+    def __init__(self, rules: Sequence[AccessRule] | None, directory: Directory) -> None:
         self.allows_all = rules is None
         self.with_groups = directory.with_groups
         self._by_server: dict[str, list[tuple[AccessRule, AccessPattern]]] = defaultdict(list)
@@ -67,16 +69,17 @@ class AccessPolicy:
         return lookup(self.with_groups(principal), subject)
 
     def decide(self, principal: Principal, subject: Subject, arguments: Object) -> AccessDecision:
+        """Decide on a call with these arguments. A condition that cannot be evaluated denies."""
         decision, conditional = self.effective_rules(principal, subject)
         if not conditional:
             return decision
         return _evaluate(conditional, self.with_groups(principal), subject, arguments, decision)
 
     def decide_read(self, principal: Principal, resource: Subject) -> AccessDecision:
-        """A condition must hold for every reading of the URI."""
+        """Decide on reading a resource. The conditions must hold for every way in which a server may read the URI."""
         uris = [] if self.allows_all else uri_variants(resource.name)
         decisions = [self.decide(principal, resource, {"uri": uri}) for uri in uris]
-        return min(decisions, key=lambda one: one.is_allowed, default=ALLOW_ALL.decision)
+        return min(decisions, key=lambda decision: decision.is_allowed, default=ALLOW_ALL.decision)
 
     def _can_access_server(self, principal: Principal, server: str) -> bool:
         allowed: list[AccessPattern] = []
@@ -90,7 +93,7 @@ class AccessPolicy:
                     denied.append(pattern)
             if rule.allows:
                 allowed.append(pattern)
-        return any(not any(subsumes(wider, one) for wider in denied) for one in allowed)
+        return any(not any(subsumes(wider, pattern) for wider in denied) for pattern in allowed)
 
     def _matching_rules(self, principal: Principal, server: str) -> list[tuple[AccessRule, AccessPattern]]:
         tags = principal.tags

@@ -1,4 +1,4 @@
-"""Undeclared keys that a server could take for an argument which a guard has checked.
+"""Finds undeclared keys that a server could take for an argument which a guard has checked.
 
 Go's and .NET's parsers ignore case. Protobuf and pydantic's aliases take `dryRun` for `dry_run`.
 """
@@ -16,7 +16,7 @@ _FIELD_OR_TEXT = re.compile(r"""\.\s*(\w++)(?!\s*\()|"([^"]*)"|'([^']*)'""")
 
 
 def key_evading_condition(condition: Condition, checker: ArgumentChecker, arguments: Object) -> str | None:
-    """The key, if there is one. A condition finds an argument only by its exact name."""
+    """Return a key that respells an argument of the condition, which finds arguments only by their exact names."""
     names, spellings = names_in(condition.source), _spellings_in(condition.source)
     if (read := condition.argument_names) is not None:
         arguments = {key: value if key in read else None for key, value in arguments.items()}
@@ -24,7 +24,7 @@ def key_evading_condition(condition: Condition, checker: ArgumentChecker, argume
 
 
 def key_evading_destinations(paths: Iterable[str], checker: ArgumentChecker, arguments: Object) -> str | None:
-    """The flow guard finds `Reply_To` for `reply_to`, but not `replyTo`."""
+    """Return a key that respells a destination. The flow guard finds `Reply_To` for `reply_to`, but not `replyTo`."""
     names = {name.casefold() for path in paths for name in re.split(r"[.+]", path)}
     spellings = set(map(_normalize_key, names))
     return _find_undeclared_key(
@@ -34,7 +34,7 @@ def key_evading_destinations(paths: Iterable[str], checker: ArgumentChecker, arg
 
 @lru_cache(maxsize=1_024)
 def names_in(condition: str) -> frozenset[str]:
-    """Its fields and its strings, any of which may be a key."""
+    """Return the fields and string literals of a condition, any of which may be an argument's key."""
     return frozenset(map("".join, _FIELD_OR_TEXT.findall(condition)))
 
 

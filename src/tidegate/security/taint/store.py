@@ -1,4 +1,4 @@
-"""What each principal has read. It is in the database before they get to read it."""
+"""The model of a principal's taint, and the queries that read and write it."""
 
 import time
 from collections.abc import Iterable, Mapping
@@ -17,13 +17,13 @@ from tidegate.store.sync import next_version
 from tidegate.store.tables import taints
 
 MAX_SOURCES = 200
-"""Beyond these, a server's further sources count as one."""
+"""Sources in one taint. Beyond these, each server's further sources count as one."""
 
 _OVERFLOW_SOURCE = "*"
 
 
 class TaintKey(NamedTuple):
-    """A principal without its groups, so that no change to them sheds anything."""
+    """Whose taint it is: a principal without its groups, so that a change of groups sheds no taint."""
 
     person: str
     client: str
@@ -35,12 +35,14 @@ class TaintKey(NamedTuple):
 
 
 class TaintSource(NamedTuple):
+    """One tool or other source that a principal has read. It is stored by position, so keep the fields' order."""
+
     server: str
     source: str
     labels: list[str]
     time: float
     call_id: str
-    """Of the call that last added to what it holds."""
+    """The call that last added to the labels."""
 
     def __str__(self) -> str:
         return f"{self.server}__{self.source}"
@@ -51,14 +53,19 @@ class TaintSource(NamedTuple):
 
 
 class Taint:
-    def __init__(self, marks: Iterable[TaintSource] = (), version: int = 0) -> None:
+    """All that one principal has read. It is never changed: `with_source` makes a new one."""
+
+    def __init__(self, sources: Iterable[TaintSource] = (), version: int = 0) -> None:
         self.version = version
-        self.sources = {(mark.server, mark.source): mark for mark in marks}
-        self.labels_by_source = {key: frozenset(map(DataLabel, mark.labels)) for key, mark in self.sources.items()}
+        self.sources = {(source.server, source.source): source for source in sources}
+        self.labels_by_source = {key: frozenset(map(DataLabel, source.labels)) for key, source in self.sources.items()}
         self.labels = frozenset[DataLabel]().union(*self.labels_by_source.values())
-        self.private_servers = {mark.server for mark in self.sources.values() if {*mark.labels} - {DataLabel.UNTRUSTED}}
+        self.private_servers = {
+            source.server for source in self.sources.values() if {*source.labels} - {DataLabel.UNTRUSTED}
+        }
 
     def covers(self, read_labels: ReadLabels) -> bool:
+        """Whether the taint already has these labels from this source."""
         labels = self.labels_by_source.get((read_labels.server, read_labels.source))
         if labels is None:
             labels = self.labels_by_source.get(self._key(read_labels))
@@ -89,18 +96,25 @@ async def select_taint(connection: AsyncConnection, taint_key: TaintKey) -> Tain
     return (await select_taints(connection, *_where_key(taint_key))).get(taint_key, CLEAN)
 
 
+async def add_taint(connection: AsyncConnection, taint_key: TaintKey, read_labels: ReadLabels, call_id: str) -> None:
+    """Store that a principal has read such text, unless its taint already says so."""
+    taint = await select_taint(connection, taint_key)
+    if not taint.covers(read_labels):
+        await _put(connection, taint_key, taint.with_source(read_labels, call_id, time.time()))
+
+
 async def clear_taint(connection: AsyncConnection, taint_key: TaintKey) -> None:
     await _put(connection, taint_key, CLEAN)
 
 
 async def copy_taints_on_rename(connection: AsyncConnection, old_name: str, new_name: str) -> None:
-    """For a person whom their provider has renamed."""
+    """Copy a person's taints to the new name that their identity provider has given them."""
     for old, taint in (await select_taints(connection, taints.c.person == old_name)).items():
         await _merge(connection, old._replace(person=new_name), [taint])
 
 
 async def inherit_taints(connection: AsyncConnection, new_key: TaintKey, *where: ColumnElement[bool]) -> None:
-    """Gives an app that has a new id the taint of the same person's earlier ones."""
+    """Give an app that has a new id the taint of the same person's earlier apps."""
     earlier = await select_taints(connection, taints.c.person == new_key.person, *where)
     if any(taint.sources for taint in earlier.values()):
         await _merge(connection, new_key, earlier.values())
@@ -108,10 +122,10 @@ async def inherit_taints(connection: AsyncConnection, new_key: TaintKey, *where:
 
 async def _merge(connection: AsyncConnection, taint_key: TaintKey, others: Iterable[Taint]) -> None:
     merged = await select_taint(connection, taint_key)
-    for mark in (mark for taint in others for mark in taint.sources.values()):
-        read_labels = ReadLabels(mark.server, mark.source, frozenset(map(DataLabel, mark.labels)))
+    for source in (source for taint in others for source in taint.sources.values()):
+        read_labels = ReadLabels(source.server, source.source, frozenset(map(DataLabel, source.labels)))
         if not merged.covers(read_labels):
-            merged = merged.with_source(read_labels, mark.call_id, mark.time)
+            merged = merged.with_source(read_labels, source.call_id, source.time)
     await _put(connection, taint_key, merged)
 
 
@@ -123,9 +137,3 @@ async def _put(connection: AsyncConnection, taint_key: TaintKey, taint: Taint) -
 
 def _where_key(taint_key: TaintKey) -> tuple[ColumnElement[bool], ...]:
     return taints.c.person == taint_key.person, taints.c.client == taint_key.client
-
-
-async def add_taint(connection: AsyncConnection, taint_key: TaintKey, read_labels: ReadLabels, call_id: str) -> None:
-    taint = await select_taint(connection, taint_key)
-    if not taint.covers(read_labels):
-        await _put(connection, taint_key, taint.with_source(read_labels, call_id, time.time()))

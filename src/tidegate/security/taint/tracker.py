@@ -63,14 +63,14 @@ class TaintTracker:
         return self.taint(call.caller.principal, call.read_labels, call.id, has_run=has_run)
 
     async def taint_or_rpc_error(self, principal: Principal, read_labels: ReadLabels | None) -> None:
-        """The same as `taint`, for a request such as a list, whose result cannot carry a denial."""
+        """Do as `taint` does, for a request such as a list, whose result cannot carry a denial."""
         try:
             await self.taint(principal, read_labels, "", has_run=True)
         except CallDenied as denied:
             raise RpcError(INTERNAL_ERROR, denied.verdict.advice) from None
 
     def _is_replicated(self, principal: Principal, read_labels: ReadLabels) -> bool:
-        """This process may have loaded a taint that another replica has not yet acknowledged."""
+        """Whether the taint is stored and every replica has acknowledged it. Being loaded here is not enough."""
         taint = self.get(principal)
         stored = taint.labels_by_source.get((read_labels.server, read_labels.source))
         is_covered = read_labels.labels <= stored if stored else taint.covers(read_labels)
@@ -89,7 +89,7 @@ class TaintTracker:
 
 
 def storage_failure(error: DatabaseError, *, may_have_run: bool) -> CallDenied:
-    """The denial of a call whose taint or approval could not be read or written."""
+    """Build the denial of a call whose taint or approval could not be read or written."""
     if not isinstance(error, DatabaseUnavailable):
         log.error("The guard cannot use the database. %s", error)
     what = "result was withheld" if may_have_run else "call was not made"

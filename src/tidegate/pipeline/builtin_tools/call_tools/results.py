@@ -1,4 +1,4 @@
-"""The results of several calls as one, within the output cap."""
+"""Combines the results of a batch's calls into one result, within the output cap."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -22,6 +22,8 @@ _ERROR_IN_CONTENT = "This error is too long to repeat here. Its message and data
 
 
 class BatchResult(NamedTuple):
+    """The outcome of one call of a batch."""
+
     call: Call
     result: Object
     """For a protocol error, a result that stands for it."""
@@ -29,29 +31,32 @@ class BatchResult(NamedTuple):
 
     @property
     def entry(self) -> Object:
+        """The call's item in the batch's structured content."""
         name = shorten(str(self.call.params.get("name", "")), 200)
         entry: Object = {"name": name, "isError": False}
         entry |= {key: self.result[key] for key in _RELAYED_KEYS if key in self.result}
-        # A server's own is not meant for the model, which may be shown all of this.
+        # A server's own `_meta` is not meant for the model, which may be shown the whole entry.
         meta = self.result.get("_meta", {}).items()
         entry["_meta"] = {key: value for key, value in meta if key.startswith(GATEWAY_META)}
         return entry | {"error": self.error} if self.error else entry
 
 
 def error_result(call: Call, error: RpcError) -> BatchResult:
+    """Turn one call's protocol error into its part of the batch."""
     body = error.body
     if isinstance(error, TargetNotFound) or not call.subject:  # It can only repeat what the caller sent.
         body = body | {"message": shorten(error.message, _MAX_GATEWAY_ERROR_LENGTH)}
-        call = Call(call.caller, call.method, call.params)  # No page may tell that a tool exists.
+        call = Call(call.caller, call.method, call.params)  # With no subject, no cursor reveals that the tool exists.
     return BatchResult(call, {"content": [_text_block(body["message"])], "isError": True}, body)
 
 
 def merge_results(parts: Sequence[BatchResult], cap: OutputCap, limit: int) -> Object:
+    """Truncate the parts to fit `limit` together, and combine them."""
     return combine_entries([part.entry for part in _fit_to_limit(parts, cap, limit)])
 
 
 def combine_entries(entries: Sequence[Object]) -> Object:
-    """Both as content and as structure, since some clients show a model only one of them."""
+    """Build the batch's result, both as content and as structure, since some clients show a model only one of them."""
     content: list[Object] = []
     results: list[Object] = []
     for number, entry in enumerate(entries, 1):
@@ -60,7 +65,7 @@ def combine_entries(entries: Sequence[Object]) -> Object:
         results.append(entry | {"content": [_replace_media(block, at) for at, block in blocks]})
         content += _blocks(entry)
     whole: Object = {"resultType": "complete", "content": content, "structuredContent": {"results": results}}
-    if all(one["isError"] for one in results):
+    if all(entry["isError"] for entry in results):
         whole["isError"] = True
     if len(results) == 1 and (verdict := results[0]["_meta"].get(VERDICT_KEY)):
         whole["_meta"] = {VERDICT_KEY: verdict}
@@ -68,16 +73,16 @@ def combine_entries(entries: Sequence[Object]) -> Object:
 
 
 def split_entries(result: Object) -> list[Object]:
-    """The entries that `combined` was given, with their media."""
+    """Undo `combine_entries`: return its entries, with their media."""
     entries, at = [], 1
-    for one in result["structuredContent"]["results"]:
-        entries.append(one | {"content": result["content"][at : at + len(one["content"])]})
+    for entry in result["structuredContent"]["results"]:
+        entries.append(entry | {"content": result["content"][at : at + len(entry["content"])]})
         at += 1 + len(_blocks(entries[-1]))
     return entries
 
 
 def _fit_to_limit(parts: Sequence[BatchResult], cap: OutputCap, limit: int) -> list[BatchResult]:
-    """The small ones stay whole, and the large ones share what is left."""
+    """Share the limit out. Small results stay whole, and the large ones divide what is left."""
     sizes = list(map(_required_size, parts))
     fitted, budget = list(parts), limit
     for left, at in enumerate(sorted(range(len(parts)), key=sizes.__getitem__), -len(parts)):
@@ -93,7 +98,7 @@ def _fit_to_limit(parts: Sequence[BatchResult], cap: OutputCap, limit: int) -> l
 
 
 def _apply_cap(cap: OutputCap, call: Call, result: Object, share: int, page_size: int) -> Object:
-    """The notice that something was masked, which is the last block, stays on the first page."""
+    """Truncate one result. The notice that something was masked, which is the last block, stays on the first page."""
     end = len(result["content"]) - bool(value_at(result, ("_meta", WARNING_KEY, "removed")))
     blocks, notice = result["content"][:end], result["content"][end:]
     budget = share - _RESULT_OVERHEAD_BYTES - content_size(notice)
@@ -102,7 +107,7 @@ def _apply_cap(cap: OutputCap, call: Call, result: Object, share: int, page_size
 
 
 def _required_size(part: BatchResult) -> int:
-    """A text and its structured copy count once."""
+    """Count a result's bytes. A text and its structured copy count once."""
     structure = len(encode(part.error)) if part.error else structure_size(part.result)
     return _RESULT_OVERHEAD_BYTES + max(size_as_text(part.result), structure)
 
@@ -114,7 +119,7 @@ def _blocks(entry: Object) -> list[Object]:
 
 
 def _replace_media(block: Object, at: int) -> Object:
-    """As JSON, they would cost a model much and tell it nothing."""
+    """Replace a media block with a pointer to it. As JSON, it would cost a model much and tell it nothing."""
     if is_media(block):
         return _text_block(f"[This {block['type']} is at index {at} of the content.]")
     return block

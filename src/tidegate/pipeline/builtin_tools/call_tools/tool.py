@@ -1,4 +1,4 @@
-"""The tool `call_tools`: running its calls, and passing on their progress and questions."""
+"""The tool `call_tools`, which runs several calls and passes on their progress and questions."""
 
 import asyncio
 import logging
@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 
 _PSEUDO_SERVER = "tidegate/batch"
 _QUESTION_TIMEOUT_RATIO = 0.9
-"""A call gives up on its question before the batch would, and so costs the others nothing."""
+"""A call gives up on its question before the batch would, so that the other calls keep their results."""
 _MAX_UNFINISHED_FRACTION = 0.99
 _CALL_SCHEMA: Object = {
     "type": "object",
@@ -50,6 +50,8 @@ _CALL_TOOLS_DEFINITION: Object = {
 
 
 class CallTools(BuiltinTool):
+    """Runs a batch of calls at once, each through the whole pipeline."""
+
     name = CALL_TOOLS
     # Looser than the listed schema, so that one malformed call fails alone.
     input_schema: ClassVar[Object] = {"type": "object", "properties": {"calls": {"type": "array"}}}
@@ -63,7 +65,7 @@ class CallTools(BuiltinTool):
         return _CALL_TOOLS_DEFINITION
 
     async def call(self, snapshot: Snapshot, ctx: CallContext) -> Object:
-        """The calls go on running while their caller is away with a question, as at a session server."""
+        """Run the batch. Its calls go on running while the caller answers a question, as they do at a legacy server."""
         call, pipeline = ctx.call, self._pipeline
         work = partial(self._run_all, _parse_calls(call.params))
         try:
@@ -114,7 +116,7 @@ class CallTools(BuiltinTool):
             return error_result(call, RpcError(INTERNAL_ERROR, "The gateway failed. The call may have run."))
 
     def _recheck_access(self, part: BatchResult) -> BatchResult:
-        """A result has waited for the others, and its tool may have been blocked meanwhile."""
+        """Withhold a result whose tool was blocked while it waited for the others."""
         if not part.call.read_labels or self._pipeline.still_allows(part.call):
             return part
         denial = denial_result(part.call, blocked_denial(may_have_run=True))
@@ -122,13 +124,15 @@ class CallTools(BuiltinTool):
 
 
 class BatchProgress:
+    """Reports the progress of several calls as that of one, which only ever rises."""
+
     def __init__(self, pending_call: PendingCall, calls: int) -> None:
         self._pending_call = pending_call
         self._fractions = [0.0] * calls
         self._last_reported = 0.0
 
     def on_notification(self, index: int, message: Object) -> bool | None:
-        """Any notification of one call."""
+        """Fold one call's progress into the batch's. Any other notification is passed on as it is."""
         if message["method"] != "notifications/progress":
             return self._pending_call.call.notify(message)
         params = message["params"]
@@ -139,7 +143,7 @@ class BatchProgress:
         return True
 
     def on_done(self, index: int, task: asyncio.Task[Any]) -> None:
-        # The last is told by the result, which some clients cannot take right after progress.
+        # The last call's end is not reported, as some clients fail on a result that comes right after progress.
         if not task.cancelled() and self._fractions.count(1) < len(self._fractions) - 1:
             self._report(index, 1, {})
 
@@ -151,7 +155,7 @@ class BatchProgress:
 
 
 class _QuestionTimeout(Exception):
-    """No `RpcError`, which its server would get as a refusal, and go on."""
+    """A question went unanswered. It is not an `RpcError`, which the server would take for a refusal and go on."""
 
 
 def _parse_calls(params: Object) -> list[Any]:
@@ -166,7 +170,10 @@ def _parse_calls(params: Object) -> list[Any]:
 
 
 async def _let_next_start(ctx: CallContext) -> None:
-    """A call that ended early must not let the next overtake the one before it. In a cancelled batch, none starts."""
+    """Let the next call's guards run, but only after the previous call's, even if this one ended early.
+
+    In a cancelled batch no call starts, so there is nothing to wait for.
+    """
     if ctx.starts_after and not ((task := asyncio.current_task()) and task.cancelling()):
         await ctx.starts_after.wait()
     if ctx.on_admitted:

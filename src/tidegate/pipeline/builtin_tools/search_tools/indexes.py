@@ -1,7 +1,4 @@
-"""The embedding model that the config names: loaded at its first use, and run in threads.
-
-The indexes of the latest lists. Each is built once, in a thread.
-"""
+"""Builds and caches the search indexes of the servers' tool lists, in threads."""
 
 import asyncio
 import logging
@@ -20,9 +17,13 @@ from tidegate.core.tasks import TaskSet
 from tidegate.core.wire.codec import encode
 from tidegate.pipeline.snapshot import Snapshot
 
+log = logging.getLogger(__name__)
+
 MAX_CACHED_INDEXES = 8
 EMBEDDINGS_TIMEOUT = 5.0
-"""Seconds, after which searches go by words until the vectors are there."""
+"""Seconds to wait for embeddings. After that, searches rank by keywords until the embeddings are ready."""
+
+_BATCH_SIZE = 64
 
 
 class _ServerTools(NamedTuple):
@@ -32,21 +33,24 @@ class _ServerTools(NamedTuple):
 
 
 class ToolIndex:
+    """A search index over one version of every server's tools."""
+
     def __init__(self, servers: Sequence[_ServerTools]) -> None:
         self.tool_keys: list[tuple[str, str]] = []
         """Each document's server and public name."""
         self.documents: list[SearchDocument] = []
         self._by_public_name: dict[str, list[int]] = {}
         for server, description, catalog in servers:
-            for name, item in catalog.by_public_name.items():
-                digest = sha256(encode([server, description, item.definition])).hexdigest()
+            for name, entry in catalog.by_public_name.items():
+                digest = sha256(encode([server, description, entry.definition])).hexdigest()
                 self._by_public_name.setdefault(name, []).append(len(self.tool_keys))
                 self.tool_keys.append((server, name))
-                self.documents.append(SearchDocument(digest, server, description, item.definition))
+                self.documents.append(SearchDocument(digest, server, description, entry.definition))
         self.keyword_index = LexicalIndex(self.documents)
         self.hybrid_index: SearchIndex | None = None
 
     async def search(self, query: str, limit: int, hidden: Set[int]) -> list[int]:
+        """Return the positions of the best tools that are not `hidden`. A tool with exactly that name comes first."""
         ranking = self.hybrid_index or self.keyword_index
         found = await asyncio.to_thread(ranking.search, query, limit, hidden)
         named = [at for at in self._by_public_name.get(query.strip(), ()) if at not in hidden]
@@ -54,15 +58,18 @@ class ToolIndex:
 
 
 class ToolIndexCache:
+    """The indexes of the latest lists. Each is built once."""
+
     def __init__(self, background: TaskSet, data: Path) -> None:
-        self._embeddings = EmbeddingRanker(data / "embeddings")
+        self._embeddings_dir = data / "embeddings"
         self._background = background
         self._snapshot: Snapshot | None = None
         self._cache: dict[object, asyncio.Task[ToolIndex]] = {}
-        self._build_lock = asyncio.Lock()
+        self._build_lock, self._embed_lock = asyncio.Lock(), asyncio.Lock()
+        self._loaded: tuple[str, Embedder] | None = None
 
     def get(self, snapshot: Snapshot, caller: Caller) -> asyncio.Task[ToolIndex]:
-        """Of every server, so that callers who may use different ones can share it."""
+        """Return the task that builds the index. It covers every server, so callers with different access share it."""
         if snapshot is not self._snapshot:
             self._snapshot, self._cache = snapshot, {}
         servers = []
@@ -70,13 +77,13 @@ class ToolIndexCache:
             server = shared.for_caller(caller)
             description = f"{server.status.description}\n{server.catalogs.instructions(caller.traits).raw or ''}"
             servers.append(_ServerTools(name, description, server.catalogs.cached(caller, ListKind.TOOLS)))
-        key = tuple((one.description, one.catalog.fingerprint) for one in servers)
+        key = tuple((tools.description, tools.catalog.fingerprint) for tools in servers)
         index = self._cache.get(key) or self._background.spawn(self._build(servers, snapshot.config.embeddings))
         lru_put(self._cache, key, index, MAX_CACHED_INDEXES)
         return index
 
     async def _build(self, servers: Sequence[_ServerTools], model: str | None) -> ToolIndex:
-        async with self._build_lock:  # Each further thread would take more of the calls' time.
+        async with self._build_lock:  # One at a time, as each thread takes CPU time from calls.
             tool_index = await asyncio.to_thread(ToolIndex, servers)
         if model:
             embedding = self._background.spawn(self._embed(tool_index, model))
@@ -84,34 +91,16 @@ class ToolIndexCache:
         return tool_index
 
     async def _embed(self, tool_index: ToolIndex, model: str) -> None:
-        tool_index.hybrid_index = await self._embeddings.build_ranking(
-            model, tool_index.documents, tool_index.keyword_index
-        )
-
-
-log = logging.getLogger(__name__)
-
-_BATCH_SIZE = 64
-
-
-class EmbeddingRanker:
-    def __init__(self, cache_dir: Path) -> None:
-        self._cache_dir = cache_dir
-        self._loaded: tuple[str, Embedder] | None = None
-        self._lock = asyncio.Lock()
-
-    async def build_ranking(
-        self, model: str, documents: Sequence[SearchDocument], keyword_index: LexicalIndex
-    ) -> SearchIndex | None:
-        async with self._lock:
+        """Give the index its ranking by meaning. The model is loaded at its first use."""
+        async with self._embed_lock:
             if not self._loaded or self._loaded[0] != model:
                 try:
-                    self._loaded = model, await asyncio.to_thread(Embedder, model, self._cache_dir)
+                    self._loaded = model, await asyncio.to_thread(Embedder, model, self._embeddings_dir)
                 except UserError as error:
                     log.error("Tools are ranked by words alone. %s", error)
-                    return None
-            embedder = self._loaded[1]
-            # In parts: a stop waits for the thread, and another process's work is picked up.
+                    return
+            embedder, documents = self._loaded[1], tool_index.documents
+            # In small batches: a shutdown has to wait for the thread, and another process may embed some meanwhile.
             for start in range(0, len(documents), _BATCH_SIZE):
                 await asyncio.to_thread(embedder.warm_cache, documents[start : start + _BATCH_SIZE])
-            return await asyncio.to_thread(embedder.build_index, documents, keyword_index)
+            tool_index.hybrid_index = await asyncio.to_thread(embedder.build_index, documents, tool_index.keyword_index)

@@ -1,4 +1,4 @@
-"""Searching what one caller may use, in an index that all who have the same lists share."""
+"""Searches the tools that one caller may use, in an index that all callers with the same lists share."""
 
 import asyncio
 import time
@@ -19,7 +19,7 @@ from tidegate.upstream.upstream import Upstream
 RELIST_TIMEOUT = 0.5
 """Seconds for which a search waits for a list that is known to be changing."""
 LARGE_RELIST_INTERVAL = 10.0
-"""Seconds. With so many tools or servers, listing costs much more than a search does."""
+"""Seconds between two listings of a large catalog, where listing costs much more than a search does."""
 LARGE_TOOL_COUNT, LARGE_SERVER_COUNT = 1_000, 30
 
 _MAX_CACHED_CALLERS = 64
@@ -31,10 +31,10 @@ class ToolMatch(NamedTuple):
 
 
 class _CallerView(NamedTuple):
-    """What one caller may find. It is kept, as working it out takes a look at every tool."""
+    """The part of an index that one caller may find. It is cached, since working it out visits every tool."""
 
     cache_key: object
-    """All that it depends on."""
+    """Everything that the view depends on."""
     index_ref: weakref.ref[ToolIndex]
     hidden: frozenset[int]
     catalogs: Mapping[str, tuple[Upstream, Catalog]]
@@ -45,7 +45,7 @@ class _CallerView(NamedTuple):
         return len(self.catalogs) > LARGE_SERVER_COUNT or sum(tools) > LARGE_TOOL_COUNT
 
     def is_outdated(self, caller: Caller) -> bool:
-        """A caller's list also changes as its own instance of a server comes and goes."""
+        """Whether a list has changed, as it also does when the caller's own instance of a server starts or stops."""
         return any(
             server.for_caller(caller).catalogs.cached(caller, ListKind.TOOLS) is not catalog
             for server, catalog in self.catalogs.values()
@@ -68,6 +68,8 @@ class _CallerCache:
 
 
 class ToolSearcher:
+    """Keeps each caller's lists fresh enough, and searches them."""
+
     def __init__(self, upstreams: UpstreamManager, background: TaskSet) -> None:
         self._background = background
         self._indexes = ToolIndexCache(background, upstreams.data_dir)
@@ -75,11 +77,12 @@ class ToolSearcher:
         self._cache_for = lru_cache(_MAX_CACHED_CALLERS)(lambda caller: _CallerCache())
 
     def on_listed(self, snapshot: Snapshot, caller: Caller) -> None:
-        """Note that the caller's lists are fresh. A search is likely to follow, so its index is begun."""
+        """Note that the caller's lists are fresh, and start to index them, since a search is likely to follow."""
         self._cache_for(caller).mark_listed(caller)
         self._indexes.get(snapshot, caller)
 
     async def search(self, snapshot: Snapshot, caller: Caller, query: str, limit: int) -> list[ToolMatch]:
+        """Return the best matches among the tools that the caller may use."""
         cache = self._cache_for(caller)
         if cache.listed_at is None:
             await snapshot.merged_catalog.fetch_catalogs(caller, ListKind.TOOLS)
@@ -98,15 +101,15 @@ class ToolSearcher:
             server_name, name = tool_index.tool_keys[position]
             server, catalog = view.catalogs[server_name]
             found.append(ToolMatch(server, catalog.by_public_name[name]))
-        # Again, as a block may have come while it was searching.
-        return [one for one in found if snapshot.access.can_see(caller, one.tool.subject)]
+        # Access is checked again, since a tool may have been blocked during the search.
+        return [match for match in found if snapshot.access.can_see(caller, match.tool.subject)]
 
     async def _build_view(self, snapshot: Snapshot, caller: Caller, cache_key: object) -> tuple[ToolIndex, _CallerView]:
         servers = snapshot.router.servers_for(caller)
-        catalogs = {one: one.for_caller(caller).catalogs.cached(caller, ListKind.TOOLS) for one in servers}
+        catalogs = {server: server.for_caller(caller).catalogs.cached(caller, ListKind.TOOLS) for server in servers}
         tool_index = await asyncio.shield(self._indexes.get(snapshot, caller))
         tools = snapshot.merged_catalog.merge(caller, ListKind.TOOLS, catalogs)
         usable = {(tool.subject.server, tool.public_name) for tool in tools}
         hidden = frozenset(at for at, tool_key in enumerate(tool_index.tool_keys) if tool_key not in usable)
-        by_name = {one.name: (one, catalogs[one]) for one in servers}
+        by_name = {server.name: (server, catalogs[server]) for server in servers}
         return tool_index, _CallerView(cache_key, weakref.ref(tool_index), hidden, by_name)

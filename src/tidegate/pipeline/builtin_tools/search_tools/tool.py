@@ -27,6 +27,8 @@ _MAX_EXAMPLES = 3
 
 
 class SearchTools(BuiltinTool):
+    """Finds tools by a query, and gives their definitions with their servers' instructions."""
+
     name = SEARCH_TOOLS
     input_schema: ClassVar[Object] = {
         "type": "object",
@@ -65,9 +67,11 @@ class SearchTools(BuiltinTool):
 
 
 async def _build_result(snapshot: Snapshot, caller: Caller, found: Sequence[ToolMatch]) -> Object:
-    by_server = {one.server.name: one.server.for_caller(caller).catalogs.instructions(caller.traits) for one in found}
+    by_server = {
+        match.server.name: match.server.for_caller(caller).catalogs.instructions(caller.traits) for match in found
+    }
     texts = {name: shorten(entry.raw, MAX_INSTRUCTIONS_LENGTH) for name, entry in by_server.items() if entry.raw}
-    # It is all there twice. The best match comes whole, as it would in a list.
+    # The result holds everything twice, as text and as structure. The best match is always kept, whatever its size.
     budget, unsent, sizes = snapshot.config.limits.max_output // 2, dict(texts), []
     for server, tool in found:
         sizes.append(len(encode([tool.public_definition, unsent.pop(server.name, "")])))
@@ -75,8 +79,8 @@ async def _build_result(snapshot: Snapshot, caller: Caller, found: Sequence[Tool
     for server, tool in kept:
         if tool.pin.findings or by_server[server.name].findings:
             await snapshot.merged_catalog.taint_with_flagged(caller, server.name)
-    structure: Object = {"tools": [one.tool.public_definition for one in kept]}
-    names = [one.server.name for one in kept]
+    structure: Object = {"tools": [match.tool.public_definition for match in kept]}
+    names = [match.server.name for match in kept]
     if instructions := {name: texts[name] for name in names if name in texts}:
         structure["instructions"] = replace_lone_surrogates(instructions)
     if not found:
@@ -96,12 +100,12 @@ def _summarize_tools(tools: Sequence[CatalogEntry]) -> str:
     entries = [f"{server} ({_examples(own)})" for server, own in by_server.items()]
     if len(", ".join(entries)) > _MAX_SERVER_LIST_LENGTH:
         entries = sorted(by_server, key=lambda server: -len(by_server[server]))
-    fitting = sum(end <= _MAX_SERVER_LIST_LENGTH + 2 for end in accumulate(len(one) + 2 for one in entries))
+    fitting = sum(end <= _MAX_SERVER_LIST_LENGTH + 2 for end in accumulate(len(entry) + 2 for entry in entries))
     more = [f"{len(entries) - fitting} more"] if entries[fitting:] else []
     return f"It knows {pluralize(len(tools), 'tool')}, of: {', '.join(entries[:fitting] + more)}."
 
 
 def _examples(tools: Sequence[CatalogEntry]) -> str:
-    names = [one.public_name for one in tools[:_MAX_EXAMPLES] if not one.pin.findings]
+    names = [tool.public_name for tool in tools[:_MAX_EXAMPLES] if not tool.pin.findings]
     short = [name.partition("__")[2] or name for name in names]
     return ", ".join(short + ["…"] * (len(tools) > len(short)))

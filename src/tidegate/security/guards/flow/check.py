@@ -1,4 +1,4 @@
-"""Gathering the facts of a call for the rules, and heeding what a person has allowed."""
+"""Gathers the facts of a call for the flow rules, and applies a person's allowances to their verdict."""
 
 import asyncio
 import logging
@@ -15,8 +15,13 @@ from tidegate.core.wire.codec import Object
 from tidegate.security import scan
 from tidegate.security.allowances import NO_ALLOWANCE_REASONS, Allowance, AllowanceTerms
 from tidegate.security.guards.context import GuardContext
-from tidegate.security.guards.flow import destinations as reach
-from tidegate.security.guards.flow.destinations import DestinationSummary
+from tidegate.security.guards.flow.destinations import (
+    DestinationSummary,
+    check_links,
+    check_mail_headers,
+    check_paths,
+    check_uri,
+)
 from tidegate.security.guards.flow.inferred import (
     READ_ONLY,
     CallEffect,
@@ -33,6 +38,7 @@ _LINK_OR_OPTION = re.compile(r"[.:/\\%&]|[^\x00-\x7f]|^--")
 
 
 def check_flow(ctx: GuardContext) -> Verdict | Awaitable[Verdict]:
+    """Hold a call that breaks a flow rule, unless an allowance covers it. A large call is checked in a thread."""
     sent = model_params(ctx.call.params)
     if len(text := scan.searchable_json(sent)) > scan.MAX_INLINE_BYTES:
         return asyncio.to_thread(_check, ctx, sent, text)
@@ -71,7 +77,9 @@ def _check(ctx: GuardContext, sent: Object, text: bytes) -> Verdict:
 
 
 def model_params(params: Object) -> Object:
-    """All that a model or its host chose to say. `_meta` differs between equal calls."""
+    """Return the params that a model or its host chose: all but the name, and `_meta`, which differs between equal
+    calls.
+    """
     sent = params.copy()
     sent.pop("_meta", None)
     sent.pop("name", None)
@@ -79,7 +87,7 @@ def model_params(params: Object) -> Object:
 
 
 def _classify_call(ctx: GuardContext, arguments: Object) -> CallEffect:
-    """Judge a call of a tool with inferred labels. A failure makes it a `change`."""
+    """Work out the effect of a call whose tool has inferred labels. A failure makes it a `change`."""
     try:
         upstream_args = _upstream_arguments(ctx, arguments)
         inferred = READ_ONLY if is_plain_read(ctx.labels, upstream_args) else infer_effect(ctx.labels, upstream_args)
@@ -94,7 +102,7 @@ def _classify_call(ctx: GuardContext, arguments: Object) -> CallEffect:
 def is_plain_read(labels: Labels, arguments: Object) -> bool:
     """Whether a read is given only numbers, flags and words, in arguments that have no role.
 
-    This is the usual call, and `judge` would take far longer to find that it only reads.
+    This is the usual call, and `infer_effect` would take far longer to find that it only reads.
     """
     schema_info = labels.arguments
     if schema_info is None or schema_info.base_effect is not Effect.READ or schema_info.required_operations:
@@ -131,7 +139,7 @@ def _gather_facts(ctx: GuardContext, sent: Object, inferred: CallEffect | None) 
         return facts
     trusted = _trusted_destinations(ctx)
     if ctx.subject.kind == "resource" and not is_to_sink:
-        hosts = DestinationSummary() if ctx.entry else reach.check_uri(ctx.subject.name, trusted)
+        hosts = DestinationSummary() if ctx.entry else check_uri(ctx.subject.name, trusted)
         return facts._replace(effect=Effect.FETCH, destinations=hosts) if hosts.total else facts
     if facts.effect not in (*OUTWARD_EFFECTS, Effect.ADD):
         return facts
@@ -143,9 +151,7 @@ def _gather_facts(ctx: GuardContext, sent: Object, inferred: CallEffect | None) 
         facts = facts._replace(effect=Effect.SEND)
     is_inferred_fetch = inferred is not None and effect is Effect.FETCH
     use_heuristics = facts.effect in OUTWARD_EFFECTS and not is_inferred_fetch
-    return facts._replace(
-        destinations=destinations, links=reach.check_links(sent, trusted, use_heuristics=use_heuristics)
-    )
+    return facts._replace(destinations=destinations, links=check_links(sent, trusted, use_heuristics=use_heuristics))
 
 
 def _trusted_destinations(ctx: GuardContext) -> Set[str]:
@@ -155,27 +161,30 @@ def _trusted_destinations(ctx: GuardContext) -> Set[str]:
 def _find_allowance(ctx: GuardContext, facts: FlowFacts) -> Allowance | None:
     arguments, tool = ctx.call.params.get("arguments") or {}, ctx.tool
     declared = tool.upstream_schema.get("properties", {}) if tool else {}
-    for one in ctx.flow.allowances.active_for(ctx.call.caller.principal):
-        terms = one.terms
+    for allowance in ctx.flow.allowances.active_for(ctx.call.caller.principal):
+        terms = allowance.terms
         if (
             (terms.covers_secrets or DataLabel.SECRET not in facts.has_read)
             and terms.covers(ctx.subject.generalized(), arguments, declared)
             and (facts.effect not in OUTWARD_EFFECTS or _outward_call_is_covered(ctx, facts, terms))
             and _change_is_covered(ctx, terms)
         ):
-            return one
+            return allowance
     return None
 
 
 def _outward_call_is_covered(ctx: GuardContext, facts: FlowFacts, terms: AllowanceTerms) -> bool:
-    """To allow mail with the same `to` is not to allow any `bcc`, nor is a folder any address."""
+    """Whether an allowance covers where a call goes.
+
+    The same `to` does not allow any `bcc`, nor a folder any address.
+    """
     if terms.folder or not terms.values:
         return not terms.folder
     return _destinations_are_fixed(ctx, facts.destinations.merge(facts.links), terms)
 
 
 def _change_is_covered(ctx: GuardContext, terms: AllowanceTerms) -> bool:
-    """A `change` may also send, fetch or run a command, which no folder or fixed value limits."""
+    """Whether a limited allowance covers a `change`, which may also send, fetch or run a command past those limits."""
     if ctx.labels.effect is not Effect.CHANGE or not (terms.folder or terms.values):
         return True
     arguments = ctx.call.params.get("arguments") or {}
@@ -185,10 +194,10 @@ def _change_is_covered(ctx: GuardContext, terms: AllowanceTerms) -> bool:
 
 
 def _destinations_are_fixed(ctx: GuardContext, destinations: DestinationSummary, terms: AllowanceTerms) -> bool:
-    """Whether every untrusted place is in an argument whose value the allowance fixes."""
+    """Whether every untrusted destination is in an argument whose value the allowance fixes."""
     arguments, names = ctx.call.params.get("arguments") or {}, terms.values or ()
     fixed = {key: value for key, value in arguments.items() if key.casefold() in names}
-    seen = _find_destinations(ctx, fixed, set()).merge(reach.check_links(fixed, set()))
+    seen = _find_destinations(ctx, fixed, set()).merge(check_links(fixed, set()))
     return not destinations.is_unclear and set(seen.untrusted).issuperset(destinations.untrusted)
 
 
@@ -201,11 +210,11 @@ def _find_destinations(ctx: GuardContext, arguments: Object, trusted: Set[str]) 
     is_fetched = labels.effect is Effect.FETCH
     found = inferred_destinations(schema_info, upstream_args, trusted) if schema_info else DestinationSummary()
     if labels.effect is Effect.SEND or (labels.effect is Effect.ADD and paths):
-        found = found.merge(reach.check_mail_headers(upstream_args, trusted))
+        found = found.merge(check_mail_headers(upstream_args, trusted))
     if schema_info and paths == schema_info.destinations and not has_own:
         return found
     named = arguments if has_own else upstream_args
-    return found.merge(reach.check_paths(named, paths, trusted, is_fetched=is_fetched))
+    return found.merge(check_paths(named, paths, trusted, is_fetched=is_fetched))
 
 
 def _upstream_arguments(ctx: GuardContext, arguments: Object) -> Object:

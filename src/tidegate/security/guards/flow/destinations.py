@@ -1,4 +1,4 @@
-"""Where a call's arguments lead, and which of those places are not trusted."""
+"""Finds the destinations in a call's arguments, and which of them are not trusted."""
 
 import re
 from collections.abc import Iterable, Iterator, Set
@@ -9,7 +9,7 @@ from tidegate.core.labels import argument_key
 from tidegate.security.guards.flow.links import links_in
 
 _COPY_FIELDS = ("cc", "bcc")
-"""Checked wherever a tool has destinations, as they are what a label forgets."""
+"""These are checked wherever a tool has destinations, since a label often forgets them."""
 _PART = re.compile(r"(?!\.+$)[\w.-]+", re.ASCII)
 _ADDRESS = re.compile(r"""(?<![\w.+'%!-])(?:[\w.+'%!-]++|")@[\w-]++\.[^\W\d][\w.-]*+""")
 _RECIPIENT_HEADER = re.compile(
@@ -18,9 +18,11 @@ _RECIPIENT_HEADER = re.compile(
 
 
 class DestinationSummary(NamedTuple):
+    """How many destinations were found, which are untrusted, and whether any could not be parsed."""
+
     total: int = 0
     untrusted: tuple[str, ...] = ()
-    """Each as a trusted list would name it."""
+    """Each in the form that a trusted list would have."""
     is_unclear: bool = False
 
     def merge(self, other: "DestinationSummary") -> "DestinationSummary":
@@ -29,6 +31,7 @@ class DestinationSummary(NamedTuple):
 
 
 def check_paths(arguments: Any, paths: tuple[str, ...], trusted: Set[str], *, is_fetched: bool) -> DestinationSummary:
+    """Check the values at a label's dotted paths, and any `cc` or `bcc` beside them."""
     values = (
         value
         for path in _with_copy_fields(paths)
@@ -38,6 +41,8 @@ def check_paths(arguments: Any, paths: tuple[str, ...], trusted: Set[str], *, is
 
 
 def check_values(values: Iterable[Any], trusted: Set[str], *, is_fetched: bool) -> DestinationSummary:
+    """Check values that are each meant to be a destination."""
+
     def read() -> Iterator[Destination]:
         for value in values:
             if type(value) not in (str, int):
@@ -48,13 +53,13 @@ def check_values(values: Iterable[Any], trusted: Set[str], *, is_fetched: bool) 
 
 
 def check_addresses(value: Any, trusted: Set[str]) -> DestinationSummary:
-    """Every mail address in any text, as a server may act on one wherever it stands."""
+    """Check every mail address in any string, as a server may act on one wherever it stands."""
     found = {one[0] for text in iter_strings(value) if "@" in text for one in _ADDRESS.finditer(text)}
     return check_values((one.lstrip("'").rstrip(".") for one in found), trusted, is_fetched=False)
 
 
 def check_mail_headers(value: Any, trusted: Set[str]) -> DestinationSummary:
-    """The recipients that a line break in a subject, say, would add to a mail's headers."""
+    """Check the recipients that a line break in a subject, say, would add to a mail's headers."""
     # An empty line ends the headers. With a carriage return, parsers disagree on what one is.
     heads = (text if "\r" in text else text.partition("\n\n")[0] for text in iter_strings(value))
     lines = (line for head in heads if "@" in head for line in _RECIPIENT_HEADER.findall(head))
@@ -63,11 +68,14 @@ def check_mail_headers(value: Any, trusted: Set[str]) -> DestinationSummary:
 
 
 def check_links(value: Any, trusted: Set[str], *, use_heuristics: bool = True) -> DestinationSummary:
+    """Check every link in any string or key."""
     # The quotes end any attribute that one text leaves open, so that it cannot run into the next.
     return _summarize(links_in("\n>\"'\n".join(iter_strings(value)), use_heuristics=use_heuristics), trusted)
 
 
 def check_uri(uri: str, trusted: Set[str]) -> DestinationSummary:
+    """Check the hosts that reading a resource's URI could reach."""
+
     def read() -> Iterator[Destination]:
         if not uri.isprintable():
             raise UnclearDestination("parsers leave some of its characters out")
@@ -78,13 +86,8 @@ def check_uri(uri: str, trusted: Set[str]) -> DestinationSummary:
     return _summarize(read(), trusted)
 
 
-def _with_copy_fields(paths: tuple[str, ...]) -> set[str]:
-    prefixes = {".".join(path.split(".")[:depth]) for path in paths for depth in range(path.count(".") + 1)}
-    return {*paths, *(f"{place}.{name}".lstrip(".") for place in prefixes for name in _COPY_FIELDS)}
-
-
 def values_at(value: Any, path: str) -> Iterator[Any]:
-    """Through any list. Names match without case, and with or without `[]`."""
+    """Yield the values at a dotted path, through any lists. Names match in any case, and with or without `[]`."""
     if type(value) is list:
         for item in value:
             yield from values_at(item, path)
@@ -101,8 +104,22 @@ def values_at(value: Any, path: str) -> Iterator[Any]:
         raise UnclearDestination("a server might decode it, and find a destination inside")
 
 
+def iter_strings(value: Any) -> Iterator[str]:
+    """Yield every string and key of a JSON value."""
+    if type(value) is str:
+        yield value
+    elif type(value) in (dict, list):
+        for part in (*value, *value.values()) if type(value) is dict else value:
+            yield from iter_strings(part)
+
+
+def _with_copy_fields(paths: tuple[str, ...]) -> set[str]:
+    prefixes = {".".join(path.split(".")[:depth]) for path in paths for depth in range(path.count(".") + 1)}
+    return {*paths, *(f"{place}.{name}".lstrip(".") for place in prefixes for name in _COPY_FIELDS)}
+
+
 def _compound_value(arguments: Any, path: str) -> list[str]:
-    """`owner+repo` is the one value `OWNER/REPO`, so that its parts cannot change places."""
+    """Read a path such as `owner+repo` as the one value `OWNER/REPO`, so that its parts cannot change places."""
     parts = [list(values_at(arguments, one)) for one in path.split("+")]
     if not any(parts):
         return []
@@ -111,17 +128,11 @@ def _compound_value(arguments: Any, path: str) -> list[str]:
     return ["/".join(str(values[0]) for values in parts)]
 
 
-def iter_strings(value: Any) -> Iterator[str]:
-    if type(value) is str:
-        yield value
-    elif type(value) in (dict, list):
-        for part in (*value, *value.values()) if type(value) is dict else value:
-            yield from iter_strings(part)
-
-
 def _summarize(destinations: Iterable[Destination], trusted: Set[str]) -> DestinationSummary:
     try:
         found = set(destinations)
     except UnclearDestination:
         return DestinationSummary(1, is_unclear=True)
-    return DestinationSummary(len(found), tuple(sorted({one.entry for one in found if not one.is_trusted(trusted)})))
+    return DestinationSummary(
+        len(found), tuple(sorted({place.entry for place in found if not place.is_trusted(trusted)}))
+    )

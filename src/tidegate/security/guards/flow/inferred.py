@@ -1,4 +1,4 @@
-"""What one call of a tool with inferred labels does, going by its arguments."""
+"""Works out from its arguments what one call does, when its tool's labels were only inferred."""
 
 import re
 from collections.abc import Iterator, Set
@@ -35,6 +35,8 @@ _SEARCH_TERM = re.compile(
 
 
 class CallEffect(NamedTuple):
+    """The effect of one call, and a phrase that says why."""
+
     effect: Effect
     reason: str
 
@@ -43,6 +45,7 @@ READ_ONLY = CallEffect(Effect.READ, "this call only reads")
 
 
 def infer_effect(labels: Labels, arguments: Object) -> CallEffect:
+    """Return the effect of a call with these arguments. An argument that is not understood makes it a `change`."""
     schema_info = labels.arguments
     if schema_info is None:
         return CallEffect(Effect.CHANGE, labels.reason)
@@ -62,7 +65,7 @@ def infer_effect(labels: Labels, arguments: Object) -> CallEffect:
 
 
 def has_script_argument(labels: Labels, arguments: Object) -> bool:
-    """Whether a call gives a command, code or SQL. Of a schema that was not understood, any may."""
+    """Whether a call gives a command, code or SQL. If the schema was not understood, any call may."""
     schema_info = labels.arguments
     if schema_info is None:
         return True
@@ -71,7 +74,7 @@ def has_script_argument(labels: Labels, arguments: Object) -> bool:
 
 
 def inferred_destinations(schema_info: InferredArguments, arguments: Object, trusted: Set[str]) -> DestinationSummary:
-    """Every host that a read names, and everyone whom a send names, in whichever argument."""
+    """Check every host that a read names, and every recipient that a send names, in whichever argument."""
     given = _values_with_roles(schema_info, arguments)
     if schema_info.base_effect is Effect.READ:
         hosts = [value for _, role, value in given if _is_host(role, value)]
@@ -81,14 +84,14 @@ def inferred_destinations(schema_info: InferredArguments, arguments: Object, tru
     if schema_info.base_effect is Effect.CHANGE:  # A link in the text that it writes is not fetched.
         urls = [one for _, role, one in given if role in _HOST_ROLES and "://" in str(one)]
         return found.merge(check_links(urls, trusted))
-    # These are checked, but do not say where it goes.
+    # Addresses and links elsewhere must be trusted too, but do not count as the call's destination.
     rest = {key: one for key, one in arguments.items() if not _is_message_id(key, one)}
     others = check_addresses(rest, trusted).merge(check_links(rest, trusted))
     return found.merge(others._replace(total=0))
 
 
 def _is_message_id(name: str, value: Any) -> bool:
-    """It looks like an address, but only says which mail is answered."""
+    """Whether a value is a message id, which looks like an address but only says which mail is answered."""
     is_named_so = name.replace("_", "").lower() in ("inreplyto", "references")
     return is_named_so and type(value) is str and _MESSAGE_IDS.fullmatch(value) is not None
 
@@ -121,7 +124,10 @@ def _side_effect_reason(
 
 
 def _undeclared_key_reason(schema_info: InferredArguments, value: Any, name: str) -> str | None:
-    """A read's object that declares no parts may hold any, unless the argument has a role."""
+    """Find a nested key that the schema lacks.
+
+    A read's free-form object may hold any, unless its argument has a role.
+    """
     if type(value) is list:
         return next(filter(None, (_undeclared_key_reason(schema_info, one, name) for one in value)), None)
     if type(value) is not dict:
@@ -140,7 +146,7 @@ def _undeclared_key_reason(schema_info: InferredArguments, value: Any, name: str
 
 
 def _leaf_values(value: Any, name: str) -> Iterator[tuple[str, Any]]:
-    """Every value that is not empty, with the name that it is given under."""
+    """Yield every value that is not empty, with the name that it is given under."""
     if type(value) is dict:
         for key, part in value.items():
             yield from _leaf_values(part, key)
@@ -163,12 +169,12 @@ def _is_host(role: ArgumentRole, value: Any) -> bool:
 
 
 def _is_search_query(value: Any) -> bool:
-    """A domain with nothing else may be looked up, and a URL may go on after a line break."""
+    """Whether a value is only search terms. A lone domain may be looked up, and a URL may go on after a line break."""
     return type(value) is str and value.isprintable() and not is_bare_host(value, use_heuristics=True)
 
 
 def _links(schema_info: InferredArguments, arguments: Object, trusted: Set[str]) -> DestinationSummary:
-    """Without guesses, so that `user.email` in a query is no link."""
+    """Check a read's links, without heuristics, so that `user.email` in a query is not a link."""
     searched = {
         name: _SEARCH_TERM.sub("term", value)
         for name, value in arguments.items()

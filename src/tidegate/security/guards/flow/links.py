@@ -1,4 +1,4 @@
-"""Finding every link in a text that a mail reader, a chat or a browser might follow."""
+"""Finds every link in a text that a mail reader, a chat or a browser might follow."""
 
 import html
 import re
@@ -10,7 +10,7 @@ from tidegate.core.destinations import Destination, UnclearDestination, parse_de
 from tidegate.core.principal import fold_case
 
 MAX_WORK = 600_000
-"""In characters looked at, of which each candidate also costs a few."""
+"""The budget for one text, in characters examined. Each candidate link also costs a fixed amount."""
 MAX_LINK_LENGTH = 4_000
 
 _NAME_COST, _LINK_COST = 20, 200
@@ -26,7 +26,7 @@ _GENERIC_TLD = re.compile(
     "|live|page|blog|news|space|website|click|fun|icu|vip|work|world|zone|ninja|email|network"
     "|digital|host|lol|wtf|example|invalid|onion|xn--.+"
 )
-# But for those that are far more often a file's or a field's.
+# Any two letters, except those that are far more often a file's extension or a field's name.
 _COUNTRY_TLD = re.compile("(?!md|py|js|ts|rs|sh|go|rb|cc|cs|kt|so|db|gz|xz|id|tf|hs)[a-z]{2}")
 _FILE_EXTENSION = re.compile(
     "md|py|[jt]sx?|rs|go|rb|cs|kt|cpp|java|php|txt|json|ya?ml|toml|xml|html?|css|csv|log|pdf|png"
@@ -63,15 +63,33 @@ _BARE_HOST = re.compile(r"\s*+(?:[^\s@/]*+@(?=[^\s/]*[:/]))?(\[[0-9a-f:]++\]|[\w
 _IPV6_ADDRESS = re.compile(r"\[?[0-9a-f]{0,4}(?::[0-9a-f]{0,4}){2,7}\]?", re.IGNORECASE)
 
 
+def links_in(text: str, *, use_heuristics: bool = True) -> Iterator[Destination]:
+    """Yield each link, in the text as it is and unescaped. Raises `UnclearDestination`.
+
+    With `use_heuristics`, names like `user.email` count as hosts too.
+    """
+    work = 0
+    for form in dict.fromkeys([text, _unescape(text)]):
+        for found in (one for pattern in (_LINK_START, _DOTTED_NAME) for one in pattern.finditer(form)):
+            work += _NAME_COST
+            if found.re is _LINK_START or _is_bare_link(form, found, use_heuristics):
+                rest = _match_text(_LINK_BODY, form, found.end() if found.re is _LINK_START else found.start())
+                work += _LINK_COST + len(rest)
+                is_bare = found.re is _DOTTED_NAME
+                yield from ([_parse_web_link("https", rest.lstrip(".-_"))] if is_bare else _parse_link(found, rest))
+            if work > MAX_WORK:
+                raise UnclearDestination("there are too many to check")
+
+
 def may_contain_link(text: str) -> bool:
-    """A quick test that most plain arguments fail."""
+    """Whether a text has any character that a link needs. Most plain arguments fail this quick test."""
     return _PART_OF_A_LINK.search(text) is not None
 
 
 def is_bare_host(text: str, *, use_heuristics: bool) -> bool:
-    """Whether a whole value is an address to connect to, though it is no link in a text.
+    """Whether a whole value is an address to connect to, though it would not be a link in a text.
 
-    `guesses` is for an argument that may well take one: then any likely host counts.
+    `use_heuristics` is for an argument that may well take a host: then any likely host counts.
     """
     if _WITH_PORT_OR_USER.match(text):
         return True
@@ -90,23 +108,8 @@ def _normalize_host(text: str) -> str:
     return unicodedata.normalize("NFKC", text.strip()[:300]).replace("\u3002", ".").lower()
 
 
-def links_in(text: str, *, use_heuristics: bool = True) -> Iterator[Destination]:
-    """`guesses` takes names like `user.email` for hosts too. Raises `UnclearDestination`."""
-    work = 0
-    for form in dict.fromkeys([text, _unescape(text)]):
-        for found in (one for pattern in (_LINK_START, _DOTTED_NAME) for one in pattern.finditer(form)):
-            work += _NAME_COST
-            if found.re is _LINK_START or _is_bare_link(form, found, use_heuristics):
-                rest = _match_text(_LINK_BODY, form, found.end() if found.re is _LINK_START else found.start())
-                work += _LINK_COST + len(rest)
-                is_bare = found.re is _DOTTED_NAME
-                yield from ([_parse_web_link("https", rest.lstrip(".-_"))] if is_bare else _parse_link(found, rest))
-            if work > MAX_WORK:
-                raise UnclearDestination("there are too many to check")
-
-
 def _unescape(text: str) -> str:
-    """Without the escapes of JSON, HTML, Markdown and URLs, and what browsers leave out."""
+    """Undo the escapes of JSON, HTML, Markdown and URLs, and remove the characters that browsers ignore."""
     text = _JSON_ESCAPE.sub(lambda escape: chr(int(escape[1], 16)), text)
     try:
         text = unquote(html.unescape(text))
@@ -144,7 +147,7 @@ def _parse_link(start: re.Match[str], rest: str) -> list[Destination]:
 
 
 def _parse_web_link(scheme: str, rest: str) -> Destination:
-    """What looks like a sentence's punctuation ends it, unless a host could go on after that."""
+    """Parse a link up to what looks like a sentence's punctuation. It is unclear if a host could go on after that."""
     plain = _trim_punctuation(rest)
     if re.search(r"@|\.\w", _authority(rest)[len(plain) :]):
         raise UnclearDestination("its host is not plainly written")

@@ -1,4 +1,4 @@
-"""The rules. Each is a pure function from the facts of a call to a reason for holding it."""
+"""The flow rules. Each is a pure function from the facts of a call to a reason for holding it."""
 
 from typing import NamedTuple
 
@@ -8,14 +8,16 @@ from tidegate.security.guards.flow.destinations import DestinationSummary
 
 
 class FlowFacts(NamedTuple):
+    """All that the rules know of a call and its caller."""
+
     has_read: frozenset[DataLabel]
     effect: Effect
-    """As it counts for this call."""
+    """The effect of this call, which its arguments or a sink can make differ from its tool's label."""
     is_strict: bool = False
     needs_approval: bool = False
     has_credential: bool = False
     is_to_sink: bool = False
-    """Whether an outsider would get it from a principal who holds others' private data."""
+    """Whether the call goes to a sink, from a principal who may have read private data elsewhere."""
     destinations: DestinationSummary = DestinationSummary()
     links: DestinationSummary = DestinationSummary()
 
@@ -61,6 +63,10 @@ TAINT_RULES = (only_reads_after_a_secret, no_changes, no_additions_if_strict, tr
 
 
 def reason_to_hold(facts: FlowFacts) -> Reason | None:
+    """Return the first rule's reason.
+
+    The taint rules apply only to a tainted caller's call that does more than read.
+    """
     acts = DataLabel.UNTRUSTED in facts.has_read and facts.effect is not Effect.READ
     for rule in (*UNCONDITIONAL_RULES, *TAINT_RULES) if acts else UNCONDITIONAL_RULES:
         if reason := rule(facts):

@@ -1,4 +1,4 @@
-"""What the flow rules go by, all of it in memory."""
+"""The state that the flow guard reads, all of it in memory."""
 
 from typing import NamedTuple
 
@@ -12,24 +12,27 @@ from tidegate.security.taint.tracker import TaintTracker
 
 
 class FlowState(NamedTuple):
+    """The guard's config, with the taints, allowances and groups as they are now."""
+
     guard: GuardConfig
     taints: TaintTracker
     allowances: AllowanceStore
     directory: Directory
 
     def is_always_tainted(self, principal: Principal) -> bool:
+        """Whether the config says that the principal counts as tainted, whatever it has read."""
         marked = self.guard.always_tainted
         return bool(marked and marked & self.directory.with_groups(principal).tags)
 
     def labels_read_by(self, caller: Caller) -> frozenset[DataLabel]:
-        """What the caller has read through the gateway, and is taken to have read by itself."""
+        """Return what the caller has read through the gateway, and what it is assumed to have read elsewhere."""
         labels = self.taints.get(caller.principal).labels
         if self.is_always_tainted(caller.principal):
             return labels | DEFAULT_READS
         return labels | {DataLabel.UNTRUSTED} if caller.is_app else labels
 
     def could_leak_to(self, server: str, caller: Caller) -> bool:
-        """Whether an outsider could have told it to pass on what it read from other servers."""
+        """Whether an outsider could have told the caller to give this server private data that it read from others."""
         has_private = bool(self.taints.get(caller.principal).private_servers - {server})
         has_both = has_private and DataLabel.UNTRUSTED in self.labels_read_by(caller)
         return has_both or self.is_always_tainted(caller.principal)
