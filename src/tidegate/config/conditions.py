@@ -21,16 +21,17 @@ _FUNCTIONS = (
     *("getFullYear", "getMonth", "getDate", "getDayOfWeek", "getHours", "getMinutes", *_TYPES),
 )
 _EXTENSIONS = ("lowerAscii", "upperAscii", "trim", "split", "join", "replace", "substring")
+# Patterns stay text, so that a config with no conditions does not pay for compiling them.
 _QUOTES = "\"{3}|'{3}|\"|'"
-_STRING = re.compile(rf"[rR]({_QUOTES}).*?\1|({_QUOTES})(?:[^\\]|\\.)*?\2", re.DOTALL)
-_STRING_OR_COMMENT = re.compile(rf"{_STRING.pattern}|//[^\n]*", re.DOTALL)
-_LITERAL_REGEX = re.compile(r"""\.\s*matches\s*\(((?:["\s+]|\(["\s+]*\))+)\)""")
-_LOOP = re.compile(r"\.\s*(?:all|exists|exists_one|map|filter)\s*\(\s*(\w+)\s*,")
-_COMPARED_TO_USER = re.compile(
+_STRING = rf"(?s)[rR]({_QUOTES}).*?\1|({_QUOTES})(?:[^\\]|\\.)*?\2"
+_STRING_OR_COMMENT = rf"{_STRING}|//[^\n]*"
+_LITERAL_REGEX = r"""\.\s*matches\s*\(((?:["\s+]|\(["\s+]*\))+)\)"""
+_LOOP = r"\.\s*(?:all|exists|exists_one|map|filter)\s*\(\s*(\w+)\s*,"
+_COMPARED_TO_USER = (
     r"""(?:"([^"]*)"|'([^']*)')\s*(?:in|[=!]=)\s*user\.\w+\b(?!\.)"""
     r"""|user\.name\s*(?:in|[=!]=)\s*("[^"]*"|'[^']*'|\[[^\]]*\])(?!\.)"""
 )
-_VARIABLE_USE = re.compile(r"(?<![\w.])(args|user|client|tool)\b(?:\s*\.\s*(\w+)\b(?!\s*\())?")
+_VARIABLE_USE = r"(?<![\w.])(args|user|client|tool)\b(?:\s*\.\s*(\w+)\b(?!\s*\())?"
 
 
 class ConditionError(Exception):
@@ -80,11 +81,11 @@ def read_condition(node: Node) -> Condition:
         position = re.search(r"<input>:\d+:(\d+)", str(error))
         near = f" near its character {position[1]}" if position else ""
         raise node.error(f"this condition is not valid CEL{near}", 'Write it like args.repo == "docs"') from None
-    code = _STRING.sub('""', source)
-    _check_names(node, "variable", program.variables(), _VARIABLES, (*_TYPES, *_LOOP.findall(code)))
+    code = re.sub(_STRING, '""', source)
+    _check_names(node, "variable", program.variables(), _VARIABLES, (*_TYPES, *re.findall(_LOOP, code)))
     called = [name for name in program.functions() if name[0].isalpha()]
     _check_names(node, "function", called, (*_FUNCTIONS, *_EXTENSIONS), ())
-    uses = _VARIABLE_USE.findall(code)
+    uses = re.findall(_VARIABLE_USE, code)
     _check_fields(node, uses)
     _check_literals(node, source)
     _check_regexes(node, source)
@@ -119,7 +120,7 @@ def _check_fields(node: Node, uses: list[tuple[str, str]]) -> None:
 
 
 def _check_literals(node: Node, source: str) -> None:
-    if any(text != fold_case(text) for texts in _COMPARED_TO_USER.findall(source) for text in texts):
+    if any(text != fold_case(text) for texts in re.findall(_COMPARED_TO_USER, source) for text in texts):
         raise node.error(
             "this condition compares `user` to a name with capitals, which never matches", "Write it in lower case"
         )
@@ -130,10 +131,10 @@ def _check_regexes(node: Node, source: str) -> None:
     import cel
 
     # Strings and comments are masked at their own length, so that offsets still fit the source.
-    code = _STRING_OR_COMMENT.sub(lambda text: (" " if text[0][0] == "/" else '"') * len(text[0]), source)
+    code = re.sub(_STRING_OR_COMMENT, lambda text: (" " if text[0][0] == "/" else '"') * len(text[0]), source)
     if re.search(r"(?:^|[^.\s\w])\s*matches\s*\(", code):
         raise node.error("this condition misuses `matches`", 'Write it like args.to.matches("^a")')
-    for found in _LITERAL_REGEX.finditer(code):
+    for found in re.finditer(_LITERAL_REGEX, code):
         try:
             cel.compile(f'"".matches({source[found.start(1) : found.end(1)]})').execute({})
         except RuntimeError as error:
@@ -146,7 +147,7 @@ def _check_regexes(node: Node, source: str) -> None:
 
 def _has_nested_loops(code: str) -> bool:
     """Whether one loop runs inside another. A loop over a literal list does not count, as no caller sets its length."""
-    loops = [found.end() for found in _LOOP.finditer(code) if code[found.start() - 1] != "]"]
+    loops = [found.end() for found in re.finditer(_LOOP, code) if code[found.start() - 1] != "]"]
     for start, following in pairwise(loops):
         depths = accumulate((char == "(") - (char == ")") for char in code[start : following - 1])
         if min(depths) >= 0:
