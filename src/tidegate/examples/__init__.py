@@ -1,1 +1,5 @@
-"""Small MCP servers for `tidegate demo`. Each file stands alone and is meant to be copied."""
+"""The small MCP servers that `tidegate demo` runs.
+
+Each file is meant to be copied, so it imports nothing from Tidegate. Their module paths and tools are public. The
+docstring of a tool, resource or prompt is the description that clients see, so editing it changes the pin.
+"""

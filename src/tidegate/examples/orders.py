@@ -60,7 +60,10 @@ class Person(BaseModel):
 
 
 def verified_caller(context: Context) -> Person:
-    """With `identity: true`, the gateway signs who is calling, and gives a command its keys."""
+    """Return the caller, after verifying the gateway's signed assertion of who they are.
+
+    With `identity: true`, the gateway adds the assertion to each call, and puts its public keys in our environment.
+    """
     assertion = (context.request_context.meta or {}).get("tidegate/identity")
     if not isinstance(assertion, str) or "TIDEGATE_JWKS" not in os.environ:
         raise ToolError("Nobody vouches for this call. Set `identity: true` for this server.")
@@ -103,16 +106,19 @@ def create_server(database: Path) -> MCPServer:
         ] = DEFAULT_LIMIT,
     ) -> OrderPage:
         """List orders, newest first, with their order and customer ids. Filters are optional."""
-        # The server holds the cap: a description is only advice to a model.
+        # The server enforces the cap, since a model may ignore the description.
         limit = min(limit, MAX_LIMIT)
         return find_orders(database, customer_id=customer_id, status=status_filter, limit=limit)
 
-    # As a resolver, the question reaches clients of every revision. It may run more than once.
+    # Asking through a resolver works with clients of every MCP revision. A resolver may run more than once.
     def ask_to_confirm(order_id: Id) -> Elicit[Confirmation]:
         order = one_order(database, order_id)
         if order.status != "pending":
             raise ToolError(f"Order {order_id} is {order.status}. Only pending ones can be cancelled.")
         return Elicit(f"Cancel order {order_id} ({order.item})?", Confirmation)
+
+    # Clients get the question under the key `module:qualname`, and the SDK has no option to choose another.
+    ask_to_confirm.__module__, ask_to_confirm.__qualname__ = "orders", "confirm"
 
     @server.tool(title="Cancel an order", annotations=DESTRUCTIVE)
     def cancel_order(
@@ -181,6 +187,7 @@ def find_orders(
     customer_id: Id | None = None,
     status: Status | None = None,
 ) -> OrderPage:
+    """Return the newest orders that match all of the given filters."""
     # Arguments are bound, never written into the SQL. Ids go as text, which SQLite compares with
     # an INTEGER column as a number, so no id is too large to ask for.
     query = """
@@ -202,9 +209,10 @@ def find_orders(
 
 
 def prepare(database: Path) -> None:
+    """Create the table and fill it with sample orders, unless it exists."""
     database.parent.mkdir(parents=True, exist_ok=True)
     with closing(sqlite3.connect(database, timeout=30)) as connection, connection:
-        # Locking before looking lets several servers start on one new file.
+        # Lock before checking for the table, so that several servers can start on one new file.
         connection.execute("BEGIN IMMEDIATE")
         if connection.execute("SELECT 1 FROM sqlite_master WHERE name = 'orders'").fetchone():
             return
@@ -223,7 +231,7 @@ def prepare(database: Path) -> None:
 
 
 def sample_orders() -> Iterator[tuple[int | str, ...]]:
-    """Orders 1001 to 1160, one a day. Customer 1 has 120 of them, which is over the cap."""
+    """Yield orders 1001 to 1160, one a day. Customer 1 has 120 of them, which is more than `MAX_LIMIT`."""
     emails = {
         1: "purchasing@wholesale.example",
         2: "office@bakery.example",
