@@ -1,4 +1,11 @@
-"""Tidegate, an MCP gateway. The names in `__all__` are its Python API, and the rest is internal."""
+"""Tidegate, an MCP gateway.
+
+The names in `__all__` are its Python API, and everything else is internal. Use `open_config` to run a gateway in your
+own process, `connect` to use a running one, or `GatewayApp` to serve one in an ASGI application.
+
+    async with tidegate.open_config("tidegate.yaml") as host:
+        result = await host.call("orders__order_status", {"order_id": 1001})
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING
@@ -40,10 +47,10 @@ _MODULES = {
     "open_config": "api.local",
 }
 
-if not TYPE_CHECKING:  # A type checker would take every misspelt name for one of these.
+if not TYPE_CHECKING:  # A type checker that saw `__getattr__` would accept any misspelt name.
 
     def __getattr__(name):
-        """Every command imports this package, and few of them need the API."""
+        """Import a public name on first use. Every command imports this package, and few of them need the API."""
         if name not in _MODULES:
             raise AttributeError(f"module 'tidegate' has no attribute {name!r}")
         return getattr(import_module(f"tidegate.{_MODULES[name]}"), name)

@@ -1,4 +1,4 @@
-"""The gateway as an ASGI app, inside another or alone."""
+"""The gateway as an ASGI application, served alone or mounted in another."""
 
 import logging
 from collections.abc import AsyncIterator
@@ -30,7 +30,15 @@ _NOT_STARTED = (
 
 
 class GatewayApp:
-    """All that `tidegate serve` serves, to callers with a key or token."""
+    """An ASGI application that serves everything that `tidegate serve` does.
+
+    `config` and `data` default to the same file and folder as on the command line. Callers always need a key or a
+    token. A parent application must run `lifespan`, or every request gets a 503.
+
+        gateway = tidegate.GatewayApp("tidegate.yaml")
+        app = Starlette(lifespan=gateway.lifespan)
+        app.mount("/tools", gateway)
+    """
 
     def __init__(self, config: AnyPath | None = None, *, data: AnyPath | None = None) -> None:
         with as_api_errors():
@@ -38,11 +46,14 @@ class GatewayApp:
             self._data = resolve_data_folder(self._config, data)
         self._service: HttpService | None = None
         self._url: str | None = None
-        """Known from the first request."""
+        """The gateway's own URL, with the mount prefix. It is unknown until the first request."""
 
     @asynccontextmanager
     async def lifespan(self, app: object = None, /) -> AsyncIterator[None]:
-        """Run the gateway until the block ends. Starlette and FastAPI take this as `lifespan`."""
+        """Run the gateway until the block ends.
+
+        Pass this method as `lifespan` to Starlette or FastAPI, or enter `gateway.lifespan()` in your own lifespan.
+        """
         if self._service:
             raise TidegateError("This gateway is running already.")
         async with AsyncExitStack() as stack:
@@ -94,7 +105,7 @@ class GatewayApp:
 
     @asynccontextmanager
     async def _serve_control_socket(self, runtime: Runtime) -> AsyncIterator[None]:
-        """For `tidegate status`, `reload` and `console`. Signals are the application's own."""
+        """Answer `tidegate status`, `reload` and `console`. Signal handling is left to the application."""
         started_at = timestamp()
 
         async def handle_command(command: Object) -> Object:
@@ -114,7 +125,7 @@ class GatewayApp:
 
 
 def _server_origin(scope: Scope) -> str:
-    """From the socket, since a Host header is the caller's to choose."""
+    """Return the origin of the listening socket. The Host header is not used, since the caller chooses it."""
     host, port = scope.get("server") or ("", None)
     if port is None:
         return "http://localhost"

@@ -1,4 +1,4 @@
-"""The program's end of one request: what the gateway says and asks before its result."""
+"""Passes the notifications and questions that arrive during a request to the program's `Handlers`."""
 
 import logging
 import re
@@ -14,36 +14,19 @@ from tidegate.core.wire.jsonrpc import INTERNAL_ERROR, RpcError
 from tidegate.security.approvals.store import PAGE_PATH
 
 log = logging.getLogger(__name__)
-
 P = ParamSpec("P")
-
 _USER_REJECTED = -1
 _APPROVAL_PAGE = re.compile(rf"{PAGE_PATH}/\w+$")
 
 
-def client_capabilities(handlers: Handlers) -> bytes:
-    modes = {"form": handlers.on_form, "url": handlers.on_link}
-    declared: Object = {"sampling": {}} if handlers.on_sampling else {}
-    if any(modes.values()):
-        declared["elicitation"] = {mode: {} for mode in modes if modes[mode]}
-    return capabilities.understood(declared | ({"roots": {}} if handlers.roots else {}))
-
-
-def call_handler(handler: Callable[P, None] | None, *args: P.args, **kwargs: P.kwargs) -> None:
-    """A listener's fault must not lose the result of a call that has run."""
-    try:
-        if handler:
-            handler(*args, **kwargs)
-    except Exception:
-        log.exception("A handler failed.")
-
-
 class RequestCallbacks:
+    """The callbacks of one request. `name` is the tool, prompt or URI that the request is for."""
+
     def __init__(self, handlers: Handlers, name: str, on_admitted: Callable[[], None] | None = None) -> None:
         self.on_admitted = on_admitted
-        """Called once the guards have let the call go, and its taint is stored."""
+        """Called once the call has passed the guards and its taint is stored."""
         self.has_answered = False
-        """Whether the server has been given anything since the call began."""
+        """Whether a form or a sampling request has been answered, which means that the tool has started."""
         self._handlers = handlers
         self._name = name
 
@@ -56,7 +39,7 @@ class RequestCallbacks:
             call_handler(self._handlers.on_progress, progress)
 
     async def on_question(self, question: Object) -> Object:
-        """A refusal is raised as `RpcError`."""
+        """Return the answer to a server's question. Raises `RpcError` if the handler refuses or fails."""
         try:
             answer = await self._answer(question)
             if answer is not None:
@@ -66,23 +49,41 @@ class RequestCallbacks:
             raise RpcError(INTERNAL_ERROR, "The client could not answer.") from None
         raise RpcError(_USER_REJECTED, "The user declined the server's request.")
 
-    async def _answer(self, question: Object) -> Object | None:
-        handlers, method = self._handlers, question["method"]
-        handler_question = Question(name=self._name, params=to_plain_json(question["params"]))
+    async def _answer(self, request: Object) -> Object | None:
+        handlers, method = self._handlers, request["method"]
+        question = Question(name=self._name, params=to_plain_json(request["params"]))
         if method == capabilities.ROOTS:
             folders = [Path(root).expanduser().resolve() for root in handlers.roots]
             return {"roots": [{"uri": folder.as_uri(), "name": folder.name} for folder in folders]}
-        if questions.is_link(question):
-            # Declined, a hold comes back as a result, as it does where there is no `on_link`.
-            is_hold = _APPROVAL_PAGE.search(handler_question.params["url"])
-            agrees = not is_hold and handlers.on_link and await handlers.on_link(handler_question)
+        if questions.is_link(request):
+            # Decline a link to an approval page, so that the hold comes back as a result, as without `on_link`.
+            is_hold = _APPROVAL_PAGE.search(question.params["url"])
+            agrees = not is_hold and handlers.on_link and await handlers.on_link(question)
             return {"action": "accept" if agrees else "decline"}
         self.has_answered = True
         if method == capabilities.ELICITATION:
-            form_values = await handlers.on_form(handler_question) if handlers.on_form else None
+            form_values = await handlers.on_form(question) if handlers.on_form else None
             return {"action": "decline"} if form_values is None else {"action": "accept", "content": form_values}
-        sample = await handlers.on_sampling(handler_question) if handlers.on_sampling else None
+        sample = await handlers.on_sampling(question) if handlers.on_sampling else None
         if isinstance(sample, str):
             content = {"type": "text", "text": sample}
             return {"role": "assistant", "content": content, "model": "unknown"}
         return sample
+
+
+def client_capabilities(handlers: Handlers) -> bytes:
+    """Return the encoded MCP capabilities that these handlers can serve."""
+    modes = {"form": handlers.on_form, "url": handlers.on_link}
+    declared: Object = {"sampling": {}} if handlers.on_sampling else {}
+    if any(modes.values()):
+        declared["elicitation"] = {mode: {} for mode in modes if modes[mode]}
+    return capabilities.understood(declared | ({"roots": {}} if handlers.roots else {}))
+
+
+def call_handler(handler: Callable[P, None] | None, *args: P.args, **kwargs: P.kwargs) -> None:
+    """Call a handler, if there is one. Its exception is only logged, so that the result of a call is not lost."""
+    try:
+        if handler:
+            handler(*args, **kwargs)
+    except Exception:
+        log.exception("A handler failed.")

@@ -1,4 +1,4 @@
-"""Requests to a gateway, wherever it runs."""
+"""Sends requests to a gateway, whether it runs in this process or in another."""
 
 import logging
 import time
@@ -18,7 +18,7 @@ from tidegate.core.wire.codec import Object
 from tidegate.core.wire.jsonrpc import RpcError
 from tidegate.pipeline.builtin_tools.call_tools.results import combine_entries, split_entries
 from tidegate.pipeline.builtin_tools.names import CALL_TOOLS
-from tidegate.pipeline.forward import PROVENANCE_KEY as PROVENANCE
+from tidegate.pipeline.forward import PROVENANCE_KEY
 from tidegate.pipeline.output import reassemble
 from tidegate.pipeline.output.notes import READ_MORE_NAME
 
@@ -28,16 +28,20 @@ _MAX_HOLD_RETRIES = 10
 
 
 class ClientTransport(Protocol):
+    """The way to a gateway. `use_search` selects its search endpoint, which exists only if `can_search`."""
+
     can_search: bool
 
     async def request(self, method: str, params: Object, callbacks: RequestCallbacks, use_search: bool) -> Object:
-        """The final result, after any questions. Cancelling this cancels the request."""
+        """Send a request, and return its final result after any questions. Cancelling this cancels the request."""
 
     async def instructions(self, use_search: bool) -> str:
-        """What the servers have to say to a model."""
+        """Return the servers' instructions for a model."""
 
 
 class GatewayClient:
+    """What both transports share: copying JSON, translating errors, retrying held calls and fetching pages."""
+
     def __init__(self, transport: ClientTransport, handlers: Handlers) -> None:
         self.transport = transport
         self.handlers = handlers
@@ -50,6 +54,7 @@ class GatewayClient:
     async def request(
         self, method: str, params: Object, callbacks: RequestCallbacks | None = None, *, use_search: bool = False
     ) -> Object:
+        """Send one MCP request, and return its result as plain JSON. Raises `TidegateError` if it fails."""
         if not self.is_open:
             raise TidegateError("This host is closed. Use it inside its `async with` block.")
         if use_search and not self.transport.can_search:
@@ -61,7 +66,7 @@ class GatewayClient:
             try:
                 result = await self.transport.request(method, to_gateway_json(params), callbacks, use_search)
             except RpcError as error:
-                # A legacy server does not take the call until the person has been to its links.
+                # A legacy server rejects the call until the user has opened the links in its error.
                 answers = [await callbacks.on_question(link) for link in questions.links_in(error)]
                 if {answer["action"] for answer in answers} != {"accept"}:
                     raise
@@ -81,14 +86,15 @@ class GatewayClient:
         on_capped: Callable[[Object], None] | None = None,
         fetch_pages: bool = True,
     ) -> Result:
-        """Call a tool, and with `fetches_pages` fetch the rest of a capped result.
+        """Call a tool, and send a held call again when `on_hold` says that a person has decided.
 
-        `recover` makes a result of what would be raised. `on_capped` gets what a model is to see.
+        With `fetch_pages`, the rest of a capped result is fetched too. `on_capped` gets the result before that, as a
+        model should see it. `recover` turns an error that would be raised into a result.
         """
         params = to_gateway_json({"name": name, "arguments": arguments})
         call_handler(self.handlers.on_call, name, to_plain_json(arguments))
         for holds in range(_MAX_HOLD_RETRIES + 1):
-            callbacks, started_at = (RequestCallbacks(self.handlers, name, on_admitted), time.monotonic())
+            callbacks, started_at = RequestCallbacks(self.handlers, name, on_admitted), time.monotonic()
             try:
                 raw = await self.request("tools/call", params, callbacks, use_search=use_search)
             except TidegateError as error:
@@ -99,7 +105,7 @@ class GatewayClient:
                 on_admitted()
             sent, seconds = to_plain_json(params["arguments"]), time.monotonic() - started_at
             result = Result(name=name, arguments=sent, raw=raw, seconds=seconds)
-            # If it is an answer that is held, the tool has begun, and must not begin again.
+            # If the hold is on our answer to a question, the tool has already started and must not run again.
             may_retry = result.is_held and not callbacks.has_answered and holds < _MAX_HOLD_RETRIES
             if not (may_retry and await self._wait_for_decision(result)):
                 break
@@ -112,8 +118,8 @@ class GatewayClient:
 
     async def _fetch_remaining_pages(self, result: Result, use_search: bool) -> Result:
         raw, read = result.raw, partial(self.request, "tools/call", use_search=use_search)
-        # Only a server's result has a provenance, and a server's tool may have the same name.
-        is_batch = result.name == CALL_TOOLS and PROVENANCE not in raw.get("_meta", {})
+        # A server's own tool may also be named `call_tools`. Only a server's result carries a provenance.
+        is_batch = result.name == CALL_TOOLS and PROVENANCE_KEY not in raw.get("_meta", {})
         entries = split_entries(raw) if is_batch and result.data else [raw]
         if not any(map(reassemble.is_capped, entries)):
             return result

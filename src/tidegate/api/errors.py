@@ -1,4 +1,4 @@
-"""The API's one exception."""
+"""The API's one exception, and the translation of the gateway's errors into it."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,24 +11,28 @@ from tidegate.core.wire.jsonrpc import RpcError
 
 
 class TidegateError(Exception):
-    """A bad config, a gateway out of reach, or a request that was refused or failed."""
+    """Raised for an invalid config, an unreachable gateway, or a request that was refused or failed.
 
-    __module__ = "tidegate"  # Tracebacks and pickles name the place that will last.
+    When a tool fails or the gateway stops its call, `Host.call` returns a `Result` and does not raise.
+    """
+
+    __module__ = "tidegate"  # Tracebacks and pickles then use the public import path.
 
     code: int | None = None
-    """The JSON-RPC error's, if it was one."""
+    """The JSON-RPC error code, or None if this was not a JSON-RPC error."""
     verdict: dict[str, Any] | None = None
-    """Why the gateway stopped the request, if it did."""
+    """Why the gateway stopped the request, or None if it did not."""
     _is_unknown_tool = False
 
 
 def is_unknown_tool(error: TidegateError) -> bool:
-    """Whether the gateway has no tool of that name for this caller."""
+    """Whether the error says that the caller has no tool of the requested name."""
     return error._is_unknown_tool
 
 
 @contextmanager
 def as_api_errors() -> Iterator[None]:
+    """Raise a `UserError` or an `RpcError` from the block as a `TidegateError`."""
     try:
         yield
     except UserError as user_error:

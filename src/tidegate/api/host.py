@@ -1,4 +1,4 @@
-"""What a program does with a gateway."""
+"""`Host`, the public interface to a gateway's tools, resources and prompts."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -14,7 +14,11 @@ from tidegate.pipeline.builtin_tools.names import SEARCH_TOOLS
 
 
 class Host:
-    """Made by `open_config` or `connect`. Definitions and contents are MCP's own JSON."""
+    """Your program's connection to a gateway.
+
+    Get one from `open_config` or `connect`, and use it inside that `async with` block. Definitions and contents are
+    returned as MCP's own JSON. A request that fails raises `TidegateError`.
+    """
 
     _client: GatewayClient
     _toolbox: Toolbox
@@ -23,11 +27,14 @@ class Host:
         raise TidegateError("Get a Host from `async with tidegate.open_config()`, or `connect`.")
 
     async def list_tools(self) -> list[dict[str, Any]]:
-        """Every tool that the caller may use."""
+        """Return the definition of every tool that you may use."""
         return await self._client.list_definitions(ListKind.TOOLS)
 
     async def search(self, query: str, *, limit: int = 5) -> list[dict[str, Any]]:
-        """The tools that best match the query, the best first."""
+        """Return the definitions of up to `limit` tools that match the query, the best match first.
+
+        Search is not available at the endpoint of a single server or of a profile.
+        """
         params = {"name": SEARCH_TOOLS, "arguments": {"query": query, "limit": limit}}
         found = await self._client.request("tools/call", params, use_search=True)
         if (result := Result(name=SEARCH_TOOLS, arguments={}, raw=found, seconds=0)).is_error:
@@ -38,9 +45,10 @@ class Host:
         return tools
 
     async def call(self, name: str, arguments: Mapping[str, Any] | None = None) -> Result:
-        """Call a tool, and give all of its result, however the gateway has capped it.
+        """Call a tool and return its whole result, even if that exceeds the gateway's output cap.
 
-        A tool's failure, or the gateway's verdict, is a result. An unknown name is raised.
+        If the tool fails, or the gateway stops or holds the call, the result has `is_error` set. An unknown name, a
+        protocol error or an unreachable gateway raises `TidegateError`. To cancel the call, cancel its task.
         """
         if not (isinstance(name, str) and isinstance(arguments, Mapping | None)):
             raise TidegateError("Give call a tool's name, and its arguments as a dict.")
@@ -50,49 +58,61 @@ class Host:
         return result
 
     async def list_resources(self) -> list[dict[str, Any]]:
-        """Those with a fixed URI."""
+        """Return the definitions of the resources that have a fixed URI."""
         return await self._client.list_definitions(ListKind.RESOURCES)
 
     async def list_resource_templates(self) -> list[dict[str, Any]]:
-        """The patterns of further URIs."""
+        """Return the definitions of the resource templates, each of which has a `uriTemplate`."""
         return await self._client.list_definitions(ListKind.TEMPLATES)
 
     async def read_resource(self, uri: str) -> list[dict[str, Any]]:
-        """Its contents, each with `text` or `blob`."""
+        """Return a resource's contents. Each item has either `text` or a base64 `blob`."""
         return list((await self._client.request("resources/read", {"uri": uri}))["contents"])
 
     async def list_prompts(self) -> list[dict[str, Any]]:
-        """Each with its `arguments`, if it takes any."""
+        """Return the definitions of the prompts. A prompt that takes arguments lists them in `arguments`."""
         return await self._client.list_definitions(ListKind.PROMPTS)
 
     async def get_prompt(self, name: str, arguments: Mapping[str, str] | None = None) -> list[dict[str, Any]]:
-        """Its messages."""
+        """Fill in a prompt with the arguments, and return its messages."""
         if not isinstance(arguments, Mapping | None):
             raise TidegateError("Give get_prompt a prompt's name, and its arguments as a dict.")
         params = {"name": name, "arguments": dict(arguments or {})}
         return list((await self._client.request("prompts/get", params))["messages"])
 
-    # `Any`, so that these pass where an SDK wants its own TypedDicts.
+    # These return `list[Any]`, so that type checkers accept them where an SDK expects its own TypedDicts.
 
     async def openai_tools(self, *, search: bool = False) -> list[Any]:
-        """The `tools` of a chat completion. With `search`, those that find and call the rest."""
+        """Return the `tools` parameter for OpenAI's Chat Completions API.
+
+        With `search`, the model gets `search_tools` and `call_tools` instead of every tool.
+        """
         return list(map(OpenAIFormat().definition, await self._toolbox.list_for_model(use_search=search)))
 
     async def anthropic_tools(self, *, search: bool = False) -> list[Any]:
-        """The `tools` of a message. With `search`, those that find and call the rest."""
+        """Return the `tools` parameter for Anthropic's Messages API.
+
+        With `search`, the model gets `search_tools` and `call_tools` instead of every tool.
+        """
         return list(map(AnthropicFormat().definition, await self._toolbox.list_for_model(use_search=search)))
 
     async def run_openai(self, reply: object) -> Step:
-        """Run the calls in a chat completion or its message: a dict, or the SDK's object."""
+        """Run the tool calls in a chat completion or its message, given as a dict or as the SDK's object.
+
+        The calls are checked in order and run concurrently. Each gets an answer in `Step.messages`, even if it fails.
+        """
         return await ToolCallBatch(self._toolbox, OpenAIFormat(), reply).run()
 
     async def run_anthropic(self, reply: object) -> Step:
-        """Run the calls in a message or its content: dicts, or the SDK's objects."""
+        """Run the tool calls in an assistant message or its content, given as dicts or as the SDK's objects.
+
+        The calls are checked in order and run concurrently. Each gets an answer in `Step.messages`, even if it fails.
+        """
         return await ToolCallBatch(self._toolbox, AnthropicFormat(), reply).run()
 
 
 def create_host(client: GatewayClient) -> Host:
-    """In place of a constructor, which would make `Client` a part of the API."""
+    """Make a `Host`. A real constructor would make `GatewayClient` part of the public API."""
     host = Host.__new__(Host)
     host._client, host._toolbox = client, Toolbox(client)
     return host

@@ -1,4 +1,4 @@
-"""A gateway in the program's own process."""
+"""Runs a gateway inside the program's own process."""
 
 import asyncio
 import logging
@@ -34,9 +34,11 @@ AnyPath = str | os.PathLike[str]
 async def open_config(
     config: AnyPath | None = None, *, data: AnyPath | None = None, handlers: Handlers | None = None
 ) -> AsyncIterator[Host]:
-    """Run a config's servers until the block ends, behind the same guards and audit as `serve`.
+    """Run a gateway in this process until the `async with` block ends, and yield a `Host` for it.
 
-    The config and the data folder are found as the commands find them.
+    `config` and `data` default to the same file and folder as on the command line. Calls are made as the user `local`,
+    and pass the same guards and audit as with `tidegate serve`. A server that fails to start is logged. If every server
+    fails, or the config is invalid, this raises `TidegateError`.
     """
     async with AsyncExitStack() as stack:
         with as_api_errors():
@@ -48,6 +50,7 @@ async def open_config(
 
 
 def read_config(path: AnyPath | None) -> Config:
+    """Find and load the config, and log each server that it had to skip."""
     config = load_config(find_config(None if path is None else Path(path)))
     for name, problem in config.unusable.items():
         log.warning("%s: skipped. %s", name, problem)
@@ -67,7 +70,7 @@ def log_server_failure(health: Health) -> None:
 async def open_local(
     config: Config, data: Path, handlers: Handlers, on_health: Callable[[Health], None] = log_server_failure
 ) -> AsyncIterator[tuple[GatewayClient, Runtime]]:
-    """Its servers are starting."""
+    """Open a gateway and a client of it. The servers are still starting when this yields."""
     traits = ClientTraits(Era.MODERN, client_capabilities(handlers))
     async with open_runtime(config, data, on_health) as runtime:
         runtime.upstreams.start(traits, list_wait=0)
@@ -79,7 +82,10 @@ async def open_local(
 
 
 async def wait_until_ready(runtime: Runtime) -> None:
-    """Waits for slow lists too, since a program may list only once. Raises if all servers fail."""
+    """Wait until every server has started or failed. Raises `TidegateError` if all of them failed.
+
+    This also waits for servers that are slow to list their tools, since a program may ask for the list only once.
+    """
     await runtime.upstreams.wait_ready()
     for server in runtime.upstreams.servers.values():
         with suppress(TimeoutError):
@@ -98,6 +104,8 @@ def _describe_failure(health: Health) -> str:
 
 
 class _LocalTransport:
+    """A `ClientTransport` that calls the pipeline directly."""
+
     can_search = True
 
     def __init__(self, pipeline: Pipeline, traits: ClientTraits) -> None:

@@ -1,6 +1,6 @@
-"""A running gateway, at its URL.
+"""Connects to a running gateway over HTTP.
 
-This speaks to it in a session, since only there can a client refuse a server's question, or
+The connection uses a session of the legacy protocol. Only in a session can a client refuse a server's question, or
 cancel a call that is waiting for an answer.
 """
 
@@ -31,13 +31,18 @@ _HANDSHAKE_TIMEOUT = 60
 
 @asynccontextmanager
 async def connect(url: str, *, key: str | None = None, handlers: Handlers | None = None) -> AsyncIterator[Host]:
-    """Use a running gateway until the block ends. The key, or token, defaults to TIDEGATE_KEY."""
+    """Connect to an endpoint of a running gateway until the `async with` block ends, and yield a `Host` for it.
+
+    `key` is a key or an access token, and defaults to the environment variable `TIDEGATE_KEY`. This raises
+    `TidegateError` if the gateway is unreachable or refuses the key. The `Host` reconnects after the gateway restarts.
+    """
     async with open_remote(url, key, handlers or Handlers()) as client:
         yield create_host(client)
 
 
 @asynccontextmanager
 async def open_remote(url: str, key: str | None, handlers: Handlers) -> AsyncIterator[GatewayClient]:
+    """Open a client of a running gateway. It pings first, so that a wrong URL or key fails at once."""
     with as_api_errors():
         gateway = gateway_url.gateway_remote(url, key or os.environ.get("TIDEGATE_KEY"))
     transport = _RemoteTransport(gateway, handlers)
@@ -51,6 +56,8 @@ async def open_remote(url: str, key: str | None, handlers: Handlers) -> AsyncIte
 
 
 class _RemoteCall(PendingCall):
+    """A request in progress, with its questions, which are cancelled when it ends."""
+
     def __init__(self, method: str, params: Object, callbacks: RequestCallbacks) -> None:
         super().__init__(Call(Caller(LOCAL, ClientTraits(Era.LEGACY)), method, params, callbacks.on_notification))
         self.callbacks = callbacks
@@ -58,6 +65,8 @@ class _RemoteCall(PendingCall):
 
 
 class _RemoteTransport:
+    """A `ClientTransport` over HTTP. It opens one session for each endpoint, on first use."""
+
     def __init__(self, gateway: Remote, handlers: Handlers) -> None:
         self._gateway = gateway
         self._search_endpoint = gateway_url.search_remote(gateway)
@@ -69,7 +78,7 @@ class _RemoteTransport:
         self._connect_lock = asyncio.Lock()
 
     async def request(self, method: str, params: Object, callbacks: RequestCallbacks, use_search: bool) -> Object:
-        endpoint = self._search_endpoint if use_search and self._search_endpoint else self._gateway
+        endpoint = self._endpoint(use_search)
         if callbacks.on_admitted:
             params = params | {"_meta": params.get("_meta", {}) | {TELL_JUDGED: True}}
         pending, session = _RemoteCall(method, params, callbacks), None
@@ -77,7 +86,7 @@ class _RemoteTransport:
             try:
                 session = await self._get_session(endpoint, None)
                 result: Object = await session.request(method, params, None, pending_call=pending)
-            except StaleConnection:  # The gateway has restarted, and turned the request away unread.
+            except StaleConnection:  # The gateway has restarted, and rejected the request unread.
                 session = await self._get_session(endpoint, session)
                 result = await session.request(method, params, None, pending_call=pending)
         except UpstreamError as error:
@@ -88,14 +97,17 @@ class _RemoteTransport:
         return result
 
     async def instructions(self, use_search: bool) -> str:
-        endpoint = self._search_endpoint if use_search and self._search_endpoint else self._gateway
-        session = self._sessions.get(endpoint.url)
+        session = self._sessions.get(self._endpoint(use_search).url)
         return session.instructions if session else ""
 
     async def close(self) -> None:
         await asyncio.gather(*(session.close() for session in (*self._stale_sessions, *self._sessions.values())))
 
+    def _endpoint(self, use_search: bool) -> Remote:
+        return self._search_endpoint if use_search and self._search_endpoint else self._gateway
+
     async def _get_session(self, endpoint: Remote, stale: UpstreamConnection | None) -> UpstreamConnection:
+        """Return the endpoint's session. A new one is opened if the last has ended or is `stale`."""
         async with self._connect_lock:
             session = self._sessions.get(endpoint.url)
             if session and session is not stale and not session.ended.done():

@@ -1,4 +1,4 @@
-"""What calls come to."""
+"""The results of tool calls, and their conversion to text."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,23 +11,25 @@ from tidegate.core.wire.content import is_only_structured, readable_structure
 
 @dataclass(frozen=True, kw_only=True)
 class Result:
-    """One call of a tool, and its outcome."""
+    """The outcome of one tool call. Check `is_error`, and then read `text` or `data`."""
 
     name: str
+    """The name of the tool that was called."""
     arguments: dict[str, Any]
+    """The arguments that it was called with."""
     raw: dict[str, Any] = field(repr=False)
-    """MCP's `CallToolResult`, with every field that it came with."""
+    """MCP's whole `CallToolResult`, with every field that it came with."""
     seconds: float
-    """Without the wait for its turn, or for `on_hold`."""
+    """How long the call took, without the wait for earlier calls of a reply to be checked, or for `on_hold`."""
 
     @property
     def text(self) -> str:
-        """All of its text. An image or other bytes are only named."""
+        """The result as text. An image or other binary content appears as a note such as `[image/png, not shown]`."""
         return "\n".join(map(block_text, content_blocks(self.raw)))
 
     @property
     def data(self) -> Any:
-        """The `structuredContent`, or None."""
+        """The result's `structuredContent`, or None if it has none."""
         return self.raw.get("structuredContent")
 
     @property
@@ -37,19 +39,22 @@ class Result:
 
     @property
     def verdict(self) -> dict[str, Any] | None:
-        """Why the gateway stopped the call, if it did."""
+        """Why the gateway stopped or held the call, or None if it did neither."""
         verdict: Object | None = self.raw.get("_meta", {}).get(VERDICT_KEY)
         return verdict
 
     @property
     def is_held(self) -> bool:
-        """Whether it waits for a person."""
+        """Whether the call is waiting for a person's approval."""
         return self.verdict is not None and self.verdict.get("decision") == "hold"
 
 
 @dataclass(frozen=True, kw_only=True)
 class IncompleteResult(Result):
-    """A capped result whose rest could not be read. `raw` is its first page, with the note."""
+    """A capped result whose remaining pages could not be read.
+
+    Reading `text` or `data` raises. `raw` is the first page, with the note that it was truncated.
+    """
 
     problem: str
 
@@ -64,16 +69,16 @@ class IncompleteResult(Result):
 
 @dataclass(frozen=True, kw_only=True)
 class Step:
-    """The calls in one reply of a model, once they have run."""
+    """The outcome of the tool calls in one reply of a model, from `Host.run_openai` or `Host.run_anthropic`."""
 
     messages: list[Any]
-    """To send after the reply itself. Empty if it made no call."""
+    """The messages to add to the conversation after the reply itself. It is empty if the model called no tool."""
     results: list[Result]
-    """In the model's order, with one for each call inside a `call_tools`."""
+    """A result for each call, in the model's order. Each call inside a `call_tools` has its own."""
 
     @property
     def held(self) -> list[Result]:
-        """Those of the results that wait for a person."""
+        """The results whose calls are waiting for a person's approval."""
         return [result for result in self.results if result.is_held]
 
 
@@ -82,7 +87,7 @@ def error_result(message: str) -> Object:
 
 
 def content_blocks(result: Object) -> list[Object]:
-    """With the structured content as text, where the server has sent no text beside it."""
+    """Return a result's content blocks. If the server sent no text, its structured content is added as text."""
     blocks: list[Object] = result.get("content") or []
     if is_only_structured(result := result | {"content": blocks}):
         return [{"type": "text", "text": encode(readable_structure(result)).decode()}, *blocks]
@@ -90,6 +95,7 @@ def content_blocks(result: Object) -> list[Object]:
 
 
 def block_text(block: Object) -> str:
+    """Return a content block as text. Binary content is only named."""
     kind = block.get("type")
     if kind == "text":
         return str(block.get("text", ""))

@@ -1,4 +1,4 @@
-"""JSON between a program and the gateway. Each side gets a copy that the other cannot change."""
+"""Copies JSON between a program and the gateway, so that neither can change the other's values."""
 
 import json
 from collections.abc import Mapping
@@ -12,18 +12,19 @@ from tidegate.core.wire.jsonrpc import MAX_REQUEST_DEPTH
 
 
 def to_plain_json(value: Any) -> Any:
-    """As `json` reads it, and so as any SDK can write it."""
+    """Copy a value into the types that `json.loads` returns, which any SDK can serialise."""
     return json.loads(encode(value))
 
 
 def to_model_json(value: Any) -> Any:
-    """Half a surrogate pair cannot be sent as UTF-8."""
+    """Copy a value for a model's API. Lone surrogates are replaced, since UTF-8 cannot encode them."""
     return replace_lone_surrogates(to_plain_json(value))
 
 
 def to_gateway_json(value: Mapping[str, Any]) -> Object:
+    """Copy a program's value for the gateway. Raises `TidegateError` if it is not strictly JSON."""
     try:
-        # The gateway's encoder would write NaN as null, and guess at dates, sets and bytes.
+        # Only a check: the gateway's encoder would silently write NaN as null, and convert dates, sets and bytes.
         json.dumps(value, allow_nan=False, default=_reject_non_decimal)
         copy: Object = decode(encode(value), MAX_REQUEST_DEPTH)
     except (TypeError, ValueError, RecursionError) as error:

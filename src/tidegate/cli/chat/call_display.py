@@ -1,4 +1,4 @@
-"""Showing each call as it begins, moves and ends."""
+"""Prints the start, the progress and the outcome of each tool call."""
 
 import time
 
@@ -12,6 +12,8 @@ _PROGRESS_INTERVAL = 1.0
 
 
 class CallDisplay:
+    """The handlers that print status lines. Progress is shown at most once a second for each tool."""
+
     def __init__(self, terminal: ChatTerminal) -> None:
         self._terminal = terminal
         self._next_progress_at: dict[str, float] = {}

@@ -1,4 +1,4 @@
-"""What a line that begins with a slash does."""
+"""The chat's slash commands, such as `/tools` and `/attach`."""
 
 import shlex
 from collections.abc import Awaitable, Callable, Iterable
@@ -26,14 +26,17 @@ _MAX_LISTED = 200
 
 
 class SlashCommands:
+    """Handles what the person types. A command's method returns true if the model should answer next."""
+
     def __init__(self, host: Host, conversation: ChatConversation, terminal: ChatTerminal) -> None:
         self._host = host
         self._conversation = conversation
         self._terminal = terminal
         self._attached: list[str] = []
+        """The text of the resources to send with the next message."""
 
     async def handle_line(self, line: str) -> bool:
-        """Says whether the model is now to answer."""
+        """Run a command, or add a message to the conversation. Returns whether the model should answer next."""
         if not line.startswith("/") or line.startswith("//"):
             self._add_messages([("user", line.removeprefix("/"))])
             return True
@@ -53,7 +56,7 @@ class SlashCommands:
         return bool(await commands[name]("".join(rest)))
 
     def _add_messages(self, messages: list[tuple[str, str]]) -> None:
-        for role, text in [*(("user", one) for one in self._attached), *messages]:
+        for role, text in [*(("user", attachment) for attachment in self._attached), *messages]:
             self._conversation.add(role, text)
         self._attached.clear()
 
@@ -65,7 +68,7 @@ class SlashCommands:
         self._print_list("tool", ((tool["name"], tool) for tool in tools))
 
     async def _resources(self, _: str) -> None:
-        fixed, templates = (await self._host.list_resources(), await self._host.list_resource_templates())
+        fixed, templates = await self._host.list_resources(), await self._host.list_resource_templates()
         rows = [(f"{number}. {resource['uri']}", resource) for number, resource in enumerate(fixed, 1)]
         self._print_list("resource", rows + [(resource["uriTemplate"], resource) for resource in templates])
 
@@ -93,10 +96,10 @@ class SlashCommands:
             name, *pairs = shlex.split(line)
         except ValueError:
             raise UserError('Type it like: /prompt NAME KEY="a value". /prompts lists them.') from None
-        prompt = next((one for one in await self._host.list_prompts() if one["name"] == name), None)
+        prompt = next((listed for listed in await self._host.list_prompts() if listed["name"] == name), None)
         if prompt is None:
             raise UserError(f"There is no prompt {shorten(name, 100)}. /prompts lists them.")
-        declared = {one["name"]: one for one in prompt.get("arguments", ())}
+        declared = {argument["name"]: argument for argument in prompt.get("arguments", ())}
         arguments = {key: value for key, _, value in (pair.partition("=") for pair in pairs)}
         if arguments.keys() - declared.keys() or not all("=" in pair for pair in pairs):
             raise UserError(f"Type it like: /prompt {printable(_prompt_usage(prompt))}")

@@ -1,4 +1,4 @@
-"""The model's loop. However a turn ends, the history is one that the API accepts."""
+"""The message history, and the loop that asks the model and runs its tool calls."""
 
 from tidegate.api.batch import ToolCallBatch
 from tidegate.api.errors import as_api_errors
@@ -11,6 +11,7 @@ from tidegate.core.text import pluralize
 from tidegate.core.wire.codec import Object
 
 SEARCH_THRESHOLD = 30
+"""With more tools than this, the model gets the search tools by default."""
 
 _SYSTEM_PROMPT = (
     "You are an assistant with tools. Make independent calls together, in one reply. "
@@ -23,6 +24,11 @@ _CUT_OFF_NOTICES = {
 
 
 class ChatConversation:
+    """A conversation with the model. However a turn ends, the history stays valid for the model's API.
+
+    If `use_search` is None, the number of tools decides whether the model gets the search tools.
+    """
+
     def __init__(
         self,
         model_client: ModelClient,
@@ -33,7 +39,6 @@ class ChatConversation:
         max_steps: int,
         stream_output: bool,
     ) -> None:
-        """With `searches` None, the number of tools decides."""
         self.messages: list[Object] = []
         self.use_search = use_search
         self._model_client = model_client
@@ -48,7 +53,7 @@ class ChatConversation:
         return bool(self.messages) and self.messages[-1]["role"] != "assistant"
 
     def add(self, role: str, text: str) -> None:
-        """Many models' templates refuse a history in which the roles do not take turns."""
+        """Add a message, keeping the roles alternating, as the chat templates of many models require."""
         last = self.messages[-1] if self.messages else {}
         if last.get("role") == role:
             last["content"] += f"\n\n{text}"
@@ -58,7 +63,7 @@ class ChatConversation:
         self.messages.append({"role": role, "content": text})
 
     async def tools(self) -> list[Object]:
-        """Asked for at each step, since a call can change them."""
+        """Return the tools to offer the model. They are listed at each step, since a call can change them."""
         if not self.use_search:
             tools = await self._toolbox.list_for_model(use_search=False)
             can_search = self._toolbox.client.transport.can_search
@@ -69,7 +74,7 @@ class ChatConversation:
         return await self._toolbox.list_for_model(use_search=True)
 
     async def answer(self) -> str:
-        """Go on until the model has answered."""
+        """Ask the model and run its calls until it answers without a call. Raises `UserError` after `max_steps`."""
         model_format, terminal = OpenAIFormat(), self._terminal
         for _ in range(self._max_steps):
             tools = list(map(model_format.definition, await self.tools()))
@@ -79,7 +84,7 @@ class ChatConversation:
                 reply = await self._model_client.complete(messages, tools, on_text)
             except ModelError as error:
                 if error.is_bad_request and self.messages[-1]["role"] == "user":
-                    self.messages.pop()  # It would be refused in every later request too.
+                    self.messages.pop()  # Left in the history, it would make every later request fail too.
                 raise
             reply.assign_call_ids(self._call_ids)
             self.messages.append(reply.as_message())

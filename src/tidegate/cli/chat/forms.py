@@ -1,4 +1,4 @@
-"""A server's form, one field a line."""
+"""Fills in a server's form at the terminal, one field at a time."""
 
 from typing import Any
 
@@ -14,7 +14,7 @@ _BOOLEANS = {"y": True, "yes": True, "true": True, "n": False, "no": False, "fal
 
 
 async def prompt_form(terminal: ChatTerminal, schema: Object) -> Object | None:
-    """None if the person declines."""
+    """Ask for each field, and then for confirmation. Returns the values, or None if the person declines."""
     while True:
         values: Object = {}
         try:
@@ -29,6 +29,7 @@ async def prompt_form(terminal: ChatTerminal, schema: Object) -> Object | None:
 
 
 async def _prompt_field(terminal: ChatTerminal, field: SchemaField) -> Object:
+    """Ask until the value is valid. Returns `{key: value}`, or `{}` if skipped. Ctrl-D raises `EOFError`."""
     schema, choices = field.schema, _field_choices(field)
     if description := schema.get("description"):
         terminal.print_lines(f"  {printable(shorten(str(description), 500))}")
@@ -60,12 +61,13 @@ def _field_prompt(field: SchemaField) -> str:
         field.schema.get("format"),
         f"default {field.default}" if field.default else "" if field.is_required else "optional",
     ]
-    hint = ", ".join(str(one) for one in hints if one)
+    hint = ", ".join(map(str, filter(None, hints)))
     label = shorten(str(field.schema.get("title") or field.key), 200)
     return printable(f"  {label} ({hint}): " if hint else f"  {label}: ")
 
 
 def _field_choices(field: SchemaField) -> dict[str, str]:
+    """Return the label of each choice, by the choice's value as JSON text."""
     schema = field.schema
     if schema.get("type") == "array":
         return fields_for({"properties": {"item": schema.get("items")}})[0].choices
@@ -89,6 +91,7 @@ def _parse_value(field: SchemaField, typed: str, choices: dict[str, str]) -> Any
 
 
 def _parse_choice(typed: str, choices: dict[str, str]) -> Any:
+    """Return the choice whose value, label or number was typed."""
     values = {text: parse_json("choice", text) for text in choices}
     by_number = {str(number): text for number, text in enumerate(choices, 1)}
     by_name = {str(name).lower(): text for text in choices for name in (values[text], choices[text])}

@@ -1,4 +1,4 @@
-"""Putting a held call to the person. Nothing that the model or a server says reaches a decision."""
+"""Asks the person about held calls. No text from the model or a server counts as a decision."""
 
 from collections.abc import Callable
 from typing import Any
@@ -15,7 +15,10 @@ from tidegate.security.approvals.store import Approval, HeldRequest, find_approv
 
 
 class TerminalApprover:
-    """The person can use the data folder, and so decides as `tidegate approvals` would."""
+    """Takes decisions at the terminal, when the gateway runs in the chat's process.
+
+    The person has access to the data folder, and so has the same authority as with `tidegate approvals`.
+    """
 
     def __init__(
         self,
@@ -31,8 +34,9 @@ class TerminalApprover:
         self._describe_hold = describe_hold
 
     async def on_hold(self, held: Result) -> bool:
+        """Ask the person to decide. Returns whether to send the call again."""
         if not (approval_id := (held.verdict or {}).get("approval")):
-            return False  # A changed definition is for `tidegate pins`.
+            return False  # The hold is for a changed definition, which only `tidegate pins` can accept.
         async with self._terminal.exclusive_prompt():
             try:
                 async with self._runtime.database.read() as connection:
@@ -42,7 +46,7 @@ class TerminalApprover:
             except UserError as error:
                 self._terminal.print_lines(str(error))
                 return False
-        return True  # The gateway then tells the model of a denial too.
+        return True  # Also after a denial: the call is sent again, and the gateway's refusal informs the model.
 
     async def _prompt_for_decision(self, approval: Approval) -> None:
         request = await self._approvals.load_request(approval)
@@ -63,12 +67,13 @@ class TerminalApprover:
 
 
 class BrowserApprover:
-    """The chat has only an agent's key, which can approve nothing."""
+    """Sends the person to a remote gateway's approval page. The chat has only an agent's key, which cannot approve."""
 
     def __init__(self, terminal: ChatTerminal) -> None:
         self._terminal = terminal
 
     async def on_hold(self, held: Result) -> bool:
+        """Show the call and its link. Returns whether the person says that they have decided."""
         verdict = held.verdict or {}
         if "approval" not in verdict or "url" not in verdict:
             return False

@@ -1,4 +1,7 @@
-"""Asking the model. A request may be repeated, since no tool runs before a reply is whole."""
+"""The client of the model's OpenAI-compatible API.
+
+A request is safe to retry, since no tool runs before the reply is complete.
+"""
 
 import asyncio
 import re
@@ -35,17 +38,23 @@ _NO_QUOTA_REMEDY = "Waiting will not help: check the account's plan and billing.
 
 
 class ModelError(UserError):
+    """The model's API failed, or refused the request."""
+
     is_bad_request = False
+    """Whether the API rejected the request's content, so that sending it again would fail too."""
 
 
 @dataclass(frozen=True)
 class ModelEndpoint:
+    """The API's URL and key, and the model to use."""
+
     base_url: str
     model: str
     key: str = field(repr=False)
 
     @classmethod
     def from_options(cls, base_url: str, model: str, key: str) -> "ModelEndpoint":
+        """Validate the command's options. A key without a URL means OpenAI's own API."""
         base_url, key = base_url.strip(), key.strip()
         if not (base_url or key):
             raise UserError(
@@ -62,11 +71,14 @@ class ModelEndpoint:
 
     @property
     def host(self) -> str:
+        """The host and port for messages, without any credentials that the URL has."""
         return urlsplit(self.base_url).netloc.rpartition("@")[2]
 
 
 @dataclass
 class TokenUsage:
+    """The running totals of the tokens that the API has reported."""
+
     sent: int = 0
     received: int = 0
 
@@ -76,20 +88,16 @@ class TokenUsage:
             self.sent, self.received = self.sent + counts[0], self.received + counts[1]
 
 
-async def _disable_retry_on_no_quota(response: Any) -> None:
-    """The SDK takes a spent quota for a rate limit, since both are 429."""
-    if response.status_code == 429 and _NO_QUOTA_CODE.encode() in await response.aread():
-        response.headers["x-should-retry"] = "false"
-
-
 class ModelClient:
+    """Requests chat completions, and reports each retry to `on_status`."""
+
     def __init__(self, endpoint: ModelEndpoint, on_status: Callable[[str], None]) -> None:
         self.endpoint = endpoint
         self.usage = TokenUsage()
         self._on_status = on_status
         self._client = openai.AsyncOpenAI(
             base_url=endpoint.base_url,
-            api_key=endpoint.key or "none",  # The SDK wants one, and a local server does not.
+            api_key=endpoint.key or "none",  # The SDK requires a key even if the server needs none.
             max_retries=_MAX_RETRIES,
             on_retry=self._on_retry,
             http_client=openai.DefaultAsyncHttpxClient(event_hooks={"response": [_disable_retry_on_no_quota]}),
@@ -105,11 +113,15 @@ class ModelClient:
         on_text: Callable[[str], None] = lambda text: None,
         max_tokens: int | None = None,
     ) -> ModelReply:
+        """Return the model's reply, and stream its text to `on_text`. Raises `ModelError` if that fails.
+
+        The SDK retries a request that fails. A reply that breaks off midway is retried here.
+        """
         request = {"model": self.endpoint.model, "messages": to_model_json(messages), "stream": True}
         request["stream_options"] = {"include_usage": True}
         request |= {"tools": tools} if tools else {}
         if max_tokens:
-            # OpenAI's newer models refuse the older name, which is the one that others know.
+            # OpenAI's newer models reject `max_tokens`, which is the name that other providers know.
             is_openai = self.endpoint.host.endswith((".openai.com", ".openai.azure.com"))
             request["max_completion_tokens" if is_openai else "max_tokens"] = max_tokens
         attempts = 0
@@ -132,7 +144,7 @@ class ModelClient:
 
     async def _stream(self, request: Object, on_text: Callable[[str], None]) -> ModelReply:
         reply = ModelReply()
-        # As plain JSON, since compatible servers stray from the SDK's types.
+        # Read plain JSON, since compatible servers deviate from the SDK's types.
         stream = await self._client.post(
             "/chat/completions", body=request, cast_to=object, stream=True, stream_cls=openai.AsyncStream[Any]
         )
@@ -143,7 +155,7 @@ class ModelClient:
                     if reply.size > _MAX_REPLY_SIZE:
                         raise ModelError("The reply does not end, so it was dropped.")
         except openai.APIError as error:
-            if not reply.finish_reason:  # Else all that is lost is its count of tokens.
+            if not reply.finish_reason:  # After the finish reason, only the token count can be lost.
                 raise BrokenReplyError(error.body if type(error.body) is str else error.message) from None
         except (ValueError, TypeError, AttributeError, LookupError, RecursionError):
             raise BrokenReplyError("it is not in the form of a chat completion") from None
@@ -171,6 +183,12 @@ class ModelClient:
         self._on_status(f"{self.endpoint.host} {what}. Trying again in {event.planned_delay:.1f} s.")
 
     def _sanitize(self, message: object) -> str:
-        """Providers repeat a key that they refuse."""
+        """Make a provider's message safe to print. Some providers echo the key that they refuse, so it is redacted."""
         text = redact(str(message), [self.endpoint.key])
         return printable(shorten(" ".join(text.split()), 500)).rstrip(".")
+
+
+async def _disable_retry_on_no_quota(response: Any) -> None:
+    """Stop the SDK from retrying when the quota is spent. It mistakes that for a rate limit, since both are 429."""
+    if response.status_code == 429 and _NO_QUOTA_CODE.encode() in await response.aread():
+        response.headers["x-should-retry"] = "false"

@@ -1,4 +1,4 @@
-"""What servers ask in mid-call, put to the person."""
+"""Asks the person the questions that servers send during a call: forms, links and sampling requests."""
 
 from urllib.parse import urlsplit
 
@@ -17,6 +17,8 @@ _MAX_SAMPLING_TOKENS = 4096
 
 
 class QuestionPrompter:
+    """The handlers for servers' questions. They ask one question at a time."""
+
     def __init__(self, terminal: ChatTerminal, model_client: ModelClient) -> None:
         self._terminal = terminal
         self._model_client = model_client
@@ -27,7 +29,7 @@ class QuestionPrompter:
             return await prompt_form(self._terminal, question.params["requestedSchema"])
 
     async def on_link(self, question: Question) -> bool:
-        """The person opens it. Nothing here fetches it."""
+        """Show a link, and ask whether to go on. The person opens it: the chat never fetches it."""
         url = question.params["url"]
         async with self._terminal.exclusive_prompt():
             shown = {"message": question.params["message"], "link": url}
@@ -42,7 +44,7 @@ class QuestionPrompter:
             return await self._terminal.choose(prompt, "yes") == "yes"
 
     async def on_sampling(self, question: Question) -> Object | None:
-        """The model gets the server's messages alone: no history, and no tools."""
+        """Ask the model for the server, if the person agrees. The model gets neither the history nor any tool."""
         params, terminal = question.params, self._terminal
         messages, requested = _to_chat_messages(params), params.get("maxTokens")
         limit = (
@@ -74,13 +76,10 @@ class QuestionPrompter:
 def _to_chat_messages(params: Object) -> list[Object]:
     system = params.get("systemPrompt")
     messages = [{"role": "system", "content": str(system)}] if system else []
-    for message in params["messages"]:
-        role, text = role_and_text(message)
-        messages.append({"role": role, "content": text})
-    return messages
+    return messages + [{"role": role, "content": text} for role, text in map(role_and_text, params["messages"])]
 
 
 def role_and_text(message: Object) -> tuple[str, str]:
-    """The role and the text of one of MCP's messages. A server cannot speak as the system."""
+    """Return the role and the text of an MCP message. The role is never `system`, whatever the server sent."""
     role = "assistant" if message.get("role") == "assistant" else "user"
     return role, "\n".join(map(block_text, blocks_in(message)))

@@ -1,7 +1,4 @@
-"""A model's answer as the chunks of a stream, even from a server that sends it whole.
-
-A model's reply, put together from the chunks of its stream.
-"""
+"""Assembles a model's reply from the chunks of its stream, and tolerates the quirks of compatible servers."""
 
 import json
 import secrets
@@ -13,10 +10,15 @@ import httpx2
 import openai
 
 from tidegate.api.errors import TidegateError
-from tidegate.api.formats import ToolCallRequest, parse_arguments
-from tidegate.api.functions import function_name
+from tidegate.api.formats import ToolCallRequest, function_name, parse_arguments
 from tidegate.api.values import to_model_json
 from tidegate.core.wire.codec import Object, encode
+
+_MAX_BODY_BYTES = 32_000_000
+
+
+class BrokenReplyError(Exception):
+    """The reply is incomplete or malformed, and can be requested again."""
 
 
 @dataclass
@@ -28,13 +30,15 @@ class _StreamedCall:
     extras: Object = field(default_factory=dict)
 
     def is_followed_by(self, call_id: str, name: str, arguments: object) -> bool:
-        """Whether a part with a name begins another call, and does not just repeat this one's."""
+        """Whether a delta that has a name starts another call, rather than repeating the name of this one."""
         if self.name and call_id and self.id not in ("", call_id):
             return True
         return bool(arguments or name != self.name) and _is_complete_json(self.arguments)
 
 
 class ModelReply:
+    """The text and the tool calls that have arrived so far."""
+
     def __init__(self) -> None:
         self.text = ""
         self.finish_reason: str | None = None
@@ -44,6 +48,7 @@ class ModelReply:
 
     @property
     def size(self) -> int:
+        """The approximate number of characters, for detecting a reply that never ends."""
         calls = sum(100 + len(call.arguments) + len(call.name) for call in self._calls)
         return len(self.text) + len(self._reasoning) + calls
 
@@ -52,7 +57,7 @@ class ModelReply:
         return bool(self._calls)
 
     def add_chunk(self, chunk: Object) -> str:
-        """Gives the text that is new. A chunk of another shape raises TypeError or the like."""
+        """Add a chunk, and return its new text. A malformed chunk raises `TypeError` or a similar built-in error."""
         self.usage = chunk.get("usage") or self.usage
         choice = (chunk.get("choices") or [{}])[0]
         self.finish_reason = choice.get("finish_reason") or self.finish_reason
@@ -67,32 +72,35 @@ class ModelReply:
         return str(text)
 
     def assign_call_ids(self, used_ids: set[str]) -> None:
-        """Some servers give calls no id, or the same one each time."""
+        """Give each call a unique id. Some servers send no id, or the same id each time."""
         for call in self._calls:
             if not call.id or call.id in used_ids:
                 call.id = f"call_{secrets.token_hex(8)}"
             used_ids.add(call.id)
 
     def as_choice(self) -> Object:
-        """With its calls as the model wrote them."""
+        """Return the reply as a `choice` to run, with its calls exactly as the model wrote them."""
         calls = [_tool_call_json(call, call.name, call.arguments) for call in self._calls]
         return {"message": {"tool_calls": calls}, "finish_reason": self.finish_reason}
 
     def as_message(self) -> Object:
-        """For the history, which servers refuse if a call's name or arguments are malformed."""
+        """Return the reply as a message for the history.
+
+        A call's malformed name or arguments are replaced, since servers reject a history that has them.
+        """
         message: Object = {"role": "assistant", "content": self.text or "(no answer)"}
         if self._calls:
             calls = [_tool_call_json(call, function_name(call.name), _valid_arguments(call)) for call in self._calls]
             message |= {"content": self.text or None, "tool_calls": calls}
-            # Some reasoning models refuse to go on without their own thoughts.
+            # Some reasoning models reject a history that lacks their own reasoning.
             message |= {"reasoning_content": self._reasoning} if self._reasoning else {}
         readable: Object = to_model_json(message)
         return readable
 
     def _add_call_delta(self, part: Object) -> None:
-        """Servers variously leave out the index or the id, or give every call the same."""
-        index, call_id, function = (part.get("index"), part.get("id") or "", part.get("function") or {})
-        call = next((one for one in reversed(self._calls) if index in (None, one.index)), None)
+        """Add a fragment of a tool call. Some servers omit the index or the id, or give every call the same one."""
+        index, call_id, function = part.get("index"), part.get("id") or "", part.get("function") or {}
+        call = next((earlier for earlier in reversed(self._calls) if index in (None, earlier.index)), None)
         name, arguments = function.get("name") or "", function.get("arguments") or ""
         if call is None or (name and call.is_followed_by(call_id, name, arguments)):
             self._calls.append(call := _StreamedCall(index, ""))
@@ -103,40 +111,17 @@ class ModelReply:
             call.extras["extra_content"] = part["extra_content"]
 
 
-def _is_complete_json(arguments: str) -> bool:
-    try:
-        return arguments.endswith("}") and type(json.loads(arguments)) is dict
-    except (ValueError, RecursionError):
-        return False
-
-
-def _tool_call_json(call: _StreamedCall, name: str, arguments: str) -> Object:
-    function = {"name": name, "arguments": arguments}
-    return {"id": call.id, "type": "function", "function": function} | call.extras
-
-
-def _valid_arguments(call: _StreamedCall) -> str:
-    try:
-        return call.arguments if parse_arguments(ToolCallRequest(call.id, call.name, call.arguments)) else "{}"
-    except TidegateError:
-        return "{}"
-
-
-_MAX_BODY_BYTES = 32_000_000
-
-
-class BrokenReplyError(Exception):
-    """The reply is of no use, and may be asked for again."""
-
-
 async def iter_chunks(stream: openai.AsyncStream[Any]) -> AsyncIterator[Any]:
-    """An answer of another shape raises ValueError or the like."""
+    """Yield the chunks of a response. If the server sent a whole completion instead, it becomes one chunk.
+
+    A malformed response raises `ValueError` or a similar built-in error.
+    """
     response = stream.response
     if "/json" in response.headers.get("content-type", "").lower():
         if (body := await _read_body(response)).lstrip().startswith(b"{"):
             yield _as_chunk(json.loads(body))
             return
-        # It is a stream with the wrong label, which the SDK is still to read.
+        # It is an event stream with the wrong content type. Put the body back for the SDK to read.
         stream.response = httpx2.Response(200, content=body, request=response.request)
     async for chunk in stream:
         yield chunk
@@ -162,3 +147,22 @@ def _as_chunk(completion: Object) -> Object:
     calls = [call | {"index": index} for index, call in enumerate(message.get("tool_calls") or ())]
     delta, finish_reason = message | {"tool_calls": calls}, choice.get("finish_reason") or "stop"
     return completion | {"choices": [{"delta": delta, "finish_reason": finish_reason}]}
+
+
+def _is_complete_json(arguments: str) -> bool:
+    try:
+        return arguments.endswith("}") and type(json.loads(arguments)) is dict
+    except (ValueError, RecursionError):
+        return False
+
+
+def _tool_call_json(call: _StreamedCall, name: str, arguments: str) -> Object:
+    function = {"name": name, "arguments": arguments}
+    return {"id": call.id, "type": "function", "function": function} | call.extras
+
+
+def _valid_arguments(call: _StreamedCall) -> str:
+    try:
+        return call.arguments if parse_arguments(ToolCallRequest(call.id, call.name, call.arguments)) else "{}"
+    except TidegateError:
+        return "{}"

@@ -1,4 +1,4 @@
-"""A chat from start to end: at a terminal, or for one prompt."""
+"""Runs a chat from start to end, either interactively or for a single prompt."""
 
 import asyncio
 from collections.abc import Sequence
@@ -24,6 +24,11 @@ from tidegate.core.text import pluralize
 
 
 class ChatSession:
+    """One run of `tidegate chat`.
+
+    With a `prompt` there is nobody to ask, so servers cannot ask questions and held calls stay held.
+    """
+
     def __init__(
         self,
         endpoint: ModelEndpoint,
@@ -32,13 +37,12 @@ class ChatSession:
         use_search: bool | None,
         max_steps: int,
     ) -> None:
-        """With a prompt there is nobody to ask, so no question is taken and nothing approved."""
         self.terminal = ChatTerminal()
         self._model_client = ModelClient(endpoint, self.terminal.print_status)
         self._prompt = prompt
         self._use_search = use_search
         self._max_steps = max_steps
-        display, prompter = (CallDisplay(self.terminal), QuestionPrompter(self.terminal, self._model_client))
+        display, prompter = CallDisplay(self.terminal), QuestionPrompter(self.terminal, self._model_client)
         self.handlers = Handlers(
             on_call=display.on_call, on_progress=display.on_progress, on_result=display.on_result, roots=roots
         )
@@ -48,7 +52,7 @@ class ChatSession:
             )
 
     async def run(self, client: GatewayClient, approver: TerminalApprover | BrowserApprover) -> str | None:
-        """Gives the answer to the one prompt, if there is one."""
+        """Run the chat. Returns the answer to the single prompt, or None after an interactive chat."""
         conversation = ChatConversation(
             self._model_client,
             Toolbox(client),
@@ -78,7 +82,7 @@ class ChatSession:
         assert repl_task
         while keep_going:
             turn = asyncio.create_task(self._run_turn(conversation, commands))
-            # A second Ctrl-C must not cut short what the first one is tidying up.
+            # A second Ctrl-C must not interrupt the cleanup that the first one started.
             on_interrupt(partial(_cancel_once, turn))
             try:
                 keep_going = await turn
@@ -91,7 +95,7 @@ class ChatSession:
                 self.terminal.print_lines(f"error: {error}{retry_hint}")
 
     async def _run_turn(self, conversation: ChatConversation, commands: SlashCommands) -> bool:
-        """Says whether the chat goes on."""
+        """Read one message or command, and act on it. Returns whether the chat continues."""
         lines: list[str] = []
         while not lines or lines[-1].endswith("\\"):
             if (line := await self.terminal.read_line(". " if lines else "> ")) is None:
@@ -105,6 +109,7 @@ class ChatSession:
         return True
 
     async def _answer(self, conversation: ChatConversation) -> str:
+        """Have the model answer, and print how many tokens that took."""
         usage = self._model_client.usage
         before = replace(usage)
         try:

@@ -1,4 +1,4 @@
-"""The person's screen and keyboard. Whatever is written here stays text."""
+"""The chat's terminal input and output."""
 
 import asyncio
 import os
@@ -12,19 +12,21 @@ from tidegate.core.platform.descriptors import discard_typed_input
 from tidegate.core.text import printable_multiline
 
 _LINE_LIMIT = 4096
-"""Linux drops what is typed beyond this, and says nothing."""
+"""A Linux terminal silently drops whatever is typed on a line beyond this many bytes."""
 _POLL_INTERVAL = 0.1
 
 
 class ChatTerminal:
+    """Writes the model's text to stdout and all else to stderr. Control characters are always escaped."""
+
     def __init__(self) -> None:
         self._unterminated_stream: TextIO | None = None
-        """The stream whose last line has no end yet."""
+        """The stream whose last line has no newline yet, if there is one."""
         self._prompt_lock = asyncio.Lock()
         self._deferred_lines: list[str] = []
 
     def stream(self, text: str) -> None:
-        """The model's words, as they come."""
+        """Write a piece of the model's text as it arrives."""
         self._write(sys.stdout, text.replace("\r", ""))
 
     def print_lines(self, *lines: str) -> None:
@@ -32,7 +34,7 @@ class ChatTerminal:
         self._write(sys.stderr, "".join(f"{line}\n" for line in lines))
 
     def print_status(self, line: str) -> None:
-        """News of other calls must not come between a question and its answer."""
+        """Print a status line. While a question is open, the line waits until the question has been answered."""
         if self._prompt_lock.locked():
             self._deferred_lines.append(line)
         else:
@@ -44,7 +46,7 @@ class ChatTerminal:
 
     @asynccontextmanager
     async def exclusive_prompt(self) -> AsyncIterator[None]:
-        """One question at a time, and nothing that was typed before it can answer it."""
+        """Reserve the terminal for one question. Input typed earlier is discarded, so that it cannot be the answer."""
         async with self._prompt_lock:
             discard_typed_input()
             try:
@@ -54,7 +56,7 @@ class ChatTerminal:
                 self._deferred_lines.clear()
 
     async def read_line(self, prompt: str) -> str | None:
-        """A line, or None at the end of input."""
+        """Prompt for a line. Returns None at the end of input."""
         while True:
             self.end_line()
             self._write(sys.stderr, prompt)
@@ -67,7 +69,7 @@ class ChatTerminal:
             self.print_lines("The terminal has cut that line short. Type it as several, each ending in \\.")
 
     async def choose(self, question: str, *words: str) -> str:
-        """One of the words, by its first letter or in full. Nothing at all means `no`."""
+        """Ask for one of `words` or "no", typed in full or as its first letter. An empty answer means "no"."""
         offered = "/".join([*(word[0] for word in words), "N"])
         while typed := (await self.read_line(f"{question} [{offered}] ") or "").strip().lower():
             for word in (*words, "no"):
@@ -85,12 +87,12 @@ class ChatTerminal:
 
 
 async def _read_stdin_line() -> bytes | None:
-    """The loop's own reader would make the terminal non-blocking, for writing too."""
+    """Read a line by polling. The event loop's reader would make the terminal non-blocking, for writes too."""
     line = b""
     while not line.endswith(b"\n"):
         while not (await asyncio.to_thread(select.select, [sys.stdin], [], [], _POLL_INTERVAL))[0]:
             pass
-        # Ctrl-C empties the terminal's queue, so what was there a moment ago may be gone.
+        # Ctrl-C empties the terminal's queue, so check again: a read could otherwise block.
         if select.select([sys.stdin], [], [], 0)[0]:
             try:
                 more = os.read(sys.stdin.fileno(), 2 * _LINE_LIMIT)

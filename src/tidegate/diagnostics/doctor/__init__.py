@@ -1,4 +1,14 @@
-"""Finds what is wrong or risky in a setup. A kind of check is one file, and one entry in CHECKS."""
+"""`tidegate doctor`, which finds what is wrong or risky in a setup and says how to fix it.
+
+`collect` gathers the facts into one `Diagnostics`, and each check turns those into findings. To add a kind of check,
+write one module and add it to `CHECKS`.
+
+Invariants:
+
+- Servers are started and listed, but no tool is called.
+- Every finding has a stable code and a fix.
+- The report is safe to print: the config's secrets are redacted, and control characters are escaped.
+"""
 
 import asyncio
 import os.path
@@ -37,7 +47,10 @@ _FIX_AND_RERUN = "Mend that, then run `tidegate doctor` again."
 
 
 async def run_checks(config_file: Path | None, data: Path | None, timeout: float) -> DoctorReport:
-    """The paths are as the person gave them, if they did."""
+    """Run every check. `config_file` and `data` are the command's options, and None if they were not given.
+
+    If the config cannot be loaded or the data folder cannot be made, the report has only that error.
+    """
     subject, code = "tidegate.yaml", "config_missing"
     try:
         path = find_config(config_file)
@@ -48,8 +61,8 @@ async def run_checks(config_file: Path | None, data: Path | None, timeout: float
     except UserError as error:
         return DoctorReport.from_results([advice_from_message("error", code, subject, str(error), _FIX_AND_RERUN)], ())
     options = {"--config": config_file and path.absolute(), "--data": data and folder}
-    diag = Diagnostics(config, folder, {name: str(one) for name, one in options.items() if one})
+    diag = Diagnostics(config, folder, {name: str(value) for name, value in options.items() if value})
     await collect_diagnostics(diag, timeout)
     # A check may block, or run an event loop of its own.
-    results = await asyncio.to_thread(lambda: [one for check in CHECKS for one in check(diag)])
+    results = await asyncio.to_thread(lambda: [result for check in CHECKS for result in check(diag)])
     return DoctorReport.from_results(results, config.secrets())

@@ -1,4 +1,4 @@
-"""Gathering what the checks judge. The servers are started and listed, and no tool is called."""
+"""Gathers the facts that the checks examine. It starts and lists the servers, but calls no tool."""
 
 import asyncio
 import shlex
@@ -29,7 +29,7 @@ _OWNER = Caller(LOCAL, DEFAULT_CLIENT)
 
 @dataclass(frozen=True)
 class ProbedServer:
-    """One server, as the owner's account finds it."""
+    """The health and the tools of one server, as the owner's account sees them."""
 
     health: Health
     tools: Sequence[CatalogEntry]
@@ -38,43 +38,50 @@ class ProbedServer:
 
 @dataclass
 class Diagnostics:
+    """The facts about a setup. `collect_diagnostics` fills in the fields that have defaults."""
+
     config: Config
     data: Path
     options: Mapping[str, str]
-    """Those by which another command finds the same config and data."""
+    """The command-line options that make another command use the same config and data folder."""
     servers: dict[str, ProbedServer] = field(default_factory=dict)
     reviews: Sequence[PinReview] = ()
     allowances: Sequence[Allowance] = ()
     blocks: BlockList = field(default_factory=BlockList)
     data_error: str | None = None
-    """Why the data folder could not be opened, and so no server was started."""
+    """Why the data folder could not be opened. If it is set, no server was checked."""
     secret_fingerprint: str | None = None
     gateways: Sequence[Object] | None = None
-    """The status of each gateway on this data folder, or None if one does not answer."""
+    """The status of each gateway that runs on this data folder, or None if one of them does not answer."""
 
     @property
     def path(self) -> Path:
+        """The config file."""
         assert self.config.path
         return self.config.path
 
     @property
     def missing_values(self) -> dict[str, str]:
-        """For each server that a missing variable or file keeps from being read, the message."""
+        """The error message of each server whose entry needs a variable or a file that is missing."""
         addresses = {name: server.address for name, server in self.config.servers.items()}
         return {
-            name: one.start_error for name, one in addresses.items() if isinstance(one, Command) and one.start_error
+            name: address.start_error
+            for name, address in addresses.items()
+            if isinstance(address, Command) and address.start_error
         }
 
     @property
     def ready_servers(self) -> dict[str, ProbedServer]:
-        return {name: one for name, one in self.servers.items() if one.health.state == "ready"}
+        return {name: probed for name, probed in self.servers.items() if probed.health.state == "ready"}
 
     def command(self, *words: str) -> str:
+        """Format a `tidegate` command to suggest in a fix, with the options that select this setup."""
         options = [word for option in self.options.items() for word in option]
         return f"`{shlex.join(['tidegate', *words, *options])}`"
 
 
 async def collect_diagnostics(diag: Diagnostics, timeout: float) -> None:
+    """Probe the servers and query the running gateways, and store the answers in `diag`."""
     await asyncio.gather(_query_gateways(diag, timeout), _query_servers(diag, timeout))
 
 
@@ -99,11 +106,11 @@ async def _query_servers(diag: Diagnostics, timeout: float) -> None:
 
 
 async def _probe_all(runtime: Runtime, timeout: float) -> dict[str, ProbedServer]:
-    """Servers start a few at a time, so the wait is counted from the last that came up."""
+    """Start and probe every server. They start a few at a time, so the timeout restarts whenever one is done."""
     upstreams = runtime.upstreams
     upstreams.start(DEFAULT_CLIENT, list_wait=0)
     servers = {name: server.for_caller(_OWNER) for name, server in upstreams.servers.items()}
-    probes = {name: asyncio.create_task(_probe_when_started(one)) for name, one in servers.items()}
+    probes = {name: asyncio.create_task(_probe_when_started(server)) for name, server in servers.items()}
     pending = set(probes.values())
     try:
         while pending:
@@ -124,7 +131,7 @@ async def _probe_when_started(server: Upstream) -> ProbedServer:
 
 
 def _snapshot(server: Upstream) -> ProbedServer:
-    # Taken at once: each new attempt to start a server clears what the last one printed.
+    # Copy the output at once: each new attempt to start a server clears what the last one printed.
     health = replace(server.health(), output=tuple(server.output_tail.lines()))
     tools = server.catalogs.cached(_OWNER, ListKind.TOOLS).by_name.values()
     return ProbedServer(health, list(tools), server.catalog_builder.labeller)

@@ -1,4 +1,4 @@
-"""What reading the config has brought up."""
+"""Reports the errors and notes from loading the config."""
 
 from collections.abc import Iterator
 

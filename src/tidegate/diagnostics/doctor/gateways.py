@@ -1,4 +1,7 @@
-"""The gateways that are running on this data folder, which may differ from a new one."""
+"""Checks the gateways that are running on this data folder.
+
+Their config, secret or environment may differ from those with which `doctor` started the servers.
+"""
 
 from collections.abc import Iterator
 
@@ -24,6 +27,7 @@ def check_gateways(diag: Diagnostics) -> Iterator[CheckResult]:
 
 
 def is_ready_in_gateway(diag: Diagnostics, name: str) -> bool:
+    """Whether the server is ready in a running gateway that has this same config."""
     return any(
         (server["name"], server["state"]) == (name, "ready")
         for status in diag.gateways or ()

@@ -1,4 +1,4 @@
-"""Where the tools' labels came from, and which of them a person should look at."""
+"""Reports where the tools' labels came from, and which of them a person should review."""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,4 @@
-"""Whether each start of a server runs the same code."""
+"""Checks that each server's package is pinned, so that every start runs the same code."""
 
 import re
 from collections.abc import Iterator
@@ -18,7 +18,7 @@ _EXACT_VERSION = {
     "pypi": (r"(==|@)\d", "{name}==1.2.3"),
     "image": (r"{name}(@sha256:|:(?!latest\b))", "{name}@sha256:DIGEST"),
 }
-"""How a command that names one version reads, and an example."""
+"""For each kind of package, a pattern that matches a command with an exact version, and an example."""
 
 
 def check_packages(diag: Diagnostics) -> Iterator[CheckResult]:

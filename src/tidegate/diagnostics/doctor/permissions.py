@@ -1,4 +1,4 @@
-"""Whether the data folder works, and who else can get at the files that the gateway trusts."""
+"""Checks that the data folder is usable and private, and that other users cannot write the config or the lock."""
 
 import shlex
 import stat

@@ -1,4 +1,4 @@
-"""Definitions that wait for a person, and a lock that no longer fits."""
+"""Reports definitions that are waiting for review, and a lock that is out of date."""
 
 from collections.abc import Iterator
 
@@ -15,7 +15,7 @@ _STATE_HEADINGS = {
 
 
 def check_pins(diag: Diagnostics) -> Iterator[CheckResult]:
-    found = [one for name in diag.config.servers for one in _check_pending_reviews(diag, name)]
+    found = [advice for name in diag.config.servers for advice in _check_pending_reviews(diag, name)]
     found += _check_lock_outdated(diag)
     yield from found
     if diag.ready_servers and not found:
@@ -27,7 +27,7 @@ def _check_pending_reviews(diag: Diagnostics, name: str) -> Iterator[Advice]:
     if diag.config.servers[name].locked is not None:
         fix += f" Then run {diag.command('lock')}."
     for state, heading in _STATE_HEADINGS.items():
-        names = {one.name for one in diag.reviews if (one.server, one.state) == (name, state)}
+        names = {review.name for review in diag.reviews if (review.server, review.state) == (name, state)}
         if names:
             is_held = state != "flagged" and diag.config.guard.mode is not GuardMode.OBSERVE
             problem = f"{heading}: {join_names(sorted(names))}." + " They cannot be called." * is_held
@@ -35,8 +35,8 @@ def _check_pending_reviews(diag: Diagnostics, name: str) -> Iterator[Advice]:
 
 
 def _check_lock_outdated(diag: Diagnostics) -> Iterator[Advice]:
-    """Accepted here, and so in no review, while the lock still has the old ones."""
-    in_review = {one.server for one in diag.reviews}
+    """Find definitions that differ from the lock, but have no review because this data folder has accepted them."""
+    in_review = {review.server for review in diag.reviews}
     for name, probed in diag.ready_servers.items():
         names = [*probed.health.changed, *probed.health.awaiting_review]
         if names and name not in in_review and diag.config.servers[name].locked is not None:

@@ -1,7 +1,4 @@
-"""The pieces that findings are written with.
-
-What the checks have to say, in a form that is safe to show.
-"""
+"""The doctor's report, and the helpers with which checks format their findings."""
 
 import re
 from collections.abc import Collection, Sequence
@@ -16,9 +13,13 @@ from tidegate.core.text import join_limited, printable, redact, shorten
 from tidegate.core.wire.codec import Object
 
 _MAX_LINE_CHARS = 3000
+MAX_NAMES = 20
+_NEXT_SENTENCE = re.compile(r"(?<=\.) (?=[A-Z`])")
 
 
 class PassedCheck(NamedTuple):
+    """Something that was checked and found to be in order."""
+
     subject: str
     text: str
 
@@ -27,39 +28,39 @@ CheckResult = Advice | PassedCheck
 
 
 class DoctorReport(NamedTuple):
+    """The outcome of all checks. The field names are keys in the output of `--json`."""
+
     findings: list[Advice]
-    """The gravest first."""
+    """The problems, the most severe first."""
     fine: list[PassedCheck]
 
     @classmethod
     def from_results(cls, results: Sequence[CheckResult], secrets: Collection[str]) -> "DoctorReport":
-        """A server may repeat a secret anywhere, even in a tool's name."""
+        """Sort the results and make them safe to print. A server may echo a secret anywhere, even in a tool's name."""
 
         def safe(text: str) -> str:
             lines = redact(text, secrets).split("\n")
             return "\n".join(printable(shorten(line, _MAX_LINE_CHARS)) for line in lines)
 
-        findings = [
-            Advice(one.level, one.code, printable(one.subject), safe(one.problem), safe(one.fix))
-            for one in results
-            if isinstance(one, Advice)
-        ]
-        passed = [
-            PassedCheck(printable(one.subject), safe(one.text)) for one in results if isinstance(one, PassedCheck)
-        ]
-        return cls(sorted(findings, key=lambda one: get_args(Level).index(one.level)), passed)
+        findings, passed = [], []
+        for result in results:
+            subject = printable(result.subject)
+            if isinstance(result, Advice):
+                findings.append(Advice(result.level, result.code, subject, safe(result.problem), safe(result.fix)))
+            else:
+                passed.append(PassedCheck(subject, safe(result.text)))
+        return cls(sorted(findings, key=lambda advice: get_args(Level).index(advice.level)), passed)
 
     def count_level(self, level: Level) -> int:
-        return sum(one.level == level for one in self.findings)
-
-
-MAX_NAMES = 20
-
-_NEXT_SENTENCE = re.compile(r"(?<=\.) (?=[A-Z`])")
+        return sum(advice.level == level for advice in self.findings)
 
 
 def advice_from_message(level: Level, code: str, subject: str, message: str, default_fix: str) -> Advice:
-    """The gateway's own messages give the cause, and then the remedy if they know one."""
+    """Make a finding from one of the gateway's own messages.
+
+    By convention, the first sentence gives the cause and any others give the remedy. The split depends on punctuation
+    alone, and a message of one sentence gets `default_fix`.
+    """
     problem, *remedy = _NEXT_SENTENCE.split(message.removesuffix(".") + ".", maxsplit=1)
     return Advice(level, code, subject, problem, remedy[0] if remedy else default_fix)
 
@@ -69,7 +70,7 @@ def join_names(names: Collection[str]) -> str:
 
 
 def as_yaml(settings: Object) -> str:
-    """Set off on lines of its own, to follow a colon."""
+    """Format settings as an indented YAML block that starts on a new line, to follow a colon in a fix."""
     writer, text = YAML(typ="safe", pure=True), StringIO()
     writer.width = 1000
     writer.dump(settings, text)
@@ -77,4 +78,5 @@ def as_yaml(settings: Object) -> str:
 
 
 def server_yaml(name: str, **settings: object) -> str:
+    """Format one server's settings with `as_yaml`."""
     return as_yaml({"servers": {name: settings}})

@@ -1,4 +1,4 @@
-"""Which servers could get at the gateway's own files, and so round all of its guards."""
+"""Finds servers that could reach the gateway's own files, and so bypass all of its guards."""
 
 import os
 import re
@@ -42,7 +42,7 @@ def check_sandbox(diag: Diagnostics) -> Iterator[CheckResult]:
 
 def _check_sandboxed(diag: Diagnostics, name: str, sandbox: SandboxConfig) -> Iterator[CheckResult]:
     home = os.path.expanduser("~")  # noqa: PTH111 (never raises)
-    if wide := [str(one) for one in (*sandbox.read, *sandbox.write) if _contains(one, Path(home))]:
+    if wide := [str(folder) for folder in (*sandbox.read, *sandbox.write) if _contains(folder, Path(home))]:
         problem = f"Its sandbox lists {join_names(wide)}, and so your home folder with its credentials."
         fix = f"List only what it needs:{server_yaml(name, sandbox={'read': ['/PATH/TO/FOLDER']})}"
         yield Advice("warning", "sandbox_wide", name, problem, fix)
@@ -60,7 +60,7 @@ def _unsandboxed_advice(commands: dict[str, Command]) -> Advice:
     except NoSandbox as error:
         fix = f"Run each in a container, or behind a `url` as another user. Here, {error.obstacle}."
     else:
-        entries = {name: {"sandbox": _suggest_sandbox(one)} for name, one in commands.items()}
+        entries = {name: {"sandbox": _suggest_sandbox(command)} for name, command in commands.items()}
         fix = (
             "Put each in a sandbox. In place of `true`, list the `read` and `write` folders and "
             f"the `network` that it needs:{as_yaml({'servers': entries})}"
@@ -69,7 +69,10 @@ def _unsandboxed_advice(commands: dict[str, Command]) -> Advice:
 
 
 def _check_gateway_files_exposed(diag: Diagnostics, name: str, command: Command) -> Iterator[Advice]:
-    """Such a server need not be malicious: a model may reach the files through its tools."""
+    """Warn if a folder in the server's arguments contains the config or the data folder.
+
+    The server need not be malicious: a model could reach the files through its tools.
+    """
     gateway_paths = {"config": diag.path, "data folder": diag.data}
     for folder in _folders_in_args(command):
         if exposed := [what for what, path in gateway_paths.items() if _contains(folder, path)]:
@@ -92,8 +95,8 @@ def _suggest_sandbox(command: Command) -> object:
 
 
 def _folders_in_args(command: Command) -> list[Path]:
-    """Also in `--root=FOLDER`, and in a container's `FOLDER:/there` or `src=FOLDER,dst=/there`."""
-    words = [word for one in command.args for word in (one, *_ARG_SEPARATORS.split(one))]
+    """Find the folders in a command's arguments, also in `--root=FOLDER`, `FOLDER:/there` and `src=FOLDER,dst=…`."""
+    words = [word for arg in command.args for word in (arg, *_ARG_SEPARATORS.split(arg))]
     paths = [(command.cwd or Path()) / word for word in words if word.strip()]
     return list(dict.fromkeys(path.resolve() for path in paths if os.path.isdir(path)))  # noqa: PTH112 (never raises)
 

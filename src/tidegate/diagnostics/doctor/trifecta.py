@@ -1,4 +1,4 @@
-"""Where private data, untrusted content and a way to send meet, with no person between them."""
+"""Checks for the lethal trifecta: private data, untrusted content and a way to send, with no approval between."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -9,8 +9,7 @@ from tidegate.catalog.catalog import CatalogEntry
 from tidegate.config import Config
 from tidegate.config.guard import GuardMode
 from tidegate.core.advice import Advice
-from tidegate.core.labels import OUTWARD_EFFECTS, DataLabel, Effect
-from tidegate.core.labels import LabelSource as LabelSource
+from tidegate.core.labels import OUTWARD_EFFECTS, DataLabel, Effect, LabelSource
 from tidegate.diagnostics.doctor.collect import Diagnostics
 from tidegate.diagnostics.doctor.report import CheckResult, PassedCheck, as_yaml, join_names
 from tidegate.security.guards.patterns import matches_allow, matches_deny
@@ -20,6 +19,8 @@ _APP_OWN_READS = "whatever an AI app reads by itself"
 
 
 class DataSource(NamedTuple):
+    """A tool, or a server's resources and prompts, with the kinds of data that it returns."""
+
     server: str
     name: str
     reads: frozenset[DataLabel]
@@ -29,16 +30,16 @@ def check_trifecta(diag: Diagnostics) -> Iterator[CheckResult]:
     if not diag.ready_servers:
         return
     mode = diag.config.guard.mode
-    tools = [one for probed in diag.ready_servers.values() for one in probed.tools if _is_usable(diag, one)]
+    tools = [tool for probed in diag.ready_servers.values() for tool in probed.tools if _is_usable(diag, tool)]
     sources = list(_data_sources(diag, tools))
-    private = [one for one in sources if one.reads & {DataLabel.PRIVATE, DataLabel.SECRET}]
-    untrusted = [one.name for one in sources if DataLabel.UNTRUSTED in one.reads]
+    private = [source for source in sources if source.reads & {DataLabel.PRIVATE, DataLabel.SECRET}]
+    untrusted = [source.name for source in sources if DataLabel.UNTRUSTED in source.reads]
     untrusted = [_APP_OWN_READS, *untrusted, *sorted(diag.config.guard.always_tainted)]
     sinks = {name for name, probed in diag.ready_servers.items() if probed.labeller.is_sink}
-    external_sinks = {sink for sink in sinks if any(one.server != sink for one in private)}
-    egress_tools = [one for one in tools if one.subject.server in external_sinks or _may_send(one)]
+    external_sinks = {sink for sink in sinks if any(source.server != sink for source in private)}
+    egress_tools = [tool for tool in tools if tool.subject.server in external_sinks or _may_send(tool)]
     parts = {
-        "private data": [one.name for one in private],
+        "private data": [source.name for source in private],
         "untrusted content": untrusted,
         "a way to send": _names(egress_tools),
     }
@@ -55,17 +56,18 @@ def check_trifecta(diag: Diagnostics) -> Iterator[CheckResult]:
 
 
 def _is_usable(diag: Diagnostics, tool: CatalogEntry) -> bool:
-    return not diag.blocks.blocks_subject(tool.subject) and _is_allowed_to_any(diag.config, tool)
+    return not diag.blocks.blocks_subject(tool.subject) and _is_allowed_to_anyone(diag.config, tool)
 
 
-def _is_allowed_to_any(config: Config, tool: CatalogEntry) -> bool:
+def _is_allowed_to_anyone(config: Config, tool: CatalogEntry) -> bool:
+    """Whether some `access` rule allows the tool, and no unconditional rule denies it to everybody."""
     if config.access is None:
         return True
     subject = tool.subject
-    rules = [(r, one) for r in config.access for one in r.patterns if one.server == subject.server]
-    is_allowed = any(rule.allows and matches_allow(one, subject) for rule, one in rules)
-    for_everybody = [(rule, one) for rule, one in rules if "*" in rule.to and not rule.when]
-    return is_allowed and not any(not r.allows and matches_deny(one, subject) for r, one in for_everybody)
+    rules = [(rule, pattern) for rule in config.access for pattern in rule.patterns if pattern.server == subject.server]
+    is_allowed = any(rule.allows and matches_allow(pattern, subject) for rule, pattern in rules)
+    for_everybody = [(rule, pattern) for rule, pattern in rules if "*" in rule.to and not rule.when]
+    return is_allowed and not any(not rule.allows and matches_deny(pattern, subject) for rule, pattern in for_everybody)
 
 
 def _data_sources(diag: Diagnostics, tools: Sequence[CatalogEntry]) -> Iterator[DataSource]:
@@ -82,19 +84,19 @@ def _data_sources(diag: Diagnostics, tools: Sequence[CatalogEntry]) -> Iterator[
 def _may_send(tool: CatalogEntry) -> bool:
     effect = tool.labels.effect
     is_addressed = effect is Effect.ADD and bool(tool.labels.destinations)
-    # Such a tool may be a shell, a browser or anything else that was not understood.
+    # An inferred `change` may be a shell, a browser or any other tool that the labeller did not recognise.
     is_unknown = effect is Effect.CHANGE and tool.labels.source is LabelSource.INFERRED
     return effect in OUTWARD_EFFECTS or is_addressed or is_unknown
 
 
 def _check_allowances(diag: Diagnostics, egress_tools: Sequence[CatalogEntry]) -> Iterator[Advice]:
-    """An allowance with no limit lets a tool send anywhere."""
+    """Warn of each allowance that has no limit on its arguments, and so lets a tool send anywhere."""
     for allowance in diag.allowances:
         terms = allowance.terms
         opened = [
-            one
-            for one in egress_tools
-            if terms.covers(one.subject.generalized(), {}, ()) and not one.labels.needs_approval
+            tool
+            for tool in egress_tools
+            if terms.covers(tool.subject.generalized(), {}, ()) and not tool.labels.needs_approval
         ]
         if opened and not (terms.folder or terms.values):
             problem = (
@@ -114,6 +116,6 @@ def _format_parts(parts: dict[str, list[str]]) -> str:
 
 
 def _interleave_by_server(names: list[str]) -> list[str]:
-    """Each server's first, then each one's second, so that a list that is cut leaves none out."""
+    """Order names round-robin by server, so that a truncated list still shows as many servers as it can."""
     counters: defaultdict[str, count[int]] = defaultdict(count)
     return sorted(names, key=lambda name: next(counters[name.partition("__")[0]]))
