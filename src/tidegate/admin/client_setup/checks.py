@@ -1,4 +1,4 @@
-"""What is wrong with how clients are wired, for `doctor`. Nothing is changed."""
+"""The checks of `tidegate doctor` on how clients are connected. They edit no client's file."""
 
 import asyncio
 import os
@@ -25,31 +25,31 @@ from tidegate.store.backends import open_database
 
 
 def check_client_setup(config: Path, data: Path) -> list[Advice]:
-    """Runs an event loop of its own, so call it outside one, or in a thread."""
-    gateway_paths = GatewayPaths(canonical_config_path(config), data.resolve())
+    """Return the problems of every client. This runs its own event loop, so async code must call it in a thread."""
+    paths = GatewayPaths(canonical_config_path(config), data.resolve())
     advice: list[Advice] = []
     for client in CLIENTS:
         try:
-            advice += _check_client(read_client_files(client), gateway_paths)
+            advice += _check_client(read_client_files(client), paths)
         except ConfigError as error:
             advice.append(_unreadable_file_advice(client, error))
     return advice
 
 
-def _check_client(client_files: ClientFiles, gateway_paths: GatewayPaths) -> Iterator[Advice]:
-    client, store = client_files.client, SetupStore(gateway_paths.data)
+def _check_client(client_files: ClientFiles, paths: GatewayPaths) -> Iterator[Advice]:
+    client, store = client_files.client, SetupStore(paths.data)
 
     def advice(level: Level, code: str, problem: str, fix: str = "") -> Advice:
         fix = fix or f"Run `tidegate connect {client.name}`."
         return Advice(level, code, client.name, f"{client.title} {problem}.", fix)
 
-    yield from (_unreadable_file_advice(client, issue) for issue in client_files.errors.values())
+    yield from (_unreadable_file_advice(client, error) for error in client_files.errors.values())
     setup = store.load_setup(client.name)
-    # It may have been connected in another project than this one.
+    # Also read the files that were edited to connect it, which may belong to another project.
     other_paths = {Path(edit.path) for edit in setup.edits if edit.entry} if setup else set()
     other_paths -= {file.path for file in client_files.files} | client_files.errors.keys()
     all_files = [*client_files.files, *filter(None, (read_client_file(client, path) for path in sorted(other_paths)))]
-    gateway_entries = [one for file in all_files for one in file.entries if gateway_entry.parse_home(one.node)]
+    gateway_entries = [entry for file in all_files for entry in file.entries if gateway_entry.parse_paths(entry.node)]
     if not gateway_entries:
         if setup and not client_files.errors:
             yield advice("error", "client_entry_missing", "has lost its entry for the gateway")
@@ -57,12 +57,10 @@ def _check_client(client_files: ClientFiles, gateway_paths: GatewayPaths) -> Ite
             yield advice("note", "client_not_connected", "is not connected to the gateway")
         return
     for entry in gateway_entries:
-        if issue := _entry_problem(client, entry, gateway_paths):
+        if issue := _entry_problem(client, entry, paths):
             yield advice(*issue)
-    uses_this_home = any(gateway_entry.parse_home(entry.node) == gateway_paths for entry in gateway_entries)
-    if uses_this_home and not asyncio.run(
-        _has_key(find_storage(gateway_paths.data, gateway_paths.config), client.name)
-    ):
+    uses_this_gateway = any(gateway_entry.parse_paths(entry.node) == paths for entry in gateway_entries)
+    if uses_this_gateway and not asyncio.run(_has_key(find_storage(paths.data, paths.config), client.name)):
         yield advice("error", "client_key_revoked", "has a key that is revoked or lost")
     for file in client_files.files:
         for entry, fix in _unguarded_entries(file):
@@ -71,29 +69,28 @@ def _check_client(client_files: ClientFiles, gateway_paths: GatewayPaths) -> Ite
             yield advice("warning", "server_reached_directly", f"{problem} ({location})", fix)
 
 
-def _entry_problem(
-    client: ClientApp, entry: ServerEntry, gateway_paths: GatewayPaths
-) -> tuple[Level, str, str, str] | None:
-    node, entry_home = entry.node, gateway_entry.parse_home(entry.node)
+def _entry_problem(client: ClientApp, entry: ServerEntry, paths: GatewayPaths) -> tuple[Level, str, str, str] | None:
+    """Return the level, code, problem and fix of the first fault in a gateway entry. An empty fix means reconnect."""
+    node, entry_paths = entry.node, gateway_entry.parse_paths(entry.node)
     location, program = f"{node.path}:{node.line}", node.section("command").raw_text
     if not (os.path.isabs(program) and shutil.which(program)):  # noqa: PTH117
         return "error", "client_entry_broken", f"launches a program that is gone ({location})", ""
-    if entry_home and not entry_home.config.exists():
+    if entry_paths and not entry_paths.config.exists():
         return "error", "client_entry_broken", f"names a config that is gone ({location})", ""
     disabled, enabled = node.section("disabled").to_python(), node.section("enabled").to_python()
     if entry.is_disabled or disabled is True or enabled is False:
         fix = "Switch `tidegate` on in the client's settings."
         return "warning", "client_entry_disabled", f"has the gateway switched off ({location})", fix
-    if entry_home != gateway_paths:
-        return ("warning", "client_entry_stale", f"uses another config or data folder ({location})", "")
-    variables = variable_names(files.decode_text(gateway_paths.config, files.read(gateway_paths.config)))
-    if not gateway_entry.is_up_to_date(node, gateway_entry.build_entry(client, gateway_paths, variables)):
+    if entry_paths != paths:
+        return "warning", "client_entry_stale", f"uses another config or data folder ({location})", ""
+    variables = variable_names(files.decode_text(paths.config, files.read(paths.config)))
+    if not gateway_entry.is_up_to_date(node, gateway_entry.build_entry(client, paths, variables)):
         return "warning", "client_entry_stale", f"has an entry that is out of date ({location})", ""
     return None
 
 
 def _unguarded_entries(file: ClientFile) -> Iterator[tuple[ServerEntry, str]]:
-    """Each with its fix, if connecting again would not move it."""
+    """Yield each enabled entry that bypasses the gateway, with a fix if connecting again would not import it."""
     for entry in file.entries:
         with suppress(ConfigError):
             if is_disabled(entry):

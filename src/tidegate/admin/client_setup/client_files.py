@@ -1,4 +1,4 @@
-"""What a client's files hold at this moment."""
+"""Reads the server entries in a client's config files."""
 
 import os
 from contextlib import suppress
@@ -15,9 +15,12 @@ _CLAUDE_SETTINGS = "settings.json", "settings.local.json"
 
 @dataclass(frozen=True)
 class ClientFile:
+    """One parsed config file of a client."""
+
     editor: Editor
     entries: list[ServerEntry]
     project: Path | None
+    """The project's folder, or None for a user-wide file."""
 
     @property
     def path(self) -> Path:
@@ -26,6 +29,8 @@ class ClientFile:
 
 @dataclass
 class ClientFiles:
+    """A client's user-wide files and its file in the current project, with an error for each unreadable one."""
+
     client: ClientApp
     files: list[ClientFile] = field(default_factory=list)
     errors: dict[Path, ConfigError] = field(default_factory=dict)
@@ -36,13 +41,14 @@ def entry_key_path(entry: ServerEntry) -> KeyPath:
 
 
 def read_all_client_files() -> list[ClientFiles]:
-    """Of the clients that have a file here."""
+    """Read the files of every client that has any on this machine."""
     return [
         client_files for client_files in map(read_client_files, CLIENTS) if client_files.files or client_files.errors
     ]
 
 
 def read_client_files(client: ClientApp) -> ClientFiles:
+    """Read a client's files. A project's file counts only if it has servers."""
     client_files, user_file = ClientFiles(client), client.user_file()
     candidates: list[tuple[Path, Path | None]] = [(user_file, None)]
     if client.legacy_file:
@@ -65,12 +71,13 @@ def read_client_files(client: ClientApp) -> ClientFiles:
 
 
 def read_client_file(client: ClientApp, path: Path, project: Path | None = None) -> ClientFile | None:
+    """Read one file, or return None if it does not exist. Raises `ConfigError` if it is unreadable."""
     if (content := files.read(path)) is None:
         return None
     editor = editor_for(path, content)
-    # What is under another client's key is nothing to this one.
+    # This client ignores the sections that other clients use.
     sections = client.section, "projects", "mcp", "mcp.servers"
-    entries = [one for one in all_entries(editor.root, os.environ) if one.section[0] in sections]
+    entries = [entry for entry in all_entries(editor.root, os.environ) if entry.section[0] in sections]
     for entry in entries:
         try:
             entry.node.to_python()
@@ -80,7 +87,7 @@ def read_client_file(client: ClientApp, path: Path, project: Path | None = None)
 
 
 def _mark_disabled_servers(file: ClientFile, user_file: Path) -> ClientFile:
-    """Claude Code asks before it starts a project's servers, and keeps the answers elsewhere."""
+    """Mark the project's servers that the user has rejected in Claude Code, which records that in other files."""
     key, disabled = "disabledMcpjsonServers", []
     key_paths: dict[Path, KeyPath] = {user_file: ("projects", str(file.project), key)}
     key_paths |= {file.path.with_name(".claude") / name: (key,) for name in _CLAUDE_SETTINGS}

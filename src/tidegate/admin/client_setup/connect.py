@@ -1,4 +1,4 @@
-"""Pointing a client at the gateway."""
+"""Connects a client: replaces the imported servers in its files with one entry for the gateway."""
 
 import json
 from dataclasses import dataclass, field
@@ -16,21 +16,23 @@ from tidegate.config.editing.jsonc import JsonEditor
 from tidegate.config.locations import GatewayPaths, connected_pointer_path
 
 GEMINI_ALLOWLIST_KEYS = "mcp", "allowed"
-"""Where Gemini may list the only servers that it starts."""
+"""The setting that, if present, lists the only servers that Gemini will start."""
 
 
 @dataclass
 class FileChange:
-    """To one file."""
+    """The planned change to one of a client's files."""
 
     original: Editor
     is_in_project: bool = False
     moved_servers: dict[KeyPath, str] = field(default_factory=dict)
-    """The entries that go, with their names in the config."""
+    """The entries to remove, each with the name that its server has in the gateway's config."""
     new_entry: dict[str, Any] | None = None
+    """The gateway's entry, if it has to be added or updated in this file."""
 
 
 def plan_connect(client_files: ClientFiles, import_plan: ImportPlan) -> list[FileChange]:
+    """Return the changes that connect the client. There are none if it is already connected and up to date."""
     client = client_files.client
     changes = {
         file.path: FileChange(
@@ -54,18 +56,9 @@ def plan_connect(client_files: ClientFiles, import_plan: ImportPlan) -> list[Fil
     return [change for change in changes.values() if change.moved_servers or change.new_entry]
 
 
-def _file_for_entry(client_files: ClientFiles) -> Path:
-    """The user's own, unless the client is only set up for this project."""
-    user_file = client_files.client.user_file()
-    in_project = [file.path for file in client_files.files if file.project]
-    if user_file in client_files.errors or (client_files.errors and not client_files.files):
-        raise next(iter(client_files.errors.values()))
-    return in_project[0] if len(in_project) == len(client_files.files) == 1 else user_file
-
-
 def apply_change(client: ClientApp, change: FileChange, store: SetupStore) -> Path | None:
-    """Returns the backup, if there was a file."""
-    # Read again, since a running client may have saved its settings while its user decided.
+    """Make a change and record how to undo it. Returns the backup's path, or None if the file is new."""
+    # Read the file again: a running client may have saved its settings while we waited for confirmation.
     path = change.original.path
     editor = editor_for(path, before := files.read(path))
     gateway_keys = client.section, gateway_entry.ENTRY_NAME
@@ -82,7 +75,7 @@ def apply_change(client: ClientApp, change: FileChange, store: SetupStore) -> Pa
     after = files.encode_keeping_bom(before, editor.text)
     backup = None if before is None else store.back_up(path, before)
     after_backup = store.back_up(path, after, "connected")
-    # Recorded first: undoing an edit that was never made changes nothing.
+    # Save the record before the file. After a crash in between, undoing the unmade edit changes nothing.
     setup = store.load_setup(client.name) or SetupRecord()
     entry = gateway_keys if change.new_entry else None
     setup.edits.append(EditRecord(str(path), backup, after_backup, removed, entry, is_allowed_by_us))
@@ -91,7 +84,23 @@ def apply_change(client: ClientApp, change: FileChange, store: SetupStore) -> Pa
     return store.backup_folder / backup if backup else None
 
 
+def register_home(gateway_paths: GatewayPaths) -> None:
+    """Make this config and data folder the default for commands, and save the user's PATH for the servers."""
+    files.write(connected_pointer_path(), json.dumps(list(map(str, gateway_paths))).encode())
+    SetupStore(gateway_paths.data).save_search_path()
+
+
+def _file_for_entry(client_files: ClientFiles) -> Path:
+    """Choose the file for the gateway's entry: the user-wide one, unless the client has only a project's file."""
+    user_file = client_files.client.user_file()
+    in_project = [file.path for file in client_files.files if file.project]
+    if user_file in client_files.errors or (client_files.errors and not client_files.files):
+        raise next(iter(client_files.errors.values()))
+    return in_project[0] if len(in_project) == len(client_files.files) == 1 else user_file
+
+
 def _add_to_gemini_allowlist(editor: Editor) -> bool:
+    """Add the gateway to Gemini's allowlist, if there is one that lacks it. Returns whether it was added."""
     allowed = editor.root.section("mcp").kind == "mapping" and editor.find(GEMINI_ALLOWLIST_KEYS)
     if not (isinstance(editor, JsonEditor) and allowed and allowed.kind == "list"):
         return False
@@ -99,9 +108,3 @@ def _add_to_gemini_allowlist(editor: Editor) -> bool:
     if is_missing:
         editor.append_to(allowed, json.dumps(gateway_entry.ENTRY_NAME))
     return is_missing
-
-
-def register_home(gateway_paths: GatewayPaths) -> None:
-    """By the commands that are given no config, and by servers that need the user's PATH."""
-    files.write(connected_pointer_path(), json.dumps(list(map(str, gateway_paths))).encode())
-    SetupStore(gateway_paths.data).save_search_path()

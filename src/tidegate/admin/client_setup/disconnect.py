@@ -1,4 +1,4 @@
-"""Giving a client back its own servers."""
+"""Disconnects a client: removes the gateway's entry from its files, and restores its own servers."""
 
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -18,24 +18,26 @@ from tidegate.config.locations import GatewayPaths
 
 @dataclass
 class RevertPlan:
-    """Of all that was done to one file."""
+    """The plan to undo all recorded edits of one file."""
 
     path: Path
     current: bytes
     reverted: bytes | None
-    """None if there was no such file."""
+    """The content to write, or None to delete a file that connecting created."""
     restored: list[KeyPath] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     had_entry: bool = False
+    """Whether the gateway's entry was in this file."""
 
 
 def connected_home(client_files: ClientFiles) -> GatewayPaths | None:
-    """The gateway that the client's own entry names."""
-    entries = (one.node for file in client_files.files for one in file.entries)
-    return next(filter(None, map(gateway_entry.parse_home, entries)), None)
+    """Return the config and data folder that the client's gateway entry names, if it has one."""
+    entries = (entry.node for file in client_files.files for entry in file.entries)
+    return next(filter(None, map(gateway_entry.parse_paths, entries)), None)
 
 
 def plan_disconnect(client_files: ClientFiles, store: SetupStore) -> list[RevertPlan]:
+    """Plan to undo the recorded edits, newest first. A gateway entry that has no record is only removed."""
     setup, reverts = store.load_setup(client_files.client.name), {}
     for edit in reversed(setup.edits if setup else []):
         path = Path(edit.path)
@@ -46,7 +48,7 @@ def plan_disconnect(client_files: ClientFiles, store: SetupStore) -> list[Revert
     gateway_keys = client_files.client.section, gateway_entry.ENTRY_NAME
     for file in client_files.files:
         entry = file.editor.find(gateway_keys)
-        if entry and gateway_entry.parse_home(entry) and file.path not in reverts:
+        if entry and gateway_entry.parse_paths(entry) and file.path not in reverts:
             content = files.read(file.path) or b""
             (editor := editor_for(file.path, content)).remove(gateway_keys)
             note = "No record says which servers it had. Copy them from tidegate.yaml."
@@ -56,7 +58,7 @@ def plan_disconnect(client_files: ClientFiles, store: SetupStore) -> list[Revert
 
 
 def apply_revert(revert: RevertPlan, store: SetupStore) -> Path:
-    """Returns the backup."""
+    """Back up the file, and revert it. Returns the backup's path."""
     backup = store.back_up(revert.path, revert.current)
     if revert.reverted is None:
         files.remove(revert.path)
@@ -66,6 +68,7 @@ def apply_revert(revert: RevertPlan, store: SetupStore) -> Path:
 
 
 def _revert_edit(edit: EditRecord, revert: RevertPlan, store: SetupStore) -> None:
+    """Undo one edit in the plan. If the file has changed since, only the entries that we edited are reverted."""
     path, current = revert.path, revert.reverted
     revert.had_entry |= bool(edit.entry)
     before = files.read(store.backup_folder / edit.before) if edit.before else None
@@ -95,7 +98,7 @@ def _revert_edit(edit: EditRecord, revert: RevertPlan, store: SetupStore) -> Non
 
 
 def _restore_formatting(reverted: Editor, current: str, before: str, written: bytes | None) -> str:
-    """Where the user's edits are all elsewhere, the lines that we changed return as they were."""
+    """Return the reverted text. If the user has left our edited lines alone, the originals return byte for byte."""
     old, new = before.splitlines(True), files.decode_text(reverted.path, written).splitlines(True)
     head = _common_prefix_length(old, new)
     tail = _common_prefix_length(old[head:][::-1], new[head:][::-1])

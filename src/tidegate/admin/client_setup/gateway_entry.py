@@ -1,4 +1,4 @@
-"""The gateway's own entry in a client's file."""
+"""Builds and recognises the gateway's own entry in a client's file."""
 
 import re
 import sys
@@ -21,18 +21,18 @@ _GATEWAY_COMMAND = re.compile(
 _LOOPBACK_URL = re.compile(r"https?://(?:localhost|127\.[\d.]+|\[::1\]|0\.0\.0\.0):(\d+)")
 
 
-def build_entry(client: ClientApp, gateway_paths: GatewayPaths, variables: Collection[str]) -> dict[str, Any]:
-    """It holds no key: the bridge reads the client's from the data folder."""
+def build_entry(client: ClientApp, paths: GatewayPaths, variables: Collection[str]) -> dict[str, Any]:
+    """Return the entry that launches the bridge. It holds no key, since the bridge reads that from the data folder."""
     program, *args = TIDEGATE_COMMAND
     args += ["stdio", "--client", client.name]
-    args += ["--config", str(gateway_paths.config), "--data", str(gateway_paths.data)]
+    args += ["--config", str(paths.config), "--data", str(paths.data)]
     entry: dict[str, Any] = {"command": program, "args": args}
     if client.name in ("claude-code", "vscode"):
         return {"type": "stdio"} | entry
     if client.name == "codex":
-        # Each server's own timeout is the gateway's to keep.
+        # Raise Codex's timeouts, since the gateway enforces each server's own.
         entry |= {"startup_timeout_sec": 60, "tool_timeout_sec": 3600}
-    # These two keep from a server the variables that its entry does not name.
+    # Codex and Gemini withhold environment variables from a server unless its entry names them.
     if variables and client.name == "codex":
         entry["env_vars"] = sorted(variables)
     if variables and client.name == "gemini":
@@ -41,13 +41,13 @@ def build_entry(client: ClientApp, gateway_paths: GatewayPaths, variables: Colle
 
 
 def forwarded_variables(environ: Mapping[str, str], names: Collection[str]) -> dict[str, str]:
-    """Those of the config's variables for which the client gave a value."""
+    """Return the named variables to which the client gave a value, directly or through the entry's `env`."""
     values = {name: environ.get(name) or environ.get(_FORWARDED_PREFIX + name, "") for name in names}
     return {name: value for name, value in values.items() if value not in ("", f"${name}")}
 
 
 def is_up_to_date(entry: Node, expected: Mapping[str, Any]) -> bool:
-    """What its user has added to it does not count."""
+    """Whether an entry has the expected command and variables. Anything that the user has added is ignored."""
     actual = entry.to_python()
     return (
         isinstance(actual, dict)
@@ -56,8 +56,8 @@ def is_up_to_date(entry: Node, expected: Mapping[str, Any]) -> bool:
     )
 
 
-def parse_home(entry: Node) -> GatewayPaths | None:
-    """The gateway that an entry of ours leads to."""
+def parse_paths(entry: Node) -> GatewayPaths | None:
+    """Return the config and data folder of an entry that `build_entry` made, or None for any other entry."""
     match entry.to_python():
         case {"args": [*_, "--client", _, "--config", str(config), "--data", str(data)]}:
             return GatewayPaths(Path(config), Path(data))
@@ -65,7 +65,7 @@ def parse_home(entry: Node) -> GatewayPaths | None:
 
 
 def points_to_gateway(entry: Node, ports: Collection[int]) -> bool:
-    """Under whatever name, and by a command or by its address on this machine."""
+    """Whether an entry leads to a Tidegate gateway, going by its name, its command or its loopback URL."""
     words = " ".join(_string_values(entry))
     address = _LOOPBACK_URL.search(words)
     is_at_address = address and (address[1] in map(str, ports) or "Bearer tg_" in words)
@@ -73,8 +73,9 @@ def points_to_gateway(entry: Node, ports: Collection[int]) -> bool:
 
 
 def _string_values(node: Node) -> Iterator[str]:
+    """Yield an entry's strings with the program first, so that joined they read like a command line."""
     if node.kind == "string":
         yield node.raw_text
-    for child in sorted(node.children(), key=lambda one: one.name not in ("command", "path")):
+    for child in sorted(node.children(), key=lambda member: member.name not in ("command", "path")):
         if child.name not in ("env", "description"):
             yield from _string_values(child)

@@ -1,4 +1,7 @@
-"""A key for each client, so that each is told apart in rules and records, and revoked alone."""
+"""The API keys of connected clients.
+
+Each client has its own, so that rules and the audit can tell clients apart, and one can be revoked alone.
+"""
 
 from tidegate.admin.client_setup.records import SetupRecord, SetupStore
 from tidegate.auth.identity.api_keys import KeyRecord, create_key, key_digest, list_keys, revoke_key
@@ -9,13 +12,14 @@ from tidegate.store.tables import taints
 
 
 async def find_active_key(database: Database, store: SetupStore, client: str) -> KeyRecord | None:
+    """Return the record of the key in the client's key file, unless that key is missing or revoked."""
     digest = key_digest((store.load_key(client) or "").encode())
     keys = await list_keys(database)
     return next((key for key in keys if key.digest == digest and not key.revoked_at), None)
 
 
 async def issue_client_key(database: Database, store: SetupStore, client: str) -> KeyRecord:
-    """The new key has the taint of the client's earlier ones, as its conversations may go on."""
+    """Create and save a key. It inherits the taint of the client's earlier keys, whose conversations may continue."""
     previous_ids = [key.id for key in await list_keys(database) if key.name == client]
     key, secret = await create_key(database, OWNER, name=client)
     async with database.write(is_urgent=True) as transaction:
@@ -28,7 +32,7 @@ async def issue_client_key(database: Database, store: SetupStore, client: str) -
 
 
 async def revoke_client_key(database: Database, store: SetupStore, client: str) -> KeyRecord | None:
-    """Also one whose file has been lost."""
+    """Revoke the client's key, even if its file is lost. Returns None if it has no active key."""
     setup, key = store.load_setup(client), await find_active_key(database, store, client)
     ids = key and key.id, setup and setup.key_id
     for stored in await list_keys(database):

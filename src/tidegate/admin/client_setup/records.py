@@ -1,4 +1,4 @@
-"""What the data folder keeps of clients: their keys, the edits to undo, and the backups."""
+"""The data folder's `clients/` folder, which holds clients' keys, the edits to undo, and backups."""
 
 import json
 import os
@@ -17,22 +17,30 @@ T = TypeVar("T")
 
 
 class EditRecord(msgspec.Struct):
+    """One edit of a client's file. The field names are a stored format."""
+
     path: str
     before: str | None
-    """The name of its backup, if there was a file."""
+    """The name of the backup from before the edit, or None if the edit created the file."""
     after: str
+    """The name of the copy from after the edit."""
     removed: list[KeyPath]
     entry: KeyPath | None
-    """Where the gateway's was put."""
+    """Where the gateway's entry was put, if this edit added it."""
     is_allowed_by_us: bool = False
+    """Whether this edit added the gateway to Gemini's allowlist."""
 
 
 class SetupRecord(msgspec.Struct):
+    """What was done to connect one client. The field names are a stored format."""
+
     key_id: str | None = None
     edits: list[EditRecord] = []
 
 
 class SetupStore:
+    """Reads and writes the files in `clients/`, which only their owner can open."""
+
     def __init__(self, data: Path) -> None:
         self._folder = data / "clients"
         self.backup_folder = self._folder / "backups"
@@ -51,17 +59,19 @@ class SetupStore:
         files.write(self.path_for(f"{client}.key"), key.encode())
 
     def delete(self, client: str) -> None:
+        """Delete a client's key file and record. Its backups stay."""
         for suffix in ("key", "json"):
             files.remove(self._folder / f"{client}.{suffix}")
 
     def load_imports(self) -> dict[str, dict[str, str]]:
-        """For each config, the name that each entry, known by its digest, was given in it."""
+        """Return, for each config's path, the server name that each imported entry got, by the entry's fingerprint."""
         return self._read("imports.json", dict[str, dict[str, str]]) or {}
 
     def save_imports(self, config: Path, names: dict[str, str]) -> None:
         self._write("imports.json", self.load_imports() | {str(config): names})
 
     def load_port(self) -> int | None:
+        """Return the port that the on-demand gateway last used, if it is known."""
         with suppress(ConfigError):
             return self._read("port.json", int)
         return None
@@ -73,12 +83,15 @@ class SetupStore:
         return os.fsdecode(files.read(self._folder / "PATH") or b"").split(os.pathsep)
 
     def save_search_path(self) -> None:
-        """An app that was started from the desktop has too short a PATH to find npx or uvx."""
+        """Add this shell's PATH to the saved one.
+
+        An app started from the desktop often lacks npx and uvx on its own.
+        """
         folders = dict.fromkeys(filter(os.path.isabs, [*os.get_exec_path(), *self.load_search_path()]))
         files.write(self.path_for("PATH"), os.fsencode(os.pathsep.join(folders)))
 
     def back_up(self, path: Path, content: bytes, suffix: str = "backup") -> str:
-        """Not beside the file, where its secrets could be committed."""
+        """Save a copy of a file, and return its name. Beside the original, its secrets could get committed."""
         files.ensure_private_folder(self._folder)
         stem = f"{path.parent.name.lstrip('.')[-40:]}-{path.name}.{time.strftime('%Y%m%d-%H%M%S')}"
         names = (f"{stem}-{number}.{suffix}" for number in count(1))
@@ -87,6 +100,7 @@ class SetupStore:
         return name
 
     def path_for(self, name: str) -> Path:
+        """Return the path of a file in the folder, creating the folder if necessary."""
         return files.ensure_private_folder(self._folder) / name
 
     def _read(self, name: str, kind: type[T]) -> T | None:

@@ -1,4 +1,4 @@
-"""The clients that can be connected, and where each keeps its servers."""
+"""The AI apps that can be connected, and where each keeps its servers."""
 
 import os
 from collections.abc import Callable
@@ -12,14 +12,18 @@ from tidegate.core.text import printable
 
 
 class ClientApp(NamedTuple):
+    """An app that Tidegate can import servers from and connect."""
+
     name: str
     title: str
     section: str
+    """The key under which its files list servers."""
     candidate_paths: Callable[[], list[Path]]
-    """Of its user-wide file. The first that exists is the one that it reads."""
+    """Returns the possible paths of its user-wide file. The app reads the first that exists."""
     project_file: str | None = None
+    """Its file in a project, relative to the project's folder."""
     legacy_file: str | None = None
-    """Beside the user-wide one. It may hold servers, but takes no new ones."""
+    """An older file beside the user-wide one. Servers are imported from it, but none is added to it."""
 
     def user_file(self) -> Path:
         locations = self.candidate_paths()
@@ -40,7 +44,7 @@ def _home_paths(relative: str, override_variable: str = "") -> list[Path]:
 
 def _claude_desktop_paths() -> list[Path]:
     relative, local = "Claude/claude_desktop_config.json", os.environ.get("LOCALAPPDATA")
-    # The packaged app reads its own copy, and not the documented one.
+    # The packaged Windows app reads its own copy of the file, not the one at the documented path.
     packaged = Path(local).glob(f"Packages/Claude_*/LocalCache/Roaming/{relative}") if local else ()
     return [*sorted(packaged), *_settings_paths(relative)]
 
@@ -82,6 +86,7 @@ CLIENT_NAMES = ", ".join(client.name for client in CLIENTS)
 
 
 def get_client_app(name: str) -> ClientApp:
+    """Find a client by its name or title, ignoring case and punctuation. Raises `UserError` if there is none."""
     normalized = "".join(filter(str.isalpha, name.lower()))
     for client in CLIENTS:
         if normalized in (client.name.replace("-", ""), client.title.lower().replace(" ", "")):

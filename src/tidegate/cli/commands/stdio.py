@@ -87,7 +87,7 @@ async def _bridge_to_url(gateway: Remote) -> None:
 
 
 async def _bridge_to_shared_gateway(client: str, gateway_paths: GatewayPaths, endpoint: str) -> None:
-    from tidegate.admin.client_setup.bridge import AutostartBridge
+    from tidegate.admin.client_setup.autostart import AutostartBridge
 
     pipes = StdioPipes(MAX_MESSAGE_BYTES)
     await AutostartBridge(client, gateway_paths, endpoint, pipes, MAX_MESSAGE_BYTES).serve()

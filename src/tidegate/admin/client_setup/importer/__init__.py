@@ -1,1 +1,11 @@
-"""From the entries of clients to the servers of tidegate.yaml."""
+"""Turns the server entries of clients into servers in tidegate.yaml.
+
+`merge.ImportPlan` drives an import. It translates each entry, drops duplicates, moves secrets into files, and adds the
+remaining servers to the config's text.
+
+Invariants:
+
+- Variables stay placeholders, and literal secrets that are found go to private files instead of the config.
+- A tool that a client hid stays hidden.
+- An entry that cannot be imported faithfully stays with its client, and the plan says why.
+"""

@@ -1,4 +1,4 @@
-"""When two entries are the same server."""
+"""Detects that two entries launch the same server."""
 
 import json
 import re
@@ -13,19 +13,22 @@ from tidegate.config.formats import read_text
 
 
 class ServerFingerprint(NamedTuple):
+    """What identifies a server: how it is launched or reached, and in which folder."""
+
     digest: str
-    """A digest, since secrets count: two accounts of one service are two servers."""
+    """A hash, since it covers secrets too: two accounts of one service are two servers."""
     cwd: str | None
 
     def matches(self, other: "ServerFingerprint") -> bool:
-        """One that names no folder runs in any."""
+        """Whether both are the same server. A server with no `cwd` matches one with any."""
         folders = {self.cwd, other.cwd} - {None}
         return self.digest == other.digest and len(folders) < 2
 
 
 def fingerprint_server(settings: ServerSettings) -> ServerFingerprint:
+    """Fingerprint a server's settings, ignoring differences of spelling such as `npx -y` or a trailing slash."""
     launch = {key: settings.get(key) for key in ("command", "args", "env", "env_file")}
-    # Whether a variable is merely passed on can depend on the shell that ran the import.
+    # Ignore a variable that is only passed on to the arguments: whether it is listed depends on the importing shell.
     env = (launch["env"] or {}).items()
     forwarded = {name for name, value in env if value in (f"${{{name}}}", f"${{{name}:-}}")}
     referenced = {name for name in forwarded if any(name in word for word in launch["args"] or ())}
@@ -39,6 +42,7 @@ def fingerprint_server(settings: ServerSettings) -> ServerFingerprint:
 
 
 def _inline_file_references(value: Any) -> Any:
+    """Replace each `${file:…}` with the file's content, so that an extracted secret still matches its original."""
     if isinstance(value, dict):
         return {key: _inline_file_references(item) for key, item in value.items()}
     if isinstance(value, list):

@@ -1,4 +1,4 @@
-"""Which of the clients' servers the config has already, which it gains, and which stay out."""
+"""Plans an import: which of the clients' servers the config already has, which it gains, and which are skipped."""
 
 import json
 import os
@@ -13,9 +13,9 @@ from tidegate.admin.client_setup.client_files import ClientFile, ClientFiles, en
 from tidegate.admin.client_setup.importer import config_text
 from tidegate.admin.client_setup.importer.config_text import ImportedServer
 from tidegate.admin.client_setup.importer.dedupe import ServerFingerprint, fingerprint_server
-from tidegate.admin.client_setup.importer.placeholders import PlaceholderTranslator
 from tidegate.admin.client_setup.importer.secrets import SecretFiles
 from tidegate.admin.client_setup.importer.translate import (
+    PlaceholderTranslator,
     ServerSettings,
     TranslatedEntry,
     launch_settings,
@@ -40,13 +40,14 @@ EntryLocation = tuple[Path, KeyPath]
 
 
 class ImportPlan:
-    """Plans an import. Nothing is written until `write`."""
+    """The planned import of clients' servers into one config. Nothing is written until `write`."""
 
     def __init__(self, gateway_paths: GatewayPaths, all_client_files: Iterable[ClientFiles]) -> None:
         self.gateway_paths = gateway_paths
         self.server_names: dict[EntryLocation, str] = {}
-        """The name in the config of each entry that is there, or will be."""
+        """For each entry that is or will be in the config, its server's name there."""
         self.skipped: dict[EntryLocation, ConfigError] = {}
+        """For each entry that stays with its client, the reason."""
         self.unset_variables: set[str] = set()
         self._store = SetupStore(gateway_paths.data)
         self._secrets = SecretFiles(gateway_paths.data / "secrets")
@@ -85,16 +86,20 @@ class ImportPlan:
     def secret_files(self) -> list[Path]:
         return list(self._secrets.pending)
 
-    def missing_from(self, previous_home: GatewayPaths) -> list[str]:
-        """What was imported into that config, and is neither in this one nor taken out of it."""
-        if previous_home == self.gateway_paths and not self.is_new_config:
+    def missing_from(self, previous: GatewayPaths) -> list[str]:
+        """Return the servers that were imported into a previous config and that this one lacks.
+
+        If it is the same config, they were removed on purpose, so none is returned.
+        """
+        if previous == self.gateway_paths and not self.is_new_config:
             return []
         with suppress(ConfigError):
-            names = SetupStore(previous_home.data).load_imports().get(str(previous_home.config), {})
+            names = SetupStore(previous.data).load_imports().get(str(previous.config), {})
             return sorted(set(names.values()) - self._fingerprints.keys())
         return []
 
     def write(self) -> None:
+        """Write the secrets, the config and the record of imports. Raises if the config has changed since planning."""
         path = self.gateway_paths.config
         if self.changes_config:
             if files.read(path) != self._content:
@@ -110,6 +115,7 @@ class ImportPlan:
         self._store.save_imports(path, self._imported_names)
 
     def _load_config(self, text: str) -> Node:
+        """Validate a config's text, remember its servers, and return its root."""
         path = self.gateway_paths.config
         text = formats.decode(path, text.encode())
         root, file_format = formats.parse(path, text)
@@ -125,7 +131,7 @@ class ImportPlan:
         variables = PlaceholderTranslator(os.environ, self.gateway_paths.config.parent)
         for node in self._load_config(text).section("servers").members():
             fingerprint = None
-            with suppress(ConfigError):  # It is like no entry that can be imported.
+            with suppress(ConfigError):  # With no fingerprint, the server matches no entry.
                 launch = launch_settings(read_address(node, variables), node.get("env_file"), variables)
                 fingerprint = fingerprint_server(launch if node.get("cwd") else launch | {"cwd": None})
             yield node.name, fingerprint
@@ -145,9 +151,10 @@ class ImportPlan:
                 self.skipped[location] = error
 
     def _import_entry(self, client: ClientApp, entry: ServerEntry, translation: TranslatedEntry) -> str:
+        """Return the entry's name in the config, adding a server if it is new. Raises `ConfigError` to skip it."""
         settings, node = translation.settings, entry.node
         fingerprint = fingerprint_server(settings)
-        # By this it is still known after its user has edited it in the config.
+        # This key identifies the entry even after the user has edited its server in the config.
         import_key = f"{fingerprint.digest}:{fingerprint.cwd or ''}"
         duplicates = (name for name, other in self._fingerprints.items() if other and other.matches(fingerprint))
         previous_name = self._imported_names.get(import_key)
@@ -173,13 +180,14 @@ class ImportPlan:
         return name
 
     def _exposes_hidden_tools(self, name: str, settings: ServerSettings) -> bool:
+        """Whether the config's existing server shows a tool that these settings hide."""
         server, allowed = self._servers.get(name), settings.get("only_tools")
         if server is None:
             return False
         if allowed is not None and (server.only_tools is None or server.only_tools - set(allowed)):
             return True
         tools = settings.get("tools", {})
-        return any(tool and tool.get("hide") and not server.hides(t) for t, tool in tools.items())
+        return any(tool and tool.get("hide") and not server.hides(tool_name) for tool_name, tool in tools.items())
 
     def _used_names(self) -> set[str | None]:
         prefixes = [server.prefix for server in self._servers.values()]
@@ -195,7 +203,7 @@ class ImportPlan:
 
 
 def _merge_strictest(first: ServerSettings, other: ServerSettings) -> ServerSettings:
-    """What one client kept from its model stays hidden."""
+    """Merge two entries of the same server. A tool that either client hid from its model stays hidden."""
     merged = first | {key: value for key, value in other.items() if key not in (*first, "cwd")}
     if "only_tools" in first and "only_tools" in other:
         merged["only_tools"] = [name for name in first["only_tools"] if name in other["only_tools"]]

@@ -1,4 +1,4 @@
-"""Moving the secrets that are written out in a server's settings into files of their own."""
+"""Moves the literal secrets in a server's settings into private files."""
 
 import re
 from collections.abc import Iterable
@@ -15,7 +15,7 @@ from tidegate.security.scan import has_credential
 from tidegate.security.scan.credentials import looks_random
 
 _PLACEHOLDER_SYNTAX = r"\$\$\{(?:[A-Z_]+\})?|\$\{file:[^}]*\}|\$\{\w+(?::-|\})"
-# Wider than the names that are hidden in output, where a false match would cost something.
+# Broader than the names that are redacted in output: a false match does harm there, and none here.
 _BROAD_SECRET_NAME = re.compile(
     rf"{SECRET_NAME.pattern}|webhook|signature|private|licen[sc]e"
     r"|(?<![a-z])(?:pw|psw|pswd|pin|otp|jwt|sig|salt|seed|mnemonic|creds?|session(?:id)?|sid)"
@@ -35,7 +35,7 @@ _LONG_WORD = re.compile(r"(?<!sha256:)(?<![\w+=-])(?=[\w+=-]*\d)[\w+=-]{20,}", r
 
 
 class SecretFiles:
-    """Nothing is written until `write`."""
+    """The secret files of one import. Nothing is written until `write`."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -47,6 +47,7 @@ class SecretFiles:
             files.write(path, secret.encode())
 
     def extract(self, server: str, original: ServerSettings) -> ServerSettings:
+        """Return a copy of the settings in which each secret is replaced by a `${file:…}` reference."""
         settings = deepcopy(original)
         for key in ("command", "url"):
             if key in settings:
@@ -67,7 +68,10 @@ class SecretFiles:
         return settings
 
     def _extract_from_argument(self, label: str, before: str, word: str, *, has_user: bool) -> str:
-        """Beside a user's name, `-p` gives a password, unless it gives a port."""
+        """Extract the secrets of one argument.
+
+        If the command names a user, `-p` gives a password, unless it is a port.
+        """
         if has_user and before == "-p" and not re.fullmatch(r"\d{1,5}|-.*", word):
             return self._extract_from_text(label, "password", word)
         if has_user and re.fullmatch(r"-p(?!\d{1,5}$).+", word):
@@ -78,10 +82,10 @@ class SecretFiles:
         found = sorted(_find_secrets(name, text), key=len, reverse=True)
         if not found:
             return text
-        # A `$` that was left in front would make an escape of the reference.
-        secrets = "|".join(_secret_pattern(one, text) for one in found)
+        # Take any `$` in front along with the secret. Left behind, it would turn the reference into the escape `$${`.
+        secrets = "|".join(_secret_pattern(secret, text) for secret in found)
         pattern = rf"{_PLACEHOLDER_SYNTAX}|(\$*(?:{secrets}))"
-        return re.sub(pattern, lambda one: self._add_file_reference(label, one[1]) if one[1] else one[0], text)
+        return re.sub(pattern, lambda match: self._add_file_reference(label, match[1]) if match[1] else match[0], text)
 
     def _add_file_reference(self, label: str, secret: str) -> str:
         stem = re.sub("[^A-Za-z0-9_]+", "-", label).strip("-")[-80:].lower()
@@ -94,19 +98,23 @@ class SecretFiles:
 
 
 def _secret_pattern(secret: str, text: str) -> str:
-    """Cutting `postgres` out of `postgresql://` too would spell the password out."""
+    """Return a regex for the secret, which matches a short one only as a whole word.
+
+    Replacing the password `postgres` inside `postgresql://` too would give the password away.
+    """
     whole = rf"(?<![^\W_]){re.escape(secret)}(?![^\W_])"
     is_a_word = len(secret) < _MIN_UNIQUE_LENGTH and re.search(whole, text)
     return whole if is_a_word else re.escape(secret)
 
 
 def _preceding_flag(before: str, word: str) -> str:
+    """Return the previous word if it is a flag whose value is `word`, and otherwise ""."""
     is_its_value = before.startswith("-") and "=" not in before and not word.startswith("--")
     return before if is_its_value else ""
 
 
 def _find_secrets(name: str, text: str) -> set[str]:
-    """In doubt, it is one: moving a value changes nothing for the server."""
+    """Return the secrets in a value. A doubtful one counts, since moving it changes nothing for the server."""
     literal = _mask_placeholders(text)
     scanned = _NON_SECRET_QUERY.sub(lambda candidate: candidate[0] if SECRET_NAME.search(candidate[1]) else "", literal)
     found = {candidate for candidate in find_secrets(Command("", env={name: scanned}), ()) if candidate in literal}
@@ -126,13 +134,13 @@ def _find_secrets(name: str, text: str) -> set[str]:
 
 
 def _split_secrets(values: Iterable[str]) -> set[str]:
-    # A file's carriage returns and outer line breaks would not be read back.
+    # Split at placeholders and carriage returns, and strip: a file's CRs and outer newlines are lost on reading.
     pieces = (piece.strip() for value in values for piece in re.split("[\0\r]", value))
     return {piece for piece in pieces if not _NON_SECRET_VALUE.fullmatch(piece)}
 
 
 def _mask_placeholders(text: str) -> str:
-    """Each becomes a NUL, or its default, which can be a secret too."""
+    """Replace each placeholder with a NUL. Its default is kept between two NULs, since that can be a secret too."""
 
     def replace(found: re.Match[str]) -> str:
         if found["bare"]:

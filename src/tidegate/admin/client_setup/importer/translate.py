@@ -1,27 +1,27 @@
-"""One entry of a client, as the settings of a server in tidegate.yaml."""
+"""Translates one entry of a client into the settings of a server in tidegate.yaml."""
 
 import json
 import os
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from pathlib import Path
+from itertools import pairwise
+from pathlib import Path, PurePath
 from typing import Any
 
-from tidegate.admin.client_setup.importer.inherited_env import inherited_variables
-from tidegate.admin.client_setup.importer.placeholders import REQUIRED_VARIABLE, PlaceholderTranslator
 from tidegate.config import presets
 from tidegate.config.addresses import Command, Remote
-from tidegate.config.dialects.entries import read_client_server, reason_to_skip
+from tidegate.config.dialects.entries import expects_shell_script, read_client_server, reason_to_skip
 from tidegate.config.dialects.layout import ServerEntry
 from tidegate.config.document import MissingValue, Node
 from tidegate.config.formats import jsonc
 from tidegate.config.labels import LABEL_KEYS
 from tidegate.config.servers import SERVER_OPTIONS, ServerConfig, read_server
-from tidegate.config.variables import Variables
+from tidegate.config.variables import VARIABLE, Variables
+from tidegate.upstream.process.environment import INHERITED_VARIABLES
 
 ServerSettings = dict[str, Any]
-
-# Stands for whichever project a client has open, which a shared gateway cannot know.
+# A stand-in for whichever project the client has open, which a shared gateway cannot know.
 _ANY_PROJECT = Path("/the-project-that-is-open")
 _VALID_NAME = re.compile("[^\ud800-\udfff]{0,80}")
 _CLIENT_ONLY_FEATURES = {
@@ -31,18 +31,59 @@ _CLIENT_ONLY_FEATURES = {
     "sandboxEnabled": "runs in the client's sandbox",
 }
 _TIDEGATE_KEYS = (*(key for key in SERVER_OPTIONS if key != "timeout"), *LABEL_KEYS, "sandbox")
+_REQUIRED_VARIABLE = re.compile(r"(?<!\$)\$\{(\w+)\}")
+_CONTAINER_RUNTIMES = {"docker", "podman", "nerdctl"}
+_SCRIPT_VARIABLE = re.compile(r"\$\{?([A-Z_][A-Z0-9_]*)")
+_SHELL_VARIABLES = ("PWD", "OLDPWD", "SHLVL", "IFS", "_")
 
 
 @dataclass(frozen=True)
 class TranslatedEntry:
+    """A client's entry in tidegate.yaml's terms."""
+
     settings: ServerSettings
-    """With any literal secrets still in them."""
+    """The server's settings, with any literal secrets still in them."""
     preset: presets.Preset | None
     unset_variables: list[str]
 
 
+class PlaceholderTranslator(Variables):
+    """Rewrites any dialect's placeholders in tidegate.yaml's syntax, instead of substituting their values."""
+
+    def literal(self, text: str) -> str:
+        return text.replace("${", "$${")
+
+    def has_placeholder(self, text: str) -> bool:
+        return "${" in text
+
+    def required(self, node: Node, name: str) -> str:
+        return f"${{{name}}}"
+
+    def optional(self, name: str) -> str:
+        return f"${{{name}:-}}"
+
+    def read_file(self, node: Node, path: Path) -> str:
+        """Read nothing: an `envFile` stays where it is, with its secrets."""
+        return ""
+
+    def _resolve_braced(self, node: Node, body: str) -> str:
+        source, _, argument = body.partition(":")
+        variable = VARIABLE.fullmatch(body)
+        if variable and variable["default"] is not None:
+            return f"${{{variable['name']}:-{self._expand(node, variable['default'])}}}"
+        if source == "file" and argument:
+            path = self.expand_home(self._expand(node, argument))
+            return f"${{file:{path if path.startswith('${') else self.folder / path}}}"
+        return super()._resolve_braced(node, body)
+
+    def _resolve_input(self, node: Node, input_id: str) -> str:
+        raise node.error(
+            "it prompts for input, which the gateway cannot do", "Write ${env:NAME} there, and connect again"
+        )
+
+
 def translate_entry(entry: ServerEntry, project: Path | None) -> TranslatedEntry:
-    """Raises ConfigError for one that has to stay with its client."""
+    """Translate an entry. Raises `ConfigError` if it has to stay with its client."""
     node = entry.node
     if entry.section[0] == "projects" and os.path.isdir(entry.variables.folder):  # noqa: PTH112
         project = entry.variables.folder
@@ -63,7 +104,7 @@ def translate_entry(entry: ServerEntry, project: Path | None) -> TranslatedEntry
             "its paths depend on which project is open",
             "Make them absolute, or move it to the project's own file, and connect again",
         )
-    if "env_file" not in settings and (inherited := inherited_variables(server.address)):
+    if "env_file" not in settings and (inherited := _inherited_variables(server.address)):
         settings["env"] = settings.get("env", {}) | inherited
     unset = _make_unset_variables_optional(settings)
     settings |= _server_options(server, node)
@@ -71,6 +112,7 @@ def translate_entry(entry: ServerEntry, project: Path | None) -> TranslatedEntry
 
 
 def launch_settings(address: Command | Remote, env_file: Node | None, variables: Variables) -> ServerSettings:
+    """Return the settings that say how to start or reach a server, without the empty ones."""
     settings: ServerSettings
     if isinstance(address, Remote):
         settings = {"url": address.url, "headers": dict(address.headers)}
@@ -86,7 +128,7 @@ def launch_settings(address: Command | Remote, env_file: Node | None, variables:
 
 
 def _format_path(path: Path, variables: Variables) -> str:
-    """A path that opens with a variable was taken for a relative one."""
+    """Format a path. One that starts with a variable was resolved as if it were relative, which this undoes."""
     relative = str(path).removeprefix(f"{variables.folder}/")
     return relative if relative.startswith("${") else str(path)
 
@@ -97,19 +139,23 @@ def _has_relative_path_without_cwd(settings: ServerSettings) -> bool:
 
 
 def _make_unset_variables_optional(settings: ServerSettings) -> list[str]:
-    """As clients do. Required, one unset variable would make the whole config invalid."""
+    """Make the unset variables in `env` and `headers` optional, as clients treat them, and return their names.
+
+    If they stayed required, one unset variable would make the whole config invalid.
+    """
     unset = []
     for values in (settings.get("env", {}), settings.get("headers", {})):
         for key, value in values.items():
-            for name in set(REQUIRED_VARIABLE.findall(value or "")) - os.environ.keys():
+            for name in set(_REQUIRED_VARIABLE.findall(value or "")) - os.environ.keys():
                 unset.append(name)
-                values[key] = REQUIRED_VARIABLE.sub(
+                values[key] = _REQUIRED_VARIABLE.sub(
                     lambda found: found[0] if found[1] in os.environ else f"${{{found[1]}:-}}", value
                 )
     return sorted(set(unset))
 
 
 def _server_options(server: ServerConfig, node: Node) -> ServerSettings:
+    """Return the entry's other settings, such as its timeouts, OAuth client, labels and hidden tools."""
     options = {member.name: member.to_python() for member in node.members() if member.name in _TIDEGATE_KEYS}
     for key in ("timeout", "start_timeout"):
         if (seconds := getattr(server, key)) != getattr(ServerConfig, key):
@@ -128,9 +174,30 @@ def _server_options(server: ServerConfig, node: Node) -> ServerSettings:
 
 
 def _validate_settings(node: Node, settings: ServerSettings) -> ServerConfig:
-    """As the gateway will read it. It is put on its own line, for the sake of any error."""
+    """Read the settings as the gateway will. They are put on the entry's line, so that an error points there."""
     text = "\n" * (node.line - 1) + json.dumps({node.name: settings})
     try:
         return read_server(jsonc.parse(node.path, text).section(node.name), Variables(os.environ, node.path.parent))
     except MissingValue as error:
         raise node.error(error.cause, "Provide it, and connect again") from None
+
+
+def _inherited_variables(command: Command | Remote) -> dict[str, str]:
+    """Return `env` entries for the variables that a command mentions and would inherit from its client.
+
+    Only variables that are set here are included, since many programs treat an empty one differently from an unset one.
+    """
+    if isinstance(command, Remote):
+        return {}
+    names = os.environ.keys() & _referenced_variables([command.program, *command.args])
+    return {name: f"${{{name}:-}}" for name in sorted(names - {*INHERITED_VARIABLES, *_SHELL_VARIABLES, *command.env})}
+
+
+def _referenced_variables(words: list[str]) -> Iterator[str]:
+    """Yield the names that are passed to a container with `-e`, or used in an inline shell script."""
+    is_container = PurePath(words[0]).name in _CONTAINER_RUNTIMES
+    for index, (before, word) in enumerate(pairwise(words), 1):
+        if is_container and (before in ("-e", "--env") or word.startswith("--env=")):
+            yield word.removeprefix("--env=")
+        elif expects_shell_script(words[:index]):
+            yield from _SCRIPT_VARIABLE.findall(word)
