@@ -40,7 +40,7 @@ from tidegate.cli.commands import (
     tools,
 )
 from tidegate.cli.terminal import eprint, send_logs_to_stderr
-from tidegate.core.errors import UserError
+from tidegate.core.errors import ERROR_PREFIX, UserError
 from tidegate.core.version import __version__
 
 app = typer.Typer(
@@ -97,7 +97,7 @@ def main() -> None:
     try:
         app(prog_name="tidegate")
     except UserError as error:
-        eprint(f"error: {error}", level="error")
+        eprint(f"{ERROR_PREFIX}{error}", level="error")
         sys.exit(1)
     finally:
         gc.freeze()  # Spares the exit a search through all of them.

@@ -12,7 +12,7 @@ from tidegate.admin.client_setup.registry import get_client_app
 from tidegate.config.addresses import Remote
 from tidegate.config.locations import GatewayPaths
 from tidegate.config.variables import variable_names
-from tidegate.core.errors import UserError
+from tidegate.core.errors import ERROR_PREFIX, UserError
 from tidegate.core.platform.locks import lock_without_waiting
 from tidegate.core.platform.processes import start_daemon
 from tidegate.core.platform.sockets import attach_protocol, connect_local
@@ -63,7 +63,7 @@ class AutostartBridge(StdioBridge):
         return super().describe_error(error)
 
     async def _dial(self, protocol: asyncio.Protocol) -> None:
-        """Connect to the gateway, and send each new gateway process the variables that this client has for the config."""
+        """Connect to the gateway, and send each new gateway process this client's values for the config's variables."""
         try:
             connected = await _try_connect(self._paths)
         except UserError as error:
@@ -127,4 +127,4 @@ def _spawn_gateway(paths: GatewayPaths, store: SetupStore, lock_fd: int) -> None
 
 def _last_log_line(store: SetupStore) -> str:
     lines = store.path_for("start.log").read_text(errors="replace").splitlines()
-    return lines[-1].removeprefix("error: ") if lines else "See `tidegate logs`"
+    return lines[-1].removeprefix(ERROR_PREFIX) if lines else "See `tidegate logs`"

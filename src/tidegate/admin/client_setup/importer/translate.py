@@ -21,6 +21,7 @@ from tidegate.config.variables import VARIABLE, Variables
 from tidegate.upstream.process.environment import INHERITED_VARIABLES
 
 ServerSettings = dict[str, Any]
+
 # A stand-in for whichever project the client has open, which a shared gateway cannot know.
 _ANY_PROJECT = Path("/the-project-that-is-open")
 _VALID_NAME = re.compile("[^\ud800-\udfff]{0,80}")
