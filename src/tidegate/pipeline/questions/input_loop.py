@@ -50,7 +50,8 @@ async def drive_to_completion(
                 call.subject, call.read_labels = next_call.subject, next_call.read_labels
         return result
     finally:
-        suspended_calls.cancel(principal, resume_token)
+        if resume_token:
+            suspended_calls.cancel(principal, resume_token)
         _cancel_all_except({}, pending)
 
 
