@@ -24,8 +24,11 @@ _RELATIVE_SCRIPT = re.compile(r"\w[\w./-]*\.(?:[cm]?js|ts|py|rb|php|sh|jar)")
 
 @dataclass
 class ImportedServer(NewServer):
+    """A server that an import adds to the config."""
+
     preset: Preset | None
     sources: list[str] = field(default_factory=list)
+    """The titles of the clients that have it."""
 
     @property
     def script_without_cwd(self) -> str | None:
@@ -36,6 +39,7 @@ class ImportedServer(NewServer):
         return next(filter(_RELATIVE_SCRIPT.fullmatch, words), None)
 
     def yaml_lines(self) -> Iterator[str]:
+        """Yield the server's YAML, with a comment on where it came from, and `known_as` if a preset matches."""
         heading, *lines = super().yaml_lines()
         yield f"{heading}  # From {', '.join(self.sources)}"
         yield from lines
