@@ -27,6 +27,8 @@ def _checkpoint_file(node: Node, variables: Variables) -> Path:
 
 
 class AuditConfig(Section):
+    """The audit log's settings. `retention` is in seconds."""
+
     records_arguments: bool = setting(
         _ARGUMENT_MODE.map(lambda mode: mode == "redacted"),
         "How a call's arguments are kept.",

@@ -16,6 +16,8 @@ _DEFAULT_PORT = 6379
 
 @dataclass(frozen=True)
 class CacheConfig:
+    """The address of the Valkey or Redis server. Only `host_port` may be shown."""
+
     url: str = field(repr=False)
     passwords: frozenset[str] = field(repr=False)
     """The password both percent-encoded and decoded, for redaction."""

@@ -17,19 +17,21 @@ from tidegate.config.schema import SCALAR
 from tidegate.config.values import value_type
 from tidegate.config.variables import Variables
 
+# Patterns stay text, so that a config with no `database` does not pay for compiling them.
 _HOST = r"(?:[\w.%-]*|\[[\w:.%]+\])(?::\d{1,5})?"
 # Not `urlsplit`: a password comes from a variable, and so may hold characters that a URL would have escaped.
-_URL = re.compile(
-    r"postgres(?:ql)?(?:\+\w+)?://(?:(?P<user>[^:/?]*?)(?::(?P<password>.*?))?@)??"
-    rf"(?P<hosts>{_HOST}(?:,{_HOST})*)(?P<name>/[^/?@#]*)?(?:\?(?P<query>\w+=.*))?",
-    re.DOTALL,
+_URL = (
+    r"(?s)postgres(?:ql)?(?:\+\w+)?://(?:(?P<user>[^:/?]*?)(?::(?P<password>.*?))?@)??"
+    rf"(?P<hosts>{_HOST}(?:,{_HOST})*)(?P<name>/[^/?@#]*)?(?:\?(?P<query>\w+=.*))?"
 )
-_DATABASE_LINES = re.compile(r"^database[ \t]*[:=].*(?:\n[ \t]+\S.*)*", re.MULTILINE)
-_DATABASE_JSON_MEMBER = re.compile(r'"database"\s*:\s*"(?:postgres|\$\{)(?:[^"\\]|\\.)*"')
+_DATABASE_LINES = r"(?m)^database[ \t]*[:=].*(?:\n[ \t]+\S.*)*"
+_DATABASE_JSON_MEMBER = r'"database"\s*:\s*"(?:postgres|\$\{)(?:[^"\\]|\\.)*"'
 
 
 @dataclass(frozen=True)
 class PostgresConfig:
+    """The address of a PostgreSQL database, with its secret parts kept apart."""
+
     url: str
     """The URL without its password and options, so that it can be shown."""
     password: str | None = field(default=None, repr=False)
@@ -38,7 +40,7 @@ class PostgresConfig:
 
 @value_type(SCALAR)
 def database_url(node: Node, variables: Variables) -> PostgresConfig:
-    url = _URL.fullmatch(variables.text(node).strip())
+    url = re.fullmatch(_URL, variables.text(node).strip())
     if not url or any(int(port) > 65535 for port in re.findall(r":(\d+)(?:,|$)", url["hosts"])):
         raise node.error(
             "`database` is not a PostgreSQL URL",
@@ -76,7 +78,7 @@ def load_database_setting(path: Path, environ: Mapping[str, str] = os.environ) -
 
 def _salvage_setting(path: Path, text: str) -> list[Node]:
     """Parse only the lines of `database`, from a file that has a syntax error elsewhere."""
-    if not (found := _DATABASE_LINES.search(text) or _DATABASE_JSON_MEMBER.search(text)):
+    if not (found := re.search(_DATABASE_LINES, text) or re.search(_DATABASE_JSON_MEMBER, text)):
         return []
-    snippet = found[0] if found.re is _DATABASE_LINES else f"{{{found[0]}}}"
+    snippet = found[0] if found.re.pattern == _DATABASE_LINES else f"{{{found[0]}}}"
     return formats.parse(path, "\n" * text.count("\n", 0, found.start()) + snippet)[0].members()

@@ -73,6 +73,8 @@ def _approvers(node: Node, variables: Variables) -> dict[ApprovalAction, frozens
 
 
 class WebhookConfig(Section):
+    """Where held calls are announced. The URL is treated as a secret too."""
+
     url: str = setting(secure_url, "Where the news is posted.", required=True, secret=True)
     secret: str = setting(nonempty_text, "What each post is signed with.", required=True, secret=True)
     key: bytes = field(repr=False)
@@ -94,6 +96,8 @@ class WebhookConfig(Section):
 
 
 class GuardConfig(Section):
+    """The settings of the flow guard and of approvals."""
+
     mode: GuardMode = setting(
         member_of(GuardMode),
         "observe only records. strict also holds additions, and tools with inferred labels.",

@@ -6,6 +6,8 @@ from tidegate.config.units import Rate
 
 
 class Limits(Section):
+    """The gateway-wide limits. Sizes are in bytes, and times in seconds."""
+
     max_message: int = setting(units.size, "The largest message.", default=32_000_000)
     max_output: int = setting(units.size, "Where a result is cut into pages.", default=100_000, kw_only=True)
     rate: Rate | None = setting(

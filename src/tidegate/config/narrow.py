@@ -33,6 +33,8 @@ class ParameterSlot:
 
 @dataclass(frozen=True)
 class NarrowToolConfig:
+    """How a call of a narrow tool becomes a call of its source."""
+
     source: str
     """The server's name for the tool that is called."""
     schema: Object

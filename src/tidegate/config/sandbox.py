@@ -10,6 +10,8 @@ from tidegate.config.variables import Variables
 
 
 class SandboxConfig(Section):
+    """What a sandboxed command may use. The defaults grant no paths and no network."""
+
     read: tuple[Path, ...] = setting(tuple_of(PATH), "The files and folders that it may read.", default=())
     write: tuple[Path, ...] = setting(tuple_of(PATH), "The files and folders that it may read and change.", default=())
     has_network: bool = setting(FLAG, "Gives it all of the host's network.", key="network", default=False)

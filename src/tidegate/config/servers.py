@@ -47,6 +47,8 @@ def tool_allow_list(node: Node, variables: Variables) -> frozenset[str] | None:
 
 
 class ServerConfig(Section):
+    """One upstream server's settings, from a file of any dialect. Times are in seconds."""
+
     name: str
     _address_keys = addresses.KEYS
     address: Command | Remote

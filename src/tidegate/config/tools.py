@@ -31,6 +31,8 @@ def _alias(node: Node, variables: Variables) -> str:
 
 
 class ToolConfig(Section):
+    """One tool's settings. The defaults describe a tool that the config does not mention."""
+
     rate: Rate | None = setting(units.rate, "How often each user may call.", default=None)
     total_rate: Rate | None = setting(units.rate, "How often all users together may call.", default=None)
     max_output: int | None = setting(units.size, "Where a result is cut into pages.", default=None)

@@ -37,6 +37,8 @@ def _header_name(node: Node, variables: Variables) -> str:
 
 
 class AccountConfig(Section):
+    """How the gateway gets a credential for a remote server. Which keys apply depends on `type`."""
+
     type: AccountType = setting(_ACCOUNT_TYPE, "The kind of credential.", default="oauth")
     header: str = setting(_header_name, "The header that carries a user's `key`.", default="Authorization")
     client_id: str | None = setting(nonempty_text, "The id under which the gateway is registered there.", default=None)

@@ -16,6 +16,8 @@ _CLIENT_PATTERN = re.compile(r"\*|[^*\s]+|[^*\s]+://[^*/\s]+/[^*\s]*\*")
 
 
 class OAuthClientConfig(Section):
+    """An OAuth client that is registered in the config. Its `name` defaults to its id."""
+
     id: str = setting(nonempty_text, "The client's id.", required=True)
     name: str = setting(nonempty_text, "The name that people are shown.")
     redirect_uris: tuple[str, ...] = setting(tuple_of(TRIMMED_TEXT), "Where it may receive a code.", default=())

@@ -27,6 +27,8 @@ def _scim_token(node: Node, variables: Variables) -> str:
 
 
 class AuthConfig(Section):
+    """The identity providers and OAuth clients that the gateway accepts."""
+
     # These two are fields of `Config`.
     _config_keys = Keys(
         keys=Key(key_list, "Bearer keys, beside those of `tidegate keys create`."),

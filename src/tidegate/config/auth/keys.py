@@ -9,6 +9,8 @@ from tidegate.config.variables import Variables
 
 
 class KeyConfig(Section):
+    """A bearer key, and the principal that it authenticates."""
+
     key: str = setting(bearer_token, "The bearer key. Take it from a variable or a file.", required=True, secret=True)
     user: str = setting(nonempty_text, "Whom it acts as.", required=True)
     groups: frozenset[str] = setting(set_of(TRIMMED_TEXT), "That user's groups.", default=frozenset())

@@ -34,6 +34,8 @@ def issuer_list(node: Node, variables: Variables) -> tuple[IssuerConfig, ...]:
 
 
 class OidcConfig(Section):
+    """The OpenID Connect provider at which people sign in, and the gateway's client there."""
+
     _issuer_keys = IssuerConfig.KEYS.without("audience", "jwks_url")
     issuer: IssuerConfig
     client_id: str = setting(nonempty_text, "The id under which the gateway is registered there.", required=True)
@@ -61,6 +63,8 @@ def _saml_metadata(node: Node, variables: Variables) -> str:
 
 
 class SamlConfig(Section):
+    """The SAML provider at which people sign in, and the gateway's optional key pair."""
+
     metadata: str = setting(_saml_metadata, "The provider's metadata: a URL, a file or the XML.", required=True)
     """A URL or the XML itself. A file has already been read."""
     entity_id: str | None = setting(nonempty_text, "The gateway's name at the provider.", default=None)
