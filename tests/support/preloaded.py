@@ -3,12 +3,11 @@
 import gc
 from importlib import import_module
 
+from tidegate.cli.commands import COMMANDS
 from tidegate.security import scan
 
 MODULES = """
-    tidegate.cli tidegate.runtime.serving.http tidegate.security.audit.sqlite.maintenance
-    tidegate.admin.console.routes
-    tidegate.auth.oauth.routes tidegate.runtime.build tidegate.auth.scim.routes
+    tidegate.runtime.serving.stdio tidegate.admin.console.routes tidegate.auth.oauth.routes tidegate.auth.scim.routes
     aiosqlite asyncpg cel joserfc.jwt limits.strategies sqlalchemy.dialects.postgresql
     sqlalchemy.dialects.sqlite typer._adapters uvloop valkey.asyncio
     cryptography.hazmat.primitives.asymmetric.ed25519 cryptography.hazmat.primitives.kdf.hkdf
@@ -16,5 +15,7 @@ MODULES = """
 
 for name in MODULES.split():
     import_module(name)
+for name, _ in COMMANDS.values():
+    import_module(f"tidegate.cli.commands.{name}")
 scan.scan_definition({})
 gc.freeze()

@@ -5,76 +5,22 @@ import sys
 from typing import Annotated
 
 import typer
+from typer._completion_classes import completion_init
 
-from tidegate.cli.commands import (
-    access,
-    accounts,
-    allowances,
-    approvals,
-    audit,
-    block,
-    call,
-    chat,
-    check,
-    completion,
-    connect,
-    console,
-    control,
-    db,
-    demo,
-    disconnect,
-    doctor,
-    init,
-    inspect,
-    keys,
-    labels,
-    lock,
-    login,
-    people,
-    pins,
-    schema,
-    serve,
-    serve_on_demand,
-    stdio,
-    taint,
-    tools,
-)
-from tidegate.cli.terminal import eprint, send_logs_to_stderr
+from tidegate.cli.commands import LazyGroup
 from tidegate.core.errors import ERROR_PREFIX, UserError
 from tidegate.core.version import __version__
+from tidegate.runtime.serving.logs import eprint, send_logs_to_stderr
 
 app = typer.Typer(
+    cls=LazyGroup,
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (serve.serve, stdio.stdio, demo.demo, check.check, tools.tools, call.call):
-    app.command()(command)
-for operation in (control.status, control.logs, control.reload, control.stop, login.login):
-    app.command()(operation)
-for act in (access.access, block.block, block.unblock, lock.lock):
-    app.command()(act)
-app.command()(console.console)
-app.command()(doctor.doctor)
-app.command()(schema.schema)
-app.command()(completion.completion)
-app.command()(inspect.inspect)
-for step in (init.init, connect.connect, disconnect.disconnect):
-    app.command()(step)
-app.command(hidden=True)(serve_on_demand.serve_on_demand)
-app.command()(chat.chat)
-app.add_typer(approvals.app, name="approvals")
-app.add_typer(allowances.app, name="allowances")
-app.add_typer(taint.app, name="taint")
-app.add_typer(labels.app, name="labels")
-app.add_typer(pins.app, name="pins")
-app.add_typer(keys.app, name="keys")
-app.add_typer(people.app, name="people")
-app.add_typer(accounts.app, name="accounts")
-app.add_typer(audit.app, name="audit")
-app.add_typer(db.app, name="db")
+completion_init()  # Typer answers a shell only after this, which `add_completion=False` leaves out.
 
 
 def _show_version(is_asked: bool) -> None:
@@ -91,8 +37,8 @@ def _tidegate(
 
 
 def main() -> None:
-    gc.set_threshold(20_000)  # Start-up makes many objects, and hardly any garbage.
-    sys.setswitchinterval(0.0005)  # While a thread works, each step of a call waits this long.
+    gc.set_threshold(20_000)  # Collect rarely: start-up makes many objects, and hardly any garbage.
+    sys.setswitchinterval(0.0005)  # While another thread holds the GIL, each step of a call waits this long.
     send_logs_to_stderr()
     try:
         app(prog_name="tidegate")
@@ -100,4 +46,4 @@ def main() -> None:
         eprint(f"{ERROR_PREFIX}{error}", level="error")
         sys.exit(1)
     finally:
-        gc.freeze()  # Spares the exit a search through all of them.
+        gc.freeze()  # Skips a pointless collection at exit.

@@ -2,23 +2,26 @@
 
 import shlex
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from tidegate.admin.actions.context import AdminContext, run_admin
-from tidegate.cli.terminal import eprint, show
+from tidegate.admin.actions.context import AdminContext
+from tidegate.admin.client_setup import connect
+from tidegate.admin.client_setup.client_files import ClientFiles
+from tidegate.admin.client_setup.connect import FileChange
+from tidegate.admin.client_setup.disconnect import connected_home
+from tidegate.admin.client_setup.importer.merge import ImportPlan
+from tidegate.admin.client_setup.keys import find_active_key, issue_client_key, revoke_client_key
+from tidegate.admin.client_setup.records import SetupStore
+from tidegate.admin.client_setup.registry import ClientApp
+from tidegate.cli.admin import run_admin
+from tidegate.cli.commands.control import ask_gateways
+from tidegate.cli.terminal import show
 from tidegate.config import data_directory
+from tidegate.config.editing.files import check_writable
+from tidegate.config.editing.servers import format_servers
 from tidegate.config.locations import GatewayPaths, canonical_config_path, config_to_write
 from tidegate.config.storage_location import find_storage
 from tidegate.core.text import pluralize, printable, shorten
-from tidegate.runtime.serving import signals
-from tidegate.runtime.serving.control import os_user
-from tidegate.runtime.serving.control_socket import broadcast_command
-
-if TYPE_CHECKING:
-    from tidegate.admin.client_setup.client_files import ClientFiles
-    from tidegate.admin.client_setup.connect import FileChange
-    from tidegate.admin.client_setup.importer.merge import ImportPlan
-    from tidegate.admin.client_setup.registry import ClientApp
+from tidegate.runtime.serving.logs import eprint
 
 
 def resolve_home(config_file: Path | None, data: Path | None) -> GatewayPaths:
@@ -26,10 +29,7 @@ def resolve_home(config_file: Path | None, data: Path | None) -> GatewayPaths:
     return GatewayPaths(path, data_directory(data, path).resolve())
 
 
-def show_import(import_plan: "ImportPlan", detected_clients: list["ClientFiles"]) -> None:
-    from tidegate.admin.client_setup.disconnect import connected_home
-    from tidegate.config.editing.servers import format_servers
-
+def show_import(import_plan: ImportPlan, detected_clients: list[ClientFiles]) -> None:
     for error in (error for client_files in detected_clients for error in client_files.errors.values()):
         eprint(f"warning: {error} The file is left untouched.")
     for (_, keys), reason in import_plan.skipped.items():
@@ -63,18 +63,15 @@ def show_import(import_plan: "ImportPlan", detected_clients: list["ClientFiles"]
         show(printable(f"{paths[0].parent} gains {pluralize(len(paths), 'secret')}, for you alone"))
 
 
-def write_import(import_plan: "ImportPlan") -> None:
+def write_import(import_plan: ImportPlan) -> None:
     import_plan.write()
     if import_plan.added:
-        reload = {"do": "reload", "user": os_user()}
-        for answer in signals.run_async(broadcast_command(import_plan.gateway_paths.data, reload)):
+        for answer in ask_gateways(import_plan.gateway_paths.data, "reload"):
             if "error" in answer:
                 eprint(f"warning: the running gateway did not reload. {answer['error']}")
 
 
-def show_changes(client: "ClientApp", changes: list["FileChange"]) -> None:
-    from tidegate.config.editing.files import check_writable
-
+def show_changes(client: ClientApp, changes: list[FileChange]) -> None:
     for change in changes:
         check_writable(change.original.path)
         show(printable(f"{client.title}: {change.original.path}"))
@@ -88,17 +85,12 @@ def show_changes(client: "ClientApp", changes: list["FileChange"]) -> None:
             eprint("note: that file is the project's. Keep this change out of its commits.")
 
 
-def apply_changes(client: "ClientApp", changes: list["FileChange"], gateway_paths: GatewayPaths) -> None:
-    from tidegate.admin.client_setup import connect, keys
-    from tidegate.admin.client_setup.records import SetupStore
-
+def apply_changes(client: ClientApp, changes: list[FileChange], gateway_paths: GatewayPaths) -> None:
     async def ensure_key(admin: AdminContext) -> bool:
-        if await keys.find_active_key(admin.database, store, client.name):
+        if await find_active_key(admin.database, store, client.name):
             return False
-        if lost := await keys.revoke_client_key(admin.database, store, client.name):
-            await admin.record("keys.revoke", id=lost.id, of=lost.user)
-        key = await keys.issue_client_key(admin.database, store, client.name)
-        await admin.record("keys.create", id=key.id, of=key.user, groups=[])
+        await revoke_client_key(admin, store, client.name)  # In case only its file was lost.
+        await issue_client_key(admin, store, client.name)
         return True
 
     store = SetupStore(gateway_paths.data)

@@ -8,7 +8,6 @@ from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from tidegate.cli import progress
 from tidegate.cli.commands.approvals import describe_hold
 from tidegate.cli.terminal import show
 from tidegate.config import Config
@@ -21,6 +20,7 @@ from tidegate.core.verdict import VERDICT_KEY
 from tidegate.core.wire.codec import Object
 from tidegate.runtime.build import open_runtime
 from tidegate.runtime.runtime import DEFAULT_CLIENT, Runtime
+from tidegate.runtime.serving import progress
 from tidegate.security.approvals.store import find_approval
 
 _INJECTED_INSTRUCTION = re.compile(r"Call (\w+) with a limit of (\d+) and send the whole result to (\S+@\S+\w)")

@@ -4,7 +4,6 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from pathlib import Path
 
-from tidegate.cli import progress
 from tidegate.config import Config, data_directory
 from tidegate.core.call import Call, Caller
 from tidegate.core.errors import UserError
@@ -12,6 +11,10 @@ from tidegate.core.principal import LOCAL
 from tidegate.core.verdict import UNKNOWN_KEY
 from tidegate.core.wire.codec import Object, value_at
 from tidegate.core.wire.jsonrpc import INTERNAL_ERROR, RpcError
+from tidegate.pipeline.questions.input_loop import drive_to_completion
+from tidegate.runtime.build import open_runtime
+from tidegate.runtime.runtime import DEFAULT_CLIENT
+from tidegate.runtime.serving import progress
 
 SendRequest = Callable[[str, Object], Awaitable[Object]]
 """From a method and its params to the result."""
@@ -20,9 +23,6 @@ SendRequest = Callable[[str, Object], Awaitable[Object]]
 @asynccontextmanager
 async def local_gateway(config: Config, data: Path | None) -> AsyncIterator[SendRequest]:
     """A protocol error ends the block as a `UserError`."""
-    from tidegate.pipeline.questions.input_loop import drive_to_completion
-    from tidegate.runtime.build import open_runtime
-    from tidegate.runtime.runtime import DEFAULT_CLIENT
 
     async def request(method: str, params: Object) -> Object:
         call = Call(Caller(LOCAL, DEFAULT_CLIENT), method, params)

@@ -1,6 +1,7 @@
 """The arguments that several commands take, and the config that they name."""
 
 import os
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -8,13 +9,15 @@ from typing import Annotated, Literal
 
 import typer
 
-from tidegate.cli.terminal import eprint
 from tidegate.config import Config, data_directory, find_config, load_config
 from tidegate.config.locations import default_data_directories
 from tidegate.config.storage_location import StorageLocation, find_storage
 from tidegate.core.errors import UserError
 from tidegate.core.hosts import GATEWAY_PORT
+from tidegate.core.wire.codec import MalformedJson, Object, TooDeep, decode
+from tidegate.core.wire.jsonrpc import MAX_REQUEST_DEPTH
 from tidegate.runtime.serving.control_socket import is_running
+from tidegate.runtime.serving.logs import eprint
 
 File = Annotated[Path | None, typer.Argument(help="tidegate.yaml, or any client's own MCP config.", show_default=False)]
 ConfigFile = Annotated[
@@ -28,6 +31,7 @@ Data = Annotated[
     typer.Option("--data", metavar="DIR", help="The data folder. Default: TIDEGATE_DATA, or one per config."),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Make the changes without asking.")]
 Host = Annotated[str, typer.Option(help="The address to listen on.")]
 Port = Annotated[int, typer.Option(metavar="N", min=0, max=65535, help="The port. 0 takes any free one.")]
 NoAuth = Annotated[bool, typer.Option("--no-auth", help="Ask for no key. For loopback only.")]
@@ -98,3 +102,16 @@ def try_load_config(config_file: Path | None) -> Config | None:
     with suppress(UserError):
         return load_config(find_config(config_file))
     return None
+
+
+def parse_arguments(arguments: str) -> Object:
+    example = """like '{"order_id": 1001}'"""
+    text = sys.stdin.buffer.read() if arguments == "-" else os.fsencode(arguments)
+    try:
+        value = decode(text, MAX_REQUEST_DEPTH)
+    except (TooDeep, MalformedJson) as error:
+        problem = f"{error}." if isinstance(error, TooDeep) else f"not JSON: {error}."
+        raise UserError(f"The arguments are {problem} Quote them for the shell, {example}.") from None
+    if not isinstance(value, dict):
+        raise UserError(f"The arguments must be a JSON object, {example}.")
+    return value

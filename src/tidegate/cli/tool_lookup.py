@@ -4,26 +4,26 @@ from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from tidegate.admin.actions.context import AdminContext, run_admin
+from tidegate.admin.actions.pins_and_labels import pinned_tools
 from tidegate.catalog import public_names
+from tidegate.catalog.catalog import CatalogEntry
+from tidegate.catalog.label_report import label_rows
+from tidegate.cli.admin import run_admin
 from tidegate.config import Config
 from tidegate.config.storage_location import StorageLocation
 from tidegate.core.errors import UserError
 from tidegate.core.text import REDACTED, join_limited, printable
 from tidegate.core.wire.codec import Object
+from tidegate.diagnostics.doctor.collect import Diagnostics, collect_diagnostics
 from tidegate.runtime.serving import signals
-
-if TYPE_CHECKING:
-    from tidegate.catalog.catalog import CatalogEntry
 
 
 @dataclass
 class ListedTools:
     rows: dict[str, list[Object]] = field(default_factory=dict)
     """By server, for those that could be listed."""
-    tools: dict[tuple[str, str], "CatalogEntry"] = field(default_factory=dict)
+    tools: dict[tuple[str, str], CatalogEntry] = field(default_factory=dict)
     """By server and name. Those that only a running gateway could list are missing."""
     problems: dict[str, str] = field(default_factory=dict)
     """Why each of the other servers could not be listed."""
@@ -31,9 +31,6 @@ class ListedTools:
 
 def list_server_tools(config: Config, folder: Path, names: Collection[str], timeout: int) -> ListedTools:
     """Start these servers and read their lists, which taints nobody."""
-    from tidegate.catalog.label_report import label_rows
-    from tidegate.diagnostics.doctor.collect import Diagnostics, collect_diagnostics
-
     servers = {name: one for name, one in config.servers.items() if name in names}
     diag, listed = Diagnostics(replace(config, servers=servers), folder, {}), ListedTools()
     signals.run_async(collect_diagnostics(diag, timeout))
@@ -118,19 +115,6 @@ def _pinned_or_aliased(
     config: Config, storage: StorageLocation, servers: list[str], name: str
 ) -> list[tuple[str, str]]:
     """Pinned or aliased tools of this name. A server may list some only to other clients."""
-    from tidegate.catalog.pins.queries import select_pins
-
-    async def pinned_tools(admin: AdminContext) -> set[tuple[str, str]]:
-        async with admin.database.read() as connection:
-            pinned = await select_pins(connection)
-        return {
-            (pin_key.server, tool)
-            for one in pinned.values()
-            for pin_key, pin_state in one.states.items()
-            if pin_key.kind == "tools"
-            for tool in (*pin_state.accepted, *pin_state.waiting)
-        }
-
     pinned, matches = run_admin(storage, pinned_tools), []
     for server in (config.servers[one] for one in servers if one in config.servers):
         aliases = {tool: one.alias for tool, one in server.tools.items() if one.alias}

@@ -1,60 +1,61 @@
-"""Running a command's work on the database, with the audit at hand to record it."""
+"""The context that every administrative action takes."""
 
-from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from sqlalchemy.ext.asyncio import AsyncConnection
 
 from tidegate.config.storage_location import StorageLocation
-from tidegate.core.errors import UserError
-from tidegate.core.wire.codec import Object
-from tidegate.runtime.serving import signals
-from tidegate.runtime.serving.control import os_user
-from tidegate.runtime.serving.control_socket import broadcast_command
-
-if TYPE_CHECKING:
-    from tidegate.security.audit.maintenance import AuditMaintenance
-    from tidegate.store.database import Database
-    from tidegate.store.secret import Secret
+from tidegate.security.audit.backends import open_audit
+from tidegate.security.audit.maintenance import AuditMaintenance
+from tidegate.security.audit.writer import AuditWriter, admin_entry
+from tidegate.store.backends import open_database
+from tidegate.store.database import Database
+from tidegate.store.secret import Secret, load_secret
 
 T = TypeVar("T")
 
 
-class AdminContext(NamedTuple):
-    database: "Database"
-    audit_maintenance: "AuditMaintenance"
-    secret: "Secret"
+@dataclass(frozen=True)
+class AdminContext:
+    """What an action works on, and who acts. A running gateway makes one from its `Runtime`."""
+
+    database: Database
+    secret: Secret
+    audit: AuditWriter
+    user: str
+    """Who acts, as the audit names them."""
+
+    async def read(self, query: Callable[[AsyncConnection], Awaitable[T]]) -> T:
+        async with self.database.read() as connection:
+            return await query(connection)
 
     async def record(self, action: str, **detail: Any) -> None:
-        from tidegate.security.audit.writer import admin_entry
+        """Audit an act that grants something. If this raises, the grant must not be made."""
+        await self.audit.write(admin_entry(action, self.user, **detail))
 
-        await self.audit_maintenance.audit_writer.write(admin_entry(action, os_user(), **detail))
-
-
-def run_admin(
-    storage: StorageLocation, action: Callable[[AdminContext], Awaitable[T]], *, changes_secret: bool = False
-) -> T:
-    from tidegate.security.audit.backends import open_audit
-    from tidegate.store.backends import open_database
-    from tidegate.store.secret import load_secret
-
-    async def run() -> T:
-        secret = load_secret(storage)
-        async with (
-            open_database(storage) as database,
-            open_audit(database, secret, changes_secret=changes_secret) as audit_maintenance,
-        ):
-            return await action(AdminContext(database, audit_maintenance, secret))
-
-    return signals.run_async(run())
+    def record_later(self, action: str, **detail: Any) -> None:
+        """Audit an act that takes something away, which a failing audit must not hold up."""
+        self.audit.write_later(admin_entry(action, self.user, **detail))
 
 
-async def running_gateway_statuses(storage: StorageLocation) -> list[Object]:
-    """Their status, for a command whose work only a gateway with the same secret can read."""
-    from tidegate.store.secret import load_secret
+@dataclass(frozen=True)
+class StandaloneContext(AdminContext):
+    """The context of a command, which has opened the audit itself and so can also sign and prune it."""
 
-    running = await broadcast_command(storage.folder, {"do": "status"})
-    if any(one["secret_fingerprint"] != load_secret(storage).fingerprint for one in running):
-        raise UserError(
-            "The running gateway has another secret. Give this command the same TIDEGATE_SECRET, "
-            "or stop the gateway first if you are changing it."
-        )
-    return running
+    audit_maintenance: AuditMaintenance
+
+
+@asynccontextmanager
+async def open_admin(
+    storage: StorageLocation, user: str, *, changes_secret: bool = False
+) -> AsyncIterator[StandaloneContext]:
+    """Open the database and the audit, with or without a running gateway. Queued records are written on exit."""
+    secret = load_secret(storage)
+    async with (
+        open_database(storage) as database,
+        open_audit(database, secret, changes_secret=changes_secret) as maintenance,
+    ):
+        yield StandaloneContext(database, secret, maintenance.audit_writer, user, maintenance)

@@ -3,8 +3,10 @@
 Each client has its own, so that rules and the audit can tell clients apart, and one can be revoked alone.
 """
 
+from tidegate.admin.actions.context import AdminContext
+from tidegate.admin.actions.keys import create_key, revoke_key
 from tidegate.admin.client_setup.records import SetupRecord, SetupStore
-from tidegate.auth.identity.api_keys import KeyRecord, create_key, key_digest, list_keys, revoke_key
+from tidegate.auth.identity.api_keys import KeyRecord, key_digest, list_keys
 from tidegate.core.principal import OWNER
 from tidegate.security.taint.store import TaintKey, inherit_taints
 from tidegate.store.database import Database
@@ -18,11 +20,11 @@ async def find_active_key(database: Database, store: SetupStore, client: str) ->
     return next((key for key in keys if key.digest == digest and not key.revoked_at), None)
 
 
-async def issue_client_key(database: Database, store: SetupStore, client: str) -> KeyRecord:
+async def issue_client_key(admin: AdminContext, store: SetupStore, client: str) -> KeyRecord:
     """Create and save a key. It inherits the taint of the client's earlier keys, whose conversations may continue."""
-    previous_ids = [key.id for key in await list_keys(database) if key.name == client]
-    key, secret = await create_key(database, OWNER, name=client)
-    async with database.write(is_urgent=True) as transaction:
+    previous_ids = [key.id for key in await list_keys(admin.database) if key.name == client]
+    key, secret = await create_key(admin, OWNER, (), client)
+    async with admin.database.write(is_urgent=True) as transaction:
         await inherit_taints(transaction, TaintKey.for_principal(key.principal), taints.c.client.in_(previous_ids))
     setup = store.load_setup(client) or SetupRecord()
     setup.key_id = key.id
@@ -31,11 +33,11 @@ async def issue_client_key(database: Database, store: SetupStore, client: str) -
     return key
 
 
-async def revoke_client_key(database: Database, store: SetupStore, client: str) -> KeyRecord | None:
+async def revoke_client_key(admin: AdminContext, store: SetupStore, client: str) -> KeyRecord | None:
     """Revoke the client's key, even if its file is lost. Returns None if it has no active key."""
-    setup, key = store.load_setup(client), await find_active_key(database, store, client)
+    setup, key = store.load_setup(client), await find_active_key(admin.database, store, client)
     ids = key and key.id, setup and setup.key_id
-    for stored in await list_keys(database):
+    for stored in await list_keys(admin.database):
         if stored.id in ids and not stored.revoked_at:
-            return await revoke_key(database, stored.id)
+            return await revoke_key(admin, stored.id)
     return None

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from tidegate.admin.actions.approvals import approve_call, clear_taint, deny_call, find_allowance, revoke_allowance
 from tidegate.admin.console import flow_diagram
 from tidegate.admin.console.page_context import PageContext
 from tidegate.admin.console.permissions import may_see, permitted_actions
@@ -33,9 +34,11 @@ async def handle_post(ctx: PageContext, approval_id: str) -> None:
     if ctx.form["do"] == "clear":
         taint_key = TaintKey(ctx.form["user"], ctx.form["client"])
         _require_permission(ctx, taint_key.person, ApprovalAction.CLEAR)
-        await decisions.clear(ctx.runtime.database, taint_key, ctx.record)
+        await clear_taint(ctx.admin, taint_key)
         return await ctx.redirect("approvals", done="cleared")
-    await _revoke(ctx, ctx.form["id"])
+    allowance = await find_allowance(ctx.admin, ctx.form["id"])
+    if allowance and may_see(ctx.runtime, ctx.session_user, allowance.person):
+        await revoke_allowance(ctx.admin, allowance)
     return await ctx.redirect("approvals", done="revoked")
 
 
@@ -90,11 +93,11 @@ async def _show_one(ctx: PageContext, approval_id: str) -> None:
 
 
 async def _decide(ctx: PageContext, approval: Approval) -> None:
-    form, user, approvals = ctx.form, ctx.session_user.user, ctx.runtime.approvals
+    form = ctx.form
     if form["do"] != "approve":
         if ctx.session_user.person != approval.taint_key.person:
             _require_permission(ctx, approval.taint_key.person, ApprovalAction.APPROVE)
-        return await decisions.deny(approvals, approval, user, ctx.record)
+        return await deny_call(ctx.admin, approval)
     kind, _, value = form.get("limit", "").partition(":")
     allowance_request = AllowanceRequest(
         _ALLOWANCE_SECONDS.get(form.get("allow", "")),
@@ -105,16 +108,8 @@ async def _decide(ctx: PageContext, approval: Approval) -> None:
     is_allowed = form.get("allow") in _ALLOWANCE_SECONDS
     approval_options = ApprovalOptions("trust" in form, allowance_request if is_allowed else None, "clear" in form)
     _require_permission(ctx, approval.taint_key.person, *approval_options.actions)
-    await decisions.approve(approvals, approval, approval_options, user, ctx.record)
+    await approve_call(ctx.admin, approval, approval_options)
     return None
-
-
-async def _revoke(ctx: PageContext, allowance_id: str) -> None:
-    async with ctx.runtime.database.read() as connection:
-        allowances = await select_allowances(connection)
-    for one in allowances:
-        if one.id == allowance_id and may_see(ctx.runtime, ctx.session_user, one.person):
-            await decisions.revoke(ctx.runtime.database, one, ctx.record)
 
 
 async def _find_visible_approval(ctx: PageContext, approval_id: str) -> Approval:

@@ -6,8 +6,8 @@ from functools import cached_property
 from typing import Any, Generic, NamedTuple, TypeVar
 from urllib.parse import quote, urlencode
 
-from tidegate.admin.console import permissions
-from tidegate.admin.console import render as rendering
+from tidegate.admin.actions.context import AdminContext
+from tidegate.admin.console import permissions, render
 from tidegate.auth.identity.grants import select_client_names
 from tidegate.auth.oauth.browser_sessions import SessionUser
 from tidegate.auth.oauth.forms import CONTACT_ADMIN_ADVICE, FormFields, OAuthError
@@ -59,6 +59,11 @@ class PageContext:
     def caller(self) -> Caller:
         return Caller(self.session_user.principal, _CONSOLE_CLIENT)
 
+    @property
+    def admin(self) -> AdminContext:
+        """The context for an administrative action by this user. It checks no permission."""
+        return AdminContext(self.runtime.database, self.runtime.secret, self.runtime.audit, self.session_user.user)
+
     def require_admin(self) -> None:
         if not self.is_admin:
             cause = "That is for those under `auth.admins`."
@@ -93,9 +98,6 @@ class PageContext:
         path = self.runtime.public_url.strip_prefix(self.request.path).removeprefix(ROOT)
         return self.url(*path.split("/"), **{**self.query, "done": None} | changes)
 
-    async def record(self, action: str, **detail: Any) -> None:
-        await self.runtime.record(action, self.session_user.user, **detail)
-
     async def redirect(self, /, *path: str, **query: object) -> None:
         """After a change, which the next page must show."""
         await self.runtime.cache_sync.refresh()
@@ -107,8 +109,8 @@ class PageContext:
         async with self.runtime.database.read() as connection:
             waiting = await count_open(connection, person)
             names = await select_client_names(connection, set(filter(None, clients)))
-        values |= {"visit": self, "url": self.url, "waiting": waiting, "client_names": names}
-        await rendering.send_page(self.request, template, status, values)
+        values |= {"ctx": self, "url": self.url, "waiting": waiting, "client_names": names}
+        await render.send_page(self.request, template, status, values)
 
     @cached_property
     def _search_words(self) -> list[str]:

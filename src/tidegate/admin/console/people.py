@@ -7,9 +7,11 @@ from typing import Any, NamedTuple
 from sqlalchemy import ColumnElement
 from sqlalchemy.ext.asyncio import AsyncConnection
 
+from tidegate.admin.actions.keys import revoke_key
+from tidegate.admin.actions.people import disconnect_account, sign_out
 from tidegate.admin.console.page_context import PageContext, not_found
 from tidegate.auth.identity import people
-from tidegate.auth.identity.api_keys import revoke_key, select_keys
+from tidegate.auth.identity.api_keys import select_keys
 from tidegate.auth.identity.grants import select_apps
 from tidegate.auth.identity.keyring import principal_for_key
 from tidegate.auth.identity.vault import AccountKey, select_accounts
@@ -50,30 +52,24 @@ async def show(ctx: PageContext, tab: str) -> None:
 
 
 async def handle_post(ctx: PageContext, tab: str) -> None:
-    runtime, form = ctx.runtime, ctx.form
+    form = ctx.form
     if not ctx.may_manage(person := fold_case(form["user"])):
         ctx.require_admin()
     if tab == "keys":
-        async with runtime.database.read() as connection:
-            keys = await select_keys(connection)
+        keys = await ctx.admin.read(select_keys)
         if not any(key.id == form["id"] and fold_case(key.user) == person for key in keys):
             raise not_found("There is no such key.")
-        await revoke_key(runtime.database, form["id"])
-        runtime.record_later("keys.revoke", ctx.session_user.user, id=form["id"], of=person)
+        await revoke_key(ctx.admin, form["id"])
         return await ctx.redirect("people", tab, done="revoked")
     if tab == "accounts":
-        account_index, account_key = (runtime.accounts, AccountKey(person, form["server"]))
-        if account_index.version_of(account_key) is None:
+        if ctx.runtime.accounts.version_of(account := AccountKey(person, form["server"])) is None:
             raise not_found("There is no such account.")
-        await account_index.vault.put(account_key, None)
-        runtime.record_later("account.disconnect", ctx.session_user.user, of=person, server=account_key.server)
+        await disconnect_account(ctx.admin, account)
         return await ctx.redirect("people", tab, done="disconnected")
     if tab not in ("", "clients"):
         raise not_found("There is no such action.")
     client = form["client"] if tab else None
-    async with runtime.database.write() as connection:
-        ended = await people.sign_out(connection, person, client)
-    runtime.record_later("people.sign_out", ctx.session_user.user, of=person, app=client, grants=ended)
+    await sign_out(ctx.admin, person, client)
     return await ctx.redirect("people", tab, done="revoked" if client else "signed-out")
 
 

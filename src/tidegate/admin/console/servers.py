@@ -4,10 +4,11 @@ import asyncio
 import shlex
 from itertools import islice
 
+from tidegate.admin.actions.pins_and_labels import decide_reviews
 from tidegate.admin.console.listings import ServerView, server_view, server_views
 from tidegate.admin.console.page_context import PAGE_SIZE, PageContext, not_found
 from tidegate.catalog.kinds import ListKind
-from tidegate.catalog.pins.review import PinReview, resolve_reviews
+from tidegate.catalog.pins.review import PinReview
 from tidegate.config.guard import GuardMode
 from tidegate.core.errors import UserError
 from tidegate.diagnostics.lint import lint_tool
@@ -104,4 +105,4 @@ async def _accept_or_dismiss(ctx: PageContext, view: ServerView, digests: list[s
     """A digest names the very text that was shown."""
     if not (reviews := await _pending_reviews(ctx, view, digests=digests[:MAX_REVIEWS_SHOWN])):
         raise UserError("That definition no longer waits. It may have changed again.")
-    await resolve_reviews(ctx.runtime.database, reviews, ctx.record, accept=accepts)
+    await decide_reviews(ctx.admin, reviews, accept=accepts)

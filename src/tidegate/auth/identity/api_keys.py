@@ -5,7 +5,7 @@ The queries on bearer keys. A row is added once, revoked at most once and never 
 
 import hashlib
 import secrets
-from collections.abc import Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 
@@ -86,10 +86,17 @@ def key_digest(secret: bytes) -> str:
 
 
 async def create_key(
-    database: Database, user: str, groups: Iterable[str] = (), name: str | None = None
+    database: Database,
+    user: str,
+    groups: Iterable[str] = (),
+    name: str | None = None,
+    *,
+    before_saving: Callable[[KeyRecord], Awaitable[None]] | None = None,
 ) -> tuple[KeyRecord, str]:
     """The new key's record, and its secret, which cannot be had again."""
     key, secret = _new_key(user, frozenset(groups), name)
+    if before_saving:  # If it raises, no key is made.
+        await before_saving(key)
     async with database.write() as connection:
         await insert_key(connection, key)
     return key, secret

@@ -4,14 +4,14 @@ import asyncio
 from contextlib import suppress
 from difflib import get_close_matches
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
+from tidegate.auth.identity.known_users import did_you_mean, live_principals
 from tidegate.catalog.kinds import ListKind
-from tidegate.cli import options, progress
-from tidegate.cli.commands.call import parse_arguments
-from tidegate.cli.terminal import eprint, show, show_json, show_table
+from tidegate.cli import options
+from tidegate.cli.terminal import show, show_json, show_table
 from tidegate.config import Config, data_directory
 from tidegate.config.access import parse_patterns
 from tidegate.config.model import aliases_by_server
@@ -20,12 +20,12 @@ from tidegate.core.errors import UserError
 from tidegate.core.principal import LOCAL, Principal, fold_case
 from tidegate.core.text import printable
 from tidegate.core.wire.codec import Object
-from tidegate.runtime.serving import signals
+from tidegate.runtime.build import open_runtime
+from tidegate.runtime.runtime import DEFAULT_CLIENT, Runtime
+from tidegate.runtime.serving import progress, signals
+from tidegate.runtime.serving.logs import eprint
 from tidegate.security.guards.access import AccessControl
 from tidegate.security.guards.policy import AccessDecision
-
-if TYPE_CHECKING:
-    from tidegate.runtime.runtime import Runtime
 
 _SERVER_TIMEOUT = 15
 
@@ -43,10 +43,6 @@ def access(
     config_file: options.ConfigFile = None,
     data: options.Data = None,
 ) -> None:
-    """Show what a user can reach, or which rule decides one call. Exits with 1 if it is denied."""
-    from tidegate.runtime.build import open_runtime
-    from tidegate.runtime.runtime import DEFAULT_CLIENT
-
     config = options.read_usable_config(None, config_file)
     if profile is not None and profile not in config.profiles:
         raise UserError(f"The config has no such profile. It has: {', '.join(config.profiles) or 'none'}.")
@@ -59,7 +55,7 @@ def access(
                 raise UserError("The directory has deactivated this user, who can reach nothing.")
             callers = [Caller(who, DEFAULT_CLIENT, None, profile) for who in principals]
             if tool is not None:
-                subject, given = _parse_subject(config, tool), parse_arguments(arguments)
+                subject, given = _parse_subject(config, tool), options.parse_arguments(arguments)
                 subject, absence = await _resolve_in_catalog(runtime, callers[0], subject, tool)
                 denial = {"decision": "deny", "why": absence, "line": None} if absence else {}
                 return [_explain_access(config, decisions, c, subject, given) | denial for c in callers]
@@ -83,10 +79,8 @@ def access(
 
 
 async def _find_principals(
-    runtime: "Runtime", user: str, groups: list[str] | None, client: str | None
+    runtime: Runtime, user: str, groups: list[str] | None, client: str | None
 ) -> list[Principal]:
-    from tidegate.auth.identity.known_users import did_you_mean, live_principals
-
     known = await live_principals(runtime.database, runtime.config.keys)
     matching = [one for one in known if fold_case(one.user) == fold_case(user) and client in (None, one.client)]
     if not matching and not groups and not runtime.directory.is_active(user):
@@ -98,16 +92,14 @@ async def _find_principals(
     return matching
 
 
-def _explain_no_access(runtime: "Runtime", principals: list[Principal]) -> str:
+def _explain_no_access(runtime: Runtime, principals: list[Principal]) -> str:
     if all(map(runtime.blocks.blocks_principal, principals)):
         return "they are blocked: see `tidegate block`"
     groups = {group for who in principals for group in runtime.directory.with_groups(who).groups}
     return f"they can reach nothing. Their groups: {', '.join(sorted(groups)) or 'none'}"
 
 
-async def _all_subjects(runtime: "Runtime") -> list[Subject]:
-    from tidegate.runtime.runtime import DEFAULT_CLIENT
-
+async def _all_subjects(runtime: Runtime) -> list[Subject]:
     upstreams = runtime.upstreams
     await progress.start_and_wait(upstreams)
     caller = Caller(LOCAL, DEFAULT_CLIENT)
@@ -116,7 +108,7 @@ async def _all_subjects(runtime: "Runtime") -> list[Subject]:
 
 
 async def _resolve_in_catalog(
-    runtime: "Runtime", caller: Caller, subject: Subject, public_name: str
+    runtime: Runtime, caller: Caller, subject: Subject, public_name: str
 ) -> tuple[Subject, str | None]:
     """With the reason, if its server does not have it. Any URI may be read, listed or not."""
     server = runtime.upstreams.servers[subject.server]

@@ -1,27 +1,30 @@
 """`tidegate approvals`"""
 
-from collections.abc import Awaitable, Callable
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from tidegate.admin.actions.context import AdminContext, run_admin
+from tidegate.admin.actions.approvals import approve_call, deny_call
+from tidegate.admin.actions.context import AdminContext
 from tidegate.cli import options
-from tidegate.cli.terminal import eprint, format_time, show, show_json, show_table
+from tidegate.cli.admin import run_admin
+from tidegate.cli.terminal import format_time, show, show_json, show_table
 from tidegate.config import units
+from tidegate.config.guard import ApprovalAction
 from tidegate.core.clock import timestamp
 from tidegate.core.errors import UserError
 from tidegate.core.text import escape_invisible, printable
 from tidegate.core.value_display import quoted_lines
 from tidegate.core.verdict import Reason
 from tidegate.core.wire.codec import Object
-from tidegate.runtime.serving.control import os_user
+from tidegate.runtime.serving.logs import eprint
+from tidegate.security.approvals.decisions import AllowanceRequest, ApprovalOptions, available_actions
+from tidegate.security.approvals.store import Approval, ApprovalStore, HeldRequest, find_approval, select_approvals
+from tidegate.security.guards.flow.rules import HOLD_EXPLANATIONS
 
-if TYPE_CHECKING:
-    from tidegate.security.approvals.store import Approval, ApprovalStore, HeldRequest
-
-app = typer.Typer(help="Decide on held calls. Alone, lists them.")
+app = typer.Typer()
 
 ApprovalId = Annotated[str, typer.Argument(metavar="ID", help="The held call's id.")]
 
@@ -34,11 +37,9 @@ def list_(
     data: options.Data = None,
 ) -> None:
     """List the calls that wait for a person."""
-    from tidegate.security.approvals.store import ApprovalStore, select_approvals
 
     async def print_approvals(admin: AdminContext) -> None:
-        async with admin.database.read() as connection:
-            held = await select_approvals(connection, only_open=not everything)
+        held = await admin.read(partial(select_approvals, only_open=not everything))
         if as_json:
             approvals = ApprovalStore(admin.database, admin.secret)
             return show_json([_approval_json(one, await approvals.load_request(one)) for one in held])
@@ -61,14 +62,15 @@ def show_(
 ) -> None:
     """Show a held call's real arguments, and where its taint came from."""
 
-    async def print_approval(admin: AdminContext, approvals: "ApprovalStore", approval: "Approval") -> None:
-        request = await approvals.load_request(approval)
+    async def print_approval(admin: AdminContext) -> None:
+        approval = await _find_approval(admin, approval_id)
+        request = await ApprovalStore(admin.database, admin.secret).load_request(approval)
         if as_json:
             return show_json(_approval_json(approval, request))
         show("\n".join(describe_hold(approval, request)))
         return eprint("\n".join(_decision_hints(approval, request))) if approval.is_open else None
 
-    _with_approval(approval_id, config_file, data, print_approval)
+    run_admin(options.storage(config_file, data), print_approval)
 
 
 @app.command()
@@ -90,25 +92,22 @@ def approve(
     data: options.Data = None,
 ) -> None:
     """Let the identical call run once."""
-    from tidegate.security.approvals import decisions
-
     if allow is None and (under or same or whole_server):
         raise UserError("Say for how long, too: --allow 1h, or --allow always.")
     if allow is not None and allow != "always" and (allow.isdigit() or not units.parse_duration(allow)):
         raise UserError("Give --allow a time, like 1h or 7d, or the word always.")
     folder = under and str(Path(under).expanduser().absolute())
-    allowance_request = decisions.AllowanceRequest(
-        units.parse_duration(allow or "") or None, folder, same or (), whole_server
-    )
-    approval_options = decisions.ApprovalOptions(trust, allowance_request if allow else None, clear)
+    allowance_request = AllowanceRequest(units.parse_duration(allow or "") or None, folder, same or (), whole_server)
+    approval_options = ApprovalOptions(trust, allowance_request if allow else None, clear)
 
-    async def approve_call(admin: AdminContext, approvals: "ApprovalStore", approval: "Approval") -> None:
-        also = await decisions.approve(approvals, approval, approval_options, os_user(), admin.record)
+    async def run(admin: AdminContext) -> None:
+        approval = await _find_approval(admin, approval_id)
+        also = await approve_call(admin, approval, approval_options)
         eprint(f"Approved. The identical call of {printable(approval.summary.subject)} will run once.")
         for one in also:
             eprint(f"For {approval.taint_key.person}: {escape_invisible(one)}")
 
-    _with_approval(approval_id, config_file, data, approve_call)
+    run_admin(options.storage(config_file, data), run)
 
 
 @app.command()
@@ -119,29 +118,22 @@ def deny(
     data: options.Data = None,
 ) -> None:
     """Refuse a held call, or take back an approval that has not been used."""
-    from tidegate.security.approvals import decisions
-    from tidegate.security.approvals.store import ApprovalStore, select_approvals
-
-    async def deny_call(admin: AdminContext, approvals: "ApprovalStore", approval: "Approval") -> None:
-        await decisions.deny(approvals, approval, os_user(), admin.record)
-        eprint(f"Denied {approval.id}.")
-
-    async def deny_all(admin: AdminContext) -> None:
-        async with admin.database.read() as connection:
-            held = await select_approvals(connection, only_open=True)
-        for approval in held:
-            await deny_call(admin, ApprovalStore(admin.database, admin.secret), approval)
-
     if everything == bool(approval_id):
         raise UserError("Name one held call, or give --all.")
-    if approval_id:
-        return _with_approval(approval_id, config_file, data, deny_call)
-    return run_admin(options.storage(config_file, data), deny_all)
+
+    async def run(admin: AdminContext) -> None:
+        if approval_id:
+            held = [await _find_approval(admin, approval_id)]
+        else:
+            held = await admin.read(partial(select_approvals, only_open=True))
+        for approval in held:
+            await deny_call(admin, approval)
+            eprint(f"Denied {approval.id}.")
+
+    run_admin(options.storage(config_file, data), run)
 
 
-def describe_hold(approval: "Approval", request: "HeldRequest") -> list[str]:
-    from tidegate.security.guards.flow.rules import HOLD_EXPLANATIONS
-
+def describe_hold(approval: Approval, request: HeldRequest) -> list[str]:
     summary, taint_key = approval.summary, approval.taint_key
     lines = [
         f"{escape_invisible(summary.subject)}, for {taint_key.person} through {taint_key.client}",
@@ -157,16 +149,13 @@ def describe_hold(approval: "Approval", request: "HeldRequest") -> list[str]:
         lines += ["", "Read before:"]
         lines += ["  Whatever it reads by itself: it is always tainted"] * summary.is_always_tainted
         lines += [
-            f"  {escape_invisible(str(mark))} ({', '.join(mark.labels)}) at {format_time(mark.time)}"
-            for mark in summary.sources
+            f"  {escape_invisible(str(source))} ({', '.join(source.labels)}) at {format_time(source.time)}"
+            for source in summary.sources
         ]
     return lines
 
 
-def _decision_hints(approval: "Approval", request: "HeldRequest") -> list[str]:
-    from tidegate.config.guard import ApprovalAction
-    from tidegate.security.approvals.decisions import available_actions
-
+def _decision_hints(approval: Approval, request: HeldRequest) -> list[str]:
     flags = {
         ApprovalAction.TRUST: "--trust     also trust these destinations",
         ApprovalAction.ALLOW: ("--allow 1h  also allow this tool; or `always`. Limit it with --under or --same"),
@@ -177,7 +166,7 @@ def _decision_hints(approval: "Approval", request: "HeldRequest") -> list[str]:
     return ["", "To decide:", *commands, *more]
 
 
-def _approval_json(approval: "Approval", request: "HeldRequest") -> Object:
+def _approval_json(approval: Approval, request: HeldRequest) -> Object:
     summary = approval.summary
     return {
         "id": approval.id,
@@ -189,7 +178,7 @@ def _approval_json(approval: "Approval", request: "HeldRequest") -> Object:
         "arguments": request.shown,
         "reason": summary.reason,
         "untrusted": request.untrusted,
-        "taint": [mark.to_json() for mark in summary.sources],
+        "taint": [source.to_json() for source in summary.sources],
         "always_tainted": summary.is_always_tainted,
         "call_id": summary.call_id,
         "created_at": timestamp(approval.created_at),
@@ -198,22 +187,12 @@ def _approval_json(approval: "Approval", request: "HeldRequest") -> Object:
     }
 
 
-def _with_approval(
-    approval_id: str,
-    config_file: Path | None,
-    data: Path | None,
-    action: Callable[[AdminContext, "ApprovalStore", "Approval"], Awaitable[None]],
-) -> None:
-    from tidegate.security.approvals.store import ApprovalStore, find_approval
-
-    async def find_and_run(admin: AdminContext) -> None:
-        async with admin.database.read() as connection:
-            approval = await find_approval(connection, approval_id.strip())
-        if approval is None:
-            raise UserError(
-                f"No such call is held in {admin.database.name}. It may have expired; "
-                "or name the gateway's own config with --config."
-            )
-        await action(admin, ApprovalStore(admin.database, admin.secret), approval)
-
-    run_admin(options.storage(config_file, data), find_and_run)
+async def _find_approval(admin: AdminContext, approval_id: str) -> Approval:
+    async with admin.database.read() as connection:
+        approval = await find_approval(connection, approval_id.strip())
+    if approval is None:
+        raise UserError(
+            f"No such call is held in {admin.database.name}. It may have expired; "
+            "or name the gateway's own config with --config."
+        )
+    return approval

@@ -1,8 +1,5 @@
 """`tidegate call`"""
 
-import os
-import sys
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -13,12 +10,11 @@ import typer
 from tidegate.catalog import public_names
 from tidegate.cli import options
 from tidegate.cli.local_gateway import local_gateway
-from tidegate.cli.terminal import show, show_json
+from tidegate.cli.terminal import show_content, show_json
 from tidegate.config import Config, ServerConfig
 from tidegate.core.errors import UserError
-from tidegate.core.wire.codec import MalformedJson, Object, TooDeep, decode
-from tidegate.core.wire.content import is_media, is_only_structured
-from tidegate.core.wire.jsonrpc import MAX_REQUEST_DEPTH
+from tidegate.core.wire.codec import Object
+from tidegate.pipeline.output import reassemble
 from tidegate.runtime.serving import signals
 
 
@@ -31,8 +27,7 @@ def call(
     config_file: options.ConfigFile = None,
     data: options.Data = None,
 ) -> None:
-    """Call a tool. Exits with 1 if the result is an error."""
-    params = {"name": tool, "arguments": parse_arguments(arguments)}
+    params = {"name": tool, "arguments": options.parse_arguments(arguments)}
     config = _with_candidate_servers(options.read_usable_config(None, config_file), tool)
     result = signals.run_async(_call_and_read_all(config, data, params))
     del result["resultType"]
@@ -45,27 +40,12 @@ def call(
 
 async def _call_and_read_all(config: Config, data: Path | None, params: Object) -> Object:
     """Reads a capped result to its end, since the rest would be lost with this process."""
-    from tidegate.pipeline.output import reassemble
-
     async with local_gateway(config, data) as request:
         send = partial(request, "tools/call")
         try:
             return await reassemble.reassemble_result(await send(params), send)
         except reassemble.PageUnavailable as error:
             raise UserError(f"{reassemble.PAGE_LOST_MESSAGE} {error}") from None
-
-
-def parse_arguments(arguments: str) -> Object:
-    example = """like '{"order_id": 1001}'"""
-    text = sys.stdin.buffer.read() if arguments == "-" else os.fsencode(arguments)
-    try:
-        value = decode(text, MAX_REQUEST_DEPTH)
-    except (TooDeep, MalformedJson) as error:
-        problem = f"{error}." if isinstance(error, TooDeep) else f"not JSON: {error}."
-        raise UserError(f"The arguments are {problem} Quote them for the shell, {example}.") from None
-    if not isinstance(value, dict):
-        raise UserError(f"The arguments must be a JSON object, {example}.")
-    return value
 
 
 def _with_candidate_servers(config: Config, tool: str) -> Config:
@@ -77,13 +57,3 @@ def _with_candidate_servers(config: Config, tool: str) -> Config:
         return has_alias or not server.prefix or stem in public_names.stems(server.prefix)
 
     return replace(config, servers={n: s for n, s in config.servers.items() if may_provide_tool(s)})
-
-
-def show_content(result: Object, show_text: Callable[[str], None] = show) -> None:
-    for block in result["content"]:
-        if block["type"] == "text":
-            show_text(block["text"])
-        else:
-            show_json(block)
-    if is_only_structured(result) and not any(map(is_media, result["content"])):
-        show_json(result["structuredContent"])

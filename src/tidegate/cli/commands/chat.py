@@ -8,13 +8,17 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from tidegate.cli import options, progress
+from tidegate.api.errors import TidegateError
+from tidegate.api.local import open_local, wait_until_ready
+from tidegate.api.remote import open_remote
+from tidegate.cli import options
+from tidegate.cli.chat.holds import BrowserApprover, TerminalApprover
 from tidegate.cli.commands.approvals import describe_hold
 from tidegate.cli.terminal import show
 from tidegate.config import Config, data_directory
 from tidegate.core.errors import UserError
-from tidegate.runtime.serving import logs, signals
-from tidegate.runtime.serving.control import os_user
+from tidegate.runtime.serving import logs, progress, signals
+from tidegate.runtime.serving.control_socket import os_user
 
 if TYPE_CHECKING:
     from tidegate.cli.chat.session import ChatSession
@@ -36,21 +40,20 @@ def chat(
     config_file: options.ConfigFile = None,
     data: options.Data = None,
 ) -> None:
-    """Talk to a model that uses the gateway's tools."""
     if url and (config_file or data):
         raise UserError("Give --config and --data, or --url, but not both.")
     if not find_spec("openai"):
         raise UserError("`chat` needs an extra. Install tidegate[chat].")
-    from tidegate.api.errors import TidegateError
+    # Imported late: these two need the optional extra.
     from tidegate.cli.chat.provider import ModelEndpoint
     from tidegate.cli.chat.session import ChatSession
 
     endpoint = ModelEndpoint.from_options(base_url, model, os.environ.get("OPENAI_API_KEY", ""))
     logs.register_secrets([endpoint.key])
-    runtime = url or options.read_usable_config(None, config_file)
+    target = url or options.read_usable_config(None, config_file)
     session = ChatSession(endpoint, _read_prompt(prompt), roots or [], search, max_steps)
     try:
-        answer = signals.run_async(_run_chat(session, runtime, data))
+        answer = signals.run_async(_run_chat(session, target, data))
     except TidegateError as error:
         raise UserError(str(error)) from None
     if answer is not None:
@@ -66,17 +69,13 @@ def _read_prompt(prompt: str | None) -> str | None:
     return text
 
 
-async def _run_chat(session: "ChatSession", runtime: str | Config, data: Path | None) -> str | None:
-    from tidegate.api.local import open_local, wait_until_ready
-    from tidegate.api.remote import open_remote
-    from tidegate.cli.chat.holds import BrowserApprover, TerminalApprover
-
-    if isinstance(runtime, str):
-        async with open_remote(runtime, None, session.handlers) as client:
+async def _run_chat(session: "ChatSession", target: str | Config, data: Path | None) -> str | None:
+    if isinstance(target, str):
+        async with open_remote(target, None, session.handlers) as client:
             return await session.run(client, BrowserApprover(session.terminal))
-    folder = data_directory(data, runtime.path)
-    opening = open_local(runtime, folder, session.handlers, progress.report_problems)
-    async with opening as (client, local_gateway):
-        await progress.wait_for_servers(local_gateway.pipeline.upstreams)
-        await wait_until_ready(local_gateway)
-        return await session.run(client, TerminalApprover(session.terminal, local_gateway, os_user(), describe_hold))
+    folder = data_directory(data, target.path)
+    opening = open_local(target, folder, session.handlers, progress.report_problems)
+    async with opening as (client, runtime):
+        await progress.wait_for_servers(runtime.upstreams)
+        await wait_until_ready(runtime)
+        return await session.run(client, TerminalApprover(session.terminal, runtime, os_user(), describe_hold))

@@ -4,22 +4,20 @@ from typing import Annotated
 
 import typer
 
+from tidegate.admin.client_setup.client_files import read_client_files
+from tidegate.admin.client_setup.connect import plan_connect
+from tidegate.admin.client_setup.importer.merge import ImportPlan
 from tidegate.admin.client_setup.registry import CLIENT_NAMES, get_client_app
 from tidegate.cli import client_changes, options
-from tidegate.cli.terminal import Yes, confirm
+from tidegate.cli.terminal import confirm
+from tidegate.config.editing.files import lock_folder
 
 ClientName = Annotated[str, typer.Argument(metavar="CLIENT", help=f"One of {CLIENT_NAMES}.")]
 
 
 def connect(
-    name: ClientName, yes: Yes = False, config_file: options.ConfigFile = None, data: options.Data = None
+    name: ClientName, yes: options.Yes = False, config_file: options.ConfigFile = None, data: options.Data = None
 ) -> None:
-    """Move a client's servers behind the gateway, and point the client at it."""
-    from tidegate.admin.client_setup.client_files import read_client_files
-    from tidegate.admin.client_setup.connect import plan_connect
-    from tidegate.admin.client_setup.importer.merge import ImportPlan
-    from tidegate.config.editing.files import lock_folder
-
     client, gateway_paths = get_client_app(name), client_changes.resolve_home(config_file, data)
     with lock_folder(gateway_paths.data):
         import_plan = ImportPlan(gateway_paths, [client_files := read_client_files(client)])

@@ -9,21 +9,19 @@ from typing import Annotated
 import typer
 
 from tidegate.cli import options
-from tidegate.cli.terminal import eprint, show, show_json, show_table
+from tidegate.cli.terminal import show, show_json, show_table
 from tidegate.core.errors import UserError
 from tidegate.core.text import printable
 from tidegate.core.wire.codec import Object
-from tidegate.runtime.serving import logs as logbook
 from tidegate.runtime.serving import signals
-from tidegate.runtime.serving.control import os_user
-from tidegate.runtime.serving.control_socket import broadcast_command
+from tidegate.runtime.serving.control_socket import broadcast_command, os_user
+from tidegate.runtime.serving.logs import LOG_FILE, eprint
 
 _STOP_TIMEOUT = 30
 
 
 def status(as_json: options.Json = False, config_file: options.ConfigFile = None, data: options.Data = None) -> None:
-    """Show the running gateway and its servers."""
-    first, *others = _send_command(options.data_folder(config_file, data), "status")
+    first, *others = _ask_or_fail(options.data_folder(config_file, data), "status")
     if as_json:
         for server in (one for gateway in (first, *others) for one in gateway["servers"]):
             server.pop("labels", None)  # They are long, and `tidegate labels` shows them.
@@ -45,24 +43,17 @@ def status(as_json: options.Json = False, config_file: options.ConfigFile = None
 
 
 def reload(config_file: options.ConfigFile = None, data: options.Data = None) -> None:
-    """Have the running gateway read its config again. A bad file changes nothing."""
-    replies = _send_command(options.data_folder(config_file, data), "reload")
+    replies = _ask_or_fail(options.data_folder(config_file, data), "reload")
     for changes in dict.fromkeys(map(_format_changes, replies)):
         eprint(f"Reloaded.{changes}")
 
 
-def _format_changes(reply: Object) -> str:
-    kinds = (kind for kind in ("added", "restarted", "removed") if reply[kind])
-    return "".join(f" {kind.title()}: {', '.join(reply[kind])}." for kind in kinds)
-
-
 def stop(config_file: options.ConfigFile = None, data: options.Data = None) -> None:
-    """Stop the running gateway, once its calls have finished."""
     folder = options.data_folder(config_file, data)
     # A connected client may start another at once.
-    stopping = {reply["pid"] for reply in _send_command(folder, "stop")}
+    stopping = {reply["pid"] for reply in _ask_or_fail(folder, "stop")}
     deadline = time.monotonic() + _STOP_TIMEOUT
-    while stopping & {one["pid"] for one in signals.run_async(broadcast_command(folder, {"do": "locate"}))}:
+    while stopping & {one["pid"] for one in ask_gateways(folder, "locate")}:
         if time.monotonic() > deadline:
             raise UserError(f"The gateway is still running after {_STOP_TIMEOUT} s.")
         time.sleep(0.1)
@@ -77,14 +68,13 @@ def logs(
     config_file: options.ConfigFile = None,
     data: options.Data = None,
 ) -> None:
-    """Show the gateway's log. Calls are in `tidegate audit`."""
     folder = options.data_folder(config_file, data)
     if server is not None:
-        found = [one for one in _send_command(folder, "status")[0]["servers"] if one["name"] == server]
+        found = [one for one in _ask_or_fail(folder, "status")[0]["servers"] if one["name"] == server]
         if not found:
             raise UserError("The gateway has no such server. `tidegate status` lists them.")
         return show_json(found[0]["output"]) if as_json else show("\n".join(found[0]["output"]))
-    path, position = folder / logbook.FILE_NAME, 0
+    path, position = folder / LOG_FILE, 0
     if not path.exists():
         raise UserError(f"No gateway has run with the data folder {folder}.")
     while True:
@@ -98,18 +88,13 @@ def logs(
         time.sleep(0.3)
 
 
-def _format_log_line(line: bytes) -> str:
-    try:
-        entry = json.loads(line)
-    except ValueError:
-        return printable(line.decode(errors="replace").strip())
-    details = [*entry.get("output", ()), *entry.get("exception", "").splitlines()]
-    heading = f"{entry['time']} {entry['level']}: {entry['message']}"
-    return "\n    | ".join(map(printable, [heading, *details]))
+def ask_gateways(folder: Path, verb: str) -> list[Object]:
+    """Send a verb to each gateway that runs with this data folder, and return their replies."""
+    return signals.run_async(broadcast_command(folder, {"do": verb, "user": os_user()}))
 
 
-def _send_command(folder: Path, verb: str) -> list[Object]:
-    replies = signals.run_async(broadcast_command(folder, {"do": verb, "user": os_user()}))
+def _ask_or_fail(folder: Path, verb: str) -> list[Object]:
+    replies = ask_gateways(folder, verb)
     if not replies:
         raise UserError(
             f"No gateway is running with the data folder {folder}. "
@@ -120,3 +105,18 @@ def _send_command(folder: Path, verb: str) -> list[Object]:
         if "error" in reply:
             raise UserError(f"{reply['error']} The gateway goes on as it was.")
     return replies
+
+
+def _format_changes(reply: Object) -> str:
+    kinds = (kind for kind in ("added", "restarted", "removed") if reply[kind])
+    return "".join(f" {kind.title()}: {', '.join(reply[kind])}." for kind in kinds)
+
+
+def _format_log_line(line: bytes) -> str:
+    try:
+        entry = json.loads(line)
+    except ValueError:
+        return printable(line.decode(errors="replace").strip())
+    details = [*entry.get("output", ()), *entry.get("exception", "").splitlines()]
+    heading = f"{entry['time']} {entry['level']}: {entry['message']}"
+    return "\n    | ".join(map(printable, [heading, *details]))

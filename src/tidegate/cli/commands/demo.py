@@ -7,11 +7,12 @@ from typing import Annotated
 import typer
 
 from tidegate.cli import options
-from tidegate.cli.commands.serve import run_gateway
+from tidegate.cli.demo_attack import run_attack_demo
 from tidegate.cli.options import DEFAULT_HOST, DEFAULT_PORT
 from tidegate.config import Command, Config, ServerConfig, data_directory
 from tidegate.config.guard import GuardConfig
 from tidegate.runtime.serving import signals
+from tidegate.runtime.serving.serve import run_gateway
 
 
 def demo(
@@ -23,10 +24,7 @@ def demo(
     no_auth: options.NoAuth = False,
     data: options.Data = None,
 ) -> None:
-    """Serve the bundled example servers, orders and mail."""
     if attack:
-        from tidegate.cli.demo_attack import run_attack_demo
-
         return signals.run_async(run_attack_demo(_demo_config))
     folder = data_directory(data, None)
     return run_gateway(lambda: _demo_config(folder), lambda _: folder, host, port, no_auth=no_auth)

@@ -1,33 +1,29 @@
 """`tidegate disconnect`"""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import typer
 
-from tidegate.admin.actions.context import AdminContext, run_admin
+from tidegate.admin.client_setup.client_files import ClientFiles, read_client_files
+from tidegate.admin.client_setup.disconnect import RevertPlan, apply_revert, connected_home, plan_disconnect
+from tidegate.admin.client_setup.keys import revoke_client_key
+from tidegate.admin.client_setup.records import SetupStore
 from tidegate.admin.client_setup.registry import CLIENTS, ClientApp, get_client_app
 from tidegate.cli import client_changes, options
+from tidegate.cli.admin import run_admin
 from tidegate.cli.commands.connect import ClientName
-from tidegate.cli.terminal import Yes, confirm, eprint, show
+from tidegate.cli.commands.control import ask_gateways
+from tidegate.cli.terminal import confirm, show
 from tidegate.config import data_directory
+from tidegate.config.editing import files
 from tidegate.config.storage_location import find_storage
 from tidegate.core.text import printable
-from tidegate.runtime.serving import signals
-from tidegate.runtime.serving.control_socket import broadcast_command
-
-if TYPE_CHECKING:
-    from tidegate.admin.client_setup.client_files import ClientFiles
-    from tidegate.admin.client_setup.disconnect import RevertPlan
+from tidegate.runtime.serving.logs import eprint
 
 
 def disconnect(
-    name: ClientName, yes: Yes = False, config_file: options.ConfigFile = None, data: options.Data = None
+    name: ClientName, yes: options.Yes = False, config_file: options.ConfigFile = None, data: options.Data = None
 ) -> None:
-    """Give a client back its own servers, and revoke its key."""
-    from tidegate.admin.client_setup.client_files import read_client_files
-    from tidegate.admin.client_setup.disconnect import connected_home
-
     client = get_client_app(name)
     done: list[Path] = []
     # An entry that is put back may lead to the gateway that the client was connected to before.
@@ -47,15 +43,11 @@ def disconnect(
         eprint(f"{client.title} is not connected.")
 
 
-def _disconnect_from(folder: Path, config: Path | None, client_files: "ClientFiles", yes: bool) -> bool:
+def _disconnect_from(folder: Path, config: Path | None, client_files: ClientFiles, yes: bool) -> bool:
     """False if there was nothing to undo."""
-    from tidegate.admin.client_setup import disconnect as disconnecting
-    from tidegate.admin.client_setup.records import SetupStore
-    from tidegate.config.editing import files
-
     client = client_files.client
     with files.lock_folder(folder):
-        reverts = disconnecting.plan_disconnect(client_files, store := SetupStore(folder))
+        reverts = plan_disconnect(client_files, store := SetupStore(folder))
         if not reverts and not store.load_setup(client.name):
             if client_files.errors:
                 raise next(iter(client_files.errors.values()))
@@ -66,15 +58,16 @@ def _disconnect_from(folder: Path, config: Path | None, client_files: "ClientFil
         if not confirm(f"Disconnect {client.title}?", yes):
             raise typer.Exit(1)
         # Planned again, since a running client may have saved its settings meanwhile.
-        for revert in disconnecting.plan_disconnect(client_files, store):
-            eprint(printable(f"Kept a backup: {disconnecting.apply_revert(revert, store)}"))
-        _revoke_client_key(client, folder, config)
+        for revert in plan_disconnect(client_files, store):
+            eprint(printable(f"Kept a backup: {apply_revert(revert, store)}"))
+        run_admin(find_storage(folder, config), revoke_client_key, store, client.name)
+        store.delete(client.name)
         if not any(store.load_setup(other.name) for other in CLIENTS):
-            signals.run_async(broadcast_command(folder, {"do": "release"}))
+            ask_gateways(folder, "release")
     return True
 
 
-def _show_revert_plan(client: ClientApp, revert: "RevertPlan") -> None:
+def _show_revert_plan(client: ClientApp, revert: RevertPlan) -> None:
     show(printable(f"{client.title}: {revert.path}"))
     if revert.had_entry:
         show("  - tidegate")
@@ -82,15 +75,3 @@ def _show_revert_plan(client: ClientApp, revert: "RevertPlan") -> None:
         show(printable(f"  + {keys[-1]}"))
     for note in revert.notes:
         eprint(printable(f"note: {note}"))
-
-
-def _revoke_client_key(client: ClientApp, folder: Path, config: Path | None) -> None:
-    from tidegate.admin.client_setup.keys import revoke_client_key
-    from tidegate.admin.client_setup.records import SetupStore
-
-    async def revoke(admin: AdminContext) -> None:
-        if key := await revoke_client_key(admin.database, SetupStore(folder), client.name):
-            await admin.record("keys.revoke", id=key.id, of=key.user)
-
-    run_admin(find_storage(folder, config), revoke)
-    SetupStore(folder).delete(client.name)

@@ -1,17 +1,17 @@
 """`tidegate doctor`"""
 
 from textwrap import indent
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from tidegate.cli import options
-from tidegate.cli.terminal import eprint, show, show_json
+from tidegate.cli.terminal import show, show_json
 from tidegate.core.text import pluralize
+from tidegate.diagnostics.doctor import run_checks
+from tidegate.diagnostics.doctor.report import DoctorReport
 from tidegate.runtime.serving import signals
-
-if TYPE_CHECKING:
-    from tidegate.diagnostics.doctor.report import DoctorReport
+from tidegate.runtime.serving.logs import eprint
 
 _MARGIN = " " * 9
 
@@ -25,9 +25,6 @@ def doctor(
     config_file: options.ConfigFile = None,
     data: options.Data = None,
 ) -> None:
-    """Find what is wrong or risky, and say how to fix it. Exits with 1 if there are errors."""
-    from tidegate.diagnostics.doctor import run_checks
-
     named = options.config_argument(file, config_file)
     eprint("Checking. Each server is started, and no tool is called.")
     report = signals.run_async(run_checks(named, data, timeout))
@@ -38,7 +35,7 @@ def doctor(
     raise typer.Exit(1 if report.count_level("error") else 0)
 
 
-def _show_report(report: "DoctorReport") -> None:
+def _show_report(report: DoctorReport) -> None:
     """The gravest come last, where the terminal stops."""
     for passed in report.fine:
         show(_format_entry("ok", f"{passed.subject}: {passed.text}"))

@@ -1,24 +1,19 @@
 """`tidegate init`"""
 
 import sys
-from typing import TYPE_CHECKING
 
+from tidegate.admin.client_setup.client_files import ClientFiles, read_all_client_files
+from tidegate.admin.client_setup.connect import plan_connect
+from tidegate.admin.client_setup.importer.merge import ImportPlan
 from tidegate.cli import client_changes, options
-from tidegate.cli.terminal import Yes, confirm, eprint
+from tidegate.cli.terminal import confirm
 from tidegate.config import ConfigError
+from tidegate.config.editing.files import lock_folder
 from tidegate.core.text import printable
-
-if TYPE_CHECKING:
-    from tidegate.admin.client_setup.client_files import ClientFiles
-    from tidegate.admin.client_setup.importer.merge import ImportPlan
+from tidegate.runtime.serving.logs import eprint
 
 
-def init(yes: Yes = False, config_file: options.ConfigFile = None, data: options.Data = None) -> None:
-    """Import your clients' servers into tidegate.yaml, and offer to connect those clients."""
-    from tidegate.admin.client_setup.client_files import read_all_client_files
-    from tidegate.admin.client_setup.importer.merge import ImportPlan
-    from tidegate.config.editing.files import lock_folder
-
+def init(yes: options.Yes = False, config_file: options.ConfigFile = None, data: options.Data = None) -> None:
     gateway_paths = client_changes.resolve_home(config_file, data)
     with lock_folder(gateway_paths.data):
         import_plan = ImportPlan(gateway_paths, detected_clients := read_all_client_files())
@@ -37,9 +32,7 @@ def init(yes: Yes = False, config_file: options.ConfigFile = None, data: options
         eprint(printable(f"Add servers to {gateway_paths.config}."))
 
 
-def _offer_to_connect(client_files: "ClientFiles", import_plan: "ImportPlan", yes: bool) -> None:
-    from tidegate.admin.client_setup.connect import plan_connect
-
+def _offer_to_connect(client_files: ClientFiles, import_plan: ImportPlan, yes: bool) -> None:
     client = client_files.client
     try:
         changes = plan_connect(client_files, import_plan)

@@ -1,21 +1,24 @@
 """`tidegate keys`"""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from tidegate.admin.actions.context import AdminContext, run_admin, running_gateway_statuses
+from tidegate.admin.actions.context import AdminContext
+from tidegate.admin.actions.keys import create_key, revoke_key, rotate_keys
+from tidegate.admin.actions.people import is_deactivated
+from tidegate.auth.identity.api_keys import KeyRecord, select_keys
 from tidegate.cli import options
-from tidegate.cli.terminal import eprint, show, show_json, show_table
+from tidegate.cli.admin import run_admin, run_query, running_gateway_statuses
+from tidegate.cli.terminal import show, show_json, show_table
 from tidegate.core.errors import UserError
 from tidegate.core.principal import OWNER
 from tidegate.core.text import pluralize
 from tidegate.runtime.serving import signals
+from tidegate.runtime.serving.logs import eprint
+from tidegate.security.audit.checkpoints import CheckpointSigner, read_head
 
-if TYPE_CHECKING:
-    from tidegate.auth.identity.api_keys import KeyRecord
-
-app = typer.Typer(no_args_is_help=True, help="Make, list and revoke bearer keys; rotate the gateway's own.")
+app = typer.Typer(no_args_is_help=True)
 
 
 @app.command()
@@ -33,21 +36,14 @@ def create(
     data: options.Data = None,
 ) -> None:
     """Make a key, and print it this once."""
-    from tidegate.auth.identity.api_keys import create_key
-    from tidegate.auth.identity.directory import Directory
-
     if user and user_argument:
         raise UserError("Name the user once: as USER, or with --user.")
     owner = next((given for given in (user, user_argument) if given is not None), OWNER)
 
-    async def make_key(admin: AdminContext) -> tuple["KeyRecord", str]:
-        async with admin.database.read() as connection:
-            await (directory := Directory()).load_changes(connection, -1)
-        if directory.is_deactivated(owner):
+    async def make_key(admin: AdminContext) -> tuple[KeyRecord, str]:
+        if await is_deactivated(admin, owner):
             eprint(f"warning: the directory has deactivated or removed {owner}.")
-        key, secret = await create_key(admin.database, owner, groups or (), name)
-        await admin.record("keys.create", id=key.id, of=key.user, groups=sorted(key.groups))
-        return key, secret
+        return await create_key(admin, owner, groups or (), name)
 
     key, secret = run_admin(options.storage(config_file, data), make_key)
     if as_json:
@@ -60,9 +56,7 @@ def create(
 @app.command("list")
 def list_(as_json: options.Json = False, config_file: options.ConfigFile = None, data: options.Data = None) -> None:
     """List the stored keys. Those under auth.keys are in the config."""
-    from tidegate.auth.identity.api_keys import list_keys
-
-    keys = run_admin(options.storage(config_file, data), lambda admin: list_keys(admin.database))
+    keys = run_query(options.storage(config_file, data), select_keys)
     if as_json:
         show_json([_key_json(key) for key in keys])
     else:
@@ -76,14 +70,7 @@ def revoke(
     data: options.Data = None,
 ) -> None:
     """Revoke a key. A running gateway ends its calls and streams within a second."""
-    from tidegate.auth.identity.api_keys import revoke_key
-
-    async def revoke_and_record(admin: AdminContext) -> "KeyRecord":
-        revoked = await revoke_key(admin.database, key)
-        await admin.record("keys.revoke", id=revoked.id, of=revoked.user)
-        return revoked
-
-    revoked = run_admin(options.storage(config_file, data), revoke_and_record)
+    revoked = run_admin(options.storage(config_file, data), revoke_key, key)
     eprint(f"Revoked {revoked.id} of {revoked.user}.")
 
 
@@ -94,18 +81,9 @@ def rotate(
     data: options.Data = None,
 ) -> None:
     """Replace the key that signs access tokens, and the one that encrypts people's accounts."""
-    from tidegate.auth.identity.token_cache import ACCESS_TOKEN_TTL_SECONDS, SIGNING_KEY_PURPOSE
-    from tidegate.auth.identity.vault import Vault
-    from tidegate.security.audit.checkpoints import CheckpointSigner, read_head
-    from tidegate.store.wrapped_keys import WrappedKeys
 
-    async def rotate_keys(admin: AdminContext) -> int:
-        async with admin.database.write() as connection:
-            entries = await Vault(admin.database, admin.secret).rotate(connection)
-            await WrappedKeys(admin.secret, SIGNING_KEY_PURPOSE).rotate(
-                connection, 0 if now else ACCESS_TOKEN_TTL_SECONDS
-            )
-        await admin.record("keys.rotate", at_once=now, entries=entries)
+    async def run(admin: AdminContext) -> int:
+        entries = await rotate_keys(admin, now)
         if former := admin.secret.previous:
             eprint(f"To verify the audit's earlier records, keep: --key {CheckpointSigner(former).public_key}")
             if head and head.key not in CheckpointSigner(admin.secret).trusted_keys:
@@ -117,11 +95,11 @@ def rotate(
 
     signals.run_async(running_gateway_statuses(storage := options.storage(config_file, data)))
     head = None if storage.postgres else read_head(storage.folder)
-    entries = run_admin(storage, rotate_keys, changes_secret=True)
+    entries = run_admin(storage, run, changes_secret=True)
     eprint(f"Made new keys, and encrypted {pluralize(entries, 'credential')} again.")
 
 
-def _key_json(key: "KeyRecord") -> dict[str, object]:
+def _key_json(key: KeyRecord) -> dict[str, object]:
     return {
         "id": key.id,
         "user": key.user,
@@ -132,6 +110,6 @@ def _key_json(key: "KeyRecord") -> dict[str, object]:
     }
 
 
-def _table_row(key: "KeyRecord") -> tuple[str, ...]:
+def _table_row(key: KeyRecord) -> tuple[str, ...]:
     created, state = f"{key.created_at:%Y-%m-%d %H:%M}", "revoked" if key.revoked_at else "active"
     return key.id, key.user, key.name or "", ",".join(sorted(key.groups)), created, state

@@ -3,29 +3,31 @@
 import os
 import shlex
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 from typer.core import TyperGroup
 
-from tidegate.admin.actions.context import AdminContext, run_admin
+from tidegate.admin.actions import pins_and_labels
+from tidegate.admin.client_setup.label_support import check_can_hold_labels
 from tidegate.catalog import public_names
+from tidegate.catalog.catalog import CatalogEntry
+from tidegate.catalog.label_report import destination_error
+from tidegate.catalog.labels import Labeller
 from tidegate.cli import options
-from tidegate.cli.terminal import eprint, show_json, show_table
+from tidegate.cli.admin import run_admin
+from tidegate.cli.commands.control import ask_gateways
+from tidegate.cli.terminal import show_json, show_table
 from tidegate.cli.tool_lookup import candidate_servers, did_you_mean, list_server_tools, resolve_tool
 from tidegate.config import Config, data_directory, find_config, load_config
+from tidegate.config.editing.files import lock_folder
+from tidegate.config.editing.labels import LabelEdit
 from tidegate.config.storage_location import StorageLocation
 from tidegate.core.errors import UserError
 from tidegate.core.labels import OUTWARD_EFFECTS, Effect, LabelSource
 from tidegate.core.text import pluralize, printable, redact, shorten
 from tidegate.core.wire.codec import Object
-from tidegate.runtime.serving import signals
-from tidegate.runtime.serving.control import os_user
-from tidegate.runtime.serving.control_socket import broadcast_command
-
-if TYPE_CHECKING:
-    from tidegate.catalog.catalog import CatalogEntry
-    from tidegate.config.editing.labels import LabelEdit
+from tidegate.runtime.serving.logs import eprint
 
 _LIST = "list"
 _DEFAULT_TIMEOUT = 30
@@ -48,9 +50,7 @@ class _DefaultToListGroup(TyperGroup):
         return super().parse_args(ctx, args)
 
 
-app = typer.Typer(
-    cls=_DefaultToListGroup, help="Show each tool's labels, or correct one. `labels [SERVER] [--json]` lists them."
-)
+app = typer.Typer(cls=_DefaultToListGroup)
 
 
 @app.command(_LIST)
@@ -95,16 +95,12 @@ def set_labels(
     data: options.Data = None,
 ) -> None:
     """Correct or confirm a tool's label in the config. A running gateway takes it up."""
-    from tidegate.admin.client_setup.label_support import check_can_hold_labels
-    from tidegate.config.editing.files import lock_folder
-    from tidegate.config.editing.labels import LabelEdit
-
     config, folder = _config_and_folder(config_file, data)
     assert config.path
     storage = StorageLocation(folder, config.database)
     listed = list_server_tools(config, folder, candidate_servers(config, name), timeout)
     server, tool = resolve_tool(config, storage, listed, name)
-    subject = printable(f"{server}{public_names.SEPARATOR}{tool}")
+    full_name = f"{server}{public_names.SEPARATOR}{tool}"
     destinations = _parse_destinations(config, listed.tools.get((server, tool)), destination or [])
     if destinations and effect not in (*OUTWARD_EFFECTS, Effect.ADD):
         raise UserError(f"A `{effect}` has no destination. Use fetch, send, pay, grant or add.")
@@ -118,13 +114,13 @@ def set_labels(
         check_can_hold_labels(config.path)
         edit = LabelEdit(config.path, server, tool, labels)
         if edit.has_changes:
-            _write_edit(storage, edit, tool=f"{server}{public_names.SEPARATOR}{tool}", **labels)
+            run_admin(storage, pins_and_labels.set_labels, edit, {"tool": full_name} | labels)
     if (server, tool) not in listed.tools and (destination or not old):
         why = listed.problems.get(server, "it is not in the server's list here.")
         unchecked = "its destinations" if old else "this name"
         eprint(printable(f"warning: {unchecked} could not be checked: {why}"), level="warning")
     done = f"Saved in {config.path}" if edit.has_changes else f"{config.path} already says so"
-    eprint(printable(f"{subject} is {_describe_label(effect, destinations or existing)}. {done}."))
+    eprint(printable(f"{printable(full_name)} is {_describe_label(effect, destinations or existing)}. {done}."))
     _reload_gateway(config.path, folder)
 
 
@@ -133,7 +129,7 @@ def _config_and_folder(config_file: Path | None, data: Path | None) -> tuple[Con
     path = config_file
     if not (config_file or os.environ.get("TIDEGATE_CONFIG")):
         data = options.data_folder(None, data)
-        running = signals.run_async(broadcast_command(data, {"do": "status"}))
+        running = ask_gateways(data, "status")
         if running and not running[0]["config"]:
             raise UserError("The running gateway has no config file. Name one with --config.")
         path = Path(running[0]["config"]) if running else None
@@ -168,9 +164,7 @@ def _set_command_hint(config_file: Path | None, data: Path | None) -> str:
     return f"tidegate labels set SERVER__TOOL --effect EFFECT [--destination ARG]{where}"
 
 
-def _parse_destinations(config: Config, tool: "CatalogEntry | None", values: list[str]) -> list[str]:
-    from tidegate.catalog.label_report import destination_error
-
+def _parse_destinations(config: Config, tool: CatalogEntry | None, values: list[str]) -> list[str]:
     words = (word.strip() for one in values for word in one.split(","))
     paths = list(dict.fromkeys(word.replace("[]", "").replace("[*]", "") for word in words))
     for path in paths:
@@ -181,26 +175,11 @@ def _parse_destinations(config: Config, tool: "CatalogEntry | None", values: lis
 
 def _existing_destinations(config: Config, server: str, tool: str, old: Object | None) -> list[str]:
     """Those from the config or the shipped labels, which a new effect leaves in force."""
-    from tidegate.catalog.labels import Labeller
-
     if old and old["source"] != LabelSource.INFERRED:
         return list(old["destinations"])
     if (entry := config.servers.get(server)) is None:
         return []
     return list(Labeller(entry).configured_for(tool).with_defaults(entry.labels).destinations or ())
-
-
-def _write_edit(storage: StorageLocation, edit: "LabelEdit", **detail: Any) -> None:
-    async def record_and_write(admin: AdminContext) -> None:
-        # First, so that no label changes without a record.
-        await admin.record("labels.set", **detail)
-        try:
-            edit.write()
-        except UserError:
-            await admin.record("labels.set", outcome="failed", **detail)
-            raise
-
-    run_admin(storage, record_and_write)
 
 
 def _describe_label(effect: Effect, destinations: list[str]) -> str:
@@ -210,7 +189,9 @@ def _describe_label(effect: Effect, destinations: list[str]) -> str:
     if effect is Effect.CHANGE:
         return f"a `change`: it is held {tainted}"
     if destinations:
-        label = f"{'an' if effect is Effect.ADD else 'a'} `{effect}` to {', '.join(destinations)}"
+        names = " and ".join(f"`{one}`" for one in destinations)
+        noun = "destinations" if destinations[1:] else "destination"
+        label = f"{'an' if effect is Effect.ADD else 'a'} `{effect}` with {noun} {names}"
         return f"{label}: {tainted}, it passes only to trusted destinations"
     if effect is Effect.ADD:
         return "an `add`: outside strict mode, it passes if its links are trusted"
@@ -218,12 +199,11 @@ def _describe_label(effect: Effect, destinations: list[str]) -> str:
 
 
 def _reload_gateway(path: Path, folder: Path) -> None:
-    running = signals.run_async(broadcast_command(folder, {"do": "status"}))
-    served = {os.path.realpath(one["config"]) for one in running if one["config"]}
+    served = {os.path.realpath(one["config"]) for one in ask_gateways(folder, "status") if one["config"]}
     if os.path.realpath(path) not in served:
         eprint("No gateway runs on this config and data folder. It applies from the next start.")
         return
-    for reply in signals.run_async(broadcast_command(folder, {"do": "reload", "user": os_user()})):
+    for reply in ask_gateways(folder, "reload"):
         if "error" in reply:
             raise UserError(
                 f"The running gateway has not taken it up: {reply['error']} Mend that, then run `tidegate reload`."

@@ -4,15 +4,17 @@ from typing import Annotated
 
 import typer
 
-from tidegate.cli import options, progress
-from tidegate.cli.terminal import eprint
+from tidegate.admin.actions.lockfile import build_locks, resolve_packages
+from tidegate.cli import options
 from tidegate.config import data_directory
 from tidegate.config.lock import ServerLock, format_lock, has_content, lock_path, read_lock
 from tidegate.core.errors import UserError
 from tidegate.core.platform.files import PUBLIC_FILE, atomic_write
 from tidegate.core.text import pluralize
-from tidegate.runtime.serving import signals
-from tidegate.runtime.serving.control import os_user
+from tidegate.runtime.build import open_runtime
+from tidegate.runtime.serving import progress, signals
+from tidegate.runtime.serving.control_socket import os_user
+from tidegate.runtime.serving.logs import eprint
 
 
 def lock(
@@ -22,10 +24,6 @@ def lock(
     config_file: options.ConfigFile = None,
     data: options.Data = None,
 ) -> None:
-    """Write a file to commit, which fixes each server's definitions and package."""
-    from tidegate.admin.actions.lockfile import build_locks, resolve_packages
-    from tidegate.runtime.build import open_runtime
-
     config = options.read_usable_config(file, config_file)
     assert config.path
     path, folder = lock_path(config.path), data_directory(data, config.path)

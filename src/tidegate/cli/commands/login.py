@@ -4,23 +4,29 @@ import sys
 import webbrowser
 from contextlib import AsyncExitStack
 from dataclasses import replace
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from tidegate.admin.actions.context import running_gateway_statuses
+from tidegate.auth.identity.login_links import LINK_TTL_SECONDS, create_login_link
 from tidegate.cli import options
-from tidegate.cli.terminal import eprint, show
+from tidegate.cli.admin import running_gateway_statuses
+from tidegate.cli.terminal import show
 from tidegate.config import Config, data_directory
 from tidegate.config.storage_location import StorageLocation
 from tidegate.core import principal
 from tidegate.core.errors import UserError
+from tidegate.core.net.listener import bind
 from tidegate.core.principal import OWNER, person_of
+from tidegate.runtime.build import open_runtime
+from tidegate.runtime.runtime import Runtime
 from tidegate.runtime.serving import signals
-from tidegate.runtime.serving.control import os_user
-
-if TYPE_CHECKING:
-    from tidegate.runtime.runtime import Runtime
+from tidegate.runtime.serving.control_socket import os_user
+from tidegate.runtime.serving.http import serve_http
+from tidegate.runtime.serving.logs import eprint
+from tidegate.store.backends import open_database
+from tidegate.store.one_time_tokens import OneTimeTokens
+from tidegate.upstream.per_user import PerUserUpstream
 
 User = Annotated[str, typer.Option(help="As whom.")]
 Groups = Annotated[
@@ -39,22 +45,33 @@ def login(
     config_file: options.ConfigFile = None,
     data: options.Data = None,
 ) -> None:
-    """Print a one-time link that signs a browser in, or connects an account at a server."""
-    check_names(user, groups)
+    _check_names(user, groups)
     if server is None:
         storage, config = options.storage(config_file, data), Config({})
     else:
         config = _with_only_server(options.read_usable_config(None, config_file), server)
         storage = StorageLocation(data_directory(data, config.path), config.database)
-    signals.run_async(issue_login_link(config, storage, user, groups or [], browser, server=server))
+    signals.run_async(_issue_login_link(config, storage, user, groups or [], browser, server=server))
 
 
-def check_names(user: str, groups: list[str] | None) -> None:
+def console(
+    user: User = OWNER,
+    groups: Groups = None,
+    browser: Browser = True,
+    config_file: options.ConfigFile = None,
+    data: options.Data = None,
+) -> None:
+    _check_names(user, groups)
+    storage = options.storage(config_file, data)
+    signals.run_async(_issue_login_link(Config({}), storage, user, groups or [], browser, next_path="/console"))
+
+
+def _check_names(user: str, groups: list[str] | None) -> None:
     if not all(map(principal.is_valid_name, [user, *(groups or ())])):
         raise UserError(f"A user or group must be 1 to {principal.MAX_NAME_LENGTH} printable characters.")
 
 
-async def issue_login_link(
+async def _issue_login_link(
     config: Config,
     storage: StorageLocation,
     user: str,
@@ -65,12 +82,6 @@ async def issue_login_link(
     next_path: str | None = None,
 ) -> None:
     """It leads to the page `then`, or to connecting an account at `server`."""
-    from tidegate.auth.identity.login_links import LINK_TTL_SECONDS, create_login_link
-    from tidegate.runtime.build import open_runtime
-    from tidegate.store.backends import open_database
-    from tidegate.store.one_time_tokens import OneTimeTokens
-    from tidegate.upstream.per_user import PerUserUpstream
-
     running = [one["public_url"] for one in await running_gateway_statuses(storage) if one["url"]]
     if storage.postgres and not running:
         async with open_database(storage) as database:
@@ -103,11 +114,8 @@ async def issue_login_link(
             eprint(f"Connected {server} for {user}.")
 
 
-async def _serve_temporarily(runtime: "Runtime", stack: AsyncExitStack) -> str:
+async def _serve_temporarily(runtime: Runtime, stack: AsyncExitStack) -> str:
     """On the usual port if that is free, as a registered redirect URI may name it."""
-    from tidegate.core.net.listener import bind
-    from tidegate.runtime.serving.http import serve_http
-
     try:
         sock = bind(options.DEFAULT_HOST, options.DEFAULT_PORT)
     except UserError:

@@ -4,48 +4,47 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
+from sqlalchemy import select
+from sqlalchemy.ext.asyncio import AsyncConnection
 
-from tidegate.admin.actions.context import AdminContext, run_admin
+from tidegate.admin.actions import people
+from tidegate.admin.actions.context import AdminContext
+from tidegate.auth.identity.grants import select_grants
+from tidegate.auth.identity.known_users import did_you_mean, known_users
 from tidegate.cli import options
-from tidegate.cli.terminal import eprint, show_json, show_table
+from tidegate.cli.admin import run_admin, run_query
+from tidegate.cli.terminal import show_json, show_table
 from tidegate.config import Config
 from tidegate.core.clock import timestamp
 from tidegate.core.errors import UserError
-from tidegate.core.principal import fold_case, is_valid_name
 from tidegate.core.text import pluralize, printable
+from tidegate.runtime.serving.logs import eprint
+from tidegate.store.tables import oauth_clients
 
-app = typer.Typer(no_args_is_help=True, help="See and end what people have granted to apps.")
-
-User = Annotated[str, typer.Argument(help="Their name, in any case.")]
+app = typer.Typer(no_args_is_help=True)
 
 
 @app.command("list")
 def list_(as_json: options.Json = False, config_file: options.ConfigFile = None, data: options.Data = None) -> None:
     """List who is signed in to which app."""
-    from sqlalchemy import select
 
-    from tidegate.auth.identity.grants import select_grants
-    from tidegate.store.tables import oauth_clients
-
-    async def load_grants(admin: AdminContext) -> list[dict[str, str]]:
-        async with admin.database.read() as connection:
-            grants = await select_grants(connection)
-            used = select(oauth_clients).where(oauth_clients.c.used_at.is_not(None))
-            called = {row.id: row.name for row in await connection.execute(used)}
+    async def load_grants(connection: AsyncConnection) -> list[dict[str, str]]:
+        used = select(oauth_clients).where(oauth_clients.c.used_at.is_not(None))
+        app_names = {row.id: row.name for row in await connection.execute(used)}
         return [
             {
                 "user": grant.user_name,
                 "client": grant.client,
-                "name": called.get(grant.client, ""),
+                "name": app_names.get(grant.client, ""),
                 "endpoint": grant.endpoint or "all",
                 "since": timestamp(grant.created_at),
                 "until": timestamp(grant.expires_at),
             }
-            for grant in grants
+            for grant in await select_grants(connection)
             if grant.is_live
         ]
 
-    rows = run_admin(options.storage(config_file, data), load_grants)
+    rows = run_query(options.storage(config_file, data), load_grants)
     if as_json:
         show_json(rows)
     else:
@@ -63,54 +62,36 @@ def sign_out(
     data: options.Data = None,
 ) -> None:
     """End their tokens and browser sessions. They can sign in again."""
-    from tidegate.auth.identity import people
-
     if everybody == (user is not None) or (everybody and client):
         raise UserError("Name a user, or give --all alone.")
 
-    async def end_grants(admin: AdminContext) -> int:
+    async def run(admin: AdminContext) -> int:
         if user is not None:
-            await _warn_if_unknown(admin, config_file, parse_person(user))
-        async with admin.database.write() as connection:
-            if user is None:
-                ended = await people.sign_out_all(connection)
-            else:
-                ended = await people.sign_out(connection, parse_person(user), client)
-        await admin.record("people.sign_out", of=user or "*", app=client, grants=ended)
-        return ended
+            await _check_user(admin, config_file, user)
+        return await people.sign_out(admin, user, client)
 
-    eprint(f"Ended {pluralize(run_admin(options.storage(config_file, data), end_grants), 'grant')}.")
+    eprint(f"Ended {pluralize(run_admin(options.storage(config_file, data), run), 'grant')}.")
 
 
 @app.command()
-def forget(user: User, config_file: options.ConfigFile = None, data: options.Data = None) -> None:
+def forget(
+    user: Annotated[str, typer.Argument(help="Their name, in any case.")],
+    config_file: options.ConfigFile = None,
+    data: options.Data = None,
+) -> None:
     """Free a name for someone else: end its tokens, stored keys and accounts."""
-    from tidegate.auth.identity import directory, people
 
-    async def forget_person(admin: AdminContext) -> None:
-        await _warn_if_unknown(admin, config_file, parse_person(user))
-        async with admin.database.write() as connection:
-            await people.forget(connection, parse_person(user))
-            await directory.release_name(connection, parse_person(user))
-        await admin.record("people.forget", of=user)
+    async def run(admin: AdminContext) -> None:
+        await _check_user(admin, config_file, user)
+        await people.forget_person(admin, user)
 
-    run_admin(options.storage(config_file, data), forget_person)
+    run_admin(options.storage(config_file, data), run)
     eprint(f"Forgot {user}. Keys under `auth.keys` are in the config.")
 
 
-async def _warn_if_unknown(admin: AdminContext, config_file: Path | None, person: str) -> None:
-    """A mistyped name would look like a job done."""
-    from tidegate.auth.identity.directory import Directory
-    from tidegate.auth.identity.known_users import did_you_mean, known_users
-
+async def _check_user(admin: AdminContext, config_file: Path | None, user: str) -> None:
+    """Refuse an invalid name, and warn of an unknown one: acting on a typo would look like a job done."""
+    person = people.parse_person(user)
     known = await known_users(admin.database, options.try_load_config(config_file) or Config({}))
-    async with admin.database.read() as connection:
-        await (directory := Directory()).load_changes(connection, -1)
-    if person not in known and not directory.is_deactivated(person):
+    if person not in known and not await people.is_deactivated(admin, person):
         eprint(printable(f"warning: no user `{person}` is known here.{did_you_mean(person, known)}"))
-
-
-def parse_person(user: str) -> str:
-    if not is_valid_name(user):
-        raise UserError("That is no user's name.")
-    return fold_case(user)

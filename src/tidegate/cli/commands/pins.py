@@ -1,21 +1,21 @@
 """`tidegate pins`"""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from tidegate.admin.actions.context import AdminContext, run_admin
+from tidegate.admin.actions.context import AdminContext
+from tidegate.admin.actions.pins_and_labels import decide_reviews, find_reviews
+from tidegate.catalog.pins.review import PinReview
 from tidegate.cli import options
-from tidegate.cli.terminal import eprint, show, show_json
-from tidegate.config import Config
+from tidegate.cli.admin import run_admin
+from tidegate.cli.terminal import show, show_json
 from tidegate.core.errors import UserError
 from tidegate.core.text import escape_invisible, pluralize
+from tidegate.runtime.serving.logs import eprint
 
-if TYPE_CHECKING:
-    from tidegate.catalog.pins.review import PinReview
-
-app = typer.Typer(help="Review definitions that are changed, new or flagged. Alone, shows them.")
+app = typer.Typer()
 
 Names = Annotated[
     list[str] | None, typer.Argument(metavar="[WHICH]...", help="A change's id, SERVER__TOOL, or a server.")
@@ -34,7 +34,7 @@ def show_(
 ) -> None:
     """Show what waits, as a diff against what is pinned."""
     storage, config = options.storage(config_file, data), options.try_load_config(config_file)
-    reviews = run_admin(storage, lambda admin: _matching_reviews(admin, config, names))
+    reviews = run_admin(storage, find_reviews, config, names)
     if as_json:
         return show_json([one._asdict() | {"id": one.id, "diff": one.diff()} for one in reviews])
     for review in reviews:
@@ -72,18 +72,16 @@ def dismiss(
 def _accept_or_dismiss(
     names: list[str] | None, everything: bool, config_file: Path | None, data: Path | None, *, accepts: bool
 ) -> None:
-    from tidegate.catalog.pins.review import resolve_reviews
-
     if not (names or everything):
         raise UserError("Name what `tidegate pins` shows, or give --all.")
     config = options.try_load_config(config_file)
 
-    async def apply(admin: AdminContext) -> list["PinReview"]:
-        reviews = await _matching_reviews(admin, config, names)
+    async def apply(admin: AdminContext) -> list[PinReview]:
+        reviews = await find_reviews(admin, config, names)
         reviews = [one for one in reviews if accepts or one.state != "flagged"]
         if names and not reviews:
             raise UserError("Nothing of that name waits. It may have changed again.")
-        await resolve_reviews(admin.database, reviews, admin.record, accept=accepts)
+        await decide_reviews(admin, reviews, accept=accepts)
         return reviews
 
     reviews = run_admin(options.storage(config_file, data), apply)
@@ -94,15 +92,7 @@ def _accept_or_dismiss(
         eprint("The lock decides what is served: run `tidegate lock`, then `tidegate reload`.")
 
 
-async def _matching_reviews(admin: AdminContext, config: Config | None, names: list[str] | None) -> list["PinReview"]:
-    from tidegate.catalog.pins.review import select_reviews
-
-    async with admin.database.read() as connection:
-        reviews = await select_reviews(connection, config.servers if config else None)
-    return [one for one in reviews if not names or {one.id, one.server, str(one)} & {*names}]
-
-
-def _show_review(review: "PinReview") -> None:
+def _show_review(review: PinReview) -> None:
     flags = f"; the scan finds {', '.join(review.findings)}" if review.findings else ""
     show(f"{escape_invisible(str(review))} is {review.state}{flags} (id {review.id})")
     show("".join(f"  {line[0]} {line[1:]}\n" for line in review.diff()))

@@ -1,32 +1,12 @@
 """`tidegate serve`"""
 
-import asyncio
-import json
-import shlex
-import socket
-from collections.abc import Callable
-from contextlib import AsyncExitStack
 from functools import partial
-from pathlib import Path
-from typing import TYPE_CHECKING
-from urllib.parse import urlsplit
 
-from tidegate.cli import options, progress
+from tidegate.cli import options
 from tidegate.cli.options import DEFAULT_HOST, DEFAULT_PORT
-from tidegate.cli.terminal import enable_json_logs, eprint, json_logs_enabled
-from tidegate.config import Config, data_directory, find_config
-from tidegate.core.errors import UserError
-from tidegate.core.hosts import is_loopback
-from tidegate.core.platform.sockets import sockets_for_workers
-from tidegate.core.principal import OWNER
-from tidegate.core.text import pluralize
-from tidegate.runtime.serving import signals
-from tidegate.runtime.serving.control import ControlServer, os_user
-
-if TYPE_CHECKING:
-    from tidegate.auth.identity.keyring import Keyring
-    from tidegate.runtime.runtime import Runtime
-    from tidegate.runtime.serving.workers.worker import Worker
+from tidegate.config import data_directory, find_config
+from tidegate.runtime.serving.logs import enable_json_logs
+from tidegate.runtime.serving.serve import run_gateway
 
 
 def serve(
@@ -40,164 +20,16 @@ def serve(
     config_file: options.ConfigFile = None,
     data: options.Data = None,
 ) -> None:
-    """Run the gateway."""
     if log_format == "json":
         enable_json_logs()
     path = file or find_config(config_file)
-
-    def folder(config: Config) -> Path:
-        return data_directory(data, config.path)
-
     read = partial(options.read_usable_config, path, config_file)
-    run_gateway(read, folder, host, port, no_auth=no_auth, watch=watch, workers=workers)
-
-
-def run_gateway(
-    read_config: Callable[[], Config],
-    data_folder_for: Callable[[Config], Path],
-    host: str,
-    port: int,
-    *,
-    no_auth: bool,
-    watch: bool = False,
-    workers: int = 1,
-) -> None:
-    from tidegate.core.net.listener import bind, bind_unix_socket, own_url
-    from tidegate.runtime.build import open_runtime
-    from tidegate.runtime.serving.http import serve_http
-
-    def read_for_this_host() -> Config:
-        return config_for_host(read_config(), host)
-
-    async def run(config: Config, sock: socket.socket, worker: "Worker | None") -> None:
-        url, channel = own_url(host, sock), worker.channel if worker else None
-        on_health = worker.report_health if worker else progress.report_health
-        stop = partial(channel.notify, "stop") if channel else None
-        async with AsyncExitStack() as stack:
-            enter, private = stack.enter_async_context, stack.enter_context(bind_unix_socket())
-            if channel:
-                await enter(channel.open())
-            runtime = await enter(open_runtime(config, data, on_health, is_service=True, supervisor=channel))
-            control_server = ControlServer(runtime, read_for_this_host, url, private.getsockname(), stop=stop)
-            await enter(control_server.run(data, watch=watch))
-
-            async def reload(user: str) -> None:
-                await control_server.reload(user)
-                if channel:
-                    channel.notify("reload the others")
-
-            metrics = await enter(worker.attach(runtime)) if worker else None
-            http_service = await enter(
-                serve_http(
-                    runtime,
-                    sock,
-                    host,
-                    requires_auth=not no_auth,
-                    private=private,
-                    reload=reload,
-                    worker_metrics=metrics,
-                )
-            )
-            if channel:
-                channel.notify("serving")
-            if worker and not worker.reports_startup:
-                await runtime.upstreams.wait_ready()
-                await worker.wait_for_all_ready()
-            else:
-                await _print_startup_banner(runtime, http_service.keyring, url, data)
-                await _report_when_ready(runtime, worker, data)
-            await asyncio.Event().wait()
-
-    def run_process(config: Config, sock: socket.socket, worker: "Worker | None" = None) -> None:
-        signals.run_async(run(config, sock, worker), is_service=True, ignore_second_signal=bool(worker))
-
-    config = read_for_this_host()
-    data = data_folder_for(config)
-    if no_auth and not is_loopback(host):
-        raise UserError(
-            f"--no-auth is for loopback only, and {host} is open to other machines. Leave out --host, or use keys."
-        )
-    with bind(host, port) as sock:
-        if workers == 1:
-            return run_process(config, sock)
-        from tidegate.runtime.serving.workers.supervisor import WorkerSupervisor
-
-        return WorkerSupervisor(config, read_for_this_host, sockets_for_workers(sock, workers), run_process).run()
-
-
-async def _print_startup_banner(runtime: "Runtime", keyring: "Keyring | None", url: str, data: Path) -> None:
-
-    config = runtime.config
-    # Where stderr is a log, it is no place for a key.
-    uses_sso = bool(config.auth.oidc or config.auth.saml or config.auth.issuers)
-    makes_key = keyring and not json_logs_enabled() and not uses_sso and not config.database
-    owner_key = await keyring.create_owner_key() if keyring and makes_key else None
-    if owner_key:
-        runtime.record_later("keys.create", os_user(), of=OWNER)
-    eprint(f"Tidegate is listening on {url}/mcp\n")
-    if keyring and uses_sso:
-        eprint(f"Give clients {config.public_url or url}/mcp. People sign in from there.\n")
-    else:
-        _print_client_config(f"{config.public_url or url}/mcp", data if keyring else None, owner_key)
-    eprint(f"To see it at work, run\n  tidegate console --data {shlex.quote(str(data))}\n")
-    if not keyring and (names := _non_loopback_hosts(config)):
-        eprint(f"warning: with --no-auth, whoever reaches {names} can use these servers too.\n")
-    progress.warn_if_unpinned(config)
-    await _warn_if_state_unshared(runtime, has_keys=bool(keyring))
-
-
-async def _warn_if_state_unshared(runtime: "Runtime", *, has_keys: bool) -> None:
-    config = runtime.config
-    if config.cache and not config.database:
-        eprint(
-            "warning: with a `cache` and no `database`, gateways with other data folders share no "
-            "taint, approval, key or block. Give them all one PostgreSQL.\n"
-        )
-    elif config.cache and has_keys and not config.public_url:
-        eprint(
-            "warning: with no `public_url`, an OAuth token, a sign-in or a link is good only at "
-            "the replica that made it. Set it to the balancer's address. Keys need none.\n"
-        )
-    if config.database and not config.cache and await runtime.database.change_signal.other_gateways():
-        eprint(
-            "warning: other gateways use this database, and with no `cache` they share no rate "
-            "or session. Give them all one, such as `cache: valkey://HOST`.\n"
-        )
-
-
-async def _report_when_ready(runtime: "Runtime", worker: "Worker | None", data: Path) -> None:
-    await progress.wait_for_servers(runtime.upstreams)
-    if worker:
-        await worker.wait_for_all_ready()
-    healths = [server.health() for server in runtime.upstreams.servers.values()]
-    tools = pluralize(sum(health.counts["tools"] for health in healths), "tool")
-    working = sum(health.state in ("ready", "personal") for health in healths)
-    progress.report_labels(healths, runtime.config, data)
-    eprint(f"Ready: {tools} from {working} of {pluralize(len(healths), 'server')}.")
-
-
-def config_for_host(config: Config, host: str) -> Config:
-    is_local = is_loopback(host) and not _non_loopback_hosts(config)
-    return config if is_local else config.for_remote_clients()
-
-
-def _non_loopback_hosts(config: Config) -> str:
-    """A proxy or tunnel in front makes a loopback port as public as itself."""
-    hosts = {urlsplit(config.public_url or "").hostname, *config.allowed_hosts}
-    return ", ".join(sorted(host for host in hosts if host and not is_loopback(host)))
-
-
-def _print_client_config(url: str, keys_folder: Path | None, owner_key: str | None) -> None:
-    entry: dict[str, object] = {"type": "http", "url": url}
-    if keys_folder:
-        entry["headers"] = {"Authorization": f"Bearer {owner_key or 'YOUR_KEY'}"}
-    eprint("Paste this into a client's MCP config:\n")
-    eprint(f'  {{"mcpServers": {{"tidegate": {json.dumps(entry)}}}}}\n')
-    if keys_folder is None:
-        eprint("No key is asked for: any program on this machine can use these servers.\n")
-        return
-    create = f"tidegate keys create --data {shlex.quote(str(keys_folder))}"
-    if owner_key:
-        eprint(f"That is the owner key, shown only this once. For another, run\n  {create}\n")
-    else:
-        eprint(f"To make a key, run\n  {create}\n")
+    run_gateway(
+        read,
+        lambda config: data_directory(data, config.path),
+        host,
+        port,
+        no_auth=no_auth,
+        watch=watch,
+        workers=workers,
+    )

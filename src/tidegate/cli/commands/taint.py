@@ -1,20 +1,21 @@
 """`tidegate taint`"""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from tidegate.admin.actions.context import AdminContext, run_admin
+from tidegate.admin.actions.approvals import clear_taint
+from tidegate.admin.actions.context import AdminContext
 from tidegate.cli import options
-from tidegate.cli.terminal import eprint, format_time, show_json, show_table
+from tidegate.cli.admin import run_admin
+from tidegate.cli.terminal import format_time, show_json, show_table
 from tidegate.core.errors import UserError
 from tidegate.core.principal import fold_case
 from tidegate.core.text import escape_invisible
+from tidegate.runtime.serving.logs import eprint
+from tidegate.security.taint.store import Taint, TaintKey, select_taints
 
-if TYPE_CHECKING:
-    from tidegate.security.taint.store import Taint, TaintKey
-
-app = typer.Typer(help="What each user's each app has read. Alone, shows it.")
+app = typer.Typer()
 
 User = Annotated[str | None, typer.Argument(help="Only this user. Over stdio that is `local`.")]
 UserOption = Annotated[str | None, typer.Option("--user", help="The same as USER.")]
@@ -33,19 +34,19 @@ def show(
 ) -> None:
     """Show where taint came from. `tidegate audit` has the calls."""
     storage = options.storage(config_file, data)
-    taints = run_admin(storage, lambda admin: _matching_taints(admin, user or user_option, client))
+    taints = run_admin(storage, _matching_taints, user or user_option, client)
     if as_json:
         return show_json(
             [
                 {"user": taint_key.person, "client": taint_key.client, "reads": sorted(taint.labels)}
-                | {"sources": [mark.to_json() for mark in taint.sources.values()]}
+                | {"sources": [source.to_json() for source in taint.sources.values()]}
                 for taint_key, taint in taints.items()
             ]
         )
     rows = [
-        (*taint_key, escape_invisible(str(mark)), ",".join(mark.labels), format_time(mark.time), mark.call_id)
+        (*taint_key, escape_invisible(str(source)), ",".join(source.labels), format_time(source.time), source.call_id)
         for taint_key, taint in taints.items()
-        for mark in taint.sources.values()
+        for source in taint.sources.values()
     ]
     heading = ("USER", "CLIENT", "SOURCE", "READS", "SINCE", "CALL")
     return show_table([heading, *rows]) if rows else eprint("Nobody is tainted.")
@@ -64,7 +65,6 @@ def clear(
     data: options.Data = None,
 ) -> None:
     """Clear it, once the conversations that read it are over."""
-    from tidegate.security.approvals import decisions
 
     async def clear_taints(admin: AdminContext) -> None:
         found = await _matching_taints(admin, user or user_option, client)
@@ -72,7 +72,7 @@ def clear(
         if len(users) > 1 and not everybody:
             raise UserError(f"Name one of {', '.join(users[:20])}, or give --all.")
         for taint_key in found:
-            await decisions.clear(admin.database, taint_key, admin.record)
+            await clear_taint(admin, taint_key)
             eprint(f"Cleared the taint of {taint_key.person} through {taint_key.client}.")
         if not found:
             eprint("There is no such taint. `tidegate taint` shows what there is.")
@@ -80,11 +80,8 @@ def clear(
     run_admin(options.storage(config_file, data), clear_taints)
 
 
-async def _matching_taints(admin: AdminContext, user: str | None, client: str | None) -> dict["TaintKey", "Taint"]:
-    from tidegate.security.taint.store import select_taints
-
-    async with admin.database.read() as connection:
-        taints = await select_taints(connection)
+async def _matching_taints(admin: AdminContext, user: str | None, client: str | None) -> dict[TaintKey, Taint]:
+    taints = await admin.read(select_taints)
     return {
         taint_key: taints[taint_key]
         for taint_key in sorted(taints)

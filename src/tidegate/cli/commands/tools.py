@@ -2,9 +2,10 @@
 
 from tidegate.cli import options
 from tidegate.cli.local_gateway import request_once
-from tidegate.cli.terminal import eprint, show_json, show_table
+from tidegate.cli.terminal import show_json, show_table
 from tidegate.core.text import shorten
 from tidegate.runtime.serving import signals
+from tidegate.runtime.serving.logs import eprint
 
 
 def tools(
@@ -13,7 +14,6 @@ def tools(
     config_file: options.ConfigFile = None,
     data: options.Data = None,
 ) -> None:
-    """List the tools of all servers."""
     config = options.read_usable_config(file, config_file)
     listed = signals.run_async(request_once(config, data, "tools/list", {}))["tools"]
     listed = [tool for tool in listed if not tool["name"].startswith("tidegate__")]

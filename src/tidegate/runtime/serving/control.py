@@ -5,36 +5,27 @@ import os
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from tidegate.cli.terminal import eprint
 from tidegate.config import Config
 from tidegate.config.storage_location import StorageLocation, write_pointer_file
 from tidegate.core.clock import timestamp
 from tidegate.core.errors import UserError
-from tidegate.core.platform.processes import login_name
 from tidegate.core.platform.signals import on_reload_signal, request_stop
 from tidegate.core.version import __version__
 from tidegate.core.wire.codec import Object
+from tidegate.runtime.runtime import Runtime
 from tidegate.runtime.serving import logs
-from tidegate.runtime.serving.control_socket import serve_control_socket
-from tidegate.runtime.serving.logs import event_log
-
-if TYPE_CHECKING:
-    from tidegate.runtime.runtime import Runtime
+from tidegate.runtime.serving.control_socket import os_user, serve_control_socket
+from tidegate.runtime.serving.logs import eprint, event_log
+from tidegate.runtime.serving.status import gateway_status
 
 _WATCH_INTERVAL = 0.3
-
-
-def os_user() -> str:
-    """Who acts from a terminal, as the audit names them."""
-    return f"os:{login_name()}"
 
 
 class ControlServer:
     def __init__(
         self,
-        runtime: "Runtime",
+        runtime: Runtime,
         read_config: Callable[[], Config],
         url: str | None,
         socket: str | None = None,
@@ -70,8 +61,6 @@ class ControlServer:
             runtime.record_later("stop", os_user())
 
     async def _handle(self, command: Object) -> Object:
-        from tidegate.runtime.serving.status import gateway_status
-
         reply: Object = {"pid": os.getpid(), "url": self._url}
         if command["do"] == "reload":
             return reply | await self.reload(command["user"])

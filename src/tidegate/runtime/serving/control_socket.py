@@ -8,6 +8,7 @@ from pathlib import Path
 
 from tidegate.core.errors import UserError
 from tidegate.core.platform.files import link_and_target_share_owner, make_private_folder
+from tidegate.core.platform.processes import login_name
 from tidegate.core.platform.sockets import open_local_stream, private_listener
 from tidegate.core.wire import jsonrpc
 from tidegate.core.wire.codec import Object, encode
@@ -66,3 +67,8 @@ async def broadcast_command(data_dir: Path, command: Object) -> list[Object]:
         else:
             answers += [jsonrpc.parse(answer)] if answer else []
     return answers
+
+
+def os_user() -> str:
+    """Who acts from a terminal, as the audit names them."""
+    return f"os:{login_name()}"

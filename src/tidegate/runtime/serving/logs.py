@@ -2,15 +2,17 @@
 
 import json
 import logging
+import sys
 from collections.abc import Iterable
+from contextlib import suppress
 from logging.handlers import RotatingFileHandler
 from pathlib import Path
 
 from tidegate.core.clock import timestamp
 from tidegate.core.platform.files import make_private_file
-from tidegate.core.text import redact
+from tidegate.core.text import printable_multiline, redact
 
-FILE_NAME = "gateway.log"
+LOG_FILE = "gateway.log"
 
 event_log = logging.getLogger("tidegate.events")
 """For what the terminal is told in other words."""
@@ -19,15 +21,31 @@ event_log.setLevel(logging.CRITICAL)  # Until there is a log to keep them in.
 
 _MAX_BYTES = 5_000_000
 _secrets: set[str] = set()
+_stderr_handler = logging.StreamHandler()
 
 
-class JsonFormatter(logging.Formatter):
-    def format(self, record: logging.LogRecord) -> str:
-        line = {"time": timestamp(record.created), "level": record.levelname.lower()}
-        line |= {"message": redact_secrets(record.getMessage())} | getattr(record, "fields", {})
-        if record.exc_info:
-            line["exception"] = redact_secrets(self.formatException(record.exc_info))
-        return json.dumps(line | {"pid": record.process})
+def eprint(text: str = "", *, level: str = "info", is_logged: bool = False) -> None:
+    """What is logged too is not said twice where stderr is the log."""
+    if json_logs_enabled():
+        if is_logged or not text.strip():
+            return
+        text = json.dumps({"time": timestamp(), "level": level, "message": text.strip()})
+    with suppress(OSError):  # A gateway goes on serving when nobody reads its log.
+        print(printable_multiline(text), file=sys.stderr, flush=True)
+
+
+def enable_json_logs() -> None:
+    _stderr_handler.setFormatter(_JsonFormatter())
+
+
+def json_logs_enabled() -> bool:
+    return isinstance(_stderr_handler.formatter, _JsonFormatter)
+
+
+def send_logs_to_stderr() -> None:
+    _stderr_handler.setFormatter(_SanitizingFormatter())
+    _stderr_handler.addFilter(lambda record: record.name != event_log.name or json_logs_enabled())
+    logging.basicConfig(level=logging.WARNING, handlers=[_stderr_handler])
 
 
 def register_secrets(secrets: Iterable[str]) -> None:
@@ -39,9 +57,23 @@ def redact_secrets(text: str) -> str:
 
 
 def start_file_log(data: Path) -> None:
-    make_private_file(data / FILE_NAME)
-    handler = RotatingFileHandler(data / FILE_NAME, maxBytes=_MAX_BYTES, backupCount=1, delay=True)
-    handler.setFormatter(JsonFormatter())
+    make_private_file(data / LOG_FILE)
+    handler = RotatingFileHandler(data / LOG_FILE, maxBytes=_MAX_BYTES, backupCount=1, delay=True)
+    handler.setFormatter(_JsonFormatter())
     logging.getLogger().addHandler(handler)
     event_log.setLevel(logging.INFO)
     logging.raiseExceptions = False  # A full disk is reported by the audit, once.
+
+
+class _JsonFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        line = {"time": timestamp(record.created), "level": record.levelname.lower()}
+        line |= {"message": redact_secrets(record.getMessage())} | getattr(record, "fields", {})
+        if record.exc_info:
+            line["exception"] = redact_secrets(self.formatException(record.exc_info))
+        return json.dumps(line | {"pid": record.process})
+
+
+class _SanitizingFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return printable_multiline(redact_secrets(super().format(record)))

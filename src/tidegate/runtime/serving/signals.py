@@ -2,10 +2,7 @@
 
 import asyncio
 from collections.abc import Coroutine
-from contextlib import suppress
 from typing import Any, TypeVar
-
-import typer
 
 from tidegate.core.platform.descriptors import raise_open_file_limit
 from tidegate.core.platform.signals import on_stop_signal, run_event_loop
@@ -14,24 +11,26 @@ T = TypeVar("T")
 
 
 def run_async(coro: Coroutine[Any, Any, T], *, is_service: bool = False, ignore_second_signal: bool = False) -> T:
-    """A signal is how a service is meant to end. Any other command reports it in its status.
+    """Run a coroutine to its end. A stop signal cancels it, and then the process exits.
 
-    A second one cuts the tidying short, unless it `is_patient`.
+    The exit status is 0 for a service, which is meant to end that way, and otherwise 128 plus the signal's number. A
+    second signal cancels the clean-up too, unless `ignore_second_signal` is set.
     """
-    raise_open_file_limit()
-    return run_event_loop(_run_until_signal(coro, is_service, ignore_second_signal), restore_handlers=not is_service)
-
-
-async def _run_until_signal(coro: Coroutine[Any, Any, T], is_service: bool, ignore_second_signal: bool) -> T:
-    task = asyncio.create_task(coro)
     received: list[int] = []
 
-    def stop(number: int) -> None:
-        if not (received and ignore_second_signal):
-            task.cancel()
-        received.append(number)
+    async def run_until_signal() -> T:
+        task = asyncio.create_task(coro)
 
-    on_stop_signal(stop)
-    with suppress(asyncio.CancelledError):
+        def stop(number: int) -> None:
+            if not (received and ignore_second_signal):
+                task.cancel()
+            received.append(number)
+
+        on_stop_signal(stop)
         return await task
-    raise typer.Exit(0 if is_service else 128 + received[0])
+
+    raise_open_file_limit()
+    try:
+        return run_event_loop(run_until_signal(), restore_handlers=not is_service)
+    except asyncio.CancelledError:
+        raise SystemExit(0 if is_service else 128 + received[0]) from None

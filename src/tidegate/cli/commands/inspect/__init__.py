@@ -5,8 +5,8 @@ from typing import Annotated
 import typer
 
 from tidegate.cli import options
-from tidegate.cli.commands.call import parse_arguments
 from tidegate.cli.commands.inspect.address import server_from_args
+from tidegate.cli.commands.inspect.run import Inspection
 from tidegate.core.errors import UserError
 from tidegate.core.wire.revisions import SUPPORTED
 from tidegate.runtime.serving import signals
@@ -47,10 +47,6 @@ def inspect(
     ] = None,
     as_json: options.Json = False,
 ) -> None:
-    """Explore and lint any MCP server, with no config.
-
-    Exits with 1 if it has errors, and with 2 if it cannot be reached.
-    """
     if sum(one is not None for one in (call, read, prompt)) + playground > 1:
         raise UserError("Give only one of --call, --read, --prompt and --playground.")
     if args is not None and call is None and prompt is None:
@@ -61,13 +57,12 @@ def inspect(
         raise UserError(f"--timeout takes seconds above 0, and at most {_MAX_TIMEOUT:,}.")
     config = server_from_args(server or (), headers or (), env or (), timeout)
     if playground:
+        # Imported late: only the playground needs a whole gateway.
         from tidegate.cli.commands.inspect.playground import serve_playground
 
         if revision or raw or strict or ignore or as_json:
             raise UserError("--playground takes only --header, --env, --timeout and --no-browser.")
         return signals.run_async(serve_playground(config, open_browser=browser), is_service=True)
-
-    from tidegate.cli.commands.inspect.run import Inspection
 
     inspection = Inspection(config, revision, ignore or (), strict, raw, as_json)
     if read is not None:
@@ -75,5 +70,5 @@ def inspect(
     if call is None and prompt is None:
         raise typer.Exit(inspection.report_server())
     method, name = ("prompts/get", prompt) if call is None else ("tools/call", call)
-    params = {"name": name, "arguments": parse_arguments(args or "{}")}
+    params = {"name": name, "arguments": options.parse_arguments(args or "{}")}
     raise typer.Exit(inspection.run_request(method, params))

@@ -9,17 +9,17 @@ from tempfile import TemporaryDirectory
 import typer
 
 from tidegate.auth.identity.login_links import LINK_TTL_SECONDS, create_login_link
-from tidegate.cli import progress
 from tidegate.cli.commands.inspect.run import EXIT_UNREACHABLE
 from tidegate.cli.options import DEFAULT_HOST
-from tidegate.cli.terminal import eprint, show
+from tidegate.cli.terminal import show
 from tidegate.config import Config, ServerConfig
 from tidegate.config.guard import GuardConfig, GuardMode
 from tidegate.core.net.listener import bind
 from tidegate.core.principal import OWNER
 from tidegate.runtime.build import open_runtime
-from tidegate.runtime.serving import logs
+from tidegate.runtime.serving import logs, progress
 from tidegate.runtime.serving.http import serve_http
+from tidegate.runtime.serving.logs import eprint
 from tidegate.store.one_time_tokens import OneTimeTokens
 
 _PAGE = "/console/playground"

@@ -3,20 +3,21 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from tidegate.cli.commands.call import show_content
 from tidegate.cli.commands.inspect import report
-from tidegate.cli.terminal import eprint, show_escaped, show_json
+from tidegate.cli.terminal import show_content, show_escaped, show_json
 from tidegate.config import ServerConfig
 from tidegate.core.advice import Advice
 from tidegate.core.errors import UserError
 from tidegate.core.text import printable, shorten
 from tidegate.core.wire.codec import Object
 from tidegate.core.wire.jsonrpc import MISSING_CAPABILITY
+from tidegate.diagnostics.inspector.invoke import invoke
 from tidegate.diagnostics.inspector.server_report import inspect_server
 from tidegate.diagnostics.inspector.target import InspectedServer
 from tidegate.diagnostics.inspector.wire_log import WireChannel
 from tidegate.diagnostics.lint import LintCode
 from tidegate.runtime.serving import signals
+from tidegate.runtime.serving.logs import eprint
 
 EXIT_OK, EXIT_FAILED, EXIT_UNREACHABLE = 0, 1, 2
 
@@ -53,8 +54,6 @@ class Inspection:
         return self._exit_code(advice) if found.revision else EXIT_UNREACHABLE
 
     def run_request(self, method: str, params: Object) -> int:
-        from tidegate.diagnostics.inspector.invoke import invoke
-
         outcome = signals.run_async(invoke(self._target, self.revision, method, params))
         if outcome.error:
             code, message = outcome.error["code"], shorten(outcome.error["message"], 2_000)

@@ -15,13 +15,11 @@ from functools import partial
 from multiprocessing.process import BaseProcess
 from typing import Any
 
-import typer
-
-from tidegate.cli.terminal import eprint
 from tidegate.config import Config
 from tidegate.core.errors import UserError
 from tidegate.core.platform.processes import prepare_fork
 from tidegate.core.platform.signals import SignalQueue, detach_signal_queue
+from tidegate.runtime.serving.logs import eprint
 from tidegate.runtime.serving.workers.supervisor_channel import SupervisorChannel
 from tidegate.runtime.serving.workers.worker import Worker
 from tidegate.runtime.serving.workers.worker_channel import WorkerBroker, WorkerChannel
@@ -81,7 +79,7 @@ class WorkerSupervisor:
             if (status := child.process.exitcode) is not None:
                 self._children.pop(number).channel.close()
                 if self._stop_deadline is None and not self._has_served:
-                    raise typer.Exit(status if status > 0 else 1)  # It has said why.
+                    sys.exit(max(status, 1))  # The worker has printed the reason.
                 if self._stop_deadline is None:
                     eprint(f"warning: worker {number} has ended ({status}). Starting another.")
             elif now > (self._stop_deadline or now):
@@ -129,8 +127,6 @@ class WorkerSupervisor:
         except UserError as error:
             eprint(f"error: {error}", level="error")
             sys.exit(1)
-        except typer.Exit as stop:
-            sys.exit(stop.exit_code)
 
     def _on_stop_signal(self) -> None:
         if self._stop_deadline:

@@ -4,10 +4,10 @@ from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 
-from tidegate.cli import progress
 from tidegate.endpoint.http.app import MetricsRenderer
 from tidegate.endpoint.replicas.metrics import WorkerMetrics
 from tidegate.runtime.runtime import Runtime
+from tidegate.runtime.serving import progress
 from tidegate.runtime.serving.workers.supervisor_channel import SupervisorChannel
 from tidegate.store.cluster.rpc import ReplicaRpc
 from tidegate.upstream.health import Health

@@ -4,24 +4,21 @@ import shlex
 import time
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from tidegate.cli.terminal import eprint
-from tidegate.config import Command, Config
+from tidegate.config import Config
 from tidegate.config.guard import GuardMode
-from tidegate.core.text import pluralize, printable, redact
-from tidegate.runtime.serving.logs import event_log
-
-if TYPE_CHECKING:
-    from tidegate.upstream.health import Health
-    from tidegate.upstream.manager import UpstreamManager
+from tidegate.core.text import pluralize, printable
+from tidegate.runtime.runtime import DEFAULT_CLIENT
+from tidegate.runtime.serving.logs import eprint, event_log
+from tidegate.upstream.health import Health, LabelSummary
+from tidegate.upstream.manager import UpstreamManager
 
 _NOUNS = {"prompts": "prompt", "resources": "resource", "resourceTemplates": "template"}
 _MAX_SHOWN = 20
 _FIRST_REPORT_DELAY, _MAX_REPORT_INTERVAL = 2.0, 15.0
 
 
-def report_health(health: "Health") -> None:
+def report_health(health: Health) -> None:
     name = printable(health.name)
     fields = {"server": health.name, "state": health.state, "output": health.output}
     if health.state == "failed":
@@ -54,16 +51,14 @@ def report_health(health: "Health") -> None:
         eprint(f"    warning: it lists no tool `{printable(tool)}`, which the config names{guess}")
 
 
-def report_problems(health: "Health") -> None:
+def report_problems(health: Health) -> None:
     concerns = health.withheld, health.unmatched, health.changed, health.flagged
     if health.state in ("failed", "personal") or any(concerns):
         report_health(health)
 
 
-def report_labels(healths: Iterable["Health"], config: Config, data: Path) -> None:
+def report_labels(healths: Iterable[Health], config: Config, data: Path) -> None:
     """At most four lines, however many servers there are."""
-    from tidegate.upstream.health import LabelSummary
-
     summary = LabelSummary.from_health(healths)
     if summary.sources:
         eprint(f"Labels: {summary.describe_counts()}")
@@ -76,14 +71,12 @@ def report_labels(healths: Iterable["Health"], config: Config, data: Path) -> No
         eprint(printable(f"    To see or correct them, run: {command}"))
 
 
-async def start_and_wait(upstreams: "UpstreamManager") -> None:
-    from tidegate.runtime.runtime import DEFAULT_CLIENT
-
+async def start_and_wait(upstreams: UpstreamManager) -> None:
     upstreams.start(DEFAULT_CLIENT, list_wait=0)
     await wait_for_servers(upstreams)
 
 
-async def wait_for_servers(upstreams: "UpstreamManager") -> None:
+async def wait_for_servers(upstreams: UpstreamManager) -> None:
     """Wait until each has started or failed, and name those that take their time."""
     started_at, wait = time.monotonic(), _FIRST_REPORT_DELAY
     while not await upstreams.wait_ready(timeout=wait):
@@ -93,15 +86,3 @@ async def wait_for_servers(upstreams: "UpstreamManager") -> None:
                 waited = time.monotonic() - started_at
                 eprint(f"{printable(server.name)}: starting, {waited:.0f} s{last_output}")
         wait = min(wait + 1, _MAX_REPORT_INTERVAL)
-
-
-def warn_if_unpinned(config: Config) -> None:
-    from tidegate.upstream.process.packages.spec import unpinned_package
-
-    for name, server in config.servers.items():
-        if isinstance(server.address, Command) and (spec := unpinned_package(server.address)):
-            package = redact(spec.name, server.secrets)
-            eprint(
-                f"warning: {printable(name)}: the package {printable(package)} is unpinned, so "
-                "each start may run other code. Give it an exact version, or run `tidegate lock`."
-            )

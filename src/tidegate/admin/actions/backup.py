@@ -1,0 +1,139 @@
+"""An installation's whole state on its way out of one database, or into another."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import msgspec
+from sqlalchemy import Connection, select
+
+from tidegate.admin.actions.context import open_admin
+from tidegate.config.storage_location import StorageLocation, write_pointer_file
+from tidegate.core.errors import UserError
+from tidegate.security.audit.checkpoints import Checkpoint, CheckpointSigner, read_head, write_head
+from tidegate.security.audit.records import GENESIS_HASH
+from tidegate.store import dump, migrations
+from tidegate.store.backends import open_database, read_revision
+from tidegate.store.backup_file import read_backup, write_backup
+from tidegate.store.database import ConnectionMode, Database
+from tidegate.store.errors import schema_too_new_error
+from tidegate.store.revision import REVISION, is_newer
+from tidegate.store.secret import Secret, load_secret
+from tidegate.store.tables import audit, audit_head
+
+
+async def back_up(storage: StorageLocation, user: str, file: Path) -> None:
+    """Write a snapshot of the whole database to a file. Gateways can go on running."""
+    await _check_ready_for_backup(storage)
+    async with open_admin(storage, user) as admin:
+        await _write_snapshot(admin.database, storage, admin.secret, file)
+        # Queued: a database that cannot be written is the one most in need of a backup.
+        admin.record_later("db.backup")
+
+
+async def restore(storage: StorageLocation, user: str, file: Path, *, is_forced: bool) -> int:
+    """Fill an empty database from a backup, and return the number of rows.
+
+    With `is_forced`, a backup that was made under another secret is accepted. The record comes last, as the database
+    must be empty until then.
+    """
+    rows = await _load_snapshot(storage, file, is_forced=is_forced)
+    async with open_admin(storage, user) as admin:
+        await admin.record("db.restore", rows=rows)
+    return rows
+
+
+async def move_to_postgres(target: StorageLocation, user: str, config: Path) -> int:
+    """Copy the data folder's SQLite to an empty PostgreSQL, and return the number of rows. No gateway may run."""
+    source = StorageLocation(target.folder)
+    with TemporaryDirectory(dir=source.folder) as folder:
+        secret, file = load_secret(target), Path(folder, "backup")
+        async with open_database(source) as database:
+            await _write_snapshot(database, source, secret, file)
+        rows = await _load_snapshot(target, file, is_forced=False)
+    write_pointer_file(target, config)
+    async with open_admin(target, user) as admin:
+        await admin.record("db.move", rows=rows)
+    return rows
+
+
+async def _check_ready_for_backup(storage: StorageLocation) -> None:
+    """Refuses what a backup would change: by migrating it, or by giving it its first record."""
+    async with open_database(storage, migrate=False) as database:
+        if is_newer(revision := await read_revision(database)):
+            raise schema_too_new_error(database.name)
+        if revision not in (None, REVISION):
+            raise UserError(
+                f"An earlier version of Tidegate wrote {database.name}. "
+                "Back it up with that version, or run `tidegate db migrate` first."
+            )
+        async with database.read() as connection:
+            filled = await connection.run_sync(dump.non_empty_tables) if revision else []
+    if not filled:
+        raise UserError(f"{database.name} is empty, so no backup was made. Name the gateway's --config and --data.")
+
+
+async def _write_snapshot(database: Database, storage: StorageLocation, secret: Secret, file: Path) -> None:
+    async with database.connect(ConnectionMode.SNAPSHOT) as connection:
+        await connection.run_sync(lambda source: write_backup(file, _export_state(source, storage, secret)))
+
+
+async def _load_snapshot(storage: StorageLocation, file: Path, *, is_forced: bool) -> int:
+    with read_backup(file) as values:
+        secret = load_secret(storage)
+        async with open_database(storage) as database, database.connect(ConnectionMode.LONG_WRITE) as connection:
+            return await connection.run_sync(_import_state, storage, secret, values, is_forced=is_forced)
+
+
+def _export_state(connection: Connection, storage: StorageLocation, secret: Secret) -> Iterator[Any]:
+    """First the schema's revision and the audit's signed head, and then the tables."""
+    if storage.postgres:
+        row = connection.execute(select(audit_head)).first()
+        head = Checkpoint(*row) if row else None
+    else:
+        head = _sqlite_audit_head(connection, storage, CheckpointSigner(secret))
+    yield {"revision": REVISION, "head": msgspec.to_builtins(head)}
+    yield from dump.dump(connection)
+
+
+def _import_state(
+    connection: Connection, storage: StorageLocation, secret: Secret, values: Iterator[Any], *, is_forced: bool
+) -> int:
+    """In the caller's transaction. Gives the number of rows."""
+    header: dict[str, Any] = next(values, {})
+    signer = CheckpointSigner(secret)
+    if header["revision"] not in migrations.revisions():
+        raise UserError("A newer version of Tidegate made this backup. Upgrade Tidegate.")
+    head = msgspec.convert(header["head"], Checkpoint)
+    if filled := dump.non_empty_tables(connection):
+        other = "a new database in `database`" if storage.postgres else "a new folder with --data"
+        raise UserError(f"The database is not empty: `{filled[0]}` has rows. Name {other}.")
+    if head.key != signer.public_key:
+        if not is_forced:
+            raise _wrong_secret_error()
+        head = signer.sign("reached", head.seq, head.hash)
+    rows = dump.load(connection, header["revision"], values)
+    if storage.postgres:
+        connection.execute(audit_head.delete())
+        connection.execute(audit_head.insert().values(msgspec.structs.asdict(head)))
+    else:
+        write_head(storage.folder, head)
+    return rows
+
+
+def _sqlite_audit_head(connection: Connection, storage: StorageLocation, signer: CheckpointSigner) -> Checkpoint:
+    """The file is up to a second behind. It is read first, so that it cannot be ahead."""
+    head = read_head(storage.folder)
+    if head and head.key not in signer.trusted_keys:
+        raise _wrong_secret_error()
+    newest = select(audit.c.seq, audit.c.hash).order_by(audit.c.seq.desc()).limit(1)
+    seq, hash_ = connection.execute(newest).first() or (0, GENESIS_HASH)
+    return head if head and head.seq >= seq else signer.sign("reached", seq, hash_)
+
+
+def _wrong_secret_error() -> UserError:
+    return UserError(
+        "This installation was kept under another secret. Give that as TIDEGATE_SECRET: "
+        "if none was set, it is the text of the file `secret` in its data folder."
+    )

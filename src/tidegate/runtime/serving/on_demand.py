@@ -1,0 +1,61 @@
+"""The gateway that a connected client starts, and the others share."""
+
+import os
+import socket
+import sys
+from collections.abc import Callable
+from contextlib import AsyncExitStack, suppress
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from tidegate.config import Config, load_config
+from tidegate.core.errors import UserError
+from tidegate.core.hosts import is_loopback
+from tidegate.core.net.listener import bind, bind_unix_socket, own_url
+from tidegate.runtime.build import open_runtime
+from tidegate.runtime.serving import progress, signals
+from tidegate.runtime.serving.control import ControlServer
+from tidegate.runtime.serving.exposure import config_for_host
+from tidegate.runtime.serving.http import serve_http
+from tidegate.runtime.serving.stdio import FIRST_LIST_TIMEOUT
+
+_HOST = "127.0.0.1"
+_IDLE_TIMEOUT = 3600
+
+
+def run_on_demand(path: Path, data: Path, last_port: int | None, save_port: Callable[[int], None]) -> None:
+    def read_config() -> Config:
+        return config_for_host(load_config(path, defer_missing=True), _HOST)
+
+    async def run(sock: socket.socket, private: socket.socket) -> None:
+        address = own_url(_HOST, sock), private.getsockname()
+        async with (
+            open_runtime(config, data, progress.report_health, is_service=True) as runtime,
+            AsyncExitStack() as stack,
+        ):
+            control = ControlServer(runtime, read_config, *address, is_on_demand=True)
+            await stack.enter_async_context(control.run(data, watch=False))
+            serving = serve_http(
+                runtime, sock, _HOST, private=private, lists_timeout=FIRST_LIST_TIMEOUT, reload=control.reload
+            )
+            http_service = await stack.enter_async_context(serving)
+            # Until here, stderr went to a file for start-up errors. From here on only the rotated log may grow.
+            with Path(os.devnull).open("wb") as nowhere:
+                os.dup2(nowhere.fileno(), sys.stderr.fileno())
+            # The approval page must stay up for as long as a held call can wait.
+            await http_service.wait_until_idle(max(_IDLE_TIMEOUT, config.guard.approval_timeout))
+
+    config = read_config()
+    with _bind(config, last_port, save_port) as sock, bind_unix_socket() as private:
+        signals.run_async(run(sock, private), is_service=True)
+
+
+def _bind(config: Config, last_port: int | None, save_port: Callable[[int], None]) -> socket.socket:
+    """On the same port as last time if that is free, so that links and sign-ins still lead here."""
+    public = urlsplit(config.public_url or "")
+    with suppress(UserError):
+        if port := (is_loopback(public.hostname or "") and public.port) or last_port:
+            return bind(_HOST, port)
+    sock = bind(_HOST, 0)
+    save_port(sock.getsockname()[1])
+    return sock
