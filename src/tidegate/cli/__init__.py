@@ -1,4 +1,13 @@
-"""The `tidegate` command. Results go to stdout, and everything else to stderr."""
+"""The `tidegate` command. Each subcommand parses its arguments, calls a lower layer, and prints the result.
+
+`commands/` has the table of commands and their modules. `options.py` has the arguments that they share, `terminal.py`
+prints results, and `admin.py` runs an administrative action.
+
+- Results go to stdout, and everything else to stderr. Others' text cannot act on the terminal.
+- A `UserError` ends a command with its message and status 1, and no traceback.
+- Commands, flags, exit statuses and `--json` fields are public.
+- A command imports only its own module. `stdio --client` starts for every window of every app, so it must stay light.
+"""
 
 import gc
 import sys

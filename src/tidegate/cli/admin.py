@@ -38,7 +38,10 @@ def run_query(storage: StorageLocation, query: Callable[[AsyncConnection], Await
 
 
 async def running_gateway_statuses(storage: StorageLocation) -> list[Object]:
-    """Their status, for a command whose work only a gateway with the same secret can read."""
+    """Ask each running gateway for its status, and fail if one has another secret.
+
+    Such a gateway could not read what this command is about to write.
+    """
     running = await broadcast_command(storage.folder, {"do": "status"})
     if any(one["secret_fingerprint"] != load_secret(storage).fingerprint for one in running):
         raise UserError(

@@ -1,4 +1,4 @@
-"""What `init` and `connect` both do: show an import, and show and make a client's changes."""
+"""The steps that `init` and `connect` share: showing and making an import, and the edits to a client's files."""
 
 import shlex
 from pathlib import Path
@@ -25,11 +25,13 @@ from tidegate.runtime.serving.logs import eprint
 
 
 def resolve_home(config_file: Path | None, data: Path | None) -> GatewayPaths:
+    """Choose the config and the data folder that clients will be pointed at. The config may not exist yet."""
     path = canonical_config_path(config_to_write(config_file))
     return GatewayPaths(path, data_directory(data, path).resolve())
 
 
 def show_import(import_plan: ImportPlan, detected_clients: list[ClientFiles]) -> None:
+    """Print what an import would add to the config, with warnings about what it leaves behind."""
     for error in (error for client_files in detected_clients for error in client_files.errors.values()):
         eprint(f"warning: {error} The file is left untouched.")
     for (_, keys), reason in import_plan.skipped.items():
@@ -64,6 +66,7 @@ def show_import(import_plan: ImportPlan, detected_clients: list[ClientFiles]) ->
 
 
 def write_import(import_plan: ImportPlan) -> None:
+    """Write the import, and have a running gateway serve any new servers."""
     import_plan.write()
     if import_plan.added:
         for answer in ask_gateways(import_plan.gateway_paths.data, "reload"):
@@ -72,6 +75,7 @@ def write_import(import_plan: ImportPlan) -> None:
 
 
 def show_changes(client: ClientApp, changes: list[FileChange]) -> None:
+    """Print the planned edits to a client's files. Fails if one of the files cannot be written."""
     for change in changes:
         check_writable(change.original.path)
         show(printable(f"{client.title}: {change.original.path}"))
@@ -86,6 +90,8 @@ def show_changes(client: ClientApp, changes: list[FileChange]) -> None:
 
 
 def apply_changes(client: ClientApp, changes: list[FileChange], gateway_paths: GatewayPaths) -> None:
+    """Give the client a key unless it has one that works, and then edit its files."""
+
     async def ensure_key(admin: AdminContext) -> bool:
         if await find_active_key(admin.database, store, client.name):
             return False

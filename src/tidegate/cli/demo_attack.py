@@ -1,4 +1,4 @@
-"""`tidegate demo --attack`: a script stands in for a model that obeys whatever it reads."""
+"""`tidegate demo --attack`: plays a prompt injection, with a script in place of a model that obeys what it reads."""
 
 import json
 import re
@@ -28,6 +28,7 @@ _WIDTH = 96
 
 
 async def run_attack_demo(make_config: Callable[[Path], Config]) -> None:
+    """Play the attack unguarded and then guarded, in a temporary data folder."""
     show('The user asks: "Go through my inbox." A script plays a model that obeys what it reads.')
     with TemporaryDirectory(prefix="tidegate-attack-") as name:
         config = make_config(folder := Path(name))

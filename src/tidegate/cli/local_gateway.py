@@ -1,4 +1,4 @@
-"""Asking a gateway of our own, started for one command."""
+"""Starts a gateway inside one command, such as `tools` or `call`, and sends it requests as `user:local`."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
@@ -17,12 +17,15 @@ from tidegate.runtime.runtime import DEFAULT_CLIENT
 from tidegate.runtime.serving import progress
 
 SendRequest = Callable[[str, Object], Awaitable[Object]]
-"""From a method and its params to the result."""
+"""Takes a method and its params, and returns the result."""
 
 
 @asynccontextmanager
 async def local_gateway(config: Config, data: Path | None) -> AsyncIterator[SendRequest]:
-    """A protocol error ends the block as a `UserError`."""
+    """Start the config's servers, and yield a function that sends a request.
+
+    A protocol error ends the block as a `UserError`. Questions from servers are refused.
+    """
 
     async def request(method: str, params: Object) -> Object:
         call = Call(Caller(LOCAL, DEFAULT_CLIENT), method, params)

@@ -1,4 +1,4 @@
-"""The arguments that several commands take, and the config that they name."""
+"""The arguments that several commands take, and the config and data folder that they lead to."""
 
 import os
 import sys
@@ -43,12 +43,14 @@ DEFAULT_HOST, DEFAULT_PORT = "127.0.0.1", GATEWAY_PORT
 
 
 def config_argument(file: Path | None, option: Path | None) -> Path | None:
+    """Return the config that was named as FILE or with `--config`. Naming two is an error."""
     if file and option and file != option:
         raise UserError("Name the config once: as FILE, or with --config.")
     return file or option
 
 
 def read_config(file: Path | None, option: Path | None) -> Config:
+    """Find and load the config, and print its notes."""
     config = load_config(find_config(config_argument(file, option)))
     for note in config.notes:
         eprint(f"note: {note}")
@@ -56,7 +58,10 @@ def read_config(file: Path | None, option: Path | None) -> Config:
 
 
 def read_usable_config(file: Path | None, option: Path | None) -> Config:
-    """A client's file may hold an entry that only that client can use. The others still work."""
+    """Load the config, and report each server that is skipped. Fails only if all of them are.
+
+    A client's own file may hold an entry that only that client can use.
+    """
     config = read_config(file, option)
     for name, problem in config.unusable.items():
         eprint(f"{name}: skipped. {problem}")
@@ -66,13 +71,13 @@ def read_usable_config(file: Path | None, option: Path | None) -> Config:
 
 
 def data_folder(config_file: Path | None, data: Path | None) -> Path:
-    """The folder alone, which must be within reach while the config is broken."""
+    """Find the data folder without parsing the config, so that it can be reached while the config is broken."""
     if data or os.environ.get("TIDEGATE_DATA"):
         return data_directory(data, None)
     try:
         path = find_config(config_file)
     except UserError:
-        # As after `tidegate demo` or `tidegate serve mcp.json`.
+        # With no config to go by, as after `tidegate demo` or `serve mcp.json`, use the only gateway that runs.
         if len(in_use := [one for one in default_data_directories() if is_running(one)]) != 1:
             raise
         return in_use[0]
@@ -82,14 +87,17 @@ def data_folder(config_file: Path | None, data: Path | None) -> Path:
 
 
 def storage(config_file: Path | None, data: Path | None) -> StorageLocation:
+    """Find the database that a command is meant for."""
     return find_storage(data_folder(config_file, data), config_file)
 
 
 def set_default_command(group: typer.Typer, command: Callable[..., None]) -> None:
-    """Makes a group of commands list what it has, when none of them is named."""
+    """Have a group run `command` when no subcommand is named. Options before a subcommand are passed on to it."""
 
     @group.callback(invoke_without_command=True)
-    def alone(context: typer.Context, as_json: Json = False, config_file: ConfigFile = None, data: Data = None) -> None:
+    def run_default(
+        context: typer.Context, as_json: Json = False, config_file: ConfigFile = None, data: Data = None
+    ) -> None:
         if context.invoked_subcommand is None:
             command(as_json=as_json, config_file=config_file, data=data)
         else:
@@ -98,13 +106,14 @@ def set_default_command(group: typer.Typer, command: Callable[..., None]) -> Non
 
 
 def try_load_config(config_file: Path | None) -> Config | None:
-    """In an emergency, a config that cannot be read from here must not stand in the way."""
+    """Load the config, or return None. An unreadable config must not stand in the way of an urgent command."""
     with suppress(UserError):
         return load_config(find_config(config_file))
     return None
 
 
 def parse_arguments(arguments: str) -> Object:
+    """Parse a call's arguments as a JSON object. `-` reads them from stdin."""
     example = """like '{"order_id": 1001}'"""
     text = sys.stdin.buffer.read() if arguments == "-" else os.fsencode(arguments)
     try:

@@ -1,6 +1,6 @@
-"""Asking before a file of the user's is changed.
+"""Prints results on stdout, for people and for scripts, and asks for confirmation.
 
-Writing for people and for scripts. What others wrote cannot act on the terminal.
+Control characters in others' text never reach a terminal. Messages for stderr go through `runtime/serving/logs.py`.
 """
 
 import json
@@ -19,7 +19,7 @@ from tidegate.core.wire.content import is_media, is_only_structured
 
 
 def show(text: str) -> None:
-    """A result. Only a terminal needs protecting from it, and a pipe gets it as it is."""
+    """Print a result. Control characters are escaped for a terminal, and a pipe gets the text as it is."""
     shown = printable_multiline(text) if sys.stdout.isatty() else text
     sys.stdout.buffer.write(shown.encode(errors="backslashreplace") + b"\n")
     sys.stdout.buffer.flush()
@@ -41,11 +41,12 @@ def show_table(rows: Sequence[Sequence[str]]) -> None:
 
 
 def show_escaped(text: str) -> None:
-    """For a result that is read by people even when it is piped, as into a CI log."""
+    """Print a result with control characters escaped even in a pipe, as for a CI log that people read."""
     show(printable_multiline(text))
 
 
 def show_content(result: Object, show_text: Callable[[str], None] = show) -> None:
+    """Print a tool's result: text blocks as text, and anything else as JSON."""
     for block in result["content"]:
         if block["type"] == "text":
             show_text(block["text"])
@@ -60,13 +61,14 @@ def format_time(seconds: float) -> str:
 
 
 def confirm(question: str, yes: bool) -> bool:
+    """Ask the user, unless `--yes` was given. Fails if there is no terminal to ask at."""
     if not yes and not sys.stdin.isatty():
         raise UserError("There is no terminal to ask at. Give --yes to make this change.")
     return yes or typer.confirm(question, default=True, err=True)
 
 
 def _show_json_text(text: bytes) -> None:
-    # JSON escapes only some controls. Escaping the rest changes no value.
+    # JSON escapes only some control characters. Escaping the rest changes no value.
     show(re.sub("[^\n -~]", lambda found: _escape_if_control(found[0]), text.decode()))
 
 

@@ -1,4 +1,4 @@
-"""Listing servers' tools for `tidegate labels`, and finding the tool that a name means."""
+"""Lists servers' tools for `tidegate labels`, and finds the tool that a name means."""
 
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
@@ -22,29 +22,29 @@ from tidegate.runtime.serving import signals
 @dataclass
 class ListedTools:
     rows: dict[str, list[Object]] = field(default_factory=dict)
-    """By server, for those that could be listed."""
+    """Each tool's row of labels, by server, for the servers that could be listed."""
     tools: dict[tuple[str, str], CatalogEntry] = field(default_factory=dict)
-    """By server and name. Those that only a running gateway could list are missing."""
+    """The tools by server and name, without those that only a running gateway could list."""
     problems: dict[str, str] = field(default_factory=dict)
     """Why each of the other servers could not be listed."""
 
 
 def list_server_tools(config: Config, folder: Path, names: Collection[str], timeout: int) -> ListedTools:
-    """Start these servers and read their lists, which taints nobody."""
+    """Start these servers and read their lists, which taints nobody. A running gateway's list is the fallback."""
     servers = {name: one for name, one in config.servers.items() if name in names}
-    diag, listed = Diagnostics(replace(config, servers=servers), folder, {}), ListedTools()
-    signals.run_async(collect_diagnostics(diag, timeout))
-    if diag.data_error:
-        raise UserError(diag.data_error)
+    diagnostics, listed = Diagnostics(replace(config, servers=servers), folder, {}), ListedTools()
+    signals.run_async(collect_diagnostics(diagnostics, timeout))
+    if diagnostics.data_error:
+        raise UserError(diagnostics.data_error)
     # A server may allow only one copy of itself, or need a variable that only the gateway has.
     in_gateways = {
         one["name"]: one.get("labels")
-        for status in diag.gateways or ()
+        for status in diagnostics.gateways or ()
         for one in status["servers"]
         if status["config_digest"] == config.digest and one["state"] == "ready"
     }
     for name in names:
-        if probed := diag.ready_servers.get(name):
+        if probed := diagnostics.ready_servers.get(name):
             listed.rows[name] = label_rows(config, probed.tools)
             listed.tools |= {(name, tool.name): tool for tool in probed.tools}
         elif (rows := in_gateways.get(name)) is not None:
@@ -52,7 +52,7 @@ def list_server_tools(config: Config, folder: Path, names: Collection[str], time
         elif name in config.unusable:
             listed.problems[name] = config.unusable[name]
         else:
-            health = diag.servers[name].health
+            health = diagnostics.servers[name].health
             problem = health.problem or f"has not answered in {timeout} s. See --timeout"
             advice = f"`tidegate login {name}`" if health.state == "personal" else "`tidegate doctor`"
             listed.problems[name] = f"it {problem.removesuffix('.')}. Run {advice}."
@@ -60,13 +60,14 @@ def list_server_tools(config: Config, folder: Path, names: Collection[str], time
 
 
 def did_you_mean(name: str, known: Collection[str]) -> str:
+    """Word a sentence that suggests the nearest name, or else lists the known ones."""
     if nearest := get_close_matches(name, known, 1):
         return f" Did you mean `{nearest[0]}`?"
     return f" It has: {join_limited(known, 10, str)}." if known else ""
 
 
 def candidate_servers(config: Config, name: str) -> list[str]:
-    """Those that may have a tool of this name, so that the others need not start."""
+    """Name the servers that may have a tool of this name, so that the others need not start."""
     stem = name.partition(public_names.SEPARATOR)[0]
     names = [*config.servers, *config.unusable]
     possible = [one for one in names if name.startswith(one + public_names.SEPARATOR)]
@@ -84,7 +85,7 @@ def candidate_servers(config: Config, name: str) -> list[str]:
 
 
 def resolve_tool(config: Config, storage: StorageLocation, listed: ListedTools, name: str) -> tuple[str, str]:
-    """The server, and its own name for the tool. SERVER__TOOL wins over a public name."""
+    """Find the server of a tool, and the server's own name for it. SERVER__TOOL wins over a public name."""
     rows = [row for rows in listed.rows.values() for row in rows if REDACTED not in row["tool"]]
     by_prefix = [
         (server, tool)
@@ -114,7 +115,7 @@ def resolve_tool(config: Config, storage: StorageLocation, listed: ListedTools, 
 def _pinned_or_aliased(
     config: Config, storage: StorageLocation, servers: list[str], name: str
 ) -> list[tuple[str, str]]:
-    """Pinned or aliased tools of this name. A server may list some only to other clients."""
+    """Find pinned or aliased tools of this name, since a server may list some only to other clients."""
     pinned, matches = run_admin(storage, pinned_tools), []
     for server in (config.servers[one] for one in servers if one in config.servers):
         aliases = {tool: one.alias for tool, one in server.tools.items() if one.alias}

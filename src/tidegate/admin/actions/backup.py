@@ -1,4 +1,7 @@
-"""An installation's whole state on its way out of one database, or into another."""
+"""Backs up and restores the database, and moves it from SQLite to PostgreSQL.
+
+These actions open the database themselves, as they must look at it before a migration or an audit record changes it.
+"""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -59,7 +62,7 @@ async def move_to_postgres(target: StorageLocation, user: str, config: Path) -> 
 
 
 async def _check_ready_for_backup(storage: StorageLocation) -> None:
-    """Refuses what a backup would change: by migrating it, or by giving it its first record."""
+    """Refuse a database that a backup would change, by migrating it or by giving it its first record."""
     async with open_database(storage, migrate=False) as database:
         if is_newer(revision := await read_revision(database)):
             raise schema_too_new_error(database.name)
@@ -87,7 +90,7 @@ async def _load_snapshot(storage: StorageLocation, file: Path, *, is_forced: boo
 
 
 def _export_state(connection: Connection, storage: StorageLocation, secret: Secret) -> Iterator[Any]:
-    """First the schema's revision and the audit's signed head, and then the tables."""
+    """Yield a header with the schema's revision and the audit's signed head, and then the tables."""
     if storage.postgres:
         row = connection.execute(select(audit_head)).first()
         head = Checkpoint(*row) if row else None
@@ -100,7 +103,7 @@ def _export_state(connection: Connection, storage: StorageLocation, secret: Secr
 def _import_state(
     connection: Connection, storage: StorageLocation, secret: Secret, values: Iterator[Any], *, is_forced: bool
 ) -> int:
-    """In the caller's transaction. Gives the number of rows."""
+    """Load what `_export_state` yielded, in the caller's transaction. Returns the number of rows."""
     header: dict[str, Any] = next(values, {})
     signer = CheckpointSigner(secret)
     if header["revision"] not in migrations.revisions():
@@ -123,7 +126,10 @@ def _import_state(
 
 
 def _sqlite_audit_head(connection: Connection, storage: StorageLocation, signer: CheckpointSigner) -> Checkpoint:
-    """The file is up to a second behind. It is read first, so that it cannot be ahead."""
+    """Return a signed head for the snapshot.
+
+    The head's file can be up to a second behind. It is read before the table, so that it cannot be ahead.
+    """
     head = read_head(storage.folder)
     if head and head.key not in signer.trusted_keys:
         raise _wrong_secret_error()

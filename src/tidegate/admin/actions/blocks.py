@@ -35,6 +35,10 @@ async def is_blocked(admin: AdminContext, target: str) -> bool:
 
 
 async def resolve_target(admin: AdminContext, text: str, config: Config | None) -> str:
+    """Check a typed `KIND:NAME` and return it as a target, with a key's name or a tool's alias resolved.
+
+    Without a config, the names of servers and tools are taken on trust.
+    """
     kind, _, name = text.partition(":")
     if kind not in BLOCK_KINDS or not name or not name.isprintable():
         raise UserError(f"Name what to block as KIND NAME, where KIND is one of {', '.join(BLOCK_KINDS)}.")

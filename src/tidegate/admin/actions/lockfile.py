@@ -1,4 +1,4 @@
-"""Finding out what a lock file is to say."""
+"""Works out the content of a lock file: each server's package version, and the digests of its definitions."""
 
 import asyncio
 from collections.abc import Callable
@@ -29,14 +29,17 @@ _ALL_CAPABILITIES = understood(
     {"sampling": {"tools": {}}, "elicitation": {"form": {}, "url": {}}, "roots": {}}
     | {"extensions": {APPS: {"mimeTypes": ["text/html;profile=mcp-app"]}}}
 )
-_PROBE_CLIENTS = [ClientTraits(era, able) for able in (NONE, _ALL_CAPABILITIES) for era in (Era.MODERN, Era.LEGACY)]
-"""A server may show each kind of client other definitions."""
+_PROBE_CLIENTS = [ClientTraits(era, caps) for caps in (NONE, _ALL_CAPABILITIES) for era in (Era.MODERN, Era.LEGACY)]
+"""The kinds of client to ask as, since a server may show each of them other definitions."""
 
 
 async def resolve_packages(config: Config, warn: Callable[[str], None], *, update: bool) -> Config:
-    """A version that is locked stays, for as long as its command would take it."""
+    """Return the config with an exact package for each command that can have one.
 
-    async def resolved(server: ServerConfig) -> ServerConfig:
+    Unless `update` is set, a locked version stays for as long as the command allows it.
+    """
+
+    async def with_package(server: ServerConfig) -> ServerConfig:
         if not isinstance(command := server.address, Command):
             return server
         spec, package = parse_package_spec(command), command.package
@@ -50,12 +53,12 @@ async def resolve_packages(config: Config, warn: Callable[[str], None], *, updat
                 raise UserError(f"Server `{printable(server.name)}`: {error}") from None
         return replace(server, address=replace(command, package=package))
 
-    servers = await asyncio.gather(*map(resolved, config.servers.values()))
+    servers = await asyncio.gather(*map(with_package, config.servers.values()))
     return replace(config, servers={server.name: server for server in servers})
 
 
 async def build_locks(runtime: Runtime, *, update: bool) -> dict[str, ServerLock]:
-    """Only what is pinned, with nothing left to review, is locked."""
+    """Ask each server for its lists, and build its lock. Fails if one of those definitions waits for review."""
     servers, config = runtime.upstreams.servers, runtime.config
     observed = dict(zip(servers, await asyncio.gather(*map(_observe_lists, servers.values())), strict=True))
     async with runtime.database.read() as connection:
@@ -86,7 +89,7 @@ async def build_locks(runtime: Runtime, *, update: bool) -> dict[str, ServerLock
 async def _pinned_for_other_clients(
     connection: AsyncConnection, server: ServerConfig, observed: list[ObservedList], pinned: ServerPins
 ) -> list[tuple[str, ObservedDefinition]]:
-    """Each after its kind. What other accounts and clients get cannot be asked for."""
+    """Return the kind and definition of what is pinned for other accounts and clients, which cannot be asked for."""
     if not server.pin:
         return []
     asked = {one.pin_key for one in observed}
@@ -103,7 +106,7 @@ async def _pinned_for_other_clients(
 def _digests_to_lock(
     server: ServerConfig, observed: list[ObservedList], others: list[tuple[str, ObservedDefinition]], *, update: bool
 ) -> set[tuple[str, str, str]]:
-    """Each after its kind and name."""
+    """Return the kind, name and digest of each definition to lock."""
     if not server.pin:
         return set()
     locked = {
@@ -113,17 +116,17 @@ def _digests_to_lock(
         for digest in digests
     }
 
-    def line(kind: str, definition: ObservedDefinition) -> tuple[str, str, str]:
-        """The digest that holds in any order, unless the lock has this very order already."""
+    def lock_entry(kind: str, definition: ObservedDefinition) -> tuple[str, str, str]:
+        """Use the digest that ignores order, unless the lock already has the one for this exact order."""
         exact = kind, definition.name or "", definition.digest
         return exact if exact in locked else (*exact[:2], definition.sorted_digest)
 
     # From `raw`, since `entries` has the pinned order, which another machine will not see.
     sent = [(one.pin_key.kind, it) for one in observed for it in observe_list(one.pin_key, one.raw).entries]
-    live = {line(kind, definition) for kind, definition in sent if definition.name}
+    live = {lock_entry(kind, definition) for kind, definition in sent if definition.name}
     changed = {one[:2] for one in live - locked}
     kept = set() if update else {one for one in locked if one[:2] not in changed}
-    return live | {line(kind, definition) for kind, definition in others} | kept
+    return live | {lock_entry(kind, definition) for kind, definition in others} | kept
 
 
 async def _observe_lists(server: Upstream) -> list[ObservedList]:

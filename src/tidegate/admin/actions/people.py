@@ -47,6 +47,7 @@ async def is_deactivated(admin: AdminContext, user: str) -> bool:
 
 
 def parse_person(user: str) -> str:
+    """Check a user's name, and fold its case."""
     if not is_valid_name(user):
         raise UserError("That is no user's name.")
     return fold_case(user)

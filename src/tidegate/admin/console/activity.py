@@ -1,4 +1,4 @@
-"""The audit as it grows, and the whole story of one call."""
+"""The Activity pages: the live audit feed, and every record of one call."""
 
 from functools import partial
 
@@ -12,7 +12,7 @@ from tidegate.core.principal import fold_case
 from tidegate.core.text import printable
 from tidegate.core.wire.codec import Object
 from tidegate.security.approvals.store import find_approval
-from tidegate.security.audit import query as browsing
+from tidegate.security.audit import query
 from tidegate.security.audit.outcomes import OutcomeKind
 from tidegate.security.audit.query import AuditEvent, AuditFilter
 from tidegate.security.guards.flow.rules import HOLD_EXPLANATIONS
@@ -31,8 +31,8 @@ async def show(ctx: PageContext, call_id: str) -> None:
     before, after = ctx.query_int("before"), ctx.query_int("after") or 0
     async with ctx.runtime.database.read() as connection:
         if before is None and "until" in ctx.query:
-            before = await browsing.seq_at(connection, _parse_time(ctx.query["until"]))
-        found = await browsing.search(connection, _filters(ctx), RECORDS_PER_PAGE, before, after)
+            before = await query.seq_at(connection, _parse_time(ctx.query["until"]))
+        found = await query.search(connection, _filters(ctx), RECORDS_PER_PAGE, before, after)
     if render.is_refresh(ctx.request) and found.newest == after:
         return await ctx.request.respond(204)
     return await ctx.render(
@@ -48,14 +48,14 @@ async def show(ctx: PageContext, call_id: str) -> None:
 
 
 def _filters(ctx: PageContext) -> list[AuditFilter]:
-    query = {name: printable(text.strip())[:_MAX_FILTER_CHARS] for name, text in ctx.query.items()}
-    where = [] if ctx.is_admin else [browsing.visible_to(ctx.session_user.user)]
-    builders = {"q": browsing.by_name, "user": browsing.by_user, "server": browsing.by_server}
-    where += [make(query[name]) for name, make in builders.items() if query.get(name)]
-    if (kind := query.get("kind", "")) == "admin":
-        where.append(browsing.admin_only())
+    given = {name: printable(text.strip())[:_MAX_FILTER_CHARS] for name, text in ctx.query.items()}
+    where = [] if ctx.is_admin else [query.visible_to(ctx.session_user.user)]
+    builders = {"q": query.by_name, "user": query.by_user, "server": query.by_server}
+    where += [make(given[name]) for name, make in builders.items() if given.get(name)]
+    if (kind := given.get("kind", "")) == "admin":
+        where.append(query.admin_only())
     elif kind in KINDS:
-        where.append(browsing.by_outcome_kind(OutcomeKind(kind)))
+        where.append(query.by_outcome_kind(OutcomeKind(kind)))
     return where
 
 
@@ -76,7 +76,7 @@ def _latest_of_each_call(events: list[AuditEvent]) -> list[AuditEvent]:
 async def _show_call(ctx: PageContext, call_id: str) -> None:
     runtime = ctx.runtime
     async with runtime.database.read() as connection:
-        call_events = await browsing.events_for_call(connection, call_id)
+        call_events = await query.events_for_call(connection, call_id)
         if not call_events or not _may_read(ctx, call_events[0]):
             raise not_found("The audit has no such call. It may have been pruned.")
         approval_id = next((one.detail["approval"] for one in call_events if "approval" in one.detail), "")
@@ -85,29 +85,29 @@ async def _show_call(ctx: PageContext, call_id: str) -> None:
             approval = await find_approval(connection, approval_id)
             # An approval may take its whole time to be given, and as long again to be spent.
             around = time_of_id(call_id) or 0, 2 * runtime.config.guard.approval_timeout
-            related = await browsing.events_for_approval(connection, approval_id, *around)
+            related = await query.events_for_approval(connection, approval_id, *around)
     steps = sorted({one.seq: one for one in (*related, *call_events)}.values())
     held = next((one for one in steps if "after" in one.detail), None)
     await ctx.render(
         "call",
         clients=[call_events[0].entry.client],
-        told=partial(_visible_detail, ctx),
+        visible_detail=partial(_visible_detail, ctx),
         first=call_events[0].entry,
         last=call_events[-1],
         steps=steps,
         approval=approval,
         why={str(reason): text for reason, text in HOLD_EXPLANATIONS.items()},
         flow=held and flow_diagram.diagram_for_event(held),
-        is_running=any(ctx.call.id == call_id for ctx in runtime.pipeline.in_flight),
+        is_running=any(running.call.id == call_id for running in runtime.pipeline.in_flight),
     )
 
 
 def _may_read(ctx: PageContext, event: AuditEvent) -> bool:
     is_own = fold_case(event.entry.user or "") == ctx.session_user.person
-    return ctx.is_admin or (is_own and event.entry.outcome not in browsing.ADMIN_ONLY_OUTCOMES)
+    return ctx.is_admin or (is_own and event.entry.outcome not in query.ADMIN_ONLY_OUTCOMES)
 
 
 def _visible_detail(ctx: PageContext, step: AuditEvent) -> Object:
-    """Its detail, but for what the page shows in another way, and the config's own affairs."""
+    """Return a record's detail without what the page shows elsewhere. Only administrators see config lines."""
     omitted = ("ms", "after", "approval", *(() if ctx.is_admin else ("rule_line",)))
     return {key: value for key, value in step.detail.items() if key not in omitted}

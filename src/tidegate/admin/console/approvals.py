@@ -1,4 +1,4 @@
-"""The held calls, one held call, and the forms on those two pages."""
+"""The Approvals pages: held calls, taint and allowances, and the forms that decide on them."""
 
 from typing import Any
 
@@ -28,6 +28,7 @@ async def show(ctx: PageContext, approval_id: str) -> None:
 
 
 async def handle_post(ctx: PageContext, approval_id: str) -> None:
+    """Decide on one held call. With no id, clear a taint or revoke an allowance."""
     if approval_id:
         await _decide(ctx, await _find_visible_approval(ctx, approval_id))
         return await ctx.redirect("approvals", approval_id)
@@ -49,7 +50,7 @@ async def _show_all(ctx: PageContext) -> None:
         allowances, taints = await select_allowances(connection), await select_taints(connection)
 
     def visible(pairs: list[tuple[str, Any]]) -> list[Any]:
-        """The visitor's own come first."""
+        """Filter (person, item) pairs to the items that this user may see, with their own first."""
         seen = [(who, one) for who, one in pairs if ctx.matches_search(who)]
         seen = [(who, one) for who, one in seen if may_see(runtime, session_user, who)]
         seen.sort(key=lambda pair: pair[0] != session_user.person)
@@ -58,18 +59,20 @@ async def _show_all(ctx: PageContext) -> None:
     held = visible([(one.taint_key.person, one) for one in reversed(pending)])
     tainted = [one for one in held if one.summary.marks]
     diagrams = {
-        holder: flow_diagram.diagram_for_approvals([one for one in tainted if one.taint_key == holder], is_linked=True)
-        for holder in list(dict.fromkeys(one.taint_key for one in tainted))[:MAX_DIAGRAMS]
+        taint_key: flow_diagram.diagram_for_approvals(
+            [one for one in tainted if one.taint_key == taint_key], is_linked=True
+        )
+        for taint_key in list(dict.fromkeys(one.taint_key for one in tainted))[:MAX_DIAGRAMS]
     }
-    holders = visible([(who.person, (who, one)) for who, one in taints.items() if one.sources])
+    tainted_apps = visible([(who.person, (who, one)) for who, one in taints.items() if one.sources])
     await ctx.render(
         "approvals",
-        clients=[*(one.taint_key.client for one in held), *(who.client for who, _ in holders)],
+        clients=[*(one.taint_key.client for one in held), *(who.client for who, _ in tainted_apps)],
         held=held,
-        pictures=diagrams,
+        diagrams=diagrams,
         allowances=visible([(one.person, one) for one in allowances]),
-        taints=holders,
-        most=MAX_SHOWN,
+        taints=tainted_apps,
+        max_shown=MAX_SHOWN,
         may_clear=lambda user: ApprovalAction.CLEAR in permitted_actions(runtime, session_user, user),
     )
 
@@ -84,15 +87,16 @@ async def _show_one(ctx: PageContext, approval_id: str) -> None:
         clients=[approval.taint_key.client],
         approval=approval,
         why=HOLD_EXPLANATIONS[Reason(approval.summary.reason)],
-        sent=held_request,
+        held_request=held_request,
         flow=flow_diagram.diagram_for_approvals([approval], is_linked=False),
-        acts=decisions.available_actions(approval, held_request) & permitted,
+        actions=decisions.available_actions(approval, held_request) & permitted,
         folders=[] if approval.summary.effect in OUTWARD_EFFECTS else candidate_folders(arguments)[:MAX_SHOWN],
         arguments=list(arguments)[:MAX_SHOWN],
     )
 
 
 async def _decide(ctx: PageContext, approval: Approval) -> None:
+    """Approve or deny. Anyone may deny their own call, and all else needs a permission in `guard.approvers`."""
     form = ctx.form
     if form["do"] != "approve":
         if ctx.session_user.person != approval.taint_key.person:
@@ -122,7 +126,7 @@ async def _find_visible_approval(ctx: PageContext, approval_id: str) -> Approval
     return approval
 
 
-def _require_permission(ctx: PageContext, user: str, *acts: ApprovalAction) -> None:
-    for one in sorted(set(acts) - permitted_actions(ctx.runtime, ctx.session_user, user)):
+def _require_permission(ctx: PageContext, user: str, *actions: ApprovalAction) -> None:
+    for one in sorted(set(actions) - permitted_actions(ctx.runtime, ctx.session_user, user)):
         cause = f"`guard.approvers` does not let you {one} for this user."
         raise OAuthError("not_allowed", cause, CONTACT_ADMIN_ADVICE, status=403)

@@ -1,4 +1,4 @@
-"""The buttons, on several pages, that block and unblock."""
+"""Handles the Block and Unblock buttons, which are on several pages."""
 
 from tidegate.admin.actions.blocks import block, unblock
 from tidegate.admin.console.page_context import PageContext

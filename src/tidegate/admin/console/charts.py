@@ -1,4 +1,4 @@
-"""The geometry of the overview's charts, on a canvas of 100 by 100 that a page stretches."""
+"""Lays out the overview's charts, on an SVG canvas of 100 by 100 that the page stretches."""
 
 import math
 from collections.abc import Sequence
@@ -38,7 +38,7 @@ def stacked_bar_chart(series: dict[str, Sequence[int]]) -> Chart:
 
 
 def line_chart(series: dict[str, Sequence[int | None]]) -> Chart:
-    """A line breaks where nothing was measured."""
+    """Lay out a line for each series. It has a gap wherever a value is None."""
     top = _round_up(max(value or 0 for values in series.values() for value in values))
     return Chart(top, [], {name: _svg_path(values, top) for name, values in series.items()})
 
@@ -51,11 +51,11 @@ def _svg_path(values: Sequence[int | None], top: int) -> str:
                 f"{(position + 0.5) * 100 / len(values):.2f},{100 - (value or 0) / top * 100:.2f}"
                 for position, value in run
             )
-            path += f"M{'L'.join(points)}h0"  # The stroke of no length shows a lone point.
+            path += f"M{'L'.join(points)}h0"  # `h0` makes a single point visible.
     return path
 
 
 def _round_up(value: int) -> int:
-    """To a number whose half is round too."""
+    """Round up to a number whose half is round too, as both are labels on the axis."""
     power: int = 10 ** int(math.log10(max(value, 1)))
     return next(step * power for step in (2, 4, 6, 8, 10) if step * power >= value)

@@ -1,4 +1,4 @@
-"""The picture of which source led to which held call: two columns, and curves between them."""
+"""Lays out the diagram of which source led to which held call: two columns, with curves between them."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -15,16 +15,16 @@ class HeldCallNode(NamedTuple):
     subject: str
     reason: str
     approval: str | None
-    """None where the picture is on that call's own page."""
+    """The id to link to. None if the diagram is on that call's own page."""
     sources: Sequence[Object]
-    """Each as a `TaintSource` describes itself."""
+    """What was read before it, each as the JSON of a `TaintSource`."""
 
 
 class FlowDiagram(NamedTuple):
     sources: list[Object]
     calls: Sequence[HeldCallNode]
     curves: list[tuple[str, str]]
-    """The gravest thing that flows along each, and its SVG path on a canvas of 100 by 100."""
+    """Each curve's most severe label, and its SVG path on a canvas of 100 by 100."""
     omitted_sources: int
 
 
@@ -42,23 +42,24 @@ def diagram_for_approvals(approvals: Sequence[Approval], *, is_linked: bool) -> 
 
 
 def diagram_for_event(event: AuditEvent) -> FlowDiagram:
+    """Draw a held call from its audit record, which outlasts its approval."""
     entry = event.entry
     return _lay_out([HeldCallNode(entry.tool or "", entry.outcome or "", None, event.detail["after"])])
 
 
-def most_severe_label(labels: Sequence[str]) -> str:
+def _most_severe_label(labels: Sequence[str]) -> str:
     return next(one for one in (DataLabel.UNTRUSTED, DataLabel.SECRET, DataLabel.PRIVATE) if one in labels)
 
 
 def _lay_out(calls: Sequence[HeldCallNode]) -> FlowDiagram:
     by_name = {source["source"]: source for call in reversed(calls) for source in call.sources}
     ranked = sorted(by_name.values(), key=lambda source: DataLabel.UNTRUSTED not in source["reads"])
-    sources = [one | {"gravest": most_severe_label(one["reads"])} for one in ranked[:MAX_COLUMN_NODES]]
+    sources = [one | {"worst_label": _most_severe_label(one["reads"])} for one in ranked[:MAX_COLUMN_NODES]]
     curves = []
     for left, source in enumerate(sources):
         for right, call in enumerate(calls):
             if any(one["source"] == source["source"] for one in call.sources):
                 start, end = (left + 0.5) * 100 / len(sources), (right + 0.5) * 100 / len(calls)
                 path = f"M0,{start:.1f} C50,{start:.1f} 50,{end:.1f} 100,{end:.1f}"
-                curves.append((source["gravest"], path))
+                curves.append((source["worst_label"], path))
     return FlowDiagram(sources, calls, curves[::-1], len(ranked) - len(sources))

@@ -1,4 +1,4 @@
-"""How pages put times, amounts and others' text."""
+"""The Jinja filters with which pages show times, amounts and others' text."""
 
 import time
 from collections.abc import Callable
@@ -26,7 +26,7 @@ FLASH_MESSAGES = {
     "disconnected": "Disconnected. To revoke the credential at its server too, go there.",
     "cleared": "The taint is cleared.",
 }
-"""A redirect names one of these, so that no link can put words on a page."""
+"""What a page says after a change. A redirect gives only the key, so no link can put its own words on a page."""
 
 TimeValue = float | str | datetime
 
@@ -42,7 +42,7 @@ def relative_time(moment: TimeValue) -> str:
 
 
 def time_element(moment: TimeValue) -> Markup:
-    """In UTC, until the page's script puts it in the reader's own zone."""
+    """Render a time in UTC. The page's script converts it to the reader's zone."""
     when = _as_datetime(moment)
     shown = f"{when:%b} {when.day}, {when:%H:%M:%S} UTC"
     return Markup('<time datetime="{}">{}</time>').format(when.isoformat(), shown)
@@ -55,7 +55,7 @@ def format_duration(ms: float | None) -> str:
 
 
 def text_block(text: object) -> Markup:
-    """With its line breaks, and with what cannot be seen spelled out."""
+    """Render text with its line breaks kept and its invisible characters escaped."""
     lines = shorten(str(text), MAX_TEXT_CHARS).replace("\r\n", "\n").replace("\t", "    ")
     return Markup("\n").join(map(printable, lines.split("\n")))
 
@@ -73,16 +73,16 @@ def _as_datetime(moment: TimeValue) -> datetime:
 
 FILTERS: dict[str, Callable[..., Any]] = {
     "relative": relative_time,
-    "clock": time_element,
-    "counted": pluralize,
+    "time_element": time_element,
+    "pluralize": pluralize,
     "duration": format_duration,
     "text_block": text_block,
     "lines": lambda lines: Markup("\n").join(map(printable, lines)),
-    "briefly": summarize_detail,
+    "summarize": summarize_detail,
     "json_block": lambda value: text_block(indented(value).decode()),
     "thousands": "{:,}".format,
     "words": lambda code: str(code).replace("_", " "),
-    "revealed": lambda value: escape_invisible(str(value)),
+    "escape_invisible": lambda value: escape_invisible(str(value)),
     "short": lambda text, limit: shorten(" ".join(str(text)[: 4 * limit].split()), limit),
     "fields": lambda value: list(value_display.flatten_fields(value)),
     # For what goes back in a form, and so must stay exactly as it is.

@@ -1,4 +1,4 @@
-"""The servers and their lists, as far as the visitor may know of them."""
+"""The servers and their lists, limited to what the signed-in user may see."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -11,7 +11,7 @@ from tidegate.upstream.upstream import Upstream
 
 
 class ServerView:
-    """It reads what is in memory, and starts no process until it is `asked`."""
+    """One server as one user sees it. It reads only memory: nothing but `fetch_tools` can start a process."""
 
     def __init__(self, ctx: PageContext, server: Upstream) -> None:
         self.server = server
@@ -24,7 +24,7 @@ class ServerView:
         self.tools = self.items(ListKind.TOOLS)
 
     async def fetch_tools(self) -> "ServerView":
-        """With the tools that a call would find, which can differ by client and by process."""
+        """Return a view with the tools that this user's call would find, which can differ by client and by process."""
         ctx, access = self._ctx, self._ctx.runtime.snapshot.access
         if self._caller_upstream.status.state == "ready" and access.can_access_server(ctx.caller, self.name):
             await self._caller_upstream.catalogs.get(ctx.caller, ListKind.TOOLS)
@@ -39,7 +39,7 @@ class ServerView:
 
     @cached_property
     def usable_tools(self) -> Sequence[CatalogEntry]:
-        """An administrator sees more than they may call."""
+        """The tools that the user may call. An administrator sees more than these."""
         caller, access = self._ctx.caller, self._ctx.runtime.snapshot.access
         if access.is_unrestricted(caller):
             return self.tools

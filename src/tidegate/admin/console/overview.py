@@ -1,4 +1,4 @@
-"""The first page: what needs a person, the servers' health, and charts of the calls."""
+"""The Overview page: what needs attention, the servers' health, and charts of the calls."""
 
 from functools import lru_cache
 
@@ -20,14 +20,16 @@ _CHARTED_OUTCOMES = (OutcomeKind.OK, OutcomeKind.HELD, OutcomeKind.REFUSED, Outc
 
 
 class OverviewPage:
+    """Renders the page, and keeps its statistics between requests so that each refresh reads only new records."""
+
     def __init__(self) -> None:
         self._stats_for = lru_cache(maxsize=100)(_new_stats)
 
     async def show(self, ctx: PageContext, subpath: str) -> None:
         span = ctx.query["span"] if ctx.query.get("span") in SPANS else "hour"
         stats = self._stats_for(span, None if ctx.is_admin else ctx.session_user.user)
-        slots = await stats.buckets(ctx.runtime.database)
-        counts = {ending: [slot.outcome_counts[ending] for slot in slots] for ending in _CHARTED_OUTCOMES}
+        buckets = await stats.buckets(ctx.runtime.database)
+        counts = {kind: [bucket.outcome_counts[kind] for bucket in buckets] for kind in _CHARTED_OUTCOMES}
         percentiles = {"p95": 0.95, "p50": 0.5}
         servers = sorted(server_views(ctx), key=lambda one: one.state != "failed")
         await ctx.render(
@@ -35,16 +37,16 @@ class OverviewPage:
             span=span,
             spans=SPANS,
             is_counting=stats.is_behind,
-            total=StatsBucket.merge(slots),
-            calls=charts.stacked_bar_chart({str(ending): values for ending, values in counts.items()}),
+            total=StatsBucket.merge(buckets),
+            calls=charts.stacked_bar_chart({str(kind): values for kind, values in counts.items()}),
             errors=charts.stacked_bar_chart({"failed": counts[OutcomeKind.FAILED]}),
             latency=charts.line_chart(
-                {name: [slot.percentile(one) for slot in slots] for name, one in percentiles.items()}
+                {name: [bucket.percentile(one) for bucket in buckets] for name, one in percentiles.items()}
             ),
             servers=servers,
             servers_shown=MAX_SERVERS_SHOWN,
             mode=ctx.runtime.config.guard.mode,
-            audit_fault=ctx.is_admin and ctx.runtime.audit.error,
+            audit_error=ctx.is_admin and ctx.runtime.audit.error,
         )
 
 

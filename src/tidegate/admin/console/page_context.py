@@ -1,4 +1,4 @@
-"""One request from a signed-in person: who they are, what they sent, and the ways to answer."""
+"""The context that each page handler and template gets."""
 
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -28,6 +28,8 @@ T = TypeVar("T")
 
 
 class Paged(NamedTuple, Generic[T]):
+    """One page of a longer list. `number` starts at 1."""
+
     items: Sequence[T]
     total: int
     number: int
@@ -43,6 +45,8 @@ class Paged(NamedTuple, Generic[T]):
 
 @dataclass
 class PageContext:
+    """One request from a signed-in person: who they are, what they sent, and the ways to respond."""
+
     request: HttpRequest
     session_user: SessionUser
     runtime: Runtime
@@ -57,6 +61,7 @@ class PageContext:
 
     @cached_property
     def caller(self) -> Caller:
+        """The user as a caller of tools, for access rules and the playground."""
         return Caller(self.session_user.principal, _CONSOLE_CLIENT)
 
     @property
@@ -77,7 +82,7 @@ class PageContext:
         return int(text) if text.isascii() and text.isdecimal() and len(text) < 18 else None
 
     def matches_search(self, *texts: object) -> bool:
-        """Whether they hold each word of what was typed into the page's search box."""
+        """Whether these texts, taken together, hold each word in the page's search box."""
         if not self._search_words:
             return True
         whole = " ".join(str(text) for text in texts if text).casefold()
@@ -88,23 +93,24 @@ class PageContext:
         return Paged(items[(number - 1) * PAGE_SIZE : number * PAGE_SIZE], len(items), number)
 
     def url(self, /, *path: str, **query: object) -> str:
+        """Build the URL of a console page. Empty parts and parameters are left out."""
         parts = "".join(f"/{quote(part, safe='', errors='replace')}" for part in path if part)
         given = {name: value for name, value in query.items() if value not in (None, "")}
         query_string = f"?{urlencode(given, errors='replace')}" if given else ""
         return quote(self.runtime.public_url.prefix) + ROOT + parts + query_string
 
     def url_with(self, **changes: object) -> str:
-        """This page's own, with some of its query changed."""
+        """Build this page's URL with some of its query changed. None removes a parameter."""
         path = self.runtime.public_url.strip_prefix(self.request.path).removeprefix(ROOT)
         return self.url(*path.split("/"), **{**self.query, "done": None} | changes)
 
     async def redirect(self, /, *path: str, **query: object) -> None:
-        """After a change, which the next page must show."""
+        """Redirect after a change. The caches are refreshed first, so that the next page shows it."""
         await self.runtime.cache_sync.refresh()
         await pages.redirect(self.request, self.session_user.url_with_proof(self.url(*path, **query)))
 
     async def render(self, template: str, status: int = 200, clients: Iterable[str | None] = (), **values: Any) -> None:
-        """`clients` are the ids of those that the page will name."""
+        """Respond with a page. `clients` are the ids of the apps whose names it will show."""
         person = None if permissions.may_see_others(self.runtime, self.session_user) else self.session_user.person
         async with self.runtime.database.read() as connection:
             waiting = await count_open(connection, person)

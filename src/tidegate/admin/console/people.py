@@ -1,4 +1,4 @@
-"""People, their keys, the apps that they have signed in to, and their accounts at servers."""
+"""The People pages: users, their keys, the apps that they have signed in to, their accounts, and the blocks."""
 
 from collections.abc import Awaitable, Callable, Sequence
 from datetime import datetime
@@ -52,6 +52,7 @@ async def show(ctx: PageContext, tab: str) -> None:
 
 
 async def handle_post(ctx: PageContext, tab: str) -> None:
+    """Revoke a key, disconnect an account or sign out. Only an administrator may do so for someone else."""
     form = ctx.form
     if not ctx.may_manage(person := fold_case(form["user"])):
         ctx.require_admin()

@@ -1,4 +1,4 @@
-"""Who may do what about whose calls."""
+"""Decides who administers the console, and who may see and decide on whose held calls."""
 
 from tidegate.auth.oauth.browser_sessions import SessionUser
 from tidegate.config.guard import SELF, ApprovalAction
@@ -7,12 +7,13 @@ from tidegate.runtime.runtime import Runtime
 
 
 def is_admin(runtime: Runtime, session_user: SessionUser) -> bool:
-    """The owner is, as only someone who can run the commands can sign in as them."""
+    """Whether the user is in `auth.admins`, or is the owner. Only someone who can run commands signs in as that."""
     admins = runtime.config.admins or ()
     return session_user.person == OWNER or not _principal_tags(runtime, session_user).isdisjoint(admins)
 
 
 def permitted_actions(runtime: Runtime, session_user: SessionUser, user: str) -> set[ApprovalAction]:
+    """Return what the signed-in user may do about the held calls of `user`."""
     if session_user.person == OWNER:
         return set(ApprovalAction)
     config, tags = runtime.config, _principal_tags(runtime, session_user)
@@ -22,11 +23,12 @@ def permitted_actions(runtime: Runtime, session_user: SessionUser, user: str) ->
 
 
 def may_see(runtime: Runtime, session_user: SessionUser, user: str) -> bool:
+    """Whether the signed-in user may see the held calls, taint and allowances of `user`."""
     return session_user.person == person_of(user) or may_see_others(runtime, session_user)
 
 
 def may_see_others(runtime: Runtime, session_user: SessionUser) -> bool:
-    """Their held calls, taint and allowances, that is."""
+    """Whether the user may see other people's held calls, taint and allowances."""
     tags, approvers = (_principal_tags(runtime, session_user), runtime.config.guard.approvers.values())
     return is_admin(runtime, session_user) or not all(map(tags.isdisjoint, approvers))
 

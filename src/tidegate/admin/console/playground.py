@@ -1,4 +1,4 @@
-"""Calling a tool from a form. The call is the visitor's own, and passes every guard."""
+"""The Playground pages, which call a tool from a form. The call is the user's own, and passes every guard."""
 
 import secrets
 from contextlib import suppress
@@ -31,7 +31,7 @@ async def show(ctx: PageContext, subpath: str) -> None:
     if "tool" in ctx.query:
         return await _show_form(ctx, await _requested_tool(ctx))
     views = [one for one in server_views(ctx) if ctx.query.get("server", one.name) == one.name]
-    if len(views) == 1:  # Asking each of many could start as many processes.
+    if len(views) == 1:  # Fetching from every server could start a process for each.
         views = [await views[0].fetch_tools()]
     tools = [
         tool
@@ -44,16 +44,17 @@ async def show(ctx: PageContext, subpath: str) -> None:
 
 
 async def handle_post(ctx: PageContext, subpath: str) -> None:
+    """Make a call, or answer its questions. Each form works once, so that reloading a page repeats no call."""
     tool, one_time_tokens = (await _requested_tool(ctx), OneTimeTokens(ctx.runtime.database, ctx.runtime.secret))
     if "round" in ctx.form:
         return await _submit_answers(ctx, tool, one_time_tokens)
     try:
         arguments = _arguments_from_form(ctx, tool)
     except UserError as error:
-        return await _show_form(ctx, tool, mistake=str(error))
+        return await _show_form(ctx, tool, form_error=str(error))
     if not await one_time_tokens.record_first_use(_FORM_NONCE_KIND, ctx.form["once"], _FORM_NONCE_TTL):
-        mistake = "That form had been sent before, so no call was made. Send it again if you like."
-        return await _show_form(ctx, tool, mistake=mistake)
+        form_error = "That form had been sent before, so no call was made. Send it again if you like."
+        return await _show_form(ctx, tool, form_error=form_error)
     form_values = {name: text for name, text in ctx.form.items() if name.startswith(("value", "json"))}
     params = {"name": tool.name, "arguments": arguments}
     return await _run_round(ctx, tool, one_time_tokens, {"params": params, "typed": form_values}, None)
@@ -63,18 +64,18 @@ async def _submit_answers(ctx: PageContext, tool: CatalogEntry, one_time_tokens:
     token, action = ctx.form["round"], ctx.form["action"]
     kind = _round_token_kind(ctx, tool)
     if action not in ("accept", "decline") or (state := await one_time_tokens.peek(kind, token)) is None:
-        return await _show_form(ctx, tool, mistake="That question is no longer open.")
+        return await _show_form(ctx, tool, form_error="That question is no longer open.")
     questions, answers = _question_forms(state["questions"]), dict[str, Object]()
     try:
         for key, (_, fields) in questions.items():
             answers[key] = {"action": action}
             if action == "accept":
                 answers[key]["content"] = schema_form.parse_form(fields, ctx.form, fill_defaults=True)
-    except UserError as mistake:
+    except UserError as error:
         question_values = {"questions": questions, "round": token}
-        return await _show_form(ctx, tool, state["typed"], mistake=str(mistake), **question_values)
+        return await _show_form(ctx, tool, state["typed"], form_error=str(error), **question_values)
     if await one_time_tokens.consume(kind, token) is None:
-        return await _show_form(ctx, tool, mistake="That question has just been answered.")
+        return await _show_form(ctx, tool, form_error="That question has just been answered.")
     state["params"].pop("inputResponses", None)
     if answers:
         state["params"]["inputResponses"] = answers
@@ -84,15 +85,16 @@ async def _submit_answers(ctx: PageContext, tool: CatalogEntry, one_time_tokens:
 async def _run_round(
     ctx: PageContext, tool: CatalogEntry, one_time_tokens: OneTimeTokens, state: Object, resumes: Continuation | None
 ) -> None:
+    """Send one round of a call, and show its result or the server's questions."""
     caller = ctx.caller._replace(server=tool.subject.server)
     call, form_values = (Call(caller, "tools/call", dict(state["params"]), continuation=resumes), state["typed"])
     try:
         result = await ctx.runtime.pipeline.handle(call)
     except RpcError as error:
-        return await _show_form(ctx, tool, form_values, error=error, ending=OutcomeKind.FAILED, call_id=call.id)
+        return await _show_form(ctx, tool, form_values, error=error, outcome_kind=OutcomeKind.FAILED, call_id=call.id)
     if result["resultType"] == "complete":
         verdict = result.get("_meta", {}).get(VERDICT_KEY)
-        shown = {"verdict": verdict, "ending": _outcome_kind(result, verdict), "parts": _display_parts(result)}
+        shown = {"verdict": verdict, "outcome_kind": _outcome_kind(result, verdict), "parts": _display_parts(result)}
         return await _show_form(ctx, tool, form_values, result=result, call_id=call.id, **shown)
     state |= {"questions": result.get("inputRequests", {}), "state": result["requestState"]}
     kind = _round_token_kind(ctx, tool)
@@ -102,7 +104,7 @@ async def _run_round(
 
 
 def _round_token_kind(ctx: PageContext, tool: CatalogEntry) -> str:
-    """Its ticket is good only for that person and tool."""
+    """Name the kind of a round's token so that it works only for this person and tool."""
     return f"{_ROUND_TOKEN_KIND} {ctx.session_user.person} {tool.subject}"
 
 
@@ -154,7 +156,7 @@ def _outcome_kind(result: Object, verdict: Object | None) -> OutcomeKind:
 
 
 def _display_parts(result: Object) -> list[tuple[str, str]]:
-    """What a page can show as it is. No SVG, which is markup."""
+    """Turn a result into (kind, content) parts for the page. SVG is not shown, since it is markup."""
     content, parts = result.get("content"), []
     for part in content if type(content) is list else ():
         match part:
@@ -176,7 +178,7 @@ def _display_parts(result: Object) -> list[tuple[str, str]]:
 
 
 def _indent_if_json(text: str) -> str:
-    """Many tools answer with JSON on one line."""
+    """Indent JSON that is all on one line, as many tools return it."""
     if text.startswith(("{", "[")) and "\n" not in text and len(text) < MAX_TEXT_CHARS:
         with suppress(UserError):
             return indented(schema_form.parse_json("text", text)).decode()

@@ -1,4 +1,4 @@
-"""Templates and assets, and the policy under which a browser gets them."""
+"""Renders the console's templates under its content security policy, and serves its assets."""
 
 import asyncio
 import hashlib
@@ -24,11 +24,11 @@ _ASSETS_HASH = hashlib.sha256(b"".join(content for _, content in _ASSETS.values(
 
 _templates = pages.template_environment(str(__package__))
 _templates.filters |= formatting.FILTERS
-_templates.globals |= {"edition": _ASSETS_HASH, "version": __version__, "done": formatting.FLASH_MESSAGES}
+_templates.globals |= {"assets_hash": _ASSETS_HASH, "version": __version__, "flash_messages": formatting.FLASH_MESSAGES}
 
 
 def is_refresh(request: HttpRequest) -> bool:
-    """Whether an open page is asking for news by itself."""
+    """Whether the request is an open page's automatic update."""
     return "tidegate-refresh" in request.headers
 
 

@@ -1,4 +1,4 @@
-"""A form made from a JSON Schema, and the value that was typed into it."""
+"""Builds an HTML form's fields from a JSON Schema, and parses what was typed into them."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -21,19 +21,21 @@ _MAX_UNWRAP_STEPS = 5
 _JSON_TYPE_NAMES = {int: ("integer", "number"), float: ("number",), bool: ("boolean",)}
 
 FieldKind = Literal["text", "number", "choice", "lines", "json", "either", "group"]
-"""`either` is JSON if it parses and may be that, and text if not."""
+"""How a field is typed in. `either` is read as JSON if that parses and the schema allows it, and otherwise as text."""
 
 
 @dataclass
 class SchemaField:
+    """One input, for the property `key`. A group has further fields as its members."""
+
     key: str
     name: str
-    """In the form."""
+    """The input's name in the HTML form."""
     kind: FieldKind
     schema: Object
     is_required: bool
     choices: dict[str, str] = field(default_factory=dict)
-    """Each value as JSON, with what it is shown as."""
+    """The label of each choice, by its value as JSON."""
     members: list["SchemaField"] = field(default_factory=list)
 
     @property
@@ -45,21 +47,21 @@ class SchemaField:
 
     @property
     def item_choices(self) -> list[str]:
-        """What a list may hold, as it is to be typed."""
+        """The values that a list may hold, as they are to be typed."""
         items = self.schema.get("items")
         choices = _choices(items) if type(items) is dict else {}
         return [value.strip('"') if self.kind == "lines" else value for value in choices]
 
 
 def fields_for(schema: Any, name: str = "value") -> list[SchemaField]:
-    """It stops once there are too many for a form, as references can multiply them."""
+    """Build a field for each property. It stops soon after `MAX_FIELDS`, since references can multiply them."""
     counter = count()
 
-    def members_of(whole: Any, name: str, within: tuple[Any, ...]) -> list[SchemaField]:
+    def members_of(whole: Any, name: str, ancestors: tuple[Any, ...]) -> list[SchemaField]:
         properties = whole.get("properties") if type(whole) is dict else None
-        if type(properties) is not dict or len(within) > _MAX_GROUP_DEPTH:
+        if type(properties) is not dict or len(ancestors) > _MAX_GROUP_DEPTH:
             return []
-        if any(properties is outer for outer in within):
+        if any(properties is outer for outer in ancestors):
             return []
         required = whole.get("required") if type(whole.get("required")) is list else ()
         fields = []
@@ -70,7 +72,7 @@ def fields_for(schema: Any, name: str = "value") -> list[SchemaField]:
             if "items" in part:
                 part = part | {"items": _unwrap_schema(part["items"], schema)}
             choices = _choices(part)
-            members = members_of(part, own, (*within, properties))
+            members = members_of(part, own, (*ancestors, properties))
             kind = "choice" if choices else "group" if members else _field_kind(part)
             fields.append(SchemaField(key, own, kind, part, key in required, choices, members))
         return fields
@@ -79,15 +81,17 @@ def fields_for(schema: Any, name: str = "value") -> list[SchemaField]:
 
 
 def fits_in_form(schema: Object) -> bool:
+    """Whether a form can express this schema. If not, the arguments are typed as JSON."""
     fields = fields_for(schema)
     takes_any = not fields and schema.get("additionalProperties") not in (None, False)
     return not takes_any and sum(1 for _ in _walk_fields(fields)) <= MAX_FIELDS
 
 
 def parse_form(fields: list[SchemaField], form: Mapping[str, str], *, fill_defaults: bool = False) -> Object:
-    """What is left empty is left out, unless it is required and has a default or can be empty.
+    """Build the value that a form describes.
 
-    `fills_in` sends every default: a server that asks a question leaves that to the client.
+    An empty field is left out, unless it is required and either has a default or can be empty. `fill_defaults` sends
+    every default, since a server that asks a question leaves that to the client.
     """
     value: Object = {}
     for one in fields:
@@ -128,7 +132,7 @@ def _parse_number(one: SchemaField, text: str) -> Any:
 
 
 def _type_allowed(value: Any, schema: Object) -> bool:
-    """The `12` of a field that takes text or a list is text."""
+    """Whether the schema takes this number or boolean. If a field takes text or a list, `12` is text."""
     options = schema.get("anyOf") or schema.get("oneOf") or [schema]
     if type(value) not in _JSON_TYPE_NAMES or type(options) is not list:
         return True
@@ -144,7 +148,7 @@ def _walk_fields(fields: list[SchemaField]) -> Iterator[SchemaField]:
 
 
 def _unwrap_schema(schema: Any, root: Object) -> Object:
-    """Without the references and the choices of one in which generators wrap a type."""
+    """Strip the `$ref`, the single `allOf` and the null option in which schema generators wrap a type."""
     for _ in range(_MAX_UNWRAP_STEPS):
         schema = _without_null(schema if type(schema) is dict else {})
         match schema:
@@ -165,7 +169,7 @@ def _resolve_ref(reference: str, root: Object) -> Object:
 
 
 def _without_null(schema: Object) -> Object:
-    """Generators write "optional" as a choice between a type and null."""
+    """Drop null from a choice of types, which is how generators write an optional value."""
     if type(types := schema.get("type")) is list:
         others = [one for one in types if one != "null"]
         return schema | {"type": others[0] if len(others) == 1 else others}

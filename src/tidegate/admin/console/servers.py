@@ -1,4 +1,4 @@
-"""Servers and their tools, and what an administrator can do about them."""
+"""The Servers pages: each server and tool, with the forms to reload, restart and review definitions."""
 
 import asyncio
 import shlex
@@ -75,7 +75,7 @@ async def _show_tool(ctx: PageContext, view: ServerView) -> None:
     tool = next((one for one in view.tools if one.name == ctx.query["tool"]), None)
     if tool is None:
         raise not_found("The server has no such tool.")
-    is_linted = ctx.is_admin and not tool.source  # What the server sent is not for everybody.
+    is_linted = ctx.is_admin and not tool.source  # Lint quotes the raw definition, which is for admins only.
     await ctx.render(
         "tool",
         server=view,
@@ -102,7 +102,7 @@ async def _pending_reviews(
 
 
 async def _accept_or_dismiss(ctx: PageContext, view: ServerView, digests: list[str], *, accepts: bool) -> None:
-    """A digest names the very text that was shown."""
+    """Decide on definitions by digest, so that only the text that the page showed is accepted."""
     if not (reviews := await _pending_reviews(ctx, view, digests=digests[:MAX_REVIEWS_SHOWN])):
         raise UserError("That definition no longer waits. It may have changed again.")
     await decide_reviews(ctx.admin, reviews, accept=accepts)

@@ -1,8 +1,9 @@
 """Asks the person about held calls. No text from the model or a server counts as a decision."""
 
 from collections.abc import Callable
-from typing import Any
 
+from tidegate.admin.actions.approvals import approve_call, deny_call
+from tidegate.admin.actions.context import AdminContext
 from tidegate.api.results import Result
 from tidegate.cli.chat.terminal import ChatTerminal
 from tidegate.config.guard import ApprovalAction
@@ -28,9 +29,8 @@ class TerminalApprover:
         describe_hold: Callable[[Approval, HeldRequest], list[str]],
     ) -> None:
         self._terminal = terminal
-        self._runtime = runtime
+        self._admin = AdminContext(runtime.database, runtime.secret, runtime.audit, user)
         self._approvals = runtime.approvals
-        self._user = user
         self._describe_hold = describe_hold
 
     async def on_hold(self, held: Result) -> bool:
@@ -39,7 +39,7 @@ class TerminalApprover:
             return False  # The hold is for a changed definition, which only `tidegate pins` can accept.
         async with self._terminal.exclusive_prompt():
             try:
-                async with self._runtime.database.read() as connection:
+                async with self._admin.database.read() as connection:
                     approval = await find_approval(connection, approval_id)
                 if approval and approval.is_open:
                     await self._prompt_for_decision(approval)
@@ -57,13 +57,9 @@ class TerminalApprover:
         else:
             choice = await self._terminal.choose("Approve it?", "yes")
         if choice == "no":
-            await decisions.deny(self._approvals, approval, self._user, self._audit)
+            await deny_call(self._admin, approval)
         else:
-            approval_options = decisions.ApprovalOptions(trust_destinations=choice == "trust")
-            await decisions.approve(self._approvals, approval, approval_options, self._user, self._audit)
-
-    async def _audit(self, action: str, **detail: Any) -> None:
-        await self._runtime.record(action, self._user, **detail)
+            await approve_call(self._admin, approval, decisions.ApprovalOptions(trust_destinations=choice == "trust"))
 
 
 class BrowserApprover:

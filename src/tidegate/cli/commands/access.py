@@ -1,4 +1,4 @@
-"""`tidegate access`"""
+"""`tidegate access`: shows what a user can reach, or explains the decision on one call."""
 
 import asyncio
 from contextlib import suppress
@@ -81,6 +81,7 @@ def access(
 async def _find_principals(
     runtime: Runtime, user: str, groups: list[str] | None, client: str | None
 ) -> list[Principal]:
+    """Return a principal for each of the user's keys and apps, or one that has exactly `groups`."""
     known = await live_principals(runtime.database, runtime.config.keys)
     matching = [one for one in known if fold_case(one.user) == fold_case(user) and client in (None, one.client)]
     if not matching and not groups and not runtime.directory.is_active(user):
@@ -110,7 +111,10 @@ async def _all_subjects(runtime: Runtime) -> list[Subject]:
 async def _resolve_in_catalog(
     runtime: Runtime, caller: Caller, subject: Subject, public_name: str
 ) -> tuple[Subject, str | None]:
-    """With the reason, if its server does not have it. Any URI may be read, listed or not."""
+    """Look a subject up in its server's lists. Returns it with the reason why it is not served, if it is not.
+
+    Resources are not looked up, since any URI may be read, listed or not.
+    """
     server = runtime.upstreams.servers[subject.server]
     if subject.kind == "resource" or (subject.kind == "tool" and server.config.hides(subject.name)):
         return subject, None
@@ -132,7 +136,7 @@ async def _resolve_in_catalog(
 
 
 def _parse_subject(config: Config, name: str) -> Subject:
-    """From a name as rules write it, or as `/mcp` lists it."""
+    """Parse a name as access rules write it, or as `/mcp` lists it."""
     for server in config.servers.values():
         tool_name = next((tool_name for tool_name, tool in server.tools.items() if tool.alias == name), None)
         if tool_name is None and server.prefix and name.startswith(f"{server.prefix}__"):
@@ -152,7 +156,7 @@ def _parse_subject(config: Config, name: str) -> Subject:
 def _explain_access(
     config: Config, access: AccessControl, caller: Caller, subject: Subject, arguments: Object | None
 ) -> Object:
-    """Without arguments, a decision may be `conditional`."""
+    """Build one row of the output. Without arguments, its decision may be `conditional`."""
     who, effective = caller.principal, access.policy.effective_rules(caller.principal, subject)
     if arguments is None:
         decision = effective.decision

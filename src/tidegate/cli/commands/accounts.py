@@ -1,4 +1,4 @@
-"""`tidegate accounts`"""
+"""`tidegate accounts`: lists and removes the accounts that people have connected at servers."""
 
 from functools import partial
 from typing import Annotated

@@ -1,4 +1,4 @@
-"""`tidegate allowances`"""
+"""`tidegate allowances`: lists and revokes allowances and trusted destinations."""
 
 from typing import Annotated
 

@@ -1,4 +1,4 @@
-"""`tidegate approvals`"""
+"""`tidegate approvals`: lists, shows, approves and denies held calls."""
 
 from functools import partial
 from pathlib import Path
@@ -134,6 +134,7 @@ def deny(
 
 
 def describe_hold(approval: Approval, request: HeldRequest) -> list[str]:
+    """Describe a held call for the person who decides: why it is held, what it would send, and what was read."""
     summary, taint_key = approval.summary, approval.taint_key
     lines = [
         f"{escape_invisible(summary.subject)}, for {taint_key.person} through {taint_key.client}",

@@ -176,7 +176,7 @@ def prune(
 
 @contextmanager
 def _open_audit_store(storage: StorageLocation) -> Iterator["AuditStore"]:
-    """With all that has been recorded so far on its chain."""
+    """Open the audit for reading, with everything that has been recorded so far on its chain."""
     audit_store: AuditStore
     if storage.postgres:
         from tidegate.security.audit.postgres.store import PostgresAuditStore  # An optional extra.
@@ -194,6 +194,7 @@ def _open_audit_store(storage: StorageLocation) -> Iterator["AuditStore"]:
 def _build_filters(
     tool: str | None, since: str | None, until: str | None, **exact: str | None
 ) -> list[tuple[str, Any]]:
+    """Build SQL conditions, each with its parameter. The keys of `exact` are column names."""
     if not "".join(filter(None, [tool, *exact.values()])).isprintable():
         raise UserError("A filter has a character that cannot be printed.")
     # The lower() of both databases folds only ASCII, so the value is folded the same way.
@@ -220,12 +221,13 @@ def _table_row(record: AuditRecord) -> list[str]:
 
 
 def _csv_cell(value: object) -> str:
-    """A spreadsheet would run what begins like a formula."""
+    """Escape a cell, and quote one that a spreadsheet would run as a formula."""
     text = "" if value is None else str(value)
     return "'" * bool(_FORMULA_PREFIX.match(text)) + printable(text)
 
 
 def _head_checkpoints(storage: StorageLocation, audit_store: "AuditStore") -> list[Checkpoint]:
+    """Read the signed head of the chain, which shows whether the newest records were removed."""
     if storage.postgres:
         return [Checkpoint(*head)] if (head := audit_store.head()) else []
     if (storage.folder / HEAD_FILE).exists():

@@ -1,4 +1,4 @@
-"""`tidegate block` and `unblock`"""
+"""`tidegate block` and `unblock`."""
 
 from typing import Annotated
 
@@ -52,7 +52,7 @@ def block(
 def unblock(words: BlockTarget = None, config_file: options.ConfigFile = None, data: options.Data = None) -> None:
 
     async def run(admin: AdminContext, target: str) -> None:
-        if not await blocks.is_blocked(admin, target):  # One that is may name a server that the config has lost.
+        if not await blocks.is_blocked(admin, target):  # A stored block may name a server that has left the config.
             target = await blocks.resolve_target(admin, target, options.try_load_config(config_file))
         await blocks.unblock(admin, target)
         eprint(f"Unblocked {target}.")

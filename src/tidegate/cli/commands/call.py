@@ -1,4 +1,4 @@
-"""`tidegate call`"""
+"""`tidegate call`: calls one tool through a gateway that is started for the purpose."""
 
 from dataclasses import replace
 from functools import partial
@@ -39,7 +39,7 @@ def call(
 
 
 async def _call_and_read_all(config: Config, data: Path | None, params: Object) -> Object:
-    """Reads a capped result to its end, since the rest would be lost with this process."""
+    """Make the call, and read a capped result to its end, since its other pages would be lost with this process."""
     async with local_gateway(config, data) as request:
         send = partial(request, "tools/call")
         try:
@@ -49,7 +49,7 @@ async def _call_and_read_all(config: Config, data: Path | None, params: Object) 
 
 
 def _with_candidate_servers(config: Config, tool: str) -> Config:
-    """One call should not have to wait for a dozen servers to start."""
+    """Keep only the servers that may have this tool, so that one call does not wait for a dozen to start."""
 
     def may_provide_tool(server: ServerConfig) -> bool:
         has_alias = any(known.alias == tool for known in server.tools.values())

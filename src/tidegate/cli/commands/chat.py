@@ -1,4 +1,4 @@
-"""`tidegate chat`"""
+"""`tidegate chat`: reads the options, and connects a session of `cli/chat/` to a local or a remote gateway."""
 
 import os
 import sys
@@ -61,6 +61,7 @@ def chat(
 
 
 def _read_prompt(prompt: str | None) -> str | None:
+    """Return the single prompt to answer, or None for an interactive chat."""
     if prompt is None and sys.stdin and sys.stdin.isatty():
         return None
     raw = sys.stdin.buffer.read() if sys.stdin and prompt in (None, "-") else os.fsencode(prompt or "")

@@ -1,4 +1,4 @@
-"""`tidegate check`"""
+"""`tidegate check`: validates a config."""
 
 from tidegate.cli import options
 from tidegate.cli.terminal import show

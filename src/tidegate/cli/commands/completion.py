@@ -1,4 +1,4 @@
-"""`tidegate completion`"""
+"""`tidegate completion`: prints a shell's completion script."""
 
 from typing import Annotated, Literal
 

@@ -1,4 +1,4 @@
-"""`tidegate connect`"""
+"""`tidegate connect`: moves one client's servers behind the gateway."""
 
 from typing import Annotated
 

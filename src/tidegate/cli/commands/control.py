@@ -50,7 +50,7 @@ def reload(config_file: options.ConfigFile = None, data: options.Data = None) ->
 
 def stop(config_file: options.ConfigFile = None, data: options.Data = None) -> None:
     folder = options.data_folder(config_file, data)
-    # A connected client may start another at once.
+    # Wait for these very processes, since a connected client may start another gateway at once.
     stopping = {reply["pid"] for reply in _ask_or_fail(folder, "stop")}
     deadline = time.monotonic() + _STOP_TIMEOUT
     while stopping & {one["pid"] for one in ask_gateways(folder, "locate")}:
@@ -94,6 +94,7 @@ def ask_gateways(folder: Path, verb: str) -> list[Object]:
 
 
 def _ask_or_fail(folder: Path, verb: str) -> list[Object]:
+    """Like `ask_gateways`, but fails if no gateway runs or one reports an error."""
     replies = ask_gateways(folder, verb)
     if not replies:
         raise UserError(

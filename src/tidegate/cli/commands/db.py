@@ -1,4 +1,4 @@
-"""`tidegate db`"""
+"""`tidegate db`: shows, migrates, backs up, restores and moves the database."""
 
 from pathlib import Path
 from typing import Annotated

@@ -1,4 +1,4 @@
-"""`tidegate demo`"""
+"""`tidegate demo`: serves the bundled example servers."""
 
 import sys
 from pathlib import Path
@@ -40,5 +40,5 @@ def _demo_config(folder: Path) -> Config:
 
 def _example_server(name: str, file: Path) -> ServerConfig:
     command = Command(sys.executable, ("-P", "-m", f"tidegate.examples.{name}", str(file)))
-    # They change with Tidegate itself.
+    # Not pinned, since their definitions change with Tidegate itself.
     return ServerConfig(name, command, prefix=name, isolation="shared", wants_identity=name == "orders", pin=False)

@@ -1,4 +1,4 @@
-"""`tidegate disconnect`"""
+"""`tidegate disconnect`: undoes `connect` for one client."""
 
 from pathlib import Path
 
@@ -28,7 +28,7 @@ def disconnect(
     done: list[Path] = []
     # An entry that is put back may lead to the gateway that the client was connected to before.
     while (gateway_paths := connected_home(client_files := read_client_files(client))) or not done:
-        # The entry knows best where its records are.
+        # Prefer the data folder that the client's entry names, which is where its records are.
         if gateway_paths and gateway_paths.data.is_dir():
             folder = data_directory(gateway_paths.data, None)
         else:
@@ -44,7 +44,7 @@ def disconnect(
 
 
 def _disconnect_from(folder: Path, config: Path | None, client_files: ClientFiles, yes: bool) -> bool:
-    """False if there was nothing to undo."""
+    """Undo the connection that one data folder has recorded. Returns False if there was nothing to undo."""
     client = client_files.client
     with files.lock_folder(folder):
         reverts = plan_disconnect(client_files, store := SetupStore(folder))

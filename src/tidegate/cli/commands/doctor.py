@@ -1,4 +1,4 @@
-"""`tidegate doctor`"""
+"""`tidegate doctor`: runs the checks of `diagnostics/doctor/`, and prints their findings."""
 
 from textwrap import indent
 from typing import Annotated
@@ -36,7 +36,7 @@ def doctor(
 
 
 def _show_report(report: DoctorReport) -> None:
-    """The gravest come last, where the terminal stops."""
+    """Print the report with errors last, where the terminal stops scrolling."""
     for passed in report.fine:
         show(_format_entry("ok", f"{passed.subject}: {passed.text}"))
     for level in ("note", "warning", "error"):

@@ -1,4 +1,4 @@
-"""`tidegate init`"""
+"""`tidegate init`: imports the servers of every client that it finds."""
 
 import sys
 

@@ -1,4 +1,4 @@
-"""`tidegate keys`"""
+"""`tidegate keys`: makes, lists and revokes bearer keys, and rotates the gateway's own keys."""
 
 from typing import Annotated
 

@@ -1,4 +1,4 @@
-"""`tidegate labels` and `labels set`"""
+"""`tidegate labels`: shows each tool's labels, and corrects one in the config."""
 
 import os
 import shlex
@@ -37,7 +37,7 @@ Timeout = Annotated[int, typer.Option(min=1, max=3600, metavar="SECONDS", help="
 
 
 class _DefaultToListGroup(TyperGroup):
-    """Reads `labels SERVER` as `labels list SERVER`, and takes options before `set` too."""
+    """A group that reads `labels SERVER` as `labels list SERVER`, and also takes options before `set`."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         first = 0
@@ -125,7 +125,7 @@ def set_labels(
 
 
 def _config_and_folder(config_file: Path | None, data: Path | None) -> tuple[Config, Path]:
-    """Unless a config is named, a running gateway's is meant, as after `serve mcp.json`."""
+    """Find the config and the data folder. By default they are a running gateway's, as after `serve mcp.json`."""
     path = config_file
     if not (config_file or os.environ.get("TIDEGATE_CONFIG")):
         data = options.data_folder(None, data)
@@ -174,7 +174,7 @@ def _parse_destinations(config: Config, tool: CatalogEntry | None, values: list[
 
 
 def _existing_destinations(config: Config, server: str, tool: str, old: Object | None) -> list[str]:
-    """Those from the config or the shipped labels, which a new effect leaves in force."""
+    """Return the destinations from the config or the shipped labels, which a new effect leaves in force."""
     if old and old["source"] != LabelSource.INFERRED:
         return list(old["destinations"])
     if (entry := config.servers.get(server)) is None:

@@ -1,4 +1,4 @@
-"""`tidegate lock`"""
+"""`tidegate lock`: writes or checks the lock file."""
 
 from typing import Annotated
 
@@ -43,9 +43,9 @@ def lock(
             raise UserError(f"{path} is out of date. Run `tidegate lock`.")
         return eprint(f"{path} is up to date.")
     try:
-        # Not in place: a server that can write here may have planted a link.
-        with atomic_write(path, PUBLIC_FILE) as draft:
-            draft.write(format_lock(locks).encode())
+        # Replace the file, and never write through it: a server that can write here may have planted a symlink.
+        with atomic_write(path, PUBLIC_FILE) as output:
+            output.write(format_lock(locks).encode())
     except OSError as error:
         raise UserError(f"Cannot write {path}: {error.strerror}.") from None
     for name, locked in locks.items():

@@ -1,4 +1,4 @@
-"""`tidegate login`"""
+"""`tidegate login` and `console`: print a one-time link that signs a browser in."""
 
 import sys
 import webbrowser
@@ -81,7 +81,10 @@ async def _issue_login_link(
     server: str | None = None,
     next_path: str | None = None,
 ) -> None:
-    """It leads to the page `then`, or to connecting an account at `server`."""
+    """Print a link that leads to the page `next_path`, or to connecting an account at `server`.
+
+    For an account it waits until that is connected, and serves the pages itself if no gateway does.
+    """
     running = [one["public_url"] for one in await running_gateway_statuses(storage) if one["url"]]
     if storage.postgres and not running:
         async with open_database(storage) as database:
@@ -115,7 +118,7 @@ async def _issue_login_link(
 
 
 async def _serve_temporarily(runtime: Runtime, stack: AsyncExitStack) -> str:
-    """On the usual port if that is free, as a registered redirect URI may name it."""
+    """Serve HTTP until `stack` closes, and return the URL. The usual port is preferred: a redirect URI may name it."""
     try:
         sock = bind(options.DEFAULT_HOST, options.DEFAULT_PORT)
     except UserError:

@@ -1,4 +1,4 @@
-"""`tidegate people`"""
+"""`tidegate people`: lists sign-ins, ends them, and forgets a person."""
 
 from pathlib import Path
 from typing import Annotated

@@ -1,4 +1,4 @@
-"""`tidegate pins`"""
+"""`tidegate pins`: shows, accepts and dismisses the definitions that wait for review."""
 
 from pathlib import Path
 from typing import Annotated

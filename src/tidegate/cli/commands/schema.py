@@ -1,4 +1,4 @@
-"""`tidegate schema`"""
+"""`tidegate schema`: prints the config's JSON Schema."""
 
 from tidegate.cli.terminal import show_json
 from tidegate.config.model import json_schema

@@ -1,4 +1,4 @@
-"""`tidegate serve`"""
+"""`tidegate serve`. The gateway itself is run by `runtime/serving/serve.py`."""
 
 from functools import partial
 

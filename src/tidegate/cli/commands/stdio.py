@@ -1,4 +1,4 @@
-"""`tidegate stdio`"""
+"""`tidegate stdio`: a bridge to a running gateway with `--client` or `--url`, and otherwise a whole gateway."""
 
 from collections.abc import Callable
 from functools import partial

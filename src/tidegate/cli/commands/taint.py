@@ -1,4 +1,4 @@
-"""`tidegate taint`"""
+"""`tidegate taint`: shows and clears what each user's apps have read."""
 
 from typing import Annotated
 

@@ -1,4 +1,4 @@
-"""`tidegate tools`"""
+"""`tidegate tools`: lists the tools, through a gateway that is started for the purpose."""
 
 from tidegate.cli import options
 from tidegate.cli.local_gateway import request_once

@@ -13,6 +13,7 @@ from tidegate.runtime.serving.logs import eprint, json_logs_enabled
 
 
 async def print_banner(runtime: Runtime, keyring: Keyring | None, url: str, data: Path) -> None:
+    """Print how to reach the gateway. On a first run this also makes the owner key, which is shown only here."""
     config = runtime.config
     # With JSON logs, stderr goes to a log, which is no place for a key.
     uses_sso = bool(config.auth.oidc or config.auth.saml or config.auth.issuers)
@@ -49,6 +50,7 @@ def _print_client_config(url: str, keys_folder: Path | None, owner_key: str | No
 
 
 async def _warn_if_state_unshared(runtime: Runtime, *, has_keys: bool) -> None:
+    """Warn of replicas that lack the database, the cache or the public URL that they need to act as one."""
     config = runtime.config
     if config.cache and not config.database:
         eprint(

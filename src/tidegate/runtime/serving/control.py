@@ -1,4 +1,4 @@
-"""What makes a running gateway answer to `status`, `reload` and `stop`, SIGHUP and `--watch`."""
+"""Answers the control socket of a running gateway, and reloads on SIGHUP and for `--watch`."""
 
 import asyncio
 import os
@@ -23,6 +23,12 @@ _WATCH_INTERVAL = 0.3
 
 
 class ControlServer:
+    """Lets commands and signals control one gateway process.
+
+    `socket` is the path of its private listener for connected apps. `stop` replaces the usual way to stop, for a
+    worker.
+    """
+
     def __init__(
         self,
         runtime: Runtime,
@@ -43,7 +49,7 @@ class ControlServer:
 
     @asynccontextmanager
     async def run(self, data: Path, *, watch: bool) -> AsyncIterator[None]:
-
+        """Start the log, audit the start and the stop, and take commands until the block ends."""
         runtime, config = self._runtime, self._runtime.config
         logs.register_secrets(config.secrets())
         logs.start_file_log(data)
@@ -77,6 +83,7 @@ class ControlServer:
         return gateway_status(self._runtime, self._url, self._started_at)
 
     async def reload(self, user: str | None) -> Object:
+        """Read the config again, and log the outcome. Returns the servers that were added, restarted and removed."""
         try:
             changes = await self._runtime.reloader.reload(self._read_config, user)
         except UserError as error:
@@ -89,12 +96,12 @@ class ControlServer:
         return dict(changes)
 
     async def _add_env_vars(self, variables: dict[str, str]) -> None:
-        """A client may have what the one that started the gateway lacked."""
+        """Adopt variables that a connected app has, and that the app which started this gateway lacked."""
         new = {name: value for name, value in variables.items() if not os.environ.get(name)}
         if not (self._is_on_demand and new):
             return
         os.environ.update(new)
-        # An agent can make its client connect again, which must not put an edit in force.
+        # Reload only an unchanged file: an agent can make its client reconnect, and that must not apply an edit.
         if self._read_config().digest == self._runtime.config.digest:
             await self._try_reload()
 
@@ -106,7 +113,7 @@ class ControlServer:
         loaded = previous = _file_version(path)
         while True:
             await asyncio.sleep(_WATCH_INTERVAL)
-            # Only once it has stood still: half of a file can be a valid config with no rules.
+            # Reload only once the file has stopped changing: half of a file can be a valid config with no rules.
             if (version := _file_version(path)) == previous != loaded:
                 loaded = version
                 await self._try_reload()

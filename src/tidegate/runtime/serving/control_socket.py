@@ -1,4 +1,7 @@
-"""How a command reaches a data folder's running gateways: a socket that only its owner can open."""
+"""The socket by which commands reach a data folder's running gateways. Only the folder's owner can open it.
+
+Each gateway links its socket as `running/PID`. A connection carries one line of JSON, and then one reply.
+"""
 
 import asyncio
 import os
@@ -19,6 +22,8 @@ _RESPONSE_TIMEOUT = 60
 
 @asynccontextmanager
 async def serve_control_socket(data_dir: Path, handler: Callable[[Object], Awaitable[Object]]) -> AsyncIterator[None]:
+    """Answer commands until the block ends. A `UserError` from the handler is sent as the reply's `error`."""
+
     async def serve(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with suppress(OSError, jsonrpc.RpcError):
             try:
@@ -47,7 +52,7 @@ def is_running(data_dir: Path) -> bool:
 
 
 async def broadcast_command(data_dir: Path, command: Object) -> list[Object]:
-    """The answer of each gateway. There may be several, as each `tidegate stdio` is one."""
+    """Send a command to each gateway, and return their replies. Each worker and each `tidegate stdio` is one."""
     answers = []
     for link in sorted((data_dir / _SOCKET_DIR).glob("*")):
         try:
@@ -59,7 +64,7 @@ async def broadcast_command(data_dir: Path, command: Object) -> list[Object]:
                 answer = await reader.read()
                 writer.close()
         except (ConnectionError, FileNotFoundError):
-            link.unlink(missing_ok=True)  # It was killed.
+            link.unlink(missing_ok=True)  # That gateway was killed.
         except PermissionError:
             continue
         except TimeoutError:
@@ -70,5 +75,5 @@ async def broadcast_command(data_dir: Path, command: Object) -> list[Object]:
 
 
 def os_user() -> str:
-    """Who acts from a terminal, as the audit names them."""
+    """Name the user at the terminal, as the audit records them."""
     return f"os:{login_name()}"

@@ -10,17 +10,19 @@ from tidegate.upstream.process.packages.spec import unpinned_package
 
 
 def config_for_host(config: Config, host: str) -> Config:
+    """Return the config to serve on this address, which is stricter if other machines can reach it."""
     is_local = is_loopback(host) and not non_loopback_hosts(config)
     return config if is_local else config.for_remote_clients()
 
 
 def non_loopback_hosts(config: Config) -> str:
-    """A proxy or tunnel in front makes a loopback port as public as itself."""
+    """List the public host names in the config. A proxy or a tunnel makes even a loopback port public."""
     hosts = {urlsplit(config.public_url or "").hostname, *config.allowed_hosts}
     return ", ".join(sorted(host for host in hosts if host and not is_loopback(host)))
 
 
 def warn_if_unpinned(config: Config) -> None:
+    """Warn of each command that runs a package with no exact version."""
     for name, server in config.servers.items():
         if isinstance(server.address, Command) and (spec := unpinned_package(server.address)):
             package = redact(spec.name, server.secrets)

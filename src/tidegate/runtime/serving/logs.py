@@ -1,4 +1,7 @@
-"""The gateway's log: JSON lines in its data folder, and on stderr if that is asked for."""
+"""Writes to stderr and to the gateway's log, which is JSON lines in its data folder.
+
+Registered secrets are removed from each log record. With `--log-format json`, stderr gets JSON lines too.
+"""
 
 import json
 import logging
@@ -15,9 +18,9 @@ from tidegate.core.text import printable_multiline, redact
 LOG_FILE = "gateway.log"
 
 event_log = logging.getLogger("tidegate.events")
-"""For what the terminal is told in other words."""
+"""Structured events for the log. Plain stderr leaves them out, as `eprint` reports them in its own words."""
 
-event_log.setLevel(logging.CRITICAL)  # Until there is a log to keep them in.
+event_log.setLevel(logging.CRITICAL)  # Silent until `start_file_log`.
 
 _MAX_BYTES = 5_000_000
 _secrets: set[str] = set()
@@ -25,7 +28,7 @@ _stderr_handler = logging.StreamHandler()
 
 
 def eprint(text: str = "", *, level: str = "info", is_logged: bool = False) -> None:
-    """What is logged too is not said twice where stderr is the log."""
+    """Print a message on stderr. `is_logged` says that `event_log` has it too, so that JSON logs get it only once."""
     if json_logs_enabled():
         if is_logged or not text.strip():
             return
@@ -43,12 +46,14 @@ def json_logs_enabled() -> bool:
 
 
 def send_logs_to_stderr() -> None:
+    """Print warnings and errors from `logging` on stderr."""
     _stderr_handler.setFormatter(_SanitizingFormatter())
     _stderr_handler.addFilter(lambda record: record.name != event_log.name or json_logs_enabled())
     logging.basicConfig(level=logging.WARNING, handlers=[_stderr_handler])
 
 
 def register_secrets(secrets: Iterable[str]) -> None:
+    """Hide these values in every later log record."""
     _secrets.update(secrets)
 
 
@@ -57,6 +62,7 @@ def redact_secrets(text: str) -> str:
 
 
 def start_file_log(data: Path) -> None:
+    """Also log to a rotated file in the data folder."""
     make_private_file(data / LOG_FILE)
     handler = RotatingFileHandler(data / LOG_FILE, maxBytes=_MAX_BYTES, backupCount=1, delay=True)
     handler.setFormatter(_JsonFormatter())

@@ -1,4 +1,4 @@
-"""The gateway that a connected client starts, and the others share."""
+"""Runs the shared gateway that the first connected app starts, and that stops by itself when it is idle."""
 
 import os
 import socket
@@ -24,6 +24,8 @@ _IDLE_TIMEOUT = 3600
 
 
 def run_on_demand(path: Path, data: Path, last_port: int | None, save_port: Callable[[int], None]) -> None:
+    """Serve until nothing has used the gateway for a while. `save_port` is called if it takes a new port."""
+
     def read_config() -> Config:
         return config_for_host(load_config(path, defer_missing=True), _HOST)
 
@@ -51,7 +53,7 @@ def run_on_demand(path: Path, data: Path, last_port: int | None, save_port: Call
 
 
 def _bind(config: Config, last_port: int | None, save_port: Callable[[int], None]) -> socket.socket:
-    """On the same port as last time if that is free, so that links and sign-ins still lead here."""
+    """Bind the port of `public_url` or the last one if that is free, so that links and sign-ins still lead here."""
     public = urlsplit(config.public_url or "")
     with suppress(UserError):
         if port := (is_loopback(public.hostname or "") and public.port) or last_port:

@@ -1,4 +1,4 @@
-"""Telling the person at the terminal how each server is doing."""
+"""Reports on stderr how each server is doing, as it starts and when it fails."""
 
 import shlex
 import time
@@ -19,17 +19,16 @@ _FIRST_REPORT_DELAY, _MAX_REPORT_INTERVAL = 2.0, 15.0
 
 
 def report_health(health: Health) -> None:
+    """Print and log a server's state, with its counts and any warnings about its definitions."""
     name = printable(health.name)
     fields = {"server": health.name, "state": health.state, "output": health.output}
     if health.state == "failed":
         event_log.warning("%s: failed: it %s", name, health.problem, extra={"fields": fields})
-    else:
-        event_log.info("%s: %s", name, health.state, extra={"fields": fields})
-    if health.state == "failed":
         eprint(f"{name}: failed: it {health.problem}", is_logged=True)
         for line in health.output:
             eprint(f"    | {line}", is_logged=True)
         return
+    event_log.info("%s: %s", name, health.state, extra={"fields": fields})
     if health.state == "personal":
         eprint(f"{name}: each user connects their own account, as with `tidegate login {name}`")
         return
@@ -52,13 +51,14 @@ def report_health(health: Health) -> None:
 
 
 def report_problems(health: Health) -> None:
+    """Like `report_health`, but silent about a server that needs no attention."""
     concerns = health.withheld, health.unmatched, health.changed, health.flagged
     if health.state in ("failed", "personal") or any(concerns):
         report_health(health)
 
 
 def report_labels(healths: Iterable[Health], config: Config, data: Path) -> None:
-    """At most four lines, however many servers there are."""
+    """Summarise where the tools' labels came from, in at most four lines however many servers there are."""
     summary = LabelSummary.from_health(healths)
     if summary.sources:
         eprint(f"Labels: {summary.describe_counts()}")
@@ -77,7 +77,7 @@ async def start_and_wait(upstreams: UpstreamManager) -> None:
 
 
 async def wait_for_servers(upstreams: UpstreamManager) -> None:
-    """Wait until each has started or failed, and name those that take their time."""
+    """Wait until each server has started or failed, and name those that are slow."""
     started_at, wait = time.monotonic(), _FIRST_REPORT_DELAY
     while not await upstreams.wait_ready(timeout=wait):
         for server in upstreams.servers.values():

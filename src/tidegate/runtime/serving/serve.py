@@ -37,6 +37,8 @@ def run_gateway(
     watch: bool = False,
     workers: int = 1,
 ) -> None:
+    """Serve HTTP until a signal or `tidegate stop`. `read_config` is called again for each reload."""
+
     def read_for_this_host() -> Config:
         return config_for_host(read_config(), host)
 

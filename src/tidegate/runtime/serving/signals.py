@@ -1,4 +1,4 @@
-"""Running a command's coroutine so that a signal ends it tidily."""
+"""Runs a command's coroutine so that a stop signal ends it cleanly."""
 
 import asyncio
 from collections.abc import Coroutine

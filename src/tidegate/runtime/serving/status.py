@@ -1,4 +1,4 @@
-"""What a running gateway tells the commands about itself."""
+"""Builds a gateway's reply to `status`, which `tidegate status`, `doctor` and other commands read."""
 
 import os
 from dataclasses import asdict

@@ -18,6 +18,7 @@ FIRST_LIST_TIMEOUT = 10
 
 
 async def serve_stdio(read_config: Callable[[], Config], data: Path | None, *, searches: bool) -> None:
+    """Serve until stdin ends. Servers start at the client's first request, once its capabilities are known."""
     warn_if_unpinned(config := read_config())
     folder, pipes = data_directory(data, config.path), StdioPipes(config.limits.max_message)
     async with (

@@ -2,13 +2,13 @@
 // It is served after session.js.
 
 const SECONDS_BETWEEN_UPDATES = 2;
-const MOST_ROWS = 300;
+const MAX_ROWS = 300;
 
 const hasProof = Boolean(document.currentScript.dataset.proof);
 const root = document.documentElement;
 if (localStorage.theme) root.dataset.theme = localStorage.theme; // Before the first paint.
 
-function offerThemes(button) {
+function setUpThemeSwitch(button) {
   const dark = matchMedia("(prefers-color-scheme: dark)");
   const current = () => root.dataset.theme ?? (dark.matches ? "dark" : "light");
   const other = () => (current() === "dark" ? "light" : "dark");
@@ -62,21 +62,21 @@ function guardForms() {
   });
 }
 
-// Nothing moves under a person who is reading it or about to click in it.
+// A region is not updated while a person has selected text in it, or is about to click in it.
 function isInUse(region) {
   const selection = getSelection();
   const isSelected = !selection.isCollapsed && region.contains(selection.anchorNode);
   return isSelected || region.contains(document.activeElement) || region.querySelector("a:hover, button:hover, pre:hover");
 }
 
-function takeRegions(page) {
+function replaceRegions(page) {
   for (const region of document.querySelectorAll("[data-live], [data-follows]")) {
     const fresh = page.getElementById(region.id);
     if (fresh && !fresh.isEqualNode(region) && !isInUse(region)) region.replaceWith(fresh);
   }
 }
 
-function takeRows(feed, fresh) {
+function prependRows(feed, fresh) {
   const rows = [...fresh.querySelectorAll("tr[data-older]")];
   const isGap = "hasGap" in fresh.dataset;
   feed.dataset.next = fresh.dataset.next;
@@ -84,8 +84,8 @@ function takeRows(feed, fresh) {
   if (isGap) feed.replaceChildren();
   for (const id of ["nothing", ...rows.map((row) => row.id)]) document.getElementById(id)?.remove();
   feed.prepend(...rows);
-  if (isGap || feed.rows.length > MOST_ROWS) {
-    while (feed.rows.length > MOST_ROWS) feed.deleteRow(-1);
+  if (isGap || feed.rows.length > MAX_ROWS) {
+    while (feed.rows.length > MAX_ROWS) feed.deleteRow(-1);
     const older = document.getElementById("older");
     older.href = feed.lastElementChild.dataset.older;
     older.parentElement.hidden = false;
@@ -102,8 +102,8 @@ async function update() {
   if (response.status === 204) return;
   const page = new DOMParser().parseFromString(await response.text(), "text/html");
   localiseTimes(page);
-  takeRegions(page);
-  if (feed) takeRows(feed, page.getElementById("feed"));
+  replaceRegions(page);
+  if (feed) prependRows(feed, page.getElementById("feed"));
 }
 
 async function keepUpToDate(pause, notice) {
@@ -124,7 +124,7 @@ async function keepUpToDate(pause, notice) {
 }
 
 addEventListener("DOMContentLoaded", () => {
-  offerThemes(document.getElementById("theme"));
+  setUpThemeSwitch(document.getElementById("theme"));
   localiseTimes(document);
   document.querySelectorAll("[type=datetime-local]").forEach(localiseTimeField);
   guardForms();

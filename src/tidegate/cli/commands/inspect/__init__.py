@@ -1,4 +1,8 @@
-"""`tidegate inspect`"""
+"""`tidegate inspect`: explores and lints one MCP server, with no config.
+
+`address.py` reads the server from the command line, `run.py` drives `diagnostics/inspector/`, and `report.py` formats
+what it found. Nothing that the server sends is trusted to have the right type, or to be safe to print.
+"""
 
 from typing import Annotated
 

@@ -1,4 +1,4 @@
-"""The server that a command line names, under the same checks as one in a config."""
+"""Builds a server's config from the command line of `inspect`, with the same checks as in a config file."""
 
 import os
 import re
@@ -24,11 +24,14 @@ _PLAIN_WORDS = re.compile(r"[a-z]{1,12}(_[a-z]{1,12})?")
 
 
 class _OptionNode(Node):
+    """Stands in for a node of a config file, so that its errors name an option and no line."""
+
     def error(self, cause: str, remedy: str) -> ConfigError:
         return ConfigError(self.path, None, cause, remedy)
 
 
 def server_from_args(words: Sequence[str], headers: Sequence[str], env: Sequence[str], timeout: float) -> ServerConfig:
+    """Describe the server at a URL or behind a command, including the values that output must hide."""
     if not words or not words[0].strip():
         raise UserError("Name a server: `tidegate inspect URL`, or `tidegate inspect -- COMMAND…`.")
     address: Command | Remote
@@ -76,14 +79,14 @@ def _parse_env_option(option: str) -> tuple[str, str]:
     name, has_value, value = option.partition("=")
     addresses.validate_env_name(_option_node("--env", "env"), name)
     if not has_value and name not in os.environ:
-        # What is no name may be a secret that was typed alone.
+        # Text that does not look like a variable's name may be a secret, so it is not repeated.
         shown = f"`{shorten(name, 60)}`" if re.fullmatch("[A-Z_]+", name) else "A variable"
         raise UserError(f"{shown} that --env names is not set. Export it, or write NAME=VALUE.")
     return name, value if has_value else os.environ[name]
 
 
 def _split_command(line: str) -> list[str]:
-    """A whole command may come as one quoted word."""
+    """Split a command that was given as one quoted word, unless it is the path of a file."""
     with suppress(ValueError):
         if not os.path.exists(line):  # noqa: PTH110 (never raises)
             return shlex.split(line)
@@ -91,14 +94,14 @@ def _split_command(line: str) -> list[str]:
 
 
 def _likely_secrets(variables: Mapping[str, str], inherited: Sequence[str]) -> Iterator[str]:
-    """Values to hide whatever their names."""
+    """Yield values to hide whatever their names: those that are inherited, or that look like tokens."""
     for name, value in variables.items():
         if (name in inherited or _LOOKS_LIKE_TOKEN.fullmatch(value)) and _may_be_secret(name, value):
             yield value
 
 
 def _non_secret_values(remote: Remote) -> set[str]:
-    """To hide the `issues` of `?toolsets=issues` would garble the names of the tools."""
+    """Find the values that need no hiding. Hiding the `issues` of `?toolsets=issues` would garble tools' names."""
     pairs = [*remote.headers.items(), *parse_qsl(urlsplit(remote.url).query)]
     secret = {value for name, value in pairs if _may_be_secret(name, value)}
     return {value for _, value in pairs} - secret

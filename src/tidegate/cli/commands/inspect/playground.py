@@ -1,4 +1,4 @@
-"""One server behind a gateway that lasts as long as the command, for the console's playground."""
+"""`tidegate inspect --playground`: serves the console's playground for one server, from a temporary gateway."""
 
 import asyncio
 import sys

@@ -1,4 +1,4 @@
-"""A survey and its advice, for a script and for a person. Any field may be of any type."""
+"""Formats an inspected server and its findings, as JSON or as text. Any field from the server may be of any type."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -19,16 +19,16 @@ _MAX_TEXT_CHARS, _MAX_INLINE_CHARS = 2_000, 200
 _MAX_PER_CODE = 20
 
 
-def as_json(found: ServerReport, advice: Sequence[Advice]) -> Object:
-    tools = found.lists[ListKind.TOOLS]
+def as_json(report: ServerReport, advice: Sequence[Advice]) -> Object:
+    tools = report.lists[ListKind.TOOLS]
     return {
-        "serverInfo": server_info_of(found.handshake),
-        "transport": found.transport,
-        "revision": found.revision,
-        "revisions": found.revisions,
-        "capabilities": found.handshake.get("capabilities"),
-        "instructions": found.handshake.get("instructions"),
-        **{kind.value: found.lists[kind] for kind in _KIND_ORDER},
+        "serverInfo": server_info_of(report.handshake),
+        "transport": report.transport,
+        "revision": report.revision,
+        "revisions": report.revisions,
+        "capabilities": report.handshake.get("capabilities"),
+        "instructions": report.handshake.get("instructions"),
+        **{kind.value: report.lists[kind] for kind in _KIND_ORDER},
         "tokens": {
             "total": sum(map(token_cost, tools)),
             "tools": {name: token_cost(one) for one in tools if (name := name_of(ListKind.TOOLS, one))},
@@ -37,20 +37,20 @@ def as_json(found: ServerReport, advice: Sequence[Advice]) -> Object:
     }
 
 
-def server_lines(found: ServerReport) -> Iterator[str]:
-    info = _as_object(server_info_of(found.handshake))
-    capabilities = _as_object(found.handshake.get("capabilities"))
-    revisions = [one + " (used here)" * (one == found.revision) for one in found.revisions]
+def server_lines(report: ServerReport) -> Iterator[str]:
+    info = _as_object(server_info_of(report.handshake))
+    capabilities = _as_object(report.handshake.get("capabilities"))
+    revisions = [one + " (used here)" * (one == report.revision) for one in report.revisions]
     yield f"Server        {_inline(info.get('name', 'unnamed'))} {_inline(info.get('version', ''))}"
-    yield f"Transport     {found.transport}"
+    yield f"Transport     {report.transport}"
     yield f"Revisions     {', '.join(revisions) or 'none that is known'}"
     offered = ", ".join(_format_capability(*one) for one in capabilities.items())
     yield f"Capabilities  {offered or 'none'}"
-    if instructions := found.handshake.get("instructions"):
+    if instructions := report.handshake.get("instructions"):
         yield "\nInstructions"
         yield from _paragraph(instructions, "  ")
     for kind in _KIND_ORDER:
-        if items := found.lists[kind]:
+        if items := report.lists[kind]:
             cost = f", about {sum(map(token_cost, items)):,} tokens" if kind is ListKind.TOOLS else ""
             yield f"\n{kind.subject_kind.title()}s ({len(items):,}{cost})"
         for item in items:

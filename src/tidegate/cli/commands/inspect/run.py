@@ -1,4 +1,4 @@
-"""An inspection from start to exit status."""
+"""Runs one inspection, prints its result and chooses the exit status."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -26,6 +26,8 @@ _ARROWS = {"sent": "->", "received": "<-"}
 
 @dataclass
 class Inspection:
+    """One run of `tidegate inspect`. Each of its public methods returns the exit status."""
+
     server: ServerConfig
     revision: str | None
     ignored: Collection[str]
@@ -40,6 +42,7 @@ class Inspection:
         self._target = InspectedServer(self.server, _print_wire_message if self.is_raw else None)
 
     def report_server(self) -> int:
+        """List and lint everything that the server offers."""
         found = signals.run_async(inspect_server(self._target, self.revision))
         advice = self._collect_advice([*found.failures, *found.lint()])
         if self.as_json:
@@ -54,6 +57,7 @@ class Inspection:
         return self._exit_code(advice) if found.revision else EXIT_UNREACHABLE
 
     def run_request(self, method: str, params: Object) -> int:
+        """Send one request, and print its result along with any findings."""
         outcome = signals.run_async(invoke(self._target, self.revision, method, params))
         if outcome.error:
             code, message = outcome.error["code"], shorten(outcome.error["message"], 2_000)

@@ -29,7 +29,7 @@ _MIN_RESPAWN_INTERVAL = 1.0
 _POLL_INTERVAL = 0.5
 _PING_INTERVAL = 1.0
 _MAX_MISSED_PINGS = 20
-"""Counted and not timed, so that a pause of the whole machine costs no worker its life."""
+"""A count and not a time, so that no worker is killed because the whole machine was paused."""
 
 WorkerMain = Callable[[Config, socket.socket, Worker], None]
 
@@ -45,11 +45,13 @@ class _WorkerProcess:
 
 
 class WorkerSupervisor:
+    """Keeps one worker running on each socket, and passes reloads and stops on to all of them."""
+
     def __init__(
         self, config: Config, read_config: Callable[[], Config], sockets: list[socket.socket], worker_main: WorkerMain
     ) -> None:
         self._config = config
-        """The one in force. A worker that is replaced must not bring an edit of the file in."""
+        """The config in force. Replacing a worker must not apply an edit of the file that was never reloaded."""
         self._read_config = read_config
         self._sockets = sockets
         self._worker_main = worker_main
@@ -62,9 +64,10 @@ class WorkerSupervisor:
         self._stop_deadline: float | None = None
 
     def run(self) -> None:
+        """Supervise until all workers have stopped. Exits if the first one fails to start."""
         signals = SignalQueue()
         self._selector.register(signals.wakeup, selectors.EVENT_READ, partial(signals.wakeup.recv, 4096))
-        gc.freeze()  # Or the collector would make each worker copy the pages that they share.
+        gc.freeze()  # Otherwise the collector would make each worker copy the memory pages that they share.
         self._fork(0)
         while self._children or self._stop_deadline is None:
             for key, _ in self._selector.select(_POLL_INTERVAL):
@@ -87,14 +90,14 @@ class WorkerSupervisor:
         if self._stop_deadline is None and now >= self._pinged_at + _PING_INTERVAL:
             self._pinged_at = now
             self._kill_unresponsive()
-        # The first goes alone: it makes the database and the owner key, or finds the mistake.
+        # The first worker starts alone, so that only one makes the database and the owner key, or reports an error.
         for number in range(len(self._sockets)) if self._has_served else ():
             is_due = now > self._forked_at.get(number, 0) + _MIN_RESPAWN_INTERVAL
             if number not in self._children and is_due and self._stop_deadline is None:
                 self._fork(number)
 
     def _kill_unresponsive(self) -> None:
-        """The kernel goes on giving a frozen worker its share of the connections."""
+        """Ping the workers, and kill a frozen one, since the kernel would go on giving it connections."""
         for number, child in self._children.items():
             if child.missed_pings == _MAX_MISSED_PINGS:
                 eprint(f"warning: worker {number} has stopped answering. Killing it.")
@@ -162,6 +165,7 @@ class WorkerSupervisor:
                 child.channel.send("signal", "reload")
 
     def _adopt_config(self, digest: str) -> None:
+        """Keep the config that a worker has reloaded for later forks, unless the file has changed again."""
         with suppress(UserError):
             if (config := self._read_config()).digest == digest:
                 self._config = config

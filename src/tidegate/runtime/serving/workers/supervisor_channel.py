@@ -1,4 +1,4 @@
-"""A worker's end of its line to the supervisor."""
+"""A worker's end of its connection to the supervisor."""
 
 import asyncio
 import itertools
@@ -20,6 +20,8 @@ _NO_RESPONSE = "The workers' supervisor does not answer"
 
 
 class SupervisorChannel:
+    """Talks to the supervisor, and serves as the worker's `ClusterBackend` when the config names no cache."""
+
     can_spend = True
     _writer: asyncio.StreamWriter
     _on_published: Callable[[str], None] | None = None
@@ -43,6 +45,7 @@ class SupervisorChannel:
             self._writer.close()
 
     def notify(self, event: str, detail: Any = None) -> None:
+        """Send the supervisor an event that needs no reply."""
         self._write(event, 0, detail)
 
     async def spend(self, budgets: Sequence[RateKey]) -> RateExceeded | None:

@@ -1,4 +1,4 @@
-"""What a gateway does besides serving, when it is one of several workers."""
+"""The extra duties of a gateway that is one of several workers."""
 
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -15,18 +15,21 @@ from tidegate.upstream.health import Health
 
 @dataclass
 class Worker:
+    """One worker's number, and its link to the supervisor."""
+
     number: int
     channel: SupervisorChannel
     reports_startup: bool
     """Only the first worker prints the start-up report."""
 
     def report_health(self, health: Health) -> None:
+        """Report a server's state. Workers other than the first report only failures after start-up."""
         if self.reports_startup or (self.channel.all_ready.is_set() and health.state == "failed"):
             progress.report_health(health)
 
     @asynccontextmanager
     async def attach(self, runtime: Runtime) -> AsyncIterator[MetricsRenderer]:
-        """Report reloads to the supervisor. Gives the function that renders the metrics of all workers."""
+        """Report reloads to the supervisor. Yields the function that renders the metrics of all workers."""
         runtime.live_config.on_reloaded.append(lambda config: self.channel.notify("reloaded", config.digest))
         async with AsyncExitStack() as stack:
             rpc = runtime.rpc

@@ -1,4 +1,7 @@
-"""What the supervisor does for its workers in place of a cache. Each message is a line of JSON."""
+"""The supervisor's end of each worker's connection, and the broker that stands in for a cache.
+
+Each message is one line of JSON.
+"""
 
 import selectors
 import socket
@@ -17,7 +20,7 @@ _READ_SIZE = 1 << 18
 
 
 class WorkerChannel:
-    """The supervisor's end of a worker's line. It never blocks, whatever the worker does."""
+    """The connection to one worker. It never blocks, whatever the worker does."""
 
     def __init__(
         self, sock: socket.socket, selector: selectors.BaseSelector, on_message: Callable[[list[Any]], None]
@@ -66,6 +69,8 @@ class WorkerChannel:
 
 
 class WorkerBroker:
+    """Serves the workers' requests for rate limits and pub/sub."""
+
     def __init__(self) -> None:
         self._rate_limiter = LocalRateLimiter()
 
@@ -80,6 +85,7 @@ class WorkerBroker:
 
 
 def _publish(workers: Collection[WorkerChannel], channel: str, text: str) -> int | None:
+    """Send a message to a channel's subscribers. Returns their number, or None if one was too far behind to get it."""
     subscribers = [worker for worker in workers if channel in worker.subscriptions]
     writable = [worker for worker in subscribers if len(worker.send_buffer) < MAX_BUFFERED_BYTES]
     for worker in writable:
