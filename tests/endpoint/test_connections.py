@@ -7,7 +7,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 
 import pytest
 
-from tidegate.core.net import listener, server_state
+from tidegate.core.net import listener, server
 
 pytestmark = pytest.mark.anyio
 
@@ -154,7 +154,7 @@ async def test_no_header_can_split_a_response():
 
 
 async def test_too_many_connections_are_told_when_to_come_back(monkeypatch):
-    monkeypatch.setattr(server_state, "MAX_CONNECTIONS", 1)
+    monkeypatch.setattr(server, "MAX_CONNECTIONS", 1)
     async with served() as send:
         first, writer = await send(b"")
         refusal = await (await send(GET % b""))[0].read()
@@ -164,7 +164,7 @@ async def test_too_many_connections_are_told_when_to_come_back(monkeypatch):
 
 
 async def test_large_bodies_are_bounded_together_and_small_ones_go_on(monkeypatch):
-    monkeypatch.setattr(server_state, "MAX_LARGE_BODY_BYTES", 300_000)
+    monkeypatch.setattr(server, "MAX_LARGE_BODY_BYTES", 300_000)
     async with served() as send:
         _, first = await send(post(300_000) + bytes(250_000))
         await until(lambda: send.traffic.large_body_bytes == 250_000)
@@ -175,8 +175,8 @@ async def test_large_bodies_are_bounded_together_and_small_ones_go_on(monkeypatc
 
 
 async def test_clients_that_do_not_read_are_shed_and_then_given_up(monkeypatch):
-    monkeypatch.setattr(server_state, "MAX_WRITE_BUFFER_BYTES", 25_000_000)
-    monkeypatch.setattr(server_state, "IDLE_TIMEOUT", 1)
+    monkeypatch.setattr(server, "MAX_WRITE_BUFFER_BYTES", 25_000_000)
+    monkeypatch.setattr(server, "IDLE_TIMEOUT", 1)
     async with served() as send:
         for number in range(1, 7):
             await send(GET % b"large" * 100)

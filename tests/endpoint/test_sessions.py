@@ -8,8 +8,7 @@ from tests.support.gateway import KEYS
 from tests.support.wire import LEGACY, REVISIONS, WireClient, text_of
 from tidegate.core.principal import LOCAL, Principal
 from tidegate.endpoint.requests import caller_for
-from tidegate.endpoint.session import store
-from tidegate.endpoint.session.session import Session
+from tidegate.endpoint.session.session import MAX_SESSIONS_PER_PRINCIPAL, Session, SessionStore
 
 WITH_BATCHES = "2025-03-26"
 
@@ -162,7 +161,7 @@ def test_abandoned_sessions_make_way_but_busy_ones_and_other_peoples_stay(gatewa
         upstream_sessions = len(shop.peers)
         initialize = idle.message("initialize", protocolVersion=LEGACY)
         request = b"".join(raw_post(idle, initialize, key=KEYS["bob"]))
-        for _ in range(store.MAX_SESSIONS_PER_PRINCIPAL):
+        for _ in range(MAX_SESSIONS_PER_PRINCIPAL):
             connection.sendall(request)
             read_until(connection, b"serverInfo")
         assert [ping(one).status_code for one in (idle, busy, legacy)] == [404, 200, 200]
@@ -176,7 +175,7 @@ async def test_a_session_expires_a_day_after_its_last_use(monkeypatch):
         monkeypatch.setattr(time, "monotonic", lambda: later)
         table.expire()
 
-    table, other = store.SessionStore(endpoint_state=None), Principal("bob", "app")
+    table, other = SessionStore(endpoint_state=None), Principal("bob", "app")
     initialize = {"params": {"protocolVersion": LEGACY}}
     front = SimpleNamespace(pipeline=SimpleNamespace(replica_id=""))
     used, unused, others = (table.add(Session(front, caller_for(owner), initialize)) for owner in (LOCAL, LOCAL, other))

@@ -6,7 +6,7 @@ import pytest
 from tests.endpoint.shop import Wait, raw_connection, raw_post
 from tests.support.gateway import eventually
 from tests.support.wire import text_of
-from tidegate.core.net import listener, server_state
+from tidegate.core.net import listener, server
 from tidegate.endpoint.http import reply
 
 
@@ -68,7 +68,7 @@ async def connected_to(answer):
 
 @pytest.mark.anyio
 async def test_comments_keep_coming_and_a_stream_outlasts_the_limit_on_silence(monkeypatch):
-    monkeypatch.setattr(server_state, "IDLE_TIMEOUT", 0.2)
+    monkeypatch.setattr(server, "IDLE_TIMEOUT", 0.2)
     monkeypatch.setattr(reply, "_STREAM_DELAY", 0.01)
     monkeypatch.setattr(reply, "_KEEP_ALIVE_INTERVAL", 0.05)
 
@@ -99,7 +99,7 @@ async def test_comments_keep_coming_and_a_stream_outlasts_the_limit_on_silence(m
     ids=["nothing", "half a head", "a stray line", "a body after its refusal"],
 )
 async def test_a_connection_that_falls_silent_is_closed(monkeypatch, pieces):
-    monkeypatch.setattr(server_state, "IDLE_TIMEOUT", 0.2)
+    monkeypatch.setattr(server, "IDLE_TIMEOUT", 0.2)
     async with connected_to(lambda request: request.respond(401)) as (reader, writer):
         for piece in pieces:
             writer.write(piece)

@@ -71,12 +71,7 @@ def is_app_name(name: object) -> bool:
     An app reads pages and files with tools of its own, which the gateway never sees. So it counts as having read
     untrusted text from its first call.
     """
-    return type(name) is str and _has_app_name(name[:_MAX_APP_NAME_LENGTH])
-
-
-@lru_cache(maxsize=256)
-def _has_app_name(name: str) -> bool:
-    return _APP_NAME.search(name) is not None
+    return type(name) is str and _APP_NAME.search(name[:_MAX_APP_NAME_LENGTH]) is not None
 
 
 @lru_cache(maxsize=4096)

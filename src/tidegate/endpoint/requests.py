@@ -12,7 +12,7 @@ from functools import lru_cache
 from typing import Any
 
 from tidegate.core.call import Caller, ClientTraits
-from tidegate.core.principal import Principal, is_app_name
+from tidegate.core.principal import MAX_NAME_LENGTH, Principal, is_app_name
 from tidegate.core.wire import jsonrpc
 from tidegate.core.wire.capabilities import understood
 from tidegate.core.wire.codec import Object
@@ -27,50 +27,14 @@ from tidegate.core.wire.revisions import (
     Era,
 )
 
-_UNKNOWN_TRAITS = ClientTraits(Era.MODERN)
-_ENVELOPE_KEYS = frozenset({PROTOCOL_VERSION, CLIENT_CAPABILITIES, CLIENT_INFO, LOG_LEVEL, RELATED_TASK})
-
-
-def client_traits_for(era: Era, capabilities: Object) -> ClientTraits:
-    return ClientTraits(era, understood(capabilities))
-
-
-def is_known_app(client_info: object) -> bool:
-    return type(client_info) is dict and is_app_name(client_info.get("name"))
-
-
-def sanitize_params(message: Object) -> Object:
-    """The params without the envelope, unset fields, or claims in the gateway's name."""
-    params: Object = message.get("params") or {}
-    if meta := params.pop("_meta", None):
-        kept = {
-            key: value for key, value in meta.items() if key not in _ENVELOPE_KEYS and not key.startswith(GATEWAY_META)
-        }
-        if not is_id(kept.get("progressToken", 0)):
-            del kept["progressToken"]
-        if kept:
-            params["_meta"] = kept
-    if None in params.values():
-        return {key: value for key, value in params.items() if value is not None}
-    return params
-
-
-@lru_cache(maxsize=4096)
-def caller_for(
-    principal: Principal,
-    server: str | None = None,
-    profile: str | None = None,
-    searches: bool = False,
-    is_app: bool = False,
-) -> Caller:
-    """Who has come to which endpoint. Their request has yet to tell their traits."""
-    return Caller(principal, _UNKNOWN_TRAITS, server, profile, searches, is_app)
-
-
 log = logging.getLogger(__name__)
 
 REASON_STOPPING = "The gateway is stopping."
 REASON_INPUT_ENDED = "The input ended, and the answer took too long after that."
+
+_UNKNOWN_TRAITS = ClientTraits(Era.MODERN)
+_ENVELOPE_KEYS = frozenset({PROTOCOL_VERSION, CLIENT_CAPABILITIES, CLIENT_INFO, LOG_LEVEL, RELATED_TASK})
+_is_app_name = lru_cache(maxsize=256)(is_app_name)
 
 
 class ActiveRequests:
@@ -124,3 +88,45 @@ class ActiveRequests:
         self._close_error = RpcError(jsonrpc.INTERNAL_ERROR, f"{reason} {advice}")
         for task in list(self._tasks):
             self.cancel_task(task)
+
+
+def has_envelope(message: Object) -> bool:
+    params = message.get("params") or {}
+    return PROTOCOL_VERSION in (params.get("_meta") or ())
+
+
+def client_traits_for(era: Era, capabilities: Object) -> ClientTraits:
+    return ClientTraits(era, understood(capabilities))
+
+
+def is_known_app(client_info: object) -> bool:
+    name = client_info.get("name") if type(client_info) is dict else None
+    return type(name) is str and _is_app_name(name[:MAX_NAME_LENGTH])
+
+
+def sanitize_params(message: Object) -> Object:
+    """The params without the envelope, unset fields, or claims in the gateway's name."""
+    params: Object = message.get("params") or {}
+    if meta := params.pop("_meta", None):
+        kept = {
+            key: value for key, value in meta.items() if key not in _ENVELOPE_KEYS and not key.startswith(GATEWAY_META)
+        }
+        if not is_id(kept.get("progressToken", 0)):
+            del kept["progressToken"]
+        if kept:
+            params["_meta"] = kept
+    if None in params.values():
+        return {key: value for key, value in params.items() if value is not None}
+    return params
+
+
+@lru_cache(maxsize=4096)
+def caller_for(
+    principal: Principal,
+    server: str | None = None,
+    profile: str | None = None,
+    uses_search: bool = False,
+    is_app: bool = False,
+) -> Caller:
+    """Who has come to which endpoint. Their request has yet to tell their traits."""
+    return Caller(principal, _UNKNOWN_TRAITS, server, profile, uses_search, is_app)

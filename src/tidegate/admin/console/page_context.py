@@ -101,7 +101,7 @@ class PageContext:
 
     def url_with(self, **changes: object) -> str:
         """Build this page's URL with some of its query changed. None removes a parameter."""
-        path = self.runtime.public_url.strip_prefix(self.request.path).removeprefix(ROOT)
+        path = self.request.path.removeprefix(ROOT)
         return self.url(*path.split("/"), **{**self.query, "done": None} | changes)
 
     async def redirect(self, /, *path: str, **query: object) -> None:

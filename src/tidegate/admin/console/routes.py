@@ -1,7 +1,6 @@
 """What is served under `/console`, and to whom."""
 
 from collections.abc import Awaitable, Callable
-from functools import partial
 
 from tidegate.admin.console import activity, approvals, blocks, people, playground, render, servers
 from tidegate.admin.console.overview import OverviewPage
@@ -11,6 +10,7 @@ from tidegate.auth.oauth.routes import OAuthRoutes, enforce_rate_limit, to_oauth
 from tidegate.config.units import Rate
 from tidegate.core.errors import UserError
 from tidegate.core.net.request import HttpError, HttpRequest
+from tidegate.endpoint.http.routes import ANY, Route, RouteTable, anyone
 from tidegate.runtime.runtime import Runtime
 from tidegate.store.cluster.rate_limiter import LocalRateLimiter
 from tidegate.store.errors import DatabaseError
@@ -29,40 +29,45 @@ class Console:
         self._oauth = oauth
         self._reload = reload
         self._rate_limiter = LocalRateLimiter()
-        self._routes: dict[tuple[str, str], PageHandler] = {
-            ("GET", ""): OverviewPage().show,
-            ("GET", "servers"): servers.show,
-            ("POST", "servers"): servers.handle_post,
-            ("GET", "playground"): playground.show,
-            ("POST", "playground"): playground.handle_post,
-            ("GET", "approvals"): approvals.show,
-            ("POST", "approvals"): approvals.handle_post,
-            ("GET", "activity"): activity.show,
-            ("GET", "people"): people.show,
-            ("POST", "people"): people.handle_post,
-            ("POST", "blocks"): blocks.handle_post,
-        }
-
-    async def handle(self, request: HttpRequest, path: str) -> None:
-        if path.startswith(render.ASSETS_PATH):
-            return await render.send_asset(request, path)
-        return await self._oauth.serve_page(
-            request, ROOT, partial(self._authenticate_and_route, path=path), rate_limited=False
+        signed_in = self._browser_session
+        self.routes = RouteTable(
+            Route(ANY, f"{render.ASSETS_PATH}*", anyone, lambda request: render.send_asset(request, request.path)),
+            Route("GET", "/console", signed_in, OverviewPage().show),
+            Route("GET", "/console/servers[/*]", signed_in, servers.show),
+            Route("POST", "/console/servers[/*]", signed_in, servers.handle_post),
+            Route("GET", "/console/playground[/*]", signed_in, playground.show),
+            Route("POST", "/console/playground[/*]", signed_in, playground.handle_post),
+            Route("GET", "/console/approvals[/*]", signed_in, approvals.show),
+            Route("POST", "/console/approvals[/*]", signed_in, approvals.handle_post),
+            Route("GET", "/console/activity[/*]", signed_in, activity.show),
+            Route("GET", "/console/people[/*]", signed_in, people.show),
+            Route("POST", "/console/people[/*]", signed_in, people.handle_post),
+            Route("POST", "/console/blocks[/*]", signed_in, blocks.handle_post),
+            Route(ANY, ANY, signed_in, None),
         )
 
-    async def _authenticate_and_route(self, request: HttpRequest, path: str) -> None:
+    async def _browser_session(self, request: HttpRequest, handler: PageHandler | None) -> None:
+        """The gate that needs a browser session, and for a POST its CSRF token. With no handler, it answers 404."""
+        async with self._oauth.error_page(request, ROOT):
+            await self._authenticate_and_serve(request, handler)
+
+    async def _authenticate_and_serve(self, request: HttpRequest, handler: PageHandler | None) -> None:
         browser_sessions, form = self._oauth.browser_sessions, FormFields()
         if request.method == "POST" and await browser_sessions.has_session(request):
             session_user, form = await browser_sessions.read_verified_form(request, MAX_FORM_BYTES, MAX_FIELDS)
         elif found := await browser_sessions.current_user(request):
             session_user = found
         else:
-            return await self._handle_unauthenticated(request, path)
+            return await self._handle_unauthenticated(request)
         browser_sessions.check_not_blocked(session_user)
         enforce_rate_limit(self._rate_limiter, RATE_LIMIT, ("console", session_user.person), request, "you")
         ctx = PageContext(request, session_user, self._runtime, self._reload, form=form)
         try:
-            return await self._route(ctx, path)
+            if handler is None:
+                raise not_found("There is no such page.")
+            ctx.query = parse_fields(request.query)
+            ctx.section, _, subpath = request.path.removeprefix(ROOT).removeprefix("/").partition("/")
+            return await handler(ctx, subpath)
         except DatabaseError:
             raise
         except UserError as error:
@@ -75,16 +80,7 @@ class Console:
             self._oauth.record_error(request, ROOT, oauth_error)
         return await ctx.render("problem", oauth_error.status, refusal=oauth_error)
 
-    async def _route(self, ctx: PageContext, path: str) -> None:
-        request = ctx.request
-        section, _, subpath = path.removeprefix(ROOT).removeprefix("/").partition("/")
-        handler = self._routes.get((request.method, section))
-        if handler is None or (subpath and not section):
-            raise not_found("There is no such page.")
-        ctx.section, ctx.query = section, parse_fields(request.query)
-        await handler(ctx, subpath)
-
-    async def _handle_unauthenticated(self, request: HttpRequest, path: str) -> None:
+    async def _handle_unauthenticated(self, request: HttpRequest) -> None:
         self._oauth.check_rate_limit(request, "page")
         if request.headers.get("authorization", "").lower().startswith("bearer"):
             advice = "Run `tidegate console`, or open this page in a browser and sign in."
@@ -94,5 +90,5 @@ class Console:
             raise OAuthError("forged_form", "You are not signed in.", advice, status=403)
         if render.is_refresh(request):  # Nobody is there to follow it to a sign-in.
             return await request.respond(205)
-        await self._oauth.sign_in.require_user(request, path)
+        await self._oauth.sign_in.require_user(request, request.path)
         return None

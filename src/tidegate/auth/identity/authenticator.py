@@ -28,7 +28,7 @@ class Authenticator:
         """Whose the credential is, and whether it is an AI app's. Raises `InvalidToken`."""
         token = bearer_token(request)
         digest = key_digest(token)
-        principal, is_app = self._keyring.find_by_digest(digest), False
+        principal, is_app = self._keyring.principals.get(digest), False
         if principal is None and token.count(b".") == 2:
             verified = self._token_cache.get(digest) or await self._verify_and_cache(token, digest)
             if verified.expires_at <= time.time():
@@ -45,7 +45,7 @@ class Authenticator:
     def token_expiry(self, request: HttpRequest) -> float | None:
         """When the token of an admitted request expires. None for a key, which does not."""
         digest = key_digest(token := bearer_token(request))
-        if token.count(b".") != 2 or self._keyring.find_by_digest(digest):
+        if token.count(b".") != 2 or digest in self._keyring.principals:
             return None
         # It is forgotten only on expiry, revocation or a reload. Then the client must come again.
         verified = self._token_cache.get(digest)

@@ -24,6 +24,8 @@ class Directory:
         self.on_changed: list[Callable[[], None]] = []
         self.with_groups = lru_cache(100_000)(self._with_groups)
         """The principal as rules see it."""
+        self.is_deactivated = lru_cache(100_000)(self._is_deactivated)
+        """Whether the directory has deactivated or deleted a user. False for a name it never had, such as a bot's."""
         self._users: dict[str, str | None] = {}
         """The id of the active user who has each name, if anybody does."""
         self._group_names: set[str] = set()
@@ -33,9 +35,8 @@ class Directory:
     def is_active(self, user: str) -> bool:
         return self._users.get(fold_case(user)) is not None
 
-    def is_deactivated(self, user: str) -> bool:
-        """A name that the directory never had, such as a bot's, has not."""
-        return bool(self._users) and self._users.get(fold_case(user), "") is None
+    def _is_deactivated(self, user: str) -> bool:
+        return self._users.get(fold_case(user), "") is None
 
     async def load_changes(self, connection: AsyncConnection, since: int) -> None:
         is_new = names.c.version > since
@@ -56,6 +57,7 @@ class Directory:
             elif row.is_open or self._users.get(row.name) in (None, row.holder):
                 self._users[row.name] = row.holder if row.is_open else None
         self.with_groups.cache_clear()
+        self.is_deactivated.cache_clear()
         for callback in self.on_changed:
             callback()
 

@@ -41,7 +41,8 @@ class Keyring:
         self._configured = _by_digest(configured)
         self._stored: list[KeyRecord] = []
         self._on_revoked = on_revoked
-        self._principals = dict(self._configured)
+        self.principals = dict(self._configured)
+        """Whose each valid key is, by its digest."""
         self.app_key_digests: set[str] = set()
         """The digests of the keys that `tidegate connect` has given to AI apps."""
         self._changes_seen = 0
@@ -67,18 +68,15 @@ class Keyring:
         self._configured = _by_digest(configured)
         self._apply_keys(self._stored)
 
-    def find_by_digest(self, digest: str) -> Principal | None:
-        return self._principals.get(digest)
-
     def has_client(self, user: str, client: str) -> bool:
-        return any(one[:2] == (user, client) for one in self._principals.values())
+        return any(one[:2] == (user, client) for one in self.principals.values())
 
     def has_principal(self, principal: Principal) -> bool:
-        return principal in self._principals.values()
+        return principal in self.principals.values()
 
     def find(self, token: bytes) -> Principal | None:
         # Looking up a digest, not the token, leaves nothing to learn from the time it takes.
-        return self.find_by_digest(key_digest(token))
+        return self.principals.get(key_digest(token))
 
     async def find_fresh(self, token: bytes) -> Principal | None:
         """`find`, after a read that began later than this call and is shared with other callers."""
@@ -129,16 +127,16 @@ class Keyring:
         self._apply_keys(keys)
 
     def _apply_keys(self, keys: list[KeyRecord]) -> None:
-        before, self._stored = self._principals, keys
+        before, self._stored = self.principals, keys
         stored = {key.digest: key.principal for key in keys}
         self.app_key_digests = {key.digest for key in keys if key.user == OWNER and is_app_name(key.name)}
         # A revoked key stays revoked even where it was also copied into the config.
         revoked = {key.digest for key in keys if key.revoked_at}
-        self._principals = {
+        self.principals = {
             digest: principal for digest, principal in (stored | self._configured).items() if digest not in revoked
         }
         # A key whose user or groups have changed is a new principal, and the old one's work ends.
-        for principal in set(before.values()) - set(self._principals.values()):
+        for principal in set(before.values()) - set(self.principals.values()):
             try:
                 self._on_revoked(principal)
             except Exception:

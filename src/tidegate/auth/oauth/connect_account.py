@@ -37,7 +37,8 @@ class ConnectAccountPages:
         self._one_time_tokens = one_time_tokens
         self._account_index = runtime.accounts
 
-    async def show_form(self, request: HttpRequest, name: str) -> None:
+    async def show_form(self, request: HttpRequest) -> None:
+        name = request.path.removeprefix(PATH)
         query, public_url = parse_fields(request.query), self._runtime.public_url
         owner = self._link_owner(request, name)
         session_user = await self._sign_in.require_user(request, PATH + name, owner)
@@ -64,7 +65,8 @@ class ConnectAccountPages:
             scopes=scopes,
         )
 
-    async def handle_form(self, request: HttpRequest, name: str) -> None:
+    async def handle_form(self, request: HttpRequest) -> None:
+        name = request.path.removeprefix(PATH)
         session_user, form = await self._browser_sessions.read_verified_form(request)
         self._browser_sessions.check_not_blocked(session_user)
         _check_link_owner(session_user, self._link_owner(request, name))

@@ -63,7 +63,7 @@ def authorization_server_metadata(public_url: PublicUrl, auth: AuthConfig) -> Ob
     return metadata
 
 
-def openid_configuration(metadata: Object) -> Object:
+def openid_configuration(public_url: PublicUrl, auth: AuthConfig) -> Object:
     """The one place that clients try below a public URL's own path. They insist on these two."""
     more = {"subject_types_supported": ["public"], "id_token_signing_alg_values_supported": ["ES256"]}
-    return metadata | more
+    return authorization_server_metadata(public_url, auth) | more

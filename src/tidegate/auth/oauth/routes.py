@@ -1,7 +1,8 @@
 """What is served under `/oauth` and `/.well-known`, how often, and what a refusal looks like."""
 
 import math
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
 from functools import partial
 from ipaddress import IPv6Network
 
@@ -24,6 +25,7 @@ from tidegate.core.text import printable, shorten
 from tidegate.core.wire.codec import Object, decode_object
 from tidegate.endpoint import pages
 from tidegate.endpoint.http.origins import serve_preflight
+from tidegate.endpoint.http.routes import ANY, Handler, Route, RouteTable
 from tidegate.runtime.runtime import Runtime
 from tidegate.store.cluster.rate_limiter import LocalRateLimiter
 from tidegate.store.one_time_tokens import OneTimeTokens
@@ -35,13 +37,12 @@ RATE_LIMITS = {"register": Rate(60, 60), "page": Rate(300, 60), "token": Rate(12
 _SERVER_METADATA_PATH = "/.well-known/oauth-authorization-server"
 _PUBLIC_HEADERS = [(b"access-control-allow-origin", b"*"), (b"cache-control", b"no-store")]
 
-PageRoute = Callable[[HttpRequest], Awaitable[None]]
-ApiRoute = Callable[[HttpRequest], Awaitable[Object]]
+JsonHandler = Callable[[HttpRequest], Awaitable[Object]]
 
 
 class OAuthRoutes:
     def __init__(self, runtime: Runtime, *, requires_auth: bool) -> None:
-        self._runtime, self._requires_auth = runtime, requires_auth
+        self._runtime = runtime
         one_time_tokens, issuers = (OneTimeTokens(runtime.database, runtime.secret), ExternalIssuers(runtime))
         self._token_issuer, self._clients = TokenIssuer(runtime), OAuthClientRegistry(runtime)
         self.browser_sessions = BrowserSessions(runtime, one_time_tokens)
@@ -52,58 +53,93 @@ class OAuthRoutes:
         authorizer = authorize.AuthorizationEndpoint(
             runtime, self._clients, self.browser_sessions, sign_in, one_time_tokens
         )
-        self._connect_pages = connect_account.ConnectAccountPages(
-            runtime, self.browser_sessions, sign_in, one_time_tokens
+        connect = connect_account.ConnectAccountPages(runtime, self.browser_sessions, sign_in, one_time_tokens)
+        browser, client, public = self._browser, self._oauth_client, _public_document
+        registrant = partial(client, rate_limit="register", status=201)
+        authorization_server = [
+            Route("GET", authorize.PATH, browser, authorizer.show_consent),
+            Route("POST", "/oauth/consent", browser, authorizer.handle_consent),
+            Route("POST", "/oauth/token", client, token_endpoint.issue),
+            Route("POST", "/oauth/revoke", client, token_endpoint.revoke),
+            Route("POST", "/oauth/register", registrant, self._register),
+            *(Route(ANY, f"/oauth/{name}", _any_origin, self._only_post) for name in ("token", "revoke", "register")),
+            Route("GET", "/oauth/jwks.json", public, lambda _: self._token_issuer.public_keys()),
+            Route("GET", f"{RESOURCE_METADATA_PATH}*", public, self._resource_metadata),
+            Route("GET", f"{_SERVER_METADATA_PATH}*", public, self._server_metadata),
+            Route("GET", "/.well-known/openid-configuration", public, self._openid_configuration),
+        ]
+        self.routes = RouteTable(
+            Route("OPTIONS", ANY, _any_origin, serve_preflight),
+            Route("GET", LOGIN_LINK_PATH, browser, sign_in.handle_login_link),
+            Route("GET", oidc.CALLBACK_PATH, browser, sign_in.handle_oidc_callback),
+            Route("POST", "/oauth/saml/acs", browser, sign_in.handle_saml_response),
+            Route("GET", "/oauth/saml/metadata", browser, sign_in.saml_metadata),
+            Route("POST", "/oauth/sign-out", browser, sign_in.sign_out),
+            Route("GET", f"{connect_account.PATH}*", browser, connect.show_form),
+            Route("POST", f"{connect_account.PATH}*", browser, connect.handle_form),
+            Route("GET", auth_code_flow.CALLBACK_PATH, browser, connect.handle_callback),
+            Route("GET", auth_code_flow.CLIENT_METADATA_PATH, public, self._client_metadata),
+            *(authorization_server if requires_auth else ()),
+            Route(ANY, ANY, _any_origin, _not_found),
         )
-        self._pages: dict[tuple[str, str], PageRoute] = {
-            ("GET", LOGIN_LINK_PATH): sign_in.handle_login_link,
-            ("GET", oidc.CALLBACK_PATH): sign_in.handle_oidc_callback,
-            ("POST", "/oauth/saml/acs"): sign_in.handle_saml_response,
-            ("GET", "/oauth/saml/metadata"): sign_in.saml_metadata,
-            ("POST", "/oauth/sign-out"): sign_in.sign_out,
-            ("GET", auth_code_flow.CALLBACK_PATH): self._connect_pages.handle_callback,
-        }
-        self._apis: dict[str, ApiRoute] = {}
-        if requires_auth:
-            self._pages["GET", authorize.PATH] = authorizer.show_consent
-            self._pages["POST", "/oauth/consent"] = authorizer.handle_consent
-            self._apis = {"/oauth/token": token_endpoint.issue, "/oauth/revoke": token_endpoint.revoke}
-            self._apis["/oauth/register"] = self._register
 
-    async def handle(self, request: HttpRequest, path: str) -> None:
-        page = self._pages.get((request.method, path))
-        if path.startswith(connect_account.PATH) and request.method in ("GET", "POST"):
-            step = self._connect_pages.show_form if request.method == "GET" else self._connect_pages.handle_form
-            page = partial(step, name=path.removeprefix(connect_account.PATH))
-        if page:
-            return await self.serve_page(request, path, page)
-        # None of the rest reads a cookie, so any web page may ask.
+    async def _browser(self, request: HttpRequest, handler: Handler) -> None:
+        """The gate of the pages. It limits the rate by address, and shows an error as a page.
+
+        It does not ask for a browser session, since some of these pages create one. A handler that
+        needs one calls `require_user` or `read_verified_form`.
+        """
+        async with self.error_page(request, request.path):
+            self.check_rate_limit(request, "page")
+            await handler(request)
+
+    async def _oauth_client(
+        self, request: HttpRequest, handler: JsonHandler, rate_limit: str = "token", status: int = 200
+    ) -> None:
+        """The gate of the OAuth API. It limits the rate by address, and sends an error as OAuth's JSON.
+
+        A client's credentials are part of the form, so the handler checks them.
+        """
         request.response_headers += _PUBLIC_HEADERS
-        if request.method == "OPTIONS":
-            return await serve_preflight(request)
-        if path in self._apis:
-            return await self._serve_api(request, path)
-        if request.method != "GET" or (document := await self._discovery_document(request, path)) is None:
-            raise HttpError(404, "Nothing is here.")
-        return await request.respond(200, document)
+        try:
+            self.check_rate_limit(request, rate_limit)
+            response = await handler(request)
+        except (OAuthError, HttpError, UserError) as error:
+            await self._send_json_error(request, error)
+        else:
+            await request.respond(status, response)
 
-    async def _discovery_document(self, request: HttpRequest, path: str) -> Object | None:
-        public_url, auth = self._runtime.public_url, self._runtime.config.auth
-        if path == auth_code_flow.CLIENT_METADATA_PATH:
-            return auth_code_flow.client_metadata(public_url.base) | {"client_id": public_url.base + path}
-        if not self._requires_auth:
-            return None
-        if path.startswith(RESOURCE_METADATA_PATH):
-            suffix = path.removeprefix(RESOURCE_METADATA_PATH)
-            endpoint = "" if suffix == public_url.prefix != "/mcp" else public_url.strip_prefix(suffix)
-            resource = public_url.url_for(endpoint, public_url.base_for_request(request))
-            is_endpoint = metadata.ENDPOINT_PATTERN.fullmatch(endpoint)
-            return metadata.protected_resource_metadata(resource, public_url, auth) if is_endpoint else None
-        if path in (_SERVER_METADATA_PATH, _SERVER_METADATA_PATH + public_url.prefix):
-            return metadata.authorization_server_metadata(public_url, auth)
-        if path == "/.well-known/openid-configuration" and public_url.prefix:
-            return metadata.openid_configuration(metadata.authorization_server_metadata(public_url, auth))
-        return await self._token_issuer.public_keys() if path == "/oauth/jwks.json" else None
+    async def _only_post(self, request: HttpRequest) -> None:
+        request.response_headers.append((b"allow", b"POST"))
+        await self._send_json_error(request, OAuthError("invalid_request", "Send this with POST.", status=405))
+
+    async def _send_json_error(self, request: HttpRequest, cause: Exception) -> None:
+        error = self.record_error(request, request.path, cause)
+        if error.status == 401:
+            request.response_headers.append((b"www-authenticate", b'Basic realm="tidegate"'))
+        await request.respond(error.status, {"error": error.code, "error_description": str(error)})
+
+    async def _client_metadata(self, request: HttpRequest) -> Object:
+        base = self._runtime.public_url.base
+        return auth_code_flow.client_metadata(base) | {"client_id": base + request.path}
+
+    async def _resource_metadata(self, request: HttpRequest) -> Object:
+        public_url, suffix = self._runtime.public_url, request.path.removeprefix(RESOURCE_METADATA_PATH)
+        endpoint = "" if suffix == public_url.prefix != "/mcp" else public_url.strip_prefix(suffix)
+        if not metadata.ENDPOINT_PATTERN.fullmatch(endpoint):
+            await _not_found(request)
+        resource = public_url.url_for(endpoint, public_url.base_for_request(request))
+        return metadata.protected_resource_metadata(resource, public_url, self._runtime.config.auth)
+
+    async def _server_metadata(self, request: HttpRequest) -> Object:
+        if request.path.removeprefix(_SERVER_METADATA_PATH) not in ("", self._runtime.public_url.prefix):
+            await _not_found(request)
+        return metadata.authorization_server_metadata(self._runtime.public_url, self._runtime.config.auth)
+
+    async def _openid_configuration(self, request: HttpRequest) -> Object:
+        if not self._runtime.public_url.prefix:
+            await _not_found(request)
+        return metadata.openid_configuration(self._runtime.public_url, self._runtime.config.auth)
 
     async def _register(self, request: HttpRequest) -> Object:
         if (client_metadata := decode_object(await request.body(MAX_BODY_BYTES), 20)) is None:
@@ -114,43 +150,28 @@ class OAuthRoutes:
         self._runtime.record_later("oauth.register", None, answer["client_id"], **detail)
         return answer
 
-    async def _serve_api(self, request: HttpRequest, path: str) -> None:
-        is_registration = path == "/oauth/register"
+    @asynccontextmanager
+    async def error_page(self, request: HttpRequest, path: str) -> AsyncIterator[None]:
+        """Answer an error in the block with a page or a redirect, and audit it under `path`."""
         try:
-            if request.method != "POST":
-                request.response_headers.append((b"allow", b"POST"))
-                raise OAuthError("invalid_request", "Send this with POST.", status=405)
-            self.check_rate_limit(request, "register" if is_registration else "token")
-            status, answer = 201 if is_registration else 200, await self._apis[path](request)
-        except (OAuthError, HttpError, UserError) as error:
-            oauth_error = self.record_error(request, path, error)
-            status, answer = (oauth_error.status, {"error": oauth_error.code, "error_description": str(oauth_error)})
-            if status == 401:
-                request.response_headers.append((b"www-authenticate", b'Basic realm="tidegate"'))
-        await request.respond(status, answer)
-
-    async def serve_page(self, request: HttpRequest, path: str, page: PageRoute, *, rate_limited: bool = True) -> None:
-        """A page, or one that says why not."""
-        try:
-            if rate_limited:
-                self.check_rate_limit(request, "page")
-            return await page(request)
+            yield
         except ProofMissing as missing:
-            return await missing.respond(request)
-        except (OAuthError, HttpError, UserError, FetchError) as error:
-            oauth_error = self.record_error(request, path, error)
-        if oauth_error.redirect_url and oauth_error.redirects_immediately:
-            return await pages.redirect(request, oauth_error.redirect_url)
-        return await pages.render(
-            request,
-            "notice",
-            400 if oauth_error.status == 401 else oauth_error.status,
-            title="That did not work",
-            paragraphs=[str(oauth_error), oauth_error.advice],
-            back=oauth_error.redirect_url,
-            base=self._runtime.public_url.base,
-            visitor=oauth_error.session_user,
-        )
+            await missing.respond(request)
+        except (OAuthError, HttpError, UserError, FetchError) as cause:
+            error = self.record_error(request, path, cause)
+            if error.redirect_url and error.redirects_immediately:
+                await pages.redirect(request, error.redirect_url)
+                return
+            await pages.render(
+                request,
+                "notice",
+                400 if error.status == 401 else error.status,
+                title="That did not work",
+                paragraphs=[str(error), error.advice],
+                back=error.redirect_url,
+                base=self._runtime.public_url.base,
+                visitor=error.session_user,
+            )
 
     def check_rate_limit(self, request: HttpRequest, kind: str) -> None:
         address = self._runtime.public_url.client_address(request)
@@ -191,3 +212,19 @@ def to_oauth_error(error: Exception) -> OAuthError:
         return OAuthError("upstream_failed", cause, CONTACT_ADMIN_ADVICE, status=502)
     cause = "The gateway cannot use its database."
     return OAuthError("temporarily_unavailable", cause, "Try again in a moment.", status=503)
+
+
+async def _any_origin(request: HttpRequest, handler: Handler) -> None:
+    """The gate that needs no credential. These routes read no cookie, so any web page may call them."""
+    request.response_headers += _PUBLIC_HEADERS
+    await handler(request)
+
+
+async def _public_document(request: HttpRequest, handler: JsonHandler) -> None:
+    """The gate `_any_origin`, for a handler that returns a JSON document."""
+    request.response_headers += _PUBLIC_HEADERS
+    await request.respond(200, await handler(request))
+
+
+async def _not_found(request: HttpRequest) -> None:
+    raise HttpError(404, "Nothing is here.")

@@ -1,6 +1,7 @@
 """Finding the resources that a query asks for."""
 
 import asyncio
+from collections.abc import Sequence
 from typing import Any
 
 from sqlalchemy.ext.asyncio import AsyncConnection
@@ -19,7 +20,7 @@ _DEFAULT_COUNT = 100
 _SCAN_BATCH_SIZE = 200
 
 
-async def search(connection: AsyncConnection, kinds: list[str], query: Object, view: ScimView) -> Object:
+async def search(connection: AsyncConnection, kinds: Sequence[str], query: Object, view: ScimView) -> Object:
     start = max(_int_param(query, "startIndex", 1), 1)
     limit = min(max(_int_param(query, "count", _DEFAULT_COUNT), 0), MAX_RESULTS)
     text, total, errors = get_field(query, "filter"), 0, []

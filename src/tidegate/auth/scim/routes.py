@@ -5,8 +5,9 @@ import copy
 import hmac
 import re
 from codecs import BOM_UTF8
-from collections.abc import Set
-from typing import Any
+from collections.abc import Awaitable, Callable, Iterator, Sequence, Set
+from functools import partial
+from typing import Any, NoReturn
 from urllib.parse import parse_qsl
 
 from tidegate.auth.identity.authenticator import bearer_token
@@ -25,6 +26,7 @@ from tidegate.core.errors import UserError
 from tidegate.core.net.request import HttpError, HttpRequest
 from tidegate.core.principal import RESERVED_USERS
 from tidegate.core.wire.codec import Object, decode_object, encode
+from tidegate.endpoint.http.routes import ANY, Route, RouteTable
 from tidegate.runtime.runtime import Runtime
 
 BASE_PATH = "/scim/v2"
@@ -32,29 +34,54 @@ MAX_BODY_BYTES = 10_000_000
 MAX_RESOURCE_BYTES = 100_000
 """Bytes, without a group's members."""
 
-_ROUTE = re.compile(r"(?:/(User|Group)s)?(?:/([!-.0-~]{1,200}))?")
+_RESOURCE_ID = re.compile(r"[!-.0-~]{1,200}")
 _MAX_AUDITED_MEMBERS = 100
-_METHODS_WITH_BODY = ("POST", "PUT", "PATCH")
+_WRONG_METHOD = "This method is not allowed here."
+
+ScimResponse = tuple[int, Object | None]
+"""A status and a body."""
+ScimHandler = Callable[[HttpRequest], Awaitable[ScimResponse]]
 
 
 class ScimRoutes:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         self._write_lock = asyncio.Lock()
+        token = self._scim_token
+        self.routes = RouteTable(
+            Route("GET", BASE_PATH, token, self._search),
+            Route(ANY, BASE_PATH, token, _method_not_allowed),
+            *self._routes_below(BASE_PATH),
+            *self._routes_below(f"{BASE_PATH}/"),  # For a base URL that was pasted with a slash at its end.
+            Route(ANY, ANY, token, self._describe),
+        )
 
-    async def handle(self, request: HttpRequest, path: str) -> None:
+    def _routes_below(self, base: str) -> Iterator[Route]:
+        token = self._scim_token
+        yield Route(ANY, f"{base}/Bulk", token, _not_supported)
+        yield Route(ANY, f"{base}/Me", token, _not_supported)
+        yield Route("POST", f"{base}/.search", token, self._search)
+        yield Route(ANY, f"{base}/.search", token, _method_not_allowed)
+        for kind in (USER, GROUP):
+            path = f"{base}/{kind}s"
+            yield Route("GET", path, token, partial(self._search, kinds=[kind]))
+            yield Route("POST", f"{path}/.search", token, partial(self._search, kinds=[kind]))
+            yield Route("POST", path, token, partial(self._serve_resource, kind, None))
+            yield Route(ANY, path, token, _method_not_allowed)
+            yield Route(ANY, f"{path}/*", token, partial(self._serve_by_id, kind, f"{path}/"))
+
+    async def _scim_token(self, request: HttpRequest, handler: ScimHandler) -> None:
+        """The gate that needs `auth.scim.token`. It sends what the handler returns, or an error, as SCIM's JSON."""
         try:
             self._check_token(request)
-            # A base URL that was pasted with a slash at its end gives two.
-            subpath = re.sub("^//", "/", path.removeprefix(BASE_PATH))
-            status, answer = await self._route(request, subpath)
+            status, body = await handler(request)
         except HttpError as error:
-            status, answer = (error.status, ScimError(error.body["error"]["message"], None, error.status).body)
+            status, body = error.status, ScimError(error.body["error"]["message"], None, error.status).body
         except ScimError as error:
-            status, answer = error.status, error.body
+            status, body = error.status, error.body
         except UserError:
-            status, answer = 503, ScimError("The gateway cannot use its database.", None, 503).body
-        await request.respond(status, answer, b"application/scim+json")
+            status, body = 503, ScimError("The gateway cannot use its database.", None, 503).body
+        await request.respond(status, body, b"application/scim+json")
 
     def _check_token(self, request: HttpRequest) -> None:
         runtime = self._runtime
@@ -66,33 +93,44 @@ class ScimRoutes:
             request.response_headers.append((b"www-authenticate", b'Bearer realm="scim"'))
             raise ScimError("Send `auth.scim.token` as a bearer token.", None, 401)
 
-    async def _route(self, request: HttpRequest, path: str) -> tuple[int, Object | None]:
-        base, method = self._runtime.public_url.base + BASE_PATH, request.method
-        if not path.startswith(("/Users", "/Groups")) and (described := discovery_documents(base).get(path)):
-            if method != "GET":
-                raise _method_not_allowed()
-            return 200, described
-        if path in ("/Bulk", "/Me"):
-            raise ScimError("This is not supported.", None, 501)
-        route = _ROUTE.fullmatch(path)
-        kind, name = route.groups() if route else (None, "")
-        if kind is None and name not in (None, ".search"):
+    async def _describe(self, request: HttpRequest) -> ScimResponse:
+        """Serve `/ServiceProviderConfig`, `/ResourceTypes` and `/Schemas`. Any other path gets 404."""
+        path = re.sub("^//", "/", request.path.removeprefix(BASE_PATH))
+        if (document := discovery_documents(self._runtime.public_url.base + BASE_PATH).get(path)) is None:
             raise not_found()
-        body = await _read_body(request) if method in _METHODS_WITH_BODY else {}
-        query = body if name == ".search" else dict(parse_qsl(request.query))
-        view = ScimView(base, _attribute_names(query, "attributes"), _attribute_names(query, "excludedAttributes"))
-        if (method, name) in (("GET", None), ("POST", ".search")):
-            async with self._runtime.database.read() as connection:
-                return 200, await search(connection, [kind] if kind else [USER, GROUP], query, view)
-        if kind is None or method not in (("GET", "PUT", "PATCH", "DELETE") if name else ("POST",)):
-            raise _method_not_allowed()
-        record = await (self._find(kind, name) if method == "GET" else self._change(method, kind, name, body))
+        if request.method != "GET":
+            raise ScimError(_WRONG_METHOD, None, 405)
+        return 200, document
+
+    async def _search(self, request: HttpRequest, kinds: Sequence[str] = (USER, GROUP)) -> ScimResponse:
+        query = await _read_body(request) if request.method == "POST" else dict(parse_qsl(request.query))
+        async with self._runtime.database.read() as connection:
+            return 200, await search(connection, kinds, query, self._view(query))
+
+    async def _serve_by_id(self, kind: str, prefix: str, request: HttpRequest) -> ScimResponse:
+        if not _RESOURCE_ID.fullmatch(resource_id := request.path.removeprefix(prefix)):
+            raise not_found()
+        if request.method not in ("GET", "PUT", "PATCH", "DELETE"):
+            return await _method_not_allowed(request)
+        return await self._serve_resource(kind, resource_id, request)
+
+    async def _serve_resource(self, kind: str, resource_id: str | None, request: HttpRequest) -> ScimResponse:
+        """Read, change or delete one user or group. With no id, create one."""
+        method, body, view = request.method, await _read_body(request), self._view(dict(parse_qsl(request.query)))
+        if method == "GET" and resource_id:
+            record = await self._find(kind, resource_id)
+        else:
+            record = await self._change(method, kind, resource_id, body)
         if method == "DELETE":
             return 204, None
         if method == "POST":
             request.response_headers.append((b"location", view.location_of(kind, record.id).encode()))
         async with self._runtime.database.read() as connection:
             return 201 if method == "POST" else 200, (await view.render(connection, [record]))[0]
+
+    def _view(self, query: Object) -> ScimView:
+        base = self._runtime.public_url.base + BASE_PATH
+        return ScimView(base, _attribute_names(query, "attributes"), _attribute_names(query, "excludedAttributes"))
 
     async def _find(self, kind: str, resource_id: str) -> ScimRecord:
         async with self._runtime.database.read() as connection:
@@ -184,6 +222,8 @@ def _audit_detail(old: ScimRecord | None, new: ScimRecord | None) -> Object:
 
 
 async def _read_body(request: HttpRequest) -> Object:
+    if request.method not in ("POST", "PUT", "PATCH"):
+        return {}
     sent = (await request.body(MAX_BODY_BYTES)).removeprefix(BOM_UTF8)
     if (body := decode_object(sent, 20)) is None:
         raise ScimError("The body must be a JSON object.", "invalidSyntax")
@@ -195,5 +235,10 @@ def _attribute_names(query: Object, field: str) -> list[str]:
     return [str(one) for one in (given if type(given) is list else str(given).split(","))][:100]
 
 
-def _method_not_allowed() -> ScimError:
-    return ScimError("This method is not allowed here.", None, 405)
+async def _method_not_allowed(request: HttpRequest) -> NoReturn:
+    await _read_body(request)  # A malformed body is reported first.
+    raise ScimError(_WRONG_METHOD, None, 405)
+
+
+async def _not_supported(request: HttpRequest) -> NoReturn:
+    raise ScimError("This is not supported.", None, 501)

@@ -124,7 +124,8 @@ async def _serve_temporarily(runtime: Runtime, stack: AsyncExitStack) -> str:
     except UserError:
         sock = bind(options.DEFAULT_HOST, 0)
     listening = serve_http(runtime, stack.enter_context(sock), options.DEFAULT_HOST)
-    return (await stack.enter_async_context(listening)).app.public_url.base
+    await stack.enter_async_context(listening)
+    return runtime.public_url.base
 
 
 def _with_only_server(config: Config, name: str) -> Config:

@@ -15,9 +15,9 @@ class AsgiRequest(HttpRequest):
         values: dict[str, list[str]] = {}
         for name, value in scope["headers"]:
             values.setdefault(name.decode("latin-1"), []).append(value.decode("latin-1"))
-        headers = {name: ", ".join(parts) for name, parts in values.items()}
-        query = scope["query_string"].decode("latin-1")
-        super().__init__(scope["method"], scope["path"], query, headers)
+        self.headers = {name: ", ".join(parts) for name, parts in values.items()}
+        self.method, self.path, self.query = scope["method"], scope["path"], scope["query_string"].decode("latin-1")
+        self.response_headers = []
         self._scope, self._receive, self._send = scope, receive, send
         self._response_started = False
 

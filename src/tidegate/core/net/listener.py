@@ -10,8 +10,7 @@ from functools import partial
 from tidegate.core.errors import UserError
 from tidegate.core.hosts import host_for_url
 from tidegate.core.net.request import HttpRequest
-from tidegate.core.net.server import ServerConnection
-from tidegate.core.net.server_state import ServerState
+from tidegate.core.net.server import ServerConnection, ServerState
 from tidegate.core.platform.sockets import private_listener
 
 DRAIN_SECONDS = 10

@@ -10,7 +10,7 @@ from tidegate.core.wire.jsonrpc import RequestId, RpcError
 
 Header = tuple[bytes, bytes]
 
-_JSON = b"application/json"
+JSON_TYPE = b"application/json"
 
 
 class HttpError(Exception):
@@ -30,15 +30,12 @@ class ClientDisconnect(Exception):
 
 
 class HttpRequest(ABC):
-    __slots__ = ("headers", "method", "path", "query", "response_headers")
-
-    def __init__(self, method: str, path: str, query: str, headers: dict[str, str]) -> None:
-        """Repeated headers are joined. Taking one, we might check another than a balancer read."""
-        self.method = method
-        self.path = path
-        self.query = query
-        self.headers = headers
-        self.response_headers: list[Header] = []
+    method: str
+    path: str
+    query: str
+    headers: dict[str, str]
+    """By lower-case name. Repeated headers are joined: if we picked one, a proxy might have picked the other."""
+    response_headers: list[Header]
 
     @property
     @abstractmethod
@@ -48,7 +45,7 @@ class HttpRequest(ABC):
     @abstractmethod
     async def body(self, limit: int, setting: str = "the limit") -> bytes: ...
 
-    def respond(self, status: int, value: Any = None, media_type: bytes = _JSON) -> Awaitable[None]:
+    def respond(self, status: int, value: Any = None, media_type: bytes = JSON_TYPE) -> Awaitable[None]:
         body = b"" if value is None else value if type(value) is bytes else encode(value)
         return self.send_response(status, body, media_type)
 

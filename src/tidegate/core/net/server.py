@@ -8,168 +8,35 @@ import logging
 import re
 import time
 from collections import deque
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from email.utils import formatdate
 from functools import lru_cache
 from http import HTTPStatus
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from urllib.parse import unquote
 
 import httptools
 
-from tidegate.core.net import server_state
 from tidegate.core.net.request import ClientDisconnect, HttpError, HttpRequest, overloaded_error, too_large_error
-from tidegate.core.net.server_state import ServerState
-
-if TYPE_CHECKING:
-    pass
-
-SMALL_BODY_BYTES = 64_000
-"""No more of one is read until its sender is known and it is asked for."""
-
-_CONTROL_CHARS = re.compile(rb"[\x00-\x08\x0a-\x1f\x7f]")
-
-
-class RequestCycle(HttpRequest):
-    task: asyncio.Task[None]
-
-    def __init__(
-        self, connection: "ServerConnection", method: str, path: str, query: str, headers: dict[str, str]
-    ) -> None:
-        super().__init__(method, path, query, headers)
-        self.is_http10 = self.should_close = False
-        """`is_old` is for HTTP/1.0, which nginx speaks unless it is told otherwise."""
-        self.body_complete = self.is_awaiting_body = False
-        self.response_started = self.response_queued = self.response_complete = False
-        self.reserved_bytes = self._size = 0
-        """`counted` is its part of all large bodies. Its parsed form lives until it is answered."""
-        self._waiter: asyncio.Future[None] | None = None
-        self._connection = connection
-        self._body: bytes | bytearray = b""
-
-    @property
-    def addresses(self) -> tuple[str, str]:
-        ends = map(self._connection.transport.get_extra_info, ("peername", "sockname"))
-        peer, own = (end[0] if type(end) is tuple else "" for end in ends)
-        return peer, own
-
-    def feed_body(self, chunk: bytes) -> None:
-        # Not a list: one of tiny chunks is many times their size.
-        if self._size and type(self._body) is bytes:
-            self._body = bytearray(self._body)
-        self._body += chunk
-        self._size += len(chunk)
-        if self.is_awaiting_body:
-            self.wake()
-        elif self._size > SMALL_BODY_BYTES:
-            self._connection.set_reading_paused(True)
-
-    def expects_bytes(self, size: int) -> bool:
-        """Whether that many more bytes are sure to belong to its body."""
-        length = self.headers.get("content-length", "")
-        is_known = length.isdecimal() and len(length) < 19 and not self.response_complete
-        return is_known and self._size + size <= int(length)
-
-    def abandon(self) -> None:
-        """Its body is malformed, and the connection answers for it."""
-        self.response_complete = True
-        self.wake()
-
-    def wake(self) -> None:
-        if self._waiter and not self._waiter.done():
-            self._waiter.set_result(None)
-
-    async def body(self, limit: int, setting: str = "the limit") -> bytes:
-        if not self.body_complete or self._size > SMALL_BODY_BYTES:
-            await self._wait_for_body(limit, setting)
-        if self._size > limit:
-            raise too_large_error(limit, setting)
-        whole, self._body = bytes(self._body), b""
-        return whole
-
-    async def send_response(self, status: int, body: bytes, media_type: bytes) -> None:
-        if body:
-            framing = b"content-length: %d\r\ncontent-type: %b\r\n" % (len(body), media_type)
-        else:
-            framing = b"" if status in (204, 304) else b"content-length: 0\r\n"
-        head = self._build_head(status, framing)
-        # With the others of this turn of the loop: waking a reader costs more than writing to it.
-        self.response_queued, whole = True, head if self.method == "HEAD" else head + body
-        self._connection.server_state.loop.call_soon(self._write, whole, True)
-
-    async def send_chunk(self, data: bytes, *, is_last: bool = False) -> None:
-        await self._connection.writable.wait()
-        if not self.is_http10:
-            data = (data and b"%x\r\n%b\r\n" % (len(data), data)) + b"0\r\n\r\n" * is_last
-        if not self.response_started:
-            data = self._build_head(200, b"" if self.is_http10 else b"transfer-encoding: chunked\r\n") + data
-        self._write(data, is_last=is_last)
-
-    async def wait_for_disconnect(self) -> None:
-        while not self._connection.is_disconnected:
-            await self._wait_for_wake()
-
-    async def _wait_for_body(self, limit: int, setting: str) -> None:
-        self.check_content_length(limit, setting)
-        is_expecting = self.headers.get("expect", "").lower() == "100-continue"
-        if is_expecting and not (self._size or self.is_http10):
-            self._write(b"HTTP/1.1 100 Continue\r\n\r\n", is_last=False)
-        self.is_awaiting_body = True
-        self._connection.set_reading_paused(False)
-        try:
-            while self._size <= limit:
-                self._reserve_body_bytes()
-                if self.body_complete:
-                    return
-                if self._connection.is_disconnected or self.response_complete:
-                    raise ClientDisconnect
-                await self._wait_for_wake()
-        finally:
-            self.is_awaiting_body = False
-
-    def _reserve_body_bytes(self) -> None:
-        state = self._connection.server_state
-        if self._size > SMALL_BODY_BYTES:
-            others = state.large_body_bytes - self.reserved_bytes
-            if others and others + self._size > server_state.MAX_LARGE_BODY_BYTES:
-                raise overloaded_error("it holds too many large requests")
-            state.large_body_bytes, self.reserved_bytes = others + self._size, self._size
-
-    async def _wait_for_wake(self) -> None:
-        self._waiter = self._connection.server_state.loop.create_future()
-        await self._waiter
-
-    def _build_head(self, status: int, framing: bytes) -> bytes:
-        head = status_and_date_lines(status, time.time() // 1) + framing
-        for name, value in self.response_headers:
-            if _CONTROL_CHARS.search(value):
-                raise ValueError(f"The header {name!r} has a control character.")
-            head += b"%b: %b\r\n" % (name, value)
-        self.response_started = True
-        # One that was never told to go on may or may not send its body.
-        if self._connection.server_state.is_draining or not (self.body_complete or "expect" not in self.headers):
-            self.should_close = True
-        return head + (b"connection: close\r\n\r\n" if self.should_close else b"\r\n")
-
-    def _write(self, data: bytes, is_last: bool) -> None:
-        connection = self._connection
-        if not (self.response_complete or connection.transport.is_closing()):
-            connection.transport.write(data)
-            if is_last:
-                self.response_complete, self._body = True, b""
-                connection.on_response_complete(should_close=self.should_close)
-
-
-@lru_cache(maxsize=16)
-def status_and_date_lines(status: int, second: float) -> bytes:
-    date = formatdate(second, usegmt=True)
-    return f"HTTP/1.1 {status} {HTTPStatus(status).phrase}\r\ndate: {date}\r\n".encode()
-
+from tidegate.core.platform.descriptors import open_file_limit
 
 log = logging.getLogger(__name__)
 
+IDLE_TIMEOUT = 75.0
+"""Longer than the 60 s for which balancers keep a connection, so that they are first to hang up."""
+MAX_CONNECTIONS = 50_000
+MAX_LARGE_BODY_BYTES = 256_000_000
+MAX_WRITE_BUFFER_BYTES = 256_000_000
+"""Bytes of answers that their clients have yet to take."""
 MAX_HEADER_BYTES = 128_000
+SMALL_BODY_BYTES = 64_000
+"""No more of one is read until its sender is known and it is asked for."""
 
+_FD_LIMIT_FRACTION = 0.75
+_STALL_GRACE_SECONDS = 2.0
+_DRAIN_QUIET_SECONDS, _MAX_DRAIN_GRACE_SECONDS = 0.1, 2.0
+_CONTROL_CHARS = re.compile(rb"[\x00-\x08\x0a-\x1f\x7f]")
 _MAX_REPEATED_HEADERS = 200
 _PARSE_CHUNK_BYTES = 8_000
 """One read can hold thousands of requests, and each is far larger once it is parsed."""
@@ -182,6 +49,68 @@ _COMMON_HEADER_NAMES = {
     )
     for spelling in (name, name.title())
 }
+
+
+class ServerState:
+    def __init__(self, handle: Callable[[HttpRequest], Awaitable[None]]) -> None:
+        self.handle = handle
+        self.loop = asyncio.get_running_loop()
+        self.connections: set[ServerConnection] = set()
+        self.stalled_since: dict[ServerConnection, float] = {}
+        """Since when each client has been behind in reading, the earliest first."""
+        self.tasks: set[asyncio.Task[None]] = set()
+        self.total_requests = self.large_body_bytes = 0
+        self.is_draining = False
+        # The rest are for the servers and the database.
+        allowed = open_file_limit() * _FD_LIMIT_FRACTION
+        self.max_connections = int(allowed) if 0 < allowed < MAX_CONNECTIONS else MAX_CONNECTIONS
+
+    async def sweep_idle_connections(self) -> None:
+        """One timer for all: setting and cancelling one for each request costs more."""
+        while True:
+            await asyncio.sleep(IDLE_TIMEOUT / 5)
+            for connection in list(self.connections):
+                connection.close_if_inactive_since(self.loop.time() - IDLE_TIMEOUT)
+
+    def shed_slow_readers(self) -> None:
+        buffered = {connection: connection.transport.get_write_buffer_size() for connection in self.stalled_since}
+        total = sum(buffered.values())
+        for connection, since in list(self.stalled_since.items())[:-1]:
+            # One that has only just been sent much may be reading as fast as it can.
+            is_fresh = since > self.loop.time() - _STALL_GRACE_SECONDS
+            if total > MAX_WRITE_BUFFER_BYTES * (2 if is_fresh else 1):
+                total -= buffered[connection]
+                connection.transport.abort()
+
+    async def drain(self) -> None:
+        """Returns when every request has been answered. Each answer now closes its connection."""
+        self.is_draining = True
+        # A balancer may be writing to an idle connection just as it is closed, and repeats no POST.
+        seen, end = None, self.loop.time() + _MAX_DRAIN_GRACE_SECONDS
+        while seen != self.total_requests and self.loop.time() < end and self._has_idle():
+            seen = self.total_requests
+            await asyncio.sleep(_DRAIN_QUIET_SECONDS)
+        while self.connections or self.tasks:
+            for connection in [connection for connection in self.connections if connection.is_idle]:
+                connection.transport.close()
+            await asyncio.sleep(0.01)
+
+    async def abort(self) -> None:
+        for connection in list(self.connections):
+            connection.transport.abort()
+        for task in self.tasks:
+            task.cancel()
+        await asyncio.gather(*self.tasks, return_exceptions=True)
+
+    async def wait_until_idle(self, seconds: float) -> None:
+        """Return once no request has arrived for `seconds`, and no connection is open."""
+        seen = None
+        while self.connections or seen != self.total_requests:
+            seen = self.total_requests
+            await asyncio.sleep(seconds)
+
+    def _has_idle(self) -> bool:
+        return any(connection.is_idle for connection in self.connections)
 
 
 class ServerConnection(asyncio.Protocol):
@@ -367,7 +296,7 @@ class ServerConnection(asyncio.Protocol):
 
     def _reject_malformed(self, reason: str) -> None:
         head = f"content-length: {len(reason)}\r\nconnection: close\r\ncontent-type: text/plain"
-        self._pending_error_response = status_and_date_lines(400, time.time()) + f"{head}\r\n\r\n{reason}".encode()
+        self._pending_error_response = _status_and_date_lines(400, time.time()) + f"{head}\r\n\r\n{reason}".encode()
         self._is_mid_request, broken = True, self._parsing_cycle
         if broken and not broken.response_complete:
             self._cycles.pop().abandon()
@@ -389,12 +318,12 @@ class ServerConnection(asyncio.Protocol):
         else:
             self.transport.close()
 
-    def _start_cycle(self, cycle: RequestCycle) -> None:
+    def _start_cycle(self, cycle: "RequestCycle") -> None:
         self.server_state.total_requests += 1
         cycle.task = asyncio.Task(self._run_cycle(cycle), loop=self.server_state.loop, name="request")
         self.server_state.tasks.add(cycle.task)
 
-    async def _run_cycle(self, cycle: RequestCycle) -> None:
+    async def _run_cycle(self, cycle: "RequestCycle") -> None:
         try:
             if self in self.server_state.stalled_since:
                 await self.writable.wait()
@@ -421,6 +350,143 @@ class ServerConnection(asyncio.Protocol):
             self.server_state.large_body_bytes -= cycle.reserved_bytes
             if not (cycle.response_queued or cycle.response_complete):
                 self.transport.close()
+
+
+class RequestCycle(HttpRequest):
+    task: asyncio.Task[None]
+
+    def __init__(
+        self, connection: ServerConnection, method: str, path: str, query: str, headers: dict[str, str]
+    ) -> None:
+        self.method, self.path, self.query, self.headers = method, path, query, headers
+        self.response_headers = []
+        self.is_http10 = self.should_close = False
+        """`is_old` is for HTTP/1.0, which nginx speaks unless it is told otherwise."""
+        self.body_complete = self.is_awaiting_body = False
+        self.response_started = self.response_queued = self.response_complete = False
+        self.reserved_bytes = self._size = 0
+        """`counted` is its part of all large bodies. Its parsed form lives until it is answered."""
+        self._waiter: asyncio.Future[None] | None = None
+        self._connection = connection
+        self._body: bytes | bytearray = b""
+
+    @property
+    def addresses(self) -> tuple[str, str]:
+        ends = map(self._connection.transport.get_extra_info, ("peername", "sockname"))
+        peer, own = (end[0] if type(end) is tuple else "" for end in ends)
+        return peer, own
+
+    def feed_body(self, chunk: bytes) -> None:
+        # Not a list: one of tiny chunks is many times their size.
+        if self._size and type(self._body) is bytes:
+            self._body = bytearray(self._body)
+        self._body += chunk
+        self._size += len(chunk)
+        if self.is_awaiting_body:
+            self.wake()
+        elif self._size > SMALL_BODY_BYTES:
+            self._connection.set_reading_paused(True)
+
+    def expects_bytes(self, size: int) -> bool:
+        """Whether that many more bytes are sure to belong to its body."""
+        length = self.headers.get("content-length", "")
+        is_known = length.isdecimal() and len(length) < 19 and not self.response_complete
+        return is_known and self._size + size <= int(length)
+
+    def abandon(self) -> None:
+        """Its body is malformed, and the connection answers for it."""
+        self.response_complete = True
+        self.wake()
+
+    def wake(self) -> None:
+        if self._waiter and not self._waiter.done():
+            self._waiter.set_result(None)
+
+    async def body(self, limit: int, setting: str = "the limit") -> bytes:
+        if not self.body_complete or self._size > SMALL_BODY_BYTES:
+            await self._wait_for_body(limit, setting)
+        if self._size > limit:
+            raise too_large_error(limit, setting)
+        whole, self._body = bytes(self._body), b""
+        return whole
+
+    async def send_response(self, status: int, body: bytes, media_type: bytes) -> None:
+        if body:
+            framing = b"content-length: %d\r\ncontent-type: %b\r\n" % (len(body), media_type)
+        else:
+            framing = b"" if status in (204, 304) else b"content-length: 0\r\n"
+        head = self._build_head(status, framing)
+        # With the others of this turn of the loop: waking a reader costs more than writing to it.
+        self.response_queued, whole = True, head if self.method == "HEAD" else head + body
+        self._connection.server_state.loop.call_soon(self._write, whole, True)
+
+    async def send_chunk(self, data: bytes, *, is_last: bool = False) -> None:
+        await self._connection.writable.wait()
+        if not self.is_http10:
+            data = (data and b"%x\r\n%b\r\n" % (len(data), data)) + b"0\r\n\r\n" * is_last
+        if not self.response_started:
+            data = self._build_head(200, b"" if self.is_http10 else b"transfer-encoding: chunked\r\n") + data
+        self._write(data, is_last=is_last)
+
+    async def wait_for_disconnect(self) -> None:
+        while not self._connection.is_disconnected:
+            await self._wait_for_wake()
+
+    async def _wait_for_body(self, limit: int, setting: str) -> None:
+        self.check_content_length(limit, setting)
+        is_expecting = self.headers.get("expect", "").lower() == "100-continue"
+        if is_expecting and not (self._size or self.is_http10):
+            self._write(b"HTTP/1.1 100 Continue\r\n\r\n", is_last=False)
+        self.is_awaiting_body = True
+        self._connection.set_reading_paused(False)
+        try:
+            while self._size <= limit:
+                self._reserve_body_bytes()
+                if self.body_complete:
+                    return
+                if self._connection.is_disconnected or self.response_complete:
+                    raise ClientDisconnect
+                await self._wait_for_wake()
+        finally:
+            self.is_awaiting_body = False
+
+    def _reserve_body_bytes(self) -> None:
+        state = self._connection.server_state
+        if self._size > SMALL_BODY_BYTES:
+            others = state.large_body_bytes - self.reserved_bytes
+            if others and others + self._size > MAX_LARGE_BODY_BYTES:
+                raise overloaded_error("it holds too many large requests")
+            state.large_body_bytes, self.reserved_bytes = others + self._size, self._size
+
+    async def _wait_for_wake(self) -> None:
+        self._waiter = self._connection.server_state.loop.create_future()
+        await self._waiter
+
+    def _build_head(self, status: int, framing: bytes) -> bytes:
+        head = _status_and_date_lines(status, time.time() // 1) + framing
+        for name, value in self.response_headers:
+            if _CONTROL_CHARS.search(value):
+                raise ValueError(f"The header {name!r} has a control character.")
+            head += b"%b: %b\r\n" % (name, value)
+        self.response_started = True
+        # One that was never told to go on may or may not send its body.
+        if self._connection.server_state.is_draining or not (self.body_complete or "expect" not in self.headers):
+            self.should_close = True
+        return head + (b"connection: close\r\n\r\n" if self.should_close else b"\r\n")
+
+    def _write(self, data: bytes, is_last: bool) -> None:
+        connection = self._connection
+        if not (self.response_complete or connection.transport.is_closing()):
+            connection.transport.write(data)
+            if is_last:
+                self.response_complete, self._body = True, b""
+                connection.on_response_complete(should_close=self.should_close)
+
+
+@lru_cache(maxsize=16)
+def _status_and_date_lines(status: int, second: float) -> bytes:
+    date = formatdate(second, usegmt=True)
+    return f"HTTP/1.1 {status} {HTTPStatus(status).phrase}\r\ndate: {date}\r\n".encode()
 
 
 def _parse_target(url: bytes) -> tuple[str, str]:

@@ -1,8 +1,9 @@
 """The routes, and who is let through to them."""
 
 import re
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
+from functools import partial
 
 from tidegate.auth.identity.authenticator import Authenticator
 from tidegate.auth.identity.token_cache import InvalidToken
@@ -14,14 +15,15 @@ from tidegate.core.net.public_url import RESOURCE_METADATA_PATH
 from tidegate.core.net.request import ClientDisconnect, HttpError, HttpRequest, unavailable_error
 from tidegate.core.principal import LOCAL, Principal
 from tidegate.endpoint.http.mcp import McpEndpoint
-from tidegate.endpoint.http.origins import OriginPolicy, serve_preflight
+from tidegate.endpoint.http.origins import OriginPolicy, require_own_address, serve_preflight
+from tidegate.endpoint.http.routes import ANY, Handler, Mount, Route, RouteTable, anyone
 from tidegate.endpoint.http.server_card import CARD_PATH, CATALOG_PATH, serve_discovery
 from tidegate.endpoint.requests import caller_for
 from tidegate.runtime.runtime import Runtime
 
-Mount = Callable[[HttpRequest, str], Awaitable[None]]
-"""Answers the paths that begin in some way, and sees to its own origins and credentials."""
 MetricsRenderer = Callable[[Caller | None], Awaitable[bytes]]
+BearerHandler = Callable[[HttpRequest, Principal, bool], Awaitable[None]]
+"""Also takes the caller's principal, and whether its credential is an AI app's."""
 
 
 class HttpApp:
@@ -31,17 +33,16 @@ class HttpApp:
         mcp: McpEndpoint,
         host: str,
         authenticator: Authenticator | None,
-        mounts: Mapping[str, Mount],
+        mounts: Sequence[Mount],
         worker_metrics: MetricsRenderer | None,
     ) -> None:
         """With no door, everybody is let in."""
         self._runtime = runtime
+        self._pipeline = runtime.pipeline
         self._mcp = mcp
         self._host = host
         self.public_url = runtime.public_url
         self._authenticator = authenticator
-        if authenticator:
-            mcp.token_expiry = authenticator.token_expiry
         self._mounts = mounts
         self._worker_metrics = worker_metrics
         self._reconfigure(runtime.config)
@@ -49,12 +50,29 @@ class HttpApp:
 
     def _reconfigure(self, config: Config) -> None:
         self._origin_policy = OriginPolicy(config, self._host)
-        self._endpoints: dict[str, tuple[str | None, str | None, bool]] = {
-            "/mcp": (None, None, False),
-            "/search/mcp": (None, None, True),
-            **{f"/servers/{name}/mcp": (name, None, False) for name in config.servers},
-            **{f"/profiles/{name}/mcp": (None, name, False) for name in config.profiles},
-        }
+        allowed_origin, bearer, mcp = self._allowed_origin, self._bearer, self._serve_mcp
+        discovery = partial(serve_discovery, public_url=config.public_url)
+        self._routes = RouteTable(
+            Route(ANY, "/healthz", _probe, lambda request: request.respond(200, {"status": "alive"})),
+            Route(ANY, "/readyz", _probe, self._serve_readiness),
+            *self._mounts,
+            Route("GET HEAD OPTIONS", CARD_PATH, anyone, discovery),
+            Route("GET HEAD OPTIONS", CATALOG_PATH, anyone, discovery),
+            Route(ANY, CARD_PATH, anyone, _only_get),
+            Route(ANY, CATALOG_PATH, anyone, _only_get),
+            Route("OPTIONS", ANY, allowed_origin, serve_preflight),
+            # An MCP endpoint takes POST, GET and DELETE, and itself answers other methods with 405.
+            Route(ANY, "/mcp", bearer, mcp),
+            Route(ANY, "/search/mcp", bearer, partial(mcp, uses_search=True)),
+            *(Route(ANY, f"/servers/{name}/mcp", bearer, partial(mcp, server=name)) for name in config.servers),
+            *(Route(ANY, f"/profiles/{name}/mcp", bearer, partial(mcp, profile=name)) for name in config.profiles),
+            # A stranger gets 401 for every name, and so cannot find out which exist.
+            Route(ANY, "/servers/*", bearer, self._reject_endpoint),
+            Route(ANY, "/profiles/*", bearer, self._reject_endpoint),
+            Route(ANY, "/metrics", bearer, self._serve_metrics),
+            Route(ANY, "/.well-known/jwks.json", allowed_origin, self._serve_assertion_keys),
+            Route(ANY, ANY, allowed_origin, _not_found),
+        )
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -68,65 +86,72 @@ class HttpApp:
         except ClientDisconnect:
             pass
 
-    async def handle(self, request: HttpRequest) -> None:
-        """Raises `HttpError` for its caller to answer with."""
-        path = self.public_url.strip_prefix(request.path.removesuffix("/"))
-        # Probes come by address, with whatever Host the balancer likes.
-        if path == "/healthz":
-            return await request.respond(200, {"status": "alive"})
-        if path == "/readyz":
-            return await self._serve_readiness(request)
-        self._origin_policy.check_host(request)
-        if path != "/mcp":
-            for prefix, mount in self._mounts.items():
-                if path.startswith(prefix):
-                    return await mount(request, path)
-        if path in (CARD_PATH, CATALOG_PATH):
-            return await serve_discovery(request, path, self._runtime.config.public_url)
-        self._origin_policy.check_origin(request)
-        if request.method == "OPTIONS":
-            return await serve_preflight(request)
-        # Which servers exist is told only to those who may use them.
-        if path in self._endpoints or path.startswith(("/servers/", "/profiles/")):
-            principal, is_app = await self._authenticate(request, path)
-            if path in self._endpoints:
-                caller = caller_for(principal, *self._endpoints[path], is_app)
-                if self._runtime.snapshot.router.has_endpoint(caller):
-                    try:
-                        return await self._mcp.handle(request, caller)
-                    except HttpError as error:
-                        if error.status in (400, 413):
-                            self._record_rejection(request, "invalid_request", principal)
-                        raise
-            self._record_rejection(request, "unknown_endpoint", principal)
-        elif path == "/metrics":
-            reader, _ = await self._authenticate(request, path)
-            return await self._serve_metrics(request, reader)
-        elif path == "/.well-known/jwks.json":
-            return await request.respond(200, self._runtime.assertions.public_keys())
-        raise HttpError(
-            404, "Nothing is here. The endpoints are /mcp, /search/mcp, /servers/NAME/mcp and /profiles/NAME/mcp."
-        )
+    def handle(self, request: HttpRequest) -> Awaitable[None]:
+        """Dispatch a request to its route. An `HttpError` is left for the server to answer with.
 
-    async def _authenticate(self, request: HttpRequest, path: str) -> tuple[Principal, bool]:
-        """The caller's principal, and whether its credential is an AI app's."""
+        From here on, `request.path` has neither the public URL's prefix nor a slash at its end.
+        """
+        request.path = request.path.removesuffix("/")
+        if self.public_url.prefix:
+            request.path = self.public_url.strip_prefix(request.path)
+        route = self._routes[request.method, request.path]
+        if route.gate is not _probe and not self._origin_policy.is_known_host(request.headers.get("host", "")):
+            require_own_address(request)
+        return route.gate(request, route.handler)
+
+    async def _allowed_origin(self, request: HttpRequest, handler: Handler) -> None:
+        """The gate that needs no credential, but keeps out web pages that the config does not allow."""
+        self._origin_policy.check_origin(request)
+        await handler(request)
+
+    async def _bearer(self, request: HttpRequest, handler: BearerHandler) -> None:
+        """The gate that needs an allowed origin, and the key or access token of someone who is not blocked."""
+        if "origin" in request.headers:
+            self._origin_policy.check_origin(request)
         try:
             principal, is_app = (
-                await self._authenticator.authenticate(request, path) if self._authenticator else (LOCAL, False)
+                await self._authenticator.authenticate(request, request.path) if self._authenticator else (LOCAL, False)
             )
         except InvalidToken as error:
             self._record_rejection(request, "unauthenticated", None, reason=str(error))
-            raise self._unauthorized_error(request, path, error) from None
+            raise self._unauthorized_error(request, error) from None
         except UserError:
             raise unavailable_error("The token cannot be checked just now.") from None
         if self._runtime.blocks.blocks_principal(principal):
             self._record_rejection(request, "blocked", principal)
             raise HttpError(403, "An administrator has blocked this user or key.")
-        return principal, is_app
+        try:
+            await handler(request, principal, is_app)
+        except HttpError as error:
+            if error.status in (400, 413):
+                self._record_rejection(request, "invalid_request", principal)
+            raise
 
-    def _unauthorized_error(self, request: HttpRequest, path: str, error: InvalidToken) -> HttpError:
+    def _serve_mcp(
+        self,
+        request: HttpRequest,
+        principal: Principal,
+        is_app: bool,
+        server: str | None = None,
+        profile: str | None = None,
+        uses_search: bool = False,
+    ) -> Awaitable[None]:
+        caller = caller_for(principal, server, profile, uses_search, is_app)
+        if self._pipeline.snapshot.router.has_endpoint(caller):
+            return self._mcp.handle(request, caller)
+        return self._reject_endpoint(request, principal, is_app)
+
+    async def _reject_endpoint(self, request: HttpRequest, principal: Principal, is_app: bool) -> None:
+        self._record_rejection(request, "unknown_endpoint", principal)
+        await _not_found(request)
+
+    async def _serve_assertion_keys(self, request: HttpRequest) -> None:
+        await request.respond(200, self._runtime.assertions.public_keys())
+
+    def _unauthorized_error(self, request: HttpRequest, error: InvalidToken) -> HttpError:
         # Below the public URL's own path, which is all that a proxy in front may pass on.
-        metadata = self.public_url.url_for(RESOURCE_METADATA_PATH + path, self.public_url.base_for_request(request))
+        base = self.public_url.base_for_request(request)
+        metadata = self.public_url.url_for(RESOURCE_METADATA_PATH + request.path, base)
         challenge = f'Bearer resource_metadata="{metadata}", scope="mcp"'
         if "authorization" in request.headers:
             challenge += f', error="invalid_token", error_description="{_header_safe(error)}"'
@@ -140,7 +165,8 @@ class HttpApp:
         who, address = principal and principal[:2], self.public_url.client_address(request)
         self._runtime.recorder.record_rejection("http", outcome, who, address=address, **detail)
 
-    async def _serve_metrics(self, request: HttpRequest, reader: Principal) -> None:
+    async def _serve_metrics(self, request: HttpRequest, reader: Principal, is_app: bool) -> None:
+        # prometheus_client is slow to import, and most gateways are never scraped.
         from tidegate.endpoint.http.metrics import MEDIA_TYPE, render_metrics
 
         admins = self._runtime.config.admins
@@ -178,6 +204,21 @@ class HttpApp:
             return "starting"
         # All replicas lose their cache together, and still serve most calls.
         return "degraded" if bus and not bus.is_healthy else "ready"
+
+
+async def _probe(request: HttpRequest, handler: Handler) -> None:
+    """The gate that skips even the Host check: a load balancer's probe sends whatever Host it likes."""
+    await handler(request)
+
+
+async def _only_get(request: HttpRequest) -> None:
+    raise HttpError(405, "Fetch this with GET.", None, [(b"allow", b"GET")])
+
+
+async def _not_found(request: HttpRequest) -> None:
+    raise HttpError(
+        404, "Nothing is here. The endpoints are /mcp, /search/mcp, /servers/NAME/mcp and /profiles/NAME/mcp."
+    )
 
 
 def _header_safe(error: Exception) -> str:

@@ -14,9 +14,8 @@ from tidegate.core.wire.codec import Object
 from tidegate.core.wire.jsonrpc import RequestId, RpcError
 from tidegate.core.wire.revisions import LEGACY, MODERN
 from tidegate.endpoint.http.reply import McpReply, ReplyTimer
-from tidegate.endpoint.requests import REASON_STOPPING, ActiveRequests
-from tidegate.endpoint.session.session import Session
-from tidegate.endpoint.session.store import SessionStore
+from tidegate.endpoint.requests import REASON_STOPPING, ActiveRequests, has_envelope
+from tidegate.endpoint.session.session import Session, SessionStore
 from tidegate.endpoint.state import EndpointState
 from tidegate.endpoint.stateless import handler
 
@@ -27,14 +26,21 @@ _HTTP_STATUS_BY_CODE = {
     jsonrpc.METHOD_NOT_FOUND: 404,
 }
 
+TokenExpiry = Callable[[HttpRequest], float | None]
+"""Returns when the credential of an authenticated request expires, or None if it does not."""
+
 
 class McpEndpoint:
     def __init__(
-        self, endpoint_state: EndpointState, sessions: SessionStore, stateless: handler.StatelessHandler
+        self,
+        endpoint_state: EndpointState,
+        sessions: SessionStore,
+        stateless: handler.StatelessHandler,
+        token_expiry: TokenExpiry,
     ) -> None:
         self.sessions = sessions
         self.is_stopping = False
-        self.token_expiry: Callable[[HttpRequest], float | None] = lambda request: None
+        self._token_expiry = token_expiry
         self._endpoint_state = endpoint_state
         self._loop = asyncio.get_running_loop()
         self._reply_timer = ReplyTimer()
@@ -98,7 +104,7 @@ class McpEndpoint:
             if "traceparent" in request.headers and message.get("params"):
                 _copy_trace_context(request, message["params"])
             version = request.headers.get("mcp-protocol-version")
-            if handler.has_envelope(message):
+            if has_envelope(message):
                 await self._handle_stateless(request, caller, message, active_requests)
             elif message.get("method") == "initialize" and "id" in message:
                 await self._handle_initialize(request, caller, message)
@@ -122,7 +128,7 @@ class McpEndpoint:
             reply.on_disconnect = partial(active_requests.cancel_task, asyncio.current_task(self._loop))
             if is_listen:
                 # It ends with no result, which tells a client to listen again.
-                reply.stream_notifications(expires_at=self.token_expiry(request))
+                reply.stream_notifications(expires_at=self._token_expiry(request))
             answer = await active_requests.respond(message["id"], self._stateless_handler.handle(call, message["id"]))
             is_error = answer and "error" in answer
             await reply.finish(_http_status(call.method, answer) if answer and is_error else 200, answer)
@@ -177,7 +183,7 @@ class McpEndpoint:
         try:
             reply.on_disconnect = partial(_cancel, stream)
             reply.keep_alive()
-            reply.stream_notifications(expires_at=self.token_expiry(request))
+            reply.stream_notifications(expires_at=self._token_expiry(request))
             await asyncio.wait([stream])
             await reply.finish(200, None)
         finally:

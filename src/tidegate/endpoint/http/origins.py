@@ -14,17 +14,17 @@ class OriginPolicy:
     def __init__(self, config: Config, own_host: str) -> None:
         self._hosts = {*config.allowed_hosts, own_host.lower()}
         self._origins = set(config.allowed_origins)
+        self.is_known_host = lru_cache(64)(self._is_known_host)
+        """Whether a Host header names loopback, or a host that the config gives to the gateway."""
         if config.public_url:
             public = urlsplit(config.public_url.lower())
             self._hosts.add(public.hostname or "")
             netloc = public.netloc.removesuffix(f":{DEFAULT_PORTS[public.scheme]}")
             self._origins.add(f"{public.scheme}://{netloc}")
 
-    def check_host(self, request: HttpRequest) -> None:
-        """A page that rebinds its name to our address still sends that name, as Host and Origin."""
-        host, is_local = _parse_host("//" + request.headers.get("host", ""))
-        if not (is_local or host in self._hosts or host == (request.addresses[1] or None)):
-            raise HttpError(421, "This Host is not the gateway's. Set `public_url`, or add it to `allowed_hosts`.")
+    def _is_known_host(self, header: str) -> bool:
+        host, is_local = _parse_host("//" + header)
+        return is_local or host in self._hosts
 
     def check_origin(self, request: HttpRequest) -> None:
         origin = request.headers.get("origin")
@@ -37,6 +37,16 @@ class OriginPolicy:
             (b"access-control-expose-headers", _EXPOSED_HEADERS),
             (b"vary", b"Origin"),
         ]
+
+
+def require_own_address(request: HttpRequest) -> None:
+    """Refuse a request with an unknown Host, unless that is the IP address at which it arrived.
+
+    This stops DNS rebinding: a page that points its name at our address still sends that name as Host.
+    """
+    host, _ = _parse_host("//" + request.headers.get("host", ""))
+    if host != request.addresses[1]:
+        raise HttpError(421, "This Host is not the gateway's. Set `public_url`, or add it to `allowed_hosts`.")
 
 
 async def serve_preflight(request: HttpRequest) -> None:

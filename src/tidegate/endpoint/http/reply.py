@@ -5,10 +5,10 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from tidegate.core.net.request import HttpRequest
+from tidegate.core.net.request import JSON_TYPE, HttpRequest
 from tidegate.core.verdict import VERDICT_KEY
 from tidegate.core.wire import sse
-from tidegate.core.wire.codec import Object
+from tidegate.core.wire.codec import Object, encode
 
 _WATCH_DELAY = 0.03
 _STREAM_DELAY = 1.0
@@ -89,10 +89,12 @@ class McpReply:
                 await self._writer
             last = b"" if answer is None else sse.frame(answer)
             await self._request.send_chunk(last, is_last=True)
+        elif answer is None:
+            await self._request.respond(202)
         else:
             if type(answer) is dict and (seconds := _retry_after(answer)):
                 self._request.response_headers.append((b"retry-after", b"%d" % seconds))
-            await self._request.respond(202 if answer is None else status, answer)
+            await self._request.send_response(status, encode(answer), JSON_TYPE)
 
     def close(self) -> None:
         self._is_closed = True

@@ -4,7 +4,7 @@ import hashlib
 import re
 from urllib.parse import urlsplit
 
-from tidegate.core.net.request import HttpError, HttpRequest
+from tidegate.core.net.request import HttpRequest
 from tidegate.core.wire.codec import Object, encode
 from tidegate.core.wire.revisions import GATEWAY_INFO, SUPPORTED
 
@@ -20,16 +20,14 @@ _PUBLIC_HEADERS = [
 ]
 
 
-async def serve_discovery(request: HttpRequest, path: str, public_url: str | None) -> None:
+async def serve_discovery(request: HttpRequest, public_url: str | None) -> None:
     """The request's Host has been checked."""
-    if request.method not in ("GET", "HEAD", "OPTIONS"):
-        raise HttpError(405, "Fetch this with GET.", None, [(b"allow", b"GET")])
     request.response_headers += _PUBLIC_HEADERS
     if request.method == "OPTIONS":
         return await request.respond(204)
     base = public_url or f"http://{request.headers['host']}"
     host = re.sub("[^a-z0-9.]", "-", urlsplit(base).hostname or "")
-    is_card = path == CARD_PATH
+    is_card = request.path == CARD_PATH
     document = _server_card(base, host) if is_card else _ai_catalog(base, host)
     etag = f'"{hashlib.sha256(encode(document)).hexdigest()[:16]}"'
     request.response_headers.append((b"etag", etag.encode()))

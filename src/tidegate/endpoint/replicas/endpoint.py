@@ -6,7 +6,7 @@ from typing import Any
 
 from tidegate.core.call import Notify
 from tidegate.core.wire.codec import Object
-from tidegate.endpoint.http.mcp import McpEndpoint
+from tidegate.endpoint.http.mcp import McpEndpoint, TokenExpiry
 from tidegate.endpoint.replicas.codec import unwrap_result
 from tidegate.endpoint.replicas.session_state import SessionStateStore
 from tidegate.endpoint.replicas.session_store import ReplicatedSessionStore
@@ -24,9 +24,16 @@ _POLL_INTERVAL = 0.1
 
 
 class ReplicatedEndpoint(McpEndpoint):
-    def __init__(self, endpoint_state: EndpointState, rpc: ReplicaRpc, database: Database, secret: Secret) -> None:
+    def __init__(
+        self,
+        endpoint_state: EndpointState,
+        rpc: ReplicaRpc,
+        database: Database,
+        secret: Secret,
+        token_expiry: TokenExpiry,
+    ) -> None:
         sessions = ReplicatedSessionStore(endpoint_state, rpc, SessionStateStore(database, secret), secret)
-        super().__init__(endpoint_state, sessions, ReplicatedStatelessHandler(endpoint_state, rpc))
+        super().__init__(endpoint_state, sessions, ReplicatedStatelessHandler(endpoint_state, rpc), token_expiry)
         self._rpc = rpc
         self._forwarded_handler = StatelessHandler(endpoint_state)
         """Its streams go on during a drain, as their clients' connections are elsewhere."""

@@ -12,8 +12,7 @@ from tidegate.core.wire.jsonrpc import INTERNAL_ERROR, RpcError
 from tidegate.endpoint.replicas.codec import decode_caller
 from tidegate.endpoint.replicas.session import SESSION_TOPIC, SESSION_TTL_SECONDS, TASKS_TOPIC, ReplicatedSession
 from tidegate.endpoint.replicas.session_state import SessionStateStore
-from tidegate.endpoint.session.session import Session
-from tidegate.endpoint.session.store import SessionStore
+from tidegate.endpoint.session.session import Session, SessionStore
 from tidegate.endpoint.state import EndpointState
 from tidegate.endpoint.tasks.session import list_tasks
 from tidegate.store.cluster.rpc import ReplicaRpc

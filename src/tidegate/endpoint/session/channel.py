@@ -8,29 +8,29 @@ import itertools
 import secrets
 from collections.abc import Callable
 
+from msgspec import Struct
+
 from tidegate.core.call import Notify
 from tidegate.core.wire import jsonrpc, questions
 from tidegate.core.wire.codec import Object
 from tidegate.core.wire.jsonrpc import INTERNAL_ERROR, RequestId, RpcError
 
 _PROGRESS = "notifications/progress"
+_ID_PREFIX = "tidegate-"
 
 
-class ClientChannel:
+class ClientChannel(Struct, eq=False):
+    request_stream: Notify
+    session_stream: Callable[[Object], bool]
     _progress_offset: float = 0
     _max_progress: float | None = None
-    _is_restarted = False
-
-    def __init__(self, request_stream: Notify, session_stream: Callable[[Object], bool]) -> None:
-        """`own` is the request's stream, and `spare` the session's."""
-        self._request_stream = request_stream
-        self._session_stream = session_stream
+    _is_restarted: bool = False
 
     def __call__(self, message: Object) -> bool:
         if message["method"] == _PROGRESS:
             # On another stream it could overtake the result, which some clients do not survive.
             return self._send_progress(message["params"])
-        return self._request_stream(message) is not False or self._session_stream(message)
+        return self.request_stream(message) is not False or self.session_stream(message)
 
     def restart_progress(self) -> None:
         """The server counts anew in each request. To this client they are all one."""
@@ -47,14 +47,7 @@ class ClientChannel:
         if self._progress_offset:
             shifted_keys = (key for key in ("progress", "total") if key in params)
             params = params | {key: float(params[key]) + self._progress_offset for key in shifted_keys}
-        return self._request_stream(jsonrpc.notification(_PROGRESS, params)) is not False
-
-
-_ID_PREFIX = "tidegate-"
-
-
-def no_stream_error() -> RpcError:
-    return RpcError(INTERNAL_ERROR, "The client has no stream open on which to be asked.")
+        return self.request_stream(jsonrpc.notification(_PROGRESS, params)) is not False
 
 
 class OutboundRequests:
@@ -94,3 +87,7 @@ class OutboundRequests:
     def fail_all(self, reason: str) -> None:
         for request_id in self._pending:
             self.on_response(jsonrpc.error_response(request_id, RpcError(INTERNAL_ERROR, reason)))
+
+
+def no_stream_error() -> RpcError:
+    return RpcError(INTERNAL_ERROR, "The client has no stream open on which to be asked.")

@@ -1,12 +1,17 @@
 """Towards clients of the four revisions that open with `initialize`."""
 
 import asyncio
-from collections.abc import Callable
+import secrets
+import time
+from collections import OrderedDict
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
 from tidegate.catalog.kinds import ListKind
 from tidegate.core.call import Call, Caller, Notify
+from tidegate.core.net.request import HttpError
+from tidegate.core.principal import Principal
 from tidegate.core.wire import jsonrpc, levels, revisions
 from tidegate.core.wire.codec import Object, encode
 from tidegate.core.wire.downgrade import downgrade
@@ -20,9 +25,15 @@ from tidegate.pipeline.questions.input_loop import drive_to_completion
 
 MAX_BATCH_MESSAGES = 1000
 MAX_BATCH_BYTES = 64_000_000
+MAX_SESSIONS_PER_PRINCIPAL = 2_000
+IDLE_SECONDS = 24 * 3600
+SUBSCRIPTION_IDLE_SECONDS = 1800
+"""After this long with no stream, a session's subscriptions no longer keep a server running."""
 
 _LIST_CHANGED_METHODS = frozenset(kind.changed_method for kind in ListKind)
 _STATELESS_ONLY_PARAMS = ("inputResponses", "requestState")
+_PLAIN_RESULT_FIELDS = {"resultType", "content", "isError", "_meta"}
+"""A tool result with no other field is the same in the newest session revision, but for its `resultType`."""
 
 
 class Session:
@@ -36,6 +47,8 @@ class Session:
         self.revision = requested if requested in LEGACY else LEGACY[0]
         traits = client_traits_for(Era.LEGACY, capabilities if type(capabilities) is dict else {})
         is_app = caller.is_app or is_known_app(params.get("clientInfo"))
+        self.opened_by = caller
+        """The caller as HTTP knows it, without what `initialize` adds."""
         self.caller = caller._replace(traits=traits, is_app=is_app)
         self.active_requests = ActiveRequests()
         self._pipeline = endpoint_state.pipeline
@@ -152,6 +165,9 @@ class Session:
         if result["resultType"] != "complete":
             ask = partial(self._outbound_requests.request, channel)
             result = await drive_to_completion(self._pipeline, call, result, ask, channel.restart_progress)
+        if method == "tools/call" and self.revision == LEGACY[0] and result.keys() <= _PLAIN_RESULT_FIELDS:
+            del result["resultType"]
+            return result
         return downgrade(method, result, self.revision)
 
     async def _handle_session_method(self, method: str, params: Object, notify: Notify) -> Object | None:
@@ -181,3 +197,71 @@ class Session:
 
     def _send_on_stream(self, message: Object) -> bool:
         return self._stream is not None and self._stream[0](message) is not False
+
+
+class SessionStore:
+    def __init__(self, endpoint_state: EndpointState) -> None:
+        self._endpoint_state = endpoint_state
+        # Least recently used first, each with the time of that use.
+        self._by_principal: dict[Principal, OrderedDict[str, tuple[Session, float]]] = {}
+
+    def __iter__(self) -> Iterator[Session]:
+        return (session for owned in self._by_principal.values() for session, _ in owned.values())
+
+    def create(self, caller: Caller, initialize: Object) -> Session:
+        return Session(self._endpoint_state, caller, initialize)
+
+    async def resume(self, caller: Caller, session_id: str) -> Session | None:
+        return self.find(caller, session_id)
+
+    async def delete(self, session: Session, session_id: str) -> None:
+        self.end(session.caller.principal, session_id)
+
+    def add(self, session: Session, session_id: str | None = None) -> str:
+        owned = self._by_principal.setdefault(session.caller.principal, OrderedDict())
+        if len(owned) >= MAX_SESSIONS_PER_PRINCIPAL:
+            idle = next((key for key, (old, _) in owned.items() if not old.is_busy), None)
+            if idle is None:
+                raise HttpError(429, f"All {len(owned)} of your sessions are in use. End some.")
+            owned.pop(idle)[0].end()
+        session_id = session_id or self._assign_id(session)
+        owned[session_id] = session, time.monotonic()
+        return session_id
+
+    def find(self, caller: Caller, session_id: str) -> Session | None:
+        """Someone else's session is no more to be found than one that never was."""
+        owned = self._by_principal.get(caller.principal)
+        if not owned or session_id not in owned:
+            return None
+        session, _ = owned[session_id]
+        if caller != session.opened_by and caller.endpoint != session.caller.endpoint:
+            return None
+        owned[session_id] = session, time.monotonic()
+        owned.move_to_end(session_id)
+        return session
+
+    def end(self, principal: Principal, session_id: str) -> None:
+        self._by_principal[principal].pop(session_id)[0].end()
+
+    def end_where(self, predicate: Callable[[Caller], bool], reason: str) -> None:
+        for owned in self._by_principal.values():
+            for session_id in [key for key, (one, _) in owned.items() if predicate(one.caller)]:
+                owned.pop(session_id)[0].end(reason)
+
+    def expire(self) -> None:
+        now = time.monotonic()
+        for principal, owned in list(self._by_principal.items()):
+            for session_id, (session, used_at) in list(owned.items()):
+                if used_at > now - SUBSCRIPTION_IDLE_SECONDS:
+                    break
+                if session.is_busy:
+                    self.find(session.caller, session_id)
+                elif used_at > now - IDLE_SECONDS:
+                    session.drop_subscriptions()
+                else:
+                    self.end(principal, session_id)
+            if not owned:
+                del self._by_principal[principal]
+
+    def _assign_id(self, session: Session) -> str:
+        return secrets.token_urlsafe(24)

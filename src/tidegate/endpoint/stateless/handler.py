@@ -25,11 +25,6 @@ _MAX_TTL_MS = 60_000
 _SERVER_INFO_META = {revisions.SERVER_INFO: revisions.GATEWAY_INFO}
 
 
-def has_envelope(message: Object) -> bool:
-    params = message.get("params") or {}
-    return revisions.PROTOCOL_VERSION in (params.get("_meta") or ())
-
-
 def parse_envelope(message: Object) -> tuple[str, Object]:
     """The revision that a request speaks, and its sender's capabilities."""
     meta = (message.get("params") or {}).get("_meta") or {}

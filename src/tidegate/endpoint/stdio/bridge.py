@@ -21,70 +21,13 @@ from tidegate.core.wire import jsonrpc, routing
 from tidegate.core.wire.codec import Object
 from tidegate.core.wire.jsonrpc import RequestId, RpcError
 from tidegate.core.wire.revisions import MODERN
-from tidegate.endpoint.requests import REASON_INPUT_ENDED, ActiveRequests
+from tidegate.endpoint.requests import REASON_INPUT_ENDED, ActiveRequests, has_envelope
 from tidegate.endpoint.stateless import handler
 from tidegate.endpoint.stdio import gateway_url
 from tidegate.endpoint.stdio.pipes import StdioPipes
 from tidegate.endpoint.stdio.server import DRAIN_TIMEOUT
 from tidegate.upstream.errors import StaleConnection, UpstreamError
 from tidegate.upstream.transports.streamable import StreamableTransport
-
-
-class BridgeSession:
-    def __init__(
-        self,
-        gateway: Remote,
-        limit: int,
-        notify: Callable[[Object], None],
-        on_lost: Callable[["BridgeSession"], None],
-        dial: Dial | None,
-    ) -> None:
-        self.transport = StreamableTransport(gateway, limit, self, dial=dial)
-        self._notify = notify
-        self._on_lost = on_lost
-        self._pending: dict[RequestId | None, asyncio.Future[Object]] = {}
-
-    async def request(self, message: Object, headers: dict[str, str] | None = None) -> Object:
-        """The result of a request. The gateway's error is raised as `RpcError`."""
-        request_id = message["id"]
-        if request_id in self._pending:
-            raise RpcError(jsonrpc.INVALID_REQUEST, "A request with this id is still running.")
-        future = self._pending[request_id] = asyncio.get_running_loop().create_future()
-        try:
-            await self.transport.send(message, headers)
-            response: Object = await future
-        finally:
-            del self._pending[request_id]
-            self.transport.release(request_id, answered=future.done() and not future.cancelled())
-            future.cancel()
-        result = response.get("result")
-        if type(result) is not dict:
-            raise RpcError.relayed(response.get("error"))
-        return result
-
-    async def drain_and_close(self) -> None:
-        """Close, once the requests that are on their way have met their fate."""
-        try:
-            while self._pending:
-                await asyncio.wait(self._pending.values())
-        finally:
-            await self.transport.close()
-
-    # The transport calls the next three.
-
-    def receive(self, message: Object, related_id: RequestId | None) -> None:
-        if "method" in message:
-            self._notify(message)
-        elif (future := self._pending.get(jsonrpc.id_of(message))) and not future.done():
-            future.set_result(message)
-
-    def fail(self, request_id: RequestId | None, error: UpstreamError) -> None:
-        if (future := self._pending.get(request_id)) and not future.done():
-            future.set_exception(error)
-
-    def end(self, error: UpstreamError) -> None:
-        self._on_lost(self)
-
 
 log = logging.getLogger(__name__)
 
@@ -145,7 +88,7 @@ class StdioBridge:
             raise RpcError(jsonrpc.INTERNAL_ERROR, problem) from None
 
     async def relay(self, message: Object) -> Object:
-        if handler.has_envelope(message):
+        if has_envelope(message):
             return await self._stateless_request(message)
         return await self._session_request(message)
 
@@ -218,7 +161,7 @@ class StdioBridge:
         self._session = session
         return initialize_result
 
-    async def _ensure_session(self, lost: BridgeSession | None) -> BridgeSession:
+    async def _ensure_session(self, lost: "BridgeSession | None") -> "BridgeSession":
         """The current session, or a new one if that is the one that was lost."""
         async with self._session_lock:
             if self._initialize_request and self._session is lost:
@@ -229,9 +172,65 @@ class StdioBridge:
             assert self._session
             return self._session
 
-    def _on_session_lost(self, session: BridgeSession) -> None:
+    def _on_session_lost(self, session: "BridgeSession") -> None:
         self._background.spawn(self._reconnect(session))
 
-    async def _reconnect(self, lost: BridgeSession) -> None:
+    async def _reconnect(self, lost: "BridgeSession") -> None:
         with suppress(UpstreamError, RpcError):  # The next request tries again.
             await self._ensure_session(lost)
+
+
+class BridgeSession:
+    def __init__(
+        self,
+        gateway: Remote,
+        limit: int,
+        notify: Callable[[Object], None],
+        on_lost: Callable[["BridgeSession"], None],
+        dial: Dial | None,
+    ) -> None:
+        self.transport = StreamableTransport(gateway, limit, self, dial=dial)
+        self._notify = notify
+        self._on_lost = on_lost
+        self._pending: dict[RequestId | None, asyncio.Future[Object]] = {}
+
+    async def request(self, message: Object, headers: dict[str, str] | None = None) -> Object:
+        """The result of a request. The gateway's error is raised as `RpcError`."""
+        request_id = message["id"]
+        if request_id in self._pending:
+            raise RpcError(jsonrpc.INVALID_REQUEST, "A request with this id is still running.")
+        future = self._pending[request_id] = asyncio.get_running_loop().create_future()
+        try:
+            await self.transport.send(message, headers)
+            response: Object = await future
+        finally:
+            del self._pending[request_id]
+            self.transport.release(request_id, answered=future.done() and not future.cancelled())
+            future.cancel()
+        result = response.get("result")
+        if type(result) is not dict:
+            raise RpcError.relayed(response.get("error"))
+        return result
+
+    async def drain_and_close(self) -> None:
+        """Close, once the requests that are on their way have met their fate."""
+        try:
+            while self._pending:
+                await asyncio.wait(self._pending.values())
+        finally:
+            await self.transport.close()
+
+    # The transport calls the next three.
+
+    def receive(self, message: Object, related_id: RequestId | None) -> None:
+        if "method" in message:
+            self._notify(message)
+        elif (future := self._pending.get(jsonrpc.id_of(message))) and not future.done():
+            future.set_result(message)
+
+    def fail(self, request_id: RequestId | None, error: UpstreamError) -> None:
+        if (future := self._pending.get(request_id)) and not future.done():
+            future.set_exception(error)
+
+    def end(self, error: UpstreamError) -> None:
+        self._on_lost(self)

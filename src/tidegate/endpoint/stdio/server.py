@@ -10,7 +10,7 @@ from tidegate.core.tasks import TaskSet
 from tidegate.core.wire import jsonrpc
 from tidegate.core.wire.codec import Object
 from tidegate.core.wire.jsonrpc import RpcError
-from tidegate.endpoint.requests import REASON_INPUT_ENDED, ActiveRequests, caller_for
+from tidegate.endpoint.requests import REASON_INPUT_ENDED, ActiveRequests, caller_for, has_envelope
 from tidegate.endpoint.session.session import Session
 from tidegate.endpoint.state import EndpointState
 from tidegate.endpoint.stateless import handler
@@ -31,7 +31,7 @@ class StdioEndpoint:
         """`start` is called once, when the host has said what kind of client it is."""
         self._endpoint_state = endpoint_state
         self._pipes = pipes
-        self._caller = caller_for(LOCAL, searches=searches)
+        self._caller = caller_for(LOCAL, uses_search=searches)
         self._on_first_request: Callable[[ClientTraits], None] | None = on_first_request
         self._stateless_handler = handler.StatelessHandler(endpoint_state)
         self._active_requests = ActiveRequests()
@@ -75,7 +75,7 @@ class StdioEndpoint:
         is_request = method is not None and "id" in message
         if method == "notifications/cancelled":
             self._active_requests.cancel((message.get("params") or {}).get("requestId"))
-        if not is_request or not handler.has_envelope(message):
+        if not is_request or not has_envelope(message):
             if is_request and method == "initialize":
                 await self._initialize(message)
                 return None

@@ -6,17 +6,17 @@ import socket
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, nullcontext
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from tidegate.auth.identity.authenticator import Authenticator
 from tidegate.auth.identity.keyring import Keyring
 from tidegate.config.model import Config
 from tidegate.core.net.listener import own_url, serve_sockets
-from tidegate.core.net.server_state import ServerState
 from tidegate.core.principal import Principal
-from tidegate.endpoint.http.app import HttpApp, MetricsRenderer, Mount
-from tidegate.endpoint.http.mcp import McpEndpoint
-from tidegate.endpoint.session.store import SessionStore
+from tidegate.endpoint.http.app import HttpApp, MetricsRenderer
+from tidegate.endpoint.http.mcp import McpEndpoint, TokenExpiry
+from tidegate.endpoint.http.routes import Mount
+from tidegate.endpoint.session.session import SessionStore
 from tidegate.endpoint.state import EndpointState
 from tidegate.endpoint.stateless.handler import StatelessHandler
 from tidegate.runtime.runtime import DEFAULT_CLIENT, Runtime
@@ -28,13 +28,10 @@ if TYPE_CHECKING:
 
 _EXPIRY_INTERVAL = 600
 _LISTS_TIMEOUT = 3
-_OAUTH_PREFIXES = ("/oauth/", "/.well-known/oauth-", "/.well-known/openid-")
 
 
 class HttpService:
     """All that is served over HTTP, whoever owns the socket. What only some use is imported at its first request."""
-
-    server_state: ServerState
 
     def __init__(
         self,
@@ -48,16 +45,18 @@ class HttpService:
         """`reload` reads the config again for a user of the console. Without it, the console offers no reload."""
         self._runtime, self._requires_auth, self._reload = runtime, requires_auth, reload
         self._config = runtime.config
-        self.mcp = _build_endpoint(runtime)
         self.keyring, authenticator = None, None
         if requires_auth:
             self.keyring = Keyring(runtime.database, runtime.config.keys, self._on_key_invalidated)
             authenticator = Authenticator(
                 self.keyring, runtime.tokens, runtime.directory, lambda token: self._oauth.token_verifier.verify(token)
             )
-        mounts: dict[str, Mount] = dict.fromkeys(_OAUTH_PREFIXES, lambda *to: self._oauth.handle(*to))
-        mounts["/scim/v2"] = lambda *to: self._scim.handle(*to)
-        mounts["/console"] = lambda *to: self._console.handle(*to)
+        self.mcp = _build_endpoint(runtime, authenticator.token_expiry if authenticator else lambda request: None)
+        mounts = [
+            Mount(("/oauth/", "/.well-known/oauth-", "/.well-known/openid-"), lambda: self._oauth.routes),
+            Mount(("/scim/v2",), lambda: self._scim.routes),
+            Mount(("/console",), lambda: self._console.routes),
+        ]
         self.app = HttpApp(runtime, self.mcp, host, authenticator, mounts, worker_metrics)
         runtime.tokens.on_revoked.append(self.mcp.revoke_principal)
         runtime.enforcer.on_shut_out.append(self.mcp.disconnect_where)
@@ -71,13 +70,6 @@ class HttpService:
             self._runtime.upstreams.start(DEFAULT_CLIENT, list_wait=lists_timeout)
             self._runtime.background.spawn(self._expiry_loop())
             yield
-
-    async def wait_until_idle(self, seconds: float) -> None:
-        """Return after a stretch of that length with no request, and no stream at its end."""
-        seen = None
-        while self.server_state.connections or seen != self.server_state.total_requests:
-            seen = self.server_state.total_requests
-            await asyncio.sleep(seconds)
 
     async def _expiry_loop(self) -> None:
         while True:
@@ -124,13 +116,11 @@ class HttpService:
         return ScimRoutes(self._runtime)
 
 
-def _build_endpoint(runtime: Runtime) -> McpEndpoint:
-    state = EndpointState(runtime.pipeline, runtime.secret)
-    if runtime.rpc is None:
-        return McpEndpoint(state, SessionStore(state), StatelessHandler(state))
-    from tidegate.endpoint.replicas.endpoint import ReplicatedEndpoint  # A lone gateway never needs it.
+class RunningServer(NamedTuple):
+    """What the commands need of a server that `serve_http` has started."""
 
-    return ReplicatedEndpoint(state, runtime.rpc, runtime.database, runtime.secret)
+    keyring: Keyring | None
+    wait_until_idle: Callable[[float], Awaitable[None]]
 
 
 @asynccontextmanager
@@ -144,7 +134,7 @@ async def serve_http(
     lists_timeout: float = _LISTS_TIMEOUT,
     reload: Callable[[str], Awaitable[object]] | None = None,
     worker_metrics: MetricsRenderer | None = None,
-) -> AsyncIterator[HttpService]:
+) -> AsyncIterator[RunningServer]:
     """Serve on the socket, and on the `private` one for connected apps, until the block ends. Then drain."""
     runtime.public_url.set_own_url(own_url(host, sock))
     service = HttpService(runtime, host, requires_auth=requires_auth, reload=reload, worker_metrics=worker_metrics)
@@ -152,7 +142,16 @@ async def serve_http(
         await stack.enter_async_context(service.running(lists_timeout))
         sockets, mcp = [sock, *filter(None, [private])], service.mcp
         listener = serve_sockets(service.app.handle, sockets, mcp.end_calls, mcp.drain_forwarded)
-        service.server_state = await stack.enter_async_context(listener)
+        state = await stack.enter_async_context(listener)
         stack.callback(mcp.end_streams)
         gc.freeze()  # What start-up made lives for ever, so the collector need not look at it again.
-        yield service
+        yield RunningServer(service.keyring, state.wait_until_idle)
+
+
+def _build_endpoint(runtime: Runtime, token_expiry: TokenExpiry) -> McpEndpoint:
+    state = EndpointState(runtime.pipeline, runtime.secret)
+    if runtime.rpc is None:
+        return McpEndpoint(state, SessionStore(state), StatelessHandler(state), token_expiry)
+    from tidegate.endpoint.replicas.endpoint import ReplicatedEndpoint  # A lone gateway never needs it.
+
+    return ReplicatedEndpoint(state, runtime.rpc, runtime.database, runtime.secret, token_expiry)
