@@ -250,6 +250,17 @@ def test_news_reaches_the_newest_stream_once(rig):
         assert next(news)["method"] == "notifications/tools/list_changed"
 
 
+def test_a_subscription_restored_after_its_stream_opened_reports_what_it_may_have_missed(rig, monkeypatch):
+    here = client_of(rig, rig.one, LEGACY, path=f"/servers/{HTTP}/mcp")
+    here.result("resources/subscribe", uri="note:slow")
+    is_open = threading.Event()
+    monkeypatch.setitem(rig[HTTP].handlers, "resources/subscribe", lambda request: is_open.wait(30) and {})
+    with at(rig, rig.two, here).stream() as news:
+        is_open.set()
+        update = next(news)
+    assert (update["method"], update["params"]["uri"]) == (UPDATED, "note:slow")
+
+
 def test_one_budget_is_spent_exactly_and_starts_afresh_when_valkey_is_emptied(rig):
     client = client_of(rig, rig.nginx, LEGACY)
     with admin_of(rig) as admin, ThreadPoolExecutor(6) as threads:

@@ -96,6 +96,10 @@ class ReplicatedSession(Session):
         finally:
             self._streams_opening -= 1
 
+    async def run_stream(self, notify: Notify) -> None:
+        self._start_subscribing()  # The retries stop if they wake between `prepare_stream` and here.
+        await super().run_stream(notify)
+
     async def handle_replica_message(self, verb: str, content: Any, notify: Notify) -> Any:
         """Act on a letter from another copy."""
         if verb in ("take", "serve"):
@@ -218,10 +222,16 @@ class ReplicatedSession(Session):
             self.end()
 
     async def _ensure_subscriptions(self) -> None:
-        if self._missing_uris():
-            if self._subscribe_task is None or self._subscribe_task.done():
-                self._subscribe_task = self._rpc.background.spawn(self._subscribe_to_missing())
-            await asyncio.wait([self._subscribe_task], timeout=_SUBSCRIBE_TIMEOUT)
+        """Restore the missing subscriptions, but wait only briefly: one slow server must not hold up the stream."""
+        if task := self._start_subscribing():
+            await asyncio.wait([task], timeout=_SUBSCRIBE_TIMEOUT)
+
+    def _start_subscribing(self) -> asyncio.Task[None] | None:
+        if not self._missing_uris():
+            return None
+        if self._subscribe_task is None or self._subscribe_task.done():
+            self._subscribe_task = self._rpc.background.spawn(self._subscribe_to_missing())
+        return self._subscribe_task
 
     async def _subscribe_to_missing(self) -> None:
         backoff = 1
@@ -232,6 +242,10 @@ class ReplicatedSession(Session):
                     self._add_subscription(uri, unsubscribe)
                     if uri not in self._desired_uris:
                         self._unsubscribe(uri)
+                    else:
+                        # If the stream is open already, its client may have missed an update meanwhile.
+                        updated = jsonrpc.notification("notifications/resources/updated", {"uri": uri})
+                        self._send_on_local_stream(updated)
             if not self._missing_uris():
                 return
             await asyncio.sleep(backoff := min(backoff * 2, _MAX_BACKOFF_SECONDS))
