@@ -253,8 +253,10 @@ def test_news_reaches_the_newest_stream_once(rig):
 def test_a_subscription_restored_after_its_stream_opened_reports_what_it_may_have_missed(rig, monkeypatch):
     here = client_of(rig, rig.one, LEGACY, path=f"/servers/{HTTP}/mcp")
     here.result("resources/subscribe", uri="note:slow")
-    is_open = threading.Event()
-    monkeypatch.setitem(rig[HTTP].handlers, "resources/subscribe", lambda request: is_open.wait(30) and {})
+    is_open, listen = threading.Event(), rig[HTTP].handlers["subscriptions/listen"]
+    monkeypatch.setitem(
+        rig[HTTP].handlers, "subscriptions/listen", lambda request: is_open.wait(30) and listen(request)
+    )
     with at(rig, rig.two, here).stream() as news:
         is_open.set()
         update = next(news)

@@ -65,6 +65,7 @@ class MockServer:
         """Every request and notification, in order."""
         self.peers = []
         self.listens = []
+        self._listens_lock = threading.Lock()
         self.intercept = None
         """Over HTTP: called first with the `http.server` handler, and says whether it answered."""
         self.handlers = {
@@ -121,7 +122,9 @@ class MockServer:
         for peer in self.peers:
             if peer.channel and peer.revision:
                 peer.channel.write(json.dumps({"jsonrpc": "2.0", "method": method, "params": params}).encode())
-        for listen in self.listens:
+        with self._listens_lock:
+            listens = list(self.listens)
+        for listen in listens:
             if not listen.cancelled.is_set():
                 listen.notify(method, _meta={_META + "subscriptionId": listen.message["id"]}, **params)
 
@@ -187,12 +190,13 @@ class MockServer:
         return {"supportedVersions": [MODERN]} | self._greeting()
 
     def _listen(self, request):
-        request.notify(
-            "notifications/subscriptions/acknowledged",
-            notifications=request.params["notifications"],
-            _meta={_META + "subscriptionId": request.message["id"]},
-        )
-        self.listens.append(request)
+        with self._listens_lock:  # Whatever is announced after the acknowledgement must reach this stream.
+            request.notify(
+                "notifications/subscriptions/acknowledged",
+                notifications=request.params["notifications"],
+                _meta={_META + "subscriptionId": request.message["id"]},
+            )
+            self.listens.append(request)
         request.cancelled.wait()
         return NO_ANSWER
 
