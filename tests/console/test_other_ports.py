@@ -10,7 +10,7 @@ from tests.support.browser import chromium_page
 from tests.support.oauth import App, is_let_in
 from tests.support.office import Office
 from tests.support.surfer import Surfer
-from tidegate.auth.identity.api_keys import key_digest
+from tidegate.auth.identity.key_store import key_digest
 
 BROWSER = {"user-agent": "Mozilla/5.0", "sec-fetch-mode": "navigate"}
 

@@ -3,9 +3,9 @@ import asyncio
 import pytest
 from sqlalchemy import text
 
-from tidegate.auth.identity import keyring as keyring_module
-from tidegate.auth.identity.api_keys import create_key, list_keys, revoke_key
-from tidegate.auth.identity.keyring import Keyring
+from tidegate.auth.identity import key_cache as keyring_module
+from tidegate.auth.identity.key_cache import KeyCache
+from tidegate.auth.identity.key_store import create_key, list_keys, revoke_key
 from tidegate.config.auth.keys import KeyConfig
 from tidegate.core.principal import Principal
 
@@ -13,7 +13,7 @@ pytestmark = pytest.mark.anyio
 
 
 def keyring_of(database, *configured, on_revoked=lambda _: None):
-    return Keyring(database, configured, on_revoked)
+    return KeyCache(database, configured, on_revoked)
 
 
 async def new_token(database, user="ci"):

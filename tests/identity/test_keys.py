@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from tidegate.auth.identity.api_keys import create_key, list_keys, revoke_key
+from tidegate.auth.identity.key_store import create_key, list_keys, revoke_key
 from tidegate.core.errors import UserError
 
 pytestmark = pytest.mark.anyio

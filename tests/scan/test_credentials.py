@@ -5,7 +5,7 @@ import string
 
 import pytest
 
-from tidegate.auth.identity.api_keys import KEY_PREFIX
+from tidegate.auth.identity.key_store import KEY_PREFIX
 from tidegate.security.scan import ScanFinding, has_credential, scan_definition, scan_result
 
 LETTERS_AND_DIGITS = string.ascii_letters + string.digits

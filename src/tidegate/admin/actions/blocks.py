@@ -2,7 +2,7 @@
 
 from tidegate.admin.actions.context import AdminContext
 from tidegate.admin.actions.pins_and_labels import pinned_tools
-from tidegate.auth.identity.api_keys import find_key
+from tidegate.auth.identity.key_store import find_key
 from tidegate.auth.identity.known_users import did_you_mean, known_clients, known_users
 from tidegate.config import Config
 from tidegate.config.access import parse_patterns

@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 
 from tidegate.admin.actions.context import AdminContext
-from tidegate.auth.identity import api_keys
-from tidegate.auth.identity.api_keys import KeyRecord
+from tidegate.auth.identity import key_store
+from tidegate.auth.identity.key_store import KeyRecord
 from tidegate.auth.identity.token_cache import ACCESS_TOKEN_TTL_SECONDS, SIGNING_KEY_PURPOSE
 from tidegate.auth.identity.vault import Vault
 from tidegate.store.wrapped_keys import WrappedKeys
@@ -16,11 +16,11 @@ async def create_key(admin: AdminContext, user: str, groups: Iterable[str], name
     async def record(key: KeyRecord) -> None:
         await admin.record("keys.create", id=key.id, of=key.user, groups=sorted(key.groups))
 
-    return await api_keys.create_key(admin.database, user, groups, name, before_saving=record)
+    return await key_store.create_key(admin.database, user, groups, name, before_saving=record)
 
 
 async def revoke_key(admin: AdminContext, id_or_name: str) -> KeyRecord:
-    key = await api_keys.revoke_key(admin.database, id_or_name)
+    key = await key_store.revoke_key(admin.database, id_or_name)
     admin.record_later("keys.revoke", id=key.id, of=key.user)
     return key
 

@@ -6,7 +6,7 @@ Each client has its own, so that rules and the audit can tell clients apart, and
 from tidegate.admin.actions.context import AdminContext
 from tidegate.admin.actions.keys import create_key, revoke_key
 from tidegate.admin.client_setup.records import SetupRecord, SetupStore
-from tidegate.auth.identity.api_keys import KeyRecord, key_digest, list_keys
+from tidegate.auth.identity.key_store import KeyRecord, key_digest, list_keys
 from tidegate.core.principal import OWNER
 from tidegate.security.taint.store import TaintKey, inherit_taints
 from tidegate.store.database import Database

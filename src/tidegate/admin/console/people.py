@@ -11,9 +11,9 @@ from tidegate.admin.actions.keys import revoke_key
 from tidegate.admin.actions.people import disconnect_account, sign_out
 from tidegate.admin.console.page_context import PageContext, not_found
 from tidegate.auth.identity import people
-from tidegate.auth.identity.api_keys import select_keys
 from tidegate.auth.identity.grants import select_apps
-from tidegate.auth.identity.keyring import principal_for_key
+from tidegate.auth.identity.key_cache import principal_for_key
+from tidegate.auth.identity.key_store import select_keys
 from tidegate.auth.identity.vault import AccountKey, select_accounts
 from tidegate.core.principal import fold_case
 from tidegate.security.guards.block_store import select_blocks

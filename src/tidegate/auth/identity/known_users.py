@@ -5,9 +5,9 @@ from difflib import get_close_matches
 
 from sqlalchemy import select
 
-from tidegate.auth.identity.api_keys import list_keys
 from tidegate.auth.identity.grants import select_grants
-from tidegate.auth.identity.keyring import principal_for_key
+from tidegate.auth.identity.key_cache import principal_for_key
+from tidegate.auth.identity.key_store import list_keys
 from tidegate.auth.identity.people import list_people
 from tidegate.config.auth.keys import KeyConfig
 from tidegate.config.model import Config

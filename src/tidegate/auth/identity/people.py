@@ -6,9 +6,9 @@ from datetime import UTC, datetime
 from sqlalchemy import ColumnElement, func, select, union
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from tidegate.auth.identity.api_keys import mark_revoked, select_keys
 from tidegate.auth.identity.directory import USER
 from tidegate.auth.identity.grants import revoke_grants, update_grant_groups
+from tidegate.auth.identity.key_store import mark_revoked, select_keys
 from tidegate.core.principal import fold_case
 from tidegate.security.allowances import revoke
 from tidegate.security.taint.store import copy_taints_on_rename

@@ -4,7 +4,7 @@ import base64
 import hmac
 from urllib.parse import unquote_plus
 
-from tidegate.auth.identity.api_keys import key_digest
+from tidegate.auth.identity.key_store import key_digest
 from tidegate.auth.identity.token_cache import InvalidToken
 from tidegate.auth.oauth.clients import OAuthClientInfo, OAuthClientRegistry
 from tidegate.auth.oauth.forms import FormFields, OAuthError

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 from joserfc import jwk
 from sqlalchemy import select
 
-from tidegate.auth.identity.api_keys import key_digest
+from tidegate.auth.identity.key_store import key_digest
 from tidegate.auth.oauth.forms import CONTACT_ADMIN_ADVICE, OAuthError
 from tidegate.auth.oauth.jwts import JwksCache
 from tidegate.config.auth.clients import OAuthClientConfig

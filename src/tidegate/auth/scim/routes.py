@@ -12,7 +12,7 @@ from urllib.parse import parse_qsl
 
 from tidegate.auth.identity.authenticator import bearer_token
 from tidegate.auth.identity.directory import GROUP, USER
-from tidegate.auth.identity.keyring import revoke_config_keys
+from tidegate.auth.identity.key_cache import revoke_config_keys
 from tidegate.auth.scim import store
 from tidegate.auth.scim.errors import ScimError, not_found
 from tidegate.auth.scim.patch import ScimPatch, get_field, member_ids

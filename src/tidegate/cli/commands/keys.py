@@ -7,7 +7,7 @@ import typer
 from tidegate.admin.actions.context import AdminContext
 from tidegate.admin.actions.keys import create_key, revoke_key, rotate_keys
 from tidegate.admin.actions.people import is_deactivated
-from tidegate.auth.identity.api_keys import KeyRecord, select_keys
+from tidegate.auth.identity.key_store import KeyRecord, select_keys
 from tidegate.cli import options
 from tidegate.cli.admin import run_admin, run_query, running_gateway_statuses
 from tidegate.cli.terminal import show, show_json, show_table

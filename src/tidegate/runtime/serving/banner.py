@@ -4,7 +4,7 @@ import json
 import shlex
 from pathlib import Path
 
-from tidegate.auth.identity.keyring import Keyring
+from tidegate.auth.identity.key_cache import KeyCache
 from tidegate.core.principal import OWNER
 from tidegate.runtime.runtime import Runtime
 from tidegate.runtime.serving.control_socket import os_user
@@ -12,25 +12,25 @@ from tidegate.runtime.serving.exposure import non_loopback_hosts, warn_if_unpinn
 from tidegate.runtime.serving.logs import eprint, json_logs_enabled
 
 
-async def print_banner(runtime: Runtime, keyring: Keyring | None, url: str, data: Path) -> None:
+async def print_banner(runtime: Runtime, key_cache: KeyCache | None, url: str, data: Path) -> None:
     """Print how to reach the gateway. On a first run this also makes the owner key, which is shown only here."""
     config = runtime.config
     # With JSON logs, stderr goes to a log, which is no place for a key.
     uses_sso = bool(config.auth.oidc or config.auth.saml or config.auth.issuers)
-    makes_key = keyring and not json_logs_enabled() and not uses_sso and not config.database
-    owner_key = await keyring.create_owner_key() if keyring and makes_key else None
+    makes_key = key_cache and not json_logs_enabled() and not uses_sso and not config.database
+    owner_key = await key_cache.create_owner_key() if key_cache and makes_key else None
     if owner_key:
         runtime.record_later("keys.create", os_user(), of=OWNER)
     eprint(f"Tidegate is listening on {url}/mcp\n")
-    if keyring and uses_sso:
+    if key_cache and uses_sso:
         eprint(f"Give clients {config.public_url or url}/mcp. People sign in from there.\n")
     else:
-        _print_client_config(f"{config.public_url or url}/mcp", data if keyring else None, owner_key)
+        _print_client_config(f"{config.public_url or url}/mcp", data if key_cache else None, owner_key)
     eprint(f"To see it at work, run\n  tidegate console --data {shlex.quote(str(data))}\n")
-    if not keyring and (names := non_loopback_hosts(config)):
+    if not key_cache and (names := non_loopback_hosts(config)):
         eprint(f"warning: with --no-auth, whoever reaches {names} can use these servers too.\n")
     warn_if_unpinned(config)
-    await _warn_if_state_unshared(runtime, has_keys=bool(keyring))
+    await _warn_if_state_unshared(runtime, has_keys=bool(key_cache))
 
 
 def _print_client_config(url: str, keys_folder: Path | None, owner_key: str | None) -> None:

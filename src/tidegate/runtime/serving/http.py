@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 from tidegate.auth.identity.authenticator import Authenticator
-from tidegate.auth.identity.keyring import Keyring
+from tidegate.auth.identity.key_cache import KeyCache
 from tidegate.config.model import Config
 from tidegate.core.net.listener import own_url, serve_sockets
 from tidegate.core.principal import Principal
@@ -45,11 +45,14 @@ class HttpService:
         """`reload` reads the config again for a user of the console. Without it, the console offers no reload."""
         self._runtime, self._requires_auth, self._reload = runtime, requires_auth, reload
         self._config = runtime.config
-        self.keyring, authenticator = None, None
+        self.key_cache, authenticator = None, None
         if requires_auth:
-            self.keyring = Keyring(runtime.database, runtime.config.keys, self._on_key_invalidated)
+            self.key_cache = KeyCache(runtime.database, runtime.config.keys, self._on_key_invalidated)
             authenticator = Authenticator(
-                self.keyring, runtime.tokens, runtime.directory, lambda token: self._oauth.token_verifier.verify(token)
+                self.key_cache,
+                runtime.tokens,
+                runtime.directory,
+                lambda token: self._oauth.token_verifier.verify(token),
             )
         self.mcp = _build_endpoint(runtime, authenticator.token_expiry if authenticator else lambda request: None)
         mounts = [
@@ -66,7 +69,7 @@ class HttpService:
     async def running(self, lists_timeout: float = _LISTS_TIMEOUT) -> AsyncIterator[None]:
         """Start the servers, and follow the keys and the other replicas, until the block ends."""
         rpc = self._runtime.rpc
-        async with self.keyring or nullcontext(), rpc.open() if rpc else nullcontext():
+        async with self.key_cache or nullcontext(), rpc.open() if rpc else nullcontext():
             self._runtime.upstreams.start(DEFAULT_CLIENT, list_wait=lists_timeout)
             self._runtime.background.spawn(self._expiry_loop())
             yield
@@ -79,13 +82,13 @@ class HttpService:
 
     def _reconfigure(self, config: Config) -> None:
         before, self._config = self._config, config
-        if self.keyring:
-            self.keyring.reconfigure(config.keys)
+        if self.key_cache:
+            self.key_cache.reconfigure(config.keys)
         if (config.auth, config.public_url) != (before.auth, before.public_url):
             self._runtime.tokens.revoke_unless(lambda token: self._oauth.token_verifier.is_still_valid(token))
 
     def _on_key_invalidated(self, principal: Principal) -> None:
-        if self.keyring and self.keyring.has_client(principal.user, principal.client):
+        if self.key_cache and self.key_cache.has_client(principal.user, principal.client):
             self._runtime.background.spawn(self._drain_principal(principal))
         else:
             self.mcp.revoke_principal(principal)
@@ -94,7 +97,7 @@ class HttpService:
         """Only the key's groups have changed, so its calls finish before its sessions end."""
         await self._runtime.pipeline.in_flight.wait_for(lambda ctx: ctx.call.caller.principal == principal)
         await asyncio.sleep(0.1)  # The last of them has yet to write its response.
-        if self.keyring and not self.keyring.has_principal(principal):
+        if self.key_cache and not self.key_cache.has_principal(principal):
             self.mcp.revoke_principal(principal)
 
     @cached_property
@@ -119,7 +122,7 @@ class HttpService:
 class RunningServer(NamedTuple):
     """What the commands need of a server that `serve_http` has started."""
 
-    keyring: Keyring | None
+    key_cache: KeyCache | None
     wait_until_idle: Callable[[float], Awaitable[None]]
 
 
@@ -145,7 +148,7 @@ async def serve_http(
         state = await stack.enter_async_context(listener)
         stack.callback(mcp.end_streams)
         gc.freeze()  # What start-up made lives for ever, so the collector need not look at it again.
-        yield RunningServer(service.keyring, state.wait_until_idle)
+        yield RunningServer(service.key_cache, state.wait_until_idle)
 
 
 def _build_endpoint(runtime: Runtime, token_expiry: TokenExpiry) -> McpEndpoint:

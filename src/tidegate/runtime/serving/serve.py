@@ -77,7 +77,7 @@ def run_gateway(
                 await runtime.upstreams.wait_ready()
                 await worker.wait_for_all_ready()
             else:
-                await print_banner(runtime, http_service.keyring, url, data)
+                await print_banner(runtime, http_service.key_cache, url, data)
                 await _report_when_ready(runtime, worker, data)
             await asyncio.Event().wait()
 

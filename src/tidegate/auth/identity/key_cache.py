@@ -8,7 +8,7 @@ from typing import Self
 
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from tidegate.auth.identity.api_keys import (
+from tidegate.auth.identity.key_store import (
     KEY_PREFIX,
     KeyRecord,
     count_key_changes,
@@ -31,7 +31,7 @@ MIN_RELOAD_INTERVAL = 0.05
 """The least time between two reads, however many unknown keys arrive."""
 
 
-class Keyring:
+class KeyCache:
     """Tells whose a bearer token is. While it is entered, one task does all of its reading."""
 
     def __init__(
