@@ -41,3 +41,10 @@ def test_status_imports_no_database(tmp_path):
     output, loaded = imported_by("status", "--data", tmp_path)
     assert "No gateway is running" in output
     assert "sqlalchemy" not in loaded
+
+
+def test_the_bridge_that_each_app_window_starts_imports_no_gateway(tmp_path):
+    (config := tmp_path / "tidegate.yaml").write_text("servers: {}")
+    output, loaded = imported_by("stdio", "--client", "cursor", "--config", config, "--data", tmp_path / "data")
+    assert "cursor has no key" in output
+    assert {"sqlalchemy", "tidegate.pipeline"} & set(loaded) == set()

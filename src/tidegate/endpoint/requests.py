@@ -21,9 +21,12 @@ from tidegate.core.wire.revisions import (
     CLIENT_CAPABILITIES,
     CLIENT_INFO,
     GATEWAY_META,
+    LEGACY,
     LOG_LEVEL,
+    MODERN,
     PROTOCOL_VERSION,
     RELATED_TASK,
+    SUPPORTED,
     Era,
 )
 
@@ -93,6 +96,31 @@ class ActiveRequests:
 def has_envelope(message: Object) -> bool:
     params = message.get("params") or {}
     return PROTOCOL_VERSION in (params.get("_meta") or ())
+
+
+def parse_envelope(message: Object) -> tuple[str, Object]:
+    """The revision that a request speaks, and its sender's capabilities."""
+    meta = (message.get("params") or {}).get("_meta") or {}
+    version = meta.get(PROTOCOL_VERSION)
+    declared = meta.get(CLIENT_CAPABILITIES)
+    if type(version) is not str or type(declared) is not dict:
+        raise missing_envelope_error()
+    return version, declared
+
+
+def missing_envelope_error() -> RpcError:
+    return RpcError(
+        jsonrpc.INVALID_PARAMS,
+        f"params._meta needs {PROTOCOL_VERSION} and {CLIENT_CAPABILITIES}. "
+        "In a revision before 2026-07-28, begin with initialize.",
+    )
+
+
+def unsupported_version_error(version: str) -> RpcError:
+    # A legacy revision is served after `initialize`. Naming it here would invite the same request.
+    supported = [MODERN] if version in LEGACY else list(SUPPORTED)
+    data = {"supported": supported, "requested": version}
+    return RpcError(jsonrpc.UNSUPPORTED_VERSION, "Unsupported protocol version", data)
 
 
 def client_traits_for(era: Era, capabilities: Object) -> ClientTraits:

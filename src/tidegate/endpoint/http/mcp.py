@@ -14,7 +14,7 @@ from tidegate.core.wire.codec import Object
 from tidegate.core.wire.jsonrpc import RequestId, RpcError
 from tidegate.core.wire.revisions import LEGACY, MODERN
 from tidegate.endpoint.http.reply import McpReply, ReplyTimer
-from tidegate.endpoint.requests import REASON_STOPPING, ActiveRequests, has_envelope
+from tidegate.endpoint.requests import REASON_STOPPING, ActiveRequests, has_envelope, unsupported_version_error
 from tidegate.endpoint.session.session import Session, SessionStore
 from tidegate.endpoint.state import EndpointState
 from tidegate.endpoint.stateless import handler
@@ -196,7 +196,7 @@ class McpEndpoint:
     async def _require_session(self, request: HttpRequest, caller: Caller, message: Any = None) -> Session:
         version = request.headers.get("mcp-protocol-version")
         if version is not None and version not in LEGACY:
-            raise HttpError(400, handler.unsupported_version_error(version), jsonrpc.id_of(message))
+            raise HttpError(400, unsupported_version_error(version), jsonrpc.id_of(message))
         session_id = request.headers.get("mcp-session-id")
         if session_id is None:
             raise HttpError(

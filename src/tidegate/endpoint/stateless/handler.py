@@ -10,10 +10,10 @@ from tidegate.catalog.kinds import ListKind
 from tidegate.core.call import Call, Caller, ClientTraits, Continuation, Notify, drop_notification
 from tidegate.core.wire import capabilities, jsonrpc, levels, questions, revisions, routing
 from tidegate.core.wire.codec import Object
-from tidegate.core.wire.jsonrpc import INVALID_PARAMS, RequestId, RpcError
+from tidegate.core.wire.jsonrpc import RequestId, RpcError
 from tidegate.core.wire.revisions import MODERN, Era
 from tidegate.core.wire.upgrade import permitted
-from tidegate.endpoint.requests import is_known_app, sanitize_params
+from tidegate.endpoint.requests import is_known_app, parse_envelope, sanitize_params, unsupported_version_error
 from tidegate.endpoint.state import EndpointState
 from tidegate.endpoint.stateless.listen import ListenStream
 from tidegate.endpoint.tasks import stateless as tasks
@@ -23,16 +23,6 @@ _CACHEABLE_METHODS = frozenset({"server/discover", "resources/read", *(kind.meth
 _MAX_TTL_MS = 60_000
 """A client's cache also keeps what its caller has since lost the right to see."""
 _SERVER_INFO_META = {revisions.SERVER_INFO: revisions.GATEWAY_INFO}
-
-
-def parse_envelope(message: Object) -> tuple[str, Object]:
-    """The revision that a request speaks, and its sender's capabilities."""
-    meta = (message.get("params") or {}).get("_meta") or {}
-    version = meta.get(revisions.PROTOCOL_VERSION)
-    declared = meta.get(revisions.CLIENT_CAPABILITIES)
-    if type(version) is not str or type(declared) is not dict:
-        raise missing_envelope_error()
-    return version, declared
 
 
 def parse_call(message: Object, base_caller: Caller, notify: Notify, headers: Mapping[str, str] | None = None) -> Call:
@@ -66,21 +56,6 @@ def _parameter_headers(headers: Mapping[str, str]) -> Mapping[str, str]:
     if prefix not in "".join(headers):
         return {}
     return {name: value for name, value in headers.items() if name.startswith(prefix)}
-
-
-def missing_envelope_error() -> RpcError:
-    return RpcError(
-        INVALID_PARAMS,
-        f"params._meta needs {revisions.PROTOCOL_VERSION} and {revisions.CLIENT_CAPABILITIES}. "
-        "In a revision before 2026-07-28, begin with initialize.",
-    )
-
-
-def unsupported_version_error(version: str) -> RpcError:
-    # A legacy revision is served after `initialize`. Naming it here would invite the same request.
-    supported = [MODERN] if version in revisions.LEGACY else list(revisions.SUPPORTED)
-    data = {"supported": supported, "requested": version}
-    return RpcError(jsonrpc.UNSUPPORTED_VERSION, "Unsupported protocol version", data)
 
 
 class StatelessHandler:

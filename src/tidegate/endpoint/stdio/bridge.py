@@ -21,11 +21,16 @@ from tidegate.core.wire import jsonrpc, routing
 from tidegate.core.wire.codec import Object
 from tidegate.core.wire.jsonrpc import RequestId, RpcError
 from tidegate.core.wire.revisions import MODERN
-from tidegate.endpoint.requests import REASON_INPUT_ENDED, ActiveRequests, has_envelope
-from tidegate.endpoint.stateless import handler
+from tidegate.endpoint.requests import (
+    REASON_INPUT_ENDED,
+    ActiveRequests,
+    has_envelope,
+    missing_envelope_error,
+    parse_envelope,
+    unsupported_version_error,
+)
 from tidegate.endpoint.stdio import gateway_url
-from tidegate.endpoint.stdio.pipes import StdioPipes
-from tidegate.endpoint.stdio.server import DRAIN_TIMEOUT
+from tidegate.endpoint.stdio.pipes import DRAIN_TIMEOUT, StdioPipes
 from tidegate.upstream.errors import StaleConnection, UpstreamError
 from tidegate.upstream.transports.streamable import StreamableTransport
 
@@ -103,7 +108,7 @@ class StdioBridge:
         if self._initialize_request is None:
             if message["method"] == "ping":
                 return {}
-            raise handler.missing_envelope_error()
+            raise missing_envelope_error()
         session = await self._ensure_session(None)
         try:
             return await session.request(message)
@@ -112,8 +117,8 @@ class StdioBridge:
             return await (await self._ensure_session(session)).request(message)
 
     async def _stateless_request(self, message: Object) -> Object:
-        if (version := handler.parse_envelope(message)[0]) != MODERN:
-            raise handler.unsupported_version_error(version)
+        if (version := parse_envelope(message)[0]) != MODERN:
+            raise unsupported_version_error(version)
         method, params = message["method"], message["params"]
         if method == "subscriptions/listen":
             self._listen_ids.add(message["id"])

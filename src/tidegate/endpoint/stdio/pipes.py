@@ -14,6 +14,9 @@ from tidegate.core.wire.codec import Object, encode
 from tidegate.core.wire.jsonrpc import RpcError
 from tidegate.core.wire.lines import LineSplitter, Overlong
 
+DRAIN_TIMEOUT = 10
+"""How long running requests may go on after stdin has ended."""
+
 _MAX_QUEUED_WRITES = 10_000
 
 

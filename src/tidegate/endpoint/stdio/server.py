@@ -14,9 +14,7 @@ from tidegate.endpoint.requests import REASON_INPUT_ENDED, ActiveRequests, calle
 from tidegate.endpoint.session.session import Session
 from tidegate.endpoint.state import EndpointState
 from tidegate.endpoint.stateless import handler
-from tidegate.endpoint.stdio.pipes import StdioPipes
-
-DRAIN_TIMEOUT = 10
+from tidegate.endpoint.stdio.pipes import DRAIN_TIMEOUT, StdioPipes
 
 
 class StdioEndpoint:
