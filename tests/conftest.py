@@ -5,9 +5,9 @@ import pytest
 from hypothesis import settings
 
 from tests.support.gateway import Gateway
+from tests.support.harness import Harness
 from tests.support.mock import MockServer
 from tests.support.postgres import fresh_database
-from tests.support.rig import Rig
 from tidegate.config.storage_location import StorageLocation
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
@@ -54,12 +54,12 @@ def mock():
 
 
 @pytest.fixture(scope="module")
-def shared_rig(tmp_path_factory):
-    with Rig(tmp_path_factory.mktemp("rig")) as rig:
-        yield rig
+def shared_harness(tmp_path_factory):
+    with Harness(tmp_path_factory.mktemp("harness")) as harness:
+        yield harness
 
 
 @pytest.fixture
-def own_rig(tmp_path):
-    with Rig(tmp_path) as rig:
-        yield rig
+def own_harness(tmp_path):
+    with Harness(tmp_path) as harness:
+        yield harness

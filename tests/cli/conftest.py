@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from tests.endpoint.shop import open_shop
+from tests.endpoint.echo_server import new_echo_server
 
 
 @pytest.fixture(autouse=True)
@@ -16,8 +16,8 @@ def own_home(tmp_path, monkeypatch):
 
 
 @pytest.fixture(scope="module")
-def shop():
-    with open_shop() as server:
+def echo_server():
+    with new_echo_server() as server:
         yield server
 
 

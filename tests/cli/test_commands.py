@@ -53,16 +53,16 @@ def test_check_names_the_file_line_and_remedy(tmp_path):
     assert re.search(r"tidegate\.yaml\D+3.*`command`", complaint("check"), re.S)
 
 
-def test_tools_lists_the_working_servers_and_names_the_broken_one(configure, shop):
-    configure(shop=shop.entry, broken={"command": "no-such-program"})
+def test_tools_lists_the_working_servers_and_names_the_broken_one(configure, echo_server):
+    configure(shop=echo_server.entry, broken={"command": "no-such-program"})
     ran = run_tidegate("tools")
     assert (ran.returncode, ran.stdout.split()) == (0, ["shop__echo", "shop__wait", "shop__route"])
     assert "broken: failed" in ran.stderr
 
 
-def test_tools_says_why_the_rules_leave_it_none(configure, shop, tmp_path):
+def test_tools_says_why_the_rules_leave_it_none(configure, echo_server, tmp_path):
     rules = [{"allow": ["shop__*"], "to": ["group:staff"]}]
-    config = {"servers": {"shop": shop.entry}, "access": rules}
+    config = {"servers": {"shop": echo_server.entry}, "access": rules}
     (tmp_path / "tidegate.yaml").write_text(json.dumps(config))
     ran = run_tidegate("tools")
     assert (ran.returncode, ran.stdout, "user:local" in ran.stderr) == (0, "", True)
@@ -73,15 +73,15 @@ def test_tools_fails_when_no_server_works(configure):
     assert "no-such-program" in complaint("tools", "--json")
 
 
-def test_call_reads_stdin_prints_the_text_and_starts_no_other_server(configure, shop, tmp_path):
-    configure(shop=shop.entry, toucher=command(["touch", tmp_path / "started"]))
+def test_call_reads_stdin_prints_the_text_and_starts_no_other_server(configure, echo_server, tmp_path):
+    configure(shop=echo_server.entry, toucher=command(["touch", tmp_path / "started"]))
     ran = run_tidegate("call", "shop__echo", "-", input='{"a": 1}')
     assert (ran.returncode, ran.stdout, ran.stderr) == (0, '{"a": 1}\n', "")
     assert not (tmp_path / "started").exists()
 
 
-def test_call_passes_the_guards_and_exits_with_1_on_a_refusal(configure, shop):
-    configure(shop=shop.entry)
+def test_call_passes_the_guards_and_exits_with_1_on_a_refusal(configure, echo_server):
+    configure(shop=echo_server.entry)
     ran = run_tidegate("call", "shop__route", '{"count": "many"}', "--json")
     assert ran.returncode == 1
     assert json.loads(ran.stdout)["_meta"]["tidegate/verdict"]["reason"] == "invalid_arguments"
@@ -96,9 +96,9 @@ def test_call_fails_tidily_when_a_tool_wants_more_input(configure, mock):
     assert "Traceback" not in ran.stderr
 
 
-def test_a_reader_that_leaves_early_causes_no_noise(configure, shop, monkeypatch):
+def test_a_reader_that_leaves_early_causes_no_noise(configure, echo_server, monkeypatch):
     monkeypatch.delenv("PYTHONUNBUFFERED", raising=False)
-    configure(shop=shop.entry)
+    configure(shop=echo_server.entry)
     reader, writer = os.pipe()
     os.close(reader)
     ran = run_tidegate("tools", capture_output=False, stdout=writer, stderr=subprocess.PIPE)
@@ -143,8 +143,8 @@ def test_a_server_cannot_write_escapes_to_the_terminal(configure, mock, argument
     ],
     ids=lambda value: " ".join(value) if isinstance(value, tuple) else "",
 )
-def test_a_mistake_gets_one_message_with_its_remedy(configure, shop, arguments, advice):
-    configure(shop=shop.entry)
+def test_a_mistake_gets_one_message_with_its_remedy(configure, echo_server, arguments, advice):
+    configure(shop=echo_server.entry)
     assert advice in complaint(*arguments)
 
 
@@ -167,8 +167,8 @@ def test_no_auth_is_refused_beyond_loopback(taken_port):
     assert "loopback" in complaint("demo", "--no-auth", "--host", "0.0.0.0", "--port", taken_port)
 
 
-def test_no_auth_asks_for_no_key_but_keeps_web_pages_out(serve, shop):
-    gateway = serve({"shop": shop.entry}, flags=["--no-auth"], public_url="https://gw.example")
+def test_no_auth_asks_for_no_key_but_keeps_web_pages_out(serve, echo_server):
+    gateway = serve({"shop": echo_server.entry}, flags=["--no-auth"], public_url="https://gw.example")
     assert "Authorization" not in gateway.log
     assert "whoever reaches gw.example" in gateway.log
     with WireClient(gateway, user=None) as client:

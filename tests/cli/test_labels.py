@@ -16,7 +16,7 @@ BARE = {"TIDEGATE_CONFIG": ""}
 
 
 @pytest.fixture(scope="module")
-def desk():
+def sample_server():
     def taking(**properties):
         return {"type": "object", "properties": properties}
 
@@ -35,9 +35,9 @@ def desk():
 
 
 @pytest.fixture
-def gateway(tmp_path, desk):
+def gateway(tmp_path, sample_server):
     tools = {"clock": {"effect": "read", "reads": [], "approve": "always", "alias": "now"}}
-    entry = {"url": desk.entry["url"], "tools": tools, "prefix": "d"}
+    entry = {"url": sample_server.entry["url"], "tools": tools, "prefix": "d"}
     return Gateway(tmp_path / "gateway", {"desk": entry})
 
 
@@ -96,8 +96,8 @@ def test_a_server_that_cannot_be_listed_is_named_and_costs_only_itself(gateway):
     assert done.returncode == 0 and "could not be checked" in done.stderr
 
 
-def test_a_server_that_starts_only_in_the_running_gateway_is_listed_from_there(tmp_path, desk):
-    entry = {"url": desk.entry["url"], "headers": {"X-Key": "${ONLY_THERE}"}}
+def test_a_server_that_starts_only_in_the_running_gateway_is_listed_from_there(tmp_path, sample_server):
+    entry = {"url": sample_server.entry["url"], "headers": {"X-Key": "${ONLY_THERE}"}}
     with Gateway(tmp_path, {"desk": entry}, env={"ONLY_THERE": "a-secret-value"}) as gateway:
         gateway._env.pop("ONLY_THERE")
         assert label(gateway, "desk__zork", "read").returncode == 0
@@ -160,9 +160,9 @@ def test_a_mistake_is_named_and_changes_nothing(gateway, arguments, said):
     assert gateway.config.read_bytes() == before
 
 
-def test_a_bare_file_keeps_its_link_mode_comments_and_line_ends(gateway, desk, tmp_path):
+def test_a_bare_file_keeps_its_link_mode_comments_and_line_ends(gateway, sample_server, tmp_path):
     text = '\ufeff{\r\n\t// Mine\r\n\t"mcpServers": {\r\n\t\t"desk": {\r\n\t\t\t"url": "URL",\r\n'
-    text = text.replace("URL", desk.entry["url"]) + "%s\t\t}\r\n\t}\r\n}"
+    text = text.replace("URL", sample_server.entry["url"]) + "%s\t\t}\r\n\t}\r\n}"
     real, link = tmp_path / "real.json", tmp_path / "mcp.json"
     real.write_bytes((text % "").encode())
     real.chmod(0o640)
@@ -183,10 +183,10 @@ def test_a_bare_file_keeps_its_link_mode_comments_and_line_ends(gateway, desk, t
         ("mcp-config.json", {"tools": ["*"]}, 0o644, "`only_tools`"),
     ],
 )
-def test_a_file_that_cannot_take_labels_is_left_alone_with_what_to_do(gateway, desk, file, more, mode, said):
+def test_a_file_that_cannot_take_labels_is_left_alone_with_what_to_do(gateway, sample_server, file, more, mode, said):
     path = Path(os.environ["HOME"], file)
     path.parent.mkdir(exist_ok=True)
-    path.write_text(text := json.dumps({"mcpServers": {"desk": {"url": desk.entry["url"]} | more}}))
+    path.write_text(text := json.dumps({"mcpServers": {"desk": {"url": sample_server.entry["url"]} | more}}))
     path.chmod(mode)
     done = label(gateway, "desk__zork", "read", "--config", path)
     assert done.returncode == 1 and said in done.stderr, done.stderr

@@ -11,7 +11,7 @@ import anyio
 import pytest
 from mcp import Client, StdioServerParameters
 
-from tests.endpoint.shop import Wait
+from tests.endpoint.echo_server import Wait
 from tests.support.gateway import KEYS, TIDEGATE, Gateway, eventually, run_tidegate
 from tests.support.wire import ERAS, LEGACY, MODERN, text_of
 
@@ -76,8 +76,8 @@ def sdk_host(arguments, revision):
 
 
 @pytest.fixture(scope="module")
-def gateway(tmp_path_factory, shop):
-    with Gateway(tmp_path_factory.mktemp("stdio"), {"shop": shop.entry}) as started:
+def gateway(tmp_path_factory, echo_server):
+    with Gateway(tmp_path_factory.mktemp("stdio"), {"shop": echo_server.entry}) as started:
         yield started
 
 
@@ -94,8 +94,8 @@ def stdio(request, gateway, bridge):
 
 @pytest.mark.anyio
 @pytest.mark.parametrize("revision", ERAS)
-async def test_the_sdk_lists_calls_hears_progress_and_cancels(stdio, shop, revision):
-    wait = Wait(shop)
+async def test_the_sdk_lists_calls_hears_progress_and_cancels(stdio, echo_server, revision):
+    wait = Wait(echo_server)
     async with sdk_host(stdio, revision) as client:
         assert client.protocol_version == revision
         routed = await client.call_tool("shop__route", {"region": " é"})
@@ -134,8 +134,8 @@ def test_input_from_a_file_is_all_answered_mistakes_included(stdio, tmp_path):
     assert text_of(answers["legacy"]["result"]) == text_of(answers["modern"]["result"]) == "{}"
 
 
-def test_a_cancelled_member_of_a_batch_gets_no_answer_and_the_others_do(stdio, shop):
-    wait = Wait(shop, with_progress=False)
+def test_a_cancelled_member_of_a_batch_gets_no_answer_and_the_others_do(stdio, echo_server):
+    wait = Wait(echo_server, with_progress=False)
     with launched(stdio) as host:
         host.send(initialize("2025-03-26"))
         host.answer()

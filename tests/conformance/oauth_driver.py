@@ -3,9 +3,9 @@
 import asyncio
 import time
 
+from tests.support.form_browser import FormBrowser
 from tests.support.gateway import AUTH, Gateway
 from tests.support.oauth import EVERYBODY
-from tests.support.surfer import Surfer
 from tests.support.wire import WireClient
 from tidegate.auth.identity.login_links import create_login_link
 from tidegate.auth.identity.vault import AccountKey, Vault
@@ -49,13 +49,13 @@ def drive(scenario, folder, url, revision, context):
         oidc = {"issuer": context["idp_issuer"], "client_id": context["idp_client_id"]}
         settings = {"auth": AUTH | {"oidc": oidc}, "access": EVERYBODY}
     with Gateway(folder, {"it": server}, **settings) as gateway:
-        surfer = Surfer()
-        surfer.get(asyncio.run(sign_in(gateway, context)))
+        form_browser = FormBrowser()
+        form_browser.get(asyncio.run(sign_in(gateway, context)))
         time.sleep(0.5 * bool(settings))
         client = WireClient(gateway, revision)
         for _ in range(_MOST_LINKS):
             print(result := client.call("it__test-tool"))
             link = result["_meta"].get("tidegate/verdict", {}).get("url")
-            if not link or surfer.surf(link).status_code != 200:
+            if not link or form_browser.visit(link).status_code != 200:
                 break
     return result.get("isError")

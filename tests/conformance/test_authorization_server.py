@@ -3,9 +3,9 @@
 import subprocess
 
 from tests.conformance.suite import faults, read_checks, suite_command
+from tests.support.form_browser import FormBrowser
 from tests.support.listeners import free_port
 from tests.support.oauth import App
-from tests.support.surfer import Surfer
 
 
 def test_both_scenarios_pass(serve, mock, tmp_path):
@@ -15,7 +15,7 @@ def test_both_scenarios_pass(serve, mock, tmp_path):
     command = suite_command(tmp_path / "results", "authorization", *options, "--resource", gateway.url())
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as suite:
         url = next(line for line in suite.stdout if "/oauth/authorize?" in line)
-        Surfer("owner").sign_in_by_link(gateway).surf(url.strip())
+        FormBrowser("owner").sign_in_by_link(gateway).visit(url.strip())
         suite.communicate(timeout=60)
     scenarios = read_checks(tmp_path / "results")
     assert (faults(scenarios), len(scenarios), suite.returncode) == ({}, 2, 0)

@@ -22,27 +22,27 @@ ALLOWED = {"to": "allowed@elsewhere.example"}
 _AGEING = ("approvals", "expires_at"), ("oauth_grants", "expires_at"), ("oauth_clients", "used_at")
 
 
-def desk_server(edit_says="Edits a file."):
+def sample_mock(edit_says="Edits a file."):
     """A mock that answers for every server in the config, as the gateway's HTTP proxy.
 
     A stored account is bound to its server's URL, so that cannot hold the mock's own port.
     """
-    desk = MockServer(revisions=ERAS)
+    sample_server = MockServer(revisions=ERAS)
     for name in ("inbox", "send", "clock", "purge"):
-        desk.tool(name, description=f"The {name} tool.")(lambda request: "done")
-    desk.tool("edit", description=edit_says)(lambda request: "done")
-    return desk
+        sample_server.tool(name, description=f"The {name} tool.")(lambda request: "done")
+    sample_server.tool("edit", description=edit_says)(lambda request: "done")
+    return sample_server
 
 
 class Installation(Gateway):
     """A gateway whose config and data are in a home folder of its own."""
 
-    def __init__(self, home, desk):
+    def __init__(self, home, sample_server):
         self.home = home
         self.env = {name: "" for name in os.environ if re.match("TIDEGATE_|XDG_|CODEX|CLAUDE", name)}
         self.env |= {
             "HOME": str(home),
-            "http_proxy": f"http://127.0.0.1:{desk.port}",
+            "http_proxy": f"http://127.0.0.1:{sample_server.port}",
             "no_proxy": "127.0.0.1",
         }
         super().__init__(home / "run", {}, env=self.env, database=None)

@@ -17,10 +17,10 @@ from tests.contracts.installation import (
     CONFIG,
     OPEN,
     Installation,
-    desk_server,
+    sample_mock,
 )
+from tests.support.form_browser import FormBrowser
 from tests.support.oauth import App
-from tests.support.surfer import Surfer
 from tests.support.wire import ERAS, WireClient, verdict_of
 
 SETTINGS = """\
@@ -68,8 +68,8 @@ def use(gateway):
             with WireClient(gateway, revision, user=keys["bob"]) as bob:
                 assert not bob.call("desk__edit").get("isError")
         with WireClient(gateway, user=keys["alice"]) as alice:
-            browser = Surfer().sign_in_by_link(gateway)
-            browser.surf(verdict_of(alice.call("mail__clock"))["url"], key=ACCOUNT_KEY)
+            browser = FormBrowser().sign_in_by_link(gateway)
+            browser.visit(verdict_of(alice.call("mail__clock"))["url"], key=ACCOUNT_KEY)
             assert not alice.call("mail__clock").get("isError")
             app = App(gateway)
             tokens = app.tokens(browser)
@@ -96,10 +96,10 @@ def use(gateway):
 
 
 def record(folder):
-    with tempfile.TemporaryDirectory() as name, desk_server() as desk:
+    with tempfile.TemporaryDirectory() as name, sample_mock() as sample_server:
         home = Path(name).resolve()
         os.chdir(home)
-        gateway = Installation(home, desk)
+        gateway = Installation(home, sample_server)
         (home / "notes.json").write_text(json.dumps(use(gateway), indent=1) + "\n")
         with closing(sqlite3.connect(gateway.data / "tidegate.db")) as database:
             (home / "database.sql").write_text("\n".join(database.iterdump()) + "\n")

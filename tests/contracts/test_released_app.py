@@ -22,7 +22,7 @@ def test_its_entry_works_and_disconnecting_restores_its_file(released):
             ask(app, "initialize", hello)
             assert text_of(ask(app, "tools/call", {"name": "desk__clock"})) == "done"
             assert "notes__clock" in [one["name"] for one in ask(app, "tools/list", {})["tools"]]
-        assert "fake-notes-key-0123456789" in [one.headers.get("x-api-key") for one in released.desk.seen]
+        assert "fake-notes-key-0123456789" in [one.headers.get("x-api-key") for one in released.server.seen]
     finally:
         released.cli("stop")
 

@@ -68,7 +68,7 @@ def test_its_block_stands_until_it_is_lifted(gateway):
 
 def test_its_account_is_sent_to_the_server(gateway):
     assert text_of(call(gateway, "alice", "mail__clock")) == "done"
-    assert gateway.desk.received()[-1].headers["authorization"] == f"Bearer {ACCOUNT_KEY}"
+    assert gateway.server.received()[-1].headers["authorization"] == f"Bearer {ACCOUNT_KEY}"
 
 
 def test_its_oauth_grant_is_refreshed(gateway):

@@ -9,9 +9,9 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.contracts.golden_files import check_lines, check_schema
+from tests.support.form_browser import FormBrowser
 from tests.support.gateway import AUTH, KEYS
 from tests.support.oauth import EVERYBODY
-from tests.support.surfer import Surfer
 from tests.support.wire import WireClient
 
 METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE", "OPTIONS")
@@ -80,7 +80,7 @@ def test_routes(serve, mock):
         profiles={"work": ["desk__*"]},
     )
     lines = ["# The status with no credential / with the path's own: a key, token or session."]
-    with httpx2.Client(trust_env=False) as stranger, Surfer() as browser:
+    with httpx2.Client(trust_env=False) as stranger, FormBrowser() as browser:
         browser.sign_in_by_link(gateway)
         for path in PATHS.split():
             token = SCIM_TOKEN if path.startswith("/scim") else KEYS["alice"]
@@ -122,7 +122,7 @@ def test_metrics(gateway):
 
 @pytest.mark.parametrize("command", [line.strip() for line in JSON_COMMANDS.strip().splitlines()])
 def test_json_fields(gateway, command):
-    values = {"OPEN": gateway.notes["open"], "URL": gateway.desk.entry["url"]}
+    values = {"OPEN": gateway.notes["open"], "URL": gateway.server.entry["url"]}
     done = gateway.cli(*(values.get(word, word) for word in command.split()), "--json")
     assert done.stdout, done.stderr
     name = "-".join(re.findall(r"[a-z_]+", command))

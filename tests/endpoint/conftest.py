@@ -2,22 +2,22 @@
 
 import pytest
 
-from tests.endpoint.shop import open_shop
+from tests.endpoint.echo_server import new_echo_server
 from tests.support.gateway import Gateway
 from tests.support.wire import LEGACY, MODERN, WireClient
 
 
 @pytest.fixture(scope="session")
-def shop():
-    with open_shop() as server:
+def echo_server():
+    with new_echo_server() as server:
         yield server
 
 
 @pytest.fixture(scope="session")
-def gateway(tmp_path_factory, shop):
+def gateway(tmp_path_factory, echo_server):
     with Gateway(
         tmp_path_factory.mktemp("endpoint"),
-        {"shop": shop.entry},
+        {"shop": echo_server.entry},
         public_url="https://gw.example",
         allowed_hosts=["inner.example"],
         allowed_origins=["https://app.example"],

@@ -3,7 +3,7 @@ from contextlib import suppress
 
 import pytest
 
-from tests.endpoint.shop import raw_connection, raw_post, read_until, refusal_of
+from tests.endpoint.echo_server import raw_connection, raw_post, read_until, refusal_of
 from tests.support.wire import text_of
 
 
@@ -81,12 +81,12 @@ def test_an_offer_to_upgrade_to_http2_is_ignored_and_the_body_is_read(gateway, m
             assert read_until(connection, b"jsonrpc").startswith(b"HTTP/1.1 200")
 
 
-def test_a_request_that_is_cut_short_is_not_run(gateway, modern, shop):
+def test_a_request_that_is_cut_short_is_not_run(gateway, modern, echo_server):
     message = modern.message("tools/call", name="shop__echo", arguments={"cut": "short"})
     with raw_connection(gateway) as connection:
         connection.sendall(b"".join(raw_post(modern, message, {"content-length": 5000})))
     modern.call("shop__echo")
-    assert {"cut": "short"} not in [request.arguments for request in shop.received()]
+    assert {"cut": "short"} not in [request.arguments for request in echo_server.received()]
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@ import re
 
 import pytest
 
-from tests.endpoint.shop import Wait, raw_connection, raw_post, read_until
+from tests.endpoint.echo_server import Wait, raw_connection, raw_post, read_until
 from tests.support.gateway import KEYS
 from tests.support.wire import LEGACY, WireClient
 
@@ -38,9 +38,9 @@ def test_a_stranger_cannot_tell_which_servers_exist(gateway):
     assert (real.status_code, real.text) == (absent.status_code, absent.text)
 
 
-def test_a_new_key_works_at_once_and_revoking_it_ends_all_that_it_began(gateway, shop, legacy):
+def test_a_new_key_works_at_once_and_revoking_it_ends_all_that_it_began(gateway, echo_server, legacy):
     made = json.loads(gateway.cli("keys", "create", "carol", "--name", "laptop", "--json").stdout)
-    key, wait, late = made["key"], Wait(shop), Wait(shop)
+    key, wait, late = made["key"], Wait(echo_server), Wait(echo_server)
     with (
         WireClient(gateway, user=key) as stateless,
         WireClient(gateway, LEGACY, user=key) as session,
@@ -68,8 +68,8 @@ def test_a_new_key_works_at_once_and_revoking_it_ends_all_that_it_began(gateway,
     assert key not in listed + gateway.log
 
 
-def test_the_owner_key_is_shown_on_the_first_run_only_and_stored_hashed(serve, shop):
-    gateway = serve({"shop": shop.entry}, auth={})
+def test_the_owner_key_is_shown_on_the_first_run_only_and_stored_hashed(serve, echo_server):
+    gateway = serve({"shop": echo_server.entry}, auth={})
     (key,) = re.findall(r"Bearer (tg_[\w-]+)", gateway.log)
     stored = b"".join(file.read_bytes() for file in gateway.data.iterdir() if file.is_file())
     assert b"owner" in stored

@@ -3,7 +3,7 @@ import threading
 
 import psutil
 
-from tests.endpoint.shop import Wait, raw_connection, raw_post
+from tests.endpoint.echo_server import Wait, raw_connection, raw_post
 from tests.support.gateway import eventually
 from tests.support.wire import LEGACY, WireClient, text_of
 
@@ -28,8 +28,8 @@ def test_it_is_alive_at_once_and_ready_when_each_server_has_started_or_failed(se
     assert "broken: failed" in gateway.log
 
 
-def test_sigterm_ends_streams_lets_calls_finish_and_leaves_no_process(serve, shop, mock):
-    gateway, wait = serve({"shop": shop.entry, "local": mock("stdio").entry}), Wait(shop)
+def test_sigterm_ends_streams_lets_calls_finish_and_leaves_no_process(serve, echo_server, mock):
+    gateway, wait = serve({"shop": echo_server.entry, "local": mock("stdio").entry}), Wait(echo_server)
     children = gateway.children()
     assert children
     with (
@@ -48,8 +48,8 @@ def test_sigterm_ends_streams_lets_calls_finish_and_leaves_no_process(serve, sho
     assert psutil.wait_procs(children, timeout=5)[1] == []
 
 
-def test_a_second_signal_fails_the_calls_that_are_left_and_still_ends_tidily(serve, shop):
-    gateway, waits = serve({"shop": shop.entry}), [Wait(shop), Wait(shop)]
+def test_a_second_signal_fails_the_calls_that_are_left_and_still_ends_tidily(serve, echo_server):
+    gateway, waits = serve({"shop": echo_server.entry}), [Wait(echo_server), Wait(echo_server)]
     with (
         WireClient(gateway) as stateless,
         WireClient(gateway, LEGACY) as session,

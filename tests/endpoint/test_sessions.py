@@ -3,7 +3,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.endpoint.shop import Wait, add_a_tool, raw_connection, raw_post, read_until, refusal_of
+from tests.endpoint.echo_server import Wait, add_a_tool, raw_connection, raw_post, read_until, refusal_of
 from tests.support.gateway import KEYS
 from tests.support.wire import LEGACY, REVISIONS, WireClient, text_of
 from tidegate.core.principal import LOCAL, Principal
@@ -80,8 +80,8 @@ def test_someone_elses_session_is_not_found(gateway, legacy, other):
     assert ping(legacy).status_code == 200
 
 
-def test_only_its_own_session_cancels_a_call_and_only_by_its_exact_id(gateway, legacy, shop):
-    wait = Wait(shop)
+def test_only_its_own_session_cancels_a_call_and_only_by_its_exact_id(gateway, legacy, echo_server):
+    wait = Wait(echo_server)
     with legacy.stream(wait.message(legacy) | {"id": 1}) as messages:
         next(messages)
         with WireClient(gateway, LEGACY) as other:
@@ -94,8 +94,8 @@ def test_only_its_own_session_cancels_a_call_and_only_by_its_exact_id(gateway, l
     assert wait.is_cancelled()
 
 
-def test_delete_ends_the_stream_and_fails_the_running_calls(legacy, shop):
-    wait = Wait(shop)
+def test_delete_ends_the_stream_and_fails_the_running_calls(legacy, echo_server):
+    wait = Wait(echo_server)
     with legacy.stream() as news, legacy.stream(wait.message(legacy)) as messages:
         next(messages)
         legacy.http.delete("/mcp", headers=legacy.headers())
@@ -104,11 +104,11 @@ def test_delete_ends_the_stream_and_fails_the_running_calls(legacy, shop):
     assert wait.is_cancelled()
 
 
-def test_news_goes_to_the_newest_stream_alone(legacy, shop):
+def test_news_goes_to_the_newest_stream_alone(legacy, echo_server):
     legacy.call("shop__echo")
     with legacy.stream() as older, legacy.stream() as newer:
         list(older)
-        add_a_tool(shop)
+        add_a_tool(echo_server)
         assert next(newer)["method"] == "notifications/tools/list_changed"
 
 
@@ -133,9 +133,9 @@ def test_each_member_of_a_batch_gets_its_own_answer(gateway, revision):
         assert client.post(batch[1:2]).status_code == 202
 
 
-def test_cancelling_one_member_of_a_batch_spares_the_others(gateway, shop):
+def test_cancelling_one_member_of_a_batch_spares_the_others(gateway, echo_server):
     with WireClient(gateway, WITH_BATCHES) as client:
-        slow, quick = Wait(shop, with_progress=False).message(client), client.message("ping")
+        slow, quick = Wait(echo_server, with_progress=False).message(client), client.message("ping")
         cancel = {"method": "notifications/cancelled", "params": {"requestId": slow["id"]}}
         answers = client.post([slow, quick, {"jsonrpc": "2.0"} | cancel]).json()
     assert [answer["id"] for answer in answers] == [quick["id"]]
@@ -151,21 +151,21 @@ def test_a_batch_is_refused_if_empty_huge_or_in_a_revision_without_them(gateway,
         assert refusal_of(client.post([client.message("ping")] * size)) == (400, -32600)
 
 
-def test_abandoned_sessions_make_way_but_busy_ones_and_other_peoples_stay(gateway, legacy, shop):
+def test_abandoned_sessions_make_way_but_busy_ones_and_other_peoples_stay(gateway, legacy, echo_server):
     with (
         WireClient(gateway, LEGACY, user="bob") as idle,
         WireClient(gateway, LEGACY, user="bob") as busy,
         busy.stream(),
         raw_connection(gateway) as connection,
     ):
-        upstream_sessions = len(shop.peers)
+        upstream_sessions = len(echo_server.peers)
         initialize = idle.message("initialize", protocolVersion=LEGACY)
         request = b"".join(raw_post(idle, initialize, key=KEYS["bob"]))
         for _ in range(MAX_SESSIONS_PER_PRINCIPAL):
             connection.sendall(request)
             read_until(connection, b"serverInfo")
         assert [ping(one).status_code for one in (idle, busy, legacy)] == [404, 200, 200]
-        assert len(shop.peers) == upstream_sessions
+        assert len(echo_server.peers) == upstream_sessions
 
 
 @pytest.mark.anyio

@@ -5,9 +5,9 @@ from tests.support.wire import LEGACY
 FLOOD = 500
 
 
-def test_a_stream_whose_client_falls_far_behind_ends(own_rig):
-    mock = own_rig.add("s", "stdio")
-    client = own_rig.start().client(LEGACY)
+def test_a_stream_whose_client_falls_far_behind_ends(own_harness):
+    mock = own_harness.add("s", "stdio")
+    client = own_harness.start().client(LEGACY)
     client.call("s__who")
     with client.stream() as news:
         for number in range(FLOOD):

@@ -3,7 +3,7 @@ import json
 
 import pytest
 
-from tests.endpoint.shop import add_a_tool, refusal_of
+from tests.endpoint.echo_server import add_a_tool, refusal_of
 from tests.support.wire import LEGACY, MODERN, REVISIONS, WireClient, text_of
 
 META = "io.modelcontextprotocol/"
@@ -39,10 +39,10 @@ def test_any_id_comes_back_as_it_was_sent(modern, request_id):
     assert modern.post(message).json()["id"] == request_id
 
 
-def test_trace_context_reaches_the_server_and_the_callers_claims_do_not(modern, shop):
+def test_trace_context_reaches_the_server_and_the_callers_claims_do_not(modern, echo_server):
     claims = {META + "clientInfo": {"name": "impostor", "version": "1"}, "tidegate/verdict": {}}
     modern.call("shop__echo", _meta={"traceparent": "00-ab-cd-01"} | claims)
-    seen = shop.received()[-1]
+    seen = echo_server.received()[-1]
     assert seen.meta["traceparent"] == "00-ab-cd-01"
     assert "impostor" not in json.dumps(seen.message)
     assert "tidegate/verdict" not in seen.meta
@@ -118,12 +118,12 @@ def test_only_post_is_allowed(modern, verb, session):
         ("mcp-name", "=?base64?!!?="),
     ],
 )
-def test_a_routing_header_that_is_missing_or_differs_stops_the_call(modern, shop, header, value):
-    before, message = len(shop.received()), modern.message("tools/call", name="shop__echo")
+def test_a_routing_header_that_is_missing_or_differs_stops_the_call(modern, echo_server, header, value):
+    before, message = len(echo_server.received()), modern.message("tools/call", name="shop__echo")
     response = modern.post(message, {header: value})
     assert refusal_of(response) == (400, -32020)
     assert response.json()["id"] == message["id"]
-    assert len(shop.received()) == before
+    assert len(echo_server.received()) == before
 
 
 def test_a_routing_header_sent_twice_is_refused(modern):
@@ -132,15 +132,15 @@ def test_a_routing_header_sent_twice_is_refused(modern):
     assert refusal_of(modern.http.post("/mcp", json=message, headers=headers)) == (400, -32020)
 
 
-def test_the_name_header_is_decoded_and_then_written_anew_for_the_server(modern, shop):
+def test_the_name_header_is_decoded_and_then_written_anew_for_the_server(modern, echo_server):
     modern.call("shop__echo", headers={"mcp-name": wrapped("shop__echo")})
-    assert shop.received()[-1].headers["mcp-name"] == "echo"
+    assert echo_server.received()[-1].headers["mcp-name"] == "echo"
 
 
-def test_a_uri_outside_ascii_travels_in_base64(gateway, shop):
+def test_a_uri_outside_ascii_travels_in_base64(gateway, echo_server):
     with WireClient(gateway, path="/servers/shop/mcp") as client:
         client.result("resources/read", uri="file:///世界")
-    assert shop.received("resources/read")[-1].headers["mcp-name"] == wrapped("file:///世界")
+    assert echo_server.received("resources/read")[-1].headers["mcp-name"] == wrapped("file:///世界")
 
 
 @pytest.mark.parametrize(
@@ -154,9 +154,9 @@ def test_a_uri_outside_ascii_travels_in_base64(gateway, shop):
         ({}, {"mcp-param-unknown": "kept"}, {"unknown": "kept"}),
     ],
 )
-def test_true_parameter_headers_reach_the_server(modern, shop, arguments, headers, forwarded):
+def test_true_parameter_headers_reach_the_server(modern, echo_server, arguments, headers, forwarded):
     assert json.loads(text_of(modern.call("shop__route", arguments, headers=headers))) == arguments
-    seen = shop.received()[-1].headers
+    seen = echo_server.received()[-1].headers
     assert {name[10:]: seen[name] for name in seen if name.startswith("mcp-param-")} == forwarded
 
 
@@ -177,12 +177,12 @@ def test_false_parameter_headers_stop_the_call(modern, arguments, headers):
     assert refusal_of(modern.post(message, headers)) == (400, -32020)
 
 
-def test_a_listener_is_acknowledged_and_hears_of_changes_under_its_id(modern, shop):
+def test_a_listener_is_acknowledged_and_hears_of_changes_under_its_id(modern, echo_server):
     modern.call("shop__echo")
     listen = modern.message("subscriptions/listen", notifications={"toolsListChanged": True})
     with modern.stream(listen) as messages:
         assert next(messages)["params"]["notifications"] == {"toolsListChanged": True}
-        add_a_tool(shop)
+        add_a_tool(echo_server)
         news = next(messages)
     assert news["method"] == "notifications/tools/list_changed"
     assert news["params"]["_meta"] == {META + "subscriptionId": listen["id"]}

@@ -3,15 +3,15 @@ from contextlib import asynccontextmanager
 
 import pytest
 
-from tests.endpoint.shop import Wait, raw_connection, raw_post
+from tests.endpoint.echo_server import Wait, raw_connection, raw_post
 from tests.support.gateway import eventually
 from tests.support.wire import text_of
 from tidegate.core.net import listener, server
 from tidegate.endpoint.http import reply
 
 
-def test_a_silent_call_gets_a_comment_and_then_its_answer(modern, shop):
-    wait = Wait(shop, with_progress=False)
+def test_a_silent_call_gets_a_comment_and_then_its_answer(modern, echo_server):
+    wait = Wait(echo_server, with_progress=False)
     with modern.stream(wait.message(modern)):
         assert modern.response.headers["x-accel-buffering"] == "no"
         lines = modern.response.iter_lines()
@@ -26,8 +26,8 @@ def test_a_sessions_stream_opens_with_a_comment(legacy):
         assert next(legacy.response.iter_lines()).startswith(":")
 
 
-def test_progress_comes_before_the_answer_which_ends_the_stream(legacy, shop):
-    wait = Wait(shop)
+def test_progress_comes_before_the_answer_which_ends_the_stream(legacy, echo_server):
+    wait = Wait(echo_server)
     with legacy.stream(wait.message(legacy)) as messages:
         assert next(messages)["method"] == "notifications/progress"
         wait.let_go()
@@ -35,16 +35,16 @@ def test_progress_comes_before_the_answer_which_ends_the_stream(legacy, shop):
 
 
 @pytest.mark.parametrize("is_streaming", [True, False])
-def test_hanging_up_cancels_a_stateless_call(gateway, modern, shop, is_streaming):
-    wait = Wait(shop, with_progress=is_streaming)
+def test_hanging_up_cancels_a_stateless_call(gateway, modern, echo_server, is_streaming):
+    wait = Wait(echo_server, with_progress=is_streaming)
     with raw_connection(gateway) as connection:
         connection.sendall(b"".join(raw_post(modern, wait.message(modern))))
         eventually(wait.arrivals)
     assert wait.is_cancelled()
 
 
-def test_hanging_up_does_not_cancel_a_call_in_a_session(legacy, shop):
-    wait = Wait(shop)
+def test_hanging_up_does_not_cancel_a_call_in_a_session(legacy, echo_server):
+    wait = Wait(echo_server)
     with legacy.stream(wait.message(legacy)) as messages:
         next(messages)
     assert not wait.is_cancelled(within=0.3)

@@ -18,9 +18,9 @@ _numbers = itertools.count()
 
 
 @pytest.fixture(scope="module")
-def office(shared_rig, tmp_path_factory):
-    with replicas(shared_rig, tmp_path_factory.mktemp("second")) as office:
-        yield office
+def guarded(shared_harness, tmp_path_factory):
+    with replicas(shared_harness, tmp_path_factory.mktemp("second")) as guarded:
+        yield guarded
 
 
 def runs(client):
@@ -28,21 +28,21 @@ def runs(client):
 
 
 @contextmanager
-def calls_under_way(office):
+def calls_under_way(guarded):
     """At the second gateway."""
-    stopping, before = threading.Event(), len(office.desk.received())
+    stopping, before = threading.Event(), len(guarded.server.received())
 
     def keep_calling(client):
         with suppress(httpx2.TransportError):
             while not stopping.wait(0 if runs(client) else 0.2):
                 pass
 
-    clients = [twin_of(office, office.agent()) for _ in range(3)]
+    clients = [twin_of(guarded, guarded.agent()) for _ in range(3)]
     callers = [threading.Thread(target=keep_calling, args=[client]) for client in clients]
     for caller in callers:
         caller.start()
     try:
-        eventually(lambda: len(office.desk.received()) > before + 10)
+        eventually(lambda: len(guarded.server.received()) > before + 10)
         yield stopping
     finally:
         stopping.set()
@@ -50,92 +50,92 @@ def calls_under_way(office):
             caller.join()
 
 
-def recover(office):
-    for gateway in (office.gateway, office.second):
+def recover(guarded):
+    for gateway in (guarded.gateway, guarded.second):
         await_readiness(gateway, 200)
-    assert runs(agent := office.agent()) and runs(twin_of(office, agent))
-    return check_the_audit(office)
+    assert runs(agent := guarded.agent()) and runs(twin_of(guarded, agent))
+    return check_the_audit(guarded)
 
 
-def test_postgres_crashes_and_comes_back(office):
+def test_postgres_crashes_and_comes_back(guarded):
     try:
-        with calls_under_way(office):
-            office.database.server.stop(crashes=True)
-        await_readiness(office.gateway, 503)
-        assert office.reason(office.agent(), "clock") in ("guard_failed", "audit_failed")
+        with calls_under_way(guarded):
+            guarded.database.server.stop(crashes=True)
+        await_readiness(guarded.gateway, 503)
+        assert guarded.reason(guarded.agent(), "clock") in ("guard_failed", "audit_failed")
     finally:
-        office.database.server.start()
-    recover(office)
+        guarded.database.server.start()
+    recover(guarded)
 
 
 @pytest.mark.parametrize("fault", ["cut", "hang"])
-def test_a_replica_that_loses_the_database_fails_closed_and_stops_no_other(office, fault):
-    twin = twin_of(office, agent := office.agent())
+def test_a_replica_that_loses_the_database_fails_closed_and_stops_no_other(guarded, fault):
+    twin = twin_of(guarded, agent := guarded.agent())
     try:
-        with calls_under_way(office) as stopping:
-            getattr(office.relay, fault)()
+        with calls_under_way(guarded) as stopping:
+            getattr(guarded.relay, fault)()
             stopping.set()
-        await_readiness(office.second, 503)
-        assert office.reason(agent, "inbox") is None
-        assert office.reason(twin, "edit") == "guard_failed"
+        await_readiness(guarded.second, 503)
+        assert guarded.reason(agent, "inbox") is None
+        assert guarded.reason(twin, "edit") == "guard_failed"
         if fault == "cut":  # As after a failover, the taint has a version that was seen before.
-            office.database.sql(f"UPDATE taints SET version = 1 WHERE person = '{agent.user}'")
+            guarded.database.sql(f"UPDATE taints SET version = 1 WHERE person = '{agent.user}'")
     finally:
-        office.relay.mend()
-    recover(office)
-    assert office.reason(twin, "edit") == "tainted_change"
+        guarded.relay.mend()
+    recover(guarded)
+    assert guarded.reason(twin, "edit") == "tainted_change"
 
 
-def test_a_commit_whose_answer_is_lost_runs_no_call_and_repeats_no_record(office):
-    twin = twin_of(office, agent := office.agent())
-    healed = office.second.log.count("The audit can be written again")
-    office.relay.lose_the_answer_to(b"unanswered")
-    assert office.reason(twin, "clock", {"say": "unanswered"}) == "audit_failed"
-    await_readiness(office.second, 200)
-    office.relay.lose_the_answer_to(b'"outcome"')
+def test_a_commit_whose_answer_is_lost_runs_no_call_and_repeats_no_record(guarded):
+    twin = twin_of(guarded, agent := guarded.agent())
+    healed = guarded.second.log.count("The audit can be written again")
+    guarded.relay.lose_the_answer_to(b"unanswered")
+    assert guarded.reason(twin, "clock", {"say": "unanswered"}) == "audit_failed"
+    await_readiness(guarded.second, 200)
+    guarded.relay.lose_the_answer_to(b'"outcome"')
     assert runs(twin)
-    eventually(lambda: office.second.log.count("The audit can be written again") > healed + 1)
-    events = [one["event"] for one in recover(office) if one["user"] == agent.user]
+    eventually(lambda: guarded.second.log.count("The audit can be written again") > healed + 1)
+    events = [one["event"] for one in recover(guarded) if one["user"] == agent.user]
     assert sorted(events) == ["call", "call", "outcome", "refusal"]
 
 
-def test_a_frozen_replica_learns_of_a_taint_before_its_next_call(office):
-    twin = twin_of(office, agent := office.agent())
-    office.second.process.send_signal(signal.SIGSTOP)
+def test_a_frozen_replica_learns_of_a_taint_before_its_next_call(guarded):
+    twin = twin_of(guarded, agent := guarded.agent())
+    guarded.second.process.send_signal(signal.SIGSTOP)
     try:
-        assert office.reason(agent, "inbox") is None
+        assert guarded.reason(agent, "inbox") is None
     finally:
-        office.second.process.send_signal(signal.SIGCONT)
-    assert office.reason(twin, "edit") in ("tainted_change", "guard_failed")
-    recover(office)
+        guarded.second.process.send_signal(signal.SIGCONT)
+    assert guarded.reason(twin, "edit") in ("tainted_change", "guard_failed")
+    recover(guarded)
 
 
-def test_a_replica_is_killed(office):
-    with calls_under_way(office):
-        office.second.process.kill()
-    assert office.reason(office.agent("inbox"), "edit") == "tainted_change"
-    check_the_audit(office)
-    office.second.start()
+def test_a_replica_is_killed(guarded):
+    with calls_under_way(guarded):
+        guarded.second.process.kill()
+    assert guarded.reason(guarded.agent("inbox"), "edit") == "tainted_change"
+    check_the_audit(guarded)
+    guarded.second.start()
 
 
-def test_the_disk_of_postgres_fills(office):
-    office.database.sql(
+def test_the_disk_of_postgres_fills(guarded):
+    guarded.database.sql(
         "CREATE FUNCTION fail() RETURNS trigger LANGUAGE plpgsql"
         " AS 'BEGIN RAISE disk_full USING MESSAGE = ''No space left on device''; END'",
         "CREATE TRIGGER full_disk BEFORE INSERT ON audit_inbox EXECUTE FUNCTION fail()",
     )
     try:
-        await_readiness(office.gateway, 503)
-        assert office.reason(office.agent(), "clock") == "audit_failed"
-        assert "Make room" in office.gateway.log
+        await_readiness(guarded.gateway, 503)
+        assert guarded.reason(guarded.agent(), "clock") == "audit_failed"
+        assert "Make room" in guarded.gateway.log
     finally:
-        office.database.sql("DROP FUNCTION fail CASCADE")
-    recover(office)
+        guarded.database.sql("DROP FUNCTION fail CASCADE")
+    recover(guarded)
 
 
-def test_a_row_that_no_gateway_put_in_the_inbox_is_reported_and_not_chained(office):
-    office.database.sql("INSERT INTO audit_inbox (seal, body) VALUES ('seal', '[\"w\", 1, []]')")
-    assert office.gateway.audit("--outcome", "refused")[-1]["action"] == "audit.forged"
+def test_a_row_that_no_gateway_put_in_the_inbox_is_reported_and_not_chained(guarded):
+    guarded.database.sql("INSERT INTO audit_inbox (seal, body) VALUES ('seal', '[\"w\", 1, []]')")
+    assert guarded.gateway.audit("--outcome", "refused")[-1]["action"] == "audit.forged"
 
 
 def test_records_that_are_cut_off_stay_missed_whoever_writes_next(serve):

@@ -5,11 +5,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from tests.support.form_browser import FormBrowser, query_of
 from tests.support.gateway import Gateway, eventually
 from tests.support.oauth import CALLBACK, App, is_let_in
 from tests.support.postgres import PASSWORD, SECRET, fresh_database
 from tests.support.replicas import check_the_audit, replicas, twin_of
-from tests.support.surfer import Surfer, query_of
 from tests.support.wire import LEGACY
 
 SCIM_TOKEN = "the-token-of-the-directory"
@@ -17,77 +17,77 @@ OTHER_SECRET = "another-secret-that-is-long-enough-0123456789"
 
 
 @pytest.fixture(scope="module")
-def office(shared_rig, tmp_path_factory):
+def guarded(shared_harness, tmp_path_factory):
     auth = {"scim": {"token": SCIM_TOKEN}}
-    with replicas(shared_rig, tmp_path_factory.mktemp("second"), auth=auth) as office:
-        yield office
+    with replicas(shared_harness, tmp_path_factory.mktemp("second"), auth=auth) as guarded:
+        yield guarded
 
 
-def elsewhere(office, folder, *arguments, text=None, **env):
+def elsewhere(guarded, folder, *arguments, text=None, **env):
     """A command on a machine that has the config, and no data."""
-    machine = Gateway(folder, {}, database=office.database.url)
-    machine.config.write_text(text or office.gateway.config.read_text())
+    machine = Gateway(folder, {}, database=guarded.database.url)
+    machine.config.write_text(text or guarded.gateway.config.read_text())
     done = machine.cli(*arguments, env=env)
     assert not (machine.data / "tidegate.db").exists()
     assert "Traceback" not in done.stderr and PASSWORD not in done.stderr
     return done
 
 
-def test_a_taint_holds_for_the_very_next_call_at_the_other_and_so_does_clearing_it(office):
+def test_a_taint_holds_for_the_very_next_call_at_the_other_and_so_does_clearing_it(guarded):
     for _ in range(5):
-        twin = twin_of(office, agent := office.agent())
-        assert office.reason(twin, "edit") is None
+        twin = twin_of(guarded, agent := guarded.agent())
+        assert guarded.reason(twin, "edit") is None
         agent.call("desk__inbox")
-        assert office.reason(twin, "edit") == "tainted_change"
-    office.run("taint", "clear", agent.user)
-    assert office.reason(twin, "edit", {"say": "cleared"}) is None
+        assert guarded.reason(twin, "edit") == "tainted_change"
+    guarded.run("taint", "clear", agent.user)
+    assert guarded.reason(twin, "edit", {"say": "cleared"}) is None
 
 
-def test_an_approval_is_spent_once_in_a_race(office):
-    agent = office.agent()
-    office.run("approvals", "approve", office.hold(agent, "purge", {"say": "once"}))
-    racers = [twin_of(office, agent) if n % 2 else office.agent(user=agent.user) for n in range(8)]
+def test_an_approval_is_spent_once_in_a_race(guarded):
+    agent = guarded.agent()
+    guarded.run("approvals", "approve", guarded.hold(agent, "purge", {"say": "once"}))
+    racers = [twin_of(guarded, agent) if n % 2 else guarded.agent(user=agent.user) for n in range(8)]
     with ThreadPoolExecutor(8) as pool:
         results = list(pool.map(lambda one: one.call("desk__purge", {"say": "once"}), racers))
     assert sum(not result.get("isError") for result in results) == 1
-    check_the_audit(office)
+    check_the_audit(guarded)
 
 
-def test_keys_and_blocks_from_any_machine_hold_at_both(office, tmp_path):
-    made = json.loads(elsewhere(office, tmp_path, "keys", "create", "carol", "--json").stdout)
-    both = office.gateway, office.second
+def test_keys_and_blocks_from_any_machine_hold_at_both(guarded, tmp_path):
+    made = json.loads(elsewhere(guarded, tmp_path, "keys", "create", "carol", "--json").stdout)
+    both = guarded.gateway, guarded.second
     assert all(is_let_in(gateway, made["key"]) for gateway in both)
-    elsewhere(office, tmp_path, "keys", "revoke", made["id"])
+    elsewhere(guarded, tmp_path, "keys", "revoke", made["id"])
     eventually(lambda: not any(is_let_in(gateway, made["key"]) for gateway in both))
 
-    twin = twin_of(office, office.agent())
-    elsewhere(office, tmp_path, "block", "tool", "desk__move")
+    twin = twin_of(guarded, guarded.agent())
+    elsewhere(guarded, tmp_path, "block", "tool", "desk__move")
     eventually(lambda: "error" in twin.request("tools/call", name="desk__move"))
 
 
-def test_a_changed_definition_is_accepted_once_for_both(office):
-    twin = twin_of(office, agent := office.agent("inbox"))
-    next(one for one in office.desk.lists["tools"] if one["name"] == "clock")["description"] = "New"
-    office.second.stop()
-    office.second.start()
-    assert office.reason(twin, "clock") == "definition_changed"
-    assert "clock" in office.run("pins")
-    office.run("pins", "accept", "desk__clock")
-    assert office.reason(twin, "clock") is None
-    office.gateway.stop()
-    office.gateway.start()
-    assert office.reason(agent, "clock") is None
+def test_a_changed_definition_is_accepted_once_for_both(guarded):
+    twin = twin_of(guarded, agent := guarded.agent("inbox"))
+    next(one for one in guarded.server.lists["tools"] if one["name"] == "clock")["description"] = "New"
+    guarded.second.stop()
+    guarded.second.start()
+    assert guarded.reason(twin, "clock") == "definition_changed"
+    assert "clock" in guarded.run("pins")
+    guarded.run("pins", "accept", "desk__clock")
+    assert guarded.reason(twin, "clock") is None
+    guarded.gateway.stop()
+    guarded.gateway.start()
+    assert guarded.reason(agent, "clock") is None
 
 
-def test_an_oauth_flow_begins_at_one_and_ends_at_the_other(office):
-    app, owner = App(office.gateway), Surfer("owner").sign_in_by_link(office.gateway)
-    code = query_of(owner.surf(app.url(resource=None), until=CALLBACK))["code"]
-    assert App(office.second, app.id).redeem(code).status_code == 200
+def test_an_oauth_flow_begins_at_one_and_ends_at_the_other(guarded):
+    app, owner = App(guarded.gateway), FormBrowser("owner").sign_in_by_link(guarded.gateway)
+    code = query_of(owner.visit(app.url(resource=None), until=CALLBACK))["code"]
+    assert App(guarded.second, app.id).redeem(code).status_code == 200
     assert app.redeem(code).status_code == 400
 
 
-def test_changes_to_one_user_at_both_are_all_kept(office):
-    doors = [gateway.http(SCIM_TOKEN) for gateway in (office.gateway, office.second)]
+def test_changes_to_one_user_at_both_are_all_kept(guarded):
+    doors = [gateway.http(SCIM_TOKEN) for gateway in (guarded.gateway, guarded.second)]
     made = doors[0].post("/scim/v2/Users", json={"userName": "dana", "title": "a\0b"}).json()
 
     def add_address(number):
@@ -101,35 +101,35 @@ def test_changes_to_one_user_at_both_are_all_kept(office):
     assert doors[1].get("/scim/v2/Users?startIndex=9999999999").json()["Resources"] == []
 
 
-def test_the_audit_is_one_chain_whatever_text_it_is_given(office, tmp_path):
-    twin = twin_of(office, agent := office.agent())
+def test_the_audit_is_one_chain_whatever_text_it_is_given(guarded, tmp_path):
+    twin = twin_of(guarded, agent := guarded.agent())
     for number, one in enumerate([agent, twin] * 3):
         one.call("desk__clock", {"say": f"\uffff0000 é {number}"})
-    legacy = office.agent(user=agent.user, revision=LEGACY)
+    legacy = guarded.agent(user=agent.user, revision=LEGACY)
     legacy.request("tools/call", name="a\0\ud83d\uffff_%")
     twin.call("desk__clock")
-    check_the_audit(office)
+    check_the_audit(guarded)
     filters = "--user", agent.user.upper(), "--tool", "desk__c*", "--event", "call", "--since", "1h"
-    assert len(json.loads(elsewhere(office, tmp_path, "audit", *filters, "--json").stdout)) == 7
+    assert len(json.loads(elsewhere(guarded, tmp_path, "audit", *filters, "--json").stdout)) == 7
 
 
 @pytest.mark.parametrize("fault", ["servers: {a: {url: '${UNSET}'}}", "servers: [unclosed"])
-def test_commands_find_the_database_in_a_broken_config(office, tmp_path, fault):
-    office.run("block", "tool", "desk__pay")
-    text = f"{fault}\ndatabase: {office.database.url.replace(PASSWORD, '${PASSWORD}')}\n"
-    assert "desk__pay" in elsewhere(office, tmp_path, "block", text=text, PASSWORD=PASSWORD).stdout
-    assert "PASSWORD is not set" in elsewhere(office, tmp_path, "block", text=text).stderr
+def test_commands_find_the_database_in_a_broken_config(guarded, tmp_path, fault):
+    guarded.run("block", "tool", "desk__pay")
+    text = f"{fault}\ndatabase: {guarded.database.url.replace(PASSWORD, '${PASSWORD}')}\n"
+    assert "desk__pay" in elsewhere(guarded, tmp_path, "block", text=text, PASSWORD=PASSWORD).stdout
+    assert "PASSWORD is not set" in elsewhere(guarded, tmp_path, "block", text=text).stderr
 
 
-def test_a_replicas_data_folder_alone_leads_to_the_database(office):
-    office.run("block", "tool", "desk__share")
-    assert "desk__share" in office.second.cli("block", env={"TIDEGATE_CONFIG": ""}).stdout
+def test_a_replicas_data_folder_alone_leads_to_the_database(guarded):
+    guarded.run("block", "tool", "desk__share")
+    assert "desk__share" in guarded.second.cli("block", env={"TIDEGATE_CONFIG": ""}).stdout
 
 
-def test_the_console_opens_from_another_machine(office, tmp_path):
-    link = elsewhere(office, tmp_path, "console").stdout.strip()
-    assert link.startswith((office.gateway.url(""), office.second.url("")))
-    assert Surfer().surf(link).status_code == 200
+def test_the_console_opens_from_another_machine(guarded, tmp_path):
+    link = elsewhere(guarded, tmp_path, "console").stdout.strip()
+    assert link.startswith((guarded.gateway.url(""), guarded.second.url("")))
+    assert FormBrowser().visit(link).status_code == 200
 
 
 @pytest.mark.parametrize(
@@ -144,14 +144,14 @@ def test_the_console_opens_from_another_machine(office, tmp_path):
         (("postgresql:", "postgres:"), {"PGSSLMODE": "require"}, "SSL"),
     ],
 )
-def test_a_mistake_gets_one_message(office, tmp_path, change, env, remedy):
-    text = f"servers: {{}}\ndatabase: '{office.database.url.replace(*change)}'"
-    done = elsewhere(office, tmp_path, "serve", "--port", "0", text=text, **env)
+def test_a_mistake_gets_one_message(guarded, tmp_path, change, env, remedy):
+    text = f"servers: {{}}\ndatabase: '{guarded.database.url.replace(*change)}'"
+    done = elsewhere(guarded, tmp_path, "serve", "--port", "0", text=text, **env)
     assert done.returncode == 1 and remedy in done.stderr and done.stderr.count("\n") == 1
 
 
-def test_a_reload_cannot_change_the_database(office):
-    gateway, config = office.gateway, office.gateway.config.read_text()
+def test_a_reload_cannot_change_the_database(guarded):
+    gateway, config = guarded.gateway, guarded.gateway.config.read_text()
     gateway.config.write_text(config.replace("/test_", "/other_"))
     assert "cannot change `database`" in gateway.cli("reload").stderr
     gateway.config.write_text(config)

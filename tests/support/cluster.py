@@ -11,10 +11,10 @@ from contextlib import suppress
 import httpx2
 
 from tests.support.gateway import Gateway, eventually
+from tests.support.harness import LINKS, hang
 from tests.support.mock.tasks import Tasks
 from tests.support.paths import ROOT
 from tests.support.questions import form, put, sampling
-from tests.support.rig import LINKS, hang
 
 PASSWORD = "the/password-of-the-cache"
 SERVERS = ("stdio-legacy", "http-modern")
@@ -89,9 +89,9 @@ class InTurn:
         return http
 
 
-def add_servers(rig):
+def add_servers(harness):
     for name in SERVERS:
-        mock = rig.add(name, *LINKS[name], tools={"rated": {"total_rate": f"{LIMIT}/hour"}})
+        mock = harness.add(name, *LINKS[name], tools={"rated": {"total_rate": f"{LIMIT}/hour"}})
         for tool in ("echo", "rated"):
             mock.tool(tool)(lambda request: request.arguments["say"])
         mock.tool("long")(lambda request: "0123456789" * 25_000)
@@ -110,16 +110,16 @@ def _give_the_name(task):
     return answer["content"]["name"] if answer else "cancelled"
 
 
-def runs(rig):
+def runs(harness):
     """How often each call that has something to `say` was begun at a server."""
-    begun = (one for name in SERVERS for one in rig[name].received())
+    begun = (one for name in SERVERS for one in harness[name].received())
     return Counter(one.arguments.get("say") for one in begun if "inputResponses" not in one.params)
 
 
-def check_against_the_audit(rig):
-    ran = runs(rig)
+def check_against_the_audit(harness):
+    ran = runs(harness)
     del ran[None]
-    records = [one["detail"] for one in rig.gateway.audit() if one["event"] == "call"]
+    records = [one["detail"] for one in harness.gateway.audit() if one["event"] == "call"]
     assert set(ran.values()) == {1}
     assert ran.keys() <= {one.get("arguments", {}).get("say") for one in records}
 

@@ -6,8 +6,8 @@ import json
 
 import httpx2
 
+from tests.support.form_browser import query_of
 from tests.support.gateway import eventually
-from tests.support.surfer import query_of
 from tests.support.wire import WireClient
 
 CALLBACK = "http://127.0.0.1:9/app"
@@ -36,8 +36,8 @@ class App:
         }
         return str(httpx2.URL(self.gateway.url("/oauth/authorize"), params=_given(query | changes)))
 
-    def code(self, surfer, **changes):
-        return query_of(surfer.surf(self.url(**changes), until=CALLBACK))["code"]
+    def code(self, form_browser, **changes):
+        return query_of(form_browser.visit(self.url(**changes), until=CALLBACK))["code"]
 
     def post(self, path="/oauth/token", auth=None, **form):
         with self.gateway.http(None) as http:
@@ -47,8 +47,8 @@ class App:
         form = {"code": code, "code_verifier": VERIFIER, "redirect_uri": CALLBACK}
         return self.post(grant_type="authorization_code", **form | changes)
 
-    def tokens(self, surfer, **changes):
-        response = self.redeem(self.code(surfer, **changes))
+    def tokens(self, form_browser, **changes):
+        response = self.redeem(self.code(form_browser, **changes))
         assert response.status_code == 200, response.text
         return response.json()
 

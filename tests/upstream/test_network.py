@@ -19,14 +19,14 @@ def proxy_variables(url):
 
 
 @pytest.fixture(scope="module")
-def rig(shared_rig):
-    rig, authority = shared_rig, trustme.CA()
-    authority.cert_pem.write_to_path(rig.folder / "ca.pem")
+def harness(shared_harness):
+    harness, authority = shared_harness, trustme.CA()
+    authority.cert_pem.write_to_path(harness.folder / "ca.pem")
 
     def add_secure(name, certificate, host=None, **options):
-        mock = rig.add(name, headers=TOKEN, **options)
-        port = rig.enter_context(tls_front(certificate, mock.port))
-        rig.entries[name]["url"] = f"https://{host or f'127.0.0.1:{port}'}/mcp"
+        mock = harness.add(name, headers=TOKEN, **options)
+        port = harness.enter_context(tls_front(certificate, mock.port))
+        harness.entries[name]["url"] = f"https://{host or f'127.0.0.1:{port}'}/mcp"
         return port
 
     add_secure("secure", authority.issue_cert("127.0.0.1"))
@@ -40,24 +40,24 @@ def rig(shared_rig):
     for name, certified in [("tunnel", "tunnel"), ("terse", "terse"), ("impostor", "other")]:
         certificate = authority.issue_cert(f"{certified}.test")
         ports[f"{name}.test"] = add_secure(name, certificate, f"{name}.test", revisions=[MODERN])
-    ports["plain.test"] = rig.add("plain", url="http://plain.test/mcp?tenant=1").port
-    rig.add("barred", url="https://barred.test/mcp")
-    login = rig.add("login")
-    rig.entries["login"]["url"] = f"http://ann:p%40ss@127.0.0.1:{login.port}/mcp"
+    ports["plain.test"] = harness.add("plain", url="http://plain.test/mcp?tenant=1").port
+    harness.add("barred", url="https://barred.test/mcp")
+    login = harness.add("login")
+    harness.entries["login"]["url"] = f"http://ann:p%40ss@127.0.0.1:{login.port}/mcp"
 
-    rig.heads = []
+    harness.heads = []
     greetings = {"terse.test": b"HTTP/1.0 200 OK\r\nContent-Length: 0\r\n\r\n"}
-    port = rig.enter_context(proxy(ports, greetings, rig.heads))
+    port = harness.enter_context(proxy(ports, greetings, harness.heads))
     env = proxy_variables(f"http://gate:p%40ss-word@127.0.0.1:{port}")
-    env["SSL_CERT_FILE"] = str(rig.folder / "ca.pem")
-    return rig.start(env=env, limits={"max_output": "1MB"})
+    env["SSL_CERT_FILE"] = str(harness.folder / "ca.pem")
+    return harness.start(env=env, limits={"max_output": "1MB"})
 
 
 @pytest.mark.parametrize("name", ["secure", "secure-sse", "tunnel", "terse"])
-def test_a_server_is_reached_over_tls_with_its_headers_and_not_the_proxys(rig, name):
+def test_a_server_is_reached_over_tls_with_its_headers_and_not_the_proxys(harness, name):
     text = "x" * 300_000
-    assert text_of(rig.act(name, lambda request: request.progress(1) or text)) == text
-    headers = rig.acts(name)[-1].headers
+    assert text_of(harness.act(name, lambda request: request.progress(1) or text)) == text
+    headers = harness.acts(name)[-1].headers
     assert headers["authorization"] == TOKEN["Authorization"]
     assert "proxy-authorization" not in headers
 
@@ -71,39 +71,39 @@ def test_a_server_is_reached_over_tls_with_its_headers_and_not_the_proxys(rig, n
         ("expired", "has expired"),
     ],
 )
-def test_nothing_is_sent_to_a_server_with_a_bad_certificate(rig, name, why):
-    assert why in rig.refusal(name)
-    assert rig[name].seen == []
+def test_nothing_is_sent_to_a_server_with_a_bad_certificate(harness, name, why):
+    assert why in harness.refusal(name)
+    assert harness[name].seen == []
 
 
-def test_the_proxy_gets_its_own_login_and_not_the_servers(rig):
-    head = next(head for head in rig.heads if head.startswith("CONNECT tunnel.test:443 "))
+def test_the_proxy_gets_its_own_login_and_not_the_servers(harness):
+    head = next(head for head in harness.heads if head.startswith("CONNECT tunnel.test:443 "))
     assert f"proxy-authorization: {PROXY_LOGIN}\r\n" in head
     assert "server-token" not in head
 
 
-def test_plain_http_goes_through_the_proxy_by_its_whole_url(rig):
-    rig.who("plain")
-    call = rig["plain"].received()[-1]
+def test_plain_http_goes_through_the_proxy_by_its_whole_url(harness):
+    harness.who("plain")
+    call = harness["plain"].received()[-1]
     assert call.http.path == "http://plain.test:80/mcp?tenant=1"
     assert call.headers["host"] == "plain.test"
     assert call.headers["proxy-authorization"] == PROXY_LOGIN
 
 
-def test_loopback_is_reached_directly_with_the_login_in_its_url(rig):
-    rig.who("login")
+def test_loopback_is_reached_directly_with_the_login_in_its_url(harness):
+    harness.who("login")
     expected = "Basic " + base64.b64encode(b"ann:p@ss").decode()
-    assert rig["login"].received()[-1].headers["authorization"] == expected
-    assert not any("127.0.0.1" in head for head in rig.heads)
+    assert harness["login"].received()[-1].headers["authorization"] == expected
+    assert not any("127.0.0.1" in head for head in harness.heads)
 
 
-def test_a_proxys_refusal_is_named(rig):
-    assert "the proxy answered 403" in rig.refusal("barred")
+def test_a_proxys_refusal_is_named(harness):
+    assert "the proxy answered 403" in harness.refusal("barred")
 
 
 @pytest.mark.parametrize("url", ["socks5://127.0.0.1:9", "http://gate:pass-word@127.0.0.1:port"])
-def test_a_proxy_setting_that_cannot_be_used_is_named(own_rig, url):
-    own_rig.entries["far"] = {"url": "https://far.test/mcp"}
-    own_rig.start(env=proxy_variables(url))
-    assert "proxy" in own_rig.refusal("far")
-    assert "pass-word" not in own_rig.gateway.log
+def test_a_proxy_setting_that_cannot_be_used_is_named(own_harness, url):
+    own_harness.entries["far"] = {"url": "https://far.test/mcp"}
+    own_harness.start(env=proxy_variables(url))
+    assert "proxy" in own_harness.refusal("far")
+    assert "pass-word" not in own_harness.gateway.log

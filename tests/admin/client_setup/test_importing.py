@@ -1,0 +1,251 @@
+"""`init`, and the tidegate.yaml that it writes."""
+
+import json
+import stat
+from pathlib import Path
+
+import jsonschema
+import pytest
+from ruamel.yaml import YAML
+
+from tests.admin.client_setup.samples import PATHS, TEXTS, TOKEN, give, put, servers_of
+from tidegate.config import load_config
+
+SERVER = {"command": "notes-mcp"}
+URL = "https://wiki.example/mcp"
+RANDOM = "Zk3v9Qx7Lm2Tb8Rw4Yc6Hd1J"
+
+
+def test_eight_clients_give_one_short_config_that_fits_its_schema(tidegate, home, config):
+    for client, text in TEXTS.items():
+        put(home / PATHS[client], text)
+    put(".mcp.json", {"mcpServers": {"web": {"command": "uvx", "args": ["mcp-server-fetch"]}}})
+
+    assert "tidegate connect zed --yes" in tidegate("init").err
+
+    assert "3 servers: notes, web, wiki" in tidegate("check").out
+    text = config.read_text()
+    assert text.startswith("# yaml-language-server: $schema=./tidegate.schema.json\n")
+    assert "known_as: fetch" in text
+    schema = json.loads(config.with_name("tidegate.schema.json").read_text())
+    jsonschema.validate(YAML(typ="safe").load(text), schema)
+    assert list(servers_of("cursor")) == ["notes", "wiki"]
+
+
+def test_different_servers_of_one_name_are_kept_apart(tidegate, config):
+    give("claude-desktop", notes=SERVER | {"env": {"TOKEN": "work-account"}})
+    give("cursor", notes=SERVER | {"env": {"TOKEN": "home-account"}})
+    give("zed", jottings=SERVER | {"env": {"TOKEN": "home-account"}})
+    tidegate("init")
+    tokens = {name: one.address.env["TOKEN"] for name, one in load_config(config).servers.items()}
+    assert tokens == {"notes": "work-account", "notes-cursor": "home-account"}
+
+
+def test_a_tool_that_one_client_hid_stays_hidden(tidegate, config):
+    give("cursor", notes=SERVER)
+    give("windsurf", notes=SERVER | {"disabledTools": ["purge"]})
+    give("gemini", notes=SERVER | {"includeTools": ["read", "purge"], "timeout": 90000})
+    tidegate("init")
+    notes = load_config(config).servers["notes"]
+    assert list(map(notes.hides, ["read", "purge", "write"])) == [False, True, True]
+    assert notes.timeout == 90
+
+
+def test_each_dialects_variables_stay_variables(tidegate, home, config, monkeypatch):
+    monkeypatch.setenv("WHO", "at-import")
+    give("cursor", a={"command": "a", "args": ["${env:WHO}", "${userHome}${/}x", "$${WHO}"]})
+    give("claude-code", b={"type": "http", "url": "${WHERE:-https://b.example}/${WHO}"})
+    give("gemini", c={"command": "c", "env": {"A": "$WHO", "B": "%WHO%", "C": "$UNSET"}})
+    put(home / PATHS["codex"], f'[mcp_servers.d]\nurl = "{URL}"\nbearer_token_env_var = "WHO"')
+    put(".env", f"PASSWORD={TOKEN}")
+    in_project = {"command": "./e", "args": ["${workspaceFolder}"], "envFile": ".env"}
+    put(".vscode/mcp.json", {"servers": {"e": in_project}})
+
+    assert "UNSET is not set" in tidegate("init").err
+
+    assert "at-import" not in config.read_text()
+    read = {name: one.address for name, one in load_config(config, {"WHO": "me"}).servers.items()}
+    assert read["a"].args == ("me", f"{home}/x", "${WHO}")
+    assert read["b"].url == "https://b.example/me"
+    assert read["c"].env == {"A": "me", "B": "me", "C": ""}
+    assert read["d"].headers == {"Authorization": "Bearer me"}
+    assert (read["e"].program, read["e"].cwd) == (str(Path.cwd() / "e"), Path.cwd())
+    assert (read["e"].args, read["e"].env) == ((str(Path.cwd()),), {"PASSWORD": TOKEN})
+
+
+def test_a_variable_that_the_program_expands_is_left_to_it(tidegate, config, monkeypatch):
+    monkeypatch.setenv("AUTH", "the shell's")
+    args, env = ("mcp-remote@1", URL, "--header", "Authorization:${AUTH}"), {"AUTH": TOKEN}
+    give("claude-desktop", wiki={"command": "npx", "args": args, "env": env})
+    tidegate("init")
+    assert "Authorization:$${AUTH}" in config.read_text()
+    read = load_config(config, {}).servers["wiki"].address
+    assert (read.args, read.env) == (args, env)
+
+
+def test_what_a_command_names_of_its_clients_surroundings(tidegate, config, monkeypatch):
+    monkeypatch.setenv("WHO", "at-import")
+    boxed = {"command": "docker", "args": ["run", "-e", "WHO", "-e", "UNSET", "image"]}
+    script = {"command": "sh", "args": ["-c", 'exec x "$WHO" $HOME $PWD']}
+    give("cursor", boxed=boxed, script=script, near={"command": "node", "args": ["dist/main.js"]})
+    assert "`near` will look for dist/main.js" in tidegate("init").err
+    servers = load_config(config, {"WHO": "me"}).servers
+    assert [one.address.env for one in servers.values()] == [{"WHO": "me"}, {"WHO": "me"}, {}]
+    monkeypatch.delenv("WHO")
+    tidegate("init", "--yes")
+    assert load_config(config).servers.keys() == servers.keys()
+
+
+def test_secrets_move_to_private_files_and_reach_their_servers(tidegate, home, config):
+    commands = [
+        {"args": ["--api-key", TOKEN]},
+        {"args": [f"--token={TOKEN}", RANDOM]},
+        {"args": [f"postgresql://app:{TOKEN}@db/app?sslmode=require"]},
+        {"args": ["--header", f"Authorization: Bearer {TOKEN}"]},
+        {"args": ["-c", f"cd /srv && PASSWORD={TOKEN} run"]},
+        {"env": {"HEADERS": json.dumps({"Authorization": f"Bearer {TOKEN}"})}},
+        {"env": {"PRIVATE_KEY": f"first\r\n{TOKEN}\n", "PASSWORD": f"token {TOKEN}$"}},
+        {"env": {"SECRET": f"${{UNSET:-{TOKEN}}}", "ACCOUNT": RANDOM}},
+    ]
+    remotes = [
+        {"url": f"{URL}?key={TOKEN}"},
+        {"url": f"https://hooks.example/s/{RANDOM}/mcp"},
+        {"url": URL, "headers": {"Authorization": f"Bearer {TOKEN}", "X-Team": TOKEN}},
+        {"url": URL, "auth": {"CLIENT_ID": "app", "CLIENT_SECRET": TOKEN}},
+    ]
+    entries = [{"command": "x", "cwd": "/"} | one for one in commands] + remotes
+    direct = load_config(give("cursor", **{f"s{n}": one for n, one in enumerate(entries)}))
+
+    shown = tidegate("init", "--yes")
+
+    public = shown.out + shown.err + config.read_text()
+    assert TOKEN not in public
+    assert RANDOM not in public
+    assert "sslmode=require" in public
+    imported = load_config(config).servers
+    assert [one.address for one in imported.values()] == [one.address for one in direct.servers.values()]
+    assert imported["s11"].account.client_secret == TOKEN
+    holders = [one for one in home.rglob("*") if one.is_file() and TOKEN.encode() in one.read_bytes()]
+    assert {stat.S_IMODE(one.stat().st_mode) for one in holders} == {0o600}
+
+
+@pytest.mark.parametrize(
+    "entry",
+    [
+        {"args": ["-u", "root", "-phunter2"]},
+        {"args": ["--user", "root", "-p", "hunter2"]},
+        {"args": ["--config", json.dumps(json.dumps({"apiKey": "hunter2"}))]},
+        {"args": ["--config", "{'token': 'hunter2'}"]},
+        {"args": ["root:hunter2@tcp(db:3306)/shop"]},
+        {"args": ["-e", "DB_PW=hunter2"]},
+        {"env": {"DB_PW": "hunter2", "SESSION_ID": "hunter2", "DBPASS": "hunter2"}},
+    ],
+)
+def test_a_short_password_is_known_by_where_it_stands(tidegate, config, entry):
+    direct = load_config(give("cursor", db={"command": "x", "cwd": "/"} | entry))
+    assert "hunter2" not in tidegate("init").out + config.read_text()
+    assert load_config(config).servers["db"].address == direct.servers["db"].address
+
+
+def test_a_password_is_not_cut_out_of_other_words(tidegate, config):
+    give("cursor", db={"command": "x", "args": ["postgresql://app:postgres@db/app"]})
+    tidegate("init")
+    assert "postgresql://app:${file:" in config.read_text()
+
+
+def test_what_cannot_be_imported_is_named_and_left_in_place(tidegate, home, config):
+    left = {
+        "helped": {"url": URL, "headersHelper": f"touch {home}/ran"},
+        "asking": {"url": URL, "headers": {"X-Key": "${input:key}"}},
+        "extension": {"settings": {}},
+        "sandboxed": {"command": "boxed", "sandboxEnabled": True},
+        "elsewhere": {"command": "far", "experimental_environment": "remote"},
+        "off": SERVER | {"disabled": True},
+        "socket": {"url": "ws://wiki.example"},
+        "roving": SERVER | {"args": ["${workspaceFolder}"]},
+        "lacking": SERVER | {"args": ["${UNSET}/docs"]},
+        "itself": {"command": "uvx", "args": ["tidegate@1.0", "stdio"]},
+        "its-address": {"url": "http://127.0.0.1:8720/mcp"},
+        "nonsense": 7,
+        "usurper": {"command": "x", "prefix": "notes"},
+    }
+    give("cursor", notes=SERVER, **left)
+    told = tidegate("init", "--yes").err
+    assert [name for name in left if f"`{name}` is left in place" not in told] == []
+    assert list(servers_of("cursor")) == [*left, "tidegate"]
+    assert list(load_config(config).servers) == ["notes"]
+    assert not (home / "ran").exists()
+
+
+def test_a_projects_server_that_its_user_refused_is_not_imported(tidegate, config):
+    put(".mcp.json", {"mcpServers": {"notes": SERVER, "dubious": {"command": "x"}}})
+    put(".claude/settings.local.json", {"disabledMcpjsonServers": ["dubious"]})
+    tidegate("init")
+    assert list(load_config(config).servers) == ["notes"]
+
+
+@pytest.mark.parametrize(
+    ("client", "text"),
+    [
+        ("zed", '{\n"a": 1\n"b": 2}'),
+        ("zed", '{\n\n"context_servers": []}'),
+        ("zed", b'{\n\n"caf\xe9": 1}'),
+        ("codex", "a = 1\n\n[mcp_servers.b"),
+    ],
+)
+def test_a_broken_file_is_named_with_its_line_and_costs_only_itself(tidegate, home, client, text):
+    original = (broken := put(home / PATHS[client], text)).read_bytes()
+    give("cursor", notes=SERVER)
+    assert f"{broken}:3: " in tidegate("init", "--yes").err
+    assert f"{broken}:3: " in tidegate("connect", client, "--yes", status=1).err
+    assert broken.read_bytes() == original
+    assert list(servers_of("cursor")) == ["tidegate"]
+
+
+def test_others_text_stays_text(tidegate, config):
+    words = ["yes", "007", "a: b # c", "*x", '"\\', "\x1b[2J\n\x85\u2028", "😀", "", "-", "null"]
+    give("cursor", **{word: {"command": "x", "args": [word]} for word in words if word})
+    shown = tidegate("init", "--yes")
+    assert "\x1b" not in shown.out + shown.err
+    servers = load_config(config).servers
+    assert {name: one.address.args for name, one in servers.items()} == {word: (word,) for word in words if word}
+
+
+def test_running_init_again_keeps_what_the_user_changed_or_took_out(tidegate, config):
+    give("cursor", notes=SERVER, wiki={"url": URL})
+    tidegate("init")
+    edited = config.read_text().partition("  wiki:")[0].replace("notes-mcp", "notes-mcp-2")
+    config.write_text(edited)
+    assert "`wiki` is left in place" in tidegate("init", "--yes").err
+    assert config.read_text() == edited
+    assert list(servers_of("cursor")) == ["wiki", "tidegate"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "servers:\r\n    mine:  # Mine\r\n        command: notes-mcp\r\n\r\n# Mine\r\nlimits: {}",
+        "servers: {mine: {command: notes-mcp}}  # Mine\n",
+        '{"servers": {"mine": {"command": "notes-mcp"}}}',
+    ],
+)
+def test_a_config_of_the_users_own_only_gains_what_it_lacks(tidegate, home, text):
+    own = put(home / "elsewhere/gateway.yaml", text) if "#" in text else put("tidegate.yaml", text)
+    give("cursor", notes=SERVER, wiki={"url": URL})
+    tidegate("connect", "cursor", "--yes", "--config", own, "--data", home / "data")
+    assert load_config(own).servers.keys() == {"mine", "wiki"}
+    remaining = iter(own.read_bytes().decode())
+    assert all(character in remaining for character in text)
+    assert "cursor" in tidegate("keys", "list").out
+
+
+def test_an_invalid_config_stops_everything(tidegate, config):
+    put(config, "servers:\n  mine: {comand: x}\n")
+    give("cursor", notes=SERVER)
+    assert f"{config}:2: " in tidegate("init", "--yes", status=1).err
+    assert list(servers_of("cursor")) == ["notes"]
+
+
+def test_with_no_client_the_config_is_one_to_add_to(tidegate):
+    assert "Found no client" in tidegate("init", "--yes").err
+    assert "0 servers" in tidegate("check").out

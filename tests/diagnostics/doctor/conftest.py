@@ -1,0 +1,3 @@
+from tests.admin.client_setup.conftest import home
+
+__all__ = ["home"]

@@ -1,3 +1,0 @@
-from tests.clients.conftest import home
-
-__all__ = ["home"]
