@@ -3,7 +3,7 @@ import re
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tidegate.catalog import public_names, uris
+from tidegate.catalog import public_names
 
 awkward = st.text("aAb_-.: é\ud83d", min_size=1, max_size=80)
 prefixes = awkward | st.from_regex(r"[a-z]{1,30}", fullmatch=True)
@@ -30,8 +30,8 @@ def test_different_tools_get_different_names(tools, budget):
 @given(prefixes, st.text() | st.text().map("ui://{}".format))
 def test_any_uri_leads_back_to_its_server_and_itself(prefix, uri):
     label = public_names.prefix_label(prefix)
-    public = uris.public_uri(label, uri)
-    assert uris.split_uri(public) == (label, uri)
+    public = public_names.public_uri(label, uri)
+    assert public_names.split_uri(public) == (label, uri)
     assert public.startswith("ui://") == uri.startswith("ui://")
 
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 
-from tidegate.catalog import narrow, public_names, uris
+from tidegate.catalog import narrow, public_names
 from tidegate.catalog.arguments import ArgumentChecker, LenientChecker
 from tidegate.catalog.definitions import REPAIR_BY_KIND, DefinitionWithheld, estimate_tokens
 from tidegate.catalog.header_params import InvalidHeaderParam, header_params_of, keep_header_annotations
@@ -193,7 +193,7 @@ class CatalogFactory:
         if kind is ListKind.PROMPTS:
             public = public_names.public_name(self.server.prefix, name, self.max_name)
         else:
-            public = uris.public_uri(uri_label(self.server), name)
+            public = public_names.public_uri(uri_label(self.server), name)
         subject, shown = Subject(self.server.name, kind.subject_kind, name), {kind.id_field: public}
         labels = self.labeller.non_tool_labels
         return CatalogEntry(
@@ -227,7 +227,7 @@ class CatalogFactory:
             tool["description"] = configured.description
         subject = Subject(self.server.name, "tool", name)
         public = configured.alias or public_names.public_name(self.server.prefix, name, self.max_name)
-        public_tool = uris.with_public_app_uri(uri_label(self.server), tool | {"name": public})
+        public_tool = public_names.with_public_app_uri(uri_label(self.server), tool | {"name": public})
         checker = LenientChecker(raw_schema, names)
         support = support if support in ("optional", "required") else None
         entry = CatalogEntry(

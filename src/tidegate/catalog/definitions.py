@@ -12,8 +12,7 @@ from typing import Any
 
 from tidegate.catalog.kinds import ListKind
 from tidegate.catalog.schema import variants
-from tidegate.catalog.schema.document import UnusableSchema
-from tidegate.catalog.schema.repair_codes import Repair, RepairCode
+from tidegate.catalog.schema.document import Repair, RepairCode, UnusableSchema
 from tidegate.catalog.schema.repair_keywords import as_bool, as_count, as_number
 from tidegate.catalog.schema.surrogates import has_lone_surrogate, replace_lone_surrogates
 from tidegate.catalog.schema.tree import MAX_DEPTH

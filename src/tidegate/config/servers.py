@@ -11,11 +11,10 @@ from tidegate.config import addresses, presets, sandbox, units
 from tidegate.config.addresses import Command, Remote
 from tidegate.config.auth.accounts import ACCOUNT_SCHEMA, AccountConfig, read_account
 from tidegate.config.document import Node
-from tidegate.config.labels import LABEL_KEYS, read_labels
 from tidegate.config.schema import SCALAR, list_of, mapping_of, one_of_keys, or_null
 from tidegate.config.secrets import find_secrets, names_by_value
 from tidegate.config.section import Section, setting
-from tidegate.config.tools import RESERVED_PREFIX, ToolConfig, read_tools
+from tidegate.config.tools import LABEL_KEYS, RESERVED_PREFIX, ToolConfig, read_labels, read_tools
 from tidegate.config.units import Rate
 from tidegate.config.values import FLAG, TEXT, choice, set_of, value_type
 from tidegate.config.variables import Variables

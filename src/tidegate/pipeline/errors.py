@@ -8,7 +8,7 @@ from tidegate.core.wire.codec import Object
 from tidegate.core.wire.jsonrpc import INTERNAL_ERROR, INVALID_PARAMS, METHOD_NOT_FOUND, RESOURCE_NOT_FOUND, RpcError
 from tidegate.core.wire.results import without_claims
 from tidegate.pipeline.context import CallContext
-from tidegate.pipeline.questions.sign_in import sign_in_denial
+from tidegate.pipeline.questions.url_elicitation import sign_in_denial
 from tidegate.upstream.errors import SignInNeeded, UpstreamError
 from tidegate.upstream.upstream import Upstream
 

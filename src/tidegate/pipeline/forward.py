@@ -3,7 +3,7 @@
 from functools import partial
 
 from tidegate.auth.identity.assertions import META_KEY, IdentityAssertions
-from tidegate.catalog import uris
+from tidegate.catalog import public_names
 from tidegate.catalog.catalog import CatalogEntry
 from tidegate.catalog.narrow import to_source_arguments
 from tidegate.config.servers import ServerConfig
@@ -100,7 +100,7 @@ class Forwarder:
             may_read = partial(snapshot.access.can_read, call.caller, ctx.server.name)
             result["contents"] = [part for part in result["contents"] if may_read(str(part.get("uri")))]
         if ctx.uri_label:
-            result = uris.with_public_uris(ctx.uri_label, call.method, result)
+            result = public_names.with_public_uris(ctx.uri_label, call.method, result)
         if ctx.tool:
             if len(encode(result)) > (limit := _output_limit(ctx, ctx.tool)):
                 result = self._cap.apply(call, limit, result, ctx.tool.definition.get("outputSchema"), limit)

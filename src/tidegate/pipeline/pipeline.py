@@ -25,7 +25,7 @@ from tidegate.pipeline.errors import blocked_denial, denial_result
 from tidegate.pipeline.forward import SUBSCRIBE, Forwarder
 from tidegate.pipeline.listing import MergedCatalog
 from tidegate.pipeline.output.cap import OutputCap
-from tidegate.pipeline.questions import sign_in, url_elicitation
+from tidegate.pipeline.questions import url_elicitation
 from tidegate.pipeline.questions.server_requests import relay_server_request
 from tidegate.pipeline.recorder import CallRecorder, outcome_of, outcome_of_error
 from tidegate.pipeline.router import Router
@@ -84,7 +84,7 @@ class Pipeline:
         self._loop = asyncio.get_running_loop()
         self._forwarder = Forwarder(assertions, self.subscriptions, taint, self.cap)
         self._waiters: dict[str, url_elicitation.Waiter] = {
-            sign_in.WAIT_KIND: partial(sign_in.wait_for_account, upstreams.account_index),
+            url_elicitation.WAIT_KIND: partial(url_elicitation.wait_for_account, upstreams.account_index),
             gate.WAIT_KIND: approval_gate.wait_for_decision,
         }
         self._builtin_tools = {tool.name: tool for tool in (create(self) for create in builtin_tools)}

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Mapping, Sequence
 from typing import Any
 
-from tidegate.catalog import public_names, uris
+from tidegate.catalog import public_names
 from tidegate.catalog.catalog import CatalogEntry
 from tidegate.catalog.kinds import ListKind
 from tidegate.core.call import Caller, Subject
@@ -52,7 +52,7 @@ class Router:
     def candidate_servers(self, kind: ListKind, name: str) -> list[Upstream]:
         """Return the servers that a public name could belong to. The first that lists the name owns it."""
         if kind in _BY_URI:
-            label, _ = uris.split_uri(name) or ("", name)
+            label, _ = public_names.split_uri(name) or ("", name)
             return [*self._unprefixed, self._by_label[label]] if label in self._by_label else self._unprefixed
         if name in self._by_alias and kind is ListKind.TOOLS:
             return [self._by_alias[name]]
@@ -105,14 +105,14 @@ class Router:
             return servers[0], uri, ""
         if caller.server is not None:
             raise resource_not_found(uri)
-        label, original = uris.split_uri(uri) or ("", uri)
+        label, original = public_names.split_uri(uri) or ("", uri)
         labelled = self._by_label.get(label)
         if labelled in servers and labelled and not await self._servers_with_uri(uri, caller, unprefixed, exact=True):
             return labelled, original, label
         # A URI that a model met in a text has no label. It is accepted if only one server has it.
         owners = await self._servers_with_uri(uri, caller, unprefixed)
         if not owners and len(owners := await self._servers_with_uri(uri, caller, servers)) > 1:
-            choices = ", ".join(uris.public_uri(owner.uri_label, uri) for owner in owners)
+            choices = ", ".join(public_names.public_uri(owner.uri_label, uri) for owner in owners)
             raise RpcError(INVALID_PARAMS, f"Several servers have that URI. Use one of: {choices}")
         owners = owners or [server for server in unprefixed if _has_resources(server)]
         if not owners:
@@ -178,7 +178,7 @@ class Router:
         return [
             server
             for server, catalog in zip(servers, templates, strict=True)
-            if any(uris.may_match_template(template, uri) for template in catalog.by_name)
+            if any(public_names.may_match_template(template, uri) for template in catalog.by_name)
         ]
 
     def _set_target(self, ctx: CallContext, server: Upstream, subject: Subject, entry: CatalogEntry | None) -> None:

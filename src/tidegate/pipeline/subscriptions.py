@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
-from tidegate.catalog import uris
+from tidegate.catalog import public_names
 from tidegate.core.call import Call
 from tidegate.core.principal import Principal
 from tidegate.core.wire import jsonrpc
@@ -77,7 +77,7 @@ class ResourceSubscriptions:
             return
 
         def deliver(filtered: Object) -> None:
-            public = filtered | {"uri": uris.public_uri(sub.uri_label, filtered["uri"])}
+            public = filtered | {"uri": public_names.public_uri(sub.uri_label, filtered["uri"])}
             call.notify(jsonrpc.notification("notifications/resources/updated", public))
 
         if {key: value for key, value in update.items() if value} == {"uri": sub.uri}:

@@ -20,11 +20,11 @@ from tidegate.upstream.errors import (
     UpstreamError,
     unavailable_error,
 )
+from tidegate.upstream.health import UpstreamStatus
 from tidegate.upstream.instance import Instance
 from tidegate.upstream.lists.fetcher import ListFetcher
 from tidegate.upstream.lists.list_cache import EMPTY_CATALOG, ListCache
 from tidegate.upstream.pool import SHARED_SCOPE, SPARE_SCOPE, InstancePool
-from tidegate.upstream.status import UpstreamStatus
 
 _HANDSHAKE_WAIT_SECONDS = 3.0
 _LIST_WAIT_SECONDS = 3.0

@@ -21,13 +21,13 @@ from tidegate.upstream.errors import (
     UpstreamUnreachable,
     unavailable_error,
 )
+from tidegate.upstream.health import UpstreamStatus
 from tidegate.upstream.instance import Instance
 from tidegate.upstream.lists.fetcher import ListFetcher
 from tidegate.upstream.lists.subscriptions import Subscriber
 from tidegate.upstream.pool import InstancePool
 from tidegate.upstream.questions.rounds import RoundRunner
 from tidegate.upstream.questions.suspended_calls import ResumableCall, SuspendedCalls
-from tidegate.upstream.status import UpstreamStatus
 
 _MAX_STALE_RETRIES = 2
 _MAX_LOCK_WAIT_SECONDS = 10.0

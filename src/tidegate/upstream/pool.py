@@ -15,8 +15,8 @@ from tidegate.core.wire.revisions import Era
 from tidegate.upstream.client.connection import UpstreamConnection
 from tidegate.upstream.client.dialer import EraSupport
 from tidegate.upstream.errors import StaleConnection, Unavailable
+from tidegate.upstream.health import UpstreamStatus
 from tidegate.upstream.instance import Instance
-from tidegate.upstream.status import UpstreamStatus
 
 MAX_PROCESSES = 100
 MAX_SESSIONS = 10_000

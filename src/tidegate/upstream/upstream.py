@@ -24,14 +24,13 @@ from tidegate.upstream.client.dialer import EraSupport
 from tidegate.upstream.connectors import connector_for
 from tidegate.upstream.connectors.base import ConnectorDeps
 from tidegate.upstream.dispatch import Dispatcher
-from tidegate.upstream.health import Health, with_catalog_details
+from tidegate.upstream.health import Health, UpstreamStatus, with_catalog_details
 from tidegate.upstream.instance import Instance
 from tidegate.upstream.notification_hub import ClientStream, NotificationHub
 from tidegate.upstream.pool import InstancePool
 from tidegate.upstream.process.launcher import Launcher
 from tidegate.upstream.process.output_tail import OutputTail
 from tidegate.upstream.questions.suspended_calls import SuspendedCalls
-from tidegate.upstream.status import UpstreamStatus
 
 _BACKGROUND_REFRESH_SECONDS = 60.0
 

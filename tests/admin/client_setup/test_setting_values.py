@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from ruamel.yaml import YAML
 
 from tidegate.config import ConfigError
-from tidegate.config.editing.values import with_values
+from tidegate.config.editing.labels import with_values
 
 LABELS = {"effect": "send", "destinations": ["to", "cc"]}
 KEYS = "servers", "a", "tools", "t"

@@ -16,9 +16,9 @@ from tidegate.config.storage_location import StorageLocation, write_pointer_file
 from tidegate.core.errors import UserError
 from tidegate.security.audit.checkpoints import Checkpoint, CheckpointSigner, read_head, write_head
 from tidegate.security.audit.records import GENESIS_HASH
-from tidegate.store import dump, migrations
+from tidegate.store import backup, migrations
 from tidegate.store.backends import open_database, read_revision
-from tidegate.store.backup_file import read_backup, write_backup
+from tidegate.store.backup import read_backup, write_backup
 from tidegate.store.database import ConnectionMode, Database
 from tidegate.store.errors import schema_too_new_error
 from tidegate.store.revision import REVISION, is_newer
@@ -72,7 +72,7 @@ async def _check_ready_for_backup(storage: StorageLocation) -> None:
                 "Back it up with that version, or run `tidegate db migrate` first."
             )
         async with database.read() as connection:
-            filled = await connection.run_sync(dump.non_empty_tables) if revision else []
+            filled = await connection.run_sync(backup.non_empty_tables) if revision else []
     if not filled:
         raise UserError(f"{database.name} is empty, so no backup was made. Name the gateway's --config and --data.")
 
@@ -97,7 +97,7 @@ def _export_state(connection: Connection, storage: StorageLocation, secret: Secr
     else:
         head = _sqlite_audit_head(connection, storage, CheckpointSigner(secret))
     yield {"revision": REVISION, "head": msgspec.to_builtins(head)}
-    yield from dump.dump(connection)
+    yield from backup.dump(connection)
 
 
 def _import_state(
@@ -109,14 +109,14 @@ def _import_state(
     if header["revision"] not in migrations.revisions():
         raise UserError("A newer version of Tidegate made this backup. Upgrade Tidegate.")
     head = msgspec.convert(header["head"], Checkpoint)
-    if filled := dump.non_empty_tables(connection):
+    if filled := backup.non_empty_tables(connection):
         other = "a new database in `database`" if storage.postgres else "a new folder with --data"
         raise UserError(f"The database is not empty: `{filled[0]}` has rows. Name {other}.")
     if head.key != signer.public_key:
         if not is_forced:
             raise _wrong_secret_error()
         head = signer.sign("reached", head.seq, head.hash)
-    rows = dump.load(connection, header["revision"], values)
+    rows = backup.load(connection, header["revision"], values)
     if storage.postgres:
         connection.execute(audit_head.delete())
         connection.execute(audit_head.insert().values(msgspec.structs.asdict(head)))

@@ -3,8 +3,7 @@
 import re
 from enum import IntEnum
 
-from tidegate.catalog.schema.document import SchemaDocument, rename_keyword
-from tidegate.catalog.schema.repair_codes import RepairCode
+from tidegate.catalog.schema.document import RepairCode, SchemaDocument, rename_keyword
 from tidegate.catalog.schema.tree import ASSERTIONS
 from tidegate.core.text import word_set
 from tidegate.core.wire.codec import Object

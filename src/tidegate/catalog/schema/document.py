@@ -1,10 +1,10 @@
-"""A working copy of one schema, with the record of its repairs."""
+"""A working copy of one schema, with the record of its repairs and the code of each."""
 
+from enum import Enum
 from functools import cached_property
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
-from tidegate.catalog.schema.repair_codes import Repair, RepairCode
 from tidegate.catalog.schema.tree import (
     MAX_DEPTH,
     UNEVALUATED,
@@ -27,6 +27,50 @@ _INVERTING_KEYWORDS = {"not": ["not"], "if": ["if", "then", "else"], "contains":
 
 class UnusableSchema(Exception):
     """The schema cannot be repaired. The message completes "the schema …"."""
+
+
+class RepairCode(Enum):
+    """What was repaired. Code matches on the member; the value is the text for people, with `{}` for the subject."""
+
+    # The value of a schema's keyword, or of a definition's field
+    NULL_VALUE = "removed a null {}"
+    INVALID_VALUE = "removed an invalid {}"
+    CORRECTED_VALUE = "corrected {}"
+    DEEP_FIELD = f"removed {{}}, nested over {MAX_DEPTH} levels deep"
+    LONE_SURROGATE = "replaced half of a surrogate pair"
+    # The shape of a schema
+    ADDED_ITEMS = "added items"
+    ADDED_PROPERTIES = "added properties"
+    ROOT_TYPE = "set type to object"
+    FLATTENED_ROOT = "flattened {} at the root"
+    BOOLEAN_SCHEMA = "spelt out the boolean schema of {}"
+    REQUIRED_FLAG = "moved required: true into the list of required properties"
+    SCHEMA_AS_PROPERTIES = "unwrapped a whole schema given as properties"
+    REMOVED_KEYWORD = "removed {}"
+    # References
+    ROOT_REF = "inlined the $ref at the root"
+    INLINED_REF = "inlined $ref"
+    DYNAMIC_REF = "made $ref of {}"
+    REWRITTEN_REF = "rewrote $ref as a pointer to its target"
+    UNRESOLVABLE_REF = "removed an unresolvable {}"
+    ENDLESS_REF = "removed an endless {}"
+    LONG_REF_CHAIN = "removed a too long chain of {}"
+    # Patterns
+    RESPELT_PATTERN = "respelt {}"
+    UNPORTABLE_PATTERN = "removed an unportable {}"
+    UNPORTABLE_PATTERNS = "removed unportable {}"
+    # Dialects
+    OLD_DIALECT = "translated from {}"
+    UNKNOWN_DIALECT = "read as 2020-12 the unsupported dialect {}"
+    IGNORED_KEYWORD = "removed {}, which the declared draft ignores"
+    DEPENDENCIES = "translated dependencies"
+    TUPLE_ITEMS = "made prefixItems of a list of items"
+    BOOLEAN_BOUND = "translated a boolean {}"
+    REMOVED_NULLABLE = "removed nullable"
+    TRANSLATED_NULLABLE = "translated nullable"
+    # Consequences of another repair
+    DEPENDENT_KEYWORD = "removed {}, which relied on a repaired part"
+    LOOSENED_ONE_OF = "made anyOf of a oneOf with a repaired branch"
 
 
 class SchemaDocument:
@@ -118,3 +162,17 @@ def rename_keyword(node: Object, old: str, new: str) -> None:
     """Rename a keyword in place, keeping its position among the others."""
     node.pop(new, None)
     replace_contents(node, {new if key == old else key: value for key, value in node.items()})
+
+
+class Repair(NamedTuple):
+    """One repair. `str()` gives its text, which may hold the server's unprintable characters."""
+
+    code: RepairCode
+    subject: str = ""
+    """The keyword, field, property or dialect that was repaired."""
+    location: str = ""
+    """The end of the path to the subschema. Empty for the root."""
+
+    def __str__(self) -> str:
+        text = self.code.value.format(self.subject)
+        return f"{text} at {self.location}" if self.location else text

@@ -5,9 +5,8 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
-from tidegate.catalog.schema.document import SchemaDocument, UnusableSchema, replace_contents
+from tidegate.catalog.schema.document import RepairCode, SchemaDocument, UnusableSchema, replace_contents
 from tidegate.catalog.schema.references import copy_for_inlining
-from tidegate.catalog.schema.repair_codes import RepairCode
 from tidegate.catalog.schema.repair_keywords import type_names
 from tidegate.catalog.schema.tree import (
     ASSERTIONS,

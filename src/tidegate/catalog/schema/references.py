@@ -6,8 +6,7 @@ from contextlib import suppress
 from typing import Any
 from urllib.parse import quote, unquote, urljoin
 
-from tidegate.catalog.schema.document import MAX_BYTES, SchemaDocument, UnusableSchema, replace_contents
-from tidegate.catalog.schema.repair_codes import RepairCode
+from tidegate.catalog.schema.document import MAX_BYTES, RepairCode, SchemaDocument, UnusableSchema, replace_contents
 from tidegate.catalog.schema.tree import (
     ASSERTIONS,
     DEFINITIONS,

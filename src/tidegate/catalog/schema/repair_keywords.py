@@ -5,8 +5,7 @@ from collections.abc import Callable
 from decimal import Decimal
 from typing import Any
 
-from tidegate.catalog.schema.document import SchemaDocument
-from tidegate.catalog.schema.repair_codes import RepairCode
+from tidegate.catalog.schema.document import RepairCode, SchemaDocument
 from tidegate.catalog.schema.tree import (
     ASSERTIONS,
     BOUNDS,

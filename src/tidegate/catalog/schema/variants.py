@@ -9,10 +9,9 @@ from typing import Any
 
 from tidegate.catalog.schema import dialects, patterns, references
 from tidegate.catalog.schema.dialects import Dialect
-from tidegate.catalog.schema.document import SchemaDocument, UnusableSchema
+from tidegate.catalog.schema.document import Repair, RepairCode, SchemaDocument, UnusableSchema
 from tidegate.catalog.schema.flatten import flatten, is_composite, may_be_object
 from tidegate.catalog.schema.references import copy_for_inlining, inline_references
-from tidegate.catalog.schema.repair_codes import Repair, RepairCode
 from tidegate.catalog.schema.repair_keywords import PatternRewriter, repair_node, translate_nullable, type_names
 from tidegate.catalog.schema.tree import (
     ASSERTIONS,

@@ -15,8 +15,7 @@ from collections.abc import Iterator, Sequence, Set
 from typing import NamedTuple
 
 from tidegate.catalog.search.document import SearchDocument, SearchFields, extract_fields
-from tidegate.catalog.search.query import MAX_QUERY_LENGTH, QueryTerm, parse_query, synonyms_of
-from tidegate.catalog.search.spelling import TrigramIndex
+from tidegate.catalog.search.query import MAX_QUERY_LENGTH, QueryTerm, TrigramIndex, parse_query, synonyms_of
 from tidegate.catalog.search.tokens import adjacent_compounds, mixed_case_words, stem, tokenize
 
 # A field's weight, and the length in words beyond which it is diluted. BM25 would use the mean

@@ -17,8 +17,7 @@ from tidegate.core.wire.codec import Object, decode, encode
 from tidegate.core.wire.jsonrpc import MAX_REPLY_DEPTH, RpcError
 from tidegate.core.wire.revisions import Era
 from tidegate.diagnostics.inspector.lists import ListReader
-from tidegate.diagnostics.inspector.revisions import RevisionProber
-from tidegate.diagnostics.inspector.target import InspectedServer
+from tidegate.diagnostics.inspector.target import InspectedServer, RevisionProber
 from tidegate.diagnostics.lint.codes import LintCode
 from tidegate.diagnostics.lint.definitions import name_of
 from tidegate.diagnostics.lint.messages import check_result

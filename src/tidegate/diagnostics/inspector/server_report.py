@@ -7,8 +7,7 @@ from tidegate.catalog.kinds import ListKind
 from tidegate.core.advice import Advice
 from tidegate.core.wire.codec import Object
 from tidegate.diagnostics.inspector.lists import ListReader
-from tidegate.diagnostics.inspector.revisions import RevisionProber
-from tidegate.diagnostics.inspector.target import InspectedServer
+from tidegate.diagnostics.inspector.target import InspectedServer, RevisionProber
 from tidegate.diagnostics.inspector.wire_log import LoggedConnection
 from tidegate.diagnostics.lint import lint_list
 from tidegate.diagnostics.lint.codes import LintCode

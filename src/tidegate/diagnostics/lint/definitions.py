@@ -6,7 +6,7 @@ from typing import Any
 
 from tidegate.catalog.definitions import REPAIR_BY_KIND, DefinitionWithheld, estimate_tokens, summarise_repairs
 from tidegate.catalog.kinds import ListKind
-from tidegate.catalog.schema.repair_codes import RepairCode
+from tidegate.catalog.schema.document import RepairCode
 from tidegate.catalog.schema.tree import MAX_DEPTH
 from tidegate.core.advice import Advice
 from tidegate.core.text import shorten

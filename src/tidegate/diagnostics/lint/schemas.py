@@ -7,8 +7,7 @@ from typing import Any
 from tidegate.catalog.header_params import InvalidHeaderParam, header_params_of
 from tidegate.catalog.schema import dialects, references, tree, variants
 from tidegate.catalog.schema.dialects import Dialect
-from tidegate.catalog.schema.document import SchemaDocument, UnusableSchema
-from tidegate.catalog.schema.repair_codes import Repair, RepairCode
+from tidegate.catalog.schema.document import Repair, RepairCode, SchemaDocument, UnusableSchema
 from tidegate.catalog.schema.surrogates import has_lone_surrogate, replace_lone_surrogates
 from tidegate.core.wire.codec import Object
 from tidegate.diagnostics.lint.codes import LintCode, LintIssue, quote_names

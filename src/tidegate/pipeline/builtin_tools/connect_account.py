@@ -11,7 +11,7 @@ from tidegate.core.wire.codec import Object, value_at
 from tidegate.pipeline.builtin_tool import BuiltinTool
 from tidegate.pipeline.context import CallContext
 from tidegate.pipeline.pipeline import Pipeline
-from tidegate.pipeline.questions.sign_in import sign_in_denial
+from tidegate.pipeline.questions.url_elicitation import sign_in_denial
 from tidegate.pipeline.snapshot import Snapshot
 from tidegate.upstream.errors import SignInNeeded
 from tidegate.upstream.per_user import PerUserUpstream

@@ -1,13 +1,20 @@
-"""Keeps a tool's result within `max_output`, and stores the rest as pages."""
+"""Keeps a tool's result within `max_output`, and serves the rest as pages, from whichever replica stores them.
+
+The replica that the client asked is the one that guards and audits a call for a page.
+"""
 
 import re
 import time
+from collections.abc import Callable
+from typing import Any
 
-from tidegate.core.call import Call
+from tidegate.core.call import Call, Notify, ReadLabels, Subject
+from tidegate.core.labels import DataLabel
 from tidegate.core.principal import Principal
+from tidegate.core.verdict import CallDenied, Deny, Reason
 from tidegate.core.wire.codec import Object, encode
 from tidegate.core.wire.content import is_media, is_only_structured
-from tidegate.pipeline.output import notes, remote_pages
+from tidegate.pipeline.output import notes
 from tidegate.pipeline.output.notes import Remainder, Truncation
 from tidegate.pipeline.output.pages import PageStore, ResultPage, StoredResult
 from tidegate.pipeline.output.truncate import (
@@ -19,10 +26,12 @@ from tidegate.pipeline.output.truncate import (
     slice_blocks,
     structure_size,
 )
-from tidegate.store.cluster.rpc import ReplicaRpc
+from tidegate.store.cluster.rpc import ReplicaRpc, ReplicaUnreachable
 
 _NOTE_RESERVE_BYTES = 450
 _CURSOR = re.compile(r"([0-9a-f]{1,64})-([0-9]{1,9})-([0-9]{1,12})")
+
+_TOPIC = "page"
 
 
 class OutputCap:
@@ -34,7 +43,7 @@ class OutputCap:
         self._pages = PageStore(rpc.id if rpc else "")
         self._rpc = rpc
         if rpc:
-            remote_pages.serve_pages(rpc, self._get_local_page)
+            serve_pages(rpc, self._get_local_page)
 
     def apply(self, call: Call, limit: int, result: Object, schema: Object | None, page_size: int) -> Object:
         """Cap the text and the structured content, each on its own. Media do not count.
@@ -105,7 +114,7 @@ class OutputCap:
         if type(cursor) is not str or not _CURSOR.fullmatch(cursor := cursor.strip()):
             return None
         if self._rpc and (replica_id := self._rpc.remote_owner(cursor)):
-            return await remote_pages.fetch_page(self._rpc, replica_id, principal, cursor)
+            return await fetch_page(self._rpc, replica_id, principal, cursor)
         return self._get_local_page(principal, cursor)
 
     def _get_local_page(self, principal: Principal, cursor: str) -> ResultPage | None:
@@ -124,3 +133,36 @@ class OutputCap:
 
 def _page_budget(limit: int) -> int:
     return max(limit - _NOTE_RESERVE_BYTES, limit // 2)
+
+
+def serve_pages(rpc: ReplicaRpc, find: Callable[[Principal, str], ResultPage | None]) -> None:
+    """Answer other replicas' requests for this one's pages."""
+
+    async def handle_request(request: list[Any], notify: Notify) -> list[Any] | None:
+        user, client, groups, cursor = request
+        if (page := find(Principal(user, client, frozenset(groups)), cursor)) is None:
+            return None
+        read = page.read_labels
+        return [[*page.subject], read and [read.server, read.source, [*read.labels]], page.result]
+
+    rpc.handlers[_TOPIC] = handle_request
+
+
+async def fetch_page(rpc: ReplicaRpc, replica_id: str, principal: Principal, cursor: str) -> ResultPage | None:
+    """Ask another replica for a page. Raises `CallDenied` if that replica cannot be reached."""
+    try:
+        found = await rpc.request(replica_id, _TOPIC, [principal.user, principal.client, [*principal.groups], cursor])
+    except ReplicaUnreachable as error:
+        if not error.is_gone:
+            advice = "The rest of this result cannot be reached just now. Retry in 1 s."
+            raise CallDenied(Deny(Reason.SERVER_UNAVAILABLE, advice, retry_after=1)) from None
+        advice = (
+            "There is nothing at this cursor: it was not copied exactly, or the gateway's replica "
+            "that kept the rest has gone. The call may have run: check before you repeat it."
+        )
+        raise CallDenied(Deny(Reason.INVALID_ARGUMENTS, advice)) from None
+    if found is None:
+        return None
+    subject, raw_labels, result = found
+    read_labels = raw_labels and ReadLabels(raw_labels[0], raw_labels[1], frozenset(map(DataLabel, raw_labels[2])))
+    return ResultPage(Subject(*subject), read_labels, result)

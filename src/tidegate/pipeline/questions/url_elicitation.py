@@ -1,11 +1,18 @@
 """Sends a person to one of the gateway's pages in mid-call, to approve or sign in, and then resumes the call."""
 
+import shlex
 from collections.abc import Awaitable, Callable, Mapping
 
-from tidegate.core.call import Call, Continuation
-from tidegate.core.verdict import ActionLink
+from tidegate.auth.identity.vault import AccountKey
+from tidegate.core.call import Call, Caller, Continuation
+from tidegate.core.principal import OWNER, person_of
+from tidegate.core.verdict import ActionLink, Deny, Reason
 from tidegate.core.wire import capabilities, questions
-from tidegate.core.wire.codec import Object
+from tidegate.core.wire.codec import Object, decode, encode
+from tidegate.upstream.accounts.index import AccountIndex
+from tidegate.upstream.errors import SignInNeeded
+from tidegate.upstream.per_user import PerUserUpstream
+from tidegate.upstream.upstream import Upstream
 
 MAX_WAIT_SECONDS = 300.0
 
@@ -16,6 +23,8 @@ _MAX_ROUNDS = 5
 
 Waiter = Callable[[str, float], Awaitable[None]]
 """Takes an id and a timeout in seconds. Returns when the person has acted, or the timeout has passed."""
+
+WAIT_KIND = "account"
 
 
 def is_resuming(continuation: Continuation) -> bool:
@@ -55,3 +64,25 @@ async def resume(call: Call, waiters: Mapping[str, Waiter], timeout: float) -> C
         kind, _, wait_id = str(state.server_state).partition(" ")
         await waiters[kind](wait_id, min(timeout, MAX_WAIT_SECONDS))
     return state
+
+
+def sign_in_denial(server: Upstream, caller: Caller, error: SignInNeeded) -> Deny:
+    """Deny a call for want of an account, with the link or command that connects one."""
+    assert isinstance(server, PerUserUpstream)
+    person, account_index = person_of(caller.principal.user), server.account_index
+    problem = f"The server `{server.name}` {error}."
+    command = f"run `tidegate login {shlex.quote(server.name)}`"
+    if (url := account_index.link_for(person, server.name)) is None:
+        advice = f"{problem} The call was not made. Ask the user to {command}, then try again."
+        return Deny(Reason.SIGN_IN_REQUIRED, advice)
+    other_way = f" (or {command})" if person == OWNER else ""
+    advice = f"{problem} The call was not made. Ask the user to open {url}{other_way} and retry."
+    account_key = server.account_key_for(person)
+    wait_key = f"{WAIT_KIND} {encode([*account_key, account_index.version_of(account_key)]).decode()}"
+    return Deny(Reason.SIGN_IN_REQUIRED, advice, link=ActionLink(url, problem, wait_key))
+
+
+async def wait_for_account(account_index: AccountIndex, wait_id: str, timeout: float) -> None:
+    """Wait until the account that `sign_in_denial` asked for has changed, or the timeout has passed."""
+    person, server, version = decode(wait_id.encode(), 2)
+    await account_index.wait_for_change(AccountKey(person, server), version, timeout)

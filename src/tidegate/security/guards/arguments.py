@@ -1,4 +1,12 @@
-"""The guards on a tool's arguments: their copies in headers, their schema, and the gateway's markers in them."""
+"""The guards on a tool's arguments: their copies in headers, their schema, their spelling and the markers in them.
+
+Go's and .NET's parsers ignore case. Protobuf and pydantic's aliases take `dryRun` for `dry_run`.
+"""
+
+import re
+from collections.abc import Callable, Iterable
+from functools import lru_cache
+from typing import Any
 
 from tidegate.catalog.arguments import ArgumentChecker
 from tidegate.catalog.catalog import CatalogEntry
@@ -12,10 +20,11 @@ from tidegate.core.text import printable, shorten
 from tidegate.core.verdict import Deny, Reason, Verdict
 from tidegate.core.wire import routing
 from tidegate.core.wire.codec import Object, encode
-from tidegate.security.guards import spellings
 from tidegate.security.guards.context import GuardContext
 
 _MAX_PASSES = 4
+
+_FIELD_OR_TEXT = re.compile(r"""\.\s*(\w++)(?!\s*\()|"([^"]*)"|'([^']*)'""")
 
 
 def check_headers(ctx: GuardContext) -> Verdict:
@@ -58,12 +67,12 @@ def check_arguments(ctx: GuardContext) -> Verdict:
         # The source's own error message would reveal the arguments that the config fixes.
         return _invalid("The tool behind this one does not take these values.")
     for condition in conditions:
-        if key := spellings.key_evading_condition(condition, checker, arguments):
+        if key := key_evading_condition(condition, checker, arguments):
             advice = f"The call was not made: an access rule could not be checked. {_misspelling_advice(key)}"
             return Deny(Reason.ACCESS_DENIED, advice)
     if (is_valid and not source) or not (paths := ctx.labels.destinations):
         return None
-    key = spellings.key_evading_destinations(paths, checker, arguments)
+    key = key_evading_destinations(paths, checker, arguments)
     return _invalid(_misspelling_advice(key)) if key else None
 
 
@@ -94,7 +103,7 @@ def _conditions(ctx: GuardContext) -> tuple[Condition, ...]:
 def _correct_arguments(
     tool: CatalogEntry, checker: ArgumentChecker, arguments: Object, conditions: tuple[Condition, ...]
 ) -> Object:
-    checked = {name for condition in conditions for name in spellings.names_in(condition.source)}
+    checked = {name for condition in conditions for name in names_in(condition.source)}
     if not tool.renaming:
         return checker.coerce(arguments, checked)
     # JSON text may hold listed names, under which there may be more to correct.
@@ -116,3 +125,51 @@ def _replace_arguments(call: Call, tool: CatalogEntry, arguments: Object) -> Non
 def _misspelling_advice(key: str) -> str:
     name = printable(shorten(key, 60))
     return f"`{name}` could be taken for another argument. Spell it as the tool's schema does."
+
+
+def key_evading_condition(condition: Condition, checker: ArgumentChecker, arguments: Object) -> str | None:
+    """Return a key that respells an argument of the condition, which finds arguments only by their exact names."""
+    names, spellings = names_in(condition.source), _spellings_in(condition.source)
+    if (read := condition.argument_names) is not None:
+        arguments = {key: value if key in read else None for key, value in arguments.items()}
+    return _find_undeclared_key(checker, arguments, lambda k: k not in names and _normalize_key(k) in spellings)
+
+
+def key_evading_destinations(paths: Iterable[str], checker: ArgumentChecker, arguments: Object) -> str | None:
+    """Return a key that respells a destination. The flow guard finds `Reply_To` for `reply_to`, but not `replyTo`."""
+    names = {name.casefold() for path in paths for name in re.split(r"[.+]", path)}
+    spellings = set(map(_normalize_key, names))
+    return _find_undeclared_key(
+        checker, arguments, lambda key: key.casefold() not in names and _normalize_key(key) in spellings
+    )
+
+
+@lru_cache(maxsize=1_024)
+def names_in(condition: str) -> frozenset[str]:
+    """Return the fields and string literals of a condition, any of which may be an argument's key."""
+    return frozenset(map("".join, _FIELD_OR_TEXT.findall(condition)))
+
+
+@lru_cache(maxsize=1_024)
+def _spellings_in(condition: str) -> frozenset[str]:
+    return frozenset(map(_normalize_key, names_in(condition))) - {""}
+
+
+def _find_undeclared_key(checker: ArgumentChecker, arguments: Object, is_variant: Callable[[str], bool]) -> str | None:
+    keys: set[str] = set()
+    values: list[Any] = [arguments]
+    for value in values:
+        if type(value) is dict:
+            keys.update(value)
+            values += value.values()
+        elif type(value) is list:
+            values += value
+    # The schema is read only for a call that has such a key.
+    suspects = set(filter(is_variant, keys))
+    found = checker.undeclared_keys(arguments) if suspects else ()
+    return next((key for key in found if key in suspects), None)
+
+
+def _normalize_key(name: str) -> str:
+    folded = name.replace("\u0130", "i").upper().casefold()
+    return folded.replace("_", "").replace("-", "")

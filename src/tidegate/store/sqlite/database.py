@@ -1,10 +1,12 @@
-"""The SQLite database: its files, its settings and its single write lock."""
+"""The SQLite database: its files, its settings, its single write lock, and the signal that invalidates caches."""
 
 import asyncio
+import math
 import os
 import time
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, nullcontext
+from functools import partial
 from pathlib import Path
 
 from sqlalchemy import URL, Connection, event
@@ -13,10 +15,9 @@ from sqlalchemy.exc import DBAPIError, OperationalError
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, create_async_engine
 
 from tidegate.config.storage_location import SQLITE_FILE
-from tidegate.core.platform.files import make_private_file, make_private_folder, restrict_to_owner
+from tidegate.core.platform.files import make_private_file, make_private_folder, map_shared_memory, restrict_to_owner
 from tidegate.store.database import ConnectionMode, Database
 from tidegate.store.errors import DatabaseError, is_busy, sqlite_remedy
-from tidegate.store.sqlite.invalidation import MmapChangeSignal
 
 _LOCK_WAIT_SECONDS = 10
 # A writer takes the lock first, so that what it has read stays true until it commits.
@@ -25,6 +26,9 @@ _BEGIN = {
     ConnectionMode.WRITE: "BEGIN IMMEDIATE",
     ConnectionMode.LONG_WRITE: "BEGIN IMMEDIATE",
 }
+
+_FILE = "bell"
+_SIZE = 8
 
 
 class SqliteDatabase(Database):
@@ -102,3 +106,24 @@ def _enforce_foreign_keys(connection: DBAPIConnection, _record: object) -> None:
 def _begin(connection: Connection) -> None:
     if begin := connection.get_execution_options().get("begin"):
         connection.exec_driver_sql(begin)
+
+
+class MmapChangeSignal:
+    """The `ChangeSignal` for SQLite. A writer puts random bytes in a mapped file, and all see them at once."""
+
+    acked_version = math.inf
+    error: DatabaseError | None = None
+
+    def __init__(self, folder: Path) -> None:
+        self._mmap = map_shared_memory(folder / _FILE, os.urandom(_SIZE))
+        # Each call reads this several times, so it is the map's own method, with no Python frame around it.
+        self.generation: Callable[[], object] = partial(self._mmap.__getitem__, slice(None))
+
+    async def notify(self) -> None:
+        self._mmap[:] = os.urandom(_SIZE)
+
+    def subscribe(self, public_key: Callable[[], str], url: Callable[[], str | None]) -> nullcontext[None]:
+        return nullcontext()
+
+    async def other_gateways(self) -> list[str | None]:
+        return []

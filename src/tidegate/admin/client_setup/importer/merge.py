@@ -2,17 +2,19 @@
 
 import json
 import os
+import re
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
+from hashlib import sha256
 from itertools import count
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from tidegate.admin.client_setup import gateway_entry
 from tidegate.admin.client_setup.client_files import ClientFile, ClientFiles, entry_key_path
 from tidegate.admin.client_setup.importer import config_text
 from tidegate.admin.client_setup.importer.config_text import ImportedServer
-from tidegate.admin.client_setup.importer.dedupe import ServerFingerprint, fingerprint_server
 from tidegate.admin.client_setup.importer.secrets import SecretFiles
 from tidegate.admin.client_setup.importer.translate import (
     PlaceholderTranslator,
@@ -29,6 +31,7 @@ from tidegate.config.dialects.layout import ServerEntry
 from tidegate.config.document import ConfigError, Node
 from tidegate.config.editing import KeyPath, files
 from tidegate.config.editing.servers import add_servers
+from tidegate.config.formats import read_text
 from tidegate.config.loader import is_native_config, parse_config
 from tidegate.config.locations import GatewayPaths
 from tidegate.config.model import json_schema
@@ -37,6 +40,19 @@ from tidegate.core.hosts import GATEWAY_PORT
 from tidegate.core.platform.files import PUBLIC_FILE
 
 EntryLocation = tuple[Path, KeyPath]
+
+
+class ServerFingerprint(NamedTuple):
+    """What identifies a server: how it is launched or reached, and in which folder."""
+
+    digest: str
+    """A hash, since it covers secrets too: two accounts of one service are two servers."""
+    cwd: str | None
+
+    def matches(self, other: "ServerFingerprint") -> bool:
+        """Whether both are the same server. A server with no `cwd` matches one with any."""
+        folders = {self.cwd, other.cwd} - {None}
+        return self.digest == other.digest and len(folders) < 2
 
 
 class ImportPlan:
@@ -210,3 +226,34 @@ def _merge_strictest(first: ServerSettings, other: ServerSettings) -> ServerSett
     for name, tool in other.get("tools", {}).items():
         merged["tools"] = merged["tools"] | {name: (tool or {}) | (merged["tools"].get(name) or {})}
     return merged
+
+
+def fingerprint_server(settings: ServerSettings) -> ServerFingerprint:
+    """Fingerprint a server's settings, ignoring differences of spelling such as `npx -y` or a trailing slash."""
+    launch = {key: settings.get(key) for key in ("command", "args", "env", "env_file")}
+    # Ignore a variable that is only passed on to the arguments: whether it is listed depends on the importing shell.
+    env = (launch["env"] or {}).items()
+    forwarded = {name for name, value in env if value in (f"${{{name}}}", f"${{{name}:-}}")}
+    referenced = {name for name in forwarded if any(name in word for word in launch["args"] or ())}
+    launch["env"] = {name: value for name, value in env if name not in referenced} or None
+    launch["url"] = settings.get("url", "").rstrip("/")
+    launch["headers"] = {name.lower(): value for name, value in settings.get("headers", {}).items()}
+    if Path(settings.get("command", "")).name == "npx":
+        launch["args"] = [word for word in launch["args"] or () if word not in ("-y", "--yes")]
+    text = json.dumps(_inline_file_references(launch), sort_keys=True)
+    return ServerFingerprint(sha256(text.encode()).hexdigest(), settings.get("cwd"))
+
+
+def _inline_file_references(value: Any) -> Any:
+    """Replace each `${file:…}` with the file's content, so that an extracted secret still matches its original."""
+    if isinstance(value, dict):
+        return {key: _inline_file_references(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_inline_file_references, value))
+    return value and re.sub(r"\$\{file:([^}]*)\}", _read_referenced_file, value).replace(":-}", "}")
+
+
+def _read_referenced_file(reference: re.Match[str]) -> str:
+    with suppress(OSError, ConfigError):
+        return read_text(Path(reference[1])).rstrip("\n")
+    return reference[0]

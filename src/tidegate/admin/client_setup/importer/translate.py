@@ -15,8 +15,8 @@ from tidegate.config.dialects.entries import expects_shell_script, read_client_s
 from tidegate.config.dialects.layout import ServerEntry
 from tidegate.config.document import MissingValue, Node
 from tidegate.config.formats import jsonc
-from tidegate.config.labels import LABEL_KEYS
 from tidegate.config.servers import SERVER_OPTIONS, ServerConfig, read_server
+from tidegate.config.tools import LABEL_KEYS
 from tidegate.config.variables import VARIABLE, Variables
 from tidegate.upstream.process.environment import INHERITED_VARIABLES
 

@@ -1,5 +1,6 @@
 """Finds the interpreter and the code of a command, so that its `sandbox` entry need list only data."""
 
+import ast
 import os
 import re
 import shutil
@@ -11,7 +12,6 @@ from pathlib import Path
 from tidegate.config.addresses import Command
 from tidegate.upstream.errors import Unavailable
 from tidegate.upstream.process.environment import environment_for, find_program
-from tidegate.upstream.process.sandbox import python_paths
 
 _INTERPRETER = re.compile(r"(python|pypy|node|bun|ruby|perl|php|sh|bash|dash)(?:js|[\d.]*t?)")
 _PYTHONS, _NODES, _SHELLS = ("python", "pypy"), ("node", "bun"), ("sh", "bash", "dash")
@@ -32,6 +32,11 @@ _PRINT_EXECUTABLE_ARGS = {
 }
 _SHIM_TIMEOUT = 20
 _MAX_INTERPRETER_DEPTH = 4
+
+_VENV_ENTRIES = {"bin", "lib", "lib64", "pyvenv.cfg"}
+_OPTIONAL_VENV_ENTRIES = {"include", "share", "etc", "man", "CACHEDIR.TAG", ".gitignore", ".lock"}
+_VENV_HOME = re.compile(r"^home *= *(/.*)", re.MULTILINE)
+_SETUPTOOLS_MAPPING = re.compile(r"^MAPPING\b.*?= (\{.*\})$", re.MULTILINE)
 
 
 class RuntimePaths:
@@ -84,19 +89,19 @@ class RuntimePaths:
                 self.paths += _node_project(real)
 
     def _add_python(self, program: Path) -> None:
-        if venv := python_paths.find_venv(program):
-            self.paths += python_paths.venv_paths(venv)
+        if venv := find_venv(program):
+            self.paths += venv_paths(venv)
             if venv != self._package_dir:  # An installed package could name any path in its own .pth file.
-                self.paths += python_paths.site_paths(venv)
+                self.paths += site_paths(venv)
         else:
             user_base = Path(self._environment.get("HOME", "/"), ".local")
-            self.paths += python_paths.site_paths(program.resolve().parent.parent)
+            self.paths += site_paths(program.resolve().parent.parent)
             is_accessible = os.access(user_base, os.X_OK)
-            if is_accessible and (user_paths := list(python_paths.site_paths(user_base))):
+            if is_accessible and (user_paths := list(site_paths(user_base))):
                 self.paths += user_paths
                 self.variables["PYTHONUSERBASE"] = str(user_base)
         for entry in filter(None, self._environment.get("PYTHONPATH", "").split(":")):
-            self.paths += python_paths.importable_paths(self._cwd / entry)
+            self.paths += importable_paths(self._cwd / entry)
 
     def _interpreter_of(self, script: Path) -> Path | None:
         try:
@@ -118,7 +123,7 @@ class RuntimePaths:
         for word in words:
             if is_python and (module := _PYTHON_MODULE.fullmatch(word)):
                 if (top := (module[1] or next(words, "")).partition(".")[0]).isidentifier():
-                    self.paths += python_paths.module_paths(self._cwd, top)
+                    self.paths += module_paths(self._cwd, top)
                 return
             if not word.startswith("-"):
                 if os.path.isfile(script := self._cwd / word):  # noqa: PTH113 (never raises)
@@ -148,3 +153,51 @@ def _node_project(script: Path) -> Iterator[Path]:
     yield from (folder / "node_modules" for folder in script.parents)
     manifests = (folder / "package.json" for folder in script.parents)
     yield from list(filter(Path.exists, manifests))[:1]
+
+
+def find_venv(interpreter: Path) -> Path | None:
+    folder = interpreter.parent.parent
+    return folder if (folder / "pyvenv.cfg").exists() else None
+
+
+def venv_paths(venv: Path) -> Iterator[Path]:
+    if {entry.name for entry in venv.iterdir()} <= _VENV_ENTRIES | _OPTIONAL_VENV_ENTRIES:
+        yield venv
+    else:  # It was made in a project's own folder.
+        yield from (venv / name for name in _VENV_ENTRIES)
+    if base := _VENV_HOME.search(_read_text(venv / "pyvenv.cfg")):
+        yield from (Path(base[1]).parent / name for name in ("lib", "lib64"))
+
+
+def site_paths(prefix: Path) -> Iterator[Path]:
+    """Yield the site-packages folders, and the code that their editable installs point at."""
+    for site in prefix.glob("lib/py*/*-packages"):
+        yield site
+        for file in site.glob("*.pth"):
+            for line in _read_text(file).splitlines():
+                if line.startswith("/"):
+                    yield from importable_paths(Path(line.rstrip()))
+        for finder in site.glob("__editable___*_finder.py"):
+            if mapping := _SETUPTOOLS_MAPPING.search(_read_text(finder)):
+                with suppress(ValueError, SyntaxError):
+                    for target in map(Path, ast.literal_eval(mapping[1]).values()):
+                        yield from module_paths(target.parent, target.name)
+
+
+def importable_paths(folder: Path) -> Iterator[Path]:
+    """Yield only the Python code in a folder, which is often a project's root, with its secrets and history."""
+    if folder.name in ("src", "site-packages"):
+        yield folder
+    else:
+        yield from folder.glob("*.py")
+        yield from (marker.parent for marker in folder.glob("*/__init__.py"))
+
+
+def module_paths(folder: Path, name: str) -> Iterator[Path]:
+    yield folder / f"{name}.py"
+    if any((folder / name).glob("*.py")):
+        yield folder / name
+
+
+def _read_text(file: Path) -> str:
+    return file.read_text(errors="replace")
