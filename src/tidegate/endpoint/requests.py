@@ -1,9 +1,4 @@
-"""Telling a caller that its call has been judged, so that it can send the next one at once.
-
-Requests being answered, which their sender may cancel.
-
-Taking from a client's request what the pipeline may see, and nothing else.
-"""
+"""What every transport and revision does with a client's request: identify, sanitize, track and cancel it."""
 
 import asyncio
 import logging
@@ -41,8 +36,10 @@ _is_app_name = lru_cache(maxsize=256)(is_app_name)
 
 
 class ActiveRequests:
+    """The requests of one sender that are being answered, so that they can be cancelled or failed."""
+
     def __init__(self) -> None:
-        self._loop = asyncio.get_running_loop()  # To look it up is a system call.
+        self._loop = asyncio.get_running_loop()  # Looking it up for each request would cost a system call.
         self._tasks: dict[asyncio.Task[Any], Hashable] = {}
         self._close_error: RpcError | None = None
 
@@ -53,7 +50,7 @@ class ActiveRequests:
         return request_id in self._tasks.values()
 
     async def respond(self, request_id: RequestId, result: Coroutine[Any, Any, Object]) -> Object | None:
-        """The response to a request, or None if its sender cancelled it and so wants none."""
+        """Await `result` and return it as a JSON-RPC response, or None if the sender cancelled the request."""
         if self._close_error:
             result.close()
             return jsonrpc.error_response(request_id, self._close_error)
@@ -66,7 +63,7 @@ class ActiveRequests:
             return jsonrpc.error_response(request_id, error)
         except asyncio.CancelledError:
             if task in self._tasks or task.uncancel():
-                raise  # Not by us: the gateway is stopping.
+                raise  # Cancelled from outside this class: the gateway is stopping.
             ended = self._close_error
             return jsonrpc.error_response(request_id, ended) if ended else None
         except Exception:
@@ -76,6 +73,7 @@ class ActiveRequests:
             self._tasks.pop(task, None)
 
     def cancel(self, request_id: object) -> None:
+        """Cancel the requests with this id. It comes from the client, and so may be of any type."""
         if not jsonrpc.is_id(request_id):
             return
         for task in [task for task, known in self._tasks.items() if known == request_id]:
@@ -86,7 +84,7 @@ class ActiveRequests:
             task.cancel()
 
     def fail_all(self, reason: str) -> None:
-        """Fail what is running and whatever comes later, so that no sender is left waiting."""
+        """Fail the running requests and all later ones, so that no sender is left waiting."""
         advice = "A call may have run: check what it did before you repeat it."
         self._close_error = RpcError(jsonrpc.INTERNAL_ERROR, f"{reason} {advice}")
         for task in list(self._tasks):
@@ -94,12 +92,13 @@ class ActiveRequests:
 
 
 def has_envelope(message: Object) -> bool:
+    """Whether a message names its revision in `_meta`, as those of stateless clients do."""
     params = message.get("params") or {}
     return PROTOCOL_VERSION in (params.get("_meta") or ())
 
 
 def parse_envelope(message: Object) -> tuple[str, Object]:
-    """The revision that a request speaks, and its sender's capabilities."""
+    """Return the revision and the client capabilities in a stateless request's `_meta`."""
     meta = (message.get("params") or {}).get("_meta") or {}
     version = meta.get(PROTOCOL_VERSION)
     declared = meta.get(CLIENT_CAPABILITIES)
@@ -117,23 +116,25 @@ def missing_envelope_error() -> RpcError:
 
 
 def unsupported_version_error(version: str) -> RpcError:
-    # A legacy revision is served after `initialize`. Naming it here would invite the same request.
+    # A legacy revision needs `initialize`. Listing it here would invite the same request again.
     supported = [MODERN] if version in LEGACY else list(SUPPORTED)
     data = {"supported": supported, "requested": version}
     return RpcError(jsonrpc.UNSUPPORTED_VERSION, "Unsupported protocol version", data)
 
 
 def client_traits_for(era: Era, capabilities: Object) -> ClientTraits:
+    """Reduce a client's declared capabilities to those that the gateway understands."""
     return ClientTraits(era, understood(capabilities))
 
 
 def is_known_app(client_info: object) -> bool:
+    """Whether `clientInfo` names a known AI app."""
     name = client_info.get("name") if type(client_info) is dict else None
     return type(name) is str and _is_app_name(name[:MAX_NAME_LENGTH])
 
 
 def sanitize_params(message: Object) -> Object:
-    """The params without the envelope, unset fields, or claims in the gateway's name."""
+    """Return a request's params without null fields, the stateless envelope, or `tidegate/*` keys in `_meta`."""
     params: Object = message.get("params") or {}
     if meta := params.pop("_meta", None):
         kept = {
@@ -156,5 +157,5 @@ def caller_for(
     uses_search: bool = False,
     is_app: bool = False,
 ) -> Caller:
-    """Who has come to which endpoint. Their request has yet to tell their traits."""
+    """Return the `Caller` for a principal at an endpoint. Its traits are filled in later, from what it sends."""
     return Caller(principal, _UNKNOWN_TRAITS, server, profile, uses_search, is_app)

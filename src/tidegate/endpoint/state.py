@@ -1,4 +1,4 @@
-"""What the handlers of one MCP endpoint share."""
+"""The state that an MCP endpoint's handlers share."""
 
 from tidegate.core.principal import Principal
 from tidegate.endpoint.stateless.request_state import RequestStateCodec
@@ -8,6 +8,8 @@ from tidegate.store.secret import Secret
 
 
 class EndpointState:
+    """The pipeline, the `requestState` codec and the tasks, for the handlers of both eras."""
+
     def __init__(self, pipeline: Pipeline, secret: Secret) -> None:
         self.pipeline = pipeline
         self.state_codec = RequestStateCodec(
@@ -16,6 +18,6 @@ class EndpointState:
         self.task_registry = TaskRegistry()
 
     def cancel_detached_calls(self, principal: Principal) -> None:
-        """End the calls that go on while their caller is away."""
+        """Cancel a principal's calls that have no open request: its tasks and its suspended calls."""
         self.task_registry.drop_for_principal(principal)
         self.pipeline.upstreams.suspended_calls.cancel_where(lambda call: call.caller.principal == principal)

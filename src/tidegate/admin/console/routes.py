@@ -1,4 +1,4 @@
-"""What is served under `/console`, and to whom."""
+"""The console's route table, and the gate that lets only signed-in browsers through."""
 
 from collections.abc import Awaitable, Callable
 
@@ -16,14 +16,16 @@ from tidegate.store.cluster.rate_limiter import LocalRateLimiter
 from tidegate.store.errors import DatabaseError
 
 RATE_LIMIT = Rate(1200, 60)
-"""For each person."""
+"""How many requests one person may make."""
 MAX_FORM_BYTES, MAX_FIELDS = 3_000_000, 500
 
 PageHandler = Callable[[PageContext, str], Awaitable[None]]
-"""Takes the rest of the path."""
+"""Also takes the part of the path below the section, such as a server's name."""
 
 
 class Console:
+    """Serves `/console`. It uses the OAuth server's browser sessions and sign-in."""
+
     def __init__(self, runtime: Runtime, oauth: OAuthRoutes, reload: Callable[[str], Awaitable[object]] | None) -> None:
         self._runtime = runtime
         self._oauth = oauth
@@ -88,7 +90,7 @@ class Console:
         if request.method != "GET":
             advice = "Load the page again, and sign in."
             raise OAuthError("forged_form", "You are not signed in.", advice, status=403)
-        if render.is_refresh(request):  # Nobody is there to follow it to a sign-in.
+        if render.is_refresh(request):  # A background refresh must not be sent to sign in.
             return await request.respond(205)
         await self._oauth.sign_in.require_user(request, request.path)
         return None

@@ -1,4 +1,4 @@
-"""Short-lived, signed statements of who is calling, for the servers that ask to know."""
+"""Short-lived JWTs that tell an upstream server who is calling, for the servers that are configured to get them."""
 
 import time
 from functools import cached_property
@@ -21,16 +21,22 @@ _CACHE_SECONDS = 30
 
 
 class IdentityAssertions:
+    """Signs identity assertions, with a key derived from the gateway's secret."""
+
     def __init__(self, secret: Secret) -> None:
         self._secret = secret
         self._cache: dict[tuple[Principal, str, str], str] = {}
         self._cache_started_at = 0
 
     def public_keys(self) -> Object:
+        """Return the JWK set with which servers verify the assertions."""
         return {"keys": [public_jwk(self._key, self._key.thumbprint())]}
 
     def issue(self, principal: Principal, issuer: str, server: str) -> str:
-        """One signature serves for a while, so that a call does not pay for its own."""
+        """Return an assertion of `principal` for `server`.
+
+        It is reused for a while, so that most calls sign nothing.
+        """
         now = int(time.time())
         if not self._cache_started_at <= now < self._cache_started_at + _CACHE_SECONDS:
             self._cache, self._cache_started_at = {}, now
@@ -40,7 +46,7 @@ class IdentityAssertions:
         return self._cache[key]
 
     def _sign(self, principal: Principal, issuer: str, server: str, now: int) -> str:
-        from joserfc import jwt
+        from joserfc import jwt  # Slow to import, and most gateways sign nothing.
 
         header = {"alg": ALGORITHM, "typ": JWT_TYPE, "kid": self._key.thumbprint()}
         identity_claims = {"sub": principal.user, "client_id": principal.client, "groups": sorted(principal.groups)}

@@ -1,7 +1,8 @@
-"""From a request's bearer token to its principal."""
+"""Checks the API key or access token of an HTTP request."""
 
 import time
 from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
 
 from tidegate.auth.identity.directory import Directory
 from tidegate.auth.identity.key_cache import KeyCache
@@ -11,21 +12,18 @@ from tidegate.core.net.request import HttpRequest
 from tidegate.core.principal import Principal
 
 
+@dataclass
 class Authenticator:
-    def __init__(
-        self,
-        key_cache: KeyCache,
-        token_cache: TokenCache,
-        directory: Directory,
-        verify: Callable[[str], Awaitable[VerifiedToken]],
-    ) -> None:
-        self._key_cache = key_cache
-        self._token_cache = token_cache
-        self._directory = directory
-        self._verify = verify
+    """Turns a request's bearer credential into a principal."""
+
+    _key_cache: KeyCache
+    _token_cache: TokenCache
+    _directory: Directory
+    _verify: Callable[[str], Awaitable[VerifiedToken]]
+    """Verifies an access token that is not in the cache."""
 
     async def authenticate(self, request: HttpRequest, endpoint: str) -> tuple[Principal, bool]:
-        """Whose the credential is, and whether it is an AI app's. Raises `InvalidToken`."""
+        """Return the credential's principal, and whether it is an AI app's. Raises `InvalidToken`."""
         token = bearer_token(request)
         digest = key_digest(token)
         principal, is_app = self._key_cache.principals.get(digest), False
@@ -43,11 +41,11 @@ class Authenticator:
         return principal, is_app or digest in self._key_cache.app_key_digests
 
     def token_expiry(self, request: HttpRequest) -> float | None:
-        """When the token of an admitted request expires. None for a key, which does not."""
+        """Return when the token of an authenticated request expires, or None for a key, which does not."""
         digest = key_digest(token := bearer_token(request))
         if token.count(b".") != 2 or digest in self._key_cache.principals:
             return None
-        # It is forgotten only on expiry, revocation or a reload. Then the client must come again.
+        # A token leaves the cache on expiry, revocation or a reload. The client must then authenticate again.
         verified = self._token_cache.get(digest)
         return verified.expires_at if verified else 0
 
@@ -61,5 +59,6 @@ class Authenticator:
 
 
 def bearer_token(request: HttpRequest) -> bytes:
+    """Return the request's bearer credential, or empty bytes if it has none."""
     scheme, _, credential = request.headers.get("authorization", "").partition(" ")
     return credential.strip().encode("latin-1") if scheme.lower() == "bearer" else b""

@@ -1,4 +1,4 @@
-"""What the company's directory says, in memory: who has left, and who is in which group."""
+"""An in-memory copy of the SCIM directory: who is deactivated, and who is in which group."""
 
 from collections import defaultdict
 from collections.abc import Callable
@@ -16,18 +16,23 @@ from tidegate.store.tables import scim_resources as resources
 USER, GROUP = "User", "Group"
 
 _NO_HOLDER = ""
-"""The holder of a name that was closed, and has been freed."""
+"""The holder of a name that was closed and has since been released."""
 
 
 class Directory:
+    """Answers questions about users and groups from memory.
+
+    A name is "open" while an active user or a group holds it, and "closed" after that.
+    """
+
     def __init__(self) -> None:
         self.on_changed: list[Callable[[], None]] = []
         self.with_groups = lru_cache(100_000)(self._with_groups)
-        """The principal as rules see it."""
+        """Return a principal with the groups that the directory gives it, as access rules see it."""
         self.is_deactivated = lru_cache(100_000)(self._is_deactivated)
         """Whether the directory has deactivated or deleted a user. False for a name it never had, such as a bot's."""
         self._users: dict[str, str | None] = {}
-        """The id of the active user who has each name, if anybody does."""
+        """For each name, the id of the active user who holds it, or None if it is closed."""
         self._group_names: set[str] = set()
         self._names_by_group: defaultdict[str, set[str]] = defaultdict(set)
         self._members: dict[str, frozenset[str]] = {}
@@ -39,6 +44,7 @@ class Directory:
         return self._users.get(fold_case(user), "") is None
 
     async def load_changes(self, connection: AsyncConnection, since: int) -> None:
+        """Apply the directory's changes after version `since`."""
         is_new = names.c.version > since
         # Closed names first, since another holder may have opened the same name.
         changed = select(names).where(is_new).order_by("is_open", "holder")
@@ -67,7 +73,7 @@ class Directory:
         self._members[group_id] = frozenset(member_ids.split())
 
     def _with_groups(self, principal: Principal) -> Principal:
-        """For its own users and groups, the directory has the last word over a key or sign-in."""
+        """For the users and groups that it knows, the directory overrides what a key or a sign-in says."""
         user_id = self._users.get(fold_case(principal.user))
         if user_id is None:
             return principal
@@ -82,7 +88,7 @@ class Directory:
 
 
 async def release_name(connection: AsyncConnection, person: str) -> None:
-    """Unless one of the directory's users, active or not, still has it."""
+    """Let a closed name be used again, unless one of the directory's users, active or not, still has it."""
     holder = select(resources.c.id).where(resources.c.kind == USER, resources.c.name == person)
     if not await connection.scalar(holder):
         await connection.execute(names.delete().where(names.c.kind == USER, names.c.name == person))

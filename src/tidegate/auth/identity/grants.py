@@ -1,4 +1,4 @@
-"""The queries on OAuth grants. One grant stands behind a family of access and refresh tokens."""
+"""OAuth grants and their queries."""
 
 import time
 from collections.abc import Set
@@ -18,24 +18,28 @@ _EXPIRED_RETENTION = 3600
 
 @dataclass(frozen=True)
 class Grant:
+    """A user's authorization of one client. Revoking it ends all the access and refresh tokens issued under it."""
+
     id: str
     person: str
     user_name: str
     group_names: list[str]
     client: str
     redirect_uri: str | None
-    """None where no person was asked."""
+    """None if no person was asked for consent, as with client credentials."""
     vouched_by: str
-    """One of `AuthConfig.vouchers`."""
+    """Who established the user's identity: one of `AuthConfig.identity_sources`."""
     endpoint: str
-    """The path that its tokens are good for, or "" for all."""
+    """The path that its tokens are valid for, or "" for all."""
     created_at: float
     rotated_at: float
     expires_at: float
     generation: int = 0
-    """Of the refresh token that is current."""
+    """The number of the current refresh token."""
     revoked_in: int | None = None
+    """The store's version at which it was revoked."""
     regrouped_in: int | None = None
+    """The store's version at which its groups last changed."""
 
     @property
     def principal(self) -> Principal:
@@ -47,6 +51,7 @@ class Grant:
 
 
 async def insert_grant(connection: AsyncConnection, grant: Grant) -> None:
+    """Store a grant, and delete its person's grants that expired a while ago."""
     cutoff = time.time() - _EXPIRED_RETENTION
     delete = grants.delete().where(grants.c.person == grant.person)
     await connection.execute(delete.where(grants.c.expires_at < cutoff))
@@ -54,7 +59,7 @@ async def insert_grant(connection: AsyncConnection, grant: Grant) -> None:
 
 
 async def is_first_grant(connection: AsyncConnection, grant: Grant) -> bool:
-    """Whether its person has no other grant with its client, live or lately ended."""
+    """Whether the grant's person has no other grant with its client, live or recently ended."""
     same = grants.c.person == grant.person, grants.c.client == grant.client
     return await connection.scalar(select(grants.c.id).where(*same).limit(1)) is None
 
@@ -65,7 +70,9 @@ async def select_grants(connection: AsyncConnection, *where: ColumnElement[bool]
 
 
 async def select_apps(connection: AsyncConnection, *where: ColumnElement[bool]) -> list[Row[Any]]:
-    """Who is signed in to which client, what that calls itself, and when it was last renewed."""
+    """Return who is signed in to which client, with the client's name and the times of the first grant and last
+    renewal.
+    """
     is_live = grants.c.revoked_in.is_(None), grants.c.expires_at > time.time()
     keys = grants.c.person, grants.c.client, oauth_clients.c.name
     query = select(
@@ -75,7 +82,7 @@ async def select_apps(connection: AsyncConnection, *where: ColumnElement[bool]) 
 
 
 async def select_client_names(connection: AsyncConnection, ids: Set[str]) -> dict[str, str]:
-    """What keys were named, and what registered clients call themselves."""
+    """Return the display names of these keys and registered clients, by id."""
     if not ids:
         return {}
     named = (select(t.c.id, t.c.name).where(t.c.id.in_(ids)) for t in (api_keys, oauth_clients))
@@ -92,6 +99,7 @@ async def record_rotation(connection: AsyncConnection, grant: Grant) -> None:
 
 
 async def revoke_grants(connection: AsyncConnection, *where: ColumnElement[bool]) -> int:
+    """Revoke the grants that match, and return how many there were."""
     update = grants.update().where(grants.c.revoked_in.is_(None), *where)
     version = await next_version(connection)
     return (await connection.execute(update.values(revoked_in=version))).rowcount

@@ -1,4 +1,4 @@
-"""Every valid key in memory, kept in step with the database."""
+"""An in-memory copy of every valid API key, from the config and the database, for `authenticator.py` to consult."""
 
 import asyncio
 import logging
@@ -26,13 +26,13 @@ from tidegate.store.database import Database
 log = logging.getLogger(__name__)
 
 POLL_SECONDS = 0.4
-"""With the pause, this bounds how long a revoked key goes on working."""
+"""Together with `MIN_RELOAD_INTERVAL`, this bounds how long a revoked key goes on working."""
 MIN_RELOAD_INTERVAL = 0.05
 """The least time between two reads, however many unknown keys arrive."""
 
 
 class KeyCache:
-    """Tells whose a bearer token is. While it is entered, one task does all of its reading."""
+    """Maps each valid key to its principal. While it is entered, one task polls the database for changes."""
 
     def __init__(
         self, database: Database, configured: Sequence[KeyConfig], on_revoked: Callable[[Principal], None]
@@ -58,35 +58,36 @@ class KeyCache:
         return self
 
     async def __aexit__(self, *_exception: object) -> None:
-        # Asked to stop, not cancelled: a query cut short costs its connection and logs an error.
+        # The task is asked to stop, since cancelling a query costs its connection and logs an error.
         self._is_polling = False
         self._reload_requested.set()
         self._next_reload_done.set()
         await self._poll_task
 
     def reconfigure(self, configured: Sequence[KeyConfig]) -> None:
+        """Replace the keys that come from the config."""
         self._configured = _by_digest(configured)
         self._apply_keys(self._stored)
 
     def has_client(self, user: str, client: str) -> bool:
-        return any(one[:2] == (user, client) for one in self.principals.values())
+        return any(principal[:2] == (user, client) for principal in self.principals.values())
 
     def has_principal(self, principal: Principal) -> bool:
         return principal in self.principals.values()
 
     def find(self, token: bytes) -> Principal | None:
-        # Looking up a digest, not the token, leaves nothing to learn from the time it takes.
+        # Looking up the digest, not the token, leaves nothing for a timing attack to learn.
         return self.principals.get(key_digest(token))
 
     async def find_fresh(self, token: bytes) -> Principal | None:
-        """`find`, after a read that began later than this call and is shared with other callers."""
+        """Look a key up after a fresh read of the database, so that a new key works at once. Callers share the read."""
         if self._is_polling and token.startswith(KEY_PREFIX.encode()):
             self._reload_requested.set()
             await self._next_reload_done.wait()
         return self.find(token)
 
     async def create_owner_key(self) -> str | None:
-        """The secret of a key for `owner`, on a first run that would otherwise let nobody in."""
+        """Create a key for `owner` on a first run, which would otherwise let nobody in. Returns its secret, or None."""
         if self._configured or self._changes_seen:
             return None
         secret = await create_first_key(self._database, OWNER)
@@ -148,13 +149,14 @@ def _by_digest(keys: Sequence[KeyConfig]) -> dict[str, Principal]:
 
 
 def principal_for_key(key: KeyConfig) -> Principal:
-    # Made from the key, so that the id survives restarts and any reordering of the config.
+    """Return the principal of a key in the config."""
+    # Derived from the key, so that the id survives restarts and any reordering of the config.
     fingerprint = key_digest(b"client id:" + key.key.encode())[:12]
     return Principal(key.user, key.client or f"config-{fingerprint}", key.groups)
 
 
 async def revoke_config_keys(connection: AsyncConnection, keys: Sequence[KeyConfig], person: str) -> None:
-    """For good, or they would come back to life when someone else is given the name."""
+    """Store a person's config keys as revoked. Otherwise they would work again once someone else got the name."""
     stored, now = {key.digest for key in await select_keys(connection)}, datetime.now(UTC)
     for digest, principal in _by_digest(keys).items():
         if fold_case(principal.user) == person and digest not in stored:

@@ -1,6 +1,6 @@
-"""Making, listing and revoking the bearer keys that the database holds.
+"""Creates, lists and revokes the API keys in the database. Requests are checked in `authenticator.py`.
 
-The queries on bearer keys. A row is added once, revoked at most once and never deleted.
+A row is added once, revoked at most once, and never deleted.
 """
 
 import hashlib
@@ -26,6 +26,8 @@ _COUNT_CHANGES = select(func.count() + func.count(api_keys.c.revoked_at))
 
 @dataclass(frozen=True)
 class KeyRecord:
+    """A stored key. It holds the digest of the secret, never the secret."""
+
     id: str
     digest: str = field(repr=False)
     name: str | None
@@ -40,6 +42,7 @@ class KeyRecord:
 
 
 def key_digest(secret: bytes) -> str:
+    """Return the digest under which a key, token or client secret is stored and looked up."""
     # A key is 256 random bits, so a salt or a slow hash would add nothing.
     return hashlib.sha256(secret).hexdigest()
 
@@ -52,7 +55,7 @@ async def create_key(
     *,
     before_saving: Callable[[KeyRecord], Awaitable[None]] | None = None,
 ) -> tuple[KeyRecord, str]:
-    """The new key's record, and its secret, which cannot be had again."""
+    """Create a key, and return its record and its secret. The secret cannot be recovered later."""
     key, secret = _new_key(user, frozenset(groups), name)
     if before_saving:  # If it raises, no key is made.
         await before_saving(key)
@@ -62,7 +65,7 @@ async def create_key(
 
 
 async def create_first_key(database: Database, user: str) -> str | None:
-    """The secret of a new key, or None if the database has ever held one."""
+    """Create a key and return its secret, or return None if the database has ever held a key."""
     key, secret = _new_key(user, frozenset(), name=user)
     async with database.write() as connection:
         if await count_key_changes(connection):
@@ -72,17 +75,18 @@ async def create_first_key(database: Database, user: str) -> str | None:
 
 
 async def list_keys(database: Database) -> list[KeyRecord]:
-    """Oldest first, with the revoked ones."""
+    """Return all stored keys, oldest first, including the revoked ones."""
     async with database.read() as connection:
         return await select_keys(connection)
 
 
 async def find_key(database: Database, id_or_name: str) -> KeyRecord:
+    """Return the key with this id or name. Raises `UserError` if there is none, or the name is ambiguous."""
     return _match_key(await list_keys(database), id_or_name)
 
 
 async def revoke_key(database: Database, id_or_name: str) -> KeyRecord:
-    """Revoking a key for the second time changes nothing."""
+    """Revoke a key and return its record. Revoking it again changes nothing."""
     async with database.write() as connection:
         key = _match_key(await select_keys(connection), id_or_name)
         if key.revoked_at:
@@ -127,7 +131,7 @@ async def mark_revoked(connection: AsyncConnection, key_id: str, revoked_at: dat
 
 
 async def count_key_changes(connection: AsyncConnection) -> int:
-    """How many creations and revocations there have been: a cheap way to notice the next one."""
+    """Count all creations and revocations so far, which is a cheap way to notice the next one."""
     return (await connection.execute(_COUNT_CHANGES)).scalar_one()
 
 

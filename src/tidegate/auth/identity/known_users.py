@@ -1,4 +1,4 @@
-"""The users and clients that the config or the data folder knows of."""
+"""Lists the users and clients that the config or the database knows, so that commands can catch a mistyped name."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -17,7 +17,7 @@ from tidegate.store.tables import oauth_clients
 
 
 async def live_principals(database: Database, configured: Iterable[KeyConfig]) -> list[Principal]:
-    """One for each key and each grant that still holds."""
+    """Return the local principal, and the principal of each valid key and grant."""
     known = [LOCAL, *map(principal_for_key, configured)]
     stored = await list_keys(database)
     known += [key.principal for key in stored if not key.revoked_at]
@@ -31,21 +31,21 @@ async def known_clients(database: Database, config: Config) -> set[str]:
     async with database.read() as connection:
         registered = await connection.scalars(select(oauth_clients.c.id))
     listed = *config.auth.clients, *config.auth.allowed
-    return {*(one.client for one in principals), *registered, *listed} - {"*"}
+    return {*(principal.client for principal in principals), *registered, *listed} - {"*"}
 
 
 async def known_users(database: Database, config: Config) -> set[str]:
-    """Folded."""
+    """Return the names of all known users, case-folded."""
     principals = await live_principals(database, config.keys)
     async with database.read() as connection:
         seen = await list_people(connection)
-    users = {OWNER, *seen, *(one.user for one in principals)}
+    users = {OWNER, *seen, *(principal.user for principal in principals)}
     users.update(client.user for client in config.auth.clients.values() if client.user)
     return set(map(fold_case, users))
 
 
 def did_you_mean(name: str, known: set[str]) -> str:
-    """A sentence, or nothing. People say `alice` of one who signs in as `alice@example.com`."""
-    addresses = sorted(one for one in known if one.startswith(f"{name}@"))
+    """Return a sentence that suggests the nearest name, or "". For `alice`, it prefers `alice@example.com`."""
+    addresses = sorted(candidate for candidate in known if candidate.startswith(f"{name}@"))
     nearest = addresses[:1] or get_close_matches(name, known, n=1)
-    return "".join(f" Did you mean `{one}`?" for one in nearest)
+    return "".join(f" Did you mean `{candidate}`?" for candidate in nearest)

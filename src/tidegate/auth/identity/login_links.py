@@ -1,4 +1,4 @@
-"""One-time links that sign a browser in. Only whoever can write the data folder makes them."""
+"""One-time links that sign a browser in. Only someone who can write to the gateway's database can make one."""
 
 from collections.abc import Iterable
 
@@ -13,7 +13,7 @@ LINK_TTL_SECONDS = 600
 async def create_login_link(
     one_time_tokens: OneTimeTokens, base_url: str, user: str, groups: Iterable[str], next_path: str | None
 ) -> str:
-    """`then` is the path of the page to go on to."""
+    """Return a link that signs `user` in, and then redirects to `next_path` if there is one."""
     content = {"user": user, "groups": sorted(groups), "then": next_path, "by": SOURCE_LINK}
     ticket = await one_time_tokens.issue(LOGIN_TOKEN_KIND, content, LINK_TTL_SECONDS, person_of(user))
     return f"{base_url}{LOGIN_LINK_PATH}?ticket={ticket}"

@@ -1,4 +1,4 @@
-"""Tying a name to the one person whom a provider knows by it, and undoing that."""
+"""Binds each user name to one account at an identity provider, and signs people out or forgets them."""
 
 import time
 from datetime import UTC, datetime
@@ -28,13 +28,14 @@ _IS_SIGN_IN_ACCOUNT = accounts.c.server == ""
 
 
 async def find_subject(connection: AsyncConnection, issuer: str, person: str) -> str | None:
+    """Return the provider's `sub` to which a name is bound, if it is bound."""
     where = identities.c.issuer == issuer, identities.c.person == person
     subject: str | None = await connection.scalar(select(identities.c.subject).where(*where))
     return subject
 
 
 async def list_people(connection: AsyncConnection) -> dict[str, float | None]:
-    """Whoever has a key, a grant or a place in the directory, and when each last signed in."""
+    """Return everyone with a key, a grant or a directory entry, and when each last signed in."""
     listed = select(scim_resources.c.name).where(scim_resources.c.kind == USER)
     names = union(listed, select(oauth_grants.c.person), select(api_keys.c.user_name))
     known: dict[str, float | None] = dict.fromkeys(map(fold_case, await connection.scalars(names)))
@@ -43,7 +44,7 @@ async def list_people(connection: AsyncConnection) -> dict[str, float | None]:
 
 
 async def last_known_identity(connection: AsyncConnection, issuer: str, subject: str) -> tuple[str, list[str]] | None:
-    """The name and groups that a subject last had."""
+    """Return the name and groups that a provider's subject last had."""
     query = select(identities.c.person, identities.c.group_names)
     query = query.where(identities.c.issuer == issuer, identities.c.subject == subject)
     row = (await connection.execute(query.order_by(identities.c.seen_at.desc()))).first()
@@ -51,7 +52,7 @@ async def last_known_identity(connection: AsyncConnection, issuer: str, subject:
 
 
 async def bind_subject(connection: AsyncConnection, issuer: str, person: str, subject: str, groups: list[str]) -> bool:
-    """False if the name is another subject's."""
+    """Bind a name to a subject, or return False if it is another subject's. A renamed subject keeps its taint."""
     if known := await find_subject(connection, issuer, person):
         return known == subject
     if renamed := await last_known_identity(connection, issuer, subject):
@@ -64,7 +65,7 @@ async def bind_subject(connection: AsyncConnection, issuer: str, person: str, su
 async def record_sign_in(
     connection: AsyncConnection, issuer: str, person: str, vouched_by: str, groups: list[str]
 ) -> None:
-    """Their other apps take the new groups, and their other browsers must sign in again."""
+    """Record a sign-in. If the groups changed, the person's apps get them, and other browsers are signed out."""
     where = identities.c.issuer == issuer, identities.c.person == person
     before = await connection.scalar(select(identities.c.group_names).where(*where))
     changes = {"group_names": groups, "seen_at": time.time()}
@@ -75,13 +76,14 @@ async def record_sign_in(
 
 
 async def sign_out_all(connection: AsyncConnection) -> int:
+    """End everybody's tokens and browser sessions, and return the number of grants revoked."""
     await connection.execute(tickets.delete().where(tickets.c.person.is_not(None)))
     await _clear_accounts(connection, _IS_SIGN_IN_ACCOUNT)
     return await revoke_grants(connection)
 
 
 async def sign_out(connection: AsyncConnection, person: str, client: str | None = None) -> int:
-    """Ends their tokens and browser sessions, and says how many grants that were."""
+    """End a person's tokens and browser sessions, or only one client's tokens. Returns the number of grants."""
     is_theirs = oauth_grants.c.person == person
     if client is not None:
         return await revoke_grants(connection, is_theirs, oauth_grants.c.client == client)
@@ -91,7 +93,7 @@ async def sign_out(connection: AsyncConnection, person: str, client: str | None 
 
 
 async def forget(connection: AsyncConnection, person: str) -> None:
-    """So that whoever has the name next inherits nothing."""
+    """Remove a person's credentials, approvals and accounts, so that the next holder of the name inherits nothing."""
     await sign_out(connection, person)
     await revoke(connection, allowances.c.person == person)
     await connection.execute(approvals.delete().where(approvals.c.person == person))

@@ -1,4 +1,4 @@
-"""From 32 secret bytes to a key that signs JWTs."""
+"""Derives the ES256 keys that sign the gateway's JWTs."""
 
 from typing import TYPE_CHECKING
 
@@ -11,6 +11,8 @@ ALGORITHM = "ES256"
 
 
 def derive_signing_key(material: bytes) -> "ECKey":
+    """Derive a P-256 key from 32 secret bytes. The same bytes always give the same key."""
+    # These are slow to import, and most gateways sign nothing.
     from cryptography.hazmat.primitives.asymmetric import ec
     from joserfc.jwk import ECKey
 

@@ -1,4 +1,4 @@
-"""Each person's credentials for upstream servers, encrypted."""
+"""Stores people's credentials for upstream servers, encrypted."""
 
 import asyncio
 import time
@@ -24,10 +24,12 @@ _LEASE_POLL_INTERVAL = 0.05
 
 
 class AccountKey(NamedTuple):
+    """Identifies one stored credential: whose it is, and for which server."""
+
     person: str
-    """Empty for what is the gateway's own."""
+    """Empty for the gateway's own credential."""
     server: str
-    """Empty for the tokens of the person's sign-in."""
+    """Empty for the tokens from the person's sign-in at the identity provider."""
 
     @property
     def where_clause(self) -> ColumnElement[bool]:
@@ -35,6 +37,8 @@ class AccountKey(NamedTuple):
 
 
 class Vault:
+    """Reads and writes credentials. Each is bound to its `AccountKey`, so a row that is moved cannot be decrypted."""
+
     def __init__(self, database: Database, secret: Secret) -> None:
         self._database = database
         self._keys = WrappedKeys(secret, "vault")
@@ -45,7 +49,7 @@ class Vault:
             return await self._get(connection, account_key)
 
     async def put(self, account_key: AccountKey, content: Object | None) -> None:
-        """Another account takes the drawer, or with None, none. Running gateways notice."""
+        """Replace an account, or remove it with None. Running gateways notice the change."""
         async with self._database.write() as connection:
             row = await self._encrypt(connection, account_key, content)
             row |= {"version": await next_version(connection)}
@@ -55,7 +59,7 @@ class Vault:
                 await connection.execute(accounts.insert().values(row))
 
     async def update(self, account_key: AccountKey, previous: Object, changes: Object) -> None:
-        """The same account has changed. One that has taken its place since is left alone."""
+        """Change some fields of an account, unless another account has replaced `previous` meanwhile."""
         async with self._database.write() as connection:
             content = await self._get(connection, account_key)
             if content and content.get("id") == previous.get("id"):
@@ -64,7 +68,7 @@ class Vault:
 
     @asynccontextmanager
     async def lease(self, account_key: AccountKey) -> AsyncIterator[Object | None]:
-        """The content, for one process at a time: a refresh token is good only once."""
+        """Yield an account to one process at a time, since a refresh token can be used only once."""
         while True:
             async with self._database.write() as connection:
                 now = time.time()
@@ -81,7 +85,7 @@ class Vault:
                 await connection.execute(accounts.update().where(account_key.where_clause).values(leased_until=0))
 
     async def rotate(self, connection: AsyncConnection) -> int:
-        """Encrypt everything under a new key, and destroy the old. Says how many entries."""
+        """Encrypt every account under a new key and destroy the old key. Returns the number of accounts."""
         keys = await self._keys.all(connection)
         rows = (await connection.execute(select(accounts).where(has_credential()))).all()
         contents = {AccountKey(row.person, row.server): _decrypt_row(row, keys) for row in rows}
@@ -111,14 +115,14 @@ def has_credential() -> ColumnElement[bool]:
 
 
 async def changed_accounts(connection: AsyncConnection, since: int) -> dict[AccountKey, int | None]:
-    """Each with the version of its account, or None if it is empty."""
+    """Return the accounts changed after version `since`, each with its version, or None if it was removed."""
     query = select(accounts.c.person, accounts.c.server, accounts.c.version, has_credential())
     rows = await connection.execute(query.where(accounts.c.version > since))
     return {AccountKey(person, server): version if filled else None for person, server, version, filled in rows}
 
 
 async def select_accounts(connection: AsyncConnection) -> list[AccountKey]:
-    """Those that people have connected at servers."""
+    """Return the accounts that people have connected at upstream servers."""
     versions = await changed_accounts(connection, 0)
     return sorted(account_key for account_key, version in versions.items() if version and all(account_key))
 

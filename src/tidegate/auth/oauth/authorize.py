@@ -1,4 +1,4 @@
-"""The authorization endpoint, and the consent that a person gives there."""
+"""The OAuth authorization endpoint, and its consent page."""
 
 import re
 import secrets
@@ -33,6 +33,8 @@ _APP_BUG_ADVICE = "This is a fault of the app. Update it, or tell its makers."
 
 
 class AuthorizationEndpoint:
+    """Asks a signed-in person to authorize a client, and issues the authorization code."""
+
     def __init__(
         self,
         runtime: Runtime,
@@ -49,7 +51,7 @@ class AuthorizationEndpoint:
         self._sealer = runtime.secret.sealer_for("consent 1")
 
     async def show_consent(self, request: HttpRequest) -> None:
-        """Each time: on a person's own computer, any program can pose as a client seen before."""
+        """Show the consent page. It is never skipped, since any local program can pose as a client seen before."""
         query, public_url = parse_fields(request.query), self._runtime.public_url
         client = await self._clients.find(query["client_id"])
         auth_request = self._validate_request(client, query)
@@ -57,7 +59,7 @@ class AuthorizationEndpoint:
             return
         target = urlsplit(auth_request["redirect_uri"])
         is_web = target.scheme in ("http", "https")
-        # In an app's own scheme, what looks like a host is only its word.
+        # In a custom URI scheme, what looks like a host proves nothing, so only the scheme is shown.
         host = target.hostname or "" if is_web else f"{target.scheme}:"
         is_local = not is_web or is_loopback(host)
         await pages.render(
@@ -77,6 +79,7 @@ class AuthorizationEndpoint:
         )
 
     async def handle_consent(self, request: HttpRequest) -> None:
+        """Handle the consent form, and redirect to the client with a code or with `access_denied`."""
         session_user, form = await self._browser_sessions.read_verified_form(request)
         self._browser_sessions.check_not_blocked(session_user)
         opened = self._sealer.unseal(form["request"], session_user.csrf.encode())
@@ -119,7 +122,7 @@ class AuthorizationEndpoint:
             endpoint = endpoint_for_resource(public_url, query.get("resource", public_url.base))
         except OAuthError as oauth_error:
             oauth_error.client = client.id
-            # Anyone can register a web site, and must not get an open redirect to it for that.
+            # Anyone can register a client, so redirecting to its site without a click would be an open redirect.
             is_trusted = client.config is not None or redirects.is_loopback_uri(redirect_uri)
             raise self._with_redirect(oauth_error, auth_request, immediately=is_trusted) from None
         return auth_request | {"challenge": challenge, "endpoint": endpoint}

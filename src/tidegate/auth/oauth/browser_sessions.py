@@ -1,13 +1,14 @@
-"""Who is at a browser. Its session is a cookie, which no key or token can stand in for.
+"""Browser sessions and CSRF protection. A session is a cookie, and no key or token can stand in for it.
 
-A browser sends a cookie to every port of its host. So unless TLS keeps other servers out, each
-request must also bring the session's random token: in a form as `csrf`, or else in the address as
-`proof`. `pages/session.js` keeps that in storage which only the gateway's own origin can read.
+A browser sends a cookie to every port of its host. So unless TLS keeps other servers out, each request must also
+bring the session's random token: in a form as `csrf`, or else in the URL as `proof`. `pages/session.js` keeps that
+token in storage which only the gateway's own origin can read.
 """
 
 import hmac
 import re
 import secrets
+from dataclasses import dataclass
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
@@ -34,13 +35,14 @@ _PROOF_PARAM = re.compile(r"^proof=([\w-]*)&?", re.ASCII)
 
 
 class ProofMissing(Exception):
-    """The request has a session's cookie, and has yet to show that it comes from its browser."""
+    """The request has a session's cookie, but not the proof that it comes from that session's browser."""
 
     def __init__(self, referrer_proof: str | None = None) -> None:
         self.referrer_proof = referrer_proof
-        """The proof, if it was in the address of the page that led here."""
+        """The proof, if it was in the URL of the referring page."""
 
     async def respond(self, request: HttpRequest) -> None:
+        """Have the browser repeat the request with the proof, by a redirect or by a page whose script adds it."""
         if self.referrer_proof:
             await pages.redirect(request, _with_proof(f"?{request.query}", self.referrer_proof), 307)
         else:
@@ -48,6 +50,8 @@ class ProofMissing(Exception):
 
 
 class SessionUser(NamedTuple):
+    """The user of a browser session. Its fields are stored by name."""
+
     user: str
     groups: list[str]
     vouched_by: str
@@ -59,7 +63,7 @@ class SessionUser(NamedTuple):
         return self.csrf if self.needs_proof else ""
 
     def url_with_proof(self, url: str) -> str:
-        """Of one of the gateway's own pages, to redirect this browser to."""
+        """Add the proof, if this session needs it, to a URL. The URL must be one of the gateway's own."""
         return _with_proof(url, self.csrf) if self.needs_proof else url
 
     @property
@@ -71,13 +75,18 @@ class SessionUser(NamedTuple):
         return Principal(self.user, "browser", frozenset(self.groups))
 
 
+@dataclass
 class BrowserSessions:
-    def __init__(self, runtime: Runtime, one_time_tokens: OneTimeTokens) -> None:
-        self._runtime = runtime
-        self._one_time_tokens = one_time_tokens
+    """Creates, checks and ends browser sessions."""
+
+    _runtime: Runtime
+    _one_time_tokens: OneTimeTokens
 
     async def current_user(self, request: HttpRequest) -> SessionUser | None:
-        """Raises `ProofMissing`. Ask once: a proof that is accepted leaves the request's query."""
+        """Return the signed-in user, or None. Raises `ProofMissing`.
+
+        Call this once for a request: it removes an accepted proof from the request's query.
+        """
         if (session_user := await self._load_session(request)) is None:
             return None
         if proof_match := _PROOF_PARAM.match(request.query):
@@ -92,14 +101,14 @@ class BrowserSessions:
         return None
 
     async def has_session(self, request: HttpRequest) -> bool:
-        """That alone lets nobody in."""
+        """Whether the request has a valid session cookie. That alone must let nobody in."""
         return await self._load_session(request) is not None
 
     async def read_verified_form(
         self, request: HttpRequest, limit: int = MAX_BODY_BYTES, max_fields: int = MAX_FIELDS
     ) -> tuple[SessionUser, FormFields]:
-        """A form that one of our own pages has sent, in this very session, and its sender."""
-        form, session_user = (await read_form(request, limit, max_fields), await self._load_session(request))
+        """Return a form's sender and its fields, if one of the gateway's pages sent it in this session."""
+        form, session_user = await read_form(request, limit, max_fields), await self._load_session(request)
         origin = request.headers.get("origin")
         is_ours = origin is None or self._runtime.public_url.is_same_origin(origin)
         if not (session_user and is_ours and _is_valid_csrf(session_user, form.get("csrf", ""))):
@@ -118,10 +127,11 @@ class BrowserSessions:
             raise OAuthError("blocked", cause, CONTACT_ADMIN_ADVICE, status=403, user=session_user.user)
 
     async def sign_in(self, request: HttpRequest, user: str, groups: list[str], vouched_by: str) -> SessionUser:
+        """Start a session, and set its cookie."""
         public_url = self._runtime.public_url
-        # Browsers take loopback for secure, and send even a `Secure` cookie to its plain ports.
+        # Browsers treat loopback as secure, and send even a `Secure` cookie to its plain HTTP ports.
         is_shared = not public_url.is_secure or is_loopback(urlsplit(public_url.base).hostname or "")
-        # Settled here, so that whoever gets the cookie later cannot pass for a program.
+        # Decided at sign-in, so that whoever gets hold of the cookie later cannot pose as a program.
         needs_proof = is_shared and pages.is_browser(request)
         session_user = SessionUser(user, groups, vouched_by, secrets.token_urlsafe(32), needs_proof)
         session = session_user._asdict()
@@ -136,7 +146,7 @@ class BrowserSessions:
         self._set_cookie(request, _SESSION_COOKIE, "", 0)
 
     def set_binding_cookie(self, request: HttpRequest) -> str:
-        """By which a sign-in ends only in the browser that began it."""
+        """Set and return the cookie that lets a sign-in finish only in the browser that began it."""
         cookie = self._get_cookie(request, _BINDING_COOKIE) or secrets.token_urlsafe(32)
         self._set_cookie(request, _BINDING_COOKIE, cookie, 3600)
         return cookie
@@ -163,11 +173,13 @@ class BrowserSessions:
         if public_url.is_secure:
             cookie += "; Secure"
         if not public_url.is_configured and (port := urlsplit(public_url.base_for_request(request)).port):
-            cookie += f"; Port={port}"  # Browsers ignore this, and Python's cookie jars heed it.
+            cookie += f"; Port={port}"  # Browsers ignore this, but Python's cookie jars obey it.
         request.response_headers.append((b"set-cookie", cookie.encode()))
 
     def _cookie_name(self, kind: str) -> str:
-        """Browsers keep cookies by host alone, and one machine may run several gateways."""
+        """Return a name that includes the port: browsers keep cookies by host, and one host may run several
+        gateways.
+        """
         public_url = self._runtime.public_url
         port = urlsplit(public_url.base).port
         return f"{'__Host-' * public_url.is_secure}tidegate-{kind}" + (f"-{port}" if port else "")
@@ -182,13 +194,16 @@ def _is_valid_csrf(session_user: SessionUser, token: str) -> bool:
 
 
 def _redirect_with_referrer_proof(request: HttpRequest, session_user: SessionUser) -> None:
-    """With no script, the proof stays in each page's address, and is handed on to the next."""
+    """Carry the proof over from the referring page's URL, which is how a browser with no script keeps it."""
     found = _PROOF_PARAM.match(request.headers.get("referer", "").partition("?")[2])
     if found and _is_valid_csrf(session_user, found[1]):
         raise ProofMissing(session_user.csrf)
 
 
 def _with_proof(url: str, proof: str) -> str:
-    """It goes first. After a stranger's `#`, it would follow later redirects to other sites."""
+    """Put the proof first in the query.
+
+    After a `#` that a stranger supplied, it would follow redirects to other sites.
+    """
     path, _, query = url.partition("?")
     return f"{path}?proof={proof}" + (f"&{query}" if query else "")

@@ -1,4 +1,4 @@
-"""How a client shows, at the token endpoint, that it is itself."""
+"""Authenticates OAuth clients at the token and revocation endpoints."""
 
 import base64
 import hmac
@@ -19,11 +19,15 @@ _MAX_ASSERTION_TTL_SECONDS = 3600
 async def authenticate_client(
     request: HttpRequest, form: FormFields, clients: OAuthClientRegistry, one_time_tokens: OneTimeTokens, issuer: str
 ) -> OAuthClientInfo:
+    """Return the request's client, or raise `invalid_client`.
+
+    A confidential client must prove itself with its secret or a signed assertion.
+    """
     client_id, candidate_secrets = form.get("client_id"), [form.get("client_secret", "")]
     try:
         assertion = Jwt.parse(form["client_assertion"]) if "client_assertion" in form else None
         if pair := _basic_credentials(request):
-            # Not every client encodes the two first, as it should.
+            # Both parts should be URL-encoded, but not every client does that.
             client_id, candidate_secrets = unquote_plus(pair[0]), [unquote_plus(pair[1]), pair[1]]
         client_id = client_id or (assertion and assertion.string_claim("sub"))
         if not client_id or form.get("client_id", client_id) != client_id:
@@ -31,7 +35,7 @@ async def authenticate_client(
         client = await clients.find(client_id)
         if assertion and form.get("client_assertion_type") == JWT_ASSERTION:
             await _check_assertion(assertion, client, one_time_tokens, issuer)
-        elif client.is_confidential and not any(_secret_matches(client, one) for one in candidate_secrets):
+        elif client.is_confidential and not any(_secret_matches(client, secret) for secret in candidate_secrets):
             raise InvalidToken("its secret or assertion is missing or wrong")
     except InvalidToken as error:
         cause = f"The client has not proved itself: {error}."
@@ -57,7 +61,7 @@ def _secret_matches(client: OAuthClientInfo, secret: str) -> bool:
 async def _check_assertion(token: Jwt, client: OAuthClientInfo, one_time_tokens: OneTimeTokens, issuer: str) -> None:
     keys = await client.keys.for_token(token) if isinstance(client.keys, JwksCache) else client.keys
     token.verify(keys or [], client.id)
-    audiences = {one.rstrip("/") for one in token.audiences}
+    audiences = {audience.rstrip("/") for audience in token.audiences}
     if token.claims.get("sub") != client.id or not audiences & {issuer, f"{issuer}/oauth/token"}:
         raise InvalidToken("its assertion is for another client or audience")
     ttl, jti = token.seconds_left, token.string_claim("jti")

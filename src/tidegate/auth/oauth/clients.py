@@ -1,4 +1,4 @@
-"""OAuth clients: those of the config, those that publish a document, and those that register."""
+"""OAuth clients: those in the config, those with a client ID metadata document, and those that register themselves."""
 
 import re
 import secrets
@@ -6,6 +6,8 @@ import time
 from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
+from cryptography.hazmat.primitives.asymmetric.rsa import RSAPublicKey
+from cryptography.hazmat.primitives.serialization import load_pem_public_key
 from joserfc import jwk
 from sqlalchemy import select
 
@@ -23,7 +25,7 @@ from tidegate.runtime.runtime import Runtime
 from tidegate.store.tables import oauth_clients as registered
 
 DYNAMIC_CLIENT_PREFIX = "app-"
-"""Begins the id of each client that has registered itself."""
+"""The start of the id of every client that has registered itself."""
 MAX_DOCUMENT_BYTES = 32_000
 MAX_REDIRECT_URIS = 20
 MAX_UNUSED_CLIENTS = 10_000
@@ -38,10 +40,12 @@ _MAX_CACHED_DOCUMENTS = 1_000
 
 @dataclass(frozen=True)
 class OAuthClientInfo:
+    """What the gateway knows of one client, whichever way it came."""
+
     id: str
     name: str
     provenance: str
-    """For the person who is asked to trust the name."""
+    """A sentence for the consent page that says where the name comes from."""
     redirect_uris: tuple[str, ...]
     secret_digest: str | None = field(default=None, repr=False)
     keys: list[jwk.Key] | JwksCache | None = None
@@ -53,11 +57,14 @@ class OAuthClientInfo:
 
 
 class OAuthClientRegistry:
+    """Finds and registers OAuth clients."""
+
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         self._document_cache: dict[str, tuple[OAuthClientInfo, float]] = {}
 
     async def find(self, client_id: str) -> OAuthClientInfo:
+        """Return the client with this id, or raise `OAuthError`. An id that is an https URL is fetched."""
         auth = self._runtime.config.auth
         if known := auth.clients.get(client_id):
             return _from_config(known)
@@ -75,7 +82,7 @@ class OAuthClientRegistry:
         return OAuthClientInfo(row.id, row.name, provenance, tuple(row.redirect_uris), row.secret_digest)
 
     async def register(self, metadata: Object) -> Object:
-        """RFC 7591. Only what the gateway uses is kept, and told back."""
+        """Register a client (RFC 7591). Only the metadata that the gateway uses is stored and returned."""
         uris, name = _redirect_uris(metadata), _client_name(metadata) or "An app with no name"
         method = metadata.get("token_endpoint_auth_method") or "none"
         if method not in AUTH_METHODS[:3]:
@@ -99,6 +106,7 @@ class OAuthClientRegistry:
         } | ({"client_secret": secret, "client_secret_expires_at": 0} if secret else {})
 
     async def mark_used(self, client: OAuthClientInfo) -> None:
+        """Record that a client got a grant, which keeps its registration from expiring."""
         async with self._runtime.database.write() as connection:
             update = registered.update().where(registered.c.id == client.id)
             await connection.execute(update.values(used_at=time.time()))
@@ -119,11 +127,11 @@ class OAuthClientRegistry:
         if (cached := self._document_cache.get(url)) and cached[1] > time.monotonic():
             return cached[0]
         allowed_hosts = AllowedHosts.from_urls(
-            *(one for one in self._runtime.config.auth.allowed if one.startswith("https://"))
+            *(entry for entry in self._runtime.config.auth.allowed if entry.startswith("https://"))
         )
         try:
             fetched = (await fetch(url, allowed_hosts, max_bytes=MAX_DOCUMENT_BYTES)).raise_for_status()
-            if fetched.was_redirected:  # An open redirect would lend anyone its site's name.
+            if fetched.was_redirected:  # Through an open redirect, anyone could borrow that site's name.
                 raise FetchError("its URL redirects")
             client = _from_document(url, fetched.json(), allowed_hosts)
         except (FetchError, OAuthError) as error:
@@ -136,12 +144,12 @@ class OAuthClientRegistry:
 
 
 def is_self_registered(client_id: str) -> bool:
-    """Whether it is the id of a client that has registered, or published a document."""
+    """Whether the id is that of a client that registered itself or published a metadata document."""
     return client_id.startswith((DYNAMIC_CLIENT_PREFIX, "https://"))
 
 
 def is_client_allowed(auth: AuthConfig, client_id: str, redirect_uri: str | None) -> bool:
-    """One that registered is known only by where its codes go."""
+    """Whether `auth.clients` allows a client. One that registered itself is matched by its redirect URI."""
     name = redirects.without_port(redirect_uri or "") if client_id[:4] in ("app-", "") else client_id
     return client_id in auth.clients or any(
         entry in ("*", client_id) or _matches(redirects.without_port(entry), name) for entry in auth.allowed
@@ -164,9 +172,6 @@ def _matches(entry: str, name: str) -> bool:
 def _from_config(known: OAuthClientConfig) -> OAuthClientInfo:
     keys: list[jwk.Key] | None = None
     if known.public_key:
-        from cryptography.hazmat.primitives.asymmetric.rsa import RSAPublicKey
-        from cryptography.hazmat.primitives.serialization import load_pem_public_key
-
         is_rsa = isinstance(load_pem_public_key(known.public_key.encode()), RSAPublicKey)
         keys = [(jwk.RSAKey if is_rsa else jwk.ECKey).import_key(known.public_key)]
     digest = key_digest(known.secret.encode()) if known.secret else None

@@ -1,5 +1,6 @@
-"""The pages at which a person connects their account at a server."""
+"""The pages at which a person connects their own account at an upstream server."""
 
+from dataclasses import dataclass
 from urllib.parse import urlsplit
 
 from tidegate.auth.identity.vault import AccountKey
@@ -23,21 +24,17 @@ _STATE_TOKEN_KIND = "account"
 _RETRY_ADVICE = "Try the tool again in your app, which gives you a link of your own."
 
 
+@dataclass
 class ConnectAccountPages:
-    def __init__(
-        self,
-        runtime: Runtime,
-        browser_sessions: BrowserSessions,
-        sign_in: SignInFlow,
-        one_time_tokens: OneTimeTokens,
-    ) -> None:
-        self._runtime = runtime
-        self._browser_sessions = browser_sessions
-        self._sign_in = sign_in
-        self._one_time_tokens = one_time_tokens
-        self._account_index = runtime.accounts
+    """Takes a person from a connect link to a stored credential, by OAuth or by a pasted key."""
+
+    _runtime: Runtime
+    _browser_sessions: BrowserSessions
+    _sign_in: SignInFlow
+    _one_time_tokens: OneTimeTokens
 
     async def show_form(self, request: HttpRequest) -> None:
+        """Show the connect page, once the person whom the link was made for has signed in."""
         name = request.path.removeprefix(PATH)
         query, public_url = parse_fields(request.query), self._runtime.public_url
         owner = self._link_owner(request, name)
@@ -45,7 +42,7 @@ class ConnectAccountPages:
         if session_user is None:
             return None
         _check_link_owner(session_user, owner)
-        credential, flow = self._find_upstream(name, session_user)
+        credential, flow = self._flow_for(name, session_user)
         account = credential.account
         if account.needs_idp_tokens and "again" not in query:
             return await self._sign_in.begin(request, f"{connect_path(name)}?{request.query}&again=1")
@@ -66,11 +63,12 @@ class ConnectAccountPages:
         )
 
     async def handle_form(self, request: HttpRequest) -> None:
+        """Store the pasted key, or redirect to the server's authorization endpoint."""
         name = request.path.removeprefix(PATH)
         session_user, form = await self._browser_sessions.read_verified_form(request)
         self._browser_sessions.check_not_blocked(session_user)
         _check_link_owner(session_user, self._link_owner(request, name))
-        credential, flow = self._find_upstream(name, session_user)
+        credential, flow = self._flow_for(name, session_user)
         if credential.account.type == "key":
             if not is_valid_token(key := form["key"].strip().removeprefix("Bearer ")):
                 cause = "That is no key: it has a space or an odd character."
@@ -83,7 +81,8 @@ class ConnectAccountPages:
         return await pages.redirect(request, with_query(url, state=state))
 
     async def handle_callback(self, request: HttpRequest) -> None:
-        query, session_user = (parse_fields(request.query), await self._browser_sessions.current_user(request))
+        """Finish the OAuth flow, if this browser is signed in as the person who began it."""
+        query, session_user = parse_fields(request.query), await self._browser_sessions.current_user(request)
         if (flow_state := await self._one_time_tokens.consume(_STATE_TOKEN_KIND, query["state"])) is None:
             raise OAuthError("unsolicited", "This answer has expired, or been used.", _RETRY_ADVICE, status=403)
         if session_user is None:
@@ -96,7 +95,7 @@ class ConnectAccountPages:
         if "error" in query:
             cause = f"The account was not connected: its server said {safe_error_code(query['error'])}."
             raise OAuthError("access_denied", cause, _RETRY_ADVICE, user=session_user.user)
-        await self._find_upstream(flow_state["server"], session_user)[1].finish(flow_state, query["code"])
+        await self._flow_for(flow_state["server"], session_user)[1].finish(flow_state, query["code"])
         await self._on_connected(request, session_user, flow_state["server"])
 
     async def _on_connected(self, request: HttpRequest, session_user: SessionUser, name: str) -> None:
@@ -116,21 +115,21 @@ class ConnectAccountPages:
         )
 
     def _link_owner(self, request: HttpRequest, name: str) -> str:
-        # The link stands in a sentence, and is often copied with what follows it.
+        # The link is shown inside a sentence, and is often copied with the punctuation after it.
         sealed = parse_fields(request.query)["for"].rstrip(",.")
-        if (owner := self._account_index.owner_of_link(name, sealed)) is None:
+        if (owner := self._runtime.accounts.owner_of_link(name, sealed)) is None:
             cause = "This link has expired, or was altered."
             raise OAuthError("used_link", cause, _RETRY_ADVICE, status=403)
         return owner
 
-    def _find_upstream(self, name: str, session_user: SessionUser) -> tuple[AnonymousCredential, AuthCodeFlow]:
-        """The link was given to someone who may use the server, so nothing more is asked."""
+    def _flow_for(self, name: str, session_user: SessionUser) -> tuple[AnonymousCredential, AuthCodeFlow]:
+        """Return a server's credential and OAuth flow. Access is not checked: only its users are given a link."""
         server = self._runtime.upstreams.servers.get(name)
         if not isinstance(credential := server and server.connector.credential, AnonymousCredential):
             cause = "There is no such server that takes a personal account."
             raise OAuthError("not_found", cause, CONTACT_ADMIN_ADVICE, status=404, user=session_user.user)
         source = TokenSource(
-            self._account_index, AccountKey(session_user.person, name), credential.url, credential.account
+            self._runtime.accounts, AccountKey(session_user.person, name), credential.url, credential.account
         )
         return credential, AuthCodeFlow(source, self._runtime.public_url.base)
 

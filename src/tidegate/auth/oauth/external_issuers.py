@@ -1,4 +1,4 @@
-"""Tokens that others have signed, and the people whom they name."""
+"""Verifies the tokens of external identity providers, and admits the people whom they name."""
 
 from functools import partial
 from typing import NamedTuple
@@ -18,7 +18,7 @@ MAX_GROUPS = 2_000
 
 
 class ExternalIdentity(NamedTuple):
-    """As a provider has vouched for them."""
+    """A person as an identity provider describes them."""
 
     issuer: str
     subject: str
@@ -27,15 +27,16 @@ class ExternalIdentity(NamedTuple):
 
 
 class ExternalIssuers:
-    """Its methods raise `InvalidToken`."""
+    """Checks tokens and identities from the configured providers. Its methods raise `InvalidToken`."""
 
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         self._keys: dict[IssuerConfig, JwksCache] = {}
 
     async def verify(self, token: Jwt, trusted: list[IssuerConfig], skew: int = CLOCK_SKEW) -> IssuerConfig:
+        """Verify a token's signature and lifetime, and return its issuer. The caller must check the audience."""
         claimed_issuer = token.string_claim("iss") or ""
-        issuer = next((one for one in trusted if is_same_issuer(claimed_issuer, one.url)), None)
+        issuer = next((candidate for candidate in trusted if is_same_issuer(claimed_issuer, candidate.url)), None)
         if issuer is None:
             raise InvalidToken("the token is from another issuer")
         keys = self._keys.setdefault(issuer, JwksCache(partial(_fetch_jwks, issuer)))
@@ -43,13 +44,13 @@ class ExternalIssuers:
         return issuer
 
     async def admit_identity(self, identity: ExternalIdentity) -> None:
-        """Every name that comes from a provider passes here."""
+        """Refuse a name that is reserved, deactivated or another subject's. Every name from a provider passes here."""
         name, directory = principal.fold_case(identity.user), self._runtime.directory
         if not principal.is_valid_name(name) or name in RESERVED_USERS or name.startswith("os:"):
             raise InvalidToken("the provider gave a name that is malformed or reserved")
         if directory.is_deactivated(name):
             raise InvalidToken("the directory has deactivated this user")
-        # Were the two names to differ, deactivating the one would not reach the other.
+        # If the provider and the directory used different names, deactivating the one would not affect the other.
         if self._runtime.config.auth.scim_token and not directory.is_active(name):
             raise InvalidToken("the directory has no user with this userName")
         async with self._runtime.database.read() as connection:
@@ -63,7 +64,7 @@ class ExternalIssuers:
             raise InvalidToken("another account at the provider has used this name before")
 
     async def fill_missing_claims(self, claims: Object, issuer: IssuerConfig) -> Object:
-        """An ID-JAG may hold little but `sub`. What it lacks is as at the person's last sign-in."""
+        """Fill in the name and groups from the person's last sign-in, since an ID-JAG may hold little but `sub`."""
         claim, subject = issuer.user_claim or "email", str(claims.get("sub"))
         async with self._runtime.database.read() as connection:
             known = subject.isprintable() and await people.last_known_identity(connection, issuer.url, subject)
@@ -77,6 +78,7 @@ class ExternalIssuers:
 
 
 def identity_from_claims(claims: Object, issuer: IssuerConfig) -> ExternalIdentity:
+    """Read the user and groups from verified claims. An email address must be verified, unless `user_claim` is set."""
     claim, subject = issuer.user_claim or "email", claims.get("sub")
     user, verified = claims.get(claim), str(claims.get("email_verified")).lower()
     if not isinstance(subject, str) or not principal.is_valid_name(subject):
@@ -87,18 +89,18 @@ def identity_from_claims(claims: Object, issuer: IssuerConfig) -> ExternalIdenti
         raise InvalidToken("the provider has not verified this email address")
     if not issuer.user_claim and verified != "true":
         raise InvalidToken("the token has no email_verified, so user_claim must name a claim to trust")
-    # Entra leaves them all out for someone in over 200, which would switch a `deny` off.
+    # Entra omits all groups for someone who is in over 200, which would disable a `deny` rule.
     if isinstance(distributed_claims := claims.get("_claim_names"), dict) and issuer.groups_claim in distributed_claims:
         raise InvalidToken("the provider left the groups out, as there are too many")
     return ExternalIdentity(issuer.url, subject, user, parse_groups(_claim_at(claims, issuer.groups_claim)))
 
 
 def parse_groups(given: object) -> list[str]:
-    """To pass over one that cannot be read could switch a `deny` off."""
+    """Return a provider's group names, sorted. An unreadable one is an error: skipping it could disable a `deny`."""
     listed = given if isinstance(given, list) else [given]
-    if not all(one is None or isinstance(one, str | int) for one in listed):
+    if not all(group is None or isinstance(group, str | int) for group in listed):
         raise InvalidToken("the groups that the provider sent are no list of names")
-    groups = {principal.normalize_spaces(str(one)) for one in listed if one is not None} - {""}
+    groups = {principal.normalize_spaces(str(group)) for group in listed if group is not None} - {""}
     if len(groups) > MAX_GROUPS:
         raise InvalidToken(f"the provider names over {MAX_GROUPS} groups")
     if not all(map(principal.is_valid_name, groups)):
@@ -107,7 +109,7 @@ def parse_groups(given: object) -> list[str]:
 
 
 def _claim_at(claims: object, path: str) -> object:
-    """A claim, which may be nested like `realm_access.roles`."""
+    """Return a claim by its name, or by a dotted path such as `realm_access.roles`."""
     if not isinstance(claims, dict):
         return None
     first, _, rest = path.partition(".")

@@ -1,4 +1,4 @@
-"""What a request says, and how it is refused."""
+"""Parses forms and query strings, and defines the error that OAuth routes and pages raise."""
 
 from urllib.parse import parse_qsl
 
@@ -10,7 +10,7 @@ CONTACT_ADMIN_ADVICE = "Show this to whoever runs the gateway."
 
 
 class OAuthError(Exception):
-    """A program gets the code and the cause. A person gets a page with the cause and the advice."""
+    """A refused request. A program gets the code and the cause; a person gets a page with the cause and the advice."""
 
     def __init__(
         self,
@@ -27,21 +27,23 @@ class OAuthError(Exception):
         self.code, self.advice, self.status = code, advice, status
         self.user, self.client = user, client
         self.rejected_redirect_uri = redirect_uri
-        """One that was turned down. It is a stranger's text, so for the audit and no page."""
+        """A redirect URI that was refused. It is a stranger's text, so it goes to the audit log and never on a page."""
         self.redirect_url: str | None = None
-        """Where the client is to learn of it."""
+        """The URL that reports this error to the client."""
         self.redirects_immediately = False
         self.session_user: object = None
         """Who is signed in, if the page is to offer to sign them out."""
 
 
 class FormFields(dict[str, str]):
+    """The fields of a form or query. Indexing a missing one raises `invalid_request`."""
+
     def __missing__(self, name: str) -> str:
         raise OAuthError("invalid_request", f"The request has no `{name}`.")
 
 
 def parse_fields(text: str, max_fields: int = MAX_FIELDS) -> FormFields:
-    """An empty one counts as absent."""
+    """Parse URL-encoded fields. An empty field counts as absent, and a repeated one is an error."""
     try:
         pairs = parse_qsl(text, max_num_fields=max_fields)
     except ValueError:

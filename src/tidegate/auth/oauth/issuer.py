@@ -1,4 +1,4 @@
-"""The gateway's own access and refresh tokens."""
+"""Issues and verifies the gateway's own access and refresh tokens."""
 
 import hmac
 import re
@@ -23,12 +23,15 @@ _REFRESH_TOKEN = re.compile(r"tg_r([0-9a-f]{32})_([0-9]{1,9})_[\w-]{43}", re.ASC
 
 
 class TokenIssuer:
+    """Signs access tokens, which are JWTs, and derives refresh tokens from their grant."""
+
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         self._keys = WrappedKeys(runtime.secret, SIGNING_KEY_PURPOSE)
         self._signing_keys: dict[str, jwk.ECKey] = {}
 
     async def issue_tokens(self, grant: Grant, *, refreshable: bool) -> Object:
+        """Return the token endpoint's response for a grant."""
         async with self._runtime.database.write() as connection:
             key = await self._keys.current(connection)
         public_url, now = self._runtime.public_url, int(time.time())
@@ -51,7 +54,7 @@ class TokenIssuer:
         return response
 
     async def verify_access_token(self, token: Jwt) -> str:
-        """Raises `InvalidToken` unless it is an access token of ours."""
+        """Return the id of the grant behind one of the gateway's access tokens. Raises `InvalidToken` for any other."""
         keys = [key for key in await self._valid_keys() if key.id == token.header.get("kid")]
         token.verify(map(self._signing_key, keys), self._runtime.public_url.base, skew=0)
         return str(token.claims["sid"])
@@ -60,7 +63,7 @@ class TokenIssuer:
         return any(key.id == token.header.get("kid") for key in await self._valid_keys())
 
     def verify_refresh_token(self, token: str) -> tuple[str, int] | None:
-        """Its grant and generation, if it was ever issued."""
+        """Return a refresh token's grant id and generation, or None if the gateway did not issue it."""
         found = _REFRESH_TOKEN.fullmatch(token)
         if found and hmac.compare_digest(token, self._refresh_token(found[1], int(found[2]))):
             return found[1], int(found[2])
@@ -70,7 +73,7 @@ class TokenIssuer:
         return {"keys": [public_jwk(self._signing_key(key), key.id) for key in await self._valid_keys()]}
 
     def _refresh_token(self, grant_id: str, generation: int) -> str:
-        """Derived, so that none is stored, and a retry gets the same successor."""
+        """Derive a refresh token. None has to be stored, and a retried refresh gets the same successor."""
         key, name = self._runtime.secret.derive_key("refresh token 1"), f"{grant_id}_{generation}"
         return f"tg_r{name}_{base64url(hmac.digest(key, name.encode(), 'sha256'))}"
 

@@ -1,4 +1,4 @@
-"""Checking a JWT, whoever signed it. All of this raises `InvalidToken`."""
+"""Parses and verifies JWTs, whoever signed them, and caches issuers' keys. Failures raise `InvalidToken`."""
 
 import asyncio
 import base64
@@ -23,14 +23,14 @@ _MAX_KEYS = 50
 
 
 class _JwsRegistry(jws.JWSRegistry):
-    max_header_length = 16_000  # Some hold a chain of certificates.
+    max_header_length = 16_000  # Some headers hold a certificate chain.
 
 
 _REGISTRY = _JwsRegistry(algorithms=ALGORITHMS, strict_check_header=False)
 
 
 class Jwt(NamedTuple):
-    """Nothing in it is to be believed until `check` has passed."""
+    """A parsed JWT. Nothing in it can be trusted until `verify` has passed."""
 
     text: str
     header: Object
@@ -38,6 +38,7 @@ class Jwt(NamedTuple):
 
     @staticmethod
     def parse(text: str) -> "Jwt":
+        """Decode a token without verifying it. Only RSA and ECDSA signatures are accepted."""
         try:
             header, claims = (decode(base64.urlsafe_b64decode(part + "=="), 20) for part in text.split(".")[:-1])
         except ValueError:
@@ -55,20 +56,23 @@ class Jwt(NamedTuple):
     @property
     def audiences(self) -> list[str]:
         given = self.claims.get("aud")
-        return [one for one in (given if isinstance(given, list) else [given]) if isinstance(one, str)]
+        return [audience for audience in (given if isinstance(given, list) else [given]) if isinstance(audience, str)]
 
     @property
     def seconds_left(self) -> float:
-        """For which `check` will go on passing, once it has."""
+        """How much longer a token that has passed `verify` will go on passing it."""
         return float(self.claims["exp"] - time.time() + CLOCK_SKEW)
 
     def string_claim(self, *names: str) -> str | None:
-        """The first of these claims that is printable text."""
+        """Return the first of these claims that is printable text."""
         values = (self.claims.get(name) for name in names)
-        return next((one for one in values if type(one) is str and one and one.isprintable()), None)
+        return next((value for value in values if type(value) is str and value and value.isprintable()), None)
 
     def verify(self, keys: Iterable[jwk.Key], issuer: str, skew: int = CLOCK_SKEW) -> None:
-        """The audience is for the caller to check."""
+        """Check the signature, the issuer and the lifetime. The caller must check the audience.
+
+        joserfc's claims registry is not used: it also refuses an `iat` in the future, and puts no bound on `exp`.
+        """
         if not any(map(self._is_signed_by, keys)):
             raise InvalidToken("the token is not signed by its issuer")
         if self.claims.get("iss") != issuer:
@@ -90,6 +94,7 @@ class Jwt(NamedTuple):
 
 
 def parse_jwks(key_set: Object) -> list[jwk.Key]:
+    """Return the RSA and EC keys of a JWK set, skipping any that are malformed."""
     keys: list[jwk.Key] = []
     for entry in metadata_list(key_set, "keys")[:_MAX_KEYS]:
         if isinstance(entry, dict) and entry.get("kty") in ("RSA", "EC"):
@@ -99,7 +104,7 @@ def parse_jwks(key_set: Object) -> list[jwk.Key]:
 
 
 class JwksCache:
-    """Fetched again when old, or when a token names a new one, but not for every such token."""
+    """One issuer's keys. They are fetched again when old or when a token names an unknown key, at a limited rate."""
 
     def __init__(self, fetch_jwks: Callable[[], Awaitable[Object]]) -> None:
         self._fetch_jwks = fetch_jwks

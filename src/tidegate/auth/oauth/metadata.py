@@ -1,4 +1,4 @@
-"""What the gateway publishes about itself as a resource and as an authorization server."""
+"""The discovery documents that describe the gateway as a protected resource and as an authorization server."""
 
 import re
 
@@ -11,11 +11,12 @@ from tidegate.core.net.public_url import PublicUrl
 from tidegate.core.wire.codec import Object
 from tidegate.upstream.accounts.oauth_client import JWT_BEARER
 
-# Whether or not there is such a server: a stranger is not to learn which exist.
+# Matches any server or profile name, so that a stranger cannot find out which exist.
 ENDPOINT_PATTERN = re.compile(r"|/metrics|(/search|/servers/[^\0]{1,200}|/profiles/[^/\0]{1,200})?/mcp")
 
 
 def endpoint_for_resource(public_url: PublicUrl, resource: str) -> str:
+    """Return the endpoint path that an OAuth `resource` names, or raise `invalid_target`."""
     path = public_url.path_of(resource)
     if path is None or not ENDPOINT_PATTERN.fullmatch(path):
         cause = f"The `resource` is no endpoint of this gateway, such as {public_url.base}/mcp."
@@ -24,8 +25,9 @@ def endpoint_for_resource(public_url: PublicUrl, resource: str) -> str:
 
 
 def protected_resource_metadata(resource: str, public_url: PublicUrl, auth: AuthConfig) -> Object:
+    """Return the RFC 9728 document for one endpoint."""
     external = [issuer.url for issuer in auth.issuers]
-    # Clients take the first, and without a provider, only the owner can sign in here.
+    # Clients use the first in the list. With no identity provider, only the owner can sign in at the gateway.
     servers = [public_url.base, *external] if auth.oidc or auth.saml else [*external, public_url.base]
     return {
         "resource": resource,
@@ -37,8 +39,8 @@ def protected_resource_metadata(resource: str, public_url: PublicUrl, auth: Auth
 
 
 def authorization_server_metadata(public_url: PublicUrl, auth: AuthConfig) -> Object:
-    paths = {"authorization": "authorize", "token": "token", "registration": "register"}
-    paths["revocation"] = "revoke"
+    """Return the RFC 8414 document."""
+    paths = {"authorization": "authorize", "token": "token", "registration": "register", "revocation": "revoke"}
     grant_types = ["authorization_code", "refresh_token", "client_credentials"]
     metadata = {
         "issuer": public_url.base,
@@ -64,6 +66,9 @@ def authorization_server_metadata(public_url: PublicUrl, auth: AuthConfig) -> Ob
 
 
 def openid_configuration(public_url: PublicUrl, auth: AuthConfig) -> Object:
-    """The one place that clients try below a public URL's own path. They insist on these two."""
+    """Return the server's metadata as an OpenID configuration, with two more fields that clients insist on.
+
+    When the public URL has a path, this is the only document that clients look for below that path.
+    """
     more = {"subject_types_supported": ["public"], "id_token_signing_alg_values_supported": ["ES256"]}
     return authorization_server_metadata(public_url, auth) | more

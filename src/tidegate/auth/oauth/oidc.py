@@ -1,4 +1,4 @@
-"""Signing in with OpenID Connect: the plain code flow, with PKCE and without `resource`."""
+"""Sign-in through OpenID Connect: the authorization code flow, with PKCE and without `resource`."""
 
 import secrets
 import time
@@ -21,7 +21,7 @@ _METADATA_TTL_SECONDS = 600
 
 
 class OidcProvider:
-    """Its methods raise `InvalidToken` or `FetchError`."""
+    """The client of the configured OIDC provider. Its methods raise `InvalidToken` or `FetchError`."""
 
     def __init__(self, issuers: ExternalIssuers) -> None:
         self._issuers = issuers
@@ -30,11 +30,11 @@ class OidcProvider:
     async def begin(
         self, oidc: OidcConfig, public_url: PublicUrl, *, wants_refresh: bool
     ) -> tuple[Callable[[str], str], Object]:
-        """The URL for a given `state`, and what `finish` will need."""
+        """Return a function from `state` to the provider's URL, and the flow state that `finish` will need."""
         metadata = await self._metadata(oidc)
         verifier, nonce = secrets.token_urlsafe(48), secrets.token_urlsafe(24)
         supported = oauth.metadata_list(metadata, "scopes_supported")
-        defaults = [one for one in ("email", "profile") if one in supported or not supported]
+        defaults = [scope for scope in ("email", "profile") if scope in supported or not supported]
         scopes = [*(defaults + ["groups"] * ("groups" in supported) if oidc.scopes is None else oidc.scopes)]
         scopes += ["offline_access"] * (wants_refresh and "offline_access" in supported)
         url = oauth.authorization_url(
@@ -53,6 +53,7 @@ class OidcProvider:
     async def finish(
         self, oidc: OidcConfig, public_url: PublicUrl, flow_state: Object, query: FormFields
     ) -> tuple[ExternalIdentity, Object]:
+        """Redeem the code and verify the ID token. Returns the identity and the provider's tokens."""
         metadata = await self._metadata(oidc)
         if not oauth.check_iss(metadata, query.get("iss")):
             raise InvalidToken("the answer came from another issuer")
@@ -93,7 +94,7 @@ class OidcProvider:
 
 
 async def _with_user_info(claims: Object, metadata: Object, access_token: str) -> Object:
-    """Many providers keep the ID token thin. To go on without the groups could skip a `deny`."""
+    """Add the userinfo claims. Many providers leave groups out of the ID token, which could disable a `deny`."""
     headers = {"authorization": f"Bearer {access_token}"}
     fetched = await fetch(str(metadata["userinfo_endpoint"]), PROVIDER_HOSTS, headers=headers)
     more = fetched.raise_for_status().json()

@@ -1,4 +1,4 @@
-"""What is served under `/oauth` and `/.well-known`, how often, and what a refusal looks like."""
+"""The route table of `/oauth` and its discovery documents, with their gates, rate limits and error responses."""
 
 import math
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -32,7 +32,7 @@ from tidegate.store.one_time_tokens import OneTimeTokens
 from tidegate.upstream.accounts import auth_code_flow
 
 RATE_LIMITS = {"register": Rate(60, 60), "page": Rate(300, 60), "token": Rate(1200, 60)}
-"""For each address. A whole office may share one."""
+"""The limits for each IP address. They are high, because a whole office may share one."""
 
 _SERVER_METADATA_PATH = "/.well-known/oauth-authorization-server"
 _PUBLIC_HEADERS = [(b"access-control-allow-origin", b"*"), (b"cache-control", b"no-store")]
@@ -41,9 +41,14 @@ JsonHandler = Callable[[HttpRequest], Awaitable[Object]]
 
 
 class OAuthRoutes:
+    """Builds the parts of the OAuth server, and routes to them.
+
+    Without `requires_auth` it issues no tokens, and only signs browsers in and connects accounts.
+    """
+
     def __init__(self, runtime: Runtime, *, requires_auth: bool) -> None:
         self._runtime = runtime
-        one_time_tokens, issuers = (OneTimeTokens(runtime.database, runtime.secret), ExternalIssuers(runtime))
+        one_time_tokens, issuers = OneTimeTokens(runtime.database, runtime.secret), ExternalIssuers(runtime)
         self._token_issuer, self._clients = TokenIssuer(runtime), OAuthClientRegistry(runtime)
         self.browser_sessions = BrowserSessions(runtime, one_time_tokens)
         self._rate_limiter = LocalRateLimiter()
@@ -82,6 +87,49 @@ class OAuthRoutes:
             *(authorization_server if requires_auth else ()),
             Route(ANY, ANY, _any_origin, _not_found),
         )
+
+    @asynccontextmanager
+    async def error_page(self, request: HttpRequest, path: str) -> AsyncIterator[None]:
+        """Answer an error in the block with a page or a redirect, and audit it under `path`."""
+        try:
+            yield
+        except ProofMissing as missing:
+            await missing.respond(request)
+        except (OAuthError, HttpError, UserError, FetchError) as cause:
+            error = self.record_error(request, path, cause)
+            if error.redirect_url and error.redirects_immediately:
+                await pages.redirect(request, error.redirect_url)
+                return
+            await pages.render(
+                request,
+                "notice",
+                400 if error.status == 401 else error.status,
+                title="That did not work",
+                paragraphs=[str(error), error.advice],
+                back=error.redirect_url,
+                base=self._runtime.public_url.base,
+                visitor=error.session_user,
+            )
+
+    def check_rate_limit(self, request: HttpRequest, kind: str) -> None:
+        """Count a request against its address's limit in `RATE_LIMITS`, and raise a 429 if it is over."""
+        address = self._runtime.public_url.client_address(request)
+        if ":" in address and "." not in address:  # One IPv6 subscriber has a whole /64.
+            address = str(IPv6Network((address.partition("%")[0], 64), strict=False))
+        enforce_rate_limit(self._rate_limiter, RATE_LIMITS[kind], (kind, address), request, "your address")
+
+    def record_error(self, request: HttpRequest, path: str, error: Exception) -> OAuthError:
+        """Audit a refused request, and return the error as an `OAuthError`."""
+        oauth_error, runtime = to_oauth_error(error), self._runtime
+        redactor = runtime.snapshot.redactor
+        user = oauth_error.user and printable(shorten(oauth_error.user, 256))
+        client = oauth_error.client and printable(redactor.text(oauth_error.client, 256))
+        action = "oauth.connect" if path.startswith(connect_account.PATH) else path[1:].replace("/", ".")
+        texts = {"reason": str(error), "redirect_uri": oauth_error.rejected_redirect_uri}
+        detail = {name: redactor.text(text, 300) for name, text in texts.items() if text}
+        address = runtime.public_url.client_address(request)
+        runtime.recorder.record_rejection(action, oauth_error.code, (user, client), address=address, **detail)
+        return oauth_error
 
     async def _browser(self, request: HttpRequest, handler: Handler) -> None:
         """The gate of the pages. It limits the rate by address, and shows an error as a page.
@@ -150,51 +198,11 @@ class OAuthRoutes:
         self._runtime.record_later("oauth.register", None, answer["client_id"], **detail)
         return answer
 
-    @asynccontextmanager
-    async def error_page(self, request: HttpRequest, path: str) -> AsyncIterator[None]:
-        """Answer an error in the block with a page or a redirect, and audit it under `path`."""
-        try:
-            yield
-        except ProofMissing as missing:
-            await missing.respond(request)
-        except (OAuthError, HttpError, UserError, FetchError) as cause:
-            error = self.record_error(request, path, cause)
-            if error.redirect_url and error.redirects_immediately:
-                await pages.redirect(request, error.redirect_url)
-                return
-            await pages.render(
-                request,
-                "notice",
-                400 if error.status == 401 else error.status,
-                title="That did not work",
-                paragraphs=[str(error), error.advice],
-                back=error.redirect_url,
-                base=self._runtime.public_url.base,
-                visitor=error.session_user,
-            )
-
-    def check_rate_limit(self, request: HttpRequest, kind: str) -> None:
-        address = self._runtime.public_url.client_address(request)
-        if ":" in address and "." not in address:  # One subscriber has a whole network.
-            address = str(IPv6Network((address.partition("%")[0], 64), strict=False))
-        enforce_rate_limit(self._rate_limiter, RATE_LIMITS[kind], (kind, address), request, "your address")
-
-    def record_error(self, request: HttpRequest, path: str, error: Exception) -> OAuthError:
-        oauth_error, runtime = to_oauth_error(error), self._runtime
-        redactor = runtime.snapshot.redactor
-        user = oauth_error.user and printable(shorten(oauth_error.user, 256))
-        client = oauth_error.client and printable(redactor.text(oauth_error.client, 256))
-        action = "oauth.connect" if path.startswith(connect_account.PATH) else path[1:].replace("/", ".")
-        texts = {"reason": str(error), "redirect_uri": oauth_error.rejected_redirect_uri}
-        detail = {name: redactor.text(text, 300) for name, text in texts.items() if text}
-        address = runtime.public_url.client_address(request)
-        runtime.recorder.record_rejection(action, oauth_error.code, (user, client), address=address, **detail)
-        return oauth_error
-
 
 def enforce_rate_limit(
     rate_limiter: LocalRateLimiter, rate: Rate, key: tuple[str, str], request: HttpRequest, source: str
 ) -> None:
+    """Raise a 429, with Retry-After, if `key` is over the rate. `source` names the sender in the message."""
     if exceeded := rate_limiter.acquire([(rate, key)]):
         seconds = max(math.ceil(exceeded[1]), 1)
         request.response_headers.append((b"retry-after", b"%d" % seconds))
@@ -203,6 +211,7 @@ def enforce_rate_limit(
 
 
 def to_oauth_error(error: Exception) -> OAuthError:
+    """Convert a handler's error for display. Any other `UserError` is taken to be the database's."""
     if isinstance(error, OAuthError):
         return error
     if isinstance(error, HttpError):

@@ -1,4 +1,4 @@
-"""Signing in with SAML 2.0: a redirect to the provider, and its signed answer by POST."""
+"""Sign-in through SAML 2.0: a redirect to the provider, and its signed response by POST."""
 
 import asyncio
 import time
@@ -30,7 +30,7 @@ _CONFIRMATIONS_XPATH = "/saml:Subject/saml:SubjectConfirmation/saml:SubjectConfi
 _GROUPS_OVERAGE_CLAIM = "http://schemas.microsoft.com/claims/groups.link"
 _SECURITY = {
     "rejectDeprecatedAlgorithm": True,
-    # The default asks for exactly a password, which turns away whoever signs in more strongly.
+    # The default asks for exactly a password, which refuses anyone who signs in by stronger means.
     "requestedAuthnContext": False,
     "wantAttributeStatement": False,
     "allowRepeatAttributeName": True,
@@ -40,12 +40,13 @@ _SECURITY = {
 
 
 class SamlProvider:
-    """Its methods raise `InvalidToken` or `FetchError`."""
+    """The client of the configured SAML provider. Its methods raise `InvalidToken` or `FetchError`."""
 
     def __init__(self) -> None:
         self._metadata_cache: tuple[str, float, Object] = "", 0, {}
 
     def sp_metadata(self, saml: SamlConfig, public_url: PublicUrl) -> bytes:
+        """Return the gateway's metadata as a service provider, in XML."""
         security = {
             "security": _SECURITY | {"wantAssertionsSigned": True, "wantAssertionsEncrypted": bool(saml.certificate)}
         }
@@ -54,7 +55,7 @@ class SamlProvider:
         return document if isinstance(document, bytes) else str(document).encode()
 
     async def begin(self, saml: SamlConfig, public_url: PublicUrl) -> tuple[Callable[[str], str], Object]:
-        """The URL for a given `RelayState`, and what `finish` will need."""
+        """Return a function from `RelayState` to the provider's URL, and the flow state that `finish` will need."""
         settings = await self._settings(saml, public_url)
         authn_request = OneLogin_Saml2_Authn_Request(settings)
         endpoint: str = settings.get_idp_sso_url()
@@ -70,6 +71,7 @@ class SamlProvider:
     async def finish(
         self, saml: SamlConfig, public_url: PublicUrl, flow_state: Object, encoded: str
     ) -> ExternalIdentity:
+        """Verify the provider's response, in a thread, and return the identity in it."""
         settings = await self._settings(saml, public_url)
         try:
             return await asyncio.to_thread(
@@ -77,7 +79,7 @@ class SamlProvider:
             )
         except InvalidToken:
             raise
-        except Exception as error:  # The library lets those of lxml, xmlsec and base64 through.
+        except Exception as error:  # The library lets the errors of lxml, xmlsec and base64 through.
             raise InvalidToken(f"the response is not valid: {shorten(str(error), 200)}") from None
 
     async def _settings(self, saml: SamlConfig, public_url: PublicUrl) -> Any:
@@ -113,7 +115,7 @@ def _sp_settings(saml: SamlConfig, public_url: PublicUrl) -> Object:
 def _verify_response(
     saml: SamlConfig, public_url: PublicUrl, settings: Any, request_id: str, encoded: str
 ) -> ExternalIdentity:
-    acs_url, response = (urlsplit(public_url.base + ACS_PATH), OneLogin_Saml2_Response(settings, encoded))
+    acs_url, response = urlsplit(public_url.base + ACS_PATH), OneLogin_Saml2_Response(settings, encoded)
     request_data = {
         "https": "on" if public_url.is_secure else "off",
         "http_host": acs_url.netloc,
@@ -125,11 +127,11 @@ def _verify_response(
         if error.code != error.INVALID_SIGNATURE:
             raise
         raise InvalidToken("its signature fits no certificate in `auth.saml.metadata`") from None
-    # The library passes an assertion that lacks these, and reads the request's id where it may be
-    # unsigned. Here it must be inside the assertion. It is good once, so nothing can be replayed.
+    # The library accepts an assertion with no audience or recipient, and reads the request id from a part that
+    # may be unsigned. Here the id must be inside the assertion. Each id works once, which prevents replay.
     if not response.get_audiences() or not any(
-        (one.get("InResponseTo"), one.get("Recipient")) == (request_id, acs_url.geturl())
-        for one in response._query_assertion(_CONFIRMATIONS_XPATH)
+        (confirmation.get("InResponseTo"), confirmation.get("Recipient")) == (request_id, acs_url.geturl())
+        for confirmation in response._query_assertion(_CONFIRMATIONS_XPATH)
     ):
         raise InvalidToken(f"the assertion does not answer this request at exactly {acs_url.geturl()}")
     attributes = response.get_friendlyname_attributes() | response.get_attributes()

@@ -1,4 +1,4 @@
-"""Signing a browser in: through the company's provider, or by a link from the command line."""
+"""Signs a browser in, through the company's identity provider or by a link from the command line."""
 
 import shlex
 from collections.abc import Iterator
@@ -37,6 +37,8 @@ _MAX_QUERY_CHARS = 8_000
 
 
 class SignInFlow:
+    """The steps of a sign-in, from the first redirect to the session's cookie."""
+
     def __init__(
         self,
         runtime: Runtime,
@@ -51,7 +53,7 @@ class SignInFlow:
         self._oidc = oidc.OidcProvider(issuers)
 
     async def require_user(self, request: HttpRequest, path: str, expected_user: str = OWNER) -> SessionUser | None:
-        """None if the browser has been sent to sign in, and will then come back."""
+        """Return the signed-in user, or send the browser to sign in and return None. It then comes back to `path`."""
         if session_user := await self._browser_sessions.current_user(request):
             self._browser_sessions.check_not_blocked(session_user)
             return session_user
@@ -61,10 +63,11 @@ class SignInFlow:
         return None
 
     async def begin(self, request: HttpRequest, next_path: str, expected_user: str = OWNER) -> None:
+        """Redirect to the identity provider. With none configured, show the command that makes a login link."""
         public_url, config = self._runtime.public_url, self._runtime.config
         request_base = public_url.base_for_request(request)
         if request_base != public_url.base and is_loopback(urlsplit(request_base).hostname or ""):
-            return await pages.redirect(request, public_url.base + next_path)  # Cookies go by the host's name.
+            return await pages.redirect(request, public_url.base + next_path)  # Cookies are kept by host name.
         if config.auth.oidc:
             offline = any(s.account and s.account.needs_idp_tokens for s in config.servers.values())
             with _explain_fetch_error("auth.oidc.issuer", "the provider's own `issuer`, to the last slash"):
@@ -82,7 +85,7 @@ class SignInFlow:
 
     async def handle_oidc_callback(self, request: HttpRequest) -> None:
         runtime, query = self._runtime, parse_fields(request.query)
-        flow_state, provider = (await self._consume_state(query.get("state")), runtime.config.auth.oidc)
+        flow_state, provider = await self._consume_state(query.get("state")), runtime.config.auth.oidc
         self._check_same_browser(request, flow_state)
         if provider is None or "verifier" not in flow_state:
             raise _unsolicited_error()
@@ -102,7 +105,7 @@ class SignInFlow:
         if "RelayState" not in form:
             cause = "A sign-in cannot begin at the provider's portal, or lose its `RelayState`."
             raise OAuthError("unsolicited", cause, status=403)
-        flow_state, provider = (await self._consume_state(form["RelayState"]), runtime.config.auth.saml)
+        flow_state, provider = await self._consume_state(form["RelayState"]), runtime.config.auth.saml
         if provider is None or "request_id" not in flow_state:
             raise _unsolicited_error()
         try:
@@ -110,13 +113,14 @@ class SignInFlow:
         except (InvalidToken, FetchError) as error:
             raise _sign_in_failed_error(error) from None
         await self._admit(identity, SOURCE_SAML)
-        # A POST from another site brings no cookie of ours. The redirect after it does.
+        # A cross-site POST brings none of our cookies, but the redirect after it does.
         ticket = await self._one_time_tokens.issue(
             LOGIN_TOKEN_KIND, _login_payload(identity, flow_state, SOURCE_SAML), 60, person_of(identity.user)
         )
         await pages.redirect(request, f"{runtime.public_url.base}{LOGIN_LINK_PATH}?ticket={ticket}")
 
     async def handle_login_link(self, request: HttpRequest) -> None:
+        """Spend a one-time link and start the session. A SAML sign-in also ends here."""
         login = await self._one_time_tokens.consume(LOGIN_TOKEN_KIND, parse_fields(request.query)["ticket"])
         if login is None:
             advice = "Sign in again. `tidegate login` makes a new link."
@@ -172,14 +176,14 @@ class SignInFlow:
 
     @cached_property
     def _saml(self) -> "SamlProvider":
-        from tidegate.auth.oauth.saml import SamlProvider
+        from tidegate.auth.oauth.saml import SamlProvider  # It needs the optional `saml` extra.
 
         return SamlProvider()
 
 
 @contextmanager
 def _explain_fetch_error(setting: str, expected: str) -> Iterator[None]:
-    """A failed fetch names only a host, and not the setting that led there."""
+    """Name the setting behind a failed fetch, whose own error names only a host."""
     try:
         yield
     except FetchError as error:

@@ -1,11 +1,11 @@
-"""The token and revocation endpoints."""
+"""The OAuth token and revocation endpoints."""
 
 import hmac
 import re
 import secrets
 import time
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import NoReturn
 
 from tidegate.auth.identity import grants
@@ -37,29 +37,25 @@ from tidegate.upstream.accounts.oauth_client import JWT_BEARER, code_challenge
 
 GRANT_DAYS = 30
 REFRESH_GRACE_SECONDS = 60
-"""For which a refresh token still gives its successor: an app's processes often share one."""
+"""How long a used refresh token still yields its successor. An app's processes often share one token."""
 CODE_TOKEN_KIND = "code"
 
 _REUSED_CODE_KIND = "reused code"
 _PKCE_VERIFIER = re.compile(r"[\w.~-]{43,128}", re.ASCII)
 
 
+@dataclass
 class TokenEndpoint:
-    def __init__(
-        self,
-        runtime: Runtime,
-        token_issuer: TokenIssuer,
-        clients: OAuthClientRegistry,
-        issuers: ExternalIssuers,
-        one_time_tokens: OneTimeTokens,
-    ) -> None:
-        self._runtime = runtime
-        self._token_issuer = token_issuer
-        self._clients = clients
-        self._issuers = issuers
-        self._one_time_tokens = one_time_tokens
+    """Turns each of the four grant types into a `Grant` and its tokens, and revokes grants."""
+
+    _runtime: Runtime
+    _token_issuer: TokenIssuer
+    _clients: OAuthClientRegistry
+    _issuers: ExternalIssuers
+    _one_time_tokens: OneTimeTokens
 
     async def issue(self, request: HttpRequest) -> Object:
+        """Answer a token request."""
         form = await read_form(request)
         handlers = {
             "authorization_code": self._authorization_code_grant,
@@ -79,7 +75,7 @@ class TokenEndpoint:
         return await self._token_issuer.issue_tokens(grant, refreshable=grant.redirect_uri is not None)
 
     async def revoke(self, request: HttpRequest) -> Object:
-        """RFC 7009. Either kind of token ends its whole grant, and an unknown one is no error."""
+        """Revoke a token (RFC 7009). Either kind of token ends its whole grant, and an unknown one is not an error."""
         form = await read_form(request)
         client, grant_id = await self._authenticate_client(request, form), None
         if refresh := self._token_issuer.verify_refresh_token(form["token"]):
@@ -92,7 +88,7 @@ class TokenEndpoint:
         return {}
 
     async def _authorization_code_grant(self, client: OAuthClientInfo, form: FormFields) -> Grant:
-        verifier, spent = (form["code_verifier"], await self._one_time_tokens.redeem(CODE_TOKEN_KIND, form["code"]))
+        verifier, spent = form["code_verifier"], await self._one_time_tokens.redeem(CODE_TOKEN_KIND, form["code"])
         if spent is None or spent.content["client"] != client.id:
             raise InvalidToken("the code is unknown, has expired or is another client's")
         code = spent.content
@@ -100,7 +96,7 @@ class TokenEndpoint:
         if not (pkce_matches and _PKCE_VERIFIER.fullmatch(verifier)):
             raise InvalidToken("the code_verifier is wrong")
         if not spent.is_first_use:
-            # The first use may not have made its grant yet, and will then find this.
+            # The first use may not have stored its grant yet. It checks for this marker once it has.
             await self._one_time_tokens.record_first_use(_REUSED_CODE_KIND, code["grant"], REFRESH_GRACE_SECONDS)
             await self._revoke_for_code_reuse(code)
         if form.get("redirect_uri", code["redirect_uri"]) != code["redirect_uri"]:
@@ -141,13 +137,13 @@ class TokenEndpoint:
         return await self._create_grant(principal, SOURCE_CONFIG, self._requested_endpoint("", form))
 
     async def _id_jag_grant(self, client: OAuthClientInfo, form: FormFields) -> Grant:
-        """Enterprise-Managed Authorization: the company has consented in the person's place."""
+        """Redeem an ID-JAG. In Enterprise-Managed Authorization, the company consents in the person's place."""
         runtime, token = self._runtime, Jwt.parse(form["assertion"])
         auth = runtime.config.auth
         issuer = await self._issuers.verify(token, auth.all_issuers)
         if token.type != "oauth-id-jag+jwt" or token.claims.get("client_id") != client.id:
             raise InvalidToken("the assertion is no ID-JAG for this client")
-        if [one.rstrip("/") for one in token.audiences] != [runtime.public_url.base]:
+        if [audience.rstrip("/") for audience in token.audiences] != [runtime.public_url.base]:
             raise InvalidToken("the assertion is for another audience")
         if not is_client_allowed(auth, client.id, None):
             raise client_not_allowed_error(client.id)
@@ -156,7 +152,7 @@ class TokenEndpoint:
         endpoint = self._requested_endpoint(
             endpoint_for_resource(runtime.public_url, str(resource)) if resource else "", form
         )
-        # A client with a secret may come again with the same one. Any other could be its thief.
+        # A confidential client may reuse an assertion. From a public client, a second use could be a thief's.
         ttl, jti = token.seconds_left, token.string_claim("jti")
         if not jti or not (
             client.is_confidential or await self._one_time_tokens.record_first_use("id-jag", f"{issuer.url} {jti}", ttl)
@@ -194,7 +190,8 @@ class TokenEndpoint:
         async with self._runtime.database.write(is_urgent=is_dynamic_client) as connection:
             self._check_grant_allowed(grant)
             if is_dynamic_client and await grants.is_first_grant(connection, grant):
-                # Nothing but its own word tells an app that has registered again from a new one.
+                # An app that has registered again cannot be told from a new one, so it inherits the taint of the
+                # person's other registered apps.
                 any_dynamic_client = taints.c.client.startswith(DYNAMIC_CLIENT_PREFIX)
                 await inherit_taints(connection, TaintKey.for_principal(principal), any_dynamic_client)
             await grants.insert_grant(connection, grant)

@@ -1,4 +1,6 @@
-"""Verifying an access token when it is first seen."""
+"""Verifies an access token when it is first seen. After that, `TokenCache` has it."""
+
+from dataclasses import dataclass
 
 from tidegate.auth.identity.grants import Grant, find_grant
 from tidegate.auth.identity.token_cache import InvalidToken, VerifiedToken
@@ -13,13 +15,16 @@ from tidegate.core.principal import Principal
 from tidegate.runtime.runtime import Runtime
 
 
+@dataclass
 class TokenVerifier:
-    def __init__(self, runtime: Runtime, token_issuer: TokenIssuer, issuers: ExternalIssuers) -> None:
-        self._runtime = runtime
-        self._token_issuer = token_issuer
-        self._issuers = issuers
+    """Verifies the gateway's own access tokens, and those of the issuers in `auth.issuers`."""
+
+    _runtime: Runtime
+    _token_issuer: TokenIssuer
+    _issuers: ExternalIssuers
 
     async def verify(self, text: str) -> VerifiedToken:
+        """Return what a token stands for. Raises `InvalidToken`."""
         token = Jwt.parse(text)
         is_ours = token.claims.get("iss") == self._runtime.public_url.base and token.type == ACCESS_TOKEN_TYPE
         verified = await (self._verify_own(token) if is_ours else self._verify_external(token))
@@ -28,6 +33,7 @@ class TokenVerifier:
         return verified
 
     def is_still_valid(self, verified: VerifiedToken) -> bool:
+        """Whether the current config allows a verified token's client and issuer."""
         auth = self._runtime.config.auth
         if verified.grant:
             return is_grant_allowed(verified.grant, auth)
@@ -56,13 +62,13 @@ class TokenVerifier:
             raise InvalidToken("the token is no access token")
         if "cnf" in token.claims:
             raise InvalidToken("the token is bound to a key, which the gateway cannot check")
-        endpoint, identity = (self._audience_endpoint(token, issuer), identity_from_claims(token.claims, issuer))
+        endpoint, identity = self._audience_endpoint(token, issuer), identity_from_claims(token.claims, issuer)
         client = token.string_claim("client_id", "azp", "appid", "cid") or issuer.url
         if not names.is_valid_name(client):
             raise InvalidToken("the token names a malformed client")
         await self._issuers.admit_identity(identity)
         principal = Principal(identity.user, client, frozenset(identity.groups))
-        # How RFC 9068, Auth0 and Entra mark a token that a client got for itself.
+        # This is how RFC 9068, Auth0 and Entra mark a token that a client got for itself.
         is_machine_token = identity.subject in (client, f"{client}@clients") or token.string_claim("idtyp") == "app"
         return VerifiedToken(principal, endpoint, token.claims["exp"], issuer, is_app=not is_machine_token)
 
@@ -77,7 +83,7 @@ class TokenVerifier:
 
 
 def is_grant_allowed(grant: Grant, auth: AuthConfig) -> bool:
-    """Whether the config would let it be granted today."""
+    """Whether the current config would allow this grant to be made."""
     known = auth.clients.get(grant.client)
     if grant.vouched_by == SOURCE_CONFIG:
         return known is not None and (known.user, known.id, known.groups) == grant.principal

@@ -1,4 +1,4 @@
-"""How a SCIM request is refused."""
+"""SCIM's error responses."""
 
 from tidegate.core.wire.codec import Object
 
@@ -6,6 +6,8 @@ MESSAGES_URN = "urn:ietf:params:scim:api:messages:2.0:"
 
 
 class ScimError(Exception):
+    """A refused request, with its status and the body that RFC 7644 prescribes."""
+
     def __init__(self, detail: str, scim_type: str | None = "invalidValue", status: int = 400) -> None:
         super().__init__(detail)
         self.status = status

@@ -1,4 +1,4 @@
-"""The filters of RFC 7644, section 3.4.2.2."""
+"""Parses SCIM filters (RFC 7644, section 3.4.2.2) into predicates."""
 
 import json
 import operator
@@ -28,14 +28,17 @@ _COMPARISONS: dict[str, Callable[[Any, Any], bool]] = {
 
 
 class ScimFilter(NamedTuple):
+    """A parsed filter."""
+
     matches: Callable[[Object], bool]
     equals: Object
-    """Attributes that every match has these values for: an index can find those."""
+    """Attribute values that every match must have, so that an index can narrow the search."""
     alternatives: Sequence["ScimFilter"] = ()
-    """Where it is an `or` of these."""
+    """The operands, if the filter is an `or`."""
 
 
 def parse_filter(root: ScimAttribute, text: str) -> ScimFilter:
+    """Parse a filter over the attributes of `root`. Raises `ScimError`."""
     if len(text) > MAX_LENGTH:
         raise _invalid_filter(f"is over {MAX_LENGTH:,} characters")
     parser = _FilterParser(_TOKEN.findall(text)[::-1])
@@ -47,7 +50,7 @@ def parse_filter(root: ScimAttribute, text: str) -> ScimFilter:
 
 class _FilterParser(NamedTuple):
     tokens: list[str]
-    """The next one is the last."""
+    """The remaining tokens, in reverse order."""
 
     def parse_or(self, root: ScimAttribute, depth: int) -> ScimFilter:
         if depth > MAX_DEPTH:
@@ -57,14 +60,14 @@ class _FilterParser(NamedTuple):
             alternatives.append(self._parse_and(root, depth))
         if len(alternatives) == 1:
             return alternatives[0]
-        return ScimFilter(lambda resource: any(one.matches(resource) for one in alternatives), {}, alternatives)
+        return ScimFilter(lambda resource: any(option.matches(resource) for option in alternatives), {}, alternatives)
 
     def _parse_and(self, root: ScimAttribute, depth: int) -> ScimFilter:
         parts = [self._parse_term(root, depth)]
         while self._accept("and"):
             parts.append(self._parse_term(root, depth))
-        equals = {name: value for one in parts for name, value in one.equals.items()}
-        return ScimFilter(lambda resource: all(one.matches(resource) for one in parts), equals)
+        equals = {name: value for part in parts for name, value in part.equals.items()}
+        return ScimFilter(lambda resource: all(part.matches(resource) for part in parts), equals)
 
     def _parse_term(self, root: ScimAttribute, depth: int) -> ScimFilter:
         if self._accept("not"):
@@ -102,9 +105,9 @@ class _FilterParser(NamedTuple):
             literal = str(literal).lower() == "true"
         expected = normalize(literal)
 
-        def matches(it: Object) -> bool:
-            values = _values_at(it, attr_path) or [None]
-            found = any(type(one) is type(expected) and compare(normalize(one), expected) for one in values)
+        def matches(resource: Object) -> bool:
+            values = _values_at(resource, attr_path) or [None]
+            found = any(type(value) is type(expected) and compare(normalize(value), expected) for value in values)
             return found != (name == "ne")
 
         return ScimFilter(matches, {attr_path[0].name: literal} if name == "eq" and len(attr_path) == 1 else {})
@@ -137,7 +140,7 @@ class _FilterParser(NamedTuple):
 def _values_at(resource: Object, attr_path: list[ScimAttribute]) -> list[Any]:
     values: list[Any] = [resource]
     for attribute in attr_path:
-        found = [one[attribute.name] for one in values if type(one) is dict and attribute.name in one]
+        found = [parent[attribute.name] for parent in values if type(parent) is dict and attribute.name in parent]
         values = [item for items in found for item in items] if attribute.is_multi_valued else found
     return values
 

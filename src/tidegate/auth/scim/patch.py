@@ -1,6 +1,7 @@
-"""PATCH, as RFC 7644 has it and as Entra and Okta send it."""
+"""SCIM's PATCH operations, as RFC 7644 defines them and as Entra and Okta send them."""
 
 import re
+from dataclasses import dataclass
 from typing import Any
 
 from tidegate.auth.scim.errors import ScimError
@@ -10,22 +11,22 @@ from tidegate.core.wire.codec import Object
 
 _PATH = re.compile(r"([^\[\]]+)(?:\[(.+)\](?:\.([\w$]+))?)?", re.DOTALL)
 _MAX_SCAN_FILTER_CHARS = 100
-"""Characters of a filter that has to be tried on every member."""
+"""The longest filter that may be tried on every member of a group."""
 
 
 def get_field(message: Any, name: str) -> Any:
-    """Names have no case in SCIM."""
+    """Return a field of a message, or None. SCIM's names are case-insensitive."""
     pairs = message.items() if type(message) is dict else ()
     return next((value for key, value in pairs if key.lower() == name.lower()), None)
 
 
+@dataclass
 class ScimPatch:
-    """Changes a resource in place. A group's members are a set beside it, as they can be many."""
+    """Applies operations to a resource, in place. A group's members are a separate set, since they can be many."""
 
-    def __init__(self, root: ScimAttribute, document: Object, members: set[str]) -> None:
-        self._root = root
-        self._document = document
-        self._members = members
+    _root: ScimAttribute
+    _document: Object
+    _members: set[str]
 
     def apply(self, operation: Any) -> None:
         op, path = str(get_field(operation, "op")).lower(), get_field(operation, "path")
@@ -46,10 +47,10 @@ class ScimPatch:
     def _apply_at_path(self, op: str, path: str, value: Any, *, is_explicit_path: bool = True) -> None:
         if not (found := _PATH.fullmatch(path.strip())):
             raise ScimError("An operation's `path` is malformed.", "invalidPath")
-        # An attribute that is not kept here must not sink a deactivation beside it.
+        # Ignore an attribute that is not stored here: an error would also fail a deactivation in the same request.
         if (attr_path := resolve_path(self._root, found[1])) is None:
             return None
-        if any(one.is_read_only for one in attr_path):
+        if any(attribute.is_read_only for attribute in attr_path):
             if is_explicit_path:
                 raise ScimError(f"`{attr_path[0].name}` is read-only.", "mutability")
             return None
@@ -69,8 +70,8 @@ class ScimPatch:
             raise ScimError("A member can be added or removed, and not changed.", "mutability")
         given, members = member_ids(value), self._members
         if value_filter:
-            pairs = _member_ids_in_filter(value_filter) or [(one, value_filter) for one in members]
-            members -= {one for one, test in pairs if test.matches({"value": one})}
+            pairs = _member_ids_in_filter(value_filter) or [(member, value_filter) for member in members]
+            members -= {member for member, test in pairs if test.matches({"value": member})}
         elif op != "remove" and value is None:
             raise ScimError("The operation has no `value`.")
         elif op == "replace" or (op == "remove" and value is None):
@@ -78,20 +79,21 @@ class ScimPatch:
         if op != "remove":
             members |= given
         elif not value_filter:
-            members -= given  # Entra names them in `value`.
+            members -= given  # Entra names the members to remove in `value`.
 
 
 def _member_ids_in_filter(value_filter: ScimFilter) -> list[tuple[Any, ScimFilter]] | None:
-    """The only ids that it can match, each with its own test, so that no group is scanned."""
+    """Return the only ids that a filter can match, each with its test, or None if the group has to be scanned."""
     options = value_filter.alternatives or [value_filter]
-    pairs = [(one.equals["value"], one) for one in options if "value" in one.equals]
+    pairs = [(option.equals["value"], option) for option in options if "value" in option.equals]
     return pairs if len(pairs) == len(options) else None
 
 
 def member_ids(members: Any) -> set[str]:
+    """Return the ids in a `members` value, which may be a list, one member or None."""
     items = members if type(members) is list else [] if members is None else [members]
-    ids = [one if type(one) is str else get_field(one, "value") for one in items]
-    if not all(type(one) is str and re.fullmatch("[!-~]{1,200}", one) for one in ids):
+    ids = [member if type(member) is str else get_field(member, "value") for member in items]
+    if not all(type(member) is str and re.fullmatch("[!-~]{1,200}", member) for member in ids):
         raise ScimError("Each member needs an id as its `value`.")
     return set(ids)
 
@@ -99,7 +101,7 @@ def member_ids(members: Any) -> set[str]:
 def _apply_change(
     container: Object, attr_path: list[ScimAttribute], op: str, value_filter: ScimFilter | None, value: Any
 ) -> None:
-    """What becomes empty is left so, and goes when the resource is next shaped."""
+    """Apply one operation at a path. Values that become empty stay until the resource is next normalized."""
     attribute, *rest = attr_path
     if attribute.is_multi_valued and (value_filter or rest):
         _apply_to_items(container.setdefault(attribute.name, []), attr_path, op, value_filter, value)
@@ -113,21 +115,21 @@ def _apply_change(
     elif attribute.is_multi_valued:
         items, given = container.get(attribute.name, []), attribute.normalize(value) or []
         if op == "remove":
-            unwanted = [one.get("value") for one in given]
-            container[attribute.name] = [one for one in items if given and one.get("value") not in unwanted]
+            unwanted = [item.get("value") for item in given]
+            container[attribute.name] = [item for item in items if given and item.get("value") not in unwanted]
         else:
-            kept = [one for one in items if op == "add" and one not in given]
-            if any(one.get("primary") for one in given):
-                kept = [one | {"primary": False} if one.get("primary") else one for one in kept]
+            kept = [item for item in items if op == "add" and item not in given]
+            if any(item.get("primary") for item in given):
+                kept = [item | {"primary": False} if item.get("primary") else item for item in kept]
             container[attribute.name] = kept + given
     elif op != "remove" and attribute.sub_attributes and type(value) is dict:
         for name, given_part in value.items():
             if part := attribute.sub_attribute(name):
                 _apply_change(container.setdefault(attribute.name, {}), [part], op, None, given_part)
-    elif op == "remove" or (shaped := attribute.normalize(value)) is None:
+    elif op == "remove" or (normalized := attribute.normalize(value)) is None:
         container.pop(attribute.name, None)
     else:
-        container[attribute.name] = shaped
+        container[attribute.name] = normalized
 
 
 def _apply_to_items(

@@ -1,4 +1,4 @@
-"""Finding the resources that a query asks for."""
+"""Runs SCIM list and search requests."""
 
 import asyncio
 from collections.abc import Sequence
@@ -21,6 +21,7 @@ _SCAN_BATCH_SIZE = 200
 
 
 async def search(connection: AsyncConnection, kinds: Sequence[str], query: Object, view: ScimView) -> Object:
+    """Return one page of the resources of these kinds that match the query's filter."""
     start = max(_int_param(query, "startIndex", 1), 1)
     limit = min(max(_int_param(query, "count", _DEFAULT_COUNT), 0), MAX_RESULTS)
     text, total, errors = get_field(query, "filter"), 0, []
@@ -29,7 +30,7 @@ async def search(connection: AsyncConnection, kinds: Sequence[str], query: Objec
         offset, remaining = max(start - 1 - total, 0), limit - len(found)
         try:
             count, matches = await _find(connection, view, kind, text and str(text), offset, remaining)
-        except ScimError as error:  # Its attribute may be the other kind's.
+        except ScimError as error:  # The filter may name an attribute that only the other kind has.
             errors.append(error)
         else:
             total, found = total + count, found + matches
@@ -47,15 +48,15 @@ async def _find(
     parsed_filter, total, found = parse_filter(FILTERABLE_RESOURCES[kind], text), 0, []
     where = rest = store.index_conditions(kind, parsed_filter.equals)
     while batch := await store.select_page(connection, rest, 0, _SCAN_BATCH_SIZE):
-        groups = await store.groups_of(connection, [one.id for one in batch]) if "groups" in text.lower() else {}
+        groups = await store.groups_of(connection, [item.id for item in batch]) if "groups" in text.lower() else {}
         for record in batch:
             more = {"groups": groups.get(record.id, [])}
             if kind == GROUP and "members" in text.lower():
-                more = {"members": [{"value": one} for one in await store.members_of(connection, record.id)]}
+                more = {"members": [{"value": item} for item in await store.members_of(connection, record.id)]}
             if parsed_filter.matches(view.full_resource(record) | more):
                 found += [record] * (offset <= total < offset + limit)
                 total += 1
-            await asyncio.sleep(0)  # Calls come first.
+            await asyncio.sleep(0)  # Lets MCP calls run during a long scan.
         if len(batch) < _SCAN_BATCH_SIZE:
             break
         rest = [*where, store.after_cursor(batch[-1])]
@@ -68,7 +69,7 @@ def _int_param(query: Object, name: str, default: int) -> int:
         return default
     try:
         number = int(given) if type(given) is str else given
-        # Bounded first: making an integer of 1e999999999 would hold up every call for hours.
+        # Clamp first: converting 1e999999999 to an integer would block every call for hours.
         return int(min(max(number, 0), 10**9))
     except (ValueError, TypeError):
         raise ScimError(f"`{name}` must be a whole number.") from None

@@ -1,4 +1,4 @@
-"""`/scim/v2`. Its token opens nothing else, and nothing else opens it."""
+"""The route table and handlers of `/scim/v2`. The SCIM token opens these routes only, and nothing else opens them."""
 
 import asyncio
 import copy
@@ -32,7 +32,7 @@ from tidegate.runtime.runtime import Runtime
 BASE_PATH = "/scim/v2"
 MAX_BODY_BYTES = 10_000_000
 MAX_RESOURCE_BYTES = 100_000
-"""Bytes, without a group's members."""
+"""The largest user or group, not counting a group's members."""
 
 _RESOURCE_ID = re.compile(r"[!-.0-~]{1,200}")
 _MAX_AUDITED_MEMBERS = 100
@@ -44,6 +44,8 @@ ScimHandler = Callable[[HttpRequest], Awaitable[ScimResponse]]
 
 
 class ScimRoutes:
+    """Serves SCIM's users, groups and discovery documents."""
+
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         self._write_lock = asyncio.Lock()
@@ -153,7 +155,11 @@ class ScimRoutes:
     async def _try_change(
         self, method: str, kind: str, resource_id: str | None, body: Object
     ) -> tuple[ScimRecord | None, ScimRecord | None] | None:
-        """Worked out before the database is held. None if another replica changed it meanwhile."""
+        """Apply a change, and return the old and new records, or None if another replica changed the resource
+        first.
+
+        The new record is built before the write transaction begins, to keep that short.
+        """
         database = self._runtime.database
         async with database.read() as connection:
             version = await store.version_of(connection, resource_id)
@@ -183,7 +189,7 @@ async def _build_record(method: str, kind: str, old: ScimRecord | None, body: Ob
             raise ScimError("The body has no list of `Operations`.", "invalidSyntax")
         for operation in operations:
             patch.apply(operation)
-            await asyncio.sleep(0)  # Calls come first.
+            await asyncio.sleep(0)  # Lets MCP calls run during a long patch.
     else:
         members = member_ids(get_field(body, "members")) if kind == GROUP else set()
         document = {name: value for name, value in body.items() if name.lower() != "members"}
@@ -192,7 +198,7 @@ async def _build_record(method: str, kind: str, old: ScimRecord | None, body: Ob
     document = root.normalize(document) or {}
     for name in (NAME_ATTRIBUTE[kind], "externalId")[: 1 + ("externalId" in document)]:
         text = document.get(name, "")
-        # The spaces at its ends count, since it is indexed with them.
+        # Leading and trailing spaces count towards the length, since they are indexed too.
         if len(text) > principal.MAX_NAME_LENGTH or not principal.is_valid_name(principal.normalize_spaces(text)):
             raise ScimError(f"`{name}` must be 1 to {principal.MAX_NAME_LENGTH} printable characters.")
     if kind == USER and principal.fold_case(principal.normalize_spaces(document["userName"])) in RESERVED_USERS:
@@ -205,7 +211,7 @@ async def _build_record(method: str, kind: str, old: ScimRecord | None, body: Ob
 
 
 def _audit_detail(old: ScimRecord | None, new: ScimRecord | None) -> Object:
-    """What bears on access. The rest of a person's details stay out of the audit."""
+    """Return the parts of a change that affect access. A person's other details stay out of the audit log."""
     record = new or old
     assert record
     detail: Object = {"id": record.id, "name": record.name}
@@ -232,7 +238,7 @@ async def _read_body(request: HttpRequest) -> Object:
 
 def _attribute_names(query: Object, field: str) -> list[str]:
     given: Any = get_field(query, field) or []
-    return [str(one) for one in (given if type(given) is list else str(given).split(","))][:100]
+    return [str(name) for name in (given if type(given) is list else str(given).split(","))][:100]
 
 
 async def _method_not_allowed(request: HttpRequest) -> NoReturn:

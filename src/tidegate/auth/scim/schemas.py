@@ -1,4 +1,4 @@
-"""The attributes of RFC 7643, and bringing what a directory sends into their shape."""
+"""SCIM's user and group attributes (RFC 7643), and the normalization of what directories send."""
 
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -13,22 +13,25 @@ ENTERPRISE_URN = "urn:ietf:params:scim:schemas:extension:enterprise:2.0:User"
 
 @dataclass(frozen=True)
 class ScimAttribute:
+    """The definition of an attribute, or of a whole resource."""
+
     name: str
     type: str = "string"
     sub_attributes: tuple["ScimAttribute", ...] = ()
     is_multi_valued: bool = False
     is_case_exact: bool = False
     characteristics: Object = field(default_factory=dict)
-    """Where its description differs from the usual."""
+    """The characteristics that differ from the defaults in `to_schema`."""
 
     @property
     def is_read_only(self) -> bool:
         return self.characteristics.get("mutability") == "readOnly"
 
     def sub_attribute(self, name: str) -> "ScimAttribute | None":
-        return next((one for one in self.sub_attributes if one.name.lower() == name.lower()), None)
+        return next((sub for sub in self.sub_attributes if sub.name.lower() == name.lower()), None)
 
     def to_schema(self) -> Object:
+        """Return the attribute's entry for `/Schemas`."""
         defaults = {"required": False, "mutability": "readWrite", "returned": "default", "uniqueness": "none"}
         own = {
             "name": self.name,
@@ -36,11 +39,11 @@ class ScimAttribute:
             "multiValued": self.is_multi_valued,
             "caseExact": self.is_case_exact,
         }
-        parts = {"subAttributes": [one.to_schema() for one in self.sub_attributes]} if self.sub_attributes else {}
+        parts = {"subAttributes": [sub.to_schema() for sub in self.sub_attributes]} if self.sub_attributes else {}
         return own | defaults | self.characteristics | parts
 
     def normalize(self, value: Any) -> Any:
-        """With the schema's spelling of names, and without the unknown. None if it is empty."""
+        """Return a value with the schema's spelling of names and no unknown attributes, or None if it is empty."""
         if self.is_multi_valued:
             items = map(self.normalize_item, value if type(value) is list else [value])
             return [item for item in items if item is not None] or None
@@ -52,10 +55,10 @@ class ScimAttribute:
         if self.type == "boolean" and str(value).lower() in ("true", "false"):
             return str(value).lower() == "true"  # Entra sends "False".
         if self.sub_attributes and type(value) is str and self.sub_attribute("value"):
-            return {"value": value}  # And a manager's bare id.
+            return {"value": value}  # Entra sends a manager as a bare id.
         if self.sub_attributes and type(value) is dict:
             known = ((self.sub_attribute(name), part) for name, part in value.items())
-            normalized = {one.name: one.normalize(part) for one, part in known if one and not one.is_read_only}
+            normalized = {sub.name: sub.normalize(part) for sub, part in known if sub and not sub.is_read_only}
             return {name: part for name, part in normalized.items() if part is not None} or None
         if self.sub_attributes or self.type == "boolean" or type(value) not in (str, int):
             raise ScimError(f"The value of `{self.name}` is not of the type {self.type}.")
@@ -147,12 +150,12 @@ FILTERABLE_RESOURCES = {
     kind: replace(root, sub_attributes=(*root.sub_attributes, ScimAttribute("schemas", is_multi_valued=True)))
     for kind, root in RESOURCES.items()
 }
-"""A filter may also name `schemas`, which is worked out and never stored."""
+"""The resources as filters see them. A filter may also name `schemas`, which is computed and never stored."""
 NAME_ATTRIBUTE = {USER: "userName", GROUP: "displayName"}
 
 
 def resolve_path(root: ScimAttribute, path: str) -> list[ScimAttribute] | None:
-    """The attributes on the way to `name.part`, which may begin with its schema's URN."""
+    """Return the attributes along a path like `name.givenName`, or None if it is unknown. It may begin with a URN."""
     attr_path, rest = [root], path.lower().removeprefix(f"{CORE_URN}{root.name}:".lower())
     if rest.startswith(ENTERPRISE_URN.lower()) and (extension := root.sub_attribute(ENTERPRISE_URN)):
         attr_path, rest = [root, extension], rest[len(ENTERPRISE_URN) :].lstrip(":.")

@@ -1,4 +1,4 @@
-"""Users and groups in the database, and what changing one means for the people concerned."""
+"""Stores SCIM users and groups, and applies what a change means for people's access."""
 
 from collections.abc import Set
 from typing import NamedTuple
@@ -22,9 +22,11 @@ _MAX_SQL_INTEGER = 2**31 - 1
 
 
 class ScimRecord(NamedTuple):
+    """A stored user or group."""
+
     kind: str
     document: Object
-    """With its `id` and `meta`, and without a group's members."""
+    """The resource with its `id` and `meta`, but without a group's members."""
     members: Set[str] = frozenset()
 
     @property
@@ -37,7 +39,7 @@ class ScimRecord(NamedTuple):
 
 
 def index_conditions(kind: str, equals: Object) -> list[ColumnElement[bool]]:
-    """As far as the indexes reach. The filter itself has the last word."""
+    """Return the SQL conditions for those of `equals` that are indexed. The filter must still be applied after."""
     columns = {"id": resources.c.id, "externalId": resources.c.external_id, NAME_ATTRIBUTE[kind]: resources.c.name}
     texts = {
         name: fold_case(normalize_spaces(value)) if name == NAME_ATTRIBUTE[kind] else value
@@ -56,14 +58,14 @@ async def count(connection: AsyncConnection, where: list[ColumnElement[bool]]) -
 async def select_page(
     connection: AsyncConnection, where: list[ColumnElement[bool]], offset: int, limit: int
 ) -> list[ScimRecord]:
-    """Oldest first, as ids sort by time: what is added meanwhile does not shift the pages."""
+    """Return a page of records, oldest first. Ids sort by time, so new records do not shift the pages."""
     query = select(resources.c.kind, resources.c.document).where(*where).order_by(resources.c.id)
     query = query.offset(min(offset, _MAX_SQL_INTEGER))
     return [ScimRecord(*row) for row in await connection.execute(query.limit(limit))]
 
 
 async def version_of(connection: AsyncConnection, resource_id: str | None) -> int | None:
-    """Another after each change to it, or to its members."""
+    """Return a number that changes whenever the resource or its members do."""
     if resource_id is None:
         return None
     query = select(func.max(names.c.version)).where(names.c.holder == resource_id)
@@ -87,6 +89,7 @@ async def subgroups_of(connection: AsyncConnection, group_id: str) -> set[str]:
 
 
 async def groups_of(connection: AsyncConnection, user_ids: list[str]) -> dict[str, list[Object]]:
+    """Return the groups that each of these users is directly in."""
     query = select(members.c.member_id, resources.c.document).join(resources, resources.c.id == members.c.group_id)
     found: dict[str, list[Object]] = {}
     for user_id, group in await connection.execute(query.where(members.c.member_id.in_(user_ids))):
@@ -95,6 +98,7 @@ async def groups_of(connection: AsyncConnection, user_ids: list[str]) -> dict[st
 
 
 async def save(connection: AsyncConnection, old: ScimRecord | None, new: ScimRecord) -> None:
+    """Create or replace a resource. A deactivated user is signed out, and a renamed user's old name is forgotten."""
     same_name = resources.c.kind == new.kind, resources.c.name == new.name, resources.c.id != new.id
     if await connection.scalar(select(resources.c.id).where(*same_name)):
         raise ScimError(f"Another has this {NAME_ATTRIBUTE[new.kind]}.", "uniqueness", 409)
@@ -125,11 +129,12 @@ async def save(connection: AsyncConnection, old: ScimRecord | None, new: ScimRec
 
 
 async def delete(connection: AsyncConnection, old: ScimRecord) -> None:
+    """Delete a resource and its memberships. A deleted user is forgotten."""
     parents = select(members.c.group_id).where(members.c.member_id == old.id)
     version = await next_version(connection)
     await connection.execute(names.update().where(names.c.holder.in_(parents)).values(version=version))
-    is_concerned = (members.c.member_id == old.id) | (members.c.group_id == old.id)
-    await connection.execute(members.delete().where(is_concerned))
+    mentions_it = (members.c.member_id == old.id) | (members.c.group_id == old.id)
+    await connection.execute(members.delete().where(mentions_it))
     await connection.execute(resources.delete().where(resources.c.id == old.id))
     await _save_names(connection, old, set())
     if old.kind == USER:
@@ -141,12 +146,12 @@ async def _save_members(connection: AsyncConnection, group_id: str, old: Set[str
     for start in range(0, len(gone), _BATCH_SIZE):
         are_gone = members.c.member_id.in_(gone[start : start + _BATCH_SIZE])
         await connection.execute(members.delete().where(members.c.group_id == group_id, are_gone))
-    if added := [{"group_id": group_id, "member_id": one} for one in new - old]:
+    if added := [{"group_id": group_id, "member_id": member_id} for member_id in new - old]:
         await connection.execute(members.insert(), added)
 
 
 async def _save_names(connection: AsyncConnection, record: ScimRecord, open_names: Set[str]) -> None:
-    """A name is closed and never deleted, so that a key or token with it finds it closed."""
+    """Open these names for a record and close its others. None is deleted, so that a credential with one is refused."""
     is_holder = names.c.holder == record.id
     known = {record.name, *open_names, *await connection.scalars(select(names.c.name).where(is_holder))}
     common = {"kind": record.kind, "holder": record.id, "version": await next_version(connection)}

@@ -1,5 +1,6 @@
-"""Resources, lists and the service's own description, as a directory is shown them."""
+"""Renders SCIM's responses: resources, lists and the discovery documents."""
 
+from dataclasses import dataclass
 from typing import Any
 
 from sqlalchemy.ext.asyncio import AsyncConnection
@@ -16,14 +17,17 @@ MAX_RESULTS = 1_000
 _ALWAYS_RETURNED = ("id", "schemas")
 
 
+@dataclass
 class ScimView:
-    def __init__(self, base: str, included: list[str], excluded: list[str]) -> None:
-        self._base = base
-        self._included = included
-        self._excluded = excluded
+    """Renders resources with the `attributes` and `excludedAttributes` of one request."""
+
+    _base: str
+    _included: list[str]
+    _excluded: list[str]
 
     async def render(self, connection: AsyncConnection, found: list[ScimRecord]) -> list[Object]:
-        users = [one.id for one in found if one.kind == USER and self._includes(USER, "groups")]
+        """Return the records as resources, with their groups or members if those are wanted."""
+        users = [record.id for record in found if record.kind == USER and self._includes(USER, "groups")]
         groups = await store.groups_of(connection, users) if users else {}
         shown = []
         for record in found:
@@ -37,19 +41,20 @@ class ScimView:
         return f"{self._base}/{kind}s/{resource_id}"
 
     def full_resource(self, record: ScimRecord) -> Object:
+        """Return a record with its `schemas` and location, but without groups or members."""
         document = record.document
         schemas = [CORE_URN + record.kind, *([ENTERPRISE_URN] if ENTERPRISE_URN in document else [])]
         meta = document["meta"] | {"location": self.location_of(record.kind, record.id)}
         return {"schemas": schemas} | document | {"meta": meta}
 
     async def _members(self, connection: AsyncConnection, group_id: str) -> list[Object]:
-        ids, groups = (await store.members_of(connection, group_id), await store.subgroups_of(connection, group_id))
-        kinds = ((one, GROUP if one in groups else USER) for one in sorted(ids))
-        return [{"value": one, "type": kind, "$ref": self.location_of(kind, one)} for one, kind in kinds]
+        ids, groups = await store.members_of(connection, group_id), await store.subgroups_of(connection, group_id)
+        kinds = ((member, GROUP if member in groups else USER) for member in sorted(ids))
+        return [{"value": member, "type": kind, "$ref": self.location_of(kind, member)} for member, kind in kinds]
 
     def _includes(self, kind: str, name: str) -> bool:
-        included, excluded = (self._resolve_paths(kind, self._included), self._resolve_paths(kind, self._excluded))
-        return (not self._included or any(one[0] == name for one in included)) and [name] not in excluded
+        included, excluded = self._resolve_paths(kind, self._included), self._resolve_paths(kind, self._excluded)
+        return (not self._included or any(path[0] == name for path in included)) and [name] not in excluded
 
     def _project(self, kind: str, resource: Object) -> Object:
         always = {name: resource[name] for name in _ALWAYS_RETURNED}
@@ -88,7 +93,7 @@ def list_response(items: list[Object], total: int | None = None, start: int = 1)
 
 
 def discovery_documents(base: str) -> dict[str, Object]:
-    """By path."""
+    """Return the service's descriptions of itself, by their path below `base`."""
     extension = {"schemaExtensions": [{"schema": ENTERPRISE_URN, "required": False}]}
     types = {
         kind: {"name": kind, "endpoint": f"/{kind}s", "schema": CORE_URN + kind} | (extension if kind == USER else {})
@@ -97,7 +102,7 @@ def discovery_documents(base: str) -> dict[str, Object]:
     schemas = {
         urn: {
             "name": "EnterpriseUser" if urn == ENTERPRISE_URN else urn.removeprefix(CORE_URN),
-            "attributes": [one.to_schema() for one in attributes],
+            "attributes": [attribute.to_schema() for attribute in attributes],
         }
         for urn, attributes in SCHEMAS.items()
     }

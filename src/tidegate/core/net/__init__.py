@@ -1,7 +1,10 @@
-"""HTTP/1.1 towards servers, on llhttp's parser.
+"""HTTP/1.1 on the llhttp parser: the gateway's server, its client, and an SSRF-safe fetch.
 
-A general client costs more for each call than all the rest of the gateway, and cannot say whether
-a failed request was written. This one never retries, keeps no cookies and follows no redirect.
+Both ends are written here because a general-purpose server or client costs more for each call than the rest of the
+gateway does. A general client also cannot say whether a failed request was written.
 
-HTTP/1.1 on llhttp, with bounds on what a slow, silent or greedy peer can hold.
+Invariants:
+- The server bounds what a slow, silent or greedy peer can hold: connections, headers, bodies and write buffers.
+- Handlers see only `HttpRequest`, so they run on this server or under ASGI alike.
+- The client never retries, keeps no cookies and follows no redirect.
 """

@@ -1,4 +1,4 @@
-"""A request that another program's web server has taken."""
+"""Adapts an ASGI request to `HttpRequest`, for a gateway that runs inside another web server."""
 
 from collections.abc import Awaitable, Callable, MutableMapping
 from typing import Any
@@ -11,6 +11,8 @@ Send = Callable[[MutableMapping[str, Any]], Awaitable[None]]
 
 
 class AsgiRequest(HttpRequest):
+    """An `HttpRequest` over ASGI's `scope`, `receive` and `send`."""
+
     def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
         values: dict[str, list[str]] = {}
         for name, value in scope["headers"]:

@@ -1,4 +1,4 @@
-"""The sockets, and serving on them until it is time to drain."""
+"""Binds listening sockets, serves HTTP on them, and drains them at shutdown."""
 
 import asyncio
 import errno
@@ -20,6 +20,7 @@ _BACKLOG = 2048
 
 
 def bind(host: str, port: int) -> socket.socket:
+    """Open a listening TCP socket. A failure is raised as a `UserError`."""
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
         return socket.create_server((host, port), family=family, backlog=_BACKLOG)
@@ -32,11 +33,15 @@ def bind(host: str, port: int) -> socket.socket:
 
 
 def bind_unix_socket() -> AbstractContextManager[socket.socket]:
-    """For this user's bridges. A port can pass to a stranger, who would be sent their keys."""
+    """Open a socket that only this OS user can reach, for stdio bridges.
+
+    A TCP port could pass to another user's process, which the bridges would then send their keys to.
+    """
     return private_listener("mcp", _BACKLOG)
 
 
 def own_url(host: str, sock: socket.socket) -> str:
+    """Return the URL at which this machine reaches the socket. A wildcard address becomes loopback."""
     reachable = {"0.0.0.0": "127.0.0.1", "::": "::1", "": "127.0.0.1"}.get(host, host)
     return f"http://{host_for_url(reachable)}:{sock.getsockname()[1]}"
 
@@ -48,10 +53,13 @@ async def serve_sockets(
     end_calls: Callable[[], None],
     after_drain: Callable[[], Awaitable[None]] | None = None,
 ) -> AsyncIterator[ServerState]:
-    """Serve until the block ends, then give running requests a while before `end_calls`."""
+    """Serve until the block ends, and then drain.
+
+    Running requests get `DRAIN_SECONDS` to finish before `end_calls` is called to fail them.
+    """
     server_state = ServerState(handle)
     loop, new_connection = server_state.loop, partial(ServerConnection, server_state)
-    # The loop gets copies, so that each socket is still open when the loop has let go of it.
+    # The loop gets duplicates, so that each socket's backlog can still be accepted once the loop has closed its own.
     servers = [await loop.create_server(new_connection, sock=s.dup(), backlog=_BACKLOG) for s in sockets]
     idle_sweeper = asyncio.create_task(server_state.sweep_idle_connections())
 
@@ -59,9 +67,9 @@ async def serve_sockets(
         server_state.is_draining = True
         for server in servers:
             server.close()
-        for waiting in [one for sock in sockets for one in _close_listener(sock)]:
+        for waiting in [accepted for sock in sockets for accepted in _close_listener(sock)]:
             await loop.connect_accepted_socket(new_connection, waiting)
-        await asyncio.sleep(0)  # Lets those that were just accepted be counted.
+        await asyncio.sleep(0)  # Lets the connections that were just accepted register themselves.
         await server_state.drain()
         if after_drain:
             await after_drain()
@@ -73,7 +81,7 @@ async def serve_sockets(
         try:
             await asyncio.wait([drain_task], timeout=DRAIN_SECONDS)
         finally:
-            end_calls()  # Also after a second signal.
+            end_calls()  # This also runs when a second signal cuts the wait short.
             await asyncio.wait([drain_task], timeout=_FINAL_FLUSH_SECONDS)
             drain_task.cancel()
             idle_sweeper.cancel()
@@ -81,7 +89,7 @@ async def serve_sockets(
 
 
 def _close_listener(listener: socket.socket) -> list[socket.socket]:
-    """Gives the connections that the kernel had already taken, and would now reset."""
+    """Close a listening socket, and return the connections in its backlog, which closing would reset."""
     accepted: list[socket.socket] = []
     listener.setblocking(False)
     with listener, suppress(OSError):

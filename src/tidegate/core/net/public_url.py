@@ -1,4 +1,4 @@
-"""The gateway's address as others know it."""
+"""The gateway's public URL, and what follows from it: links, the path prefix and a client's address."""
 
 import re
 from ipaddress import ip_address
@@ -20,26 +20,31 @@ class PublicUrl:
         self.set_configured(configured)
 
     def set_own_url(self, url: str) -> None:
-        """Say where the gateway listens. Until then it has no pages, as over stdio, and `base` is empty."""
+        """Set where the gateway listens. Until then, as over stdio, it serves no pages and `base` is empty."""
         self._own_url = url
         self.set_configured(self._configured)
 
     def set_configured(self, configured: str | None) -> None:
+        """Apply the config's `public_url`, at start-up and after each reload."""
         self._configured = configured
         self.base = self._own_url and (configured or self._own_url)
-        """With no slash at its end. It is also the OAuth issuer."""
+        """The URL, with no slash at its end. It is also the OAuth issuer."""
         self.is_configured = configured is not None
         self.is_secure = self.base.startswith("https://")
         self._parts = urlsplit(self.base)
         self.prefix = unquote(self._parts.path)
 
     def strip_prefix(self, path: str) -> str:
-        """A proxy in front may or may not take the public URL's own path off."""
+        """Remove the public URL's path from a request's path. A proxy in front may or may not have done so."""
         has_prefix = self.prefix and f"{path}/".startswith(f"{self.prefix}/")
         return path.removeprefix(self.prefix) if has_prefix and path != self.prefix else path
 
     def base_for_request(self, request: HttpRequest) -> str:
-        """A client checks that a resource is named as it typed it, `localhost` or `127.0.0.1`."""
+        """Return the base URL as this request's client spells it.
+
+        With no `public_url`, that follows the Host header: OAuth clients check that a resource is named as they
+        typed it, whether as `localhost` or as `127.0.0.1`.
+        """
         if self.is_configured:
             return self.base
         return f"{self._parts.scheme}://{request.headers['host']}{self._parts.path}"
@@ -48,7 +53,7 @@ class PublicUrl:
         return (base or self.base) + quote(path)
 
     def path_of(self, url: str) -> str | None:
-        """Below this site, or None if the URL is another's."""
+        """Return a URL's path below the public URL, or None if the URL is not the gateway's."""
         try:
             parts = urlsplit(url)
             scheme, host, port = web_origin(parts)
@@ -64,10 +69,14 @@ class PublicUrl:
         return path.removeprefix(self.prefix) if is_ours and is_below else None
 
     def is_same_origin(self, origin: str) -> bool:
+        """Whether an Origin header is that of the gateway's own pages."""
         return self.path_of(origin + self._parts.path) == ""
 
     def client_address(self, request: HttpRequest) -> str:
-        """Of whoever sent it. A proxy on a private network is believed about that."""
+        """Return the IP address of a request's sender.
+
+        X-Forwarded-For is believed only if `public_url` is set and the peer has a private address.
+        """
         peer = request.addresses[0]
         forwarded = request.headers.get("x-forwarded-for", "").rpartition(",")[2].strip()
         if with_port := _ADDRESS_WITH_PORT.fullmatch(forwarded):  # As Azure's proxies write it.

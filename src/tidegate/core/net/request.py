@@ -1,4 +1,4 @@
-"""One HTTP request, and the plain ways to answer it."""
+"""`HttpRequest`, the interface between a server and the handlers, and the errors that handlers raise."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Sequence
@@ -14,7 +14,7 @@ JSON_TYPE = b"application/json"
 
 
 class HttpError(Exception):
-    """Answered with its status, and a JSON-RPC error for the clients that show nothing else."""
+    """Ends a request with a status. The body is a JSON-RPC error, since some clients show nothing else."""
 
     def __init__(
         self, status: int, error: str | RpcError, request_id: RequestId | None = None, headers: Sequence[Header] = ()
@@ -26,10 +26,12 @@ class HttpError(Exception):
 
 
 class ClientDisconnect(Exception):
-    """The client hung up before it had said everything."""
+    """The client closed its connection before the whole request had arrived."""
 
 
 class HttpRequest(ABC):
+    """One request and the means to answer it, on the gateway's own server or under ASGI."""
+
     method: str
     path: str
     query: str
@@ -40,27 +42,31 @@ class HttpRequest(ABC):
     @property
     @abstractmethod
     def addresses(self) -> tuple[str, str]:
-        """The peer's, and the one that it has reached. Each is empty if it is not known."""
+        """The peer's IP address, and the local one that it connected to. Either is empty if it is unknown."""
 
     @abstractmethod
-    async def body(self, limit: int, setting: str = "the limit") -> bytes: ...
+    async def body(self, limit: int, setting: str = "the limit") -> bytes:
+        """Read the whole body, once. One over `limit` gets a 413 whose message names `setting`."""
 
     def respond(self, status: int, value: Any = None, media_type: bytes = JSON_TYPE) -> Awaitable[None]:
+        """Send a whole response. Bytes are sent as they are, None as no body, and anything else as JSON."""
         body = b"" if value is None else value if type(value) is bytes else encode(value)
         return self.send_response(status, body, media_type)
 
     @abstractmethod
-    async def send_response(self, status: int, body: bytes, media_type: bytes) -> None: ...
+    async def send_response(self, status: int, body: bytes, media_type: bytes) -> None:
+        """Send a whole response whose body is already encoded."""
 
     @abstractmethod
     async def send_chunk(self, data: bytes, *, is_last: bool = False) -> None:
-        """Of a stream, whose status is 200. It waits while the peer is not reading."""
+        """Send part of a streamed response, whose status is 200. This waits while the peer is not reading."""
 
     @abstractmethod
     async def wait_for_disconnect(self) -> None:
-        """Returns when the peer has gone."""
+        """Return when the peer has disconnected."""
 
     def check_content_length(self, limit: int, setting: str) -> None:
+        """Refuse a body that is declared to be over `limit`, before any of it is read."""
         length = self.headers.get("content-length", "")
         if length.isdecimal() and (len(length) > 18 or int(length) > limit):
             raise too_large_error(limit, setting)
@@ -71,6 +77,7 @@ def too_large_error(limit: int, setting: str) -> HttpError:
 
 
 def unavailable_error(problem: str) -> HttpError:
+    """Return a 503 that asks the client to retry in a second."""
     return HttpError(503, problem, None, [(b"retry-after", b"1")])
 
 

@@ -1,6 +1,7 @@
-"""One client's connection. Its requests are answered in their order.
+"""The HTTP/1.1 server: its connections, their requests, and the limits that they share.
 
-One request on a connection, and its response.
+`ServerState` belongs to the whole server, `ServerConnection` to one client, and `RequestCycle` to one request.
+`listener.py` starts and stops it.
 """
 
 import asyncio
@@ -24,14 +25,15 @@ from tidegate.core.platform.descriptors import open_file_limit
 log = logging.getLogger(__name__)
 
 IDLE_TIMEOUT = 75.0
-"""Longer than the 60 s for which balancers keep a connection, so that they are first to hang up."""
+"""Longer than the 60 s for which load balancers keep a connection, so that they are the first to close it."""
 MAX_CONNECTIONS = 50_000
 MAX_LARGE_BODY_BYTES = 256_000_000
+"""The total size of the request bodies over `SMALL_BODY_BYTES` that are held at one time."""
 MAX_WRITE_BUFFER_BYTES = 256_000_000
-"""Bytes of answers that their clients have yet to take."""
+"""The total size of the responses that clients have yet to read."""
 MAX_HEADER_BYTES = 128_000
 SMALL_BODY_BYTES = 64_000
-"""No more of one is read until its sender is known and it is asked for."""
+"""Reading pauses at this size until the handler asks for the body, by when it has authenticated the sender."""
 
 _FD_LIMIT_FRACTION = 0.75
 _STALL_GRACE_SECONDS = 2.0
@@ -39,7 +41,7 @@ _DRAIN_QUIET_SECONDS, _MAX_DRAIN_GRACE_SECONDS = 0.1, 2.0
 _CONTROL_CHARS = re.compile(rb"[\x00-\x08\x0a-\x1f\x7f]")
 _MAX_REPEATED_HEADERS = 200
 _PARSE_CHUNK_BYTES = 8_000
-"""One read can hold thousands of requests, and each is far larger once it is parsed."""
+"""Input is parsed in chunks, since one read can hold thousands of requests that are far larger once parsed."""
 _DRAIN_LINGER_SECONDS = 0.1
 _COMMON_HEADER_NAMES = {
     spelling.encode(): name
@@ -52,40 +54,44 @@ _COMMON_HEADER_NAMES = {
 
 
 class ServerState:
+    """What all connections of one server share: the handler, the limits on their total, and draining."""
+
     def __init__(self, handle: Callable[[HttpRequest], Awaitable[None]]) -> None:
         self.handle = handle
         self.loop = asyncio.get_running_loop()
         self.connections: set[ServerConnection] = set()
         self.stalled_since: dict[ServerConnection, float] = {}
-        """Since when each client has been behind in reading, the earliest first."""
+        """When each slow client fell behind in reading, earliest first."""
         self.tasks: set[asyncio.Task[None]] = set()
         self.total_requests = self.large_body_bytes = 0
         self.is_draining = False
-        # The rest are for the servers and the database.
+        # The other file descriptors are for upstream servers and the database.
         allowed = open_file_limit() * _FD_LIMIT_FRACTION
         self.max_connections = int(allowed) if 0 < allowed < MAX_CONNECTIONS else MAX_CONNECTIONS
 
     async def sweep_idle_connections(self) -> None:
-        """One timer for all: setting and cancelling one for each request costs more."""
+        """Close inactive connections, for ever. One timer for all costs less than one for each request."""
         while True:
             await asyncio.sleep(IDLE_TIMEOUT / 5)
             for connection in list(self.connections):
                 connection.close_if_inactive_since(self.loop.time() - IDLE_TIMEOUT)
 
     def shed_slow_readers(self) -> None:
+        """Abort the longest-stalled connections until the write buffers fit their limit. The newest is spared."""
         buffered = {connection: connection.transport.get_write_buffer_size() for connection in self.stalled_since}
         total = sum(buffered.values())
         for connection, since in list(self.stalled_since.items())[:-1]:
-            # One that has only just been sent much may be reading as fast as it can.
+            # A client that has only just been sent a lot may be reading as fast as it can.
             is_fresh = since > self.loop.time() - _STALL_GRACE_SECONDS
             if total > MAX_WRITE_BUFFER_BYTES * (2 if is_fresh else 1):
                 total -= buffered[connection]
                 connection.transport.abort()
 
     async def drain(self) -> None:
-        """Returns when every request has been answered. Each answer now closes its connection."""
+        """Wait until every request has been answered. From here on, each response closes its connection."""
         self.is_draining = True
-        # A balancer may be writing to an idle connection just as it is closed, and repeats no POST.
+        # Wait for a quiet moment. A load balancer may be writing to an idle connection just as it is closed, and it
+        # does not retry a POST.
         seen, end = None, self.loop.time() + _MAX_DRAIN_GRACE_SECONDS
         while seen != self.total_requests and self.loop.time() < end and self._has_idle():
             seen = self.total_requests
@@ -114,37 +120,41 @@ class ServerState:
 
 
 class ServerConnection(asyncio.Protocol):
+    """One client's connection. Pipelined requests are answered one at a time, in order."""
+
     transport: asyncio.Transport
     is_disconnected = _is_mid_request = _is_paused = False
     _non_body_bytes = 0
-    """Bytes that were no part of a body: a head, trailers, or blank lines."""
+    """How many bytes have arrived since the last piece of a body: headers, trailers or blank lines."""
     _last_write_buffer_size = _repeated_headers = 0
     _unparsed: bytes | memoryview = b""
     _pending_error_response = b""
-    """Due once the requests before it are answered."""
+    """The 400 response to malformed input. It is sent once the requests before that input are answered."""
     _lingered_at = 0.0
-    """When bytes last came, if the last answer is sent."""
+    """During a lingering close, when bytes last arrived. Otherwise 0."""
 
     def __init__(self, server_state: ServerState) -> None:
         self.server_state = server_state
         self.writable = asyncio.Event()
         self._parser = _new_parser(self)
         self._cycles: deque[RequestCycle] = deque()
-        """Those that are not yet answered."""
+        """The requests that are not yet answered."""
         self._parsing_cycle: RequestCycle | None = None
         self._last_activity_at = server_state.loop.time()
 
     @property
     def is_idle(self) -> bool:
+        """Whether a drain can close the connection without losing a request or a response."""
         if self._lingered_at:
             return self.server_state.loop.time() > self._lingered_at + _DRAIN_LINGER_SECONDS
         return not (self._cycles or self._is_mid_request)
 
     def close_if_inactive_since(self, cutoff: float) -> None:
+        """Abort the connection if it has been waiting on its client, with no progress, since `cutoff`."""
         buffered = self.transport.get_write_buffer_size()
         is_waiting_on_client = buffered or not self._cycles or self._cycles[0].is_awaiting_body
         if not is_waiting_on_client or buffered != self._last_write_buffer_size:
-            self._last_activity_at, self._last_write_buffer_size = (self.server_state.loop.time(), buffered)
+            self._last_activity_at, self._last_write_buffer_size = self.server_state.loop.time(), buffered
         elif self._last_activity_at < cutoff:
             self.transport.abort()
 
@@ -156,6 +166,7 @@ class ServerConnection(asyncio.Protocol):
                 self._parse_in_chunks()
 
     def on_response_complete(self, *, should_close: bool) -> None:
+        """Start the next pipelined request, or close the connection."""
         self._cycles.popleft()
         self._last_activity_at = self.server_state.loop.time()
         if should_close or self.is_disconnected:
@@ -178,7 +189,7 @@ class ServerConnection(asyncio.Protocol):
         self._is_over_limit = len(self.server_state.connections) > self.server_state.max_connections
 
     def eof_received(self) -> bool:
-        """It has hung up, or has only stopped sending. If it still reads, it gets its answer."""
+        """Mark the client as gone. It may only have stopped sending, so pending responses are still written."""
         self.is_disconnected = True
         for cycle in self._cycles:
             cycle.wake()
@@ -188,7 +199,7 @@ class ServerConnection(asyncio.Protocol):
         self.eof_received()
         self.server_state.connections.discard(self)
         self.resume_writing()
-        del self._parser  # It refers to this, which would keep both until a collection.
+        del self._parser  # The parser refers back to the connection, and the cycle would keep both alive.
 
     def pause_writing(self) -> None:
         self.writable.clear()
@@ -222,11 +233,11 @@ class ServerConnection(asyncio.Protocol):
         self._url += url
 
     def on_header(self, name: bytes, value: bytes) -> None:
-        headers, key = (self._headers, _COMMON_HEADER_NAMES.get(name) or name.decode("latin-1").lower())
+        headers, key = self._headers, _COMMON_HEADER_NAMES.get(name) or name.decode("latin-1").lower()
         text = value.decode("latin-1").rstrip(" \t")
         if key in headers:
             self._repeated_headers += 1
-            if self._repeated_headers > _MAX_REPEATED_HEADERS:  # Each copies those before it.
+            if self._repeated_headers > _MAX_REPEATED_HEADERS:  # Each one copies the values before it.
                 raise httptools.HttpParserError
             text = f"{headers[key]}, {text}"
         headers[key] = text
@@ -248,7 +259,8 @@ class ServerConnection(asyncio.Protocol):
 
     def on_body(self, body: bytes) -> None:
         self._non_body_bytes = 0
-        # The rest of an answered one is dropped, and only for as long as silence would be borne.
+        # The rest of an answered request's body is dropped. It does not count as activity, so the idle timeout
+        # applies.
         if (cycle := self._parsing_cycle) and not cycle.response_complete:
             self._last_activity_at = self.server_state.loop.time()
             cycle.feed_body(body)
@@ -278,10 +290,10 @@ class ServerConnection(asyncio.Protocol):
                 self._reject_malformed(f"The headers are over {MAX_HEADER_BYTES:,} bytes.")
 
     def _parse(self, data: bytes) -> bytes:
-        """Gives what is still to be parsed.
+        """Feed the parser, and return what has still to be parsed.
 
-        Java's HTTP client offers HTTP/2 with each request, and the parser then skips the body.
-        So such a request is read again without the offer.
+        Java's HTTP client offers an upgrade to HTTP/2 with each request, and the parser then skips the body. Such a
+        request is parsed again without its Upgrade header.
         """
         try:
             self._parser.feed_data(data)
@@ -306,7 +318,10 @@ class ServerConnection(asyncio.Protocol):
             self._close()
 
     def _close(self) -> None:
-        """Closing on bytes that are still to come would reset, and the answer would be lost."""
+        """Close the connection, but linger if more bytes may come.
+
+        Closing on unread bytes sends a reset, which would lose the response.
+        """
         is_more_coming = self._is_mid_request or self._cycles or self._is_paused
         self._cycles.clear()
         self._unparsed = b""
@@ -334,7 +349,7 @@ class ServerConnection(asyncio.Protocol):
                     raise overloaded_error("it has too many connections")
                 await self.server_state.handle(cycle)
             except HttpError as error:
-                if cycle.response_started:  # A second head would pass for the next request's answer.
+                if cycle.response_started:  # A second response would be taken for the next request's.
                     raise ClientDisconnect from None
                 cycle.response_headers += error.headers
                 await cycle.respond(error.status, error.body)
@@ -353,6 +368,8 @@ class ServerConnection(asyncio.Protocol):
 
 
 class RequestCycle(HttpRequest):
+    """One request on a `ServerConnection`, and its response."""
+
     task: asyncio.Task[None]
 
     def __init__(
@@ -361,11 +378,11 @@ class RequestCycle(HttpRequest):
         self.method, self.path, self.query, self.headers = method, path, query, headers
         self.response_headers = []
         self.is_http10 = self.should_close = False
-        """`is_old` is for HTTP/1.0, which nginx speaks unless it is told otherwise."""
+        """nginx speaks HTTP/1.0 unless it is configured otherwise."""
         self.body_complete = self.is_awaiting_body = False
         self.response_started = self.response_queued = self.response_complete = False
         self.reserved_bytes = self._size = 0
-        """`counted` is its part of all large bodies. Its parsed form lives until it is answered."""
+        """Its share of `large_body_bytes`. That is held until the response, because the parsed body lives as long."""
         self._waiter: asyncio.Future[None] | None = None
         self._connection = connection
         self._body: bytes | bytearray = b""
@@ -377,7 +394,7 @@ class RequestCycle(HttpRequest):
         return peer, own
 
     def feed_body(self, chunk: bytes) -> None:
-        # Not a list: one of tiny chunks is many times their size.
+        # A bytearray, because a list of tiny chunks takes many times their size.
         if self._size and type(self._body) is bytes:
             self._body = bytearray(self._body)
         self._body += chunk
@@ -388,17 +405,18 @@ class RequestCycle(HttpRequest):
             self._connection.set_reading_paused(True)
 
     def expects_bytes(self, size: int) -> bool:
-        """Whether that many more bytes are sure to belong to its body."""
+        """Whether the next `size` bytes are certain to belong to this request's body."""
         length = self.headers.get("content-length", "")
         is_known = length.isdecimal() and len(length) < 19 and not self.response_complete
         return is_known and self._size + size <= int(length)
 
     def abandon(self) -> None:
-        """Its body is malformed, and the connection answers for it."""
+        """Give up on a request whose body is malformed. The connection sends the error response."""
         self.response_complete = True
         self.wake()
 
     def wake(self) -> None:
+        """Wake the handler, if it is waiting for the body or for a disconnect."""
         if self._waiter and not self._waiter.done():
             self._waiter.set_result(None)
 
@@ -416,7 +434,7 @@ class RequestCycle(HttpRequest):
         else:
             framing = b"" if status in (204, 304) else b"content-length: 0\r\n"
         head = self._build_head(status, framing)
-        # With the others of this turn of the loop: waking a reader costs more than writing to it.
+        # Write together with the other responses of this loop iteration: waking a reader costs more than the write.
         self.response_queued, whole = True, head if self.method == "HEAD" else head + body
         self._connection.server_state.loop.call_soon(self._write, whole, True)
 
@@ -469,7 +487,8 @@ class RequestCycle(HttpRequest):
                 raise ValueError(f"The header {name!r} has a control character.")
             head += b"%b: %b\r\n" % (name, value)
         self.response_started = True
-        # One that was never told to go on may or may not send its body.
+        # A client that was never sent "100 Continue" may or may not send its body, so the connection cannot be
+        # reused.
         if self._connection.server_state.is_draining or not (self.body_complete or "expect" not in self.headers):
             self.should_close = True
         return head + (b"connection: close\r\n\r\n" if self.should_close else b"\r\n")
@@ -498,5 +517,5 @@ def _parse_target(url: bytes) -> tuple[str, str]:
 
 def _new_parser(connection: ServerConnection) -> httptools.HttpRequestParser:
     parser = httptools.HttpRequestParser(connection)
-    parser.set_dangerous_leniencies(lenient_data_after_close=True)  # It is dropped, not read.
+    parser.set_dangerous_leniencies(lenient_data_after_close=True)  # Such data is dropped, not parsed.
     return parser

@@ -1,4 +1,4 @@
-"""The routes, and who is let through to them."""
+"""The top route table, the dispatcher, and the gates that decide who may reach each route."""
 
 import re
 from collections.abc import Awaitable, Callable, Sequence
@@ -27,6 +27,8 @@ BearerHandler = Callable[[HttpRequest, Principal, bool], Awaitable[None]]
 
 
 class HttpApp:
+    """Routes every HTTP request. The gateway's own server calls `handle`, and an ASGI server calls the object."""
+
     def __init__(
         self,
         runtime: Runtime,
@@ -36,7 +38,7 @@ class HttpApp:
         mounts: Sequence[Mount],
         worker_metrics: MetricsRenderer | None,
     ) -> None:
-        """With no door, everybody is let in."""
+        """With no `authenticator`, as under `--no-auth`, every request is let in as the local user."""
         self._runtime = runtime
         self._pipeline = runtime.pipeline
         self._mcp = mcp
@@ -149,7 +151,7 @@ class HttpApp:
         await request.respond(200, self._runtime.assertions.public_keys())
 
     def _unauthorized_error(self, request: HttpRequest, error: InvalidToken) -> HttpError:
-        # Below the public URL's own path, which is all that a proxy in front may pass on.
+        # The metadata URL is below the public URL's path, since a proxy in front may forward nothing else.
         base = self.public_url.base_for_request(request)
         metadata = self.public_url.url_for(RESOURCE_METADATA_PATH + request.path, base)
         challenge = f'Bearer resource_metadata="{metadata}", scope="mcp"'
@@ -172,11 +174,12 @@ class HttpApp:
         admins = self._runtime.config.admins
         if admins is not None and admins.isdisjoint(self._runtime.directory.with_groups(reader).tags):
             raise HttpError(403, "The metrics are for those under `auth.admins`.")
-        viewer, worker_metrics = (caller_for(reader) if admins is None else None, self._worker_metrics)
+        viewer, worker_metrics = caller_for(reader) if admins is None else None, self._worker_metrics
         body = await worker_metrics(viewer) if worker_metrics else render_metrics(self._runtime, viewer)
         await request.respond(200, body, MEDIA_TYPE)
 
     async def _serve_readiness(self, request: HttpRequest) -> None:
+        """Serve `/readyz`. A caller with a valid credential is also told the state of the servers that it may use."""
         runtime = self._runtime
         runtime.audit.probe()
         body: dict[str, object] = {"status": self._readiness_status()}
@@ -202,7 +205,7 @@ class HttpApp:
             return "failing"
         if not runtime.upstreams.is_ready or (bus and not bus.was_ever_connected):
             return "starting"
-        # All replicas lose their cache together, and still serve most calls.
+        # Degraded counts as ready: all replicas lose their cache together, and can still serve most calls.
         return "degraded" if bus and not bus.is_healthy else "ready"
 
 

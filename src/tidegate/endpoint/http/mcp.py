@@ -1,4 +1,4 @@
-"""An MCP endpoint's three methods, and which era a request belongs to."""
+"""MCP's Streamable HTTP transport: POST, GET and DELETE on an MCP endpoint."""
 
 import asyncio
 from collections import defaultdict
@@ -31,6 +31,8 @@ TokenExpiry = Callable[[HttpRequest], float | None]
 
 
 class McpEndpoint:
+    """Parses an authenticated request, and passes it to the stateless handler or to its session."""
+
     def __init__(
         self,
         endpoint_state: EndpointState,
@@ -50,37 +52,31 @@ class McpEndpoint:
     def handle(self, request: HttpRequest, caller: Caller) -> Awaitable[None]:
         return (self._handle_post if request.method == "POST" else self._handle_get_or_delete)(request, caller)
 
-    async def _handle_get_or_delete(self, request: HttpRequest, caller: Caller) -> None:
-        if request.method not in ("GET", "DELETE") or not _has_session_id(request):
-            raise HttpError(405, "Send MCP messages here with POST.", None, [(b"allow", b"POST")])
-        if request.method == "GET":
-            await self._handle_stream(request, await self._require_session(request, caller))
-        else:
-            session = await self._require_session(request, caller)
-            await self.sessions.delete(session, request.headers["mcp-session-id"])
-            await request.respond(200)
-
     def revoke_principal(self, principal: Principal) -> None:
+        """End everything that a principal has open: sessions, requests, tasks and suspended calls."""
         self.disconnect_where(lambda caller: caller.principal == principal, "The credential was revoked.")
         self._endpoint_state.cancel_detached_calls(principal)
 
     def disconnect_where(
         self, predicate: Callable[[Caller], bool], reason: str = "An administrator has blocked this."
     ) -> None:
+        """End the sessions and fail the requests of the callers that match."""
         self.sessions.end_where(predicate, reason)
         for caller in list(filter(predicate, self._active_by_caller)):
             self._active_by_caller.pop(caller).fail_all(reason)
 
     def end_streams(self) -> None:
+        """End the notification streams, as the first step of a shutdown. Calls go on."""
         self.is_stopping = True
         self._stateless_handler.end_streams()
         for session in self.sessions:
             session.close_stream()
 
     async def drain_forwarded(self) -> None:
-        """Once its own requests are answered, a lone gateway has nobody to wait for."""
+        """Wait for work that other replicas may still forward. A single gateway has none."""
 
     def end_calls(self) -> None:
+        """Fail whatever is still running, as the last step of a shutdown."""
         for active_requests in self._active_by_caller.values():
             active_requests.fail_all(REASON_STOPPING)
         for session in self.sessions:
@@ -93,7 +89,7 @@ class McpEndpoint:
         if not any(_parse_accept(request.headers.get("accept"))):
             raise HttpError(406, "Accept must name application/json and text/event-stream.")
         message = None
-        # Taken before the body, so that a key revoked while that arrives starts nothing.
+        # Looked up before the body is read, so that a key revoked during the upload starts nothing.
         active_requests = self._active_by_caller[caller]
         try:
             limit = self._endpoint_state.pipeline.snapshot.config.limits.max_message
@@ -103,12 +99,10 @@ class McpEndpoint:
             jsonrpc.check(message)
             if "traceparent" in request.headers and message.get("params"):
                 _copy_trace_context(request, message["params"])
-            version = request.headers.get("mcp-protocol-version")
-            if has_envelope(message):
-                await self._handle_stateless(request, caller, message, active_requests)
-            elif message.get("method") == "initialize" and "id" in message:
+            is_stateless = has_envelope(message)
+            if not is_stateless and message.get("method") == "initialize" and "id" in message:
                 await self._handle_initialize(request, caller, message)
-            elif version == MODERN:
+            elif is_stateless or request.headers.get("mcp-protocol-version") == MODERN:
                 await self._handle_stateless(request, caller, message, active_requests)
             else:
                 await self._handle_session_message(request, caller, message)
@@ -127,11 +121,10 @@ class McpEndpoint:
             call = handler.parse_call(message, caller, reply.notify, request.headers)
             reply.on_disconnect = partial(active_requests.cancel_task, asyncio.current_task(self._loop))
             if is_listen:
-                # It ends with no result, which tells a client to listen again.
+                # When the token expires, the stream ends with no result, which tells the client to listen again.
                 reply.stream_notifications(expires_at=self._token_expiry(request))
             answer = await active_requests.respond(message["id"], self._stateless_handler.handle(call, message["id"]))
-            is_error = answer and "error" in answer
-            await reply.finish(_http_status(call.method, answer) if answer and is_error else 200, answer)
+            await reply.finish(_http_status(call.method, answer) if answer and "error" in answer else 200, answer)
         finally:
             reply.close()
 
@@ -149,7 +142,7 @@ class McpEndpoint:
             if "method" in message:
                 params = message.get("params") or {}
                 routing.check_headers(request.headers, message["method"], params, required=False)
-            # Hanging up does not cancel: in these revisions, only a notification does.
+            # A disconnect does not cancel the call. In these revisions, only a notification does.
             answer = await session.handle_message(message, reply.notify)
             if "method" in message and "id" in message:
                 await reply.finish(200, answer)
@@ -165,12 +158,22 @@ class McpEndpoint:
         reply = self._new_reply(request)
         try:
             answers = await session.handle_batch(batch, reply.notify)
-            if answers or any(type(one) is dict and "method" in one and "id" in one for one in batch):
+            if answers or any(type(item) is dict and "method" in item and "id" in item for item in batch):
                 await reply.finish(200, answers or None)
             else:
                 await request.respond(202)
         finally:
             reply.close()
+
+    async def _handle_get_or_delete(self, request: HttpRequest, caller: Caller) -> None:
+        if request.method not in ("GET", "DELETE") or not _has_session_id(request):
+            raise HttpError(405, "Send MCP messages here with POST.", None, [(b"allow", b"POST")])
+        session = await self._require_session(request, caller)
+        if request.method == "GET":
+            await self._handle_stream(request, session)
+        else:
+            await self.sessions.delete(session, request.headers["mcp-session-id"])
+            await request.respond(200)
 
     async def _handle_stream(self, request: HttpRequest, session: Session) -> None:
         _require_sse(request)
@@ -181,7 +184,7 @@ class McpEndpoint:
         reply = self._new_reply(request)
         stream = asyncio.create_task(session.run_stream(reply.notify))
         try:
-            reply.on_disconnect = partial(_cancel, stream)
+            reply.on_disconnect = stream.cancel
             reply.keep_alive()
             reply.stream_notifications(expires_at=self._token_expiry(request))
             await asyncio.wait([stream])
@@ -211,7 +214,7 @@ class McpEndpoint:
 
 
 def _copy_trace_context(request: HttpRequest, params: Object) -> None:
-    """MCP has it in `_meta`, but an instrumented HTTP client sends it in headers."""
+    """Copy W3C trace headers into `_meta`, where MCP expects them. Instrumented HTTP clients send only headers."""
     meta = params["_meta"] = params.get("_meta") or {}
     if "traceparent" not in meta:
         meta |= {key: request.headers[key] for key in ("traceparent", "tracestate") if key in request.headers}
@@ -219,7 +222,7 @@ def _copy_trace_context(request: HttpRequest, params: Object) -> None:
 
 def _http_status(method: str, error_response: Object) -> int:
     status = _HTTP_STATUS_BY_CODE.get(error_response["error"]["code"], 200)
-    # A tool's own "method not found" must not say that the gateway has no tools/call.
+    # A 404 for a server's own "method not found" would say that the gateway has no tools/call.
     return 200 if status == 404 and method in questions.MAY_ASK else status
 
 
@@ -233,10 +236,6 @@ def _require_sse(request: HttpRequest, request_id: RequestId | None = None) -> N
         raise HttpError(406, "Accept must name text/event-stream.", request_id)
 
 
-def _cancel(task: asyncio.Task[None]) -> None:
-    task.cancel()
-
-
 @lru_cache(maxsize=32)
 def _is_json(content_type: str) -> bool:
     return content_type.partition(";")[0].strip().lower() == "application/json"
@@ -244,7 +243,7 @@ def _is_json(content_type: str) -> bool:
 
 @lru_cache(maxsize=32)
 def _parse_accept(accept: str | None) -> tuple[bool, bool]:
-    """Whether the client takes JSON, and whether it takes a stream."""
+    """Return whether the client accepts JSON, and whether it accepts an event stream."""
     types = {part.partition(";")[0].strip().lower() for part in (accept or "*/*").split(",")}
     return (
         not types.isdisjoint(("*/*", "application/*", "application/json")),

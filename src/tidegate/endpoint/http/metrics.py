@@ -1,4 +1,4 @@
-"""`/metrics`, in Prometheus's text format. It names only what its reader may use."""
+"""Renders `/metrics` in Prometheus's text format."""
 
 from collections.abc import Iterator
 from itertools import accumulate
@@ -16,7 +16,7 @@ MEDIA_TYPE = b"text/plain; version=0.0.4; charset=utf-8"
 
 
 def render_metrics(runtime: Runtime, viewer: Caller | None) -> bytes:
-    """With no reader, everything is shown."""
+    """Render the metrics, naming only the servers and tools that `viewer` may use. None shows them all."""
     registry = CollectorRegistry()
     ProcessCollector(registry=registry)
     registry.register(_GatewayCollector(runtime, viewer))
@@ -30,11 +30,7 @@ class _GatewayCollector(Collector):
 
     def collect(self) -> Iterator[Metric]:
         runtime, viewer = self._runtime, self._viewer
-        access, counts, audit_writer = (
-            runtime.snapshot.access,
-            runtime.recorder.metrics,
-            runtime.audit,
-        )
+        access, counts = runtime.snapshot.access, runtime.recorder.metrics
         calls = CounterMetricFamily("tidegate_calls", "Calls.", labels=["server", "tool", "outcome"])
         for (subject, outcome), count in counts.calls.items():
             if subject is None:
@@ -51,8 +47,8 @@ class _GatewayCollector(Collector):
                     seconds.add_metric([name], list(zip(bounds, accumulate(row[:-1]), strict=True)), row[-1])
         yield from (calls, seconds, up)
         yield GaugeMetricFamily("tidegate_calls_in_flight", "Running now.", len(runtime.pipeline.in_flight))
-        yield CounterMetricFamily("tidegate_audit_records", "Written.", audit_writer.written)
-        yield CounterMetricFamily("tidegate_audit_failures", "Writes that failed.", audit_writer.failures)
+        yield CounterMetricFamily("tidegate_audit_records", "Written.", runtime.audit.written)
+        yield CounterMetricFamily("tidegate_audit_failures", "Writes that failed.", runtime.audit.failures)
         if runtime.rpc:
             is_healthy = runtime.rpc.bus.is_healthy
             yield GaugeMetricFamily("tidegate_cache_up", "Reached, and taking writes.", is_healthy)

@@ -1,4 +1,4 @@
-"""Keeping web pages out, unless the config invites them: Host, Origin and CORS."""
+"""The Host and Origin checks, and CORS. They keep web pages out unless the config allows them."""
 
 from functools import lru_cache
 from urllib.parse import urlsplit
@@ -11,6 +11,8 @@ _EXPOSED_HEADERS = b"WWW-Authenticate, Mcp-Session-Id, MCP-Protocol-Version, Ret
 
 
 class OriginPolicy:
+    """The hosts and origins that one config allows. Loopback is always allowed."""
+
     def __init__(self, config: Config, own_host: str) -> None:
         self._hosts = {*config.allowed_hosts, own_host.lower()}
         self._origins = set(config.allowed_origins)
@@ -27,6 +29,7 @@ class OriginPolicy:
         return is_local or host in self._hosts
 
     def check_origin(self, request: HttpRequest) -> None:
+        """Refuse a request whose Origin is not allowed, and add the CORS headers for one that is."""
         origin = request.headers.get("origin")
         if origin is None:
             return
@@ -50,6 +53,7 @@ def require_own_address(request: HttpRequest) -> None:
 
 
 async def serve_preflight(request: HttpRequest) -> None:
+    """Answer a CORS preflight request. The route's gate has already dealt with the Origin."""
     requested_headers = request.headers.get("access-control-request-headers", "")
     request.response_headers += [
         (b"access-control-allow-methods", b"GET, POST, DELETE"),
@@ -61,7 +65,10 @@ async def serve_preflight(request: HttpRequest) -> None:
 
 @lru_cache(maxsize=64)
 def _parse_host(url: str) -> tuple[str | None, bool]:
-    """The host that a header names, if it names nothing else, and whether it is this machine."""
+    """Return the host in a Host or Origin header, and whether it is loopback.
+
+    The host is None if the header also has a path, a user or a malformed port.
+    """
     try:
         parts = urlsplit(url)
         parts.port  # noqa: B018 - raises if there is more than a number after the colon

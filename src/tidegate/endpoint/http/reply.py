@@ -1,4 +1,4 @@
-"""The answer to an MCP request: one JSON body if it is quick and quiet, and a stream if not."""
+"""The response to an MCP request: one JSON body, or an event stream if the call is slow or sends notifications."""
 
 import asyncio
 import time
@@ -22,7 +22,10 @@ _STREAM_HEADERS = [
 
 
 class ReplyTimer:
-    """One timer for all new replies, since most are over before they need looking after."""
+    """One coarse timer for all new replies.
+
+    It starts a reply's own timers only if that is still open a tick or two later, which most are not.
+    """
 
     def __init__(self) -> None:
         self._newest: set[McpReply] = set()
@@ -30,7 +33,7 @@ class ReplyTimer:
         self._is_ticking = False
 
     def add(self, reply: "McpReply") -> set["McpReply"]:
-        """Gives the set that the reply is to leave when it is over."""
+        """Track a reply, and return the set that it must remove itself from when it closes."""
         self._newest.add(reply)
         if not self._is_ticking:
             self._is_ticking = True
@@ -47,7 +50,12 @@ class ReplyTimer:
 
 
 class McpReply:
-    # Most replies need none of this, so it is set only on those that do.
+    """The response to one request.
+
+    It becomes an event stream at its first notification or keep-alive, and its owner must `close` it.
+    """
+
+    # Class-level defaults: most replies never set any of these.
     _is_streaming = _is_closed = _is_disconnected = _is_notification_stream = False
     _disconnect_watcher: asyncio.Task[None] | None = None
     _writer: asyncio.Task[None] | None = None
@@ -55,7 +63,7 @@ class McpReply:
     _expires_at: float | None = None
     _expiry_timer: asyncio.TimerHandle | None = None
     _backlog: bytearray
-    on_disconnect: Callable[[], None] | None = None
+    on_disconnect: Callable[[], object] | None = None
 
     def __init__(self, request: HttpRequest, reply_timer: ReplyTimer, *, may_stream: bool) -> None:
         self._request = request
@@ -63,12 +71,14 @@ class McpReply:
         self._timer_bucket = reply_timer.add(self)
 
     def notify(self, message: Object) -> bool:
+        """Queue a message on the stream. Returns False if it was dropped."""
         return self._write(sse.frame(message))
 
     def stream_notifications(self, expires_at: float | None) -> None:
-        """End when the client's token expires, or when the client falls too far behind.
+        """Make this a long-lived stream, which ends when the client's token expires or the client falls too far
+        behind.
 
-        Nothing more is sent then, and `on_hang_up` stops what feeds the stream.
+        After that nothing more is sent, and `on_disconnect` is called to stop whatever feeds the stream.
         """
         self._is_notification_stream, self._expires_at = True, expires_at
         if expires_at is not None:
@@ -76,37 +86,35 @@ class McpReply:
             self._expiry_timer = loop.call_later(expires_at - time.time(), self._expire)
 
     def keep_alive(self) -> None:
-        """Balancers cut a silent stream, and some hold its headers back until it has a body."""
+        """Send an SSE comment.
+
+        Load balancers cut a silent stream, and some hold back its headers until it has a body.
+        """
         self._write(sse.KEEP_ALIVE)
 
-    async def finish(self, status: int, answer: Any) -> None:
-        """Send the last message. With None, the request was cancelled and gets no response."""
-        if answer is None:
+    async def finish(self, status: int, response: Any) -> None:
+        """Send the response. None means that the request was cancelled, and gets no JSON-RPC response."""
+        if response is None:
             self.keep_alive()
         self._is_closed = True
         if self._is_streaming:
             if self._writer:
                 await self._writer
-            last = b"" if answer is None else sse.frame(answer)
+            last = b"" if response is None else sse.frame(response)
             await self._request.send_chunk(last, is_last=True)
-        elif answer is None:
+        elif response is None:
             await self._request.respond(202)
         else:
-            if type(answer) is dict and (seconds := _retry_after(answer)):
+            if type(response) is dict and (seconds := _retry_after(response)):
                 self._request.response_headers.append((b"retry-after", b"%d" % seconds))
-            await self._request.send_response(status, encode(answer), JSON_TYPE)
+            await self._request.send_response(status, encode(response), JSON_TYPE)
 
     def close(self) -> None:
         self._is_closed = True
         self._timer_bucket.discard(self)
-        if self._keep_alive_timer:
-            self._keep_alive_timer.cancel()
-        if self._expiry_timer:
-            self._expiry_timer.cancel()
-        if self._disconnect_watcher:
-            self._disconnect_watcher.cancel()
-        if self._writer:
-            self._writer.cancel()
+        for pending in (self._keep_alive_timer, self._expiry_timer, self._disconnect_watcher, self._writer):
+            if pending:
+                pending.cancel()
 
     def _write(self, data: bytes) -> bool:
         if self._is_closed or not self._may_stream or self._is_disconnected:
@@ -121,7 +129,7 @@ class McpReply:
         # A client that has stopped reading loses notifications, and holds nobody up.
         if has_room := len(self._backlog) < _MAX_BACKLOG:
             self._backlog += data
-        elif self._is_notification_stream:  # Its end tells the client that it has missed some.
+        elif self._is_notification_stream:  # Ending the stream tells the client that it has missed some.
             asyncio.get_running_loop().call_soon(self._disconnect)
         if self._writer is None:
             self._writer = asyncio.create_task(self._flush())
@@ -134,13 +142,14 @@ class McpReply:
         self._writer = None
 
     def start_timers(self) -> None:
+        """Begin to watch for a disconnect and to send keep-alives."""
         self._timer_bucket = set()
         self._disconnect_watcher = asyncio.create_task(self._watch_disconnect())
         self._keep_alive_timer = asyncio.get_running_loop().call_later(_STREAM_DELAY, self._on_keep_alive_timer)
 
     def _on_keep_alive_timer(self) -> None:
         self.keep_alive()
-        # All streams keep the same beat, so that an idle gateway wakes once for them all.
+        # All streams use the same ticks, so that an idle gateway wakes once for all of them.
         loop = asyncio.get_running_loop()
         now = loop.time()
         next_tick = (now // _KEEP_ALIVE_INTERVAL + 1) * _KEEP_ALIVE_INTERVAL
@@ -153,7 +162,7 @@ class McpReply:
 
     def _expire(self) -> None:
         self._expires_at = None
-        self.keep_alive()  # Or a reply that has said nothing yet would end as a 202.
+        self.keep_alive()  # Otherwise a reply that has sent nothing yet would end as a 202.
         self._disconnect()
 
     def _disconnect(self) -> None:
@@ -163,7 +172,10 @@ class McpReply:
 
 
 def _retry_after(response: Object) -> int | None:
-    """A verdict is for the model, and so comes with status 200. This is for the client."""
+    """Return the seconds for a Retry-After header, if the response is a verdict that has them.
+
+    A verdict is meant for the model, and so has status 200; the header is for the client program.
+    """
     result = response.get("result")
     container = result.get("_meta") if result is not None else response["error"].get("data")
     verdict = container.get(VERDICT_KEY) if type(container) is dict else None

@@ -1,4 +1,4 @@
-"""The Server Card and the catalog that points to it. They are public, so they name no server."""
+"""The MCP Server Card, and the AI catalog that points to it. Both are public, so they name no upstream server."""
 
 import hashlib
 import re
@@ -21,7 +21,7 @@ _PUBLIC_HEADERS = [
 
 
 async def serve_discovery(request: HttpRequest, public_url: str | None) -> None:
-    """The request's Host has been checked."""
+    """Serve the card or the catalog. With no `public_url` this echoes the Host header, which has been checked."""
     request.response_headers += _PUBLIC_HEADERS
     if request.method == "OPTIONS":
         return await request.respond(204)

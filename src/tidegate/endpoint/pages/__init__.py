@@ -1,4 +1,9 @@
-"""Pages for people. They run only our script, load nothing from elsewhere, and cannot be framed."""
+"""Renders and sends HTML: the sign-in, consent and notice pages, and the base of the console's.
+
+Invariants:
+- A page runs only the gateway's own script, loads nothing from elsewhere, and cannot be framed or cached.
+- Every value in a template is escaped, and its unprintable characters are made visible.
+"""
 
 import base64
 import hashlib
@@ -24,6 +29,7 @@ _PRIVATE_HEADERS = [(b"cache-control", b"no-store"), (b"referrer-policy", b"same
 
 
 def template_environment(package: str) -> Environment:
+    """Return a Jinja environment, with the escaping above, for the `templates` folder of a package."""
     templates = Environment(
         loader=PackageLoader(package),
         autoescape=True,
@@ -38,12 +44,12 @@ def template_environment(package: str) -> Environment:
 
 
 def _make_printable(value: object) -> object:
-    """Escaping leaves the characters that reorder text, and could disguise a name or a host."""
+    """Reveal the characters that reorder text. HTML escaping leaves them, and they could disguise a name or a host."""
     return printable(value) if type(value) is str else value
 
 
 def _backticks_to_code(message: str) -> Markup:
-    """Messages are written for terminals too, with code in backticks."""
+    """Mark up the code in a message. Messages use backticks, since they are also shown in terminals."""
     return Markup(re.sub("`([^`]+)`", r"<code>\1</code>", str(escape(printable(message)))))
 
 
@@ -52,19 +58,20 @@ _templates.globals |= {"style": Markup(_STYLE), "script": Markup(SESSION_SCRIPT)
 
 
 def is_browser(request: HttpRequest) -> bool:
-    """As against a program, which runs no script and is not lured to other servers."""
+    """Whether the request comes from a browser. Other programs run no script, and cannot be lured to other sites."""
     is_navigation = request.headers.get("sec-fetch-mode") == "navigate"
     return is_navigation or request.headers.get("user-agent", "").startswith("Mozilla/")
 
 
 async def render(request: HttpRequest, template: str, status: int = 200, **values: Any) -> None:
+    """Send one of this package's templates."""
     page = _templates.get_template(f"{template}.html").render(values, is_browser=is_browser(request))
-    # No form-action: browsers hold it against the redirect after a form, to a client or server.
+    # The policy has no form-action. Browsers apply that to the redirect after a form, which goes to another site.
     await send_html(request, status, page, _CSP_SOURCES)
 
 
 async def send_html(request: HttpRequest, status: int, page: str, csp_sources: str) -> None:
-    """`allowed` is what the page may load, in the terms of a content security policy."""
+    """Send a page with the security headers. `csp_sources` are the CSP directives for what it may load."""
     policy = f"default-src 'none'; {csp_sources}; frame-ancestors 'none'; base-uri 'none'"
     request.response_headers += [
         (b"content-security-policy", policy.encode()),
@@ -76,5 +83,6 @@ async def send_html(request: HttpRequest, status: int, page: str, csp_sources: s
 
 
 async def redirect(request: HttpRequest, url: str, status: int | None = None) -> None:
+    """Redirect, by default with 302 after a GET and 303 after anything else."""
     request.response_headers += [(b"location", url.encode("latin-1")), *_PRIVATE_HEADERS]
     await request.respond(status or (302 if request.method == "GET" else 303))

@@ -1,1 +1,10 @@
-"""The MCP endpoint as one of several, any of which may get any request."""
+"""Lets several replicas or workers serve one MCP endpoint, so that any of them can take any request.
+
+Each class here extends its namesake for a single gateway. A session is rebuilt wherever it is needed, from its
+encrypted id and its state in SQL. A request is forwarded only for what lives in another replica's memory: a task, a
+suspended call or a session's stream.
+
+Invariants:
+- A call that another replica may have received is never run again here.
+- Topics, verbs and payloads stay as they are, since old and new versions meet during an upgrade.
+"""

@@ -1,4 +1,4 @@
-"""How a caller travels between replicas, and what they are told when that fails."""
+"""Encodes callers for messages between replicas, and turns the replies and failures into results and errors."""
 
 from typing import Any
 
@@ -12,6 +12,7 @@ from tidegate.store.cluster.rpc import ReplicaUnreachable
 
 
 def encode_caller(caller: Caller) -> list[Any]:
+    """Encode a caller as a list. `is_app` is left out, and travels separately where it matters."""
     (user, client, groups), traits = caller.principal, caller.traits
     trait_fields = traits.era.name, traits.capabilities.decode()
     return [user, client, sorted(groups), *trait_fields, *caller.endpoint]
@@ -24,12 +25,14 @@ def decode_caller(fields: list[Any]) -> Caller:
 
 
 def unwrap_result(response: Object | None) -> Object:
+    """Return the result of a JSON-RPC response, or raise its error. None stands for a cancelled request."""
     if response and "result" in response:
         return dict(response["result"])
     raise RpcError.relayed(response["error"] if response else "The request was cancelled.")
 
 
 def unreachable_error(error: ReplicaUnreachable, *, is_task: bool) -> RpcError:
+    """Return the error for a client whose call or task is held by a replica that does not answer."""
     if not error.is_gone:
         problem = "The gateway's replica that holds this call cannot be reached just now."
         return RpcError(INTERNAL_ERROR, f"{problem} {MAY_HAVE_RUN}")

@@ -1,4 +1,4 @@
-"""The endpoint, with what other replicas forward to it."""
+"""The MCP endpoint of one replica."""
 
 import asyncio
 import time
@@ -24,6 +24,8 @@ _POLL_INTERVAL = 0.1
 
 
 class ReplicatedEndpoint(McpEndpoint):
+    """An `McpEndpoint` that also answers the requests that other replicas forward to it."""
+
     def __init__(
         self,
         endpoint_state: EndpointState,
@@ -36,11 +38,11 @@ class ReplicatedEndpoint(McpEndpoint):
         super().__init__(endpoint_state, sessions, ReplicatedStatelessHandler(endpoint_state, rpc), token_expiry)
         self._rpc = rpc
         self._forwarded_handler = StatelessHandler(endpoint_state)
-        """Its streams go on during a drain, as their clients' connections are elsewhere."""
+        """A separate handler, whose streams outlast a drain: their clients are connected to other replicas."""
         rpc.handlers |= {CALL_TOPIC: self._handle_forwarded, _IS_SERVING_TOPIC: self._handle_is_serving}
 
     async def drain_forwarded(self) -> None:
-        """For as long as another replica may bring a caller back for what this one holds."""
+        """Wait while a client may come back, through another replica, for a call, task or page that this one holds."""
         pipeline, state_codec = self._endpoint_state.pipeline, self._endpoint_state.state_codec
         while (
             any(pipeline.in_flight)

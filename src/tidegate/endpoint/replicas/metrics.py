@@ -1,4 +1,4 @@
-"""`/metrics` of all workers, whichever is asked. Each has a label, as each restarts by itself."""
+"""Merges the metrics of all worker processes."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +14,8 @@ _TOPIC = "metrics"
 
 
 class WorkerMetrics:
+    """Answers `/metrics` for all workers. Each sample has a `worker` label, since workers restart separately."""
+
     def __init__(self, runtime: Runtime, workers: ReplicaRpc, worker_number: int) -> None:
         self._runtime = runtime
         self._workers = workers
@@ -21,6 +23,7 @@ class WorkerMetrics:
         workers.handlers[_TOPIC] = self._render_local
 
     async def render(self, viewer: Caller | None) -> bytes:
+        # prometheus_client is slow to import, and most gateways are never scraped.
         from prometheus_client import generate_latest
         from prometheus_client.parser import text_string_to_metric_families
 
@@ -39,7 +42,7 @@ class WorkerMetrics:
         return generate_latest(merged)
 
     async def _render_local(self, viewer: list[Any] | None, notify: Notify) -> list[Any]:
-        from tidegate.endpoint.http.metrics import render_metrics
+        from tidegate.endpoint.http.metrics import render_metrics  # It imports prometheus_client.
 
         text = render_metrics(self._runtime, decode_caller(viewer) if viewer else None).decode()
         return [self._worker_number, text]

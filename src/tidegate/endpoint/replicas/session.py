@@ -1,7 +1,7 @@
 """One replica's copy of a session.
 
-What the session sets is noted in SQL, and the other copies are told to read it. Its
-subscriptions are held by the copy that has its stream, so that each update is told once.
+The session's log level and subscribed URIs are stored in SQL, and the other copies are told to reread them. The
+subscriptions themselves are held by the copy that has the stream, so that each update is sent once.
 """
 
 import asyncio
@@ -27,7 +27,7 @@ from tidegate.store.cluster.rpc import ReplicaRpc, ReplicaUnreachable
 
 SESSION_TOPIC, TASKS_TOPIC = "session", "tasks"
 SESSION_TTL_SECONDS = 7 * 24 * 3600
-"""A sealed id cannot tell how long it has been idle, so it has a fixed life."""
+"""A session has a fixed lifetime, because its encrypted id cannot record when it was last used."""
 
 _MAX_SUBSCRIPTIONS, _MAX_TOTAL_URI_CHARS = 1_000, 500_000
 _SUBSCRIBE_TIMEOUT = 1.5
@@ -36,6 +36,8 @@ _MAX_REQUEST_ID_CHARS = 10_000
 
 
 class ReplicatedSession(Session):
+    """A `Session` that keeps in step with its copies on other replicas."""
+
     id: str
     expires_at: float
 
@@ -65,12 +67,12 @@ class ReplicatedSession(Session):
         return self._stream is not None or self._streams_opening > 0
 
     async def refresh_state(self) -> None:
-        """Raises `UserError` if the database cannot be read."""
+        """Reread the stored state if it may have changed. Raises `UserError` if the database cannot be read."""
         async with self._state_lock:
             if self.is_stale or not self._rpc.bus.is_connected:
                 self.is_stale = False
                 try:
-                    # Shielded: a query cut short costs its connection.
+                    # Shielded, because cancelling a query costs its database connection.
                     self._apply_state(await asyncio.shield(self._state_store.get(self.id)))
                 except BaseException:
                     self.is_stale = True
@@ -89,6 +91,7 @@ class ReplicatedSession(Session):
         return await super().handle_message(message, notify)
 
     async def prepare_stream(self) -> None:
+        """Take the stream and the subscriptions over from whichever copy has them."""
         self._streams_opening += 1
         try:
             await self._rpc.request_all(SESSION_TOPIC, self._replica_message("give way"))
@@ -101,7 +104,16 @@ class ReplicatedSession(Session):
         await super().run_stream(notify)
 
     async def handle_replica_message(self, verb: str, content: Any, notify: Notify) -> Any:
-        """Act on a letter from another copy."""
+        """Handle a message from another copy of this session.
+
+        The verbs:
+        - `take`: handle a client's notification or response.
+        - `serve`: answer a client's request.
+        - `tell`: send a message on the stream, if it is here.
+        - `give way`: give up the stream and the subscriptions.
+        - `read`: reread the stored state.
+        - `find stream`: reply with this replica's id, if the stream is here.
+        """
         if verb in ("take", "serve"):
             return await super().handle_message(content, notify)
         if verb == "tell":
@@ -118,6 +130,7 @@ class ReplicatedSession(Session):
         return self._rpc.id if self.has_stream else None
 
     async def resync(self) -> None:
+        """Reread the stored state and, if the stream is here, restore any missing subscriptions."""
         with suppress(UserError):
             await self.refresh_state()
         if self.has_stream:
@@ -134,13 +147,13 @@ class ReplicatedSession(Session):
             receipt = self._rpc.send_or_defer(SESSION_TOPIC, self._replica_message("take", response), replica)
             if receipt and not await receipt:
                 raise RpcError(jsonrpc.INTERNAL_ERROR, "The answer was lost between replicas.")
-        except RpcError as failure:  # Or the server would wait for it until its time ran out.
+        except RpcError as failure:  # Send an error instead, or the server would wait until its timeout.
             error_response = jsonrpc.error_response(jsonrpc.id_of(response), failure)
-            with suppress(RpcError):  # Its very id is too large, and so none of ours.
+            with suppress(RpcError):  # Even its id is too large to send, so it answers no request of ours.
                 self._rpc.send_or_defer(SESSION_TOPIC, self._replica_message("take", error_response), replica)
 
     def _notification_for_replicas(self, method: str, params: Object) -> Object | None:
-        """Of a notification, no more than they act on: every replica has to read it."""
+        """Return the least of a notification that other replicas need, or None. Every replica has to read it."""
         if method == "notifications/roots/list_changed":
             return jsonrpc.notification(method)
         request_id = params.get("requestId")
@@ -205,7 +218,7 @@ class ReplicatedSession(Session):
     async def _update_state(
         self, change: Callable[[Object], Object], on_stored: Callable[[], None] = lambda: None
     ) -> None:
-        """When this returns, the change holds for a request to any replica."""
+        """Store a change. Once this returns, it holds for a request to any replica."""
         async with self._state_lock:
             state = await asyncio.shield(self._state_store.update(self.id, change, self.expires_at))
             on_stored()
@@ -282,4 +295,4 @@ def _add_uri(uri: Any, state: Object) -> Object:
 
 
 def _remove_uri(uri: Any, state: Object) -> Object:
-    return {"uris": [one for one in state.get("uris", ()) if one != uri]}
+    return {"uris": [other for other in state.get("uris", ()) if other != uri]}

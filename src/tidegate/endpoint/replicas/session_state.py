@@ -1,4 +1,4 @@
-"""What a session has set since it began, and whether it has ended."""
+"""The part of a session that replicas share through SQL."""
 
 import hashlib
 import time
@@ -10,13 +10,15 @@ from tidegate.store.tables import tickets
 
 
 class SessionStateStore(OneTimeTokens):
+    """Stores a session's log level, its subscribed URIs and whether it was deleted, under a digest of its id."""
+
     async def get(self, session_id: str) -> Object:
         async with self._database.read() as connection:
             found = await self._find(connection, _digest(session_id))
         return found.content if found else {}
 
     async def update(self, session_id: str, change: Callable[[Object], Object], expires_at: float) -> Object:
-        """`change` is given the notes, and gives the fields that are to differ."""
+        """Change the state in one transaction, and return it. `change` maps the state to the fields to replace."""
         digest = _digest(session_id)
         async with self._database.write() as connection:
             found = await self._find(connection, digest)

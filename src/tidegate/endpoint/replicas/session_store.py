@@ -1,4 +1,4 @@
-"""Sessions whose ids are sealed and say all that `initialize` did, so any replica can go on."""
+"""The session store of one replica."""
 
 import time
 from typing import Any
@@ -22,6 +22,8 @@ _STATE_UNAVAILABLE = "The session's notes are out of reach just now. Nothing was
 
 
 class ReplicatedSessionStore(SessionStore):
+    """A `SessionStore` whose ids hold, encrypted, what `initialize` settled, so that any replica can resume them."""
+
     def __init__(
         self, endpoint_state: EndpointState, rpc: ReplicaRpc, state_store: SessionStateStore, secret: Secret
     ) -> None:
@@ -77,7 +79,7 @@ class ReplicatedSessionStore(SessionStore):
     async def _handle_replica_message(self, payload: list[Any], notify: Notify) -> Any:
         encoded_caller, session_id, verb, content = payload
         sender = decode_caller(encoded_caller)
-        # A cancellation waits, as its request may still be doing, for the notes to be read.
+        # A cancellation waits for the state to be read, as its request may be doing, so that it cannot overtake that.
         if verb == "serve" or (verb == "take" and self.find(sender, session_id)):
             try:
                 session = await self.resume(sender, session_id)
@@ -90,10 +92,10 @@ class ReplicatedSessionStore(SessionStore):
         return session and await session.handle_replica_message(verb, content, notify)
 
     def _on_bus_gap(self) -> None:
-        sessions = [one for one in self if isinstance(one, ReplicatedSession)]
+        sessions = [session for session in self if isinstance(session, ReplicatedSession)]
         for session in sessions:
             session.is_stale = True
-        self._rpc.background.spawn(_resync_all([one for one in sessions if one.is_busy]))
+        self._rpc.background.spawn(_resync_all([session for session in sessions if session.is_busy]))
 
 
 async def _resync_all(sessions: list[ReplicatedSession]) -> None:

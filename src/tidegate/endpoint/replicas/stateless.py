@@ -1,4 +1,4 @@
-"""Stateless requests that are about something which another replica holds."""
+"""Forwards stateless requests about a task or a suspended call to the replica that holds it."""
 
 import asyncio
 from contextlib import ExitStack, suppress
@@ -18,6 +18,8 @@ CALL_TOPIC = "call"
 
 
 class ReplicatedStatelessHandler(StatelessHandler):
+    """A `StatelessHandler` that forwards a request if another replica holds what it refers to."""
+
     def __init__(self, endpoint_state: EndpointState, rpc: ReplicaRpc) -> None:
         super().__init__(endpoint_state)
         self._rpc = rpc
@@ -37,12 +39,12 @@ class ReplicatedStatelessHandler(StatelessHandler):
         return await super().handle(call, request_id)
 
     def _owning_replica(self, call: Call) -> tuple[str | None, bool]:
-        """The other replica at which a call should go on, and whether it can nowhere else."""
+        """Return the other replica at which a call should continue, if any, and whether only that one can do so."""
         with suppress(RpcError):
             if "requestState" in call.params:
                 state, replica = self._endpoint_state.state_codec.decode(call, call.params["requestState"])
                 server = self._pipeline.snapshot.servers.get(state.server or "")
-                # A command's own state may be good only at the process that made it.
+                # The state of a server that runs as a local process may be valid only in the process that made it.
                 if state.resume_token or (server and server.connector.owns_process):
                     return self._rpc.remote_owner(replica), bool(state.resume_token)
         return None, False
@@ -52,6 +54,8 @@ class ReplicatedStatelessHandler(StatelessHandler):
 
 
 class _ReplicatedListenStream(ListenStream):
+    """A listen stream that also relays the status of tasks on other replicas."""
+
     def __init__(self, endpoint_state: EndpointState, call: Call, request_id: RequestId, rpc: ReplicaRpc) -> None:
         super().__init__(endpoint_state, call, request_id)
         self._rpc = rpc
@@ -90,7 +94,7 @@ class _ReplicatedListenStream(ListenStream):
         try:
             await _forward(self._rpc, owner, call)
         except (ReplicaUnreachable, RpcError) as cause:
-            # The client would wait for ever for the task's end.
+            # Fail the stream, or the client would wait for ever for the task to end.
             if is_pending and not self._failure.done():
                 error = cause if isinstance(cause, RpcError) else unreachable_error(cause, is_task=True)
                 self._failure.set_result(error)
@@ -108,6 +112,7 @@ async def _forward(rpc: ReplicaRpc, owner: str, call: Call) -> Object:
 
 
 def decode_call(payload: list[Any], notify: Notify) -> Call:
+    """Rebuild the `Call` that another replica has forwarded."""
     caller, method, params, fields = payload
     caller = decode_caller(caller)._replace(is_app=fields.pop("is_app", False))
     return Call(caller, method, params, notify, **fields)

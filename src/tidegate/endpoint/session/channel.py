@@ -1,7 +1,4 @@
-"""The requests that the gateway has sent to a session's client.
-
-The way back to a session's client, for what one of its calls has to say or ask.
-"""
+"""Messages from the gateway to a session's client: a call's notifications, and requests that await a response."""
 
 import asyncio
 import itertools
@@ -20,6 +17,8 @@ _ID_PREFIX = "tidegate-"
 
 
 class ClientChannel(Struct, eq=False):
+    """Sends one call's messages on the stream of its request, or failing that on the stream of its session."""
+
     request_stream: Notify
     session_stream: Callable[[Object], bool]
     _progress_offset: float = 0
@@ -28,12 +27,17 @@ class ClientChannel(Struct, eq=False):
 
     def __call__(self, message: Object) -> bool:
         if message["method"] == _PROGRESS:
-            # On another stream it could overtake the result, which some clients do not survive.
+            # Progress never uses the session's stream. There it could arrive after the result, which crashes some
+            # clients.
             return self._send_progress(message["params"])
         return self.request_stream(message) is not False or self.session_stream(message)
 
     def restart_progress(self) -> None:
-        """The server counts anew in each request. To this client they are all one."""
+        """Note that a new round begins.
+
+        The server counts progress afresh in each round, but the client sees one request, whose progress must only
+        rise.
+        """
         self._is_restarted = True
 
     def _send_progress(self, params: Object) -> bool:
@@ -51,6 +55,8 @@ class ClientChannel(Struct, eq=False):
 
 
 class OutboundRequests:
+    """The requests that the gateway has sent to a session's client, and that await a response."""
+
     def __init__(self, revision: str, replica: str) -> None:
         self._revision = revision
         # A replica may make a new copy of a session, whose ids must not repeat the old one's.
@@ -59,6 +65,7 @@ class OutboundRequests:
         self._pending: dict[RequestId | None, asyncio.Future[Object]] = {}
 
     async def request(self, send: Notify, question: Object) -> Object:
+        """Send a question to the client, and return its result. The client's error is raised as `RpcError`."""
         request = questions.for_client(question, self._revision)
         request_id = f"{self._prefix}{next(self._counter)}"
         if send(jsonrpc.request(request_id, request["method"], request["params"])) is False:
@@ -77,7 +84,7 @@ class OutboundRequests:
         return result
 
     def origin_replica(self, response: Object) -> str:
-        """A name that begins with that of the replica which asked."""
+        """Return a string that begins with the id of the replica whose request this response answers."""
         return str(jsonrpc.id_of(response)).removeprefix(_ID_PREFIX)
 
     def on_response(self, response: Object) -> None:

@@ -1,4 +1,4 @@
-"""Towards clients of the four revisions that open with `initialize`."""
+"""Sessions, for clients that begin with `initialize`, and the store that holds them by id."""
 
 import asyncio
 import secrets
@@ -37,7 +37,7 @@ _PLAIN_RESULT_FIELDS = {"resultType", "content", "isError", "_meta"}
 
 
 class Session:
-    """One client's session: what it said of itself, what it asked to hear, and what is running."""
+    """One client's session: its revision and capabilities, its subscriptions, its stream and its running requests."""
 
     def __init__(self, endpoint_state: EndpointState, caller: Caller, initialize: Object) -> None:
         params = initialize.get("params") or {}
@@ -76,7 +76,7 @@ class Session:
         return result | description
 
     async def handle_message(self, message: Object, notify: Notify) -> Object | None:
-        """Act on a well-formed message, and give its response if it has one."""
+        """Handle a well-formed message, and return its response if it has one."""
         if "method" not in message:
             self._outbound_requests.on_response(message)
         elif "id" in message:
@@ -88,6 +88,7 @@ class Session:
         return None
 
     async def handle_batch(self, batch: list[Any], notify: Notify) -> list[Object]:
+        """Handle the messages of a JSON-RPC batch concurrently, and return their responses."""
         if self.revision > revisions.WITH_BATCHES:
             raise RpcError(INVALID_REQUEST, f"Revision {self.revision} has no batches.")
         if not 0 < len(batch) <= MAX_BATCH_MESSAGES:
@@ -108,10 +109,10 @@ class Session:
         return [response for response in await asyncio.gather(*map(handle_one, batch)) if response]
 
     async def prepare_stream(self) -> None:
-        """Before the client is told that its stream is open."""
+        """Do what must be done before the client learns that its stream is open. Only replicas need this."""
 
     async def run_stream(self, notify: Notify) -> None:
-        """Pass on news until the session ends, or a newer stream takes this one's place."""
+        """Send notifications and requests through `notify`, until the session ends or a newer stream replaces this."""
         if not self._can_stream:
             return
         if self._stream:
@@ -128,7 +129,7 @@ class Session:
                 self._stream = None
 
     def close_stream(self) -> None:
-        """End the stream, and any that is just about to open."""
+        """End the stream, and any that opens later."""
         self._can_stream = False
         if self._stream:
             self._stream[1].set()
@@ -171,7 +172,7 @@ class Session:
         return downgrade(method, result, self.revision)
 
     async def _handle_session_method(self, method: str, params: Object, notify: Notify) -> Object | None:
-        """For what concerns the session, and is no call."""
+        """Handle a method that the session answers itself. Returns None for one that is a call for the pipeline."""
         if method == "initialize":
             raise RpcError(INVALID_REQUEST, "initialize cannot be part of a batch.")
         if self._tasks and method in tasks.METHODS:
@@ -200,6 +201,8 @@ class Session:
 
 
 class SessionStore:
+    """The sessions of HTTP clients. Many clients never delete theirs, so sessions are cheap and they expire."""
+
     def __init__(self, endpoint_state: EndpointState) -> None:
         self._endpoint_state = endpoint_state
         # Least recently used first, each with the time of that use.
@@ -212,12 +215,17 @@ class SessionStore:
         return Session(self._endpoint_state, caller, initialize)
 
     async def resume(self, caller: Caller, session_id: str) -> Session | None:
+        """Return the session that a request names. A replica overrides this to restore one that began elsewhere."""
         return self.find(caller, session_id)
 
     async def delete(self, session: Session, session_id: str) -> None:
         self.end(session.caller.principal, session_id)
 
     def add(self, session: Session, session_id: str | None = None) -> str:
+        """Store a session and return its id.
+
+        At the principal's limit, its least recently used idle session is ended.
+        """
         owned = self._by_principal.setdefault(session.caller.principal, OrderedDict())
         if len(owned) >= MAX_SESSIONS_PER_PRINCIPAL:
             idle = next((key for key, (old, _) in owned.items() if not old.is_busy), None)
@@ -229,7 +237,7 @@ class SessionStore:
         return session_id
 
     def find(self, caller: Caller, session_id: str) -> Session | None:
-        """Someone else's session is no more to be found than one that never was."""
+        """Return a session and mark it as used. One of another principal or endpoint is not found."""
         owned = self._by_principal.get(caller.principal)
         if not owned or session_id not in owned:
             return None
@@ -245,10 +253,13 @@ class SessionStore:
 
     def end_where(self, predicate: Callable[[Caller], bool], reason: str) -> None:
         for owned in self._by_principal.values():
-            for session_id in [key for key, (one, _) in owned.items() if predicate(one.caller)]:
+            for session_id in [key for key, (session, _) in owned.items() if predicate(session.caller)]:
                 owned.pop(session_id)[0].end(reason)
 
     def expire(self) -> None:
+        """End the sessions that have been idle for a day, and drop the subscriptions of those idle for a shorter
+        time.
+        """
         now = time.monotonic()
         for principal, owned in list(self._by_principal.items()):
             for session_id, (session, used_at) in list(owned.items()):

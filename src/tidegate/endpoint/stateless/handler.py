@@ -1,4 +1,4 @@
-"""Towards clients of the stateless revision, whose every request stands alone."""
+"""Parses and handles the requests of stateless clients."""
 
 import asyncio
 from collections.abc import Mapping
@@ -21,50 +21,20 @@ from tidegate.upstream.questions.rounds import MAX_ROUNDS
 
 _CACHEABLE_METHODS = frozenset({"server/discover", "resources/read", *(kind.method for kind in ListKind)})
 _MAX_TTL_MS = 60_000
-"""A client's cache also keeps what its caller has since lost the right to see."""
+"""Short, because a client's cache also keeps what its user has since lost the right to see."""
 _SERVER_INFO_META = {revisions.SERVER_INFO: revisions.GATEWAY_INFO}
 
 
-def parse_call(message: Object, base_caller: Caller, notify: Notify, headers: Mapping[str, str] | None = None) -> Call:
-    """Check a request's envelope, and its HTTP headers if it came with any."""
-    method, params = message["method"], message.get("params") or {}
-    version, declared = parse_envelope(message)
-    if headers is not None and (sent := headers.get("mcp-protocol-version")) != version:
-        raise routing.mismatch("MCP-Protocol-Version", sent)
-    if version != MODERN:
-        raise unsupported_version_error(version)
-    if headers is not None:
-        routing.check_headers(headers, method, params, required=True)
-        headers = _parameter_headers(headers)
-    is_app = base_caller.is_app or is_known_app(params["_meta"].get(revisions.CLIENT_INFO))
-    caller = _with_capabilities(base_caller, capabilities.understood(declared), is_app)
-    level = params["_meta"].get(revisions.LOG_LEVEL)
-    level = level if level is None else levels.checked_level(level)
-    call = Call(caller, method, sanitize_params(message), notify, headers, level)
-    call.params.pop("task", None)
-    call.takes_tasks = capabilities.has_tasks(declared)
-    return call
-
-
-@lru_cache(maxsize=4096)
-def _with_capabilities(caller: Caller, declared: bytes, is_app: bool) -> Caller:
-    return caller._replace(traits=ClientTraits(Era.MODERN, declared), is_app=is_app)
-
-
-def _parameter_headers(headers: Mapping[str, str]) -> Mapping[str, str]:
-    prefix = routing.PARAMETER_PREFIX
-    if prefix not in "".join(headers):
-        return {}
-    return {name: value for name, value in headers.items() if name.startswith(prefix)}
-
-
 class StatelessHandler:
+    """Answers a stateless client's requests: discovery, listening, tasks, and each round of a call."""
+
     def __init__(self, endpoint_state: EndpointState) -> None:
         self._endpoint_state = endpoint_state
         self._pipeline = endpoint_state.pipeline
         self._stopping = asyncio.Event()
 
     def end_streams(self) -> None:
+        """End every `subscriptions/listen` stream, including any that opens later."""
         self._stopping.set()
 
     async def handle(self, call: Call, request_id: RequestId) -> Object:
@@ -84,7 +54,7 @@ class StatelessHandler:
         finally:
             call.notify = drop_notification  # The call may go on, but this request's stream is over.
         if call.method in _CACHEABLE_METHODS and result["resultType"] == "complete":
-            # What a caller gets depends on who they are, whatever the server thinks.
+            # Results depend on the caller's rights, whatever scope the server gave.
             ttl = 0 if call.continuation else result.get("ttlMs")
             result["ttlMs"] = min(ttl, _MAX_TTL_MS) if type(ttl) is int and ttl > 0 else 0
             result["cacheScope"] = "private"
@@ -117,7 +87,7 @@ class StatelessHandler:
         except RpcError as error:
             result = _url_elicitation_round(call, error, round_number)
         if result["resultType"] == "input_required":
-            # The client repeats what it sent, not what the guards made of it.
+            # Bind the state to the params that the client sent and will repeat, not to those that the guards rewrote.
             sent = replace(call, params=params)
             result["requestState"] = self._endpoint_state.state_codec.encode(sent, result["requestState"])
             for key, question in result.get("inputRequests", {}).items():
@@ -125,8 +95,41 @@ class StatelessHandler:
         return result
 
 
+def parse_call(message: Object, base_caller: Caller, notify: Notify, headers: Mapping[str, str] | None = None) -> Call:
+    """Turn a request into a `Call`. This checks its envelope, and its HTTP headers if it came with any."""
+    method, params = message["method"], message.get("params") or {}
+    version, declared = parse_envelope(message)
+    if headers is not None and (sent := headers.get("mcp-protocol-version")) != version:
+        raise routing.mismatch("MCP-Protocol-Version", sent)
+    if version != MODERN:
+        raise unsupported_version_error(version)
+    if headers is not None:
+        routing.check_headers(headers, method, params, required=True)
+        headers = _parameter_headers(headers)
+    is_app = base_caller.is_app or is_known_app(params["_meta"].get(revisions.CLIENT_INFO))
+    caller = _with_capabilities(base_caller, capabilities.understood(declared), is_app)
+    level = params["_meta"].get(revisions.LOG_LEVEL)
+    level = level if level is None else levels.checked_level(level)
+    call = Call(caller, method, sanitize_params(message), notify, headers, level)
+    call.params.pop("task", None)
+    call.takes_tasks = capabilities.has_tasks(declared)
+    return call
+
+
+@lru_cache(maxsize=4096)
+def _with_capabilities(caller: Caller, declared: bytes, is_app: bool) -> Caller:
+    return caller._replace(traits=ClientTraits(Era.MODERN, declared), is_app=is_app)
+
+
+def _parameter_headers(headers: Mapping[str, str]) -> Mapping[str, str]:
+    prefix = routing.PARAMETER_PREFIX
+    if prefix not in "".join(headers):
+        return {}
+    return {name: value for name, value in headers.items() if name.startswith(prefix)}
+
+
 def _url_elicitation_round(call: Call, error: RpcError, round_number: int) -> Object:
-    """A legacy server fails a call until the person has been to its links. Here that is a round."""
+    """Turn a legacy server's "open these URLs first" error into an `input_required` result. Raise any other."""
     links = questions.links_in(error) if call.method in questions.MAY_ASK else []
     if not links or round_number >= MAX_ROUNDS:
         raise error

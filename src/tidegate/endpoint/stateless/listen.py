@@ -1,4 +1,4 @@
-"""`subscriptions/listen`: the one stream on which a stateless client hears news."""
+"""`subscriptions/listen`: the stream on which a stateless client receives notifications."""
 
 import asyncio
 from collections.abc import Callable
@@ -24,18 +24,21 @@ _LIST_CHANGED_METHODS = {f"{kind.capability}ListChanged": kind.changed_method fo
 
 
 class ListenStream:
+    """One `subscriptions/listen` request, for list changes, resource updates and task statuses."""
+
     def __init__(self, endpoint_state: EndpointState, call: Call, request_id: RequestId) -> None:
         self._endpoint_state = endpoint_state
         self._call = call
         self._subscription_meta = {revisions.SUBSCRIPTION_ID: request_id}
         self._buffered: list[Object] | None = []
-        """Nothing may come before the acknowledgement."""
+        """Messages held back until the acknowledgement, which must come first. None once that is sent."""
 
     async def run(self, stopping: asyncio.Event) -> Object:
+        """Subscribe, acknowledge what was accepted, and stream until `stopping` is set or the request is cancelled."""
         requested: Any = self._call.params.get("notifications")
         if type(requested) is not dict:
             raise RpcError(INVALID_PARAMS, "params.notifications must be an object.")
-        uris, task_ids = (_string_list(requested, "resourceSubscriptions"), _string_list(requested, "taskIds"))
+        uris, task_ids = _string_list(requested, "resourceSubscriptions"), _string_list(requested, "taskIds")
         if task_ids and not self._call.takes_tasks:
             raise capabilities.missing_tasks()
         caller, pipeline = self._call.caller, self._endpoint_state.pipeline
@@ -49,7 +52,7 @@ class ListenStream:
                 subscribed = await asyncio.gather(*(self._subscribe(uri, stack.callback) for uri in uris))
                 accepted["resourceSubscriptions"] = [uri for uri in subscribed if uri is not None]
             if task_ids:
-                are_found = await asyncio.gather(*(self._watch_task(one, stack) for one in task_ids))
+                are_found = await asyncio.gather(*(self._watch_task(task_id, stack) for task_id in task_ids))
                 accepted["taskIds"] = list(compress(task_ids, are_found))
             self._acknowledge(accepted)
             await self._wait_until_done(stopping)

@@ -1,4 +1,4 @@
-"""The `requestState` that a client holds: unreadable, and good only for its own next round."""
+"""Encrypts the `requestState` that a client holds between the rounds of a call."""
 
 import time
 from collections.abc import Callable
@@ -11,6 +11,8 @@ from tidegate.store.secret import Secret
 
 
 class RequestStateCodec:
+    """Seals a `Continuation` so that the client can neither read it nor use it for another request or caller."""
+
     def __init__(self, secret: Secret, ttl_seconds: Callable[[], float], replica: str) -> None:
         self.last_encoded_at = 0.0
         self._replica = replica
@@ -22,7 +24,7 @@ class RequestStateCodec:
         return self._sealer.seal([time.time() + self._ttl_seconds(), self._replica, *state], _associated_data(call))
 
     def decode(self, call: Call, text: Any) -> tuple[Continuation, str]:
-        """With the replica that sealed it."""
+        """Return the continuation, and the id of the replica that sealed it. Raises `RpcError` if it is not valid."""
         if (opened := self._sealer.unseal(text, _associated_data(call))) is None:
             problem = "This requestState was altered, or belongs to another request or caller."
             raise RpcError(INVALID_PARAMS, problem)

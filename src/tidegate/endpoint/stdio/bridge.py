@@ -1,8 +1,6 @@
-"""stdio on one side and a running gateway on the other, for hosts that only launch commands.
+"""The bridge from stdio to a running gateway, for hosts that can only launch commands.
 
-It guards nothing and renames nothing. It only does for the host what an HTTP client would.
-
-The bridge's line to the gateway: one session, or all of its stateless requests.
+It guards nothing and renames nothing. It only does for the host what an HTTP client would do.
 """
 
 import asyncio
@@ -38,6 +36,8 @@ log = logging.getLogger(__name__)
 
 
 class StdioBridge:
+    """Relays a host's messages to the gateway, and opens a new session if the gateway loses the old one."""
+
     def __init__(self, gateway: Remote, pipes: StdioPipes, limit: int, dial: Dial | None = None) -> None:
         self._pipes = pipes
         self._new_session = partial(BridgeSession, gateway, limit, pipes.notify, self._on_session_lost, dial)
@@ -52,6 +52,7 @@ class StdioBridge:
         self._background = TaskSet()
 
     async def serve(self) -> None:
+        """Relay until the input ends, and then give the running requests `DRAIN_TIMEOUT` to finish."""
         try:
             async for message in self._pipes.messages():
                 self._background.spawn(self._handle_message(message))
@@ -69,7 +70,7 @@ class StdioBridge:
     async def _handle_message(self, message: Any) -> None:
         if type(message) is list and message:
             responses = await asyncio.gather(*map(self._dispatch, message))
-            response: Any = [one for one in responses if one]
+            response: Any = [item for item in responses if item]
         else:
             response = await self._dispatch(message)
         if response:
@@ -93,6 +94,7 @@ class StdioBridge:
             raise RpcError(jsonrpc.INTERNAL_ERROR, problem) from None
 
     async def relay(self, message: Object) -> Object:
+        """Send one request to the gateway, and return its result."""
         if has_envelope(message):
             return await self._stateless_request(message)
         return await self._session_request(message)
@@ -113,10 +115,11 @@ class StdioBridge:
         try:
             return await session.request(message)
         except StaleConnection:
-            # The gateway has restarted, and a host on stdio has no way to hear of that.
+            # The gateway has restarted, and stdio has no way to tell the host to initialize again.
             return await (await self._ensure_session(session)).request(message)
 
     async def _stateless_request(self, message: Object) -> Object:
+        """Relay a stateless request. If a tool needs parameter headers, list the tools to learn which, and retry."""
         if (version := parse_envelope(message)[0]) != MODERN:
             raise unsupported_version_error(version)
         method, params = message["method"], message["params"]
@@ -167,11 +170,11 @@ class StdioBridge:
         return initialize_result
 
     async def _ensure_session(self, lost: "BridgeSession | None") -> "BridgeSession":
-        """The current session, or a new one if that is the one that was lost."""
+        """Return the current session, after replacing it if it is `lost`."""
         async with self._session_lock:
             if self._initialize_request and self._session is lost:
                 await self._open_session(self._initialize_request)
-                # It may have come back with other servers.
+                # The gateway may have restarted with other servers.
                 for method in sorted({kind.changed_method for kind in ListKind}):
                     self._pipes.notify(jsonrpc.notification(method))
             assert self._session
@@ -186,6 +189,8 @@ class StdioBridge:
 
 
 class BridgeSession:
+    """The bridge's HTTP transport to the gateway, for one session or for all stateless requests."""
+
     def __init__(
         self,
         gateway: Remote,
@@ -200,7 +205,7 @@ class BridgeSession:
         self._pending: dict[RequestId | None, asyncio.Future[Object]] = {}
 
     async def request(self, message: Object, headers: dict[str, str] | None = None) -> Object:
-        """The result of a request. The gateway's error is raised as `RpcError`."""
+        """Send a request and return its result. The gateway's error is raised as `RpcError`."""
         request_id = message["id"]
         if request_id in self._pending:
             raise RpcError(jsonrpc.INVALID_REQUEST, "A request with this id is still running.")
@@ -218,7 +223,7 @@ class BridgeSession:
         return result
 
     async def drain_and_close(self) -> None:
-        """Close, once the requests that are on their way have met their fate."""
+        """Close the transport once the pending requests have been answered or have failed."""
         try:
             while self._pending:
                 await asyncio.wait(self._pending.values())

@@ -1,4 +1,4 @@
-"""A running gateway as its own clients reach it: the bridge, the chat and the Python API."""
+"""The address and errors of a running gateway, for its own clients: the bridge, the chat and the Python API."""
 
 import re
 from dataclasses import replace
@@ -11,10 +11,11 @@ from tidegate.core.hosts import is_http_url
 from tidegate.upstream.errors import Unavailable, UpstreamError, UpstreamHttpError
 
 MAX_MESSAGE_BYTES = 32 * Limits().max_message
-"""The gateway at the other end has the limit that counts."""
+"""Generous, because the gateway at the other end enforces the real limit."""
 
 
 def gateway_remote(url: str, key: str | None) -> Remote:
+    """Check a URL and key that a user gave, and return them as a `Remote`. A URL with no path gets `/mcp`."""
     if not is_http_url(url):
         raise UserError("The gateway's URL must be http or https, like http://127.0.0.1:8720/mcp.")
     key = (key or "").strip()
@@ -26,7 +27,7 @@ def gateway_remote(url: str, key: str | None) -> Remote:
 
 
 def search_remote(gateway: Remote) -> Remote | None:
-    """None for one server or a profile, since a search would reach beyond them."""
+    """Return the gateway's search endpoint. None for a server's or a profile's URL, which a search would exceed."""
     parts = urlsplit(gateway.url)
     *before, last = parts.path.rstrip("/").split("/")
     if last != "mcp" or before[-2:-1] in (["servers"], ["profiles"]):
@@ -37,6 +38,7 @@ def search_remote(gateway: Remote) -> Remote | None:
 
 
 def describe_error(error: UpstreamError) -> str:
+    """Explain to a user why a request to the gateway failed, and what to do."""
     if isinstance(error, UpstreamHttpError) and error.status == 401:
         return "The gateway wants a valid key, as from `tidegate keys create`, in TIDEGATE_KEY."
     problem = f"The gateway {str(error).rstrip('.')}."

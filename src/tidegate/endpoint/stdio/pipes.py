@@ -1,4 +1,4 @@
-"""Messages on this process's stdin and stdout, which may be pipes, files or a terminal."""
+"""Reads and writes JSON-RPC messages on this process's stdin and stdout."""
 
 import asyncio
 import os
@@ -21,7 +21,7 @@ _MAX_QUEUED_WRITES = 10_000
 
 
 class StdioPipes:
-    """Threads do the waiting, since an event loop cannot watch a file."""
+    """Stdin and stdout, which may be pipes, files or a terminal. Threads do the I/O: asyncio cannot watch a file."""
 
     def __init__(self, limit: int) -> None:
         self._limit = limit
@@ -33,7 +33,10 @@ class StdioPipes:
         threading.Thread(target=self._write_loop, daemon=True).start()
 
     async def messages(self) -> AsyncIterator[Any]:
-        """Each line as JSON, until the end of input. Any other line is answered with an error."""
+        """Yield each line as parsed JSON, until the input ends.
+
+        A malformed or overlong line is answered with an error.
+        """
         threading.Thread(target=self._read_loop, daemon=True).start()
         splitter = LineSplitter(self._limit)
         is_open = True
@@ -52,15 +55,16 @@ class StdioPipes:
                     self.write(jsonrpc.error_response(None, error))
 
     def write(self, message: Object | list[Object]) -> None:
+        """Queue a message that must not be dropped, such as a response."""
         self._write_queue.put(encode(message) + b"\n")
 
     def notify(self, message: Object) -> None:
-        """Write, unless the host has stopped reading."""
+        """Queue a message, or drop it if the host has stopped reading."""
         if self._write_queue.qsize() < _MAX_QUEUED_WRITES:
             self.write(message)
 
     async def close(self) -> None:
-        """Wait for the host to take every answer, however slowly it reads, or to go."""
+        """Wait until the host has read every message, however slowly, or has gone."""
         self._write_queue.put(None)
         await self._writer_done.wait()
 

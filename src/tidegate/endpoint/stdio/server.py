@@ -18,6 +18,8 @@ from tidegate.endpoint.stdio.pipes import DRAIN_TIMEOUT, StdioPipes
 
 
 class StdioEndpoint:
+    """Serves one host of either era, as the local user."""
+
     def __init__(
         self,
         endpoint_state: EndpointState,
@@ -26,7 +28,7 @@ class StdioEndpoint:
         *,
         searches: bool,
     ) -> None:
-        """`start` is called once, when the host has said what kind of client it is."""
+        """`on_first_request` is called once, when the host has said what kind of client it is."""
         self._endpoint_state = endpoint_state
         self._pipes = pipes
         self._caller = caller_for(LOCAL, uses_search=searches)
@@ -37,10 +39,11 @@ class StdioEndpoint:
         self._background = TaskSet()
 
     async def serve(self) -> None:
+        """Serve until the input ends, and then give the running requests `DRAIN_TIMEOUT` to finish."""
         try:
             async for message in self._pipes.messages():
                 self._background.spawn(self._handle_message(message))
-                await asyncio.sleep(0)  # Lets it begin before the message that may cancel it.
+                await asyncio.sleep(0)  # Lets the request start before the next message, which may cancel it.
             # Input that came from a file or a shell pipe still gets its answers.
             self._stateless_handler.end_streams()
             if self._session:

@@ -1,4 +1,4 @@
-"""The calls that go on after their request has been answered, and whose they are."""
+"""Running and finished tasks, by the principal that owns them."""
 
 import asyncio
 import logging
@@ -25,7 +25,7 @@ _DEFAULT_POLL_MS = 500
 
 
 class McpTask:
-    """It becomes a task when `TaskRegistry` takes it. Until then it is a call like any other."""
+    """A call that runs in the background. A client learns of it as a task only once it is in the `TaskRegistry`."""
 
     def __init__(self, pipeline: Pipeline, call: Call, ttl_ms: int | None = None) -> None:
         self.id = pipeline.replica_id + secrets.token_urlsafe(18)
@@ -38,7 +38,7 @@ class McpTask:
         self.is_cancelled = self.result_fetched = False
         self.questions = PendingQuestions(self.notify_observers)
         self.observers: set[Callable[[], None]] = set()
-        """Told of each change."""
+        """Called after each change."""
         self.waiter_count = 0
         self.next_poll_at = 0.0
         self.expiry_timer: asyncio.TimerHandle | None = None
@@ -68,7 +68,7 @@ class McpTask:
         await self._pipeline.reapply_taint(self._call)
 
     async def wait_started(self, timeout: float | None = None) -> None:
-        """Wait until the first round is over, or the server has made a task of it."""
+        """Wait until the first round is over, or the server has made a task of the call."""
         try:
             async with asyncio.timeout(timeout):
                 await self._started.wait()
@@ -79,6 +79,7 @@ class McpTask:
             raise
 
     def run_in_background(self, on_restart: Callable[[], None] = lambda: None) -> None:
+        """Drive the call through its remaining rounds. `on_restart` is as for `drive_to_completion`."""
         self._work = asyncio.create_task(self._run_to_completion(on_restart))
 
     def cancel(self) -> None:
@@ -90,7 +91,7 @@ class McpTask:
 
     @contextmanager
     def waiting(self, observer: Callable[[], None]) -> Iterator[None]:
-        """An owner who is waiting has not gone away, although it does not poll."""
+        """Observe the task during the block. It does not expire meanwhile, although its owner is not polling."""
         self.observers.add(observer)
         self.waiter_count += 1
         try:
@@ -105,7 +106,7 @@ class McpTask:
             observer()
 
     def common_fields(self) -> Object:
-        """What both forms of a task have in common."""
+        """Return the fields that a task has in both revisions."""
         task = {
             "taskId": self.id,
             "status": self.status,
@@ -139,6 +140,8 @@ class McpTask:
 
 
 class TaskRegistry:
+    """Holds each principal's tasks, up to a limit, until they expire."""
+
     def __init__(self) -> None:
         self._by_principal: dict[Principal, dict[str, McpTask]] = {}
 
@@ -147,7 +150,7 @@ class TaskRegistry:
         return len(owned) < MAX_TASKS_PER_PRINCIPAL or any(map(_is_evictable, owned.values()))
 
     def add(self, task: McpTask) -> bool:
-        """Says whether there was room."""
+        """Register a task, and return whether there was room. At the limit, a fetched or cancelled task is evicted."""
         if not self.has_capacity(task.caller.principal):
             return False
         owned = self._by_principal.setdefault(task.caller.principal, {})
@@ -163,7 +166,7 @@ class TaskRegistry:
         return (task for task in owned.values() if task.is_visible_to(caller))
 
     async def find(self, caller: Caller, task_id: Any) -> McpTask:
-        """Someone else's task is no more to be found than one that never was."""
+        """Return one of the caller's tasks. Someone else's gets the same error as one that does not exist."""
         task = self._by_principal.get(caller.principal, {}).get(task_id) if type(task_id) is str else None
         if task is None or not task.is_visible_to(caller):
             raise RpcError(INVALID_PARAMS, "Task not found. It may have expired.")
@@ -173,10 +176,10 @@ class TaskRegistry:
         return task
 
     def has_pending(self, grace_seconds: float) -> bool:
-        """Whether any is running, or has only just ended and is yet to be fetched."""
+        """Whether any task is running, or has only just ended and has yet to be fetched."""
         since = time.monotonic() - grace_seconds
-        jobs = (task for owned in self._by_principal.values() for task in owned.values())
-        return any(not task.is_done or (not _is_evictable(task) and task.next_poll_at > since) for task in jobs)
+        tasks = (task for owned in self._by_principal.values() for task in owned.values())
+        return any(not task.is_done or (not _is_evictable(task) and task.next_poll_at > since) for task in tasks)
 
     def drop_for_principal(self, principal: Principal) -> None:
         for task in list(self._by_principal.get(principal, {}).values()):
@@ -187,7 +190,7 @@ class TaskRegistry:
             self.drop_for_principal(principal)
 
     def _reset_expiry(self, task: McpTask) -> None:
-        """For its time to live, from its end or, until then, from its owner's last look."""
+        """Restart the task's time to live. It counts from the task's end or, until then, from its owner's last poll."""
         task.next_poll_at = time.monotonic() + task.poll_ms / 1000
         if task.expiry_timer:
             task.expiry_timer.cancel()

@@ -1,4 +1,4 @@
-"""The tasks of 2025-11-25, which a client asks for, and whose questions come with their result."""
+"""Tasks in 2025-11-25. The client asks for a task, and gets its questions while it waits in `tasks/result`."""
 
 import asyncio
 from collections.abc import Callable
@@ -22,6 +22,8 @@ _EARLY_ERROR_TIMEOUT = 0.25
 
 
 class SessionTasks:
+    """Creates tasks, and answers the `tasks/*` methods, for one session."""
+
     def __init__(
         self,
         endpoint_state: EndpointState,
@@ -29,7 +31,6 @@ class SessionTasks:
         outbound_requests: OutboundRequests,
         send_on_stream: Callable[[Object], bool],
     ) -> None:
-        """`tell` writes to the session's own stream."""
         self._endpoint_state = endpoint_state
         self._caller = caller
         self._outbound_requests = outbound_requests
@@ -37,13 +38,14 @@ class SessionTasks:
         self._result_streams: dict[str, Notify] = {}
 
     async def create(self, call: Call, task_params: object) -> Object:
+        """Start a call as a task, and return the result that announces it."""
         ttl = task_params.get("ttl") if type(task_params) is dict else None
         if not self._endpoint_state.task_registry.has_capacity(self._caller.principal):
             raise _too_many_tasks_error()
         call.wants_task = True
         channel = call.notify = ClientChannel(lambda message: self._send(task, message), self._send_on_stream)
         task = McpTask(self._endpoint_state.pipeline, call, ttl if type(ttl) is int and ttl > 0 else None)
-        # An unknown tool, say, is an error of this request, and no task that fails.
+        # An early error, such as an unknown tool, fails this request instead of making a failed task.
         await task.wait_started(_EARLY_ERROR_TIMEOUT)
         if task.first_round.done():
             task.first_round.result()
@@ -115,6 +117,7 @@ class SessionTasks:
 
 
 async def list_tasks(task_registry: TaskRegistry, caller: Caller) -> list[Object]:
+    """Return the caller's tasks in this process, for `tasks/list`."""
     owned = list(task_registry.for_caller(caller))
     for task in owned:
         await task.reapply_taint()

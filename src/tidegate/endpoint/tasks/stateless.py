@@ -13,7 +13,7 @@ METHODS = frozenset({"tasks/get", "tasks/update", "tasks/cancel"})
 
 
 async def call_or_create_task(pipeline: Pipeline, task_registry: TaskRegistry, call: Call) -> Object:
-    """A task, if the server makes one and its owner has room. Otherwise the call's own result."""
+    """Run a call. Return a task if the server makes one and the caller has room, or else the call's result."""
     task = McpTask(pipeline, call)
     await task.wait_started()
     if task.first_round.done() or not task_registry.add(task):
@@ -23,6 +23,7 @@ async def call_or_create_task(pipeline: Pipeline, task_registry: TaskRegistry, c
 
 
 async def handle(task_registry: TaskRegistry, call: Call) -> Object:
+    """Answer `tasks/get`, `tasks/update` or `tasks/cancel`."""
     task = await task_registry.find(call.caller, call.params.get("taskId"))
     if call.method == "tasks/get":
         return detailed_task_object(task) | {"resultType": "complete"}
@@ -35,6 +36,7 @@ async def handle(task_registry: TaskRegistry, call: Call) -> Object:
 
 
 def detailed_task_object(task: McpTask) -> Object:
+    """Return a task with its questions, result or error. A finished task then counts as fetched."""
     fields = _task_object(task)
     task.result_fetched = task.is_done
     if fields["status"] == "input_required":

@@ -31,7 +31,11 @@ _LISTS_TIMEOUT = 3
 
 
 class HttpService:
-    """All that is served over HTTP, whoever owns the socket. What only some use is imported at its first request."""
+    """Wires up everything that is served over HTTP, on the gateway's own server or under ASGI.
+
+    OAuth, SCIM and the console are imported at their first request, since they are slow to import and many gateways
+    never use them.
+    """
 
     def __init__(
         self,
@@ -42,7 +46,7 @@ class HttpService:
         reload: Callable[[str], Awaitable[object]] | None = None,
         worker_metrics: MetricsRenderer | None = None,
     ) -> None:
-        """`reload` reads the config again for a user of the console. Without it, the console offers no reload."""
+        """`reload` rereads the config on behalf of a console user. Without it, the console offers no reload."""
         self._runtime, self._requires_auth, self._reload = runtime, requires_auth, reload
         self._config = runtime.config
         self.key_cache, authenticator = None, None
@@ -67,7 +71,9 @@ class HttpService:
 
     @asynccontextmanager
     async def running(self, lists_timeout: float = _LISTS_TIMEOUT) -> AsyncIterator[None]:
-        """Start the servers, and follow the keys and the other replicas, until the block ends."""
+        """Start the upstream servers, and keep in step with the stored keys and other replicas, until the block
+        ends.
+        """
         rpc = self._runtime.rpc
         async with self.key_cache or nullcontext(), rpc.open() if rpc else nullcontext():
             self._runtime.upstreams.start(DEFAULT_CLIENT, list_wait=lists_timeout)
@@ -94,9 +100,9 @@ class HttpService:
             self.mcp.revoke_principal(principal)
 
     async def _drain_principal(self, principal: Principal) -> None:
-        """Only the key's groups have changed, so its calls finish before its sessions end."""
+        """Let a principal's calls finish, and then end its sessions. This is for a key whose groups changed."""
         await self._runtime.pipeline.in_flight.wait_for(lambda ctx: ctx.call.caller.principal == principal)
-        await asyncio.sleep(0.1)  # The last of them has yet to write its response.
+        await asyncio.sleep(0.1)  # The last call has yet to write its response.
         if self.key_cache and not self.key_cache.has_principal(principal):
             self.mcp.revoke_principal(principal)
 
@@ -138,7 +144,7 @@ async def serve_http(
     reload: Callable[[str], Awaitable[object]] | None = None,
     worker_metrics: MetricsRenderer | None = None,
 ) -> AsyncIterator[RunningServer]:
-    """Serve on the socket, and on the `private` one for connected apps, until the block ends. Then drain."""
+    """Serve until the block ends, and then drain. `private` is the Unix socket that connected apps use."""
     runtime.public_url.set_own_url(own_url(host, sock))
     service = HttpService(runtime, host, requires_auth=requires_auth, reload=reload, worker_metrics=worker_metrics)
     async with AsyncExitStack() as stack:
@@ -147,7 +153,7 @@ async def serve_http(
         listener = serve_sockets(service.app.handle, sockets, mcp.end_calls, mcp.drain_forwarded)
         state = await stack.enter_async_context(listener)
         stack.callback(mcp.end_streams)
-        gc.freeze()  # What start-up made lives for ever, so the collector need not look at it again.
+        gc.freeze()  # Objects made at start-up live for ever, so the collector need not scan them again.
         yield RunningServer(service.key_cache, state.wait_until_idle)
 
 
@@ -155,6 +161,6 @@ def _build_endpoint(runtime: Runtime, token_expiry: TokenExpiry) -> McpEndpoint:
     state = EndpointState(runtime.pipeline, runtime.secret)
     if runtime.rpc is None:
         return McpEndpoint(state, SessionStore(state), StatelessHandler(state), token_expiry)
-    from tidegate.endpoint.replicas.endpoint import ReplicatedEndpoint  # A lone gateway never needs it.
+    from tidegate.endpoint.replicas.endpoint import ReplicatedEndpoint  # A single gateway never needs this.
 
     return ReplicatedEndpoint(state, runtime.rpc, runtime.database, runtime.secret, token_expiry)
