@@ -1,4 +1,3 @@
-import time
 from types import SimpleNamespace
 
 import pytest
@@ -6,6 +5,7 @@ import pytest
 from tests.endpoint.echo_server import Wait, add_a_tool, raw_connection, raw_post, read_until, refusal_of
 from tests.support.gateway import KEYS
 from tests.support.wire import LEGACY, REVISIONS, WireClient, text_of
+from tidegate.core import clock
 from tidegate.core.principal import LOCAL, Principal
 from tidegate.endpoint.requests import caller_for
 from tidegate.endpoint.session.session import MAX_SESSIONS_PER_PRINCIPAL, Session, SessionStore
@@ -171,8 +171,8 @@ def test_abandoned_sessions_make_way_but_busy_ones_and_other_peoples_stay(gatewa
 @pytest.mark.anyio
 async def test_a_session_expires_a_day_after_its_last_use(monkeypatch):
     def pass_hours(hours):
-        later = time.monotonic() + hours * 3600
-        monkeypatch.setattr(time, "monotonic", lambda: later)
+        later = clock.monotonic() + hours * 3600
+        monkeypatch.setattr(clock, "monotonic", lambda: later)
         table.expire()
 
     table, other = SessionStore(endpoint_state=None), Principal("bob", "app")

@@ -1,7 +1,6 @@
 """Sends requests to a gateway, whether it runs in this process or in another."""
 
 import logging
-import time
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -13,6 +12,7 @@ from tidegate.api.handlers import Handlers
 from tidegate.api.results import IncompleteResult, Result
 from tidegate.api.values import to_gateway_json, to_plain_json
 from tidegate.catalog.kinds import ListKind
+from tidegate.core import clock
 from tidegate.core.wire import questions
 from tidegate.core.wire.codec import Object
 from tidegate.core.wire.jsonrpc import RpcError
@@ -94,7 +94,7 @@ class GatewayClient:
         params = to_gateway_json({"name": name, "arguments": arguments})
         call_handler(self.handlers.on_call, name, to_plain_json(arguments))
         for holds in range(_MAX_HOLD_RETRIES + 1):
-            callbacks, started_at = RequestCallbacks(self.handlers, name, on_admitted), time.monotonic()
+            callbacks, started_at = RequestCallbacks(self.handlers, name, on_admitted), clock.monotonic()
             try:
                 raw = await self.request("tools/call", params, callbacks, use_search=use_search)
             except TidegateError as error:
@@ -103,7 +103,7 @@ class GatewayClient:
                 raw = recover(error)
             if on_admitted:
                 on_admitted()
-            sent, seconds = to_plain_json(params["arguments"]), time.monotonic() - started_at
+            sent, seconds = to_plain_json(params["arguments"]), clock.monotonic() - started_at
             result = Result(name=name, arguments=sent, raw=raw, seconds=seconds)
             # If the hold is on our answer to a question, the tool has already started and must not run again.
             may_retry = result.is_held and not callbacks.has_answered and holds < _MAX_HOLD_RETRIES

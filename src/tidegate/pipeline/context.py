@@ -1,9 +1,9 @@
 """The state of one call, and the registry of the calls that are running."""
 
 import asyncio
-import time
 from collections.abc import Callable, Iterator
 
+from tidegate.core import clock
 from tidegate.core.call import Call, Continuation
 from tidegate.core.principal import fold_user
 from tidegate.core.verdict import CallDenied, Deny, Reason
@@ -53,7 +53,7 @@ class CallContext(GuardContext):
     def __init__(self, call: Call) -> None:
         self.call = call
         self.audit_fields = {}
-        self.started_at = time.monotonic()
+        self.started_at = clock.monotonic()
         self.user = fold_user(call.caller.principal.user)
 
 

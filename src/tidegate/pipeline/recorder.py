@@ -1,11 +1,10 @@
 """Records each call: in the audit log, and in the metrics."""
 
-import time
 from bisect import bisect_left
 from functools import lru_cache
 
+from tidegate.core import clock
 from tidegate.core.call import Call, Subject
-from tidegate.core.clock import timestamp
 from tidegate.core.verdict import CallDenied, Deny, Reason
 from tidegate.core.wire.codec import Object, encode
 from tidegate.core.wire.jsonrpc import RpcError
@@ -64,7 +63,7 @@ class CallRecorder:
 
     def record_end(self, snapshot: Snapshot, ctx: CallContext, outcome: str, verdict: Deny | None) -> None:
         """Queue the record of a call's outcome, or of its refusal if it was never sent, and count the call."""
-        call, seconds = ctx.call, time.monotonic() - ctx.started_at
+        call, seconds = ctx.call, clock.monotonic() - ctx.started_at
         if ctx.is_recorded:
             event, detail = "outcome", [f'"ms":{int(seconds * 1000)}']
         else:
@@ -85,7 +84,7 @@ class CallRecorder:
         These records are limited per minute, so that strangers cannot fill the disk.
         """
         self.metrics.observe(None, outcome, 0)
-        if (minute := int(time.monotonic() / 60)) != self._minute:
+        if (minute := int(clock.monotonic() / 60)) != self._minute:
             self._minute, self._rejections = minute, 0
         self._rejections += 1
         if self._rejections > _MAX_REJECTIONS_PER_MINUTE:
@@ -96,7 +95,7 @@ class CallRecorder:
         user, client = user_and_client or (None, None)
         self._dropped, detail_json = 0, encode(detail).decode()
         self._audit.write_later(
-            AuditEntry(timestamp(), "refusal", None, user, client, action, None, None, outcome, detail_json)
+            AuditEntry(clock.timestamp(), "refusal", None, user, client, action, None, None, outcome, detail_json)
         )
 
 
@@ -138,7 +137,16 @@ def _audit_entry(snapshot: Snapshot, call: Call, event: str, outcome: str | None
     name = (is_tool and _plain_name(subject)) or _redacted_name(snapshot, call)
     server, detail_json = subject.server if subject else None, f"{{{','.join(detail)}}}"
     return AuditEntry(
-        timestamp(), event, call.id, principal.user, principal.client, call.method, server, name, outcome, detail_json
+        clock.timestamp(),
+        event,
+        call.id,
+        principal.user,
+        principal.client,
+        call.method,
+        server,
+        name,
+        outcome,
+        detail_json,
     )
 
 

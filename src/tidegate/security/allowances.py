@@ -7,7 +7,6 @@ fixed values of arguments.
 import os
 import re
 import secrets
-import time
 from collections.abc import Collection, Set
 from hashlib import sha256
 from pathlib import Path, PurePosixPath
@@ -16,6 +15,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import ColumnElement, or_, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
+from tidegate.core import clock
 from tidegate.core.call import Subject
 from tidegate.core.errors import UserError
 from tidegate.core.paths import MAX_PATH_LENGTH, PathResolver, paths_in
@@ -87,7 +87,7 @@ class Allowance(NamedTuple):
 
     @property
     def is_active(self) -> bool:
-        return self.expires_at is None or self.expires_at > time.time()
+        return self.expires_at is None or self.expires_at > clock.time()
 
 
 class AllowanceStore:
@@ -138,7 +138,7 @@ def value_digest(value: Any) -> str:
 
 async def select_allowances(connection: AsyncConnection, person: str | None = None) -> list[Allowance]:
     """Read the active allowances of one person, or of everyone."""
-    is_live = or_(allowances.c.expires_at.is_(None), allowances.c.expires_at > time.time())
+    is_live = or_(allowances.c.expires_at.is_(None), allowances.c.expires_at > clock.time())
     conditions = [] if person is None else [allowances.c.person == person]
     return await _select(connection, is_live, *conditions)
 
@@ -149,7 +149,7 @@ async def grant(
     """Store a new allowance. With no `ttl`, it never expires."""
     if len(await select_allowances(connection, person)) >= MAX_PER_PERSON:
         raise UserError(f"{person} has {MAX_PER_PERSON:,} allowances. Revoke some first.")
-    now = time.time()
+    now = clock.time()
     allowance = Allowance(secrets.token_hex(5), person, terms, granted_by, now, ttl and now + ttl)
     row = allowance._asdict() | {"terms": terms._asdict(), "version": await next_version(connection)}
     await connection.execute(allowances.insert().values(row))

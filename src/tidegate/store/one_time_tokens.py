@@ -2,12 +2,12 @@
 
 import hashlib
 import secrets
-import time
 from typing import NamedTuple
 
 from sqlalchemy import select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
+from tidegate.core import clock
 from tidegate.core.wire.codec import Object, encode
 from tidegate.store.database import Database
 from tidegate.store.secret import Secret
@@ -65,14 +65,14 @@ class OneTimeTokens:
 
     async def _find(self, connection: AsyncConnection, digest: str) -> Redemption | None:
         query = select(tickets).where(tickets.c.digest == digest)
-        row = (await connection.execute(query.where(tickets.c.expires_at > time.time()))).first()
+        row = (await connection.execute(query.where(tickets.c.expires_at > clock.time()))).first()
         content = self._sealer.unseal(row.sealed, digest.encode()) if row else None
         return Redemption(content, not row.is_spent) if row and content is not None else None
 
     async def _insert(
         self, connection: AsyncConnection, digest: str, content: Object, ttl: float, person: str | None
     ) -> None:
-        now, sealed = time.time(), self._sealer.seal(content, digest.encode())
+        now, sealed = clock.time(), self._sealer.seal(content, digest.encode())
         await connection.execute(tickets.delete().where(tickets.c.expires_at <= now))
         row = {"digest": digest, "person": person, "sealed": sealed, "expires_at": now + ttl}
         await connection.execute(tickets.insert().values(is_spent=False, **row))

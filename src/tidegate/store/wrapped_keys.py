@@ -1,12 +1,12 @@
 """Random keys that can be rotated, stored encrypted under the gateway's secret."""
 
 import os
-import time
 from typing import NamedTuple
 
 from sqlalchemy import select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
+from tidegate.core import clock
 from tidegate.store.secret import Secret
 from tidegate.store.sync import next_version
 from tidegate.store.tables import wrapped_keys
@@ -43,7 +43,7 @@ class WrappedKeys:
 
     async def rotate(self, connection: AsyncConnection, keep_for: float) -> DataKey:
         """Retire the current key and return a new one. Keys retired over `keep_for` seconds ago are deleted."""
-        now, retired_at = time.time(), wrapped_keys.c.retired_at
+        now, retired_at = clock.time(), wrapped_keys.c.retired_at
         retiring = wrapped_keys.update().where(self._has_purpose, retired_at.is_(None))
         await connection.execute(retiring.values(retired_at=now))
         old = wrapped_keys.delete().where(self._has_purpose, retired_at <= now - keep_for)

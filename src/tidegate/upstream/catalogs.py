@@ -1,6 +1,5 @@
 """What one server offers to each caller: its lists and its instructions."""
 
-import time
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -9,6 +8,7 @@ from tidegate.catalog.catalog import Catalog
 from tidegate.catalog.kinds import ListKind
 from tidegate.catalog.pins.observed import ObservedList
 from tidegate.catalog.pins.rules import PinnedDefinition
+from tidegate.core import clock
 from tidegate.core.call import Caller, ClientTraits
 from tidegate.core.tasks import TaskSet, wait_until_set
 from tidegate.store.errors import DatabaseError
@@ -82,7 +82,7 @@ class UpstreamCatalogs:
         """Return the seconds for which, by the server's word, the caller's list stays valid."""
         instance = self._pool.assigned_to(caller)
         deadline = instance.fetchers_for(caller.traits)[kind].fresh_until if instance else 0
-        return max(deadline - time.monotonic(), 0)
+        return max(deadline - clock.monotonic(), 0)
 
     def instructions(self, traits: ClientTraits | None = None) -> PinnedDefinition:
         """Return the instructions for such a client or, until one has had an instance, those of the first."""
@@ -102,7 +102,7 @@ class UpstreamCatalogs:
         """Wait for the first instance to list everything. If its tools are late, that is the server's problem."""
         status = self._status
         await status.first_attempt_done.wait()
-        deadline = time.monotonic() + _LIST_WAIT_SECONDS
+        deadline = clock.monotonic() + _LIST_WAIT_SECONDS
         for fetcher in self._pool.first.all_fetchers():
             await fetcher.wait_for_update(deadline)
             await fetcher.wait_for_build()
@@ -157,7 +157,7 @@ class UpstreamCatalogs:
         if not is_transient and kind is ListKind.TOOLS:
             self._status.set_error(error)
         # Clients that listed before a late first answer were given an empty list.
-        is_late = time.monotonic() > instance.list_deadline or instance.supervisor.failures > 0
+        is_late = clock.monotonic() > instance.list_deadline or instance.supervisor.failures > 0
         if catalog and has_changed and (not fetcher.is_first_fetch or (catalog.by_name and is_late)):
             self._notify_changed(kind, lambda who: self._serves_caller(instance, who))
 
@@ -169,5 +169,5 @@ class UpstreamCatalogs:
         return assigned is instance or (assigned is None and instance.scope in (SPARE_SCOPE, SHARED_SCOPE))
 
     async def _wait_for_first_attempt(self, deadline: float) -> None:
-        if not self._status.first_attempt_done.is_set() and deadline > time.monotonic():
-            await wait_until_set(self._status.first_attempt_done, deadline - time.monotonic())
+        if not self._status.first_attempt_done.is_set() and deadline > clock.monotonic():
+            await wait_until_set(self._status.first_attempt_done, deadline - clock.monotonic())

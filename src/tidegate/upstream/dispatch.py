@@ -1,6 +1,5 @@
 """Taking a call to the right instance of its server, and retrying it where that is safe."""
 
-import time
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 from tidegate.catalog.catalog import CatalogEntry
 from tidegate.catalog.kinds import ListKind
 from tidegate.config.servers import ServerConfig
+from tidegate.core import clock
 from tidegate.core.call import Call, Caller
 from tidegate.core.wire import capabilities, questions
 from tidegate.core.wire.codec import Object
@@ -134,14 +134,14 @@ class Dispatcher:
         A caller that would have to wait for another person's answer gets a private process instead.
         """
         caller, attributor = pending_call.call.caller, instance.attributor
-        deadline = time.monotonic() + self._lock_timeout
+        deadline = clock.monotonic() + self._lock_timeout
 
         def is_held_up() -> bool:
             return any(other.has_open_question or other.task_id for other in attributor.running_calls)
 
         with instance.in_use():
             has_lock = await instance.principal_lock.acquire(
-                caller.principal, lambda: is_held_up() or time.monotonic() > deadline
+                caller.principal, lambda: is_held_up() or clock.monotonic() > deadline
             )
         if has_lock:
             try:

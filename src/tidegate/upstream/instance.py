@@ -1,7 +1,6 @@
 """One process or session of a server, with the lists that it has given."""
 
 import asyncio
-import time
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -11,6 +10,7 @@ from tidegate.catalog.builder import CatalogBuilder
 from tidegate.catalog.catalog import CatalogEntry
 from tidegate.catalog.kinds import ListKind
 from tidegate.config.servers import ServerConfig
+from tidegate.core import clock
 from tidegate.core.call import ClientTraits
 from tidegate.core.tasks import TaskSet
 from tidegate.core.wire import capabilities, jsonrpc, questions
@@ -66,7 +66,7 @@ class Instance:
     ) -> None:
         self.traits = traits
         """The client that the server takes it for. Once it has connected, the era is the one in use."""
-        self.used_at = self.created_at = time.monotonic()
+        self.used_at = self.created_at = clock.monotonic()
         self.list_deadline = self.used_at + list_wait
         """Until when a caller's request for a list waits for this instance's first answer."""
         self.active_calls = 0
@@ -124,7 +124,7 @@ class Instance:
         with self.in_use():
             await self.get_connection()
             fetcher.refresh_on_miss()
-            await fetcher.wait_for_update(time.monotonic() + self._timeouts.idle)
+            await fetcher.wait_for_update(clock.monotonic() + self._timeouts.idle)
 
     def client_caps_for(self, traits: ClientTraits) -> bytes:
         """Return a caller's capabilities as the server knows them. A session fixes them at its start."""
@@ -145,7 +145,7 @@ class Instance:
                 for kind in ListKind
             }
             if connection := self.supervisor.connection:
-                self.list_deadline = max(self.list_deadline, time.monotonic() + 2)
+                self.list_deadline = max(self.list_deadline, clock.monotonic() + 2)
                 for fetcher in fetchers.values():
                     fetcher.attach(connection)
         return fetchers
@@ -229,7 +229,7 @@ class Instance:
 
     def _release(self) -> None:
         self.active_calls -= 1
-        self.used_at = time.monotonic()
+        self.used_at = clock.monotonic()
         if not self.active_calls:
             self._idle.set()
 

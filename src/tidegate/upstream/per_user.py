@@ -1,7 +1,6 @@
 """Servers at which each person has an account of their own."""
 
 import asyncio
-import time
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from itertools import chain
@@ -9,6 +8,7 @@ from itertools import chain
 from tidegate.auth.identity.vault import AccountKey
 from tidegate.config.limits import Limits
 from tidegate.config.servers import ServerConfig
+from tidegate.core import clock
 from tidegate.core.call import Caller
 from tidegate.core.principal import person_of
 from tidegate.core.tasks import TaskSet
@@ -53,7 +53,7 @@ class PerUserUpstream(Upstream):
             copy = self._by_person[person] = Upstream(self.config, limits, self._deps, lambda _: None, person)
             self._copies.add(copy)
             copy.start(caller.traits, _LIST_WAIT_SECONDS)
-        self._used_at[person] = time.monotonic()
+        self._used_at[person] = clock.monotonic()
         return copy
 
     def on_account_changed(self, account_key: AccountKey) -> bool:
@@ -80,7 +80,7 @@ class PerUserUpstream(Upstream):
         for person, copy in list(self._by_person.items()):
             copy.housekeep()
             is_inactive = copy.status.revision is None or not copy.pool
-            if is_inactive and self._used_at[person] < time.monotonic() - self.config.idle_timeout:
+            if is_inactive and self._used_at[person] < clock.monotonic() - self.config.idle_timeout:
                 self._retire(person, drain=False)
         super().housekeep()
 

@@ -1,12 +1,12 @@
 """The instances of one server: which one each caller gets, and when one is stopped."""
 
 import asyncio
-import time
 from collections.abc import Callable, Collection, Hashable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
 from tidegate.config.servers import ServerConfig
+from tidegate.core import clock
 from tidegate.core.call import Caller, ClientTraits
 from tidegate.core.principal import Principal
 from tidegate.core.tasks import TaskSet
@@ -144,7 +144,7 @@ class InstancePool:
 
     def stop_idle(self, idle_timeout: float, has_open_stream: Callable[[Principal], object]) -> None:
         """Stop the idle instances. A session is cheap, so it stays while a client is listening for its changes."""
-        idle_cutoff = time.monotonic() - idle_timeout
+        idle_cutoff = clock.monotonic() - idle_timeout
         for instance in self:
             if instance.is_in_use or instance.used_at > idle_cutoff:
                 continue
@@ -217,7 +217,7 @@ class InstancePool:
     def _evict_if_full(self, instances: Collection[Instance], limit: int) -> None:
         if len(instances) < limit:
             return
-        idle = [one for one in instances if not one.is_in_use and one.list_deadline < time.monotonic()]
+        idle = [one for one in instances if not one.is_in_use and one.list_deadline < clock.monotonic()]
         if not idle:
             raise Unavailable(f"is busy with {limit} processes or sessions, which is the limit")
         self.stop(min(idle, key=lambda instance: instance.used_at))

@@ -2,7 +2,6 @@
 
 import json
 import os
-import time
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
@@ -12,6 +11,7 @@ import msgspec
 
 from tidegate.config.document import ConfigError
 from tidegate.config.editing import KeyPath, files
+from tidegate.core import clock
 
 T = TypeVar("T")
 
@@ -93,7 +93,7 @@ class SetupStore:
     def back_up(self, path: Path, content: bytes, suffix: str = "backup") -> str:
         """Save a copy of a file, and return its name. Beside the original, its secrets could get committed."""
         files.ensure_private_folder(self._folder)
-        stem = f"{path.parent.name.lstrip('.')[-40:]}-{path.name}.{time.strftime('%Y%m%d-%H%M%S')}"
+        stem = f"{path.parent.name.lstrip('.')[-40:]}-{path.name}.{clock.now().astimezone():%Y%m%d-%H%M%S}"
         names = (f"{stem}-{number}.{suffix}" for number in count(1))
         name = next(name for name in names if not (self.backup_folder / name).exists())
         files.write(self.backup_folder / name, content)

@@ -1,13 +1,12 @@
 """The Jinja filters with which pages show times, amounts and others' text."""
 
-import time
 from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Any
 
 from markupsafe import Markup, escape
 
-from tidegate.core import value_display
+from tidegate.core import clock, value_display
 from tidegate.core.text import escape_invisible, pluralize, printable, shorten
 from tidegate.core.wire.codec import indented
 
@@ -32,7 +31,7 @@ TimeValue = float | str | datetime
 
 
 def relative_time(moment: TimeValue) -> str:
-    ahead = _as_datetime(moment).timestamp() - time.time()
+    ahead = _as_datetime(moment).timestamp() - clock.time()
     if abs(ahead) < 5:
         return "just now"
     units = (("day", 86400), ("hour", 3600), ("minute", 60))

@@ -1,10 +1,10 @@
 """Short-lived JWTs that tell an upstream server who is calling, for the servers that are configured to get them."""
 
-import time
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 from tidegate.auth.identity.signing import ALGORITHM, derive_signing_key, public_jwk
+from tidegate.core import clock
 from tidegate.core.principal import Principal
 from tidegate.core.wire.codec import Object
 from tidegate.core.wire.revisions import GATEWAY_META
@@ -37,7 +37,7 @@ class IdentityAssertions:
 
         It is reused for a while, so that most calls sign nothing.
         """
-        now = int(time.time())
+        now = int(clock.time())
         if not self._cache_started_at <= now < self._cache_started_at + _CACHE_SECONDS:
             self._cache, self._cache_started_at = {}, now
         key = principal, issuer, server

@@ -1,6 +1,5 @@
 """Checks the API key or access token of an HTTP request."""
 
-import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
@@ -8,6 +7,7 @@ from tidegate.auth.identity.directory import Directory
 from tidegate.auth.identity.key_cache import KeyCache
 from tidegate.auth.identity.key_store import key_digest
 from tidegate.auth.identity.token_cache import InvalidToken, TokenCache, VerifiedToken
+from tidegate.core import clock
 from tidegate.core.net.request import HttpRequest
 from tidegate.core.principal import Principal
 
@@ -29,7 +29,7 @@ class Authenticator:
         principal, is_app = self._key_cache.principals.get(digest), False
         if principal is None and token.count(b".") == 2:
             verified = self._token_cache.get(digest) or await self._verify_and_cache(token, digest)
-            if verified.expires_at <= time.time():
+            if verified.expires_at <= clock.time():
                 raise InvalidToken("the token has expired")
             if verified.endpoint not in ("", endpoint):
                 raise InvalidToken("the token is for another endpoint")

@@ -1,6 +1,5 @@
 """OAuth grants and their queries."""
 
-import time
 from collections.abc import Set
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 from sqlalchemy import ColumnElement, Row, func, select, union
 from sqlalchemy.ext.asyncio import AsyncConnection
 
+from tidegate.core import clock
 from tidegate.core.principal import Principal
 from tidegate.store.sync import next_version
 from tidegate.store.tables import api_keys, oauth_clients
@@ -47,12 +47,12 @@ class Grant:
 
     @property
     def is_live(self) -> bool:
-        return self.revoked_in is None and self.expires_at > time.time()
+        return self.revoked_in is None and self.expires_at > clock.time()
 
 
 async def insert_grant(connection: AsyncConnection, grant: Grant) -> None:
     """Store a grant, and delete its person's grants that expired a while ago."""
-    cutoff = time.time() - _EXPIRED_RETENTION
+    cutoff = clock.time() - _EXPIRED_RETENTION
     delete = grants.delete().where(grants.c.person == grant.person)
     await connection.execute(delete.where(grants.c.expires_at < cutoff))
     await connection.execute(grants.insert().values(asdict(grant)))
@@ -73,7 +73,7 @@ async def select_apps(connection: AsyncConnection, *where: ColumnElement[bool]) 
     """Return who is signed in to which client, with the client's name and the times of the first grant and last
     renewal.
     """
-    is_live = grants.c.revoked_in.is_(None), grants.c.expires_at > time.time()
+    is_live = grants.c.revoked_in.is_(None), grants.c.expires_at > clock.time()
     keys = grants.c.person, grants.c.client, oauth_clients.c.name
     query = select(
         *keys, func.min(grants.c.created_at).label("since"), func.max(grants.c.rotated_at).label("renewed_at")

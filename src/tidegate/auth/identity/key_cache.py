@@ -3,7 +3,6 @@
 import asyncio
 import logging
 from collections.abc import Callable, Sequence
-from datetime import UTC, datetime
 from typing import Self
 
 from sqlalchemy.ext.asyncio import AsyncConnection
@@ -18,6 +17,7 @@ from tidegate.auth.identity.key_store import (
     select_keys,
 )
 from tidegate.config.auth.keys import KeyConfig
+from tidegate.core import clock
 from tidegate.core.clock import new_id
 from tidegate.core.principal import OWNER, Principal, fold_case, is_app_name
 from tidegate.core.tasks import wait_until_set
@@ -157,7 +157,7 @@ def principal_for_key(key: KeyConfig) -> Principal:
 
 async def revoke_config_keys(connection: AsyncConnection, keys: Sequence[KeyConfig], person: str) -> None:
     """Store a person's config keys as revoked. Otherwise they would work again once someone else got the name."""
-    stored, now = {key.digest for key in await select_keys(connection)}, datetime.now(UTC)
+    stored, now = {key.digest for key in await select_keys(connection)}, clock.now()
     for digest, principal in _by_digest(keys).items():
         if fold_case(principal.user) == person and digest not in stored:
             record = KeyRecord(

@@ -7,12 +7,12 @@ import hashlib
 import secrets
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, field, replace
-from datetime import UTC, datetime
+from datetime import datetime
 
 from sqlalchemy import func, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from tidegate.core import principal
+from tidegate.core import clock, principal
 from tidegate.core.errors import UserError
 from tidegate.core.principal import Principal
 from tidegate.store.database import Database
@@ -91,7 +91,7 @@ async def revoke_key(database: Database, id_or_name: str) -> KeyRecord:
         key = _match_key(await select_keys(connection), id_or_name)
         if key.revoked_at:
             return key
-        now = datetime.now(UTC)
+        now = clock.now()
         await mark_revoked(connection, key.id, now)
     return replace(key, revoked_at=now)
 
@@ -148,7 +148,7 @@ def _new_key(user: str, groups: frozenset[str], name: str | None) -> tuple[KeyRe
         name=name,
         user=user,
         groups=groups,
-        created_at=datetime.now(UTC),
+        created_at=clock.now(),
     )
     return key, secret
 

@@ -1,14 +1,12 @@
 """Binds each user name to one account at an identity provider, and signs people out or forgets them."""
 
-import time
-from datetime import UTC, datetime
-
 from sqlalchemy import ColumnElement, func, select, union
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from tidegate.auth.identity.directory import USER
 from tidegate.auth.identity.grants import revoke_grants, update_grant_groups
 from tidegate.auth.identity.key_store import mark_revoked, select_keys
+from tidegate.core import clock
 from tidegate.core.principal import fold_case
 from tidegate.security.allowances import revoke
 from tidegate.security.taint.store import copy_taints_on_rename
@@ -58,7 +56,7 @@ async def bind_subject(connection: AsyncConnection, issuer: str, person: str, su
     if renamed := await last_known_identity(connection, issuer, subject):
         await copy_taints_on_rename(connection, renamed[0], person)
     row = {"issuer": issuer, "person": person, "subject": subject, "group_names": groups}
-    await connection.execute(identities.insert().values(seen_at=time.time(), **row))
+    await connection.execute(identities.insert().values(seen_at=clock.time(), **row))
     return True
 
 
@@ -68,7 +66,7 @@ async def record_sign_in(
     """Record a sign-in. If the groups changed, the person's apps get them, and other browsers are signed out."""
     where = identities.c.issuer == issuer, identities.c.person == person
     before = await connection.scalar(select(identities.c.group_names).where(*where))
-    changes = {"group_names": groups, "seen_at": time.time()}
+    changes = {"group_names": groups, "seen_at": clock.time()}
     await connection.execute(identities.update().where(*where).values(changes))
     if before != groups:
         await connection.execute(tickets.delete().where(tickets.c.person == person))
@@ -101,7 +99,7 @@ async def forget(connection: AsyncConnection, person: str) -> None:
     await _clear_accounts(connection, accounts.c.person == person)
     for key in await select_keys(connection):
         if fold_case(key.user) == person and not key.revoked_at:
-            await mark_revoked(connection, key.id, datetime.now(UTC))
+            await mark_revoked(connection, key.id, clock.now())
 
 
 async def _clear_accounts(connection: AsyncConnection, *where: ColumnElement[bool]) -> None:

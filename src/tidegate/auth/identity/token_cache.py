@@ -1,6 +1,5 @@
 """Caches verified access tokens, so that each later request with one costs a lookup in memory."""
 
-import time
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -9,6 +8,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from tidegate.auth.identity.grants import Grant, select_grants
 from tidegate.config.auth.providers import IssuerConfig
+from tidegate.core import clock
 from tidegate.core.lru import lru_put
 from tidegate.core.principal import Principal
 from tidegate.store.tables import oauth_grants, wrapped_keys
@@ -57,7 +57,7 @@ class TokenCache:
         lru_put(self._by_principal, (verified.principal, source), verified, MAX_CACHED_TOKENS)
 
     def drop_expired(self) -> None:
-        now = time.time()
+        now = clock.time()
         self._evict_where(lambda token: token.expires_at < now)
 
     def revoke_unless(self, is_still_valid: Callable[[VerifiedToken], bool]) -> None:

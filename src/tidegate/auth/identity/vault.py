@@ -1,7 +1,6 @@
 """Stores people's credentials for upstream servers, encrypted."""
 
 import asyncio
-import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any, NamedTuple
@@ -9,6 +8,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import ColumnElement, Row, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
+from tidegate.core import clock
 from tidegate.core.errors import UserError
 from tidegate.core.wire.codec import Object, encode
 from tidegate.store.database import Database
@@ -71,7 +71,7 @@ class Vault:
         """Yield an account to one process at a time, since a refresh token can be used only once."""
         while True:
             async with self._database.write() as connection:
-                now = time.time()
+                now = clock.time()
                 acquire = accounts.update().where(account_key.where_clause, accounts.c.leased_until < now)
                 acquired = await connection.execute(acquire.values(leased_until=now + LEASE_SECONDS))
                 content = await self._get(connection, account_key)

@@ -2,7 +2,6 @@
 
 import re
 import secrets
-import time
 from urllib.parse import urlsplit
 
 from tidegate.auth.oauth.browser_sessions import BrowserSessions
@@ -16,7 +15,7 @@ from tidegate.auth.oauth.forms import FormFields, OAuthError, parse_fields
 from tidegate.auth.oauth.metadata import endpoint_for_resource
 from tidegate.auth.oauth.sign_in import SignInFlow
 from tidegate.auth.oauth.token_endpoint import CODE_TOKEN_KIND, GRANT_DAYS
-from tidegate.core import redirects
+from tidegate.core import clock, redirects
 from tidegate.core.hosts import is_loopback
 from tidegate.core.net.request import HttpRequest
 from tidegate.core.wire.codec import Object
@@ -74,7 +73,7 @@ class AuthorizationEndpoint:
             resource=public_url.url_for(auth_request["endpoint"]),
             days=GRANT_DAYS,
             sealed=self._sealer.seal(
-                {"wish": auth_request, "until": time.time() + CONSENT_TTL_SECONDS}, session_user.csrf.encode()
+                {"wish": auth_request, "until": clock.time() + CONSENT_TTL_SECONDS}, session_user.csrf.encode()
             ),
         )
 
@@ -83,7 +82,7 @@ class AuthorizationEndpoint:
         session_user, form = await self._browser_sessions.read_verified_form(request)
         self._browser_sessions.check_not_blocked(session_user)
         opened = self._sealer.unseal(form["request"], session_user.csrf.encode())
-        if opened is None or time.time() > opened["until"]:
+        if opened is None or clock.time() > opened["until"]:
             cause = "This consent page has expired, or was made for someone else."
             raise OAuthError("forged_form", cause, status=403, user=session_user.user)
         auth_request = opened["wish"]

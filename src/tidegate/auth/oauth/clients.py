@@ -2,7 +2,6 @@
 
 import re
 import secrets
-import time
 from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
@@ -16,7 +15,7 @@ from tidegate.auth.oauth.forms import CONTACT_ADMIN_ADVICE, OAuthError
 from tidegate.auth.oauth.jwts import JwksCache
 from tidegate.config.auth.clients import OAuthClientConfig
 from tidegate.config.auth.gateway import AuthConfig
-from tidegate.core import redirects
+from tidegate.core import clock, redirects
 from tidegate.core.lru import lru_put
 from tidegate.core.net.safe_fetch import AllowedHosts, FetchError, FetchResponse, fetch
 from tidegate.core.text import shorten
@@ -91,7 +90,7 @@ class OAuthClientRegistry:
         if not any(is_client_allowed(self._runtime.config.auth, "", uri) for uri in uris):
             cause = "No redirect URI is on the gateway's allow-list (`auth.clients`)."
             raise OAuthError("invalid_redirect_uri", cause, redirect_uri=" ".join(uris))
-        client_id, now = f"{DYNAMIC_CLIENT_PREFIX}{secrets.token_hex(12)}", time.time()
+        client_id, now = f"{DYNAMIC_CLIENT_PREFIX}{secrets.token_hex(12)}", clock.time()
         secret = None if method == "none" else f"tg_s{secrets.token_urlsafe(32)}"
         row = {"id": client_id, "name": name, "redirect_uris": uris, "created_at": now}
         await self._insert(row | {"secret_digest": secret and key_digest(secret.encode())})
@@ -109,10 +108,10 @@ class OAuthClientRegistry:
         """Record that a client got a grant, which keeps its registration from expiring."""
         async with self._runtime.database.write() as connection:
             update = registered.update().where(registered.c.id == client.id)
-            await connection.execute(update.values(used_at=time.time()))
+            await connection.execute(update.values(used_at=clock.time()))
 
     async def _insert(self, row: Object) -> None:
-        unused, now = registered.c.used_at.is_(None), time.time()
+        unused, now = registered.c.used_at.is_(None), clock.time()
         surplus = select(registered.c.id).where(unused).order_by(registered.c.created_at.desc())
         has_expired = (
             (unused & (registered.c.created_at < now - UNUSED_SECONDS))
@@ -124,7 +123,7 @@ class OAuthClientRegistry:
             await connection.execute(registered.insert().values(row))
 
     async def _fetch_document_client(self, url: str) -> OAuthClientInfo:
-        if (cached := self._document_cache.get(url)) and cached[1] > time.monotonic():
+        if (cached := self._document_cache.get(url)) and cached[1] > clock.monotonic():
             return cached[0]
         allowed_hosts = AllowedHosts.from_urls(
             *(entry for entry in self._runtime.config.auth.allowed if entry.startswith("https://"))
@@ -138,7 +137,7 @@ class OAuthClientRegistry:
             cause = f"The app's metadata document cannot be used: {str(error).rstrip('.')}."
             advice = "Tell the app's makers, or whoever runs the gateway."
             raise OAuthError("invalid_client", cause, advice, status=401, client=url) from None
-        fresh_until = time.monotonic() + _cache_ttl(fetched)
+        fresh_until = clock.monotonic() + _cache_ttl(fetched)
         lru_put(self._document_cache, url, (client, fresh_until), _MAX_CACHED_DOCUMENTS)
         return client
 
@@ -212,7 +211,7 @@ def _client_name(metadata: Object) -> str:
 
 
 def _has_expired(created_at: float, used_at: float | None) -> bool:
-    return time.time() > (used_at + IDLE_SECONDS if used_at else created_at + UNUSED_SECONDS)
+    return clock.time() > (used_at + IDLE_SECONDS if used_at else created_at + UNUSED_SECONDS)
 
 
 def _cache_ttl(fetched: FetchResponse) -> int:

@@ -3,7 +3,6 @@
 import hmac
 import re
 import secrets
-import time
 
 from joserfc import jwk, jwt
 
@@ -11,6 +10,7 @@ from tidegate.auth.identity.grants import Grant
 from tidegate.auth.identity.signing import ALGORITHM, derive_signing_key, public_jwk
 from tidegate.auth.identity.token_cache import ACCESS_TOKEN_TTL_SECONDS, SIGNING_KEY_PURPOSE
 from tidegate.auth.oauth.jwts import Jwt
+from tidegate.core import clock
 from tidegate.core.wire.codec import Object
 from tidegate.runtime.runtime import Runtime
 from tidegate.store.sealer import base64url
@@ -34,7 +34,7 @@ class TokenIssuer:
         """Return the token endpoint's response for a grant."""
         async with self._runtime.database.write() as connection:
             key = await self._keys.current(connection)
-        public_url, now = self._runtime.public_url, int(time.time())
+        public_url, now = self._runtime.public_url, int(clock.time())
         ttl = min(ACCESS_TOKEN_TTL_SECONDS, int(grant.expires_at) - now)
         claims = {
             "iss": public_url.base,
@@ -80,7 +80,7 @@ class TokenIssuer:
     async def _valid_keys(self) -> list[DataKey]:
         async with self._runtime.database.read() as connection:
             keys = await self._keys.all(connection)
-        return [k for k in keys if not k.retired_at or k.retired_at > time.time() - ACCESS_TOKEN_TTL_SECONDS]
+        return [k for k in keys if not k.retired_at or k.retired_at > clock.time() - ACCESS_TOKEN_TTL_SECONDS]
 
     def _signing_key(self, key: DataKey) -> jwk.ECKey:
         if key.id not in self._signing_keys:

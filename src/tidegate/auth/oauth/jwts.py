@@ -2,7 +2,6 @@
 
 import asyncio
 import base64
-import time
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from typing import NamedTuple
@@ -11,6 +10,7 @@ from joserfc import jwk, jws
 from joserfc.errors import JoseError
 
 from tidegate.auth.identity.token_cache import InvalidToken
+from tidegate.core import clock
 from tidegate.core.net.safe_fetch import FetchError
 from tidegate.core.wire.codec import Object, decode
 from tidegate.upstream.accounts.oauth_client import metadata_list
@@ -61,7 +61,7 @@ class Jwt(NamedTuple):
     @property
     def seconds_left(self) -> float:
         """How much longer a token that has passed `verify` will go on passing it."""
-        return float(self.claims["exp"] - time.time() + CLOCK_SKEW)
+        return float(self.claims["exp"] - clock.time() + CLOCK_SKEW)
 
     def string_claim(self, *names: str) -> str | None:
         """Return the first of these claims that is printable text."""
@@ -77,7 +77,7 @@ class Jwt(NamedTuple):
             raise InvalidToken("the token is not signed by its issuer")
         if self.claims.get("iss") != issuer:
             raise InvalidToken("the token is from another issuer")
-        expires_at, not_before, now = self.claims.get("exp"), self.claims.get("nbf", 0), time.time()
+        expires_at, not_before, now = self.claims.get("exp"), self.claims.get("nbf", 0), clock.time()
         if not isinstance(expires_at, int | float) or not now - skew < expires_at < 2**40:
             raise InvalidToken("the token has expired")
         if not isinstance(not_before, int | float) or not_before > now + skew:
@@ -123,7 +123,7 @@ class JwksCache:
         return self._keys
 
     def _needs_fetch(self, token: Jwt) -> bool:
-        now, key_id = time.monotonic(), token.header.get("kid")
+        now, key_id = clock.monotonic(), token.header.get("kid")
         is_known = any(key_id in (None, key.kid) for key in self._keys)
         is_fresh = is_known and now < self._fetched_at + _JWKS_TTL_SECONDS
         return not is_fresh and now > self._tried_at + _MIN_FETCH_INTERVAL
@@ -131,7 +131,7 @@ class JwksCache:
     async def _fetch(self) -> None:
         try:
             self._keys, self._last_error = parse_jwks(await self._fetch_jwks()), "it lists none"
-            self._fetched_at = time.monotonic()
+            self._fetched_at = clock.monotonic()
         except FetchError as error:
             self._last_error = str(error)
-        self._tried_at = time.monotonic()
+        self._tried_at = clock.monotonic()

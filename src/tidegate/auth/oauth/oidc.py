@@ -1,7 +1,6 @@
 """Sign-in through OpenID Connect: the authorization code flow, with PKCE and without `resource`."""
 
 import secrets
-import time
 from collections.abc import Callable
 
 from tidegate.auth.identity.token_cache import InvalidToken
@@ -9,6 +8,7 @@ from tidegate.auth.oauth.external_issuers import ExternalIdentity, ExternalIssue
 from tidegate.auth.oauth.forms import FormFields
 from tidegate.auth.oauth.jwts import Jwt
 from tidegate.config.auth.providers import OidcConfig
+from tidegate.core import clock
 from tidegate.core.net.public_url import PublicUrl
 from tidegate.core.net.safe_fetch import PROVIDER_HOSTS, fetch
 from tidegate.core.wire.codec import Object
@@ -87,9 +87,9 @@ class OidcProvider:
 
     async def _metadata(self, oidc: OidcConfig) -> Object:
         issuer, fresh_until, metadata = self._metadata_cache
-        if issuer != oidc.issuer.url or time.monotonic() > fresh_until:
+        if issuer != oidc.issuer.url or clock.monotonic() > fresh_until:
             metadata = await fetch_issuer_metadata(oidc.issuer.url, PROVIDER_HOSTS)
-            self._metadata_cache = (oidc.issuer.url, time.monotonic() + _METADATA_TTL_SECONDS, metadata)
+            self._metadata_cache = (oidc.issuer.url, clock.monotonic() + _METADATA_TTL_SECONDS, metadata)
         return metadata
 
 

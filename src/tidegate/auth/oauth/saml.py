@@ -1,7 +1,6 @@
 """Sign-in through SAML 2.0: a redirect to the provider, and its signed response by POST."""
 
 import asyncio
-import time
 from collections.abc import Callable
 from typing import Any
 from urllib.parse import urlencode, urlsplit
@@ -17,6 +16,7 @@ from onelogin.saml2.settings import OneLogin_Saml2_Settings
 from tidegate.auth.identity.token_cache import InvalidToken
 from tidegate.auth.oauth.external_issuers import ExternalIdentity, parse_groups
 from tidegate.config.auth.providers import SamlConfig
+from tidegate.core import clock
 from tidegate.core.net.public_url import PublicUrl
 from tidegate.core.net.safe_fetch import PROVIDER_HOSTS, FetchError, fetch, validate_url
 from tidegate.core.principal import fold_case
@@ -85,12 +85,12 @@ class SamlProvider:
     async def _settings(self, saml: SamlConfig, public_url: PublicUrl) -> Any:
         source, fresh_until, provider = self._metadata_cache
         try:
-            if source != saml.metadata or time.monotonic() > fresh_until:
+            if source != saml.metadata or clock.monotonic() > fresh_until:
                 document = saml.metadata.encode()
                 if not saml.metadata.startswith("<"):
                     document = (await fetch(saml.metadata, PROVIDER_HOSTS)).raise_for_status().body
                 provider = OneLogin_Saml2_IdPMetadataParser.parse(document)["idp"]
-                self._metadata_cache = (saml.metadata, time.monotonic() + _METADATA_TTL_SECONDS, provider)
+                self._metadata_cache = (saml.metadata, clock.monotonic() + _METADATA_TTL_SECONDS, provider)
             settings = OneLogin_Saml2_Settings(
                 {"strict": True, "sp": _sp_settings(saml, public_url), "idp": provider, "security": dict(_SECURITY)}
             )

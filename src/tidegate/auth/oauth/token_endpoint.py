@@ -3,7 +3,6 @@
 import hmac
 import re
 import secrets
-import time
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import NoReturn
@@ -26,6 +25,7 @@ from tidegate.auth.oauth.jwts import Jwt
 from tidegate.auth.oauth.metadata import endpoint_for_resource
 from tidegate.auth.oauth.verifier import is_grant_allowed
 from tidegate.config.auth.gateway import SOURCE_CONFIG
+from tidegate.core import clock
 from tidegate.core.net.request import HttpRequest
 from tidegate.core.principal import Principal, fold_case
 from tidegate.core.wire.codec import Object
@@ -116,7 +116,7 @@ class TokenEndpoint:
     async def _refresh_token_grant(self, client: OAuthClientInfo, form: FormFields) -> Grant:
         grant_id, generation = self._token_issuer.verify_refresh_token(form["refresh_token"]) or ("", 0)
         async with self._runtime.database.write() as connection:
-            grant, now = await grants.find_grant(connection, grant_id), time.time()
+            grant, now = await grants.find_grant(connection, grant_id), clock.time()
             if not (grant and grant.is_live and grant.client == client.id):
                 raise InvalidToken("the refresh token is unknown, has expired or was revoked")
             self._check_grant_allowed(grant)
@@ -172,7 +172,7 @@ class TokenEndpoint:
         redirect_uri: str | None = None,
         grant_id: str | None = None,
     ) -> Grant:
-        now, ttl = time.time(), GRANT_DAYS * 24 * 3600 if redirect_uri else ACCESS_TOKEN_TTL_SECONDS
+        now, ttl = clock.time(), GRANT_DAYS * 24 * 3600 if redirect_uri else ACCESS_TOKEN_TTL_SECONDS
         grant = Grant(
             id=grant_id or secrets.token_hex(16),
             person=fold_case(principal.user),

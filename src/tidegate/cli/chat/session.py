@@ -1,7 +1,6 @@
 """Runs a chat from start to end, either interactively or for a single prompt."""
 
 import asyncio
-import time
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -19,6 +18,7 @@ from tidegate.cli.chat.holds import BrowserApprover, TerminalApprover
 from tidegate.cli.chat.provider import ModelClient, ModelEndpoint
 from tidegate.cli.chat.questions import QuestionPrompter
 from tidegate.cli.chat.terminal import ChatTerminal
+from tidegate.core import clock
 from tidegate.core.errors import UserError
 from tidegate.core.platform.signals import on_interrupt
 from tidegate.core.text import pluralize, printable, shorten
@@ -145,7 +145,7 @@ class CallDisplay:
         self._terminal.print_status(f"-> {_one_line(name, 100)} {_one_line(encode(arguments).decode(), 200)}")
 
     def on_progress(self, progress: Progress) -> None:
-        if (now := time.monotonic()) >= self._next_progress_at.get(progress.name, 0):
+        if (now := clock.monotonic()) >= self._next_progress_at.get(progress.name, 0):
             self._next_progress_at[progress.name] = now + _PROGRESS_INTERVAL
             done = f"{progress.progress:g}" + (f"/{progress.total:g}" if progress.total else "")
             self._terminal.print_status(

@@ -17,7 +17,7 @@ from tidegate.cli.admin import run_admin
 from tidegate.cli.terminal import show, show_json, show_json_line, show_table
 from tidegate.config.storage_location import SQLITE_FILE, StorageLocation
 from tidegate.config.units import parse_duration, parse_timestamp
-from tidegate.core.clock import timestamp
+from tidegate.core import clock
 from tidegate.core.errors import UserError
 from tidegate.core.text import pluralize, printable, shorten
 from tidegate.runtime.serving.logs import eprint
@@ -207,9 +207,9 @@ def _build_filters(
 
 def _parse_time(text: str) -> str:
     if not text.isdigit() and (age := parse_duration(text)):
-        return timestamp(max(time.time() - age, 0))
+        return clock.timestamp(max(clock.time() - age, 0))
     try:
-        return timestamp(parse_timestamp(text))
+        return clock.timestamp(parse_timestamp(text))
     except ValueError:
         raise UserError("Give a time like 2026-12-01 or 2026-12-01T09:30, or an age like 2h.") from None
 

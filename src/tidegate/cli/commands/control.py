@@ -10,6 +10,7 @@ import typer
 
 from tidegate.cli import options
 from tidegate.cli.terminal import show, show_json, show_table
+from tidegate.core import clock
 from tidegate.core.errors import UserError
 from tidegate.core.text import printable
 from tidegate.core.wire.codec import Object
@@ -52,9 +53,9 @@ def stop(config_file: options.ConfigFile = None, data: options.Data = None) -> N
     folder = options.data_folder(config_file, data)
     # Wait for these very processes, since a connected client may start another gateway at once.
     stopping = {reply["pid"] for reply in _ask_or_fail(folder, "stop")}
-    deadline = time.monotonic() + _STOP_TIMEOUT
+    deadline = clock.monotonic() + _STOP_TIMEOUT
     while stopping & {one["pid"] for one in ask_gateways(folder, "locate")}:
-        if time.monotonic() > deadline:
+        if clock.monotonic() > deadline:
             raise UserError(f"The gateway is still running after {_STOP_TIMEOUT} s.")
         time.sleep(0.1)
     eprint("Stopped.")

@@ -8,7 +8,6 @@ import asyncio
 import base64
 import os
 import ssl
-import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Mapping
 from functools import cache
@@ -18,6 +17,7 @@ from urllib.request import getproxies_environment, proxy_bypass
 
 from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
 
+from tidegate.core import clock
 from tidegate.core.hosts import DEFAULT_PORTS, host_for_url, is_loopback
 from tidegate.core.net.backpressure import FLOOD_MIN_BYTES, pause_if_flooded
 from tidegate.core.version import __version__
@@ -253,14 +253,14 @@ class HttpClient:
         if self._closed:
             connection.transport.abort()
             return
-        connection.idle_since = time.monotonic()
+        connection.idle_since = clock.monotonic()
         self._idle.append(connection)
         if self._sweep_timer is None:
             self._close_expired()
 
     def _close_expired(self) -> None:
         self._sweep_timer = None
-        now = time.monotonic()
+        now = clock.monotonic()
         while self._idle and self._idle[0].idle_since + _KEEP_ALIVE_SECONDS <= now:
             self._idle.popleft().transport.abort()
         if self._idle:
@@ -338,7 +338,7 @@ class ResponseReader:
     ) -> None:
         """Send a request whose response comes to this reader. If this raises, nothing was written."""
         self._connection = await client.send(method, target, headers, body, self)
-        self.sent_at = time.monotonic()
+        self.sent_at = clock.monotonic()
 
     def abort(self) -> None:
         if self._connection:

@@ -7,7 +7,6 @@
 import asyncio
 import logging
 import re
-import time
 from collections import deque
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -19,6 +18,7 @@ from urllib.parse import unquote
 
 import httptools
 
+from tidegate.core import clock
 from tidegate.core.net.request import ClientDisconnect, HttpError, HttpRequest, overloaded_error, too_large_error
 from tidegate.core.platform.descriptors import open_file_limit
 
@@ -308,7 +308,7 @@ class ServerConnection(asyncio.Protocol):
 
     def _reject_malformed(self, reason: str) -> None:
         head = f"content-length: {len(reason)}\r\nconnection: close\r\ncontent-type: text/plain"
-        self._pending_error_response = _status_and_date_lines(400, time.time()) + f"{head}\r\n\r\n{reason}".encode()
+        self._pending_error_response = _status_and_date_lines(400, clock.time()) + f"{head}\r\n\r\n{reason}".encode()
         self._is_mid_request, broken = True, self._parsing_cycle
         if broken and not broken.response_complete:
             self._cycles.pop().abandon()
@@ -481,7 +481,7 @@ class RequestCycle(HttpRequest):
         await self._waiter
 
     def _build_head(self, status: int, framing: bytes) -> bytes:
-        head = _status_and_date_lines(status, time.time() // 1) + framing
+        head = _status_and_date_lines(status, clock.time() // 1) + framing
         for name, value in self.response_headers:
             if _CONTROL_CHARS.search(value):
                 raise ValueError(f"The header {name!r} has a control character.")

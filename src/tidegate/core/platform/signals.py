@@ -6,13 +6,15 @@ import socket
 from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
+from tidegate.core import clock
+
 T = TypeVar("T")
 
 _STOP_SIGNALS = signal.SIGINT, signal.SIGTERM
 
 
 def run_event_loop(coro: Coroutine[Any, Any, T], *, restore_handlers: bool) -> T:
-    """Run a coroutine on uvloop.
+    """Run a coroutine on uvloop, unless the clock brings a loop of its own.
 
     uvloop leaves its signal handlers in place, where they swallow Ctrl-C, unless `restore_handlers` is set.
     """
@@ -20,7 +22,8 @@ def run_event_loop(coro: Coroutine[Any, Any, T], *, restore_handlers: bool) -> T
 
     handlers = {number: signal.getsignal(number) for number in _STOP_SIGNALS if restore_handlers}
     try:
-        return uvloop.run(coro)
+        with asyncio.Runner(loop_factory=clock.loop_factory or uvloop.new_event_loop) as runner:
+            return runner.run(coro)
     finally:
         for number, handler in handlers.items():
             signal.signal(number, handler)

@@ -1,12 +1,12 @@
 """The server under inspection, and connections to it in a chosen revision."""
 
-import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
 
 from tidegate.config.limits import Limits
 from tidegate.config.servers import ServerConfig
+from tidegate.core import clock
 from tidegate.core.advice import Advice
 from tidegate.core.call import ClientTraits
 from tidegate.core.text import shorten
@@ -97,10 +97,10 @@ class RevisionProber:
 
         Raises `UpstreamError` if the server chooses another revision than the requested one.
         """
-        started = time.monotonic()
+        started = clock.monotonic()
         async with self._target.connect(requested) as connection:
             # A server that ignores a revision should not cost a whole timeout for each.
-            self._probe_timeout = min(self._probe_timeout, 3 * (time.monotonic() - started) + _TIMEOUT_MARGIN_SECONDS)
+            self._probe_timeout = min(self._probe_timeout, 3 * (clock.monotonic() - started) + _TIMEOUT_MARGIN_SECONDS)
             self._record(requested or MODERN, connection)
             if requested and negotiated_revision(connection) != requested:
                 raise UpstreamError(f"was asked for {requested}, and chose {negotiated_revision(connection)}")

@@ -1,10 +1,10 @@
 """The response to an MCP request: one JSON body, or an event stream if the call is slow or sends notifications."""
 
 import asyncio
-import time
 from collections.abc import Callable
 from typing import Any
 
+from tidegate.core import clock
 from tidegate.core.net.request import JSON_TYPE, HttpRequest
 from tidegate.core.verdict import VERDICT_KEY
 from tidegate.core.wire import sse
@@ -83,7 +83,7 @@ class McpReply:
         self._is_notification_stream, self._expires_at = True, expires_at
         if expires_at is not None:
             loop = asyncio.get_running_loop()
-            self._expiry_timer = loop.call_later(expires_at - time.time(), self._expire)
+            self._expiry_timer = loop.call_later(expires_at - clock.time(), self._expire)
 
     def keep_alive(self) -> None:
         """Send an SSE comment.
@@ -119,7 +119,7 @@ class McpReply:
     def _write(self, data: bytes) -> bool:
         if self._is_closed or not self._may_stream or self._is_disconnected:
             return False
-        if self._expires_at is not None and self._expires_at <= time.time():
+        if self._expires_at is not None and self._expires_at <= clock.time():
             # The timer is late after the machine has slept.
             asyncio.get_running_loop().call_soon(self._expire)
             return False

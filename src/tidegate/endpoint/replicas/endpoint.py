@@ -1,9 +1,9 @@
 """The MCP endpoint of one replica."""
 
 import asyncio
-import time
 from typing import Any
 
+from tidegate.core import clock
 from tidegate.core.call import Notify
 from tidegate.core.wire.codec import Object
 from tidegate.endpoint.http.mcp import McpEndpoint, TokenExpiry
@@ -48,7 +48,7 @@ class ReplicatedEndpoint(McpEndpoint):
             any(pipeline.in_flight)
             or pipeline.upstreams.suspended_calls
             or self._endpoint_state.task_registry.has_pending(_RESUME_GRACE_SECONDS)
-            or time.monotonic() - max(pipeline.cap.last_cursor_at, state_codec.last_encoded_at) < _RESUME_GRACE_SECONDS
+            or clock.monotonic() - max(pipeline.cap.last_cursor_at, state_codec.last_encoded_at) < _RESUME_GRACE_SECONDS
         ) and await self._rpc.request_all(_IS_SERVING_TOPIC, None):
             await asyncio.sleep(_POLL_INTERVAL)
 

@@ -6,12 +6,12 @@ subscriptions themselves are held by the copy that has the stream, so that each 
 
 import asyncio
 import secrets
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from typing import Any
 
+from tidegate.core import clock
 from tidegate.core.call import Caller, Notify
 from tidegate.core.errors import UserError
 from tidegate.core.wire import jsonrpc, levels
@@ -60,7 +60,7 @@ class ReplicatedSession(Session):
 
     @property
     def has_ended(self) -> bool:
-        return self._is_deleted or time.time() >= self.expires_at
+        return self._is_deleted or clock.time() >= self.expires_at
 
     @property
     def has_stream(self) -> bool:

@@ -1,9 +1,9 @@
 """The part of a session that replicas share through SQL."""
 
 import hashlib
-import time
 from collections.abc import Callable
 
+from tidegate.core import clock
 from tidegate.core.wire.codec import Object
 from tidegate.store.one_time_tokens import OneTimeTokens
 from tidegate.store.tables import tickets
@@ -25,7 +25,7 @@ class SessionStateStore(OneTimeTokens):
             state = found.content if found else {}
             state |= change(state)
             await connection.execute(tickets.delete().where(tickets.c.digest == digest))
-            await self._insert(connection, digest, state, expires_at - time.time(), None)
+            await self._insert(connection, digest, state, expires_at - clock.time(), None)
         return state
 
 

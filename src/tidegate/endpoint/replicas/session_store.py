@@ -1,8 +1,8 @@
 """The session store of one replica."""
 
-import time
 from typing import Any
 
+from tidegate.core import clock
 from tidegate.core.call import Caller, Notify
 from tidegate.core.errors import UserError
 from tidegate.core.net.request import HttpError, unavailable_error
@@ -56,7 +56,7 @@ class ReplicatedSessionStore(SessionStore):
 
     def _assign_id(self, session: Session) -> str:
         assert isinstance(session, ReplicatedSession)
-        session.expires_at = int(time.time() + SESSION_TTL_SECONDS)
+        session.expires_at = int(clock.time() + SESSION_TTL_SECONDS)
         declared = capabilities.parsed(session.caller.traits.capabilities)
         fields = [session.expires_at, session.revision, declared, session.caller.is_app]
         session.id = self._sealer.seal(fields, _associated_data(session.caller))
@@ -67,7 +67,7 @@ class ReplicatedSessionStore(SessionStore):
         return found if isinstance(found, ReplicatedSession) else None
 
     def _restore_from_id(self, caller: Caller, session_id: str) -> ReplicatedSession | None:
-        if (fields := self._sealer.unseal(session_id, _associated_data(caller))) is None or fields[0] <= time.time():
+        if (fields := self._sealer.unseal(session_id, _associated_data(caller))) is None or fields[0] <= clock.time():
             return None
         params = {"protocolVersion": fields[1], "capabilities": fields[2]}
         is_app = caller.is_app or any(fields[3:])

@@ -2,13 +2,13 @@
 
 import asyncio
 import secrets
-import time
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
 from tidegate.catalog.kinds import ListKind
+from tidegate.core import clock
 from tidegate.core.call import Call, Caller, Notify
 from tidegate.core.net.request import HttpError
 from tidegate.core.principal import Principal
@@ -233,7 +233,7 @@ class SessionStore:
                 raise HttpError(429, f"All {len(owned)} of your sessions are in use. End some.")
             owned.pop(idle)[0].end()
         session_id = session_id or self._assign_id(session)
-        owned[session_id] = session, time.monotonic()
+        owned[session_id] = session, clock.monotonic()
         return session_id
 
     def find(self, caller: Caller, session_id: str) -> Session | None:
@@ -244,7 +244,7 @@ class SessionStore:
         session, _ = owned[session_id]
         if caller != session.opened_by and caller.endpoint != session.caller.endpoint:
             return None
-        owned[session_id] = session, time.monotonic()
+        owned[session_id] = session, clock.monotonic()
         owned.move_to_end(session_id)
         return session
 
@@ -260,7 +260,7 @@ class SessionStore:
         """End the sessions that have been idle for a day, and drop the subscriptions of those idle for a shorter
         time.
         """
-        now = time.monotonic()
+        now = clock.monotonic()
         for principal, owned in list(self._by_principal.items()):
             for session_id, (session, used_at) in list(owned.items()):
                 if used_at > now - SUBSCRIPTION_IDLE_SECONDS:

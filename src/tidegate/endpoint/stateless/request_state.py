@@ -1,9 +1,9 @@
 """Encrypts the `requestState` that a client holds between the rounds of a call."""
 
-import time
 from collections.abc import Callable
 from typing import Any
 
+from tidegate.core import clock
 from tidegate.core.call import Call, Continuation
 from tidegate.core.wire.codec import canonical
 from tidegate.core.wire.jsonrpc import INVALID_PARAMS, RpcError
@@ -20,8 +20,8 @@ class RequestStateCodec:
         self._ttl_seconds = ttl_seconds
 
     def encode(self, call: Call, state: Continuation) -> str:
-        self.last_encoded_at = time.monotonic()
-        return self._sealer.seal([time.time() + self._ttl_seconds(), self._replica, *state], _associated_data(call))
+        self.last_encoded_at = clock.monotonic()
+        return self._sealer.seal([clock.time() + self._ttl_seconds(), self._replica, *state], _associated_data(call))
 
     def decode(self, call: Call, text: Any) -> tuple[Continuation, str]:
         """Return the continuation, and the id of the replica that sealed it. Raises `RpcError` if it is not valid."""
@@ -29,7 +29,7 @@ class RequestStateCodec:
             problem = "This requestState was altered, or belongs to another request or caller."
             raise RpcError(INVALID_PARAMS, problem)
         expires_at, replica, *state = opened
-        if time.time() > expires_at:
+        if clock.time() > expires_at:
             problem = f"This requestState has expired: answers are awaited for {self._ttl_seconds():g} s."
             raise RpcError(INVALID_PARAMS, problem)
         return Continuation(*state), replica

@@ -3,13 +3,12 @@
 import asyncio
 import logging
 import secrets
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from tidegate.core import clock
 from tidegate.core.call import Call, Caller, TaskUpdate
-from tidegate.core.clock import timestamp
 from tidegate.core.principal import Principal
 from tidegate.core.questions import PendingQuestions
 from tidegate.core.wire.codec import Object
@@ -30,7 +29,7 @@ class McpTask:
     def __init__(self, pipeline: Pipeline, call: Call, ttl_ms: int | None = None) -> None:
         self.id = pipeline.replica_id + secrets.token_urlsafe(18)
         self.caller = call.caller
-        self.created_at = self.updated_at = timestamp()
+        self.created_at = self.updated_at = clock.timestamp()
         self.ttl_ms = min(ttl_ms or DEFAULT_TTL_MS, MAX_TTL_MS)
         self.poll_ms = _DEFAULT_POLL_MS
         self.message: str | None = None
@@ -101,7 +100,7 @@ class McpTask:
             self.observers.discard(observer)
 
     def notify_observers(self) -> None:
-        self.updated_at = timestamp()
+        self.updated_at = clock.timestamp()
         for observer in list(self.observers):
             observer()
 
@@ -177,7 +176,7 @@ class TaskRegistry:
 
     def has_pending(self, grace_seconds: float) -> bool:
         """Whether any task is running, or has only just ended and has yet to be fetched."""
-        since = time.monotonic() - grace_seconds
+        since = clock.monotonic() - grace_seconds
         tasks = (task for owned in self._by_principal.values() for task in owned.values())
         return any(not task.is_done or (not _is_evictable(task) and task.next_poll_at > since) for task in tasks)
 
@@ -191,7 +190,7 @@ class TaskRegistry:
 
     def _reset_expiry(self, task: McpTask) -> None:
         """Restart the task's time to live. It counts from the task's end or, until then, from its owner's last poll."""
-        task.next_poll_at = time.monotonic() + task.poll_ms / 1000
+        task.next_poll_at = clock.monotonic() + task.poll_ms / 1000
         if task.expiry_timer:
             task.expiry_timer.cancel()
         task.expiry_timer = asyncio.get_running_loop().call_later(task.ttl_ms / 1000, self._expire, task)

@@ -4,10 +4,10 @@ The replica that the client asked is the one that guards and audits a call for a
 """
 
 import re
-import time
 from collections.abc import Callable
 from typing import Any
 
+from tidegate.core import clock
 from tidegate.core.call import Call, Notify, ReadLabels, Subject
 from tidegate.core.labels import DataLabel
 from tidegate.core.principal import Principal
@@ -106,7 +106,7 @@ class OutputCap:
         return self._issue_cursor(self._pages.put(stored), stored, Offset(0, skipped), remaining)
 
     def _issue_cursor(self, key: str, stored: StoredResult, start: Offset, remaining: int) -> Remainder:
-        self.last_cursor_at, stored.cursor_offsets[start] = time.monotonic(), remaining
+        self.last_cursor_at, stored.cursor_offsets[start] = clock.monotonic(), remaining
         return Remainder(f"{key}-{start.block}-{start.character}", remaining, bool(start.character))
 
     async def get_page(self, principal: Principal, cursor: object) -> ResultPage | None:

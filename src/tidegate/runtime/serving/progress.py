@@ -1,12 +1,12 @@
 """Reports on stderr how each server is doing, as it starts and when it fails."""
 
 import shlex
-import time
 from collections.abc import Iterable
 from pathlib import Path
 
 from tidegate.config import Config
 from tidegate.config.guard import GuardMode
+from tidegate.core import clock
 from tidegate.core.text import pluralize, printable
 from tidegate.runtime.runtime import DEFAULT_CLIENT
 from tidegate.runtime.serving.logs import eprint, event_log
@@ -78,11 +78,11 @@ async def start_and_wait(upstreams: UpstreamManager) -> None:
 
 async def wait_for_servers(upstreams: UpstreamManager) -> None:
     """Wait until each server has started or failed, and name those that are slow."""
-    started_at, wait = time.monotonic(), _FIRST_REPORT_DELAY
+    started_at, wait = clock.monotonic(), _FIRST_REPORT_DELAY
     while not await upstreams.wait_ready(timeout=wait):
         for server in upstreams.servers.values():
             if not server.status.startup_done:
                 last_output = "".join(f": {line}" for line in server.health().output[-1:])
-                waited = time.monotonic() - started_at
+                waited = clock.monotonic() - started_at
                 eprint(f"{printable(server.name)}: starting, {waited:.0f} s{last_output}")
         wait = min(wait + 1, _MAX_REPORT_INTERVAL)

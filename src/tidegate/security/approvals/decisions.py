@@ -1,10 +1,10 @@
 """Applies a person's decision on a held call, a taint or an allowance, wherever they make it."""
 
-import time
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, NamedTuple
 
 from tidegate.config.guard import ApprovalAction
+from tidegate.core import clock
 from tidegate.core.errors import UserError
 from tidegate.core.labels import OUTWARD_EFFECTS, DataLabel
 from tidegate.core.principal import person_of
@@ -79,7 +79,7 @@ async def approve(
     extra_actions += ["clear the taint"] * options.clear_taint
     await record("approvals.approve", also=extra_actions, **_audit_fields(approval))
     async with approvals.database.write(is_urgent=True) as connection:
-        expires_at = time.time() + approval.expires_at - approval.created_at
+        expires_at = clock.time() + approval.expires_at - approval.created_at
         changes = {"decided_by": decided_by, "expires_at": expires_at}
         if not await transition(connection, approval.id, ApprovalState.PENDING, ApprovalState.APPROVED, **changes):
             raise UserError("Someone else has just decided on this call.")

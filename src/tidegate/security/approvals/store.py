@@ -2,7 +2,6 @@
 
 import asyncio
 import secrets
-import time
 from contextlib import suppress
 from enum import StrEnum
 from typing import Any, NamedTuple
@@ -10,6 +9,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import ColumnElement, Row, func, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
+from tidegate.core import clock
 from tidegate.core.errors import UserError
 from tidegate.core.labels import DataLabel
 from tidegate.core.wire.codec import Object
@@ -68,7 +68,7 @@ class Approval(NamedTuple):
 
     @property
     def is_open(self) -> bool:
-        return self.state is ApprovalState.PENDING and self.expires_at > time.time()
+        return self.state is ApprovalState.PENDING and self.expires_at > clock.time()
 
 
 class HeldRequest(NamedTuple):
@@ -128,7 +128,7 @@ class ApprovalStore:
     ) -> Approval:
         """Spend the call's approval and return it. Failing that, return its pending or denied one, or create one."""
         async with self.database.write() as connection:
-            now, unspent = time.time(), approvals.c.state != ApprovalState.SPENT
+            now, unspent = clock.time(), approvals.c.state != ApprovalState.SPENT
             await connection.execute(approvals.delete().where(approvals.c.expires_at <= now))
             for known in await _select(connection, *_where_call(taint_key, fingerprint), unspent):
                 if known.state is not ApprovalState.APPROVED:
@@ -154,14 +154,14 @@ class ApprovalStore:
     async def wait_for_decision(self, approval_id: str, timeout: float) -> None:
         """Wait until the approval is decided or expires, or the timeout has passed."""
         with suppress(TimeoutError):
-            deadline = time.monotonic() + timeout
+            deadline = clock.monotonic() + timeout
             while True:
                 changed = self._changed
                 async with self.database.read() as connection:
                     found = await _select(connection, approvals.c.id == approval_id)
                 if not (found and found[0].is_open):
                     return
-                left = min(deadline - time.monotonic(), found[0].expires_at - time.time())
+                left = min(deadline - clock.monotonic(), found[0].expires_at - clock.time())
                 await asyncio.wait_for(changed.wait(), left)
 
     async def load_request(self, approval: Approval) -> HeldRequest:
@@ -175,7 +175,7 @@ class ApprovalStore:
 
 
 async def select_approvals(connection: AsyncConnection, *, only_open: bool) -> list[Approval]:
-    unexpired = approvals.c.expires_at > time.time()
+    unexpired = approvals.c.expires_at > clock.time()
     return await _select(connection, *(_where_unexpired(ApprovalState.PENDING) if only_open else [unexpired]))
 
 
@@ -186,7 +186,7 @@ async def count_open(connection: AsyncConnection, person: str | None) -> int:
 
 async def find_approval(connection: AsyncConnection, approval_id: str) -> Approval | None:
     is_named = approvals.c.id == approval_id if approval_id.isalnum() else approvals.c.id == ""
-    found = await _select(connection, is_named, approvals.c.expires_at > time.time())
+    found = await _select(connection, is_named, approvals.c.expires_at > clock.time())
     return found[0] if found else None
 
 
@@ -205,7 +205,7 @@ async def _spend(connection: AsyncConnection, approval: Approval) -> Approval | 
 
 
 def _where_unexpired(*states: ApprovalState) -> list[ColumnElement[bool]]:
-    return [approvals.c.state.in_(states), approvals.c.expires_at > time.time()]
+    return [approvals.c.state.in_(states), approvals.c.expires_at > clock.time()]
 
 
 def _where_call(taint_key: TaintKey, fingerprint: str | None = None) -> list[ColumnElement[bool]]:

@@ -4,10 +4,9 @@ import asyncio
 import base64
 import hmac
 import logging
-import time
 
 from tidegate.config.guard import WebhookConfig
-from tidegate.core.clock import timestamp
+from tidegate.core import clock
 from tidegate.core.net.safe_fetch import AllowedHosts, FetchError, fetch
 from tidegate.core.tasks import TaskSet
 from tidegate.core.wire.codec import encode
@@ -34,9 +33,9 @@ class WebhookSender:
             "tool": approval.summary.subject,
             "reason": approval.summary.reason,
             "url": url,
-            "expires_at": timestamp(approval.expires_at),
+            "expires_at": clock.timestamp(approval.expires_at),
         }
-        event = {"type": "approval.pending", "timestamp": timestamp(approval.created_at)}
+        event = {"type": "approval.pending", "timestamp": clock.timestamp(approval.created_at)}
         if len(self.background) >= MAX_PENDING_DELIVERIES:
             log.warning("The webhook is too slow, and is not told of %s.", approval.id)
         else:
@@ -46,7 +45,7 @@ class WebhookSender:
 async def _deliver(webhook: WebhookConfig, event_id: str, body: bytes) -> None:
     for delay in RETRY_DELAYS:
         await asyncio.sleep(delay)
-        now = str(int(time.time()))
+        now = str(int(clock.time()))
         signature = hmac.digest(webhook.key, f"{event_id}.{now}.".encode() + body, "sha256")
         headers = {
             "content-type": "application/json",

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import NamedTuple
@@ -10,7 +9,7 @@ from typing import NamedTuple
 import msgspec
 
 from tidegate.config.audit import AuditConfig
-from tidegate.core.clock import timestamp
+from tidegate.core import clock
 from tidegate.core.errors import UserError
 from tidegate.core.tasks import wait_until_set
 from tidegate.core.wire.codec import encode
@@ -46,7 +45,7 @@ class AuditMaintenance(ABC):
         self.signer = CheckpointSigner(options.secret)
         self._options = options
         self._audit_store = audit_store
-        self._checkpointed_at = time.monotonic()
+        self._checkpointed_at = clock.monotonic()
         self._pruned_at = -PRUNE_INTERVAL
         self._is_failing = False
         self._lock = asyncio.Lock()
@@ -71,9 +70,9 @@ class AuditMaintenance(ABC):
             try:
                 await self._save(is_last=is_last)
                 retention = self._options.get_config().retention
-                if not is_last and retention and time.monotonic() > self._pruned_at + PRUNE_INTERVAL:
-                    self._pruned_at = time.monotonic()
-                    await self.prune(timestamp(max(time.time() - retention, 0)), None)
+                if not is_last and retention and clock.monotonic() > self._pruned_at + PRUNE_INTERVAL:
+                    self._pruned_at = clock.monotonic()
+                    await self.prune(clock.timestamp(max(clock.time() - retention, 0)), None)
             except (UserError, OSError) as error:
                 if not self._is_failing:
                     log.error("The audit's upkeep failed. %s", error)

@@ -4,13 +4,13 @@ The table has no index, because every call would pay for one. So a search scans 
 and a point in time is found by bisection.
 """
 
-import time
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, Row, and_, func, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
+from tidegate.core import clock
 from tidegate.core.clock import time_of_id, timestamp
 from tidegate.core.principal import fold_case
 from tidegate.core.wire.codec import Object
@@ -117,8 +117,8 @@ async def search(
     first, last = await seq_bounds(connection)
     first, high = max(first, after + 1), min(before or last + 1, last + 1)
     events: list[AuditEvent] = []
-    deadline = time.monotonic() + SEARCH_SECONDS
-    while high > first and time.monotonic() < deadline:
+    deadline = clock.monotonic() + SEARCH_SECONDS
+    while high > first and clock.monotonic() < deadline:
         query = select(audit).where(audit.c.seq.between(max(high - SCAN_CHUNK_SIZE, first), high - 1))
         query = query.where(*where).order_by(audit.c.seq.desc()).limit(limit - len(events))
         events += map(_to_event, await connection.execute(query))

@@ -1,7 +1,6 @@
 """Call counts and durations over time, for the console. Each record is read once, and only when a page asks."""
 
 import asyncio
-import time
 from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
@@ -14,6 +13,7 @@ from typing import NamedTuple
 from sqlalchemy import Integer, case, cast, func, literal, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
+from tidegate.core import clock
 from tidegate.security.audit.outcomes import OutcomeKind, classify_outcome
 from tidegate.security.audit.query import SCAN_CHUNK_SIZE, AuditFilter, seq_at, seq_bounds
 from tidegate.store.database import Database
@@ -79,12 +79,12 @@ class CallStats:
         """Count new records and return the buckets, oldest first. What there is no time for is left for next time."""
         count, seconds, _ = self._window
         async with self._lock, database.read() as connection:
-            first = int(time.time() // seconds) - count + 1
+            first = int(clock.time() // seconds) - count + 1
             if self._counted_at < first * seconds:
                 self._next_seq = await seq_at(connection, first * seconds)
-            self._counted_at, (_, last) = time.time(), await seq_bounds(connection)
-            deadline = time.monotonic() + COUNT_SECONDS
-            while self._next_seq <= last and time.monotonic() < deadline:
+            self._counted_at, (_, last) = clock.time(), await seq_bounds(connection)
+            deadline = clock.monotonic() + COUNT_SECONDS
+            while self._next_seq <= last and clock.monotonic() < deadline:
                 await self._count(connection, min(self._next_seq + SCAN_CHUNK_SIZE - 1, last))
             self.is_behind = self._next_seq <= last
         for old in [number for number in self._buckets if number < first]:

@@ -1,11 +1,12 @@
 """The queries that read and write administrators' blocks."""
 
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import NamedTuple
 
 from sqlalchemy import select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
+from tidegate.core import clock
 from tidegate.store.sync import next_version
 from tidegate.store.tables import blocks
 
@@ -23,7 +24,7 @@ async def select_blocks(connection: AsyncConnection) -> list[Block]:
 
 async def put_block(connection: AsyncConnection, target: str, reason: str | None) -> None:
     await delete_block(connection, target)
-    now = datetime.now(UTC)
+    now = clock.now()
     await connection.execute(blocks.insert().values(target=target, reason=reason, created_at=now))
 
 

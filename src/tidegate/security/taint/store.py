@@ -1,6 +1,5 @@
 """The model of a principal's taint, and the queries that read and write it."""
 
-import time
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from typing import NamedTuple
@@ -8,8 +7,8 @@ from typing import NamedTuple
 from sqlalchemy import ColumnElement, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
+from tidegate.core import clock
 from tidegate.core.call import ReadLabels
-from tidegate.core.clock import timestamp
 from tidegate.core.labels import DataLabel
 from tidegate.core.principal import Principal, fold_case
 from tidegate.core.wire.codec import Object
@@ -48,7 +47,7 @@ class TaintSource(NamedTuple):
         return f"{self.server}__{self.source}"
 
     def to_json(self) -> Object:
-        when = {"time": timestamp(self.time), "call_id": self.call_id or None}
+        when = {"time": clock.timestamp(self.time), "call_id": self.call_id or None}
         return {"source": str(self), "reads": self.labels} | when
 
 
@@ -100,7 +99,7 @@ async def add_taint(connection: AsyncConnection, taint_key: TaintKey, read_label
     """Store that a principal has read such text, unless its taint already says so."""
     taint = await select_taint(connection, taint_key)
     if not taint.covers(read_labels):
-        await _put(connection, taint_key, taint.with_source(read_labels, call_id, time.time()))
+        await _put(connection, taint_key, taint.with_source(read_labels, call_id, clock.time()))
 
 
 async def clear_taint(connection: AsyncConnection, taint_key: TaintKey) -> None:

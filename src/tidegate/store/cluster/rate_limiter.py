@@ -1,11 +1,11 @@
 """Rate limiting in this process's memory, over a moving window."""
 
-import time
 from collections.abc import Sequence
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING
 
 from tidegate.config.units import Rate
+from tidegate.core import clock
 from tidegate.store.cluster import RateExceeded, RateKey
 
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ class LocalRateLimiter:
         limiter = self._limiter
         items = [(rate, _limit_item(rate), repr(key)) for rate, key in rate_keys]
         waits = [
-            (rate, limiter.get_window_stats(item, key).reset_time - time.time())
+            (rate, limiter.get_window_stats(item, key).reset_time - clock.time())
             for rate, item, key in items
             if not limiter.test(item, key)
         ]

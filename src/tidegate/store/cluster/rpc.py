@@ -4,12 +4,12 @@ import asyncio
 import itertools
 import logging
 import re
-import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
+from tidegate.core import clock
 from tidegate.core.call import Notify, drop_notification
 from tidegate.core.tasks import TaskSet, wait_until_set
 from tidegate.core.wire.codec import Object, encode
@@ -59,7 +59,7 @@ class _OutboundRpc:
 @dataclass
 class _InboundRpc:
     task: asyncio.Task[None]
-    last_ping_at: float = field(default_factory=time.monotonic)
+    last_ping_at: float = field(default_factory=lambda: clock.monotonic())
 
 
 class ReplicaRpc:
@@ -106,8 +106,8 @@ class ReplicaRpc:
         return None
 
     async def _send_after_reconnect(self, topic: str, body: Any, to: str) -> None:
-        deadline = time.monotonic() + _DEFERRED_TTL
-        while not self.bus.is_connected and time.monotonic() < deadline:
+        deadline = clock.monotonic() + _DEFERRED_TTL
+        while not self.bus.is_connected and clock.monotonic() < deadline:
             await asyncio.sleep(_RECONNECT_GRACE)
         await asyncio.sleep(_RECONNECT_GRACE)
         self._deferred_count -= 1
@@ -174,7 +174,7 @@ class ReplicaRpc:
             if not (inbound := self._inbound.get((sender, request_id))):
                 return
             if kind == "ping":
-                inbound.last_ping_at = time.monotonic()
+                inbound.last_ping_at = clock.monotonic()
                 self._send_frame(sender, "pong", request_id)
             else:
                 inbound.task.cancel()
@@ -209,5 +209,5 @@ class ReplicaRpc:
         while True:
             await asyncio.sleep(_ORPHAN_TIMEOUT / 3)
             for inbound in self._inbound.values():
-                if inbound.last_ping_at < time.monotonic() - _ORPHAN_TIMEOUT:
+                if inbound.last_ping_at < clock.monotonic() - _ORPHAN_TIMEOUT:
                     inbound.task.cancel()

@@ -8,13 +8,13 @@ length of a lease: by then, a gateway that missed the write no longer trusts its
 import asyncio
 import logging
 import os
-import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 
 import asyncpg
 
 from tidegate.config.database import PostgresConfig
+from tidegate.core import clock
 from tidegate.core.tasks import wait_until_set
 from tidegate.store.database import Database
 from tidegate.store.errors import DatabaseError, DatabaseUnavailable, secret_mismatch_error
@@ -54,18 +54,18 @@ class LeaseChangeSignal:
         self._valid_until = 0.0
 
     def generation(self) -> object:
-        return self._generation if time.monotonic() < self._valid_until else object()
+        return self._generation if clock.monotonic() < self._valid_until else object()
 
     async def notify(self) -> None:
-        deadline, delay = time.monotonic() + LEASE_SECONDS, 0.002
+        deadline, delay = clock.monotonic() + LEASE_SECONDS, 0.002
         try:
             version = await self._query_int(f"SELECT {_VERSION}, pg_notify('{_CHANNEL}', '')")
-            while self.acked_version < version and (left := deadline - time.monotonic()) > 0:
+            while self.acked_version < version and (left := deadline - clock.monotonic()) > 0:
                 await asyncio.sleep(min(delay, left))
                 acked = await self._query_int(f"SELECT least({version}, ({_ACKED_VERSION}))")
                 self.acked_version, delay = max(self.acked_version, acked), min(delay * 1.5, 0.1)
         except DatabaseError:
-            await asyncio.sleep(deadline - time.monotonic())
+            await asyncio.sleep(deadline - clock.monotonic())
 
     async def other_gateways(self) -> list[str | None]:
         query = f"SELECT url FROM leases WHERE expires_at > {_NOW} AND id != '{self._id}'"
@@ -101,14 +101,14 @@ class LeaseChangeSignal:
         return answer
 
     async def _renew_or_lapse(self, public_key: str, url: str | None) -> None:
-        began = time.monotonic()
+        began = clock.monotonic()
         try:
             await self._renew(public_key, url)
         except DatabaseError as error:
             if not self.error:
                 log.error("Calls are refused until the database is back. %s", error)
             self.error, self._valid_until = error, 0
-            if time.monotonic() - began > STATEMENT_TIMEOUT * 0.9:
+            if clock.monotonic() - began > STATEMENT_TIMEOUT * 0.9:
                 self._on_timeout()
         else:
             if self.error:
@@ -119,14 +119,14 @@ class LeaseChangeSignal:
         if self._connection is None or self._connection.is_closed():
             self._valid_until = 0
             self._connection = await self._connect()
-        began = time.monotonic()
+        began = clock.monotonic()
         with bounded_use(self._address, self._connection, STATEMENT_TIMEOUT):
             row = await self._connection.fetchrow(_RENEW, self._id, url, self._version)
         version, acked_version, key = row
         if key not in (None, public_key):
             raise secret_mismatch_error(self._address.url)
         # No writer waits for a lease that has lapsed, so anything may have changed meanwhile.
-        if time.monotonic() >= self._valid_until:
+        if clock.monotonic() >= self._valid_until:
             self._generation, self.acked_version = object(), 0
         if version != self._version:
             self._generation, self._version = object(), version

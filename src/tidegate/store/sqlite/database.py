@@ -3,7 +3,6 @@
 import asyncio
 import math
 import os
-import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, nullcontext
 from functools import partial
@@ -15,6 +14,7 @@ from sqlalchemy.exc import DBAPIError, OperationalError
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, create_async_engine
 
 from tidegate.config.storage_location import SQLITE_FILE
+from tidegate.core import clock
 from tidegate.core.platform.files import make_private_file, make_private_folder, map_shared_memory, restrict_to_owner
 from tidegate.store.database import ConnectionMode, Database
 from tidegate.store.errors import DatabaseError, is_busy, sqlite_remedy
@@ -47,7 +47,7 @@ class SqliteDatabase(Database):
 
     async def prepare(self) -> None:
         """Switch to write-ahead logging, so that readers go on while another process writes. The file remembers it."""
-        deadline = time.monotonic() + _LOCK_WAIT_SECONDS
+        deadline = clock.monotonic() + _LOCK_WAIT_SECONDS
         async with self.connect(ConnectionMode.READ) as connection:
             while True:
                 try:
@@ -55,7 +55,7 @@ class SqliteDatabase(Database):
                     return
                 except OperationalError as error:
                     # When two processes switch at once, SQLite refuses one instead of making it wait.
-                    if not is_busy(error.orig) or time.monotonic() > deadline:
+                    if not is_busy(error.orig) or clock.monotonic() > deadline:
                         raise
                     await asyncio.sleep(0.01)
 

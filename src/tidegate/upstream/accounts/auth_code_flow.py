@@ -1,10 +1,10 @@
 """The authorization code flow, with PKCE, by which a person connects their account at a server."""
 
 import secrets
-import time
 from dataclasses import asdict, replace
 from urllib.parse import urlsplit
 
+from tidegate.core import clock
 from tidegate.core.clock import new_id
 from tidegate.core.hosts import is_loopback
 from tidegate.core.net.safe_fetch import FetchError, fetch
@@ -107,7 +107,7 @@ class AuthCodeFlow:
 
     async def store_api_key(self, key: str) -> None:
         """Store a key that the person has typed in, as an account that never expires."""
-        tokens = {"access_token": key, "issued_at": time.time(), "expires_at": None}
+        tokens = {"access_token": key, "issued_at": clock.time(), "expires_at": None}
         await self._vault.put(self._source.account_key, self._account_record(**tokens))
 
     def _account_record(self, **fields: object) -> Object:
@@ -122,9 +122,9 @@ class AuthCodeFlow:
             return OAuthClient.from_metadata(metadata, self._base_url + CLIENT_METADATA_PATH, None)
         made_for = [auth_server.issuer, self._base_url]
         registration = await self._vault.get(self._source.registration_key) or {}
-        if registration.get("made_for") != made_for or time.time() > registration["until"]:
+        if registration.get("made_for") != made_for or clock.time() > registration["until"]:
             client = asdict(await self._register(auth_server))
-            registration = {"made_for": made_for, "until": time.time() + _REGISTRATION_TTL, "client": client}
+            registration = {"made_for": made_for, "until": clock.time() + _REGISTRATION_TTL, "client": client}
             await self._vault.put(self._source.registration_key, registration)
         return OAuthClient(**registration["client"])
 

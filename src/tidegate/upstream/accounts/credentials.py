@@ -1,13 +1,13 @@
 """The credentials that put a token on requests to a remote server, and interpret its 401 and 403."""
 
 import asyncio
-import time
 from collections import deque
 from collections.abc import Callable, Sequence, Set
 
 from tidegate.auth.identity.vault import AccountKey
 from tidegate.config.auth.accounts import AccountConfig
 from tidegate.config.servers import ServerConfig
+from tidegate.core import clock
 from tidegate.core.errors import UserError
 from tidegate.core.net.client import ResponseReader
 from tidegate.core.net.safe_fetch import FetchError
@@ -63,7 +63,7 @@ class RefreshingCredential:
         self._refresh_task: asyncio.Task[Unavailable | None] | None = None
 
     async def header(self) -> str:
-        if time.time() >= self._refresh_at:
+        if clock.time() >= self._refresh_at:
             if self._refresh_task is None or self._refresh_task.done():
                 self._refresh_task = self._source.account_index.background.spawn(self._refresh())
             # Shielded, since a refresh that is cut short loses the account.
@@ -78,7 +78,7 @@ class RefreshingCredential:
             return SignInNeeded("does not let the user's key do that (HTTP 403)", FailureCode.CREDENTIALS_REFUSED)
         if response.status == 403:
             return self._step_up(bearer)
-        now = time.monotonic()
+        now = clock.monotonic()
         if may_retry and (response.sent_at < self._obtained_at or not self._refresh_at):
             return None
         if may_retry and now > self._forced_at + _FORCED_REFRESH_INTERVAL:
@@ -107,11 +107,11 @@ class RefreshingCredential:
             return needed
         except (FetchError, UserError) as error:
             if self._tokens and not self._rejected_token and not has_expired(self._tokens):
-                self._refresh_at = time.time() + _REFRESH_RETRY_DELAY
+                self._refresh_at = clock.time() + _REFRESH_RETRY_DELAY
                 return None
             cause = error if isinstance(error, FetchError) else "the gateway's database failed"
             return Unavailable(f"needs a token, and none could be had: {cause}", FailureCode.CREDENTIALS_REFUSED)
-        self._set_tokens(tokens, max(refresh_time(tokens), time.time() + 0.2))
+        self._set_tokens(tokens, max(refresh_time(tokens), clock.time() + 0.2))
         return None
 
     def _set_tokens(self, tokens: Object, refresh_at: float) -> None:
@@ -124,7 +124,7 @@ class RefreshingCredential:
         self._on_tokens(self._recent_tokens)
         self._header_line = f"{header}: {'Bearer ' * (header == 'authorization')}{token}\r\n"
         self._tokens, self._rejected_token, self.needs_sign_in = tokens, None, False
-        self._refresh_at, self._obtained_at = refresh_at, time.monotonic()
+        self._refresh_at, self._obtained_at = refresh_at, clock.monotonic()
 
 
 AccountCredential = AnonymousCredential | RefreshingCredential

@@ -1,7 +1,6 @@
 """Which accounts people have connected, kept in memory, and the links at which they connect one."""
 
 import asyncio
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from urllib.parse import quote
@@ -11,6 +10,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from tidegate.auth.identity.assertions import IdentityAssertions
 from tidegate.auth.identity.vault import AccountKey, Vault, changed_accounts
 from tidegate.config.live import LiveConfig
+from tidegate.core import clock
 from tidegate.core.net.public_url import PublicUrl
 from tidegate.core.tasks import TaskSet
 from tidegate.store.secret import Secret
@@ -66,13 +66,13 @@ class AccountIndex:
 
         The link names its owner, but proves nothing: whoever opens it has to sign in.
         """
-        owner_token = self._sealer.seal([person, time.time() + LINK_TTL_SECONDS], server.encode())
+        owner_token = self._sealer.seal([person, clock.time() + LINK_TTL_SECONDS], server.encode())
         return f"{base}{connect_path(server)}?for={owner_token}" if (base := self._public_url.base) else None
 
     def owner_of_link(self, server: str, owner_token: str) -> str | None:
         """Return the person for whom a link was made, or None if it is forged or has expired."""
         payload = self._sealer.unseal(owner_token, server.encode())
-        return payload[0] if payload and payload[1] > time.time() else None
+        return payload[0] if payload and payload[1] > clock.time() else None
 
 
 def connect_path(server: str) -> str:

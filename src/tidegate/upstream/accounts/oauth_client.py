@@ -4,10 +4,10 @@ import base64
 import hashlib
 import re
 import secrets
-import time
 from dataclasses import dataclass, field, replace
 from urllib.parse import quote, urlencode
 
+from tidegate.core import clock
 from tidegate.core.net.safe_fetch import AllowedHosts, FetchError, fetch, validate_url
 from tidegate.core.wire.codec import Object
 from tidegate.store.sealer import base64url
@@ -83,7 +83,7 @@ class OAuthClient:
         if granted := valid_scopes(str(payload.get("scope") or "").split()):
             tokens["scopes"] = list(granted)
         expires_in = re.fullmatch(r"([1-9]\d{0,9})(\.\d+)?", str(payload.get("expires_in")), re.ASCII)
-        now = time.time()
+        now = clock.time()
         return tokens | {"issued_at": now, "expires_at": now + int(expires_in[1]) if expires_in else None}
 
     def _client_assertion(self) -> str:
@@ -92,7 +92,7 @@ class OAuthClient:
         from cryptography.hazmat.primitives.serialization import load_pem_private_key
         from joserfc import jwk, jwt
 
-        loaded, now = load_pem_private_key((self.secret or "").encode(), None), int(time.time())
+        loaded, now = load_pem_private_key((self.secret or "").encode(), None), int(clock.time())
         key: jwk.RSAKey | jwk.ECKey
         if isinstance(loaded, rsa.RSAPrivateKey):
             key, algorithm = jwk.RSAKey.import_key(loaded), "RS256"

@@ -1,10 +1,9 @@
 """The ways to get a token for a server: a stored account, client credentials, token exchange and ID-JAG."""
 
-import time
-
 from tidegate.auth.identity.vault import AccountKey
 from tidegate.config.auth.accounts import AccountConfig
 from tidegate.config.auth.providers import OidcConfig
+from tidegate.core import clock
 from tidegate.core.net.safe_fetch import PROVIDER_HOSTS, AllowedHosts, FetchError
 from tidegate.core.principal import Principal
 from tidegate.core.wire.codec import Object
@@ -145,7 +144,7 @@ class TokenSource:
         stored = await self.account_index.vault.get(account_key)
         if not stored or stored["issuer"] != oidc.issuer.url:
             raise SignInNeeded("needs the user to sign in with their company account")
-        is_old = name == "id_token" and time.time() > stored["issued_at"] + _ID_TOKEN_MAX_AGE
+        is_old = name == "id_token" and clock.time() > stored["issued_at"] + _ID_TOKEN_MAX_AGE
         if needs_refresh(stored) or is_old:
             stored = await self._refresh(account_key, stored, await provider_client(oidc), PROVIDER_HOSTS)
         return str(stored[name])
@@ -177,8 +176,8 @@ def refresh_time(tokens: Object) -> float:
 
 
 def needs_refresh(tokens: Object) -> bool:
-    return time.time() >= refresh_time(tokens)
+    return clock.time() >= refresh_time(tokens)
 
 
 def has_expired(tokens: Object) -> bool:
-    return tokens["expires_at"] is not None and time.time() >= tokens["expires_at"]
+    return tokens["expires_at"] is not None and clock.time() >= tokens["expires_at"]

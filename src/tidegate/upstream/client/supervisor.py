@@ -2,9 +2,9 @@
 
 import asyncio
 import logging
-import time
 from collections.abc import Awaitable, Callable
 
+from tidegate.core import clock
 from tidegate.core.tasks import TaskSet, wait_until_set
 from tidegate.upstream.client.connection import UpstreamConnection
 from tidegate.upstream.errors import StaleConnection, Unavailable, UpstreamError, unavailable_error
@@ -78,7 +78,7 @@ class ConnectionSupervisor:
         return self._retries_on_demand
 
     def _retry_in(self) -> float:
-        return self._retry_at - time.monotonic()
+        return self._retry_at - clock.monotonic()
 
     async def _run_connection(self) -> UpstreamError:
         try:
@@ -90,7 +90,7 @@ class ConnectionSupervisor:
             log.exception("Connecting to a server failed.")
             self._end_attempt()
             return Unavailable("could not be started; the gateway's log says why")
-        started_at = time.monotonic()
+        started_at = clock.monotonic()
         try:
             self.connection, self.error = connection, None
             self._on_up(connection)
@@ -101,7 +101,7 @@ class ConnectionSupervisor:
             raise
         finally:
             self.connection = None
-        if time.monotonic() > started_at + _STABLE_AFTER:
+        if clock.monotonic() > started_at + _STABLE_AFTER:
             self.failures = 0
         self._close_tasks.spawn(_close_when_drained(connection))
         await asyncio.sleep(0)  # A task that is cancelled before it has begun closes nothing.
@@ -112,7 +112,7 @@ class ConnectionSupervisor:
         self._attempt_done = asyncio.Event()
 
     async def _back_off(self, seconds: float) -> None:
-        self._retry_at = time.monotonic() + seconds
+        self._retry_at = clock.monotonic() + seconds
         await asyncio.sleep(_INITIAL_BACKOFF)
         await wait_until_set(self._retry_requested, self._retry_in())
         self._retry_requested.clear()

@@ -1,11 +1,11 @@
 """Following a server's task to its end, so that the pipeline sees an ordinary call with a result."""
 
 import asyncio
-import time
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from typing import Any
 
+from tidegate.core import clock
 from tidegate.core.call import TaskUpdate
 from tidegate.core.tasks import TaskSet
 from tidegate.core.wire import capabilities, questions
@@ -133,8 +133,8 @@ class TaskPoller:
             try:
                 return await self._request(method, {"taskId": self._pending_call.task_id} | params, timeouts)
             except UpstreamError as error:
-                deadline = deadline or time.monotonic() + self._timeouts.idle
-                if time.monotonic() > deadline or isinstance(error, TimedOut):
+                deadline = deadline or clock.monotonic() + self._timeouts.idle
+                if clock.monotonic() > deadline or isinstance(error, TimedOut):
                     # Whatever became of this request, the call itself has run.
                     raise UpstreamError(f"{error}, with a task unfinished") from None
             await asyncio.sleep(_DEFAULT_POLL_INTERVAL)

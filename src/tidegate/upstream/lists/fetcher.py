@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import time
 from collections.abc import Callable
 from typing import Any
 
@@ -10,6 +9,7 @@ from tidegate.catalog.builder import CatalogBuilder
 from tidegate.catalog.catalog import Catalog
 from tidegate.catalog.kinds import MAX_ITEMS, MAX_PAGES, ListKind
 from tidegate.catalog.pins.observed import ObservedList
+from tidegate.core import clock
 from tidegate.core.call import ClientTraits
 from tidegate.core.tasks import TaskSet, wait_until_set
 from tidegate.core.wire import jsonrpc
@@ -97,18 +97,18 @@ class ListFetcher:
 
     def refresh_on_miss(self) -> None:
         """Fetch again because a name was not found, since not every server says when its list grows."""
-        if time.monotonic() > self._fetched_at + _MIN_REFETCH_INTERVAL and not self._is_fetching:
+        if clock.monotonic() > self._fetched_at + _MIN_REFETCH_INTERVAL and not self._is_fetching:
             self._start_update()
 
     def refresh_if_stale(self, max_age: float) -> None:
         """Fetch in the background if the list is older than both `max_age` and its own lifetime."""
-        is_stale = time.monotonic() > max(self._fetched_at + max_age, self.fresh_until)
+        is_stale = clock.monotonic() > max(self._fetched_at + max_age, self.fresh_until)
         if is_stale and not self._is_fetching:
             self._refresh()
 
     async def ensure_fresh(self) -> None:
         """Refresh an old list for a caller who asks for it. This waits only if the list has outlived its `ttlMs`."""
-        if self._is_fetching or time.monotonic() <= self.fresh_until:
+        if self._is_fetching or clock.monotonic() <= self.fresh_until:
             return
         if self._ttl and not self.error:
             self._start_update()
@@ -118,7 +118,7 @@ class ListFetcher:
 
     async def wait_for_update(self, deadline: float = 0.0) -> None:
         """Wait for a fetch under way, until `deadline` or briefly after a change, so that no server stalls callers."""
-        wait = max(deadline, self._wait_deadline) - time.monotonic()
+        wait = max(deadline, self._wait_deadline) - clock.monotonic()
         if wait > 0 and not self.up_to_date.is_set():
             await wait_until_set(self.up_to_date, wait)
 
@@ -131,7 +131,7 @@ class ListFetcher:
         if self._connection is None:
             return
         if self.up_to_date.is_set() and not self.error:
-            self._wait_deadline = time.monotonic() + _CHANGE_WAIT_SECONDS
+            self._wait_deadline = clock.monotonic() + _CHANGE_WAIT_SECONDS
         self.up_to_date.clear()
         self._refresh()
 
@@ -169,7 +169,7 @@ class ListFetcher:
                 connection.end(error)
         else:
             self.error = None
-        self._fetched_at = time.monotonic()
+        self._fetched_at = clock.monotonic()
         self._ttl, self.fresh_until = ttl, self._fetched_at + (ttl or 0)
 
     async def _build_catalog(self, traits: ClientTraits, raw: list[Any]) -> None:

@@ -1,10 +1,10 @@
 """Subscriptions to the resources of one instance."""
 
 import asyncio
-import time
 from collections.abc import Callable, Collection
 from contextlib import suppress
 
+from tidegate.core import clock
 from tidegate.core.tasks import TaskSet, wait_until_set
 from tidegate.core.wire.codec import Object, value_at
 from tidegate.core.wire.jsonrpc import INVALID_PARAMS, METHOD_NOT_FOUND, RpcError
@@ -174,7 +174,7 @@ class ChangeStream:
         stream: asyncio.Task[None] | None = None
         try:
             while self._is_supported:
-                started_at, old = time.monotonic(), stream
+                started_at, old = clock.monotonic(), stream
                 stream = await self._open(streams)
                 if old and old.done():
                     self._on_gap()
@@ -184,7 +184,7 @@ class ChangeStream:
                     self._wakeup.clear()
                     await self._wakeup.wait()
                 if stream and stream.done():
-                    was_stable = time.monotonic() > started_at + _MAX_BACKOFF
+                    was_stable = clock.monotonic() > started_at + _MAX_BACKOFF
                     backoff = _INITIAL_BACKOFF if was_stable else min(backoff * 2, _MAX_BACKOFF)
                     await asyncio.sleep(backoff)
         finally:

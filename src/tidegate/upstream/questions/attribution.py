@@ -5,10 +5,10 @@ one principal's. Between calls they go to the session of the instance's owner, i
 """
 
 import asyncio
-import time
 from collections.abc import Callable
 from functools import partial
 
+from tidegate.core import clock
 from tidegate.core.lru import lru_put
 from tidegate.core.principal import Principal
 from tidegate.core.wire import capabilities, jsonrpc, levels, questions
@@ -64,7 +64,7 @@ class RequestAttributor:
     def record_abandoned(self, pending_call: PendingCall, seconds: float) -> None:
         """Note that a call was given up. It may run on for `seconds`, and ask during another principal's call."""
         if not self.is_private:
-            self._abandoned_until[pending_call.call.caller.principal] = time.monotonic() + seconds
+            self._abandoned_until[pending_call.call.caller.principal] = clock.monotonic() + seconds
 
     def record_url_elicitation(self, pending_call: PendingCall, params: Object) -> None:
         """Remember which call a link belongs to, for when the server reports that the person is done there."""
@@ -146,7 +146,7 @@ class RequestAttributor:
         self._output.notify(Outbound.LOG, params, recipient, partial(notify, _LOG_METHOD))
 
     def _has_other_abandoned_call(self, principal: Principal) -> bool:
-        now = time.monotonic()
+        now = clock.monotonic()
         self._abandoned_until = {who: until for who, until in self._abandoned_until.items() if until > now}
         return any(who != principal for who in self._abandoned_until)
 
@@ -160,7 +160,7 @@ class RequestAttributor:
         return calls
 
     def _was_used_by_another(self, pending_call: PendingCall) -> bool:
-        cutoff = time.monotonic() - _RECENT_USE_SECONDS
+        cutoff = clock.monotonic() - _RECENT_USE_SECONDS
         self.finished_at = {who: at for who, at in self.finished_at.items() if at > cutoff}
         return any(who != pending_call.call.caller.principal for who in self.finished_at)
 

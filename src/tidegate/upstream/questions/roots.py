@@ -4,9 +4,9 @@ Servers ask as they start. That is often between calls, when a stateless client 
 """
 
 import asyncio
-import time
 from functools import partial
 
+from tidegate.core import clock
 from tidegate.core.wire.capabilities import ROOTS
 from tidegate.core.wire.codec import Object
 from tidegate.upstream.questions.suspended_calls import ResumableCall
@@ -41,7 +41,7 @@ class DeferredRoots:
             await asyncio.wait([asked, *self._deferred], return_when=asyncio.FIRST_COMPLETED)
             asked.cancel()
             self._forward_answer(set(self._deferred), asked)
-        if (remaining := self._applied_at - time.monotonic()) > 0:
+        if (remaining := self._applied_at - clock.monotonic()) > 0:
             await asyncio.sleep(remaining)
 
     def _forward_answer(self, answers: set[asyncio.Future[Object]], asked: asyncio.Future[Object]) -> None:
@@ -55,7 +55,7 @@ class DeferredRoots:
                 answer.set_exception(error)
             else:
                 answer.set_result(asked.result())
-                self._applied_at = time.monotonic() + _APPLY_DELAY_SECONDS
+                self._applied_at = clock.monotonic() + _APPLY_DELAY_SECONDS
 
     def _on_done(self, asked: asyncio.Future[Object] | None, answer: asyncio.Future[Object]) -> None:
         self._deferred.discard(answer)

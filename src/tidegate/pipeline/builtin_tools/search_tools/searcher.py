@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import time
 import weakref
 from collections.abc import Mapping, Sequence, Set
 from functools import lru_cache
@@ -13,6 +12,7 @@ from typing import NamedTuple
 from tidegate.catalog.catalog import Catalog, CatalogEntry
 from tidegate.catalog.kinds import ListKind
 from tidegate.catalog.search import Embedder, LexicalIndex, SearchDocument, SearchIndex
+from tidegate.core import clock
 from tidegate.core.call import Caller
 from tidegate.core.errors import UserError
 from tidegate.core.lru import lru_put
@@ -103,11 +103,11 @@ class _CallerCache:
 
     @property
     def needs_relist(self) -> bool:
-        is_old = time.monotonic() > (self.listed_at or 0) + LARGE_RELIST_INTERVAL
+        is_old = clock.monotonic() > (self.listed_at or 0) + LARGE_RELIST_INTERVAL
         return is_old or not (self.view and self.view.is_large)
 
     def mark_listed(self, caller: Caller) -> None:
-        self.listed_at = time.monotonic()
+        self.listed_at = clock.monotonic()
         if self.view and self.view.is_outdated(caller):
             self.view = None
 

@@ -7,7 +7,6 @@ import gc
 import selectors
 import socket
 import sys
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -16,6 +15,7 @@ from multiprocessing.process import BaseProcess
 from typing import Any
 
 from tidegate.config import Config
+from tidegate.core import clock
 from tidegate.core.errors import UserError
 from tidegate.core.platform.processes import prepare_fork
 from tidegate.core.platform.signals import SignalQueue, detach_signal_queue
@@ -77,7 +77,7 @@ class WorkerSupervisor:
         detach_signal_queue()
 
     def _reap_and_respawn(self) -> None:
-        now = time.monotonic()
+        now = clock.monotonic()
         for number, child in list(self._children.items()):
             if (status := child.process.exitcode) is not None:
                 self._children.pop(number).channel.close()
@@ -111,7 +111,7 @@ class WorkerSupervisor:
         channel = WorkerChannel(parent_end, self._selector, lambda message: self._handle_message(child, *message))
         process = prepare_fork(partial(self._run_worker, number, child_end))
         child = self._children[number] = _WorkerProcess(process, channel)
-        self._forked_at[number] = time.monotonic()
+        self._forked_at[number] = clock.monotonic()
         with child_end:
             process.start()
 
@@ -133,7 +133,7 @@ class WorkerSupervisor:
 
     def _on_stop_signal(self) -> None:
         if self._stop_deadline:
-            self._stop_deadline = time.monotonic()
+            self._stop_deadline = clock.monotonic()
         else:
             self._stop()
 
@@ -171,7 +171,7 @@ class WorkerSupervisor:
                 self._config = config
 
     def _stop(self) -> None:
-        self._stop_deadline = time.monotonic() + _STOP_TIMEOUT
+        self._stop_deadline = clock.monotonic() + _STOP_TIMEOUT
         for sock in self._sockets:
             sock.close()
         for child in self._children.values():

@@ -3,13 +3,13 @@
 import asyncio
 import hmac
 import logging
-import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from hashlib import sha256
 
 from msgspec.structs import astuple
 
+from tidegate.core import clock
 from tidegate.core.errors import UserError
 from tidegate.core.wire.codec import decode
 from tidegate.security.audit.checkpoints import Checkpoint
@@ -71,10 +71,10 @@ class PostgresAuditMaintenance(AuditMaintenance):
             await asyncio.to_thread(self._chain_all)
         elif not is_last:
             await asyncio.to_thread(self._chain_if_free)
-        is_due = is_last or time.monotonic() > self._checkpointed_at + CHECKPOINT_INTERVAL
+        is_due = is_last or clock.monotonic() > self._checkpointed_at + CHECKPOINT_INTERVAL
         if is_due and (head := self._trusted_head) and head != self._checkpointed_head and not self.audit_writer.error:
             await asyncio.to_thread(self._store_checkpoint, head)
-            self._checkpointed_head, self._checkpointed_at = head, time.monotonic()
+            self._checkpointed_head, self._checkpointed_at = head, clock.monotonic()
 
     def _chain_all(self) -> None:
         """Chain all that is in the inbox now, waiting for the lock if another replica has it."""
@@ -89,8 +89,8 @@ class PostgresAuditMaintenance(AuditMaintenance):
 
     def _chain_if_free(self) -> None:
         """Chain the inbox for up to a second, unless another replica is doing so."""
-        deadline = time.monotonic() + 1
-        while time.monotonic() < deadline:
+        deadline = clock.monotonic() + 1
+        while clock.monotonic() < deadline:
             with self._audit_store.try_lock_inbox() as has_lock:
                 last, head = self._chain_batch() if has_lock else (0, None)
                 is_behind = last and self._audit_store.last_inbox_id() > last + _MAX_BATCH_GROUPS // 10

@@ -3,7 +3,6 @@
 import asyncio
 import re
 import threading
-import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import count
@@ -12,6 +11,7 @@ from typing import Any
 import asyncpg
 
 from tidegate.config.database import PostgresConfig
+from tidegate.core import clock
 from tidegate.security.audit.store import COLUMNS, AuditStore, Row
 from tidegate.store.errors import DatabaseError
 from tidegate.store.postgres import connection
@@ -98,14 +98,14 @@ class PostgresAuditStore(AuditStore):
             "INSERT INTO audit_writers (id, last_group, seen_at)"
             " SELECT *, ?::float8 FROM unnest(?::text[], ?::bigint[]) ON CONFLICT (id)"
             " DO UPDATE SET last_group = excluded.last_group, seen_at = excluded.seen_at",
-            time.time(),
+            clock.time(),
             list(progress),
             list(progress.values()),
         )
 
     def prune_writers(self) -> None:
         """Forget the progress of writers that have long been silent."""
-        cutoff = time.time() - _WRITER_RETENTION
+        cutoff = clock.time() - _WRITER_RETENTION
         self._query("DELETE FROM audit_writers WHERE seen_at < ?", cutoff)
 
     def put_head(self, checkpoint: Row) -> None:

@@ -2,11 +2,11 @@
 
 import asyncio
 import logging
-import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing, suppress
 from pathlib import Path
 
+from tidegate.core import clock
 from tidegate.security.audit.checkpoints import HEAD_FILE, Checkpoint, read_head, write_head
 from tidegate.security.audit.maintenance import CHECKPOINT_INTERVAL, AuditMaintenance, MaintenanceOptions
 from tidegate.security.audit.sqlite.store import SqliteAuditStore
@@ -52,7 +52,7 @@ class SqliteAuditMaintenance(AuditMaintenance):
 
     async def _save(self, *, is_last: bool) -> None:
         head = self.audit_writer.head
-        is_due = is_last or time.monotonic() > self._checkpointed_at + CHECKPOINT_INTERVAL
+        is_due = is_last or clock.monotonic() > self._checkpointed_at + CHECKPOINT_INTERVAL
         is_saved = head == self._saved_head and self.audit_writer.probes < self._probes + _MAX_WAL_PAGES // 10
         if is_saved and (head == self._checkpointed_head or not is_due):
             return
@@ -71,7 +71,7 @@ class SqliteAuditMaintenance(AuditMaintenance):
             if is_due:
                 if is_ours:
                     await asyncio.to_thread(self._store_checkpoint, checkpoint)
-                self._checkpointed_head, self._checkpointed_at = head, time.monotonic()
+                self._checkpointed_head, self._checkpointed_at = head, clock.monotonic()
 
     async def _checkpoint_wal(self) -> int:
         try:
