@@ -153,7 +153,7 @@ class Pipeline:
         return elicitation or denial_result(call, verdict)
 
     async def _run_stages(self, snapshot: Snapshot, ctx: CallContext) -> Object:
-        """Route, guard, record, forward and taint. Any stage may raise `CallDenied`."""
+        """Route the call, guard it, record it and forward it. Any stage may raise `CallDenied`."""
         call = ctx.call
         ctx.config, ctx.policy, ctx.flow = snapshot.config, snapshot.access.policy, snapshot.flow
         ctx.own_files, ctx.rate_limiter = snapshot.own_files, self._rate_limiter
@@ -175,7 +175,8 @@ class Pipeline:
         except (RpcError, CallDenied):
             await self._taint.taint_for_call(call, has_run=ctx.is_recorded)
             raise
-        # The forwarder has done this once. Since then the scan may have found a secret, or a person cleared the taint.
+        # The forwarder tainted the caller before it sent the call. Do it again: the result may hold a secret, a person
+        # may have cleared the taint meanwhile, and a built-in tool may have passed on a server's text.
         await self._taint.taint_for_call(call, has_run=True)
         return result
 

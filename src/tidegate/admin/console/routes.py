@@ -10,7 +10,7 @@ from tidegate.auth.oauth.routes import OAuthRoutes, enforce_rate_limit, to_oauth
 from tidegate.config.units import Rate
 from tidegate.core.errors import UserError
 from tidegate.core.net.request import HttpError, HttpRequest
-from tidegate.endpoint.http.routes import ANY, Route, RouteTable, anyone
+from tidegate.endpoint.http.routing import ANY, Route, RouteTable, anyone
 from tidegate.runtime.runtime import Runtime
 from tidegate.store.cluster.rate_limiter import LocalRateLimiter
 from tidegate.store.errors import DatabaseError

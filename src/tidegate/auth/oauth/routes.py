@@ -25,7 +25,7 @@ from tidegate.core.text import printable, shorten
 from tidegate.core.wire.codec import Object, decode_object
 from tidegate.endpoint import pages
 from tidegate.endpoint.http.origins import serve_preflight
-from tidegate.endpoint.http.routes import ANY, Handler, Route, RouteTable
+from tidegate.endpoint.http.routing import ANY, Handler, Route, RouteTable
 from tidegate.runtime.runtime import Runtime
 from tidegate.store.cluster.rate_limiter import LocalRateLimiter
 from tidegate.store.one_time_tokens import OneTimeTokens

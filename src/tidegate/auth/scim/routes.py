@@ -26,7 +26,7 @@ from tidegate.core.errors import UserError
 from tidegate.core.net.request import HttpError, HttpRequest
 from tidegate.core.principal import RESERVED_USERS
 from tidegate.core.wire.codec import Object, decode_object, encode
-from tidegate.endpoint.http.routes import ANY, Route, RouteTable
+from tidegate.endpoint.http.routing import ANY, Route, RouteTable
 from tidegate.runtime.runtime import Runtime
 
 BASE_PATH = "/scim/v2"

@@ -16,7 +16,7 @@ from tidegate.core.net.request import ClientDisconnect, HttpError, HttpRequest, 
 from tidegate.core.principal import LOCAL, Principal
 from tidegate.endpoint.http.mcp import McpEndpoint
 from tidegate.endpoint.http.origins import OriginPolicy, require_own_address, serve_preflight
-from tidegate.endpoint.http.routes import ANY, Handler, Mount, Route, RouteTable, anyone
+from tidegate.endpoint.http.routing import ANY, Handler, Mount, Route, RouteTable, anyone
 from tidegate.endpoint.http.server_card import CARD_PATH, CATALOG_PATH, serve_discovery
 from tidegate.endpoint.requests import caller_for
 from tidegate.runtime.runtime import Runtime

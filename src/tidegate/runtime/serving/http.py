@@ -15,7 +15,7 @@ from tidegate.core.net.listener import own_url, serve_sockets
 from tidegate.core.principal import Principal
 from tidegate.endpoint.http.app import HttpApp, MetricsRenderer
 from tidegate.endpoint.http.mcp import McpEndpoint, TokenExpiry
-from tidegate.endpoint.http.routes import Mount
+from tidegate.endpoint.http.routing import Mount
 from tidegate.endpoint.session.session import SessionStore
 from tidegate.endpoint.state import EndpointState
 from tidegate.endpoint.stateless.handler import StatelessHandler
