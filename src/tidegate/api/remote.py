@@ -85,10 +85,10 @@ class _RemoteTransport:
         try:
             try:
                 session = await self._get_session(endpoint, None)
-                result: Object = await session.request(method, params, None, pending_call=pending)
+                result: Object = await session.request(method, params, None, pending=pending)
             except StaleConnection:  # The gateway has restarted, and rejected the request unread.
                 session = await self._get_session(endpoint, session)
-                result = await session.request(method, params, None, pending_call=pending)
+                result = await session.request(method, params, None, pending=pending)
         except UpstreamError as error:
             raise TidegateError(gateway_url.describe_error(error)) from None
         finally:

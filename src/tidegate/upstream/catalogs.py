@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 
 from tidegate.catalog.builder import CatalogBuilder, handshake_profile
 from tidegate.catalog.catalog import Catalog
@@ -30,6 +31,7 @@ _HANDSHAKE_WAIT_SECONDS = 3.0
 _LIST_WAIT_SECONDS = 3.0
 
 
+@dataclass(eq=False, repr=False)
 class UpstreamCatalogs:
     """Serves a server's lists from memory, and announces when they change.
 
@@ -37,20 +39,15 @@ class UpstreamCatalogs:
     `notify_changed` takes the kind of list, and a test of which callers are concerned.
     """
 
-    def __init__(
-        self,
-        builder: CatalogBuilder,
-        pool: InstancePool,
-        status: UpstreamStatus,
-        notify_changed: Callable[[ListKind, Callable[[Caller], bool]], None],
-    ) -> None:
-        self.cache = ListCache(builder)
+    _builder: CatalogBuilder
+    _pool: InstancePool
+    _status: UpstreamStatus
+    _notify_changed: Callable[[ListKind, Callable[[Caller], bool]], None]
+
+    def __post_init__(self) -> None:
+        self.cache = ListCache(self._builder)
         self.errors: dict[str, str] = {}
         """Why a list other than the tools is missing. Only a failure to list tools fails the server."""
-        self._builder = builder
-        self._pool = pool
-        self._status = status
-        self._notify_changed = notify_changed
         self._instructions: dict[ClientTraits, ObservedList] = {}
         self._pin_tasks = TaskSet()
 

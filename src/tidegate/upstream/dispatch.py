@@ -37,12 +37,12 @@ class Dispatcher:
     """Takes a caller's requests to that caller's instance of one server."""
 
     def __init__(
-        self, config: ServerConfig, pool: InstancePool, status: UpstreamStatus, suspended_calls: SuspendedCalls
+        self, config: ServerConfig, pool: InstancePool, status: UpstreamStatus, suspended: SuspendedCalls
     ) -> None:
         self._lock_timeout = min(config.timeout, _MAX_LOCK_WAIT_SECONDS)
         self._pool = pool
         self._status = status
-        self._round_runner = RoundRunner(config.name, suspended_calls)
+        self._round_runner = RoundRunner(config.name, suspended)
         self._was_unreachable = False
 
     async def find_entry(self, caller: Caller, kind: ListKind, name: str) -> CatalogEntry | None:
@@ -69,11 +69,8 @@ class Dispatcher:
             result = await self._send_with_retries(params, item, PendingCall(call))
             return result if result["resultType"] == "complete" else self._round_runner.with_continuation(call, result)
         instance = self._pool.assigned_to(caller) or await self._pool.acquire(caller)
-        may_suspend = (
-            call.method in questions.MAY_ASK
-            and instance.asks_during_calls
-            and capabilities.can_be_asked(instance.client_caps_for(caller.traits))
-        )
+        may_ask = call.method in questions.MAY_ASK and instance.asks_during_calls
+        may_suspend = may_ask and capabilities.can_be_asked(instance.client_caps_for(caller.traits))
         work = partial(self._send_with_retries, params, item)
         return await self._round_runner.run(call, work, may_suspend=may_suspend)
 
@@ -96,18 +93,18 @@ class Dispatcher:
         if instance := self._pool.assigned_to(caller):
             instance.notify_roots_changed()
 
-    async def _send_with_retries(self, params: Object, item: CatalogEntry | None, pending_call: PendingCall) -> Object:
+    async def _send_with_retries(self, params: Object, item: CatalogEntry | None, pending: PendingCall) -> Object:
         """Send a call, and send it again only if the server turned it away unread."""
-        call, retries = pending_call.call, _MAX_STALE_RETRIES
+        call, retries = pending.call, _MAX_STALE_RETRIES
         while True:
             instance = self._pool.assigned_to(call.caller) or await self._pool.acquire(call.caller)
             try:
-                if isinstance(pending_call, ResumableCall) and _needs_principal_lock(instance):
-                    result = await self._send_under_lock(instance, pending_call, params, item)
+                if isinstance(pending, ResumableCall) and _needs_principal_lock(instance):
+                    result = await self._send_under_lock(instance, pending, params, item)
                 elif call.method == "resources/read":
-                    result = await _read_resource(instance, pending_call, params)
+                    result = await _read_resource(instance, pending, params)
                 else:
-                    result = await instance.send(pending_call, params, item)
+                    result = await instance.send(pending, params, item)
             except StaleConnection:
                 if (retries := retries - 1) < 0:
                     raise
@@ -123,33 +120,31 @@ class Dispatcher:
                 if self._was_unreachable:
                     self._was_unreachable = False
                     self._status.set_error(None)
-                client_caps = instance.client_caps_for(call.caller.traits)
-                return validate_result(call.method, result, client_caps)
+                return validate_result(call.method, result, instance.client_caps_for(call.caller.traits))
 
     async def _send_under_lock(
-        self, instance: Instance, pending_call: PendingCall, params: Object, item: CatalogEntry | None
+        self, instance: Instance, pending: PendingCall, params: Object, item: CatalogEntry | None
     ) -> Any:
         """Send a call to a shared legacy process once no other principal is using it.
 
         A caller that would have to wait for another person's answer gets a private process instead.
         """
-        caller, attributor = pending_call.call.caller, instance.attributor
+        caller, attributor = pending.call.caller, instance.attributor
         deadline = clock.monotonic() + self._lock_timeout
 
-        def is_held_up() -> bool:
-            return any(other.has_open_question or other.task_id for other in attributor.running_calls)
+        def should_give_up() -> bool:
+            is_held_up = any(other.has_open_question or other.task_id for other in attributor.running_calls)
+            return is_held_up or clock.monotonic() > deadline
 
         with instance.in_use():
-            has_lock = await instance.principal_lock.acquire(
-                caller.principal, lambda: is_held_up() or clock.monotonic() > deadline
-            )
+            has_lock = await instance.principal_lock.acquire(caller.principal, should_give_up)
         if has_lock:
             try:
-                if not attributor.is_ambiguous(pending_call):
-                    return await instance.send(pending_call, params, item)
+                if not attributor.is_ambiguous(pending):
+                    return await instance.send(pending, params, item)
             finally:
                 instance.principal_lock.release()
-        return await self._pool.private_for(caller).send(pending_call, params, item)
+        return await self._pool.private_for(caller).send(pending, params, item)
 
 
 def _lookup_entry(fetcher: ListFetcher, caller: Caller, name: str) -> CatalogEntry | None:
@@ -162,14 +157,14 @@ def _needs_principal_lock(instance: Instance) -> bool:
     return instance.traits.era is Era.LEGACY and not instance.attributor.is_private
 
 
-async def _read_resource(instance: Instance, pending_call: PendingCall, params: Object) -> Any:
-    call, resource_cache = pending_call.first_round, instance.resource_cache
+async def _read_resource(instance: Instance, pending: PendingCall, params: Object) -> Any:
+    call, resource_cache = pending.first_round, instance.resource_cache
     if call.continuation or instance.traits.era is Era.LEGACY or not params.keys() <= {"uri", "_meta"}:
-        return await instance.send(pending_call, params, None)
+        return await instance.send(pending, params, None)
     if cached := resource_cache.get(call.caller, params["uri"]):
         return cached
     generation = resource_cache.generation
-    result = await instance.send(pending_call, params, None)
+    result = await instance.send(pending, params, None)
     resource_cache.put(call.caller, params["uri"], result, generation)
     return result
 

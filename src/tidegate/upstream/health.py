@@ -79,11 +79,11 @@ class LabelSummary(NamedTuple):
             inferred.update(health.inferred)
             doubtful.append([f"{health.name}__{tool}" for tool in health.doubtful])
         # Interleaved, so that a list that is cut short still shows several servers.
-        return cls(sources, inferred, [one for row in zip_longest(*doubtful) for one in row if one])
+        return cls(sources, inferred, [name for row in zip_longest(*doubtful) for name in row if name])
 
     def describe_counts(self) -> str:
         config, shipped, inferred = (self.sources[source] for source in LabelSource)
-        effects = ", ".join(f"{self.inferred[e]:,} {e}" for e in Effect if self.inferred[e])
+        effects = ", ".join(f"{self.inferred[effect]:,} {effect}" for effect in Effect if self.inferred[effect])
         text = f"{config:,} from the config, {shipped:,} shipped, {inferred:,} inferred"
         return f"{text} ({effects})." if effects else f"{text}."
 
@@ -115,9 +115,9 @@ def with_catalog_details(
         awaiting_review=tuple(safe(name) for name, why in withheld.items() if isinstance(why, AwaitsReview)),
         unmatched={name: nearest and safe(nearest) for name, nearest in unmatched.items()},
         # Plain dicts, as `asdict` garbles a Counter.
-        label_sources=dict(Counter(str(one.source) for one in labels.values())),
-        inferred=dict(Counter(str(one.effect) for one in labels.values() if one.source is LabelSource.INFERRED)),
-        doubtful=tuple(safe(name) for name, one in labels.items() if one.is_doubtful),
+        label_sources=dict(Counter(str(label.source) for label in labels.values())),
+        inferred=dict(Counter(str(label.effect) for label in labels.values() if label.source is LabelSource.INFERRED)),
+        doubtful=tuple(safe(name) for name, label in labels.items() if label.is_doubtful),
         changed=tuple(safe(name) for name, pin in pins.items() if pin.has_changed),
         flagged={safe(name): sorted(pin.findings) for name, pin in pins.items() if pin.findings},
     )

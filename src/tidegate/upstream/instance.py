@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -39,6 +40,7 @@ _LEGACY = Era.LEGACY
 """For the hot path: before Python 3.12, looking up an enum member costs as much as a call."""
 
 
+@dataclass(eq=False, repr=False)
 class Instance:
     """One process or session, which is reconnected for as long as `run` runs.
 
@@ -46,45 +48,33 @@ class Instance:
     failures in a row before it.
     """
 
-    scope: Hashable
+    config: ServerConfig
+    traits: ClientTraits
+    """The client that the server takes it for. Once it has connected, the era is the one in use."""
+    list_wait: float
+    connector: Connector
+    eras: EraSupport
+    catalog_builder: CatalogBuilder
+    output: ServerOutput
+    client_streams: Callable[["Instance"], list[ClientStream]]
+    on_connected: Callable[["Instance", UpstreamConnection], None]
+    on_failure: Callable[[UpstreamError, int], None]
+    on_list_fetched: Callable[["Instance", ListFetcher, bool], None]
+    scope: Hashable = field(init=False)
     """Who may use it. The pool changes this when a caller takes the spare instance over."""
 
-    def __init__(
-        self,
-        config: ServerConfig,
-        traits: ClientTraits,
-        list_wait: float,
-        *,
-        connector: Connector,
-        eras: EraSupport,
-        catalog_builder: CatalogBuilder,
-        output: ServerOutput,
-        client_streams: Callable[["Instance"], list[ClientStream]],
-        on_connected: Callable[["Instance", UpstreamConnection], None],
-        on_failure: Callable[[UpstreamError, int], None],
-        on_list_fetched: Callable[["Instance", ListFetcher, bool], None],
-    ) -> None:
-        self.traits = traits
-        """The client that the server takes it for. Once it has connected, the era is the one in use."""
+    def __post_init__(self) -> None:
         self.used_at = self.created_at = clock.monotonic()
-        self.list_deadline = self.used_at + list_wait
+        self.list_deadline = self.used_at + self.list_wait
         """Until when a caller's request for a list waits for this instance's first answer."""
         self.active_calls = 0
         self.is_pristine = True
         """Whether it has yet to take a call, so that its lists are what any new instance would show."""
         self.principal_lock = PrincipalLock()
         self.resource_cache = ResourceCache()
-        self.attributor = RequestAttributor(partial(client_streams, self), output)
-        self._config = config
-        self._connector = connector
-        self._eras = eras
-        self._catalog_builder = catalog_builder
-        self._output = output
-        self._report_connected = on_connected
-        self._report_failure = on_failure
-        self._on_list_fetched = partial(on_list_fetched, self)
+        self.attributor = RequestAttributor(partial(self.client_streams, self), self.output)
         self._idle = asyncio.Event()
-        self._timeouts = Timeouts(config.timeout, config.max_timeout)
+        self._timeouts = Timeouts(self.config.timeout, self.config.max_timeout)
         self._fetchers: dict[bytes, dict[ListKind, ListFetcher]] = {}
         self._background = TaskSet()
         self._encoder = CallEncoder(self._timeouts, self.get_connection, self._background)
@@ -92,11 +82,11 @@ class Instance:
         self.subscriptions = InstanceSubscriptions(self._background, self._invalidate_caches)
         self.supervisor = ConnectionSupervisor(
             self._connect,
-            self._on_connected,
-            self._on_failure,
-            retries_on_demand=not connector.owns_process,
+            self._handle_connected,
+            self._handle_failure,
+            retries_on_demand=not self.connector.owns_process,
         )
-        self.fetchers_for(traits)
+        self.fetchers_for(self.traits)
 
     @property
     def is_in_use(self) -> bool:
@@ -131,7 +121,7 @@ class Instance:
         era, session_caps = self.traits
         if era is _LEGACY:
             return session_caps
-        return capabilities.narrowed(traits.capabilities, self._config.may_ask, era)
+        return capabilities.narrowed(traits.capabilities, self.config.may_ask, era)
 
     def fetchers_for(self, traits: ClientTraits) -> dict[ListKind, ListFetcher]:
         """Return the lists for such a client, since a server may list differently for different capabilities."""
@@ -140,8 +130,9 @@ class Instance:
         if fetchers is None:
             if len(self._fetchers) >= _MAX_CLIENT_PROFILES:
                 del self._fetchers[list(self._fetchers)[1]]
+            on_fetched = partial(self.on_list_fetched, self)
             fetchers = self._fetchers[client_caps] = {
-                kind: ListFetcher(kind, client_caps, self._catalog_builder, self._on_list_fetched, self._background)
+                kind: ListFetcher(kind, client_caps, self.catalog_builder, on_fetched, self._background)
                 for kind in ListKind
             }
             if connection := self.supervisor.connection:
@@ -153,7 +144,7 @@ class Instance:
     def all_fetchers(self) -> list[ListFetcher]:
         return [fetcher for fetchers in self._fetchers.values() for fetcher in fetchers.values()]
 
-    async def send(self, pending_call: PendingCall, params: Object, item: CatalogEntry | None) -> Any:
+    async def send(self, pending: PendingCall, params: Object, item: CatalogEntry | None) -> Any:
         """Send a call, once, and return the server's result unchecked."""
         self.active_calls += 1
         connection, running_calls = self.supervisor.connection, self.attributor.running_calls
@@ -161,37 +152,37 @@ class Instance:
             if connection is None or connection.ended.done():
                 connection = await self.get_connection()
             is_modern = connection.revision == MODERN
-            if not is_modern and isinstance(pending_call, ResumableCall):
-                await self._supply_roots(connection, pending_call)
+            if not is_modern and isinstance(pending, ResumableCall):
+                await self._supply_roots(connection, pending)
             self.is_pristine = False
-            running_calls[pending_call], pending_call.output = None, self._output
+            running_calls[pending], pending.output = None, self.output
             if is_modern:
-                client_caps = self.client_caps_for(pending_call.call.caller.traits)
-                result = await self._encoder.send_modern(connection, pending_call, params, item, client_caps)
+                client_caps = self.client_caps_for(pending.call.caller.traits)
+                result = await self._encoder.send_modern(connection, pending, params, item, client_caps)
             else:
-                result = await self._encoder.send_legacy(connection, pending_call, params, item)
+                result = await self._encoder.send_legacy(connection, pending, params, item)
         except StaleConnection as error:
             if connection:
                 connection.end(error)
             raise
         except RpcError as error:
             for link in questions.links_in(error):
-                self.attributor.record_url_elicitation(pending_call, link["params"])
+                self.attributor.record_url_elicitation(pending, link["params"])
             raise
         except (asyncio.CancelledError, TimedOut) as error:
-            if pending_call in running_calls:
-                self.attributor.record_abandoned(pending_call, self._timeouts.idle)
+            if pending in running_calls:
+                self.attributor.record_abandoned(pending, self._timeouts.idle)
             if connection and isinstance(error, TimedOut):
                 self._background.spawn(self._disconnect_if_hung(connection))
             raise
         finally:
-            running_calls.pop(pending_call, None)
+            running_calls.pop(pending, None)
             self._release()
         self.supervisor.failures = 0
         if not self.attributor.is_private:
-            self.attributor.finished_at[pending_call.call.caller.principal] = self.used_at
+            self.attributor.finished_at[pending.call.caller.principal] = self.used_at
             if not is_modern:
-                self.attributor.record_completed(pending_call)
+                self.attributor.record_completed(pending)
         return result
 
     async def subscribe(self, uri: str, subscriber: Subscriber) -> None:
@@ -234,11 +225,9 @@ class Instance:
             self._idle.set()
 
     async def _connect(self) -> UpstreamConnection:
-        new_connection = partial(
-            UpstreamConnection, on_notification=self._on_notification, on_question=self.attributor.route_question
-        )
-        dialer = Dialer(self._eras, self.traits, self._config.start_timeout, new_connection)
-        return await self._connector.connect(dialer)
+        on_question = self.attributor.route_question
+        new_connection = partial(UpstreamConnection, on_notification=self._on_notification, on_question=on_question)
+        return await self.connector.connect(Dialer(self.eras, self.traits, self.config.start_timeout, new_connection))
 
     async def _supply_roots(self, connection: UpstreamConnection, resumable: ResumableCall) -> None:
         if "roots" not in capabilities.parsed(self.traits.capabilities):
@@ -254,7 +243,7 @@ class Instance:
 
     async def _disconnect_if_hung(self, connection: UpstreamConnection) -> None:
         """Ping a process after a timeout, and restart it if it is silent. A stuck one would fail every later call."""
-        if not self._connector.owns_process:
+        if not self.connector.owns_process:
             return
         method = "server/discover" if connection.revision == MODERN else "ping"
         timeouts = Timeouts.fixed(max(self._timeouts.idle, _MIN_PING_TIMEOUT))
@@ -266,21 +255,21 @@ class Instance:
             if isinstance(error, TimedOut) and connection.messages_received == received_before:
                 connection.end(Disconnected("stopped answering"))
 
-    def _on_connected(self, connection: UpstreamConnection) -> None:
+    def _handle_connected(self, connection: UpstreamConnection) -> None:
         self.traits = self.traits._replace(era=connection.era)
         self._pinged_for_roots = False
         self.resource_cache.invalidate()
         self.subscriptions.attach(connection)  # First, so that no change after the listing is missed.
         for fetcher in self.all_fetchers():
             fetcher.attach(connection)
-        self._report_connected(self, connection)
+        self.on_connected(self, connection)
 
-    def _on_failure(self, error: UpstreamError) -> None:
+    def _handle_failure(self, error: UpstreamError) -> None:
         self.subscriptions.detach()
         self._fail_fetchers(error)
-        self._report_failure(error, self.supervisor.failures)
+        self.on_failure(error, self.supervisor.failures)
 
-    def _on_notification(self, method: str, params: Object, pending_call: PendingCall | None) -> None:
+    def _on_notification(self, method: str, params: Object, pending: PendingCall | None) -> None:
         if method in (ListKind.RESOURCES.changed_method, "notifications/resources/updated"):
             self.resource_cache.invalidate(params.get("uri"))
         if method.endswith("/list_changed"):
@@ -289,7 +278,7 @@ class Instance:
                     fetcher.invalidate()
         else:
             self.subscriptions.handle_notification(method, params)
-            self.attributor.route_notification(method, params, pending_call)
+            self.attributor.route_notification(method, params, pending)
 
     def _invalidate_caches(self) -> None:
         self.resource_cache.invalidate()

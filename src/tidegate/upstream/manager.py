@@ -124,9 +124,8 @@ class UpstreamManager:
             self._on_health(server.health())
 
     def _on_account_changed(self, account_key: AccountKey) -> None:
-        affected = [
-            one.on_account_changed(account_key) for one in self._open_servers if isinstance(one, PerUserUpstream)
-        ]
+        per_user = (server for server in self._open_servers if isinstance(server, PerUserUpstream))
+        affected = [server.on_account_changed(account_key) for server in per_user]
         if any(affected):
             self.notification_hub.notify_all_changed(lambda who: person_of(who.user) == account_key.person)
 

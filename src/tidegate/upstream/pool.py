@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable, Collection, Hashable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from tidegate.config.servers import ServerConfig
@@ -34,6 +35,7 @@ class _PrivateScope(NamedTuple):
     client: str
 
 
+@dataclass(eq=False, repr=False)
 class InstancePool:
     """Starts, assigns and stops the instances of one server.
 
@@ -41,23 +43,15 @@ class InstancePool:
     from the server's `isolation`. At a limit, the instance that has been idle longest is stopped to make room.
     """
 
-    first: Instance
+    _config: ServerConfig
+    _eras: EraSupport
+    _status: UpstreamStatus
+    _new_instance: Callable[[ClientTraits, float], Instance]
+    owns_process: bool
+    first: Instance = field(init=False)
     """The instance that `start_spare` made."""
 
-    def __init__(
-        self,
-        config: ServerConfig,
-        eras: EraSupport,
-        status: UpstreamStatus,
-        new_instance: Callable[[ClientTraits, float], Instance],
-        *,
-        owns_process: bool,
-    ) -> None:
-        self.owns_process = owns_process
-        self._config = config
-        self._eras = eras
-        self._status = status
-        self._new_instance = new_instance
+    def __post_init__(self) -> None:
         self._scopes: dict[Hashable, list[Instance]] = {}
         self._assignments: dict[tuple[Principal, ClientTraits], Instance] = {}
         self._users: dict[Instance, set[tuple[Principal, ClientTraits]]] = {}
@@ -109,7 +103,7 @@ class InstancePool:
         """Return an instance of the caller's own, for a call that cannot go to the one that it shares."""
         scope = _PrivateScope(caller.principal.user, caller.principal.client)
         traits = self.effective_profile(caller.traits)
-        compatible = (one for one in self._scopes.get(scope, ()) if self._is_compatible(one, traits))
+        compatible = (instance for instance in self._scopes.get(scope, ()) if self._is_compatible(instance, traits))
         return next(compatible, None) or self._add(scope, traits)
 
     @contextmanager
@@ -180,9 +174,7 @@ class InstancePool:
             return False
         # Sharing a process matters more than the era, unless the server may have to ask questions.
         is_shared_process = self.owns_process and self._config.isolation != "client"
-        if is_shared_process and traits.capabilities == NONE:
-            return True
-        return era is traits.era
+        return (is_shared_process and traits.capabilities == NONE) or era is traits.era
 
     def _add(self, scope: Hashable, traits: ClientTraits) -> Instance:
         self._evict_if_full(self._scopes.get(scope, []), MAX_PER_SCOPE)
@@ -205,8 +197,7 @@ class InstancePool:
     def _enter_scope(self, instance: Instance, scope: Hashable) -> None:
         instance.scope = scope
         instance.attributor.is_private = isinstance(scope, _PrivateScope)
-        is_shared = self._config.isolation == "shared"
-        instance.attributor.may_keep_roots = isinstance(scope, _PrivateScope) or not is_shared
+        instance.attributor.may_keep_roots = instance.attributor.is_private or self._config.isolation != "shared"
         self._scopes.setdefault(scope, []).append(instance)
 
     def _leave_scope(self, instance: Instance) -> None:
@@ -217,7 +208,7 @@ class InstancePool:
     def _evict_if_full(self, instances: Collection[Instance], limit: int) -> None:
         if len(instances) < limit:
             return
-        idle = [one for one in instances if not one.is_in_use and one.list_deadline < clock.monotonic()]
+        idle = [other for other in instances if not other.is_in_use and other.list_deadline < clock.monotonic()]
         if not idle:
             raise Unavailable(f"is busy with {limit} processes or sessions, which is the limit")
         self.stop(min(idle, key=lambda instance: instance.used_at))

@@ -72,9 +72,8 @@ class Upstream:
         self._eras = EraSupport()
 
         credential = partial(credential_for, config, deps.account_index, person, self._mask_tokens)
-        connector = self.connector = connector_for(
-            ConnectorDeps(config, limits.max_message, deps.launcher, self.output_tail, credential)
-        )
+        connector_deps = ConnectorDeps(config, limits.max_message, deps.launcher, self.output_tail, credential)
+        connector = self.connector = connector_for(connector_deps)
         self.config = replace(config, secrets=connector.secrets)
         """The latest config. A reload replaces it, so a call reads `CallContext.server` instead."""
         chain = FilterChain(self.config, deps.secrets)

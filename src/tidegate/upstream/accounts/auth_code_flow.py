@@ -136,7 +136,7 @@ class AuthCodeFlow:
                 f"{self._base_url}{CALLBACK_PATH}, and give it as `auth.client_id`"
             )
         offered = metadata_list(metadata, "token_endpoint_auth_methods_supported") or ["client_secret_basic"]
-        method = next((one for one in _AUTH_METHODS if one in offered), "none")
+        method = next((name for name in _AUTH_METHODS if name in offered), "none")
         body = encode(client_metadata(self._base_url) | {"token_endpoint_auth_method": method})
         fetched = await fetch(endpoint, auth_server.allowed_hosts, body, {"content-type": "application/json"})
         payload = fetched.json()

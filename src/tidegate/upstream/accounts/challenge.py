@@ -38,4 +38,4 @@ def parse_bearer_challenge(headers: Headers) -> BearerChallenge | None:
 def valid_scopes(values: object) -> tuple[str, ...]:
     """Return the well-formed scopes in a list that a server sent, up to a limit."""
     words = values if isinstance(values, list) else []
-    return tuple(one for one in words if type(one) is str and _SCOPE.fullmatch(one))[:_MAX_SCOPES]
+    return tuple(word for word in words if type(word) is str and _SCOPE.fullmatch(word))[:_MAX_SCOPES]

@@ -131,11 +131,7 @@ AccountCredential = AnonymousCredential | RefreshingCredential
 
 
 def credential_for(
-    server: ServerConfig,
-    account_index: AccountIndex,
-    person: str | None,
-    on_tokens: Callable[[Sequence[str]], None],
-    url: str,
+    server: ServerConfig, index: AccountIndex, person: str | None, on_tokens: Callable[[Sequence[str]], None], url: str
 ) -> AccountCredential | None:
     """Build the credential for one person at a server or, without a person, the one that everybody else shares.
 
@@ -145,5 +141,5 @@ def credential_for(
         return None
     if person is None and server.account.type != "client_credentials":
         return AnonymousCredential(server.account, url)
-    source = TokenSource(account_index, AccountKey(person or "", server.name), url, server.account)
+    source = TokenSource(index, AccountKey(person or "", server.name), url, server.account)
     return RefreshingCredential(source, server.secrets, on_tokens)

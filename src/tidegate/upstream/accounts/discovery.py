@@ -58,10 +58,10 @@ def resource_url(url: str) -> str:
     return urlsplit(url)._replace(query="", fragment="").geturl()
 
 
-def is_same_issuer(one: object, other: str) -> bool:
+def is_same_issuer(claimed: object, expected: str) -> bool:
     """Compare two issuers exactly, except that a bare origin may end in a slash."""
-    origin, path = _origin_and_path(other)
-    return one == other or (not path and one in (origin, f"{origin}/"))
+    origin, path = _origin_and_path(expected)
+    return claimed == expected or (not path and claimed in (origin, f"{origin}/"))
 
 
 async def _find_metadata(issuer: str, allowed_hosts: AllowedHosts) -> Object | None:

@@ -56,7 +56,7 @@ class TokenSource:
 
     async def configured_client(self, auth_server: AuthServerMetadata) -> OAuthClient:
         """Return the client that the config names. Its secret goes only to the first issuer that it was used at."""
-        account = self.account
+        account, metadata = self.account, auth_server.metadata
         assert account.client_id
         if not account.issuer and (account.client_secret or account.private_key):
             pinned = await self.account_index.vault.get(self.registration_key) or {}
@@ -68,9 +68,7 @@ class TokenSource:
                     "it names another authorization server than its client was made for. "
                     "If that is right, give it as `issuer` under the server's `auth`"
                 )
-        return OAuthClient.from_metadata(
-            auth_server.metadata, account.client_id, account.client_secret, account.private_key
-        )
+        return OAuthClient.from_metadata(metadata, account.client_id, account.client_secret, account.private_key)
 
     async def _load_stored(self, rejected_token: str | None) -> Object:
         stored = await self.account_index.vault.get(self.account_key)
@@ -87,20 +85,20 @@ class TokenSource:
         return stored
 
     async def _refresh(
-        self, account_key: AccountKey, stored: Object, client: OAuthClient | None, allowed_hosts: AllowedHosts
+        self, key: AccountKey, stored: Object, client: OAuthClient | None, hosts: AllowedHosts
     ) -> Object:
-        async with self.account_index.vault.lease(account_key) as current:
+        async with self.account_index.vault.lease(key) as current:
             if current and current["issued_at"] == stored["issued_at"] and client and current.get("refresh_token"):
                 form = {"refresh_token": current["refresh_token"], "resource": current.get("resource")}
                 try:
-                    changes = await client.request_tokens(allowed_hosts, grant_type="refresh_token", **form)
+                    changes = await client.request_tokens(hosts, grant_type="refresh_token", **form)
                 except OAuthRequestDenied as denial:
                     if denial.code not in _PERMANENT_ERRORS:
                         if denial.code in _TRANSIENT_ERRORS or not has_expired(current):
                             raise
                         raise SignInNeeded(_RECONNECT_MESSAGE) from None
                     changes = {"refresh_token": None, "expires_at": current["issued_at"]}
-                await self.account_index.vault.update(account_key, current, changes)
+                await self.account_index.vault.update(key, current, changes)
                 current |= changes
         if not current or has_expired(current):
             raise SignInNeeded(_RECONNECT_MESSAGE)
@@ -118,8 +116,7 @@ class TokenSource:
             auth_server = await discover(self.url, account.issuer or oidc.issuer.url, None)
             token = await self._sign_in_token(oidc, account.subject)
         kind = _TOKEN_TYPE + ("jwt" if account.subject == "assertion" else account.subject)
-        form = {"subject_token": token, "subject_token_type": kind}
-        return await self._request_tokens(auth_server, TOKEN_EXCHANGE, **form)
+        return await self._request_tokens(auth_server, TOKEN_EXCHANGE, subject_token=token, subject_token_type=kind)
 
     async def _redeem_id_jag(self) -> Object:
         """Get a grant from the identity provider, and redeem it at the server's (Enterprise-Managed Authorization)."""
@@ -153,10 +150,9 @@ class TokenSource:
         return await discover(self.url, self.account.issuer, None)
 
     async def _request_tokens(self, auth_server: AuthServerMetadata, grant_type: str, **form: str) -> Object:
-        client, scope = await self.configured_client(auth_server), self._scope(auth_server)
-        return await client.request_tokens(
-            auth_server.allowed_hosts, grant_type=grant_type, resource=auth_server.resource, scope=scope, **form
-        )
+        client, hosts = await self.configured_client(auth_server), auth_server.allowed_hosts
+        resource, scope = auth_server.resource, self._scope(auth_server)
+        return await client.request_tokens(hosts, grant_type=grant_type, resource=resource, scope=scope, **form)
 
     def _scope(self, auth_server: AuthServerMetadata) -> str:
         return " ".join(auth_server.scopes if self.account.scopes is None else self.account.scopes)

@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
 from tidegate.catalog.catalog import CatalogEntry
@@ -24,29 +25,27 @@ from tidegate.upstream.client.task_poller import TaskPoller, is_tasks_required_e
 from tidegate.upstream.errors import Unavailable, UpstreamError
 
 
+@dataclass(eq=False, repr=False)
 class CallEncoder:
     """Sends calls in either era, and follows any task that the server makes of one to its result.
 
     A task can outlive its connection, so it is polled on whichever one `get_connection` returns.
     """
 
-    def __init__(
-        self, timeouts: Timeouts, get_connection: Callable[[], Awaitable[UpstreamConnection]], background: TaskSet
-    ) -> None:
-        self._timeouts = timeouts
-        self._get_connection = get_connection
-        self._background = background
+    _timeouts: Timeouts
+    _get_connection: Callable[[], Awaitable[UpstreamConnection]]
+    _background: TaskSet
 
     async def send_modern(
         self,
         connection: UpstreamConnection,
-        pending_call: PendingCall,
+        pending: PendingCall,
         params: Object,
         item: CatalogEntry | None,
         client_caps: bytes,
     ) -> Any:
         """Send one round of a call to a stateless server, which is told that the caller has `client_caps`."""
-        call = pending_call.first_round
+        call = pending.first_round
         if call.continuation or "inputResponses" in params:
             params = _next_round_params(call, params)
         headers = None
@@ -56,45 +55,45 @@ class CallEncoder:
             client_caps = capabilities.with_tasks(client_caps)
         send, method = connection.request, call.method
         try:
-            result = await send(method, params, self._timeouts, client_caps, pending_call, headers)
+            result = await send(method, params, self._timeouts, client_caps, pending, headers)
         except RpcError as error:
             if method == "resources/read" and error.code == INVALID_PARAMS:
                 raise error.recoded(RESOURCE_NOT_FOUND) from None
             if call.on_task or method != "tools/call" or not is_tasks_required_error(error):
                 raise
             client_caps = capabilities.with_tasks(client_caps)
-            result = await send(method, params, self._timeouts, client_caps, pending_call, headers)
+            result = await send(method, params, self._timeouts, client_caps, pending, headers)
         if type(result) is dict and result.get("resultType") == "task" and method == "tools/call":
             client_caps = capabilities.with_tasks(client_caps)
 
             async def request(method: str, params: Object, timeouts: Timeouts) -> Any:
                 return await (await self._get_connection()).request(method, params, timeouts, client_caps)
 
-            poller = TaskPoller(request, pending_call, self._timeouts, self._background)
+            poller = TaskPoller(request, pending, self._timeouts, self._background)
             return await poller.run_modern(result, client_caps)
         return result
 
     async def send_legacy(
-        self, connection: UpstreamConnection, pending_call: PendingCall, params: Object, item: CatalogEntry | None
+        self, connection: UpstreamConnection, pending: PendingCall, params: Object, item: CatalogEntry | None
     ) -> Any:
         """Send a call within a session, as a task if the tool or the caller wants one."""
-        call = pending_call.first_round
+        call = pending.first_round
         if call.continuation or "inputResponses" in params:
             # Sending it would run the tool a second time.
             raise RpcError(INVALID_PARAMS, "These inputResponses belong to no running call.")
         if call.log_level:
             await self._lower_log_level(connection, call.log_level)
         if not (item and item.task_support and _should_run_as_task(call, item, connection)):
-            return await connection.request(call.method, params, self._timeouts, pending_call=pending_call)
+            return await connection.request(call.method, params, self._timeouts, pending=pending)
         params = params | {"task": {"ttl": round(self._timeouts.total * 1000)}}
-        result = await connection.request(call.method, params, self._timeouts, pending_call=pending_call)
+        result = await connection.request(call.method, params, self._timeouts, pending=pending)
         if type(result) is not dict or type(result.get("task")) is not dict:
             return result
 
         async def request(method: str, params: Object, timeouts: Timeouts) -> Any:
-            return await (await self._get_connection()).request(method, params, timeouts, pending_call=pending_call)
+            return await (await self._get_connection()).request(method, params, timeouts, pending=pending)
 
-        return await TaskPoller(request, pending_call, self._timeouts, self._background).run_legacy(result["task"])
+        return await TaskPoller(request, pending, self._timeouts, self._background).run_legacy(result["task"])
 
     async def _lower_log_level(self, connection: UpstreamConnection, level: str) -> None:
         """Set the session's one log level to the lowest that is wanted. The gateway filters for each caller."""
@@ -146,30 +145,24 @@ async def send_preflight(connection: UpstreamConnection, method: str, params: Ob
 
 
 def _should_run_as_task(call: Call, tool: CatalogEntry, connection: UpstreamConnection) -> bool:
-    wants_task = tool.task_support == "required" or call.wants_task
-    return wants_task and supports_tasks(connection.server_capabilities)
+    return (tool.task_support == "required" or call.wants_task) and supports_tasks(connection.server_capabilities)
 
 
 def _next_round_params(call: Call, params: Object) -> Object:
     for refusal in (call.input_errors or {}).values():
         raise unanswered_question_error(refusal)
     params = dict(params)
-    if input_responses := params.pop("inputResponses", None):
-        params["inputResponses"] = {
-            key: questions.for_server("", answer, MODERN) for key, answer in input_responses.items()
-        }
+    if answers := params.pop("inputResponses", None):
+        params["inputResponses"] = {key: questions.for_server("", answer, MODERN) for key, answer in answers.items()}
     if call.continuation and call.continuation.server_state is not None:
         params["requestState"] = call.continuation.server_state
     return params
 
 
-def _parameter_headers(call: Call, params: Object, header_params: Mirrors) -> dict[str, str]:
+def _parameter_headers(call: Call, params: Object, mirrors: Mirrors) -> dict[str, str]:
     """Build the headers that the tool asks for from its arguments, and pass the caller's others on unread."""
-    headers = {
-        name: value
-        for name, value in (call.headers or {}).items()
-        if name not in header_params and routing.decode_value(value) is not None
-    }
-    if header_params:
-        headers |= routing.parameter_headers(header_params, params.get("arguments") or {})
+    passed_on = {name: value for name, value in (call.headers or {}).items() if name not in mirrors}
+    headers = {name: value for name, value in passed_on.items() if routing.decode_value(value) is not None}
+    if mirrors:
+        headers |= routing.parameter_headers(mirrors, params.get("arguments") or {})
     return headers

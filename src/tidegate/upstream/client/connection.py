@@ -96,11 +96,11 @@ class PendingRequest:
     __slots__ = ("_started_at", "id", "last_activity", "method", "pending_call", "response", "timeouts")
 
     def __init__(
-        self, request_id: int, method: str, pending_call: PendingCall | None, loop: asyncio.AbstractEventLoop
+        self, request_id: int, method: str, pending: PendingCall | None, loop: asyncio.AbstractEventLoop
     ) -> None:
         self.id = request_id
         self.method = method
-        self.pending_call = pending_call
+        self.pending_call = pending
         self.response: asyncio.Future[Any] = loop.create_future()
         self.timeouts: Timeouts | None = None
         self.last_activity = self._started_at = loop.time()
@@ -109,10 +109,8 @@ class PendingRequest:
         """Return when the request times out. Time that its caller spends on a question does not count as idle."""
         if self.timeouts is None:
             return math.inf
-        if pending_call := self.pending_call:
-            self.last_activity = (
-                now if pending_call.has_open_question else max(self.last_activity, pending_call.answered_at)
-            )
+        if pending := self.pending_call:
+            self.last_activity = now if pending.has_open_question else max(self.last_activity, pending.answered_at)
         return min(self.last_activity + self.timeouts.idle, self._started_at + self.timeouts.total)
 
     def timeout_error(self) -> TimedOut:
@@ -172,14 +170,14 @@ class UpstreamConnection:
         params: Object,
         timeouts: Timeouts | None,
         capabilities: bytes = NONE,
-        pending_call: PendingCall | None = None,
+        pending: PendingCall | None = None,
         headers: Mapping[str, str] | None = None,
     ) -> Any:
         """Send a request, once, and wait for its result. Cancelling this cancels the request at the server."""
         if self.ended.done():
             cause = self.ended.result()
             raise StaleConnection(str(cause), cause.code)
-        request = PendingRequest(next(self._ids), method, pending_call, self._loop)
+        request = PendingRequest(next(self._ids), method, pending, self._loop)
         message = jsonrpc.request(request.id, method, self._with_meta(params, request, capabilities))
         self._pending_requests[request.id] = request
         try:

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
+from dataclasses import dataclass
 from typing import TypeVar, cast
 
 from tidegate.core.call import ClientTraits
@@ -34,25 +35,22 @@ class EraSupport(dict[Era, bool]):
         return preferred if self.get(preferred, True) else other
 
 
+@dataclass(eq=False, repr=False)
 class Dialer:
     """One attempt to connect to a server. A connector uses it to put a connection on its transport."""
 
-    def __init__(
-        self,
-        eras: EraSupport,
-        traits: ClientTraits,
-        start_timeout: float,
-        new_connection: Callable[[TransportFactory], UpstreamConnection],
-    ) -> None:
-        self.eras = eras
-        self.era = eras.choose(traits.era)
+    eras: EraSupport
+    _traits: ClientTraits
+    _start_timeout: float
+    _new_connection: Callable[[TransportFactory], UpstreamConnection]
+
+    def __post_init__(self) -> None:
+        self.era = self.eras.choose(self._traits.era)
         """The era to try first."""
         self.is_conclusive = True
         """Whether ending up in the other era proves that the server lacks `era`."""
-        self.client_caps = traits.capabilities
-        self.probe_timeouts = Timeouts.fixed(min(_PROBE_TIMEOUT, start_timeout / 2))
-        self._start_timeout = start_timeout
-        self._new_connection = new_connection
+        self.client_caps = self._traits.capabilities
+        self.probe_timeouts = Timeouts.fixed(min(_PROBE_TIMEOUT, self._start_timeout / 2))
 
     @asynccontextmanager
     async def open(self, new_transport: Callable[[Receiver], _T]) -> AsyncIterator[tuple[UpstreamConnection, _T]]:

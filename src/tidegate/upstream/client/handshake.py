@@ -1,7 +1,7 @@
 """The handshakes that open a connection: `server/discover` in the modern era, `initialize` in the legacy one."""
 
 import re
-from typing import Any
+from typing import Any, cast
 
 from tidegate.core.wire import jsonrpc, revisions
 from tidegate.core.wire.capabilities import parsed
@@ -29,8 +29,7 @@ async def discover(connection: UpstreamConnection, timeouts: Timeouts | None = N
     versions = result.get("supportedVersions") if type(result) is dict else None
     if type(versions) is not list or MODERN not in versions:
         raise UnsupportedEra("speaks no revision of MCP that the gateway knows")
-    discovered: Object = result
-    return discovered
+    return cast(Object, result)
 
 
 async def _request_discover(connection: UpstreamConnection, timeouts: Timeouts | None) -> Any:
@@ -70,8 +69,7 @@ async def _initialize_with_any_revision(connection: UpstreamConnection, capabili
     for revision in connection.proposed_revisions:
         connection.set_revision(None)
         try:
-            request_params = {"protocolVersion": revision} | params
-            return revision, await connection.request("initialize", request_params, None)
+            return revision, await connection.request("initialize", {"protocolVersion": revision} | params, None)
         except RpcError as error:
             rejection = error
         # A server should counter a revision that it lacks with one that it has, but some just refuse.
@@ -85,7 +83,7 @@ def server_info_text(handshake: Object) -> str:
     match handshake:
         case {"serverInfo": dict(info)} | {"_meta": {revisions.SERVER_INFO: dict(info)}}:
             parts = map(info.get, ("name", "title", "description"))
-            return " ".join(one[:1000] for one in parts if type(one) is str)
+            return " ".join(part[:1000] for part in parts if type(part) is str)
     return ""
 
 
@@ -93,9 +91,6 @@ def _store_handshake(connection: UpstreamConnection, handshake: Object) -> None:
     connection.handshake_result = handshake
     capabilities, instructions = handshake.get("capabilities"), handshake.get("instructions")
     if type(capabilities) is dict:
-        connection.server_capabilities = {
-            name: capability if type(capability) is dict else {}
-            for name, capability in capabilities.items()
-            if capability is not None and capability is not False
-        }
+        offered = {name: value for name, value in capabilities.items() if value is not None and value is not False}
+        connection.server_capabilities = {name: value if type(value) is dict else {} for name, value in offered.items()}
     connection.instructions = instructions if type(instructions) is str else ""

@@ -76,11 +76,9 @@ class InboundRequests:
         del self._open[request_id]
         if answer.cancelled() or error:
             no_answer = RpcError(jsonrpc.INTERNAL_ERROR, "The client gave no answer.")
-            refusal = error if isinstance(error, RpcError) else no_answer
-            self._send(jsonrpc.error_response(request_id, refusal))
+            self._send(jsonrpc.error_response(request_id, error if isinstance(error, RpcError) else no_answer))
         else:
-            result = questions.for_server(method, answer.result(), revision)
-            self._send(jsonrpc.response(request_id, result))
+            self._send(jsonrpc.response(request_id, questions.for_server(method, answer.result(), revision)))
 
 
 def validate_questions(requests: Any, client_caps: bytes) -> dict[str, Object]:
@@ -88,7 +86,7 @@ def validate_questions(requests: Any, client_caps: bytes) -> dict[str, Object]:
     try:
         if type(requests or {}) is not dict:
             raise MalformedResult("its inputRequests are not an object")
-        input_requests = {key: questions.checked_question(one) for key, one in (requests or {}).items()}
+        input_requests = {key: questions.checked_question(request) for key, request in (requests or {}).items()}
     except MalformedResult as error:
         raise UpstreamError(f"sent a malformed result: {error}") from None
     required: Object = {}

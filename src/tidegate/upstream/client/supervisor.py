@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
 
 from tidegate.core import clock
 from tidegate.core.tasks import TaskSet, wait_until_set
@@ -16,28 +17,23 @@ _MAX_RETRY_WAIT = 2.0
 _STABLE_AFTER = 10.0
 
 
+@dataclass(eq=False, repr=False)
 class ConnectionSupervisor:
     """Opens a connection, waits for it to end, and opens the next, all in the task that runs `run`.
 
     With `retries_on_demand`, a caller who needs the connection cuts the backoff short.
     """
 
-    def __init__(
-        self,
-        connect: Callable[[], Awaitable[UpstreamConnection]],
-        on_up: Callable[[UpstreamConnection], None],
-        on_down: Callable[[UpstreamError], None],
-        *,
-        retries_on_demand: bool,
-    ) -> None:
+    _connect: Callable[[], Awaitable[UpstreamConnection]]
+    _on_up: Callable[[UpstreamConnection], None]
+    _on_down: Callable[[UpstreamError], None]
+    retries_on_demand: bool
+
+    def __post_init__(self) -> None:
         self.connection: UpstreamConnection | None = None
         self.error: UpstreamError | None = None
         self.failures = 0
         """The number of failures in a row. Whoever gets an answer from the server resets it."""
-        self._connect = connect
-        self._on_up = on_up
-        self._on_down = on_down
-        self._retries_on_demand = retries_on_demand
         self._retry_at = 0.0
         self._retry_requested = asyncio.Event()
         self._attempt_done = asyncio.Event()
@@ -73,9 +69,9 @@ class ConnectionSupervisor:
 
     def skip_backoff(self) -> bool:
         """Ask for an attempt now, if one costs no more than a request, and return whether it does."""
-        if self._retries_on_demand:
+        if self.retries_on_demand:
             self._retry_requested.set()
-        return self._retries_on_demand
+        return self.retries_on_demand
 
     def _retry_in(self) -> float:
         return self._retry_at - clock.monotonic()

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
 from tidegate.core import clock
@@ -23,17 +24,16 @@ _MIN_POLL_INTERVAL, _DEFAULT_POLL_INTERVAL, _MAX_POLL_INTERVAL = 0.05, 0.5, 30.0
 SendRequest = Callable[[str, Object, Timeouts], Awaitable[Any]]
 
 
+@dataclass(eq=False, repr=False)
 class TaskPoller:
     """Follows one task, and relays its status and questions. If the call is given up, it cancels the task."""
 
-    def __init__(
-        self, request: SendRequest, pending_call: PendingCall, timeouts: Timeouts, background: TaskSet
-    ) -> None:
-        self._request = request
-        self._pending_call = pending_call
-        self._timeouts = timeouts
-        self._background = background
-        self._poll_interval = _DEFAULT_POLL_INTERVAL
+    _request: SendRequest
+    _pending: PendingCall
+    _timeouts: Timeouts
+    _background: TaskSet
+
+    _poll_interval: float = _DEFAULT_POLL_INTERVAL
 
     async def run_modern(self, task: Object, client_caps: bytes) -> Any:
         """Poll `tasks/get` until the task has a result."""
@@ -47,7 +47,7 @@ class TaskPoller:
         if type(task.get("taskId")) is not str:
             work.close()
             raise UpstreamError("began a task with no id")
-        self._pending_call.task_id = task["taskId"]
+        self._pending.task_id = task["taskId"]
         self._report_status(task)
         try:
             async with asyncio.timeout(self._timeouts.total):
@@ -66,7 +66,7 @@ class TaskPoller:
                 await asyncio.sleep(self._poll_interval if task.get("status") == "working" else 0)
             task = await self._get_task()
             if (status := task.get("status")) in ("completed", "failed", "cancelled"):
-                self._pending_call.task_id = None
+                self._pending.task_id = None
                 if status == "failed":
                     raise RpcError.relayed(task.get("error", task.get("statusMessage")))
                 if status == "cancelled":
@@ -77,9 +77,9 @@ class TaskPoller:
                 asked[key].cancel()
                 del unsent[key]
             for key in [key for key in input_requests if key not in asked]:
-                if not isinstance(self._pending_call, ResumableCall):
+                if not isinstance(self._pending, ResumableCall):
                     raise UpstreamError("has a question, which this call cannot carry")
-                asked[key] = self._pending_call.questions.ask(input_requests[key])
+                asked[key] = self._pending.questions.ask(input_requests[key])
                 unsent[key] = input_requests[key]["method"]
             if unsent:
                 await self._send_answers(asked, unsent)
@@ -87,14 +87,10 @@ class TaskPoller:
                 task["status"] = "working"  # The server may still show a question that was answered.
 
     async def _send_answers(self, asked: dict[str, asyncio.Future[Object]], unsent: dict[str, str]) -> None:
-        await asyncio.wait(
-            [asked[key] for key in unsent], timeout=self._poll_interval, return_when=asyncio.FIRST_COMPLETED
-        )
-        ready = {
-            key: questions.for_server(unsent.pop(key), _answer_or_raise(asked[key]), MODERN)
-            for key in list(unsent)
-            if asked[key].done()
-        }
+        awaited = [asked[key] for key in unsent]
+        await asyncio.wait(awaited, timeout=self._poll_interval, return_when=asyncio.FIRST_COMPLETED)
+        answered = [key for key in unsent if asked[key].done()]
+        ready = {key: questions.for_server(unsent.pop(key), _answer_or_raise(asked[key]), MODERN) for key in answered}
         if ready:
             await self._request_with_retry("tasks/update", self._timeouts, inputResponses=ready)
 
@@ -104,18 +100,18 @@ class TaskPoller:
         try:
             result = await self._request_with_retry("tasks/result", Timeouts.fixed(self._timeouts.total))
         except RpcError:
-            self._pending_call.task_id = None
+            self._pending.task_id = None
             raise
         finally:
             polling.cancel()
-        self._pending_call.task_id = None
+        self._pending.task_id = None
         if type(result) is dict and type(result.get("_meta")) is dict:
             result["_meta"].pop(RELATED_TASK, None)
         return result
 
     async def _report_loop(self) -> None:
         with suppress(UpstreamError, RpcError):
-            while self._pending_call.call.on_task:
+            while self._pending.call.on_task:
                 await asyncio.sleep(self._poll_interval)
                 await self._get_task()
 
@@ -131,7 +127,7 @@ class TaskPoller:
         deadline = None
         while True:
             try:
-                return await self._request(method, {"taskId": self._pending_call.task_id} | params, timeouts)
+                return await self._request(method, {"taskId": self._pending.task_id} | params, timeouts)
             except UpstreamError as error:
                 deadline = deadline or clock.monotonic() + self._timeouts.idle
                 if clock.monotonic() > deadline or isinstance(error, TimedOut):
@@ -143,24 +139,17 @@ class TaskPoller:
         interval = task.get("pollIntervalMs", task.get("pollInterval"))
         if type(interval) is int:
             self._poll_interval = min(max(interval, _MIN_POLL_INTERVAL * 1000), _MAX_POLL_INTERVAL * 1000) / 1000
-        if on_task := self._pending_call.call.on_task:
+        if on_task := self._pending.call.on_task:
             message, ttl = task.get("statusMessage"), task.get("ttlMs", task.get("ttl"))
-            update = TaskUpdate(
-                None,
-                ttl if type(ttl) is int and ttl > 0 else None,
-                round(self._poll_interval * 1000),
-                task.get("status") == "cancelled",
-            )
-            self._pending_call.relay(
-                Outbound.TASK_STATUS,
-                message if type(message) is str else None,
-                lambda filtered: on_task(update._replace(message=filtered)),
-            )
+            message = message if type(message) is str else None
+            ttl = ttl if type(ttl) is int and ttl > 0 else None
+            update = TaskUpdate(None, ttl, round(self._poll_interval * 1000), task.get("status") == "cancelled")
+            self._pending.relay(Outbound.TASK_STATUS, message, lambda text: on_task(update._replace(message=text)))
 
     async def _cancel(self) -> None:
-        if self._pending_call.task_id:
+        if self._pending.task_id:
             with suppress(UpstreamError, RpcError):
-                await self._request("tasks/cancel", {"taskId": self._pending_call.task_id}, self._timeouts)
+                await self._request("tasks/cancel", {"taskId": self._pending.task_id}, self._timeouts)
 
 
 def _answer_or_raise(asked: asyncio.Future[Object]) -> Object:
@@ -177,5 +166,4 @@ def supports_tasks(server_capabilities: Object) -> bool:
 def is_tasks_required_error(error: RpcError) -> bool:
     """Whether a modern server refused a call because the client did not declare the tasks extension."""
     required = value_at(error.body, ("data", "requiredCapabilities"))
-    is_same_code = error.code == MISSING_CAPABILITY
-    return is_same_code and type(required) is dict and capabilities.has_tasks(required)
+    return error.code == MISSING_CAPABILITY and type(required) is dict and capabilities.has_tasks(required)

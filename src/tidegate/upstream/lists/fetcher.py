@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 from tidegate.catalog.builder import CatalogBuilder
@@ -33,6 +34,7 @@ _CHANGE_WAIT_SECONDS = 2.0
 _MIN_REFETCH_INTERVAL = 1.0
 
 
+@dataclass(eq=False, repr=False)
 class ListFetcher:
     """Keeps one list of one instance, for clients with the given capabilities.
 
@@ -40,17 +42,14 @@ class ListFetcher:
     `on_fetched` with itself and whether clients should be told of a change. A failure leaves the last catalog in place.
     """
 
-    def __init__(
-        self,
-        kind: ListKind,
-        capabilities: bytes,
-        catalog_builder: CatalogBuilder,
-        on_fetched: Callable[["ListFetcher", bool], None],
-        background: TaskSet,
-    ) -> None:
-        self.kind = kind
-        self.capabilities = capabilities
-        self.pending_message = f"has yet to list its {kind}"
+    kind: ListKind
+    capabilities: bytes
+    _catalog_builder: CatalogBuilder
+    _on_fetched: Callable[["ListFetcher", bool], None]
+    _background: TaskSet
+
+    def __post_init__(self) -> None:
+        self.pending_message = f"has yet to list its {self.kind}"
         self.catalog: Catalog | None = None
         self.observed: ObservedList | None = None
         """The list as it was received, from which the catalog was built."""
@@ -63,9 +62,6 @@ class ListFetcher:
         """Until when the list is valid, by the server's `ttlMs`."""
         self.up_to_date = asyncio.Event()
         """Clear until the first answer or failure, and while a known change is being fetched."""
-        self._on_fetched = on_fetched
-        self._background = background
-        self._catalog_builder = catalog_builder
         self._connection: UpstreamConnection | None = None
         self._fetched_at = self._wait_deadline = 0.0
         self._ttl: float | None = None

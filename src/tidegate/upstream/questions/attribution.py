@@ -50,61 +50,60 @@ class RequestAttributor:
         self._completed_tools: set[str] = set()
         self._abandoned_until: dict[Principal, float] = {}
 
-    def record_completed(self, pending_call: PendingCall) -> None:
+    def record_completed(self, pending: PendingCall) -> None:
         """Note that a tool ran to its end. One that has done so without asking is assumed not to ask."""
         if len(self._completed_tools) < _MAX_TOOLS:
-            self._completed_tools.add(_tool_name(pending_call))
+            self._completed_tools.add(_tool_name(pending))
 
-    def is_ambiguous(self, pending_call: PendingCall) -> bool:
+    def is_ambiguous(self, pending: PendingCall) -> bool:
         """Whether this call might ask while a question could also come from another principal's abandoned call."""
-        tool = _tool_name(pending_call)
+        tool = _tool_name(pending)
         is_quiet = tool in self._completed_tools and tool not in self._asking_tools
-        return not is_quiet and self._has_other_abandoned_call(pending_call.call.caller.principal)
+        return not is_quiet and self._has_other_abandoned_call(pending.call.caller.principal)
 
-    def record_abandoned(self, pending_call: PendingCall, seconds: float) -> None:
+    def record_abandoned(self, pending: PendingCall, seconds: float) -> None:
         """Note that a call was given up. It may run on for `seconds`, and ask during another principal's call."""
         if not self.is_private:
-            self._abandoned_until[pending_call.call.caller.principal] = clock.monotonic() + seconds
+            self._abandoned_until[pending.call.caller.principal] = clock.monotonic() + seconds
 
-    def record_url_elicitation(self, pending_call: PendingCall, params: Object) -> None:
+    def record_url_elicitation(self, pending: PendingCall, params: Object) -> None:
         """Remember which call a link belongs to, for when the server reports that the person is done there."""
         elicitation_id = params.get("elicitationId")
-        if type(elicitation_id) is str and pending_call.call.caller.traits.era is Era.LEGACY:
-            lru_put(self._url_elicitations, elicitation_id, pending_call, _MAX_LINKS)
+        if type(elicitation_id) is str and pending.call.caller.traits.era is Era.LEGACY:
+            lru_put(self._url_elicitations, elicitation_id, pending, _MAX_LINKS)
 
-    def route_question(
-        self, pending_call: PendingCall | None, question: Object, task_id: object
-    ) -> asyncio.Future[Object]:
+    def route_question(self, pending: PendingCall | None, question: Object, task_id: object) -> asyncio.Future[Object]:
         """Put a question to its caller and return the future answer. Raises `RpcError` if there is none to ask."""
         is_for_roots = question["method"] == capabilities.ROOTS
-        known = pending_call or self._call_for_task(task_id)
-        pending_call = known or self._guess_call()
-        if isinstance(pending_call, ResumableCall):
+        known = pending or self._call_for_task(task_id)
+        pending = known or self._guess_call()
+        if isinstance(pending, ResumableCall):
             if questions.is_link(question):
-                self.record_url_elicitation(pending_call, question["params"])
-            answer = pending_call.questions.ask(question)
+                self.record_url_elicitation(pending, question["params"])
+            answer = pending.questions.ask(question)
             if is_for_roots and self.may_keep_roots:
                 return self.roots.defer(answer)
             if not known and len(self.running_calls) > 1:
                 return asyncio.ensure_future(self._reroute_if_cancelled(answer, question))
             return answer
         if self.is_private or (is_for_roots and self.may_keep_roots):
-            ask = next((partial(one.ask, self._output.server) for one in reversed(self._streams()) if one.ask), None)
+            streams = reversed(self._streams())
+            ask = next((partial(stream.ask, self._output.server) for stream in streams if stream.ask), None)
             if is_for_roots:
                 return self.roots.defer(asyncio.ensure_future(ask(question)) if ask else None)
             if ask:
                 return asyncio.ensure_future(ask(question))
         raise RpcError(jsonrpc.INTERNAL_ERROR, "No client can be told to be the one to ask.")
 
-    def route_notification(self, method: str, params: Object, pending_call: PendingCall | None) -> None:
+    def route_notification(self, method: str, params: Object, pending: PendingCall | None) -> None:
         """Relay a log message, a task's progress or the completion of a link. Anything else is dropped."""
         if method == _LOG_METHOD:
-            self._route_log(params, pending_call)
+            self._route_log(params, pending)
         elif method == "notifications/progress":
             # This is a task's progress: its request was answered when the task began.
-            for one in self.running_calls:
-                if one.task_id and one.request_id == params.get("progressToken"):
-                    one.handle_progress(params)
+            for running in self.running_calls:
+                if running.task_id and running.request_id == params.get("progressToken"):
+                    running.handle_progress(params)
         elif method == _ELICITATION_COMPLETE:
             elicitation_id = str(params.get("elicitationId"))
             if origin := self._url_elicitations.pop(elicitation_id, None):
@@ -119,18 +118,18 @@ class RequestAttributor:
             answer.cancel()
         return await self.route_question(None, question, None) if answer.cancelled() else answer.result()
 
-    def _route_log(self, params: Object, pending_call: PendingCall | None) -> None:
+    def _route_log(self, params: Object, pending: PendingCall | None) -> None:
         level = params.get("level")
         if type(level) is not str or level not in levels.LEVELS:
             return
         params = {"data": None} | {key: value for key, value in params.items() if value is not None}
         strip_claims(params)
         params.get("_meta", {}).pop(RELATED_TASK, None)
-        candidates = [pending_call] if pending_call else self._if_single_principal(list(self.running_calls))
-        if candidates and not pending_call and self._was_used_by_another(candidates[0]):
+        candidates = [pending] if pending else self._if_single_principal(list(self.running_calls))
+        if candidates and not pending and self._was_used_by_another(candidates[0]):
             return  # It may be a late message from the other principal's call.
         if candidates:
-            interested = (one for one in reversed(candidates) if levels.admits(one.call.log_level, level))
+            interested = (other for other in reversed(candidates) if levels.admits(other.call.log_level, level))
             if target := next(interested, None):
                 self._send_log(params, target.call.caller.principal, target.notify, target.call.id)
         elif self.is_private:
@@ -151,33 +150,34 @@ class RequestAttributor:
         return any(who != principal for who in self._abandoned_until)
 
     def _call_for_task(self, task_id: object) -> PendingCall | None:
-        return next((one for one in self.running_calls if task_id and one.task_id == task_id), None)
+        return next((pending for pending in self.running_calls if task_id and pending.task_id == task_id), None)
 
     def _if_single_principal(self, calls: list[PendingCall]) -> list[PendingCall]:
-        principals = {pending_call.call.caller.principal for pending_call in calls}
+        principals = {pending.call.caller.principal for pending in calls}
         if len(principals) != 1 or self._has_other_abandoned_call(principals.pop()):
             return []
         return calls
 
-    def _was_used_by_another(self, pending_call: PendingCall) -> bool:
+    def _was_used_by_another(self, pending: PendingCall) -> bool:
         cutoff = clock.monotonic() - _RECENT_USE_SECONDS
         self.finished_at = {who: at for who, at in self.finished_at.items() if at > cutoff}
-        return any(who != pending_call.call.caller.principal for who in self.finished_at)
+        return any(who != pending.call.caller.principal for who in self.finished_at)
 
     def _guess_call(self) -> PendingCall | None:
         """Guess which running call is asking. This guesses only among the calls of one principal."""
-        candidates = self._if_single_principal([one for one in self.running_calls if isinstance(one, ResumableCall)])
+        resumable: list[PendingCall] = [call for call in self.running_calls if isinstance(call, ResumableCall)]
+        candidates = self._if_single_principal(resumable)
         if len(candidates) == 1 and len(self._asking_tools) < _MAX_TOOLS:
             self._asking_tools.add(_tool_name(candidates[0]))
         now = asyncio.get_running_loop().time()
         return min(candidates, key=partial(self._guess_rank, now), default=None)
 
-    def _guess_rank(self, now: float, pending_call: PendingCall) -> tuple[bool, bool, bool, float]:
+    def _guess_rank(self, now: float, pending: PendingCall) -> tuple[bool, bool, bool, float]:
         # Calls that came together ask in their order. Otherwise the most recently active one is asking.
-        is_old = pending_call.answered_at < now - _SAME_BURST_SECONDS
-        order = -pending_call.answered_at if is_old else pending_call.answered_at
-        return (_tool_name(pending_call) not in self._asking_tools, pending_call.has_open_question, is_old, order)
+        is_old = pending.answered_at < now - _SAME_BURST_SECONDS
+        order = -pending.answered_at if is_old else pending.answered_at
+        return _tool_name(pending) not in self._asking_tools, pending.has_open_question, is_old, order
 
 
-def _tool_name(pending_call: PendingCall) -> str:
-    return str(pending_call.call.params.get("name"))
+def _tool_name(pending: PendingCall) -> str:
+    return str(pending.call.params.get("name"))

@@ -48,8 +48,7 @@ class RoundRunner:
         except UpstreamError:
             resumable.cancel()
             raise
-        input_requests = resumable.questions.by_key()
-        return {"resultType": "input_required", "inputRequests": input_requests, "requestState": state}
+        return {"resultType": "input_required", "inputRequests": resumable.questions.by_key(), "requestState": state}
 
     def with_continuation(self, call: Call, result: Object) -> Object:
         """Wrap a modern server's own `requestState`, if the result asks for input, in the gateway's."""

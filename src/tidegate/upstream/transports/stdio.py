@@ -57,9 +57,7 @@ class StdioTransport(DuplexTransport):
 
     def has_unread_input(self) -> bool:
         """Whether the process has yet to read something that was sent to it."""
-        if self._stdin.is_closing():
-            return False
-        return has_unread_bytes(self._stdin.get_extra_info("pipe"))
+        return not self._stdin.is_closing() and has_unread_bytes(self._stdin.get_extra_info("pipe"))
 
     async def close(self) -> None:
         await self._background.cancel()

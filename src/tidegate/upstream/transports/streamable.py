@@ -4,6 +4,7 @@ import asyncio
 import re
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 
 from tidegate.config.addresses import Remote
 from tidegate.core.net.client import (
@@ -18,7 +19,7 @@ from tidegate.core.net.client import (
 from tidegate.core.tasks import TaskSet
 from tidegate.core.wire import jsonrpc, routing
 from tidegate.core.wire.codec import MalformedJson, Object, encode
-from tidegate.core.wire.jsonrpc import RequestId
+from tidegate.core.wire.jsonrpc import RequestId, RpcError
 from tidegate.core.wire.revisions import MODERN, OPENINGS
 from tidegate.core.wire.sse import Event
 from tidegate.upstream.errors import (
@@ -43,23 +44,20 @@ _STREAM_END_TIMEOUT = 1
 _MIN_RETRY_DELAY, _DEFAULT_RETRY_DELAY, _MAX_RETRY_DELAY = 0.05, 1.0, 30.0
 
 
+@dataclass(eq=False, repr=False)
 class StreamableTransport:
     """Posts each message, and reads a request's answer from the response, which is one body or an event stream."""
 
     has_streams = True
 
-    def __init__(
-        self,
-        remote: Remote,
-        max_message: int,
-        receiver: Receiver,
-        credential: Credential | None = None,
-        dial: Dial | None = None,
-    ) -> None:
-        self.receiver = receiver
-        self.max_message = max_message
-        self._credential = credential
-        self._client = open_client(remote, credential, dial)
+    remote: Remote
+    max_message: int
+    receiver: Receiver
+    credential: Credential | None = None
+    dial: Dial | None = None
+
+    def __post_init__(self) -> None:
+        self._client = open_client(self.remote, self.credential, self.dial)
         self._target = self._client.target
         self._revision: str | None = None
         self._session_headers: dict[str, str] = {}
@@ -127,8 +125,8 @@ class StreamableTransport:
                 raise translate(error)
             elif post.location:
                 self._redirect(post, post.location)
-            elif post.status in (401, 403) and self._credential:
-                if auth_error := self._credential.handle_auth_failure(post, may_retry=not post.retried_auth):
+            elif post.status in (401, 403) and self.credential:
+                if auth_error := self.credential.handle_auth_failure(post, may_retry=not post.retried_auth):
                     raise auth_error
                 self._retry(post, post.target).retried_auth = True
             elif post.status >= 300:
@@ -158,7 +156,7 @@ class StreamableTransport:
     def _handle_error_status(self, post: "_PostResponse", body: bytes) -> None:
         try:
             (message,) = parse_messages(body)
-            error = jsonrpc.RpcError.relayed(message["error"])
+            error = RpcError.relayed(message["error"])
         except (ValueError, KeyError):
             message, error = {}, None
         error_text = error.message if error else body[:200].decode(errors="replace")
@@ -171,15 +169,13 @@ class StreamableTransport:
         else:
             post.follow_up = self._background.spawn(self._confirm_session_lost(post, error, is_answer))
 
-    def _report_error_status(self, post: "_PostResponse", error: jsonrpc.RpcError | None, is_answer: bool) -> None:
+    def _report_error_status(self, post: "_PostResponse", error: RpcError | None, is_answer: bool) -> None:
         if error and (is_answer or self._revision == MODERN) and post.status not in (401, 403):
             self.receiver.receive(jsonrpc.error_response(post.id, error), post.id)
         else:
             self.receiver.fail(post.id, UpstreamHttpError(post.status, error.message if error else ""))
 
-    def _seems_stale(
-        self, post: "_PostResponse", error: jsonrpc.RpcError | None, error_text: str, is_answer: bool
-    ) -> bool:
+    def _seems_stale(self, post: "_PostResponse", error: RpcError | None, error_text: str, is_answer: bool) -> bool:
         """Whether the server seems to have turned the request away unread, having restarted or been replaced."""
         if post.message["method"] in OPENINGS:
             return False
@@ -191,19 +187,15 @@ class StreamableTransport:
             return True
         return post.status == 400 and _NO_SESSION.search(error_text) is not None
 
-    async def _confirm_session_lost(
-        self, post: "_PostResponse", error: jsonrpc.RpcError | None, is_answer: bool
-    ) -> None:
+    async def _confirm_session_lost(self, post: "_PostResponse", error: RpcError | None, is_answer: bool) -> None:
         """Ping to find out whether the session is gone. A tool that has run may mention sessions in its error too."""
         if self._revision == MODERN:
-            meta = post.message["params"]["_meta"]
-            probe = jsonrpc.request("probe", "server/discover", {"_meta": meta})
+            probe = jsonrpc.request("probe", "server/discover", {"_meta": post.message["params"]["_meta"]})
         else:
             probe = jsonrpc.request("probe", "ping", {})
         status = 0
         with suppress(UpstreamError, HttpError):
-            headers, body = self._headers_for(probe), encode(probe)
-            status = await self._request_status("POST", headers, body, _ACK_TIMEOUT)
+            status = await self._request_status("POST", self._headers_for(probe), encode(probe), _ACK_TIMEOUT)
         if status == post.status:
             self.receiver.fail(post.id, StaleConnection(SESSION_LOST_MESSAGE))
         else:
@@ -227,8 +219,7 @@ class StreamableTransport:
 
     async def _send_again(self, post: "_PostResponse") -> None:
         try:
-            body = encode(post.message)
-            await post.request(self._client, "POST", post.target, post.sent_headers, body)
+            await post.request(self._client, "POST", post.target, post.sent_headers, encode(post.message))
         except HttpError as error:
             self.receiver.fail(post.id, translate(error))
         except UpstreamError as error:
@@ -286,12 +277,12 @@ class _PostResponse(ResponseReader):
     retried_auth = False
 
     def __init__(
-        self, transport: StreamableTransport, message: Object, sent_headers: Mapping[str, str], target: str
+        self, transport: StreamableTransport, message: Object, headers: Mapping[str, str], target: str
     ) -> None:
         super().__init__(transport.max_message)
         self.id: RequestId = message["id"]
         self.message = message
-        self.sent_headers = sent_headers
+        self.sent_headers = headers
         self.target = target
         self._transport = transport
 

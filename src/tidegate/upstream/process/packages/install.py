@@ -44,11 +44,10 @@ async def ensure_installed(command: Command, data_dir: Path) -> tuple[Command, P
     if spec is None:
         return command, None
     if spec.unsupported_reason:
-        raise Unavailable(
-            f"cannot start {'in a sandbox' if command.sandbox else 'as locked'}: "
-            f"{spec.unsupported_reason}. Install it yourself, and run it directly",
-            FailureCode.SANDBOX_FAILED if command.sandbox else FailureCode.LOCK_MISMATCH,
-        )
+        problem = f"{spec.unsupported_reason}. Install it yourself, and run it directly"
+        if command.sandbox:
+            raise Unavailable(f"cannot start in a sandbox: {problem}", FailureCode.SANDBOX_FAILED)
+        raise Unavailable(f"cannot start as locked: {problem}", FailureCode.LOCK_MISMATCH)
     try:
         if not locked and (project := npm.project_with_local_copy(command, spec)):
             _reject_writable_modules(project / "node_modules", command)
@@ -58,9 +57,8 @@ async def ensure_installed(command: Command, data_dir: Path) -> tuple[Command, P
     except (PackageError, OSError) as error:
         if locked and isinstance(error, HashMismatch):
             raise Unavailable(
-                f"cannot start: the archive of {locked.name} {locked.version}, or of a dependency, "
-                "does not match its integrity hash. The registry or the lock was changed: "
-                f"find out why before you {_RELOCK_HINT}",
+                f"cannot start: the archive of {locked.name} {locked.version}, or of a dependency, does not match "
+                f"its integrity hash. The registry or the lock was changed: find out why before you {_RELOCK_HINT}",
                 FailureCode.LOCK_MISMATCH,
             ) from None
         raise Unavailable(f"cannot install {spec.name}: {error}", FailureCode.INSTALL_FAILED) from None
@@ -69,16 +67,13 @@ async def ensure_installed(command: Command, data_dir: Path) -> tuple[Command, P
 def _check_lock(locked: LockedPackage, spec: PackageSpec | None) -> None:
     if spec is None or not spec.matches(locked):
         named = f"{spec.name} {spec.version or ''}".strip() if spec else "no package"
-        raise Unavailable(
-            f"cannot start: its command names {named}, but the lock has {locked.name} {locked.version}: {_RELOCK_HINT}",
-            FailureCode.LOCK_MISMATCH,
-        )
+        problem = f"its command names {named}, but the lock has {locked.name} {locked.version}"
+        raise Unavailable(f"cannot start: {problem}: {_RELOCK_HINT}", FailureCode.LOCK_MISMATCH)
     # npm treats a malformed hash as no hash, and would then check nothing.
     is_hash = _INSTALLERS[locked.manager].HASH.fullmatch
     if not (_VERSION.fullmatch(locked.version) and locked.integrity and all(map(is_hash, locked.integrity))):
-        raise Unavailable(
-            f"cannot start: the lock has no valid version and integrity hash for {locked.name}: {_RELOCK_HINT}"
-        )
+        problem = f"the lock has no valid version and integrity hash for {locked.name}"
+        raise Unavailable(f"cannot start: {problem}: {_RELOCK_HINT}")
 
 
 def _reject_writable_modules(modules: Path, command: Command) -> None:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from itertools import chain
 from pathlib import PurePath
 from typing import NamedTuple
 
@@ -61,9 +62,9 @@ class PackageSpec(NamedTuple):
 
     def matches(self, package: LockedPackage) -> bool:
         """Whether a lock file's entry is for this package, and for its exact version if the command names one."""
-        return (package.manager, package.name) == (self.manager, self.name) and (
-            self.version is None or _version_key(self.version) == _version_key(package.version)
-        )
+        if (package.manager, package.name) != (self.manager, self.name):
+            return False
+        return self.version is None or _version_key(self.version) == _version_key(package.version)
 
 
 def parse_package_spec(command: Command) -> PackageSpec | None:
@@ -114,18 +115,15 @@ def _from_pypi(parsed_args: ParsedArgs) -> PackageSpec | None:
         return _non_registry_spec("pypi", spec)
     versions = f"=={found['at']}" if found["at"] else found["range"] or ""
     exact = _PYPI_EXACT.fullmatch(versions)
+    # Other commas are between extras, or between the bounds of one package.
+    listed = (re.split(r",(?=\s*\w)(?![^\[]*\])", value) for value in parsed_args.values("-w", "--with"))
     return PackageSpec(
         "pypi",
         normalize_pypi_name(found["name"]),
         exact[1] if exact else None,
         versions,
         found["extras"] or "",
-        extra_packages=tuple(
-            other
-            for listed in parsed_args.values("-w", "--with")
-            # Other commas are between extras, or between the bounds of one package.
-            for other in re.split(r",(?=\s*\w)(?![^\[]*\])", listed)
-        ),
+        extra_packages=tuple(chain.from_iterable(listed)),
         options=tuple(option for option in parsed_args.options if option[0] in _UV_FORWARDED_OPTIONS),
         executable=words[0] if named else found["name"],
         args=tuple(words[1:]),

@@ -42,9 +42,8 @@ class Bubblewrap:
             self._isolation = [*_ISOLATION, *extra]
             if (failure := self._probe()) is None:
                 return
-        raise NoSandbox(
-            "bubblewrap cannot make a sandbox here", "Allow user namespaces for this user", f'. It says "{failure}"'
-        )
+        detail = f'. It says "{failure}"'
+        raise NoSandbox("bubblewrap cannot make a sandbox here", "Allow user namespaces for this user", detail)
 
     @contextmanager
     def command_line(self, plan: SandboxPlan) -> Iterator[tuple[list[str], list[int]]]:

@@ -52,9 +52,7 @@ class MountTable:
     def hide(self, path: Path) -> None:
         """Drop the mounts at or below a path, and mask it if a mount above would still show it."""
         real = self._resolve(path)
-        self._mounts = {
-            mount_point: access for mount_point, access in self._mounts.items() if not mount_point.is_relative_to(real)
-        }
+        self._mounts = {point: access for point, access in self._mounts.items() if not point.is_relative_to(real)}
         if self.is_visible(real):
             self._mounts[real] = MountAccess.HIDDEN
 
@@ -107,7 +105,7 @@ class MountTable:
 
 def _mount_options(mount_point: Path, access: MountAccess) -> tuple[str, ...]:
     if access in (MountAccess.READ, MountAccess.WRITE):
-        return ("--ro-bind" if access is MountAccess.READ else "--bind", str(mount_point), str(mount_point))
+        return "--ro-bind" if access is MountAccess.READ else "--bind", str(mount_point), str(mount_point)
     if access is MountAccess.HIDDEN and not mount_point.is_dir():
-        return ("--ro-bind", os.devnull, str(mount_point))  # A device cannot be opened through such a mount.
+        return "--ro-bind", os.devnull, str(mount_point)  # A device cannot be opened through such a mount.
     return "--tmpfs", str(mount_point)

@@ -44,9 +44,8 @@ def plan_for(command: Command, sandbox: SandboxConfig, data_dir: Path, package_d
     try:
         return _plan_for(command, sandbox, data_dir, package_dir)
     except OSError as error:
-        raise Unavailable(
-            f"cannot start: its sandbox cannot use {error.filename}: {error.strerror}", FailureCode.SANDBOX_FAILED
-        ) from None
+        problem = f"cannot start: its sandbox cannot use {error.filename}: {error.strerror}"
+        raise Unavailable(problem, FailureCode.SANDBOX_FAILED) from None
 
 
 def _plan_for(command: Command, sandbox: SandboxConfig, data_dir: Path, package_dir: Path | None) -> SandboxPlan:
@@ -59,11 +58,8 @@ def _plan_for(command: Command, sandbox: SandboxConfig, data_dir: Path, package_
     for access, paths in ((MountAccess.READ, sandbox.read), (MountAccess.WRITE, sandbox.write)):
         for path in paths:
             if not path.exists():
-                raise Unavailable(
-                    f"cannot start: {path}, in its `sandbox.{access.name.lower()}`, "
-                    "does not exist. Create it, or take it out",
-                    FailureCode.SANDBOX_FAILED,
-                )
+                problem = f"{path}, in its `sandbox.{access.name.lower()}`, does not exist. Create it, or take it out"
+                raise Unavailable(f"cannot start: {problem}", FailureCode.SANDBOX_FAILED)
             mounts.mount(path, access)
     for path in (*_SYSTEM_PATHS, *runtime.paths):
         mounts.mount_code(path)
@@ -93,12 +89,9 @@ def _plan_for(command: Command, sandbox: SandboxConfig, data_dir: Path, package_
 
 def _environment(command: Command) -> dict[str, str]:
     """Return the server's variables, without inherited ones that name folders which the sandbox lacks."""
-    given = {
-        name: value
-        for name, value in environment_for(command).items()
-        if name in command.env or not name.startswith(("HOME", "TMPDIR", "XDG_"))
-    }
-    return {"HOME": _HOME} | given
+    variables = environment_for(command)
+    lacking = {name for name in variables if name.startswith(("HOME", "TMPDIR", "XDG_")) and name not in command.env}
+    return {"HOME": _HOME} | {name: value for name, value in variables.items() if name not in lacking}
 
 
 def _mask_config(mounts: MountTable, config: Path) -> Iterator[Path]:

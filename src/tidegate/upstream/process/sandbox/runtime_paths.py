@@ -8,6 +8,7 @@ import subprocess
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
+from subprocess import DEVNULL
 
 from tidegate.config.addresses import Command
 from tidegate.upstream.errors import Unavailable
@@ -65,12 +66,7 @@ class RuntimePaths:
             env = self._environment | {"NODE_OPTIONS": ""}
             with suppress(subprocess.SubprocessError):
                 output = subprocess.check_output(
-                    [program, *query_args],
-                    stdin=subprocess.DEVNULL,
-                    stderr=subprocess.DEVNULL,
-                    cwd=self._cwd,
-                    env=env,
-                    timeout=_SHIM_TIMEOUT,
+                    [program, *query_args], stdin=DEVNULL, stderr=DEVNULL, cwd=self._cwd, env=env, timeout=_SHIM_TIMEOUT
                 )
                 program = Path(os.fsdecode(output.strip()))
                 self.variables["PATH"] = f"{program.parent}:{env.get('PATH', os.defpath)}"
@@ -96,8 +92,7 @@ class RuntimePaths:
         else:
             user_base = Path(self._environment.get("HOME", "/"), ".local")
             self.paths += site_paths(program.resolve().parent.parent)
-            is_accessible = os.access(user_base, os.X_OK)
-            if is_accessible and (user_paths := list(site_paths(user_base))):
+            if os.access(user_base, os.X_OK) and (user_paths := list(site_paths(user_base))):
                 self.paths += user_paths
                 self.variables["PYTHONUSERBASE"] = str(user_base)
         for entry in filter(None, self._environment.get("PYTHONPATH", "").split(":")):
