@@ -67,9 +67,8 @@ class ArgumentChecker:
 
     def coerce(self, arguments: Object, priority_keys: Set[str] = frozenset()) -> Object:
         """Correct a model's usual type mistakes, such as "5" for 5. Return the same object if there are none."""
-        return coercion.coerce_arguments(
-            self._validation_schema or self._fallback_check.schema, arguments, priority_keys
-        )
+        schema = self._validation_schema or self._fallback_check.schema
+        return coercion.coerce_arguments(schema, arguments, priority_keys)
 
     def undeclared_keys(self, arguments: Object) -> Iterator[str]:
         """Yield the keys, at any depth of the arguments, that the schema does not declare in that place."""
@@ -98,9 +97,8 @@ class ArgumentChecker:
 
     @cached_property
     def _fallback_check(self) -> "_SchemaCheck":
-        return _SchemaCheck(
-            fallback_schema(self._input_schema if self._validation_schema is None else self._validation_schema)
-        )
+        schema = self._input_schema if self._validation_schema is None else self._validation_schema
+        return _SchemaCheck(fallback_schema(schema))
 
     @cached_property
     def _validation_schema(self) -> Object | None:
@@ -220,8 +218,7 @@ def has_short_numbers(value: Any) -> bool:
 
 def _compile(schema: Object) -> jsonschema_rs.Validator | None:
     try:
-        return jsonschema_rs.validator_for(
-            plain_copy(schema), offline=True, validate_formats=False, pattern_options=_LINEAR_REGEX
-        )
+        copy = plain_copy(schema)
+        return jsonschema_rs.validator_for(copy, offline=True, validate_formats=False, pattern_options=_LINEAR_REGEX)
     except ValueError:
         return None

@@ -108,12 +108,8 @@ class CatalogFactory:
         entries: dict[str, CatalogEntry] = {}
         withheld = {printable(shorten(name, 80)): reason for name, reason in pinned_list.withheld.items()}
         sources = {tool.narrowing.source for tool in self.server.tools.values() if tool.narrowing}
-        reusable = {
-            entry.pin.digest: entry
-            for catalog in recent
-            for entry in catalog.by_name.values()
-            if entry.pin.digest and not entry.narrowing
-        }
+        earlier = (entry for catalog in recent for entry in catalog.by_name.values())
+        reusable = {entry.pin.digest: entry for entry in earlier if entry.pin.digest and not entry.narrowing}
         for position, pinned in enumerate(pinned_list.entries, 1):
             name = pinned.raw.get(kind.id_field) if isinstance(pinned.raw, dict) else None
             is_tool = kind is ListKind.TOOLS and isinstance(name, str)
@@ -194,11 +190,9 @@ class CatalogFactory:
             public = public_names.public_name(self.server.prefix, name, self.max_name)
         else:
             public = public_names.public_uri(uri_label(self.server), name)
-        subject, shown = Subject(self.server.name, kind.subject_kind, name), {kind.id_field: public}
-        labels = self.labeller.non_tool_labels
-        return CatalogEntry(
-            name, subject, public, definition, definition | shown, repaired.repairs, labels=labels, pin=pinned
-        )
+        subject = Subject(self.server.name, kind.subject_kind, name)
+        shown, labels = definition | {kind.id_field: public}, self.labeller.non_tool_labels
+        return CatalogEntry(name, subject, public, definition, shown, repaired.repairs, labels=labels, pin=pinned)
 
     def _build_tool(
         self,

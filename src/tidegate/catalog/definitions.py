@@ -102,11 +102,11 @@ def _build_result(definition: Object, field_repairs: list[Repair], *schema_repai
 
 
 def _repair_fields(
-    raw: Any, required_fields: tuple[str, ...], readers: Mapping[str, FieldReader]
+    raw: Any, required: tuple[str, ...], readers: Mapping[str, FieldReader]
 ) -> tuple[Object, list[Repair]]:
     if not isinstance(raw, dict):
         raise DefinitionWithheld("it is not an object")
-    for field in required_fields:
+    for field in required:
         if not isinstance(raw.get(field), str) or not raw[field] or has_lone_surrogate(raw[field]):
             raise DefinitionWithheld(f"its {field} is missing, empty or not text")
     definition = dict(raw)
@@ -215,9 +215,8 @@ def _prompt_argument(value: Any) -> Any:
     return {"name": value} if isinstance(value, str) and value else _ARGUMENT(value)
 
 
-_ICON = _object_of(
-    {"src": _text, "mimeType": _text, "sizes": _list_of(_text), "theme": _one_of("light", "dark")}, required="src"
-)
+_THEME = _one_of("light", "dark")
+_ICON = _object_of({"src": _text, "mimeType": _text, "sizes": _list_of(_text), "theme": _THEME}, required="src")
 _ARGUMENT = _object_of({"name": _text, "title": _text, "description": _text, "required": as_bool}, required="name")
 _COMMON_FIELDS = {"title": _text, "description": _text, "icons": _list_of(_ICON), "_meta": _object_of({})}
 _TOOL_FIELDS = _COMMON_FIELDS | {
@@ -225,10 +224,7 @@ _TOOL_FIELDS = _COMMON_FIELDS | {
     "execution": _object_of({"taskSupport": _one_of("forbidden", "optional", "required")}),
 }
 _PROMPT_FIELDS = _COMMON_FIELDS | {"arguments": _list_of(_prompt_argument)}
-_TEMPLATE_FIELDS = _COMMON_FIELDS | {
-    "mimeType": _text,
-    "annotations": _object_of(
-        {"audience": _list_of(_one_of("user", "assistant")), "priority": _priority, "lastModified": _timestamp}
-    ),
-}
+_AUDIENCE = _list_of(_one_of("user", "assistant"))
+_ANNOTATIONS = _object_of({"audience": _AUDIENCE, "priority": _priority, "lastModified": _timestamp})
+_TEMPLATE_FIELDS = _COMMON_FIELDS | {"mimeType": _text, "annotations": _ANNOTATIONS}
 _RESOURCE_FIELDS = _TEMPLATE_FIELDS | {"size": as_count}

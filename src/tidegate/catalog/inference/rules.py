@@ -49,10 +49,8 @@ def sends_pays_or_grants(tool: ParsedTool) -> InferredEffect | None:
     verb, name, described = tool.name_verb.word, set(tool.name), tool.description_verb
     is_first = verbs.first_verb(tool.name).word in {verb, *known.SEND_VERBS}
     does_more = name & known.CONJUNCTIONS or name & known.WRITE_VERBS - {verb} or "http" in tool.summary
-    description_agrees = described.sense is not VerbSense.READS and (
-        described.sense is not VerbSense.WRITES or described.word in {verb, *known.DELIVERY_VERBS}
-    )
-    if not is_first or does_more or not description_agrees:
+    writes_otherwise = described.sense is VerbSense.WRITES and described.word not in {verb, *known.DELIVERY_VERBS}
+    if not is_first or does_more or described.sense is VerbSense.READS or writes_otherwise:
         return None
     # `add_user_to_channel` gives access to something, whereas `add_user` makes an account.
     adds_member = verb == "add" and name & known.PEOPLE and ("to" in name or "user" not in name)
@@ -91,9 +89,8 @@ def name_writes(tool: ParsedTool) -> InferredEffect | None:
     last = "".join(tool.name[-1:])
     if last in known.WRITE_VERBS_OR_NOUNS and word not in known.RETRIEVE_VERBS and sense is not VerbSense.WRITES:
         sense, word = VerbSense.MAY_WRITE, last  # `compute_instance_start`
-    is_noun = described.word in known.RETRIEVE_VERBS or (
-        described.sense in (VerbSense.READS, VerbSense.DERIVES) and [word] != tool.name[:1]
-    )
+    only_reads = described.sense in (VerbSense.READS, VerbSense.DERIVES)
+    is_noun = described.word in known.RETRIEVE_VERBS or (only_reads and [word] != tool.name[:1])
     is_mild = word in known.WEAK_WRITE_VERBS - {"start"} or not known.READ_VERBS.isdisjoint(tool.name)
     is_outweighed = is_noun or (tool.claims_to_read and is_mild)
     applies = sense is VerbSense.WRITES or (sense is VerbSense.MAY_WRITE and not is_outweighed)
@@ -170,18 +167,11 @@ def nouns_suggest_a_read(tool: ParsedTool) -> InferredEffect | None:
     """Match a tool with no known verb whose nouns suggest a read, provided that nothing hints at a write."""
     summary_words = {verbs.base_form(word) for word in tool.summary}
     param_words = {word for param in tool.parameters for word in param.words[:1]}
-    evidence = (
-        known.READ_NOUNS.intersection(tool.name)
-        or known.READ_VERBS & summary_words - known.WEAK_READ_VERBS
-        or known.PAGING & param_words
-    )
+    read_verbs = known.READ_VERBS & summary_words - known.WEAK_READ_VERBS
+    evidence = known.READ_NOUNS.intersection(tool.name) or read_verbs or known.PAGING & param_words
     takes_content = any(param.last_word in known.CONTENTS for param in tool.parameters)
-    may_write = (
-        summary_words & known.WRITE_VERBS
-        or known.LASTING_OUTPUTS.intersection(tool.name)
-        or verbs.opens_with_unknown_verb(tool.sentences)
-    )
-    if not evidence or takes_content or may_write:
+    may_write = summary_words & known.WRITE_VERBS or known.LASTING_OUTPUTS.intersection(tool.name)
+    if not evidence or takes_content or may_write or verbs.opens_with_unknown_verb(tool.sentences):
         return None
     return InferredEffect(Effect.READ, f"it speaks of `{min(evidence)}`, and of no write", True)
 

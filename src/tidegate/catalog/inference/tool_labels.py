@@ -29,6 +29,8 @@ _MAX_TEXT_LENGTH = 200_000
 _MAX_NAME_WORDS = 100
 _HOST_ROLES = (ArgumentRole.MAYBE_HOST, ArgumentRole.LIKELY_HOST)
 
+_Roles = Mapping[str, ArgumentRole]
+
 
 def infer(name: str, definition: Object, destinations: Collection[str] = ()) -> Labels:
     """Infer a tool's labels, given any `destinations` from the config. Never raises: a failure gives `change`."""
@@ -54,16 +56,9 @@ def _parse_tool(name: str, definition: Object) -> ParsedTool:
     sentences = verbs.sentences_of(prose)
     description_verb = verbs.verb_of_description(sentences)
     is_declared_read = description_verb.sense is VerbSense.READS or hints.get("readOnlyHint") is True
-    return ParsedTool(
-        words,
-        sentences,
-        set(words).union(*sentences[:1]),
-        set(words).union(*sentences) & known.TOPICS,
-        verbs.verb_of_name(words, is_declared_read=is_declared_read),
-        description_verb,
-        hints,
-        parameters,
-    )
+    summary, topics = set(words).union(*sentences[:1]), set(words).union(*sentences) & known.TOPICS
+    name_verb = verbs.verb_of_name(words, is_declared_read=is_declared_read)
+    return ParsedTool(words, sentences, summary, topics, name_verb, description_verb, hints, parameters)
 
 
 def _infer_labels(tool: ParsedTool, destinations: Collection[str]) -> Labels:
@@ -73,19 +68,16 @@ def _infer_labels(tool: ParsedTool, destinations: Collection[str]) -> Labels:
     base_effect, choices = inferred.effect, _read_only_choices(tool, roles)
     if base_effect is Effect.READ:
         inferred = _worst_case_for_read(tool, roles, inferred)
-    destination_params = _params_with_role(tool, roles, ArgumentRole.DESTINATION, ArgumentRole.COPY) + _url_params(
-        tool, roles
-    )
+    addressed = _params_with_role(tool, roles, ArgumentRole.DESTINATION, ArgumentRole.COPY) + _url_params(tool, roles)
+    required = frozenset(param.name for param in tool.parameters if _is_choice_required(tool, param, choices))
     arguments = InferredArguments(
         base_effect=base_effect,
         roles=roles,
         declared=frozenset(param.name for param in tool.parameters if param.path == param.name),
         structured=frozenset(param.name for param in tool.parameters if param.has_properties),
         read_only_values=choices,
-        required_operations=frozenset(
-            param.name for param in tool.parameters if _is_choice_required(tool, param, choices)
-        ),
-        destinations=() if base_effect is Effect.CHANGE else tuple(param.path for param in destination_params),
+        required_operations=required,
+        destinations=() if base_effect is Effect.CHANGE else tuple(param.path for param in addressed),
     )
     return Labels(
         DEFAULT_READS | {DataLabel.SECRET} if _returns_secret(tool) else None,
@@ -113,7 +105,7 @@ def _assign_roles(tool: ParsedTool, effect: Effect, destinations: Collection[str
     return roles
 
 
-def _read_only_choices(tool: ParsedTool, roles: Mapping[str, ArgumentRole]) -> dict[str, frozenset[str]]:
+def _read_only_choices(tool: ParsedTool, roles: _Roles) -> dict[str, frozenset[str]]:
     """Return, for each parameter that picks an operation, the values that only read."""
     choices: dict[str, frozenset[str]] = {}
     for param in tool.parameters:
@@ -132,15 +124,11 @@ def _is_choice_required(tool: ParsedTool, parameter: ToolParameter, choices: Map
     return str(parameter.default) not in choices[parameter.name]
 
 
-def _params_with_role(
-    tool: ParsedTool, roles: Mapping[str, ArgumentRole], *selected: ArgumentRole
-) -> list[ToolParameter]:
+def _params_with_role(tool: ParsedTool, roles: _Roles, *selected: ArgumentRole) -> list[ToolParameter]:
     return [param for param in tool.parameters if roles[param.name] in selected]
 
 
-def _unconditional_change(
-    tool: ParsedTool, roles: Mapping[str, ArgumentRole], inferred: InferredEffect
-) -> InferredEffect | None:
+def _unconditional_change(tool: ParsedTool, roles: _Roles, inferred: InferredEffect) -> InferredEffect | None:
     """Return `change` if no call can avoid an argument that acts, or if a send has no argument for its recipient."""
     acting = _params_with_role(tool, roles, ArgumentRole.SCRIPT, ArgumentRole.SIDE_EFFECT)
     if inferred.effect is Effect.CHANGE:
@@ -157,40 +145,35 @@ def _unconditional_change(
     return InferredEffect(Effect.CHANGE, f"{inferred.reason}, but {problem}", True)
 
 
-def _worst_case_for_read(
-    tool: ParsedTool, roles: Mapping[str, ArgumentRole], inferred: InferredEffect
-) -> InferredEffect:
+def _worst_case_for_read(tool: ParsedTool, roles: _Roles, inferred: InferredEffect) -> InferredEffect:
     """Raise a read's effect to the worst that its optional arguments allow, since that is the tool's label."""
     if operations := _params_with_role(tool, roles, ArgumentRole.OPERATION):
         return InferredEffect(Effect.CHANGE, f"it only reads for some values of {quote_name(operations[0].name)}")
     if acting := _params_with_role(tool, roles, ArgumentRole.SCRIPT, ArgumentRole.SIDE_EFFECT):
         reason = f"{_describe_action(acting[0], roles)}, though a call without it only reads"
         return InferredEffect(Effect.CHANGE, reason)
-    if hosts := _params_with_role(tool, roles, ArgumentRole.DESTINATION, ArgumentRole.CONFIGURED) or _url_params(
-        tool, roles
-    ):
+    destinations = _params_with_role(tool, roles, ArgumentRole.DESTINATION, ArgumentRole.CONFIGURED)
+    if hosts := destinations or _url_params(tool, roles):
         reason = f"{inferred.reason}, and {quote_name(hosts[0].name)} can name a host"
         return inferred._replace(effect=Effect.FETCH, reason=reason)
     return inferred
 
 
-def _describe_action(parameter: ToolParameter, roles: Mapping[str, ArgumentRole]) -> str:
+def _describe_action(parameter: ToolParameter, roles: _Roles) -> str:
     is_script = roles[parameter.name] is ArgumentRole.SCRIPT
     return f"{quote_name(parameter.name)} {'takes a command, code or SQL' if is_script else 'writes'}"
 
 
-def _url_params(tool: ParsedTool, roles: Mapping[str, ArgumentRole]) -> list[ToolParameter]:
+def _url_params(tool: ParsedTool, roles: _Roles) -> list[ToolParameter]:
     """Return the parameters that may be given a URL, according to their own description or the tool's."""
     reads_urls = not {"url", "urls"}.isdisjoint(tool.summary - {*tool.name})
-    return [
-        param
-        for param in tool.parameters
-        if (reads_urls and param.is_path and roles[param.name] is ArgumentRole.PLAIN)
-        or (
-            roles[param.name] in _HOST_ROLES
-            and not known.HOST_MENTIONS.isdisjoint(param.words + param.description_words)
-        )
-    ]
+
+    def takes_url(param: ToolParameter) -> bool:
+        if roles[param.name] in _HOST_ROLES:
+            return not known.HOST_MENTIONS.isdisjoint(param.words + param.description_words)
+        return reads_urls and param.is_path and roles[param.name] is ArgumentRole.PLAIN
+
+    return list(filter(takes_url, tool.parameters))
 
 
 def _returns_secret(tool: ParsedTool) -> bool:

@@ -45,9 +45,8 @@ class Verb(NamedTuple):
 def words_of(text: str) -> list[str]:
     """Split a text into lower-case words without accents. A change of case starts a new word."""
     if not text.isascii():
-        text = "".join(
-            _ACCENT.sub("", unicodedata.normalize("NFD", char)) if char < "\u0250" else char for char in text
-        )
+        chars = (_ACCENT.sub("", unicodedata.normalize("NFD", char)) if char < "\u0250" else char for char in text)
+        text = "".join(chars)
     return [known.TRANSLATIONS.get(word) or word.lower() for word in _WORD.findall(text)]
 
 
@@ -129,9 +128,8 @@ def find_side_effect(sentences: Sequence[list[str]]) -> str | None:
         is_certain = known.CONDITIONAL_WORDS.isdisjoint(sentence)
         for index, (before, word, after) in enumerate(_with_neighbours(sentence)):
             verb = base_form(word)
-            is_active = before in ("will", "also", "automatically") or (
-                before in ("", "and", "it", "tool") and word.endswith("s") and after not in ("", ",")
-            )
+            is_present_tense = before in ("", "and", "it", "tool") and word.endswith("s") and after not in ("", ",")
+            is_active = before in ("will", "also", "automatically") or is_present_tense
             is_passive = word in known.SIDE_EFFECT_PARTICIPLES and (before in ("is", "are", "be") or after == "to")
             is_stored = verb in known.STORE_VERBS and _mentions_storage(sentence[index + 1 : index + 10])
             if (is_active and verb in known.SIDE_EFFECT_VERBS) or (is_certain and (is_passive or is_stored)):

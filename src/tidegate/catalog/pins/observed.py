@@ -82,15 +82,12 @@ def observe_list(pin_key: PinKey, raw: Sequence[Any]) -> ObservedList:
 
 def observe_definition(kind: str, raw: Any) -> ObservedDefinition:
     name = raw.get("name") if type(raw) is dict else None
-    is_pinned = kind in PINNED_KINDS
-    return ObservedDefinition(
-        raw,
-        name if type(name) is str and name else None,
-        digest_of(raw) if is_pinned else "",
-        digest_of(with_sorted_lists(raw)) if is_pinned else "",
-        scan.scan_definition(raw),
-        scan.find_mentions(raw) if is_pinned else frozenset(),
-    )
+    name = name if type(name) is str and name else None
+    findings = scan.scan_definition(raw)
+    if kind not in PINNED_KINDS:
+        return ObservedDefinition(raw, name, "", "", findings, frozenset())
+    digest, sorted_digest = digest_of(raw), digest_of(with_sorted_lists(raw))
+    return ObservedDefinition(raw, name, digest, sorted_digest, findings, scan.find_mentions(raw))
 
 
 def digest_of(definition: Any) -> str:

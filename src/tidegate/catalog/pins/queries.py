@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import ColumnElement, bindparam, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from tidegate.core.wire.codec import decode, encode
+from tidegate.core.wire.codec import Object, decode, encode
 from tidegate.core.wire.jsonrpc import MAX_REPLY_DEPTH
 from tidegate.store.sync import next_version
 from tidegate.store.tables import definitions, pins
@@ -72,11 +72,7 @@ async def select_pins(
 
 
 async def put_states(
-    connection: AsyncConnection,
-    server: str,
-    before: ServerPins,
-    changes: Mapping[PinKey, PinState],
-    bodies: Mapping[str, Any],
+    connection: AsyncConnection, server: str, before: ServerPins, changes: Mapping[PinKey, PinState], bodies: Object
 ) -> ServerPins:
     """Write the changed states, and return the server's pins as they then are.
 

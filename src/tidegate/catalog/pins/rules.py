@@ -117,22 +117,19 @@ def apply_pins(observed: ObservedList, pinned: ServerPins, policy: PinPolicy) ->
     """Decide for each definition whether to serve it, serve the pinned one in its place, or withhold it."""
     kind, pinned_list = observed.pin_key.kind, PinnedList([], {})
     if policy.mode == GuardMode.OBSERVE:
-        return PinnedList([PinnedDefinition(definition.raw, definition.digest) for definition in observed.entries], {})
+        return PinnedList([PinnedDefinition(entry.raw, entry.digest) for entry in observed.entries], {})
     if kind not in PINNED_KINDS:
-        return PinnedList(
-            [PinnedDefinition(definition.raw, "", definition.findings) for definition in observed.entries], {}
-        )
+        return PinnedList([PinnedDefinition(entry.raw, "", entry.findings) for entry in observed.entries], {})
     accepted = pinned.states.get(observed.pin_key, _EMPTY_STATE).accepted
     firsts = _first_by_name(observed)
     for definition in observed.entries:
-        if definition.name is None:
+        name = definition.name
+        if name is None:
             pinned_list.entries.append(PinnedDefinition(definition.raw))
-        elif firsts[definition.name] is not definition:
-            pinned_list.withheld.setdefault(definition.name, "an earlier one has the same name")
-        elif isinstance(
-            entry := _resolve_definition(observed, definition, accepted.get(definition.name), pinned, policy), str
-        ):
-            pinned_list.withheld[definition.name] = entry
+        elif firsts[name] is not definition:
+            pinned_list.withheld.setdefault(name, "an earlier one has the same name")
+        elif isinstance(entry := _resolve_definition(observed, definition, accepted.get(name), pinned, policy), str):
+            pinned_list.withheld[name] = entry
         else:
             pinned_list.entries.append(entry)
     return pinned_list
@@ -145,10 +142,8 @@ def _resolve_definition(
     locked = policy.locked_digests(observed.pin_key.kind, definition.name or "")
     if locked is None and definition.digest == accepted:
         observed.served_digests.add(definition.digest)
-    has_changed = not (
-        definition.digest in observed.served_digests if locked is None else definition.is_locked_by(locked)
-    )
-    if has_changed:
+    is_current = definition.digest in observed.served_digests if locked is None else definition.is_locked_by(locked)
+    if not is_current:
         former = observed.stored_definitions.get(accepted or "")
         if not former or not (locked is None or former.is_locked_by(locked)):
             why = "has not been accepted" if locked is None else "is not in the lock"
@@ -158,7 +153,7 @@ def _resolve_definition(
     findings = frozenset() if is_trusted else policy.findings_of(definition)
     if findings and policy.mode == GuardMode.STRICT:
         return AwaitsReview(f"the scan flags it ({', '.join(sorted(findings))}). {_REVIEW_HINT}")
-    return PinnedDefinition(definition.raw, definition.digest, findings, has_changed)
+    return PinnedDefinition(definition.raw, definition.digest, findings, has_changed=not is_current)
 
 
 def _first_by_name(observed: ObservedList) -> Mapping[str, ObservedDefinition]:

@@ -8,19 +8,11 @@ from typing import Any
 
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from tidegate.catalog.pins import queries
+from tidegate.catalog.pins import queries, rules
 from tidegate.catalog.pins.observed import PINNED_KINDS, ObservedList, ToolMentionIndex, observe_list
 from tidegate.catalog.pins.queries import NO_PINS, PinKey, PinState, ServerPins
 from tidegate.catalog.pins.review import PendingReviews, PinReview, build_reviews, find_unreviewed, is_locked
-from tidegate.catalog.pins.rules import (
-    PinnedList,
-    PinPolicy,
-    apply_pins,
-    key_to_recheck,
-    next_pin_state,
-    stored_digests_by_name,
-    undo_reordering,
-)
+from tidegate.catalog.pins.rules import PinnedList, PinPolicy
 from tidegate.config.live import LiveConfig
 from tidegate.config.servers import ServerConfig
 from tidegate.store.database import Database
@@ -66,18 +58,17 @@ class PinStore:
         if pin_key.kind not in PINNED_KINDS:
             return
         if pin_key.kind == "tools":
-            self._mentions.add_listed_tools(
-                server.name, (definition.name for definition in observed.entries if definition.name)
-            )
+            self._mentions.add_listed_tools(server.name, (entry.name for entry in observed.entries if entry.name))
         await self._match_stored(server, observed, self._pins_for(pin_key), self._read_bodies)
-        if next_pin_state(observed, self._pins_for(pin_key), self._policy_for(server)) != self._state_for(pin_key):
+        pinned = self._pins_for(pin_key)
+        if rules.next_pin_state(observed, pinned, self._policy_for(server)) != pinned.states.get(pin_key):
             await self._write(_PendingPinWrite(server, observed))
 
     async def _match_stored(
         self, server: ServerConfig, observed: ObservedList, pinned: ServerPins, read: _ReadBodies
     ) -> None:
         """Load the definitions that are stored under the list's names, and undo any mere reordering."""
-        digests_by_name = stored_digests_by_name(observed, pinned)
+        digests_by_name = rules.stored_digests_by_name(observed, pinned)
         stored_digests = {digest for digests in digests_by_name.values() for digest in digests}
         first_digests = {entry.name: entry.digest for entry in reversed(observed.entries)}
         if missing := stored_digests.difference(observed.stored_definitions, first_digests.values()):
@@ -85,17 +76,17 @@ class PinStore:
             found = await asyncio.to_thread(observe_list, observed.pin_key, [*bodies.values()])
             observed.stored_definitions |= dict(zip(bodies, found.entries, strict=True))
         if observed.stored_definitions:
-            observed.entries = undo_reordering(observed, digests_by_name, self._policy_for(server))
+            observed.entries = rules.undo_reordering(observed, digests_by_name, self._policy_for(server))
 
     async def _read_bodies(self, server: str, digests: Collection[str]) -> dict[str, Any]:
         async with self._database.read() as connection:
             return await queries.select_bodies(connection, server, digests)
 
     def key_to_recheck(self, server: ServerConfig, observed: ObservedList) -> PinKey | None:
-        return key_to_recheck(observed, self._pins_for(observed.pin_key), self._policy_for(server))
+        return rules.key_to_recheck(observed, self._pins_for(observed.pin_key), self._policy_for(server))
 
     def pinned_list(self, server: ServerConfig, observed: ObservedList) -> PinnedList:
-        return apply_pins(observed, self._pins_for(observed.pin_key), self._policy_for(server))
+        return rules.apply_pins(observed, self._pins_for(observed.pin_key), self._policy_for(server))
 
     def pending_reviews(self, server: ServerConfig, observed_lists: Iterable[ObservedList]) -> PendingReviews:
         """Return the server's definitions that wait for a person, and those that the scan flags in these lists."""
@@ -157,7 +148,7 @@ class PinStore:
             # Another instance of the server may have been pinned since, with its own order.
             await self._match_stored(pending.server, pending.observed, pinned, read)
             pending.before = pinned.states.get(pin_key)
-            pending.after = next_pin_state(pending.observed, pinned, self._policy_for(pending.server))
+            pending.after = rules.next_pin_state(pending.observed, pinned, self._policy_for(pending.server))
             if pending.after != pending.before:
                 changes[pin_key] = pending.after
                 bodies |= {entry.digest: entry.raw for entry in pending.observed.entries}
@@ -168,32 +159,29 @@ class PinStore:
 
     def _emit_events(self, observed: ObservedList, before: PinState | None, after: PinState, policy: PinPolicy) -> None:
         for definition in observed.entries:
-            if not definition.name or (before and any(p.get(definition.name) == definition.digest for p in before)):
+            name, digest = definition.name, definition.digest
+            if not name or (before and any(part.get(name) == digest for part in before)):
                 continue
-            if definition.name in after.accepted and after.waiting.get(definition.name) == definition.digest:
-                self._on_event(observed.pin_key, definition.name, "changed", definition.digest)
+            if name in after.accepted and after.waiting.get(name) == digest:
+                self._on_event(observed.pin_key, name, "changed", digest)
             elif policy.findings_of(definition):
-                self._on_event(observed.pin_key, definition.name, "flagged", definition.digest)
-            elif before and after.accepted.get(definition.name) != before.accepted.get(definition.name, ""):
-                self._on_event(observed.pin_key, definition.name, "new", definition.digest)
+                self._on_event(observed.pin_key, name, "flagged", digest)
+            elif before and after.accepted.get(name) != before.accepted.get(name, ""):
+                self._on_event(observed.pin_key, name, "new", digest)
 
     def _update_cache(self, server: str, pinned: ServerPins) -> None:
         before = self._pinned.get(server, NO_PINS)
         if pinned.version > before.version:
             self._pinned[server] = pinned
             # A new key does not affect any list that is already being served.
-            is_altered = before.reviewed != pinned.reviewed or any(
-                pinned.states.get(pin_key) != pin_state for pin_key, pin_state in before.states.items()
-            )
+            has_changed_state = any(pinned.states.get(key) != state for key, state in before.states.items())
+            is_altered = before.reviewed != pinned.reviewed or has_changed_state
             has_new_tools = self._mentions.add_pins(server, pinned)
             for callback in self.on_changed:
                 callback(server if is_altered else None, has_new_tools)
 
     def _pins_for(self, pin_key: PinKey) -> ServerPins:
         return self._pinned.get(pin_key.server, NO_PINS)
-
-    def _state_for(self, pin_key: PinKey) -> PinState | None:
-        return self._pins_for(pin_key).states.get(pin_key)
 
     def _policy_for(self, server: ServerConfig) -> PinPolicy:
         findings_of = partial(self._mentions.findings_of, server.name, self._live_config.current.servers)

@@ -1,5 +1,4 @@
-"""This package repairs JSON Schema as servers write it, so that clients can read it and calls can be checked against
-it.
+"""Repair of JSON Schema as servers write it, so that clients can read it and calls can be checked against it.
 
 Start at `variants.py`, which runs the repairs on a `SchemaDocument`; `document.py` lists them. `cost.py`,
 `coercion.py`, `certain_errors.py` and `error_messages.py` serve the argument check.

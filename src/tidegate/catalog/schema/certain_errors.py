@@ -77,9 +77,8 @@ def _is_certain_value_error(node: Object, keyword: str, value: Any) -> bool:
 
 
 def _has_uncertain_condition(root: Object, error: ValidationError) -> bool:
-    return ("then" in error.evaluation_path or "else" in error.evaluation_path) and any(
-        _has_unportable_keywords(node.get("if")) for node in walk(root, applied_schemas)
-    )
+    is_conditional = "then" in error.evaluation_path or "else" in error.evaluation_path
+    return is_conditional and any(_has_unportable_keywords(node.get("if")) for node in walk(root, applied_schemas))
 
 
 def _has_unportable_keywords(schema: Any) -> bool:

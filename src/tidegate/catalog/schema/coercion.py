@@ -19,9 +19,8 @@ MAX_NESTING = 90
 _MAX_WORD_LENGTH = 200
 _DIGITS = "[0-9]+(?:_[0-9]+)*"
 _NUMBER = re.compile(rf"[+-]?(?:{_DIGITS}(?:\.(?:{_DIGITS})?)?|\.{_DIGITS})(?:e[+-]?[0-9]{{1,2}})?")
-_BOOLEANS = dict.fromkeys(("true", "t", "yes", "y", "on", "1"), True) | dict.fromkeys(
-    ("false", "f", "no", "n", "off", "0"), False
-)
+_BOOLEANS = dict.fromkeys(("true", "t", "yes", "y", "on", "1"), True)
+_BOOLEANS |= dict.fromkeys(("false", "f", "no", "n", "off", "0"), False)
 _CONTAINER = re.compile(r"\s*[\[{]")
 _TYPES = {str: "string", bool: "boolean", dict: "object", list: "array", type(None): "null"}
 

@@ -8,18 +8,11 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
-from tidegate.catalog.schema import dialects
+from tidegate.catalog.schema import dialects, tree
 from tidegate.catalog.schema.dialects import Dialect
 from tidegate.catalog.schema.patterns import expanded_length, for_javascript
 from tidegate.catalog.schema.surrogates import replace_lone_surrogates
-from tidegate.catalog.schema.tree import (
-    UNEVALUATED,
-    applied_schemas,
-    in_place_schemas,
-    ref_target,
-    walk,
-    walk_bottom_up,
-)
+from tidegate.catalog.schema.tree import ref_target, walk
 from tidegate.core.wire.codec import Object
 
 MAX_PASSES = 100
@@ -45,16 +38,16 @@ def is_linear(root: Object) -> bool:
     """Return whether each value, in any arguments, takes at most `MAX_PASSES` cheap steps to validate."""
     passes: dict[int, int] = {}
     heights: dict[int, int] = {}
-    for node in walk_bottom_up(walk(root, applied_schemas), applied_schemas):
+    for node in tree.walk_bottom_up(walk(root, tree.applied_schemas), tree.applied_schemas):
         if "pattern" in node or "patternProperties" in node:
             return False
         # A value lies under at most one property, so only the costliest property counts.
         named = [passes.get(id(sub), 1) for sub in node.get("properties", {}).values()]
-        total = sum(passes[id(sub)] for sub in applied_schemas(node))
+        total = sum(passes[id(sub)] for sub in tree.applied_schemas(node))
         booleans = sum(isinstance(sub, bool) for sub in node.get("properties", {}).values())
         count = 1 + _own_steps(node, None) + total + booleans - sum(named) + max(named, default=0)
         passes[id(node)] = min(count * _evaluation_factor(node), MAX_PASSES + 1)
-        heights[id(node)] = 1 + max((heights[id(sub)] for sub in applied_schemas(node)), default=0)
+        heights[id(node)] = 1 + max((heights[id(sub)] for sub in tree.applied_schemas(node)), default=0)
     return id(root) in passes and passes[id(root)] <= MAX_PASSES and heights[id(root)] <= MAX_NESTING
 
 
@@ -64,7 +57,7 @@ def compiles_quickly(root: Object) -> bool:
     The compiler keeps the whole path of each keyword, reads a target's properties again for each reference to it, and
     expands every branch, reference and pattern in reach of `unevaluated…`.
     """
-    nodes = list(walk(root, applied_schemas))
+    nodes = list(walk(root, tree.applied_schemas))
     if _longest_path(root) > MAX_PATH_LENGTH:
         return False
     targets = filter(None, map(ref_target, nodes))
@@ -75,8 +68,8 @@ def compiles_quickly(root: Object) -> bool:
     if any("patternProperties" in node for node in nodes):
         return False
     sizes: dict[int, int] = {}
-    for node in walk_bottom_up(nodes, applied_schemas):
-        sizes[id(node)] = _evaluation_factor(node) * (1 + sum(sizes[id(sub)] for sub in applied_schemas(node)))
+    for node in tree.walk_bottom_up(nodes, tree.applied_schemas):
+        sizes[id(node)] = _evaluation_factor(node) * (1 + sum(sizes[id(sub)] for sub in tree.applied_schemas(node)))
     return sizes.get(id(root), MAX_EXPANDED_SUBSCHEMAS + 1) <= MAX_EXPANDED_SUBSCHEMAS
 
 
@@ -119,7 +112,7 @@ def _longest_path(value: Any) -> int:
 
 def _evaluation_factor(node: Object) -> int:
     """Return how many times a node's subschemas may run. Finding what is unevaluated runs them again."""
-    return 1 if node.keys().isdisjoint(UNEVALUATED) else 3
+    return 1 if node.keys().isdisjoint(tree.UNEVALUATED) else 3
 
 
 def _own_steps(node: Object, value: Any) -> int:
@@ -134,7 +127,7 @@ def _own_steps(node: Object, value: Any) -> int:
 
 
 def _applications(node: Object, value: Any) -> Iterator[tuple[Any, Any]]:
-    for schema in in_place_schemas(node):
+    for schema in tree.in_place_schemas(node):
         yield schema, value
     if isinstance(value, dict):
         properties = node.get("properties", {})
@@ -165,19 +158,13 @@ def fallback_schema(schema: Object) -> Object:
     names = required[:MAX_FALLBACK_PROPERTIES] if isinstance(required, list) else []
     names = [name for name in filter(_is_short, names) if not _has_default(properties, name)]
     is_old_draft = (dialects.declared_dialect(schema) or Dialect.DRAFT_2020) <= Dialect.DRAFT_7
-    fallback: Object = replace_lone_surrogates(
-        {
-            "properties": {
-                name: _type_and_bounds(member)
-                for name, member in members
-                if _is_short(name)
-                and isinstance(member, dict)
-                and "nullable" not in member
-                and not (is_old_draft and "$ref" in member)
-            },
-            "required": list(dict.fromkeys(names)),
-        }
-    )
+    checks = {
+        name: _type_and_bounds(member)
+        for name, member in members
+        if _is_short(name) and isinstance(member, dict)
+        if "nullable" not in member and not (is_old_draft and "$ref" in member)
+    }
+    fallback: Object = replace_lone_surrogates({"properties": checks, "required": list(dict.fromkeys(names))})
     return fallback
 
 

@@ -5,16 +5,8 @@ from functools import cached_property
 from itertools import islice
 from typing import Any, NamedTuple
 
-from tidegate.catalog.schema.tree import (
-    MAX_DEPTH,
-    UNEVALUATED,
-    SchemaPath,
-    ancestor_ids,
-    deep_copy,
-    nested_and_referenced,
-    paths_by_id,
-    walk,
-)
+from tidegate.catalog.schema import tree
+from tidegate.catalog.schema.tree import SchemaPath, walk
 from tidegate.core.text import shorten
 from tidegate.core.wire.codec import Object, encode, is_deeper
 
@@ -36,7 +28,7 @@ class RepairCode(Enum):
     NULL_VALUE = "removed a null {}"
     INVALID_VALUE = "removed an invalid {}"
     CORRECTED_VALUE = "corrected {}"
-    DEEP_FIELD = f"removed {{}}, nested over {MAX_DEPTH} levels deep"
+    DEEP_FIELD = f"removed {{}}, nested over {tree.MAX_DEPTH} levels deep"
     LONE_SURROGATE = "replaced half of a surrogate pair"
     # The shape of a schema
     ADDED_ITEMS = "added items"
@@ -84,7 +76,7 @@ class SchemaDocument:
         _check_depth(schema)
         if len(encode(schema)) > MAX_BYTES:
             raise UnusableSchema(f"is larger than {MAX_BYTES:,} bytes")
-        self.root: Object = deep_copy(schema)
+        self.root: Object = tree.deep_copy(schema)
         self.repairs: list[Repair] = []
         self._loosened: list[Object] = []
         self.nodes = self._collect_nodes()
@@ -113,15 +105,15 @@ class SchemaDocument:
         """Remove the keywords, such as `not`, through which a loosened subschema would make the whole stricter."""
         if not self._loosened:
             return
-        nodes = list(walk(self.root, nested_and_referenced))
-        loose = ancestor_ids(self._loosened, nodes)
+        nodes = list(walk(self.root, tree.nested_and_referenced))
+        loose = tree.ancestor_ids(self._loosened, nodes)
         for node in nodes:
             if id(node) in loose:
                 self._relax(node, loose)
         self._loosened = []
 
     def _relax(self, node: Object, loose: set[int]) -> None:
-        to_remove = list(UNEVALUATED)
+        to_remove = list(tree.UNEVALUATED)
         for cause, effects in _INVERTING_KEYWORDS.items():
             if id(node.get(cause)) in loose:
                 to_remove += effects
@@ -137,19 +129,19 @@ class SchemaDocument:
             self.record_repair(node, RepairCode.LOOSENED_ONE_OF)
 
     def _collect_nodes(self) -> list[Object]:
-        nodes = list(islice(walk(self.root, nested_and_referenced), self._max_subschemas + 1))
+        nodes = list(islice(walk(self.root, tree.nested_and_referenced), self._max_subschemas + 1))
         if len(nodes) > self._max_subschemas:
             raise UnusableSchema(f"has more than {self._max_subschemas:,} subschemas")
         return nodes
 
     @cached_property
     def _paths(self) -> dict[int, SchemaPath]:
-        return paths_by_id(self.root)
+        return tree.paths_by_id(self.root)
 
 
 def _check_depth(schema: Object) -> None:
-    if is_deeper(schema, MAX_DEPTH):
-        raise UnusableSchema(f"is nested more than {MAX_DEPTH} levels deep")
+    if is_deeper(schema, tree.MAX_DEPTH):
+        raise UnusableSchema(f"is nested more than {tree.MAX_DEPTH} levels deep")
 
 
 def replace_contents(node: Object, members: dict[str, Any]) -> None:

@@ -99,7 +99,7 @@ class _SchemaErrorFormatter:
                 rule = self._format_json(node.get(kind), 200)
                 yield f"{self._format_path(path)} may only have property names that match {rule}"
             else:
-                expected, given = (self._expectation(node, keyword), self._describe_value(error.instance))
+                expected, given = self._expectation(node, keyword), self._describe_value(error.instance)
                 yield f"{self._format_path(path)} {expected} (got {given})"
 
     def _describe_alternatives(self, error: ValidationError, branches: list[Any], failures: list[Any]) -> Iterator[str]:

@@ -5,19 +5,11 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
+from tidegate.catalog.schema import tree
 from tidegate.catalog.schema.document import RepairCode, SchemaDocument, UnusableSchema, replace_contents
 from tidegate.catalog.schema.references import copy_for_inlining
 from tidegate.catalog.schema.repair_keywords import type_names
-from tidegate.catalog.schema.tree import (
-    ASSERTIONS,
-    COMBINATORS,
-    all_of_parts,
-    combinator_branches,
-    deep_copy,
-    ref_target,
-    walk,
-    walk_bottom_up,
-)
+from tidegate.catalog.schema.tree import ref_target, walk
 from tidegate.core.text import shorten
 from tidegate.core.wire.codec import Object
 
@@ -29,7 +21,7 @@ _QUANTIFIERS = {"oneOf": "exactly one", "anyOf": "at least one"}
 
 
 def is_composite(root: Object) -> bool:
-    return not root.keys().isdisjoint((*COMBINATORS, "$ref"))
+    return not root.keys().isdisjoint((*tree.COMBINATORS, "$ref"))
 
 
 def flatten(document: SchemaDocument) -> str:
@@ -45,13 +37,13 @@ def flatten(document: SchemaDocument) -> str:
     if not is_composite(root):
         return ""
     _check_merge_cost(root)
-    unconditional = list(walk(root, all_of_parts))
+    unconditional = list(walk(root, tree.all_of_parts))
     note = " ".join(sentence for node in unconditional for sentence in _describe_rules(node, node is root))
     properties = _merge_properties(root, unconditional)
     always = _names_in_every_branch(root, lambda node: set(node.get("required", ())))
-    named = [name for node in walk(root, combinator_branches) for name in node.get("required", ())]
+    named = [name for node in walk(root, tree.combinator_branches) for name in node.get("required", ())]
     required = [name for name in dict.fromkeys(named) if name in always]
-    for keyword in (*COMBINATORS, "$ref", "unevaluatedProperties"):
+    for keyword in (*tree.COMBINATORS, "$ref", "unevaluatedProperties"):
         if root.pop(keyword, None) is not None:
             document.record_repair(root, RepairCode.FLATTENED_ROOT, keyword)
     root["properties"] = properties
@@ -62,14 +54,14 @@ def flatten(document: SchemaDocument) -> str:
 
 def _check_merge_cost(root: Object) -> None:
     """Refuse a root that is too costly to merge. Merging may carry every name through every alternative."""
-    parts = list(walk(root, combinator_branches))
+    parts = list(walk(root, tree.combinator_branches))
     names = {name for part in parts for k in ("properties", "required") for name in part.get(k, ())}
     if len(parts) * (len(parts) + len(names)) > MAX_MERGE_STEPS:
         raise UnusableSchema("has too many alternatives and properties at its root to merge")
 
 
 def _is_bare_ref(root: Object) -> bool:
-    return root.keys() & ASSERTIONS <= {"$ref", "type"}
+    return root.keys() & tree.ASSERTIONS <= {"$ref", "type"}
 
 
 def _merge_properties(root: Object, unconditional: list[Object]) -> Object:
@@ -77,9 +69,9 @@ def _merge_properties(root: Object, unconditional: list[Object]) -> Object:
     for node in unconditional[1:]:
         for name, schema in node.get("properties", {}).items():
             if not merged.get(name):
-                merged[name] = deep_copy(schema)
+                merged[name] = tree.deep_copy(schema)
     variants: defaultdict[str, dict[str, Any]] = defaultdict(dict)
-    for node in walk(root, combinator_branches):
+    for node in walk(root, tree.combinator_branches):
         for name, schema in node.get("properties", {}).items():
             if name not in merged:
                 variants[name].setdefault(_to_json(schema), schema)
@@ -90,7 +82,7 @@ def _merge_properties(root: Object, unconditional: list[Object]) -> Object:
 
     covered = _names_in_every_branch(root, described)
     for name, schemas in variants.items():
-        choices = deep_copy([*schemas.values()])
+        choices = tree.deep_copy([*schemas.values()])
         if name not in covered and {} not in choices:
             # Some alternative says nothing of this property, and so takes any value for it.
             choices.append({})
@@ -109,8 +101,8 @@ def _any_of(choices: list[Object]) -> Object:
 def _names_in_every_branch(root: Object, names_of: Callable[[Object], set[str]]) -> set[str]:
     """Return the names that `names_of` gives whichever alternatives an object matches."""
     names: dict[int, set[str]] = {}
-    for node in walk_bottom_up(walk(root, combinator_branches), combinator_branches):
-        found = names_of(node).union(*(names[id(part)] for part in all_of_parts(node)))
+    for node in tree.walk_bottom_up(walk(root, tree.combinator_branches), tree.combinator_branches):
+        found = names_of(node).union(*(names[id(part)] for part in tree.all_of_parts(node)))
         for keyword in _QUANTIFIERS:
             if branches := _object_branches(node, keyword):
                 found |= set.intersection(*(names.get(id(branch), set()) for branch in branches))
@@ -140,7 +132,7 @@ def _describe_rules(node: Object, is_root: bool) -> list[str]:
 
 
 def _describe_branch(branch: Object) -> str:
-    parts = list(walk(branch, all_of_parts))
+    parts = list(walk(branch, tree.all_of_parts))
     required = {name: True for part in parts for name in part.get("required", ())}
     properties = {name: sub for part in parts for name, sub in part.get("properties", {}).items()}
     terms = []

@@ -35,17 +35,15 @@ class SchemaPosition:
     def member(self, name: str) -> "SchemaPosition":
         key = name if name in self.names else None
         if key not in self._children:
-            self._children[key] = self._get_or_create(
-                [schema for n in self.nodes for schema in _member_schemas(n, key)]
-            )
+            schemas = [schema for node in self.nodes for schema in _member_schemas(node, key)]
+            self._children[key] = self._get_or_create(schemas)
         return self._children[key]
 
     def item(self, index: int) -> "SchemaPosition":
         slot = min(index, self._max_prefix_items)
         if slot not in self._children:
-            self._children[slot] = self._get_or_create(
-                [schema for n in self.nodes for schema in _item_schemas(n, slot)]
-            )
+            schemas = [schema for node in self.nodes for schema in _item_schemas(node, slot)]
+            self._children[slot] = self._get_or_create(schemas)
         return self._children[slot]
 
     @cached_property

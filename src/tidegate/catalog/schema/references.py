@@ -6,27 +6,9 @@ from contextlib import suppress
 from typing import Any
 from urllib.parse import quote, unquote, urljoin
 
+from tidegate.catalog.schema import tree
 from tidegate.catalog.schema.document import MAX_BYTES, RepairCode, SchemaDocument, UnusableSchema, replace_contents
-from tidegate.catalog.schema.tree import (
-    ASSERTIONS,
-    DEFINITIONS,
-    HEADER_ANNOTATION,
-    IDENTIFIERS,
-    SUBSCHEMA_KEYWORDS,
-    ResolvedRef,
-    SchemaPath,
-    applied_schemas,
-    children,
-    deep_copy,
-    in_place_schemas,
-    nested_and_referenced,
-    nested_schemas,
-    paths_by_id,
-    plain_copy,
-    ref_target,
-    walk,
-    walk_bottom_up,
-)
+from tidegate.catalog.schema.tree import ResolvedRef, SchemaPath, ref_target, walk
 from tidegate.core.wire.codec import Object, encode
 
 MAX_REF_CHAIN = 32
@@ -42,7 +24,7 @@ MAX_ADDED_CHARACTERS = 50_000
 MAX_ADDED_SUBSCHEMAS = 1_000
 MAX_INLINED_DEPTH = 16
 
-_NOT_COPIED = (*DEFINITIONS, *IDENTIFIERS, "$schema")
+_NOT_COPIED = (*tree.DEFINITIONS, *tree.IDENTIFIERS, "$schema")
 
 
 def resolve_refs(document: SchemaDocument, id_keyword: str) -> list[str]:
@@ -72,7 +54,7 @@ def resolve_refs(document: SchemaDocument, id_keyword: str) -> list[str]:
             if keyword != "$ref":
                 del node[keyword]
                 document.record_repair(node, RepairCode.DYNAMIC_REF, keyword)
-    return [external[id(node)] for node in walk(document.root, applied_schemas) if id(node) in external]
+    return [external[id(node)] for node in walk(document.root, tree.applied_schemas) if id(node) in external]
 
 
 class _RefIndex:
@@ -101,9 +83,9 @@ class _RefIndex:
             if anchor and isinstance(anchor, str):
                 self._by_uri.setdefault(f"{base}#{anchor}", node)
         self.dynamic_anchors += "$dynamicAnchor" in node or "$recursiveAnchor" in node
-        for steps, child in children(node):
+        for steps, child in tree.children(node):
             self._bases[id(child)] = base
-            if steps[0] in DEFINITIONS:
+            if steps[0] in tree.DEFINITIONS:
                 self._definitions[str(steps[-1])].append(child)
 
     def is_external(self, node: Object, text: str) -> bool:
@@ -126,10 +108,10 @@ class _RefIndex:
     def _copy_target(self, target: Object, base: str, pending: list[Object]) -> Object:
         """Copy a target that lies under an unknown keyword, since repairs must leave that keyword's value as it is."""
         if id(target) not in self._copies:
-            self._copied_bytes += len(encode(plain_copy(target)))
+            self._copied_bytes += len(encode(tree.plain_copy(target)))
             if self._copied_bytes > MAX_BYTES:
                 raise UnusableSchema(f"needs more than {MAX_BYTES:,} bytes copied for its references")
-            self._copies[id(target)] = copy = deep_copy(target)
+            self._copies[id(target)] = copy = tree.deep_copy(target)
             for node in walk(copy):
                 self._bases[id(node)] = base
                 pending.append(node)
@@ -157,12 +139,12 @@ def resolve_pointer(value: Any, pointer: str) -> Any:
 
 def remove_ref_cycles(document: SchemaDocument) -> None:
     """Remove references that loop, or form too long a chain, without ever descending into the value."""
-    nodes = list(walk(document.root, nested_and_referenced))
+    nodes = list(walk(document.root, tree.nested_and_referenced))
     heights: dict[int, int] = {}
-    for node in walk_bottom_up(nodes, in_place_schemas):
+    for node in tree.walk_bottom_up(nodes, tree.in_place_schemas):
         if "$ref" in node and heights[id(ref_target(node))] >= MAX_REF_CHAIN:
             document.drop_keyword(node, "$ref", RepairCode.LONG_REF_CHAIN)
-        below = (heights[id(child)] for child in in_place_schemas(node))
+        below = (heights[id(child)] for child in tree.in_place_schemas(node))
         heights[id(node)] = 1 + max(below, default=0)
     looping = [node for node in nodes if "$ref" in node and id(ref_target(node)) not in heights]
     for node in looping:
@@ -174,11 +156,11 @@ def remove_ref_cycles(document: SchemaDocument) -> None:
 def rewrite_pointers(document: SchemaDocument) -> None:
     """Make each resolved reference a pointer from the root. A target that a repair detached moves to `$defs`."""
     root = document.root
-    paths = paths_by_id(root)
-    referring = [node for node in walk(root, nested_and_referenced) if "$ref" in node]
+    paths = tree.paths_by_id(root)
+    referring = [node for node in walk(root, tree.nested_and_referenced) if "$ref" in node]
     targets = {id(target): target for node in referring if (target := ref_target(node)) is not None}
     detached = [target for target in targets.values() if id(target) not in paths]
-    nested_ids = {id(child) for node in walk(root, nested_and_referenced) for child in nested_schemas(node)}
+    nested_ids = {id(child) for node in walk(root, tree.nested_and_referenced) for child in tree.nested_schemas(node)}
     for target in detached:
         if id(target) not in nested_ids:
             definitions = root.setdefault("$defs", {})
@@ -186,7 +168,7 @@ def rewrite_pointers(document: SchemaDocument) -> None:
             while name in definitions:
                 name += "_"
             definitions[name] = target
-            paths |= paths_by_id(target, ("$defs", name))
+            paths |= tree.paths_by_id(target, ("$defs", name))
     for node in referring:
         old = node["$ref"]
         pointer = _to_pointer(paths[id(old.target)])
@@ -205,7 +187,7 @@ def _to_pointer(path: SchemaPath) -> str:
 
 def copy_for_inlining(target: Object) -> Object:
     """Copy a subschema without its identifiers and definitions, which may occur only once in a document."""
-    body: Object = deep_copy({key: value for key, value in target.items() if key not in _NOT_COPIED})
+    body: Object = tree.deep_copy({key: value for key, value in target.items() if key not in _NOT_COPIED})
     for node in walk(body):
         for keyword in _NOT_COPIED:
             node.pop(keyword, None)
@@ -221,14 +203,14 @@ def inline_references(document: SchemaDocument) -> None:
     subschemas: dict[int, int] = {}
     depths: dict[int, int] = {}
     chosen = []
-    for node in walk_bottom_up(document.nodes, nested_and_referenced):
-        parts = [id(part) for part in nested_and_referenced(node)]
+    for node in tree.walk_bottom_up(document.nodes, tree.nested_and_referenced):
+        parts = [id(part) for part in tree.nested_and_referenced(node)]
         # A header annotation counts only where the server put it, so it must not be copied.
-        if HEADER_ANNOTATION not in node and all(part in depths for part in parts):
+        if tree.HEADER_ANNOTATION not in node and all(part in depths for part in parts):
             characters[id(node)] = _own_length(node) + sum(characters[part] for part in parts)
             subschemas[id(node)] = 1 + sum(subschemas[part] for part in parts)
             depths[id(node)] = 1 + max((depths[part] for part in parts), default=0)
-        if id(ref_target(node)) in depths and node.keys() & ASSERTIONS == {"$ref"}:
+        if id(ref_target(node)) in depths and node.keys() & tree.ASSERTIONS == {"$ref"}:
             chosen.append(node)
     targets = [id(ref_target(node)) for node in chosen]
     if (
@@ -244,8 +226,8 @@ def inline_references(document: SchemaDocument) -> None:
 
 
 def _own_length(node: Object) -> int:
-    own = [value for key, value in node.items() if key not in SUBSCHEMA_KEYWORDS and key != "$ref"]
-    names = [name for key in SUBSCHEMA_KEYWORDS & node.keys() if isinstance(node[key], dict) for name in node[key]]
+    own = [value for key, value in node.items() if key not in tree.SUBSCHEMA_KEYWORDS and key != "$ref"]
+    names = [name for key in tree.SUBSCHEMA_KEYWORDS & node.keys() if isinstance(node[key], dict) for name in node[key]]
     return len(str(own)) + len(str(names)) + sum(map(len, node))
 
 

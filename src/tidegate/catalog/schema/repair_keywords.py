@@ -5,16 +5,9 @@ from collections.abc import Callable
 from decimal import Decimal
 from typing import Any
 
+from tidegate.catalog.schema import tree
 from tidegate.catalog.schema.document import RepairCode, SchemaDocument
-from tidegate.catalog.schema.tree import (
-    ASSERTIONS,
-    BOUNDS,
-    COUNTS,
-    SCHEMA_KEYWORDS,
-    SCHEMA_LIST_KEYWORDS,
-    SCHEMA_MAP_KEYWORDS,
-    ResolvedRef,
-)
+from tidegate.catalog.schema.tree import ResolvedRef
 from tidegate.core.text import word_set
 from tidegate.core.wire.codec import Object
 
@@ -53,7 +46,7 @@ def repair_node(document: SchemaDocument, node: Object, rewrite_pattern: Pattern
         else:
             node[keyword] = read
             code = RepairCode.CORRECTED_VALUE
-        if keyword in ASSERTIONS and value is not None:
+        if keyword in tree.ASSERTIONS and value is not None:
             document.record_loosening(node, code, keyword)
         else:
             document.record_repair(node, code, keyword)
@@ -72,7 +65,7 @@ def translate_nullable(document: SchemaDocument, node: Object) -> None:
         if "enum" in node and None not in node["enum"]:
             node["enum"] = [*node["enum"], None]
     else:
-        rules = {keyword: node.pop(keyword) for keyword in list(node) if keyword in ASSERTIONS}
+        rules = {keyword: node.pop(keyword) for keyword in list(node) if keyword in tree.ASSERTIONS}
         node["anyOf"] = [rules, {"type": "null"}]
     document.record_loosening(node, RepairCode.TRANSLATED_NULLABLE)
 
@@ -94,10 +87,8 @@ def _repair_properties(document: SchemaDocument, node: Object) -> None:
             node.setdefault("required", properties["required"])
         node["properties"] = properties = properties["properties"]
         document.record_loosening(node, RepairCode.SCHEMA_AS_PROPERTIES)
-    flagged = [
-        name for name, schema in properties.items() if isinstance(schema, dict) and schema.get("required") is True
-    ]
-    if flagged:
+    schemas = {name: schema for name, schema in properties.items() if isinstance(schema, dict)}
+    if flagged := [name for name, schema in schemas.items() if schema.get("required") is True]:
         node["required"] = _as_names([*(_as_names(node.get("required")) or []), *flagged])
         for name in flagged:
             del properties[name]["required"]
@@ -214,17 +205,15 @@ def _matching(pattern: str) -> Callable[[Any], Any]:
     return lambda value: value if isinstance(value, str) and whole(value) else None
 
 
+_TEXT_KEYWORDS = word_set("title description $comment $schema format pattern contentEncoding contentMediaType")
 _READERS: dict[str, Callable[[Any], Any]] = {
-    **dict.fromkeys(SCHEMA_KEYWORDS, _as_schema),
-    **dict.fromkeys(SCHEMA_LIST_KEYWORDS, _as_schemas),
-    **dict.fromkeys(SCHEMA_MAP_KEYWORDS, _map_of(_as_schema_or_any)),
-    **dict.fromkeys(BOUNDS, as_number),
-    **dict.fromkeys(COUNTS, as_count),
+    **dict.fromkeys(tree.SCHEMA_KEYWORDS, _as_schema),
+    **dict.fromkeys(tree.SCHEMA_LIST_KEYWORDS, _as_schemas),
+    **dict.fromkeys(tree.SCHEMA_MAP_KEYWORDS, _map_of(_as_schema_or_any)),
+    **dict.fromkeys(tree.BOUNDS, as_number),
+    **dict.fromkeys(tree.COUNTS, as_count),
     **dict.fromkeys(word_set("uniqueItems deprecated readOnly writeOnly"), as_bool),
-    **dict.fromkeys(
-        word_set("title description $comment $schema format pattern contentEncoding contentMediaType"),
-        _instance_of(str),
-    ),
+    **dict.fromkeys(_TEXT_KEYWORDS, _instance_of(str)),
     **dict.fromkeys(word_set("$anchor $dynamicAnchor $recursiveAnchor"), _matching(r"[A-Za-z_][\w.-]*")),
     **dict.fromkeys(word_set("$dynamicRef $recursiveRef $vocabulary"), lambda _: None),
     # What stands before a first colon must be a scheme.

@@ -32,12 +32,8 @@ SUBSCHEMA_KEYWORDS = SCHEMA_KEYWORDS | SCHEMA_LIST_KEYWORDS | SCHEMA_MAP_KEYWORD
 IN_PLACE_APPLICATORS = word_set("allOf anyOf oneOf not if then else dependentSchemas dependencies")
 BOUNDS = word_set("minimum maximum exclusiveMinimum exclusiveMaximum")
 COUNTS = word_set("minLength maxLength minItems maxItems minContains maxContains minProperties maxProperties")
-ASSERTIONS = (
-    (SUBSCHEMA_KEYWORDS - {*DEFINITIONS, "contentSchema"})
-    | BOUNDS
-    | COUNTS
-    | word_set("$ref type enum const multipleOf pattern uniqueItems required dependentRequired")
-)
+_VALUE_RULES = word_set("$ref type enum const multipleOf pattern uniqueItems required dependentRequired")
+ASSERTIONS = (SUBSCHEMA_KEYWORDS - {*DEFINITIONS, "contentSchema"}) | BOUNDS | COUNTS | _VALUE_RULES
 
 
 class ResolvedRef(str):

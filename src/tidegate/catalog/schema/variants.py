@@ -7,24 +7,13 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
-from tidegate.catalog.schema import dialects, patterns, references
+from tidegate.catalog.schema import dialects, patterns, references, tree
 from tidegate.catalog.schema.dialects import Dialect
 from tidegate.catalog.schema.document import Repair, RepairCode, SchemaDocument, UnusableSchema
 from tidegate.catalog.schema.flatten import flatten, is_composite, may_be_object
 from tidegate.catalog.schema.references import copy_for_inlining, inline_references
 from tidegate.catalog.schema.repair_keywords import PatternRewriter, repair_node, translate_nullable, type_names
-from tidegate.catalog.schema.tree import (
-    ASSERTIONS,
-    HEADER_ANNOTATION,
-    IDENTIFIERS,
-    MAX_DEPTH,
-    SUBSCHEMA_KEYWORDS,
-    UNEVALUATED,
-    ResolvedRef,
-    nested_and_referenced,
-    ref_target,
-    walk,
-)
+from tidegate.catalog.schema.tree import ResolvedRef, ref_target, walk
 from tidegate.core.text import shorten, word_set
 from tidegate.core.wire.codec import MalformedJson, Object, decode
 
@@ -35,8 +24,8 @@ MAX_OUTPUT_LIST = 500
 
 # Ajv gives these a meaning of its own, and throws on most uses of them.
 AJV_KEYWORDS = word_set("id $async formatMinimum formatMaximum formatExclusiveMinimum formatExclusiveMaximum")
-_VALIDATION_KEYWORDS = ASSERTIONS - {"dependencies"} | {"default", "format"}
-_NOT_SEARCHED_FOR_IDS = SUBSCHEMA_KEYWORDS | {"default", "const", "dependentRequired"}
+_VALIDATION_KEYWORDS = tree.ASSERTIONS - {"dependencies"} | {"default", "format"}
+_NOT_SEARCHED_FOR_IDS = tree.SUBSCHEMA_KEYWORDS | {"default", "const", "dependentRequired"}
 
 
 @dataclass(frozen=True)
@@ -53,11 +42,9 @@ def repair_input(schema: Object) -> RepairedSchema:
     root = document.root
     # Clients understand `$schema` from draft-06 on, so it stays unless a repair needs a newer draft.
     dialect = dialects.declared_dialect(root)
-    keep_dialect = dialect is Dialect.DRAFT_2020 or (
-        dialect not in (None, Dialect.DRAFT_4)
-        and not is_composite(root)
-        and not any(isinstance(node.get("items"), list) for node in document.nodes)
-    )
+    is_understood = dialect not in (None, Dialect.DRAFT_4) and not is_composite(root)
+    has_tuples = any(isinstance(node.get("items"), list) for node in document.nodes)
+    keep_dialect = dialect is Dialect.DRAFT_2020 or (is_understood and not has_tuples)
     _reject_external_refs(_normalise(document, patterns.for_javascript, keep_dialect=keep_dialect))
     _expand_boolean_schemas(document)
     has_refs = _has_refs(document)
@@ -89,13 +76,12 @@ def repair_output(schema: Object) -> RepairedSchema:
     root = document.root
     keep_dialect = dialects.declared_dialect(root) is Dialect.DRAFT_2020
     # The TypeScript SDK 1.x reads every schema as draft-07, where `items` covers the tuple too.
-    external_refs = _normalise(document, patterns.for_every_sdk, keep_dialect, "unevaluatedItems")
-    _reject_external_refs(external_refs)
+    _reject_external_refs(_normalise(document, patterns.for_every_sdk, keep_dialect, "unevaluatedItems"))
     _expand_boolean_schemas(document)
     for node in document.nodes:
         # Clients keep one registry of names for all tools, and the first to claim a name wins.
         named = [k for k, v in node.items() if k not in _NOT_SEARCHED_FOR_IDS and _declares_identifier(v)]
-        _remove_keywords(document, node, (*IDENTIFIERS, *sorted(AJV_KEYWORDS), *named))
+        _remove_keywords(document, node, (*tree.IDENTIFIERS, *sorted(AJV_KEYWORDS), *named))
     if "properties" in root and "type" not in root:
         _detach_root(document)
         _declare_object(document)
@@ -120,7 +106,7 @@ def with_opaque_alternatives(schema: Object) -> Object:
     document = SchemaDocument(schema)
     references.resolve_refs(document, "$id")
     for node in document.nodes:
-        _remove_keywords(document, node, UNEVALUATED)
+        _remove_keywords(document, node, tree.UNEVALUATED)
         for keyword in ("anyOf", "oneOf"):
             if keyword in node:
                 node.setdefault("allOf", []).append({"not": {"not": {keyword: node.pop(keyword)}}})
@@ -133,7 +119,7 @@ def decode_if_text(raw: Any) -> Any:
     if not isinstance(raw, str):
         return raw
     try:
-        return decode(raw.encode(errors="replace"), MAX_DEPTH)
+        return decode(raw.encode(errors="replace"), tree.MAX_DEPTH)
     except MalformedJson:
         return raw
 
@@ -156,7 +142,7 @@ def _normalise(
     if has_refs := _has_refs(document):
         # A reference can lead to subschemas that have not been counted yet.
         document.refresh()
-    for node in walk(root, nested_and_referenced):
+    for node in walk(root, tree.nested_and_referenced):
         if dialect and dialect < Dialect.DRAFT_2020 and not keep_dialect:
             dialects.translate(document, node, dialect)
         dialects.upgrade_legacy_syntax(document, node, rest_keyword)
@@ -164,7 +150,7 @@ def _normalise(
         if node is not root and "$schema" in node and not (keep_dialect and _same_draft(node, root)):
             _remove_keywords(document, node, ("$schema",))
         # A property that is mirrored in a header must keep a single type.
-        if "nullable" in node and not (for_listing and HEADER_ANNOTATION in node and "type" in node):
+        if "nullable" in node and not (for_listing and tree.HEADER_ANNOTATION in node and "type" in node):
             translate_nullable(document, node)
     if has_refs:
         references.remove_ref_cycles(document)
@@ -223,7 +209,7 @@ def _declare_object(document: SchemaDocument) -> None:
 
 def _declares_identifier(value: Any) -> bool:
     return isinstance(value, dict) and any(
-        (key in IDENTIFIERS and isinstance(member, str))
+        (key in tree.IDENTIFIERS and isinstance(member, str))
         or any(map(_declares_identifier, member if isinstance(member, list) else [member]))
         for key, member in value.items()
     )

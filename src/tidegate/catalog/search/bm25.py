@@ -94,14 +94,13 @@ class LexicalIndex:
         """Return the tools that the query names exactly, and then those that score highest. Ties keep their order."""
         name = query[:MAX_QUERY_LENGTH].strip(" \t\r\n`'\"")
         named = [position for position in self._by_name.get(name.casefold(), ()) if name and position not in hidden]
-        named.sort(
-            key=lambda position: (
-                # One tool's own name may equal another's prefixed name. The prefixed one wins.
-                _full_name(self._vectors[position]) != name,
-                self._vectors[position].name != name,
-                -scores.get(position, 0),
-            )
-        )
+
+        def precedence(position: int) -> tuple[bool, bool, float]:
+            # One tool's own name may equal another's prefixed name. The prefixed one wins.
+            vector = self._vectors[position]
+            return _full_name(vector) != name, vector.name != name, -scores.get(position, 0)
+
+        named.sort(key=precedence)
         others = heapq.nlargest(limit, sorted(scores), key=scores.__getitem__)
         return list(dict.fromkeys(named + others))[: max(limit, 0)]
 
@@ -200,13 +199,9 @@ def _analyse(fields: SearchFields) -> TermVector:
         # A term counts once in each field, so that repeating a word only dilutes it.
         for term in dict.fromkeys(map(stem, words)):
             counts[term] += weight
-    return TermVector(
-        name=fields.name,
-        server=fields.server,
-        name_terms=tuple(map(stem, tokenize(fields.name))),
-        terms=tuple(map(sys.intern, counts)),
-        weights=array("f", (count / (count + _BM25_K1) for count in counts.values())),
-    )
+    name_terms = tuple(map(stem, tokenize(fields.name)))
+    weights = array("f", (count / (count + _BM25_K1) for count in counts.values()))
+    return TermVector(fields.name, fields.server, name_terms, tuple(map(sys.intern, counts)), weights)
 
 
 def _vectors_yielding_gil(documents: Sequence[SearchDocument]) -> Iterator[TermVector]:

@@ -27,10 +27,8 @@ class Embedder:
         try:
             from tidegate.catalog.search.model import EmbeddingModel  # Needs the extra.
         except ImportError:
-            raise UserError(
-                "search.embeddings needs an extra. Install tidegate[embeddings], "
-                "or remove the setting to rank by words alone."
-            ) from None
+            remedy = "Install tidegate[embeddings], or remove the setting to rank by words alone."
+            raise UserError(f"search.embeddings needs an extra. {remedy}") from None
         self._model = EmbeddingModel(model)
         self._cache = VectorCache(cache)
 

@@ -42,12 +42,8 @@ class VectorCache:
         try:
             with self._connect() as database:
                 database.execute(_CREATE)
-                return {
-                    key: vector
-                    for key in keys
-                    for vector, checksum in database.execute(_SELECT, (key,))
-                    if vector and zlib.crc32(vector) == checksum
-                }
+                rows = ((key, row) for key in keys for row in database.execute(_SELECT, (key,)))
+                return {key: vector for key, (vector, checksum) in rows if vector and zlib.crc32(vector) == checksum}
         except (sqlite3.Error, OSError) as error:
             self._recover(error)
             return {}
@@ -105,11 +101,8 @@ def embed_documents(documents: Sequence[SearchDocument], model: EmbeddingModel, 
     """Return each document's vector, computing and caching those that the cache lacks."""
     keys = [f"{model.fingerprint}-{_TEXT_VERSION}-{document.digest}" for document in documents]
     cached = cache.read(keys)
-    new = {
-        key: model.embed(_embedding_text(document)).tobytes()
-        for key, document in zip(keys, documents, strict=True)
-        if key not in cached
-    }
+    missing = {key: document for key, document in zip(keys, documents, strict=True) if key not in cached}
+    new = {key: model.embed(_embedding_text(document)).tobytes() for key, document in missing.items()}
     if new:
         cache.write(new)
     cached |= new

@@ -71,10 +71,8 @@ def _verb_stems() -> frozenset[str]:
 @cache
 def _synonyms() -> dict[str, dict[str, float]]:
     synonyms: dict[str, dict[str, float]] = {}
-    for groups, similarity in (
-        (lexicon.VERB_SYNONYMS + lexicon.NOUN_SYNONYMS, _SYNONYM_WEIGHT),
-        (lexicon.ABBREVIATIONS, _ABBREVIATION_WEIGHT),
-    ):
+    similar = lexicon.VERB_SYNONYMS + lexicon.NOUN_SYNONYMS
+    for groups, similarity in ((similar, _SYNONYM_WEIGHT), (lexicon.ABBREVIATIONS, _ABBREVIATION_WEIGHT)):
         for group in groups:
             for word in group:
                 synonyms.setdefault(stem(word), {}).update({stem(w): similarity for w in group})
