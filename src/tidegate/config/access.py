@@ -43,12 +43,11 @@ class AccessRule:
     line: int
 
 
-@value_type(
-    either(
-        matching(rf"\*|({'|'.join(_PRINCIPAL_KINDS)}):.+", "*", "user:NAME", "group:NAME", "client:ID"),
-        mapping_of(SCALAR) | {"propertyNames": {"enum": list(_PRINCIPAL_KINDS)}, "maxProperties": 1},
-    )
-)
+_TAG_TEXT = matching(rf"\*|({'|'.join(_PRINCIPAL_KINDS)}):.+", "*", "user:NAME", "group:NAME", "client:ID")
+_TAG_MAPPING = mapping_of(SCALAR) | {"propertyNames": {"enum": list(_PRINCIPAL_KINDS)}, "maxProperties": 1}
+
+
+@value_type(either(_TAG_TEXT, _TAG_MAPPING))
 def principal_tag(node: Node, variables: Variables) -> str:
     """A user, a group, a client or `*`, spelled as in `Principal.tags`."""
     # People write `- group: support`, with a space, which YAML takes for a mapping.
@@ -93,8 +92,8 @@ def read_profiles(
 
 def with_denied_names(servers: Mapping[str, ServerConfig], rules: Iterable[AccessRule]) -> dict[str, ServerConfig]:
     """Fill in each server's `denied_names` from the rules."""
-    denied = [one for rule in rules if not rule.allows for one in rule.patterns]
-    named = [one for one in denied if one.kind in ("named", "tool") and "*" not in one.glob]
+    denied = [pattern for rule in rules if not rule.allows for pattern in rule.patterns]
+    named = [pattern for pattern in denied if pattern.kind in ("named", "tool") and "*" not in pattern.glob]
     return {
         name: replace(server, denied_names=frozenset(p.glob for p in named if p.server == name))
         for name, server in servers.items()
@@ -114,11 +113,8 @@ def parse_patterns(text: str, servers: AliasesByServer) -> list[AccessPattern]:
     chosen = [s for s in servers if globs.matches(server_glob, s)] if named is None else [named]
     patterns = [AccessPattern(server, kind, glob) for server in chosen if glob]
     # People write the name that they see, which may be an alias.
-    return patterns + [
-        one._replace(glob=servers[one.server][glob])
-        for one in patterns
-        if kind in ("named", "tool") and glob in servers[one.server]
-    ]
+    aliased = [pattern for pattern in patterns if kind in ("named", "tool") and glob in servers[pattern.server]]
+    return patterns + [pattern._replace(glob=servers[pattern.server][glob]) for pattern in aliased]
 
 
 def _read_rule(entry: Node, servers: AliasesByServer, variables: Variables) -> AccessRule:
@@ -128,13 +124,10 @@ def _read_rule(entry: Node, servers: AliasesByServer, variables: Variables) -> A
         raise entry.error("a rule needs one of `allow` and `deny`", "Give each its own rule")
     if "to" not in given:
         raise entry.error("this rule has no `to`", 'Add whom it is for, or "*" for everybody')
-    return AccessRule(
-        "allow" in given,
-        _read_patterns(given.get("allow") or given["deny"], servers, variables),
-        PRINCIPAL_TAGS.read(given["to"], variables),
-        read_condition(given["when"]) if "when" in given else None,
-        entry.line,
-    )
+    patterns = _read_patterns(given.get("allow") or given["deny"], servers, variables)
+    tags = PRINCIPAL_TAGS.read(given["to"], variables)
+    condition = read_condition(given["when"]) if "when" in given else None
+    return AccessRule("allow" in given, patterns, tags, condition, entry.line)
 
 
 def _read_patterns(node: Node, servers: AliasesByServer, variables: Variables) -> tuple[AccessPattern, ...]:
@@ -151,10 +144,7 @@ def _read_patterns(node: Node, servers: AliasesByServer, variables: Variables) -
 def _unknown_pattern_error(item: Node, text: str, servers: AliasesByServer) -> Exception:
     server, _, rest = text.partition(_SEPARATOR)
     if not rest or server in servers:
-        return item.error(
-            f"`{shorten(text, 60)}` names no tool", 'Write SERVER__TOOL, "SERVER__*" or SERVER__resource:URI'
-        )
-    return item.error(
-        f"unknown server `{shorten(server, 60)}`",
-        did_you_mean(server, servers) or "Use a name under `servers`, and not a prefix or an alias",
-    )
+        cause = f"`{shorten(text, 60)}` names no tool"
+        return item.error(cause, 'Write SERVER__TOOL, "SERVER__*" or SERVER__resource:URI')
+    remedy = did_you_mean(server, servers) or "Use a name under `servers`, and not a prefix or an alias"
+    return item.error(f"unknown server `{shorten(server, 60)}`", remedy)

@@ -29,13 +29,9 @@ _REMOTE_KEYS = Keys(
     url=Key(HTTP_URL, "The address of a remote server."),
     headers=Key(mapping_of(SCALAR), "Sent with each request to `url`."),
 )
-KEYS = Keys(
-    _COMMAND_KEYS | _REMOTE_KEYS,
-    type=Key(
-        {"type": ["string"], "examples": ["stdio", "http", "sse"]},
-        "Only checked against the address: the gateway finds out the transport.",
-    ),
-)
+_TYPE_SCHEMA = {"type": ["string"], "examples": ["stdio", "http", "sse"]}
+_TYPE_KEY = Key(_TYPE_SCHEMA, "Only checked against the address: the gateway finds out the transport.")
+KEYS = Keys(_COMMAND_KEYS | _REMOTE_KEYS, type=_TYPE_KEY)
 
 HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
 _LOCAL_TYPES = ("stdio", "local")
@@ -81,18 +77,15 @@ def read_address(entry: Node, variables: Variables) -> Command | Remote:
     command, url = entry.get("command"), entry.get("url")
     check_transport(entry, command, url)
     if stray := entry.get(*(_REMOTE_KEYS if command else _COMMAND_KEYS)):
-        raise stray.error(
-            f"{stray.label} has no effect on a server with a `{'command' if command else 'url'}`",
-            "Remove it: a command takes `env`, and a URL takes `headers`",
-        )
+        cause = f"{stray.label} has no effect on a server with a `{'command' if command else 'url'}`"
+        raise stray.error(cause, "Remove it: a command takes `env`, and a URL takes `headers`")
     if command:
         args = map(variables.text, entry.get_list("args"))
         env = read_env_file(entry.get("env_file"), variables)
         env |= read_env(entry.section("env").mapping().values(), variables)
         return read_command(command, args, env, entry.get("cwd"), variables)
-    return Remote(
-        read_url(entry.section("url"), variables), read_headers(entry.section("headers").members(), variables)
-    )
+    address = read_url(entry.section("url"), variables)
+    return Remote(address, read_headers(entry.section("headers").members(), variables))
 
 
 def check_transport(entry: Node, command: Node | None, url: Node | None) -> None:
@@ -104,14 +97,11 @@ def check_transport(entry: Node, command: Node | None, url: Node | None) -> None
     if declared := entry.get("type"):
         word = re.sub("[-_ ]", "", declared.scalar().lower())
         if word not in _LOCAL_TYPES + _REMOTE_TYPES:
-            raise declared.error(
-                f"server {entry.label} has a `type` that is not supported", "Use stdio, http or sse, or leave it out"
-            )
+            cause = f"server {entry.label} has a `type` that is not supported"
+            raise declared.error(cause, "Use stdio, http or sse, or leave it out")
         if (word in _LOCAL_TYPES) != bool(command):
-            raise declared.error(
-                f"the `type` of server {entry.label} does not go with its " + ("`command`" if command else "`url`"),
-                "Remove `type`",
-            )
+            cause = f"the `type` of server {entry.label} does not go with its " + ("`command`" if command else "`url`")
+            raise declared.error(cause, "Remove `type`")
 
 
 def read_command(
@@ -181,9 +171,8 @@ def validate_env_name(node: Node, name: str) -> str:
 def validate_header(node: Node, name: str, value: str) -> tuple[str, str]:
     """Check a header's name and value, and return them with the value trimmed."""
     if not HEADER_NAME.fullmatch(name):
-        raise node.error(
-            "a header's name is not valid", "Use letters, digits and hyphens, and give the value apart from the name"
-        )
+        cause = "a header's name is not valid"
+        raise node.error(cause, "Use letters, digits and hyphens, and give the value apart from the name")
     value = value.strip()
     if not value.replace("\t", " ").isprintable():
         raise node.error(f"the header `{name}` holds a line break or an invisible character", "Type it again")

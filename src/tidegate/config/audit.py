@@ -10,6 +10,7 @@ from tidegate.config.values import choice, value_type
 from tidegate.config.variables import Variables
 
 _ARGUMENT_MODE = choice(("redacted", "none"), "`arguments` is not a known mode", "Use redacted or none")
+_IS_REDACTED = _ARGUMENT_MODE.map(lambda mode: mode == "redacted")
 
 
 @value_type(units.duration.schema | {"type": ["string"], "examples": ["90d"]})
@@ -30,11 +31,7 @@ class AuditConfig(Section):
     """The audit log's settings. `retention` is in seconds."""
 
     records_arguments: bool = setting(
-        _ARGUMENT_MODE.map(lambda mode: mode == "redacted"),
-        "How a call's arguments are kept.",
-        key="arguments",
-        default=True,
-        show_default=False,
+        _IS_REDACTED, "How a call's arguments are kept.", key="arguments", default=True, show_default=False
     )
     retention: float | None = setting(
         _retention, "How long records are kept. If absent, for ever.", key="keep", default=None

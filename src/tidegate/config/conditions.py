@@ -82,9 +82,9 @@ def read_condition(node: Node) -> Condition:
         near = f" near its character {position[1]}" if position else ""
         raise node.error(f"this condition is not valid CEL{near}", 'Write it like args.repo == "docs"') from None
     code = re.sub(_STRING, '""', source)
-    _check_names(node, "variable", program.variables(), _VARIABLES, (*_TYPES, *re.findall(_LOOP, code)))
+    _check_names(node, "variable", program.variables(), _VARIABLES, *_TYPES, *re.findall(_LOOP, code))
     called = [name for name in program.functions() if name[0].isalpha()]
-    _check_names(node, "function", called, (*_FUNCTIONS, *_EXTENSIONS), ())
+    _check_names(node, "function", called, (*_FUNCTIONS, *_EXTENSIONS))
     uses = re.findall(_VARIABLE_USE, code)
     _check_fields(node, uses)
     _check_literals(node, source)
@@ -99,15 +99,11 @@ def read_condition(node: Node) -> Condition:
     return Condition(source, reads_arguments, reads_call, known, max_values, program, functions)
 
 
-def _check_names(
-    node: Node, what: str, used: list[str], suggested: tuple[str, ...], also_valid: tuple[str, ...]
-) -> None:
+def _check_names(node: Node, what: str, used: list[str], suggested: tuple[str, ...], *also_valid: str) -> None:
     for name in used:
         if name not in suggested and name not in also_valid:
-            raise node.error(
-                f"this condition names an unknown {what} `{name}`",
-                did_you_mean(name, suggested) or f"Use one of {', '.join(suggested)}",
-            )
+            cause = f"this condition names an unknown {what} `{name}`"
+            raise node.error(cause, did_you_mean(name, suggested) or f"Use one of {', '.join(suggested)}")
 
 
 def _check_fields(node: Node, uses: list[tuple[str, str]]) -> None:
@@ -121,9 +117,8 @@ def _check_fields(node: Node, uses: list[tuple[str, str]]) -> None:
 
 def _check_literals(node: Node, source: str) -> None:
     if any(text != fold_case(text) for texts in re.findall(_COMPARED_TO_USER, source) for text in texts):
-        raise node.error(
-            "this condition compares `user` to a name with capitals, which never matches", "Write it in lower case"
-        )
+        cause = "this condition compares `user` to a name with capitals, which never matches"
+        raise node.error(cause, "Write it in lower case")
 
 
 def _check_regexes(node: Node, source: str) -> None:
@@ -139,10 +134,8 @@ def _check_regexes(node: Node, source: str) -> None:
             cel.compile(f'"".matches({source[found.start(1) : found.end(1)]})').execute({})
         except RuntimeError as error:
             detail = re.search(r"^error: (.*?)\. Check", str(error), re.MULTILINE)
-            raise node.error(
-                "a regular expression in this condition is not valid" + (f": {detail[1]}" if detail else ""),
-                "Correct it. A pattern may have no lookaround or backreference",
-            ) from None
+            cause = "a regular expression in this condition is not valid" + (f": {detail[1]}" if detail else "")
+            raise node.error(cause, "Correct it. A pattern may have no lookaround or backreference") from None
 
 
 def _has_nested_loops(code: str) -> bool:

@@ -42,10 +42,8 @@ class PostgresConfig:
 def database_url(node: Node, variables: Variables) -> PostgresConfig:
     url = re.fullmatch(_URL, variables.text(node).strip())
     if not url or any(int(port) > 65535 for port in re.findall(r":(\d+)(?:,|$)", url["hosts"])):
-        raise node.error(
-            "`database` is not a PostgreSQL URL",
-            "Write it like postgresql://tidegate:${PASSWORD}@db/tidegate, or remove it for SQLite",
-        )
+        cause = "`database` is not a PostgreSQL URL"
+        raise node.error(cause, "Write it like postgresql://tidegate:${PASSWORD}@db/tidegate, or remove it for SQLite")
     node.require_extra("postgres", "asyncpg")
     pairs = (pair.partition("=") for pair in (url["query"] or "").split("&") if pair)
     options = {name: unquote(value) for name, _, value in pairs}

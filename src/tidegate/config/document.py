@@ -77,10 +77,8 @@ class Node:
         if self.kind == "null":
             raise self.error(f"{self.label} lacks a value", 'Give one, or "" for empty text')
         if self.kind in ("mapping", "list"):
-            raise self.error(
-                f"{self.label} has a {self.kind} where a single value belongs",
-                "Give one value, in quotes if it holds a colon or brackets",
-            )
+            cause = f"{self.label} has a {self.kind} where a single value belongs"
+            raise self.error(cause, "Give one value, in quotes if it holds a colon or brackets")
         return self.raw_text
 
     def to_python(self) -> Any:
@@ -105,9 +103,8 @@ class Node:
     def members(self) -> list["Node"]:
         """Return a mapping's values in order, including those of a repeated key. Null is an empty mapping."""
         if self.kind not in ("mapping", "null"):
-            raise self.error(
-                f"{self.label} holds a {self.kind} where a mapping belongs", "Write it as names, each with its value"
-            )
+            cause = f"{self.label} holds a {self.kind} where a mapping belongs"
+            raise self.error(cause, "Write it as names, each with its value")
         return list(self.children())
 
     def mapping(self) -> dict[str, "Node"]:
@@ -148,9 +145,8 @@ def by_name(nodes: Iterable[Node]) -> dict[str, Node]:
     found: dict[str, Node] = {}
     for node in nodes:
         if first := found.get(node.name):
-            raise node.error(
-                f"duplicate key {node.label}, first given on line {first.line}", "Rename or remove one of the two"
-            )
+            cause = f"duplicate key {node.label}, first given on line {first.line}"
+            raise node.error(cause, "Rename or remove one of the two")
         found[node.name] = node
     return found
 

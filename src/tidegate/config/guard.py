@@ -44,10 +44,8 @@ def _trusted_destination(node: Node, variables: Variables) -> str:
     try:
         return normalize_trust_entry(text)
     except UnclearDestination as error:
-        raise node.error(
-            f"`{shorten(text, 60)}` cannot be trusted: {error}",
-            'Write each on its own: "@example.com", a host like docs.example.com, or a whole value',
-        ) from None
+        remedy = 'Write each on its own: "@example.com", a host like docs.example.com, or a whole value'
+        raise node.error(f"`{shorten(text, 60)}` cannot be trusted: {error}", remedy) from None
 
 
 @value_type(one_or_more(either({"enum": [SELF]}, principal_tag.schema)))
@@ -90,9 +88,8 @@ class WebhookConfig(Section):
         try:
             return cls(**fields, key=base64.b64decode(secret.removeprefix(_BASE64_SECRET_PREFIX), validate=True))
         except ValueError:
-            raise secret_node.error(
-                f"what follows `{_BASE64_SECRET_PREFIX}` in `secret` is not base64", "Copy it again"
-            ) from None
+            cause = f"what follows `{_BASE64_SECRET_PREFIX}` in `secret` is not base64"
+            raise secret_node.error(cause, "Copy it again") from None
 
 
 class GuardConfig(Section):

@@ -42,7 +42,7 @@ def parse_config(text: str, path: Path, environ: Mapping[str, str], *, defer_mis
     else:
         config = with_settings(_read_dialect(root, environ), _gateway_settings(root), variables)
     digest = sha256(text.encode(errors="replace")).hexdigest()
-    files = frozenset(variables.files).union(*(one.files for one in config.servers.values()))
+    files = frozenset(variables.files).union(*(server.files for server in config.servers.values()))
     servers = {name: _with_secret_files(files, server) for name, server in config.servers.items()}
     return with_lock(replace(config, servers=servers, digest=digest, files=files))
 
@@ -132,15 +132,14 @@ def _gateway_settings(root: Node) -> Node:
 
     def is_ours(member: Node) -> bool:
         if member.name in ("auth", "limits"):
-            return any(
-                child.name.startswith((*AuthConfig.KEYS, "max_", "rate", "input_")) for child in member.children()
-            )
+            prefixes = *AuthConfig.KEYS, "max_", "rate", "input_"
+            return any(child.name.startswith(prefixes) for child in member.children())
         if member.name == "cache":
             return member.kind == "string" and "://" in member.raw_text
         if member.name == "search":
             return any(child.name == "embeddings" for child in member.children())
         if member.name == "profiles":  # Editors have `profiles` too, of other shapes.
-            return member.kind == "mapping" and all(one.kind == "list" for one in member.children())
+            return member.kind == "mapping" and all(child.kind == "list" for child in member.children())
         return True
 
     return replace(root, children=list(filter(is_ours, root.members())).copy)

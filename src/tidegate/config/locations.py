@@ -91,12 +91,9 @@ def _from_environment(name: str) -> Path | None:
 
 def default_data_directory(config_path: Path | None) -> Path:
     """Return a config's data folder: the one that a client was connected with, or else one named after its path."""
-    if (
-        config_path
-        and (gateway_paths := connected_gateway_paths())
-        and gateway_paths.config == canonical_config_path(config_path)
-    ):
-        return gateway_paths.data
+    connected = connected_gateway_paths() if config_path else None
+    if config_path and connected and connected.config == canonical_config_path(config_path):
+        return connected.data
     return platformdirs.user_data_path("tidegate") / _folder_name(config_path)
 
 

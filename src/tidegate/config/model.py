@@ -48,10 +48,8 @@ def _public_url(node: Node, variables: Variables) -> str:
 @value_type(SCALAR)
 def _host(node: Node, variables: Variables) -> str:
     if re.search("[/*@?#]", text := variables.text(node).strip()):
-        raise node.error(
-            "an item of `allowed_hosts` is not a host name",
-            "Write each host in full, like mcp.example.com, with no scheme, path or wildcard",
-        )
+        cause = "an item of `allowed_hosts` is not a host name"
+        raise node.error(cause, "Write each host in full, like mcp.example.com, with no scheme, path or wildcard")
     is_bare_ipv6 = text.count(":") > 1 and not text.startswith("[")
     return split_url(node, f"http://[{text}]" if is_bare_ipv6 else f"http://{text}").hostname or ""
 
@@ -61,10 +59,8 @@ def _origin(node: Node, variables: Variables) -> str:
     # Any scheme is accepted, since editors and browser extensions have origins too.
     origin = re.fullmatch(r"([a-z][a-z0-9+.-]*)://([\w.:\[\]-]+)/?", variables.text(node).strip().lower(), re.ASCII)
     if not origin:
-        raise node.error(
-            "an item of `allowed_origins` is not an origin",
-            "Write each in full, like https://app.example.com, with no path or wildcard",
-        )
+        cause = "an item of `allowed_origins` is not an origin"
+        raise node.error(cause, "Write each in full, like https://app.example.com, with no path or wildcard")
     scheme, host = origin.groups()
     split_url(node, f"http://{host}")
     # A browser leaves the default port out.
@@ -77,10 +73,8 @@ def _embedding_model(node: Node, variables: Variables) -> str:
     if (folder := variables.path(node)).is_dir():
         return str(folder)
     if not re.fullmatch(r"\w[\w.-]*/[\w.-]+", name := variables.text(node).strip()):
-        raise node.error(
-            "`embeddings` is neither a folder nor a model's name",
-            "Write it like Xenova/all-MiniLM-L6-v2 or ./models/small",
-        )
+        cause = "`embeddings` is neither a folder nor a model's name"
+        raise node.error(cause, "Write it like Xenova/all-MiniLM-L6-v2 or ./models/small")
     return name
 
 
@@ -169,12 +163,10 @@ class Config(Section):
         A remote client's roots are not paths on this machine, and a command might take them as permission to use the
         local paths of the same name.
         """
-        servers = {
-            name: replace(server, may_ask=server.may_ask - {"roots"})
-            if isinstance(server.address, Command) and not server.is_may_ask_given
-            else server
-            for name, server in self.servers.items()
-        }
+        servers = dict(self.servers)
+        for name, server in self.servers.items():
+            if isinstance(server.address, Command) and not server.is_may_ask_given:
+                servers[name] = replace(server, may_ask=server.may_ask - {"roots"})
         return replace(self, servers=servers)
 
 
@@ -223,10 +215,8 @@ def _check_sign_in(config: Config, root: Node, variables: Variables) -> None:
     for name, server in config.servers.items():
         if server.account and server.account.needs_idp_tokens and not config.auth.oidc:
             node = root.section("servers").section(name).section("auth")
-            raise node.error(
-                f"`{server.account.type}` trades in a token from the person's sign-in",
-                "Set up `auth.oidc`" + (", or use `subject: assertion`" if server.account.type != "id_jag" else ""),
-            )
+            remedy = "Set up `auth.oidc`" + (", or use `subject: assertion`" if server.account.type != "id_jag" else "")
+            raise node.error(f"`{server.account.type}` trades in a token from the person's sign-in", remedy)
     public = urlsplit(config.public_url or "")
     if (config.auth.oidc or config.auth.saml) and public.scheme == "http" and not is_loopback(public.hostname or ""):
         risk = "`public_url` is not https, so sign-ins and tokens would travel in the clear"

@@ -62,10 +62,8 @@ def read_narrow_tool(tool: Node, variables: Variables) -> NarrowToolConfig | Non
     given = tool.section("arguments")
     arguments = {name: _read_value(node, variables, slot) for name, node in given.mapping().items()}
     for name in unused:
-        raise parameters[name].error(
-            f"no argument uses the parameter `{name}`",
-            f"Put {{{_SLOT}: {name}}} under `arguments`, as a whole value: text is never spliced",
-        )
+        remedy = f"Put {{{_SLOT}: {name}}} under `arguments`, as a whole value: text is never spliced"
+        raise parameters[name].error(f"no argument uses the parameter `{name}`", remedy)
     schema = {"type": "object", "properties": schemas, "additionalProperties": False}
     return NarrowToolConfig(source.scalar(), schema | {"required": _read_required(tool, schemas)}, arguments)
 
@@ -94,10 +92,8 @@ def _read_schema(node: Node, variables: Variables) -> Object:
         compile_validator(schema)
     except ValueError as error:
         problem = str(error).partition("\n")[0]
-        raise node.error(
-            f"the schema of {node.label} is not valid: {problem}",
-            "Correct it. A pattern may have no lookaround or backreference",
-        ) from None
+        cause = f"the schema of {node.label} is not valid: {problem}"
+        raise node.error(cause, "Correct it. A pattern may have no lookaround or backreference") from None
     return schema
 
 
@@ -110,7 +106,7 @@ def _read_value(node: Node, variables: Variables, slot: Callable[[Node], Paramet
             if slot and _SLOT in members:
                 node.allow_only((_SLOT,))
                 return slot(members[_SLOT])
-            return {key: _read_value(one, variables, slot, depth + 1) for key, one in members.items()}
+            return {key: _read_value(member, variables, slot, depth + 1) for key, member in members.items()}
         case "list":
             return [_read_value(item, variables, slot, depth + 1) for item in node.items()]
         case "string":

@@ -57,16 +57,15 @@ class OptionSyntax(NamedTuple):
                 options.append((word[:2], word[2:]))
             else:
                 options.append((flag, value if equals else None))
-                is_known = word in switches or all(f"-{one}" in switches for one in word[1:])
+                is_known = word in switches or all(f"-{character}" in switches for character in word[1:])
                 is_unambiguous &= is_known or bool(positionals)
         return ParsedArgs(options, [*positionals, *rest], is_unambiguous)
 
     def parse_subcommand(self, parsed_args: ParsedArgs, subcommand: int, *, is_mixed: bool = False) -> ParsedArgs:
         """Parse on after a subcommand that is `subcommand` words long, adding the options that follow it."""
         more = self.parse(parsed_args.positionals[subcommand:], is_mixed=is_mixed)
-        return ParsedArgs(
-            parsed_args.options + more.options, more.positionals, parsed_args.is_unambiguous and more.is_unambiguous
-        )
+        is_unambiguous = parsed_args.is_unambiguous and more.is_unambiguous
+        return ParsedArgs(parsed_args.options + more.options, more.positionals, is_unambiguous)
 
 
 NPX = OptionSyntax(
@@ -93,8 +92,7 @@ UV = OptionSyntax(
     f"{UV_FOR_INSTALLING.switches} -q --quiet -v --verbose -U --upgrade --refresh --reinstall"
     " --isolated --no-progress --no-project --no-sync --no-dev --frozen --locked --active"
     " --compile-bytecode --no-env-file",
-    f"{UV_FOR_INSTALLING.value_options} --from -w --with --with-editable "
-    "--with-requirements --env-file"
+    f"{UV_FOR_INSTALLING.value_options} --from -w --with --with-editable --with-requirements --env-file"
     " --directory --project --color --link-mode --fork-strategy -P --upgrade-package"
     " --refresh-package --reinstall-package --python-platform --python-preference"
     " --no-build-package --no-binary-package --no-build-isolation-package --no-sources-package"

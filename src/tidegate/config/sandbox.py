@@ -21,12 +21,8 @@ class SandboxConfig(Section):
     """The files from which the config takes values. They are hidden too."""
 
 
-KEYS = Keys(
-    sandbox=Key(
-        FLAG.schema | SandboxConfig.KEYS.schema() | {"type": ["object", *FLAG.schema["type"]]},
-        "The paths and network that a command is kept to. true gives it neither.",
-    )
-)
+_SCHEMA = FLAG.schema | SandboxConfig.KEYS.schema() | {"type": ["object", *FLAG.schema["type"]]}
+KEYS = Keys(sandbox=Key(_SCHEMA, "The paths and network that a command is kept to. true gives it neither."))
 
 
 def read_sandbox(node: Node, variables: Variables) -> SandboxConfig | None:
@@ -34,10 +30,8 @@ def read_sandbox(node: Node, variables: Variables) -> SandboxConfig | None:
     if node.kind not in ("mapping", "null"):
         return SandboxConfig(config_file=node.path.absolute()) if variables.flag(node) else None
     if _is_vscode_sandbox(node):
-        raise node.error(
-            "this `sandbox` has unknown keys: VS Code's rules, which only VS Code can apply",
-            "List what it may use, like `{read: [FOLDER], write: [FOLDER], network: false}`",
-        )
+        cause = "this `sandbox` has unknown keys: VS Code's rules, which only VS Code can apply"
+        raise node.error(cause, "List what it may use, like `{read: [FOLDER], write: [FOLDER], network: false}`")
     return replace(SandboxConfig.from_node(node, variables), config_file=node.path.absolute())
 
 

@@ -30,7 +30,7 @@ def one_word_of(words: Iterable[str], *, in_any_case: bool = False) -> Object:
 
 
 def either(*shapes: Object) -> Object:
-    return {"anyOf": [one for shape in shapes for one in shape.get("anyOf", [shape])]}
+    return {"anyOf": [branch for shape in shapes for branch in shape.get("anyOf", [shape])]}
 
 
 def list_of(item: Object) -> Object:

@@ -30,12 +30,8 @@ _ASKABLE = choice(
     "`may_ask` names something that servers do not ask for",
     "List any of elicitation, sampling and roots, or write [] for none",
 )
-_PRESET = choice(
-    (*presets.NAMES, "none"),
-    "no labels ship under that name",
-    f"Use none, {', '.join(presets.NAMES)}",
-    in_any_case=True,
-)
+_PRESET_REMEDY = f"Use none, {', '.join(presets.NAMES)}"
+_PRESET = choice((*presets.NAMES, "none"), "no labels ship under that name", _PRESET_REMEDY, in_any_case=True)
 
 
 @value_type(list_of(SCALAR))
@@ -183,17 +179,13 @@ def check_name_conflicts(entry: Node, server: ServerConfig, earlier: Iterable[Se
     """Check that a server's prefix and aliases are neither reserved nor taken by an earlier server or another tool."""
     prefix = entry.get("prefix") or entry
     if server.prefix == RESERVED_PREFIX:
-        raise prefix.error(
-            f"the prefix `{RESERVED_PREFIX}` is reserved for the gateway's own tools",
-            f"Give server {entry.label} another `prefix`",
-        )
+        cause = f"the prefix `{RESERVED_PREFIX}` is reserved for the gateway's own tools"
+        raise prefix.error(cause, f"Give server {entry.label} another `prefix`")
     owners: dict[str | None, str] = {}
     for other in earlier:
         if server.prefix and server.prefix == other.prefix:
-            raise prefix.error(
-                f"servers `{other.name}` and {entry.label} have the same prefix `{server.prefix}`",
-                "Give one of them another `prefix`",
-            )
+            cause = f"servers `{other.name}` and {entry.label} have the same prefix `{server.prefix}`"
+            raise prefix.error(cause, "Give one of them another `prefix`")
         owners |= {tool.alias: f"`{name}` of `{other.name}`" for name, tool in other.tools.items()}
     for name, tool in server.tools.items():
         if tool.alias and tool.alias in owners:

@@ -44,22 +44,18 @@ def find_storage(folder: Path, config_file: Path | None) -> StorageLocation:
             path = find_config(None)
         except UserError:
             return StorageLocation(folder)
-        if has_sqlite and not _belongs_to(folder, path):
+        if has_sqlite and folder != default_data_directory(path).absolute():
             return StorageLocation(folder)
     try:
         postgres = load_database_setting(path)
     except OSError as error:
         if has_sqlite and not pointer_target:
             return StorageLocation(folder)
-        raise UserError(
-            f"Cannot read {path}, which says where the database is: {error.strerror}. "
-            "Name the gateway's config with --config."
-        ) from None
+        cause = f"Cannot read {path}, which says where the database is: {error.strerror}."
+        raise UserError(f"{cause} Name the gateway's config with --config.") from None
     if pointer_target and not postgres:
-        raise UserError(
-            f"The gateway of {folder} uses PostgreSQL, but {path} has no `database`. "
-            f"Name its config with --config, or remove {folder / _POINTER_FILE} to use SQLite."
-        )
+        cause = f"The gateway of {folder} uses PostgreSQL, but {path} has no `database`."
+        raise UserError(f"{cause} Name its config with --config, or remove {folder / _POINTER_FILE} to use SQLite.")
     return StorageLocation(folder, postgres)
 
 
@@ -67,7 +63,3 @@ def _read_pointer_file(folder: Path) -> Path | None:
     with suppress(OSError):
         return Path(os.fsdecode((folder / _POINTER_FILE).read_bytes()))
     return None
-
-
-def _belongs_to(folder: Path, config: Path) -> bool:
-    return folder == default_data_directory(config).absolute()

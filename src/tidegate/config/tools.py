@@ -38,9 +38,8 @@ def _argument_path(node: Node, variables: Variables) -> str:
     path = variables.text(node).strip().replace("[]", "").replace("[*]", "")
     # An index is refused, as it would leave the other items unchecked. `filter[id]` is a name.
     if not all(re.split("[.+]", path)) or re.search(r"[,*]|\[(?![^\W\d]\w*\])", path):
-        raise node.error(
-            f"`{shorten(path, 60)}` is no path to an argument", "Write a list of names, like [to, message.cc]"
-        )
+        cause = f"`{shorten(path, 60)}` is no path to an argument"
+        raise node.error(cause, "Write a list of names, like [to, message.cc]")
     return path
 
 

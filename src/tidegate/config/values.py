@@ -41,9 +41,11 @@ def value_type(schema: Object) -> Callable[[Callable[[Node, Variables], T]], Val
 
 def tuple_of(item: ValueType[T]) -> ValueType[tuple[T, ...]]:
     """A list of such values, or a single one without the brackets."""
-    return ValueType(
-        one_or_more(item.schema), lambda node, variables: tuple(item.read(one, variables) for one in node.one_or_more())
-    )
+
+    def read(node: Node, variables: Variables) -> tuple[T, ...]:
+        return tuple(item.read(child, variables) for child in node.one_or_more())
+
+    return ValueType(one_or_more(item.schema), read)
 
 
 def set_of(item: ValueType[T]) -> ValueType[frozenset[T]]:
@@ -79,9 +81,8 @@ def member_of(enum: type[EnumT]) -> ValueType[EnumT]:
 TEXT = ValueType(SCALAR, lambda node, variables: variables.text(node))
 TRIMMED_TEXT = TEXT.map(str.strip)
 PATH = ValueType(SCALAR, lambda node, variables: variables.path(node))
-FLAG = ValueType(
-    matching(any_case(FLAGS)) | {"type": ["boolean", "string"]}, lambda node, variables: variables.flag(node)
-)
+_FLAG_SCHEMA = matching(any_case(FLAGS)) | {"type": ["boolean", "string"]}
+FLAG = ValueType(_FLAG_SCHEMA, lambda node, variables: variables.flag(node))
 
 
 @value_type(SCALAR)

@@ -85,12 +85,9 @@ class Variables:
         def expand(match: re.Match[str]) -> str:
             body = match["body"] or match["bare"] or ""
             variable = VARIABLE.fullmatch(body)
-            is_ours = (
-                match["escape"]
-                or body.startswith(("env:", "file:", "input:"))
-                or body in self._editor_variables()
-                or (variable and variable["name"] in self.environ.keys() - own_names.keys())
-            )
+            is_explicit = match["escape"] or body.startswith(("env:", "file:", "input:"))
+            is_set_here = variable and variable["name"] in self.environ.keys() - own_names.keys()
+            is_ours = is_explicit or body in self._editor_variables() or is_set_here
             return self._resolve(node, match) if is_ours else self.literal(match[0])
 
         return _check_characters(node, PLACEHOLDER.sub(expand, node.scalar()))
@@ -141,9 +138,8 @@ class Variables:
         try:
             return _check_characters(node, read_text(path))
         except OSError as error:
-            raise node.missing_error(
-                f"cannot read {path}: {error.strerror}", "Create the file or correct its path"
-            ) from None
+            cause = f"cannot read {path}: {error.strerror}"
+            raise node.missing_error(cause, "Create the file or correct its path") from None
         except ConfigError:
             raise node.error(f"{path} is not plain UTF-8 text", "Save it as UTF-8") from None
 
@@ -191,10 +187,8 @@ class Variables:
             value = plain.text(default)
             self.looked_up.update(plain.looked_up)
             return self.record_lookup(input_id, value)
-        raise node.error(
-            f"${{input:{input_id}}} has no value, as the gateway cannot prompt for one",
-            f"Set the environment variable {name}",
-        )
+        cause = f"${{input:{input_id}}} has no value, as the gateway cannot prompt for one"
+        raise node.error(cause, f"Set the environment variable {name}")
 
     def _editor_variables(self) -> dict[str, str]:
         return {
@@ -210,9 +204,8 @@ class Variables:
 def is_plain_path(name: str, value: str) -> bool:
     """Whether a value is a file's path, and so needs no redaction."""
     # A random token can open with a slash too, so a secret-looking name needs a real file.
-    return value.startswith(("/", "~/", "./")) and (
-        not SECRET_NAME.search(name) or os.path.exists(value)  # noqa: PTH110 (never raises)
-    )
+    is_path = value.startswith(("/", "~/", "./"))
+    return is_path and (not SECRET_NAME.search(name) or os.path.exists(value))  # noqa: PTH110 (never raises)
 
 
 def variable_names(text: str) -> set[str]:

@@ -35,9 +35,8 @@ class OAuthClientConfig(Section):
             if problem := redirects.redirect_uri_error(uri):
                 raise node.section("redirect_uris").error(f"a redirect URI {problem}", "Correct it")
         if client.user and not (client.secret or client.public_key):
-            raise node.error(
-                f"anyone could act as the `user` of client `{client.id}`", "Give it a `secret` or a `public_key`"
-            )
+            cause = f"anyone could act as the `user` of client `{client.id}`"
+            raise node.error(cause, "Give it a `secret` or a `public_key`")
         if client.groups and not client.user:
             raise node.section("groups").error("`groups` has no effect without `user`", "Add one")
         if client.secret:
@@ -63,10 +62,8 @@ def client_list(section: Node, variables: Variables) -> tuple[dict[str, OAuthCli
 def _read_client_pattern(entry: Node, variables: Variables) -> str:
     text = variables.text(entry).strip()
     if not _CLIENT_PATTERN.fullmatch(text):
-        raise entry.error(
-            "an item of `clients` has a space, or a `*` that does not end a path",
-            'Write a client id, a redirect URI, one like https://app.example.com/*, or "*"',
-        )
+        cause = "an item of `clients` has a space, or a `*` that does not end a path"
+        raise entry.error(cause, 'Write a client id, a redirect URI, one like https://app.example.com/*, or "*"')
     if text.startswith(("http://", "https://")):
         split_url(entry, text)
     return text

@@ -66,7 +66,7 @@ class AuthConfig(Section):
     def identity_sources(self) -> set[str]:
         """The sources that may vouch for a person. A session or grant is valid only while its source is among them."""
         saml = [SOURCE_SAML] if self.saml else []
-        return {SOURCE_LINK, SOURCE_CONFIG, *saml, *(one.url for one in self.all_issuers)}
+        return {SOURCE_LINK, SOURCE_CONFIG, *saml, *(issuer.url for issuer in self.all_issuers)}
 
     def secrets(self) -> set[str]:
         given = [self.scim_token, *(client.secret for client in self.clients.values())]
@@ -79,10 +79,8 @@ def read_auth(section: Node, variables: Variables, *, has_access_rules: bool) ->
     """Read the section into the fields of `Config` that it fills: `auth`, `keys` and `admins`."""
     section.allow_only(AuthConfig.KEYS)
     if not has_access_rules and (provider := section.get("oidc", "saml", "issuers")):
-        raise provider.error(
-            f"with {provider.label}, `access` is required: the whole company can sign in",
-            'Add rules. To let everybody use everything: access: [{allow: "*", to: "*"}]',
-        )
+        cause = f"with {provider.label}, `access` is required: the whole company can sign in"
+        raise provider.error(cause, 'Add rules. To let everybody use everything: access: [{allow: "*", to: "*"}]')
     if section.get("oidc") and (saml := section.get("saml")):
         raise saml.error("`auth` has both `oidc` and `saml`", "Keep one")
     fields = AuthConfig.KEYS.read(section, variables)

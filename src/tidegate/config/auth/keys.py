@@ -26,9 +26,8 @@ def key_list(section: Node, variables: Variables) -> tuple[KeyConfig, ...]:
             raise entry.error("an item of `keys` has no `key` and `user`", 'Write it like {key: "${CI_KEY}", user: ci}')
         key, node = KeyConfig.from_node(entry, variables), entry.section("key")
         if key.key in keys:
-            raise node.error(
-                f"duplicate key: user `{keys[key.key].user}` already has it", "Give each entry a key of its own"
-            )
+            cause = f"duplicate key: user `{keys[key.key].user}` already has it"
+            raise node.error(cause, "Give each entry a key of its own")
         keys[key.key] = key
         note_if_guessable(node, key.key, f"the key of user `{key.user}`", variables)
     return tuple(keys.values())

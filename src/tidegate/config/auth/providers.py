@@ -27,10 +27,8 @@ class IssuerConfig(Section):
 @value_type(list_of(IssuerConfig.KEYS.schema()))
 def issuer_list(node: Node, variables: Variables) -> tuple[IssuerConfig, ...]:
     """The entries of `auth.issuers`, for which `user_claim` defaults to `sub`."""
-    return tuple(
-        IssuerConfig(**{"user_claim": "sub"} | IssuerConfig.KEYS.read_strictly(entry, variables))
-        for entry in node.items()
-    )
+    entries = (IssuerConfig.KEYS.read_strictly(entry, variables) for entry in node.items())
+    return tuple(IssuerConfig(**{"user_claim": "sub"} | fields) for fields in entries)
 
 
 class OidcConfig(Section):

@@ -22,11 +22,8 @@ _HEADER_HELPER_KEYS = ("headersHelper", "http_headers_helper")
 
 def is_disabled(entry: ServerEntry) -> bool:
     disabled, enabled = entry.node.get("disabled"), entry.node.get("enabled")
-    return bool(
-        entry.is_disabled
-        or (disabled and entry.variables.flag(disabled))
-        or (enabled and not entry.variables.flag(enabled))
-    )
+    flag = entry.variables.flag
+    return bool(entry.is_disabled or (disabled and flag(disabled)) or (enabled and not flag(enabled)))
 
 
 def reason_to_skip(entry: ServerEntry) -> str | None:
@@ -61,10 +58,8 @@ def _reject_if_app_sandboxed(entry: Node, variables: Variables) -> None:
     """Refuse a command that its app keeps away from this machine's files, since it would run unconfined here."""
     environment = entry.get("environment_id", "experimental_environment")
     if environment and environment.raw_text != "local":
-        raise environment.error(
-            f"Codex runs server {entry.label} in another environment, not on this machine",
-            "Remove this key to run it here, or give its `url` in place of the command",
-        )
+        cause = f"Codex runs server {entry.label} in another environment, not on this machine"
+        raise environment.error(cause, "Remove this key to run it here, or give its `url` in place of the command")
     # VS Code's sandbox has lists of denied paths and of domains. Ours can enforce neither.
     enabled = entry.get("sandboxEnabled")
     if enabled and variables.public.flag(enabled) and not has_native_sandbox(entry, variables.public):
@@ -94,8 +89,8 @@ def _read_command(entry: Node, variables: Variables) -> Command:
 
 def _passthrough_variables(launch: Node, variables: Variables) -> set[str]:
     """Find the variables that the program expands itself, as in `mcp-remote --header Authorization:${AUTH}`."""
-    names = {one.name for one in launch.section("env").members() if f"${{{one.name}}}" != one.raw_text}
-    words = (one.raw_text for one in (launch.section("command"), *launch.get_list("args")))
+    names = {node.name for node in launch.section("env").members() if f"${{{node.name}}}" != node.raw_text}
+    words = (node.raw_text for node in (launch.section("command"), *launch.get_list("args")))
     is_mcp_remote = any(PurePath(word).name.partition("@")[0] == "mcp-remote" for word in words)
     return names if is_mcp_remote else names - variables.environ.keys()
 
@@ -133,10 +128,8 @@ def _read_variable_name(node: Node) -> str:
     # People paste the token itself here, so only what looks like a name may be shown.
     name = node.scalar()
     if not re.fullmatch("[A-Z_][A-Z0-9_]*|[A-Za-z_]{1,30}", name):
-        raise node.error(
-            f"{node.label} does not name an environment variable",
-            "Give the variable's name, like API_TOKEN, and not its value",
-        )
+        cause = f"{node.label} does not name an environment variable"
+        raise node.error(cause, "Give the variable's name, like API_TOKEN, and not its value")
     return name
 
 

@@ -39,9 +39,8 @@ def find_entries(root: Node, environ: Mapping[str, str], notes: list[str]) -> li
             entries[name] = replace(entries[name], is_disabled=True)
         entries |= {entry.node.name: entry for entry in _project_entries(project, variables)}
     if not entries and not any(section.kind == "mapping" for section in _sections(root).values()):
-        raise root.error(
-            "the file lists no MCP servers", f"Put them under one of {', '.join(SERVER_SECTIONS)}, or give another file"
-        )
+        cause = "the file lists no MCP servers"
+        raise root.error(cause, f"Put them under one of {', '.join(SERVER_SECTIONS)}, or give another file")
     return list(entries.values())
 
 
@@ -64,16 +63,12 @@ def _sections(root: Node) -> dict[tuple[str, ...], Node]:
 
 def _build_variables(root: Node, environ: Mapping[str, str]) -> Variables:
     inputs = _inputs(root, _mapping_under(root, "mcp"))
-    return Variables(
-        environ,
-        _workspace(root.path.absolute(), environ),
-        _detect_bare_expansion(root),
-        {node.raw_text: declared for declared, node in inputs},
-    )
+    folder, bare = _workspace(root.path.absolute(), environ), _detect_bare_expansion(root)
+    return Variables(environ, folder, bare, {node.raw_text: declared for declared, node in inputs})
 
 
 def _top_level_entries(root: Node, variables: Variables) -> list[ServerEntry]:
-    placed = [(node, keys) for keys, one in _sections(root).items() for node in one.members()]
+    placed = [(node, keys) for keys, section in _sections(root).items() for node in section.members()]
     names = by_name(node for node, _ in placed).keys()
     switches = _mapping_under(root, "mcp")  # Gemini's
     disabled = _names(switches, "excluded")
@@ -129,11 +124,8 @@ def _detect_bare_expansion(root: Node) -> BareExpansion:
     entries = root.section("mcpServers").members()
     if not entries or root.path.name in _NOT_GEMINI_FILES:
         return BareExpansion.NOWHERE
-    is_gemini = (
-        root.path.name == "settings.json"
-        or root.path.absolute().parent.name == ".gemini"
-        or any(member.key in _GEMINI_KEYS for entry in entries for member in entry.children())
-    )
+    has_gemini_path = root.path.name == "settings.json" or root.path.absolute().parent.name == ".gemini"
+    is_gemini = has_gemini_path or any(member.key in _GEMINI_KEYS for entry in entries for member in entry.children())
     return BareExpansion.EVERYWHERE if is_gemini else BareExpansion.AS_WHOLE_ENV_VALUE
 
 
@@ -146,14 +138,9 @@ def _claude_project(root: Node, has_servers: bool, notes: list[str]) -> Node | N
     chosen = max(enclosing, key=lambda node: (node in with_servers, len(node.name)), default=None)
     if not has_servers and with_servers and chosen not in with_servers:
         if len(with_servers) > 1:
-            raise with_servers[0].error(
-                f"every server here belongs to one of {len(with_servers)} projects",
-                f"Start the gateway in that project's folder, such as {with_servers[0].name}",
-            )
+            remedy = f"Start the gateway in that project's folder, such as {with_servers[0].name}"
+            raise with_servers[0].error(f"every server here belongs to one of {len(with_servers)} projects", remedy)
         chosen = with_servers[0]
-    notes.extend(
-        node.skipped(f"the servers of project {node.name}. Start there to serve them")
-        for node in with_servers
-        if node is not chosen
-    )
+    others = [node for node in with_servers if node is not chosen]
+    notes.extend(node.skipped(f"the servers of project {node.name}. Start there to serve them") for node in others)
     return chosen

@@ -80,6 +80,5 @@ def _as_config_error(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise ConfigError(
-            path, None, f"cannot write here: {error.strerror}", "Check the folder's permissions and free space"
-        ) from None
+        remedy = "Check the folder's permissions and free space"
+        raise ConfigError(path, None, f"cannot write here: {error.strerror}", remedy) from None

@@ -58,11 +58,8 @@ class LabelEdit:
             lines = [f'"tools": {json.dumps(tools)}']
         else:
             lines = [f"tools: {to_flow_style(tools)}"]
-        advice = (
-            f"{self._path}: {cause}. Merge this into the entry of `{self._server}` yourself, "
-            "then run `tidegate reload`:"
-        )
-        return UserError("\n  ".join(map(printable, (advice, *lines))))
+        remedy = f"Merge this into the entry of `{self._server}` yourself, then run `tidegate reload`:"
+        return UserError("\n  ".join(map(printable, (f"{self._path}: {cause}. {remedy}", *lines))))
 
 
 def _find_server_entry(root: Node, file_format: formats.FileFormat, server: str) -> tuple[KeyPath, Node]:

@@ -46,10 +46,10 @@ def add_servers(path: Path, text: str, servers: Sequence[NewServer]) -> str:
             editor.add(("servers", server.name), server.settings)
         return editor.text
     if inline := re.search(r"""^[^#\n]*\bservers["']? *: *\{(?! *\})""", text, re.MULTILINE):
-        members = "".join(f"{to_flow_style(one.name)}: {to_flow_style(one.settings)}, " for one in servers)
+        members = "".join(f"{to_flow_style(server.name)}: {to_flow_style(server.settings)}, " for server in servers)
         edited = text[: inline.end()] + members + text[inline.end() :]
     else:
-        opened = _SERVERS_LINE.sub(lambda one: one[1] if one[2] else one[0], text, count=1)
+        opened = _SERVERS_LINE.sub(lambda found: found[1] if found[2] else found[0], text, count=1)
         edited = newline.join(_append_servers(re.split("\r\n?|\n", opened), root, section, servers))
     _check_rest_unchanged(root, edited, servers)
     return edited
@@ -80,7 +80,5 @@ def _check_rest_unchanged(root: Node, edited: str, servers: Sequence[NewServer])
     except (ConfigError, KeyError, TypeError):
         after = None
     if after != before | {"servers": before["servers"] or {}}:
-        raise root.section("servers").error(
-            "servers cannot be added to a file that is laid out like this",
-            "Write `servers:` in YAML, with each server on lines of its own below it",
-        )
+        remedy = "Write `servers:` in YAML, with each server on lines of its own below it"
+        raise root.section("servers").error("servers cannot be added to a file that is laid out like this", remedy)

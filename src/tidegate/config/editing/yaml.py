@@ -85,12 +85,12 @@ def put(text: str, root: Node, keys: KeyPath, value: Any) -> str:
     """
     with warnings.catch_warnings(action="ignore"):
         stream = YAML(typ="safe", pure=True).parse(text)
-        first = next(one for one in stream if isinstance(one, events.NodeEvent))
+        first = next(event for event in stream if isinstance(event, events.NodeEvent))
         span = _read_span(text, first, stream)
-    aliased = {one.event.anchor for one in span.walk() if one.is_alias}
+    aliased = {part.event.anchor for part in span.walk() if part.is_alias}
 
-    def is_shared(one: _YamlSpan) -> bool:
-        return not one.is_alias and one.event.anchor in aliased
+    def is_shared(part: _YamlSpan) -> bool:
+        return not part.is_alias and part.event.anchor in aliased
 
     node, key, rest = root, span, keys
     while True:
@@ -145,10 +145,8 @@ def _add_member(text: str, mapping: _YamlSpan, name: str, value: Any) -> str:
 def _format_member(name: str, value: Any) -> list[str]:
     """Render a key with its value. A mapping of mappings gets a line for each member."""
     if isinstance(value, dict) and any(isinstance(item, dict) for item in value.values()):
-        return [
-            f"{to_flow_style(name)}:",
-            *(f"  {to_flow_style(key)}: {to_flow_style(item)}" for key, item in value.items()),
-        ]
+        members = (f"  {to_flow_style(key)}: {to_flow_style(item)}" for key, item in value.items())
+        return [f"{to_flow_style(name)}:", *members]
     return [f"{to_flow_style(name)}: {to_flow_style(value)}"]
 
 

@@ -46,10 +46,8 @@ def _syntax_error(path: Path, text: str, error: json.JSONDecodeError) -> ConfigE
         last_line = text.rstrip().count("\n") + 1
         return ConfigError(path, last_line, "the JSON ends too early", "Close every bracket and comment")
     problem = error.msg.removesuffix(" at").removesuffix(" starting")
-    remedy = next(
-        (remedy for start, remedy in _REMEDIES.items() if problem.startswith(start)),
-        'Check the commas and brackets, and that text is in straight double quotes (")',
-    )
+    general = 'Check the commas and brackets, and that text is in straight double quotes (")'
+    remedy = next((remedy for start, remedy in _REMEDIES.items() if problem.startswith(start)), general)
     cause = f"invalid JSON at column {error.colno}: {problem[0].lower()}{problem[1:]}"
     return ConfigError(path, error.lineno, cause, remedy)
 

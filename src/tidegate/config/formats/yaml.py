@@ -13,14 +13,8 @@ from ruamel.yaml.reader import ReaderError
 from tidegate.config.document import ConfigError, Node, NodeKind
 
 _STANDARD_TAG = "tag:yaml.org,2002:"
-_KINDS: dict[str, NodeKind] = {
-    "map": "mapping",
-    "seq": "list",
-    "int": "number",
-    "float": "number",
-    "bool": "boolean",
-    "null": "null",
-}
+_SCALAR_KINDS: dict[str, NodeKind] = {"int": "number", "float": "number", "bool": "boolean", "null": "null"}
+_KINDS: dict[str, NodeKind] = {"map": "mapping", "seq": "list", **_SCALAR_KINDS}
 # Cut from the parser's messages, which quote what it found: an unquoted password can look like an alias or a tag.
 _QUOTED_WORD = re.compile(r"(alias|handle) .*")
 

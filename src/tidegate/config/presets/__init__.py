@@ -43,14 +43,10 @@ def load_preset(name: str) -> Preset:
     if name not in NAMES:
         raise KeyError(name)
     data = tomllib.loads(Path(__file__).with_name(f"{name}.toml").read_text("utf-8"))
-    tools = {
-        tool: Labels(
-            frozenset(map(DataLabel, group["reads"])),
-            Effect(group["effect"]),
-            tuple(group.get("destinations", ())) or None,
-        )
-        for group in data["group"]
-        for tool in group["tools"]
-    }
+    tools: dict[str, Labels] = {}
+    for group in data["group"]:
+        destinations = tuple(group.get("destinations", ())) or None
+        labels = Labels(frozenset(map(DataLabel, group["reads"])), Effect(group["effect"]), destinations)
+        tools |= dict.fromkeys(group["tools"], labels)
     reads = frozenset(map(DataLabel, data["reads"])) if "reads" in data else None
     return Preset(name, reads, data.get("sink", False), MappingProxyType(tools))

@@ -32,20 +32,13 @@ class Release(NamedTuple):
 
 
 def _reference_on_npm(name: str, image: str | None = None) -> Release:
-    return Release(
-        npm=(f"@modelcontextprotocol/server-{name}",),
-        programs=(f"mcp-server-{name}",),
-        images=(f"mcp/{image or name}",),
-    )
+    package, program = f"@modelcontextprotocol/server-{name}", f"mcp-server-{name}"
+    return Release(npm=(package,), programs=(program,), images=(f"mcp/{image or name}",))
 
 
 def _reference_on_pypi(name: str) -> Release:
-    return Release(
-        pypi=(f"mcp-server-{name}",),
-        module=f"mcp_server_{name}",
-        programs=(f"mcp-server-{name}",),
-        images=(f"mcp/{name}",),
-    )
+    package = f"mcp-server-{name}"
+    return Release(pypi=(package,), module=f"mcp_server_{name}", programs=(package,), images=(f"mcp/{name}",))
 
 
 RELEASES = {
