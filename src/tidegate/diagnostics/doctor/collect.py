@@ -64,11 +64,8 @@ class Diagnostics:
     def missing_values(self) -> dict[str, str]:
         """The error message of each server whose entry needs a variable or a file that is missing."""
         addresses = {name: server.address for name, server in self.config.servers.items()}
-        return {
-            name: address.start_error
-            for name, address in addresses.items()
-            if isinstance(address, Command) and address.start_error
-        }
+        commands = {name: address for name, address in addresses.items() if isinstance(address, Command)}
+        return {name: command.start_error for name, command in commands.items() if command.start_error}
 
     @property
     def ready_servers(self) -> dict[str, ProbedServer]:

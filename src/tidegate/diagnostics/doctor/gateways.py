@@ -28,12 +28,9 @@ def check_gateways(diag: Diagnostics) -> Iterator[CheckResult]:
 
 def is_ready_in_gateway(diag: Diagnostics, name: str) -> bool:
     """Whether the server is ready in a running gateway that has this same config."""
-    return any(
-        (server["name"], server["state"]) == (name, "ready")
-        for status in diag.gateways or ()
-        if _has_this_config(diag, status)
-        for server in status["servers"]
-    )
+    statuses = (status for status in diag.gateways or () if _has_this_config(diag, status))
+    servers = (server for status in statuses for server in status["servers"])
+    return any((server["name"], server["state"]) == (name, "ready") for server in servers)
 
 
 def _has_this_config(diag: Diagnostics, status: Object) -> bool:
@@ -47,18 +44,13 @@ def _check_gateway(diag: Diagnostics, status: Object, where: str) -> Iterator[Ad
         yield Advice("error", "audit_failing", _SUBJECT, problem, fix)
     if diag.secret_fingerprint not in (None, status["secret_fingerprint"]):
         problem = f"The gateway {where} has another secret, so its accounts cannot be read here."
-        fix = "Give this command the same TIDEGATE_SECRET."
-        yield Advice("warning", "other_secret", _SUBJECT, problem, fix)
+        yield Advice("warning", "other_secret", _SUBJECT, problem, "Give this command the same TIDEGATE_SECRET.")
     if not _has_this_config(diag, status):
         problem = f"The gateway {where} has not loaded the config as it is now."
-        fix = f"Run {diag.command('reload')}."
-        yield Advice("warning", "not_reloaded", _SUBJECT, problem, fix)
+        yield Advice("warning", "not_reloaded", _SUBJECT, problem, f"Run {diag.command('reload')}.")
         return
     for server in status["servers"]:
         if server["state"] == "failed" and (name := server["name"]) in diag.ready_servers:
             problem = f"It works from here, but in the gateway {where} it {server['problem']}."
-            fix = (
-                f"See {diag.command('logs', name)}. Restart the gateway with the PATH and "
-                "variables of this shell, or write them into the config."
-            )
-            yield Advice("error", "fails_in_gateway", name, problem, fix)
+            restart = "Restart the gateway with the PATH and variables of this shell, or write them into the config."
+            yield Advice("error", "fails_in_gateway", name, problem, f"See {diag.command('logs', name)}. {restart}")

@@ -24,8 +24,6 @@ def check_labels(diag: Diagnostics) -> Iterator[CheckResult]:
         yield Advice("note", "doubtful_labels", _SUBJECT, summary.describe_doubtful(), fix)
     overruled = summary.inferred.total() - summary.inferred[Effect.CHANGE]
     if overruled and diag.config.guard.mode is GuardMode.STRICT:
-        problem = (
-            "In strict mode, an inferred label counts as `change` until a person confirms it. "
-            f"That holds back {pluralize(overruled, 'tool')}."
-        )
+        rule = "In strict mode, an inferred label counts as `change` until a person confirms it."
+        problem = f"{rule} That holds back {pluralize(overruled, 'tool')}."
         yield Advice("note", "unlabelled_tools", _SUBJECT, problem, fix)

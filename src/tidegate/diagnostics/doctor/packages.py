@@ -30,8 +30,7 @@ def check_packages(diag: Diagnostics) -> Iterator[CheckResult]:
         yield PassedCheck(str(lock), "The lock is valid.")
     elif servers:
         problem = "There is no lock, so a new data folder trusts whatever the servers then list."
-        fix = f"Run {diag.command('lock')}, and commit the file."
-        yield Advice("note", "no_lock", str(lock), problem, fix)
+        yield Advice("note", "no_lock", str(lock), problem, f"Run {diag.command('lock')}, and commit the file.")
 
 
 def _check_unpinned(diag: Diagnostics, name: str, command: Command) -> Iterator[Advice]:

@@ -22,15 +22,13 @@ def check_permissions(diag: Diagnostics) -> Iterator[CheckResult]:
 
 
 def _check_data_folder(diag: Diagnostics) -> Iterator[CheckResult]:
-    folder, status = str(diag.data), diag.data.stat()
+    folder, mode = str(diag.data), stat.S_IMODE(diag.data.stat().st_mode)
     if error := diag.data_error:
         advice = advice_from_message("error", "data_unusable", folder, error, "Give another with --data.")
         yield advice._replace(problem=f"{advice.problem} No server was checked.")
     if is_open_to_others(diag.data):
-        problem = (
-            f"Its mode is {stat.S_IMODE(status.st_mode):o}, which lets other users into the folder "
-            "with the gateway's secret, keys and audit."
-        )
+        risk = "lets other users into the folder with the gateway's secret, keys and audit"
+        problem = f"Its mode is {mode:o}, which {risk}."
         yield Advice("warning", "data_exposed", folder, problem, f"Run `chmod 700 {shlex.quote(folder)}`.")
     elif not error:
         owner = "you" if is_owned_by_this_user(diag.data) else "its owner"

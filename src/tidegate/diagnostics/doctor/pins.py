@@ -41,5 +41,4 @@ def _check_lock_outdated(diag: Diagnostics) -> Iterator[Advice]:
         names = [*probed.health.changed, *probed.health.awaiting_review]
         if names and name not in in_review and diag.config.servers[name].locked is not None:
             problem = f"The lock does not have these as they are now: {join_names(names)}."
-            fix = f"Run {diag.command('lock')}."
-            yield Advice("warning", "lock_outdated", name, problem, fix)
+            yield Advice("warning", "lock_outdated", name, problem, f"Run {diag.command('lock')}.")

@@ -33,10 +33,8 @@ def check_sandbox(diag: Diagnostics) -> Iterator[CheckResult]:
     if unsandboxed:
         yield _unsandboxed_advice(unsandboxed)
     if is_owned_by_this_user(diag.data):
-        problem = (
-            "The gateway's files belong to your OS user. An agent that has a shell as you can "
-            "read them, and approve its own calls."
-        )
+        risk = "An agent that has a shell as you can read them, and approve its own calls."
+        problem = f"The gateway's files belong to your OS user. {risk}"
         yield Advice("note", "same_os_user", str(diag.data), problem, f"{_SEPARATE_USER_FIX} than such agents.")
 
 
@@ -83,8 +81,7 @@ def _check_gateway_files_exposed(diag: Diagnostics, name: str, command: Command)
             )
             fix = "Give it a narrower folder, or move the gateway's files."
             if not _is_container(command):
-                example = server_yaml(name, sandbox={"write": [str(folder)]})
-                fix += f" A sandbox hides them too:{example}"
+                fix += f" A sandbox hides them too:{server_yaml(name, sandbox={'write': [str(folder)]})}"
             yield Advice("warning", "gateway_files_in_reach", name, problem, fix)
             return
 

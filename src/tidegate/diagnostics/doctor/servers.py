@@ -75,10 +75,8 @@ def _check_unmatched_tools(health: Health) -> Iterator[Advice]:
 
 def _no_response_advice(diag: Diagnostics, health: Health) -> Advice:
     problem = f"It {health.problem or 'has not answered'}."
-    fix = (
-        "Check that it is an MCP server, and waits for no input. If it is only slow, as on a "
-        f"first download, run {diag.command('doctor', '--timeout', '120')}."
-    )
+    retry = f"If it is only slow, as on a first download, run {diag.command('doctor', '--timeout', '120')}."
+    fix = f"Check that it is an MCP server, and waits for no input. {retry}"
     return _with_server_output(Advice("error", "server_silent", health.name, problem, fix), health)
 
 
@@ -88,8 +86,7 @@ def _not_connected_advice(diag: Diagnostics, health: Health) -> Advice:
     if account and not account.needs_user_connection:
         fix = "Sign in from a client: each person's token comes from their own sign-in."
         return Advice("note", "account_not_connected", name, problem, fix)
-    fix = f"Run {diag.command('login', name)}."
-    return Advice("warning", "account_not_connected", name, problem, fix)
+    return Advice("warning", "account_not_connected", name, problem, f"Run {diag.command('login', name)}.")
 
 
 def _failure_advice(diag: Diagnostics, health: Health) -> Advice:
@@ -104,8 +101,7 @@ def _failure_advice(diag: Diagnostics, health: Health) -> Advice:
         advice = Advice("error", code, name, f"It {cause.removesuffix('.')}.", fix)
     if code is FailureCode.SERVER_EXITS and is_ready_in_gateway(diag, name):
         problem = f"{advice.problem} In the running gateway it is ready."
-        example = server_yaml(name, isolation="shared")
-        fix = f"If it allows only one copy of itself, have all callers share it:{example}"
+        fix = f"If it allows only one copy of itself, have all callers share it:{server_yaml(name, isolation='shared')}"
         advice = Advice("warning", "second_copy_exits", name, problem, fix)
     return _with_server_output(advice, health)
 
@@ -114,8 +110,7 @@ def _suggest_fix(diag: Diagnostics, name: str, code: FailureCode) -> str:
     server = diag.config.servers[name]
     match code:
         case FailureCode.PROGRAM_MISSING:
-            example = server_yaml(name, command="/PATH/TO/PROGRAM")
-            return f"Install it, or give its whole path:{example}"
+            return f"Install it, or give its whole path:{server_yaml(name, command='/PATH/TO/PROGRAM')}"
         case FailureCode.PROGRAM_UNUSABLE:
             return "Name a program as its `command`. A script needs a #! line and `chmod +x`."
         case FailureCode.CWD_MISSING:
@@ -130,10 +125,8 @@ def _suggest_fix(diag: Diagnostics, name: str, code: FailureCode) -> str:
             example = server_yaml(name, env={"NAME": "${NAME}"})
             return f"Correct its `args`. It inherits few variables, so pass any it needs:{example}"
         case FailureCode.TLS_FAILED:
-            return (
-                "Check the host and scheme of its `url`. For a private CA, run "
-                "`export SSL_CERT_FILE=/PATH/TO/CA.pem` where the gateway starts."
-            )
+            private_ca = "For a private CA, run `export SSL_CERT_FILE=/PATH/TO/CA.pem` where the gateway starts."
+            return f"Check the host and scheme of its `url`. {private_ca}"
         case FailureCode.UNREACHABLE:
             return "Start the server, or correct the host and port of its `url`, or HTTPS_PROXY."
         case FailureCode.CREDENTIALS_REFUSED if server.account and not server.account.is_guessed:

@@ -59,9 +59,8 @@ class ListReader:
         while (cursor := self._add_page(await self._connection.request(self._kind.method, params, None))) is not None:
             if cursor == "" and cursor in self._cursors:
                 # Most clients stop at an empty cursor, though the specification has them go on.
-                self._wire_log.report_problem(
-                    LintCode.PROTOCOL_SLIP, f"ends its {self._kind} with an empty `nextCursor`"
-                )
+                problem = f"ends its {self._kind} with an empty `nextCursor`"
+                self._wire_log.report_problem(LintCode.PROTOCOL_SLIP, problem)
                 return
             if cursor in self._cursors:
                 shown = shorten(self._wire_log.redact(cursor), 40)
@@ -85,8 +84,7 @@ class ListReader:
         if self._connection.era is Era.MODERN:
             self._wire_log.report(check_caching_fields(kind.method, page))
         if not isinstance(cursor := page.get("nextCursor", ""), str):
-            self._wire_log.report_problem(
-                LintCode.INVALID_MESSAGE, f"the `nextCursor` of its {kind} is null or not text"
-            )
+            problem = f"the `nextCursor` of its {kind} is null or not text"
+            self._wire_log.report_problem(LintCode.INVALID_MESSAGE, problem)
             return None
         return cursor if "nextCursor" in page else None

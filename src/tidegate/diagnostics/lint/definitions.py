@@ -33,17 +33,12 @@ def lint_tool(raw: Any) -> list[Advice]:
 
 def lint_list(kind: ListKind, items: Sequence[Any]) -> list[Advice]:
     """Lint each definition of a list, and then the whole list for duplicate names and token cost."""
-    advice = [
-        item
-        for position, raw in enumerate(items, 1)
-        for item in _lint_definition(kind, raw, f"{kind.subject_kind} #{position}")
-    ]
-    name_counts = Counter(filter(None, (name_of(kind, raw) for raw in items)))
-    advice += [
-        LintCode.DUPLICATE_NAME.to_advice(_subject(kind, name), f"is listed {count:,} times")
-        for name, count in name_counts.items()
-        if count > 1
-    ]
+    advice = []
+    for position, raw in enumerate(items, 1):
+        advice += _lint_definition(kind, raw, f"{kind.subject_kind} #{position}")
+    for name, count in Counter(name_of(kind, raw) for raw in items).items():
+        if name and count > 1:
+            advice.append(LintCode.DUPLICATE_NAME.to_advice(_subject(kind, name), f"is listed {count:,} times"))
     if kind is ListKind.TOOLS and (total := sum(map(token_cost, items))) > _MAX_LIST_TOKENS:
         advice.append(LintCode.TOKEN_COST.to_advice(SERVER_SUBJECT, f"its tools cost about {total:,} tokens"))
     return advice

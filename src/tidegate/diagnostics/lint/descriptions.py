@@ -40,14 +40,12 @@ def check_description(name: str, description: Any) -> Iterator[LintIssue]:
 def check_parameters(parameters: Object, description: str) -> Iterator[LintIssue]:
     # Python servers often describe their parameters in the tool's description instead.
     mentioned = set(re.findall(r"[\w-]+", description))
-    undescribed = [
-        name
-        for name, schema in parameters.items()
-        if not (schema.get("description") or name in mentioned or {"enum", "const"} & schema.keys())
-    ]
+    described = {name for name, schema in parameters.items() if schema.get("description")}
+    enumerated = {name for name, schema in parameters.items() if "enum" in schema or "const" in schema}
+    explained = mentioned | described | enumerated
     if untyped := [name for name, schema in parameters.items() if _TYPE_KEYWORDS.isdisjoint(schema)]:
         yield LintIssue(LintCode.UNTYPED_PARAMETER, f"gives no `type` to {quote_names(untyped)}")
-    if undescribed:
+    if undescribed := [name for name in parameters if name not in explained]:
         yield LintIssue(LintCode.UNDESCRIBED_PARAMETER, f"does not describe {quote_names(undescribed)}")
 
 

@@ -1,7 +1,7 @@
 """Lints that report what the security scan finds in a definition, and where."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import Any
 
@@ -18,19 +18,17 @@ _SENTENCE_END = re.compile(r"(?<=[.!?])\s+|\n\s*")
 def check_scan_findings(value: Any) -> Iterator[LintIssue]:
     findings = scan.scan_definition(value)
     if ScanFinding.PROMPT_LIKE in findings:
-        texts = [located for located in _walk_texts(value) if _is_prompt_like(located[1])]
+        texts = _find_texts(value, _is_prompt_like)
         example = f': "{_injection_excerpt(texts[0][1])}"' if texts else ""
         yield LintIssue(LintCode.PROMPT_INJECTION, f"gives the model orders{_format_locations(texts)}{example}")
     if ScanFinding.HIDDEN_TEXT in findings or scan.strip_invisible(value) is not value:
-        where = _format_locations(
-            [located for located in _walk_texts(value) if scan.strip_invisible(located[1]) != located[1]]
-        )
+        where = _format_locations(_find_texts(value, lambda text: scan.strip_invisible(text) != text))
         if ScanFinding.HIDDEN_TEXT in findings:
             yield LintIssue(LintCode.HIDDEN_TEXT, f"hides text in invisible characters or escapes{where}")
         else:
             yield LintIssue(LintCode.INVISIBLE_CHARACTERS, f"has invisible or control characters{where}")
     if scan.has_credential(value):
-        where = _format_locations([located for located in _walk_texts(value) if scan.has_credential(located[1])])
+        where = _format_locations(_find_texts(value, scan.has_credential))
         yield LintIssue(LintCode.EXPOSED_CREDENTIAL, f"holds what looks like a credential{where}")
 
 
@@ -50,13 +48,12 @@ def _format_locations(texts: list[tuple[str, str]]) -> str:
     return f" in {quote_names(locations)}" if locations else ""
 
 
-def _walk_texts(value: Any) -> Iterator[tuple[str, str]]:
-    """Yield the strings and keys of a value, each after its path."""
+def _find_texts(value: Any, matches: Callable[[str], object]) -> list[tuple[str, str]]:
+    """Return the matching strings and keys of a value, each after its path."""
     pending = [("", value)]
     for location, part in islice(pending, _MAX_TEXTS):
-        if isinstance(part, str):
-            yield location, part
-        elif isinstance(part, dict | list):
+        if isinstance(part, dict | list):
             for key, member in part.items() if isinstance(part, dict) else enumerate(part):
                 child = f"{location}/{shorten(str(key), 40)}".removeprefix("/")
                 pending += [(child, key), (child, member)]
+    return [(location, part) for location, part in pending[:_MAX_TEXTS] if isinstance(part, str) and matches(part)]

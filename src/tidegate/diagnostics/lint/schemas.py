@@ -129,9 +129,8 @@ def _check_unrepairable(schema: Object) -> Iterator[LintIssue]:
     for node in nodes:
         is_record = "properties" in node and "patternProperties" not in node
         if is_record and id(node) not in branches:
-            if not (absent := [n for n in node.get("required", ()) if n not in node["properties"]]):
-                continue
-            parts = tree.walk(node, tree.in_place_schemas)
+            absent = [name for name in node.get("required", ()) if name not in node["properties"]]
+            parts = tree.walk(node, tree.in_place_schemas) if absent else ()
             described = {name for part in parts for name in part.get("properties", ())}
             unknown += [name for name in absent if name not in described]
     if unknown:
