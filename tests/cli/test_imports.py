@@ -1,4 +1,5 @@
 import os
+import re
 import subprocess
 import sys
 
@@ -48,3 +49,20 @@ def test_the_bridge_that_each_app_window_starts_imports_no_gateway(tmp_path):
     output, loaded = imported_by("stdio", "--client", "cursor", "--config", config, "--data", tmp_path / "data")
     assert "cursor has no key" in output
     assert {"sqlalchemy", "tidegate.pipeline"} & set(loaded) == set()
+
+
+def test_only_the_modules_of_an_extra_need_its_libraries():
+    program = """
+import importlib, pkgutil, sys, tidegate
+extras = "asyncpg huggingface_hub numpy onelogin onnxruntime openai opentelemetry.sdk tokenizers valkey"
+sys.modules.update(dict.fromkeys(extras.split()))
+for module in pkgutil.walk_packages(tidegate.__path__, "tidegate."):
+    try:
+        if not module.name.endswith(("__main__", "migrations.env")):
+            importlib.import_module(module.name)
+    except ImportError:
+        print(module.name)
+"""
+    failed = subprocess.check_output([sys.executable, "-c", program], text=True).split()
+    assert "tidegate.store.cluster.valkey" in failed
+    assert [name for name in failed if not re.search(r"postgres|valkey|saml|chat|search\.(hybrid|model)", name)] == []

@@ -8,8 +8,8 @@ import pytest
 from huggingface_hub import hf_hub_download
 
 from tests.support.documents import OFFICE, document
-from tidegate.catalog.search import Embedder, LexicalIndex, hybrid
-from tidegate.catalog.search.hybrid import VectorCache
+from tidegate.catalog.search import Embedder, LexicalIndex, vector_cache
+from tidegate.catalog.search.vector_cache import VectorCache
 from tidegate.core.errors import UserError
 
 MODEL = "Xenova/all-MiniLM-L6-v2"
@@ -127,7 +127,7 @@ def test_several_writers_share_a_cache(tmp_path):
 
 
 def test_a_full_cache_drops_its_oldest(tmp_path, monkeypatch):
-    monkeypatch.setattr(hybrid, "_MAX_VECTORS", 2)
+    monkeypatch.setattr(vector_cache, "_MAX_VECTORS", 2)
     VectorCache(tmp_path).write({"a": b"1", "b": b"2", "c": b"3"})
     assert [*VectorCache(tmp_path).read(["a", "b", "c"])] == ["b", "c"]
 

@@ -6,7 +6,7 @@ from typing import Protocol
 
 from tidegate.catalog.search.bm25 import LexicalIndex
 from tidegate.catalog.search.document import SearchDocument
-from tidegate.catalog.search.hybrid import VectorCache
+from tidegate.catalog.search.vector_cache import VectorCache
 from tidegate.core.errors import UserError
 
 
