@@ -73,7 +73,7 @@ def _approvers(node: Node, variables: Variables) -> dict[ApprovalAction, frozens
 class WebhookConfig(Section):
     """Where held calls are announced. The URL is treated as a secret too."""
 
-    url: str = setting(secure_url, "Where the news is posted.", required=True, secret=True)
+    url: str = setting(secure_url, "The URL that gets a POST for each held call.", required=True, secret=True)
     secret: str = setting(nonempty_text, "What each post is signed with.", required=True, secret=True)
     key: bytes = field(repr=False)
     """The signing key: the secret's bytes, or what follows its `whsec_`, decoded from base64."""
@@ -116,4 +116,4 @@ class GuardConfig(Section):
     approval_timeout: float = setting(
         units.duration, "The time to decide, and then to use an approval.", default=3600.0
     )
-    webhook: WebhookConfig | None = setting(WebhookConfig.value_type(), "Is told of each held call.", default=None)
+    webhook: WebhookConfig | None = setting(WebhookConfig.value_type(), "Announces each held call.", default=None)
