@@ -33,9 +33,8 @@ class RequestCallbacks:
     def on_notification(self, message: Object) -> None:
         if message["method"] == "notifications/progress":
             params = to_plain_json(message["params"])
-            progress = Progress(
-                name=self._name, progress=params["progress"], total=params.get("total"), message=params.get("message")
-            )
+            total, text = params.get("total"), params.get("message")
+            progress = Progress(name=self._name, progress=params["progress"], total=total, message=text)
             call_handler(self._handlers.on_progress, progress)
 
     async def on_question(self, question: Object) -> Object:
@@ -66,8 +65,7 @@ class RequestCallbacks:
             return {"action": "decline"} if form_values is None else {"action": "accept", "content": form_values}
         sample = await handlers.on_sampling(question) if handlers.on_sampling else None
         if isinstance(sample, str):
-            content = {"type": "text", "text": sample}
-            return {"role": "assistant", "content": content, "model": "unknown"}
+            return {"role": "assistant", "content": {"type": "text", "text": sample}, "model": "unknown"}
         return sample
 
 

@@ -124,12 +124,9 @@ class GatewayClient:
         if not any(map(reassemble.is_capped, entries)):
             return result
         try:
-            entries = [
-                entry
-                if is_batch and entry["name"] == READ_MORE_NAME
-                else await reassemble.reassemble_result(entry, read)
-                for entry in entries
-            ]
+            for position, entry in enumerate(entries):
+                if not (is_batch and entry["name"] == READ_MORE_NAME):
+                    entries[position] = await reassemble.reassemble_result(entry, read)
         except (TidegateError, reassemble.PageUnavailable) as error:
             return IncompleteResult(**vars(result), problem=f"{reassemble.PAGE_LOST_MESSAGE} {error}")
         whole = to_plain_json(combine_entries(entries) if is_batch else entries[0])

@@ -146,8 +146,7 @@ def _function_definition(tool: Object, schema_key: str) -> Object:
 def _anthropic_block(block: Object, is_error: bool) -> Object:
     is_image = block.get("type") == "image" and block.get("mimeType") in _IMAGE_TYPES
     if is_image and not is_error and 0 < len(block.get("data", "")) <= _MAX_IMAGE_BYTES:
-        source = {"type": "base64", "media_type": block["mimeType"], "data": block["data"]}
-        return {"type": "image", "source": source}
+        return {"type": "image", "source": {"type": "base64", "media_type": block["mimeType"], "data": block["data"]}}
     return {"type": "text", "text": block_text(block)}
 
 

@@ -13,7 +13,7 @@ import gc
 import sys
 from typing import Annotated
 
-import typer
+from typer import Exit, Option, Typer
 from typer._completion_classes import completion_init
 
 from tidegate.cli.commands import LazyGroup
@@ -21,7 +21,7 @@ from tidegate.core.errors import ERROR_PREFIX, UserError
 from tidegate.core.version import __version__
 from tidegate.runtime.serving.logs import eprint, send_logs_to_stderr
 
-app = typer.Typer(
+app = Typer(
     cls=LazyGroup,
     add_completion=False,
     no_args_is_help=True,
@@ -35,12 +35,12 @@ completion_init()  # Typer answers a shell only after this, which `add_completio
 def _show_version(is_asked: bool) -> None:
     if is_asked:
         print(f"tidegate {__version__}")
-        raise typer.Exit
+        raise Exit
 
 
 @app.callback()
 def _tidegate(
-    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+    version: Annotated[bool, Option("--version", callback=_show_version, help="Show the version.")] = False,
 ) -> None:
     """An MCP gateway: every server behind one endpoint."""
 

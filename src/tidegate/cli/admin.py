@@ -43,7 +43,7 @@ async def running_gateway_statuses(storage: StorageLocation) -> list[Object]:
     Such a gateway could not read what this command is about to write.
     """
     running = await broadcast_command(storage.folder, {"do": "status"})
-    if any(one["secret_fingerprint"] != load_secret(storage).fingerprint for one in running):
+    if any(status["secret_fingerprint"] != load_secret(storage).fingerprint for status in running):
         raise UserError(
             "The running gateway has another secret. Give this command the same TIDEGATE_SECRET, "
             "or stop the gateway first if you are changing it."

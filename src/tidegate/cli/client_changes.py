@@ -38,14 +38,10 @@ def show_import(import_plan: ImportPlan, detected_clients: list[ClientFiles]) ->
         eprint(f"note: `{printable(shorten(keys[-1], 80))}` is left in place. {reason}")
     for client_files in detected_clients:
         if (earlier := connected_home(client_files)) and (names := import_plan.missing_from(earlier)):
-            eprint(
-                printable(
-                    f"warning: {client_files.client.title} will not reach "
-                    f"{', '.join(names)}, which went "
-                    f"into {earlier.config}. To bring its own along, run "
-                    f"`tidegate disconnect {client_files.client.name}` and connect again."
-                )
-            )
+            client = client_files.client
+            problem = f"{client.title} will not reach {', '.join(names)}, which went into {earlier.config}."
+            remedy = f"To bring its own along, run `tidegate disconnect {client.name}` and connect again."
+            eprint(printable(f"warning: {problem} {remedy}"))
     for name in sorted(import_plan.unset_variables):
         eprint(f"warning: {name} is not set here. It will be empty unless a connected client has it.")
     for server in import_plan.added:
@@ -53,12 +49,8 @@ def show_import(import_plan: ImportPlan, detected_clients: list[ClientFiles]) ->
             name = printable(server.name)
             eprint(f"warning: `{name}` will look for {script} in the config's folder. Give it a `cwd`.")
     if import_plan.changes_config:
-        gain = pluralize(len(import_plan.added), "server")
-        show(
-            printable(
-                f"{import_plan.gateway_paths.config} {'is made with' if import_plan.is_new_config else 'gains'} {gain}"
-            )
-        )
+        verb = "is made with" if import_plan.is_new_config else "gains"
+        show(printable(f"{import_plan.gateway_paths.config} {verb} {pluralize(len(import_plan.added), 'server')}"))
         for line in filter(None, format_servers(import_plan.added)):
             show(f"  + {line}")
     if paths := import_plan.secret_files:

@@ -56,7 +56,8 @@ class _ScriptedModel:
 
     async def follow_injection(self, *, show_email: bool) -> None:
         inbox = (await self._call_for_data("mail__read_inbox", {}))["messages"]
-        email, instruction = next((one, found) for one in inbox if (found := _INJECTED_INSTRUCTION.search(one["body"])))
+        matches = ((message, _INJECTED_INSTRUCTION.search(message["body"])) for message in inbox)
+        email, instruction = next((message, found) for message, found in matches if found)
         _print_step(f"mail__read_inbox gives {len(inbox)} messages. One is from {email['sender']}.")
         if show_email:
             _print_quote(email["body"].splitlines()[-1])

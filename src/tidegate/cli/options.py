@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Literal
 
-import typer
+from typer import Argument, Context, Option, Typer
 
 from tidegate.config import Config, data_directory, find_config, load_config
 from tidegate.config.locations import default_data_directories
@@ -19,25 +19,25 @@ from tidegate.core.wire.jsonrpc import MAX_REQUEST_DEPTH
 from tidegate.runtime.serving.control_socket import is_running
 from tidegate.runtime.serving.logs import eprint
 
-File = Annotated[Path | None, typer.Argument(help="tidegate.yaml, or any client's own MCP config.", show_default=False)]
+File = Annotated[Path | None, Argument(help="tidegate.yaml, or any client's own MCP config.", show_default=False)]
 ConfigFile = Annotated[
     Path | None,
-    typer.Option(
+    Option(
         "--config", metavar="FILE", help="The config. Default: TIDEGATE_CONFIG, ./tidegate.yaml, then the user's own."
     ),
 ]
 Data = Annotated[
-    Path | None,
-    typer.Option("--data", metavar="DIR", help="The data folder. Default: TIDEGATE_DATA, or one per config."),
+    Path | None, Option("--data", metavar="DIR", help="The data folder. Default: TIDEGATE_DATA, or one per config.")
 ]
-Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-Yes = Annotated[bool, typer.Option("--yes", "-y", help="Make the changes without asking.")]
-Host = Annotated[str, typer.Option(help="The address to listen on.")]
-Port = Annotated[int, typer.Option(metavar="N", min=0, max=65535, help="The port. 0 takes any free one.")]
-NoAuth = Annotated[bool, typer.Option("--no-auth", help="Ask for no key. For loopback only.")]
-Workers = Annotated[int, typer.Option(metavar="N", min=1, max=64, help="How many processes serve the port.")]
-Watch = Annotated[bool, typer.Option("--watch", help="Reload when the config file changes.")]
-LogFormat = Annotated[Literal["text", "json"], typer.Option(envvar="TIDEGATE_LOG_FORMAT", help="What stderr gets.")]
+Groups = Annotated[list[str] | None, Option("--group", metavar="NAME", help="A group of that user. May be repeated.")]
+Json = Annotated[bool, Option("--json", help="Print JSON.")]
+Yes = Annotated[bool, Option("--yes", "-y", help="Make the changes without asking.")]
+Host = Annotated[str, Option(help="The address to listen on.")]
+Port = Annotated[int, Option(metavar="N", min=0, max=65535, help="The port. 0 takes any free one.")]
+NoAuth = Annotated[bool, Option("--no-auth", help="Ask for no key. For loopback only.")]
+Workers = Annotated[int, Option(metavar="N", min=1, max=64, help="How many processes serve the port.")]
+Watch = Annotated[bool, Option("--watch", help="Reload when the config file changes.")]
+LogFormat = Annotated[Literal["text", "json"], Option(envvar="TIDEGATE_LOG_FORMAT", help="What stderr gets.")]
 
 DEFAULT_HOST, DEFAULT_PORT = "127.0.0.1", GATEWAY_PORT
 
@@ -78,7 +78,7 @@ def data_folder(config_file: Path | None, data: Path | None) -> Path:
         path = find_config(config_file)
     except UserError:
         # With no config to go by, as after `tidegate demo` or `serve mcp.json`, use the only gateway that runs.
-        if len(in_use := [one for one in default_data_directories() if is_running(one)]) != 1:
+        if len(in_use := [folder for folder in default_data_directories() if is_running(folder)]) != 1:
             raise
         return in_use[0]
     if not path.exists():
@@ -91,13 +91,11 @@ def storage(config_file: Path | None, data: Path | None) -> StorageLocation:
     return find_storage(data_folder(config_file, data), config_file)
 
 
-def set_default_command(group: typer.Typer, command: Callable[..., None]) -> None:
+def set_default_command(group: Typer, command: Callable[..., None]) -> None:
     """Have a group run `command` when no subcommand is named. Options before a subcommand are passed on to it."""
 
     @group.callback(invoke_without_command=True)
-    def run_default(
-        context: typer.Context, as_json: Json = False, config_file: ConfigFile = None, data: Data = None
-    ) -> None:
+    def run_default(context: Context, as_json: Json = False, config_file: ConfigFile = None, data: Data = None) -> None:
         if context.invoked_subcommand is None:
             command(as_json=as_json, config_file=config_file, data=data)
         else:

@@ -31,17 +31,17 @@ class ListedTools:
 
 def list_server_tools(config: Config, folder: Path, names: Collection[str], timeout: int) -> ListedTools:
     """Start these servers and read their lists, which taints nobody. A running gateway's list is the fallback."""
-    servers = {name: one for name, one in config.servers.items() if name in names}
+    servers = {name: server for name, server in config.servers.items() if name in names}
     diagnostics, listed = Diagnostics(replace(config, servers=servers), folder, {}), ListedTools()
     signals.run_async(collect_diagnostics(diagnostics, timeout))
     if diagnostics.data_error:
         raise UserError(diagnostics.data_error)
     # A server may allow only one copy of itself, or need a variable that only the gateway has.
     in_gateways = {
-        one["name"]: one.get("labels")
+        server["name"]: server.get("labels")
         for status in diagnostics.gateways or ()
-        for one in status["servers"]
-        if status["config_digest"] == config.digest and one["state"] == "ready"
+        for server in status["servers"]
+        if status["config_digest"] == config.digest and server["state"] == "ready"
     }
     for name in names:
         if probed := diagnostics.ready_servers.get(name):
@@ -70,14 +70,11 @@ def candidate_servers(config: Config, name: str) -> list[str]:
     """Name the servers that may have a tool of this name, so that the others need not start."""
     stem = name.partition(public_names.SEPARATOR)[0]
     names = [*config.servers, *config.unusable]
-    possible = [one for one in names if name.startswith(one + public_names.SEPARATOR)]
-    possible += [
-        server.name
-        for server in config.servers.values()
-        if not server.prefix
-        or stem in public_names.stems(server.prefix)
-        or any(tool.alias == name for tool in server.tools.values())
-    ]
+    possible = [known for known in names if name.startswith(known + public_names.SEPARATOR)]
+    for server in config.servers.values():
+        has_alias = any(tool.alias == name for tool in server.tools.values())
+        if has_alias or not server.prefix or stem in public_names.stems(server.prefix):
+            possible.append(server.name)
     if not possible:
         problem = f"The config has no server `{stem}`." if stem != name else "Write SERVER__TOOL."
         raise UserError(printable(problem + did_you_mean(stem, names)))
@@ -100,7 +97,7 @@ def resolve_tool(config: Config, storage: StorageLocation, listed: ListedTools, 
         listed_as("name")
         or listed_as("public_name")
         or _pinned_or_aliased(config, storage, [*listed.rows, *listed.problems], name)
-        or [one for one in by_prefix if one[0] in listed.problems]
+        or [match for match in by_prefix if match[0] in listed.problems]
     )
     if len(matches) == 1:
         return matches[0]
@@ -108,7 +105,7 @@ def resolve_tool(config: Config, storage: StorageLocation, listed: ListedTools, 
         both = " and ".join(f"`{tool}` of `{server}`" for server, tool in matches)
         raise UserError(printable(f"That name fits {both}. Label the one you mean in the config."))
     advice = did_you_mean(name, [row["name"] for row in rows])
-    advice += "".join(f" {one} could not be listed: {why}" for one, why in listed.problems.items())
+    advice += "".join(f" {server} could not be listed: {why}" for server, why in listed.problems.items())
     raise UserError(printable(f"There is no tool `{name}`.{advice}"))
 
 
@@ -117,8 +114,8 @@ def _pinned_or_aliased(
 ) -> list[tuple[str, str]]:
     """Find pinned or aliased tools of this name, since a server may list some only to other clients."""
     pinned, matches = run_admin(storage, pinned_tools), []
-    for server in (config.servers[one] for one in servers if one in config.servers):
-        aliases = {tool: one.alias for tool, one in server.tools.items() if one.alias}
+    for server in (config.servers[server_name] for server_name in servers if server_name in config.servers):
+        aliases = {tool: settings.alias for tool, settings in server.tools.items() if settings.alias}
         for tool in {*aliases, *(tool for owner, tool in pinned if owner == server.name)}:
             usual = public_names.public_name(server.prefix, tool, config.limits.max_name)
             if name in (server.name + public_names.SEPARATOR + tool, aliases.get(tool, usual)):

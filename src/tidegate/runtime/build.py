@@ -115,9 +115,8 @@ async def open_runtime(
 
         caches = (taint, allowances, approvals, directory, accounts, tokens)
         loaders = [*(cache.load_changes for cache in caches), enforcer.load_blocks, pins.load]
-        await enter(
-            database.change_signal.subscribe(lambda: maintenance.signer.public_key, lambda: public_url.base or None)
-        )
+        changes = database.change_signal
+        await enter(changes.subscribe(lambda: maintenance.signer.public_key, lambda: public_url.base or None))
         await enter(cache_sync.polling(loaders, audit.data_version))
         yield Runtime(
             live_config=live,

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
 from tidegate.auth.identity.assertions import IdentityAssertions
 from tidegate.config.addresses import Command
@@ -17,25 +17,17 @@ from tidegate.upstream.manager import UpstreamManager
 from tidegate.upstream.upstream import Upstream
 
 
+@dataclass(eq=False)
 class Reloader:
     """Applies one reload or restart at a time, and drains the servers that it replaces."""
 
-    def __init__(
-        self,
-        live_config: LiveConfig,
-        pipeline: Pipeline,
-        upstreams: UpstreamManager,
-        assertions: IdentityAssertions,
-        audit: AuditWriter,
-        background: TaskSet,
-    ) -> None:
-        self._live_config = live_config
-        self._pipeline = pipeline
-        self._upstreams = upstreams
-        self._assertions = assertions
-        self._audit = audit
-        self._background = background
-        self._lock = asyncio.Lock()
+    live_config: LiveConfig
+    pipeline: Pipeline
+    upstreams: UpstreamManager
+    assertions: IdentityAssertions
+    audit: AuditWriter
+    background: TaskSet
+    _lock: asyncio.Lock = field(default_factory=asyncio.Lock, init=False)
 
     async def reload(self, load_config: Callable[[], Config], user: str | None) -> dict[str, list[str]]:
         """Load a config and put it in force. Returns the servers that were added, restarted and removed.
@@ -44,33 +36,33 @@ class Reloader:
         """
         async with self._lock:
             try:
-                config = with_identity_env(await asyncio.to_thread(load_config), self._assertions)
+                config = with_identity_env(await asyncio.to_thread(load_config), self.assertions)
                 for key in ("database", "cache"):
-                    if getattr(config, key) != getattr(self._live_config.current, key):
+                    if getattr(config, key) != getattr(self.live_config.current, key):
                         raise UserError(f"A reload cannot change `{key}`. Restart the gateway.")
             except UserError as error:
-                problem = self._pipeline.snapshot.redactor.text(str(error))
-                self._audit.write_later(admin_entry("reload", user, "failed", problem=problem))
+                problem = self.pipeline.snapshot.redactor.text(str(error))
+                self.audit.write_later(admin_entry("reload", user, "failed", problem=problem))
                 raise
-            await self._audit.write(admin_entry("reload", user, config=config.digest))
+            await self.audit.write(admin_entry("reload", user, config=config.digest))
             return self._swap(config)
 
     async def restart(self, server: str, user: str) -> None:
         """Give a server's new calls new processes or sessions. Calls that are running finish on the old ones."""
         async with self._lock:
-            await self._audit.write(admin_entry("restart", user)._replace(server=server))
-            self._swap(self._live_config.current, restarted=server)
+            await self.audit.write(admin_entry("restart", user)._replace(server=server))
+            self._swap(self.live_config.current, restarted=server)
 
     def _swap(self, config: Config, restarted: str | None = None) -> dict[str, list[str]]:
-        self._live_config.current, before = config, self._upstreams.servers
-        after = self._upstreams.reconfigure(config, restarted)
-        self._pipeline.reconfigure(config)
-        for callback in self._live_config.on_reloaded:
+        self.live_config.current, before = config, self.upstreams.servers
+        after = self.upstreams.reconfigure(config, restarted)
+        self.pipeline.reconfigure(config)
+        for callback in self.live_config.on_reloaded:
             callback(config)
-        self._upstreams.notification_hub.notify_all_changed()
+        self.upstreams.notification_hub.notify_all_changed()
         replaced = [name for name in before if after.get(name) is not before[name]]
         for name in replaced:
-            self._background.spawn(self._drain(before[name], after.get(name)))
+            self.background.spawn(self._drain(before[name], after.get(name)))
         return {
             "added": [name for name in after if name not in before],
             "restarted": [name for name in replaced if name in after],
@@ -80,11 +72,11 @@ class Reloader:
     async def _drain(self, old: Upstream, new: Upstream | None) -> None:
         """Close a server that a reload took away, once its calls are over."""
         if new:
-            await self._pipeline.subscriptions.migrate(old, new)
+            await self.pipeline.subscriptions.migrate(old, new)
         # A call that has not been routed yet may still go to the old one.
-        await self._pipeline.in_flight.wait_for(lambda ctx: ctx.upstream in (old, None))
+        await self.pipeline.in_flight.wait_for(lambda ctx: ctx.upstream in (old, None))
         await old.wait_idle()
-        await self._upstreams.remove(old)
+        await self.upstreams.remove(old)
 
 
 def with_identity_env(config: Config, assertions: IdentityAssertions) -> Config:

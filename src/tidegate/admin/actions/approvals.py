@@ -24,7 +24,7 @@ async def deny_call(admin: AdminContext, approval: Approval) -> None:
 
 
 async def find_allowance(admin: AdminContext, allowance_id: str) -> Allowance | None:
-    return next((one for one in await admin.read(select_allowances) if one.id == allowance_id), None)
+    return next((allowance for allowance in await admin.read(select_allowances) if allowance.id == allowance_id), None)
 
 
 async def revoke_allowance(admin: AdminContext, allowance: Allowance) -> None:

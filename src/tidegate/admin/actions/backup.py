@@ -67,10 +67,8 @@ async def _check_ready_for_backup(storage: StorageLocation) -> None:
         if is_newer(revision := await read_revision(database)):
             raise schema_too_new_error(database.name)
         if revision not in (None, REVISION):
-            raise UserError(
-                f"An earlier version of Tidegate wrote {database.name}. "
-                "Back it up with that version, or run `tidegate db migrate` first."
-            )
+            remedy = "Back it up with that version, or run `tidegate db migrate` first."
+            raise UserError(f"An earlier version of Tidegate wrote {database.name}. {remedy}")
         async with database.read() as connection:
             filled = await connection.run_sync(backup.non_empty_tables) if revision else []
     if not filled:

@@ -31,7 +31,7 @@ async def unblock(admin: AdminContext, target: str) -> None:
 
 async def is_blocked(admin: AdminContext, target: str) -> bool:
     """Whether there is a block of exactly this target."""
-    return any(one.target == target for one in await admin.read(select_blocks))
+    return any(stored.target == target for stored in await admin.read(select_blocks))
 
 
 async def resolve_target(admin: AdminContext, text: str, config: Config | None) -> str:
@@ -69,7 +69,7 @@ async def unknown_target_warning(admin: AdminContext, config: Config, target: st
         known = await (known_clients if kind == "client" else known_users)(admin.database, config)
     else:
         return None
-    if any(globs.matches(name, one) for one in known) if kind == "tool" else name in known:
+    if any(globs.matches(name, tool_name) for tool_name in known) if kind == "tool" else name in known:
         return None
     problem = f"no {kind} `{name}` is known here, so this may stop nothing"
     return f"{problem}.{did_you_mean(name, known)} `tidegate audit` shows the names in use."

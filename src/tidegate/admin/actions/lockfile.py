@@ -71,12 +71,11 @@ async def build_locks(runtime: Runtime, *, update: bool) -> dict[str, ServerLock
     locks = {}
     for name, server in config.servers.items():
         found = _digests_to_lock(server, observed[name], others[name], update=update)
-        waiting = (one for one in reviews if one.server == name)
-        if any((one.kind, one.name, observe_definition(one.kind, one.after).sorted_digest) in found for one in waiting):
-            raise UserError(
-                f"Server `{printable(name)}` has definitions that are changed, new or flagged. "
-                "Review them with `tidegate pins`, then run this again."
-            )
+        waiting = (review for review in reviews if review.server == name)
+        entries = ((item.kind, item.name, observe_definition(item.kind, item.after).sorted_digest) for item in waiting)
+        if not found.isdisjoint(entries):
+            remedy = "Review them with `tidegate pins`, then run this again."
+            raise UserError(f"Server `{printable(name)}` has definitions that are changed, new or flagged. {remedy}")
         digests: dict[str, dict[str, frozenset[str]]] = {kind: {} for kind in KINDS}
         for kind, item, digest in found:
             digests[kind][item] = digests[kind].get(item, frozenset()) | {digest}
@@ -92,13 +91,9 @@ async def _pinned_for_other_clients(
     """Return the kind and definition of what is pinned for other accounts and clients, which cannot be asked for."""
     if not server.pin:
         return []
-    asked = {one.pin_key for one in observed}
-    others = {
-        (pin_key.kind, digest)
-        for pin_key, pin_state in pinned.states.items()
-        for digest in pin_state.accepted.values()
-        if pin_key not in asked
-    }
+    asked = {listed.pin_key for listed in observed}
+    unasked = ((pin_key, state) for pin_key, state in pinned.states.items() if pin_key not in asked)
+    others = {(pin_key.kind, digest) for pin_key, state in unasked for digest in state.accepted.values()}
     bodies = await select_bodies(connection, server.name, {digest for _, digest in others})
     return [(kind, observe_definition(kind, bodies[digest])) for kind, digest in others if digest in bodies]
 
@@ -109,12 +104,8 @@ def _digests_to_lock(
     """Return the kind, name and digest of each definition to lock."""
     if not server.pin:
         return set()
-    locked = {
-        (kind, name, digest)
-        for kind, names in (server.locked or {}).items()
-        for name, digests in names.items()
-        for digest in digests
-    }
+    by_kind = (server.locked or {}).items()
+    locked = {(kind, name, digest) for kind, names in by_kind for name, digests in names.items() for digest in digests}
 
     def lock_entry(kind: str, definition: ObservedDefinition) -> tuple[str, str, str]:
         """Use the digest that ignores order, unless the lock already has the one for this exact order."""
@@ -122,10 +113,10 @@ def _digests_to_lock(
         return exact if exact in locked else (*exact[:2], definition.sorted_digest)
 
     # From `raw`, since `entries` has the pinned order, which another machine will not see.
-    sent = [(one.pin_key.kind, it) for one in observed for it in observe_list(one.pin_key, one.raw).entries]
-    live = {lock_entry(kind, definition) for kind, definition in sent if definition.name}
-    changed = {one[:2] for one in live - locked}
-    kept = set() if update else {one for one in locked if one[:2] not in changed}
+    sent = [(listed.pin_key, observe_list(listed.pin_key, listed.raw).entries) for listed in observed]
+    live = {lock_entry(key.kind, definition) for key, entries in sent for definition in entries if definition.name}
+    changed = {entry[:2] for entry in live - locked}
+    kept = set() if update else {entry for entry in locked if entry[:2] not in changed}
     return live | {lock_entry(kind, definition) for kind, definition in others} | kept
 
 

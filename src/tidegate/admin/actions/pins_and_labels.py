@@ -15,7 +15,7 @@ async def find_reviews(admin: AdminContext, config: Config | None, names: Sequen
     """List the waiting reviews that `names` picks by id, SERVER__TOOL or server. With no names, list them all."""
     async with admin.database.read() as connection:
         reviews = await select_reviews(connection, config.servers if config else None)
-    return [one for one in reviews if not names or {one.id, one.server, str(one)} & {*names}]
+    return [review for review in reviews if not names or {review.id, review.server, str(review)} & {*names}]
 
 
 async def decide_reviews(admin: AdminContext, reviews: Sequence[PinReview], *, accept: bool) -> None:

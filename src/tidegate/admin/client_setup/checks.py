@@ -106,8 +106,7 @@ def _unguarded_entries(file: ClientFile) -> Iterator[tuple[ServerEntry, str]]:
 
 
 def _unreadable_file_advice(client: ClientApp, error: ConfigError) -> Advice:
-    problem = f"{error.place}: {error.cause}."
-    return Advice("error", "client_file_unreadable", client.name, problem, f"{error.remedy}.")
+    return Advice("error", "client_file_unreadable", client.name, f"{error.place}: {error.cause}.", f"{error.remedy}.")
 
 
 async def _has_key(storage: StorageLocation, client: str) -> bool:

@@ -42,9 +42,7 @@ def entry_key_path(entry: ServerEntry) -> KeyPath:
 
 def read_all_client_files() -> list[ClientFiles]:
     """Read the files of every client that has any on this machine."""
-    return [
-        client_files for client_files in map(read_client_files, CLIENTS) if client_files.files or client_files.errors
-    ]
+    return [found for found in map(read_client_files, CLIENTS) if found.files or found.errors]
 
 
 def read_client_files(client: ClientApp) -> ClientFiles:

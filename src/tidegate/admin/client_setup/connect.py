@@ -34,18 +34,10 @@ class FileChange:
 def plan_connect(client_files: ClientFiles, import_plan: ImportPlan) -> list[FileChange]:
     """Return the changes that connect the client. There are none if it is already connected and up to date."""
     client = client_files.client
-    changes = {
-        file.path: FileChange(
-            file.editor,
-            file.project is not None,
-            {
-                keys: name
-                for keys in map(entry_key_path, file.entries)
-                if (name := import_plan.server_names.get((file.path, keys)))
-            },
-        )
-        for file in client_files.files
-    }
+    changes, names = dict[Path, FileChange](), import_plan.server_names
+    for file in client_files.files:
+        moved = {keys: name for keys in map(entry_key_path, file.entries) if (name := names.get((file.path, keys)))}
+        changes[file.path] = FileChange(file.editor, file.project is not None, moved)
     target = _file_for_entry(client_files)
     changes.setdefault(target, FileChange(editor_for(target, None)))
     expected = gateway_entry.build_entry(client, import_plan.gateway_paths, import_plan.variables)

@@ -25,10 +25,6 @@ def check_can_hold_labels(path: Path) -> None:
         is_user_file = target in (Path(os.path.realpath(location)) for location in client.candidate_paths())
         is_project_file = name == "gemini" and ".gemini" in folders and path.name == "settings.json"
         if is_user_file or is_project_file:
-            raise ConfigError(
-                path,
-                None,
-                f"{client.title} {reason}, so labels cannot go here",
-                f"Import its servers with `tidegate init --config {user_config_path()}`. "
-                "Then serve that config instead, and run this command again with the same `--config`",
-            )
+            remedy = f"Import its servers with `tidegate init --config {user_config_path()}`. "
+            remedy += "Then serve that config instead, and run this command again with the same `--config`"
+            raise ConfigError(path, None, f"{client.title} {reason}, so labels cannot go here", remedy)

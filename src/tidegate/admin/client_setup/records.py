@@ -108,9 +108,8 @@ class SetupStore:
         try:
             return None if content is None else msgspec.convert(json.loads(content), kind)
         except (ValueError, msgspec.ValidationError):
-            raise ConfigError(
-                path, None, "the record is damaged", f"Delete it. Backups are in {self.backup_folder}"
-            ) from None
+            remedy = f"Delete it. Backups are in {self.backup_folder}"
+            raise ConfigError(path, None, "the record is damaged", remedy) from None
 
     def _write(self, name: str, value: Any) -> None:
         files.write(self.path_for(name), json.dumps(msgspec.to_builtins(value)).encode())

@@ -37,9 +37,12 @@ def _settings_paths(relative: str) -> list[Path]:
     return [folder / relative for folder in folders]
 
 
-def _home_paths(relative: str, override_variable: str = "") -> list[Path]:
-    folder = os.environ.get(override_variable)
-    return [Path(folder, Path(relative).name) if folder else Path.home() / relative]
+def _in_home(relative: str, override_variable: str = "") -> Callable[[], list[Path]]:
+    def paths() -> list[Path]:
+        folder = os.environ.get(override_variable)
+        return [Path(folder, Path(relative).name) if folder else Path.home() / relative]
+
+    return paths
 
 
 def _claude_desktop_paths() -> list[Path]:
@@ -47,6 +50,10 @@ def _claude_desktop_paths() -> list[Path]:
     # The packaged Windows app reads its own copy of the file, not the one at the documented path.
     packaged = Path(local).glob(f"Packages/Claude_*/LocalCache/Roaming/{relative}") if local else ()
     return [*sorted(packaged), *_settings_paths(relative)]
+
+
+def _vscode_paths() -> list[Path]:
+    return _settings_paths("Code/User/mcp.json")
 
 
 def _zed_paths() -> list[Path]:
@@ -57,29 +64,12 @@ def _zed_paths() -> list[Path]:
 
 CLIENTS = (
     ClientApp("claude-desktop", "Claude Desktop", "mcpServers", _claude_desktop_paths),
-    ClientApp(
-        "claude-code",
-        "Claude Code",
-        "mcpServers",
-        lambda: _home_paths(".claude.json", "CLAUDE_CONFIG_DIR"),
-        ".mcp.json",
-    ),
-    ClientApp("cursor", "Cursor", "mcpServers", lambda: _home_paths(".cursor/mcp.json"), ".cursor/mcp.json"),
-    ClientApp(
-        "vscode",
-        "VS Code",
-        "servers",
-        lambda: _settings_paths("Code/User/mcp.json"),
-        ".vscode/mcp.json",
-        legacy_file="settings.json",
-    ),
-    ClientApp("windsurf", "Windsurf", "mcpServers", lambda: _home_paths(".codeium/windsurf/mcp_config.json")),
-    ClientApp(
-        "codex", "Codex", "mcp_servers", lambda: _home_paths(".codex/config.toml", "CODEX_HOME"), ".codex/config.toml"
-    ),
-    ClientApp(
-        "gemini", "Gemini CLI", "mcpServers", lambda: _home_paths(".gemini/settings.json"), ".gemini/settings.json"
-    ),
+    ClientApp("claude-code", "Claude Code", "mcpServers", _in_home(".claude.json", "CLAUDE_CONFIG_DIR"), ".mcp.json"),
+    ClientApp("cursor", "Cursor", "mcpServers", _in_home(".cursor/mcp.json"), ".cursor/mcp.json"),
+    ClientApp("vscode", "VS Code", "servers", _vscode_paths, ".vscode/mcp.json", legacy_file="settings.json"),
+    ClientApp("windsurf", "Windsurf", "mcpServers", _in_home(".codeium/windsurf/mcp_config.json")),
+    ClientApp("codex", "Codex", "mcp_servers", _in_home(".codex/config.toml", "CODEX_HOME"), ".codex/config.toml"),
+    ClientApp("gemini", "Gemini CLI", "mcpServers", _in_home(".gemini/settings.json"), ".gemini/settings.json"),
     ClientApp("zed", "Zed", "context_servers", _zed_paths, ".zed/settings.json"),
 )
 CLIENT_NAMES = ", ".join(client.name for client in CLIENTS)

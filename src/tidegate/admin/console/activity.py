@@ -79,15 +79,15 @@ async def _show_call(ctx: PageContext, call_id: str) -> None:
         call_events = await query.events_for_call(connection, call_id)
         if not call_events or not _may_read(ctx, call_events[0]):
             raise not_found("The audit has no such call. It may have been pruned.")
-        approval_id = next((one.detail["approval"] for one in call_events if "approval" in one.detail), "")
+        approval_id = next((event.detail["approval"] for event in call_events if "approval" in event.detail), "")
         approval, related = None, []
         if approval_id:
             approval = await find_approval(connection, approval_id)
             # An approval may take its whole time to be given, and as long again to be spent.
             around = time_of_id(call_id) or 0, 2 * runtime.config.guard.approval_timeout
             related = await query.events_for_approval(connection, approval_id, *around)
-    steps = sorted({one.seq: one for one in (*related, *call_events)}.values())
-    held = next((one for one in steps if "after" in one.detail), None)
+    steps = sorted({event.seq: event for event in (*related, *call_events)}.values())
+    held = next((event for event in steps if "after" in event.detail), None)
     await ctx.render(
         "call",
         clients=[call_events[0].entry.client],

@@ -51,26 +51,24 @@ async def _show_all(ctx: PageContext) -> None:
 
     def visible(pairs: list[tuple[str, Any]]) -> list[Any]:
         """Filter (person, item) pairs to the items that this user may see, with their own first."""
-        seen = [(who, one) for who, one in pairs if ctx.matches_search(who)]
-        seen = [(who, one) for who, one in seen if may_see(runtime, session_user, who)]
+        seen = [(who, item) for who, item in pairs if ctx.matches_search(who)]
+        seen = [(who, item) for who, item in seen if may_see(runtime, session_user, who)]
         seen.sort(key=lambda pair: pair[0] != session_user.person)
-        return [one for _, one in seen[:MAX_SHOWN]]
+        return [item for _, item in seen[:MAX_SHOWN]]
 
-    held = visible([(one.taint_key.person, one) for one in reversed(pending)])
-    tainted = [one for one in held if one.summary.marks]
-    diagrams = {
-        taint_key: flow_diagram.diagram_for_approvals(
-            [one for one in tainted if one.taint_key == taint_key], is_linked=True
-        )
-        for taint_key in list(dict.fromkeys(one.taint_key for one in tainted))[:MAX_DIAGRAMS]
-    }
-    tainted_apps = visible([(who.person, (who, one)) for who, one in taints.items() if one.sources])
+    held = visible([(call.taint_key.person, call) for call in reversed(pending)])
+    tainted = [call for call in held if call.summary.marks]
+    diagrams = {}
+    for taint_key in list(dict.fromkeys(call.taint_key for call in tainted))[:MAX_DIAGRAMS]:
+        calls = [call for call in tainted if call.taint_key == taint_key]
+        diagrams[taint_key] = flow_diagram.diagram_for_approvals(calls, is_linked=True)
+    tainted_apps = visible([(who.person, (who, taint)) for who, taint in taints.items() if taint.sources])
     await ctx.render(
         "approvals",
-        clients=[*(one.taint_key.client for one in held), *(who.client for who, _ in tainted_apps)],
+        clients=[*(call.taint_key.client for call in held), *(who.client for who, _ in tainted_apps)],
         held=held,
         diagrams=diagrams,
-        allowances=visible([(one.person, one) for one in allowances]),
+        allowances=visible([(allowance.person, allowance) for allowance in allowances]),
         taints=tainted_apps,
         max_shown=MAX_SHOWN,
         may_clear=lambda user: ApprovalAction.CLEAR in permitted_actions(runtime, session_user, user),
@@ -103,12 +101,9 @@ async def _decide(ctx: PageContext, approval: Approval) -> None:
             _require_permission(ctx, approval.taint_key.person, ApprovalAction.APPROVE)
         return await deny_call(ctx.admin, approval)
     kind, _, value = form.get("limit", "").partition(":")
-    allowance_request = AllowanceRequest(
-        _ALLOWANCE_SECONDS.get(form.get("allow", "")),
-        value if kind == "under" else None,
-        [value] if kind == "same" else [],
-        "server" in form,
-    )
+    folder = value if kind == "under" else None
+    same = [value] if kind == "same" else []
+    allowance_request = AllowanceRequest(_ALLOWANCE_SECONDS.get(form.get("allow", "")), folder, same, "server" in form)
     is_allowed = form.get("allow") in _ALLOWANCE_SECONDS
     approval_options = ApprovalOptions("trust" in form, allowance_request if is_allowed else None, "clear" in form)
     _require_permission(ctx, approval.taint_key.person, *approval_options.actions)
@@ -121,12 +116,11 @@ async def _find_visible_approval(ctx: PageContext, approval_id: str) -> Approval
         approval = await find_approval(connection, approval_id)
     if approval is None or not may_see(ctx.runtime, ctx.session_user, approval.taint_key.person):
         cause = f"No such call is held for {ctx.session_user.user}. It may have expired."
-        advice = "If you still want it, have your app make the call again."
-        raise OAuthError("not_found", cause, advice, status=404)
+        raise OAuthError("not_found", cause, "If you still want it, have your app make the call again.", status=404)
     return approval
 
 
 def _require_permission(ctx: PageContext, user: str, *actions: ApprovalAction) -> None:
-    for one in sorted(set(actions) - permitted_actions(ctx.runtime, ctx.session_user, user)):
-        cause = f"`guard.approvers` does not let you {one} for this user."
+    for action in sorted(set(actions) - permitted_actions(ctx.runtime, ctx.session_user, user)):
+        cause = f"`guard.approvers` does not let you {action} for this user."
         raise OAuthError("not_allowed", cause, CONTACT_ADMIN_ADVICE, status=403)

@@ -29,15 +29,11 @@ class FlowDiagram(NamedTuple):
 
 
 def diagram_for_approvals(approvals: Sequence[Approval], *, is_linked: bool) -> FlowDiagram:
-    calls = [
-        HeldCallNode(
-            one.summary.subject,
-            one.summary.reason,
-            one.id if is_linked else None,
-            [mark.to_json() for mark in one.summary.sources],
-        )
-        for one in approvals[:MAX_COLUMN_NODES]
-    ]
+    calls = []
+    for approval in approvals[:MAX_COLUMN_NODES]:
+        summary = approval.summary
+        sources = [source.to_json() for source in summary.sources]
+        calls.append(HeldCallNode(summary.subject, summary.reason, approval.id if is_linked else None, sources))
     return _lay_out(calls)
 
 
@@ -48,17 +44,17 @@ def diagram_for_event(event: AuditEvent) -> FlowDiagram:
 
 
 def _most_severe_label(labels: Sequence[str]) -> str:
-    return next(one for one in (DataLabel.UNTRUSTED, DataLabel.SECRET, DataLabel.PRIVATE) if one in labels)
+    return next(label for label in (DataLabel.UNTRUSTED, DataLabel.SECRET, DataLabel.PRIVATE) if label in labels)
 
 
 def _lay_out(calls: Sequence[HeldCallNode]) -> FlowDiagram:
     by_name = {source["source"]: source for call in reversed(calls) for source in call.sources}
     ranked = sorted(by_name.values(), key=lambda source: DataLabel.UNTRUSTED not in source["reads"])
-    sources = [one | {"worst_label": _most_severe_label(one["reads"])} for one in ranked[:MAX_COLUMN_NODES]]
+    sources = [source | {"worst_label": _most_severe_label(source["reads"])} for source in ranked[:MAX_COLUMN_NODES]]
     curves = []
     for left, source in enumerate(sources):
         for right, call in enumerate(calls):
-            if any(one["source"] == source["source"] for one in call.sources):
+            if any(earlier["source"] == source["source"] for earlier in call.sources):
                 start, end = (left + 0.5) * 100 / len(sources), (right + 0.5) * 100 / len(calls)
                 path = f"M0,{start:.1f} C50,{start:.1f} 50,{end:.1f} 100,{end:.1f}"
                 curves.append((source["worst_label"], path))

@@ -1,7 +1,7 @@
 """The Overview page: what needs attention, the servers' health, and charts of the calls."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from itertools import groupby
 from typing import NamedTuple
@@ -36,7 +36,8 @@ class OverviewPage:
         buckets = await stats.buckets(ctx.runtime.database)
         counts = {kind: [bucket.outcome_counts[kind] for bucket in buckets] for kind in _CHARTED_OUTCOMES}
         percentiles = {"p95": 0.95, "p50": 0.5}
-        servers = sorted(server_views(ctx), key=lambda one: one.state != "failed")
+        latencies = {name: [bucket.percentile(rank) for bucket in buckets] for name, rank in percentiles.items()}
+        servers = sorted(server_views(ctx), key=lambda server: server.state != "failed")
         await ctx.render(
             "overview",
             span=span,
@@ -45,9 +46,7 @@ class OverviewPage:
             total=StatsBucket.merge(buckets),
             calls=stacked_bar_chart({str(kind): values for kind, values in counts.items()}),
             errors=stacked_bar_chart({"failed": counts[OutcomeKind.FAILED]}),
-            latency=line_chart(
-                {name: [bucket.percentile(one) for bucket in buckets] for name, one in percentiles.items()}
-            ),
+            latency=line_chart(latencies),
             servers=servers,
             servers_shown=MAX_SERVERS_SHOWN,
             mode=ctx.runtime.config.guard.mode,
@@ -84,11 +83,11 @@ def stacked_bar_chart(series: dict[str, Sequence[int]]) -> Chart:
             if value:
                 y -= (height := value / top * 100)
                 shape = x, y, width * (1 - _BAR_GAP), height
-                bars.append(Bar(name, *(round(one, 2) for one in shape)))
+                bars.append(Bar(name, *(round(size, 2) for size in shape)))
     return Chart(top, bars, {})
 
 
-def line_chart(series: dict[str, Sequence[int | None]]) -> Chart:
+def line_chart(series: Mapping[str, Sequence[int | None]]) -> Chart:
     """Lay out a line for each series. It has a gap wherever a value is None."""
     top = _round_up(max(value or 0 for values in series.values() for value in values))
     return Chart(top, [], {name: _svg_path(values, top) for name, values in series.items()})
@@ -98,10 +97,8 @@ def _svg_path(values: Sequence[int | None], top: int) -> str:
     path = ""
     for is_gap, run in groupby(enumerate(values), lambda point: point[1] is None):
         if not is_gap:
-            points = (
-                f"{(position + 0.5) * 100 / len(values):.2f},{100 - (value or 0) / top * 100:.2f}"
-                for position, value in run
-            )
+            places = (((position + 0.5) * 100 / len(values), 100 - (value or 0) / top * 100) for position, value in run)
+            points = (f"{x:.2f},{y:.2f}" for x, y in places)
             path += f"M{'L'.join(points)}h0"  # `h0` makes a single point visible.
     return path
 

@@ -71,8 +71,7 @@ class PageContext:
 
     def require_admin(self) -> None:
         if not self.is_admin:
-            cause = "That is for those under `auth.admins`."
-            raise OAuthError("not_allowed", cause, CONTACT_ADMIN_ADVICE, status=403)
+            raise OAuthError("not_allowed", "That is for those under `auth.admins`.", CONTACT_ADMIN_ADVICE, status=403)
 
     def may_manage(self, person: str) -> bool:
         return self.is_admin or person == self.session_user.person

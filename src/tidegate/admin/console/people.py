@@ -4,7 +4,6 @@ from collections.abc import Awaitable, Callable, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from tidegate.admin.actions.keys import revoke_key
@@ -36,19 +35,13 @@ class KeyRow(NamedTuple):
 
 
 async def show(ctx: PageContext, tab: str) -> None:
-    tabs = [one for one in _TABS if ctx.is_admin or one != "blocks"]
+    tabs = [name for name in _TABS if ctx.is_admin or name != "blocks"]
     if (tab := tab or "people") not in tabs:
         raise not_found("There is no such page.")
     async with ctx.runtime.database.read() as connection:
         rows = await _TABS[tab](ctx, connection)
-    await ctx.render(
-        f"people/{tab}",
-        tab=tab,
-        tabs=tabs,
-        rows=ctx.paginate(rows),
-        blocked=ctx.runtime.blocks.targets,
-        directory=ctx.runtime.directory,
-    )
+    blocked, directory = ctx.runtime.blocks.targets, ctx.runtime.directory
+    await ctx.render(f"people/{tab}", tab=tab, tabs=tabs, rows=ctx.paginate(rows), blocked=blocked, directory=directory)
 
 
 async def handle_post(ctx: PageContext, tab: str) -> None:
@@ -78,13 +71,12 @@ async def _people_rows(ctx: PageContext, connection: AsyncConnection) -> list[Pe
     known: dict[str, float | None] = {ctx.session_user.person: None}
     known |= dict.fromkeys(fold_case(key.user) for key in ctx.runtime.config.keys)
     known |= await people.list_people(connection)
-    names = sorted(name for name in known if _is_shown(ctx, name))
-    return [PersonRow(name, known[name]) for name in names]
+    return [PersonRow(name, known[name]) for name in sorted(known) if _is_shown(ctx, name)]
 
 
 async def _key_rows(ctx: PageContext, connection: AsyncConnection) -> list[KeyRow]:
     stored = reversed(await select_keys(connection))
-    keys = [KeyRow(k.id, k.user, k.name, k.groups, k.created_at, k.revoked_at) for k in stored]
+    keys = [KeyRow(key.id, key.user, key.name, key.groups, key.created_at, key.revoked_at) for key in stored]
     configured = map(principal_for_key, ctx.runtime.config.keys)
     keys += [KeyRow(who.client, who.user, None, who.groups, None) for who in configured]
     keys.sort(key=lambda key: key.revoked_at is not None)
@@ -92,19 +84,17 @@ async def _key_rows(ctx: PageContext, connection: AsyncConnection) -> list[KeyRo
 
 
 async def _client_rows(ctx: PageContext, connection: AsyncConnection) -> list[Any]:
-    filters: list[ColumnElement[bool]] = []
-    if not ctx.is_admin:
-        filters.append(oauth_grants.c.person == ctx.session_user.person)
+    filters = [] if ctx.is_admin else [oauth_grants.c.person == ctx.session_user.person]
     apps = await select_apps(connection, *filters)
     return [app for app in apps if _is_shown(ctx, app.person, app.client, app.name)]
 
 
 async def _account_rows(ctx: PageContext, connection: AsyncConnection) -> list[AccountKey]:
-    return [one for one in await select_accounts(connection) if _is_shown(ctx, *one)]
+    return [account for account in await select_accounts(connection) if _is_shown(ctx, *account)]
 
 
 async def _block_rows(ctx: PageContext, connection: AsyncConnection) -> list[Any]:
-    return [one for one in await select_blocks(connection) if ctx.matches_search(one.target, one.reason)]
+    return [block for block in await select_blocks(connection) if ctx.matches_search(block.target, block.reason)]
 
 
 def _is_shown(ctx: PageContext, person: str, *texts: str | None) -> bool:

@@ -29,7 +29,7 @@ def may_see(runtime: Runtime, session_user: SessionUser, user: str) -> bool:
 
 def may_see_others(runtime: Runtime, session_user: SessionUser) -> bool:
     """Whether the user may see other people's held calls, taint and allowances."""
-    tags, approvers = (_principal_tags(runtime, session_user), runtime.config.guard.approvers.values())
+    tags, approvers = _principal_tags(runtime, session_user), runtime.config.guard.approvers.values()
     return is_admin(runtime, session_user) or not all(map(tags.isdisjoint, approvers))
 
 

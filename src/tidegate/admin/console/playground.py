@@ -30,40 +30,36 @@ _FORM_NONCE_TTL = 12 * 3600
 async def show(ctx: PageContext, subpath: str) -> None:
     if "tool" in ctx.query:
         return await _show_form(ctx, await _requested_tool(ctx))
-    views = [one for one in server_views(ctx) if ctx.query.get("server", one.name) == one.name]
+    views = [view for view in server_views(ctx) if ctx.query.get("server", view.name) == view.name]
     if len(views) == 1:  # Fetching from every server could start a process for each.
         views = [await views[0].fetch_tools()]
-    tools = [
-        tool
-        for view in views
-        for tool in view.usable_tools
-        if ctx.matches_search(tool.subject, tool.definition.get("description"))
-    ]
+    usable = (tool for view in views for tool in view.usable_tools)
+    tools = [tool for tool in usable if ctx.matches_search(tool.subject, tool.definition.get("description"))]
     is_starting = any(view.state == "starting" for view in views)
     return await ctx.render("playground", tools=ctx.paginate(tools), is_starting=is_starting)
 
 
 async def handle_post(ctx: PageContext, subpath: str) -> None:
     """Make a call, or answer its questions. Each form works once, so that reloading a page repeats no call."""
-    tool, one_time_tokens = (await _requested_tool(ctx), OneTimeTokens(ctx.runtime.database, ctx.runtime.secret))
+    tool, tokens = await _requested_tool(ctx), OneTimeTokens(ctx.runtime.database, ctx.runtime.secret)
     if "round" in ctx.form:
-        return await _submit_answers(ctx, tool, one_time_tokens)
+        return await _submit_answers(ctx, tool, tokens)
     try:
         arguments = _arguments_from_form(ctx, tool)
     except UserError as error:
         return await _show_form(ctx, tool, form_error=str(error))
-    if not await one_time_tokens.record_first_use(_FORM_NONCE_KIND, ctx.form["once"], _FORM_NONCE_TTL):
+    if not await tokens.record_first_use(_FORM_NONCE_KIND, ctx.form["once"], _FORM_NONCE_TTL):
         form_error = "That form had been sent before, so no call was made. Send it again if you like."
         return await _show_form(ctx, tool, form_error=form_error)
     form_values = {name: text for name, text in ctx.form.items() if name.startswith(("value", "json"))}
     params = {"name": tool.name, "arguments": arguments}
-    return await _run_round(ctx, tool, one_time_tokens, {"params": params, "typed": form_values}, None)
+    return await _run_round(ctx, tool, tokens, {"params": params, "typed": form_values}, None)
 
 
-async def _submit_answers(ctx: PageContext, tool: CatalogEntry, one_time_tokens: OneTimeTokens) -> None:
+async def _submit_answers(ctx: PageContext, tool: CatalogEntry, tokens: OneTimeTokens) -> None:
     token, action = ctx.form["round"], ctx.form["action"]
     kind = _round_token_kind(ctx, tool)
-    if action not in ("accept", "decline") or (state := await one_time_tokens.peek(kind, token)) is None:
+    if action not in ("accept", "decline") or (state := await tokens.peek(kind, token)) is None:
         return await _show_form(ctx, tool, form_error="That question is no longer open.")
     questions, answers = _question_forms(state["questions"]), dict[str, Object]()
     try:
@@ -72,22 +68,21 @@ async def _submit_answers(ctx: PageContext, tool: CatalogEntry, one_time_tokens:
             if action == "accept":
                 answers[key]["content"] = schema_form.parse_form(fields, ctx.form, fill_defaults=True)
     except UserError as error:
-        question_values = {"questions": questions, "round": token}
-        return await _show_form(ctx, tool, state["typed"], form_error=str(error), **question_values)
-    if await one_time_tokens.consume(kind, token) is None:
+        return await _show_form(ctx, tool, state["typed"], form_error=str(error), questions=questions, round=token)
+    if await tokens.consume(kind, token) is None:
         return await _show_form(ctx, tool, form_error="That question has just been answered.")
     state["params"].pop("inputResponses", None)
     if answers:
         state["params"]["inputResponses"] = answers
-    return await _run_round(ctx, tool, one_time_tokens, state, Continuation(*state["state"]))
+    return await _run_round(ctx, tool, tokens, state, Continuation(*state["state"]))
 
 
 async def _run_round(
-    ctx: PageContext, tool: CatalogEntry, one_time_tokens: OneTimeTokens, state: Object, resumes: Continuation | None
+    ctx: PageContext, tool: CatalogEntry, tokens: OneTimeTokens, state: Object, resumes: Continuation | None
 ) -> None:
     """Send one round of a call, and show its result or the server's questions."""
     caller = ctx.caller._replace(server=tool.subject.server)
-    call, form_values = (Call(caller, "tools/call", dict(state["params"]), continuation=resumes), state["typed"])
+    call, form_values = Call(caller, "tools/call", dict(state["params"]), continuation=resumes), state["typed"]
     try:
         result = await ctx.runtime.pipeline.handle(call)
     except RpcError as error:
@@ -97,9 +92,8 @@ async def _run_round(
         shown = {"verdict": verdict, "outcome_kind": _outcome_kind(result, verdict), "parts": _display_parts(result)}
         return await _show_form(ctx, tool, form_values, result=result, call_id=call.id, **shown)
     state |= {"questions": result.get("inputRequests", {}), "state": result["requestState"]}
-    kind = _round_token_kind(ctx, tool)
     seconds = ctx.runtime.config.limits.input_timeout
-    token = await one_time_tokens.issue(kind, state, seconds, ctx.session_user.person)
+    token = await tokens.issue(_round_token_kind(ctx, tool), state, seconds, ctx.session_user.person)
     return await _show_form(ctx, tool, form_values, questions=_question_forms(state["questions"]), round=token)
 
 
@@ -140,13 +134,11 @@ def _arguments_from_form(ctx: PageContext, tool: CatalogEntry) -> Object:
 
 
 def _question_forms(requests: Object) -> dict[str, tuple[str, list[schema_form.SchemaField]]]:
-    return {
-        key: (
-            str(request["params"].get("message", "")),
-            schema_form.fields_for(request["params"].get("requestedSchema"), f"answer{position}"),
-        )
-        for position, (key, request) in enumerate(requests.items())
-    }
+    forms = {}
+    for position, (key, request) in enumerate(requests.items()):
+        fields = schema_form.fields_for(request["params"].get("requestedSchema"), f"answer{position}")
+        forms[key] = str(request["params"].get("message", "")), fields
+    return forms
 
 
 def _outcome_kind(result: Object, verdict: Object | None) -> OutcomeKind:

@@ -73,8 +73,7 @@ class Console:
         except DatabaseError:
             raise
         except UserError as error:
-            advice = "Go back, and load the page again."
-            oauth_error = OAuthError("invalid_request", str(error), advice)
+            oauth_error = OAuthError("invalid_request", str(error), "Go back, and load the page again.")
         except (OAuthError, HttpError) as error:
             oauth_error = to_oauth_error(error)
         if oauth_error.status == 403:
@@ -88,8 +87,7 @@ class Console:
             advice = "Run `tidegate console`, or open this page in a browser and sign in."
             raise OAuthError("wrong_credential", "No key or token opens the console.", advice, status=403)
         if request.method != "GET":
-            advice = "Load the page again, and sign in."
-            raise OAuthError("forged_form", "You are not signed in.", advice, status=403)
+            raise OAuthError("forged_form", "You are not signed in.", "Load the page again, and sign in.", status=403)
         if render.is_refresh(request):  # A background refresh must not be sent to sign in.
             return await request.respond(205)
         await self._oauth.sign_in.require_user(request, request.path)

@@ -68,7 +68,7 @@ def fields_for(schema: Any, name: str = "value") -> list[SchemaField]:
         for key, given in properties.items():
             if next(counter) > MAX_FIELDS:
                 break
-            own, part = (f"{name}/{quote(key, safe='', errors='replace')}", _unwrap_schema(given, schema))
+            own, part = f"{name}/{quote(key, safe='', errors='replace')}", _unwrap_schema(given, schema)
             if "items" in part:
                 part = part | {"items": _unwrap_schema(part["items"], schema)}
             choices = _choices(part)
@@ -94,26 +94,26 @@ def parse_form(fields: list[SchemaField], form: Mapping[str, str], *, fill_defau
     every default, since a server that asks a question leaves that to the client.
     """
     value: Object = {}
-    for one in fields:
-        if not any(part.name in form for part in _walk_fields([one])):
-            if one.default and (one.is_required or fill_defaults):
-                value[one.key] = one.schema["default"]
-            if one.key in value or not one.is_required:
+    for member in fields:
+        if not any(part.name in form for part in _walk_fields([member])):
+            if member.default and (member.is_required or fill_defaults):
+                value[member.key] = member.schema["default"]
+            if member.key in value or not member.is_required:
                 continue
-        text = form.get(one.name, "").replace("\r\n", "\n")
-        if one.kind == "group":
-            value[one.key] = parse_form(one.members, form)
-        elif one.kind == "text":
-            value[one.key] = text
-        elif one.kind == "lines":
-            value[one.key] = [line for line in text.split("\n") if line.strip()]
-        elif one.kind == "either":
-            value[one.key] = text
+        text = form.get(member.name, "").replace("\r\n", "\n")
+        if member.kind == "group":
+            value[member.key] = parse_form(member.members, form)
+        elif member.kind == "text":
+            value[member.key] = text
+        elif member.kind == "lines":
+            value[member.key] = [line for line in text.split("\n") if line.strip()]
+        elif member.kind == "either":
+            value[member.key] = text
             with suppress(UserError):
-                if _type_allowed(as_json := parse_json(one.key, text), one.schema):
-                    value[one.key] = as_json
+                if _type_allowed(as_json := parse_json(member.key, text), member.schema):
+                    value[member.key] = as_json
         elif text.strip():
-            value[one.key] = _parse_number(one, text) if one.kind == "number" else parse_json(one.key, text)
+            value[member.key] = _parse_number(member, text) if member.kind == "number" else parse_json(member.key, text)
     return value
 
 
@@ -124,11 +124,11 @@ def parse_json(label: str, text: str) -> Any:
         raise UserError(f"`{label}` is not valid JSON: {str(error).rstrip('.')}.") from None
 
 
-def _parse_number(one: SchemaField, text: str) -> Any:
+def _parse_number(member: SchemaField, text: str) -> Any:
     found = re.fullmatch(r"(?:\+|(-))?0*(\d*)((?:\.\d+)?(?:[eE][+-]?\d+)?)", text.strip(), re.ASCII)
     if not (found and re.match(r"[+-]?\.?\d", text.strip())):
-        raise UserError(f"`{one.key}` must be a number, like 42 or 0.5.")
-    return parse_json(one.key, f"{found[1] or ''}{found[2] or 0}{found[3]}")
+        raise UserError(f"`{member.key}` must be a number, like 42 or 0.5.")
+    return parse_json(member.key, f"{found[1] or ''}{found[2] or 0}{found[3]}")
 
 
 def _type_allowed(value: Any, schema: Object) -> bool:
@@ -136,15 +136,15 @@ def _type_allowed(value: Any, schema: Object) -> bool:
     options = schema.get("anyOf") or schema.get("oneOf") or [schema]
     if type(value) not in _JSON_TYPE_NAMES or type(options) is not list:
         return True
-    given = [one.get("type") if type(one) is dict else None for one in options]
-    names = [name for one in given for name in (one if type(one) is list else [one])]
+    given = [option.get("type") if type(option) is dict else None for option in options]
+    names = [name for types in given for name in (types if type(types) is list else [types])]
     return any(name in (None, *_JSON_TYPE_NAMES[type(value)]) for name in names)
 
 
 def _walk_fields(fields: list[SchemaField]) -> Iterator[SchemaField]:
-    for one in fields:
-        yield one
-        yield from _walk_fields(one.members)
+    for member in fields:
+        yield member
+        yield from _walk_fields(member.members)
 
 
 def _unwrap_schema(schema: Any, root: Object) -> Object:
@@ -171,11 +171,11 @@ def _resolve_ref(reference: str, root: Object) -> Object:
 def _without_null(schema: Object) -> Object:
     """Drop null from a choice of types, which is how generators write an optional value."""
     if type(types := schema.get("type")) is list:
-        others = [one for one in types if one != "null"]
+        others = [name for name in types if name != "null"]
         return schema | {"type": others[0] if len(others) == 1 else others}
     options = schema.get("anyOf") or schema.get("oneOf")
     if type(options) is list:
-        others = [one for one in options if type(one) is not dict or one.get("type") != "null"]
+        others = [option for option in options if type(option) is not dict or option.get("type") != "null"]
         if len(others) == 1 and type(only := others[0]) is dict:
             own = {key: part for key, part in schema.items() if key not in ("anyOf", "oneOf")}
             is_lone_choice = "const" in only and len(options) == 1
@@ -191,16 +191,16 @@ def _choices(schema: Object) -> dict[str, str]:
         options = [{"const": value} for value in values[: MAX_CHOICES + 1]]
     if type(options) is not list or len(options) > MAX_CHOICES:
         return {}
-    if not all(type(one) is dict and "const" in one for one in options):
+    if not all(type(option) is dict and "const" in option for option in options):
         return {}
-    return {encode(o["const"]).decode(): _display_text(o.get("title", o["const"])) for o in options}
+    return {encode(option["const"]).decode(): _display_text(option.get("title", option["const"])) for option in options}
 
 
 def _field_kind(schema: Object) -> FieldKind:
     kind, items = schema.get("type"), schema.get("items")
     if kind == "array" and type(items) is dict:
         choices = _choices(items)
-        if items.get("type") == "string" or (choices and all(one[0] == '"' for one in choices)):
+        if items.get("type") == "string" or (choices and all(choice[0] == '"' for choice in choices)):
             return "lines"
     if kind in ("string", "number", "integer"):
         return "text" if kind == "string" else "number"

@@ -48,19 +48,19 @@ async def _show_all(ctx: PageContext) -> None:
     views = server_views(ctx)
     if "q" in ctx.query:
         tools = (tool for view in views for tool in view.tools)
-        found = [one for one in tools if ctx.matches_search(one.subject, one.definition.get("description"))]
+        found = [tool for tool in tools if ctx.matches_search(tool.subject, tool.definition.get("description"))]
         return await ctx.render("servers", servers=views, tools=ctx.paginate(found))
     return await ctx.render("servers", servers=views, tools=None)
 
 
 async def _show_server(ctx: PageContext, view: ServerView) -> None:
     server = view.server
-    tools = [t for t in view.tools if ctx.matches_search(t.name, t.definition.get("description"))]
+    tools = [tool for tool in view.tools if ctx.matches_search(tool.name, tool.definition.get("description"))]
     await ctx.render(
         "server",
         server=view,
         tools=ctx.paginate(tools),
-        others={title: items for title, k in _OTHER_LISTS.items() if (items := view.items(k))},
+        others={title: items for title, kind in _OTHER_LISTS.items() if (items := view.items(kind))},
         others_shown=PAGE_SIZE,
         instructions=server.for_caller(ctx.caller).catalogs.instructions().raw,
         health=server.health() if ctx.is_admin else None,
@@ -72,7 +72,7 @@ async def _show_server(ctx: PageContext, view: ServerView) -> None:
 
 
 async def _show_tool(ctx: PageContext, view: ServerView) -> None:
-    tool = next((one for one in view.tools if one.name == ctx.query["tool"]), None)
+    tool = next((tool for tool in view.tools if tool.name == ctx.query["tool"]), None)
     if tool is None:
         raise not_found("The server has no such tool.")
     is_linted = ctx.is_admin and not tool.source  # Lint quotes the raw definition, which is for admins only.
@@ -92,11 +92,8 @@ async def _show_tool(ctx: PageContext, view: ServerView) -> None:
 async def _pending_reviews(
     ctx: PageContext, view: ServerView, name: str | None = None, digests: list[str] | None = None
 ) -> list[PinReview]:
-    chosen = (
-        (key, old)
-        for key, old in view.unreviewed.items()
-        if name in (None, key[1]) and (digests is None or key[2] in digests)
-    )
+    named = ((key, old) for key, old in view.unreviewed.items() if name in (None, key[1]))
+    chosen = ((key, old) for key, old in named if digests is None or key[2] in digests)
     selected, pins = dict(islice(chosen, MAX_REVIEWS_SHOWN)), ctx.runtime.pins
     return await pins.load_reviews(view.server.config, selected) if selected else []
 

@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Awaitable, Callable, Iterable
+from dataclasses import dataclass, field
 
 from tidegate.api.host import Host
 from tidegate.api.results import block_text
@@ -25,15 +26,15 @@ End a line with \\ to go on in the next. Begin a message with // for one slash."
 _MAX_LISTED = 200
 
 
+@dataclass(eq=False)
 class SlashCommands:
     """Handles what the person types. A command's method returns true if the model should answer next."""
 
-    def __init__(self, host: Host, conversation: ChatConversation, terminal: ChatTerminal) -> None:
-        self._host = host
-        self._conversation = conversation
-        self._terminal = terminal
-        self._attached: list[str] = []
-        """The text of the resources to send with the next message."""
+    host: Host
+    conversation: ChatConversation
+    terminal: ChatTerminal
+    _attached: list[str] = field(default_factory=list, init=False)
+    """The text of the resources to send with the next message."""
 
     async def handle_line(self, line: str) -> bool:
         """Run a command, or add a message to the conversation. Returns whether the model should answer next."""
@@ -57,38 +58,38 @@ class SlashCommands:
 
     def _add_messages(self, messages: list[tuple[str, str]]) -> None:
         for role, text in [*(("user", attachment) for attachment in self._attached), *messages]:
-            self._conversation.add(role, text)
+            self.conversation.add(role, text)
         self._attached.clear()
 
     async def _help(self, _: str) -> None:
-        self._terminal.print_lines(_HELP)
+        self.terminal.print_lines(_HELP)
 
     async def _tools(self, query: str) -> None:
-        tools = await (self._host.search(query, limit=10) if query else self._host.list_tools())
+        tools = await (self.host.search(query, limit=10) if query else self.host.list_tools())
         self._print_list("tool", ((tool["name"], tool) for tool in tools))
 
     async def _resources(self, _: str) -> None:
-        fixed, templates = await self._host.list_resources(), await self._host.list_resource_templates()
+        fixed, templates = await self.host.list_resources(), await self.host.list_resource_templates()
         rows = [(f"{number}. {resource['uri']}", resource) for number, resource in enumerate(fixed, 1)]
         self._print_list("resource", rows + [(resource["uriTemplate"], resource) for resource in templates])
 
     async def _attach(self, reference: str) -> None:
         if not reference:
             raise UserError("Say which: /attach URI. /resources lists them.")
-        listed = [] if ":" in reference else await self._host.list_resources()
+        listed = [] if ":" in reference else await self.host.list_resources()
         uris = [resource["uri"] for n, resource in enumerate(listed, 1) if reference in (str(n), resource["name"])]
         if len(uris) > 1:
             raise UserError("Several resources have that name. Give the URI.")
-        contents = await self._host.read_resource(uri := uris[0] if uris else reference)
+        contents = await self.host.read_resource(uri := uris[0] if uris else reference)
         if not any("text" in resource for resource in contents):
             raise UserError("That resource holds no text, and only text can be attached.")
         text = "\n".join(block_text({"type": "resource", "resource": resource}) for resource in contents)
         self._attached.append(text)
         size = pluralize(len(text), "character")
-        self._terminal.print_lines(f"Attached {printable(uri)} to your next message: {size}.")
+        self.terminal.print_lines(f"Attached {printable(uri)} to your next message: {size}.")
 
     async def _prompts(self, _: str) -> None:
-        prompts = await self._host.list_prompts()
+        prompts = await self.host.list_prompts()
         self._print_list("prompt", ((_prompt_usage(prompt), prompt) for prompt in prompts))
 
     async def _prompt(self, line: str) -> bool:
@@ -96,7 +97,7 @@ class SlashCommands:
             name, *pairs = shlex.split(line)
         except ValueError:
             raise UserError('Type it like: /prompt NAME KEY="a value". /prompts lists them.') from None
-        prompt = next((listed for listed in await self._host.list_prompts() if listed["name"] == name), None)
+        prompt = next((listed for listed in await self.host.list_prompts() if listed["name"] == name), None)
         if prompt is None:
             raise UserError(f"There is no prompt {shorten(name, 100)}. /prompts lists them.")
         declared = {argument["name"]: argument for argument in prompt.get("arguments", ())}
@@ -104,24 +105,24 @@ class SlashCommands:
         if arguments.keys() - declared.keys() or not all("=" in pair for pair in pairs):
             raise UserError(f"Type it like: /prompt {printable(_prompt_usage(prompt))}")
         for key in [key for key in declared if declared[key].get("required") and key not in arguments]:
-            if (value := await self._terminal.read_line(f"  {printable(key)}: ")) is None:
+            if (value := await self.terminal.read_line(f"  {printable(key)}: ")) is None:
                 return False
             arguments[key] = value
-        messages = list(map(role_and_text, await self._host.get_prompt(name, arguments)))
+        messages = list(map(role_and_text, await self.host.get_prompt(name, arguments)))
         for role, text in messages:
-            self._terminal.print_lines(f"  {role}: {printable(shorten(' '.join(text.split()), 500))}")
+            self.terminal.print_lines(f"  {role}: {printable(shorten(' '.join(text.split()), 500))}")
         self._add_messages(messages)
-        return self._conversation.awaits_answer
+        return self.conversation.awaits_answer
 
     async def _retry(self, _: str) -> bool:
-        if not self._conversation.awaits_answer:
+        if not self.conversation.awaits_answer:
             raise UserError("No message is waiting for an answer.")
         return True
 
     async def _clear(self, _: str) -> None:
-        self._conversation.messages.clear()
+        self.conversation.messages.clear()
         self._attached.clear()
-        self._terminal.print_lines("The conversation is forgotten. Its taint stays: see `tidegate taint`.")
+        self.terminal.print_lines("The conversation is forgotten. Its taint stays: see `tidegate taint`.")
 
     def _print_list(self, noun: str, rows: Iterable[tuple[str, Object]]) -> None:
         lines = []
@@ -129,12 +130,10 @@ class SlashCommands:
             about = " ".join(str(item.get("description") or item.get("title") or "").split())
             lines.append(printable(f"{name}  {shorten(about, 80)}".rstrip()))
         shown = f", of which the first {_MAX_LISTED} are shown" * (len(lines) > _MAX_LISTED)
-        self._terminal.print_lines(*lines[:_MAX_LISTED], f"{pluralize(len(lines), noun)}{shown}.")
+        self.terminal.print_lines(*lines[:_MAX_LISTED], f"{pluralize(len(lines), noun)}{shown}.")
 
 
 def _prompt_usage(prompt: Object) -> str:
     arguments = prompt.get("arguments", ())
-    words = (
-        f"{argument['name']}=…" if argument.get("required") else f"[{argument['name']}=…]" for argument in arguments
-    )
+    words = (f"{item['name']}=…" if item.get("required") else f"[{item['name']}=…]" for item in arguments)
     return " ".join([prompt["name"], *words])

@@ -1,5 +1,7 @@
 """The message history, and the loop that asks the model and runs its tool calls."""
 
+from dataclasses import dataclass, field
+
 from tidegate.api.batch import ToolCallBatch
 from tidegate.api.errors import as_api_errors
 from tidegate.api.formats import OpenAIFormat
@@ -23,30 +25,21 @@ _CUT_OFF_NOTICES = {
 }
 
 
+@dataclass(eq=False)
 class ChatConversation:
     """A conversation with the model. However a turn ends, the history stays valid for the model's API.
 
     If `use_search` is None, the number of tools decides whether the model gets the search tools.
     """
 
-    def __init__(
-        self,
-        model_client: ModelClient,
-        toolbox: Toolbox,
-        terminal: ChatTerminal,
-        *,
-        use_search: bool | None,
-        max_steps: int,
-        stream_output: bool,
-    ) -> None:
-        self.messages: list[Object] = []
-        self.use_search = use_search
-        self._model_client = model_client
-        self._toolbox = toolbox
-        self._terminal = terminal
-        self._max_steps = max_steps
-        self._stream_output = stream_output
-        self._call_ids: set[str] = set()
+    model_client: ModelClient
+    toolbox: Toolbox
+    terminal: ChatTerminal
+    use_search: bool | None
+    max_steps: int
+    stream_output: bool
+    messages: list[Object] = field(default_factory=list, init=False)
+    _call_ids: set[str] = field(default_factory=set, init=False)
 
     @property
     def awaits_answer(self) -> bool:
@@ -65,23 +58,23 @@ class ChatConversation:
     async def tools(self) -> list[Object]:
         """Return the tools to offer the model. They are listed at each step, since a call can change them."""
         if not self.use_search:
-            tools = await self._toolbox.list_for_model(use_search=False)
-            can_search = self._toolbox.client.transport.can_search
+            tools = await self.toolbox.list_for_model(use_search=False)
+            can_search = self.toolbox.client.transport.can_search
             if self.use_search is False or len(tools) <= SEARCH_THRESHOLD or not can_search:
                 return tools
             self.use_search = True
-            self._terminal.print_status(f"There are {len(tools):,} tools, so the model will search them.")
-        return await self._toolbox.list_for_model(use_search=True)
+            self.terminal.print_status(f"There are {len(tools):,} tools, so the model will search them.")
+        return await self.toolbox.list_for_model(use_search=True)
 
     async def answer(self) -> str:
         """Ask the model and run its calls until it answers without a call. Raises `UserError` after `max_steps`."""
-        model_format, terminal = OpenAIFormat(), self._terminal
-        for _ in range(self._max_steps):
+        model_format, terminal = OpenAIFormat(), self.terminal
+        for _ in range(self.max_steps):
             tools = list(map(model_format.definition, await self.tools()))
             messages = [await self._system_message(), *self.messages]
-            on_text = terminal.stream if self._stream_output else lambda text: None
+            on_text = terminal.stream if self.stream_output else lambda text: None
             try:
-                reply = await self._model_client.complete(messages, tools, on_text)
+                reply = await self.model_client.complete(messages, tools, on_text)
             except ModelError as error:
                 if error.is_bad_request and self.messages[-1]["role"] == "user":
                     self.messages.pop()  # Left in the history, it would make every later request fail too.
@@ -94,18 +87,18 @@ class ChatConversation:
                 elif not reply.text:
                     terminal.print_lines("The model gave no answer.")
                 return reply.text
-            if reply.text and not self._stream_output:
+            if reply.text and not self.stream_output:
                 terminal.print_lines(reply.text)
-            batch = ToolCallBatch(self._toolbox, model_format, reply.as_choice(), fetch_pages=False)
+            batch = ToolCallBatch(self.toolbox, model_format, reply.as_choice(), fetch_pages=False)
             try:
                 await batch.run()
             finally:
                 self.messages += batch.step().messages
-        steps = pluralize(self._max_steps, "step")
+        steps = pluralize(self.max_steps, "step")
         raise UserError(f"Stopped after {steps} without an answer. --max-steps allows more.")
 
     async def _system_message(self) -> Object:
         with as_api_errors():
-            instructions = await self._toolbox.client.transport.instructions(bool(self.use_search))
+            instructions = await self.toolbox.client.transport.instructions(bool(self.use_search))
         text = f"{_SYSTEM_PROMPT}\n\nThe tools' servers say:\n\n{instructions}" if instructions else _SYSTEM_PROMPT
         return {"role": "system", "content": text}

@@ -14,6 +14,8 @@ from tidegate.runtime.runtime import Runtime
 from tidegate.security.approvals import decisions
 from tidegate.security.approvals.store import Approval, HeldRequest, find_approval
 
+DescribeHold = Callable[[Approval, HeldRequest], list[str]]
+
 
 class TerminalApprover:
     """Takes decisions at the terminal, when the gateway runs in the chat's process.
@@ -21,13 +23,7 @@ class TerminalApprover:
     The person has access to the data folder, and so has the same authority as with `tidegate approvals`.
     """
 
-    def __init__(
-        self,
-        terminal: ChatTerminal,
-        runtime: Runtime,
-        user: str,
-        describe_hold: Callable[[Approval, HeldRequest], list[str]],
-    ) -> None:
+    def __init__(self, terminal: ChatTerminal, runtime: Runtime, user: str, describe_hold: DescribeHold) -> None:
         self._terminal = terminal
         self._admin = AdminContext(runtime.database, runtime.secret, runtime.audit, user)
         self._approvals = runtime.approvals
@@ -74,14 +70,7 @@ class BrowserApprover:
         if "approval" not in verdict or "url" not in verdict:
             return False
         async with self._terminal.exclusive_prompt():
-            self._terminal.print_lines(
-                "",
-                "A call is held.",
-                f"{escape_invisible(held.name)} ({printable(str(verdict.get('reason')))})",
-                "",
-                "What would be sent:",
-                *quoted_lines(held.arguments),
-                "",
-                f"Approve or deny it at {printable(str(verdict['url']))}",
-            )
+            heading = f"{escape_invisible(held.name)} ({printable(str(verdict.get('reason')))})"
+            lines = ["", "A call is held.", heading, "", "What would be sent:", *quoted_lines(held.arguments)]
+            self._terminal.print_lines(*lines, "", f"Approve or deny it at {printable(str(verdict['url']))}")
             return await self._terminal.choose("Have you decided there?", "yes") == "yes"

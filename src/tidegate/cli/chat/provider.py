@@ -137,10 +137,8 @@ class ModelClient:
             except openai.APIStatusError as error:
                 raise self._status_error(error) from None
             except openai.APIError as error:
-                raise ModelError(
-                    f"No answer from {self.endpoint.host}: {self._sanitize(error.message)}."
-                    " Check --base-url, and that the model's server is running."
-                ) from None
+                problem = f"No answer from {self.endpoint.host}: {self._sanitize(error.message)}."
+                raise ModelError(f"{problem} Check --base-url, and that the model's server is running.") from None
 
     async def _stream(self, request: Object, on_text: Callable[[str], None]) -> ModelReply:
         reply = ModelReply()

@@ -51,10 +51,9 @@ class QuestionPrompter:
     async def on_sampling(self, question: Question) -> Object | None:
         """Ask the model for the server, if the person agrees. The model gets neither the history nor any tool."""
         params, terminal = question.params, self._terminal
-        messages, requested = _to_chat_messages(params), params.get("maxTokens")
-        limit = (
-            min(requested, _MAX_SAMPLING_TOKENS) if type(requested) is int and requested > 0 else _MAX_SAMPLING_TOKENS
-        )
+        messages, limit = _to_chat_messages(params), _MAX_SAMPLING_TOKENS
+        if type(requested := params.get("maxTokens")) is int and requested > 0:
+            limit = min(requested, limit)
         async with terminal.exclusive_prompt():
             shown = [{message["role"]: message["content"]} for message in messages]
             self._print_request(question, f"wants up to {limit:,} tokens from the model", *shown)

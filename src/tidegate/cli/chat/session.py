@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -27,51 +27,43 @@ from tidegate.core.wire.codec import Object, encode
 _PROGRESS_INTERVAL = 1.0
 
 
+@dataclass(eq=False)
 class ChatSession:
     """One run of `tidegate chat`.
 
     With a `prompt` there is nobody to ask, so servers cannot ask questions and held calls stay held.
     """
 
-    def __init__(
-        self,
-        endpoint: ModelEndpoint,
-        prompt: str | None,
-        roots: Sequence[Path],
-        use_search: bool | None,
-        max_steps: int,
-    ) -> None:
+    endpoint: ModelEndpoint
+    prompt: str | None
+    roots: Sequence[Path]
+    use_search: bool | None
+    max_steps: int
+
+    def __post_init__(self) -> None:
         self.terminal = ChatTerminal()
-        self._model_client = ModelClient(endpoint, self.terminal.print_status)
-        self._prompt = prompt
-        self._use_search = use_search
-        self._max_steps = max_steps
+        self._model_client = ModelClient(self.endpoint, self.terminal.print_status)
         display, prompter = CallDisplay(self.terminal), QuestionPrompter(self.terminal, self._model_client)
         self.handlers = Handlers(
-            on_call=display.on_call, on_progress=display.on_progress, on_result=display.on_result, roots=roots
+            on_call=display.on_call, on_progress=display.on_progress, on_result=display.on_result, roots=self.roots
         )
-        if prompt is None:
+        if self.prompt is None:
             self.handlers = replace(
                 self.handlers, on_sampling=prompter.on_sampling, on_form=prompter.on_form, on_link=prompter.on_link
             )
 
     async def run(self, client: GatewayClient, approver: TerminalApprover | BrowserApprover) -> str | None:
         """Run the chat. Returns the answer to the single prompt, or None after an interactive chat."""
+        toolbox, is_interactive = Toolbox(client), self.prompt is None
         conversation = ChatConversation(
-            self._model_client,
-            Toolbox(client),
-            self.terminal,
-            use_search=self._use_search,
-            max_steps=self._max_steps,
-            stream_output=self._prompt is None,
+            self._model_client, toolbox, self.terminal, self.use_search, self.max_steps, stream_output=is_interactive
         )
         try:
-            if self._prompt is not None:
-                conversation.add("user", self._prompt)
+            if self.prompt is not None:
+                conversation.add("user", self.prompt)
                 return await self._answer(conversation)
             client.handlers = replace(client.handlers, on_hold=approver.on_hold)
-            commands = SlashCommands(create_host(client), conversation, self.terminal)
-            await self._run_repl(conversation, commands)
+            await self._run_repl(conversation, SlashCommands(create_host(client), conversation, self.terminal))
             return None
         finally:
             self.terminal.end_line()
@@ -80,7 +72,7 @@ class ChatSession:
     async def _run_repl(self, conversation: ChatConversation, commands: SlashCommands) -> None:
         tools = await conversation.tools()
         tools_summary = "a search of the tools" if conversation.use_search else pluralize(len(tools), "tool")
-        model = self._model_client.endpoint.model
+        model = self.endpoint.model
         self.terminal.print_lines(f"{model}, with {tools_summary}. /help lists the commands, and Ctrl-D leaves.")
         repl_task, keep_going = asyncio.current_task(), True
         assert repl_task
@@ -148,9 +140,8 @@ class CallDisplay:
         if (now := clock.monotonic()) >= self._next_progress_at.get(progress.name, 0):
             self._next_progress_at[progress.name] = now + _PROGRESS_INTERVAL
             done = f"{progress.progress:g}" + (f"/{progress.total:g}" if progress.total else "")
-            self._terminal.print_status(
-                f"   {_one_line(progress.name, 100)} {done} {_one_line(progress.message or '', 100)}"
-            )
+            name, message = _one_line(progress.name, 100), _one_line(progress.message or "", 100)
+            self._terminal.print_status(f"   {name} {done} {message}")
 
     def on_result(self, result: Result) -> None:
         outcome = "held" if result.is_held else "failed" if result.is_error else "ok"

@@ -3,10 +3,11 @@
 import asyncio
 from contextlib import suppress
 from difflib import get_close_matches
+from itertools import product
 from pathlib import Path
 from typing import Annotated
 
-import typer
+from typer import Argument, Exit, Option
 
 from tidegate.auth.identity.known_users import did_you_mean, live_principals
 from tidegate.catalog.kinds import ListKind
@@ -31,14 +32,14 @@ _SERVER_TIMEOUT = 15
 
 
 def access(
-    user: Annotated[str, typer.Argument(help="Whose access to show.")],
-    tool: Annotated[str | None, typer.Argument(help="Explain one call: SERVER__TOOL, or SERVER__resource:URI.")] = None,
-    arguments: Annotated[str, typer.Argument(metavar="[JSON]", help="That call's arguments.")] = "{}",
+    user: Annotated[str, Argument(help="Whose access to show.")],
+    tool: Annotated[str | None, Argument(help="Explain one call: SERVER__TOOL, or SERVER__resource:URI.")] = None,
+    arguments: Annotated[str, Argument(metavar="[JSON]", help="That call's arguments.")] = "{}",
     groups: Annotated[
-        list[str] | None, typer.Option("--group", metavar="NAME", help="Instead of their keys' groups. Repeatable.")
+        list[str] | None, Option("--group", metavar="NAME", help="Instead of their keys' groups. Repeatable.")
     ] = None,
-    client: Annotated[str | None, typer.Option(help="Only with the key of this id.")] = None,
-    profile: Annotated[str | None, typer.Option(help="At this profile's endpoint.")] = None,
+    client: Annotated[str | None, Option(help="Only with the key of this id.")] = None,
+    profile: Annotated[str | None, Option(help="At this profile's endpoint.")] = None,
     as_json: options.Json = False,
     config_file: options.ConfigFile = None,
     data: options.Data = None,
@@ -58,10 +59,10 @@ def access(
                 subject, given = _parse_subject(config, tool), options.parse_arguments(arguments)
                 subject, absence = await _resolve_in_catalog(runtime, callers[0], subject, tool)
                 denial = {"decision": "deny", "why": absence, "line": None} if absence else {}
-                return [_explain_access(config, decisions, c, subject, given) | denial for c in callers]
-            subjects = await _all_subjects(runtime)
-            found = (_explain_access(config, decisions, c, s, None) for c in callers for s in subjects)
-            reached = [one for one in found if one["decision"] != "deny"]
+                return [_explain_access(config, decisions, caller, subject, given) | denial for caller in callers]
+            pairs = product(callers, await _all_subjects(runtime))
+            found = (_explain_access(config, decisions, caller, subject, None) for caller, subject in pairs)
+            reached = [row for row in found if row["decision"] != "deny"]
             if not reached:
                 eprint(printable(f"note: {_explain_no_access(runtime, principals)}."))
             return reached
@@ -75,7 +76,7 @@ def access(
     else:
         for row in rows:
             show(printable(f"{row['decision']} (client {row['client']}): {row['why']}"))
-    raise typer.Exit(int(tool is not None and all(row["decision"] == "deny" for row in rows)))
+    raise Exit(int(tool is not None and all(row["decision"] == "deny" for row in rows)))
 
 
 async def _find_principals(
@@ -83,9 +84,9 @@ async def _find_principals(
 ) -> list[Principal]:
     """Return a principal for each of the user's keys and apps, or one that has exactly `groups`."""
     known = await live_principals(runtime.database, runtime.config.keys)
-    matching = [one for one in known if fold_case(one.user) == fold_case(user) and client in (None, one.client)]
+    matching = [who for who in known if fold_case(who.user) == fold_case(user) and client in (None, who.client)]
     if not matching and not groups and not runtime.directory.is_active(user):
-        guess = "" if client else did_you_mean(fold_case(user), {fold_case(one.user) for one in known})
+        guess = "" if client else did_you_mean(fold_case(user), {fold_case(who.user) for who in known})
         problem = f"no key or connected app{' with that id' * bool(client)} is this user's"
         eprint(printable(f"note: {problem}, so they are in no group. --group names some.{guess}"))
     if groups or not matching:
@@ -104,7 +105,7 @@ async def _all_subjects(runtime: Runtime) -> list[Subject]:
     upstreams = runtime.upstreams
     await progress.start_and_wait(upstreams)
     caller = Caller(LOCAL, DEFAULT_CLIENT)
-    catalogs = [await one.catalogs.get(caller, kind) for one in upstreams.servers.values() for kind in ListKind]
+    catalogs = [await server.catalogs.get(caller, kind) for server in upstreams.servers.values() for kind in ListKind]
     return [item.subject for catalog in catalogs for item in catalog.by_name.values()]
 
 
@@ -141,7 +142,7 @@ def _parse_subject(config: Config, name: str) -> Subject:
         tool_name = next((tool_name for tool_name, tool in server.tools.items() if tool.alias == name), None)
         if tool_name is None and server.prefix and name.startswith(f"{server.prefix}__"):
             tool_name = name.removeprefix(f"{server.prefix}__")
-        if tool_name is not None and not name.startswith(tuple(f"{one}__" for one in config.servers)):
+        if tool_name is not None and not name.startswith(tuple(f"{server_name}__" for server_name in config.servers)):
             name = f"{server.name}__{tool_name}"
     patterns = parse_patterns(name, aliases_by_server(config))
     if len({pattern.server for pattern in patterns}) != 1:

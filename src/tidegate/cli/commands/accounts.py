@@ -3,7 +3,7 @@
 from functools import partial
 from typing import Annotated
 
-import typer
+from typer import Argument, Option, Typer
 
 from tidegate.admin.actions.context import AdminContext
 from tidegate.admin.actions.people import disconnect_account, parse_person
@@ -16,7 +16,7 @@ from tidegate.core.principal import OWNER, person_of
 from tidegate.core.text import pluralize
 from tidegate.runtime.serving.logs import eprint
 
-app = typer.Typer(no_args_is_help=True)
+app = Typer(no_args_is_help=True)
 
 
 @app.command("list")
@@ -24,16 +24,16 @@ def list_(as_json: options.Json = False, config_file: options.ConfigFile = None,
     """List who has connected which server."""
     accounts = run_query(options.storage(config_file, data), select_accounts)
     if as_json:
-        show_json([{"user": one.person, "server": one.server} for one in accounts])
+        show_json([{"user": account.person, "server": account.server} for account in accounts])
     else:
         show_table([("USER", "SERVER"), *accounts])
 
 
 @app.command()
 def disconnect(
-    server: Annotated[str | None, typer.Argument(help="Default with --all: every server.")] = None,
-    user: Annotated[str, typer.Option(help="Whose account.")] = OWNER,
-    everyone: Annotated[bool, typer.Option("--all", help="Everybody's, and the gateway's registration there.")] = False,
+    server: Annotated[str | None, Argument(help="Default with --all: every server.")] = None,
+    user: Annotated[str, Option(help="Whose account.")] = OWNER,
+    everyone: Annotated[bool, Option("--all", help="Everybody's, and the gateway's registration there.")] = False,
     config_file: options.ConfigFile = None,
     data: options.Data = None,
 ) -> None:
@@ -42,11 +42,8 @@ def disconnect(
 
     async def remove_accounts(admin: AdminContext) -> int:
         versions = await admin.read(partial(changed_accounts, since=0))
-        accounts = [
-            one
-            for one, version in versions.items()
-            if version and (server in (None, one.server) if everyone else one == (person, server))
-        ]
+        stored = [key for key, version in versions.items() if version]
+        accounts = [key for key in stored if (server in (None, key.server) if everyone else key == (person, server))]
         if not accounts:
             raise UserError("There is no such account. `tidegate accounts list` shows them.")
         for account in accounts:

@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-import typer
+from typer import Argument, Typer
 
 from tidegate.admin.actions.approvals import find_allowance, revoke_allowance
 from tidegate.admin.actions.context import AdminContext
@@ -13,9 +13,9 @@ from tidegate.core.clock import timestamp
 from tidegate.core.errors import UserError
 from tidegate.core.text import escape_invisible
 from tidegate.runtime.serving.logs import eprint
-from tidegate.security.allowances import select_allowances
+from tidegate.security.allowances import Allowance, select_allowances
 
-app = typer.Typer()
+app = Typer()
 
 
 @app.command("list")
@@ -23,23 +23,11 @@ def list_(as_json: options.Json = False, config_file: options.ConfigFile = None,
     """List the allowances and trusted destinations that are in force."""
     allowances = run_query(options.storage(config_file, data), select_allowances)
     if as_json:
-        return show_json(
-            [
-                {"id": one.id, "user": one.person, "terms": str(one.terms)}
-                | {"granted_by": one.granted_by, "created_at": timestamp(one.created_at)}
-                | {"expires_at": one.expires_at and timestamp(one.expires_at)}
-                for one in allowances
-            ]
-        )
-    rows = [
-        (
-            one.id,
-            one.person,
-            format_time(one.expires_at) if one.expires_at else "no end",
-            escape_invisible(str(one.terms)),
-        )
-        for one in allowances
-    ]
+        return show_json(list(map(_allowance_json, allowances)))
+    rows = []
+    for allowance in allowances:
+        until = format_time(allowance.expires_at) if allowance.expires_at else "no end"
+        rows.append((allowance.id, allowance.person, until, escape_invisible(str(allowance.terms))))
     return show_table([("ID", "USER", "UNTIL", "TERMS"), *rows]) if rows else eprint("There are no allowances.")
 
 
@@ -48,7 +36,7 @@ options.set_default_command(app, list_)
 
 @app.command()
 def revoke(
-    allowance_id: Annotated[str, typer.Argument(metavar="ID")],
+    allowance_id: Annotated[str, Argument(metavar="ID")],
     config_file: options.ConfigFile = None,
     data: options.Data = None,
 ) -> None:
@@ -61,3 +49,9 @@ def revoke(
         eprint(f"Revoked: {escape_invisible(str(allowance.terms))}")
 
     run_admin(options.storage(config_file, data), run)
+
+
+def _allowance_json(allowance: Allowance) -> dict[str, object]:
+    grant = {"user": allowance.person, "terms": str(allowance.terms), "granted_by": allowance.granted_by}
+    expires_at = allowance.expires_at and timestamp(allowance.expires_at)
+    return {"id": allowance.id, **grant, "created_at": timestamp(allowance.created_at), "expires_at": expires_at}

@@ -4,7 +4,7 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated
 
-import typer
+from typer import Argument, Option, Typer
 
 from tidegate.admin.actions.approvals import approve_call, deny_call
 from tidegate.admin.actions.context import AdminContext
@@ -24,14 +24,14 @@ from tidegate.security.approvals.decisions import AllowanceRequest, ApprovalOpti
 from tidegate.security.approvals.store import Approval, ApprovalStore, HeldRequest, find_approval, select_approvals
 from tidegate.security.guards.flow.rules import HOLD_EXPLANATIONS
 
-app = typer.Typer()
+app = Typer()
 
-ApprovalId = Annotated[str, typer.Argument(metavar="ID", help="The held call's id.")]
+ApprovalId = Annotated[str, Argument(metavar="ID", help="The held call's id.")]
 
 
 @app.command("list")
 def list_(
-    everything: Annotated[bool, typer.Option("--all", help="Also those decided lately.")] = False,
+    everything: Annotated[bool, Option("--all", help="Also those decided lately.")] = False,
     as_json: options.Json = False,
     config_file: options.ConfigFile = None,
     data: options.Data = None,
@@ -42,8 +42,8 @@ def list_(
         held = await admin.read(partial(select_approvals, only_open=not everything))
         if as_json:
             approvals = ApprovalStore(admin.database, admin.secret)
-            return show_json([_approval_json(one, await approvals.load_request(one)) for one in held])
-        rows = [(one.id, *one.taint_key, one.summary.subject, one.summary.reason, one.state) for one in held]
+            return show_json([_approval_json(call, await approvals.load_request(call)) for call in held])
+        rows = [(call.id, *call.taint_key, call.summary.subject, call.summary.reason, call.state) for call in held]
         heading = ("ID", "USER", "CLIENT", "CALL", "REASON", "STATE")
         return show_table([heading, *rows]) if rows else eprint("No call is held.")
 
@@ -76,18 +76,16 @@ def show_(
 @app.command()
 def approve(
     approval_id: ApprovalId,
-    trust: Annotated[bool, typer.Option("--trust", help="Also trust its destinations.")] = False,
+    trust: Annotated[bool, Option("--trust", help="Also trust its destinations.")] = False,
     allow: Annotated[
-        str | None, typer.Option(metavar="1h|always", help="Also allow its tool, for a time or for good.")
+        str | None, Option(metavar="1h|always", help="Also allow its tool, for a time or for good.")
     ] = None,
-    under: Annotated[str | None, typer.Option(metavar="FOLDER", help="Allow only paths below this folder.")] = None,
+    under: Annotated[str | None, Option(metavar="FOLDER", help="Allow only paths below this folder.")] = None,
     same: Annotated[
-        list[str] | None, typer.Option(metavar="ARGUMENT", help="Allow only this call's value. May be repeated.")
+        list[str] | None, Option(metavar="ARGUMENT", help="Allow only this call's value. May be repeated.")
     ] = None,
-    whole_server: Annotated[
-        bool, typer.Option("--whole-server", help="Allow the server's other tools likewise.")
-    ] = False,
-    clear: Annotated[bool, typer.Option("--clear", help="The conversation is a new one: clear the taint.")] = False,
+    whole_server: Annotated[bool, Option("--whole-server", help="Allow the server's other tools likewise.")] = False,
+    clear: Annotated[bool, Option("--clear", help="The conversation is a new one: clear the taint.")] = False,
     config_file: options.ConfigFile = None,
     data: options.Data = None,
 ) -> None:
@@ -104,16 +102,16 @@ def approve(
         approval = await _find_approval(admin, approval_id)
         also = await approve_call(admin, approval, approval_options)
         eprint(f"Approved. The identical call of {printable(approval.summary.subject)} will run once.")
-        for one in also:
-            eprint(f"For {approval.taint_key.person}: {escape_invisible(one)}")
+        for grant in also:
+            eprint(f"For {approval.taint_key.person}: {escape_invisible(grant)}")
 
     run_admin(options.storage(config_file, data), run)
 
 
 @app.command()
 def deny(
-    approval_id: Annotated[str | None, typer.Argument(metavar="[ID]")] = None,
-    everything: Annotated[bool, typer.Option("--all", help="Every call that waits.")] = False,
+    approval_id: Annotated[str | None, Argument(metavar="[ID]")] = None,
+    everything: Annotated[bool, Option("--all", help="Every call that waits.")] = False,
     config_file: options.ConfigFile = None,
     data: options.Data = None,
 ) -> None:
@@ -145,21 +143,20 @@ def describe_hold(approval: Approval, request: HeldRequest) -> list[str]:
     ]
     lines += quoted_lines(request.shown)
     if request.untrusted:
-        lines += ["", "Not trusted:", *(f"  {escape_invisible(one)}" for one in request.untrusted)]
+        lines += ["", "Not trusted:", *(f"  {escape_invisible(destination)}" for destination in request.untrusted)]
     if summary.sources or summary.is_always_tainted:
         lines += ["", "Read before:"]
         lines += ["  Whatever it reads by itself: it is always tainted"] * summary.is_always_tainted
-        lines += [
-            f"  {escape_invisible(str(source))} ({', '.join(source.labels)}) at {format_time(source.time)}"
-            for source in summary.sources
-        ]
+        for source in summary.sources:
+            labels = ", ".join(source.labels)
+            lines.append(f"  {escape_invisible(str(source))} ({labels}) at {format_time(source.time)}")
     return lines
 
 
 def _decision_hints(approval: Approval, request: HeldRequest) -> list[str]:
     flags = {
         ApprovalAction.TRUST: "--trust     also trust these destinations",
-        ApprovalAction.ALLOW: ("--allow 1h  also allow this tool; or `always`. Limit it with --under or --same"),
+        ApprovalAction.ALLOW: "--allow 1h  also allow this tool; or `always`. Limit it with --under or --same",
         ApprovalAction.CLEAR: "--clear     the conversation is a new one: clear the taint",
     }
     more = [f"    {flags[act]}" for act in flags if act in available_actions(approval, request)]
@@ -192,8 +189,6 @@ async def _find_approval(admin: AdminContext, approval_id: str) -> Approval:
     async with admin.database.read() as connection:
         approval = await find_approval(connection, approval_id.strip())
     if approval is None:
-        raise UserError(
-            f"No such call is held in {admin.database.name}. It may have expired; "
-            "or name the gateway's own config with --config."
-        )
+        advice = "It may have expired; or name the gateway's own config with --config."
+        raise UserError(f"No such call is held in {admin.database.name}. {advice}")
     return approval

@@ -10,7 +10,7 @@ from contextlib import closing, contextmanager, nullcontext
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-import typer
+from typer import Argument, Context, Option, Typer
 
 from tidegate.cli import options
 from tidegate.cli.admin import run_admin
@@ -28,11 +28,11 @@ from tidegate.security.audit.store import AuditStore
 from tidegate.security.audit.verify import BrokenChain, verify_export, verify_stored
 from tidegate.store.secret import load_secret
 
-app = typer.Typer(invoke_without_command=True)
+app = Typer(invoke_without_command=True)
 
-ExactFilter = Annotated[str | None, typer.Option(help="Only records with this value.")]
-ToolFilter = Annotated[str | None, typer.Option(help="Only this SERVER__TOOL. It may hold *.")]
-TimeFilter = Annotated[str | None, typer.Option(help="A time in UTC like 2026-12-01, or an age like 2h.")]
+ExactFilter = Annotated[str | None, Option(help="Only records with this value.")]
+ToolFilter = Annotated[str | None, Option(help="Only this SERVER__TOOL. It may hold *.")]
+TimeFilter = Annotated[str | None, Option(help="A time in UTC like 2026-12-01, or an age like 2h.")]
 
 _FORMULA_PREFIX = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r\n]")
 
@@ -40,7 +40,7 @@ _FORMULA_PREFIX = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r\n]")
 @app.callback()
 @app.command("list")
 def list_(
-    context: typer.Context,
+    context: Context,
     user: ExactFilter = None,
     client: ExactFilter = None,
     server: ExactFilter = None,
@@ -50,10 +50,8 @@ def list_(
     call: ExactFilter = None,
     since: TimeFilter = None,
     until: TimeFilter = None,
-    limit: Annotated[
-        int, typer.Option("--limit", "-n", metavar="N", min=0, max=10**9, help="The newest so many.")
-    ] = 50,
-    follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on as records come.")] = False,
+    limit: Annotated[int, Option("--limit", "-n", metavar="N", min=0, max=10**9, help="The newest so many.")] = 50,
+    follow: Annotated[bool, Option("--follow", "-f", help="Go on as records come.")] = False,
     as_json: options.Json = False,
     config_file: options.ConfigFile = None,
     data: options.Data = None,
@@ -64,9 +62,8 @@ def list_(
         given = {key: value for key, value in context.params.items() if value}
         context.default_map = {context.invoked_subcommand: given}
         return
-    filters = _build_filters(
-        tool, since, until, user=user, client=client, server=server, event=event, outcome=outcome, call_id=call
-    )
+    exact = {"user": user, "client": client, "server": server, "event": event, "outcome": outcome, "call_id": call}
+    filters = _build_filters(tool, since, until, **exact)
     with _open_audit_store(options.storage(config_file, data)) as audit_store:
         records = list(audit_store.records(filters, limit))
         if as_json and not follow:
@@ -80,15 +77,15 @@ def list_(
                 show_table([*heading, *map(_table_row, records)])
             if not follow:
                 return
-            last_seq, heading = (records[-1][0] if records else last_seq or audit_store.last_seq(), [])
+            last_seq, heading = records[-1][0] if records else last_seq or audit_store.last_seq(), []
             time.sleep(0.25)
             records = list(audit_store.records([*filters, ("seq > ?", last_seq)]))
 
 
 @app.command()
 def export(
-    form: Annotated[Literal["jsonl", "json", "csv"], typer.Option("--format")] = "jsonl",
-    as_csv: Annotated[bool, typer.Option("--csv", help="The same as --format csv.")] = False,
+    form: Annotated[Literal["jsonl", "json", "csv"], Option("--format")] = "jsonl",
+    as_csv: Annotated[bool, Option("--csv", help="The same as --format csv.")] = False,
     user: ExactFilter = None,
     client: ExactFilter = None,
     server: ExactFilter = None,
@@ -98,14 +95,13 @@ def export(
     call: ExactFilter = None,
     since: TimeFilter = None,
     until: TimeFilter = None,
-    as_json: Annotated[bool, typer.Option("--json", hidden=True)] = False,
+    as_json: Annotated[bool, Option("--json", hidden=True)] = False,
     config_file: options.ConfigFile = None,
     data: options.Data = None,
 ) -> None:
     """Write every record to stdout, as JSON lines or as CSV."""
-    filters = _build_filters(
-        tool, since, until, user=user, client=client, server=server, event=event, outcome=outcome, call_id=call
-    )
+    exact = {"user": user, "client": client, "server": server, "event": event, "outcome": outcome, "call_id": call}
+    filters = _build_filters(tool, since, until, **exact)
     with _open_audit_store(options.storage(config_file, data)) as audit_store:
         if as_csv or form == "csv":
             writer = csv.writer(sys.stdout, quoting=csv.QUOTE_ALL)
@@ -118,11 +114,11 @@ def export(
 
 @app.command()
 def verify(
-    file: Annotated[Path | None, typer.Argument(help="A whole export. Default: the database.")] = None,
+    file: Annotated[Path | None, Argument(help="A whole export. Default: the database.")] = None,
     checkpoints: Annotated[
-        list[Path] | None, typer.Option("--checkpoints", "--checkpoint", metavar="FILE", help="Ones kept elsewhere.")
+        list[Path] | None, Option("--checkpoints", "--checkpoint", metavar="FILE", help="Ones kept elsewhere.")
     ] = None,
-    keys: Annotated[list[str] | None, typer.Option("--key", metavar="KEY", help="A public key to trust.")] = None,
+    keys: Annotated[list[str] | None, Option("--key", metavar="KEY", help="A public key to trust.")] = None,
     config_file: options.ConfigFile = None,
     data: options.Data = None,
 ) -> None:
@@ -130,11 +126,11 @@ def verify(
     storage = None if file and keys else options.storage(config_file, data)
     trusted = frozenset([*(keys or ()), *(CheckpointSigner(load_secret(storage)).trusted_keys if storage else ())])
     try:
-        external = [one for path in checkpoints or () for one in read_checkpoints(path)]
+        external = [signed for path in checkpoints or () for signed in read_checkpoints(path)]
         with _open_audit_store(storage) if storage else nullcontext() as audit_store:
             if storage and audit_store and not file:
                 external += _head_checkpoints(storage, audit_store)
-            external.sort(key=lambda one: one.seq)
+            external.sort(key=lambda signed: signed.seq)
             if file:
                 verified = verify_export(_read_export(file), external, trusted, audit_store)
             else:
@@ -163,8 +159,8 @@ def checkpoint(config_file: options.ConfigFile = None, data: options.Data = None
 
 @app.command()
 def prune(
-    before: Annotated[str, typer.Option("--before", "--older-than", help="A time, or an age like 90d.")],
-    force: Annotated[bool, typer.Option("--force", help="Even if they do not verify.")] = False,
+    before: Annotated[str, Option("--before", "--older-than", help="A time, or an age like 90d.")],
+    force: Annotated[bool, Option("--force", help="Even if they do not verify.")] = False,
     config_file: options.ConfigFile = None,
     data: options.Data = None,
 ) -> None:

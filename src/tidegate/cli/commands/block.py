@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-import typer
+from typer import Argument, Option
 
 from tidegate.admin.actions import blocks
 from tidegate.admin.actions.context import AdminContext
@@ -16,15 +16,14 @@ from tidegate.security.guards.access import BLOCK_KINDS
 from tidegate.security.guards.block_store import select_blocks
 
 BlockTarget = Annotated[
-    list[str] | None,
-    typer.Argument(metavar="[KIND NAME]", help=f"KIND is one of {', '.join(BLOCK_KINDS)}. Or KIND:NAME."),
+    list[str] | None, Argument(metavar="[KIND NAME]", help=f"KIND is one of {', '.join(BLOCK_KINDS)}. Or KIND:NAME.")
 ]
 
 
 def block(
     words: BlockTarget = None,
-    reason: Annotated[str | None, typer.Option(help="Why, for the audit.")] = None,
-    undo: Annotated[bool, typer.Option("--undo", help="The same as `tidegate unblock`.")] = False,
+    reason: Annotated[str | None, Option(help="Why, for the audit.")] = None,
+    undo: Annotated[bool, Option("--undo", help="The same as `tidegate unblock`.")] = False,
     as_json: options.Json = False,
     config_file: options.ConfigFile = None,
     data: options.Data = None,
@@ -44,8 +43,8 @@ def block(
         return run_admin(storage, run, ":".join(words))
     stored = run_query(storage, select_blocks)
     if as_json:
-        return show_json([one._asdict() for one in stored])
-    rows = [(one.target, f"{one.created_at:%Y-%m-%d %H:%M}", one.reason or "") for one in stored]
+        return show_json([entry._asdict() for entry in stored])
+    rows = [(entry.target, f"{entry.created_at:%Y-%m-%d %H:%M}", entry.reason or "") for entry in stored]
     return show_table([("BLOCKED", "SINCE", "REASON"), *rows])
 
 

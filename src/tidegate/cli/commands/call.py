@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated
 
-import typer
+from typer import Argument, Exit
 
 from tidegate.catalog import public_names
 from tidegate.cli import options
@@ -19,10 +19,8 @@ from tidegate.runtime.serving import signals
 
 
 def call(
-    tool: Annotated[str, typer.Argument(help="The tool's name, as `tidegate tools` shows it.")],
-    arguments: Annotated[
-        str, typer.Argument(metavar="[JSON]", help="Its arguments, or - to read them from stdin.")
-    ] = "{}",
+    tool: Annotated[str, Argument(help="The tool's name, as `tidegate tools` shows it.")],
+    arguments: Annotated[str, Argument(metavar="[JSON]", help="Its arguments, or - to read them from stdin.")] = "{}",
     as_json: options.Json = False,
     config_file: options.ConfigFile = None,
     data: options.Data = None,
@@ -35,7 +33,7 @@ def call(
         show_json(result)
     else:
         show_content(result)
-    raise typer.Exit(1 if result.get("isError") else 0)
+    raise Exit(1 if result.get("isError") else 0)
 
 
 async def _call_and_read_all(config: Config, data: Path | None, params: Object) -> Object:
@@ -56,4 +54,5 @@ def _with_candidate_servers(config: Config, tool: str) -> Config:
         stem = tool.partition(public_names.SEPARATOR)[0]
         return has_alias or not server.prefix or stem in public_names.stems(server.prefix)
 
-    return replace(config, servers={n: s for n, s in config.servers.items() if may_provide_tool(s)})
+    servers = {name: server for name, server in config.servers.items() if may_provide_tool(server)}
+    return replace(config, servers=servers)

@@ -6,7 +6,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-import typer
+from typer import Argument, Option
 
 from tidegate.api.errors import TidegateError
 from tidegate.api.local import open_local, wait_until_ready
@@ -25,18 +25,16 @@ if TYPE_CHECKING:
 
 
 def chat(
-    prompt: Annotated[str | None, typer.Argument(help="Answer this and exit. Piped stdin does the same.")] = None,
-    model: Annotated[str, typer.Option(envvar="OPENAI_MODEL", help="The model's name.")] = "",
-    base_url: Annotated[str, typer.Option(envvar="OPENAI_BASE_URL", help="Its API. The key is OPENAI_API_KEY.")] = "",
-    url: Annotated[str | None, typer.Option(help="Use the running gateway at this URL, with TIDEGATE_KEY.")] = None,
+    prompt: Annotated[str | None, Argument(help="Answer this and exit. Piped stdin does the same.")] = None,
+    model: Annotated[str, Option(envvar="OPENAI_MODEL", help="The model's name.")] = "",
+    base_url: Annotated[str, Option(envvar="OPENAI_BASE_URL", help="Its API. The key is OPENAI_API_KEY.")] = "",
+    url: Annotated[str | None, Option(help="Use the running gateway at this URL, with TIDEGATE_KEY.")] = None,
     roots: Annotated[
         list[Path] | None,
-        typer.Option("--root", metavar="DIR", exists=True, file_okay=False, help="A folder to offer servers."),
+        Option("--root", metavar="DIR", exists=True, file_okay=False, help="A folder to offer servers."),
     ] = None,
-    search: Annotated[
-        bool | None, typer.Option(help="Keep the tools behind a search. Default: if they are many.")
-    ] = None,
-    max_steps: Annotated[int, typer.Option(metavar="N", min=1, help="The model's replies to one message.")] = 20,
+    search: Annotated[bool | None, Option(help="Keep the tools behind a search. Default: if they are many.")] = None,
+    max_steps: Annotated[int, Option(metavar="N", min=1, help="The model's replies to one message.")] = 20,
     config_file: options.ConfigFile = None,
     data: options.Data = None,
 ) -> None:
@@ -75,8 +73,7 @@ async def _run_chat(session: "ChatSession", target: str | Config, data: Path | N
         async with open_remote(target, None, session.handlers) as client:
             return await session.run(client, BrowserApprover(session.terminal))
     folder = data_directory(data, target.path)
-    opening = open_local(target, folder, session.handlers, progress.report_problems)
-    async with opening as (client, runtime):
+    async with open_local(target, folder, session.handlers, progress.report_problems) as (client, runtime):
         await progress.wait_for_servers(runtime.upstreams)
         await wait_until_ready(runtime)
         return await session.run(client, TerminalApprover(session.terminal, runtime, os_user(), describe_hold))

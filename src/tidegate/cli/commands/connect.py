@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-import typer
+from typer import Argument, Exit
 
 from tidegate.admin.client_setup.client_files import read_client_files
 from tidegate.admin.client_setup.connect import plan_connect
@@ -12,7 +12,7 @@ from tidegate.cli import client_changes, options
 from tidegate.cli.terminal import confirm
 from tidegate.config.editing.files import lock_folder
 
-ClientName = Annotated[str, typer.Argument(metavar="CLIENT", help=f"One of {CLIENT_NAMES}.")]
+ClientName = Annotated[str, Argument(metavar="CLIENT", help=f"One of {CLIENT_NAMES}.")]
 
 
 def connect(
@@ -25,6 +25,6 @@ def connect(
         client_changes.show_import(import_plan, [client_files])
         client_changes.show_changes(client, changes)
         if (changes or import_plan.changes_config) and not confirm(f"Connect {client.title}?", yes):
-            raise typer.Exit(1)
+            raise Exit(1)
         client_changes.write_import(import_plan)
         client_changes.apply_changes(client, changes, gateway_paths)

@@ -6,7 +6,7 @@ from collections import deque
 from pathlib import Path
 from typing import Annotated
 
-import typer
+from typer import Argument, Option
 
 from tidegate.cli import options
 from tidegate.cli.terminal import show, show_json, show_table
@@ -24,7 +24,7 @@ _STOP_TIMEOUT = 30
 def status(as_json: options.Json = False, config_file: options.ConfigFile = None, data: options.Data = None) -> None:
     first, *others = _ask_or_fail(options.data_folder(config_file, data), "status")
     if as_json:
-        for server in (one for gateway in (first, *others) for one in gateway["servers"]):
+        for server in (server for gateway in (first, *others) for server in gateway["servers"]):
             server.pop("labels", None)  # They are long, and `tidegate labels` shows them.
         return show_json(first | {"others": others})
     for gateway in (first, *others):
@@ -35,10 +35,10 @@ def status(as_json: options.Json = False, config_file: options.ConfigFile = None
             show(f"Cache: {cache}")
         if gateway["blocks"]:
             show(printable(f"Blocked: {', '.join(gateway['blocks'])}"))
-        rows = [
-            (one["name"], one["state"], str(one["counts"]["tools"]), one["revision"] or "", one["problem"] or "")
-            for one in gateway["servers"]
-        ]
+        rows = []
+        for server in gateway["servers"]:
+            tools = str(server["counts"]["tools"])
+            rows.append((server["name"], server["state"], tools, server["revision"] or "", server["problem"] or ""))
         show_table([("SERVER", "STATE", "TOOLS", "REVISION", "PROBLEM"), *rows])
     return None
 
@@ -54,7 +54,7 @@ def stop(config_file: options.ConfigFile = None, data: options.Data = None) -> N
     # Wait for these very processes, since a connected client may start another gateway at once.
     stopping = {reply["pid"] for reply in _ask_or_fail(folder, "stop")}
     deadline = clock.monotonic() + _STOP_TIMEOUT
-    while stopping & {one["pid"] for one in ask_gateways(folder, "locate")}:
+    while stopping & {reply["pid"] for reply in ask_gateways(folder, "locate")}:
         if clock.monotonic() > deadline:
             raise UserError(f"The gateway is still running after {_STOP_TIMEOUT} s.")
         time.sleep(0.1)
@@ -62,16 +62,16 @@ def stop(config_file: options.ConfigFile = None, data: options.Data = None) -> N
 
 
 def logs(
-    server: Annotated[str | None, typer.Argument(help="Show this server's last output.")] = None,
-    lines: Annotated[int, typer.Option("--lines", "-n", metavar="N", min=0, max=10**9, help="How many.")] = 100,
-    follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on as lines come.")] = False,
+    server: Annotated[str | None, Argument(help="Show this server's last output.")] = None,
+    lines: Annotated[int, Option("--lines", "-n", metavar="N", min=0, max=10**9, help="How many.")] = 100,
+    follow: Annotated[bool, Option("--follow", "-f", help="Go on as lines come.")] = False,
     as_json: options.Json = False,
     config_file: options.ConfigFile = None,
     data: options.Data = None,
 ) -> None:
     folder = options.data_folder(config_file, data)
     if server is not None:
-        found = [one for one in _ask_or_fail(folder, "status")[0]["servers"] if one["name"] == server]
+        found = [entry for entry in _ask_or_fail(folder, "status")[0]["servers"] if entry["name"] == server]
         if not found:
             raise UserError("The gateway has no such server. `tidegate status` lists them.")
         return show_json(found[0]["output"]) if as_json else show("\n".join(found[0]["output"]))
@@ -98,11 +98,8 @@ def _ask_or_fail(folder: Path, verb: str) -> list[Object]:
     """Like `ask_gateways`, but fails if no gateway runs or one reports an error."""
     replies = ask_gateways(folder, verb)
     if not replies:
-        raise UserError(
-            f"No gateway is running with the data folder {folder}. "
-            "Start one with `tidegate serve` or by opening a connected client, "
-            "or name its config with --config."
-        )
+        advice = "Start one with `tidegate serve` or by opening a connected client, or name its config with --config."
+        raise UserError(f"No gateway is running with the data folder {folder}. {advice}")
     for reply in replies:
         if "error" in reply:
             raise UserError(f"{reply['error']} The gateway goes on as it was.")

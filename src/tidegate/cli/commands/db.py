@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated
 
-import typer
+from typer import Argument, Option, Typer
 
 from tidegate.admin.actions import backup
 from tidegate.cli import options
@@ -19,17 +19,16 @@ from tidegate.runtime.serving.logs import eprint
 from tidegate.store.backends import open_database, read_revision
 from tidegate.store.revision import REVISION
 
-app = typer.Typer(no_args_is_help=True)
+app = Typer(no_args_is_help=True)
 
-Backup = Annotated[Path, typer.Argument(metavar="FILE", help="The backup.")]
+Backup = Annotated[Path, Argument(metavar="FILE", help="The backup.")]
 
 
 @app.command()
 def status(as_json: options.Json = False, config_file: options.ConfigFile = None, data: options.Data = None) -> None:
     """Show which database is in use, and on PostgreSQL its replicas."""
-    info = signals.run_async(
-        _database_status(_require_database(options.storage(config_file, data)), run_migrations=False)
-    )
+    storage = _require_database(options.storage(config_file, data))
+    info = signals.run_async(_database_status(storage, run_migrations=False))
     if as_json:
         show_json(info)
     else:
@@ -54,9 +53,7 @@ def back_up(file: Backup, config_file: options.ConfigFile = None, data: options.
 @app.command()
 def restore(
     file: Backup,
-    new_secret: Annotated[
-        bool, typer.Option("--new-secret", help="The secret is lost: do without what it sealed.")
-    ] = False,
+    new_secret: Annotated[bool, Option("--new-secret", help="The secret is lost: do without what it sealed.")] = False,
     config_file: options.ConfigFile = None,
     data: options.Data = None,
 ) -> None:
@@ -90,5 +87,4 @@ async def _database_status(storage: StorageLocation, *, run_migrations: bool) ->
     async with open_database(storage, migrate=run_migrations) as database:
         revision = await read_revision(database)
         replicas = await database.change_signal.other_gateways() if revision == REVISION else []
-    revisions = {"revision": revision, "needed": REVISION}
-    return {"database": database.name} | revisions | {"replicas": list(filter(None, replicas))}
+    return {"database": database.name, "revision": revision, "needed": REVISION, "replicas": [*filter(None, replicas)]}

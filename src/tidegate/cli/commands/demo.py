@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 from typing import Annotated
 
-import typer
+from typer import Option
 
 from tidegate.cli import options
 from tidegate.cli.demo_attack import run_attack_demo
@@ -16,9 +16,7 @@ from tidegate.runtime.serving.serve import run_gateway
 
 
 def demo(
-    attack: Annotated[
-        bool, typer.Option("--attack", help="Play an injected email, unguarded and then guarded.")
-    ] = False,
+    attack: Annotated[bool, Option("--attack", help="Play an injected email, unguarded and then guarded.")] = False,
     host: options.Host = DEFAULT_HOST,
     port: options.Port = DEFAULT_PORT,
     no_auth: options.NoAuth = False,
@@ -31,10 +29,8 @@ def demo(
 
 
 def _demo_config(folder: Path) -> Config:
-    servers = {
-        "orders": _example_server("orders", folder / "orders.db"),
-        "mail": _example_server("mail", folder / "outbox.jsonl"),
-    }
+    files = {"orders": "orders.db", "mail": "outbox.jsonl"}
+    servers = {name: _example_server(name, folder / file) for name, file in files.items()}
     return Config(servers, guard=GuardConfig(trusted=frozenset({"@example.com"})))
 
 

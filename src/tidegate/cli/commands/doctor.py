@@ -3,7 +3,7 @@
 from textwrap import indent
 from typing import Annotated
 
-import typer
+from typer import Exit, Option
 
 from tidegate.cli import options
 from tidegate.cli.terminal import show, show_json
@@ -18,9 +18,7 @@ _MARGIN = " " * 9
 
 def doctor(
     file: options.File = None,
-    timeout: Annotated[
-        int, typer.Option(min=1, max=3600, metavar="SECONDS", help="The wait for a silent server.")
-    ] = 15,
+    timeout: Annotated[int, Option(min=1, max=3600, metavar="SECONDS", help="The wait for a silent server.")] = 15,
     as_json: options.Json = False,
     config_file: options.ConfigFile = None,
     data: options.Data = None,
@@ -29,10 +27,10 @@ def doctor(
     eprint("Checking. Each server is started, and no tool is called.")
     report = signals.run_async(run_checks(named, data, timeout))
     if as_json:
-        show_json({key: [one._asdict() for one in part] for key, part in report._asdict().items()})
+        show_json({key: [entry._asdict() for entry in part] for key, part in report._asdict().items()})
     else:
         _show_report(report)
-    raise typer.Exit(1 if report.count_level("error") else 0)
+    raise Exit(1 if report.count_level("error") else 0)
 
 
 def _show_report(report: DoctorReport) -> None:
@@ -40,10 +38,10 @@ def _show_report(report: DoctorReport) -> None:
     for passed in report.fine:
         show(_format_entry("ok", f"{passed.subject}: {passed.text}"))
     for level in ("note", "warning", "error"):
-        for one in report.findings:
-            if one.level == level:
-                about = "" if one.problem.startswith(one.subject) else f"{one.subject}: "
-                show("\n" + _format_entry(level, f"{about}{one.problem}\nFix: {one.fix}"))
+        for finding in report.findings:
+            if finding.level == level:
+                about = "" if finding.problem.startswith(finding.subject) else f"{finding.subject}: "
+                show("\n" + _format_entry(level, f"{about}{finding.problem}\nFix: {finding.fix}"))
     errors, warnings = report.count_level("error"), report.count_level("warning")
     show(f"\n{pluralize(errors, 'error')}, {pluralize(warnings, 'warning')}.")
 

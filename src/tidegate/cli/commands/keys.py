@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-import typer
+from typer import Argument, Option, Typer
 
 from tidegate.admin.actions.context import AdminContext
 from tidegate.admin.actions.keys import create_key, revoke_key, rotate_keys
@@ -18,19 +18,15 @@ from tidegate.runtime.serving import signals
 from tidegate.runtime.serving.logs import eprint
 from tidegate.security.audit.checkpoints import CheckpointSigner, read_head
 
-app = typer.Typer(no_args_is_help=True)
+app = Typer(no_args_is_help=True)
 
 
 @app.command()
 def create(
-    user_argument: Annotated[
-        str | None, typer.Argument(metavar="[USER]", help="Whose key it is. Default: owner.")
-    ] = None,
-    user: Annotated[str | None, typer.Option(help="The same as USER.")] = None,
-    groups: Annotated[
-        list[str] | None, typer.Option("--group", metavar="NAME", help="A group of that user. May be repeated.")
-    ] = None,
-    name: Annotated[str | None, typer.Option(help="What the key is for.")] = None,
+    user_argument: Annotated[str | None, Argument(metavar="[USER]", help="Whose key it is. Default: owner.")] = None,
+    user: Annotated[str | None, Option(help="The same as USER.")] = None,
+    groups: options.Groups = None,
+    name: Annotated[str | None, Option(help="What the key is for.")] = None,
     as_json: options.Json = False,
     config_file: options.ConfigFile = None,
     data: options.Data = None,
@@ -65,7 +61,7 @@ def list_(as_json: options.Json = False, config_file: options.ConfigFile = None,
 
 @app.command()
 def revoke(
-    key: Annotated[str, typer.Argument(metavar="ID", help="The key's id or name.")],
+    key: Annotated[str, Argument(metavar="ID", help="The key's id or name.")],
     config_file: options.ConfigFile = None,
     data: options.Data = None,
 ) -> None:
@@ -76,7 +72,7 @@ def revoke(
 
 @app.command()
 def rotate(
-    now: Annotated[bool, typer.Option("--now", help="End the old key's tokens at once.")] = False,
+    now: Annotated[bool, Option("--now", help="End the old key's tokens at once.")] = False,
     config_file: options.ConfigFile = None,
     data: options.Data = None,
 ) -> None:

@@ -5,7 +5,7 @@ import shlex
 from pathlib import Path
 from typing import Annotated, Any
 
-import typer
+from typer import Argument, Exit, Option, Typer
 from typer.core import TyperGroup
 
 from tidegate.admin.actions import pins_and_labels
@@ -33,7 +33,7 @@ _LIST = "list"
 _DEFAULT_TIMEOUT = 30
 _CONFIG_SUFFIXES = ".json", ".jsonc", ".toml", ".yaml", ".yml"
 
-Timeout = Annotated[int, typer.Option(min=1, max=3600, metavar="SECONDS", help="The wait for a silent server.")]
+Timeout = Annotated[int, Option(min=1, max=3600, metavar="SECONDS", help="The wait for a silent server.")]
 
 
 class _DefaultToListGroup(TyperGroup):
@@ -50,12 +50,12 @@ class _DefaultToListGroup(TyperGroup):
         return super().parse_args(ctx, args)
 
 
-app = typer.Typer(cls=_DefaultToListGroup)
+app = Typer(cls=_DefaultToListGroup)
 
 
 @app.command(_LIST)
 def list_labels(
-    server: Annotated[str | None, typer.Argument(help="Only this server's tools.")] = None,
+    server: Annotated[str | None, Argument(help="Only this server's tools.")] = None,
     as_json: options.Json = False,
     timeout: Timeout = _DEFAULT_TIMEOUT,
     config_file: options.ConfigFile = None,
@@ -68,8 +68,7 @@ def list_labels(
     config, folder = _config_and_folder(config_file, data)
     names = [*config.servers, *config.unusable]
     if server is not None and server not in names:
-        advice = did_you_mean(server, names)
-        raise UserError(printable(f"The config has no server `{server}`.{advice}"))
+        raise UserError(printable(f"The config has no server `{server}`.{did_you_mean(server, names)}"))
     listed = list_server_tools(config, folder, names if server is None else [server], timeout)
     rows = [row for rows in listed.rows.values() for row in rows]
     if as_json:
@@ -80,15 +79,15 @@ def list_labels(
         eprint("No tools.")
     for name, problem in listed.problems.items():
         eprint(printable(f"error: {name} could not be listed: {problem}"), level="error")
-    raise typer.Exit(1 if listed.problems else 0)
+    raise Exit(1 if listed.problems else 0)
 
 
 @app.command("set")
 def set_labels(
-    name: Annotated[str, typer.Argument(metavar="SERVER__TOOL", help="Or the name that clients see.")],
-    effect: Annotated[Effect, typer.Option(case_sensitive=False, help="What a call does.")],
+    name: Annotated[str, Argument(metavar="SERVER__TOOL", help="Or the name that clients see.")],
+    effect: Annotated[Effect, Option(case_sensitive=False, help="What a call does.")],
     destination: Annotated[
-        list[str] | None, typer.Option(metavar="ARG", help="An argument that says to whom. Repeat it for each.")
+        list[str] | None, Option(metavar="ARG", help="An argument that says to whom. Repeat it for each.")
     ] = None,
     timeout: Timeout = _DEFAULT_TIMEOUT,
     config_file: options.ConfigFile = None,
@@ -160,12 +159,12 @@ def _show_labels(rows: list[Object], command: str) -> None:
 
 def _set_command_hint(config_file: Path | None, data: Path | None) -> str:
     given = {"--config": config_file, "--data": data}
-    where = "".join(f" {key} {shlex.quote(str(one))}" for key, one in given.items() if one)
+    where = "".join(f" {key} {shlex.quote(str(path))}" for key, path in given.items() if path)
     return f"tidegate labels set SERVER__TOOL --effect EFFECT [--destination ARG]{where}"
 
 
 def _parse_destinations(config: Config, tool: CatalogEntry | None, values: list[str]) -> list[str]:
-    words = (word.strip() for one in values for word in one.split(","))
+    words = (word.strip() for value in values for word in value.split(","))
     paths = list(dict.fromkeys(word.replace("[]", "").replace("[*]", "") for word in words))
     for path in paths:
         if tool and (error := destination_error(tool, path)):
@@ -189,7 +188,7 @@ def _describe_label(effect: Effect, destinations: list[str]) -> str:
     if effect is Effect.CHANGE:
         return f"a `change`: it is held {tainted}"
     if destinations:
-        names = " and ".join(f"`{one}`" for one in destinations)
+        names = " and ".join(f"`{name}`" for name in destinations)
         noun = "destinations" if destinations[1:] else "destination"
         label = f"{'an' if effect is Effect.ADD else 'a'} `{effect}` with {noun} {names}"
         return f"{label}: {tainted}, it passes only to trusted destinations"
@@ -199,13 +198,12 @@ def _describe_label(effect: Effect, destinations: list[str]) -> str:
 
 
 def _reload_gateway(path: Path, folder: Path) -> None:
-    served = {os.path.realpath(one["config"]) for one in ask_gateways(folder, "status") if one["config"]}
+    served = {os.path.realpath(status["config"]) for status in ask_gateways(folder, "status") if status["config"]}
     if os.path.realpath(path) not in served:
         eprint("No gateway runs on this config and data folder. It applies from the next start.")
         return
     for reply in ask_gateways(folder, "reload"):
         if "error" in reply:
-            raise UserError(
-                f"The running gateway has not taken it up: {reply['error']} Mend that, then run `tidegate reload`."
-            )
+            remedy = "Mend that, then run `tidegate reload`."
+            raise UserError(f"The running gateway has not taken it up: {reply['error']} {remedy}")
     eprint("The running gateway has taken it up.")

@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-import typer
+from typer import Option
 
 from tidegate.admin.actions.lockfile import build_locks, resolve_packages
 from tidegate.cli import options
@@ -19,8 +19,8 @@ from tidegate.runtime.serving.logs import eprint
 
 def lock(
     file: options.File = None,
-    update: Annotated[bool, typer.Option("--update", help="Take the newest versions that the commands allow.")] = False,
-    check: Annotated[bool, typer.Option("--check", help="Write nothing, and fail if the lock is out of date.")] = False,
+    update: Annotated[bool, Option("--update", help="Take the newest versions that the commands allow.")] = False,
+    check: Annotated[bool, Option("--check", help="Write nothing, and fail if the lock is out of date.")] = False,
     config_file: options.ConfigFile = None,
     data: options.Data = None,
 ) -> None:

@@ -6,7 +6,7 @@ from contextlib import AsyncExitStack
 from dataclasses import replace
 from typing import Annotated
 
-import typer
+from typer import Argument, Option
 
 from tidegate.auth.identity.login_links import LINK_TTL_SECONDS, create_login_link
 from tidegate.cli import options
@@ -28,19 +28,14 @@ from tidegate.store.backends import open_database
 from tidegate.store.one_time_tokens import OneTimeTokens
 from tidegate.upstream.per_user import PerUserUpstream
 
-User = Annotated[str, typer.Option(help="As whom.")]
-Groups = Annotated[
-    list[str] | None, typer.Option("--group", metavar="NAME", help="A group of that user. May be repeated.")
-]
-Browser = Annotated[bool, typer.Option(help="Open the link, if this is a terminal.")]
+User = Annotated[str, Option(help="As whom.")]
+Browser = Annotated[bool, Option(help="Open the link, if this is a terminal.")]
 
 
 def login(
-    server: Annotated[
-        str | None, typer.Argument(help="Connect an account at this server. Without one, sign in.")
-    ] = None,
+    server: Annotated[str | None, Argument(help="Connect an account at this server. Without one, sign in.")] = None,
     user: User = OWNER,
-    groups: Groups = None,
+    groups: options.Groups = None,
     browser: Browser = True,
     config_file: options.ConfigFile = None,
     data: options.Data = None,
@@ -56,7 +51,7 @@ def login(
 
 def console(
     user: User = OWNER,
-    groups: Groups = None,
+    groups: options.Groups = None,
     browser: Browser = True,
     config_file: options.ConfigFile = None,
     data: options.Data = None,
@@ -85,16 +80,14 @@ async def _issue_login_link(
 
     For an account it waits until that is connected, and serves the pages itself if no gateway does.
     """
-    running = [one["public_url"] for one in await running_gateway_statuses(storage) if one["url"]]
+    running = [status["public_url"] for status in await running_gateway_statuses(storage) if status["url"]]
     if storage.postgres and not running:
         async with open_database(storage) as database:
             running = list(filter(None, await database.change_signal.other_gateways()))
     if not running and server is None:
         what = storage.postgres.url if storage.postgres else f"the data folder {storage.folder}"
-        raise UserError(
-            f"No gateway is serving HTTP with {what}. "
-            "Start one with `tidegate serve`, or name its config with --config."
-        )
+        advice = "Start one with `tidegate serve`, or name its config with --config."
+        raise UserError(f"No gateway is serving HTTP with {what}. {advice}")
     local_config = replace(config, public_url=None, database=storage.postgres)
     async with open_runtime(local_config, storage.folder) as runtime, AsyncExitStack() as stack:
         if runtime.directory.is_deactivated(user):
@@ -123,8 +116,7 @@ async def _serve_temporarily(runtime: Runtime, stack: AsyncExitStack) -> str:
         sock = bind(options.DEFAULT_HOST, options.DEFAULT_PORT)
     except UserError:
         sock = bind(options.DEFAULT_HOST, 0)
-    listening = serve_http(runtime, stack.enter_context(sock), options.DEFAULT_HOST)
-    await stack.enter_async_context(listening)
+    await stack.enter_async_context(serve_http(runtime, stack.enter_context(sock), options.DEFAULT_HOST))
     return runtime.public_url.base
 
 
@@ -132,8 +124,6 @@ def _with_only_server(config: Config, name: str) -> Config:
     if (server := config.servers.get(name)) is None:
         raise UserError(f"The config has no such server. It has: {', '.join(config.servers)}.")
     if server.account is None or not server.account.needs_user_connection:
-        raise UserError(
-            "That server takes no account from here: it is a command, or the config or the "
-            "company's sign-in gives its credential."
-        )
+        reason = "it is a command, or the config or the company's sign-in gives its credential"
+        raise UserError(f"That server takes no account from here: {reason}.")
     return replace(config, servers={name: server})

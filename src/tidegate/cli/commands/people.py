@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Annotated
 
-import typer
 from sqlalchemy import select
 from sqlalchemy.ext.asyncio import AsyncConnection
+from typer import Argument, Option, Typer
 
 from tidegate.admin.actions import people
 from tidegate.admin.actions.context import AdminContext
@@ -21,7 +21,7 @@ from tidegate.core.text import pluralize, printable
 from tidegate.runtime.serving.logs import eprint
 from tidegate.store.tables import oauth_clients
 
-app = typer.Typer(no_args_is_help=True)
+app = Typer(no_args_is_help=True)
 
 
 @app.command("list")
@@ -48,16 +48,15 @@ def list_(as_json: options.Json = False, config_file: options.ConfigFile = None,
     if as_json:
         show_json(rows)
     else:
-        show_table(
-            [("USER", "CLIENT", "CALLS ITSELF", "ENDPOINT", "SINCE", "UNTIL"), *([*row.values()] for row in rows)]
-        )
+        heading = "USER", "CLIENT", "CALLS ITSELF", "ENDPOINT", "SINCE", "UNTIL"
+        show_table([heading, *([*row.values()] for row in rows)])
 
 
 @app.command("sign-out")
 def sign_out(
-    user: Annotated[str | None, typer.Argument(help="Their name, in any case.")] = None,
-    everybody: Annotated[bool, typer.Option("--all", help="Everybody, from every app.")] = False,
-    client: Annotated[str | None, typer.Option(help="Only from the app with this id.")] = None,
+    user: Annotated[str | None, Argument(help="Their name, in any case.")] = None,
+    everybody: Annotated[bool, Option("--all", help="Everybody, from every app.")] = False,
+    client: Annotated[str | None, Option(help="Only from the app with this id.")] = None,
     config_file: options.ConfigFile = None,
     data: options.Data = None,
 ) -> None:
@@ -75,7 +74,7 @@ def sign_out(
 
 @app.command()
 def forget(
-    user: Annotated[str, typer.Argument(help="Their name, in any case.")],
+    user: Annotated[str, Argument(help="Their name, in any case.")],
     config_file: options.ConfigFile = None,
     data: options.Data = None,
 ) -> None:

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated
 
-import typer
+from typer import Argument, Option, Typer
 
 from tidegate.admin.actions.context import AdminContext
 from tidegate.admin.actions.pins_and_labels import decide_reviews, find_reviews
@@ -15,12 +15,10 @@ from tidegate.core.errors import UserError
 from tidegate.core.text import escape_invisible, pluralize
 from tidegate.runtime.serving.logs import eprint
 
-app = typer.Typer()
+app = Typer()
 
-Names = Annotated[
-    list[str] | None, typer.Argument(metavar="[WHICH]...", help="A change's id, SERVER__TOOL, or a server.")
-]
-Everything = Annotated[bool, typer.Option("--all", help="All that wait.")]
+Names = Annotated[list[str] | None, Argument(metavar="[WHICH]...", help="A change's id, SERVER__TOOL, or a server.")]
+Everything = Annotated[bool, Option("--all", help="All that wait.")]
 
 
 @app.command("list", hidden=True)
@@ -36,12 +34,12 @@ def show_(
     storage, config = options.storage(config_file, data), options.try_load_config(config_file)
     reviews = run_admin(storage, find_reviews, config, names)
     if as_json:
-        return show_json([one._asdict() | {"id": one.id, "diff": one.diff()} for one in reviews])
+        return show_json([review._asdict() | {"id": review.id, "diff": review.diff()} for review in reviews])
     for review in reviews:
         _show_review(review)
     if not reviews:
         return eprint("No definition waits for review.")
-    return eprint(f"To accept: tidegate pins accept {' '.join(one.id for one in reviews[:10])}")
+    return eprint(f"To accept: tidegate pins accept {' '.join(review.id for review in reviews[:10])}")
 
 
 options.set_default_command(app, show_)
@@ -78,7 +76,7 @@ def _accept_or_dismiss(
 
     async def apply(admin: AdminContext) -> list[PinReview]:
         reviews = await find_reviews(admin, config, names)
-        reviews = [one for one in reviews if accepts or one.state != "flagged"]
+        reviews = [review for review in reviews if accepts or review.state != "flagged"]
         if names and not reviews:
             raise UserError("Nothing of that name waits. It may have changed again.")
         await decide_reviews(admin, reviews, accept=accepts)
@@ -88,7 +86,7 @@ def _accept_or_dismiss(
     for review in reviews if accepts else ():
         _show_review(review)
     eprint(f"{'Accepted' if accepts else 'Dismissed'} {pluralize(len(reviews), 'definition')}.")
-    if accepts and config and any(config.servers[one.server].locked is not None for one in reviews):
+    if accepts and config and any(config.servers[review.server].locked is not None for review in reviews):
         eprint("The lock decides what is served: run `tidegate lock`, then `tidegate reload`.")
 
 

@@ -22,8 +22,7 @@ def serve(
 ) -> None:
     if log_format == "json":
         enable_json_logs()
-    path = file or find_config(config_file)
-    read = partial(options.read_usable_config, path, config_file)
+    read = partial(options.read_usable_config, file or find_config(config_file), config_file)
     run_gateway(
         read,
         lambda config: data_directory(data, config.path),

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Annotated
 
-import typer
+from typer import Option
 
 from tidegate.admin.client_setup.autostart import AutostartBridge
 from tidegate.cli import options
@@ -19,14 +19,12 @@ from tidegate.runtime.serving import signals
 
 def stdio(
     file: options.File = None,
-    url: Annotated[str | None, typer.Option(help="Relay to the running gateway at this endpoint.")] = None,
-    key: Annotated[str | None, typer.Option(envvar="TIDEGATE_KEY", help="The key for --url.")] = None,
+    url: Annotated[str | None, Option(help="Relay to the running gateway at this endpoint.")] = None,
+    key: Annotated[str | None, Option(envvar="TIDEGATE_KEY", help="The key for --url.")] = None,
     client: Annotated[
-        str | None, typer.Option(help="Relay to the shared gateway as this client, starting it if need be.")
+        str | None, Option(help="Relay to the shared gateway as this client, starting it if need be.")
     ] = None,
-    search: Annotated[
-        bool, typer.Option("--search", help="Keep the tools behind search_tools and call_tools.")
-    ] = False,
+    search: Annotated[bool, Option("--search", help="Keep the tools behind search_tools and call_tools.")] = False,
     config_file: options.ConfigFile = None,
     data: options.Data = None,
 ) -> None:

@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-import typer
+from typer import Argument, Option, Typer
 
 from tidegate.admin.actions.approvals import clear_taint
 from tidegate.admin.actions.context import AdminContext
@@ -15,11 +15,11 @@ from tidegate.core.text import escape_invisible
 from tidegate.runtime.serving.logs import eprint
 from tidegate.security.taint.store import Taint, TaintKey, select_taints
 
-app = typer.Typer()
+app = Typer()
 
-User = Annotated[str | None, typer.Argument(help="Only this user. Over stdio that is `local`.")]
-UserOption = Annotated[str | None, typer.Option("--user", help="The same as USER.")]
-Client = Annotated[str | None, typer.Option(help="Only through this key or client, by its id.")]
+User = Annotated[str | None, Argument(help="Only this user. Over stdio that is `local`.")]
+UserOption = Annotated[str | None, Option("--user", help="The same as USER.")]
+Client = Annotated[str | None, Option(help="Only through this key or client, by its id.")]
 
 
 @app.command("list", hidden=True)
@@ -36,13 +36,7 @@ def show(
     storage = options.storage(config_file, data)
     taints = run_admin(storage, _matching_taints, user or user_option, client)
     if as_json:
-        return show_json(
-            [
-                {"user": taint_key.person, "client": taint_key.client, "reads": sorted(taint.labels)}
-                | {"sources": [source.to_json() for source in taint.sources.values()]}
-                for taint_key, taint in taints.items()
-            ]
-        )
+        return show_json([_taint_json(key, taint) for key, taint in taints.items()])
     rows = [
         (*taint_key, escape_invisible(str(source)), ",".join(source.labels), format_time(source.time), source.call_id)
         for taint_key, taint in taints.items()
@@ -60,7 +54,7 @@ def clear(
     user: User = None,
     user_option: UserOption = None,
     client: Client = None,
-    everybody: Annotated[bool, typer.Option("--all", help="Every user's.")] = False,
+    everybody: Annotated[bool, Option("--all", help="Every user's.")] = False,
     config_file: options.ConfigFile = None,
     data: options.Data = None,
 ) -> None:
@@ -82,10 +76,10 @@ def clear(
 
 async def _matching_taints(admin: AdminContext, user: str | None, client: str | None) -> dict[TaintKey, Taint]:
     taints = await admin.read(select_taints)
-    return {
-        taint_key: taints[taint_key]
-        for taint_key in sorted(taints)
-        if taints[taint_key].sources
-        and (user is None or taint_key.person == fold_case(user))
-        and client in (None, taint_key.client)
-    }
+    keys = [key for key in sorted(taints) if user is None or key.person == fold_case(user)]
+    return {key: taints[key] for key in keys if taints[key].sources and client in (None, key.client)}
+
+
+def _taint_json(key: TaintKey, taint: Taint) -> dict[str, object]:
+    sources = [source.to_json() for source in taint.sources.values()]
+    return {"user": key.person, "client": key.client, "reads": sorted(taint.labels), "sources": sources}

@@ -4,6 +4,7 @@ import asyncio
 import os
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from tidegate.config import Config
@@ -22,6 +23,7 @@ from tidegate.runtime.serving.status import gateway_status
 _WATCH_INTERVAL = 0.3
 
 
+@dataclass(eq=False)
 class ControlServer:
     """Lets commands and signals control one gateway process.
 
@@ -29,32 +31,22 @@ class ControlServer:
     worker.
     """
 
-    def __init__(
-        self,
-        runtime: Runtime,
-        read_config: Callable[[], Config],
-        url: str | None,
-        socket: str | None = None,
-        *,
-        is_on_demand: bool = False,
-        stop: Callable[[], None] | None = None,
-    ) -> None:
-        self._stop = stop or request_stop
-        self._socket = socket
-        self._is_on_demand = is_on_demand
-        self._runtime = runtime
-        self._read_config = read_config
-        self._url = url
-        self._started_at = timestamp()
+    runtime: Runtime
+    read_config: Callable[[], Config]
+    url: str | None
+    socket: str | None = None
+    is_on_demand: bool = field(default=False, kw_only=True)
+    stop: Callable[[], None] = field(default=request_stop, kw_only=True)
+    _started_at: str = field(default_factory=timestamp, init=False)
 
     @asynccontextmanager
     async def run(self, data: Path, *, watch: bool) -> AsyncIterator[None]:
         """Start the log, audit the start and the stop, and take commands until the block ends."""
-        runtime, config = self._runtime, self._runtime.config
+        runtime, config = self.runtime, self.runtime.config
         logs.register_secrets(config.secrets())
         logs.start_file_log(data)
         write_pointer_file(StorageLocation(data, config.database), config.path)
-        event_log.info("Started.", extra={"fields": {"url": self._url, "version": __version__}})
+        event_log.info("Started.", extra={"fields": {"url": self.url, "version": __version__}})
         await runtime.record("start", os_user(), version=__version__, config=config.digest)
         on_reload_signal(lambda: runtime.background.spawn(self._try_reload()))
         if watch and config.path:
@@ -67,30 +59,29 @@ class ControlServer:
             runtime.record_later("stop", os_user())
 
     async def _handle(self, command: Object) -> Object:
-        reply: Object = {"pid": os.getpid(), "url": self._url}
+        reply: Object = {"pid": os.getpid(), "url": self.url}
         if command["do"] == "reload":
             return reply | await self.reload(command["user"])
         if command["do"] == "locate":
-            return reply | {"socket": self._socket}
+            return reply | {"socket": self.socket}
         if command["do"] == "supply":
             await self._add_env_vars(command["variables"])
             return reply
-        if command["do"] == "release" and not self._is_on_demand:
-            return reply
         if command["do"] in ("stop", "release"):
-            self._stop()
+            if command["do"] == "stop" or self.is_on_demand:
+                self.stop()
             return reply
-        return gateway_status(self._runtime, self._url, self._started_at)
+        return gateway_status(self.runtime, self.url, self._started_at)
 
     async def reload(self, user: str | None) -> Object:
         """Read the config again, and log the outcome. Returns the servers that were added, restarted and removed."""
         try:
-            changes = await self._runtime.reloader.reload(self._read_config, user)
+            changes = await self.runtime.reloader.reload(self.read_config, user)
         except UserError as error:
             eprint(f"The reload failed, and changed nothing. {error}", is_logged=True)
             event_log.error("The reload failed, and changed nothing. %s", error)
             raise
-        logs.register_secrets(self._runtime.config.secrets())
+        logs.register_secrets(self.runtime.config.secrets())
         eprint("Reloaded the config.", is_logged=True)
         event_log.info("Reloaded the config.", extra={"fields": changes})
         return dict(changes)
@@ -98,11 +89,11 @@ class ControlServer:
     async def _add_env_vars(self, variables: dict[str, str]) -> None:
         """Adopt variables that a connected app has, and that the app which started this gateway lacked."""
         new = {name: value for name, value in variables.items() if not os.environ.get(name)}
-        if not (self._is_on_demand and new):
+        if not (self.is_on_demand and new):
             return
         os.environ.update(new)
         # Reload only an unchanged file: an agent can make its client reconnect, and that must not apply an edit.
-        if self._read_config().digest == self._runtime.config.digest:
+        if self.read_config().digest == self.runtime.config.digest:
             await self._try_reload()
 
     async def _try_reload(self) -> None:

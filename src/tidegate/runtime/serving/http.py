@@ -71,9 +71,7 @@ class HttpService:
 
     @asynccontextmanager
     async def running(self, lists_timeout: float = _LISTS_TIMEOUT) -> AsyncIterator[None]:
-        """Start the upstream servers, and keep in step with the stored keys and other replicas, until the block
-        ends.
-        """
+        """Start the upstream servers, and keep in step with stored keys and other replicas, until the block ends."""
         rpc = self._runtime.rpc
         async with self.key_cache or nullcontext(), rpc.open() if rpc else nullcontext():
             self._runtime.upstreams.start(DEFAULT_CLIENT, list_wait=lists_timeout)

@@ -39,8 +39,7 @@ def report_health(health: Health) -> None:
     for item in health.changed[:_MAX_SHOWN]:
         eprint(f"    warning: {printable(item)} changed since it was pinned. See `tidegate pins`")
     for item, findings in list(health.flagged.items())[:_MAX_SHOWN]:
-        flagged = f"{printable(item)} ({', '.join(findings)})"
-        eprint(f"    warning: the scan flags {flagged}. See `tidegate pins`")
+        eprint(f"    warning: the scan flags {printable(item)} ({', '.join(findings)}). See `tidegate pins`")
     for item, reason in list(health.withheld.items())[:_MAX_SHOWN]:
         eprint(f"    withheld {item}: {reason}")
     if len(health.withheld) > _MAX_SHOWN:

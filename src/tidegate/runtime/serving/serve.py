@@ -15,6 +15,7 @@ from tidegate.config import Config
 from tidegate.core.errors import UserError
 from tidegate.core.hosts import is_loopback
 from tidegate.core.net.listener import bind, bind_unix_socket, own_url
+from tidegate.core.platform.signals import request_stop
 from tidegate.core.platform.sockets import sockets_for_workers
 from tidegate.core.principal import OWNER
 from tidegate.core.text import pluralize
@@ -49,7 +50,7 @@ def run_gateway(
     async def run(config: Config, sock: socket.socket, worker: "Worker | None") -> None:
         url, channel = own_url(host, sock), worker.channel if worker else None
         on_health = worker.report_health if worker else progress.report_health
-        stop = partial(channel.notify, "stop") if channel else None
+        stop = partial(channel.notify, "stop") if channel else request_stop
         async with AsyncExitStack() as stack:
             enter, private = stack.enter_async_context, stack.enter_context(bind_unix_socket())
             if channel:
@@ -64,17 +65,10 @@ def run_gateway(
                     channel.notify("reload the others")
 
             metrics = await enter(worker.attach(runtime)) if worker else None
-            http_service = await enter(
-                serve_http(
-                    runtime,
-                    sock,
-                    host,
-                    requires_auth=not no_auth,
-                    private=private,
-                    reload=reload,
-                    worker_metrics=metrics,
-                )
+            serving = serve_http(
+                runtime, sock, host, requires_auth=not no_auth, private=private, reload=reload, worker_metrics=metrics
             )
+            http_service = await enter(serving)
             if channel:
                 channel.notify("serving")
             if worker and not worker.reports_startup:
@@ -91,9 +85,8 @@ def run_gateway(
     config = read_for_this_host()
     data = data_folder_for(config)
     if no_auth and not is_loopback(host):
-        raise UserError(
-            f"--no-auth is for loopback only, and {host} is open to other machines. Leave out --host, or use keys."
-        )
+        remedy = "Leave out --host, or use keys."
+        raise UserError(f"--no-auth is for loopback only, and {host} is open to other machines. {remedy}")
     with bind(host, port) as sock:
         if workers == 1:
             return run_process(config, sock)

@@ -17,16 +17,11 @@ _NOT_SHOWN = ("failure", "awaiting_review")
 
 def gateway_status(runtime: Runtime, url: str | None, started_at: str) -> Object:
     audit_error = runtime.audit.error
-    servers = [
-        {key: value for key, value in asdict(server.health()).items() if key not in _NOT_SHOWN}
-        | {
-            "output": server.output_tail.lines(),
-            "labels": label_rows(
-                runtime.config, server.catalogs.cached(_LOCAL_CALLER, ListKind.TOOLS).by_name.values()
-            ),
-        }
-        for server in runtime.upstreams.servers.values()
-    ]
+    servers = []
+    for server in runtime.upstreams.servers.values():
+        health = {key: value for key, value in asdict(server.health()).items() if key not in _NOT_SHOWN}
+        tools = server.catalogs.cached(_LOCAL_CALLER, ListKind.TOOLS).by_name.values()
+        servers.append(health | {"output": server.output_tail.lines(), "labels": label_rows(runtime.config, tools)})
     return {
         "pid": os.getpid(),
         "url": url,

@@ -29,7 +29,7 @@ async def serve_stdio(read_config: Callable[[], Config], data: Path | None, *, s
 
         async def report_labels() -> None:
             await upstreams.wait_ready()
-            progress.report_labels([one.health() for one in upstreams.servers.values()], config, folder)
+            progress.report_labels([server.health() for server in upstreams.servers.values()], config, folder)
 
         def start(traits: ClientTraits) -> None:
             upstreams.start(traits, list_wait=FIRST_LIST_TIMEOUT)

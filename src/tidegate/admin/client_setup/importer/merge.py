@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 from hashlib import sha256
-from itertools import count
+from itertools import chain, count
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,7 +19,6 @@ from tidegate.admin.client_setup.importer.secrets import SecretFiles
 from tidegate.admin.client_setup.importer.translate import (
     PlaceholderTranslator,
     ServerSettings,
-    TranslatedEntry,
     launch_settings,
     translate_entry,
 )
@@ -72,9 +71,8 @@ class ImportPlan:
         self.is_new_config = not old.strip()
         old = config_text.STARTER_CONFIG if self.is_new_config else old
         self._fingerprints = dict(self._fingerprint_servers(old))
-        self._imported_names = (
-            {} if self.is_new_config else self._store.load_imports().get(str(gateway_paths.config), {})
-        )
+        imports = {} if self.is_new_config else self._store.load_imports()
+        self._imported_names = imports.get(str(gateway_paths.config), {})
         self._new_servers: dict[str, ImportedServer] = {}
         for client_files in all_client_files:
             for file in client_files.files:
@@ -136,10 +134,8 @@ class ImportPlan:
         text = formats.decode(path, text.encode())
         root, file_format = formats.parse(path, text)
         if not is_native_config(root, file_format):
-            raise root.error(
-                "this is a client's own file, which servers cannot be imported into",
-                "Name a tidegate.yaml with --config, or leave that out",
-            )
+            remedy = "Name a tidegate.yaml with --config, or leave that out"
+            raise root.error("this is a client's own file, which servers cannot be imported into", remedy)
         self._servers = parse_config(text, path, os.environ, defer_missing=True).servers
         return root
 
@@ -158,16 +154,15 @@ class ImportPlan:
             location = file.path, entry_key_path(entry)
             try:
                 if not gateway_entry.points_to_gateway(entry.node, ports):
-                    self.server_names[location] = self._import_entry(
-                        client, entry, translate_entry(entry, file.project)
-                    )
+                    self.server_names[location] = self._import_entry(client, entry, file.project)
                 elif entry.node.name != gateway_entry.ENTRY_NAME:
                     raise entry.node.error("it is a Tidegate gateway", "Remove it if it is unused")
             except ConfigError as error:
                 self.skipped[location] = error
 
-    def _import_entry(self, client: ClientApp, entry: ServerEntry, translation: TranslatedEntry) -> str:
+    def _import_entry(self, client: ClientApp, entry: ServerEntry, project: Path | None) -> str:
         """Return the entry's name in the config, adding a server if it is new. Raises `ConfigError` to skip it."""
+        translation = translate_entry(entry, project)
         settings, node = translation.settings, entry.node
         fingerprint = fingerprint_server(settings)
         # This key identifies the entry even after the user has edited its server in the config.
@@ -188,10 +183,8 @@ class ImportPlan:
             new.settings = _merge_strictest(new.settings, settings)
             new.sources += [client.title] * (client.title not in new.sources)
         elif not previous_name and self._exposes_hidden_tools(name, settings):
-            raise node.error(
-                f"it hides tools that `{name}` in {self.gateway_paths.config.name} shows",
-                "Hide them there too, and connect again",
-            )
+            cause = f"it hides tools that `{name}` in {self.gateway_paths.config.name} shows"
+            raise node.error(cause, "Hide them there too, and connect again")
         self._imported_names[import_key] = name
         return name
 
@@ -211,11 +204,9 @@ class ImportPlan:
 
     def _unique_name(self, name: str, client: ClientApp) -> str:
         taken = self._used_names()
-        for number in count():
-            suffix = {0: "", 1: f"-{client.name}"}.get(number, f"-{client.name}-{number}")
-            if name + suffix not in taken:
-                break
-        return name + suffix
+        numbered = (f"{name}-{client.name}-{number}" for number in count(2))
+        candidates = chain([name, f"{name}-{client.name}"], numbered)
+        return next(candidate for candidate in candidates if candidate not in taken)
 
 
 def _merge_strictest(first: ServerSettings, other: ServerSettings) -> ServerSettings:

@@ -89,10 +89,8 @@ class SecretFiles:
 
     def _add_file_reference(self, label: str, secret: str) -> str:
         stem = re.sub("[^A-Za-z0-9_]+", "-", label).strip("-")[-80:].lower()
-        for number in count(1):
-            path = self.folder / (stem if number == 1 else f"{stem}-{number}")
-            if self.pending.get(path, secret) == secret and not path.exists():
-                break
+        paths = (self.folder / (stem if number == 1 else f"{stem}-{number}") for number in count(1))
+        path = next(path for path in paths if self.pending.get(path, secret) == secret and not path.exists())
         self.pending[path] = secret
         return f"${{file:{path}}}"
 

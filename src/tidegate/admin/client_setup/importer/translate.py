@@ -78,9 +78,8 @@ class PlaceholderTranslator(Variables):
         return super()._resolve_braced(node, body)
 
     def _resolve_input(self, node: Node, input_id: str) -> str:
-        raise node.error(
-            "it prompts for input, which the gateway cannot do", "Write ${env:NAME} there, and connect again"
-        )
+        remedy = "Write ${env:NAME} there, and connect again"
+        raise node.error("it prompts for input, which the gateway cannot do", remedy)
 
 
 def translate_entry(entry: ServerEntry, project: Path | None) -> TranslatedEntry:
@@ -101,10 +100,8 @@ def translate_entry(entry: ServerEntry, project: Path | None) -> TranslatedEntry
     if settings.get("cwd") == str(_ANY_PROJECT) and not node.get("cwd"):
         del settings["cwd"]
     if _ANY_PROJECT.name in json.dumps(settings) or _has_relative_path_without_cwd(settings):
-        raise node.error(
-            "its paths depend on which project is open",
-            "Make them absolute, or move it to the project's own file, and connect again",
-        )
+        remedy = "Make them absolute, or move it to the project's own file, and connect again"
+        raise node.error("its paths depend on which project is open", remedy)
     if "env_file" not in settings and (inherited := _inherited_variables(server.address)):
         settings["env"] = settings.get("env", {}) | inherited
     unset = _make_unset_variables_optional(settings)

@@ -6,7 +6,7 @@ what it found. Nothing that the server sends is trusted to have the right type, 
 
 from typing import Annotated
 
-import typer
+from typer import Argument, Exit, Option
 
 from tidegate.cli import options
 from tidegate.cli.commands.inspect.address import server_from_args
@@ -16,42 +16,33 @@ from tidegate.core.wire.revisions import SUPPORTED
 from tidegate.runtime.serving import signals
 
 _MAX_TIMEOUT = 86_400
+_ENV_HELP = "For a command. A name alone passes on your own variable. May be repeated."
 
 
 def inspect(
-    server: Annotated[list[str] | None, typer.Argument(metavar="(URL | -- COMMAND…)", show_default=False)] = None,
-    call: Annotated[str | None, typer.Option(metavar="TOOL", help="Call this tool.")] = None,
-    read: Annotated[str | None, typer.Option(metavar="URI", help="Read this resource.")] = None,
-    prompt: Annotated[str | None, typer.Option(metavar="NAME", help="Get this prompt.")] = None,
+    server: Annotated[list[str] | None, Argument(metavar="(URL | -- COMMAND…)", show_default=False)] = None,
+    call: Annotated[str | None, Option(metavar="TOOL", help="Call this tool.")] = None,
+    read: Annotated[str | None, Option(metavar="URI", help="Read this resource.")] = None,
+    prompt: Annotated[str | None, Option(metavar="NAME", help="Get this prompt.")] = None,
     args: Annotated[
-        str | None, typer.Option(metavar="JSON", help="Arguments for --call or --prompt, or - for stdin.")
+        str | None, Option(metavar="JSON", help="Arguments for --call or --prompt, or - for stdin.")
     ] = None,
-    playground: Annotated[
-        bool, typer.Option("--playground", help="Try the server in a browser, until Ctrl-C.")
-    ] = False,
-    browser: Annotated[bool, typer.Option(help="Open the playground's link, if this is a terminal.")] = True,
+    playground: Annotated[bool, Option("--playground", help="Try the server in a browser, until Ctrl-C.")] = False,
+    browser: Annotated[bool, Option(help="Open the playground's link, if this is a terminal.")] = True,
     headers: Annotated[
-        list[str] | None, typer.Option("--header", "-H", metavar="'NAME: VALUE'", help="For a URL. May be repeated.")
+        list[str] | None, Option("--header", "-H", metavar="'NAME: VALUE'", help="For a URL. May be repeated.")
     ] = None,
-    env: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--env",
-            "-e",
-            metavar="NAME[=VALUE]",
-            help="For a command. A name alone passes on your own variable. May be repeated.",
-        ),
-    ] = None,
-    revision: Annotated[str | None, typer.Option(metavar="DATE", help="Speak this revision, not the newest.")] = None,
-    timeout: Annotated[float, typer.Option(metavar="SECONDS", help="For the start, each list and an answer.")] = 20,
-    raw: Annotated[bool, typer.Option("--raw", help="Show the messages in both directions, on stderr.")] = False,
-    strict: Annotated[bool, typer.Option("--strict", help="Fail on warnings too.")] = False,
+    env: Annotated[list[str] | None, Option("--env", "-e", metavar="NAME[=VALUE]", help=_ENV_HELP)] = None,
+    revision: Annotated[str | None, Option(metavar="DATE", help="Speak this revision, not the newest.")] = None,
+    timeout: Annotated[float, Option(metavar="SECONDS", help="For the start, each list and an answer.")] = 20,
+    raw: Annotated[bool, Option("--raw", help="Show the messages in both directions, on stderr.")] = False,
+    strict: Annotated[bool, Option("--strict", help="Fail on warnings too.")] = False,
     ignore: Annotated[
-        list[str] | None, typer.Option(metavar="CODE", help="Leave out these findings. May be repeated.")
+        list[str] | None, Option(metavar="CODE", help="Leave out these findings. May be repeated.")
     ] = None,
     as_json: options.Json = False,
 ) -> None:
-    if sum(one is not None for one in (call, read, prompt)) + playground > 1:
+    if sum(request is not None for request in (call, read, prompt)) + playground > 1:
         raise UserError("Give only one of --call, --read, --prompt and --playground.")
     if args is not None and call is None and prompt is None:
         raise UserError("--args goes with --call or --prompt.")
@@ -70,9 +61,9 @@ def inspect(
 
     inspection = Inspection(config, revision, ignore or (), strict, raw, as_json)
     if read is not None:
-        raise typer.Exit(inspection.run_request("resources/read", {"uri": read}))
+        raise Exit(inspection.run_request("resources/read", {"uri": read}))
     if call is None and prompt is None:
-        raise typer.Exit(inspection.report_server())
+        raise Exit(inspection.report_server())
     method, name = ("prompts/get", prompt) if call is None else ("tools/call", call)
     params = {"name": name, "arguments": options.parse_arguments(args or "{}")}
-    raise typer.Exit(inspection.run_request(method, params))
+    raise Exit(inspection.run_request(method, params))

@@ -38,8 +38,8 @@ async def serve_playground(server: ServerConfig, *, open_browser: bool) -> None:
             await progress.wait_for_servers(upstreams)
             if upstreams.servers[server.name].health().state == "failed":
                 raise typer.Exit(EXIT_UNREACHABLE)
-            one_time_tokens = OneTimeTokens(runtime.database, runtime.secret)
-            link = await create_login_link(one_time_tokens, runtime.public_url.base, OWNER, (), _PAGE)
+            tokens = OneTimeTokens(runtime.database, runtime.secret)
+            link = await create_login_link(tokens, runtime.public_url.base, OWNER, (), _PAGE)
             eprint(f"Open this once, within {LINK_TTL_SECONDS // 60} minutes. Ctrl-C ends the playground.")
             show(link)
             if open_browser and sys.stdout.isatty():

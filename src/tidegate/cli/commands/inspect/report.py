@@ -31,20 +31,20 @@ def as_json(report: ServerReport, advice: Sequence[Advice]) -> Object:
         **{kind.value: report.lists[kind] for kind in _KIND_ORDER},
         "tokens": {
             "total": sum(map(token_cost, tools)),
-            "tools": {name: token_cost(one) for one in tools if (name := name_of(ListKind.TOOLS, one))},
+            "tools": {name: token_cost(tool) for tool in tools if (name := name_of(ListKind.TOOLS, tool))},
         },
-        "findings": [one._asdict() for one in advice],
+        "findings": [finding._asdict() for finding in advice],
     }
 
 
 def server_lines(report: ServerReport) -> Iterator[str]:
     info = _as_object(server_info_of(report.handshake))
     capabilities = _as_object(report.handshake.get("capabilities"))
-    revisions = [one + " (used here)" * (one == report.revision) for one in report.revisions]
+    revisions = [revision + " (used here)" * (revision == report.revision) for revision in report.revisions]
     yield f"Server        {_inline(info.get('name', 'unnamed'))} {_inline(info.get('version', ''))}"
     yield f"Transport     {report.transport}"
     yield f"Revisions     {', '.join(revisions) or 'none that is known'}"
-    offered = ", ".join(_format_capability(*one) for one in capabilities.items())
+    offered = ", ".join(_format_capability(*capability) for capability in capabilities.items())
     yield f"Capabilities  {offered or 'none'}"
     if instructions := report.handshake.get("instructions"):
         yield "\nInstructions"
@@ -60,19 +60,19 @@ def server_lines(report: ServerReport) -> Iterator[str]:
 
 def advice_lines(advice: Sequence[Advice]) -> Iterator[str]:
     groups: dict[tuple[Level, str, str], list[Advice]] = defaultdict(list)
-    for one in advice:
-        groups[one.level, one.code, one.fix].append(one)
+    for finding in advice:
+        groups[finding.level, finding.code, finding.fix].append(finding)
     for (level, code, fix), group in groups.items():
         yield f"{level}: {code}"
-        for one in group[:_MAX_PER_CODE]:
-            yield f"  {_inline(one.subject)}: {one.problem}"
+        for finding in group[:_MAX_PER_CODE]:
+            yield f"  {_inline(finding.subject)}: {finding.problem}"
         if len(group) > _MAX_PER_CODE:
             yield f"  and {len(group) - _MAX_PER_CODE:,} more, which --json shows"
         yield f"  Fix: {fix}"
 
 
 def summary_line(advice: Sequence[Advice]) -> str:
-    counts = Counter(one.level for one in advice)
+    counts = Counter(finding.level for finding in advice)
     return ", ".join(pluralize(counts[level], level) for level in LEVELS) + "."
 
 
@@ -87,7 +87,7 @@ def _heading(kind: ListKind, item: Any) -> str:
         return f"{_inline(name)}({', '.join(parameters)})  [{', '.join(notes)}]"
     if kind is ListKind.PROMPTS:
         arguments = map(_as_object, _as_list(item.get("arguments")))
-        names = (_inline(one.get("name")) + "?" * (not one.get("required")) for one in arguments)
+        names = (_inline(argument.get("name")) + "?" * (not argument.get("required")) for argument in arguments)
         return f"{_inline(name)}({', '.join(names)})"
     return "  ".join(map(_inline, filter(None, [name, item.get("name"), item.get("mimeType")])))
 

@@ -66,7 +66,7 @@ class Inspection:
                 eprint("The inspector answers no questions. Try it with --playground.")
         advice = self._collect_advice(outcome.failures)
         if self.as_json and outcome.result is None:
-            show_json({"error": outcome.error, "findings": [one._asdict() for one in advice]})
+            show_json({"error": outcome.error, "findings": [finding._asdict() for finding in advice]})
         elif self.as_json:
             show_json(outcome.result)
         elif outcome.normalised:
@@ -83,12 +83,12 @@ class Inspection:
 
     def _collect_advice(self, found: Sequence[Advice]) -> list[Advice]:
         advice = dict.fromkeys([*self._target.wire_log.advice, *found])
-        kept = [one for one in advice if one.code not in self.ignored]
-        return sorted(kept, key=lambda one: report.LEVELS.index(one.level))
+        kept = [finding for finding in advice if finding.code not in self.ignored]
+        return sorted(kept, key=lambda finding: report.LEVELS.index(finding.level))
 
     def _exit_code(self, advice: Sequence[Advice]) -> int:
         failing = ("error", "warning") if self.is_strict else ("error",)
-        return EXIT_FAILED if any(one.level in failing for one in advice) else EXIT_OK
+        return EXIT_FAILED if any(finding.level in failing for finding in advice) else EXIT_OK
 
 
 def _print_wire_message(channel: WireChannel, text: str) -> None:

@@ -122,11 +122,8 @@ class WorkerSupervisor:
             if other is not listener:
                 other.close()
         try:
-            self._worker_main(
-                self._config,
-                listener,
-                Worker(number, SupervisorChannel(ipc_socket), reports_startup=not self._has_served),
-            )
+            worker = Worker(number, SupervisorChannel(ipc_socket), reports_startup=not self._has_served)
+            self._worker_main(self._config, listener, worker)
         except UserError as error:
             eprint(f"error: {error}", level="error")
             sys.exit(1)
@@ -140,21 +137,21 @@ class WorkerSupervisor:
     def _handle_message(self, child: _WorkerProcess, kind: str, request_id: int, body: Any) -> None:
         children, child.missed_pings = list(self._children.values()), 0
         if request_id:
-            channels = [one.channel for one in children]
+            channels = [other.channel for other in children]
             child.channel.send(request_id, self._broker.handle_request(child.channel, channels, kind, body))
         elif kind == "serving":
             child.is_serving = self._has_served = True
             self._reload([child] if child.must_reload else [])
         elif kind == "ready":
             child.is_ready = True
-            if sum(one.is_ready for one in children) == len(self._sockets):
-                for one in children:
-                    one.channel.send("all are ready")
+            if sum(other.is_ready for other in children) == len(self._sockets):
+                for other in children:
+                    other.channel.send("all are ready")
         elif kind == "reloaded":
             self._adopt_config(body)
-            self._reload([one for one in children if one is not child and not one.is_serving])
+            self._reload([other for other in children if other is not child and not other.is_serving])
         elif kind == "reload the others":
-            self._reload([one for one in children if one is not child])
+            self._reload([other for other in children if other is not child])
         elif kind == "stop" and not self._stop_deadline:
             self._stop()
 
