@@ -79,9 +79,7 @@ class Directory:
             return principal
         groups = {group for group in principal.groups if fold_case(group) not in self._group_names}
         reached, frontier = {user_id}, {user_id}
-        while frontier := {
-            group for group, ids in self._members.items() if group not in reached and not ids.isdisjoint(frontier)
-        }:
+        while frontier := {group for group, ids in self._members.items() if not ids.isdisjoint(frontier)} - reached:
             reached |= frontier
             groups.update(*(self._names_by_group[group] for group in frontier))
         return principal._replace(groups=frozenset(groups))

@@ -70,14 +70,11 @@ async def select_grants(connection: AsyncConnection, *where: ColumnElement[bool]
 
 
 async def select_apps(connection: AsyncConnection, *where: ColumnElement[bool]) -> list[Row[Any]]:
-    """Return who is signed in to which client, with the client's name and the times of the first grant and last
-    renewal.
-    """
+    """Return who is signed in to which client, with its name and the times of the first grant and last renewal."""
     is_live = grants.c.revoked_in.is_(None), grants.c.expires_at > clock.time()
     keys = grants.c.person, grants.c.client, oauth_clients.c.name
-    query = select(
-        *keys, func.min(grants.c.created_at).label("since"), func.max(grants.c.rotated_at).label("renewed_at")
-    ).outerjoin_from(grants, oauth_clients, oauth_clients.c.id == grants.c.client)
+    times = func.min(grants.c.created_at).label("since"), func.max(grants.c.rotated_at).label("renewed_at")
+    query = select(*keys, *times).outerjoin_from(grants, oauth_clients, oauth_clients.c.id == grants.c.client)
     return list(await connection.execute(query.where(*is_live, *where).group_by(*keys).order_by(*keys)))
 
 
@@ -85,7 +82,7 @@ async def select_client_names(connection: AsyncConnection, ids: Set[str]) -> dic
     """Return the display names of these keys and registered clients, by id."""
     if not ids:
         return {}
-    named = (select(t.c.id, t.c.name).where(t.c.id.in_(ids)) for t in (api_keys, oauth_clients))
+    named = (select(table.c.id, table.c.name).where(table.c.id.in_(ids)) for table in (api_keys, oauth_clients))
     return {row.id: row.name for row in await connection.execute(union(*named)) if row.name}
 
 

@@ -133,9 +133,8 @@ class KeyCache:
         self.app_key_digests = {key.digest for key in keys if key.user == OWNER and is_app_name(key.name)}
         # A revoked key stays revoked even where it was also copied into the config.
         revoked = {key.digest for key in keys if key.revoked_at}
-        self.principals = {
-            digest: principal for digest, principal in (stored | self._configured).items() if digest not in revoked
-        }
+        known = stored | self._configured
+        self.principals = {digest: principal for digest, principal in known.items() if digest not in revoked}
         # A key whose user or groups have changed is a new principal, and the old one's work ends.
         for principal in set(before.values()) - set(self.principals.values()):
             try:
@@ -160,13 +159,6 @@ async def revoke_config_keys(connection: AsyncConnection, keys: Sequence[KeyConf
     stored, now = {key.digest for key in await select_keys(connection)}, clock.now()
     for digest, principal in _by_digest(keys).items():
         if fold_case(principal.user) == person and digest not in stored:
-            record = KeyRecord(
-                id=f"revoked-{new_id()}",
-                digest=digest,
-                user=principal.user,
-                groups=principal.groups,
-                name=principal.client,
-                created_at=now,
-                revoked_at=now,
-            )
+            name, user, groups = principal.client, principal.user, principal.groups
+            record = KeyRecord(f"revoked-{new_id()}", digest, name, user, groups, created_at=now, revoked_at=now)
             await insert_key(connection, record)

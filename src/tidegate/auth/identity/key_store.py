@@ -97,30 +97,16 @@ async def revoke_key(database: Database, id_or_name: str) -> KeyRecord:
 
 
 async def insert_key(connection: AsyncConnection, key: KeyRecord) -> None:
-    await connection.execute(
-        api_keys.insert().values(
-            id=key.id,
-            digest=key.digest,
-            name=key.name,
-            user_name=key.user,
-            group_names=sorted(key.groups),
-            created_at=key.created_at,
-            revoked_at=key.revoked_at,
-        )
-    )
+    row: dict[str, object] = {"id": key.id, "digest": key.digest, "name": key.name, "user_name": key.user}
+    row |= {"group_names": sorted(key.groups), "created_at": key.created_at, "revoked_at": key.revoked_at}
+    await connection.execute(api_keys.insert().values(row))
 
 
 async def select_keys(connection: AsyncConnection) -> list[KeyRecord]:
     rows = await connection.execute(select(api_keys).order_by(api_keys.c.created_at, api_keys.c.id))
     return [
         KeyRecord(
-            id=row.id,
-            digest=row.digest,
-            name=row.name,
-            user=row.user_name,
-            groups=frozenset(row.group_names),
-            created_at=row.created_at,
-            revoked_at=row.revoked_at,
+            row.id, row.digest, row.name, row.user_name, frozenset(row.group_names), row.created_at, row.revoked_at
         )
         for row in rows
     ]
@@ -142,23 +128,14 @@ def _new_key(user: str, groups: frozenset[str], name: str | None) -> tuple[KeyRe
     if name is not None:
         _check_label("name", name)
     secret = KEY_PREFIX + secrets.token_urlsafe(32)
-    key = KeyRecord(
-        id=f"key-{secrets.token_hex(6)}",
-        digest=key_digest(secret.encode()),
-        name=name,
-        user=user,
-        groups=groups,
-        created_at=clock.now(),
-    )
-    return key, secret
+    key_id, digest = f"key-{secrets.token_hex(6)}", key_digest(secret.encode())
+    return KeyRecord(key_id, digest, name, user, groups, created_at=clock.now()), secret
 
 
 def _check_label(kind: str, label: str) -> None:
     if not principal.is_valid_name(label):
-        raise UserError(
-            f"A key's {kind} must be 1 to {principal.MAX_NAME_LENGTH} printable characters, "
-            "with no space at either end."
-        )
+        limit = principal.MAX_NAME_LENGTH
+        raise UserError(f"A key's {kind} must be 1 to {limit} printable characters, with no space at either end.")
 
 
 def _match_key(keys: list[KeyRecord], id_or_name: str) -> KeyRecord:

@@ -2,6 +2,7 @@
 
 import re
 import secrets
+from dataclasses import dataclass
 from urllib.parse import urlsplit
 
 from tidegate.auth.oauth.browser_sessions import BrowserSessions
@@ -31,23 +32,18 @@ _PKCE_CHALLENGE = re.compile(r"[\w-]{43}", re.ASCII)
 _APP_BUG_ADVICE = "This is a fault of the app. Update it, or tell its makers."
 
 
+@dataclass(eq=False, repr=False)
 class AuthorizationEndpoint:
     """Asks a signed-in person to authorize a client, and issues the authorization code."""
 
-    def __init__(
-        self,
-        runtime: Runtime,
-        clients: OAuthClientRegistry,
-        browser_sessions: BrowserSessions,
-        sign_in: SignInFlow,
-        one_time_tokens: OneTimeTokens,
-    ) -> None:
-        self._runtime = runtime
-        self._clients = clients
-        self._browser_sessions = browser_sessions
-        self._sign_in = sign_in
-        self._one_time_tokens = one_time_tokens
-        self._sealer = runtime.secret.sealer_for("consent 1")
+    _runtime: Runtime
+    _clients: OAuthClientRegistry
+    _browser_sessions: BrowserSessions
+    _sign_in: SignInFlow
+    _one_time_tokens: OneTimeTokens
+
+    def __post_init__(self) -> None:
+        self._sealer = self._runtime.secret.sealer_for("consent 1")
 
     async def show_consent(self, request: HttpRequest) -> None:
         """Show the consent page. It is never skipped, since any local program can pose as a client seen before."""
@@ -61,6 +57,7 @@ class AuthorizationEndpoint:
         # In a custom URI scheme, what looks like a host proves nothing, so only the scheme is shown.
         host = target.hostname or "" if is_web else f"{target.scheme}:"
         is_local = not is_web or is_loopback(host)
+        consent = {"wish": auth_request, "until": clock.time() + CONSENT_TTL_SECONDS}
         await pages.render(
             request,
             "consent",
@@ -72,9 +69,7 @@ class AuthorizationEndpoint:
             redirect_uri=auth_request["redirect_uri"],
             resource=public_url.url_for(auth_request["endpoint"]),
             days=GRANT_DAYS,
-            sealed=self._sealer.seal(
-                {"wish": auth_request, "until": clock.time() + CONSENT_TTL_SECONDS}, session_user.csrf.encode()
-            ),
+            sealed=self._sealer.seal(consent, session_user.csrf.encode()),
         )
 
     async def handle_consent(self, request: HttpRequest) -> None:
@@ -85,20 +80,16 @@ class AuthorizationEndpoint:
         if opened is None or clock.time() > opened["until"]:
             cause = "This consent page has expired, or was made for someone else."
             raise OAuthError("forged_form", cause, status=403, user=session_user.user)
-        auth_request = opened["wish"]
+        auth_request, user = opened["wish"], session_user.user
         if form.get("decision") != "allow":
-            oauth_error = OAuthError(
-                "access_denied", "The user said no.", user=session_user.user, client=auth_request["client"]
-            )
-            raise self._with_redirect(oauth_error, auth_request, immediately=True)
+            error = OAuthError("access_denied", "The user said no.", user=user, client=auth_request["client"])
+            raise self._with_redirect(error, auth_request, immediately=True)
         redirect_uri = self._runtime.snapshot.redactor.text(auth_request["redirect_uri"])
         detail = {"redirect_uri": redirect_uri, "endpoint": auth_request["endpoint"]}
-        await self._runtime.record("oauth.consent", session_user.user, auth_request["client"], **detail)
-        grant_fields = {"user": session_user.user, "groups": session_user.groups, "by": session_user.vouched_by}
-        grant_fields["grant"] = secrets.token_hex(16)
-        code = await self._one_time_tokens.issue(
-            CODE_TOKEN_KIND, auth_request | grant_fields, CODE_TTL_SECONDS, session_user.person
-        )
+        await self._runtime.record("oauth.consent", user, auth_request["client"], **detail)
+        content = auth_request | {"user": user, "groups": session_user.groups, "by": session_user.vouched_by}
+        content["grant"] = secrets.token_hex(16)
+        code = await self._one_time_tokens.issue(CODE_TOKEN_KIND, content, CODE_TTL_SECONDS, session_user.person)
         await pages.redirect(request, self._redirect_url(auth_request, code=code))
 
     def _validate_request(self, client: OAuthClientInfo, query: FormFields) -> Object:
@@ -119,21 +110,18 @@ class AuthorizationEndpoint:
                 raise OAuthError("invalid_request", "PKCE with S256 is required.", _APP_BUG_ADVICE)
             public_url = self._runtime.public_url
             endpoint = endpoint_for_resource(public_url, query.get("resource", public_url.base))
-        except OAuthError as oauth_error:
-            oauth_error.client = client.id
+        except OAuthError as error:
+            error.client = client.id
             # Anyone can register a client, so redirecting to its site without a click would be an open redirect.
             is_trusted = client.config is not None or redirects.is_loopback_uri(redirect_uri)
-            raise self._with_redirect(oauth_error, auth_request, immediately=is_trusted) from None
+            raise self._with_redirect(error, auth_request, immediately=is_trusted) from None
         return auth_request | {"challenge": challenge, "endpoint": endpoint}
 
-    def _with_redirect(self, oauth_error: OAuthError, auth_request: Object, *, immediately: bool) -> OAuthError:
-        oauth_error.redirect_url = self._redirect_url(
-            auth_request, error=oauth_error.code, error_description=str(oauth_error)
-        )
-        oauth_error.redirects_immediately = immediately
-        return oauth_error
+    def _with_redirect(self, error: OAuthError, auth_request: Object, *, immediately: bool) -> OAuthError:
+        error.redirect_url = self._redirect_url(auth_request, error=error.code, error_description=str(error))
+        error.redirects_immediately = immediately
+        return error
 
     def _redirect_url(self, auth_request: Object, **params: str) -> str:
-        return with_query(
-            auth_request["redirect_uri"], **params, state=auth_request["state"], iss=self._runtime.public_url.base
-        )
+        issuer = self._runtime.public_url.base
+        return with_query(auth_request["redirect_uri"], **params, state=auth_request["state"], iss=issuer)

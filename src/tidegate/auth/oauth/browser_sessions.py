@@ -134,10 +134,8 @@ class BrowserSessions:
         # Decided at sign-in, so that whoever gets hold of the cookie later cannot pose as a program.
         needs_proof = is_shared and pages.is_browser(request)
         session_user = SessionUser(user, groups, vouched_by, secrets.token_urlsafe(32), needs_proof)
-        session = session_user._asdict()
-        cookie = await self._one_time_tokens.issue(
-            _SESSION_TOKEN_KIND, session, SESSION_TTL_SECONDS, session_user.person
-        )
+        session, person = session_user._asdict(), session_user.person
+        cookie = await self._one_time_tokens.issue(_SESSION_TOKEN_KIND, session, SESSION_TTL_SECONDS, person)
         self._set_cookie(request, _SESSION_COOKIE, cookie, SESSION_TTL_SECONDS)
         return session_user
 
@@ -177,9 +175,7 @@ class BrowserSessions:
         request.response_headers.append((b"set-cookie", cookie.encode()))
 
     def _cookie_name(self, kind: str) -> str:
-        """Return a name that includes the port: browsers keep cookies by host, and one host may run several
-        gateways.
-        """
+        """Return a name with the port in it: browsers keep cookies by host, and one host may run several gateways."""
         public_url = self._runtime.public_url
         port = urlsplit(public_url.base).port
         return f"{'__Host-' * public_url.is_secure}tidegate-{kind}" + (f"-{port}" if port else "")

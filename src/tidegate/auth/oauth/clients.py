@@ -125,9 +125,8 @@ class OAuthClientRegistry:
     async def _fetch_document_client(self, url: str) -> OAuthClientInfo:
         if (cached := self._document_cache.get(url)) and cached[1] > clock.monotonic():
             return cached[0]
-        allowed_hosts = AllowedHosts.from_urls(
-            *(entry for entry in self._runtime.config.auth.allowed if entry.startswith("https://"))
-        )
+        allowed = self._runtime.config.auth.allowed
+        allowed_hosts = AllowedHosts.from_urls(*(entry for entry in allowed if entry.startswith("https://")))
         try:
             fetched = (await fetch(url, allowed_hosts, max_bytes=MAX_DOCUMENT_BYTES)).raise_for_status()
             if fetched.was_redirected:  # Through an open redirect, anyone could borrow that site's name.
@@ -196,8 +195,7 @@ def _from_document(url: str, document: Object, allowed_hosts: AllowedHosts) -> O
 def _redirect_uris(metadata: Object) -> list[str]:
     uris = metadata.get("redirect_uris")
     if not isinstance(uris, list) or not 0 < len(uris) <= MAX_REDIRECT_URIS:
-        problem = f"`redirect_uris` must be a list of 1 to {MAX_REDIRECT_URIS} URIs."
-        raise OAuthError("invalid_redirect_uri", problem)
+        raise OAuthError("invalid_redirect_uri", f"`redirect_uris` must be a list of 1 to {MAX_REDIRECT_URIS} URIs.")
     for uri in uris:
         if uri_problem := redirects.redirect_uri_error(uri) if isinstance(uri, str) else "is no text":
             raise OAuthError("invalid_redirect_uri", f"A redirect URI {uri_problem}.")
@@ -206,8 +204,8 @@ def _redirect_uris(metadata: Object) -> list[str]:
 
 def _client_name(metadata: Object) -> str:
     name = metadata.get("client_name")
-    letters = (c if c.isprintable() else " " for c in (name[:200] if isinstance(name, str) else ""))
-    return shorten("".join(letters).strip(), 80)
+    text = name[:200] if isinstance(name, str) else ""
+    return shorten("".join(character if character.isprintable() else " " for character in text).strip(), 80)
 
 
 def _has_expired(created_at: float, used_at: float | None) -> bool:

@@ -104,22 +104,14 @@ class ConnectAccountPages:
         await self._show_connected(request, session_user, name)
 
     async def _show_connected(self, request: HttpRequest, session_user: SessionUser, name: str) -> None:
-        title, paragraphs = f"{name} is connected", ["You can go back to your app."]
-        await pages.render(
-            request,
-            "notice",
-            base=self._runtime.public_url.base,
-            visitor=session_user,
-            title=title,
-            paragraphs=paragraphs,
-        )
+        base, title, message = self._runtime.public_url.base, f"{name} is connected", "You can go back to your app."
+        await pages.render(request, "notice", base=base, visitor=session_user, title=title, paragraphs=[message])
 
     def _link_owner(self, request: HttpRequest, name: str) -> str:
         # The link is shown inside a sentence, and is often copied with the punctuation after it.
         sealed = parse_fields(request.query)["for"].rstrip(",.")
         if (owner := self._runtime.accounts.owner_of_link(name, sealed)) is None:
-            cause = "This link has expired, or was altered."
-            raise OAuthError("used_link", cause, _RETRY_ADVICE, status=403)
+            raise OAuthError("used_link", "This link has expired, or was altered.", _RETRY_ADVICE, status=403)
         return owner
 
     def _flow_for(self, name: str, session_user: SessionUser) -> tuple[AnonymousCredential, AuthCodeFlow]:
@@ -128,9 +120,8 @@ class ConnectAccountPages:
         if not isinstance(credential := server and server.connector.credential, AnonymousCredential):
             cause = "There is no such server that takes a personal account."
             raise OAuthError("not_found", cause, CONTACT_ADMIN_ADVICE, status=404, user=session_user.user)
-        source = TokenSource(
-            self._runtime.accounts, AccountKey(session_user.person, name), credential.url, credential.account
-        )
+        account_key = AccountKey(session_user.person, name)
+        source = TokenSource(self._runtime.accounts, account_key, credential.url, credential.account)
         return credential, AuthCodeFlow(source, self._runtime.public_url.base)
 
 

@@ -53,13 +53,12 @@ class ExternalIssuers:
         # If the provider and the directory used different names, deactivating the one would not affect the other.
         if self._runtime.config.auth.scim_token and not directory.is_active(name):
             raise InvalidToken("the directory has no user with this userName")
-        async with self._runtime.database.read() as connection:
-            is_bound = await people.find_subject(connection, identity.issuer, name) == identity.subject
+        database, issuer, subject = self._runtime.database, identity.issuer, identity.subject
+        async with database.read() as connection:
+            is_bound = await people.find_subject(connection, issuer, name) == subject
         if not is_bound:
-            async with self._runtime.database.write(is_urgent=True) as connection:
-                is_bound = await people.bind_subject(
-                    connection, identity.issuer, name, identity.subject, identity.groups
-                )
+            async with database.write(is_urgent=True) as connection:
+                is_bound = await people.bind_subject(connection, issuer, name, subject, identity.groups)
         if not is_bound:
             raise InvalidToken("another account at the provider has used this name before")
 

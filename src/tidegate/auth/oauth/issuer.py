@@ -80,7 +80,7 @@ class TokenIssuer:
     async def _valid_keys(self) -> list[DataKey]:
         async with self._runtime.database.read() as connection:
             keys = await self._keys.all(connection)
-        return [k for k in keys if not k.retired_at or k.retired_at > clock.time() - ACCESS_TOKEN_TTL_SECONDS]
+        return [key for key in keys if not key.retired_at or key.retired_at > clock.time() - ACCESS_TOKEN_TTL_SECONDS]
 
     def _signing_key(self, key: DataKey) -> jwk.ECKey:
         if key.id not in self._signing_keys:

@@ -60,8 +60,7 @@ def authorization_server_metadata(public_url: PublicUrl, auth: AuthConfig) -> Ob
     }
     if auth.oidc or auth.issuers:
         grant_types.append(JWT_BEARER)
-        profile = "urn:ietf:params:oauth:grant-profile:id-jag"
-        metadata["authorization_grant_profiles_supported"] = [profile]
+        metadata["authorization_grant_profiles_supported"] = ["urn:ietf:params:oauth:grant-profile:id-jag"]
     return metadata
 
 

@@ -89,7 +89,7 @@ class OidcProvider:
         issuer, fresh_until, metadata = self._metadata_cache
         if issuer != oidc.issuer.url or clock.monotonic() > fresh_until:
             metadata = await fetch_issuer_metadata(oidc.issuer.url, PROVIDER_HOSTS)
-            self._metadata_cache = (oidc.issuer.url, clock.monotonic() + _METADATA_TTL_SECONDS, metadata)
+            self._metadata_cache = oidc.issuer.url, clock.monotonic() + _METADATA_TTL_SECONDS, metadata
         return metadata
 
 

@@ -48,17 +48,15 @@ class OAuthRoutes:
 
     def __init__(self, runtime: Runtime, *, requires_auth: bool) -> None:
         self._runtime = runtime
-        one_time_tokens, issuers = OneTimeTokens(runtime.database, runtime.secret), ExternalIssuers(runtime)
+        tokens, issuers = OneTimeTokens(runtime.database, runtime.secret), ExternalIssuers(runtime)
         self._token_issuer, self._clients = TokenIssuer(runtime), OAuthClientRegistry(runtime)
-        self.browser_sessions = BrowserSessions(runtime, one_time_tokens)
+        self.browser_sessions = BrowserSessions(runtime, tokens)
         self._rate_limiter = LocalRateLimiter()
         self.token_verifier = TokenVerifier(runtime, self._token_issuer, issuers)
-        sign_in = self.sign_in = SignInFlow(runtime, self.browser_sessions, issuers, one_time_tokens)
-        token_endpoint = TokenEndpoint(runtime, self._token_issuer, self._clients, issuers, one_time_tokens)
-        authorizer = authorize.AuthorizationEndpoint(
-            runtime, self._clients, self.browser_sessions, sign_in, one_time_tokens
-        )
-        connect = connect_account.ConnectAccountPages(runtime, self.browser_sessions, sign_in, one_time_tokens)
+        sign_in = self.sign_in = SignInFlow(runtime, self.browser_sessions, issuers, tokens)
+        token_endpoint = TokenEndpoint(runtime, self._token_issuer, self._clients, issuers, tokens)
+        authorizer = authorize.AuthorizationEndpoint(runtime, self._clients, self.browser_sessions, sign_in, tokens)
+        connect = connect_account.ConnectAccountPages(runtime, self.browser_sessions, sign_in, tokens)
         browser, client, public = self._browser, self._oauth_client, _public_document
         registrant = partial(client, rate_limit="register", status=201)
         authorization_server = [

@@ -47,10 +47,9 @@ class SamlProvider:
 
     def sp_metadata(self, saml: SamlConfig, public_url: PublicUrl) -> bytes:
         """Return the gateway's metadata as a service provider, in XML."""
-        security = {
-            "security": _SECURITY | {"wantAssertionsSigned": True, "wantAssertionsEncrypted": bool(saml.certificate)}
-        }
-        settings = OneLogin_Saml2_Settings({"sp": _sp_settings(saml, public_url)} | security, sp_validation_only=True)
+        security = _SECURITY | {"wantAssertionsSigned": True, "wantAssertionsEncrypted": bool(saml.certificate)}
+        options = {"sp": _sp_settings(saml, public_url), "security": security}
+        settings = OneLogin_Saml2_Settings(options, sp_validation_only=True)
         document = settings.get_sp_metadata()
         return document if isinstance(document, bytes) else str(document).encode()
 
@@ -72,11 +71,9 @@ class SamlProvider:
         self, saml: SamlConfig, public_url: PublicUrl, flow_state: Object, encoded: str
     ) -> ExternalIdentity:
         """Verify the provider's response, in a thread, and return the identity in it."""
-        settings = await self._settings(saml, public_url)
+        settings, request_id = await self._settings(saml, public_url), flow_state["request_id"]
         try:
-            return await asyncio.to_thread(
-                _verify_response, saml, public_url, settings, flow_state["request_id"], encoded
-            )
+            return await asyncio.to_thread(_verify_response, saml, public_url, settings, request_id, encoded)
         except InvalidToken:
             raise
         except Exception as error:  # The library lets the errors of lxml, xmlsec and base64 through.
@@ -90,15 +87,13 @@ class SamlProvider:
                 if not saml.metadata.startswith("<"):
                     document = (await fetch(saml.metadata, PROVIDER_HOSTS)).raise_for_status().body
                 provider = OneLogin_Saml2_IdPMetadataParser.parse(document)["idp"]
-                self._metadata_cache = (saml.metadata, clock.monotonic() + _METADATA_TTL_SECONDS, provider)
-            settings = OneLogin_Saml2_Settings(
-                {"strict": True, "sp": _sp_settings(saml, public_url), "idp": provider, "security": dict(_SECURITY)}
-            )
+                self._metadata_cache = saml.metadata, clock.monotonic() + _METADATA_TTL_SECONDS, provider
+            options = {"strict": True, "sp": _sp_settings(saml, public_url), "idp": provider}
+            settings = OneLogin_Saml2_Settings(options | {"security": dict(_SECURITY)})
         except FetchError:
             raise
         except Exception:
-            problem = "its metadata needs an entity id, a signing certificate and a redirect binding"
-            raise FetchError(problem) from None
+            raise FetchError("its metadata needs an entity id, a signing certificate and a redirect binding") from None
         validate_url(settings.get_idp_sso_url(), PROVIDER_HOSTS)
         return settings
 
@@ -116,11 +111,8 @@ def _verify_response(
     saml: SamlConfig, public_url: PublicUrl, settings: Any, request_id: str, encoded: str
 ) -> ExternalIdentity:
     acs_url, response = urlsplit(public_url.base + ACS_PATH), OneLogin_Saml2_Response(settings, encoded)
-    request_data = {
-        "https": "on" if public_url.is_secure else "off",
-        "http_host": acs_url.netloc,
-        "script_name": acs_url.path,
-    }
+    https = "on" if public_url.is_secure else "off"
+    request_data = {"https": https, "http_host": acs_url.netloc, "script_name": acs_url.path}
     try:
         response.is_valid(request_data, request_id, raise_exceptions=True)
     except OneLogin_Saml2_ValidationError as error:

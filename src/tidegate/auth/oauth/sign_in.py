@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
 from urllib.parse import quote, urlsplit
@@ -36,21 +37,17 @@ _STATE_TOKEN_KIND = "sign-in"
 _MAX_QUERY_CHARS = 8_000
 
 
+@dataclass(eq=False, repr=False)
 class SignInFlow:
     """The steps of a sign-in, from the first redirect to the session's cookie."""
 
-    def __init__(
-        self,
-        runtime: Runtime,
-        browser_sessions: BrowserSessions,
-        issuers: ExternalIssuers,
-        one_time_tokens: OneTimeTokens,
-    ) -> None:
-        self._runtime = runtime
-        self._browser_sessions = browser_sessions
-        self._issuers = issuers
-        self._one_time_tokens = one_time_tokens
-        self._oidc = oidc.OidcProvider(issuers)
+    _runtime: Runtime
+    _browser_sessions: BrowserSessions
+    _issuers: ExternalIssuers
+    _one_time_tokens: OneTimeTokens
+
+    def __post_init__(self) -> None:
+        self._oidc = oidc.OidcProvider(self._issuers)
 
     async def require_user(self, request: HttpRequest, path: str, expected_user: str = OWNER) -> SessionUser | None:
         """Return the signed-in user, or send the browser to sign in and return None. It then comes back to `path`."""
@@ -69,7 +66,7 @@ class SignInFlow:
         if request_base != public_url.base and is_loopback(urlsplit(request_base).hostname or ""):
             return await pages.redirect(request, public_url.base + next_path)  # Cookies are kept by host name.
         if config.auth.oidc:
-            offline = any(s.account and s.account.needs_idp_tokens for s in config.servers.values())
+            offline = any(server.account and server.account.needs_idp_tokens for server in config.servers.values())
             with _explain_fetch_error("auth.oidc.issuer", "the provider's own `issuer`, to the last slash"):
                 url_with, flow_state = await self._oidc.begin(config.auth.oidc, public_url, wants_refresh=offline)
         elif config.auth.saml:
@@ -113,10 +110,9 @@ class SignInFlow:
         except (InvalidToken, FetchError) as error:
             raise _sign_in_failed_error(error) from None
         await self._admit(identity, SOURCE_SAML)
+        login = _login_payload(identity, flow_state, SOURCE_SAML)
         # A cross-site POST brings none of our cookies, but the redirect after it does.
-        ticket = await self._one_time_tokens.issue(
-            LOGIN_TOKEN_KIND, _login_payload(identity, flow_state, SOURCE_SAML), 60, person_of(identity.user)
-        )
+        ticket = await self._one_time_tokens.issue(LOGIN_TOKEN_KIND, login, 60, person_of(identity.user))
         await pages.redirect(request, f"{runtime.public_url.base}{LOGIN_LINK_PATH}?ticket={ticket}")
 
     async def handle_login_link(self, request: HttpRequest) -> None:

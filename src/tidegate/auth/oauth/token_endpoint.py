@@ -149,9 +149,8 @@ class TokenEndpoint:
             raise client_not_allowed_error(client.id)
         resource = token.claims.get("resource")
         resource = resource[0] if isinstance(resource, list) and len(resource) == 1 else resource
-        endpoint = self._requested_endpoint(
-            endpoint_for_resource(runtime.public_url, str(resource)) if resource else "", form
-        )
+        granted = endpoint_for_resource(runtime.public_url, str(resource)) if resource else ""
+        endpoint = self._requested_endpoint(granted, form)
         # A confidential client may reuse an assertion. From a public client, a second use could be a thief's.
         ttl, jti = token.seconds_left, token.string_claim("jti")
         if not jti or not (

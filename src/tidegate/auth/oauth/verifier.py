@@ -47,9 +47,8 @@ class TokenVerifier:
             raise InvalidToken("the token was revoked")
         endpoint = self._runtime.public_url.path_of(token.claims["aud"])
         assert endpoint is not None
-        expires_at, key_id = token.claims["exp"], token.header["kid"]
         is_app = grant.vouched_by != SOURCE_CONFIG
-        return VerifiedToken(grant.principal, endpoint, expires_at, None, grant, key_id, is_app)
+        return VerifiedToken(grant.principal, endpoint, token.claims["exp"], None, grant, token.header["kid"], is_app)
 
     async def _verify_external(self, token: Jwt) -> VerifiedToken:
         try:

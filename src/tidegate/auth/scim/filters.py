@@ -85,10 +85,11 @@ class _FilterParser(NamedTuple):
         if self.tokens and self.tokens[-1].startswith("."):
             self.tokens[-1] = self.tokens[-1][1:]
             tests.append(self._parse_term(attr_path[-1], depth + 1))
-        return ScimFilter(
-            lambda resource: any(all(test.matches(item) for test in tests) for item in _values_at(resource, attr_path)),
-            {},
-        )
+
+        def matches(resource: Object) -> bool:
+            return any(all(test.matches(item) for test in tests) for item in _values_at(resource, attr_path))
+
+        return ScimFilter(matches, {})
 
     def _parse_comparison(self, attr_path: list[ScimAttribute]) -> ScimFilter:
         name = self._next().lower()

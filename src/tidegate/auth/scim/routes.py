@@ -155,8 +155,7 @@ class ScimRoutes:
     async def _try_change(
         self, method: str, kind: str, resource_id: str | None, body: Object
     ) -> tuple[ScimRecord | None, ScimRecord | None] | None:
-        """Apply a change, and return the old and new records, or None if another replica changed the resource
-        first.
+        """Apply a change, and return the old and new records, or None if another replica changed the resource first.
 
         The new record is built before the write transaction begins, to keep that short.
         """

@@ -69,19 +69,18 @@ def _string_attributes(names: str) -> tuple[ScimAttribute, ...]:
     return tuple(map(ScimAttribute, names.split()))
 
 
+def _complex(name: str, *parts: ScimAttribute, **options: Any) -> ScimAttribute:
+    return ScimAttribute(name, "complex", parts, **options)
+
+
 def _reference(name: str, *kinds: str, **characteristics: str) -> ScimAttribute:
-    return ScimAttribute(
-        name, "reference", is_case_exact=True, characteristics={"referenceTypes": kinds, **characteristics}
-    )
+    all_characteristics = {"referenceTypes": kinds, **characteristics}
+    return ScimAttribute(name, "reference", is_case_exact=True, characteristics=all_characteristics)
 
 
 def _multi_valued(name: str, *values: ScimAttribute) -> ScimAttribute:
-    usual = (
-        *(values or _string_attributes("value display")),
-        ScimAttribute("type"),
-        ScimAttribute("primary", "boolean"),
-    )
-    return ScimAttribute(name, "complex", usual, is_multi_valued=True)
+    parts = values or _string_attributes("value display")
+    return _complex(name, *parts, ScimAttribute("type"), ScimAttribute("primary", "boolean"), is_multi_valued=True)
 
 
 _READ_ONLY = {"mutability": "readOnly"}
@@ -89,46 +88,34 @@ _UNIQUE = {"required": True, "uniqueness": "server"}
 _COMMON_ATTRIBUTES = (
     ScimAttribute("id", is_case_exact=True, characteristics=_READ_ONLY),
     ScimAttribute("externalId", is_case_exact=True),
-    ScimAttribute(
-        "meta", "complex", _string_attributes("resourceType created lastModified location"), characteristics=_READ_ONLY
-    ),
+    _complex("meta", *_string_attributes("resourceType created lastModified location"), characteristics=_READ_ONLY),
 )
 _ENTERPRISE_ATTRIBUTES = (
     *_string_attributes("employeeNumber costCenter organization division department"),
-    ScimAttribute(
-        "manager", "complex", (ScimAttribute("value"), _reference("$ref", USER), ScimAttribute("displayName"))
-    ),
+    _complex("manager", ScimAttribute("value"), _reference("$ref", USER), ScimAttribute("displayName")),
 )
 # There is no `password`: whatever is sent as one is dropped with the other unknown attributes.
 _USER_ATTRIBUTES = (
     ScimAttribute("userName", characteristics=_UNIQUE),
-    ScimAttribute(
-        "name",
-        "complex",
-        _string_attributes("formatted familyName givenName middleName honorificPrefix honorificSuffix"),
-    ),
+    _complex("name", *_string_attributes("formatted familyName givenName middleName honorificPrefix honorificSuffix")),
     *_string_attributes("displayName nickName title userType preferredLanguage locale timezone"),
     _reference("profileUrl", "external"),
     ScimAttribute("active", "boolean"),
     *map(_multi_valued, ("emails", "phoneNumbers", "ims", "entitlements", "roles")),
     _multi_valued("photos", _reference("value", "external"), ScimAttribute("display")),
     _multi_valued("addresses", *_string_attributes("formatted streetAddress locality region postalCode country")),
-    ScimAttribute(
+    _complex(
         "groups",
-        "complex",
-        tuple(ScimAttribute(name, characteristics=_READ_ONLY) for name in ("value", "display")),
+        *(ScimAttribute(name, characteristics=_READ_ONLY) for name in ("value", "display")),
         is_multi_valued=True,
         characteristics=_READ_ONLY,
     ),
 )
-MEMBERS = ScimAttribute(
+MEMBERS = _complex(
     "members",
-    "complex",
-    (
-        ScimAttribute("value", is_case_exact=True, characteristics={"mutability": "immutable"}),
-        _reference("$ref", USER, GROUP, mutability="immutable"),
-        ScimAttribute("type", characteristics={"mutability": "immutable", "canonicalValues": (USER, GROUP)}),
-    ),
+    ScimAttribute("value", is_case_exact=True, characteristics={"mutability": "immutable"}),
+    _reference("$ref", USER, GROUP, mutability="immutable"),
+    ScimAttribute("type", characteristics={"mutability": "immutable", "canonicalValues": (USER, GROUP)}),
     is_multi_valued=True,
 )
 _GROUP_ATTRIBUTES = ScimAttribute("displayName", characteristics=_UNIQUE), MEMBERS
@@ -139,12 +126,8 @@ SCHEMAS = {
     ENTERPRISE_URN: _ENTERPRISE_ATTRIBUTES,
 }
 RESOURCES = {
-    USER: ScimAttribute(
-        USER,
-        "complex",
-        (*_COMMON_ATTRIBUTES, *_USER_ATTRIBUTES, ScimAttribute(ENTERPRISE_URN, "complex", _ENTERPRISE_ATTRIBUTES)),
-    ),
-    GROUP: ScimAttribute(GROUP, "complex", (*_COMMON_ATTRIBUTES, *_GROUP_ATTRIBUTES)),
+    USER: _complex(USER, *_COMMON_ATTRIBUTES, *_USER_ATTRIBUTES, _complex(ENTERPRISE_URN, *_ENTERPRISE_ATTRIBUTES)),
+    GROUP: _complex(GROUP, *_COMMON_ATTRIBUTES, *_GROUP_ATTRIBUTES),
 }
 FILTERABLE_RESOURCES = {
     kind: replace(root, sub_attributes=(*root.sub_attributes, ScimAttribute("schemas", is_multi_valued=True)))

@@ -41,14 +41,11 @@ class ScimRecord(NamedTuple):
 def index_conditions(kind: str, equals: Object) -> list[ColumnElement[bool]]:
     """Return the SQL conditions for those of `equals` that are indexed. The filter must still be applied after."""
     columns = {"id": resources.c.id, "externalId": resources.c.external_id, NAME_ATTRIBUTE[kind]: resources.c.name}
-    texts = {
-        name: fold_case(normalize_spaces(value)) if name == NAME_ATTRIBUTE[kind] else value
-        for name, value in equals.items()
-        if type(value) is str
-    }
-    return [resources.c.kind == kind] + [
-        column == texts[name] for name, column in columns.items() if name in texts and texts[name].isprintable()
-    ]
+    texts = {name: value for name, value in equals.items() if type(value) is str}
+    if NAME_ATTRIBUTE[kind] in texts:
+        texts[NAME_ATTRIBUTE[kind]] = fold_case(normalize_spaces(texts[NAME_ATTRIBUTE[kind]]))
+    indexed = [column == texts[name] for name, column in columns.items() if name in texts and texts[name].isprintable()]
+    return [resources.c.kind == kind, *indexed]
 
 
 async def count(connection: AsyncConnection, where: list[ColumnElement[bool]]) -> int:

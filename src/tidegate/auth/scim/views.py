@@ -106,11 +106,8 @@ def discovery_documents(base: str) -> dict[str, Object]:
         }
         for urn, attributes in SCHEMAS.items()
     }
-    found = {
-        "/ServiceProviderConfig": _discovery_resource(
-            "ServiceProviderConfig", f"{base}/ServiceProviderConfig", _service_provider_config()
-        )
-    }
+    config = _discovery_resource("ServiceProviderConfig", f"{base}/ServiceProviderConfig", _service_provider_config())
+    found = {"/ServiceProviderConfig": config}
     for kind, entries in (("ResourceType", types), ("Schema", schemas)):
         each = {
             f"/{kind}s/{name}": _discovery_resource(kind, f"{base}/{kind}s/{name}", {"id": name} | entry)
