@@ -175,7 +175,7 @@ async def test_a_session_expires_a_day_after_its_last_use(monkeypatch):
         monkeypatch.setattr(clock, "monotonic", lambda: later)
         table.expire()
 
-    table, other = SessionStore(endpoint_state=None), Principal("bob", "app")
+    table, other = SessionStore(state=None), Principal("bob", "app")
     initialize = {"params": {"protocolVersion": LEGACY}}
     front = SimpleNamespace(pipeline=SimpleNamespace(replica_id=""))
     used, unused, others = (table.add(Session(front, caller_for(owner), initialize)) for owner in (LOCAL, LOCAL, other))

@@ -108,11 +108,8 @@ def parse_envelope(message: Object) -> tuple[str, Object]:
 
 
 def missing_envelope_error() -> RpcError:
-    return RpcError(
-        jsonrpc.INVALID_PARAMS,
-        f"params._meta needs {PROTOCOL_VERSION} and {CLIENT_CAPABILITIES}. "
-        "In a revision before 2026-07-28, begin with initialize.",
-    )
+    problem = f"params._meta needs {PROTOCOL_VERSION} and {CLIENT_CAPABILITIES}."
+    return RpcError(jsonrpc.INVALID_PARAMS, f"{problem} In a revision before 2026-07-28, begin with initialize.")
 
 
 def unsupported_version_error(version: str) -> RpcError:
@@ -137,9 +134,7 @@ def sanitize_params(message: Object) -> Object:
     """Return a request's params without null fields, the stateless envelope, or `tidegate/*` keys in `_meta`."""
     params: Object = message.get("params") or {}
     if meta := params.pop("_meta", None):
-        kept = {
-            key: value for key, value in meta.items() if key not in _ENVELOPE_KEYS and not key.startswith(GATEWAY_META)
-        }
+        kept = {key: meta[key] for key in meta if key not in _ENVELOPE_KEYS and not key.startswith(GATEWAY_META)}
         if not is_id(kept.get("progressToken", 0)):
             del kept["progressToken"]
         if kept:

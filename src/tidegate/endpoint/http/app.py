@@ -3,6 +3,7 @@
 import re
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 
 from tidegate.auth.identity.authenticator import Authenticator
@@ -26,29 +27,25 @@ BearerHandler = Callable[[HttpRequest, Principal, bool], Awaitable[None]]
 """Also takes the caller's principal, and whether its credential is an AI app's."""
 
 
+@dataclass(eq=False, repr=False)
 class HttpApp:
-    """Routes every HTTP request. The gateway's own server calls `handle`, and an ASGI server calls the object."""
+    """Routes every HTTP request. The gateway's own server calls `handle`, and an ASGI server calls the object.
 
-    def __init__(
-        self,
-        runtime: Runtime,
-        mcp: McpEndpoint,
-        host: str,
-        authenticator: Authenticator | None,
-        mounts: Sequence[Mount],
-        worker_metrics: MetricsRenderer | None,
-    ) -> None:
-        """With no `authenticator`, as under `--no-auth`, every request is let in as the local user."""
-        self._runtime = runtime
-        self._pipeline = runtime.pipeline
-        self._mcp = mcp
-        self._host = host
-        self.public_url = runtime.public_url
-        self._authenticator = authenticator
-        self._mounts = mounts
-        self._worker_metrics = worker_metrics
-        self._reconfigure(runtime.config)
-        runtime.live_config.on_reloaded.append(self._reconfigure)
+    With no authenticator, as under `--no-auth`, every request is let in as the local user.
+    """
+
+    _runtime: Runtime
+    _mcp: McpEndpoint
+    _host: str
+    _authenticator: Authenticator | None
+    _mounts: Sequence[Mount]
+    _worker_metrics: MetricsRenderer | None
+
+    def __post_init__(self) -> None:
+        self._pipeline = self._runtime.pipeline
+        self.public_url = self._runtime.public_url
+        self._reconfigure(self._runtime.config)
+        self._runtime.live_config.on_reloaded.append(self._reconfigure)
 
     def _reconfigure(self, config: Config) -> None:
         self._origin_policy = OriginPolicy(config, self._host)
@@ -111,9 +108,9 @@ class HttpApp:
         if "origin" in request.headers:
             self._origin_policy.check_origin(request)
         try:
-            principal, is_app = (
-                await self._authenticator.authenticate(request, request.path) if self._authenticator else (LOCAL, False)
-            )
+            principal, is_app = LOCAL, False
+            if self._authenticator:
+                principal, is_app = await self._authenticator.authenticate(request, request.path)
         except InvalidToken as error:
             self._record_rejection(request, "unauthenticated", None, reason=str(error))
             raise self._unauthorized_error(request, error) from None
@@ -157,11 +154,9 @@ class HttpApp:
         challenge = f'Bearer resource_metadata="{metadata}", scope="mcp"'
         if "authorization" in request.headers:
             challenge += f', error="invalid_token", error_description="{_header_safe(error)}"'
-        advice = (
-            f"Not let in: {error}. Sign in with OAuth, or send `Authorization: Bearer KEY`. "
-            "`tidegate keys create` makes a key."
-        )
-        return HttpError(401, advice, None, [(b"www-authenticate", challenge.encode("latin-1"))])
+        advice = "Sign in with OAuth, or send `Authorization: Bearer KEY`. `tidegate keys create` makes a key."
+        headers = [(b"www-authenticate", challenge.encode("latin-1"))]
+        return HttpError(401, f"Not let in: {error}. {advice}", None, headers)
 
     def _record_rejection(self, request: HttpRequest, outcome: str, principal: Principal | None, **detail: str) -> None:
         who, address = principal and principal[:2], self.public_url.client_address(request)
@@ -219,9 +214,8 @@ async def _only_get(request: HttpRequest) -> None:
 
 
 async def _not_found(request: HttpRequest) -> None:
-    raise HttpError(
-        404, "Nothing is here. The endpoints are /mcp, /search/mcp, /servers/NAME/mcp and /profiles/NAME/mcp."
-    )
+    endpoints = "/mcp, /search/mcp, /servers/NAME/mcp and /profiles/NAME/mcp"
+    raise HttpError(404, f"Nothing is here. The endpoints are {endpoints}.")
 
 
 def _header_safe(error: Exception) -> str:

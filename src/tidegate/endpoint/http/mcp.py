@@ -35,7 +35,7 @@ class McpEndpoint:
 
     def __init__(
         self,
-        endpoint_state: EndpointState,
+        state: EndpointState,
         sessions: SessionStore,
         stateless: handler.StatelessHandler,
         token_expiry: TokenExpiry,
@@ -43,7 +43,7 @@ class McpEndpoint:
         self.sessions = sessions
         self.is_stopping = False
         self._token_expiry = token_expiry
-        self._endpoint_state = endpoint_state
+        self._state = state
         self._loop = asyncio.get_running_loop()
         self._reply_timer = ReplyTimer()
         self._stateless_handler = stateless
@@ -55,7 +55,7 @@ class McpEndpoint:
     def revoke_principal(self, principal: Principal) -> None:
         """End everything that a principal has open: sessions, requests, tasks and suspended calls."""
         self.disconnect_where(lambda caller: caller.principal == principal, "The credential was revoked.")
-        self._endpoint_state.cancel_detached_calls(principal)
+        self._state.cancel_detached_calls(principal)
 
     def disconnect_where(
         self, predicate: Callable[[Caller], bool], reason: str = "An administrator has blocked this."
@@ -77,11 +77,11 @@ class McpEndpoint:
 
     def end_calls(self) -> None:
         """Fail whatever is still running, as the last step of a shutdown."""
-        for active_requests in self._active_by_caller.values():
-            active_requests.fail_all(REASON_STOPPING)
+        for active in self._active_by_caller.values():
+            active.fail_all(REASON_STOPPING)
         for session in self.sessions:
             session.end(REASON_STOPPING)
-        self._endpoint_state.task_registry.close()
+        self._state.task_registry.close()
 
     async def _handle_post(self, request: HttpRequest, caller: Caller) -> None:
         if not _is_json(request.headers.get("content-type", "")):
@@ -90,9 +90,9 @@ class McpEndpoint:
             raise HttpError(406, "Accept must name application/json and text/event-stream.")
         message = None
         # Looked up before the body is read, so that a key revoked during the upload starts nothing.
-        active_requests = self._active_by_caller[caller]
+        active = self._active_by_caller[caller]
         try:
-            limit = self._endpoint_state.pipeline.snapshot.config.limits.max_message
+            limit = self._state.pipeline.snapshot.config.limits.max_message
             message = jsonrpc.parse(await request.body(limit, "limits.max_message"))
             if type(message) is list:
                 return await self._handle_batch(request, caller, message)
@@ -103,14 +103,14 @@ class McpEndpoint:
             if not is_stateless and message.get("method") == "initialize" and "id" in message:
                 await self._handle_initialize(request, caller, message)
             elif is_stateless or request.headers.get("mcp-protocol-version") == MODERN:
-                await self._handle_stateless(request, caller, message, active_requests)
+                await self._handle_stateless(request, caller, message, active)
             else:
                 await self._handle_session_message(request, caller, message)
         except RpcError as error:
             raise HttpError(400, error, jsonrpc.id_of(message)) from None
 
     async def _handle_stateless(
-        self, request: HttpRequest, caller: Caller, message: Object, active_requests: ActiveRequests
+        self, request: HttpRequest, caller: Caller, message: Object, active: ActiveRequests
     ) -> None:
         if "id" not in message or "method" not in message:
             return await request.respond(202)
@@ -119,11 +119,11 @@ class McpEndpoint:
         reply = self._new_reply(request)
         try:
             call = handler.parse_call(message, caller, reply.notify, request.headers)
-            reply.on_disconnect = partial(active_requests.cancel_task, asyncio.current_task(self._loop))
+            reply.on_disconnect = partial(active.cancel_task, asyncio.current_task(self._loop))
             if is_listen:
                 # When the token expires, the stream ends with no result, which tells the client to listen again.
                 reply.stream_notifications(expires_at=self._token_expiry(request))
-            answer = await active_requests.respond(message["id"], self._stateless_handler.handle(call, message["id"]))
+            answer = await active.respond(message["id"], self._stateless_handler.handle(call, message["id"]))
             await reply.finish(_http_status(call.method, answer) if answer and "error" in answer else 200, answer)
         finally:
             reply.close()
@@ -140,8 +140,7 @@ class McpEndpoint:
         reply = self._new_reply(request)
         try:
             if "method" in message:
-                params = message.get("params") or {}
-                routing.check_headers(request.headers, message["method"], params, required=False)
+                routing.check_headers(request.headers, message["method"], message.get("params") or {}, required=False)
             # A disconnect does not cancel the call. In these revisions, only a notification does.
             answer = await session.handle_message(message, reply.notify)
             if "method" in message and "id" in message:
@@ -202,12 +201,8 @@ class McpEndpoint:
             raise HttpError(400, unsupported_version_error(version), jsonrpc.id_of(message))
         session_id = request.headers.get("mcp-session-id")
         if session_id is None:
-            raise HttpError(
-                400,
-                "The request has neither an Mcp-Session-Id, which initialize gives, nor the _meta "
-                f"of revision {MODERN}.",
-                jsonrpc.id_of(message),
-            )
+            problem = "The request has neither an Mcp-Session-Id, which initialize gives, nor the _meta of revision"
+            raise HttpError(400, f"{problem} {MODERN}.", jsonrpc.id_of(message))
         if session := await self.sessions.resume(caller, session_id):
             return session
         raise HttpError(404, "Session not found. Send initialize again.", jsonrpc.id_of(message))
@@ -245,7 +240,5 @@ def _is_json(content_type: str) -> bool:
 def _parse_accept(accept: str | None) -> tuple[bool, bool]:
     """Return whether the client accepts JSON, and whether it accepts an event stream."""
     types = {part.partition(";")[0].strip().lower() for part in (accept or "*/*").split(",")}
-    return (
-        not types.isdisjoint(("*/*", "application/*", "application/json")),
-        not types.isdisjoint(("*/*", "text/*", "text/event-stream")),
-    )
+    accepts_json = not types.isdisjoint(("*/*", "application/*", "application/json"))
+    return accepts_json, not types.isdisjoint(("*/*", "text/*", "text/event-stream"))

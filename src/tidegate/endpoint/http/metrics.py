@@ -50,5 +50,4 @@ class _GatewayCollector(Collector):
         yield CounterMetricFamily("tidegate_audit_records", "Written.", runtime.audit.written)
         yield CounterMetricFamily("tidegate_audit_failures", "Writes that failed.", runtime.audit.failures)
         if runtime.rpc:
-            is_healthy = runtime.rpc.bus.is_healthy
-            yield GaugeMetricFamily("tidegate_cache_up", "Reached, and taking writes.", is_healthy)
+            yield GaugeMetricFamily("tidegate_cache_up", "Reached, and taking writes.", runtime.rpc.bus.is_healthy)

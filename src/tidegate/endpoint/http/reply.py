@@ -75,8 +75,7 @@ class McpReply:
         return self._write(sse.frame(message))
 
     def stream_notifications(self, expires_at: float | None) -> None:
-        """Make this a long-lived stream, which ends when the client's token expires or the client falls too far
-        behind.
+        """Make this a long-lived stream, which ends when the client's token expires or the client lags too far.
 
         After that nothing more is sent, and `on_disconnect` is called to stop whatever feeds the stream.
         """

@@ -27,27 +27,22 @@ class ReplicatedEndpoint(McpEndpoint):
     """An `McpEndpoint` that also answers the requests that other replicas forward to it."""
 
     def __init__(
-        self,
-        endpoint_state: EndpointState,
-        rpc: ReplicaRpc,
-        database: Database,
-        secret: Secret,
-        token_expiry: TokenExpiry,
+        self, state: EndpointState, rpc: ReplicaRpc, database: Database, secret: Secret, token_expiry: TokenExpiry
     ) -> None:
-        sessions = ReplicatedSessionStore(endpoint_state, rpc, SessionStateStore(database, secret), secret)
-        super().__init__(endpoint_state, sessions, ReplicatedStatelessHandler(endpoint_state, rpc), token_expiry)
+        sessions = ReplicatedSessionStore(state, rpc, SessionStateStore(database, secret), secret)
+        super().__init__(state, sessions, ReplicatedStatelessHandler(state, rpc), token_expiry)
         self._rpc = rpc
-        self._forwarded_handler = StatelessHandler(endpoint_state)
+        self._forwarded_handler = StatelessHandler(state)
         """A separate handler, whose streams outlast a drain: their clients are connected to other replicas."""
         rpc.handlers |= {CALL_TOPIC: self._handle_forwarded, _IS_SERVING_TOPIC: self._handle_is_serving}
 
     async def drain_forwarded(self) -> None:
         """Wait while a client may come back, through another replica, for a call, task or page that this one holds."""
-        pipeline, state_codec = self._endpoint_state.pipeline, self._endpoint_state.state_codec
+        pipeline, state_codec = self._state.pipeline, self._state.state_codec
         while (
             any(pipeline.in_flight)
             or pipeline.upstreams.suspended_calls
-            or self._endpoint_state.task_registry.has_pending(_RESUME_GRACE_SECONDS)
+            or self._state.task_registry.has_pending(_RESUME_GRACE_SECONDS)
             or clock.monotonic() - max(pipeline.cap.last_cursor_at, state_codec.last_encoded_at) < _RESUME_GRACE_SECONDS
         ) and await self._rpc.request_all(_IS_SERVING_TOPIC, None):
             await asyncio.sleep(_POLL_INTERVAL)

@@ -28,10 +28,8 @@ class WorkerMetrics:
         from prometheus_client.parser import text_string_to_metric_families
 
         encoded_viewer = encode_caller(viewer) if viewer else None
-        reports = [
-            await self._render_local(encoded_viewer, drop_notification),
-            *await self._workers.request_all(_TOPIC, encoded_viewer),
-        ]
+        reports = [await self._render_local(encoded_viewer, drop_notification)]
+        reports += await self._workers.request_all(_TOPIC, encoded_viewer)
         merged = _MetricFamilies()
         for number, text in sorted(reports):
             for family in text_string_to_metric_families(text):

@@ -42,14 +42,9 @@ class ReplicatedSession(Session):
     expires_at: float
 
     def __init__(
-        self,
-        endpoint_state: EndpointState,
-        caller: Caller,
-        initialize: Object,
-        rpc: ReplicaRpc,
-        state_store: SessionStateStore,
+        self, state: EndpointState, caller: Caller, initialize: Object, rpc: ReplicaRpc, state_store: SessionStateStore
     ) -> None:
-        super().__init__(endpoint_state, caller, initialize)
+        super().__init__(state, caller, initialize)
         self.is_stale = self._is_deleted = False
         self._rpc = rpc
         self._state_store = state_store
@@ -197,9 +192,8 @@ class ReplicatedSession(Session):
                     return await self._forward(replica, "resources/subscribe", params, notify)
         unsubscribe = await self._pipeline.subscribe(self.caller, uri := params.get("uri"), self._send_on_local_stream)
         try:
-            await self._update_state(
-                partial(_add_uri, uri), partial(self._add_subscription, params["uri"], unsubscribe)
-            )
+            on_stored = partial(self._add_subscription, params["uri"], unsubscribe)
+            await self._update_state(partial(_add_uri, uri), on_stored)
         except BaseException:
             if self._subscriptions.get(params["uri"]) is not unsubscribe:
                 unsubscribe()
@@ -210,10 +204,8 @@ class ReplicatedSession(Session):
         def relay(message: Object) -> bool:
             return notify(message) is not False or self._send_on_stream(message)
 
-        request = jsonrpc.request(secrets.token_hex(8), method, params)
-        return unwrap_result(
-            await self._rpc.request(replica, SESSION_TOPIC, self._replica_message("serve", request), relay)
-        )
+        request = self._replica_message("serve", jsonrpc.request(secrets.token_hex(8), method, params))
+        return unwrap_result(await self._rpc.request(replica, SESSION_TOPIC, request, relay))
 
     async def _update_state(
         self, change: Callable[[Object], Object], on_stored: Callable[[], None] = lambda: None

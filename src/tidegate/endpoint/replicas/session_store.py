@@ -24,19 +24,17 @@ _STATE_UNAVAILABLE = "The session's notes are out of reach just now. Nothing was
 class ReplicatedSessionStore(SessionStore):
     """A `SessionStore` whose ids hold, encrypted, what `initialize` settled, so that any replica can resume them."""
 
-    def __init__(
-        self, endpoint_state: EndpointState, rpc: ReplicaRpc, state_store: SessionStateStore, secret: Secret
-    ) -> None:
-        super().__init__(endpoint_state)
+    def __init__(self, state: EndpointState, rpc: ReplicaRpc, state_store: SessionStateStore, secret: Secret) -> None:
+        super().__init__(state)
         self._rpc = rpc
         self._state_store = state_store
         self._sealer = secret.sealer_for("session id 1")
         rpc.handlers[SESSION_TOPIC] = self._handle_replica_message
-        rpc.handlers[TASKS_TOPIC] = lambda caller, _: list_tasks(endpoint_state.task_registry, decode_caller(caller))
+        rpc.handlers[TASKS_TOPIC] = lambda caller, _: list_tasks(state.task_registry, decode_caller(caller))
         rpc.bus.on_gap.append(self._on_bus_gap)
 
     def create(self, caller: Caller, initialize: Object) -> ReplicatedSession:
-        return ReplicatedSession(self._endpoint_state, caller, initialize, self._rpc, self._state_store)
+        return ReplicatedSession(self._state, caller, initialize, self._rpc, self._state_store)
 
     async def resume(self, caller: Caller, session_id: str) -> ReplicatedSession | None:
         if (session := self._find_local(caller, session_id) or self._restore_from_id(caller, session_id)) is None:

@@ -20,8 +20,8 @@ CALL_TOPIC = "call"
 class ReplicatedStatelessHandler(StatelessHandler):
     """A `StatelessHandler` that forwards a request if another replica holds what it refers to."""
 
-    def __init__(self, endpoint_state: EndpointState, rpc: ReplicaRpc) -> None:
-        super().__init__(endpoint_state)
+    def __init__(self, state: EndpointState, rpc: ReplicaRpc) -> None:
+        super().__init__(state)
         self._rpc = rpc
 
     async def handle(self, call: Call, request_id: RequestId) -> Object:
@@ -42,22 +42,22 @@ class ReplicatedStatelessHandler(StatelessHandler):
         """Return the other replica at which a call should continue, if any, and whether only that one can do so."""
         with suppress(RpcError):
             if "requestState" in call.params:
-                state, replica = self._endpoint_state.state_codec.decode(call, call.params["requestState"])
-                server = self._pipeline.snapshot.servers.get(state.server or "")
+                continuation, replica = self._state.state_codec.decode(call, call.params["requestState"])
+                server = self._pipeline.snapshot.servers.get(continuation.server or "")
                 # The state of a server that runs as a local process may be valid only in the process that made it.
-                if state.resume_token or (server and server.connector.owns_process):
-                    return self._rpc.remote_owner(replica), bool(state.resume_token)
+                if continuation.resume_token or (server and server.connector.owns_process):
+                    return self._rpc.remote_owner(replica), bool(continuation.resume_token)
         return None, False
 
     def _new_listen_stream(self, call: Call, request_id: RequestId) -> ListenStream:
-        return _ReplicatedListenStream(self._endpoint_state, call, request_id, self._rpc)
+        return _ReplicatedListenStream(self._state, call, request_id, self._rpc)
 
 
 class _ReplicatedListenStream(ListenStream):
     """A listen stream that also relays the status of tasks on other replicas."""
 
-    def __init__(self, endpoint_state: EndpointState, call: Call, request_id: RequestId, rpc: ReplicaRpc) -> None:
-        super().__init__(endpoint_state, call, request_id)
+    def __init__(self, state: EndpointState, call: Call, request_id: RequestId, rpc: ReplicaRpc) -> None:
+        super().__init__(state, call, request_id)
         self._rpc = rpc
         self._failure: asyncio.Future[RpcError] = asyncio.get_running_loop().create_future()
 

@@ -39,7 +39,7 @@ _PLAIN_RESULT_FIELDS = {"resultType", "content", "isError", "_meta"}
 class Session:
     """One client's session: its revision and capabilities, its subscriptions, its stream and its running requests."""
 
-    def __init__(self, endpoint_state: EndpointState, caller: Caller, initialize: Object) -> None:
+    def __init__(self, state: EndpointState, caller: Caller, initialize: Object) -> None:
         params = initialize.get("params") or {}
         requested, capabilities = params.get("protocolVersion"), params.get("capabilities")
         if type(requested) is not str:
@@ -51,14 +51,11 @@ class Session:
         """The caller as HTTP knows it, without what `initialize` adds."""
         self.caller = caller._replace(traits=traits, is_app=is_app)
         self.active_requests = ActiveRequests()
-        self._pipeline = endpoint_state.pipeline
-        self._outbound_requests = OutboundRequests(self.revision, endpoint_state.pipeline.replica_id)
-        has_tasks = self.revision == tasks.REVISION
-        self._tasks = (
-            tasks.SessionTasks(endpoint_state, self.caller, self._outbound_requests, self._send_on_stream)
-            if has_tasks
-            else None
-        )
+        self._pipeline = state.pipeline
+        self._outbound_requests = OutboundRequests(self.revision, state.pipeline.replica_id)
+        self._tasks: tasks.SessionTasks | None = None
+        if self.revision == tasks.REVISION:
+            self._tasks = tasks.SessionTasks(state, self.caller, self._outbound_requests, self._send_on_stream)
         self._log_level = levels.UNASKED
         self._subscriptions: dict[str, Callable[[], None]] = {}
         self._stream: tuple[Notify, asyncio.Event] | None = None
@@ -118,11 +115,10 @@ class Session:
         if self._stream:
             self._stream[1].set()
         stream = self._stream = notify, asyncio.Event()
-        ask = partial(self._outbound_requests.request, self._send_on_stream)
+        send = self._send_on_stream
+        ask = partial(self._outbound_requests.request, send)
         try:
-            with self._pipeline.open_stream(
-                self.caller, _LIST_CHANGED_METHODS, self._send_on_stream, ask, lambda: self._log_level
-            ):
+            with self._pipeline.open_stream(self.caller, _LIST_CHANGED_METHODS, send, ask, lambda: self._log_level):
                 await stream[1].wait()
         finally:
             if self._stream is stream:
@@ -147,11 +143,8 @@ class Session:
     async def _handle_request(self, message: Object, notify: Notify) -> Object:
         meta = (message.get("params") or {}).get("_meta") or {}
         method, params = message["method"], sanitize_params(message)
-        if (
-            method != "tools/call"
-            and (session_result := await self._handle_session_method(method, params, notify)) is not None
-        ):
-            return session_result
+        if method != "tools/call" and (answer := await self._handle_session_method(method, params, notify)) is not None:
+            return answer
         for field in _STATELESS_ONLY_PARAMS:
             params.pop(field, None)
         channel = ClientChannel(notify, self._send_on_stream)
@@ -203,8 +196,8 @@ class Session:
 class SessionStore:
     """The sessions of HTTP clients. Many clients never delete theirs, so sessions are cheap and they expire."""
 
-    def __init__(self, endpoint_state: EndpointState) -> None:
-        self._endpoint_state = endpoint_state
+    def __init__(self, state: EndpointState) -> None:
+        self._state = state
         # Least recently used first, each with the time of that use.
         self._by_principal: dict[Principal, OrderedDict[str, tuple[Session, float]]] = {}
 
@@ -212,7 +205,7 @@ class SessionStore:
         return (session for owned in self._by_principal.values() for session, _ in owned.values())
 
     def create(self, caller: Caller, initialize: Object) -> Session:
-        return Session(self._endpoint_state, caller, initialize)
+        return Session(self._state, caller, initialize)
 
     async def resume(self, caller: Caller, session_id: str) -> Session | None:
         """Return the session that a request names. A replica overrides this to restore one that began elsewhere."""
@@ -257,9 +250,7 @@ class SessionStore:
                 owned.pop(session_id)[0].end(reason)
 
     def expire(self) -> None:
-        """End the sessions that have been idle for a day, and drop the subscriptions of those idle for a shorter
-        time.
-        """
+        """End the sessions that were idle for a day, and drop the subscriptions of those idle for half an hour."""
         now = clock.monotonic()
         for principal, owned in list(self._by_principal.items()):
             for session_id, (session, used_at) in list(owned.items()):

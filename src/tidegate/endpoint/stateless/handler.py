@@ -28,9 +28,9 @@ _SERVER_INFO_META = {revisions.SERVER_INFO: revisions.GATEWAY_INFO}
 class StatelessHandler:
     """Answers a stateless client's requests: discovery, listening, tasks, and each round of a call."""
 
-    def __init__(self, endpoint_state: EndpointState) -> None:
-        self._endpoint_state = endpoint_state
-        self._pipeline = endpoint_state.pipeline
+    def __init__(self, state: EndpointState) -> None:
+        self._state = state
+        self._pipeline = state.pipeline
         self._stopping = asyncio.Event()
 
     def end_streams(self) -> None:
@@ -46,7 +46,7 @@ class StatelessHandler:
             elif call.method not in tasks.METHODS:
                 result = await self._run_round(call)
             elif call.takes_tasks:
-                result = await tasks.handle(self._endpoint_state.task_registry, call)
+                result = await tasks.handle(self._state.task_registry, call)
             else:
                 raise capabilities.missing_tasks()
         except RpcError as error:
@@ -62,7 +62,7 @@ class StatelessHandler:
         return result
 
     def _new_listen_stream(self, call: Call, request_id: RequestId) -> ListenStream:
-        return ListenStream(self._endpoint_state, call, request_id)
+        return ListenStream(self._state, call, request_id)
 
     async def _discover(self, caller: Caller) -> Object:
         description = await self._pipeline.describe(caller)
@@ -74,14 +74,14 @@ class StatelessHandler:
         if "inputResponses" in params:
             questions.checked_answers(params["inputResponses"])
         if "requestState" in params:
-            call.continuation, _ = self._endpoint_state.state_codec.decode(call, params.pop("requestState"))
+            call.continuation, _ = self._state.state_codec.decode(call, params.pop("requestState"))
             if call.continuation.server is None:
                 round_number, call.continuation = call.continuation.round, None
                 if not _all_accepted(params.pop("inputResponses", {})):
                     return _declined_result(call)
         try:
             if call.takes_tasks and call.method == "tools/call":
-                result = await tasks.call_or_create_task(self._pipeline, self._endpoint_state.task_registry, call)
+                result = await tasks.call_or_create_task(self._pipeline, self._state.task_registry, call)
             else:
                 result = await self._pipeline.handle(call)
         except RpcError as error:
@@ -89,7 +89,7 @@ class StatelessHandler:
         if result["resultType"] == "input_required":
             # Bind the state to the params that the client sent and will repeat, not to those that the guards rewrote.
             sent = replace(call, params=params)
-            result["requestState"] = self._endpoint_state.state_codec.encode(sent, result["requestState"])
+            result["requestState"] = self._state.state_codec.encode(sent, result["requestState"])
             for key, question in result.get("inputRequests", {}).items():
                 result["inputRequests"][key] = questions.for_client(question, MODERN)
         return result

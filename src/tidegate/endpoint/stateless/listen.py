@@ -26,8 +26,8 @@ _LIST_CHANGED_METHODS = {f"{kind.capability}ListChanged": kind.changed_method fo
 class ListenStream:
     """One `subscriptions/listen` request, for list changes, resource updates and task statuses."""
 
-    def __init__(self, endpoint_state: EndpointState, call: Call, request_id: RequestId) -> None:
-        self._endpoint_state = endpoint_state
+    def __init__(self, state: EndpointState, call: Call, request_id: RequestId) -> None:
+        self._state = state
         self._call = call
         self._subscription_meta = {revisions.SUBSCRIPTION_ID: request_id}
         self._buffered: list[Object] | None = []
@@ -41,7 +41,7 @@ class ListenStream:
         uris, task_ids = _string_list(requested, "resourceSubscriptions"), _string_list(requested, "taskIds")
         if task_ids and not self._call.takes_tasks:
             raise capabilities.missing_tasks()
-        caller, pipeline = self._call.caller, self._endpoint_state.pipeline
+        caller, pipeline = self._call.caller, self._state.pipeline
         if pipeline.count_streams(caller.principal) >= MAX_LISTENERS:
             raise RpcError(jsonrpc.INTERNAL_ERROR, "Too many subscriptions. Close some first.")
         accepted: Object = {name: True for name in _LIST_CHANGED_METHODS if requested.get(name) is True}
@@ -63,13 +63,13 @@ class ListenStream:
 
     async def _subscribe(self, uri: str, add_cleanup: Callable[[Callable[[], None]], object]) -> str | None:
         with suppress(RpcError):
-            add_cleanup(await self._endpoint_state.pipeline.subscribe(self._call.caller, uri, self._send))
+            add_cleanup(await self._state.pipeline.subscribe(self._call.caller, uri, self._send))
             return uri
         return None
 
     async def _watch_task(self, task_id: str, stack: ExitStack) -> bool:
         try:
-            task = await self._endpoint_state.task_registry.find(self._call.caller, task_id)
+            task = await self._state.task_registry.find(self._call.caller, task_id)
         except RpcError:
             return False
         stack.enter_context(task.waiting(partial(self._send_task_status, task)))

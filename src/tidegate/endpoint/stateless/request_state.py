@@ -26,8 +26,7 @@ class RequestStateCodec:
     def decode(self, call: Call, text: Any) -> tuple[Continuation, str]:
         """Return the continuation, and the id of the replica that sealed it. Raises `RpcError` if it is not valid."""
         if (opened := self._sealer.unseal(text, _associated_data(call))) is None:
-            problem = "This requestState was altered, or belongs to another request or caller."
-            raise RpcError(INVALID_PARAMS, problem)
+            raise RpcError(INVALID_PARAMS, "This requestState was altered, or belongs to another request or caller.")
         expires_at, replica, *state = opened
         if clock.time() > expires_at:
             problem = f"This requestState has expired: answers are awaited for {self._ttl_seconds():g} s."

@@ -7,6 +7,7 @@ import asyncio
 import logging
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -188,20 +189,18 @@ class StdioBridge:
             await self._ensure_session(lost)
 
 
+@dataclass(eq=False, repr=False)
 class BridgeSession:
     """The bridge's HTTP transport to the gateway, for one session or for all stateless requests."""
 
-    def __init__(
-        self,
-        gateway: Remote,
-        limit: int,
-        notify: Callable[[Object], None],
-        on_lost: Callable[["BridgeSession"], None],
-        dial: Dial | None,
-    ) -> None:
-        self.transport = StreamableTransport(gateway, limit, self, dial=dial)
-        self._notify = notify
-        self._on_lost = on_lost
+    _gateway: Remote
+    _limit: int
+    _notify: Callable[[Object], None]
+    _on_lost: Callable[["BridgeSession"], None]
+    _dial: Dial | None
+
+    def __post_init__(self) -> None:
+        self.transport = StreamableTransport(self._gateway, self._limit, self, dial=self._dial)
         self._pending: dict[RequestId | None, asyncio.Future[Object]] = {}
 
     async def request(self, message: Object, headers: dict[str, str] | None = None) -> Object:

@@ -22,18 +22,18 @@ class StdioEndpoint:
 
     def __init__(
         self,
-        endpoint_state: EndpointState,
+        state: EndpointState,
         pipes: StdioPipes,
         on_first_request: Callable[[ClientTraits], None],
         *,
         searches: bool,
     ) -> None:
         """`on_first_request` is called once, when the host has said what kind of client it is."""
-        self._endpoint_state = endpoint_state
+        self._state = state
         self._pipes = pipes
         self._caller = caller_for(LOCAL, uses_search=searches)
         self._on_first_request: Callable[[ClientTraits], None] | None = on_first_request
-        self._stateless_handler = handler.StatelessHandler(endpoint_state)
+        self._stateless_handler = handler.StatelessHandler(state)
         self._active_requests = ActiveRequests()
         self._session: Session | None = None
         self._background = TaskSet()
@@ -51,7 +51,7 @@ class StdioEndpoint:
             asyncio.get_running_loop().call_later(DRAIN_TIMEOUT, self._on_drain_timeout)
             await self._background.drain(DRAIN_TIMEOUT + 1)
         finally:
-            self._endpoint_state.task_registry.close()
+            self._state.task_registry.close()
             await self._background.cancel()
 
     def _on_drain_timeout(self) -> None:
@@ -91,7 +91,7 @@ class StdioEndpoint:
         return await self._active_requests.respond(message["id"], self._stateless_handler.handle(call, message["id"]))
 
     async def _initialize(self, message: Object) -> None:
-        session = Session(self._endpoint_state, self._caller, message)
+        session = Session(self._state, self._caller, message)
         if self._session:
             self._session.end()
         self._session = session

@@ -106,12 +106,8 @@ class McpTask:
 
     def common_fields(self) -> Object:
         """Return the fields that a task has in both revisions."""
-        task = {
-            "taskId": self.id,
-            "status": self.status,
-            "createdAt": self.created_at,
-            "lastUpdatedAt": self.updated_at,
-        }
+        times = {"createdAt": self.created_at, "lastUpdatedAt": self.updated_at}
+        task = {"taskId": self.id, "status": self.status} | times
         message = self.outcome.message if isinstance(self.outcome, RpcError) else self.message
         return task | {"statusMessage": message} if message else task
 

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 
 from tidegate.core.call import Call, Caller, Notify
@@ -21,44 +22,40 @@ METHODS = frozenset({"tasks/get", "tasks/result", "tasks/cancel", "tasks/list"})
 _EARLY_ERROR_TIMEOUT = 0.25
 
 
+@dataclass(eq=False, repr=False)
 class SessionTasks:
     """Creates tasks, and answers the `tasks/*` methods, for one session."""
 
-    def __init__(
-        self,
-        endpoint_state: EndpointState,
-        caller: Caller,
-        outbound_requests: OutboundRequests,
-        send_on_stream: Callable[[Object], bool],
-    ) -> None:
-        self._endpoint_state = endpoint_state
-        self._caller = caller
-        self._outbound_requests = outbound_requests
-        self._send_on_stream = send_on_stream
+    _state: EndpointState
+    _caller: Caller
+    _outbound_requests: OutboundRequests
+    _send_on_stream: Callable[[Object], bool]
+
+    def __post_init__(self) -> None:
         self._result_streams: dict[str, Notify] = {}
 
     async def create(self, call: Call, task_params: object) -> Object:
         """Start a call as a task, and return the result that announces it."""
         ttl = task_params.get("ttl") if type(task_params) is dict else None
-        if not self._endpoint_state.task_registry.has_capacity(self._caller.principal):
+        if not self._state.task_registry.has_capacity(self._caller.principal):
             raise _too_many_tasks_error()
         call.wants_task = True
         channel = call.notify = ClientChannel(lambda message: self._send(task, message), self._send_on_stream)
-        task = McpTask(self._endpoint_state.pipeline, call, ttl if type(ttl) is int and ttl > 0 else None)
+        task = McpTask(self._state.pipeline, call, ttl if type(ttl) is int and ttl > 0 else None)
         # An early error, such as an unknown tool, fails this request instead of making a failed task.
         await task.wait_started(_EARLY_ERROR_TIMEOUT)
         if task.first_round.done():
             task.first_round.result()
         created = _task_object(task)
         task.run_in_background(channel.restart_progress)
-        if not self._endpoint_state.task_registry.add(task):
+        if not self._state.task_registry.add(task):
             task.cancel()
             raise _too_many_tasks_error()
         task.observers.add(partial(self._send_status, task))
         return {"task": created}
 
     async def handle(self, method: str, params: Object, notify: Notify) -> Object:
-        task_registry = self._endpoint_state.task_registry
+        task_registry = self._state.task_registry
         if method == "tasks/list":
             if params.get("cursor"):
                 raise RpcError(INVALID_PARAMS, "Unknown cursor: all tasks are on the first page.")
