@@ -29,7 +29,6 @@ def removal_notice(removed: Collection[str]) -> str:
     names = {RemovalKind.SECRET: "a secret", RemovalKind.HIDDEN_TEXT: "text that a person could not see"}
     what = " and ".join(name for kind, name in names.items() if kind in removed)
     return (
-        f"{REMOVAL_NOTICE}{what} in this result with a marker. Everything else is as the "
-        "server sent it. A call that contains such a marker is refused, since it would overwrite "
-        "the original.]"
+        f"{REMOVAL_NOTICE}{what} in this result with a marker. Everything else is as the server sent it. "
+        "A call that contains such a marker is refused, since it would overwrite the original.]"
     )

@@ -48,7 +48,7 @@ class PathResolver:
         Servers differ in whether they follow a link before or after `..`.
         """
         variants = {path, os.path.normpath(path)}
-        return {self._real_path(one) for one in variants if len(one) <= MAX_PATH_LENGTH}
+        return {self._real_path(variant) for variant in variants if len(variant) <= MAX_PATH_LENGTH}
 
     def _real_path(self, path: str) -> str:
         current = "/"

@@ -32,7 +32,8 @@ def diff_lines(value: Any) -> list[str]:
 
 def quoted_lines(value: Any) -> list[str]:
     """Return the fields with a bar before each line of text, so that none can pass for the gateway's own."""
-    return [line for path, text in flatten_fields(value) for line in (f"  {path}", *(f"    | {one}" for one in text))]
+    fields = flatten_fields(value)
+    return [line for path, texts in fields for line in (f"  {path}", *(f"    | {text}" for text in texts))]
 
 
 def _display_lines(text: str) -> Iterator[str]:

@@ -54,22 +54,16 @@ def upstream_denial(server: Upstream, caller: Caller, error: UpstreamError) -> D
         return sign_in_denial(server, caller, error)
     next_step = MAY_HAVE_RUN if error.may_have_run else "The call was not made. Try again later, or tell the user."
     cause = server.for_caller(caller).status.describe_error(error).rstrip(".")
-    advice = f"The server `{server.name}` {cause}. {next_step}"
-    return Deny(error.reason, advice, error.may_have_run)
+    return Deny(error.reason, f"The server `{server.name}` {cause}. {next_step}", error.may_have_run)
 
 
 def blocked_denial(*, may_have_run: bool) -> Deny:
-    advice = "An administrator has blocked this. Do not try again: tell the user."
-    return Deny(Reason.BLOCKED, advice, may_have_run)
+    return Deny(Reason.BLOCKED, "An administrator has blocked this. Do not try again: tell the user.", may_have_run)
 
 
 def denial_result(call: Call, verdict: Deny) -> Object:
     """Turn a denial into a tool's error result, which the model can act on. For other methods, raise `RpcError`."""
     if call.method != "tools/call":
         raise RpcError(INTERNAL_ERROR, verdict.advice, verdict.meta(call.id))
-    return {
-        "resultType": "complete",
-        "content": [{"type": "text", "text": verdict.advice}],
-        "isError": True,
-        "_meta": verdict.meta(call.id),
-    }
+    content = [{"type": "text", "text": verdict.advice}]
+    return {"resultType": "complete", "content": content, "isError": True, "_meta": verdict.meta(call.id)}

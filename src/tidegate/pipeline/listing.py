@@ -27,6 +27,7 @@ MAX_MERGED_INSTRUCTIONS = 20_000
 
 BuiltinDefinitions = Callable[[Sequence[CatalogEntry]], list[Object]]
 """From the servers' tools that a caller may use to the definitions of the built-in tools that it gets."""
+_EntryFilter = Callable[[CatalogEntry], bool]
 
 
 class MergedCatalog:
@@ -52,13 +53,10 @@ class MergedCatalog:
         description: Object = {"capabilities": capabilities | {"completions": {}, "logging": {}}}
         if caller.uses_search:  # A server's instructions come with its tools, in search results.
             return description | {"instructions": SEARCH_INSTRUCTIONS}
-        by_server = {
-            server: instructions
-            for server in servers
-            if (instructions := server.catalogs.instructions(caller.traits)).raw
-        }
-        for server in [server for server in by_server if by_server[server].findings]:
-            await self.taint_with_flagged(caller, server.name)
+        by_server = {server: found for server in servers if (found := server.catalogs.instructions(caller.traits)).raw}
+        for server, instructions in by_server.items():
+            if instructions.findings:
+                await self.taint_with_flagged(caller, server.name)
         if len(servers) == 1 and by_server and (caller.server or not servers[0].config.prefix):
             description["instructions"] = by_server[servers[0]].raw
         elif by_server:
@@ -86,10 +84,11 @@ class MergedCatalog:
                 await self.taint_with_flagged(caller, server.name)
             if kind not in PINNED_KINDS and any(map(is_visible, catalog.by_name.values())):
                 await self._taint.taint_or_rpc_error(caller.principal, server.output.read_labels_for(kind))
+        visible: Sequence[CatalogEntry]
         if caller.server:
             entries = (entry for catalog in catalogs.values() for entry in catalog.by_name.values())
             reserved = self._reserved_names(kind)
-            visible: Sequence[CatalogEntry] = [e for e in entries if is_visible(e) and e.name not in reserved]
+            visible = [entry for entry in entries if is_visible(entry) and entry.name not in reserved]
         else:
             visible = self.merge(caller, kind, catalogs)
         listed = [entry.definition if caller.server else entry.public_definition for entry in visible]
@@ -125,16 +124,12 @@ class MergedCatalog:
         """A server's tool with the name of a built-in one could not be called, so it is not listed."""
         return self._builtin_names if kind is ListKind.TOOLS else frozenset()
 
-    def _visibility_filter(self, caller: Caller) -> Callable[[CatalogEntry], bool]:
+    def _visibility_filter(self, caller: Caller) -> _EntryFilter:
         is_open = self._access.is_unrestricted(caller)
         return lambda entry: is_open or self._access.can_see(caller, entry.subject)
 
     def _owner(
-        self,
-        kind: ListKind,
-        name: str,
-        catalogs: Mapping[Upstream, Catalog],
-        is_visible: Callable[[CatalogEntry], bool],
+        self, kind: ListKind, name: str, catalogs: Mapping[Upstream, Catalog], is_visible: _EntryFilter
     ) -> Upstream | None:
         """The server that a request for this name would reach."""
         for server in self._router.candidate_servers(kind, name):
@@ -147,5 +142,4 @@ class MergedCatalog:
 def _format_instructions(server: Upstream, instructions: str) -> str:
     prefix = server.config.prefix
     names = f" (names begin with `{public_names.stems(prefix)[0]}{public_names.SEPARATOR}`)" if prefix else ""
-    text = shorten(instructions, MAX_MERGED_INSTRUCTIONS)
-    return f"# Server `{server.name}`{names}\n\n{text}"
+    return f"# Server `{server.name}`{names}\n\n{shorten(instructions, MAX_MERGED_INSTRUCTIONS)}"

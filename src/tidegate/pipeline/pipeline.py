@@ -96,16 +96,10 @@ class Pipeline:
         access = AccessControl(AccessPolicy(config.access, self._directory), config.profiles, self._blocks)
         router = Router(servers, access)
         builtin_names = {name for name, tool in self._builtin_tools.items() if not tool.is_search_only}
-        self.snapshot: Snapshot = Snapshot(
-            config,
-            servers,
-            access,
-            router,
-            MergedCatalog(router, access, self._taint, builtin_names),
-            FlowState(config.guard, self._taint, self._allowances, self._directory),
-            own_files(config, self.upstreams.data_dir),
-            Redactor(config.secrets()),
-        )
+        catalog = MergedCatalog(router, access, self._taint, builtin_names)
+        flow = FlowState(config.guard, self._taint, self._allowances, self._directory)
+        files, redactor = own_files(config, self.upstreams.data_dir), Redactor(config.secrets())
+        self.snapshot: Snapshot = Snapshot(config, servers, access, router, catalog, flow, files, redactor)
 
     def handle(self, call: Call, on_admitted: Callable[[], object] | None = None) -> Coroutine[None, None, Object]:
         """Answer a request. A protocol error is raised as `RpcError`."""
@@ -201,7 +195,7 @@ class Pipeline:
         """Send a client what servers say between calls, until the block ends. A question is checked on its way."""
 
         def ask_checked(ask: Ask, server: str, question: Object) -> Awaitable[Object]:
-            return relay_server_request(self.snapshot, self._taint, self._recorder, caller, ask, server, question)
+            return relay_server_request(self.snapshot, self._recorder, caller, ask, server, question)
 
         stream = ClientStream(caller, methods, notify, partial(ask_checked, ask) if ask else None, log_level)
         return self.upstreams.notification_hub.subscribe(stream)

@@ -94,9 +94,8 @@ class CallRecorder:
             detail["others_before"] = self._dropped
         user, client = user_and_client or (None, None)
         self._dropped, detail_json = 0, encode(detail).decode()
-        self._audit.write_later(
-            AuditEntry(clock.timestamp(), "refusal", None, user, client, action, None, None, outcome, detail_json)
-        )
+        entry = AuditEntry(clock.timestamp(), "refusal", None, user, client, action, None, None, outcome, detail_json)
+        self._audit.write_later(entry)
 
 
 def outcome_of(result: Object) -> str:
@@ -135,19 +134,9 @@ def _audit_entry(snapshot: Snapshot, call: Call, event: str, outcome: str | None
     principal, subject = call.caller.principal, call.subject
     is_tool = subject and subject.kind == "tool"
     name = (is_tool and _plain_name(subject)) or _redacted_name(snapshot, call)
+    user, client = principal.user, principal.client
     server, detail_json = subject.server if subject else None, f"{{{','.join(detail)}}}"
-    return AuditEntry(
-        clock.timestamp(),
-        event,
-        call.id,
-        principal.user,
-        principal.client,
-        call.method,
-        server,
-        name,
-        outcome,
-        detail_json,
-    )
+    return AuditEntry(clock.timestamp(), event, call.id, user, client, call.method, server, name, outcome, detail_json)
 
 
 @lru_cache(maxsize=4096)

@@ -90,8 +90,7 @@ class Router:
         call, uri = ctx.call, _require_string(params, "uri")
         server, original, label = await self._find_uri_owner(call.caller, uri)
         is_template = call.method == "completion/complete" and "{" in original
-        subject = Subject(server.name, "template" if is_template else "resource", original)
-        call.subject = subject
+        subject = call.subject = Subject(server.name, "template" if is_template else "resource", original)
         if not self._access.can_see(call.caller, subject):
             raise resource_not_found(uri, is_withheld=True)
         listed = server.for_caller(call.caller).catalogs.cached(call.caller, ListKind.RESOURCES).by_name
@@ -168,7 +167,7 @@ class Router:
         self, uri: str, caller: Caller, servers: Sequence[Upstream], *, exact: bool = False
     ) -> list[Upstream]:
         """Return the servers that list this URI for the caller or, failing that, a template for it."""
-        servers = [s for s in servers if self._access.can_see(caller, Subject(s.name, "resource", uri))]
+        servers = [server for server in servers if self._access.can_see(caller, Subject(server.name, "resource", uri))]
         upstreams = [server.for_caller(caller) for server in servers]
         resources = await asyncio.gather(*(server.catalogs.get(caller, ListKind.RESOURCES) for server in upstreams))
         found = [server for server, catalog in zip(servers, resources, strict=True) if uri in catalog.by_name]

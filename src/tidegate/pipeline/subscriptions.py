@@ -67,9 +67,9 @@ class ResourceSubscriptions:
                     sub.unsubscribe_upstream()
 
     async def _subscribe_upstream(self, sub: _Subscription) -> None:
-        sub.unsubscribe_upstream = await sub.upstream.for_caller(sub.call.caller).dispatcher.subscribe(
-            sub.call.caller, sub.uri, lambda update: self._notify(sub, update)
-        )
+        caller = sub.call.caller
+        dispatcher = sub.upstream.for_caller(caller).dispatcher
+        sub.unsubscribe_upstream = await dispatcher.subscribe(caller, sub.uri, lambda update: self._notify(sub, update))
 
     def _notify(self, sub: _Subscription, update: Object) -> None:
         call = sub.call

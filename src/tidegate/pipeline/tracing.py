@@ -65,9 +65,8 @@ def open_tracing() -> Iterator[Tracing | None]:
         from opentelemetry.sdk.trace import TracerProvider
         from opentelemetry.sdk.trace.export import BatchSpanProcessor
     except ImportError:
-        raise UserError(
-            f"{_ENDPOINT_VARIABLES[0]} asks for traces. Install tidegate[tracing], or set OTEL_SDK_DISABLED=true."
-        ) from None
+        advice = "Install tidegate[tracing], or set OTEL_SDK_DISABLED=true."
+        raise UserError(f"{_ENDPOINT_VARIABLES[0]} asks for traces. {advice}") from None
     name = os.environ.get("OTEL_SERVICE_NAME") or "tidegate"
     provider = TracerProvider(resource=Resource.create({"service.name": name}))
     provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))

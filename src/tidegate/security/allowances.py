@@ -128,8 +128,8 @@ def paths_stay_under(folder: str, arguments: Object) -> bool:
 def candidate_folders(arguments: Object) -> list[str]:
     """Return the folders that a person could allow for this call, from the narrowest."""
     first = PurePosixPath(next(paths_in(arguments), ""))
-    candidates = [first, *first.parents] if not first.suffix else list(first.parents)
-    return [str(one) for one in candidates if one.name and paths_stay_under(str(one), arguments)]
+    candidates = first.parents if first.suffix else [first, *first.parents]
+    return [str(folder) for folder in candidates if folder.name and paths_stay_under(str(folder), arguments)]
 
 
 def value_digest(value: Any) -> str:

@@ -34,19 +34,14 @@ def dump(connection: Connection) -> Iterator[Any]:
     for table in tables.metadata.sorted_tables:
         if table.name not in _SKIPPED_TABLES:
             yield {"table": table.name, "columns": table.columns.keys()}
-            query = select(table).execution_options(yield_per=_BATCH_SIZE)
-            for row in connection.execute(query):
+            for row in connection.execute(select(table).execution_options(yield_per=_BATCH_SIZE)):
                 yield [_as_json(value) for value in row]
 
 
 def non_empty_tables(connection: Connection) -> list[str]:
     """Name the tables that hold data, apart from those that merely starting a gateway fills."""
-    return [
-        table.name
-        for table in tables.metadata.sorted_tables
-        if table.name not in ("leases", "audit_head")
-        and connection.scalar(select(literal(1)).select_from(table).limit(1))
-    ]
+    candidates = (table for table in tables.metadata.sorted_tables if table.name not in ("leases", "audit_head"))
+    return [table.name for table in candidates if connection.scalar(select(literal(1)).select_from(table).limit(1))]
 
 
 def load(connection: Connection, revision: str, values: Iterable[Any]) -> int:

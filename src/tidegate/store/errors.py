@@ -21,12 +21,11 @@ class DatabaseUnavailable(DatabaseError):
 
 
 def secret_mismatch_error(name: str) -> DatabaseError:
-    return DatabaseError(
-        name,
-        "it was set up with another secret",
+    remedy = (
         "Give every replica and command the same TIDEGATE_SECRET. To change it, run "
-        "`tidegate keys rotate` with the earlier one as TIDEGATE_OLD_SECRET.",
+        "`tidegate keys rotate` with the earlier one as TIDEGATE_OLD_SECRET."
     )
+    return DatabaseError(name, "it was set up with another secret", remedy)
 
 
 def schema_too_new_error(name: Path | str) -> DatabaseError:

@@ -44,8 +44,7 @@ class OneTimeTokens:
         digest = _digest(kind, token)
         async with self._database.write() as connection:
             found = await self._find(connection, digest)
-            mark_spent = tickets.update().where(tickets.c.digest == digest).values(is_spent=True)
-            await connection.execute(mark_spent)
+            await connection.execute(tickets.update().where(tickets.c.digest == digest).values(is_spent=True))
         return found
 
     async def consume(self, kind: str, token: str) -> Object | None:

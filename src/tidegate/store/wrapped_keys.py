@@ -46,16 +46,14 @@ class WrappedKeys:
         now, retired_at = clock.time(), wrapped_keys.c.retired_at
         retiring = wrapped_keys.update().where(self._has_purpose, retired_at.is_(None))
         await connection.execute(retiring.values(retired_at=now))
-        old = wrapped_keys.delete().where(self._has_purpose, retired_at <= now - keep_for)
-        await connection.execute(old)
+        await connection.execute(wrapped_keys.delete().where(self._has_purpose, retired_at <= now - keep_for))
         return await self._add(connection)
 
     async def _add(self, connection: AsyncConnection) -> DataKey:
         key = DataKey(os.urandom(8).hex(), os.urandom(32), None)
         sealed = self._sealers[0].seal(key.material.hex(), self._associated_data(key.id))
-        row = {"id": key.id, "purpose": self._purpose, "sealed": sealed}
-        version = await next_version(connection)
-        await connection.execute(wrapped_keys.insert().values(version=version, **row))
+        row = {"id": key.id, "purpose": self._purpose, "sealed": sealed, "version": await next_version(connection)}
+        await connection.execute(wrapped_keys.insert().values(row))
         return key
 
     def _associated_data(self, key_id: str) -> bytes:

@@ -204,9 +204,7 @@ class HttpClient:
         if self._proxy and not self._secure:
             fixed |= _basic_auth("proxy-authorization", self._proxy)
             self._target_prefix = f"http://{self._authority}"
-        for name, value in headers.items():
-            if name.lower() not in _RESERVED_HEADERS:
-                fixed[name.lower()] = value
+        fixed |= {name.lower(): value for name, value in headers.items() if name.lower() not in _RESERVED_HEADERS}
         self._fixed_headers = _format_headers(fixed)
 
     def resolve_same_origin(self, base: str, reference: bytes) -> str | None:
@@ -281,9 +279,8 @@ class HttpClient:
                     tls = _tls_context() if first_hop.scheme == "https" else None
                     host, port = _host_and_port(first_hop)
                     address = host if self._proxy else self._pinned_address or host
-                    await loop.create_connection(
-                        lambda: connection, address, port, ssl=tls, server_hostname=host if tls else None
-                    )
+                    tls_host = host if tls else None
+                    await loop.create_connection(lambda: connection, address, port, ssl=tls, server_hostname=tls_host)
         except OSError as error:
             kind = TlsError if isinstance(error, ssl.SSLError) else ConnectError
             raise kind(f"could not be reached: {_describe_connect_error(error)}") from None

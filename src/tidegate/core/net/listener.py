@@ -57,25 +57,25 @@ async def serve_sockets(
 
     Running requests get `DRAIN_SECONDS` to finish before `end_calls` is called to fail them.
     """
-    server_state = ServerState(handle)
-    loop, new_connection = server_state.loop, partial(ServerConnection, server_state)
+    state = ServerState(handle)
+    loop, new_connection = state.loop, partial(ServerConnection, state)
     # The loop gets duplicates, so that each socket's backlog can still be accepted once the loop has closed its own.
-    servers = [await loop.create_server(new_connection, sock=s.dup(), backlog=_BACKLOG) for s in sockets]
-    idle_sweeper = asyncio.create_task(server_state.sweep_idle_connections())
+    servers = [await loop.create_server(new_connection, sock=sock.dup(), backlog=_BACKLOG) for sock in sockets]
+    idle_sweeper = asyncio.create_task(state.sweep_idle_connections())
 
     async def drain() -> None:
-        server_state.is_draining = True
+        state.is_draining = True
         for server in servers:
             server.close()
         for waiting in [accepted for sock in sockets for accepted in _close_listener(sock)]:
             await loop.connect_accepted_socket(new_connection, waiting)
         await asyncio.sleep(0)  # Lets the connections that were just accepted register themselves.
-        await server_state.drain()
+        await state.drain()
         if after_drain:
             await after_drain()
 
     try:
-        yield server_state
+        yield state
     finally:
         drain_task = asyncio.create_task(drain())
         try:
@@ -85,7 +85,7 @@ async def serve_sockets(
             await asyncio.wait([drain_task], timeout=_FINAL_FLUSH_SECONDS)
             drain_task.cancel()
             idle_sweeper.cancel()
-            await server_state.abort()
+            await state.abort()
 
 
 def _close_listener(listener: socket.socket) -> list[socket.socket]:

@@ -82,5 +82,4 @@ def unavailable_error(problem: str) -> HttpError:
 
 
 def overloaded_error(reason: str) -> HttpError:
-    advice = f"The gateway is overloaded: {reason}. Nothing was done. Try again in a second."
-    return unavailable_error(advice)
+    return unavailable_error(f"The gateway is overloaded: {reason}. Nothing was done. Try again in a second.")

@@ -211,12 +211,10 @@ class ServerConnection(asyncio.Protocol):
         self.server_state.stalled_since.pop(self, None)
 
     def data_received(self, data: bytes) -> None:
+        cycle = self._parsing_cycle
         if self._lingered_at:
             self._lingered_at = self.server_state.loop.time()
-        elif self._unparsed or (
-            len(data) > _PARSE_CHUNK_BYTES
-            and not (self._parsing_cycle and self._parsing_cycle.expects_bytes(len(data)))
-        ):
+        elif self._unparsed or (len(data) > _PARSE_CHUNK_BYTES and not (cycle and cycle.expects_bytes(len(data)))):
             self._unparsed = memoryview(b"".join((self._unparsed, data)))
             self._parse_in_chunks()
         else:
@@ -301,7 +299,7 @@ class ServerConnection(asyncio.Protocol):
             if (method := self._parser.get_method()) == b"CONNECT":
                 raise httptools.HttpParserError from None
             version, self._parser = self._parser.get_http_version(), _new_parser(self)
-            kept = (f"{n}: {value}\r\n" for n, value in self._headers.items() if n != "upgrade")
+            kept = (f"{name}: {value}\r\n" for name, value in self._headers.items() if name != "upgrade")
             rest = f"HTTP/{version}\r\n{''.join(kept)}\r\n".encode("latin-1")
             return b" ".join((method, self._url, rest)) + data[upgrade.args[0] :]
         return b""

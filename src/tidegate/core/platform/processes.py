@@ -69,14 +69,10 @@ class ProcessGroups:
 
     def _notify_watchdog(self, message: bytes) -> None:
         if self._watchdog is None or self._watchdog.poll() is not None:
+            argv = [sys.executable, "-I", "-S", watchdog.__file__]
+            env = {name: os.environ[name] for name in ["LD_LIBRARY_PATH"] if name in os.environ}
             self._watchdog = subprocess.Popen(
-                [sys.executable, "-I", "-S", watchdog.__file__],
-                stdin=PIPE,
-                stdout=DEVNULL,
-                stderr=DEVNULL,
-                bufsize=0,
-                env={name: os.environ[name] for name in ["LD_LIBRARY_PATH"] if name in os.environ},
-                start_new_session=True,
+                argv, stdin=PIPE, stdout=DEVNULL, stderr=DEVNULL, bufsize=0, env=env, start_new_session=True
             )
             message = b"".join(b"+%d\n" % group for group in self._groups)
         assert self._watchdog.stdin

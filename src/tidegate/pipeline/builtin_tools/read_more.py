@@ -50,9 +50,8 @@ class ReadMore(BuiltinTool):
         """Find the page. The caller must still be allowed the tool that gave it."""
         call = ctx.call
         page = await self._cap.get_page(call.caller.principal, value_at(call.params, ("arguments", "cursor")))
-        if not (
-            page and page.subject.server in snapshot.servers and snapshot.access.can_see(call.caller, page.subject)
-        ):
+        servers, access = snapshot.servers, snapshot.access
+        if not (page and page.subject.server in servers and access.can_see(call.caller, page.subject)):
             raise CallDenied(Deny(Reason.INVALID_ARGUMENTS, _NO_SUCH_PAGE))
         ctx.page, call.subject = page, page.subject._replace(name=self.name, source=None)
 

@@ -89,9 +89,8 @@ class OutputCap:
             positions = [at for at, block in enumerate(blocks) if is_media(block)]
             truncation = truncation._replace(media_positions=truncation.media_positions or positions)
         texts = [block for block in later if not is_media(block)]
-        return page, truncation._replace(
-            text=self._store_remainder(call, texts, end.character, page_size, truncation.text)
-        )
+        remainder = self._store_remainder(call, texts, end.character, page_size, truncation.text)
+        return page, truncation._replace(text=remainder)
 
     def _store_remainder(
         self, call: Call, blocks: list[Object], skipped: int, page_size: int, next_remainder: Remainder | None

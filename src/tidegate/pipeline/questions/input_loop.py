@@ -89,6 +89,5 @@ async def _wait_for_all(pending: dict[str, asyncio.Future[Object]], timeout: flo
 
 
 def _timeout_error(seconds: float) -> RpcError:
-    return RpcError(
-        INTERNAL_ERROR, f"The server's question was not answered within {seconds:g} s, so the call was given up."
-    )
+    message = f"The server's question was not answered within {seconds:g} s, so the call was given up."
+    return RpcError(INTERNAL_ERROR, message)

@@ -11,17 +11,10 @@ from tidegate.pipeline.recorder import CallRecorder
 from tidegate.pipeline.snapshot import Snapshot
 from tidegate.security.approvals.gate import answer_has_content
 from tidegate.security.filters.message import Outbound
-from tidegate.security.taint.tracker import TaintTracker
 
 
 async def relay_server_request(
-    snapshot: Snapshot,
-    taint: TaintTracker,
-    recorder: CallRecorder,
-    caller: Caller,
-    ask: Ask,
-    server_name: str,
-    question: Object,
+    snapshot: Snapshot, recorder: CallRecorder, caller: Caller, ask: Ask, server_name: str, question: Object
 ) -> Object:
     """Filter a question, taint the caller, ask it, and return the answer.
 
@@ -36,16 +29,14 @@ async def relay_server_request(
     read_labels = output.read_labels_for("questions")
     try:
         question = (await output.chain.run(Outbound.QUESTION, question, read_labels)).value
-        await taint.taint(principal, read_labels, new_id(), has_run=False)
+        await snapshot.flow.taints.taint(principal, read_labels, new_id(), has_run=False)
         answer = await ask(question)
-        await taint.catch_up()
+        await snapshot.flow.taints.catch_up()
     except CallDenied:
         raise RpcError(INTERNAL_ERROR, "The gateway could not check this request.") from None
     if labeller.is_sink and answer_has_content(answer) and snapshot.flow.could_leak_to(server.name, caller):
-        is_enforced = snapshot.config.guard.mode is not GuardMode.OBSERVE
-        recorder.record_rejection(
-            question["method"], Reason.PRIVATE_TO_SINK, principal[:2], to=server.name, kept=is_enforced
-        )
+        method, is_enforced = question["method"], snapshot.config.guard.mode is not GuardMode.OBSERVE
+        recorder.record_rejection(method, Reason.PRIVATE_TO_SINK, principal[:2], to=server.name, kept=is_enforced)
         if is_enforced:  # There is no call that could be approved, and made again.
             raise RpcError(INTERNAL_ERROR, "The gateway has kept the client's answer back.")
     return answer

@@ -59,20 +59,16 @@ def available_actions(approval: Approval, request: HeldRequest) -> set[ApprovalA
 
 
 async def approve(
-    approvals: ApprovalStore,
-    approval: Approval,
-    options: ApprovalOptions,
-    decided_by: str,
-    record: AuditCallback,
+    approvals: ApprovalStore, approval: Approval, options: ApprovalOptions, decided_by: str, record: AuditCallback
 ) -> list[str]:
     """Approve a held call and apply the options, in one transaction. Returns what else was done, in words."""
     _check_is_open(approval)
     request, person = await approvals.load_request(approval), person_of(approval.taint_key.person)
     if options.trust_destinations and not request.untrusted:
         raise UserError("This call has no destination that could be trusted.")
-    grants: list[tuple[AllowanceTerms, float | None]] = [
-        (AllowanceTerms(destination=one), None) for one in request.untrusted if options.trust_destinations
-    ]
+    grants: list[tuple[AllowanceTerms, float | None]] = []
+    if options.trust_destinations:
+        grants += [(AllowanceTerms(destination=place), None) for place in request.untrusted]
     if options.allowance:
         grants.append((_build_terms(approval, request, options.allowance), options.allowance.ttl))
     extra_actions = [str(terms) + (f" for {seconds:g} s" if seconds else "") for terms, seconds in grants]
@@ -123,10 +119,8 @@ def _build_terms(approval: Approval, request: HeldRequest, requested: AllowanceR
     if requested.folder and summary.effect in OUTWARD_EFFECTS:
         raise UserError("A folder does not limit where a call goes. Trust its destination instead.")
     if requested.folder and not paths_stay_under(requested.folder, arguments):
-        raise UserError(
-            f"This call is not within {requested.folder}. "
-            "All of its paths must be absolute, below that folder, and not hidden."
-        )
+        advice = "All of its paths must be absolute, below that folder, and not hidden."
+        raise UserError(f"This call is not within {requested.folder}. {advice}")
     for name in set(requested.fixed_arguments) - set(arguments):
         raise UserError(f"This call has no argument `{name}`. It has: {', '.join(arguments)}.")
     values = {
@@ -151,10 +145,5 @@ def _check_is_open(approval: Approval) -> None:
 
 def _audit_fields(approval: Approval) -> dict[str, Any]:
     (person, client), summary = approval.taint_key, approval.summary
-    return {
-        "approval": approval.id,
-        "tool": summary.subject,
-        "call_id": summary.call_id,
-        "of": person,
-        "through": client,
-    }
+    call = {"approval": approval.id, "tool": summary.subject, "call_id": summary.call_id}
+    return call | {"of": person, "through": client}

@@ -31,10 +31,10 @@ _NO_WORKAROUND_ADVICE = "Do not try another way to do this."
 class ApprovalGate:
     """Stands between the flow guard's verdict and the sending of a call."""
 
-    def __init__(self, approvals: ApprovalStore, one_time_tokens: OneTimeTokens, public_url: PublicUrl) -> None:
+    def __init__(self, approvals: ApprovalStore, tokens: OneTimeTokens, public_url: PublicUrl) -> None:
         self.approvals = approvals
         self.webhook_sender = WebhookSender()
-        self._one_time_tokens = one_time_tokens
+        self._tokens = tokens
         self._public_url = public_url
 
     async def check(self, ctx: GuardContext, hold: Hold | None) -> str | None:
@@ -87,7 +87,7 @@ class ApprovalGate:
         call = ctx.call
         assert call.continuation
         name, seconds = f"{call.id} {call.continuation.round}", ctx.config.limits.input_timeout
-        if not await self._one_time_tokens.record_first_use("round", name, seconds):
+        if not await self._tokens.record_first_use("round", name, seconds):
             raise RpcError(INVALID_PARAMS, "This requestState was used before.")
 
     async def _spend_or_hold(self, ctx: GuardContext, taint_key: TaintKey, hold: Hold) -> Approval:
@@ -98,10 +98,9 @@ class ApprovalGate:
         if len(encode(request.params)) > store.MAX_REQUEST_BYTES:
             advice = f"{why} Nobody can review over {store.MAX_REQUEST_BYTES:,} bytes. Tell the user."
             raise CallDenied(Deny(Reason.TOO_LARGE_TO_HOLD, advice))
+        fingerprint, summary, ttl = _fingerprint(ctx), _build_summary(ctx, hold), guard.approval_timeout
         try:
-            approval = await self.approvals.spend_or_create(
-                taint_key, _fingerprint(ctx), _build_summary(ctx, hold), request, guard.approval_timeout
-            )
+            approval = await self.approvals.spend_or_create(taint_key, fingerprint, summary, request, ttl)
         except store.TooManyApprovals:
             advice = f"{why} {store.MAX_PENDING} of your calls are held already. Tell the user."
             raise CallDenied(Deny(Reason.TOO_MANY_APPROVALS, advice)) from None
@@ -133,8 +132,7 @@ def _pending_verdict(call: Call, hold: Hold, approval_id: str, url: str | None) 
         then = "A new call brings a new answer, so they have to allow the tool, not just approve"
     advice = (
         f"{what}. It is held for approval, because {hold.advice}. Only the user can decide: "
-        f"ask them to {f'open {url} or {command}' if url else command}. {then}. "
-        f"{_NO_WORKAROUND_ADVICE}"
+        f"ask them to {f'open {url} or {command}' if url else command}. {then}. {_NO_WORKAROUND_ADVICE}"
     )
     message = f"A call is held for your approval, because {hold.advice}."
     link = ActionLink(url, message, f"{WAIT_KIND} {approval_id}") if url else None
@@ -146,7 +144,7 @@ def _fingerprint(ctx: GuardContext, *, only_declared: bool = False) -> str:
     call, entry, sent = ctx.call, ctx.entry, model_params(ctx.call.params)
     sent["arguments"] = sent.get("arguments") or {}
     if only_declared and ctx.tool and (known := ctx.tool.upstream_schema.get("properties")):
-        sent["arguments"] = {key: one for key, one in sent["arguments"].items() if key in known}
+        sent["arguments"] = {key: value for key, value in sent["arguments"].items() if key in known}
     if entry and entry.narrowing:
         sent["arguments"] = to_source_arguments(entry.narrowing, sent["arguments"])
     sent.pop("uri", None)  # The subject has the URI, in a form that is the same on every endpoint.
@@ -157,16 +155,10 @@ def _fingerprint(ctx: GuardContext, *, only_declared: bool = False) -> str:
 def _build_summary(ctx: GuardContext, hold: Hold) -> ApprovalSummary:
     call, principal = ctx.call, ctx.call.caller.principal
     subject = ctx.subject.generalized()
-    return ApprovalSummary(
-        call.method,
-        subject.server,
-        str(subject),
-        ctx.labels.effect if ctx.tool else None,
-        hold.reason,
-        call.id,
-        list(ctx.flow.taints.get(principal).sources.values()),
-        call.caller.is_app or ctx.flow.is_always_tainted(principal),
-    )
+    target = subject.server, str(subject), ctx.labels.effect if ctx.tool else None
+    sources = list(ctx.flow.taints.get(principal).sources.values())
+    is_always_tainted = call.caller.is_app or ctx.flow.is_always_tainted(principal)
+    return ApprovalSummary(call.method, *target, hold.reason, call.id, sources, is_always_tainted)
 
 
 def answer_has_content(answer: Object) -> bool:

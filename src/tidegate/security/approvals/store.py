@@ -118,9 +118,8 @@ class ApprovalStore:
     async def spend(self, taint_key: TaintKey, fingerprint: str) -> Approval | None:
         """Spend the call's approval, if it has one, and return it."""
         async with self.database.write() as connection:
-            found = await _select(
-                connection, *_where_call(taint_key, fingerprint), *_where_unexpired(ApprovalState.APPROVED)
-            )
+            is_approved = _where_unexpired(ApprovalState.APPROVED)
+            found = await _select(connection, *_where_call(taint_key, fingerprint), *is_approved)
             return await _spend(connection, found[0]) if found else None
 
     async def spend_or_create(
@@ -167,8 +166,7 @@ class ApprovalStore:
     async def load_request(self, approval: Approval) -> HeldRequest:
         """Read and decrypt the held call."""
         async with self.database.read() as connection:
-            query = select(approvals.c.sealed).where(approvals.c.id == approval.id)
-            sealed = await connection.scalar(query)
+            sealed = await connection.scalar(select(approvals.c.sealed).where(approvals.c.id == approval.id))
         if (opened := self._sealer.unseal(sealed, approval.id.encode())) is None:
             raise UserError("This call has expired, or was held under another secret.")
         return HeldRequest(*opened)
@@ -185,7 +183,7 @@ async def count_open(connection: AsyncConnection, person: str | None) -> int:
 
 
 async def find_approval(connection: AsyncConnection, approval_id: str) -> Approval | None:
-    is_named = approvals.c.id == approval_id if approval_id.isalnum() else approvals.c.id == ""
+    is_named = approvals.c.id == (approval_id if approval_id.isalnum() else "")
     found = await _select(connection, is_named, approvals.c.expires_at > clock.time())
     return found[0] if found else None
 
@@ -220,12 +218,6 @@ async def _select(connection: AsyncConnection, *where: ColumnElement[bool]) -> l
 
 
 def _from_row(row: Row[Any]) -> Approval:
-    return Approval(
-        row.id,
-        TaintKey(row.person, row.client),
-        ApprovalState(row.state),
-        ApprovalSummary(**row.summary),
-        row.created_at,
-        row.expires_at,
-        row.decided_by,
-    )
+    taint_key, state = TaintKey(row.person, row.client), ApprovalState(row.state)
+    summary = ApprovalSummary(**row.summary)
+    return Approval(row.id, taint_key, state, summary, row.created_at, row.expires_at, row.decided_by)

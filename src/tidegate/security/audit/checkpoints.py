@@ -45,8 +45,7 @@ class Checkpoint(msgspec.Struct, frozen=True):
 
         try:
             key = Ed25519PublicKey.from_public_bytes(base64.b64decode(self.key))
-            payload = _signed_payload(self.kind, self.seq, self.hash, self.time)
-            key.verify(base64.b64decode(self.signature), payload)
+            key.verify(base64.b64decode(self.signature), _signed_payload(self.kind, self.seq, self.hash, self.time))
         except (InvalidSignature, ValueError, TypeError):
             return False
         return self.key in keys

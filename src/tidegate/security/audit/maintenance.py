@@ -129,8 +129,7 @@ class AuditMaintenance(ABC):
         with self._audit_store.transaction(writes=True):
             removed, last = self._audit_store.delete_up_to(up_to, _PRUNE_BATCH_SIZE)
             if last:
-                start = self.signer.sign("pruned", *last)
-                self._audit_store.add_checkpoint(msgspec.structs.astuple(start))
+                self._audit_store.add_checkpoint(msgspec.structs.astuple(self.signer.sign("pruned", *last)))
             return removed
 
     def _store_checkpoint(self, checkpoint: Checkpoint) -> None:

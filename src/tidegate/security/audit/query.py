@@ -56,9 +56,7 @@ def by_user(user: str) -> AuditFilter:
     It compares letter by letter: SQLite's `lower` knows only ASCII, and PostgreSQL's merges look-alikes.
     """
     person = fold_case(user)
-    letters = (
-        func.substr(audit.c.user, position, 1).in_(_case_variants(letter)) for position, letter in enumerate(person, 1)
-    )
+    letters = (func.substr(audit.c.user, at, 1).in_(_case_variants(letter)) for at, letter in enumerate(person, 1))
     prefilter = [func.lower(audit.c.user) == person] if person.isascii() else []
     matches_folded = and_(*prefilter, func.length(audit.c.user) == len(person), *letters)
     return (audit.c.user == user) | matches_folded
@@ -122,9 +120,10 @@ async def search(
         query = select(audit).where(audit.c.seq.between(max(high - SCAN_CHUNK_SIZE, first), high - 1))
         query = query.where(*where).order_by(audit.c.seq.desc()).limit(limit - len(events))
         events += map(_to_event, await connection.execute(query))
-        high = events[-1].seq if len(events) == limit else high - SCAN_CHUNK_SIZE
         if len(events) == limit:
+            high = events[-1].seq
             break
+        high -= SCAN_CHUNK_SIZE
     return AuditSearchResult(events, last, high if high > first else None)
 
 

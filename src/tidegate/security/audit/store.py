@@ -33,12 +33,9 @@ class AuditStore(ABC):
         if before is None:
             found = self._query(LAST_LINK_QUERY)
         else:
-            found = self._query(
-                "SELECT seq, hash FROM audit WHERE seq < coalesce("
-                f" (SELECT seq FROM audit WHERE time >= ? ORDER BY seq LIMIT 1), {_MAX_SEQ})"
-                " ORDER BY seq DESC LIMIT 1",
-                before,
-            )
+            first_kept = "SELECT seq FROM audit WHERE time >= ? ORDER BY seq LIMIT 1"
+            query = f"SELECT seq, hash FROM audit WHERE seq < coalesce(({first_kept}), {_MAX_SEQ})"
+            found = self._query(f"{query} ORDER BY seq DESC LIMIT 1", before)
         return found[0] if found else None
 
     def last_seq(self) -> int:
@@ -50,28 +47,22 @@ class AuditStore(ABC):
         With a limit, they are the newest that match.
         """
         where = " AND ".join(condition for condition, _ in conditions) or "TRUE"
-        query, values = f"SELECT {COLUMNS} FROM audit WHERE {where}", [v for _, v in conditions]
+        query, values = f"SELECT {COLUMNS} FROM audit WHERE {where}", [value for _, value in conditions]
         if limit is not None:
             return reversed(self._query(f"{query} ORDER BY seq DESC LIMIT {limit:d}", *values))
         return self._paginate(f"{query} AND seq <= ?", [*values, self.last_seq()], seq_column=0)
 
     def delete_up_to(self, up_to: int, limit: int) -> tuple[int, tuple[int, str] | None]:
         """Delete the oldest records. Return how many went, and the sequence number and hash of the last."""
-        removed = self._query(
-            "DELETE FROM audit WHERE seq IN"
-            " (SELECT seq FROM audit WHERE seq <= ? ORDER BY seq LIMIT ?) RETURNING seq, hash",
-            up_to,
-            limit,
-        )
+        oldest = "SELECT seq FROM audit WHERE seq <= ? ORDER BY seq LIMIT ?"
+        removed = self._query(f"DELETE FROM audit WHERE seq IN ({oldest}) RETURNING seq, hash", up_to, limit)
         if last := max(removed, default=None):
             self._query("DELETE FROM audit_checkpoints WHERE seq < ?", last[0])
         return len(removed), last
 
     def add_checkpoint(self, checkpoint: Row) -> None:
-        self._query(
-            f"INSERT INTO audit_checkpoints ({_CHECKPOINT_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING",
-            *checkpoint,
-        )
+        insert = f"INSERT INTO audit_checkpoints ({_CHECKPOINT_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?)"
+        self._query(f"{insert} ON CONFLICT DO NOTHING", *checkpoint)
 
     def checkpoints(self, kind: str) -> Iterator[Row]:
         query = f"SELECT {_CHECKPOINT_COLUMNS} FROM audit_checkpoints WHERE kind = ?"
@@ -79,8 +70,7 @@ class AuditStore(ABC):
 
     def head(self) -> Row | None:
         """Return the newest checkpoint. Only PostgreSQL keeps it in the database."""
-        query = f"SELECT {_CHECKPOINT_COLUMNS} FROM audit_head"
-        return next(iter(self._query(query)), None)
+        return next(iter(self._query(f"SELECT {_CHECKPOINT_COLUMNS} FROM audit_head")), None)
 
     def _paginate(self, query: str, values: Sequence[Any], seq_column: int) -> Iterator[Row]:
         page = self._query(f"{query} ORDER BY seq LIMIT {_PAGE_SIZE}", *values)

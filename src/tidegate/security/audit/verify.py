@@ -66,51 +66,51 @@ def verify(
 
 
 def verify_stored(
-    audit_store: AuditStore, external: Sequence[Checkpoint], keys: frozenset[str], at_least: int | None = None
+    store: AuditStore, external: Sequence[Checkpoint], keys: frozenset[str], at_least: int | None = None
 ) -> VerifiedRange:
     """Verify the whole chain in the database, or only up to the first checkpoint that covers record `at_least`."""
-    with audit_store.transaction(writes=False):
-        signed = (point.seq for point in _reached_checkpoints(audit_store, external))
+    with store.transaction(writes=False):
+        signed = (point.seq for point in _reached_checkpoints(store, external))
         end = next((seq for seq in signed if seq >= at_least), None) if at_least else None
-        records = audit_store.records([("seq <= ?", end)] if end else ())
-        reached = takewhile(lambda point: not end or point.seq <= end, _reached_checkpoints(audit_store, external))
-        verified = verify(records, last_pruned_checkpoint(audit_store), reached, keys)
+        records = store.records([("seq <= ?", end)] if end else ())
+        reached = takewhile(lambda point: not end or point.seq <= end, _reached_checkpoints(store, external))
+        verified = verify(records, last_pruned_checkpoint(store), reached, keys)
     if verified.count and not verified.signed_up_to and not external:
         raise BrokenChain(verified.first, "and the rest have no checkpoint: all have been removed")
     return verified
 
 
 def verify_export(
-    records: Iterator[AuditRecord], external: Sequence[Checkpoint], keys: frozenset[str], audit_store: AuditStore | None
+    records: Iterator[AuditRecord], external: Sequence[Checkpoint], keys: frozenset[str], store: AuditStore | None
 ) -> VerifiedRange:
     """Verify an export. It must reach every `external` checkpoint, but the database may have grown since."""
     if (first := next(records, None)) is None:
         raise BrokenChain(1, "was removed: the export is empty")
-    starts = [*external, *filter(None, [last_pruned_checkpoint(audit_store) if audit_store else None])]
+    starts = [*external, *filter(None, [last_pruned_checkpoint(store) if store else None])]
     earlier = [point for point in starts if point.kind == "pruned" and point.seq < first[0]]
     start = max(earlier, key=attrgetter("seq"), default=None)
     records = chain([first], records)
-    checked = _check_against_store(audit_store, records) if audit_store else records
+    checked = _check_against_store(store, records) if store else records
     return verify(checked, start, (point for point in external if point.kind == "reached"), keys)
 
 
-def last_pruned_checkpoint(audit_store: AuditStore) -> Checkpoint | None:
+def last_pruned_checkpoint(store: AuditStore) -> Checkpoint | None:
     """Return the checkpoint after which the chain starts, if it was ever pruned."""
-    return next((Checkpoint(*row) for row in reversed(list(audit_store.checkpoints("pruned")))), None)
+    return next((Checkpoint(*row) for row in reversed(list(store.checkpoints("pruned")))), None)
 
 
-def _reached_checkpoints(audit_store: AuditStore, external: Sequence[Checkpoint]) -> Iterable[Checkpoint]:
-    stored = (Checkpoint(*row) for row in audit_store.checkpoints("reached"))
+def _reached_checkpoints(store: AuditStore, external: Sequence[Checkpoint]) -> Iterable[Checkpoint]:
+    stored = (Checkpoint(*row) for row in store.checkpoints("reached"))
     given = (point for point in external if point.kind == "reached")
     return heapq.merge(stored, given, key=attrgetter("seq"))
 
 
-def _check_against_store(audit_store: AuditStore, records: Iterable[AuditRecord]) -> Iterator[AuditRecord]:
+def _check_against_store(store: AuditStore, records: Iterable[AuditRecord]) -> Iterator[AuditRecord]:
     """Pass the records on, and then compare the last with the database's. Its hash covers all the others."""
     record: AuditRecord = ()
     for record in records:
         yield record
-    if any(stored[-1] != record[-1] for stored in audit_store.records([("seq = ?", record[0])])):
+    if any(stored[-1] != record[-1] for stored in store.records([("seq = ?", record[0])])):
         raise BrokenChain(record[0], "or an earlier one was rewritten: the database has another")
 
 
@@ -125,8 +125,5 @@ def _appears_later(later: Iterator[AuditRecord], seq: int, previous: str) -> boo
 
 def _check_signature(checkpoint: Checkpoint, keys: frozenset[str]) -> None:
     if not checkpoint.is_signed_by(keys):
-        raise BrokenChain(
-            checkpoint.seq,
-            "has a checkpoint that no known key signed. If the gateway's secret was changed, "
-            "give the earlier public key with --key",
-        )
+        advice = "If the gateway's secret was changed, give the earlier public key with --key"
+        raise BrokenChain(checkpoint.seq, f"has a checkpoint that no known key signed. {advice}")

@@ -57,9 +57,8 @@ class GatewaySecrets:
         self.configure(config)
 
     def configure(self, config: Config) -> None:
-        self.masker = SecretMasker(
-            {self._master_secret, *global_secrets(config)}, [self._master_secret], masks_api_keys=True
-        )
+        secrets = {self._master_secret, *global_secrets(config)}
+        self.masker = SecretMasker(secrets, [self._master_secret], masks_api_keys=True)
 
 
 class FilterChain:

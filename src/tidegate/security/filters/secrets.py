@@ -55,7 +55,7 @@ class SecretMasker:
         # Longest first, so that a secret which holds another is masked whole.
         self._variants = sorted(forms, key=len, reverse=True)
         self._masks_api_keys = masks_api_keys
-        self.needles = (*(scan.searchable_json(one)[1:-1] for one in self._variants), *[b"tg_"] * masks_api_keys)
+        self.needles = (*(scan.searchable_json(form)[1:-1] for form in self._variants), *[b"tg_"] * masks_api_keys)
         """One of these is in the JSON of any value that has something to mask."""
 
     def variants_in(self, data: bytes) -> list[str]:
@@ -142,7 +142,7 @@ def _escaped_variants(secret: str) -> set[str]:
     if not secret.isprintable():
         return {secret, in_json}
     in_urls = [quote(secret), quote(secret, safe=""), quote_plus(secret)]
-    in_urls += [re.sub("%..", lambda escape: escape[0].lower(), one) for one in in_urls]
+    in_urls += [re.sub("%..", lambda escape: escape[0].lower(), form) for form in in_urls]
     # As PHP and .NET write JSON, and as Go and others write HTML.
     of_others = in_json.replace("/", r"\/"), in_json.replace("+", r"\u002B")
     in_html = html.escape(secret), html.escape(secret).replace("+", "&#43;")

@@ -41,15 +41,13 @@ class _QueuedNotification(NamedTuple):
 class ServerOutput:
     """One server's filter chain, with a queue that keeps each principal's notifications in order."""
 
-    def __init__(
-        self, server: str, chain: FilterChain, taint_tracker: TaintTracker, labels: Callable[[], Labels]
-    ) -> None:
+    def __init__(self, server: str, chain: FilterChain, tracker: TaintTracker, labels: Callable[[], Labels]) -> None:
         """`labels` gives the server's own labels, which apply to all its text that is not a tool's result."""
         self.chain = chain
         self.queues: dict[Principal, deque[_QueuedNotification | asyncio.Event]] = {}
         """Notifications that wait for their taint to be stored, or for a large one before them to be filtered."""
         self.server = server
-        self._taint_tracker = taint_tracker
+        self._taint_tracker = tracker
         self._labels = labels
         self._queued_bytes = 0
         self._background = TaskSet()

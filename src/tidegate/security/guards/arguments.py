@@ -91,8 +91,7 @@ def check_markers(ctx: GuardContext) -> Verdict:
 
 
 def _invalid(problem: str) -> Deny:
-    advice = f"The call was not made. Correct its arguments and call again.\n{problem}"
-    return Deny(Reason.INVALID_ARGUMENTS, advice)
+    return Deny(Reason.INVALID_ARGUMENTS, f"The call was not made. Correct its arguments and call again.\n{problem}")
 
 
 def _conditions(ctx: GuardContext) -> tuple[Condition, ...]:
@@ -132,7 +131,7 @@ def key_evading_condition(condition: Condition, checker: ArgumentChecker, argume
     names, spellings = names_in(condition.source), _spellings_in(condition.source)
     if (read := condition.argument_names) is not None:
         arguments = {key: value if key in read else None for key, value in arguments.items()}
-    return _find_undeclared_key(checker, arguments, lambda k: k not in names and _normalize_key(k) in spellings)
+    return _find_undeclared_key(checker, arguments, lambda key: key not in names and _normalize_key(key) in spellings)
 
 
 def key_evading_destinations(paths: Iterable[str], checker: ArgumentChecker, arguments: Object) -> str | None:

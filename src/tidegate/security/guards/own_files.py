@@ -96,8 +96,7 @@ def _find_references(ctx: GuardContext, arguments: Any) -> _PathReferences:
 
 def _check(ctx: GuardContext, refs: _PathReferences) -> Verdict:
     if len(refs.paths) > MAX_PATHS:
-        advice = f"The call was not made: it names over {MAX_PATHS:,} paths. Split it up."
-        return Deny(Reason.INVALID_ARGUMENTS, advice)
+        return Deny(Reason.INVALID_ARGUMENTS, f"The call was not made: it names over {MAX_PATHS:,} paths. Split it up.")
     runs_tidegate = any(
         program.rpartition("/")[2] == "tidegate" and command in PROTECTED_COMMANDS
         for program, command in pairwise(refs.command_words)
@@ -111,8 +110,7 @@ def _check(ctx: GuardContext, refs: _PathReferences) -> Verdict:
         )
     else:
         return None
-    advice = f"The call was not made: {problem} The user can do this themselves."
-    return Deny(Reason.GATEWAY_FILE, advice)
+    return Deny(Reason.GATEWAY_FILE, f"The call was not made: {problem} The user can do this themselves.")
 
 
 def _find_protected_path(ctx: GuardContext, refs: _PathReferences) -> str | None:
@@ -132,14 +130,14 @@ def _find_protected_path(ctx: GuardContext, refs: _PathReferences) -> str | None
     ancestors = _ancestor_folders(ctx.own_files.paths)
     for path, may_move in paths:
         joined = {posixpath.join(base, path) for base in bases}
-        candidates = {candidate for one in joined for candidate in resolver.resolve(one)}
+        candidates = {candidate for absolute in joined for candidate in resolver.resolve(absolute)}
         candidates.update(map(os.path.normpath, joined), _guess_absolute_paths(path, ancestors, may_move=may_move))
         for candidate in map(_normalize_path, candidates):
             inside = protected if may_move else map(_normalize_path, searched)
             if (
                 _PROC_SECRET_FILE.fullmatch(candidate)
-                or any(_is_within(candidate, one) for one in protected)
-                or any(_is_within(one, candidate) for one in inside)
+                or any(_is_within(candidate, own) for own in protected)
+                or any(_is_within(own, candidate) for own in inside)
             ):
                 return path
     return None
@@ -221,7 +219,7 @@ def _base_folders(server: ServerConfig) -> Iterator[str]:
     if isinstance(command, Command):
         given = (*command.args, *filter(None, command.env.values()))
         words = {word for text in given for word in (text, *_COMMAND_WORD.findall(text))}
-        yield from filter(os.path.isdir, (posixpath.join(cwd, _expand_path(w)) for w in words))
+        yield from filter(os.path.isdir, (posixpath.join(cwd, _expand_path(word)) for word in words))
 
 
 def _normalize_path(path: str) -> str:

@@ -32,9 +32,8 @@ def matches_deny(pattern: AccessPattern, subject: Subject) -> bool:
     glob = "".join(_normalize_uri(pattern.glob)).casefold()
     path, rest = _normalize_uri(subject.name)
     variants = {subject.name, path + rest, path, path.rstrip("/"), path + "/"}
-    return globs.matches(pattern.glob, subject.name) or any(
-        globs.matches(glob, variant.casefold()) for variant in variants
-    )
+    is_as_written = globs.matches(pattern.glob, subject.name)
+    return is_as_written or any(globs.matches(glob, variant.casefold()) for variant in variants)
 
 
 def subsumes(wider: AccessPattern, other: AccessPattern) -> bool:
@@ -49,10 +48,8 @@ def uri_variants(uri: str) -> list[str]:
 
 
 def _matches_name(pattern: AccessPattern, subject: Subject) -> bool:
-    is_named = pattern.kind == "named" and subject.kind in ("tool", "prompt")
-    return pattern.kind == "any" or (
-        (is_named or pattern.kind == subject.kind) and globs.matches(pattern.glob, subject.name)
-    )
+    is_same_kind = pattern.kind == subject.kind or (pattern.kind == "named" and subject.kind in ("tool", "prompt"))
+    return pattern.kind == "any" or (is_same_kind and globs.matches(pattern.glob, subject.name))
 
 
 def _normalize_uri(uri: str) -> tuple[str, str]:

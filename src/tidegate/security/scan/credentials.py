@@ -118,9 +118,8 @@ def _has_token(text: str, before: str) -> bool:
     for found in _TOKEN.finditer(text):
         start = found.start()
         preceding = (before + text[max(start - _LOOK_BEHIND, 0) : start])[-_LOOK_BEHIND:]
-        if found[0].isalnum() and _BASE64.fullmatch(preceding):
-            continue
-        if _PLACEHOLDER_TOKEN.search(found[found.lastindex or 0]):
+        is_in_base64 = found[0].isalnum() and _BASE64.fullmatch(preceding)
+        if is_in_base64 or _PLACEHOLDER_TOKEN.search(found[found.lastindex or 0]):
             continue
         if not _AFTER_DOWNLOAD_PARAMETER.search(preceding):
             return True

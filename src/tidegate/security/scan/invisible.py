@@ -205,8 +205,7 @@ def mark_hidden_text(text: str) -> str:
 
     pieces = []
     for piece in _chunks(text):
-        hiding = _HIDING_ESCAPE, _FLAG_OR_TAGS, _HIDING_RUN, _LETTER_SELECTORS, _reordering(piece)
-        for pattern in hiding:
+        for pattern in (_HIDING_ESCAPE, _FLAG_OR_TAGS, _HIDING_RUN, _LETTER_SELECTORS, _reordering(piece)):
             piece = pattern.sub(mark, piece)
         pieces.append(piece)
     return "".join(pieces) if count else text

@@ -100,9 +100,8 @@ def has_credential(value: Any, data: bytes | None = None) -> bool:
 @cache
 def _prefilter() -> Prefilter:
     """Build the scan's prefilter on first use, since most commands never need it."""
-    return Prefilter(
-        [invisible.PREFILTER, injection.HOMOGLYPH_PREFILTER, *credentials.PREFILTERS, *chain(*DEFINITION_RULES)]
-    )
+    patterns = [invisible.PREFILTER, injection.HOMOGLYPH_PREFILTER, *credentials.PREFILTERS, *chain(*DEFINITION_RULES)]
+    return Prefilter(patterns)
 
 
 def _scan(value: Any, data: bytes, rules: tuple[PhraseRule, ...]) -> frozenset[ScanFinding]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
+from itertools import starmap
 from typing import NamedTuple
 
 from sqlalchemy import ColumnElement, select
@@ -86,9 +87,7 @@ CLEAN = Taint()
 
 async def select_taints(connection: AsyncConnection, *where: ColumnElement[bool]) -> Mapping[TaintKey, Taint]:
     rows = await connection.execute(select(taints).where(*where))
-    return {
-        TaintKey(row.person, row.client): Taint((TaintSource(*one) for one in row.marks), row.version) for row in rows
-    }
+    return {TaintKey(row.person, row.client): Taint(starmap(TaintSource, row.marks), row.version) for row in rows}
 
 
 async def select_taint(connection: AsyncConnection, taint_key: TaintKey) -> Taint:

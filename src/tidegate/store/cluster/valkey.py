@@ -59,14 +59,9 @@ class ValkeyBackend:
         self.can_spend = True
         self._probe_key = f"tidegate:probe:{secrets.token_hex(16)}"
         self._hmac_key = secret.derive_key("cache names 1")
-        tls_options: dict[str, Any] = {"ssl_check_hostname": True} if cache.has_tls else {}
-        self._pool = BlockingConnectionPool.from_url(
-            cache.url,
-            max_connections=_MAX_CONNECTIONS,
-            socket_connect_timeout=_SPEND_TIMEOUT,
-            socket_timeout=_SOCKET_TIMEOUT,
-            **tls_options,
-        )
+        tls: dict[str, Any] = {"ssl_check_hostname": True} if cache.has_tls else {}
+        timeouts = {"socket_connect_timeout": _SPEND_TIMEOUT, "socket_timeout": _SOCKET_TIMEOUT}
+        self._pool = BlockingConnectionPool.from_url(cache.url, max_connections=_MAX_CONNECTIONS, **timeouts, **tls)
         self._client: Any = Valkey(connection_pool=self._pool)
 
     async def spend(self, budgets: Sequence[RateKey]) -> RateExceeded | None:

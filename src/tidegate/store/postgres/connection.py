@@ -67,10 +67,8 @@ _CERTIFICATE_REMEDY = (
 
 async def connect(address: PostgresConfig, settings: str = "") -> asyncpg.Connection:
     """Open a connection with the gateway's timeouts and text codecs, and run the SQL in `settings` on it."""
-    options = {"application_name": "tidegate"} | {
-        name: value for name, value in address.options.items() if not name.startswith(_OVERRIDDEN_OPTIONS)
-    }
-    url = f"{address.url}?{urlencode(options, quote_via=quote)}"
+    options = {name: value for name, value in address.options.items() if not name.startswith(_OVERRIDDEN_OPTIONS)}
+    url = f"{address.url}?{urlencode({'application_name': 'tidegate'} | options, quote_via=quote)}"
     try:
         connection = await asyncpg.connect(url, password=address.password, timeout=CONNECT_TIMEOUT)
     except (*_ERRORS, OSError, ValueError, asyncpg.TargetServerAttributeNotMatched) as error:
@@ -78,8 +76,7 @@ async def connect(address: PostgresConfig, settings: str = "") -> asyncpg.Connec
     try:
         with bounded_use(address, connection, CONNECT_TIMEOUT):
             if connection.get_settings().server_encoding not in ("UTF8", "SQL_ASCII"):
-                remedy = "Create it with ENCODING 'UTF8'."
-                raise DatabaseError(address.url, "it cannot hold every character", remedy)
+                raise DatabaseError(address.url, "it cannot hold every character", "Create it with ENCODING 'UTF8'.")
             await connection.execute(_SETTINGS + settings)
             for name in ("text", "varchar"):
                 await connection.set_type_codec(

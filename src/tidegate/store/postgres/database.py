@@ -36,18 +36,11 @@ class PostgresDatabase(Database):
         self.address, self.name = address, address.url
         self.change_signal = LeaseChangeSignal(self, address, on_timeout=self._drop_connections)
         self._connections: WeakSet[asyncpg.Connection] = WeakSet()
-        self._engine = create_async_engine(
-            "postgresql+asyncpg://",
-            async_creator=self._connect,
-            pool_size=5,
-            max_overflow=3,
-            pool_timeout=TRANSACTION_TIMEOUT,
-            hide_parameters=True,
-        )
-        event.listen(self._engine.sync_engine, "checkout", _replace_if_closed)
-        self._engines = {
-            mode: self._engine.execution_options(isolation_level=level) for mode, level in _ISOLATION.items()
-        }
+        pool = {"pool_size": 5, "max_overflow": 3, "pool_timeout": TRANSACTION_TIMEOUT}
+        engine = create_async_engine("postgresql+asyncpg://", async_creator=self._connect, hide_parameters=True, **pool)
+        event.listen(engine.sync_engine, "checkout", _replace_if_closed)
+        self._engine = engine
+        self._engines = {mode: engine.execution_options(isolation_level=level) for mode, level in _ISOLATION.items()}
 
     @asynccontextmanager
     async def connect(self, mode: ConnectionMode) -> AsyncIterator[AsyncConnection]:
@@ -55,8 +48,7 @@ class PostgresDatabase(Database):
             stack.enter_context(translate_errors(self.address))
             # Entered first, so that the time limit also covers the commit.
             time_limit = await stack.enter_async_context(AsyncExitStack())
-            engine = self._engines.get(mode, self._engine)
-            connection = await stack.enter_async_context(engine.begin())
+            connection = await stack.enter_async_context(self._engines.get(mode, self._engine).begin())
             if mode in (ConnectionMode.SNAPSHOT, ConnectionMode.LONG_WRITE):
                 await connection.exec_driver_sql(RELAX_TIMEOUTS)
             else:
@@ -89,5 +81,4 @@ def _replace_if_closed(connection: Any, *_: object) -> None:
 def _add_c_collation(creation: CreateColumn, compiler: Any, **options: Any) -> str:
     """Make text sort and fold case as in SQLite, whatever the server's locale."""
     column: str = compiler.visit_create_column(creation, **options)
-    is_text = isinstance(creation.element.type, String)
-    return f'{column} COLLATE "C"' if is_text else column
+    return f'{column} COLLATE "C"' if isinstance(creation.element.type, String) else column

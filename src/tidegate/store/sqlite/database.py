@@ -86,12 +86,9 @@ def _prepare_files(path: Path) -> None:
 def _create_engine(path: Path) -> AsyncEngine:
     # With `mode=rw` SQLite does not replace a deleted file by an empty one that all can read.
     url = URL.create("sqlite+aiosqlite", database=path.absolute().as_uri(), query={"uri": "true", "mode": "rw"})
-    engine = create_async_engine(
-        url,
-        # The driver's own BEGIN leaves reads and DDL outside the transaction; `_begin` does not.
-        connect_args={"isolation_level": None, "timeout": _LOCK_WAIT_SECONDS},
-        hide_parameters=True,
-    )
+    # The driver's own BEGIN leaves reads and DDL outside the transaction; `_begin` does not.
+    options = {"isolation_level": None, "timeout": _LOCK_WAIT_SECONDS}
+    engine = create_async_engine(url, connect_args=options, hide_parameters=True)
     event.listen(engine.sync_engine, "connect", _enforce_foreign_keys)
     event.listen(engine.sync_engine, "begin", _begin)
     return engine

@@ -120,9 +120,7 @@ def _blocks(entry: Object) -> list[Object]:
 
 def _replace_media(block: Object, at: int) -> Object:
     """Replace a media block with a pointer to it. As JSON, it would cost a model much and tell it nothing."""
-    if is_media(block):
-        return _text_block(f"[This {block['type']} is at index {at} of the content.]")
-    return block
+    return _text_block(f"[This {block['type']} is at index {at} of the content.]") if is_media(block) else block
 
 
 def _text_block(text: str) -> Object:

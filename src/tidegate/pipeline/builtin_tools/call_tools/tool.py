@@ -126,15 +126,15 @@ class CallTools(BuiltinTool):
 class BatchProgress:
     """Reports the progress of several calls as that of one, which only ever rises."""
 
-    def __init__(self, pending_call: PendingCall, calls: int) -> None:
-        self._pending_call = pending_call
+    def __init__(self, batch: PendingCall, calls: int) -> None:
+        self._batch = batch
         self._fractions = [0.0] * calls
         self._last_reported = 0.0
 
     def on_notification(self, index: int, message: Object) -> bool | None:
         """Fold one call's progress into the batch's. Any other notification is passed on as it is."""
         if message["method"] != "notifications/progress":
-            return self._pending_call.call.notify(message)
+            return self._batch.call.notify(message)
         params = message["params"]
         progress, total = max(float(params["progress"]), 0), float(params.get("total", 0))
         fraction = progress / total if total > 0 else progress / (progress + 1)
@@ -151,7 +151,7 @@ class BatchProgress:
         self._fractions[index] = max(self._fractions[index], fraction)
         if (progress := sum(self._fractions)) > self._last_reported:
             self._last_reported = progress
-            self._pending_call.handle_progress({"progress": progress, "total": len(self._fractions)} | extra)
+            self._batch.handle_progress({"progress": progress, "total": len(self._fractions)} | extra)
 
 
 class _QuestionTimeout(Exception):
@@ -188,10 +188,10 @@ def _build_params(request: Any, outer: Call) -> Object:
     return params | {"_meta": dict(outer.params["_meta"])} if "_meta" in outer.params else params
 
 
-async def _ask(pending_call: PendingCall, timeout: float, question: Object) -> Object:
-    if not isinstance(pending_call, ResumableCall):
+async def _ask(batch: PendingCall, timeout: float, question: Object) -> Object:
+    if not isinstance(batch, ResumableCall):
         raise RpcError(INTERNAL_ERROR, "The client answers no questions.")
     try:
-        return await asyncio.wait_for(pending_call.questions.ask(question), timeout)
+        return await asyncio.wait_for(batch.questions.ask(question), timeout)
     except TimeoutError:
         raise _QuestionTimeout from None

@@ -67,9 +67,8 @@ class SearchTools(BuiltinTool):
 
 
 async def _build_result(snapshot: Snapshot, caller: Caller, found: Sequence[ToolMatch]) -> Object:
-    by_server = {
-        match.server.name: match.server.for_caller(caller).catalogs.instructions(caller.traits) for match in found
-    }
+    servers = (match.server for match in found)
+    by_server = {server.name: server.for_caller(caller).catalogs.instructions(caller.traits) for server in servers}
     texts = {name: shorten(entry.raw, MAX_INSTRUCTIONS_LENGTH) for name, entry in by_server.items() if entry.raw}
     # The result holds everything twice, as text and as structure. The best match is always kept, whatever its size.
     budget, unsent, sizes = snapshot.config.limits.max_output // 2, dict(texts), []

@@ -34,10 +34,8 @@ class PostgresAuditMaintenance(AuditMaintenance):
     _audit_store: PostgresAuditStore
     _save_interval = 0.2
 
-    def __init__(
-        self, audit_writer: PostgresAuditWriter, audit_store: PostgresAuditStore, options: MaintenanceOptions
-    ) -> None:
-        super().__init__(audit_writer, audit_store, options)
+    def __init__(self, writer: PostgresAuditWriter, store: PostgresAuditStore, options: MaintenanceOptions) -> None:
+        super().__init__(writer, store, options)
         self._mac_keys = [inbox_mac_key(known) for known in (options.secret, options.secret.previous) if known]
         self._trusted_head: Checkpoint | None = None
         """The newest head that this process has signed or checked."""
@@ -118,8 +116,7 @@ class PostgresAuditMaintenance(AuditMaintenance):
             if any(hmac.compare_digest(mac, inbox_mac(key, body)) for key in self._mac_keys):
                 groups.append(decode(body, 4))
             else:
-                digest = sha256(body).hexdigest()
-                entries.append(admin_entry("audit.forged", None, "refused", sha256=digest))
+                entries.append(admin_entry("audit.forged", None, "refused", sha256=sha256(body).hexdigest()))
         progress = self._audit_store.writer_progress(list({writer for writer, _, _ in groups}))
         for writer, number, group in groups:
             if (missing := number - progress.get(writer, number - 1) - 1) < 0:

@@ -77,31 +77,24 @@ class PostgresAuditStore(AuditStore):
 
     def pop_inbox(self, max_groups: int, max_bytes: int) -> list[Row]:
         """Remove the oldest groups, at least one if there are any, and return the id, MAC and body of each."""
-        return sorted(
-            self._query(
-                "DELETE FROM audit_inbox WHERE id = ANY (ARRAY(SELECT id FROM ("
-                " SELECT id, sum(length(body)) OVER (ORDER BY id) - length(body) AS before"
-                " FROM audit_inbox ORDER BY id LIMIT ?) AS oldest WHERE before < ?))"
-                " RETURNING id, seal, body",
-                max_groups,
-                max_bytes,
-            )
+        query = (
+            "DELETE FROM audit_inbox WHERE id = ANY (ARRAY(SELECT id FROM ("
+            " SELECT id, sum(length(body)) OVER (ORDER BY id) - length(body) AS before"
+            " FROM audit_inbox ORDER BY id LIMIT ?) AS oldest WHERE before < ?)) RETURNING id, seal, body"
         )
+        return sorted(self._query(query, max_groups, max_bytes))
 
     def writer_progress(self, writers: Sequence[str]) -> dict[str, int]:
         """Return the number of each writer's last group that is on the chain."""
-        query = "SELECT id, last_group FROM audit_writers WHERE id = ANY (?::text[])"
-        return dict(self._query(query, writers))
+        return dict(self._query("SELECT id, last_group FROM audit_writers WHERE id = ANY (?::text[])", writers))
 
     def put_writer_progress(self, progress: dict[str, int]) -> None:
-        self._query(
+        query = (
             "INSERT INTO audit_writers (id, last_group, seen_at)"
-            " SELECT *, ?::float8 FROM unnest(?::text[], ?::bigint[]) ON CONFLICT (id)"
-            " DO UPDATE SET last_group = excluded.last_group, seen_at = excluded.seen_at",
-            clock.time(),
-            list(progress),
-            list(progress.values()),
+            " SELECT *, ?::float8 FROM unnest(?::text[], ?::bigint[])"
+            " ON CONFLICT (id) DO UPDATE SET last_group = excluded.last_group, seen_at = excluded.seen_at"
         )
+        self._query(query, clock.time(), list(progress), list(progress.values()))
 
     def prune_writers(self) -> None:
         """Forget the progress of writers that have long been silent."""
@@ -110,9 +103,8 @@ class PostgresAuditStore(AuditStore):
 
     def put_head(self, checkpoint: Row) -> None:
         self._query(
-            "INSERT INTO audit_head (kind, seq, hash, time, key, signature)"
-            " VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (kind) DO UPDATE"
-            " SET (seq, hash, time, key, signature) = ($2, $3, $4, $5, $6)",
+            "INSERT INTO audit_head (kind, seq, hash, time, key, signature) VALUES (?, ?, ?, ?, ?, ?)"
+            " ON CONFLICT (kind) DO UPDATE SET (seq, hash, time, key, signature) = ($2, $3, $4, $5, $6)",
             *checkpoint,
         )
 

@@ -30,11 +30,11 @@ class SqliteAuditMaintenance(AuditMaintenance):
     _audit_store: SqliteAuditStore
 
     def __init__(
-        self, audit_writer: SqliteAuditWriter, audit_store: SqliteAuditStore, options: MaintenanceOptions, folder: Path
+        self, writer: SqliteAuditWriter, store: SqliteAuditStore, options: MaintenanceOptions, folder: Path
     ) -> None:
-        super().__init__(audit_writer, audit_store, options)
+        super().__init__(writer, store, options)
         self._folder = folder
-        self._saved_head = self._checkpointed_head = audit_writer.head
+        self._saved_head = self._checkpointed_head = writer.head
         self._probes = 0
         self._has_warned = False
 

@@ -25,13 +25,8 @@ class SqliteAuditStore(AuditStore):
         self._path = path
         with self._translate_errors():
             self._inode = path.stat().st_ino
-            self._connection = sqlite3.connect(
-                f"{path.absolute().as_uri()}?mode=rw",
-                uri=True,
-                isolation_level=None,
-                timeout=10,
-                check_same_thread=False,
-            )
+            uri = f"{path.absolute().as_uri()}?mode=rw"
+            self._connection = sqlite3.connect(uri, uri=True, isolation_level=None, timeout=10, check_same_thread=False)
             self._connection.text_factory = lambda text: text.decode(errors="replace")
             self._connection.execute("PRAGMA synchronous = NORMAL")
             self._connection.execute("PRAGMA case_sensitive_like = ON")

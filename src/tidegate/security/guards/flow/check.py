@@ -77,8 +77,9 @@ def _check(ctx: GuardContext, sent: Object, text: bytes) -> Verdict:
 
 
 def model_params(params: Object) -> Object:
-    """Return the params that a model or its host chose: all but the name, and `_meta`, which differs between equal
-    calls.
+    """Return the params that a model or its host chose.
+
+    That is all but the name, and `_meta`, which differs between equal calls.
     """
     sent = params.copy()
     sent.pop("_meta", None)
@@ -89,8 +90,8 @@ def model_params(params: Object) -> Object:
 def _classify_call(ctx: GuardContext, arguments: Object) -> CallEffect:
     """Work out the effect of a call whose tool has inferred labels. A failure makes it a `change`."""
     try:
-        upstream_args = _upstream_arguments(ctx, arguments)
-        inferred = READ_ONLY if is_plain_read(ctx.labels, upstream_args) else infer_effect(ctx.labels, upstream_args)
+        upstream = _upstream_arguments(ctx, arguments)
+        inferred = READ_ONLY if is_plain_read(ctx.labels, upstream) else infer_effect(ctx.labels, upstream)
     except Exception:
         log.exception("A call to %s could not be judged.", ctx.server.name)
         return CallEffect(Effect.CHANGE, "its arguments could not be judged")
@@ -104,18 +105,14 @@ def is_plain_read(labels: Labels, arguments: Object) -> bool:
 
     This is the usual call, and `infer_effect` would take far longer to find that it only reads.
     """
-    schema_info = labels.arguments
-    if schema_info is None or schema_info.base_effect is not Effect.READ or schema_info.required_operations:
+    schema = labels.arguments
+    if schema is None or schema.base_effect is not Effect.READ or schema.required_operations:
         return False
     for name, value in arguments.items():
-        if (
-            name not in schema_info.declared
-            or schema_info.roles[name] > ArgumentRole.SEARCH
-            or name in schema_info.structured
-        ):
+        if name not in schema.declared or schema.roles[name] > ArgumentRole.SEARCH or name in schema.structured:
             return False
-        for one in value if type(value) is list else (value,):
-            if _LINK_OR_OPTION.search(one) if type(one) is str else type(one) in (list, dict):
+        for item in value if type(value) is list else (value,):
+            if _LINK_OR_OPTION.search(item) if type(item) is str else type(item) in (list, dict):
                 return False
     return True
 
@@ -202,19 +199,18 @@ def _destinations_are_fixed(ctx: GuardContext, destinations: DestinationSummary,
 
 
 def _find_destinations(ctx: GuardContext, arguments: Object, trusted: Set[str]) -> DestinationSummary:
-    tool, labels, upstream_args = ctx.tool, ctx.labels, _upstream_arguments(ctx, arguments)
+    tool, labels, upstream = ctx.tool, ctx.labels, _upstream_arguments(ctx, arguments)
     uses_inference = labels.source is LabelSource.INFERRED or labels.effect is Effect.CHANGE
-    paths, schema_info = labels.destinations or (), labels.arguments if uses_inference else None
+    paths, schema = labels.destinations or (), labels.arguments if uses_inference else None
     # A narrow tool's inherited destinations name its source's arguments.
     has_own = tool and tool.narrowing and ctx.server.tools[tool.name].labels.destinations
-    is_fetched = labels.effect is Effect.FETCH
-    found = inferred_destinations(schema_info, upstream_args, trusted) if schema_info else DestinationSummary()
+    found = inferred_destinations(schema, upstream, trusted) if schema else DestinationSummary()
     if labels.effect is Effect.SEND or (labels.effect is Effect.ADD and paths):
-        found = found.merge(check_mail_headers(upstream_args, trusted))
-    if schema_info and paths == schema_info.destinations and not has_own:
+        found = found.merge(check_mail_headers(upstream, trusted))
+    if schema and paths == schema.destinations and not has_own:
         return found
-    named = arguments if has_own else upstream_args
-    return found.merge(check_paths(named, paths, trusted, is_fetched=is_fetched))
+    named = arguments if has_own else upstream
+    return found.merge(check_paths(named, paths, trusted, is_fetched=labels.effect is Effect.FETCH))
 
 
 def _upstream_arguments(ctx: GuardContext, arguments: Object) -> Object:

@@ -54,8 +54,8 @@ def check_values(values: Iterable[Any], trusted: Set[str], *, is_fetched: bool) 
 
 def check_addresses(value: Any, trusted: Set[str]) -> DestinationSummary:
     """Check every mail address in any string, as a server may act on one wherever it stands."""
-    found = {one[0] for text in iter_strings(value) if "@" in text for one in _ADDRESS.finditer(text)}
-    return check_values((one.lstrip("'").rstrip(".") for one in found), trusted, is_fetched=False)
+    found = {match[0] for text in iter_strings(value) if "@" in text for match in _ADDRESS.finditer(text)}
+    return check_values((address.lstrip("'").rstrip(".") for address in found), trusted, is_fetched=False)
 
 
 def check_mail_headers(value: Any, trusted: Set[str]) -> DestinationSummary:
@@ -120,7 +120,7 @@ def _with_copy_fields(paths: tuple[str, ...]) -> set[str]:
 
 def _compound_value(arguments: Any, path: str) -> list[str]:
     """Read a path such as `owner+repo` as the one value `OWNER/REPO`, so that its parts cannot change places."""
-    parts = [list(values_at(arguments, one)) for one in path.split("+")]
+    parts = [list(values_at(arguments, part)) for part in path.split("+")]
     if not any(parts):
         return []
     if not all(len(values) == 1 and _PART.fullmatch(str(values[0])) for values in parts):
@@ -133,6 +133,5 @@ def _summarize(destinations: Iterable[Destination], trusted: Set[str]) -> Destin
         found = set(destinations)
     except UnclearDestination:
         return DestinationSummary(1, is_unclear=True)
-    return DestinationSummary(
-        len(found), tuple(sorted({place.entry for place in found if not place.is_trusted(trusted)}))
-    )
+    untrusted = {place.entry for place in found if not place.is_trusted(trusted)}
+    return DestinationSummary(len(found), tuple(sorted(untrusted)))

@@ -33,6 +33,9 @@ _SEARCH_TERM = re.compile(
     r"""(?<!\S)[-("]*+(?:(?!https?:|ftp:|wss?:)[a-z]++:)?(?!www\.)[a-z\d.-]++[)",]*+(?!\S)""", re.IGNORECASE | re.ASCII
 )
 
+_GivenValue = tuple[str, ArgumentRole, Any]
+"""A value in a call's arguments, after the name and the role of the argument that it is under."""
+
 
 class CallEffect(NamedTuple):
     """The effect of one call, and a phrase that says why."""
@@ -46,46 +49,46 @@ READ_ONLY = CallEffect(Effect.READ, "this call only reads")
 
 def infer_effect(labels: Labels, arguments: Object) -> CallEffect:
     """Return the effect of a call with these arguments. An argument that is not understood makes it a `change`."""
-    schema_info = labels.arguments
-    if schema_info is None:
+    schema = labels.arguments
+    if schema is None:
         return CallEffect(Effect.CHANGE, labels.reason)
-    given = _values_with_roles(schema_info, arguments)
+    given = _values_with_roles(schema, arguments)
     roles = {role for _, role, _ in given}
-    is_change = schema_info.base_effect is Effect.CHANGE
-    if reason := labels.reason if is_change else _side_effect_reason(schema_info, arguments, given):
+    is_change = schema.base_effect is Effect.CHANGE
+    if reason := labels.reason if is_change else _side_effect_reason(schema, arguments, given):
         return CallEffect(Effect.CHANGE, reason)
-    if schema_info.base_effect is not Effect.READ:
+    if schema.base_effect is not Effect.READ:
         if ArgumentRole.COPY in roles and not roles & {ArgumentRole.DESTINATION, ArgumentRole.CONFIGURED}:
             return CallEffect(Effect.CHANGE, "this call names only who gets a copy")
-        return CallEffect(schema_info.base_effect, labels.reason)
+        return CallEffect(schema.base_effect, labels.reason)
     has_host = any(_is_host(role, value) for _, role, value in given)
-    if has_host or ArgumentRole.CONFIGURED in roles or _links(schema_info, arguments, frozenset()).total:
+    if has_host or ArgumentRole.CONFIGURED in roles or _links(schema, arguments, frozenset()).total:
         return CallEffect(Effect.FETCH, "it reads, but this call names a link or a host")
     return READ_ONLY
 
 
 def has_script_argument(labels: Labels, arguments: Object) -> bool:
     """Whether a call gives a command, code or SQL. If the schema was not understood, any call may."""
-    schema_info = labels.arguments
-    if schema_info is None:
+    schema = labels.arguments
+    if schema is None:
         return True
-    scripts = {argument_key(name) for name, role in schema_info.roles.items() if role is ArgumentRole.SCRIPT}
+    scripts = {argument_key(name) for name, role in schema.roles.items() if role is ArgumentRole.SCRIPT}
     return any(argument_key(name) in scripts for name, _ in _leaf_values(arguments, ""))
 
 
-def inferred_destinations(schema_info: InferredArguments, arguments: Object, trusted: Set[str]) -> DestinationSummary:
+def inferred_destinations(schema: InferredArguments, arguments: Object, trusted: Set[str]) -> DestinationSummary:
     """Check every host that a read names, and every recipient that a send names, in whichever argument."""
-    given = _values_with_roles(schema_info, arguments)
-    if schema_info.base_effect is Effect.READ:
+    given = _values_with_roles(schema, arguments)
+    if schema.base_effect is Effect.READ:
         hosts = [value for _, role, value in given if _is_host(role, value)]
-        return check_values(hosts, trusted, is_fetched=True).merge(_links(schema_info, arguments, trusted))
+        return check_values(hosts, trusted, is_fetched=True).merge(_links(schema, arguments, trusted))
     named = [value for _, role, value in given if role in (ArgumentRole.DESTINATION, ArgumentRole.COPY)]
     found = check_values(named, trusted, is_fetched=False)
-    if schema_info.base_effect is Effect.CHANGE:  # A link in the text that it writes is not fetched.
-        urls = [one for _, role, one in given if role in _HOST_ROLES and "://" in str(one)]
+    if schema.base_effect is Effect.CHANGE:  # A link in the text that it writes is not fetched.
+        urls = [value for _, role, value in given if role in _HOST_ROLES and "://" in str(value)]
         return found.merge(check_links(urls, trusted))
     # Addresses and links elsewhere must be trusted too, but do not count as the call's destination.
-    rest = {key: one for key, one in arguments.items() if not _is_message_id(key, one)}
+    rest = {key: value for key, value in arguments.items() if not _is_message_id(key, value)}
     others = check_addresses(rest, trusted).merge(check_links(rest, trusted))
     return found.merge(others._replace(total=0))
 
@@ -96,51 +99,46 @@ def _is_message_id(name: str, value: Any) -> bool:
     return is_named_so and type(value) is str and _MESSAGE_IDS.fullmatch(value) is not None
 
 
-def _values_with_roles(schema_info: InferredArguments, arguments: Object) -> list[tuple[str, ArgumentRole, Any]]:
-    return [(name, schema_info.roles.get(name, ArgumentRole.PLAIN), one) for name, one in _leaf_values(arguments, "")]
+def _values_with_roles(schema: InferredArguments, arguments: Object) -> list[_GivenValue]:
+    return [(name, schema.roles.get(name, ArgumentRole.PLAIN), value) for name, value in _leaf_values(arguments, "")]
 
 
-def _side_effect_reason(
-    schema_info: InferredArguments, arguments: Object, given: list[tuple[str, ArgumentRole, Any]]
-) -> str | None:
+def _side_effect_reason(schema: InferredArguments, arguments: Object, given: list[_GivenValue]) -> str | None:
     for name in arguments:
-        if name not in schema_info.declared:
+        if name not in schema.declared:
             return f"its schema does not declare {quote_name(name)}"
     for name, role, value in given:
         if role >= ArgumentRole.SIDE_EFFECT and value is not False:
             return f"this call gives {quote_name(name)}, which may make it do more"
         if role is ArgumentRole.MAYBE_SCRIPT and _DATABASE_STATEMENT.search(" ".join(str(value).split())):
             return f"this call's {quote_name(name)} is a database statement"
-        if schema_info.base_effect is Effect.READ and type(value) is str and _OPTION.match(value):
+        if schema.base_effect is Effect.READ and type(value) is str and _OPTION.match(value):
             return f"a program might take this call's {quote_name(name)} for an option"
-        if role is ArgumentRole.OPERATION and value not in schema_info.read_only_values.get(name, ()):
+        if role is ArgumentRole.OPERATION and value not in schema.read_only_values.get(name, ()):
             return f"this call's {quote_name(name)} may write"
-        if name in schema_info.structured and type(value) is str and _JSON_START.match(value):
+        if name in schema.structured and type(value) is str and _JSON_START.match(value):
             return f"a server might decode {quote_name(name)}, and find more arguments inside"
-    for name in schema_info.required_operations.difference(name for name, _, _ in given):
+    for name in schema.required_operations.difference(name for name, _, _ in given):
         return f"this call leaves out {quote_name(name)}, whose default may write"
-    parts = (_undeclared_key_reason(schema_info, value, name) for name, value in arguments.items())
+    parts = (_undeclared_key_reason(schema, value, name) for name, value in arguments.items())
     return next(filter(None, parts), None)
 
 
-def _undeclared_key_reason(schema_info: InferredArguments, value: Any, name: str) -> str | None:
+def _undeclared_key_reason(schema: InferredArguments, value: Any, name: str) -> str | None:
     """Find a nested key that the schema lacks.
 
     A read's free-form object may hold any, unless its argument has a role.
     """
     if type(value) is list:
-        return next(filter(None, (_undeclared_key_reason(schema_info, one, name) for one in value)), None)
+        return next(filter(None, (_undeclared_key_reason(schema, item, name) for item in value)), None)
     if type(value) is not dict:
         return None
-    is_structured = name in schema_info.structured
-    is_free = (
-        schema_info.base_effect is Effect.READ
-        and schema_info.roles.get(name, ArgumentRole.PLAIN) <= ArgumentRole.MAYBE_HOST
-    )
+    is_structured, role = name in schema.structured, schema.roles.get(name, ArgumentRole.PLAIN)
+    is_free = schema.base_effect is Effect.READ and role <= ArgumentRole.MAYBE_HOST
     for key, part in value.items():
-        if not (key in schema_info.roles if is_structured else is_free):
+        if not (key in schema.roles if is_structured else is_free):
             return f"its schema does not declare {quote_name(key)}"
-        if reason := _undeclared_key_reason(schema_info, part, key):
+        if reason := _undeclared_key_reason(schema, part, key):
             return reason
     return None
 
@@ -160,9 +158,7 @@ def _leaf_values(value: Any, name: str) -> Iterator[tuple[str, Any]]:
 def _is_host(role: ArgumentRole, value: Any) -> bool:
     if role is ArgumentRole.DESTINATION:
         return True
-    if type(value) is not str:
-        return False
-    if _RANGE_OF_COMMITS.fullmatch(value):
+    if type(value) is not str or _RANGE_OF_COMMITS.fullmatch(value):
         return False
     is_dotted_word = role is ArgumentRole.LIKELY_HOST and "." in value and " " not in value.strip()
     return is_dotted_word or is_bare_host(value, use_heuristics=role in _HOST_ROLES)
@@ -173,12 +169,12 @@ def _is_search_query(value: Any) -> bool:
     return type(value) is str and value.isprintable() and not is_bare_host(value, use_heuristics=True)
 
 
-def _links(schema_info: InferredArguments, arguments: Object, trusted: Set[str]) -> DestinationSummary:
+def _links(schema: InferredArguments, arguments: Object, trusted: Set[str]) -> DestinationSummary:
     """Check a read's links, without heuristics, so that `user.email` in a query is not a link."""
     searched = {
         name: _SEARCH_TERM.sub("term", value)
         for name, value in arguments.items()
-        if schema_info.roles.get(name) is ArgumentRole.SEARCH and _is_search_query(value)
+        if schema.roles.get(name) is ArgumentRole.SEARCH and _is_search_query(value)
     }
     texts = [text for text in iter_strings(arguments | searched) if may_contain_link(text)]
     # A URL's parser drops tabs and line breaks, wherever they are.

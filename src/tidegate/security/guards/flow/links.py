@@ -70,7 +70,7 @@ def links_in(text: str, *, use_heuristics: bool = True) -> Iterator[Destination]
     """
     work = 0
     for form in dict.fromkeys([text, _unescape(text)]):
-        for found in (one for pattern in (_LINK_START, _DOTTED_NAME) for one in pattern.finditer(form)):
+        for found in (match for pattern in (_LINK_START, _DOTTED_NAME) for match in pattern.finditer(form)):
             work += _NAME_COST
             if found.re is _LINK_START or _is_bare_link(form, found, use_heuristics):
                 rest = _match_text(_LINK_BODY, form, found.end() if found.re is _LINK_START else found.start())
