@@ -73,7 +73,7 @@ class Continuation(NamedTuple):
     """Where a call stands between two rounds. Inside the gateway, this is its `requestState`."""
 
     server: str | None
-    """The server that asked. None where the call starts afresh, once the person has been to a link."""
+    """The server that asked, or "" if the gateway did. None where the call starts afresh after a server's link."""
     round: int
     """The number of the next round."""
     call_id: str

@@ -56,43 +56,45 @@ class ResourceSubscriptions:
 
     async def migrate(self, old: Upstream, new: Upstream) -> None:
         """Move subscriptions to the server that a reload has put in another's place, and report each as updated."""
-        for sub in [sub for owned in self._by_principal.values() for sub in owned]:
-            if sub.upstream is old and self._is_active(sub):
-                sub.unsubscribe_upstream()
-                sub.upstream, sub.unsubscribe_upstream = new, lambda: None
+        for subscription in [subscription for owned in self._by_principal.values() for subscription in owned]:
+            if subscription.upstream is old and self._is_active(subscription):
+                subscription.unsubscribe_upstream()
+                subscription.upstream, subscription.unsubscribe_upstream = new, lambda: None
                 with suppress(UpstreamError, RpcError):
-                    await self._subscribe_upstream(sub)
-                    self._notify(sub, {"uri": sub.uri})
-                if not self._is_active(sub):
-                    sub.unsubscribe_upstream()
+                    await self._subscribe_upstream(subscription)
+                    self._notify(subscription, {"uri": subscription.uri})
+                if not self._is_active(subscription):
+                    subscription.unsubscribe_upstream()
 
-    async def _subscribe_upstream(self, sub: _Subscription) -> None:
-        caller = sub.call.caller
-        dispatcher = sub.upstream.for_caller(caller).dispatcher
-        sub.unsubscribe_upstream = await dispatcher.subscribe(caller, sub.uri, lambda update: self._notify(sub, update))
+    async def _subscribe_upstream(self, subscription: _Subscription) -> None:
+        caller = subscription.call.caller
+        dispatcher = subscription.upstream.for_caller(caller).dispatcher
+        subscription.unsubscribe_upstream = await dispatcher.subscribe(
+            caller, subscription.uri, lambda update: self._notify(subscription, update)
+        )
 
-    def _notify(self, sub: _Subscription, update: Object) -> None:
-        call = sub.call
-        if not self._get_snapshot().access.can_read(call.caller, sub.upstream.name, update["uri"]):
+    def _notify(self, subscription: _Subscription, update: Object) -> None:
+        call = subscription.call
+        if not self._get_snapshot().access.can_read(call.caller, subscription.upstream.name, update["uri"]):
             return
 
         def deliver(filtered: Object) -> None:
-            public = filtered | {"uri": public_names.public_uri(sub.uri_label, filtered["uri"])}
+            public = filtered | {"uri": public_names.public_uri(subscription.uri_label, filtered["uri"])}
             call.notify(jsonrpc.notification("notifications/resources/updated", public))
 
-        if {key: value for key, value in update.items() if value} == {"uri": sub.uri}:
-            deliver({"uri": sub.uri})  # It holds only the caller's own URI, so it needs no filter or taint.
+        if {key: value for key, value in update.items() if value} == {"uri": subscription.uri}:
+            deliver({"uri": subscription.uri})  # It holds only the caller's own URI, so it needs no filter or taint.
         else:
-            output = sub.upstream.for_caller(call.caller).output
+            output = subscription.upstream.for_caller(call.caller).output
             recipient = Recipient(call.caller.principal, output.read_labels_for("updates"))
             output.notify(Outbound.UPDATE, update, recipient, deliver)
 
-    def _is_active(self, sub: _Subscription) -> bool:
-        return sub in self._by_principal.get(sub.call.caller.principal, ())
+    def _is_active(self, subscription: _Subscription) -> bool:
+        return subscription in self._by_principal.get(subscription.call.caller.principal, ())
 
-    def _remove(self, sub: _Subscription) -> None:
-        principal = sub.call.caller.principal
-        self._by_principal[principal].remove(sub)
+    def _remove(self, subscription: _Subscription) -> None:
+        principal = subscription.call.caller.principal
+        self._by_principal[principal].remove(subscription)
         if not self._by_principal[principal]:
             del self._by_principal[principal]
-        sub.unsubscribe_upstream()
+        subscription.unsubscribe_upstream()

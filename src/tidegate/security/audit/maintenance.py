@@ -75,7 +75,7 @@ class AuditMaintenance(ABC):
                     await self.prune(clock.timestamp(max(clock.time() - retention, 0)), None)
             except (UserError, OSError) as error:
                 if not self._is_failing:
-                    log.error("The audit's upkeep failed. %s", error)
+                    log.error("The audit log's maintenance failed. %s", error)
                 self._is_failing = True
             else:
                 self._is_failing = False

@@ -159,4 +159,4 @@ class MessageBus:
             else:
                 self._on_message(sender, content)
         except Exception:  # An error that escaped would end the subscription for good.
-            log.exception("Another replica's letter could not be taken.")
+            log.exception("A message from another replica could not be handled.")

@@ -20,9 +20,8 @@ from tidegate.core.errors import UserError
 from tidegate.core.platform.processes import prepare_fork
 from tidegate.core.platform.signals import SignalQueue, detach_signal_queue
 from tidegate.runtime.serving.logs import eprint
-from tidegate.runtime.serving.workers.supervisor_channel import SupervisorChannel
+from tidegate.runtime.serving.workers.channel import SupervisorChannel, WorkerBroker, WorkerChannel
 from tidegate.runtime.serving.workers.worker import Worker
-from tidegate.runtime.serving.workers.worker_channel import WorkerBroker, WorkerChannel
 
 _STOP_TIMEOUT = 25.0
 _MIN_RESPAWN_INTERVAL = 1.0

@@ -8,7 +8,7 @@ from tidegate.endpoint.http.app import MetricsRenderer
 from tidegate.endpoint.replicas.metrics import WorkerMetrics
 from tidegate.runtime.runtime import Runtime
 from tidegate.runtime.serving import progress
-from tidegate.runtime.serving.workers.supervisor_channel import SupervisorChannel
+from tidegate.runtime.serving.workers.channel import SupervisorChannel
 from tidegate.store.cluster.rpc import ReplicaRpc
 from tidegate.upstream.health import Health
 
