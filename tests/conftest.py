@@ -4,6 +4,7 @@ from contextlib import ExitStack
 import pytest
 from hypothesis import settings
 
+from tests.support.clock import MovableClock
 from tests.support.gateway import Gateway
 from tests.support.harness import Harness
 from tests.support.mock import MockServer
@@ -38,6 +39,13 @@ def serve(tmp_path):
             return gateway.start(ready=ready)
 
         yield start
+
+
+@pytest.fixture
+async def clock():
+    """The time of this process and of the test's event loop, for an async test to move."""
+    with MovableClock().installed() as clock:
+        yield clock
 
 
 @pytest.fixture(params=["sqlite", "postgres"])

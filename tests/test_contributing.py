@@ -54,6 +54,10 @@ async def test_the_guard_checks_a_servers_tool_and_the_built_in_one_alike(open_h
             assert "`force` is not allowed" in (await host.call(name, {"force": True})).text
 
 
+def test_the_example_test_passes(serve, mock):
+    recipe("test_a_silent_server_times_out")(serve, mock)
+
+
 @pytest.mark.parametrize("page", ["CONTRIBUTING.md", "docs/architecture.md"])
 def test_each_path_that_a_page_names_exists(page):
     paths = set(re.findall(r"`((?!src/)\w[\w/]*/(?:\w+\.py)?)`", (ROOT / page).read_text()))

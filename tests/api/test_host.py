@@ -206,10 +206,15 @@ async def test_a_legacy_servers_link_is_put_to_the_handler_before_its_call(mock,
         assert (await host.call("s__private")).text == "In."
 
 
-async def test_opening_waits_for_a_server_that_is_slow_to_list(mock, tmp_path, monkeypatch):
-    monkeypatch.setattr("tidegate.upstream.catalogs._LIST_WAIT_SECONDS", 0)
+async def test_opening_waits_for_a_server_that_is_slow_to_list(mock, tmp_path, clock):
+    def list_slowly(request):
+        for _ in range(2):  # Each is longer than a client's list waits for a server.
+            request.cancelled.wait(0.1)
+            clock.advance(4)
+        return {"tools": [tool]}
+
     server, tool = mock(), {"name": "late", "inputSchema": {"type": "object"}}
-    server.on("tools/list")(lambda request: request.cancelled.wait(0.2) or {"tools": [tool]})
+    server.on("tools/list")(list_slowly)
     (config := tmp_path / "tidegate.yaml").write_text(json.dumps({"servers": {"s": server.entry}}))
     async with tidegate.open_config(config) as host:
         assert (await host.list_tools())[0]["name"] == "s__late"

@@ -28,8 +28,8 @@ async def echo(request):
 
 
 @asynccontextmanager
-async def served():
-    async with AsyncExitStack() as stack, asyncio.timeout(30):
+async def served(timeout=30):
+    async with AsyncExitStack() as stack, asyncio.timeout(timeout):
         sock = stack.enter_context(listener.bind("127.0.0.1", 0))
         address = sock.getsockname()
 
@@ -174,16 +174,15 @@ async def test_large_bodies_are_bounded_together_and_small_ones_go_on(monkeypatc
         await until(lambda: send.traffic.large_body_bytes == 0)
 
 
-async def test_clients_that_do_not_read_are_shed_and_then_given_up(monkeypatch):
+async def test_clients_that_do_not_read_are_shed_and_then_given_up(monkeypatch, clock):
     monkeypatch.setattr(server, "MAX_WRITE_BUFFER_BYTES", 25_000_000)
-    monkeypatch.setattr(server, "IDLE_TIMEOUT", 1)
-    async with served() as send:
+    async with served(timeout=1100) as send:
         for number in range(1, 7):
             await send(GET % b"large" * 100)
             await until(lambda number=number: send.traffic.total_requests >= 2 * number)
         unread = [one.transport.get_write_buffer_size() for one in send.traffic.connections]
         assert 0 < sum(unread) <= 50_000_000
-        await until(lambda: not send.traffic.connections)
+        await clock.advance_until(until(lambda: not send.traffic.connections), within=1000)
 
 
 async def test_a_drain_answers_what_was_running_waiting_or_just_being_sent():

@@ -5,7 +5,6 @@ import pytest
 from tests.endpoint.echo_server import Wait, add_a_tool, raw_connection, raw_post, read_until, refusal_of
 from tests.support.gateway import KEYS
 from tests.support.wire import LEGACY, REVISIONS, WireClient, text_of
-from tidegate.core import clock
 from tidegate.core.principal import LOCAL, Principal
 from tidegate.endpoint.requests import caller_for
 from tidegate.endpoint.session.session import MAX_SESSIONS_PER_PRINCIPAL, Session, SessionStore
@@ -169,19 +168,18 @@ def test_abandoned_sessions_make_way_but_busy_ones_and_other_peoples_stay(gatewa
 
 
 @pytest.mark.anyio
-async def test_a_session_expires_a_day_after_its_last_use(monkeypatch):
-    def pass_hours(hours):
-        later = clock.monotonic() + hours * 3600
-        monkeypatch.setattr(clock, "monotonic", lambda: later)
+async def test_a_session_expires_a_day_after_its_last_use(clock):
+    async def pass_hours(hours):
+        await clock.advance_async(hours * 3600)
         table.expire()
 
     table, other = SessionStore(state=None), Principal("bob", "app")
     initialize = {"params": {"protocolVersion": LEGACY}}
     front = SimpleNamespace(pipeline=SimpleNamespace(replica_id=""))
     used, unused, others = (table.add(Session(front, caller_for(owner), initialize)) for owner in (LOCAL, LOCAL, other))
-    pass_hours(23)
+    await pass_hours(23)
     assert table.find(caller_for(LOCAL), used)
-    pass_hours(2)
+    await pass_hours(2)
     assert table.find(caller_for(LOCAL), used)
     assert not table.find(caller_for(LOCAL), unused)
     assert not table.find(caller_for(other), others)

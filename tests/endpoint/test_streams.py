@@ -6,7 +6,7 @@ import pytest
 from tests.endpoint.echo_server import Wait, raw_connection, raw_post
 from tests.support.gateway import eventually
 from tests.support.wire import text_of
-from tidegate.core.net import listener, server
+from tidegate.core.net import listener
 from tidegate.endpoint.http import reply
 
 
@@ -52,13 +52,13 @@ def test_hanging_up_does_not_cancel_a_call_in_a_session(legacy, echo_server):
     assert text_of(legacy.call("shop__echo")) == "{}"
 
 
-# The real periods are too long to sit through, so the rest run in this process with short ones.
+# The real periods are too long to sit through, so the rest run in this process on a clock that they move.
 
 
 @asynccontextmanager
 async def connected_to(answer):
     with listener.bind("127.0.0.1", 0) as sock:
-        async with listener.serve_sockets(answer, [sock], lambda: None), asyncio.timeout(5):
+        async with listener.serve_sockets(answer, [sock], lambda: None):
             reader, writer = await asyncio.open_connection(*sock.getsockname())
             try:
                 yield reader, writer
@@ -67,11 +67,7 @@ async def connected_to(answer):
 
 
 @pytest.mark.anyio
-async def test_comments_keep_coming_and_a_stream_outlasts_the_limit_on_silence(monkeypatch):
-    monkeypatch.setattr(server, "IDLE_TIMEOUT", 0.2)
-    monkeypatch.setattr(reply, "_STREAM_DELAY", 0.01)
-    monkeypatch.setattr(reply, "_KEEP_ALIVE_INTERVAL", 0.05)
-
+async def test_comments_keep_coming_and_a_stream_outlasts_the_limit_on_silence(clock):
     async def stay_silent(request):
         stream, hung_up = (
             reply.McpReply(request, reply.ReplyTimer(), may_stream=True),
@@ -83,7 +79,7 @@ async def test_comments_keep_coming_and_a_stream_outlasts_the_limit_on_silence(m
 
     async with connected_to(stay_silent) as (reader, writer):
         writer.write(b"GET / HTTP/1.1\r\n\r\n")
-        comments = [await reader.readuntil(b"\n\n") for _ in range(8)]
+        comments = [await clock.advance_until(reader.readuntil(b"\n\n"), within=20) for _ in range(8)]
     assert all(comment.endswith(b": keep-alive\n\n") for comment in comments)
 
 
@@ -98,11 +94,10 @@ async def test_comments_keep_coming_and_a_stream_outlasts_the_limit_on_silence(m
     ],
     ids=["nothing", "half a head", "a stray line", "a body after its refusal"],
 )
-async def test_a_connection_that_falls_silent_is_closed(monkeypatch, pieces):
-    monkeypatch.setattr(server, "IDLE_TIMEOUT", 0.2)
+async def test_a_connection_that_falls_silent_is_closed(clock, pieces):
     async with connected_to(lambda request: request.respond(401)) as (reader, writer):
         for piece in pieces:
             writer.write(piece)
-            await asyncio.sleep(0.03)
-        await reader.read()
+            await clock.advance_async(1)
+        await clock.advance_until(reader.read(), within=100)
         assert reader.at_eof()

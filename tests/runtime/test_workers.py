@@ -74,9 +74,14 @@ def test_a_reload_reaches_all_and_a_dead_worker_is_replaced_without_an_edit(harn
 def test_a_frozen_worker_is_replaced_and_a_sound_one_is_not():
     script = """
 import asyncio, os, signal, socket
+from tidegate.core import clock
 from tidegate.runtime.serving.workers import supervisor
 
-supervisor._PING_INTERVAL = supervisor._POLL_INTERVAL = supervisor._MIN_RESPAWN_INTERVAL = 0.02
+# The supervisor has no event loop. Each alarm wakes it, and is one second on its clock.
+alarms = []
+clock.install(clock.Clock(monotonic=lambda: len(alarms)))
+signal.signal(signal.SIGALRM, lambda *_: alarms.append(None))
+signal.setitimer(signal.ITIMER_REAL, 0.02, 0.02)
 
 async def serve(worker):
     async with worker.channel.open():
@@ -92,6 +97,7 @@ def work(config, sock, worker):
     asyncio.run(serve(worker))
 
 supervisor.WorkerSupervisor(None, None, [socket.socket()], work).run()
+signal.setitimer(signal.ITIMER_REAL, 0)
 """
     said = subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=30)
     assert (said.returncode, said.stderr.count(b"has stopped answering")) == (0, 1), said.stderr

@@ -19,8 +19,8 @@ _context.set_forkserver_preload(["tests.support.preloaded"])
 class Forked:
     """As much of a `Popen` as the tests use."""
 
-    def __init__(self, arguments, env, stdout, stderr, stdin=os.devnull):
-        setting = list(map(str, arguments)), env, Path.cwd(), stdin, stdout, stderr
+    def __init__(self, arguments, env, stdout, stderr, stdin=os.devnull, clock=None):
+        setting = list(map(str, arguments)), env, Path.cwd(), stdin, stdout, stderr, clock
         self._process = _context.Process(target=_run, args=setting)
         self._process.start()
         self.pid, self.terminate, self.kill = (getattr(self._process, name) for name in ("pid", "terminate", "kill"))
@@ -38,7 +38,7 @@ class Forked:
         os.kill(self.pid, number)
 
 
-def _run(arguments, env, folder, stdin, stdout, stderr):
+def _run(arguments, env, folder, stdin, stdout, stderr, clock):
     from tidegate.cli import main
 
     os.environ.clear()
@@ -54,4 +54,6 @@ def _run(arguments, env, folder, stdin, stdout, stderr):
         fcntl.ioctl(0, termios.TIOCSCTTY, 0)
     signal.signal(signal.SIGINT, signal.default_int_handler)
     sys.argv = ["tidegate", *arguments]
+    if clock:
+        clock.install()
     main()

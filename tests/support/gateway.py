@@ -14,6 +14,7 @@ import httpx2
 import psutil
 
 from tests.support import postgres
+from tests.support.clock import MovableClock
 from tests.support.forked import Forked
 
 TIDEGATE = str(Path(sys.executable).with_name("tidegate"))
@@ -48,12 +49,16 @@ def command(argv, **options):
 
 
 class Gateway:
-    """Has the three `KEYS`, unless the settings say otherwise."""
+    """Has the three `KEYS`, unless the settings say otherwise.
 
-    def __init__(self, folder, servers, *, flags=(), env=None, **settings):
+    With `clock=True`, a test can `advance` its time. It then runs on asyncio's own loop, and not on uvloop.
+    """
+
+    def __init__(self, folder, servers, *, flags=(), env=None, clock=False, **settings):
         folder.mkdir(parents=True, exist_ok=True)
         self.config = folder / "tidegate.yaml"
         self.data = folder / "data"
+        self.clock = MovableClock() if clock else None
         self.port = 0
         self.process = None
         self._log = folder / "stderr.log"
@@ -86,6 +91,10 @@ class Gateway:
         done = self.cli("reload")
         assert done.returncode == 0, done.stderr
 
+    def advance(self, seconds):
+        """Move the gateway's time forward, and return once its due timers have fired."""
+        self.clock.advance(seconds)
+
     def audit(self, *filters):
         lines = self.cli("audit", "export", *filters).stdout.splitlines()
         return [json.loads(line) for line in lines]
@@ -105,7 +114,7 @@ class Gateway:
         """Start, or start again on the same port."""
         arguments = ["serve", self.config, "--data", self.data, "--port", self.port, *self._flags]
         self._log.write_text("")
-        self.process = Forked(arguments, os.environ | self._env, os.devnull, self._log)
+        self.process = Forked(arguments, os.environ | self._env, os.devnull, self._log, clock=self.clock)
         try:
             self.port = int(self.await_log(r"listening on http://\S+:(\d+)/mcp", within=60)[1])
             if ready:
@@ -139,7 +148,7 @@ class Gateway:
         if options:
             return run_tidegate(*arguments, env=env, **options)
         with NamedTemporaryFile("r") as stdout, NamedTemporaryFile("r") as stderr:
-            process = Forked(arguments, os.environ | env, stdout.name, stderr.name)
+            process = Forked(arguments, os.environ | env, stdout.name, stderr.name, clock=self.clock)
             try:
                 status = process.wait(60)
             finally:

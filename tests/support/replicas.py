@@ -1,4 +1,4 @@
-"""Two gateways with data folders of their own, on one database and in front of one office."""
+"""Two gateways with data folders of their own, on one database and in front of one set of servers."""
 
 from collections import Counter
 from contextlib import contextmanager

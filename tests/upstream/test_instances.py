@@ -1,6 +1,5 @@
 """Who shares a process or session, and when one is started, restarted and ended."""
 
-import time
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 
@@ -33,7 +32,6 @@ def harness(shared_harness):
         harness.add(name, "stdio")
     harness.add("shared-dual", "stdio", [MODERN, LEGACY], isolation="shared")
     harness.add("hung", "stdio", timeout="200ms").on("ping")(hang)
-    harness.add("busy", "stdio", idle_timeout="200ms")
     harness.add("sluggish", "stdio", shell='sleep 0.5; exec "$@"', idle_timeout="200ms")
     harness.add("outlived", "stdio", shell='sleep 60 & exec "$@"')
     harness.add(
@@ -144,8 +142,10 @@ def test_what_is_idle_is_ended_stays_listed_and_starts_again_for_a_call(harness,
     assert harness.state(name) == "ready"
 
 
-def test_a_process_is_not_idle_during_a_call(harness):
-    assert text_of(harness.act("busy", lambda request: time.sleep(0.5) or "done")) == "done"
+def test_a_process_is_not_idle_during_a_call(own_harness):
+    own_harness.add("busy", "stdio", idle_timeout="10s")
+    harness = own_harness.start(clock=True)
+    assert text_of(harness.act("busy", lambda request: harness.gateway.advance(25) or "done")) == "done"
 
 
 def test_a_process_is_not_idle_while_a_call_waits_for_it_to_start(harness):

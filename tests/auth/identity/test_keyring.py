@@ -23,10 +23,9 @@ async def new_token(database, user="ci"):
 
 @pytest.fixture
 def reads(database, monkeypatch):
-    """One entry for each read of the database, none of them caused by polling."""
+    """One entry for each read of the database. While the clock is paused, polling causes none."""
     seen, read = [], database.read
     monkeypatch.setattr(database, "read", lambda: seen.append("read") or read())
-    monkeypatch.setattr(keyring_module, "POLL_SECONDS", 3600)
     return seen
 
 
@@ -49,12 +48,13 @@ async def test_each_configured_key_has_its_own_lasting_client_id(database):
         assert later.find(b"first-secret") == first
 
 
-async def test_a_key_made_a_moment_ago_works_at_once(database, elsewhere, reads):
-    async with keyring_of(database) as keyring:
+async def test_a_key_made_a_moment_ago_works_at_once(database, elsewhere, clock):
+    async with keyring_of(database) as keyring, clock.paused():
         for _ in range(3):
             key_id, token = await new_token(elsewhere)
             assert keyring.find(token) is None
             assert (await keyring.find_fresh(token)).client == key_id
+            await clock.advance_async(keyring_module.MIN_RELOAD_INTERVAL * 2)
 
 
 async def test_a_principal_stays_the_same_when_other_keys_change(database):
@@ -66,8 +66,8 @@ async def test_a_principal_stays_the_same_when_other_keys_change(database):
         assert keyring.find(token) == principal
 
 
-async def test_a_flood_of_wrong_keys_shares_one_read(database, reads):
-    async with keyring_of(database) as keyring:
+async def test_a_flood_of_wrong_keys_shares_one_read(database, reads, clock):
+    async with keyring_of(database) as keyring, clock.paused():
         reads.clear()
         found = await asyncio.gather(*(keyring.find_fresh(b"tg_%d" % n) for n in range(500)))
         assert found == [None] * 500
@@ -84,8 +84,8 @@ async def test_wrong_keys_in_a_row_are_read_for_at_a_bounded_rate(database, read
         assert len(reads) <= 2 + (clock() - start) / keyring_module.MIN_RELOAD_INTERVAL
 
 
-async def test_a_token_of_another_kind_causes_no_read(database, reads):
-    async with keyring_of(database) as keyring:
+async def test_a_token_of_another_kind_causes_no_read(database, reads, clock):
+    async with keyring_of(database) as keyring, clock.paused():
         reads.clear()
         assert await keyring.find_fresh(b"something-else") is None
         assert reads == []
@@ -129,7 +129,7 @@ async def test_a_revoked_key_is_not_saved_by_a_copy_in_the_config(database):
         assert keyring.find(token) is None
 
 
-async def test_a_failing_callback_does_not_hide_other_revocations(database, reads):
+async def test_a_failing_callback_does_not_hide_other_revocations(database, clock):
     told = []
 
     def fail(principal):
@@ -137,7 +137,7 @@ async def test_a_failing_callback_does_not_hide_other_revocations(database, read
         raise RuntimeError
 
     ids = [(await new_token(database))[0] for _ in range(2)]
-    async with keyring_of(database, on_revoked=fail) as keyring:
+    async with keyring_of(database, on_revoked=fail) as keyring, clock.paused():
         for key_id in ids:
             await revoke_key(database, key_id)
         await keyring.find_fresh(b"tg_wrong")

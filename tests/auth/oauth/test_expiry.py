@@ -12,13 +12,13 @@ from mcp import Client
 from mcp.client.streamable_http import streamable_http_client
 
 from tests.support.form_browser import FormBrowser
-from tests.support.gateway import KEYS
+from tests.support.gateway import KEYS, eventually
 from tests.support.harness import Harness
 from tests.support.oauth import EVERYBODY, App, claims_of
 from tests.support.providers import MockIssuer
 from tests.support.wire import LEGACY, MODERN, text_of
 
-LIFE = 3
+LIFE = 5
 CHANGED = "notifications/tools/list_changed"
 
 
@@ -29,11 +29,11 @@ def harness(request, tmp_path_factory):
         harness.add("s", revisions=[MODERN], effect="read")
         keys = [{"key": KEYS["alice"], "user": "alice"}]
         auth = {"issuers": [{"issuer": harness.issuer.url}], "keys": keys}
-        yield harness.start(auth=auth, access=EVERYBODY, flags=request.param)
+        yield harness.start(auth=auth, access=EVERYBODY, flags=request.param, clock=True)
 
 
 def token_for(harness, seconds):
-    return harness.issuer.sign(aud=harness.gateway.url(), exp=time.time() + seconds)
+    return harness.issuer.sign(aud=harness.gateway.url(), exp=harness.gateway.clock.time() + seconds)
 
 
 def listen(client):
@@ -47,7 +47,7 @@ def add_a_tool(harness):
 
 
 def test_a_stream_whose_token_has_expired_ends(harness):
-    may_answer = threading.Event()
+    clock, may_answer = harness.gateway.clock, threading.Event()
     harness["s"].act = lambda request: may_answer.wait(30) and "done"
     lasting = harness.new_client(user=token_for(harness, 300))
     session = harness.new_client(LEGACY, user=token_for(harness, 300))
@@ -60,8 +60,9 @@ def test_a_stream_whose_token_has_expired_ends(harness):
         listen(lasting) as same_persons,
         listen(harness.client()) as of_a_key,
     ):
+        clock.advance(max(claims_of(short)["exp"] - 0.5 - clock.time(), 0))
         assert list(news) == []
-        assert time.time() >= claims_of(short)["exp"] - 0.1
+        assert clock.time() >= claims_of(short)["exp"] - 0.1
         assert [one["method"] for one in listened] == ["notifications/subscriptions/acknowledged"]
         may_answer.set()
         assert text_of(list(call)[-1]["result"]) == "done"
@@ -78,9 +79,9 @@ class ShortToken(httpx2.Auth):
         self.app, self.streams = App(gateway), []
         tokens = self.app.tokens(FormBrowser().sign_in_by_link(gateway))
         # No token outlasts its grant.
-        self._end_grant(gateway, time.time() + LIFE + 1)
+        self._end_grant(gateway, gateway.clock.time() + LIFE + 1)
         self.tokens = self.app.refresh(tokens).json()
-        self._end_grant(gateway, time.time() + 3600)
+        self._end_grant(gateway, gateway.clock.time() + 3600)
 
     def _end_grant(self, gateway, moment):
         with closing(sqlite3.connect(gateway.data / "tidegate.db")) as database, database:
@@ -109,6 +110,8 @@ async def test_the_sdk_opens_its_sessions_stream_again_with_a_refreshed_token(ha
         transport = streamable_http_client(harness.gateway.url(), http_client=http)
         async with Client(transport, mode="legacy", message_handler=hear):
             with anyio.fail_after(30):
+                await anyio.to_thread.run_sync(eventually, lambda: auth.streams)
+                harness.gateway.advance(LIFE + 1)
                 while [status for status, _ in auth.streams][-2:] != [401, 200]:
                     await anyio.sleep(0.1)
                 add_a_tool(harness)

@@ -1,3 +1,4 @@
+import asyncio
 import json
 
 import pytest
@@ -77,8 +78,8 @@ def test_a_mistaken_setting_is_named(given, said):
         ModelEndpoint.from_options(*given)
 
 
-async def reply_from(url):
-    provider = ModelClient(ModelEndpoint(url, "script", PROVIDER_KEY), lambda note: None)
+async def reply_from(url, on_status=lambda note: None):
+    provider = ModelClient(ModelEndpoint(url, "script", PROVIDER_KEY), on_status)
     try:
         return await provider.complete([{"role": "user", "content": "Hello"}], [])
     finally:
@@ -104,11 +105,13 @@ async def reply_from(url):
         ([sending("<html>", "text/html")], "a web page. Check --base-url"),
     ],
 )
-async def test_a_providers_failure_is_one_message_after_the_right_tries(model, script, said, monkeypatch):
-    monkeypatch.setattr("tidegate.cli.chat.provider._RETRY_BACKOFF", 0)
+async def test_a_providers_failure_is_one_message_after_the_right_tries(model, script, said, clock):
+    def skip_the_backoff(note):
+        asyncio.get_running_loop().run_in_executor(None, clock.advance, 1)
+
     model.will(*script)
     with pytest.raises(ModelError, match=said):
-        await reply_from(model.url)
+        await reply_from(model.url, skip_the_backoff)
     assert len(model.requests) == len(script)
 
 

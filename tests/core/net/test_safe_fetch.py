@@ -1,7 +1,5 @@
 """Fetches that a stranger can cause. The resolver is a stand-in, and every listener is our own."""
 
-import time
-
 import pytest
 
 from tests.support.providers import MockIssuer
@@ -77,13 +75,17 @@ async def test_a_credential_follows_no_redirect(site):
         (lambda fields: (200, "x" * 2_000_000), "over 1,000,000 bytes"),
         (lambda fields: (302, {}, {"location": "/it"}), "more than 3 times"),
         (lambda fields: (302, {}, {"location": "file:///etc/passwd"}), "is malformed"),
-        (lambda fields: time.sleep(5), "did not answer"),
     ],
 )
-async def test_a_fetch_is_bounded(site, monkeypatch, route, why):
-    monkeypatch.setattr(fetching, "TIMEOUT_SECONDS", 2)
+async def test_a_fetch_is_bounded(site, route, why):
     site.routes["/it"] = route
     with pytest.raises(FetchError, match=why):
+        await fetch(f"{site.outside}/it", PLAIN)
+
+
+async def test_a_fetch_does_not_wait_for_a_late_answer(site, clock):
+    site.routes["/it"] = lambda fields: clock.advance(fetching.TIMEOUT_SECONDS) or (200, {})
+    with pytest.raises(FetchError, match="did not answer"):
         await fetch(f"{site.outside}/it", PLAIN)
 
 

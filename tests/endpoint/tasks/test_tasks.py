@@ -105,12 +105,15 @@ def test_a_client_without_tasks_gets_the_result_and_the_questions(harness, revis
 
 @each_pair
 def test_a_failed_task_gives_its_error(harness, revision, name):
+    has_begun = threading.Event()
+
     def job(task):
-        time.sleep(0.1)
+        has_begun.wait(30)
         raise Fault(4711, "It broke.")
 
     owner = Owner(harness, revision)
     task_id = owner.begin(name, job)
+    has_begun.set()
     assert owner.outcome(task_id)["error"] == {"code": 4711, "message": "It broke."}
     assert owner.get(task_id)["status"] == "failed"
 

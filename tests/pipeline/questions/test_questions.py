@@ -2,7 +2,6 @@
 
 import json
 import threading
-import time
 
 import pytest
 
@@ -21,7 +20,6 @@ SAMPLED = {"role": "assistant", "content": {"type": "text", "text": "Hi."}, "mod
 def harness(shared_harness):
     for name, way in LINKS.items():
         shared_harness.add(name, *way)
-    shared_harness.add("hasty", "stdio", timeout="300ms")
     shared_harness.add("muted", "stdio", may_ask=["roots"])
     shared_harness.add("june", "stdio", ["2025-06-18"])
     return shared_harness.start()
@@ -122,13 +120,14 @@ def test_a_clients_refusal_reaches_a_legacy_server_and_fails_a_modern_ones_call(
 
 
 @each_era
-def test_a_servers_timeout_does_not_run_while_a_person_thinks(harness, revision):
+def test_a_servers_timeout_does_not_run_while_a_person_thinks(own_harness, revision):
+    own_harness.add("hasty", "stdio", timeout="10s")
     response = converse(
-        harness,
+        own_harness.start(clock=True),
         "hasty",
         revision,
         lambda call: put(call, form()),
-        lambda _: time.sleep(0.8) or accept(),
+        lambda _: own_harness.gateway.advance(25) or accept(),
     )
     assert answer_got(response) == accept()
 
@@ -310,20 +309,20 @@ def test_an_answer_of_several_blocks_is_joined_for_an_older_server(harness):
 def test_a_question_outlasts_another_call_that_it_was_taken_for(own_harness, revision):
     mock, other_began, was_asked = own_harness.add("s", "stdio"), threading.Event(), threading.Event()
     mock.tool("other")(lambda call: other_began.set() or str(was_asked.wait(10)))
-    client = own_harness.start().new_client(revision, EVERYTHING)
+    client, was_answered = own_harness.start(clock=True).new_client(revision, EVERYTHING), threading.Event()
 
     def act(request):
-        time.sleep(0.4)
+        own_harness.gateway.advance(1)
         other.start()
         other_began.wait(10)
         return put(request, form())
 
     def dither(question):
         was_asked.set()
-        time.sleep(0.5)
+        was_answered.wait(10)
         return accept(name="too late")
 
     other = threading.Thread(target=call_answering, args=[client, "s__other", dither])
-    response = converse(own_harness, "s", revision, act, lambda _: accept(name="in time"))
+    response = converse(own_harness, "s", revision, act, lambda _: was_answered.set() or accept(name="in time"))
     other.join()
     assert answer_got(response) == accept(name="in time")

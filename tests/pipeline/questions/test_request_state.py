@@ -2,7 +2,6 @@
 
 import base64
 import json
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -93,11 +92,11 @@ def test_a_missing_answer_is_asked_for_again_and_answers_alone_start_nothing(har
 
 
 def test_a_client_that_stays_away_leaves_nothing_running_and_its_state_expires(own_harness):
-    harness = add_servers(own_harness).start(limits={"input_timeout": "300ms"})
+    harness = add_servers(own_harness).start(limits={"input_timeout": "300ms"}, clock=True)
     client = harness.new_client(MODERN, FORMS)
     retries = [begin(client, name) for name in ("modern", "legacy")]
+    harness.gateway.advance(1)
     eventually(harness.acts("legacy")[-1].cancelled.is_set)
-    time.sleep(0.05)
     for retry in retries:
         assert "expired" in client.error("tools/call", **retry)["message"]
     session = harness.new_client(LEGACY, FORMS)

@@ -4,7 +4,6 @@ import base64
 import hmac
 import json
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
@@ -287,7 +286,7 @@ def test_a_hold_is_announced_once_with_a_signature_and_no_arguments(guarded, ann
     assert json.loads(body)["data"]["tool"] == "desk__send" and b"evil" not in body
 
 
-def test_held_calls_are_bounded_and_expire(guarded):
+def test_held_calls_are_bounded(guarded):
     agent = guarded.agent("inbox")
     assert guarded.reason(agent, "edit", {"text": "a" * 1_000_001}) == "too_large_to_hold"
     reasons = [guarded.reason(agent, "edit", {"number": number}) for number in range(101)]
@@ -295,9 +294,12 @@ def test_held_calls_are_bounded_and_expire(guarded):
     guarded.run("approvals", "deny", "--all")
     assert guarded.reason(agent, "edit") == "tainted_change"
 
+
+def test_a_held_call_expires(own_harness):
+    guarded = GuardedGateway(own_harness, users=1).start(clock=True)
     agent = guarded.agent("inbox")
-    guarded.gateway.reload(guard={"approval_timeout": "100ms"})
+    guarded.gateway.reload(guard={"approval_timeout": "1m"})
     approval = guarded.hold(agent, "edit")
-    time.sleep(0.1)
+    guarded.gateway.advance(60)
     assert "may have expired" in guarded.gateway.cli("approvals", "approve", approval).stderr
     assert guarded.hold(agent, "edit") != approval

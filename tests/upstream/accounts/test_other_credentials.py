@@ -1,7 +1,5 @@
 """Personal keys, token exchange and ID-JAGs, and authorization servers that misbehave."""
 
-import time
-
 import pytest
 
 from tests.support.form_browser import FormBrowser
@@ -108,17 +106,17 @@ def test_a_new_proof_is_sent_in_its_own_way_and_not_to_a_former_issuer(serve, mo
 
     def issue(fields):
         token = issuer.sign(aud=fields["resource"])
-        return 200, {"access_token": token, "refresh_token": "r", "expires_in": 1}
+        return 200, {"access_token": token, "refresh_token": "r", "expires_in": 60}
 
     with MockIssuer() as issuer, MockIssuer() as other:
         issuer.routes |= {"/authorization": authorize, "/token": issue}
         server = protect(mock(), issuer.url)
-        gateway = serve({"s": server.entry | {"auth": {"client_id": "c", "client_secret": "s"}}})
+        gateway = serve({"s": server.entry | {"auth": {"client_id": "c", "client_secret": "s"}}}, clock=True)
         link = verdict_of(WireClient(gateway).call("s__me"))["url"]
         FormBrowser("alice").sign_in_by_link(gateway).visit(link)
-        time.sleep(1)
+        gateway.advance(60)
         assert text_of(reconfigure(private_key=key_pair()[1])) == "carol"
         assert "client_assertion" in issuer.seen[-1][1]
-        time.sleep(1)
+        gateway.advance(60)
         refusal = reconfigure(client_secret="for the other", issuer=other.url)
         assert verdict_of(refusal)["reason"] == "sign_in_required"

@@ -1,5 +1,4 @@
 import itertools
-import time
 
 import pytest
 
@@ -28,7 +27,7 @@ def harness(shared_harness):
             }
         )
     shared_harness.add("legacy")
-    return shared_harness.start()
+    return shared_harness.start(clock=True)
 
 
 def read(harness, uri, user="alice"):
@@ -50,7 +49,7 @@ def test_any_other_is_kept_for_one_key_alone(harness, scope):
 def test_it_is_read_again_when_its_time_is_up_or_it_has_none(harness):
     assert read(harness, "public:0") != read(harness, "public:0")
     before = read(harness, "public:100")
-    time.sleep(0.15)
+    harness.gateway.advance(0.15)
     assert read(harness, "public:100") != before
 
 
@@ -78,6 +77,6 @@ def test_a_list_is_fetched_when_its_time_is_up_and_not_before(harness):
     for name in ("long", "brief"):
         harness.tools(name)
         harness[name].tool("unannounced")(lambda request: "")
-    time.sleep(0.35)
+    harness.gateway.advance(0.35)
     assert "unannounced" in harness.tools("brief")
     assert "unannounced" not in harness.tools("long")

@@ -64,14 +64,24 @@ def test_people_who_answer_promptly_take_turns_on_the_one_process(harness):
 
 
 def test_the_late_question_of_a_cancelled_call_never_reaches_the_next_person(harness):
+    bob_began, was_asked = threading.Event(), threading.Event()
+
+    def ask_late(request):
+        bob_began.wait(30)
+        try:
+            return ask_by_name(request)
+        finally:
+            was_asked.set()
+
+    harness["haunted"].act = ask_late
     alice = harness.new_client(LEGACY, FORMS)
-    message = alice.message("tools/call", name="haunted__act", arguments={"user": "alice", "after": 1.5})
+    message = alice.message("tools/call", name="haunted__act", arguments={"user": "alice"})
     with ThreadPoolExecutor() as pool:
         pool.submit(alice.post, message)
         eventually(lambda: harness.acts("haunted"))
         alice.notify("notifications/cancelled", requestId=message["id"])
     bob, asked = harness.new_client(LEGACY, FORMS, user="bob"), []
-    harness["haunted"].act = lambda request: time.sleep(2) or "done"
+    harness["haunted"].act = lambda request: bob_began.set() or (was_asked.wait(30) and "done")
     response = call_answering(bob, "haunted__act", lambda one: asked.append(one) or accept())
     assert (text_of(response["result"]), asked) == ("done", [])
     harness["haunted"].act = ask_by_name
