@@ -86,7 +86,7 @@ class CatalogBuilder:
             return PinnedDefinition("", has_changed=observed is not None)
         # Filter a little more than is kept, because a secret that is cut in half would not be recognised.
         text = entries[0].raw["description"][: MAX_INSTRUCTIONS_LENGTH + _MAX_SECRET_LENGTH]
-        text = self._chain.apply(Outbound.INSTRUCTIONS, text)
+        text = self._chain.apply(Outbound.INSTRUCTIONS, text, if_withheld="")
         return entries[0]._replace(raw=shorten(text, MAX_INSTRUCTIONS_LENGTH))
 
     def pending_reviews(self) -> PendingReviews:

@@ -178,7 +178,9 @@ class CatalogFactory:
         renaming = renaming_of(repaired.definition["inputSchema"]) if kind is ListKind.TOOLS else None
         if renaming:
             repaired.definition["inputSchema"] = renaming.listed_schema()
-        definition = self.chain.apply(Outbound.DEFINITION, repaired.definition)
+        definition = self.chain.apply(Outbound.DEFINITION, repaired.definition, if_withheld=None)
+        if definition is None:
+            raise DefinitionWithheld("the gateway could not check it")
         if definition[kind.id_field] != name:
             raise DefinitionWithheld(f"its {kind.id_field} has invisible characters, or a secret")
         strip_claims(definition)

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
+from tidegate.catalog.arguments import GENERIC_ERROR
 from tidegate.core.verdict import CallDenied, Deny, Hold, Reason, Verdict
 from tidegate.core.wire.jsonrpc import RpcError
 from tidegate.pipeline.context import CallContext
@@ -59,7 +60,8 @@ async def admit(ctx: CallContext, approval_gate: ApprovalGate) -> None:
         ctx.approval_id = await approval_gate.check(ctx, verdict)
     elif verdict and ctx.upstream and verdict.reason is Reason.INVALID_ARGUMENTS:  # It quotes the server's schema.
         chain = ctx.upstream.for_caller(ctx.call.caller).output.chain
-        raise CallDenied(replace(verdict, advice=chain.apply(Outbound.DEFINITION, verdict.advice)))
+        advice = chain.apply(Outbound.DEFINITION, verdict.advice, if_withheld=f"The call was not made. {GENERIC_ERROR}")
+        raise CallDenied(replace(verdict, advice=advice))
     elif verdict:
         raise CallDenied(verdict)
     elif approval_gate.approvals.decided:

@@ -15,6 +15,8 @@ from tidegate.upstream.upstream import Upstream
 MAX_CALLS_TOTAL = 8_000
 MAX_CALLS_PER_SERVER = MAX_CALLS_TOTAL // 2
 """Half of the total, so that a server which hangs leaves room for the others."""
+RESPONSE_TIMEOUT = 0.2
+"""Seconds to wait for the task of a call that has ended. One that a program owns may go on for ever."""
 
 
 class CallContext(GuardContext):
@@ -119,6 +121,8 @@ class InFlightCalls:
             if ctx in self._by_user.get(ctx.user, ()) and predicate(ctx):
                 ctx.ended = ctx.ended or asyncio.Event()
                 await ctx.ended.wait()
+                if ctx.task:  # It has yet to write the response.
+                    await asyncio.wait([ctx.task], timeout=RESPONSE_TIMEOUT)
 
 
 def _overload_error(what: str) -> CallDenied:

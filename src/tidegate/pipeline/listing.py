@@ -48,7 +48,7 @@ class MergedCatalog:
         capabilities["resources"]["subscribe"] = True
         for server in servers:
             if type(extensions := server.status.capabilities.get("extensions")) is dict and APPS in extensions:
-                settings = server.output.chain.apply(Outbound.DEFINITION, extensions[APPS])
+                settings = server.output.chain.apply(Outbound.DEFINITION, extensions[APPS], if_withheld={})
                 capabilities["extensions"] = {APPS: settings if type(settings) is dict else {}}
         description: Object = {"capabilities": capabilities | {"completions": {}, "logging": {}}}
         if caller.uses_search:  # A server's instructions come with its tools, in search results.

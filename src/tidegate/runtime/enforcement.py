@@ -11,13 +11,13 @@ from tidegate.auth.identity.directory import Directory
 from tidegate.core.call import Call, Caller
 from tidegate.core.principal import Principal
 from tidegate.core.tasks import TaskSet
+from tidegate.pipeline.context import RESPONSE_TIMEOUT
 from tidegate.pipeline.pipeline import Pipeline
 from tidegate.security.guards.access import BlockList
 from tidegate.security.guards.block_store import select_blocks
 from tidegate.upstream.manager import UpstreamManager
 
 _DEBOUNCE_SECONDS = 0.1
-_CANCEL_TIMEOUT = 0.2
 
 
 @dataclass(eq=False)
@@ -55,7 +55,7 @@ class AccessEnforcer:
         cancelled = self.pipeline.in_flight.cancel_where(self._must_stop)
         self.upstreams.suspended_calls.cancel_where(self._must_stop)
         if cancelled:  # Let them send their denials before the streams close.
-            await asyncio.wait(cancelled, timeout=_CANCEL_TIMEOUT)
+            await asyncio.wait(cancelled, timeout=RESPONSE_TIMEOUT)
         for callback in self.on_shut_out:
             callback(self._is_shut_out)
         before, self._last_notified = self._last_notified, {}

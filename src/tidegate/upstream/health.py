@@ -168,7 +168,7 @@ class UpstreamStatus:
         """Return the error's message in a form that is safe to show: masked, filtered and short."""
         # Redact before cutting: half a secret would not be recognised.
         message = redact(str(error), self._connector.secrets)[: scan.MAX_INLINE_BYTES]
-        return printable(shorten(self._chain.apply(Outbound.ERROR, message), _MAX_ERROR_CHARS))
+        return printable(shorten(self._chain.apply(Outbound.ERROR, message, if_withheld="failed"), _MAX_ERROR_CHARS))
 
     def set_error(self, error: UpstreamError | None) -> None:
         """Record what is wrong with the server or, with None, that it works again."""

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from tidegate.config.storage_location import StorageLocation
+from tidegate.core.errors import UserError
 from tidegate.security.audit.backends import open_audit
 from tidegate.security.audit.maintenance import AuditMaintenance
 from tidegate.security.audit.writer import AuditWriter, admin_entry
@@ -52,10 +53,15 @@ class StandaloneContext(AdminContext):
 async def open_admin(
     storage: StorageLocation, user: str, *, changes_secret: bool = False
 ) -> AsyncIterator[StandaloneContext]:
-    """Open the database and the audit, with or without a running gateway. Queued records are written on exit."""
+    """Open the database and the audit, with or without a running gateway.
+
+    Queued records are written on exit. If one cannot be, this raises, although its act has taken effect.
+    """
     secret = load_secret(storage)
     async with (
         open_database(storage) as database,
         open_audit(database, secret, changes_secret=changes_secret) as maintenance,
     ):
         yield StandaloneContext(database, secret, maintenance.audit_writer, user, maintenance)
+    if maintenance.audit_writer.lost:
+        raise UserError("The audit record could not be written. The change itself is in force.")

@@ -100,7 +100,6 @@ class HttpService:
     async def _drain_principal(self, principal: Principal) -> None:
         """Let a principal's calls finish, and then end its sessions. This is for a key whose groups changed."""
         await self._runtime.pipeline.in_flight.wait_for(lambda ctx: ctx.call.caller.principal == principal)
-        await asyncio.sleep(0.1)  # The last call has yet to write its response.
         if self.key_cache and not self.key_cache.has_principal(principal):
             self.mcp.revoke_principal(principal)
 

@@ -41,6 +41,8 @@ class AuditWriter(ABC):
         self.error: DatabaseError | None = None
         """Why the last write failed, or None if it worked."""
         self.written = self.failures = 0
+        self.lost = 0
+        """The records that were still unwritten when the writer closed."""
         self.data_version = data_version
         self._loop = asyncio.get_running_loop()
         self._queue: list[QueuedEntry] = []
@@ -111,8 +113,9 @@ class AuditWriter(ABC):
     def _abandon_unwritten(self, in_doubt: int = 0) -> None:
         if self._timer:
             self._timer.cancel()
-        if unwritten := len(self._queue) + self._dropped + in_doubt:
-            log.error("%d audit records were never written.", unwritten)
+        self.lost = len(self._queue) + self._dropped + in_doubt
+        if self.lost:
+            log.error("%d audit records were never written.", self.lost)
 
     def _flush_after(self, seconds: float) -> None:
         if self._timer and seconds == _BUSY_RETRY_DELAY:

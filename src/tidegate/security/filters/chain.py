@@ -83,12 +83,15 @@ class FilterChain:
             maskers += self._diagnostic_maskers
         return OutboundMessage(kind, value, scan.searchable_json(value), maskers)
 
-    def apply(self, kind: Outbound, value: Any) -> Any:
-        """Filter a value at once. This is for definitions and short texts, which taint nobody."""
-        message = self.make_message(kind, value)
-        for apply_filter in FILTERS:
-            apply_filter(message)
-        return message.value
+    def apply(self, kind: Outbound, value: Any, *, if_withheld: Any) -> Any:
+        """Filter a value at once, or return `if_withheld` if a filter crashes.
+
+        This is for definitions and short texts, which taint nobody.
+        """
+        try:
+            return filter_or_deny(self.make_message(kind, value), None).value
+        except CallDenied:
+            return if_withheld
 
     async def run(self, kind: Outbound, value: Any, read_labels: ReadLabels | None) -> OutboundMessage:
         """Filter a value with `filter_or_deny`, in a thread if it is large enough to hold up other calls."""
