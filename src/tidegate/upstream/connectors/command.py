@@ -36,13 +36,13 @@ class CommandConnector(Connector):
 
     async def _start(self, dialer: Dialer) -> UpstreamConnection:
         deps, era = self._deps, dialer.era
-        deps.output_tail.clear()
         new_transport = partial(StdioTransport, deps.launcher, deps.output_tail, deps.max_message)
         try:
-            async with dialer.open(new_transport) as (connection, stdio):
-                await stdio.open(self._command)
-                if era is Era.LEGACY or not await _probe_modern(dialer, connection, stdio):
-                    await dialer.handshake(connection)
+            with deps.output_tail.starting():
+                async with dialer.open(new_transport) as (connection, stdio):
+                    await stdio.open(self._command)
+                    if era is Era.LEGACY or not await _probe_modern(dialer, connection, stdio):
+                        await dialer.handshake(connection)
             return connection
         except (Disconnected, UnsupportedEra) as error:
             # Some legacy servers exit when the first message is not `initialize`, and the Python

@@ -1,7 +1,8 @@
 """The last lines that a server printed, kept to explain a failure."""
 
 from collections import deque
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 
 from tidegate.core.net.backpressure import FLOOD_MIN_BYTES
 from tidegate.core.text import printable, redact, shorten
@@ -16,18 +17,30 @@ class OutputTail:
 
     def __init__(self, secrets: Collection[str]) -> None:
         self._secrets = secrets
-        self.clear()
+        self._clear()
 
-    def clear(self) -> None:
+    @contextmanager
+    def starting(self) -> Iterator[None]:
+        """Replace the output with that of a new process. The old stays on show until it prints or has started."""
+        self._is_outdated = True
+        try:
+            yield
+        finally:
+            if self._is_outdated:
+                self._clear()
+
+    def _clear(self) -> None:
         self._chunks: deque[bytes] = deque()
         self._size = 0
-        self._is_truncated = False
+        self._is_truncated = self._is_outdated = False
 
     def write_stdout_noise(self, line: bytes) -> None:
         """Keep a line from stdout that is not a JSON-RPC message."""
         self.write(b"(stdout) %b\n" % line[:FLOOD_MIN_BYTES])
 
     def write(self, chunk: bytes) -> None:
+        if self._is_outdated:
+            self._clear()
         self._chunks.append(chunk)
         self._size += len(chunk)
         while self._size - len(self._chunks[0]) >= _MAX_BYTES:
