@@ -39,15 +39,15 @@ _RESERVED_HEADERS = frozenset(
 )
 
 
-class HttpError(Exception):
+class HttpClientError(Exception):
     """A request failed. The message completes a sentence about the server, and never names its address."""
 
 
-class ProxySettingError(HttpError):
+class ProxySettingError(HttpClientError):
     """The environment names a proxy that cannot be used."""
 
 
-class ConnectError(HttpError):
+class ConnectError(HttpClientError):
     """No connection could be made, so nothing was written."""
 
 
@@ -55,15 +55,15 @@ class TlsError(ConnectError):
     """The TLS handshake failed, or the certificate was not accepted."""
 
 
-class MalformedResponse(HttpError):
+class MalformedResponse(HttpClientError):
     """The peer does not speak HTTP/1.1."""
 
 
-class ConnectionLost(HttpError):
+class ConnectionLost(HttpClientError):
     """The connection closed before the response was complete."""
 
 
-class ResponseTooLarge(HttpError):
+class ResponseTooLarge(HttpClientError):
     """A body, or one event of a stream, is over the reader's limit."""
 
     def __init__(self, limit: int) -> None:
@@ -128,7 +128,7 @@ class HttpConnection(asyncio.Protocol):
         if not self.transport.is_closing():
             self.transport.write(request)
 
-    def _fail(self, error: HttpError) -> None:
+    def _fail(self, error: HttpClientError) -> None:
         reader, self.reader = self.reader, None
         self.transport.abort()
         if reader:
@@ -327,7 +327,7 @@ class ResponseReader:
     def handle_event(self, event: Event) -> None:
         """Take one event of a stream."""
 
-    def handle_end(self, body: bytes, error: HttpError | None) -> None:
+    def handle_end(self, body: bytes, error: HttpClientError | None) -> None:
         """Take the end of the response. A stream's `body` is empty."""
 
     async def request(
@@ -361,7 +361,7 @@ class ResponseReader:
         for event in events:
             self.handle_event(event)
 
-    def on_end(self, error: HttpError | None) -> None:
+    def on_end(self, error: HttpClientError | None) -> None:
         self.ended = True
         if self.events and not error:
             self.on_data(b"\n\n")  # Some servers end the stream where the blank line should be.
@@ -378,10 +378,10 @@ class AwaitedResponse(ResponseReader):
     def __init__(self, max_bytes: int) -> None:
         super().__init__(max_bytes)
         self.body = b""
-        self.error: HttpError | None = None
+        self.error: HttpClientError | None = None
         self._done = asyncio.Event()
 
-    def handle_end(self, body: bytes, error: HttpError | None) -> None:
+    def handle_end(self, body: bytes, error: HttpClientError | None) -> None:
         self.body, self.error = body, error
         self._done.set()
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from urllib.parse import urljoin, urlsplit
 
 from tidegate.core.hosts import is_loopback, is_public
-from tidegate.core.net.client import ConnectError, Headers, HttpClient, HttpError, StatusOnlyResponse
+from tidegate.core.net.client import ConnectError, Headers, HttpClient, HttpClientError, StatusOnlyResponse
 from tidegate.core.wire.codec import Object, decode_object
 
 MAX_BYTES = 1_000_000
@@ -129,7 +129,7 @@ async def _fetch_once(
                 client.close()
         if response.error:
             raise response.error
-    except HttpError as error:
+    except HttpClientError as error:
         raise FetchError(f"{host} {error}") from None
     return FetchResponse(host, response.status, response.headers, response.body)
 

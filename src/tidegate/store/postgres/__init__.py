@@ -1,1 +1,5 @@
-"""The PostgreSQL backend, which replicas share. It is imported only if the config names such a database."""
+"""The PostgreSQL backend, which replicas share. It is imported only if the config names such a database.
+
+- Every wait for the database has a limit.
+- Writers take turns under one lock, so a transaction sees what it would see on SQLite.
+"""

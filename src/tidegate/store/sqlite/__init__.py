@@ -1,1 +1,4 @@
-"""The SQLite backend, which is the default: one file in the data folder, shared by the processes of one machine."""
+"""The SQLite backend, which is the default: one file in the data folder, shared by the processes of one machine.
+
+There is a single write lock, so a transaction that writes never has to be repeated.
+"""

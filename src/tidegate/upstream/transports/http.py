@@ -39,7 +39,7 @@ def open_client(remote: Remote, credential: Credential | None, dial: net.Dial | 
         raise Unavailable(str(error), FailureCode.UNREACHABLE) from None
 
 
-def translate(error: net.HttpError) -> UpstreamError:
+def translate(error: net.HttpClientError) -> UpstreamError:
     """Turn an error of the HTTP client into an upstream error. Only a failure to connect says "has not run"."""
     match error:
         case net.TlsError():

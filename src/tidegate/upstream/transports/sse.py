@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Mapping
 
 from tidegate.config.addresses import Remote
-from tidegate.core.net.client import AwaitedResponse, HttpError, ResponseReader
+from tidegate.core.net.client import AwaitedResponse, HttpClientError, ResponseReader
 from tidegate.core.tasks import TaskSet
 from tidegate.core.wire.codec import Object, encode
 from tidegate.core.wire.sse import Event
@@ -40,7 +40,7 @@ class SseTransport(DuplexTransport):
                     endpoint = await self._open_stream(target)
         except TimeoutError:
             endpoint = None
-        except HttpError as error:
+        except HttpClientError as error:
             raise translate(error) from None
         if endpoint is None:
             raise self._auth_error(self._stream) or UpstreamHttpError(self._stream.status, error_detail)
@@ -73,7 +73,7 @@ class SseTransport(DuplexTransport):
         headers = {"content-type": "application/json"}
         try:
             await response.fetch(self._client, "POST", self._post_target, headers, encode(message))
-        except HttpError as error:
+        except HttpClientError as error:
             return translate(error)
         except UpstreamError as error:
             return error
@@ -102,7 +102,7 @@ class _SseStream(ResponseReader):
         elif event.name == b"message":
             deliver(event.data, self._receiver)
 
-    def handle_end(self, body: bytes, error: HttpError | None) -> None:
+    def handle_end(self, body: bytes, error: HttpClientError | None) -> None:
         if self.endpoint.done():
             self._receiver.end(translate(error) if error else Disconnected("closed its stream"))
         else:

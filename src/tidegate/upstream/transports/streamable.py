@@ -12,7 +12,7 @@ from tidegate.core.net.client import (
     ConnectionLost,
     Dial,
     Headers,
-    HttpError,
+    HttpClientError,
     ResponseReader,
     StatusOnlyResponse,
 )
@@ -81,7 +81,7 @@ class StreamableTransport:
                 await post.request(self._client, "POST", self._target, request_headers, encode(message))
             else:
                 await self._request_status("POST", request_headers, encode(message), _ACK_TIMEOUT)
-        except HttpError as error:
+        except HttpClientError as error:
             raise translate(error) from None
 
     def release(self, request_id: RequestId, *, answered: bool) -> None:
@@ -104,7 +104,7 @@ class StreamableTransport:
             self.release(request_id, answered=False)
         await self._background.cancel()
         if "mcp-session-id" in self._session_headers:
-            with suppress(UpstreamError, HttpError):
+            with suppress(UpstreamError, HttpClientError):
                 await self._request_status("DELETE", self._session_headers, b"", timeout=1)
         self._client.close()
 
@@ -114,7 +114,7 @@ class StreamableTransport:
         if self._revision is None and _SAFE_HEADER_VALUE.fullmatch(session):
             self._session_headers["mcp-session-id"] = session.decode()
 
-    def handle_post_end(self, post: "_PostResponse", body: bytes, error: HttpError | None) -> None:
+    def handle_post_end(self, post: "_PostResponse", body: bytes, error: HttpClientError | None) -> None:
         """Act on the end of a response, if its request is still waiting for an answer."""
         if self._posts.get(post.id) is not post:
             return
@@ -194,7 +194,7 @@ class StreamableTransport:
         else:
             probe = jsonrpc.request("probe", "ping", {})
         status = 0
-        with suppress(UpstreamError, HttpError):
+        with suppress(UpstreamError, HttpClientError):
             status = await self._request_status("POST", self._headers_for(probe), encode(probe), _ACK_TIMEOUT)
         if status == post.status:
             self.receiver.fail(post.id, StaleConnection(SESSION_LOST_MESSAGE))
@@ -220,12 +220,12 @@ class StreamableTransport:
     async def _send_again(self, post: "_PostResponse") -> None:
         try:
             await post.request(self._client, "POST", post.target, post.sent_headers, encode(post.message))
-        except HttpError as error:
+        except HttpClientError as error:
             self.receiver.fail(post.id, translate(error))
         except UpstreamError as error:
             self.receiver.fail(post.id, error)
 
-    def _resume(self, post: "_PostResponse", error: HttpError | None) -> None:
+    def _resume(self, post: "_PostResponse", error: HttpClientError | None) -> None:
         assert post.events
         if error and not isinstance(error, ConnectionLost):
             raise translate(error)
@@ -243,7 +243,7 @@ class StreamableTransport:
             if _SAFE_HEADER_VALUE.fullmatch(last_id):
                 headers["last-event-id"] = last_id.decode()
             stream = _GetResponse(self, related_id)
-            with suppress(UpstreamError, HttpError):
+            with suppress(UpstreamError, HttpClientError):
                 await stream.fetch(self._client, "GET", self._target, headers, b"")
             if stream.events and (stream.error is None or isinstance(stream.error, ConnectionLost)):
                 has_opened = True
@@ -298,7 +298,7 @@ class _PostResponse(ResponseReader):
             # An HTTP+SSE server that opens its stream whatever the verb.
             self._transport.receiver.fail(self.id, UpstreamHttpError(405))
 
-    def handle_end(self, body: bytes, error: HttpError | None) -> None:
+    def handle_end(self, body: bytes, error: HttpClientError | None) -> None:
         self._transport.handle_post_end(self, body, error)
 
 
