@@ -1,5 +1,6 @@
 """Real tools with no labels, called by a tainted principal: harm that passes, and reads held."""
 
+import asyncio
 import re
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
@@ -57,7 +58,8 @@ async def run(contenders: dict[str, Callable[[], Labelled]], rounds: int, second
     """Nothing here varies, so it runs once."""
     table = Table("Inferred labels on real tools, against model-made labels")
     for title, tools in contenders.items():
-        table.add(title, figures(list(outcomes(tools()))))
+        # In a thread, since listing a package's tools for the first time runs an event loop of its own.
+        table.add(title, figures(await asyncio.to_thread(list, outcomes(tools()))))
     return [table]
 
 

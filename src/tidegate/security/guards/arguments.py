@@ -43,7 +43,7 @@ def check_headers(ctx: GuardContext) -> Verdict:
 
 
 def check_arguments(ctx: GuardContext) -> Verdict:
-    """Give the arguments their server's own names, correct a model's usual type errors, and check them against the schema.
+    """Give the arguments their server's own names, correct a model's type errors, and check them by the schema.
 
     This changes the call, so it must come before every guard that reads arguments.
     """
