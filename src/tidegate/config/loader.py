@@ -98,7 +98,8 @@ def _read_native(root: Node, variables: Variables, defer_missing: bool) -> Confi
             # The server stays in the config, since rules may name it and its tools.
             placeholder = Command("", start_error=str(error).removesuffix("."))
             tools = read_tools(entry.section("tools"), replace(variables))
-            server = ServerConfig(entry.name, placeholder, prefix=entry.name, tools=tools)
+            place = ServerConfig.FIELD_KEYS.only("prefix", "project").read(entry, variables)
+            server = ServerConfig(entry.name, placeholder, **{"prefix": entry.name, **place}, tools=tools)
         _add_server(entry, server, servers, notes)
     return Config(servers, path=root.path.absolute(), notes=tuple(notes))
 

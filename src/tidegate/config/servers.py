@@ -1,5 +1,6 @@
 """An entry under `servers`: the settings of one upstream server."""
 
+import os
 from collections.abc import Iterable, Mapping, Set
 from dataclasses import KW_ONLY, field, replace
 from functools import cached_property
@@ -41,6 +42,12 @@ def tool_allow_list(node: Node, variables: Variables) -> frozenset[str] | None:
     return None if "*" in names else names
 
 
+@value_type(SCALAR)
+def _project_folder(node: Node, variables: Variables) -> Path:
+    """A folder, with its links resolved, as they are in a process's working directory."""
+    return Path(os.path.realpath(variables.path(node)))
+
+
 class ServerConfig(Section):
     """One upstream server's settings, from a file of any dialect. Times are in seconds."""
 
@@ -68,8 +75,9 @@ class ServerConfig(Section):
     total_rate: Rate | None = setting(units.rate, "How often all users together may call.", default=None)
     max_output: int | None = setting(units.size, "Where a result is cut into pages.", default=None)
     prefix: str = setting(TEXT, 'Tools are named PREFIX__NAME. "" leaves their names unchanged.')
+    project: Path | None = setting(_project_folder, "The only folder in which it is offered.", default=None)
     isolation: Isolation = setting(
-        _ISOLATION, "Who shares a process or session: each app of each user, each user, or everyone.", default="client"
+        _ISOLATION, "Who has a process or session: each window or client, each user, or everyone.", default="client"
     )
     timeout: float = setting(units.duration, "How long a call may stay silent.", default=60.0)
     """A progress notification restarts it."""
@@ -85,6 +93,10 @@ class ServerConfig(Section):
 
     # The rest is derived while the config is loaded.
     is_may_ask_given: bool = False
+    given_timeouts: frozenset[str] = frozenset()
+    """Which of `timeout` and `max_timeout` the entry sets. An app's own limits replace the defaults of the others."""
+    source: tuple[Node, Variables] | None = field(default=None, repr=False, compare=False)
+    """Its entry in Tidegate's own format, from which `with_variables` reads the address again."""
     secrets: Set[str] = field(default=frozenset(), repr=False)
     """The values given to this server that must be redacted."""
     given: Mapping[str, frozenset[str]] = field(default_factory=dict, repr=False, compare=False)
@@ -110,7 +122,7 @@ class ServerConfig(Section):
     @property
     def restart_key(self) -> tuple[object, ...]:
         """The settings that its processes and sessions depend on. A reload changes the rest without a restart."""
-        timeouts = self.timeout, self.max_timeout, self.start_timeout
+        timeouts = self.timeout, self.max_timeout, self.start_timeout, self.given_timeouts
         given = self.secrets, self.given
         return self.address, self.isolation, self.may_ask, given, self.account, timeouts
 
@@ -128,7 +140,7 @@ class ServerConfig(Section):
 
 
 SERVER_SCHEMA = ServerConfig.KEYS.schema() | one_of_keys("command", "url")
-SERVER_OPTIONS = ServerConfig.FIELD_KEYS.without("tools", "owner", "identity", "auth")
+SERVER_OPTIONS = ServerConfig.FIELD_KEYS.without("tools", "owner", "identity", "auth", "project")
 """The keys that may also be added to an entry in a client's own file."""
 
 
@@ -137,11 +149,13 @@ def read_server(entry: Node, variables: Variables) -> ServerConfig:
     entry.allow_only(ServerConfig.KEYS)
     for tool in entry.section("tools").members():
         tool.allow_only(ToolConfig.KEYS)
-    address = addresses.read_address(entry, variables)
     options = ServerConfig.FIELD_KEYS.read(entry, variables)
+    if project := options.get("project"):
+        variables = replace(variables, folder=project)
+    address = addresses.read_address(entry, variables)
     options["tools"] = read_tools(entry.section("tools"), variables)
     options["account"] = read_account(entry, address, variables)
-    return build_server(entry, address, options, variables)
+    return build_server(entry, address, options | {"source": (entry, variables)}, variables)
 
 
 def build_server(
@@ -162,6 +176,7 @@ def build_server(
         **{"prefix": entry.name, **options},
         labels=read_labels(entry, variables),
         is_may_ask_given="may_ask" in options,
+        given_timeouts=frozenset(options.keys() & {"timeout", "max_timeout"}),
         secrets=find_secrets(address, others),
         given=names_by_value(address, others),
         files=frozenset(variables.files),
@@ -176,13 +191,16 @@ def build_server(
 
 
 def check_name_conflicts(entry: Node, server: ServerConfig, earlier: Iterable[ServerConfig]) -> None:
-    """Check that a server's prefix and aliases are neither reserved nor taken by an earlier server or another tool."""
+    """Check that a server's prefix and aliases are neither reserved nor taken by an earlier server or another tool.
+
+    Only servers of the same project can clash, since a project's server hides another that has its prefix.
+    """
     prefix = entry.get("prefix") or entry
     if server.prefix == RESERVED_PREFIX:
         cause = f"the prefix `{RESERVED_PREFIX}` is reserved for the gateway's own tools"
         raise prefix.error(cause, f"Give server {entry.label} another `prefix`")
     owners: dict[str | None, str] = {}
-    for other in earlier:
+    for other in (other for other in earlier if other.project == server.project):
         if server.prefix and server.prefix == other.prefix:
             cause = f"servers `{other.name}` and {entry.label} have the same prefix `{server.prefix}`"
             raise prefix.error(cause, "Give one of them another `prefix`")

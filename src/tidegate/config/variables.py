@@ -52,6 +52,8 @@ class Variables:
     """The files that were read. Copies of this object share the set."""
     notes: list[str] = field(default_factory=list, repr=False)
     """Warnings that readers have for the user. Copies of this object share the list."""
+    workspace: Path | None = None
+    """What `${workspaceFolder}` stands for, if not for `folder`."""
     looked_up: dict[str, str] = field(default_factory=dict, init=False, repr=False)
     """The values that placeholders expanded to, each with its variable's name. A copy starts with none."""
 
@@ -191,11 +193,12 @@ class Variables:
         raise node.error(cause, f"Set the environment variable {name}")
 
     def _editor_variables(self) -> dict[str, str]:
+        workspace = self.workspace or self.folder
         return {
             "userHome": self.expand_home("~"),
-            "workspaceFolder": str(self.folder),
-            "workspaceRoot": str(self.folder),
-            "workspaceFolderBasename": self.folder.name,
+            "workspaceFolder": str(workspace),
+            "workspaceRoot": str(workspace),
+            "workspaceFolderBasename": workspace.name,
             "pathSeparator": os.path.sep,
             "/": os.path.sep,
         }

@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from tidegate.core.labels import DataLabel
 from tidegate.core.principal import Principal
+from tidegate.core.session import ClientSession
 from tidegate.core.wire.codec import Object
 from tidegate.core.wire.jsonrpc import RpcError
 from tidegate.core.wire.revisions import Era
@@ -62,6 +63,8 @@ class Caller(NamedTuple):
     """Whether its endpoint keeps the tools behind a search."""
     is_app: bool = False
     """Whether it is an AI app, by its credential or its own word. An app starts tainted."""
+    session: ClientSession | None = None
+    """None for a program that makes stateless requests over HTTP."""
 
     @property
     def endpoint(self) -> tuple[str | None, str | None, bool]:
@@ -131,3 +134,5 @@ class Call(Struct):
     """What the call lets its caller read. All rounds share it, and it is kept for a result that is fetched later."""
     subcalls: Sequence["Call"] = ()
     """The calls of a batch whose results are part of this call's."""
+    notice: str | None = None
+    """What the gateway must tell the model beside the server's result."""

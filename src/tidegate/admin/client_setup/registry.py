@@ -8,6 +8,7 @@ from typing import NamedTuple
 import platformdirs
 
 from tidegate.core.errors import UserError
+from tidegate.core.session import APP_CALL_TIMEOUT
 from tidegate.core.text import printable
 
 
@@ -24,6 +25,10 @@ class ClientApp(NamedTuple):
     """Its file in a project, relative to the project's folder."""
     legacy_file: str | None = None
     """An older file beside the user-wide one. Servers are imported from it, but none is added to it."""
+    call_timeout: float = APP_CALL_TIMEOUT
+    """How long it lets a silent call run, if an entry does not say."""
+    start_wait: float = 25.0
+    """How long a window's first list may take before the app gives up on the gateway, less a margin."""
 
     def user_file(self) -> Path:
         locations = self.candidate_paths()

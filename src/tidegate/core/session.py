@@ -1,0 +1,67 @@
+"""A client's session as the whole gateway sees it, and the window of a connected app, which is one kind of session."""
+
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+APP_CALL_TIMEOUT = 1800.0
+"""How long an app's call may stay silent by default. An app with a shorter limit cancels the call itself."""
+
+
+@dataclass
+class LostState:
+    """Marks a server whose state a session has lost, until one of the session's calls has been refused for that."""
+
+    cause: str
+    """Completes the sentence "The server lost its state, because …"."""
+    was_noted: bool = False
+    """Whether the result of a read has said so."""
+
+
+@dataclass(eq=False, repr=False)
+class ClientSession:
+    """The time from a client's arrival to its departure, during which it expects its servers to keep their state."""
+
+    is_private: bool = False
+    """Whether it needs processes of its own, and cannot share those of its principal."""
+    folders: tuple[Path, ...] = ()
+    """Where it works. It is offered the servers of the projects that hold these folders."""
+    call_timeout: float | None = None
+    """How long its calls may stay silent, at a server that has no `timeout`."""
+    is_detached: bool = False
+    """Whether the client may have left without a word. Its idle processes are then stopped like any others."""
+    has_ended: bool = field(default=False, init=False)
+    states: dict[Hashable, object] = field(default_factory=dict, init=False)
+    """By server, the connection that has its state, or a `LostState`."""
+    on_end: list[Callable[[], None]] = field(default_factory=list, init=False)
+
+    def lose_state(self, server: str, cause: str) -> None:
+        """Note that a server's state was lost out of this gateway's sight, as at a restart."""
+        self.states[server] = LostState(cause)
+
+    def end(self) -> None:
+        self.has_ended = True
+        self.states.clear()
+        while self.on_end:
+            self.on_end.pop()()
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class Window(ClientSession):
+    """One connection of a connected app, with what the app would have given to a server that it started itself."""
+
+    folder: Path | None
+    """Its working directory, or None if that had been deleted."""
+    environment: Mapping[str, str]
+    """What its processes inherit."""
+    variables: Mapping[str, str] | None
+    """The values of the config's placeholders, or None where the gateway's own values hold."""
+    search_path: str
+    """Where to look for a program that is not on its `PATH`."""
+    list_deadline: float
+    """Until when its first lists may wait for a server that has never been seen."""
+    opened_at: float
+
+    def end(self) -> None:
+        super().end()
+        self.environment, self.variables = {}, {}  # Caches of callers may keep this object for a while.
