@@ -33,6 +33,11 @@ def python_server(name):
     return [str(_installed(ROOT / ".tools" / "servers" / "bin" / f"mcp-server-{name}"))]
 
 
+def app_program(path):
+    """The path of a real app's program, given below its `node_modules`."""
+    return str(_installed(ROOT / ".tools" / "apps" / "node_modules" / path))
+
+
 def __getattr__(name):
     match name:
         case "NODE":
