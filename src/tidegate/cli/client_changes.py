@@ -8,6 +8,7 @@ from tidegate.admin.client_setup import connect
 from tidegate.admin.client_setup.client_files import ClientFiles
 from tidegate.admin.client_setup.connect import FileChange
 from tidegate.admin.client_setup.disconnect import connected_home
+from tidegate.admin.client_setup.gateway_entry import command_line
 from tidegate.admin.client_setup.importer.merge import ImportPlan
 from tidegate.admin.client_setup.keys import find_active_key, issue_client_key, revoke_client_key
 from tidegate.admin.client_setup.records import SetupStore
@@ -76,7 +77,7 @@ def show_changes(client: ClientApp, changes: list[FileChange]) -> None:
         if entry := change.new_entry:
             if change.original.find((client.section, "tidegate")):
                 show("  - tidegate (as it is now. Disconnecting puts it back)")
-            show(printable(f"  + tidegate: {shlex.join([entry['command'], *entry['args']])}"))
+            show(printable(f"  + tidegate: {shlex.join(command_line(entry))}"))
         if change.is_in_project:
             eprint("note: that file is the project's. Keep this change out of its commits.")
 

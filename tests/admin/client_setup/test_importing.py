@@ -73,6 +73,33 @@ def test_each_dialects_variables_stay_variables(tidegate, home, config, monkeypa
     assert (read["e"].args, read["e"].env) == ((str(Path.cwd()),), {"PASSWORD": TOKEN})
 
 
+def test_opencode_makes_the_round_trip_with_all_its_files(tidegate, home, config):
+    put(home / ".config/opencode/token", f"{TOKEN}\n")
+    notes = {"type": "local", "command": ["notes-mcp", "{env:WHO}", "${x}"], "environment": {"KEY": "{file:token}"}}
+    wiki = {"type": "remote", "url": URL}
+    off = {"type": "local", "command": ["x"], "enabled": False}
+    paths = [
+        put(home / ".config/opencode/opencode.json", {"mcp": {"notes": notes | {"timeout": 900}, "off": off}}),
+        put(home / ".config/opencode/opencode.jsonc", f"// Mine\n{json.dumps({'mcp': {'wiki': wiki}})}"),
+        put("opencode.json", {"mcp": {"db": {"type": "local", "command": ["db-mcp"]}}}),
+    ]
+    originals = [path.read_bytes() for path in paths]
+
+    tidegate("connect", "opencode", "--yes")
+
+    servers = load_config(config, {"WHO": "me"}).servers
+    assert list(servers) == ["notes", "wiki", "db"]
+    read = servers["notes"]
+    assert (read.address.args, read.address.env) == (("me", "${x}"), {"KEY": TOKEN})
+    assert (read.timeout, read.start_timeout) == (0.9, 0.9)
+    left = json.loads(paths[0].read_text())["mcp"]
+    assert list(left) == ["off", "tidegate"]
+    assert (left["tidegate"]["type"], left["tidegate"]["command"][3:5]) == ("local", ["tidegate", "stdio"])
+    assert "connected already" in tidegate("connect", "opencode", "--yes").err
+    tidegate("disconnect", "opencode", "--yes")
+    assert [path.read_bytes() for path in paths] == originals
+
+
 def test_a_variable_that_the_program_expands_is_left_to_it(tidegate, config, monkeypatch):
     monkeypatch.setenv("AUTH", "the shell's")
     args, env = ("mcp-remote@1", URL, "--header", "Authorization:${AUTH}"), {"AUTH": TOKEN}

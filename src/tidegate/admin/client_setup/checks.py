@@ -72,7 +72,7 @@ def _check_client(client_files: ClientFiles, paths: GatewayPaths) -> Iterator[Ad
 def _entry_problem(client: ClientApp, entry: ServerEntry, paths: GatewayPaths) -> tuple[Level, str, str, str] | None:
     """Return the level, code, problem and fix of the first fault in a gateway entry. An empty fix means reconnect."""
     node, entry_paths = entry.node, gateway_entry.parse_paths(entry.node)
-    location, program = f"{node.path}:{node.line}", node.section("command").raw_text
+    location, program = f"{node.path}:{node.line}", entry.common.section("command").raw_text
     if not (os.path.isabs(program) and shutil.which(program)):  # noqa: PTH117
         return "error", "client_entry_broken", f"launches a program that is gone ({location})", ""
     if entry_paths and not entry_paths.config.exists():

@@ -48,14 +48,12 @@ def read_all_client_files() -> list[ClientFiles]:
 def read_client_files(client: ClientApp) -> ClientFiles:
     """Read a client's files. A project's file counts only if it has servers."""
     client_files, user_file = ClientFiles(client), client.user_file()
-    candidates: list[tuple[Path, Path | None]] = [(user_file, None)]
-    if client.legacy_file:
-        candidates.append((user_file.with_name(client.legacy_file), None))
-    if client.project_file:
-        path = Path.cwd() / client.project_file
+    user_files = [user_file.with_name(name) for name in client.sibling_files] or [user_file]
+    candidates: dict[Path, Path | None] = dict.fromkeys(user_files)
+    for path in (Path.cwd() / name for name in client.project_files):
         if os.path.realpath(path) != os.path.realpath(user_file):
-            candidates.append((path, Path.cwd()))
-    for path, project in candidates:
+            candidates[path] = Path.cwd()
+    for path, project in candidates.items():
         try:
             file = read_client_file(client, path, project)
         except ConfigError as error:
@@ -74,8 +72,8 @@ def read_client_file(client: ClientApp, path: Path, project: Path | None = None)
         return None
     editor = editor_for(path, content)
     # This client ignores the sections that other clients use.
-    sections = client.section, "projects", "mcp", "mcp.servers"
-    entries = [entry for entry in all_entries(editor.root, os.environ) if entry.section[0] in sections]
+    sections = (client.section,), ("projects",), ("mcp",), ("mcp.servers",)
+    entries = [entry for entry in all_entries(editor.root, os.environ) if entry.section[:1] in sections]
     for entry in entries:
         try:
             entry.node.to_python()

@@ -27,6 +27,8 @@ def build_entry(client: ClientApp, paths: GatewayPaths, variables: Collection[st
     args += ["stdio", "--client", client.name]
     args += ["--config", str(paths.config), "--data", str(paths.data)]
     entry: dict[str, Any] = {"command": program, "args": args}
+    if client.name == "opencode":
+        return {"type": "local", "command": [program, *args], "timeout": 3_600_000}
     if client.name in ("claude-code", "vscode"):
         return {"type": "stdio"} | entry
     if client.name == "codex":
@@ -40,6 +42,16 @@ def build_entry(client: ClientApp, paths: GatewayPaths, variables: Collection[st
     return entry
 
 
+def command_line(entry: Any) -> list[Any]:
+    """Return the program and the arguments of an entry of any client, given as plain values."""
+    match entry:
+        case {"command": list(words)}:
+            return words
+        case {"command": program, "args": list(args)} | {"cmd": program, "args": list(args)}:
+            return [program, *args]
+    return []
+
+
 def forwarded_variables(environ: Mapping[str, str], names: Collection[str]) -> dict[str, str]:
     """Return the named variables to which the client gave a value, directly or through the entry's `env`."""
     values = {name: environ.get(name) or environ.get(_FORWARDED_PREFIX + name, "") for name in names}
@@ -51,15 +63,15 @@ def is_up_to_date(entry: Node, expected: Mapping[str, Any]) -> bool:
     actual = entry.to_python()
     return (
         isinstance(actual, dict)
-        and all(actual.get(key) == expected[key] for key in ("command", "args"))
+        and command_line(actual) == command_line(expected)
         and all(name in (actual.get(key) or ()) for key in ("env", "env_vars") for name in expected.get(key, ()))
     )
 
 
 def parse_paths(entry: Node) -> GatewayPaths | None:
     """Return the config and data folder of an entry that `build_entry` made, or None for any other entry."""
-    match entry.to_python():
-        case {"args": [*_, "--client", _, "--config", str(config), "--data", str(data)]}:
+    match command_line(entry.to_python()):
+        case [*_, "--client", _, "--config", str(config), "--data", str(data)]:
             return GatewayPaths(Path(config), Path(data))
     return None
 
@@ -76,6 +88,6 @@ def _string_values(node: Node) -> Iterator[str]:
     """Yield an entry's strings with the program first, so that joined they read like a command line."""
     if node.kind == "string":
         yield node.raw_text
-    for child in sorted(node.children(), key=lambda member: member.name not in ("command", "path")):
-        if child.name not in ("env", "description"):
+    for child in sorted(node.children(), key=lambda member: member.name not in ("command", "cmd", "path")):
+        if child.name not in ("env", "envs", "environment", "description"):
             yield from _string_values(child)

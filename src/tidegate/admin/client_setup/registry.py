@@ -11,6 +11,8 @@ from tidegate.core.errors import UserError
 from tidegate.core.session import APP_CALL_TIMEOUT
 from tidegate.core.text import printable
 
+_OPENCODE_FILES = "opencode.json", "opencode.jsonc"
+
 
 class ClientApp(NamedTuple):
     """An app that Tidegate can import servers from and connect."""
@@ -21,10 +23,10 @@ class ClientApp(NamedTuple):
     """The key under which its files list servers."""
     candidate_paths: Callable[[], list[Path]]
     """Returns the possible paths of its user-wide file. The app reads the first that exists."""
-    project_file: str | None = None
-    """Its file in a project, relative to the project's folder."""
-    legacy_file: str | None = None
-    """An older file beside the user-wide one. Servers are imported from it, but none is added to it."""
+    project_files: tuple[str, ...] = ()
+    """Its files in a project, relative to the project's folder. A later file overrides an earlier one."""
+    sibling_files: tuple[str, ...] = ()
+    """The names of all the user-wide files that it reads in one folder, if there are several, in the same order."""
     call_timeout: float = APP_CALL_TIMEOUT
     """How long it lets a silent call run, if an entry does not say."""
     start_wait: float = 25.0
@@ -61,21 +63,40 @@ def _vscode_paths() -> list[Path]:
     return _settings_paths("Code/User/mcp.json")
 
 
+def _xdg_folder() -> Path:
+    """Return the folder of the apps that follow XDG on macOS too."""
+    return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
+
+
+def _opencode_paths() -> list[Path]:
+    return [_xdg_folder() / "opencode" / name for name in (*_OPENCODE_FILES, "config.json")]
+
+
 def _zed_paths() -> list[Path]:
-    folder = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")  # On macOS too.
     names = "zed/settings.json", "Zed/settings.json"
-    return [folder / names[0], *(path for name in names for path in _settings_paths(name))]
+    return [_xdg_folder() / names[0], *(path for name in names for path in _settings_paths(name))]
 
 
 CLIENTS = (
     ClientApp("claude-desktop", "Claude Desktop", "mcpServers", _claude_desktop_paths),
-    ClientApp("claude-code", "Claude Code", "mcpServers", _in_home(".claude.json", "CLAUDE_CONFIG_DIR"), ".mcp.json"),
-    ClientApp("cursor", "Cursor", "mcpServers", _in_home(".cursor/mcp.json"), ".cursor/mcp.json"),
-    ClientApp("vscode", "VS Code", "servers", _vscode_paths, ".vscode/mcp.json", legacy_file="settings.json"),
+    ClientApp(
+        "claude-code", "Claude Code", "mcpServers", _in_home(".claude.json", "CLAUDE_CONFIG_DIR"), (".mcp.json",)
+    ),
+    ClientApp("cursor", "Cursor", "mcpServers", _in_home(".cursor/mcp.json"), (".cursor/mcp.json",)),
+    ClientApp("vscode", "VS Code", "servers", _vscode_paths, (".vscode/mcp.json",), ("settings.json", "mcp.json")),
     ClientApp("windsurf", "Windsurf", "mcpServers", _in_home(".codeium/windsurf/mcp_config.json")),
-    ClientApp("codex", "Codex", "mcp_servers", _in_home(".codex/config.toml", "CODEX_HOME"), ".codex/config.toml"),
-    ClientApp("gemini", "Gemini CLI", "mcpServers", _in_home(".gemini/settings.json"), ".gemini/settings.json"),
-    ClientApp("zed", "Zed", "context_servers", _zed_paths, ".zed/settings.json"),
+    ClientApp("codex", "Codex", "mcp_servers", _in_home(".codex/config.toml", "CODEX_HOME"), (".codex/config.toml",)),
+    ClientApp("gemini", "Gemini CLI", "mcpServers", _in_home(".gemini/settings.json"), (".gemini/settings.json",)),
+    ClientApp("zed", "Zed", "context_servers", _zed_paths, (".zed/settings.json",)),
+    ClientApp(
+        "opencode",
+        "opencode",
+        "mcp",
+        _opencode_paths,
+        (*_OPENCODE_FILES, *(f".opencode/{name}" for name in _OPENCODE_FILES)),
+        ("config.json", *_OPENCODE_FILES),
+        call_timeout=60,
+    ),
 )
 CLIENT_NAMES = ", ".join(client.name for client in CLIENTS)
 

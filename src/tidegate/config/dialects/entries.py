@@ -8,39 +8,38 @@ from typing import Any
 from tidegate.config import addresses, servers, units
 from tidegate.config.addresses import Command, Remote
 from tidegate.config.auth.accounts import read_dialect_oauth
-from tidegate.config.dialects.layout import ServerEntry
+from tidegate.config.dialects.layout import URL_KEYS, ServerEntry
 from tidegate.config.document import Node
 from tidegate.config.sandbox import has_native_sandbox
 from tidegate.config.servers import ServerConfig
 from tidegate.config.tools import ToolConfig, read_tools
 from tidegate.config.variables import BareExpansion, Variables
 
-_URL_KEYS = ("httpUrl", "serverUrl", "url")
 _SHELLS = ("sh", "bash", "zsh", "dash", "ksh", "fish")
 _HEADER_HELPER_KEYS = ("headersHelper", "http_headers_helper")
 
 
 def is_disabled(entry: ServerEntry) -> bool:
-    disabled, enabled = entry.node.get("disabled"), entry.node.get("enabled")
+    disabled, enabled = entry.common.get("disabled"), entry.common.get("enabled")
     flag = entry.variables.flag
     return bool(entry.is_disabled or (disabled and flag(disabled)) or (enabled and not flag(enabled)))
 
 
 def reason_to_skip(entry: ServerEntry) -> str | None:
     """Return why an entry is left out on purpose, or None if it is to be served."""
-    node = entry.node
+    node = entry.common
     if node.name == "tidegate":
         return "it is this gateway"
     if is_disabled(entry):
         return "it is disabled"
-    if not node.get("command", *_URL_KEYS) and node.get("settings", "source"):
+    if not node.get("command", *URL_KEYS) and node.get("settings", "source"):
         return "it is a Zed extension, which only Zed can start"
     return None
 
 
 def read_client_server(entry: ServerEntry, notes: list[str]) -> ServerConfig:
-    node, variables = entry.node, entry.variables
-    command, url = node.get("command"), node.get(*_URL_KEYS)
+    node, variables = entry.common, entry.variables
+    command, url = node.get("command"), node.get(*URL_KEYS)
     addresses.check_transport(node, command, url)
     address = _read_remote(node, url, variables, notes) if url else _read_command(node, variables)
     if isinstance(address, Command):

@@ -1,16 +1,29 @@
 """Finds the servers' entries in a client's file, and works out how that client expands variables."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from tidegate.config.dialects import spelling
 from tidegate.config.document import Node, by_name
 from tidegate.config.variables import BareExpansion, Variables
 
 SERVER_SECTIONS = ("servers", "mcpServers", "mcp_servers", "context_servers")
-ROOT_KEYS = (*SERVER_SECTIONS, "mcp", "projects")
+ROOT_KEYS = (*SERVER_SECTIONS, "mcp", "projects", "extensions")
+URL_KEYS = ("httpUrl", "serverUrl", "url")
 
-_PROJECT_FOLDERS = (".vscode", ".cursor", ".gemini", ".codex", ".zed")
+_PROJECT_FOLDERS = (
+    ".vscode",
+    ".cursor",
+    ".gemini",
+    ".codex",
+    ".zed",
+    ".opencode",
+    ".roo",
+    ".kiro",
+    ".devin",
+    ".github",
+)
 _GEMINI_KEYS = ("httpUrl", "trust", "includeTools", "excludeTools")
 _NOT_GEMINI_FILES = (
     *("mcp.json", ".mcp.json", ".claude.json", "managed-mcp.json"),
@@ -23,6 +36,9 @@ class ServerEntry:
     """A server's entry in a client's file, with the variables to read it by."""
 
     node: Node
+    """The entry as it is written."""
+    common: Node
+    """The entry with the keys and placeholders that most clients use, which is the form that is read."""
     variables: Variables
     is_disabled: bool = False
     """Whether a list elsewhere in the file disables it."""
@@ -58,7 +74,59 @@ def _sections(root: Node) -> dict[tuple[str, ...], Node]:
     # VS Code's settings.json nests its MCP config.
     sections["mcp", "servers"] = _mapping_under(root, "mcp").section("servers")
     sections["mcp.servers",] = root.section("mcp.servers")
+    if _is_opencode(root):
+        # Its second version nests the servers as VS Code does, and has a `timeout` beside them.
+        nested = "servers", "timeout"
+        sections["mcp",] = _filtered(root.section("mcp"), lambda node: node.name not in nested or _has_type(node))
+        if _has_type(sections["mcp", "servers"]):
+            del sections["mcp", "servers"]
+    if any(map(_has_type, _mapping_under(root, "extensions").members())):
+        sections["extensions",] = _filtered(root.section("extensions"), _is_goose_server)
+    if _is_unwrapped(root):
+        sections[()] = _filtered(root, lambda node: node.kind == "mapping")
     return sections
+
+
+def _is_unwrapped(root: Node) -> bool:
+    """Whether the servers are the file's own keys, as in a plugin's `.mcp.json`. Other settings have commands too."""
+    if any(node.name in ROOT_KEYS for node in root.members()) or root.path.name == "settings.json":
+        return False
+    are_servers = list(map(_has_address, root.members()))
+    return any(are_servers) and ("mcp" in root.path.name or all(are_servers))
+
+
+def _is_opencode(root: Node) -> bool:
+    mcp = _mapping_under(root, "mcp")
+    entries = *mcp.members(), *_mapping_under(mcp, "servers").members()
+    has_its_types = any(_has_type(node) and node.section("type").raw_text in ("local", "remote") for node in entries)
+    return has_its_types or "opencode" in (root.path.stem, root.path.absolute().parent.name)
+
+
+def _is_goose_server(node: Node) -> bool:
+    """Whether an extension is an MCP server, as opposed to a part of Goose."""
+    return node.kind == "mapping" and node.get("cmd", "uri") is not None
+
+
+def _has_type(node: Node) -> bool:
+    return any(child.name == "type" and child.kind == "string" for child in node.children())
+
+
+def _has_address(node: Node) -> bool:
+    return any(child.name in ("command", *URL_KEYS) and child.kind == "string" for child in node.children())
+
+
+def _filtered(section: Node, keep: Callable[[Node], bool]) -> Node:
+    return replace(section, children=list(filter(keep, section.members())).copy)
+
+
+def _common_form(root: Node, keys: tuple[str, ...], node: Node) -> Node:
+    if keys == ("extensions",):
+        return spelling.from_goose(node)
+    if keys[:1] == ("mcp",) and _is_opencode(root):
+        shared = root.section("mcp").get("timeout")
+        default = _mapping_under(root, "experimental").get("mcp_timeout")
+        return spelling.from_opencode(node, default or (shared if shared and not _has_type(shared) else None))
+    return node
 
 
 def _build_variables(root: Node, environ: Mapping[str, str]) -> Variables:
@@ -70,18 +138,21 @@ def _build_variables(root: Node, environ: Mapping[str, str]) -> Variables:
 def _top_level_entries(root: Node, variables: Variables) -> list[ServerEntry]:
     placed = [(node, keys) for keys, section in _sections(root).items() for node in section.members()]
     names = by_name(node for node, _ in placed).keys()
-    switches = _mapping_under(root, "mcp")  # Gemini's
+    switches = _filtered(_mapping_under(root, "mcp"), lambda node: node.kind == "list")  # Gemini's
     disabled = _names(switches, "excluded")
     if switches.get_list("allowed"):
         disabled |= names - _names(switches, "allowed")
-    return [ServerEntry(node, replace(variables), node.name in disabled, keys) for node, keys in placed]
+    return [
+        ServerEntry(node, _common_form(root, keys, node), replace(variables), node.name in disabled, keys)
+        for node, keys in placed
+    ]
 
 
 def _project_entries(project: Node, variables: Variables) -> list[ServerEntry]:
     disabled, folder = _names(project, "disabledMcpServers"), Path(project.name).absolute()
     section = "projects", project.name, "mcpServers"
     return [
-        ServerEntry(node, replace(variables, folder=folder), name in disabled, section)
+        ServerEntry(node, node, replace(variables, folder=folder), name in disabled, section)
         for name, node in _mapping_under(project, "mcpServers").mapping().items()
     ]
 

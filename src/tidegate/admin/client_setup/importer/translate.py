@@ -84,8 +84,8 @@ class PlaceholderTranslator(Variables):
 
 def translate_entry(entry: ServerEntry, project: Path | None) -> TranslatedEntry:
     """Translate an entry. Raises `ConfigError` if it has to stay with its client."""
-    node = entry.node
-    if entry.section[0] == "projects" and os.path.isdir(entry.variables.folder):  # noqa: PTH112
+    node = entry.common
+    if entry.section[:1] == ("projects",) and os.path.isdir(entry.variables.folder):  # noqa: PTH112
         project = entry.variables.folder
     variables = PlaceholderTranslator(os.environ, project or _ANY_PROJECT, entry.variables.bare)
     if reason := reason_to_skip(entry):
