@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Callable, Mapping, Sequence, Set
 
-from tidegate.catalog import public_names
 from tidegate.catalog.catalog import Catalog, CatalogEntry
 from tidegate.catalog.kinds import ListKind
 from tidegate.catalog.pins.observed import PINNED_KINDS
@@ -14,6 +13,7 @@ from tidegate.core.text import shorten
 from tidegate.core.wire.capabilities import APPS
 from tidegate.core.wire.codec import Object
 from tidegate.core.wire.jsonrpc import INVALID_PARAMS, METHOD_NOT_FOUND, RpcError
+from tidegate.pipeline.instructions import merge_instructions
 from tidegate.pipeline.router import Router
 from tidegate.security.filters.message import Outbound
 from tidegate.security.guards.access import AccessControl
@@ -22,8 +22,6 @@ from tidegate.upstream.upstream import Upstream
 
 LIST_METHODS = {kind.method: kind for kind in ListKind}
 SEARCH_INSTRUCTIONS = "Find tools with `search_tools`, then run them with `call_tools`."
-MAX_MERGED_INSTRUCTIONS = 20_000
-"""Characters from each server, so that one cannot fill the context of every client's model."""
 
 BuiltinDefinitions = Callable[[Sequence[CatalogEntry]], list[Object]]
 """From the servers' tools that a caller may use to the definitions of the built-in tools that it gets."""
@@ -53,18 +51,20 @@ class MergedCatalog:
         description: Object = {"capabilities": capabilities | {"completions": {}, "logging": {}}}
         if caller.uses_search:  # A server's instructions come with its tools, in search results.
             return description | {"instructions": SEARCH_INSTRUCTIONS}
+        if texts := await self.read_instructions(caller, servers):
+            is_alone = len(servers) == 1 and (caller.server or not servers[0].config.prefix)
+            description["instructions"] = texts[servers[0]] if is_alone else merge_instructions(texts)
+        # Half a surrogate pair from one server would fail the Python SDK's whole handshake.
+        readable: Object = replace_lone_surrogates(description)
+        return readable
+
+    async def read_instructions(self, caller: Caller, servers: Sequence[Upstream]) -> dict[Upstream, str]:
+        """Return the pinned instructions of those servers that have any. A flagged text taints the caller first."""
         by_server = {server: found for server in servers if (found := server.catalogs.instructions(caller.traits)).raw}
         for server, instructions in by_server.items():
             if instructions.findings:
                 await self.taint_with_flagged(caller, server.name)
-        if len(servers) == 1 and by_server and (caller.server or not servers[0].config.prefix):
-            description["instructions"] = by_server[servers[0]].raw
-        elif by_server:
-            merged = (_format_instructions(server, instructions.raw) for server, instructions in by_server.items())
-            description["instructions"] = "\n\n".join(merged)
-        # Half a surrogate pair from one server would fail the Python SDK's whole handshake.
-        readable: Object = replace_lone_surrogates(description)
-        return readable
+        return {server: instructions.raw for server, instructions in by_server.items()}
 
     async def list(self, call: Call, builtin_definitions: BuiltinDefinitions) -> Object:
         """Answer a `*/list` request, on one page. The caller is tainted first with any text that is not pinned."""
@@ -137,9 +137,3 @@ class MergedCatalog:
             if entry and is_visible(entry):
                 return server
         return None
-
-
-def _format_instructions(server: Upstream, instructions: str) -> str:
-    prefix = server.config.prefix
-    names = f" (names begin with `{public_names.stems(prefix)[0]}{public_names.SEPARATOR}`)" if prefix else ""
-    return f"# Server `{server.name}`{names}\n\n{shorten(instructions, MAX_MERGED_INSTRUCTIONS)}"

@@ -65,8 +65,8 @@ class OutputCap:
         if pages_structure and not truncation.structure:
             as_json = [{"type": "text", "text": encode(result["structuredContent"]).decode()}]
             truncation = truncation._replace(structure=self._store_remainder(call, as_json, 0, page_size, None))
-        if is_text_over or content_size(blocks) > _page_budget(limit):
-            blocks, truncation = self._first_page(call, blocks, truncation, _page_budget(limit), page_size)
+        if is_text_over or content_size(blocks) > page_budget(limit):
+            blocks, truncation = self._first_page(call, blocks, truncation, page_budget(limit), page_size)
         if drops_structure:
             result = {key: value for key, value in result.items() if key != "structuredContent"}
         return notes.add_note(result, blocks, truncation, after)
@@ -123,14 +123,15 @@ class OutputCap:
         start = Offset(int(found[2]), int(found[3]))
         if start not in stored.cursor_offsets:  # A miscopied cursor would skip or repeat text unnoticed.
             return None
-        blocks, end = slice_blocks(stored.blocks, start, _page_budget(stored.page_size), at_least_one=True)
+        blocks, end = slice_blocks(stored.blocks, start, page_budget(stored.page_size), at_least_one=True)
         remaining = stored.cursor_offsets[start] - payload_size(blocks)
         remainder = stored.next_remainder if end is None else self._issue_cursor(found[1], stored, end, remaining)
         result = notes.add_note({"resultType": "complete"}, blocks, Truncation(remainder), [])
         return ResultPage(stored.subject, stored.read_labels, result)
 
 
-def _page_budget(limit: int) -> int:
+def page_budget(limit: int) -> int:
+    """Return the bytes of text that a page may hold beside its note."""
     return max(limit - _NOTE_RESERVE_BYTES, limit // 2)
 
 
