@@ -45,10 +45,6 @@ def show_import(import_plan: ImportPlan, detected_clients: list[ClientFiles]) ->
             eprint(printable(f"warning: {problem} {remedy}"))
     for name in sorted(import_plan.unset_variables):
         eprint(f"warning: {name} is not set here. It will be empty unless a connected client has it.")
-    for server in import_plan.added:
-        if script := server.script_without_cwd:
-            name = printable(server.name)
-            eprint(f"warning: `{name}` will look for {script} in the config's folder. Give it a `cwd`.")
     if import_plan.changes_config:
         verb = "is made with" if import_plan.is_new_config else "gains"
         show(printable(f"{import_plan.gateway_paths.config} {verb} {pluralize(len(import_plan.added), 'server')}"))

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from tidegate.config import formats
 from tidegate.config.addresses import Command
-from tidegate.config.auth.gateway import AuthConfig
+from tidegate.config.dialects.added_keys import gateway_settings
 from tidegate.config.dialects.entries import read_client_server, reason_to_skip
 from tidegate.config.dialects.layout import ROOT_KEYS, find_entries
 from tidegate.config.document import ConfigError, MissingValue, Node, unreadable_file_error
@@ -40,7 +40,8 @@ def parse_config(text: str, path: Path, environ: Mapping[str, str], *, defer_mis
     if is_native_config(root, file_format):
         config = with_settings(_read_native(root, variables, defer_missing), root, variables)
     else:
-        config = with_settings(_read_dialect(root, environ), _gateway_settings(root), variables)
+        settings = root if root.path.stem == "tidegate" else gateway_settings(root)
+        config = with_settings(_read_dialect(root, environ), settings, variables)
     digest = sha256(text.encode(errors="replace")).hexdigest()
     files = frozenset(variables.files).union(*(server.files for server in config.servers.values()))
     servers = {name: _with_secret_files(files, server) for name, server in config.servers.items()}
@@ -79,7 +80,7 @@ def is_native_config(root: Node, file_format: formats.FileFormat) -> bool:
     if file_format == "yaml" or root.path.stem == "tidegate":
         return True
     # VS Code's file has `servers` too, so it takes one of our settings to tell them apart.
-    has_settings = not keys.isdisjoint(SETTINGS)
+    has_settings = bool(gateway_settings(root).members())
     return "servers" in keys and has_settings and "inputs" not in keys
 
 
@@ -124,26 +125,6 @@ def _read_dialect(root: Node, environ: Mapping[str, str]) -> Config:
         raise next(iter(failures.values()))
     unusable = {name: str(error) for name, error in failures.items()}
     return Config(servers, path=root.path.absolute(), unusable=unusable, notes=tuple(notes))
-
-
-def _gateway_settings(root: Node) -> Node:
-    """Return the root without the client's own keys, such as `auth`, that share a name with one of our settings."""
-    if root.get("servers") or root.path.stem == "tidegate":
-        return root
-
-    def is_ours(member: Node) -> bool:
-        if member.name in ("auth", "limits"):
-            prefixes = *AuthConfig.KEYS, "max_", "rate", "input_"
-            return any(child.name.startswith(prefixes) for child in member.children())
-        if member.name == "cache":
-            return member.kind == "string" and "://" in member.raw_text
-        if member.name == "search":
-            return any(child.name == "embeddings" for child in member.children())
-        if member.name == "profiles":  # Editors have `profiles` too, of other shapes.
-            return member.kind == "mapping" and all(child.kind == "list" for child in member.children())
-        return True
-
-    return replace(root, children=list(filter(is_ours, root.members())).copy)
 
 
 def _add_server(entry: Node, server: ServerConfig, servers: dict[str, ServerConfig], notes: list[str]) -> None:

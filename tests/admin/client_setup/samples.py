@@ -16,8 +16,21 @@ PATHS = {
     "codex": ".codex/config.toml",
     "gemini": ".gemini/settings.json",
     "zed": ".config/zed/settings.json",
+    "opencode": ".config/opencode/opencode.json",
+    "goose": ".config/goose/config.yaml",
+    "cline": ".cline/data/settings/cline_mcp_settings.json",
+    "roo": ".config/Code/User/globalStorage/rooveterinaryinc.roo-cline/settings/mcp_settings.json",
+    "kiro": ".kiro/settings/mcp.json",
+    "devin": ".config/devin/mcp_config.json",
+    "copilot": ".copilot/mcp-config.json",
 }
-SECTIONS = {"vscode": "servers", "codex": "mcp_servers", "zed": "context_servers"}
+SECTIONS = {
+    "vscode": "servers",
+    "codex": "mcp_servers",
+    "zed": "context_servers",
+    "opencode": "mcp",
+    "goose": "extensions",
+}
 
 _NOTES = {"command": "notes-mcp", "args": ["--größe", "2"], "env": {"API_TOKEN": TOKEN}}
 _WIKI = "https://wiki.example/mcp"
@@ -80,6 +93,39 @@ model = "small"
   "theme": "dark"
 }}
 """,
+    "opencode": f"""\
+{{
+  "theme": "dark",
+  // Kept: above
+  "mcp": {{
+    "notes": {{"type": "local", "command": ["notes-mcp", "--größe", "2"], "environment": {{"API_TOKEN": "{TOKEN}"}}}},
+  }}
+}}
+""",
+    "goose": f"""\
+# Kept: the top
+extensions:
+  # Kept: above
+  notes:
+    enabled: true
+    type: stdio
+    name: notes
+    cmd: notes-mcp
+    args:
+    - --größe
+    - '2'
+    envs:
+      API_TOKEN: {TOKEN}
+    env_keys: []
+    bundled: null
+    available_tools: []
+theme: dark
+""",
+    "cline": json.dumps({"theme": "dark", "mcpServers": {"notes": {"transport": {"type": "stdio"} | _NOTES}}}),
+    "roo": json.dumps({"theme": "dark", "mcpServers": {"notes": _NOTES | {"alwaysAllow": []}}}, indent=2),
+    "kiro": json.dumps({"theme": "dark", "mcpServers": {"notes": _NOTES | {"disabled": False}}}, indent=2),
+    "devin": json.dumps({"theme": "dark", "mcpServers": {"notes": _NOTES | {"transport": "stdio"}}}, indent=2),
+    "copilot": json.dumps({"theme": "dark", "mcpServers": {"notes": _NOTES | {"type": "local", "tools": ["*"]}}}),
 }
 
 

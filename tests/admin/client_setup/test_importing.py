@@ -16,14 +16,14 @@ URL = "https://wiki.example/mcp"
 RANDOM = "Zk3v9Qx7Lm2Tb8Rw4Yc6Hd1J"
 
 
-def test_eight_clients_give_one_short_config_that_fits_its_schema(tidegate, home, config):
+def test_all_the_clients_give_one_short_config_that_fits_its_schema(tidegate, home, config):
     for client, text in TEXTS.items():
         put(home / PATHS[client], text)
     put(".mcp.json", {"mcpServers": {"web": {"command": "uvx", "args": ["mcp-server-fetch"]}}})
 
     assert "tidegate connect zed --yes" in tidegate("init").err
 
-    assert "3 servers: notes, web, wiki" in tidegate("check").out
+    assert "4 servers: notes, wiki, notes-gone, web" in tidegate("check").out
     text = config.read_text()
     assert text.startswith("# yaml-language-server: $schema=./tidegate.schema.json\n")
     assert "known_as: fetch" in text
@@ -41,14 +41,29 @@ def test_different_servers_of_one_name_are_kept_apart(tidegate, config):
     assert tokens == {"notes": "work-account", "notes-cursor": "home-account"}
 
 
-def test_a_tool_that_one_client_hid_stays_hidden(tidegate, config):
-    give("cursor", notes=SERVER)
+def test_entries_are_merged_only_if_that_changes_nothing_for_either_client(tidegate, config):
+    give("claude-desktop", notes=SERVER)
+    give("cursor", notes=SERVER, again=SERVER)
     give("windsurf", notes=SERVER | {"disabledTools": ["purge"]})
-    give("gemini", notes=SERVER | {"includeTools": ["read", "purge"], "timeout": 90000})
+    give("gemini", notes=SERVER | {"timeout": 60000})
+    give("zed", notes=SERVER | {"cwd": "/srv"})
     tidegate("init")
-    notes = load_config(config).servers["notes"]
-    assert list(map(notes.hides, ["read", "purge", "write"])) == [False, True, True]
-    assert notes.timeout == 90
+    servers = load_config(config).servers
+    assert list(servers) == ["notes", "again", "notes-windsurf", "notes-gemini", "notes-zed"]
+    assert [name for name, one in servers.items() if one.hides("purge")] == ["notes-windsurf"]
+    assert [name for name, one in servers.items() if one.given_timeouts] == ["notes-gemini"]
+
+
+def test_a_client_that_is_connected_later_does_not_take_anothers_limits(tidegate, config):
+    give("windsurf", notes=SERVER | {"disabledTools": ["purge"]})
+    tidegate("connect", "windsurf", "--yes")
+    give("cursor", notes=SERVER)
+    give("kiro", notes=SERVER | {"disabledTools": ["purge"]})
+    tidegate("init", "--yes")
+    assert {name: one.hides("purge") for name, one in load_config(config).servers.items()} == {
+        "notes": True,
+        "notes-cursor": False,
+    }
 
 
 def test_each_dialects_variables_stay_variables(tidegate, home, config, monkeypatch):
@@ -110,17 +125,18 @@ def test_a_variable_that_the_program_expands_is_left_to_it(tidegate, config, mon
     assert (read.args, read.env) == (args, env)
 
 
-def test_what_a_command_names_of_its_clients_surroundings(tidegate, config, monkeypatch):
+def test_a_user_wide_entry_is_left_to_take_its_windows_folder_and_variables(tidegate, config, monkeypatch):
     monkeypatch.setenv("WHO", "at-import")
-    boxed = {"command": "docker", "args": ["run", "-e", "WHO", "-e", "UNSET", "image"]}
-    script = {"command": "sh", "args": ["-c", 'exec x "$WHO" $HOME $PWD']}
-    give("cursor", boxed=boxed, script=script, near={"command": "node", "args": ["dist/main.js"]})
-    assert "`near` will look for dist/main.js" in tidegate("init").err
-    servers = load_config(config, {"WHO": "me"}).servers
-    assert [one.address.env for one in servers.values()] == [{"WHO": "me"}, {"WHO": "me"}, {}]
-    monkeypatch.delenv("WHO")
-    tidegate("init", "--yes")
-    assert load_config(config).servers.keys() == servers.keys()
+    entries = {
+        "boxed": {"command": "docker", "args": ["run", "-e", "WHO", "image"]},
+        "near": {"command": "node", "args": ["dist/main.js", ".", "./src"]},
+        "named": {"command": "x", "args": ["${workspaceFolder}/a"], "env": {"N": "${workspaceFolderBasename}"}},
+        "below": {"command": "x", "cwd": "${workspaceFolder}/sub"},
+    }
+    give("cursor", **entries, own={"command": "./bin/x", "cwd": "${workspaceFolder}"})
+    assert "warning" not in tidegate("init").err
+    written = YAML(typ="safe").load(config.read_text())["servers"]
+    assert written == entries | {"own": {"command": "${workspaceFolder}/bin/x"}}
 
 
 def test_secrets_move_to_private_files_and_reach_their_servers(tidegate, home, config):
@@ -189,7 +205,7 @@ def test_what_cannot_be_imported_is_named_and_left_in_place(tidegate, home, conf
         "elsewhere": {"command": "far", "experimental_environment": "remote"},
         "off": SERVER | {"disabled": True},
         "socket": {"url": "ws://wiki.example"},
-        "roving": SERVER | {"args": ["${workspaceFolder}"]},
+        "roving": SERVER | {"envFile": "${workspaceFolder}/.env"},
         "lacking": SERVER | {"args": ["${UNSET}/docs"]},
         "itself": {"command": "uvx", "args": ["tidegate@1.0", "stdio"]},
         "its-address": {"url": "http://127.0.0.1:8720/mcp"},

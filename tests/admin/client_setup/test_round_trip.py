@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.admin.client_setup.samples import PATHS, TEXTS, TOKEN, give, put, servers_of, settings_in
+from tidegate.admin.client_setup.gateway_entry import command_line
 from tidegate.config import load_config
 
 SERVER = {"command": "notes-mcp"}
@@ -28,7 +29,7 @@ def test_each_client_makes_the_round_trip(tidegate, home, config, client, saved)
 
     connected = path.read_bytes()
     assert list(servers_of(client)) == ["tidegate"]
-    assert Path(servers_of(client)["tidegate"]["command"]).is_absolute()
+    assert Path(command_line(servers_of(client)["tidegate"])[0]).is_absolute()
     assert settings_in(path)["theme"] == "dark"
     assert connected.count(b"Kept: ") == original.count(b"Kept: ")
     assert connected.startswith(BOM_UTF8) == original.startswith(BOM_UTF8)
@@ -45,7 +46,7 @@ def test_each_client_makes_the_round_trip(tidegate, home, config, client, saved)
     assert path.read_bytes() == original
 
 
-@pytest.mark.parametrize("client", ["claude-desktop", "claude-code", "vscode", "codex", "gemini"])
+@pytest.mark.parametrize("client", ["claude-desktop", "claude-code", "vscode", "codex", "gemini", "goose"])
 def test_disconnecting_keeps_later_edits(tidegate, home, client):
     path = put(home / PATHS[client], original := as_windows_saves(TEXTS[client]))
     wanted = settings_in(path) | {"theme": "light"}
@@ -86,6 +87,10 @@ def test_disconnecting_keeps_a_server_that_was_added_since(tidegate, home, clien
         ("cursor", '{"mcpServers": null}'),
         ("cursor", '{"mcpServers":{"a":{"command":"x"}/*,*/,"b":{"url":"ws://x"},},}'),
         ("zed", "// Nothing yet"),
+        ("goose", "# Nothing yet"),
+        ("goose", "extensions:\nGOOSE_MODE: auto"),
+        ("goose", "extensions: {a: {type: stdio, cmd: x}, b: {type: builtin}}"),
+        ("goose", "extensions:\n  b: {type: builtin}\n  a:\n    type: stdio\n    cmd: |\n      x\n\nother: 1"),
         ("zed", '{\r  "a": 1 // Last\r}'),
         ("codex", "# Nothing yet"),
         ("codex", '# First\r[mcp_servers.a]\rcommand = "x"\r'),

@@ -98,7 +98,7 @@ def _unguarded_entries(file: ClientFile) -> Iterator[tuple[ServerEntry, str]]:
         if gateway_entry.points_to_gateway(entry.node, ()):
             continue
         try:
-            translate_entry(entry, file.project)
+            translate_entry(entry, file.project_of(entry))
         except ConfigError as error:
             yield entry, f"It cannot be imported: {error.cause}. {error.remedy}."
         else:

@@ -1,16 +1,19 @@
 """Reads the server entries in a client's config files."""
 
 import os
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from tidegate.admin.client_setup.records import SetupStore
 from tidegate.admin.client_setup.registry import CLIENTS, ClientApp
+from tidegate.admin.client_setup.trust import ProjectTrust, repository_root
 from tidegate.config.dialects.layout import ServerEntry, all_entries
 from tidegate.config.document import ConfigError
 from tidegate.config.editing import Editor, KeyPath, editor_for, files
 
-_CLAUDE_SETTINGS = "settings.json", "settings.local.json"
+EntryLocation = tuple[Path, KeyPath]
 
 
 @dataclass(frozen=True)
@@ -26,14 +29,22 @@ class ClientFile:
     def path(self) -> Path:
         return self.editor.path
 
+    def project_of(self, entry: ServerEntry) -> Path | None:
+        """Return the project that has an entry. Claude Code keeps projects' entries in its user-wide file too."""
+        is_listed = entry.section[:1] == ("projects",)
+        return Path(os.path.realpath(entry.variables.folder)) if is_listed else self.project
+
 
 @dataclass
 class ClientFiles:
-    """A client's user-wide files and its file in the current project, with an error for each unreadable one."""
+    """A client's user-wide files and those of the current project, with an error for each unreadable one."""
 
     client: ClientApp
     files: list[ClientFile] = field(default_factory=list)
+    """A later file overrides an earlier one."""
     errors: dict[Path, ConfigError] = field(default_factory=dict)
+    elsewhere: list[ClientFile] = field(default_factory=list)
+    """The files of other projects, whose entries may build on the user-wide ones. They are not imported or edited."""
 
 
 def entry_key_path(entry: ServerEntry) -> KeyPath:
@@ -47,33 +58,41 @@ def read_all_client_files() -> list[ClientFiles]:
 
 def read_client_files(client: ClientApp) -> ClientFiles:
     """Read a client's files. A project's file counts only if it has servers."""
-    client_files, user_file = ClientFiles(client), client.user_file()
-    user_files = [user_file.with_name(name) for name in client.sibling_files] or [user_file]
-    candidates: dict[Path, Path | None] = dict.fromkeys(user_files)
-    for path in (Path.cwd() / name for name in client.project_files):
-        if os.path.realpath(path) != os.path.realpath(user_file):
-            candidates[path] = Path.cwd()
-    for path, project in candidates.items():
-        try:
-            file = read_client_file(client, path, project)
-        except ConfigError as error:
-            client_files.errors[path] = error
-        else:
-            if file and project and client.name == "claude-code":
-                file = _mark_disabled_servers(file, user_file)
-            if file and (file.entries or not project):
-                client_files.files.append(file)
-    return client_files
+    found = ClientFiles(client)
+    for path in client.user_files():
+        found.files += _read_or_note(client, path, None, found.errors)
+    user_file = client.user_file()
+    root = next((file.editor.root for file in found.files if file.path == user_file), None)
+    trust, current = ProjectTrust(client, root), _current_projects()
+    for project in dict.fromkeys([*current, *(trust.known_projects() if client.merges_entries else ())]):
+        errors, destination = (found.errors, found.files) if project in current else ({}, found.elsewhere)
+        for path in _project_paths(client, project):
+            destination += [_with_trust(file, project, trust) for file in _read_or_note(client, path, project, errors)]
+    return found
 
 
 def read_client_file(client: ClientApp, path: Path, project: Path | None = None) -> ClientFile | None:
     """Read one file, or return None if it does not exist. Raises `ConfigError` if it is unreadable."""
-    if (content := files.read(path)) is None:
-        return None
+    content = files.read(path)
+    return None if content is None else _parse(client, path, content, project)
+
+
+def removed_entries(client: ClientApp, store: SetupStore) -> Iterator[ClientFile]:
+    """Yield, for each edit that connected the client, the file as it was, with only the entries that were removed."""
+    setup = store.load_setup(client.name)
+    for edit in setup.edits if setup else ():
+        path, removed = Path(edit.path), set(map(tuple, edit.removed))
+        with suppress(ConfigError):
+            if edit.before and (content := files.read(store.backup_folder / edit.before)):
+                file = _parse(client, path, content, _project_of_file(client, path))
+                yield replace(file, entries=[entry for entry in file.entries if entry_key_path(entry) in removed])
+
+
+def _parse(client: ClientApp, path: Path, content: bytes, project: Path | None) -> ClientFile:
     editor = editor_for(path, content)
     # This client ignores the sections that other clients use.
-    sections = (client.section,), ("projects",), ("mcp",), ("mcp.servers",)
-    entries = [entry for entry in all_entries(editor.root, os.environ) if entry.section[:1] in sections]
+    sections = (client.section,), ("projects",), ("mcp",), ("mcp.servers",), ()
+    entries = [entry for entry in all_entries(editor.root, os.environ, project) if entry.section[:1] in sections]
     for entry in entries:
         try:
             entry.node.to_python()
@@ -82,14 +101,38 @@ def read_client_file(client: ClientApp, path: Path, project: Path | None = None)
     return ClientFile(editor, entries, project)
 
 
-def _mark_disabled_servers(file: ClientFile, user_file: Path) -> ClientFile:
-    """Mark the project's servers that the user has rejected in Claude Code, which records that in other files."""
-    key, disabled = "disabledMcpjsonServers", []
-    key_paths: dict[Path, KeyPath] = {user_file: ("projects", str(file.project), key)}
-    key_paths |= {file.path.with_name(".claude") / name: (key,) for name in _CLAUDE_SETTINGS}
-    for path, keys in key_paths.items():
-        with suppress(ConfigError):
-            names = editor_for(path, files.read(path)).find(keys)
-            disabled += [name.raw_text for name in names.items()] if names else []
-    entries = [replace(entry, is_disabled=entry.node.name in disabled) for entry in file.entries]
+def _read_or_note(
+    client: ClientApp, path: Path, project: Path | None, errors: dict[Path, ConfigError]
+) -> list[ClientFile]:
+    try:
+        file = read_client_file(client, path, project)
+    except ConfigError as error:
+        errors[path] = error
+        return []
+    return [file] if file and (file.entries or not project) else []
+
+
+def _current_projects() -> list[Path]:
+    """Return the current folder, after those above it in its repository, whose files hold here too."""
+    here = Path.cwd()
+    root = repository_root(here)
+    # A repository of dotfiles does not make the home folder a project.
+    above = [folder for folder in here.parents if root and folder.is_relative_to(root)]
+    return [*(reversed(above) if root and not Path.home().is_relative_to(root) else ()), here]
+
+
+def _project_paths(client: ClientApp, project: Path) -> list[Path]:
+    """Return the paths of a project's files. In the home folder, those of the user-wide files are not among them."""
+    user_wide = set(map(os.path.realpath, client.user_files()))
+    return [project / name for name in client.project_files if os.path.realpath(project / name) not in user_wide]
+
+
+def _project_of_file(client: ClientApp, path: Path) -> Path | None:
+    names = sorted(client.project_files, key=len, reverse=True)
+    project = next((path.parents[name.count("/")] for name in names if str(path).endswith(f"/{name}")), None)
+    return project if project and path in _project_paths(client, project) else None
+
+
+def _with_trust(file: ClientFile, project: Path, trust: ProjectTrust) -> ClientFile:
+    entries = [replace(entry, distrust=trust.refusal(project, entry.node.name)) for entry in file.entries]
     return replace(file, entries=entries)

@@ -29,6 +29,12 @@ def build_entry(client: ClientApp, paths: GatewayPaths, variables: Collection[st
     entry: dict[str, Any] = {"command": program, "args": args}
     if client.name == "opencode":
         return {"type": "local", "command": [program, *args], "timeout": 3_600_000}
+    if client.name == "goose":
+        return {"enabled": True, "type": "stdio", "name": ENTRY_NAME, "cmd": program, "args": args, "timeout": 3600}
+    if client.name == "copilot":
+        return {"type": "local"} | entry | {"tools": ["*"], "timeout": 3_600_000}
+    if client.name in ("cline", "roo"):
+        return entry | {"timeout": 3600}
     if client.name in ("claude-code", "vscode"):
         return {"type": "stdio"} | entry
     if client.name == "codex":

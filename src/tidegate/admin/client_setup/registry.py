@@ -12,6 +12,7 @@ from tidegate.core.session import APP_CALL_TIMEOUT
 from tidegate.core.text import printable
 
 _OPENCODE_FILES = "opencode.json", "opencode.jsonc"
+_DEVIN_FILES = "config.json", "mcp_config.json", "config.local.json", "mcp_config.local.json"
 
 
 class ClientApp(NamedTuple):
@@ -27,6 +28,8 @@ class ClientApp(NamedTuple):
     """Its files in a project, relative to the project's folder. A later file overrides an earlier one."""
     sibling_files: tuple[str, ...] = ()
     """The names of all the user-wide files that it reads in one folder, if there are several, in the same order."""
+    merges_entries: bool = False
+    """Whether an entry takes the keys that it lacks from the one that it overrides."""
     call_timeout: float = APP_CALL_TIMEOUT
     """How long it lets a silent call run, if an entry does not say."""
     start_wait: float = 25.0
@@ -35,6 +38,10 @@ class ClientApp(NamedTuple):
     def user_file(self) -> Path:
         locations = self.candidate_paths()
         return next(filter(os.path.exists, locations), locations[0]).absolute()
+
+    def user_files(self) -> list[Path]:
+        user_file = self.user_file()
+        return [user_file.with_name(name) for name in self.sibling_files] or [user_file]
 
 
 def _settings_paths(relative: str) -> list[Path]:
@@ -77,17 +84,70 @@ def _zed_paths() -> list[Path]:
     return [_xdg_folder() / names[0], *(path for name in names for path in _settings_paths(name))]
 
 
+def _gemini_paths() -> list[Path]:
+    return [Path(os.environ.get("GEMINI_CLI_HOME") or Path.home(), ".gemini/settings.json")]
+
+
+def _goose_paths() -> list[Path]:
+    return [_xdg_folder() / "goose/config.yaml", *_settings_paths("Block/goose/config/config.yaml")]
+
+
+def _devin_paths() -> list[Path]:
+    return [_xdg_folder() / "devin/mcp_config.json", *_settings_paths("devin/mcp_config.json")]
+
+
+def _extension_paths(extension: str, *names: str) -> list[Path]:
+    """Return the possible paths of a settings file of an extension, in each of the editors that can run it."""
+    editors = "Code", "Code - Insiders", "VSCodium", "Cursor", "Windsurf"
+    relative = (f"{editor}/User/globalStorage/{extension}/settings/{name}" for editor in editors for name in names)
+    return [path for one in relative for path in _settings_paths(one)]
+
+
+def _cline_paths() -> list[Path]:
+    name = "cline_mcp_settings.json"
+    shared = os.environ.get("CLINE_MCP_SETTINGS_PATH") or Path.home() / ".cline/data/settings" / name
+    return [Path(shared), *_extension_paths("saoudrizwan.claude-dev", name)]
+
+
+def _roo_paths() -> list[Path]:
+    return _extension_paths("rooveterinaryinc.roo-cline", "mcp_settings.json", "cline_mcp_settings.json")
+
+
+# A timeout that is not given here is one that the app does not have, or does not publish.
 CLIENTS = (
-    ClientApp("claude-desktop", "Claude Desktop", "mcpServers", _claude_desktop_paths),
+    ClientApp("claude-desktop", "Claude Desktop", "mcpServers", _claude_desktop_paths, call_timeout=240, start_wait=55),
     ClientApp(
-        "claude-code", "Claude Code", "mcpServers", _in_home(".claude.json", "CLAUDE_CONFIG_DIR"), (".mcp.json",)
+        "claude-code",
+        "Claude Code",
+        "mcpServers",
+        _in_home(".claude.json", "CLAUDE_CONFIG_DIR"),
+        (".mcp.json",),
+        call_timeout=1800,
+        start_wait=25,
     ),
     ClientApp("cursor", "Cursor", "mcpServers", _in_home(".cursor/mcp.json"), (".cursor/mcp.json",)),
     ClientApp("vscode", "VS Code", "servers", _vscode_paths, (".vscode/mcp.json",), ("settings.json", "mcp.json")),
     ClientApp("windsurf", "Windsurf", "mcpServers", _in_home(".codeium/windsurf/mcp_config.json")),
-    ClientApp("codex", "Codex", "mcp_servers", _in_home(".codex/config.toml", "CODEX_HOME"), (".codex/config.toml",)),
-    ClientApp("gemini", "Gemini CLI", "mcpServers", _in_home(".gemini/settings.json"), (".gemini/settings.json",)),
-    ClientApp("zed", "Zed", "context_servers", _zed_paths, (".zed/settings.json",)),
+    ClientApp(
+        "codex",
+        "Codex",
+        "mcp_servers",
+        _in_home(".codex/config.toml", "CODEX_HOME"),
+        (".codex/config.toml",),
+        merges_entries=True,
+        call_timeout=300,
+        start_wait=55,
+    ),
+    ClientApp(
+        "gemini",
+        "Gemini CLI",
+        "mcpServers",
+        _gemini_paths,
+        (".gemini/settings.json",),
+        call_timeout=600,
+        start_wait=595,
+    ),
+    ClientApp("zed", "Zed", "context_servers", _zed_paths, (".zed/settings.json",), call_timeout=60, start_wait=55),
     ClientApp(
         "opencode",
         "opencode",
@@ -95,7 +155,23 @@ CLIENTS = (
         _opencode_paths,
         (*_OPENCODE_FILES, *(f".opencode/{name}" for name in _OPENCODE_FILES)),
         ("config.json", *_OPENCODE_FILES),
+        merges_entries=True,
         call_timeout=60,
+        start_wait=30,
+    ),
+    ClientApp("goose", "Goose", "extensions", _goose_paths, call_timeout=300, start_wait=295),
+    ClientApp("cline", "Cline", "mcpServers", _cline_paths, call_timeout=60, start_wait=4),
+    ClientApp("roo", "Roo Code", "mcpServers", _roo_paths, (".roo/mcp.json",), call_timeout=60, start_wait=55),
+    ClientApp("kiro", "Kiro", "mcpServers", _in_home(".kiro/settings/mcp.json"), (".kiro/settings/mcp.json",)),
+    ClientApp(
+        "devin", "Devin", "mcpServers", _devin_paths, tuple(f".devin/{name}" for name in _DEVIN_FILES), _DEVIN_FILES[:2]
+    ),
+    ClientApp(
+        "copilot",
+        "Copilot CLI",
+        "mcpServers",
+        _in_home(".copilot/mcp-config.json", "COPILOT_HOME"),
+        (".github/mcp.json",),
     ),
 )
 CLIENT_NAMES = ", ".join(client.name for client in CLIENTS)

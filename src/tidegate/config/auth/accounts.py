@@ -104,8 +104,8 @@ def read_dialect_oauth(entry: Node, address: Command | Remote, variables: Variab
     if oauth.kind != "mapping":
         oauth = replace(oauth, kind="null", children=tuple)
     client_id = oauth.get("clientId", "client_id", "CLIENT_ID")
-    secret = oauth.get("clientSecret", "CLIENT_SECRET")
-    scopes = oauth.get("scopes") or entry.get("scopes")
+    secret = oauth.get("clientSecret", "client_secret", "CLIENT_SECRET")
+    scopes = oauth.get("scopes", "scope") or entry.get("scopes")
     return replace(
         account,
         client_id=variables.public.text(client_id) if client_id else None,

@@ -8,6 +8,7 @@ from typing import Any
 from tidegate.config import addresses, servers, units
 from tidegate.config.addresses import Command, Remote
 from tidegate.config.auth.accounts import read_dialect_oauth
+from tidegate.config.dialects.added_keys import without_client_keys
 from tidegate.config.dialects.layout import URL_KEYS, ServerEntry
 from tidegate.config.document import Node
 from tidegate.config.sandbox import has_native_sandbox
@@ -22,7 +23,8 @@ _HEADER_HELPER_KEYS = ("headersHelper", "http_headers_helper")
 def is_disabled(entry: ServerEntry) -> bool:
     disabled, enabled = entry.common.get("disabled"), entry.common.get("enabled")
     flag = entry.variables.flag
-    return bool(entry.is_disabled or (disabled and flag(disabled)) or (enabled and not flag(enabled)))
+    is_off = (disabled and flag(disabled)) or (enabled and not flag(enabled))
+    return bool(entry.is_disabled or entry.distrust or is_off)
 
 
 def reason_to_skip(entry: ServerEntry) -> str | None:
@@ -30,15 +32,18 @@ def reason_to_skip(entry: ServerEntry) -> str | None:
     node = entry.common
     if node.name == "tidegate":
         return "it is this gateway"
+    if entry.disabled_in and entry.disabled_in != node.path:
+        return f"it is disabled in {entry.disabled_in}"
     if is_disabled(entry):
-        return "it is disabled"
+        return entry.distrust or "it is disabled"
     if not node.get("command", *URL_KEYS) and node.get("settings", "source"):
         return "it is a Zed extension, which only Zed can start"
     return None
 
 
 def read_client_server(entry: ServerEntry, notes: list[str]) -> ServerConfig:
-    node, variables = entry.common, entry.variables
+    variables = entry.variables
+    node = without_client_keys(entry.common, variables, notes)
     command, url = node.get("command"), node.get(*URL_KEYS)
     addresses.check_transport(node, command, url)
     address = _read_remote(node, url, variables, notes) if url else _read_command(node, variables)
@@ -47,7 +52,7 @@ def read_client_server(entry: ServerEntry, notes: list[str]) -> ServerConfig:
     if (helper := node.get(*_HEADER_HELPER_KEYS)) and helper.raw_text != "false":
         message = "is never run. Put the headers under `headers`"
         notes.append(helper.note(f"{helper.label} of server {node.label} {message}"))
-    options = _read_timeouts(node, variables) | _read_tool_lists(node, variables)
+    options = read_timeouts(node, variables) | _read_tool_lists(node, variables)
     options |= servers.SERVER_OPTIONS.without("timeout").read(node, variables)
     options["account"] = read_dialect_oauth(node, address, variables)
     return servers.build_server(node, address, options, variables)
@@ -132,12 +137,12 @@ def _read_variable_name(node: Node) -> str:
     return name
 
 
-def _read_timeouts(entry: Node, variables: Variables) -> dict[str, Any]:
+def read_timeouts(entry: Node, variables: Variables) -> dict[str, Any]:
     public = variables.public
     found = {}
     launch = entry.section("command")
     timeout = entry.get("timeout") or (launch.get("timeout") if launch.kind == "mapping" else None)
-    if timeout and not re.fullmatch("0|-1", text := public.text(timeout)):
+    if timeout and timeout.kind in ("number", "string") and not re.fullmatch("0|-1", text := public.text(timeout)):
         found["timeout"] = units.duration.read(timeout, public)
         if not text.strip()[-1].isalpha() and _is_milliseconds(entry, public, found["timeout"]):
             found["timeout"] /= 1000
@@ -151,7 +156,7 @@ def _read_timeouts(entry: Node, variables: Variables) -> dict[str, Any]:
 
 def _is_milliseconds(entry: Node, variables: Variables, number: float) -> bool:
     """Guess the unit of a bare `timeout`. Clients disagree on it, but nobody means less than a second."""
-    if variables.bare is BareExpansion.EVERYWHERE:  # Gemini CLI
+    if variables.bare is BareExpansion.EVERYWHERE:  # Gemini CLI and Copilot
         return True
     counts_seconds = entry.get("autoApprove", "alwaysAllow")  # Cline and its forks
     return number > 3600 if counts_seconds else number >= 1000

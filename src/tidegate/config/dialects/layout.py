@@ -1,10 +1,11 @@
 """Finds the servers' entries in a client's file, and works out how that client expands variables."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tidegate.config.dialects import spelling
+from tidegate.config.dialects.switches import OffSwitch, home_folder, lookup, off_switches
 from tidegate.config.document import Node, by_name
 from tidegate.config.variables import BareExpansion, Variables
 
@@ -13,21 +14,14 @@ ROOT_KEYS = (*SERVER_SECTIONS, "mcp", "projects", "extensions")
 URL_KEYS = ("httpUrl", "serverUrl", "url")
 
 _PROJECT_FOLDERS = (
-    ".vscode",
-    ".cursor",
-    ".gemini",
-    ".codex",
-    ".zed",
-    ".opencode",
-    ".roo",
-    ".kiro",
-    ".devin",
-    ".github",
+    *(".vscode", ".cursor", ".gemini", ".codex", ".zed"),
+    *(".opencode", ".roo", ".kiro", ".devin", ".github"),
 )
+_CLINE_FILES = ("cline_mcp_settings.json", "mcp_settings.json")
 _GEMINI_KEYS = ("httpUrl", "trust", "includeTools", "excludeTools")
 _NOT_GEMINI_FILES = (
     *("mcp.json", ".mcp.json", ".claude.json", "managed-mcp.json"),
-    *("claude_desktop_config.json", "mcp_config.json"),
+    *("claude_desktop_config.json", "mcp_config.json", *_CLINE_FILES),
 )
 
 
@@ -40,33 +34,53 @@ class ServerEntry:
     common: Node
     """The entry with the keys and placeholders that most clients use, which is the form that is read."""
     variables: Variables
-    is_disabled: bool = False
-    """Whether a list elsewhere in the file disables it."""
-    section: tuple[str, ...] = ()
+    section: tuple[str, ...]
     """The keys that lead from the root to the mapping that holds it."""
+    disabled_in: Path | None = None
+    """The file of a list that switches it off."""
+    distrust: str | None = None
+    """Why its client would not start it from a project's file. Only an import asks: to serve a file is to trust it."""
+
+    @property
+    def is_disabled(self) -> bool:
+        return self.disabled_in is not None
 
 
 def find_entries(root: Node, environ: Mapping[str, str], notes: list[str]) -> list[ServerEntry]:
     """Find the entries that apply to a gateway started in the current folder."""
-    variables = _build_variables(root, environ)
+    variables = _build_variables(root, environ, None)
     entries = {entry.node.name: entry for entry in _top_level_entries(root, variables)}
     if project := _claude_project(root, bool(entries), notes):
-        for name in _names(project, "disabledMcpServers") & entries.keys():
-            entries[name] = replace(entries[name], is_disabled=True)
         entries |= {entry.node.name: entry for entry in _project_entries(project, variables)}
     if not entries and not any(section.kind == "mapping" for section in _sections(root).values()):
         cause = "the file lists no MCP servers"
         raise root.error(cause, f"Put them under one of {', '.join(SERVER_SECTIONS)}, or give another file")
-    return list(entries.values())
+    return _switched(entries.values(), off_switches(root, Path(project.name) if project else variables.folder, environ))
 
 
-def all_entries(root: Node, environ: Mapping[str, str]) -> list[ServerEntry]:
-    """Find every entry, including those of all of Claude Code's projects."""
-    variables = _build_variables(root, environ)
-    entries = _top_level_entries(root, variables)
-    for project in _projects(root):
-        entries += _project_entries(project, variables)
+def all_entries(root: Node, environ: Mapping[str, str], project: Path | None) -> list[ServerEntry]:
+    """Find every entry of a project's file or of a user-wide one, including those of all of Claude Code's projects."""
+    variables = _build_variables(root, environ, project)
+    entries = _switched(_top_level_entries(root, variables), off_switches(root, project, environ))
+    for listed in _projects(root):
+        if own := _project_entries(listed, variables):
+            entries += _switched(own, off_switches(root, Path(listed.name), environ))
     return entries
+
+
+def is_unwrapped(root: Node) -> bool:
+    """Whether the servers are the file's own keys, as in a plugin's `.mcp.json`. Other settings have commands too."""
+    if any(node.name in ROOT_KEYS for node in root.members()) or root.path.name == "settings.json":
+        return False
+    are_servers = list(map(_has_address, root.members()))
+    return any(are_servers) and ("mcp" in root.path.name or all(are_servers))
+
+
+def _switched(entries: Iterable[ServerEntry], switches: list[OffSwitch]) -> list[ServerEntry]:
+    return [
+        replace(entry, disabled_in=next((one.path for one in switches if one.covers(entry.node.name)), None))
+        for entry in entries
+    ]
 
 
 def _sections(root: Node) -> dict[tuple[str, ...], Node]:
@@ -82,17 +96,10 @@ def _sections(root: Node) -> dict[tuple[str, ...], Node]:
             del sections["mcp", "servers"]
     if any(map(_has_type, _mapping_under(root, "extensions").members())):
         sections["extensions",] = _filtered(root.section("extensions"), _is_goose_server)
-    if _is_unwrapped(root):
+    if is_unwrapped(root):
         sections[()] = _filtered(root, lambda node: node.kind == "mapping")
-    return sections
-
-
-def _is_unwrapped(root: Node) -> bool:
-    """Whether the servers are the file's own keys, as in a plugin's `.mcp.json`. Other settings have commands too."""
-    if any(node.name in ROOT_KEYS for node in root.members()) or root.path.name == "settings.json":
-        return False
-    are_servers = list(map(_has_address, root.members()))
-    return any(are_servers) and ("mcp" in root.path.name or all(are_servers))
+    # Beside a section of servers, a key such as `servers` that holds anything else is the client's own.
+    return {keys: section for keys, section in sections.items() if section.kind == "mapping"} or sections
 
 
 def _is_opencode(root: Node) -> bool:
@@ -126,35 +133,26 @@ def _common_form(root: Node, keys: tuple[str, ...], node: Node) -> Node:
         shared = root.section("mcp").get("timeout")
         default = _mapping_under(root, "experimental").get("mcp_timeout")
         return spelling.from_opencode(node, default or (shared if shared and not _has_type(shared) else None))
-    return node
+    counts_seconds = root.path.name in _CLINE_FILES or root.path.absolute().parent.name == ".roo"
+    return spelling.from_cline(node) if counts_seconds or lookup(node, "transport").kind == "mapping" else node
 
 
-def _build_variables(root: Node, environ: Mapping[str, str]) -> Variables:
+def _build_variables(root: Node, environ: Mapping[str, str], project: Path | None) -> Variables:
     inputs = _inputs(root, _mapping_under(root, "mcp"))
-    folder, bare = _workspace(root.path.absolute(), environ), _detect_bare_expansion(root)
+    folder, bare = project or _workspace(root.path.absolute(), environ), _detect_bare_expansion(root)
     return Variables(environ, folder, bare, {node.raw_text: declared for declared, node in inputs})
 
 
 def _top_level_entries(root: Node, variables: Variables) -> list[ServerEntry]:
     placed = [(node, keys) for keys, section in _sections(root).items() for node in section.members()]
-    names = by_name(node for node, _ in placed).keys()
-    switches = _filtered(_mapping_under(root, "mcp"), lambda node: node.kind == "list")  # Gemini's
-    disabled = _names(switches, "excluded")
-    if switches.get_list("allowed"):
-        disabled |= names - _names(switches, "allowed")
-    return [
-        ServerEntry(node, _common_form(root, keys, node), replace(variables), node.name in disabled, keys)
-        for node, keys in placed
-    ]
+    by_name(node for node, _ in placed)  # Raises if a name is repeated.
+    return [ServerEntry(node, _common_form(root, keys, node), replace(variables), keys) for node, keys in placed]
 
 
 def _project_entries(project: Node, variables: Variables) -> list[ServerEntry]:
-    disabled, folder = _names(project, "disabledMcpServers"), Path(project.name).absolute()
-    section = "projects", project.name, "mcpServers"
-    return [
-        ServerEntry(node, node, replace(variables, folder=folder), name in disabled, section)
-        for name, node in _mapping_under(project, "mcpServers").mapping().items()
-    ]
+    folder, section = Path(project.name).absolute(), ("projects", project.name, "mcpServers")
+    nodes = _mapping_under(project, "mcpServers").mapping().values()
+    return [ServerEntry(node, node, replace(variables, folder=folder), section) for node in nodes]
 
 
 def _projects(root: Node) -> list[Node]:
@@ -167,10 +165,6 @@ def _mapping_under(node: Node, key: str) -> Node:
     return found if found.kind == "mapping" else Node(node.path, node.line, key, "null")
 
 
-def _names(node: Node, key: str) -> set[str]:
-    return {item.scalar() for item in node.get_list(key)}
-
-
 def _inputs(*parents: Node) -> Iterator[tuple[Node, Node]]:
     for parent in parents:
         for declared in parent.section("inputs").children():
@@ -180,19 +174,21 @@ def _inputs(*parents: Node) -> Iterator[tuple[Node, Node]]:
 
 def _workspace(path: Path, environ: Mapping[str, str]) -> Path:
     """Find the project folder that a file belongs to. For a user-wide file, that is the current folder."""
-    home = Path(environ.get("HOME") or Path.home())
-    folder = path.parent
+    home = home_folder(environ)
+    folder = path.parent.parent if path.parent.parts[-2:] == (".kiro", "settings") else path.parent
     if folder.name in _PROJECT_FOLDERS and folder.parent != home:
         return folder.parent
-    user_wide = (*_PROJECT_FOLDERS, ".codeium", ".copilot", ".config", "Library")
+    user_wide = (*_PROJECT_FOLDERS, ".codeium", ".copilot", ".cline", ".config", "Library")
     if path.name == ".claude.json" or any(folder.is_relative_to(home / name) for name in user_wide):
         return Path.cwd()
     return folder
 
 
 def _detect_bare_expansion(root: Node) -> BareExpansion:
-    """Guess where `$NAME` is a variable. Only Gemini CLI expands it everywhere, and its file looks like most."""
-    entries = root.section("mcpServers").members()
+    """Guess where `$NAME` is a variable. Gemini CLI and Copilot expand it everywhere, but their files look common."""
+    entries = _mapping_under(root, "mcpServers").members()
+    if root.path.name == "mcp-config.json" or root.path.absolute().parent.name == ".github":
+        return BareExpansion.EVERYWHERE
     if not entries or root.path.name in _NOT_GEMINI_FILES:
         return BareExpansion.NOWHERE
     has_gemini_path = root.path.name == "settings.json" or root.path.absolute().parent.name == ".gemini"

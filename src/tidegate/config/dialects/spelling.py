@@ -1,4 +1,4 @@
-"""Rewrites the entries of opencode and Goose with the keys and placeholders that the other clients share.
+"""Rewrites the entries of opencode, Goose and Cline with the keys and placeholders that the other clients share.
 
 Each function returns at once. The members are built when they are read, so a bad entry fails only its own reader.
 """
@@ -22,6 +22,10 @@ def from_opencode(entry: Node, default_timeout: Node | None) -> Node:
 
 def from_goose(entry: Node) -> Node:
     return replace(entry, children=partial(_goose_members, entry))
+
+
+def from_cline(entry: Node) -> Node:
+    return replace(entry, children=partial(_cline_members, entry))
 
 
 def merged(base: Node, overlay: Node) -> Node:
@@ -54,7 +58,7 @@ def _opencode_members(entry: Node, default_timeout: Node | None) -> Iterator[Nod
         elif member.name != "timeout":
             yield replace(member, key="env") if member.name == "environment" else member
     timeout = entry.get("timeout")
-    if timeout and timeout.kind != "mapping":
+    if timeout and timeout.kind != "mapping":  # One number is for the start and for each call.
         yield replace(timeout, key="startup_timeout_ms")
     timeout = timeout or default_timeout
     limits = timeout.mapping() if timeout and timeout.kind == "mapping" else {"execution": timeout}
@@ -79,6 +83,15 @@ def _goose_members(entry: Node) -> Iterator[Node]:
             yield replace(_with_text(member, rewrite), key=_GOOSE_KEYS.get(member.name, member.name))
     env = [Node(entry.path, entry.line, name, "string", value) for name, value in values.items()]
     yield Node(entry.path, entry.line, "env", "mapping", children=env.copy)
+
+
+def _cline_members(entry: Node) -> Iterator[Node]:
+    for member in entry.members():
+        if member.name == "transport" and member.kind == "mapping":
+            yield from (inner for inner in member.members() if not entry.find(inner.name))
+        else:
+            is_seconds = member.name == "timeout" and member.kind == "number" and member.raw_text not in ("0", "-1")
+            yield replace(member, key="tool_timeout_sec") if is_seconds else member
 
 
 def _escape(text: str) -> str:

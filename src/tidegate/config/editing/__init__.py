@@ -15,6 +15,10 @@ __all__ = ["Editor", "KeyPath", "editor_for"]
 
 
 def editor_for(path: Path, content: bytes | None) -> Editor:
-    """Open a client's JSON or TOML file for editing. A file that does not exist has None for its content."""
-    editor_class = TomlEditor if path.suffix == ".toml" else JsonEditor
-    return editor_class(path, decode_text(path, content))
+    """Open a client's file for editing. A file that does not exist has None for its content."""
+    text = decode_text(path, content)
+    if path.suffix == ".yaml":
+        from tidegate.config.editing.yaml import YamlEditor  # Slow to load, and only Goose needs it.
+
+        return YamlEditor(path, text)
+    return (TomlEditor if path.suffix == ".toml" else JsonEditor)(path, text)

@@ -1,4 +1,4 @@
-"""The base of the JSON and TOML editors, and the text helpers that all formats share."""
+"""The base of the editors, and the text helpers that all formats share."""
 
 import re
 from abc import ABC, abstractmethod

@@ -1,4 +1,4 @@
-"""Sets a value in YAML text, leaving its comments, spacing and anchors as they are."""
+"""Edits YAML text, leaving its comments, spacing and anchors as they are."""
 
 import re
 import warnings
@@ -9,7 +9,7 @@ from typing import Any
 from ruamel.yaml import YAML, events
 
 from tidegate.config.document import Node
-from tidegate.config.editing.editor import KeyPath, double_quote, line_end, match_end, with_value
+from tidegate.config.editing.editor import Editor, KeyPath, delete_span, double_quote, line_end, match_end, with_value
 from tidegate.config.editing.files import detect_newline
 
 _PLAIN_SCALAR = re.compile(r"(?:[A-Za-z_/]|--?[A-Za-z]|\d+(?:\.\d+)?s$)[\w./=@-]*", re.ASCII)
@@ -77,16 +77,45 @@ class _YamlSpan:
             yield from child.walk()
 
 
+class YamlEditor(Editor):
+    file_format = "yaml"
+
+    def add(self, keys: KeyPath, value: Any) -> None:
+        self.put(keys, value)
+
+    def put(self, keys: KeyPath, value: Any) -> None:
+        if self.root.kind == "mapping":
+            return self._set_text(put(self.text, self.root, keys, value))
+        lines = [*self.text.splitlines(), *_format_member(keys[0], with_value(self.root, keys[1:], value)), ""]
+        return self._set_text(self.newline.join(lines))
+
+    def copy(self, keys: KeyPath, source: Editor) -> None:
+        if node := source.find(keys):
+            self.put(keys, node)
+
+    def remove(self, *key_paths: KeyPath) -> None:
+        for keys in filter(self.find, key_paths):
+            parent: _YamlSpan | None = _root_span(self.text)
+            for key in keys[:-1]:
+                parent = member[1] if parent and (member := parent.member(key)) else None
+            if parent and parent.is_block and (member := parent.member(keys[-1])):
+                self._set_text(delete_span(self.text, member[0].start, line_end(self.text, member[1].end)))
+            if (left := self.find(keys)) and len(keys) == 1:
+                raise left.error("the file is laid out in a way that cannot be edited safely", "Edit it by hand")
+            if left and (mapping := self.find(keys[:-1])):  # It is in flow style, or comes through an anchor.
+                self.put(keys[:-1], {one.name: one for one in mapping.members() if one.name != left.name})
+
+    def _is_blank(self, text: str) -> bool:
+        return all(line.lstrip()[:1] in ("", "#") for line in text.splitlines())
+
+
 def put(text: str, root: Node, keys: KeyPath, value: Any) -> str:
     """Set the value at these keys, and nowhere else. `root` is the text, parsed.
 
     A mapping on the way that other places share through an anchor is not edited. It is merged
     with `<<` into a new mapping, which takes the value.
     """
-    with warnings.catch_warnings(action="ignore"):
-        stream = YAML(typ="safe", pure=True).parse(text)
-        first = next(event for event in stream if isinstance(event, events.NodeEvent))
-        span = _read_span(text, first, stream)
+    span = _root_span(text)
     aliased = {part.event.anchor for part in span.walk() if part.is_alias}
 
     def is_shared(part: _YamlSpan) -> bool:
@@ -106,6 +135,13 @@ def put(text: str, root: Node, keys: KeyPath, value: Any) -> str:
         key, span = member
         if is_replaced:
             return _replace_value(text, key, span, to_flow_style(with_value(node, rest, value)))
+
+
+def _root_span(text: str) -> _YamlSpan:
+    with warnings.catch_warnings(action="ignore"):
+        stream = YAML(typ="safe", pure=True).parse(text)
+        first = next(event for event in stream if isinstance(event, events.NodeEvent))
+        return _read_span(text, first, stream)
 
 
 def _read_span(text: str, event: Any, stream: Iterator[Any]) -> _YamlSpan:

@@ -1,6 +1,5 @@
 """What an import writes into tidegate.yaml: the text of a new file, and each server with its comments."""
 
-import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -19,8 +18,6 @@ STARTER_CONFIG = f"""\
 servers:
 """
 
-_RELATIVE_SCRIPT = re.compile(r"\w[\w./-]*\.(?:[cm]?js|ts|py|rb|php|sh|jar)")
-
 
 @dataclass
 class ImportedServer(NewServer):
@@ -29,14 +26,6 @@ class ImportedServer(NewServer):
     preset: Preset | None
     sources: list[str] = field(default_factory=list)
     """The titles of the clients that have it."""
-
-    @property
-    def script_without_cwd(self) -> str | None:
-        """The script, if it has a relative path that its client resolved against whichever folder was open."""
-        words = self.settings.get("args", ())
-        if "cwd" in self.settings or any(word.startswith(("/", "--directory")) for word in words):
-            return None
-        return next(filter(_RELATIVE_SCRIPT.fullmatch, words), None)
 
     def yaml_lines(self) -> Iterator[str]:
         """Yield the server's YAML, with a comment on where it came from, and `known_as` if a preset matches."""

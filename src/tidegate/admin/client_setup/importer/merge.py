@@ -3,55 +3,38 @@
 import json
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from contextlib import suppress
 from dataclasses import replace
-from hashlib import sha256
 from itertools import chain, count
 from pathlib import Path
-from typing import Any, NamedTuple
 
 from tidegate.admin.client_setup import gateway_entry
-from tidegate.admin.client_setup.client_files import ClientFile, ClientFiles, entry_key_path
+from tidegate.admin.client_setup.client_files import ClientFiles, EntryLocation, removed_entries
 from tidegate.admin.client_setup.importer import config_text
 from tidegate.admin.client_setup.importer.config_text import ImportedServer
+from tidegate.admin.client_setup.importer.fingerprint import ImportSource, launch_fingerprint
+from tidegate.admin.client_setup.importer.layers import LayeredEntry, layered_entries
 from tidegate.admin.client_setup.importer.secrets import SecretFiles
 from tidegate.admin.client_setup.importer.translate import (
-    PlaceholderTranslator,
     ServerSettings,
-    launch_settings,
+    TranslatedEntry,
+    configured_launch,
     translate_entry,
+    validate_settings,
 )
 from tidegate.admin.client_setup.records import SetupStore
-from tidegate.admin.client_setup.registry import ClientApp
 from tidegate.config import formats
-from tidegate.config.addresses import read_address
-from tidegate.config.dialects.layout import ServerEntry
 from tidegate.config.document import ConfigError, Node
-from tidegate.config.editing import KeyPath, files
+from tidegate.config.editing import files
 from tidegate.config.editing.servers import add_servers
-from tidegate.config.formats import read_text
 from tidegate.config.loader import is_native_config, parse_config
 from tidegate.config.locations import GatewayPaths
 from tidegate.config.model import json_schema
+from tidegate.config.servers import ServerConfig
 from tidegate.config.variables import variable_names
 from tidegate.core.hosts import GATEWAY_PORT
 from tidegate.core.platform.files import PUBLIC_FILE
-
-EntryLocation = tuple[Path, KeyPath]
-
-
-class ServerFingerprint(NamedTuple):
-    """What identifies a server: how it is launched or reached, and in which folder."""
-
-    digest: str
-    """A hash, since it covers secrets too: two accounts of one service are two servers."""
-    cwd: str | None
-
-    def matches(self, other: "ServerFingerprint") -> bool:
-        """Whether both are the same server. A server with no `cwd` matches one with any."""
-        folders = {self.cwd, other.cwd} - {None}
-        return self.digest == other.digest and len(folders) < 2
 
 
 class ImportPlan:
@@ -74,9 +57,13 @@ class ImportPlan:
         imports = {} if self.is_new_config else self._store.load_imports()
         self._imported_names = imports.get(str(gateway_paths.config), {})
         self._new_servers: dict[str, ImportedServer] = {}
-        for client_files in all_client_files:
-            for file in client_files.files:
-                self._import_file(client_files.client, file)
+        self._import_entries(
+            [
+                entry
+                for client_files in all_client_files
+                for entry in layered_entries(client_files, removed_entries(client_files.client, self._store))
+            ]
+        )
         self.added = [
             replace(server, settings=self._secrets.extract(server.name, server.settings))
             for server in self._new_servers.values()
@@ -139,112 +126,117 @@ class ImportPlan:
         self._servers = parse_config(text, path, os.environ, defer_missing=True).servers
         return root
 
-    def _fingerprint_servers(self, text: str) -> Iterable[tuple[str, ServerFingerprint | None]]:
-        variables = PlaceholderTranslator(os.environ, self.gateway_paths.config.parent)
+    def _fingerprint_servers(self, text: str) -> Iterable[tuple[str, str | None]]:
         for node in self._load_config(text).section("servers").members():
-            fingerprint = None
+            fingerprint, server = None, self._servers.get(node.name)
             with suppress(ConfigError):  # With no fingerprint, the server matches no entry.
-                launch = launch_settings(read_address(node, variables), node.get("env_file"), variables)
-                fingerprint = fingerprint_server(launch if node.get("cwd") else launch | {"cwd": None})
+                fingerprint = launch_fingerprint(configured_launch(node, server.project if server else None))
             yield node.name, fingerprint
 
-    def _import_file(self, client: ClientApp, file: ClientFile) -> None:
+    def _import_entries(self, entries: list[LayeredEntry]) -> None:
         ports = GATEWAY_PORT, self._store.load_port() or GATEWAY_PORT
-        for entry in file.entries:
-            location = file.path, entry_key_path(entry)
+        translations: dict[LayeredEntry, TranslatedEntry] = {}
+        for one in (one for one in entries if one.is_current and not one.replaced_by):
             try:
-                if not gateway_entry.points_to_gateway(entry.node, ports):
-                    self.server_names[location] = self._import_entry(client, entry, file.project)
-                elif entry.node.name != gateway_entry.ENTRY_NAME:
-                    raise entry.node.error("it is a Tidegate gateway", "Remove it if it is unused")
+                if not gateway_entry.points_to_gateway(one.entry.node, ports):
+                    translations[one] = translate_entry(one.entry, one.project)
+                elif one.name != gateway_entry.ENTRY_NAME:
+                    raise one.entry.node.error("it is a Tidegate gateway", "Remove it if it is unused")
             except ConfigError as error:
-                self.skipped[location] = error
+                self.skipped[one.location] = error
+        self._keep_together(entries)
+        # User-wide servers go first, so that they get the plain names.
+        for one in sorted(translations, key=lambda one: one.project is not None):
+            try:
+                if one.location not in self.skipped:
+                    self.server_names[one.location] = self._import_entry(one, translations[one])
+            except ConfigError as error:
+                self.skipped[one.location] = error
+        # An entry that its client never used leaves with the one that replaced it, or it would come into use.
+        for one in reversed(entries):
+            if one.replaced_by and (name := self.server_names.get(one.replaced_by.location)):
+                self.server_names[one.location] = name
+        self._keep_together(entries)
 
-    def _import_entry(self, client: ClientApp, entry: ServerEntry, project: Path | None) -> str:
+    def _keep_together(self, entries: list[LayeredEntry]) -> None:
+        """Keep an entry with its client if another of its name stays there, and would change without it."""
+
+        def keep(one: LayeredEntry, other: LayeredEntry, relation: str) -> bool:
+            stays = other.location in self.skipped or (other.project is not None and not other.is_current)
+            if has_to := stays and one.is_current and one.location not in self.skipped:
+                cause = f"{relation} the entry at {other.entry.node.path}:{other.entry.node.line}, which stays"
+                self.skipped[one.location] = one.entry.node.error(cause, "Make the two independent, and connect again")
+                self.server_names.pop(one.location, None)
+            return has_to
+
+        pairs = [(one, one.overrides) for one in entries if one.overrides and one.name != gateway_entry.ENTRY_NAME]
+        while any(
+            ((upper.needs_overridden or lower.replaced_by is upper) and keep(lower, upper, "it is overridden by"))
+            or (not lower.is_off and keep(upper, lower, "it overrides"))
+            for upper, lower in pairs
+        ):
+            pass
+
+    def _import_entry(self, one: LayeredEntry, translation: TranslatedEntry) -> str:
         """Return the entry's name in the config, adding a server if it is new. Raises `ConfigError` to skip it."""
-        translation = translate_entry(entry, project)
-        settings, node = translation.settings, entry.node
-        fingerprint = fingerprint_server(settings)
-        # This key identifies the entry even after the user has edited its server in the config.
-        import_key = f"{fingerprint.digest}:{fingerprint.cwd or ''}"
-        duplicates = (name for name, other in self._fingerprints.items() if other and other.matches(fingerprint))
-        previous_name = self._imported_names.get(import_key)
-        name = previous_name if previous_name in self._fingerprints else next(duplicates, None)
-        if name is None and previous_name:
-            raise node.error(f"it was taken out of {self.gateway_paths.config.name}", "Add it there to have it guarded")
+        source = ImportSource.of(one.client.name, one.name, one.project, translation.settings)
+        name = self._same_server(source, one, translation.settings)
         if name is None:
-            if settings.get("prefix") and settings["prefix"] in self._used_names():
-                raise node.error("its `prefix` is taken", "Give it another, and connect again")
-            name = self._unique_name(node.name, client)
-            self._fingerprints[name] = fingerprint
+            settings = self._placement(one, translation.settings.get("prefix")) | translation.settings
+            name = settings.pop("name")
+            self._fingerprints[name] = source.launch
             self._new_servers[name] = ImportedServer(name, settings, translation.preset)
             self.unset_variables.update(translation.unset_variables)
         if new := self._new_servers.get(name):
-            new.settings = _merge_strictest(new.settings, settings)
-            new.sources += [client.title] * (client.title not in new.sources)
-        elif not previous_name and self._exposes_hidden_tools(name, settings):
-            cause = f"it hides tools that `{name}` in {self.gateway_paths.config.name} shows"
-            raise node.error(cause, "Hide them there too, and connect again")
-        self._imported_names[import_key] = name
+            new.sources += [one.client.title] * (one.client.title not in new.sources)
+        self._imported_names[source.key] = name
         return name
 
-    def _exposes_hidden_tools(self, name: str, settings: ServerSettings) -> bool:
-        """Whether the config's existing server shows a tool that these settings hide."""
-        server, allowed = self._servers.get(name), settings.get("only_tools")
-        if server is None:
-            return False
-        if allowed is not None and (server.only_tools is None or server.only_tools - set(allowed)):
-            return True
-        tools = settings.get("tools", {})
-        return any(tool and tool.get("hide") and not server.hides(tool_name) for tool_name, tool in tools.items())
+    def _same_server(self, source: ImportSource, one: LayeredEntry, settings: ServerSettings) -> str | None:
+        """Find the server that can stand for an entry with no change for any client. Raises if it has been removed."""
+        records = [(other, name) for key, name in self._imported_names.items() if (other := ImportSource.parse(key))]
+        # A client that has one command under two names runs it twice, and may have different rules for each.
+        taken = {name for other, name in records if other.client == source.client and other.name != source.name}
+        alike = (name for other, name in records if other[2:] == source[2:] and name not in taken)
+        earlier = [self._imported_names[source.key]] if source.key in self._imported_names else list(alike)
+        if name := next((name for name in earlier if name in self._fingerprints), None):
+            return name
+        of_first_release = self._imported_names.get(source.launch)
+        taken |= {name for _, name in records}
+        for name, server in self._servers.items():
+            is_alike = self._fingerprints[name] == source.launch or name == of_first_release
+            is_free = is_alike and name not in taken and server.project == one.project
+            if is_free and _honors(server, validate_settings(one.entry.node, settings), settings):
+                return name
+        if earlier or (of_first_release and of_first_release not in self._fingerprints):
+            cause = f"it was taken out of {self.gateway_paths.config.name}"
+            raise one.entry.node.error(cause, "Add it there to have it guarded")
+        return None
 
-    def _used_names(self) -> set[str | None]:
-        prefixes = [server.prefix for server in self._servers.values()]
-        return {*self._fingerprints, *prefixes, *(new.settings.get("prefix") for new in self._new_servers.values())}
-
-    def _unique_name(self, name: str, client: ClientApp) -> str:
-        taken = self._used_names()
-        numbered = (f"{name}-{client.name}-{number}" for number in count(2))
-        candidates = chain([name, f"{name}-{client.name}"], numbered)
-        return next(candidate for candidate in candidates if candidate not in taken)
-
-
-def _merge_strictest(first: ServerSettings, other: ServerSettings) -> ServerSettings:
-    """Merge two entries of the same server. A tool that either client hid from its model stays hidden."""
-    merged = first | {key: value for key, value in other.items() if key not in (*first, "cwd")}
-    if "only_tools" in first and "only_tools" in other:
-        merged["only_tools"] = [name for name in first["only_tools"] if name in other["only_tools"]]
-    for name, tool in other.get("tools", {}).items():
-        merged["tools"] = merged["tools"] | {name: (tool or {}) | (merged["tools"].get(name) or {})}
-    return merged
-
-
-def fingerprint_server(settings: ServerSettings) -> ServerFingerprint:
-    """Fingerprint a server's settings, ignoring differences of spelling such as `npx -y` or a trailing slash."""
-    launch = {key: settings.get(key) for key in ("command", "args", "env", "env_file")}
-    # Ignore a variable that is only passed on to the arguments: whether it is listed depends on the importing shell.
-    env = (launch["env"] or {}).items()
-    forwarded = {name for name, value in env if value in (f"${{{name}}}", f"${{{name}:-}}")}
-    referenced = {name for name in forwarded if any(name in word for word in launch["args"] or ())}
-    launch["env"] = {name: value for name, value in env if name not in referenced} or None
-    launch["url"] = settings.get("url", "").rstrip("/")
-    launch["headers"] = {name.lower(): value for name, value in settings.get("headers", {}).items()}
-    if Path(settings.get("command", "")).name == "npx":
-        launch["args"] = [word for word in launch["args"] or () if word not in ("-y", "--yes")]
-    text = json.dumps(_inline_file_references(launch), sort_keys=True)
-    return ServerFingerprint(sha256(text.encode()).hexdigest(), settings.get("cwd"))
+    def _placement(self, one: LayeredEntry, prefix: str | None) -> ServerSettings:
+        """Choose a new server's `name`, `project` and `prefix`. Names are unique, and prefixes are within a project."""
+        project = one.project and str(one.project)
+        prefixes = {server.prefix for server in self._servers.values() if server.project == one.project}
+        news = (new for new in self._new_servers.values() if new.settings.get("project") == project)
+        prefixes |= {new.settings.get("prefix", new.name) for new in news}
+        if prefix and prefix in prefixes:
+            raise one.entry.node.error("its `prefix` is taken", "Give it another, and connect again")
+        own = _first_free(one.name, one.client.name, prefixes)
+        name = _first_free(own, one.project.name if one.project else one.client.name, self._fingerprints)
+        return {"name": name} | ({"project": project} if project else {}) | ({"prefix": own} if own != name else {})
 
 
-def _inline_file_references(value: Any) -> Any:
-    """Replace each `${file:…}` with the file's content, so that an extracted secret still matches its original."""
-    if isinstance(value, dict):
-        return {key: _inline_file_references(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return list(map(_inline_file_references, value))
-    return value and re.sub(r"\$\{file:([^}]*)\}", _read_referenced_file, value).replace(":-}", "}")
+def _honors(server: ServerConfig, entry: ServerConfig, settings: ServerSettings) -> bool:
+    """Whether a server that the user wrote has an entry's timeouts and OAuth client, and hides what that hides."""
+    compared = {"timeout": "timeout", "start_timeout": "start_timeout", "auth": "account"}
+    if any(getattr(server, field) != getattr(entry, field) for key, field in compared.items() if key in settings):
+        return False
+    if entry.only_tools is not None and (server.only_tools is None or server.only_tools - entry.only_tools):
+        return False
+    return all(server.hides(name) for name, tool in entry.tools.items() if tool.hide)
 
 
-def _read_referenced_file(reference: re.Match[str]) -> str:
-    with suppress(OSError, ConfigError):
-        return read_text(Path(reference[1])).rstrip("\n")
-    return reference[0]
+def _first_free(name: str, suffix: str, taken: Container[str]) -> str:
+    suffix = re.sub("[^A-Za-z0-9]+", "-", suffix).strip("-")[:40] or "project"
+    candidates = chain([name, f"{name}-{suffix}"], (f"{name}-{suffix}-{number}" for number in count(2)))
+    return next(candidate for candidate in candidates if candidate not in taken)

@@ -3,26 +3,24 @@
 import json
 import os
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import pairwise
-from pathlib import Path, PurePath
+from pathlib import Path
 from typing import Any
 
 from tidegate.config import presets
-from tidegate.config.addresses import Command, Remote
-from tidegate.config.dialects.entries import expects_shell_script, read_client_server, reason_to_skip
+from tidegate.config.addresses import Command, Remote, read_address
+from tidegate.config.dialects.added_keys import without_client_keys
+from tidegate.config.dialects.entries import read_client_server, read_timeouts, reason_to_skip
 from tidegate.config.dialects.layout import ServerEntry
 from tidegate.config.document import MissingValue, Node
 from tidegate.config.formats import jsonc
 from tidegate.config.servers import SERVER_OPTIONS, ServerConfig, read_server
 from tidegate.config.tools import LABEL_KEYS
 from tidegate.config.variables import VARIABLE, Variables
-from tidegate.upstream.process.environment import INHERITED_VARIABLES
 
 ServerSettings = dict[str, Any]
 
-# A stand-in for whichever project the client has open, which a shared gateway cannot know.
+# A stand-in for the window's folder, which the config calls `${workspaceFolder}`.
 _ANY_PROJECT = Path("/the-project-that-is-open")
 _VALID_NAME = re.compile("[^\ud800-\udfff]{0,80}")
 _CLIENT_ONLY_FEATURES = {
@@ -32,10 +30,8 @@ _CLIENT_ONLY_FEATURES = {
     "sandboxEnabled": "runs in the client's sandbox",
 }
 _TIDEGATE_KEYS = (*(key for key in SERVER_OPTIONS if key != "timeout"), *LABEL_KEYS, "sandbox")
-_REQUIRED_VARIABLE = re.compile(r"(?<!\$)\$\{(\w+)\}")
-_CONTAINER_RUNTIMES = {"docker", "podman", "nerdctl"}
-_SCRIPT_VARIABLE = re.compile(r"\$\{?([A-Z_][A-Z0-9_]*)")
-_SHELL_VARIABLES = ("PWD", "OLDPWD", "SHLVL", "IFS", "_")
+_REQUIRED_VARIABLE = re.compile(r"(?<!\$)\$\{(?!workspaceFolder)(\w+)\}")
+_FILE_REFERENCE = re.compile(r"\$\{file:[^}]*")
 
 
 @dataclass(frozen=True)
@@ -85,8 +81,6 @@ class PlaceholderTranslator(Variables):
 def translate_entry(entry: ServerEntry, project: Path | None) -> TranslatedEntry:
     """Translate an entry. Raises `ConfigError` if it has to stay with its client."""
     node = entry.common
-    if entry.section[:1] == ("projects",) and os.path.isdir(entry.variables.folder):  # noqa: PTH112
-        project = entry.variables.folder
     variables = PlaceholderTranslator(os.environ, project or _ANY_PROJECT, entry.variables.bare)
     if reason := reason_to_skip(entry):
         raise node.error(reason, "The gateway does not guard it")
@@ -95,22 +89,32 @@ def translate_entry(entry: ServerEntry, project: Path | None) -> TranslatedEntry
     for key, reason in _CLIENT_ONLY_FEATURES.items():
         if (found := node.get(key)) and found.raw_text != "false":
             raise found.error(f"it {reason}", "Add it to tidegate.yaml by hand to have it guarded")
+    if missing := [key.raw_text for key in node.get_list("env_keys") if key.raw_text not in os.environ]:
+        raise node.error(f"only Goose can read its secret {missing[0]}", "Set that variable, and connect again")
+    if project and Path.home().is_relative_to(project):
+        cause = "it belongs to a folder that holds all your projects, in each of which the gateway would offer it"
+        raise node.error(cause, "Make it user-wide, and connect again")
     server = read_client_server(replace(entry, variables=variables), [])
-    settings = launch_settings(server.address, node.get("envFile"), variables)
-    if settings.get("cwd") == str(_ANY_PROJECT) and not node.get("cwd"):
-        del settings["cwd"]
-    if _ANY_PROJECT.name in json.dumps(settings) or _has_relative_path_without_cwd(settings):
-        remedy = "Make them absolute, or move it to the project's own file, and connect again"
-        raise node.error("its paths depend on which project is open", remedy)
-    if "env_file" not in settings and (inherited := _inherited_variables(server.address)):
-        settings["env"] = settings.get("env", {}) | inherited
+    settings = _launch_settings(server.address, node.get("envFile"), variables)
+    if "${workspaceFolder" in " ".join([settings.get("env_file", ""), *_FILE_REFERENCE.findall(json.dumps(settings))]):
+        remedy = "Make its path absolute, or move the entry to the project's own file, and connect again"
+        raise node.error("it reads a file of whichever project is open", remedy)
     unset = _make_unset_variables_optional(settings)
-    settings |= _server_options(server, node)
-    return TranslatedEntry(settings, presets.detect_preset(_validate_settings(node, settings).address), unset)
+    settings |= _server_options(server, without_client_keys(node, variables, []), variables)
+    return TranslatedEntry(settings, presets.detect_preset(validate_settings(node, settings).address), unset)
 
 
-def launch_settings(address: Command | Remote, env_file: Node | None, variables: Variables) -> ServerSettings:
-    """Return the settings that say how to start or reach a server, without the empty ones."""
+def configured_launch(entry: Node, project: Path | None) -> ServerSettings:
+    """Return how a server of tidegate.yaml is started or reached, spelled as an import would spell it."""
+    folder = project or entry.path.absolute().parent
+    variables = PlaceholderTranslator(os.environ, folder, workspace=project or _ANY_PROJECT)
+    settings = _launch_settings(read_address(entry, variables), entry.get("env_file"), variables)
+    # In a user-wide server, even a `cwd` that names the default keeps the command out of the window's folder.
+    return settings | ({"cwd": str(folder)} if entry.get("cwd") and not project and "cwd" not in settings else {})
+
+
+def _launch_settings(address: Command | Remote, env_file: Node | None, variables: Variables) -> ServerSettings:
+    """Return the settings that say how to start or reach a server, without the empty ones and the default `cwd`."""
     settings: ServerSettings
     if isinstance(address, Remote):
         settings = {"url": address.url, "headers": dict(address.headers)}
@@ -120,20 +124,17 @@ def launch_settings(address: Command | Remote, env_file: Node | None, variables:
             "args": list(address.args),
             "env": dict(address.env),
             "env_file": env_file and _format_path(variables.path(env_file), variables),
-            "cwd": address.cwd and _format_path(address.cwd, variables),
+            "cwd": address.cwd and address.cwd != variables.folder and _format_path(address.cwd, variables),
         }
-    return {key: value for key, value in settings.items() if value}
+    text = json.dumps({key: value for key, value in settings.items() if value})
+    text = text.replace(str(_ANY_PROJECT), "${workspaceFolder}")
+    return dict(json.loads(text.replace(_ANY_PROJECT.name, "${workspaceFolderBasename}")))
 
 
 def _format_path(path: Path, variables: Variables) -> str:
     """Format a path. One that starts with a variable was resolved as if it were relative, which this undoes."""
     relative = str(path).removeprefix(f"{variables.folder}/")
     return relative if relative.startswith("${") else str(path)
-
-
-def _has_relative_path_without_cwd(settings: ServerSettings) -> bool:
-    words = settings.get("args", ())
-    return "cwd" not in settings and any(word.split("/")[0] in (".", "..") for word in words)
 
 
 def _make_unset_variables_optional(settings: ServerSettings) -> list[str]:
@@ -152,16 +153,17 @@ def _make_unset_variables_optional(settings: ServerSettings) -> list[str]:
     return sorted(set(unset))
 
 
-def _server_options(server: ServerConfig, node: Node) -> ServerSettings:
+def _server_options(server: ServerConfig, node: Node, variables: Variables) -> ServerSettings:
     """Return the entry's other settings, such as its timeouts, OAuth client, labels and hidden tools."""
     options = {member.name: member.to_python() for member in node.members() if member.name in _TIDEGATE_KEYS}
+    given = read_timeouts(node, variables)
     for key in ("timeout", "start_timeout"):
-        if (seconds := getattr(server, key)) != getattr(ServerConfig, key):
-            options[key] = f"{seconds:.3f}".rstrip("0").rstrip(".") + "s"
+        if key in given:
+            options[key] = f"{given[key]:.3f}".rstrip("0").rstrip(".") + "s"
     if (account := server.account) and (account.client_id or account.scopes):
-        auth = {"client_id": account.client_id, "client_secret": account.client_secret}
-        given = auth | {"scopes": list(account.scopes or ())}
-        options["auth"] = {"type": "oauth"} | {key: value for key, value in given.items() if value}
+        auth: ServerSettings = {"client_id": account.client_id, "client_secret": account.client_secret}
+        auth |= {"scopes": list(account.scopes or ())}
+        options["auth"] = {"type": "oauth"} | {key: value for key, value in auth.items() if value}
     if server.only_tools is not None:
         options["only_tools"] = sorted(server.only_tools)
     section = node.section("tools")
@@ -171,31 +173,10 @@ def _server_options(server: ServerConfig, node: Node) -> ServerSettings:
     return options | ({"tools": tools} if tools else {})
 
 
-def _validate_settings(node: Node, settings: ServerSettings) -> ServerConfig:
+def validate_settings(node: Node, settings: ServerSettings) -> ServerConfig:
     """Read the settings as the gateway will. They are put on the entry's line, so that an error points there."""
     text = "\n" * (node.line - 1) + json.dumps({node.name: settings})
     try:
         return read_server(jsonc.parse(node.path, text).section(node.name), Variables(os.environ, node.path.parent))
     except MissingValue as error:
         raise node.error(error.cause, "Provide it, and connect again") from None
-
-
-def _inherited_variables(command: Command | Remote) -> dict[str, str]:
-    """Return `env` entries for the variables that a command mentions and would inherit from its client.
-
-    Only variables that are set here are included, since many programs treat an empty one differently from an unset one.
-    """
-    if isinstance(command, Remote):
-        return {}
-    names = os.environ.keys() & _referenced_variables([command.program, *command.args])
-    return {name: f"${{{name}:-}}" for name in sorted(names - {*INHERITED_VARIABLES, *_SHELL_VARIABLES, *command.env})}
-
-
-def _referenced_variables(words: list[str]) -> Iterator[str]:
-    """Yield the names that are passed to a container with `-e`, or used in an inline shell script."""
-    is_container = PurePath(words[0]).name in _CONTAINER_RUNTIMES
-    for index, (before, word) in enumerate(pairwise(words), 1):
-        if is_container and (before in ("-e", "--env") or word.startswith("--env=")):
-            yield word.removeprefix("--env=")
-        elif expects_shell_script(words[:index]):
-            yield from _SCRIPT_VARIABLE.findall(word)
