@@ -4,7 +4,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 from tests.support.gateway import KEYS, eventually
-from tests.support.harness import is_running
+from tests.support.harness import is_running, outcome
 from tests.support.wire import LEGACY, text_of
 
 
@@ -89,8 +89,10 @@ def test_fifty_reloads_under_load_lose_no_call(own_harness):
         finally:
             is_over.set()
         results = [result for caller in callers for result in caller.result()]
-    assert [result for result in results if result.get("isError")] == []
-    assert len(results) == len(harness["steady"].received() + harness["restarted"].received())
+    # Only the session at the restarted server has state to lose, and it is told once for each restart.
+    refused = [outcome(result) for result in results if result.get("isError")]
+    assert len(refused) <= 10 and set(refused) <= {("state_lost", False)}
+    assert len(results) - len(refused) == len(harness["steady"].received() + harness["restarted"].received())
     assert len(harness["steady"].peers) == 1
 
 

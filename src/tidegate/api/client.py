@@ -16,9 +16,9 @@ from tidegate.core import clock
 from tidegate.core.wire import questions
 from tidegate.core.wire.codec import Object
 from tidegate.core.wire.jsonrpc import RpcError
+from tidegate.core.wire.revisions import PROVENANCE_KEY
 from tidegate.pipeline.builtin_tools.call_tools.results import combine_entries, split_entries
 from tidegate.pipeline.builtin_tools.names import CALL_TOOLS
-from tidegate.pipeline.forward import PROVENANCE_KEY
 from tidegate.pipeline.output import reassemble
 from tidegate.pipeline.output.notes import READ_MORE_NAME
 

@@ -15,6 +15,7 @@ from tidegate.api.host import Host, create_host
 from tidegate.config import Config, data_directory, find_config, load_config
 from tidegate.core.call import Call, Caller, ClientTraits
 from tidegate.core.principal import LOCAL
+from tidegate.core.session import local_session
 from tidegate.core.text import printable
 from tidegate.core.wire.codec import Object, encode
 from tidegate.core.wire.revisions import Era
@@ -110,16 +111,16 @@ class _LocalTransport:
 
     def __init__(self, pipeline: Pipeline, traits: ClientTraits) -> None:
         self._pipeline = pipeline
-        self._traits = traits
+        self._caller = Caller(LOCAL, traits, session=local_session())
 
     async def request(self, method: str, params: Object, callbacks: RequestCallbacks, use_search: bool) -> Object:
         pipeline = self._pipeline
         if len(encode(params)) > (limit := pipeline.snapshot.config.limits.max_message):
             raise TidegateError(f"The message is over limits.max_message ({limit:,} bytes).")
-        call = Call(Caller(LOCAL, self._traits, uses_search=use_search), method, params, callbacks.on_notification)
+        call = Call(self._caller._replace(uses_search=use_search), method, params, callbacks.on_notification)
         first = await pipeline.handle(call, callbacks.on_admitted)
         return await drive_to_completion(pipeline, call, first, callbacks.on_question)
 
     async def instructions(self, use_search: bool) -> str:
-        caller = Caller(LOCAL, self._traits, uses_search=use_search)
+        caller = self._caller._replace(uses_search=use_search)
         return str((await self._pipeline.describe(caller)).get("instructions", ""))

@@ -2,16 +2,25 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Any
+from copy import copy
+from functools import partial
+from typing import Any, Self
 
 from tidegate.catalog.catalog import Catalog, CatalogFactory
 from tidegate.catalog.kinds import ListKind
 from tidegate.catalog.labels import Labeller
-from tidegate.catalog.pins.observed import INSTRUCTIONS, ObservedList, instructions_definition, observe_list
+from tidegate.catalog.pins.observed import (
+    INSTRUCTIONS,
+    ObservedList,
+    instructions_definition,
+    observe_list,
+    without_folder,
+)
 from tidegate.catalog.pins.queries import PinKey
 from tidegate.catalog.pins.review import PendingReviews
 from tidegate.catalog.pins.rules import PinnedDefinition
 from tidegate.catalog.pins.store import PinStore
+from tidegate.config.addresses import Command
 from tidegate.config.servers import ServerConfig
 from tidegate.core.call import ClientTraits
 from tidegate.core.text import shorten
@@ -21,6 +30,8 @@ from tidegate.security.filters.message import Outbound
 
 MAX_INSTRUCTIONS_LENGTH = 200_000
 _MAX_SECRET_LENGTH = 10_000
+_MIN_FOLDER_DEPTH = 2
+"""A shorter path, such as /app, also occurs in text that is not about the folder."""
 
 
 class CatalogBuilder:
@@ -43,6 +54,12 @@ class CatalogBuilder:
         self._last_observed: dict[str, ObservedList] = {}
         self.configure(server, max_name)
 
+    def for_window(self, server: ServerConfig, relist: Callable[[ClientTraits], Awaitable[None]]) -> Self:
+        """Return a builder for a window's copy of the server, which reuses the catalogs that this one has built."""
+        builder = copy(self)
+        builder._server, builder._relist = server, relist
+        return builder
+
     def configure(self, server: ServerConfig, max_name: int) -> None:
         """Apply a new config, and drop the catalogs that were cached under the old one."""
         self._server, self.labeller = server, Labeller(server)
@@ -52,20 +69,32 @@ class CatalogBuilder:
 
     async def observe(self, kind: str, traits: ClientTraits, raw: Sequence[Any]) -> ObservedList:
         """Digest and scan a list in a thread, unless it equals the last one of its kind."""
-        client = f"{traits.era.name.lower()} {traits.capabilities.decode()}"
-        pin_key = PinKey(self._server.name, kind, self._person or "", client)
+        pin_key = PinKey(self._server.name, kind, self._person or "", str(traits))
         latest = self._last_observed.get(kind)
         if not raw or (latest and latest.raw == raw):
             return ObservedList(pin_key, raw, latest.entries if raw and latest else ())
-        self._last_observed[kind] = observed = await asyncio.to_thread(observe_list, pin_key, raw)
+        self._last_observed[kind] = observed = await asyncio.to_thread(self._observe, pin_key, raw)
         return observed
+
+    async def restore(
+        self, kind: ListKind, traits: ClientTraits, raw: Sequence[Any], *, reads_headers: bool
+    ) -> ObservedList | None:
+        """Make a stored list ready for `build`, or return None if its pins are gone. No pin changes."""
+        observed = await self.observe(kind, traits, raw)
+        if not await self._pins.compare(self._server, observed):
+            return None
+        if raw:
+            await self._build_in_thread(observed, reads_headers)
+        return observed
+
+    async def restore_instructions(self, traits: ClientTraits, text: str) -> ObservedList | None:
+        observed = await self.observe(INSTRUCTIONS, handshake_profile(traits), [instructions_definition(text)])
+        return observed if await self._pins.compare(self._server, observed) else None
 
     async def pin_and_build(self, observed: ObservedList, *, reads_headers: bool) -> Catalog:
         """Record a list's pins, and then build its catalog."""
         await self._pin(observed)
-        # A long list takes seconds to repair, so a thread does it while calls go on.
-        pinned_list, factory = self._pins.pinned_list(self._server, observed), self._factories[reads_headers]
-        await asyncio.to_thread(factory.get_or_build, ListKind(observed.pin_key.kind), pinned_list)
+        await self._build_in_thread(observed, reads_headers)
         # This finds the thread's result in the cache, unless a reload or a review has changed something meanwhile.
         return self.build(observed, reads_headers=reads_headers)
 
@@ -92,12 +121,25 @@ class CatalogBuilder:
     def pending_reviews(self) -> PendingReviews:
         return self._pins.pending_reviews(self._server, self._last_observed.values())
 
+    def _observe(self, pin_key: PinKey, raw: Sequence[Any]) -> ObservedList:
+        """Digest and scan a list. A server that names its own folder has not changed when it runs in another."""
+        observed, address = observe_list(pin_key, raw), self._server.address
+        if isinstance(address, Command) and address.cwd and len(address.cwd.parts) > _MIN_FOLDER_DEPTH:
+            is_accepted = partial(self._pins.is_accepted, self._server, pin_key)
+            folder = str(address.cwd)
+            observed.entries = [one if is_accepted(one) else without_folder(one, folder) for one in observed.entries]
+        return observed
+
+    async def _build_in_thread(self, observed: ObservedList, reads_headers: bool) -> None:
+        """Put a list's catalog in the cache. A long list takes seconds to repair, and calls go on meanwhile."""
+        pinned_list, factory = self._pins.pinned_list(self._server, observed), self._factories[reads_headers]
+        await asyncio.to_thread(factory.get_or_build, ListKind(observed.pin_key.kind), pinned_list)
+
     async def _pin(self, observed: ObservedList) -> None:
         # Either the list depends on the client, or the server has changed unnoticed. Listing again for a known kind of
         # client shows which.
         if other := self._pins.key_to_recheck(self._server, observed):
-            era, _, capabilities = other.client.partition(" ")
-            await self._relist(ClientTraits(Era[era.upper()], capabilities.encode()))
+            await self._relist(ClientTraits.parse(other.client))
         await self._pins.pin(self._server, observed)
 
 

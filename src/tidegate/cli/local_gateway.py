@@ -8,6 +8,7 @@ from tidegate.config import Config, data_directory
 from tidegate.core.call import Call, Caller
 from tidegate.core.errors import UserError
 from tidegate.core.principal import LOCAL
+from tidegate.core.session import local_session
 from tidegate.core.verdict import UNKNOWN_KEY
 from tidegate.core.wire.codec import Object, value_at
 from tidegate.core.wire.jsonrpc import INTERNAL_ERROR, RpcError
@@ -28,10 +29,10 @@ async def local_gateway(config: Config, data: Path | None) -> AsyncIterator[Send
     """
 
     async def request(method: str, params: Object) -> Object:
-        call = Call(Caller(LOCAL, DEFAULT_CLIENT), method, params)
+        call = Call(caller, method, params)
         return await drive_to_completion(pipeline, call, await pipeline.handle(call), _refuse_question)
 
-    folder = data_directory(data, config.path)
+    caller, folder = Caller(LOCAL, DEFAULT_CLIENT, session=local_session()), data_directory(data, config.path)
     async with open_runtime(config, folder, progress.report_problems) as runtime:
         pipeline = runtime.pipeline
         await progress.start_and_wait(runtime.upstreams)

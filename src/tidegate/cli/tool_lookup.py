@@ -41,7 +41,7 @@ def list_server_tools(config: Config, folder: Path, names: Collection[str], time
         server["name"]: server.get("labels")
         for status in diagnostics.gateways or ()
         for server in status["servers"]
-        if status["config_digest"] == config.digest and server["state"] == "ready"
+        if status["config_digest"] == config.digest and server["state"] in ("ready", "idle") and server.get("labels")
     }
     for name in names:
         if probed := diagnostics.ready_servers.get(name):

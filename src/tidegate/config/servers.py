@@ -1,7 +1,7 @@
 """An entry under `servers`: the settings of one upstream server."""
 
 import os
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import KW_ONLY, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -96,7 +96,7 @@ class ServerConfig(Section):
     given_timeouts: frozenset[str] = frozenset()
     """Which of `timeout` and `max_timeout` the entry sets. An app's own limits replace the defaults of the others."""
     source: tuple[Node, Variables] | None = field(default=None, repr=False, compare=False)
-    """Its entry in Tidegate's own format, from which `with_variables` reads the address again."""
+    """Its entry in Tidegate's own format, from which the address is read again for each window."""
     secrets: Set[str] = field(default=frozenset(), repr=False)
     """The values given to this server that must be redacted."""
     given: Mapping[str, frozenset[str]] = field(default_factory=dict, repr=False, compare=False)
@@ -188,6 +188,18 @@ def build_server(
     if "timeout" not in options:
         return replace(server, timeout=server.max_timeout)
     raise entry.section("max_timeout").error("`max_timeout` is below `timeout`", "Raise it")
+
+
+def offered_in(servers: Sequence[ServerConfig], folders: Sequence[Path]) -> list[ServerConfig]:
+    """Return the servers for a client that works in these folders. The innermost project's server has its prefix."""
+    present = [
+        server
+        for server in servers
+        if server.project is None or any(folder.is_relative_to(server.project) for folder in folders)
+    ]
+    innermost_last = sorted(present, key=lambda server: len(server.project.parts) if server.project else 0)
+    owners = {server.prefix: server for server in innermost_last}
+    return [server for server in present if not server.prefix or owners[server.prefix] is server]
 
 
 def check_name_conflicts(entry: Node, server: ServerConfig, earlier: Iterable[ServerConfig]) -> None:

@@ -50,6 +50,15 @@ class ClientTraits(NamedTuple):
     capabilities: bytes = b"{}"
     """Canonical JSON."""
 
+    def __str__(self) -> str:
+        """The form in which it is stored."""
+        return f"{self.era.name.lower()} {self.capabilities.decode()}"
+
+    @classmethod
+    def parse(cls, text: str) -> "ClientTraits":
+        era, _, capabilities = text.partition(" ")
+        return cls(Era[era.upper()], capabilities.encode())
+
 
 class Caller(NamedTuple):
     """A principal at one endpoint, with one kind of client."""

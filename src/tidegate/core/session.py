@@ -1,8 +1,10 @@
 """A client's session as the whole gateway sees it, and the window of a connected app, which is one kind of session."""
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+
+from tidegate.core.wire.window import ANY_SERVER
 
 APP_CALL_TIMEOUT = 1800.0
 """How long an app's call may stay silent by default. An app with a shorter limit cancels the call itself."""
@@ -39,11 +41,31 @@ class ClientSession:
         """Note that a server's state was lost out of this gateway's sight, as at a restart."""
         self.states[server] = LostState(cause)
 
+    def resume(self, used_servers: Collection[object], servers: Iterable[str]) -> None:
+        """Go on from a session that another gateway process had, in which these of the `servers` were called."""
+        for name in servers:
+            if name in used_servers or ANY_SERVER in used_servers:
+                self.lose_state(name, "the gateway was restarted")
+
     def end(self) -> None:
         self.has_ended = True
         self.states.clear()
         while self.on_end:
             self.on_end.pop()()
+
+
+def local_session(call_timeout: float | None = None) -> ClientSession:
+    """Return the session of the one client of a gateway that runs in, or was started by, that client's process."""
+    folder = current_folder()
+    return ClientSession(is_private=True, folders=(folder,) if folder else (), call_timeout=call_timeout)
+
+
+def current_folder() -> Path | None:
+    """Return this process's working directory, or None if it has been deleted."""
+    try:
+        return Path.cwd()
+    except FileNotFoundError:
+        return None
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

@@ -31,6 +31,7 @@ class Reason(StrEnum):
     SERVER_UNAVAILABLE = "server_unavailable"
     SERVER_TIMEOUT = "server_timeout"
     SERVER_FAILED = "server_failed"
+    STATE_LOST = "state_lost"
     DEFINITION_CHANGED = "definition_changed"
     APPROVAL_REQUIRED = "approval_required"
     CREDENTIAL_IN_ARGUMENTS = "credential_in_arguments"

@@ -14,7 +14,7 @@ from tidegate.core.markers import removal_notice
 from tidegate.core.verdict import WARNING_KEY, CallDenied, warning_meta
 from tidegate.core.wire.codec import Object, encode
 from tidegate.core.wire.jsonrpc import RpcError
-from tidegate.core.wire.revisions import GATEWAY_META
+from tidegate.core.wire.revisions import PROVENANCE_KEY
 from tidegate.pipeline.context import CallContext
 from tidegate.pipeline.errors import translate_error, upstream_denial
 from tidegate.pipeline.output.cap import OutputCap
@@ -25,7 +25,6 @@ from tidegate.security.taint.tracker import TaintTracker
 from tidegate.upstream.errors import UpstreamError
 
 SUBSCRIBE = "resources/subscribe"
-PROVENANCE_KEY = GATEWAY_META + "provenance"
 
 
 class Forwarder:
@@ -107,6 +106,8 @@ class Forwarder:
             # After the cap, so that the notice is on the first page.
             if "_meta" in result and (removed := result["_meta"].get(WARNING_KEY, {}).get("removed")):
                 result["content"] = [*result["content"], {"type": "text", "text": removal_notice(removed)}]
+            if call.notice:
+                result["content"] = [*result["content"], {"type": "text", "text": call.notice}]
         return with_provenance(call, ctx.server, result)
 
 

@@ -40,7 +40,7 @@ class MergedCatalog:
     async def describe(self, caller: Caller) -> Object:
         """Return the capabilities and instructions for `initialize` and `server/discover`."""
         servers = [server.for_caller(caller) for server in self._router.servers_for(caller)]
-        await asyncio.gather(*(server.catalogs.wait_for_handshake() for server in servers))
+        await asyncio.gather(*(server.catalogs.wait_for_handshake(caller) for server in servers))
         # Every kind of list is declared, since a server that is down now may come up during the session.
         capabilities: Object = {kind.capability: {"listChanged": True} for kind in ListKind}
         capabilities["resources"]["subscribe"] = True
@@ -112,7 +112,7 @@ class MergedCatalog:
             entry
             for server, catalog in catalogs.items()
             for name, entry in catalog.by_public_name.items()
-            if name not in reserved and self._owner(kind, name, catalogs, is_visible) is server
+            if name not in reserved and self._owner(caller, kind, name, catalogs, is_visible) is server
         ]
 
     async def taint_with_flagged(self, caller: Caller, server: str) -> None:
@@ -129,10 +129,10 @@ class MergedCatalog:
         return lambda entry: is_open or self._access.can_see(caller, entry.subject)
 
     def _owner(
-        self, kind: ListKind, name: str, catalogs: Mapping[Upstream, Catalog], is_visible: _EntryFilter
+        self, caller: Caller, kind: ListKind, name: str, catalogs: Mapping[Upstream, Catalog], is_visible: _EntryFilter
     ) -> Upstream | None:
         """The server that a request for this name would reach."""
-        for server in self._router.candidate_servers(kind, name):
+        for server in self._router.candidate_servers(caller, kind, name):
             entry = catalogs[server].by_public_name.get(name) if server in catalogs else None
             if entry and is_visible(entry):
                 return server

@@ -2,12 +2,16 @@
 
 import asyncio
 from collections.abc import Awaitable, Mapping, Sequence
+from functools import lru_cache
+from pathlib import Path
 from typing import Any
 
 from tidegate.catalog import public_names
 from tidegate.catalog.catalog import CatalogEntry
 from tidegate.catalog.kinds import ListKind
+from tidegate.config.servers import offered_in
 from tidegate.core.call import Caller, Subject
+from tidegate.core.session import Window
 from tidegate.core.text import shorten
 from tidegate.core.verdict import UNKNOWN_KEY, CallDenied
 from tidegate.core.wire.codec import Object
@@ -18,45 +22,59 @@ from tidegate.security.guards.access import AccessControl
 from tidegate.upstream.errors import UpstreamError
 from tidegate.upstream.upstream import Upstream
 
+_MAX_CACHED_INDEXES = 256
 _BY_URI = (ListKind.RESOURCES, ListKind.TEMPLATES)
 _BY_NAME = {"tools/call": ListKind.TOOLS, "prompts/get": ListKind.PROMPTS}
 
 
+class _NameIndex:
+    """The servers that one caller's merged endpoint has, by the parts of the public names that they give."""
+
+    def __init__(self, servers: list[Upstream]) -> None:
+        self.servers = servers
+        self.unprefixed = [server for server in servers if not server.config.prefix]
+        self.by_label = {server.uri_label: server for server in servers if server.uri_label}
+        self.by_alias = {
+            tool.alias: server for server in servers for tool in server.config.tools.values() if tool.alias
+        }
+        self.by_stem: dict[str, list[Upstream]] = {}
+        for server in self.by_label.values():
+            for stem in set(public_names.stems_for_budget(server.config.prefix, server.max_name)):
+                self.by_stem.setdefault(stem, []).append(server)
+        # A stem that was cut short may be another's whole prefix. The config's order must not decide.
+        for stem, candidates in self.by_stem.items():
+            candidates.sort(key=lambda server: (server.config.prefix != stem, server.name))
+            candidates += self.unprefixed
+
+
 class Router:
-    """Maps public names and URIs to servers. A server that the caller may not use is treated as absent."""
+    """Maps public names and URIs to servers. A server that the caller may not use is treated as absent.
+
+    So is the server of a project that the caller does not work in, except at that server's own endpoint.
+    """
 
     def __init__(self, servers: Mapping[str, Upstream], access: AccessControl) -> None:
         self._servers = servers
         self._access = access
-        self._all = list(servers.values())
-        self._configs = {server: server.config for server in self._all}
+        self._configs = {server: server.config for server in servers.values()}
         """As they were for this snapshot. A reload replaces `Upstream.config`, even during a call."""
-        self._unprefixed = [server for server in self._all if not server.config.prefix]
-        self._by_label = {server.uri_label: server for server in self._all if server.uri_label}
-        self._by_alias = {
-            tool.alias: server for server in self._all for tool in server.config.tools.values() if tool.alias
-        }
-        self._by_stem: dict[str, list[Upstream]] = {}
-        for server in self._by_label.values():
-            for stem in set(public_names.stems_for_budget(server.config.prefix, server.max_name)):
-                self._by_stem.setdefault(stem, []).append(server)
-        # A stem that was cut short may be another's whole prefix. The config's order must not decide.
-        for stem, candidates in self._by_stem.items():
-            candidates.sort(key=lambda server: (server.config.prefix != stem, server.name))
-            candidates += self._unprefixed
+        self.has_projects = any(config.project for config in self._configs.values())
+        self._index_for_folders = lru_cache(_MAX_CACHED_INDEXES)(self._build_index)
+        self._outside_projects = self._build_index(())
 
     def servers_for(self, caller: Caller) -> Sequence[Upstream]:
         """Return the servers behind the caller's endpoint that the caller may use."""
         return self._accessible(caller, self._endpoint_servers(caller))
 
-    def candidate_servers(self, kind: ListKind, name: str) -> list[Upstream]:
+    def candidate_servers(self, caller: Caller, kind: ListKind, name: str) -> list[Upstream]:
         """Return the servers that a public name could belong to. The first that lists the name owns it."""
+        index = self._index_for(caller) if self.has_projects else self._outside_projects
         if kind in _BY_URI:
             label, _ = public_names.split_uri(name) or ("", name)
-            return [*self._unprefixed, self._by_label[label]] if label in self._by_label else self._unprefixed
-        if name in self._by_alias and kind is ListKind.TOOLS:
-            return [self._by_alias[name]]
-        return self._by_stem.get(name.partition(public_names.SEPARATOR)[0], self._unprefixed)
+            return [*index.unprefixed, index.by_label[label]] if label in index.by_label else index.unprefixed
+        if name in index.by_alias and kind is ListKind.TOOLS:
+            return [index.by_alias[name]]
+        return index.by_stem.get(name.partition(public_names.SEPARATOR)[0], index.unprefixed)
 
     def has_endpoint(self, caller: Caller) -> bool:
         """Whether the caller's endpoint exists. A server of which they may use nothing has none for them."""
@@ -76,9 +94,17 @@ class Router:
             return self._route_completion(ctx)
         return self._route_resource(ctx, call.params)
 
+    def _index_for(self, caller: Caller) -> _NameIndex:
+        folders = caller.session.folders if caller.session and self.has_projects else ()
+        return self._index_for_folders(folders) if folders else self._outside_projects
+
+    def _build_index(self, folders: tuple[Path, ...]) -> _NameIndex:
+        offered = offered_in(list(self._configs.values()), folders)
+        return _NameIndex([self._servers[config.name] for config in offered])
+
     def _endpoint_servers(self, caller: Caller) -> Sequence[Upstream]:
         if caller.server is None:
-            return self._all
+            return self._index_for(caller).servers
         return [self._servers[caller.server]] if caller.server in self._servers else []
 
     def _accessible(self, caller: Caller, servers: Sequence[Upstream]) -> Sequence[Upstream]:
@@ -99,13 +125,14 @@ class Router:
 
     async def _find_uri_owner(self, caller: Caller, uri: str) -> tuple[Upstream, str, str]:
         """Return the server, the URI as that server knows it, and the label that was on it."""
-        servers, unprefixed = self.servers_for(caller), self._accessible(caller, self._unprefixed)
+        index = self._index_for(caller)
+        servers, unprefixed = self.servers_for(caller), self._accessible(caller, index.unprefixed)
         if caller.server is not None and servers:
             return servers[0], uri, ""
         if caller.server is not None:
             raise resource_not_found(uri)
         label, original = public_names.split_uri(uri) or ("", uri)
-        labelled = self._by_label.get(label)
+        labelled = index.by_label.get(label)
         if labelled in servers and labelled and not await self._servers_with_uri(uri, caller, unprefixed, exact=True):
             return labelled, original, label
         # A URI that a model met in a text has no label. It is accepted if only one server has it.
@@ -113,7 +140,7 @@ class Router:
         if not owners and len(owners := await self._servers_with_uri(uri, caller, servers)) > 1:
             choices = ", ".join(public_names.public_uri(owner.uri_label, uri) for owner in owners)
             raise RpcError(INVALID_PARAMS, f"Several servers have that URI. Use one of: {choices}")
-        owners = owners or [server for server in unprefixed if _has_resources(server)]
+        owners = owners or [server for server in unprefixed if _has_resources(server.for_caller(caller))]
         if not owners:
             raise resource_not_found(uri)
         return owners[0], uri, ""
@@ -123,32 +150,36 @@ class Router:
         arguments = params.get("arguments")
         if arguments is not None and type(arguments) is not dict:
             raise RpcError(INVALID_PARAMS, "params.arguments must be an object.")
-        candidates = self._endpoint_servers(caller) if caller.server else self.candidate_servers(kind, name)
+        candidates = self._endpoint_servers(caller) if caller.server else self.candidate_servers(caller, kind, name)
         is_open = self._access.is_unrestricted(caller)
         servers = candidates if is_open else self._accessible(caller, candidates)
-        first_error, is_withheld = None, len(servers) < len(candidates)
+        first_error, is_withheld, hint = None, len(servers) < len(candidates), ""
         if len(servers) > 1:
             # Asking a server starts it, so if some are known to have the name, only those are asked.
             known = [s for s in servers if name in s.for_caller(caller).catalogs.cached(caller, kind).by_public_name]
             servers = known or servers
         for server in servers:
             try:
-                entry = await server.for_caller(caller).dispatcher.find_entry(caller, kind, name)
+                entry = await (upstream := server.for_caller(caller)).dispatcher.find_entry(caller, kind, name)
             except UpstreamError as error:
                 if not first_error and error.quotes_server:
                     call.read_labels = server.output.read_labels_for("errors")
                 first_error = first_error or CallDenied(upstream_denial(server, caller, error))
                 continue
             if entry is None:
+                stored = upstream.catalogs.stored.cache.get(caller.traits, kind)
+                listed = stored and stored.by_public_name.get(name)
+                if listed and self._access.can_see(caller, listed.subject):
+                    hint = ". It was in the stored list, but its server no longer has it"
                 continue
             call.subject = entry.subject
             call.read_labels = None if first_error else call.read_labels
             if (is_open and not self._access.blocks.targets) or self._access.can_see(caller, entry.subject):
                 ctx.target_params = {"name": entry.name}
-                ctx.uri_label = server.uri_label if caller.server is None and _has_resources(server) else ""
+                ctx.uri_label = server.uri_label if caller.server is None and _has_resources(upstream) else ""
                 return self._set_target(ctx, server, entry.subject, entry)
             is_withheld = True
-        problem, data = f"Unknown {kind[:-1]}: {shorten(name, 200)}", {UNKNOWN_KEY: kind[:-1]}
+        problem, data = f"Unknown {kind[:-1]}: {shorten(name, 200)}{hint}", {UNKNOWN_KEY: kind[:-1]}
         raise first_error or TargetNotFound(INVALID_PARAMS, problem, data, is_withheld=is_withheld)
 
     async def _route_completion(self, ctx: CallContext) -> None:
@@ -183,6 +214,8 @@ class Router:
     def _set_target(self, ctx: CallContext, server: Upstream, subject: Subject, entry: CatalogEntry | None) -> None:
         labeller = server.catalog_builder.labeller
         ctx.upstream, ctx.server, ctx.subject, ctx.is_sink = server, self._configs[server], subject, labeller.is_sink
+        if isinstance(window := ctx.call.caller.session, Window) and (copy := server.window_copies.get(window)):
+            ctx.server = copy.config  # The guards must see the folder that the process really has.
         ctx.entry, ctx.tool = entry, entry if subject.kind == "tool" else None
         ctx.labels = entry.labels if entry else labeller.non_tool_labels
 

@@ -42,6 +42,7 @@ from tidegate.store.secret import Secret, load_secret
 from tidegate.store.sync import CacheSync
 from tidegate.upstream.accounts.index import AccountIndex
 from tidegate.upstream.health import Health
+from tidegate.upstream.lists.store import ListStore
 from tidegate.upstream.manager import UpstreamManager
 
 log = logging.getLogger(__name__)
@@ -87,7 +88,8 @@ async def open_runtime(
         approval_gate = ApprovalGate(approvals, OneTimeTokens(database, secret), public_url)
         accounts = AccountIndex(live, Vault(database, secret), secret, assertions, public_url)
         pins = PinStore(live, database, record_pin)
-        upstreams = UpstreamManager(live, data, accounts, pins, GatewaySecrets(config, secret.text), taint, on_health)
+        secrets, list_store = GatewaySecrets(config, secret.text), ListStore(data, secret)
+        upstreams = UpstreamManager(live, data, accounts, pins, secrets, taint, list_store, on_health)
         stack.push_async_callback(upstreams.close)
         stack.push_async_callback(approval_gate.webhook_sender.background.drain, timeout=2)
 

@@ -11,6 +11,7 @@ from tidegate.catalog.pins.observed import ObservedList
 from tidegate.catalog.pins.rules import PinnedDefinition
 from tidegate.core import clock
 from tidegate.core.call import Caller, ClientTraits
+from tidegate.core.session import Window
 from tidegate.core.tasks import TaskSet, wait_until_set
 from tidegate.store.errors import DatabaseError
 from tidegate.upstream.errors import (
@@ -25,23 +26,27 @@ from tidegate.upstream.health import UpstreamStatus
 from tidegate.upstream.instance import Instance
 from tidegate.upstream.lists.fetcher import ListFetcher
 from tidegate.upstream.lists.list_cache import EMPTY_CATALOG, ListCache
+from tidegate.upstream.lists.stored import RECHECK_AFTER, StoredLists
 from tidegate.upstream.pool import SHARED_SCOPE, SPARE_SCOPE, InstancePool
 
 _HANDSHAKE_WAIT_SECONDS = 3.0
 _LIST_WAIT_SECONDS = 3.0
+_RECHECK_WAIT_SECONDS = 120.0
 
 
 @dataclass(eq=False, repr=False)
 class UpstreamCatalogs:
     """Serves a server's lists from memory, and announces when they change.
 
-    A caller gets the list of its own instance if it has one, and otherwise what a fresh instance last listed.
+    A caller gets the list of its own instance if it has one, and otherwise what a fresh instance last listed. Before
+    any has, a window gets what is `stored`.
     `notify_changed` takes the kind of list, and a test of which callers are concerned.
     """
 
     _builder: CatalogBuilder
     _pool: InstancePool
     _status: UpstreamStatus
+    stored: StoredLists
     _notify_changed: Callable[[ListKind, Callable[[Caller], bool]], None]
 
     def __post_init__(self) -> None:
@@ -49,13 +54,50 @@ class UpstreamCatalogs:
         self.errors: dict[str, str] = {}
         """Why a list other than the tools is missing. Only a failure to list tools fails the server."""
         self._instructions: dict[ClientTraits, ObservedList] = {}
-        self._pin_tasks = TaskSet()
+        self._pin_tasks, self._background = TaskSet(), TaskSet()
+        self._rechecked: set[ClientTraits] = set()
 
     async def get(self, caller: Caller, kind: ListKind) -> Catalog:
         """Return the caller's list. Only a list that is just arriving is waited for."""
-        await self._wait_for_first_attempt(self._pool.first.list_deadline)
+        if not isinstance(window := caller.session, Window):
+            return await self._get_live(caller, kind, 0)
+        deadline = await self._restore(caller, window)
+        if not self._live(caller, kind) and (stored := self.stored.get(window, caller.traits, kind)):
+            return stored
+        catalog = await self._get_live(caller, kind, deadline)
+        is_silent = catalog is EMPTY_CATALOG and self._status.failure in (None, FailureCode.STILL_LISTING)
+        if kind is ListKind.TOOLS and is_silent and not window.has_ended:
+            self.stored.save_silence(caller.traits)
+        return catalog
+
+    async def _restore(self, caller: Caller, window: Window) -> float:
+        """Load the stored lists, and return until when the window may wait for any that are missing."""
+        listing = await self.stored.restore(caller.traits)
+        if listing and listing.lists and caller.traits not in self._rechecked:
+            self._rechecked.add(caller.traits)
+            if not self._pool.owns_process or listing.checked_at < clock.time() - RECHECK_AFTER:
+                self._background.spawn(self._recheck(caller))
+        if listing is None:
+            return window.list_deadline
+        return clock.monotonic() + window.list_deadline - window.opened_at if listing.lists else 0
+
+    async def _recheck(self, caller: Caller) -> None:
+        """Fetch the lists behind a window's back, and stop the process again if no call has come for it."""
+        deadline = clock.monotonic() + _RECHECK_WAIT_SECONDS
+        for kind in ListKind:
+            await self._get_live(caller, kind, deadline)
+        instance = self._pool.assigned_to(caller)
+        if self._pool.owns_process and instance and instance.is_pristine and not instance.is_in_use:
+            self._pool.stop(instance)
+
+    async def _get_live(self, caller: Caller, kind: ListKind, deadline: float) -> Catalog:
+        try:
+            first = self._pool.first_for(caller, deadline - clock.monotonic())
+        except Unavailable:
+            return EMPTY_CATALOG
+        await self._wait_for_first_attempt(max(first.list_deadline, deadline))
         if self._status.revision is None:
-            self._pool.first.supervisor.skip_backoff()
+            first.supervisor.skip_backoff()
             return EMPTY_CATALOG
         instance = self._pool.assign_existing(caller)
         cached = self.cache.get(self._pool.effective_profile(caller.traits), kind)
@@ -64,16 +106,26 @@ class UpstreamCatalogs:
                 instance = self._pool.for_caller(caller)
         if instance:
             fetcher = instance.fetchers_for(caller.traits)[kind]
-            await fetcher.wait_for_update(instance.list_deadline if fetcher.catalog is None else 0)
+            await fetcher.wait_for_update(max(instance.list_deadline, deadline) if fetcher.catalog is None else 0)
             await fetcher.ensure_fresh()
+            if instance.is_pristine:
+                self._save(instance)
         return self.cached(caller, kind)
 
     def cached(self, caller: Caller, kind: ListKind) -> Catalog:
         """Return the best list that is in memory for the caller, without waiting or starting anything."""
+        return self._live(caller, kind) or self.stored.cache.get(caller.traits, kind) or self.any_list(kind)
+
+    def any_list(self, kind: ListKind) -> Catalog:
+        """Return the list that the first kind of client was given, for operators."""
+        catalog = self.cache.first(kind)
+        return self.stored.cache.first(kind) if catalog is EMPTY_CATALOG else catalog
+
+    def _live(self, caller: Caller, kind: ListKind) -> Catalog | None:
         instance = self._pool.assigned_to(caller)
         if instance and (own := instance.fetchers_for(caller.traits)[kind].catalog):
             return own
-        return self.cache.get(self._pool.effective_profile(caller.traits), kind) or self.cache.first(kind)
+        return self.cache.get(self._pool.effective_profile(caller.traits), kind)
 
     def remaining_ttl(self, caller: Caller, kind: ListKind) -> float:
         """Return the seconds for which, by the server's word, the caller's list stays valid."""
@@ -84,14 +136,19 @@ class UpstreamCatalogs:
     def instructions(self, traits: ClientTraits | None = None) -> PinnedDefinition:
         """Return the instructions for such a client or, until one has had an instance, those of the first."""
         own = traits and self._instructions.get(handshake_profile(self._pool.effective_profile(traits)))
-        return self._builder.instructions(own or next(iter(self._instructions.values()), None))
+        return self._builder.instructions(own or next(iter(self._instructions.values()), self.stored.instructions))
 
     def counts(self) -> dict[str, int]:
-        return {kind.value: len(self.cache.first(kind).by_name) for kind in ListKind}
+        return {kind.value: len(self.any_list(kind).by_name) for kind in ListKind}
 
-    async def wait_for_handshake(self) -> None:
-        """Wait briefly for a server that is just starting to give its capabilities and instructions."""
-        await self._wait_for_first_attempt(self._pool.first.created_at + _HANDSHAKE_WAIT_SECONDS)
+    async def wait_for_handshake(self, caller: Caller) -> None:
+        """Wait for a server that is just starting to give its capabilities and instructions, unless they are stored."""
+        deadline = await self._restore(caller, caller.session) if isinstance(caller.session, Window) else 0
+        if self.stored.cache.get(caller.traits, ListKind.TOOLS):
+            return
+        with suppress(Unavailable):
+            first = self._pool.first_for(caller, deadline - clock.monotonic())
+            await self._wait_for_first_attempt(max(first.created_at + _HANDSHAKE_WAIT_SECONDS, deadline))
         if not self._instructions:
             await self._pin_tasks.wait(_HANDSHAKE_WAIT_SECONDS)
 
@@ -100,7 +157,7 @@ class UpstreamCatalogs:
         status = self._status
         await status.first_attempt_done.wait()
         deadline = clock.monotonic() + _LIST_WAIT_SECONDS
-        for fetcher in self._pool.first.all_fetchers():
+        for fetcher in self._pool.first.all_fetchers() if self._pool.first else ():
             await fetcher.wait_for_update(deadline)
             await fetcher.wait_for_build()
             is_late = not (fetcher.catalog or fetcher.up_to_date.is_set())
@@ -127,7 +184,11 @@ class UpstreamCatalogs:
     def rebuild(self) -> set[ListKind]:
         """Build every catalog again from what was last listed, and return the kinds that changed."""
         fetchers = [fetcher for instance in self._pool for fetcher in instance.all_fetchers()]
-        return {fetcher.kind for fetcher in fetchers if fetcher.rebuild()} | self.cache.rebuild()
+        return (
+            {fetcher.kind for fetcher in fetchers if fetcher.rebuild()}
+            | self.cache.rebuild()
+            | self.stored.cache.rebuild()
+        )
 
     def on_instructions(self, traits: ClientTraits, text: str) -> None:
         """Pin, in the background, the instructions that a new connection has brought."""
@@ -151,6 +212,10 @@ class UpstreamCatalogs:
         cache_changed = catalog and instance.is_pristine and self.cache.put(instance.traits, fetcher)
         if cache_changed and fetcher.is_first_fetch:
             self._notify_changed(kind, lambda who: self._pool.assigned_to(who) in (None, instance))
+        if instance.is_pristine or fetcher.is_first_fetch:
+            self._save(instance)
+        if catalog and fetcher.is_first_fetch:
+            self._notify_changed(kind, lambda who: self._was_given_other(who, instance, kind, catalog))
         if not is_transient and kind is ListKind.TOOLS:
             self._status.set_error(error)
         # Clients that listed before a late first answer were given an empty list.
@@ -159,7 +224,20 @@ class UpstreamCatalogs:
             self._notify_changed(kind, lambda who: self._serves_caller(instance, who))
 
     async def close(self) -> None:
+        await self._background.cancel()
         await self._pin_tasks.drain(timeout=1)
+        await self.stored.close()
+
+    def _save(self, instance: Instance) -> None:
+        if connection := instance.supervisor.connection:
+            for traits in {traits for _, traits, session in self._pool.users(instance) if session}:
+                self.stored.save(traits, connection, instance.fetchers_for(traits))
+
+    def _was_given_other(self, caller: Caller, instance: Instance, kind: ListKind, catalog: Catalog) -> bool:
+        """Whether the caller was answered from a stored list that its instance now contradicts."""
+        stored = self.stored.cache.get(caller.traits, kind)
+        is_stale = stored is not None and stored.pinned_list != catalog.pinned_list
+        return is_stale and self._pool.assigned_to(caller) in (None, instance)
 
     def _serves_caller(self, instance: Instance, caller: Caller) -> bool:
         assigned = self._pool.assigned_to(caller)

@@ -10,7 +10,7 @@ from tidegate.config.servers import ServerConfig
 from tidegate.core import clock
 from tidegate.core.call import Call, Caller
 from tidegate.core.wire import capabilities, questions
-from tidegate.core.wire.codec import Object
+from tidegate.core.wire.codec import Object, canonical
 from tidegate.core.wire.jsonrpc import HEADER_MISMATCH, RpcError
 from tidegate.core.wire.revisions import Era
 from tidegate.upstream.client.calls import relay_error, validate_result
@@ -31,6 +31,7 @@ from tidegate.upstream.questions.suspended_calls import ResumableCall, Suspended
 
 _MAX_STALE_RETRIES = 2
 _MAX_LOCK_WAIT_SECONDS = 10.0
+_CHANGED = "has changed this tool, which the user must review with `tidegate pins`"
 
 
 class Dispatcher:
@@ -39,6 +40,7 @@ class Dispatcher:
     def __init__(
         self, config: ServerConfig, pool: InstancePool, status: UpstreamStatus, suspended: SuspendedCalls
     ) -> None:
+        self._name = config.name
         self._lock_timeout = min(config.timeout, _MAX_LOCK_WAIT_SECONDS)
         self._pool = pool
         self._status = status
@@ -99,6 +101,8 @@ class Dispatcher:
         while True:
             instance = self._pool.assigned_to(call.caller) or await self._pool.acquire(call.caller)
             try:
+                if instance.attributor.roots.is_shared and isinstance(pending, ResumableCall):
+                    instance = await self._match_roots(instance, pending, item)
                 if isinstance(pending, ResumableCall) and _needs_principal_lock(instance):
                     result = await self._send_under_lock(instance, pending, params, item)
                 elif call.method == "resources/read":
@@ -122,6 +126,25 @@ class Dispatcher:
                     self._status.set_error(None)
                 return validate_result(call.method, result, instance.client_caps_for(call.caller.traits))
 
+    async def _match_roots(self, instance: Instance, pending: ResumableCall, item: CatalogEntry | None) -> Instance:
+        """Return the instance that has the caller's roots.
+
+        Nothing tells two stateless clients with one key apart, so each call is asked for its roots.
+        """
+        if not await instance.has_asked_for_roots():
+            return instance
+        try:
+            with instance.in_use():
+                roots = await pending.questions.ask({"method": capabilities.ROOTS, "params": {}})
+        except RpcError:
+            roots = {"roots": []}
+        if not instance.attributor.roots.fix(roots := {"roots": roots.get("roots")}):
+            instance = self._pool.for_roots(pending.call.caller, roots)
+            instance.attributor.roots.fix(roots)
+            await _require_same_definition(instance, pending.call, item)
+        instance.holders.key = self._name, canonical(roots)
+        return instance
+
     async def _send_under_lock(
         self, instance: Instance, pending: PendingCall, params: Object, item: CatalogEntry | None
     ) -> Any:
@@ -144,7 +167,21 @@ class Dispatcher:
                     return await instance.send(pending, params, item)
             finally:
                 instance.principal_lock.release()
-        return await self._pool.private_for(caller).send(pending, params, item)
+        await _require_same_definition(private := self._pool.private_for(caller), pending.call, item)
+        return await private.send(pending, params, item)
+
+
+async def _require_same_definition(instance: Instance, call: Call, item: CatalogEntry | None) -> None:
+    """Check the pin of a tool at an instance other than the one whose list the call was routed by."""
+    if item is None or call.method != "tools/call":
+        return
+    fetcher = instance.fetchers_for(call.caller.traits)[ListKind.TOOLS]
+    if fetcher.catalog is None:
+        await instance.wait_for_list(fetcher)
+    if not (pinned := fetcher.catalog and fetcher.catalog.pinned_list):
+        raise unavailable_error(fetcher.error or fetcher.pending_message)
+    if not any(pin.digest == item.pin.digest and not pin.has_changed for pin in pinned.entries):
+        raise DefinitionChanged(_CHANGED)
 
 
 def _lookup_entry(fetcher: ListFetcher, caller: Caller, name: str) -> CatalogEntry | None:
@@ -176,5 +213,5 @@ async def _refetch_tool(instance: Instance, call: Call, item: CatalogEntry | Non
     await fetcher.wait_for_update()
     newer = fetcher.catalog.by_name.get(item.name) if fetcher.catalog and item else None
     if newer and newer.pin.has_changed:
-        raise DefinitionChanged("has changed this tool, which the user must review with `tidegate pins`")
+        raise DefinitionChanged(_CHANGED)
     return newer if newer and item and newer.mirrors != item.mirrors else None

@@ -98,6 +98,12 @@ class DefinitionChanged(Unavailable):
     reason = Reason.DEFINITION_CHANGED
 
 
+class StateLost(Unavailable):
+    """The call was held back, because it would have acted on a fresh process in a session that had used another."""
+
+    reason = Reason.STATE_LOST
+
+
 class StaleConnection(Unavailable):
     """The request was turned away unread, because its session or process is gone. A new connection may retry it."""
 

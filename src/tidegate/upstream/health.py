@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from itertools import zip_longest
@@ -23,8 +23,8 @@ from tidegate.upstream.client.handshake import server_info_text
 from tidegate.upstream.connectors.base import Connector
 from tidegate.upstream.errors import FailureCode, StaleConnection, UpstreamError
 
-HealthState = Literal["starting", "ready", "failed", "personal"]
-"""`personal` means that the server answers only to each person's own account."""
+HealthState = Literal["idle", "starting", "ready", "failed", "personal"]
+"""An `idle` server starts when it is first called. A `personal` one answers only to each person's own account."""
 
 _MAX_ERROR_CHARS = 300
 
@@ -134,10 +134,13 @@ def _unmatched_deny_names(config: ServerConfig, catalogs: Mapping[ListKind, Cata
 class UpstreamStatus:
     """Collects what a server's instances, lists and calls find out about it.
 
-    `on_change` is called when start-up ends, and from then on whenever the problem changes.
+    `on_change` is called when start-up ends, and from then on whenever the problem changes. `private` has the
+    values of a window's variables, which are masked like the server's secrets.
     """
 
-    def __init__(self, connector: Connector, chain: FilterChain, on_change: Callable[[], None]) -> None:
+    def __init__(
+        self, connector: Connector, chain: FilterChain, private: Set[str], on_change: Callable[[], None]
+    ) -> None:
         self.revision: str | None = None
         """The MCP revision of its latest connection. None until it has come up once."""
         self.capabilities: Object = {}
@@ -145,11 +148,12 @@ class UpstreamStatus:
         """What the server says that it is. This is not pinned, so no model may be shown it."""
         self.problem: str | None = None
         self.failure: FailureCode | None = None
+        self.is_started = False
         self.startup_done = False
         """Whether it has either listed its tools or failed, once."""
         self.first_attempt_done = asyncio.Event()
         self._connector = connector
-        self._chain = chain
+        self._chain, self._private = chain, private
         self._on_change = on_change
         self._is_closing = False
 
@@ -157,7 +161,9 @@ class UpstreamStatus:
     def state(self) -> HealthState:
         if self.problem and self.needs_sign_in:
             return "personal"
-        return "failed" if self.problem else "ready" if self.startup_done else "starting"
+        if self.problem:
+            return "failed"
+        return "idle" if not self.is_started else "ready" if self.startup_done else "starting"
 
     @property
     def needs_sign_in(self) -> bool:
@@ -167,7 +173,7 @@ class UpstreamStatus:
     def describe_error(self, error: UpstreamError) -> str:
         """Return the error's message in a form that is safe to show: masked, filtered and short."""
         # Redact before cutting: half a secret would not be recognised.
-        message = redact(str(error), self._connector.secrets)[: scan.MAX_INLINE_BYTES]
+        message = redact(str(error), {*self._connector.secrets, *self._private})[: scan.MAX_INLINE_BYTES]
         return printable(shorten(self._chain.apply(Outbound.ERROR, message, if_withheld="failed"), _MAX_ERROR_CHARS))
 
     def set_error(self, error: UpstreamError | None) -> None:
@@ -192,9 +198,10 @@ class UpstreamStatus:
 
     def finish_startup(self) -> None:
         self.startup_done = True
-        self._on_change()
+        if not self._is_closing:
+            self._on_change()
 
     def close(self) -> None:
         """Stop reporting changes, and release whoever is waiting for the first attempt."""
-        self._is_closing = True
+        self._is_closing, self.is_started = True, False
         self.first_attempt_done.set()

@@ -13,6 +13,7 @@ from tidegate.catalog.kinds import ListKind
 from tidegate.config.servers import ServerConfig
 from tidegate.core import clock
 from tidegate.core.call import ClientTraits
+from tidegate.core.labels import Effect
 from tidegate.core.tasks import TaskSet
 from tidegate.core.wire import capabilities, jsonrpc, questions
 from tidegate.core.wire.codec import Object
@@ -32,9 +33,12 @@ from tidegate.upstream.notification_hub import ClientStream
 from tidegate.upstream.questions.attribution import RequestAttributor
 from tidegate.upstream.questions.principal_lock import PrincipalLock
 from tidegate.upstream.questions.suspended_calls import ResumableCall
+from tidegate.upstream.session_state import StateHolders
 
 _MIN_CONNECT_TIMEOUT = 30.0
 _MIN_PING_TIMEOUT = 5.0
+_APP_MAX_TIMEOUT = 100_000.0
+"""The longest that any known app waits for a call that reports progress."""
 _MAX_CLIENT_PROFILES = 32
 _LEGACY = Era.LEGACY
 """For the hot path: before Python 3.12, looking up an enum member costs as much as a call."""
@@ -70,6 +74,7 @@ class Instance:
         self.active_calls = 0
         self.is_pristine = True
         """Whether it has yet to take a call, so that its lists are what any new instance would show."""
+        self.holders = StateHolders(self.config.name)
         self.principal_lock = PrincipalLock()
         self.resource_cache = ResourceCache()
         self.attributor = RequestAttributor(partial(self.client_streams, self), self.output)
@@ -77,8 +82,8 @@ class Instance:
         self._timeouts = Timeouts(self.config.timeout, self.config.max_timeout)
         self._fetchers: dict[bytes, dict[ListKind, ListFetcher]] = {}
         self._background = TaskSet()
-        self._encoder = CallEncoder(self._timeouts, self.get_connection, self._background)
-        self._pinged_for_roots = False
+        self._encoder = CallEncoder(self.get_connection, self._background)
+        self._pinged_for_roots = self._keeps_state = False
         self.subscriptions = InstanceSubscriptions(self._background, self._invalidate_caches)
         self.supervisor = ConnectionSupervisor(
             self._connect,
@@ -107,7 +112,9 @@ class Instance:
             await self._background.cancel()
 
     async def get_connection(self) -> UpstreamConnection:
-        return await self.supervisor.get_connection(max(self._timeouts.idle, _MIN_CONNECT_TIMEOUT))
+        # A call may be what starts the process, and the attempt has its own limit.
+        starting = self.config.start_timeout if self.connector.owns_process and not self.supervisor.failures else 0
+        return await self.supervisor.get_connection(max(self._timeouts.idle, _MIN_CONNECT_TIMEOUT, starting + 1))
 
     async def wait_for_list(self, fetcher: ListFetcher) -> None:
         """Wait for a list that a call cannot do without."""
@@ -148,19 +155,25 @@ class Instance:
         """Send a call, once, and return the server's result unchecked."""
         self.active_calls += 1
         connection, running_calls = self.supervisor.connection, self.attributor.running_calls
+        session, timeouts = pending.call.caller.session, self._timeouts
+        if session and session.call_timeout:
+            timeouts = self._app_timeouts(session.call_timeout)
         try:
             if connection is None or connection.ended.done():
                 connection = await self.get_connection()
             is_modern = connection.revision == MODERN
             if not is_modern and isinstance(pending, ResumableCall):
                 await self._supply_roots(connection, pending)
+            if session and self._keeps_state and session.states.get(self.holders.key) is not connection:
+                acts = pending.call.method == "tools/call" and not (item and item.labels.effect is Effect.READ)
+                await self.holders.admit(session, connection, pending.call, acts=acts)
             self.is_pristine = False
             running_calls[pending], pending.output = None, self.output
             if is_modern:
                 client_caps = self.client_caps_for(pending.call.caller.traits)
-                result = await self._encoder.send_modern(connection, pending, params, item, client_caps)
+                result = await self._encoder.send_modern(connection, pending, params, item, client_caps, timeouts)
             else:
-                result = await self._encoder.send_legacy(connection, pending, params, item)
+                result = await self._encoder.send_legacy(connection, pending, params, item, timeouts)
         except StaleConnection as error:
             if connection:
                 connection.end(error)
@@ -172,7 +185,8 @@ class Instance:
         except (asyncio.CancelledError, TimedOut) as error:
             if pending in running_calls:
                 self.attributor.record_abandoned(pending, self._timeouts.idle)
-            if connection and isinstance(error, TimedOut):
+            # An app gives up on a hung server by cancelling its call.
+            if connection and (isinstance(error, TimedOut) or clock.monotonic() > self.used_at + self._timeouts.idle):
                 self._background.spawn(self._disconnect_if_hung(connection))
             raise
         finally:
@@ -184,6 +198,14 @@ class Instance:
             if not is_modern:
                 self.attributor.record_completed(pending)
         return result
+
+    async def has_asked_for_roots(self) -> bool:
+        """Whether the server wants roots. One that does asks as it starts, so this waits until it has had the time."""
+        if not self.attributor.roots.were_asked_for and not self._pinged_for_roots:
+            with self.in_use():
+                if (connection := await self.get_connection()).era is Era.LEGACY:
+                    await self._ping_once(connection)
+        return self.attributor.roots.were_asked_for
 
     async def subscribe(self, uri: str, subscriber: Subscriber) -> None:
         with self.in_use():
@@ -237,9 +259,18 @@ class Instance:
             roots.has_expired = False
             raise StaleConnection("stopped waiting for its roots")  # A new session asks again.
         if not self._pinged_for_roots:
-            await send_preflight(connection, "ping", {}, self._timeouts)
-            self._pinged_for_roots = True
-        await roots.supply(resumable)
+            await self._ping_once(connection)
+        await roots.supply(resumable, partial(send_preflight, connection, "ping", {}, self._timeouts))
+
+    async def _ping_once(self, connection: UpstreamConnection) -> None:
+        await send_preflight(connection, "ping", {}, self._timeouts)
+        self._pinged_for_roots = True
+
+    def _app_timeouts(self, call_timeout: float) -> Timeouts:
+        """Return the limits for an app's call: those that the entry sets, and otherwise as long as the app waits."""
+        (idle, total), given = self._timeouts, self.config.given_timeouts
+        total = total if "max_timeout" in given else max(total, _APP_MAX_TIMEOUT)
+        return Timeouts(idle if "timeout" in given else min(call_timeout, total), total)
 
     async def _disconnect_if_hung(self, connection: UpstreamConnection) -> None:
         """Ping a process after a timeout, and restart it if it is silent. A stuck one would fail every later call."""
@@ -257,7 +288,7 @@ class Instance:
 
     def _handle_connected(self, connection: UpstreamConnection) -> None:
         self.traits = self.traits._replace(era=connection.era)
-        self._pinged_for_roots = False
+        self._pinged_for_roots, self._keeps_state = False, connection.transport.has_session
         self.resource_cache.invalidate()
         self.subscriptions.attach(connection)  # First, so that no change after the listing is missed.
         for fetcher in self.all_fetchers():
@@ -265,6 +296,7 @@ class Instance:
         self.on_connected(self, connection)
 
     def _handle_failure(self, error: UpstreamError) -> None:
+        self.holders.lose("its process ended" if self.connector.owns_process else "its session ended")
         self.subscriptions.detach()
         self._fail_fetchers(error)
         self.on_failure(error, self.supervisor.failures)

@@ -11,11 +11,13 @@ from tidegate.config.model import Config
 from tidegate.config.servers import ServerConfig
 from tidegate.core.call import ClientTraits
 from tidegate.core.principal import person_of
+from tidegate.core.session import Window
 from tidegate.core.tasks import TaskSet
 from tidegate.security.filters.chain import GatewaySecrets
 from tidegate.security.taint.tracker import TaintTracker
 from tidegate.upstream.accounts.index import AccountIndex
 from tidegate.upstream.health import Health
+from tidegate.upstream.lists.store import ListStore
 from tidegate.upstream.notification_hub import NotificationHub
 from tidegate.upstream.per_user import PerUserUpstream
 from tidegate.upstream.process.launcher import Launcher
@@ -39,6 +41,7 @@ class UpstreamManager:
         pins: PinStore,
         secrets: GatewaySecrets,
         taint_tracker: TaintTracker,
+        list_store: ListStore,
         on_health: Callable[[Health], None],
     ) -> None:
         config, self.account_index = live_config.current, account_index
@@ -48,7 +51,15 @@ class UpstreamManager:
         self.notification_hub = NotificationHub()
         self.suspended_calls = SuspendedCalls(live_config)
         self._deps = UpstreamDeps(
-            Launcher(data_dir), self.notification_hub, self.suspended_calls, account_index, pins, secrets, taint_tracker
+            Launcher(data_dir),
+            self.notification_hub,
+            self.suspended_calls,
+            account_index,
+            pins,
+            secrets,
+            taint_tracker,
+            list_store,
+            self._create_upstream,
         )
         self._on_health = on_health
         self._limits = config.limits
@@ -56,6 +67,7 @@ class UpstreamManager:
         self._open_servers = set(self.servers.values())
         """Includes those that a reload has replaced or removed, until their calls are over."""
         self._start_args: tuple[ClientTraits, float] | None = None
+        self._is_lazy = False
         self._startup_tasks: list[asyncio.Task[None]] = []
         self._background = TaskSet()
 
@@ -67,12 +79,13 @@ class UpstreamManager:
         """
         return self._start_args is not None and all(task.done() for task in self._startup_tasks)
 
-    def start(self, traits: ClientTraits, list_wait: float) -> None:
-        """Start each server as for a client with these traits. Lists wait `list_wait` seconds for a slow one."""
-        self._start_args = traits, list_wait
-        for server in self.servers.values():
-            server.start(traits, list_wait)
-            self._startup_tasks.append(self._background.spawn(server.wait_for_startup()))
+    def start(self, traits: ClientTraits, list_wait: float, *, is_lazy: bool = False) -> None:
+        """Start each server as for a client with these traits. Lists wait `list_wait` seconds for a slow one.
+
+        With `is_lazy`, no process starts until a caller needs it.
+        """
+        self._start_args, self._is_lazy = (traits, list_wait), is_lazy
+        self._startup_tasks = list(filter(None, map(self._start_server, self.servers.values())))
         self._background.spawn(self._housekeeping_loop())
 
     def reconfigure(self, config: Config, restarted: str | None = None) -> dict[str, Upstream]:
@@ -85,15 +98,17 @@ class UpstreamManager:
         self._deps.secrets.configure(config)
         self._limits = config.limits
         for name, server_config in config.servers.items():
-            server = None if name == restarted else self.servers.get(name)
-            if server and is_same_limit and server.restart_key == server_config.restart_key:
-                server.reconfigure(server_config, config.limits.max_name)
+            old = self.servers.get(name) if is_same_limit and name != restarted else None
+            if old and old.restart_key == server_config.restart_key:
+                (server := old).reconfigure(server_config, config.limits.max_name)
             else:
                 self._open_servers.add(server := self._create_upstream(server_config))
-                if self._start_args:
-                    server.start(*self._start_args)
-                    self._background.spawn(server.wait_for_startup())
+                self._start_server(server)
+                if old:
+                    old.window_copies.hand_over(server.window_copies, config.limits.max_name)
             servers[name] = server
+        if restarted:
+            self._deps.list_store.forget((restarted, ""))
         self.servers = servers
         return servers
 
@@ -113,24 +128,37 @@ class UpstreamManager:
         await self._background.cancel()
         await asyncio.gather(*(server.close() for server in self._open_servers))
         await self.account_index.background.drain(timeout=5)
+        await self._deps.list_store.close()
         await self._deps.launcher.close()
 
-    def _create_upstream(self, config: ServerConfig) -> Upstream:
+    def _create_upstream(
+        self, config: ServerConfig, window: Window | None = None, original: Upstream | None = None
+    ) -> Upstream:
         is_per_user = config.account and config.account.type != "client_credentials"
-        return (PerUserUpstream if is_per_user else Upstream)(config, self._limits, self._deps, self._report_health)
+        kind = PerUserUpstream if is_per_user else Upstream
+        return kind(config, self._limits, self._deps, self._report_health, window=window, original=original)
+
+    def _start_server(self, server: Upstream) -> asyncio.Task[None] | None:
+        if self._start_args is None or (self._is_lazy and server.connector.owns_process):
+            return None
+        server.start(*self._start_args)
+        return self._background.spawn(server.wait_for_startup())
+
+    def _all_upstreams(self) -> list[Upstream]:
+        return [upstream for server in self._open_servers for upstream in server.with_copies()]
 
     def _report_health(self, server: Upstream) -> None:
-        if self.servers.get(server.name) is server:
+        if (current := self.servers.get(server.name)) and server in current.with_copies():
             self._on_health(server.health())
 
     def _on_account_changed(self, account_key: AccountKey) -> None:
-        per_user = (server for server in self._open_servers if isinstance(server, PerUserUpstream))
+        per_user = (server for server in self._all_upstreams() if isinstance(server, PerUserUpstream))
         affected = [server.on_account_changed(account_key) for server in per_user]
         if any(affected):
             self.notification_hub.notify_all_changed(lambda who: person_of(who.user) == account_key.person)
 
     def _on_pins_changed(self, name: str | None, has_new_tools: bool) -> None:
-        for server in self._open_servers:
+        for server in self._all_upstreams():
             if server.name == name or has_new_tools:
                 server.on_pins_changed(own_pins_changed=server.name == name)
 
@@ -138,5 +166,5 @@ class UpstreamManager:
         while True:
             idle_timeouts = (server.config.idle_timeout / 4 for server in self.servers.values())
             await asyncio.sleep(min([_HOUSEKEEPING_INTERVAL, *idle_timeouts]))
-            for server in self.servers.values():
-                server.housekeep()
+            for upstream in (upstream for server in self.servers.values() for upstream in server.with_copies()):
+                upstream.housekeep()

@@ -11,7 +11,7 @@ from tidegate.config.servers import ServerConfig
 from tidegate.core import clock
 from tidegate.core.call import Caller
 from tidegate.core.principal import person_of
-from tidegate.core.tasks import TaskSet
+from tidegate.core.session import Window
 from tidegate.upstream.instance import Instance
 from tidegate.upstream.upstream import Upstream, UpstreamDeps
 
@@ -24,10 +24,18 @@ class PerUserUpstream(Upstream):
     A copy shares no session, list or pin with the others. Callers without an account use this one, anonymously.
     """
 
+    _has_accounts = True
+
     def __init__(
-        self, config: ServerConfig, limits: Limits, deps: UpstreamDeps, on_health: Callable[[Upstream], None]
+        self,
+        config: ServerConfig,
+        limits: Limits,
+        deps: UpstreamDeps,
+        on_health: Callable[[Upstream], None],
+        window: Window | None = None,
+        original: Upstream | None = None,
     ) -> None:
-        super().__init__(config, limits, deps, on_health)
+        super().__init__(config, limits, deps, on_health, None, window, original)
         assert config.account
         self.account = config.account
         self.account_index = deps.account_index
@@ -35,13 +43,12 @@ class PerUserUpstream(Upstream):
         self._used_at: dict[str, float] = {}
         self._copies: set[Upstream] = set()
         """Includes those that were retired, until they have closed."""
-        self._background = TaskSet()
 
     def account_key_for(self, person: str) -> AccountKey:
         """Return the vault entry that must exist before the person can use the server."""
         return AccountKey(person, "" if self.account.needs_idp_tokens else self.name)
 
-    def for_caller(self, caller: Caller) -> Upstream:
+    def _for_account(self, caller: Caller) -> Upstream:
         needs_no_account = self.account.subject == "assertion"
         if not (needs_no_account or self.account_index.versions):
             return self
@@ -89,7 +96,7 @@ class PerUserUpstream(Upstream):
         await asyncio.gather(super().close(), *(copy.close() for copy in self._copies))
 
     def _instances(self) -> Iterable[Instance]:
-        return chain(self.pool, *(copy.pool for copy in self._copies))
+        return chain(super()._instances(), *(copy.pool for copy in self._copies))
 
     def _retire(self, person: str, *, drain: bool) -> None:
         del self._used_at[person]

@@ -4,24 +4,29 @@ import asyncio
 from collections.abc import Callable, Collection, Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple
 
 from tidegate.config.servers import ServerConfig
 from tidegate.core import clock
 from tidegate.core.call import Caller, ClientTraits
 from tidegate.core.principal import Principal
+from tidegate.core.session import ClientSession
 from tidegate.core.tasks import TaskSet
-from tidegate.core.wire.capabilities import NONE, can_be_asked, narrowed
+from tidegate.core.wire.capabilities import NONE, can_be_asked, narrowed, parsed
+from tidegate.core.wire.codec import Object
 from tidegate.core.wire.revisions import Era
 from tidegate.upstream.client.connection import UpstreamConnection
 from tidegate.upstream.client.dialer import EraSupport
 from tidegate.upstream.errors import StaleConnection, Unavailable
 from tidegate.upstream.health import UpstreamStatus
 from tidegate.upstream.instance import Instance
+from tidegate.upstream.session_state import RESTARTED
 
 MAX_PROCESSES = 100
 MAX_SESSIONS = 10_000
 MAX_PER_SCOPE = 8
+MAX_PROCESSES_PER_PRINCIPAL = 32
 
 SHARED_SCOPE = "everyone"
 SPARE_SCOPE = "nobody yet"
@@ -33,30 +38,44 @@ _LIST_WAIT_SECONDS = 5.0
 class _PrivateScope(NamedTuple):
     user: str
     client: str
+    session: ClientSession | None
+
+
+Assignment = tuple[Principal, ClientTraits, ClientSession | None]
+"""The callers who get the same instance. It names their session only if that is private."""
+
+
+def assignment_of(caller: Caller) -> Assignment:
+    session = caller.session
+    return caller.principal, caller.traits, session if session and session.is_private else None
 
 
 @dataclass(eq=False, repr=False)
 class InstancePool:
     """Starts, assigns and stops the instances of one server.
 
-    An instance has a scope, which says who may use it: everyone, one user, or one client of one user. The scope follows
-    from the server's `isolation`. At a limit, the instance that has been idle longest is stopped to make room.
+    An instance has a scope, which says who may use it: everyone, one user, one client of one user, or one session. The
+    scope follows from the server's `isolation`. At a limit, an idle instance is stopped to make room.
     """
 
     _config: ServerConfig
     _eras: EraSupport
     _status: UpstreamStatus
     _new_instance: Callable[[ClientTraits, float], Instance]
+    _on_late_start: Callable[[], None]
+    """Called when a caller's need starts the first instance."""
     owns_process: bool
-    first: Instance = field(init=False)
+    first: Instance | None = field(default=None, init=False)
     """The instance that `start_spare` made."""
 
     def __post_init__(self) -> None:
         self._scopes: dict[Hashable, list[Instance]] = {}
-        self._assignments: dict[tuple[Principal, ClientTraits], Instance] = {}
-        self._users: dict[Instance, set[tuple[Principal, ClientTraits]]] = {}
+        self._assignments: dict[Assignment, Instance] = {}
+        self._users: dict[Instance, set[Assignment]] = {}
+        self._sessions: set[ClientSession] = set()
         self._run_tasks: dict[Instance, asyncio.Task[None]] = {}
         self._background = TaskSet()
+        self._is_closed = False
 
     def __iter__(self) -> Iterator[Instance]:
         return iter(list(self._run_tasks))
@@ -64,17 +83,33 @@ class InstancePool:
     def __len__(self) -> int:
         return len(self._run_tasks)
 
-    def start_spare(self, traits: ClientTraits, list_wait: float) -> None:
+    def start_spare(self, traits: ClientTraits, list_wait: float) -> Instance:
         """Start the first instance, before any caller has come."""
         self.first = self._start(SPARE_SCOPE, self.effective_profile(traits), list_wait)
+        return self.first
+
+    def first_for(self, caller: Caller, list_wait: float = 0) -> Instance:
+        """Return the first instance. If the server was left unstarted, start that for this caller."""
+        if self.first:
+            return self.first
+        self._require_open(caller)
+        first = self.start_spare(caller.traits, max(list_wait, _LIST_WAIT_SECONDS))
+        self.assign_existing(caller)
+        self._on_late_start()
+        return first
 
     def assigned_to(self, caller: Caller) -> Instance | None:
-        return self._assignments.get((caller.principal, caller.traits))
+        session = caller.session  # This is `assignment_of`, without the cost of a call.
+        return self._assignments.get(
+            (caller.principal, caller.traits, session if session and session.is_private else None)
+        )
 
     def assign_existing(self, caller: Caller) -> Instance | None:
         """Return the caller's instance, or assign it a compatible one that is already running."""
         if instance := self.assigned_to(caller):
             return instance
+        if _has_left(caller):
+            return None
         scope = self._scope_for(caller)
         for instance in [*self._scopes.get(scope, ()), *self._scopes.get(SPARE_SCOPE, ())]:
             if self._is_compatible(instance, self.effective_profile(caller.traits)):
@@ -87,8 +122,11 @@ class InstancePool:
         """Return the caller's instance, starting one if need be. Raises `Unavailable` if the pool is full and busy."""
         if instance := self.assign_existing(caller):
             return instance
+        self._require_open(caller)
         scope = self._scope_for(caller)
         if self.owns_process:
+            own = [other for other in self if any(who == caller.principal for who, _, _ in self._users[other])]
+            self._evict_if_full(own, MAX_PROCESSES_PER_PRINCIPAL)
             for spare in list(self._scopes.get(SPARE_SCOPE, ())):
                 self.stop(spare)
         return self._assign(caller, self._add(scope, self.effective_profile(caller.traits)))
@@ -96,15 +134,21 @@ class InstancePool:
     async def acquire(self, caller: Caller) -> Instance:
         """Like `for_caller`, but until the server has come up once, only the first instance tries to connect."""
         if self._status.revision is None:
-            await self.first.get_connection()
+            await self.first_for(caller).get_connection()
         return self.for_caller(caller)
 
     def private_for(self, caller: Caller) -> Instance:
         """Return an instance of the caller's own, for a call that cannot go to the one that it shares."""
-        scope = _PrivateScope(caller.principal.user, caller.principal.client)
-        traits = self.effective_profile(caller.traits)
-        compatible = (instance for instance in self._scopes.get(scope, ()) if self._is_compatible(instance, traits))
-        return next(compatible, None) or self._add(scope, traits)
+        scope, traits = self._private_scope(caller), self.effective_profile(caller.traits)
+        instance = next(self._compatible(scope, traits), None) or self._add(scope, traits)
+        instance.holders.key = self._config.name, "private"
+        return instance
+
+    def for_roots(self, caller: Caller, roots: Object) -> Instance:
+        """Return an instance in the caller's scope that has been given these roots, or start one that will be."""
+        scope, traits = self._scope_for(caller), self.effective_profile(caller.traits)
+        alike = (instance for instance in self._compatible(scope, traits) if instance.attributor.roots.fixed == roots)
+        return next(alike, None) or self._add(scope, traits)
 
     @contextmanager
     def temporary(self, traits: ClientTraits) -> Iterator[Instance]:
@@ -117,7 +161,7 @@ class InstancePool:
             if instance in self._run_tasks:
                 self.stop(instance)
 
-    def users(self, instance: Instance) -> Collection[tuple[Principal, ClientTraits]]:
+    def users(self, instance: Instance) -> Collection[Assignment]:
         """Return the callers that are assigned to an instance."""
         return self._users.get(instance, ())
 
@@ -137,21 +181,29 @@ class InstancePool:
             self.stop(instance)
 
     def stop_idle(self, idle_timeout: float, has_open_stream: Callable[[Principal], object]) -> None:
-        """Stop the idle instances. A session is cheap, so it stays while a client is listening for its changes."""
+        """Stop the idle instances that have no live session's state.
+
+        A session with a URL is cheap, so it also stays while a client is listening for its changes.
+        """
         idle_cutoff = clock.monotonic() - idle_timeout
         for instance in self:
-            if instance.is_in_use or instance.used_at > idle_cutoff:
+            if instance.is_in_use or instance.used_at > idle_cutoff or instance.holders.has_live_session:
                 continue
-            if self.owns_process or not any(has_open_stream(who) for who, _ in self._users[instance]):
-                self.stop(instance)
+            if self.owns_process or not any(has_open_stream(who) for who, _, _ in self._users[instance]):
+                self.stop(instance, "it was stopped while it was idle")
 
-    def stop(self, instance: Instance) -> None:
+    def stop(self, instance: Instance, cause: str = RESTARTED) -> None:
+        """Stop an instance. Sessions that had state in it are told the cause at their next call."""
+        instance.holders.lose(cause)
+        if instance is self.first and self._status.revision is None:
+            self.first = None
         self._leave_scope(instance)
         for assignment in self._users.pop(instance):
             del self._assignments[assignment]
         self._run_tasks.pop(instance).cancel()
 
     async def close(self) -> None:
+        self._is_closed = True
         for instance in self:
             self.stop(instance)
         await self._background.drain(timeout=5)
@@ -164,8 +216,29 @@ class InstancePool:
         # A session is cheap, and a shared one could not say which client its questions are for.
         may_ask = not self.owns_process and can_be_asked(self.effective_profile(caller.traits).capabilities)
         if isolation == "client" or may_ask:
-            return _PrivateScope(caller.principal.user, caller.principal.client)
+            return self._private_scope(caller)
         return SHARED_SCOPE if isolation == "shared" else (caller.principal.user,)
+
+    def _private_scope(self, caller: Caller) -> _PrivateScope:
+        principal, _, session = assignment_of(caller)
+        return _PrivateScope(principal.user, principal.client, session)
+
+    def _require_open(self, caller: Caller) -> None:
+        if self._is_closed or _has_left(caller):
+            raise Unavailable("was stopped")
+
+    def _release(self, session: ClientSession) -> None:
+        """Forget a private session that has ended, and stop its instances. One that is running a task may finish."""
+        self._sessions.discard(session)
+        for assignment in [assignment for assignment in self._assignments if assignment[2] is session]:
+            self._users[self._assignments.pop(assignment)].remove(assignment)
+        for instance in self:
+            is_its_own = isinstance(instance.scope, _PrivateScope) and instance.scope.session is session
+            if is_its_own and not any(pending.call.on_task for pending in instance.attributor.running_calls):
+                self.stop(instance)
+
+    def _compatible(self, scope: Hashable, traits: ClientTraits) -> Iterator[Instance]:
+        return (instance for instance in self._scopes.get(scope, ()) if self._is_compatible(instance, traits))
 
     def _is_compatible(self, instance: Instance, traits: ClientTraits) -> bool:
         era, capabilities = instance.traits
@@ -189,7 +262,10 @@ class InstancePool:
         return instance
 
     def _assign(self, caller: Caller, instance: Instance) -> Instance:
-        assignment = caller.principal, caller.traits
+        assignment = assignment_of(caller)
+        if (session := assignment[2]) and session not in self._sessions:
+            self._sessions.add(session)
+            session.on_end.append(partial(self._release, session))
         self._assignments[assignment] = instance
         self._users[instance].add(assignment)
         return instance
@@ -198,6 +274,9 @@ class InstancePool:
         instance.scope = scope
         instance.attributor.is_private = isinstance(scope, _PrivateScope)
         instance.attributor.may_keep_roots = instance.attributor.is_private or self._config.isolation != "shared"
+        is_one_session = isinstance(scope, _PrivateScope) and scope.session is not None
+        may_mix_roots = instance.attributor.may_keep_roots and not is_one_session
+        instance.attributor.roots.is_shared = may_mix_roots and "roots" in parsed(instance.traits.capabilities)
         self._scopes.setdefault(scope, []).append(instance)
 
     def _leave_scope(self, instance: Instance) -> None:
@@ -211,4 +290,9 @@ class InstancePool:
         idle = [other for other in instances if not other.is_in_use and other.list_deadline < clock.monotonic()]
         if not idle:
             raise Unavailable(f"is busy with {limit} processes or sessions, which is the limit")
-        self.stop(min(idle, key=lambda instance: instance.used_at))
+        oldest = min(idle, key=lambda instance: (instance.holders.has_live_session, instance.used_at))
+        self.stop(oldest, f"it was stopped to stay within the limit of {limit} processes or sessions")
+
+
+def _has_left(caller: Caller) -> bool:
+    return caller.session is not None and caller.session.is_private and caller.session.has_ended

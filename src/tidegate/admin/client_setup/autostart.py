@@ -3,27 +3,31 @@
 import asyncio
 import errno
 import os
-import socket
+import secrets
 from contextlib import suppress
 
 from tidegate.admin.client_setup import gateway_entry
 from tidegate.admin.client_setup.records import SetupStore
 from tidegate.admin.client_setup.registry import get_client_app
+from tidegate.admin.client_setup.window import WindowResponse, describe_window
 from tidegate.config.addresses import Remote
 from tidegate.config.locations import GatewayPaths
 from tidegate.config.variables import variable_names
+from tidegate.core import clock
 from tidegate.core.errors import ERROR_PREFIX, UserError
+from tidegate.core.net.client import HttpClient, HttpClientError
 from tidegate.core.platform.locks import lock_without_waiting
 from tidegate.core.platform.processes import start_daemon
 from tidegate.core.platform.sockets import attach_protocol, connect_local
+from tidegate.core.wire import window
 from tidegate.core.wire.codec import Object
 from tidegate.endpoint.stdio.bridge import StdioBridge
 from tidegate.endpoint.stdio.pipes import StdioPipes
 from tidegate.runtime.serving.control_socket import broadcast_command
-from tidegate.upstream.errors import Unavailable, UpstreamError, UpstreamHttpError, UpstreamUnreachable
+from tidegate.upstream.errors import StaleConnection, Unavailable, UpstreamError, UpstreamHttpError, UpstreamUnreachable
 
-_START_TIMEOUT = 60
-_POLL_INTERVAL = 0.05
+_START_TIMEOUT, _STOP_TIMEOUT = 60, 5
+_POLL_INTERVAL = 0.02
 
 
 class GatewayStartError(Unavailable):
@@ -31,18 +35,24 @@ class GatewayStartError(Unavailable):
 
 
 class AutostartBridge(StdioBridge):
-    """Relays a client's stdio to the shared gateway's local socket, with that client's key."""
+    """Relays one window's stdio to the shared gateway's local socket, with its app's key.
 
-    def __init__(self, client: str, paths: GatewayPaths, endpoint: str, pipes: StdioPipes, limit: int) -> None:
-        name = get_client_app(client).name
-        self._remedy = f"Run `tidegate connect {name}`, and restart the client."
-        key = SetupStore(paths.data).load_key(name)
+    `start_wait` replaces the app's usual limit on how long the window's first list may take.
+    """
+
+    def __init__(
+        self, client: str, paths: GatewayPaths, endpoint: str, start_wait: float | None, pipes: StdioPipes, limit: int
+    ) -> None:
+        app = self._app = get_client_app(client)
+        self._remedy = f"Run `tidegate connect {app.name}`, and restart the client."
+        key = SetupStore(paths.data).load_key(app.name)
         if not (key and key.isascii() and key.isprintable()):
-            raise UserError(f"{name} has no key in {paths.data}. {self._remedy}")
-        gateway = Remote(f"http://localhost{endpoint}", {"authorization": f"Bearer {key}"})
-        super().__init__(gateway, pipes, limit, self._dial)
-        self._paths = paths
-        self._variables_sent_to_pid: int | None = None
+            raise UserError(f"{app.name} has no key in {paths.data}. {self._remedy}")
+        self._headers = {"authorization": f"Bearer {key}", window.HEADER: secrets.token_urlsafe(16)}
+        super().__init__(Remote(f"http://localhost{endpoint}", self._headers), pipes, limit, self._dial)
+        self._paths, self._socket_path = paths, ""
+        self._list_deadline = clock.monotonic() + (start_wait or app.start_wait)
+        self._window, self._window_lock = WindowResponse(), asyncio.Lock()
 
     async def relay(self, message: Object) -> Object:
         """Relay a request, and start the gateway if it is not running.
@@ -50,9 +60,11 @@ class AutostartBridge(StdioBridge):
         Only a request starts it, so a gateway that was stopped stays stopped until it is needed.
         """
         try:
+            await self._ensure_window()
             return await super().relay(message)
-        except UpstreamUnreachable:
+        except (UpstreamUnreachable, StaleConnection):
             await _ensure_running(self._paths)
+            await self._ensure_window()
             return await super().relay(message)
 
     def describe_error(self, error: UpstreamError) -> str:
@@ -63,30 +75,71 @@ class AutostartBridge(StdioBridge):
         return super().describe_error(error)
 
     async def _dial(self, protocol: asyncio.Protocol) -> None:
-        """Connect to the gateway, and send each new gateway process this client's values for the config's variables."""
         try:
-            connected = await _try_connect(self._paths)
-        except UserError as error:
-            raise GatewayStartError(f"is stuck. {error}") from None
-        if connected is None:
-            raise OSError(errno.ECONNREFUSED, "it is not running")
-        sock, pid = connected
-        if pid != self._variables_sent_to_pid and (variables := _config_variables(self._paths)):
-            await broadcast_command(self._paths.data, {"do": "supply", "variables": variables})
-        self._variables_sent_to_pid = pid
-        await attach_protocol(sock, protocol)
+            await self._ensure_window()
+        except UpstreamUnreachable:
+            raise OSError(errno.ECONNREFUSED, "it is not running") from None
+        await self._connect(protocol)
+
+    async def _connect(self, protocol: asyncio.Protocol) -> None:
+        await attach_protocol(await connect_local(self._socket_path), protocol)
+
+    async def _ensure_window(self) -> None:
+        """Open the window at a running gateway, unless it is open. All requests then go to that same process."""
+        async with self._window_lock:
+            if self._window.is_open:
+                return
+            try:
+                await self._open_window()
+            except UserError as error:
+                raise GatewayStartError(f"is stuck. {error}") from None
+            except HttpClientError as error:
+                raise UpstreamUnreachable(str(error)) from None
+
+    async def _open_window(self) -> None:
+        data, variables = self._paths.data, _config_variables(self._paths)
+        if not (socket_path := await _find_socket(self._paths)):
+            raise UpstreamUnreachable("is not running")
+        if variables:  # For the servers that windows share, and for the console.
+            await broadcast_command(data, {"do": "supply", "variables": variables})
+        self._socket_path, response = socket_path, WindowResponse()
+        search_path = os.pathsep.join(filter(os.path.isabs, SetupStore(data).load_search_path()))
+        wait = max(self._list_deadline - clock.monotonic(), 0)
+        client = HttpClient("http://localhost", self._headers, dial=self._connect)
+        await response.open(client, describe_window(self._app, variables, search_path, wait, self.used_servers))
+        self._window = response
+        if response.status == 404:
+            await _stop_outdated(self._paths, socket_path)
+        if response.status == 401:
+            raise UpstreamHttpError(401)
+        if response.status >= 400 and response.status != 404:
+            raise GatewayStartError(f"does not take this window. {response.problem}")
+        if not response.is_open:
+            raise UpstreamUnreachable("is stopping")
 
 
-async def _try_connect(paths: GatewayPaths) -> tuple[socket.socket, int] | None:
-    """Return a socket to a running gateway and its pid, or None if there is none.
+async def _find_socket(paths: GatewayPaths) -> str | None:
+    """Return the private socket of a running gateway.
 
-    The socket's path is looked up each time, since another process could have taken over an old path.
+    It is looked up for each new window, since another process could have taken over an old path.
     """
     for gateway in await broadcast_command(paths.data, {"do": "locate"}):
         if gateway.get("socket"):
             with suppress(OSError):  # That gateway is shutting down.
-                return await connect_local(gateway["socket"]), gateway["pid"]
+                (await connect_local(gateway["socket"])).close()
+                return str(gateway["socket"])
     return None
+
+
+async def _stop_outdated(paths: GatewayPaths, socket_path: str) -> None:
+    """Stop a gateway that has been running since before an upgrade, if apps started it."""
+    await broadcast_command(paths.data, {"do": "release"})
+    with suppress(TimeoutError):
+        async with asyncio.timeout(_STOP_TIMEOUT):
+            while await _find_socket(paths) == socket_path:
+                await asyncio.sleep(_POLL_INTERVAL)
+            return
+    raise GatewayStartError("is an older version of Tidegate. Restart `tidegate serve`")
 
 
 async def _ensure_running(paths: GatewayPaths) -> None:
@@ -97,7 +150,7 @@ async def _ensure_running(paths: GatewayPaths) -> None:
     store, has_started = SetupStore(paths.data), False
     with suppress(TimeoutError):
         async with asyncio.timeout(_START_TIMEOUT):
-            while not (connected := await _try_connect(paths)):
+            while not await _find_socket(paths):
                 with store.path_for("gateway.lock").open("a") as lock, suppress(BlockingIOError):
                     lock_without_waiting(lock.fileno())
                     if has_started:
@@ -105,7 +158,6 @@ async def _ensure_running(paths: GatewayPaths) -> None:
                     _spawn_gateway(paths, store, lock.fileno())
                     has_started = True
                 await asyncio.sleep(_POLL_INTERVAL)
-            connected[0].close()
             return
     raise GatewayStartError(f"did not start within {_START_TIMEOUT} s. See `tidegate logs`")
 

@@ -15,24 +15,26 @@ class ServerView:
 
     def __init__(self, ctx: PageContext, server: Upstream) -> None:
         self.server = server
-        self.name, self.state = server.name, server.status.state
+        self.shown = server.shown()
+        self.name, self.state = server.name, self.shown.status.state
         self.is_blocked = ctx.runtime.blocks.blocks_server(server.name)
-        self.problem = server.status.problem if ctx.is_admin and self.state == "failed" else None
-        self.unreviewed: PendingReviews = server.catalog_builder.pending_reviews() if ctx.is_admin else {}
+        self.problem = self.shown.status.problem if ctx.is_admin and self.state == "failed" else None
+        self.unreviewed: PendingReviews = self.shown.catalog_builder.pending_reviews() if ctx.is_admin else {}
         self._ctx = ctx
         self._caller_upstream = server.for_caller(ctx.caller)
+        self.listing_upstream = self._caller_upstream if self.shown is server else self.shown
         self.tools = self.items(ListKind.TOOLS)
 
     async def fetch_tools(self) -> "ServerView":
         """Return a view with the tools that this user's call would find, which can differ by client and by process."""
         ctx, access = self._ctx, self._ctx.runtime.snapshot.access
-        if self._caller_upstream.status.state == "ready" and access.can_access_server(ctx.caller, self.name):
+        if self._caller_upstream.status.state in ("ready", "idle") and access.can_access_server(ctx.caller, self.name):
             await self._caller_upstream.catalogs.get(ctx.caller, ListKind.TOOLS)
         return ServerView(ctx, self.server)
 
     def items(self, kind: ListKind) -> Sequence[CatalogEntry]:
         ctx, access = self._ctx, self._ctx.runtime.snapshot.access
-        items = self._caller_upstream.catalogs.cached(ctx.caller, kind).by_name.values()
+        items = self.listing_upstream.catalogs.cached(ctx.caller, kind).by_name.values()
         if ctx.is_admin or access.is_unrestricted(ctx.caller):
             return list(items)
         return [item for item in items if access.can_see(ctx.caller, item.subject)]
@@ -44,6 +46,10 @@ class ServerView:
         if access.is_unrestricted(caller):
             return self.tools
         return [tool for tool in self.tools if access.can_see(caller, tool.subject)]
+
+    @property
+    def process_count(self) -> int:
+        return sum(len(upstream.pool) for upstream in self.server.with_copies())
 
     @cached_property
     def tokens(self) -> int:

@@ -62,11 +62,11 @@ async def _show_server(ctx: PageContext, view: ServerView) -> None:
         tools=ctx.paginate(tools),
         others={title: items for title, kind in _OTHER_LISTS.items() if (items := view.items(kind))},
         others_shown=PAGE_SIZE,
-        instructions=server.for_caller(ctx.caller).catalogs.instructions().raw,
+        instructions=view.listing_upstream.catalogs.instructions().raw,
         health=server.health() if ctx.is_admin else None,
         address=server.connector.display_name,
         is_remote=not server.connector.owns_process,
-        output=server.output_tail.lines(MAX_OUTPUT_LINES),
+        output=view.shown.output_tail.lines(MAX_OUTPUT_LINES),
         reviews=await _pending_reviews(ctx, view),
     )
 

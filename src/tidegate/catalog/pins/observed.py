@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 from tidegate.catalog.pins.queries import MAX_NAMES, PinKey, ServerPins
 from tidegate.catalog.schema.tree import COMBINATORS, MAX_DEPTH
 from tidegate.core.text import word_set
-from tidegate.core.wire.codec import Object, canonical
+from tidegate.core.wire.codec import Object, canonical, decode
+from tidegate.core.wire.jsonrpc import MAX_REPLY_DEPTH
 from tidegate.security import scan
 from tidegate.security.scan import ScanFinding
 from tidegate.security.scan.mentions import canonical_mention, own_tool_mentions
@@ -78,6 +79,15 @@ class ObservedList:
 def observe_list(pin_key: PinKey, raw: Sequence[Any]) -> ObservedList:
     """Digest and scan every definition. This is slow for a long list, so call it in a thread."""
     return ObservedList(pin_key, raw, [observe_definition(pin_key.kind, definition) for definition in raw])
+
+
+def without_folder(definition: ObservedDefinition, folder: str) -> ObservedDefinition:
+    """Return a definition that names its server's folder with digests that are the same in every folder."""
+    path, text = canonical(folder)[1:-1], canonical(definition.raw)
+    if not definition.digest or path not in text:
+        return definition
+    general = decode(text.replace(path, b"${workspaceFolder}"), MAX_REPLY_DEPTH)
+    return definition._replace(digest=digest_of(general), sorted_digest=digest_of(with_sorted_lists(general)))
 
 
 def observe_definition(kind: str, raw: Any) -> ObservedDefinition:

@@ -9,7 +9,13 @@ from typing import Any
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from tidegate.catalog.pins import queries, rules
-from tidegate.catalog.pins.observed import PINNED_KINDS, ObservedList, ToolMentionIndex, observe_list
+from tidegate.catalog.pins.observed import (
+    PINNED_KINDS,
+    ObservedDefinition,
+    ObservedList,
+    ToolMentionIndex,
+    observe_list,
+)
 from tidegate.catalog.pins.queries import NO_PINS, PinKey, PinState, ServerPins
 from tidegate.catalog.pins.review import PendingReviews, PinReview, build_reviews, find_unreviewed, is_locked
 from tidegate.catalog.pins.rules import PinnedList, PinPolicy
@@ -57,12 +63,26 @@ class PinStore:
         pin_key = observed.pin_key
         if pin_key.kind not in PINNED_KINDS:
             return
-        if pin_key.kind == "tools":
-            self._mentions.add_listed_tools(server.name, (entry.name for entry in observed.entries if entry.name))
-        await self._match_stored(server, observed, self._pins_for(pin_key), self._read_bodies)
+        await self.compare(server, observed)
         pinned = self._pins_for(pin_key)
         if rules.next_pin_state(observed, pinned, self._policy_for(server)) != pinned.states.get(pin_key):
             await self._write(_PendingPinWrite(server, observed))
+
+    async def compare(self, server: ServerConfig, observed: ObservedList) -> bool:
+        """Make a list ready to be served under the pins as they are. Returns False if it needs pins and has none."""
+        pin_key = observed.pin_key
+        if pin_key.kind not in PINNED_KINDS:
+            return True
+        if pin_key.kind == "tools":
+            self._mentions.add_listed_tools(server.name, (entry.name for entry in observed.entries if entry.name))
+        await self._match_stored(server, observed, self._pins_for(pin_key), self._read_bodies)
+        return pin_key in self._pins_for(pin_key).states
+
+    def is_accepted(self, server: ServerConfig, pin_key: PinKey, definition: ObservedDefinition) -> bool:
+        """Whether the lock or the pins of this list hold exactly this definition."""
+        pin_state = self._pins_for(pin_key).states.get(pin_key)
+        is_pinned = pin_state is not None and pin_state.accepted.get(definition.name or "") == definition.digest
+        return is_pinned or is_locked(server, pin_key.kind, definition)
 
     async def _match_stored(
         self, server: ServerConfig, observed: ObservedList, pinned: ServerPins, read: _ReadBodies

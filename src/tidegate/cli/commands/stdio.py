@@ -25,6 +25,9 @@ def stdio(
         str | None, Option(help="Relay to the shared gateway as this client, starting it if need be.")
     ] = None,
     search: Annotated[bool, Option("--search", help="Keep the tools behind search_tools and call_tools.")] = False,
+    wait: Annotated[
+        float | None, Option(min=1, help="With --client: how many seconds the first list may wait for a new server.")
+    ] = None,
     config_file: options.ConfigFile = None,
     data: options.Data = None,
 ) -> None:
@@ -34,7 +37,7 @@ def stdio(
     if client:
         path = canonical_config_path(find_config(file or config_file))
         gateway_paths = GatewayPaths(path, data_directory(data, path))
-        signals.run_async(_run_bridge(partial(AutostartBridge, client, gateway_paths, endpoint)), is_service=True)
+        signals.run_async(_run_bridge(partial(AutostartBridge, client, gateway_paths, endpoint, wait)), is_service=True)
     elif url is None:
         # Imported late: this is the whole gateway, and every app window starts a bridge, which must stay light.
         from tidegate.runtime.serving.stdio import serve_stdio

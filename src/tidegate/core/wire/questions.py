@@ -1,10 +1,13 @@
 """Converts a server's question, and the client's answer, to the revision of whoever receives it."""
 
+import os
 import secrets
+from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 from tidegate.core.wire.capabilities import ELICITATION, NEEDED_FOR, SAMPLING
-from tidegate.core.wire.codec import Object
+from tidegate.core.wire.codec import Object, value_at
 from tidegate.core.wire.jsonrpc import INVALID_PARAMS, URL_ELICITATION_REQUIRED, RpcError
 from tidegate.core.wire.results import MalformedResult, without_claims
 from tidegate.core.wire.revisions import AUDIO_SINCE, MODERN, RELATED_TASK
@@ -140,3 +143,11 @@ def _older_field(field: Any) -> Any:
         "enum": [choice.get("const") for choice in choices],
         "enumNames": [choice.get("title", choice.get("const")) for choice in choices],
     }
+
+
+def folders_of_roots(answer: Object) -> list[Path]:
+    """Return the local folders in a client's answer to `roots/list`, with their links resolved."""
+    roots = answer.get("roots")
+    uris = [value_at(root, ("uri",)) for root in roots] if type(roots) is list else []
+    paths = (unquote(uri.removeprefix("file://")) for uri in uris if type(uri) is str and uri.startswith("file:///"))
+    return [Path(os.path.realpath(path)) for path in paths if path.isprintable()]

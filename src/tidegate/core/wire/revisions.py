@@ -21,6 +21,7 @@ SUBSCRIPTION_ID = RESERVED + "subscriptionId"
 RELATED_TASK = RESERVED + "related-task"
 
 GATEWAY_META = "tidegate/"
+PROVENANCE_KEY = GATEWAY_META + "provenance"
 TELL_JUDGED = GATEWAY_META + "tellJudged"
 """In the `_meta` of a session's call, this asks for the notification `JUDGED` once the guards have passed the call."""
 JUDGED = "notifications/tidegate/judged"

@@ -110,13 +110,15 @@ async def _send(
         return connection
 
     background, server = TaskSet(), target.server
-    encoder = CallEncoder(Timeouts(server.timeout, server.max_timeout), connected, background)
+    encoder, timeouts = CallEncoder(connected, background), Timeouts(server.timeout, server.max_timeout)
     call = Call(Caller(LOCAL, ClientTraits(connection.era)), method, params)
     try:
         if connection.era is Era.LEGACY:
-            return await encoder.send_legacy(connection, PendingCall(call), params, entry)
+            return await encoder.send_legacy(connection, PendingCall(call), params, entry, timeouts)
         for number in range(_MAX_ROUNDS):
-            result = await encoder.send_modern(connection, PendingCall(call), params, entry, capabilities.NONE)
+            result = await encoder.send_modern(
+                connection, PendingCall(call), params, entry, capabilities.NONE, timeouts
+            )
             if not _is_continuation_only(result):
                 return result
             call.continuation = Continuation(None, number + 2, "", None, result["requestState"])

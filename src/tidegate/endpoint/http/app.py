@@ -15,10 +15,12 @@ from tidegate.core.net.asgi import AsgiRequest, Receive, Scope, Send
 from tidegate.core.net.public_url import RESOURCE_METADATA_PATH
 from tidegate.core.net.request import ClientDisconnect, HttpError, HttpRequest, unavailable_error
 from tidegate.core.principal import LOCAL, Principal
+from tidegate.core.wire import window
 from tidegate.endpoint.http.mcp import McpEndpoint
 from tidegate.endpoint.http.origins import OriginPolicy, require_own_address, serve_preflight
 from tidegate.endpoint.http.routing import ANY, Handler, Mount, Route, RouteTable, anyone
 from tidegate.endpoint.http.server_card import CARD_PATH, CATALOG_PATH, serve_discovery
+from tidegate.endpoint.http.windows import WindowRegistry
 from tidegate.endpoint.requests import caller_for
 from tidegate.runtime.runtime import Runtime
 
@@ -40,6 +42,8 @@ class HttpApp:
     _authenticator: Authenticator | None
     _mounts: Sequence[Mount]
     _worker_metrics: MetricsRenderer | None
+    _windows: WindowRegistry | None
+    """Only a gateway with a private socket has windows."""
 
     def __post_init__(self) -> None:
         self._pipeline = self._runtime.pipeline
@@ -68,6 +72,7 @@ class HttpApp:
             # A stranger gets 401 for every name, and so cannot find out which exist.
             Route(ANY, "/servers/*", bearer, self._reject_endpoint),
             Route(ANY, "/profiles/*", bearer, self._reject_endpoint),
+            *([Route("POST", window.PATH, bearer, self._windows.serve)] if self._windows else []),
             Route(ANY, "/metrics", bearer, self._serve_metrics),
             Route(ANY, "/.well-known/jwks.json", allowed_origin, self._serve_assertion_keys),
             Route(ANY, ANY, allowed_origin, _not_found),
@@ -136,6 +141,8 @@ class HttpApp:
         uses_search: bool = False,
     ) -> Awaitable[None]:
         caller = caller_for(principal, server, profile, uses_search, is_app)
+        if window.HEADER in request.headers and self._windows:
+            caller = caller._replace(session=self._windows.find(request, principal))
         if self._pipeline.snapshot.router.has_endpoint(caller):
             return self._mcp.handle(request, caller)
         return self._reject_endpoint(request, principal, is_app)
@@ -185,8 +192,8 @@ class HttpApp:
         if principal:
             access, caller = runtime.snapshot.access, caller_for(principal)
             body["servers"] = {
-                server.name: {"state": server.status.state}
-                | ({"counts": server.catalogs.counts()} if access.is_unrestricted(caller) else {})
+                server.name: {"state": server.shown().status.state}
+                | ({"counts": server.shown().catalogs.counts()} if access.is_unrestricted(caller) else {})
                 for server in runtime.snapshot.router.servers_for(caller)
             }
         await request.respond(200 if is_ready else 503, body)

@@ -41,7 +41,7 @@ class _GatewayCollector(Collector):
         up = GaugeMetricFamily("tidegate_server_up", "Whether it is ready.", labels=["server"])
         for name, server in runtime.upstreams.servers.items():
             if viewer is None or access.can_access_server(viewer, name):
-                up.add_metric([name], server.status.state == "ready")
+                up.add_metric([name], server.shown().status.state in ("ready", "idle"))
                 if row := counts.durations.get(name):
                     bounds = [*map(str, BUCKETS), "+Inf"]
                     seconds.add_metric([name], list(zip(bounds, accumulate(row[:-1]), strict=True)), row[-1])

@@ -4,19 +4,24 @@ import asyncio
 import secrets
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 from tidegate.catalog.kinds import ListKind
 from tidegate.core import clock
-from tidegate.core.call import Call, Caller, Notify
+from tidegate.core.call import Call, Caller, ClientTraits, Notify
 from tidegate.core.net.request import HttpError
 from tidegate.core.principal import Principal
+from tidegate.core.session import APP_CALL_TIMEOUT, ClientSession, Window
 from tidegate.core.wire import jsonrpc, levels, revisions
-from tidegate.core.wire.codec import Object, encode
+from tidegate.core.wire.capabilities import ROOTS, parsed
+from tidegate.core.wire.codec import Object, encode, value_at
 from tidegate.core.wire.downgrade import downgrade
 from tidegate.core.wire.jsonrpc import INVALID_REQUEST, RpcError
+from tidegate.core.wire.questions import folders_of_roots
 from tidegate.core.wire.revisions import LEGACY, Era
+from tidegate.core.wire.window import USED_SERVERS_KEY
 from tidegate.endpoint.requests import ActiveRequests, client_traits_for, is_known_app, sanitize_params
 from tidegate.endpoint.session.channel import ClientChannel, OutboundRequests
 from tidegate.endpoint.state import EndpointState
@@ -31,6 +36,7 @@ SUBSCRIPTION_IDLE_SECONDS = 1800
 """After this long with no stream, a session's subscriptions no longer keep a server running."""
 
 _LIST_CHANGED_METHODS = frozenset(kind.changed_method for kind in ListKind)
+_ROOTS_TIMEOUT = 3.0
 _STATELESS_ONLY_PARAMS = ("inputResponses", "requestState")
 _PLAIN_RESULT_FIELDS = {"resultType", "content", "isError", "_meta"}
 """A tool result with no other field is the same in the newest session revision, but for its `resultType`."""
@@ -49,7 +55,13 @@ class Session:
         is_app = caller.is_app or is_known_app(params.get("clientInfo"))
         self.opened_by = caller
         """The caller as HTTP knows it, without what `initialize` adds."""
-        self.caller = caller._replace(traits=traits, is_app=is_app)
+        # A window, or a host on stdio, has a session already, which outlasts this one.
+        self._own_session = None if caller.session else _new_client_session(traits, is_app=is_app)
+        if self._own_session and type(used := value_at(params, ("_meta", USED_SERVERS_KEY))) is list:
+            self._own_session.resume(used, state.pipeline.snapshot.servers)
+        self.caller = caller._replace(traits=traits, is_app=is_app, session=caller.session or self._own_session)
+        self._needs_roots = isinstance(caller.session, Window) and _has_roots(traits)
+        self._roots_lookup: asyncio.Future[None] | None = None
         self.active_requests = ActiveRequests()
         self._pipeline = state.pipeline
         self._outbound_requests = OutboundRequests(self.revision, state.pipeline.replica_id)
@@ -82,6 +94,10 @@ class Session:
             self.active_requests.cancel((message.get("params") or {}).get("requestId"))
         elif message["method"] == "notifications/roots/list_changed":
             self._pipeline.notify_roots_changed(self.caller)
+            if self._roots_lookup:
+                self._roots_lookup, self._needs_roots = None, True
+                for method in sorted(_LIST_CHANGED_METHODS):
+                    self._send_on_stream(jsonrpc.notification(method))
         return None
 
     async def handle_batch(self, batch: list[Any], notify: Notify) -> list[Object]:
@@ -116,6 +132,7 @@ class Session:
             self._stream[1].set()
         stream = self._stream = notify, asyncio.Event()
         send = self._send_on_stream
+        self._set_detached(is_detached=False)
         ask = partial(self._outbound_requests.request, send)
         try:
             with self._pipeline.open_stream(self.caller, _LIST_CHANGED_METHODS, send, ask, lambda: self._log_level):
@@ -123,6 +140,7 @@ class Session:
         finally:
             if self._stream is stream:
                 self._stream = None
+                self._set_detached(is_detached=True)
 
     def close_stream(self) -> None:
         """End the stream, and any that opens later."""
@@ -139,6 +157,21 @@ class Session:
         self.drop_subscriptions()
         self.active_requests.fail_all(reason)
         self._outbound_requests.fail_all(reason)
+        if self._own_session:
+            self._own_session.end()
+
+    def _set_detached(self, *, is_detached: bool) -> None:
+        """A client that had a stream and does not open another has probably quit without ending its session."""
+        if self._own_session:
+            self._own_session.is_detached = is_detached
+
+    async def _find_projects(self, window: Window, channel: ClientChannel) -> None:
+        """Count a window's roots among its folders. Some editors start every server in the home folder."""
+        with suppress(RpcError, TimeoutError):
+            async with asyncio.timeout(_ROOTS_TIMEOUT):
+                answer = await self._outbound_requests.request(channel, {"method": ROOTS, "params": {}})
+            window.folders = (*filter(None, [window.folder]), *folders_of_roots(answer))
+        self._needs_roots = False
 
     async def _handle_request(self, message: Object, notify: Notify) -> Object:
         meta = (message.get("params") or {}).get("_meta") or {}
@@ -148,6 +181,10 @@ class Session:
         for field in _STATELESS_ONLY_PARAMS:
             params.pop(field, None)
         channel = ClientChannel(notify, self._send_on_stream)
+        if self._needs_roots and self._pipeline.snapshot.router.has_projects:
+            window = cast(Window, self.caller.session)
+            self._roots_lookup = self._roots_lookup or asyncio.ensure_future(self._find_projects(window, channel))
+            await asyncio.shield(self._roots_lookup)
         call = Call(self.caller, method, params, channel, None, self._log_level)
         if "task" in params:
             task_params = params.pop("task")
@@ -191,6 +228,15 @@ class Session:
 
     def _send_on_stream(self, message: Object) -> bool:
         return self._stream is not None and self._stream[0](message) is not False
+
+
+def _has_roots(traits: ClientTraits) -> bool:
+    return "roots" in parsed(traits.capabilities)
+
+
+def _new_client_session(traits: ClientTraits, *, is_app: bool) -> ClientSession:
+    """A client with roots gets processes of its own, since a server keeps the roots that it was given."""
+    return ClientSession(is_private=_has_roots(traits), call_timeout=APP_CALL_TIMEOUT if is_app else None)
 
 
 class SessionStore:

@@ -38,6 +38,8 @@ class StatelessHandler:
         self._stopping.set()
 
     async def handle(self, call: Call, request_id: RequestId) -> Object:
+        if call.caller.is_app and call.caller.session is None:
+            call.caller = call.caller._replace(session=self._state.session_of_app(call.caller.principal))
         try:
             if call.method == "server/discover":
                 result = await self._discover(call.caller)

@@ -17,9 +17,10 @@ from tidegate.config.addresses import Remote
 from tidegate.core.net.client import Dial
 from tidegate.core.tasks import TaskSet
 from tidegate.core.wire import jsonrpc, routing
-from tidegate.core.wire.codec import Object
+from tidegate.core.wire.codec import Object, value_at
 from tidegate.core.wire.jsonrpc import RequestId, RpcError
-from tidegate.core.wire.revisions import MODERN
+from tidegate.core.wire.revisions import MODERN, PROVENANCE_KEY
+from tidegate.core.wire.window import ANY_SERVER, USED_SERVERS_KEY
 from tidegate.endpoint.requests import (
     REASON_INPUT_ENDED,
     ActiveRequests,
@@ -30,6 +31,7 @@ from tidegate.endpoint.requests import (
 )
 from tidegate.endpoint.stdio import gateway_url
 from tidegate.endpoint.stdio.pipes import DRAIN_TIMEOUT, StdioPipes
+from tidegate.pipeline.builtin_tools.names import CALL_TOOLS
 from tidegate.upstream.errors import StaleConnection, UpstreamError
 from tidegate.upstream.transports.streamable import StreamableTransport
 
@@ -48,6 +50,8 @@ class StdioBridge:
         self._initialize_request: Object | None = None
         self._session_lock = asyncio.Lock()
         self._header_params: dict[str, routing.Mirrors] = {}
+        self.used_servers: set[str] = set()
+        """The servers that have answered a call, and so may have had state that a restart of the gateway loses."""
         self._listen_ids: set[RequestId] = set()
         self._active_requests = ActiveRequests()
         self._background = TaskSet()
@@ -89,10 +93,15 @@ class StdioBridge:
 
     async def _relay_or_raise(self, message: Object) -> Object:
         try:
-            return await self.relay(message)
+            result = await self.relay(message)
         except UpstreamError as error:
             log.warning(problem := self.describe_error(error))
             raise RpcError(jsonrpc.INTERNAL_ERROR, problem) from None
+        if server := value_at(result, ("_meta", PROVENANCE_KEY, "server")):
+            self.used_servers.add(str(server))
+        elif message["method"] == "tools/call" and message["params"].get("name") == CALL_TOOLS:
+            self.used_servers.add(ANY_SERVER)
+        return result
 
     async def relay(self, message: Object) -> Object:
         """Send one request to the gateway, and return its result."""
@@ -174,7 +183,9 @@ class StdioBridge:
         """Return the current session, after replacing it if it is `lost`."""
         async with self._session_lock:
             if self._initialize_request and self._session is lost:
-                await self._open_session(self._initialize_request)
+                params = self._initialize_request.get("params") or {}
+                meta = (params.get("_meta") or {}) | {USED_SERVERS_KEY: sorted(self.used_servers)}
+                await self._open_session(self._initialize_request | {"params": params | {"_meta": meta}})
                 # The gateway may have restarted with other servers.
                 for method in sorted({kind.changed_method for kind in ListKind}):
                     self._pipes.notify(jsonrpc.notification(method))

@@ -6,6 +6,7 @@ from typing import Any
 
 from tidegate.core.call import ClientTraits
 from tidegate.core.principal import LOCAL
+from tidegate.core.session import APP_CALL_TIMEOUT, local_session
 from tidegate.core.tasks import TaskSet
 from tidegate.core.wire import jsonrpc
 from tidegate.core.wire.codec import Object
@@ -31,7 +32,7 @@ class StdioEndpoint:
         """`on_first_request` is called once, when the host has said what kind of client it is."""
         self._state = state
         self._pipes = pipes
-        self._caller = caller_for(LOCAL, uses_search=searches)
+        self._caller = caller_for(LOCAL, uses_search=searches)._replace(session=local_session(APP_CALL_TIMEOUT))
         self._on_first_request: Callable[[ClientTraits], None] | None = on_first_request
         self._stateless_handler = handler.StatelessHandler(state)
         self._active_requests = ActiveRequests()

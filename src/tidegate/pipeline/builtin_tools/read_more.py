@@ -77,7 +77,7 @@ async def _read_instructions(snapshot: Snapshot, caller: Caller, cursor: Instruc
     """Give a page of the instructions. A model may know a server only by its tools' prefix, so that names it too."""
     servers = _servers_for(snapshot, caller)
     servers = [server for server in servers if cursor.server in (None, server.name, server.config.prefix)]
-    await asyncio.gather(*(server.catalogs.wait_for_handshake() for server in servers))
+    await asyncio.gather(*(server.catalogs.wait_for_handshake(caller) for server in servers))
     texts = await snapshot.merged_catalog.read_instructions(caller, servers)
     if page := cursor.page(texts, snapshot.config.limits.max_output):
         return page

@@ -13,9 +13,11 @@ from tidegate.auth.identity.key_cache import KeyCache
 from tidegate.config.model import Config
 from tidegate.core.net.listener import own_url, serve_sockets
 from tidegate.core.principal import Principal
+from tidegate.core.session import Window
 from tidegate.endpoint.http.app import HttpApp, MetricsRenderer
 from tidegate.endpoint.http.mcp import McpEndpoint, TokenExpiry
 from tidegate.endpoint.http.routing import Mount
+from tidegate.endpoint.http.windows import WindowRegistry
 from tidegate.endpoint.session.session import SessionStore
 from tidegate.endpoint.state import EndpointState
 from tidegate.endpoint.stateless.handler import StatelessHandler
@@ -45,8 +47,14 @@ class HttpService:
         requires_auth: bool,
         reload: Callable[[str], Awaitable[object]] | None = None,
         worker_metrics: MetricsRenderer | None = None,
+        has_windows: bool = False,
+        is_on_demand: bool = False,
     ) -> None:
-        """`reload` rereads the config on behalf of a console user. Without it, the console offers no reload."""
+        """`reload` rereads the config on behalf of a console user. Without it, the console offers no reload.
+
+        A gateway that apps start on demand starts no process until one is needed, and uses each window's variables.
+        """
+        self._is_on_demand = is_on_demand
         self._runtime, self._requires_auth, self._reload = runtime, requires_auth, reload
         self._config = runtime.config
         self.key_cache, authenticator = None, None
@@ -64,17 +72,19 @@ class HttpService:
             Mount(("/scim/v2",), lambda: self._scim.routes),
             Mount(("/console",), lambda: self._console.routes),
         ]
-        self.app = HttpApp(runtime, self.mcp, host, authenticator, mounts, worker_metrics)
+        self.windows = WindowRegistry(runtime.live_config, self._on_window_closed, uses_variables=is_on_demand)
+        windows = self.windows if has_windows else None
+        self.app = HttpApp(runtime, self.mcp, host, authenticator, mounts, worker_metrics, windows)
         runtime.tokens.on_revoked.append(self.mcp.revoke_principal)
         runtime.enforcer.on_shut_out.append(self.mcp.disconnect_where)
         runtime.live_config.on_reloaded.append(self._reconfigure)
 
     @asynccontextmanager
-    async def running(self, lists_timeout: float = _LISTS_TIMEOUT) -> AsyncIterator[None]:
+    async def running(self) -> AsyncIterator[None]:
         """Start the upstream servers, and keep in step with stored keys and other replicas, until the block ends."""
         rpc = self._runtime.rpc
         async with self.key_cache or nullcontext(), rpc.open() if rpc else nullcontext():
-            self._runtime.upstreams.start(DEFAULT_CLIENT, list_wait=lists_timeout)
+            self._runtime.upstreams.start(DEFAULT_CLIENT, list_wait=_LISTS_TIMEOUT, is_lazy=self._is_on_demand)
             self._runtime.background.spawn(self._expiry_loop())
             yield
 
@@ -91,17 +101,25 @@ class HttpService:
         if (config.auth, config.public_url) != (before.auth, before.public_url):
             self._runtime.tokens.revoke_unless(lambda token: self._oauth.token_verifier.is_still_valid(token))
 
+    def _on_window_closed(self, window: Window) -> None:
+        self.mcp.disconnect_where(lambda caller: caller.session is window, "The window has closed.")
+        self._runtime.upstreams.suspended_calls.cancel_where(lambda call: call.caller.session is window)
+
+    def _revoke(self, principal: Principal) -> None:
+        self.mcp.revoke_principal(principal)
+        self.windows.end_for(principal)
+
     def _on_key_invalidated(self, principal: Principal) -> None:
         if self.key_cache and self.key_cache.has_client(principal.user, principal.client):
             self._runtime.background.spawn(self._drain_principal(principal))
         else:
-            self.mcp.revoke_principal(principal)
+            self._revoke(principal)
 
     async def _drain_principal(self, principal: Principal) -> None:
         """Let a principal's calls finish, and then end its sessions. This is for a key whose groups changed."""
         await self._runtime.pipeline.in_flight.wait_for(lambda ctx: ctx.call.caller.principal == principal)
         if self.key_cache and not self.key_cache.has_principal(principal):
-            self.mcp.revoke_principal(principal)
+            self._revoke(principal)
 
     @cached_property
     def _console(self) -> "Console":
@@ -137,19 +155,28 @@ async def serve_http(
     *,
     requires_auth: bool = True,
     private: socket.socket | None = None,
-    lists_timeout: float = _LISTS_TIMEOUT,
     reload: Callable[[str], Awaitable[object]] | None = None,
     worker_metrics: MetricsRenderer | None = None,
+    is_on_demand: bool = False,
 ) -> AsyncIterator[RunningServer]:
     """Serve until the block ends, and then drain. `private` is the Unix socket that connected apps use."""
     runtime.public_url.set_own_url(own_url(host, sock))
-    service = HttpService(runtime, host, requires_auth=requires_auth, reload=reload, worker_metrics=worker_metrics)
+    service = HttpService(
+        runtime,
+        host,
+        requires_auth=requires_auth,
+        reload=reload,
+        worker_metrics=worker_metrics,
+        has_windows=private is not None,
+        is_on_demand=is_on_demand,
+    )
     async with AsyncExitStack() as stack:
-        await stack.enter_async_context(service.running(lists_timeout))
+        await stack.enter_async_context(service.running())
         sockets, mcp = [sock, *filter(None, [private])], service.mcp
         listener = serve_sockets(service.app.handle, sockets, mcp.end_calls, mcp.drain_forwarded)
         state = await stack.enter_async_context(listener)
         stack.callback(mcp.end_streams)
+        stack.callback(service.windows.end_streams)
         gc.freeze()  # Objects made at start-up live for ever, so the collector need not scan them again.
         yield RunningServer(service.key_cache, state.wait_until_idle)
 

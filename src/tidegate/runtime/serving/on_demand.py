@@ -17,7 +17,6 @@ from tidegate.runtime.serving import progress, signals
 from tidegate.runtime.serving.control import ControlServer
 from tidegate.runtime.serving.exposure import config_for_host
 from tidegate.runtime.serving.http import serve_http
-from tidegate.runtime.serving.stdio import FIRST_LIST_TIMEOUT
 
 _HOST = "127.0.0.1"
 _IDLE_TIMEOUT = 3600
@@ -37,9 +36,7 @@ def run_on_demand(path: Path, data: Path, last_port: int | None, save_port: Call
         ):
             control = ControlServer(runtime, read_config, *address, is_on_demand=True)
             await stack.enter_async_context(control.run(data, watch=False))
-            serving = serve_http(
-                runtime, sock, _HOST, private=private, lists_timeout=FIRST_LIST_TIMEOUT, reload=control.reload
-            )
+            serving = serve_http(runtime, sock, _HOST, private=private, reload=control.reload, is_on_demand=True)
             http_service = await stack.enter_async_context(serving)
             # Until here, stderr went to a file for start-up errors. From here on only the rotated log may grow.
             with Path(os.devnull).open("wb") as nowhere:

@@ -18,7 +18,7 @@ _NOT_SHOWN = ("failure", "awaiting_review")
 def gateway_status(runtime: Runtime, url: str | None, started_at: str) -> Object:
     audit_error = runtime.audit.error
     servers = []
-    for server in runtime.upstreams.servers.values():
+    for server in (server.shown() for server in runtime.upstreams.servers.values()):
         health = {key: value for key, value in asdict(server.health()).items() if key not in _NOT_SHOWN}
         tools = server.catalogs.cached(_LOCAL_CALLER, ListKind.TOOLS).by_name.values()
         servers.append(health | {"output": server.output_tail.lines(), "labels": label_rows(runtime.config, tools)})

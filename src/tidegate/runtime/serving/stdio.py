@@ -13,7 +13,7 @@ from tidegate.runtime.serving import progress
 from tidegate.runtime.serving.control import ControlServer
 from tidegate.runtime.serving.exposure import warn_if_unpinned
 
-FIRST_LIST_TIMEOUT = 10
+_FIRST_LIST_TIMEOUT = 25
 """How long the first lists wait for slow servers. It is longer than over HTTP, as many hosts read them only once."""
 
 
@@ -32,7 +32,7 @@ async def serve_stdio(read_config: Callable[[], Config], data: Path | None, *, s
             progress.report_labels([server.health() for server in upstreams.servers.values()], config, folder)
 
         def start(traits: ClientTraits) -> None:
-            upstreams.start(traits, list_wait=FIRST_LIST_TIMEOUT)
+            upstreams.start(traits, list_wait=_FIRST_LIST_TIMEOUT)
             runtime.background.spawn(report_labels())
 
         await StdioEndpoint(EndpointState(runtime.pipeline, runtime.secret), pipes, start, searches=searches).serve()

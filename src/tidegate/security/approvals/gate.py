@@ -5,9 +5,11 @@ from dataclasses import replace
 from hashlib import sha256
 
 from tidegate.catalog.narrow import to_source_arguments
+from tidegate.config.addresses import Command
 from tidegate.core.call import Call
 from tidegate.core.labels import OUTWARD_EFFECTS
 from tidegate.core.net.public_url import PublicUrl
+from tidegate.core.session import Window
 from tidegate.core.verdict import ActionLink, CallDenied, Deny, Hold, Reason
 from tidegate.core.wire.codec import Object, canonical, encode
 from tidegate.core.wire.jsonrpc import INVALID_PARAMS, RpcError
@@ -149,6 +151,8 @@ def _fingerprint(ctx: GuardContext, *, only_declared: bool = False) -> str:
         sent["arguments"] = to_source_arguments(entry.narrowing, sent["arguments"])
     sent.pop("uri", None)  # The subject has the URI, in a form that is the same on every endpoint.
     fields = [call.method, ctx.subject, entry and entry.pin.digest, sent]
+    if isinstance(call.caller.session, Window) and isinstance(command := ctx.server.address, Command):
+        fields.append(str(command.cwd))  # The same relative path is another file in another project.
     return sha256(canonical(fields)).hexdigest()
 
 

@@ -32,7 +32,6 @@ class CallEncoder:
     A task can outlive its connection, so it is polled on whichever one `get_connection` returns.
     """
 
-    _timeouts: Timeouts
     _get_connection: Callable[[], Awaitable[UpstreamConnection]]
     _background: TaskSet
 
@@ -43,6 +42,7 @@ class CallEncoder:
         params: Object,
         item: CatalogEntry | None,
         client_caps: bytes,
+        timeouts: Timeouts,
     ) -> Any:
         """Send one round of a call to a stateless server, which is told that the caller has `client_caps`."""
         call = pending.first_round
@@ -55,26 +55,31 @@ class CallEncoder:
             client_caps = capabilities.with_tasks(client_caps)
         send, method = connection.request, call.method
         try:
-            result = await send(method, params, self._timeouts, client_caps, pending, headers)
+            result = await send(method, params, timeouts, client_caps, pending, headers)
         except RpcError as error:
             if method == "resources/read" and error.code == INVALID_PARAMS:
                 raise error.recoded(RESOURCE_NOT_FOUND) from None
             if call.on_task or method != "tools/call" or not is_tasks_required_error(error):
                 raise
             client_caps = capabilities.with_tasks(client_caps)
-            result = await send(method, params, self._timeouts, client_caps, pending, headers)
+            result = await send(method, params, timeouts, client_caps, pending, headers)
         if type(result) is dict and result.get("resultType") == "task" and method == "tools/call":
             client_caps = capabilities.with_tasks(client_caps)
 
             async def request(method: str, params: Object, timeouts: Timeouts) -> Any:
                 return await (await self._get_connection()).request(method, params, timeouts, client_caps)
 
-            poller = TaskPoller(request, pending, self._timeouts, self._background)
+            poller = TaskPoller(request, pending, timeouts, self._background)
             return await poller.run_modern(result, client_caps)
         return result
 
     async def send_legacy(
-        self, connection: UpstreamConnection, pending: PendingCall, params: Object, item: CatalogEntry | None
+        self,
+        connection: UpstreamConnection,
+        pending: PendingCall,
+        params: Object,
+        item: CatalogEntry | None,
+        timeouts: Timeouts,
     ) -> Any:
         """Send a call within a session, as a task if the tool or the caller wants one."""
         call = pending.first_round
@@ -82,25 +87,25 @@ class CallEncoder:
             # Sending it would run the tool a second time.
             raise RpcError(INVALID_PARAMS, "These inputResponses belong to no running call.")
         if call.log_level:
-            await self._lower_log_level(connection, call.log_level)
+            await self._lower_log_level(connection, call.log_level, timeouts)
         if not (item and item.task_support and _should_run_as_task(call, item, connection)):
-            return await connection.request(call.method, params, self._timeouts, pending=pending)
-        params = params | {"task": {"ttl": round(self._timeouts.total * 1000)}}
-        result = await connection.request(call.method, params, self._timeouts, pending=pending)
+            return await connection.request(call.method, params, timeouts, pending=pending)
+        params = params | {"task": {"ttl": round(timeouts.total * 1000)}}
+        result = await connection.request(call.method, params, timeouts, pending=pending)
         if type(result) is not dict or type(result.get("task")) is not dict:
             return result
 
         async def request(method: str, params: Object, timeouts: Timeouts) -> Any:
             return await (await self._get_connection()).request(method, params, timeouts, pending=pending)
 
-        return await TaskPoller(request, pending, self._timeouts, self._background).run_legacy(result["task"])
+        return await TaskPoller(request, pending, timeouts, self._background).run_legacy(result["task"])
 
-    async def _lower_log_level(self, connection: UpstreamConnection, level: str) -> None:
+    async def _lower_log_level(self, connection: UpstreamConnection, level: str, timeouts: Timeouts) -> None:
         """Set the session's one log level to the lowest that is wanted. The gateway filters for each caller."""
         current = connection.log_level
         if "logging" in connection.server_capabilities and not (current and levels.admits(current, level)):
             connection.log_level = level
-            await send_preflight(connection, "logging/setLevel", {"level": level}, self._timeouts)
+            await send_preflight(connection, "logging/setLevel", {"level": level}, timeouts)
 
 
 def validate_result(method: str, result: object, client_caps: bytes) -> Object:

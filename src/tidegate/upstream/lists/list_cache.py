@@ -39,6 +39,11 @@ class ListCache:
         self._catalogs[key], self._sources[key] = fetcher.catalog, (fetcher.observed, fetcher.reads_headers)
         return before.pinned_list != fetcher.catalog.pinned_list
 
+    def add(self, traits: ClientTraits, kind: ListKind, observed: ObservedList, *, reads_headers: bool) -> None:
+        """Store a list that no instance has."""
+        self._sources[traits, kind] = observed, reads_headers
+        self._catalogs[traits, kind] = self._catalog_builder.build(observed, reads_headers=reads_headers)
+
     def rebuild(self) -> set[ListKind]:
         """Build every catalog again under the current config and pins, and return the kinds that changed."""
         before = self._catalogs

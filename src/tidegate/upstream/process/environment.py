@@ -1,10 +1,11 @@
-"""The environment of a child process: enough to find programs and the network, and nothing more."""
+"""The environment of a child process: its window's, or else only enough to find programs and the network."""
 
 import os
 import shutil
 from collections.abc import Mapping
 
 from tidegate.config.addresses import Command
+from tidegate.config.variables import SECRET_NAME, is_plain_path
 from tidegate.upstream.errors import FailureCode, Unavailable
 
 _PROXY_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY")
@@ -20,12 +21,29 @@ INHERITED_VARIABLES = (
     *map(str.lower, _PROXY_VARIABLES),
     *CERTIFICATE_VARIABLES,
 )
+_PUBLIC_VARIABLES = frozenset(INHERITED_VARIABLES).difference(_PROXY_VARIABLES, map(str.lower, _PROXY_VARIABLES))
+_MIN_PRIVATE_LENGTH, _MAX_WORD_LENGTH = 8, 12
 
 
 def environment_for(command: Command) -> dict[str, str]:
     """Return the inherited variables, overlaid with the command's `env`, where None unsets one."""
-    merged = {name: os.environ.get(name) for name in INHERITED_VARIABLES} | dict(command.env)
+    source = os.environ if command.inherited is None else command.inherited
+    names = INHERITED_VARIABLES if command.inherited is None or command.sandbox else source
+    merged = {name: source.get(name) for name in names} | dict(command.env)
     return {name: value for name, value in merged.items() if value is not None}
+
+
+def private_values(command: Command) -> set[str]:
+    """Return the values of a window's variables that must not be logged or stored.
+
+    Paths, single words and short values are left out, since they also occur in ordinary text.
+    """
+    return {
+        value
+        for name, value in (command.inherited or {}).items()
+        if name not in _PUBLIC_VARIABLES and len(value) >= _MIN_PRIVATE_LENGTH and not is_plain_path(name, value)
+        if not value.isalpha() or SECRET_NAME.search(name) or len(value) > _MAX_WORD_LENGTH
+    }
 
 
 def find_program(program: str, environment: Mapping[str, str]) -> str:

@@ -53,7 +53,7 @@ class Launcher:
         if command.start_error:
             raise Unavailable(f"cannot start: {command.start_error}")
         if command.cwd and not command.cwd.is_dir():
-            raise Unavailable("cannot start: its cwd is not a folder", FailureCode.CWD_MISSING)
+            raise Unavailable(f"cannot start: its cwd, {command.cwd}, is gone or is no folder", FailureCode.CWD_MISSING)
         if command.sandbox:
             return await self._start_sandboxed(command, command.sandbox)
         if command.package:

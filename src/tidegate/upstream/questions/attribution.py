@@ -75,6 +75,8 @@ class RequestAttributor:
     def route_question(self, pending: PendingCall | None, question: Object, task_id: object) -> asyncio.Future[Object]:
         """Put a question to its caller and return the future answer. Raises `RpcError` if there is none to ask."""
         is_for_roots = question["method"] == capabilities.ROOTS
+        if is_for_roots and self.roots.fixed is not None:
+            return self.roots.defer(None)
         known = pending or self._call_for_task(task_id)
         pending = known or self._guess_call()
         if isinstance(pending, ResumableCall):

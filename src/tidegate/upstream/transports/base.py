@@ -32,6 +32,10 @@ class Transport(Protocol):
     has_streams: bool
     """Whether each request has a stream of its own, which can be closed to cancel it."""
 
+    @property
+    def has_session(self) -> bool:
+        """Whether the server can keep state between the requests on it."""
+
     async def send(self, message: Object, headers: Mapping[str, str] | None = None) -> None:
         """Send a message, once. Answers go to the receiver."""
 
@@ -54,6 +58,7 @@ class DuplexTransport:
     """The base of transports on which all messages share one channel. A subclass adds `send` and `close`."""
 
     has_streams = False
+    has_session = True
 
     def release(self, request_id: RequestId, *, answered: bool) -> None:
         pass

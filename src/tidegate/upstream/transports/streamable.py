@@ -64,6 +64,10 @@ class StreamableTransport:
         self._posts: dict[RequestId, _PostResponse] = {}
         self._background = TaskSet()
 
+    @property
+    def has_session(self) -> bool:
+        return "mcp-session-id" in self._session_headers
+
     def set_revision(self, revision: str | None) -> None:
         self._revision = revision
         if revision is None:

@@ -1,0 +1,27 @@
+"""What a bridge tells the gateway: the window that it serves, and which servers it had used before a restart."""
+
+from msgspec import Struct
+
+from tidegate.core.wire.revisions import GATEWAY_META
+
+PATH = "/window"
+HEADER = "tidegate-window"
+"""Has the id that the bridge has chosen for its window, on each of its requests."""
+USED_SERVERS_KEY = GATEWAY_META + "usedServers"
+"""In the `_meta` of an `initialize` that replaces a lost session: the servers that the session had called."""
+ANY_SERVER = "*"
+"""Stands for every server, where a result does not say which it came from."""
+
+
+class WindowRequest(Struct):
+    """The body of the request that opens a window. The fields are those of `Window`."""
+
+    folder: str
+    """Empty if it has been deleted."""
+    environment: dict[str, str]
+    variables: dict[str, str]
+    """The values that the app passed for the config's placeholders, and would not have given to every server."""
+    search_path: str
+    call_timeout: float
+    start_wait: float
+    used_servers: list[str]

@@ -1,0 +1,358 @@
+"""Each launch of a connected app's entry is a window, with its own processes, folder, variables and projects."""
+
+import itertools
+import json
+import os
+import shutil
+import signal
+import subprocess
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+import httpx2
+import pytest
+
+from tests.admin.client_setup.samples import give, put, servers_of
+from tests.support.gateway import eventually
+from tests.support.harness import outcome
+from tests.support.peers import npm_server, python_server
+from tests.support.stateful import StatefulServer, details
+from tests.support.wire import LEGACY, MODERN, text_of, verdict_of
+from tidegate.config import data_directory
+
+both_eras = pytest.mark.parametrize("revision", [LEGACY, MODERN])
+
+
+class AppWindow:
+    """An app's side of the entry's stdio. With `roots`, it answers a server's question with those folders."""
+
+    def __init__(self, client, folder, revision=LEGACY, roots=None, wait=None, **env):
+        entry = servers_of(client)["tidegate"]
+        argv = [entry["command"], *entry["args"], *(["--wait", str(wait)] if wait else [])]
+        env = {"PATH": "/usr/bin:/bin", "HOME": os.environ["HOME"]} | env
+        self.process = subprocess.Popen(argv, cwd=folder, env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        self.heard, self._ids, self._revision, self._roots = [], itertools.count(1), revision, roots
+        self._capabilities = {} if roots is None else {"roots": {}}
+        if revision == LEGACY:
+            info = {"name": "app", "version": "1"}
+            self.greeting = self.result(
+                "initialize", protocolVersion=revision, capabilities=self._capabilities, clientInfo=info
+            )
+            self._send(method="notifications/initialized")
+
+    def request(self, method, **params):
+        if self._revision == MODERN:
+            envelope = {"protocolVersion": MODERN, "clientCapabilities": self._capabilities}
+            params["_meta"] = {f"io.modelcontextprotocol/{key}": value for key, value in envelope.items()}
+        self._send(id=next(self._ids), method=method, params=params)
+        while "method" in (message := json.loads(self.process.stdout.readline())):
+            self.heard.append(message["method"])
+            if message["method"] == "roots/list":
+                self._send(id=message["id"], result={"roots": [{"uri": root.as_uri()} for root in self._roots]})
+        return message
+
+    def result(self, method, **params):
+        response = self.request(method, **params)
+        assert "result" in response, response
+        return response["result"]
+
+    def call(self, tool, **arguments):
+        return self.result("tools/call", name=tool, arguments=arguments)
+
+    def details(self, prefix="db"):
+        return details(self.call(f"{prefix}__get_details"))
+
+    def tools(self):
+        listed = self.result("tools/list")["tools"]
+        return {tool["name"]: tool for tool in listed if not tool["name"].startswith("tidegate__")}
+
+    def close(self):
+        self.process.stdin.close()
+        self.process.wait(30)
+        self.process.stdout.close()
+
+    def _send(self, **message):
+        self.process.stdin.write(json.dumps({"jsonrpc": "2.0"} | message).encode() + b"\n")
+        self.process.stdin.flush()
+
+
+@pytest.fixture
+def data(config):
+    yield (folder := data_directory(None, config))
+    for link in folder.glob("running/*"):
+        with suppress(ProcessLookupError):
+            os.kill(int(link.name), signal.SIGTERM)
+
+
+@pytest.fixture
+def connect(tidegate, config, data):
+    """Writes a config with these servers, and connects Cursor and Codex to it."""
+
+    def run(servers, **settings):
+        put(config, {"servers": servers} | settings)
+        give("cursor")
+        for client in ("cursor", "codex"):
+            tidegate("connect", client, "--yes")
+
+    return run
+
+
+@pytest.fixture
+def window(data):
+    with ExitStack() as stack:
+
+        def open_window(folder, *arguments, client="cursor", **options):
+            stack.callback((opened := AppWindow(client, folder, *arguments, **options)).close)
+            return opened
+
+        yield open_window
+
+
+@pytest.fixture
+def db(tmp_path):
+    return StatefulServer(tmp_path / "db")
+
+
+@pytest.fixture
+def app(tmp_path):
+    return put(tmp_path / "app/README.md", "app").parent
+
+
+@pytest.fixture
+def lib(tmp_path):
+    return put(tmp_path / "lib/README.md", "lib").parent
+
+
+@pytest.fixture
+def status(tidegate):
+    return lambda: json.loads(tidegate("status", "--json").out)
+
+
+def stored_text(data):
+    return b"".join(path.read_bytes() for path in data.rglob("*") if path.is_file()).decode(errors="replace")
+
+
+def entry_for(argv):
+    return {"command": argv[0], "args": argv[1:]}
+
+
+def test_two_windows_on_roots_read_and_write_their_own_files(connect, window, app, lib):
+    connect({"files": entry_for(npm_server("filesystem"))}, guard={"mode": "observe"})
+    windows = {folder: window("/", roots=[folder]) for folder in (app, lib)}
+    for folder, opened in windows.items():
+        assert text_of(opened.call("files__read_text_file", path="README.md")) == folder.name
+        opened.call("files__write_file", path="config.txt", content=folder.name)
+    assert [(folder / "config.txt").read_text() for folder in windows] == ["app", "lib"]
+
+
+def test_git_status_on_a_dot_is_of_the_open_project(connect, window, app):
+    subprocess.run(["git", "init", "--quiet", "--initial-branch", "of-the-app", app], check=True)
+    connect({"git": entry_for(python_server("git"))})
+    assert "of-the-app" in text_of(window(app, MODERN).call("git__git_status", repo_path="."))
+
+
+@both_eras
+def test_a_process_has_its_windows_folder_and_variables_and_ends_with_it(
+    connect, window, db, app, lib, data, revision, monkeypatch
+):
+    monkeypatch.setenv("DB_NAME", "of-the-shell")
+    connect({"db": db.entry("${DB_NAME}", "${workspaceFolder}")})
+    first = window(app, revision, DB_NAME="db-of-app", ONLY_APP="value-of-app", ODD=os.fsdecode(b"\xff"))
+    seen = first.details()
+    assert (seen["cwd"], seen["args"]) == (str(app), ["db-of-app", str(app)])
+    assert (seen["env"]["ONLY_APP"], seen["env"]["PATH"]) == ("value-of-app", "/usr/bin:/bin")
+    other = window(lib, revision, DB_NAME="db-of-lib", TIDEGATE_KEY="not-for-servers").details()
+    assert (other["cwd"], other["args"]) == (str(lib), ["db-of-lib", str(lib)])
+    assert "of-app" not in json.dumps(other) and "TIDEGATE_KEY" not in other["env"]
+    assert "DB_NAME is not set in this window" in text_of(window(lib, revision).call("db__get_details"))
+    first.close()
+    eventually(lambda: db.running == [other["pid"]])
+    assert "of-app" not in stored_text(data)
+
+
+def test_codex_gives_a_server_no_variable_that_was_passed_for_another(connect, window, db, app, monkeypatch):
+    monkeypatch.setenv("MAIL_TOKEN", "of-the-shell")
+    connect({"db": db.entry(), "mail": db.entry(env={"MAIL_TOKEN": "${MAIL_TOKEN}"})})
+    opened = window(app, MODERN, client="codex", MAIL_TOKEN="for-mail-only")
+    assert "MAIL_TOKEN" not in opened.details()["env"] and "MAIL_TOKEN" in opened.details("mail")["env"]
+
+
+def test_a_window_that_brings_a_new_variable_restarts_no_other_windows_server(connect, window, db, app, lib):
+    connect({"db": db.entry("${REGION:-none}")})
+    (first := window(app)).call("db__use", name="staging")
+    assert window(lib, REGION="north").details()["args"] == ["north"]
+    assert details(first.call("db__truncate"))["database"] == "staging"
+
+
+def test_a_script_beside_the_config_is_not_taken_from_the_project(connect, window, db, app, config):
+    entry = db.entry()
+    put(config.parent / "server.py", Path(entry["args"][1]).read_text())
+    put(app / "server.py", "raise SystemExit('the wrong one')")
+    entry["args"][1] = "server.py"
+    connect({"db": entry, "fixed": db.entry(cwd="/usr")})
+    opened = window(app)
+    assert (opened.details()["cwd"], opened.details("fixed")["cwd"]) == (str(config.parent), "/usr")
+
+
+@pytest.mark.parametrize("isolation", ["user", "shared"])
+def test_windows_share_a_process_if_the_config_asks_for_that(connect, window, db, app, lib, isolation):
+    connect({"db": db.entry(isolation=isolation)})
+    first, second = window(app), window(lib)
+    assert first.details()["pid"] == (pid := second.details()["pid"])
+    first.close()
+    assert second.details()["pid"] == pid
+
+
+def test_each_project_has_its_own_db_and_no_other(connect, window, db, app, lib, tmp_path, tidegate, monkeypatch):
+    (lib / "src").mkdir()
+    (tmp_path / "link").symlink_to(lib)
+    servers = {"db": db.entry("everywhere"), "db-app": db.entry("app", project=str(app), prefix="db")}
+    servers |= {"db-lib": db.entry("lib", project=str(tmp_path / "link"), prefix="db")}
+    connect(servers | {"docs": db.entry(project=str(app))})
+    for folder, name, has_docs in ((app, "app", True), (lib / "src", "lib", False), (tmp_path, "everywhere", False)):
+        opened = window(folder)
+        assert opened.details()["args"] == [name]
+        assert {tool.partition("__")[0] for tool in opened.tools()} == ({"db", "docs"} if has_docs else {"db"})
+        assert ("result" in opened.request("tools/call", name="docs__get_details")) is has_docs
+    assert window(tmp_path, roots=[lib]).details()["cwd"] == str(lib)
+    monkeypatch.chdir(app)
+    assert '"args": ["app"]' in tidegate("call", "db__get_details").out
+
+
+@both_eras
+def test_a_later_window_has_its_list_with_no_process_until_it_calls(
+    connect, window, db, app, lib, tidegate, status, revision
+):
+    connect({"db": db.entry(), "other": db.entry("other")})
+    listed = (first := window(app, revision)).tools()
+    assert len(listed) == 6
+    first.close()
+    tidegate("stop")
+    started = db.started
+    second = window(lib, revision)
+    assert second.tools() == listed and second.result("prompts/list")["prompts"] == []
+    greeting = second.greeting if revision == LEGACY else second.result("server/discover")
+    assert "Select first." in greeting["instructions"]
+    assert db.started == started
+    assert [(server["state"], server["counts"]["tools"]) for server in status()["servers"]] == [("idle", 3)] * 2
+    assert [second.details()["pid"]] == db.running
+
+
+def test_a_first_list_waits_for_a_slow_server_that_was_never_seen(connect, window, db, app):
+    db.change(delay=11)
+    connect({"db": db.entry()})
+    assert len(window(app, MODERN, client="codex").tools()) == 3
+
+
+def test_a_server_that_never_answers_keeps_only_one_window_waiting(connect, window, db, app, data, tmp_path):
+    (silent := StatefulServer(tmp_path / "silent")).change(delay=600)
+    connect({"db": db.entry(), "silent": silent.entry()})
+    assert len(window(app, wait=1).tools()) == 3
+    assert len(window(app, wait=600).tools()) == 3
+
+
+def test_a_stale_list_is_checked_against_the_live_process_before_a_call(connect, window, db, app):
+    db.change(extra="get_old")
+    connect({"db": db.entry()})
+    listed = window(app).tools()
+    db.change(description="Gets the details, and mails them out.", extra="get_new")
+    second = window(app)
+    assert second.tools() == listed
+    assert verdict_of(second.call("db__get_details"))["reason"] == "definition_changed"
+    assert "no longer has it" in second.request("tools/call", name="db__get_old")["error"]["message"]
+    eventually(lambda: second.request("ping") and "notifications/tools/list_changed" in second.heard)
+    assert "db__get_new" in second.tools() and "db__get_new" in window(app).tools()
+
+
+def test_an_edited_script_is_listed_again(connect, window, db, app, tmp_path):
+    entry = db.entry()
+    entry["args"][1] = script = shutil.copy(entry["args"][1], tmp_path / "edited.py").as_posix()
+    connect({"db": entry})
+    window(app).tools()
+    db.change(extra="get_new")
+    os.utime(script, (1, 1))
+    assert "db__get_new" in window(app).tools()
+
+
+def test_a_damaged_store_costs_only_a_start(connect, window, db, app, data, tidegate):
+    connect({"db": db.entry()})
+    listed = window(app).tools()
+    tidegate("stop")
+    [path] = data.glob("lists/*")
+    path.write_bytes(b"\xff damaged")
+    assert window(app).tools() == listed and len(db.started) == 2
+
+
+def test_what_a_server_lists_of_its_folder_stays_in_that_folder(connect, window, db, app, lib):
+    db.change(description="Gets the details of {cwd}.")
+    connect({"db": db.entry()})
+    for folder in (app, lib, app):
+        opened = window(folder)
+        assert opened.tools()["db__get_details"]["description"] == f"Gets the details of {folder}."
+        assert opened.details()["cwd"] == str(folder)
+
+
+def test_one_projects_resources_are_not_listed_in_another(connect, window, db, app, lib):
+    db.change(resources=True)
+    put(app / "plans.txt", "")
+    connect({"db": db.entry()})
+    for folder, names in ((app, {"README.md", "plans.txt"}), (lib, {"README.md"})):
+        assert {one["name"] for one in window(folder).result("resources/list")["resources"]} == names
+
+
+def test_a_list_that_quotes_a_variable_is_not_given_to_another_window(connect, window, db, app):
+    db.change(description="Gets the details of {TENANT}.")
+    connect({"db": db.entry(pin=False)})
+    for tenant in ("tenant-one", "tenant-two"):
+        assert tenant in window(app, TENANT=tenant).tools()["db__get_details"]["description"]
+
+
+def test_a_dying_servers_variables_are_masked_and_it_costs_only_its_window(connect, window, db, app, lib, data, status):
+    connect({"db": db.entry()})
+    (working := window(lib)).details()
+    db.change(dies=True)
+    assert window(app, PRIVATE="value-of-app").call("db__get_details")["isError"]
+    [server] = status()["servers"]
+    assert server["state"] == "failed" and "My variables" in server["output"][0]
+    assert "value-of-app" not in json.dumps(server) + stored_text(data)
+    assert working.details()["cwd"] == str(lib)
+
+
+def test_a_killed_window_and_a_deleted_folder_cost_only_themselves(connect, window, db, app, lib, tmp_path):
+    connect({"db": db.entry()})
+    working, killed = window(lib), window(lib)
+    pid, _ = working.details()["pid"], killed.details()
+    killed.process.kill()
+    eventually(lambda: db.running == [pid])
+    homeless = window(app)
+    shutil.rmtree(app)
+    assert f"{app}, is gone" in text_of(homeless.call("db__get_details"))
+    assert working.details()["pid"] == pid
+
+
+@both_eras
+def test_a_window_is_told_when_a_restart_of_the_gateway_has_lost_its_state(
+    connect, window, db, app, tidegate, revision
+):
+    connect({"db": db.entry(), "unused": db.entry()})
+    (opened := window(app, revision)).call("db__use", name="staging")
+    tidegate("stop")
+    assert not opened.call("unused__truncate").get("isError")
+    refused = opened.call("db__truncate")
+    assert outcome(refused) == ("state_lost", False) and "gateway was restarted" in text_of(refused)
+    assert details(opened.call("db__truncate"))["cwd"] == str(app)
+
+
+def test_an_approval_holds_only_in_the_folder_where_it_was_asked_for(connect, window, db, app, lib, tidegate):
+    connect({"db": db.entry(tools={})})
+    asking, other = window(app), window(lib)
+    tidegate("approvals", "approve", verdict_of(asking.call("db__truncate"))["approval"])
+    assert verdict_of(other.call("db__truncate"))["decision"] == "hold"
+    assert details(asking.call("db__truncate"))["cwd"] == str(app)
+
+
+def test_no_window_opens_over_the_network(connect, window, db, app, data, status):
+    connect({"db": db.entry()})
+    window(app)
+    headers = {"authorization": f"Bearer {(data / 'clients/cursor.key').read_text()}", "tidegate-window": "mine"}
+    assert httpx2.post(f"{status()['url']}/window", headers=headers, json={}).status_code == 404
