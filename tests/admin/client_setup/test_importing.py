@@ -182,11 +182,54 @@ def test_secrets_move_to_private_files_and_reach_their_servers(tidegate, home, c
         {"args": ["root:hunter2@tcp(db:3306)/shop"]},
         {"args": ["-e", "DB_PW=hunter2"]},
         {"env": {"DB_PW": "hunter2", "SESSION_ID": "hunter2", "DBPASS": "hunter2"}},
+        {"env": {"AUTH_HEADER": "Bearer hunter2", "API_TOKENS": "hunter2", "WEBHOOK_URL": "https://h.example/hunter2"}},
+        {"env": {"AUTH_URL": "https://app:hunter2@id.example", "PASSAGE_KEY": "hunter2"}},
     ],
 )
 def test_a_short_password_is_known_by_where_it_stands(tidegate, config, entry):
     direct = load_config(give("cursor", db={"command": "x", "cwd": "/"} | entry))
     assert "hunter2" not in tidegate("init").out + config.read_text()
+    assert load_config(config).servers["db"].address == direct.servers["db"].address
+
+
+@pytest.mark.parametrize(
+    "entry",
+    [
+        {"env": {"MAX_TOKENS": "128000", "MAX_TOKEN": "4096", "TOKEN_LIMIT": "8000", "TOKENIZER": "cl100k_base"}},
+        {"env": {"AUTH_TYPE": "oauth2", "SESSION_TIMEOUT": "3600s", "OAUTH_CALLBACK_PORT": "8080"}},
+        {"env": {"TOKEN_URL": "https://id.example/oauth2/token", "API_KEY_HEADER": "X-Api-Key"}},
+        {"env": {"SSH_KEY_PATH": "/home/me/.ssh/id_rsa", "API_KEY": "op://Work/My API/credential"}},
+        {"args": ["--max-tokens", "128000", "--max-output-tokens=4096", "-e", "MAX_TOKENS=32000"]},
+        {"args": ["--config", '{"maxTokens": "128000", "authMode": "device"}']},
+        {"command": "sh", "args": ["-c", "KEY=$(op read op://Work/api/key) program --flag"]},
+        {"command": "bash", "args": ["-lc", """export API_KEY="$(op read 'op://a b/c')" && exec program"""]},
+        {"command": "sh", "args": ["-c", 'TOKEN=`cat $(dirname $F)/token` PASSWORD="${UNSET_ONE}" program']},
+        {"command": "sh", "args": ["-c", 'MAX_TOKENS=128000 program --token "$GH_TOKEN" -H "X-Api-Key: $KEY"']},
+    ],
+)
+def test_what_is_no_secret_stays_in_the_config(tidegate, config, entry):
+    direct = load_config(give("cursor", db={"command": "x", "cwd": "/"} | entry))
+    tidegate("init")
+    assert "${file:" not in config.read_text()
+    assert load_config(config).servers["db"].address == direct.servers["db"].address
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "KEY=hunter2 program",
+        "A=$(op read x) DB_PW='pa$s hunter2' program",
+        'export TOKEN="hunter2"; program',
+        "program -u root -phunter2",
+        'KEY=$(login --password hunter2) program -H "Authorization: Bearer hunter2"',
+        "program postgres://app:hunter2@db/app",
+    ],
+)
+def test_only_a_scripts_secret_moves(tidegate, config, script):
+    direct = load_config(give("cursor", db={"command": "sh", "args": ["-c", script], "cwd": "/"}))
+    tidegate("init")
+    assert "hunter2" not in config.read_text()
+    assert "program" in config.read_text()
     assert load_config(config).servers["db"].address == direct.servers["db"].address
 
 

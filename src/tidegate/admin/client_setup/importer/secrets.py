@@ -1,13 +1,14 @@
 """Moves the literal secrets in a server's settings into private files."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from copy import deepcopy
 from itertools import count, pairwise
 from pathlib import Path
 
 from tidegate.admin.client_setup.importer.translate import ServerSettings
 from tidegate.config.addresses import Command
+from tidegate.config.dialects.entries import expects_shell_script
 from tidegate.config.editing import files
 from tidegate.config.secrets import find_secrets
 from tidegate.config.variables import PLACEHOLDER, SECRET_NAME, VARIABLE, is_plain_path
@@ -31,6 +32,26 @@ _NON_SECRET_VALUE = re.compile(
     r"true|false|yes|no|on|off|none|\d{1,3}|\W*|(?:bearer|basic|token|bot)(?: .*)?", re.IGNORECASE
 )
 _SCRIPT_ASSIGNMENT = re.compile(r"""(?:^|\s)(--?[\w-]+ |[\w.-]+=|[\w-]+: (?:Bearer )?)["']?([^\s"';&]+)""")
+# A name such as `TOKEN_LIMIT` or `AUTH_TYPE` only speaks of a secret, provided that its value is plain too.
+_SETTING_NAME = re.compile(
+    r"(?:(?<![a-z])|(?-i:(?<=[a-z])(?=[A-Z])))(?:limit|budget|count|size|len|length|timeout|ttl|expiry|interval|age|ms|sec|secs|seconds|minutes|hours|days"
+    r"|port|type|mode|method|scheme|flow|strategy|provider|backend|algorithm|format|region|version|scopes?|enabled"
+    r"|url|uri|endpoint|host|domain|path|file|dir|name|user)$|tokenizer",
+    re.IGNORECASE,
+)
+_PLAIN_VALUE = re.compile(
+    r"\d{1,9}(?:\.\d+)?[a-z]{0,3}|[A-Za-z]{1,16}\d{0,3}(?:k?[_.,: -][A-Za-z]{1,16}\d?){0,4}"
+    r"|(?:https?://[\w.:-]+|[~.]*)(?:/[A-Za-z._-]{0,20}\d?)*"
+)
+_SECRET_ADDRESS = re.compile("webhook|(?:secret|private|signed).*ur[il]$", re.IGNORECASE)
+_NAMED_WORD = re.compile(r"""([\w.-]{1,100})[\\"']* ?[=: ] ?[\\"']*([^\s\\"',;&}]+)""")
+_COUNT_NAME = re.compile("tokens|keys|(?:max|min|num).*token", re.IGNORECASE)
+_COUNT = re.compile(r"\d{1,8}k?", re.IGNORECASE)
+_SECRET_REFERENCE = re.compile(r"op://[^\0]+|\$\([^()]+\)")
+_SHELL_EXPANSION = re.compile(r"""'[^']*'|\\.|\$\((?P<inner>[^()]*)\)|`(?P<quoted>[^`]*)`|(?P<variable>\$\w+)""")
+_SHELL_WORD = re.compile(r"""(?:'[^']*'|"(?:\\.|[^"\\])*"|\\.|[^\s;&|])+""")
+_SHELL_ASSIGNMENT = re.compile(r"""(?:([\w.-]+)=)?(["']?)(.*)\2""", re.DOTALL)
+_MAX_SHELL_NESTING = 5
 _LONG_WORD = re.compile(r"(?<!sha256:)(?<![\w+=-])(?=[\w+=-]*\d)[\w+=-]{20,}", re.ASCII)
 
 
@@ -53,37 +74,34 @@ class SecretFiles:
             if key in settings:
                 settings[key] = self._extract_from_text(f"{server}-{key}", "", settings[key])
         if args := settings.get("args"):
-            has_user = any(re.match("-[uU]|--user", word) for word in args) and "run" not in args
+            words, label = [original["command"], *args], f"{server}-argument"
             settings["args"] = [
-                self._extract_from_argument(f"{server}-argument", before, word, has_user=has_user)
-                for before, word in pairwise(["", *args])
+                self._replace(label, word, set(_script_secrets(word)))
+                if expects_shell_script(words[:index])
+                else self._extract_from_argument(label, before, word, args)
+                for index, (before, word) in enumerate(pairwise(words), 1)
             ]
         for name, value in settings.get("env", {}).items():
             settings["env"][name] = value and self._extract_from_text(f"{server}-{name}", name, value)
         for name, value in settings.get("headers", {}).items():
-            name_hint = name if name.lower() in _NON_SECRET_HEADERS else "secret"
+            name_hint = name if name.lower() in _NON_SECRET_HEADERS or _is_no_secret(name, value) else "secret"
             settings["headers"][name] = self._extract_from_text(f"{server}-{name}", name_hint, value)
         if value := settings.get("auth", {}).get("client_secret"):
             settings["auth"]["client_secret"] = self._extract_from_text(f"{server}-oauth", "secret", value)
         return settings
 
-    def _extract_from_argument(self, label: str, before: str, word: str, *, has_user: bool) -> str:
-        """Extract the secrets of one argument.
-
-        If the command names a user, `-p` gives a password, unless it is a port.
-        """
-        if has_user and before == "-p" and not re.fullmatch(r"\d{1,5}|-.*", word):
-            return self._extract_from_text(label, "password", word)
-        if has_user and re.fullmatch(r"-p(?!\d{1,5}$).+", word):
-            return "-p" + self._extract_from_text(label, "password", word[2:])
-        return self._extract_from_text(label, _preceding_flag(before, word), word)
+    def _extract_from_argument(self, label: str, before: str, word: str, args: list[str]) -> str:
+        flag, name, value = _named_argument(before, word, args)
+        return flag + self._extract_from_text(label, name, value)
 
     def _extract_from_text(self, label: str, name: str, text: str) -> str:
-        found = sorted(_find_secrets(name, text), key=len, reverse=True)
+        return self._replace(label, text, _find_secrets(name, text))
+
+    def _replace(self, label: str, text: str, found: set[str]) -> str:
         if not found:
             return text
         # Take any `$` in front along with the secret. Left behind, it would turn the reference into the escape `$${`.
-        secrets = "|".join(_secret_pattern(secret, text) for secret in found)
+        secrets = "|".join(_secret_pattern(secret, text) for secret in sorted(found, key=len, reverse=True))
         pattern = rf"{_PLACEHOLDER_SYNTAX}|(\$*(?:{secrets}))"
         return re.sub(pattern, lambda match: self._add_file_reference(label, match[1]) if match[1] else match[0], text)
 
@@ -105,14 +123,58 @@ def _secret_pattern(secret: str, text: str) -> str:
     return whole if is_a_word else re.escape(secret)
 
 
-def _preceding_flag(before: str, word: str) -> str:
-    """Return the previous word if it is a flag whose value is `word`, and otherwise ""."""
+def _named_argument(before: str, word: str, args: list[str]) -> tuple[str, str, str]:
+    """Split an argument into a flag that is glued to it, the name that it is the value of, and that value.
+
+    If the command names a user, `-p` gives a password, unless it is a port.
+    """
+    has_user = any(re.match("-[uU]|--user", one) for one in args) and "run" not in args
+    if has_user and before == "-p" and not re.fullmatch(r"\d{1,5}|-.*", word):
+        return "", "password", word
+    if has_user and re.fullmatch(r"-p(?!\d{1,5}$).+", word):
+        return "-p", "password", word[2:]
+    if (assignment := re.fullmatch(r"(?:--env=)?([\w.-]+)=(.*)", word)) and _is_no_secret(*assignment.groups()):
+        return word, "", ""
     is_its_value = before.startswith("-") and "=" not in before and not word.startswith("--")
-    return before if is_its_value else ""
+    return "", before if is_its_value else "", word
+
+
+def _script_secrets(script: str) -> Iterator[str]:
+    """Yield the secrets that a shell script spells out. What it reads from a variable or a command is not one."""
+    commands: list[str] = []
+
+    def mask(found: re.Match[str]) -> str:
+        commands.extend(filter(None, (found["inner"], found["quoted"])))
+        return "\0" if found.lastgroup else found[0]
+
+    script = _mask_placeholders(re.sub(r"\$\$\{[^{}]*\}", "\0", script))
+    for _ in range(_MAX_SHELL_NESTING):
+        script = _SHELL_EXPANSION.sub(mask, script)
+    for command in script, *commands:
+        words = _SHELL_WORD.findall(command)
+        for before, word in pairwise(["", *words]):
+            if parts := _SHELL_ASSIGNMENT.fullmatch(word):
+                _, name, value = ("", parts[1], parts[3]) if parts[1] else _named_argument(before, parts[3], words)
+                yield from _find_secrets(name, value)
+
+
+def _is_no_secret(name: str, value: str) -> bool:
+    """Whether a value is an ordinary setting, or only says where a secret is, whatever its name suggests."""
+    if name.lower().endswith("header"):
+        return bool(re.fullmatch("(?i)authorization|api-key|x(?:-[a-z]{1,12}){1,4}", value))
+    if _SETTING_NAME.search(name) and not _SECRET_ADDRESS.search(name) and _PLAIN_VALUE.fullmatch(value):
+        return not has_credential(value) and not any(map(looks_random, _LONG_WORD.findall(value)))
+    return bool((_COUNT_NAME.search(name) and _COUNT.fullmatch(value)) or _is_reference(value))
+
+
+def _is_reference(value: str) -> bool:
+    return bool(_SECRET_REFERENCE.fullmatch(value)) and not has_credential(value)
 
 
 def _find_secrets(name: str, text: str) -> set[str]:
     """Return the secrets in a value. A doubtful one counts, since moving it changes nothing for the server."""
+    if _is_no_secret(name, text):
+        return set()
     literal = _mask_placeholders(text)
     scanned = _NON_SECRET_QUERY.sub(lambda candidate: candidate[0] if SECRET_NAME.search(candidate[1]) else "", literal)
     found = {candidate for candidate in find_secrets(Command("", env={name: scanned}), ()) if candidate in literal}
@@ -124,7 +186,8 @@ def _find_secrets(name: str, text: str) -> set[str]:
     found.update(_DSN_PASSWORD.findall(literal) if "@sha256:" not in literal else ())
     if not is_plain_path(name, literal):
         found |= set(filter(looks_random, _LONG_WORD.findall(literal)))
-    secrets = _split_secrets(found)
+    settings = {value for word, value in _NAMED_WORD.findall(literal) if _is_no_secret(word, value)}
+    secrets = _split_secrets(found - settings)
     rest = literal
     for secret in sorted(secrets, key=len, reverse=True):
         rest = rest.replace(secret, " ")
