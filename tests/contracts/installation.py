@@ -14,6 +14,7 @@ from tests.support.paths import ROOT
 from tests.support.wire import ERAS
 
 FIRST_RELEASE = ROOT / "tests/store/first_release_home"
+FIRST_RELEASE_PROJECTS = ROOT / "tests/store/first_release_projects"
 CONFIG, DATA, APP_FILE = "config/tidegate.yaml", "data", ".cursor/mcp.json"
 ACCOUNT_KEY = "fake-key-of-alice-at-the-mail-server"
 APPROVED = {"to": "approved@elsewhere.example", "note": "größe"}

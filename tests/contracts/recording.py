@@ -15,6 +15,7 @@ from tests.contracts.installation import (
     APP_FILE,
     APPROVED,
     CONFIG,
+    DATA,
     OPEN,
     Installation,
     sample_mock,
@@ -100,15 +101,19 @@ def record(folder):
         home = Path(name).resolve()
         os.chdir(home)
         gateway = Installation(home, sample_server)
-        (home / "notes.json").write_text(json.dumps(use(gateway), indent=1) + "\n")
-        with closing(sqlite3.connect(gateway.data / "tidegate.db")) as database:
-            (home / "database.sql").write_text("\n".join(database.iterdump()) + "\n")
-        for file in filter(Path.is_file, home.rglob("*")):
-            path = file.relative_to(home)
-            if not any(word in file.name or word == path.parts[0] for word in LEFT_OUT):
-                text = file.read_text().replace(str(home), "@HOME@")
-                (folder / path).parent.mkdir(parents=True, exist_ok=True)
-                (folder / path).write_text(text.replace(sys.executable, "@PYTHON@"))
+        save(home, use(gateway), folder, sys.executable)
+
+
+def save(home, notes, folder, python):
+    (home / "notes.json").write_text(json.dumps(notes, indent=1) + "\n")
+    with closing(sqlite3.connect(home / DATA / "tidegate.db")) as database:
+        (home / "database.sql").write_text("\n".join(database.iterdump()) + "\n")
+    for file in filter(Path.is_file, home.rglob("*")):
+        path = file.relative_to(home)
+        if not any(word in file.name or word == path.parts[0] for word in LEFT_OUT):
+            text = file.read_text().replace(str(home), "@HOME@")
+            (folder / path).parent.mkdir(parents=True, exist_ok=True)
+            (folder / path).write_text(text.replace(python, "@PYTHON@"))
 
 
 if __name__ == "__main__":

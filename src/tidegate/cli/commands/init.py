@@ -5,6 +5,7 @@ import sys
 from tidegate.admin.client_setup.client_files import ClientFiles, read_all_client_files
 from tidegate.admin.client_setup.connect import plan_connect
 from tidegate.admin.client_setup.importer.merge import ImportPlan
+from tidegate.admin.client_setup.upgrade import upgrade_installation
 from tidegate.cli import client_changes, options
 from tidegate.cli.terminal import confirm
 from tidegate.config import ConfigError
@@ -15,6 +16,7 @@ from tidegate.runtime.serving.logs import eprint
 
 def init(yes: options.Yes = False, config_file: options.ConfigFile = None, data: options.Data = None) -> None:
     gateway_paths = client_changes.resolve_home(config_file, data)
+    upgrade_installation(gateway_paths)
     with lock_folder(gateway_paths.data):
         import_plan = ImportPlan(gateway_paths, detected_clients := read_all_client_files())
         titles = ", ".join(client_files.client.title for client_files in detected_clients)

@@ -221,8 +221,8 @@ class ImportPlan:
         prefixes |= {new.settings.get("prefix", new.name) for new in news}
         if prefix and prefix in prefixes:
             raise one.entry.node.error("its `prefix` is taken", "Give it another, and connect again")
-        own = _first_free(one.name, one.client.name, prefixes)
-        name = _first_free(own, one.project.name if one.project else one.client.name, self._fingerprints)
+        own = first_free_name(one.name, one.client.name, prefixes)
+        name = first_free_name(own, one.project.name if one.project else one.client.name, self._fingerprints)
         return {"name": name} | ({"project": project} if project else {}) | ({"prefix": own} if own != name else {})
 
 
@@ -236,7 +236,7 @@ def _honors(server: ServerConfig, entry: ServerConfig, settings: ServerSettings)
     return all(server.hides(name) for name, tool in entry.tools.items() if tool.hide)
 
 
-def _first_free(name: str, suffix: str, taken: Container[str]) -> str:
+def first_free_name(name: str, suffix: str, taken: Container[str]) -> str:
     suffix = re.sub("[^A-Za-z0-9]+", "-", suffix).strip("-")[:40] or "project"
     candidates = chain([name, f"{name}-{suffix}"], (f"{name}-{suffix}-{number}" for number in count(2)))
     return next(candidate for candidate in candidates if candidate not in taken)

@@ -81,7 +81,6 @@ class PlaceholderTranslator(Variables):
 def translate_entry(entry: ServerEntry, project: Path | None) -> TranslatedEntry:
     """Translate an entry. Raises `ConfigError` if it has to stay with its client."""
     node = entry.common
-    variables = PlaceholderTranslator(os.environ, project or _ANY_PROJECT, entry.variables.bare)
     if reason := reason_to_skip(entry):
         raise node.error(reason, "The gateway does not guard it")
     if not _VALID_NAME.fullmatch(node.name):
@@ -94,14 +93,20 @@ def translate_entry(entry: ServerEntry, project: Path | None) -> TranslatedEntry
     if project and Path.home().is_relative_to(project):
         cause = "it belongs to a folder that holds all your projects, in each of which the gateway would offer it"
         raise node.error(cause, "Make it user-wide, and connect again")
-    server = read_client_server(replace(entry, variables=variables), [])
-    settings = _launch_settings(server.address, node.get("envFile"), variables)
+    settings = entry_settings(entry, project)
     if "${workspaceFolder" in " ".join([settings.get("env_file", ""), *_FILE_REFERENCE.findall(json.dumps(settings))]):
         remedy = "Make its path absolute, or move the entry to the project's own file, and connect again"
         raise node.error("it reads a file of whichever project is open", remedy)
     unset = _make_unset_variables_optional(settings)
-    settings |= _server_options(server, without_client_keys(node, variables, []), variables)
     return TranslatedEntry(settings, presets.detect_preset(validate_settings(node, settings).address), unset)
+
+
+def entry_settings(entry: ServerEntry, project: Path | None) -> ServerSettings:
+    """Return an entry's settings in tidegate.yaml's terms, whether or not it can be imported."""
+    variables = PlaceholderTranslator(os.environ, project or _ANY_PROJECT, entry.variables.bare)
+    server, node = read_client_server(replace(entry, variables=variables), []), entry.common
+    settings = _launch_settings(server.address, node.get("envFile"), variables)
+    return settings | _server_options(server, without_client_keys(node, variables, []), variables)
 
 
 def configured_launch(entry: Node, project: Path | None) -> ServerSettings:
