@@ -10,11 +10,11 @@ import sys
 import psutil
 import pytest
 
-from tests.support.cluster import LIMIT, SERVERS, InTurn, add_servers, check_against_the_audit
+from tests.support.cluster import LIMIT, SERVERS, InTurn, add_database, add_servers, check_against_the_audit
 from tests.support.gateway import Gateway, eventually
 from tests.support.harness import is_running
 from tests.support.questions import FORMS, accept, call_answering
-from tests.support.wire import ERAS, LEGACY, WireClient, text_of
+from tests.support.wire import ERAS, LEGACY, WireClient, text_of, verdict_of
 
 STDIO, HTTP = SERVERS
 FLAGS = ("--workers", "2")
@@ -23,6 +23,7 @@ FLAGS = ("--workers", "2")
 @pytest.fixture(scope="module")
 def harness(shared_harness):
     add_servers(shared_harness)
+    add_database(shared_harness, "db", "stdio-legacy")
     return shared_harness.start(flags=FLAGS, guard={"mode": "observe"})
 
 
@@ -49,6 +50,19 @@ def test_workers_share_the_calls_the_questions_one_budget_and_the_metrics(harnes
     assert sum(map(float, re.findall(r"calls_total.*__rated.*} (.*)", metrics))) == 20
     assert harness.gateway.log.count("listening on") == harness.gateway.log.count("Ready:") == 1
     check_against_the_audit(harness)
+
+
+def test_a_sessions_state_holds_at_every_worker_and_its_loss_is_told(harness):
+    client = scattered(harness, LEGACY)
+    client.call("db__use", {"name": "staging"})
+    assert {text_of(client.call("db__truncate")) for _ in range(16)} == {"staging"}
+    workers = workers_of(harness.gateway)
+    process = psutil.Process(harness["db"].received()[-1].peer.pid)
+    os.kill(home := next(one.pid for one in process.parents() if one.pid in workers), signal.SIGKILL)
+    eventually(lambda: len(now := workers_of(harness.gateway)) == 2 and home not in now)
+    assert verdict_of(client.call("db__truncate"))["reason"] == "state_lost"
+    client.call("db__use", {"name": "test"})
+    assert {text_of(client.call("db__truncate")) for _ in range(16)} == {"test"}
 
 
 def test_a_reload_reaches_all_and_a_dead_worker_is_replaced_without_an_edit(harness):

@@ -3,22 +3,26 @@
 import itertools
 import re
 import shutil
+import signal
 import socket
 import subprocess
 from collections import Counter
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
 import httpx2
 
 from tests.support.gateway import Gateway, eventually
 from tests.support.harness import LINKS, hang
-from tests.support.mock.tasks import Tasks
+from tests.support.mock.tasks import EXTENSION, Tasks
 from tests.support.paths import ROOT
-from tests.support.questions import form, put, sampling
+from tests.support.postgres import fresh_database
+from tests.support.questions import FORMS, form, put, sampling
+from tests.support.wire import MODERN, WireClient
 
 PASSWORD = "the/password-of-the-cache"
 SERVERS = ("stdio-legacy", "http-modern")
 LIMIT = 5
+ABLE = FORMS | {"extensions": {EXTENSION: {}}}
 
 
 class Service:
@@ -103,6 +107,51 @@ def add_servers(harness):
         mock.capabilities |= {"logging": {}, "resources": {"subscribe": True}}
         for method in ("logging/setLevel", "resources/subscribe", "resources/unsubscribe"):
             mock.on(method)(lambda request: {})
+
+
+def add_database(harness, name, link):
+    """A server in which `use` picks the database, for that process or session, on which `truncate` then acts."""
+    mock, chosen = harness.add(name, *LINKS[link]), {}
+    mock.tool("use")(lambda request: chosen.update({request.peer.id: request.arguments["name"]}) or "")
+    mock.tool("truncate")(lambda request: chosen.get(request.peer.id, "prod"))
+    return mock
+
+
+def start_two_replicas(harness, **settings):
+    """Gives the harness the replicas `one` and `two`, on PostgreSQL and its `valkey`."""
+    harness.valkey = harness.enter_context(Valkey())
+    harness.start(database=fresh_database().url, cache=harness.valkey.url, guard={"mode": "observe"}, **settings)
+    second = Gateway(harness.folder / "second", harness.entries, **harness.gateway.settings)
+    harness.both = harness.one, harness.two = harness.gateway, harness.enter_context(second)
+    return harness
+
+
+def client_of(harness, gateway, revision=MODERN, capabilities=ABLE, **options):
+    return harness.enter_context(WireClient(gateway, revision, capabilities=capabilities, **options))
+
+
+def at(harness, gateway, client, user="alice"):
+    """The same client, session and all, at another replica."""
+    twin = client_of(harness, gateway, path=client.path, user=user)
+    twin.revision, twin.session = client.revision, client.session
+    return twin
+
+
+def state_of(gateway):
+    with gateway.http(None) as http:
+        response = http.get("/readyz")
+    return response.status_code, response.json()["status"]
+
+
+@contextmanager
+def restarted(gateway, how=signal.SIGTERM):
+    gateway.process.send_signal(how)
+    try:
+        yield
+    finally:
+        gateway.process.wait(30)
+        assert "Traceback" not in gateway.log, gateway.log
+        gateway.start()
 
 
 def _give_the_name(task):

@@ -46,7 +46,7 @@ from tidegate.store.sync import CacheSync
 from tidegate.upstream.manager import UpstreamManager
 from tidegate.upstream.notification_hub import ClientStream
 
-_CALL_METHODS = frozenset({"tools/call", "prompts/get", "resources/read", "completion/complete"})
+CALL_METHODS = frozenset({"tools/call", "prompts/get", "resources/read", "completion/complete"})
 
 
 class Pipeline:
@@ -103,7 +103,7 @@ class Pipeline:
 
     def handle(self, call: Call, on_admitted: Callable[[], object] | None = None) -> Coroutine[None, None, Object]:
         """Answer a request. A protocol error is raised as `RpcError`."""
-        if call.method not in _CALL_METHODS:
+        if call.method not in CALL_METHODS:
             return self.snapshot.merged_catalog.list(call, partial(self._builtin_definitions, call.caller))
         ctx = CallContext(call)
         ctx.on_admitted = on_admitted if call.method == "tools/call" else None

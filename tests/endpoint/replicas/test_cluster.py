@@ -5,7 +5,6 @@ import itertools
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 
 import anyio
 import pytest
@@ -18,19 +17,22 @@ from tests.support.cluster import (
     SERVERS,
     InTurn,
     Nginx,
-    Valkey,
     add_servers,
+    at,
     check_against_the_audit,
+    client_of,
     is_accepting,
+    restarted,
     runs,
+    start_two_replicas,
+    state_of,
 )
 from tests.support.form_browser import FormBrowser
 from tests.support.gateway import Gateway, eventually
 from tests.support.harness import hang
-from tests.support.mock.tasks import EXTENSION
 from tests.support.oauth import App, knock
-from tests.support.postgres import SECRET, fresh_database
-from tests.support.questions import FORMS, accept, call_answering, form, put, request_answering, respond
+from tests.support.postgres import SECRET
+from tests.support.questions import accept, call_answering, form, put, request_answering, respond
 from tests.support.sdk import sdk_client
 from tests.support.wire import ERAS, LEGACY, MODERN, WireClient, text_of, verdict_of
 from tidegate.config.cache import CacheConfig
@@ -41,7 +43,6 @@ from tidegate.store.cluster.valkey import ValkeyBackend
 from tidegate.store.secret import Secret
 
 STDIO, HTTP = SERVERS
-ABLE = FORMS | {"extensions": {EXTENSION: {}}}
 UPDATED = "notifications/resources/updated"
 each_era = pytest.mark.parametrize("revision", ERAS)
 words = map("word-{}".format, itertools.count())
@@ -51,30 +52,9 @@ words = map("word-{}".format, itertools.count())
 def harness(shared_harness):
     harness = shared_harness
     add_servers(harness)
-    harness.valkey = harness.enter_context(Valkey())
-    settings = {"guard": {"mode": "observe"}, "limits": {"max_message": "40MB"}}
-    harness.start(database=fresh_database().url, cache=harness.valkey.url, **settings)
-    second = Gateway(harness.folder / "second", harness.entries, **harness.gateway.settings)
-    harness.both = harness.one, harness.two = harness.gateway, harness.enter_context(second)
+    start_two_replicas(harness, limits={"max_message": "40MB"})
     harness.nginx = harness.enter_context(Nginx(harness.folder, harness.both))
     return harness
-
-
-def client_of(harness, gateway, revision=MODERN, **options):
-    return harness.enter_context(WireClient(gateway, revision, capabilities=ABLE, **options))
-
-
-def at(harness, gateway, client, user="alice"):
-    """The same client, session and all, at another replica."""
-    twin = client_of(harness, gateway, path=client.path, user=user)
-    twin.revision, twin.session = client.revision, client.session
-    return twin
-
-
-def state_of(gateway):
-    with gateway.http(None) as http:
-        response = http.get("/readyz")
-    return response.status_code, response.json()["status"]
 
 
 def park(client, tool="ask", **more):
@@ -101,17 +81,6 @@ def rated(client):
 
 def admin_of(harness):
     return valkey.Valkey("127.0.0.1", harness.valkey.port, password=PASSWORD)
-
-
-@contextmanager
-def restarted(gateway, how=signal.SIGTERM):
-    gateway.process.send_signal(how)
-    try:
-        yield
-    finally:
-        gateway.process.wait(30)
-        assert "Traceback" not in gateway.log, gateway.log
-        gateway.start()
 
 
 @each_era

@@ -1,7 +1,7 @@
 """One replica's copy of a session.
 
 The session's log level and subscribed URIs are stored in SQL, and the other copies are told to reread them. The
-subscriptions themselves are held by the copy that has the stream, so that each update is sent once.
+subscriptions themselves are held by the copy that feeds the stream, so that each update is sent once.
 """
 
 import asyncio
@@ -12,7 +12,7 @@ from functools import partial
 from typing import Any
 
 from tidegate.core import clock
-from tidegate.core.call import Caller, Notify
+from tidegate.core.call import Caller, Notify, drop_notification
 from tidegate.core.errors import UserError
 from tidegate.core.wire import jsonrpc, levels
 from tidegate.core.wire.codec import Object
@@ -26,13 +26,12 @@ from tidegate.endpoint.tasks import session as tasks
 from tidegate.store.cluster.rpc import ReplicaRpc, ReplicaUnreachable
 
 SESSION_TOPIC, TASKS_TOPIC = "session", "tasks"
-SESSION_TTL_SECONDS = 7 * 24 * 3600
-"""A session has a fixed lifetime, because its encrypted id cannot record when it was last used."""
 
 _MAX_SUBSCRIPTIONS, _MAX_TOTAL_URI_CHARS = 1_000, 500_000
 _SUBSCRIBE_TIMEOUT = 1.5
 _MAX_BACKOFF_SECONDS = 300
 _MAX_REQUEST_ID_CHARS = 10_000
+_ROOTS_CHANGED = "notifications/roots/list_changed"
 
 
 class ReplicatedSession(Session):
@@ -82,21 +81,12 @@ class ReplicatedSession(Session):
             if replica := self._rpc.remote_owner(self._outbound_requests.origin_replica(message)):
                 await self._forward_response(message, replica)
         elif "id" not in message and (notification := self._notification_for_replicas(method, params)):
-            self._rpc.send_or_defer(SESSION_TOPIC, self._replica_message("take", notification))
+            content = self._replica_message("take", notification)
+            if method == _ROOTS_CHANGED and self._rpc.bus.is_connected:
+                await self._rpc.request_all(SESSION_TOPIC, content)  # The client's next call must not overtake it.
+            else:
+                self._rpc.send_or_defer(SESSION_TOPIC, content)
         return await super().handle_message(message, notify)
-
-    async def prepare_stream(self) -> None:
-        """Take the stream and the subscriptions over from whichever copy has them."""
-        self._streams_opening += 1
-        try:
-            await self._rpc.request_all(SESSION_TOPIC, self._replica_message("give way"))
-            await self._ensure_subscriptions()
-        finally:
-            self._streams_opening -= 1
-
-    async def run_stream(self, notify: Notify) -> None:
-        self._start_subscribing()  # The retries stop if they wake between `prepare_stream` and here.
-        await super().run_stream(notify)
 
     async def handle_replica_message(self, verb: str, content: Any, notify: Notify) -> Any:
         """Handle a message from another copy of this session.
@@ -109,15 +99,14 @@ class ReplicatedSession(Session):
         - `read`: reread the stored state.
         - `find stream`: reply with this replica's id, if the stream is here.
         """
-        if verb in ("take", "serve"):
+        if verb == "take":
             return await super().handle_message(content, notify)
+        if verb == "serve":
+            return await self._respond_here(content, notify)
         if verb == "tell":
             return super()._send_on_stream(content) or None
         if verb == "give way":
-            if self._stream:
-                self._stream[1].set()
-                self._stream = None
-            self.drop_subscriptions()
+            self._give_way()
         elif verb == "read":
             self.is_stale = True
             if self.is_busy or self.has_stream or self._subscriptions:
@@ -134,7 +123,28 @@ class ReplicatedSession(Session):
     def drop_subscriptions(self) -> None:
         if self._subscribe_task:
             self._subscribe_task.cancel()
+            self._subscribe_task = None
         super().drop_subscriptions()
+
+    async def _respond_here(self, request: Object, notify: Notify) -> Object | None:
+        return await self.active_requests.respond(request["id"], super()._handle_request(request, notify))
+
+    async def _serve_stream(self, notify: Notify, on_open: Callable[[], object]) -> None:
+        """Restore the subscriptions, and then send what this replica's servers say until the stream ends."""
+        self._streams_opening += 1
+        try:
+            await self._ensure_subscriptions()
+        finally:
+            self._streams_opening -= 1
+        on_open()
+        await super().run_stream(notify)
+
+    def _give_way(self) -> None:
+        if self._stream:
+            self._stream[1].set()
+            self._stream = None
+            self._set_detached(is_detached=True)
+        self.drop_subscriptions()
 
     async def _forward_response(self, response: Object, replica: str) -> None:
         await self._rpc.bus.wait_for_capacity()
@@ -149,7 +159,7 @@ class ReplicatedSession(Session):
 
     def _notification_for_replicas(self, method: str, params: Object) -> Object | None:
         """Return the least of a notification that other replicas need, or None. Every replica has to read it."""
-        if method == "notifications/roots/list_changed":
+        if method == _ROOTS_CHANGED:
             return jsonrpc.notification(method)
         request_id = params.get("requestId")
         if method != "notifications/cancelled" or not jsonrpc.is_id(request_id) or request_id in self.active_requests:
@@ -228,15 +238,11 @@ class ReplicatedSession(Session):
 
     async def _ensure_subscriptions(self) -> None:
         """Restore the missing subscriptions, but wait only briefly: one slow server must not hold up the stream."""
-        if task := self._start_subscribing():
-            await asyncio.wait([task], timeout=_SUBSCRIBE_TIMEOUT)
-
-    def _start_subscribing(self) -> asyncio.Task[None] | None:
         if not self._missing_uris():
-            return None
+            return
         if self._subscribe_task is None or self._subscribe_task.done():
             self._subscribe_task = self._rpc.background.spawn(self._subscribe_to_missing())
-        return self._subscribe_task
+        await asyncio.wait([self._subscribe_task], timeout=_SUBSCRIBE_TIMEOUT)
 
     async def _subscribe_to_missing(self) -> None:
         backoff = 1
@@ -273,7 +279,7 @@ class ReplicatedSession(Session):
         with suppress(RpcError):
             if await self._rpc.request_all(SESSION_TOPIC, self._replica_message("tell", question)):
                 return
-        self._outbound_requests.on_response(jsonrpc.error_response(question["id"], no_stream_error()))
+        await self.handle_message(jsonrpc.error_response(question["id"], no_stream_error()), drop_notification)
 
     def _replica_message(self, verb: str, content: Any = None) -> list[Any]:
         return [encode_caller(self.caller), self.id, verb, content]

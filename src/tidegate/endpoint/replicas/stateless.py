@@ -1,28 +1,43 @@
-"""Forwards stateless requests about a task or a suspended call to the replica that holds it."""
+"""Forwards a stateless request to the replica that holds its task or suspended call, or that is its app's home."""
 
 import asyncio
 from contextlib import ExitStack, suppress
 from typing import Any
 
-from tidegate.core.call import Call, Notify
+from tidegate.core.call import Call, Caller, Notify
+from tidegate.core.lru import lru_put
+from tidegate.core.session import ClientSession
+from tidegate.core.verdict import CallDenied
 from tidegate.core.wire.codec import Object
 from tidegate.core.wire.jsonrpc import RequestId, RpcError
+from tidegate.endpoint.replicas.affinity import Affinity, Home
 from tidegate.endpoint.replicas.codec import decode_caller, encode_caller, unreachable_error
 from tidegate.endpoint.state import EndpointState
 from tidegate.endpoint.stateless.handler import StatelessHandler
 from tidegate.endpoint.stateless.listen import ACKNOWLEDGED, ListenStream
 from tidegate.endpoint.tasks import stateless as tasks
+from tidegate.pipeline.errors import denial_result
 from tidegate.store.cluster.rpc import ReplicaRpc, ReplicaUnreachable
 
-CALL_TOPIC = "call"
+CALL_TOPIC, APP_CALL_TOPIC = "call", "app call"
+_MAX_HOMES = 100_000
 
 
 class ReplicatedStatelessHandler(StatelessHandler):
     """A `StatelessHandler` that forwards a request if another replica holds what it refers to."""
 
-    def __init__(self, state: EndpointState, rpc: ReplicaRpc) -> None:
+    def __init__(self, state: EndpointState, affinity: Affinity) -> None:
         super().__init__(state)
-        self._rpc = rpc
+        self._affinity, self._rpc = affinity, affinity.rpc
+        self._homes: dict[ClientSession, Home] = {}
+
+    def home_of(self, caller: Caller) -> Home:
+        """Return the home of an app. It has no session to name, so all requests of its principal count as one."""
+        principal = caller.principal
+        session = self._state.session_of_app(principal)
+        home = self._homes.get(session) or Home(self._affinity, repr(principal[:2]), caller._replace(session=session))
+        lru_put(self._homes, session, home, _MAX_HOMES)
+        return home
 
     async def handle(self, call: Call, request_id: RequestId) -> Object:
         is_task = call.method in tasks.METHODS and call.takes_tasks
@@ -36,7 +51,23 @@ class ReplicatedStatelessHandler(StatelessHandler):
             except ReplicaUnreachable as error:
                 if must_forward or error.may_have_received:
                     raise unreachable_error(error, is_task=is_task) from None
+        if call.caller.is_app and call.caller.session is None and (result := await self._send_home(call)) is not None:
+            return result
         return await super().handle(call, request_id)
+
+    async def _send_home(self, call: Call) -> Object | None:
+        """Return the answer of the app's home, or None if the call is to run here."""
+
+        async def send(replica: str, servers: list[str]) -> Any:
+            return await self._rpc.request(replica, APP_CALL_TOPIC, [_encode_call(call), servers], call.notify)
+
+        home = self.home_of(call.caller)
+        home.is_stale |= home.replica is None  # No message says when an app gets a home.
+        try:
+            result: Object | None = await home.route(call.caller, call.method, call.params, send)
+        except CallDenied as denied:
+            return denial_result(call, denied.verdict)
+        return result
 
     def _owning_replica(self, call: Call) -> tuple[str | None, bool]:
         """Return the other replica at which a call should continue, if any, and whether only that one can do so."""
@@ -104,11 +135,14 @@ class _ReplicatedListenStream(ListenStream):
 
 
 async def _forward(rpc: ReplicaRpc, owner: str, call: Call) -> Object:
+    return dict(await rpc.request(owner, CALL_TOPIC, _encode_call(call), call.notify))
+
+
+def _encode_call(call: Call) -> list[Any]:
     fields = {name: getattr(call, name) for name in ("headers", "log_level", "takes_tasks")}
     if call.caller.is_app:
         fields["is_app"] = True
-    payload = [encode_caller(call.caller), call.method, call.params, fields]
-    return dict(await rpc.request(owner, CALL_TOPIC, payload, call.notify))
+    return [encode_caller(call.caller), call.method, call.params, fields]
 
 
 def decode_call(payload: list[Any], notify: Notify) -> Call:

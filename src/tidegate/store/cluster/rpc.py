@@ -113,14 +113,21 @@ class ReplicaRpc:
         self._deferred_count -= 1
         self.send(topic, body, to)
 
-    async def request(self, replica: str, topic: str, body: Any, notify: Notify = drop_notification) -> Any:
+    async def request(
+        self,
+        replica: str,
+        topic: str,
+        body: Any,
+        notify: Notify = drop_notification,
+        ping_interval: float = _PING_INTERVAL,
+    ) -> Any:
         """Call one replica and return its result. Raises the handler's `RpcError`, or `ReplicaUnreachable`."""
         await self.bus.wait_for_capacity()
         with self._track_request(notify) as (request_id, pending):
             try:
                 if (receivers := await self._send_request(replica, request_id, topic, body)) == 0:
                     raise ReplicaUnreachable(may_have_received=False, is_gone=self.bus.is_connected)
-                while not await wait_until_set(pending.responded, _PING_INTERVAL):
+                while not await wait_until_set(pending.responded, ping_interval if receivers != 0 else _PING_INTERVAL):
                     if receivers == 0 or pending.unanswered_pings == _MAX_UNANSWERED_PINGS:
                         is_gone = receivers == 0 and self.bus.is_connected
                         raise ReplicaUnreachable(may_have_received=True, is_gone=is_gone)

@@ -160,7 +160,8 @@ class ValkeyBackend:
 
 async def _ping_loop(connection: Any) -> None:
     """Ping the server, so that a read that times out means that it is gone."""
-    with suppress(*_ERRORS):
+    # The library raises AttributeError for a write that meets a disconnect, as both do when a frozen process wakes.
+    with suppress(*_ERRORS, AttributeError):
         while True:
             await asyncio.sleep(_PING_INTERVAL)
             await connection.send_command("PING")
