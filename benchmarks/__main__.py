@@ -26,12 +26,14 @@ from benchmarks import (
     startup,
     tokens,
     verify,
+    windows,
 )
 
 SCENARIOS = {
     "calls": calls,
     "files": files,
     "startup": startup,
+    "windows": windows,
     "scale": scale,
     "shared": shared,
     "soak": soak,
