@@ -220,3 +220,93 @@ def test_with_a_sandbox_of_ours_it_is_served_in_that(load):
     entry = {"command": "x", "sandboxEnabled": True, "sandbox": {"read": ["/srv"]}}
     sandbox = load(mcp_json(a=entry), "mcp.json").servers["a"].address.sandbox
     assert (list(map(str, sandbox.read)), sandbox.write) == (["/srv"], ())
+
+
+GOOSE = """
+    GOOSE_MODEL: small
+    extensions:
+      developer: {enabled: true, type: builtin, name: developer}
+      off: {enabled: false, type: stdio, cmd: x}
+      local:
+        enabled: true
+        type: stdio
+        cmd: x
+        args: ["${kept}"]
+        envs: {A: 1}
+        env_keys: [B]
+        timeout: 1200
+        available_tools: [read]
+      remote:
+        type: streamable_http
+        uri: https://h/mcp
+        headers: {Authorization: "Bearer ${B}"}
+        env_keys: [B]
+        available_tools: []
+    """
+
+
+def test_gooses_extensions_are_read_but_for_its_own(load):
+    local, remote = load(GOOSE, "config.yaml", B="b").servers.values()
+    assert (local.address.args, local.address.env) == (("${kept}",), {"A": "1", "B": "b"})
+    assert (local.timeout, local.only_tools) == (1200, {"read"})
+    assert (remote.address, remote.only_tools) == (Remote("https://h/mcp", {"Authorization": "Bearer b"}), None)
+
+
+def test_both_of_opencodes_forms_are_read(load, tmp_path):
+    (tmp_path / "key").write_text("k\n")
+    first = {"type": "remote", "url": "https://h/{env:V}{env:UNSET}", "headers": {"A": "{file:key}"}}
+    second = {"type": "local", "command": ["x", "y"], "timeout": {"startup": 5000, "execution": 500}}
+    servers = {"a": first, "servers": {"b": second, "c": second | {"disabled": True}}}
+    b, a = load(json.dumps({"mcp": servers, "experimental": {"mcp_timeout": 9000}}), "o.json", V="v").servers.values()
+    assert (a.address, a.timeout) == (Remote("https://h/v", {"A": "k"}), 9)
+    assert (b.address.program, b.address.args, b.start_timeout, b.timeout) == ("x", ("y",), 5, 0.5)
+
+
+def test_a_file_with_no_wrapper_may_name_its_servers_like_our_settings(load):
+    text = json.dumps({"$schema": "x", "database": {"command": "x"}, "search": {"url": "http://h"}})
+    assert list(load(text, ".mcp.json").servers) == ["database", "search"]
+
+
+def test_a_command_among_other_settings_is_no_server(refusal):
+    assert "lists no MCP servers" in refusal('{"statusLine": {"command": "x"}}', "settings.json")
+
+
+def test_clines_timeout_is_in_seconds_however_large(load):
+    entry = {"transport": {"type": "streamableHttp", "url": "http://h"}, "timeout": 1800}
+    assert load(mcp_json(a=entry), "cline_mcp_settings.json").servers["a"].timeout == 1800
+
+
+APPS_OWN = {
+    "tools": {"read": {"approval_mode": "approve", "required": True, "approve": {"when": "x"}}, "write": "ask"},
+    "isolation": "worktree",
+    "prefix": {"tools": True},
+    "pin": "1.2.3",
+    "rate": {"burst": 5},
+    "timeout": {"idle": 5},
+    "later": [{"deep": {"er": None}}],
+}
+
+
+@pytest.mark.parametrize(("name", "section"), [("mcp.json", "mcpServers"), (".vscode/mcp.json", "servers")])
+def test_an_apps_own_keys_never_block_its_file(load, name, section):
+    settings = {"audit": {"enabled": True}, "guard": True, "database": {"path": "x"}, "access": {"level": "all"}}
+    config = load(json.dumps(settings | {section: {"a": {"command": "x"} | APPS_OWN}}), name)
+    assert (list(config.servers), config.servers["a"].prefix, config.access) == (["a"], "a", None)
+    assert any("took `isolation` for the app's own key" in note for note in config.notes)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        mcp_json(a={"command": "x", "tools": {"send": {"approve": "alway"}}}),
+        json.dumps({"guard": {"mdoe": "strict"}, "mcpServers": {}}),
+    ],
+)
+def test_a_mistyped_restriction_is_not_taken_for_the_apps_own(refusal, text):
+    assert "`" in refusal(text, "mcp.json")
+
+
+def test_gemini_starts_nothing_while_its_enablement_file_is_broken(load, tmp_path):
+    (tmp_path / "home/.gemini").mkdir(parents=True)
+    (tmp_path / "home/.gemini/mcp-server-enablement.json").write_text("{")
+    assert load(mcp_json(a={"command": "x"}), "app/.gemini/settings.json").servers == {}

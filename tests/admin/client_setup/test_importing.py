@@ -9,6 +9,7 @@ import pytest
 from ruamel.yaml import YAML
 
 from tests.admin.client_setup.samples import PATHS, TEXTS, TOKEN, give, put, servers_of
+from tests.config.test_dialects import APPS_OWN
 from tidegate.config import load_config
 
 SERVER = {"command": "notes-mcp"}
@@ -261,6 +262,20 @@ def test_what_cannot_be_imported_is_named_and_left_in_place(tidegate, home, conf
     assert list(servers_of("cursor")) == [*left, "tidegate"]
     assert list(load_config(config).servers) == ["notes"]
     assert not (home / "ran").exists()
+
+
+def test_an_apps_own_key_never_blocks_an_import(tidegate, home, config):
+    tools = '[mcp_servers.db.tools.drop]\napproval_mode = "approve"\nlater = {deep = [1]}'
+    put(home / PATHS["codex"], f'[mcp_servers.db]\ncommand = "db-mcp"\n{tools}')
+    give("cursor", notes=SERVER | APPS_OWN)
+    tidegate("init", "--yes")
+    assert YAML(typ="safe").load(config.read_text())["servers"] == {"notes": SERVER, "db": {"command": "db-mcp"}}
+
+
+def test_a_server_whose_secret_is_in_gooses_keyring_stays_with_goose(tidegate, home, config):
+    put(home / PATHS["goose"], "extensions:\n  a: {type: stdio, cmd: x, env_keys: [A_KEY]}")
+    assert "only Goose can read its secret A_KEY" in tidegate("init", "--yes").err
+    assert list(servers_of("goose")) == ["a", "tidegate"]
 
 
 def test_a_projects_server_that_its_user_refused_is_not_imported(tidegate, config):

@@ -160,7 +160,7 @@ CLIENTS = (
         start_wait=30,
     ),
     ClientApp("goose", "Goose", "extensions", _goose_paths, call_timeout=300, start_wait=295),
-    ClientApp("cline", "Cline", "mcpServers", _cline_paths, call_timeout=60, start_wait=4),
+    ClientApp("cline", "Cline", "mcpServers", _cline_paths, call_timeout=60, start_wait=55),
     ClientApp("roo", "Roo Code", "mcpServers", _roo_paths, (".roo/mcp.json",), call_timeout=60, start_wait=55),
     ClientApp("kiro", "Kiro", "mcpServers", _in_home(".kiro/settings/mcp.json"), (".kiro/settings/mcp.json",)),
     ClientApp(
