@@ -114,6 +114,11 @@ class ServerConfig(Section):
         return bool(self.rate or self.total_rate or any(t.rate or t.total_rate for t in tools))
 
     @cached_property
+    def uses_workspace(self) -> bool:
+        """Whether its entry names `${workspaceFolder}`, and means a window's by that."""
+        return bool(self.source and not self.project and "${workspace" in str(self.source[0].to_python()))
+
+    @cached_property
     def is_local(self) -> bool:
         """Whether the server is a command, or is reached on loopback."""
         address = self.address

@@ -40,8 +40,9 @@ def _with_variables(server: ServerConfig, window: Window) -> ServerConfig:
     if server.source is None:
         return server
     (entry, variables), old = server.source, server.address
+    own = window.workspace or window.folder
     # A sandbox's folders are the config's to choose, so a sandboxed server must go on finding its files in them.
-    workspace = None if server.project or (isinstance(old, Command) and old.sandbox) else window.folder
+    workspace = None if server.project or (isinstance(old, Command) and old.sandbox) else own
     environ = variables.environ if window.variables is None else window.variables
     variables = replace(variables, environ=environ, workspace=workspace)
     address = read_address(entry, variables)

@@ -59,6 +59,8 @@ class Router:
         self._configs = {server: server.config for server in servers.values()}
         """As they were for this snapshot. A reload replaces `Upstream.config`, even during a call."""
         self.has_projects = any(config.project for config in self._configs.values())
+        self.uses_roots = self.has_projects or any(config.uses_workspace for config in self._configs.values())
+        """Whether a window's servers depend on its roots."""
         self._index_for_folders = lru_cache(_MAX_CACHED_INDEXES)(self._build_index)
         self._outside_projects = self._build_index(())
 

@@ -76,6 +76,8 @@ class WindowCopies(Generic[_U]):
     def _add(self, window: Window, copy: _U | None) -> None:
         self._by_window[window] = copy
         window.on_end.append(partial(self._remove, window))
+        if self._config.uses_workspace and window.workspace is None:
+            window.on_workspace.append(partial(self._remove, window))
 
     def _remove(self, window: Window) -> None:
         if (copy := self._by_window.pop(window, None)) and copy not in self._handed_over:

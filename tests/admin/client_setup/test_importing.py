@@ -137,7 +137,7 @@ def test_a_user_wide_entry_is_left_to_take_its_windows_folder_and_variables(tide
     give("cursor", **entries, own={"command": "./bin/x", "cwd": "${workspaceFolder}"})
     assert "warning" not in tidegate("init").err
     written = YAML(typ="safe").load(config.read_text())["servers"]
-    assert written == entries | {"own": {"command": "${workspaceFolder}/bin/x"}}
+    assert written == entries | {"own": {"command": "${workspaceFolder}/bin/x", "cwd": "${workspaceFolder}"}}
 
 
 def test_secrets_move_to_private_files_and_reach_their_servers(tidegate, home, config):

@@ -170,6 +170,13 @@ def test_a_process_has_its_windows_folder_and_variables_and_ends_with_it(
     assert "of-app" not in stored_text(data)
 
 
+def test_an_editors_workspace_is_its_root_and_not_where_it_starts_servers(tidegate, window, db, app, home):
+    give("cursor", db=db.entry("${workspaceFolder}") | {"cwd": "${workspaceFolder}"})
+    tidegate("init", "--yes")
+    seen = window(home, roots=[app]).details()
+    assert (seen["cwd"], seen["args"]) == (str(app), [str(app)])
+
+
 def test_codex_gives_a_server_no_variable_that_was_passed_for_another(connect, window, db, app, monkeypatch):
     monkeypatch.setenv("MAIL_TOKEN", "of-the-shell")
     connect({"db": db.entry(), "mail": db.entry(env={"MAIL_TOKEN": "${MAIL_TOKEN}"})})

@@ -170,7 +170,7 @@ class Session:
         with suppress(RpcError, TimeoutError):
             async with asyncio.timeout(_ROOTS_TIMEOUT):
                 answer = await self._outbound_requests.request(channel, {"method": ROOTS, "params": {}})
-            window.folders = (*filter(None, [window.folder]), *folders_of_roots(answer))
+            window.set_roots(list(folders_of_roots(answer)))
         self._needs_roots = False
 
     async def _handle_request(self, message: Object, notify: Notify) -> Object:
@@ -181,7 +181,7 @@ class Session:
         for field in _STATELESS_ONLY_PARAMS:
             params.pop(field, None)
         channel = ClientChannel(notify, self._send_on_stream)
-        if self._needs_roots and self._pipeline.snapshot.router.has_projects:
+        if self._needs_roots and self._pipeline.snapshot.router.uses_roots:
             window = cast(Window, self.caller.session)
             self._roots_lookup = self._roots_lookup or asyncio.ensure_future(self._find_projects(window, channel))
             await asyncio.shield(self._roots_lookup)

@@ -106,6 +106,8 @@ def entry_settings(entry: ServerEntry, project: Path | None) -> ServerSettings:
     variables = PlaceholderTranslator(os.environ, project or _ANY_PROJECT, entry.variables.bare)
     server, node = read_client_server(replace(entry, variables=variables), []), entry.common
     settings = _launch_settings(server.address, node.get("envFile"), variables)
+    if not project and "command" in settings and "${workspace" in node.section("cwd").raw_text:
+        settings.setdefault("cwd", "${workspaceFolder}")  # An editor's own working directory is not the workspace.
     return settings | _server_options(server, without_client_keys(node, variables, []), variables)
 
 
