@@ -8,6 +8,7 @@ import pytest
 
 from tests.support.cluster import (
     InTurn,
+    Nginx,
     add_database,
     at,
     client_of,
@@ -19,7 +20,7 @@ from tests.support.cluster import (
 from tests.support.gateway import eventually
 from tests.support.harness import LINKS, hang, is_running, outcome
 from tests.support.postgres import SECRET
-from tests.support.questions import accept, form, put, respond
+from tests.support.questions import accept, call_answering, form, put, respond
 from tests.support.wire import LEGACY, MODERN, text_of
 from tidegate.core.wire.codec import canonical
 from tidegate.store.secret import Secret
@@ -73,6 +74,10 @@ def test_a_stateless_apps_calls_go_to_one_replica_too(harness):
     app = client_of(harness, InTurn(*harness.both), MODERN, user="bob", name="codex-mcp-client")
     use(app, "staging")
     assert [truncated(app) for _ in range(4)] == ["staging"] * 4
+    harness["db"].act = lambda request: put(request, form())
+    for _ in harness.both:
+        assert "typed" in text_of(call_answering(app, "db__act", lambda _: accept(name="typed"))["result"])
+        assert truncated(app) == "staging"
 
 
 def test_a_batch_and_a_servers_own_endpoint_keep_their_state(harness):
@@ -242,3 +247,31 @@ def test_a_stopping_home_finishes_forwarded_calls_and_hands_the_session_over(har
             assert outcome(there.call("db__truncate")) == LOST
             may_end.set()
             assert "finished" in text_of(running.result())
+
+
+def test_through_a_rolling_restart_under_load_each_call_has_its_state_or_is_refused(harness, tmp_path):
+    def load(client):
+        losses = 0
+        use(client, "staging")
+        while not done.wait(0.01):
+            if (result := client.call("db__truncate")).get("isError"):
+                assert outcome(result) == LOST
+                losses += 1
+                eventually(lambda: "isError" not in client.call("db__use", {"name": "staging"}))
+            else:
+                assert text_of(result) == "staging"
+        return losses
+
+    done = threading.Event()
+    with Nginx(tmp_path, harness.both) as nginx, ThreadPoolExecutor() as threads:
+        app = client_of(harness, nginx, MODERN, user="alice-other-app", name="codex-mcp-client")
+        loads = [threads.submit(load, one) for one in (client_of(harness, nginx, LEGACY), app)]
+        try:
+            for gateway in harness.both:
+                before = len(harness["db"].received())
+                eventually(lambda before=before: len(harness["db"].received()) > before + 20)
+                with restarted(gateway):
+                    pass
+        finally:
+            done.set()
+        assert all(one.result() in (1, 2) for one in loads)

@@ -51,7 +51,9 @@ class ReplicatedStatelessHandler(StatelessHandler):
             except ReplicaUnreachable as error:
                 if must_forward or error.may_have_received:
                     raise unreachable_error(error, is_task=is_task) from None
-        if call.caller.is_app and call.caller.session is None and (result := await self._send_home(call)) is not None:
+        # A suspended call stays where it is, even if its app's home has moved since.
+        has_home = call.caller.is_app and call.caller.session is None and not must_forward
+        if has_home and (result := await self._send_home(call)) is not None:
             return result
         return await super().handle(call, request_id)
 
