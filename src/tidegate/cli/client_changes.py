@@ -1,19 +1,25 @@
 """The steps that `init` and `connect` share: showing and making an import, and the edits to a client's files."""
 
+import json
+import os
 import shlex
+import sys
+from functools import cache
 from pathlib import Path
 
+import typer
+
 from tidegate.admin.actions.context import AdminContext
-from tidegate.admin.client_setup import connect
+from tidegate.admin.client_setup import connect, summary
 from tidegate.admin.client_setup.client_files import ClientFiles
-from tidegate.admin.client_setup.connect import FileChange
+from tidegate.admin.client_setup.connect import ConnectOptions, ConnectPlan
 from tidegate.admin.client_setup.disconnect import connected_home
 from tidegate.admin.client_setup.gateway_entry import command_line
 from tidegate.admin.client_setup.importer.merge import ImportPlan
 from tidegate.admin.client_setup.keys import find_active_key, issue_client_key, revoke_client_key
-from tidegate.admin.client_setup.records import SetupStore
-from tidegate.admin.client_setup.registry import ClientApp
-from tidegate.cli.admin import run_admin
+from tidegate.admin.client_setup.records import Addition, SetupStore
+from tidegate.catalog.pins.queries import select_pins
+from tidegate.cli.admin import run_admin, run_query
 from tidegate.cli.commands.control import ask_gateways
 from tidegate.cli.terminal import show
 from tidegate.config import data_directory
@@ -55,17 +61,32 @@ def show_import(import_plan: ImportPlan, detected_clients: list[ClientFiles]) ->
 
 
 def write_import(import_plan: ImportPlan) -> None:
-    """Write the import, and have a running gateway serve any new servers."""
+    """Write the import, and have a running gateway serve any new servers, under the connected clients' rules."""
     import_plan.write()
     if import_plan.added:
-        for answer in ask_gateways(import_plan.gateway_paths.data, "reload"):
-            if "error" in answer:
-                eprint(f"warning: the running gateway did not reload. {answer['error']}")
+        for client, error in connect.refresh_rules(import_plan.gateway_paths, may_edit=False).items():
+            eprint(f"warning: the rules of {client.title} may not cover the new servers. {error}")
+        _reload(import_plan.gateway_paths)
 
 
-def show_changes(client: ClientApp, changes: list[FileChange]) -> None:
+def connect_options(yes: bool, edit: list[Path] | None, uses_search: bool | None = None) -> ConnectOptions:
+    """Return options by which a file that git tracks is changed only if it is named, or if the user says so now."""
+    named = {os.path.realpath(path) for path in edit or ()}
+
+    @cache
+    def has_consent(path: Path) -> bool:
+        if os.path.realpath(path) in named:
+            return True
+        question = printable(f"Git tracks {path}, so a change to it can reach other people. Change it too?")
+        return not yes and sys.stdin.isatty() and typer.confirm(question, default=False, err=True)
+
+    return ConnectOptions(uses_search, has_consent)
+
+
+def show_changes(plan: ConnectPlan) -> None:
     """Print the planned edits to a client's files. Fails if one of the files cannot be written."""
-    for change in changes:
+    client = plan.client_files.client
+    for change in plan.changes:
         check_writable(change.original.path)
         show(printable(f"{client.title}: {change.original.path}"))
         for keys, name in change.moved_servers.items():
@@ -74,27 +95,67 @@ def show_changes(client: ClientApp, changes: list[FileChange]) -> None:
             if change.original.find((client.section, "tidegate")):
                 show("  - tidegate (as it is now. Disconnecting puts it back)")
             show(printable(f"  + tidegate: {shlex.join(command_line(entry))}"))
+        for key, value in change.entry_update.items():
+            # The user's own variables are in `env` too, and may be secret.
+            show(printable(f"  + tidegate.{key}: {json.dumps(list(value) if key == 'env' else value)}"))
+        for sign, additions in ("-", change.withdrawals), ("+", change.additions):
+            for addition in additions:
+                show(printable(f"  {sign} {describe(addition)}"))
+        for paragraph in change.paragraphs or ():
+            show(printable(f"  + {', '.join(paragraph.splitlines()[1:])}"))
         if change.is_in_project:
             eprint("note: that file is the project's. Keep this change out of its commits.")
+    for note in plan.notes:
+        eprint(printable(f"note: {note}"))
 
 
-def apply_changes(client: ClientApp, changes: list[FileChange], gateway_paths: GatewayPaths) -> None:
-    """Give the client a key unless it has one that works, and then edit its files."""
+def describe(addition: Addition) -> str:
+    """Word an addition on one line. Of a hook, only the matcher is shown, since its command may hold a secret."""
+    value = addition.value["matcher"] if addition.keys[0] == "hooks" else addition.value
+    return f"{'.'.join(addition.keys)}: {json.dumps(value)}"
 
-    async def ensure_key(admin: AdminContext) -> bool:
-        if await find_active_key(admin.database, store, client.name):
-            return False
+
+def apply_changes(plan: ConnectPlan, import_plan: ImportPlan) -> None:
+    """Give the client a key unless it has one that works, edit its files, and say what is then guarded."""
+
+    async def ensure_key(admin: AdminContext) -> tuple[str, bool]:
+        if key := await find_active_key(admin.database, store, client.name):
+            return key.id, False
         await revoke_client_key(admin, store, client.name)  # In case only its file was lost.
-        await issue_client_key(admin, store, client.name)
-        return True
+        return (await issue_client_key(admin, store, client.name)).id, True
 
-    store = SetupStore(gateway_paths.data)
-    has_new_key = run_admin(find_storage(gateway_paths.data, gateway_paths.config), ensure_key)
-    connect.register_home(gateway_paths)
-    for change in changes:
-        if backup := connect.apply_change(client, change, store):
+    client, store = plan.client_files.client, SetupStore(plan.paths.data)
+    storage = find_storage(plan.paths.data, plan.paths.config)
+    key_id, has_new_key = run_admin(storage, ensure_key)
+    has_new_rules = store.load_rules(key_id) != plan.rules
+    connect.register_home(plan.paths)
+    plan.setup.lost_backups = []
+    try:
+        for backup in connect.apply_plan(plan, key_id):
             eprint(printable(f"Kept a backup: {backup}"))
-    if changes or has_new_key:
-        eprint(f"Connected {client.title}. Restart it. To undo: `tidegate disconnect {client.name}`")
+    finally:
+        if has_new_rules:
+            _reload(plan.paths)
+    unguarded = summary.unguarded(plan.client_files, import_plan.skipped)
+    but = f", but {len(unguarded)} of its servers or files {'is' if len(unguarded) == 1 else 'are'} not guarded" * bool(
+        unguarded
+    )
+    if plan.changes or has_new_key or has_new_rules:
+        eprint(f"Connected {client.title}{but}. Restart it. To undo: `tidegate disconnect {client.name}`")
     else:
-        eprint(f"{client.title} is connected already.")
+        eprint(f"{client.title} is connected already{but}.")
+    for line in (*summary.guarded(plan), *unguarded, *summary.remarks(plan, run_query(storage, select_pins))):
+        eprint(printable(f"  {line}"))
+
+
+def show_not_connected(client_files: ClientFiles, import_plan: ImportPlan, advice: str) -> None:
+    """Say that a client was left as it is, and which of its servers it therefore reaches directly."""
+    eprint(printable(advice))
+    for line in summary.unguarded(client_files, import_plan.skipped, is_connected=False):
+        eprint(printable(f"  {line}"))
+
+
+def _reload(paths: GatewayPaths) -> None:
+    for answer in ask_gateways(paths.data, "reload"):
+        if "error" in answer:
+            eprint(f"warning: the running gateway did not reload. {answer['error']}")

@@ -32,6 +32,10 @@ Data = Annotated[
 Groups = Annotated[list[str] | None, Option("--group", metavar="NAME", help="A group of that user. May be repeated.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Yes = Annotated[bool, Option("--yes", "-y", help="Make the changes without asking.")]
+Edit = Annotated[
+    list[Path] | None,
+    Option(metavar="FILE", help="Change this project's file although git tracks it. May be repeated."),
+]
 Host = Annotated[str, Option(help="The address to listen on.")]
 Port = Annotated[int, Option(metavar="N", min=0, max=65535, help="The port. 0 takes any free one.")]
 NoAuth = Annotated[bool, Option("--no-auth", help="Ask for no key. For loopback only.")]

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Collection, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from importlib.util import find_spec
@@ -90,6 +91,17 @@ class Node:
         if self.kind == "boolean":
             return self.raw_text.lower() == "true"
         return None if self.kind == "null" else self.raw_text
+
+    def to_json(self) -> Any:
+        """Convert the node like `to_python`, but with numbers as numbers, so that it can be written elsewhere."""
+        if self.kind == "mapping":
+            return {member.name: member.to_json() for member in self.children()}
+        if self.kind == "list":
+            return [item.to_json() for item in self.children()]
+        for number in (int, float) if self.kind == "number" else ():
+            with suppress(ValueError):
+                return number(self.raw_text)
+        return self.to_python()
 
     def items(self) -> list["Node"]:
         if self.kind != "list":

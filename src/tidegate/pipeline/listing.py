@@ -93,6 +93,8 @@ class MergedCatalog:
             visible = self.merge(caller, kind, catalogs)
         listed = [entry.definition if caller.server else entry.public_definition for entry in visible]
         if kind is ListKind.TOOLS:
+            if self._access.apps.binds(caller) and not caller.server:
+                listed = [self._access.apps.definition_for(caller, entry) for entry in visible]
             listed += builtin_definitions(visible)
         return result | {kind.value: listed}
 

@@ -37,6 +37,7 @@ from tidegate.security.approvals import gate
 from tidegate.security.approvals.gate import ApprovalGate
 from tidegate.security.audit.records import Redactor
 from tidegate.security.guards.access import AccessControl, BlockList
+from tidegate.security.guards.app_rules import AppPolicy, load_app_rules
 from tidegate.security.guards.flow.state import FlowState
 from tidegate.security.guards.policy import AccessPolicy
 from tidegate.security.taint.tracker import TaintTracker
@@ -93,7 +94,8 @@ class Pipeline:
     def reconfigure(self, config: Config) -> None:
         """Swap in a snapshot of this config and of the servers as they are now."""
         servers = self.upstreams.servers
-        access = AccessControl(AccessPolicy(config.access, self._directory), config.profiles, self._blocks)
+        apps = AppPolicy(load_app_rules(self.upstreams.data_dir), config)
+        access = AccessControl(AccessPolicy(config.access, self._directory), config.profiles, self._blocks, apps)
         router = Router(servers, access)
         builtin_names = {name for name, tool in self._builtin_tools.items() if not tool.is_search_only}
         catalog = MergedCatalog(router, access, self._taint, builtin_names)
@@ -160,6 +162,8 @@ class Pipeline:
                 builtin.route(ctx)
             else:
                 await snapshot.router.route(ctx)
+                if ctx.tool and snapshot.access.apps.asks(call.caller, ctx.tool):
+                    ctx.labels, ctx.app_asks = ctx.labels._replace(needs_approval=True), True
                 self.in_flight.reserve_server(ctx, snapshot.config.limits.max_in_flight)
             await admit(ctx, self._approval_gate)
             if builtin:

@@ -4,22 +4,28 @@ import asyncio
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 
 from tidegate.admin.client_setup import gateway_entry
-from tidegate.admin.client_setup.client_files import ClientFile, ClientFiles, read_client_file, read_client_files
+from tidegate.admin.client_setup.client_files import (
+    ClientFile,
+    ClientFiles,
+    is_off,
+    read_client_file,
+    read_client_files,
+)
+from tidegate.admin.client_setup.connect import ConnectOptions, plan_connect
+from tidegate.admin.client_setup.decisions.carry import SearchRefused
 from tidegate.admin.client_setup.importer.translate import translate_entry
 from tidegate.admin.client_setup.keys import find_active_key
 from tidegate.admin.client_setup.records import SetupStore
 from tidegate.admin.client_setup.registry import CLIENTS, ClientApp
-from tidegate.config.dialects.entries import is_disabled
+from tidegate.admin.client_setup.tracked_files import is_tracked
 from tidegate.config.dialects.layout import ServerEntry
 from tidegate.config.document import ConfigError
 from tidegate.config.editing import files
 from tidegate.config.locations import GatewayPaths, canonical_config_path
 from tidegate.config.storage_location import StorageLocation, find_storage
-from tidegate.config.variables import variable_names
 from tidegate.core.advice import Advice, Level
 from tidegate.store.backends import open_database
 
@@ -56,14 +62,13 @@ def _check_client(client_files: ClientFiles, paths: GatewayPaths) -> Iterator[Ad
         elif client_files.files and not setup:
             yield advice("note", "client_not_connected", "is not connected to the gateway")
         return
-    for entry in gateway_entries:
-        if issue := _entry_problem(client, entry, paths):
-            yield advice(*issue)
+    issues = list(filter(None, (_entry_problem(client, entry, paths) for entry in gateway_entries)))
+    yield from (advice(*issue) for issue in issues or _plan_problems(client_files, paths, store))
     uses_this_gateway = any(gateway_entry.parse_paths(entry.node) == paths for entry in gateway_entries)
     if uses_this_gateway and not asyncio.run(_has_key(find_storage(paths.data, paths.config), client.name)):
         yield advice("error", "client_key_revoked", "has a key that is revoked or lost")
     for file in client_files.files:
-        for entry, fix in _unguarded_entries(file):
+        for entry, fix in _unguarded_entries(client, file):
             problem = f"reaches {entry.node.label} directly, unguarded"
             location = f"{file.path}:{entry.node.line}"
             yield advice("warning", "server_reached_directly", f"{problem} ({location})", fix)
@@ -83,26 +88,58 @@ def _entry_problem(client: ClientApp, entry: ServerEntry, paths: GatewayPaths) -
         return "warning", "client_entry_disabled", f"has the gateway switched off ({location})", fix
     if entry_paths != paths:
         return "warning", "client_entry_stale", f"uses another config or data folder ({location})", ""
-    variables = variable_names(files.decode_text(paths.config, files.read(paths.config)))
-    if not gateway_entry.is_up_to_date(node, gateway_entry.build_entry(client, paths, variables)):
-        return "warning", "client_entry_stale", f"has an entry that is out of date ({location})", ""
     return None
 
 
-def _unguarded_entries(file: ClientFile) -> Iterator[tuple[ServerEntry, str]]:
+def _plan_problems(
+    client_files: ClientFiles, paths: GatewayPaths, store: SetupStore
+) -> Iterator[tuple[Level, str, str, str]]:
+    """Yield what connecting again would change, and the rules that it cannot carry over."""
+    name, text = client_files.client.name, files.decode_text(paths.config, files.read(paths.config))
+    try:
+        plan = plan_connect(client_files, paths, text, {}, ConnectOptions())
+    except SearchRefused as error:
+        yield "error", "client_rule_not_carried", "has a rule that does not hold behind a search", str(error)
+        return
+    except ConfigError:  # That file has a finding of its own.
+        return
+    for change in (change for change in plan.changes if change.entry_update):
+        yield "warning", "client_entry_stale", f"has an entry that is out of date ({change.original.path})", ""
+    setup = store.load_setup(name)
+    lacking = [str(one.original.path) for one in plan.changes if one.additions or one.withdrawals or one.paragraphs]
+    if lacking or (setup and setup.key_id and store.load_rules(setup.key_id) != plan.rules):
+        where = f" ({', '.join(lacking)})" if lacking else ""
+        yield "warning", "client_rule_not_carried", f"has rules that have not been carried over{where}", ""
+    remedy = f"Run `tidegate disconnect {name}` and then `tidegate connect {name}`."
+    for source, place in plan.stuck.items():
+        yield "warning", "client_rule_not_carried", f"cannot apply its rule for `{source.name}` ({place})", remedy
+    for backup in plan.setup.lost_backups:
+        problem = f"may have had rules in a backup that is gone ({backup})"
+        yield (
+            "warning",
+            "client_rule_not_carried",
+            problem,
+            f"Make them again in the app, and run `tidegate connect {name}`.",
+        )
+
+
+def _unguarded_entries(client: ClientApp, file: ClientFile) -> Iterator[tuple[ServerEntry, str]]:
     """Yield each enabled entry that bypasses the gateway, with a fix if connecting again would not import it."""
     for entry in file.entries:
-        with suppress(ConfigError):
-            if is_disabled(entry):
-                continue
-        if gateway_entry.points_to_gateway(entry.node, ()):
+        if is_off(entry) or gateway_entry.points_to_gateway(entry.node, ()):
             continue
         try:
             translate_entry(entry, file.project_of(entry))
         except ConfigError as error:
             yield entry, f"It cannot be imported: {error.cause}. {error.remedy}."
         else:
-            yield entry, ""
+            is_shared = file.project and is_tracked(file.path)
+            yield (
+                entry,
+                f"Git tracks that file. To change it, run `tidegate connect {client.name} --edit {file.path}`."
+                if is_shared
+                else "",
+            )
 
 
 def _unreadable_file_advice(client: ClientApp, error: ConfigError) -> Advice:

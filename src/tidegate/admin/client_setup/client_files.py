@@ -9,6 +9,7 @@ from pathlib import Path
 from tidegate.admin.client_setup.records import SetupStore
 from tidegate.admin.client_setup.registry import CLIENTS, ClientApp
 from tidegate.admin.client_setup.trust import ProjectTrust, repository_root
+from tidegate.config.dialects.entries import is_disabled
 from tidegate.config.dialects.layout import ServerEntry, all_entries
 from tidegate.config.document import ConfigError
 from tidegate.config.editing import Editor, KeyPath, editor_for, files
@@ -51,6 +52,13 @@ def entry_key_path(entry: ServerEntry) -> KeyPath:
     return *entry.section, entry.node.name
 
 
+def is_off(entry: ServerEntry) -> bool:
+    """Whether an entry is switched off. One whose switch cannot be read counts as on."""
+    with suppress(ConfigError):
+        return is_disabled(entry)
+    return False
+
+
 def read_all_client_files() -> list[ClientFiles]:
     """Read the files of every client that has any on this machine."""
     return [found for found in map(read_client_files, CLIENTS) if found.files or found.errors]
@@ -63,7 +71,7 @@ def read_client_files(client: ClientApp) -> ClientFiles:
         found.files += _read_or_note(client, path, None, found.errors)
     user_file = client.user_file()
     root = next((file.editor.root for file in found.files if file.path == user_file), None)
-    trust, current = ProjectTrust(client, root), _current_projects()
+    trust, current = ProjectTrust(client, root), current_projects()
     for project in dict.fromkeys([*current, *(trust.known_projects() if client.merges_entries else ())]):
         errors, destination = (found.errors, found.files) if project in current else ({}, found.elsewhere)
         for path in _project_paths(client, project):
@@ -84,7 +92,7 @@ def removed_entries(client: ClientApp, store: SetupStore) -> Iterator[ClientFile
         path, removed = Path(edit.path), set(map(tuple, edit.removed))
         with suppress(ConfigError):
             if edit.before and (content := files.read(store.backup_folder / edit.before)):
-                file = _parse(client, path, content, _project_of_file(client, path))
+                file = _parse(client, path, content, project_of_file(client, path))
                 yield replace(file, entries=[entry for entry in file.entries if entry_key_path(entry) in removed])
 
 
@@ -112,7 +120,7 @@ def _read_or_note(
     return [file] if file and (file.entries or not project) else []
 
 
-def _current_projects() -> list[Path]:
+def current_projects() -> list[Path]:
     """Return the current folder, after those above it in its repository, whose files hold here too."""
     here = Path.cwd()
     root = repository_root(here)
@@ -127,7 +135,7 @@ def _project_paths(client: ClientApp, project: Path) -> list[Path]:
     return [project / name for name in client.project_files if os.path.realpath(project / name) not in user_wide]
 
 
-def _project_of_file(client: ClientApp, path: Path) -> Path | None:
+def project_of_file(client: ClientApp, path: Path) -> Path | None:
     names = sorted(client.project_files, key=len, reverse=True)
     project = next((path.parents[name.count("/")] for name in names if str(path).endswith(f"/{name}")), None)
     return project if project and path in _project_paths(client, project) else None

@@ -1,79 +1,154 @@
-"""Connects a client: replaces the imported servers in its files with one entry for the gateway."""
+"""Connects a client: replaces its servers with one entry for the gateway, and carries its rules over."""
 
 import json
-from dataclasses import dataclass, field
+import os
+import shlex
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
-from tidegate.admin.client_setup import gateway_entry
-from tidegate.admin.client_setup.client_files import ClientFiles, entry_key_path
+from msgspec import structs
+
+from tidegate.admin.client_setup import app_servers, gateway_entry, tracked_files
+from tidegate.admin.client_setup.client_files import (
+    ClientFiles,
+    EntryLocation,
+    current_projects,
+    entry_key_path,
+    is_off,
+    project_of_file,
+    read_client_file,
+    read_client_files,
+    removed_entries,
+)
+from tidegate.admin.client_setup.decisions.carry import Carried, carry, hold_newcomers
+from tidegate.admin.client_setup.decisions.survey import Source, Survey, find
+from tidegate.admin.client_setup.file_change import FileChange, apply_change, edited_text, has_addition, whole_file_text
+from tidegate.admin.client_setup.gateway_entry import ENTRY_NAME
+from tidegate.admin.client_setup.importer.layers import layered_entries
 from tidegate.admin.client_setup.importer.merge import ImportPlan
-from tidegate.admin.client_setup.records import EditRecord, SetupRecord, SetupStore
-from tidegate.admin.client_setup.registry import ClientApp
-from tidegate.config.document import ConfigError
-from tidegate.config.editing import Editor, KeyPath, editor_for, files
-from tidegate.config.editing.jsonc import JsonEditor
+from tidegate.admin.client_setup.records import Addition, SetupRecord, SetupStore
+from tidegate.admin.client_setup.registry import CLIENTS, ClientApp
+from tidegate.admin.client_setup.trust import ProjectTrust
+from tidegate.config import formats
+from tidegate.config.dialects.layout import ServerEntry
+from tidegate.config.dialects.switches import off_switches
+from tidegate.config.document import ConfigError, Node
+from tidegate.config.editing import editor_for, files
+from tidegate.config.loader import parse_config
 from tidegate.config.locations import GatewayPaths, connected_pointer_path
+from tidegate.config.variables import variable_names
+from tidegate.core.errors import UserError
+from tidegate.security.guards.app_rules import AppRules
 
-GEMINI_ALLOWLIST_KEYS = "mcp", "allowed"
-"""The setting that, if present, lists the only servers that Gemini will start."""
+
+class ConnectOptions(NamedTuple):
+    uses_search: bool | None = None
+    """None keeps what the client's entry has."""
+    has_consent: Callable[[Path], bool] = lambda path: False
+    """Whether the user lets a project's file be changed although git tracks it."""
+    may_edit: bool = True
+    """If false, no file of the client's changes, and the gateway applies whatever they lack."""
+    may_add_entry: bool = True
 
 
 @dataclass
-class FileChange:
-    """The planned change to one of a client's files."""
+class ConnectPlan:
+    """All that connecting one client will do. It is empty if the client is connected and up to date."""
 
-    original: Editor
-    is_in_project: bool = False
-    moved_servers: dict[KeyPath, str] = field(default_factory=dict)
-    """The entries to remove, each with the name that its server has in the gateway's config."""
-    new_entry: dict[str, Any] | None = None
-    """The gateway's entry, if it has to be added or updated in this file."""
-
-
-def plan_connect(client_files: ClientFiles, import_plan: ImportPlan) -> list[FileChange]:
-    """Return the changes that connect the client. There are none if it is already connected and up to date."""
-    client = client_files.client
-    changes, names = dict[Path, FileChange](), import_plan.server_names
-    for file in client_files.files:
-        moved = {keys: name for keys in map(entry_key_path, file.entries) if (name := names.get((file.path, keys)))}
-        changes[file.path] = FileChange(file.editor, file.project is not None, moved)
-    target = _file_for_entry(client_files)
-    changes.setdefault(target, FileChange(editor_for(target, None)))
-    expected = gateway_entry.build_entry(client, import_plan.gateway_paths, import_plan.variables)
-    for path, change in changes.items():
-        old = change.original.find((client.section, gateway_entry.ENTRY_NAME))
-        if not gateway_entry.is_up_to_date(old, expected) if old else path == target:
-            change.new_entry = expected
-    return [change for change in changes.values() if change.moved_servers or change.new_entry]
+    client_files: ClientFiles
+    paths: GatewayPaths
+    changes: list[FileChange]
+    setup: SetupRecord
+    """The client's record as it will be, but for its key and its edits."""
+    rules: AppRules
+    sources: list[Source]
+    """The servers that the client will be offered."""
+    uses_search: bool
+    stuck: dict[Source, str]
+    """The servers that a rule can bind only under their own names, each with the place of that rule."""
+    notes: list[str]
 
 
-def apply_change(client: ClientApp, change: FileChange, store: SetupStore) -> Path | None:
-    """Make a change and record how to undo it. Returns the backup's path, or None if the file is new."""
-    # Read the file again: a running client may have saved its settings while we waited for confirmation.
-    path = change.original.path
-    editor = editor_for(path, before := files.read(path))
-    gateway_keys = client.section, gateway_entry.ENTRY_NAME
-    if any(editor.value(keys) != change.original.value(keys) for keys in (*change.moved_servers, gateway_keys)):
-        raise ConfigError(path, None, "its servers have just changed", "Run the command again")
-    removed = list(change.moved_servers)
-    if change.new_entry:
-        if editor.find(gateway_keys):
-            removed.append(gateway_keys)
-            editor.remove(gateway_keys)
-        editor.add(gateway_keys, change.new_entry)
-    editor.remove(*change.moved_servers)
-    is_allowed_by_us = client.name == "gemini" and _add_to_gemini_allowlist(editor)
-    after = files.encode_keeping_bom(before, editor.text)
-    backup = None if before is None else store.back_up(path, before)
-    after_backup = store.back_up(path, after, "connected")
-    # Save the record before the file. After a crash in between, undoing the unmade edit changes nothing.
-    setup = store.load_setup(client.name) or SetupRecord()
-    entry = gateway_keys if change.new_entry else None
-    setup.edits.append(EditRecord(str(path), backup, after_backup, removed, entry, is_allowed_by_us))
-    store.save_setup(client.name, setup)
-    files.write(path, after)
-    return store.backup_folder / backup if backup else None
+def plan_setup(
+    paths: GatewayPaths, clients: list[ClientFiles], options: ConnectOptions
+) -> tuple[ImportPlan, dict[str, ConnectPlan | UserError]]:
+    """Plan the import and each client's connection. An entry that has to stay with its client is not imported."""
+    staying: dict[EntryLocation, ConfigError] = {}
+    for found in clients:
+        for file in (file for file in found.files if file.project):
+            servers = [
+                entry for entry in file.entries if _is_server(entry) and not is_off(entry) and not entry.distrust
+            ]
+            if servers and tracked_files.is_tracked(file.path) and not options.has_consent(file.path):
+                remedy = (
+                    f"To change it, run `tidegate connect {found.client.name} --edit {shlex.quote(str(file.path))}`"
+                )
+                staying |= {_location(entry): entry.node.error("git tracks this file", remedy) for entry in servers}
+    while True:
+        import_plan, count = ImportPlan(paths, clients, staying), len(staying)
+        plans, moving = dict[str, ConnectPlan | UserError](), import_plan.server_names
+        for found in clients:
+            try:
+                plans[found.client.name] = plan = plan_connect(found, paths, import_plan.text, moving, options)
+            except UserError as error:
+                plans[found.client.name] = error
+                continue
+            places = {(source.path, source.name, source.server): place for source, place in plan.stuck.items()}
+            for entry in (entry for file in found.files for entry in file.entries):
+                if place := places.get((entry.node.path, entry.node.name, moving.get(_location(entry), ""))):
+                    cause = f"the rule at {place} would not hold under the gateway's names"
+                    staying[_location(entry)] = entry.node.error(cause, "Remove that rule, and connect again")
+        if count == len(staying):
+            return import_plan, plans
+
+
+def plan_connect(
+    client_files: ClientFiles,
+    paths: GatewayPaths,
+    config_text: str,
+    moving: Mapping[EntryLocation, str],
+    options: ConnectOptions,
+) -> ConnectPlan:
+    """Plan one client's connection. `moving` has the entries that go into the config, each with its name there."""
+    return _Planner(client_files, paths, config_text, options).plan(moving)
+
+
+def apply_plan(plan: ConnectPlan, key_id: str) -> list[Path]:
+    """Give the gateway the client's rules, and then edit the client's files. Returns the backups' paths."""
+    client, store = plan.client_files.client, SetupStore(plan.paths.data)
+    store.save_rules(key_id, plan.rules)
+    old = store.load_setup(client.name) or SetupRecord()
+    store.save_setup(client.name, structs.replace(plan.setup, key_id=key_id, edits=old.edits, carried=old.carried))
+    # The servers move last, so that an interruption leaves none of them without its rules.
+    changes = sorted(plan.changes, key=lambda change: (bool(change.moved_servers), not change.new_entry))
+    backups = [apply_change(client, change, store) for change in changes]
+    store.save_setup(client.name, structs.replace(store.load_setup(client.name) or old, carried=plan.setup.carried))
+    return [backup for backup in backups if backup]
+
+
+def refresh_rules(
+    paths: GatewayPaths, *, may_edit: bool, only_first_release: bool = False
+) -> dict[ClientApp, UserError]:
+    """Carry the rules of the connected clients over again, and move no server. Returns why any could not be."""
+    store, errors = SetupStore(paths.data), dict[ClientApp, UserError]()
+    for client in CLIENTS:
+        try:
+            setup = store.load_setup(client.name)
+            if setup and setup.key_id and not (only_first_release and setup.moved is not None):
+                text = files.decode_text(paths.config, files.read(paths.config))
+                options = ConnectOptions(may_edit=may_edit, may_add_entry=False)
+                plan = plan_connect(read_client_files(client), paths, text, {}, options)
+                if may_edit:
+                    apply_plan(plan, setup.key_id)
+                else:
+                    store.save_rules(setup.key_id, plan.rules)
+        except UserError as error:
+            errors[client] = error
+    return errors
 
 
 def register_home(gateway_paths: GatewayPaths) -> None:
@@ -82,21 +157,221 @@ def register_home(gateway_paths: GatewayPaths) -> None:
     SetupStore(gateway_paths.data).save_search_path()
 
 
-def _file_for_entry(client_files: ClientFiles) -> Path:
-    """Choose the file for the gateway's entry: the user-wide one, unless the client has only a project's file."""
-    user_file = client_files.client.user_file()
-    in_project = [file.path for file in client_files.files if file.project]
-    if user_file in client_files.errors or (client_files.errors and not client_files.files):
-        raise next(iter(client_files.errors.values()))
-    return in_project[0] if len(in_project) == len(client_files.files) == 1 else user_file
+class _Planner:
+    def __init__(self, client_files: ClientFiles, paths: GatewayPaths, text: str, options: ConnectOptions) -> None:
+        self._found, self._client, self._paths, self._options = client_files, client_files.client, paths, options
+        text = formats.decode(paths.config, text.encode())
+        self._config = parse_config(text, paths.config, os.environ, defer_missing=True)
+        self._variables = variable_names(text)
+        self._store = SetupStore(paths.data)
+        self._old = self._store.load_setup(self._client.name) or SetupRecord(moved=[])
+        self._entry_keys = self._client.section, ENTRY_NAME
+        self._changes = {file.path: FileChange(file.editor, bool(file.project)) for file in client_files.files}
+        self._is_in_git = cache(tracked_files.is_tracked)
+        self._survey: Survey | None = None
+
+    def plan(self, moving: Mapping[EntryLocation, str]) -> ConnectPlan:
+        setup = self._record_servers(moving)
+        entry_files = self._entry_files()
+        ours = [node for path in entry_files if (node := self._our_entry(path))]
+        searching = [node.path for node in ours if gateway_entry.uses_search(node)]
+        uses_search = bool(searching) if self._options.uses_search is None else self._options.uses_search
+        sources = self._sources(setup)
+        for node in ours if uses_search else ():
+            sources.append(Source(ENTRY_NAME, None, 0, settings=app_servers.decisions_in(node), path=node.path))
+        if uses_search and not ours:
+            sources.append(Source(ENTRY_NAME, None, 0))
+        self._survey = survey = self._start_survey(sources, setup, entry_files)
+        self._plan_entry(entry_files, setup, uses_search)
+        carried = carry(survey, self._can_add, uses_search=uses_search)
+        setup.carried = self._plan_additions(carried, uses_search)
+        setup.folders = sorted({str(rule.folder) for rule in survey.rules if rule.folder} | {*self._old.folders})
+        setup.folders = sorted({*setup.folders, *(one.folder for one in survey.hidden if one.folder)})
+        if blanket := survey.blanket:
+            for addition in survey.in_entry((blanket.key,), blanket.value, is_item=blanket.is_item):
+                if addition in setup.carried and self._will_have(addition):
+                    carried.in_gateway.tools[:0] = hold_newcomers(survey)
+                    break
+        changes = [change for change in self._changes.values() if change]
+        for change in changes:  # So that an edit which cannot be made fails before any file is written.
+            edited_text(self._client, change, type(change.original)(change.original.path, change.original.text))
+        rules, offered = carried.in_gateway, survey.offered
+        return ConnectPlan(
+            self._found, self._paths, changes, setup, rules, offered, uses_search, carried.stuck, carried.notes
+        )
+
+    def _record_servers(self, moving: Mapping[EntryLocation, str]) -> SetupRecord:
+        """Return a record of the servers that the client will have moved and kept, in all projects."""
+        client, moved, lost = self._client, self._old.moved, self._old.lost_backups
+        if moved is None:
+            moved = app_servers.moved_by_first_release(client, self._store, self._config.servers)
+            backups = (
+                self._store.backup_folder / edit.before for edit in self._old.edits if edit.before and edit.removed
+            )
+            lost = [str(backup) for backup in backups if not backup.exists()]
+        by_entry = {(one.path, one.project, one.name): one for one in moved}
+        read = {*self._changes, *(file.path for file in self._found.elsewhere)}
+        kept = [
+            one for one in self._old.kept if Path(one.path) not in read and _may_hold_servers(client, Path(one.path))
+        ]
+        for one in layered_entries(self._found, removed_entries(client, self._store)):
+            if one.is_current and (server := moving.get(one.location)):
+                self._changes[one.location[0]].moved_servers[one.location[1]] = server
+                if not one.replaced_by:
+                    record = app_servers.describe_moved(one.entry, one.project, server)
+                    by_entry[record.path, record.project, record.name] = record
+            elif _is_server(one.entry):
+                kept.append(app_servers.describe_kept(one.entry, one.project))
+        return SetupRecord(moved=list(by_entry.values()), kept=kept, lost_backups=lost)
+
+    def _start_survey(self, sources: list[Source], setup: SetupRecord, entry_files: list[Path]) -> Survey:
+        """Return a survey of every known project, in which the servers that the app must not get are hidden."""
+        user_file = self._client.user_file()
+        root = (
+            self._changes[user_file].original.root if user_file in self._changes else Node(user_file, 1, None, "null")
+        )
+        projects = [*map(Path, self._old.folders), *(source.project for source in sources if source.project)]
+        projects += [*current_projects(), *ProjectTrust(self._client, root).known_projects()]
+        folders = list(filter(os.path.isdir, dict.fromkeys(projects)))
+        hidden = list(app_servers.servers_to_hide(sources, setup.kept))
+        survey = Survey(self._client, sources, folders, entry_files, self._is_tracked, hidden)
+        for folder in None, *folders:
+            for switch in off_switches(root, folder, os.environ):
+                survey.switch_off(switch.covers, folder)
+        return survey
+
+    def _sources(self, setup: SetupRecord) -> list[Source]:
+        servers, max_name, sources = self._config.servers, self._config.limits.max_name, []
+        for one in (one for one in setup.moved or () if one.server in servers):
+            project = Path(one.project) if one.project else None
+            sources.append(Source(one.name, servers[one.server], max_name, True, project, one.settings, Path(one.path)))
+        own = {source.server for source in sources}
+        others = (server for name, server in servers.items() if name not in own)
+        return sources + [Source(one.prefix or one.name, one, max_name, project=one.project) for one in others]
+
+    def _entry_files(self) -> list[Path]:
+        """Return the files that have the gateway's entry or must get it.
+
+        It goes into the user-wide file, unless the client has only a project's file, which may be changed.
+        """
+        found, user_file = self._found, self._client.user_file()
+        if user_file in found.errors or (found.errors and not found.files):
+            raise next(iter(found.errors.values()))
+        in_project = [file.path for file in found.files if file.project]
+        has_only_project = len(in_project) == len(found.files) == 1
+        if has_only_project and (self._our_entry(in_project[0]) or not self._is_tracked(in_project[0])):
+            target = in_project[0]
+        else:
+            target = user_file
+        for path in {Path(edit.path) for edit in self._old.edits if edit.entry} - self._changes.keys():
+            with suppress(ConfigError):  # An entry in another project's file needs the same settings.
+                if read_client_file(self._client, path) and not self._our_entry(path):
+                    del self._changes[path]
+        with_entry = [path for path, change in self._changes.items() if find(change.original, *self._entry_keys)]
+        if not self._options.may_add_entry:
+            return list(filter(self._our_entry, with_entry))
+        return list(dict.fromkeys([*with_entry, target]))
+
+    def _our_entry(self, path: Path) -> Node | None:
+        node = find(self._change(path).original, *self._entry_keys)
+        return node if node and gateway_entry.parse_paths(node) == self._paths else None
+
+    def _plan_entry(self, entry_files: list[Path], setup: SetupRecord, uses_search: bool) -> None:
+        own_entries, servers = [one.settings for one in setup.moved or ()], self._config.servers.values()
+        expected = gateway_entry.build_entry(
+            self._client, self._paths, self._variables, servers, own_entries, uses_search=uses_search
+        )
+        for path in entry_files:
+            node = self._our_entry(path)
+            update = gateway_entry.outdated_settings(node, expected) if node else expected
+            if update and self._options.may_edit and not self._is_tracked(path):
+                self._change(path).entry_update = update if node else {}
+                self._change(path).new_entry = None if node else expected
+
+    def _plan_additions(self, carried: Carried, uses_search: bool) -> list[Addition]:
+        """Put the missing additions into the changes, withdraw outdated ones, and return all that are then recorded."""
+        wanted, recorded = _unique(carried.additions), []
+        for addition in self._old.carried:
+            path, is_in_entry = Path(addition.path), addition.keys[:2] == self._entry_keys
+            if is_in_entry and path in self._changes and self._changes[path].new_entry:
+                continue
+            # Behind a search, the settings of single tools are left for the way back.
+            is_outdated = is_in_entry and addition not in wanted and not (uses_search and len(addition.keys) > 3)
+            if not (is_outdated and path in self._changes and self._is_editable(path)):
+                recorded.append(addition)
+            elif has_addition(self._changes[path].original, addition):
+                self._changes[path].withdrawals.append(addition)
+        for addition in (one for one in wanted if one.keys):
+            is_own_choice = addition.keys[:2] == self._entry_keys or addition not in carried.restricting
+            if not self._is_settled(addition) and not (addition in recorded and is_own_choice):
+                self._change(Path(addition.path)).additions.append(addition)
+                recorded += [addition] * (addition not in recorded)
+        for path in {Path(one.path) for one in (*wanted, *recorded) if not one.keys}:
+            paragraphs = [one for one in wanted if not one.keys and Path(one.path) == path]
+            if self._is_editable(path):
+                texts = [one.value for one in paragraphs]
+                if self._change(path).original.text != whole_file_text(texts) and (texts or path.exists()):
+                    self._change(path).paragraphs = texts
+                recorded = [one for one in recorded if Path(one.path) != path] + paragraphs
+        return recorded
+
+    def _is_settled(self, addition: Addition) -> bool:
+        """Whether the file will have the addition anyway, or a value of the user's own in its place."""
+        change = self._change(Path(addition.path))
+        if change.new_entry and addition.keys[:2] == self._entry_keys:
+            return False
+        if addition.is_item or not addition.keys:
+            return has_addition(change.original, addition)
+        is_withdrawn = any(one.keys == addition.keys for one in change.withdrawals)
+        return bool(find(change.original, *addition.keys)) and not is_withdrawn
+
+    def _will_have(self, addition: Addition) -> bool:
+        change = self._change(Path(addition.path))
+        return addition in change.additions or has_addition(change.original, addition)
+
+    def _can_add(self, addition: Addition) -> bool:
+        try:
+            return self._is_settled(addition) or self._is_editable(Path(addition.path))
+        except ConfigError:
+            return False
+
+    def _is_editable(self, path: Path) -> bool:
+        is_writable = not path.exists() or os.access(path, os.W_OK)
+        return self._options.may_edit and is_writable and not self._is_tracked(path)
+
+    def _is_tracked(self, path: Path) -> bool:
+        """Whether this is a project's file that git tracks, and the user has not consented to changing it."""
+        return self._is_in_project(path) and self._is_in_git(path) and not self._options.has_consent(path)
+
+    def _is_in_project(self, path: Path) -> bool:
+        if project_of_file(self._client, path):
+            return True
+        home, user_folder = Path.home(), self._client.user_file().parent
+        is_user_wide = user_folder != home and path.is_relative_to(user_folder)
+        folders = self._survey.folders if self._survey else []
+        return not is_user_wide and any(path.parent.parent == folder != home.resolve() for folder in folders)
+
+    def _change(self, path: Path) -> FileChange:
+        if path not in self._changes:
+            self._changes[path] = FileChange(editor_for(path, files.read(path)), self._is_in_project(path))
+        return self._changes[path]
 
 
-def _add_to_gemini_allowlist(editor: Editor) -> bool:
-    """Add the gateway to Gemini's allowlist, if there is one that lacks it. Returns whether it was added."""
-    allowed = editor.root.section("mcp").kind == "mapping" and editor.find(GEMINI_ALLOWLIST_KEYS)
-    if not (isinstance(editor, JsonEditor) and allowed and allowed.kind == "list"):
-        return False
-    is_missing = bool(allowed.items()) and gateway_entry.ENTRY_NAME not in allowed.to_python()
-    if is_missing:
-        editor.append_to(allowed, json.dumps(gateway_entry.ENTRY_NAME))
-    return is_missing
+def _location(entry: ServerEntry) -> EntryLocation:
+    return entry.node.path, entry_key_path(entry)
+
+
+def _is_server(entry: ServerEntry) -> bool:
+    return not gateway_entry.points_to_gateway(entry.node, ())
+
+
+def _may_hold_servers(client: ClientApp, path: Path) -> bool:
+    """Whether a file that was not read for its servers may have some. One of the current project's would have been."""
+    return path.exists() and project_of_file(client, path) not in current_projects()
+
+
+def _unique(additions: Iterable[Addition]) -> list[Addition]:
+    """Drop repeats. Of two values for one key, the later stays."""
+    return list(
+        {(one.path, one.keys, repr(one.value) * (one.is_item or not one.keys)): one for one in additions}.values()
+    )

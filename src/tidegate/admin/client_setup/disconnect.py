@@ -1,5 +1,6 @@
-"""Disconnects a client: removes the gateway's entry from its files, and restores its own servers."""
+"""Disconnects a client: removes the gateway's entry from its files, and restores its own servers and rules."""
 
+import re
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import takewhile
@@ -8,12 +9,15 @@ from pathlib import Path
 
 from tidegate.admin.client_setup import gateway_entry
 from tidegate.admin.client_setup.client_files import ClientFiles
-from tidegate.admin.client_setup.connect import GEMINI_ALLOWLIST_KEYS
-from tidegate.admin.client_setup.records import EditRecord, SetupStore
+from tidegate.admin.client_setup.decisions.gemini import ALLOWLIST_KEYS
+from tidegate.admin.client_setup.decisions.survey import find
+from tidegate.admin.client_setup.file_change import take_back
+from tidegate.admin.client_setup.records import Addition, EditRecord, SetupStore
 from tidegate.config.document import ConfigError
 from tidegate.config.editing import Editor, KeyPath, editor_for, files
-from tidegate.config.editing.jsonc import JsonEditor
 from tidegate.config.locations import GatewayPaths
+
+_NEW_TOOL_NAME = re.compile(rb"(?<![\w/.-])(?:mcp_+)?tidegate(?:_+|:)[\w-]+__[\w*-]+")
 
 
 @dataclass
@@ -28,6 +32,7 @@ class RevertPlan:
     notes: list[str] = field(default_factory=list)
     had_entry: bool = False
     """Whether the gateway's entry was in this file."""
+    taken_back: list[Addition] = field(default_factory=list)
 
 
 def connected_home(client_files: ClientFiles) -> GatewayPaths | None:
@@ -54,6 +59,10 @@ def plan_disconnect(client_files: ClientFiles, store: SetupStore) -> list[Revert
             note = "No record says which servers it had. Copy them from tidegate.yaml."
             edited = files.encode_keeping_bom(content, editor.text)
             reverts[file.path] = RevertPlan(file.path, content, edited, notes=[note], had_entry=True)
+    for revert in reverts.values():
+        if later := _NEW_TOOL_NAME.search(revert.reverted or b""):
+            name = later[0].decode()
+            revert.notes.append(f"Rules that you added for the gateway's names, such as {name}, will match nothing.")
     return [revert for revert in reverts.values() if revert.reverted != revert.current]
 
 
@@ -71,6 +80,7 @@ def _revert_edit(edit: EditRecord, revert: RevertPlan, store: SetupStore) -> Non
     """Undo one edit in the plan. If the file has changed since, only the entries that we edited are reverted."""
     path, current = revert.path, revert.reverted
     revert.had_entry |= bool(edit.entry)
+    revert.taken_back += edit.additions
     before = files.read(store.backup_folder / edit.before) if edit.before else None
     after = files.read(store.backup_folder / edit.after)
     if edit.before and before is None:
@@ -90,11 +100,14 @@ def _revert_edit(edit: EditRecord, revert: RevertPlan, store: SetupStore) -> Non
             revert.notes.append(f"`{keys[-1]}` has been added again since, and stays as it is.")
     if edit.entry and editor.value(edit.entry[:-1]) == {} and not old.find(edit.entry[:-1]):
         editor.remove(edit.entry[:-1])
-    if edit.is_allowed_by_us and isinstance(editor, JsonEditor) and (allowed := editor.find(GEMINI_ALLOWLIST_KEYS)):
-        for gateway_node in [child for child in allowed.children() if child.raw_text == gateway_entry.ENTRY_NAME][-1:]:
-            editor.remove_from(allowed, gateway_node)
+    allowed = [Addition(edit.path, ALLOWLIST_KEYS, gateway_entry.ENTRY_NAME, is_item=True)] * edit.is_allowed_by_us
+    for addition in reversed([*allowed, *edit.additions]):
+        take_back(editor, addition)
+        for keys in (addition.keys[:depth] for depth in range(len(addition.keys), 0, -1)):
+            if (node := find(editor, *keys)) and node.to_python() in ([], {}) and not find(old, *keys):
+                editor.remove(keys)
     text = _restore_formatting(editor, files.decode_text(path, current), old.text, after)
-    revert.reverted = files.encode_keeping_bom(current, text)
+    revert.reverted = files.encode_keeping_bom(current, text) if text else before
 
 
 def _restore_formatting(reverted: Editor, current: str, before: str, written: bytes | None) -> str:

@@ -8,6 +8,7 @@ from tidegate.admin.actions.keys import create_key, revoke_key
 from tidegate.admin.client_setup.records import SetupRecord, SetupStore
 from tidegate.auth.identity.key_store import KeyRecord, key_digest, list_keys
 from tidegate.core.principal import OWNER
+from tidegate.security.guards.app_rules import AppRules
 from tidegate.security.taint.store import TaintKey, inherit_taints
 from tidegate.store.database import Database
 from tidegate.store.tables import taints
@@ -26,7 +27,9 @@ async def issue_client_key(admin: AdminContext, store: SetupStore, client: str) 
     key, secret = await create_key(admin, OWNER, (), client)
     async with admin.database.write(is_urgent=True) as transaction:
         await inherit_taints(transaction, TaintKey.for_principal(key.principal), taints.c.client.in_(previous_ids))
-    setup = store.load_setup(client) or SetupRecord()
+    setup = store.load_setup(client) or SetupRecord(moved=[])
+    if setup.key_id:
+        store.save_rules(setup.key_id, AppRules())
     setup.key_id = key.id
     store.save_setup(client, setup)
     store.save_key(client, secret)

@@ -1,4 +1,4 @@
-"""The data folder's `clients/` folder, which holds clients' keys, the edits to undo, and backups."""
+"""The data folder's `clients/` folder, which holds clients' keys and rules, the edits to undo, and backups."""
 
 import json
 import os
@@ -12,8 +12,47 @@ import msgspec
 from tidegate.config.document import ConfigError
 from tidegate.config.editing import KeyPath, files
 from tidegate.core import clock
+from tidegate.security.guards.app_rules import AppRules, rules_folder
 
 T = TypeVar("T")
+
+
+class Addition(msgspec.Struct, omit_defaults=True):
+    """A value that is added to a client's file, to carry a decision over. The field names are a stored format."""
+
+    path: str
+    keys: KeyPath
+    """Empty for a paragraph of a file that Tidegate writes whole."""
+    value: Any
+    is_item: bool = False
+    """Whether the value joins a list at these keys."""
+    after: str | None = None
+    """The key that the new key must follow, where their order matters."""
+
+
+class MovedServer(msgspec.Struct):
+    """A server that was taken out of a client's file. The field names are a stored format."""
+
+    path: str
+    name: str
+    """Its name in the client."""
+    server: str
+    """Its name in the gateway's config."""
+    project: str | None
+    settings: dict[str, Any]
+    """What its entry said of approvals and timeouts. None of it is secret."""
+
+
+class KeptServer(msgspec.Struct):
+    """A server that stays in a client's file, switched on or off. The field names are a stored format."""
+
+    path: str
+    name: str
+    project: str | None
+    launch: str | None
+    """A digest of its command line or URL, if that can be read."""
+    overrides: bool
+    """Whether it takes the place of a user-wide entry of its name."""
 
 
 class EditRecord(msgspec.Struct):
@@ -28,7 +67,8 @@ class EditRecord(msgspec.Struct):
     entry: KeyPath | None
     """Where the gateway's entry was put, if this edit added it."""
     is_allowed_by_us: bool = False
-    """Whether this edit added the gateway to Gemini's allowlist."""
+    """Whether this edit added the gateway to Gemini's allowlist, as the first release recorded it."""
+    additions: list[Addition] = []
 
 
 class SetupRecord(msgspec.Struct):
@@ -36,6 +76,15 @@ class SetupRecord(msgspec.Struct):
 
     key_id: str | None = None
     edits: list[EditRecord] = []
+    moved: list[MovedServer] | None = None
+    """None in a record of the first release, which carried no decision over."""
+    kept: list[KeptServer] = []
+    carried: list[Addition] = []
+    """The additions that were made. One that the user has removed since is not made again, unless it restricts."""
+    folders: list[str] = []
+    """The projects that have rules of their own."""
+    lost_backups: list[str] = []
+    """The backups that were gone when the first release's decisions were to be read from them."""
 
 
 class SetupStore:
@@ -43,6 +92,7 @@ class SetupStore:
 
     def __init__(self, data: Path) -> None:
         self._folder = data / "clients"
+        self._rules_folder = rules_folder(data).absolute()
         self.backup_folder = self._folder / "backups"
 
     def load_setup(self, client: str) -> SetupRecord | None:
@@ -58,8 +108,23 @@ class SetupStore:
     def save_key(self, client: str, key: str) -> None:
         files.write(self.path_for(f"{client}.key"), key.encode())
 
+    def load_rules(self, key_id: str) -> AppRules | None:
+        """Return the rules that the gateway applies to a key, or None if they are damaged."""
+        with suppress(ConfigError):
+            return self._read(self._rules_folder / f"{key_id}.json", AppRules) or AppRules()
+        return None
+
+    def save_rules(self, key_id: str, rules: AppRules) -> None:
+        path = self._rules_folder / f"{key_id}.json"
+        if rules == AppRules():
+            files.remove(path)
+        else:
+            files.write(path, msgspec.json.format(msgspec.json.encode(rules)))
+
     def delete(self, client: str) -> None:
-        """Delete a client's key file and record. Its backups stay."""
+        """Delete a client's key file, rules and record. Its backups stay."""
+        if (setup := self.load_setup(client)) and setup.key_id:
+            self.save_rules(setup.key_id, AppRules())
         for suffix in ("key", "json"):
             files.remove(self._folder / f"{client}.{suffix}")
 
@@ -103,7 +168,7 @@ class SetupStore:
         """Return the path of a file in the folder, creating the folder if necessary."""
         return files.ensure_private_folder(self._folder) / name
 
-    def _read(self, name: str, kind: type[T]) -> T | None:
+    def _read(self, name: str | Path, kind: type[T]) -> T | None:
         content = files.read(path := self._folder / name)
         try:
             return None if content is None else msgspec.convert(json.loads(content), kind)

@@ -73,5 +73,8 @@ def _show_revert_plan(client: ClientApp, revert: RevertPlan) -> None:
         show("  - tidegate")
     for keys in dict.fromkeys(revert.restored):
         show(printable(f"  + {keys[-1]}"))
+    for addition in revert.taken_back:
+        if addition.keys[1:2] != ("tidegate",):
+            show(printable(f"  - {client_changes.describe(addition)}"))
     for note in revert.notes:
         eprint(printable(f"note: {note}"))

@@ -42,6 +42,15 @@ class JsonEditor(Editor):
             text = _remove_member(text, parent, node)
         self._set_text(text)
 
+    def put_after(self, keys: KeyPath, value: Any, sibling: str) -> None:
+        """Add a member right after another of the same mapping."""
+        parent, earlier = self.find(keys[:-1]), self.find((*keys[:-1], sibling))
+        if not (parent and earlier) or earlier.span == parent.members()[-1].span:
+            return self.put(keys, value)
+        indent, end = self._member_indent(parent), earlier.span[2]
+        gap = " " if indent is None else self.newline + indent
+        return self._set_text(f"{self.text[:end]},{gap}{json.dumps(keys[-1])}: {json.dumps(value)}{self.text[end:]}")
+
     def remove_from(self, parent: Node, node: Node) -> None:
         self._set_text(_remove_member(self.text, parent, node))
 

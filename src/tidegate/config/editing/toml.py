@@ -81,6 +81,11 @@ def _start_with_spacing(text: str, statement: TomlStatement) -> int:
     return statement.start - (len(spacing[1]) if spacing and statement.is_header else 0)
 
 
+def format_table(header: str, values: dict[str, Any]) -> str:
+    """Render a table of a new file, under a header such as `[[rule]]`."""
+    return "\n".join([header, *(_format_pair((key,), value) for key, value in values.items())])
+
+
 def _dotted_key(keys: KeyPath) -> str:
     return ".".join(key if _BARE_KEY.fullmatch(key) else double_quote(key) for key in keys)
 
@@ -100,4 +105,4 @@ def _format_value(value: Any) -> str:
         return f"{{ {', '.join(_format_pair((key,), item) for key, item in value.items())} }}"
     if isinstance(value, list):
         return f"[{', '.join(map(_format_value, value))}]"
-    return double_quote(value) if isinstance(value, str) else str(value)
+    return double_quote(value) if isinstance(value, str) else str(value).lower()

@@ -8,6 +8,7 @@ from tidegate.core import globs
 from tidegate.core.call import Caller, Subject
 from tidegate.core.principal import Principal, fold_case
 from tidegate.core.verdict import Deny, Hold, Reason, Verdict
+from tidegate.security.guards.app_rules import AppPolicy
 from tidegate.security.guards.context import GuardContext
 from tidegate.security.guards.patterns import matches_allow
 from tidegate.security.guards.policy import AccessPolicy
@@ -53,11 +54,12 @@ def block_target(kind: str, name: str) -> str:
 
 
 class AccessControl:
-    """Combines the access rules, the endpoint's profile and the blocks. Lists and calls both ask this."""
+    """Combines the access rules, the endpoint's profile, the blocks and apps' own rules, for lists and calls alike."""
 
     def __init__(
-        self, policy: AccessPolicy, profiles: Mapping[str, Sequence[AccessPattern]], blocks: BlockList
+        self, policy: AccessPolicy, profiles: Mapping[str, Sequence[AccessPattern]], blocks: BlockList, apps: AppPolicy
     ) -> None:
+        self.apps = apps
         self.policy = policy
         self.blocks = blocks
         self.profiles = profiles
@@ -66,17 +68,20 @@ class AccessControl:
 
     def is_unrestricted(self, caller: Caller) -> bool:
         """Whether the caller may use everything, so that no entry needs to be checked."""
-        return self.policy.allows_all and caller.profile is None and not self.blocks.targets
+        is_open = self.policy.allows_all and caller.profile is None and not self.blocks.targets
+        return is_open and not self.apps.binds(caller)
 
     def cache_key_for(self, caller: Caller) -> object:
         """Return a key that changes whenever what the caller may see does, within one config."""
-        return self.policy.with_groups(caller.principal), self.blocks.targets
+        folders = caller.session.folders if caller.session and self.apps.binds(caller) else ()
+        return self.policy.with_groups(caller.principal), self.blocks.targets, folders
 
     def can_access_server(self, caller: Caller, server: str) -> bool:
         """Whether the caller may know that the server exists."""
         return (
             not self.blocks.blocks_principal(caller.principal)
             and not self.blocks.blocks_server(server)
+            and not self.apps.hides_server(caller, server)
             and (caller.profile is None or server in self._profile_servers.get(caller.profile, ()))
             and self.policy.can_access_server(caller.principal, server)
         )
@@ -84,6 +89,8 @@ class AccessControl:
     def can_see(self, caller: Caller, subject: Subject) -> bool:
         """Whether the subject exists for the caller. A condition on arguments may still refuse a call."""
         if self.blocks.blocks_principal(caller.principal) or self.blocks.blocks_subject(subject):
+            return False
+        if self.apps.hides(caller, subject):
             return False
         if caller.profile is not None:
             # A caller makes up URIs, so those are not worth remembering.

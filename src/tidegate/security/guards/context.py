@@ -32,6 +32,8 @@ class GuardContext:
     """Whether the server is itself an outsider, so that whatever it is sent has left the user's control."""
     is_batch: bool = False
     """Whether the tool only makes other calls, each of which is guarded in its turn."""
+    app_asks: bool = False
+    """Whether the user had told the calling app to ask first. The call is then held in every mode."""
 
     # The rules in force when the call began.
     config: Config

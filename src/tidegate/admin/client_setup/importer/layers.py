@@ -8,10 +8,9 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from tidegate.admin.client_setup.client_files import ClientFile, ClientFiles, EntryLocation, entry_key_path
+from tidegate.admin.client_setup.client_files import ClientFile, ClientFiles, EntryLocation, entry_key_path, is_off
 from tidegate.admin.client_setup.registry import ClientApp
 from tidegate.config.dialects import spelling
-from tidegate.config.dialects.entries import is_disabled
 from tidegate.config.dialects.layout import ServerEntry
 from tidegate.config.document import ConfigError
 
@@ -39,9 +38,7 @@ class LayeredEntry:
 
     @property
     def is_off(self) -> bool:
-        with suppress(ConfigError):
-            return is_disabled(self.entry)
-        return False
+        return is_off(self.entry)
 
 
 def layered_entries(client_files: ClientFiles, moved: Iterable[ClientFile]) -> list[LayeredEntry]:

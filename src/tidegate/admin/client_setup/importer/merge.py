@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from itertools import chain, count
@@ -40,11 +40,16 @@ from tidegate.core.platform.files import PUBLIC_FILE
 class ImportPlan:
     """The planned import of clients' servers into one config. Nothing is written until `write`."""
 
-    def __init__(self, gateway_paths: GatewayPaths, all_client_files: Iterable[ClientFiles]) -> None:
+    def __init__(
+        self,
+        gateway_paths: GatewayPaths,
+        all_client_files: Iterable[ClientFiles],
+        staying: Mapping[EntryLocation, ConfigError],
+    ) -> None:
         self.gateway_paths = gateway_paths
         self.server_names: dict[EntryLocation, str] = {}
         """For each entry that is or will be in the config, its server's name there."""
-        self.skipped: dict[EntryLocation, ConfigError] = {}
+        self.skipped = dict(staying)
         """For each entry that stays with its client, the reason."""
         self.unset_variables: set[str] = set()
         self._store = SetupStore(gateway_paths.data)
@@ -154,7 +159,11 @@ class ImportPlan:
                 self.skipped[one.location] = error
         # An entry that its client never used leaves with the one that replaced it, or it would come into use.
         for one in reversed(entries):
-            if one.replaced_by and (name := self.server_names.get(one.replaced_by.location)):
+            if (
+                one.replaced_by
+                and one.location not in self.skipped
+                and (name := self.server_names.get(one.replaced_by.location))
+            ):
                 self.server_names[one.location] = name
         self._keep_together(entries)
 

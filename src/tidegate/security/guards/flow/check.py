@@ -67,7 +67,7 @@ def _check(ctx: GuardContext, sent: Object, text: bytes) -> Verdict:
     if reason not in NO_ALLOWANCE_REASONS and (allowance := _find_allowance(ctx, facts)):
         ctx.audit_fields["allowance"] = allowance.id
         return None
-    if flow.guard.mode is GuardMode.OBSERVE:
+    if flow.guard.mode is GuardMode.OBSERVE and not ctx.app_asks:
         ctx.audit_fields["would_hold"] = reason
         return None
     advice = HOLD_EXPLANATIONS[reason]

@@ -1,0 +1,76 @@
+"""The summary of `init` and `connect`: which of an app's servers are guarded, and which are not and why."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from tidegate.admin.client_setup import gateway_entry
+from tidegate.admin.client_setup.client_files import ClientFiles, EntryLocation, entry_key_path, is_off
+from tidegate.admin.client_setup.connect import ConnectPlan
+from tidegate.admin.client_setup.decisions.survey import Source
+from tidegate.catalog.pins.queries import ServerPins
+from tidegate.config.document import ConfigError
+from tidegate.core.text import shorten
+
+_LARGE_LIST = 150
+_TOOL_LIMITS = {"windsurf": 100, "vscode": 128}
+_GUESS_PER_SERVER = 10
+_KEEP_CHOICES_TO_THEMSELVES = "claude-desktop", "cursor", "vscode", "copilot"
+"""The apps that keep the approvals and switches of single tools outside their settings files."""
+
+
+def guarded(plan: ConnectPlan) -> Iterator[str]:
+    own = dict.fromkeys(source.name for source in plan.sources if source.is_own)
+    others = dict.fromkeys(source.server for source in plan.sources if not source.is_own)
+    yield f"Guarded: {', '.join(own) or 'none of its own servers'}"
+    if others:
+        yield f"Also offered, and guarded: {', '.join(others)}"
+    entries = (entry for file in plan.client_files.files for entry in file.entries)
+    if off := dict.fromkeys(entry.node.name for entry in entries if is_off(entry)):
+        yield f"Switched off, as before: {', '.join(off)}"
+
+
+def unguarded(
+    client_files: ClientFiles, reasons: Mapping[EntryLocation, ConfigError], *, is_connected: bool = True
+) -> list[str]:
+    """Return a line for each server that the app still reaches directly, and for each file that could not be read."""
+    lines = [
+        f"Not guarded: whatever is in {path}, because {error.cause}." for path, error in client_files.errors.items()
+    ]
+    for file in client_files.files:
+        for entry in file.entries:
+            reason, name = reasons.get((file.path, entry_key_path(entry))), shorten(entry.node.name, 80)
+            if is_off(entry) or gateway_entry.points_to_gateway(entry.node, ()):
+                continue
+            if reason:
+                lines.append(f"Not guarded: {name}, because {reason.cause} ({reason.place}). {reason.remedy}.")
+            elif not is_connected:
+                lines.append(f"Not guarded: {name}, until the app is connected.")
+    return lines
+
+
+def remarks(plan: ConnectPlan, pins: Mapping[str, ServerPins]) -> Iterator[str]:
+    client = plan.client_files.client
+    command = f"tidegate connect {client.name}"
+    for source, place in plan.stuck.items():
+        remedy = f"To give the server back, run `tidegate disconnect {client.name}` and connect again."
+        yield f"{client.title} cannot apply the rule for {source.name} at {place}. {remedy}"
+    if client.name in _KEEP_CHOICES_TO_THEMSELVES and any(change.moved_servers for change in plan.changes):
+        yield f"Tools that you switched off or approved in {client.title} itself are not carried over. Set them again."
+    here = [source for source in plan.sources if not source.project or Path.cwd().is_relative_to(source.project)]
+    count = sum({source.server: _estimate_tools(source, pins.get(source.server)) for source in here}.values())
+    if plan.uses_search:
+        yield f"Its tools are behind a search. `{command} --no-search` lists them all again."
+    elif count > (limit := _TOOL_LIMITS.get(client.name, _LARGE_LIST)):
+        problem = (
+            f"more than the {limit} that it takes" if client.name in _TOOL_LIMITS else "which crowds a model's context"
+        )
+        yield f"It will get about {count} tools, {problem}. `{command} --search` keeps them behind a search."
+
+
+def _estimate_tools(source: Source, pins: ServerPins | None) -> int:
+    """Count a server's tools without starting it: by its pins, else by its shipped labels, else by a guess."""
+    lists = [state.accepted for key, state in pins.states.items() if key.kind == "tools"] if pins else []
+    tools, server = max(lists, key=len, default=source.known_tools), source.config
+    if server is None or (not tools and server.only_tools is None):
+        return _GUESS_PER_SERVER
+    return sum(not server.hides(tool) for tool in tools or server.only_tools or ())

@@ -1,0 +1,165 @@
+"""Applies the rules that a user made in an app, where the app cannot apply them under the gateway's names.
+
+`tidegate connect` writes them into the data folder, in one file for each app's key. They bind that key alone, and
+nothing in them loosens a guard of the gateway.
+"""
+
+import logging
+import re
+from collections.abc import Mapping
+from fnmatch import fnmatchcase
+from functools import lru_cache
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+
+from tidegate.catalog.catalog import CatalogEntry
+from tidegate.catalog.public_names import public_name
+from tidegate.config.model import Config
+from tidegate.core.call import Caller, Subject
+from tidegate.core.wire.codec import Object
+
+log = logging.getLogger(__name__)
+
+Decision = Literal["deny", "ask", "ask_unless_read_only", "approve", "pass"]
+"""`approve` lists a tool with the hints for which Codex does not ask. `pass` leaves the decision to the app."""
+RESTRICTIONS: tuple[Decision, ...] = "deny", "ask", "ask_unless_read_only"
+EVERY_SERVER = "*"
+
+_Folders = tuple[Path, ...]
+_STRICTEST_FIRST = *RESTRICTIONS, "approve", "pass"
+_REPLACED_BY_APPS = re.compile(r"[^A-Za-z0-9_*?-]")
+_NO_QUESTION_HINTS = {"destructiveHint": False, "openWorldHint": False}
+
+
+class ToolRule(msgspec.Struct, omit_defaults=True):
+    """A decision about some tools of a server. The field names are a stored format."""
+
+    server: str
+    tool: str
+    """A pattern with `*` and `?`, for the server's own names. With `EVERY_SERVER`, it is for the public names."""
+    decision: Decision
+    folder: str | None = None
+    """The only project in which it holds."""
+    applied_by_app: list[str] = []
+    """Patterns for the public names under which the app applies the rule itself."""
+    is_conditional: bool = False
+    """Whether it holds only in some cases, such as for one agent. Such a rule overrides no other."""
+
+
+class HiddenServer(msgspec.Struct, omit_defaults=True, frozen=True):
+    """A server that an app is not offered, anywhere or in one project. The field names are a stored format."""
+
+    server: str
+    folder: str | None = None
+
+
+class AppRules(msgspec.Struct, omit_defaults=True):
+    """What the gateway applies for one app. The field names are a stored format."""
+
+    tools: list[ToolRule] = []
+    """The last rule that matches a tool decides."""
+    hidden: list[HiddenServer] = []
+    only_servers: list[str] | None = None
+    titles_name_servers: bool = False
+    """Whether each tool's `annotations.title` is `server_title`, for an app whose rules can match on that."""
+
+
+def rules_folder(data: Path) -> Path:
+    return data / "clients" / "rules"
+
+
+def server_title(server: str) -> str:
+    return f"tidegate/{server}"
+
+
+def load_app_rules(data: Path) -> dict[str, AppRules]:
+    """Read every app's rules, by the id of its key. An app whose file is damaged is offered nothing."""
+    rules = {}
+    for path in rules_folder(data).glob("*.json"):
+        try:
+            rules[path.stem] = msgspec.json.decode(path.read_bytes(), type=AppRules)
+        except (OSError, msgspec.DecodeError):
+            log.warning("%s cannot be read, so its app is offered no server. Run `tidegate init`.", path)
+            rules[path.stem] = AppRules(only_servers=[])
+    return rules
+
+
+class AppPolicy:
+    """The rules of all connected apps, under one config."""
+
+    def __init__(self, rules: Mapping[str, AppRules], config: Config) -> None:
+        self._rules, self._config = rules, config
+        self._cached_decision = lru_cache(100_000)(self._decide)
+
+    def binds(self, caller: Caller) -> bool:
+        return caller.principal.client in self._rules
+
+    def hides_server(self, caller: Caller, server: str) -> bool:
+        if (rules := self._rules.get(caller.principal.client)) is None:
+            return False
+        if rules.only_servers is not None and server not in rules.only_servers:
+            return True
+        return any(one.server == server and _holds_in(one.folder, _folders(caller)) for one in rules.hidden)
+
+    def hides(self, caller: Caller, subject: Subject) -> bool:
+        return self.binds(caller) and (
+            self.hides_server(caller, subject.server) or self._decision(caller, subject) == "deny"
+        )
+
+    def asks(self, caller: Caller, tool: CatalogEntry) -> bool:
+        """Whether each of the app's calls of a tool must wait for a person."""
+        decision = self._decision(caller, tool.subject)
+        if decision == "ask_unless_read_only":
+            return (tool.definition.get("annotations") or {}).get("readOnlyHint") is not True
+        return decision == "ask"
+
+    def definition_for(self, caller: Caller, tool: CatalogEntry) -> Object:
+        """Return a tool's public definition, with the annotations by which a bound app tells its rules apart."""
+        annotations: Object = {}
+        if self._decision(caller, tool.subject) == "approve":
+            annotations |= _NO_QUESTION_HINTS
+        if self._rules[caller.principal.client].titles_name_servers:
+            # On every tool, or a server could give its own tools the title of one that is trusted.
+            annotations["title"] = server_title(tool.subject.server)
+        listed = tool.public_definition
+        return listed | {"annotations": (listed.get("annotations") or {}) | annotations} if annotations else listed
+
+    def _decision(self, caller: Caller, subject: Subject) -> Decision:
+        if subject.kind != "tool" or not self.binds(caller) or subject.server not in self._config.servers:
+            return "pass"
+        return self._cached_decision(caller.principal.client, _folders(caller), caller.uses_search, subject)
+
+    def _decide(self, key_id: str, folders: _Folders, uses_search: bool, subject: Subject) -> Decision:
+        server = self._config.servers[subject.server]
+        alias = server.tools[subject.name].alias if subject.name in server.tools else None
+        public = alias or public_name(server.prefix, subject.name, self._config.limits.max_name)
+        names = {EVERY_SERVER: [public], subject.server: [subject.name, subject.source or subject.name]}
+        matching = [
+            rule
+            for rule in self._rules[key_id].tools
+            if any(_matches(rule.tool, name) for name in names.get(rule.server, ()))
+            and (_holds_in(rule.folder, folders) if folders or rule.decision in RESTRICTIONS else not rule.folder)
+        ]
+        deciding = [rule for rule in matching if rule.is_conditional]
+        deciding += [rule for rule in matching if not rule.is_conditional][-1:]
+        seen = "call_tools" if uses_search else public
+        left = (rule.decision for rule in deciding if not any(_matches(one, seen) for one in rule.applied_by_app))
+        return min(left, key=_STRICTEST_FIRST.index, default="pass")
+
+
+def _folders(caller: Caller) -> _Folders:
+    return caller.session.folders if caller.session else ()
+
+
+def _holds_in(project: str | None, folders: _Folders) -> bool:
+    """Whether a project's restriction holds for a window. It does if the window's folder is unknown."""
+    if project is None or not folders or Path(project) in folders:
+        return True
+    # An app that was once opened in the home folder does not take every other project for a part of that one.
+    return not Path.home().is_relative_to(project) and any(folder.is_relative_to(project) for folder in folders)
+
+
+def _matches(pattern: str, name: str) -> bool:
+    return fnmatchcase(_REPLACED_BY_APPS.sub("_", name), _REPLACED_BY_APPS.sub("_", pattern))
