@@ -98,10 +98,13 @@ class Router:
 
     def _index_for(self, caller: Caller) -> _NameIndex:
         folders = caller.session.folders if caller.session and self.has_projects else ()
-        return self._index_for_folders(folders) if folders else self._outside_projects
+        if not folders:
+            return self._outside_projects
+        return self._index_for_folders(folders, self._access.apps.hidden_from(caller))
 
-    def _build_index(self, folders: tuple[Path, ...]) -> _NameIndex:
-        offered = offered_in(list(self._configs.values()), folders)
+    def _build_index(self, folders: tuple[Path, ...], hidden: frozenset[str] = frozenset()) -> _NameIndex:
+        """A project's server that is hidden from an app does not take the place of that app's user-wide one."""
+        offered = offered_in([config for config in self._configs.values() if config.name not in hidden], folders)
         return _NameIndex([self._servers[config.name] for config in offered])
 
     def _endpoint_servers(self, caller: Caller) -> Sequence[Upstream]:

@@ -173,6 +173,8 @@ class _Planner:
     def plan(self, moving: Mapping[EntryLocation, str]) -> ConnectPlan:
         setup = self._record_servers(moving)
         entry_files = self._entry_files()
+        if not entry_files:  # The client has left this gateway, so its files are no longer ours to edit.
+            self._options = self._options._replace(may_edit=False)
         ours = [node for path in entry_files if (node := self._our_entry(path))]
         searching = [node.path for node in ours if gateway_entry.uses_search(node)]
         uses_search = bool(searching) if self._options.uses_search is None else self._options.uses_search

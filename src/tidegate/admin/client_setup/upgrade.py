@@ -18,11 +18,14 @@ def upgrade_installation(paths: GatewayPaths) -> None:
         if (folder / _DONE_FILE).exists() or not (folder / "imports.json").exists():
             return
         # Imported late: this is the whole importer, and the gateway needs it at only one start.
+        from tidegate.admin.client_setup.connect import refresh_rules
         from tidegate.admin.client_setup.importer.first_release import add_projects
 
         with files.lock_folder(folder):
             if not (folder / _DONE_FILE).exists():
                 add_projects(paths)
+                for client, problem in refresh_rules(paths, may_edit=True, only_first_release=True).items():
+                    log.warning("The rules of %s were not carried over. %s", client.title, problem)
                 files.write(folder / _DONE_FILE, b"")
     except Exception as error:  # The config still works as it is, so nothing here may stop the gateway.
         cause = error if isinstance(error, UserError) else type(error).__name__

@@ -5,8 +5,8 @@ import sys
 from tidegate.admin.client_setup.client_files import ClientFiles, read_all_client_files
 from tidegate.admin.client_setup.connect import ConnectPlan, plan_setup
 from tidegate.admin.client_setup.importer.merge import ImportPlan
-from tidegate.admin.client_setup.upgrade import upgrade_installation
 from tidegate.admin.client_setup.tracked_files import is_tracked
+from tidegate.admin.client_setup.upgrade import upgrade_installation
 from tidegate.cli import client_changes, options
 from tidegate.cli.terminal import confirm
 from tidegate.config.editing.files import lock_folder

@@ -81,7 +81,7 @@ class AccessControl:
         return (
             not self.blocks.blocks_principal(caller.principal)
             and not self.blocks.blocks_server(server)
-            and not self.apps.hides_server(caller, server)
+            and server not in self.apps.hidden_from(caller)
             and (caller.profile is None or server in self._profile_servers.get(caller.profile, ()))
             and self.policy.can_access_server(caller.principal, server)
         )

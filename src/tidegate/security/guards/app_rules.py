@@ -92,20 +92,18 @@ class AppPolicy:
     def __init__(self, rules: Mapping[str, AppRules], config: Config) -> None:
         self._rules, self._config = rules, config
         self._cached_decision = lru_cache(100_000)(self._decide)
+        self._cached_hidden = lru_cache(1000)(self._hidden)
 
     def binds(self, caller: Caller) -> bool:
         return caller.principal.client in self._rules
 
-    def hides_server(self, caller: Caller, server: str) -> bool:
-        if (rules := self._rules.get(caller.principal.client)) is None:
-            return False
-        if rules.only_servers is not None and server not in rules.only_servers:
-            return True
-        return any(one.server == server and _holds_in(one.folder, _folders(caller)) for one in rules.hidden)
+    def hidden_from(self, caller: Caller) -> frozenset[str]:
+        """Return the servers that the caller is not offered."""
+        return self._cached_hidden(caller.principal.client, _folders(caller)) if self.binds(caller) else frozenset()
 
     def hides(self, caller: Caller, subject: Subject) -> bool:
         return self.binds(caller) and (
-            self.hides_server(caller, subject.server) or self._decision(caller, subject) == "deny"
+            subject.server in self.hidden_from(caller) or self._decision(caller, subject) == "deny"
         )
 
     def asks(self, caller: Caller, tool: CatalogEntry) -> bool:
@@ -125,6 +123,11 @@ class AppPolicy:
             annotations["title"] = server_title(tool.subject.server)
         listed = tool.public_definition
         return listed | {"annotations": (listed.get("annotations") or {}) | annotations} if annotations else listed
+
+    def _hidden(self, key_id: str, folders: _Folders) -> frozenset[str]:
+        rules = self._rules[key_id]
+        unlisted = self._config.servers.keys() - rules.only_servers if rules.only_servers is not None else ()
+        return frozenset([*unlisted, *(one.server for one in rules.hidden if _holds_in(one.folder, folders))])
 
     def _decision(self, caller: Caller, subject: Subject) -> Decision:
         if subject.kind != "tool" or not self.binds(caller) or subject.server not in self._config.servers:
