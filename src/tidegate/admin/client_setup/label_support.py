@@ -12,6 +12,7 @@ _UNSUPPORTED_CLIENTS = {
     "claude-desktop": _REWRITES_FILE_REASON,
     "claude-code": _REWRITES_FILE_REASON,
     "codex": _REWRITES_FILE_REASON,
+    "goose": _REWRITES_FILE_REASON,
     "gemini": "rejects a file with keys that it does not know",
 }
 
