@@ -76,6 +76,13 @@ def test_a_projects_file_is_found_from_a_subfolder_of_its_repository(tidegate, c
     assert placed(config) == {"db": ("db", "project")}
 
 
+def test_a_file_with_no_wrapper_keeps_the_servers_that_stay(tidegate, home):
+    file = put(".mcp.json", {"db": DB, "socket": {"url": "ws://db.example"}})
+    tidegate("init", "--yes")
+    assert list(settings_in(file)) == ["socket"]
+    assert list(servers_of("claude-code")) == ["tidegate"]
+
+
 def test_claude_codes_own_entry_for_a_project_beats_the_shared_one(tidegate, home, config):
     projects = {str(Path.cwd()): {"mcpServers": {"db": {"command": "mine"}}}, str(home): {"mcpServers": {"x": DB}}}
     put(home / PATHS["claude-code"], {"projects": projects})

@@ -34,7 +34,7 @@ from tidegate.admin.client_setup.records import Addition, SetupRecord, SetupStor
 from tidegate.admin.client_setup.registry import CLIENTS, ClientApp
 from tidegate.admin.client_setup.trust import ProjectTrust
 from tidegate.config import formats
-from tidegate.config.dialects.layout import ServerEntry
+from tidegate.config.dialects.layout import ServerEntry, is_unwrapped
 from tidegate.config.dialects.switches import off_switches
 from tidegate.config.document import ConfigError, Node
 from tidegate.config.editing import editor_for, files
@@ -260,7 +260,8 @@ class _Planner:
         if user_file in found.errors or (found.errors and not found.files):
             raise next(iter(found.errors.values()))
         in_project = [file.path for file in found.files if file.project]
-        has_only_project = len(in_project) == len(found.files) == 1
+        # A section for the entry would hide the servers of a file that has them at its top level.
+        has_only_project = len(in_project) == len(found.files) == 1 and not is_unwrapped(found.files[0].editor.root)
         if has_only_project and (self._our_entry(in_project[0]) or not self._is_tracked(in_project[0])):
             target = in_project[0]
         else:

@@ -129,7 +129,7 @@ class _ConfigUpgrade:
         records: dict[str, str] = {}
         for own in others:
             name = first_free_name(own[0].source.name, Path(own[0].source.project).name, self._places)
-            settings = {key: member.to_python() for key, member in node.mapping().items() if key != "cwd"}
+            settings = {key: member.to_json() for key, member in node.mapping().items() if key != "cwd"}
             self.text = add_servers(
                 self._path, self.text, [NewServer(name, settings | self._settings(node, name, own))]
             )
