@@ -1,11 +1,13 @@
 """After an import, each app's windows are offered the servers that the app gave them, and not their namesakes."""
 
+# ruff: noqa: F401, F811 (fixtures of test_windows)
+
 import os
 
 import pytest
 
 from tests.admin.client_setup.samples import PATHS, give, put
-from tests.admin.client_setup.test_windows import app, data, db, lib, window  # noqa: F401
+from tests.admin.client_setup.test_windows import app, data, db, lib, window
 
 TRUSTING = {"security": {"folderTrust": {"enabled": False}}}
 

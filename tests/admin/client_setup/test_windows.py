@@ -18,6 +18,7 @@ from tests.support.harness import outcome
 from tests.support.peers import npm_server, python_server
 from tests.support.stateful import StatefulServer, details
 from tests.support.wire import LEGACY, MODERN, text_of, verdict_of
+from tidegate.admin.client_setup.gateway_entry import command_line
 from tidegate.config import data_directory
 
 both_eras = pytest.mark.parametrize("revision", [LEGACY, MODERN])
@@ -28,7 +29,7 @@ class AppWindow:
 
     def __init__(self, client, folder, revision=LEGACY, roots=None, wait=None, **env):
         entry = servers_of(client)["tidegate"]
-        argv = [entry["command"], *entry["args"], *(["--wait", str(wait)] if wait else [])]
+        argv = [*command_line(entry), *(["--wait", str(wait)] if wait else [])]
         env = {"PATH": "/usr/bin:/bin", "HOME": os.environ["HOME"]} | env
         self.process = subprocess.Popen(argv, cwd=folder, env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
         self.heard, self._ids, self._revision, self._roots = [], itertools.count(1), revision, roots

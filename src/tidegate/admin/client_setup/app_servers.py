@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from hashlib import sha256
@@ -13,13 +14,15 @@ from tidegate.admin.client_setup.client_files import removed_entries
 from tidegate.admin.client_setup.decisions.carry import ENTRY_SETTINGS
 from tidegate.admin.client_setup.decisions.survey import Source, members
 from tidegate.admin.client_setup.records import KeptServer, MovedServer, SetupStore
-from tidegate.admin.client_setup.registry import ClientApp
+from tidegate.admin.client_setup.registry import CLIENTS, ClientApp
 from tidegate.config.addresses import Command, Remote
 from tidegate.config.dialects.entries import read_client_server
 from tidegate.config.dialects.layout import ServerEntry
 from tidegate.config.document import ConfigError, Node
 from tidegate.config.servers import ServerConfig
 from tidegate.security.guards.app_rules import HiddenServer
+
+_CLIENT_SUFFIX = re.compile(rf"-(?:{'|'.join(client.name for client in CLIENTS)})(?:-\d+)?$")
 
 
 def decisions_in(entry: Node) -> dict[str, Any]:
@@ -54,19 +57,33 @@ def servers_to_hide(sources: list[Source], kept: list[KeptServer]) -> Iterator[H
     """Yield the servers that an app would get twice, against its own switch, or in place of one of its own."""
     own = [source.config for source in sources if source.is_own and source.config]
     own_names, own_prefixes = {server.name for server in own}, {server.prefix for server in own if server.prefix}
+    names_in_app = {source.name for source in sources if source.is_own}
     for source in sources:
         if (server := source.config) is None:
             continue
         if server.name in own_names:
             # A project's entry that stays in the app still takes the place of a user-wide one of its name.
             twins = [one for one in kept if one.overrides and one.name == source.name and not source.project]
-        elif server.prefix in own_prefixes:
+        elif server.prefix in own_prefixes or _imported_name(server) in names_in_app or _is_variant(server, own):
             yield HiddenServer(server.name)
             continue
         else:
             launch = _launch(server.address)
             twins = [one for one in kept if one.name in (server.name, server.prefix) or one.launch == launch]
         yield from (HiddenServer(server.name, twin.project) for twin in twins)
+
+
+def _imported_name(server: ServerConfig) -> str:
+    """Return the name that a server had in its app, before an import told it from a namesake by that app's name."""
+    return _CLIENT_SUFFIX.sub("", server.prefix)
+
+
+def _is_variant(server: ServerConfig, others: list[ServerConfig]) -> bool:
+    """Whether one of the others is the same server with different limits, which this one would get around."""
+    if isinstance(server.address, Command) and server.address.start_error:  # It is only a stand-in.
+        return False
+    identity = _launch(server.address), _given(server.address), server.project
+    return any((_launch(one.address), _given(one.address), one.project) == identity for one in others)
 
 
 def _find_imported(
