@@ -178,6 +178,12 @@ def test_an_editors_workspace_is_its_root_and_not_where_it_starts_servers(tidega
     assert (seen["cwd"], seen["args"]) == (str(app), [str(app)])
 
 
+def test_a_token_that_a_server_inherits_does_not_reach_the_model(connect, window, db, app):
+    connect({"db": db.entry()})
+    seen = window(app, BILLING_TOKEN="q7Zr2Lw9Xk4Tb8Nc1Vd6Hs3Pm5").details()
+    assert seen["env"]["BILLING_TOKEN"] == "[secret removed by Tidegate]"
+
+
 def test_codex_gives_a_server_no_variable_that_was_passed_for_another(connect, window, db, app, monkeypatch):
     monkeypatch.setenv("MAIL_TOKEN", "of-the-shell")
     connect({"db": db.entry(), "mail": db.entry(env={"MAIL_TOKEN": "${MAIL_TOKEN}"})})

@@ -11,6 +11,7 @@ import re
 from collections.abc import Collection, Iterable, Iterator
 from urllib.parse import quote, quote_plus
 
+from tidegate.config.addresses import Command
 from tidegate.config.model import Config
 from tidegate.config.servers import ServerConfig
 from tidegate.config.variables import SECRET_NAME
@@ -90,12 +91,17 @@ class SecretMasker:
 
 
 def server_secrets(server: ServerConfig) -> set[str]:
-    """Return the values in a server's config that are certainly secrets."""
+    """Return the values in a server's config, and in its window's environment, that are certainly secrets."""
     found = {
         value
         for value, names in server.given.items()
         if len(value) >= MIN_SECRET_LENGTH and _is_secret(value, names, value in server.secrets)
     }
+    if isinstance(command := server.address, Command) and command.inherited:
+        # Nobody chose these for the server, so a word that merely has a secret's name is left alone.
+        inherited = ((name, value) for name, value in command.inherited.items() if len(value) >= MIN_SECRET_LENGTH)
+        named = (value for name, value in inherited if _is_secret(value, [name], is_suspect=False))
+        found.update(value for value in named if looks_random(value) or scan.has_credential(value))
     # A private key may be printed a line at a time.
     return found.union(*(filter(_is_generated, value.splitlines()) for value in found))
 
