@@ -146,7 +146,7 @@ def test_a_child_gets_neither_the_gateways_secrets_nor_another_servers(harness):
     [
         ("missing", "`no-such-command-anywhere` was not found"),
         ("unrunnable", "Permission denied"),
-        ("homeless", "is gone or is no folder"),
+        ("homeless", "cwd is not a folder"),
         ("echo", "refused initialize"),
         ("dies", "exited with status 3"),
     ],

@@ -11,8 +11,8 @@ from tidegate.api.errors import TidegateError
 from tidegate.api.formats import ModelFormat, ToolCallRequest, parse_arguments
 from tidegate.api.results import IncompleteResult, Result, Step, content_blocks, error_result
 from tidegate.api.toolbox import Toolbox
+from tidegate.core.builtin_names import CALL_TOOLS, MAX_CALLS
 from tidegate.core.wire.codec import Object
-from tidegate.pipeline.builtin_tools.names import CALL_TOOLS, MAX_CALLS
 
 _CANCELLED_BEFORE_START = "The user cancelled this call before it was made."
 _CANCELLED_AFTER_START = "The user cancelled this call. It may have run: do not repeat it unless they ask."

@@ -13,12 +13,12 @@ from tidegate.api.results import IncompleteResult, Result
 from tidegate.api.values import to_gateway_json, to_plain_json
 from tidegate.catalog.kinds import ListKind
 from tidegate.core import clock
+from tidegate.core.builtin_names import CALL_TOOLS
 from tidegate.core.wire import questions
 from tidegate.core.wire.codec import Object
 from tidegate.core.wire.jsonrpc import RpcError
 from tidegate.core.wire.revisions import PROVENANCE_KEY
 from tidegate.pipeline.builtin_tools.call_tools.results import combine_entries, split_entries
-from tidegate.pipeline.builtin_tools.names import CALL_TOOLS
 from tidegate.pipeline.output import reassemble
 from tidegate.pipeline.output.notes import READ_MORE_NAME
 

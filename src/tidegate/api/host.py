@@ -10,7 +10,7 @@ from tidegate.api.formats import AnthropicFormat, OpenAIFormat
 from tidegate.api.results import IncompleteResult, Result, Step
 from tidegate.api.toolbox import Toolbox
 from tidegate.catalog.kinds import ListKind
-from tidegate.pipeline.builtin_tools.names import SEARCH_TOOLS
+from tidegate.core.builtin_names import SEARCH_TOOLS
 
 
 class Host:

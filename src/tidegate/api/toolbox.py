@@ -8,9 +8,9 @@ from tidegate.api.formats import function_name, may_be_renamed
 from tidegate.api.results import error_result
 from tidegate.catalog.kinds import ListKind
 from tidegate.catalog.public_names import SEPARATOR
+from tidegate.core.builtin_names import CALL_TOOLS, NOT_IN_A_BATCH, SEARCH_TOOLS
 from tidegate.core.text import shorten
 from tidegate.core.wire.codec import Object
-from tidegate.pipeline.builtin_tools.names import CALL_TOOLS, NOT_IN_A_BATCH, SEARCH_TOOLS
 
 
 class Toolbox:

@@ -9,7 +9,7 @@ MAX_NAME_LENGTH = 256
 _APP_NAME = re.compile(
     r"(?<![a-z])(?:claude|anthropic|local.agent.mode|chatgpt|openai.mcp|codex|gemini|antigravity"
     r"|cursor|vs.?code|vscodium|visual.studio|code...oss|copilot|windsurf|devin|zed|opencode"
-    r"|cline|roo.?code|kilo.?code|goose|continue|amp.mcp|crush|kiro|q.dev|factory.cli|qwen|trae"
+    r"|cline|roo(?:.?code)?|kilo.?code|goose|continue|amp.mcp|crush|kiro|q.dev|factory.cli|qwen|trae"
     r"|jetbrains|junie|augment|warp|raycast|librechat|lobehub|cherry.?studio|lm.?studio|mistral"
     r"|jan.streamable)(?![a-z])",
     re.IGNORECASE,

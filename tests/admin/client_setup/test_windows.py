@@ -340,7 +340,7 @@ def test_a_killed_window_and_a_deleted_folder_cost_only_themselves(connect, wind
     eventually(lambda: db.running == [pid])
     homeless = window(app)
     shutil.rmtree(app)
-    assert f"{app}, is gone" in text_of(homeless.call("db__get_details"))
+    assert f"{app} is gone" in text_of(homeless.call("db__get_details"))
     assert working.details()["pid"] == pid
 
 

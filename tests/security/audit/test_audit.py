@@ -239,7 +239,8 @@ def test_one_setting_leaves_arguments_out_and_another_removes_old_records(own_ha
     gateway.configure(own_harness.entries, audit={"keep": "1ms", "checkpoints": "elsewhere"})
     gateway.cli("reload")
     eventually(lambda: exported(gateway)[0]["seq"] > 3)
-    assert '"pruned"' in (gateway.config.parent / "elsewhere").read_text()
+    checkpoints = gateway.config.parent / "elsewhere"
+    eventually(lambda: checkpoints.exists() and '"pruned"' in checkpoints.read_text())
     assert gateway.cli("audit", "verify").returncode == 0
 
 

@@ -142,7 +142,7 @@ class HttpApp:
     ) -> Awaitable[None]:
         caller = caller_for(principal, server, profile, uses_search, is_app)
         if window.HEADER in request.headers and self._windows:
-            caller = caller._replace(session=self._windows.find(request, principal))
+            caller = caller._replace(is_app=True, session=self._windows.find(request, principal))
         if self._pipeline.snapshot.router.has_endpoint(caller):
             return self._mcp.handle(request, caller)
         return self._reject_endpoint(request, principal, is_app)

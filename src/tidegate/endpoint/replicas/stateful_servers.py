@@ -6,9 +6,9 @@ from contextlib import suppress
 from weakref import WeakSet
 
 from tidegate.catalog.kinds import ListKind
+from tidegate.core.builtin_names import CALL_TOOLS, MAX_CALLS
 from tidegate.core.call import Caller
 from tidegate.core.wire.codec import Object, value_at
-from tidegate.pipeline.builtin_tools.names import CALL_TOOLS, MAX_CALLS
 from tidegate.pipeline.router import Router
 from tidegate.upstream.errors import UpstreamError
 from tidegate.upstream.upstream import Upstream

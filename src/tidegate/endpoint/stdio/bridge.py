@@ -14,6 +14,7 @@ from typing import Any
 from tidegate.catalog.header_params import InvalidHeaderParam, header_params_of
 from tidegate.catalog.kinds import ListKind
 from tidegate.config.addresses import Remote
+from tidegate.core.builtin_names import CALL_TOOLS
 from tidegate.core.net.client import Dial
 from tidegate.core.tasks import TaskSet
 from tidegate.core.wire import jsonrpc, routing
@@ -31,7 +32,6 @@ from tidegate.endpoint.requests import (
 )
 from tidegate.endpoint.stdio import gateway_url
 from tidegate.endpoint.stdio.pipes import DRAIN_TIMEOUT, StdioPipes
-from tidegate.pipeline.builtin_tools.names import CALL_TOOLS
 from tidegate.upstream.errors import StaleConnection, UpstreamError
 from tidegate.upstream.transports.streamable import StreamableTransport
 

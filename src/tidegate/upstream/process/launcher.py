@@ -53,7 +53,9 @@ class Launcher:
         if command.start_error:
             raise Unavailable(f"cannot start: {command.start_error}")
         if command.cwd and not command.cwd.is_dir():
-            raise Unavailable(f"cannot start: its cwd, {command.cwd}, is gone or is no folder", FailureCode.CWD_MISSING)
+            # A window's user is on this machine. Another caller need not learn its paths.
+            detail = "" if command.inherited is None else f", as {command.cwd} is gone"
+            raise Unavailable(f"cannot start: its cwd is not a folder{detail}", FailureCode.CWD_MISSING)
         if command.sandbox:
             return await self._start_sandboxed(command, command.sandbox)
         if command.package:

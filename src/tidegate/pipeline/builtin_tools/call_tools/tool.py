@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any, ClassVar
 
 from tidegate.catalog.catalog import CatalogEntry
+from tidegate.core.builtin_names import CALL_TOOLS, MAX_CALLS, NOT_IN_A_BATCH, SEARCH_TOOLS
 from tidegate.core.call import Call, Caller
 from tidegate.core.verdict import CallDenied, Deny, Reason
 from tidegate.core.wire.capabilities import can_be_asked
@@ -14,7 +15,6 @@ from tidegate.core.wire.codec import Object, value_at
 from tidegate.core.wire.jsonrpc import INTERNAL_ERROR, INVALID_PARAMS, RpcError
 from tidegate.pipeline.builtin_tool import BuiltinTool
 from tidegate.pipeline.builtin_tools.call_tools.results import BatchResult, error_result, merge_results
-from tidegate.pipeline.builtin_tools.names import CALL_TOOLS, MAX_CALLS, NOT_IN_A_BATCH, SEARCH_TOOLS
 from tidegate.pipeline.context import CallContext
 from tidegate.pipeline.errors import TargetNotFound, blocked_denial, denial_result
 from tidegate.pipeline.pipeline import Pipeline

@@ -6,12 +6,12 @@ from typing import ClassVar
 
 from tidegate.catalog.catalog import CatalogEntry
 from tidegate.catalog.schema.surrogates import replace_lone_surrogates
+from tidegate.core.builtin_names import SEARCH_TOOLS
 from tidegate.core.call import Caller
 from tidegate.core.text import pluralize, shorten
 from tidegate.core.verdict import CallDenied, Deny, Reason
 from tidegate.core.wire.codec import Object, encode
 from tidegate.pipeline.builtin_tool import BuiltinTool
-from tidegate.pipeline.builtin_tools.names import SEARCH_TOOLS
 from tidegate.pipeline.builtin_tools.search_tools.searcher import ToolMatch, ToolSearcher
 from tidegate.pipeline.context import CallContext
 from tidegate.pipeline.pipeline import Pipeline

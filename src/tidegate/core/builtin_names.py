@@ -1,4 +1,4 @@
-"""The names and limits of the search endpoint's two tools, which the Python API needs too."""
+"""The names and limits of the search endpoint's two tools, which the Python API and the bridge need too."""
 
 SEARCH_TOOLS, CALL_TOOLS = "search_tools", "call_tools"
 MAX_CALLS = 100
