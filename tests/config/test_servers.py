@@ -37,6 +37,7 @@ def test_every_setting_of_a_server_is_read(load, tmp_path):
         isolation="user",
         timeout=0.5,
         max_timeout=300,
+        given_timeouts=frozenset({"timeout", "max_timeout"}),
         start_timeout=30,
         idle_timeout=5400,
         tools={"read": ToolConfig(alias="cat"), "purge": ToolConfig(hide=True)},

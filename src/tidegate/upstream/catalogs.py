@@ -39,8 +39,8 @@ class UpstreamCatalogs:
     """Serves a server's lists from memory, and announces when they change.
 
     A caller gets the list of its own instance if it has one, and otherwise what a fresh instance last listed. Before
-    any has, a window gets what is `stored`.
-    `notify_changed` takes the kind of list, and a test of which callers are concerned.
+    any has, a window gets what is `stored`. `notify_changed` takes the kind of list, and a test of which callers are
+    concerned.
     """
 
     _builder: CatalogBuilder
@@ -79,10 +79,11 @@ class UpstreamCatalogs:
                 self._background.spawn(self._recheck(caller))
         if listing is None:
             return window.list_deadline
+        # Only resources can be missing from a stored listing, and they may be asked for at any time.
         return clock.monotonic() + window.list_deadline - window.opened_at if listing.lists else 0
 
     async def _recheck(self, caller: Caller) -> None:
-        """Fetch the lists behind a window's back, and stop the process again if no call has come for it."""
+        """Fetch the lists in the background, and stop the process again if no call has come for it."""
         deadline = clock.monotonic() + _RECHECK_WAIT_SECONDS
         for kind in ListKind:
             await self._get_live(caller, kind, deadline)

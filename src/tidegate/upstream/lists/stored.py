@@ -91,6 +91,7 @@ class StoredLists:
         """Note that a window waited for the server in vain, so that the next one does not."""
         if self._store.find(self._owner, self._launch, str(traits), self._folder) is None:
             self._store.put(self._owner, self._new_listing(traits))
+            self._restores[traits] = self._background.spawn(self._restore(traits))
 
     async def close(self) -> None:
         await self._background.drain(timeout=1)
