@@ -234,10 +234,11 @@ def test_a_malformed_request_for_input_fails_the_call(harness, spoilt):
     assert "malformed" in text_of(response["result"])
 
 
-def test_a_link_gains_an_id_for_a_session_and_loses_it_for_a_stateless_client(harness):
+def test_a_link_has_an_id_in_every_revision(harness):
     asked = []
     for name, revision, question in [
         ("http-modern", LEGACY, link()),
+        ("http-modern", MODERN, link()),
         ("http-legacy", MODERN, link(elicitationId="theirs")),
     ]:
         converse(
@@ -247,7 +248,7 @@ def test_a_link_gains_an_id_for_a_session_and_loses_it_for_a_stateless_client(ha
             lambda call, it=question: put(call, it),
             lambda one: asked.append(one) or accept(),
         )
-    assert [bool(one["params"].get("elicitationId")) for one in asked] == [True, False]
+    assert [bool(one["params"].get("elicitationId")) for one in asked] == [True, True, True]
 
 
 def needs_a_visit(visited):
@@ -269,7 +270,7 @@ def test_a_link_that_a_legacy_server_requires_is_a_round_for_a_stateless_client(
         needs_a_visit(visited),
         lambda one: visited.append(one) or {"action": action},
     )
-    assert [one["params"] for one in visited] == [link()["params"]]
+    assert [one["params"] for one in visited] == [link(elicitationId="e")["params"]]
     assert said in text_of(response["result"])
 
 

@@ -10,7 +10,7 @@ from tidegate.core.wire.capabilities import ELICITATION, NEEDED_FOR, SAMPLING
 from tidegate.core.wire.codec import Object, value_at
 from tidegate.core.wire.jsonrpc import INVALID_PARAMS, URL_ELICITATION_REQUIRED, RpcError
 from tidegate.core.wire.results import MalformedResult, without_claims
-from tidegate.core.wire.revisions import AUDIO_SINCE, MODERN, RELATED_TASK
+from tidegate.core.wire.revisions import AUDIO_SINCE, RELATED_TASK
 
 MAY_ASK = frozenset({"tools/call", "prompts/get", "resources/read"})
 """The methods during which a server may ask a question."""
@@ -56,10 +56,8 @@ def for_client(question: Object, revision: str) -> Object:
     """Convert a question to the client's revision."""
     method, params = question["method"], question["params"]
     if is_link(question):
-        link_id = params.get("elicitationId") or secrets.token_urlsafe(12)
-        params = {key: value for key, value in params.items() if key != "elicitationId"}
-        if revision != MODERN:
-            params["elicitationId"] = link_id
+        # The modern revision has no such id, but Codex fails the call without one.
+        params = params | {"elicitationId": params.get("elicitationId") or secrets.token_urlsafe(12)}
     elif revision < _LISTS_AND_MODES_SINCE and method == ELICITATION:
         params = params | {"requestedSchema": _older_form(params["requestedSchema"], revision)}
     elif revision < _LISTS_AND_MODES_SINCE and method == SAMPLING:
