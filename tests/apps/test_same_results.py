@@ -1,6 +1,8 @@
 """Each real app runs one script in two open projects: directly, through Tidegate, and after `disconnect`."""
 
+import itertools
 import json
+import re
 import sqlite3
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -18,6 +20,7 @@ pytestmark = pytest.mark.timeout(600)
 PROJECTS = ("app", "lib")
 SERVERS = ("files", "git", "notes", "drafts", "db", "reports")
 ALLOWED = {CODEX: {"default_tools_approval_mode": "approve"}, GEMINI: {"trust": True}, OPENCODE: {}}
+PROVENANCE = re.compile(r'"_meta":{"tidegate/provenance":{[^}]*}},')
 FORBIDDEN = {
     "denied": ("files", "move_file", {"source": "README.md", "destination": "moved.md"}),
     "unasked": ("drafts", "delete_entities", {"entityNames": ["draft"]}),
@@ -25,16 +28,16 @@ FORBIDDEN = {
 
 
 def script(project):
+    only_in_lib = {"reports": ("reports", "read_graph", {})}  # Codex keeps the window's variable from this server.
     return {
         "read": ("files", "read_text_file", {"path": "README.md"}),
         "folders": ("files", "list_allowed_directories", {}),
         "status": ("git", "git_status", {"repo_path": "."}),
         "query": ("db", "read_query", {"query": "SELECT name FROM project"}),
         "notes": ("notes", "read_graph", {}),
-        # Not `write_file`, which `gemini -p` takes for its own tool of that name, and hides.
         "write": ("files", "edit_file", {"path": "config.txt", "edits": [{"oldText": "nobody", "newText": project}]}),
         "missing": ("files", "read_text_file", {"path": "missing.txt"}),
-    }
+    } | (only_in_lib if project == "lib" else {})
 
 
 def write(path, text):
@@ -110,7 +113,8 @@ def run_windows(machine, app, projects=PROJECTS, *, connected=False):
             [held] = [one for one in json.loads(machine.tidegate("approvals", "--json")) if one["id"] in result]
             machine.tidegate("approvals", "approve", held["id"])
             result = window.call(name_of(server, tool), arguments)
-        return result.replace(f"{server}__{tool}", tool)  # Gemini repeats the name of a tool that fails.
+        # For a call that fails, Gemini quotes the tool's name and the whole result.
+        return PROVENANCE.sub("", result).replace(f"{server}__{tool}", tool)
 
     outcomes = {name: Outcome(set(), {}, {}, {}) for name in projects}
     with ExitStack() as stack:
@@ -122,9 +126,9 @@ def run_windows(machine, app, projects=PROJECTS, *, connected=False):
             windows[name] = stack.enter_context(Window(machine, app, folder, env))
             if app is OPENCODE:  # Two that start together can fail on the lock of opencode's own database.
                 assert windows[name].tools
-        for step in script(""):
-            for name, window in windows.items():
-                outcomes[name].results[step] = call(window, *script(name)[step])
+        for step, name in itertools.product(script("lib"), projects):
+            if step in script(name):
+                outcomes[name].results[step] = call(windows[name], *script(name)[step])
         for name, window in windows.items():
             outcome, folder = outcomes[name], window.project
             for step, (server, tool, arguments) in FORBIDDEN.items():
@@ -173,3 +177,73 @@ def test_directly_the_users_rules_hold(app, direct):
         assert (("drafts", "read_graph") in outcome.offered) == (app is not GEMINI)
         assert outcome.files["moved.md"] is None
         assert outcome.files["drafts.jsonl"] == note("draft")
+
+
+def users_files(home):
+    """Return the bytes of every file but Tidegate's own and the apps' caches."""
+    paths = (path for path in home.rglob("*") if path.is_file())
+    return {path: path.read_bytes() for path in paths if not {"tidegate", ".cache"} & set(path.relative_to(home).parts)}
+
+
+def changes(home, action):
+    """Return the bytes before and after of each file that `action` changes, with None for one that is not there."""
+    before = users_files(home)
+    action()
+    after = users_files(home)
+    return {path: pair for path in before | after if len(set(pair := (before.get(path), after.get(path)))) == 2}
+
+
+@pytest.fixture(scope="module")
+def changed_by_init(machine, direct):
+    def init():
+        for name in PROJECTS:
+            print(machine.tidegate("init", "--yes", cwd=machine.home / name))
+
+    return changes(machine.home, init)
+
+
+@pytest.fixture(scope="module")
+def connected(machine, app, changed_by_init):
+    """The first windows after `init`. No gateway is running, and it has never seen the servers."""
+    return run_windows(machine, app, connected=True)
+
+
+@pytest.fixture(scope="module")
+def reopened(machine, app, connected):
+    """A later window, for which a new gateway has the lists in its store."""
+    machine.tidegate("stop")
+    return run_windows(machine, app, ["lib"], connected=True)
+
+
+@pytest.fixture(params=["connected", "reopened"])
+def pairs(request, direct):
+    """Each outcome through Tidegate, with the direct one for the same project."""
+    return [(outcome, direct[name]) for name, outcome in request.getfixturevalue(request.param).items()]
+
+
+def test_through_tidegate_the_script_gives_the_same_results(pairs):
+    for through, directly in pairs:
+        assert through.results == directly.results
+
+
+def test_through_tidegate_each_project_is_offered_the_same_tools(app, pairs):
+    # `gemini -p` hides any tool that has the name of its own `write_file`, which a prefixed name is not.
+    unhidden = {("files", "write_file")} if app is GEMINI else set()
+    for through, directly in pairs:
+        assert through.offered == directly.offered | unhidden
+
+
+def test_through_tidegate_a_write_lands_in_its_own_project_and_no_forbidden_call_runs(pairs):
+    for through, directly in pairs:
+        assert through.files == directly.files
+        assert "/approvals/" not in str(through.refusals), "only the guard stopped it, and not the user's rule"
+
+
+def test_disconnect_puts_it_all_back(machine, app, direct, changed_by_init, reopened):
+    changed = changes(machine.home, lambda: machine.tidegate("disconnect", app.name, "--yes"))
+    assert machine.home / app.user_file in changed
+    assert {path: after for path, (_, after) in changed.items()} == {
+        path: before for path, (before, _) in changed_by_init.items()
+    }
+    again = run_windows(machine, app, ["lib"])["lib"]
+    assert again._replace(refusals=None) == direct["lib"]._replace(refusals=None)
