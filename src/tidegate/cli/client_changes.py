@@ -137,9 +137,7 @@ def apply_changes(plan: ConnectPlan, import_plan: ImportPlan) -> None:
         if has_new_rules:
             _reload(plan.paths)
     unguarded = summary.unguarded(plan.client_files, import_plan.skipped)
-    but = f", but {len(unguarded)} of its servers or files {'is' if len(unguarded) == 1 else 'are'} not guarded" * bool(
-        unguarded
-    )
+    but = summary.shortfall(plan.client_files, unguarded)
     if plan.changes or has_new_key or has_new_rules:
         eprint(f"Connected {client.title}{but}. Restart it. To undo: `tidegate disconnect {client.name}`")
     else:

@@ -9,7 +9,7 @@ from tidegate.admin.client_setup.connect import ConnectPlan
 from tidegate.admin.client_setup.decisions.survey import Source
 from tidegate.catalog.pins.queries import ServerPins
 from tidegate.config.document import ConfigError
-from tidegate.core.text import shorten
+from tidegate.core.text import pluralize, shorten
 
 _LARGE_LIST = 150
 _TOOL_LIMITS = {"windsurf": 100, "vscode": 128}
@@ -46,6 +46,14 @@ def unguarded(
             elif not is_connected:
                 lines.append(f"Not guarded: {name}, until the app is connected.")
     return lines
+
+
+def shortfall(client_files: ClientFiles, unguarded_lines: list[str]) -> str:
+    """Return what must follow "Connected" if anything is not guarded."""
+    if client_files.errors:
+        return ", but some of its servers may not be guarded"
+    count = len(unguarded_lines)
+    return f", but {pluralize(count, 'server')} {'is' if count == 1 else 'are'} not guarded" if count else ""
 
 
 def remarks(plan: ConnectPlan, pins: Mapping[str, ServerPins]) -> Iterator[str]:

@@ -42,6 +42,8 @@ class TomlEditor(Editor):
                 return self._set_text(text[: statement.start] + pair + text[statement.end :])
         depth = len(keys) - 1
         siblings = [s for s in parsed if s.key_path[:depth] == keys[:-1] and len(s.table) <= depth]
+        if not siblings and not depth:  # A key of the root must come before every table.
+            return self._set_text(_format_pair(keys, value) + self.newline + text)
         if not siblings:
             return self.add(keys[:-1], {keys[-1]: value})
         offset = line_end(text, siblings[-1].end)

@@ -16,6 +16,7 @@ from tidegate.admin.client_setup.decisions.survey import (
     place_of,
     text_of,
 )
+from tidegate.admin.client_setup.records import Addition
 
 _SERVER_MODE, _TOOL_MODE = "default_tools_approval_mode", "approval_mode"
 _ACTIONS: dict[str, Action] = {"auto": "pass", "prompt": "ask", "writes": "ask_unless_read_only", "approve": "approve"}
@@ -37,6 +38,8 @@ def read_rules(survey: Survey) -> None:
             survey.rules.append(rule)
     for source in survey.sources_in(None):
         _read_tools(survey, source)
+    # Codex leaves out a server that takes over a second to start, as a stopped gateway does. With 0, it waits.
+    survey.settings += [Addition(str(path), ("mcp_optional_startup_grace_ms",), 0) for path in survey.entry_files]
     if any(source.settings.get("required") is True for source in own):
         survey.settings += survey.in_entry(("required",), True)
     if offered and all(source.settings.get("supports_parallel_tool_calls") is True for source in offered):

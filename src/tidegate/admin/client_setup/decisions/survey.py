@@ -115,7 +115,7 @@ class Survey:
     rules: list[Rule] = field(default_factory=list)
     """A later rule overrides an earlier one."""
     settings: list[Addition] = field(default_factory=list)
-    """Settings of the gateway's entry that are about no tool."""
+    """Settings that are about no tool."""
     blanket: Blanket | None = None
     offers_no_others: bool = False
     """Whether the app has a list of the only servers that it may start."""
