@@ -15,6 +15,7 @@ from tests.support.wire import ERAS
 
 FIRST_RELEASE = ROOT / "tests/store/first_release_home"
 FIRST_RELEASE_PROJECTS = ROOT / "tests/store/first_release_projects"
+FIRST_RELEASE_DECISIONS = ROOT / "tests/store/first_release_decisions"
 CONFIG, DATA, APP_FILE = "config/tidegate.yaml", "data", ".cursor/mcp.json"
 ACCOUNT_KEY = "fake-key-of-alice-at-the-mail-server"
 APPROVED = {"to": "approved@elsewhere.example", "note": "größe"}

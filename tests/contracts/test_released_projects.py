@@ -26,15 +26,18 @@ UPGRADED = {
 }
 
 
-@pytest.fixture
-def paths(tmp_path, monkeypatch):
-    home = tmp_path / "home"
-    unpack(FIRST_RELEASE_PROJECTS, home)
-    for name in [name for name in os.environ if name.startswith(("TIDEGATE_", "XDG_", "CLAUDE_", "GEMINI_"))]:
+def enter(recorded, home, monkeypatch):
+    unpack(recorded, home)
+    for name in [name for name in os.environ if name.startswith(("TIDEGATE_", "XDG_", "CLAUDE_", "GEMINI_", "CODEX_"))]:
         monkeypatch.delenv(name)
     monkeypatch.setenv("HOME", str(home))
     monkeypatch.chdir(home)
     return GatewayPaths(home / CONFIG, home / DATA)
+
+
+@pytest.fixture
+def paths(tmp_path, monkeypatch):
+    return enter(FIRST_RELEASE_PROJECTS, tmp_path / "home", monkeypatch)
 
 
 def placed(paths):

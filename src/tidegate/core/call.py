@@ -74,6 +74,8 @@ class Caller(NamedTuple):
     """Whether it is an AI app, by its credential or its own word. An app starts tainted."""
     session: ClientSession | None = None
     """None for a program that makes stateless requests over HTTP."""
+    is_in_batch: bool = False
+    """Whether it calls through `call_tools`, where its own rules do not see the tool's name."""
 
     @property
     def endpoint(self) -> tuple[str | None, str | None, bool]:

@@ -98,9 +98,19 @@ def test_claude_codes_rule_gets_a_twin_under_the_new_name(connect, home, key, ru
     assert [settings_in(path)["permissions"] for path in paths] == [{key: [rule, *added]}] * 3
 
 
+def test_a_settings_file_keeps_its_mark_its_line_endings_and_its_comments(connect, home):
+    give("claude-code", db=DB)
+    text = (
+        '\ufeff{\r\n  "permissions": {\r\n    "deny": [\r\n      "mcp__db__drop", // Never\r\n    ],\r\n  },\r\n}\r\n'
+    )
+    path = put(home / CLAUDE, text)
+    connect("claude-code")
+    assert path.read_bytes().decode() == text.replace("Never", 'Never\r\n      "mcp__tidegate__db__drop",')
+
+
 def test_rules_follow_a_renamed_server_and_allow_none_of_another_apps(tidegate, connect, home):
     give("cursor", db=MAIL, mail=entry("send"))
-    connect("cursor")
+    tidegate("connect", "cursor", "--yes")
     give("claude-code", db=DB)
     rules = {"allow": ["mcp__db", "mcp__mail"], "deny": ["mcp__mail__send"]}
     path = put(home / CLAUDE, {"permissions": rules})
@@ -418,6 +428,8 @@ def test_behind_a_search_the_gateway_applies_denies_and_asks(tidegate, connect, 
     assert app.tools().keys() == {"search_tools", "call_tools"}
     assert [tool for tool in ("get_a", "get_b", "get_c", "get_d") if f"{tool} ran" in batch(tool)] == ["get_c"]
     assert "/approvals/" in batch("get_b")
+    found = text_of(app.call("search_tools", query="get a value"))
+    assert ("db__get_c" in found, "db__get_a" in found) == (True, False)
 
     connect("claude-code", "--no-search")
     assert "--search" not in servers_of("claude-code")["tidegate"]["args"]

@@ -68,8 +68,8 @@ def servers_to_hide(sources: list[Source], kept: list[KeptServer]) -> Iterator[H
             yield HiddenServer(server.name)
             continue
         else:
-            launch = _launch(server.address)
-            twins = [one for one in kept if one.name in (server.name, server.prefix) or one.launch == launch]
+            names, launch = (server.name, server.prefix, _imported_name(server)), _launch(server.address)
+            twins = [one for one in kept if one.name in names or one.launch == launch]
         yield from (HiddenServer(server.name, twin.project) for twin in twins)
 
 

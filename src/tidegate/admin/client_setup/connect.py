@@ -53,6 +53,7 @@ class ConnectOptions(NamedTuple):
     may_edit: bool = True
     """If false, no file of the client's changes, and the gateway applies whatever they lack."""
     may_add_entry: bool = True
+    """If false, the gateway's entry is only updated where it is."""
 
 
 @dataclass
@@ -187,13 +188,10 @@ class _Planner:
         self._plan_entry(entry_files, setup, uses_search)
         carried = carry(survey, self._can_add, uses_search=uses_search)
         setup.carried = self._plan_additions(carried, uses_search)
-        setup.folders = sorted({str(rule.folder) for rule in survey.rules if rule.folder} | {*self._old.folders})
-        setup.folders = sorted({*setup.folders, *(one.folder for one in survey.hidden if one.folder)})
-        if blanket := survey.blanket:
-            for addition in survey.in_entry((blanket.key,), blanket.value, is_item=blanket.is_item):
-                if addition in setup.carried and self._will_have(addition):
-                    carried.in_gateway.tools[:0] = hold_newcomers(survey)
-                    break
+        folders = [*(rule.folder for rule in survey.rules), *(one.folder for one in survey.hidden), *self._old.folders]
+        setup.folders = sorted({str(folder) for folder in folders if folder})
+        if any(one in setup.carried and self._will_have(one) for one in survey.blanket_additions):
+            carried.in_gateway.tools[:0] = hold_newcomers(survey)
         changes = [change for change in self._changes.values() if change]
         for change in changes:  # So that an edit which cannot be made fails before any file is written.
             edited_text(self._client, change, type(change.original)(change.original.path, change.original.text))
@@ -234,7 +232,7 @@ class _Planner:
         )
         projects = [*map(Path, self._old.folders), *(source.project for source in sources if source.project)]
         projects += [*current_projects(), *ProjectTrust(self._client, root).known_projects()]
-        folders = list(filter(os.path.isdir, dict.fromkeys(projects)))
+        folders = sorted(filter(os.path.isdir, set(projects)))
         hidden = list(app_servers.servers_to_hide(sources, setup.kept))
         survey = Survey(self._client, sources, folders, entry_files, self._is_tracked, hidden)
         for folder in None, *folders:
@@ -244,9 +242,14 @@ class _Planner:
 
     def _sources(self, setup: SetupRecord) -> list[Source]:
         servers, max_name, sources = self._config.servers, self._config.limits.max_name, []
-        for one in (one for one in setup.moved or () if one.server in servers):
+        for one in setup.moved or ():
             project = Path(one.project) if one.project else None
-            sources.append(Source(one.name, servers[one.server], max_name, True, project, one.settings, Path(one.path)))
+            # The user may have renamed the server, and kept its tools' names with a `prefix`.
+            renamed = (
+                server for server in servers.values() if (server.prefix, server.project) == (one.server, project)
+            )
+            if server := servers.get(one.server) or next(renamed, None):
+                sources.append(Source(one.name, server, max_name, True, project, one.settings, Path(one.path)))
         own = {source.server for source in sources}
         others = (server for name, server in servers.items() if name not in own)
         return sources + [Source(one.prefix or one.name, one, max_name, project=one.project) for one in others]

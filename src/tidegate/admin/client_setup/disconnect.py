@@ -10,7 +10,6 @@ from pathlib import Path
 from tidegate.admin.client_setup import gateway_entry
 from tidegate.admin.client_setup.client_files import ClientFiles
 from tidegate.admin.client_setup.decisions.gemini import ALLOWLIST_KEYS
-from tidegate.admin.client_setup.decisions.survey import find
 from tidegate.admin.client_setup.file_change import take_back
 from tidegate.admin.client_setup.records import Addition, EditRecord, SetupStore
 from tidegate.config.document import ConfigError
@@ -102,10 +101,7 @@ def _revert_edit(edit: EditRecord, revert: RevertPlan, store: SetupStore) -> Non
         editor.remove(edit.entry[:-1])
     allowed = [Addition(edit.path, ALLOWLIST_KEYS, gateway_entry.ENTRY_NAME, is_item=True)] * edit.is_allowed_by_us
     for addition in reversed([*allowed, *edit.additions]):
-        take_back(editor, addition)
-        for keys in (addition.keys[:depth] for depth in range(len(addition.keys), 0, -1)):
-            if (node := find(editor, *keys)) and node.to_python() in ([], {}) and not find(old, *keys):
-                editor.remove(keys)
+        take_back(editor, addition, old)
     text = _restore_formatting(editor, files.decode_text(path, current), old.text, after)
     revert.reverted = files.encode_keeping_bom(current, text) if text else before
 

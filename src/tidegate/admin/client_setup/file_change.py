@@ -93,8 +93,8 @@ def has_addition(editor: Editor, addition: Addition) -> bool:
     return _find_value(editor, addition) is not None
 
 
-def take_back(editor: Editor, addition: Addition) -> None:
-    """Remove an addition, unless the user has changed it."""
+def take_back(editor: Editor, addition: Addition, earlier: Editor | None = None) -> None:
+    """Remove an addition unless the user has changed it, and what is then empty and not in an earlier version."""
     if not addition.keys or (node := _find_value(editor, addition)) is None:
         return
     if not addition.is_item:
@@ -103,6 +103,9 @@ def take_back(editor: Editor, addition: Addition) -> None:
         editor.remove_from(parent, node)
     else:
         editor.put(addition.keys, [item for item in editor.value(addition.keys) if item != addition.value])
+    for keys in (addition.keys[:depth] for depth in range(len(addition.keys), 0, -1)):
+        if (left := find(editor, *keys)) and left.to_python() in ([], {}) and not (earlier and find(earlier, *keys)):
+            editor.remove(keys)
 
 
 def _find_value(editor: Editor, addition: Addition) -> Node | None:

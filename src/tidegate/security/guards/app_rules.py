@@ -132,7 +132,8 @@ class AppPolicy:
     def _decision(self, caller: Caller, subject: Subject) -> Decision:
         if subject.kind != "tool" or not self.binds(caller) or subject.server not in self._config.servers:
             return "pass"
-        return self._cached_decision(caller.principal.client, _folders(caller), caller.uses_search, subject)
+        uses_search = caller.uses_search or caller.is_in_batch
+        return self._cached_decision(caller.principal.client, _folders(caller), uses_search, subject)
 
     def _decide(self, key_id: str, folders: _Folders, uses_search: bool, subject: Subject) -> Decision:
         server = self._config.servers[subject.server]

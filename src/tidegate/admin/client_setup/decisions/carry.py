@@ -87,7 +87,7 @@ def carry(survey: Survey, can_add: Callable[[Addition], bool], *, uses_search: b
     carried.notes = [remark.replace("{}", ", ".join(names), 1) for remark, names in remarks.items()]
     carried.in_gateway = AppRules(
         tools if any(rule.decision != "pass" and rule.applied_by_app != ["*"] for rule in tools) else [],
-        list(dict.fromkeys(survey.hidden)),
+        sorted(set(survey.hidden), key=repr),
         sorted({source.server for source in survey.offered}) if survey.offers_no_others else None,
         survey.titles_name_servers,
     )

@@ -41,7 +41,8 @@ def read_rules(survey: Survey) -> None:
     managed += [path for folder in MANAGED_FOLDERS for path in sorted(folder.glob("managed-settings.d/*.json"))]
     for editor, folder in survey.read([*managed, home / "settings.json"], _SHARED, _LOCAL):
         target = None if editor.path in managed else editor.path
-        if folder and "mcp__" in editor.text and survey.is_tracked(editor.path):
+        # A shared file that has the new names got them with consent, so they are not repeated in the local one.
+        if folder and "mcp__" in editor.text and _NEW not in editor.text and survey.is_tracked(editor.path):
             target = folder / _LOCAL
         for action in _WEAKEST_FIRST:
             # A repository's allows count only once its folder is trusted, but the user's own file counts at once.

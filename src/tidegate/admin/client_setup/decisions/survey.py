@@ -135,6 +135,11 @@ class Survey:
     def offered(self) -> list[Source]:
         return [source for source in self.sources_in(None) if source.config]
 
+    @property
+    def blanket_additions(self) -> list[Addition]:
+        blanket = self.blanket
+        return self.in_entry((blanket.key,), blanket.value, is_item=blanket.is_item) if blanket else []
+
     def switch_off(self, is_off: Callable[[str], bool], folder: Path | None = None) -> None:
         """Hide the servers that the app has switched off by name."""
         off = (source for source in self.sources_in(folder) if source.config and is_off(source.name))

@@ -82,7 +82,7 @@ class CallTools(BuiltinTool):
 
     async def _run_all(self, requests: list[Any], batch: PendingCall) -> Object:
         outer, progress = batch.first_round, BatchProgress(batch, len(requests))
-        caller, running, previous = outer.caller._replace(uses_search=False), [], None
+        caller, running, previous = outer.caller._replace(uses_search=False, is_in_batch=True), [], None
         async with asyncio.TaskGroup() as group:
             for index, request in enumerate(requests):
                 notify, checked = partial(progress.on_notification, index), asyncio.Event()
