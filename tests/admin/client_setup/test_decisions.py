@@ -1,8 +1,10 @@
 """What the user had decided in an app holds after it is connected, in the app's files or in the gateway."""
 
 import json
+import re
 import subprocess
 import sys
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 import pytest
@@ -130,6 +132,19 @@ def test_the_gateway_applies_a_rule_to_the_names_that_it_had_to_alter(connect, h
     assert app.tools().keys() == {"db__get_b", "db__get_c", long_name}  # The app denies `get_b` itself.
     assert "error" in app.request("tools/call", name=public_name("db", "get.a", 48))
     assert verdict_of(app.call(long_name))["reason"] == "approval_required"
+
+
+@pytest.mark.parametrize("other", ["mail", "a-long-server-too"])
+def test_a_long_servers_shortened_name_is_covered_unless_another_shares_it(connect, home, other):
+    give("claude-code", **{"a-long-server": DB, other: MAIL})
+    hook = {"matcher": "mcp__a-long-server__.*", "hooks": []}
+    path = put(home / CLAUDE, {"permissions": {"allow": ["mcp__a-long-server"]}, "hooks": {"PreToolUse": [hook]}})
+    connect("claude-code")
+    name, settings = f"mcp__tidegate__{public_name('a-long-server', LONG, 48)}", settings_in(path)
+    is_allowed = any(fnmatchcase(name, rule) for rule in settings["permissions"]["allow"])
+    is_hooked = any(re.search(one["matcher"], name) for one in settings["hooks"]["PreToolUse"])
+    is_left = "a-long-server" in servers_of("claude-code")
+    assert (is_allowed, is_hooked, is_left) == (other == "mail", other == "mail", other != "mail")
 
 
 def test_rules_of_claude_codes_other_projects_are_carried_too(connect, home):

@@ -10,12 +10,15 @@ from tidegate.config.editing.editor import (
     delete_span,
     double_quote,
     line_end,
+    match_end,
     normalize_newlines,
     with_value,
 )
 from tidegate.config.formats.toml import TomlStatement, statements
 
 _BARE_KEY = re.compile("[A-Za-z0-9_-]+")
+_DIRECTIVES = re.compile(r"(?:#:.*\n)*")
+"""Comments such as `#:schema`, which editors read only at the top of a file."""
 
 
 class TomlEditor(Editor):
@@ -43,7 +46,8 @@ class TomlEditor(Editor):
         depth = len(keys) - 1
         siblings = [s for s in parsed if s.key_path[:depth] == keys[:-1] and len(s.table) <= depth]
         if not siblings and not depth:  # A key of the root must come before every table.
-            return self._set_text(_format_pair(keys, value) + self.newline + text)
+            offset = match_end(_DIRECTIVES, text, 0)
+            return self._set_text(text[:offset] + _format_pair(keys, value) + self.newline + text[offset:])
         if not siblings:
             return self.add(keys[:-1], {keys[-1]: value})
         offset = line_end(text, siblings[-1].end)

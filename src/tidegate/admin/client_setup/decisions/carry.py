@@ -128,7 +128,7 @@ def _remark(survey: Survey, rule: Rule, is_in_app: bool, uses_search: bool) -> s
     if rule.action == "hook":
         remark = f"The hook for {{}} at {rule.place} will see new names. Check it if its script reads a tool's name."
         return remark if is_in_app and rule.additions else None
-    if is_in_app or rule.source.config is None or rule.action == "pass":
+    if is_in_app or rule.source.config is None or rule.action == "pass" or rule.is_likely_unused:
         return None
     if rule.action in RESTRICTIONS:
         outcome = "hides what is denied" if rule.action == "deny" else "holds those calls for your approval"

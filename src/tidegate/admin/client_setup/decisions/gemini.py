@@ -122,7 +122,8 @@ class _Reader:
                     if _is_for_all(name):
                         rule.additions, rule.is_for_all = [], True
                     elif not rule.tool and key == "exclude" and not name.startswith("mcp_"):
-                        rule.tool = name  # Here alone, a bare name stands for that tool of any server.
+                        # Here alone, a bare name stands for that tool of any server.
+                        rule.tool, rule.is_likely_unused = name, True
                     elif rule.tool == "*" and not folder:
                         rule.additions = self._policy(source, "*", policy)
                     elif rule.tool and "*" not in rule.tool and target:

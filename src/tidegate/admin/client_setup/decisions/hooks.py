@@ -12,6 +12,7 @@ from tidegate.config.editing import Editor
 Matches = Callable[[str, str], bool]
 
 _MAX_WORDS = 30
+_MAX_WORD_IN_LONG_NAME = 16
 
 
 def regex_matches(matcher: str, name: str) -> bool:
@@ -66,22 +67,23 @@ def _new_matchers(matcher: str, source: Source, old: str, new: str, matches: Mat
     words += [word.rpartition("__")[2] for word in words]
     made_up = {first + second for first, second in product(["", "x", *words], repeat=2)}
     short = {name for name in made_up if name and source.public_names(name)[0].endswith(name)}
-    tools = {*short, *filter(None, words), *source.known_tools}
+    long = {word.ljust(source.max_name, "x") for word in ("x", *words) if len(word) <= _MAX_WORD_IN_LONG_NAME}
+    tools = {*short, *long, *filter(None, words), *source.known_tools}
     names = [(matches(matcher, old + tool), new + source.public_names(tool)[0]) for tool in tools]
     if not any(matched for matched, _ in names) and old not in matcher:
         return _UNRELATED
     missing = [name for matched, name in names if matched and not matches(matcher, name)]
     if not missing and (old not in matcher or not source.config):
         return []
-    stem = next(iter(source.public_names("*")), "*").removesuffix("*")
+    starts = [new + pattern.removesuffix("*") for pattern in source.public_names("*")]
     parts = [matcher] if "(" in matcher else [part.strip() for part in re.split("[|,]", matcher)]
     exact = [part.removeprefix(old) for part in parts if re.fullmatch(re.escape(old) + r"[\w-]+", part)]
     lead = old.removesuffix(source.safe_name + old[len(old.rstrip("_")) :])
     candidates = [
         "|".join(new + source.public_names(tool)[0] for tool in exact),
-        "|".join(part.replace(old, new + stem) for part in parts if old in part),
+        "|".join(part.replace(old, start) for start in starts for part in parts if old in part),
         "|".join(part.replace(lead, new) for part in parts if lead in part),
-        matcher.replace(old, new + stem),
+        "|".join(matcher.replace(old, start) for start in starts),
     ]
     for candidate in filter(None, candidates):
         is_wider = any(matches(candidate, name) for matched, name in names if not matched)

@@ -38,6 +38,8 @@ class Source:
     """What its entry in the app said."""
     path: Path | None = None
     """The file that has or had the entry."""
+    foreign_stems: frozenset[str] = frozenset()
+    """What the public names of servers with other prefixes begin with. A pattern for its tools must not."""
 
     @property
     def server(self) -> str:
@@ -65,7 +67,7 @@ class Source:
             return []
         # A long name gets the short stem and a digest, so it can match only a pattern with an open end.
         stems = stems_for_budget(prefix, self.max_name)[: 2 if tool.endswith("*") else 1]
-        return [stem + SEPARATOR + tool for stem in dict.fromkeys(stems)]
+        return [stem + SEPARATOR + tool for stem in dict.fromkeys(stems) if stem not in self.foreign_stems]
 
 
 @dataclass
@@ -87,6 +89,8 @@ class Rule:
     """Whether it is an allow without which the tools would be gone, and not only asked about."""
     is_for_all: bool = False
     """Whether the app applies it to every tool of the gateway's entry, and so also to `call_tools`."""
+    is_likely_unused: bool = False
+    """Whether it is probably meant for one of the app's own tools, and so deserves no note."""
 
 
 @dataclass
@@ -120,6 +124,14 @@ class Survey:
     offers_no_others: bool = False
     """Whether the app has a list of the only servers that it may start."""
     titles_name_servers: bool = False
+
+    def __post_init__(self) -> None:
+        stems = {
+            one.config.prefix: stems_for_budget(one.config.prefix, one.max_name) for one in self.offered if one.config
+        }
+        for source in self.sources:
+            others = (pair for prefix, pair in stems.items() if source.config and prefix != source.config.prefix)
+            source.foreign_stems = frozenset(stem for pair in others for stem in pair)
 
     def sources_in(self, folder: Path | None) -> list[Source]:
         """Return the servers that the settings of one project, or the user-wide ones, can be about."""
