@@ -9,6 +9,7 @@ from typing import Self
 from tidegate.auth.identity.assertions import IdentityAssertions
 from tidegate.auth.identity.directory import Directory
 from tidegate.catalog.catalog import CatalogEntry
+from tidegate.config.app_rules import load_app_rules
 from tidegate.config.loader import own_files
 from tidegate.config.model import Config
 from tidegate.core.call import Ask, Call, Caller, Notify
@@ -37,7 +38,7 @@ from tidegate.security.approvals import gate
 from tidegate.security.approvals.gate import ApprovalGate
 from tidegate.security.audit.records import Redactor
 from tidegate.security.guards.access import AccessControl, BlockList
-from tidegate.security.guards.app_rules import AppPolicy, load_app_rules
+from tidegate.security.guards.app_rules import AppPolicy
 from tidegate.security.guards.flow.state import FlowState
 from tidegate.security.guards.policy import AccessPolicy
 from tidegate.security.taint.tracker import TaintTracker

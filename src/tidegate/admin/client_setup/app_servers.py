@@ -16,11 +16,11 @@ from tidegate.admin.client_setup.decisions.survey import Source, members
 from tidegate.admin.client_setup.records import KeptServer, MovedServer, SetupStore
 from tidegate.admin.client_setup.registry import CLIENTS, ClientApp
 from tidegate.config.addresses import Command, Remote
+from tidegate.config.app_rules import HiddenServer
 from tidegate.config.dialects.entries import read_client_server
 from tidegate.config.dialects.layout import ServerEntry
 from tidegate.config.document import ConfigError, Node
 from tidegate.config.servers import ServerConfig
-from tidegate.security.guards.app_rules import HiddenServer
 
 _CLIENT_SUFFIX = re.compile(rf"-(?:{'|'.join(client.name for client in CLIENTS)})(?:-\d+)?$")
 

@@ -34,6 +34,7 @@ from tidegate.admin.client_setup.records import Addition, SetupRecord, SetupStor
 from tidegate.admin.client_setup.registry import CLIENTS, ClientApp
 from tidegate.admin.client_setup.trust import ProjectTrust
 from tidegate.config import formats
+from tidegate.config.app_rules import AppRules
 from tidegate.config.dialects.layout import ServerEntry, is_unwrapped
 from tidegate.config.dialects.switches import off_switches
 from tidegate.config.document import ConfigError, Node
@@ -42,7 +43,6 @@ from tidegate.config.loader import parse_config
 from tidegate.config.locations import GatewayPaths, connected_pointer_path
 from tidegate.config.variables import variable_names
 from tidegate.core.errors import UserError
-from tidegate.security.guards.app_rules import AppRules
 
 
 class ConnectOptions(NamedTuple):

@@ -7,8 +7,8 @@ from tidegate.admin.actions.context import AdminContext
 from tidegate.admin.actions.keys import create_key, revoke_key
 from tidegate.admin.client_setup.records import SetupRecord, SetupStore
 from tidegate.auth.identity.key_store import KeyRecord, key_digest, list_keys
+from tidegate.config.app_rules import AppRules
 from tidegate.core.principal import OWNER
-from tidegate.security.guards.app_rules import AppRules
 from tidegate.security.taint.store import TaintKey, inherit_taints
 from tidegate.store.database import Database
 from tidegate.store.tables import taints

@@ -9,10 +9,10 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from tidegate.config.app_rules import AppRules, rules_folder
 from tidegate.config.document import ConfigError
 from tidegate.config.editing import KeyPath, files
 from tidegate.core import clock
-from tidegate.security.guards.app_rules import AppRules, rules_folder
 
 T = TypeVar("T")
 

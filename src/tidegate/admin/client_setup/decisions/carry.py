@@ -16,9 +16,9 @@ from tidegate.admin.client_setup.decisions import (
 )
 from tidegate.admin.client_setup.decisions.survey import Rule, Source, Survey
 from tidegate.admin.client_setup.records import Addition
+from tidegate.config.app_rules import EVERY_SERVER, RESTRICTIONS, AppRules, HiddenServer, ToolRule
 from tidegate.core.errors import UserError
 from tidegate.core.text import printable
-from tidegate.security.guards.app_rules import EVERY_SERVER, RESTRICTIONS, AppRules, HiddenServer, ToolRule
 
 READERS: dict[str, Callable[[Survey], None]] = {
     "claude-code": claude_code.read_rules,

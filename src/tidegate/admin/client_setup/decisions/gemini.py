@@ -23,10 +23,10 @@ from tidegate.admin.client_setup.decisions.survey import (
 )
 from tidegate.admin.client_setup.gateway_entry import ENTRY_NAME
 from tidegate.admin.client_setup.records import Addition
+from tidegate.config.app_rules import server_title
 from tidegate.config.document import Node
 from tidegate.config.editing import Editor
 from tidegate.config.editing.toml import format_table
-from tidegate.security.guards.app_rules import server_title
 
 ALLOWLIST_KEYS = "mcp", "allowed"
 """The setting that, if present, lists the only servers that Gemini will start."""

@@ -11,11 +11,11 @@ from tidegate.admin.client_setup.gateway_entry import ENTRY_NAME
 from tidegate.admin.client_setup.records import Addition
 from tidegate.admin.client_setup.registry import ClientApp
 from tidegate.catalog.public_names import SEPARATOR, public_name, stems_for_budget
+from tidegate.config.app_rules import EVERY_SERVER, Decision, HiddenServer
 from tidegate.config.document import ConfigError, Node
 from tidegate.config.editing import Editor, KeyPath, editor_for, files
 from tidegate.config.presets import NAMES, load_preset
 from tidegate.config.servers import ServerConfig
-from tidegate.security.guards.app_rules import EVERY_SERVER, Decision, HiddenServer
 
 Action = Decision | Literal["allow", "hook"]
 
