@@ -217,7 +217,7 @@ def test_a_data_file_is_well_formed(name):
     text = (DATA / f"{name}.toml").read_text()
     data = tomllib.loads(text)
     assert text.startswith("# Model-labelled, from ")
-    assert data.keys() <= {"reads", "sink", "group"}
+    assert data.keys() <= {"reads", "sink", "group", "path_base", "file_tools"}
     for group in data["group"]:
         assert group.keys() - {"destinations"} == {"effect", "reads", "tools"}
         if group["effect"] in ("read", "change"):

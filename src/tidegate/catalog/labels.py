@@ -1,10 +1,11 @@
 """The labels of a server's tools. The config overrides the shipped presets, which override inference."""
 
 from tidegate.catalog.inference import infer
+from tidegate.catalog.inference.file_tools import only_changes_files
 from tidegate.config import presets
 from tidegate.config.servers import ServerConfig
 from tidegate.core import globs
-from tidegate.core.labels import DEFAULT_READS, NO_LABELS, Effect, Labels, LabelSource
+from tidegate.core.labels import DEFAULT_READS, NO_LABELS, Effect, Labels, LabelSource, PathBase
 from tidegate.core.wire.codec import Object
 
 
@@ -32,6 +33,8 @@ class Labeller:
             inferred = infer(name, definition, labels.destinations or ())
             has_effect = labels.effect is not None
             labels = labels.with_defaults(Labels(arguments=inferred.arguments) if has_effect else inferred)
+        if labels.effect in (Effect.ADD, Effect.CHANGE) and not self._shipped and only_changes_files(name, definition):
+            labels = labels._replace(path_base=PathBase.ANY)
         return labels.with_defaults(Labels(DEFAULT_READS))
 
     def configured_for(self, name: str) -> Labels:

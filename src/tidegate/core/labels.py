@@ -36,6 +36,17 @@ class LabelSource(StrEnum):
     INFERRED = "inferred"
 
 
+class PathBase(StrEnum):
+    """Where a tool that only changes files starts a relative path."""
+
+    ROOTS = "roots"
+    """The client's first root, or else the first folder in the server's command."""
+    REPOSITORY = "repository"
+    """The call's `repo_path`, which itself starts from the working directory."""
+    ANY = "any"
+    """Its working directory, or any folder that it has been given."""
+
+
 OUTWARD_EFFECTS = frozenset({Effect.FETCH, Effect.SEND, Effect.PAY, Effect.GRANT})
 """The effects that can carry data to someone else."""
 DEFAULT_READS = frozenset({DataLabel.UNTRUSTED, DataLabel.PRIVATE})
@@ -105,6 +116,8 @@ class Labels(NamedTuple):
 
     A `change` from any source has this too, as it limits what an allowance covers.
     """
+    path_base: PathBase | None = None
+    """Set if the tool does nothing but change the files that it is given."""
 
     def with_defaults(self, defaults: "Labels") -> "Labels":
         """Fill in what is missing from `defaults`.
@@ -116,6 +129,7 @@ class Labels(NamedTuple):
             destinations=defaults.destinations if self.destinations is None else self.destinations,
             needs_approval=self.needs_approval or defaults.needs_approval,
             arguments=self.arguments or defaults.arguments,
+            path_base=self.path_base or defaults.path_base,
         )
 
 

@@ -18,18 +18,18 @@ _PATH_WORDS = re.compile(
 _WORD = re.compile("[A-Z]?[a-z]+|[A-Z]+")
 
 
-def paths_in(value: Any, name: str = "") -> Iterator[Any]:
-    """Yield the values of the arguments, at any depth, whose names say that they are paths."""
+def named_paths(value: Any, name: str = "") -> Iterator[tuple[str, str]]:
+    """Yield the name and the value of each argument, at any depth, whose name says that it is a path."""
     if type(value) is dict:
         if is_path_argument(name) and not any(map(is_path_argument, value)):
-            yield ""  # The object hides a path somewhere. An empty path is under no folder, so no limit passes it.
+            yield name, ""  # The object hides a path somewhere, and an empty path is under no folder.
         for key, part in value.items():
-            yield from paths_in(part, key)
+            yield from named_paths(part, key)
     elif type(value) is list:
         for item in value:
-            yield from paths_in(item, name)
+            yield from named_paths(item, name)
     elif type(value) is str and is_path_argument(name):
-        yield value
+        yield name, value
 
 
 def is_path_argument(name: str) -> bool:

@@ -83,12 +83,15 @@ class Window(ClientSession):
     list_deadline: float
     """Until when its first lists may wait for a server that has never been seen."""
     opened_at: float
+    roots: tuple[Path, ...] | None = None
+    """None until it has been asked for them."""
     workspace: Path | None = None
     """The first root that it named. Editors start user-wide servers elsewhere, so this is `${workspaceFolder}`."""
     on_workspace: list[Callable[[], None]] = field(default_factory=list)
     """Called if the workspace turns out not to be its folder, which is before its first request is served."""
 
     def set_roots(self, roots: list[Path]) -> None:
+        self.roots = tuple(roots)
         self.folders = (*filter(None, [self.folder]), *roots)
         if self.workspace is None:
             self.workspace = roots[0] if roots else self.folder

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
 from tidegate.catalog.arguments import GENERIC_ERROR
-from tidegate.core.verdict import CallDenied, Deny, Hold, Reason, Verdict
+from tidegate.core.verdict import CallDenied, Deny, Reason, Verdict
 from tidegate.core.wire.jsonrpc import RpcError
 from tidegate.pipeline.context import CallContext
 from tidegate.security.approvals.gate import ApprovalGate
@@ -13,7 +13,7 @@ from tidegate.security.filters.message import Outbound
 from tidegate.security.guards.access import check_conditions, check_pin
 from tidegate.security.guards.arguments import check_arguments, check_headers, check_markers
 from tidegate.security.guards.context import GuardContext
-from tidegate.security.guards.flow.check import check_flow
+from tidegate.security.guards.flow.check import FlowHold, check_flow
 from tidegate.security.guards.own_files import check_own_files
 from tidegate.security.guards.rates import check_rates
 
@@ -56,7 +56,7 @@ async def admit(ctx: CallContext, approval_gate: ApprovalGate) -> None:
     if ctx.starts_after:
         await ctx.starts_after.wait()
     verdict = await run_call_guards(ctx)
-    if isinstance(verdict, Hold) and verdict.reason is not Reason.DEFINITION_CHANGED:
+    if isinstance(verdict, FlowHold):
         ctx.approval_id = await approval_gate.check(ctx, verdict)
     elif verdict and ctx.upstream and verdict.reason is Reason.INVALID_ARGUMENTS:  # It quotes the server's schema.
         chain = ctx.upstream.for_caller(ctx.call.caller).output.chain
@@ -64,5 +64,5 @@ async def admit(ctx: CallContext, approval_gate: ApprovalGate) -> None:
         raise CallDenied(replace(verdict, advice=advice))
     elif verdict:
         raise CallDenied(verdict)
-    elif approval_gate.approvals.decided:
+    elif approval_gate.approvals.unspent:
         ctx.approval_id = await approval_gate.check(ctx, None)

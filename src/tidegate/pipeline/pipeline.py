@@ -33,7 +33,7 @@ from tidegate.pipeline.router import Router
 from tidegate.pipeline.snapshot import Snapshot
 from tidegate.pipeline.subscriptions import ResourceSubscriptions
 from tidegate.pipeline.tracing import Tracing
-from tidegate.security.allowances import AllowanceStore
+from tidegate.security.allowances.store import AllowanceStore
 from tidegate.security.approvals import gate
 from tidegate.security.approvals.gate import ApprovalGate
 from tidegate.security.audit.records import Redactor

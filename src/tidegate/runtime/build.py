@@ -25,7 +25,7 @@ from tidegate.pipeline.tracing import open_tracing
 from tidegate.runtime.enforcement import AccessEnforcer
 from tidegate.runtime.reload import Reloader, with_identity_env
 from tidegate.runtime.runtime import Runtime
-from tidegate.security.allowances import AllowanceStore
+from tidegate.security.allowances.store import AllowanceStore
 from tidegate.security.approvals.gate import ApprovalGate
 from tidegate.security.approvals.store import ApprovalStore
 from tidegate.security.audit.backends import open_audit

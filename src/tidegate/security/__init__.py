@@ -1,7 +1,7 @@
 """Decides what a call may do and what a client may read, and keeps the record of both.
 
 `guards/` checks calls on their way in, and `filters/` checks servers' messages on their way out, with the text scans of
-`scan/`. `taint/` tracks what each principal has read. `approvals/` and `allowances.py` hold what people have decided.
+`scan/`. `taint/` tracks what each principal has read. `approvals/` and `allowances/` hold what people have decided.
 `audit/` records it all.
 
 - It fails closed: a check that crashes, or cannot reach its state, denies.

@@ -4,11 +4,24 @@ from functools import partial
 from typing import Any
 
 from tidegate.admin.actions.context import AdminContext
-from tidegate.security.allowances import Allowance, select_allowances
+from tidegate.security.allowances.store import Allowance, select_allowances
 from tidegate.security.approvals import decisions
+from tidegate.security.approvals.choices import DENY
 from tidegate.security.approvals.decisions import ApprovalOptions
-from tidegate.security.approvals.store import Approval, ApprovalStore
+from tidegate.security.approvals.store import Approval, ApprovalState, ApprovalStore
 from tidegate.security.taint.store import TaintKey
+
+
+async def decide_call(admin: AdminContext, approval: Approval, choice_id: str) -> list[Allowance]:
+    """Apply one of a held call's choices. Returns the allowances that it has made."""
+    record = partial(_queue_record, admin) if choice_id == DENY else admin.record
+    return await decisions.decide(ApprovalStore(admin.database, admin.secret), approval, choice_id, admin.user, record)
+
+
+async def undo_decision(admin: AdminContext, approval: Approval) -> None:
+    """Take back an approval or a denial, with all that it granted."""
+    record = admin.record if approval.state is ApprovalState.DENIED else partial(_queue_record, admin)
+    await decisions.undo(ApprovalStore(admin.database, admin.secret), approval, record)
 
 
 async def approve_call(admin: AdminContext, approval: Approval, options: ApprovalOptions) -> list[str]:

@@ -8,9 +8,8 @@ from tidegate.admin.console.page_context import PageContext
 from tidegate.admin.console.permissions import may_see, permitted_actions
 from tidegate.auth.oauth.forms import CONTACT_ADMIN_ADVICE, OAuthError
 from tidegate.config.guard import ApprovalAction
-from tidegate.core.labels import OUTWARD_EFFECTS
 from tidegate.core.verdict import Reason
-from tidegate.security.allowances import candidate_folders, select_allowances
+from tidegate.security.allowances.store import select_allowances
 from tidegate.security.approvals import decisions
 from tidegate.security.approvals.decisions import AllowanceRequest, ApprovalOptions
 from tidegate.security.approvals.store import Approval, find_approval, select_approvals
@@ -88,7 +87,7 @@ async def _show_one(ctx: PageContext, approval_id: str) -> None:
         held_request=held_request,
         flow=flow_diagram.diagram_for_approvals([approval], is_linked=False),
         actions=decisions.available_actions(approval, held_request) & permitted,
-        folders=[] if approval.summary.effect in OUTWARD_EFFECTS else candidate_folders(arguments)[:MAX_SHOWN],
+        folders=[terms.folder for terms in (held_request.offer.grants if held_request.offer else ()) if terms.folder],
         arguments=list(arguments)[:MAX_SHOWN],
     )
 

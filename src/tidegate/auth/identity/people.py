@@ -8,7 +8,7 @@ from tidegate.auth.identity.grants import revoke_grants, update_grant_groups
 from tidegate.auth.identity.key_store import mark_revoked, select_keys
 from tidegate.core import clock
 from tidegate.core.principal import fold_case
-from tidegate.security.allowances import revoke
+from tidegate.security.allowances.store import revoke
 from tidegate.security.taint.store import copy_taints_on_rename
 from tidegate.store.sync import next_version
 from tidegate.store.tables import (

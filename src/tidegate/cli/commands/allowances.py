@@ -13,7 +13,7 @@ from tidegate.core.clock import timestamp
 from tidegate.core.errors import UserError
 from tidegate.core.text import escape_invisible
 from tidegate.runtime.serving.logs import eprint
-from tidegate.security.allowances import Allowance, select_allowances
+from tidegate.security.allowances.store import Allowance, select_allowances
 
 app = Typer()
 

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from tidegate.config.addresses import Command, Remote
 from tidegate.config.presets.launches import resolve_target
 from tidegate.config.presets.releases import NAMES, preset_name_for
-from tidegate.core.labels import DataLabel, Effect, Labels
+from tidegate.core.labels import DataLabel, Effect, Labels, PathBase
 
 __all__ = ["NAMES", "Preset", "detect_preset", "load_preset"]
 
@@ -48,5 +48,7 @@ def load_preset(name: str) -> Preset:
         destinations = tuple(group.get("destinations", ())) or None
         labels = Labels(frozenset(map(DataLabel, group["reads"])), Effect(group["effect"]), destinations)
         tools |= dict.fromkeys(group["tools"], labels)
+    for tool in data.get("file_tools", ()):
+        tools[tool] = tools[tool]._replace(path_base=PathBase(data["path_base"]))
     reads = frozenset(map(DataLabel, data["reads"])) if "reads" in data else None
     return Preset(name, reads, data.get("sink", False), MappingProxyType(tools))

@@ -18,7 +18,7 @@ from tidegate.core.wire.codec import Object
 from tidegate.runtime.build import open_runtime
 from tidegate.runtime.runtime import DEFAULT_CLIENT, Runtime
 from tidegate.runtime.serving.control_socket import broadcast_command
-from tidegate.security.allowances import Allowance, select_allowances
+from tidegate.security.allowances.store import Allowance, select_allowances
 from tidegate.security.guards.access import BlockList
 from tidegate.upstream.errors import FailureCode
 from tidegate.upstream.health import Health

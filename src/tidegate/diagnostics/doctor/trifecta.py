@@ -93,9 +93,9 @@ def _check_allowances(diag: Diagnostics, egress_tools: Sequence[CatalogEntry]) -
     """Warn of each allowance that has no limit on its arguments, and so lets a tool send anywhere."""
     for allowance in diag.allowances:
         terms = allowance.terms
-        covered = (tool for tool in egress_tools if terms.covers(tool.subject.generalized(), {}, ()))
+        covered = (tool for tool in egress_tools if str(tool.subject) == terms.subject)
         opened = [tool for tool in covered if not tool.labels.needs_approval]
-        if opened and not (terms.folder or terms.values):
+        if opened and terms.is_unlimited:
             person, tools = join_names([allowance.person]), join_names(_names(opened))
             problem = f"It is open for {person}, whose allowance lets these send anywhere: {tools}."
             fix = f"Run {diag.command('allowances', 'revoke', allowance.id)}."

@@ -181,7 +181,7 @@ class Session:
         for field in _STATELESS_ONLY_PARAMS:
             params.pop(field, None)
         channel = ClientChannel(notify, self._send_on_stream)
-        if self._needs_roots and self._pipeline.snapshot.router.uses_roots:
+        if self._needs_roots and (method == "tools/call" or self._pipeline.snapshot.router.uses_roots):
             window = cast(Window, self.caller.session)
             self._roots_lookup = self._roots_lookup or asyncio.ensure_future(self._find_projects(window, channel))
             await asyncio.shield(self._roots_lookup)

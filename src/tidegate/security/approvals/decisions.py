@@ -3,21 +3,35 @@
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, NamedTuple
 
+from sqlalchemy.ext.asyncio import AsyncConnection
+
 from tidegate.config.guard import ApprovalAction
 from tidegate.core import clock
 from tidegate.core.errors import UserError
 from tidegate.core.labels import OUTWARD_EFFECTS, DataLabel
+from tidegate.core.paths import PathResolver, named_paths
 from tidegate.core.principal import person_of
-from tidegate.core.text import REDACTED, shorten
 from tidegate.core.verdict import Reason
-from tidegate.core.wire.codec import encode
-from tidegate.security import allowances
-from tidegate.security.allowances import NO_ALLOWANCE_REASONS, AllowanceTerms, paths_stay_under, value_digest
-from tidegate.security.approvals.store import Approval, ApprovalState, ApprovalStore, HeldRequest, transition
-from tidegate.security.scan import has_credential
+from tidegate.security.allowances import store as allowances
+from tidegate.security.allowances.folders import CallPath, follow, why_not_covered
+from tidegate.security.allowances.store import Allowance
+from tidegate.security.allowances.terms import NO_ALLOWANCE_REASONS, AllowanceTerms, fixed_values
+from tidegate.security.approvals.choices import DENY, HOUR, ONCE, choices_for
+from tidegate.security.approvals.store import (
+    Approval,
+    ApprovalState,
+    ApprovalStore,
+    HeldRequest,
+    select_settled,
+    transition,
+)
 from tidegate.security.taint.store import TaintKey, clear_taint
 from tidegate.store.database import Database
 from tidegate.store.tables import allowances as table
+
+_HOUR_SECONDS = 3600.0
+_Grant = tuple[AllowanceTerms, float | None]
+"""Terms, and their seconds or None."""
 
 AuditCallback = Callable[..., Awaitable[None]]
 """Writes an action and its details to the audit. If it raises, nothing is granted."""
@@ -58,32 +72,37 @@ def available_actions(approval: Approval, request: HeldRequest) -> set[ApprovalA
     return actions
 
 
+async def decide(
+    approvals: ApprovalStore, approval: Approval, choice_id: str, decided_by: str, record: AuditCallback
+) -> list[Allowance]:
+    """Apply one of the held call's `choices_for`. Returns the allowances that it has made."""
+    _check_is_open(approval)
+    request = await approvals.load_request(approval)
+    if choice_id not in [choice.id for choice in choices_for(request)]:
+        raise UserError("That is not one of the choices for this call.")
+    if choice_id == DENY:
+        await deny(approvals, approval, decided_by, record)
+        return []
+    offered = request.offer.grants if request.offer and choice_id != ONCE else []
+    grants = [(terms, _HOUR_SECONDS if choice_id == HOUR else None) for terms in offered]
+    return await _approve(approvals, approval, grants, decided_by, record, clears_taint=False)
+
+
 async def approve(
     approvals: ApprovalStore, approval: Approval, options: ApprovalOptions, decided_by: str, record: AuditCallback
 ) -> list[str]:
-    """Approve a held call and apply the options, in one transaction. Returns what else was done, in words."""
+    """Approve a held call with grants that the person has spelled out. Returns what else was done, in words."""
     _check_is_open(approval)
-    request, person = await approvals.load_request(approval), person_of(approval.taint_key.person)
+    request = await approvals.load_request(approval)
     if options.trust_destinations and not request.untrusted:
         raise UserError("This call has no destination that could be trusted.")
-    grants: list[tuple[AllowanceTerms, float | None]] = []
+    grants: list[_Grant] = []
     if options.trust_destinations:
         grants += [(AllowanceTerms(destination=place), None) for place in request.untrusted]
     if options.allowance:
         grants.append((_build_terms(approval, request, options.allowance), options.allowance.ttl))
-    extra_actions = [str(terms) + (f" for {seconds:g} s" if seconds else "") for terms, seconds in grants]
-    extra_actions += ["clear the taint"] * options.clear_taint
-    await record("approvals.approve", also=extra_actions, **_audit_fields(approval))
-    async with approvals.database.write(is_urgent=True) as connection:
-        expires_at = clock.time() + approval.expires_at - approval.created_at
-        changes = {"decided_by": decided_by, "expires_at": expires_at}
-        if not await transition(connection, approval.id, ApprovalState.PENDING, ApprovalState.APPROVED, **changes):
-            raise UserError("Someone else has just decided on this call.")
-        for terms, seconds in grants:
-            await allowances.grant(connection, person, terms, decided_by, seconds)
-        if options.clear_taint:
-            await clear_taint(connection, approval.taint_key)
-    return extra_actions
+    await _approve(approvals, approval, grants, decided_by, record, clears_taint=options.clear_taint)
+    return _describe(grants, clears_taint=options.clear_taint)
 
 
 async def deny(approvals: ApprovalStore, approval: Approval, decided_by: str, record: AuditCallback) -> None:
@@ -103,11 +122,83 @@ async def clear(database: Database, taint_key: TaintKey, record: AuditCallback) 
         await clear_taint(connection, taint_key)
 
 
-async def revoke(database: Database, allowance: allowances.Allowance, record: AuditCallback) -> None:
+async def undo(approvals: ApprovalStore, approval: Approval, record: AuditCallback) -> None:
+    """Take back a decision, and revoke what it granted. A call that has not run is pending again."""
+    person, summary = person_of(approval.taint_key.person), approval.summary
+    is_unspent = approval.state in (ApprovalState.APPROVED, ApprovalState.DENIED)
+    if not (is_unspent or summary.granted):
+        raise UserError("There is nothing to take back: this call is still waiting, or has run and granted nothing.")
+    if approval.state is ApprovalState.DENIED:  # An allowance may let the call pass from now on.
+        await record("approvals.undo", **_audit_fields(approval))
+    async with approvals.database.write(is_urgent=True) as connection:
+        if is_unspent and not await _reopen(connection, approval):
+            raise UserError("This call has just been decided on, or has run.")
+        await _revoke(connection, person, summary.granted)
+    if approval.state is not ApprovalState.DENIED:
+        await record("approvals.undo", revoked=list(summary.granted), **_audit_fields(approval))
+
+
+async def revoke(database: Database, allowance: Allowance, record: AuditCallback) -> None:
     """Revoke an allowance. It is audited afterwards, so that a failing audit log cannot keep it in force."""
     async with database.write(is_urgent=True) as connection:
-        await allowances.revoke(connection, table.c.id == allowance.id)
+        await _revoke(connection, allowance.person, [allowance.id])
     await record("allowances.revoke", id=allowance.id, of=allowance.person, terms=str(allowance.terms))
+
+
+async def _approve(
+    approvals: ApprovalStore,
+    approval: Approval,
+    grants: Sequence[_Grant],
+    decided_by: str,
+    record: AuditCallback,
+    *,
+    clears_taint: bool,
+) -> list[Allowance]:
+    """Approve a call, make the allowances and settle the other calls that they cover, all in one transaction."""
+    person = person_of(approval.taint_key.person)
+    await record("approvals.approve", also=_describe(grants, clears_taint=clears_taint), **_audit_fields(approval))
+    async with approvals.database.write(is_urgent=True) as connection:
+        made = [await allowances.grant(connection, person, terms, decided_by, ttl) for terms, ttl in grants]
+        if not await _set_approved(connection, approval, decided_by, made, is_settled=False):
+            raise UserError("Someone else has just decided on this call.")
+        if clears_taint:
+            await clear_taint(connection, approval.taint_key)
+        active = await allowances.select_allowances(connection, person) if made else []
+        for other, offer in await approvals.pending_offers(connection, person) if made else ():
+            covering = [allowance for allowance in active if allowance.terms in offer.needs]
+            if covering and all(terms in [one.terms for one in covering] for terms in offer.needs):
+                await _set_approved(connection, other, decided_by, covering, is_settled=True)
+    return made
+
+
+async def _set_approved(
+    connection: AsyncConnection, approval: Approval, decided_by: str, granted: list[Allowance], *, is_settled: bool
+) -> bool:
+    summary = approval.summary._replace(granted=[allowance.id for allowance in granted], is_settled=is_settled)
+    changes: dict[str, Any] = {"decided_by": decided_by, "summary": summary._asdict()}
+    if not is_settled:
+        changes["expires_at"] = clock.time() + approval.expires_at - approval.created_at
+    return await transition(connection, approval.id, ApprovalState.PENDING, ApprovalState.APPROVED, **changes)
+
+
+async def _reopen(connection: AsyncConnection, approval: Approval) -> bool:
+    summary = approval.summary._replace(granted=(), is_settled=False)._asdict()
+    return await transition(
+        connection, approval.id, approval.state, ApprovalState.PENDING, decided_by=None, summary=summary
+    )
+
+
+async def _revoke(connection: AsyncConnection, person: str, allowance_ids: Sequence[str]) -> None:
+    """Revoke allowances. The calls that they had settled, and that have not run, wait for a decision again."""
+    await allowances.revoke(connection, table.c.id.in_(allowance_ids))
+    for settled in await select_settled(connection, person):
+        if not set(allowance_ids).isdisjoint(settled.summary.granted):
+            await _reopen(connection, settled)
+
+
+def _describe(grants: Sequence[_Grant], *, clears_taint: bool) -> list[str]:
+    granted = [str(terms) + (f" for {seconds:g} s" if seconds else "") for terms, seconds in grants]
+    return granted + ["clear the taint"] * clears_taint
 
 
 def _build_terms(approval: Approval, request: HeldRequest, requested: AllowanceRequest) -> AllowanceTerms:
@@ -118,23 +209,20 @@ def _build_terms(approval: Approval, request: HeldRequest, requested: AllowanceR
         raise UserError("An allowance for a whole server needs a folder, or an argument to keep.")
     if requested.folder and summary.effect in OUTWARD_EFFECTS:
         raise UserError("A folder does not limit where a call goes. Trust its destination instead.")
-    if requested.folder and not paths_stay_under(requested.folder, arguments):
-        advice = "All of its paths must be absolute, below that folder, and not hidden."
-        raise UserError(f"This call is not within {requested.folder}. {advice}")
+    if requested.folder and (miss := why_not_covered(requested.folder, _paths_of(request))):
+        raise UserError(f"This call is not within {requested.folder}: {miss}.")
     for name in set(requested.fixed_arguments) - set(arguments):
         raise UserError(f"This call has no argument `{name}`. It has: {', '.join(arguments)}.")
-    values = {
-        name.casefold(): [value_digest(arguments[name]), _display_value(name, arguments[name])]
-        for name in requested.fixed_arguments
-    }
+    values = fixed_values({name: arguments[name] for name in requested.fixed_arguments})
     subject = None if requested.is_for_whole_server else summary.subject
     has_secret = any(DataLabel.SECRET in source.labels for source in summary.sources)
     return AllowanceTerms(None, summary.server, subject, requested.folder, values, has_secret)
 
 
-def _display_value(name: str, value: Any) -> str:
-    """Return a short form of a value, with no credential in it. Unlike the call, it is stored unencrypted."""
-    return REDACTED if has_credential({name: value}) else shorten(encode(value).decode(), 80)
+def _paths_of(request: HeldRequest) -> list[CallPath]:
+    if request.files:
+        return [CallPath(text, (place,), is_literal=True) for text, place in request.files.items()]
+    return [CallPath(text, follow(text, None, PathResolver())) for _, text in named_paths(request.arguments)]
 
 
 def _check_is_open(approval: Approval) -> None:

@@ -1,5 +1,6 @@
 """Turns a hold into a pending approval, or spends the approval that a person has given."""
 
+import socket
 from contextlib import suppress
 from dataclasses import replace
 from hashlib import sha256
@@ -17,7 +18,7 @@ from tidegate.security.approvals import store
 from tidegate.security.approvals.store import Approval, ApprovalState, ApprovalStore, ApprovalSummary, HeldRequest
 from tidegate.security.approvals.webhook import WebhookSender
 from tidegate.security.guards.context import GuardContext
-from tidegate.security.guards.flow.check import model_params
+from tidegate.security.guards.flow.check import FlowHold, model_params
 from tidegate.security.taint.store import TaintKey
 from tidegate.security.taint.tracker import storage_failure
 from tidegate.store.errors import DatabaseError
@@ -39,7 +40,7 @@ class ApprovalGate:
         self._tokens = tokens
         self._public_url = public_url
 
-    async def check(self, ctx: GuardContext, hold: Hold | None) -> str | None:
+    async def check(self, ctx: GuardContext, hold: FlowHold | None) -> str | None:
         """Raise `CallDenied` unless the call may go on. Returns the id of the approval that it has spent, if any."""
         taint_key = TaintKey.for_principal(ctx.call.caller.principal)
         try:
@@ -68,18 +69,19 @@ class ApprovalGate:
     async def _apply_prior_decision(self, ctx: GuardContext, taint_key: TaintKey) -> Approval | None:
         """Apply an earlier decision to a call that the rules now let pass.
 
-        A denial still stands. An approval is spent, so that it is not left over for a second run.
+        A denial still stands. An approval is spent, so that it is not left over for a second run. A hold that
+        nobody has decided on is settled.
         """
-        decided = self.approvals.decided.get(taint_key)
-        if not decided:
+        unspent = self.approvals.unspent.get(taint_key)
+        if not unspent:
             return None
         # A server ignores a key that it does not declare, so adding one makes no new call.
         exact, declared = _fingerprint(ctx), _fingerprint(ctx, only_declared=True)
-        if decided.isdisjoint((exact, declared)):
+        if unspent.isdisjoint((exact, declared)):
             return None
         if denial := await self.approvals.find_denial(taint_key, exact, declared):
             raise _denial_error(ctx, denial)
-        return await self.approvals.spend(taint_key, exact) if exact in decided else None
+        return await self.approvals.spend(taint_key, exact) if exact in unspent else None
 
     async def _admit_round(self, ctx: GuardContext) -> None:
         """Admit a later round of a call, whose arguments were checked in the first.
@@ -92,9 +94,10 @@ class ApprovalGate:
         if not await self._tokens.record_first_use("round", name, seconds):
             raise RpcError(INVALID_PARAMS, "This requestState was used before.")
 
-    async def _spend_or_hold(self, ctx: GuardContext, taint_key: TaintKey, hold: Hold) -> Approval:
+    async def _spend_or_hold(self, ctx: GuardContext, taint_key: TaintKey, hold: FlowHold) -> Approval:
         call, guard, why = ctx.call, ctx.flow.guard, f"The call was not made: {hold.advice}."
-        request = HeldRequest(model_params(call.params), list(hold.untrusted))
+        findings = list(hold.untrusted), hold.offer, hold.files, socket.gethostname(), hold.near_miss
+        request = HeldRequest(model_params(call.params), *findings)
         if call.method == "completion/complete":  # Nobody approves each keystroke.
             raise CallDenied(Deny(hold.reason, why))
         if len(encode(request.params)) > store.MAX_REQUEST_BYTES:
@@ -156,13 +159,13 @@ def _fingerprint(ctx: GuardContext, *, only_declared: bool = False) -> str:
     return sha256(canonical(fields)).hexdigest()
 
 
-def _build_summary(ctx: GuardContext, hold: Hold) -> ApprovalSummary:
+def _build_summary(ctx: GuardContext, hold: FlowHold) -> ApprovalSummary:
     call, principal = ctx.call, ctx.call.caller.principal
     subject = ctx.subject.generalized()
     target = subject.server, str(subject), ctx.labels.effect if ctx.tool else None
     sources = list(ctx.flow.taints.get(principal).sources.values())
     is_always_tainted = call.caller.is_app or ctx.flow.is_always_tainted(principal)
-    return ApprovalSummary(call.method, *target, hold.reason, call.id, sources, is_always_tainted)
+    return ApprovalSummary(call.method, *target, hold.reason, call.id, sources, is_always_tainted, hold.may_only_read)
 
 
 def answer_has_content(answer: Object) -> bool:

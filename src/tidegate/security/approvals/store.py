@@ -2,6 +2,7 @@
 
 import asyncio
 import secrets
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from enum import StrEnum
 from typing import Any, NamedTuple
@@ -12,7 +13,9 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from tidegate.core import clock
 from tidegate.core.errors import UserError
 from tidegate.core.labels import DataLabel
+from tidegate.core.principal import OWNER, RESERVED_USERS
 from tidegate.core.wire.codec import Object
+from tidegate.security.allowances.terms import Offer
 from tidegate.security.taint.store import TaintKey, TaintSource
 from tidegate.store.database import Database
 from tidegate.store.secret import Secret
@@ -32,7 +35,7 @@ class ApprovalState(StrEnum):
     SPENT = "spent"
 
 
-_DECIDED = (ApprovalState.APPROVED, ApprovalState.DENIED)
+_UNSPENT = (ApprovalState.PENDING, ApprovalState.APPROVED, ApprovalState.DENIED)
 
 
 class ApprovalSummary(NamedTuple):
@@ -47,6 +50,12 @@ class ApprovalSummary(NamedTuple):
     marks: list[Any]
     """Where the taint had come from, each as a `TaintSource`'s fields."""
     is_always_tainted: bool
+    is_inferred: bool = False
+    """Whether the tool's label was inferred, and could be corrected to say that it only reads."""
+    granted: Sequence[str] = ()
+    """The ids of the allowances that its decision made, or that settled it."""
+    is_settled: bool = False
+    """Whether it came to be allowed by some other decision."""
 
     @property
     def sources(self) -> list[TaintSource]:
@@ -72,10 +81,17 @@ class Approval(NamedTuple):
 
 
 class HeldRequest(NamedTuple):
-    """A held call's params and untrusted destinations. They are stored encrypted, as they may hold anything."""
+    """A held call's params, and what the guard found in them. They are stored encrypted, as they may hold anything."""
 
     params: Object
     untrusted: list[str]
+    offer: Offer | None = None
+    files: Mapping[str, str] = {}
+    """For a local tool that changes files: where each path in the arguments really leads."""
+    machine: str = ""
+    """The host name of the machine that has those files."""
+    near_miss: str = ""
+    """A sentence that says why an allowance did not apply, if one nearly did."""
 
     @property
     def arguments(self) -> Object:
@@ -92,20 +108,20 @@ class TooManyApprovals(Exception):
 
 
 class ApprovalStore:
-    """Creates, finds and spends approvals. Decided ones are also known in memory, so most calls need no query."""
+    """Creates, finds and spends approvals. Unspent ones are also known in memory, so most calls need no query."""
 
     def __init__(self, database: Database, secret: Secret) -> None:
         self.database = database
-        self.decided: dict[TaintKey, set[str]] = {}
-        """The fingerprints of the calls that a person has approved or denied. Some have expired."""
+        self.unspent: dict[TaintKey, set[str]] = {}
+        """The fingerprints of the calls that were pending, approved or denied at the last change. Some have expired."""
         self._sealer = secret.sealer_for("held call 1")
         self._changed = asyncio.Event()
 
     async def load_changes(self, connection: AsyncConnection, since: int) -> None:
         query = select(approvals.c.person, approvals.c.client, approvals.c.fingerprint)
-        rows, self.decided = await connection.execute(query.where(*_where_unexpired(*_DECIDED))), {}
+        rows, self.unspent = await connection.execute(query.where(*_where_unexpired(*_UNSPENT))), {}
         for person, client, fingerprint in rows:
-            self.decided.setdefault(TaintKey(person, client), set()).add(fingerprint)
+            self.unspent.setdefault(TaintKey(person, client), set()).add(fingerprint)
         self._changed.set()
         self._changed = asyncio.Event()
 
@@ -116,11 +132,15 @@ class ApprovalStore:
         return found[0] if found else None
 
     async def spend(self, taint_key: TaintKey, fingerprint: str) -> Approval | None:
-        """Spend the call's approval, if it has one, and return it."""
+        """Spend the call's approval, if it has one, and return it. If the call is still pending, it is settled."""
         async with self.database.write() as connection:
-            is_approved = _where_unexpired(ApprovalState.APPROVED)
-            found = await _select(connection, *_where_call(taint_key, fingerprint), *is_approved)
-            return await _spend(connection, found[0]) if found else None
+            is_usable = _where_unexpired(ApprovalState.PENDING, ApprovalState.APPROVED)
+            for known in await _select(connection, *_where_call(taint_key, fingerprint), *is_usable):
+                if known.state is ApprovalState.APPROVED:
+                    return await _spend(connection, known)
+                summary = known.summary._replace(is_settled=True)._asdict()
+                await transition(connection, known.id, known.state, ApprovalState.SPENT, summary=summary)
+        return None
 
     async def spend_or_create(
         self, taint_key: TaintKey, fingerprint: str, summary: ApprovalSummary, request: HeldRequest, ttl: float
@@ -167,14 +187,32 @@ class ApprovalStore:
         """Read and decrypt the held call."""
         async with self.database.read() as connection:
             sealed = await connection.scalar(select(approvals.c.sealed).where(approvals.c.id == approval.id))
-        if (opened := self._sealer.unseal(sealed, approval.id.encode())) is None:
+        if (request := self._unseal(sealed, approval.id)) is None:
             raise UserError("This call has expired, or was held under another secret.")
-        return HeldRequest(*opened)
+        return request
+
+    async def pending_offers(self, connection: AsyncConnection, person: str) -> list[tuple[Approval, Offer]]:
+        """Return the pending calls that have an offer, of all the users who share this person's allowances."""
+        pending = select(approvals).where(_where_person(person), *_where_unexpired(ApprovalState.PENDING))
+        requests = ((row, self._unseal(row.sealed, row.id)) for row in await connection.execute(pending))
+        return [(_from_row(row), request.offer) for row, request in requests if request and request.offer]
+
+    def _unseal(self, sealed: str | None, approval_id: str) -> HeldRequest | None:
+        if (opened := self._sealer.unseal(sealed, approval_id.encode())) is None:
+            return None
+        request = HeldRequest(*opened)
+        return request._replace(offer=Offer.from_json(opened[2])) if request.offer else request
 
 
 async def select_approvals(connection: AsyncConnection, *, only_open: bool) -> list[Approval]:
     unexpired = approvals.c.expires_at > clock.time()
     return await _select(connection, *(_where_unexpired(ApprovalState.PENDING) if only_open else [unexpired]))
+
+
+async def select_settled(connection: AsyncConnection, person: str) -> list[Approval]:
+    """Return a person's calls that an allowance has approved, and that have not run yet."""
+    approved = await _select(connection, _where_person(person), *_where_unexpired(ApprovalState.APPROVED))
+    return [approval for approval in approved if approval.summary.is_settled]
 
 
 async def count_open(connection: AsyncConnection, person: str | None) -> int:
@@ -204,6 +242,10 @@ async def _spend(connection: AsyncConnection, approval: Approval) -> Approval | 
 
 def _where_unexpired(*states: ApprovalState) -> list[ColumnElement[bool]]:
     return [approvals.c.state.in_(states), approvals.c.expires_at > clock.time()]
+
+
+def _where_person(person: str) -> ColumnElement[bool]:
+    return approvals.c.person.in_(RESERVED_USERS if person == OWNER else [person])
 
 
 def _where_call(taint_key: TaintKey, fingerprint: str | None = None) -> list[ColumnElement[bool]]:

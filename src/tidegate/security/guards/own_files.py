@@ -126,7 +126,7 @@ def _find_protected_path(ctx: GuardContext, refs: _PathReferences) -> str | None
     # A search could give a secret away in pieces, which masking would not recognise.
     searched = resolver.resolve(str(ctx.own_files.data)) if _searches_content(ctx) else set()
     given = filter(os.path.isdir, (path for path, _ in paths if path.startswith("/")))
-    bases = {*_base_folders(ctx.server), *islice(given, _MAX_BASE_FOLDERS)}
+    bases = {*base_folders(ctx.server), *islice(given, _MAX_BASE_FOLDERS)}
     ancestors = _ancestor_folders(ctx.own_files.paths)
     for path, may_move in paths:
         joined = {posixpath.join(base, path) for base in bases}
@@ -212,7 +212,7 @@ def _expand_path(text: str) -> str:
     return os.path.expanduser(_HOME.sub("~", path.partition("\0")[0]))  # noqa: PTH111 (never raises)
 
 
-def _base_folders(server: ServerConfig) -> Iterator[str]:
+def base_folders(server: ServerConfig) -> Iterator[str]:
     """Yield where a server's relative paths may start: its working directory, and the folders that it is given."""
     command = server.address
     yield (cwd := str(Path((isinstance(command, Command) and command.cwd) or "").absolute()))

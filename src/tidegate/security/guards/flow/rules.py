@@ -74,16 +74,17 @@ def reason_to_hold(facts: FlowFacts) -> Reason | None:
     return None
 
 
-_TAINTED = "text that an outsider can write may have been read"
+_TAINTED = "the model may have read text that a stranger wrote"
 HOLD_EXPLANATIONS = {
     Reason.APPROVAL_REQUIRED: "every call of this tool needs approval",
-    Reason.CREDENTIAL_IN_ARGUMENTS: "its arguments hold what looks like a credential",
-    Reason.SECRET_READ: f"{_TAINTED}, and a secret was read too",
-    Reason.TAINTED_CHANGE: f"{_TAINTED}, and this call may change or delete something",
-    Reason.TAINTED_ADD: f"{_TAINTED}, and this call creates something",
-    Reason.PRIVATE_TO_SINK: f"{_TAINTED}, and this call could take private data to an outsider",
-    Reason.NO_DESTINATION: f"{_TAINTED}, and this call does not say where it goes",
-    Reason.UNCLEAR_DESTINATION: f"{_TAINTED}, and an address in this call is not plainly written",
-    Reason.UNTRUSTED_DESTINATION: f"{_TAINTED}, and this call's destination is not trusted",
-    Reason.UNTRUSTED_LINK: f"{_TAINTED}, and this call holds a link that is not trusted",
+    Reason.CREDENTIAL_IN_ARGUMENTS: "it contains what looks like a password or a key",
+    Reason.SECRET_READ: "the model has read a secret, and may have read text that a stranger wrote",
+    Reason.TAINTED_CHANGE: f"it may change or delete something, and {_TAINTED}",
+    Reason.TAINTED_ADD: f"it creates something, and {_TAINTED}",
+    Reason.PRIVATE_TO_SINK: f"it could take private data to an outsider, and {_TAINTED}",
+    Reason.NO_DESTINATION: f"it does not say where it goes, and {_TAINTED}",
+    Reason.UNCLEAR_DESTINATION: f"an address in it is not plainly written, and {_TAINTED}",
+    Reason.UNTRUSTED_DESTINATION: f"its destination is not trusted, and {_TAINTED}",
+    Reason.UNTRUSTED_LINK: f"it has a link that is not trusted, and {_TAINTED}",
 }
+"""Each completes the sentence "The call is held because …"."""

@@ -7,7 +7,7 @@ from tidegate.config.guard import GuardConfig
 from tidegate.core.call import Caller
 from tidegate.core.labels import DEFAULT_READS, DataLabel
 from tidegate.core.principal import Principal
-from tidegate.security.allowances import AllowanceStore
+from tidegate.security.allowances.store import AllowanceStore
 from tidegate.security.taint.tracker import TaintTracker
 
 
