@@ -21,6 +21,7 @@ def in_base64(text):
 
 
 AWS_EXAMPLE = "AKIA" + "IOSFODNN7" + "EXAMPLE"
+STRIPE_EXAMPLE = "sk" + "_test_" + "4eC39HqLyjWD" + "arjtT1zdp7dc"
 AWS_KEY = "AKIA" + noise(16, string.ascii_uppercase + "234567")
 JWT = ".".join([in_base64('{"alg":"HS256"}'), in_base64('{"sub":"ada"}'), noise(43)])
 PEM = "-----BEGIN RSA " + "PRIVATE KEY-----"
@@ -36,6 +37,8 @@ CREDENTIALS = {
     "GitLab": "glpat" + "-" + noise(20),
     "Slack": "xoxb" + "-1234567890-1234567890-" + noise(24),
     "Stripe": "sk" + "_live_" + noise(24),
+    "Stripe, after an example": f"{STRIPE_EXAMPLE}/" + "sk" + "_live_" + noise(24),
+    "GitHub, after some counting": "ghp" + "_1234567890" + noise(26),
     "OpenAI": "sk" + "-" + noise(48),
     "OpenAI project": "sk" + "-proj-" + noise(100),
     "Anthropic": "sk" + "-ant-api03-" + noise(93) + "AA",
@@ -99,6 +102,12 @@ HARMLESS = [
     "task-" + noise(40),
     "tg_send_message_to_the_channel_and_wait_for_it",
     "postgres://user:password@localhost/db",
+    "postgres://postgres:postgres@localhost/db",
+    "mongodb://admin:admin123@localhost",
+    "postgres://shop:shop_dev@db/shop",
+    f"STRIPE_KEY={STRIPE_EXAMPLE}",
+    "ghp" + "_1234567890" + string.ascii_lowercase,
+    "Authorization: Basic " + base64.b64encode(b"Aladdin:open sesame").decode(),
     "postgres://app:${DB_PASSWORD}@db/shop",
     "https://a.example:8443/@ada",
     f"{PEM}\n...\n",

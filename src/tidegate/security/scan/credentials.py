@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import re2
 
+from tidegate.security.scan.examples import without_examples
 from tidegate.security.scan.patterns import WHITESPACE, WORD_START, compile_re2
 
 GATEWAY_KEY = re.compile(r"tg_(?=[\w-]{0,42}[A-Z])[\w-]{43}(?![\w-])")
@@ -84,6 +85,7 @@ _PLACEHOLDER = re.compile(
 _STOCK_PASSWORD = re.compile(
     r"[a-z]{1,9}|[a-z_-]*(?:pass(?:word|phrase)?|token|key|secret)|x-oauth-basic", re.IGNORECASE
 )
+_DEVELOPMENT_SUFFIX = re.compile(r"(?:[_-](?:dev|test|local)|123(?:4(?:56?)?)?)$")
 UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _HASHED = re.compile(r"\$(?:\d[a-z]?|y|argon2\w+|scrypt|pbkdf2[\w-]*)\$|pbkdf2|sha\d+[:-]|scrypt:")
 _LOCATOR = re.compile(r"[a-z]+://|arn:|[~.]*/[a-z_.]+/|pk_|0x[0-9a-f]{40}$")
@@ -138,7 +140,8 @@ def _is_signed_token(text: str, before: str) -> bool:
 def _is_url_password(text: str, _before: str) -> bool:
     user, _, password = text[3:-1].partition(":")
     start = password[:_MAX_CHECKED_LENGTH]
-    return not (password == user or _is_placeholder(start) or _STOCK_PASSWORD.fullmatch(start))
+    plain = _DEVELOPMENT_SUFFIX.sub("", start)
+    return not (user in (password, plain) or _is_placeholder(start) or _STOCK_PASSWORD.fullmatch(plain))
 
 
 def _is_authorization(text: str, _before: str) -> bool:
@@ -251,9 +254,17 @@ def contains_credential(data: bytes, hits: frozenset[str]) -> bool:
         if prefilter in hits:
             for count, found in enumerate(candidates.finditer(data)):
                 # Checking every candidate would stall the gateway, and the next might be real, so assume that it is.
-                if count == _MAX_CANDIDATES or check(*_candidate_and_context(data, *found.span())):
+                if count == _MAX_CANDIDATES:
+                    return True
+                text, before = _candidate_and_context(data, *found.span())
+                if check(text, before) and not _is_example(text, before, check):
                     return True
     return False
+
+
+def _is_example(text: str, before: str, check: Callable[[str, str], bool]) -> bool:
+    rest = without_examples(text)
+    return rest != text and (rest.strip(" =:\"'") == "example" or not check(rest, before))
 
 
 def spans_to_redact(data: bytes, hits: frozenset[str]) -> Iterator[tuple[int, int]]:
