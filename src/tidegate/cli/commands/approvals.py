@@ -2,11 +2,11 @@
 
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from typer import Argument, Option, Typer
 
-from tidegate.admin.actions.approvals import approve_call, deny_call
+from tidegate.admin.actions.approvals import approve_call, decide_call, deny_call, undo_decision
 from tidegate.admin.actions.context import AdminContext
 from tidegate.cli import options
 from tidegate.cli.admin import run_admin
@@ -20,6 +20,7 @@ from tidegate.core.value_display import quoted_lines
 from tidegate.core.verdict import Reason
 from tidegate.core.wire.codec import Object
 from tidegate.runtime.serving.logs import eprint
+from tidegate.security.approvals.choices import ALWAYS, HOUR, choices_for
 from tidegate.security.approvals.decisions import AllowanceRequest, ApprovalOptions, available_actions
 from tidegate.security.approvals.store import Approval, ApprovalStore, HeldRequest, find_approval, select_approvals
 from tidegate.security.guards.flow.rules import HOLD_EXPLANATIONS
@@ -76,6 +77,9 @@ def show_(
 @app.command()
 def approve(
     approval_id: ApprovalId,
+    like_this: Annotated[
+        Literal["1h", "always"] | None, Option(metavar="1h|always", help="Also give the grant that the call offers.")
+    ] = None,
     trust: Annotated[bool, Option("--trust", help="Also trust its destinations.")] = False,
     allow: Annotated[
         str | None, Option(metavar="1h|always", help="Also allow its tool, for a time or for good.")
@@ -90,6 +94,8 @@ def approve(
     data: options.Data = None,
 ) -> None:
     """Let the identical call run once."""
+    if like_this and (trust or allow or clear):
+        raise UserError("Give --like-this alone. It grants exactly what `tidegate approvals show` offers.")
     if allow is None and (under or same or whole_server):
         raise UserError("Say for how long, too: --allow 1h, or --allow always.")
     if allow is not None and allow != "always" and (allow.isdigit() or not units.parse_duration(allow)):
@@ -100,7 +106,11 @@ def approve(
 
     async def run(admin: AdminContext) -> None:
         approval = await _find_approval(admin, approval_id)
-        also = await approve_call(admin, approval, approval_options)
+        if like_this:
+            granted = await decide_call(admin, approval, ALWAYS if like_this == "always" else HOUR)
+            also = [str(allowance.terms) + " for an hour" * bool(allowance.expires_at) for allowance in granted]
+        else:
+            also = await approve_call(admin, approval, approval_options)
         eprint(f"Approved. The identical call of {printable(approval.summary.subject)} will run once.")
         for grant in also:
             eprint(f"For {approval.taint_key.person}: {escape_invisible(grant)}")
@@ -127,6 +137,17 @@ def deny(
         for approval in held:
             await deny_call(admin, approval)
             eprint(f"Denied {approval.id}.")
+
+    run_admin(options.storage(config_file, data), run)
+
+
+@app.command()
+def undo(approval_id: ApprovalId, config_file: options.ConfigFile = None, data: options.Data = None) -> None:
+    """Take back an approval or a denial, with all that it granted."""
+
+    async def run(admin: AdminContext) -> None:
+        await undo_decision(admin, await _find_approval(admin, approval_id))
+        eprint("The decision is taken back.")
 
     run_admin(options.storage(config_file, data), run)
 
@@ -182,6 +203,7 @@ def _approval_json(approval: Approval, request: HeldRequest) -> Object:
         "created_at": timestamp(approval.created_at),
         "expires_at": timestamp(approval.expires_at),
         "decided_by": approval.decided_by,
+        "choices": [{"id": choice.id, "label": choice.label} for choice in choices_for(request)],
     }
 
 

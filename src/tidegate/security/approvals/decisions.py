@@ -16,7 +16,7 @@ from tidegate.security.allowances import store as allowances
 from tidegate.security.allowances.folders import CallPath, follow, why_not_covered
 from tidegate.security.allowances.store import Allowance
 from tidegate.security.allowances.terms import NO_ALLOWANCE_REASONS, AllowanceTerms, fixed_values
-from tidegate.security.approvals.choices import DENY, HOUR, ONCE, choices_for
+from tidegate.security.approvals.choices import ALWAYS, DENY, HOUR, ONCE, choices_for
 from tidegate.security.approvals.store import (
     Approval,
     ApprovalState,
@@ -79,7 +79,11 @@ async def decide(
     _check_is_open(approval)
     request = await approvals.load_request(approval)
     if choice_id not in [choice.id for choice in choices_for(request)]:
-        raise UserError("That is not one of the choices for this call.")
+        raise UserError(
+            "This call can only be allowed once, or denied."
+            if choice_id in (HOUR, ALWAYS)
+            else "There is no such choice."
+        )
     if choice_id == DENY:
         await deny(approvals, approval, decided_by, record)
         return []
