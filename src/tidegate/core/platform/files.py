@@ -88,3 +88,12 @@ def map_shared_memory(path: Path, content: bytes) -> mmap.mmap:
         return mmap.mmap(descriptor, len(content))
     finally:
         os.close(descriptor)
+
+
+def read_regular_file(path: str, max_bytes: int) -> bytes | None:
+    """Read the start of a file. Returns None for a pipe, a device or a folder, and for a path with a symlink in it."""
+    if os.path.realpath(path) != path or not stat.S_ISREG(os.lstat(path).st_mode):
+        return None
+    # The flags and the second check are for a file that was swapped meanwhile.
+    with os.fdopen(os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW | os.O_NOCTTY), "rb") as file:
+        return file.read(max_bytes) if stat.S_ISREG(os.fstat(file.fileno()).st_mode) else None
