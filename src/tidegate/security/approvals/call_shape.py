@@ -68,7 +68,9 @@ _ROLES = {
 }
 _ROLE = re.compile("|".join(f"(?P<{role}>{names})" for role, names in _ROLES.items()))
 _OF_TEXT = "(?:text|str|string|contents?|code|lines?|value|source|snippet|block|body|pattern)?"
-_OLD = re.compile(f"(?:old|original|search|find|before|previous|existing){_OF_TEXT}|needle|pattern|target(?:content|text)")
+_OLD = re.compile(
+    f"(?:old|original|search|find|before|previous|existing){_OF_TEXT}|needle|pattern|target(?:content|text)"
+)
 _NEW = re.compile(f"(?:new|updated|modified|replace|replacement|after){_OF_TEXT}|repl|replacewith")
 _EDITOR_COMMANDS = word_set("str_replace create insert edit write")
 _DELETING = word_set("delete remove rm rmdir unlink trash erase drop destroy purge")
@@ -130,8 +132,9 @@ def shape_of(summary: ApprovalSummary, request: HeldRequest) -> CallShape:
 
 
 def inner_role(name: str, outer: Role) -> Role:
-    """Return the role of a key within an argument. All that is in a `bcc` is a blind copy, whatever it is called."""
-    return outer if outer in RECIPIENTS else role_of(name)
+    """Return the role of a key within an argument. An `email` within a `bcc` is a blind copy too."""
+    role = role_of(name)
+    return outer if outer in RECIPIENTS and role in (Role.TO, Role.OTHER) else role
 
 
 def _texts(value: Any, role: Role) -> Iterator[tuple[Role, str]]:

@@ -97,7 +97,7 @@ class ApprovalGate:
     async def _spend_or_hold(self, ctx: GuardContext, taint_key: TaintKey, hold: FlowHold) -> Approval:
         call, guard, why = ctx.call, ctx.flow.guard, f"The call was not made: {hold.advice}."
         findings = list(hold.untrusted), hold.offer, hold.files, socket.gethostname(), hold.near_miss
-        request = HeldRequest(model_params(call.params), *findings)
+        request = HeldRequest(model_params(call.params), *findings, unlisted=_unlisted_arguments(ctx))
         if call.method == "completion/complete":  # Nobody approves each keystroke.
             raise CallDenied(Deny(hold.reason, why))
         if len(encode(request.params)) > store.MAX_REQUEST_BYTES:
@@ -157,6 +157,12 @@ def _fingerprint(ctx: GuardContext, *, only_declared: bool = False) -> str:
     if isinstance(call.caller.session, Window) and isinstance(command := ctx.server.address, Command):
         fields.append(str(command.cwd))  # The same relative path is another file in another project.
     return sha256(canonical(fields)).hexdigest()
+
+
+def _unlisted_arguments(ctx: GuardContext) -> list[str]:
+    schemas = (ctx.tool.upstream_schema, ctx.tool.definition["inputSchema"]) if ctx.tool else ()
+    listed = {name for schema in schemas for name in schema.get("properties", ())}
+    return [name for name in ctx.call.params.get("arguments") or () if name not in listed] if listed else []
 
 
 def _build_summary(ctx: GuardContext, hold: FlowHold) -> ApprovalSummary:

@@ -15,7 +15,16 @@ from tidegate.core.labels import Effect
 from tidegate.core.platform.files import read_regular_file
 from tidegate.core.text import join_limited, pluralize
 from tidegate.core.wire.codec import encode
-from tidegate.security.approvals.call_shape import RECIPIENTS, CallKind, CallShape, Role, edit_pair, inner_role, role_of, shape_of
+from tidegate.security.approvals.call_shape import (
+    RECIPIENTS,
+    CallKind,
+    CallShape,
+    Role,
+    edit_pair,
+    inner_role,
+    role_of,
+    shape_of,
+)
 from tidegate.security.approvals.store import MAX_REQUEST_BYTES, Approval, ApprovalState, HeldRequest
 from tidegate.security.approvals.text_diff import Differ, Line, LineKind, plain_lines
 from tidegate.security.approvals.visible_text import marker, visible
@@ -165,7 +174,11 @@ def _present_file(path: str | None) -> tuple[str, str, str | None]:
     if data is None:
         return unknown
     if len(data) > MAX_REQUEST_BYTES or b"\0" in data:
-        return "Replace a file", "All that is in the file is replaced. It is too large to compare, or is not text.", None
+        return (
+            "Replace a file",
+            "All that is in the file is replaced. It is too large to compare, or is not text.",
+            None,
+        )
     return "Replace a file", "The file exists, and its text is replaced.", data.decode(errors="surrogateescape")
 
 
@@ -250,7 +263,9 @@ def _as_json(value: Any) -> list[Line]:
 
 def _label(field: Field) -> str:
     name = field.name if len(field.name) <= _COLUMNS // 2 else f"{field.name[: _COLUMNS // 2]}…"
-    return (field.title or f"Argument `{name.replace('`', '')}`") + (", which the tool does not list" * field.is_unlisted)
+    return (field.title or f"Argument `{name.replace('`', '')}`") + (
+        ", which the tool does not list" * field.is_unlisted
+    )
 
 
 def _quoted(lines: list[Line]) -> Iterator[str]:

@@ -92,6 +92,8 @@ class HeldRequest(NamedTuple):
     """The host name of the machine that has those files."""
     near_miss: str = ""
     """A sentence that says why an allowance did not apply, if one nearly did."""
+    unlisted: Sequence[str] = ()
+    """The arguments that the tool's schema does not list. Its server may ignore them."""
 
     @property
     def arguments(self) -> Object:
