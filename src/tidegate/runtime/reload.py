@@ -53,6 +53,11 @@ class Reloader:
             await self.audit.write(admin_entry("restart", user)._replace(server=server))
             self._swap(self.live_config.current, restarted=server)
 
+    def reload_app_rules(self) -> None:
+        """Put the connected apps' stored rules in force. The config is not read, so an edit of it is not applied."""
+        self.pipeline.reconfigure(self.live_config.current)
+        self.upstreams.notification_hub.notify_all_changed()
+
     def _swap(self, config: Config, restarted: str | None = None) -> dict[str, list[str]]:
         self.live_config.current, before = config, self.upstreams.servers
         after = self.upstreams.reconfigure(config, restarted)

@@ -16,8 +16,11 @@ from tests.support.wire import text_of, verdict_of
 from tidegate.admin.client_setup.checks import check_client_setup
 from tidegate.admin.client_setup.decisions import claude_code
 from tidegate.admin.client_setup.decisions.survey import tails
+from tidegate.admin.client_setup.projects import project_stamps
+from tidegate.admin.client_setup.registry import get_client_app
 from tidegate.catalog.public_names import public_name
 from tidegate.config import data_directory, load_config
+from tidegate.config.app_rules import load_app_rules
 
 DB, MAIL = entry("get_a", "get_b"), entry("get_mail")
 LONG = "get_" + "very_" * 10 + "long"
@@ -426,6 +429,48 @@ def test_a_tracked_files_deny_is_applied_by_the_gateway_in_that_project(connect,
     connect("gemini")
     assert window(Path.cwd(), client="gemini").tools().keys() == {"db__get_b"}
     assert window(home, client="gemini").tools().keys() == {"db__get_a", "db__get_b"}
+
+
+def test_a_project_that_init_never_saw_has_its_rules_from_its_first_window(tidegate, home, window, monkeypatch):  # noqa: F811
+    give("claude-code", db=DB)
+    tidegate("init", "--yes")
+    shop, blog = (home.parent / name for name in ("shop", "blog"))
+    put(shop / CLAUDE, {"permissions": {"deny": ["mcp__db__get_a"]}})
+    put(blog / CLAUDE, {"permissions": {"ask": ["mcp__db__get_b"]}})
+    before = apps_files(home)
+    first, second = window(shop, client="claude-code"), window(blog, client="claude-code")
+    assert first.tools().keys() == {"db__get_b"}
+    assert text_of(first.call("db__get_b")) == "get_b ran in shop"
+    assert "get_b ran" not in text_of(second.call("db__get_b"))
+    assert apps_files(home) == before
+    monkeypatch.chdir(shop)
+    stamps = project_stamps(app := get_client_app("claude-code"))
+    put(shop / LOCAL, {"permissions": {"deny": ["mcp__db__get_b"]}})
+    assert project_stamps(app) != stamps
+
+
+def test_the_rules_of_a_project_that_gemini_remembers_are_carried(connect, home):
+    give("gemini", db=DB)
+    path = put(home / "shop/.gemini/settings.json", {"tools": {"exclude": ["mcp_db_get_a"]}})
+    put(home / ".gemini/projects.json", {"projects": {str(home / "shop"): "shop"}})
+    connect("gemini")
+    assert settings_in(path)["tools"]["exclude"] == ["mcp_db_get_a", "mcp_tidegate_db__get_a"]
+
+
+def test_a_projects_policy_file_holds_in_that_project_alone(connect, home, config):
+    give("gemini", db=DB)
+    put(".gemini/settings.json", {"policyPaths": ["policies"]})
+    put("policies/team.toml", '[[rule]]\ntoolName = "mcp_db_get_a"\ndecision = "deny"\npriority = 100\n')
+    connect("gemini")
+    (rules,) = load_app_rules(data_directory(None, config)).values()
+    assert [(rule.tool, rule.folder) for rule in rules.tools] == [("get_a", str(Path.cwd()))]
+
+
+def test_opencodes_rules_in_the_home_folder_are_carried(connect, home):
+    opencode(home)
+    path = put(home / ".opencode/opencode.json", {"permission": {"db_get_a": "deny"}})
+    connect("opencode")
+    assert settings_in(path)["permission"] == {"db_get_a": "deny", "tidegate_db__get_a": "deny"}
 
 
 def test_behind_a_search_the_gateway_applies_denies_and_asks(tidegate, connect, home, window, findings):  # noqa: F811

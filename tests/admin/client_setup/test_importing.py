@@ -184,6 +184,7 @@ def test_secrets_move_to_private_files_and_reach_their_servers(tidegate, home, c
         {"args": ["-e", "DB_PW=hunter2"]},
         {"env": {"DB_PW": "hunter2", "SESSION_ID": "hunter2", "DBPASS": "hunter2"}},
         {"env": {"AUTH_HEADER": "Bearer hunter2", "API_TOKENS": "hunter2", "WEBHOOK_URL": "https://h.example/hunter2"}},
+        {"env": {"TOKEN_COMMAND": "login --password hunter2", "SECRET_ENV": "hunter2"}},
         {"env": {"AUTH_URL": "https://app:hunter2@id.example", "PASSAGE_KEY": "hunter2"}},
     ],
 )
@@ -200,6 +201,8 @@ def test_a_short_password_is_known_by_where_it_stands(tidegate, config, entry):
         {"env": {"AUTH_TYPE": "oauth2", "SESSION_TIMEOUT": "3600s", "OAUTH_CALLBACK_PORT": "8080"}},
         {"env": {"TOKEN_URL": "https://id.example/oauth2/token", "API_KEY_HEADER": "X-Api-Key"}},
         {"env": {"SSH_KEY_PATH": "/home/me/.ssh/id_rsa", "API_KEY": "op://Work/My API/credential"}},
+        {"env": {"SSH_KEY_PATH": "~/.ssh/id_ed25519", "SECRET_NAME": "prod/db", "PASSWORD_COMMAND": "pass show db"}},
+        {"env": {"MAX_THINKING_TOKENS": "1e5", "MAX_TOKENS": "128_000"}, "args": ["--api-key-env", "MY_KEY"]},
         {"args": ["--max-tokens", "128000", "--max-output-tokens=4096", "-e", "MAX_TOKENS=32000"]},
         {"args": ["--config", '{"maxTokens": "128000", "authMode": "device"}']},
         {"command": "sh", "args": ["-c", "KEY=$(op read op://Work/api/key) program --flag"]},

@@ -12,13 +12,14 @@ from typing import Any
 from tidegate.admin.client_setup import gateway_entry
 from tidegate.admin.client_setup.client_files import removed_entries
 from tidegate.admin.client_setup.decisions.carry import ENTRY_SETTINGS
-from tidegate.admin.client_setup.decisions.survey import Source, members
+from tidegate.admin.client_setup.decisions.survey import Source
 from tidegate.admin.client_setup.records import KeptServer, MovedServer, SetupStore
 from tidegate.admin.client_setup.registry import CLIENTS, ClientApp
 from tidegate.config.addresses import Command, Remote
 from tidegate.config.app_rules import HiddenServer
 from tidegate.config.dialects.entries import read_client_server
 from tidegate.config.dialects.layout import ServerEntry
+from tidegate.config.dialects.switches import members
 from tidegate.config.document import ConfigError, Node
 from tidegate.config.servers import ServerConfig
 

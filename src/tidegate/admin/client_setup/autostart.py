@@ -2,13 +2,15 @@
 
 import asyncio
 import errno
+import logging
 import os
 import secrets
 from contextlib import suppress
 
 from tidegate.admin.client_setup import gateway_entry
+from tidegate.admin.client_setup.projects import project_stamps
 from tidegate.admin.client_setup.records import SetupStore
-from tidegate.admin.client_setup.registry import get_client_app
+from tidegate.admin.client_setup.registry import ClientApp, get_client_app
 from tidegate.admin.client_setup.window import WindowResponse, describe_window
 from tidegate.config.addresses import Remote
 from tidegate.config.locations import GatewayPaths
@@ -25,6 +27,8 @@ from tidegate.endpoint.stdio.bridge import StdioBridge
 from tidegate.endpoint.stdio.pipes import StdioPipes
 from tidegate.runtime.serving.control_socket import broadcast_command
 from tidegate.upstream.errors import StaleConnection, Unavailable, UpstreamError, UpstreamHttpError, UpstreamUnreachable
+
+log = logging.getLogger(__name__)
 
 _START_TIMEOUT, _STOP_TIMEOUT = 60, 5
 _POLL_INTERVAL = 0.02
@@ -102,6 +106,7 @@ class AutostartBridge(StdioBridge):
             raise UpstreamUnreachable("is not running")
         if variables:  # For the servers that windows share, and for the console.
             await broadcast_command(data, {"do": "supply", "variables": variables})
+        await _apply_project_rules(self._paths, self._app)
         self._socket_path, response = socket_path, WindowResponse()
         search_path = os.pathsep.join(filter(os.path.isabs, SetupStore(data).load_search_path()))
         wait = max(self._list_deadline - clock.monotonic(), 0)
@@ -116,6 +121,22 @@ class AutostartBridge(StdioBridge):
             raise GatewayStartError(f"does not take this window. {response.problem}")
         if not response.is_open:
             raise UpstreamUnreachable("is stopping")
+
+
+async def _apply_project_rules(paths: GatewayPaths, app: ClientApp) -> None:
+    """Give the gateway the rules in this window's project, if the app's files there are new to it or have changed."""
+    stamps = project_stamps(app)
+    try:
+        setup = SetupStore(paths.data).load_setup(app.name)
+        if not setup or all(setup.opened.get(folder, "") == stamp for folder, stamp in stamps.items()):
+            return
+        # Imported late: this is the whole importer, and most windows do without it.
+        from tidegate.admin.client_setup.connect import read_project_rules
+
+        if await asyncio.to_thread(read_project_rules, paths, app, stamps):
+            await broadcast_command(paths.data, {"do": "reload_app_rules"})
+    except UserError as error:
+        log.warning("The rules of %s in this project were not carried over. %s", app.title, error)
 
 
 async def _find_socket(paths: GatewayPaths) -> str | None:

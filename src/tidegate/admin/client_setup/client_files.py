@@ -6,9 +6,10 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from tidegate.admin.client_setup.projects import current_projects
 from tidegate.admin.client_setup.records import SetupStore
 from tidegate.admin.client_setup.registry import CLIENTS, ClientApp
-from tidegate.admin.client_setup.trust import ProjectTrust, repository_root
+from tidegate.admin.client_setup.trust import ProjectTrust
 from tidegate.config.dialects.entries import is_disabled
 from tidegate.config.dialects.layout import ServerEntry, all_entries
 from tidegate.config.document import ConfigError
@@ -45,7 +46,7 @@ class ClientFiles:
     """A later file overrides an earlier one."""
     errors: dict[Path, ConfigError] = field(default_factory=dict)
     elsewhere: list[ClientFile] = field(default_factory=list)
-    """The files of other projects, whose entries may build on the user-wide ones. They are not imported or edited."""
+    """The files of the other projects that the client remembers. They are not imported."""
 
 
 def entry_key_path(entry: ServerEntry) -> KeyPath:
@@ -72,7 +73,7 @@ def read_client_files(client: ClientApp) -> ClientFiles:
     user_file = client.user_file()
     root = next((file.editor.root for file in found.files if file.path == user_file), None)
     trust, current = ProjectTrust(client, root), current_projects()
-    for project in dict.fromkeys([*current, *(trust.known_projects() if client.merges_entries else ())]):
+    for project in dict.fromkeys([*current, *trust.known_projects()]):
         errors, destination = (found.errors, found.files) if project in current else ({}, found.elsewhere)
         for path in _project_paths(client, project):
             destination += [_with_trust(file, project, trust) for file in _read_or_note(client, path, project, errors)]
@@ -118,15 +119,6 @@ def _read_or_note(
         errors[path] = error
         return []
     return [file] if file and (file.entries or not project) else []
-
-
-def current_projects() -> list[Path]:
-    """Return the current folder, after those above it in its repository, whose files hold here too."""
-    here = Path.cwd()
-    root = repository_root(here)
-    # A repository of dotfiles does not make the home folder a project.
-    above = [folder for folder in here.parents if root and folder.is_relative_to(root)]
-    return [*(reversed(above) if root and not Path.home().is_relative_to(root) else ()), here]
 
 
 def _project_paths(client: ClientApp, project: Path) -> list[Path]:

@@ -16,7 +16,6 @@ from tidegate.admin.client_setup import app_servers, gateway_entry, tracked_file
 from tidegate.admin.client_setup.client_files import (
     ClientFiles,
     EntryLocation,
-    current_projects,
     entry_key_path,
     is_off,
     project_of_file,
@@ -26,10 +25,12 @@ from tidegate.admin.client_setup.client_files import (
 )
 from tidegate.admin.client_setup.decisions.carry import Carried, carry, hold_newcomers
 from tidegate.admin.client_setup.decisions.survey import Source, Survey, find
+from tidegate.admin.client_setup.disconnect import connected_home
 from tidegate.admin.client_setup.file_change import FileChange, apply_change, edited_text, has_addition, whole_file_text
 from tidegate.admin.client_setup.gateway_entry import ENTRY_NAME
 from tidegate.admin.client_setup.importer.layers import layered_entries
 from tidegate.admin.client_setup.importer.merge import ImportPlan
+from tidegate.admin.client_setup.projects import current_projects
 from tidegate.admin.client_setup.records import Addition, SetupRecord, SetupStore
 from tidegate.admin.client_setup.registry import CLIENTS, ClientApp
 from tidegate.admin.client_setup.trust import ProjectTrust
@@ -140,9 +141,7 @@ def refresh_rules(
         try:
             setup = store.load_setup(client.name)
             if setup and setup.key_id and not (only_first_release and setup.moved is not None):
-                text = files.decode_text(paths.config, files.read(paths.config))
-                options = ConnectOptions(may_edit=may_edit, may_add_entry=False)
-                plan = plan_connect(read_client_files(client), paths, text, {}, options)
+                plan = _plan_refresh(read_client_files(client), paths, may_edit=may_edit)
                 if may_edit:
                     apply_plan(plan, setup.key_id)
                 else:
@@ -150,6 +149,26 @@ def refresh_rules(
         except UserError as error:
             errors[client] = error
     return errors
+
+
+def read_project_rules(paths: GatewayPaths, client: ClientApp, stamps: Mapping[str, str]) -> bool:
+    """Have the gateway apply the rules of the current projects, and edit no file. Returns whether its rules changed."""
+    store = SetupStore(paths.data)
+    with files.lock_folder(paths.data):
+        setup, found = store.load_setup(client.name), read_client_files(client)
+        # Without the variable that moves an app's folder, its rules would seem to be gone.
+        if not (setup and setup.key_id) or connected_home(found) != paths:
+            return False
+        plan, old_rules = _plan_refresh(found, paths, may_edit=False), store.load_rules(setup.key_id)
+        store.save_rules(setup.key_id, plan.rules)
+        opened = {folder: stamp for folder, stamp in {**plan.setup.opened, **stamps}.items() if stamp}
+        store.save_setup(client.name, structs.replace(setup, kept=plan.setup.kept, opened=opened))
+    return plan.rules != old_rules
+
+
+def _plan_refresh(client_files: ClientFiles, paths: GatewayPaths, *, may_edit: bool) -> ConnectPlan:
+    text = files.decode_text(paths.config, files.read(paths.config))
+    return plan_connect(client_files, paths, text, {}, ConnectOptions(may_edit=may_edit, may_add_entry=False))
 
 
 def register_home(gateway_paths: GatewayPaths) -> None:
@@ -222,7 +241,8 @@ class _Planner:
                     by_entry[record.path, record.project, record.name] = record
             elif _is_server(one.entry):
                 kept.append(app_servers.describe_kept(one.entry, one.project))
-        return SetupRecord(moved=list(by_entry.values()), kept=kept, lost_backups=lost)
+        opened = {folder: stamp for folder, stamp in self._old.opened.items() if os.path.isdir(folder)}  # noqa: PTH112
+        return SetupRecord(moved=list(by_entry.values()), kept=kept, opened=opened, lost_backups=lost)
 
     def _start_survey(self, sources: list[Source], setup: SetupRecord, entry_files: list[Path]) -> Survey:
         """Return a survey of every known project, in which the servers that the app must not get are hidden."""
@@ -231,7 +251,7 @@ class _Planner:
             self._changes[user_file].original.root if user_file in self._changes else Node(user_file, 1, None, "null")
         )
         projects = [*map(Path, self._old.folders), *(source.project for source in sources if source.project)]
-        projects += [*current_projects(), *ProjectTrust(self._client, root).known_projects()]
+        projects += [*map(Path, setup.opened), *current_projects(), *ProjectTrust(self._client, root).known_projects()]
         folders = sorted(filter(os.path.isdir, set(projects)))
         hidden = list(app_servers.servers_to_hide(sources, setup.kept))
         survey = Survey(self._client, sources, folders, entry_files, self._is_tracked, hidden)

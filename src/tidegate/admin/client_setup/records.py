@@ -83,6 +83,8 @@ class SetupRecord(msgspec.Struct):
     """The additions that were made. One that the user has removed since is not made again, unless it restricts."""
     folders: list[str] = []
     """The projects that have rules of their own."""
+    opened: dict[str, str] = {}
+    """The projects with files of the app's in which a window has opened, each with its stamp at that time."""
     lost_backups: list[str] = []
     """The backups that were gone when the first release's decisions were to be read from them."""
 

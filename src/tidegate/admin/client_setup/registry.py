@@ -28,6 +28,8 @@ class ClientApp(NamedTuple):
     """Its files in a project, relative to the project's folder. A later file overrides an earlier one."""
     sibling_files: tuple[str, ...] = ()
     """The names of all the user-wide files that it reads in one folder, if there are several, in the same order."""
+    project_rule_files: tuple[str, ...] = ()
+    """Its other files in a project that can have rules about tools."""
     merges_entries: bool = False
     """Whether an entry takes the keys that it lacks from the one that it overrides."""
     call_timeout: float = APP_CALL_TIMEOUT
@@ -122,10 +124,18 @@ CLIENTS = (
         "mcpServers",
         _in_home(".claude.json", "CLAUDE_CONFIG_DIR"),
         (".mcp.json",),
+        project_rule_files=(".claude/settings.json", ".claude/settings.local.json"),
         call_timeout=1800,
         start_wait=25,
     ),
-    ClientApp("cursor", "Cursor", "mcpServers", _in_home(".cursor/mcp.json"), (".cursor/mcp.json",)),
+    ClientApp(
+        "cursor",
+        "Cursor",
+        "mcpServers",
+        _in_home(".cursor/mcp.json"),
+        (".cursor/mcp.json",),
+        project_rule_files=(".cursor/permissions.json", ".cursor/cli.json"),
+    ),
     ClientApp("vscode", "VS Code", "servers", _vscode_paths, (".vscode/mcp.json",), ("settings.json", "mcp.json")),
     ClientApp("windsurf", "Windsurf", "mcpServers", _in_home(".codeium/windsurf/mcp_config.json")),
     ClientApp(

@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+from tidegate.admin.client_setup.projects import repository_root
 from tidegate.admin.client_setup.registry import ClientApp
 from tidegate.config.dialects.switches import claude_settings, copilot_settings, listed_names, lookup, read_settings
 from tidegate.config.document import Node
@@ -20,6 +21,9 @@ class ProjectTrust:
 
     def known_projects(self) -> list[Path]:
         """Return the folders that the client remembers having been opened in."""
+        if self._client.name == "gemini":
+            opened = lookup(read_settings(self._settings.path.with_name("projects.json")), "projects").children()
+            return [Path(os.path.realpath(node.name)) for node in opened]
         return list(self._projects)
 
     def refusal(self, project: Path, server: str) -> str | None:
@@ -71,10 +75,6 @@ class ProjectTrust:
             (Path(os.path.realpath(Path(rule.name).parent if rule.raw_text == "TRUST_PARENT" else rule.name)), rule)
             for rule in rules
         ]
-
-
-def repository_root(folder: Path) -> Path | None:
-    return next((one for one in (folder, *folder.parents) if os.path.exists(one / ".git")), None)  # noqa: PTH110
 
 
 def _main_worktree(root: Path) -> Path | None:

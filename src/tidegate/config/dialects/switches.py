@@ -56,9 +56,17 @@ def read_settings(path: Path) -> Node:
 def lookup(node: Node, *keys: str) -> Node:
     """Return the value at these keys, or an empty one. In a client's file, any key could hold anything."""
     for key in keys:
-        members = node.members() if node.kind == "mapping" else []
-        node = next((one for one in reversed(members) if one.name == key), Node(node.path, node.line, key, "null"))
+        node = member(node, key) or Node(node.path, node.line, key, "null")
     return node
+
+
+def members(node: Node | None) -> list[Node]:
+    return node.members() if node and node.kind == "mapping" else []
+
+
+def member(node: Node | None, key: str) -> Node | None:
+    """Return a mapping's value for a key. Of two with one key, the later counts, as it does for the client."""
+    return next((one for one in reversed(members(node)) if one.name == key), None)
 
 
 def listed_names(node: Node) -> frozenset[str]:

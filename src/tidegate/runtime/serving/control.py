@@ -62,6 +62,9 @@ class ControlServer:
         reply: Object = {"pid": os.getpid(), "url": self.url}
         if command["do"] == "reload":
             return reply | await self.reload(command["user"])
+        if command["do"] == "reload_app_rules":
+            self.runtime.reloader.reload_app_rules()
+            return reply
         if command["do"] == "locate":
             return reply | {"socket": self.socket}
         if command["do"] == "supply":

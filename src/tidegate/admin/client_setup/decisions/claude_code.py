@@ -16,7 +16,6 @@ from tidegate.admin.client_setup.decisions.survey import (
     Source,
     Survey,
     find,
-    members,
     place_of,
     strings,
     translate_pattern,
@@ -24,13 +23,14 @@ from tidegate.admin.client_setup.decisions.survey import (
 from tidegate.admin.client_setup.gateway_entry import ENTRY_NAME
 from tidegate.admin.client_setup.records import Addition
 from tidegate.config.addresses import Remote
+from tidegate.config.dialects.switches import members
 from tidegate.config.document import Node
 from tidegate.config.editing import Editor, KeyPath
 
 MANAGED_FOLDERS = Path("/etc/claude-code"), Path("/Library/Application Support/ClaudeCode")
 
 _NEW = f"mcp__{ENTRY_NAME}__"
-_SHARED, _LOCAL = ".claude/settings.json", ".claude/settings.local.json"
+_LOCAL = ".claude/settings.local.json"
 _WEAKEST_FIRST: tuple[Action, ...] = "allow", "ask", "deny"
 
 
@@ -39,7 +39,7 @@ def read_rules(survey: Survey) -> None:
     trusted = _read_projects(survey)
     managed = [folder / "managed-settings.json" for folder in MANAGED_FOLDERS]
     managed += [path for folder in MANAGED_FOLDERS for path in sorted(folder.glob("managed-settings.d/*.json"))]
-    for editor, folder in survey.read([*managed, home / "settings.json"], _SHARED, _LOCAL):
+    for editor, folder in survey.read([*managed, home / "settings.json"], *survey.client.project_rule_files):
         target = None if editor.path in managed else editor.path
         # A shared file that has the new names got them with consent, so they are not repeated in the local one.
         if folder and "mcp__" in editor.text and _NEW not in editor.text and survey.is_tracked(editor.path):

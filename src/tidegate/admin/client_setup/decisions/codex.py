@@ -12,11 +12,11 @@ from tidegate.admin.client_setup.decisions.survey import (
     Source,
     Survey,
     find,
-    members,
     place_of,
     text_of,
 )
 from tidegate.admin.client_setup.records import Addition
+from tidegate.config.dialects.switches import members
 
 _SERVER_MODE, _TOOL_MODE = "default_tools_approval_mode", "approval_mode"
 _ACTIONS: dict[str, Action] = {"auto": "pass", "prompt": "ask", "writes": "ask_unless_read_only", "approve": "approve"}

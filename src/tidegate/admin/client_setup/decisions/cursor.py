@@ -27,7 +27,7 @@ _LISTS: tuple[tuple[KeyPath, Action, str, str], ...] = (
 def read_rules(survey: Survey) -> None:
     home = survey.client.user_file().parent
     user_wide = home / "permissions.json", home / "cli-config.json"
-    settings = list(survey.read(user_wide, ".cursor/permissions.json", ".cursor/cli.json"))
+    settings = list(survey.read(user_wide, *survey.client.project_rule_files))
     for keys, action, before, after in _LISTS:
         for editor, folder in settings:
             for item in (one for one in strings(find(editor, *keys)) if one.raw_text.startswith(before)):

@@ -64,18 +64,20 @@ class _Reader:
     def read(self) -> None:
         survey, system = self._survey, [folder / "settings.json" for folder in SYSTEM_FOLDERS]
         settings = list(survey.read([*system, survey.client.user_file()], ".gemini/settings.json"))
-        policies = [self._own_policies.parent]
+        policies: dict[Path | None, list[Path]] = {None: [self._own_policies.parent]}
         for editor, folder in settings:
             self._read_allowlist(editor, folder, editor.path not in system)
             if paths := strings(find(editor, "policyPaths")):  # These replace the usual folder.
-                policies += [Path(os.path.expanduser(path.raw_text)).absolute() for path in paths]  # noqa: PTH111
+                listed = (os.path.expanduser(path.raw_text) for path in paths)  # noqa: PTH111
+                policies.setdefault(folder, []).extend((folder or Path.cwd()) / path for path in listed)
                 self._reads_own_policies = False
         self._read_trust()
         for editor, folder in settings:
             target = None if editor.path in system else editor.path
             self._read_tool_lists(editor, folder, target)
             read_hooks(survey, editor, folder, target=target, start_of=_start_of, new=_NEW)
-        self._read_policies(policies, 0)
+        for folder, places in policies.items():
+            self._read_policies(places, 0, folder)
         self._read_policies([folder / "policies" for folder in SYSTEM_FOLDERS], _ADMIN_PRIORITY)
         survey.keep_those_of_agents([self._home / "agents"], [".gemini/agents"], r"\bmcp_{}_")
         survey.rules += [rule for _, rule in sorted(self._ranked, key=lambda ranked: ranked[0])]
@@ -130,24 +132,25 @@ class _Reader:
                         rule.additions = [Addition(str(target), ("tools", key), _new_name(source, rule.tool), True)]
                     self._ranked += [(policy["priority"], rule)] * bool(rule.tool)
 
-    def _read_policies(self, places: list[Path], base: int) -> None:
+    def _read_policies(self, places: list[Path], base: int, folder: Path | None = None) -> None:
         paths = [path for place in places for path in (sorted(place.glob("*.toml")) if place.is_dir() else [place])]
         for editor, _ in self._survey.read(path for path in paths if path != self._own_policies):
             listed = find(editor, "rule")
             for node in listed.items() if listed and listed.kind == "list" else ():
                 match node.to_json():
                     case {"decision": str(decision), "priority": int(priority)} as policy if decision in _ACTIONS:
-                        self._ranked += [(base + priority, rule) for rule in self._rules_of(node, policy, not base)]
+                        rules = self._rules_of(node, policy, folder, is_users=not (base or folder))
+                        self._ranked += [(base + priority, rule) for rule in rules]
 
-    def _rules_of(self, node: Node, policy: dict[str, Any], is_users: bool) -> list[Rule]:
+    def _rules_of(self, node: Node, policy: dict[str, Any], folder: Path | None, *, is_users: bool) -> list[Rule]:
         names, server, rules = policy.get("toolName", "*"), policy.get("mcpName"), []
         is_conditional = any(key in policy for key in _CONDITIONS)
         for name in map(str, names if isinstance(names, list) else [names]):
-            for source in self._survey.sources_in(None):
+            for source in self._survey.sources_in(folder):
                 full_name = name if server is None else _start_of(source) + name
                 if server not in (None, "*", source.name) or not (tool := _tool_of(source, full_name)):
                     continue
-                rule = Rule(source, tool, _ACTIONS[policy["decision"]], place_of(node), None, None, is_conditional)
+                rule = Rule(source, tool, _ACTIONS[policy["decision"]], place_of(node), None, folder, is_conditional)
                 if _is_for_all(name) and server in (None, "*", ENTRY_NAME):
                     rule.additions, rule.is_for_all = [], not policy.keys() & {"argsPattern", "toolAnnotations"}
                 elif is_users:

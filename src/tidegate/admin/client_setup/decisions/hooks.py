@@ -5,8 +5,9 @@ from collections.abc import Callable
 from itertools import product
 from pathlib import Path
 
-from tidegate.admin.client_setup.decisions.survey import Rule, Source, Survey, find, members, place_of
+from tidegate.admin.client_setup.decisions.survey import Rule, Source, Survey, find, place_of
 from tidegate.admin.client_setup.records import Addition
+from tidegate.config.dialects.switches import members
 from tidegate.config.editing import Editor
 
 Matches = Callable[[str, str], bool]

@@ -10,12 +10,12 @@ from tidegate.admin.client_setup.decisions.survey import (
     Rule,
     Survey,
     find,
-    members,
     place_of,
     translate_pattern,
 )
 from tidegate.admin.client_setup.gateway_entry import ENTRY_NAME
 from tidegate.admin.client_setup.records import Addition
+from tidegate.config.dialects.switches import members
 from tidegate.config.editing import Editor, KeyPath
 
 _NEW = f"{ENTRY_NAME}_"
@@ -26,7 +26,9 @@ _BUILT_IN = "external_directory", "doom_loop", "apply_patch", "plan_enter", "pla
 
 def read_rules(survey: Survey) -> None:
     client, home = survey.client, survey.client.user_file().parent
-    configs = list(survey.read([home / name for name in client.sibling_files], *client.project_files))
+    user_wide = [home / name for name in client.sibling_files]
+    user_wide += [Path.home() / name for name in client.project_files if name.startswith(".opencode/")]
+    configs = list(survey.read(user_wide, *client.project_files))
     for section in "tools", "permission":
         for editor, folder in configs:
             _read_section(survey, editor, folder, (section,))

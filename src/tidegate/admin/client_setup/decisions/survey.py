@@ -12,6 +12,7 @@ from tidegate.admin.client_setup.records import Addition
 from tidegate.admin.client_setup.registry import ClientApp
 from tidegate.catalog.public_names import SEPARATOR, public_name, stems_for_budget
 from tidegate.config.app_rules import EVERY_SERVER, Decision, HiddenServer
+from tidegate.config.dialects.switches import member
 from tidegate.config.document import ConfigError, Node
 from tidegate.config.editing import Editor, KeyPath, editor_for, files
 from tidegate.config.presets import NAMES, load_preset
@@ -209,12 +210,8 @@ def find(editor: Editor, *keys: str) -> Node | None:
     """Return the node at these keys, or None if it is missing or anything on the way is not a mapping."""
     node: Node | None = editor.root
     for key in keys:
-        node = next((one for one in members(node)[::-1] if one.name == key), None)
+        node = member(node, key)
     return node
-
-
-def members(node: Node | None) -> list[Node]:
-    return node.members() if node and node.kind == "mapping" else []
 
 
 def strings(node: Node | None) -> list[Node]:

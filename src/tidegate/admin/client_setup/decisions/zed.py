@@ -1,8 +1,9 @@
 """Zed's decisions: `agent.tool_permissions`, and the tools that each profile switches on or off. Both name one tool."""
 
-from tidegate.admin.client_setup.decisions.survey import Action, Rule, Survey, find, members, place_of
+from tidegate.admin.client_setup.decisions.survey import Action, Rule, Survey, find, place_of
 from tidegate.admin.client_setup.gateway_entry import ENTRY_NAME
 from tidegate.admin.client_setup.records import Addition
+from tidegate.config.dialects.switches import members
 
 _PERMISSIONS = "agent", "tool_permissions", "tools"
 _ACTIONS: dict[str, Action] = {"deny": "deny", "confirm": "ask"}

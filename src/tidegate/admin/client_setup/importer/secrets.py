@@ -36,17 +36,19 @@ _SCRIPT_ASSIGNMENT = re.compile(r"""(?:^|\s)(--?[\w-]+ |[\w.-]+=|[\w-]+: (?:Bear
 _SETTING_NAME = re.compile(
     r"(?:(?<![a-z])|(?-i:(?<=[a-z])(?=[A-Z])))(?:limit|budget|count|size|len|length|timeout|ttl|expiry|interval|age|ms|sec|secs|seconds|minutes|hours|days"
     r"|port|type|mode|method|scheme|flow|strategy|provider|backend|algorithm|format|region|version|scopes?|enabled"
-    r"|url|uri|endpoint|host|domain|path|file|dir|name|user)$|tokenizer",
+    r"|url|uri|endpoint|host|domain|path|file|dir|name|user|command|cmd|helper|source|store|prefix)$|tokenizer",
     re.IGNORECASE,
 )
 _PLAIN_VALUE = re.compile(
     r"\d{1,9}(?:\.\d+)?[a-z]{0,3}|[A-Za-z]{1,16}\d{0,3}(?:k?[_.,: -][A-Za-z]{1,16}\d?){0,4}"
-    r"|(?:https?://[\w.:-]+|[~.]*)(?:/[A-Za-z._-]{0,20}\d?)*"
+    r"|(?:https?://[\w.:-]+|[~.]*|[a-z-]{1,16}(?=/))(?:/[A-Za-z._-]{0,20}(?:\d{1,5}(?:\.[a-z]{1,4})?)?)*"
 )
 _SECRET_ADDRESS = re.compile("webhook|(?:secret|private|signed).*ur[il]$", re.IGNORECASE)
 _NAMED_WORD = re.compile(r"""([\w.-]{1,100})[\\"']* ?[=: ] ?[\\"']*([^\s\\"',;&}]+)""")
 _COUNT_NAME = re.compile("tokens|keys|(?:max|min|num).*token", re.IGNORECASE)
-_COUNT = re.compile(r"\d{1,8}k?", re.IGNORECASE)
+_COUNT = re.compile(r"\d{1,8}(?:\.\d)?(?:[km]|e\d)?|\d{1,3}(?:[_,]\d{3}){1,2}|unlimited|auto", re.IGNORECASE)
+_NAMES_A_VARIABLE = re.compile(r"(?<![a-z])(?:env|var|variable)(?:[_-]name)?$", re.IGNORECASE)
+_VARIABLE_NAME = re.compile("[A-Z][A-Z0-9]{0,15}(?:_[A-Z0-9]{1,16}){1,6}")
 _SECRET_REFERENCE = re.compile(r"op://[^\0]+|\$\([^()]+\)")
 _SHELL_EXPANSION = re.compile(r"""'[^']*'|\\.|\$\((?P<inner>[^()]*)\)|`(?P<quoted>[^`]*)`|(?P<variable>\$\w+)""")
 _SHELL_WORD = re.compile(r"""(?:'[^']*'|"(?:\\.|[^"\\])*"|\\.|[^\s;&|])+""")
@@ -162,6 +164,8 @@ def _is_no_secret(name: str, value: str) -> bool:
     """Whether a value is an ordinary setting, or only says where a secret is, whatever its name suggests."""
     if name.lower().endswith("header"):
         return bool(re.fullmatch("(?i)authorization|api-key|x(?:-[a-z]{1,12}){1,4}", value))
+    if _NAMES_A_VARIABLE.search(name) and _VARIABLE_NAME.fullmatch(value):
+        return True
     if _SETTING_NAME.search(name) and not _SECRET_ADDRESS.search(name) and _PLAIN_VALUE.fullmatch(value):
         return not has_credential(value) and not any(map(looks_random, _LONG_WORD.findall(value)))
     return bool((_COUNT_NAME.search(name) and _COUNT.fullmatch(value)) or _is_reference(value))
