@@ -62,6 +62,8 @@ class Command:
     package: LockedPackage | None = None
     inherited: Mapping[str, str] | None = field(default=None, repr=False)
     """The environment of the window that it is started for, in place of the gateway's."""
+    umask: int = -1
+    """That window's umask, or -1 for the gateway's."""
     start_error: str | None = None
     """Set if the entry lacks a variable or a file. The command is then a stand-in, which fails with this message."""
 

@@ -196,14 +196,22 @@ def build_server(
 
 
 def offered_in(servers: Sequence[ServerConfig], folders: Sequence[Path]) -> list[ServerConfig]:
-    """Return the servers for a client that works in these folders. The innermost project's server has its prefix."""
+    """Return the servers for a client that works in these folders.
+
+    Of those with one prefix, it gets that of the first folder's project, and there that of the innermost project.
+    """
+
+    def precedence(server: ServerConfig) -> tuple[int, int]:
+        if (project := server.project) is None:
+            return -len(folders), 0
+        return -[folder.is_relative_to(project) for folder in folders].index(True), len(project.parts)
+
     present = [
         server
         for server in servers
         if server.project is None or any(folder.is_relative_to(server.project) for folder in folders)
     ]
-    innermost_last = sorted(present, key=lambda server: len(server.project.parts) if server.project else 0)
-    owners = {server.prefix: server for server in innermost_last}
+    owners = {server.prefix: server for server in sorted(present, key=precedence)}
     return [server for server in present if not server.prefix or owners[server.prefix] is server]
 
 

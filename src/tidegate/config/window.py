@@ -4,7 +4,7 @@ import os
 import shutil
 from contextlib import suppress
 from dataclasses import replace
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from pathlib import Path
 
 from tidegate.config.addresses import Command, Remote, read_address
@@ -21,28 +21,45 @@ def config_for_window(server: ServerConfig, window: Window) -> ServerConfig:
 
     If the entry cannot be read with the window's variables, the result is a command that fails with the reason.
     """
+    worktree = _worktree(server, window)
     try:
-        server = _with_variables(server, window)
+        server = _with_variables(server, window, worktree)
     except ConfigError as error:
         problem = f"{error.cause} in this window" if isinstance(error, MissingValue) else error.cause
         return replace(server, address=Command("", start_error=problem), account=None)
     command = server.address
     if isinstance(command, Remote) or command.start_error:
         return server
-    command = replace(command, inherited=_environment(command, window))
+    command = replace(command, inherited=_environment(command, window), umask=window.umask)
     if _follows_window(server, command):
         command = replace(command, cwd=window.folder, start_error=None if window.folder else _FOLDER_GONE)
+    elif worktree and _follows_worktree(server, command, worktree):
+        command = replace(command, cwd=worktree)
     return replace(server, address=command)
 
 
-def _with_variables(server: ServerConfig, window: Window) -> ServerConfig:
+def _worktree(server: ServerConfig, window: Window) -> Path | None:
+    """Return the git worktree inside the server's project that the window works in, which is a copy of the project."""
+    folder = window.workspace or window.folder
+    if not (server.project and folder and folder.is_relative_to(server.project)):
+        return None
+    for inner in takewhile(lambda one: one != server.project, (folder, *folder.parents)):
+        with suppress(OSError, ValueError):
+            if (link := inner / ".git").is_file():
+                target = (inner / link.read_text().removeprefix("gitdir:").strip()).resolve()
+                if target.parent == server.project / ".git/worktrees":
+                    return inner
+    return None
+
+
+def _with_variables(server: ServerConfig, window: Window, worktree: Path | None) -> ServerConfig:
     """Read the entry's address again, with the placeholders as they are in the window."""
     if server.source is None:
         return server
     (entry, variables), old = server.source, server.address
-    own = window.workspace or window.folder
+    own = worktree if server.project else window.workspace or window.folder
     # A sandbox's folders are the config's to choose, so a sandboxed server must go on finding its files in them.
-    workspace = None if server.project or (isinstance(old, Command) and old.sandbox) else own
+    workspace = None if isinstance(old, Command) and old.sandbox else own
     environ = variables.environ if window.variables is None else window.variables
     variables = replace(variables, environ=environ, workspace=workspace)
     address = read_address(entry, variables)
@@ -77,13 +94,25 @@ def _follows_window(server: ServerConfig, command: Command) -> bool:
     """
     if server.source is None or server.project or command.sandbox or server.source[0].get("cwd"):
         return False
+    return not _named_files(command, server.source[1].folder)
+
+
+def _follows_worktree(server: ServerConfig, command: Command, worktree: Path) -> bool:
+    """Whether a project's command starts in the worktree. One that needs a file that only the project has does not."""
+    if server.project is None or command.sandbox or command.cwd != server.project:
+        return False
+    return _named_files(command, server.project) <= _named_files(command, worktree)
+
+
+def _named_files(command: Command, folder: Path) -> set[str]:
+    """Return the relative paths in the command's arguments that exist in the folder."""
     modules = (word.partition(".")[0] for flag, word in pairwise(command.args) if flag == "-m")
     words = [word.rpartition("=")[2] for word in command.args]
     words += [name for module in modules for name in (module, f"{module}.py")]
-    return not any(_is_beside_config(word, server.source[1].folder) for word in words)
+    return {word for word in words if _exists_in(word, folder)}
 
 
-def _is_beside_config(word: str, folder: Path) -> bool:
+def _exists_in(word: str, folder: Path) -> bool:
     with suppress(OSError):
         path = Path(word)
         return not path.is_absolute() and bool(set(path.parts) - {".."}) and (folder / path).exists()

@@ -83,15 +83,21 @@ class Window(ClientSession):
     list_deadline: float
     """Until when its first lists may wait for a server that has never been seen."""
     opened_at: float
+    umask: int = -1
+    """That of its processes, or -1 for the gateway's own."""
+    has_one_project: bool = False
+    """Whether the app works in the folder where it was started, so that any other root is only an added folder."""
     roots: tuple[Path, ...] | None = None
     """None until it has been asked for them."""
     workspace: Path | None = None
     """The first root that it named. Editors start user-wide servers elsewhere, so this is `${workspaceFolder}`."""
     on_workspace: list[Callable[[], None]] = field(default_factory=list)
-    """Called if the workspace turns out not to be its folder, which is before its first request is served."""
+    """Called if the workspace turns out not to be its folder, which is normally before any request is served."""
 
     def set_roots(self, roots: list[Path]) -> None:
         self.roots = tuple(roots)
+        if self.has_one_project and self.folder and any(map(self.folder.is_relative_to, roots)):
+            roots = [self.folder]
         self.folders = (*filter(None, [self.folder]), *roots)
         if self.workspace is None:
             self.workspace = roots[0] if roots else self.folder

@@ -171,6 +171,8 @@ class Router:
                     call.read_labels = server.output.read_labels_for("errors")
                 first_error = first_error or CallDenied(upstream_denial(server, caller, error))
                 continue
+            if entry is None and kind is ListKind.TOOLS and caller.server is None:
+                entry = await upstream.catalogs.wait_for_late_tool(caller, name)
             if entry is None:
                 stored = upstream.catalogs.stored.cache.get(caller.traits, kind)
                 listed = stored and stored.by_public_name.get(name)

@@ -1,11 +1,12 @@
 """What one server offers to each caller: its lists and its instructions."""
 
+import asyncio
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
 from tidegate.catalog.builder import CatalogBuilder, handshake_profile
-from tidegate.catalog.catalog import Catalog
+from tidegate.catalog.catalog import Catalog, CatalogEntry
 from tidegate.catalog.kinds import ListKind
 from tidegate.catalog.pins.observed import ObservedList
 from tidegate.catalog.pins.rules import PinnedDefinition
@@ -26,12 +27,13 @@ from tidegate.upstream.health import UpstreamStatus
 from tidegate.upstream.instance import Instance
 from tidegate.upstream.lists.fetcher import ListFetcher
 from tidegate.upstream.lists.list_cache import EMPTY_CATALOG, ListCache
-from tidegate.upstream.lists.stored import RECHECK_AFTER, StoredLists
+from tidegate.upstream.lists.stored import MAX_GROWTH_SECONDS, RECHECK_AFTER, StoredLists
 from tidegate.upstream.pool import SHARED_SCOPE, SPARE_SCOPE, InstancePool
 
 _HANDSHAKE_WAIT_SECONDS = 3.0
 _LIST_WAIT_SECONDS = 3.0
 _RECHECK_WAIT_SECONDS = 120.0
+_GROWTH_POLL_SECONDS = 0.1
 
 
 @dataclass(eq=False, repr=False)
@@ -87,9 +89,25 @@ class UpstreamCatalogs:
         deadline = clock.monotonic() + _RECHECK_WAIT_SECONDS
         for kind in ListKind:
             await self._get_live(caller, kind, deadline)
-        instance = self._pool.assigned_to(caller)
-        if self._pool.owns_process and instance and instance.is_pristine and not instance.is_in_use:
-            self._pool.stop(instance)
+        if self._pool.owns_process:
+            await asyncio.sleep(MAX_GROWTH_SECONDS)
+            if (instance := self._pool.assigned_to(caller)) and instance.is_pristine and not instance.is_in_use:
+                self._save(instance)
+                self._pool.stop(instance)
+
+    async def wait_for_late_tool(self, caller: Caller, name: str) -> CatalogEntry | None:
+        """Return a tool that the caller's new instance has yet to add, if the server is known to add some late.
+
+        An app starts a server long before it calls it, but here the call may be what started it.
+        """
+        while instance := self._pool.assigned_to(caller):
+            tools = instance.fetchers_for(caller.traits)[ListKind.TOOLS]
+            entry = (tools.catalog or EMPTY_CATALOG).by_public_name.get(name)
+            if entry or not self.stored.may_grow(caller.traits, tools, instance.connected_at):
+                return entry
+            tools.refresh_on_miss()
+            await asyncio.sleep(_GROWTH_POLL_SECONDS)
+        return None
 
     async def _get_live(self, caller: Caller, kind: ListKind, deadline: float) -> Catalog:
         try:
@@ -232,7 +250,7 @@ class UpstreamCatalogs:
     def _save(self, instance: Instance) -> None:
         if connection := instance.supervisor.connection:
             for traits in {traits for _, traits, session in self._pool.users(instance) if session}:
-                self.stored.save(traits, connection, instance.fetchers_for(traits))
+                self.stored.save(traits, connection, instance.fetchers_for(traits), instance.connected_at)
 
     def _was_given_other(self, caller: Caller, instance: Instance, kind: ListKind, catalog: Catalog) -> bool:
         """Whether the caller was answered from a stored list that its instance now contradicts."""

@@ -68,7 +68,7 @@ class Instance:
     """Who may use it. The pool changes this when a caller takes the spare instance over."""
 
     def __post_init__(self) -> None:
-        self.used_at = self.created_at = clock.monotonic()
+        self.used_at = self.created_at = self.connected_at = clock.monotonic()
         self.list_deadline = self.used_at + self.list_wait
         """Until when a caller's request for a list waits for this instance's first answer."""
         self.active_calls = 0
@@ -287,7 +287,7 @@ class Instance:
                 connection.end(Disconnected("stopped answering"))
 
     def _handle_connected(self, connection: UpstreamConnection) -> None:
-        self.traits = self.traits._replace(era=connection.era)
+        self.traits, self.connected_at = self.traits._replace(era=connection.era), clock.monotonic()
         self._pinged_for_roots, self._keeps_state = False, connection.transport.has_session
         self.resource_cache.invalidate()
         self.subscriptions.attach(connection)  # First, so that no change after the listing is missed.

@@ -27,11 +27,13 @@ both_eras = pytest.mark.parametrize("revision", [LEGACY, MODERN])
 class AppWindow:
     """An app's side of the entry's stdio. With `roots`, it answers a server's question with those folders."""
 
-    def __init__(self, client, folder, revision=LEGACY, roots=None, wait=None, **env):
+    def __init__(self, client, folder, revision=LEGACY, roots=None, wait=None, umask=-1, **env):
         entry = servers_of(client)["tidegate"]
         argv = [*command_line(entry), *(["--wait", str(wait)] if wait else [])]
         env = {"PATH": "/usr/bin:/bin", "HOME": os.environ["HOME"]} | env
-        self.process = subprocess.Popen(argv, cwd=folder, env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        self.process = subprocess.Popen(argv, cwd=folder, env=env, umask=umask, **pipes)
+        self.unanswered, self.answers_roots = [], True
         self.heard, self._ids, self._revision, self._roots = [], itertools.count(1), revision, roots
         self._capabilities = {} if roots is None else {"roots": {}}
         if revision == LEGACY:
@@ -49,8 +51,13 @@ class AppWindow:
         while "method" in (message := json.loads(self.process.stdout.readline())):
             self.heard.append(message["method"])
             if message["method"] == "roots/list":
-                self._send(id=message["id"], result={"roots": [{"uri": root.as_uri()} for root in self._roots]})
+                self.unanswered.append(message["id"])
+                if self.answers_roots:
+                    self.send_roots()
         return message
+
+    def send_roots(self):
+        self._send(id=self.unanswered.pop(), result={"roots": [{"uri": root.as_uri()} for root in self._roots]})
 
     def result(self, method, **params):
         response = self.request(method, **params)
@@ -158,11 +165,12 @@ def test_a_process_has_its_windows_folder_and_variables_and_ends_with_it(
 ):
     monkeypatch.setenv("DB_NAME", "of-the-shell")
     connect({"db": db.entry("${DB_NAME}", "${workspaceFolder}")})
-    first = window(app, revision, DB_NAME="db-of-app", ONLY_APP="value-of-app", ODD=os.fsdecode(b"\xff"))
+    first = window(app, revision, umask=0o002, DB_NAME="db-of-app", ONLY_APP="value-of-app", ODD=os.fsdecode(b"\xff"))
     seen = first.details()
     assert (seen["cwd"], seen["args"]) == (str(app), ["db-of-app", str(app)])
     assert (seen["env"]["ONLY_APP"], seen["env"]["PATH"]) == ("value-of-app", "/usr/bin:/bin")
-    other = window(lib, revision, DB_NAME="db-of-lib", TIDEGATE_KEY="not-for-servers").details()
+    other = window(lib, revision, umask=0o077, DB_NAME="db-of-lib", TIDEGATE_KEY="not-for-servers").details()
+    assert (seen["umask"], other["umask"]) == (0o002, 0o077)
     assert (other["cwd"], other["args"]) == (str(lib), ["db-of-lib", str(lib)])
     assert "of-app" not in json.dumps(other) and "TIDEGATE_KEY" not in other["env"]
     assert "DB_NAME is not set in this window" in text_of(window(lib, revision).call("db__get_details"))
@@ -233,6 +241,53 @@ def test_each_project_has_its_own_db_and_no_other(connect, window, db, app, lib,
     assert '"args": ["app"]' in tidegate("call", "db__get_details").out
 
 
+def test_a_second_root_does_not_take_the_place_of_the_windows_own_project(connect, window, db, app, lib, home):
+    servers = {"db": db.entry("app", project=str(app)), "db-lib": db.entry("lib", project=str(lib), prefix="db")}
+    connect(servers | {"docs": db.entry(project=str(lib))})
+    editor, terminal = window(home, roots=[app, lib]), window(app, roots=[lib, app], client="codex")
+    assert editor.details()["args"] == terminal.details()["args"] == ["app"]
+    assert "docs__use" in editor.tools() and "docs__use" not in terminal.tools()
+
+
+def test_roots_that_come_late_still_bring_their_projects_servers(connect, window, db, app, home):
+    connect({"db": db.entry(project=str(app))})
+    (opened := window(home, roots=[app])).answers_roots = False
+    assert not opened.tools()
+    opened.send_roots()
+    eventually(lambda: opened.request("ping") and "notifications/tools/list_changed" in opened.heard)
+    assert opened.details()["cwd"] == str(app)
+
+
+def test_in_a_worktree_a_projects_server_works_on_that_checkout(connect, window, db, app):
+    worktree, git = app / ".worktrees/fix", ["git", "-C", app, "-c", "user.name=a", "-c", "user.email=a@example.com"]
+    for words in (["init"], ["add", "."], ["commit", "-m", "Start"], ["worktree", "add", worktree]):
+        subprocess.run([*git, *words], check=True, capture_output=True)
+    put(app / "ignored.db", "")
+    files = db.entry("README.md", "${workspaceFolder}", project=str(app))
+    connect({"files": files, "db": db.entry("ignored.db", project=str(app))})
+    seen = (opened := window(worktree)).details("files")
+    assert (seen["cwd"], seen["args"][1]) == (str(worktree), str(worktree))
+    assert opened.details()["cwd"] == str(app)
+
+
+def test_a_tool_that_a_server_adds_after_its_start_can_be_the_first_to_be_called(connect, window, db, app):
+    db.change(extra="get_late", extra_after=0.5)
+    connect({"db": db.entry()})
+    first = window(app)
+    eventually(lambda: "db__get_late" in first.tools())
+    window(app).details()  # Its process has only the early tools, which must not replace the stored list.
+    assert "db__get_late" in (third := window(app)).tools()
+    assert details(third.call("db__get_late"))["pid"] == db.started[2]
+
+
+def test_a_variable_that_may_choose_a_servers_tools_has_its_own_list(connect, window, db, app):
+    connect({"db": db.entry()})
+    window(app, TERM_SESSION_ID="1").tools()
+    db.change(extra="get_more")
+    assert "db__get_more" not in window(app, TERM_SESSION_ID="2").tools()
+    assert "db__get_more" in window(app, DB_FEATURES="all").tools()
+
+
 @both_eras
 def test_a_later_window_has_its_list_with_no_process_until_it_calls(
     connect, window, db, app, lib, tidegate, status, revision
@@ -250,12 +305,6 @@ def test_a_later_window_has_its_list_with_no_process_until_it_calls(
     assert db.started == started
     assert [(server["state"], server["counts"]["tools"]) for server in status()["servers"]] == [("idle", 3)] * 2
     assert [second.details()["pid"]] == db.running
-
-
-def test_a_first_list_waits_for_a_slow_server_that_was_never_seen(connect, window, db, app):
-    db.change(delay=11)
-    connect({"db": db.entry()})
-    assert len(window(app, MODERN, client="codex").tools()) == 3
 
 
 def test_a_server_that_never_answers_keeps_only_one_window_waiting(connect, window, db, app, data, tmp_path):

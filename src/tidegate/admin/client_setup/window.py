@@ -9,12 +9,15 @@ from msgspec import to_builtins
 
 from tidegate.admin.client_setup.registry import ClientApp
 from tidegate.core.net.client import Headers, HttpClient, HttpClientError, ResponseReader
+from tidegate.core.platform.files import current_umask
 from tidegate.core.session import current_folder
 from tidegate.core.wire.codec import decode, encode, value_at
 from tidegate.core.wire.window import PATH, WindowRequest
 from tidegate.upstream.process.environment import INHERITED_VARIABLES
 
 _MAX_ERROR_BYTES = 10_000
+_TERMINAL_APPS = "claude-code", "codex", "copilot", "gemini", "goose", "opencode"
+"""These read the servers of one project. An editor reads those of each folder in its workspace."""
 
 
 def describe_window(
@@ -25,7 +28,9 @@ def describe_window(
     # Codex passes the config's variables only because the gateway's entry names them.
     withheld = variables.keys() - INHERITED_VARIABLES if client.name == "codex" else ()
     environment = {name: value for name, value in os.environ.items() if name not in withheld}
-    return WindowRequest(folder, environment, dict(variables), search_path, client.call_timeout, start_wait, [*used])
+    window = WindowRequest(folder, environment, dict(variables), search_path, client.call_timeout, start_wait, [*used])
+    window.umask, window.has_one_project = current_umask(), client.name in _TERMINAL_APPS
+    return window
 
 
 class WindowResponse(ResponseReader):

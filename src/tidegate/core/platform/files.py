@@ -14,6 +14,12 @@ PUBLIC_FILE = 0o644
 """The mode of a file that anyone may read, and only its owner may write."""
 
 
+def current_umask() -> int:
+    """Return this process's umask, which can only be read by setting it."""
+    os.umask(mask := os.umask(0o077))
+    return mask
+
+
 @contextmanager
 def atomic_write(path: Path, mode: int) -> Iterator[BinaryIO]:
     """Yield a temporary file that replaces `path` if the block succeeds. A symlink there is replaced, not followed."""

@@ -31,7 +31,9 @@ class ProcessGroups:
         self._watchdog: Process | None = None
         self._groups: set[int] = set()
 
-    def start(self, argv: list[str], env: dict[str, str], cwd: Path | None, pass_fds: Sequence[int]) -> Process:
+    def start(
+        self, argv: list[str], env: dict[str, str], cwd: Path | None, pass_fds: Sequence[int], umask: int
+    ) -> Process:
         """Start a process with unbuffered pipes for its stdin, stdout and stderr."""
         process = subprocess.Popen(
             argv,
@@ -42,6 +44,7 @@ class ProcessGroups:
             cwd=cwd,
             env=env,
             pass_fds=pass_fds,
+            umask=umask,
             start_new_session=True,
         )
         self._groups.add(process.pid)

@@ -25,3 +25,5 @@ class WindowRequest(Struct):
     call_timeout: float
     start_wait: float
     used_servers: list[str]
+    umask: int = -1
+    has_one_project: bool = False

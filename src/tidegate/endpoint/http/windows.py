@@ -97,6 +97,8 @@ class WindowRegistry:
             search_path=sent.search_path,
             list_deadline=now + sent.start_wait,
             opened_at=now,
+            umask=sent.umask,
+            has_one_project=sent.has_one_project,
         )
         window.resume(sent.used_servers, config.servers)
         return window

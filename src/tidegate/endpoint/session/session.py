@@ -95,9 +95,9 @@ class Session:
         elif message["method"] == "notifications/roots/list_changed":
             self._pipeline.notify_roots_changed(self.caller)
             if self._roots_lookup:
+                self._roots_lookup.cancel()
                 self._roots_lookup, self._needs_roots = None, True
-                for method in sorted(_LIST_CHANGED_METHODS):
-                    self._send_on_stream(jsonrpc.notification(method))
+                self._announce_new_lists()
         return None
 
     async def handle_batch(self, batch: list[Any], notify: Notify) -> list[Object]:
@@ -167,11 +167,15 @@ class Session:
 
     async def _find_projects(self, window: Window, channel: ClientChannel) -> None:
         """Count a window's roots among its folders. Some editors start every server in the home folder."""
-        with suppress(RpcError, TimeoutError):
-            async with asyncio.timeout(_ROOTS_TIMEOUT):
-                answer = await self._outbound_requests.request(channel, {"method": ROOTS, "params": {}})
+        with suppress(RpcError):
+            answer = await self._outbound_requests.request(channel, {"method": ROOTS, "params": {}})
             window.set_roots(list(folders_of_roots(answer)))
-        self._needs_roots = False
+            if not self._needs_roots:  # A request has stopped waiting for this.
+                self._announce_new_lists()
+
+    def _announce_new_lists(self) -> None:
+        for method in sorted(_LIST_CHANGED_METHODS):
+            self._send_on_stream(jsonrpc.notification(method))
 
     async def _handle_request(self, message: Object, notify: Notify) -> Object:
         meta = (message.get("params") or {}).get("_meta") or {}
@@ -181,10 +185,13 @@ class Session:
         for field in _STATELESS_ONLY_PARAMS:
             params.pop(field, None)
         channel = ClientChannel(notify, self._send_on_stream)
-        if self._needs_roots and (method == "tools/call" or self._pipeline.snapshot.router.uses_roots):
+        while self._needs_roots and (method == "tools/call" or self._pipeline.snapshot.router.uses_roots):
             window = cast(Window, self.caller.session)
-            self._roots_lookup = self._roots_lookup or asyncio.ensure_future(self._find_projects(window, channel))
-            await asyncio.shield(self._roots_lookup)
+            lookup = self._roots_lookup or asyncio.ensure_future(self._find_projects(window, channel))
+            self._roots_lookup = lookup
+            await asyncio.wait([lookup], timeout=_ROOTS_TIMEOUT)
+            if self._roots_lookup is lookup:
+                self._needs_roots = False
         call = Call(self.caller, method, params, channel, None, self._log_level)
         if "task" in params:
             task_params = params.pop("task")

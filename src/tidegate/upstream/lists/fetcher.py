@@ -58,6 +58,8 @@ class ListFetcher:
         self.error: UpstreamError | None = None
         self.is_first_fetch = True
         """Whether there was no catalog before the latest fetch."""
+        self.grew_at = 0.0
+        """When the list last came back longer than before."""
         self.fresh_until = 0.0
         """Until when the list is valid, by the server's `ttlMs`."""
         self.up_to_date = asyncio.Event()
@@ -179,6 +181,8 @@ class ListFetcher:
         except DatabaseError as error:
             log.error("A list cannot be pinned. %s", error)
             raise UpstreamError(f"has {self.kind} that the gateway cannot pin") from None
+        if self.observed and len(raw) > len(self.observed.raw):
+            self.grew_at = clock.monotonic()
         self.observed = observed
 
 

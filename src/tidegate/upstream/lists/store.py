@@ -43,6 +43,8 @@ class Listing:
     """Whether its text has the folder's path in it, and so is of no use in another."""
     folders: list[str] = field(default_factory=list, compare=False)
     """Where the server has listed this, latest first."""
+    grows_for: float = field(default=0.0, compare=False)
+    """How long after connecting the server was still adding tools. Zero if its first list was whole."""
     checked_at: float = field(default=0.0, compare=False)
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import shutil
 from collections.abc import Mapping
 from contextlib import suppress
@@ -31,6 +32,10 @@ from tidegate.upstream.process.environment import environment_for, private_value
 RECHECK_AFTER = 24 * 3600
 _RESOURCES_VALID_FOR = 10.0
 """Resources come and go, so stored ones only answer the lists that an app asks for as its window opens."""
+MAX_GROWTH_SECONDS = 30.0
+"""Tools that a server adds within this time of connecting count as part of its start."""
+_GROWTH_MARGIN = 5.0
+_TOOL_SETTING = re.compile("MCP|TOOLS|READ_?ONLY")
 _SCRIPT_SUFFIXES = (".py", ".js", ".mjs", ".cjs", ".ts", ".jar", ".sh", ".rb", ".php")
 
 
@@ -52,6 +57,8 @@ class StoredLists:
         self._launch = ""
         self._restores: dict[ClientTraits, asyncio.Task[Listing | None]] = {}
         self._saved: dict[ClientTraits, list[ObservedList | None]] = {}
+        self._growth: dict[ClientTraits, tuple[float, int]] = {}
+        """For how long a new instance adds tools, and how many it then has."""
         self._background = TaskSet()
 
     async def restore(self, traits: ClientTraits) -> Listing | None:
@@ -66,16 +73,31 @@ class StoredLists:
         is_late = clock.monotonic() > window.opened_at + _RESOURCES_VALID_FOR
         return None if kind is ListKind.RESOURCES and catalog and catalog.by_name and is_late else catalog
 
+    def may_grow(self, traits: ClientTraits, tools: ListFetcher, connected_at: float) -> bool:
+        """Whether a new instance lacks tools that earlier ones added soon after they had connected."""
+        seconds, count = self._growth.get(traits, (0, 0))
+        is_short = tools.observed is not None and len(tools.observed.raw) < count
+        return seconds > 0 and is_short and clock.monotonic() < connected_at + 2 * seconds + _GROWTH_MARGIN
+
     def save(
-        self, traits: ClientTraits, connection: UpstreamConnection, fetchers: Mapping[ListKind, ListFetcher]
+        self,
+        traits: ClientTraits,
+        connection: UpstreamConnection,
+        fetchers: Mapping[ListKind, ListFetcher],
+        connected_at: float,
     ) -> None:
         """Store a new instance's lists once all have come, if a window of this kind has asked for them."""
         tools, observed = fetchers[ListKind.TOOLS], [fetcher.observed for fetcher in fetchers.values()]
         is_complete = all(fetcher.observed or fetcher.error for fetcher in fetchers.values())
         if not (traits in self._restores and tools.observed and is_complete) or self._saved.get(traits) == observed:
             return
+        if self.may_grow(traits, tools, connected_at):
+            return
         self._saved[traits] = observed
         listing = self._new_listing(traits)
+        if 0 < (grew_after := tools.grew_at - connected_at) < MAX_GROWTH_SECONDS:
+            listing.grows_for = grew_after
+        self._growth[traits] = listing.grows_for, len(tools.observed.raw)
         listing.lists = {kind.value: list(one.observed.raw) for kind, one in fetchers.items() if one.observed}
         listing.listed_for, listing.reads_headers = tools.observed.pin_key.client, tools.reads_headers
         listing.instructions, listing.capabilities = connection.instructions, connection.server_capabilities
@@ -119,6 +141,7 @@ class StoredLists:
             if observed:
                 self.cache.add(traits, kind, observed, reads_headers=listing.reads_headers)
         self.instructions = instructions
+        self._growth.setdefault(traits, (listing.grows_for, len(listing.lists[ListKind.TOOLS])))
         if self._status.revision is None:
             self._status.capabilities, self._status.description = listing.capabilities, listing.description
         return listing
@@ -134,10 +157,20 @@ class StoredLists:
             with suppress(OSError):
                 status = Path(self._folder, name).stat()
                 stamps.append([status.st_size, status.st_mtime_ns])
-        words = canonical([address.program, address.args, address.env, address.package and address.package.version])
+        version = address.package and address.package.version
+        words = canonical([address.program, address.args, address.env, version, self._inherited_settings(address)])
         if self._folder.count(os.sep) > 1:
             words = words.replace(_quoted(self._folder), b".")
         return sha256(words + canonical(stamps)).hexdigest()
+
+    def _inherited_settings(self, command: Command) -> dict[str, str]:
+        """Return the window's variables that are likely to choose the server's tools, such as `GITHUB_TOOLSETS`.
+
+        Most of an environment differs from one terminal to the next, and says nothing to the server.
+        """
+        own = set(re.findall("[A-Z0-9]+", self._owner[0].upper()))
+        inherited = (command.inherited or {}).items()
+        return {name: value for name, value in inherited if name.partition("_")[0] in own or _TOOL_SETTING.search(name)}
 
 
 def _quoted(text: str) -> bytes:

@@ -62,7 +62,7 @@ class Launcher:
             command, _ = await ensure_installed(command, self._data_dir)
         environment = environment_for(command)
         find_program(command.program, environment)
-        return self._spawn([command.program, *command.args], environment, command.cwd)
+        return self._spawn([command.program, *command.args], environment, command.cwd, command.umask)
 
     async def stop(self, process: Process) -> None:
         """Stop a server whose stdin was closed, and all that it started."""
@@ -79,14 +79,16 @@ class Launcher:
         mask_watcher = MaskedPathWatcher(plan.masked)
         with bubblewrap.command_line(plan) as (argv, descriptors):
             # The server's variables, LD_PRELOAD among them, must not act on bubblewrap itself.
-            process = self._spawn(argv, {}, None, descriptors)
+            process = self._spawn(argv, {}, None, command.umask, descriptors)
         if plan.masked:
             self._background.spawn(mask_watcher.kill_if_replaced(process))
         return process
 
-    def _spawn(self, argv: list[str], env: dict[str, str], cwd: Path | None, pass_fds: Sequence[int] = ()) -> Process:
+    def _spawn(
+        self, argv: list[str], env: dict[str, str], cwd: Path | None, umask: int, pass_fds: Sequence[int] = ()
+    ) -> Process:
         try:
-            return self._processes.start(argv, env, cwd, pass_fds)
+            return self._processes.start(argv, env, cwd, pass_fds, umask)
         except OSError as error:
             is_missing = isinstance(error, FileNotFoundError)
             code = FailureCode.PROGRAM_MISSING if is_missing else FailureCode.PROGRAM_UNUSABLE

@@ -52,7 +52,8 @@ def project_of(ctx: GuardContext, path: CallPath) -> str | None:
     if not path.places:
         return None
     place, session = Path(path.places[0]), ctx.call.caller.session
-    opened = {*(session.folders if session else ()), *filter(None, [ctx.server.project])}
+    roots = session.roots if isinstance(session, Window) else None
+    opened = {*(session.folders if session else ()), *(roots or ()), *filter(None, [ctx.server.project])}
     served = {Path(folder).resolve() for folder in list(base_folders(ctx.server))[1:]}
     folders = [
         one for one in ([place, *place.parents] if path.is_base else place.parents) if _may_be_project(one, opened)
