@@ -89,6 +89,7 @@ def test_a_restore_is_all_or_nothing_and_takes_an_earlier_versions_backup(guarde
     gateway = empty(guarded, tmp_path, kind)
     first, opening, *rest = lines_of(guarded.backup)
     earlier = json.dumps(json.loads(opening) | {"revision": "0004"})
+    rest = [line for line in rest if not line.startswith('{"table": "outbox"')]  # It is empty, and came later.
     packed = gzip.compress("\n".join([first, earlier, *rest]).encode())
     (file := tmp_path / "backup").write_bytes(packed[:-4])
     assert "nothing was restored" in gateway.cli("db", "restore", file).stderr

@@ -10,9 +10,10 @@ from tidegate.config import units
 from tidegate.config.access import PRINCIPAL_TAGS, principal_tag
 from tidegate.config.auth.credentials import note_if_guessable
 from tidegate.config.document import Node
+from tidegate.config.notify import NotifyTarget, notify_target
 from tidegate.config.schema import SCALAR, either, one_or_more
 from tidegate.config.section import Key, Keys, Section, setting
-from tidegate.config.values import member_of, nonempty_text, secure_url, set_of, value_type
+from tidegate.config.values import member_of, nonempty_text, secure_url, set_of, tuple_of, value_type
 from tidegate.config.variables import Variables
 from tidegate.core.destinations import UnclearDestination, normalize_trust_entry
 from tidegate.core.text import shorten
@@ -115,5 +116,8 @@ class GuardConfig(Section):
     """An action that is left out is open to the user and the administrators."""
     approval_timeout: float = setting(
         units.duration, "The time to decide, and then to use an approval.", default=3600.0
+    )
+    notify: tuple[NotifyTarget, ...] = setting(
+        tuple_of(notify_target), "Apprise URLs, told of each held call.", default=(), secret=True
     )
     webhook: WebhookConfig | None = setting(WebhookConfig.value_type(), "Announces each held call.", default=None)

@@ -151,6 +151,7 @@ class Config(Section):
         own = {key.key for key in self.keys} | self.auth.secrets() | self.own_secrets
         if self.cache:
             own |= self.cache.passwords
+        own.update(*(target.secrets for target in self.guard.notify))
         if webhook := self.guard.webhook:
             own |= {webhook.secret, webhook.url}
         if self.database and self.database.password:

@@ -27,6 +27,7 @@ from tidegate.runtime.reload import Reloader, with_identity_env
 from tidegate.runtime.runtime import Runtime
 from tidegate.security.allowances.store import AllowanceStore
 from tidegate.security.approvals.gate import ApprovalGate
+from tidegate.security.approvals.notify.notifier import Notifier
 from tidegate.security.approvals.store import ApprovalStore
 from tidegate.security.audit.backends import open_audit
 from tidegate.security.audit.writer import admin_entry
@@ -85,13 +86,13 @@ async def open_runtime(
 
         blocks, directory, tokens, allowances = BlockList(), Directory(), TokenCache(), AllowanceStore()
         taint, approvals = TaintTracker(database, cache_sync), ApprovalStore(database, secret)
-        approval_gate = ApprovalGate(approvals, OneTimeTokens(database, secret), public_url)
+        notifier = Notifier(live, database, secret, public_url, directory.with_groups)
+        approval_gate = ApprovalGate(approvals, OneTimeTokens(database, secret), public_url, notifier)
         accounts = AccountIndex(live, Vault(database, secret), secret, assertions, public_url)
         pins = PinStore(live, database, record_pin)
         secrets, list_store = GatewaySecrets(config, secret.text), ListStore(data, secret)
         upstreams = UpstreamManager(live, data, accounts, pins, secrets, taint, list_store, on_health)
         stack.push_async_callback(upstreams.close)
-        stack.push_async_callback(approval_gate.webhook_sender.background.drain, timeout=2)
 
         cluster = _open_valkey(config.cache, secret, stack) if config.cache else supervisor
         rpc, recorder = ReplicaRpc(cluster, secret) if cluster else None, CallRecorder(audit)
@@ -120,6 +121,7 @@ async def open_runtime(
         changes = database.change_signal
         await enter(changes.subscribe(lambda: maintenance.signer.public_key, lambda: public_url.base or None))
         await enter(cache_sync.polling(loaders, audit.data_version))
+        await enter(notifier.running(is_service=is_service))
         yield Runtime(
             live_config=live,
             reloader=Reloader(live, pipeline, upstreams, assertions, audit, background),
@@ -128,6 +130,7 @@ async def open_runtime(
             pins=pins,
             accounts=accounts,
             approvals=approvals,
+            notifier=notifier,
             blocks=blocks,
             enforcer=enforcer,
             directory=directory,

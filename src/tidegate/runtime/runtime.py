@@ -18,6 +18,7 @@ from tidegate.pipeline.recorder import CallRecorder
 from tidegate.pipeline.snapshot import Snapshot
 from tidegate.runtime.enforcement import AccessEnforcer
 from tidegate.runtime.reload import Reloader
+from tidegate.security.approvals.notify.notifier import Notifier
 from tidegate.security.approvals.store import ApprovalStore
 from tidegate.security.audit.writer import AuditWriter, admin_entry
 from tidegate.security.guards.access import BlockList
@@ -43,6 +44,7 @@ class Runtime:
     pins: PinStore
     accounts: AccountIndex
     approvals: ApprovalStore
+    notifier: Notifier
     blocks: BlockList
     enforcer: AccessEnforcer
     directory: Directory

@@ -247,6 +247,20 @@ approvals = Table(
     Column("decided_by", String),
 )
 
+# What each target of `guard.notify`, and the webhook, has been told of each hold, or has yet to be.
+outbox = Table(
+    "outbox",
+    metadata,
+    Column("target", String, primary_key=True),
+    Column("approval_id", String, primary_key=True),
+    Column("base_url", String, nullable=False),
+    Column("failures", Integer, nullable=False),
+    Column("due_at", Float, nullable=False),
+    Column("leased_until", Float, nullable=False),
+    Column("sent_at", Float),
+    Column("expires_at", Float, nullable=False, index=True),
+)
+
 allowances = Table(
     "allowances",
     metadata,

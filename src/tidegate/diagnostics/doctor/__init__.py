@@ -22,6 +22,7 @@ from tidegate.diagnostics.doctor.collect import Diagnostics, collect_diagnostics
 from tidegate.diagnostics.doctor.config import check_config
 from tidegate.diagnostics.doctor.gateways import check_gateways
 from tidegate.diagnostics.doctor.labels import check_labels
+from tidegate.diagnostics.doctor.notifications import check_notifications
 from tidegate.diagnostics.doctor.packages import check_packages
 from tidegate.diagnostics.doctor.permissions import check_permissions
 from tidegate.diagnostics.doctor.pins import check_pins
@@ -34,6 +35,7 @@ CHECKS: tuple[Callable[[Diagnostics], Iterable[CheckResult]], ...] = (
     check_config,
     check_permissions,
     check_gateways,
+    check_notifications,
     check_servers,
     check_packages,
     check_pins,

@@ -47,6 +47,8 @@ class Diagnostics:
     servers: dict[str, ProbedServer] = field(default_factory=dict)
     reviews: Sequence[PinReview] = ()
     allowances: Sequence[Allowance] = ()
+    failing_targets: Sequence[str] = ()
+    """The names of those that could not be told of a held call."""
     blocks: BlockList = field(default_factory=BlockList)
     data_error: str | None = None
     """Why the data folder could not be opened. If it is set, no server was checked."""
@@ -98,6 +100,7 @@ async def _query_servers(diag: Diagnostics, timeout: float) -> None:
             async with runtime.database.read() as connection:
                 diag.reviews = await select_reviews(connection, diag.config.servers)
                 diag.allowances = await select_allowances(connection)
+                diag.failing_targets = await runtime.notifier.failing_targets(connection)
     except UserError as error:
         diag.data_error = str(error)
 

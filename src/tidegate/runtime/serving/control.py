@@ -96,7 +96,7 @@ class ControlServer:
             return
         os.environ.update(new)
         # Reload only an unchanged file: an agent can make its client reconnect, and that must not apply an edit.
-        if self.read_config().digest == self.runtime.config.digest:
+        if (await asyncio.to_thread(self.read_config)).digest == self.runtime.config.digest:
             await self._try_reload()
 
     async def _try_reload(self) -> None:

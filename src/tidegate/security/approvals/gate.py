@@ -3,6 +3,7 @@
 import socket
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from hashlib import sha256
 
 from tidegate.catalog.narrow import to_source_arguments
@@ -15,8 +16,8 @@ from tidegate.core.verdict import ActionLink, CallDenied, Deny, Hold, Reason
 from tidegate.core.wire.codec import Object, canonical, encode
 from tidegate.core.wire.jsonrpc import INVALID_PARAMS, RpcError
 from tidegate.security.approvals import store
+from tidegate.security.approvals.notify.notifier import Notifier
 from tidegate.security.approvals.store import Approval, ApprovalState, ApprovalStore, ApprovalSummary, HeldRequest
-from tidegate.security.approvals.webhook import WebhookSender
 from tidegate.security.guards.context import GuardContext
 from tidegate.security.guards.flow.check import FlowHold, model_params
 from tidegate.security.taint.store import TaintKey
@@ -34,9 +35,11 @@ _NO_WORKAROUND_ADVICE = "Do not try another way to do this."
 class ApprovalGate:
     """Stands between the flow guard's verdict and the sending of a call."""
 
-    def __init__(self, approvals: ApprovalStore, tokens: OneTimeTokens, public_url: PublicUrl) -> None:
+    def __init__(
+        self, approvals: ApprovalStore, tokens: OneTimeTokens, public_url: PublicUrl, notifier: Notifier
+    ) -> None:
         self.approvals = approvals
-        self.webhook_sender = WebhookSender()
+        self._notifier = notifier
         self._tokens = tokens
         self._public_url = public_url
 
@@ -104,8 +107,9 @@ class ApprovalGate:
             advice = f"{why} Nobody can review over {store.MAX_REQUEST_BYTES:,} bytes. Tell the user."
             raise CallDenied(Deny(Reason.TOO_LARGE_TO_HOLD, advice))
         fingerprint, summary, ttl = _fingerprint(ctx), _build_summary(ctx, hold), guard.approval_timeout
+        enqueue = partial(self._notifier.enqueue, call.caller.principal)
         try:
-            approval = await self.approvals.spend_or_create(taint_key, fingerprint, summary, request, ttl)
+            approval = await self.approvals.spend_or_create(taint_key, fingerprint, summary, request, ttl, enqueue)
         except store.TooManyApprovals:
             advice = f"{why} {store.MAX_PENDING} of your calls are held already. Tell the user."
             raise CallDenied(Deny(Reason.TOO_MANY_APPROVALS, advice)) from None
@@ -117,8 +121,7 @@ class ApprovalGate:
         if sources := approval.summary.sources[:_MAX_AUDITED_SOURCES]:
             ctx.audit_fields["after"] = [source.to_json() for source in sources]
         url = f"{base}{store.PAGE_PATH}/{approval.id}" if (base := self._public_url.base) else None
-        if guard.webhook and approval.summary.call_id == call.id:
-            self.webhook_sender.send(guard.webhook, approval, url)
+        self._notifier.wake()
         raise CallDenied(_pending_verdict(call, hold, approval.id, url))
 
 

@@ -2,7 +2,7 @@
 
 import asyncio
 import secrets
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from enum import StrEnum
 from typing import Any, NamedTuple
@@ -145,7 +145,13 @@ class ApprovalStore:
         return None
 
     async def spend_or_create(
-        self, taint_key: TaintKey, fingerprint: str, summary: ApprovalSummary, request: HeldRequest, ttl: float
+        self,
+        taint_key: TaintKey,
+        fingerprint: str,
+        summary: ApprovalSummary,
+        request: HeldRequest,
+        ttl: float,
+        on_created: Callable[[AsyncConnection, Approval], Awaitable[None]],
     ) -> Approval:
         """Spend the call's approval and return it. Failing that, return its pending or denied one, or create one."""
         async with self.database.write() as connection:
@@ -165,6 +171,7 @@ class ApprovalStore:
             row = held._asdict() | taint_key._asdict() | {"summary": summary._asdict()}
             del row["taint_key"]
             await connection.execute(approvals.insert().values(fingerprint=fingerprint, sealed=sealed, **row))
+            await on_created(connection, held)
             return held
 
     async def refund(self, approval_id: str) -> None:
@@ -215,6 +222,10 @@ async def select_settled(connection: AsyncConnection, person: str) -> list[Appro
     """Return a person's calls that an allowance has approved, and that have not run yet."""
     approved = await _select(connection, _where_person(person), *_where_unexpired(ApprovalState.APPROVED))
     return [approval for approval in approved if approval.summary.is_settled]
+
+
+async def select_by_ids(connection: AsyncConnection, approval_ids: Iterable[str]) -> list[Approval]:
+    return await _select(connection, approvals.c.id.in_(list(approval_ids)))
 
 
 async def count_open(connection: AsyncConnection, person: str | None) -> int:
