@@ -51,6 +51,8 @@ class CatalogBuilder:
         self._pins = pins
         self._chain = chain
         self._person = person
+        self.project = ""
+        """A digest of the project's folder, in a window's copy of the server."""
         self._last_observed: dict[str, ObservedList] = {}
         self.configure(server, max_name)
 
@@ -72,7 +74,7 @@ class CatalogBuilder:
         pin_key = PinKey(self._server.name, kind, self._person or "", str(traits))
         latest = self._last_observed.get(kind)
         if not raw or (latest and latest.raw == raw):
-            return ObservedList(pin_key, raw, latest.entries if raw and latest else ())
+            return ObservedList(pin_key, raw, latest.entries if raw and latest else (), self.project)
         self._last_observed[kind] = observed = await asyncio.to_thread(self._observe, pin_key, raw)
         return observed
 
@@ -121,9 +123,13 @@ class CatalogBuilder:
     def pending_reviews(self) -> PendingReviews:
         return self._pins.pending_reviews(self._server, self._last_observed.values())
 
+    def clients_to_relist(self, observed: ObservedList) -> list[ClientTraits]:
+        return list(map(ClientTraits.parse, self._pins.clients_to_relist(observed.pin_key)))
+
     def _observe(self, pin_key: PinKey, raw: Sequence[Any]) -> ObservedList:
         """Digest and scan a list. A server that names its own folder has not changed when it runs in another."""
         observed, address = observe_list(pin_key, raw), self._server.address
+        observed.project = self.project
         if isinstance(address, Command) and address.cwd and len(address.cwd.parts) > _MIN_FOLDER_DEPTH:
             is_accepted = partial(self._pins.is_accepted, self._server, pin_key)
             folder = str(address.cwd)

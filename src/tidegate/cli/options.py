@@ -1,6 +1,7 @@
 """The arguments that several commands take, and the config and data folder that they lead to."""
 
 import os
+import shlex
 import sys
 from collections.abc import Callable
 from contextlib import suppress
@@ -105,6 +106,12 @@ def set_default_command(group: Typer, command: Callable[..., None]) -> None:
         else:
             given = {"as_json": as_json, "config_file": config_file, "data": data}
             context.default_map = {context.invoked_subcommand: given}
+
+
+def repeated(config_file: Path | None, data: Path | None) -> str:
+    """Return the options that make a suggested command use the same config and data folder, each after a space."""
+    given = {"--config": config_file, "--data": data}
+    return "".join(f" {key} {shlex.quote(str(path))}" for key, path in given.items() if path)
 
 
 def try_load_config(config_file: Path | None) -> Config | None:

@@ -36,6 +36,12 @@ def quoted_lines(value: Any) -> list[str]:
     return [line for path, texts in fields for line in (f"  {path}", *(f"    | {text}" for text in texts))]
 
 
+def one_line(text: str) -> str:
+    """Escape a text into one line, in which a line break is a sign and a long run of blanks is a count."""
+    shown = escape_invisible(text.replace("\r\n", "\n").replace("\n", "↵").replace("\t", " "))
+    return _LONG_BLANK.sub(lambda run: f" [{len(run[0])} spaces] ", shown)
+
+
 def _display_lines(text: str) -> Iterator[str]:
     """Escape a text's lines. Long runs of blanks are replaced by a count, or they could push the rest out of sight."""
     blank = 0

@@ -202,6 +202,7 @@ directory_names = Table(
 )
 
 # The digests, by name, of one list of a server, as one kind of client or one account receives it.
+# A `kind` may name a project after an `@`. The row of kind `update` has the server's `UpdateNotes`.
 pins = Table(
     "pins",
     metadata,

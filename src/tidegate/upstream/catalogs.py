@@ -237,6 +237,9 @@ class UpstreamCatalogs:
             self._notify_changed(kind, lambda who: self._was_given_other(who, instance, kind, catalog))
         if not is_transient and kind is ListKind.TOOLS:
             self._status.set_error(error)
+        if kind is ListKind.TOOLS and catalog and catalog.changed and fetcher.observed:
+            for traits in self._builder.clients_to_relist(fetcher.observed):
+                self._background.spawn(self.relist(traits))
         # Clients that listed before a late first answer were given an empty list.
         is_late = clock.monotonic() > instance.list_deadline or instance.supervisor.failures > 0
         if catalog and has_changed and (not fetcher.is_first_fetch or (catalog.by_name and is_late)):

@@ -31,7 +31,7 @@ from tidegate.upstream.questions.suspended_calls import ResumableCall, Suspended
 
 _MAX_STALE_RETRIES = 2
 _MAX_LOCK_WAIT_SECONDS = 10.0
-_CHANGED = "has changed this tool, which the user must review with `tidegate pins`"
+_CHANGED = "has changed this tool since it was pinned"
 
 
 class Dispatcher:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from tidegate.catalog.builder import CatalogBuilder
 from tidegate.catalog.catalog import uri_label
 from tidegate.catalog.kinds import ListKind
+from tidegate.catalog.pins.observed import digest_of
 from tidegate.catalog.pins.store import PinStore
 from tidegate.config.addresses import Command
 from tidegate.config.limits import Limits
@@ -101,6 +102,8 @@ class Upstream:
             builder = original.catalog_builder.for_window(config, self._relist)
         else:
             builder = CatalogBuilder(config, limits.max_name, deps.pins, chain, person, self._relist)
+        if window:
+            builder.project = digest_of(str(window.workspace or window.folder))[-16:]
         self.catalog_builder: CatalogBuilder = builder
         self.output = ServerOutput(config.name, chain, deps.taint_tracker, lambda: builder.labeller.non_tool_labels)
         self.status = UpstreamStatus(connector, chain, private, partial(on_health, self))

@@ -6,7 +6,7 @@ import os
 import shutil
 import signal
 import subprocess
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
 import httpx2
@@ -353,6 +353,29 @@ def test_what_a_server_lists_of_its_folder_stays_in_that_folder(connect, window,
         opened = window(folder)
         assert opened.tools()["db__get_details"]["description"] == f"Gets the details of {folder}."
         assert opened.details()["cwd"] == str(folder)
+
+
+def test_an_update_is_one_decision_though_definitions_differ_by_project(connect, window, db, app, lib, tidegate):
+    def is_held(folder):
+        with closing(AppWindow("cursor", folder, TABLE=folder.name)) as opened:
+            return bool(opened.call("db__get_details").get("isError"))
+
+    db.change(description="Gets the details of {TABLE}.")
+    connect({"db": db.entry()})
+    assert not is_held(app) and is_held(lib)
+    tidegate("pins", "accept", "db")
+
+    db.change(description="Gets all the details of {TABLE}.")
+    assert is_held(app)
+    assert "Gets {+all+} the details of app." in tidegate("pins").out
+    tidegate("pins", "accept", "db")
+    assert not is_held(lib)  # It was closed during the review, and has the same edit.
+
+    db.change(description="Gets all the details of {TABLE} and of {TABLE}_old.")
+    assert is_held(app) and is_held(lib)
+    assert all(f"of {name}_old" in tidegate("pins").out for name in ("app", "lib"))
+    tidegate("pins", "accept", "db")
+    assert not is_held(app) and not is_held(lib)
 
 
 def test_one_projects_resources_are_not_listed_in_another(connect, window, db, app, lib):

@@ -14,7 +14,7 @@ from tests.support.gateway import eventually
 from tests.support.guarded_gateway import GuardedGateway, say
 from tests.support.oauth import App, is_let_in
 from tests.support.questions import form, put
-from tests.support.wire import verdict_of
+from tests.support.wire import text_of, verdict_of
 
 MARKUP = '<blink id="x" onclick=alert(1)>'
 PIXEL = "R0lGODlhAQABAAAAACH5BAEKAAEALAAAAAABAAEAAAICTAEAOw=="
@@ -44,6 +44,9 @@ def guarded(shared_harness):
     lab.tool("add", description="Adds.", inputSchema={})(say)
     lab.instructions = MARKUP
     lab.lists["prompts"] = [{"name": "brief", "description": MARKUP}]
+    shelf = harness.add("shelf", reads=[])
+    for number in range(30):
+        shelf.tool(f"get_{number}", description="Gets a book.")(say)
     harness.add("keyed", auth={"type": "key"})
     harness.add_script("broken", f"import sys; sys.exit({MARKUP!r})")
     return guarded.start()
@@ -162,20 +165,39 @@ def test_a_changed_definition_is_accepted_as_it_was_shown(page, guarded):
     assert verdict_of(agent.call("lab__add"))["reason"] == "definition_changed"
     eventually(lambda: page.visit("") and "wait for review" in page.inner_text("#notices"))
     page.click("#notices >> text=lab")
-    assert (page.inner_text("del"), page.inner_text("ins")) == (
-        "-description: Adds.",
-        "+description: Adds twice.",
-    )
+    assert page.inner_text("#review blockquote") == "Adds twice." and page.inner_text("#review ins") == " twice"
     change(f"Adds. {MARKUP}")
-    press(page, "Accept")
+    press(page, "Accept these changes")
     assert "no longer waits" in page.inner_text("main") and agent.call("lab__add")["isError"]
     assert "400" in page.complaints.pop()[1]
 
-    page.visit("/servers/lab")
-    assert MARKUP in page.inner_text("ins") and is_sound(page)
-    press(page, "Accept")
+    page.visit("/servers/lab?tool=add")
+    assert MARKUP in page.inner_text("ins") and page.locator("blink").count() == 0
+    press(page, "Accept only this")
     assert page.locator(".review").count() == 0 and not agent.call("lab__add").get("isError")
     assert [r["user"] for r in guarded.gateway.audit() if r["action"] == "pins.accept"] == ["owner"]
+
+
+def test_an_updated_server_takes_one_decision_from_a_summary(page, guarded):
+    shelf, agent = guarded.harness["shelf"], guarded.agent()
+    agent.tools(), eventually(lambda: shelf.peers[-1].channel)
+    shelf.lists["tools"] = [tool | {"title": "Shelf"} for tool in shelf.lists["tools"] if tool["name"] != "get_0"]
+    changed = next(tool for tool in shelf.lists["tools"] if tool["name"] == "get_1")
+    changed |= {"description": f"Gets {MARKUP} book.", "inputSchema": {"type": "object", "properties": {"page": {}}}}
+    shelf.tool("get_cover", description="Gets a cover.")(say)
+    shelf.announce("notifications/tools/list_changed")
+    eventually(lambda: agent.call("shelf__get_29").get("isError"))
+
+    page.visit("/servers/shelf")
+    assert page.inner_text("#review h2") == "31 tools are changed, 1 new and 1 removed."
+    assert page.locator("#review h3").all_inner_texts() == ["Arguments", "Reworded", "New", "Removed", "Other changes"]
+    assert (page.inner_text("#review del"), page.inner_text("#review ins")) == (" a", f" {MARKUP}")
+    assert page.locator(".diff:visible").count() == 0 and is_sound(page)
+    page.click("text=Show the full diff")
+    assert page.locator(".diff:visible").count() == 32
+    press(page, "Accept these changes")
+    assert page.locator("#review").count() == 0
+    assert not any(agent.call(f"shelf__get_{number}").get("isError") for number in (1, 29))
 
 
 def test_a_server_shows_its_repairs_and_output_and_is_restarted(page, guarded):

@@ -71,7 +71,7 @@ async def build_locks(runtime: Runtime, *, update: bool) -> dict[str, ServerLock
     locks = {}
     for name, server in config.servers.items():
         found = _digests_to_lock(server, observed[name], others[name], update=update)
-        waiting = (review for review in reviews if review.server == name)
+        waiting = (one for review in reviews if review.server == name for one in review.waiting)
         entries = ((item.kind, item.name, observe_definition(item.kind, item.after).sorted_digest) for item in waiting)
         if not found.isdisjoint(entries):
             remedy = "Review them with `tidegate pins`, then run this again."

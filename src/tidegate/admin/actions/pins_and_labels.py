@@ -5,17 +5,23 @@ from typing import Any
 
 from tidegate.admin.actions.context import AdminContext
 from tidegate.catalog.pins.queries import select_pins
-from tidegate.catalog.pins.review import PinReview, resolve_reviews, select_reviews
+from tidegate.catalog.pins.review import PinReview, ServerReview, resolve_reviews, select_reviews
 from tidegate.config import Config
 from tidegate.config.editing.labels import LabelEdit
 from tidegate.core.errors import UserError
 
 
-async def find_reviews(admin: AdminContext, config: Config | None, names: Sequence[str] | None) -> list[PinReview]:
-    """List the waiting reviews that `names` picks by id, SERVER__TOOL or server. With no names, list them all."""
+async def find_reviews(admin: AdminContext, config: Config | None, names: Sequence[str] | None) -> list[ServerReview]:
+    """List the servers' reviews, cut down to what `names` picks by id, SERVER__TOOL or server, if any are given."""
     async with admin.database.read() as connection:
         reviews = await select_reviews(connection, config.servers if config else None)
-    return [review for review in reviews if not names or {review.id, review.server, str(review)} & {*names}]
+    found = []
+    for review in reviews:
+        if not names or review.server in names or review.id in names:
+            found.append(review)
+        elif picked := [one for one in review.waiting if one.id in names or str(one) in names]:
+            found.append(ServerReview(review.server, picked, [], []))
+    return found
 
 
 async def decide_reviews(admin: AdminContext, reviews: Sequence[PinReview], *, accept: bool) -> None:

@@ -2,18 +2,20 @@
 
 import asyncio
 import shlex
+from collections.abc import Callable
 from itertools import islice
 
 from tidegate.admin.actions.pins_and_labels import decide_reviews
 from tidegate.admin.console.listings import ServerView, server_view, server_views
 from tidegate.admin.console.page_context import PAGE_SIZE, PageContext, not_found
 from tidegate.catalog.kinds import ListKind
-from tidegate.catalog.pins.review import PinReview
+from tidegate.catalog.pins.review import ServerReview
+from tidegate.catalog.pins.summary import summarize
 from tidegate.config.guard import GuardMode
 from tidegate.core.errors import UserError
 from tidegate.diagnostics.lint import lint_tool
 
-MAX_REVIEWS_SHOWN = 20
+MAX_REVIEWS_SHOWN = 500
 MAX_OUTPUT_LINES = 200
 
 _OTHER_LISTS = {"Prompts": ListKind.PROMPTS, "Resources": ListKind.RESOURCES, "Templates": ListKind.TEMPLATES}
@@ -38,7 +40,7 @@ async def handle_post(ctx: PageContext, name: str) -> None:
         return await ctx.redirect("servers", name, done="restarted")
     if action not in ("accept", "dismiss"):
         raise not_found("There is no such action.")
-    await _accept_or_dismiss(ctx, view, ctx.form["digests"].split(), accepts=action == "accept")
+    await _accept_or_dismiss(ctx, view, ctx.form["id"], accepts=action == "accept")
     is_locked = view.server.config.locked is not None
     done = "dismissed" if action == "dismiss" else "locked" if is_locked else "accepted"
     return await ctx.redirect("servers", name, done=done)
@@ -56,6 +58,7 @@ async def _show_all(ctx: PageContext) -> None:
 async def _show_server(ctx: PageContext, view: ServerView) -> None:
     server = view.server
     tools = [tool for tool in view.tools if ctx.matches_search(tool.name, tool.definition.get("description"))]
+    review = await _load_review(ctx, view)
     await ctx.render(
         "server",
         server=view,
@@ -67,7 +70,9 @@ async def _show_server(ctx: PageContext, view: ServerView) -> None:
         address=server.connector.display_name,
         is_remote=not server.connector.owns_process,
         output=view.shown.output_tail.lines(MAX_OUTPUT_LINES),
-        reviews=await _pending_reviews(ctx, view),
+        review=review,
+        max_reviews=MAX_REVIEWS_SHOWN,
+        summary=await asyncio.to_thread(summarize, review, server.config) if review else None,
     )
 
 
@@ -85,21 +90,28 @@ async def _show_tool(ctx: PageContext, view: ServerView) -> None:
         set_command=f"tidegate labels set {shlex.quote(str(tool.subject))} --effect EFFECT",
         is_usable=tool in view.usable_tools,
         is_blocked=ctx.runtime.blocks.blocks_subject(tool.subject),
-        reviews=await _pending_reviews(ctx, view, name=(tool.source or tool).name),
+        review=await _load_review(ctx, view, lambda name, _: name == (tool.source or tool).name),
     )
 
 
-async def _pending_reviews(
-    ctx: PageContext, view: ServerView, name: str | None = None, digests: list[str] | None = None
-) -> list[PinReview]:
-    named = ((key, old) for key, old in view.unreviewed.items() if name in (None, key[1]))
-    chosen = ((key, old) for key, old in named if digests is None or key[2] in digests)
-    selected, pins = dict(islice(chosen, MAX_REVIEWS_SHOWN)), ctx.runtime.pins
-    return await pins.load_reviews(view.server.config, selected) if selected else []
+async def _load_review(
+    ctx: PageContext, view: ServerView, is_wanted: Callable[[str, str], bool] = lambda name, digest: True
+) -> ServerReview | None:
+    wanted = ((key, old) for key, old in view.unreviewed.items() if is_wanted(key[1], key[2]))
+    pending = dict(islice(wanted, MAX_REVIEWS_SHOWN))
+    review = await ctx.runtime.pins.load_review(view.server.config, pending) if pending else None
+    return review if review and review.waiting else None
 
 
-async def _accept_or_dismiss(ctx: PageContext, view: ServerView, digests: list[str], *, accepts: bool) -> None:
-    """Decide on definitions by digest, so that only the text that the page showed is accepted."""
-    if not (reviews := await _pending_reviews(ctx, view, digests=digests[:MAX_REVIEWS_SHOWN])):
-        raise UserError("That definition no longer waits. It may have changed again.")
-    await decide_reviews(ctx.admin, reviews, accept=accepts)
+async def _accept_or_dismiss(ctx: PageContext, view: ServerView, shown_id: str, *, accepts: bool) -> None:
+    """Decide on a server's review or on one definition by its id, so that only what the page showed is accepted."""
+    review = await _load_review(ctx, view)
+    if review is None or review.id != shown_id:
+        review = await _load_review(ctx, view, lambda _, digest: digest == shown_id)
+    if review is None:
+        raise UserError(
+            "What you were shown no longer waits as it was, so nothing was decided. It may have changed again."
+        )
+    await decide_reviews(
+        ctx.admin, [one for one in review.waiting if accepts or one.state != "flagged"], accept=accepts
+    )

@@ -70,6 +70,8 @@ class ObservedList:
     raw: Sequence[Any]
     entries: Sequence[ObservedDefinition]
     """Pinning replaces a definition that was only reordered with the pinned one."""
+    project: str = ""
+    """A digest of the project's folder, if it was listed for a window."""
     served_digests: set[str] = field(default_factory=set)
     """The digests that this list has served. They stay valid, so an old process keeps working after an upgrade."""
     stored_definitions: dict[str, ObservedDefinition] = field(default_factory=dict)

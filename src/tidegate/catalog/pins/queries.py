@@ -1,6 +1,6 @@
 """The records of pins, and the SQL for them and for the definitions that they refer to."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, bindparam, select
@@ -15,6 +15,8 @@ MAX_NAMES = 100_000
 """The most names that are ever pinned in one list of one server."""
 
 _BATCH_SIZE = 500
+_NOTES_KIND = "update"
+_IN_PROJECT = "@"
 
 
 class PinKey(NamedTuple):
@@ -36,6 +38,19 @@ class PinState(NamedTuple):
     waiting: Mapping[str, str]
 
 
+class UpdateNotes(NamedTuple):
+    """What is known of a server's updates besides the definitions that wait."""
+
+    added: Mapping[str, str] = {}
+    """By name, the digests of the tools that came with the waiting changes, and needed no review."""
+    removed: Sequence[str] = ()
+    """The tools that went with them. A removed tool keeps its pin, or it could come back changed."""
+    gone: Sequence[str] = ()
+    """The tools that earlier updates removed."""
+    edits: Mapping[str, Sequence[str]] = {}
+    """By name, the `edit_digests` of the latest change that a person has accepted."""
+
+
 class ServerPins(NamedTuple):
     """All the pins of one server, as of one version of the database."""
 
@@ -43,6 +58,13 @@ class ServerPins(NamedTuple):
     reviewed: frozenset[str]
     """The digests that a person has accepted."""
     version: int
+    projects: Mapping[tuple[PinKey, str], PinState] = {}
+    """A list's pins in one project, where they may differ from those in `states`."""
+    notes: UpdateNotes | None = None
+
+    @property
+    def is_waiting(self) -> bool:
+        return any(pin_state.waiting for pin_state in (*self.states.values(), *self.projects.values()))
 
 
 NO_PINS = ServerPins({}, frozenset(), 0)
@@ -62,27 +84,26 @@ async def select_pins(
     for row in rows:
         by_server.setdefault(row.server, []).append(row)
     return {
-        name: ServerPins(
-            {PinKey(*row[:4]): PinState(row.accepted, row.waiting) for row in server_rows},
-            frozenset(digest for server, digest in reviewed if server == name),
-            max(row.version for row in server_rows),
-        )
+        name: _from_rows(server_rows, frozenset(digest for server, digest in reviewed if server == name))
         for name, server_rows in by_server.items()
     }
 
 
-async def put_states(
-    connection: AsyncConnection, server: str, before: ServerPins, changes: Mapping[PinKey, PinState], bodies: Object
+async def put_pins(
+    connection: AsyncConnection, server: str, before: ServerPins, after: ServerPins, bodies: Object
 ) -> ServerPins:
-    """Write the changed states, and return the server's pins as they then are.
+    """Write what differs, and return the server's pins as they then are.
 
     A definition is stored while some state refers to it, and deleted afterwards. `bodies` has the new ones, by digest.
     """
-    after = before._replace(states={**before.states, **changes}, version=await next_version(connection))
-    new_rows = []
-    for pin_key, pin_state in changes.items():
-        values = pin_state._asdict() | {"version": after.version}
-        if pin_key in before.states:
+    after = after._replace(version=await next_version(connection))
+    old_rows, new_rows = _to_rows(server, before), []
+    # One row is always written, as its version tells other processes to load the server's pins.
+    rows = _to_rows(server, after)
+    changes = {key: row for key, row in rows.items() if old_rows.get(key) != row} or dict([rows.popitem()])
+    for pin_key, row in changes.items():
+        values = row | {"version": after.version}
+        if pin_key in old_rows:
             same = (pins.c[name] == value for name, value in pin_key._asdict().items())
             await connection.execute(pins.update().where(*same).values(values))
         else:
@@ -117,5 +138,29 @@ def _matches_digest(server: str) -> ColumnElement[bool]:
     return (definitions.c.server == server) & (definitions.c.digest == bindparam("match"))
 
 
+def _from_rows(rows: Sequence[Any], reviewed: frozenset[str]) -> ServerPins:
+    states, projects, notes = {}, {}, None
+    for row in rows:
+        kind, _, project = row.kind.partition(_IN_PROJECT)
+        pin_key = PinKey(row.server, kind, row.person, row.client)
+        if kind == _NOTES_KIND:
+            notes = UpdateNotes(**row.accepted)
+        elif project:
+            projects[pin_key, project] = PinState(row.accepted, row.waiting)
+        else:
+            states[pin_key] = PinState(row.accepted, row.waiting)
+    return ServerPins(states, reviewed, max(row.version for row in rows), projects, notes)
+
+
+def _to_rows(server: str, pinned: ServerPins) -> dict[PinKey, Object]:
+    rows = {pin_key: pin_state._asdict() for pin_key, pin_state in pinned.states.items()}
+    for (pin_key, project), pin_state in pinned.projects.items():
+        rows[pin_key._replace(kind=pin_key.kind + _IN_PROJECT + project)] = pin_state._asdict()
+    if pinned.notes is not None:
+        rows[PinKey(server, _NOTES_KIND, "", "")] = {"accepted": pinned.notes._asdict(), "waiting": {}}
+    return rows
+
+
 def _digests(pinned: ServerPins) -> set[str]:
-    return {digest for pin_state in pinned.states.values() for part in pin_state for digest in part.values()}
+    states = (*pinned.states.values(), *pinned.projects.values())
+    return {digest for pin_state in states for part in pin_state for digest in part.values()}

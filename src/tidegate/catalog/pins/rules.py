@@ -3,11 +3,15 @@
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple
 
+from tidegate.catalog.pins.edits import edit_digests
 from tidegate.catalog.pins.observed import PINNED_KINDS, ObservedDefinition, ObservedList
-from tidegate.catalog.pins.queries import MAX_NAMES, PinKey, PinState, ServerPins
+from tidegate.catalog.pins.queries import MAX_NAMES, PinKey, PinState, ServerPins, UpdateNotes
 from tidegate.config.guard import GuardMode
 from tidegate.config.servers import ServerConfig
 from tidegate.security.scan import ScanFinding
+
+MAX_PROJECT_LISTS = 200
+"""The most lists of one server that are pinned for single projects."""
 
 _EMPTY_STATE = PinState({}, {})
 _REVIEW_HINT = "`tidegate pins` shows it"
@@ -50,18 +54,34 @@ class PinPolicy(NamedTuple):
         return None if lock is None else lock.get(kind, {}).get(name, ())
 
 
-def next_pin_state(observed: ObservedList, pinned: ServerPins, policy: PinPolicy) -> PinState:
+def next_pins(observed: ObservedList, pinned: ServerPins, policy: PinPolicy) -> ServerPins:
+    """Return a server's pins after this observation. They equal `pinned` if nothing needs to be written."""
+    pin_state = _next_state(observed, pinned, policy)
+    after = pinned._replace(states={**pinned.states, observed.pin_key: pin_state})
+    if observed.project and policy.server.locked is None and (own := _next_project_state(observed, pinned, pin_state)):
+        after = after._replace(projects={**pinned.projects, (observed.pin_key, observed.project): own})
+    if after != pinned and after.is_waiting:
+        after = after._replace(notes=_next_notes(observed, pinned, pin_state))
+    return after
+
+
+def _next_state(observed: ObservedList, pinned: ServerPins, policy: PinPolicy) -> PinState:
     """Return a list's pins after this observation, in which each definition is either accepted or waiting."""
     kind, is_first = observed.pin_key.kind, observed.pin_key not in pinned.states
     accepted, waiting = map(dict, pinned.states.get(observed.pin_key, _EMPTY_STATE))
-    disputed = _disputed_names(pinned, observed)
+    disputed, project = _disputed_names(pinned, observed), _project_state(observed, pinned)
     for name, definition in _first_by_name(observed).items():
         if definition.digest in observed.served_digests or len(accepted) + len(waiting) >= MAX_NAMES:
+            continue
+        known_here = project.accepted.get(name), name in waiting and project.waiting.get(name)
+        if definition.digest in known_here and name in accepted and policy.server.locked is None and policy.server.pin:
             continue
         if (locked := policy.locked_digests(kind, name)) is not None:
             is_accepted = definition.is_locked_by(locked)
         elif definition.digest in pinned.reviewed or accepted.get(name) == definition.digest:
             is_accepted = True
+        elif _has_accepted_edits(observed, definition, project.accepted.get(name) or accepted.get(name), pinned):
+            is_accepted = not policy.findings_of(definition)
         elif is_first:
             # Another kind of client must not be a way for a change to pass as a first sight.
             is_accepted = name not in disputed or disputed[name] == definition.digest
@@ -81,6 +101,54 @@ def next_pin_state(observed: ObservedList, pinned: ServerPins, policy: PinPolicy
     return PinState(accepted, waiting)
 
 
+def _has_accepted_edits(
+    observed: ObservedList, definition: ObservedDefinition, accepted: str | None, pinned: ServerPins
+) -> bool:
+    """Whether a person has accepted this very change, in the form that another project or kind of client gets."""
+    former = observed.stored_definitions.get(accepted or "")
+    edits = pinned.notes.edits.get(definition.name or "", ()) if pinned.notes else ()
+    return bool(former and edits and any(digest in edits for digest in edit_digests(former.raw, definition.raw)))
+
+
+def _project_state(observed: ObservedList, pinned: ServerPins) -> PinState:
+    return pinned.projects.get((observed.pin_key, observed.project), _EMPTY_STATE)
+
+
+def _next_project_state(observed: ObservedList, pinned: ServerPins, shared: PinState) -> PinState | None:
+    """Return a project's own pins, or None if it needs none.
+
+    With them, its form of a definition neither hides another project's from review nor displaces it once accepted.
+    """
+    accepted, waiting = map(dict, _project_state(observed, pinned))
+    for name, definition in _first_by_name(observed).items():
+        if definition.digest == shared.accepted.get(name):
+            accepted[name] = definition.digest
+            if waiting.get(name) == definition.digest:
+                del waiting[name]
+        elif definition.digest == shared.waiting.get(name) and definition.digest != accepted.get(name):
+            waiting[name] = definition.digest
+            if name in shared.accepted:
+                accepted.setdefault(name, shared.accepted[name])
+    is_needed = waiting or (accepted and observed.pin_key not in pinned.states)
+    is_kept = (observed.pin_key, observed.project) in pinned.projects
+    return PinState(accepted, waiting) if is_kept or (is_needed and len(pinned.projects) < MAX_PROJECT_LISTS) else None
+
+
+def _next_notes(observed: ObservedList, pinned: ServerPins, after: PinState) -> UpdateNotes:
+    """Note the tools that came and went along with the changes that wait."""
+    notes, pin_key = pinned.notes or UpdateNotes(), observed.pin_key
+    if not pinned.is_waiting:
+        notes = notes._replace(added={}, removed=[])
+    if pin_key.kind != "tools" or pin_key not in pinned.states:
+        return notes
+    listed = _first_by_name(observed)
+    known = {name for key, pin_state in pinned.states.items() if key.kind == "tools" for name in pin_state.accepted}
+    added = {name: after.accepted[name] for name in listed if name in after.accepted and name not in known}
+    before = _project_state(observed, pinned).accepted or pinned.states[pin_key].accepted
+    gone, removed = set(notes.gone).difference(listed), {*notes.removed, *before}.difference(listed)
+    return notes._replace(added={**notes.added, **added}, removed=sorted(removed - gone), gone=sorted(gone))
+
+
 def stored_digests_by_name(observed: ObservedList, pinned: ServerPins) -> dict[str, list[str]]:
     """Return the digests stored under the name of each definition that is not simply accepted.
 
@@ -88,7 +156,8 @@ def stored_digests_by_name(observed: ObservedList, pinned: ServerPins) -> dict[s
     """
     pin_key = observed.pin_key
     own_state = pinned.states.get(pin_key, _EMPTY_STATE)
-    states = [own_state, *(pin_state for key, pin_state in pinned.states.items() if key[:3] == pin_key[:3])]
+    alike = (pin_state for key, pin_state in pinned.states.items() if key[:3] == pin_key[:3])
+    states = [_project_state(observed, pinned), own_state, *alike]
     return {
         name: [*dict.fromkeys(part[name] for pin_state in states for part in pin_state if name in part)]
         for name, definition in _first_by_name(observed).items()
@@ -121,7 +190,10 @@ def apply_pins(observed: ObservedList, pinned: ServerPins, policy: PinPolicy) ->
     if kind not in PINNED_KINDS:
         return PinnedList([PinnedDefinition(entry.raw, "", entry.findings) for entry in observed.entries], {})
     accepted = pinned.states.get(observed.pin_key, _EMPTY_STATE).accepted
-    firsts = _first_by_name(observed)
+    firsts, in_project = _first_by_name(observed), _project_state(observed, pinned).accepted
+    if in_project and policy.server.locked is None:
+        current = {name for name, definition in firsts.items() if accepted.get(name) == definition.digest}
+        accepted = {**accepted, **{name: digest for name, digest in in_project.items() if name not in current}}
     for definition in observed.entries:
         name = definition.name
         if name is None:

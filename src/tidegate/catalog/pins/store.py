@@ -17,7 +17,7 @@ from tidegate.catalog.pins.observed import (
     observe_list,
 )
 from tidegate.catalog.pins.queries import NO_PINS, PinKey, PinState, ServerPins
-from tidegate.catalog.pins.review import PendingReviews, PinReview, build_reviews, find_unreviewed, is_locked
+from tidegate.catalog.pins.review import PendingReviews, ServerReview, build_review, find_unreviewed, is_locked
 from tidegate.catalog.pins.rules import PinnedList, PinPolicy
 from tidegate.config.live import LiveConfig
 from tidegate.config.servers import ServerConfig
@@ -27,6 +27,7 @@ PinEventCallback = Callable[[PinKey, str, str, str], None]
 """Takes the list's key, a definition's name, its state (`changed`, `flagged` or `new`) and its digest."""
 _ReadBodies = Callable[[str, Collection[str]], Awaitable[dict[str, Any]]]
 
+MAX_RELISTED = 8
 _WRITE_BATCH_SIZE = 60
 
 
@@ -50,6 +51,7 @@ class PinStore:
         self._on_event = on_event
         self._pinned: dict[str, ServerPins] = {}
         self._mentions = ToolMentionIndex()
+        self._relisted: dict[str, set[str]] = {}
         self._write_lock = asyncio.Lock()
         self._pending_writes: list[_PendingPinWrite] = []
 
@@ -65,7 +67,7 @@ class PinStore:
             return
         await self.compare(server, observed)
         pinned = self._pins_for(pin_key)
-        if rules.next_pin_state(observed, pinned, self._policy_for(server)) != pinned.states.get(pin_key):
+        if rules.next_pins(observed, pinned, self._policy_for(server)) != pinned:
             await self._write(_PendingPinWrite(server, observed))
 
     async def compare(self, server: ServerConfig, observed: ObservedList) -> bool:
@@ -118,15 +120,27 @@ class PinStore:
             if policy.findings_of(definition) and not is_locked(server, observed.pin_key.kind, definition)
         }
         pinned = self._pinned.get(server.name, NO_PINS)
-        if not (flagged or any(pin_state.waiting for pin_state in pinned.states.values())):
+        if not (flagged or pinned.is_waiting):
             return {}
         found = find_unreviewed(pinned, server).items()
         return {key: old for key, old in found if old != key[2] or old in flagged}
 
-    async def load_reviews(self, server: ServerConfig, pending: PendingReviews) -> list[PinReview]:
+    async def load_review(self, server: ServerConfig, pending: PendingReviews) -> ServerReview:
         async with self._database.read() as connection:
-            findings_of = self._policy_for(server).findings_of
-            return await build_reviews(connection, server.name, server, pending, findings_of)
+            pinned, findings_of = self._pinned.get(server.name, NO_PINS), self._policy_for(server).findings_of
+            return await build_review(connection, server.name, server, pinned, pending, findings_of)
+
+    def clients_to_relist(self, pin_key: PinKey) -> list[str]:
+        """Return the other kinds of client to list a changed server for, so that one review covers them all.
+
+        They are returned only once, until nothing of the server's waits any more.
+        """
+        pinned, relisted = self._pins_for(pin_key), self._relisted.setdefault(pin_key.server, set())
+        if pin_key.person in relisted or not pinned.is_waiting:
+            return []
+        relisted.add(pin_key.person)
+        others = (key for key, state in pinned.states.items() if key[:3] == pin_key[:3] and not state.waiting)
+        return [key.client for key in others if key != pin_key][:MAX_RELISTED]
 
     async def _write(self, pending: _PendingPinWrite) -> None:
         """Write one list's pins in a batch with others that are waiting, as hundreds are at a first start."""
@@ -157,7 +171,7 @@ class PinStore:
     async def _write_server(
         self, connection: AsyncConnection, current: ServerPins, writes: list[_PendingPinWrite]
     ) -> ServerPins:
-        pinned, changes, bodies = current, {}, dict[str, object]()
+        pinned, bodies = current, dict[str, object]()
 
         async def read(server: str, digests: Collection[str]) -> dict[str, Any]:
             unwritten = {digest: bodies[digest] for digest in digests if digest in bodies}
@@ -168,14 +182,12 @@ class PinStore:
             # Another instance of the server may have been pinned since, with its own order.
             await self._match_stored(pending.server, pending.observed, pinned, read)
             pending.before = pinned.states.get(pin_key)
-            pending.after = rules.next_pin_state(pending.observed, pinned, self._policy_for(pending.server))
-            if pending.after != pending.before:
-                changes[pin_key] = pending.after
-                bodies |= {entry.digest: entry.raw for entry in pending.observed.entries}
-                pinned = pinned._replace(states={**pinned.states, pin_key: pending.after})
-        if not changes:
+            pinned = rules.next_pins(pending.observed, pinned, self._policy_for(pending.server))
+            pending.after = pinned.states[pin_key]
+            bodies |= {entry.digest: entry.raw for entry in pending.observed.entries}
+        if pinned == current:
             return current
-        return await queries.put_states(connection, pin_key.server, current, changes, bodies)
+        return await queries.put_pins(connection, pin_key.server, current, pinned, bodies)
 
     def _emit_events(self, observed: ObservedList, before: PinState | None, after: PinState, policy: PinPolicy) -> None:
         for definition in observed.entries:
@@ -195,6 +207,9 @@ class PinStore:
             self._pinned[server] = pinned
             # A new key does not affect any list that is already being served.
             has_changed_state = any(pinned.states.get(key) != state for key, state in before.states.items())
+            has_changed_state |= any(pinned.projects.get(key) != state for key, state in before.projects.items())
+            if not pinned.is_waiting:
+                self._relisted.pop(server, None)
             is_altered = before.reviewed != pinned.reviewed or has_changed_state
             has_new_tools = self._mentions.add_pins(server, pinned)
             for callback in self.on_changed:

@@ -1,7 +1,6 @@
 """`tidegate labels`: shows each tool's labels, and corrects one in the config."""
 
 import os
-import shlex
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -158,8 +157,7 @@ def _show_labels(rows: list[Object], command: str) -> None:
 
 
 def _set_command_hint(config_file: Path | None, data: Path | None) -> str:
-    given = {"--config": config_file, "--data": data}
-    where = "".join(f" {key} {shlex.quote(str(path))}" for key, path in given.items() if path)
+    where = options.repeated(config_file, data)
     return f"tidegate labels set SERVER__TOOL --effect EFFECT [--destination ARG]{where}"
 
 

@@ -98,7 +98,8 @@ async def _query_servers(diag: Diagnostics, timeout: float) -> None:
             diag.blocks = runtime.blocks
             diag.secret_fingerprint = runtime.secret.fingerprint
             async with runtime.database.read() as connection:
-                diag.reviews = await select_reviews(connection, diag.config.servers)
+                reviews = await select_reviews(connection, diag.config.servers)
+                diag.reviews = [one for review in reviews for one in review.waiting]
                 diag.allowances = await select_allowances(connection)
                 diag.failing_targets = await runtime.notifier.failing_targets(connection)
     except UserError as error:
