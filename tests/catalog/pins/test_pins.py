@@ -138,7 +138,9 @@ def test_an_update_is_one_decision_for_every_kind_of_client(harness):
     accept(gateway, re.search(r"pins accept (\w+)", shown.stderr)[1])
     for capabilities in ({}, {"sampling": {}}, {"roots": {}}):
         client = harness.new_client(LEGACY, capabilities, path=path, user="bob")
-        assert [client.tools()[tool["name"]] for tool in tools_of_release(2, capabilities)] == tools_of_release(2, capabilities)
+        assert [client.tools()[tool["name"]] for tool in tools_of_release(2, capabilities)] == tools_of_release(
+            2, capabilities
+        )
         assert not reason(client, "count")
     assert waiting(gateway, "updated") == []
 
