@@ -14,7 +14,7 @@ from tests.support.gateway import eventually
 from tests.support.guarded_gateway import GuardedGateway, say
 from tests.support.oauth import App, is_let_in
 from tests.support.questions import form, put
-from tests.support.wire import text_of, verdict_of
+from tests.support.wire import verdict_of
 
 MARKUP = '<blink id="x" onclick=alert(1)>'
 PIXEL = "R0lGODlhAQABAAAAACH5BAEKAAEALAAAAAABAAEAAAICTAEAOw=="
