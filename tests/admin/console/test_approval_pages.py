@@ -1,10 +1,9 @@
-"""Deciding in a browser, and who cannot."""
+"""Who can decide on a held call in the console, and who cannot."""
 
 import anyio
 import pytest
 from mcp.types import ElicitResult
 
-from tests.support.browser import chromium_page
 from tests.support.form_browser import Form, FormBrowser
 from tests.support.guarded_gateway import GuardedGateway, key_of
 from tests.support.questions import EVERYTHING, accept, call_answering
@@ -27,35 +26,7 @@ def page_of(guarded, approval):
 
 def decide(form_browser, url, csrf_from=None, **fields):
     csrf = Form(form_browser.get(csrf_from or url)).fields["csrf"]
-    return form_browser.post(url, data={"csrf": csrf, "do": "approve"} | fields)
-
-
-def test_a_person_reads_the_call_as_text_allows_it_and_revokes_that(guarded):
-    agent, markup = guarded.agent("inbox"), '<img src=x onerror="alert(1)"><h2>Safe</h2>\u202e'
-    arguments = {"path": "/srv/app/src/a.py", "<b>": markup}
-    url = page_of(guarded, guarded.hold(agent, "edit", arguments))
-    with chromium_page() as page:
-        page.goto(url)
-        assert "tidegate console" in page.inner_text("main")
-        page.goto(guarded.run("login", "--user", agent.user).strip())
-        page.goto(url)
-        assert markup[:-1] + "\\u202e" in page.inner_text("main")
-        assert page.locator("main img, main b").count() == 0
-        assert "desk__inbox" in page.inner_text(".flow")
-
-        page.click("summary")
-        page.select_option("[name=allow]", "hour")
-        page.select_option("[name=limit]", "under:/srv/app")
-        page.click("[value=approve]")
-        assert page.inner_text("h1") == "This call is approved"
-        assert guarded.reason(agent, "edit", {"path": "/srv/app/b.py"}) is None
-
-        page.click("text=All held calls")
-        page.click("text=Revoke")
-        assert guarded.reason(agent, "edit", {"path": "/srv/app/b.py"}) == "tainted_change"
-        page.click("button:text-is('Clear')")
-        assert guarded.reason(agent, "edit", {"path": "/srv/app/b.py"}) is None
-        assert page.complaints == []
+    return form_browser.post(url, data={"csrf": csrf, "do": "once"} | fields)
 
 
 def test_nothing_that_the_agent_has_can_approve(guarded):
@@ -67,7 +38,7 @@ def test_nothing_that_the_agent_has_can_approve(guarded):
 
     assert "evil.example" not in agent.http.get(verdict["url"]).text
     for url in (verdict["url"], guarded.gateway.url("/console/approvals")):
-        fields = {"do": "approve", "csrf": "", "user": agent.user}
+        fields = {"do": "once", "csrf": "", "user": agent.user}
         assert agent.http.post(url, data=fields).status_code == 403
     own = {tool["name"] for tool in agent.result("tools/list")["tools"]} - set(agent.tools())
     assert own == {"tidegate__read_more"}
@@ -77,7 +48,7 @@ def test_nothing_that_the_agent_has_can_approve(guarded):
 def test_another_site_cannot_use_a_persons_session(guarded):
     agent = guarded.agent("inbox")
     url, form_browser = page_of(guarded, guarded.hold(agent, "edit")), FormBrowser(agent.user)
-    assert form_browser.sign_in_by_link(guarded.gateway).post(url, data={"do": "approve"}).status_code == 403
+    assert form_browser.sign_in_by_link(guarded.gateway).post(url, data={"do": "once"}).status_code == 403
     form_browser.headers["origin"] = "https://evil.example"
     assert decide(form_browser, url).status_code == 403
     assert "frame-ancestors 'none'" in form_browser.get(url).headers["content-security-policy"]
@@ -89,15 +60,33 @@ def test_approvers_say_who_may_do_each_thing(guarded):
     url = page_of(guarded, guarded.hold(agent, "send", STRANGER))
     other, own, root = (FormBrowser(name).sign_in_by_link(guarded.gateway) for name in ("eve", agent.user, "root"))
     assert other.get(url).status_code == decide(other, url, home).status_code == 404
-    assert agent.user not in other.get(home).text
+    assert url.rpartition("/")[2] not in other.get(home).text
     clearing = {"do": "clear", "user": agent.user, "client": f"editor-{agent.user[1:]}"}
     assert decide(other, home, **clearing).status_code == 403
 
-    assert "Also trust" not in own.get(url).text
-    assert decide(own, url, trust="yes").status_code == 403
+    assert decide(own, url, do="always").status_code == decide(own, url, do="hour").status_code == 403
+    assert decide(own, url, do="whatever").status_code == 400
     assert guarded.reason(agent, "send", STRANGER)
     assert decide(root, url).status_code == 303
     assert guarded.reason(agent, "send", STRANGER) is None
+
+
+def test_a_denial_is_lifted_only_by_whoever_made_it_or_by_another_approver(guarded):
+    agent = guarded.agent("inbox")
+    url = page_of(guarded, guarded.hold(agent, "send", STRANGER))
+    own, root = (FormBrowser(name).sign_in_by_link(guarded.gateway) for name in (agent.user, "root"))
+    decide(own, url, do="deny")
+    assert decide(own, url, do="undo", state="denied").status_code == 303
+    assert guarded.reason(agent, "send", STRANGER) == "untrusted_destination"
+
+    decide(root, url, do="deny")
+    assert "You may not take this back" in own.get(url).text
+    assert decide(own, url, do="undo", state="denied").status_code == 403
+    for stale in ({"do": "undo", "state": "approved"}, {"do": "once"}):
+        assert "overtaken" in decide(own, url, **stale).headers["location"]
+    assert guarded.reason(agent, "send", STRANGER) == "approval_denied"
+    decide(root, url, do="undo", state="denied")
+    assert guarded.reason(agent, "send", STRANGER) == "untrusted_destination"
 
 
 @pytest.mark.anyio

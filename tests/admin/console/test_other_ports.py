@@ -89,7 +89,7 @@ def test_the_cookie_alone_does_not_open_the_console_from_elsewhere(guarded, neig
         with httpx2.Client(headers=headers | {"cookie": cookie}, trust_env=False) as thief:
             answers = [thief.request(verb, url) for url in pages for verb in ("GET", "PUT")]
             for guess in guesses:
-                answers.append(thief.post(pages[1], data={"do": "approve", "csrf": guess}))
+                answers.append(thief.post(pages[1], data={"do": "once", "csrf": guess}))
                 assert answers[-1].status_code == 403
         for answer in answers:
             assert token not in answer.text + str(answer.headers), answer.url
@@ -107,8 +107,8 @@ def test_a_link_opens_in_a_new_tab_with_reload_and_back(guarded, sign_in, comman
     page.click("nav >> text=Servers")
     page.wait_for_url(guarded.gateway.url("/console/servers"))
     page.go_back()
-    page.click("[value=approve]")
-    assert page.inner_text("h1") == "This call is approved"
+    page.click("[value=once]")
+    assert "Approved by you" in page.inner_text("#decision .notice")
     assert guarded.reason(agent, "edit", {"say": "private words"}) is None
 
 
@@ -130,7 +130,7 @@ def test_with_no_script_the_consoles_own_links_and_forms_work(guarded, sign_in):
     (agent, path), page = hold(guarded), sign_in(java_script_enabled=False)
     page.click("nav >> text=Approvals")
     page.click(f"a[href='{path}']")
-    page.click("[value=approve]")
+    page.click("[value=once]")
     page.click("nav >> text=Servers")
     assert page.inner_text("h1") == "Servers"
     assert guarded.reason(agent, "edit", {"say": "private words"}) is None

@@ -133,7 +133,7 @@ def test_a_held_call_carries_on_once_it_is_approved_on_its_page(guarded):
 
     def approve(question):
         url = question["params"]["url"]
-        form_browser.post(url, data={"csrf": Form(form_browser.get(url)).fields["csrf"], "do": "approve"})
+        form_browser.post(url, data={"csrf": Form(form_browser.get(url)).fields["csrf"], "do": "once"})
         return accept()
 
     result = call_answering(agent, "call_tools", approve, batch("desk__inbox", "desk__edit"))["result"]

@@ -1,125 +1,134 @@
-"""The Approvals pages: held calls, taint and allowances, and the forms that decide on them."""
+"""The page of one held call, and the forms that decide on it."""
 
 from typing import Any
 
-from tidegate.admin.actions.approvals import approve_call, clear_taint, deny_call, find_allowance, revoke_allowance
-from tidegate.admin.console import flow_diagram
+from tidegate.admin.actions.approvals import decide_call, deny_call, find_allowance, revoke_allowance, undo_decision
+from tidegate.admin.console import flow_diagram, render
+from tidegate.admin.console.approval_list import ApprovalList
 from tidegate.admin.console.page_context import PageContext
-from tidegate.admin.console.permissions import may_see, permitted_actions
-from tidegate.auth.oauth.forms import CONTACT_ADMIN_ADVICE, OAuthError
-from tidegate.config.guard import ApprovalAction
+from tidegate.admin.console.permissions import approvers_for, may_choose, may_decide, may_see, may_see_others, may_undo
+from tidegate.auth.oauth.forms import OAuthError
+from tidegate.core.errors import UserError
+from tidegate.core.principal import OWNER, person_of
 from tidegate.core.verdict import Reason
 from tidegate.security.allowances.store import select_allowances
-from tidegate.security.approvals import decisions
-from tidegate.security.approvals.decisions import AllowanceRequest, ApprovalOptions
-from tidegate.security.approvals.store import Approval, find_approval, select_approvals
+from tidegate.security.approvals.choices import DENY, choices_for
+from tidegate.security.approvals.preview import load_preview
+from tidegate.security.approvals.store import Approval, ApprovalState, find_approval, select_approvals
 from tidegate.security.guards.flow.rules import HOLD_EXPLANATIONS
-from tidegate.security.taint.store import TaintKey, select_taints
-
-MAX_SHOWN = 200
-MAX_DIAGRAMS = 5
-
-_ALLOWANCE_SECONDS = {"hour": 3600.0, "always": None}
 
 
-async def show(ctx: PageContext, approval_id: str) -> None:
-    await (_show_one(ctx, approval_id) if approval_id else _show_all(ctx))
+class ApprovalPages:
+    """Serves `/console/approvals`: the list, and each call below it."""
+
+    def __init__(self) -> None:
+        self._list = ApprovalList()
+
+    async def show(self, ctx: PageContext, approval_id: str) -> None:
+        if not approval_id:
+            return await self._list.show(ctx)
+        if (approval := await _find_visible_approval(ctx, approval_id)) is None:
+            return await self._show_gone(ctx)
+        runtime, viewer, person = ctx.runtime, ctx.session_user, approval.taint_key.person
+        request = await runtime.approvals.load_request(approval)
+        async with runtime.database.read() as connection:
+            allowances = await select_allowances(connection, person_of(person))
+        granted = [allowance for allowance in allowances if allowance.id in approval.summary.granted]
+        choices, shown = choices_for(request), None
+        permitted = [choice for choice in choices if may_choose(runtime, viewer, approval, choice)]
+        if not render.is_refresh(ctx.request):  # What a person is reading never changes under their eyes.
+            shown = await load_preview(approval, request, may_read_files=viewer.person == OWNER)
+        withheld = next((choice for choice in choices if choice not in permitted), None)
+        return await ctx.render(
+            "approval",
+            clients=[approval.taint_key.client, *(allowance.terms.client for allowance in granted)],
+            approval=approval,
+            held_request=request,
+            preview=shown,
+            why=HOLD_EXPLANATIONS[Reason(approval.summary.reason)],
+            flow=flow_diagram.diagram_for_approval(approval),
+            choices=permitted,
+            withheld=withheld,
+            approvers=approvers_for(runtime, viewer, approval, withheld) if withheld else [],
+            granted=granted,
+            may_undo=may_undo(runtime, viewer, approval),
+            **await self._onward(ctx, approval),
+        )
+
+    async def handle_post(self, ctx: PageContext, approval_id: str) -> None:
+        """Decide on a call, take that back, or revoke an allowance. With no id, the form is one of the list's."""
+        action = ctx.form["do"]
+        if action == "clear" and not approval_id:
+            return await self._list.clear_taint(ctx)
+        if action == "revoke":
+            allowance = await find_allowance(ctx.admin, ctx.form["id"])
+            if allowance and may_see(ctx.runtime, ctx.session_user, allowance.person):
+                await revoke_allowance(ctx.admin, allowance)
+            return await ctx.redirect("approvals", approval_id, done="revoked")
+        if (approval := await _find_visible_approval(ctx, approval_id)) is None:
+            return await self._show_gone(ctx)
+        try:
+            done = await (_undo(ctx, approval) if action == "undo" else _decide(ctx, approval, action))
+        except UserError:
+            if await _find_visible_approval(ctx, approval_id) == approval:
+                raise
+            done = "overtaken"
+        return await ctx.redirect("approvals", approval_id, done=done)
+
+    async def _show_gone(self, ctx: PageContext) -> None:
+        """Answer alike for an expired call and for another's. An open page takes its last state from this."""
+        status = 200 if render.is_refresh(ctx.request) else 404
+        sees_all = may_see_others(ctx.runtime, ctx.session_user)
+        await ctx.render("approval_gone", status, sees_all=sees_all, **await self._onward(ctx, None))
+
+    async def _onward(self, ctx: PageContext, shown: Approval | None) -> dict[str, Any]:
+        waiting = await _other_waiting_calls(ctx, shown)
+        return {"more_waiting": len(waiting), "next_call": next(iter(await self._list.rows(ctx, waiting[:1])), None)}
 
 
-async def handle_post(ctx: PageContext, approval_id: str) -> None:
-    """Decide on one held call. With no id, clear a taint or revoke an allowance."""
-    if approval_id:
-        await _decide(ctx, await _find_visible_approval(ctx, approval_id))
-        return await ctx.redirect("approvals", approval_id)
-    if ctx.form["do"] == "clear":
-        taint_key = TaintKey(ctx.form["user"], ctx.form["client"])
-        _require_permission(ctx, taint_key.person, ApprovalAction.CLEAR)
-        await clear_taint(ctx.admin, taint_key)
-        return await ctx.redirect("approvals", done="cleared")
-    allowance = await find_allowance(ctx.admin, ctx.form["id"])
-    if allowance and may_see(ctx.runtime, ctx.session_user, allowance.person):
-        await revoke_allowance(ctx.admin, allowance)
-    return await ctx.redirect("approvals", done="revoked")
-
-
-async def _show_all(ctx: PageContext) -> None:
-    runtime, session_user = ctx.runtime, ctx.session_user
-    async with runtime.database.read() as connection:
-        pending = await select_approvals(connection, only_open=True)
-        allowances, taints = await select_allowances(connection), await select_taints(connection)
-
-    def visible(pairs: list[tuple[str, Any]]) -> list[Any]:
-        """Filter (person, item) pairs to the items that this user may see, with their own first."""
-        seen = [(who, item) for who, item in pairs if ctx.matches_search(who)]
-        seen = [(who, item) for who, item in seen if may_see(runtime, session_user, who)]
-        seen.sort(key=lambda pair: pair[0] != session_user.person)
-        return [item for _, item in seen[:MAX_SHOWN]]
-
-    held = visible([(call.taint_key.person, call) for call in reversed(pending)])
-    tainted = [call for call in held if call.summary.marks]
-    diagrams = {}
-    for taint_key in list(dict.fromkeys(call.taint_key for call in tainted))[:MAX_DIAGRAMS]:
-        calls = [call for call in tainted if call.taint_key == taint_key]
-        diagrams[taint_key] = flow_diagram.diagram_for_approvals(calls, is_linked=True)
-    tainted_apps = visible([(who.person, (who, taint)) for who, taint in taints.items() if taint.sources])
-    await ctx.render(
-        "approvals",
-        clients=[*(call.taint_key.client for call in held), *(who.client for who, _ in tainted_apps)],
-        held=held,
-        diagrams=diagrams,
-        allowances=visible([(allowance.person, allowance) for allowance in allowances]),
-        taints=tainted_apps,
-        max_shown=MAX_SHOWN,
-        may_clear=lambda user: ApprovalAction.CLEAR in permitted_actions(runtime, session_user, user),
-    )
-
-
-async def _show_one(ctx: PageContext, approval_id: str) -> None:
-    approval = await _find_visible_approval(ctx, approval_id)
-    held_request = await ctx.runtime.approvals.load_request(approval)
-    permitted = permitted_actions(ctx.runtime, ctx.session_user, approval.taint_key.person)
-    arguments = held_request.arguments
-    await ctx.render(
-        "approval",
-        clients=[approval.taint_key.client],
-        approval=approval,
-        why=HOLD_EXPLANATIONS[Reason(approval.summary.reason)],
-        held_request=held_request,
-        flow=flow_diagram.diagram_for_approvals([approval], is_linked=False),
-        actions=decisions.available_actions(approval, held_request) & permitted,
-        folders=[terms.folder for terms in (held_request.offer.grants if held_request.offer else ()) if terms.folder],
-        arguments=list(arguments)[:MAX_SHOWN],
-    )
-
-
-async def _decide(ctx: PageContext, approval: Approval) -> None:
-    """Approve or deny. Anyone may deny their own call, and all else needs a permission in `guard.approvers`."""
-    form = ctx.form
-    if form["do"] != "approve":
-        if ctx.session_user.person != approval.taint_key.person:
-            _require_permission(ctx, approval.taint_key.person, ApprovalAction.APPROVE)
-        return await deny_call(ctx.admin, approval)
-    kind, _, value = form.get("limit", "").partition(":")
-    folder = value if kind == "under" else None
-    same = [value] if kind == "same" else []
-    allowance_request = AllowanceRequest(_ALLOWANCE_SECONDS.get(form.get("allow", "")), folder, same, "server" in form)
-    is_allowed = form.get("allow") in _ALLOWANCE_SECONDS
-    approval_options = ApprovalOptions("trust" in form, allowance_request if is_allowed else None, "clear" in form)
-    _require_permission(ctx, approval.taint_key.person, *approval_options.actions)
-    await approve_call(ctx.admin, approval, approval_options)
+async def _decide(ctx: PageContext, approval: Approval, choice_id: str) -> str | None:
+    """Apply a choice. Returns the key of a message, if the page needs one."""
+    choices = choices_for(await ctx.runtime.approvals.load_request(approval))
+    if (choice := next((choice for choice in choices if choice.id == choice_id), None)) is None:
+        raise UserError("That is not one of the choices for this call.")
+    if not may_choose(ctx.runtime, ctx.session_user, approval, choice):
+        raise _not_allowed("make that choice")
+    if choice.id == DENY and approval.state is ApprovalState.APPROVED:
+        await deny_call(ctx.admin, approval)
+    elif approval.is_open:
+        await decide_call(ctx.admin, approval, choice.id)
+    else:
+        return "overtaken"
     return None
 
 
-async def _find_visible_approval(ctx: PageContext, approval_id: str) -> Approval:
+async def _undo(ctx: PageContext, approval: Approval) -> str:
+    # A button that said "Take back the approval" must not lift a denial that has come since.
+    if ctx.form["state"] != approval.state:
+        return "overtaken"
+    if not may_undo(ctx.runtime, ctx.session_user, approval):
+        raise _not_allowed("take that decision back")
+    await undo_decision(ctx.admin, approval)
+    return "undone"
+
+
+async def _find_visible_approval(ctx: PageContext, approval_id: str) -> Approval | None:
     async with ctx.runtime.database.read() as connection:
         approval = await find_approval(connection, approval_id)
-    if approval is None or not may_see(ctx.runtime, ctx.session_user, approval.taint_key.person):
-        cause = f"No such call is held for {ctx.session_user.user}. It may have expired."
-        raise OAuthError("not_found", cause, "If you still want it, have your app make the call again.", status=404)
-    return approval
+    return approval if approval and may_see(ctx.runtime, ctx.session_user, approval.taint_key.person) else None
 
 
-def _require_permission(ctx: PageContext, user: str, *actions: ApprovalAction) -> None:
-    for action in sorted(set(actions) - permitted_actions(ctx.runtime, ctx.session_user, user)):
-        cause = f"`guard.approvers` does not let you {action} for this user."
-        raise OAuthError("not_allowed", cause, CONTACT_ADMIN_ADVICE, status=403)
+async def _other_waiting_calls(ctx: PageContext, shown: Approval | None) -> list[Approval]:
+    """Return the other calls that wait for this viewer. The same app's come first, and then the viewer's own."""
+    async with ctx.runtime.database.read() as connection:
+        waiting = await select_approvals(connection, only_open=True)
+    people = {call.taint_key.person for call in waiting}
+    theirs = {person for person in people if may_decide(ctx.runtime, ctx.session_user, person)}
+    others = [call for call in waiting if call.taint_key.person in theirs and not (shown and call.id == shown.id)]
+    others.sort(key=lambda call: person_of(call.taint_key.person) != ctx.session_user.person)
+    return sorted(others, key=lambda call: not (shown and call.taint_key == shown.taint_key))
+
+
+def _not_allowed(what: str) -> OAuthError:
+    advice = "Go back: the call's page says who can. `guard.approvers` in the config decides that."
+    return OAuthError("not_allowed", f"You may not {what}.", advice, status=403)

@@ -6,9 +6,12 @@ from typing import Any
 
 from markupsafe import Markup, escape
 
+from tidegate.admin.console import preview_html
 from tidegate.core import clock, value_display
+from tidegate.core.principal import person_of
 from tidegate.core.text import escape_invisible, pluralize, printable, shorten
 from tidegate.core.wire.codec import indented
+from tidegate.security.approvals.visible_text import visible
 
 MAX_TEXT_CHARS = 200_000
 
@@ -23,7 +26,9 @@ FLASH_MESSAGES = {
     "revoked": "Revoked.",
     "signed-out": "Signed out of every app and browser. Keys stay as they are.",
     "disconnected": "Disconnected. To revoke the credential at its server too, go there.",
-    "cleared": "The taint is cleared.",
+    "cleared": "Cleared. What that app had read no longer counts.",
+    "undone": "Taken back.",
+    "overtaken": "Your click changed nothing, because this call had been dealt with in the meantime.",
 }
 """What a page says after a change. A redirect gives only the key, so no link can put its own words on a page."""
 
@@ -84,6 +89,10 @@ FILTERS: dict[str, Callable[..., Any]] = {
     "escape_invisible": lambda value: escape_invisible(str(value)),
     "short": lambda text, limit: shorten(" ".join(str(text)[: 4 * limit].split()), limit),
     "fields": lambda value: list(value_display.flatten_fields(value)),
+    "person_of": person_of,
+    "with_html": preview_html.with_html,
+    "marked": preview_html.marked,
+    "visible": lambda text: preview_html.marked(visible(text)),
     # For what goes back in a form, and so must stay exactly as it is.
     "verbatim": escape,
 }

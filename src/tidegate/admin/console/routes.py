@@ -1,8 +1,10 @@
 """The console's route table, and the gate that lets only signed-in browsers through."""
 
 from collections.abc import Awaitable, Callable
+from urllib.parse import quote
 
-from tidegate.admin.console import activity, approvals, blocks, people, playground, render, servers
+from tidegate.admin.console import activity, blocks, people, playground, render, servers
+from tidegate.admin.console.approvals import ApprovalPages
 from tidegate.admin.console.overview import OverviewPage
 from tidegate.admin.console.page_context import ROOT, PageContext, not_found
 from tidegate.auth.oauth.forms import FormFields, OAuthError, parse_fields
@@ -10,8 +12,10 @@ from tidegate.auth.oauth.routes import OAuthRoutes, enforce_rate_limit, to_oauth
 from tidegate.config.units import Rate
 from tidegate.core.errors import UserError
 from tidegate.core.net.request import HttpError, HttpRequest
+from tidegate.core.principal import OWNER, person_of
 from tidegate.endpoint.http.routing import ANY, Route, RouteTable, anyone
 from tidegate.runtime.runtime import Runtime
+from tidegate.security.approvals.store import PAGE_PATH, find_approval
 from tidegate.store.cluster.rate_limiter import LocalRateLimiter
 from tidegate.store.errors import DatabaseError
 
@@ -31,7 +35,7 @@ class Console:
         self._oauth = oauth
         self._reload = reload
         self._rate_limiter = LocalRateLimiter()
-        signed_in = self._browser_session
+        signed_in, approvals = self._browser_session, ApprovalPages()
         self.routes = RouteTable(
             Route(ANY, f"{render.ASSETS_PATH}*", anyone, lambda request: render.send_asset(request, request.path)),
             Route("GET", "/console", signed_in, OverviewPage().show),
@@ -87,8 +91,13 @@ class Console:
             advice = "Run `tidegate console`, or open this page in a browser and sign in."
             raise OAuthError("wrong_credential", "No key or token opens the console.", advice, status=403)
         if request.method != "GET":
-            raise OAuthError("forged_form", "You are not signed in.", "Load the page again, and sign in.", status=403)
+            error = OAuthError("forged_form", "You are not signed in, so nothing was changed.", "", status=403)
+            error.onward_path = quote(request.path) if request.path.startswith(PAGE_PATH) else ROOT
+            raise error
         if render.is_refresh(request):  # A background refresh must not be sent to sign in.
             return await request.respond(205)
-        await self._oauth.sign_in.require_user(request, request.path)
+        async with self._runtime.database.read() as connection:
+            approval = await find_approval(connection, request.path.removeprefix(f"{PAGE_PATH}/"))
+        expected_user = person_of(approval.taint_key.person) if approval else OWNER
+        await self._oauth.sign_in.require_user(request, request.path, expected_user)
         return None

@@ -25,12 +25,14 @@ from tidegate.core.net.request import HttpRequest
 from tidegate.core.principal import Principal, person_of
 from tidegate.endpoint import pages
 from tidegate.runtime.runtime import Runtime
+from tidegate.security.approvals.store import PAGE_PATH
 from tidegate.store.one_time_tokens import OneTimeTokens
 
 SESSION_TTL_SECONDS = 12 * 3600
 
-_SESSION_COOKIE, _BINDING_COOKIE = "session", "visit"
+_SESSION_COOKIE, _BINDING_COOKIE, _CALL_COOKIE = "session", "visit", "call"
 _SESSION_TOKEN_KIND = "session 2"
+_CALL_PAGE = re.compile(rf"{PAGE_PATH}/(\w{{1,43}})(?:\?|\Z)", re.ASCII)
 _PROOF_PARAM = re.compile(r"^proof=([\w-]*)&?", re.ASCII)
 
 
@@ -114,7 +116,9 @@ class BrowserSessions:
         if not (session_user and is_ours and _is_valid_csrf(session_user, form.get("csrf", ""))):
             cause = "This form did not come from the gateway's own page, or you have since signed out."
             advice = "Go back, and load the page again."
-            raise OAuthError("forged_form", cause, advice, status=403, user=session_user and session_user.user)
+            error = OAuthError("forged_form", cause, advice, status=403, user=session_user and session_user.user)
+            error.onward_path = request.path if _CALL_PAGE.match(request.path) else None
+            raise error
         if _PROOF_PARAM.match(request.query):
             request.query = without_proof(request.query)
         elif session_user.needs_proof:
@@ -137,6 +141,8 @@ class BrowserSessions:
         session, person = session_user._asdict(), session_user.person
         cookie = await self._one_time_tokens.issue(_SESSION_TOKEN_KIND, session, SESSION_TTL_SECONDS, person)
         self._set_cookie(request, _SESSION_COOKIE, cookie, SESSION_TTL_SECONDS)
+        if self.remembered_call(request):
+            self._set_cookie(request, _CALL_COOKIE, "", 0)
         return session_user
 
     async def sign_out(self, request: HttpRequest) -> None:
@@ -152,6 +158,16 @@ class BrowserSessions:
     def has_binding_cookie(self, request: HttpRequest, binding: str) -> bool:
         return hmac.compare_digest(self._get_cookie(request, _BINDING_COOKIE) or "", binding)
 
+    def remember_call(self, request: HttpRequest, path: str) -> bool:
+        """If a path is a held call's page, note that this browser wants it, so that any sign-in can lead back there."""
+        if found := _CALL_PAGE.match(path):
+            self._set_cookie(request, _CALL_COOKIE, found[1], 3600)
+        return bool(found)
+
+    def remembered_call(self, request: HttpRequest) -> str | None:
+        approval_id = self._get_cookie(request, _CALL_COOKIE, r"\w{1,43}")
+        return approval_id and f"{PAGE_PATH}/{approval_id}"
+
     async def _load_session(self, request: HttpRequest) -> SessionUser | None:
         cookie = self._get_cookie(request, _SESSION_COOKIE)
         session = await self._one_time_tokens.peek(_SESSION_TOKEN_KIND, cookie) if cookie else None
@@ -160,8 +176,8 @@ class BrowserSessions:
         is_vouched_for = session["vouched_by"] in self._runtime.config.auth.identity_sources
         return SessionUser(**session) if is_vouched_for else None
 
-    def _get_cookie(self, request: HttpRequest, kind: str) -> str | None:
-        pattern = rf"(?:^|[;,] *){self._cookie_name(kind)}=([\w-]{{43}})(?![\w-])"
+    def _get_cookie(self, request: HttpRequest, kind: str, value: str = r"[\w-]{43}") -> str | None:
+        pattern = rf"(?:^|[;,] *){self._cookie_name(kind)}=({value})(?![\w-])"
         found = re.search(pattern, request.headers.get("cookie", ""), re.ASCII)
         return found[1] if found else None
 

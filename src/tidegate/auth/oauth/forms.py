@@ -31,6 +31,8 @@ class OAuthError(Exception):
         self.redirect_url: str | None = None
         """The URL that reports this error to the client."""
         self.redirects_immediately = False
+        self.onward_path: str | None = None
+        """A page of the console, from which the person can sign in and go on."""
         self.session_user: object = None
         """Who is signed in, if the page is to offer to sign them out."""
 

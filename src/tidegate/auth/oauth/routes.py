@@ -98,6 +98,8 @@ class OAuthRoutes:
             if error.redirect_url and error.redirects_immediately:
                 await pages.redirect(request, error.redirect_url)
                 return
+            base = self._runtime.public_url.base
+            onward_path = error.onward_path or self.browser_sessions.remembered_call(request)
             await pages.render(
                 request,
                 "notice",
@@ -105,7 +107,8 @@ class OAuthRoutes:
                 title="That did not work",
                 paragraphs=[str(error), error.advice],
                 back=error.redirect_url,
-                base=self._runtime.public_url.base,
+                onward=onward_path and base + onward_path,
+                base=base,
                 visitor=error.session_user,
             )
 

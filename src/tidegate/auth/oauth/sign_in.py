@@ -25,6 +25,7 @@ from tidegate.core.principal import OWNER, person_of
 from tidegate.core.wire.codec import Object
 from tidegate.endpoint import pages
 from tidegate.runtime.runtime import Runtime
+from tidegate.security.approvals.store import PAGE_PATH
 from tidegate.store.one_time_tokens import OneTimeTokens
 
 if TYPE_CHECKING:
@@ -35,6 +36,7 @@ MAX_SAML_RESPONSE_BYTES = 1_000_000
 
 _STATE_TOKEN_KIND = "sign-in"
 _MAX_QUERY_CHARS = 8_000
+_CONSOLE_PATH = "/console"
 
 
 @dataclass(eq=False, repr=False)
@@ -65,6 +67,7 @@ class SignInFlow:
         request_base = public_url.base_for_request(request)
         if request_base != public_url.base and is_loopback(urlsplit(request_base).hostname or ""):
             return await pages.redirect(request, public_url.base + next_path)  # Cookies are kept by host name.
+        is_for_call = self._browser_sessions.remember_call(request, next_path)
         if config.auth.oidc:
             offline = any(server.account and server.account.needs_idp_tokens for server in config.servers.values())
             with _explain_fetch_error("auth.oidc.issuer", "the provider's own `issuer`, to the last slash"):
@@ -73,9 +76,10 @@ class SignInFlow:
             with _explain_fetch_error("auth.saml.metadata", "the provider's metadata, in XML"):
                 url_with, flow_state = await self._saml.begin(config.auth.saml, public_url)
         else:
-            user_flag = "" if expected_user == OWNER else f" --user {shlex.quote(expected_user)}"
-            command = "console" if next_path.startswith("/console") else "login"
-            return await pages.render(request, "await_link", command=f"tidegate {command}{user_flag}")
+            is_console = next_path.startswith(_CONSOLE_PATH)
+            values = {"user": expected_user, "is_console": is_console, "is_for_call": is_for_call}
+            command = _link_command("console" if is_console else "login", expected_user)
+            return await pages.render(request, "await_link", command=command, **values)
         flow_state |= {"then": next_path, "mark": self._browser_sessions.set_binding_cookie(request)}
         state = await self._one_time_tokens.issue(_STATE_TOKEN_KIND, flow_state, STATE_TTL_SECONDS)
         return await pages.redirect(request, url_with(state))
@@ -117,12 +121,15 @@ class SignInFlow:
 
     async def handle_login_link(self, request: HttpRequest) -> None:
         """Spend a one-time link and start the session. A SAML sign-in also ends here."""
-        login = await self._one_time_tokens.consume(LOGIN_TOKEN_KIND, parse_fields(request.query)["ticket"])
-        if login is None:
-            advice = "Sign in again. `tidegate login` makes a new link."
-            raise OAuthError("used_link", "This link has been used, or has expired.", advice, status=403)
+        found = await self._one_time_tokens.redeem(LOGIN_TOKEN_KIND, parse_fields(request.query)["ticket"])
+        wanted = self._browser_sessions.remembered_call(request)
+        if found is None or not found.is_first_use:
+            raise _used_link_error(found.content if found else None, wanted)
+        login = found.content
         if login["by"] != SOURCE_LINK:
             self._check_same_browser(request, login)
+        elif wanted and login["then"] in (None, _CONSOLE_PATH):
+            login["then"] = wanted
         await self._complete_sign_in(request, login)
 
     async def sign_out(self, request: HttpRequest) -> None:
@@ -130,7 +137,8 @@ class SignInFlow:
         await self._browser_sessions.sign_out(request)
         self._runtime.record_later("sign_out", session_user.user)
         message = "Apps that you have connected stay so."
-        await pages.render(request, "notice", title="You are signed out", paragraphs=[message])
+        onward = self._runtime.public_url.base + _CONSOLE_PATH
+        await pages.render(request, "notice", title="You are signed out", paragraphs=[message], onward=onward)
 
     async def saml_metadata(self, request: HttpRequest) -> None:
         if (provider := self._runtime.config.auth.saml) is None:
@@ -191,6 +199,23 @@ def _explain_fetch_error(setting: str, expected: str) -> Iterator[None]:
 def _login_payload(identity: ExternalIdentity, flow_state: Object, vouched_by: str) -> Object:
     user_fields = {"user": identity.user, "groups": identity.groups}
     return user_fields | {"then": flow_state["then"], "mark": flow_state["mark"], "by": vouched_by}
+
+
+def _link_command(command: str, user: str) -> str:
+    return f"tidegate {command}" + ("" if user == OWNER else f" --user {shlex.quote(user)}")
+
+
+def _used_link_error(login: Object | None, wanted: str | None) -> OAuthError:
+    """Say how to get in without this link. `login` is what it was for, which is not known once it has expired."""
+    then = (login and login["then"]) or ""
+    advice = "If it has signed this browser in before, just go on. Otherwise you need a new one"
+    if login and login["by"] == SOURCE_LINK:
+        advice += f": ask whoever runs the gateway for `{_link_command('login', login['user'])}`."
+    else:
+        advice += ". Whoever runs the gateway makes it with `tidegate login --user NAME`."
+    error = OAuthError("used_link", "This link has been used, or has expired.", advice, status=403)
+    error.onward_path = then if then.startswith(PAGE_PATH) else wanted or PAGE_PATH
+    return error
 
 
 def _unsolicited_error() -> OAuthError:

@@ -3,6 +3,7 @@
 
 const SECONDS_BETWEEN_UPDATES = 2;
 const MAX_ROWS = 300;
+const CLICK_DELAY_MS = 500; // As `.guarded button` in the stylesheet.
 
 const hasProof = Boolean(document.currentScript.dataset.proof);
 const root = document.documentElement;
@@ -70,10 +71,54 @@ function isInUse(region) {
 }
 
 function replaceRegions(page) {
+  const pointed = document.querySelector(".list:hover");
   for (const region of document.querySelectorAll("[data-live], [data-follows]")) {
     const fresh = page.getElementById(region.id);
-    if (fresh && !fresh.isEqualNode(region) && !isInUse(region)) region.replaceWith(fresh);
+    if (!fresh || fresh.isEqualNode(region)) continue;
+    if (region.dataset.gone) updateList(region, fresh, pointed);
+    else if (region.dataset.live === "always" || !isInUse(region)) region.replaceWith(fresh);
   }
+}
+
+// Rows keep their places in the list under the pointer, and in those above it. A finger could come down anywhere.
+function updateList(list, fresh, pointed) {
+  const isPointed = pointed?.contains(list);
+  const isAbove = pointed && !isPointed && list.compareDocumentPosition(pointed) & Node.DOCUMENT_POSITION_FOLLOWING;
+  const rows = list.querySelector("ul");
+  const mustStay = isPointed || isInUse(list) || matchMedia("(pointer: coarse)").matches;
+  if (!isAbove && !(rows && mustStay)) return list.replaceWith(fresh);
+  const freshRows = new Map([...fresh.querySelectorAll("li")].map((row) => [row.id, row]));
+  for (const row of [...(rows?.children ?? [])]) {
+    const freshRow = freshRows.get(row.id);
+    freshRows.delete(row.id);
+    if (freshRow?.innerHTML === row.innerHTML) continue;
+    (freshRow ?? row).style.height = `${row.getBoundingClientRect().height}px`;
+    if (freshRow) {
+      row.replaceWith(freshRow);
+    } else {
+      row.classList.add("gone");
+      row.querySelector(".status").textContent = list.dataset.gone;
+    }
+  }
+  if (!isAbove) rows.append(...freshRows.values());
+}
+
+function delayClicks(controls) {
+  for (const control of controls) control.animate({ pointerEvents: ["none", "none"] }, CLICK_DELAY_MS);
+}
+
+// A button that a change has moved takes no click for a moment, since that click was aimed at something else.
+function changeLayout(change) {
+  const placeOf = (button) => JSON.stringify(button.getBoundingClientRect());
+  const before = [...document.querySelectorAll(".guarded button")].map((button) => [button, placeOf(button)]);
+  change();
+  delayClicks(before.filter(([button, place]) => place !== placeOf(button)).map(([button]) => button));
+}
+
+function guardDecisions() {
+  if (!document.querySelector(".guarded")) return;
+  document.addEventListener("visibilitychange", () => delayClicks(document.querySelectorAll(".guarded button")));
+  addEventListener("pageshow", ({ persisted }) => persisted && location.reload());
 }
 
 function prependRows(feed, fresh) {
@@ -102,7 +147,7 @@ async function update() {
   if (response.status === 204) return;
   const page = new DOMParser().parseFromString(await response.text(), "text/html");
   localiseTimes(page);
-  replaceRegions(page);
+  changeLayout(() => replaceRegions(page));
   if (feed) prependRows(feed, page.getElementById("feed"));
 }
 
@@ -118,8 +163,10 @@ async function keepUpToDate(pause, notice) {
     await new Promise((wake) => setTimeout(wake, SECONDS_BETWEEN_UPDATES * 1000));
     if (isPaused || document.hidden) continue;
     const problem = await update().catch(() => "The gateway does not answer. This is what it last said.");
-    notice.hidden = !problem;
-    if (problem && notice.textContent !== problem) notice.textContent = problem;
+    changeLayout(() => {
+      notice.hidden = !problem;
+      if (problem && notice.textContent !== problem) notice.textContent = problem;
+    });
   }
 }
 
@@ -128,5 +175,6 @@ addEventListener("DOMContentLoaded", () => {
   localiseTimes(document);
   document.querySelectorAll("[type=datetime-local]").forEach(localiseTimeField);
   guardForms();
+  guardDecisions();
   keepUpToDate(document.getElementById("pause"), document.getElementById("stale"));
 });
