@@ -77,7 +77,7 @@ class SignInFlow:
                 url_with, flow_state = await self._saml.begin(config.auth.saml, public_url)
         else:
             is_console = next_path.startswith(_CONSOLE_PATH)
-            values = {"user": expected_user, "is_console": is_console, "is_for_call": is_for_call}
+            values: Object = {"user": expected_user, "is_console": is_console, "is_for_call": is_for_call}
             command = _link_command("console" if is_console else "login", expected_user)
             return await pages.render(request, "await_link", command=command, **values)
         flow_state |= {"then": next_path, "mark": self._browser_sessions.set_binding_cookie(request)}
