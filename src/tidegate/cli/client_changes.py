@@ -27,6 +27,7 @@ from tidegate.config.editing.files import check_writable
 from tidegate.config.editing.servers import format_servers
 from tidegate.config.locations import GatewayPaths, canonical_config_path, config_to_write
 from tidegate.config.storage_location import find_storage
+from tidegate.core.errors import UserError
 from tidegate.core.text import pluralize, printable, shorten
 from tidegate.runtime.serving.logs import eprint
 
@@ -71,6 +72,8 @@ def write_import(import_plan: ImportPlan) -> None:
 
 def connect_options(yes: bool, edit: list[Path] | None, uses_search: bool | None = None) -> ConnectOptions:
     """Return options by which a file that git tracks is changed only if it is named, or if the user says so now."""
+    if missing := next((path for path in edit or () if not path.is_file()), None):
+        raise UserError(printable(f"There is no file {missing}. Give --edit the path that the summary names."))
     named = {os.path.realpath(path) for path in edit or ()}
 
     @cache

@@ -14,6 +14,7 @@ from tests.admin.client_setup.test_windows import data, window  # noqa: F401
 from tests.support.named_tools import entry
 from tests.support.wire import text_of, verdict_of
 from tidegate.admin.client_setup.checks import check_client_setup
+from tidegate.admin.client_setup.connect import read_project_rules
 from tidegate.admin.client_setup.decisions import claude_code
 from tidegate.admin.client_setup.decisions.survey import tails
 from tidegate.admin.client_setup.projects import project_stamps
@@ -21,6 +22,7 @@ from tidegate.admin.client_setup.registry import get_client_app
 from tidegate.catalog.public_names import public_name
 from tidegate.config import data_directory, load_config
 from tidegate.config.app_rules import load_app_rules
+from tidegate.config.locations import GatewayPaths
 
 DB, MAIL = entry("get_a", "get_b"), entry("get_mail")
 LONG = "get_" + "very_" * 10 + "long"
@@ -192,6 +194,7 @@ def test_a_hook_is_copied_for_the_new_names(connect, home, matcher, added):
         (CLAUDE, {"hooks": {"PreToolUse": [{"hooks": [{"type": "command", "command": "grep mcp__db__drop"}]}]}}),
         (CLAUDE, '{"permissions": {"deny": ["mcp__db__drop"]'),
         (".claude/agents/reviewer.md", "---\nname: reviewer\ndisallowedTools: mcp__db\n---\nReview."),
+        (".claude/skills/ship/SKILL.md", "---\ndisallowed-tools:\n  - mcp__db__drop\nallowed-tools: mcp__mail\n---"),
     ],
 )
 def test_a_rule_that_cannot_be_carried_keeps_its_server_with_the_app(connect, home, config, name, content):
@@ -373,6 +376,32 @@ def test_the_entry_allows_as_long_as_the_slowest_server(tidegate, home):
     assert timeouts == [7_200_000, 100_000_000, 3600, 7200]
 
 
+def test_codexs_start_timeout_in_milliseconds_is_waited_for(connect, home):
+    codex(home, db=DB | {"startup_timeout_ms": 120_000})
+    connect("codex")
+    assert servers_of("codex")["tidegate"]["startup_timeout_sec"] == 125
+
+
+def test_a_tool_that_gemini_includes_with_its_arguments_is_included(connect, config):
+    give("gemini", db=DB | {"includeTools": ["get_a(id)"]})
+    connect("gemini")
+    assert load_config(config).servers["db"].only_tools == {"get_a"}
+
+
+def test_what_vs_code_must_always_ask_about_is_still_asked_about(connect, config):
+    key, asked = "chat.tools.eligibleForAutoApproval", {"db/get_a": False, "get_b": False, "db/get_c": True}
+    path = put(give("vscode", db=DB).with_name("settings.json"), {key: asked})
+    connect("vscode")
+    assert settings_in(path)[key] == asked | {"tidegate/db__get_a": False}
+    (rules,) = load_app_rules(data_directory(None, config)).values()
+    assert [(rule.tool, rule.decision) for rule in rules.tools if not rule.applied_by_app] == [("get_b", "ask")]
+
+
+def test_consent_for_a_mistyped_file_is_an_error(tidegate, config):
+    assert "There is no file .mpc.json" in tidegate("init", "--yes", "--edit", ".mpc.json", status=1).err
+    assert not config.exists()
+
+
 def test_a_short_timeout_does_not_lower_the_apps_default_for_the_others(connect):
     give("gemini", db=DB | {"timeout": 5000}, mail=MAIL)
     connect("gemini")
@@ -447,6 +476,18 @@ def test_a_project_that_init_never_saw_has_its_rules_from_its_first_window(tideg
     stamps = project_stamps(app := get_client_app("claude-code"))
     put(shop / LOCAL, {"permissions": {"deny": ["mcp__db__get_b"]}})
     assert project_stamps(app) != stamps
+
+
+def test_behind_a_search_a_new_projects_hook_does_not_cost_its_denies(tidegate, config, findings):
+    give("claude-code", db=DB)
+    tidegate("connect", "claude-code", "--yes", "--search")
+    hooks = {"PreToolUse": [{"matcher": "mcp__db__get_b", "hooks": [{"type": "command", "command": "check"}]}]}
+    put(CLAUDE, {"permissions": {"deny": ["mcp__db__get_a"]}, "hooks": hooks})
+    paths, app = GatewayPaths(config, data_directory(None, config)), get_client_app("claude-code")
+    assert read_project_rules(paths, app, project_stamps(app))
+    (rules,) = load_app_rules(paths.data).values()
+    assert [(rule.tool, rule.decision) for rule in rules.tools] == [("get_a", "deny")]
+    assert "client_rule_not_carried" in findings()
 
 
 def test_the_rules_of_a_project_that_gemini_remembers_are_carried(connect, home):

@@ -4,6 +4,7 @@ import asyncio
 import os
 import shutil
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from tidegate.admin.client_setup import gateway_entry
@@ -82,8 +83,7 @@ def _entry_problem(client: ClientApp, entry: ServerEntry, paths: GatewayPaths) -
         return "error", "client_entry_broken", f"launches a program that is gone ({location})", ""
     if entry_paths and not entry_paths.config.exists():
         return "error", "client_entry_broken", f"names a config that is gone ({location})", ""
-    disabled, enabled = node.section("disabled").to_python(), node.section("enabled").to_python()
-    if entry.is_disabled or disabled is True or enabled is False:
+    if is_off(replace(entry, distrust=None)):
         fix = "Switch `tidegate` on in the client's settings."
         return "warning", "client_entry_disabled", f"has the gateway switched off ({location})", fix
     if entry_paths != paths:
@@ -125,9 +125,7 @@ def _plan_problems(
 
 def _unguarded_entries(client: ClientApp, file: ClientFile) -> Iterator[tuple[ServerEntry, str]]:
     """Yield each enabled entry that bypasses the gateway, with a fix if connecting again would not import it."""
-    for entry in file.entries:
-        if is_off(entry) or gateway_entry.points_to_gateway(entry.node, ()):
-            continue
+    for entry in file.live_entries:
         try:
             translate_entry(entry, file.project_of(entry))
         except ConfigError as error:

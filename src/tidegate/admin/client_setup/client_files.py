@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from tidegate.admin.client_setup.gateway_entry import points_to_gateway
 from tidegate.admin.client_setup.projects import current_projects
 from tidegate.admin.client_setup.records import SetupStore
 from tidegate.admin.client_setup.registry import CLIENTS, ClientApp
@@ -31,6 +32,11 @@ class ClientFile:
     def path(self) -> Path:
         return self.editor.path
 
+    @property
+    def live_entries(self) -> list[ServerEntry]:
+        """The entries that the client starts, apart from any that lead to a gateway."""
+        return [entry for entry in self.entries if not is_off(entry) and not points_to_gateway(entry.node, ())]
+
     def project_of(self, entry: ServerEntry) -> Path | None:
         """Return the project that has an entry. Claude Code keeps projects' entries in its user-wide file too."""
         is_listed = entry.section[:1] == ("projects",)
@@ -51,6 +57,10 @@ class ClientFiles:
 
 def entry_key_path(entry: ServerEntry) -> KeyPath:
     return *entry.section, entry.node.name
+
+
+def location_of(entry: ServerEntry) -> EntryLocation:
+    return entry.node.path, entry_key_path(entry)
 
 
 def is_off(entry: ServerEntry) -> bool:

@@ -16,8 +16,7 @@ from tidegate.admin.client_setup import app_servers, gateway_entry, tracked_file
 from tidegate.admin.client_setup.client_files import (
     ClientFiles,
     EntryLocation,
-    entry_key_path,
-    is_off,
+    location_of,
     project_of_file,
     read_client_file,
     read_client_files,
@@ -36,7 +35,7 @@ from tidegate.admin.client_setup.registry import CLIENTS, ClientApp
 from tidegate.admin.client_setup.trust import ProjectTrust
 from tidegate.config import formats
 from tidegate.config.app_rules import AppRules
-from tidegate.config.dialects.layout import ServerEntry, is_unwrapped
+from tidegate.config.dialects.layout import is_unwrapped
 from tidegate.config.dialects.switches import off_switches
 from tidegate.config.document import ConfigError, Node
 from tidegate.config.editing import editor_for, files
@@ -82,14 +81,12 @@ def plan_setup(
     staying: dict[EntryLocation, ConfigError] = {}
     for found in clients:
         for file in (file for file in found.files if file.project):
-            servers = [
-                entry for entry in file.entries if _is_server(entry) and not is_off(entry) and not entry.distrust
-            ]
+            servers = file.live_entries
             if servers and tracked_files.is_tracked(file.path) and not options.has_consent(file.path):
                 remedy = (
                     f"To change it, run `tidegate connect {found.client.name} --edit {shlex.quote(str(file.path))}`"
                 )
-                staying |= {_location(entry): entry.node.error("git tracks this file", remedy) for entry in servers}
+                staying |= {location_of(entry): entry.node.error("git tracks this file", remedy) for entry in servers}
     while True:
         import_plan, count = ImportPlan(paths, clients, staying), len(staying)
         plans, moving = dict[str, ConnectPlan | UserError](), import_plan.server_names
@@ -101,9 +98,9 @@ def plan_setup(
                 continue
             places = {(source.path, source.name, source.server): place for source, place in plan.stuck.items()}
             for entry in (entry for file in found.files for entry in file.entries):
-                if place := places.get((entry.node.path, entry.node.name, moving.get(_location(entry), ""))):
+                if place := places.get((entry.node.path, entry.node.name, moving.get(location_of(entry), ""))):
                     cause = f"the rule at {place} would not hold under the gateway's names"
-                    staying[_location(entry)] = entry.node.error(cause, "Remove that rule, and connect again")
+                    staying[location_of(entry)] = entry.node.error(cause, "Remove that rule, and connect again")
         if count == len(staying):
             return import_plan, plans
 
@@ -205,7 +202,8 @@ class _Planner:
             sources.append(Source(ENTRY_NAME, None, 0))
         self._survey = survey = self._start_survey(sources, setup, entry_files)
         self._plan_entry(entry_files, setup, uses_search)
-        carried = carry(survey, self._can_add, uses_search=uses_search)
+        # Where nobody can act on a refusal, it would only cost the other rules.
+        carried = carry(survey, self._can_add, uses_search=uses_search, may_refuse=self._options.may_edit)
         setup.carried = self._plan_additions(carried, uses_search)
         folders = [*(rule.folder for rule in survey.rules), *(one.folder for one in survey.hidden), *self._old.folders]
         setup.folders = sorted({str(folder) for folder in folders if folder})
@@ -239,7 +237,7 @@ class _Planner:
                 if not one.replaced_by:
                     record = app_servers.describe_moved(one.entry, one.project, server)
                     by_entry[record.path, record.project, record.name] = record
-            elif _is_server(one.entry):
+            elif not gateway_entry.points_to_gateway(one.entry.node, ()):
                 kept.append(app_servers.describe_kept(one.entry, one.project))
         opened = {folder: stamp for folder, stamp in self._old.opened.items() if os.path.isdir(folder)}  # noqa: PTH112
         return SetupRecord(moved=list(by_entry.values()), kept=kept, opened=opened, lost_backups=lost)
@@ -381,14 +379,6 @@ class _Planner:
         if path not in self._changes:
             self._changes[path] = FileChange(editor_for(path, files.read(path)), self._is_in_project(path))
         return self._changes[path]
-
-
-def _location(entry: ServerEntry) -> EntryLocation:
-    return entry.node.path, entry_key_path(entry)
-
-
-def _is_server(entry: ServerEntry) -> bool:
-    return not gateway_entry.points_to_gateway(entry.node, ())
 
 
 def _may_hold_servers(client: ClientApp, path: Path) -> bool:

@@ -49,7 +49,7 @@ _TIMEOUT_KEYS = {
     "claude-code": TimeoutKeys("timeout", per_second=1000),
     "zed": TimeoutKeys("timeout"),
 }
-TIMEOUT_SETTINGS = "timeout", "tool_timeout_sec", "startup_timeout_sec"
+TIMEOUT_SETTINGS = "timeout", "tool_timeout_sec", "startup_timeout_sec", "startup_timeout_ms"
 _CLAUDE_CODE_CALL_LIMIT = 100_000
 _CODEX_LEAST_START = 60
 _START_MARGIN = 5
@@ -106,6 +106,7 @@ def _timeouts(
         seconds[keys.call] = max(call, _CLAUDE_CODE_CALL_LIMIT if client.name == "claude-code" else client.call_timeout)
     if keys.start:
         given = [server.start_timeout for server in servers if server.start_timeout != ServerConfig.start_timeout]
+        given += [value / 1000 for entry in own_entries if _is_number(value := entry.get("startup_timeout_ms"))]
         if (start := max([0, *given, *own(keys.start)])) > client.start_wait:
             wait = ceil(start)
         if client.name == "codex":

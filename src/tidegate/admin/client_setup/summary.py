@@ -3,9 +3,8 @@
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from tidegate.admin.client_setup import gateway_entry
 from tidegate.admin.client_setup.add_ons import add_on_servers
-from tidegate.admin.client_setup.client_files import ClientFiles, EntryLocation, entry_key_path, is_off
+from tidegate.admin.client_setup.client_files import ClientFiles, EntryLocation, is_off, location_of
 from tidegate.admin.client_setup.connect import ConnectPlan
 from tidegate.admin.client_setup.decisions.survey import Source, place_of
 from tidegate.catalog.pins.queries import ServerPins
@@ -44,10 +43,8 @@ def unguarded(
         f"Not guarded: whatever is in {path}, because {error.cause}." for path, error in client_files.errors.items()
     ]
     for file in *client_files.files, *client_files.elsewhere:
-        for entry in file.entries:
-            reason, name = reasons.get((file.path, entry_key_path(entry))), shorten(entry.node.name, 80)
-            if is_off(entry) or gateway_entry.points_to_gateway(entry.node, ()):
-                continue
+        for entry in file.live_entries:
+            reason, name = reasons.get(location_of(entry)), shorten(entry.node.name, 80)
             if reason:
                 lines.append(f"Not guarded: {name}, because {reason.cause} ({reason.place}). {reason.remedy}.")
             elif file in client_files.elsewhere:

@@ -173,4 +173,7 @@ def _read_tool_lists(entry: Node, variables: Variables) -> dict[str, Any]:
     for key in ("excludeTools", "disabledTools", "disabled_tools"):
         for name in map(Node.scalar, entry.get_list(key)):
             tools[name] = replace(tools.get(name, ToolConfig()), hide=True)
-    return {"tools": tools, "only_tools": allowed and servers.tool_allow_list.read(allowed, variables)}
+    only_tools = allowed and servers.tool_allow_list.read(allowed, variables)
+    if only_tools and entry.get("includeTools"):  # Gemini takes `name(arguments)` for `name`.
+        only_tools = frozenset(name.partition("(")[0] for name in only_tools)
+    return {"tools": tools, "only_tools": only_tools}

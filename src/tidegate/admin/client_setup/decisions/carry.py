@@ -12,6 +12,7 @@ from tidegate.admin.client_setup.decisions import (
     gemini,
     goose,
     opencode,
+    vscode,
     zed,
 )
 from tidegate.admin.client_setup.decisions.survey import Rule, Source, Survey
@@ -28,6 +29,7 @@ READERS: dict[str, Callable[[Survey], None]] = {
     "gemini": gemini.read_rules,
     "goose": goose.read_rules,
     "opencode": opencode.read_rules,
+    "vscode": vscode.read_rules,
     "zed": zed.read_rules,
 }
 """An app that is not here has, at most, a list of approved tools in each entry."""
@@ -55,8 +57,11 @@ class Carried:
     notes: list[str] = field(default_factory=list)
 
 
-def carry(survey: Survey, can_add: Callable[[Addition], bool], *, uses_search: bool) -> Carried:
-    """Read an app's rules, and place each. `can_add` says whether an addition is there already, or can be made."""
+def carry(survey: Survey, can_add: Callable[[Addition], bool], *, uses_search: bool, may_refuse: bool) -> Carried:
+    """Read an app's rules, and place each. `can_add` says whether an addition is there already, or can be made.
+
+    With `may_refuse`, it raises `SearchRefused` for a rule that cannot hold behind a search.
+    """
     READERS.get(survey.client.name, auto_approval.read_rules)(survey)
     _read_gateway_entry(survey)
     carried, tools = Carried(list(filter(can_add, survey.settings))), list[ToolRule]()
@@ -66,7 +71,7 @@ def carry(survey: Survey, can_add: Callable[[Addition], bool], *, uses_search: b
         is_allow = rule.action in ("allow", "approve")
         if (is_allow and source.config and not source.is_own) or source not in survey.sources_in(rule.folder):
             continue
-        if uses_search:
+        if uses_search and may_refuse:
             _check_search(survey, rule)
         can_match = rule.additions is not None and (rule.is_for_all or not uses_search)
         is_in_app = can_match and all(map(can_add, rule.additions or ()))

@@ -31,6 +31,7 @@ MANAGED_FOLDERS = Path("/etc/claude-code"), Path("/Library/Application Support/C
 
 _NEW = f"mcp__{ENTRY_NAME}__"
 _LOCAL = ".claude/settings.local.json"
+_NAMES_A_SERVER = r"\bmcp__{}(?:__|(?![\w-]))"
 _WEAKEST_FIRST: tuple[Action, ...] = "allow", "ask", "deny"
 
 
@@ -51,7 +52,11 @@ def read_rules(survey: Survey) -> None:
             _read_list(survey, find(editor, *keys), action, folder, None if is_held_back else target, keys)
         read_hooks(survey, editor, folder, target=target, start_of=_start_of, new=_NEW, matches=_hook_matches)
         _read_server_lists(survey, editor, folder)
-    survey.keep_those_of_agents([home / "agents"], [".claude/agents"], r"\bmcp__{}(?:__|(?![\w-]))")
+    survey.keep_those_of_agents([home / "agents"], [".claude/agents"], _NAMES_A_SERVER)
+    # A skill's `allowed-tools` only saves questions, which is no reason to leave a server unguarded.
+    skills = "skills", "commands"
+    denial = rf"^disallowed-tools:.*?(?:\n[ \t-].*?)*?{_NAMES_A_SERVER}"
+    survey.keep_those_of_agents([home / one for one in skills], [f".claude/{one}" for one in skills], denial)
     survey.rules.sort(key=lambda rule: ("hook", *_WEAKEST_FIRST).index(rule.action))
 
 

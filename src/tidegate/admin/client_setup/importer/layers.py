@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from tidegate.admin.client_setup.client_files import ClientFile, ClientFiles, EntryLocation, entry_key_path, is_off
+from tidegate.admin.client_setup.client_files import ClientFile, ClientFiles, EntryLocation, is_off, location_of
 from tidegate.admin.client_setup.registry import ClientApp
 from tidegate.config.dialects import spelling
 from tidegate.config.dialects.layout import ServerEntry
@@ -67,7 +67,7 @@ def layered_entries(client_files: ClientFiles, moved: Iterable[ClientFile]) -> l
 
 def _in_order(client: ClientApp, files: Iterable[ClientFile], is_current: bool) -> list[LayeredEntry]:
     return [
-        LayeredEntry(client, entry, (file.path, entry_key_path(entry)), file.project_of(entry), is_current)
+        LayeredEntry(client, entry, location_of(entry), file.project_of(entry), is_current)
         for file in files
         for entry in file.entries
     ]
